@@ -1,0 +1,243 @@
+//! A cluster: its nodes, grouped into kinds, and what its scheduler offers.
+
+mod read;
+mod write;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+pub use read::{Hardware, read_topology};
+pub use write::topology_table;
+
+use crate::hostlist::HostList;
+use crate::idset::IdSet;
+use crate::job::Launcher;
+use crate::topology::Topology;
+use crate::units::{Bytes, Seconds};
+use crate::value::Table;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum SchedulerName {
+    /// This machine, with no scheduler.
+    Local,
+    Slurm,
+    Sge,
+    Pbs,
+    Torque,
+    Lsf,
+    Flux,
+    Htcondor,
+}
+
+impl SchedulerName {
+    pub const ALL: [(&str, Self); 8] = [
+        ("local", Self::Local),
+        ("slurm", Self::Slurm),
+        ("sge", Self::Sge),
+        ("pbs", Self::Pbs),
+        ("torque", Self::Torque),
+        ("lsf", Self::Lsf),
+        ("flux", Self::Flux),
+        ("htcondor", Self::Htcondor),
+    ];
+
+    pub fn key(self) -> &'static str {
+        Self::ALL[self as usize].0
+    }
+
+    pub fn title(self) -> &'static str {
+        ["this machine", "Slurm", "Grid Engine", "PBS", "Torque", "LSF", "Flux", "HTCondor"][self as usize]
+    }
+}
+
+/// What "CPU" stands for in formats that use the word.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum CpuMeans {
+    Socket,
+    #[default]
+    Core,
+    Hwthread,
+}
+
+impl CpuMeans {
+    pub const ALL: [(&str, Self); 3] = [("socket", Self::Socket), ("core", Self::Core), ("hwthread", Self::Hwthread)];
+
+    pub fn key(self) -> &'static str {
+        Self::ALL[self as usize].0
+    }
+}
+
+/// Nodes of equal shape, memory, GPUs and features.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Kind {
+    pub topology: Arc<Topology>,
+    pub reserved_cpus: IdSet,
+    /// The topology without the reserved CPUs.
+    pub usable: Arc<Topology>,
+    pub memory: Option<Bytes>,
+    pub gpu_type: Option<String>,
+    pub features: Vec<String>,
+}
+
+impl Kind {
+    pub fn new(topology: Topology, memory: Option<Bytes>) -> Self {
+        let topology = Arc::new(topology);
+        let usable = Arc::clone(&topology);
+        Self { topology, usable, reserved_cpus: IdSet::default(), memory, gpu_type: None, features: Vec::new() }
+    }
+
+    pub fn reserving(self, reserved_cpus: IdSet) -> Self {
+        let usable = Arc::new(self.topology.restricted(&self.topology.cpus().difference(&reserved_cpus)));
+        Self { usable, reserved_cpus, ..self }
+    }
+}
+
+/// Hosts that are alike to the scheduler too.
+#[derive(Clone, Debug)]
+pub struct Nodes {
+    pub hosts: HostList,
+    /// Equal kinds are the same `Arc` within a cluster.
+    pub kind: Arc<Kind>,
+    pub queues: Vec<String>,
+    /// How many CPUs or slots the scheduler counts on each host.
+    pub slots: Option<u32>,
+    /// The queues in which a host has another number of slots.
+    pub queue_slots: BTreeMap<String, u32>,
+    /// What each host holds of Grid Engine's memory consumables.
+    pub consumables: BTreeMap<String, Bytes>,
+}
+
+impl Nodes {
+    pub fn new(hosts: HostList, kind: Kind) -> Self {
+        let (queue_slots, consumables) = Default::default();
+        Self { hosts, kind: Arc::new(kind), queues: Vec::new(), slots: None, queue_slots, consumables }
+    }
+
+    /// Nodes that state no queue may be in any.
+    pub fn serves(&self, queue: &str) -> bool {
+        self.queues.is_empty() || self.queues.iter().any(|own| own == queue)
+    }
+
+    pub fn slots_in(&self, queue: Option<&str>) -> Option<u32> {
+        queue.and_then(|queue| self.queue_slots.get(queue).copied()).or(self.slots)
+    }
+
+    fn is_like(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.kind, &other.kind)
+            && (&self.queues, self.slots, &self.queue_slots, &self.consumables)
+                == (&other.queues, other.slots, &other.queue_slots, &other.consumables)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AllocationRule {
+    Fixed(u32),
+    OneHost,
+    FillUp,
+    RoundRobin,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ParallelEnvironment {
+    pub name: String,
+    pub rule: AllocationRule,
+    /// The queues that offer it; all of them if empty.
+    pub queues: Vec<String>,
+    /// The most slots that it hands out at once.
+    pub slots: Option<u32>,
+    /// Without this, a job cannot start anything on its other hosts.
+    pub control_slaves: bool,
+}
+
+/// The names that a Grid Engine site has given to its resources.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct SgeSite {
+    pub exclusive_resource: Option<String>,
+    pub memory_resource: Option<String>,
+    /// Whether memory is asked for once a job rather than for each slot.
+    pub memory_per_job: bool,
+    /// What a slot consumes of the memory resource when the job asks for nothing.
+    pub default_memory: Option<Bytes>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Application {
+    pub name: String,
+    pub version: Option<String>,
+    pub command: Vec<String>,
+    pub setup: Vec<String>,
+    pub environment: Vec<(String, String)>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Cluster {
+    pub name: String,
+    pub scheduler: Option<SchedulerName>,
+    nodes: Vec<Nodes>,
+    pub default_queue: Option<String>,
+    pub walltime_limits: BTreeMap<String, Seconds>,
+    pub defaults: Table,
+    pub launcher: Option<Launcher>,
+    pub shared_directory: Option<String>,
+    pub cpu_means: Option<CpuMeans>,
+    pub parallel_environments: Vec<ParallelEnvironment>,
+    pub sge: SgeSite,
+    pub applications: Vec<Application>,
+}
+
+impl Cluster {
+    pub fn new(name: impl Into<String>, scheduler: Option<SchedulerName>) -> Self {
+        Self { name: name.into(), scheduler, ..Self::default() }
+    }
+
+    pub fn nodes(&self) -> &[Nodes] {
+        &self.nodes
+    }
+
+    pub fn add(&mut self, mut nodes: Nodes) {
+        if let Some(same) = self.nodes.iter().find(|old| Arc::ptr_eq(&old.kind, &nodes.kind) || old.kind == nodes.kind)
+        {
+            nodes.kind = Arc::clone(&same.kind);
+        }
+        match self.nodes.iter_mut().find(|old| old.is_like(&nodes)) {
+            Some(old) => old.hosts.extend(&nodes.hosts),
+            None => self.nodes.push(nodes),
+        }
+    }
+
+    /// The same site with other nodes.
+    pub fn with_nodes(&self, nodes: impl IntoIterator<Item = Nodes>) -> Self {
+        let mut cluster = Self { nodes: Vec::new(), ..self.clone() };
+        nodes.into_iter().for_each(|nodes| cluster.add(nodes));
+        cluster
+    }
+
+    pub fn kinds(&self) -> Vec<(&Arc<Kind>, HostList)> {
+        let mut kinds: Vec<(&Arc<Kind>, HostList)> = Vec::new();
+        for nodes in &self.nodes {
+            match kinds.iter_mut().find(|(kind, _)| Arc::ptr_eq(kind, &nodes.kind)) {
+                Some((_, hosts)) => hosts.extend(&nodes.hosts),
+                None => kinds.push((&nodes.kind, nodes.hosts.clone())),
+            }
+        }
+        kinds
+    }
+
+    pub fn hosts(&self) -> HostList {
+        let mut hosts = HostList::default();
+        self.nodes.iter().for_each(|nodes| hosts.extend(&nodes.hosts));
+        hosts
+    }
+
+    pub fn nodes_of(&self, host: &str) -> Option<&Nodes> {
+        self.nodes.iter().find(|nodes| nodes.hosts.contains(host))
+    }
+
+    pub fn queues(&self) -> Vec<&str> {
+        let mut queues: Vec<&str> = self.nodes.iter().flat_map(|nodes| &nodes.queues).map(String::as_str).collect();
+        queues.sort_unstable();
+        queues.dedup();
+        queues
+    }
+}

@@ -1,0 +1,126 @@
+//! The one model of a job that every format is read into.
+
+mod draft;
+mod geometry;
+mod key;
+mod read;
+mod read_geometry;
+mod template;
+
+pub use draft::{Draft, Requirement, Status};
+pub use geometry::*;
+pub use key::{Key, KeyPath};
+pub use template::{Piece, Template};
+
+use crate::cluster::SchedulerName;
+use crate::diagnostic::Diagnostic;
+use crate::units::Seconds;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Launcher {
+    /// Whichever belongs to the program's MPI.
+    Mpi,
+    /// Plain copies, with no MPI.
+    Direct,
+    Openmpi,
+    Hydra,
+    Srun,
+}
+
+impl Launcher {
+    pub const ALL: [(&str, Self); 5] = [
+        ("mpi", Self::Mpi),
+        ("direct", Self::Direct),
+        ("openmpi", Self::Openmpi),
+        ("hydra", Self::Hydra),
+        ("srun", Self::Srun),
+    ];
+
+    pub fn key(self) -> &'static str {
+        Self::ALL[self as usize].0
+    }
+}
+
+/// Where a rank's memory comes from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum MemoryPolicy {
+    /// Its CPUs' NUMA domains, and others once those are full.
+    #[default]
+    Local,
+    /// Its CPUs' NUMA domains only.
+    Strict,
+    /// Its CPUs' NUMA domains, page by page in turn.
+    Interleave,
+    /// Whatever policy the rank inherits.
+    Inherit,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Warning {
+    /// Without `SIG`.
+    pub signal: &'static str,
+    pub before: Seconds,
+}
+
+/// What is passed through to one scheduler.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Native {
+    pub options: Vec<String>,
+    /// PBS: more resources for each chunk.
+    pub chunk: Vec<String>,
+    /// Grid Engine: ask for one slot a rank, with nearly a whole node's worth of this consumable.
+    pub slot_per_process: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Job {
+    /// As written, with the site's defaults.
+    pub draft: Draft,
+    pub name: String,
+    pub geometry: Geometry,
+    /// One for each component.
+    pub commands: Vec<Option<Vec<Template>>>,
+    pub script: Option<String>,
+    pub setup: Vec<String>,
+    pub launcher: Option<Launcher>,
+    pub launcher_args: Vec<String>,
+    pub environment: Vec<(String, Template)>,
+    pub directory: Option<Template>,
+    pub stdin: Option<Template>,
+    pub stdout: Option<Template>,
+    pub stderr: Option<Template>,
+    pub pin_threads: bool,
+    pub memory_policy: MemoryPolicy,
+    /// Whether a rank sees all the job's GPUs on its node.
+    pub sees_all_gpus: bool,
+    pub walltime: Option<Seconds>,
+    pub warn: Option<Warning>,
+    pub requeue: bool,
+    pub account: Option<String>,
+    pub qos: Option<String>,
+    pub after: Vec<String>,
+    pub after_any: Vec<String>,
+    native: Vec<(SchedulerName, Native)>,
+}
+
+impl Job {
+    pub fn native(&self, scheduler: SchedulerName) -> Option<&Native> {
+        self.native.iter().find(|(name, _)| *name == scheduler).map(|(_, native)| native)
+    }
+
+    /// A job can be planned without a program, but not run.
+    pub fn require_program(&self) -> Result<(), Diagnostic> {
+        let Some(position) = self.commands.iter().position(Option::is_none).filter(|_| self.script.is_none()) else {
+            return Ok(());
+        };
+        if self.draft.table.has("component") {
+            let name = &self.geometry.components[position].name;
+            let error = Diagnostic::error(format!("the component `{name}` has nothing to run"));
+            let span = self.draft.span(KeyPath { component: Some(name.clone()), key: Key::Name });
+            return Err(error.at(span).hint("give it a `command`"));
+        }
+        Err(Diagnostic::error("the job has nothing to run").hint("give it a `command`, an `application` or a `script`"))
+    }
+}
