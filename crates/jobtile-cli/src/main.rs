@@ -1,1 +1,58 @@
-fn main() {}
+//! The `jobtile` command. Only this file turns errors into exit codes.
+
+mod args;
+mod commands;
+mod output;
+
+use std::ffi::OsString;
+
+use clap::Parser;
+use jobtile::ErrorKind;
+use jobtile::internal::{OWN_FAILURE, play_part};
+
+use crate::commands::Failure;
+
+const REFUSED: i32 = 1;
+const BAD_INPUT: i32 = 2;
+const SYSTEM: i32 = 3;
+
+/// These commands exit with the job's own code, so every failure of jobtile's has one code that tells it apart.
+fn passes_on_a_code(arguments: &[OsString]) -> bool {
+    match arguments.get(1).and_then(|word| word.to_str()) {
+        Some("run" | "wait") => true,
+        Some("submit") => arguments.iter().any(|word| word == "--wait"),
+        _ => false,
+    }
+}
+
+fn exit_code(arguments: &[OsString]) -> i32 {
+    let own_failure = |code| if passes_on_a_code(arguments) { OWN_FAILURE } else { code };
+    let cli = match args::Cli::try_parse_from(arguments) {
+        Ok(cli) => cli,
+        Err(error) => {
+            let _ = error.print();
+            return if error.use_stderr() { own_failure(BAD_INPUT) } else { 0 };
+        }
+    };
+    commands::execute(cli.command).unwrap_or_else(|failure| {
+        own_failure(match failure {
+            Failure::Output(error) => {
+                output::note(&format!("error: cannot write the result: {error}\n"));
+                SYSTEM
+            }
+            Failure::Jobtile(error) => {
+                output::tell(error.messages());
+                match error.kind() {
+                    ErrorKind::Refused => REFUSED,
+                    ErrorKind::BadInput => BAD_INPUT,
+                    _ => SYSTEM,
+                }
+            }
+        })
+    })
+}
+
+fn main() {
+    let arguments: Vec<OsString> = std::env::args_os().collect();
+    std::process::exit(play_part(arguments.get(1..).unwrap_or_default()).unwrap_or_else(|| exit_code(&arguments)));
+}

@@ -150,5 +150,5 @@ impl fmt::Display for Mistake {
 pub fn nearest<'a>(wrong: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let wrong: String = wrong.chars().take(80).collect::<String>().to_lowercase().replace(['-', ' '], "_");
     let scored = known.into_iter().map(|word| (strsim::damerau_levenshtein(&wrong, &word.to_lowercase()), word));
-    scored.min_by_key(|(edits, _)| *edits).filter(|(edits, _)| *edits <= (wrong.len() + 1) / 3).map(|(_, word)| word)
+    scored.min_by_key(|(edits, _)| *edits).filter(|(edits, _)| *edits <= (wrong.len() / 3).max(1)).map(|(_, word)| word)
 }

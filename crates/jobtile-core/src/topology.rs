@@ -182,6 +182,10 @@ impl Topology {
         }
     }
 
+    pub fn threads_per_core(&self) -> u32 {
+        self.layout().most_threads()
+    }
+
     /// The same node with only these CPUs.
     pub fn restricted(&self, allowed: &IdSet) -> Self {
         let cores = self.cores.iter().map(|core| Core { cpus: core.cpus.intersection(allowed), ..*core });

@@ -1,1 +1,16 @@
+//! Text to values and values to text: job formats, hardware descriptions, schedulers, launchers and pictures.
+//! Nothing here does I/O.
 
+pub mod command;
+pub mod hwloc;
+pub mod job;
+pub mod json;
+pub mod launcher;
+pub mod report;
+pub mod scheduler;
+pub mod script;
+pub mod sysfs;
+pub mod text;
+pub mod toml;
+pub mod view;
+mod xml;

@@ -123,6 +123,11 @@ impl Nodes {
         queue.and_then(|queue| self.queue_slots.get(queue).copied()).or(self.slots)
     }
 
+    /// How many of the scheduler's slots a core is. `usual` holds where the cluster does not say.
+    pub fn slots_a_core(&self, queue: Option<&str>, usual: u32) -> u32 {
+        self.slots_in(queue).map_or(usual, |slots| (slots / self.kind.topology.core_count()).max(1))
+    }
+
     fn is_like(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.kind, &other.kind)
             && (&self.queues, self.slots, &self.queue_slots, &self.consumables)
@@ -184,6 +189,9 @@ pub struct Cluster {
     pub parallel_environments: Vec<ParallelEnvironment>,
     pub sge: SgeSite,
     pub applications: Vec<Application>,
+    /// As the scheduler reported just now. No file holds these two.
+    pub down: HostList,
+    pub busy: HostList,
 }
 
 impl Cluster {

@@ -43,7 +43,6 @@ impl Cluster {
         let mut cluster = Self {
             name: fields.get("name", filled_text).unwrap_or_else(|| "cluster".into()),
             scheduler: fields.get("scheduler", choice(&SchedulerName::ALL)),
-            nodes: Vec::new(),
             default_queue: fields.get("default_queue", word),
             walltime_limits: map(fields, "walltime_limits", parsed),
             defaults: fields.within("defaults", defaults).unwrap_or_default(),
@@ -53,6 +52,7 @@ impl Cluster {
             parallel_environments: fields.each("parallel_environment", parallel_environment),
             sge: fields.within("sge", sge_site).unwrap_or_default(),
             applications: fields.each("application", application),
+            ..Self::default()
         };
         let entries = fields.each("nodes", |fields| Some((nodes(fields, load)?, fields.span("names"))));
         entries.iter().for_each(|(nodes, _)| cluster.add(nodes.clone()));

@@ -1,6 +1,7 @@
 //! A job as it was written, whatever the format, and the edits that can be made to it.
 
 use super::{Key, KeyPath};
+use crate::cluster::CpuMeans;
 use crate::diagnostic::{Diagnostic, Span};
 use crate::value::{Item, Table, Value};
 
@@ -31,6 +32,8 @@ pub struct Draft {
     pub remarks: Vec<Requirement>,
     /// Demands that no cluster can meet, such as exactly 3.14 CPUs.
     pub impossible: Vec<Requirement>,
+    /// What "CPU" was taken to mean, if the document counts CPUs.
+    pub cpu_means: Option<CpuMeans>,
 }
 
 impl From<Table> for Draft {

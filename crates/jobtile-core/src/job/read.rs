@@ -1,4 +1,4 @@
-//! Turns a draft into a job: applies the site's defaults and catalogue, and checks every key.
+//! Turns a draft into a job: looks in the site's catalogue, and checks every key.
 
 use super::{Draft, Geometry, Job, Key, Launcher, MemoryPolicy, Native, Template, Warning};
 use crate::cluster::{Application, Cluster, SchedulerName};
@@ -14,8 +14,7 @@ const MEMORY_POLICIES: [(&str, MemoryPolicy); 4] = [
 ];
 
 impl Job {
-    pub fn read(mut draft: Draft, cluster: &Cluster, diagnostics: &mut Diagnostics) -> Option<Self> {
-        draft.add_defaults(&cluster.defaults);
+    pub fn read(draft: Draft, cluster: &Cluster, diagnostics: &mut Diagnostics) -> Option<Self> {
         let geometry = Geometry::read(&draft.table, diagnostics);
         let fields = &mut Fields::new(&draft.table, diagnostics);
         fields.allow_only(Key::NAMES, "the job");

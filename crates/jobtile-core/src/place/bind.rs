@@ -6,7 +6,7 @@ use super::effort::Effort;
 use super::gpus;
 use super::layout::Layout;
 use super::node::{bound_and_floating, socket_choices};
-use super::pack::{Packing, Task};
+use super::pack::{Batch, Packing, Task};
 use super::rules::Rules;
 use super::seat::{Pool, Room};
 use crate::idset::IdSet;
@@ -56,6 +56,17 @@ impl Binding {
 struct Seated {
     hwthreads: Vec<(usize, u32)>,
     cells: Vec<usize>,
+}
+
+/// The cores of one cell that one pool sits on, and the units that each of its ranks takes there.
+struct Bench {
+    cell: usize,
+    first_core: u32,
+    pool: Pool,
+    least: Room,
+    room: Room,
+    members: Vec<usize>,
+    amounts: Vec<u32>,
 }
 
 impl Share {
@@ -129,7 +140,7 @@ impl Share {
     }
 
     fn is_stacked(&self, packing: &Packing) -> bool {
-        let on_cores = |batch: &super::pack::Batch| self.rules.classes[batch.class].unit == super::Unit::Core;
+        let on_cores = |batch: &Batch| self.rules.classes[batch.class].unit == super::Unit::Core;
         !packing.batches.iter().all(|batch| on_cores(batch) && self.rules.classes[batch.class].share == 1)
     }
 
@@ -163,34 +174,37 @@ impl Share {
         let ranks: Vec<_> =
             packing.batches.iter().flat_map(|batch| std::iter::repeat_n(batch, batch.count as usize)).collect();
         let mut seated = vec![Seated::default(); ranks.len()];
-        let mut spare_hwthreads = self.hwthreads.map_or(u32::MAX, |given| given - packing.used.hwthreads);
-        // Each spare core of the region counts with one hwthread, whether or not a rank gets it.
-        spare_hwthreads = spare_hwthreads.saturating_sub(self.cores - packing.used.cores);
-        for (position, cell) in layout.cells.iter().enumerate() {
-            let rooms = &packing.rooms[position * pools.len()..][..pools.len()];
-            let (mut next, mut spare) = (0, region[position] - rooms.iter().map(|room| room.cores).sum::<u32>());
+        let mut benches = Vec::new();
+        for (cell, rooms) in packing.rooms.chunks(pools.len()).enumerate() {
+            let (mut first_core, mut spare) = (0, region[cell] - rooms.iter().map(|room| room.cores).sum::<u32>());
             for (pool, &least) in rooms.iter().enumerate().filter(|(_, room)| room.cores > 0) {
                 let own = ranks.iter().enumerate().filter(|(_, batch)| pool_of[batch.class] == pool);
-                let part =
-                    |batch: &super::pack::Batch| batch.split.iter().find(|part| part.0 == position).map(|part| part.1);
+                let part = |batch: &Batch| batch.split.iter().find(|part| part.0 == cell).map(|part| part.1);
                 let (members, amounts): (Vec<usize>, Vec<u32>) =
                     own.filter_map(|(rank, batch)| Some((rank, part(batch)?))).unzip();
-                let in_core = self.rules.classes[ranks[members[0]].class].units_in_core(cell.threads);
+                // Under a total of hwthreads every core counts with one, so the ranks' own must reach as many as they can.
+                let threads = if self.hwthreads.is_some() { 1 } else { layout.cells[cell].threads };
+                let in_core = self.rules.classes[ranks[members[0]].class].units_in_core(threads);
                 let apart: u32 = amounts.iter().map(|amount| amount.div_ceil(in_core)).sum();
                 let cores = least.cores + spare.min(apart.saturating_sub(least.cores));
-                let base = least.hwthreads + cores - least.cores;
-                let wide = Room { cores, hwthreads: (cores * cell.threads).min(base.saturating_add(spare_hwthreads)) };
-                let seats = |room: Room| Some((pools[pool].seat(&amounts, room, cell.threads)?, room));
-                let (seats, room) = seats(wide).or_else(|| seats(least))?;
-                for (rank, seats) in members.into_iter().zip(seats) {
-                    seated[rank].cells.push(position);
-                    seated[rank]
-                        .hwthreads
-                        .extend(seats.iter().map(|(core, thread)| (cell.cores[(next + core) as usize], *thread)));
-                }
-                spare_hwthreads -= room.hwthreads.saturating_sub(base).min(spare_hwthreads);
-                spare -= room.cores - least.cores;
-                next += room.cores;
+                let room = Room { cores, hwthreads: least.hwthreads.max(cores) };
+                benches.push(Bench { cell, first_core, pool: pools[pool], least, room, members, amounts });
+                spare -= cores - least.cores;
+                first_core += cores;
+            }
+        }
+        let beyond_cores: u32 = benches.iter().map(|bench| bench.room.hwthreads - bench.room.cores).sum();
+        let mut spare = self.hwthreads.map_or(u32::MAX, |given| given.saturating_sub(self.cores + beyond_cores));
+        for Bench { cell: position, first_core, pool, least, mut room, members, amounts } in benches {
+            let cell = &layout.cells[position];
+            let more = spare.min(room.cores * cell.threads - room.hwthreads);
+            (room.hwthreads, spare) = (room.hwthreads + more, spare - more);
+            let seats = pool.seat(&amounts, room, cell.threads).or_else(|| pool.seat(&amounts, least, cell.threads))?;
+            for (rank, seats) in members.into_iter().zip(seats) {
+                seated[rank].cells.push(position);
+                seated[rank]
+                    .hwthreads
+                    .extend(seats.iter().map(|(core, thread)| (cell.cores[(first_core + core) as usize], *thread)));
             }
         }
         let mut by_class = vec![Vec::new(); self.ranks.len()];

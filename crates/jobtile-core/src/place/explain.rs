@@ -113,6 +113,11 @@ fn may_enable(key: Key) -> bool {
         || matches!(key, Key::TotalCores | Key::TotalHwthreads | Key::Queue)
 }
 
+/// The keys that [`explain`] blames.
+pub fn conflict(draft: &Draft, site: Site<'_>) -> Vec<KeyPath> {
+    Trial::new(draft, site).conflict()
+}
+
 /// Explains a job for which [`super::place`] found that no plan exists.
 pub fn explain(draft: &Draft, site: Site<'_>) -> Explanation {
     let trial = Trial::new(draft, site);

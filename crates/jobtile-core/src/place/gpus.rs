@@ -4,6 +4,8 @@ use super::cost::{Cost, GPUS_NOT_NEAR, GPUS_OFF_SOCKET};
 use super::layout::Layout;
 use super::rules::Rules;
 
+const MOST_EXCHANGED: usize = 256;
+
 pub struct Wish {
     /// The cells that the rank touches; none if it floats.
     pub cells: Vec<usize>,
@@ -54,6 +56,9 @@ pub fn assign(layout: &Layout, rules: &Rules, wishes: &[Wish]) -> (Vec<Vec<usize
             }
         }
     }
+    if share > 1 && wishes.iter().any(|wish| wish.gpus > 1) {
+        exchange(&mut held, |rank, gpu| [0, 1, 1 << 16][usize::from(distance(&wishes[rank], gpu).unwrap_or(0))]);
+    }
     let mut cost = Cost::ZERO;
     for (wish, gpus) in wishes.iter().zip(&mut held) {
         gpus.sort_unstable();
@@ -70,4 +75,19 @@ fn traded(held: &mut [Vec<usize>], rank: usize, gpu: usize) -> usize {
     let own = held[rank].clone();
     let mut offers = held.iter_mut().filter(|other| own.contains(&gpu) && !other.contains(&gpu)).flatten();
     offers.find(|offer| !own.contains(offer)).map_or(gpu, |offer| std::mem::replace(offer, gpu))
+}
+
+/// A rank cannot hold one GPU twice, which can push it to a far one. Pairs of ranks exchange GPUs while that helps.
+fn exchange(held: &mut [Vec<usize>], cost: impl Fn(usize, usize) -> u32) {
+    let seats: Vec<(usize, usize)> =
+        held.iter().enumerate().flat_map(|(rank, own)| (0..own.len()).map(move |seat| (rank, seat))).collect();
+    let mut has_changed = seats.len() <= MOST_EXCHANGED;
+    while std::mem::take(&mut has_changed) {
+        for (&(a, i), &(b, j)) in seats.iter().flat_map(|first| seats.iter().map(move |second| (first, second))) {
+            let (x, y) = (held[a][i], held[b][j]);
+            if !held[a].contains(&y) && !held[b].contains(&x) && cost(a, y) + cost(b, x) < cost(a, x) + cost(b, y) {
+                (held[a][i], held[b][j], has_changed) = (y, x, true);
+            }
+        }
+    }
 }

@@ -244,7 +244,12 @@ impl<'a> Menu<'a> {
         let seats =
             |(class, count): (&super::Class, &u32)| u64::from(class.width) * u64::from(*count) / u64::from(class.share);
         u64::from(packing.used.hwthreads) > self.rules.classes.iter().zip(ranks).map(seats).sum::<u64>().max(1)
-            && packing.used.hwthreads > self.rules.classes.iter().map(|class| class.width).max().unwrap_or(0)
+            && self
+                .rules
+                .classes
+                .iter()
+                .zip(ranks)
+                .all(|(class, count)| *count == 0 || packing.used.hwthreads > class.width)
     }
 
     fn list_loads(&self, cores: Range, sockets: Option<u32>, packing: &Packing, loads: &mut Vec<Load>) {

@@ -28,7 +28,7 @@ mod solve;
 mod waste;
 
 pub use bind::{Binding, RankBinding, Share};
-pub use explain::{Explanation, explain};
+pub use explain::{Explanation, conflict, explain};
 pub use fixes::Fix;
 pub(crate) use layout::Layout;
 pub use numbering::{Numbering, Seat, Stretch};

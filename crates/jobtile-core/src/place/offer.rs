@@ -14,8 +14,15 @@ pub struct Granted {
     pub hosts: HostList,
     pub cores: u32,
     pub gpus: Option<u32>,
+    pub memory: Option<Bytes>,
     /// The most ranks for which memory and GPUs were set aside.
     pub ranks: Option<u32>,
+}
+
+impl Granted {
+    pub fn cores(hosts: HostList, cores: u32) -> Self {
+        Self { hosts, cores, gpus: None, memory: None, ranks: None }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -50,7 +57,7 @@ impl Grant {
                 let (these, own) = (hosts.intersection(&nodes.hosts), nodes.kind.usable.core_count());
                 match cores.unwrap_or(own) {
                     _ if these.is_empty() => {}
-                    cores if cores <= own => grant.0.push(Granted { hosts: these, cores, gpus: None, ranks: None }),
+                    cores if cores <= own => grant.0.push(Granted::cores(these, cores)),
                     cores => {
                         return Err(Mistake::new(format!("gives {cores} cores of {these}, which has {own}"), cure));
                     }
@@ -106,7 +113,7 @@ impl Offer {
     pub fn add(&mut self, group: Group) {
         let alike = |old: &&mut Group| {
             Arc::ptr_eq(&old.kind, &group.kind)
-                && (old.cores, old.gpus, old.ranks) == (group.cores, group.gpus, group.ranks)
+                && (old.cores, old.gpus, old.memory, old.ranks) == (group.cores, group.gpus, group.memory, group.ranks)
         };
         if let Some(old) = self.groups.iter_mut().find(alike) {
             old.hosts.extend(&group.hosts);
@@ -165,7 +172,11 @@ impl<'a> Site<'a> {
         {
             let whole = Group::whole(granted.hosts.intersection(&nodes.hosts), &nodes.kind);
             let gpus = granted.gpus.map_or(whole.gpus, |gpus| gpus.min(whole.gpus));
-            consider(nodes, Group { cores: granted.cores.min(whole.cores), gpus, ranks: granted.ranks, ..whole });
+            let memory = granted.memory.into_iter().chain(whole.memory).min();
+            consider(
+                nodes,
+                Group { cores: granted.cores.min(whole.cores), gpus, memory, ranks: granted.ranks, ..whole },
+            );
         }
         offer
     }

@@ -14,7 +14,10 @@ use crate::units::Bytes;
 #[derive(Clone, Debug)]
 pub struct Run {
     pub hosts: HostList,
+    /// The part of the node that jobs may use.
     pub topology: Arc<Topology>,
+    /// The node with its reserved CPUs.
+    pub machine: Arc<Topology>,
     pub memory: Option<Bytes>,
     pub share: Share,
     pub binding: Binding,

@@ -48,8 +48,15 @@ pub fn runs(geometry: &Geometry, offer: &Offer, mut hands: Vec<Hand<'_>>) -> Opt
                 share.cores = binding.bound_cores(&group.kind.usable).max(1);
                 binding = share.bind(&group.kind.usable)?;
             }
-            let (topology, memory) = (group.kind.usable.clone(), group.kind.memory);
-            runs.push(Run { hosts: group.hosts.slice(used, nodes), topology, memory, share, binding });
+            let (topology, machine) = (group.kind.usable.clone(), group.kind.topology.clone());
+            runs.push(Run {
+                hosts: group.hosts.slice(used, nodes),
+                topology,
+                machine,
+                memory: group.kind.memory,
+                share,
+                binding,
+            });
             used += nodes;
         }
     }
@@ -69,8 +76,13 @@ fn share(geometry: &Geometry, hand: &Hand<'_>) -> Share {
         None if totals.cores.is_none() && geometry.all_float() => ranks.clamp(gives[CORES].min, gives[CORES].max),
         None => gives[CORES].min,
     } as u32;
+    let mut rules = hand.menu.rules.clone();
+    if geometry.allotment_only {
+        // The job names no thread count, so its one process has a thread for everything that its node gives.
+        rules.classes[0].threads = hwthreads.unwrap_or(cores);
+    }
     Share {
-        rules: hand.menu.rules.clone(),
+        rules,
         ranks: hand.ranks.clone(),
         cores,
         hwthreads,

@@ -209,7 +209,7 @@ impl Case {
             let hosts: jobtile_core::hostlist::HostList = [format!("h{position}")].into_iter().collect();
             let kind = Kind::new(node.counts.topology(), Some(Bytes(u64::from(node.gibibytes) << 30)));
             cluster.add(Nodes::new(hosts.clone(), kind));
-            grant.0.push(Granted { hosts, cores: node.granted, gpus: None, ranks: None });
+            grant.0.push(Granted::cores(hosts, node.granted));
         }
         (cluster, grant)
     }

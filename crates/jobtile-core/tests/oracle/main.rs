@@ -13,6 +13,8 @@ use jobtile_core::value::{Item, Value};
 use rules::{OnNode, Rank, touched};
 
 const MOST_MASKS: f64 = 30_000.0;
+/// Rare cases from longer runs: shared GPUs in pairs, and totals of hwthreads beside spare cores.
+const ONCE_WRONG: [u64; 9] = [4521, 5521, 6479, 7365, 11_710, 15_014, 16_315, 16_452, 21_643];
 
 fn solve(draft: &Draft, site: Site<'_>) -> Outcome {
     let mut diagnostics = Diagnostics::default();
@@ -80,7 +82,9 @@ fn judge(case: &Case, plan: &Plan) -> Result<Merits, String> {
 
 fn cases(components: u32, usual: u64) -> impl Iterator<Item = (u64, Case)> {
     let count = std::env::var("ORACLE_CASES").map_or(usual, |count| count.parse().unwrap());
-    (0..count).map(move |seed| (seed, Case::random(&mut Dice(seed << 8 | u64::from(components)), components)))
+    (0..count)
+        .chain(ONCE_WRONG)
+        .map(move |seed| (seed, Case::random(&mut Dice(seed << 8 | u64::from(components)), components)))
 }
 
 fn report(seed: u64, case: &Case, fault: &str) -> String {

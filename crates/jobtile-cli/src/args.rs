@@ -1,0 +1,176 @@
+//! The command line.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+
+/// Describe an MPI or threaded job once, see where every rank will land, and run it with exactly that binding.
+#[derive(Parser)]
+#[command(name = "jobtile", version)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Show where each rank lands, or why the job cannot be placed
+    Plan {
+        /// The job file (TOML, JSON or JSDL), or - for standard input
+        #[arg(required_unless_present = "stored")]
+        job: Option<PathBuf>,
+        /// Show the plan that a submitted job really ran with
+        #[arg(long = "job", value_name = "ID", conflicts_with_all = ["job", "allocation", "cluster", "set", "cpu_means"])]
+        stored: Option<String>,
+        /// Plan on what a scheduler granted, as in n8a:8,n16b:16
+        #[arg(long, value_name = "HOST:CORES,...")]
+        allocation: Option<String>,
+        #[arg(long, value_enum, default_value = "text")]
+        format: PlanFormat,
+        #[command(flatten)]
+        reading: Reading,
+    },
+    /// List each requirement of a job as enforced, approximated, refused or unknown
+    Check {
+        /// The job file, or - for standard input
+        job: PathBuf,
+        /// The scheduler to check for, if not the cluster's own
+        #[arg(long = "for", value_name = "SCHEDULER")]
+        scheduler: Option<String>,
+        #[arg(long, value_enum, default_value = "text")]
+        format: ReportFormat,
+        #[command(flatten)]
+        reading: Reading,
+    },
+    /// Run a job now, bound: on this machine, or on the granted hosts inside a batch job
+    Run {
+        /// The job file, or - for standard input
+        job: Option<PathBuf>,
+        /// The number of ranks
+        #[arg(short = 'n', long, value_name = "N")]
+        processes: Option<String>,
+        /// The threads, and so the cores, of each rank
+        #[arg(short = 't', long, value_name = "THREADS")]
+        threads: Option<String>,
+        #[command(flatten)]
+        reading: Reading,
+        /// The program and its arguments, in place of the job's
+        #[arg(last = true, value_name = "PROGRAM")]
+        command: Vec<OsString>,
+    },
+    /// Send a job to the scheduler, and print its id
+    Submit {
+        /// The job file, or - for standard input
+        job: PathBuf,
+        /// Wait for the job, and exit with its code
+        #[arg(long)]
+        wait: bool,
+        /// Print the script that would be sent, and send nothing
+        #[arg(long, conflicts_with = "wait")]
+        dry_run: bool,
+        #[arg(long, value_enum, default_value = "text", conflicts_with = "dry_run")]
+        format: ReportFormat,
+        #[command(flatten)]
+        reading: Reading,
+    },
+    /// Show the state of submitted jobs
+    Status {
+        /// The jobs; all of them if none is named
+        ids: Vec<String>,
+        #[arg(long, value_enum, default_value = "text")]
+        format: ReportFormat,
+    },
+    /// Wait for jobs to end, and exit with the first code that is not 0
+    Wait {
+        #[arg(required = true)]
+        ids: Vec<String>,
+        #[arg(long, value_enum, default_value = "text")]
+        format: ReportFormat,
+    },
+    /// Print a job's output
+    Logs {
+        id: String,
+        /// Go on until the job ends
+        #[arg(short, long)]
+        follow: bool,
+    },
+    /// End jobs, or take them out of the queue
+    Cancel(Ids),
+    /// Keep queued jobs from starting
+    Hold(Ids),
+    /// Let held jobs start
+    Release(Ids),
+    /// Print a batch script that needs no jobtile where it runs
+    Script {
+        /// The job file, or - for standard input
+        job: PathBuf,
+        /// The scheduler to write for, if not the cluster's own: slurm or sge
+        #[arg(long = "for", value_name = "SCHEDULER")]
+        scheduler: Option<String>,
+        #[command(flatten)]
+        reading: Reading,
+    },
+    /// Show the scheduler's nodes, this machine, or a cluster file
+    Cluster {
+        #[command(flatten)]
+        site: Site,
+        /// Run a short job on each kind of node to learn its true topology
+        #[arg(long)]
+        capture: bool,
+        #[arg(long, value_enum, default_value = "text")]
+        format: ClusterFormat,
+    },
+}
+
+#[derive(Args)]
+pub struct Ids {
+    #[arg(required = true)]
+    pub ids: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct Site {
+    /// A cluster file, `local` for this machine, or a scheduler's name
+    #[arg(long, value_name = "FILE")]
+    pub cluster: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Reading {
+    #[command(flatten)]
+    pub site: Site,
+    /// Override one key, with the value as in TOML; KEY= removes it
+    #[arg(long, value_name = "KEY=VALUE")]
+    pub set: Vec<String>,
+    /// Go on without a requirement that is refused
+    #[arg(long, value_name = "KEY")]
+    pub waive: Vec<String>,
+    /// What "CPU" means in JSDL
+    #[arg(long, value_name = "UNIT", value_parser = ["socket", "core", "hwthread"])]
+    pub cpu_means: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum ReportFormat {
+    Text,
+    Json,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum PlanFormat {
+    Text,
+    Json,
+    Svg,
+    Html,
+    Hostfile,
+    Rankfile,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum ClusterFormat {
+    Text,
+    Toml,
+    Json,
+    Svg,
+}

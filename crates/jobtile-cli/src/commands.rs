@@ -1,0 +1,164 @@
+//! Each command: arguments in, a call to the library, and its result out. Each returns its exit code.
+
+use std::io;
+use std::path::Path;
+
+use jobtile::{Check, Cluster, Job, JobOptions, State, Statuses, Store};
+
+use crate::args::{ClusterFormat, Command, Ids, PlanFormat, Reading, ReportFormat};
+use crate::output::{note, print, stdout_has_colour, stream, tell};
+
+pub enum Failure {
+    Jobtile(jobtile::Error),
+    Output(io::Error),
+}
+
+impl From<jobtile::Error> for Failure {
+    fn from(error: jobtile::Error) -> Self {
+        Self::Jobtile(error)
+    }
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        Self::Output(error)
+    }
+}
+
+impl Reading {
+    fn options(&self) -> JobOptions {
+        let mut options = JobOptions::default();
+        (options.set, options.waive, options.cpu_means) =
+            (self.set.clone(), self.waive.clone(), self.cpu_means.clone());
+        options
+    }
+
+    fn cluster(&self) -> Result<Cluster, jobtile::Error> {
+        Cluster::find(self.site.cluster.as_deref(), &tell)
+    }
+
+    fn job(&self, path: &Path) -> Result<Job, jobtile::Error> {
+        Job::read(path, &self.cluster()?, &self.options(), &tell)
+    }
+}
+
+pub fn execute(command: Command) -> Result<i32, Failure> {
+    match command {
+        Command::Plan { job, stored, allocation, format, reading } => {
+            let plan = match stored {
+                Some(id) => Store::open()?.plan(&id),
+                None => reading.job(&job.unwrap_or_default())?.plan(allocation.as_deref()),
+            };
+            if let Some(json) =
+                plan.as_ref().err().and_then(jobtile::Error::json).filter(|_| format == PlanFormat::Json)
+            {
+                print(&format!("{json}\n"))?;
+            }
+            let plan = plan?;
+            stream(|out| plan.write(plan_format(format), out, &tell))?;
+            tell(&plan.remarks());
+        }
+        Command::Check { job, scheduler, format, reading } => {
+            let check = Check::of(&job, &reading.cluster()?, &reading.options(), scheduler.as_deref())?;
+            if format == ReportFormat::Json {
+                print(&check.json())?;
+            } else {
+                tell(&check.findings());
+                print(&check.to_string())?;
+            }
+            return Ok((!check.passed()).into());
+        }
+        Command::Run { job, processes, threads, reading, command } => {
+            let mut options = reading.options();
+            options.set.extend(processes.map(|count| format!("processes={count}")));
+            options.set.extend(threads.map(|count| format!("threads_per_process={count}")));
+            options.command = command;
+            return Ok(jobtile::internal::run(job.as_deref(), reading.site.cluster.as_deref(), &options, &tell)?);
+        }
+        Command::Submit { job, dry_run: true, reading, .. } => {
+            print(&Store::open()?.dry_run(&reading.job(&job)?, &tell)?)?
+        }
+        Command::Submit { job, wait, format, reading, .. } => return submit(&reading.job(&job)?, wait, format),
+        Command::Status { ids, format } => {
+            let statuses = Store::open()?.status(&ids, &tell)?;
+            match format {
+                ReportFormat::Json => print(&statuses.json())?,
+                ReportFormat::Text if statuses.is_empty() => note("No job has been submitted.\n"),
+                ReportFormat::Text => print(&statuses.to_string())?,
+            }
+        }
+        Command::Wait { ids, format } => return ended(&Store::open()?.wait(&ids, &tell)?, format),
+        Command::Logs { id, follow } => {
+            if !Store::open()?.logs(&id, follow, &mut io::stdout().lock(), &mut io::stderr())? {
+                note(&format!("{id} has no output, as it has not run; `jobtile status {id}` says why.\n"));
+            }
+        }
+        Command::Cancel(ids) => control(&ids, Store::cancel)?,
+        Command::Hold(ids) => control(&ids, Store::hold)?,
+        Command::Release(ids) => control(&ids, Store::release)?,
+        Command::Script { job, scheduler, reading } => print(&reading.job(&job)?.script(scheduler.as_deref(), &tell)?)?,
+        Command::Cluster { site, capture, format } => {
+            let cluster = Cluster::find(site.cluster.as_deref(), &tell)?;
+            let cluster = if capture { cluster.captured(&Store::open()?, &tell)? } else { cluster };
+            print(&cluster.render(match format {
+                ClusterFormat::Text => jobtile::ClusterFormat::Text,
+                ClusterFormat::Toml => jobtile::ClusterFormat::Toml,
+                ClusterFormat::Json => jobtile::ClusterFormat::Json,
+                ClusterFormat::Svg => jobtile::ClusterFormat::Svg,
+            }))?;
+        }
+    }
+    Ok(0)
+}
+
+fn plan_format(format: PlanFormat) -> jobtile::PlanFormat {
+    match format {
+        PlanFormat::Text if stdout_has_colour() => jobtile::PlanFormat::ColouredText,
+        PlanFormat::Text => jobtile::PlanFormat::Text,
+        PlanFormat::Json => jobtile::PlanFormat::Json,
+        PlanFormat::Svg => jobtile::PlanFormat::Svg,
+        PlanFormat::Html => jobtile::PlanFormat::Html,
+        PlanFormat::Hostfile => jobtile::PlanFormat::Hostfile,
+        PlanFormat::Rankfile => jobtile::PlanFormat::Rankfile,
+    }
+}
+
+fn submit(job: &Job, wait: bool, format: ReportFormat) -> Result<i32, Failure> {
+    let store = Store::open()?;
+    let ids = [store.submit(job, &tell)?];
+    match format {
+        ReportFormat::Text => print(&format!("{}\n", ids[0]))?,
+        ReportFormat::Json if !wait => print(&store.status(&ids, &tell)?.json())?,
+        ReportFormat::Json => {}
+    }
+    if wait { ended(&store.wait(&ids, &tell)?, format) } else { Ok(0) }
+}
+
+fn ended(statuses: &Statuses, format: ReportFormat) -> Result<i32, Failure> {
+    if format == ReportFormat::Json {
+        print(&statuses.json())?;
+    }
+    for job in statuses.iter().filter(|_| format == ReportFormat::Text) {
+        let how = match job.state {
+            State::Timeout => "timed out".into(),
+            State::Cancelled | State::Lost => format!("was {}", job.state),
+            other => other.to_string(),
+        };
+        let reason =
+            job.reason.as_ref().map_or(String::new(), |reason| format!(": {}", reason.replace(char::is_control, " ")));
+        note(&format!("{0} {how}{reason}; its output: jobtile logs {0}\n", job.id));
+    }
+    Ok(statuses.iter().map(jobtile::Status::code).find(|code| *code != 0).unwrap_or(0))
+}
+
+/// A job that cannot be reached does not keep the others from being tried.
+fn control(
+    ids: &Ids,
+    act: fn(&Store, &str, jobtile::Tell<'_>) -> Result<(), jobtile::Error>,
+) -> Result<(), jobtile::Error> {
+    let store = Store::open()?;
+    let mut errors: Vec<jobtile::Error> = ids.ids.iter().filter_map(|id| act(&store, id, &tell).err()).collect();
+    let last = errors.pop();
+    errors.iter().for_each(|error| tell(error.messages()));
+    last.map_or(Ok(()), Err)
+}

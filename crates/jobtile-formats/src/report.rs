@@ -1,0 +1,45 @@
+//! Diagnostics as a compiler shows them.
+
+use std::sync::Arc;
+
+use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
+use jobtile_core::diagnostic::{Diagnostic, Severity};
+use jobtile_core::words::one_line;
+
+const MOST_SHOWN: usize = 50;
+
+fn group(diagnostic: &Diagnostic) -> Group<'_> {
+    let level = match diagnostic.severity {
+        Severity::Error => Level::ERROR,
+        Severity::Warning => Level::WARNING,
+        Severity::Advice => Level::NOTE,
+    };
+    let mut group = Group::with_title(level.primary_title(one_line(&diagnostic.message)));
+    for spans in diagnostic.spans.chunk_by(|a, b| Arc::ptr_eq(&a.source, &b.source)) {
+        let snippet = Snippet::source(&spans[0].source.text).path(&spans[0].source.name);
+        group = group
+            .element(snippet.annotations(spans.iter().map(|span| AnnotationKind::Primary.span(span.range.clone()))));
+    }
+    let lines = |text: &str| text.lines().map(one_line).collect::<Vec<_>>().join("\n");
+    let notes = diagnostic.notes.iter().map(|note| Level::NOTE.message(lines(note)));
+    group.elements(notes.chain(diagnostic.hints.iter().map(|hint| Level::HELP.message(lines(hint)))))
+}
+
+/// In the order of the file, each ending in a line feed.
+pub fn render(diagnostics: &[Diagnostic], colour: bool) -> String {
+    let renderer = if colour { Renderer::styled() } else { Renderer::plain() };
+    let mut sorted: Vec<&Diagnostic> = diagnostics.iter().collect();
+    sorted.sort_by_key(|one| {
+        (std::cmp::Reverse(one.severity), one.spans.first().map(|span| (&span.source.name, span.range.start)))
+    });
+    sorted.dedup();
+    let hidden = sorted.len().saturating_sub(MOST_SHOWN);
+    if hidden > 0 {
+        sorted.sort_by_key(|one| one.severity);
+    }
+    let mut text: String = sorted.iter().take(MOST_SHOWN).map(|one| renderer.render(&[group(one)]) + "\n").collect();
+    if hidden > 0 {
+        text += &format!("and {hidden} more\n");
+    }
+    text
+}

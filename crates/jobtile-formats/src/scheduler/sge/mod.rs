@@ -1,0 +1,188 @@
+//! Grid Engine.
+
+mod discover;
+mod request;
+mod slot_trick;
+mod standalone;
+mod strategy;
+mod track;
+
+use jobtile_core::cluster::{Cluster, SchedulerName};
+use jobtile_core::diagnostic::{Diagnostic, Diagnostics};
+use jobtile_core::job::Status;
+use jobtile_core::request::Need;
+
+use super::answer::Carried;
+use super::{
+    Allocation, Control, HostGrant, Observation, Request, SCHEDULER_LOG, Scheduler, Subject, Submission, SubmitFailure,
+    legal_name,
+};
+use crate::command::{CommandLine, Reply, World};
+use crate::script::Standalone;
+
+/// What a job finds in its environment. `qsub -V` would hand these to a job that it submits.
+const JOB_VARIABLES: [&str; 9] =
+    ["JOB_ID", "PE", "PE_HOSTFILE", "NSLOTS", "NHOSTS", "NQUEUES", "QUEUE", "SGE_BINDING", "SGE_TASK_ID"];
+
+pub struct GridEngine;
+
+impl Scheduler for GridEngine {
+    fn name(&self) -> SchedulerName {
+        SchedulerName::Sge
+    }
+
+    fn is_set_up(&self, world: &dyn World, has_command: &dyn Fn(&str) -> bool) -> bool {
+        // Debian's commands are wrappers that set the root themselves.
+        let root = world.variable("SGE_ROOT").unwrap_or("/var/lib/gridengine".into());
+        let cell = world.variable("SGE_CELL").unwrap_or("default".into());
+        has_command("qconf")
+            && world.read(&format!("{root}/{cell}/common/act_qmaster")).is_ok_and(|host| !host.trim().is_empty())
+    }
+
+    fn discover(&self, world: &dyn World, diagnostics: &mut Diagnostics) -> Result<Cluster, Diagnostic> {
+        discover::cluster(world, diagnostics)
+    }
+
+    fn request(&self, subject: Subject<'_>, needs: &[Need]) -> Result<Request, Diagnostic> {
+        request::request(subject, needs)
+    }
+
+    fn answer(&self, key: Carried, subject: Subject<'_>) -> (Status, String) {
+        let resource = request::memory_resource(subject.cluster);
+        let is_consumed = subject.cluster.nodes().iter().any(|nodes| nodes.consumables.contains_key(resource));
+        match key {
+            Carried::Memory if is_consumed => (Status::Enforced, format!("set aside as {resource}")),
+            Carried::Memory => {
+                (Status::Approximated, format!("asked for as {resource}, which the cluster is not known to set aside"))
+            }
+            Carried::Gpus => {
+                (Status::Refused, "Grid Engine does not say which GPUs a job has; ask with [native.sge] options".into())
+            }
+            Carried::Queue => (Status::Enforced, "-q".into()),
+            Carried::Features => {
+                (Status::Enforced, "by the hosts' features in the cluster file, or else as -l resources".into())
+            }
+            Carried::Exclusive => {
+                (Status::Enforced, "by the site's exclusive resource, or by taking all of each host's slots".into())
+            }
+            Carried::Walltime => (Status::Enforced, "-l h_rt, and jobtile's own clock".into()),
+            Carried::Account => (Status::Enforced, "-A".into()),
+            Carried::Qos => (Status::Refused, "Grid Engine has no quality of service; use `queue`".into()),
+            Carried::Requeue => (Status::Enforced, "-r".into()),
+        }
+    }
+
+    fn lacks_facts(&self, cluster: &Cluster) -> bool {
+        cluster.parallel_environments.is_empty()
+    }
+
+    fn confines(&self) -> bool {
+        false
+    }
+
+    fn counts_hwthreads(&self) -> bool {
+        false
+    }
+
+    fn directive_prefix(&self) -> &'static str {
+        "#$"
+    }
+
+    fn standalone(&self) -> &'static dyn Standalone {
+        &Self
+    }
+
+    fn submit_command(&self, submission: &Submission<'_>, _: &dyn World) -> CommandLine {
+        // Without -w e, a request that can never run is accepted, and waits for ever.
+        let command = CommandLine::new([
+            "qsub",
+            "-terse",
+            "-w",
+            "e",
+            "-V",
+            "-j",
+            "y",
+            "-o",
+            SCHEDULER_LOG,
+            "-wd",
+            submission.folder,
+        ])
+        .args(["-ac", &format!("jobtile={}", submission.token)])
+        .args(
+            (!submission.after.is_empty())
+                .then(|| ["-hold_jid".into(), submission.after.join(",")])
+                .into_iter()
+                .flatten(),
+        )
+        .args([submission.script]);
+        CommandLine { unset: JOB_VARIABLES.map(String::from).into(), ..command }
+    }
+
+    fn submitted_id(&self, reply: &Reply) -> Result<String, SubmitFailure> {
+        track::submitted_id(reply)
+    }
+
+    fn find(&self, name: &str, token: &str, world: &dyn World) -> Result<Option<String>, Diagnostic> {
+        track::find(&legal_name(name), token, world)
+    }
+
+    fn listed(&self, ids: &[String], world: &dyn World) -> Result<Vec<Observation>, Diagnostic> {
+        track::listed(ids, world)
+    }
+
+    fn accounted(&self, ids: &[String], world: &dyn World) -> Result<Vec<Observation>, Diagnostic> {
+        ids.iter().filter_map(|id| track::accounted(id, world).transpose()).collect()
+    }
+
+    fn control(&self, control: Control, id: &str, world: &dyn World) -> Result<(), Diagnostic> {
+        let program = match control {
+            Control::Cancel => "qdel",
+            Control::Hold => "qhold",
+            Control::Release => "qrls",
+        };
+        let reply = world.run(&CommandLine::new([program, id]))?;
+        let is_gone = control == Control::Cancel && (reply.stdout.clone() + &reply.stderr).contains("does not exist");
+        if is_gone { Ok(()) } else { reply.success().map(drop) }
+    }
+
+    fn allocation(&self, world: &dyn World) -> Option<Result<Allocation, Diagnostic>> {
+        let (native_id, _) = (world.variable("JOB_ID")?, world.variable("SGE_JOB_SPOOL_DIR")?);
+        let hosts = match world.variable("PE_HOSTFILE") {
+            Some(path) => world.read(&path).and_then(|text| {
+                host_grants(&text)
+                    .ok_or_else(|| Diagnostic::error(format!("{path} is not a list of hosts and slots")).note(text))
+            }),
+            None => {
+                let slots = world.variable("NSLOTS").and_then(|slots| slots.parse().ok()).unwrap_or(1);
+                Ok(vec![HostGrant { host: world.variable("HOSTNAME")?, slots, ..HostGrant::default() }])
+            }
+        };
+        Some(hosts.map(|hosts| Allocation { native_id, queue: world.variable("QUEUE"), hosts }))
+    }
+
+    fn prepare_launch(&self, command: CommandLine) -> CommandLine {
+        // It lists the first host's CPUs, and would travel to the others with the rest of the environment.
+        CommandLine { unset: vec!["SGE_BINDING".into()], ..command }
+    }
+
+    fn remote_shell(&self, host: &str) -> Option<CommandLine> {
+        Some(CommandLine::new(["qrsh", "-inherit", "-noshell", "-nostdin", "-V", host]))
+    }
+}
+
+/// Lines of `HOST SLOTS QUEUE BINDING`. A host has one for each of its queues.
+fn host_grants(text: &str) -> Option<Vec<HostGrant>> {
+    let mut grants: Vec<HostGrant> = Vec::new();
+    for line in text.lines().filter(|line| !line.trim().is_empty()) {
+        let fields: Vec<&str> = line.split_whitespace().collect();
+        let core =
+            |pair: &str| pair.split_once(',').and_then(|(socket, core)| socket.parse().ok().zip(core.parse().ok()));
+        let cores = fields.get(3).and_then(|pairs| pairs.split(':').map(core).collect()).unwrap_or_default();
+        let grant = HostGrant { host: fields[0].into(), slots: fields.get(1)?.parse().ok()?, tasks: None, cores };
+        match grants.iter_mut().find(|old| old.host == grant.host) {
+            Some(old) => old.slots += grant.slots,
+            None => grants.push(grant),
+        }
+    }
+    (!grants.is_empty()).then_some(grants)
+}

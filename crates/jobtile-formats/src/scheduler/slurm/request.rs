@@ -1,0 +1,176 @@
+//! A need as `sbatch` options.
+
+use jobtile_core::cluster::{Nodes, SchedulerName};
+use jobtile_core::diagnostic::Diagnostic;
+use jobtile_core::hostlist::HostList;
+use jobtile_core::job::Key;
+use jobtile_core::place::Site;
+use jobtile_core::request::{Memory, Need, Shape};
+use jobtile_core::units::{MIB, Seconds};
+use jobtile_core::words::count;
+
+use crate::scheduler::{Request, Subject, add_native, legal_name};
+
+pub fn request(subject: Subject<'_>, need: &Need) -> Result<Request, Diagnostic> {
+    let (job, geometry) = (subject.job, &subject.job.geometry);
+    let mut request = geometry_options(subject, need);
+    request.directives.insert(0, (format!("--job-name={}", legal_name(&job.name)), None));
+    let queue = Site::idle(subject.cluster).queue(geometry);
+    let features = (!geometry.features.is_empty()).then(|| geometry.features.join("&"));
+    for (option, value) in [
+        ("partition", queue),
+        ("account", job.account.as_deref()),
+        ("qos", job.qos.as_deref()),
+        ("constraint", features.as_deref()),
+    ] {
+        if let Some(value) = value {
+            request.add(format!("--{option}={value}"));
+        }
+    }
+    choose_hosts(&mut request, subject, queue);
+    if let Some(walltime) = job.walltime {
+        // Slurm counts whole minutes.
+        request.add(format!("--time={}", Seconds(walltime.0.next_multiple_of(60)).clock()));
+    }
+    // Many sites requeue by default, and a job that did not ask for it would overwrite its own results.
+    request.add(if job.requeue { "--requeue" } else { "--no-requeue" });
+    add_native(&mut request, job, SchedulerName::Slurm, topics)?;
+    Ok(request)
+}
+
+fn geometry_options(subject: Subject<'_>, need: &Need) -> Request {
+    let (geometry, eligible) = (&subject.job.geometry, need.nodes(subject.cluster));
+    let cpus_a_core = |nodes: &Nodes| nodes.slots_a_core(None, nodes.kind.topology.threads_per_core());
+    let is_uniform = eligible.iter().all(|(nodes, _)| cpus_a_core(nodes) == cpus_a_core(eligible[0].0));
+    let each = if is_uniform { cpus_a_core(eligible[0].0) } else { 1 };
+    let gpus = |count: u32| geometry.gpu_type.as_ref().map_or(count.to_string(), |name| format!("{name}:{count}"));
+    let cpus_per_task = |request: &mut Request, cores: u32| match each {
+        1 => request.add(format!("--cpus-per-task={cores}")),
+        _ => request.explain(
+            format!("--cpus-per-task={}", cores * each),
+            format!("Slurm counts the {each} hwthreads of a core."),
+        ),
+    };
+    let mut request;
+    match need.shape {
+        Shape::Ranks { processes, cores } => {
+            let summary =
+                format!("{} of {}, on any nodes that hold them", count(processes, "task"), count(cores, "core"));
+            request = Request::new(need, summary, processes * u64::from(cores));
+            request.add(format!("--ntasks={processes}"));
+            cpus_per_task(&mut request, cores);
+            request.terms.follows_tasks = need.gpus > 0 || need.memory.is_some();
+            if need.gpus > 0 {
+                request.add(format!("--gpus-per-task={}", gpus(need.gpus)));
+            }
+        }
+        Shape::Shares { nodes, cores, ranks } => {
+            request = Request::new(
+                need,
+                format!("{} on each of {}", count(cores, "core"), count(nodes, "node")),
+                nodes * u64::from(cores),
+            );
+            let tasks = if cores.is_multiple_of(ranks) { ranks } else { 1 };
+            request.add(format!("--nodes={nodes}"));
+            // Beside --ntasks this option is no upper limit, whatever the manual says; beside --nodes it is exact.
+            request.add(format!("--ntasks-per-node={tasks}"));
+            cpus_per_task(&mut request, cores / tasks);
+        }
+        Shape::WholeNodes { nodes, .. } => {
+            let summary =
+                format!("{}, since it matters which of a node's cores the job gets", count(nodes, "whole node"));
+            let mut sizes: Vec<(u64, u64)> =
+                eligible.iter().map(|(nodes, hosts)| (nodes.kind.usable.core_count().into(), hosts.len())).collect();
+            sizes.sort_unstable();
+            let largest = sizes.into_iter().rev().flat_map(|(cores, hosts)| std::iter::repeat_n(cores, hosts as usize));
+            request = Request::new(need, summary, largest.take(nodes as usize).sum());
+            request.add(format!("--nodes={nodes}"));
+        }
+    }
+    request.slots_a_core = each;
+    request.terms.alone = geometry.exclusive || matches!(need.shape, Shape::WholeNodes { .. });
+    if request.terms.alone {
+        request.add("--exclusive");
+    } else if !is_uniform {
+        request.explain("--threads-per-core=1", "The nodes differ in hwthreads a core, so count cores.");
+    }
+    if need.gpus > 0 && request.nodes().is_some() {
+        // Named hosts that differ must all meet one figure. Being the job's alone, they give it the rest too.
+        let least = eligible.iter().map(|(nodes, _)| nodes.kind.usable.gpu_count()).min().unwrap_or(0);
+        request.terms.gpus = (least >= need.gpus).then_some(need.gpus);
+        if least > 0 {
+            request.add(format!("--gres=gpu:{}", gpus(need.gpus.min(least))));
+        }
+    }
+    match need.memory {
+        Some(Memory::PerCore(memory)) => {
+            request.add(format!("--mem-per-cpu={}M", memory.0.div_ceil(MIB * u64::from(each))))
+        }
+        Some(Memory::PerNode(memory)) => {
+            request.add(format!("--mem={}M", memory.0.div_ceil(MIB)));
+            request.terms.memory_bytes = Some(memory.0);
+        }
+        None if subject
+            .job
+            .draft
+            .keys()
+            .iter()
+            .any(|path| matches!(path.key, Key::MemoryPerProcess | Key::MemoryPerCore | Key::MemoryPerNode)) =>
+        {
+            request.explain("--mem=0", "All the memory of each node, since the nodes differ.");
+        }
+        None => {}
+    }
+    request
+}
+
+/// `--nodelist` demands every host that it names, so a choice among hosts is made by excluding the others.
+fn choose_hosts(request: &mut Request, subject: Subject<'_>, queue: Option<&str>) {
+    let hosts = request.need.hosts.clone();
+    let mut others = HostList::default();
+    for nodes in subject.cluster.nodes().iter().filter(|nodes| queue.is_none_or(|queue| nodes.serves(queue))) {
+        others.extend(&nodes.hosts.difference(&hosts));
+    }
+    if others.is_empty() {
+        return;
+    }
+    request.summary += &format!(", among {hosts}");
+    if request.nodes().is_some_and(|(nodes, _)| nodes == hosts.len()) {
+        request.add(format!("--nodelist={hosts}"));
+    } else {
+        request.explain(
+            format!("--exclude={others}"),
+            "These nodes cannot hold a share of the job, or are of another kind.",
+        );
+    }
+}
+
+/// What each option in a directive speaks of.
+fn topics(directive: &str) -> Vec<String> {
+    let names =
+        directive.split_whitespace().filter(|word| word.starts_with('-')).map(|word| match word.strip_prefix("--") {
+            Some(long) => long.split('=').next().unwrap_or_default(),
+            None => word.get(1..2).unwrap_or_default(),
+        });
+    let topic = |name: &str| match name {
+        "n" | "N" | "c" | "ntasks" | "nodes" | "cpus-per-task" | "threads-per-core" | "hint" => "geometry".into(),
+        _ if name.starts_with("ntasks-per-") => "geometry".into(),
+        "mem" | "mem-per-cpu" | "mem-per-gpu" => "memory".into(),
+        "G" | "gpus" | "gpus-per-task" | "gpus-per-node" | "gres" => "gpus".into(),
+        "no-requeue" => "requeue".into(),
+        _ => {
+            let long = [
+                ("J", "job-name"),
+                ("p", "partition"),
+                ("A", "account"),
+                ("q", "qos"),
+                ("C", "constraint"),
+                ("t", "time"),
+                ("x", "exclude"),
+                ("w", "nodelist"),
+            ];
+            long.iter().find(|(short, _)| *short == name).map_or(name, |(_, long)| long).to_owned()
+        }
+    };
+    names.map(topic).collect()
+}

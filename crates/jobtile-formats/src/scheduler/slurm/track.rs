@@ -1,0 +1,118 @@
+//! Slurm's job ids and states. An id is `123`, or `123;west` on another cluster of a federation.
+
+use jobtile_core::diagnostic::Diagnostic;
+
+use crate::command::{CommandLine, Reply, World};
+use crate::scheduler::{Observation, Phase, SubmitFailure};
+
+/// So many ids fit in one argument with room to spare.
+const IDS_A_QUERY: usize = 5000;
+
+/// The number, and the option that names its cluster.
+pub fn split(id: &str) -> (&str, Option<String>) {
+    id.split_once(';').map_or((id, None), |(number, cluster)| (number, Some(format!("--clusters={cluster}"))))
+}
+
+/// A site's wrapper may print notices around the id, or ignore `--parsable`.
+pub fn submitted_id(reply: &Reply) -> Result<String, SubmitFailure> {
+    let id = |line: &str| {
+        let id = line.trim().trim_start_matches("Submitted batch job ").replace(" on cluster ", ";");
+        (split(&id).0.parse::<u64>().is_ok() && !id.contains(' ')).then_some(id)
+    };
+    let said = |words: &[&str]| words.iter().any(|word| reply.stderr.contains(word));
+    match reply.stdout.lines().rev().find_map(id) {
+        Some(id) => Ok(id),
+        None if reply.succeeded => Err(SubmitFailure::Uncertain(reply.unreadable("it holds no job id"))),
+        None if said(&["(connect failure)"]) => Err(SubmitFailure::Unreachable(reply.failure())),
+        None if said(&["timed out", "Zero Bytes", "Unable to contact", "Unexpected message", "Communication"])
+            || !said(&["sbatch:"]) =>
+        {
+            Err(SubmitFailure::Uncertain(reply.failure()))
+        }
+        None => Err(SubmitFailure::Rejected(reply.failure())),
+    }
+}
+
+fn phase(state: &str, reason: &str) -> Phase {
+    match state.split([' ', '+']).next().unwrap_or_default() {
+        "PENDING" if reason.starts_with("JobHeld") || reason.contains("held") => Phase::Held,
+        "PENDING"
+            if ["DependencyNeverSatisfied", "PartitionTimeLimit", "PartitionNodeLimit", "BadConstraints"]
+                .contains(&reason) =>
+        {
+            Phase::Stuck
+        }
+        "PENDING" | "CONFIGURING" | "REQUEUED" | "REQUEUE_FED" => Phase::Queued,
+        "REQUEUE_HOLD" | "RESV_DEL_HOLD" | "SPECIAL_EXIT" | "SUSPENDED" | "STOPPED" => Phase::Held,
+        "RUNNING" | "COMPLETING" | "SIGNALING" | "STAGE_OUT" | "RESIZING" => Phase::Running,
+        "COMPLETED" => Phase::Succeeded,
+        "FAILED" | "NODE_FAIL" | "OUT_OF_MEMORY" | "BOOT_FAIL" | "DEADLINE" | "PREEMPTED" => Phase::Failed,
+        "TIMEOUT" => Phase::TimedOut,
+        "CANCELLED" | "REVOKED" => Phase::Cancelled,
+        _ => Phase::Unknown,
+    }
+}
+
+fn observation(id: &str, state: &str, reason: &str) -> Observation {
+    let phase = phase(state, reason);
+    let reason = match phase {
+        Phase::Queued | Phase::Held | Phase::Stuck if state == "PENDING" => {
+            Some(reason).filter(|reason| !["None", ""].contains(reason))
+        }
+        Phase::Running | Phase::Succeeded | Phase::TimedOut => None,
+        _ => Some(state).filter(|state| *state != "FAILED"),
+    };
+    Observation::new(id, phase, reason.map(String::from))
+}
+
+/// Runs a query for each cluster, and gives `read` the full id and the other fields of each line.
+fn query(
+    ids: &[String],
+    world: &dyn World,
+    words: &[&str],
+    silent_failure: &str,
+    read: impl Fn(&str, &[&str]) -> Option<Observation>,
+) -> Result<Vec<Observation>, Diagnostic> {
+    let mut sorted: Vec<&String> = ids.iter().collect();
+    sorted.sort_by_key(|id| split(id).1);
+    let mut found = Vec::new();
+    for ids in sorted.chunk_by(|a, b| split(a).1 == split(b).1).flat_map(|ids| ids.chunks(IDS_A_QUERY)) {
+        let numbers: Vec<&str> = ids.iter().map(|id| split(id).0).collect();
+        let command = CommandLine::new(words.iter().copied())
+            .args(split(ids[0]).1)
+            .args([format!("--jobs={}", numbers.join(","))]);
+        let reply = world.run(&command)?;
+        if !reply.succeeded && !reply.stderr.contains(silent_failure) {
+            return Err(reply.failure());
+        }
+        for line in reply.stdout.lines().filter(|line| !line.trim().is_empty() && !line.starts_with("CLUSTER:")) {
+            let fields: Vec<&str> = line.split('|').map(str::trim).collect();
+            let id = format!("{}{}", fields[0], &ids[0][numbers[0].len()..]);
+            found.push(
+                read(&id, &fields[1..]).ok_or_else(|| reply.unreadable(&format!("`{line}` is not a job's state")))?,
+            );
+        }
+    }
+    Ok(found)
+}
+
+pub fn listed(ids: &[String], world: &dyn World) -> Result<Vec<Observation>, Diagnostic> {
+    let words = ["squeue", "--noheader", "--states=all", "--format=%i|%T|%r"];
+    query(ids, world, &words, "Invalid job id", |id, fields| Some(observation(id, fields.first()?, fields.get(1)?)))
+}
+
+pub fn accounted(ids: &[String], world: &dyn World) -> Result<Vec<Observation>, Diagnostic> {
+    let words = ["sacct", "--noheader", "--parsable2", "--allocations", "--format=JobID,State,ExitCode"];
+    query(ids, world, &words, "accounting storage is disabled", |id, fields| {
+        let (code, signal) = fields.get(1)?.split_once(':')?;
+        let (code, signal) =
+            (code.parse().ok()?, Some(signal.parse().ok()?).filter(|signal| (1..=31).contains(signal)));
+        let seen = observation(id, fields[0], "");
+        // A job that was killed has the code 0, so only the state says whether it succeeded.
+        Some(Observation {
+            exit_code: Some(code).filter(|code| *code != 0 || seen.phase == Phase::Succeeded),
+            signal,
+            ..seen
+        })
+    })
+}

@@ -1,0 +1,73 @@
+//! Learns the true topology of compute nodes, which schedulers report only as counts, through a short job on each kind.
+
+use jobtile_core::cluster::{Kind, Nodes, SchedulerName};
+use jobtile_core::diagnostic::{Diagnostic, Diagnostics};
+use jobtile_core::topology::Topology;
+use jobtile_core::value::Table;
+
+use crate::cluster::Cluster;
+use crate::error::{Error, Result, Tell, say};
+use crate::job::{Job, JobOptions};
+use crate::store::{State, Store};
+
+impl Cluster {
+    /// The same cluster with the CPU ids, NUMA domains, caches and GPU locality that its nodes themselves report.
+    ///
+    /// One host speaks for each group of equal nodes. It waits for the jobs, however long they queue.
+    pub fn captured(&self, store: &Store, tell: Tell<'_>) -> Result<Self> {
+        if self.0.scheduler == Some(SchedulerName::Local) {
+            return Ok(self.clone());
+        }
+        let quiet = |_: &crate::Messages| {};
+        let mut ids = Vec::new();
+        for nodes in self.0.nodes() {
+            let up = nodes.hosts.difference(&self.0.down);
+            let queue =
+                self.0.default_queue.clone().filter(|queue| nodes.serves(queue)).or(nodes.queues.first().cloned());
+            let table = Table::default()
+                .with("name", "jobtile-capture")
+                .with("script", "jobtile __describe")
+                .with("walltime", "2m")
+                .with("hosts", up.to_string())
+                .with_some("queue", queue);
+            let job = (!up.is_empty()).then(|| {
+                Job::from_draft(table.into(), Diagnostics::default(), self.0.clone(), &JobOptions::default(), &quiet)
+            });
+            ids.push(job.map(|job| store.submit(&job?, &quiet)).transpose()?);
+        }
+        let sent: Vec<String> = ids.iter().flatten().cloned().collect();
+        say(tell, [Diagnostic::advice(format!("waiting for a short job on each kind of node: {}", sent.join(" ")))]);
+        let ended = store.wait(&sent, &quiet)?;
+
+        let mut all = Vec::new();
+        for (nodes, id) in self.0.nodes().iter().zip(&ids) {
+            let mut output = Vec::new();
+            if let Some(status) =
+                ended.iter().find(|status| Some(&status.id) == id.as_ref() && status.state == State::Succeeded)
+            {
+                store.logs(&status.id, false, &mut output, &mut std::io::sink())?;
+            }
+            // A site's profile or `setup` may print before it.
+            let line = output.split(|byte| *byte == b'\n').rfind(|line| line.starts_with(b"{"));
+            let Some(found) = line.and_then(|line| serde_json::from_slice::<Topology>(line).ok()) else {
+                let why = id.as_ref().map_or("they are down".into(), |id| format!("see `jobtile logs {id}`"));
+                say(tell, [Diagnostic::warning(format!("{} keep the scheduler's counts: {why}", nodes.hosts))]);
+                all.push(nodes.clone());
+                continue;
+            };
+            let (old, gpus) = (&nodes.kind, nodes.kind.topology.gpu_count());
+            let topology = if found.gpu_count() == gpus { found } else { found.with_even_gpus(gpus) };
+            let kind = Kind {
+                gpu_type: old.gpu_type.clone(),
+                features: old.features.clone(),
+                ..Kind::new(topology, old.memory)
+            };
+            let kind = if old.reserved_cpus.is_empty() { kind } else { kind.reserving(old.reserved_cpus.clone()) };
+            all.push(Nodes { kind: kind.into(), ..nodes.clone() });
+        }
+        if ended.iter().all(|status| status.state != State::Succeeded) {
+            return Err(Error::system(Diagnostic::error("no node could be captured")));
+        }
+        Ok(Self(self.0.with_nodes(all)))
+    }
+}

@@ -1,0 +1,129 @@
+//! Finds the cluster: a file, the scheduler that is set up here, or this machine.
+
+use std::path::{Path, PathBuf};
+
+use jobtile_core::cluster::{self as model, Kind, Nodes, SchedulerName};
+use jobtile_core::diagnostic::{Diagnostic, Diagnostics};
+use jobtile_core::value::Table;
+use jobtile_formats::command::World;
+use jobtile_formats::scheduler::{self, Scheduler};
+use jobtile_formats::{hwloc, json, text, toml, view};
+
+use crate::error::{Error, Result, Tell, say};
+use crate::system::machine::{self, Devices};
+use crate::system::{files, world::System};
+
+/// The nodes that a job may run on, and what their scheduler offers.
+#[derive(Clone, Debug)]
+pub struct Cluster(pub(crate) model::Cluster);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ClusterFormat {
+    Text,
+    /// A cluster file.
+    Toml,
+    Json,
+    Svg,
+}
+
+/// `$XDG_CONFIG_HOME` and its kin, with their usual place under the home folder.
+pub(crate) fn user_folder(variable: &str, usual: &str) -> Option<PathBuf> {
+    let from = |name: &str| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
+    from(variable).or_else(|| Some(from("HOME")?.join(usual))).map(|folder| folder.join("jobtile"))
+}
+
+/// What was chosen, or else what the environment or the user's configuration names.
+pub(crate) fn configured(choice: Option<&Path>) -> Option<PathBuf> {
+    let own_file =
+        || Some(user_folder("XDG_CONFIG_HOME", ".config")?.join("cluster.toml")).filter(|path| path.exists());
+    choice.map(PathBuf::from).or_else(|| System.variable("JOBTILE_CLUSTER").map(PathBuf::from)).or_else(own_file)
+}
+
+pub(crate) fn scheduler_named(choice: &Path) -> Option<SchedulerName> {
+    let name = SchedulerName::ALL.iter().find(|(key, _)| choice == Path::new(key)).map(|(_, name)| *name);
+    name.filter(|name| *name == SchedulerName::Local || !choice.is_file())
+}
+
+/// The part of this machine that this process may use.
+pub(crate) fn this_machine(with_gpus: bool) -> Result<Nodes> {
+    let (hardware, allowed) = (machine::hardware(with_gpus)?, machine::inherited_cpus()?);
+    let gpus = if with_gpus { Devices::visible(&hardware.topology).0 } else { Vec::new() };
+    let (withheld, topology) = (hardware.topology.cpus().difference(&allowed), hardware.topology.with_gpus(gpus));
+    let kind = Kind::new(topology, hardware.memory);
+    Ok(Nodes::new(
+        [machine::hostname()].into_iter().collect(),
+        if withheld.is_empty() { kind } else { kind.reserving(withheld) },
+    ))
+}
+
+impl Cluster {
+    /// `choice` is a cluster file, `local`, or a scheduler's name. Without it: `$JOBTILE_CLUSTER`, the user's
+    /// configuration, the scheduler that is set up here, and last this machine.
+    pub fn find(choice: Option<&Path>, tell: Tell<'_>) -> Result<Self> {
+        let Some(choice) = configured(choice) else {
+            let has_command = |name: &str| files::find_program(Path::new(name), Path::new("")).is_some();
+            let inside = scheduler::ALL.into_iter().find(|scheduler| scheduler.allocation(&System).is_some());
+            let found = inside
+                .or_else(|| scheduler::ALL.into_iter().find(|scheduler| scheduler.is_set_up(&System, &has_command)));
+            return found.map_or_else(Self::local, |scheduler| Self::discover(scheduler, tell));
+        };
+        match scheduler_named(&choice) {
+            Some(SchedulerName::Local) => Self::local(),
+            Some(name) => Self::discover(scheduler::named(name).map_err(Error::refused)?, tell),
+            None => Self::read(&choice),
+        }
+    }
+
+    /// This machine, as far as this process's CPU mask reaches.
+    pub fn local() -> Result<Self> {
+        Ok(Self(model::Cluster::new("local", Some(SchedulerName::Local)).with_nodes([this_machine(true)?])))
+    }
+
+    pub(crate) fn discover(scheduler: &dyn Scheduler, tell: Tell<'_>) -> Result<Self> {
+        let mut diagnostics = Diagnostics::default();
+        let cluster = scheduler.discover(&System, &mut diagnostics).map_err(|error| {
+            Error::system(error.note(format!(
+                "{} was asked for its nodes; --cluster FILE or --cluster local needs no scheduler",
+                scheduler.name().title()
+            )))
+        })?;
+        say(tell, diagnostics.0);
+        Ok(Self(cluster))
+    }
+
+    pub fn read(path: &Path) -> Result<Self> {
+        Self::parse(&path.to_string_lossy(), &files::read_input(path).map_err(Error::bad_input)?)
+    }
+
+    /// `name` stands in messages, and the topology files that the text names are looked for beside it.
+    pub fn parse(name: &str, bytes: &[u8]) -> Result<Self> {
+        let source = text::decode(name, bytes).map_err(Error::bad_input)?;
+        let mut diagnostics = Diagnostics::default();
+        let table = match source.text.trim_start().chars().next() {
+            Some('{') => json::read(&source).map_err(Error::bad_input)?,
+            Some('<') => {
+                let error = Diagnostic::error(format!("{name} is XML, and a cluster file is TOML"));
+                return Err(Error::bad_input(
+                    error.hint(format!("name an hwloc file in one: [[nodes]] names = \"n1\", topology = {name:?}")),
+                ));
+            }
+            _ => toml::read(&source, &mut diagnostics),
+        };
+        Self::from_table(&table, Path::new(name).parent().unwrap_or(Path::new("")), diagnostics)
+    }
+
+    pub(crate) fn from_table(table: &Table, folder: &Path, mut diagnostics: Diagnostics) -> Result<Self> {
+        let mut load = |path: &str| hwloc::read(&files::read_source(&folder.join(path))?);
+        model::Cluster::read(table, &mut load, &mut diagnostics).map(Self).ok_or_else(|| diagnostics.into())
+    }
+
+    pub fn render(&self, format: ClusterFormat) -> String {
+        match format {
+            ClusterFormat::Text => view::cluster::text(&self.0),
+            ClusterFormat::Toml => toml::write(&self.0.to_table()),
+            ClusterFormat::Json => format!("{:#}\n", view::cluster::json(&self.0)),
+            ClusterFormat::Svg => view::picture::cluster(&self.0),
+        }
+    }
+}

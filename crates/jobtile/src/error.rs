@@ -1,0 +1,124 @@
+//! Errors and messages, as callers see them.
+
+use std::fmt;
+
+use jobtile_core::diagnostic::{Diagnostic, Diagnostics};
+use jobtile_formats::report;
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// Receives warnings and notes as they arise.
+pub type Tell<'a> = &'a dyn Fn(&Messages);
+
+/// One or more messages, each with its place in the user's file where it has one.
+#[derive(Clone, Debug, Default)]
+pub struct Messages(pub(crate) Vec<Diagnostic>);
+
+impl Messages {
+    /// As a compiler shows them, with or without terminal colours.
+    pub fn render(&self, colour: bool) -> String {
+        report::render(&self.0, colour)
+    }
+}
+
+impl fmt::Display for Messages {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.render(false))
+    }
+}
+
+pub(crate) fn say(tell: Tell<'_>, diagnostics: impl IntoIterator<Item = Diagnostic>) {
+    let messages = Messages(diagnostics.into_iter().collect());
+    if !messages.0.is_empty() {
+        tell(&messages);
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The job is understood, but cannot be satisfied here.
+    Refused,
+    /// A file or an argument is wrong.
+    BadInput,
+    /// The scheduler or the system failed.
+    System,
+}
+
+#[derive(Clone, Debug)]
+pub struct Error {
+    kind: ErrorKind,
+    messages: Messages,
+    json: Option<String>,
+}
+
+impl Error {
+    pub(crate) fn new(kind: ErrorKind, diagnostics: Vec<Diagnostic>) -> Self {
+        Self { kind, messages: Messages(diagnostics), json: None }
+    }
+
+    pub(crate) fn refused(diagnostic: Diagnostic) -> Self {
+        Self::new(ErrorKind::Refused, vec![diagnostic])
+    }
+
+    pub(crate) fn bad_input(diagnostic: Diagnostic) -> Self {
+        Self::new(ErrorKind::BadInput, vec![diagnostic])
+    }
+
+    pub(crate) fn system(diagnostic: Diagnostic) -> Self {
+        Self::new(ErrorKind::System, vec![diagnostic])
+    }
+
+    pub(crate) fn with_json(self, json: serde_json::Value) -> Self {
+        Self { json: Some(json.to_string()), ..self }
+    }
+
+    /// The first message's own sentence.
+    pub(crate) fn summary(&self) -> String {
+        let first = self.messages.0.iter().min_by_key(|diagnostic| diagnostic.severity);
+        first.map(|diagnostic| diagnostic.message.clone()).unwrap_or_default()
+    }
+
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    pub fn messages(&self) -> &Messages {
+        &self.messages
+    }
+
+    /// For a job that cannot be placed: the keys in conflict and the changes that work.
+    pub fn json(&self) -> Option<&str> {
+        self.json.as_deref()
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.messages.render(false).trim_end())
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl From<Diagnostics> for Error {
+    fn from(diagnostics: Diagnostics) -> Self {
+        Self::new(ErrorKind::BadInput, diagnostics.0)
+    }
+}
+
+pub(crate) trait Context<T> {
+    /// `action` completes "cannot ...".
+    fn doing(self, action: impl FnOnce() -> String) -> Result<T>;
+}
+
+impl<T, E: Into<std::io::Error>> Context<T> for std::result::Result<T, E> {
+    fn doing(self, action: impl FnOnce() -> String) -> Result<T> {
+        self.map_err(|error| Error::system(Diagnostic::error(format!("cannot {}: {}", action(), cause(&error.into())))))
+    }
+}
+
+/// The system's words for an error, without its number.
+pub(crate) fn cause(error: &std::io::Error) -> String {
+    error.to_string().split(" (os error").next().unwrap_or_default().to_owned()
+}

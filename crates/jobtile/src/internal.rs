@@ -1,0 +1,59 @@
+//! What only the `jobtile` command calls. None of it is promised to stay.
+
+use std::ffi::OsString;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use jobtile_core::diagnostic::Diagnostic;
+
+use crate::error::{Context, Error, Messages, Result};
+pub use crate::run::run;
+use crate::run::{self, shim};
+use crate::store::batch;
+use crate::system::{files, machine};
+
+/// The exit code for jobtile's own failures, where other codes are the job's.
+pub const OWN_FAILURE: i32 = 125;
+
+static IS_THE_COMMAND: OnceLock<()> = OnceLock::new();
+
+/// The `jobtile` command, which jobs run as their shim: this program, or else the one on `PATH`.
+pub(crate) fn own_program() -> Result<PathBuf> {
+    if IS_THE_COMMAND.get().is_some() {
+        return std::env::current_exe().doing(|| "find this program's own file".into());
+    }
+    let missing = || {
+        Error::system(
+            Diagnostic::error("the `jobtile` command is not on PATH").hint("jobs need it to start their ranks"),
+        )
+    };
+    files::find_program(Path::new("jobtile"), &files::absolute(".")?).ok_or_else(missing)
+}
+
+pub(crate) fn to_stderr(messages: &Messages) {
+    let _ = std::io::stderr().write_all(messages.render(false).as_bytes());
+}
+
+/// Plays one of the parts that jobtile starts itself for, and returns its exit code. Nothing if `arguments` name none.
+pub fn play_part(arguments: &[OsString]) -> Option<i32> {
+    IS_THE_COMMAND.get_or_init(|| ());
+    let (part, folder) =
+        (arguments.first()?.to_str()?, Path::new(arguments.get(1).map_or(Default::default(), OsString::as_os_str)));
+    let argument = arguments.get(2).and_then(|word| word.to_str()).unwrap_or_default();
+    let result = match part {
+        "__batch" => batch::run(folder),
+        "__launch" => run::after_setup(folder),
+        "__host" => run::on_host(folder, argument),
+        "__relay" => shim::relay(folder, argument),
+        "__rank" => shim::rank(folder, argument),
+        "__describe" => machine::hardware(true).and_then(|hardware| {
+            writeln!(std::io::stdout(), "{}", serde_json::json!(hardware.topology)).map(|()| 0).doing(|| "write".into())
+        }),
+        _ => return None,
+    };
+    Some(result.unwrap_or_else(|error| {
+        to_stderr(error.messages());
+        OWN_FAILURE
+    }))
+}

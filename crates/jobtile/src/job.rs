@@ -1,0 +1,120 @@
+//! Reads a job, in any format, with the changes that the caller asks for.
+
+use std::ffi::OsString;
+use std::path::Path;
+
+use jobtile_core::cluster::{self, CpuMeans};
+use jobtile_core::diagnostic::{Diagnostic, Diagnostics, Source};
+use jobtile_core::fields::choice;
+use jobtile_core::job::{self as model, Draft, Template};
+use jobtile_core::value::Value;
+use jobtile_formats::{job as formats, text, toml};
+
+use crate::cluster::Cluster;
+use crate::error::{Error, Result, Tell, say};
+use crate::system::files;
+
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct JobOptions {
+    /// Each is `KEY=VALUE`, with the value as in TOML, or `KEY=` to remove the key.
+    pub set: Vec<String>,
+    /// The refused requirements that the job may run without.
+    pub waive: Vec<String>,
+    /// `socket`, `core` or `hwthread`: what "CPU" means in formats that use the word.
+    pub cpu_means: Option<String>,
+    /// Replaces the job's program. The words are taken byte for byte, with no placeholders.
+    pub command: Vec<OsString>,
+}
+
+/// A job that has been read and checked for one cluster.
+#[derive(Clone, Debug)]
+pub struct Job {
+    pub(crate) model: model::Job,
+    pub(crate) cluster: cluster::Cluster,
+    pub(crate) waived: Vec<String>,
+    /// The command where it is not all text.
+    pub(crate) exact_command: Vec<OsString>,
+}
+
+impl JobOptions {
+    pub(crate) fn draft(
+        &self,
+        name: &str,
+        bytes: &[u8],
+        cluster: &cluster::Cluster,
+        diagnostics: &mut Diagnostics,
+    ) -> Result<Draft> {
+        let chosen = self.cpu_means.as_ref().map(|means| choice(&CpuMeans::ALL)(&Value::Text(means.clone())));
+        let chosen = chosen.transpose().map_err(|mistake| Error::bad_input(mistake.about("--cpu-means")))?;
+        let source = text::decode(name, bytes).map_err(Error::bad_input)?;
+        formats::read(&source, chosen.or(cluster.cpu_means).unwrap_or_default(), diagnostics)
+            .ok_or_else(|| diagnostics.clone().into())
+    }
+
+    fn apply(&self, draft: &mut Draft, diagnostics: &mut Diagnostics) {
+        if !self.command.is_empty() {
+            let words: Vec<String> =
+                self.command.iter().map(|word| Template::escape(&word.to_string_lossy())).collect();
+            ["script", "application"].into_iter().for_each(|key| draft.table.remove(key));
+            draft.table.set("command", words);
+        }
+        for setting in &self.set {
+            let source = Source::new("--set", setting.as_str());
+            let Some((path, value)) = setting.split_once('=') else {
+                let error = Diagnostic::error("a setting has no `=`").at([source.span(0..setting.len())]);
+                diagnostics.push(error.hint("write KEY=VALUE, or KEY= to remove the key"));
+                continue;
+            };
+            let is_removal =
+                ["", "\"\""].contains(&value.trim()) && !(path.starts_with("environment.") && !value.is_empty());
+            let item = (!is_removal).then(|| toml::read_value(&source.span(path.len() + 1..setting.len())));
+            if let Err(error) = draft.set(path.trim(), &source.span(0..path.len()), item) {
+                diagnostics.push(error);
+            }
+        }
+    }
+}
+
+impl Job {
+    /// Reads a file, or standard input for `-`. The format is told from the content.
+    pub fn read(path: &Path, cluster: &Cluster, options: &JobOptions, tell: Tell<'_>) -> Result<Self> {
+        Self::parse(&name_of(path), &files::read_input(path).map_err(Error::bad_input)?, cluster, options, tell)
+    }
+
+    /// `name` stands in messages.
+    pub fn parse(name: &str, bytes: &[u8], cluster: &Cluster, options: &JobOptions, tell: Tell<'_>) -> Result<Self> {
+        let mut diagnostics = Diagnostics::default();
+        let draft = options.draft(name, bytes, &cluster.0, &mut diagnostics)?;
+        Self::from_draft(draft, diagnostics, cluster.0.clone(), options, tell)
+    }
+
+    pub(crate) fn from_draft(
+        mut draft: Draft,
+        mut diagnostics: Diagnostics,
+        mut cluster: cluster::Cluster,
+        options: &JobOptions,
+        tell: Tell<'_>,
+    ) -> Result<Self> {
+        // Before the settings, so that `KEY=` can remove a default of the site's too.
+        draft.add_defaults(&std::mem::take(&mut cluster.defaults));
+        options.apply(&mut draft, &mut diagnostics);
+        let Some(model) = model::Job::read(draft, &cluster, &mut diagnostics) else { return Err(diagnostics.into()) };
+        say(tell, diagnostics.0);
+        let is_text = options.command.iter().all(|word| word.to_str().is_some());
+        Ok(Self {
+            model,
+            cluster,
+            waived: options.waive.clone(),
+            exact_command: if is_text { Vec::new() } else { options.command.clone() },
+        })
+    }
+
+    pub fn name(&self) -> &str {
+        &self.model.name
+    }
+}
+
+pub(crate) fn name_of(path: &Path) -> String {
+    if path == Path::new("-") { "standard input".into() } else { path.to_string_lossy().into() }
+}

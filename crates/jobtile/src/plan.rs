@@ -1,0 +1,144 @@
+//! Plans and refusals.
+
+use std::io::{self, Write};
+
+use jobtile_core::diagnostic::Diagnostic;
+use jobtile_core::fields::FORMAT;
+use jobtile_core::job as model;
+use jobtile_core::place::{self, Fix, Grant, Outcome, Site};
+use jobtile_formats::view::{listing, page, picture, terminal};
+use serde_json::json;
+
+use crate::error::{Error, ErrorKind, Messages, Result, Tell, say};
+use crate::job::Job;
+
+/// Where every rank of a job lands.
+#[derive(Clone, Debug)]
+pub struct Plan {
+    pub(crate) name: String,
+    pub(crate) model: place::Plan,
+    pub(crate) remarks: Vec<Diagnostic>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum PlanFormat {
+    Text,
+    /// With terminal colours.
+    ColouredText,
+    Json,
+    Svg,
+    Html,
+    /// The host of each rank, one a line.
+    Hostfile,
+    /// For Open MPI.
+    Rankfile,
+}
+
+fn unsatisfiable(because: Vec<String>, fixes: &[Fix]) -> serde_json::Value {
+    let fixes = fixes.iter().map(|Fix(changes)| {
+        let set = changes
+            .iter()
+            .map(|(path, value)| (path.to_string(), value.as_ref().map_or(json!(""), |value| json!(value))));
+        json!({"set": set.collect::<serde_json::Map<_, _>>()})
+    });
+    json!({"format": FORMAT, "unsatisfiable": {"because": because, "fixes": fixes.collect::<Vec<_>>()}})
+}
+
+/// The best plan, or the refusal with its explanation.
+pub(crate) fn solve(job: &model::Job, site: Site<'_>) -> Result<place::Plan> {
+    if !job.draft.impossible.is_empty() {
+        let each = job.draft.impossible.iter();
+        let errors = each.clone().map(|one| {
+            Diagnostic::error(format!("no cluster can satisfy {}: {}", one.key, one.note)).at(one.span.clone())
+        });
+        return Err(Error::new(ErrorKind::Refused, errors.collect())
+            .with_json(unsatisfiable(each.map(|one| one.key.clone()).collect(), &[])));
+    }
+    match place::place(&job.geometry, &site.offer(&job.geometry)) {
+        Outcome::Placed(plan) => Ok(plan),
+        Outcome::Impossible => {
+            let explanation = place::explain(&job.draft, site);
+            let json = unsatisfiable(explanation.because.iter().map(ToString::to_string).collect(), &explanation.fixes);
+            Err(Error::refused(explanation.diagnostic).with_json(json))
+        }
+        Outcome::Undecided => {
+            let reason = "the search reached its step limit before it found a plan or proved that there is none";
+            let error =
+                Diagnostic::error(reason).hint("give the job more room, or fewer components of different widths");
+            Err(Error::refused(error).with_json(json!({"format": FORMAT, "undecided": {"reason": reason}})))
+        }
+    }
+}
+
+/// A warning if the reading of "CPU" is what makes ranks share.
+pub(crate) fn crowding(job: &model::Job, plan: &place::Plan) -> Option<Diagnostic> {
+    let means = job
+        .draft
+        .cpu_means
+        .filter(|_| plan.runs.iter().any(|run| run.share.rules.classes.iter().any(|class| class.share > 1)))?;
+    let warning = Diagnostic::warning(format!("ranks will share CPUs, because a CPU is read as a {}", means.key()));
+    let spans = [model::Key::TotalCores, model::Key::TotalHwthreads].into_iter().filter_map(|key| job.draft.span(key));
+    Some(warning.at(spans).hint("if the document means sockets, add --cpu-means socket"))
+}
+
+impl Job {
+    /// The plan on an idle cluster, or on an `allocation` such as `n8a:8,n16b:16`.
+    pub fn plan(&self, allocation: Option<&str>) -> Result<Plan> {
+        let grant = allocation.map(|text| Grant::parse(text, &self.cluster)).transpose();
+        let grant = grant.map_err(|mistake| Error::bad_input(mistake.about("--allocation")))?;
+        let site = Site { cluster: &self.cluster, grant: grant.as_ref() };
+        let model = solve(&self.model, site)?;
+        let mut remarks = place::waste(&self.model.draft, site, &model);
+        remarks.extend(crowding(&self.model, &model).into_iter().chain(self.unknown_hosts()));
+        let unmet = self.model.draft.remarks.iter().filter(|remark| remark.status != model::Status::Enforced);
+        remarks.extend(unmet.map(|one| {
+            Diagnostic::warning(format!("the plan does not follow {}: {}", one.key, one.note)).at(one.span.clone())
+        }));
+        Ok(Plan { name: self.model.name.clone(), model, remarks })
+    }
+
+    pub(crate) fn unknown_hosts(&self) -> Option<Diagnostic> {
+        let unknown = self.model.geometry.hosts.as_ref()?.difference(&self.cluster.hosts());
+        let warning = Diagnostic::warning(format!("the cluster has no host {unknown}"))
+            .at(self.model.draft.span(model::Key::Hosts));
+        (!unknown.is_empty()).then(|| warning.hint(format!("it has {}", self.cluster.hosts())))
+    }
+}
+
+impl Plan {
+    pub fn nodes(&self) -> u64 {
+        self.model.nodes()
+    }
+
+    pub fn processes(&self) -> u64 {
+        self.model.processes()
+    }
+
+    /// What the plan wastes or leaves out.
+    pub fn remarks(&self) -> Messages {
+        Messages(self.remarks.clone())
+    }
+
+    pub fn write(&self, format: PlanFormat, out: &mut dyn Write, tell: Tell<'_>) -> io::Result<()> {
+        let (name, plan) = (&self.name, &self.model);
+        if format == PlanFormat::Rankfile && listing::splits_cores(plan) {
+            say(
+                tell,
+                [Diagnostic::warning(
+                    "a rankfile counts whole cores, so it gives these ranks more hwthreads than the plan does",
+                )],
+            );
+        }
+        match format {
+            PlanFormat::Text | PlanFormat::ColouredText => {
+                out.write_all(terminal::plan(name, plan, format != PlanFormat::Text).as_bytes())
+            }
+            PlanFormat::Json => listing::json(plan, out),
+            PlanFormat::Svg => out.write_all(picture::plan(name, plan).as_bytes()),
+            PlanFormat::Html => out.write_all(page::plan(name, plan).as_bytes()),
+            PlanFormat::Hostfile => listing::hostfile(plan, out),
+            PlanFormat::Rankfile => listing::rankfile(plan, out),
+        }
+    }
+}

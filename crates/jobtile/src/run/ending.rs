@@ -1,0 +1,64 @@
+//! How a run ended.
+
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+
+use jobtile_core::diagnostic::Diagnostic;
+use serde::{Deserialize, Serialize};
+
+use crate::internal::OWN_FAILURE;
+use crate::system::signals;
+
+pub const TIME_LIMIT: i32 = 124;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Cause {
+    /// The program ended by itself.
+    Program,
+    /// A signal from outside asked the job to end.
+    Interrupted,
+    TimeLimit,
+    /// The job did not start, since one that it comes after did not succeed.
+    Dependency,
+    /// jobtile could not start it as planned.
+    Jobtile,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ending {
+    pub cause: Cause,
+    /// As a shell reports it: 128 + N for signal N.
+    pub code: i32,
+    pub signal: Option<i32>,
+    pub reason: Option<String>,
+}
+
+impl Ending {
+    pub const SUCCESS: Self = Self { cause: Cause::Program, code: 0, signal: None, reason: None };
+
+    /// `subject` names the process in the reason.
+    pub fn of(status: ExitStatus, subject: &str) -> Self {
+        let (code, signal) = (status.code().unwrap_or(128 + status.signal().unwrap_or(0)), status.signal());
+        let reason = signal.map_or(format!("{subject} exited with code {code}"), |signal| {
+            format!("{subject} died of {}", signals::name(signal))
+        });
+        Self { cause: Cause::Program, code, signal, reason: (code != 0).then_some(reason) }
+    }
+
+    pub fn interrupted(signal: i32) -> Self {
+        let reason = Some(format!("stopped by {}", signals::name(signal)));
+        Self { cause: Cause::Interrupted, code: 128 + signal, signal: Some(signal), reason }
+    }
+
+    pub fn own_failure(reason: String) -> Self {
+        Self { cause: Cause::Jobtile, code: OWN_FAILURE, signal: None, reason: Some(reason) }
+    }
+
+    /// What the user is told at the end. jobtile's own failures have been told in full where they arose.
+    pub fn report(&self) -> Option<Diagnostic> {
+        let is_news =
+            self.cause != Cause::Jobtile && self.signal != Some(libc::SIGPIPE) && self.signal != Some(signals::SIGINT);
+        self.reason.as_ref().filter(|_| is_news).map(Diagnostic::error)
+    }
+}

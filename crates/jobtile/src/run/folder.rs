@@ -1,0 +1,127 @@
+//! The folder through which the processes of one run speak.
+
+use std::fs;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use jobtile_core::place::Plan;
+
+use super::ending::Ending;
+use super::order::Setting;
+use super::record::{PLAN_FILE, StoredPlan};
+use super::venue::Venue;
+use crate::error::{Context, Result};
+use crate::internal::own_program;
+use crate::store::{self, Store};
+use crate::system::files::{self, Keep};
+
+pub struct RunFolder {
+    pub path: PathBuf,
+    /// A run that belongs to no stored job leaves nothing behind.
+    is_temporary: bool,
+}
+
+impl RunFolder {
+    pub fn create(setting: &Setting, venue: &Venue, plan: &Plan) -> Result<Self> {
+        let folder = match &setting.job_folder {
+            Some(job) => Self { path: store::next_folder(&job.join("runs"), "", 1)?.1, is_temporary: false },
+            None => {
+                let place = if venue.is_here(plan) {
+                    files::absolute(std::env::temp_dir())?
+                } else {
+                    Store::open()?.shared(&venue.cluster)?.join("runs")
+                };
+                files::make_folder(&place)?;
+                let made = tempfile::Builder::new()
+                    .prefix("jobtile-")
+                    .permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700))
+                    .tempdir_in(&place);
+                Self {
+                    path: made.doing(|| format!("make a folder in {}", place.display()))?.keep(),
+                    is_temporary: true,
+                }
+            }
+        };
+        let hosts: String = plan.hosts().iter().map(|host| host + "\n").collect();
+        fs::write(folder.hostfile(), hosts).doing(|| format!("write {}", folder.hostfile().display()))?;
+        if !folder.is_temporary {
+            folder.save_plan(plan)?;
+        }
+        Ok(folder)
+    }
+
+    pub fn existing(path: &Path) -> Self {
+        Self { path: path.into(), is_temporary: false }
+    }
+
+    pub fn name(&self) -> String {
+        self.path.file_name().unwrap_or_default().to_string_lossy().into()
+    }
+
+    pub fn hostfile(&self) -> PathBuf {
+        self.path.join("hosts")
+    }
+
+    pub fn save_plan(&self, plan: &Plan) -> Result<()> {
+        files::save(&self.path.join(PLAN_FILE), &StoredPlan::from(plan), Keep::ForNow)
+    }
+
+    pub fn plan(&self) -> Result<Plan> {
+        files::require::<StoredPlan>(&self.path.join(PLAN_FILE)).map(Plan::from)
+    }
+
+    /// The jobtile that every host of the run can start.
+    pub fn program(&self, setting: &Setting, venue: &Venue, plan: &Plan) -> Result<PathBuf> {
+        let is_shared_already = setting.job_folder.is_some() && !setting.is_nested;
+        if is_shared_already || venue.is_here(plan) {
+            own_program()
+        } else {
+            store::pinned_program(&Store::open()?.shared(&venue.cluster)?)
+        }
+    }
+
+    /// The first failure is the job's, since the other ranks die of it and launchers garble the codes.
+    pub fn save_failure(&self, ending: &Ending) -> Result<bool> {
+        files::save_first(&self.path.join("failure.json"), ending, Keep::ForNow)
+    }
+
+    pub fn failure(&self) -> Option<Ending> {
+        files::load(&self.path.join("failure.json")).ok().flatten()
+    }
+
+    /// The end of the first rank that was told to stop, which is no failure of its own.
+    pub fn save_stopped(&self, ending: &Ending) -> Result<bool> {
+        files::save_first(&self.path.join("stopped.json"), ending, Keep::ForNow)
+    }
+
+    pub fn stopped(&self) -> Option<Ending> {
+        files::load(&self.path.join("stopped.json")).ok().flatten()
+    }
+
+    /// The launch's result, for the supervisor on the other side of bash.
+    pub fn save_ending(&self, ending: &Ending) -> Result<()> {
+        files::save(&self.path.join("ending.json"), ending, Keep::ForNow)
+    }
+
+    pub fn ending(&self) -> Option<Ending> {
+        files::load(&self.path.join("ending.json")).ok().flatten()
+    }
+
+    /// Launchers turn most signals into a quick kill, so the signal is written here and the shims are only rung.
+    pub fn post_signal(&self, signal: i32) -> std::io::Result<()> {
+        let mut file = fs::File::options().create(true).append(true).open(self.path.join("signals"))?;
+        file.write_all(&[signal as u8]).and_then(|()| file.sync_data())
+    }
+
+    pub fn posted_signals(&self) -> Vec<i32> {
+        fs::read(self.path.join("signals")).unwrap_or_default().into_iter().map(i32::from).collect()
+    }
+}
+
+impl Drop for RunFolder {
+    fn drop(&mut self) {
+        if self.is_temporary {
+            let _ = fs::remove_dir_all(&self.path);
+        }
+    }
+}

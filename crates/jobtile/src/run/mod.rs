@@ -1,0 +1,196 @@
+//! Runs a job now: on this machine, or on the hosts that the batch job around us was granted.
+//!
+//! The processes are: this supervisor; bash, if there is a `setup` or a `script`; the launcher, which only puts rank R
+//! on host H; and a shim for each rank, which binds it. They speak through small files in the run's folder.
+
+pub mod ending;
+mod folder;
+mod host;
+mod launch;
+pub mod mpi;
+pub mod order;
+pub mod record;
+mod shell;
+pub mod shim;
+mod spec;
+mod supervise;
+mod venue;
+
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+pub use launch::on_host;
+
+use jobtile_core::diagnostic::{Diagnostic, Diagnostics};
+use jobtile_core::job::{Draft, Key, Template};
+use jobtile_core::place::Plan;
+use jobtile_formats::scheduler::{self, Subject};
+
+use self::ending::Ending;
+use self::folder::RunFolder;
+use self::order::{Order, Setting};
+use self::supervise::Clock;
+use self::venue::Venue;
+use crate::error::{Error, Result, Tell, say};
+use crate::internal::to_stderr;
+use crate::job::{Job, JobOptions, name_of};
+use crate::system::files;
+
+/// Everything that a launch needs.
+pub struct Running<'a> {
+    job: &'a Job,
+    setting: &'a Setting,
+    venue: &'a Venue,
+    plan: &'a Plan,
+    folder: &'a RunFolder,
+    tell: Tell<'a>,
+}
+
+/// `jobtile run`. It takes over this process's signals and children, and returns the job's exit code.
+pub fn run(file: Option<&Path>, cluster: Option<&Path>, options: &JobOptions, tell: Tell<'_>) -> Result<i32> {
+    let outer = Order::around_us()?;
+    let (site, mut setting) = match &outer {
+        Some(order) => (order.cluster()?, Setting { is_nested: true, ..order.setting.clone() }),
+        None => (venue::site(cluster, tell)?, Setting::new(venue::is_forced_local(cluster))?),
+    };
+    setting.directory = files::absolute(".")?;
+    let mut diagnostics = Diagnostics::default();
+    let draft = match (file, &outer) {
+        (Some(path), _) => options.draft(
+            &name_of(path),
+            &files::read_input(path).map_err(Error::bad_input)?,
+            &site,
+            &mut diagnostics,
+        )?,
+        (None, Some(order)) => inherited(order.draft()?),
+        (None, None) => Draft::default(),
+    };
+    let job = Job::from_draft(draft, diagnostics, site, options, tell)?;
+    if job.model.commands.iter().all(Option::is_none) && file.is_none() {
+        return Err(Error::bad_input(
+            Diagnostic::error("there is nothing to run").hint("name a job file, or a program after --"),
+        ));
+    }
+    if let Some(key) = [Key::After, Key::AfterAny].into_iter().find(|key| job.model.draft.table.has(key.name())) {
+        let error = Diagnostic::error(format!("`run` starts at once, so it cannot wait for `{}`", key.name()));
+        return Err(Error::refused(error.at(job.model.draft.span(key)).hint("use `jobtile submit`")));
+    }
+    let ending = start(&job, &setting, true, tell)?;
+    say(tell, ending.report());
+    Ok(ending.code)
+}
+
+/// What a `jobtile run` inside a script takes from the script's job: the geometry and the way ranks are started.
+fn inherited(mut draft: Draft) -> Draft {
+    let is_kept = |key: Key| {
+        key.is_geometry()
+            || matches!(
+                key,
+                Key::Component
+                    | Key::Launcher
+                    | Key::LauncherArgs
+                    | Key::GpuVisibility
+                    | Key::PinThreads
+                    | Key::MemoryPolicy
+                    | Key::Environment
+            )
+    };
+    draft.table.0.retain(|entry| Key::named(&entry.key).is_some_and(is_kept));
+    draft
+}
+
+/// Plans the job on what is here, and runs it to its end. `is_unchecked` says that no `submit` has vetted it.
+pub fn start(job: &Job, setting: &Setting, is_unchecked: bool, tell: Tell<'_>) -> Result<Ending> {
+    let clock = Clock::of(&job.model, Instant::now());
+    job.model.require_program().map_err(Error::bad_input)?;
+    let venue = Venue::here(job, setting, tell)?;
+    let plan = venue.plan(job)?;
+    if is_unchecked {
+        job.insist(
+            &scheduler::requirements(Subject { job: &job.model, cluster: &venue.cluster, preview: &plan }, None, None),
+            tell,
+        )?;
+        say(tell, crate::plan::crowding(&job.model, &plan));
+    }
+    let folder = RunFolder::create(setting, &venue, &plan)?;
+    let running = Running { job, setting, venue: &venue, plan: &plan, folder: &folder, tell };
+    if !running.directory().is_dir() {
+        let error = Diagnostic::error(format!("the folder {} does not exist", running.directory().display()));
+        return Err(Error::bad_input(
+            error.at(job.model.draft.span(Key::Directory)).hint("make it, or change `directory`"),
+        ));
+    }
+    running.open_logs()?;
+    if job.model.script.is_some() || !job.model.setup.is_empty() {
+        running.through_bash(clock)
+    } else {
+        running.launch(clock)
+    }
+}
+
+/// The launch, in the environment that `setup` has left.
+pub fn after_setup(path: &Path) -> Result<i32> {
+    let order: Order = files::require(&path.join(order::FILE))?;
+    let (job, folder) = (order.job()?, RunFolder::existing(path));
+    let venue = Venue::here(&job, &order.setting, &|_| {})?;
+    let setting = Setting { is_set_up: true, ..order.setting };
+    let running = Running {
+        job: &job,
+        setting: &setting,
+        venue: &venue,
+        plan: &folder.plan()?,
+        folder: &folder,
+        tell: &to_stderr,
+    };
+    let ending = running.launch(Clock::default()).unwrap_or_else(|error| {
+        to_stderr(error.messages());
+        Ending::own_failure(error.summary())
+    });
+    folder.save_ending(&ending).map(|()| ending.code)
+}
+
+impl Running<'_> {
+    fn job_id(&self) -> String {
+        let native = self.venue.batch.as_ref().map(|(_, allocation)| allocation.native_id.clone());
+        self.setting.job_id.clone().or(native).unwrap_or_else(|| self.folder.name())
+    }
+
+    fn head_host(&self) -> String {
+        self.plan.runs[0].hosts.iter().next().unwrap_or_default()
+    }
+
+    fn fill(&self, template: &Template) -> String {
+        template.fill(|name| match name {
+            "job_id" => self.job_id(),
+            "nodes" => self.plan.nodes().to_string(),
+            "head_host" => self.head_host(),
+            _ => "1".into(),
+        })
+    }
+
+    fn directory(&self) -> PathBuf {
+        let named = self.job.model.directory.as_ref().map(|path| self.setting.directory.join(self.fill(path)));
+        named.unwrap_or_else(|| self.setting.directory.clone())
+    }
+
+    fn path(&self, template: &Option<Template>) -> Option<PathBuf> {
+        template.as_ref().map(|path| self.directory().join(self.fill(path)))
+    }
+
+    /// Points this process's own output at the job's logs, so that all below it, and its own messages, go there.
+    fn open_logs(&self) -> Result<()> {
+        use crate::error::Context;
+        let job = &self.job.model;
+        let kept = self.setting.job_folder.as_ref().filter(|_| !self.setting.is_nested);
+        let log = |own: &Option<Template>, name: &str| self.path(own).or_else(|| kept.map(|folder| folder.join(name)));
+        let (stdout, stderr) = (log(&job.stdout, "stdout"), log(&job.stderr, "stderr"));
+        let open = |path: &Option<PathBuf>| path.as_ref().map(|path| files::open_log(path, job.requeue)).transpose();
+        let (out, err) = (open(&stdout)?, open(&stderr)?);
+        if let (Some(folder), Some(stdout), Some(stderr)) = (kept, stdout, stderr) {
+            crate::store::batch::note_logs(folder, stdout, stderr)?;
+        }
+        out.map_or(Ok(()), rustix::stdio::dup2_stdout)
+            .and(err.map_or(Ok(()), rustix::stdio::dup2_stderr))
+            .doing(|| "redirect the output".into())
+    }
+}

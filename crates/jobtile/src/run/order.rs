@@ -1,0 +1,86 @@
+//! A job as it is handed from one jobtile process to another: from `submit` to the batch job, or across bash.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use jobtile_core::cluster;
+use jobtile_core::diagnostic::{Diagnostics, Source};
+use jobtile_core::job::Draft;
+use jobtile_core::value::Table;
+use jobtile_formats::json;
+use jobtile_formats::scheduler::Terms;
+use serde::{Deserialize, Serialize};
+
+use crate::cluster::Cluster;
+use crate::error::{Error, Result};
+use crate::job::{Job, JobOptions};
+use crate::system::files;
+
+pub const FILE: &str = "order.json";
+/// Names the folder of the run whose `script` we are in.
+pub const VARIABLE: &str = "JOBTILE_SCRIPT_RUN";
+
+/// What surrounds a run.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Setting {
+    /// Relative paths start here.
+    pub directory: PathBuf,
+    pub job_id: Option<String>,
+    /// The folder of a stored job, which keeps its logs and its plans.
+    pub job_folder: Option<PathBuf>,
+    pub terms: Terms,
+    /// Use this machine, even inside a batch job.
+    pub is_local: bool,
+    #[serde(skip)]
+    pub is_nested: bool,
+    /// `setup` has run, and has changed to the job's folder.
+    #[serde(skip)]
+    pub is_set_up: bool,
+}
+
+impl Setting {
+    pub fn new(is_local: bool) -> Result<Self> {
+        Ok(Self { directory: files::absolute(".")?, is_local, ..Self::default() })
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Order {
+    /// In the keys of the job file and the cluster file, whose meaning every release keeps.
+    job: serde_json::Value,
+    cluster: serde_json::Value,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    exact_command: Vec<OsString>,
+    pub setting: Setting,
+}
+
+fn table(name: &str, value: &serde_json::Value) -> Result<Table> {
+    json::read(&Source::new(name, format!("{value:#}"))).map_err(Error::system)
+}
+
+impl Order {
+    pub fn new(job: &Job, cluster: &cluster::Cluster, setting: Setting) -> Self {
+        let (exact_command, cluster) = (job.exact_command.clone(), serde_json::json!(cluster.to_table()));
+        Self { job: serde_json::json!(job.model.draft.table), cluster, exact_command, setting }
+    }
+
+    pub fn around_us() -> Result<Option<Self>> {
+        std::env::var_os(VARIABLE).map_or(Ok(None), |folder| files::load(&Path::new(&folder).join(FILE)))
+    }
+
+    pub fn cluster(&self) -> Result<cluster::Cluster> {
+        Ok(Cluster::from_table(&table("the job's cluster", &self.cluster)?, Path::new(""), Diagnostics::default())?.0)
+    }
+
+    pub fn draft(&self) -> Result<Draft> {
+        table("the job", &self.job).map(Draft::from)
+    }
+
+    /// Its warnings were shown when it was first read.
+    pub fn job(&self) -> Result<Job> {
+        let job =
+            Job::from_draft(self.draft()?, Diagnostics::default(), self.cluster()?, &JobOptions::default(), &|_| {})?;
+        Ok(Job { exact_command: self.exact_command.clone(), ..job })
+    }
+}

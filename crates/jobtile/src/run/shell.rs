@@ -1,0 +1,121 @@
+//! `setup` and `script`, the only places where a job's text is code.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::process::Command;
+
+use jobtile_formats::command::quote;
+use jobtile_formats::script::THREAD_VARIABLES;
+use serde::{Deserialize, Serialize};
+
+use super::Running;
+use super::ending::{Cause, Ending};
+use super::folder::RunFolder;
+use super::order::{self, Order};
+use super::supervise::{Children, Clock, Supervisor};
+use crate::error::{Context, Result};
+use crate::system::files::{self, Keep};
+
+const BEFORE_FILE: &str = "before-setup.json";
+/// Grid Engine resets or strips these on the way to another host.
+const ALWAYS_CARRIED: [&str; 2] = ["PATH", "LD_LIBRARY_PATH"];
+
+/// Digests of the variables before `setup`, which tell what it changed without storing any secret.
+#[derive(Serialize, Deserialize)]
+struct Before {
+    digests: Vec<u64>,
+}
+
+fn digest(name: &OsStr, value: &OsStr) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    (name, value).hash(&mut hasher);
+    hasher.finish()
+}
+
+/// The variables that must reach every rank, whatever the launcher carries.
+pub fn changed_variables(folder: &RunFolder) -> Result<Vec<(OsString, OsString)>> {
+    let before: Option<Before> = files::load(&folder.path.join(BEFORE_FILE))?;
+    let is_carried = |(name, value): &(OsString, OsString)| {
+        let is_new = before.as_ref().is_some_and(|before| !before.digests.contains(&digest(name, value)));
+        ALWAYS_CARRIED.iter().any(|own| name == own)
+            || is_new && !["_", "SHLVL", "PWD", "OLDPWD"].iter().any(|own| name == own)
+    };
+    Ok(std::env::vars_os().filter(is_carried).collect())
+}
+
+impl Running<'_> {
+    pub(super) fn through_bash(&self, clock: Clock) -> Result<Ending> {
+        let (job, folder) = (&self.job.model, self.folder);
+        let program = crate::internal::own_program()?;
+        // A line that fails ends the job. Unlike `set -e`, this does not reach into functions such as `module`.
+        let mut text =
+            "trap 'status=$?; echo \"jobtile: setup failed at: $BASH_COMMAND\" >&2; exit $status' ERR\n".to_owned();
+        text.extend(job.setup.iter().map(|line| format!("{line}\n")));
+        text += "trap - ERR\n";
+        let mut command = Command::new("bash");
+        command.arg(folder.path.join("job.sh")).current_dir(self.directory());
+        command.envs([
+            ("JOBTILE_JOB_ID", self.job_id()),
+            ("JOBTILE_NODES", self.plan.nodes().to_string()),
+            ("JOBTILE_HEAD_HOST", self.head_host()),
+        ]);
+        command.env("JOBTILE_HOSTFILE", folder.hostfile());
+        if let Some(script) = &job.script {
+            // With traps, bash lets the running step act on a signal before it acts itself.
+            text += "trap : USR1 USR2; trap 'exit 129' HUP; trap 'exit 130' INT; trap 'exit 143' TERM\n";
+            text += &format!(
+                "jobtile() {{ {} \"$@\"; }}\nPATH=$PATH:{}\n{script}\n",
+                quote(files::as_text(&program)?),
+                quote(files::as_text(program.parent().unwrap_or(&program))?)
+            );
+            let threads = self.plan.runs[0].binding.ranks.first().map_or(1, |rank| rank.threads);
+            command.env(order::VARIABLE, &folder.path).envs(THREAD_VARIABLES.map(|name| (name, threads.to_string())));
+            command.env("JOBTILE_SIZE", self.plan.processes().to_string());
+            if let Some(path) = self.path(&job.stdin) {
+                command.stdin(File::open(&path).doing(|| format!("read {}", path.display()))?);
+            }
+        } else {
+            text += &format!(
+                "exec {} __launch {}\n",
+                quote(files::as_text(&program)?),
+                quote(files::as_text(&folder.path)?)
+            );
+            folder.save_plan(self.plan)?;
+            let digests = std::env::vars_os().map(|(name, value)| digest(&name, &value)).collect();
+            files::save(&folder.path.join(BEFORE_FILE), &Before { digests }, Keep::ForNow)?;
+        }
+        command.envs(job.environment.iter().map(|(name, value)| (name, self.fill(value))));
+        files::write(&folder.path.join("job.sh"), text.as_bytes(), Keep::ForNow)?;
+        files::save(
+            &folder.path.join(order::FILE),
+            &Order::new(self.job, &self.venue.cluster, self.setting.clone()),
+            Keep::ForNow,
+        )?;
+
+        let mut supervisor =
+            Supervisor::new(folder, if job.script.is_some() { Children::Script } else { Children::Setup });
+        supervisor.start(&mut command)?;
+        let watched = supervisor.wait(clock);
+        let own = watched
+            .failure
+            .map(|status| Ending::of(status, if job.script.is_some() { "the script" } else { "`setup`" }));
+        Ok(match (folder.ending().or(own), watched.interrupted) {
+            _ if watched.is_out_of_time => self.out_of_time(),
+            (Some(ending), Some(signal)) if ending.code != 128 + signal => {
+                Ending { cause: Cause::Interrupted, ..ending }
+            }
+            (None, Some(_)) if watched.has_ended && job.script.is_some() => {
+                Ending { cause: Cause::Interrupted, ..Ending::SUCCESS }
+            }
+            (_, Some(signal)) => Ending::interrupted(signal),
+            (Some(ending), None) => ending,
+            (None, None) if job.script.is_some() => Ending::SUCCESS,
+            (None, None) => Ending {
+                code: crate::internal::OWN_FAILURE,
+                reason: Some("`setup` exited before the launch".into()),
+                ..Ending::SUCCESS
+            },
+        })
+    }
+}

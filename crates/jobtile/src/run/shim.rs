@@ -1,0 +1,220 @@
+//! The shim: binds one rank, reads the mask back, starts the program and stays as its parent.
+
+use std::fs::File;
+use std::io::{ErrorKind, IsTerminal};
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use jobtile_core::diagnostic::Diagnostic;
+use jobtile_core::idset::IdSet;
+use jobtile_core::job::MemoryPolicy;
+use jobtile_core::place::{RankBinding, Seat, Unit};
+use jobtile_formats::script::THREAD_VARIABLES;
+
+use super::ending::Ending;
+use super::folder::RunFolder;
+use super::record::HostRecord;
+use super::spec::{self, Spec};
+use super::{host, order};
+use crate::error::{Context, Error, Result, cause};
+use crate::internal::{OWN_FAILURE, own_program, to_stderr};
+use crate::system::claims::DEPTH_VARIABLE;
+use crate::system::machine::{self, VISIBILITY_VARIABLES};
+use crate::system::signals::{self, ORPHANED, SIGKILL, SIGUSR1, Signals, asks_to_end};
+use crate::system::{files, kernel, tree::Tree};
+
+const FOR_EVER: Duration = Duration::MAX;
+
+/// What a launcher starts. Launchers signal and kill a rank's whole process group, so the shim proper runs in a group
+/// of its own below this one: it then gets each signal once, and lives to clean up if this process is killed.
+pub fn relay(folder: &Path, rank_variable: &str) -> Result<i32> {
+    let signals = Signals::hold();
+    let missing = || {
+        Error::system(
+            Diagnostic::error(format!("the launcher did not set {rank_variable}"))
+                .hint("set `launcher` to the one that is installed"),
+        )
+    };
+    let rank = std::env::var(rank_variable).map_err(|_| missing())?;
+    let mut command = Command::new(own_program()?);
+    command.arg("__rank").arg(folder).arg(rank).process_group(0);
+    let mut shim = signals::tie(&mut command, ORPHANED).spawn().doing(|| "start the shim".into())?;
+    let code = loop {
+        if let Some(status) = shim.try_wait().doing(|| "wait for the shim".into())? {
+            break Ending::of(status, "the shim").code;
+        }
+        if let Some(received) = signals.next(FOR_EVER) {
+            signals::send(shim.id() as i32, received.signal);
+        }
+    };
+    // Hydra lets the other ranks run on after one fails, or wait for it for ever, unless it is told to abort.
+    let hydra =
+        std::env::var("PMI_FD").ok().and_then(|number| number.parse().ok()).filter(|_| rank_variable == "PMI_RANK");
+    if let Some(descriptor) = hydra.filter(|_| code != 0) {
+        kernel::write_to(descriptor, format!("cmd=abort exitcode={code}\n").as_bytes());
+    }
+    Ok(code)
+}
+
+pub fn rank(path: &Path, rank: &str) -> Result<i32> {
+    let (signals, folder) = (Signals::hold(), RunFolder::existing(path));
+    let (ending, was_told_to_stop) = match supervise(&folder, rank, &signals) {
+        Ok(ended) => ended,
+        Err(error) => {
+            // Every rank of a host may meet the same fault, and once is enough to say it.
+            if folder.save_failure(&Ending::own_failure(error.summary())).unwrap_or(true) {
+                to_stderr(error.messages());
+            }
+            return Ok(OWN_FAILURE);
+        }
+    };
+    match ending.code {
+        0 => {}
+        _ if was_told_to_stop => _ = folder.save_stopped(&ending)?,
+        _ => _ = folder.save_failure(&ending)?,
+    }
+    // A launcher would kill the others at once, while they may still be saving their work as they were asked to.
+    let is_orderly = was_told_to_stop && folder.posted_signals().into_iter().any(asks_to_end);
+    Ok(if is_orderly { 0 } else { ending.code })
+}
+
+/// The program's end, and whether it had been told to stop.
+fn supervise(folder: &RunFolder, rank: &str, signals: &Signals) -> Result<(Ending, bool)> {
+    let spec: Spec = files::require(&folder.path.join(spec::FILE))?;
+    let seat = rank.parse().ok().and_then(|rank| spec.numbering.seat_of(rank));
+    let seat = seat.ok_or_else(|| {
+        Error::system(Diagnostic::error(format!("the launcher started rank {rank}, which the plan does not have")))
+    })?;
+    let (record, _claims) = host::settle(folder, &spec, seat)?;
+    let own = &record.binding.ranks[seat.local_rank as usize];
+    let subject = format!("rank {rank} on {}", machine::hostname());
+    bind(own, &record, spec.memory_policy, &subject)?;
+
+    let posted = folder.posted_signals();
+    if let Some(signal) = posted.iter().copied().find(|signal| asks_to_end(*signal)) {
+        return Ok((Ending::interrupted(signal), true));
+    }
+    let mut command = program(folder, &spec, &record, seat, rank)?;
+    // At a terminal the program stays in the foreground group, where it can read and be suspended.
+    let is_at_terminal =
+        std::io::stdin().is_terminal() || std::io::stdout().is_terminal() || std::io::stderr().is_terminal();
+    let leads_group = !is_at_terminal || rustix::process::getpgrp() == rustix::process::getpid();
+    if leads_group {
+        command.process_group(0);
+    }
+    let tree = Tree::adopt();
+    let child = match signals::tie(&mut command, SIGKILL).spawn() {
+        Ok(child) => child.id() as i32,
+        Err(error) => return Ok((not_started(&spec, own, &subject, &error), false)),
+    };
+    let (mut delivered, mut was_told_to_stop) = (posted.len(), false);
+    loop {
+        while let Some((ended, status)) = tree.reap() {
+            if ended == child {
+                // A scheduler signals every process at once, and ours may be waiting behind the news of this death.
+                was_told_to_stop |=
+                    !status.success() && signals.next(Duration::ZERO).is_some_and(|next| asks_to_end(next.signal));
+                return Ok((Ending::of(status, &subject), was_told_to_stop));
+            }
+        }
+        let Some(received) = signals.next(FOR_EVER) else { continue };
+        let posted = if received.signal == SIGUSR1 { folder.posted_signals() } else { Vec::new() };
+        let rung = posted.get(delivered..).unwrap_or_default();
+        delivered += rung.len();
+        for &signal in if rung.is_empty() { std::slice::from_ref(&received.signal) } else { rung } {
+            let signal = if signal == ORPHANED { SIGKILL } else { signal };
+            let ends = asks_to_end(signal) || signal == SIGKILL;
+            was_told_to_stop |= ends;
+            if leads_group || !received.is_from_terminal {
+                signals::send(if ends && leads_group { -child } else { child }, signal);
+            }
+        }
+    }
+}
+
+fn bind(own: &RankBinding, record: &HostRecord, policy: MemoryPolicy, subject: &str) -> Result<()> {
+    kernel::set_affinity(&own.cpus).doing(|| format!("bind {subject} to CPUs {}", own.cpus))?;
+    let got = machine::inherited_cpus()?;
+    if got != own.cpus {
+        let error = Diagnostic::error(format!("{subject} was bound to CPUs {}, but its mask reads {got}", own.cpus));
+        return Err(Error::system(
+            error.hint("a cpuset withholds the others, or they went offline; the job was stopped"),
+        ));
+    }
+    let domains: IdSet = record.machine.cores_of(&own.cpus).filter_map(|(_, core)| core.numa).collect();
+    // With several domains to itself, a rank's threads each get local memory from the kernel's own first-touch rule.
+    if domains.is_empty() || policy == MemoryPolicy::Local && (domains.len() > 1 || record.machine.numa_domains() == 1)
+    {
+        return Ok(());
+    }
+    match kernel::set_memory_policy(policy, &domains) {
+        // Containers may forbid the call. First touch then does the same for a rank that is bound.
+        Err(_) if policy == MemoryPolicy::Local => Ok(()),
+        result => result.doing(|| format!("take the memory of {subject} from NUMA domains {domains}")),
+    }
+}
+
+fn program(folder: &RunFolder, spec: &Spec, record: &HostRecord, seat: Seat, rank: &str) -> Result<Command> {
+    let (own, share) = (&record.binding.ranks[seat.local_rank as usize], &spec.runs[seat.run].share);
+    let words = &spec.commands[own.component];
+    let mut command = Command::new(&words[0]);
+    command
+        .args(&words[1..])
+        .current_dir(&spec.directory)
+        .env("PWD", &spec.directory)
+        .envs(spec.carried.iter().cloned());
+    match &spec.stdin {
+        _ if rank != "0" => _ = command.stdin(Stdio::null()),
+        Some(path) => _ = command.stdin(File::open(path).doing(|| format!("read {}", path.display()))?),
+        None => {}
+    }
+    // The first two would move threads outside the mask.
+    for name in ["GOMP_CPU_AFFINITY", "KMP_AFFINITY", order::VARIABLE] {
+        command.env_remove(name);
+    }
+    let variables = [
+        ("JOBTILE_RANK", rank.to_owned()),
+        ("JOBTILE_SIZE", spec.numbering.processes().to_string()),
+        ("JOBTILE_LOCAL_RANK", seat.local_rank.to_string()),
+        ("JOBTILE_NODE_RANK", seat.node.to_string()),
+        ("JOBTILE_NODES", spec.numbering.nodes().to_string()),
+        ("JOBTILE_HEAD_HOST", spec.head_host.clone()),
+        ("JOBTILE_COMPONENT", spec.components[own.component].clone()),
+        ("JOBTILE_FLOATING", u8::from(own.floating).to_string()),
+        ("JOBTILE_JOB_ID", spec.job_id.clone()),
+        (DEPTH_VARIABLE, spec.depth.saturating_add(1).to_string()),
+    ];
+    command.envs(variables).env("JOBTILE_HOSTFILE", folder.hostfile());
+    let chosen =
+        spec.environment.iter().find(|(name, _)| name == THREAD_VARIABLES[0]).and_then(|(_, value)| value.parse().ok());
+    let threads = chosen.unwrap_or(own.threads);
+    command.envs(THREAD_VARIABLES.map(|name| (name, threads.to_string())));
+    if spec.pin_threads && !own.floating {
+        let by_hwthread = share.rules.classes[own.component].unit == Unit::Hwthread;
+        command.env("OMP_PLACES", if by_hwthread { "threads" } else { "cores" }).env("OMP_PROC_BIND", "close");
+    }
+    if spec.wants_gpus {
+        let all: IdSet = record.binding.ranks.iter().flat_map(|rank| rank.gpus.iter().copied()).collect();
+        let others = all.iter().filter(|gpu| spec.sees_all_gpus && !own.gpus.contains(gpu));
+        VISIBILITY_VARIABLES.iter().for_each(|name| _ = command.env_remove(name));
+        command.envs(record.devices.variables(&own.gpus.iter().copied().chain(others).collect::<Vec<_>>()));
+    }
+    command.envs(spec.environment.iter().cloned());
+    Ok(command)
+}
+
+/// With a shell's codes: 127 if there is no such program, 126 if it cannot be run.
+fn not_started(spec: &Spec, own: &RankBinding, subject: &str, error: &std::io::Error) -> Ending {
+    let name = Path::new(&spec.commands[own.component][0]);
+    let (is_missing, here) = (error.kind() == ErrorKind::NotFound, spec.directory.join(name));
+    let cure = match name.components().count() {
+        _ if !spec.directory.is_dir() => format!("; the host has no folder {}", spec.directory.display()),
+        1 if is_missing && here.is_file() => format!("; for the one in the job's folder, write ./{}", name.display()),
+        _ if is_missing && here.is_file() => "; the file is there, so check its #! line".into(),
+        _ => String::new(),
+    };
+    let reason = format!("{subject} cannot start {}: {}{cure}", name.display(), cause(error));
+    Ending { code: if is_missing { 127 } else { 126 }, reason: Some(reason), ..Ending::SUCCESS }
+}

@@ -1,0 +1,50 @@
+//! What the shims are told. Its size follows the kinds of node, not the job's size.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use jobtile_core::idset::IdSet;
+use jobtile_core::job::MemoryPolicy;
+use jobtile_core::place::{Numbering, Share};
+use serde::{Deserialize, Serialize};
+
+pub const FILE: &str = "launch.json";
+
+/// The cores that the scheduler named on one node, as (socket, core within it).
+#[derive(Serialize, Deserialize)]
+pub struct NamedCores {
+    pub cores: Vec<(u32, u32)>,
+}
+
+pub fn named_cores_file(node: u64) -> String {
+    format!("cores-{node}.json")
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct RunSpec {
+    pub share: Share,
+    pub reserved_cpus: IdSet,
+    /// How many GPUs the cluster says that such a node has, for nodes whose PCI devices do not show them.
+    pub gpus: u32,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Spec {
+    pub numbering: Numbering,
+    pub runs: Vec<RunSpec>,
+    pub components: Vec<String>,
+    pub commands: Vec<Vec<OsString>>,
+    pub directory: PathBuf,
+    pub stdin: Option<PathBuf>,
+    /// What a remote shell might not carry, such as the exports of `setup`.
+    pub carried: Vec<(OsString, OsString)>,
+    /// The job's own, which wins over everything else.
+    pub environment: Vec<(String, String)>,
+    pub job_id: String,
+    pub head_host: String,
+    pub depth: u16,
+    pub wants_gpus: bool,
+    pub sees_all_gpus: bool,
+    pub pin_threads: bool,
+    pub memory_policy: MemoryPolicy,
+}

@@ -1,0 +1,184 @@
+//! Watches the processes that a run has started, passes signals on, and keeps the job's own clock.
+
+use std::process::{Command, ExitStatus};
+use std::time::{Duration, Instant};
+
+use jobtile_core::job::Job;
+
+use super::folder::RunFolder;
+use crate::error::{Context, Result};
+use crate::system::signals::{self, ORPHANED, SIGINT, SIGKILL, SIGTERM, SIGUSR1, Signals, asks_to_end};
+use crate::system::tree::{Tree, children_of};
+
+/// How long the others get to end after one rank has failed, and all of them after the job was told to end.
+const GRACE_AFTER_FAILURE: Duration = Duration::from_secs(2);
+const GRACE_TO_END: Duration = Duration::from_secs(30);
+const POLL: Duration = Duration::from_millis(500);
+
+#[derive(Clone, Copy, Default)]
+pub struct Clock {
+    limit: Option<Instant>,
+    warning: Option<(Instant, i32)>,
+}
+
+impl Clock {
+    pub fn of(job: &Job, start: Instant) -> Self {
+        let limit = job.walltime.map(|walltime| start + Duration::from_secs(walltime.0));
+        let warning = job
+            .warn
+            .as_ref()
+            .and_then(|warn| Some((limit? - Duration::from_secs(warn.before.0), signals::number(warn.signal)?)));
+        Self { limit, warning }
+    }
+}
+
+/// What the children are, which decides how a signal reaches the ranks.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Children {
+    Shims,
+    /// Shims on a host that the supervisor cannot signal, so the run's folder is watched for its word.
+    RemoteShims,
+    Launcher,
+    RemoteShells,
+    /// Bash, which runs `setup` and then becomes the launch.
+    Setup,
+    Script,
+}
+
+#[derive(Default)]
+pub struct Watched {
+    /// The first child that failed.
+    pub failure: Option<ExitStatus>,
+    pub interrupted: Option<i32>,
+    pub is_out_of_time: bool,
+    /// False if the children had to be killed.
+    pub has_ended: bool,
+}
+
+pub struct Supervisor<'a> {
+    pub folder: &'a RunFolder,
+    pub kind: Children,
+    signals: Signals,
+    tree: Tree,
+    children: Vec<i32>,
+    watched: Watched,
+    kill_at: Option<Instant>,
+}
+
+impl<'a> Supervisor<'a> {
+    pub fn new(folder: &'a RunFolder, kind: Children) -> Self {
+        Self {
+            folder,
+            kind,
+            signals: Signals::hold(),
+            tree: Tree::adopt(),
+            children: Vec::new(),
+            watched: Watched::default(),
+            kill_at: None,
+        }
+    }
+
+    pub fn start(&mut self, command: &mut Command) -> Result<()> {
+        let on_our_death =
+            if matches!(self.kind, Children::Shims | Children::RemoteShims) { ORPHANED } else { SIGTERM };
+        let child = signals::tie(command, on_our_death).spawn();
+        self.children.push(child.doing(|| format!("start {}", command.get_program().display()))?.id() as i32);
+        Ok(())
+    }
+
+    fn pass_on(&self, signal: i32) {
+        let send = |signal| self.children.iter().for_each(|child| signals::send(*child, signal));
+        match self.kind {
+            Children::Launcher if self.folder.post_signal(signal).is_ok() => send(SIGUSR1),
+            Children::RemoteShells if self.folder.post_signal(signal).is_ok() => {}
+            // Bash passes nothing on to the command that it is waiting for.
+            Children::Script => self
+                .children
+                .iter()
+                .flat_map(|bash| [vec![*bash], children_of(*bash)].concat())
+                .for_each(|id| signals::send(id, signal)),
+            _ => send(signal),
+        }
+    }
+
+    fn kill_within(&mut self, grace: Duration) {
+        self.kill_at = self.kill_at.into_iter().chain([Instant::now() + grace]).min();
+    }
+
+    fn stop_the_others(&mut self) {
+        self.pass_on(SIGTERM);
+        self.kill_within(
+            GRACE_AFTER_FAILURE + if self.kind == Children::RemoteShells { 4 * POLL } else { Duration::ZERO },
+        );
+    }
+
+    fn reap(&mut self) {
+        while let Some((id, status)) = self.tree.reap() {
+            let was_ours = self.children.contains(&id);
+            self.children.retain(|child| *child != id);
+            if was_ours && !status.success() && self.watched.failure.is_none() {
+                self.watched.failure = Some(status);
+                // Ranks that were all told to end take their own time over it.
+                if self.kill_at.is_none() {
+                    self.stop_the_others();
+                }
+            }
+        }
+    }
+
+    /// Returns when the children have ended, and with them everything that they started.
+    pub fn wait(mut self, mut clock: Clock) -> Watched {
+        let mut posted = 0;
+        loop {
+            self.reap();
+            let now = Instant::now();
+            if self.children.is_empty() || self.kill_at.is_some_and(|time| time <= now) {
+                self.children.iter().for_each(|child| signals::send(*child, SIGKILL));
+                let pending =
+                    || self.signals.next(Duration::ZERO).map(|next| next.signal).filter(|signal| asks_to_end(*signal));
+                self.watched.interrupted = self.watched.interrupted.or_else(pending);
+                return Watched { has_ended: self.children.is_empty(), ..self.watched };
+            }
+            if let Some((_, signal)) = clock.warning.take_if(|(time, _)| *time <= now) {
+                self.pass_on(signal);
+            }
+            if clock.limit.take_if(|time| *time <= now).is_some() {
+                self.watched.is_out_of_time = true;
+                self.pass_on(SIGTERM);
+                self.kill_within(GRACE_TO_END);
+            }
+            if self.kind == Children::RemoteShims {
+                for signal in self.folder.posted_signals().into_iter().skip(posted) {
+                    posted += 1;
+                    self.pass_on(signal);
+                    if asks_to_end(signal) {
+                        self.kill_within(if self.folder.failure().is_some() {
+                            GRACE_AFTER_FAILURE
+                        } else {
+                            GRACE_TO_END
+                        });
+                    }
+                }
+            }
+            let poll = (self.kind == Children::RemoteShims).then(|| now + POLL);
+            let next =
+                [clock.limit, clock.warning.map(|(time, _)| time), self.kill_at, poll].into_iter().flatten().min();
+            let Some(received) =
+                self.signals.next(next.map_or(Duration::MAX, |time| time.saturating_duration_since(now)))
+            else {
+                continue;
+            };
+            let signal = if received.signal == ORPHANED { SIGTERM } else { received.signal };
+            if !received.is_from_terminal {
+                self.pass_on(signal);
+            }
+            if asks_to_end(signal) {
+                // A second Ctrl-C does not wait.
+                let is_impatient =
+                    signal == SIGINT && self.watched.interrupted == Some(SIGINT) && received.is_from_terminal;
+                self.kill_within(if is_impatient { Duration::ZERO } else { GRACE_TO_END });
+                self.watched.interrupted.get_or_insert(signal);
+            }
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! The hosts that a run has: this machine, or what the batch job around it was granted.
+
+use std::path::Path;
+
+use jobtile_core::cluster::{self as model, Kind, Nodes, SchedulerName};
+use jobtile_core::diagnostic::Diagnostic;
+use jobtile_core::job::{Key, MixedNodes};
+use jobtile_core::place::{Grant, Granted, Plan, Site};
+use jobtile_core::topology::{Counts, MAX_HWTHREADS};
+use jobtile_core::units::Bytes;
+use jobtile_formats::scheduler::{self, Allocation, HostGrant, Scheduler, Terms};
+
+use super::order::Setting;
+use crate::cluster::{Cluster, configured, scheduler_named, this_machine};
+use crate::error::{Error, Result, Tell, say};
+use crate::job::Job;
+use crate::plan::solve;
+use crate::system::{machine, world::System};
+
+pub struct Venue {
+    pub cluster: model::Cluster,
+    grant: Option<Grant>,
+    pub batch: Option<(&'static dyn Scheduler, Allocation)>,
+}
+
+fn allocation(preferred: Option<SchedulerName>) -> Result<Option<(&'static dyn Scheduler, Allocation)>> {
+    let mut schedulers = scheduler::ALL;
+    schedulers.sort_by_key(|scheduler| Some(scheduler.name()) != preferred);
+    let found = schedulers
+        .into_iter()
+        .find_map(|scheduler| Some(scheduler.allocation(&System)?.map(|allocation| (scheduler, allocation))));
+    found.transpose().map_err(Error::system)
+}
+
+pub fn is_forced_local(choice: Option<&Path>) -> bool {
+    configured(choice).is_some_and(|choice| scheduler_named(&choice) == Some(SchedulerName::Local))
+}
+
+/// The site's settings for `run`. Only a cluster file, or the scheduler of the batch job around us, has any.
+pub fn site(choice: Option<&Path>, tell: Tell<'_>) -> Result<model::Cluster> {
+    if let Some(path) = configured(choice).filter(|choice| scheduler_named(choice).is_none()) {
+        return Ok(Cluster::read(&path)?.0);
+    }
+    let batch = if is_forced_local(choice) { None } else { allocation(None)? };
+    let discovered = batch.and_then(|(scheduler, _)| {
+        let warning =
+            |error: Error| Diagnostic::warning(format!("the other hosts' shapes are unknown: {}", error.summary()));
+        Cluster::discover(scheduler, tell).map_err(|error| say(tell, [warning(error)])).ok()
+    });
+    Ok(discovered.map_or_else(|| model::Cluster::new("local", Some(SchedulerName::Local)), |cluster| cluster.0))
+}
+
+pub fn is_same_host(a: &str, b: &str) -> bool {
+    a == b || a.split('.').next() == Some(b) || b.split('.').next() == Some(a)
+}
+
+impl Venue {
+    pub fn here(job: &Job, setting: &Setting, tell: Tell<'_>) -> Result<Self> {
+        let batch = if setting.is_local { None } else { allocation(job.cluster.scheduler)? };
+        // A rank that starts a run of its own divides its own CPUs, not the whole job's.
+        let Some((scheduler, allocation)) = batch.filter(|_| crate::system::claims::depth() == 0) else {
+            let cluster = job.cluster.with_nodes([this_machine(job.model.geometry.wants_gpus())?]);
+            return Ok(Self { cluster, grant: None, batch: None });
+        };
+        let (mut cluster, mut grant) = (job.cluster.with_nodes([]), Grant::default());
+        for host in &allocation.hosts {
+            let known = job.cluster.nodes_of(&host.host).or_else(|| job.cluster.nodes_of(host.host.split('.').next()?));
+            let nodes = known.cloned().map_or_else(|| unlisted(host, tell), Ok)?;
+            let nodes = Nodes { hosts: [&host.host].into_iter().collect(), ..nodes };
+            grant.0.push(granted(host, &nodes, scheduler, allocation.queue.as_deref(), &setting.terms));
+            cluster.add(nodes);
+        }
+        Ok(Self { cluster, grant: Some(grant), batch: Some((scheduler, allocation)) })
+    }
+
+    /// The choice of hosts has been made by now, so the keys that made it no longer count.
+    pub fn plan(&self, job: &Job) -> Result<Plan> {
+        let mut model = job.model.clone();
+        let geometry = &mut model.geometry;
+        (geometry.queue, geometry.gpu_type, geometry.features) = (None, None, Vec::new());
+        let mut settled = vec![Key::Queue, Key::GpuType, Key::Features];
+        if self.batch.is_some() {
+            geometry.mixed_nodes =
+                if geometry.mixed_nodes == MixedNodes::Forbid { MixedNodes::Forbid } else { MixedNodes::Allow };
+            geometry.hosts =
+                geometry.hosts.take().filter(|named| !named.intersection(&self.cluster.hosts()).is_empty());
+            settled.extend(geometry.hosts.is_none().then_some(Key::Hosts));
+        }
+        settled.into_iter().for_each(|key| model.draft.table.remove(key.name()));
+        solve(&model, Site { cluster: &self.cluster, grant: self.grant.as_ref() })
+    }
+
+    /// Whether every rank of the plan is on the machine that we are on.
+    pub fn is_here(&self, plan: &Plan) -> bool {
+        let own = [Some(machine::hostname()), std::env::var("SLURMD_NODENAME").ok()];
+        let mut busy = plan.runs.iter().filter(|run| run.share.processes() > 0).flat_map(|run| run.hosts.iter());
+        self.batch.is_none() || busy.all(|host| own.iter().flatten().any(|own| is_same_host(own, &host)))
+    }
+}
+
+/// A granted host that the cluster does not list: this machine, or one of which only the grant is known.
+fn unlisted(host: &HostGrant, tell: Tell<'_>) -> Result<Nodes> {
+    if is_same_host(&host.host, &machine::hostname()) {
+        let hardware = machine::hardware(true)?;
+        return Ok(Nodes::new(Default::default(), Kind::new(hardware.topology, hardware.memory)));
+    }
+    say(
+        tell,
+        [Diagnostic::warning(format!("{} is not in the cluster, so each of its slots is taken for a core", host.host))],
+    );
+    Ok(Nodes::new(
+        Default::default(),
+        Kind::new(Counts::new(1, host.slots.clamp(1, MAX_HWTHREADS), 1).topology(), None),
+    ))
+}
+
+fn granted(host: &HostGrant, nodes: &Nodes, scheduler: &dyn Scheduler, queue: Option<&str>, terms: &Terms) -> Granted {
+    let usual = if scheduler.counts_hwthreads() { nodes.kind.topology.threads_per_core() } else { 1 };
+    let cores =
+        terms.cores_a_slot.map_or(host.slots.div_ceil(nodes.slots_a_core(queue, usual)), |each| host.slots * each);
+    Granted {
+        gpus: terms.gpus,
+        memory: terms.memory_bytes.map(Bytes),
+        ranks: host.tasks.filter(|_| terms.follows_tasks),
+        ..Granted::cores(nodes.hosts.clone(), cores)
+    }
+}

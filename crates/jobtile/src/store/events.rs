@@ -1,0 +1,173 @@
+//! The files of a stored job. Each is written whole, and a job's state is worked out from which of them exist.
+
+use std::path::{Path, PathBuf};
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use jobtile_core::cluster::SchedulerName;
+use jobtile_core::diagnostic::Diagnostic;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::State;
+use crate::error::{Error, Result};
+use crate::run::ending::Ending;
+use crate::system::files::{self, Keep};
+
+/// Seconds since 1970.
+pub fn now() -> u64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_secs())
+}
+
+pub trait Event: Serialize + DeserializeOwned {
+    const FILE: &str;
+    /// Whether the job itself writes or reads it, so that it lives in the folder that the nodes see.
+    const IS_SHARED: bool;
+
+    fn load(folder: &Path) -> Result<Option<Self>> {
+        files::load(&folder.join(Self::FILE))
+    }
+
+    fn save(&self, folder: &Path) -> Result<()> {
+        files::save(&folder.join(Self::FILE), self, Keep::ForGood)
+    }
+}
+
+macro_rules! events {
+    ($($type:ty: $file:literal, shared = $shared:literal;)*) => {$(
+        impl Event for $type {
+            const FILE: &str = $file;
+            const IS_SHARED: bool = $shared;
+        }
+    )*};
+}
+
+events! {
+    Intent: "job.json", shared = false;
+    Accepted: "accepted.json", shared = false;
+    Seen: "seen.json", shared = false;
+    Prelude: "prelude.json", shared = true;
+    Cancelled: "cancelled.json", shared = true;
+    Started: "started.json", shared = true;
+    Logs: "logs.json", shared = true;
+    Ending: "end.json", shared = true;
+    Verdict: "verdict.json", shared = true;
+}
+
+/// Stored before the scheduler is called, so that no crash can lose a job that it has taken.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Intent {
+    pub name: String,
+    pub scheduler: SchedulerName,
+    pub token: String,
+    pub created: u64,
+    pub submit_host: String,
+    /// The job's folder that the nodes see.
+    pub work: PathBuf,
+    pub requeue: bool,
+    /// It waits for other jobs, which a scheduler may show as a hold.
+    pub has_dependencies: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Accepted {
+    pub native_id: String,
+}
+
+/// What the scheduler last said.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Seen {
+    pub state: State,
+    pub reason: Option<String>,
+    /// When the scheduler first had no word of the job.
+    pub missing_since: Option<u64>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Dependency {
+    pub id: String,
+    pub work: PathBuf,
+    pub must_succeed: bool,
+}
+
+/// What the job does before it runs.
+#[derive(Serialize, Deserialize)]
+pub struct Prelude {
+    pub dependencies: Vec<Dependency>,
+    /// The submitter's, for the variables that schedulers reset or strip.
+    pub variables: Vec<(String, String)>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Cancelled {
+    pub at: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Started {
+    pub native_id: String,
+    pub at: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Logs {
+    pub stdout: PathBuf,
+    pub stderr: PathBuf,
+}
+
+/// The final state of a job that could not say so itself, kept because schedulers forget.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Verdict {
+    pub state: State,
+    pub reason: Option<String>,
+    pub exit_code: Option<i32>,
+    pub signal: Option<i32>,
+}
+
+pub struct Stored {
+    pub id: String,
+    folder: PathBuf,
+    pub intent: Intent,
+}
+
+impl Stored {
+    pub fn create(id: String, folder: PathBuf, intent: Intent) -> Result<Self> {
+        intent.save(&folder).map(|()| Self { id, folder, intent })
+    }
+
+    pub fn open(id: &str, folder: PathBuf) -> Result<Self> {
+        let unwritten = || {
+            Error::system(Diagnostic::error(format!(
+                "{id} was never sent: its submission stopped before it was stored"
+            )))
+        };
+        Ok(Self { id: id.into(), intent: Intent::load(&folder)?.ok_or_else(unwritten)?, folder })
+    }
+
+    fn place_of<E: Event>(&self) -> &Path {
+        if E::IS_SHARED { &self.intent.work } else { &self.folder }
+    }
+
+    /// A file that is damaged proves nothing, so it counts as absent.
+    pub fn get<E: Event>(&self) -> Option<E> {
+        E::load(self.place_of::<E>()).ok().flatten()
+    }
+
+    pub fn put<E: Event>(&self, event: &E) -> Result<()> {
+        event.save(self.place_of::<E>())
+    }
+
+    pub fn retract<E: Event>(&self) {
+        let _ = std::fs::remove_file(self.place_of::<E>().join(E::FILE));
+    }
+
+    pub fn native_id(&self) -> Option<String> {
+        self.get()
+            .map(|Accepted { native_id }| native_id)
+            .or_else(|| self.get().map(|Started { native_id, .. }| native_id))
+    }
+
+    /// For a job that the scheduler never had.
+    pub fn discard(self) {
+        let _ = (std::fs::remove_dir_all(&self.intent.work), std::fs::remove_dir_all(&self.folder));
+    }
+}

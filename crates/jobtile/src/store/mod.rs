@@ -1,0 +1,143 @@
+//! The job store: a folder for each job, and in it one small file for each event, put in place by rename.
+
+pub(crate) mod batch;
+mod control;
+mod events;
+mod local;
+mod logs;
+mod status;
+mod submit;
+mod track;
+
+use std::fs;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use jobtile_core::cluster::Cluster;
+use jobtile_core::diagnostic::Diagnostic;
+use sha2::{Digest, Sha256};
+pub use status::{State, Status, Statuses};
+
+use self::events::Stored;
+use crate::cluster::user_folder;
+use crate::error::{Context, Error, Result};
+use crate::internal::own_program;
+use crate::plan::Plan;
+use crate::run::record;
+use crate::system::files::{self, Keep};
+
+const ID_PREFIX: &str = "j";
+
+/// The jobs that a user has submitted.
+#[derive(Clone, Debug)]
+pub struct Store {
+    home: PathBuf,
+}
+
+/// The numbers of the entries of a folder that are named `prefix` and a number, in rising order.
+fn numbered(folder: &Path, prefix: &str) -> Vec<u64> {
+    let names =
+        fs::read_dir(folder).into_iter().flatten().filter_map(|entry| entry.ok()?.file_name().into_string().ok());
+    let mut numbers: Vec<u64> = names.filter_map(|name| name.strip_prefix(prefix)?.parse().ok()).collect();
+    numbers.sort_unstable();
+    numbers
+}
+
+/// Makes the first free numbered folder from `first` on. Making a folder is atomic on every file system.
+pub(crate) fn next_folder(parent: &Path, prefix: &str, first: u64) -> Result<(u64, PathBuf)> {
+    files::make_folder(parent)?;
+    let mut number = first;
+    loop {
+        let path = parent.join(format!("{prefix}{number}"));
+        match fs::create_dir(&path) {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => number += 1,
+            made => return made.doing(|| format!("make the folder {}", path.display())).map(|()| (number, path)),
+        }
+    }
+}
+
+/// A copy of this jobtile under its hash, so that an upgrade does not change a job that is queued.
+pub(crate) fn pinned_program(shared: &Path) -> Result<PathBuf> {
+    let own = own_program()?;
+    let bytes = fs::read(&own).doing(|| format!("read {}", own.display()))?;
+    let hash: String = Sha256::digest(&bytes)[..8].iter().map(|byte| format!("{byte:02x}")).collect();
+    let copy = shared.join("bin").join(hash).join("jobtile");
+    if !fs::metadata(&copy).is_ok_and(|about| about.len() == bytes.len() as u64) {
+        copy.parent().map_or(Ok(()), files::make_folder)?;
+        files::write_program(&copy, &bytes)?;
+    }
+    Ok(copy)
+}
+
+impl Store {
+    /// The store in `$JOBTILE_HOME`, or else in the XDG state folder.
+    pub fn open() -> Result<Self> {
+        let chosen = std::env::var_os("JOBTILE_HOME").filter(|home| !home.is_empty()).map(PathBuf::from);
+        let homeless = || {
+            Error::system(
+                Diagnostic::error("there is no folder to keep jobs in, since HOME is not set").hint("set JOBTILE_HOME"),
+            )
+        };
+        Ok(Self {
+            home: files::absolute(
+                chosen.or_else(|| user_folder("XDG_STATE_HOME", ".local/state")).ok_or_else(homeless)?,
+            )?,
+        })
+    }
+
+    /// The folder that all the cluster's nodes see.
+    pub(crate) fn shared(&self, cluster: &Cluster) -> Result<PathBuf> {
+        let Some(named) = &cluster.shared_directory else { return Ok(self.home.clone()) };
+        match named.strip_prefix("~/").zip(std::env::var_os("HOME")) {
+            Some((rest, home)) => files::absolute(Path::new(&home).join(rest)),
+            None => files::absolute(named),
+        }
+    }
+
+    fn jobs(&self) -> PathBuf {
+        self.home.join("jobs")
+    }
+
+    /// The last id is kept as a hint, so that ids are found without a listing and not used again after a clean-up.
+    fn new_job(&self) -> Result<(String, PathBuf)> {
+        let hint = self.home.join("last-id");
+        let last = fs::read_to_string(&hint).ok().and_then(|text| text.trim().parse::<u32>().ok()).map(u64::from);
+        let last = last.or_else(|| numbered(&self.jobs(), ID_PREFIX).pop()).unwrap_or(0);
+        let (number, folder) = next_folder(&self.jobs(), ID_PREFIX, last + 1)?;
+        files::write(&hint, format!("{number}\n").as_bytes(), Keep::ForNow)?;
+        Ok((format!("{ID_PREFIX}{number}"), folder))
+    }
+
+    fn all_ids(&self) -> Vec<String> {
+        numbered(&self.jobs(), ID_PREFIX).into_iter().map(|number| format!("{ID_PREFIX}{number}")).collect()
+    }
+
+    fn folder_of(&self, id: &str) -> Result<PathBuf> {
+        let is_an_id =
+            id.strip_prefix(ID_PREFIX).is_some_and(|number| number.bytes().all(|byte| byte.is_ascii_digit()));
+        Some(self.jobs().join(id)).filter(|folder| is_an_id && folder.is_dir()).ok_or_else(|| {
+            let hint = format!("ids look like {ID_PREFIX}12, and are not the scheduler's; `jobtile status` lists them");
+            Error::bad_input(Diagnostic::error(format!("there is no job `{id}` in {}", self.home.display())).hint(hint))
+        })
+    }
+
+    fn job(&self, id: &str) -> Result<Stored> {
+        Stored::open(id, self.folder_of(id)?)
+    }
+
+    /// The plan that a job really ran with. For a script, that of its last `jobtile run`.
+    pub fn plan(&self, id: &str) -> Result<Plan> {
+        let job = self.job(id)?;
+        let runs = job.intent.work.join("runs");
+        let unstarted = || {
+            Error::refused(
+                Diagnostic::error(format!("{id} has no plan, as it has not started"))
+                    .hint("`jobtile plan JOB` previews one"),
+            )
+        };
+        let (model, silent) = record::as_run(&runs.join(numbered(&runs, "").pop().ok_or_else(unstarted)?.to_string()))?;
+        let warning = (!silent.is_empty())
+            .then(|| Diagnostic::warning(format!("no rank has started on {silent}, so its CPUs are only a preview")));
+        Ok(Plan { name: job.intent.name, model, remarks: warning.into_iter().collect() })
+    }
+}

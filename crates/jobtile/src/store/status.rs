@@ -1,0 +1,116 @@
+//! The state of a job, as callers see it.
+
+use std::fmt;
+
+use jobtile_core::fields::FORMAT;
+use jobtile_core::words::one_line;
+use serde::{Deserialize, Serialize};
+
+use crate::internal::OWN_FAILURE;
+use crate::run::ending::TIME_LIMIT;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum State {
+    /// It is not yet known whether the scheduler has taken it.
+    Submitting,
+    Queued,
+    Held,
+    Running,
+    Succeeded,
+    Failed,
+    Timeout,
+    Cancelled,
+    /// It vanished without a record.
+    Lost,
+}
+
+impl State {
+    pub fn has_ended(self) -> bool {
+        !matches!(self, Self::Submitting | Self::Queued | Self::Held | Self::Running)
+    }
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&format!("{self:?}").to_lowercase())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Status {
+    pub id: String,
+    /// The scheduler's own id.
+    pub native_id: Option<String>,
+    pub name: String,
+    pub state: State,
+    pub reason: Option<String>,
+    /// The scheduler did not answer, so this is the last state known.
+    pub stale: bool,
+    pub exit_code: Option<i32>,
+    pub signal: Option<i32>,
+}
+
+impl Status {
+    /// The job's own code, 128 + N for signal N, 124 for a time limit, and 125 for any other end.
+    pub fn code(&self) -> i32 {
+        match self.state {
+            State::Succeeded => 0,
+            State::Timeout => TIME_LIMIT,
+            State::Failed => self
+                .signal
+                .map(|signal| 128 + signal)
+                .or(self.exit_code)
+                .filter(|code| *code != 0)
+                .unwrap_or(OWN_FAILURE),
+            _ => OWN_FAILURE,
+        }
+    }
+}
+
+/// Several jobs' states. It displays as a table.
+#[derive(Clone, Debug)]
+pub struct Statuses(pub(super) Vec<Status>);
+
+impl std::ops::Deref for Statuses {
+    type Target = [Status];
+
+    fn deref(&self) -> &[Status] {
+        &self.0
+    }
+}
+
+impl Statuses {
+    pub fn json(&self) -> String {
+        format!("{:#}\n", serde_json::json!({"format": FORMAT, "jobs": self.0}))
+    }
+}
+
+impl fmt::Display for Statuses {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let rows = self.0.iter().map(|job| {
+            let code = if matches!(job.state, State::Succeeded | State::Failed) {
+                job.code().to_string()
+            } else {
+                String::new()
+            };
+            let (state, reason) = (
+                format!("{}{}", job.state, if job.stale { " (stale)" } else { "" }),
+                job.reason.as_deref().unwrap_or_default(),
+            );
+            vec![
+                job.id.clone(),
+                job.native_id.clone().unwrap_or_default(),
+                one_line(&job.name),
+                state,
+                code,
+                one_line(reason),
+            ]
+        });
+        let heading = ["id", "scheduler's id", "name", "state", "code", "reason"].map(String::from).to_vec();
+        let table = jobtile_formats::view::table("", &std::iter::once(heading).chain(rows).collect::<Vec<_>>());
+        f.write_str(if self.0.is_empty() { "" } else { &table })
+    }
+}

@@ -1,0 +1,154 @@
+//! Files that are whole or absent. Nothing here holds a lock, since home folders are on NFS or Lustre.
+
+use std::fs::{self, File};
+use std::io::{ErrorKind, Read, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use jobtile_core::diagnostic::{Diagnostic, Source};
+use jobtile_core::fields::FORMAT;
+use jobtile_formats::text::{MAX_FILE_BYTES, decode};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tempfile::NamedTempFile;
+
+use crate::error::{Context, Error, Result, cause};
+
+/// A user's file, or standard input for `-`. One byte more than the limit is read, to tell that it was passed.
+pub fn read_input(path: &Path) -> std::result::Result<Vec<u8>, Diagnostic> {
+    let mut bytes = Vec::new();
+    let read = match path.to_str() {
+        Some("-") => std::io::stdin().take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes),
+        _ => File::open(path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)),
+    };
+    read.map_err(|error| {
+        Diagnostic::error(format!("cannot read {}: {}", path.display(), cause(&error))).hint("check the path")
+    })?;
+    Ok(bytes)
+}
+
+pub fn read_source(path: &Path) -> std::result::Result<Arc<Source>, Diagnostic> {
+    decode(&path.to_string_lossy(), &read_input(path)?)
+}
+
+pub fn make_folder(path: &Path) -> Result<()> {
+    fs::create_dir_all(path).doing(|| format!("make the folder {}", path.display()))
+}
+
+/// A path that can stand in a script or a command for a scheduler.
+pub fn as_text(path: &Path) -> Result<&str> {
+    let odd = || {
+        Error::bad_input(
+            Diagnostic::error(format!("the path {path:?} is not plain text")).hint("choose another folder"),
+        )
+    };
+    path.to_str().filter(|text| !text.contains(char::is_control)).ok_or_else(odd)
+}
+
+pub fn absolute(path: impl AsRef<Path>) -> Result<PathBuf> {
+    std::path::absolute(&path).doing(|| format!("find the folder of {}", path.as_ref().display()))
+}
+
+/// Whether a file must survive a crash of the machine, which costs a wait for the disk.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Keep {
+    ForGood,
+    ForNow,
+}
+
+fn beside(path: &Path, bytes: &[u8], keep: Keep) -> std::io::Result<NamedTempFile> {
+    let mut file = NamedTempFile::new_in(path.parent().unwrap_or(path))?;
+    file.write_all(bytes)?;
+    if keep == Keep::ForGood {
+        file.as_file().sync_all()?;
+    }
+    Ok(file)
+}
+
+pub fn write(path: &Path, bytes: &[u8], keep: Keep) -> Result<()> {
+    beside(path, bytes, keep)
+        .and_then(|file| Ok(file.persist(path).map(drop)?))
+        .doing(|| format!("write {}", path.display()))
+}
+
+pub fn write_program(path: &Path, bytes: &[u8]) -> Result<()> {
+    let placed = beside(path, bytes, Keep::ForGood).and_then(|file| {
+        file.as_file().set_permissions(fs::Permissions::from_mode(0o755))?;
+        // A file that is still open for writing cannot be run.
+        Ok(file.into_temp_path().persist(path)?)
+    });
+    placed.doing(|| format!("write {}", path.display()))
+}
+
+#[derive(Serialize)]
+struct Versioned<'a, T> {
+    format: u32,
+    #[serde(flatten)]
+    record: &'a T,
+}
+
+#[derive(serde::Deserialize)]
+struct Version {
+    format: u32,
+}
+
+fn encoded(record: &impl Serialize) -> Result<Vec<u8>> {
+    serde_json::to_vec(&Versioned { format: FORMAT, record }).doing(|| "encode a record".into())
+}
+
+pub fn save(path: &Path, record: &impl Serialize, keep: Keep) -> Result<()> {
+    write(path, &encoded(record)?, keep)
+}
+
+/// Of several processes that save the same file, the first wins. Returns whether this one did.
+pub fn save_first(path: &Path, record: &impl Serialize, keep: Keep) -> Result<bool> {
+    match beside(path, &encoded(record)?, keep).and_then(|file| Ok(file.persist_noclobber(path)?)) {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(false),
+        other => other.map(|_| true).doing(|| format!("write {}", path.display())),
+    }
+}
+
+/// Nothing if the file is absent.
+pub fn load<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
+    let bytes = match fs::read(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+        other => other.doing(|| format!("read {}", path.display()))?,
+    };
+    let damaged = |error| Error::system(Diagnostic::error(format!("{} is damaged: {error}", path.display())));
+    match serde_json::from_slice::<Version>(&bytes).map_err(damaged)?.format {
+        FORMAT => serde_json::from_slice(&bytes).map(Some).map_err(damaged),
+        newer => Err(Error::system(
+            Diagnostic::error(format!("{} has format {newer}", path.display())).hint("upgrade jobtile"),
+        )),
+    }
+}
+
+pub fn require<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    let hint = "every node must see this folder; name one that they do as `shared_directory` in the cluster file";
+    load(path)?.ok_or_else(|| Error::system(Diagnostic::error(format!("{} is missing", path.display())).hint(hint)))
+}
+
+/// Opens a log for several writers at once, and makes its folder.
+pub fn open_log(path: &Path, keep_contents: bool) -> Result<File> {
+    path.parent().map_or(Ok(()), make_folder)?;
+    let file = File::options().create(true).append(true).open(path).doing(|| format!("write {}", path.display()))?;
+    if !keep_contents && file.metadata().is_ok_and(|about| about.is_file()) {
+        file.set_len(0).doing(|| format!("empty {}", path.display()))?;
+    }
+    Ok(file)
+}
+
+pub fn is_program(path: &Path) -> bool {
+    fs::metadata(path).is_ok_and(|about| about.is_file() && about.permissions().mode() & 0o111 != 0)
+}
+
+pub fn search_path() -> Vec<PathBuf> {
+    std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).collect()
+}
+
+/// The file that a shell in `folder` would run for `name`.
+pub fn find_program(name: &Path, folder: &Path) -> Option<PathBuf> {
+    let places = if name.components().count() > 1 { vec![PathBuf::new()] } else { search_path() };
+    places.iter().map(|place| folder.join(place).join(name)).find(|path| is_program(path))
+}

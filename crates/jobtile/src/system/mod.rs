@@ -1,0 +1,9 @@
+//! The operating system: files, commands, processes and this machine's hardware.
+
+pub mod claims;
+pub mod files;
+pub mod kernel;
+pub mod machine;
+pub mod signals;
+pub mod tree;
+pub mod world;
