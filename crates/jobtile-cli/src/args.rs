@@ -17,7 +17,7 @@ pub struct Cli {
 pub enum Command {
     /// Show where each rank lands, or why the job cannot be placed
     Plan {
-        /// The job file (TOML, JSON or JSDL), or - for standard input
+        /// The job file (TOML, JSON, JSDL or SAGA), or - for standard input
         #[arg(required_unless_present = "stored")]
         job: Option<PathBuf>,
         /// Show the plan that a submitted job really ran with
@@ -146,7 +146,7 @@ pub struct Reading {
     /// Go on without a requirement that is refused
     #[arg(long, value_name = "KEY")]
     pub waive: Vec<String>,
-    /// What "CPU" means in JSDL
+    /// What "CPU" means in JSDL and SAGA
     #[arg(long, value_name = "UNIT", value_parser = ["socket", "core", "hwthread"])]
     pub cpu_means: Option<String>,
 }

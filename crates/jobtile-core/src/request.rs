@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::cluster::{Cluster, Kind, Nodes};
 use crate::expr::Name;
 use crate::hostlist::HostList;
-use crate::job::{Geometry, Limits, MixedNodes, Range};
+use crate::job::{Count, Geometry, Limits, MixedNodes, Range};
 use crate::place::{Class, Group, Offer, Outcome, Plan, Rules, Run, Site, Unit, capacity, place};
 use crate::units::Bytes;
 
@@ -57,6 +57,12 @@ impl Need {
 ///
 /// Hosts that are down are left out if the job fits without them, so that it does not wait for a repair.
 pub fn needs(geometry: &Geometry, cluster: &Cluster, preview: &Plan) -> Vec<Need> {
+    // Smaller nodes would meet `fill` too, with fewer ranks than the user was shown.
+    let mut filled = geometry.clone();
+    if let Some(filler) = geometry.filler() {
+        filled.components[filler].processes = Count::exactly(preview.numbering().processes_of(filler) as i64);
+    }
+    let geometry = &filled;
     let mut offer = Site::idle(cluster).offer(geometry);
     let mut plan = preview.clone();
     if !cluster.down.is_empty() {
@@ -72,7 +78,12 @@ pub fn needs(geometry: &Geometry, cluster: &Cluster, preview: &Plan) -> Vec<Need
     let first = plan.runs.first().map(|run| &run.topology);
     let is_one_kind = plan.runs.iter().all(|run| first.is_some_and(|first| Arc::ptr_eq(first, &run.topology)));
     let one_kind = geometry.mixed_nodes != MixedNodes::Allow && is_one_kind;
-    let asker = Asker { geometry, offer: &offer, plan: &plan, one_kind };
+    let hosts = offer.hosts();
+    let may_get_reserved = cluster
+        .nodes()
+        .iter()
+        .any(|nodes| nodes.counts_reserved_cpus() && !nodes.hosts.intersection(&hosts).is_empty());
+    let asker = Asker { geometry, offer: &offer, plan: &plan, one_kind, may_get_reserved };
     let mut needs = asker.as_ranks();
     needs.extend(asker.as_nodes());
     needs.push(asker.need(&plan, plan.hosts(), true));
@@ -85,6 +96,8 @@ struct Asker<'a> {
     offer: &'a Offer,
     plan: &'a Plan,
     one_kind: bool,
+    /// A part of a node might be made up of CPUs that the job may not use.
+    may_get_reserved: bool,
 }
 
 fn only(groups: impl Iterator<Item = Group>) -> Offer {
@@ -119,6 +132,7 @@ impl Asker<'_> {
         let per_core =
             Some(Bytes(class.memory.div_ceil(cores.into()))).filter(|each| each.0 > 0).max(geometry.memory_per_core);
         let is_free = are_equal(rules)
+            && !self.may_get_reserved
             && class.unit != Unit::Hwthread
             && geometry.scopes().all(|limits| *limits == Limits::default())
             && geometry.components.iter().all(|component| component.processes.fixed().is_some())
@@ -176,6 +190,7 @@ impl Asker<'_> {
         let (geometry, run) = (self.geometry, &plan.runs[0]);
         let by_hwthread = run.share.rules.classes.iter().any(|class| class.unit == Unit::Hwthread);
         geometry.exclusive
+            || self.may_get_reserved
             || geometry.totals.sockets.is_some()
             || geometry.scopes().any(|limits| limits.socket.is_some() || limits.numa.is_some())
             || geometry.names_node_sizes()

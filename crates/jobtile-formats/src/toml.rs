@@ -46,11 +46,14 @@ fn cure(line: &str, message: &str) -> String {
 }
 
 /// A value as `--set` takes it: as in TOML, or else as text without its quotes.
-pub fn read_value(at: &Span) -> Item {
+/// No key takes a fraction, and `true` is a program's name to all but a flag.
+pub fn read_value(at: &Span, is_flag: bool) -> Item {
     let text = &at.source.text[at.range.clone()];
     let mut diagnostics = Diagnostics::default();
     let mut reader = Reader { source: &at.source, is_sound: &|_| true, diagnostics: &mut diagnostics };
     let parsed = DeValue::parse(text.trim()).ok().map(|value| reader.item(&value).value);
+    let parsed =
+        parsed.filter(|value| !matches!(value, Value::Float(_)) && (is_flag || !matches!(value, Value::Bool(_))));
     let mut item = Item::from(parsed.filter(|_| !diagnostics.has_errors()).unwrap_or_else(|| Value::Text(text.into())));
     place(&mut item, at);
     item

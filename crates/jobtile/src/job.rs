@@ -6,7 +6,7 @@ use std::path::Path;
 use jobtile_core::cluster::{self, CpuMeans};
 use jobtile_core::diagnostic::{Diagnostic, Diagnostics, Source};
 use jobtile_core::fields::choice;
-use jobtile_core::job::{self as model, Draft, Template};
+use jobtile_core::job::{self as model, Draft, Key, Template};
 use jobtile_core::value::Value;
 use jobtile_formats::{job as formats, text, toml};
 
@@ -68,7 +68,8 @@ impl JobOptions {
             };
             let is_removal =
                 ["", "\"\""].contains(&value.trim()) && !(path.starts_with("environment.") && !value.is_empty());
-            let item = (!is_removal).then(|| toml::read_value(&source.span(path.len() + 1..setting.len())));
+            let is_flag = Key::named(path.trim()).is_some_and(Key::is_flag);
+            let item = (!is_removal).then(|| toml::read_value(&source.span(path.len() + 1..setting.len()), is_flag));
             if let Err(error) = draft.set(path.trim(), &source.span(0..path.len()), item) {
                 diagnostics.push(error);
             }

@@ -125,7 +125,15 @@ impl Nodes {
 
     /// How many of the scheduler's slots a core is. `usual` holds where the cluster does not say.
     pub fn slots_a_core(&self, queue: Option<&str>, usual: u32) -> u32 {
-        self.slots_in(queue).map_or(usual, |slots| (slots / self.kind.topology.core_count()).max(1))
+        let (all, usable) = (self.kind.topology.core_count(), self.kind.usable.core_count());
+        self.slots_in(queue)
+            .map_or(usual, |slots| (slots / if slots.is_multiple_of(all) { all } else { usable }).max(1))
+    }
+
+    /// Whether the scheduler hands out the reserved CPUs too. It does unless its `slots` leave them out.
+    pub fn counts_reserved_cpus(&self) -> bool {
+        !self.kind.reserved_cpus.is_empty()
+            && self.slots.is_none_or(|slots| slots.is_multiple_of(self.kind.topology.core_count()))
     }
 
     fn is_like(&self, other: &Self) -> bool {

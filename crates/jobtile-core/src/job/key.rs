@@ -49,6 +49,10 @@ impl Key {
         self.is_between(Self::Processes, Self::Exclusive)
     }
 
+    pub fn is_flag(self) -> bool {
+        matches!(self, Self::Exclusive | Self::PinThreads | Self::Requeue)
+    }
+
     /// Whether a `[[component]]` may have it.
     pub fn is_per_component(self) -> bool {
         self.is_between(Self::Processes, Self::MemoryPerProcess) || matches!(self, Self::Name | Self::Command)

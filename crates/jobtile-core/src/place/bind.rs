@@ -6,7 +6,7 @@ use super::effort::Effort;
 use super::gpus;
 use super::layout::Layout;
 use super::node::{bound_and_floating, socket_choices};
-use super::pack::{Batch, Packing, Task};
+use super::pack::{Batch, Manner, Packing, Task};
 use super::rules::Rules;
 use super::seat::{Pool, Room};
 use crate::idset::IdSet;
@@ -87,7 +87,7 @@ impl Share {
             floating: &floating,
             open: &[],
             budget,
-            spread,
+            manner: Manner::Apart,
             any: false,
         };
         if !self.has_its_gpus(topology, &task) {
@@ -98,13 +98,13 @@ impl Share {
             let spread = spread.then(|| Task { open, ..task }.solve(&effort)).flatten();
             spread
                 .into_iter()
-                .chain(Task { open, spread: false, ..task }.solve(&effort))
+                .chain(Task { open, manner: Manner::Together, ..task }.solve(&effort))
                 .map(move |packing| (packing, open))
         });
         let (mut packing, open) = packings.min_by_key(|(packing, _)| packing.cost)?;
         let region = self.region(layout, &packing, open);
         if self.cores > packing.used.cores && self.is_stacked(&packing) {
-            let even = Task { open: &region, spread: true, ..task }.solve(&effort);
+            let even = Task { open: &region, manner: Manner::Even, ..task }.solve(&effort);
             packing = even.filter(|even| even.cost <= packing.cost).unwrap_or(packing);
         }
 

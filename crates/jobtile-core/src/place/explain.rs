@@ -236,7 +236,7 @@ fn arithmetic(geometry: &Geometry, menu: &Menu<'_>) -> String {
             let shared = if sharers > 1 { format!(", each shared by {sharers},") } else { String::new() };
             let name =
                 if geometry.components.len() > 1 { format!(" of {} alone", component.name) } else { String::new() };
-            let in_all = if group.count > 1 {
+            let in_all = if group.count > 1 && *most > 0 {
                 format!(" a node, {} in all", i64::from(*most) * group.count)
             } else {
                 String::new()

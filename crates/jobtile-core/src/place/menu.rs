@@ -8,7 +8,7 @@ use super::cost::{Cost, NODE_CORES, NODE_GPUS};
 use super::effort::Effort;
 use super::node::{bound_and_floating, socket_choices};
 use super::offer::Group;
-use super::pack::{Packing, Task};
+use super::pack::{Manner, Packing, Task};
 use super::rules::{Rules, Unit, lesser};
 use super::seat::Room;
 use crate::job::{Geometry, MAX_PROCESSES_PER_NODE, Range};
@@ -170,7 +170,8 @@ impl<'a> Menu<'a> {
     fn pack(&self, ranks: &[u32], open: &[u32], budget: Room, any: bool) -> Option<Packing> {
         let (bound, floating) = bound_and_floating(&self.rules, self.topology(), ranks);
         let (layout, rules) = (self.topology().layout(), &self.rules);
-        Task { layout, rules, bound: &bound, floating: &floating, open, budget, spread: false, any }.solve(self.effort)
+        Task { layout, rules, bound: &bound, floating: &floating, open, budget, manner: Manner::Together, any }
+            .solve(self.effort)
     }
 
     /// The best packing of one class by itself, on as many sockets as the job allows.

@@ -29,6 +29,16 @@ pub struct Packing {
     pub cost: Cost,
 }
 
+/// Which of several equally cheap packings is found first.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Manner {
+    Together,
+    /// Over the whole node, beginning at its first core.
+    Apart,
+    /// With each cell as near to its share as can be.
+    Even,
+}
+
 #[derive(Clone, Copy)]
 pub struct Task<'a> {
     pub layout: &'a Layout,
@@ -39,8 +49,7 @@ pub struct Task<'a> {
     /// The cores on offer in each cell.
     pub open: &'a [u32],
     pub budget: Room,
-    /// Whether to spread the ranks over the node, rather than keep them together.
-    pub spread: bool,
+    pub manner: Manner,
     /// Whether any packing will do.
     pub any: bool,
 }
@@ -391,7 +400,7 @@ impl Packer<'_> {
     fn quota(&self, state: &Packing, step: usize) -> u32 {
         let (home, class) = self.order[step];
         let (homes, gpus) = (&self.task.layout.homes, self.gpus_a_rank(class));
-        if self.task.any || !self.task.spread && gpus == 0 {
+        if self.task.any || self.task.manner == Manner::Together && gpus == 0 {
             return u32::MAX;
         }
         let weight = |home: usize| -> u64 {
@@ -403,7 +412,9 @@ impl Packer<'_> {
         let (so_far, all): (u64, u64) =
             (tier.clone().filter(|other| *other <= home).map(weight).sum(), tier.map(weight).sum());
         let placed: u32 = state.batches.iter().filter(|batch| batch.class == class).map(|batch| batch.count).sum();
-        let due = if all == 0 { u32::MAX } else { (u64::from(self.task.bound[class]) * so_far).div_ceil(all) as u32 };
+        let rounding = if self.task.manner == Manner::Even { all / 2 } else { all.saturating_sub(1) };
+        let due =
+            (u64::from(self.task.bound[class]) * so_far + rounding).checked_div(all).map_or(u32::MAX, |due| due as u32);
         due.saturating_sub(placed)
     }
 }

@@ -176,13 +176,11 @@ impl Reader<'_> {
                     (_, Err(_)) => self.error(node, format!("<{name}> holds {text:?}"), "write a whole number"),
                 }
             }
-            "SPMDVariation" => match text.rsplit('/').next().unwrap_or_default() {
-                "MPI" => self.set(node, "launcher", "mpi"),
-                "OpenMPI" => self.set(node, "launcher", "openmpi"),
-                "MPICH2" | "MVAPICH2" | "IntelMPI" => self.set(node, "launcher", "hydra"),
-                other => self.remark(node, Status::Refused, format!("no launcher for {other} is known")),
+            "SPMDVariation" => match super::spmd_launcher(text) {
+                Some(launcher) => self.set(node, "launcher", launcher),
+                None => self.remark(node, Status::Refused, format!("no launcher for {text} is known")),
             },
-            _ => self.remark(node, Status::Refused, "this jobtile does not carry it out"),
+            _ => self.remark(node, Status::Refused, super::NOT_CARRIED_OUT),
         }
     }
 

@@ -14,6 +14,8 @@ const GAP: u32 = 2;
 const PAD: u32 = 12;
 const LINE: u32 = 18;
 const WIDTH: u32 = 980;
+/// Greater numbers do not fit on a tile.
+const LONGEST_LABEL: u64 = 10_000;
 const COLOURS: [&str; 8] = ["#8ecdf5", "#ffb866", "#8fd9a0", "#f7a8cf", "#f2e27c", "#b9aef5", "#6fd6d0", "#f59a8e"];
 const STYLE: &str = "text { font: 12px system-ui, sans-serif; fill: #1c2430 } .head { font-size: 16px; font-weight: 600 } \
     .name { font-size: 13px; font-weight: 600 } .dim { fill: #566070 } \
@@ -45,7 +47,7 @@ fn width_of(words: &str) -> u32 {
 }
 
 fn shortened(words: &str) -> String {
-    if words.chars().count() > 60 { words.chars().take(57).chain("...".chars()).collect() } else { words.into() }
+    if words.chars().count() > 90 { words.chars().take(87).chain("...".chars()).collect() } else { words.into() }
 }
 
 struct Card<'a> {
@@ -104,7 +106,7 @@ impl Card<'_> {
             let users: Vec<usize> = if let Use::Rank(local) = usage { vec![local] } else { users.collect() };
             let label = match (usage, self.seating) {
                 (Use::Rank(local), Some(seating)) => Some(seating.rank(0, local))
-                    .filter(|rank| *rank < 10_000)
+                    .filter(|rank| *rank < LONGEST_LABEL)
                     .map_or(format!("+{local}"), |rank| rank.to_string()),
                 (Use::Shared, _) => format!("\u{d7}{}", users.iter().filter(|local| !ranks[**local].floating).count()),
                 (Use::Floating, _) => "~".into(),
@@ -218,7 +220,7 @@ fn document(title: &str, cards: Drawn, key: &[(Use, &str)], footnote: &str) -> S
         height: LINE + 4,
     });
     let (key, title, top) = (flow(entries, 8, WIDTH), shortened(title), PAD + 2 * LINE);
-    let width = cards.width.max(key.width).max(width_of(&title) * 4 / 3).max(width_of(footnote) * 7 / 8) + 2 * PAD;
+    let width = cards.width.max(key.width).max(width_of(&title) * 3 / 2).max(width_of(footnote) * 7 / 8) + 2 * PAD;
     let below = top + cards.height + 6;
     let height = below + key.height + LINE + PAD;
     let picture = Document::new().set("viewBox", (0, 0, width, height)).set("width", width).set("height", height);
@@ -254,12 +256,13 @@ pub fn plan(name: &str, plan: &Plan) -> String {
     let cards = flow(cards, 6, WIDTH);
     let key: Vec<(Use, &str)> = LEGEND.into_iter().filter(|entry| seen.contains(entry)).collect();
     let stacks = if plan.runs.iter().any(|run| run.hosts.len() > 1) { " A stack shows its first node." } else { "" };
+    let offsets = if plan.processes() > LONGEST_LABEL { " +n counts from the node's first rank." } else { "" };
     let name: String = name.chars().take(20).collect();
     document(
         &format!("{name}: {}", headline(plan)),
         cards,
         &key,
-        &format!("Each tile is a core, numbered with its rank.{stacks}"),
+        &format!("Each tile is a core, numbered with its rank.{stacks}{offsets}"),
     )
 }
 

@@ -85,8 +85,10 @@ impl<'a> Seating<'a> {
     pub fn holding(&self) -> String {
         let (run, nodes) = (self.run, self.run.hosts.len());
         let each = if nodes > 1 { format!("{nodes} nodes, each with ") } else { String::new() };
+        let floating = run.binding.ranks.iter().filter(|rank| rank.floating).count();
+        let floating = if floating > 0 { format!(" ({floating} floating)") } else { String::new() };
         format!(
-            "{each}{} on {} of {}",
+            "{each}{}{floating} on {} of {}",
             count(run.share.processes(), "rank"),
             run.share.cores,
             count(run.machine.core_count(), "core")

@@ -93,28 +93,17 @@ impl Scheduler for GridEngine {
     }
 
     fn submit_command(&self, submission: &Submission<'_>, _: &dyn World) -> CommandLine {
-        // Without -w e, a request that can never run is accepted, and waits for ever.
-        let command = CommandLine::new([
-            "qsub",
-            "-terse",
-            "-w",
-            "e",
-            "-V",
-            "-j",
-            "y",
-            "-o",
-            SCHEDULER_LOG,
-            "-wd",
-            submission.folder,
-        ])
-        .args(["-ac", &format!("jobtile={}", submission.token)])
-        .args(
-            (!submission.after.is_empty())
-                .then(|| ["-hold_jid".into(), submission.after.join(",")])
-                .into_iter()
-                .flatten(),
-        )
-        .args([submission.script]);
+        // No -w e: it refuses a sound request for as long as another job has one of its hosts exclusively.
+        let command =
+            CommandLine::new(["qsub", "-terse", "-V", "-j", "y", "-o", SCHEDULER_LOG, "-wd", submission.folder])
+                .args(["-ac", &format!("jobtile={}", submission.token)])
+                .args(
+                    (!submission.after.is_empty())
+                        .then(|| ["-hold_jid".into(), submission.after.join(",")])
+                        .into_iter()
+                        .flatten(),
+                )
+                .args([submission.script]);
         CommandLine { unset: JOB_VARIABLES.map(String::from).into(), ..command }
     }
 

@@ -78,7 +78,7 @@ fn best<'a>(subject: Subject<'a>, needs: &'a [Need]) -> Option<Candidate<'a>> {
     candidates.into_iter().min_by_key(|one| {
         let is_loose = one.strategy <= Strategy::OneHost && !one.exclusive;
         let spare =
-            if one.strategy == Strategy::AnySpread { one.hosts.len() } else { one.hosts.len() - one.hosts_taken };
+            if one.strategy <= Strategy::AnySpread { one.hosts.len() } else { one.hosts.len() - one.hosts_taken };
         let waits = if spare == 0 { one.hosts.intersection(&cluster.busy).len() } else { 0 };
         let surplus = (one.slots / u64::from(one.slots_a_core)).saturating_sub(subject.preview.cores());
         (surplus, !is_loose, Reverse(spare), waits, one.strategy, one.hosts_taken)

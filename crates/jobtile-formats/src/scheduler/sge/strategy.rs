@@ -26,7 +26,7 @@ pub enum Strategy {
     WholeHosts,
     /// The named hosts have just the slots that are asked for.
     NamedHosts,
-    /// Exclusive named hosts take the slots in turn.
+    /// Exclusive named hosts, every one of which is needed, take the slots in turn.
     RoundRobin,
 }
 
@@ -188,6 +188,11 @@ impl<'a> Search<'a> {
         if strategy == Strategy::RoundRobin {
             from.sort_by_key(|supply| supply.slots);
             from = self.named(&from, |_, taken| hosts - taken)?;
+            // The round passes over a host that is in use, so it is even only if the others could not stand in for one.
+            let room: u64 = from.iter().map(|supply| supply.hosts.len() * u64::from(supply.slots)).sum();
+            if room - u64::from(from[0].slots) >= hosts * u64::from(slots) {
+                return None;
+            }
         }
         let is_single = matches!(strategy, Strategy::Serial | Strategy::OneHost);
         self.candidate(strategy, hosts * u64::from(slots), &from, slots, hosts).filter(|_| hosts == 1 || !is_single)

@@ -1,0 +1,24 @@
+//! The command as users meet it. These tests need no scheduler, no MPI and only one CPU.
+
+mod messages;
+mod outages;
+mod planning;
+mod running;
+mod store;
+#[path = "../support/mod.rs"]
+mod support;
+
+use support::{Sandbox, repository};
+
+/// A sandbox with the example clusters as `mixed.toml` and `gpu.toml`.
+fn with_clusters() -> Sandbox {
+    let sandbox = Sandbox::new();
+    for name in ["mixed", "gpu"] {
+        std::fs::copy(
+            repository().join(format!("examples/{name}-cluster.toml")),
+            sandbox.path(&format!("{name}.toml")),
+        )
+        .unwrap();
+    }
+    sandbox
+}

@@ -1,0 +1,132 @@
+//! Runs the real binary in a folder of its own.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+
+pub fn repository() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").canonicalize().unwrap()
+}
+
+pub struct Done {
+    pub code: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Done {
+    pub fn of(command: &mut Command) -> Self {
+        let output = command.output().unwrap();
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+        Self { code: output.status.code().unwrap_or(-1), stdout: text(&output.stdout), stderr: text(&output.stderr) }
+    }
+
+    #[track_caller]
+    pub fn exits(self, code: i32) -> Self {
+        assert_eq!(self.code, code, "stdout:\n{}\nstderr:\n{}", self.stdout, self.stderr);
+        self
+    }
+
+    #[track_caller]
+    pub fn says(self, words: &str) -> Self {
+        assert!(self.stderr.contains(words), "`{words}` is not in:\n{}", self.stderr);
+        self
+    }
+
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout).unwrap()
+    }
+
+    pub fn sorted_lines(&self) -> Vec<&str> {
+        let mut lines: Vec<&str> = self.stdout.lines().collect();
+        lines.sort_unstable();
+        lines
+    }
+}
+
+pub struct Sandbox {
+    folder: tempfile::TempDir,
+    /// What comes before a program on each command line.
+    pub prefix: Vec<String>,
+    pub program: PathBuf,
+}
+
+impl Sandbox {
+    /// `JOBTILE_UNDER_TEST` names another build than Cargo's, such as the static one.
+    pub fn new() -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        fs::set_permissions(folder.path(), fs::Permissions::from_mode(0o777)).unwrap();
+        let program =
+            std::env::var_os("JOBTILE_UNDER_TEST").map_or(env!("CARGO_BIN_EXE_jobtile").into(), PathBuf::from);
+        Self { folder, prefix: Vec::new(), program }
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, text: &str) {
+        fs::write(self.path(name), text).unwrap();
+        fs::set_permissions(self.path(name), fs::Permissions::from_mode(0o755)).unwrap();
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap_or_default()
+    }
+
+    /// With none of the caller's schedulers, configuration or claims in reach, and the sandbox first on `PATH`.
+    pub fn other(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
+        let mut command = Command::new(self.prefix.first().map_or(program.as_ref(), AsRef::as_ref));
+        command.args(self.prefix.iter().skip(1)).args((!self.prefix.is_empty()).then_some(program));
+        command.current_dir(self.folder.path()).stdin(Stdio::null()).env_clear();
+        command
+            .env("PATH", format!("{}:/usr/bin:/bin:/usr/sbin:/sbin", self.folder.path().display()))
+            .env("JOBTILE_HOME", self.path("home"));
+        command.envs(std::env::vars().filter(|(name, _)| name == "TESTBED_STATE"));
+        if self.prefix.is_empty() {
+            command
+                .env("HOME", self.folder.path())
+                .env("JOBTILE_LOCK_DIRECTORY", self.folder.path())
+                .env("JOBTILE_CLUSTER", "local");
+        }
+        command
+    }
+
+    pub fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = self.other(&self.program);
+        command.args(arguments);
+        command
+    }
+
+    pub fn jobtile(&self, arguments: &[&str]) -> Done {
+        Done::of(&mut self.command(arguments))
+    }
+
+    #[track_caller]
+    pub fn submit(&self, job: &str) -> String {
+        self.write("job.toml", job);
+        self.jobtile(&["submit", "job.toml"]).exits(0).stdout.trim().into()
+    }
+
+    pub fn status(&self, id: &str) -> Value {
+        self.jobtile(&["status", id, "--format", "json"]).exits(0).json()["jobs"][0].clone()
+    }
+}
+
+/// The bound is there to end a test that has failed, not to measure anything.
+#[track_caller]
+pub fn until(what: &str, mut holds: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !holds() {
+        assert!(start.elapsed() < Duration::from_secs(120), "never happened: {what}");
+        std::thread::sleep(Duration::from_millis(50));
+    }
+}
+
+pub fn signal(id: u32, name: &str) {
+    Done::of(Command::new("sh").args(["-c", &format!("kill -{name} {id}")])).exits(0);
+}

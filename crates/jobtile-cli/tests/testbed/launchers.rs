@@ -1,0 +1,142 @@
+//! The five-by-eight job and the ends of jobs, under every launcher.
+
+use crate::support::{Done, signal, until};
+use crate::{FIVE_BY_EIGHT, SCHEDULERS, assert_apart, compile, finished, inside, reported, shell};
+
+#[test]
+#[ignore = "needs the testbed"]
+fn five_by_eight_is_right_for_an_ordinary_user_with_each_mpi() {
+    for (scheduler, mpi) in
+        SCHEDULERS.into_iter().flat_map(|scheduler| ["openmpi", "openmpi5", "mpich"].map(|mpi| (scheduler, mpi)))
+    {
+        let sandbox = inside(&[scheduler, "--user"]);
+        compile(&sandbox, mpi);
+        assert_apart(&finished(&sandbox, &sandbox.submit(&format!("command = './hello'\n{FIVE_BY_EIGHT}"))), 5, 8);
+    }
+}
+
+#[test]
+#[ignore = "needs the testbed"]
+fn srun_gets_the_plugin_of_each_mpi() {
+    for mpi in ["openmpi", "mpich"] {
+        let sandbox = inside(&["slurm"]);
+        compile(&sandbox, mpi);
+        assert_apart(
+            &finished(&sandbox, &sandbox.submit(&format!("command = './hello'\nlauncher = 'srun'\n{FIVE_BY_EIGHT}"))),
+            5,
+            8,
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs the testbed"]
+fn one_node_runs_each_mpi_and_refuses_the_wrong_launcher() {
+    for (mpi, wrong) in [("openmpi", "hydra"), ("openmpi5", "hydra"), ("mpich", "openmpi")] {
+        let sandbox = inside(&["slurm", "--host", "n16a"]);
+        compile(&sandbox, mpi);
+        assert_apart(
+            &reported(&sandbox.jobtile(&["run", "-n", "4", "-t", "4", "--", "./hello"]).exits(0).stdout),
+            4,
+            4,
+        );
+        sandbox
+            .jobtile(&["run", "-n", "2", "--set", &format!("launcher={wrong}"), "--", "./hello"])
+            .exits(125)
+            .says("would run alone");
+    }
+}
+
+#[test]
+#[ignore = "needs the testbed"]
+fn run_uses_the_grant_of_a_batch_job_that_jobtile_did_not_submit() {
+    for (scheduler, submit) in
+        [("slurm", "sbatch --wait -o out -n5 -c8"), ("sge", "qsub -sync y -cwd -V -j y -o out -pe mpi 56")]
+    {
+        let sandbox = inside(&[scheduler, "--user"]);
+        compile(&sandbox, "openmpi");
+        sandbox.write("own.sh", "#!/bin/sh\n./jobtile run -n 5 -t 8 -- ./hello\n");
+        let code = shell(&sandbox, &format!("{submit} own.sh")).code;
+        assert_eq!(code, 0, "{}", sandbox.read("out"));
+        assert_apart(&reported(&sandbox.read("out")), 5, 8);
+    }
+}
+
+#[test]
+#[ignore = "needs the testbed"]
+fn a_failing_rank_gives_its_code_and_nothing_is_left_on_any_host() {
+    for (scheduler, launcher) in SCHEDULERS
+        .into_iter()
+        .flat_map(|scheduler| ["openmpi", "hydra", "direct"].map(|launcher| (scheduler, launcher)))
+    {
+        let sandbox = inside(&[scheduler]);
+        // Whatever is left of rank 0 holds the lock.
+        let script = "#!/bin/bash\nif [ $JOBTILE_RANK = 0 ]; then setsid flock held sh -c 'echo >up; sleep 600' & wait; fi\n\
+                      until [ -s up ]; do sleep 0.1; done; [ $JOBTILE_RANK = 3 ] && exit 6; sleep 600";
+        sandbox.write("rank", script);
+        let id = sandbox.submit(&format!("command = './rank'\nlauncher = '{launcher}'\n{FIVE_BY_EIGHT}"));
+        sandbox.jobtile(&["wait", &id]).exits(6).says("rank 3 on");
+        shell(&sandbox, "flock -w 20 held true").exits(0);
+    }
+}
+
+#[test]
+#[ignore = "needs the testbed"]
+fn signals_pass_through_launchers_as_they_are() {
+    let five = format!("{}/bin:/usr/bin:/bin", std::env::var("OPEN_MPI_5").unwrap());
+    for (launcher, path) in [("openmpi", "/usr/bin:/bin"), ("openmpi", &five), ("hydra", "/usr/bin:/bin")] {
+        // Outside the testbed, where a process can be signalled by its id.
+        let sandbox = crate::support::Sandbox::new();
+        let script = "#!/bin/bash\ntrap 'echo usr2 >>log' USR2; trap 'sleep 2; echo saved >>log; exit 5' TERM\n\
+                      echo up >>log; while :; do sleep 0.05; done";
+        sandbox.write("rank", script);
+        let mut command = sandbox.command(&[
+            "run",
+            "-n",
+            "2",
+            "--set",
+            "total_cores=1",
+            "--set",
+            &format!("launcher={launcher}"),
+            "--",
+            "./rank",
+        ]);
+        let mut run = command.env("PATH", path).stderr(std::process::Stdio::null()).spawn().unwrap();
+        for (word, name) in [("up", "USR2"), ("usr2", "TERM")] {
+            until(word, || sandbox.read("log").matches(word).count() == 2);
+            signal(run.id(), name);
+        }
+        assert_eq!(
+            (run.wait().unwrap().code(), sandbox.read("log").as_str()),
+            (Some(5), "up\nup\nusr2\nusr2\nsaved\nsaved\n"),
+            "{launcher} in {path}"
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs the testbed"]
+fn scripts_bind_without_jobtile_and_pass_shellcheck() {
+    for (scheduler, submit) in [("slurm", "sbatch --wait"), ("sge", "qsub -sync y")] {
+        for (mpi, keys, count, width) in [
+            ("openmpi", FIVE_BY_EIGHT, 5, 8),
+            ("mpich", FIVE_BY_EIGHT, 5, 8),
+            ("openmpi", "processes = 5\nthreads_per_process = 2\nprocesses_per_node = 3", 5, 2),
+        ] {
+            let sandbox = inside(&[scheduler]);
+            compile(&sandbox, mpi);
+            sandbox.write("job.toml", &format!("command = './hello'\nstdout = 'out'\n{keys}"));
+            sandbox.write("job.sh", &sandbox.jobtile(&["script", "job.toml"]).exits(0).stdout);
+            std::fs::remove_file(sandbox.path("jobtile")).unwrap();
+            Done::of(std::process::Command::new("shellcheck").arg(sandbox.path("job.sh"))).exits(0);
+            assert_eq!(
+                shell(&sandbox, &format!("{submit} job.sh")).code,
+                0,
+                "{}\n{}",
+                sandbox.read("job.sh"),
+                sandbox.read("out")
+            );
+            assert_apart(&reported(&sandbox.read("out")), count, width);
+        }
+    }
+}
