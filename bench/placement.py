@@ -113,7 +113,8 @@ def launching() -> Iterator[Result]:
         launch["commands"] = [[{"Unix": list(b"true")}]]
         Path(f"run{nodes}").mkdir()
         Path(f"run{nodes}/launch.json").write_text(json.dumps(launch))
-        costs.append(measure(f"./jobtile __rank run{nodes} {2 * nodes - 1}", 301))
+        os.environ["RANK"] = str(2 * nodes - 1)
+        costs.append(measure(f"./jobtile __relay run{nodes} RANK", 301))
     yield times("the shim of rank 1,023,999, against that of rank 1", costs[1], costs[0], 1.25)
 
 

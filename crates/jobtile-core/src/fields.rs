@@ -152,6 +152,7 @@ pub fn list_of<T>(read: fn(&Value) -> Result<T, Mistake>) -> impl Fn(&Value) -> 
 pub fn number(least: u32, most: u32) -> impl Fn(&Value) -> Result<u32, Mistake> {
     move |value| match value {
         Value::Integer(number) => within(*number, least, most),
+        Value::Float(number) if number.fract() == 0.0 => within(*number as i64, least, most),
         Value::Text(text) if let Ok(number) = text.trim().parse() => within(number, least, most),
         _ => Err(wrong_kind(value, "a whole number", "4")),
     }

@@ -37,6 +37,8 @@ fn cure(line: &str, message: &str) -> String {
     match line.split_once('=').map(|(key, value)| (key.trim(), value.trim())) {
         _ if message.contains("duplicate") => "give each key once".into(),
         _ if line.contains(['“', '”', '‘', '’']) => "replace the typographic quotes with plain ones".into(),
+        _ if line.starts_with("```") => "remove the Markdown fence".into(),
+        _ if line.trim_start().starts_with("//") => "a comment begins with # in TOML, and JSON has none".into(),
         _ if line.contains('\u{a0}') => "replace the no-break space with a plain one".into(),
         Some((key, value)) if !value.is_empty() && value.len() < 80 && !value.contains(['"', '\'', '[', '{']) => {
             format!("text needs quotes: {key} = \"{}\"", value.split('#').next().unwrap_or_default().trim())

@@ -46,14 +46,18 @@ pub fn play_part(arguments: &[OsString]) -> Option<i32> {
         "__launch" => run::after_setup(folder),
         "__host" => run::on_host(folder, argument),
         "__relay" => shim::relay(folder, argument),
-        "__rank" => shim::rank(folder, argument),
+
         "__describe" => machine::hardware(true).and_then(|hardware| {
             writeln!(std::io::stdout(), "{}", serde_json::json!(hardware.topology)).map(|()| 0).doing(|| "write".into())
         }),
         _ => return None,
     };
-    Some(result.unwrap_or_else(|error| {
+    Some(exit_code(result))
+}
+
+pub(crate) fn exit_code(result: Result<i32>) -> i32 {
+    result.unwrap_or_else(|error| {
         to_stderr(error.messages());
         OWN_FAILURE
-    }))
+    })
 }

@@ -66,8 +66,7 @@ impl JobOptions {
                 diagnostics.push(error.hint("write KEY=VALUE, or KEY= to remove the key"));
                 continue;
             };
-            let is_removal =
-                ["", "\"\""].contains(&value.trim()) && !(path.starts_with("environment.") && !value.is_empty());
+            let is_removal = value.trim().is_empty() || value == "\"\"" && !path.starts_with("environment.");
             let is_flag = Key::named(path.trim()).is_some_and(Key::is_flag);
             let item = (!is_removal).then(|| toml::read_value(&source.span(path.len() + 1..setting.len()), is_flag));
             if let Err(error) = draft.set(path.trim(), &source.span(0..path.len()), item) {

@@ -110,6 +110,7 @@ fn fill_takes_as_many_as_the_totals_hold() {
 #[test]
 fn gpus_of_a_node_are_dealt_out_to_its_ranks() {
     assert_eq!(column(&plan("gpus_per_node = 2", "gpu.toml", 0), "ranks", "gpus"), json!([[0, 1]]));
+    assert_eq!(column(&plan("gpus_per_node = 1\ntotal_nodes = 2", "gpu.toml", 0), "nodes", "processes"), json!([1, 0]));
     let shared = plan("processes = 4\ngpus_per_node = 2\nprocesses_per_gpu = 2", "gpu.toml", 0);
     assert_eq!(
         (column(&shared, "ranks", "gpus"), column(&shared, "ranks", "cpus")),
@@ -192,6 +193,8 @@ fn large_jobs_are_solved_to_the_proved_best() {
         ),
         ("processes = 300_001", "kinds", "300001 ranks on 2641 nodes"),
         ("processes = 50_000\nthreads_per_process = 7", "kinds", "50000 ranks on 3250 nodes"),
+        ("processes = 400_003\ntotal_nodes = 6000", "kinds", "400003 ranks on 6000 nodes"),
+        ("processes = 'fill'\ntotal_sockets = 2500", "kinds", "152000 ranks on 1250 nodes"),
         ("processes = 20_000\nprocesses_per_node = 4", "kinds", "20000 ranks on 5000 nodes"),
     ] {
         let text = ask(&sandbox, "plan", job, cluster, &[]).exits(0).stdout;

@@ -87,11 +87,9 @@ impl Sandbox {
             .env("PATH", format!("{}:/usr/bin:/bin:/usr/sbin:/sbin", self.folder.path().display()))
             .env("JOBTILE_HOME", self.path("home"));
         command.envs(std::env::vars().filter(|(name, _)| name == "TESTBED_STATE"));
+        command.env("HOME", self.folder.path());
         if self.prefix.is_empty() {
-            command
-                .env("HOME", self.folder.path())
-                .env("JOBTILE_LOCK_DIRECTORY", self.folder.path())
-                .env("JOBTILE_CLUSTER", "local");
+            command.env("JOBTILE_LOCK_DIRECTORY", self.folder.path()).env("JOBTILE_CLUSTER", "local");
         }
         command
     }

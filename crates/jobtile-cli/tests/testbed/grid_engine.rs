@@ -22,6 +22,8 @@ fn occupy_one_slot(sandbox: &Sandbox, host: &str) {
 fn five_by_eight_without_a_fixed_rule_and_with_a_slot_in_use() {
     let sandbox = inside(&["sge"]);
     compile(&sandbox, "openmpi");
+    // An environment cannot be removed while a job of an earlier test is still leaving it.
+    until("the queue is empty", || shell(&sandbox, "qstat -u '*'").stdout.is_empty());
     let _restore = Afterwards(&sandbox, "qdel hog; qconf -Ap saved; qconf -aattr queue pe_list mpi8ppn all.q");
     shell(&sandbox, "qconf -sp mpi8ppn >saved && qconf -dattr queue pe_list mpi8ppn all.q && qconf -dp mpi8ppn")
         .exits(0);

@@ -172,6 +172,8 @@ fn limits(fields: &mut Fields<'_>) -> Limits {
 fn expression(value: &Value) -> Result<Expr, Mistake> {
     match value {
         Value::Integer(number) => Ok(Expr::Number(*number)),
+        // Programs that write JSON often have only one kind of number.
+        Value::Float(number) if number.fract() == 0.0 => Ok(Expr::Number(*number as i64)),
         Value::Text(text) => text.parse(),
         other => Err(wrong_kind(other, "a whole number or an expression", "8 or \"2 * 4\"")),
     }

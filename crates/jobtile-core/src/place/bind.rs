@@ -170,7 +170,7 @@ impl Share {
 
     /// The bound ranks of each class, in the order of their cores. Ranks that share take the region's spare cores.
     fn seat(&self, layout: &Layout, packing: &Packing, region: &[u32]) -> Option<Vec<Vec<Seated>>> {
-        let (pools, pool_of) = Pool::all(&self.rules);
+        let (pools, pool_of) = Pool::all(&self.rules, self.hwthreads.is_some());
         let ranks: Vec<_> =
             packing.batches.iter().flat_map(|batch| std::iter::repeat_n(batch, batch.count as usize)).collect();
         let mut seated = vec![Seated::default(); ranks.len()];

@@ -2,10 +2,11 @@
 
 use std::collections::HashMap;
 
-use super::cost::{Cost, NODE_CORES};
+use super::cost::Cost;
 use super::deal::{Deal, Dealer, Wanted};
 use super::effort::Effort;
-use super::ledger::{Demand, Ledger, Stock, gcd};
+use super::ledger::{Demand, Ledger, Stock};
+use super::price::Price;
 
 /// The steps for a first try at a deal that meets its lower bound, and for any one deal.
 const STEPS_AT_THE_BOUND: u64 = 5_000;
@@ -18,6 +19,7 @@ pub struct Chooser<'a, 'l> {
     wanted: Wanted,
     nodes: i64,
     counts: Vec<i64>,
+    prices: Vec<Price>,
     /// Choices that differ only in the nodes' size lead to the same deals, as long as the bounds were exact.
     seen: HashMap<(usize, i64, Vec<i64>), Cost>,
     inexact_bounds: u64,
@@ -33,7 +35,9 @@ impl<'a, 'l> Chooser<'a, 'l> {
         effort: &'l Effort,
     ) -> Option<Deal<'a>> {
         let (counts, seen) = (vec![0; ledger.menus.len()], HashMap::new());
-        let mut chooser = Self { ledger, demand, effort, wanted, nodes, counts, seen, inexact_bounds: 0, best: None };
+        let prices = Price::all(ledger, demand, nodes);
+        let mut chooser =
+            Self { prices, ledger, demand, effort, wanted, nodes, counts, seen, inexact_bounds: 0, best: None };
         let bound = chooser.bound(&ledger.empty(), 0, nodes).filter(|bound| *bound <= wanted.ceiling)?;
         chooser.wanted.enough = wanted.enough.max(bound);
         let cuts = effort.cuts();
@@ -57,19 +61,8 @@ impl<'a, 'l> Chooser<'a, 'l> {
         {
             return None;
         }
-        let mut bound = ledger.least_cost(&hoped, self.demand);
-        if bound.0[NODE_CORES] > 0 {
-            // The ranks without room so far need cores at the best rate that any of the rest offers.
-            let homeless = (self.demand.ranks[0].min - stock[0]).max(0);
-            let cores = |menu: usize| ledger.menus[menu].size().0[NODE_CORES];
-            let rates = (from..ledger.menus.len()).filter(|menu| ledger.entry(0, *menu) > 0);
-            let least =
-                rates.map(|menu| (homeless * cores(menu) + ledger.entry(0, menu) - 1) / ledger.entry(0, menu)).min();
-            let step = (from..ledger.menus.len()).map(cores).fold(0, gcd).max(1);
-            let least = ledger.size(stock).0[NODE_CORES] + super::menu::round_up(least.unwrap_or(0), step);
-            bound.0[NODE_CORES] = bound.0[NODE_CORES].max(least);
-        }
-        Some(bound)
+        let bound = ledger.least_cost(&hoped, self.demand);
+        Some(self.prices.iter().map(|price| price.bound(ledger, stock, from, left)).fold(bound, Cost::max))
     }
 
     /// Whether a menu is just like the one before, which is no larger. It is used only once that one is used up.
@@ -80,7 +73,7 @@ impl<'a, 'l> Chooser<'a, 'l> {
                 || (own.group.memory, own.gpus(), own.group.ranks)
                     == (earlier.group.memory, earlier.gpus(), earlier.group.ranks))
             && own.most.iter().map(|most| most.0).eq(earlier.most.iter().map(|most| most.0))
-            && (own.cores, &own.rules, own.topology()) == (earlier.cores, &earlier.rules, earlier.topology())
+            && (own.cores, &own.rules, own.usable()) == (earlier.cores, &earlier.rules, earlier.usable())
     }
 
     fn go_on(&mut self, stock: &Stock, menu: usize, left: i64) {

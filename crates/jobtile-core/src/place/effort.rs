@@ -24,6 +24,11 @@ impl Effort {
         left > 0
     }
 
+    /// Charges for work that is worth many steps.
+    pub fn spend(&self, steps: u64) {
+        self.left.set(self.left.get().saturating_sub(steps));
+    }
+
     pub fn cut(&self) {
         self.cuts.set(self.cuts.get() + 1);
     }

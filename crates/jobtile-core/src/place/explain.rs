@@ -195,7 +195,7 @@ fn headline(trial: &Trial<'_>, because: &[KeyPath], menus: &[Menu<'_>]) -> Strin
 
 /// One line on what a node of this group holds, and what keeps it from holding more.
 fn arithmetic(geometry: &Geometry, menu: &Menu<'_>) -> String {
-    let (group, topology) = (menu.group, menu.topology());
+    let (group, topology) = (menu.group, menu.usable());
     let own = if group.cores < topology.core_count() {
         format!("{} of {} cores", group.cores, topology.core_count())
     } else {

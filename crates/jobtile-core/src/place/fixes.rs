@@ -54,7 +54,11 @@ pub(super) struct Fixer<'a>(pub &'a Trial<'a>);
 impl Fixer<'_> {
     pub fn fixes(&self, conflict: &[KeyPath]) -> Vec<Fix> {
         let fixes = self.single(conflict);
-        if fixes.is_empty() { self.several(conflict, MOST_KEYS_CHANGED).into_iter().collect() } else { fixes }
+        if fixes.is_empty() {
+            self.scaled().or_else(|| self.several(conflict, MOST_KEYS_CHANGED)).into_iter().collect()
+        } else {
+            fixes
+        }
     }
 
     fn works(&self, fix: &Fix) -> bool {
@@ -74,6 +78,25 @@ impl Fixer<'_> {
         }
         fixes.dedup();
         fixes
+    }
+
+    /// All components made smaller by the same factor, which keeps their balance.
+    fn scaled(&self) -> Option<Fix> {
+        let counts = self
+            .0
+            .geometry
+            .components
+            .iter()
+            .filter_map(|part| Some((&part.name, part.processes.fixed().filter(|count| *count > 1)?)));
+        let largest = counts.clone().map(|(_, count)| count).max().filter(|_| counts.clone().count() > 1)?;
+        let fix = |kept: i64| {
+            let path = |name: &String| KeyPath { component: Some(name.clone()), key: Key::Processes };
+            Fix(counts
+                .clone()
+                .map(|(name, count)| (path(name), Some(Value::Integer((count * kept / largest).max(1)))))
+                .collect())
+        };
+        Some(greatest(0, largest - 1, |kept| self.works(&fix(kept)))).filter(|kept| *kept > 0).map(fix)
     }
 
     /// Where no one change is enough: mends this conflict by itself, and then whichever is left.

@@ -14,7 +14,7 @@ pub struct Wish {
 
 /// How many GPUs the rank at `position` among the node's `ranks` gets.
 pub fn wanted(rules: &Rules, class: usize, position: u32, ranks: u32) -> u32 {
-    if !rules.deals_gpus() {
+    if !rules.deals_gpus() || ranks == 0 {
         return rules.classes[class].gpus;
     }
     (rules.gpus_per_node / ranks + u32::from(position < rules.gpus_per_node % ranks)).max(1)

@@ -4,6 +4,7 @@
 //! greatest entries of each column.
 
 use super::cost::{Cost, NODE_CORES, NODE_GPUS};
+use super::layout::Layout;
 use super::menu::{CORES, HWTHREADS, Load, Menu, SOCKETS, round_up};
 use super::rules::Unit;
 use crate::job::{Geometry, Range, UNBOUNDED};
@@ -13,6 +14,9 @@ use crate::units::MIB;
 const PARTS: i64 = 720_720;
 /// Costs are bounded by zero for a node that holds more ranks than this.
 const MOST_COSTED: u32 = 1024;
+
+/// Nodes' GPUs and cores share one column, so that the smallest nodes are the same ones for both.
+const A_GPU: i64 = 1 << 34;
 
 /// What is still to be placed and given.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -63,6 +67,12 @@ pub enum Need {
     Ranks(Option<usize>),
     AtLeast(usize),
     AtMost(usize),
+    /// Room for the ranks of the only class beyond those that a total's most pays for, at `ranks` for so many `units`.
+    BeyondRate {
+        total: usize,
+        ranks: i64,
+        units: i64,
+    },
 }
 
 impl Need {
@@ -73,6 +83,7 @@ impl Need {
             Self::Ranks(None) => -demand.ranks.iter().map(|range| range.max).sum::<i64>(),
             Self::AtLeast(total) => demand.totals[*total].min,
             Self::AtMost(total) => -demand.totals[*total].max,
+            Self::BeyondRate { total, ranks, units } => demand.ranks[0].min * units - demand.totals[*total].max * ranks,
         }
     }
 }
@@ -99,6 +110,8 @@ pub struct Ledger<'a> {
     usage: [Vec<i64>; 3],
     /// For each total, the lower hull of (ranks on a node, what the node then gives at least).
     hulls: [Vec<(i64, i64)>; 3],
+    /// The most cores in a socket, and hwthreads in a core.
+    largest: (i64, i64),
     /// Every node's count of ranks is a multiple of this.
     multiple: i64,
     /// For each class, rising costs of one more rank, each with the column of how many ranks cost no more.
@@ -127,6 +140,7 @@ impl<'a> Ledger<'a> {
             ranking: Vec::new(),
             usage: Default::default(),
             hulls: Default::default(),
+            largest: (1, 1),
             multiple: 1,
             tiers: Vec::new(),
             first_cost: None,
@@ -172,7 +186,11 @@ impl<'a> Ledger<'a> {
     fn add_totals(&mut self, demand: &Demand) {
         let classes = demand.ranks.len();
         for total in [CORES, SOCKETS, HWTHREADS].into_iter().filter(|total| demand.totals[*total] != Range::ANY) {
-            let sockets = |menu: &Menu<'_>| menu.cores.max.min(menu.topology().sockets().into());
+            let most = |size: fn(&Layout) -> u32| {
+                self.menus.iter().map(|menu| size(menu.usable().layout())).max().unwrap_or(1).into()
+            };
+            self.largest = (most(|layout| layout.cores_in_sockets(1)), most(Layout::most_threads));
+            let sockets = |menu: &Menu<'_>| menu.cores.max.min(menu.usable().sockets().into());
             self.need(Need::AtLeast(total), |menu| [menu.cores.max, sockets(menu), menu.hwthreads()][total]);
             self.need(Need::AtMost(total), |menu| -least_given(menu, total, 0));
             self.usage[total] = self.weights(classes, |menu, class| usage(menu, class, total));
@@ -181,8 +199,28 @@ impl<'a> Ledger<'a> {
                     (self.least_in_all[position]..=self.most_in_all[position]).map(|k| (k, least_given(menu, total, k)))
                 });
                 self.hulls[total] = lower_hull(points.collect());
+                self.add_rate(total, demand.totals[total].max);
             }
         }
+    }
+
+    /// The hull takes no account of how few of the thriftiest nodes there are. This spends the total on those first, and
+    /// takes the rate of the nodes at which it runs out.
+    fn add_rate(&mut self, total: usize, mut most: i64) {
+        let full =
+            |menu: usize| (self.most_in_all[menu], least_given(self.menus[menu], total, self.most_in_all[menu]), menu);
+        let mut rates: Vec<(i64, i64, usize)> = (0..self.menus.len()).map(full).collect();
+        rates.sort_by(|a, b| (b.0 * a.1).cmp(&(a.0 * b.1)));
+        let last = rates.into_iter().find(|(_, units, menu)| {
+            most -= units * self.menus[*menu].group.count;
+            most <= 0
+        });
+        let Some((ranks, units, _)) = last.filter(|_| self.menus.len() > 1) else { return };
+        let gain = |menu: usize| {
+            let counts = self.least_in_all[menu]..=self.most_in_all[menu];
+            counts.map(|count| count * units - least_given(self.menus[menu], total, count) * ranks).max().unwrap_or(0)
+        };
+        self.add_need(Need::BeyondRate { total, ranks, units }, (0..self.menus.len()).map(gain).collect());
     }
 
     fn add_shared_rooms(&mut self, classes: usize) {
@@ -210,7 +248,7 @@ impl<'a> Ledger<'a> {
                 let bound = self.weights(classes, |menu, class| {
                     (usage(menu, class, CORES) > 0 && !menu.gives_a_core_each()).into()
                 });
-                let domains = |menu: &Menu<'_>| menu.topology().layout().domains[level].len() as i64;
+                let domains = |menu: &Menu<'_>| menu.usable().layout().domains[level].len() as i64;
                 self.need(Need::Room(bound), |menu| {
                     domains(menu) * i64::from(menu.rules.limits.domain[level].unwrap_or(0))
                 });
@@ -240,9 +278,10 @@ impl<'a> Ledger<'a> {
         }
         self.first_cost = Some(self.columns.len());
         let costs: Vec<Cost> = firsts.into_iter().zip(&self.menus).map(|(first, menu)| first + menu.size()).collect();
-        for field in 0..Cost::ZERO.0.len() {
+        for field in 0..NODE_GPUS {
             self.add_column(costs.iter().map(|cost| -cost.0[field]).collect());
         }
+        self.add_column(costs.iter().map(|cost| -(cost.0[NODE_GPUS] * A_GPU + cost.0[NODE_CORES])).collect());
         self
     }
 
@@ -303,12 +342,30 @@ impl<'a> Ledger<'a> {
             && demand.ranks.iter().all(|range| range.min <= range.max)
             && round_up(ranks.min, self.multiple) <= ranks.max
             && [CORES, SOCKETS, HWTHREADS].into_iter().all(within)
+            && self.totals_agree(&demand.totals)
+    }
+
+    /// Each socket has a core and each core a hwthread, and none has more than the largest does.
+    fn totals_agree(&self, [cores, sockets, hwthreads]: &[Range; 3]) -> bool {
+        let (in_socket, in_core) = self.largest;
+        sockets.min <= cores.max.min(hwthreads.max)
+            && cores.min <= hwthreads.max.min(sockets.max * in_socket)
+            && hwthreads.min <= cores.max.min(sockets.max * in_socket) * in_core
     }
 
     /// No way to meet the demand on nodes with this stock costs less. Their size is included.
     pub fn least_cost(&self, stock: &Stock, demand: &Demand) -> Cost {
         let Some(first_cost) = self.first_cost else { return Cost::ZERO };
-        let mut cheapest = self.size(stock);
+        let cheapest = self.size(stock) + self.tiered_cost(stock, demand);
+        let mut firsts = self.size(stock);
+        (0..NODE_GPUS).for_each(|field| firsts.0[field] = -stock[first_cost + field]);
+        let is_convex = self.tiers.iter().flatten().all(|tier| tier.0 >= Cost::ZERO);
+        cheapest.max(if is_convex { firsts } else { self.size(stock) })
+    }
+
+    /// What the ranks cost if each takes the cheapest place that the stock has left.
+    pub fn tiered_cost(&self, stock: &Stock, demand: &Demand) -> Cost {
+        let mut cheapest = Cost::ZERO;
         for (tiers, range) in self.tiers.iter().zip(&demand.ranks) {
             let mut placed = 0;
             for &(cost, column) in tiers {
@@ -318,17 +375,19 @@ impl<'a> Ledger<'a> {
                 placed = now;
             }
         }
-        let firsts = Cost(std::array::from_fn(|field| -stock[first_cost + field]));
-        let is_convex = self.tiers.iter().flatten().all(|tier| tier.0 >= Cost::ZERO);
-        cheapest.max(if is_convex { firsts } else { self.size(stock) })
+        cheapest
     }
 
     pub fn size(&self, stock: &Stock) -> Cost {
         let mut size = Cost::ZERO;
-        for field in [NODE_GPUS, NODE_CORES] {
-            size.0[field] = self.first_cost.map_or(0, |first| -stock[first + field]);
-        }
+        let both = self.first_cost.map_or(0, |first| -stock[first + NODE_GPUS]);
+        (size.0[NODE_GPUS], size.0[NODE_CORES]) = (both / A_GPU, both % A_GPU);
         size
+    }
+
+    /// The columns that count how many ranks of each class cost no more than each tier, as (class, column).
+    pub fn tier_columns(&self) -> impl Iterator<Item = (usize, usize)> {
+        self.tiers.iter().enumerate().flat_map(|(class, tiers)| tiers.iter().map(move |tier| (class, tier.1)))
     }
 
     /// The stock without the nodes' size.
@@ -372,8 +431,12 @@ pub fn gcd(a: i64, b: i64) -> i64 {
 
 /// The least that a rank takes of a total, in `PARTS`.
 fn usage(menu: &Menu<'_>, class: usize, total: usize) -> i64 {
-    let (class, layout) = (&menu.rules.classes[class], menu.topology().layout());
-    let units = if class.overflows { 0 } else { PARTS * i64::from(class.width) / i64::from(class.share) };
+    if menu.rules.classes[class].overflows { 0 } else { usage_if_bound(menu, class, total) }
+}
+
+fn usage_if_bound(menu: &Menu<'_>, class: usize, total: usize) -> i64 {
+    let (class, layout) = (&menu.rules.classes[class], menu.usable().layout());
+    let units = PARTS * i64::from(class.width) / i64::from(class.share);
     let threads = layout.most_threads();
     let visits = super::rules::lesser(class.limits.core, menu.rules.limits.core)
         .filter(|_| units > 0)
@@ -392,19 +455,20 @@ fn usage(menu: &Menu<'_>, class: usize, total: usize) -> i64 {
 
 /// The least that a node gives of a total when it holds `ranks` of the first class.
 fn least_given(menu: &Menu<'_>, total: usize, ranks: i64) -> i64 {
-    let taken = |total| round_up(usage(menu, 0, total) * ranks, PARTS) / PARTS;
+    let ranks = if menu.rules.classes[0].overflows { ranks.min(menu.bound_in_a_full_node(0).into()) } else { ranks };
+    let taken = |total| round_up(usage_if_bound(menu, 0, total) * ranks, PARTS) / PARTS;
     let cores = round_up(taken(CORES).max(menu.cores.min), menu.step);
     match total {
         CORES => cores,
         HWTHREADS => cores.max(taken(HWTHREADS)),
         _ => {
-            let (layout, class) = (menu.topology().layout(), &menu.rules.classes[0]);
+            let (layout, class) = (menu.usable().layout(), &menu.rules.classes[0]);
             let limit = super::rules::lesser(class.limits.domain[0], menu.rules.limits.domain[0]);
-            let limit = limit.filter(|_| class.is_bound() && !class.overflows).map_or(UNBOUNDED, i64::from);
+            let limit = limit.filter(|_| class.is_bound()).map_or(UNBOUNDED, i64::from);
             let holds = |sockets: &i64| {
                 i64::from(layout.cores_in_sockets(*sockets as u32)) >= cores && sockets * limit >= ranks
             };
-            let all = i64::from(menu.topology().sockets());
+            let all = i64::from(menu.usable().sockets());
             (1..all).find(holds).unwrap_or(all)
         }
     }

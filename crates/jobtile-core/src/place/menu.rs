@@ -59,6 +59,18 @@ pub fn round_up(number: i64, step: i64) -> i64 {
     (number + step - 1) / step * step
 }
 
+fn capped(count: u64) -> u32 {
+    count.min(MAX_PROCESSES_PER_NODE.into()) as u32
+}
+
+/// How many ranks get `each` different units out of `units`, when `share` ranks may have the same one.
+fn fit(units: i64, each: u32, share: u32) -> u32 {
+    match u64::from(each) {
+        each @ 1.. if each <= units as u64 => capped(units as u64 * u64::from(share) / each),
+        _ => 0,
+    }
+}
+
 impl<'a> Menu<'a> {
     pub fn new(geometry: &'a Geometry, group: &'a Group, crowding: u32, effort: &'a Effort) -> Self {
         let (topology, totals) = (&group.kind.usable, &geometry.totals);
@@ -81,16 +93,16 @@ impl<'a> Menu<'a> {
         menu
     }
 
-    pub fn topology(&self) -> &'a Topology {
+    pub fn usable(&self) -> &'a Topology {
         &self.group.kind.usable
     }
 
     pub fn gpus(&self) -> u32 {
-        self.rules.gpus_on(self.topology()).min(self.group.gpus)
+        self.rules.gpus_on(self.usable()).min(self.group.gpus)
     }
 
     pub fn hwthreads(&self) -> i64 {
-        let own = self.topology().layout().hwthreads_in_cores(self.cores.max as u32).into();
+        let own = self.usable().layout().hwthreads_in_cores(self.cores.max as u32).into();
         self.geometry.totals.hwthreads.map_or(own, |range| range.max.min(own))
     }
 
@@ -126,16 +138,17 @@ impl<'a> Menu<'a> {
             && self.rules.classes.iter().zip(&self.most).all(|(class, most)| most.0 >= class.limits.least())
     }
 
+    pub fn bound_in_a_full_node(&self, class: usize) -> u32 {
+        let class = &self.rules.classes[class];
+        let units = if class.unit == Unit::Core { self.usable().core_count() } else { self.usable().hwthreads() };
+        fit(units.into(), class.width, class.share)
+    }
+
     fn capacity(&self, position: usize) -> (u32, Limiter) {
         let class = &self.rules.classes[position];
         if self.cores.min > self.cores.max {
             return (0, Limiter::Cpus);
         }
-        let capped = |count: u64| count.min(MAX_PROCESSES_PER_NODE.into()) as u32;
-        let fit = |units: i64, each: u32, share: u32| match u64::from(each) {
-            each @ 1.. if each <= units as u64 => capped(units as u64 * u64::from(share) / each),
-            _ => 0,
-        };
         let gpus = self.gpus_a_rank(position);
         let others = [
             (lesser(self.rules.limits.node, class.limits.node), Limiter::NodeLimit),
@@ -146,10 +159,10 @@ impl<'a> Menu<'a> {
         ];
         let others = others.into_iter().filter_map(|(most, limiter)| Some((most?, limiter)));
         let others = others.min().unwrap_or((MAX_PROCESSES_PER_NODE, Limiter::Ceiling));
-        let (on_offer, in_node) = match class.unit {
+        let on_offer = match class.unit {
             Unit::Floating => return others,
-            Unit::Core => (self.cores.max, self.topology().core_count()),
-            Unit::Hwthread => (self.hwthreads(), self.topology().hwthreads()),
+            Unit::Core => self.cores.max,
+            Unit::Hwthread => self.hwthreads(),
         };
         let mut by_cpus = (fit(on_offer, class.width, class.share), Limiter::Cpus);
         if self.rules.limits.looks_inside_nodes() || class.limits.looks_inside_nodes() {
@@ -158,7 +171,7 @@ impl<'a> Menu<'a> {
                 super::solve::greatest(0, most.into(), |count| self.pack_alone(position, count as u32, true).is_some());
             by_cpus = if packed < most.into() { (packed as u32, Limiter::PlaceLimit) } else { by_cpus };
         }
-        let fills_the_node = by_cpus.0 > 0 && by_cpus.0 == fit(in_node.into(), class.width, class.share);
+        let fills_the_node = by_cpus.0 > 0 && by_cpus.0 == self.bound_in_a_full_node(position);
         if class.overflows && fills_the_node { others } else { by_cpus.min(others) }
     }
 
@@ -168,8 +181,8 @@ impl<'a> Menu<'a> {
     }
 
     fn pack(&self, ranks: &[u32], open: &[u32], budget: Room, any: bool) -> Option<Packing> {
-        let (bound, floating) = bound_and_floating(&self.rules, self.topology(), ranks);
-        let (layout, rules) = (self.topology().layout(), &self.rules);
+        let (bound, floating) = bound_and_floating(&self.rules, self.usable(), ranks);
+        let (layout, rules) = (self.usable().layout(), &self.rules);
         Task { layout, rules, bound: &bound, floating: &floating, open, budget, manner: Manner::Together, any }
             .solve(self.effort)
     }
@@ -178,8 +191,8 @@ impl<'a> Menu<'a> {
     pub fn pack_alone(&self, class: usize, count: u32, any: bool) -> Option<Packing> {
         let mut ranks = vec![0; self.rules.classes.len()];
         ranks[class] = count;
-        let sockets = self.geometry.totals.sockets.map(|range| range.max.min(self.topology().sockets().into()) as u32);
-        let choices = socket_choices(self.topology().layout(), sockets);
+        let sockets = self.geometry.totals.sockets.map(|range| range.max.min(self.usable().sockets().into()) as u32);
+        let choices = socket_choices(self.usable().layout(), sockets);
         choices.iter().filter_map(|open| self.pack(&ranks, open, self.budget(), any)).min_by_key(|packing| packing.cost)
     }
 
@@ -211,9 +224,9 @@ impl<'a> Menu<'a> {
     }
 
     fn find_loads(&self, ranks: &[u32]) -> Vec<Load> {
-        let (layout, totals) = (self.topology().layout(), &self.geometry.totals);
+        let (layout, totals) = (self.usable().layout(), &self.geometry.totals);
         let socket_counts: Vec<Option<u32>> = match totals.sockets {
-            Some(range) => (1..=range.max.min(self.topology().sockets().into()) as u32).map(Some).collect(),
+            Some(range) => (1..=range.max.min(self.usable().sockets().into()) as u32).map(Some).collect(),
             None => vec![None],
         };
         let mut loads = Vec::new();
@@ -255,7 +268,7 @@ impl<'a> Menu<'a> {
 
     fn list_loads(&self, cores: Range, sockets: Option<u32>, packing: &Packing, loads: &mut Vec<Load>) {
         let mut list = |cores: Range| {
-            let most = self.topology().layout().hwthreads_in_cores(cores.max as u32).into();
+            let most = self.usable().layout().hwthreads_in_cores(cores.max as u32).into();
             let hwthreads = Range { min: cores.min.max(packing.used.hwthreads.into()), max: most };
             let load =
                 Load { gives: [cores, Range::exactly(sockets.unwrap_or(0).into()), hwthreads], cost: packing.cost };

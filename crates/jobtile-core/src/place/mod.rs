@@ -2,7 +2,7 @@
 //!
 //! The first stage works on groups of equal hosts and on runs of equally loaded nodes, so its cost follows the kinds
 //! of node. It tries node counts in rising order (`solve`), picks how many nodes each group gives (`choose`), and
-//! deals the ranks out to them (`deal`). `ledger` holds the bounds that make those searches short, `menu` what one
+//! deals the ranks out to them (`deal`). `ledger` and `price` hold the bounds that make those searches short, `menu` what one
 //! node of a group can take, and `pack` the search inside a node.
 
 mod bind;
@@ -21,6 +21,7 @@ mod numbering;
 mod offer;
 mod pack;
 mod plan;
+mod price;
 mod rules;
 mod seat;
 mod settle;

@@ -56,7 +56,7 @@ pub struct Task<'a> {
 
 impl Task<'_> {
     pub fn solve(self, effort: &Effort) -> Option<Packing> {
-        let (pools, pool_of) = Pool::all(self.rules);
+        let (pools, pool_of) = Pool::all(self.rules, self.budget.hwthreads < u32::MAX);
         let mut classes: Vec<usize> = (0..self.bound.len()).filter(|class| self.bound[*class] > 0).collect();
         let threads = self.layout.most_threads();
         let hwthreads_of = |class: &Class| class.width * threads / class.units_in_core(threads);
@@ -70,7 +70,7 @@ impl Task<'_> {
         let mut packer =
             Packer { task: self, effort, pools, pool_of, order, every_split: false, floor: Cost::ZERO, best: None };
         packer.floor = packer.outlook(&start, self.bound, 0).filter(|_| packer.within_budget())?;
-        packer.floor = packer.floor + packer.least_gpu_cost();
+        packer.floor += packer.least_gpu_cost();
 
         let cuts = effort.cuts();
         effort.afresh(STEPS, || {
@@ -232,6 +232,10 @@ impl Packer<'_> {
         next.batches.push(batch.clone());
         for &(cell, _) in &batch.split {
             let size = self.task.open[cell] - self.cores_of_others(state, pool, cell);
+            if self.pools[pool].is_seated_by_trial() {
+                let seats: u64 = self.parts(&next, pool, cell).map(|(ranks, units)| u64::from(ranks * units)).sum();
+                self.effort.spend(seats * u64::from(size) / 64);
+            }
             let room =
                 self.pools[pool].room_for(self.parts(&next, pool, cell), size, self.task.layout.cells[cell].threads)?;
             let before = std::mem::replace(&mut next.rooms[cell * self.pools.len() + pool], room);

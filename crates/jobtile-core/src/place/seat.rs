@@ -11,11 +11,12 @@ pub struct Pool {
     pub per_core: Option<u32>,
     /// A limit on a component's own ranks on a core gives it cores of its own.
     owner: Option<usize>,
+    counts_hwthreads: bool,
 }
 
 impl Pool {
-    /// The pools, and the pool of each class.
-    pub fn all(rules: &Rules) -> (Vec<Self>, Vec<usize>) {
+    /// The pools, and the pool of each class. `counts_hwthreads` says that the job has a total of them.
+    pub fn all(rules: &Rules, counts_hwthreads: bool) -> (Vec<Self>, Vec<usize>) {
         let mut pools: Vec<Self> = Vec::new();
         let of_class = rules.classes.iter().enumerate().map(|(position, class)| {
             let by_hwthread = class.unit == Unit::Hwthread;
@@ -24,6 +25,7 @@ impl Pool {
                 share: class.share,
                 per_core: lesser(rules.limits.core, class.limits.core).filter(|_| by_hwthread),
                 owner: class.limits.core.filter(|_| by_hwthread).map(|_| position),
+                counts_hwthreads,
             };
             pools.iter().position(|old| *old == pool).unwrap_or_else(|| {
                 pools.push(pool);
@@ -46,6 +48,10 @@ impl Pool {
             return (units <= size * threads).then(|| Room { cores: units.div_ceil(threads), hwthreads: units });
         };
         let touches: u32 = parts.clone().map(|(ranks, units)| ranks * units.div_ceil(threads)).sum();
+        if self.takes_cores_in_turn() {
+            let cores = touches.div_ceil(per_core).max(widest.div_ceil(threads));
+            return (cores <= size).then(|| Room { cores, hwthreads: seats.min((cores * threads).into()) as u32 });
+        }
         let amounts: Vec<u32> = parts.flat_map(|(ranks, units)| std::iter::repeat_n(units, ranks as usize)).collect();
         (units.div_ceil(threads).max(touches.div_ceil(per_core))..=size).find_map(|cores| {
             let seats_all = |room: &Room| self.seat(&amounts, *room, threads).is_some();
@@ -54,10 +60,22 @@ impl Pool {
         })
     }
 
+    /// Whether [`Self::room_for`] must seat the ranks to know, which is far more work.
+    pub fn is_seated_by_trial(&self) -> bool {
+        self.per_core.is_some() && !self.takes_cores_in_turn()
+    }
+
+    /// With no tighter limit on a hwthread than on its core, all that matters is how many ranks visit each core.
+    fn takes_cores_in_turn(&self) -> bool {
+        !self.counts_hwthreads && self.per_core.is_some_and(|limit| limit <= self.share)
+    }
+
     /// For each rank, its hwthreads as (core, thread) within `room`, spread as widely as the room allows.
     pub fn seat(&self, amounts: &[u32], room: Room, threads: u32) -> Option<Vec<Vec<(u32, u32)>>> {
         if self.unit == Unit::Core {
             Some(seat_on_cores(amounts, room.cores, threads))
+        } else if self.takes_cores_in_turn() && self.per_core < Some(threads * self.share) {
+            Some(seat_in_turn(amounts, room.cores, threads))
         } else {
             self.seat_on_hwthreads(amounts, room)
         }
@@ -110,6 +128,22 @@ fn seat_on_cores(amounts: &[u32], cores: u32, threads: u32) -> Vec<Vec<(u32, u32
     let seated = amounts.iter().map(|amount| {
         next += amount;
         (next - amount..next).flat_map(hwthreads_of).collect()
+    });
+    seated.collect()
+}
+
+/// Ranks take the cores in turn, and on each the hwthreads after those of the rank before.
+fn seat_in_turn(amounts: &[u32], cores: u32, threads: u32) -> Vec<Vec<(u32, u32)>> {
+    let (mut next_thread, mut visits) = (vec![0; cores as usize], 0);
+    let seated = amounts.iter().map(|&amount| {
+        let first = visits;
+        visits += amount.div_ceil(threads);
+        let seats = (0..amount).map(|seat| {
+            let core = (first + seat / threads) % cores;
+            next_thread[core as usize] += 1;
+            (core, (next_thread[core as usize] - 1) % threads)
+        });
+        seats.collect()
     });
     seated.collect()
 }

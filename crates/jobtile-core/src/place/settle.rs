@@ -64,7 +64,7 @@ pub fn runs(geometry: &Geometry, offer: &Offer, mut hands: Vec<Hand<'_>>) -> Opt
 }
 
 fn share(geometry: &Geometry, hand: &Hand<'_>) -> Share {
-    let (gives, totals, layout) = (hand.load.gives, &geometry.totals, hand.menu.topology().layout());
+    let (gives, totals, layout) = (hand.load.gives, &geometry.totals, hand.menu.usable().layout());
     let hwthreads = totals.hwthreads.map(|_| gives[HWTHREADS].min as u32);
     let is_free = totals.cores.is_none() && totals.hwthreads.is_none() && geometry.tile.is_none();
     let ranks = round_up(hand.ranks.iter().sum::<u32>().into(), hand.menu.step);
@@ -87,7 +87,7 @@ fn share(geometry: &Geometry, hand: &Hand<'_>) -> Share {
         cores,
         hwthreads,
         sockets: totals.sockets.map(|_| gives[SOCKETS].min as u32),
-        alone: geometry.exclusive || cores == hand.menu.topology().core_count(),
+        alone: geometry.exclusive || cores == hand.menu.usable().core_count(),
     }
 }
 

@@ -18,6 +18,8 @@ use crate::job::{Count, Geometry, MAX_PROCESSES, MixedNodes, Range, Totals, UNBO
 const STEPS_TO_FIND: u64 = 400_000;
 const STEPS_TO_IMPROVE: u64 = 1_500_000;
 const STEPS: u64 = 6_000_000;
+/// An explanation solves many variants of a job, and passes over those that are hard.
+const STEPS_A_TRIAL: u64 = 20_000;
 
 #[derive(Clone, Debug)]
 pub enum Outcome {
@@ -63,7 +65,7 @@ pub fn place(geometry: &Geometry, offer: &Offer) -> Outcome {
 
 /// Whether any plan exists, unless the search is cut short. Much cheaper than finding the best.
 pub(super) fn exists(geometry: &Geometry, offer: &Offer) -> Option<bool> {
-    let effort = Effort::new(STEPS_TO_FIND);
+    let effort = Effort::new(STEPS_A_TRIAL);
     let found = Search { geometry, offer, effort: &effort }.exists();
     (found || effort.cuts() == 0).then_some(found)
 }
@@ -72,7 +74,7 @@ pub(super) fn exists(geometry: &Geometry, offer: &Offer) -> Option<bool> {
 pub fn capacity(geometry: &Geometry, offer: &Offer, component: usize, range: Range) -> Option<i64> {
     let mut geometry = Geometry { may_crowd: false, ..geometry.clone() };
     geometry.components[component].processes = Count::Fill(range);
-    most_processes(&geometry, offer, &Effort::new(STEPS_TO_IMPROVE))
+    most_processes(&geometry, offer, &Effort::new(STEPS_A_TRIAL))
 }
 
 fn most_processes(geometry: &Geometry, offer: &Offer, effort: &Effort) -> Option<i64> {
@@ -93,7 +95,7 @@ fn most_processes(geometry: &Geometry, offer: &Offer, effort: &Effort) -> Option
     let mut trial = geometry.clone();
     let most = greatest(range.min - 1, range.max.min(room.sum()), |min| {
         trial.components[filler].processes = Count::Fill(Range { min, ..range });
-        Search { geometry: &trial, offer, effort }.exists()
+        effort.at_most(STEPS_TO_FIND / 4, || Search { geometry: &trial, offer, effort }.exists())
     });
     (most >= range.min).then_some(most)
 }
@@ -164,6 +166,9 @@ impl<'a> Search<'a> {
     /// The best plan that takes its nodes from any one of the pools.
     fn best(&self, pools: &[Vec<&Group>]) -> Option<Plan> {
         let mut best: Option<((i64, Cost, i64), Plan)> = None;
+        // The largest nodes are likely to win, and the others are then ruled out by their number alone.
+        let mut pools: Vec<&Vec<&Group>> = pools.iter().collect();
+        pools.sort_by_key(|pool| std::cmp::Reverse(pool.first().map(|group| group.kind.usable.core_count())));
         for pool in pools {
             let rival = best.as_ref().map(|(merit, _)| *merit);
             let plan = self.on_fewest_nodes(pool, rival.map_or(UNBOUNDED, |merit| merit.0), |found| {

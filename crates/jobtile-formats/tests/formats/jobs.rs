@@ -77,6 +77,7 @@ fn saga_reads_alike_as_lines_and_as_json() {
 
 #[test]
 fn json_has_the_keys_of_toml() {
+    assert_eq!(job(r#"{"processes": 5.0}"#).geometry, job("processes = 5").geometry);
     assert_means(
         r#"{"format": 1, "queue": null, "component": [{"name": "a", "processes": 2}]}"#,
         "format = 1\n[[component]]\nname = 'a'\nprocesses = 2",

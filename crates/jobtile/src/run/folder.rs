@@ -21,13 +21,20 @@ pub struct RunFolder {
     is_temporary: bool,
 }
 
+/// In memory if the user has named no other place, since files on a disk are a good part of a small run's cost.
+fn scratch() -> PathBuf {
+    let is_usable =
+        std::env::var_os("TMPDIR").is_none() && rustix::fs::access("/dev/shm", rustix::fs::Access::WRITE_OK).is_ok();
+    if is_usable { "/dev/shm".into() } else { std::env::temp_dir() }
+}
+
 impl RunFolder {
     pub fn create(setting: &Setting, venue: &Venue, plan: &Plan) -> Result<Self> {
         let folder = match &setting.job_folder {
             Some(job) => Self { path: store::next_folder(&job.join("runs"), "", 1)?.1, is_temporary: false },
             None => {
                 let place = if venue.is_here(plan) {
-                    files::absolute(std::env::temp_dir())?
+                    files::absolute(scratch())?
                 } else {
                     Store::open()?.shared(&venue.cluster)?.join("runs")
                 };

@@ -19,17 +19,10 @@ use super::spec::{self, NamedCores, RunSpec, Spec, named_cores_file};
 use super::supervise::{Children, Clock, Supervisor, Watched};
 use super::{Running, shell};
 use crate::error::{Error, Result, say};
-use crate::internal::own_program;
+
 use crate::system::files::{self, Keep};
 use crate::system::machine::VISIBILITY_VARIABLES;
 use crate::system::{claims, world};
-
-fn start_shims(supervisor: &mut Supervisor<'_>, program: &Path, ranks: impl Iterator<Item = u64>) -> Result<()> {
-    let folder = &supervisor.folder.path;
-    ranks
-        .into_iter()
-        .try_for_each(|rank| supervisor.start(Command::new(program).arg("__rank").arg(folder).arg(rank.to_string())))
-}
 
 /// Starts the ranks of one node, at the far end of a remote shell. `seat` is `RUN:NODE`.
 pub fn on_host(path: &Path, seat: &str) -> Result<i32> {
@@ -41,7 +34,7 @@ pub fn on_host(path: &Path, seat: &str) -> Result<i32> {
     let ranks =
         (0..spec.runs[run].share.processes()).map(|local_rank| spec.numbering.rank_of(Seat { run, node, local_rank }));
     let mut supervisor = Supervisor::new(&folder, Children::RemoteShims);
-    start_shims(&mut supervisor, &own_program()?, ranks)?;
+    supervisor.start_shims(ranks)?;
     // The failure itself is in the run's folder, and Grid Engine gives meanings of its own to some codes.
     Ok(supervisor.wait(Clock::default()).failure.is_some().into())
 }
@@ -66,7 +59,7 @@ impl Running<'_> {
             }
             None if self.venue.is_here(self.plan) => {
                 (supervisor, name) = (Supervisor::new(self.folder, Children::Shims), "a shim".into());
-                start_shims(&mut supervisor, &program, 0..self.plan.processes())?;
+                supervisor.start_shims(0..self.plan.processes())?;
             }
             None => {
                 (supervisor, name) = (Supervisor::new(self.folder, Children::RemoteShells), "a remote shell".into());
@@ -227,6 +220,7 @@ impl Running<'_> {
         }
         if let Some(wanted) = Mpi::of_launcher(asked).or(family).or(from_site.and_then(Mpi::of_launcher)) {
             let found = mpi::launcher_of(wanted, linked.as_ref())
+                .map_err(Error::system)?
                 .or_else(|| (in_slurm && asked == Launcher::Mpi).then(|| srun(Some(wanted))));
             let missing = || {
                 fail(

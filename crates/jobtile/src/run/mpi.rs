@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+use jobtile_core::diagnostic::Diagnostic;
 use jobtile_formats::command::{CommandLine, World};
 use jobtile_formats::launcher::{Dialect, Mpi};
 
@@ -36,26 +37,37 @@ pub struct Installed {
     pub dialect: Dialect,
 }
 
-fn identify(path: PathBuf) -> Option<Installed> {
-    let program = path.to_str().filter(|_| files::is_program(&path))?.to_owned();
-    let reply = System.run(&CommandLine::new([&program, "--version"])).ok()?;
-    Some(Installed { dialect: Dialect::of_version(&(reply.stdout + &reply.stderr))?, program })
+/// Nothing if there is no such program.
+fn identify(folder: &Path, name: &str) -> Option<Result<Installed, Diagnostic>> {
+    // Open MPI takes the folder above its own for a prefix, and refuses that of /bin.
+    let program =
+        folder.canonicalize().ok()?.join(name).to_str().filter(|path| files::is_program(Path::new(path)))?.to_owned();
+    Some(System.run(&CommandLine::new([&program, "--version"])).map_err(Diagnostic::from).and_then(|reply| {
+        let dialect = Dialect::of_version(&format!("{}{}", reply.stdout, reply.stderr));
+        Ok(Installed {
+            dialect: dialect.ok_or_else(|| reply.unreadable("it names no launcher that is known"))?,
+            program,
+        })
+    }))
 }
 
-/// The launcher that was installed with the library if there is one, since it must be of the same version; else the
-/// first of the family on `PATH`.
-pub fn launcher_of(mpi: Mpi, linked: Option<&Linked>) -> Option<Installed> {
+/// The launcher that was installed with the library, or else the first of the family on `PATH`.
+///
+/// If the library's own is broken, that is an error: another version's could start ranks that cannot find each other.
+pub fn launcher_of(mpi: Mpi, linked: Option<&Linked>) -> Result<Option<Installed>, Diagnostic> {
     let library = linked
         .filter(|linked| linked.mpi == mpi)
         .and_then(|linked| linked.library.as_ref()?.parent()?.canonicalize().ok());
-    let beside = library.iter().flat_map(|folder| folder.ancestors().skip(1).take(3)).map(|prefix| prefix.join("bin"));
-    let paths = beside.chain(files::search_path()).flat_map(|folder| mpi.programs().map(|name| folder.join(name)));
-    paths.filter_map(identify).find(|found| found.dialect.mpi() == Some(mpi))
+    let prefixes =
+        library.iter().flat_map(|folder| folder.ancestors().skip(1).take(3)).filter(|prefix| prefix.parent().is_some());
+    let within = |folder: PathBuf| mpi.programs().into_iter().filter_map(move |name| identify(&folder, name));
+    let beside = prefixes.flat_map(|prefix| within(prefix.join("bin")));
+    let mut all = beside.chain(files::search_path().into_iter().flat_map(within).filter(Result::is_ok));
+    all.find(|found| found.as_ref().map_or(true, |found| found.dialect.mpi() == Some(mpi))).transpose()
 }
 
 pub fn on_path() -> Option<Installed> {
     files::search_path()
-        .into_iter()
-        .flat_map(|folder| ["mpirun", "mpiexec"].map(|name| folder.join(name)))
-        .find_map(identify)
+        .iter()
+        .find_map(|folder| ["mpirun", "mpiexec"].into_iter().find_map(|name| identify(folder, name)?.ok()))
 }

@@ -19,7 +19,7 @@ use super::record::HostRecord;
 use super::spec::{self, Spec};
 use super::{host, order};
 use crate::error::{Context, Error, Result, cause};
-use crate::internal::{OWN_FAILURE, own_program, to_stderr};
+use crate::internal::{OWN_FAILURE, exit_code, to_stderr};
 use crate::system::claims::DEPTH_VARIABLE;
 use crate::system::machine::{self, VISIBILITY_VARIABLES};
 use crate::system::signals::{self, ORPHANED, SIGKILL, SIGUSR1, Signals, asks_to_end};
@@ -38,15 +38,16 @@ pub fn relay(folder: &Path, rank_variable: &str) -> Result<i32> {
         )
     };
     let rank = std::env::var(rank_variable).map_err(|_| missing())?;
-    let mut command = Command::new(own_program()?);
-    command.arg("__rank").arg(folder).arg(rank).process_group(0);
-    let mut shim = signals::tie(&mut command, ORPHANED).spawn().doing(|| "start the shim".into())?;
+    let tree = Tree::adopt();
+    let in_own_group = || rustix::process::setpgid(None, None).doing(|| "leave the launcher's process group".into());
+    let shim = signals::fork(ORPHANED, || exit_code(in_own_group().and_then(|()| self::rank(folder, &rank))));
+    let shim = shim.doing(|| "start the shim".into())?;
     let code = loop {
-        if let Some(status) = shim.try_wait().doing(|| "wait for the shim".into())? {
+        if let Some((_, status)) = std::iter::from_fn(|| tree.reap()).find(|(id, _)| *id == shim) {
             break Ending::of(status, "the shim").code;
         }
         if let Some(received) = signals.next(FOR_EVER) {
-            signals::send(shim.id() as i32, received.signal);
+            signals::send(shim, received.signal);
         }
     };
     // Hydra lets the other ranks run on after one fails, or wait for it for ever, unless it is told to abort.

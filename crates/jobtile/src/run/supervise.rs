@@ -6,7 +6,9 @@ use std::time::{Duration, Instant};
 use jobtile_core::job::Job;
 
 use super::folder::RunFolder;
+use super::shim;
 use crate::error::{Context, Result};
+use crate::internal::exit_code;
 use crate::system::signals::{self, ORPHANED, SIGINT, SIGKILL, SIGTERM, SIGUSR1, Signals, asks_to_end};
 use crate::system::tree::{Tree, children_of};
 
@@ -79,10 +81,16 @@ impl<'a> Supervisor<'a> {
     }
 
     pub fn start(&mut self, command: &mut Command) -> Result<()> {
-        let on_our_death =
-            if matches!(self.kind, Children::Shims | Children::RemoteShims) { ORPHANED } else { SIGTERM };
-        let child = signals::tie(command, on_our_death).spawn();
+        let child = signals::tie(command, SIGTERM).spawn();
         self.children.push(child.doing(|| format!("start {}", command.get_program().display()))?.id() as i32);
+        Ok(())
+    }
+
+    pub fn start_shims(&mut self, ranks: impl Iterator<Item = u64>) -> Result<()> {
+        for rank in ranks {
+            let shim = signals::fork(ORPHANED, || exit_code(shim::rank(&self.folder.path, &rank.to_string())));
+            self.children.push(shim.doing(|| format!("start the shim of rank {rank}"))?);
+        }
         Ok(())
     }
 

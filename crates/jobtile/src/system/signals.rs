@@ -8,6 +8,8 @@ use std::time::Duration;
 
 pub use libc::{SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 
+use crate::internal::OWN_FAILURE;
+
 /// Tells a process that its parent has died. No launcher forwards it, and no scheduler sends it.
 pub const ORPHANED: i32 = libc::SIGPWR;
 
@@ -108,18 +110,38 @@ impl Signals {
 pub fn tie(command: &mut Command, signal: i32) -> &mut Command {
     let (none, parent) = (set_of([]), std::process::id());
     let prepare = move || {
-        // SAFETY: these calls are safe between fork and exec, and the set is initialised.
-        unsafe {
-            libc::sigprocmask(libc::SIG_SETMASK, &raw const none, std::ptr::null_mut());
-            libc::prctl(libc::PR_SET_PDEATHSIG, signal);
-            if libc::getppid() as u32 != parent {
-                libc::_exit(125);
-            }
-        }
+        // SAFETY: the call is safe between fork and exec, and the set is initialised.
+        unsafe { libc::sigprocmask(libc::SIG_SETMASK, &raw const none, std::ptr::null_mut()) };
+        die_with(parent, signal);
         Ok(())
     };
     // SAFETY: the closure allocates nothing and takes no lock.
     unsafe { command.pre_exec(prepare) }
+}
+
+/// Runs `work` in a copy of this process, which gets `signal` if this one dies first. That spares starting the
+/// program again. Only the `jobtile` command may call it, since it is sound only where there is a single thread.
+pub fn fork(signal: i32, work: impl FnOnce() -> i32) -> std::io::Result<i32> {
+    let parent = std::process::id();
+    // SAFETY: with one thread no lock is held, and the child leaves by `exit`, so it drops nothing of the parent's.
+    match unsafe { libc::fork() } {
+        ..0 => Err(std::io::Error::last_os_error()),
+        0 => {
+            die_with(parent, signal);
+            std::process::exit(std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)).unwrap_or(OWN_FAILURE))
+        }
+        child => Ok(child),
+    }
+}
+
+fn die_with(parent: u32, signal: i32) {
+    // SAFETY: these calls touch no memory, and are safe between fork and exec.
+    unsafe {
+        libc::prctl(libc::PR_SET_PDEATHSIG, signal);
+        if libc::getppid() as u32 != parent {
+            libc::_exit(OWN_FAILURE);
+        }
+    }
 }
 
 /// The child outlives this process and its terminal.
