@@ -129,3 +129,18 @@ fn capture_finds_the_shape_that_a_cluster_file_got_wrong() {
             .clone();
     assert_eq!([&node["sockets"], &node["numa_domains"], &node["cores"], &node["hwthreads"]], [2, 2, 8, 16]);
 }
+
+#[test]
+#[ignore = "needs the testbed"]
+fn one_job_spans_nodes_with_and_without_hwthreads() {
+    let sandbox = inside(&["slurm"]);
+    shell(&sandbox, "scontrol create partitionname=both nodes=smt,n8a").exits(0);
+    let ranks = finished(
+        &sandbox,
+        &sandbox.submit("command = './probe'\nqueue = 'both'\nprocesses = 4\nthreads_per_process = 4"),
+    );
+    shell(&sandbox, "until scontrol delete partitionname=both; do sleep 0.2; done").exits(0);
+    let mut widths: Vec<_> = ranks.iter().map(|rank| (rank.host.as_str(), rank.cpus.len())).collect();
+    widths.sort_unstable();
+    assert_eq!(widths, [("n8a", 4), ("n8a", 4), ("smt", 8), ("smt", 8)]);
+}

@@ -158,6 +158,8 @@ pub struct HostGrant {
 pub struct Allocation {
     pub native_id: String,
     pub queue: Option<String>,
+    /// Set if the slots count no more than so many hwthreads of each core.
+    pub slots_a_core: Option<u32>,
     pub hosts: Vec<HostGrant>,
 }
 

@@ -67,7 +67,7 @@ impl Venue {
             let known = job.cluster.nodes_of(&host.host).or_else(|| job.cluster.nodes_of(host.host.split('.').next()?));
             let nodes = known.cloned().map_or_else(|| unlisted(host, tell), Ok)?;
             let nodes = Nodes { hosts: [&host.host].into_iter().collect(), ..nodes };
-            grant.0.push(granted(host, &nodes, scheduler, allocation.queue.as_deref(), &setting.terms));
+            grant.0.push(granted(host, &nodes, scheduler, &allocation, &setting.terms));
             cluster.add(nodes);
         }
         Ok(Self { cluster, grant: Some(grant), batch: Some((scheduler, allocation)) })
@@ -114,10 +114,17 @@ fn unlisted(host: &HostGrant, tell: Tell<'_>) -> Result<Nodes> {
     ))
 }
 
-fn granted(host: &HostGrant, nodes: &Nodes, scheduler: &dyn Scheduler, queue: Option<&str>, terms: &Terms) -> Granted {
+fn granted(
+    host: &HostGrant,
+    nodes: &Nodes,
+    scheduler: &dyn Scheduler,
+    allocation: &Allocation,
+    terms: &Terms,
+) -> Granted {
     let usual = if scheduler.counts_hwthreads() { nodes.kind.topology.threads_per_core() } else { 1 };
-    let cores =
-        terms.cores_a_slot.map_or(host.slots.div_ceil(nodes.slots_a_core(queue, usual)), |each| host.slots * each);
+    let in_core =
+        nodes.slots_a_core(allocation.queue.as_deref(), usual).min(allocation.slots_a_core.unwrap_or(u32::MAX));
+    let cores = terms.cores_a_slot.map_or(host.slots.div_ceil(in_core), |each| host.slots * each);
     Granted {
         gpus: terms.gpus,
         memory: terms.memory_bytes.map(Bytes),

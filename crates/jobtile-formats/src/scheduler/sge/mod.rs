@@ -146,7 +146,7 @@ impl Scheduler for GridEngine {
                 Ok(vec![HostGrant { host: world.variable("HOSTNAME")?, slots, ..HostGrant::default() }])
             }
         };
-        Some(hosts.map(|hosts| Allocation { native_id, queue: world.variable("QUEUE"), hosts }))
+        Some(hosts.map(|hosts| Allocation { native_id, queue: world.variable("QUEUE"), slots_a_core: None, hosts }))
     }
 
     fn prepare_launch(&self, command: CommandLine) -> CommandLine {

@@ -154,6 +154,10 @@ impl Scheduler for Slurm {
         Some(Ok(Allocation {
             native_id,
             queue: world.variable("SLURM_JOB_PARTITION"),
+            slots_a_core: world
+                .variable("SLURM_THREADS_PER_CORE")
+                .and_then(|count| count.parse().ok())
+                .filter(|count| *count > 0),
             hosts: hosts.iter().enumerate().map(grant).collect(),
         }))
     }
