@@ -95,6 +95,16 @@ pub enum Command {
         #[arg(short, long)]
         follow: bool,
     },
+    /// Submit a job that did not succeed again; of a sweep, only those members
+    Resubmit { id: String },
+    /// Remove jobs that have ended, with the logs that they keep in the store
+    Clean {
+        #[arg(required_unless_present = "older_than")]
+        ids: Vec<String>,
+        /// Only those submitted longer ago than this, as in 30d
+        #[arg(long, value_name = "TIME")]
+        older_than: Option<String>,
+    },
     /// End jobs, or take them out of the queue
     Cancel(Ids),
     /// Keep queued jobs from starting
@@ -108,6 +118,9 @@ pub enum Command {
         /// The scheduler to write for, if not the cluster's own: slurm or sge
         #[arg(long = "for", value_name = "SCHEDULER")]
         scheduler: Option<String>,
+        /// Write a file for each job of a sweep into this folder
+        #[arg(long, value_name = "FOLDER")]
+        out_dir: Option<PathBuf>,
         #[command(flatten)]
         reading: Reading,
     },

@@ -96,7 +96,23 @@ pub fn execute(command: Command) -> Result<i32, Failure> {
         Command::Cancel(ids) => control(&ids, Store::cancel)?,
         Command::Hold(ids) => control(&ids, Store::hold)?,
         Command::Release(ids) => control(&ids, Store::release)?,
-        Command::Script { job, scheduler, reading } => print(&reading.job(&job)?.script(scheduler.as_deref(), &tell)?)?,
+        Command::Resubmit { id } => print(&format!("{}\n", Store::open()?.resubmit(&id, &tell)?))?,
+        Command::Clean { ids, older_than } => {
+            print(
+                &Store::open()?
+                    .clean(&ids, older_than.as_deref(), &tell)?
+                    .iter()
+                    .map(|id| format!("{id}\n"))
+                    .collect::<String>(),
+            )?;
+        }
+        Command::Script { job, scheduler, out_dir: Some(folder), reading } => {
+            let count = reading.job(&job)?.write_scripts(scheduler.as_deref(), &folder, &tell)?;
+            note(&format!("Wrote job-1.sh to job-{count}.sh in {}.\n", folder.display()));
+        }
+        Command::Script { job, scheduler, reading, .. } => {
+            print(&reading.job(&job)?.script(scheduler.as_deref(), &tell)?)?
+        }
         Command::Cluster { site, capture, format } => {
             let cluster = Cluster::find(site.cluster.as_deref(), &tell)?;
             let cluster = if capture { cluster.captured(&Store::open()?, &tell)? } else { cluster };

@@ -7,6 +7,7 @@ pub mod job;
 pub mod json;
 pub mod launcher;
 pub mod report;
+pub mod rows;
 pub mod scheduler;
 pub mod script;
 pub mod sysfs;

@@ -77,7 +77,7 @@ pub fn handing_over(
     request: &Request,
     command: &CommandLine,
 ) -> String {
-    format!("{}\n\nexec {command}\n", header(subject, scheduler, request, &[]).join("\n"))
+    format!("{}\n\nexec {command} \"$@\"\n", header(subject, scheduler, request, &[]).join("\n"))
 }
 
 /// The keys that only jobtile's own launch can carry out.
@@ -114,12 +114,13 @@ fn cannot(what: &str) -> Diagnostic {
     Diagnostic::error(format!("a script without jobtile cannot carry out {what}")).hint("`jobtile submit` can")
 }
 
-/// `mpi` is the program's MPI, as far as it could be told.
+/// The script of the member `index`. `mpi` is the program's MPI, as far as it could be told.
 pub fn standalone(
     subject: Subject<'_>,
     scheduler: &dyn Scheduler,
     request: &Request,
     mpi: Option<Mpi>,
+    index: u32,
 ) -> Result<String, Diagnostic> {
     let (job, plan, parts) = (subject.job, subject.preview, scheduler.standalone());
     let keys = needing_jobtile(subject);
@@ -131,7 +132,7 @@ pub fn standalone(
         let pieces = template.0.iter().map(|piece| match piece {
             Piece::Text(text) if text.is_empty() && template.0.len() > 1 => String::new(),
             Piece::Text(text) => quote(text).into(),
-            Piece::Placeholder(name) if name == "index" => "1".into(),
+            Piece::Placeholder(name) if let Some(value) = job.member_value(index, name) => quote(&value).into(),
             Piece::Placeholder(name) => format!("\"{}\"", parts.placeholder(name)),
         });
         pieces.collect()

@@ -24,6 +24,7 @@ pub struct Check {
     requirements: Vec<Requirement>,
     findings: Vec<Diagnostic>,
     refused: usize,
+    jobs: u32,
 }
 
 impl Check {
@@ -76,12 +77,15 @@ impl Check {
             .filter(|one| job.is_waived(one))
             .for_each(|one| one.note += " (waived)");
         let refused = requirements.iter().filter(|one| one.status == Status::Refused && !job.is_waived(one)).count();
+        let sweep =
+            job.model.sweep.as_ref().map_or(String::new(), |sweep| format!(" ({})", count(sweep.members(), "job")));
         let through = scheduler.map_or(String::new(), |scheduler| format!(", through {}", scheduler.name().title()));
         Ok(Self {
-            heading: one_line(&format!("{} on {}{through}", job.name(), job.cluster.name)),
+            heading: one_line(&format!("{}{sweep} on {}{through}", job.name(), job.cluster.name)),
             requirements,
             findings,
             refused,
+            jobs: job.model.members(),
         })
     }
 
@@ -105,7 +109,7 @@ impl Check {
         });
         format!(
             "{:#}\n",
-            json!({"format": FORMAT, "jobs": 1, "requirements": self.requirements, "findings": findings.collect::<Vec<_>>()})
+            json!({"format": FORMAT, "jobs": self.jobs, "requirements": self.requirements, "findings": findings.collect::<Vec<_>>()})
         )
     }
 }

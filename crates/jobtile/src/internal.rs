@@ -42,7 +42,7 @@ pub fn play_part(arguments: &[OsString]) -> Option<i32> {
         (arguments.first()?.to_str()?, Path::new(arguments.get(1).map_or(Default::default(), OsString::as_os_str)));
     let argument = arguments.get(2).and_then(|word| word.to_str()).unwrap_or_default();
     let result = match part {
-        "__batch" => batch::run(folder),
+        "__batch" => batch::run(folder, argument),
         "__launch" => run::after_setup(folder),
         "__host" => run::on_host(folder, argument),
         "__relay" => shim::relay(folder, argument),

@@ -7,8 +7,8 @@ use jobtile_core::cluster::{self, CpuMeans};
 use jobtile_core::diagnostic::{Diagnostic, Diagnostics, Source};
 use jobtile_core::fields::choice;
 use jobtile_core::job::{self as model, Draft, Key, Template};
-use jobtile_core::value::Value;
-use jobtile_formats::{job as formats, text, toml};
+use jobtile_core::value::{Item, Value};
+use jobtile_formats::{job as formats, rows, text, toml};
 
 use crate::cluster::Cluster;
 use crate::error::{Error, Result, Tell, say};
@@ -37,6 +37,18 @@ pub struct Job {
     pub(crate) exact_command: Vec<OsString>,
 }
 
+/// Puts the rows of a sweep's CSV file in place of its name, so that a stored job does not change with the file.
+fn load_rows(draft: &mut Draft, folder: &Path) -> Result<()> {
+    let Some(Value::Table(sweep)) = draft.table.get_mut("sweep").map(|item| &mut item.value) else { return Ok(()) };
+    if let Some(item) = sweep.get_mut("rows")
+        && let Value::Text(path) = &item.value
+    {
+        let read = files::read_source(&folder.join(path)).and_then(|source| rows::read(&source));
+        item.value = Item::from(read.map_err(|error| Error::bad_input(error.at(item.span.clone())))?).value;
+    }
+    Ok(())
+}
+
 impl JobOptions {
     pub(crate) fn draft(
         &self,
@@ -48,8 +60,10 @@ impl JobOptions {
         let chosen = self.cpu_means.as_ref().map(|means| choice(&CpuMeans::ALL)(&Value::Text(means.clone())));
         let chosen = chosen.transpose().map_err(|mistake| Error::bad_input(mistake.about("--cpu-means")))?;
         let source = text::decode(name, bytes).map_err(Error::bad_input)?;
-        formats::read(&source, chosen.or(cluster.cpu_means).unwrap_or_default(), diagnostics)
-            .ok_or_else(|| diagnostics.clone().into())
+        let draft = formats::read(&source, chosen.or(cluster.cpu_means).unwrap_or_default(), diagnostics);
+        let mut draft = draft.ok_or_else(|| Error::from(diagnostics.clone()))?;
+        load_rows(&mut draft, Path::new(name).parent().unwrap_or(Path::new("")))?;
+        Ok(draft)
     }
 
     fn apply(&self, draft: &mut Draft, diagnostics: &mut Diagnostics) {
@@ -99,6 +113,7 @@ impl Job {
         // Before the settings, so that `KEY=` can remove a default of the site's too.
         draft.add_defaults(&std::mem::take(&mut cluster.defaults));
         options.apply(&mut draft, &mut diagnostics);
+        load_rows(&mut draft, Path::new(""))?;
         let Some(model) = model::Job::read(draft, &cluster, &mut diagnostics) else { return Err(diagnostics.into()) };
         say(tell, diagnostics.0);
         let is_text = options.command.iter().all(|word| word.to_str().is_some());

@@ -13,10 +13,11 @@ use jobtile_formats::launcher::Mpi;
 use jobtile_formats::scheduler::{self, Request, Scheduler, Subject};
 use jobtile_formats::script;
 
-use crate::error::{Error, ErrorKind, Result, Tell, say};
+use crate::error::{Context, Error, ErrorKind, Result, Tell, say};
 use crate::job::Job;
 use crate::plan::{crowding, solve};
 use crate::run::mpi;
+use crate::system::files;
 
 pub(crate) struct Prepared {
     pub preview: Plan,
@@ -93,6 +94,34 @@ impl Job {
 
     /// A batch script that needs no jobtile where it runs, for the named scheduler or else the cluster's.
     pub fn script(&self, scheduler: Option<&str>, tell: Tell<'_>) -> Result<String> {
+        if self.model.members() > 1 {
+            let error = Diagnostic::error(format!(
+                "the sweep has {} jobs, and each has a script of its own",
+                self.model.members()
+            ));
+            return Err(Error::bad_input(
+                error.at(self.model.draft.span(Key::Sweep)).hint("name a folder for them with --out-dir"),
+            ));
+        }
+        self.scripter(scheduler, tell)?(1)
+    }
+
+    /// Writes `job-1.sh`, `job-2.sh` and so on for the members of a sweep, in place of an earlier sweep's.
+    pub fn write_scripts(&self, scheduler: Option<&str>, folder: &Path, tell: Tell<'_>) -> Result<u32> {
+        let (script, members) = (self.scripter(scheduler, tell)?, self.model.members());
+        script(1)?;
+        files::make_folder(folder)?;
+        let path = |index: u32| folder.join(format!("job-{index}.sh"));
+        for index in 1..=members {
+            std::fs::write(path(index), script(index)?).doing(|| format!("write {}", path(index).display()))?;
+        }
+        let mut earlier = (members + 1..).map(path).take_while(|path| path.is_file());
+        earlier
+            .try_for_each(|path| std::fs::remove_file(&path).doing(|| format!("remove {}", path.display())))
+            .map(|()| members)
+    }
+
+    fn scripter(&self, scheduler: Option<&str>, tell: Tell<'_>) -> Result<impl Fn(u32) -> Result<String>> {
         let Prepared { preview, batch } = self.prepare(self.scheduler(scheduler)?, tell)?;
         let unnamed = || {
             Error::bad_input(Diagnostic::error("the cluster has no scheduler to write for").hint("name one with --for"))
@@ -101,7 +130,9 @@ impl Job {
         let is_parallel =
             preview.processes() > 1 && self.model.script.is_none() && self.model.launcher != Some(Launcher::Direct);
         let mpi = is_parallel.then(|| self.likely_mpi(tell)).flatten();
-        script::standalone(self.subject(&preview), scheduler, &request, mpi).map_err(Error::refused)
+        Ok(move |index| {
+            script::standalone(self.subject(&preview), scheduler, &request, mpi, index).map_err(Error::refused)
+        })
     }
 
     /// A script cannot detect the MPI when it runs, so it is settled now from what is here.

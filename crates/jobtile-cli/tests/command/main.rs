@@ -7,6 +7,7 @@ mod running;
 mod store;
 #[path = "../support/mod.rs"]
 mod support;
+mod sweeps;
 
 use support::{Sandbox, repository};
 

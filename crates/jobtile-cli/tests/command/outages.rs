@@ -129,3 +129,30 @@ fn one_query_covers_all_jobs_and_an_outer_job_does_not_leak_into_them() {
     site.jobtile(&["status"]).exits(0);
     assert!(site.0.read("asked").lines().count() == 1 && site.0.read("asked").contains("--jobs=1,2,3"));
 }
+
+#[test]
+fn a_sweep_of_ten_thousand_is_a_handful_of_calls() {
+    let site = Site::new("wc -l <sent");
+    site.0.write("job", "command = 'true'\nsweep = { n = { from = 1, to = 10_000 }, max_running = 50 }");
+    site.stand_in("scontrol", "echo 'MaxArraySize            = 4001'");
+    site.jobtile(&["submit", "job"]).exits(0);
+    let is_about_arrays =
+        |word: &&str| word.starts_with("--array") || word.starts_with("--dependency") || word.parse::<u32>().is_ok();
+    let sent: Vec<String> = site
+        .0
+        .read("sent")
+        .lines()
+        .map(|line| line.split(' ').filter(is_about_arrays).collect::<Vec<_>>().join(" "))
+        .collect();
+    assert_eq!(
+        sent,
+        [
+            "--array=1-4000%50 0",
+            "--dependency=afterany:1 --array=1-4000%50 4000",
+            "--dependency=afterany:2 --array=1-2000%50 8000"
+        ]
+    );
+    site.stand_in("squeue", "echo \"$@\" >>asked; echo '1_[1-2,9]|RUNNING|None'; for id in '1_[3-8,10-4000%50]' '2_[1-4000]' '3_[1-2000]'; do echo \"$id|PENDING|None\"; done");
+    assert_eq!(site.0.status("j1")["reason"], "3 running, 9997 queued");
+    assert!(site.0.read("asked").lines().count() == 1 && site.0.read("asked").ends_with("--jobs=1,2,3\n"));
+}

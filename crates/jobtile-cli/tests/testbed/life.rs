@@ -76,3 +76,31 @@ fn any_folder_can_hold_the_store_and_setup_reaches_every_host() {
         assert_eq!(done.sorted_lines(), ["/a,b", "/a,b"], "{}", done.stderr);
     });
 }
+
+#[test]
+#[ignore = "needs the testbed"]
+fn a_sweep_is_split_into_arrays_and_each_member_runs_once() {
+    on_both(|scheduler| {
+        let sandbox = inside(&[scheduler, "--user"]);
+        sandbox.write(
+            "site",
+            &format!("max_array_size = 3\n{}", sandbox.jobtile(&["cluster", "--format", "toml"]).exits(0).stdout),
+        );
+        // With two at once the lock would be taken, and the member would fail with 1.
+        let member = "command = ['flock', '-n', 'lock', 'sh', '-c', 'echo {{n}} {{job_id}}; [ {{n}} != 14 -o -e mended ] || exit 9']";
+        sandbox.write("job.toml", &format!("{member}\nsweep = {{ n = {{ from = 11, to = 15 }}, max_running = 1 }}"));
+        sandbox.jobtile(&["submit", "job.toml", "--cluster", "site", "--wait"]).exits(9).says("4 succeeded, 1 failed");
+        assert_eq!(sandbox.jobtile(&["logs", "j1"]).stdout, "11 j1.1\n12 j1.2\n13 j1.3\n14 j1.4\n15 j1.5\n");
+        sandbox.write("mended", "");
+        sandbox.jobtile(&["resubmit", "j1"]).exits(0);
+        sandbox.jobtile(&["wait", &sandbox.submit("command = 'true'\nafter = ['j2']")]).exits(0);
+        assert_eq!(sandbox.jobtile(&["logs", "j2"]).stdout, "14 j2.4\n");
+
+        let id = sandbox.submit("command = 'sleep 600'\nsweep = { n = [1, 2, 3], max_running = 1 }");
+        until("one runs", || sandbox.status(&id)["reason"] == "1 running, 2 queued");
+        sandbox.jobtile(&["cancel", &format!("{id}.3")]).exits(0);
+        until("one is cancelled", || sandbox.status(&id)["reason"] == "1 cancelled, 1 running, 1 queued");
+        sandbox.jobtile(&["cancel", &id]).exits(0);
+        sandbox.jobtile(&["wait", &id]).exits(125).says("3 cancelled");
+    });
+}

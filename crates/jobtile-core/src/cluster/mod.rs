@@ -189,6 +189,8 @@ pub struct Cluster {
     pub scheduler: Option<SchedulerName>,
     nodes: Vec<Nodes>,
     pub default_queue: Option<String>,
+    /// The most members that the scheduler takes in one array.
+    pub max_array_size: Option<u32>,
     pub walltime_limits: BTreeMap<String, Seconds>,
     pub defaults: Table,
     pub launcher: Option<Launcher>,

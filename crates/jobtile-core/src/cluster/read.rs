@@ -37,13 +37,14 @@ impl Cluster {
         #[rustfmt::skip]
         fields.allow_only(&[
             "format", "name", "scheduler", "nodes", "defaults", "default_queue", "walltime_limits", "launcher",
-            "shared_directory", "cpu_means", "parallel_environment", "sge", "application",
+            "shared_directory", "cpu_means", "parallel_environment", "sge", "application", "max_array_size",
         ], "a cluster file");
         fields.check_format();
         let mut cluster = Self {
             name: fields.get("name", filled_text).unwrap_or_else(|| "cluster".into()),
             scheduler: fields.get("scheduler", choice(&SchedulerName::ALL)),
             default_queue: fields.get("default_queue", word),
+            max_array_size: fields.get("max_array_size", number(1, u32::MAX)),
             walltime_limits: map(fields, "walltime_limits", parsed),
             defaults: fields.within("defaults", defaults).unwrap_or_default(),
             launcher: fields.get("launcher", choice(&Launcher::ALL)),

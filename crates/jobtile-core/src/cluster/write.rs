@@ -65,6 +65,7 @@ impl Cluster {
             .with_some("launcher", self.launcher.map(Launcher::key))
             .with_some("shared_directory", self.shared_directory.clone())
             .with_some("cpu_means", self.cpu_means.map(CpuMeans::key))
+            .with_some("max_array_size", self.max_array_size)
             .with_some("walltime_limits", map(&self.walltime_limits, ToString::to_string))
             .with_some("defaults", filled(self.defaults.clone()))
             .with_some("sge", filled(sge))

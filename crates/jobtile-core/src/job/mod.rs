@@ -5,11 +5,13 @@ mod geometry;
 mod key;
 mod read;
 mod read_geometry;
+mod sweep;
 mod template;
 
 pub use draft::{Draft, Requirement, Status};
 pub use geometry::*;
 pub use key::{Key, KeyPath};
+pub use sweep::Sweep;
 pub use template::{Piece, Template};
 
 use crate::cluster::SchedulerName;
@@ -102,12 +104,23 @@ pub struct Job {
     pub qos: Option<String>,
     pub after: Vec<String>,
     pub after_any: Vec<String>,
+    pub sweep: Option<Sweep>,
     native: Vec<(SchedulerName, Native)>,
 }
 
 impl Job {
     pub fn native(&self, scheduler: SchedulerName) -> Option<&Native> {
         self.native.iter().find(|(name, _)| *name == scheduler).map(|(_, native)| native)
+    }
+
+    /// How many jobs the file stands for.
+    pub fn members(&self) -> u32 {
+        self.sweep.as_ref().map_or(1, Sweep::members)
+    }
+
+    /// `{{index}}` or a sweep's key, in the member `index`.
+    pub fn member_value(&self, index: u32, name: &str) -> Option<String> {
+        if name == "index" { Some(index.to_string()) } else { self.sweep.as_ref()?.value(index, name) }
     }
 
     /// A job can be planned without a program, but not run.

@@ -1,6 +1,6 @@
 //! Turns a draft into a job: looks in the site's catalogue, and checks every key.
 
-use super::{Draft, Geometry, Job, Key, Launcher, MemoryPolicy, Native, Template, Warning};
+use super::{Draft, Geometry, Job, Key, Launcher, MemoryPolicy, Native, Sweep, Template, Warning};
 use crate::cluster::{Application, Cluster, SchedulerName};
 use crate::diagnostic::{Diagnostic, Diagnostics, Mistake};
 use crate::fields::{self, Fields, choice, filled_text, flag, list_of, parsed, text, word};
@@ -20,8 +20,8 @@ impl Job {
         fields.allow_only(Key::NAMES, "the job");
         fields.check_format();
 
-        let sweep_keys = fields.within("sweep", |sweep| sweep.table.0.iter().map(|entry| entry.key.clone()).collect());
-        let sweep_keys: Vec<String> = sweep_keys.unwrap_or_default();
+        let sweep = fields.within("sweep", Sweep::read);
+        let sweep_keys: Vec<String> = sweep.iter().flat_map(Sweep::names).map(String::from).collect();
         let template = |text: &str| text.parse::<Template>()?.check(&sweep_keys);
         let path = |value: &Value| template(&filled_text(value)?);
         let command = |value: &Value| fields::command(value)?.iter().map(|word| template(word)).collect();
@@ -66,13 +66,43 @@ impl Job {
             after_any: fields.get("after_any", list_of(word)).unwrap_or_default(),
             native: fields.within("native", native).unwrap_or_default(),
             draft: Draft::default(),
+            sweep,
             geometry,
             commands,
             setup,
             environment,
         };
         job.check_combinations(fields);
+        job.check_logs(fields);
         (!diagnostics.has_errors()).then_some(Self { draft, ..job })
+    }
+
+    /// The members of a sweep must not write over each other's logs.
+    fn check_logs(&self, fields: &mut Fields<'_>) {
+        for (key, log) in [("stdout", &self.stdout), ("stderr", &self.stderr)] {
+            let Some(log) = log.as_ref().filter(|log| self.members() > 1 && !log.shown().starts_with("/dev/")) else {
+                continue;
+            };
+            let parts: Vec<&Template> =
+                self.directory.iter().filter(|_| !log.shown().starts_with('/')).chain([log]).collect();
+            if parts.iter().flat_map(|part| part.placeholders()).any(|name| name == "index" || name == "job_id") {
+                continue;
+            }
+            let path = |index| {
+                parts
+                    .iter()
+                    .map(|part| part.fill(|name| self.member_value(index, name).unwrap_or_default()))
+                    .collect::<Vec<_>>()
+            };
+            let mut seen = std::collections::HashSet::new();
+            if let Some(clash) = (1..=self.members()).find(|index| !seen.insert(path(*index))) {
+                let error = format!(
+                    "member {clash} of the sweep would write over another's `{key}`, {}",
+                    path(clash).join("/")
+                );
+                fields.report(&[key], Diagnostic::error(error).hint("put {{index}} or {{job_id}} in the name"));
+            }
+        }
     }
 
     fn check_combinations(&self, fields: &mut Fields<'_>) {

@@ -55,7 +55,7 @@ fn carrier(key: Key) -> Carrier {
         Requeue => Carrier::Scheduler(Carried::Requeue),
         Native => Carrier::Native,
         StageIn | StageOut => Carrier::Unbuilt("this jobtile does not stage files; copy them in `setup` or `script`"),
-        Sweep => Carrier::Unbuilt("this jobtile does not run sweeps; submit each job with --set"),
+        Sweep => Carrier::Launch("one job for each combination, all under one id"),
     }
 }
 

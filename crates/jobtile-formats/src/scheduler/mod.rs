@@ -91,6 +91,14 @@ impl Request {
     }
 }
 
+/// Part of a sweep. Its tasks count from 1, and the script is told how many members come before them.
+#[derive(Clone, Copy)]
+pub struct Array {
+    pub offset: u32,
+    pub tasks: u32,
+    pub max_running: Option<u32>,
+}
+
 pub struct Submission<'a> {
     pub script: &'a str,
     /// The job starts here, and the scheduler's own output goes to [`SCHEDULER_LOG`] in it.
@@ -99,6 +107,7 @@ pub struct Submission<'a> {
     pub token: &'a str,
     /// The scheduler's ids of the jobs that must end first.
     pub after: &'a [String],
+    pub array: Option<Array>,
     pub request: &'a Request,
 }
 
@@ -204,6 +213,15 @@ pub trait Scheduler: Sync {
 
     fn submitted_id(&self, reply: &Reply) -> Result<String, SubmitFailure>;
 
+    /// The most tasks in one array, if the site sets a limit.
+    fn max_array_size(&self, world: &dyn World) -> Result<Option<u32>, Diagnostic>;
+
+    /// What stands between an array's id and a task's number in the id of that task.
+    fn task_separator(&self) -> char;
+
+    /// The variable that tells a task its number.
+    fn task_variable(&self) -> &'static str;
+
     /// The id of the job that carries a token, if the scheduler lists one.
     fn find(&self, name: &str, token: &str, world: &dyn World) -> Result<Option<String>, Diagnostic>;
 
@@ -223,6 +241,24 @@ pub trait Scheduler: Sync {
 
     /// Starts one command on one host of the job, where the scheduler has no launcher of its own.
     fn remote_shell(&self, host: &str) -> Option<CommandLine>;
+}
+
+/// The id of one task of an array.
+pub fn task_id(scheduler: &dyn Scheduler, array: &str, task: u32) -> String {
+    let (number, cluster) = array.split_at(array.find(';').unwrap_or(array.len()));
+    format!("{number}{}{task}{cluster}", scheduler.task_separator())
+}
+
+/// The numbers in `3-9`, `1-4,7` or `1-10:3`.
+fn task_numbers(text: &str) -> Option<Vec<u32>> {
+    let mut numbers = Vec::new();
+    for part in text.split(',') {
+        let (range, step) = part.split_once(':').unwrap_or((part, "1"));
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        let last = last.parse().ok().filter(|last| *last < 1 << 24)?;
+        numbers.extend((first.parse::<u32>().ok()?..=last).step_by(step.parse().ok().filter(|step| *step > 0)?));
+    }
+    Some(numbers)
 }
 
 /// A name that every scheduler takes. Users still see their own, and tracking goes by id.

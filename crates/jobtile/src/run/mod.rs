@@ -24,7 +24,9 @@ pub use launch::on_host;
 use jobtile_core::diagnostic::{Diagnostic, Diagnostics};
 use jobtile_core::job::{Draft, Key, Template};
 use jobtile_core::place::Plan;
+use jobtile_core::value::{Table, Value};
 use jobtile_formats::scheduler::{self, Subject};
+use jobtile_formats::script::THREAD_VARIABLES;
 
 use self::ending::Ending;
 use self::folder::RunFolder;
@@ -75,12 +77,27 @@ pub fn run(file: Option<&Path>, cluster: Option<&Path>, options: &JobOptions, te
         let error = Diagnostic::error(format!("`run` starts at once, so it cannot wait for `{}`", key.name()));
         return Err(Error::refused(error.at(job.model.draft.span(key)).hint("use `jobtile submit`")));
     }
-    let ending = start(&job, &setting, true, tell)?;
-    say(tell, ending.report());
-    Ok(ending.code)
+    let mut code = 0;
+    for index in 1..=job.model.members() {
+        // The run of a script's step has no sweep of its own, but is part of its script's member.
+        setting.index = job.model.sweep.as_ref().map(|_| index).or(setting.index);
+        let ending = start(&job, &setting, index == 1, tell)?;
+        say(
+            tell,
+            ending.report().map(|report| {
+                if job.model.sweep.is_some() { report.note(format!("in member {index}")) } else { report }
+            }),
+        );
+        code = if code == 0 { ending.code } else { code };
+        if ending.cause == ending::Cause::Interrupted {
+            break;
+        }
+    }
+    Ok(code)
 }
 
 /// What a `jobtile run` inside a script takes from the script's job: the geometry and the way ranks are started.
+/// The environment is the script's already, but thread counts that the job set must still win over the plan's.
 fn inherited(mut draft: Draft) -> Draft {
     let is_kept = |key: Key| {
         key.is_geometry()
@@ -92,10 +109,22 @@ fn inherited(mut draft: Draft) -> Draft {
                     | Key::GpuVisibility
                     | Key::PinThreads
                     | Key::MemoryPolicy
-                    | Key::Environment
             )
     };
+    let own_threads = match draft.table.get("environment").map(|item| &item.value) {
+        Some(Value::Table(variables)) => variables
+            .0
+            .iter()
+            .filter(|entry| THREAD_VARIABLES.contains(&entry.key.as_str()))
+            .filter_map(|entry| Some((entry.key.clone(), std::env::var(&entry.key).ok()?)))
+            .collect(),
+        _ => Vec::new(),
+    };
     draft.table.0.retain(|entry| Key::named(&entry.key).is_some_and(is_kept));
+    draft.table.set(
+        "environment",
+        own_threads.into_iter().fold(Table::default(), |table, (name, value)| table.with(&name, value)),
+    );
     draft
 }
 
@@ -152,7 +181,8 @@ pub fn after_setup(path: &Path) -> Result<i32> {
 impl Running<'_> {
     fn job_id(&self) -> String {
         let native = self.venue.batch.as_ref().map(|(_, allocation)| allocation.native_id.clone());
-        self.setting.job_id.clone().or(native).unwrap_or_else(|| self.folder.name())
+        let member = self.setting.index.map_or(String::new(), |index| format!(".{index}"));
+        self.setting.job_id.clone().or(native).unwrap_or_else(|| self.folder.name()) + &member
     }
 
     fn head_host(&self) -> String {
@@ -164,7 +194,7 @@ impl Running<'_> {
             "job_id" => self.job_id(),
             "nodes" => self.plan.nodes().to_string(),
             "head_host" => self.head_host(),
-            _ => "1".into(),
+            _ => self.job.model.member_value(self.setting.index.unwrap_or(1), name).unwrap_or_default(),
         })
     }
 

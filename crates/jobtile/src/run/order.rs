@@ -30,6 +30,8 @@ pub struct Setting {
     /// The folder of a stored job, which keeps its logs and its plans.
     pub job_folder: Option<PathBuf>,
     pub terms: Terms,
+    /// Which member of a sweep this is.
+    pub index: Option<u32>,
     /// Use this machine, even inside a batch job.
     pub is_local: bool,
     #[serde(skip)]

@@ -2,16 +2,20 @@
 
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::time::Duration;
 
+use jobtile_core::diagnostic::Diagnostic;
 use jobtile_formats::scheduler;
 
 use super::events::{Cancelled, Event, Logs, Prelude, Started, Verdict, now};
 use super::local;
-use crate::error::{Context, Result, say};
+use super::sweep::member_folder;
+use crate::error::{Context, Error, Result, say};
 use crate::internal::{OWN_FAILURE, own_program, to_stderr};
+use crate::job::Job;
 use crate::run::ending::{Cause, Ending};
-use crate::run::order::{self, Order};
+use crate::run::order::{self, Order, Setting};
 use crate::system::{files, world::System};
 
 /// How many seconds the record of an earlier job may take to show on a shared file system.
@@ -21,30 +25,57 @@ pub fn note_logs(work: &Path, stdout: PathBuf, stderr: PathBuf) -> Result<()> {
     Logs { stdout, stderr }.save(work)
 }
 
-pub fn run(work: &Path) -> Result<i32> {
-    // A job that was given up for lost, or cancelled before its id was known, must not run after all.
-    if Verdict::load(work)?.is_some() || Cancelled::load(work)?.is_some() {
+/// A job that was given up for lost, or cancelled before its id was known, must not run after all.
+fn is_called_off(work: &Path) -> bool {
+    [Verdict::FILE, Cancelled::FILE].iter().any(|file| work.join(file).exists())
+}
+
+/// `offset` is the number of members before this array of a sweep.
+pub fn run(work: &Path, offset: &str) -> Result<i32> {
+    if is_called_off(work) {
         return Ok(OWN_FAILURE);
     }
-    let (order, prelude): (Order, Prelude) =
+    let (mut order, prelude): (Order, Prelude) =
         (files::require(&work.join(order::FILE))?, files::require(&work.join(Prelude::FILE))?);
     if prelude.variables.iter().any(|(name, value)| std::env::var(name).ok().as_ref() != Some(value)) {
-        let error = std::process::Command::new(own_program()?).arg("__batch").arg(work).envs(prelude.variables).exec();
+        let error = Command::new(own_program()?).arg("__batch").arg(work).arg(offset).envs(prelude.variables).exec();
         return Err(error).doing(|| "restore the submitter's environment".into());
     }
-    let ending = attempt(work, &order, &prelude).unwrap_or_else(|error| {
+    let job = order.job()?;
+    let scheduler =
+        job.cluster.scheduler.filter(|_| !order.setting.is_local).and_then(|name| scheduler::named(name).ok());
+    let mut work = work.to_owned();
+    if let Some(members) = &prelude.members {
+        let Ok(offset) = offset.parse::<u32>() else { return local::run_members(&work, &job, members.count) };
+        let task =
+            scheduler.map_or(Some(1), |scheduler| std::env::var(scheduler.task_variable()).ok()?.parse::<u32>().ok());
+        let index = task.and_then(|task| members.index((offset + task).checked_sub(1)?));
+        let index = index.ok_or_else(|| {
+            Error::system(Diagnostic::error("the scheduler has not said which task of the array this is"))
+        })?;
+        work = member_folder(&work, index);
+        if is_called_off(&work) {
+            return Ok(OWN_FAILURE);
+        }
+        files::make_folder(&work)?;
+        (order.setting.index, order.setting.job_folder) = (Some(index), Some(work.clone()));
+    }
+    let native_id =
+        scheduler.and_then(|scheduler| scheduler.allocation(&System)?.ok()).map(|allocation| allocation.native_id);
+    let started = Started { native_id: native_id.unwrap_or(std::process::id().to_string()), at: now() };
+    let ending = attempt(&work, &job, &order.setting, &prelude, started).unwrap_or_else(|error| {
         to_stderr(error.messages());
         Ending::own_failure(error.summary())
     });
     say(&to_stderr, ending.report());
-    ending.save(work)?;
+    ending.save(&work)?;
     // To Grid Engine, 99 means "run me again" and 100 "keep me in an error state".
     Ok(if matches!(ending.code, 99 | 100) { 1 } else { ending.code })
 }
 
-fn attempt(work: &Path, order: &Order, prelude: &Prelude) -> Result<Ending> {
+fn attempt(work: &Path, job: &Job, setting: &Setting, prelude: &Prelude, started: Started) -> Result<Ending> {
     for dependency in &prelude.dependencies {
-        while order.setting.is_local && local::is_alive(&dependency.work) {
+        while setting.is_local && local::is_alive(&dependency.root) {
             std::thread::sleep(Duration::from_millis(200));
         }
         if dependency.must_succeed && !has_succeeded(&dependency.work) {
@@ -52,26 +83,22 @@ fn attempt(work: &Path, order: &Order, prelude: &Prelude) -> Result<Ending> {
             return Ok(Ending { cause: Cause::Dependency, ..Ending::own_failure(reason) });
         }
     }
-    let job = order.job()?;
-    let scheduler =
-        job.cluster.scheduler.filter(|_| !order.setting.is_local).and_then(|name| scheduler::named(name).ok());
-    let allocation = scheduler.and_then(|scheduler| scheduler.allocation(&System)?.ok());
     // An earlier attempt of a requeued job has left its own.
     let _ = std::fs::remove_file(work.join(Ending::FILE));
-    Started {
-        native_id: allocation.map_or(std::process::id().to_string(), |allocation| allocation.native_id),
-        at: now(),
-    }
-    .save(work)?;
-    crate::run::start(&job, &order.setting, false, &to_stderr)
+    started.save(work)?;
+    crate::run::start(job, setting, false, &to_stderr)
 }
 
 fn has_succeeded(work: &Path) -> bool {
+    if let Ok(Some(Prelude { members: Some(members), .. })) = Prelude::load(work) {
+        return !work.join(Cancelled::FILE).exists()
+            && members.indices().all(|index| has_succeeded(&member_folder(work, index)));
+    }
     for _ in 0..RECORD_DELAY {
         if let Ok(Some(ending)) = Ending::load(work) {
             return ending.code == 0 && !work.join(Cancelled::FILE).exists();
         }
-        if [Verdict::FILE, Cancelled::FILE].iter().any(|file| work.join(file).exists()) {
+        if is_called_off(work) {
             break;
         }
         std::thread::sleep(Duration::from_secs(1));

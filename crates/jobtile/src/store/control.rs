@@ -4,9 +4,11 @@ use jobtile_core::cluster::SchedulerName;
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_formats::scheduler::{self, Control};
 
-use super::events::{Cancelled, Stored, now};
+use super::events::{Cancelled, Started, now};
+use super::stored::Stored;
 use super::{Store, local};
 use crate::error::{Error, Result, Tell, say};
+use crate::run::ending::Ending;
 use crate::system::{machine, signals, world::System};
 
 impl Store {
@@ -35,11 +37,11 @@ impl Store {
             return Ok(());
         }
         if control != Control::Cancel {
-            return order(&job, control);
+            return job.parts().iter().try_for_each(|(part, _)| order(part, control));
         }
         // Grid Engine keeps no trace of a job that is deleted while it waits, so the wish is stored first.
         job.put(&Cancelled { at: now() })?;
-        order(&job, control).inspect_err(|_| job.retract::<Cancelled>())
+        job.parts().iter().try_for_each(|(part, _)| order(part, control)).inspect_err(|_| job.retract::<Cancelled>())
     }
 }
 
@@ -59,8 +61,11 @@ fn order(job: &Stored, control: Control) -> Result<()> {
     if job.intent.submit_host != machine::hostname() {
         return refuse(format!("{} runs on {}, and can be cancelled only there", job.id, job.intent.submit_host));
     }
-    // While the lock is held the id is still the job's, and cannot have passed to another process.
-    let id = job.native_id().and_then(|id| id.parse().ok()).filter(|id| *id > 1 && local::is_alive(&job.intent.work));
+    // While the lock is held and there is no end, the id is still the job's, and cannot have passed to another process.
+    let id = if job.task.is_some() { job.get::<Started>().map(|started| started.native_id) } else { job.native_id() };
+    let id = id
+        .and_then(|id| id.parse().ok())
+        .filter(|id| *id > 1 && local::is_alive(job.root()) && job.get::<Ending>().is_none());
     id.into_iter().for_each(|id| signals::send(id, signals::SIGTERM));
     Ok(())
 }

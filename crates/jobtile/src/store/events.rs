@@ -4,12 +4,13 @@ use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use jobtile_core::cluster::SchedulerName;
-use jobtile_core::diagnostic::Diagnostic;
+
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::State;
-use crate::error::{Error, Result};
+use super::sweep::Members;
+use crate::error::Result;
 use crate::run::ending::Ending;
 use crate::system::files::{self, Keep};
 
@@ -66,6 +67,8 @@ pub struct Intent {
     pub requeue: bool,
     /// It waits for other jobs, which a scheduler may show as a hold.
     pub has_dependencies: bool,
+    #[serde(default)]
+    pub members: Option<Members>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -86,6 +89,8 @@ pub struct Seen {
 pub struct Dependency {
     pub id: String,
     pub work: PathBuf,
+    /// The folder of the whole job, which differs for a member of a sweep.
+    pub root: PathBuf,
     pub must_succeed: bool,
 }
 
@@ -95,6 +100,8 @@ pub struct Prelude {
     pub dependencies: Vec<Dependency>,
     /// The submitter's, for the variables that schedulers reset or strip.
     pub variables: Vec<(String, String)>,
+    #[serde(default)]
+    pub members: Option<Members>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -121,53 +128,4 @@ pub struct Verdict {
     pub reason: Option<String>,
     pub exit_code: Option<i32>,
     pub signal: Option<i32>,
-}
-
-pub struct Stored {
-    pub id: String,
-    folder: PathBuf,
-    pub intent: Intent,
-}
-
-impl Stored {
-    pub fn create(id: String, folder: PathBuf, intent: Intent) -> Result<Self> {
-        intent.save(&folder).map(|()| Self { id, folder, intent })
-    }
-
-    pub fn open(id: &str, folder: PathBuf) -> Result<Self> {
-        let unwritten = || {
-            Error::system(Diagnostic::error(format!(
-                "{id} was never sent: its submission stopped before it was stored"
-            )))
-        };
-        Ok(Self { id: id.into(), intent: Intent::load(&folder)?.ok_or_else(unwritten)?, folder })
-    }
-
-    fn place_of<E: Event>(&self) -> &Path {
-        if E::IS_SHARED { &self.intent.work } else { &self.folder }
-    }
-
-    /// A file that is damaged proves nothing, so it counts as absent.
-    pub fn get<E: Event>(&self) -> Option<E> {
-        E::load(self.place_of::<E>()).ok().flatten()
-    }
-
-    pub fn put<E: Event>(&self, event: &E) -> Result<()> {
-        event.save(self.place_of::<E>())
-    }
-
-    pub fn retract<E: Event>(&self) {
-        let _ = std::fs::remove_file(self.place_of::<E>().join(E::FILE));
-    }
-
-    pub fn native_id(&self) -> Option<String> {
-        self.get()
-            .map(|Accepted { native_id }| native_id)
-            .or_else(|| self.get().map(|Started { native_id, .. }| native_id))
-    }
-
-    /// For a job that the scheduler never had.
-    pub fn discard(self) {
-        let _ = (std::fs::remove_dir_all(&self.intent.work), std::fs::remove_dir_all(&self.folder));
-    }
 }

@@ -3,11 +3,14 @@
 use std::fs::File;
 use std::path::Path;
 use std::process::Command;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_formats::scheduler::SCHEDULER_LOG;
 
-use crate::error::cause;
+use crate::error::{self, Context, cause};
+use crate::internal::own_program;
+use crate::job::Job;
 use crate::system::signals;
 
 const LOCK_FILE: &str = "alive";
@@ -29,4 +32,24 @@ pub fn start(program: &Path, work: &Path, unset: &[&str]) -> Result<String, Diag
 
 pub fn is_alive(work: &Path) -> bool {
     File::options().write(true).open(work.join(LOCK_FILE)).is_ok_and(|file| file.try_lock().is_err())
+}
+
+/// Runs the members of a sweep, as many at a time as fit on the machine and as `max_running` allows.
+pub fn run_members(work: &Path, job: &Job, members: u32) -> error::Result<i32> {
+    let cores = job.cluster.nodes().first().map_or(1, |nodes| nodes.kind.usable.core_count());
+    let fit = (u64::from(cores) / job.plan(None)?.model.cores()).max(1) as u32;
+    let most = job.model.sweep.as_ref().and_then(|sweep| sweep.max_running).map_or(fit, |most| most.min(fit));
+    let (program, next) = (own_program()?, AtomicU32::new(0));
+    let take_turns = || -> std::io::Result<()> {
+        while let Some(position) = Some(next.fetch_add(1, Ordering::Relaxed)).filter(|position| *position < members) {
+            signals::tie(Command::new(&program).arg("__batch").arg(work).arg(position.to_string()), signals::SIGTERM)
+                .status()?;
+        }
+        Ok(())
+    };
+    let ran = std::thread::scope(|scope| {
+        let workers: Vec<_> = (0..most).map(|_| scope.spawn(take_turns)).collect();
+        workers.into_iter().filter_map(|worker| worker.join().ok()).collect::<std::io::Result<()>>()
+    });
+    ran.doing(|| "start a member of the sweep".into()).map(|()| 0)
 }

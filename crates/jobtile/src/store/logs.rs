@@ -8,7 +8,8 @@ use std::path::PathBuf;
 use jobtile_formats::scheduler::SCHEDULER_LOG;
 
 use super::Store;
-use super::events::{Logs, Stored};
+use super::events::Logs;
+use super::stored::Stored;
 use crate::error::{Context, Result};
 
 /// Copies what is new in each log. Files are opened afresh each time, which is what makes NFS look again.
@@ -18,7 +19,12 @@ fn copy_news(
     stdout: &mut dyn Write,
     stderr: &mut dyn Write,
 ) -> io::Result<()> {
-    let own = job.get::<Logs>().into_iter().flat_map(|logs| [(logs.stdout, true), (logs.stderr, false)]);
+    let members = job.members();
+    let own = members
+        .iter()
+        .chain([job])
+        .filter_map(Stored::get::<Logs>)
+        .flat_map(|logs| [(logs.stdout, true), (logs.stderr, false)]);
     for (path, is_stdout) in
         own.chain([(job.intent.work.join(SCHEDULER_LOG), false)]).filter(|(path, _)| path.is_file())
     {
@@ -42,6 +48,10 @@ impl Store {
         };
         let followed = if follow { self.wait_while(&[id.into()], &|_| {}, &mut copy).map(drop) } else { Ok(()) };
         let copied = followed.and_then(|()| copy());
-        if is_closed { Ok(true) } else { copied.map(|()| job.get::<Logs>().is_some()) }
+        if is_closed {
+            Ok(true)
+        } else {
+            copied.map(|()| job.members().iter().chain([&job]).any(|job| job.get::<Logs>().is_some()))
+        }
     }
 }

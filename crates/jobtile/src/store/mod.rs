@@ -1,12 +1,16 @@
 //! The job store: a folder for each job, and in it one small file for each event, put in place by rename.
 
 pub(crate) mod batch;
+mod clean;
 mod control;
 mod events;
 mod local;
 mod logs;
 mod status;
+mod stored;
 mod submit;
+mod survey;
+mod sweep;
 mod track;
 
 use std::fs;
@@ -18,7 +22,7 @@ use jobtile_core::diagnostic::Diagnostic;
 use sha2::{Digest, Sha256};
 pub use status::{State, Status, Statuses};
 
-use self::events::Stored;
+use self::stored::Stored;
 use crate::cluster::user_folder;
 use crate::error::{Context, Error, Result};
 use crate::internal::own_program;
@@ -122,12 +126,30 @@ impl Store {
     }
 
     fn job(&self, id: &str) -> Result<Stored> {
-        Stored::open(id, self.folder_of(id)?)
+        self.look_up(id)?
+    }
+
+    /// An id that does not exist is the outer error, and a record that is damaged the inner one.
+    fn look_up(&self, id: &str) -> Result<Result<Stored>> {
+        let Some((sweep, _)) = id.split_once('.') else { return Ok(Stored::open(id, self.folder_of(id)?)) };
+        let missing = || {
+            Error::bad_input(
+                Diagnostic::error(format!("{sweep} has no member `{id}`"))
+                    .hint(format!("`jobtile status {sweep}` lists them")),
+            )
+        };
+        self.job(sweep)?.members().into_iter().find(|member| member.id == id).map(Ok).ok_or_else(missing)
     }
 
     /// The plan that a job really ran with. For a script, that of its last `jobtile run`.
     pub fn plan(&self, id: &str) -> Result<Plan> {
         let job = self.job(id)?;
+        if let Some(first) = job.members().first() {
+            return Err(Error::bad_input(
+                Diagnostic::error(format!("{id} is a sweep"))
+                    .hint(format!("name one of its members, such as {}", first.id)),
+            ));
+        }
         let runs = job.intent.work.join("runs");
         let unstarted = || {
             Error::refused(

@@ -51,6 +51,9 @@ pub struct Status {
     pub stale: bool,
     pub exit_code: Option<i32>,
     pub signal: Option<i32>,
+    /// The members of a sweep that was asked about by its id.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub members: Vec<Status>,
 }
 
 impl Status {
@@ -90,7 +93,7 @@ impl Statuses {
 
 impl fmt::Display for Statuses {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let rows = self.0.iter().map(|job| {
+        let rows = self.0.iter().flat_map(|job| std::iter::once(job).chain(&job.members)).map(|job| {
             let code = if matches!(job.state, State::Succeeded | State::Failed) {
                 job.code().to_string()
             } else {

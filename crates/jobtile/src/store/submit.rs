@@ -7,10 +7,12 @@ use jobtile_core::cluster::SchedulerName;
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::job::{Key, Template};
 use jobtile_formats::command::{CommandLine, NoReply, World};
-use jobtile_formats::scheduler::{Request, Scheduler, Submission, SubmitFailure};
+use jobtile_formats::scheduler::{Array, Request, Scheduler, Submission, SubmitFailure};
 use jobtile_formats::script;
 
-use super::events::{Accepted, Dependency, Event, Intent, Prelude, Stored, Verdict, now};
+use super::events::{Accepted, Dependency, Event, Intent, Prelude, Verdict, now};
+use super::stored::Stored;
+use super::sweep::Members;
 use super::{State, Store, local, pinned_program};
 use crate::error::{Error, Result, Tell, say};
 use crate::job::Job;
@@ -56,7 +58,7 @@ fn prepared(job: &Job, tell: Tell<'_>) -> Result<Prepared> {
 }
 
 /// Faults that would otherwise show only after the wait in the queue.
-fn check_paths(job: &Job) -> Result<()> {
+fn check_paths(job: &Job, base: &Path) -> Result<()> {
     let known = |template: &Option<Template>| {
         template.as_ref().filter(|path| path.placeholders().next().is_none()).map(Template::shown)
     };
@@ -64,7 +66,7 @@ fn check_paths(job: &Job) -> Result<()> {
     if model.directory.is_some() && known(&model.directory).is_none() {
         return Ok(());
     }
-    let directory = files::absolute(known(&model.directory).unwrap_or(".".into()))?;
+    let directory = base.join(known(&model.directory).unwrap_or_default());
     if !directory.is_dir() {
         let error = Diagnostic::error(format!("the folder {} does not exist", directory.display()));
         return Err(Error::bad_input(
@@ -85,10 +87,32 @@ impl Store {
 
     /// Returns the job's id. Without a scheduler, the job runs in the background on this machine.
     pub fn submit(&self, job: &Job, tell: Tell<'_>) -> Result<String> {
+        self.submit_from(&files::absolute(".")?, job, None, tell)
+    }
+
+    /// Submits a job that has ended once more, as a new job. Of a sweep, only the members that did not succeed are sent,
+    /// and they keep their indices.
+    pub fn resubmit(&self, id: &str, tell: Tell<'_>) -> Result<String> {
+        let (old, statuses) = (self.job(id)?, self.status(&[id.into()], tell)?);
+        let refuse = |cause: &str| Err(Error::refused(Diagnostic::error(format!("{id} {cause}"))));
+        if !statuses[0].state.has_ended() {
+            return refuse("has not ended, and would run twice");
+        }
+        let ended = if old.task.is_some() { &statuses[..] } else { &statuses[0].members };
+        let failed = ended.iter().filter(|member| member.state != State::Succeeded);
+        let failed: Vec<u32> = failed.filter_map(|member| member.id.rsplit('.').next()?.parse().ok()).collect();
+        if statuses[0].state == State::Succeeded {
+            return refuse("has succeeded, so there is nothing to send again");
+        }
+        let order: Order = files::require(&old.root().join(order::FILE))?;
+        self.submit_from(&order.setting.directory, &order.job()?, (!ended.is_empty()).then_some(failed), tell)
+    }
+
+    fn submit_from(&self, directory: &Path, job: &Job, chosen: Option<Vec<u32>>, tell: Tell<'_>) -> Result<String> {
         let awaited = self.awaited(job, tell)?;
-        check_paths(job)?;
+        check_paths(job, directory)?;
         let (prepared, shared) = (prepared(job, tell)?, self.shared(&job.cluster)?);
-        let program = pinned_program(&shared)?;
+        let (members, program) = (members(job, &prepared, chosen)?, pinned_program(&shared)?);
         let token = format!("{:016x}", RandomState::new().hash_one((now(), std::process::id())));
         let (id, folder) = self.new_job()?;
         let intent = Intent {
@@ -100,11 +124,12 @@ impl Store {
             requeue: job.model.requeue,
             has_dependencies: !awaited.dependencies.is_empty(),
             token,
+            members,
         };
         let stored =
             Stored::create(id.clone(), folder.clone(), intent).inspect_err(|_| _ = std::fs::remove_dir_all(&folder))?;
         let Awaited { dependencies, native_ids, doom } = awaited;
-        if let Err(error) = write_work(job, &prepared, &stored, &program, dependencies) {
+        if let Err(error) = write_work(job, directory, &prepared, &stored, &program, dependencies) {
             stored.discard();
             return Err(error);
         }
@@ -114,29 +139,25 @@ impl Store {
                 .put(&Verdict { state: State::Cancelled, reason: doom, exit_code: None, signal: None })
                 .map(|()| id);
         }
-        let sent = match &prepared.batch {
-            Some((scheduler, request)) => send(*scheduler, request, &stored, &native_ids),
-            None => local::start(&program, &stored.intent.work, &OUTER_VARIABLES).map_err(SubmitFailure::Unreachable),
-        };
-        let error = match sent {
-            Ok(native_id) => {
-                // The job exists now, so its id must be given whatever happens; its token finds it again.
-                if let Err(error) = stored.put(&Accepted { native_id }) {
-                    say(tell, [Diagnostic::warning(error.summary())]);
-                }
-                return Ok(id);
+        let (mut after, max_running) = (native_ids, job.model.sweep.as_ref().and_then(|sweep| sweep.max_running));
+        for (position, (part, tasks)) in stored.parts().into_iter().enumerate() {
+            let array = tasks.map(|(offset, tasks)| Array { offset, tasks, max_running });
+            let sent = match &prepared.batch {
+                Some((scheduler, request)) => send(*scheduler, request, &part, &after, array),
+                None => local::start(&program, &part.intent.work, &OUTER_VARIABLES).map_err(SubmitFailure::Unreachable),
+            };
+            let native_id = match sent {
+                Ok(native_id) => native_id,
+                Err(failure) => return Err(unsent(stored, failure, position > 0)),
+            };
+            // The throttle of one array knows nothing of the others, so they take turns.
+            after = if max_running.is_some() { vec![native_id.clone()] } else { after };
+            // The job exists now, so its id must be given whatever happens; its token finds it again.
+            if let Err(error) = part.put(&Accepted { native_id }) {
+                say(tell, [Diagnostic::warning(error.summary())]);
             }
-            Err(SubmitFailure::Uncertain(error)) => {
-                let error = error.note(format!("the scheduler may have taken the job, which is stored as {id}"));
-                return Err(Error::system(error.hint(format!(
-                    "`jobtile status {id}` finds out once it answers; do not submit again before that"
-                ))));
-            }
-            Err(SubmitFailure::Rejected(error)) => Error::refused(error.note("nothing was queued")),
-            Err(SubmitFailure::Unreachable(error)) => Error::system(error.note("nothing was queued")),
-        };
-        stored.discard();
-        Err(error)
+        }
+        Ok(id)
     }
 
     fn awaited(&self, job: &Job, tell: Tell<'_>) -> Result<Awaited> {
@@ -160,26 +181,72 @@ impl Store {
                         .or(has_failed.then(|| format!("{}, which it comes after, did not succeed", status.id)));
                     continue;
                 }
-                let native_id =
-                    status.native_id.clone().filter(|_| Some(other.intent.scheduler) == job.cluster.scheduler);
+                let native_ids: Option<Vec<String>> = other.parts().iter().map(|(part, _)| part.native_id()).collect();
+                let native_id = native_ids.filter(|_| Some(other.intent.scheduler) == job.cluster.scheduler);
                 let error = Diagnostic::error(format!(
                     "{} is not known to this job's scheduler, so the job cannot wait for it",
                     status.id
                 ));
-                awaited.native_ids.push(
+                awaited.native_ids.extend(
                     native_id
                         .ok_or_else(|| located(Error::refused(error.hint("wait for it with `jobtile wait` first"))))?,
                 );
-                awaited.dependencies.push(Dependency { id: status.id.clone(), work: other.intent.work, must_succeed });
+                awaited.dependencies.push(Dependency {
+                    id: status.id.clone(),
+                    root: other.root().into(),
+                    work: other.intent.work,
+                    must_succeed,
+                });
             }
         }
         Ok(awaited)
     }
 }
 
+/// How a sweep is divided into arrays that the site takes.
+fn members(job: &Job, prepared: &Prepared, chosen: Option<Vec<u32>>) -> Result<Option<Members>> {
+    let Some(sweep) = &job.model.sweep else { return Ok(None) };
+    let count = chosen.as_ref().map_or(sweep.members(), |chosen| chosen.len() as u32);
+    let limit = match (&prepared.batch, job.cluster.max_array_size) {
+        (None, _) => None,
+        (Some((scheduler, _)), None) => scheduler.max_array_size(&System).map_err(Error::system)?,
+        (_, stated) => stated,
+    };
+    if limit == Some(0) {
+        return Err(Error::refused(
+            Diagnostic::error("the site allows no job arrays")
+                .hint("`jobtile script --out-dir` writes a script for each member"),
+        ));
+    }
+    Ok(Some(Members { count, chosen, array_size: limit.unwrap_or(count) }))
+}
+
+/// A job is forgotten only if it is sure that the scheduler has none of it.
+fn unsent(stored: Stored, failure: SubmitFailure, is_partly_sent: bool) -> Error {
+    let id = stored.id.clone();
+    let error = match failure {
+        SubmitFailure::Rejected(error) if !is_partly_sent => Error::refused(error.note("nothing was queued")),
+        SubmitFailure::Unreachable(error) if !is_partly_sent => Error::system(error.note("nothing was queued")),
+        SubmitFailure::Rejected(error) | SubmitFailure::Unreachable(error) => {
+            let hint =
+                format!("the other members will be `lost`, and `jobtile resubmit {id}` sends them once it has ended");
+            return Error::system(error.note(format!("the first part of the sweep is queued as {id}")).hint(hint));
+        }
+        SubmitFailure::Uncertain(error) => {
+            let hint = format!("`jobtile status {id}` finds out once it answers; do not submit again before that");
+            return Error::system(
+                error.note(format!("the scheduler may have taken the job, which is stored as {id}")).hint(hint),
+            );
+        }
+    };
+    stored.discard();
+    error
+}
+
 /// Everything that the job needs where it runs.
 fn write_work(
     job: &Job,
+    directory: &Path,
     prepared: &Prepared,
     stored: &Stored,
     program: &Path,
@@ -191,14 +258,16 @@ fn write_work(
         job_id: Some(stored.id.clone()),
         job_folder: Some(work.clone()),
         terms: prepared.batch.as_ref().map(|(_, request)| request.terms).unwrap_or_default(),
-        ..Setting::new(prepared.batch.is_none())?
+        directory: directory.into(),
+        is_local: prepared.batch.is_none(),
+        ..Setting::default()
     };
     files::save(&work.join(order::FILE), &Order::new(job, &job.cluster, setting), Keep::ForGood)?;
     let variables = ["PATH", "LD_LIBRARY_PATH"]
         .into_iter()
         .filter_map(|name| Some((name.into(), System.variable(name)?)))
         .collect();
-    Prelude { dependencies, variables }.save(work)?;
+    Prelude { dependencies, variables, members: stored.intent.members.clone() }.save(work)?;
     files::write(&work.join("batch.sh"), handing_over(job, prepared, program, work)?.as_bytes(), Keep::ForGood)
 }
 
@@ -207,6 +276,7 @@ fn send(
     request: &Request,
     stored: &Stored,
     after: &[String],
+    array: Option<Array>,
 ) -> std::result::Result<String, SubmitFailure> {
     let folder = stored.intent.work.to_string_lossy();
     let submission = Submission {
@@ -214,6 +284,7 @@ fn send(
         folder: &folder,
         token: &stored.intent.token,
         after,
+        array,
         request,
     };
     let mut command = scheduler.submit_command(&submission, &System);

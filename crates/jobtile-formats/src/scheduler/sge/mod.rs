@@ -99,16 +99,42 @@ impl Scheduler for GridEngine {
                 .args(["-ac", &format!("jobtile={}", submission.token)])
                 .args(
                     (!submission.after.is_empty())
-                        .then(|| ["-hold_jid".into(), submission.after.join(",")])
+                        .then(|| ["-hold_jid".into(), track::arrays_of(submission.after).join(",")])
                         .into_iter()
                         .flatten(),
                 )
-                .args([submission.script]);
+                .args(submission.array.iter().flat_map(|array| ["-t".into(), format!("1-{}", array.tasks)]))
+                .args(
+                    submission
+                        .array
+                        .and_then(|array| array.max_running)
+                        .iter()
+                        .flat_map(|most| ["-tc".into(), most.to_string()]),
+                )
+                .args([submission.script])
+                .args(submission.array.map(|array| array.offset.to_string()));
         CommandLine { unset: JOB_VARIABLES.map(String::from).into(), ..command }
     }
 
     fn submitted_id(&self, reply: &Reply) -> Result<String, SubmitFailure> {
         track::submitted_id(reply)
+    }
+
+    fn max_array_size(&self, world: &dyn World) -> Result<Option<u32>, Diagnostic> {
+        let reply = world.ask(&["qconf", "-sconf"])?;
+        Ok(reply
+            .stdout
+            .lines()
+            .find_map(|line| line.strip_prefix("max_aj_tasks")?.trim().parse().ok())
+            .filter(|most| *most > 0))
+    }
+
+    fn task_separator(&self) -> char {
+        '.'
+    }
+
+    fn task_variable(&self) -> &'static str {
+        "SGE_TASK_ID"
     }
 
     fn find(&self, name: &str, token: &str, world: &dyn World) -> Result<Option<String>, Diagnostic> {
@@ -120,7 +146,8 @@ impl Scheduler for GridEngine {
     }
 
     fn accounted(&self, ids: &[String], world: &dyn World) -> Result<Vec<Observation>, Diagnostic> {
-        ids.iter().filter_map(|id| track::accounted(id, world).transpose()).collect()
+        let each: Result<Vec<_>, _> = track::arrays_of(ids).into_iter().map(|id| track::accounted(id, world)).collect();
+        Ok(each?.concat())
     }
 
     fn control(&self, control: Control, id: &str, world: &dyn World) -> Result<(), Diagnostic> {

@@ -3,7 +3,7 @@
 use jobtile_core::diagnostic::{Diagnostic, Source};
 
 use crate::command::{CommandLine, Reply, World};
-use crate::scheduler::{Observation, Phase, SubmitFailure};
+use crate::scheduler::{Observation, Phase, SubmitFailure, task_numbers};
 use crate::xml;
 
 pub fn submitted_id(reply: &Reply) -> Result<String, SubmitFailure> {
@@ -12,6 +12,8 @@ pub fn submitted_id(reply: &Reply) -> Result<String, SubmitFailure> {
             .trim()
             .strip_prefix("Your job ")
             .map_or(line.trim(), |rest| rest.split(' ').next().unwrap_or_default());
+        // An array's id is followed by its tasks, as in 19.1-4:1.
+        let id = id.split_once('.').filter(|(_, tasks)| tasks.contains(':')).map_or(id, |(number, _)| number);
         id.parse::<u64>().is_ok().then(|| id.to_owned())
     };
     let said = |words: &[&str]| words.iter().any(|word| reply.stderr.contains(word));
@@ -26,6 +28,12 @@ pub fn submitted_id(reply: &Reply) -> Result<String, SubmitFailure> {
         }
         None => Err(SubmitFailure::Rejected(reply.failure())),
     }
+}
+
+/// The numbers of these jobs or tasks, each once.
+pub fn arrays_of(ids: &[String]) -> Vec<&str> {
+    let numbers: std::collections::BTreeSet<&str> = ids.iter().filter_map(|id| id.split('.').next()).collect();
+    numbers.into_iter().collect()
 }
 
 /// The records of `qstat -j`, if there are any.
@@ -52,7 +60,7 @@ pub fn listed(ids: &[String], world: &dyn World) -> Result<Vec<Observation>, Dia
     let reply = world.ask(&["qstat", "-xml"])?;
     let source = Source::new("qstat", reply.stdout.as_str());
     let document = xml::parse(&source).map_err(|error| reply.unreadable(&error.message))?;
-    let wanted: std::collections::HashSet<&str> = ids.iter().map(String::as_str).collect();
+    let wanted = arrays_of(ids);
     let mut found = Vec::new();
     for job in document.descendants().filter(|node| node.has_tag_name("job_list")) {
         let field =
@@ -61,7 +69,7 @@ pub fn listed(ids: &[String], world: &dyn World) -> Result<Vec<Observation>, Dia
             .zip(field("state"))
             .ok_or_else(|| reply.unreadable("a job has no number or state"))?;
         let (phase, reason) = match state {
-            _ if !wanted.contains(id) => continue,
+            _ if wanted.binary_search(&id).is_err() => continue,
             _ if state.contains('E') => (Phase::Stuck, Some(format!("state {state}"))),
             _ if state.contains(['s', 'S', 'T']) => (Phase::Held, Some("suspended".into())),
             _ if state.contains(['r', 't']) => (Phase::Running, None),
@@ -69,43 +77,61 @@ pub fn listed(ids: &[String], world: &dyn World) -> Result<Vec<Observation>, Dia
             _ if state.contains(['q', 'w']) => (Phase::Queued, None),
             _ => (Phase::Unknown, Some(format!("state {state}"))),
         };
-        found.push(Observation::new(id, phase, reason));
+        match field("tasks") {
+            None => found.push(Observation::new(id, phase, reason)),
+            Some(tasks) => {
+                let tasks =
+                    task_numbers(tasks).ok_or_else(|| reply.unreadable(&format!("`{tasks}` is no list of tasks")))?;
+                found.extend(tasks.iter().map(|task| Observation::new(&format!("{id}.{task}"), phase, reason.clone())));
+            }
+        }
     }
-    let stuck: Vec<&str> =
-        found.iter().filter(|seen| seen.phase == Phase::Stuck).map(|seen| seen.id.as_str()).collect();
-    let records = if stuck.is_empty() { Vec::new() } else { details(&stuck.join(","), world)? };
+    let stuck: Vec<String> =
+        found.iter().filter(|seen| seen.phase == Phase::Stuck).map(|seen| seen.id.clone()).collect();
+    let records = if stuck.is_empty() { Vec::new() } else { details(&arrays_of(&stuck).join(","), world)? };
     for record in &records {
         let reason =
             field(record, "error reason").map(|reason| reason.split_once("]: ").map_or(reason, |(_, text)| text));
-        if let Some(seen) = found.iter_mut().find(|seen| record.split_whitespace().next() == Some(&seen.id)) {
+        let is_own = |seen: &&mut Observation| {
+            seen.phase == Phase::Stuck && record.split_whitespace().next() == seen.id.split('.').next()
+        };
+        for seen in found.iter_mut().filter(is_own) {
             seen.reason = reason.map(String::from).or(seen.reason.take());
         }
     }
     Ok(found)
 }
 
-/// A parallel job has a record for each task too. The script's own comes last.
-pub fn accounted(id: &str, world: &dyn World) -> Result<Option<Observation>, Diagnostic> {
+/// The end of a job, or of each task of an array.
+pub fn accounted(id: &str, world: &dyn World) -> Result<Vec<Observation>, Diagnostic> {
     let reply = world.run(&CommandLine::new(["qacct", "-j", id]))?;
     if !reply.succeeded
         && ["not found", "No such file", "Permission denied"].iter().any(|words| reply.stderr.contains(words))
     {
-        return Ok(None);
+        return Ok(Vec::new());
     }
     let reply = reply.success()?;
-    let record = reply.stdout.rsplit("\nqname ").next().unwrap_or_default();
+    // A parallel job has a record for each process that it started elsewhere. The script's own comes last.
+    let mut last = std::collections::BTreeMap::new();
+    for record in reply.stdout.split("=====\n").filter(|record| field(record, "jobnumber ").is_some()) {
+        let task = field(record, "taskid ").filter(|task| *task != "undefined");
+        last.insert(task.map_or(id.to_owned(), |task| format!("{id}.{task}")), record);
+    }
+    last.iter()
+        .map(|(id, record)| end(id, record).ok_or_else(|| reply.unreadable("it has no `failed` or `exit_status`")))
+        .collect()
+}
+
+fn end(id: &str, record: &str) -> Option<Observation> {
     let number = |name: &str| field(record, name)?.split_whitespace().next()?.parse::<i32>().ok();
-    let (failed, status) = number("failed ")
-        .zip(number("exit_status "))
-        .ok_or_else(|| reply.unreadable("it has no `failed` or `exit_status`"))?;
     let reason =
         field(record, "failed ").and_then(|text| text.split_once(':')).map(|(_, reason)| reason.trim().to_owned());
     let seen = |phase| Observation::new(id, phase, reason);
-    Ok(Some(match (failed, status) {
+    Some(match (number("failed ")?, number("exit_status ")?) {
         (0, 0) => Observation { exit_code: Some(0), ..seen(Phase::Succeeded) },
-        (0, _) => Observation { exit_code: Some(status), ..seen(Phase::Failed) },
+        (0, status) => Observation { exit_code: Some(status), ..seen(Phase::Failed) },
         (37, _) => seen(Phase::TimedOut),
-        (100, 129..) => Observation { signal: Some(status - 128), reason: None, ..seen(Phase::Failed) },
+        (100, status @ 129..) => Observation { signal: Some(status - 128), reason: None, ..seen(Phase::Failed) },
         _ => seen(Phase::Failed),
-    }))
+    })
 }

@@ -106,7 +106,15 @@ impl Scheduler for Slurm {
             .args([format!("--comment=jobtile:{}", submission.token), format!("--chdir={}", submission.folder)])
             .args([format!("--output={}/{SCHEDULER_LOG}", standalone::file_pattern(submission.folder))])
             .args((!after.is_empty()).then(|| format!("--dependency=afterany:{}", after.join(":"))))
-            .args([submission.script]);
+            .args(submission.array.map(|array| {
+                format!(
+                    "--array=1-{}{}",
+                    array.tasks,
+                    array.max_running.map_or(String::new(), |most| format!("%{most}"))
+                )
+            }))
+            .args([submission.script])
+            .args(submission.array.map(|array| array.offset.to_string()));
         CommandLine { unset: world.variable_names().into_iter().filter(is_stale).collect(), ..command }
     }
 
@@ -114,8 +122,34 @@ impl Scheduler for Slurm {
         track::submitted_id(reply)
     }
 
+    fn max_array_size(&self, world: &dyn World) -> Result<Option<u32>, Diagnostic> {
+        let reply = world.ask(&["scontrol", "show", "config"])?;
+        let after = |name: &str| {
+            reply
+                .stdout
+                .split_once(name)?
+                .1
+                .trim_start_matches([' ', '='])
+                .split([',', '\n'])
+                .next()?
+                .trim()
+                .parse::<u32>()
+                .ok()
+        };
+        // MaxArraySize is one more than the greatest index, whatever the count.
+        Ok(after("MaxArraySize").map(|size| size.saturating_sub(1)).into_iter().chain(after("max_array_tasks")).min())
+    }
+
+    fn task_separator(&self) -> char {
+        '_'
+    }
+
+    fn task_variable(&self) -> &'static str {
+        "SLURM_ARRAY_TASK_ID"
+    }
+
     fn find(&self, _: &str, token: &str, world: &dyn World) -> Result<Option<String>, Diagnostic> {
-        let reply = world.ask(&["squeue", "--noheader", "--me", "--states=all", "--format=%i|%k"])?;
+        let reply = world.ask(&["squeue", "--noheader", "--me", "--states=all", "--format=%F|%k"])?;
         Ok(reply.stdout.lines().find_map(|line| line.strip_suffix(&format!("|jobtile:{token}"))).map(String::from))
     }
 

@@ -3,7 +3,7 @@
 use jobtile_core::diagnostic::Diagnostic;
 
 use crate::command::{CommandLine, Reply, World};
-use crate::scheduler::{Observation, Phase, SubmitFailure};
+use crate::scheduler::{Observation, Phase, SubmitFailure, task_numbers};
 
 /// So many ids fit in one argument with room to spare.
 const IDS_A_QUERY: usize = 5000;
@@ -65,6 +65,12 @@ fn observation(id: &str, state: &str, reason: &str) -> Observation {
     Observation::new(id, phase, reason.map(String::from))
 }
 
+/// Tasks that have not started share a line, as in `12_[3-9%2]`.
+fn each_task(id: &str) -> Option<Vec<String>> {
+    let Some((array, tasks)) = id.split_once("_[") else { return Some(vec![id.into()]) };
+    Some(task_numbers(tasks.split(['%', ']']).next()?)?.iter().map(|task| format!("{array}_{task}")).collect())
+}
+
 /// Runs a query for each cluster, and gives `read` the full id and the other fields of each line.
 fn query(
     ids: &[String],
@@ -74,30 +80,34 @@ fn query(
     read: impl Fn(&str, &[&str]) -> Option<Observation>,
 ) -> Result<Vec<Observation>, Diagnostic> {
     let mut sorted: Vec<&String> = ids.iter().collect();
-    sorted.sort_by_key(|id| split(id).1);
+    sorted.sort_by_key(|id| (split(id).1, *id));
+    sorted.dedup_by_key(|id| (split(id).1, id.split(['_', ';']).next()));
     let mut found = Vec::new();
     for ids in sorted.chunk_by(|a, b| split(a).1 == split(b).1).flat_map(|ids| ids.chunks(IDS_A_QUERY)) {
-        let numbers: Vec<&str> = ids.iter().map(|id| split(id).0).collect();
+        // An array's number stands for all its tasks.
+        let numbers: Vec<&str> = ids.iter().filter_map(|id| split(id).0.split('_').next()).collect();
+
         let command = CommandLine::new(words.iter().copied())
             .args(split(ids[0]).1)
             .args([format!("--jobs={}", numbers.join(","))]);
-        let reply = world.run(&command)?;
+        // Without the variable, a long list of tasks is cut short.
+        let reply = world.run(&command.env("SLURM_BITSTR_LEN", "0"))?;
         if !reply.succeeded && !reply.stderr.contains(silent_failure) {
             return Err(reply.failure());
         }
         for line in reply.stdout.lines().filter(|line| !line.trim().is_empty() && !line.starts_with("CLUSTER:")) {
             let fields: Vec<&str> = line.split('|').map(str::trim).collect();
-            let id = format!("{}{}", fields[0], &ids[0][numbers[0].len()..]);
-            found.push(
-                read(&id, &fields[1..]).ok_or_else(|| reply.unreadable(&format!("`{line}` is not a job's state")))?,
-            );
+            let unreadable = || reply.unreadable(&format!("`{line}` is not a job's state"));
+            for id in each_task(fields[0]).ok_or_else(unreadable)? {
+                found.push(read(&(id + &ids[0][split(ids[0]).0.len()..]), &fields[1..]).ok_or_else(unreadable)?);
+            }
         }
     }
     Ok(found)
 }
 
 pub fn listed(ids: &[String], world: &dyn World) -> Result<Vec<Observation>, Diagnostic> {
-    let words = ["squeue", "--noheader", "--states=all", "--format=%i|%T|%r"];
+    let words = ["squeue", "--noheader", "--array", "--states=all", "--format=%i|%T|%r"];
     query(ids, world, &words, "Invalid job id", |id, fields| Some(observation(id, fields.first()?, fields.get(1)?)))
 }
 

@@ -1,0 +1,138 @@
+//! A stored job, a member of a sweep, or one of the arrays that a sweep is sent as. Each has events of its own.
+
+use std::cell::OnceCell;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use jobtile_core::diagnostic::Diagnostic;
+use jobtile_formats::scheduler::{self, Scheduler};
+
+use super::events::{Accepted, Cancelled, Event, Intent, Started};
+use super::sweep::member_folder;
+use crate::error::{Error, Result};
+use crate::system::{files, world::System};
+
+pub struct Stored {
+    pub id: String,
+    folder: PathBuf,
+    pub intent: Intent,
+    /// For a member: its array, which shares the sweep's own folder, and its number there.
+    pub task: Option<(Rc<Stored>, u32)>,
+    /// An array's id, so that it is looked up once and not for every member.
+    settled: OnceCell<Option<String>>,
+}
+
+impl Stored {
+    fn new(id: String, folder: PathBuf, intent: Intent) -> Self {
+        Self { id, folder, intent, task: None, settled: OnceCell::new() }
+    }
+
+    pub fn create(id: String, folder: PathBuf, intent: Intent) -> Result<Self> {
+        intent.save(&folder).map(|()| Self::new(id, folder, intent))
+    }
+
+    pub fn open(id: &str, folder: PathBuf) -> Result<Self> {
+        let unwritten = || {
+            Error::system(Diagnostic::error(format!(
+                "{id} was never sent: its submission stopped before it was stored"
+            )))
+        };
+        Ok(Self::new(id.into(), folder.clone(), Intent::load(&folder)?.ok_or_else(unwritten)?))
+    }
+
+    /// What the scheduler is sent: the job itself, or each array of a sweep with its offset and size.
+    pub fn parts(&self) -> Vec<(Self, Option<(u32, u32)>)> {
+        let Some(members) = &self.intent.members else {
+            return vec![(
+                Self {
+                    task: self.task.clone(),
+                    ..Self::new(self.id.clone(), self.folder.clone(), self.intent.clone())
+                },
+                None,
+            )];
+        };
+        let array = |(offset, size)| {
+            let intent =
+                Intent { token: format!("{}-{offset}-", self.intent.token), members: None, ..self.intent.clone() };
+            (Self::new(self.id.clone(), self.folder.join(format!("array-{offset}")), intent), Some((offset, size)))
+        };
+        members.arrays().map(array).collect()
+    }
+
+    /// None unless this is a sweep.
+    pub fn members(&self) -> Vec<Self> {
+        let mut all = Vec::new();
+        for (array, (offset, size)) in
+            self.parts().into_iter().filter_map(|(array, tasks)| Some((Rc::new(array), tasks?)))
+        {
+            let indices =
+                (0..size).filter_map(|task| Some((task + 1, self.intent.members.as_ref()?.index(offset + task)?)));
+            all.extend(indices.map(|(task, index)| {
+                let work = member_folder(&self.intent.work, index);
+                let member =
+                    Self::new(format!("{}.{index}", self.id), work.clone(), Intent { work, ..array.intent.clone() });
+                Self { task: Some((Rc::clone(&array), task)), ..member }
+            }));
+        }
+        all
+    }
+
+    fn place_of<E: Event>(&self) -> &Path {
+        if E::IS_SHARED { &self.intent.work } else { &self.folder }
+    }
+
+    /// A file that is damaged proves nothing, so it counts as absent.
+    pub fn get<E: Event>(&self) -> Option<E> {
+        E::load(self.place_of::<E>()).ok().flatten()
+    }
+
+    pub fn put<E: Event>(&self, event: &E) -> Result<()> {
+        files::make_folder(self.place_of::<E>()).and_then(|()| event.save(self.place_of::<E>()))
+    }
+
+    pub fn retract<E: Event>(&self) {
+        let _ = std::fs::remove_file(self.place_of::<E>().join(E::FILE));
+    }
+
+    pub fn is_cancelled(&self) -> bool {
+        self.get::<Cancelled>().is_some() || self.task.as_ref().is_some_and(|(array, _)| array.is_cancelled())
+    }
+
+    /// The folder of the whole job, even for a member.
+    pub fn root(&self) -> &Path {
+        self.task.as_ref().map_or(&self.intent.work, |(array, _)| &array.intent.work)
+    }
+
+    pub fn native_id(&self) -> Option<String> {
+        let accepted = || self.get().map(|Accepted { native_id }| native_id);
+        let given = match &self.task {
+            _ if self.intent.members.is_some() => return self.parts().first()?.0.native_id(),
+            None => self.settled.get().cloned().flatten().or_else(accepted),
+            Some((array, task)) => array.native_id().map(|id| match scheduler::named(self.intent.scheduler) {
+                Ok(scheduler) => scheduler::task_id(scheduler, &id, *task),
+                Err(_) => id,
+            }),
+        };
+        given.or_else(|| self.get().map(|Started { native_id, .. }| native_id))
+    }
+
+    /// Finds out by its token whether a job whose submission was cut short has reached the scheduler.
+    pub fn settle(&self, scheduler: &dyn Scheduler) -> std::result::Result<Option<String>, Diagnostic> {
+        if let Some((array, _)) = &self.task {
+            if array.settled.get().is_none() {
+                let _ = array.settled.set(array.settle(scheduler)?);
+            }
+        } else if self.native_id().is_none()
+            && let Some(native_id) = scheduler.find(&self.intent.name, &self.intent.token, &System)?
+        {
+            let _ = self.put(&Accepted { native_id: native_id.clone() });
+            return Ok(Some(native_id));
+        }
+        Ok(self.native_id())
+    }
+
+    /// For a job that the scheduler never had.
+    pub fn discard(self) {
+        let _ = (std::fs::remove_dir_all(&self.intent.work), std::fs::remove_dir_all(&self.folder));
+    }
+}
