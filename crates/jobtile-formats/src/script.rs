@@ -43,6 +43,10 @@ impl Ranks<'_> {
 pub trait Standalone: Sync {
     /// Directives that make the script behave alike everywhere.
     fn preamble(&self) -> &'static [&'static str];
+    /// Commands that do the same, such as going to the folder that the job was submitted from.
+    fn first_lines(&self) -> &'static [&'static str] {
+        &[]
+    }
     fn log_directives(&self, stdout: Option<&str>, stderr: Option<&str>) -> Vec<String>;
     /// The shell's spelling of `{{job_id}}`, `{{nodes}}` or `{{head_host}}`.
     fn placeholder(&self, name: &str) -> &'static str;
@@ -147,7 +151,7 @@ pub fn standalone(
     let mut directives: Vec<String> = parts.preamble().iter().map(|directive| (*directive).into()).collect();
     directives.extend(parts.log_directives(stdout.as_deref(), stderr.as_deref()));
     let mut lines = header(subject, scheduler, request, &directives);
-    lines.extend(["".into(), "set -e".into()]);
+    lines.extend(["", "set -e"].iter().chain(parts.first_lines()).map(|line| (*line).into()));
     lines.extend(job.directory.iter().map(|directory| format!("cd -- {}", word(directory))));
     let append = if job.requeue { ">>" } else { ">" };
     for (stream, path, is_directive) in [("", &job.stdout, stdout.is_some()), ("2", &job.stderr, stderr.is_some())] {

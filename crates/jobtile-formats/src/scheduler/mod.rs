@@ -1,6 +1,9 @@
 //! Schedulers, each a module that turns values into commands and replies into values.
 
 mod answer;
+mod by_host;
+mod lsf;
+mod pbs;
 mod sge;
 mod slurm;
 
@@ -16,13 +19,13 @@ use crate::command::{CommandLine, Reply, World};
 use crate::script::Standalone;
 
 /// Every scheduler that has a back end.
-pub const ALL: [&dyn Scheduler; 2] = [&slurm::Slurm, &sge::GridEngine];
+pub const ALL: [&dyn Scheduler; 5] = [&slurm::Slurm, &sge::GridEngine, &pbs::Pbs::Pro, &pbs::Pbs::Torque, &lsf::Lsf];
 
 pub fn named(name: SchedulerName) -> Result<&'static dyn Scheduler, Diagnostic> {
     ALL.into_iter().find(|scheduler| scheduler.name() == name).ok_or_else(|| {
         let known: Vec<&str> = ALL.iter().map(|scheduler| scheduler.name().key()).collect();
         Diagnostic::error(format!("this jobtile has no back end for {}", name.title()))
-            .hint(format!("it has {}", known.join(" and ")))
+            .hint(format!("it has {}", jobtile_core::words::list(known)))
     })
 }
 
@@ -99,6 +102,15 @@ pub struct Array {
     pub max_running: Option<u32>,
 }
 
+impl Array {
+    fn throttle(self) -> String {
+        self.max_running.map_or(String::new(), |most| format!("%{most}"))
+    }
+}
+
+/// Carries an array's offset where a script can be given no argument.
+pub const OFFSET_VARIABLE: &str = "JOBTILE_OFFSET";
+
 pub struct Submission<'a> {
     pub script: &'a str,
     /// The job starts here, and the scheduler's own output goes to [`SCHEDULER_LOG`] in it.
@@ -120,6 +132,19 @@ pub enum SubmitFailure {
     Unreachable(Diagnostic),
     /// There may be a job.
     Uncertain(Diagnostic),
+}
+
+impl SubmitFailure {
+    /// Sorts a reply that holds no id by the words in it. What is not surely a refusal may have been taken.
+    fn of(reply: &Reply, unreachable: &[&str], cut_short: &[&str], refusal: &[&str]) -> Self {
+        let said = |words: &[&str]| words.iter().any(|word| reply.stderr.contains(word));
+        match reply.succeeded {
+            true => Self::Uncertain(reply.unreadable("it holds no job id")),
+            false if said(unreachable) => Self::Unreachable(reply.failure()),
+            false if said(refusal) && !said(cut_short) => Self::Rejected(reply.failure()),
+            false => Self::Uncertain(reply.failure()),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -179,6 +204,16 @@ pub enum Control {
     Release,
 }
 
+impl Control {
+    fn pick<T>(self, cancel: T, hold: T, release: T) -> T {
+        match self {
+            Self::Cancel => cancel,
+            Self::Hold => hold,
+            Self::Release => release,
+        }
+    }
+}
+
 pub trait Scheduler: Sync {
     fn name(&self) -> SchedulerName;
 
@@ -216,8 +251,7 @@ pub trait Scheduler: Sync {
     /// The most tasks in one array, if the site sets a limit.
     fn max_array_size(&self, world: &dyn World) -> Result<Option<u32>, Diagnostic>;
 
-    /// What stands between an array's id and a task's number in the id of that task.
-    fn task_separator(&self) -> char;
+    fn task_id(&self, array: &str, task: u32) -> String;
 
     /// The variable that tells a task its number.
     fn task_variable(&self) -> &'static str;
@@ -237,16 +271,28 @@ pub trait Scheduler: Sync {
     fn allocation(&self, world: &dyn World) -> Option<Result<Allocation, Diagnostic>>;
 
     /// Changes to a launcher's environment, so that its processes get all the job's CPUs on each host.
-    fn prepare_launch(&self, command: CommandLine) -> CommandLine;
+    fn prepare_launch(&self, command: CommandLine) -> CommandLine {
+        command
+    }
 
     /// Starts one command on one host of the job, where the scheduler has no launcher of its own.
     fn remote_shell(&self, host: &str) -> Option<CommandLine>;
 }
 
-/// The id of one task of an array.
-pub fn task_id(scheduler: &dyn Scheduler, array: &str, task: u32) -> String {
-    let (number, cluster) = array.split_at(array.find(';').unwrap_or(array.len()));
-    format!("{number}{}{task}{cluster}", scheduler.task_separator())
+/// What each option in a `qsub` directive speaks of. `-l` speaks of each resource in its list.
+fn option_topics(directive: &str) -> Vec<String> {
+    let words: Vec<&str> = directive.split_whitespace().collect();
+    let resource = |item: &str| match item.split('=').next().unwrap_or_default() {
+        "h" => "hostname".to_owned(),
+        "nodes" | "ncpus" | "procs" => "select".to_owned(),
+        name => name.to_owned(),
+    };
+    let each =
+        words.iter().enumerate().filter(|(_, word)| word.starts_with('-')).flat_map(|(position, word)| match *word {
+            "-l" => words.get(position + 1).into_iter().flat_map(|list| list.split(',')).map(resource).collect(),
+            other => vec![other.to_owned()],
+        });
+    each.collect()
 }
 
 /// The numbers in `3-9`, `1-4,7` or `1-10:3`.

@@ -240,6 +240,70 @@ fn slurm_grant(request: &Request, _: &Cluster, hosts: &[(String, &Nodes, u32)]) 
     (left == 0).then_some(granted)
 }
 
+/// Deals `count` pieces of `each` slots to the hosts that `is_open`, at most `most` to a host.
+fn dealt(
+    hosts: &[(String, &Nodes, u32)],
+    is_exclusive: bool,
+    [mut count, each, most]: [u32; 3],
+    is_open: impl Fn(&str, &Nodes) -> u32,
+) -> Option<Vec<u32>> {
+    let granted = hosts.iter().map(|(host, nodes, free)| {
+        let cores = nodes.kind.topology.core_count();
+        let taken =
+            (free / each).min(is_open(host, nodes)).min(most).min(count) * u32::from(!is_exclusive || *free == cores);
+        count -= taken;
+        if is_exclusive && taken > 0 { cores } else { taken * each }
+    });
+    let granted = granted.collect();
+    (count == 0).then_some(granted)
+}
+
+/// The number that follows `start` anywhere in the directives.
+fn inner(request: &Request, start: &str) -> Option<u32> {
+    request
+        .directives
+        .iter()
+        .find_map(|(line, _)| line.split_once(start)?.1.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok())
+}
+
+fn pbs_grant(request: &Request, _: &Cluster, hosts: &[(String, &Nodes, u32)]) -> Option<Vec<u32>> {
+    let (select, place) = (option(request, "-l select=")?, option(request, "-l place=")?);
+    let count = select.split('+').map(|chunk| chunk.split(':').next().unwrap().parse::<u32>().unwrap()).sum();
+    let most = if place.starts_with("scatter") { 1 } else { count };
+    dealt(hosts, place.contains("excl"), [count, inner(request, "ncpus=")?, most], |host, nodes| {
+        let is_named = !select.contains("host=") || select.contains(&format!("host={host}:"));
+        u32::from(is_named) * (mebibytes(nodes) / inner(request, ":mem=").unwrap_or(1))
+    })
+}
+
+/// At a site that keeps the nodes of a request apart wherever the request says that it relies on that.
+fn torque_grant(request: &Request, _: &Cluster, hosts: &[(String, &Nodes, u32)]) -> Option<Vec<u32>> {
+    let (parts, each) = (option(request, "-l nodes=")?, inner(request, "ppn=")?);
+    let count = inner(request, "nodes=").unwrap_or(parts.split('+').count() as u32);
+    let most = if request.is_sure && inner(request, "nodes=").is_some() { count } else { 1 };
+    dealt(hosts, request.directives.iter().any(|(line, _)| line == "-n"), [count, each, most], |host, nodes| {
+        let is_named = inner(request, "nodes=").is_some() || parts.contains(&format!("{host}:"));
+        u32::from(is_named) * (mebibytes(nodes) / inner(request, "pmem=").unwrap_or(1) / each)
+    })
+}
+
+fn lsf_grant(request: &Request, _: &Cluster, hosts: &[(String, &Nodes, u32)]) -> Option<Vec<u32>> {
+    let slots = number(request, "-n ")?;
+    let each =
+        inner(request, "ptile=").or(inner(request, "block=")).or(inner(request, "hosts=").map(|_| slots)).unwrap_or(1);
+    let is_per_task = request.directives.iter().any(|(line, _)| line.contains("/task"));
+    dealt(
+        hosts,
+        option(request, "-x").is_some(),
+        [slots / each, each, inner(request, "ptile=").map_or(slots, |_| 1)],
+        |host, nodes| {
+            let is_named = option(request, "-m ").is_none_or(|names| names.split([' ', '"']).any(|name| name == host));
+            let fit = mebibytes(nodes) / inner(request, "mem=").unwrap_or(1);
+            u32::from(is_named) * if is_per_task { fit / each } else { fit.min(1) * slots }
+        },
+    )
+}
+
 type Model = fn(&Request, &Cluster, &[(String, &Nodes, u32)]) -> Option<Vec<u32>>;
 
 fn every_grant_holds_the_job(scheduler: SchedulerName, model: Model) {
@@ -283,4 +347,63 @@ fn every_grant_of_grid_engine_holds_the_job() {
 #[test]
 fn every_grant_of_slurm_holds_the_job() {
     every_grant_holds_the_job(SchedulerName::Slurm, slurm_grant);
+}
+
+#[test]
+fn every_grant_of_pbs_holds_the_job() {
+    every_grant_holds_the_job(SchedulerName::Pbs, pbs_grant);
+}
+
+#[test]
+fn every_grant_of_torque_holds_the_job() {
+    every_grant_holds_the_job(SchedulerName::Torque, torque_grant);
+}
+
+#[test]
+fn every_grant_of_lsf_holds_the_job() {
+    every_grant_holds_the_job(SchedulerName::Lsf, lsf_grant);
+}
+
+#[test]
+fn six_jobs_that_other_tools_get_wrong() {
+    let (mixed, smt) = (
+        site(&[], false),
+        crate::cluster("[[nodes]]\nnames = 's[01-12]'\nsockets = 2\ncores_per_socket = 2\nthreads_per_core = 2"),
+    );
+    let cases = [
+        (
+            "processes = 10\nprocesses_per_node = 5",
+            &mixed,
+            "2:ncpus=5:mpiprocs=5:ompthreads=1 -l place=scatter",
+            "2:ppn=5",
+            "10 -R \"span[ptile=5]",
+        ),
+        ("processes = 10\ntotal_cores = 2", &mixed, "1:ncpus=2:", "1:ppn=2", "2 -R \"span[ptile=2]"),
+        ("processes = 32\nprocesses_per_hwthread = 1", &smt, "4:ncpus=4:", "4:ppn=4", "16 -R \"span[ptile=4]"),
+        (
+            "processes = '32 + nodes'\nprocesses_per_node = 'hwthreads_per_node + 1'",
+            &smt,
+            "4:ncpus=4:mpiprocs=1:ompthreads=4 -l place=scatter:exclhost",
+            "4:ppn=4 -n",
+            "16 -R \"span[ptile=4]\" -x",
+        ),
+        (
+            "processes = 3\nthreads_per_process = 4\ntile_size = 4",
+            &mixed,
+            "3:ncpus=4:mpiprocs=1:ompthreads=4 -l place=scatter",
+            "3:ppn=4",
+            "12 -R \"span[ptile=4]",
+        ),
+        (FIVE_BY_EIGHT, &mixed, "5:ncpus=8:mpiprocs=1:ompthreads=8 -l place=free", "5:ppn=8", "40 -R \"span[block=8]"),
+    ];
+    for (job, cluster, pbs, torque, lsf) in cases {
+        for (scheduler, start, wanted) in [
+            (SchedulerName::Pbs, "-l select=", pbs),
+            (SchedulerName::Torque, "-l nodes=", torque),
+            (SchedulerName::Lsf, "-n ", lsf),
+        ] {
+            let written = directives(scheduler, job, cluster);
+            assert!(written.contains(&format!("{start}{wanted}")), "{job}\n{written}");
+        }
+    }
 }

@@ -124,7 +124,9 @@ fn granted(
     let usual = if scheduler.counts_hwthreads() { nodes.kind.topology.threads_per_core() } else { 1 };
     let in_core =
         nodes.slots_a_core(allocation.queue.as_deref(), usual).min(allocation.slots_a_core.unwrap_or(u32::MAX));
-    let cores = terms.cores_a_slot.map_or(host.slots.div_ceil(in_core), |each| host.slots * each);
+    let cores = terms
+        .cores_a_slot
+        .map_or(host.slots.div_ceil(in_core), |each| host.tasks.unwrap_or(host.slots).saturating_mul(each));
     Granted {
         gpus: terms.gpus,
         memory: terms.memory_bytes.map(Bytes),

@@ -46,7 +46,11 @@ pub fn run(work: &Path, offset: &str) -> Result<i32> {
         job.cluster.scheduler.filter(|_| !order.setting.is_local).and_then(|name| scheduler::named(name).ok());
     let mut work = work.to_owned();
     if let Some(members) = &prelude.members {
-        let Ok(offset) = offset.parse::<u32>() else { return local::run_members(&work, &job, members.count) };
+        let carried =
+            std::env::var(scheduler::OFFSET_VARIABLE).ok().filter(|_| offset.is_empty() && scheduler.is_some());
+        let Ok(offset) = carried.as_deref().unwrap_or(offset).parse::<u32>() else {
+            return local::run_members(&work, &job, members.count);
+        };
         let task =
             scheduler.map_or(Some(1), |scheduler| std::env::var(scheduler.task_variable()).ok()?.parse::<u32>().ok());
         let index = task.and_then(|task| members.index((offset + task).checked_sub(1)?));

@@ -109,7 +109,7 @@ impl Stored {
             _ if self.intent.members.is_some() => return self.parts().first()?.0.native_id(),
             None => self.settled.get().cloned().flatten().or_else(accepted),
             Some((array, task)) => array.native_id().map(|id| match scheduler::named(self.intent.scheduler) {
-                Ok(scheduler) => scheduler::task_id(scheduler, &id, *task),
+                Ok(scheduler) => scheduler.task_id(&id, *task),
                 Err(_) => id,
             }),
         };

@@ -47,7 +47,7 @@ fn prepared(job: &Job, tell: Tell<'_>) -> Result<Prepared> {
     if job.cluster.scheduler.is_none() {
         let error =
             Diagnostic::error(format!("the cluster file of {} names no scheduler to submit to", job.cluster.name));
-        return Err(Error::bad_input(error.hint("add `scheduler = \"slurm\"` or `scheduler = \"sge\"` to it")));
+        return Err(Error::bad_input(error.hint("name one in it, as in `scheduler = \"slurm\"`")));
     }
     let prepared = job.prepare(job.scheduler(None)?, tell)?;
     if let Some((scheduler, request)) = &prepared.batch {

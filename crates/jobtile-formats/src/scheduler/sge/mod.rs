@@ -129,8 +129,8 @@ impl Scheduler for GridEngine {
             .filter(|most| *most > 0))
     }
 
-    fn task_separator(&self) -> char {
-        '.'
+    fn task_id(&self, array: &str, task: u32) -> String {
+        format!("{array}.{task}")
     }
 
     fn task_variable(&self) -> &'static str {
@@ -151,12 +151,7 @@ impl Scheduler for GridEngine {
     }
 
     fn control(&self, control: Control, id: &str, world: &dyn World) -> Result<(), Diagnostic> {
-        let program = match control {
-            Control::Cancel => "qdel",
-            Control::Hold => "qhold",
-            Control::Release => "qrls",
-        };
-        let reply = world.run(&CommandLine::new([program, id]))?;
+        let reply = world.run(&CommandLine::new([control.pick("qdel", "qhold", "qrls"), id]))?;
         let is_gone = control == Control::Cancel && (reply.stdout.clone() + &reply.stderr).contains("does not exist");
         if is_gone { Ok(()) } else { reply.success().map(drop) }
     }

@@ -13,7 +13,7 @@ use jobtile_core::words::count;
 
 use super::slot_trick;
 use super::strategy::{Candidate, Search, Strategy};
-use crate::scheduler::{Request, Subject, add_native, legal_name};
+use crate::scheduler::{Request, Subject, add_native, legal_name, option_topics};
 
 pub fn memory_resource(cluster: &Cluster) -> &str {
     cluster.sge.memory_resource.as_deref().unwrap_or("h_vmem")
@@ -38,7 +38,7 @@ pub fn request(subject: Subject<'_>, needs: &[Need]) -> Result<Request, Diagnost
             Diagnostic::error("a native option holds `#`, where Grid Engine ends a directive even inside quotes");
         return Err(error.at(job.draft.span(Key::Native)).hint("set variables in [environment] instead"));
     }
-    add_native(&mut request, job, SchedulerName::Sge, topics)?;
+    add_native(&mut request, job, SchedulerName::Sge, option_topics)?;
     Ok(request)
 }
 
@@ -186,19 +186,4 @@ fn refusal(subject: Subject<'_>, need: &Need) -> Diagnostic {
          allocation_rule {slots}\ncontrol_slaves TRUE\njob_is_first_task FALSE\nurgency_slots min\naccounting_summary FALSE\n\
          qsort_args NONE"
     ))
-}
-
-/// What each option in a directive speaks of. `-l` speaks of each resource in its list.
-fn topics(directive: &str) -> Vec<String> {
-    let words: Vec<&str> = directive.split_whitespace().collect();
-    let resource = |item: &str| match item.split('=').next().unwrap_or_default() {
-        "h" => "hostname".to_owned(),
-        name => name.to_owned(),
-    };
-    let each =
-        words.iter().enumerate().filter(|(_, word)| word.starts_with('-')).flat_map(|(position, word)| match *word {
-            "-l" => words.get(position + 1).into_iter().flat_map(|list| list.split(',')).map(resource).collect(),
-            other => vec![other.to_owned()],
-        });
-    each.collect()
 }

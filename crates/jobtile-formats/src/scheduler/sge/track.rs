@@ -16,18 +16,14 @@ pub fn submitted_id(reply: &Reply) -> Result<String, SubmitFailure> {
         let id = id.split_once('.').filter(|(_, tasks)| tasks.contains(':')).map_or(id, |(number, _)| number);
         id.parse::<u64>().is_ok().then(|| id.to_owned())
     };
-    let said = |words: &[&str]| words.iter().any(|word| reply.stderr.contains(word));
-    match reply.stdout.lines().rev().find_map(id) {
-        Some(id) => Ok(id),
-        None if reply.succeeded => Err(SubmitFailure::Uncertain(reply.unreadable("it holds no job id"))),
-        None if said(&["Connection refused", "unable to contact qmaster"]) => {
-            Err(SubmitFailure::Unreachable(reply.failure()))
-        }
-        None if said(&["commlib", "gdi", "unable to send"]) || !said(&["Unable to", "qsub:"]) => {
-            Err(SubmitFailure::Uncertain(reply.failure()))
-        }
-        None => Err(SubmitFailure::Rejected(reply.failure())),
-    }
+    let (unreachable, cut_short) =
+        (["Connection refused", "unable to contact qmaster"], ["commlib", "gdi", "unable to send"]);
+    reply
+        .stdout
+        .lines()
+        .rev()
+        .find_map(id)
+        .ok_or_else(|| SubmitFailure::of(reply, &unreachable, &cut_short, &["Unable to", "qsub:"]))
 }
 
 /// The numbers of these jobs or tasks, each once.

@@ -106,13 +106,7 @@ impl Scheduler for Slurm {
             .args([format!("--comment=jobtile:{}", submission.token), format!("--chdir={}", submission.folder)])
             .args([format!("--output={}/{SCHEDULER_LOG}", standalone::file_pattern(submission.folder))])
             .args((!after.is_empty()).then(|| format!("--dependency=afterany:{}", after.join(":"))))
-            .args(submission.array.map(|array| {
-                format!(
-                    "--array=1-{}{}",
-                    array.tasks,
-                    array.max_running.map_or(String::new(), |most| format!("%{most}"))
-                )
-            }))
+            .args(submission.array.map(|array| format!("--array=1-{}{}", array.tasks, array.throttle())))
             .args([submission.script])
             .args(submission.array.map(|array| array.offset.to_string()));
         CommandLine { unset: world.variable_names().into_iter().filter(is_stale).collect(), ..command }
@@ -140,8 +134,9 @@ impl Scheduler for Slurm {
         Ok(after("MaxArraySize").map(|size| size.saturating_sub(1)).into_iter().chain(after("max_array_tasks")).min())
     }
 
-    fn task_separator(&self) -> char {
-        '_'
+    fn task_id(&self, array: &str, task: u32) -> String {
+        let (number, cluster) = array.split_at(array.find(';').unwrap_or(array.len()));
+        format!("{number}_{task}{cluster}")
     }
 
     fn task_variable(&self) -> &'static str {

@@ -19,18 +19,13 @@ pub fn submitted_id(reply: &Reply) -> Result<String, SubmitFailure> {
         let id = line.trim().trim_start_matches("Submitted batch job ").replace(" on cluster ", ";");
         (split(&id).0.parse::<u64>().is_ok() && !id.contains(' ')).then_some(id)
     };
-    let said = |words: &[&str]| words.iter().any(|word| reply.stderr.contains(word));
-    match reply.stdout.lines().rev().find_map(id) {
-        Some(id) => Ok(id),
-        None if reply.succeeded => Err(SubmitFailure::Uncertain(reply.unreadable("it holds no job id"))),
-        None if said(&["(connect failure)"]) => Err(SubmitFailure::Unreachable(reply.failure())),
-        None if said(&["timed out", "Zero Bytes", "Unable to contact", "Unexpected message", "Communication"])
-            || !said(&["sbatch:"]) =>
-        {
-            Err(SubmitFailure::Uncertain(reply.failure()))
-        }
-        None => Err(SubmitFailure::Rejected(reply.failure())),
-    }
+    let cut_short = ["timed out", "Zero Bytes", "Unable to contact", "Unexpected message", "Communication"];
+    reply
+        .stdout
+        .lines()
+        .rev()
+        .find_map(id)
+        .ok_or_else(|| SubmitFailure::of(reply, &["(connect failure)"], &cut_short, &["sbatch:"]))
 }
 
 fn phase(state: &str, reason: &str) -> Phase {

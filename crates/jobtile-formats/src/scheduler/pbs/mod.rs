@@ -1,0 +1,209 @@
+//! OpenPBS and PBS Pro, and Torque, which has the same commands but another way to ask for nodes.
+
+mod discover;
+mod request;
+mod track;
+
+use jobtile_core::cluster::{Cluster, SchedulerName};
+use jobtile_core::diagnostic::{Diagnostic, Diagnostics};
+use jobtile_core::job::Status;
+use jobtile_core::request::Need;
+
+use super::answer::Carried;
+use super::{
+    Allocation, Control, HostGrant, OFFSET_VARIABLE, Observation, Request, SCHEDULER_LOG, Scheduler, Subject,
+    Submission, SubmitFailure, by_host, legal_name,
+};
+use crate::command::{CommandLine, Reply, World};
+use crate::script::{Ranks, Standalone};
+
+const TOKEN_VARIABLE: &str = "JOBTILE_TOKEN";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Pbs {
+    Pro,
+    Torque,
+}
+
+impl Pbs {
+    fn pick<T>(self, pro: T, torque: T) -> T {
+        if self == Self::Pro { pro } else { torque }
+    }
+}
+
+impl Scheduler for Pbs {
+    fn name(&self) -> SchedulerName {
+        self.pick(SchedulerName::Pbs, SchedulerName::Torque)
+    }
+
+    fn is_set_up(&self, world: &dyn World, has_command: &dyn Fn(&str) -> bool) -> bool {
+        let pro = world.variable("PBS_CONF_FILE").unwrap_or("/etc/pbs.conf".into());
+        let torque = world.variable("TORQUE_HOME").unwrap_or("/var/spool/torque".into()) + "/server_name";
+        has_command("pbsnodes") && world.read(&self.pick(pro, torque)).is_ok()
+    }
+
+    fn discover(&self, world: &dyn World, diagnostics: &mut Diagnostics) -> Result<Cluster, Diagnostic> {
+        discover::cluster(*self, world, diagnostics)
+    }
+
+    fn request(&self, subject: Subject<'_>, needs: &[Need]) -> Result<Request, Diagnostic> {
+        request::request(*self, subject, needs)
+    }
+
+    fn answer(&self, key: Carried, subject: Subject<'_>) -> (Status, String) {
+        let states_features = subject.cluster.nodes().iter().any(|nodes| !nodes.kind.features.is_empty());
+        let states_types = subject.cluster.nodes().iter().any(|nodes| nodes.kind.gpu_type.is_some());
+        let (status, note) = match key {
+            Carried::Memory => (Status::Enforced, self.pick("mem in each chunk", "pmem for each core")),
+            Carried::Gpus if subject.job.geometry.gpu_type.is_some() && !states_types => {
+                (Status::Refused, "a GPU's type is a site's own resource; state `gpu_type` in the cluster file")
+            }
+            Carried::Gpus => (
+                Status::Approximated,
+                "they are reserved, but a rank gets the right ones only if the site sets CUDA_VISIBLE_DEVICES",
+            ),
+            Carried::Features if *self == Self::Torque => (Status::Enforced, "as node properties"),
+            Carried::Features if states_features => (Status::Enforced, "by naming hosts that have them"),
+            Carried::Features => (Status::Refused, "features are a site's own resources; use [native.pbs] chunk"),
+            Carried::Queue => (Status::Enforced, "-q"),
+            Carried::Exclusive => (Status::Enforced, self.pick("place=exclhost", "-n")),
+            Carried::Walltime => (Status::Enforced, "-l walltime, and jobtile's own clock"),
+            Carried::Account => (Status::Enforced, "-A"),
+            Carried::Qos => (Status::Refused, "a quality of service is a site's own resource; use native options"),
+            Carried::Requeue => (Status::Enforced, "-r"),
+        };
+        (status, note.into())
+    }
+
+    fn confines(&self) -> bool {
+        false
+    }
+
+    fn counts_hwthreads(&self) -> bool {
+        false
+    }
+
+    fn directive_prefix(&self) -> &'static str {
+        "#PBS"
+    }
+
+    fn standalone(&self) -> &'static dyn Standalone {
+        self.pick(&Self::Pro, &Self::Torque)
+    }
+
+    fn submit_command(&self, submission: &Submission<'_>, world: &dyn World) -> CommandLine {
+        let log = format!("{}/{SCHEDULER_LOG}", submission.folder);
+        let mut command =
+            CommandLine::new(["qsub", "-V", "-j", "oe", "-o", &log]).env(TOKEN_VARIABLE, submission.token);
+        let is_of_a_job = |name: &String| {
+            name.starts_with("PBS_")
+                && !["PBS_CONF_FILE", "PBS_DEFAULT", "PBS_SERVER", "PBS_EXEC", "PBS_HOME"].contains(&name.as_str())
+        };
+        command.unset = world.variable_names().into_iter().filter(is_of_a_job).chain(["NCPUS".into()]).collect();
+        if !submission.after.is_empty() {
+            let each = submission.after.iter().map(|id| {
+                format!("afterany{}:{id}", if *self == Self::Torque && id.contains("[]") { "array" } else { "" })
+            });
+            command = command.args(["-W".into(), format!("depend={}", each.collect::<Vec<_>>().join(","))]);
+        }
+        if let Some(array) = submission.array {
+            // PBS refuses an array of one, so that goes as a plain job that is told its number.
+            let range = (array.tasks > 1)
+                .then(|| [self.pick("-J", "-t").into(), format!("1-{}{}", array.tasks, array.throttle())]);
+            command = command.args(range.into_iter().flatten()).env(OFFSET_VARIABLE, array.offset.to_string());
+            command = if array.tasks == 1 { command.env(self.task_variable(), "1") } else { command };
+        }
+        command.args([submission.script])
+    }
+
+    fn submitted_id(&self, reply: &Reply) -> Result<String, SubmitFailure> {
+        track::submitted_id(reply)
+    }
+
+    fn max_array_size(&self, _: &dyn World) -> Result<Option<u32>, Diagnostic> {
+        Ok(self.pick(Some(10_000), None))
+    }
+
+    fn task_id(&self, array: &str, task: u32) -> String {
+        array.replacen("[]", &format!("[{task}]"), 1)
+    }
+
+    fn task_variable(&self) -> &'static str {
+        self.pick("PBS_ARRAY_INDEX", "PBS_ARRAYID")
+    }
+
+    fn find(&self, name: &str, token: &str, world: &dyn World) -> Result<Option<String>, Diagnostic> {
+        track::find(&legal_name(name), &format!("{TOKEN_VARIABLE}={token}"), world)
+    }
+
+    fn listed(&self, ids: &[String], world: &dyn World) -> Result<Vec<Observation>, Diagnostic> {
+        track::states(*self, &[], ids, world)
+    }
+
+    fn accounted(&self, ids: &[String], world: &dyn World) -> Result<Vec<Observation>, Diagnostic> {
+        // To Torque, -x means XML, and a job that it no longer lists is gone.
+        if *self == Self::Pro { track::states(*self, &["-x"], ids, world) } else { Ok(Vec::new()) }
+    }
+
+    fn control(&self, control: Control, id: &str, world: &dyn World) -> Result<(), Diagnostic> {
+        let reply = world.run(&CommandLine::new([control.pick("qdel", "qhold", "qrls"), id]))?;
+        if control == Control::Cancel && track::is_gone(&reply.stderr) { Ok(()) } else { reply.success().map(drop) }
+    }
+
+    fn allocation(&self, world: &dyn World) -> Option<Result<Allocation, Diagnostic>> {
+        let (native_id, path) = (world.variable("PBS_JOBID")?, world.variable("PBS_NODEFILE")?);
+        if world.variable("PBS_NUM_NODES").is_some() != (*self == Self::Torque) {
+            return None;
+        }
+        // PBS writes a line for each MPI process, and Torque one for each core.
+        let each =
+            world.variable("NCPUS").and_then(|count| count.parse().ok()).filter(|_| *self == Self::Pro).unwrap_or(1u32);
+        let grant =
+            |host: HostGrant| HostGrant { slots: host.slots.saturating_mul(each), tasks: Some(host.slots), ..host };
+        let hosts = world.read(&path).map(|text| by_host::counted_lines(&text).into_iter().map(grant).collect());
+        Some(hosts.map(|hosts| Allocation { native_id, queue: world.variable("PBS_QUEUE"), slots_a_core: None, hosts }))
+    }
+
+    fn remote_shell(&self, host: &str) -> Option<CommandLine> {
+        Some(self.pick(CommandLine::new(["pbs_tmrsh", host]), CommandLine::new(["pbsdsh", "-h", host])))
+    }
+}
+
+impl Standalone for Pbs {
+    fn preamble(&self) -> &'static [&'static str] {
+        &["-V"]
+    }
+
+    fn first_lines(&self) -> &'static [&'static str] {
+        &["cd \"$PBS_O_WORKDIR\""]
+    }
+
+    fn log_directives(&self, stdout: Option<&str>, stderr: Option<&str>) -> Vec<String> {
+        let stderr = stderr.map_or("-j oe".into(), |path| format!("-e {path}"));
+        stdout.map(|path| format!("-o {path}")).into_iter().chain([stderr]).collect()
+    }
+
+    fn placeholder(&self, name: &str) -> &'static str {
+        match name {
+            "job_id" => "${PBS_JOBID}",
+            "nodes" => "$(sort -u \"$PBS_NODEFILE\" | wc -l)",
+            _ => "$(hostname)",
+        }
+    }
+
+    fn list_hosts(&self) -> &'static str {
+        "awk '!seen[$1]++' \"$PBS_NODEFILE\""
+    }
+
+    fn launch(&self, ranks: &Ranks<'_>) -> Vec<String> {
+        if ranks.processes == 1 {
+            vec![ranks.command.into()]
+        } else {
+            by_host::launch_from_lines(ranks, "$PBS_NODEFILE")
+        }
+    }
+
+    fn obstacle(&self, ranks: &Ranks<'_>) -> Option<&'static str> {
+        by_host::obstacle(ranks)
+    }
+}

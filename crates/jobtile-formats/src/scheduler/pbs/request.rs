@@ -1,0 +1,143 @@
+//! A need as PBS chunks, or as Torque's nodes.
+
+use jobtile_core::diagnostic::Diagnostic;
+use jobtile_core::hostlist::HostList;
+use jobtile_core::job::{Key, MixedNodes};
+use jobtile_core::place::{Site, Unit};
+use jobtile_core::request::{Memory, Need};
+use jobtile_core::topology::MAX_HWTHREADS;
+use jobtile_core::units::MIB;
+
+use super::Pbs;
+use crate::scheduler::by_host::{Pieces, unlike_slots};
+use crate::scheduler::{Request, Scheduler, Subject, add_native, legal_name, option_topics};
+
+/// The hosts that would meet the request but are not the need's. Neither dialect can leave hosts out.
+fn strangers(subject: Subject<'_>, pieces: &Pieces) -> HostList {
+    let (queue, mut strangers) = (Site::idle(subject.cluster).queue(&subject.job.geometry), HostList::default());
+    for nodes in subject.cluster.nodes().iter().filter(|nodes| queue.is_none_or(|queue| nodes.serves(queue))) {
+        if nodes.slots.unwrap_or(nodes.kind.topology.core_count()) >= pieces.slots() {
+            strangers.extend(&nodes.hosts.difference(&pieces.hosts));
+        }
+    }
+    strangers
+}
+
+/// Whether a stranger could fail the job, rather than only mix its kinds of node.
+fn must_name_hosts(dialect: Pbs, subject: Subject<'_>, pieces: &Pieces) -> bool {
+    let (geometry, strangers) = (&subject.job.geometry, strangers(subject, pieces));
+    let others = || subject.cluster.nodes().iter().filter(|nodes| !nodes.hosts.intersection(&strangers).is_empty());
+    let by_hwthread = subject.preview.runs[0].share.rules.classes.iter().any(|class| class.unit == Unit::Hwthread);
+    let is_choosy = pieces.whole
+        || by_hwthread
+        || geometry.hosts.is_some()
+        || geometry.gpu_type.is_some()
+        || geometry.mixed_nodes == MixedNodes::Forbid
+        || dialect == Pbs::Pro && !geometry.features.is_empty();
+    !strangers.is_empty() && (is_choosy || others().any(|nodes| nodes.slots_a_core(None, 1) != pieces.slots_a_core))
+}
+
+pub fn request(dialect: Pbs, subject: Subject<'_>, needs: &[Need]) -> Result<Request, Diagnostic> {
+    let (job, cluster) = (subject.job, subject.cluster);
+    // Named hosts need a fixed number of them. Chunks that share a host would each ask for the node's memory.
+    let is_sure = |(need, pieces): &(&Need, Pieces)| {
+        pieces.apart || !must_name_hosts(dialect, subject, pieces) && !matches!(need.memory, Some(Memory::PerNode(_)))
+    };
+    let (need, pieces) = needs
+        .iter()
+        .filter_map(|need| Some((need, Pieces::of(need, cluster)?)))
+        .find(is_sure)
+        .ok_or_else(unlike_slots)?;
+    let mut request = Request::new(need, pieces.summary(), pieces.most_cores(need, cluster));
+    request.slots_a_core = pieces.slots_a_core;
+    request.terms.alone = pieces.whole || job.geometry.exclusive;
+    request.terms.gpus = Some(need.gpus).filter(|gpus| *gpus > 0 && pieces.apart);
+    request.add(format!("-N {}", legal_name(&job.name)));
+    request.add("-S /bin/bash");
+
+    let mut named = pieces.hosts.difference(&cluster.busy);
+    named.extend(&pieces.hosts.intersection(&cluster.busy));
+    let named = must_name_hosts(dialect, subject, &pieces).then(|| named.slice(0, pieces.count));
+    match &named {
+        Some(hosts) => request.summary += &format!(", named as {hosts}"),
+        None if job.geometry.mixed_nodes == MixedNodes::Avoid
+            && pieces.count > 1
+            && !strangers(subject, &pieces).is_empty() =>
+        {
+            request
+                .approximations
+                .push((Key::MixedNodes, "the scheduler may mix kinds of node; `forbid` names the hosts".into()));
+        }
+        None => {}
+    }
+    let memory = need.memory.map(|memory| match memory {
+        Memory::PerCore(each) => each.0 * u64::from(pieces.cores),
+        Memory::PerNode(all) => *request.terms.memory_bytes.insert(all.0),
+    });
+    match dialect {
+        Pbs::Pro => chunks(&mut request, subject, &pieces, named, memory),
+        Pbs::Torque => nodes(&mut request, subject, &pieces, named, memory),
+    }
+    // An exclusive node is the job's whole, however few of its cores the request had to name.
+    request.terms.cores_a_slot = if pieces.whole { Some(MAX_HWTHREADS) } else { request.terms.cores_a_slot };
+
+    let queue = Site::idle(cluster).queue(&job.geometry);
+    let walltime = job.walltime.map(|walltime| format!("-l walltime={}", walltime.clock()));
+    let rest = [
+        queue.map(|queue| format!("-q {queue}")),
+        job.account.as_ref().map(|account| format!("-A {account}")),
+        walltime,
+    ];
+    rest.into_iter().flatten().for_each(|directive| request.add(directive));
+    // PBS takes an array only if it may be run again.
+    request.add(if job.requeue || dialect == Pbs::Pro && job.members() > 1 { "-r y" } else { "-r n" });
+    add_native(&mut request, job, dialect.name(), option_topics)?;
+    Ok(request)
+}
+
+fn chunks(request: &mut Request, subject: Subject<'_>, pieces: &Pieces, named: Option<HostList>, memory: Option<u64>) {
+    let processes = if pieces.cores.is_multiple_of(pieces.ranks) { pieces.ranks } else { 1 };
+    // Left out, `mpiprocs` is 1 and `ompthreads` all of the chunk's CPUs.
+    let mut chunk = format!("ncpus={}:mpiprocs={processes}:ompthreads={}", pieces.slots(), pieces.slots() / processes);
+    chunk.extend(memory.map(|bytes| format!(":mem={}mb", bytes.div_ceil(MIB))));
+    chunk.extend(Some(request.need.gpus).filter(|gpus| *gpus > 0).map(|gpus| format!(":ngpus={gpus}")));
+    chunk.extend(
+        subject.job.native(Pbs::Pro.name()).into_iter().flat_map(|native| &native.chunk).map(|more| format!(":{more}")),
+    );
+    let select = match named {
+        Some(hosts) => hosts.iter().map(|host| format!("1:host={host}:{chunk}")).collect::<Vec<_>>().join("+"),
+        None => format!("{}:{chunk}", pieces.count),
+    };
+    request.add(format!("-l select={select}"));
+    request.add(format!(
+        "-l place={}{}",
+        if pieces.apart { "scatter" } else { "free" },
+        if request.terms.alone { ":exclhost" } else { "" }
+    ));
+    request.terms.cores_a_slot = Some(pieces.cores / processes);
+}
+
+fn nodes(request: &mut Request, subject: Subject<'_>, pieces: &Pieces, named: Option<HostList>, memory: Option<u64>) {
+    let mut part = format!("ppn={}", pieces.slots());
+    part.extend(Some(request.need.gpus).filter(|gpus| *gpus > 0).map(|gpus| format!(":gpus={gpus}")));
+    part.extend(subject.job.geometry.features.iter().map(|feature| format!(":{feature}")));
+    if named.is_none() && pieces.apart && pieces.count > 1 {
+        request.is_sure = false;
+        request.summary += ", if the site keeps such nodes apart (JOBNODEMATCHPOLICY EXACTNODE)";
+    }
+    let nodes = match named {
+        Some(hosts) => hosts.iter().map(|host| format!("{host}:{part}")).collect::<Vec<_>>().join("+"),
+        None => format!("{}:{part}", pieces.count),
+    };
+    request.add(format!("-l nodes={nodes}"));
+    if request.terms.alone {
+        request.add("-n");
+    }
+    if let Some(bytes) = memory {
+        let each = bytes.div_ceil(MIB * u64::from(pieces.slots()));
+        request.explain(
+            format!("-l pmem={each}mb"),
+            "Memory counts for each core; `mem` is ignored on more than one node.",
+        );
+    }
+}
