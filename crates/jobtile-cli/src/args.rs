@@ -115,7 +115,7 @@ pub enum Command {
     Script {
         /// The job file, or - for standard input
         job: PathBuf,
-        /// The scheduler to write for, if not the cluster's own: slurm, sge, pbs, torque or lsf
+        /// The scheduler to write for, if not the cluster's own: slurm, sge, pbs, torque, lsf, flux or htcondor
         #[arg(long = "for", value_name = "SCHEDULER")]
         scheduler: Option<String>,
         /// Write a file for each job of a sweep into this folder

@@ -107,8 +107,10 @@ pub fn execute(command: Command) -> Result<i32, Failure> {
             )?;
         }
         Command::Script { job, scheduler, out_dir: Some(folder), reading } => {
-            let count = reading.job(&job)?.write_scripts(scheduler.as_deref(), &folder, &tell)?;
-            note(&format!("Wrote job-1.sh to job-{count}.sh in {}.\n", folder.display()));
+            let paths = reading.job(&job)?.write_scripts(scheduler.as_deref(), &folder, &tell)?;
+            if let Some(last) = paths.last() {
+                note(&format!("The last of the files written is {}.\n", last.display()));
+            }
         }
         Command::Script { job, scheduler, reading, .. } => {
             print(&reading.job(&job)?.script(scheduler.as_deref(), &tell)?)?

@@ -11,6 +11,8 @@ pub struct CommandLine {
     pub words: Vec<String>,
     pub set: Vec<(String, String)>,
     pub unset: Vec<String>,
+    /// Its standard input.
+    pub input: String,
 }
 
 impl CommandLine {
@@ -38,7 +40,12 @@ pub fn quote(word: &str) -> Cow<'_, str> {
         return word.into();
     }
     // Grid Engine obeys a line that starts with #$ wherever it stands, even inside a quoted argument.
-    format!("'{}'", word.replace('\'', r"'\''").replace("\n#", "\n''#")).into()
+    // Flux refuses a late directive in the same way.
+    format!(
+        "'{}'",
+        word.replace('\'', r"'\''").replace("\n#", "\n''#").replace("flux:", "flux'':").replace("FLUX:", "FLUX'':")
+    )
+    .into()
 }
 
 impl fmt::Display for CommandLine {
@@ -46,6 +53,8 @@ impl fmt::Display for CommandLine {
         f.write_str(&self.words.iter().map(|word| quote(word)).collect::<Vec<_>>().join(" "))
     }
 }
+
+const UNREADABLE: &str = "the reply of";
 
 #[derive(Clone, Debug, Default)]
 pub struct Reply {
@@ -67,11 +76,22 @@ impl Reply {
     }
 
     pub fn unreadable(&self, cause: &str) -> Diagnostic {
-        self.quoted(format!("the reply of `{}` cannot be read: {cause}", self.command))
+        self.quoted(format!("{UNREADABLE} `{}` cannot be read: {cause}", self.command))
     }
 
+    /// Tells an answer that makes no sense from no answer.
+    pub fn was_unreadable(failure: &Diagnostic) -> bool {
+        failure.message.starts_with(UNREADABLE)
+    }
+
+    /// A query that times out may still exit with 0, and its empty list would pass for an empty queue.
     pub fn success(self) -> Result<Self, Diagnostic> {
-        if self.succeeded { Ok(self) } else { Err(self.failure()) }
+        let complains = || {
+            ["timed out", "not responding", "unable to contact"]
+                .iter()
+                .any(|words| self.stderr.to_lowercase().contains(words))
+        };
+        if self.succeeded && !(self.stdout.trim().is_empty() && complains()) { Ok(self) } else { Err(self.failure()) }
     }
 }
 

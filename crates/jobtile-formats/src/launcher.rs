@@ -1,15 +1,23 @@
 //! MPI launchers: which one a program needs, and the command line that puts rank R on host H, unbound.
 
+use jobtile_core::cluster::SchedulerName;
 use jobtile_core::job::Launcher;
 use jobtile_core::place::Plan;
 
 use crate::command::CommandLine;
+
+pub const UNEQUAL_BLOCKS: &str = "PALS starts consecutive ranks in equal numbers on each node, and the plan has others";
+
+/// By default Flux binds each task, and kills the job 30 s after the first has ended.
+pub const FLUX_UNBOUND: &str = "-o cpu-affinity=off -o gpu-affinity=off -o exit-on-error -o exit-timeout=none";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mpi {
     OpenMpi,
     /// MPICH and those that share its interface, such as MVAPICH and Intel MPI.
     Mpich,
+    /// Cray MPICH, which has no launcher but the site's.
+    Cray,
 }
 
 impl Mpi {
@@ -21,6 +29,12 @@ impl Mpi {
                 Some(Self::OpenMpi)
             }
             ("libmpifort" | "libmpicxx", _) => Some(Self::Mpich),
+            _ if ["gnu", "cray", "intel", "nvidia", "amd", "aocc"]
+                .iter()
+                .any(|compiler| stem.strip_prefix("libmpi_").is_some_and(|rest| rest.starts_with(compiler))) =>
+            {
+                Some(Self::Cray)
+            }
             ("libmpi", Some(20..)) => Some(Self::OpenMpi),
             ("libmpi", Some(12)) => Some(Self::Mpich),
             _ => stem.starts_with("libmpich").then_some(Self::Mpich),
@@ -30,26 +44,33 @@ impl Mpi {
     pub fn of_launcher(launcher: Launcher) -> Option<Self> {
         match launcher {
             Launcher::Openmpi => Some(Self::OpenMpi),
-            Launcher::Hydra => Some(Self::Mpich),
-            Launcher::Mpi | Launcher::Direct | Launcher::Srun => None,
+            Launcher::Hydra | Launcher::Intel => Some(Self::Mpich),
+            Launcher::Pals => Some(Self::Cray),
+            Launcher::Mpi | Launcher::Direct | Launcher::Srun | Launcher::Flux => None,
         }
     }
 
     pub fn title(self) -> &'static str {
-        if self == Self::OpenMpi { "Open MPI" } else { "MPICH" }
+        ["Open MPI", "MPICH", "Cray MPICH"][self as usize]
     }
 
     /// The names under which its launcher is installed.
-    pub fn programs(self) -> [&'static str; 3] {
+    pub fn programs(self) -> &'static [&'static str] {
         match self {
-            Self::OpenMpi => ["mpirun.openmpi", "mpirun", "mpiexec"],
-            Self::Mpich => ["mpiexec.hydra", "mpiexec", "mpirun"],
+            Self::OpenMpi => &["mpirun.openmpi", "mpirun", "mpiexec"],
+            Self::Mpich => &["mpiexec.hydra", "mpiexec", "mpirun"],
+            Self::Cray => &["mpiexec"],
         }
     }
 
-    /// What `srun --mpi` must be for its programs to find each other.
-    pub fn srun_plugin(self) -> &'static str {
-        if self == Self::OpenMpi { "pmix" } else { "pmi2" }
+    /// Whether the launcher of this MPI can start a program of the other. PALS speaks to any MPICH.
+    pub fn starts(self, program: Self) -> bool {
+        self == program || (self, program) == (Self::Cray, Self::Mpich)
+    }
+
+    /// What `srun` needs for its programs to find each other.
+    pub fn srun_option(self) -> Option<&'static str> {
+        [Some("--mpi=pmix"), Some("--mpi=pmi2"), None][self as usize]
     }
 }
 
@@ -58,7 +79,9 @@ pub enum Dialect {
     OpenMpi { major: u32 },
     Hydra { has_rankmap: bool },
     Intel,
+    Pals,
     Srun { mpi: Option<Mpi> },
+    Flux,
 }
 
 impl Dialect {
@@ -67,6 +90,8 @@ impl Dialect {
         let major = |marker: &str| text.split_once(marker)?.1.trim_start().split('.').next()?.parse::<u32>().ok();
         if text.contains("Intel(R) MPI") {
             Some(Self::Intel)
+        } else if text.starts_with("mpiexec version") {
+            Some(Self::Pals)
         } else if text.contains("HYDRA") {
             Some(Self::Hydra { has_rankmap: major("Version:").is_some_and(|major| major >= 5) })
         } else {
@@ -74,21 +99,70 @@ impl Dialect {
         }
     }
 
-    pub fn mpi(self) -> Option<Mpi> {
-        match self {
-            Self::OpenMpi { .. } => Some(Mpi::OpenMpi),
-            Self::Hydra { .. } | Self::Intel => Some(Mpi::Mpich),
-            Self::Srun { mpi } => mpi,
-        }
+    /// Whether it is known to pass SIGUSR1 on to every rank, and to live on.
+    pub fn forwards_usr1(self) -> bool {
+        !matches!(self, Self::Intel | Self::Pals | Self::Flux)
     }
 
-    /// A rank may inherit stale variables of other launchers, so the shim is told which one to read.
-    pub fn rank_variable(self) -> &'static str {
+    pub fn launcher(self) -> Launcher {
         match self {
-            Self::OpenMpi { .. } => "OMPI_COMM_WORLD_RANK",
-            Self::Hydra { .. } | Self::Intel => "PMI_RANK",
-            Self::Srun { .. } => "SLURM_PROCID",
+            Self::OpenMpi { .. } => Launcher::Openmpi,
+            Self::Hydra { .. } => Launcher::Hydra,
+            Self::Intel => Launcher::Intel,
+            Self::Pals => Launcher::Pals,
+            Self::Srun { .. } => Launcher::Srun,
+            Self::Flux => Launcher::Flux,
         }
+    }
+}
+
+/// A rank may inherit stale variables of other launchers, so it is told which one to read.
+pub fn rank_variable(launcher: Launcher) -> &'static str {
+    match launcher {
+        Launcher::Mpi | Launcher::Direct | Launcher::Openmpi => "OMPI_COMM_WORLD_RANK",
+        Launcher::Hydra | Launcher::Intel => "PMI_RANK",
+        Launcher::Pals => "PALS_RANKID",
+        Launcher::Srun => "SLURM_PROCID",
+        Launcher::Flux => "FLUX_TASK_RANK",
+    }
+}
+
+pub const INTEL_BOOTSTRAP: &str = "I_MPI_HYDRA_BOOTSTRAP";
+
+/// Intel's launcher takes ssh to other hosts unless it is told the scheduler.
+pub fn intel_bootstrap(scheduler: SchedulerName) -> Option<&'static str> {
+    matches!(scheduler, SchedulerName::Slurm | SchedulerName::Sge | SchedulerName::Pbs | SchedulerName::Lsf)
+        .then(|| scheduler.key())
+}
+
+/// The ranks on each node, if the plan is in equal blocks of consecutive ranks. PALS is known to take no other order.
+pub fn equal_blocks(plan: &Plan) -> Option<u32> {
+    let busy: Vec<_> = plan.runs.iter().filter(|run| run.share.processes() > 0).collect();
+    let (each, nodes) = (busy.first()?.share.processes(), plan.sum(|run| (run.share.processes() > 0).into()));
+    let is_in_blocks = plan
+        .numbering()
+        .stretches()
+        .scan(0, |rank, stretch| {
+            let first = std::mem::replace(rank, *rank + u64::from(stretch.count));
+            Some(stretch.seat.node == first / u64::from(each) && stretch.seat.node == (*rank - 1) / u64::from(each))
+        })
+        .all(|is_right| is_right);
+    (nodes == 1 || is_in_blocks).then_some(each)
+}
+
+/// Flux must be asked for resources again, and sets aside as many slots on each node as the fullest needs.
+pub fn flux_resources(plan: &Plan) -> [String; 2] {
+    let busy: Vec<_> = plan.runs.iter().filter(|run| run.share.processes() > 0).collect();
+    let (ranks, nodes) = (plan.processes(), busy.iter().map(|run| run.hosts.len()).sum::<u64>());
+    let room = |width: u32| busy.iter().map(|run| run.hosts.len() * u64::from(run.share.cores / width)).sum::<u64>();
+    let least = busy.iter().map(|run| run.share.cores).min().unwrap_or(1);
+    if ranks.div_ceil(nodes) <= least.into() {
+        [format!("--nodes={nodes}"), format!("--ntasks={ranks}")]
+    } else if ranks.is_multiple_of(nodes) {
+        [format!("--nodes={nodes}"), format!("--tasks-per-node={}", ranks / nodes)]
+    } else {
+        let width = (1..=least).rfind(|width| room(*width) >= ranks).unwrap_or(1);
+        [format!("--ntasks={ranks}"), format!("--cores-per-task={width}")]
     }
 }
 
@@ -101,6 +175,8 @@ pub struct Launch<'a> {
     pub host_file: &'a str,
     /// All ranks are on the machine that launches them, outside any batch job.
     pub is_local: bool,
+    /// Stands in for ssh, where the launcher cannot reach the job's other hosts by itself.
+    pub remote_shell: Option<&'a str>,
     pub extra: &'a [String],
     pub shim: &'a [String],
 }
@@ -132,18 +208,36 @@ impl Launch<'_> {
 
     pub fn host_lines(&self) -> String {
         // Hydra must resolve the name, which a laptop's own may not allow; Open MPI knows a host only by its own.
-        let is_nameless = self.is_local && self.dialect.mpi() == Some(Mpi::Mpich);
+        let is_nameless = self.is_local && matches!(self.dialect, Dialect::Hydra { .. } | Dialect::Intel);
         let hosts: Vec<String> =
             self.plan.hosts().iter().map(|host| if is_nameless { "localhost".into() } else { host }).collect();
         let mut nodes = self.nodes();
         if matches!(self.dialect, Dialect::Hydra { .. }) && self.is_round_robin() {
             nodes.truncate(hosts.len());
         }
+        if self.dialect == Dialect::Pals {
+            nodes.dedup();
+        }
         nodes.iter().flat_map(|node| [&hosts[*node], "\n"]).collect()
     }
 
-    pub fn command(&self) -> CommandLine {
-        let start = CommandLine::new([self.program]);
+    fn with_remote_shell(&self, line: CommandLine) -> CommandLine {
+        match (self.dialect, self.remote_shell) {
+            (Dialect::OpenMpi { major: 5.. }, Some(shell)) => {
+                line.args(["--prtemca", "plm_ssh_agent", shell, "--prtemca", "plm_ssh_no_tree_spawn", "1"])
+            }
+            (Dialect::OpenMpi { .. }, Some(shell)) => {
+                line.args(["--mca", "plm_rsh_agent", shell, "--mca", "plm_rsh_no_tree_spawn", "1"])
+            }
+            (Dialect::Hydra { .. }, Some(shell)) => line.args(["-launcher", "rsh", "-launcher-exec", shell]),
+            (Dialect::Intel, Some(shell)) => line.args(["-bootstrap", "rsh", "-bootstrap-exec", shell]),
+            _ => line,
+        }
+    }
+
+    /// Nothing if the launcher cannot put the ranks in this order.
+    pub fn command(&self) -> Option<CommandLine> {
+        let start = self.with_remote_shell(CommandLine::new([self.program]));
         let line = match self.dialect {
             Dialect::OpenMpi { major } => {
                 let (option, names) = if major >= 5 { ("--prtemca", "prte") } else { ("--mca", "orte") };
@@ -169,29 +263,44 @@ impl Launch<'_> {
                 .args(["-machinefile", self.host_file])
                 .env("I_MPI_PIN", "off")
                 .env("I_MPI_JOB_RESPECT_PROCESS_PLACEMENT", "0"),
+            Dialect::Pals => start
+                .args(["--hostfile", self.host_file, "--ppn", &equal_blocks(self.plan)?.to_string()])
+                .args(["--cpu-bind", "none", "--no-transfer"]),
+            Dialect::Flux => {
+                let busy =
+                    self.plan.runs.iter().filter(|run| run.share.processes() > 0).map(|run| run.hosts.to_string());
+                let hosts = format!("--requires=host:{}", busy.collect::<Vec<_>>().join(","));
+                let line = start
+                    .args(["run", &hosts])
+                    .args(flux_resources(self.plan))
+                    .args([format!("--taskmap=hostfile:{}", self.host_file)]);
+                return Some(line.args(FLUX_UNBOUND.split(' ')).args(self.extra).args(self.shim));
+            }
             Dialect::Srun { mpi } => {
                 let nodes = self.plan.sum(|run| (run.share.processes() > 0).into());
-                return start
-                    .args([format!("--ntasks={}", self.plan.processes()), format!("--nodes={nodes}")])
-                    .args([
-                        "--distribution=arbitrary",
-                        "--cpu-bind=none",
-                        "--overcommit",
-                        "--overlap",
-                        "--kill-on-bad-exit=1",
-                    ])
-                    .args(mpi.map(|mpi| format!("--mpi={}", mpi.srun_plugin())))
-                    .env("SLURM_HOSTFILE", self.host_file)
-                    .args(self.extra)
-                    .args(self.shim);
+                return Some(
+                    start
+                        .args([format!("--ntasks={}", self.plan.processes()), format!("--nodes={nodes}")])
+                        .args([
+                            "--distribution=arbitrary",
+                            "--cpu-bind=none",
+                            "--overcommit",
+                            "--overlap",
+                            "--kill-on-bad-exit=1",
+                        ])
+                        .args(mpi.and_then(Mpi::srun_option))
+                        .env("SLURM_HOSTFILE", self.host_file)
+                        .args(self.extra)
+                        .args(self.shim),
+                );
             }
         };
         // A block for each component gives each its own MPI_APPNUM.
         let numbering = self.plan.numbering();
-        (0..self.plan.components.len()).fold(line.args(self.extra), |line, component| {
+        Some((0..self.plan.components.len()).fold(line.args(self.extra), |line, component| {
             let count = numbering.processes_of(component).to_string();
             line.args((component > 0).then_some(":")).args(["-n", &count]).args(self.shim)
-        })
+        }))
     }
 }
 
@@ -206,6 +315,7 @@ mod tests {
             ("libmpi_mpifh.so.40", Some(Mpi::OpenMpi)),
             ("libmpi.so.12", Some(Mpi::Mpich)),
             ("libmpich.so.12", Some(Mpi::Mpich)),
+            ("libmpi_gnu_123.so.12", Some(Mpi::Cray)),
             ("libmpfr.so.6", None),
         ] {
             assert_eq!(Mpi::of_library(name), mpi, "{name}");
@@ -219,6 +329,7 @@ mod tests {
             ("mpiexec (OpenRTE) 4.1.4\n", Some(Dialect::OpenMpi { major: 4 })),
             ("HYDRA build details:\n    Version:    4.0.2\n", Some(Dialect::Hydra { has_rankmap: false })),
             ("Intel(R) MPI Library for Linux* OS, Version 2021.17", Some(Dialect::Intel)),
+            ("mpiexec version 1.2.12 revision d3dd612f9372", Some(Dialect::Pals)),
             ("usage: mpirun", None),
         ] {
             assert_eq!(Dialect::of_version(text), dialect, "{text}");

@@ -15,7 +15,7 @@ impl Cluster {
     ///
     /// One host speaks for each group of equal nodes. It waits for the jobs, however long they queue.
     pub fn captured(&self, store: &Store, tell: Tell<'_>) -> Result<Self> {
-        if self.0.scheduler == Some(SchedulerName::Local) {
+        if self.0.scheduler == Some(SchedulerName::Local) && self.0.ssh.is_none() {
             return Ok(self.clone());
         }
         let quiet = |_: &crate::Messages| {};
@@ -29,7 +29,8 @@ impl Cluster {
                 .with("script", "jobtile __describe")
                 .with("walltime", "2m")
                 .with("hosts", up.to_string())
-                .with_some("queue", queue);
+                .with_some("queue", queue)
+                .with_some("directory", self.0.ssh.as_ref().map(|_| "/"));
             let job = (!up.is_empty()).then(|| {
                 Job::from_draft(table.into(), Diagnostics::default(), self.0.clone(), &JobOptions::default(), &quiet)
             });

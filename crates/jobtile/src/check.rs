@@ -13,7 +13,7 @@ use jobtile_formats::{scheduler, view};
 use serde_json::json;
 
 use crate::cluster::Cluster;
-use crate::error::{ErrorKind, Messages, Result};
+use crate::error::{Messages, Result};
 use crate::job::{Job, JobOptions};
 use crate::plan::{crowding, solve};
 
@@ -33,10 +33,7 @@ impl Check {
         let heard = RefCell::new(Vec::new());
         let job = Job::read(path, cluster, options, &|messages| heard.borrow_mut().extend(messages.0.clone()))?;
         let mut findings = heard.into_inner();
-        let scheduler = match job.scheduler(scheduler) {
-            Err(error) if error.kind() == ErrorKind::BadInput => return Err(error),
-            other => other.map_err(|error| findings.extend(error.messages().0.clone())).unwrap_or_default(),
-        };
+        let scheduler = job.scheduler(scheduler)?;
         let site = Site::idle(&job.cluster);
         let solved = solve(&job.model, site).map_err(|error| findings.extend(error.messages().0.clone())).ok();
         findings.extend(job.unknown_hosts());

@@ -4,12 +4,15 @@ use std::path::{Path, PathBuf};
 
 use jobtile_core::cluster::{self as model, Kind, Nodes, SchedulerName};
 use jobtile_core::diagnostic::{Diagnostic, Diagnostics};
-use jobtile_core::value::Table;
+use jobtile_core::value::{Table, Value};
 use jobtile_formats::command::World;
 use jobtile_formats::scheduler::{self, Scheduler};
 use jobtile_formats::{hwloc, json, text, toml, view};
 
 use crate::error::{Error, Result, Tell, say};
+use crate::far::{Call, Discovered};
+use crate::run::order;
+use crate::store::Store;
 use crate::system::machine::{self, Devices};
 use crate::system::{files, world::System};
 
@@ -48,7 +51,7 @@ pub(crate) fn scheduler_named(choice: &Path) -> Option<SchedulerName> {
 /// The part of this machine that this process may use.
 pub(crate) fn this_machine(with_gpus: bool) -> Result<Nodes> {
     let (hardware, allowed) = (machine::hardware(with_gpus)?, machine::inherited_cpus()?);
-    let gpus = if with_gpus { Devices::visible(&hardware.topology).0 } else { Vec::new() };
+    let gpus = if with_gpus { Devices::visible(&hardware.topology, &[]).0 } else { Vec::new() };
     let (withheld, topology) = (hardware.topology.cpus().difference(&allowed), hardware.topology.with_gpus(gpus));
     let kind = Kind::new(topology, hardware.memory);
     Ok(Nodes::new(
@@ -61,18 +64,41 @@ impl Cluster {
     /// `choice` is a cluster file, `local`, or a scheduler's name. Without it: `$JOBTILE_CLUSTER`, the user's
     /// configuration, the scheduler that is set up here, and last this machine.
     pub fn find(choice: Option<&Path>, tell: Tell<'_>) -> Result<Self> {
-        let Some(choice) = configured(choice) else {
-            let has_command = |name: &str| files::find_program(Path::new(name), Path::new("")).is_some();
-            let inside = scheduler::ALL.into_iter().find(|scheduler| scheduler.allocation(&System).is_some());
-            let found = inside
-                .or_else(|| scheduler::ALL.into_iter().find(|scheduler| scheduler.is_set_up(&System, &has_command)));
-            return found.map_or_else(Self::local, |scheduler| Self::discover(scheduler, tell));
-        };
-        match scheduler_named(&choice) {
-            Some(SchedulerName::Local) => Self::local(),
-            Some(name) => Self::discover(scheduler::named(name).map_err(Error::refused)?, tell),
-            None => Self::read(&choice),
+        let Some(choice) = configured(choice) else { return Self::here(tell) };
+        match scheduler_named(&choice).map(scheduler::named) {
+            Some(None) => Self::local(),
+            Some(Some(scheduler)) => Self::discover(scheduler, tell),
+            None => Self::read(&choice)?.completed_afar(tell),
         }
+    }
+
+    /// The scheduler that is set up here, or else this machine.
+    pub(crate) fn here(tell: Tell<'_>) -> Result<Self> {
+        let has_command = |name: &str| files::find_program(Path::new(name), Path::new("")).is_some();
+        let inside = scheduler::ALL.into_iter().find(|scheduler| scheduler.allocation(&System).is_some());
+        let found =
+            inside.or_else(|| scheduler::ALL.into_iter().find(|scheduler| scheduler.is_set_up(&System, &has_command)));
+        found.map_or_else(Self::local, |scheduler| Self::discover(scheduler, tell))
+    }
+
+    /// A file that names a login node and no nodes leaves them to be found there. What it does state wins.
+    fn completed_afar(self, tell: Tell<'_>) -> Result<Self> {
+        let Some(host) = self.0.ssh.as_ref().filter(|_| self.0.nodes().is_empty()) else { return Ok(self) };
+        let Discovered { cluster, load } =
+            Store::open()?.link(host)?.call(&Call::Discover(self.0.scheduler), tell).result()?;
+        let (mut table, stated) = (order::table(host, &cluster)?, self.0.to_table());
+        let is_stated = |key: &str| key != "nodes" && (key != "name" || self.0.name != model::UNNAMED);
+        for entry in stated.0.into_iter().filter(|entry| is_stated(&entry.key)) {
+            match (table.get_mut(&entry.key).map(|item| &mut item.value), entry.item.value) {
+                (Some(Value::Table(found)), Value::Table(own)) => {
+                    own.0.into_iter().for_each(|own| found.set(&own.key, own.item))
+                }
+                (_, own) => table.set(&entry.key, own),
+            }
+        }
+        let Self(mut whole) = Self::from_table(&table, Path::new(""), Diagnostics::default())?;
+        (whole.down, whole.busy) = (load.down, load.busy);
+        Ok(Self(whole))
     }
 
     /// This machine, as far as this process's CPU mask reaches.

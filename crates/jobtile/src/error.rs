@@ -34,7 +34,7 @@ pub(crate) fn say(tell: Tell<'_>, diagnostics: impl IntoIterator<Item = Diagnost
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub enum ErrorKind {
     /// The job is understood, but cannot be satisfied here.

@@ -9,7 +9,7 @@ use jobtile_core::diagnostic::Diagnostic;
 
 use crate::error::{Context, Error, Messages, Result};
 pub use crate::run::run;
-use crate::run::{self, shim};
+use crate::run::{self, shim, slots};
 use crate::store::batch;
 use crate::system::{files, machine};
 
@@ -46,6 +46,8 @@ pub fn play_part(arguments: &[OsString]) -> Option<i32> {
         "__launch" => run::after_setup(folder),
         "__host" => run::on_host(folder, argument),
         "__relay" => shim::relay(folder, argument),
+        "__rsh" => slots::rsh(folder, arguments.get(2..).unwrap_or_default()),
+        "__serve" => crate::far::serve(folder),
 
         "__describe" => machine::hardware(true).and_then(|hardware| {
             writeln!(std::io::stdout(), "{}", serde_json::json!(hardware.topology)).map(|()| 0).doing(|| "write".into())

@@ -14,12 +14,14 @@ mod capture;
 mod check;
 mod cluster;
 mod error;
+mod far;
 #[doc(hidden)]
 pub mod internal;
 mod job;
 mod plan;
 mod request;
 mod run;
+mod script;
 mod store;
 mod system;
 

@@ -1,5 +1,7 @@
 //! The command as users meet it. These tests need no scheduler, no MPI and only one CPU.
 
+mod headers;
+mod laptop;
 mod messages;
 mod outages;
 mod planning;

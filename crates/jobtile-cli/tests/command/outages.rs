@@ -156,3 +156,144 @@ fn a_sweep_of_ten_thousand_is_a_handful_of_calls() {
     assert_eq!(site.0.status("j1")["reason"], "3 running, 9997 queued");
     assert!(site.0.read("asked").lines().count() == 1 && site.0.read("asked").ends_with("--jobs=1,2,3\n"));
 }
+
+#[test]
+fn a_query_that_times_out_with_an_empty_list_is_no_empty_queue_and_nonsense_is_an_error() {
+    let site = Site::new("echo 7");
+    site.jobtile(&["submit", "job"]).exits(0);
+    site.stand_in("squeue", "echo '7|RUNNING|None'");
+    assert_eq!(site.state_later(), "running");
+    site.stand_in("squeue", "echo 'slurm_load_jobs error: Socket timed out on send/recv operation' >&2");
+    assert_eq!((site.state_later(), site.0.status("j1")["stale"].clone()), ("running".into(), true.into()));
+    site.stand_in("squeue", "echo '<html>'");
+    site.jobtile(&["status"]).exits(3).says("`squeue --noheader").says("<html>");
+}
+
+#[test]
+fn another_cluster_is_kept_with_the_id_and_the_user_keeps_the_name() {
+    let site = Site::new("echo 'Your quota is 95'; echo 'Submitted batch job 123 on cluster west'");
+    site.0.write("job", "command = 'true'\nname = 'relax 1/12'\nstdout = 'logs/out.txt'");
+    site.jobtile(&["submit", "job"]).exits(0);
+    assert!(site.0.path("logs").is_dir());
+    ["squeue", "scancel"].iter().for_each(|name| site.stand_in(name, "echo \"$@\" >>asked; echo '123|NEW_WORD|None'"));
+    let status = site.0.status("j1");
+    assert_eq!([&status["name"], &status["state"], &status["reason"]], ["relax 1/12", "queued", "NEW_WORD"]);
+    site.jobtile(&["cancel", "j1"]).exits(0);
+    assert!(
+        site.0.read("asked").ends_with("--clusters=west 123\n") && site.0.read("asked").contains("west --jobs=123")
+    );
+}
+
+#[test]
+fn a_job_that_cannot_start_says_so_while_it_is_waited_for() {
+    let site = Site::new("echo 7");
+    site.jobtile(&["submit", "job"]).exits(0);
+    site.stand_in(
+        "squeue",
+        "[ -e asked ] && echo '7|CANCELLED by 1000|None' || echo '7|PENDING|BadConstraints'; touch asked",
+    );
+    site.jobtile(&["wait", "j1"])
+        .exits(125)
+        .says("will not start without help: BadConstraints")
+        .says("CANCELLED by 1000");
+}
+
+#[test]
+fn a_preempted_job_has_ended_only_if_it_does_not_return() {
+    let site = Site::new("echo 7");
+    site.jobtile(&["submit", "job", "--set", "requeue=true"]).exits(0);
+    site.0.write("home/jobs/j1/started.json", r#"{"format": 1, "native_id": "7", "at": 0}"#);
+    site.0.write("home/jobs/j1/end.json", r#"{"format": 1, "cause": "interrupted", "code": 0}"#);
+    for (word, state) in [("PREEMPTED", "running"), ("PENDING", "queued"), ("NODE_FAIL", "queued")] {
+        site.stand_in("squeue", &format!("echo '7|{word}|None'"));
+        assert_eq!(site.0.status("j1")["state"], state);
+    }
+    assert_eq!(site.state_later(), "cancelled");
+}
+
+#[test]
+fn a_record_that_is_late_or_half_written_is_waited_for() {
+    for word in ["COMPLETED|0:0", "FAILED|3:0"] {
+        let site = Site::new("echo 7");
+        site.jobtile(&["submit", "job"]).exits(0);
+        site.stand_in("squeue", "");
+        site.stand_in("sacct", &format!("echo '7|{word}'"));
+        for part in ["", r#"{"format": 1, "cause": "program", "code": 0"#] {
+            site.0.write("home/jobs/j1/end.json", part);
+            assert_eq!(site.0.status("j1")["state"], "queued");
+        }
+        site.0.write("home/jobs/j1/end.json", r#"{"format": 1, "cause": "program", "code": 3}"#);
+        site.jobtile(&["wait", "j1"]).exits(3);
+    }
+}
+
+#[test]
+fn a_listing_opens_only_the_folders_of_jobs_that_have_not_ended() {
+    let site = Site::new("echo 7");
+    site.jobtile(&["submit", "job"]).exits(0);
+    let each = |script: &str| {
+        Done::of(site.0.other("sh").args(["-c", &format!("cd home/jobs; for n in $(seq 2 100); do {script}; done")]))
+            .exits(0)
+    };
+    each(
+        r#"cp -r j1 j$n; sed -i "s|/j1|/j$n|" j$n/job.json; echo '{"format": 1, "cause": "program", "code": 0}' >j$n/end.json"#,
+    );
+    site.stand_in("squeue", "echo '7|RUNNING|None'");
+    let listing = site.jobtile(&["status"]).exits(0).stdout;
+    assert_eq!((listing.matches("succeeded").count(), listing.matches("running").count()), (99, 1));
+    site.0.write("home/jobs/ended.jsonl", &site.0.read("home/jobs/ended.jsonl")[..300]);
+    assert_eq!(site.jobtile(&["status"]).stdout, listing);
+    each("rm j$n/*");
+    assert_eq!(site.jobtile(&["status"]).stdout, listing);
+    each("rmdir j$n");
+    assert_eq!(site.jobtile(&["submit", "job"]).stdout, "j2\n");
+    assert_eq!(site.jobtile(&["status"]).stdout.matches("running").count(), 2);
+}
+
+/// The arguments and input of each call of the submit command, for a sweep of 5 and a job that comes after it.
+fn calls(scheduler: &str, settings: &str, stand_ins: &[(&str, &str)]) -> String {
+    let site = Site::new("");
+    site.0.write(
+        "gpu.toml",
+        &format!("scheduler = '{scheduler}'\n{settings}\n[[nodes]]\nnames = 'a'\nsockets = 1\ncores_per_socket = 1"),
+    );
+    stand_ins
+        .iter()
+        .for_each(|(name, script)| site.stand_in(name, &format!("echo {name} \"$@\" >>sent; cat >>sent; {script}")));
+    site.jobtile(&["submit", "job", "--set", "sweep={ n = [1, 2, 3, 4, 5], max_running = 3 }"]).exits(0);
+    site.jobtile(&["submit", "job", "--set", "after=j1"]).exits(0);
+    site.jobtile(&["hold", "j1.2"]).exits(0);
+    site.0.read("sent")
+}
+
+#[test]
+fn every_scheduler_gets_its_own_arrays_dependencies_and_holds() {
+    let has =
+        |sent: String, parts: &[&str]| parts.iter().for_each(|part| assert!(sent.contains(part), "{part}\n{sent}"));
+    let pbs = [
+        ("qsub", "echo '4[].s'"),
+        ("qstat", "echo 'Job Id: 4[1].s'; echo '    max_array_size = 9'"),
+        ("qhold", ""),
+        ("tracejob", ""),
+    ];
+    has(calls("pbs", "", &pbs), &["-J 1-5%3 ", "depend=afterany:4[].s", "qhold 4[2].s"]);
+    has(calls("torque", "", &pbs), &["-t 1-5%3 ", "depend=afteranyarray:4[].s"]);
+    let lsf = [
+        ("bsub", "echo 'Job <4> is submitted'"),
+        ("bparams", "echo MAX_JOB_ARRAY_SIZE = 4"),
+        ("bjobs", ""),
+        ("bstop", ""),
+    ];
+    has(calls("lsf", "", &lsf), &["-J touch[1-4]%3\n#!/bin/bash", "-w ended(4) -J touch[1-1]%3", "bstop 4[2]"]);
+    has(calls("lsf", "lsf.script = 'argument'", &lsf), &["j1/batch.sh\nbsub"]);
+    let flux = "case $1 in batch) echo f9;; jobs) grep -o 'name=[^ ]*-0-' sent | sed 's/name=\\(.*\\)/f3|SCHED|16||\\1[2]||/';; esac";
+    has(
+        calls("flux", "", &[("flux", flux)]),
+        &["--cc=1-3 ", "--ntasks=1 --cores-per-task=1", "afterany:2 --job-name", "--cc=1-2 ", "job urgency 2 hold"],
+    );
+    let htcondor = [("condor_submit", "echo '4.0 - 4.4'"), ("condor_q", ""), ("condor_hold", "")];
+    has(
+        calls("htcondor", "", &htcondor),
+        &["max_materialize = 3\nqueue 5", "!MY.JobtileWaits", "condor_qedit 4 JobtileWaits false", "condor_hold 4.1"],
+    );
+}

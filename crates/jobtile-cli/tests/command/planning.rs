@@ -236,9 +236,7 @@ fn a_script_keeps_text_as_text_and_refuses_what_needs_jobtile() {
     sandbox.write("job.sh", &script);
     Done::of(sandbox.other("bash").arg("job.sh").env("JOB_ID", "7")).exits(0);
     assert_eq!(sandbox.read("new folder/out #1"), "[a b][$HOME][it's][\n#$ -pe x 1][7]");
-    ask(&sandbox, "script", "command = 'a'\nprocesses = 2\nprocesses_per_socket = 1", "gpu.toml", &[])
-        .exits(1)
-        .says("`processes_per_socket`");
+    ask(&sandbox, "script", "command = 'a'\nafter = ['j1']", "gpu.toml", &[]).exits(1).says("`after`");
 }
 
 #[test]

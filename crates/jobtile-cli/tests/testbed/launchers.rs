@@ -1,6 +1,6 @@
 //! The five-by-eight job and the ends of jobs, under every launcher.
 
-use crate::support::{Done, signal, until};
+use crate::support::{signal, until};
 use crate::{FIVE_BY_EIGHT, SCHEDULERS, assert_apart, compile, finished, inside, reported, shell};
 
 #[test]
@@ -116,27 +116,20 @@ fn signals_pass_through_launchers_as_they_are() {
 
 #[test]
 #[ignore = "needs the testbed"]
-fn scripts_bind_without_jobtile_and_pass_shellcheck() {
-    for (scheduler, submit) in [("slurm", "sbatch --wait"), ("sge", "qsub -sync y")] {
-        for (mpi, keys, count, width) in [
-            ("openmpi", FIVE_BY_EIGHT, 5, 8),
-            ("mpich", FIVE_BY_EIGHT, 5, 8),
-            ("openmpi", "processes = 5\nthreads_per_process = 2\nprocesses_per_node = 3", 5, 2),
-        ] {
-            let sandbox = inside(&[scheduler]);
-            compile(&sandbox, mpi);
-            sandbox.write("job.toml", &format!("command = './hello'\nstdout = 'out'\n{keys}"));
-            sandbox.write("job.sh", &sandbox.jobtile(&["script", "job.toml"]).exits(0).stdout);
-            std::fs::remove_file(sandbox.path("jobtile")).unwrap();
-            Done::of(std::process::Command::new("shellcheck").arg(sandbox.path("job.sh"))).exits(0);
-            assert_eq!(
-                shell(&sandbox, &format!("{submit} job.sh")).code,
-                0,
-                "{}\n{}",
-                sandbox.read("job.sh"),
-                sandbox.read("out")
-            );
-            assert_apart(&reported(&sandbox.read("out")), count, width);
-        }
+fn intel_mpi_binds_as_planned_with_and_without_jobtile() {
+    let intel = std::env::var("INTEL_MPI").unwrap();
+    let setup = format!("setup = 'export PATH={intel}/bin:$PATH I_MPI_ROOT={intel}'\nlauncher = 'intel'");
+    let probe = "command = ['sh', '-c', 'JOBTILE_RANK=$PMI_RANK JOBTILE_SIZE=$PMI_SIZE ./probe']";
+    for scheduler in crate::SCHEDULERS {
+        let sandbox = inside(&[scheduler]);
+        assert_apart(&finished(&sandbox, &sandbox.submit(&format!("{probe}\n{setup}\n{FIVE_BY_EIGHT}"))), 5, 8);
+        let id = sandbox.submit(&format!(
+            "command = ['sh', '-c', '[ $PMI_RANK != 3 ] || exit 6; sleep 600']\n{setup}\n{FIVE_BY_EIGHT}"
+        ));
+        sandbox.jobtile(&["wait", &id]).exits(6);
     }
+    let sandbox = inside(&["sge"]);
+    sandbox.write("job.toml", &format!("{probe}\n{setup}\nstdout = 'out'\n{FIVE_BY_EIGHT}"));
+    shell(&sandbox, "./jobtile script job.toml >job.sh && qsub -sync y job.sh; cat out").exits(0);
+    assert_apart(&reported(&sandbox.read("out")), 5, 8);
 }

@@ -1,11 +1,7 @@
 //! The ends of jobs on real schedulers.
 
 use crate::support::until;
-use crate::{SCHEDULERS, inside, shell};
-
-fn on_both(test: fn(&str)) {
-    std::thread::scope(|scope| _ = SCHEDULERS.map(|scheduler| scope.spawn(move || test(scheduler))));
-}
+use crate::{inside, on_both, shell};
 
 #[test]
 #[ignore = "needs the testbed"]

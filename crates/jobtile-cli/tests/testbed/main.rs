@@ -1,11 +1,16 @@
 //! Real jobs on the testbed's Slurm and Grid Engine. `.ci/run` starts both, and runs these one at a time.
 //!
-//! `OPEN_MPI_5` names the folder of an Open MPI 5, beside the testbed's own Open MPI 4 and MPICH.
+//! `OPEN_MPI_5` and `INTEL_MPI` name the folders of those, beside the testbed's own Open MPI 4 and MPICH.
 
+mod faults;
 mod geometry;
 mod grid_engine;
+mod laptop;
 mod launchers;
 mod life;
+mod other_schedulers;
+mod scripts;
+mod sshd;
 #[path = "../support/mod.rs"]
 mod support;
 
@@ -128,4 +133,8 @@ fn assert_apart(ranks: &[Rank], count: u64, width: usize) {
 
 fn shell(sandbox: &Sandbox, script: &str) -> Done {
     Done::of(sandbox.other("bash").args(["-c", script]))
+}
+
+fn on_both(test: fn(&str)) {
+    std::thread::scope(|scope| _ = SCHEDULERS.map(|scheduler| scope.spawn(move || test(scheduler))));
 }

@@ -1,12 +1,14 @@
 //! A cluster: its nodes, grouped into kinds, and what its scheduler offers.
 
 mod read;
+mod settings;
 mod write;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub use read::{Hardware, read_topology};
+pub use settings::{Setting, Settings};
 pub use write::topology_table;
 
 use crate::hostlist::HostList;
@@ -15,6 +17,8 @@ use crate::job::Launcher;
 use crate::topology::Topology;
 use crate::units::{Bytes, Seconds};
 use crate::value::Table;
+
+pub const UNNAMED: &str = "cluster";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -198,6 +202,9 @@ pub struct Cluster {
     pub cpu_means: Option<CpuMeans>,
     pub parallel_environments: Vec<ParallelEnvironment>,
     pub sge: SgeSite,
+    pub settings: Settings,
+    /// The login node, if the scheduler is not on this machine.
+    pub ssh: Option<String>,
     pub applications: Vec<Application>,
     /// As the scheduler reported just now. No file holds these two.
     pub down: HostList,

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::str::FromStr;
 
+use super::settings::{self, Settings};
 use super::{AllocationRule, Application, Cluster, CpuMeans, Kind, Nodes, ParallelEnvironment, SchedulerName, SgeSite};
 use crate::diagnostic::{Diagnostic, Diagnostics, Mistake};
 use crate::fields::{self, Fields, choice, filled_text, flag, list_of, number, parsed, word};
@@ -35,13 +36,14 @@ impl Cluster {
     pub fn read(table: &Table, load: Load<'_>, diagnostics: &mut Diagnostics) -> Option<Self> {
         let fields = &mut Fields::new(table, diagnostics);
         #[rustfmt::skip]
-        fields.allow_only(&[
-            "format", "name", "scheduler", "nodes", "defaults", "default_queue", "walltime_limits", "launcher",
+        let keys = [
+            "format", "name", "ssh", "scheduler", "nodes", "defaults", "default_queue", "walltime_limits", "launcher",
             "shared_directory", "cpu_means", "parallel_environment", "sge", "application", "max_array_size",
-        ], "a cluster file");
+        ];
+        fields.allow_only(&[&keys[..], &settings::TABLES].concat(), "a cluster file");
         fields.check_format();
         let mut cluster = Self {
-            name: fields.get("name", filled_text).unwrap_or_else(|| "cluster".into()),
+            name: fields.get("name", filled_text).unwrap_or_else(|| super::UNNAMED.into()),
             scheduler: fields.get("scheduler", choice(&SchedulerName::ALL)),
             default_queue: fields.get("default_queue", word),
             max_array_size: fields.get("max_array_size", number(1, u32::MAX)),
@@ -52,6 +54,8 @@ impl Cluster {
             cpu_means: fields.get("cpu_means", choice(&CpuMeans::ALL)),
             parallel_environments: fields.each("parallel_environment", parallel_environment),
             sge: fields.within("sge", sge_site).unwrap_or_default(),
+            settings: Settings::read(fields),
+            ssh: fields.get("ssh", destination),
             applications: fields.each("application", application),
             ..Self::default()
         };
@@ -65,11 +69,19 @@ impl Cluster {
             diagnostics.push(error.at(spans).hint("name each host once"));
         } else if hosts.len() > MAX_HOSTS {
             diagnostics.push(Diagnostic::error(format!("the cluster has more hosts than the limit of {MAX_HOSTS}")));
-        } else if hosts.is_empty() && !diagnostics.has_errors() {
+        } else if hosts.is_empty() && cluster.ssh.is_none() && !diagnostics.has_errors() {
             let hint = "add a [[nodes]] table with names, sockets and cores_per_socket";
             diagnostics.push(Diagnostic::error("the cluster file has no nodes").hint(hint));
         }
         (!diagnostics.has_errors()).then_some(cluster)
+    }
+}
+
+fn destination(value: &Value) -> Result<String, Mistake> {
+    let cure = "write HOST or USER@HOST, and put options in ~/.ssh/config";
+    match word(value) {
+        Ok(name) if name.starts_with('-') => Err(Mistake::new("begins with a dash", cure)),
+        other => other.map_err(|mistake| Mistake::new(mistake.cause, cure)),
     }
 }
 

@@ -57,10 +57,11 @@ impl Cluster {
             .with_some("memory_resource", self.sge.memory_resource.clone())
             .with_some("memory_scope", self.sge.memory_per_job.then_some("job"))
             .with_some("default_memory", self.sge.default_memory.map(|memory| memory.to_string()));
-        Table::default()
+        let site = Table::default()
             .with("format", FORMAT)
             .with("name", self.name.as_str())
             .with_some("scheduler", self.scheduler.map(SchedulerName::key))
+            .with_some("ssh", self.ssh.clone())
             .with_some("default_queue", self.default_queue.clone())
             .with_some("launcher", self.launcher.map(Launcher::key))
             .with_some("shared_directory", self.shared_directory.clone())
@@ -68,7 +69,9 @@ impl Cluster {
             .with_some("max_array_size", self.max_array_size)
             .with_some("walltime_limits", map(&self.walltime_limits, ToString::to_string))
             .with_some("defaults", filled(self.defaults.clone()))
-            .with_some("sge", filled(sge))
+            .with_some("sge", filled(sge));
+        self.settings
+            .add_to(site)
             .with("nodes", self.nodes.iter().map(nodes_table).collect::<Vec<_>>())
             .with_some("parallel_environment", some(environments))
             .with_some("application", some(applications))

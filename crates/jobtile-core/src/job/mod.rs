@@ -27,16 +27,22 @@ pub enum Launcher {
     Direct,
     Openmpi,
     Hydra,
+    Intel,
+    Pals,
     Srun,
+    Flux,
 }
 
 impl Launcher {
-    pub const ALL: [(&str, Self); 5] = [
+    pub const ALL: [(&str, Self); 8] = [
         ("mpi", Self::Mpi),
         ("direct", Self::Direct),
         ("openmpi", Self::Openmpi),
         ("hydra", Self::Hydra),
+        ("intel", Self::Intel),
+        ("pals", Self::Pals),
         ("srun", Self::Srun),
+        ("flux", Self::Flux),
     ];
 
     pub fn key(self) -> &'static str {

@@ -1,10 +1,11 @@
 //! For each key of a job: enforced, approximated or refused. The matches are exhaustive, so no key can be forgotten.
 
 use jobtile_core::cluster::SchedulerName;
-use jobtile_core::job::{Key, Requirement, Status};
+use jobtile_core::job::{Key, Launcher, Requirement, Status};
 use jobtile_core::words::count;
 
 use super::{Request, Scheduler, Subject};
+use crate::launcher::{UNEQUAL_BLOCKS, equal_blocks};
 
 /// The keys that only a scheduler can carry out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,6 +19,7 @@ pub enum Carried {
     Account,
     Qos,
     Requeue,
+    Sweep,
 }
 
 enum Carrier {
@@ -55,7 +57,7 @@ fn carrier(key: Key) -> Carrier {
         Requeue => Carrier::Scheduler(Carried::Requeue),
         Native => Carrier::Native,
         StageIn | StageOut => Carrier::Unbuilt("this jobtile does not stage files; copy them in `setup` or `script`"),
-        Sweep => Carrier::Launch("one job for each combination, all under one id"),
+        Sweep => Carrier::Scheduler(Carried::Sweep),
     }
 }
 
@@ -68,12 +70,28 @@ fn without_scheduler(key: Carried) -> (Status, String) {
         Carried::Exclusive => {
             (Status::Approximated, "all cores are claimed, which keeps off only jobtile's other runs")
         }
+        Carried::Sweep => (Status::Enforced, "a job for each member"),
         Carried::Walltime => (Status::Enforced, "by jobtile's own clock"),
         Carried::Queue | Carried::Features | Carried::Account | Carried::Qos | Carried::Requeue => {
             (Status::Approximated, "it has no effect without a scheduler")
         }
     };
     (status, note.into())
+}
+
+/// Why the job's launcher will not be able to start it.
+fn unavailable(subject: Subject<'_>, scheduler: Option<&dyn Scheduler>) -> Option<String> {
+    match subject.job.launcher? {
+        own @ (Launcher::Srun | Launcher::Flux)
+            if scheduler.is_some_and(|scheduler| scheduler.own_launcher() != Some(own)) =>
+        {
+            Some(format!("`{}` starts ranks only under its own scheduler", own.key()))
+        }
+        Launcher::Pals if !subject.preview.runs.is_empty() && equal_blocks(subject.preview).is_none() => {
+            Some(UNEQUAL_BLOCKS.into())
+        }
+        _ => None,
+    }
 }
 
 /// `request` is absent where there is no scheduler, or the job cannot be requested.
@@ -89,13 +107,19 @@ pub fn requirements(
             Carrier::Nobody => return None,
             _ if let Some((_, note)) = approximation => (Status::Approximated, note.clone()),
             Carrier::Placement => (Status::Enforced, "by the plan".into()),
-            Carrier::Launch(note) => (Status::Enforced, note.into()),
             Carrier::Scheduler(Carried::Gpus) if !job.geometry.wants_gpus() => {
                 (Status::Enforced, "no GPU is asked for".into())
             }
             Carrier::Scheduler(Carried::Exclusive) if !job.geometry.exclusive => {
                 (Status::Enforced, "nodes may be shared".into())
             }
+            Carrier::Launch(_)
+                if key == Key::Launcher
+                    && let Some(note) = unavailable(subject, scheduler) =>
+            {
+                (Status::Refused, note)
+            }
+            Carrier::Launch(note) => (Status::Enforced, note.into()),
             Carrier::Scheduler(key) => {
                 scheduler.map_or_else(|| without_scheduler(key), |scheduler| scheduler.answer(key, subject))
             }

@@ -1,16 +1,14 @@
-//! What the schedulers share that hand a job a list of hosts, and leave the launch to its MPI.
+//! What the schedulers share that count CPUs on hosts, and know nothing of sockets.
 
 use jobtile_core::cluster::{Cluster, Kind, Nodes};
 use jobtile_core::diagnostic::{Diagnostic, Diagnostics};
 use jobtile_core::hostlist::HostList;
-use jobtile_core::job::Launcher;
+use jobtile_core::place::Site;
 use jobtile_core::request::{Need, Shape};
 use jobtile_core::topology::{Counts, MAX_GPUS, MAX_HWTHREADS};
 use jobtile_core::units::{Bytes, MIB};
 
-use super::HostGrant;
-use crate::launcher::Mpi;
-use crate::script::Ranks;
+use super::{HostGrant, Subject};
 
 /// A file that names a host once for each of its slots.
 pub fn counted_lines(text: &str) -> Vec<HostGrant> {
@@ -64,6 +62,10 @@ pub fn add_hosts(cluster: &mut Cluster, hosts: Vec<Reported>, diagnostics: &mut 
     !cluster.nodes().is_empty()
 }
 
+fn slots_a_core(nodes: &Nodes, counts_hwthreads: bool) -> u32 {
+    nodes.slots_a_core(None, if counts_hwthreads { nodes.kind.topology.threads_per_core() } else { 1 })
+}
+
 /// A need as so many equal pieces, each on one host.
 pub struct Pieces {
     pub count: u64,
@@ -73,19 +75,21 @@ pub struct Pieces {
     /// Whether each must be on a host of its own.
     pub apart: bool,
     pub whole: bool,
-    /// The need's hosts that count their slots alike.
+    counts_hwthreads: bool,
     pub hosts: HostList,
 }
 
 impl Pieces {
-    /// Nothing if too few of the need's hosts count their slots alike. A whole node asks for what the smallest has.
-    pub fn of(need: &Need, cluster: &Cluster) -> Option<Self> {
-        let all = need.nodes(cluster);
-        let slots_a_core = all.first()?.0.slots_a_core(None, 1);
-        if all.iter().any(|(nodes, _)| nodes.slots_a_core(None, 1) != slots_a_core) {
-            return None;
-        }
-        let smallest = all.iter().map(|(nodes, _)| nodes.kind.usable.core_count()).min()?;
+    /// Nothing if the need's hosts count their slots differently.
+    pub fn of(need: &Need, cluster: &Cluster, counts_hwthreads: bool) -> Option<Self> {
+        let mut each = need.nodes(cluster).into_iter().map(|(nodes, _)| slots_a_core(nodes, counts_hwthreads));
+        let slots_a_core = each.next().filter(|first| each.all(|own| own == *first))?;
+        Some(Self { slots_a_core, counts_hwthreads, ..Self::in_cores(need, cluster) })
+    }
+
+    /// A whole node asks for what the smallest has.
+    pub fn in_cores(need: &Need, cluster: &Cluster) -> Self {
+        let smallest = need.nodes(cluster).iter().map(|(nodes, _)| nodes.kind.usable.core_count()).min().unwrap_or(1);
         let (count, cores, ranks) = match need.shape {
             Shape::Ranks { processes, cores } => (processes, cores, 1),
             Shape::Shares { nodes, cores, ranks } => (nodes, cores, ranks),
@@ -93,7 +97,26 @@ impl Pieces {
         };
         let (apart, whole) =
             (!matches!(need.shape, Shape::Ranks { .. }), matches!(need.shape, Shape::WholeNodes { .. }));
-        Some(Self { count, cores, slots_a_core, ranks, apart, whole, hosts: need.hosts.clone() })
+        Self { count, cores, slots_a_core: 1, counts_hwthreads: false, ranks, apart, whole, hosts: need.hosts.clone() }
+    }
+
+    fn others_that(&self, subject: Subject<'_>, counts: impl Fn(&Nodes) -> bool) -> HostList {
+        let (queue, mut others) = (Site::idle(subject.cluster).queue(&subject.job.geometry), HostList::default());
+        let in_queue = subject.cluster.nodes().iter().filter(|nodes| queue.is_none_or(|queue| nodes.serves(queue)));
+        in_queue.filter(|nodes| counts(nodes)).for_each(|nodes| others.extend(&nodes.hosts.difference(&self.hosts)));
+        others
+    }
+
+    /// The hosts of the job's queue that are not the need's.
+    pub fn others(&self, subject: Subject<'_>) -> HostList {
+        self.others_that(subject, |_| true)
+    }
+
+    /// Those of them that have the slots for a piece.
+    pub fn strangers(&self, subject: Subject<'_>) -> HostList {
+        self.others_that(subject, |nodes| {
+            nodes.kind.topology.core_count() * slots_a_core(nodes, self.counts_hwthreads) >= self.slots()
+        })
     }
 
     pub fn slots(&self) -> u32 {
@@ -122,55 +145,4 @@ impl Pieces {
 pub fn unlike_slots() -> Diagnostic {
     Diagnostic::error("the job can be placed, but cannot be requested: its nodes differ in how many slots make a core")
         .hint("keep it to one kind with `mixed_nodes = \"forbid\"` or `hosts`")
-}
-
-/// Starts the ranks through their MPI. `slots` is a file of lines that begin with a host and its slots.
-pub fn launch(ranks: &Ranks<'_>, slots: &str) -> Vec<String> {
-    let (processes, cores, command) = (ranks.processes, ranks.cores, ranks.command);
-    let on_host = match (ranks.request.nodes(), ranks.request.terms.cores_a_slot) {
-        (Some(_), _) => ranks.on_each_host(),
-        (None, Some(_)) => "$2".into(),
-        (None, None) => format!("int($2 / {})", cores * ranks.request.slots_a_core),
-    };
-    let listed = |line: &str| {
-        format!(
-            "awk '{{ for (i = 0; i < {on_host} && rank < {processes}; i++) {line} }}' \\\n    \"{slots}\" >\"$work/ranks\""
-        )
-    };
-    let mut lines = vec!["# Launchers take every slot for a rank, so each rank's host is written out.".to_owned()];
-    if !ranks.request.terms.alone {
-        lines.push("# Ranks are bound from each host's first core: nothing says which cores other jobs use.".into());
-    }
-    let exported: String = ranks.exported.iter().map(|name| format!("-x {name} ")).collect();
-    lines.extend(if ranks.mpi == Some(Mpi::Mpich) {
-        [
-            listed("{ print $1; rank++ }"),
-            format!("mpiexec.hydra -f \"$work/ranks\" -bind-to core:{cores} -n {processes} {command}"),
-        ]
-    } else {
-        [
-            listed(&format!(
-                "printf \"rank %d=%s slot=%d-%d\\n\", rank++, $1, i * {cores}, i * {cores} + {}",
-                cores - 1
-            )),
-            format!("mpirun --rankfile \"$work/ranks\" {exported}-np {processes} {command}"),
-        ]
-    });
-    lines
-}
-
-/// The same, from a file that names a host once for each slot.
-pub fn launch_from_lines(ranks: &Ranks<'_>, file: &str) -> Vec<String> {
-    let counted = "!slots[$1]++ { hosts[++n] = $1 } END { for (i = 1; i <= n; i++) print hosts[i], slots[hosts[i]] }";
-    [vec![format!("awk '{counted}' \\\n    \"{file}\" >\"$work/slots\"")], launch(ranks, "$work/slots")].concat()
-}
-
-pub fn obstacle(ranks: &Ranks<'_>) -> Option<&'static str> {
-    match ranks.launcher {
-        _ if ranks.processes == 1 => None,
-        _ if ranks.is_cyclic => Some("`distribution = \"cyclic\"`"),
-        _ if ranks.gpus > 0 => Some("a GPU of its own for each rank"),
-        Launcher::Direct | Launcher::Srun => Some("this `launcher`"),
-        Launcher::Mpi | Launcher::Openmpi | Launcher::Hydra => None,
-    }
 }

@@ -2,6 +2,8 @@
 
 mod answer;
 mod by_host;
+mod flux;
+pub mod htcondor;
 mod lsf;
 mod pbs;
 mod sge;
@@ -10,7 +12,7 @@ mod slurm;
 pub use answer::requirements;
 use jobtile_core::cluster::{Cluster, SchedulerName};
 use jobtile_core::diagnostic::{Diagnostic, Diagnostics};
-use jobtile_core::job::{Job, Key, Status};
+use jobtile_core::job::{Job, Key, Launcher, Status};
 use jobtile_core::place::Plan;
 use jobtile_core::request::{Need, Shape};
 use serde::{Deserialize, Serialize};
@@ -19,14 +21,12 @@ use crate::command::{CommandLine, Reply, World};
 use crate::script::Standalone;
 
 /// Every scheduler that has a back end.
-pub const ALL: [&dyn Scheduler; 5] = [&slurm::Slurm, &sge::GridEngine, &pbs::Pbs::Pro, &pbs::Pbs::Torque, &lsf::Lsf];
+pub const ALL: [&dyn Scheduler; 7] =
+    [&slurm::Slurm, &sge::GridEngine, &pbs::Pbs::Pro, &pbs::Pbs::Torque, &lsf::Lsf, &flux::Flux, &htcondor::HtCondor];
 
-pub fn named(name: SchedulerName) -> Result<&'static dyn Scheduler, Diagnostic> {
-    ALL.into_iter().find(|scheduler| scheduler.name() == name).ok_or_else(|| {
-        let known: Vec<&str> = ALL.iter().map(|scheduler| scheduler.name().key()).collect();
-        Diagnostic::error(format!("this jobtile has no back end for {}", name.title()))
-            .hint(format!("it has {}", jobtile_core::words::list(known)))
-    })
+/// Nothing for this machine.
+pub fn named(name: SchedulerName) -> Option<&'static dyn Scheduler> {
+    ALL.into_iter().find(|scheduler| scheduler.name() == name)
 }
 
 /// A job, and where it is to run.
@@ -36,6 +36,16 @@ pub struct Subject<'a> {
     pub cluster: &'a Cluster,
     /// Its plan on the idle cluster.
     pub preview: &'a Plan,
+}
+
+impl Subject<'_> {
+    fn states_features(self) -> bool {
+        self.cluster.nodes().iter().any(|nodes| !nodes.kind.features.is_empty())
+    }
+
+    fn states_gpu_types(self) -> bool {
+        self.cluster.nodes().iter().any(|nodes| nodes.kind.gpu_type.is_some())
+    }
 }
 
 /// What a running job must know of its request to read its grant.
@@ -121,6 +131,7 @@ pub struct Submission<'a> {
     pub after: &'a [String],
     pub array: Option<Array>,
     pub request: &'a Request,
+    pub subject: Subject<'a>,
 }
 
 pub const SCHEDULER_LOG: &str = "scheduler.log";
@@ -162,6 +173,12 @@ pub enum Phase {
     Unknown,
 }
 
+impl Phase {
+    pub fn has_ended(self) -> bool {
+        matches!(self, Self::Succeeded | Self::Failed | Self::TimedOut | Self::Cancelled)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Observation {
     pub id: String,
@@ -186,6 +203,8 @@ pub struct HostGrant {
     pub tasks: Option<u32>,
     /// The very cores, as (socket, core within it), if the scheduler names them.
     pub cores: Vec<(u32, u32)>,
+    /// The very GPUs, if no variable on that host names them.
+    pub gpus: Vec<u32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -197,7 +216,7 @@ pub struct Allocation {
     pub hosts: Vec<HostGrant>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Control {
     Cancel,
     Hold,
@@ -244,12 +263,17 @@ pub trait Scheduler: Sync {
     /// The parts of a script that runs without jobtile.
     fn standalone(&self) -> &'static dyn Standalone;
 
-    fn submit_command(&self, submission: &Submission<'_>, world: &dyn World) -> CommandLine;
+    fn submit_command(&self, submission: &Submission<'_>, world: &dyn World) -> Result<CommandLine, Diagnostic>;
 
     fn submitted_id(&self, reply: &Reply) -> Result<String, SubmitFailure>;
 
     /// The most tasks in one array, if the site sets a limit.
-    fn max_array_size(&self, world: &dyn World) -> Result<Option<u32>, Diagnostic>;
+    fn max_array_size(&self, request: &Request, world: &dyn World) -> Result<Option<u32>, Diagnostic>;
+
+    /// Whether it can limit how many tasks of an array run at once.
+    fn throttles(&self) -> bool {
+        true
+    }
 
     fn task_id(&self, array: &str, task: u32) -> String;
 
@@ -261,6 +285,11 @@ pub trait Scheduler: Sync {
 
     /// One query for all the jobs that it still lists.
     fn listed(&self, ids: &[String], world: &dyn World) -> Result<Vec<Observation>, Diagnostic>;
+
+    /// Why jobs wait, by id, where that takes a query of its own.
+    fn reasons(&self, _ids: &[String], _: &dyn World) -> Vec<(String, String)> {
+        Vec::new()
+    }
 
     /// What its accounts say of jobs that it no longer lists. A site without accounts says nothing.
     fn accounted(&self, ids: &[String], world: &dyn World) -> Result<Vec<Observation>, Diagnostic>;
@@ -276,7 +305,18 @@ pub trait Scheduler: Sync {
     }
 
     /// Starts one command on one host of the job, where the scheduler has no launcher of its own.
-    fn remote_shell(&self, host: &str) -> Option<CommandLine>;
+    fn remote_shell(&self, _host: &str, _: &dyn World) -> Option<CommandLine> {
+        None
+    }
+
+    /// A program that stands in for ssh, where MPI launchers do not know the scheduler.
+    fn rsh(&self, _: &dyn World) -> Option<String> {
+        None
+    }
+
+    fn own_launcher(&self) -> Option<Launcher> {
+        None
+    }
 }
 
 /// What each option in a `qsub` directive speaks of. `-l` speaks of each resource in its list.

@@ -1,10 +1,13 @@
 //! The formats crate through its functions: readers, pictures and schedulers, with no daemon and no file written.
 
+mod grants;
 mod hardware;
 mod jobs;
+mod other_replies;
 mod pictures;
 mod replies;
 mod requests;
+mod support;
 
 use jobtile_core::cluster::{Cluster, CpuMeans};
 use jobtile_core::diagnostic::{Diagnostic, Diagnostics, Source};

@@ -11,12 +11,12 @@ fn recorded(name: &str) -> String {
 
 /// Answers each command by how it begins. A reply that begins with `!` is a failure's message.
 #[derive(Default)]
-struct Replay {
+pub struct Replay {
     replies: Vec<(String, String)>,
     variables: String,
 }
 
-fn reply(text: &str) -> Reply {
+pub fn reply(text: &str) -> Reply {
     match text.strip_prefix('!') {
         Some(stderr) => Reply { stderr: stderr.into(), ..Reply::default() },
         None => Reply { succeeded: true, stdout: text.into(), ..Reply::default() },
@@ -24,7 +24,7 @@ fn reply(text: &str) -> Reply {
 }
 
 impl Replay {
-    fn on(mut self, start: &str, text: impl Into<String>) -> Self {
+    pub fn on(mut self, start: &str, text: impl Into<String>) -> Self {
         self.replies.push((start.into(), text.into()));
         self
     }

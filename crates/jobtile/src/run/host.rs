@@ -10,7 +10,7 @@ use jobtile_core::words::count;
 
 use super::folder::RunFolder;
 use super::record::{HostRecord, host_file};
-use super::spec::{NamedCores, Spec, named_cores_file};
+use super::spec::{Named, Spec, named_file};
 use crate::error::{Error, Result, cause, say};
 use crate::internal::to_stderr;
 use crate::system::claims::Claims;
@@ -64,10 +64,10 @@ fn warn_unclaimed(seat: Seat, error: &std::io::Error) {
 }
 
 /// The CPUs that Grid Engine chose for the job without binding it to them.
-fn named_by_scheduler(folder: &RunFolder, machine: &Topology, seat: Seat) -> Option<IdSet> {
-    let Some(NamedCores { cores }) = files::load(&folder.path.join(named_cores_file(seat.node))).ok()? else {
+fn named_by_scheduler(cores: Vec<(u32, u32)>, machine: &Topology) -> Option<IdSet> {
+    if cores.is_empty() {
         return std::env::var("SGE_BINDING").ok()?.replace(' ', ",").parse().ok();
-    };
+    }
     let core =
         |(socket, core): (u32, u32)| machine.cores().iter().filter(|own| own.socket == socket).nth(core as usize);
     Some(cores.into_iter().filter_map(core).flat_map(|core| core.cpus.iter()).collect())
@@ -79,7 +79,8 @@ fn choose(folder: &RunFolder, spec: &Spec, seat: Seat, claims: Option<&Claims>) 
     if spec.wants_gpus && whole.gpu_count() == 0 {
         whole = whole.with_even_gpus(run.gpus);
     }
-    let (gpus, devices) = if spec.wants_gpus { Devices::visible(&whole) } else { Default::default() };
+    let named: Named = files::load(&folder.path.join(named_file(seat.node)))?.unwrap_or_default();
+    let (gpus, devices) = if spec.wants_gpus { Devices::visible(&whole, &named.gpus) } else { Default::default() };
     let inherited = machine::inherited_cpus()?;
     let offered = whole.restricted(&inherited.difference(&run.reserved_cpus)).with_gpus(gpus);
     let Some(on_empty_host) = run.share.bind(&offered) else {
@@ -105,7 +106,7 @@ fn choose(folder: &RunFolder, spec: &Spec, seat: Seat, claims: Option<&Claims>) 
     let within = |cpus: &IdSet| {
         if *cpus == offered.cpus() { Some(on_empty_host.clone()) } else { run.share.bind(&offered.restricted(cpus)) }
     };
-    let named = named_by_scheduler(folder, &whole, seat).and_then(|named| within(&named.intersection(&free)));
+    let named = named_by_scheduler(named.cores, &whole).and_then(|named| within(&named.intersection(&free)));
     let bound = named.or_else(|| within(&free));
     let is_bound = bound.is_some();
     let binding = bound.unwrap_or_else(|| {

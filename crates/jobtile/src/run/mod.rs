@@ -7,11 +7,13 @@ pub mod ending;
 mod folder;
 mod host;
 mod launch;
+mod launcher;
 pub mod mpi;
 pub mod order;
 pub mod record;
 mod shell;
 pub mod shim;
+pub mod slots;
 mod spec;
 mod supervise;
 mod venue;
@@ -214,7 +216,9 @@ impl Running<'_> {
         let kept = self.setting.job_folder.as_ref().filter(|_| !self.setting.is_nested);
         let log = |own: &Option<Template>, name: &str| self.path(own).or_else(|| kept.map(|folder| folder.join(name)));
         let (stdout, stderr) = (log(&job.stdout, "stdout"), log(&job.stderr, "stderr"));
-        let open = |path: &Option<PathBuf>| path.as_ref().map(|path| files::open_log(path, job.requeue)).transpose();
+        let open = |path: &Option<PathBuf>| {
+            path.as_ref().map(|path| files::open_log(path, job.requeue || self.setting.is_repeat)).transpose()
+        };
         let (out, err) = (open(&stdout)?, open(&stderr)?);
         if let (Some(folder), Some(stdout), Some(stderr)) = (kept, stdout, stderr) {
             crate::store::batch::note_logs(folder, stdout, stderr)?;

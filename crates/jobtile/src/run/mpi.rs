@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use jobtile_core::diagnostic::Diagnostic;
+use jobtile_core::job::Launcher;
 use jobtile_formats::command::{CommandLine, World};
 use jobtile_formats::launcher::{Dialect, Mpi};
 
@@ -54,16 +55,25 @@ fn identify(folder: &Path, name: &str) -> Option<Result<Installed, Diagnostic>> 
 /// The launcher that was installed with the library, or else the first of the family on `PATH`.
 ///
 /// If the library's own is broken, that is an error: another version's could start ranks that cannot find each other.
-pub fn launcher_of(mpi: Mpi, linked: Option<&Linked>) -> Result<Option<Installed>, Diagnostic> {
+pub fn launcher_of(
+    mpi: Mpi,
+    named: Option<Launcher>,
+    linked: Option<&Linked>,
+) -> Result<Option<Installed>, Diagnostic> {
     let library = linked
         .filter(|linked| linked.mpi == mpi)
         .and_then(|linked| linked.library.as_ref()?.parent()?.canonicalize().ok());
     let prefixes =
         library.iter().flat_map(|folder| folder.ancestors().skip(1).take(3)).filter(|prefix| prefix.parent().is_some());
-    let within = |folder: PathBuf| mpi.programs().into_iter().filter_map(move |name| identify(&folder, name));
+    let within = |folder: PathBuf| mpi.programs().iter().filter_map(move |name| identify(&folder, name));
     let beside = prefixes.flat_map(|prefix| within(prefix.join("bin")));
     let mut all = beside.chain(files::search_path().into_iter().flat_map(within).filter(Result::is_ok));
-    all.find(|found| found.as_ref().map_or(true, |found| found.dialect.mpi() == Some(mpi))).transpose()
+    // `hydra` stands for the whole family, of which Intel's is one.
+    let suits = |own: Launcher| {
+        Mpi::of_launcher(own).is_some_and(|own| own.starts(mpi))
+            && named.is_none_or(|named| named == own || named == Launcher::Hydra)
+    };
+    all.find(|found| found.as_ref().map_or(true, |found| suits(found.dialect.launcher()))).transpose()
 }
 
 pub fn on_path() -> Option<Installed> {

@@ -34,6 +34,9 @@ pub struct Setting {
     pub index: Option<u32>,
     /// Use this machine, even inside a batch job.
     pub is_local: bool,
+    /// An earlier attempt of the job has written logs.
+    #[serde(skip)]
+    pub is_repeat: bool,
     #[serde(skip)]
     pub is_nested: bool,
     /// `setup` has run, and has changed to the job's folder.
@@ -54,17 +57,25 @@ pub struct Order {
     cluster: serde_json::Value,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     exact_command: Vec<OsString>,
+    #[serde(default)]
+    waived: Vec<String>,
     pub setting: Setting,
 }
 
-fn table(name: &str, value: &serde_json::Value) -> Result<Table> {
+pub fn table(name: &str, value: &serde_json::Value) -> Result<Table> {
     json::read(&Source::new(name, format!("{value:#}"))).map_err(Error::system)
 }
 
 impl Order {
     pub fn new(job: &Job, cluster: &cluster::Cluster, setting: Setting) -> Self {
         let (exact_command, cluster) = (job.exact_command.clone(), serde_json::json!(cluster.to_table()));
-        Self { job: serde_json::json!(job.model.draft.table), cluster, exact_command, setting }
+        Self {
+            job: serde_json::json!(job.model.draft.table),
+            cluster,
+            exact_command,
+            waived: job.waived.clone(),
+            setting,
+        }
     }
 
     pub fn around_us() -> Result<Option<Self>> {
@@ -83,6 +94,6 @@ impl Order {
     pub fn job(&self) -> Result<Job> {
         let job =
             Job::from_draft(self.draft()?, Diagnostics::default(), self.cluster()?, &JobOptions::default(), &|_| {})?;
-        Ok(Job { exact_command: self.exact_command.clone(), ..job })
+        Ok(Job { exact_command: self.exact_command.clone(), waived: self.waived.clone(), ..job })
     }
 }

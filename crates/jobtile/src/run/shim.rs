@@ -5,7 +5,7 @@ use std::io::{ErrorKind, IsTerminal};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::idset::IdSet;
@@ -17,6 +17,7 @@ use super::ending::Ending;
 use super::folder::RunFolder;
 use super::record::HostRecord;
 use super::spec::{self, Spec};
+use super::supervise::{GRACE_TO_END, POLL};
 use super::{host, order};
 use crate::error::{Context, Error, Result, cause};
 use crate::internal::{OWN_FAILURE, exit_code, to_stderr};
@@ -110,25 +111,30 @@ fn supervise(folder: &RunFolder, rank: &str, signals: &Signals) -> Result<(Endin
         Ok(child) => child.id() as i32,
         Err(error) => return Ok((not_started(&spec, own, &subject, &error), false)),
     };
-    let (mut delivered, mut was_told_to_stop) = (posted.len(), false);
+    let (mut delivered, mut told_to_stop) = (posted.len(), None);
     loop {
         while let Some((ended, status)) = tree.reap() {
             if ended == child {
                 // A scheduler signals every process at once, and ours may be waiting behind the news of this death.
-                was_told_to_stop |=
-                    !status.success() && signals.next(Duration::ZERO).is_some_and(|next| asks_to_end(next.signal));
+                let was_told_to_stop = told_to_stop.is_some()
+                    || !status.success() && signals.next(Duration::ZERO).is_some_and(|next| asks_to_end(next.signal));
                 return Ok((Ending::of(status, &subject), was_told_to_stop));
             }
         }
-        let Some(received) = signals.next(FOR_EVER) else { continue };
-        let posted = if received.signal == SIGUSR1 { folder.posted_signals() } else { Vec::new() };
+        let received = signals.next(if spec.polls_for_signals { 2 * POLL } else { FOR_EVER });
+        let looks = received.map_or(spec.polls_for_signals, |received| received.signal == SIGUSR1);
+        let posted = if looks { folder.posted_signals() } else { Vec::new() };
         let rung = posted.get(delivered..).unwrap_or_default();
         delivered += rung.len();
-        for &signal in if rung.is_empty() { std::slice::from_ref(&received.signal) } else { rung } {
+        // Such a launcher's ranks outlive it, so nothing else would end one that takes no notice.
+        let is_overdue =
+            spec.polls_for_signals && told_to_stop.is_some_and(|time: Instant| time.elapsed() > GRACE_TO_END);
+        let own = received.map(|received| received.signal).or(is_overdue.then_some(SIGKILL));
+        for &signal in if rung.is_empty() { own.as_slice() } else { rung } {
             let signal = if signal == ORPHANED { SIGKILL } else { signal };
             let ends = asks_to_end(signal) || signal == SIGKILL;
-            was_told_to_stop |= ends;
-            if leads_group || !received.is_from_terminal {
+            told_to_stop = told_to_stop.or(ends.then(Instant::now));
+            if leads_group || !received.is_some_and(|received| received.is_from_terminal) {
                 signals::send(if ends && leads_group { -child } else { child }, signal);
             }
         }

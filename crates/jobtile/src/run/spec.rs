@@ -10,14 +10,16 @@ use serde::{Deserialize, Serialize};
 
 pub const FILE: &str = "launch.json";
 
-/// The cores that the scheduler named on one node, as (socket, core within it).
-#[derive(Serialize, Deserialize)]
-pub struct NamedCores {
+/// What the scheduler named on one node.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Named {
+    /// As (socket, core within it).
     pub cores: Vec<(u32, u32)>,
+    pub gpus: Vec<u32>,
 }
 
-pub fn named_cores_file(node: u64) -> String {
-    format!("cores-{node}.json")
+pub fn named_file(node: u64) -> String {
+    format!("named-{node}.json")
 }
 
 #[derive(Serialize, Deserialize)]
@@ -47,4 +49,6 @@ pub struct Spec {
     pub sees_all_gpus: bool,
     pub pin_threads: bool,
     pub memory_policy: MemoryPolicy,
+    /// The launcher cannot ring the shims, so they look for signals in the run's folder.
+    pub polls_for_signals: bool,
 }

@@ -14,8 +14,8 @@ use crate::system::tree::{Tree, children_of};
 
 /// How long the others get to end after one rank has failed, and all of them after the job was told to end.
 const GRACE_AFTER_FAILURE: Duration = Duration::from_secs(2);
-const GRACE_TO_END: Duration = Duration::from_secs(30);
-const POLL: Duration = Duration::from_millis(500);
+pub const GRACE_TO_END: Duration = Duration::from_secs(30);
+pub const POLL: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy, Default)]
 pub struct Clock {
@@ -41,6 +41,7 @@ pub enum Children {
     /// Shims on a host that the supervisor cannot signal, so the run's folder is watched for its word.
     RemoteShims,
     Launcher,
+    /// Or a launcher that passes on no signal. What they start looks for signals in the run's folder.
     RemoteShells,
     /// Bash, which runs `setup` and then becomes the launch.
     Setup,

@@ -39,7 +39,11 @@ pub fn is_forced_local(choice: Option<&Path>) -> bool {
 /// The site's settings for `run`. Only a cluster file, or the scheduler of the batch job around us, has any.
 pub fn site(choice: Option<&Path>, tell: Tell<'_>) -> Result<model::Cluster> {
     if let Some(path) = configured(choice).filter(|choice| scheduler_named(choice).is_none()) {
-        return Ok(Cluster::read(&path)?.0);
+        let Cluster(cluster) = Cluster::read(&path)?;
+        let Some(host) = &cluster.ssh else { return Ok(cluster) };
+        let error =
+            Diagnostic::error(format!("`run` starts ranks from here, and the cluster is reached through {host}"));
+        return Err(Error::refused(error.hint("use `jobtile submit --wait`, or add --cluster local")));
     }
     let batch = if is_forced_local(choice) { None } else { allocation(None)? };
     let discovered = batch.and_then(|(scheduler, _)| {

@@ -7,19 +7,19 @@ use std::time::Duration;
 
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_formats::scheduler;
+use jobtile_formats::scheduler::htcondor::{self, SLOTS_VARIABLE};
 
 use super::events::{Cancelled, Event, Logs, Prelude, Started, Verdict, now};
 use super::local;
 use super::sweep::member_folder;
+use super::track::grace;
 use crate::error::{Context, Error, Result, say};
 use crate::internal::{OWN_FAILURE, own_program, to_stderr};
 use crate::job::Job;
 use crate::run::ending::{Cause, Ending};
 use crate::run::order::{self, Order, Setting};
+use crate::run::slots;
 use crate::system::{files, world::System};
-
-/// How many seconds the record of an earlier job may take to show on a shared file system.
-const RECORD_DELAY: u32 = 60;
 
 pub fn note_logs(work: &Path, stdout: PathBuf, stderr: PathBuf) -> Result<()> {
     Logs { stdout, stderr }.save(work)
@@ -37,13 +37,17 @@ pub fn run(work: &Path, offset: &str) -> Result<i32> {
     }
     let (mut order, prelude): (Order, Prelude) =
         (files::require(&work.join(order::FILE))?, files::require(&work.join(Prelude::FILE))?);
+    let root = work;
+    let again_with = |variables: &[(String, String)]| {
+        let error =
+            Command::new(own_program()?).arg("__batch").arg(root).arg(offset).envs(variables.iter().cloned()).exec();
+        Err(error).doing(|| "set the job's environment".into())
+    };
     if prelude.variables.iter().any(|(name, value)| std::env::var(name).ok().as_ref() != Some(value)) {
-        let error = Command::new(own_program()?).arg("__batch").arg(work).arg(offset).envs(prelude.variables).exec();
-        return Err(error).doing(|| "restore the submitter's environment".into());
+        return again_with(&prelude.variables);
     }
     let job = order.job()?;
-    let scheduler =
-        job.cluster.scheduler.filter(|_| !order.setting.is_local).and_then(|name| scheduler::named(name).ok());
+    let scheduler = job.cluster.scheduler.filter(|_| !order.setting.is_local).and_then(scheduler::named);
     let mut work = work.to_owned();
     if let Some(members) = &prelude.members {
         let carried =
@@ -64,6 +68,21 @@ pub fn run(work: &Path, offset: &str) -> Result<i32> {
         files::make_folder(&work)?;
         (order.setting.index, order.setting.job_folder) = (Some(index), Some(work.clone()));
     }
+    if let Some(slot) =
+        htcondor::slot(&System).filter(|_| scheduler.is_some() && std::env::var_os(SLOTS_VARIABLE).is_none())
+    {
+        let slot = slot.map_err(Error::system)?;
+        // That of an earlier attempt must not pass for this one's.
+        let earlier = Ending::load(&work).ok().flatten();
+        let folder = slots::meet(&work, &slot)?;
+        if slot.number > 0 {
+            return slots::serve(&folder, &slot, || {
+                Ending::load(&work).is_ok_and(|ending| ending.is_some() && ending != earlier)
+            });
+        }
+        return again_with(&[(SLOTS_VARIABLE.into(), files::as_text(&folder)?.into())]);
+    }
+    order.setting.is_repeat = work.join(Started::FILE).exists();
     let native_id =
         scheduler.and_then(|scheduler| scheduler.allocation(&System)?.ok()).map(|allocation| allocation.native_id);
     let started = Started { native_id: native_id.unwrap_or(std::process::id().to_string()), at: now() };
@@ -98,9 +117,9 @@ fn has_succeeded(work: &Path) -> bool {
         return !work.join(Cancelled::FILE).exists()
             && members.indices().all(|index| has_succeeded(&member_folder(work, index)));
     }
-    for _ in 0..RECORD_DELAY {
+    for _ in 0..=grace() {
         if let Ok(Some(ending)) = Ending::load(work) {
-            return ending.code == 0 && !work.join(Cancelled::FILE).exists();
+            return (ending.cause, ending.code) == (Cause::Program, 0) && !work.join(Cancelled::FILE).exists();
         }
         if is_called_off(work) {
             break;

@@ -1,6 +1,6 @@
 //! Removes jobs that have ended.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::units::Seconds;
@@ -8,6 +8,7 @@ use jobtile_core::units::Seconds;
 use super::Store;
 use super::events::{Prelude, now};
 use crate::error::{Context, Error, Result, Tell, say};
+use crate::far::Call;
 
 impl Store {
     /// Removes these jobs, or all, with the logs that they keep in the store. With `older_than`, a time such as `30d`,
@@ -28,7 +29,7 @@ impl Store {
             .flat_map(|prelude| prelude.dependencies)
             .map(|one| one.id.split('.').next().unwrap_or_default().into())
             .collect();
-        let mut removed = Vec::new();
+        let (mut due, mut afar) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
         for status in all.iter().filter(|status| ids.is_empty() || ids.contains(&status.id)) {
             let (id, job) = (&status.id, self.job(&status.id).ok());
             if !status.state.has_ended() || needed.contains(id) {
@@ -40,16 +41,23 @@ impl Store {
             // A record that cannot be read has no age, and may be one that is being written just now.
             let is_due =
                 job.as_ref().map_or(!ids.is_empty(), |job| age.is_none_or(|age| job.intent.created + age.0 <= now()));
-            if is_due {
-                let folders = job.map(|job| job.intent.work).into_iter().chain([self.folder_of(id)?]);
-                for folder in folders
-                    .filter(|folder| folder.is_dir() && folder.parent().is_some_and(|parent| parent.ends_with("jobs")))
-                {
-                    std::fs::remove_dir_all(&folder).doing(|| format!("remove {}", folder.display()))?;
-                }
-                removed.push(id.clone());
+            match job.as_ref().and_then(|job| job.intent.far.as_ref()) {
+                _ if !is_due => {}
+                Some(far) => afar.entry(far.host.clone()).or_default().push(id.clone()),
+                None => due.push(id.clone()),
             }
         }
-        Ok(removed)
+        for (host, ids) in afar {
+            due.extend(self.link(&host)?.call::<Vec<String>>(&Call::Clean(ids), tell).result()?);
+        }
+        for id in &due {
+            let folders = self.job(id).ok().map(|job| job.intent.work).into_iter().chain([self.folder_of(id)?]);
+            for folder in folders
+                .filter(|folder| folder.is_dir() && folder.parent().is_some_and(|parent| parent.ends_with("jobs")))
+            {
+                std::fs::remove_dir_all(&folder).doing(|| format!("remove {}", folder.display()))?;
+            }
+        }
+        Ok(due)
     }
 }

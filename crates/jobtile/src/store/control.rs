@@ -1,6 +1,5 @@
 //! Cancels, holds and releases jobs.
 
-use jobtile_core::cluster::SchedulerName;
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_formats::scheduler::{self, Control};
 
@@ -8,6 +7,7 @@ use super::events::{Cancelled, Started, now};
 use super::stored::Stored;
 use super::{Store, local};
 use crate::error::{Error, Result, Tell, say};
+use crate::far::Call;
 use crate::run::ending::Ending;
 use crate::system::{machine, signals, world::System};
 
@@ -26,8 +26,11 @@ impl Store {
         self.control(id, Control::Release, tell)
     }
 
-    fn control(&self, id: &str, control: Control, tell: Tell<'_>) -> Result<()> {
+    pub(crate) fn control(&self, id: &str, control: Control, tell: Tell<'_>) -> Result<()> {
         let job = self.job(id)?;
+        if let Some(far) = job.intent.far.as_ref().filter(|_| job.ended().is_none()) {
+            return self.link(&far.host)?.call(&Call::Control(id.into(), control), tell).result();
+        }
         let ended = job
             .ended()
             .or_else(|| self.status(&[id.into()], &|_| {}).ok()?.first().cloned())
@@ -47,8 +50,7 @@ impl Store {
 
 fn order(job: &Stored, control: Control) -> Result<()> {
     let refuse = |cause: String| Err(Error::refused(Diagnostic::error(cause)));
-    if job.intent.scheduler != SchedulerName::Local {
-        let scheduler = scheduler::named(job.intent.scheduler).map_err(Error::system)?;
+    if let Some(scheduler) = scheduler::named(job.intent.scheduler) {
         return match job.settle(scheduler).map_err(Error::system)? {
             Some(native_id) => scheduler.control(control, &native_id, &System).map_err(Error::system),
             None if control == Control::Cancel => Ok(()),

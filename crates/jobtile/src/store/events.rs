@@ -8,8 +8,8 @@ use jobtile_core::cluster::SchedulerName;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::State;
 use super::sweep::Members;
+use super::{State, Status};
 use crate::error::Result;
 use crate::run::ending::Ending;
 use crate::system::files::{self, Keep};
@@ -46,6 +46,7 @@ events! {
     Intent: "job.json", shared = false;
     Accepted: "accepted.json", shared = false;
     Seen: "seen.json", shared = false;
+    Heard: "heard.json", shared = false;
     Prelude: "prelude.json", shared = true;
     Cancelled: "cancelled.json", shared = true;
     Started: "started.json", shared = true;
@@ -69,6 +70,24 @@ pub struct Intent {
     pub has_dependencies: bool,
     #[serde(default)]
     pub members: Option<Members>,
+    /// Set if another machine's store keeps the job, which leaves only its name and age to count here.
+    #[serde(default)]
+    pub far: Option<Far>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Far {
+    pub host: String,
+    /// The greatest index, if it is a sweep.
+    pub members: Option<u32>,
+    /// The folder that is copied there, and the cluster's `shared_directory`.
+    pub mirrored: Option<(PathBuf, Option<String>)>,
+}
+
+/// What the far store last said.
+#[derive(Serialize, Deserialize)]
+pub struct Heard {
+    pub status: Status,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -1,8 +1,7 @@
 //! A job's output.
 
 use std::collections::HashMap;
-use std::fs::File;
-use std::io::{self, Seek, SeekFrom, Write};
+use std::io::{self, Write};
 use std::path::PathBuf;
 
 use jobtile_formats::scheduler::SCHEDULER_LOG;
@@ -11,8 +10,9 @@ use super::Store;
 use super::events::Logs;
 use super::stored::Stored;
 use crate::error::{Context, Result};
+use crate::far::Call;
+use crate::system::files;
 
-/// Copies what is new in each log. Files are opened afresh each time, which is what makes NFS look again.
 fn copy_news(
     job: &Stored,
     done: &mut HashMap<PathBuf, u64>,
@@ -29,10 +29,7 @@ fn copy_news(
         own.chain([(job.intent.work.join(SCHEDULER_LOG), false)]).filter(|(path, _)| path.is_file())
     {
         let out: &mut dyn Write = if is_stdout { stdout } else { stderr };
-        let (mut file, position) = (File::open(&path)?, done.entry(path).or_default());
-        file.seek(SeekFrom::Start(*position))?;
-        *position += io::copy(&mut file, out)?;
-        out.flush()?;
+        files::copy_from(&path, done.entry(path.clone()).or_default(), out)?;
     }
     Ok(())
 }
@@ -41,6 +38,9 @@ impl Store {
     /// Writes the job's output so far, and with `follow` goes on until the job ends. Returns whether it has started.
     pub fn logs(&self, id: &str, follow: bool, stdout: &mut dyn Write, stderr: &mut dyn Write) -> Result<bool> {
         let (job, mut done, mut is_closed) = (self.job(id)?, HashMap::new(), false);
+        if let Some(far) = &job.intent.far {
+            return self.link(&far.host)?.logs(&Call::Logs { id: id.into(), follow }, [stdout, stderr]);
+        }
         let mut copy = || {
             let copied = copy_news(&job, &mut done, stdout, stderr);
             is_closed = copied.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::BrokenPipe);

@@ -1,9 +1,11 @@
 //! The job store: a folder for each job, and in it one small file for each event, put in place by rename.
 
+mod afar;
 pub(crate) mod batch;
 mod clean;
 mod control;
 mod events;
+mod index;
 mod local;
 mod logs;
 mod status;
@@ -21,10 +23,12 @@ use jobtile_core::cluster::Cluster;
 use jobtile_core::diagnostic::Diagnostic;
 use sha2::{Digest, Sha256};
 pub use status::{State, Status, Statuses};
+pub(crate) use survey::Detail;
 
 use self::stored::Stored;
 use crate::cluster::user_folder;
 use crate::error::{Context, Error, Result};
+use crate::far::{Call, Planned};
 use crate::internal::own_program;
 use crate::plan::Plan;
 use crate::run::record;
@@ -36,6 +40,8 @@ const ID_PREFIX: &str = "j";
 #[derive(Clone, Debug)]
 pub struct Store {
     home: PathBuf,
+    /// The id that the next job must have, since the store that sends it has chosen it.
+    given_id: Option<String>,
 }
 
 /// The numbers of the entries of a folder that are named `prefix` and a number, in rising order.
@@ -60,11 +66,21 @@ pub(crate) fn next_folder(parent: &Path, prefix: &str, first: u64) -> Result<(u6
     }
 }
 
-/// A copy of this jobtile under its hash, so that an upgrade does not change a job that is queued.
-pub(crate) fn pinned_program(shared: &Path) -> Result<PathBuf> {
+pub(crate) fn short_hash(bytes: &[u8]) -> String {
+    Sha256::digest(bytes)[..8].iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// This jobtile, and its hash.
+pub(crate) fn own_bytes() -> Result<(Vec<u8>, String)> {
     let own = own_program()?;
     let bytes = fs::read(&own).doing(|| format!("read {}", own.display()))?;
-    let hash: String = Sha256::digest(&bytes)[..8].iter().map(|byte| format!("{byte:02x}")).collect();
+    let hash = short_hash(&bytes);
+    Ok((bytes, hash))
+}
+
+/// A copy of this jobtile under its hash, so that an upgrade does not change a job that is queued.
+pub(crate) fn pinned_program(shared: &Path) -> Result<PathBuf> {
+    let (bytes, hash) = own_bytes()?;
     let copy = shared.join("bin").join(hash).join("jobtile");
     if !fs::metadata(&copy).is_ok_and(|about| about.len() == bytes.len() as u64) {
         copy.parent().map_or(Ok(()), files::make_folder)?;
@@ -83,15 +99,49 @@ impl Store {
             )
         };
         Ok(Self {
+            given_id: None,
             home: files::absolute(
                 chosen.or_else(|| user_folder("XDG_STATE_HOME", ".local/state")).ok_or_else(homeless)?,
             )?,
         })
     }
 
+    /// The store that is kept here for the one of this name on another machine.
+    pub(crate) fn on_behalf_of(&self, name: &Path) -> Self {
+        Self { home: self.home.join("from").join(name), given_id: None }
+    }
+
+    pub(crate) fn giving(&self, given_id: Option<String>) -> Self {
+        Self { given_id, ..self.clone() }
+    }
+
+    pub(crate) fn home(&self) -> &Path {
+        &self.home
+    }
+
+    pub(crate) fn has(&self, id: &str) -> bool {
+        self.folder_of(id).is_ok()
+    }
+
+    /// Takes the id, so that a job that is still on its way cannot arrive under it.
+    pub(crate) fn give_up(&self, id: &str) -> Result<()> {
+        if self.has(id) {
+            return Ok(());
+        }
+        let folder = self.jobs().join(id);
+        files::make_folder(&folder)?;
+        fs::File::open(&folder)
+            .and_then(|folder| folder.set_modified(std::time::UNIX_EPOCH))
+            .doing(|| format!("mark {}", folder.display()))
+    }
+
     /// The folder that all the cluster's nodes see.
     pub(crate) fn shared(&self, cluster: &Cluster) -> Result<PathBuf> {
-        let Some(named) = &cluster.shared_directory else { return Ok(self.home.clone()) };
+        self.shared_as(cluster.shared_directory.as_deref())
+    }
+
+    pub(crate) fn shared_as(&self, named: Option<&str>) -> Result<PathBuf> {
+        let Some(named) = named else { return Ok(self.home.clone()) };
         match named.strip_prefix("~/").zip(std::env::var_os("HOME")) {
             Some((rest, home)) => files::absolute(Path::new(&home).join(rest)),
             None => files::absolute(named),
@@ -104,11 +154,20 @@ impl Store {
 
     /// The last id is kept as a hint, so that ids are found without a listing and not used again after a clean-up.
     fn new_job(&self) -> Result<(String, PathBuf)> {
+        if let Some(id) = &self.given_id {
+            let folder = self.jobs().join(id);
+            files::make_folder(&self.jobs())?;
+            return fs::create_dir(&folder)
+                .doing(|| format!("make the folder {}", folder.display()))
+                .map(|()| (id.clone(), folder));
+        }
         let hint = self.home.join("last-id");
         let last = fs::read_to_string(&hint).ok().and_then(|text| text.trim().parse::<u32>().ok()).map(u64::from);
         let last = last.or_else(|| numbered(&self.jobs(), ID_PREFIX).pop()).unwrap_or(0);
         let (number, folder) = next_folder(&self.jobs(), ID_PREFIX, last + 1)?;
-        files::write(&hint, format!("{number}\n").as_bytes(), Keep::ForNow)?;
+        index::forget_from(&self.jobs(), number);
+        files::write(&hint, format!("{number}\n").as_bytes(), Keep::ForNow)
+            .inspect_err(|_| _ = fs::remove_dir(&folder))?;
         Ok((format!("{ID_PREFIX}{number}"), folder))
     }
 
@@ -131,19 +190,28 @@ impl Store {
 
     /// An id that does not exist is the outer error, and a record that is damaged the inner one.
     fn look_up(&self, id: &str) -> Result<Result<Stored>> {
-        let Some((sweep, _)) = id.split_once('.') else { return Ok(Stored::open(id, self.folder_of(id)?)) };
+        let Some((sweep, index)) = id.split_once('.') else { return Ok(Stored::open(id, self.folder_of(id)?)) };
         let missing = || {
             Error::bad_input(
                 Diagnostic::error(format!("{sweep} has no member `{id}`"))
                     .hint(format!("`jobtile status {sweep}` lists them")),
             )
         };
-        self.job(sweep)?.members().into_iter().find(|member| member.id == id).map(Ok).ok_or_else(missing)
+        let job = self.job(sweep)?;
+        if let Some(far) = &job.intent.far {
+            let exists = index.parse().is_ok_and(|index| (1..=far.members.unwrap_or(0)).contains(&index));
+            return exists.then(|| Stored::open(id, job.intent.work.clone())).ok_or_else(missing);
+        }
+        job.members().into_iter().find(|member| member.id == id).map(Ok).ok_or_else(missing)
     }
 
     /// The plan that a job really ran with. For a script, that of its last `jobtile run`.
     pub fn plan(&self, id: &str) -> Result<Plan> {
         let job = self.job(id)?;
+        if let Some(far) = &job.intent.far {
+            let Planned { plan, remarks } = self.link(&far.host)?.call(&Call::Plan(id.into()), &|_| {}).result()?;
+            return Ok(Plan { name: job.intent.name, model: plan.into(), remarks });
+        }
         if let Some(first) = job.members().first() {
             return Err(Error::bad_input(
                 Diagnostic::error(format!("{id} is a sweep"))

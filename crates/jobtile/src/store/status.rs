@@ -38,7 +38,7 @@ impl fmt::Display for State {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Status {
     pub id: String,
@@ -52,7 +52,7 @@ pub struct Status {
     pub exit_code: Option<i32>,
     pub signal: Option<i32>,
     /// The members of a sweep that was asked about by its id.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub members: Vec<Status>,
 }
 

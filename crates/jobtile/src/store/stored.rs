@@ -109,8 +109,8 @@ impl Stored {
             _ if self.intent.members.is_some() => return self.parts().first()?.0.native_id(),
             None => self.settled.get().cloned().flatten().or_else(accepted),
             Some((array, task)) => array.native_id().map(|id| match scheduler::named(self.intent.scheduler) {
-                Ok(scheduler) => scheduler.task_id(&id, *task),
-                Err(_) => id,
+                Some(scheduler) => scheduler.task_id(&id, *task),
+                None => id,
             }),
         };
         given.or_else(|| self.get().map(|Started { native_id, .. }| native_id))

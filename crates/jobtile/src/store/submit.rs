@@ -7,10 +7,10 @@ use jobtile_core::cluster::SchedulerName;
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::job::{Key, Template};
 use jobtile_formats::command::{CommandLine, NoReply, World};
-use jobtile_formats::scheduler::{Array, Request, Scheduler, Submission, SubmitFailure};
+use jobtile_formats::scheduler::{Array, Request, Scheduler, Subject, Submission, SubmitFailure};
 use jobtile_formats::script;
 
-use super::events::{Accepted, Dependency, Event, Intent, Prelude, Verdict, now};
+use super::events::{Accepted, Dependency, Event, Intent, Prelude, Started, Verdict, now};
 use super::stored::Stored;
 use super::sweep::Members;
 use super::{State, Store, local, pinned_program};
@@ -43,7 +43,11 @@ fn handing_over(job: &Job, prepared: &Prepared, program: &Path, work: &Path) -> 
     })
 }
 
-fn prepared(job: &Job, tell: Tell<'_>) -> Result<Prepared> {
+pub(super) fn token() -> String {
+    format!("{:016x}", RandomState::new().hash_one((now(), std::process::id())))
+}
+
+pub(super) fn prepared(job: &Job, tell: Tell<'_>) -> Result<Prepared> {
     if job.cluster.scheduler.is_none() {
         let error =
             Diagnostic::error(format!("the cluster file of {} names no scheduler to submit to", job.cluster.name));
@@ -81,19 +85,28 @@ impl Store {
     /// The script that [`Self::submit`] would send. Nothing is stored.
     pub fn dry_run(&self, job: &Job, tell: Tell<'_>) -> Result<String> {
         let shared = self.shared(&job.cluster)?;
-        self.awaited(job, tell)?;
+        if job.cluster.ssh.is_none() {
+            self.awaited(job, tell)?;
+        }
         handing_over(job, &prepared(job, tell)?, &shared.join("bin/HASH/jobtile"), &shared.join("jobs/ID"))
     }
 
     /// Returns the job's id. Without a scheduler, the job runs in the background on this machine.
     pub fn submit(&self, job: &Job, tell: Tell<'_>) -> Result<String> {
-        self.submit_from(&files::absolute(".")?, job, None, tell)
+        match &job.cluster.ssh {
+            Some(host) => self.submit_afar(host, job, tell),
+            None => self.submit_from(&files::absolute(".")?, job, None, tell),
+        }
     }
 
     /// Submits a job that has ended once more, as a new job. Of a sweep, only the members that did not succeed are sent,
     /// and they keep their indices.
     pub fn resubmit(&self, id: &str, tell: Tell<'_>) -> Result<String> {
-        let (old, statuses) = (self.job(id)?, self.status(&[id.into()], tell)?);
+        let old = self.job(id)?;
+        if let Some(far) = &old.intent.far {
+            return self.resubmit_afar(&old, far, tell);
+        }
+        let statuses = self.status(&[id.into()], tell)?;
         let refuse = |cause: &str| Err(Error::refused(Diagnostic::error(format!("{id} {cause}"))));
         if !statuses[0].state.has_ended() {
             return refuse("has not ended, and would run twice");
@@ -105,15 +118,26 @@ impl Store {
             return refuse("has succeeded, so there is nothing to send again");
         }
         let order: Order = files::require(&old.root().join(order::FILE))?;
-        self.submit_from(&order.setting.directory, &order.job()?, (!ended.is_empty()).then_some(failed), tell)
+        let mut job = order.job()?;
+        // Once it has started, the jobs that it came after have done their part, and may have been cleaned away.
+        if old.members().iter().chain([&old]).any(|one| one.get::<Started>().is_some()) {
+            (job.model.after, job.model.after_any) = Default::default();
+        }
+        self.submit_from(&order.setting.directory, &job, (!ended.is_empty()).then_some(failed), tell)
     }
 
-    fn submit_from(&self, directory: &Path, job: &Job, chosen: Option<Vec<u32>>, tell: Tell<'_>) -> Result<String> {
+    pub(crate) fn submit_from(
+        &self,
+        directory: &Path,
+        job: &Job,
+        chosen: Option<Vec<u32>>,
+        tell: Tell<'_>,
+    ) -> Result<String> {
         let awaited = self.awaited(job, tell)?;
         check_paths(job, directory)?;
         let (prepared, shared) = (prepared(job, tell)?, self.shared(&job.cluster)?);
         let (members, program) = (members(job, &prepared, chosen)?, pinned_program(&shared)?);
-        let token = format!("{:016x}", RandomState::new().hash_one((now(), std::process::id())));
+        let token = token();
         let (id, folder) = self.new_job()?;
         let intent = Intent {
             name: job.name().into(),
@@ -125,6 +149,7 @@ impl Store {
             has_dependencies: !awaited.dependencies.is_empty(),
             token,
             members,
+            far: None,
         };
         let stored =
             Stored::create(id.clone(), folder.clone(), intent).inspect_err(|_| _ = std::fs::remove_dir_all(&folder))?;
@@ -143,7 +168,9 @@ impl Store {
         for (position, (part, tasks)) in stored.parts().into_iter().enumerate() {
             let array = tasks.map(|(offset, tasks)| Array { offset, tasks, max_running });
             let sent = match &prepared.batch {
-                Some((scheduler, request)) => send(*scheduler, request, &part, &after, array),
+                Some((scheduler, request)) => {
+                    send(*scheduler, job.subject(&prepared.preview), request, &part, &after, array)
+                }
                 None => local::start(&program, &part.intent.work, &OUTER_VARIABLES).map_err(SubmitFailure::Unreachable),
             };
             let native_id = match sent {
@@ -209,8 +236,13 @@ fn members(job: &Job, prepared: &Prepared, chosen: Option<Vec<u32>>) -> Result<O
     let count = chosen.as_ref().map_or(sweep.members(), |chosen| chosen.len() as u32);
     let limit = match (&prepared.batch, job.cluster.max_array_size) {
         (None, _) => None,
-        (Some((scheduler, _)), None) => scheduler.max_array_size(&System).map_err(Error::system)?,
-        (_, stated) => stated,
+        (Some((scheduler, request)), stated) => {
+            let own = scheduler
+                .max_array_size(request, &System)
+                .or_else(|error| stated.map(|_| None).ok_or(Error::system(error)))?;
+            let wave = sweep.max_running.filter(|_| !scheduler.throttles());
+            [stated, own, wave].into_iter().flatten().min()
+        }
     };
     if limit == Some(0) {
         return Err(Error::refused(
@@ -273,6 +305,7 @@ fn write_work(
 
 fn send(
     scheduler: &dyn Scheduler,
+    subject: Subject<'_>,
     request: &Request,
     stored: &Stored,
     after: &[String],
@@ -286,8 +319,9 @@ fn send(
         after,
         array,
         request,
+        subject,
     };
-    let mut command = scheduler.submit_command(&submission, &System);
+    let mut command = scheduler.submit_command(&submission, &System).map_err(SubmitFailure::Unreachable)?;
     command.unset.extend(OUTER_VARIABLES.map(String::from));
     match System.run(&command) {
         Ok(reply) => scheduler.submitted_id(&reply),

@@ -13,13 +13,16 @@ use crate::run::ending::{Cause, Ending};
 use crate::system::machine;
 use crate::system::world::{System, seconds};
 
+/// Each costs the scheduler a page of text.
+const MOST_REASONS: usize = 200;
+
 /// How long a job may be in neither the queue nor the accounts, with no record, before it is lost.
-fn grace() -> u64 {
+pub fn grace() -> u64 {
     seconds("JOBTILE_GRACE", 90).as_secs()
 }
 
 impl Verdict {
-    fn of(state: State, reason: impl Into<Option<String>>) -> Self {
+    pub(super) fn of(state: State, reason: impl Into<Option<String>>) -> Self {
         Self { state, reason: reason.into(), exit_code: None, signal: None }
     }
 }
@@ -30,6 +33,10 @@ impl From<Ending> for Verdict {
             Cause::TimeLimit => Self::of(State::Timeout, reason),
             Cause::Dependency => Self::of(State::Cancelled, reason),
             Cause::Jobtile => Self::of(State::Failed, reason),
+            // It may have saved its work and left, which is not to have finished it.
+            Cause::Interrupted if code == 0 => {
+                Self::of(State::Cancelled, Some("it was told to end from outside, and did".into()))
+            }
             Cause::Program | Cause::Interrupted => {
                 let state = if code == 0 { State::Succeeded } else { State::Failed };
                 Self { state, reason, exit_code: signal.is_none().then_some(code), signal }
@@ -55,6 +62,9 @@ impl Stored {
 
     /// The final state, if no scheduler is needed to tell it. A job that was stopped from outside cannot know why.
     pub(super) fn ended(&self) -> Option<Status> {
+        if self.intent.far.is_some() {
+            return self.heard().filter(|status| status.state.has_ended());
+        }
         let is_conclusive = |ending: &Ending| {
             ending.cause != Cause::Interrupted && !matches!(ending.signal, Some(libc::SIGTERM | libc::SIGKILL))
         };
@@ -100,6 +110,10 @@ impl Stored {
         }
         let (phase, reason) =
             (word.as_ref().map(|word| word.phase), word.as_ref().and_then(|word| word.reason.clone()));
+        // Any other failure of a job that has not been seen to start means that its files are late.
+        let could_not_start =
+            word.as_ref().is_some_and(|word| matches!(word.exit_code, None | Some(1 | 2 | 125..=127)));
+        let is_explained = phase == Some(Phase::Failed) && (could_not_start || self.get::<Started>().is_some());
         let verdict = match (phase, self.get::<Ending>()) {
             (Some(Phase::Held), _) if self.intent.has_dependencies && reason.is_none() => {
                 return active(State::Queued, Some("waits for other jobs, or is held".into()));
@@ -119,9 +133,19 @@ impl Stored {
             (Some(Phase::TimedOut), _) => {
                 Verdict::of(State::Timeout, reason.or(Some("the scheduler's time limit was reached".into())))
             }
+            // A site may start it again under the same id.
+            (_, ending)
+                if (self.intent.requeue || ending.is_none() && !is_explained)
+                    && let Some(status) = self.within_grace(phase.is_none()) =>
+            {
+                return status;
+            }
             (_, Some(ending)) => Verdict { reason: reason.or(ending.reason.clone()), ..ending.into() },
             (Some(Phase::Failed), None) if self.get::<Started>().is_none() => {
-                let hint = format!("it never started; do the nodes see {}?", self.intent.work.display());
+                let hint = format!(
+                    "it never started; if the nodes do not see {}, set `shared_directory` in the cluster file",
+                    self.intent.work.display()
+                );
                 Verdict::of(State::Failed, Some(reason.map_or(hint.clone(), |reason| format!("{reason}: {hint}"))))
             }
             (Some(Phase::Failed), None) => {
@@ -134,15 +158,19 @@ impl Stored {
                 }
             }
             (Some(Phase::Succeeded) | None, None) => {
-                let since = self.get::<Seen>().and_then(|seen| seen.missing_since).unwrap_or(now());
-                if self.intent.scheduler != SchedulerName::Local && now() < since + grace() {
-                    let reason = Some("it has left the queue; its record is awaited".into());
-                    return self.note(Seen { state: self.last_known().state, reason, missing_since: Some(since) });
-                }
                 Verdict::of(State::Lost, Some("it is gone, and left no record of its end".into()))
             }
         };
         self.conclude(verdict)
+    }
+
+    /// The last known state, for as long as a record may be late or the job may come back.
+    fn within_grace(&self, stale: bool) -> Option<Status> {
+        let since = self.get::<Seen>().and_then(|seen| seen.missing_since).unwrap_or(now());
+        (self.intent.scheduler != SchedulerName::Local && now() < since + grace()).then(|| {
+            let reason = Some("it has left the queue; its record is awaited".into());
+            Status { stale, ..self.note(Seen { state: self.last_known().state, reason, missing_since: Some(since) }) }
+        })
     }
 
     fn unsent(&self) -> Status {
@@ -160,11 +188,10 @@ impl Stored {
 }
 
 /// One query for all the jobs, and a second only for those that have left the queue with no record.
-pub fn ask(name: SchedulerName, jobs: &[&Stored]) -> std::result::Result<Vec<Status>, Diagnostic> {
-    if name == SchedulerName::Local {
+pub fn ask(name: SchedulerName, jobs: &[&Stored], with_reasons: bool) -> std::result::Result<Vec<Status>, Diagnostic> {
+    let Some(scheduler) = scheduler::named(name) else {
         return Ok(jobs.iter().map(|job| on_this_machine(job)).collect());
-    }
-    let scheduler = scheduler::named(name)?;
+    };
     let ids: Vec<Option<String>> =
         jobs.iter().map(|job| job.settle(scheduler)).collect::<std::result::Result<_, _>>()?;
     let by_id = |words: Vec<Observation>| words.into_iter().map(|word| (word.id.clone(), word));
@@ -178,10 +205,14 @@ pub fn ask(name: SchedulerName, jobs: &[&Stored]) -> std::result::Result<Vec<Sta
         jobs.iter().zip(&ids).filter_map(|(job, id)| id.clone().filter(|id| is_unexplained(job, id))).collect();
     if !gone.is_empty() {
         // Accounts lag, so they may still show as running a job that has left the queue.
-        let is_final = |word: &Observation| {
-            matches!(word.phase, Phase::Succeeded | Phase::Failed | Phase::TimedOut | Phase::Cancelled)
-        };
-        words.extend(by_id(scheduler.accounted(&gone, &System).unwrap_or_default()).filter(|(_, word)| is_final(word)));
+        words.extend(
+            by_id(scheduler.accounted(&gone, &System).unwrap_or_default()).filter(|(_, word)| word.phase.has_ended()),
+        );
+    }
+    let waiting = words.values().filter(|word| with_reasons && word.phase == Phase::Queued && word.reason.is_none());
+    let waiting: Vec<String> = waiting.take(MOST_REASONS).map(|word| word.id.clone()).collect();
+    for (id, reason) in if waiting.is_empty() { Vec::new() } else { scheduler.reasons(&waiting, &System) } {
+        words.entry(id).and_modify(|word| word.reason = Some(reason));
     }
     Ok(jobs
         .iter()

@@ -1,7 +1,7 @@
 //! Files that are whole or absent. Nothing here holds a lock, since home folders are on NFS or Lustre.
 
 use std::fs::{self, File};
-use std::io::{ErrorKind, Read, Write};
+use std::io::{ErrorKind, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -137,6 +137,14 @@ pub fn open_log(path: &Path, keep_contents: bool) -> Result<File> {
         file.set_len(0).doing(|| format!("empty {}", path.display()))?;
     }
     Ok(file)
+}
+
+/// Copies what a log has gained since `position`. It is opened afresh, which is what makes NFS look again.
+pub fn copy_from(path: &Path, position: &mut u64, out: &mut dyn Write) -> std::io::Result<()> {
+    let mut file = File::open(path)?;
+    file.seek(SeekFrom::Start(*position))?;
+    *position += std::io::copy(&mut file, out)?;
+    out.flush()
 }
 
 pub fn is_program(path: &Path) -> bool {

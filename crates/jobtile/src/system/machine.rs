@@ -57,8 +57,8 @@ pub struct Devices {
 }
 
 impl Devices {
-    /// Narrows a node's GPUs to those that the inherited variables leave visible.
-    pub fn visible(topology: &Topology) -> (Vec<Gpu>, Self) {
+    /// Narrows a node's GPUs to those that the inherited variables leave visible, or else to the `granted`, if any.
+    pub fn visible(topology: &Topology, granted: &[u32]) -> (Vec<Gpu>, Self) {
         let list = |name: &str| {
             Some(
                 std::env::var(name)
@@ -71,7 +71,8 @@ impl Devices {
             )
         };
         let vendor = topology.gpus().first().map(|gpu| gpu.vendor).unwrap_or_default();
-        let Some(mut names) = VISIBILITY_VARIABLES[..4].iter().find_map(|name| list(name)) else {
+        let granted = (!granted.is_empty()).then(|| granted.iter().map(u32::to_string).collect());
+        let Some(mut names) = VISIBILITY_VARIABLES[..4].iter().find_map(|name| list(name)).or(granted) else {
             let names = topology.gpus().iter().map(|gpu| (gpu.index, gpu.index.to_string())).collect();
             return (topology.gpus().to_vec(), Self { names, vendor, by_bus_order: true });
         };

@@ -1,8 +1,8 @@
 //! Runs schedulers' commands, and never waits for one without end.
 
-use std::io::{Read, Seek};
+use std::io::{Read, Seek, Write};
 use std::os::unix::process::CommandExt;
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use jobtile_core::diagnostic::Diagnostic;
@@ -47,7 +47,9 @@ impl World for System {
         };
         let started = scratch().and_then(|stdout| {
             let (stderr, mut command) = (scratch()?, command(line));
-            command.stdin(Stdio::null()).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?).process_group(0);
+            let mut input = scratch()?;
+            input.write_all(line.input.as_bytes()).and_then(|()| input.rewind())?;
+            command.stdin(input).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?).process_group(0);
             Ok((signals::tie(&mut command, signals::SIGTERM).spawn()?, stdout, stderr))
         });
         let (mut child, stdout, stderr) = started.map_err(|error| NoReply::NotStarted(failed(error)))?;

@@ -2,8 +2,9 @@
 
 mod replies;
 mod request;
+mod standalone;
 
-use jobtile_core::cluster::{Cluster, SchedulerName};
+use jobtile_core::cluster::{Cluster, SchedulerName, Setting};
 use jobtile_core::diagnostic::{Diagnostic, Diagnostics};
 use jobtile_core::job::Status;
 use jobtile_core::request::Need;
@@ -11,10 +12,10 @@ use jobtile_core::request::Need;
 use super::answer::Carried;
 use super::{
     Allocation, Control, OFFSET_VARIABLE, Observation, Request, SCHEDULER_LOG, Scheduler, Subject, Submission,
-    SubmitFailure, by_host,
+    SubmitFailure, by_host, legal_name,
 };
 use crate::command::{CommandLine, Reply, World};
-use crate::script::{Ranks, Standalone};
+use crate::script::Standalone;
 
 pub struct Lsf;
 
@@ -35,11 +36,13 @@ impl Scheduler for Lsf {
         request::request(subject, needs)
     }
 
-    fn answer(&self, key: Carried, _: Subject<'_>) -> (Status, String) {
+    fn answer(&self, key: Carried, subject: Subject<'_>) -> (Status, String) {
         let (status, note) = match key {
-            Carried::Memory => {
-                (Status::Enforced, "set aside by rusage, with its unit and scope, which needs LSF 10.1.0.9")
+            Carried::Memory if subject.cluster.settings.get(Setting::LsfMemoryScope).is_some() => {
+                (Status::Enforced, "rusage and -M")
             }
+            Carried::Memory => (Status::Enforced, "rusage and -M; before LSF 10.1.0.9, state `[lsf] memory_scope`"),
+            Carried::Sweep => (Status::Enforced, "-J"),
             Carried::Gpus => (Status::Enforced, "-gpu, for this job alone"),
             Carried::Queue => (Status::Enforced, "-q"),
             Carried::Features => {
@@ -70,9 +73,11 @@ impl Scheduler for Lsf {
         &Self
     }
 
-    fn submit_command(&self, submission: &Submission<'_>, world: &dyn World) -> CommandLine {
-        // Only a script on standard input has its directives read at every site.
-        let mut command = CommandLine::new(["sh", "-c", "exec bsub \"$@\" <\"$0\"", submission.script]).args([
+    fn submit_command(&self, submission: &Submission<'_>, world: &dyn World) -> Result<CommandLine, Diagnostic> {
+        // Most sites read the directives only of a script on standard input.
+        let is_argument = submission.subject.cluster.settings.get(Setting::LsfScript) == Some("argument");
+        let input = if is_argument { String::new() } else { world.read(submission.script)? };
+        let mut command = CommandLine { input, ..CommandLine::new(["bsub"]) }.args([
             "-cwd",
             submission.folder,
             "-o",
@@ -91,17 +96,14 @@ impl Scheduler for Lsf {
             ]);
         }
         if let Some(array) = submission.array {
-            let name = submission
-                .request
-                .directives
-                .iter()
-                .find_map(|(directive, _)| directive.strip_prefix("-J "))
-                .unwrap_or("job");
             command = command
-                .args(["-J".into(), format!("{name}[1-{}]{}", array.tasks, array.throttle())])
+                .args([
+                    "-J".into(),
+                    format!("{}[1-{}]{}", legal_name(&submission.subject.job.name), array.tasks, array.throttle()),
+                ])
                 .env(OFFSET_VARIABLE, array.offset.to_string());
         }
-        command
+        Ok(command.args(is_argument.then_some(submission.script)))
     }
 
     fn submitted_id(&self, reply: &Reply) -> Result<String, SubmitFailure> {
@@ -112,7 +114,7 @@ impl Scheduler for Lsf {
         })
     }
 
-    fn max_array_size(&self, world: &dyn World) -> Result<Option<u32>, Diagnostic> {
+    fn max_array_size(&self, _: &Request, world: &dyn World) -> Result<Option<u32>, Diagnostic> {
         let reply = world.ask(&["bparams", "-a"])?;
         let stated = reply
             .stdout
@@ -142,9 +144,8 @@ impl Scheduler for Lsf {
         replies::states(ids, world)
     }
 
-    /// `bjobs` has an ended job for an hour. After that there is only prose, which no rule can read.
-    fn accounted(&self, _: &[String], _: &dyn World) -> Result<Vec<Observation>, Diagnostic> {
-        Ok(Vec::new())
+    fn accounted(&self, ids: &[String], world: &dyn World) -> Result<Vec<Observation>, Diagnostic> {
+        replies::history(ids, world)
     }
 
     fn control(&self, control: Control, id: &str, world: &dyn World) -> Result<(), Diagnostic> {
@@ -155,49 +156,19 @@ impl Scheduler for Lsf {
 
     fn allocation(&self, world: &dyn World) -> Option<Result<Allocation, Diagnostic>> {
         let (native_id, path) = (world.variable("LSB_JOBID")?, world.variable("LSB_DJOB_HOSTFILE")?);
-        let hosts = world.read(&path).map(|text| by_host::counted_lines(&text));
+        let mut hosts = world.read(&path).map(|text| by_host::counted_lines(&text));
+        // Where whole nodes are asked for by number, the script runs on a launch host that is not one of them.
+        if let Ok(hosts) = &mut hosts
+            && hosts.len() > 1
+            && hosts[0].slots == 1
+            && world.variable("CSM_ALLOCATION_ID").is_some()
+        {
+            hosts.remove(0);
+        }
         Some(hosts.map(|hosts| Allocation { native_id, queue: world.variable("LSB_QUEUE"), slots_a_core: None, hosts }))
     }
 
-    fn remote_shell(&self, host: &str) -> Option<CommandLine> {
+    fn remote_shell(&self, host: &str, _: &dyn World) -> Option<CommandLine> {
         Some(CommandLine::new(["blaunch", "-no-shell", "-n", host]))
-    }
-}
-
-impl Standalone for Lsf {
-    fn preamble(&self) -> &'static [&'static str] {
-        &[]
-    }
-
-    /// With no file named, LSF mails the output.
-    fn log_directives(&self, stdout: Option<&str>, stderr: Option<&str>) -> Vec<String> {
-        [format!("-oo {}", stdout.unwrap_or("lsf-%J.out"))]
-            .into_iter()
-            .chain(stderr.map(|path| format!("-eo {path}")))
-            .collect()
-    }
-
-    fn placeholder(&self, name: &str) -> &'static str {
-        match name {
-            "job_id" => "${LSB_JOBID}",
-            "nodes" => "$(sort -u \"$LSB_DJOB_HOSTFILE\" | wc -l)",
-            _ => "$(hostname)",
-        }
-    }
-
-    fn list_hosts(&self) -> &'static str {
-        "awk '!seen[$1]++' \"$LSB_DJOB_HOSTFILE\""
-    }
-
-    fn launch(&self, ranks: &Ranks<'_>) -> Vec<String> {
-        if ranks.processes == 1 {
-            vec![ranks.command.into()]
-        } else {
-            by_host::launch_from_lines(ranks, "$LSB_DJOB_HOSTFILE")
-        }
-    }
-
-    fn obstacle(&self, ranks: &Ranks<'_>) -> Option<&'static str> {
-        by_host::obstacle(ranks)
     }
 }

@@ -57,27 +57,61 @@ pub fn bjobs(fields: &str, ids: &[&str], world: &dyn World) -> Result<Reply, Dia
     if is_answer || reply.succeeded && !reply.stdout.trim().is_empty() { Ok(reply) } else { Err(reply.failure()) }
 }
 
+fn ended(id: &str, code: Option<i32>, reason: Option<&str>) -> Observation {
+    let phase = match reason.unwrap_or_default().split(':').next() {
+        Some("TERM_RUNLIMIT") => Phase::TimedOut,
+        Some("TERM_OWNER" | "TERM_ADMIN" | "TERM_FORCE_OWNER" | "TERM_FORCE_ADMIN") => Phase::Cancelled,
+        _ => Phase::Failed,
+    };
+    Observation { exit_code: code, ..Observation::new(id, phase, reason.map(String::from)) }
+}
+
+fn observation(line: &str) -> Option<Observation> {
+    let [id, index, state, code, reason, pending] = line.trim().splitn(6, '|').collect::<Vec<_>>()[..] else {
+        return None;
+    };
+    let id = if ["0", "-"].contains(&index) { id.into() } else { format!("{id}[{index}]") };
+    let [reason, pending] =
+        [reason, pending].map(|text| Some(text.trim_end_matches(';')).filter(|text| !["-", ""].contains(text)));
+    Some(match state {
+        "PEND" | "PROV" | "WAIT" => Observation::new(&id, Phase::Queued, pending.map(String::from)),
+        "PSUSP" | "USUSP" | "SSUSP" => Observation::new(&id, Phase::Held, Some(state.into())),
+        "RUN" => Observation::new(&id, Phase::Running, None),
+        "DONE" => Observation { exit_code: Some(0), ..Observation::new(&id, Phase::Succeeded, None) },
+        "EXIT" => ended(&id, code.parse().ok(), reason),
+        other => Observation::new(&id, Phase::Unknown, Some(format!("state {other}"))),
+    })
+}
+
+fn numbers(ids: &[String]) -> Vec<&str> {
+    ids.iter().filter_map(|id| id.split('[').next()).collect::<BTreeSet<_>>().into_iter().collect()
+}
+
+/// A line that is no job's goes on from the reasons for which one waits.
 pub fn states(ids: &[String], world: &dyn World) -> Result<Vec<Observation>, Diagnostic> {
-    let numbers: BTreeSet<&str> = ids.iter().filter_map(|id| id.split('[').next()).collect();
-    let reply = bjobs("jobid jobindex stat exit_code exit_reason", &numbers.into_iter().collect::<Vec<_>>(), world)?;
-    let each = reply.stdout.lines().filter(|line| !line.trim().is_empty()).map(|line| {
-        let [id, index, state, code, reason] = line.trim().splitn(5, '|').collect::<Vec<_>>()[..] else {
-            return Err(reply.unreadable(&format!("`{line}` is not a job's state")));
-        };
-        let id = if ["0", "-"].contains(&index) { id.into() } else { format!("{id}[{index}]") };
-        let said = Some(reason.to_owned()).filter(|reason| reason != "-" && !reason.is_empty());
-        Ok(match state {
-            "PEND" | "PROV" | "WAIT" => Observation::new(&id, Phase::Queued, None),
-            "PSUSP" | "USUSP" | "SSUSP" => Observation::new(&id, Phase::Held, Some(state.into())),
-            "RUN" => Observation::new(&id, Phase::Running, None),
-            "DONE" => Observation { exit_code: Some(0), ..Observation::new(&id, Phase::Succeeded, None) },
-            "EXIT" if reason.starts_with("TERM_RUNLIMIT") => Observation::new(&id, Phase::TimedOut, said),
-            "EXIT" if reason.starts_with("TERM_OWNER") || reason.starts_with("TERM_ADMIN") => {
-                Observation::new(&id, Phase::Cancelled, said)
-            }
-            "EXIT" => Observation { exit_code: code.parse().ok(), ..Observation::new(&id, Phase::Failed, said) },
-            other => Observation::new(&id, Phase::Unknown, Some(format!("state {other}"))),
-        })
-    });
-    each.collect()
+    let reply = bjobs("jobid jobindex stat exit_code exit_reason pend_reason", &numbers(ids), world)?;
+    match reply.stdout.lines().find(|line| !line.trim().is_empty()) {
+        Some(first) if observation(first).is_none() => {
+            Err(reply.unreadable(&format!("`{first}` is not a job's state")))
+        }
+        _ => Ok(reply.stdout.lines().filter_map(observation).collect()),
+    }
+}
+
+/// `bjobs` forgets a job after an hour. `bhist` tells its story in prose, folded at any character.
+pub fn history(ids: &[String], world: &dyn World) -> Result<Vec<Observation>, Diagnostic> {
+    let reply = world.run(&CommandLine::new(["bhist", "-l", "-n", "0"]).args(numbers(ids)))?;
+    let text = format!("\n{}", reply.stdout).replace(&format!("\n{:21}", ""), "");
+    let end = |story: &str| {
+        let (id, after) = (story.split_once('>')?.0, |words: &str| story.rsplit_once(words).map(|(_, rest)| rest));
+        let reason = after("Completed <exit>; ")
+            .and_then(|rest| rest.split([';', '\n']).next())
+            .map(|text| text.trim_end_matches('.'));
+        let code = after(": Exited with exit code ").and_then(|rest| rest.split('.').next()?.parse().ok());
+        match after(": Done successfully") {
+            Some(_) => Some(Observation { exit_code: Some(0), ..Observation::new(id, Phase::Succeeded, None) }),
+            None => after(": Exited").map(|_| ended(id, code, reason)),
+        }
+    };
+    Ok(text.split("\nJob <").skip(1).filter_map(end).collect())
 }

@@ -2,9 +2,10 @@
 
 mod discover;
 mod request;
+mod standalone;
 mod track;
 
-use jobtile_core::cluster::{Cluster, SchedulerName};
+use jobtile_core::cluster::{Cluster, SchedulerName, Setting};
 use jobtile_core::diagnostic::{Diagnostic, Diagnostics};
 use jobtile_core::job::Status;
 use jobtile_core::request::Need;
@@ -15,7 +16,7 @@ use super::{
     Submission, SubmitFailure, by_host, legal_name,
 };
 use crate::command::{CommandLine, Reply, World};
-use crate::script::{Ranks, Standalone};
+use crate::script::Standalone;
 
 const TOKEN_VARIABLE: &str = "JOBTILE_TOKEN";
 
@@ -51,26 +52,33 @@ impl Scheduler for Pbs {
     }
 
     fn answer(&self, key: Carried, subject: Subject<'_>) -> (Status, String) {
-        let states_features = subject.cluster.nodes().iter().any(|nodes| !nodes.kind.features.is_empty());
-        let states_types = subject.cluster.nodes().iter().any(|nodes| nodes.kind.gpu_type.is_some());
+        let knows_types = subject.states_gpu_types()
+            || *self == Self::Pro && subject.cluster.settings.get(Setting::PbsGpuTypeResource).is_some();
         let (status, note) = match key {
             Carried::Memory => (Status::Enforced, self.pick("mem in each chunk", "pmem for each core")),
-            Carried::Gpus if subject.job.geometry.gpu_type.is_some() && !states_types => {
-                (Status::Refused, "a GPU's type is a site's own resource; state `gpu_type` in the cluster file")
+            Carried::Gpus if subject.job.geometry.gpu_type.is_some() && !knows_types => {
+                (Status::Refused, "a GPU's type is a site's own resource; state it in the cluster file")
+            }
+            Carried::Gpus if *self == Self::Torque => {
+                (Status::Enforced, "gpus on each node; ranks get those in PBS_GPUFILE")
             }
             Carried::Gpus => (
                 Status::Approximated,
                 "they are reserved, but a rank gets the right ones only if the site sets CUDA_VISIBLE_DEVICES",
             ),
             Carried::Features if *self == Self::Torque => (Status::Enforced, "as node properties"),
-            Carried::Features if states_features => (Status::Enforced, "by naming hosts that have them"),
+            Carried::Features if subject.states_features() => (Status::Enforced, "by naming hosts that have them"),
             Carried::Features => (Status::Refused, "features are a site's own resources; use [native.pbs] chunk"),
             Carried::Queue => (Status::Enforced, "-q"),
             Carried::Exclusive => (Status::Enforced, self.pick("place=exclhost", "-n")),
             Carried::Walltime => (Status::Enforced, "-l walltime, and jobtile's own clock"),
             Carried::Account => (Status::Enforced, "-A"),
             Carried::Qos => (Status::Refused, "a quality of service is a site's own resource; use native options"),
+            Carried::Requeue if *self == Self::Pro && !subject.job.requeue && subject.job.members() > 1 => {
+                (Status::Approximated, "PBS takes an array only if it may be run again")
+            }
             Carried::Requeue => (Status::Enforced, "-r"),
+            Carried::Sweep => (Status::Enforced, self.pick("-J, whose throttle needs PBS 2021 or later", "-t")),
         };
         (status, note.into())
     }
@@ -91,7 +99,7 @@ impl Scheduler for Pbs {
         self.pick(&Self::Pro, &Self::Torque)
     }
 
-    fn submit_command(&self, submission: &Submission<'_>, world: &dyn World) -> CommandLine {
+    fn submit_command(&self, submission: &Submission<'_>, world: &dyn World) -> Result<CommandLine, Diagnostic> {
         let log = format!("{}/{SCHEDULER_LOG}", submission.folder);
         let mut command =
             CommandLine::new(["qsub", "-V", "-j", "oe", "-o", &log]).env(TOKEN_VARIABLE, submission.token);
@@ -113,15 +121,21 @@ impl Scheduler for Pbs {
             command = command.args(range.into_iter().flatten()).env(OFFSET_VARIABLE, array.offset.to_string());
             command = if array.tasks == 1 { command.env(self.task_variable(), "1") } else { command };
         }
-        command.args([submission.script])
+        Ok(command.args([submission.script]))
     }
 
     fn submitted_id(&self, reply: &Reply) -> Result<String, SubmitFailure> {
         track::submitted_id(reply)
     }
 
-    fn max_array_size(&self, _: &dyn World) -> Result<Option<u32>, Diagnostic> {
-        Ok(self.pick(Some(10_000), None))
+    fn max_array_size(&self, _: &Request, world: &dyn World) -> Result<Option<u32>, Diagnostic> {
+        let (reply, name) =
+            (world.ask(&["qstat", "-B", "-f"])?, self.pick("max_array_size = ", "max_job_array_size = "));
+        Ok(reply
+            .stdout
+            .lines()
+            .find_map(|line| line.trim().strip_prefix(name)?.parse().ok())
+            .or(self.pick(Some(10_000), None)))
     }
 
     fn task_id(&self, array: &str, task: u32) -> String {
@@ -141,8 +155,7 @@ impl Scheduler for Pbs {
     }
 
     fn accounted(&self, ids: &[String], world: &dyn World) -> Result<Vec<Observation>, Diagnostic> {
-        // To Torque, -x means XML, and a job that it no longer lists is gone.
-        if *self == Self::Pro { track::states(*self, &["-x"], ids, world) } else { Ok(Vec::new()) }
+        if *self == Self::Pro { track::states(*self, &["-x"], ids, world) } else { track::traced(ids, world) }
     }
 
     fn control(&self, control: Control, id: &str, world: &dyn World) -> Result<(), Diagnostic> {
@@ -158,52 +171,21 @@ impl Scheduler for Pbs {
         // PBS writes a line for each MPI process, and Torque one for each core.
         let each =
             world.variable("NCPUS").and_then(|count| count.parse().ok()).filter(|_| *self == Self::Pro).unwrap_or(1u32);
-        let grant =
-            |host: HostGrant| HostGrant { slots: host.slots.saturating_mul(each), tasks: Some(host.slots), ..host };
+        let gpu_file = world.variable("PBS_GPUFILE").and_then(|path| world.read(&path).ok()).unwrap_or_default();
+        let gpus = |host: &str| {
+            gpu_file.lines().filter_map(|line| line.strip_prefix(host)?.strip_prefix("-gpu")?.parse().ok()).collect()
+        };
+        let grant = |host: HostGrant| HostGrant {
+            slots: host.slots.saturating_mul(each),
+            tasks: Some(host.slots),
+            gpus: gpus(&host.host),
+            ..host
+        };
         let hosts = world.read(&path).map(|text| by_host::counted_lines(&text).into_iter().map(grant).collect());
         Some(hosts.map(|hosts| Allocation { native_id, queue: world.variable("PBS_QUEUE"), slots_a_core: None, hosts }))
     }
 
-    fn remote_shell(&self, host: &str) -> Option<CommandLine> {
+    fn remote_shell(&self, host: &str, _: &dyn World) -> Option<CommandLine> {
         Some(self.pick(CommandLine::new(["pbs_tmrsh", host]), CommandLine::new(["pbsdsh", "-h", host])))
-    }
-}
-
-impl Standalone for Pbs {
-    fn preamble(&self) -> &'static [&'static str] {
-        &["-V"]
-    }
-
-    fn first_lines(&self) -> &'static [&'static str] {
-        &["cd \"$PBS_O_WORKDIR\""]
-    }
-
-    fn log_directives(&self, stdout: Option<&str>, stderr: Option<&str>) -> Vec<String> {
-        let stderr = stderr.map_or("-j oe".into(), |path| format!("-e {path}"));
-        stdout.map(|path| format!("-o {path}")).into_iter().chain([stderr]).collect()
-    }
-
-    fn placeholder(&self, name: &str) -> &'static str {
-        match name {
-            "job_id" => "${PBS_JOBID}",
-            "nodes" => "$(sort -u \"$PBS_NODEFILE\" | wc -l)",
-            _ => "$(hostname)",
-        }
-    }
-
-    fn list_hosts(&self) -> &'static str {
-        "awk '!seen[$1]++' \"$PBS_NODEFILE\""
-    }
-
-    fn launch(&self, ranks: &Ranks<'_>) -> Vec<String> {
-        if ranks.processes == 1 {
-            vec![ranks.command.into()]
-        } else {
-            by_host::launch_from_lines(ranks, "$PBS_NODEFILE")
-        }
-    }
-
-    fn obstacle(&self, ranks: &Ranks<'_>) -> Option<&'static str> {
-        by_host::obstacle(ranks)
     }
 }

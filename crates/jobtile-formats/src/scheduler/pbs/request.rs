@@ -1,5 +1,6 @@
 //! A need as PBS chunks, or as Torque's nodes.
 
+use jobtile_core::cluster::Setting;
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::hostlist::HostList;
 use jobtile_core::job::{Key, MixedNodes};
@@ -12,29 +13,27 @@ use super::Pbs;
 use crate::scheduler::by_host::{Pieces, unlike_slots};
 use crate::scheduler::{Request, Scheduler, Subject, add_native, legal_name, option_topics};
 
-/// The hosts that would meet the request but are not the need's. Neither dialect can leave hosts out.
-fn strangers(subject: Subject<'_>, pieces: &Pieces) -> HostList {
-    let (queue, mut strangers) = (Site::idle(subject.cluster).queue(&subject.job.geometry), HostList::default());
-    for nodes in subject.cluster.nodes().iter().filter(|nodes| queue.is_none_or(|queue| nodes.serves(queue))) {
-        if nodes.slots.unwrap_or(nodes.kind.topology.core_count()) >= pieces.slots() {
-            strangers.extend(&nodes.hosts.difference(&pieces.hosts));
-        }
-    }
-    strangers
+/// Whether Torque's scheduler could put two nodes of the request on one host.
+fn may_be_packed(subject: Subject<'_>, pieces: &Pieces) -> bool {
+    let mut sizes = subject.cluster.nodes().iter().map(|nodes| nodes.slots.unwrap_or(nodes.kind.topology.core_count()));
+    pieces.apart && pieces.count > 1 && sizes.any(|slots| slots >= 2 * pieces.slots())
 }
 
-/// Whether a stranger could fail the job, rather than only mix its kinds of node.
+/// Whether a stranger could fail the job, rather than only mix its kinds of node. Neither dialect can leave hosts out.
 fn must_name_hosts(dialect: Pbs, subject: Subject<'_>, pieces: &Pieces) -> bool {
-    let (geometry, strangers) = (&subject.job.geometry, strangers(subject, pieces));
+    let (geometry, strangers) = (&subject.job.geometry, pieces.strangers(subject));
     let others = || subject.cluster.nodes().iter().filter(|nodes| !nodes.hosts.intersection(&strangers).is_empty());
     let by_hwthread = subject.preview.runs[0].share.rules.classes.iter().any(|class| class.unit == Unit::Hwthread);
     let is_choosy = pieces.whole
         || by_hwthread
         || geometry.hosts.is_some()
-        || geometry.gpu_type.is_some()
+        || geometry.gpu_type.is_some() && subject.states_gpu_types()
         || geometry.mixed_nodes == MixedNodes::Forbid
         || dialect == Pbs::Pro && !geometry.features.is_empty();
-    !strangers.is_empty() && (is_choosy || others().any(|nodes| nodes.slots_a_core(None, 1) != pieces.slots_a_core))
+    let is_packed = dialect == Pbs::Torque && subject.cluster.settings.get(Setting::TorqueNodes) == Some("packed");
+    is_packed && may_be_packed(subject, pieces)
+        || !strangers.is_empty()
+            && (is_choosy || others().any(|nodes| nodes.slots_a_core(None, 1) != pieces.slots_a_core))
 }
 
 pub fn request(dialect: Pbs, subject: Subject<'_>, needs: &[Need]) -> Result<Request, Diagnostic> {
@@ -45,7 +44,7 @@ pub fn request(dialect: Pbs, subject: Subject<'_>, needs: &[Need]) -> Result<Req
     };
     let (need, pieces) = needs
         .iter()
-        .filter_map(|need| Some((need, Pieces::of(need, cluster)?)))
+        .filter_map(|need| Some((need, Pieces::of(need, cluster, false)?)))
         .find(is_sure)
         .ok_or_else(unlike_slots)?;
     let mut request = Request::new(need, pieces.summary(), pieces.most_cores(need, cluster));
@@ -62,7 +61,7 @@ pub fn request(dialect: Pbs, subject: Subject<'_>, needs: &[Need]) -> Result<Req
         Some(hosts) => request.summary += &format!(", named as {hosts}"),
         None if job.geometry.mixed_nodes == MixedNodes::Avoid
             && pieces.count > 1
-            && !strangers(subject, &pieces).is_empty() =>
+            && !pieces.strangers(subject).is_empty() =>
         {
             request
                 .approximations
@@ -99,8 +98,17 @@ fn chunks(request: &mut Request, subject: Subject<'_>, pieces: &Pieces, named: O
     let processes = if pieces.cores.is_multiple_of(pieces.ranks) { pieces.ranks } else { 1 };
     // Left out, `mpiprocs` is 1 and `ompthreads` all of the chunk's CPUs.
     let mut chunk = format!("ncpus={}:mpiprocs={processes}:ompthreads={}", pieces.slots(), pieces.slots() / processes);
-    chunk.extend(memory.map(|bytes| format!(":mem={}mb", bytes.div_ceil(MIB))));
-    chunk.extend(Some(request.need.gpus).filter(|gpus| *gpus > 0).map(|gpus| format!(":ngpus={gpus}")));
+    let setting = |setting| subject.cluster.settings.get(setting);
+    chunk.extend(
+        memory.map(|bytes| {
+            format!(":{}={}mb", setting(Setting::PbsMemoryResource).unwrap_or("mem"), bytes.div_ceil(MIB))
+        }),
+    );
+    if request.need.gpus > 0 {
+        chunk += &format!(":{}={}", setting(Setting::PbsGpuResource).unwrap_or("ngpus"), request.need.gpus);
+        let model = setting(Setting::PbsGpuTypeResource).zip(subject.job.geometry.gpu_type.as_ref());
+        chunk.extend(model.map(|(resource, model)| format!(":{resource}={model}")));
+    }
     chunk.extend(
         subject.job.native(Pbs::Pro.name()).into_iter().flat_map(|native| &native.chunk).map(|more| format!(":{more}")),
     );
@@ -121,9 +129,11 @@ fn nodes(request: &mut Request, subject: Subject<'_>, pieces: &Pieces, named: Op
     let mut part = format!("ppn={}", pieces.slots());
     part.extend(Some(request.need.gpus).filter(|gpus| *gpus > 0).map(|gpus| format!(":gpus={gpus}")));
     part.extend(subject.job.geometry.features.iter().map(|feature| format!(":{feature}")));
-    if named.is_none() && pieces.apart && pieces.count > 1 {
+    let setting = |setting| subject.cluster.settings.get(setting);
+    if named.is_none() && may_be_packed(subject, pieces) && setting(Setting::TorqueNodes) != Some("exact") {
         request.is_sure = false;
-        request.summary += ", if the site keeps such nodes apart (JOBNODEMATCHPOLICY EXACTNODE)";
+        request.summary +=
+            ", if the site keeps such nodes apart (JOBNODEMATCHPOLICY EXACTNODE), which `[torque] nodes` can state";
     }
     let nodes = match named {
         Some(hosts) => hosts.iter().map(|host| format!("{host}:{part}")).collect::<Vec<_>>().join("+"),
@@ -136,7 +146,7 @@ fn nodes(request: &mut Request, subject: Subject<'_>, pieces: &Pieces, named: Op
     if let Some(bytes) = memory {
         let each = bytes.div_ceil(MIB * u64::from(pieces.slots()));
         request.explain(
-            format!("-l pmem={each}mb"),
+            format!("-l {}={each}mb", setting(Setting::TorqueMemoryResource).unwrap_or("pmem")),
             "Memory counts for each core; `mem` is ignored on more than one node.",
         );
     }

@@ -83,11 +83,31 @@ pub fn states(
     Ok(records.iter().filter_map(|(id, fields)| Some(observation(dialect, ours.get(number(id))?, fields))).collect())
 }
 
+/// Torque's logs, which it searches for one job at a time. So many at once mean trouble that they will not explain.
+pub fn traced(ids: &[String], world: &dyn World) -> Result<Vec<Observation>, Diagnostic> {
+    let mut found = Vec::new();
+    for id in ids.iter().take(20) {
+        let reply = world.ask(&["tracejob", "-q", "-n", "7", number(id)])?;
+        let status = reply.stdout.split_whitespace().filter_map(|word| word.strip_prefix("Exit_status=")).next_back();
+        let fields = |status: &str| {
+            [("job_state", "C"), ("exit_status", status)].map(|(key, value)| (key.into(), value.into())).into()
+        };
+        found.extend(status.map(|status| observation(Pbs::Torque, id, &fields(status))));
+    }
+    Ok(found)
+}
+
 fn observation(dialect: Pbs, id: &str, fields: &HashMap<String, String>) -> Observation {
     let (state, comment) = (fields.get("job_state").map_or("", String::as_str), fields.get("comment").cloned());
     let seen = |phase, reason| Observation::new(id, phase, reason);
     match (state, fields.get("exit_status").and_then(|status| status.parse::<i32>().ok())) {
+        ("Q", _) if comment.as_ref().is_some_and(|comment| comment.starts_with("Can Never Run")) => {
+            seen(Phase::Stuck, comment)
+        }
         ("Q" | "W" | "T" | "M", _) => seen(Phase::Queued, comment),
+        ("H", _) if fields.contains_key("depend") && fields.get("hold_types").is_some_and(|types| types == "s") => {
+            seen(Phase::Queued, Some("waits for other jobs".into()))
+        }
         ("H", _) => seen(Phase::Held, comment),
         ("S" | "U", _) => seen(Phase::Held, Some("suspended".into())),
         ("R" | "E" | "B", _) => seen(Phase::Running, None),

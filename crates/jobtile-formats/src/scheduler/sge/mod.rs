@@ -68,6 +68,7 @@ impl Scheduler for GridEngine {
             Carried::Walltime => (Status::Enforced, "-l h_rt, and jobtile's own clock".into()),
             Carried::Account => (Status::Enforced, "-A".into()),
             Carried::Qos => (Status::Refused, "Grid Engine has no quality of service; use `queue`".into()),
+            Carried::Sweep => (Status::Enforced, "-t and -tc".into()),
             Carried::Requeue => (Status::Enforced, "-r".into()),
         }
     }
@@ -92,7 +93,7 @@ impl Scheduler for GridEngine {
         &Self
     }
 
-    fn submit_command(&self, submission: &Submission<'_>, _: &dyn World) -> CommandLine {
+    fn submit_command(&self, submission: &Submission<'_>, _: &dyn World) -> Result<CommandLine, Diagnostic> {
         // No -w e: it refuses a sound request for as long as another job has one of its hosts exclusively.
         let command =
             CommandLine::new(["qsub", "-terse", "-V", "-j", "y", "-o", SCHEDULER_LOG, "-wd", submission.folder])
@@ -113,14 +114,14 @@ impl Scheduler for GridEngine {
                 )
                 .args([submission.script])
                 .args(submission.array.map(|array| array.offset.to_string()));
-        CommandLine { unset: JOB_VARIABLES.map(String::from).into(), ..command }
+        Ok(CommandLine { unset: JOB_VARIABLES.map(String::from).into(), ..command })
     }
 
     fn submitted_id(&self, reply: &Reply) -> Result<String, SubmitFailure> {
         track::submitted_id(reply)
     }
 
-    fn max_array_size(&self, world: &dyn World) -> Result<Option<u32>, Diagnostic> {
+    fn max_array_size(&self, _: &Request, world: &dyn World) -> Result<Option<u32>, Diagnostic> {
         let reply = world.ask(&["qconf", "-sconf"])?;
         Ok(reply
             .stdout
@@ -143,6 +144,10 @@ impl Scheduler for GridEngine {
 
     fn listed(&self, ids: &[String], world: &dyn World) -> Result<Vec<Observation>, Diagnostic> {
         track::listed(ids, world)
+    }
+
+    fn reasons(&self, ids: &[String], world: &dyn World) -> Vec<(String, String)> {
+        track::reasons(ids, world)
     }
 
     fn accounted(&self, ids: &[String], world: &dyn World) -> Result<Vec<Observation>, Diagnostic> {
@@ -176,7 +181,7 @@ impl Scheduler for GridEngine {
         CommandLine { unset: vec!["SGE_BINDING".into()], ..command }
     }
 
-    fn remote_shell(&self, host: &str) -> Option<CommandLine> {
+    fn remote_shell(&self, host: &str, _: &dyn World) -> Option<CommandLine> {
         Some(CommandLine::new(["qrsh", "-inherit", "-noshell", "-nostdin", "-V", host]))
     }
 }
@@ -189,7 +194,8 @@ fn host_grants(text: &str) -> Option<Vec<HostGrant>> {
         let core =
             |pair: &str| pair.split_once(',').and_then(|(socket, core)| socket.parse().ok().zip(core.parse().ok()));
         let cores = fields.get(3).and_then(|pairs| pairs.split(':').map(core).collect()).unwrap_or_default();
-        let grant = HostGrant { host: fields[0].into(), slots: fields.get(1)?.parse().ok()?, tasks: None, cores };
+        let grant =
+            HostGrant { host: fields[0].into(), slots: fields.get(1)?.parse().ok()?, cores, ..HostGrant::default() };
         match grants.iter_mut().find(|old| old.host == grant.host) {
             Some(old) => old.slots += grant.slots,
             None => grants.push(grant),

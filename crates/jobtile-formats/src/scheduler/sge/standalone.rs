@@ -1,8 +1,7 @@
 //! The Grid Engine parts of a script that runs without jobtile.
 
 use super::GridEngine;
-use crate::scheduler::by_host;
-use crate::script::{Ranks, Standalone};
+use crate::script::{Ranks, Standalone, uniform};
 
 impl Standalone for GridEngine {
     fn preamble(&self) -> &'static [&'static str] {
@@ -22,15 +21,11 @@ impl Standalone for GridEngine {
         }
     }
 
-    fn list_hosts(&self) -> &'static str {
-        "if [ -n \"${PE_HOSTFILE-}\" ]; then cut -d ' ' -f 1 \"$PE_HOSTFILE\"; else hostname; fi"
+    fn list_hosts(&self) -> Option<&'static str> {
+        Some("if [ -n \"${PE_HOSTFILE-}\" ]; then awk '!seen[$1]++ { print $1 }' \"$PE_HOSTFILE\"; else hostname; fi")
     }
 
-    fn launch(&self, ranks: &Ranks<'_>) -> Vec<String> {
-        if ranks.processes == 1 { vec![ranks.command.into()] } else { by_host::launch(ranks, "$PE_HOSTFILE") }
-    }
-
-    fn obstacle(&self, ranks: &Ranks<'_>) -> Option<&'static str> {
-        by_host::obstacle(ranks)
+    fn launch(&self, ranks: &Ranks<'_>) -> Result<Vec<String>, &'static str> {
+        uniform::launch(ranks, "$PE_HOSTFILE")
     }
 }

@@ -98,6 +98,20 @@ pub fn listed(ids: &[String], world: &dyn World) -> Result<Vec<Observation>, Dia
     Ok(found)
 }
 
+/// The last line of the scheduler's account sums it up. A site may have turned these off.
+pub fn reasons(ids: &[String], world: &dyn World) -> Vec<(String, String)> {
+    let records = details(&arrays_of(ids).join(","), world).unwrap_or_default();
+    let reason = |record: &String| {
+        let lines = record.split_once("scheduling info:")?.1.lines().map(str::trim);
+        let last = lines
+            .take_while(|line| !line.is_empty() && !line.starts_with("===="))
+            .last()
+            .filter(|line| !line.starts_with('('))?;
+        Some((record.split_whitespace().next()?.to_owned(), last.to_owned()))
+    };
+    records.iter().filter_map(reason).collect()
+}
+
 /// The end of a job, or of each task of an array.
 pub fn accounted(id: &str, world: &dyn World) -> Result<Vec<Observation>, Diagnostic> {
     let reply = world.run(&CommandLine::new(["qacct", "-j", id]))?;

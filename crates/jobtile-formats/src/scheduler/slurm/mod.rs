@@ -8,7 +8,7 @@ mod track;
 use jobtile_core::cluster::{Cluster, SchedulerName};
 use jobtile_core::diagnostic::{Diagnostic, Diagnostics};
 use jobtile_core::hostlist::HostList;
-use jobtile_core::job::Status;
+use jobtile_core::job::{Launcher, Status};
 use jobtile_core::request::Need;
 
 use super::answer::Carried;
@@ -57,7 +57,7 @@ impl Scheduler for Slurm {
     }
 
     fn request(&self, subject: Subject<'_>, needs: &[Need]) -> Result<Request, Diagnostic> {
-        request::request(subject, &needs[0])
+        request::request(subject, needs)
     }
 
     fn answer(&self, key: Carried, _: Subject<'_>) -> (Status, String) {
@@ -70,6 +70,7 @@ impl Scheduler for Slurm {
             Carried::Walltime => "--time, and jobtile's own clock",
             Carried::Account => "--account",
             Carried::Qos => "--qos",
+            Carried::Sweep => "--array",
             Carried::Requeue => "--requeue or --no-requeue",
         };
         (Status::Enforced, note.into())
@@ -91,7 +92,7 @@ impl Scheduler for Slurm {
         &Self
     }
 
-    fn submit_command(&self, submission: &Submission<'_>, world: &dyn World) -> CommandLine {
+    fn submit_command(&self, submission: &Submission<'_>, world: &dyn World) -> Result<CommandLine, Diagnostic> {
         let is_written =
             |option: &str| submission.request.directives.iter().any(|(directive, _)| directive.starts_with(option));
         let is_stale = |name: &String| match DEFAULTS.iter().find(|(variable, _)| variable == name) {
@@ -109,14 +110,14 @@ impl Scheduler for Slurm {
             .args(submission.array.map(|array| format!("--array=1-{}{}", array.tasks, array.throttle())))
             .args([submission.script])
             .args(submission.array.map(|array| array.offset.to_string()));
-        CommandLine { unset: world.variable_names().into_iter().filter(is_stale).collect(), ..command }
+        Ok(CommandLine { unset: world.variable_names().into_iter().filter(is_stale).collect(), ..command })
     }
 
     fn submitted_id(&self, reply: &Reply) -> Result<String, SubmitFailure> {
         track::submitted_id(reply)
     }
 
-    fn max_array_size(&self, world: &dyn World) -> Result<Option<u32>, Diagnostic> {
+    fn max_array_size(&self, _: &Request, world: &dyn World) -> Result<Option<u32>, Diagnostic> {
         let reply = world.ask(&["scontrol", "show", "config"])?;
         let after = |name: &str| {
             reply
@@ -178,8 +179,12 @@ impl Scheduler for Slurm {
             return Some(Err(error.hint("to use only this machine, add --cluster local")));
         };
         let tasks = |position: usize| tasks.get(position).copied().filter(|_| tasks.len() == cpus.len());
-        let grant =
-            |(position, host)| HostGrant { host, slots: cpus[position], tasks: tasks(position), cores: Vec::new() };
+        let grant = |(position, host)| HostGrant {
+            host,
+            slots: cpus[position],
+            tasks: tasks(position),
+            ..HostGrant::default()
+        };
         Some(Ok(Allocation {
             native_id,
             queue: world.variable("SLURM_JOB_PARTITION"),
@@ -209,8 +214,8 @@ impl Scheduler for Slurm {
         CommandLine { unset: narrowing.map(String::from).into(), ..command }
     }
 
-    fn remote_shell(&self, _: &str) -> Option<CommandLine> {
-        None
+    fn own_launcher(&self) -> Option<Launcher> {
+        Some(Launcher::Srun)
     }
 }
 

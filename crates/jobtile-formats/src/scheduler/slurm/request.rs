@@ -1,17 +1,22 @@
 //! A need as `sbatch` options.
 
-use jobtile_core::cluster::{Nodes, SchedulerName};
+use jobtile_core::cluster::{Nodes, SchedulerName, Setting};
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::hostlist::HostList;
 use jobtile_core::job::Key;
 use jobtile_core::place::Site;
 use jobtile_core::request::{Memory, Need, Shape};
-use jobtile_core::units::{MIB, Seconds};
+use jobtile_core::units::{Bytes, MIB, Seconds};
 use jobtile_core::words::count;
 
 use crate::scheduler::{Request, Subject, add_native, legal_name};
 
-pub fn request(subject: Subject<'_>, need: &Need) -> Result<Request, Diagnostic> {
+pub fn request(subject: Subject<'_>, needs: &[Need]) -> Result<Request, Diagnostic> {
+    let only_per_node = subject.cluster.settings.get(Setting::SlurmMemoryScope) == Some("node");
+    let need = needs
+        .iter()
+        .find(|need| !(only_per_node && matches!(need.memory, Some(Memory::PerCore(_)))))
+        .unwrap_or(&needs[0]);
     let (job, geometry) = (subject.job, &subject.job.geometry);
     let mut request = geometry_options(subject, need);
     request.directives.insert(0, (format!("--job-name={}", legal_name(&job.name)), None));
@@ -102,7 +107,18 @@ fn geometry_options(subject: Subject<'_>, need: &Need) -> Request {
             request.add(format!("--gres=gpu:{}", gpus(need.gpus.min(least))));
         }
     }
-    match need.memory {
+    // A site may accept only one of the two forms.
+    let share = if let Shape::Shares { cores, .. } = need.shape { Some(u64::from(cores)) } else { None };
+    let memory = match (need.memory, subject.cluster.settings.get(Setting::SlurmMemoryScope)) {
+        (Some(Memory::PerNode(all)), Some("cpu")) => {
+            let least = eligible.iter().map(|(nodes, _)| u64::from(nodes.kind.usable.core_count())).min();
+            let cores =
+                if let Shape::Ranks { cores, .. } = need.shape { cores.into() } else { share.or(least).unwrap_or(1) };
+            Some(Memory::PerCore(Bytes(all.0.div_ceil(cores))))
+        }
+        (other, _) => other,
+    };
+    match memory {
         Some(Memory::PerCore(memory)) => {
             request.add(format!("--mem-per-cpu={}M", memory.0.div_ceil(MIB * u64::from(each))))
         }

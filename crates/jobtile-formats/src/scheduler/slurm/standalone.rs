@@ -1,9 +1,10 @@
 //! The Slurm parts of a script that runs without jobtile.
 
-use jobtile_core::job::Launcher;
-
 use super::Slurm;
+use crate::launcher::Mpi;
 use crate::script::{Ranks, Standalone};
+
+const HOSTS: &str = "scontrol show hostnames";
 
 /// A path as `--output` reads it, where `%` begins a pattern.
 pub fn file_pattern(path: &str) -> String {
@@ -28,11 +29,14 @@ impl Standalone for Slurm {
         }
     }
 
-    fn list_hosts(&self) -> &'static str {
-        "scontrol show hostnames"
+    fn list_hosts(&self) -> Option<&'static str> {
+        Some(HOSTS)
     }
 
-    fn launch(&self, ranks: &Ranks<'_>) -> Vec<String> {
+    fn launch(&self, ranks: &Ranks<'_>) -> Result<Vec<String>, &'static str> {
+        if ranks.is_cyclic && ranks.request.nodes().is_some() && ranks.on_every_host().is_none() {
+            return Err("a cyclic order over unevenly filled nodes");
+        }
         let mut lines =
             vec!["# srun does not inherit --cpus-per-task on every version of Slurm, so it is repeated.".to_owned()];
         let mut line =
@@ -43,10 +47,7 @@ impl Standalone for Slurm {
             }
             Some(_) => {
                 let awk = format!("{{ for (i = 0; i < {}; i++) print $1 }}", ranks.on_each_host());
-                lines.insert(
-                    0,
-                    format!("{} | awk '{awk}' >\"$work/ranks\"\nunset SLURM_NTASKS_PER_NODE", self.list_hosts()),
-                );
+                lines.insert(0, format!("{HOSTS} | awk '{awk}' >\"$work/ranks\"\nunset SLURM_NTASKS_PER_NODE"));
                 line = format!("SLURM_HOSTFILE=\"$work/ranks\" {line} --distribution=arbitrary");
             }
             None => {}
@@ -57,15 +58,8 @@ impl Standalone for Slurm {
         if ranks.gpus > 0 {
             line += &format!(" --gpus-per-task={}", ranks.gpus);
         }
-        if let Some(mpi) = ranks.mpi.filter(|_| ranks.launcher != Launcher::Direct) {
-            line += &format!(" --mpi={}", mpi.srun_plugin());
-        }
+        line.extend(ranks.mpi.and_then(Mpi::srun_option).map(|option| format!(" {option}")));
         lines.push(format!("{line} --cpu-bind=cores --kill-on-bad-exit=1 {}", ranks.command));
-        lines
-    }
-
-    fn obstacle(&self, ranks: &Ranks<'_>) -> Option<&'static str> {
-        let is_uneven = ranks.request.nodes().is_some_and(|(nodes, each)| nodes * u64::from(each) != ranks.processes);
-        (ranks.is_cyclic && is_uneven).then_some("a cyclic order over unevenly filled nodes")
+        Ok(lines)
     }
 }

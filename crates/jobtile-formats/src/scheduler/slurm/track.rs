@@ -87,9 +87,7 @@ fn query(
             .args([format!("--jobs={}", numbers.join(","))]);
         // Without the variable, a long list of tasks is cut short.
         let reply = world.run(&command.env("SLURM_BITSTR_LEN", "0"))?;
-        if !reply.succeeded && !reply.stderr.contains(silent_failure) {
-            return Err(reply.failure());
-        }
+        let reply = if reply.stderr.contains(silent_failure) { reply } else { reply.success()? };
         for line in reply.stdout.lines().filter(|line| !line.trim().is_empty() && !line.starts_with("CLUSTER:")) {
             let fields: Vec<&str> = line.split('|').map(str::trim).collect();
             let unreadable = || reply.unreadable(&format!("`{line}` is not a job's state"));

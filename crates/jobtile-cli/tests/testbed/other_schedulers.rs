@@ -1,0 +1,157 @@
+//! The schedulers that the testbed lacks. Their commands are played by `stand-in.sh`, which hands each job the node file
+//! and variables that the scheduler's manual describes; the launchers, the hosts and the masks are real.
+//!
+//! `HTCONDOR` names the folder of HTCondor's client programs.
+
+use crate::sshd::Sshd;
+use crate::support::{Done, Sandbox, until};
+use crate::{FIVE_BY_EIGHT, Rank, assert_apart, compile, finished, inside, reported, shell};
+
+const COMMANDS: &str =
+    "qsub qstat bsub bjobs condor_submit condor_q condor_chirp condor_config_val flux pbs_tmrsh pbsdsh blaunch";
+const CLUSTER: &str = "[[nodes]]\nnames = 'n8a'\nsockets = 1\ncores_per_socket = 8\n\
+                       [[nodes]]\nnames = 'n16a,n16b'\nsockets = 2\ncores_per_socket = 8";
+const FIVE_PLACES: &str = "n16b 16\nn8a 8\nn16a 16\n";
+const LIMITED: &str = "processes = 5\nthreads_per_process = 4\nprocesses_per_node = 3";
+
+struct Site {
+    sandbox: Sandbox,
+    _hosts: [Sshd; 3],
+}
+
+impl Site {
+    fn new() -> Self {
+        let (mut sandbox, htcondor) = (inside(&["slurm"]), std::env::var("HTCONDOR").unwrap());
+        COMMANDS.split(' ').for_each(|name| sandbox.write(name, include_str!("stand-in.sh")));
+        sandbox.write("arguments.py", include_str!("arguments.py"));
+        for helper in ["orted_launcher.sh", "get_orted_cmd.sh"] {
+            std::fs::copy(format!("{htcondor}/libexec/condor/{helper}"), sandbox.path(helper)).unwrap();
+        }
+        let settings = "SetEnv OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1";
+        let hosts = ["n8a", "n16a", "n16b"].map(|host| Sshd::start(&sandbox, "slurm", host, settings));
+        // MPICH calls ssh by its full path.
+        let ssh = format!("HYDRA_LAUNCHER_EXEC={}", sandbox.path("ssh").display());
+        sandbox.prefix.extend(["env".into(), "JOBTILE_CLUSTER=site".into(), format!("HTCONDOR={htcondor}"), ssh]);
+        Self { sandbox, _hosts: hosts }
+    }
+
+    fn prepare(&self, scheduler: &str, grant: &str, job: &str) -> &Sandbox {
+        shell(&self.sandbox, "rm -rf out scratch*").exits(0);
+        self.sandbox.write("site", &format!("scheduler = '{scheduler}'\n{CLUSTER}"));
+        self.sandbox.write("grant", grant);
+        let ssh = self.sandbox.path("ssh").display().to_string();
+        let setup = format!("export HYDRA_LAUNCHER_EXEC={ssh} OMPI_MCA_plm_rsh_no_tree_spawn=1");
+        self.sandbox.write("job.toml", &format!("setup = '{setup}'\n{job}"));
+        &self.sandbox
+    }
+
+    fn ended(&self) -> String {
+        until("the job ends", || self.sandbox.read("out").contains("ended "));
+        self.sandbox.read("out")
+    }
+
+    #[track_caller]
+    fn submitted(&self, scheduler: &str, grant: &str, job: &str) -> Vec<Rank> {
+        let id = self.prepare(scheduler, grant, job).jobtile(&["submit", "job.toml"]).exits(0).stdout;
+        assert!(
+            self.ended().contains("ended 0"),
+            "{scheduler}\n{job}\n{}{}",
+            self.ended(),
+            self.sandbox.jobtile(&["logs", id.trim()]).stderr
+        );
+        finished(&self.sandbox, id.trim())
+    }
+
+    #[track_caller]
+    fn scripted(&self, scheduler: &str, grant: &str, job: &str) -> String {
+        let script = self.prepare(scheduler, grant, job).jobtile(&["script", "job.toml"]).exits(0).stdout;
+        self.sandbox.write("job.sh", &script);
+        if scheduler != "htcondor" {
+            Done::of(std::process::Command::new("shellcheck").arg(self.sandbox.path("job.sh"))).exits(0);
+        }
+        let submit = match scheduler {
+            "lsf" => "bsub <",
+            "flux" => "flux batch",
+            "htcondor" => "condor_submit",
+            _ => "qsub",
+        };
+        shell(&self.sandbox, &format!("{submit} job.sh")).exits(0);
+        assert!(self.ended().contains("ended 0"), "{script}\n{}", self.ended());
+        self.ended()
+    }
+}
+
+#[test]
+#[ignore = "needs the testbed"]
+fn a_submitted_job_is_bound_within_what_each_scheduler_says_that_it_granted() {
+    let site = Site::new();
+    for mpi in ["openmpi", "mpich"] {
+        compile(&site.sandbox, mpi);
+        for scheduler in ["pbs", "torque", "lsf", "htcondor"] {
+            assert_apart(
+                &site.submitted(scheduler, FIVE_PLACES, &format!("command = './hello'\n{FIVE_BY_EIGHT}")),
+                5,
+                8,
+            );
+        }
+    }
+    for scheduler in ["pbs", "torque", "lsf", "htcondor", "flux"] {
+        let ranks = site.submitted(
+            scheduler,
+            "n16a 12\nn16b 12\n",
+            &format!("command = './probe'\nlauncher = 'direct'\n{LIMITED}"),
+        );
+        assert_apart(&ranks, 5, 4);
+        assert_eq!(ranks.iter().filter(|rank| rank.host == "n16a").count(), 3);
+    }
+}
+
+#[test]
+#[ignore = "needs the testbed"]
+fn a_script_is_bound_within_the_same() {
+    let site = Site::new();
+    for mpi in ["openmpi", "mpich"] {
+        compile(&site.sandbox, mpi);
+        for scheduler in ["pbs", "torque", "lsf"] {
+            assert_apart(
+                &reported(&site.scripted(scheduler, FIVE_PLACES, &format!("command = './hello'\n{FIVE_BY_EIGHT}"))),
+                5,
+                8,
+            );
+        }
+        assert_apart(
+            &reported(&site.scripted("lsf", "n16a 12\nn16b 12\n", &format!("command = './hello'\n{LIMITED}"))),
+            5,
+            4,
+        );
+        let apart = "command = './hello'\nprocesses = 4\nthreads_per_process = 3\nprocesses_per_socket = 1";
+        let ranks = reported(&site.scripted("pbs", "n16a 16\nn16b 16\n", apart));
+        assert_apart(&ranks, 4, 3);
+        assert_eq!(ranks.iter().map(|rank| rank.cpus[0]).collect::<Vec<_>>(), [0, 8, 0, 8]);
+    }
+    let probe =
+        |size: u32| format!("command = ['sh', '-c', 'JOBTILE_RANK=$FLUX_TASK_RANK JOBTILE_SIZE={size} ./probe']");
+    assert_apart(&reported(&site.scripted("flux", FIVE_PLACES, &format!("{}\n{FIVE_BY_EIGHT}", probe(5)))), 5, 8);
+    let apart = format!("{}\nprocesses = 4\nprocesses_per_socket = 1", probe(4));
+    assert_apart(&reported(&site.scripted("flux", "n16a 16\nn16b 16\n", &apart)), 4, 1);
+}
+
+#[test]
+#[ignore = "needs the testbed"]
+fn htcondor_reads_our_descriptions_as_we_mean_them() {
+    let site = Site::new();
+    let words = r#"['printf', '[%s]', 'a b', "it's", 'say "hi"', '', '$(HOME)', '$ENV(HOME)', '#1', '$x'"#;
+    let wanted = "[a b][it's][say \"hi\"][][$(HOME)][$ENV(HOME)][#1][$x]";
+    for (more, printed) in [("", ""), (r#", "two\nlines", '$$(a)', 'back\'"#, "[two\nlines][$$(a)][back\\]")] {
+        site.prepare("htcondor", "n8a 1\n", "");
+        site.sandbox
+            .write("job.toml", &format!("command = {words}{more}]\nwalltime = '1h'\nmemory_per_process = '1G'"));
+        shell(&site.sandbox, "./jobtile script job.toml >job.sub && condor_submit job.sub").exits(0);
+        assert_eq!(site.ended(), format!("{wanted}{printed}ended 0\n"), "{}", site.sandbox.read("job.sub"));
+    }
+    compile(&site.sandbox, "openmpi");
+    let slots = "n8a 8\nn16a 8\nn16a 8\nn16b 8\nn16b 8\n";
+    let ranks = reported(&site.scripted("htcondor", slots, &format!("command = './hello'\n{FIVE_BY_EIGHT}")));
+    assert!(site.sandbox.read("job.sh").contains("machine_count = 5\nrequest_cpus = 8\n"));
+    assert_eq!(ranks.iter().map(|rank| format!("{} {}\n", rank.host, rank.threads)).collect::<String>(), slots);
+}

@@ -1,0 +1,34 @@
+//! The LSF parts of a script that runs without jobtile.
+
+use super::Lsf;
+use crate::script::{Ranks, Standalone, uniform};
+
+impl Standalone for Lsf {
+    fn preamble(&self) -> &'static [&'static str] {
+        &[]
+    }
+
+    /// With no file named, LSF mails the output.
+    fn log_directives(&self, stdout: Option<&str>, stderr: Option<&str>) -> Vec<String> {
+        [format!("-oo {}", stdout.unwrap_or("lsf-%J.out"))]
+            .into_iter()
+            .chain(stderr.map(|path| format!("-eo {path}")))
+            .collect()
+    }
+
+    fn placeholder(&self, name: &str) -> &'static str {
+        match name {
+            "job_id" => "${LSB_JOBID}",
+            "nodes" => "$(sort -u \"$LSB_DJOB_HOSTFILE\" | wc -l)",
+            _ => "$(hostname)",
+        }
+    }
+
+    fn list_hosts(&self) -> Option<&'static str> {
+        Some("awk '!seen[$1]++' \"$LSB_DJOB_HOSTFILE\"")
+    }
+
+    fn launch(&self, ranks: &Ranks<'_>) -> Result<Vec<String>, &'static str> {
+        uniform::launch_from_lines(ranks, "$LSB_DJOB_HOSTFILE")
+    }
+}

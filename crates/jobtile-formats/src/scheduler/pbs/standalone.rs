@@ -1,0 +1,35 @@
+//! The PBS and Torque parts of a script that runs without jobtile.
+
+use super::Pbs;
+use crate::script::{Ranks, Standalone, uniform};
+
+impl Standalone for Pbs {
+    fn preamble(&self) -> &'static [&'static str] {
+        &["-V"]
+    }
+
+    fn first_lines(&self) -> &'static [&'static str] {
+        &["cd \"$PBS_O_WORKDIR\""]
+    }
+
+    fn log_directives(&self, stdout: Option<&str>, stderr: Option<&str>) -> Vec<String> {
+        let stderr = stderr.map_or("-j oe".into(), |path| format!("-e {path}"));
+        stdout.map(|path| format!("-o {path}")).into_iter().chain([stderr]).collect()
+    }
+
+    fn placeholder(&self, name: &str) -> &'static str {
+        match name {
+            "job_id" => "${PBS_JOBID}",
+            "nodes" => "$(sort -u \"$PBS_NODEFILE\" | wc -l)",
+            _ => "$(hostname)",
+        }
+    }
+
+    fn list_hosts(&self) -> Option<&'static str> {
+        Some("awk '!seen[$1]++' \"$PBS_NODEFILE\"")
+    }
+
+    fn launch(&self, ranks: &Ranks<'_>) -> Result<Vec<String>, &'static str> {
+        uniform::launch_from_lines(ranks, "$PBS_NODEFILE")
+    }
+}

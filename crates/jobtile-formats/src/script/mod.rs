@@ -1,0 +1,79 @@
+//! Batch scripts: the short one that hands a job to jobtile, and one that needs no jobtile where it runs.
+
+mod standalone;
+mod table;
+pub(crate) mod uniform;
+
+use jobtile_core::diagnostic::Diagnostic;
+use jobtile_core::request::Need;
+use jobtile_core::words::{count, one_line};
+pub use standalone::{Program, Script};
+pub use uniform::Ranks;
+
+use crate::command::CommandLine;
+use crate::scheduler::{Request, Scheduler, Subject};
+
+/// The thread counts of OpenMP and of the numerical libraries that do not follow it.
+pub const THREAD_VARIABLES: [&str; 5] =
+    ["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "BLIS_NUM_THREADS", "NUMEXPR_NUM_THREADS"];
+
+/// A program that needs no shell around it.
+pub struct Bare {
+    pub words: Vec<String>,
+    pub variables: Vec<(String, String)>,
+}
+
+/// What differs between schedulers in a script that runs without jobtile. Its lines may use the folder `$work`.
+pub trait Standalone: Scheduler {
+    /// The request, where a script can do with another than `submit` makes.
+    fn request_for_script(&self, subject: Subject<'_>, needs: &[Need]) -> Result<Request, Diagnostic> {
+        self.request(subject, needs)
+    }
+
+    /// Directives that make the script behave alike everywhere.
+    fn preamble(&self) -> &'static [&'static str];
+
+    /// Commands that do the same, such as going to the folder that the job was submitted from.
+    fn first_lines(&self) -> &'static [&'static str] {
+        &[]
+    }
+
+    fn log_directives(&self, stdout: Option<&str>, stderr: Option<&str>) -> Vec<String>;
+
+    /// The shell's spelling of `{{job_id}}`, `{{nodes}}` or `{{head_host}}`.
+    fn placeholder(&self, name: &str) -> &'static str;
+
+    /// A command that prints the job's hosts, one a line.
+    fn list_hosts(&self) -> Option<&'static str>;
+
+    /// The lines that start equal ranks, or what they cannot do.
+    fn launch(&self, ranks: &Ranks<'_>) -> Result<Vec<String>, &'static str>;
+
+    /// The whole file. `header` holds comments and directives, and `bare` does the same as `body` if anything can.
+    fn file(&self, header: Vec<String>, body: Vec<String>, _bare: Option<Bare>) -> String {
+        format!("#!/bin/bash\n{}\n\n{}\n", header.join("\n"), body.join("\n"))
+    }
+}
+
+fn header(subject: Subject<'_>, prefix: &str, request: &Request, more: &[String]) -> Vec<String> {
+    let (name, plan) = (one_line(&subject.job.name), subject.preview);
+    let mut lines =
+        vec![format!("# The job {name} has {} on {}.", count(plan.processes(), "rank"), count(plan.cores(), "core"))];
+    for (directive, comment) in &request.directives {
+        lines.extend(comment.iter().map(|comment| format!("# {comment}")));
+        lines.push(format!("{prefix} {directive}"));
+    }
+    lines.extend(more.iter().map(|directive| format!("{prefix} {directive}")));
+    lines
+}
+
+/// The script that `submit` sends. It holds none of the user's text, so nothing in a job can pass for a directive.
+pub fn handing_over(
+    subject: Subject<'_>,
+    scheduler: &dyn Scheduler,
+    request: &Request,
+    command: &CommandLine,
+) -> String {
+    let header = header(subject, scheduler.directive_prefix(), request, &[]);
+    format!("#!/bin/bash\n{}\n\nexec {command} \"$@\"\n", header.join("\n"))
+}

@@ -1,0 +1,109 @@
+//! A cluster that is reached through ssh. A copy of jobtile on its login node answers one call for each connection.
+//!
+//! That copy keeps a store of its own, with the same ids as ours. Ours keeps only where each job is, and its last state.
+
+pub mod folder;
+mod link;
+mod serve;
+
+use std::path::PathBuf;
+
+use jobtile_core::cluster::SchedulerName;
+use jobtile_core::diagnostic::Diagnostic;
+use jobtile_core::hostlist::HostList;
+use jobtile_formats::scheduler::Control;
+pub use link::{Link, Outcome};
+use serde::{Deserialize, Serialize};
+pub use serve::serve;
+
+use crate::error::ErrorKind;
+use crate::run::order::Order;
+use crate::run::record::StoredPlan;
+use crate::store::{Detail, Status};
+
+/// Comes before the answer, and so after whatever a login shell prints.
+const GREETING: &str = "jobtile answers";
+
+/// Both ends are the same binary, so none of this is a stored format.
+#[derive(Serialize, Deserialize)]
+pub enum Call {
+    Discover(Option<SchedulerName>),
+    /// Which of these files a mirror lacks.
+    Compare(folder::Mirror, Vec<folder::Entry>),
+    /// The files' bytes follow the call.
+    Receive(folder::Mirror, Vec<folder::Entry>),
+    Submit {
+        id: String,
+        order: Box<Order>,
+        load: Load,
+        mirror: Option<folder::Mirror>,
+    },
+    Resubmit {
+        id: String,
+        old: String,
+    },
+    /// The `overdue` must never arrive if they have not yet.
+    Status {
+        ids: Vec<String>,
+        detail: Detail,
+        overdue: Vec<String>,
+    },
+    Control(String, Control),
+    Logs {
+        id: String,
+        follow: bool,
+    },
+    Plan(String),
+    Clean(Vec<String>),
+}
+
+/// What a scheduler says of its hosts just now, which no cluster file holds.
+#[derive(Serialize, Deserialize)]
+pub struct Load {
+    pub down: HostList,
+    pub busy: HostList,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Discovered {
+    pub cluster: serde_json::Value,
+    pub load: Load,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Compared {
+    pub folder: PathBuf,
+    /// Positions in the list of files.
+    pub lacking: Vec<usize>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Surveyed {
+    /// Nothing for a job that has not arrived.
+    pub statuses: Vec<Option<Status>>,
+    pub failures: Vec<Diagnostic>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Planned {
+    pub plan: StoredPlan,
+    pub remarks: Vec<Diagnostic>,
+}
+
+/// A line of the answer.
+#[derive(Serialize, Deserialize)]
+enum Frame {
+    Said(Vec<Diagnostic>),
+    /// So many bytes of a log follow.
+    Output {
+        is_stdout: bool,
+        bytes: u64,
+    },
+    Done(serde_json::Value),
+    /// `is_stored` tells whether the job of a submission exists all the same.
+    Failed {
+        kind: ErrorKind,
+        messages: Vec<Diagnostic>,
+        is_stored: bool,
+    },
+}

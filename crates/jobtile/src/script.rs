@@ -1,0 +1,110 @@
+//! Batch scripts that need no jobtile where they run.
+
+use std::path::{Path, PathBuf};
+
+use jobtile_core::cluster::SchedulerName;
+use jobtile_core::diagnostic::Diagnostic;
+use jobtile_core::job::{Key, Launcher};
+use jobtile_formats::launcher::Mpi;
+use jobtile_formats::script::{Program, Script};
+
+use crate::error::{Context, Error, Result, Tell, say};
+use crate::job::Job;
+use crate::request::Prepared;
+use crate::run::mpi;
+use crate::system::files;
+
+impl Job {
+    /// A batch script that needs no jobtile where it runs, for the named scheduler or else the cluster's.
+    pub fn script(&self, scheduler: Option<&str>, tell: Tell<'_>) -> Result<String> {
+        if self.model.members() > 1 {
+            let error = Diagnostic::error(format!(
+                "the sweep has {} jobs, and each has a script of its own",
+                self.model.members()
+            ));
+            return Err(Error::bad_input(
+                error.at(self.model.draft.span(Key::Sweep)).hint("name a folder for them with --out-dir"),
+            ));
+        }
+        self.with_script(scheduler, tell, |script| script.text(1).map_err(Error::refused))
+    }
+
+    /// Writes `job-1.sh`, `job-2.sh` and so on for the members of a sweep, in place of an earlier sweep's, and
+    /// returns their paths. For HTCondor they end in `.sub`.
+    pub fn write_scripts(&self, scheduler: Option<&str>, folder: &Path, tell: Tell<'_>) -> Result<Vec<PathBuf>> {
+        let (members, path) =
+            (self.model.members(), |index: u32, ending: &str| folder.join(format!("job-{index}.{ending}")));
+        let ending = if self.scheduler(scheduler)?.is_some_and(|scheduler| scheduler.name() == SchedulerName::Htcondor)
+        {
+            "sub"
+        } else {
+            "sh"
+        };
+        self.with_script(scheduler, tell, |script| {
+            files::make_folder(folder)?;
+            (1..=members).try_for_each(|index| {
+                let (text, path) = (script.text(index).map_err(Error::refused)?, path(index, ending));
+                std::fs::write(&path, text).doing(|| format!("write {}", path.display()))
+            })
+        })?;
+        for own in ["sh", "sub"] {
+            let earlier = (if own == ending { members + 1 } else { 1 }..).map(|index| path(index, own));
+            for path in earlier.take_while(|path| path.is_file()) {
+                std::fs::remove_file(&path).doing(|| format!("remove {}", path.display()))?;
+            }
+        }
+        Ok((1..=members).map(|index| path(index, ending)).collect())
+    }
+
+    fn with_script<T>(
+        &self,
+        scheduler: Option<&str>,
+        tell: Tell<'_>,
+        write: impl FnOnce(&Script<'_>) -> Result<T>,
+    ) -> Result<T> {
+        let Prepared { preview, batch } = self.prepare(self.scheduler(scheduler)?, tell)?;
+        let unnamed = || {
+            Error::bad_input(Diagnostic::error("the cluster has no scheduler to write for").hint("name one with --for"))
+        };
+        let (scheduler, _) = batch.ok_or_else(unnamed)?;
+        let is_parallel =
+            preview.processes() > 1 && self.model.script.is_none() && self.model.launcher != Some(Launcher::Direct);
+        let program =
+            if is_parallel { self.likely_program() } else { Program { launcher: Launcher::Direct, mpi: None } };
+        let script = Script::new(self.subject(&preview), scheduler.standalone(), &self.needs(&preview), program)
+            .map_err(Error::refused)?;
+        if is_parallel && program.mpi.is_none() && scheduler.name() != SchedulerName::Flux {
+            let assumed = if scheduler.own_launcher().is_some() {
+                "relies on the site's default"
+            } else {
+                "is written for Open MPI"
+            };
+            let note =
+                Diagnostic::advice(format!("the program's MPI cannot be told from here, so the script {assumed}"));
+            say(tell, [note.hint("set `launcher` to \"openmpi\", \"hydra\", \"intel\", \"pals\" or \"direct\"")]);
+        }
+        say(
+            tell,
+            (!script.request.is_sure)
+                .then(|| Diagnostic::warning(format!("the script asks for {}", script.request.summary))),
+        );
+        write(&script)
+    }
+
+    /// A script cannot detect the MPI when it runs, so it is settled now from what is here.
+    fn likely_program(&self) -> Program {
+        let command: Vec<_> = self.model.commands[0].iter().flatten().map(|word| word.shown().into()).collect();
+        let folder = self.model.directory.as_ref().map(|folder| folder.shown()).unwrap_or_default();
+        let linked = mpi::linked(&command, Path::new(&folder));
+        let (family, asked) =
+            (linked.as_ref().map(|linked| linked.mpi), self.model.launcher.filter(|asked| *asked != Launcher::Mpi));
+        let suits = |named: &Launcher| {
+            Mpi::of_launcher(*named).is_some_and(|own| family.is_none_or(|family| own.starts(family)))
+        };
+        let installed = || Some(mpi::launcher_of(family?, None, linked.as_ref()).ok()??.dialect.launcher());
+        let usual = family.map(|family| [Launcher::Openmpi, Launcher::Hydra, Launcher::Pals][family as usize]);
+        let launcher =
+            asked.or(self.cluster.launcher.filter(suits)).or_else(installed).or(usual).unwrap_or(Launcher::Mpi);
+        Program { launcher, mpi: Mpi::of_launcher(launcher).or(family) }
+    }
+}

@@ -1,0 +1,199 @@
+//! Jobs that a store on the far side of an ssh connection keeps for ours.
+
+use std::cell::RefCell;
+use std::path::Path;
+
+use jobtile_core::cluster::SchedulerName;
+use jobtile_core::diagnostic::Diagnostic;
+use jobtile_core::job::Key;
+use serde::{Deserialize, Serialize};
+
+use super::events::{Far, Heard, Intent, Verdict, now};
+use super::stored::Stored;
+use super::submit::{prepared, token};
+use super::track::grace;
+use super::{Detail, State, Status, Store};
+use crate::error::{Error, Messages, Result, Tell, say};
+use crate::far::folder::Mirror;
+use crate::far::{Call, Link, Load, Outcome, Surveyed};
+use crate::job::Job;
+use crate::run::order::{Order, Setting};
+use crate::system::files::{self, Keep};
+use crate::system::machine;
+
+#[derive(Serialize, Deserialize)]
+struct Name {
+    name: String,
+}
+
+impl Store {
+    /// Tells this store from a user's others that send to the same cluster.
+    pub(crate) fn name(&self) -> Result<String> {
+        let path = self.jobs().join("name.json");
+        if !path.exists() {
+            files::make_folder(&self.jobs())?;
+            files::save_first(&path, &Name { name: token() }, Keep::ForGood)?;
+        }
+        Ok(files::require::<Name>(&path)?.name.replace(|c: char| !c.is_ascii_alphanumeric(), ""))
+    }
+
+    pub(crate) fn link(&self, host: &str) -> Result<Link> {
+        Ok(Link::new(host, self.name()?))
+    }
+
+    /// Stores the job's place first, so that a connection that breaks cannot lose it.
+    fn send_afar(&self, name: &str, far: Far, send: impl FnOnce(&Stored) -> Outcome<String>) -> Result<String> {
+        let (id, folder) = self.new_job()?;
+        let intent = Intent {
+            name: name.into(),
+            scheduler: SchedulerName::Local,
+            token: token(),
+            created: now(),
+            submit_host: machine::hostname(),
+            work: folder.clone(),
+            requeue: false,
+            has_dependencies: false,
+            members: None,
+            far: Some(far),
+        };
+        let stored = Stored::create(id.clone(), folder, intent)?;
+        match send(&stored) {
+            Outcome::Done(_) => Ok(id),
+            Outcome::Failed(error) => {
+                stored.discard();
+                Err(error)
+            }
+            Outcome::Unsure(error)
+                if error.messages().0.iter().flat_map(|one| &one.notes).any(|note| note.contains(&id)) =>
+            {
+                Err(error)
+            }
+            Outcome::Unsure(error) => {
+                let note = Diagnostic::advice(format!("the job may have been taken, and is stored as {id}"));
+                let note = note.hint(format!("`jobtile status {id}` finds out; do not submit again before that"));
+                Err(Error::new(error.kind(), [&error.messages().0[..], &[note]].concat()))
+            }
+        }
+    }
+
+    pub(super) fn submit_afar(&self, host: &str, job: &Job, tell: Tell<'_>) -> Result<String> {
+        // The far side finds the same faults, but cannot point at the user's lines.
+        let said = RefCell::new(Vec::new());
+        let tell = |messages: &Messages| {
+            let news: Vec<Diagnostic> =
+                messages.0.iter().filter(|one| !said.borrow().contains(&one.message)).cloned().collect();
+            said.borrow_mut().extend(news.iter().map(|one| one.message.clone()));
+            say(tell, news);
+        };
+        prepared(job, &tell)?;
+        let (mut sent, link) = (job.clone(), self.link(host)?);
+        sent.cluster.ssh = None;
+        let doom = self.leave_out_foreign_dependencies(host, &mut sent, &tell)?;
+        let is_on_the_cluster = job.model.directory.as_ref().is_some_and(|path| Path::new(&path.shown()).is_absolute());
+        let mirrored =
+            if is_on_the_cluster { None } else { Some((files::absolute(".")?, job.cluster.shared_directory.clone())) };
+        let far = Far { host: host.into(), mirrored, members: job.model.sweep.as_ref().map(|sweep| sweep.members()) };
+        if let Some(reason) = doom {
+            return self.send_afar(job.name(), far, |stored| {
+                say(&tell, [Diagnostic::warning(format!("{} is cancelled: {reason}", stored.id))]);
+                let status = stored.status(Verdict::of(State::Cancelled, Some(reason)));
+                stored.put(&Heard { status }).map_or_else(Outcome::Failed, |()| Outcome::Done(stored.id.clone()))
+            });
+        }
+        let mirror = self.mirror(&far, &link, &tell)?;
+        self.send_afar(job.name(), far, |stored| {
+            let order = Box::new(Order::new(&sent, &sent.cluster, Setting::default()));
+            let load = Load { down: job.cluster.down.clone(), busy: job.cluster.busy.clone() };
+            link.call(&Call::Submit { id: stored.id.clone(), order, load, mirror }, &tell)
+        })
+    }
+
+    /// The far store knows only its own jobs, so any other must have ended. Returns why the job can never start.
+    fn leave_out_foreign_dependencies(&self, host: &str, job: &mut Job, tell: Tell<'_>) -> Result<Option<String>> {
+        let mut doom = None;
+        for (ids, key) in [(job.model.after.clone(), Key::After), (job.model.after_any.clone(), Key::AfterAny)] {
+            let mut kept = Vec::new();
+            for status in if ids.is_empty() { Vec::new() } else { self.status(&ids, tell)?.0 } {
+                if status.state.has_ended() {
+                    let has_failed = key == Key::After && status.state != State::Succeeded;
+                    doom = doom.or(has_failed.then(|| format!("{}, which it comes after, did not succeed", status.id)));
+                } else if self.job(&status.id)?.intent.far.is_some_and(|far| far.host == host) {
+                    kept.push(status.id);
+                } else {
+                    let error =
+                        Diagnostic::error(format!("{} is not on {host}, so the job cannot wait for it", status.id));
+                    return Err(Error::refused(
+                        error.at(job.model.draft.span(key)).hint("wait for it with `jobtile wait` first"),
+                    ));
+                }
+            }
+            job.model.draft.table.remove(key.name());
+            if !kept.is_empty() {
+                job.model.draft.table.set(key.name(), kept);
+            }
+        }
+        Ok(doom)
+    }
+
+    fn mirror(&self, far: &Far, link: &Link, tell: Tell<'_>) -> Result<Option<Mirror>> {
+        let mirrored = far.mirrored.as_ref().filter(|(folder, _)| folder.is_dir());
+        mirrored.map(|(folder, shared)| Mirror::send(folder, shared.clone(), self, link, tell)).transpose()
+    }
+
+    /// What the user has mended here since goes along.
+    pub(super) fn resubmit_afar(&self, old: &Stored, far: &Far, tell: Tell<'_>) -> Result<String> {
+        let link = self.link(&far.host)?;
+        self.mirror(far, &link, tell)?;
+        self.send_afar(&old.intent.name, far.clone(), |new| {
+            link.call(&Call::Resubmit { id: new.id.clone(), old: old.id.clone() }, tell)
+        })
+    }
+
+    /// One call for all these jobs, which are on one host.
+    pub(super) fn ask_afar(&self, host: &str, jobs: &[&Stored], detail: Detail) -> (Vec<Status>, Vec<Diagnostic>) {
+        let ids = |jobs: &mut dyn Iterator<Item = &&Stored>| jobs.map(|job| job.id.clone()).collect();
+        let is_overdue =
+            |job: &&&Stored| job.heard().is_none() && !job.id.contains('.') && now() >= job.intent.created + grace();
+        let call =
+            Call::Status { ids: ids(&mut jobs.iter()), detail, overdue: ids(&mut jobs.iter().filter(is_overdue)) };
+        let unheard =
+            |job: &Stored| job.status(Verdict::of(State::Submitting, Some(format!("{host} does not have it yet"))));
+        match self.link(host).and_then(|link| link.call(&call, &|_| {}).result()) {
+            Ok(Surveyed { statuses, failures }) => {
+                let each = jobs.iter().zip(statuses).map(|(job, status)| match (status, job.heard()) {
+                    (Some(status), _) => job.hear(status),
+                    (None, Some(earlier)) if earlier.state.has_ended() => earlier,
+                    (None, Some(_)) => {
+                        job.status(Verdict::of(State::Lost, Some(format!("its folder on {host} is gone"))))
+                    }
+                    (None, None) => unheard(job),
+                });
+                (each.collect(), failures)
+            }
+            Err(error) => {
+                let last =
+                    jobs.iter().map(|job| job.heard().unwrap_or_else(|| Status { reason: None, ..unheard(job) }));
+                (
+                    last.map(|status| Status { stale: !status.state.has_ended(), ..status }).collect(),
+                    error.messages().0.clone(),
+                )
+            }
+        }
+    }
+}
+
+impl Stored {
+    /// What the far side last said of the job. Of a sweep's members nothing is kept.
+    pub(super) fn heard(&self) -> Option<Status> {
+        self.get::<Heard>().map(|heard| heard.status).filter(|status| status.id == self.id)
+    }
+
+    fn hear(&self, status: Status) -> Status {
+        let status = Status { name: self.intent.name.clone(), ..status };
+        let kept = Status { members: Vec::new(), ..status.clone() };
+        if !self.id.contains('.') && !status.stale && self.heard().as_ref() != Some(&kept) {
+            let _ = self.put(&Heard { status: kept });
+        }
+        status
+    }
+}
