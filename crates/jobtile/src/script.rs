@@ -1,5 +1,6 @@
 //! Batch scripts that need no jobtile where they run.
 
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use jobtile_core::cluster::SchedulerName;
@@ -13,6 +14,12 @@ use crate::job::Job;
 use crate::request::Prepared;
 use crate::run::mpi;
 use crate::system::files;
+
+/// Emptying a file first makes ext4 write it out when it is closed, which costs more than all the rest.
+fn overwrite(path: &Path, text: &str) -> std::io::Result<()> {
+    let mut file = std::fs::File::options().write(true).create(true).truncate(false).open(path)?;
+    file.write_all(text.as_bytes()).and_then(|()| file.set_len(text.len() as u64))
+}
 
 impl Job {
     /// A batch script that needs no jobtile where it runs, for the named scheduler or else the cluster's.
@@ -44,7 +51,7 @@ impl Job {
             files::make_folder(folder)?;
             (1..=members).try_for_each(|index| {
                 let (text, path) = (script.text(index).map_err(Error::refused)?, path(index, ending));
-                std::fs::write(&path, text).doing(|| format!("write {}", path.display()))
+                overwrite(&path, &text).doing(|| format!("write {}", path.display()))
             })
         })?;
         for own in ["sh", "sub"] {
@@ -87,6 +94,14 @@ impl Job {
             tell,
             (!script.request.is_sure)
                 .then(|| Diagnostic::warning(format!("the script asks for {}", script.request.summary))),
+        );
+        let is_throttled = self.model.sweep.as_ref().is_some_and(|sweep| sweep.max_running.is_some());
+        say(
+            tell,
+            is_throttled.then(|| {
+                Diagnostic::warning("`max_running` has no effect on separate scripts")
+                    .at(self.model.draft.span(Key::Sweep))
+            }),
         );
         write(&script)
     }

@@ -44,7 +44,7 @@ fn needs_jobtile(subject: Subject<'_>, key: Key) -> bool {
     let job = subject.job;
     match key {
         Key::After | Key::AfterAny | Key::Warn => true,
-        Key::Sweep => job.sweep.as_ref().is_some_and(|sweep| sweep.max_running.is_some()),
+
         _ if job.script.is_some() => false,
         Key::GpuVisibility => job.sees_all_gpus,
         Key::MemoryPolicy => matches!(job.memory_policy, MemoryPolicy::Strict | MemoryPolicy::Interleave),

@@ -40,7 +40,7 @@ fn sample(key: Key) -> Option<String> {
 
 fn page() -> String {
     let (cluster, titles) = (crate::cluster(CLUSTER), ALL.map(|scheduler| scheduler.name().title()));
-    let mut rows: Vec<(Vec<String>, [(Status, String); 7])> = Vec::new();
+    let mut rows: Vec<(Vec<String>, _)> = Vec::new();
     for (key, text) in Key::ALL.iter().filter_map(|key| Some((key, sample(*key)?))) {
         let job = crate::job(&text);
         let preview = crate::plan(&job, Site::idle(&cluster)).unwrap();

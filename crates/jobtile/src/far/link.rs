@@ -168,8 +168,8 @@ impl Link {
     }
 
     /// A reader that has closed its end of the logs is no error.
-    pub fn logs<'a>(&self, call: &Call, logs: [&'a mut dyn Write; 2]) -> Result<bool> {
-        self.stream(call, Streams { payload: &|_| Ok(()), logs: Some(logs) }, &|_| {}).result()
+    pub fn logs(&self, call: &Call, [stdout, stderr]: [&mut dyn Write; 2]) -> Result<bool> {
+        self.stream(call, Streams { payload: &|_| Ok(()), logs: Some([stdout, stderr]) }, &|_| {}).result()
     }
 
     fn stream<T: DeserializeOwned>(&self, call: &Call, mut streams: Streams<'_>, tell: Tell<'_>) -> Outcome<T> {

@@ -9,22 +9,32 @@ use jobtile_core::units::MIB;
 use crate::scheduler::by_host::{Pieces, unlike_slots};
 use crate::scheduler::{Request, Subject, add_native, legal_name};
 
+const DEDICATED: &str = "; it starts only in a pool that has a dedicated scheduler";
+
 /// One slot on each host. Two that shared a host would each have limits of their own, which its ranks could not pool.
 pub fn slot_a_host(subject: Subject<'_>, needs: &[Need]) -> Result<Request, Diagnostic> {
-    let each = needs.iter().filter_map(|need| Some((need, Pieces::of(need, subject.cluster, true)?)));
-    let (need, mut pieces) = each
-        .into_iter()
-        .find(|(_, pieces)| pieces.apart || pieces.count == 1 && !subject.job.geometry.exclusive)
-        .ok_or_else(unlike_slots)?;
-    let sizes = || need.nodes(subject.cluster).into_iter().map(|(nodes, _)| nodes.kind.topology.core_count());
-    let asked = pieces.cores;
-    if pieces.count > 1 {
-        pieces.cores = asked.max(sizes().max().unwrap_or(0) / 2 + 1);
-        pieces.whole |= sizes().any(|size| size < pieces.cores);
-    }
-    let mut request = written(subject, need, &pieces, asked)?;
-    if pieces.cores > asked && !pieces.whole {
-        request.summary += ", so that no two slots share a host";
+    let (cluster, exclusive) = (subject.cluster, subject.job.geometry.exclusive);
+    let enlarged = |need| {
+        let mut pieces =
+            Pieces::of(need, cluster, true).filter(|pieces| pieces.apart || pieces.count == 1 && !exclusive)?;
+        let sizes = || need.nodes(cluster).into_iter().map(|(nodes, _)| nodes.kind.topology.core_count());
+        let (used, was_whole) = (pieces.cores, pieces.whole);
+        if pieces.count > 1 {
+            pieces.cores = used.max(sizes().max()? / 2 + 1);
+            pieces.whole |= sizes().any(|size| size < pieces.cores);
+        }
+        Some((need, pieces, used, was_whole))
+    };
+    let smallest = needs
+        .iter()
+        .filter_map(enlarged)
+        .min_by_key(|(need, pieces, ..)| (pieces.count > 1, pieces.most_cores(need, cluster)));
+    let (need, pieces, used, was_whole) = smallest.ok_or_else(unlike_slots)?;
+    let mut request = written(subject, need, &pieces, used)?;
+    if pieces.cores > used && !was_whole {
+        let size = if pieces.whole { "all".into() } else { format!("{} cores", pieces.cores) };
+        request.summary =
+            format!("{size} of each of {} nodes, so that no two slots share a host{DEDICATED}", pieces.count);
     }
     Ok(request)
 }
@@ -49,7 +59,7 @@ fn written(subject: Subject<'_>, need: &Need, pieces: &Pieces, used: u32) -> Res
     if pieces.count > 1 {
         request.explain("universe = parallel", "The job stays idle in a pool that has no dedicated scheduler.");
         request.add(format!("machine_count = {}", pieces.count));
-        request.summary += "; it starts only in a pool that has a dedicated scheduler";
+        request.summary += DEDICATED;
     } else {
         request.add("universe = vanilla");
     }

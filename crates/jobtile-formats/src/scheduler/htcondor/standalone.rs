@@ -115,6 +115,10 @@ impl Standalone for HtCondor {
         if lines.iter().any(|line| line == "universe = parallel") {
             // Slots would write over each other's logs.
             lines.iter_mut().for_each(|line| *line = line.replace("-$(Cluster).", "-$(Cluster)-$(Node)."));
+            let is_shared_log = |line: &&mut String| {
+                (line.starts_with("output = ") || line.starts_with("error = ")) && !line.contains("$(Node)")
+            };
+            lines.iter_mut().filter(|_| bare.is_some()).filter(is_shared_log).for_each(|line| *line += ".$(Node)");
         }
         lines.push(String::new());
         let is_writable = |bare: &Bare| {
