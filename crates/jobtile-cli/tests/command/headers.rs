@@ -46,7 +46,7 @@ fn six_jobs_are_right_on_four_schedulers() {
             &mixed,
             "processes = 10\ntotal_cores = 2",
             "--nodes=1\n#SBATCH --ntasks-per-node=1\n#SBATCH --cpus-per-task=2",
-            "-pe smp 2",
+            "-pe mpi 4\n#$ -l hostname=n4a|n4b\n#$ -l excl",
             "1:ncpus=2:",
             "2\n#BSUB -R \"span[ptile=2]",
         ),
@@ -78,9 +78,9 @@ fn six_jobs_are_right_on_four_schedulers() {
             &mixed,
             "processes = 5\nthreads_per_process = 8",
             "--ntasks=5\n#SBATCH --cpus-per-task=8",
-            "-pe mpi8ppn 40",
+            "-pe mpi 40\n#$ -l hostname=n8a|n8b|n16a|n16b\n#$ -l excl",
             "5:ncpus=8:mpiprocs=1:ompthreads=8\n#PBS -l place=free",
-            "40\n#BSUB -R \"span[block=8]",
+            "40\n# Each rank's slots stay on one host.\n#BSUB -R \"span[block=8]",
         ),
     ] {
         for (scheduler, part) in [
