@@ -124,6 +124,15 @@ pub enum Command {
         #[command(flatten)]
         reading: Reading,
     },
+    /// Print the same job in another format, and name whatever that cannot hold
+    Convert {
+        /// The job file, or - for standard input
+        job: PathBuf,
+        #[arg(long, value_enum, value_name = "FORMAT")]
+        to: JobFormat,
+        #[command(flatten)]
+        reading: Reading,
+    },
     /// Show the scheduler's nodes, this machine, or a cluster file
     Cluster {
         #[command(flatten)]
@@ -156,12 +165,18 @@ pub struct Reading {
     /// Override one key, with the value as in TOML; KEY= removes it
     #[arg(long, value_name = "KEY=VALUE")]
     pub set: Vec<String>,
-    /// Go on without a requirement that is refused
+    /// Go on without a requirement that is refused, named by its key or its element
     #[arg(long, value_name = "KEY")]
     pub waive: Vec<String>,
     /// What "CPU" means in JSDL and SAGA
     #[arg(long, value_name = "UNIT", value_parser = ["socket", "core", "hwthread"])]
     pub cpu_means: Option<String>,
+    /// Refuse a JSDL document that strays from the standard
+    #[arg(long)]
+    pub strict: bool,
+    /// Take only this one of a JSDL file's separate jobs, counted from 1
+    #[arg(long, value_name = "NUMBER")]
+    pub pick: Option<u32>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -186,4 +201,12 @@ pub enum ClusterFormat {
     Toml,
     Json,
     Svg,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum JobFormat {
+    Toml,
+    Json,
+    Jsdl,
+    Saga,
 }

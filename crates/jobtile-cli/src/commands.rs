@@ -3,9 +3,9 @@
 use std::io;
 use std::path::Path;
 
-use jobtile::{Check, Cluster, Job, JobOptions, State, Statuses, Store};
+use jobtile::{Check, Cluster, Job, JobOptions, Jobs, State, Statuses, Store};
 
-use crate::args::{ClusterFormat, Command, Ids, PlanFormat, Reading, ReportFormat};
+use crate::args::{ClusterFormat, Command, Ids, JobFormat, PlanFormat, Reading, ReportFormat};
 use crate::output::{note, print, stdout_has_colour, stream, tell};
 
 pub enum Failure {
@@ -30,11 +30,16 @@ impl Reading {
         let mut options = JobOptions::default();
         (options.set, options.waive, options.cpu_means) =
             (self.set.clone(), self.waive.clone(), self.cpu_means.clone());
+        (options.strict, options.pick) = (self.strict, self.pick);
         options
     }
 
     fn cluster(&self) -> Result<Cluster, jobtile::Error> {
         Cluster::find(self.site.cluster.as_deref(), &tell)
+    }
+
+    fn jobs(&self, path: &Path) -> Result<Jobs, jobtile::Error> {
+        Jobs::read(path, &self.cluster()?, &self.options())
     }
 
     fn job(&self, path: &Path) -> Result<Job, jobtile::Error> {
@@ -78,7 +83,7 @@ pub fn execute(command: Command) -> Result<i32, Failure> {
         Command::Submit { job, dry_run: true, reading, .. } => {
             print(&Store::open()?.dry_run(&reading.job(&job)?, &tell)?)?
         }
-        Command::Submit { job, wait, format, reading, .. } => return submit(&reading.job(&job)?, wait, format),
+        Command::Submit { job, wait, format, reading, .. } => return submit(&reading.jobs(&job)?, wait, format),
         Command::Status { ids, format } => {
             let statuses = Store::open()?.status(&ids, &tell)?;
             match format {
@@ -107,13 +112,22 @@ pub fn execute(command: Command) -> Result<i32, Failure> {
             )?;
         }
         Command::Script { job, scheduler, out_dir: Some(folder), reading } => {
-            let paths = reading.job(&job)?.write_scripts(scheduler.as_deref(), &folder, &tell)?;
+            let paths = reading.jobs(&job)?.write_scripts(scheduler.as_deref(), &folder, &tell)?;
             if let Some(last) = paths.last() {
                 note(&format!("The last of the files written is {}.\n", last.display()));
             }
         }
         Command::Script { job, scheduler, reading, .. } => {
             print(&reading.job(&job)?.script(scheduler.as_deref(), &tell)?)?
+        }
+        Command::Convert { job, to, reading } => {
+            let to = match to {
+                JobFormat::Toml => jobtile::JobFormat::Toml,
+                JobFormat::Json => jobtile::JobFormat::Json,
+                JobFormat::Jsdl => jobtile::JobFormat::Jsdl,
+                JobFormat::Saga => jobtile::JobFormat::Saga,
+            };
+            print(&jobtile::convert(&job, to, reading.site.cluster.as_deref(), &reading.options(), &tell)?)?;
         }
         Command::Cluster { site, capture, format } => {
             let cluster = Cluster::find(site.cluster.as_deref(), &tell)?;
@@ -141,14 +155,22 @@ fn plan_format(format: PlanFormat) -> jobtile::PlanFormat {
     }
 }
 
-fn submit(job: &Job, wait: bool, format: ReportFormat) -> Result<i32, Failure> {
-    let store = Store::open()?;
-    let ids = [store.submit(job, &tell)?];
-    match format {
-        ReportFormat::Text => print(&format!("{}\n", ids[0]))?,
-        ReportFormat::Json if !wait => print(&store.status(&ids, &tell)?.json())?,
-        ReportFormat::Json => {}
+/// Each id is printed as soon as there is one, so that a later failure hides none.
+fn submit(jobs: &Jobs, wait: bool, format: ReportFormat) -> Result<i32, Failure> {
+    let (store, mut ids, mut printed) = (Store::open()?, Vec::new(), Ok(()));
+    let sent = jobs.try_each(&tell, &mut |job, tell| {
+        let id = store.submit(job, tell)?;
+        if format == ReportFormat::Text && printed.is_ok() {
+            printed = print(&format!("{id}\n"));
+        }
+        ids.push(id);
+        Ok(())
+    });
+    if format == ReportFormat::Json && !ids.is_empty() && (!wait || sent.is_err()) {
+        print(&store.status(&ids, &tell)?.json())?;
     }
+    sent?;
+    printed?;
     if wait { ended(&store.wait(&ids, &tell)?, format) } else { Ok(0) }
 }
 

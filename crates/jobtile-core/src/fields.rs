@@ -88,7 +88,8 @@ fn by_meaning<'a>(wrong: &str, known: &[&'a str]) -> Option<&'a str> {
         "time" | "time_limit" | "h_rt" => "walltime",
         "partition" => "queue",
         "project" => "account",
-        "executable" | "program" | "cmd" | "args" | "arguments" => "command",
+        "executable" | "program" | "cmd" => "command",
+        "args" => "arguments",
         other => other,
     };
     known
@@ -149,6 +150,13 @@ pub fn list_of<T>(read: fn(&Value) -> Result<T, Mistake>) -> impl Fn(&Value) -> 
     }
 }
 
+pub fn some_of<T>(read: impl Fn(&Value) -> Result<Vec<T>, Mistake>) -> impl Fn(&Value) -> Result<Vec<T>, Mistake> {
+    move |value| match read(value)? {
+        none if none.is_empty() => Err(Mistake::new("is an empty list", "give it a value, or remove the key")),
+        some => Ok(some),
+    }
+}
+
 pub fn number(least: u32, most: u32) -> impl Fn(&Value) -> Result<u32, Mistake> {
     move |value| match value {
         Value::Integer(number) => within(*number, least, most),
@@ -206,12 +214,14 @@ pub fn arguments(value: &Value) -> Result<Vec<String>, Mistake> {
     }
 }
 
+pub fn is_variable(name: &str) -> bool {
+    name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') && name.starts_with(|c: char| !c.is_ascii_digit())
+}
+
 pub fn environment(fields: &mut Fields<'_>) -> Vec<(String, String)> {
     let variable = |fields: &mut Fields<'_>, name: &str| {
-        let legal = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
-            && name.starts_with(|c: char| !c.is_ascii_digit());
         fields.get(name, |value| match value {
-            _ if !legal => {
+            _ if !is_variable(name) => {
                 Err(Mistake::new("is not a variable's name", "use letters, digits and _, and no digit first"))
             }
             Value::Bool(flag) => Ok(flag.to_string()),

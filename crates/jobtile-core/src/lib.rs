@@ -7,6 +7,7 @@ pub mod fields;
 pub mod hostlist;
 pub mod idset;
 pub mod job;
+pub mod location;
 pub mod place;
 pub mod request;
 pub mod topology;

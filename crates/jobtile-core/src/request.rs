@@ -58,7 +58,11 @@ impl Need {
 /// Hosts that are down are left out if the job fits without them, so that it does not wait for a repair.
 pub fn needs(geometry: &Geometry, cluster: &Cluster, preview: &Plan) -> Vec<Need> {
     // Smaller nodes would meet `fill` too, with fewer ranks than the user was shown.
-    let mut filled = geometry.clone();
+    let mut filled = if geometry.alternatives.is_empty() {
+        geometry.clone()
+    } else {
+        crate::place::best_variant(geometry, &Site::idle(cluster).offer(geometry)).0
+    };
     if let Some(filler) = geometry.filler() {
         filled.components[filler].processes = Count::exactly(preview.numbering().processes_of(filler) as i64);
     }

@@ -1,4 +1,4 @@
-//! Memory sizes and durations. Both need a unit, because schedulers disagree on what a bare number means.
+//! Memory sizes, rates and durations. All need a unit, because schedulers disagree on what a bare number means.
 
 use std::fmt;
 use std::str::FromStr;
@@ -6,17 +6,19 @@ use std::str::FromStr;
 use crate::diagnostic::Mistake;
 
 pub const MIB: u64 = 1 << 20;
-const MAX_BYTES: u64 = 1 << 56;
-const MAX_SECONDS: u64 = 3650 * 86_400;
+pub const MAX_BYTES: u64 = 1 << 56;
+pub const MAX_SECONDS: u64 = 3650 * 86_400;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
 pub struct Bytes(pub u64);
 
 impl Bytes {
     /// For people to read, where `Display` would need many digits to be exact.
     pub fn rounded(self) -> String {
         let exact = self.to_string();
-        if exact.len() <= 7 { exact } else { format!("{:.1}GiB", self.0 as f64 / f64::from(1 << 30)) }
+        let power = (self.0.max(1).ilog2() / 10).clamp(1, 3);
+        let (amount, unit) = (self.0 as f64 / f64::from(1 << (10 * power)), ["KiB", "MiB", "GiB"][power as usize - 1]);
+        if exact.len() <= 7 { exact } else { format!("{amount:.1}{unit}") }
     }
 }
 
@@ -69,6 +71,44 @@ impl fmt::Display for Bytes {
             None => write!(f, "{}B", self.0),
         }
     }
+}
+
+const DECIMAL_PREFIXES: [&str; 5] = ["", "k", "M", "G", "T"];
+
+/// The first of the units is the one that is written.
+macro_rules! rate {
+    ($name:ident, $units:expr, $example:literal) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
+        pub struct $name(pub u64);
+
+        impl FromStr for $name {
+            type Err = Mistake;
+
+            fn from_str(text: &str) -> Result<Self, Mistake> {
+                let cure = concat!("write a number and a unit, as in \"", $example, "\"");
+                rate(text, &$units).map(Self).ok_or_else(|| Mistake::new(format!("cannot be {text:?}"), cure))
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                let power = (self.0.max(1).ilog10() / 3).min(4);
+                let fraction = format!(".{:01$}", self.0 % 1000u64.pow(power), 3 * power as usize);
+                let (whole, fraction) = (self.0 / 1000u64.pow(power), fraction.trim_end_matches(['0', '.']));
+                write!(f, "{whole}{fraction}{}{}", DECIMAL_PREFIXES[power as usize], $units[0])
+            }
+        }
+    };
+}
+
+rate!(Hertz, ["Hz", "hz", "HZ"], "2.4GHz");
+// `GB/s` would be bytes, so the case of the unit counts.
+rate!(BitRate, ["bit/s", "b/s", "bps", "bit"], "10Gbit/s");
+
+fn rate(text: &str, units: &[&str]) -> Option<u64> {
+    let (number, unit) = split_number(text.trim());
+    let prefix = units.iter().find_map(|own| unit.strip_suffix(own))?;
+    scaled(number, 1000u64.pow(DECIMAL_PREFIXES.iter().position(|own| own.eq_ignore_ascii_case(prefix))? as u32))
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -137,6 +177,11 @@ impl fmt::Display for Seconds {
     }
 }
 
+/// Seconds since 1970 as `2030-01-31T17:00:00Z`.
+pub fn utc(seconds: i64) -> String {
+    jiff::Timestamp::from_second(seconds).map_or(seconds.to_string(), |moment| moment.to_string())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -155,6 +200,13 @@ mod tests {
         for text in ["4096", "", "G", "4X", "-1G", "1.2.3G", "4é", "99999999999999999999999P"] {
             assert!(text.parse::<Bytes>().is_err(), "{text}");
         }
+    }
+
+    #[test]
+    fn rates_read_back_and_bytes_are_not_taken_for_bits() {
+        assert_eq!("2400 MHz".parse::<Hertz>().unwrap().to_string(), "2.4GHz");
+        assert_eq!("0.5kbps".parse::<BitRate>().unwrap().to_string(), "500bit/s");
+        assert!("1GB/s".parse::<BitRate>().is_err() && "2.4".parse::<Hertz>().is_err());
     }
 
     #[test]

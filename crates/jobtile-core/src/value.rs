@@ -136,7 +136,7 @@ fn write_quoted(f: &mut fmt::Formatter<'_>, text: &str) -> fmt::Result {
         match c {
             '"' | '\\' => write!(f, "\\{c}")?,
             '\n' => f.write_str("\\n")?,
-            _ if c.is_control() => write!(f, "\\u{:04X}", c as u32)?,
+            _ if c.is_control() || matches!(c, '\u{fffe}' | '\u{ffff}') => write!(f, "\\u{:04X}", c as u32)?,
             _ => write!(f, "{c}")?,
         }
     }

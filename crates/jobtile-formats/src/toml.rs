@@ -61,6 +61,15 @@ pub fn read_value(at: &Span, is_flag: bool) -> Item {
     item
 }
 
+/// A value that must be TOML. It and all inside it stand at `at`.
+pub fn read_exact_value(text: &str, at: &Span) -> Option<Item> {
+    let mut diagnostics = Diagnostics::default();
+    let mut reader = Reader { source: &at.source, is_sound: &|_| true, diagnostics: &mut diagnostics };
+    let mut item = reader.item(&DeValue::parse(text).ok()?);
+    place(&mut item, at);
+    (!diagnostics.has_errors()).then_some(item)
+}
+
 fn place(item: &mut Item, at: &Span) {
     item.span = Some(at.clone());
     match &mut item.value {

@@ -1,6 +1,6 @@
 //! Learns the true topology of compute nodes, which schedulers report only as counts, through a short job on each kind.
 
-use jobtile_core::cluster::{Kind, Nodes, SchedulerName};
+use jobtile_core::cluster::{Facts, Kind, Nodes, SchedulerName};
 use jobtile_core::diagnostic::{Diagnostic, Diagnostics};
 use jobtile_core::topology::Topology;
 use jobtile_core::value::Table;
@@ -10,8 +10,14 @@ use crate::error::{Error, Result, Tell, say};
 use crate::job::{Job, JobOptions};
 use crate::store::{State, Store};
 
+#[derive(serde::Deserialize)]
+struct Described {
+    topology: Topology,
+    facts: Facts,
+}
+
 impl Cluster {
-    /// The same cluster with the CPU ids, NUMA domains, caches and GPU locality that its nodes themselves report.
+    /// The same cluster with the CPU ids, NUMA domains, caches, GPU locality and other facts that its nodes themselves report.
     ///
     /// One host speaks for each group of equal nodes. It waits for the jobs, however long they queue.
     pub fn captured(&self, store: &Store, tell: Tell<'_>) -> Result<Self> {
@@ -50,7 +56,8 @@ impl Cluster {
             }
             // A site's profile or `setup` may print before it.
             let line = output.split(|byte| *byte == b'\n').rfind(|line| line.starts_with(b"{"));
-            let Some(found) = line.and_then(|line| serde_json::from_slice::<Topology>(line).ok()) else {
+            let Some(Described { topology: found, facts }) = line.and_then(|line| serde_json::from_slice(line).ok())
+            else {
                 let why = id.as_ref().map_or("they are down".into(), |id| format!("see `jobtile logs {id}`"));
                 say(tell, [Diagnostic::warning(format!("{} keep the scheduler's counts: {why}", nodes.hosts))]);
                 all.push(nodes.clone());
@@ -64,7 +71,7 @@ impl Cluster {
                 ..Kind::new(topology, old.memory)
             };
             let kind = if old.reserved_cpus.is_empty() { kind } else { kind.reserving(old.reserved_cpus.clone()) };
-            all.push(Nodes { kind: kind.into(), ..nodes.clone() });
+            all.push(Nodes { kind: kind.into(), facts: nodes.facts.clone().or(facts), ..nodes.clone() });
         }
         if ended.iter().all(|status| status.state != State::Succeeded) {
             return Err(Error::system(Diagnostic::error("no node could be captured")));

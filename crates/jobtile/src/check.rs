@@ -1,6 +1,7 @@
 //! `check`: every requirement of a job with its answer, and everything that is wrong with it.
 
 use std::cell::RefCell;
+use std::collections::HashSet;
 use std::fmt;
 use std::path::Path;
 
@@ -14,31 +15,76 @@ use serde_json::json;
 
 use crate::cluster::Cluster;
 use crate::error::{Messages, Result};
-use crate::job::{Job, JobOptions};
+use crate::job::{Job, JobOptions, name_of};
+use crate::jobs::{Jobs, Written};
 use crate::plan::{crowding, solve};
 
+const WAIVED: &str = " (waived)";
+
 /// What a cluster would do with each requirement of a job. It displays as a table.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Check {
-    heading: String,
+    name: String,
+    site: String,
     requirements: Vec<Requirement>,
     findings: Vec<Diagnostic>,
-    refused: usize,
     jobs: u32,
 }
 
 impl Check {
     /// Fails only if the job cannot be read. `scheduler` is the cluster's own unless it is named.
     pub fn of(path: &Path, cluster: &Cluster, options: &JobOptions, scheduler: Option<&str>) -> Result<Self> {
-        let heard = RefCell::new(Vec::new());
-        let job = Job::read(path, cluster, options, &|messages| heard.borrow_mut().extend(messages.0.clone()))?;
-        let mut findings = heard.into_inner();
+        let (jobs, mut whole, mut written) = (Jobs::read(path, cluster, options)?, None::<Self>, Written::default());
+        for index in jobs.indices() {
+            let heard = RefCell::new(Vec::new());
+            let job = jobs.job(index, &|messages| heard.borrow_mut().extend(messages.0.clone()))?;
+            let mut own = Self::of_job(&job, heard.into_inner(), scheduler)?;
+            if jobs.are_several() {
+                own.findings.extend(written.add(&job, index));
+                own.name = name_of(path);
+                own.findings
+                    .iter_mut()
+                    .filter(|one| one.severity == Severity::Error)
+                    .for_each(|one| one.notes.push(format!("in job {index} of the file")));
+            }
+            match &mut whole {
+                Some(whole) => whole.add(own),
+                None => whole = Some(own),
+            }
+        }
+        Ok(whole.unwrap_or_default())
+    }
+
+    /// For each place in the file, the first finding of each severity and the worst answer are kept.
+    fn add(&mut self, other: Self) {
+        self.jobs = self.jobs.saturating_add(other.jobs);
+        let known = self.findings.len();
+        for one in other.findings {
+            if !self.findings[..known].iter().any(|old| (old.severity, &old.spans) == (one.severity, &one.spans)) {
+                self.findings.push(one);
+            }
+        }
+        for one in other.requirements {
+            match self
+                .requirements
+                .iter_mut()
+                .find(|old| (&old.key, &old.sets, &old.span) == (&one.key, &one.sets, &one.span))
+            {
+                Some(old) if old.status < one.status => *old = one,
+                Some(_) => {}
+                None => self.requirements.push(one),
+            }
+        }
+    }
+
+    fn of_job(job: &Job, mut findings: Vec<Diagnostic>, scheduler: Option<&str>) -> Result<Self> {
         let scheduler = job.scheduler(scheduler)?;
         let site = Site::idle(&job.cluster);
         let solved = solve(&job.model, site).map_err(|error| findings.extend(error.messages().0.clone())).ok();
         findings.extend(job.unknown_hosts());
-        findings
-            .extend(job.model.require_program().err().map(|error| Diagnostic { severity: Severity::Advice, ..error }));
+        let idle = job.model.require_program().err().filter(|_| job.model.missing_application.is_none());
+        findings.extend(idle.map(|error| Diagnostic { severity: Severity::Advice, ..error }));
+        findings.extend(job.model.clobbers());
 
         let mut request = None;
         if let Some(plan) = &solved {
@@ -64,24 +110,22 @@ impl Check {
         if solved.is_none() && job.model.draft.impossible.is_empty() {
             let because = place::conflict(&job.model.draft, site);
             for one in requirements.iter_mut().filter(|one| because.iter().any(|path| path.to_string() == one.key)) {
-                (one.status, one.note) = (Status::Refused, "the job cannot be placed with it".into());
+                let is_explained = one.status == Status::Refused;
+                (one.status, one.note) = (
+                    Status::Refused,
+                    if is_explained { one.note.clone() } else { "the job cannot be placed with it".into() },
+                );
             }
         }
+        let mut requirements = job.requirements(requirements);
         let is_refused = |one: &&mut Requirement| one.status == Status::Refused;
-        requirements
-            .iter_mut()
-            .filter(is_refused)
-            .filter(|one| job.is_waived(one))
-            .for_each(|one| one.note += " (waived)");
-        let refused = requirements.iter().filter(|one| one.status == Status::Refused && !job.is_waived(one)).count();
-        let sweep =
-            job.model.sweep.as_ref().map_or(String::new(), |sweep| format!(" ({})", count(sweep.members(), "job")));
+        requirements.iter_mut().filter(is_refused).filter(|one| job.is_waived(one)).for_each(|one| one.note += WAIVED);
         let through = scheduler.map_or(String::new(), |scheduler| format!(", through {}", scheduler.name().title()));
         Ok(Self {
-            heading: one_line(&format!("{}{sweep} on {}{through}", job.name(), job.cluster.name)),
+            name: job.name().into(),
+            site: format!("{}{through}", job.cluster.name),
             requirements,
             findings,
-            refused,
             jobs: job.model.members(),
         })
     }
@@ -90,9 +134,16 @@ impl Check {
         self.findings.iter().filter(|finding| finding.severity == Severity::Error).count()
     }
 
+    fn refused(&self) -> usize {
+        self.requirements
+            .iter()
+            .filter(|one| one.status == Status::Refused && !one.is_detail && !one.note.ends_with(WAIVED))
+            .count()
+    }
+
     /// Whether there is no error, and no refused requirement that is not waived.
     pub fn passed(&self) -> bool {
-        self.errors() + self.refused == 0
+        self.errors() + self.refused() == 0
     }
 
     pub fn findings(&self) -> Messages {
@@ -102,7 +153,7 @@ impl Check {
     pub fn json(&self) -> String {
         let findings = self.findings.iter().map(|finding| {
             let message = std::iter::once(&finding.message).chain(&finding.hints).cloned().collect::<Vec<_>>().join("; ");
-            json!({"severity": finding.severity, "line": finding.spans.first().map(|span| span.line()), "message": message})
+            json!({"severity": finding.severity, "line": finding.spans.first().map(|span| span.line()), "message": jobtile_core::location::masked(&message)})
         });
         format!(
             "{:#}\n",
@@ -113,14 +164,16 @@ impl Check {
 
 impl fmt::Display for Check {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let rows = self
-            .requirements
-            .iter()
-            .map(|one| vec![one_line(&one.key), format!("{:?}", one.status).to_lowercase(), one_line(&one.note)]);
+        let mut seen = HashSet::new();
+        let shown =
+            self.requirements.iter().filter(|one| !one.is_detail && seen.insert((&one.key, one.status, &one.note)));
+        let rows =
+            shown.map(|one| vec![one_line(&one.key), format!("{:?}", one.status).to_lowercase(), one_line(&one.note)]);
         let rows: Vec<_> =
             std::iter::once(["requirement", "status", "how"].map(String::from).to_vec()).chain(rows).collect();
-        writeln!(f, "{}\n\n{}", self.heading, view::table("", &rows))?;
-        match (self.errors(), self.refused) {
+        let jobs = if self.jobs > 1 { format!(" ({})", count(self.jobs, "job")) } else { String::new() };
+        writeln!(f, "{}{jobs} on {}\n\n{}", one_line(&self.name), one_line(&self.site), view::table("", &rows))?;
+        match (self.errors(), self.refused()) {
             (0, 0) => writeln!(f, "No error, and nothing is refused."),
             (errors, refused) => {
                 writeln!(f, "{}, {} refused.", count(errors as u64, "error"), count(refused as u64, "requirement"))

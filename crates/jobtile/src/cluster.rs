@@ -1,8 +1,9 @@
 //! Finds the cluster: a file, the scheduler that is set up here, or this machine.
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use jobtile_core::cluster::{self as model, Kind, Nodes, SchedulerName};
+use jobtile_core::cluster::{self as model, Facts, Kind, Nodes, SchedulerName};
 use jobtile_core::diagnostic::{Diagnostic, Diagnostics};
 use jobtile_core::value::{Table, Value};
 use jobtile_formats::command::World;
@@ -14,7 +15,7 @@ use crate::far::{Call, Discovered};
 use crate::run::order;
 use crate::store::Store;
 use crate::system::machine::{self, Devices};
-use crate::system::{files, world::System};
+use crate::system::{facts, files, world::System};
 
 /// The nodes that a job may run on, and what their scheduler offers.
 #[derive(Clone, Debug)]
@@ -103,18 +104,41 @@ impl Cluster {
 
     /// This machine, as far as this process's CPU mask reaches.
     pub fn local() -> Result<Self> {
-        Ok(Self(model::Cluster::new("local", Some(SchedulerName::Local)).with_nodes([this_machine(true)?])))
+        let mut cluster = model::Cluster::new("local", Some(SchedulerName::Local)).with_nodes([this_machine(true)?]);
+        cluster.is_discovered = true;
+        Ok(Self(cluster))
+    }
+
+    /// With the facts that discovery leaves out, since few jobs need them.
+    pub(crate) fn with_facts(self) -> Self {
+        let Some(name) = self.0.scheduler.filter(|_| self.0.is_discovered) else { return self };
+        let here = || vec![(machine::hostname(), facts::measured())];
+        let found: HashMap<String, Facts> =
+            scheduler::named(name).map_or_else(here, |scheduler| scheduler.facts(&System)).into_iter().collect();
+        let each = self.0.nodes().iter().flat_map(|nodes| {
+            let mut groups: Vec<Nodes> = Vec::new();
+            for host in nodes.hosts.iter() {
+                let facts = nodes.facts.clone().or(found.get(&host).cloned().unwrap_or_default());
+                match groups.iter_mut().find(|group| group.facts == facts) {
+                    Some(group) => group.hosts.push(&host),
+                    None => groups.push(Nodes { hosts: [host].into_iter().collect(), facts, ..nodes.clone() }),
+                }
+            }
+            groups
+        });
+        Self(self.0.with_nodes(each))
     }
 
     pub(crate) fn discover(scheduler: &dyn Scheduler, tell: Tell<'_>) -> Result<Self> {
         let mut diagnostics = Diagnostics::default();
-        let cluster = scheduler.discover(&System, &mut diagnostics).map_err(|error| {
+        let mut cluster = scheduler.discover(&System, &mut diagnostics).map_err(|error| {
             Error::system(error.note(format!(
                 "{} was asked for its nodes; --cluster FILE or --cluster local needs no scheduler",
                 scheduler.name().title()
             )))
         })?;
         say(tell, diagnostics.0);
+        cluster.is_discovered = true;
         Ok(Self(cluster))
     }
 
@@ -147,7 +171,7 @@ impl Cluster {
     pub fn render(&self, format: ClusterFormat) -> String {
         match format {
             ClusterFormat::Text => view::cluster::text(&self.0),
-            ClusterFormat::Toml => toml::write(&self.0.to_table()),
+            ClusterFormat::Toml => toml::write(&self.clone().with_facts().0.to_table()),
             ClusterFormat::Json => format!("{:#}\n", view::cluster::json(&self.0)),
             ClusterFormat::Svg => view::picture::cluster(&self.0),
         }

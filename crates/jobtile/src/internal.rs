@@ -50,7 +50,13 @@ pub fn play_part(arguments: &[OsString]) -> Option<i32> {
         "__serve" => crate::far::serve(folder),
 
         "__describe" => machine::hardware(true).and_then(|hardware| {
-            writeln!(std::io::stdout(), "{}", serde_json::json!(hardware.topology)).map(|()| 0).doing(|| "write".into())
+            writeln!(
+                std::io::stdout(),
+                "{}",
+                serde_json::json!({"topology": hardware.topology, "facts": crate::system::facts::measured()})
+            )
+            .map(|()| 0)
+            .doing(|| "write".into())
         }),
         _ => return None,
     };

@@ -3,15 +3,16 @@
 use std::ffi::OsString;
 use std::path::Path;
 
-use jobtile_core::cluster::{self, CpuMeans};
+use jobtile_core::cluster;
 use jobtile_core::diagnostic::{Diagnostic, Diagnostics, Source};
-use jobtile_core::fields::choice;
 use jobtile_core::job::{self as model, Draft, Key, Template};
 use jobtile_core::value::{Item, Value};
-use jobtile_formats::{job as formats, rows, text, toml};
+use jobtile_formats::{rows, toml};
 
 use crate::cluster::Cluster;
 use crate::error::{Error, Result, Tell, say};
+use crate::far::staging::Laptop;
+use crate::jobs::Jobs;
 use crate::system::files;
 
 #[derive(Clone, Debug, Default)]
@@ -23,6 +24,10 @@ pub struct JobOptions {
     pub waive: Vec<String>,
     /// `socket`, `core` or `hwthread`: what "CPU" means in formats that use the word.
     pub cpu_means: Option<String>,
+    /// Makes an error of each liberty that a JSDL document takes with its standard.
+    pub strict: bool,
+    /// Which of a file's separate jobs is read, counted from 1.
+    pub pick: Option<u32>,
     /// Replaces the job's program. The words are taken byte for byte, with no placeholders.
     pub command: Vec<OsString>,
 }
@@ -35,10 +40,13 @@ pub struct Job {
     pub(crate) waived: Vec<String>,
     /// The command where it is not all text.
     pub(crate) exact_command: Vec<OsString>,
+    /// Set if it has come through ssh, and stages files of the machine at the other end.
+    pub(crate) laptop: Option<Laptop>,
+    pub(crate) is_sent_again: bool,
 }
 
 /// Puts the rows of a sweep's CSV file in place of its name, so that a stored job does not change with the file.
-fn load_rows(draft: &mut Draft, folder: &Path) -> Result<()> {
+pub(crate) fn load_rows(draft: &mut Draft, folder: &Path) -> Result<()> {
     let Some(Value::Table(sweep)) = draft.table.get_mut("sweep").map(|item| &mut item.value) else { return Ok(()) };
     if let Some(item) = sweep.get_mut("rows")
         && let Value::Text(path) = &item.value
@@ -50,27 +58,11 @@ fn load_rows(draft: &mut Draft, folder: &Path) -> Result<()> {
 }
 
 impl JobOptions {
-    pub(crate) fn draft(
-        &self,
-        name: &str,
-        bytes: &[u8],
-        cluster: &cluster::Cluster,
-        diagnostics: &mut Diagnostics,
-    ) -> Result<Draft> {
-        let chosen = self.cpu_means.as_ref().map(|means| choice(&CpuMeans::ALL)(&Value::Text(means.clone())));
-        let chosen = chosen.transpose().map_err(|mistake| Error::bad_input(mistake.about("--cpu-means")))?;
-        let source = text::decode(name, bytes).map_err(Error::bad_input)?;
-        let draft = formats::read(&source, chosen.or(cluster.cpu_means).unwrap_or_default(), diagnostics);
-        let mut draft = draft.ok_or_else(|| Error::from(diagnostics.clone()))?;
-        load_rows(&mut draft, Path::new(name).parent().unwrap_or(Path::new("")))?;
-        Ok(draft)
-    }
-
     fn apply(&self, draft: &mut Draft, diagnostics: &mut Diagnostics) {
         if !self.command.is_empty() {
             let words: Vec<String> =
                 self.command.iter().map(|word| Template::escape(&word.to_string_lossy())).collect();
-            ["script", "application"].into_iter().for_each(|key| draft.table.remove(key));
+            ["script", "application", "arguments"].into_iter().for_each(|key| draft.table.remove(key));
             draft.table.set("command", words);
         }
         for setting in &self.set {
@@ -98,9 +90,7 @@ impl Job {
 
     /// `name` stands in messages.
     pub fn parse(name: &str, bytes: &[u8], cluster: &Cluster, options: &JobOptions, tell: Tell<'_>) -> Result<Self> {
-        let mut diagnostics = Diagnostics::default();
-        let draft = options.draft(name, bytes, &cluster.0, &mut diagnostics)?;
-        Self::from_draft(draft, diagnostics, cluster.0.clone(), options, tell)
+        Jobs::parse(name, bytes, cluster, options)?.only(tell)
     }
 
     pub(crate) fn from_draft(
@@ -117,12 +107,13 @@ impl Job {
         let Some(model) = model::Job::read(draft, &cluster, &mut diagnostics) else { return Err(diagnostics.into()) };
         say(tell, diagnostics.0);
         let is_text = options.command.iter().all(|word| word.to_str().is_some());
-        Ok(Self {
-            model,
-            cluster,
-            waived: options.waive.clone(),
-            exact_command: if is_text { Vec::new() } else { options.command.clone() },
-        })
+        let exact_command = if is_text { Vec::new() } else { options.command.clone() };
+        if model.needs_facts() {
+            cluster = Cluster(cluster).with_facts().0;
+        }
+        let mut job = Self { model, cluster, waived: Vec::new(), exact_command, laptop: None, is_sent_again: false };
+        job.waive(&options.waive);
+        Ok(job)
     }
 
     pub fn name(&self) -> &str {

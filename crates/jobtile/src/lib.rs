@@ -13,21 +13,27 @@
 mod capture;
 mod check;
 mod cluster;
+mod convert;
 mod error;
 mod far;
 #[doc(hidden)]
 pub mod internal;
 mod job;
+mod jobs;
 mod plan;
 mod request;
 mod run;
 mod script;
 mod store;
 mod system;
+mod transfer;
+mod waive;
 
 pub use check::Check;
 pub use cluster::{Cluster, ClusterFormat};
+pub use convert::{JobFormat, convert};
 pub use error::{Error, ErrorKind, Messages, Tell};
 pub use job::{Job, JobOptions};
+pub use jobs::Jobs;
 pub use plan::{Plan, PlanFormat};
 pub use store::{State, Status, Statuses, Store};

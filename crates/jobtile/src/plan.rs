@@ -50,7 +50,9 @@ pub(crate) fn solve(job: &model::Job, site: Site<'_>) -> Result<place::Plan> {
     if !job.draft.impossible.is_empty() {
         let each = job.draft.impossible.iter();
         let errors = each.clone().map(|one| {
-            Diagnostic::error(format!("no cluster can satisfy {}: {}", one.key, one.note)).at(one.span.clone())
+            let error =
+                Diagnostic::error(format!("no cluster can satisfy {}: {}", one.key, one.note)).at(one.span.clone());
+            error.hint(format!("mend it, or go on without it: --waive {}", one.key))
         });
         return Err(Error::new(ErrorKind::Refused, errors.collect())
             .with_json(unsatisfiable(each.map(|one| one.key.clone()).collect(), &[])));
@@ -91,7 +93,7 @@ impl Job {
         let model = solve(&self.model, site)?;
         let mut remarks = place::waste(&self.model.draft, site, &model);
         remarks.extend(crowding(&self.model, &model).into_iter().chain(self.unknown_hosts()));
-        let unmet = self.model.draft.remarks.iter().filter(|remark| remark.status != model::Status::Enforced);
+        let unmet = self.model.draft.remarks.iter().filter(|remark| remark.status > model::Status::Approximated);
         remarks.extend(unmet.map(|one| {
             Diagnostic::warning(format!("the plan does not follow {}: {}", one.key, one.note)).at(one.span.clone())
         }));

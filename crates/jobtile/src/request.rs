@@ -3,14 +3,14 @@
 use jobtile_core::cluster::SchedulerName;
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::fields::choice;
-use jobtile_core::job::{Key, Launcher, Requirement, Status};
+use jobtile_core::job::{Key, Launcher};
 use jobtile_core::place::{Plan, Site};
 use jobtile_core::request::{Need, Shape, needs};
 use jobtile_core::value::Value;
 
 use jobtile_formats::scheduler::{self, Request, Scheduler, Subject};
 
-use crate::error::{Error, ErrorKind, Result, Tell, say};
+use crate::error::{Error, Result, Tell, say};
 use crate::job::Job;
 use crate::plan::{crowding, solve};
 
@@ -59,37 +59,16 @@ impl Job {
         needs
     }
 
-    pub(crate) fn is_waived(&self, requirement: &Requirement) -> bool {
-        self.waived.iter().any(|key| key.eq_ignore_ascii_case(&requirement.key))
-    }
-
-    /// Fails if a requirement is refused and not waived; warns of those that will be ignored.
-    pub(crate) fn insist(&self, requirements: &[Requirement], tell: Tell<'_>) -> Result<()> {
-        let refused = requirements.iter().filter(|one| one.status == Status::Refused && !self.is_waived(one));
-        let errors: Vec<Diagnostic> = refused
-            .map(|one| {
-                let error = Diagnostic::error(format!("`{}` is refused: {}", one.key, one.note)).at(one.span.clone());
-                error.hint(format!("to run without it, add --waive {}", one.key))
-            })
-            .collect();
-        if !errors.is_empty() {
-            return Err(Error::new(ErrorKind::Refused, errors));
-        }
-        let ignored = requirements.iter().filter(|one| one.status == Status::Unknown && !self.is_waived(one));
-        say(
-            tell,
-            ignored
-                .map(|one| Diagnostic::warning(format!("`{}` is ignored: {}", one.key, one.note)).at(one.span.clone())),
-        );
-        Ok(())
-    }
-
     pub(crate) fn prepare(&self, scheduler: Option<&'static dyn Scheduler>, tell: Tell<'_>) -> Result<Prepared> {
-        self.model.require_program().map_err(Error::bad_input)?;
+        self.require_runnable()?;
         let site = Site::idle(&self.cluster);
         let preview = solve(&self.model, site)?;
         let request = scheduler.map(|scheduler| self.request(scheduler, &preview)).transpose()?;
-        self.insist(&scheduler::requirements(self.subject(&preview), scheduler, request.as_ref()), tell)?;
+        self.insist(
+            &self.requirements(scheduler::requirements(self.subject(&preview), scheduler, request.as_ref())),
+            tell,
+        )?;
+        self.refuse_clobbers()?;
         let mut warnings = jobtile_core::place::waste(&self.model.draft, site, &preview);
         warnings.retain(|one| one.severity == jobtile_core::diagnostic::Severity::Warning);
         say(tell, warnings.into_iter().chain(crowding(&self.model, &preview)).chain(self.unknown_hosts()));

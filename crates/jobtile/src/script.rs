@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 
 use jobtile_core::cluster::SchedulerName;
 use jobtile_core::diagnostic::Diagnostic;
-use jobtile_core::job::{Key, Launcher};
+use jobtile_core::job::{Demand, Key, Launcher};
 use jobtile_formats::launcher::Mpi;
+use jobtile_formats::scheduler::answer_site::unknown_for;
 use jobtile_formats::script::{Program, Script};
 
 use crate::error::{Context, Error, Result, Tell, say};
@@ -19,6 +20,24 @@ use crate::system::files;
 fn overwrite(path: &Path, text: &str) -> std::io::Result<()> {
     let mut file = std::fs::File::options().write(true).create(true).truncate(false).open(path)?;
     file.write_all(text.as_bytes()).and_then(|()| file.set_len(text.len() as u64))
+}
+
+const ENDINGS: [&str; 2] = ["sh", "sub"];
+
+fn script_path(folder: &Path, number: usize, ending: &str) -> PathBuf {
+    folder.join(format!("job-{number}.{ending}"))
+}
+
+/// Removes the scripts that a longer sweep, or one for another scheduler, has left beside those `written`.
+pub(crate) fn remove_earlier(folder: &Path, written: &[PathBuf]) -> Result<()> {
+    for ending in ENDINGS {
+        let is_own = written.first() == Some(&script_path(folder, 1, ending));
+        let earlier = (if is_own { written.len() + 1 } else { 1 }..).map(|number| script_path(folder, number, ending));
+        for path in earlier.take_while(|path| path.is_file()) {
+            std::fs::remove_file(&path).doing(|| format!("remove {}", path.display()))?;
+        }
+    }
+    Ok(())
 }
 
 impl Job {
@@ -36,31 +55,25 @@ impl Job {
         self.with_script(scheduler, tell, |script| script.text(1).map_err(Error::refused))
     }
 
-    /// Writes `job-1.sh`, `job-2.sh` and so on for the members of a sweep, in place of an earlier sweep's, and
-    /// returns their paths. For HTCondor they end in `.sub`.
-    pub fn write_scripts(&self, scheduler: Option<&str>, folder: &Path, tell: Tell<'_>) -> Result<Vec<PathBuf>> {
-        let (members, path) =
-            (self.model.members(), |index: u32, ending: &str| folder.join(format!("job-{index}.{ending}")));
-        let ending = if self.scheduler(scheduler)?.is_some_and(|scheduler| scheduler.name() == SchedulerName::Htcondor)
-        {
-            "sub"
-        } else {
-            "sh"
-        };
+    /// Writes a file for each member, numbered on from those in `paths`.
+    pub(crate) fn add_scripts(
+        &self,
+        scheduler: Option<&str>,
+        folder: &Path,
+        paths: &mut Vec<PathBuf>,
+        tell: Tell<'_>,
+    ) -> Result<()> {
+        let is_condor = self.scheduler(scheduler)?.is_some_and(|scheduler| scheduler.name() == SchedulerName::Htcondor);
         self.with_script(scheduler, tell, |script| {
             files::make_folder(folder)?;
-            (1..=members).try_for_each(|index| {
-                let (text, path) = (script.text(index).map_err(Error::refused)?, path(index, ending));
-                overwrite(&path, &text).doing(|| format!("write {}", path.display()))
+            (1..=self.model.members()).try_for_each(|index| {
+                let (text, path) = (
+                    script.text(index).map_err(Error::refused)?,
+                    script_path(folder, paths.len() + 1, ENDINGS[usize::from(is_condor)]),
+                );
+                overwrite(&path, &text).doing(|| format!("write {}", path.display())).map(|()| paths.push(path))
             })
-        })?;
-        for own in ["sh", "sub"] {
-            let earlier = (if own == ending { members + 1 } else { 1 }..).map(|index| path(index, own));
-            for path in earlier.take_while(|path| path.is_file()) {
-                std::fs::remove_file(&path).doing(|| format!("remove {}", path.display()))?;
-            }
-        }
-        Ok((1..=members).map(|index| path(index, ending)).collect())
+        })
     }
 
     fn with_script<T>(
@@ -101,6 +114,17 @@ impl Job {
             is_throttled.then(|| {
                 Diagnostic::warning("`max_running` has no effect on separate scripts")
                     .at(self.model.draft.span(Key::Sweep))
+            }),
+        );
+        let is_open = |demand: &&Demand| !unknown_for(demand, &self.cluster, &script.request.need.hosts).is_empty();
+        let unchecked = self.model.geometry.demands.iter().filter(is_open).map(Demand::key);
+        let unchecked = unchecked
+            .chain([Key::Filesystems, Key::User, Key::Group])
+            .filter_map(|key| Some((key, self.model.draft.span(key)?)));
+        say(
+            tell,
+            unchecked.map(|(key, span)| {
+                Diagnostic::warning(format!("the script does not check `{}` where it starts", key.name())).at([span])
             }),
         );
         write(&script)

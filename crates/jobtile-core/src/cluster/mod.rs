@@ -1,5 +1,6 @@
 //! A cluster: its nodes, grouped into kinds, and what its scheduler offers.
 
+mod facts;
 mod read;
 mod settings;
 mod write;
@@ -7,6 +8,7 @@ mod write;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+pub use facts::{Facts, FileSystem, TransferCommands};
 pub use read::{Hardware, read_topology};
 pub use settings::{Setting, Settings};
 pub use write::topology_table;
@@ -103,6 +105,7 @@ pub struct Nodes {
     pub hosts: HostList,
     /// Equal kinds are the same `Arc` within a cluster.
     pub kind: Arc<Kind>,
+    pub facts: Facts,
     pub queues: Vec<String>,
     /// How many CPUs or slots the scheduler counts on each host.
     pub slots: Option<u32>,
@@ -114,8 +117,8 @@ pub struct Nodes {
 
 impl Nodes {
     pub fn new(hosts: HostList, kind: Kind) -> Self {
-        let (queue_slots, consumables) = Default::default();
-        Self { hosts, kind: Arc::new(kind), queues: Vec::new(), slots: None, queue_slots, consumables }
+        let (facts, queue_slots, consumables) = Default::default();
+        Self { hosts, kind: Arc::new(kind), facts, queues: Vec::new(), slots: None, queue_slots, consumables }
     }
 
     /// Nodes that state no queue may be in any.
@@ -142,6 +145,7 @@ impl Nodes {
 
     fn is_like(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.kind, &other.kind)
+            && self.facts == other.facts
             && (&self.queues, self.slots, &self.queue_slots, &self.consumables)
                 == (&other.queues, other.slots, &other.queue_slots, &other.consumables)
     }
@@ -206,7 +210,10 @@ pub struct Cluster {
     /// The login node, if the scheduler is not on this machine.
     pub ssh: Option<String>,
     pub applications: Vec<Application>,
-    /// As the scheduler reported just now. No file holds these two.
+    pub filesystems: Vec<FileSystem>,
+    pub transfers: Vec<TransferCommands>,
+    /// Whether the scheduler here reported it just now. No file holds this or the next two.
+    pub is_discovered: bool,
     pub down: HostList,
     pub busy: HostList,
 }

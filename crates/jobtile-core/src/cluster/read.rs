@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::str::FromStr;
 
+use super::facts::{Facts, FileSystem, TransferCommands};
 use super::settings::{self, Settings};
 use super::{AllocationRule, Application, Cluster, CpuMeans, Kind, Nodes, ParallelEnvironment, SchedulerName, SgeSite};
 use crate::diagnostic::{Diagnostic, Diagnostics, Mistake};
@@ -39,6 +40,7 @@ impl Cluster {
         let keys = [
             "format", "name", "ssh", "scheduler", "nodes", "defaults", "default_queue", "walltime_limits", "launcher",
             "shared_directory", "cpu_means", "parallel_environment", "sge", "application", "max_array_size",
+            "filesystems", "transfer",
         ];
         fields.allow_only(&[&keys[..], &settings::TABLES].concat(), "a cluster file");
         fields.check_format();
@@ -57,6 +59,8 @@ impl Cluster {
             settings: Settings::read(fields),
             ssh: fields.get("ssh", destination),
             applications: fields.each("application", application),
+            filesystems: FileSystem::read_all(fields, true),
+            transfers: TransferCommands::read_all(fields),
             ..Self::default()
         };
         let entries = fields.each("nodes", |fields| Some((nodes(fields, load)?, fields.span("names"))));
@@ -103,7 +107,7 @@ fn nodes(fields: &mut Fields<'_>, load: Load<'_>) -> Option<Nodes> {
         "names", "memory", "gpus", "topology", "reserved_cpus", "gpu_type", "features", "queues", "slots",
         "queue_slots", "consumables",
     ];
-    fields.allow_only(&[&COUNT_KEYS[..], &other_keys].concat(), "[[nodes]]");
+    fields.allow_only(&[&COUNT_KEYS[..], &other_keys, &Facts::KEYS].concat(), "[[nodes]]");
     let hosts = fields.require("names", fields::hosts);
     let hardware = if fields.table.has("topology") { described(fields, load) } else { counted(fields) };
     let memory = fields.get("memory", parsed);
@@ -115,6 +119,7 @@ fn nodes(fields: &mut Fields<'_>, load: Load<'_>) -> Option<Nodes> {
     let queues = fields.get("queues", list_of(word)).unwrap_or_default();
     let slots = fields.get("slots", number(1, u32::MAX));
     let queue_slots = map(fields, "queue_slots", number(1, u32::MAX));
+    let facts = Facts::read(fields);
     let consumables = map(fields, "consumables", parsed);
 
     let Hardware { mut topology, memory: own_memory } = hardware?;
@@ -136,7 +141,7 @@ fn nodes(fields: &mut Fields<'_>, load: Load<'_>) -> Option<Nodes> {
         }
         kind = kind.reserving(reserved);
     }
-    Some(Nodes { queues, slots, queue_slots, consumables, ..Nodes::new(hosts?, kind) })
+    Some(Nodes { facts, queues, slots, queue_slots, consumables, ..Nodes::new(hosts?, kind) })
 }
 
 fn counted(fields: &mut Fields<'_>) -> Option<Hardware> {

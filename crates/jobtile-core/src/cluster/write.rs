@@ -75,13 +75,21 @@ impl Cluster {
             .with("nodes", self.nodes.iter().map(nodes_table).collect::<Vec<_>>())
             .with_some("parallel_environment", some(environments))
             .with_some("application", some(applications))
+            .with_some(
+                "filesystems",
+                filled(self.filesystems.iter().fold(Table::default(), |all, one| all.with(&one.name, one.to_table()))),
+            )
+            .with_some(
+                "transfer",
+                filled(self.transfers.iter().fold(Table::default(), |all, one| all.with(&one.scheme, one.to_table()))),
+            )
     }
 }
 
 fn nodes_table(nodes: &Nodes) -> Table {
     let kind = &nodes.kind;
     let counts = kind.topology.counts();
-    Table::default()
+    let table = Table::default()
         .with("names", nodes.hosts.to_string())
         .with_some("sockets", counts.map(|counts| counts.sockets))
         .with_some("cores_per_socket", counts.map(|counts| counts.cores_per_socket))
@@ -95,8 +103,8 @@ fn nodes_table(nodes: &Nodes) -> Table {
         .with_some("queues", some(nodes.queues.clone()))
         .with_some("slots", nodes.slots)
         .with_some("queue_slots", map(&nodes.queue_slots, |slots| *slots))
-        .with_some("consumables", map(&nodes.consumables, ToString::to_string))
-        .with_some("topology", counts.is_none().then(|| topology_table(&kind.topology)))
+        .with_some("consumables", map(&nodes.consumables, ToString::to_string));
+    nodes.facts.add_to(table).with_some("topology", counts.is_none().then(|| topology_table(&kind.topology)))
 }
 
 /// Any node, core by core.

@@ -1,11 +1,13 @@
 //! A job as it was written, whatever the format, and the edits that can be made to it.
 
+use std::collections::BTreeMap;
+
 use super::{Key, KeyPath};
 use crate::cluster::CpuMeans;
 use crate::diagnostic::{Diagnostic, Span};
 use crate::value::{Item, Table, Value};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Status {
     Enforced,
@@ -21,13 +23,48 @@ pub struct Requirement {
     pub key: String,
     pub status: Status,
     pub note: String,
+    /// For an element of a document: the key that it has become.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sets: Option<String>,
+    /// Another row says the same.
+    #[serde(skip)]
+    pub is_detail: bool,
     #[serde(skip)]
     pub span: Option<Span>,
+}
+
+impl Requirement {
+    pub fn new(key: impl Into<String>, status: Status, note: impl Into<String>, span: Option<Span>) -> Self {
+        Self { key: key.into(), status, note: note.into(), sets: None, is_detail: false, span }
+    }
+}
+
+/// An element of a document, and the key that it has become, such as `walltime` or `stage_in.2`.
+#[derive(Clone, Debug)]
+pub struct Origin {
+    pub element: String,
+    pub key: String,
+    /// It only holds other elements, or is a part of one that speaks for it.
+    pub is_detail: bool,
+    /// jobtile's own extension gives the key in its place.
+    pub is_replaced: bool,
+    /// What its reader had to interpret.
+    pub reading: Option<String>,
+    pub span: Option<Span>,
+}
+
+impl Origin {
+    pub fn new(element: &str, key: &str, span: Option<Span>) -> Self {
+        Self { element: element.into(), key: key.into(), is_detail: false, is_replaced: false, reading: None, span }
+    }
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Draft {
     pub table: Table,
+    pub origins: Vec<Origin>,
+    /// `USER:PASSWORD` for transfers, by their names.
+    pub credentials: BTreeMap<String, String>,
     /// What the document asks for that has no key of ours, and what its reader had to interpret.
     pub remarks: Vec<Requirement>,
     /// Demands that no cluster can meet, such as exactly 3.14 CPUs.

@@ -1,6 +1,6 @@
 //! The keys that decide where ranks land: the application's (components, limits) and the allotment's (totals, tile).
 
-use super::KeyPath;
+use super::{Demand, KeyPath};
 use crate::expr::{Expr, Name};
 use crate::hostlist::HostList;
 use crate::units::Bytes;
@@ -8,6 +8,7 @@ use crate::units::Bytes;
 pub const MAX_PROCESSES: u32 = 100_000_000;
 pub const MAX_PROCESSES_PER_NODE: u32 = 65_536;
 pub const MAX_COMPONENTS: usize = 32;
+pub const MAX_ALTERNATIVES: usize = 256;
 pub const MAX_TOTAL: u32 = 2_000_000_000;
 
 /// Stands for "no upper end" in sums that must not overflow.
@@ -153,6 +154,8 @@ pub struct Geometry {
     pub limits: Limits,
     pub totals: Totals,
     pub tile: Option<Tile>,
+    /// The other ways to meet totals or a tile that list several ranges.
+    pub alternatives: Vec<(Totals, Option<Tile>)>,
     /// The job gives totals or a tile and says nothing of processes.
     pub allotment_only: bool,
     /// Whether totals below what the ranks need make them share. `fill` never asks for that.
@@ -167,6 +170,7 @@ pub struct Geometry {
     pub queue: Option<String>,
     pub features: Vec<String>,
     pub hosts: Option<HostList>,
+    pub demands: Vec<Demand>,
     pub exclusive: bool,
     /// Two keys that say the same thing in different ways.
     pub contradiction: Option<[KeyPath; 2]>,
@@ -175,6 +179,57 @@ pub struct Geometry {
 impl Geometry {
     pub fn scopes(&self) -> impl Iterator<Item = &Limits> {
         std::iter::once(&self.limits).chain(self.components.iter().map(|component| &component.limits))
+    }
+
+    /// The job once for each choice among the ranges of its totals and its tile.
+    pub fn variants(&self) -> impl Iterator<Item = Self> {
+        let choices = std::iter::once((self.totals, self.tile)).chain(self.alternatives.iter().copied());
+        choices.map(|(totals, tile)| Self { totals, tile, alternatives: Vec::new(), ..self.clone() })
+    }
+
+    fn least(&self, total: impl Fn(&Totals) -> Option<Range>) -> u64 {
+        let all = std::iter::once(&self.totals).chain(self.alternatives.iter().map(|(totals, _)| totals));
+        all.map(|totals| total(totals).map_or(1, |range| range.min as u64)).min().unwrap_or(1)
+    }
+
+    /// No plan has fewer, on any cluster.
+    pub fn least_nodes(&self) -> u64 {
+        self.least(|totals| totals.nodes)
+    }
+
+    /// No plan has fewer, on any cluster.
+    pub fn least_cores(&self) -> u64 {
+        let of = |part: &Component| {
+            let width = part.cores.as_ref().unwrap_or(&part.threads).constant().filter(|_| part.hwthreads.is_none());
+            Some(part.processes.fixed()? * width?).map(|cores| cores as u64)
+        };
+        let may_share = self.scopes().any(|limits| limits.core.is_some() || limits.hwthread.is_some())
+            || self.names_node_sizes()
+            || self.totals.cores.is_some()
+            || self.totals.hwthreads.is_some();
+        let ranks = if may_share { 0 } else { self.components.iter().filter_map(of).sum() };
+        ranks.max(self.least(|totals| totals.cores)).max(self.least_nodes() * self.least_tile())
+    }
+
+    pub fn least_tile(&self) -> u64 {
+        self.variants()
+            .map(|one| one.tile.map_or(1, |tile| tile.range.min.max(tile.step.into()) as u64))
+            .min()
+            .unwrap_or(1)
+    }
+
+    /// Shares out memory for the whole job: equally among a fixed number of ranks, else among its cores or nodes.
+    pub(super) fn share_out(&mut self, Bytes(total): Bytes) {
+        let ranks: Option<i64> = self.components.iter().map(|part| part.processes.fixed()).sum();
+        let raise = |own: &mut Option<Bytes>, parts: u64| *own = (*own).max(Some(Bytes(total.div_ceil(parts))));
+        let (cores, nodes) = (self.least(|totals| totals.cores), self.least_nodes());
+        match ranks.filter(|_| !self.allotment_only) {
+            Some(ranks) => self.components.iter_mut().for_each(|part| raise(&mut part.memory, ranks.max(1) as u64)),
+            None if self.totals.cores.is_some_and(|range| range.min == range.max) => {
+                raise(&mut self.memory_per_core, cores)
+            }
+            None => raise(&mut self.memory_per_node, nodes),
+        }
     }
 
     pub fn names_node_sizes(&self) -> bool {

@@ -13,7 +13,8 @@ macro_rules! keys {
 }
 
 keys! {
-    Format "format", Name "name", Command "command", Application "application", Script "script",
+    Format "format", Name "name", Description "description", Annotations "annotations",
+    Command "command", Arguments "arguments", Application "application", Script "script",
     Launcher "launcher", LauncherArgs "launcher_args", Component "component",
     Processes "processes", ThreadsPerProcess "threads_per_process", CoresPerProcess "cores_per_process",
     HwthreadsPerProcess "hwthreads_per_process", ProcessesPerNode "processes_per_node",
@@ -24,7 +25,13 @@ keys! {
     TotalHwthreads "total_hwthreads", TileSize "tile_size", GpusPerNode "gpus_per_node",
     ProcessesPerGpu "processes_per_gpu", GpuType "gpu_type", MemoryPerCore "memory_per_core",
     MemoryPerNode "memory_per_node", MixedNodes "mixed_nodes", Distribution "distribution", Queue "queue",
-    Features "features", Hosts "hosts", Exclusive "exclusive",
+    Features "features", Hosts "hosts", TotalMemory "total_memory", Architecture "architecture",
+    OperatingSystem "operating_system", Kernel "kernel", CpuSpeed "cpu_speed",
+    VirtualMemoryPerNode "virtual_memory_per_node", DiskPerNode "disk_per_node",
+    NetworkBandwidth "network_bandwidth", Exclusive "exclusive",
+    TotalVirtualMemory "total_virtual_memory", TotalDisk "total_disk", CpuTimePerNode "cpu_time_per_node",
+    TotalCpuTime "total_cpu_time", Filesystems "filesystems", Limits "limits", User "user", Group "group",
+    NotBefore "not_before",
     GpuVisibility "gpu_visibility", PinThreads "pin_threads", MemoryPolicy "memory_policy",
     Walltime "walltime", Account "account", Qos "qos", Directory "directory", Stdin "stdin", Stdout "stdout",
     Stderr "stderr", Setup "setup", Environment "environment", After "after", AfterAny "after_any", Warn "warn",
@@ -47,6 +54,11 @@ impl Key {
     /// Whether it bears on where ranks land.
     pub fn is_geometry(self) -> bool {
         self.is_between(Self::Processes, Self::Exclusive)
+    }
+
+    /// Whether it is something that each host must have.
+    pub fn is_demand(self) -> bool {
+        self.is_between(Self::Architecture, Self::NetworkBandwidth)
     }
 
     pub fn is_flag(self) -> bool {

@@ -1,22 +1,31 @@
 //! The one model of a job that every format is read into.
 
+mod clobber;
+mod demands;
 mod draft;
 mod geometry;
 mod key;
+mod limits;
+mod mounts;
 mod read;
 mod read_geometry;
+mod staging;
 mod sweep;
 mod template;
 
-pub use draft::{Draft, Requirement, Status};
+pub use demands::{Demand, Match, architecture_family};
+pub use draft::{Draft, Origin, Requirement, Status};
 pub use geometry::*;
 pub use key::{Key, KeyPath};
+pub use limits::Limit;
+pub use mounts::Mount;
+pub use staging::{IfExists, Transfer};
 pub use sweep::Sweep;
 pub use template::{Piece, Template};
 
 use crate::cluster::SchedulerName;
 use crate::diagnostic::Diagnostic;
-use crate::units::Seconds;
+use crate::units::{Bytes, Seconds};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -90,6 +99,8 @@ pub struct Job {
     pub geometry: Geometry,
     /// One for each component.
     pub commands: Vec<Option<Vec<Template>>>,
+    /// Why the job's `application` cannot be had here.
+    pub missing_application: Option<String>,
     pub script: Option<String>,
     pub setup: Vec<String>,
     pub launcher: Option<Launcher>,
@@ -104,6 +115,18 @@ pub struct Job {
     /// Whether a rank sees all the job's GPUs on its node.
     pub sees_all_gpus: bool,
     pub walltime: Option<Seconds>,
+    /// The least time in which the job's cores can use the CPU time that it asks for.
+    pub time_for_cpu_time: Option<Seconds>,
+    /// In seconds since 1970.
+    pub not_before: Option<i64>,
+    pub total_virtual_memory: Option<Bytes>,
+    pub total_disk: Option<Bytes>,
+    pub mounts: Vec<Mount>,
+    pub limits: Vec<(Limit, u64)>,
+    pub user: Option<String>,
+    pub group: Option<String>,
+    pub stage_in: Vec<Transfer>,
+    pub stage_out: Vec<Transfer>,
     pub warn: Option<Warning>,
     pub requeue: bool,
     pub account: Option<String>,
@@ -119,6 +142,21 @@ impl Job {
         self.native.iter().find(|(name, _)| *name == scheduler).map(|(_, native)| native)
     }
 
+    pub fn transfers(&self) -> impl Iterator<Item = &Transfer> {
+        self.stage_in.iter().chain(&self.stage_out)
+    }
+
+    /// Whether it asks anything of its hosts beyond their shape and memory.
+    pub fn needs_facts(&self) -> bool {
+        !self.geometry.demands.is_empty() || self.total_disk.or(self.total_virtual_memory).is_some()
+    }
+
+    /// Whether `directory` is made if it is missing.
+    pub fn makes_directory(&self) -> bool {
+        !self.stage_in.is_empty()
+            || self.directory.iter().flat_map(Template::placeholders).any(|name| !name.starts_with('$'))
+    }
+
     /// How many jobs the file stands for.
     pub fn members(&self) -> u32 {
         self.sweep.as_ref().map_or(1, Sweep::members)
@@ -131,6 +169,10 @@ impl Job {
 
     /// A job can be planned without a program, but not run.
     pub fn require_program(&self) -> Result<(), Diagnostic> {
+        if let Some(why) = self.missing_application.as_ref().filter(|_| self.commands.contains(&None)) {
+            let error = Diagnostic::error(format!("the job has nothing to run: {why}"));
+            return Err(error.at(self.draft.span(Key::Application)).hint("name one on offer, or give a `command`"));
+        }
         let Some(position) = self.commands.iter().position(Option::is_none).filter(|_| self.script.is_none()) else {
             return Ok(());
         };

@@ -1,10 +1,13 @@
 //! Turns a draft into a job: looks in the site's catalogue, and checks every key.
 
-use super::{Draft, Geometry, Job, Key, Launcher, MemoryPolicy, Native, Sweep, Template, Warning};
-use crate::cluster::{Application, Cluster, SchedulerName};
+use super::mounts::{self, Mount};
+use super::{Draft, Geometry, Job, Key, Launcher, Limit, MemoryPolicy, Native, Sweep, Template, Transfer, Warning};
+use crate::cluster::{Application, Cluster, FileSystem, SchedulerName};
 use crate::diagnostic::{Diagnostic, Diagnostics, Mistake};
 use crate::fields::{self, Fields, choice, filled_text, flag, list_of, parsed, text, word};
+use crate::units::Seconds;
 use crate::value::Value;
+use crate::words::list;
 
 const MEMORY_POLICIES: [(&str, MemoryPolicy); 4] = [
     ("local", MemoryPolicy::Local),
@@ -14,26 +17,41 @@ const MEMORY_POLICIES: [(&str, MemoryPolicy); 4] = [
 ];
 
 impl Job {
-    pub fn read(draft: Draft, cluster: &Cluster, diagnostics: &mut Diagnostics) -> Option<Self> {
+    pub fn read(mut draft: Draft, cluster: &Cluster, diagnostics: &mut Diagnostics) -> Option<Self> {
+        draft.set_credentials_aside();
         let geometry = Geometry::read(&draft.table, diagnostics);
         let fields = &mut Fields::new(&draft.table, diagnostics);
         fields.allow_only(Key::NAMES, "the job");
         fields.check_format();
 
         let sweep = fields.within("sweep", Sweep::read);
-        let sweep_keys: Vec<String> = sweep.iter().flat_map(Sweep::names).map(String::from).collect();
-        let template = |text: &str| text.parse::<Template>()?.check(&sweep_keys);
+        let mounts = mounts_of(fields, cluster);
+        let mut names: Vec<String> = sweep.iter().flat_map(Sweep::names).map(String::from).collect();
+        names.extend(mounts.iter().map(|mount| format!("{}{}", mounts::PLACEHOLDER, mount.needed.name)));
+        let template = |text: &str| Ok(mounts::resolve(text.parse::<Template>()?.check(&names)?, &mounts));
         let path = |value: &Value| template(&filled_text(value)?);
         let command = |value: &Value| fields::command(value)?.iter().map(|word| template(word)).collect();
 
-        let application = fields.get("application", |value| look_up(&filled_text(value)?, cluster));
+        let looked_up = fields.get("application", filled_text).map(|wanted| look_up(wanted.trim(), cluster));
+        let application = looked_up.clone().and_then(Result::ok);
         let listed = application.map(|found| found.command.iter().map(|word| Template::literal(word)).collect());
         let main: Option<Vec<Template>> = fields.get("command", command).or(listed);
+        // A job that only moves files has nothing to do between its transfers.
+        let has = |keys: &[&str]| keys.iter().any(|key| fields.table.has(key));
+        let only_stages =
+            has(&["stage_in", "stage_out"]) && !has(&["command", "application", "script", "component", "arguments"]);
+        let main = main.or(only_stages.then(|| vec![Template::literal("true")]));
         let mut commands = Vec::new();
         if matches!(fields.table.get("component"), Some(item) if matches!(item.value, Value::List(_))) {
             commands = fields.each("component", |fields| Some(fields.get("command", command).or_else(|| main.clone())));
         }
         commands.resize(geometry.components.len(), main);
+        let added = |value: &Value| fields::arguments(value)?.iter().map(|word| template(word)).collect();
+        let added: Vec<Template> = fields.get("arguments", added).unwrap_or_default();
+        commands.iter_mut().flatten().for_each(|words| words.extend(added.clone()));
+        fields.get("description", text);
+        fields.get("annotations", list_of(text));
+        let time_for_cpu_time = time_for_cpu_time(fields, &geometry);
 
         let mut setup = application.map(|found| found.setup.clone()).unwrap_or_default();
         setup.extend(fields.get("setup", list_of(text)).unwrap_or_default());
@@ -57,7 +75,18 @@ impl Job {
             pin_threads: fields.get("pin_threads", flag).unwrap_or(false),
             memory_policy: fields.get("memory_policy", choice(&MEMORY_POLICIES)).unwrap_or_default(),
             sees_all_gpus: fields.get("gpu_visibility", choice(&[("process", false), ("node", true)])).unwrap_or(false),
-            walltime: fields.get("walltime", parsed),
+            walltime: fields.get("walltime", parsed).or(time_for_cpu_time),
+            not_before: fields.get("not_before", moment),
+            total_virtual_memory: fields.get("total_virtual_memory", parsed),
+            total_disk: fields.get("total_disk", parsed),
+            limits: fields.within("limits", Limit::read_all).unwrap_or_default(),
+            user: fields.get("user", filled_text),
+            group: fields.get("group", filled_text),
+            stage_in: Transfer::read_all(fields, Key::StageIn, &template),
+            stage_out: Transfer::read_all(fields, Key::StageOut, &template),
+            missing_application: looked_up.and_then(Result::err),
+            time_for_cpu_time,
+            mounts,
             warn: fields.within("warn", warning).flatten(),
             requeue: fields.get("requeue", flag).unwrap_or(false),
             account: fields.get("account", word),
@@ -73,36 +102,7 @@ impl Job {
             environment,
         };
         job.check_combinations(fields);
-        job.check_logs(fields);
         (!diagnostics.has_errors()).then_some(Self { draft, ..job })
-    }
-
-    /// The members of a sweep must not write over each other's logs.
-    fn check_logs(&self, fields: &mut Fields<'_>) {
-        for (key, log) in [("stdout", &self.stdout), ("stderr", &self.stderr)] {
-            let Some(log) = log.as_ref().filter(|log| self.members() > 1 && !log.shown().starts_with("/dev/")) else {
-                continue;
-            };
-            let parts: Vec<&Template> =
-                self.directory.iter().filter(|_| !log.shown().starts_with('/')).chain([log]).collect();
-            if parts.iter().flat_map(|part| part.placeholders()).any(|name| name == "index" || name == "job_id") {
-                continue;
-            }
-            let path = |index| {
-                parts
-                    .iter()
-                    .map(|part| part.fill(|name| self.member_value(index, name).unwrap_or_default()))
-                    .collect::<Vec<_>>()
-            };
-            let mut seen = std::collections::HashSet::new();
-            if let Some(clash) = (1..=self.members()).find(|index| !seen.insert(path(*index))) {
-                let error = format!(
-                    "member {clash} of the sweep would write over another's `{key}`, {}",
-                    path(clash).join("/")
-                );
-                fields.report(&[key], Diagnostic::error(error).hint("put {{index}} or {{job_id}} in the name"));
-            }
-        }
     }
 
     fn check_combinations(&self, fields: &mut Fields<'_>) {
@@ -110,6 +110,10 @@ impl Job {
             let error = Diagnostic::error("the job has both a `script` and a program to start");
             let hint = "keep one; a script starts its programs with `jobtile run -- PROGRAM`";
             fields.report(&["script", "command", "application"], error.hint(hint));
+        }
+        if self.script.is_some() && fields.table.has("arguments") {
+            let error = Diagnostic::error("`arguments` are for a `command` or an `application`, not for a `script`");
+            fields.report(&["arguments"], error.hint("pass values to a script through [environment]"));
         }
         if let Some(warn) = &self.warn
             && self.walltime.map_or(!fields.table.has("walltime"), |walltime| walltime <= warn.before)
@@ -141,20 +145,59 @@ fn default_name(commands: &[Option<Vec<Template>>]) -> String {
 }
 
 /// `name` alone takes the last version that the catalogue lists.
-fn look_up<'a>(wanted: &str, cluster: &'a Cluster) -> Result<&'a Application, Mistake> {
-    let (name, version) = wanted.split_once('@').map_or((wanted, None), |(name, version)| (name, Some(version)));
-    let fits = |entry: &&Application| entry.name == name && version.is_none_or(|v| entry.version.as_deref() == Some(v));
-    cluster.applications.iter().rfind(fits).ok_or_else(|| {
-        let label = |entry: &Application| match &entry.version {
-            Some(version) => format!("{}@{version}", entry.name),
-            None => entry.name.clone(),
-        };
-        let cure = match cluster.applications.iter().map(label).collect::<Vec<_>>() {
-            none if none.is_empty() => "add an [[application]] to the cluster file, or give a `command`".into(),
-            offered => format!("the cluster offers {}", offered.join(", ")),
-        };
-        Mistake::new(format!("is `{wanted}`, which is not in the cluster's catalogue"), cure)
+fn look_up<'a>(wanted: &str, cluster: &'a Cluster) -> Result<&'a Application, String> {
+    let label = |entry: &Application| match &entry.version {
+        Some(version) => format!("{}@{version}", entry.name),
+        None => entry.name.clone(),
+    };
+    cluster.applications.iter().rfind(|entry| entry.name == wanted || label(entry) == wanted).ok_or_else(|| match list(
+        cluster.applications.iter().map(label),
+    ) {
+        none if none.is_empty() => format!("{wanted} is not on offer, as the cluster file has no [[application]]"),
+        offered => format!("{wanted} is not in the cluster's catalogue, which offers {offered}"),
     })
+}
+
+/// A name that only a placeholder mentions needs no table.
+fn mounts_of(fields: &mut Fields<'_>, cluster: &Cluster) -> Vec<Mount> {
+    let mut needed = FileSystem::read_all(fields, false);
+    let mut values: Vec<&Value> = fields
+        .table
+        .0
+        .iter()
+        .filter(|entry| {
+            !["script", "setup", "sweep", "description", "annotations", "name"].contains(&entry.key.as_str())
+        })
+        .map(|entry| &entry.item.value)
+        .collect();
+    while let Some(value) = values.pop() {
+        match value {
+            Value::List(items) => values.extend(items.iter().map(|item| &item.value)),
+            Value::Table(table) => values.extend(table.0.iter().map(|entry| &entry.item.value)),
+            Value::Text(text) if text.contains(mounts::PLACEHOLDER) => {
+                let template: Template = text.parse().unwrap_or_default();
+                for name in template.placeholders().filter_map(|name| name.strip_prefix(mounts::PLACEHOLDER)) {
+                    let is_new = needed.iter().all(|known| known.name != name);
+                    needed.extend(is_new.then(|| FileSystem { name: name.into(), ..FileSystem::default() }));
+                }
+            }
+            _ => {}
+        }
+    }
+    needed.into_iter().map(|needed| Mount::on(cluster, needed)).collect()
+}
+
+fn time_for_cpu_time(fields: &mut Fields<'_>, geometry: &Geometry) -> Option<Seconds> {
+    let is_one_node = geometry.variants().all(|one| one.totals.nodes.is_some_and(|nodes| nodes.max == 1));
+    let on_a_node = if is_one_node { geometry.least_cores() } else { geometry.least_tile() };
+    let each = [("total_cpu_time", geometry.least_cores()), ("cpu_time_per_node", on_a_node)].into_iter();
+    each.filter_map(|(key, cores)| fields.get(key, parsed).map(|Seconds(time)| Seconds(time.div_ceil(cores)))).max()
+}
+
+fn moment(value: &Value) -> Result<i64, Mistake> {
+    let (written, cure) = (text(value)?, "write it as in \"2030-01-31T18:00:00+01:00\", or with Z for UTC");
+    let moment = written.trim().parse::<jiff::Timestamp>();
+    moment.map(|moment| moment.as_second()).map_err(|_| Mistake::new("is no date and time with an offset", cure))
 }
 
 fn warning(fields: &mut Fields<'_>) -> Option<Warning> {

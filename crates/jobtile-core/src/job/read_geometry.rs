@@ -2,10 +2,10 @@
 
 use super::draft::component_name;
 use super::geometry::{
-    Component, Count, Distribution, Geometry, Limits, MAX_COMPONENTS, MAX_PROCESSES, MAX_PROCESSES_PER_NODE, MAX_TOTAL,
-    MixedNodes, Range, Tile, Totals, UNBOUNDED,
+    Component, Count, Distribution, Geometry, Limits, MAX_ALTERNATIVES, MAX_COMPONENTS, MAX_PROCESSES,
+    MAX_PROCESSES_PER_NODE, MAX_TOTAL, MixedNodes, Range, Tile, Totals, UNBOUNDED,
 };
-use super::{Key, KeyPath};
+use super::{Demand, Key, KeyPath};
 use crate::diagnostic::{Diagnostic, Diagnostics, Mistake};
 use crate::expr::{Expr, Name};
 use crate::fields::{self, Fields, choice, flag, list_of, number, parsed, within, word, wrong_kind};
@@ -13,6 +13,7 @@ use crate::topology::{MAX_GPUS, MAX_HWTHREADS};
 use crate::units::Bytes;
 use crate::value::{Table, Value};
 
+const TOTALS: [&str; 4] = ["total_nodes", "total_sockets", "total_cores", "total_hwthreads"];
 const MIXED_NODES: [(&str, MixedNodes); 3] =
     [("avoid", MixedNodes::Avoid), ("allow", MixedNodes::Allow), ("forbid", MixedNodes::Forbid)];
 const DISTRIBUTIONS: [(&str, Distribution); 2] = [("block", Distribution::Block), ("cyclic", Distribution::Cyclic)];
@@ -21,13 +22,8 @@ impl Geometry {
     /// Wrong values are reported and replaced by defaults, so that one pass finds every mistake.
     pub fn read(table: &Table, diagnostics: &mut Diagnostics) -> Self {
         let fields = &mut Fields::new(table, diagnostics);
-        let totals = Totals {
-            nodes: fields.get("total_nodes", total),
-            sockets: fields.get("total_sockets", total),
-            cores: fields.get("total_cores", total),
-            hwthreads: fields.get("total_hwthreads", total),
-        };
-        let (tile, limits) = (fields.get("tile_size", tile), limits(fields));
+        let mut alternatives = allotments(fields);
+        let ((totals, tile), limits) = (alternatives.remove(0), limits(fields));
         let speaks_of_processes = table.0.iter().any(|entry| entry.key.contains("process") || entry.key == "component");
         let allotment_only = (totals.any() || tile.is_some()) && !speaks_of_processes;
         let plain = Component {
@@ -47,6 +43,7 @@ impl Geometry {
             limits,
             totals,
             tile,
+            alternatives,
             allotment_only,
             may_crowd: true,
             gpus_per_node: fields.get("gpus_per_node", number(0, MAX_GPUS)).unwrap_or(0),
@@ -59,17 +56,19 @@ impl Geometry {
             queue: fields.get("queue", word),
             features: fields.get("features", list_of(word)).unwrap_or_default(),
             hosts: fields.get("hosts", fields::hosts),
+            demands: Demand::read_all(fields),
             exclusive: fields.get("exclusive", flag).unwrap_or(false),
             contradiction,
         };
         geometry.may_crowd = geometry.filler().is_none();
+        fields.get("total_memory", memory).into_iter().for_each(|total| geometry.share_out(total));
         geometry.check_combinations(fields);
         geometry
     }
 
     fn check_combinations(&self, fields: &mut Fields<'_>) {
         let fillers = self.components.iter().filter(|part| matches!(part.processes, Count::Fill(_))).count();
-        let has_total = fields.table.0.iter().any(|entry| entry.key.starts_with("total_"));
+        let has_total = TOTALS.iter().any(|key| fields.table.has(key));
         if fillers > 1 {
             let error = Diagnostic::error("more than one component has `processes = \"fill\"`");
             fields.report(&["component"], error.hint("give all but one of them a number"));
@@ -96,6 +95,27 @@ impl Geometry {
             }
         }
     }
+}
+
+/// Every combination of the ranges that the totals and the tile list. There is at least one.
+fn allotments(fields: &mut Fields<'_>) -> Vec<(Totals, Option<Tile>)> {
+    fn choices<T>(read: Option<Vec<T>>) -> Vec<Option<T>> {
+        read.map_or(vec![None], |all| all.into_iter().map(Some).collect())
+    }
+    let [nodes, sockets, cores, hwthreads] =
+        TOTALS.map(|key| choices(fields.get(key, fields::some_of(list_of(total)))));
+    let tiles = choices(fields.get("tile_size", fields::some_of(list_of(tile))));
+    let lengths = [nodes.len(), sockets.len(), cores.len(), hwthreads.len(), tiles.len()];
+    let count = lengths.into_iter().fold(1, usize::saturating_mul);
+    if count > MAX_ALTERNATIVES {
+        let error = format!("the totals and the tile allow more than {MAX_ALTERNATIVES} combinations of ranges");
+        fields.report(&[&TOTALS[..], &["tile_size"]].concat(), Diagnostic::error(error).hint("list fewer"));
+    }
+    let each = (0..count.min(MAX_ALTERNATIVES)).map(|mut rest| {
+        let [a, b, c, d, e] = lengths.map(|length| (rest % length, rest /= length).0);
+        (Totals { nodes: nodes[a], sockets: sockets[b], cores: cores[c], hwthreads: hwthreads[d] }, tiles[e])
+    });
+    each.collect()
 }
 
 fn both_widths(table: &Table, component: Option<&str>) -> Option<[KeyPath; 2]> {

@@ -42,6 +42,15 @@ impl Template {
         self.fill(|name| format!("{{{{{name}}}}}"))
     }
 
+    /// As it stands in a job file.
+    pub fn written(&self) -> String {
+        let each = self.0.iter().map(|piece| match piece {
+            Piece::Text(text) => Self::escape(text),
+            Piece::Placeholder(name) => format!("{{{{{name}}}}}"),
+        });
+        each.collect()
+    }
+
     pub fn check(self, sweep_keys: &[String]) -> Result<Self, Mistake> {
         let known = || PLACEHOLDERS.into_iter().chain(sweep_keys.iter().map(String::as_str));
         let Some(wrong) = self.placeholders().find(|name| !known().any(|known| known == *name)) else {
@@ -69,6 +78,8 @@ impl FromStr for Template {
                 rest = after;
                 continue;
             }
+            // In `{{{name}}`, the first brace is text.
+            let after = after.strip_prefix('{').inspect(|_| text.push('{')).unwrap_or(after);
             let unclosed = || Mistake::new("has a `{{` that is never closed", "write {{{{ for a literal {{");
             let (name, after) = after.split_once("}}").ok_or_else(unclosed)?;
             pieces.extend([Piece::Text(std::mem::take(&mut text)), Piece::Placeholder(name.trim().into())]);

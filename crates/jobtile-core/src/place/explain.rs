@@ -39,7 +39,8 @@ impl<'a> Trial<'a> {
 
     pub fn with_offer<T>(&self, other: &Geometry, then: impl FnOnce(&Offer) -> T) -> T {
         let filters = |g: &'_ Geometry| {
-            (g.queue.clone(), g.features.clone(), g.hosts.clone(), g.gpu_type.clone().filter(|_| g.wants_gpus()))
+            let gpu_type = g.gpu_type.clone().filter(|_| g.wants_gpus());
+            (g.queue.clone(), g.features.clone(), g.hosts.clone(), gpu_type, g.demands.clone())
         };
         if filters(other) == filters(&self.geometry) { then(&self.offer) } else { then(&self.site.offer(other)) }
     }

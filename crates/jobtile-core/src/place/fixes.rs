@@ -169,7 +169,7 @@ impl Fixer<'_> {
                 let [fewer, more] = both_ways(MAX_HWTHREADS, &plain);
                 [fewer.or_else(|| self.nearest(number.max(1), 1, plain)), more]
             }
-            Key::MemoryPerProcess | Key::MemoryPerCore | Key::MemoryPerNode => {
+            Key::MemoryPerProcess | Key::MemoryPerCore | Key::MemoryPerNode | Key::TotalMemory => {
                 let mebibytes = parsed::<Bytes>(value).unwrap_or_default().0.div_ceil(MIB) as i64;
                 let fix = |mebibytes: i64| Fix::one(path, Bytes(mebibytes as u64 * MIB).to_string());
                 let most = greatest(0, mebibytes - 1, |mebibytes| self.works(&fix(mebibytes)));

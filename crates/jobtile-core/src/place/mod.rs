@@ -36,5 +36,5 @@ pub use numbering::{Numbering, Seat, Stretch};
 pub use offer::{Grant, Granted, Group, Offer, Site};
 pub use plan::{Plan, Run};
 pub use rules::{Class, Rules, Unit};
-pub use solve::{Outcome, capacity, place};
+pub use solve::{Outcome, best_variant, capacity, place};
 pub use waste::waste;

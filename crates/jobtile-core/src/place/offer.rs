@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::cluster::{Cluster, Kind, Nodes};
 use crate::diagnostic::Mistake;
 use crate::hostlist::HostList;
-use crate::job::Geometry;
+use crate::job::{Geometry, Match};
 use crate::units::Bytes;
 
 /// What a scheduler gave on each of some hosts.
@@ -185,6 +185,11 @@ impl<'a> Site<'a> {
     fn objection(&self, nodes: &Nodes, geometry: &Geometry) -> Option<String> {
         if let Some(queue) = self.queue(geometry).filter(|queue| !nodes.serves(queue)) {
             return Some(format!("not in the queue {queue}"));
+        }
+        for demand in &geometry.demands {
+            if let Match::Unmet(own) = demand.against(&nodes.facts, nodes.kind.memory) {
+                return Some(format!("with {own}"));
+            }
         }
         let missing = geometry.features.iter().find(|feature| !nodes.kind.features.contains(feature));
         if let Some(feature) = missing.filter(|_| self.cluster.nodes().iter().any(|any| !any.kind.features.is_empty()))

@@ -46,6 +46,28 @@ pub(super) fn greatest(mut low: i64, mut high: i64, mut holds: impl FnMut(i64) -
 
 /// The best plan for the job on the hosts on offer.
 pub fn place(geometry: &Geometry, offer: &Offer) -> Outcome {
+    best_variant(geometry, offer).1
+}
+
+/// The choice among the ranges of the job's totals that has the best plan, and that plan. Of equals, the first listed.
+pub fn best_variant(geometry: &Geometry, offer: &Offer) -> (Geometry, Outcome) {
+    let merit = |(_, outcome): &(Geometry, Outcome)| match outcome {
+        Outcome::Placed(plan) => {
+            let is_mixed = plan.runs.iter().any(|run| !Arc::ptr_eq(&run.topology, &plan.runs[0].topology));
+            let filled = geometry.filler().map(|_| std::cmp::Reverse(plan.processes()));
+            (0, filled, is_mixed && geometry.mixed_nodes != MixedNodes::Allow, plan.nodes())
+        }
+        Outcome::Undecided => (1, None, false, 0),
+        Outcome::Impossible => (2, None, false, 0),
+    };
+    let each = geometry.variants().map(|variant| {
+        let outcome = place_variant(&variant, offer);
+        (variant, outcome)
+    });
+    each.min_by_key(merit).unwrap_or((geometry.clone(), Outcome::Impossible))
+}
+
+fn place_variant(geometry: &Geometry, offer: &Offer) -> Outcome {
     let effort = Effort::new(STEPS);
     let filled = filled(geometry, offer, &effort);
     let plan = filled.and_then(|geometry| {
@@ -66,7 +88,7 @@ pub fn place(geometry: &Geometry, offer: &Offer) -> Outcome {
 /// Whether any plan exists, unless the search is cut short. Much cheaper than finding the best.
 pub(super) fn exists(geometry: &Geometry, offer: &Offer) -> Option<bool> {
     let effort = Effort::new(STEPS_A_TRIAL);
-    let found = Search { geometry, offer, effort: &effort }.exists();
+    let found = geometry.variants().any(|geometry| Search { geometry: &geometry, offer, effort: &effort }.exists());
     (found || effort.cuts() == 0).then_some(found)
 }
 

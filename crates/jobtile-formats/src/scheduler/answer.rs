@@ -1,10 +1,12 @@
 //! For each key of a job: enforced, approximated or refused. The matches are exhaustive, so no key can be forgotten.
 
+use std::collections::HashMap;
+
 use jobtile_core::cluster::SchedulerName;
-use jobtile_core::job::{Key, Launcher, Requirement, Status};
+use jobtile_core::job::{Draft, Key, Launcher, Requirement, Status};
 use jobtile_core::words::count;
 
-use super::{Request, Scheduler, Subject};
+use super::{Request, Scheduler, Subject, answer_site};
 use crate::launcher::{UNEQUAL_BLOCKS, equal_blocks};
 
 /// The keys that only a scheduler can carry out.
@@ -28,25 +30,27 @@ enum Carrier {
     Launch(&'static str),
     Scheduler(Carried),
     Native,
-    Unbuilt(&'static str),
+    /// What the site has decides.
+    Site,
 }
 
 fn carrier(key: Key) -> Carrier {
     use Key::*;
     match key {
         Format | Component => Carrier::Nobody,
+        Description | Annotations => Carrier::Launch("kept with the job; it asks for nothing"),
         Name => Carrier::Launch("shown by `status`"),
         Processes | ThreadsPerProcess | CoresPerProcess | HwthreadsPerProcess | ProcessesPerNode
         | ProcessesPerSocket | ProcessesPerNuma | ProcessesPerCore | ProcessesPerHwthread | TotalNodes
         | TotalSockets | TotalCores | TotalHwthreads | TileSize | ProcessesPerGpu | MixedNodes | Distribution
         | Hosts => Carrier::Placement,
-        Command | Application | Script | Launcher | LauncherArgs | Directory | Stdin | Stdout | Stderr | Setup => {
+        Command | Arguments | Script | Launcher | LauncherArgs | Directory | Stdin | Stdout | Stderr | Setup => {
             Carrier::Launch("carried out at the launch")
         }
         Environment | GpuVisibility | PinThreads | MemoryPolicy => Carrier::Launch("set for each rank"),
         Warn => Carrier::Launch("the signal is sent by jobtile's own clock"),
         After | AfterAny => Carrier::Launch("the job waits for those jobs, and checks how they ended"),
-        MemoryPerProcess | MemoryPerCore | MemoryPerNode => Carrier::Scheduler(Carried::Memory),
+        MemoryPerProcess | MemoryPerCore | MemoryPerNode | TotalMemory => Carrier::Scheduler(Carried::Memory),
         GpusPerProcess | GpusPerNode | GpuType => Carrier::Scheduler(Carried::Gpus),
         Queue => Carrier::Scheduler(Carried::Queue),
         Features => Carrier::Scheduler(Carried::Features),
@@ -56,7 +60,13 @@ fn carrier(key: Key) -> Carrier {
         Qos => Carrier::Scheduler(Carried::Qos),
         Requeue => Carrier::Scheduler(Carried::Requeue),
         Native => Carrier::Native,
-        StageIn | StageOut => Carrier::Unbuilt("this jobtile does not stage files; copy them in `setup` or `script`"),
+        Application | Architecture | OperatingSystem | Kernel | CpuSpeed | VirtualMemoryPerNode | DiskPerNode
+        | NetworkBandwidth | TotalVirtualMemory | TotalDisk | CpuTimePerNode | TotalCpuTime | NotBefore => {
+            Carrier::Site
+        }
+        User | Group => Carrier::Launch("the job starts only if it runs as that one; jobtile changes no identity"),
+        // Each of their entries has a row of its own.
+        Filesystems | Limits | StageIn | StageOut => Carrier::Nobody,
         Sweep => Carrier::Scheduler(Carried::Sweep),
     }
 }
@@ -94,7 +104,36 @@ fn unavailable(subject: Subject<'_>, scheduler: Option<&dyn Scheduler>) -> Optio
     }
 }
 
-/// `request` is absent where there is no scheduler, or the job cannot be requested.
+/// The rows of a job's keys with those of the document's own elements before them, in the document's order.
+pub fn with_elements(draft: &Draft, mut rows: Vec<Requirement>) -> Vec<Requirement> {
+    let positions: HashMap<String, usize> = rows.iter().enumerate().map(|(at, row)| (row.key.clone(), at)).collect();
+    let mut elements: Vec<Requirement> = draft.remarks.iter().chain(&draft.impossible).cloned().collect();
+    for origin in &draft.origins {
+        let outer = origin.key.split('.').next().unwrap_or_default();
+        let row = positions.get(&origin.key).or(positions.get(outer)).map(|at| &mut rows[*at]);
+        let (status, note) = match row {
+            _ if origin.key.is_empty() => (Status::Enforced, "it asks for nothing by itself".into()),
+            _ if origin.is_replaced => {
+                (Status::Enforced, format!("for other readers; jobtile's own element gives `{outer}`"))
+            }
+            Some(row) => {
+                row.is_detail |= !origin.is_detail;
+                (row.status, origin.reading.iter().chain([&row.note]).cloned().collect::<Vec<_>>().join("; "))
+            }
+            None => (Status::Approximated, "it is left out, as the command line says".into()),
+        };
+        let (sets, is_detail) = (Some(origin.key.clone()).filter(|key| !key.is_empty()), origin.is_detail);
+        elements.push(Requirement {
+            sets,
+            is_detail,
+            ..Requirement::new(&origin.element, status, note, origin.span.clone())
+        });
+    }
+    elements.sort_by_key(|row| row.span.as_ref().map(|span| span.range.start));
+    [elements, rows].concat()
+}
+
+/// A row for each key. `request` is absent where there is no scheduler, or the job cannot be requested.
 pub fn requirements(
     subject: Subject<'_>,
     scheduler: Option<&dyn Scheduler>,
@@ -120,6 +159,11 @@ pub fn requirements(
                 (Status::Refused, note)
             }
             Carrier::Launch(note) => (Status::Enforced, note.into()),
+            Carrier::Scheduler(carried) if key == Key::TotalMemory => {
+                let (status, note) = scheduler
+                    .map_or_else(|| without_scheduler(carried), |scheduler| scheduler.answer(carried, subject));
+                (status, format!("shared out equally; {note}"))
+            }
             Carrier::Scheduler(key) => {
                 scheduler.map_or_else(|| without_scheduler(key), |scheduler| scheduler.answer(key, subject))
             }
@@ -127,16 +171,15 @@ pub fn requirements(
                 (Status::Enforced, format!("those for {} are passed on", name.title()))
             }
             Carrier::Native => (Status::Enforced, "they are for other schedulers".into()),
-            Carrier::Unbuilt(note) => (Status::Refused, note.into()),
+            Carrier::Site => answer_site::of_key(key, subject, name)?,
         })
     };
-    let own = |key: &str, status, note: String| Requirement { key: key.into(), status, note, span: None };
+    let own = |key: &str, status, note: String| Requirement::new(key, status, note, None);
     let keys = job.draft.keys().into_iter().filter_map(|path| {
         let (status, note) = answer(path.key)?;
         Some(Requirement { span: job.draft.span(path.clone()), ..own(&path.to_string(), status, note) })
     });
-    let mut all: Vec<Requirement> =
-        keys.chain(job.draft.remarks.iter().chain(&job.draft.impossible).cloned()).collect();
+    let mut all: Vec<Requirement> = keys.chain(answer_site::of_entries(subject)).collect();
     all.extend(
         job.draft
             .cpu_means

@@ -1,6 +1,7 @@
 //! Schedulers, each a module that turns values into commands and replies into values.
 
 mod answer;
+pub mod answer_site;
 mod by_host;
 mod flux;
 pub mod htcondor;
@@ -9,8 +10,8 @@ mod pbs;
 mod sge;
 mod slurm;
 
-pub use answer::requirements;
-use jobtile_core::cluster::{Cluster, SchedulerName};
+pub use answer::{requirements, with_elements};
+use jobtile_core::cluster::{Cluster, Facts, SchedulerName};
 use jobtile_core::diagnostic::{Diagnostic, Diagnostics};
 use jobtile_core::job::{Job, Key, Launcher, Status};
 use jobtile_core::place::Plan;
@@ -121,6 +122,21 @@ impl Array {
 /// Carries an array's offset where a script can be given no argument.
 pub const OFFSET_VARIABLE: &str = "JOBTILE_OFFSET";
 
+/// When a job that is deferred may start.
+#[derive(Clone)]
+pub struct Start {
+    pub seconds_from_now: i64,
+    /// The next whole minute on this machine's clock, as `YYYY:MM:DD:hh:mm`.
+    pub local: String,
+}
+
+impl Start {
+    /// As POSIX's `qsub` takes it.
+    fn qsub_option(&self) -> [String; 2] {
+        ["-a".into(), self.local.replace(':', "")]
+    }
+}
+
 pub struct Submission<'a> {
     pub script: &'a str,
     /// The job starts here, and the scheduler's own output goes to [`SCHEDULER_LOG`] in it.
@@ -130,6 +146,7 @@ pub struct Submission<'a> {
     /// The scheduler's ids of the jobs that must end first.
     pub after: &'a [String],
     pub array: Option<Array>,
+    pub start: Option<Start>,
     pub request: &'a Request,
     pub subject: Subject<'a>,
 }
@@ -240,6 +257,11 @@ pub trait Scheduler: Sync {
     fn is_set_up(&self, world: &dyn World, has_command: &dyn Fn(&str) -> bool) -> bool;
 
     fn discover(&self, world: &dyn World, diagnostics: &mut Diagnostics) -> Result<Cluster, Diagnostic>;
+
+    /// Further facts of its hosts, where they take a query that is too dear to make for every job.
+    fn facts(&self, _: &dyn World) -> Vec<(String, Facts)> {
+        Vec::new()
+    }
 
     /// The best of `needs` that the site allows, or why the job cannot be requested.
     fn request(&self, subject: Subject<'_>, needs: &[Need]) -> Result<Request, Diagnostic>;

@@ -43,7 +43,9 @@ fn refusal(subject: Subject<'_>, is_refused: impl Fn(&Key) -> bool) -> Option<Di
 fn needs_jobtile(subject: Subject<'_>, key: Key) -> bool {
     let job = subject.job;
     match key {
-        Key::After | Key::AfterAny | Key::Warn => true,
+        Key::After | Key::AfterAny | Key::Warn | Key::NotBefore | Key::Limits => true,
+        Key::StageIn => !job.stage_in.is_empty(),
+        Key::StageOut => !job.stage_out.is_empty(),
 
         _ if job.script.is_some() => false,
         Key::GpuVisibility => job.sees_all_gpus,
@@ -103,6 +105,8 @@ impl<'a> Script<'a> {
             Piece::Text(text) => quote(text).into(),
             Piece::Placeholder(name) => match self.subject.job.member_value(index, name) {
                 Some(value) => quote(&value).into(),
+                None if name == "$TMPDIR" => "\"${TMPDIR:-/tmp}\"".into(),
+                None if let Some(variable) = name.strip_prefix('$') => format!("\"${{{variable}:?}}\""),
                 None => format!("\"{}\"", self.scheduler.placeholder(name)),
             },
         });
@@ -149,6 +153,8 @@ impl<'a> Script<'a> {
 
         let mut lines: Vec<String> =
             ["set -e"].iter().chain(self.scheduler.first_lines()).map(|line| (*line).into()).collect();
+        let made = job.directory.iter().filter(|_| job.makes_directory());
+        lines.extend(made.map(|directory| format!("mkdir -p -- {}", word(directory))));
         lines.extend(job.directory.iter().map(|directory| format!("cd -- {}", word(directory))));
         let append = if job.requeue { ">>" } else { ">" };
         for (stream, path, is_directive) in [("", &job.stdout, stdout.is_some()), ("2", &job.stderr, stderr.is_some())]

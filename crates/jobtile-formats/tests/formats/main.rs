@@ -9,7 +9,7 @@ mod replies;
 mod requests;
 mod support;
 
-use jobtile_core::cluster::{Cluster, CpuMeans};
+use jobtile_core::cluster::Cluster;
 use jobtile_core::diagnostic::{Diagnostic, Diagnostics, Source};
 use jobtile_core::job::Job;
 use jobtile_core::place::{Outcome, Plan, Site, place};
@@ -23,8 +23,9 @@ fn cluster(text: &str) -> Cluster {
 
 fn job(text: &str) -> Job {
     let mut diagnostics = Diagnostics::default();
-    let draft = jobtile_formats::job::read(&Source::new("job", text), CpuMeans::Core, &mut diagnostics);
+    let draft = jobtile_formats::job::read(&Source::new("job", text), Default::default(), &mut diagnostics);
     draft
+        .and_then(|contents| contents.draft(1, &mut diagnostics))
         .and_then(|draft| Job::read(draft, &Cluster::default(), &mut diagnostics))
         .unwrap_or_else(|| panic!("{diagnostics:?}"))
 }

@@ -34,6 +34,14 @@ fn sample(key: Key) -> Option<String> {
         StageIn | StageOut => "[{ from = 'a', to = 'b' }]",
         Sweep => "{ a = [1, 2], max_running = 1 }",
         Native => "{}",
+        Description | Annotations | Arguments | Architecture | OperatingSystem | Kernel | User | Group => "'a'",
+        TotalMemory | VirtualMemoryPerNode | TotalVirtualMemory | DiskPerNode | TotalDisk => "'1G'",
+        CpuSpeed => "'2GHz'",
+        NetworkBandwidth => "'1Gbit/s'",
+        CpuTimePerNode | TotalCpuTime => "'1h'",
+        Filesystems => "{ HOME = {} }",
+        Limits => "{ stack = '8M' }",
+        NotBefore => "'2031-01-01T00:00:00Z'",
     };
     Some(format!("{} = {value}", key.name()))
 }
@@ -48,7 +56,7 @@ fn page() -> String {
         let answers = ALL.map(|scheduler| {
             let request = scheduler.request(subject, &needs(&job.geometry, &cluster, &preview)).ok();
             let all = requirements(subject, Some(scheduler), request.as_ref());
-            let own = all.into_iter().find(|one| one.key == key.name()).unwrap();
+            let own = all.into_iter().find(|one| one.key.split('.').next() == Some(key.name())).expect(key.name());
             (own.status, if own.status == Status::Enforced { String::new() } else { own.note })
         });
         match rows.iter_mut().find(|(_, others)| *others == answers) {

@@ -1,12 +1,14 @@
 //! The far side's copy of the folder that a job is submitted from. It stays, so that one job finds another's results.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, SystemTime};
 
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::units::{Bytes, MIB};
@@ -17,6 +19,8 @@ use super::{Call, Compared, Link};
 use crate::error::{Context, Error, Result, Tell, say};
 use crate::store::{Store, short_hash};
 use crate::system::files;
+use crate::transfer::local::{below, walk};
+use crate::transfer::{Fault, Watch};
 
 /// More than this is rarely meant, and better copied by a tool that can resume.
 const MOST_BYTES: u64 = 1024 * MIB;
@@ -44,43 +48,123 @@ enum Content {
 }
 
 impl Entry {
-    fn bytes(&self) -> u64 {
+    /// Nothing for what is no file, folder or link. `whole` is where it is, and `path` what it is called.
+    fn new(whole: &Path, path: PathBuf, about: &fs::Metadata) -> io::Result<Option<Self>> {
+        let content = match about.file_type() {
+            kind if kind.is_dir() => Content::Folder,
+            kind if kind.is_file() => Content::File { bytes: about.len() },
+            kind if kind.is_symlink() => Content::Link(fs::read_link(whole)?.into()),
+            _ => return Ok(None),
+        };
+        Ok(Some(Self { path: path.into(), modified: about.modified()?, mode: about.mode() & 0o777, content }))
+    }
+
+    pub fn path(&self) -> &Path {
+        Path::new(&self.path)
+    }
+
+    pub fn bytes(&self) -> u64 {
         if let Content::File { bytes } = self.content { bytes } else { 0 }
     }
 }
 
+/// A file, or a folder and all in it, under the path `name`.
+pub fn entries(root: &Path, name: &Path) -> io::Result<Vec<Entry>> {
+    let each = walk(root)?.into_iter().map(|(part, about)| Entry::new(&below(root, &part), below(name, &part), &about));
+    each.filter_map(io::Result::transpose).collect()
+}
+
 /// Hidden files are left out, since keys and histories are among them.
-fn list(root: &Path, below: &Path, store: &Path, entries: &mut Vec<Entry>) -> io::Result<()> {
-    for entry in fs::read_dir(root.join(below))? {
+fn list(root: &Path, within: &Path, left_out: &BTreeSet<PathBuf>, entries: &mut Vec<Entry>) -> io::Result<()> {
+    for entry in fs::read_dir(root.join(within))? {
         let entry = entry?;
-        if entry.file_name().as_bytes().starts_with(b".") || entry.path() == store || entries.len() > MOST_FILES {
+        if entry.file_name().as_bytes().starts_with(b".")
+            || left_out.contains(&entry.path())
+            || entries.len() > MOST_FILES
+        {
             continue;
         }
-        let (about, path) = (entry.metadata()?, below.join(entry.file_name()));
-        let content = match about.file_type() {
-            kind if kind.is_dir() => Content::Folder,
-            kind if kind.is_file() => Content::File { bytes: about.len() },
-            kind if kind.is_symlink() => Content::Link(fs::read_link(entry.path())?.into()),
-            _ => continue,
-        };
-        entries.push(Entry {
-            path: path.clone().into(),
-            modified: about.modified()?,
-            mode: about.mode() & 0o777,
-            content,
-        });
+        let (about, path) = (entry.metadata()?, within.join(entry.file_name()));
+        entries.extend(Entry::new(&entry.path(), path.clone(), &about)?);
         if about.is_dir() {
-            list(root, &path, store, entries)?;
+            list(root, &path, left_out, entries)?;
         }
     }
     Ok(())
 }
 
+/// The files' bytes, one after another. `sent` is told of each lot.
+pub fn write_contents(root: &Path, entries: &[Entry], out: &mut dyn Write, sent: &dyn Fn(u64)) -> io::Result<()> {
+    entries.iter().filter(|entry| entry.bytes() > 0).try_for_each(|entry| {
+        let path = below(root, entry.path());
+        let file =
+            File::open(&path).map_err(|error| io::Error::new(error.kind(), format!("{}: {error}", path.display())))?;
+        let mut rest = file.take(entry.bytes());
+        while let lot @ 1.. = io::copy(&mut (&mut rest).take(MIB), out)? {
+            sent(lot);
+        }
+        (rest.limit() == 0).then_some(()).ok_or_else(|| io::Error::other(format!("{} has changed", path.display())))
+    })
+}
+
+/// Links come last, so that nothing is written through one.
+pub fn unpack(root: &Path, entries: &[Entry], input: &mut dyn Read) -> io::Result<()> {
+    let (links, others): (Vec<&Entry>, Vec<&Entry>) =
+        entries.iter().partition(|entry| matches!(entry.content, Content::Link(_)));
+    others.into_iter().chain(links).try_for_each(|entry| {
+        let path = below(root, entry.path());
+        if entry.path().ancestors().skip(1).any(|part| !part.as_os_str().is_empty() && root.join(part).is_symlink())
+            && matches!(entry.content, Content::Link(_))
+        {
+            return Err(io::Error::other(format!("{} lies behind a link", path.display())));
+        }
+        path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| place(entry, &path, input))
+    })
+}
+
 impl Mirror {
+    pub fn named(name: String, shared_directory: Option<String>) -> Self {
+        Self { name, shared_directory }
+    }
+
+    /// Its folder there, and those of the entries that it lacks.
+    pub fn compare_with(&self, entries: &[Entry], link: &Link, tell: Tell<'_>) -> Result<(PathBuf, Vec<Entry>)> {
+        let Compared { folder, lacking } = link.call(&Call::Compare(self.clone(), entries.into()), tell).result()?;
+        Ok((folder, lacking.iter().filter_map(|position| entries.get(*position).cloned()).collect()))
+    }
+
+    pub fn upload(&self, root: &Path, entries: &[Entry], link: &Link, tell: Tell<'_>) -> Result<()> {
+        let (watch, sent) = (Watch::new(format!("copying to {}", link.host), None, tell), AtomicU64::new(0));
+        watch.total.set(Some(entries.iter().map(Entry::bytes).sum()));
+        let payload =
+            |out: &mut dyn Write| write_contents(root, entries, out, &|lot| _ = sent.fetch_add(lot, Ordering::Relaxed));
+        let attempt = || {
+            sent.store(0, Ordering::Relaxed);
+            std::thread::scope(|scope| {
+                let sending = scope.spawn(|| {
+                    link.send(&Call::Receive(self.clone(), entries.into()), &payload).map_err(|error| error.summary())
+                });
+                while !sending.is_finished() {
+                    watch.tick(|| Some(sent.load(Ordering::Relaxed)))?;
+                    std::thread::sleep(Duration::from_millis(10));
+                }
+                let failed =
+                    |why: String| if why.contains("connection") { Fault::Passing(why) } else { Fault::Lasting(why) };
+                sending.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).map_err(failed)
+            })
+        };
+        if entries.is_empty() {
+            Ok(())
+        } else {
+            watch.with_retries(attempt).map_err(|fault| Error::system(Diagnostic::error(fault.to_string())))
+        }
+    }
+
     /// Brings the copy of `folder` up to date.
     pub fn send(
         folder: &Path,
         shared_directory: Option<String>,
+        mut left_out: BTreeSet<PathBuf>,
         store: &Store,
         link: &Link,
         tell: Tell<'_>,
@@ -91,13 +175,12 @@ impl Mirror {
         let mirror = Self { name: format!("{stem}-{}", &hash[..8]), shared_directory };
         let is_home = std::env::var_os("HOME").is_some_and(|home| Path::new(&home).starts_with(folder));
         let mut entries = Vec::new();
+        left_out.insert(store.home().into());
         if !is_home {
-            list(folder, Path::new(""), store.home(), &mut entries)
+            list(folder, Path::new(""), &left_out, &mut entries)
                 .doing(|| format!("read all of {}", folder.display()))?;
         }
-        let Compared { folder: there, lacking } =
-            link.call(&Call::Compare(mirror.clone(), entries.clone()), tell).result()?;
-        let lacking: Vec<Entry> = lacking.iter().filter_map(|position| entries.get(*position).cloned()).collect();
+        let (there, lacking) = mirror.compare_with(&entries, link, tell)?;
         let bytes: u64 = lacking.iter().map(Entry::bytes).sum();
         if bytes > MOST_BYTES || entries.len() > MOST_FILES {
             let error = Diagnostic::error(format!(
@@ -110,20 +193,7 @@ impl Mirror {
                 error.hint("submit from a smaller folder, or give `directory` as an absolute path on the cluster"),
             ));
         }
-        let payload = |out: &mut dyn Write| {
-            lacking.iter().filter(|entry| entry.bytes() > 0).try_for_each(|entry| {
-                let path = folder.join(&entry.path);
-                let sent = File::open(&path).and_then(|file| io::copy(&mut file.take(entry.bytes()), out));
-                let sent =
-                    sent.map_err(|error| io::Error::new(error.kind(), format!("{}: {error}", path.display())))?;
-                (sent == entry.bytes())
-                    .then_some(())
-                    .ok_or_else(|| io::Error::other(format!("{} has changed", path.display())))
-            })
-        };
-        if !lacking.is_empty() {
-            link.send(&Call::Receive(mirror.clone(), lacking.clone()), &payload)?;
-        }
+        mirror.upload(folder, &lacking, link, tell)?;
         let copied = match lacking.iter().filter(|entry| !matches!(entry.content, Content::Folder)).count() {
             _ if is_home => "nothing is copied from a home folder".into(),
             files => format!("{} copied from this folder, hidden ones aside", count(files as u64, "new file")),
@@ -154,10 +224,7 @@ impl Mirror {
 
     pub fn receive(&self, store: &Store, entries: &[Entry], input: &mut dyn Read) -> Result<()> {
         let folder = self.folder(store)?;
-        entries.iter().try_for_each(|entry| {
-            let path = folder.join(&entry.path);
-            place(entry, &path, input).doing(|| format!("write {}", path.display()))
-        })
+        unpack(&folder, entries, input).doing(|| format!("write in {}", folder.display()))
     }
 }
 

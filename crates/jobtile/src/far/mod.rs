@@ -5,6 +5,7 @@
 pub mod folder;
 mod link;
 mod serve;
+pub mod staging;
 
 use std::path::PathBuf;
 
@@ -37,10 +38,13 @@ pub enum Call {
         order: Box<Order>,
         load: Load,
         mirror: Option<folder::Mirror>,
+        laptop: Option<staging::Laptop>,
+        credentials: std::collections::BTreeMap<String, String>,
     },
     Resubmit {
         id: String,
         old: String,
+        laptop: Option<staging::Laptop>,
     },
     /// The `overdue` must never arrive if they have not yet.
     Status {
@@ -53,6 +57,11 @@ pub enum Call {
         id: String,
         follow: bool,
     },
+    Parcels(String),
+    /// The answer holds their bytes.
+    Fetch(Vec<staging::Waiting>),
+    /// These parcels can go.
+    Fetched(Vec<PathBuf>),
     Plan(String),
     Clean(Vec<String>),
 }

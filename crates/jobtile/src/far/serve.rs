@@ -7,9 +7,10 @@ use jobtile_formats::scheduler;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{Call, Discovered, Frame, GREETING, Load, Planned, Surveyed};
+use super::{Call, Discovered, Frame, GREETING, Load, Planned, Surveyed, staging};
 use crate::cluster::Cluster;
 use crate::error::{Context, Messages, Result, Tell};
+use crate::job::Job;
 use crate::store::Store;
 use crate::system::files;
 
@@ -41,6 +42,8 @@ pub fn serve(name: &Path) -> Result<i32> {
     let call: Call = serde_json::from_str(&line).doing(|| "read the call".into())?;
     let store = Store::open()?.on_behalf_of(name);
     let new_id = if let Call::Submit { id, .. } | Call::Resubmit { id, .. } = &call { Some(id.clone()) } else { None };
+    let inbox =
+        if let Call::Submit { laptop, .. } | Call::Resubmit { laptop, .. } = &call { laptop.clone() } else { None };
     let tell = |messages: &Messages| _ = send(&Frame::Said(messages.0.clone()), &[]);
     let frame =
         answer(&store.giving(new_id.clone()), call, &tell).map(Frame::Done).unwrap_or_else(|error| Frame::Failed {
@@ -48,17 +51,20 @@ pub fn serve(name: &Path) -> Result<i32> {
             messages: error.messages().0.clone(),
             is_stored: new_id.is_some_and(|id| store.has(&id)),
         });
+    // A job that was stored has taken it along.
+    inbox.into_iter().for_each(|laptop| _ = std::fs::remove_dir_all(laptop.inbox));
     send(&frame, &[]).doing(|| "answer".into()).map(|()| 0)
 }
 
 fn answer(store: &Store, call: Call, tell: Tell<'_>) -> Result<Value> {
     Ok(match call {
         Call::Discover(name) => {
-            let Cluster(cluster) = match name {
+            let found = match name {
                 Some(name) => scheduler::named(name)
                     .map_or_else(Cluster::local, |scheduler| Cluster::discover(scheduler, tell))?,
                 None => Cluster::here(tell)?,
             };
+            let Cluster(cluster) = found.with_facts();
             json!(Discovered {
                 cluster: json!(cluster.to_table()),
                 load: Load { down: cluster.down, busy: cluster.busy }
@@ -66,13 +72,20 @@ fn answer(store: &Store, call: Call, tell: Tell<'_>) -> Result<Value> {
         }
         Call::Compare(mirror, entries) => json!(mirror.compare(store, &entries)?),
         Call::Receive(mirror, entries) => json!(mirror.receive(store, &entries, &mut io::stdin().lock())?),
-        Call::Submit { order, load, mirror, .. } => {
-            let mut job = order.job()?;
+        Call::Submit { order, load, mirror, laptop, credentials, .. } => {
+            let mut job = Job { laptop, ..order.job()? };
+            job.model.draft.credentials = credentials;
             (job.cluster.down, job.cluster.busy) = (load.down, load.busy);
             let directory = mirror.map_or_else(|| files::absolute("."), |mirror| mirror.folder(store))?;
             json!(store.submit_from(&directory, &job, None, tell)?)
         }
-        Call::Resubmit { old, .. } => json!(store.resubmit(&old, tell)?),
+        Call::Resubmit { old, laptop, .. } => json!(store.resubmit_for(&old, laptop, tell)?),
+        Call::Parcels(id) => json!(store.parcels(&id)?),
+        Call::Fetch(parcels) => {
+            let mut out = io::BufWriter::with_capacity(1 << 18, Log { is_stdout: true });
+            json!(staging::write_out(&parcels, &mut out)? && out.flush().is_ok())
+        }
+        Call::Fetched(folders) => json!(folders.iter().for_each(|folder| _ = std::fs::remove_dir_all(folder))),
         Call::Status { ids, detail, overdue } => {
             overdue.iter().try_for_each(|id| store.give_up(id))?;
             let (statuses, failures) = store.survey_those_here(&ids, detail);

@@ -75,6 +75,7 @@ fn named_by_scheduler(cores: Vec<(u32, u32)>, machine: &Topology) -> Option<IdSe
 
 fn choose(folder: &RunFolder, spec: &Spec, seat: Seat, claims: Option<&Claims>) -> Result<HostRecord> {
     let (run, host) = (&spec.runs[seat.run], machine::hostname());
+    super::conditions::check_host(&spec.demands, &to_stderr)?;
     let mut whole = machine::hardware(spec.wants_gpus)?.topology;
     if spec.wants_gpus && whole.gpu_count() == 0 {
         whole = whole.with_even_gpus(run.gpus);

@@ -132,7 +132,11 @@ impl Running<'_> {
     fn spec(&self) -> Result<Spec> {
         let job = &self.job.model;
         let command = |words: &Option<Vec<_>>| match &self.job.exact_command[..] {
-            [] => words.iter().flatten().map(|word| OsString::from(self.fill(word))).collect(),
+            [] => {
+                let mut words = words.iter().flatten().map(|word| self.fill(word));
+                let program = words.next().map(|name| self.staged_program(&name).map_or(name.into(), OsString::from));
+                program.into_iter().chain(words.map(OsString::from)).collect()
+            }
             exact => exact.to_vec(),
         };
         let run = |run: &Run| RunSpec {
@@ -156,6 +160,8 @@ impl Running<'_> {
             sees_all_gpus: job.sees_all_gpus,
             pin_threads: job.pin_threads,
             memory_policy: job.memory_policy,
+            limits: job.limits.clone(),
+            demands: self.open_demands(),
             polls_for_signals: false,
             directory,
         })

@@ -3,11 +3,13 @@
 //! The processes are: this supervisor; bash, if there is a `setup` or a `script`; the launcher, which only puts rank R
 //! on host H; and a shim for each rank, which binds it. They speak through small files in the run's folder.
 
+mod conditions;
 pub mod ending;
 mod folder;
 mod host;
 mod launch;
 mod launcher;
+mod limits;
 pub mod mpi;
 pub mod order;
 pub mod record;
@@ -15,6 +17,7 @@ mod shell;
 pub mod shim;
 pub mod slots;
 mod spec;
+mod staging;
 mod supervise;
 mod venue;
 
@@ -35,9 +38,11 @@ use self::folder::RunFolder;
 use self::order::{Order, Setting};
 use self::supervise::Clock;
 use self::venue::Venue;
+use crate::cluster::Cluster;
 use crate::error::{Error, Result, Tell, say};
 use crate::internal::to_stderr;
-use crate::job::{Job, JobOptions, name_of};
+use crate::job::{Job, JobOptions};
+use crate::jobs::Jobs;
 use crate::system::files;
 
 /// Everything that a launch needs.
@@ -58,44 +63,51 @@ pub fn run(file: Option<&Path>, cluster: Option<&Path>, options: &JobOptions, te
         None => (venue::site(cluster, tell)?, Setting::new(venue::is_forced_local(cluster))?),
     };
     setting.directory = files::absolute(".")?;
-    let mut diagnostics = Diagnostics::default();
-    let draft = match (file, &outer) {
-        (Some(path), _) => options.draft(
-            &name_of(path),
-            &files::read_input(path).map_err(Error::bad_input)?,
-            &site,
-            &mut diagnostics,
-        )?,
-        (None, Some(order)) => inherited(order.draft()?),
-        (None, None) => Draft::default(),
+    let (mut code, mut is_stopped) = (0, false);
+    let mut run_it = |job: &Job, tell: Tell<'_>| {
+        job.refuse_clobbers()?;
+        for index in 1..=if is_stopped { 0 } else { job.model.members() } {
+            // The run of a script's step has no sweep of its own, but is part of its script's member.
+            let setting =
+                Setting { index: job.model.sweep.as_ref().map(|_| index).or(setting.index), ..setting.clone() };
+            let ending = start(job, &setting, index == 1, tell)?;
+            let is_member = job.model.sweep.is_some();
+            say(
+                tell,
+                ending
+                    .report()
+                    .map(|report| if is_member { report.note(format!("in member {index}")) } else { report }),
+            );
+            (code, is_stopped) =
+                (if code == 0 { ending.code } else { code }, ending.cause == ending::Cause::Interrupted);
+            if is_stopped {
+                break;
+            }
+        }
+        Ok(())
     };
-    let job = Job::from_draft(draft, diagnostics, site, options, tell)?;
-    if job.model.commands.iter().all(Option::is_none) && file.is_none() {
+    if let Some(path) = file {
+        let vet = |job: &Job, _: Tell<'_>| refuse_waiting(job).and_then(|()| job.require_runnable());
+        Jobs::read(path, &Cluster(site), options)?
+            .vetted(tell, &vet, &mut |job, tell| refuse_waiting(job).and_then(|()| run_it(job, tell)))?;
+        return Ok(code);
+    }
+    let draft = outer.as_ref().map(Order::draft).transpose()?.map(inherited).unwrap_or_default();
+    let job = Job::from_draft(draft, Diagnostics::default(), site, options, tell)?;
+    if job.model.commands.iter().all(Option::is_none) && job.model.missing_application.is_none() {
         return Err(Error::bad_input(
             Diagnostic::error("there is nothing to run").hint("name a job file, or a program after --"),
         ));
     }
-    if let Some(key) = [Key::After, Key::AfterAny].into_iter().find(|key| job.model.draft.table.has(key.name())) {
-        let error = Diagnostic::error(format!("`run` starts at once, so it cannot wait for `{}`", key.name()));
-        return Err(Error::refused(error.at(job.model.draft.span(key)).hint("use `jobtile submit`")));
-    }
-    let mut code = 0;
-    for index in 1..=job.model.members() {
-        // The run of a script's step has no sweep of its own, but is part of its script's member.
-        setting.index = job.model.sweep.as_ref().map(|_| index).or(setting.index);
-        let ending = start(&job, &setting, index == 1, tell)?;
-        say(
-            tell,
-            ending.report().map(|report| {
-                if job.model.sweep.is_some() { report.note(format!("in member {index}")) } else { report }
-            }),
-        );
-        code = if code == 0 { ending.code } else { code };
-        if ending.cause == ending::Cause::Interrupted {
-            break;
-        }
-    }
-    Ok(code)
+    refuse_waiting(&job).and_then(|()| run_it(&job, tell)).map(|()| code)
+}
+
+fn refuse_waiting(job: &Job) -> Result<()> {
+    let is_early = job.model.not_before.is_some_and(|moment| moment > jiff::Timestamp::now().as_second());
+    let mut keys = [Key::After, Key::AfterAny].into_iter().chain(is_early.then_some(Key::NotBefore));
+    let Some(key) = keys.find(|key| job.model.draft.table.has(key.name())) else { return Ok(()) };
+    let error = Diagnostic::error(format!("`run` starts at once, so it cannot wait for `{}`", key.name()));
+    Err(Error::refused(error.at(job.model.draft.span(key)).hint("use `jobtile submit`")))
 }
 
 /// What a `jobtile run` inside a script takes from the script's job: the geometry and the way ranks are started.
@@ -111,6 +123,7 @@ fn inherited(mut draft: Draft) -> Draft {
                     | Key::GpuVisibility
                     | Key::PinThreads
                     | Key::MemoryPolicy
+                    | Key::Limits
             )
     };
     let own_threads = match draft.table.get("environment").map(|item| &item.value) {
@@ -133,30 +146,49 @@ fn inherited(mut draft: Draft) -> Draft {
 /// Plans the job on what is here, and runs it to its end. `is_unchecked` says that no `submit` has vetted it.
 pub fn start(job: &Job, setting: &Setting, is_unchecked: bool, tell: Tell<'_>) -> Result<Ending> {
     let clock = Clock::of(&job.model, Instant::now());
-    job.model.require_program().map_err(Error::bad_input)?;
+    job.require_runnable()?;
     let venue = Venue::here(job, setting, tell)?;
     let plan = venue.plan(job)?;
     if is_unchecked {
-        job.insist(
-            &scheduler::requirements(Subject { job: &job.model, cluster: &venue.cluster, preview: &plan }, None, None),
-            tell,
-        )?;
+        let subject = Subject { job: &job.model, cluster: &venue.cluster, preview: &plan };
+        job.insist(&job.requirements(scheduler::requirements(subject, None, None)), tell)?;
         say(tell, crate::plan::crowding(&job.model, &plan));
     }
     let folder = RunFolder::create(setting, &venue, &plan)?;
     let running = Running { job, setting, venue: &venue, plan: &plan, folder: &folder, tell };
+    running.check_conditions()?;
+    if job.model.makes_directory() {
+        files::make_folder(&running.directory())?;
+    }
     if !running.directory().is_dir() {
         let error = Diagnostic::error(format!("the folder {} does not exist", running.directory().display()));
         return Err(Error::bad_input(
             error.at(job.model.draft.span(Key::Directory)).hint("make it, or change `directory`"),
         ));
     }
-    running.open_logs()?;
-    if job.model.script.is_some() || !job.model.setup.is_empty() {
-        running.through_bash(clock)
-    } else {
-        running.launch(clock)
+    if let Err(ending) = running.stage_in() {
+        return Ok(ending);
     }
+    // Word of the transfers must not go into a log that is being staged out itself.
+    let own_streams = job
+        .model
+        .transfers()
+        .next()
+        .map(|_| [rustix::stdio::stdout(), rustix::stdio::stderr()].map(|stream| stream.try_clone_to_owned()));
+    let ran = running.open_logs().and_then(|()| {
+        if job.model.script.is_some() || !job.model.setup.is_empty() {
+            running.through_bash(clock)
+        } else {
+            running.launch(clock)
+        }
+    });
+    let Some([Ok(stdout), Ok(stderr)]) = own_streams else { return ran.map(|ending| running.stage_out(ending)) };
+    let _ = (rustix::stdio::dup2_stdout(stdout), rustix::stdio::dup2_stderr(stderr));
+    let ending = ran.unwrap_or_else(|error| {
+        tell(error.messages());
+        Ending::own_failure(error.summary())
+    });
+    Ok(running.stage_out(ending))
 }
 
 /// The launch, in the environment that `setup` has left.
@@ -191,11 +223,18 @@ impl Running<'_> {
         self.plan.runs[0].hosts.iter().next().unwrap_or_default()
     }
 
+    /// The value of the `$NAME` that a file system is at.
+    fn variable(&self, placeholder: &str) -> Option<String> {
+        let own = std::env::var(placeholder.trim_start_matches('$')).ok().filter(|value| !value.is_empty());
+        own.or((placeholder == "$TMPDIR").then(|| "/tmp".into()))
+    }
+
     fn fill(&self, template: &Template) -> String {
         template.fill(|name| match name {
             "job_id" => self.job_id(),
             "nodes" => self.plan.nodes().to_string(),
             "head_host" => self.head_host(),
+            variable if variable.starts_with('$') => self.variable(variable).unwrap_or_default(),
             _ => self.job.model.member_value(self.setting.index.unwrap_or(1), name).unwrap_or_default(),
         })
     }

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::cluster::Cluster;
 use crate::error::{Error, Result};
+use crate::far::staging::Laptop;
 use crate::job::{Job, JobOptions};
 use crate::system::files;
 
@@ -34,6 +35,9 @@ pub struct Setting {
     pub index: Option<u32>,
     /// Use this machine, even inside a batch job.
     pub is_local: bool,
+    pub laptop: Option<Laptop>,
+    /// It is the `resubmit` of a job, whose staged files may still be there.
+    pub is_sent_again: bool,
     /// An earlier attempt of the job has written logs.
     #[serde(skip)]
     pub is_repeat: bool,

@@ -71,6 +71,7 @@ impl Running<'_> {
             );
             let threads = self.plan.runs[0].binding.ranks.first().map_or(1, |rank| rank.threads);
             command.env(order::VARIABLE, &folder.path).envs(THREAD_VARIABLES.map(|name| (name, threads.to_string())));
+            super::limits::impose(&job.limits, &mut command, self.tell);
             command.env("JOBTILE_SIZE", self.plan.processes().to_string());
             if let Some(path) = self.path(&job.stdin) {
                 command.stdin(File::open(&path).doing(|| format!("read {}", path.display()))?);

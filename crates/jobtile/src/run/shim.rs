@@ -18,7 +18,7 @@ use super::folder::RunFolder;
 use super::record::HostRecord;
 use super::spec::{self, Spec};
 use super::supervise::{GRACE_TO_END, POLL};
-use super::{host, order};
+use super::{host, limits, order};
 use crate::error::{Context, Error, Result, cause};
 use crate::internal::{OWN_FAILURE, exit_code, to_stderr};
 use crate::system::claims::DEPTH_VARIABLE;
@@ -99,6 +99,11 @@ fn supervise(folder: &RunFolder, rank: &str, signals: &Signals) -> Result<(Endin
         return Ok((Ending::interrupted(signal), true));
     }
     let mut command = program(folder, &spec, &record, seat, rank)?;
+    limits::impose(&spec.limits, &mut command, &|messages| {
+        if rank == "0" {
+            to_stderr(messages)
+        }
+    });
     // At a terminal the program stays in the foreground group, where it can read and be suspended.
     let is_at_terminal =
         std::io::stdin().is_terminal() || std::io::stdout().is_terminal() || std::io::stderr().is_terminal();
@@ -121,7 +126,20 @@ fn supervise(folder: &RunFolder, rank: &str, signals: &Signals) -> Result<(Endin
                 return Ok((Ending::of(status, &subject), was_told_to_stop));
             }
         }
-        let received = signals.next(if spec.polls_for_signals { 2 * POLL } else { FOR_EVER });
+        let is_watched = limits::need_watching(&spec.limits);
+        let received = signals.next(if is_watched {
+            POLL
+        } else if spec.polls_for_signals {
+            2 * POLL
+        } else {
+            FOR_EVER
+        });
+        if let Some(excess) = is_watched.then(|| limits::excess(&spec.limits)).flatten() {
+            return Ok((
+                Ending { code: 128 + SIGKILL, reason: Some(format!("{subject} {excess}")), ..Ending::SUCCESS },
+                false,
+            ));
+        }
         let looks = received.map_or(spec.polls_for_signals, |received| received.signal == SIGUSR1);
         let posted = if looks { folder.posted_signals() } else { Vec::new() };
         let rung = posted.get(delivered..).unwrap_or_default();

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use jobtile_core::idset::IdSet;
-use jobtile_core::job::MemoryPolicy;
+use jobtile_core::job::{Demand, Limit, MemoryPolicy};
 use jobtile_core::place::{Numbering, Share};
 use serde::{Deserialize, Serialize};
 
@@ -49,6 +49,9 @@ pub struct Spec {
     pub sees_all_gpus: bool,
     pub pin_threads: bool,
     pub memory_policy: MemoryPolicy,
+    pub limits: Vec<(Limit, u64)>,
+    /// Each host checks these itself.
+    pub demands: Vec<Demand>,
     /// The launcher cannot ring the shims, so they look for signals in the run's folder.
     pub polls_for_signals: bool,
 }

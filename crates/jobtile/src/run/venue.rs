@@ -15,7 +15,7 @@ use crate::cluster::{Cluster, configured, scheduler_named, this_machine};
 use crate::error::{Error, Result, Tell, say};
 use crate::job::Job;
 use crate::plan::solve;
-use crate::system::{machine, world::System};
+use crate::system::{facts, machine, world::System};
 
 pub struct Venue {
     pub cluster: model::Cluster,
@@ -63,7 +63,8 @@ impl Venue {
         let batch = if setting.is_local { None } else { allocation(job.cluster.scheduler)? };
         // A rank that starts a run of its own divides its own CPUs, not the whole job's.
         let Some((scheduler, allocation)) = batch.filter(|_| crate::system::claims::depth() == 0) else {
-            let cluster = job.cluster.with_nodes([this_machine(job.model.geometry.wants_gpus())?]);
+            let (model, facts) = (&job.model, job.model.needs_facts().then(facts::measured).unwrap_or_default());
+            let cluster = job.cluster.with_nodes([Nodes { facts, ..this_machine(model.geometry.wants_gpus())? }]);
             return Ok(Self { cluster, grant: None, batch: None });
         };
         let (mut cluster, mut grant) = (job.cluster.with_nodes([]), Grant::default());
@@ -91,7 +92,8 @@ impl Venue {
             settled.extend(geometry.hosts.is_none().then_some(Key::Hosts));
         }
         settled.into_iter().for_each(|key| model.draft.table.remove(key.name()));
-        solve(&model, Site { cluster: &self.cluster, grant: self.grant.as_ref() })
+        let site = Site { cluster: &self.cluster, grant: self.grant.as_ref() };
+        solve(&job.placeable(model, site), site)
     }
 
     /// Whether every rank of the plan is on the machine that we are on.

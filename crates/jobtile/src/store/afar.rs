@@ -1,6 +1,5 @@
 //! Jobs that a store on the far side of an ssh connection keeps for ours.
 
-use std::cell::RefCell;
 use std::path::Path;
 
 use jobtile_core::cluster::SchedulerName;
@@ -13,8 +12,9 @@ use super::stored::Stored;
 use super::submit::{prepared, token};
 use super::track::grace;
 use super::{Detail, State, Status, Store};
-use crate::error::{Error, Messages, Result, Tell, say};
+use crate::error::{Error, Result, Tell, say};
 use crate::far::folder::Mirror;
+use crate::far::staging::{self, Laptop, Staged, Waiting};
 use crate::far::{Call, Link, Load, Outcome, Surveyed};
 use crate::job::Job;
 use crate::run::order::{Order, Setting};
@@ -78,13 +78,7 @@ impl Store {
 
     pub(super) fn submit_afar(&self, host: &str, job: &Job, tell: Tell<'_>) -> Result<String> {
         // The far side finds the same faults, but cannot point at the user's lines.
-        let said = RefCell::new(Vec::new());
-        let tell = |messages: &Messages| {
-            let news: Vec<Diagnostic> =
-                messages.0.iter().filter(|one| !said.borrow().contains(&one.message)).cloned().collect();
-            said.borrow_mut().extend(news.iter().map(|one| one.message.clone()));
-            say(tell, news);
-        };
+        let tell = crate::jobs::once(tell);
         prepared(job, &tell)?;
         let (mut sent, link) = (job.clone(), self.link(host)?);
         sent.cluster.ssh = None;
@@ -92,7 +86,12 @@ impl Store {
         let is_on_the_cluster = job.model.directory.as_ref().is_some_and(|path| Path::new(&path.shown()).is_absolute());
         let mirrored =
             if is_on_the_cluster { None } else { Some((files::absolute(".")?, job.cluster.shared_directory.clone())) };
-        let far = Far { host: host.into(), mirrored, members: job.model.sweep.as_ref().map(|sweep| sweep.members()) };
+        let far = Far {
+            host: host.into(),
+            mirrored,
+            staged: Staged::of(job)?,
+            members: job.model.sweep.as_ref().map(|sweep| sweep.members()),
+        };
         if let Some(reason) = doom {
             return self.send_afar(job.name(), far, |stored| {
                 say(&tell, [Diagnostic::warning(format!("{} is cancelled: {reason}", stored.id))]);
@@ -100,11 +99,12 @@ impl Store {
                 stored.put(&Heard { status }).map_or_else(Outcome::Failed, |()| Outcome::Done(stored.id.clone()))
             });
         }
-        let mirror = self.mirror(&far, &link, &tell)?;
+        let (mirror, laptop) = self.send_files(&far, &link, &tell)?;
         self.send_afar(job.name(), far, |stored| {
             let order = Box::new(Order::new(&sent, &sent.cluster, Setting::default()));
             let load = Load { down: job.cluster.down.clone(), busy: job.cluster.busy.clone() };
-            link.call(&Call::Submit { id: stored.id.clone(), order, load, mirror }, &tell)
+            let credentials = job.model.draft.credentials.clone();
+            link.call(&Call::Submit { id: stored.id.clone(), order, load, mirror, laptop, credentials }, &tell)
         })
     }
 
@@ -135,22 +135,63 @@ impl Store {
         Ok(doom)
     }
 
-    fn mirror(&self, far: &Far, link: &Link, tell: Tell<'_>) -> Result<Option<Mirror>> {
+    fn send_files(&self, far: &Far, link: &Link, tell: Tell<'_>) -> Result<(Option<Mirror>, Option<Laptop>)> {
+        let staged = far.staged.as_ref().map(|staged| staged.sources.clone()).unwrap_or_default();
         let mirrored = far.mirrored.as_ref().filter(|(folder, _)| folder.is_dir());
-        mirrored.map(|(folder, shared)| Mirror::send(folder, shared.clone(), self, link, tell)).transpose()
+        let mirror = mirrored
+            .map(|(folder, shared)| Mirror::send(folder, shared.clone(), staged, self, link, tell))
+            .transpose()?;
+        Ok((mirror, far.staged.as_ref().map(|staged| staged.send(link, tell)).transpose()?))
+    }
+
+    /// A job that has ended there is not over until its results are here. Until then its state is not kept.
+    fn bring_back(&self, job: &Stored, status: Status, failures: &mut Vec<Diagnostic>, tell: Tell<'_>) -> Status {
+        let is_due = status.state.has_ended() && !job.heard().is_some_and(|heard| heard.state.has_ended());
+        let far = job.intent.far.as_ref().filter(|_| is_due);
+        let Some((host, staged)) = far.and_then(|far| Some((&far.host, far.staged.as_ref()?))) else {
+            return job.hear(status);
+        };
+        let (id, record) = (job.id.split('.').next().unwrap_or_default(), job.intent.work.join("fetched"));
+        match self.link(host).and_then(|link| staged.fetch(id, &record, &link, tell)) {
+            Ok(None) => job.hear(status),
+            Ok(Some(cause)) => {
+                let reason = Some(format!("{cause}; it is kept on {host}, and `jobtile status {id}` tries again"));
+                let state = if status.state == State::Succeeded { State::Failed } else { status.state };
+                Status { state, reason, stale: true, exit_code: status.exit_code.filter(|code| *code != 0), ..status }
+            }
+            Err(error) => {
+                failures.extend(error.messages().0.clone());
+                Status {
+                    stale: true,
+                    ..job.status(Verdict::of(State::Running, Some("its results have not all come".into())))
+                }
+            }
+        }
     }
 
     /// What the user has mended here since goes along.
     pub(super) fn resubmit_afar(&self, old: &Stored, far: &Far, tell: Tell<'_>) -> Result<String> {
         let link = self.link(&far.host)?;
-        self.mirror(far, &link, tell)?;
+        let (_, laptop) = self.send_files(far, &link, tell)?;
         self.send_afar(&old.intent.name, far.clone(), |new| {
-            link.call(&Call::Resubmit { id: new.id.clone(), old: old.id.clone() }, tell)
+            link.call(&Call::Resubmit { id: new.id.clone(), old: old.id.clone(), laptop }, tell)
         })
     }
 
+    /// What waits here for the store on the other side.
+    pub(crate) fn parcels(&self, id: &str) -> Result<Vec<Waiting>> {
+        let job = self.job(id)?;
+        staging::waiting(job.members().into_iter().chain([job]).map(|one| (one.id, one.intent.work)))
+    }
+
     /// One call for all these jobs, which are on one host.
-    pub(super) fn ask_afar(&self, host: &str, jobs: &[&Stored], detail: Detail) -> (Vec<Status>, Vec<Diagnostic>) {
+    pub(super) fn ask_afar(
+        &self,
+        host: &str,
+        jobs: &[&Stored],
+        detail: Detail,
+        tell: Tell<'_>,
+    ) -> (Vec<Status>, Vec<Diagnostic>) {
         let ids = |jobs: &mut dyn Iterator<Item = &&Stored>| jobs.map(|job| job.id.clone()).collect();
         let is_overdue =
             |job: &&&Stored| job.heard().is_none() && !job.id.contains('.') && now() >= job.intent.created + grace();
@@ -159,9 +200,9 @@ impl Store {
         let unheard =
             |job: &Stored| job.status(Verdict::of(State::Submitting, Some(format!("{host} does not have it yet"))));
         match self.link(host).and_then(|link| link.call(&call, &|_| {}).result()) {
-            Ok(Surveyed { statuses, failures }) => {
+            Ok(Surveyed { statuses, mut failures }) => {
                 let each = jobs.iter().zip(statuses).map(|(job, status)| match (status, job.heard()) {
-                    (Some(status), _) => job.hear(status),
+                    (Some(status), _) => self.bring_back(job, status, &mut failures, tell),
                     (None, Some(earlier)) if earlier.state.has_ended() => earlier,
                     (None, Some(_)) => {
                         job.status(Verdict::of(State::Lost, Some(format!("its folder on {host} is gone"))))

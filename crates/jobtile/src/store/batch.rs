@@ -9,7 +9,7 @@ use jobtile_core::diagnostic::Diagnostic;
 use jobtile_formats::scheduler;
 use jobtile_formats::scheduler::htcondor::{self, SLOTS_VARIABLE};
 
-use super::events::{Cancelled, Event, Logs, Prelude, Started, Verdict, now};
+use super::events::{Cancelled, Credentials, Event, Logs, Prelude, Started, Verdict, now};
 use super::local;
 use super::sweep::member_folder;
 use super::track::grace;
@@ -23,6 +23,11 @@ use crate::system::{files, world::System};
 
 pub fn note_logs(work: &Path, stdout: PathBuf, stderr: PathBuf) -> Result<()> {
     Logs { stdout, stderr }.save(work)
+}
+
+/// For a member of a sweep, the whole may have been.
+pub fn is_cancelled(work: &Path) -> bool {
+    work.ancestors().take(3).any(|folder| folder.join(Cancelled::FILE).exists())
 }
 
 /// A job that was given up for lost, or cancelled before its id was known, must not run after all.
@@ -46,7 +51,8 @@ pub fn run(work: &Path, offset: &str) -> Result<i32> {
     if prelude.variables.iter().any(|(name, value)| std::env::var(name).ok().as_ref() != Some(value)) {
         return again_with(&prelude.variables);
     }
-    let job = order.job()?;
+    let mut job = order.job()?;
+    job.model.draft.credentials = Credentials::load(work)?.map(|stored| stored.of).unwrap_or_default();
     let scheduler = job.cluster.scheduler.filter(|_| !order.setting.is_local).and_then(scheduler::named);
     let mut work = work.to_owned();
     if let Some(members) = &prelude.members {
@@ -91,6 +97,9 @@ pub fn run(work: &Path, offset: &str) -> Result<i32> {
         Ending::own_failure(error.summary())
     });
     say(&to_stderr, ending.report());
+    if ending.cause != Cause::Interrupted {
+        let _ = std::fs::remove_file(work.join(Credentials::FILE));
+    }
     ending.save(&work)?;
     // To Grid Engine, 99 means "run me again" and 100 "keep me in an error state".
     Ok(if matches!(ending.code, 99 | 100) { 1 } else { ending.code })
@@ -106,6 +115,10 @@ fn attempt(work: &Path, job: &Job, setting: &Setting, prelude: &Prelude, started
             return Ok(Ending { cause: Cause::Dependency, ..Ending::own_failure(reason) });
         }
     }
+    std::thread::sleep(Duration::from_secs(
+        job.model.not_before.map_or(0, |moment| (moment - now() as i64).max(0) as u64),
+    ));
+    let started = Started { at: now(), ..started };
     // An earlier attempt of a requeued job has left its own.
     let _ = std::fs::remove_file(work.join(Ending::FILE));
     started.save(work)?;

@@ -32,9 +32,10 @@ impl Store {
         let (mut due, mut afar) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
         for status in all.iter().filter(|status| ids.is_empty() || ids.contains(&status.id)) {
             let (id, job) = (&status.id, self.job(&status.id).ok());
-            if !status.state.has_ended() || needed.contains(id) {
-                let note =
-                    Diagnostic::advice(format!("{id} is kept, since it has not ended or another job waits for it"));
+            if !status.state.has_ended() || status.stale || needed.contains(id) {
+                let note = Diagnostic::advice(format!(
+                    "{id} is kept, since it has not ended, its results are not fetched or another job waits for it"
+                ));
                 say(tell, (!ids.is_empty()).then_some(note));
                 continue;
             }

@@ -48,6 +48,7 @@ events! {
     Seen: "seen.json", shared = false;
     Heard: "heard.json", shared = false;
     Prelude: "prelude.json", shared = true;
+    Credentials: "credentials.json", shared = true;
     Cancelled: "cancelled.json", shared = true;
     Started: "started.json", shared = true;
     Logs: "logs.json", shared = true;
@@ -82,6 +83,8 @@ pub struct Far {
     pub members: Option<u32>,
     /// The folder that is copied there, and the cluster's `shared_directory`.
     pub mirrored: Option<(PathBuf, Option<String>)>,
+    #[serde(default)]
+    pub staged: Option<crate::far::staging::Staged>,
 }
 
 /// What the far store last said.
@@ -121,6 +124,12 @@ pub struct Prelude {
     pub variables: Vec<(String, String)>,
     #[serde(default)]
     pub members: Option<Members>,
+}
+
+/// The passwords of the job's transfers. Only its owner can read the file, and it is removed when the job has ended.
+#[derive(Serialize, Deserialize)]
+pub struct Credentials {
+    pub of: std::collections::BTreeMap<String, String>,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -23,6 +23,7 @@ use jobtile_core::cluster::Cluster;
 use jobtile_core::diagnostic::Diagnostic;
 use sha2::{Digest, Sha256};
 pub use status::{State, Status, Statuses};
+pub(crate) use submit::token;
 pub(crate) use survey::Detail;
 
 use self::stored::Stored;

@@ -6,15 +6,17 @@ use std::path::Path;
 use jobtile_core::cluster::SchedulerName;
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::job::{Key, Template};
+use jobtile_core::location::Location;
 use jobtile_formats::command::{CommandLine, NoReply, World};
-use jobtile_formats::scheduler::{Array, Request, Scheduler, Subject, Submission, SubmitFailure};
+use jobtile_formats::scheduler::{Array, Request, Scheduler, Start, Subject, Submission, SubmitFailure};
 use jobtile_formats::script;
 
-use super::events::{Accepted, Dependency, Event, Intent, Prelude, Started, Verdict, now};
+use super::events::{Accepted, Credentials, Dependency, Event, Intent, Prelude, Started, Verdict, now};
 use super::stored::Stored;
 use super::sweep::Members;
 use super::{State, Store, local, pinned_program};
 use crate::error::{Error, Result, Tell, say};
+use crate::far::staging::Laptop;
 use crate::job::Job;
 use crate::request::Prepared;
 use crate::run::order::{self, Order, Setting};
@@ -43,7 +45,7 @@ fn handing_over(job: &Job, prepared: &Prepared, program: &Path, work: &Path) -> 
     })
 }
 
-pub(super) fn token() -> String {
+pub(crate) fn token() -> String {
     format!("{:016x}", RandomState::new().hash_one((now(), std::process::id())))
 }
 
@@ -67,7 +69,19 @@ fn check_paths(job: &Job, base: &Path) -> Result<()> {
         template.as_ref().filter(|path| path.placeholders().next().is_none()).map(Template::shown)
     };
     let model = &job.model;
-    if model.directory.is_some() && known(&model.directory).is_none() {
+    // An earlier job may make the file, and the laptop's own were checked there.
+    for one in
+        model.stage_in.iter().filter(|_| model.after.is_empty() && model.after_any.is_empty() && job.laptop.is_none())
+    {
+        if let Some(Ok(Location::Path(path))) = known(&one.far).map(|far| far.parse())
+            && !base.join(files::with_home(&path)).exists()
+        {
+            let error =
+                Diagnostic::error(format!("cannot stage in {path}: there is no such file")).at(one.span.clone());
+            return Err(Error::bad_input(error.hint("for a file that only the job's hosts see, begin with cluster:")));
+        }
+    }
+    if model.directory.is_some() && (known(&model.directory).is_none() || model.makes_directory()) {
         return Ok(());
     }
     let directory = base.join(known(&model.directory).unwrap_or_default());
@@ -102,6 +116,10 @@ impl Store {
     /// Submits a job that has ended once more, as a new job. Of a sweep, only the members that did not succeed are sent,
     /// and they keep their indices.
     pub fn resubmit(&self, id: &str, tell: Tell<'_>) -> Result<String> {
+        self.resubmit_for(id, None, tell)
+    }
+
+    pub(crate) fn resubmit_for(&self, id: &str, laptop: Option<Laptop>, tell: Tell<'_>) -> Result<String> {
         let old = self.job(id)?;
         if let Some(far) = &old.intent.far {
             return self.resubmit_afar(&old, far, tell);
@@ -118,7 +136,7 @@ impl Store {
             return refuse("has succeeded, so there is nothing to send again");
         }
         let order: Order = files::require(&old.root().join(order::FILE))?;
-        let mut job = order.job()?;
+        let mut job = Job { laptop, is_sent_again: true, ..order.job()? };
         // Once it has started, the jobs that it came after have done their part, and may have been cleaned away.
         if old.members().iter().chain([&old]).any(|one| one.get::<Started>().is_some()) {
             (job.model.after, job.model.after_any) = Default::default();
@@ -286,7 +304,13 @@ fn write_work(
 ) -> Result<()> {
     let work = &stored.intent.work;
     files::make_folder(work)?;
+    let laptop = job.laptop.clone().map(|laptop| laptop.moved_into(work)).transpose()?;
+    if !job.model.draft.credentials.is_empty() {
+        Credentials { of: job.model.draft.credentials.clone() }.save(work)?;
+    }
     let setting = Setting {
+        laptop,
+        is_sent_again: job.is_sent_again,
         job_id: Some(stored.id.clone()),
         job_folder: Some(work.clone()),
         terms: prepared.batch.as_ref().map(|(_, request)| request.terms).unwrap_or_default(),
@@ -301,6 +325,20 @@ fn write_work(
         .collect();
     Prelude { dependencies, variables, members: stored.intent.members.clone() }.save(work)?;
     files::write(&work.join("batch.sh"), handing_over(job, prepared, program, work)?.as_bytes(), Keep::ForGood)
+}
+
+/// Nothing if the moment has passed.
+fn deferred(moment: i64) -> Option<Start> {
+    let minute = jiff::tz::TimeZone::system().to_datetime(jiff::Timestamp::from_second(moment + 59).ok()?);
+    let local = format!(
+        "{}:{:02}:{:02}:{:02}:{:02}",
+        minute.year(),
+        minute.month(),
+        minute.day(),
+        minute.hour(),
+        minute.minute()
+    );
+    Some(Start { seconds_from_now: moment - now() as i64, local }).filter(|start| start.seconds_from_now > 0)
 }
 
 fn send(
@@ -318,6 +356,7 @@ fn send(
         token: &stored.intent.token,
         after,
         array,
+        start: subject.job.not_before.and_then(deferred),
         request,
         subject,
     };

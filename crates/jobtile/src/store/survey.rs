@@ -91,7 +91,13 @@ impl Store {
         Status { id: id.into(), native_id, name, state, reason, stale: false, exit_code, signal, members }
     }
 
-    fn survey(&self, jobs: &[Result<Stored>], ids: &[String], detail: Detail) -> (Vec<Status>, Vec<Diagnostic>) {
+    fn survey(
+        &self,
+        jobs: &[Result<Stored>],
+        ids: &[String],
+        detail: Detail,
+        tell: Tell<'_>,
+    ) -> (Vec<Status>, Vec<Diagnostic>) {
         let (mut statuses, mut failures, mut by_host) = (BTreeMap::new(), Vec::new(), BTreeMap::<_, Vec<_>>::new());
         for (position, job) in jobs.iter().enumerate() {
             let far = job.as_ref().ok().and_then(|job| job.intent.far.as_ref());
@@ -109,7 +115,7 @@ impl Store {
         for (host, own) in by_host {
             let (positions, own): (Vec<usize>, Vec<&Stored>) = own.into_iter().unzip();
             let (answers, failed) =
-                host.map_or_else(|| survey_here(&own, detail), |host| self.ask_afar(host, &own, detail));
+                host.map_or_else(|| survey_here(&own, detail), |host| self.ask_afar(host, &own, detail, tell));
             statuses.extend(positions.into_iter().zip(answers));
             failures.extend(failed);
         }
@@ -120,7 +126,7 @@ impl Store {
     pub(crate) fn survey_those_here(&self, ids: &[String], detail: Detail) -> (Vec<Option<Status>>, Vec<Diagnostic>) {
         let (known, jobs): (Vec<String>, Vec<_>) =
             ids.iter().filter_map(|id| Some((id.clone(), self.look_up(id).ok()?))).unzip();
-        let (statuses, failures) = self.survey(&jobs, &known, detail);
+        let (statuses, failures) = self.survey(&jobs, &known, detail, &|_| {});
         let mut statuses = statuses.into_iter().peekable();
         (ids.iter().map(|id| statuses.next_if(|status| status.id == *id)).collect(), failures)
     }
@@ -129,9 +135,9 @@ impl Store {
     /// answer cannot be read is an error.
     pub fn status(&self, ids: &[String], tell: Tell<'_>) -> Result<Statuses> {
         let (statuses, failures) = if ids.is_empty() {
-            self.survey_all()
+            self.survey_all(tell)
         } else {
-            self.survey(&self.open_all(ids)?, ids, Detail { members: true, reasons: true })
+            self.survey(&self.open_all(ids)?, ids, Detail { members: true, reasons: true }, tell)
         };
         if let Some(failure) = failures.iter().find(|failure| Reply::was_unreadable(failure)) {
             return Err(Error::system(failure.clone()));
@@ -140,14 +146,14 @@ impl Store {
         Ok(Statuses(statuses))
     }
 
-    fn survey_all(&self) -> (Vec<Status>, Vec<Diagnostic>) {
+    fn survey_all(&self, tell: Tell<'_>) -> (Vec<Status>, Vec<Diagnostic>) {
         let (all, mut ended) = (self.all_ids(), index::load(&self.jobs()));
         let open = all
             .iter()
             .filter(|id| !ended.contains_key(*id))
             .filter_map(|id| Some((id.clone(), self.look_up(id).ok()?)));
         let (open, jobs): (Vec<String>, Vec<_>) = open.unzip();
-        let (found, failures) = self.survey(&jobs, &open, Detail { members: false, reasons: true });
+        let (found, failures) = self.survey(&jobs, &open, Detail { members: false, reasons: true }, tell);
         ended.extend(open.into_iter().zip(found));
         let statuses: Vec<Status> = all.iter().filter_map(|id| ended.remove(id)).collect();
         index::update(&self.jobs(), &statuses, statuses.len() - jobs.len());
@@ -168,7 +174,7 @@ impl Store {
         let (jobs, start) = (self.open_all(ids)?, Instant::now());
         let (mut told, mut silent_since): (Vec<Option<Status>>, Option<Instant>) = (vec![None; ids.len()], None);
         loop {
-            let (statuses, failures) = self.survey(&jobs, ids, Detail { members: true, reasons: false });
+            let (statuses, failures) = self.survey(&jobs, ids, Detail { members: true, reasons: false }, tell);
             for (status, told) in
                 statuses.iter().zip(&mut told).filter(|(status, _)| !status.stale && !status.state.has_ended())
             {

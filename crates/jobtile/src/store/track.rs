@@ -6,7 +6,7 @@ use jobtile_core::cluster::SchedulerName;
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_formats::scheduler::{self, Observation, Phase};
 
-use super::events::{Seen, Started, Verdict, now};
+use super::events::{Credentials, Seen, Started, Verdict, now};
 use super::stored::Stored;
 use super::{State, Status, local};
 use crate::run::ending::{Cause, Ending};
@@ -85,6 +85,9 @@ impl Stored {
 
     /// A store that cannot be written still tells the state; it only has to ask again next time.
     pub(super) fn conclude(&self, verdict: Verdict) -> Status {
+        if self.task.is_none() {
+            self.retract::<Credentials>();
+        }
         if !self.task.as_ref().is_some_and(|(array, _)| verdict.state == State::Cancelled && array.is_cancelled()) {
             let _ = self.put(&verdict);
         }

@@ -50,6 +50,12 @@ pub fn absolute(path: impl AsRef<Path>) -> Result<PathBuf> {
     std::path::absolute(&path).doing(|| format!("find the folder of {}", path.as_ref().display()))
 }
 
+pub fn with_home(path: &str) -> PathBuf {
+    path.strip_prefix("~/")
+        .zip(std::env::var_os("HOME"))
+        .map_or(path.into(), |(rest, home)| Path::new(&home).join(rest))
+}
+
 /// Whether a file must survive a crash of the machine, which costs a wait for the disk.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Keep {

@@ -5,9 +5,12 @@ use std::ffi::c_ulong;
 use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 
 use jobtile_core::idset::{IdSet, MAX_ID};
 use jobtile_core::job::MemoryPolicy;
+use rustix::process::{Resource, Rlimit, setrlimit};
 
 const BITS: u32 = c_ulong::BITS;
 
@@ -72,6 +75,13 @@ pub fn share_byte(file: &File, position: i64) -> io::Result<()> {
 
 pub fn is_locked_elsewhere(file: &File, start: i64, length: i64) -> io::Result<bool> {
     byte_lock(file, libc::F_OFD_GETLK, libc::F_WRLCK, start, length).map(|lock| i32::from(lock.l_type) != libc::F_UNLCK)
+}
+
+/// The command starts with these limits, and this process keeps its own.
+pub fn limit(command: &mut Command, limits: Vec<(Resource, Rlimit)>) {
+    let impose = move || limits.iter().try_for_each(|(resource, limit)| Ok(setrlimit(*resource, *limit)?));
+    // SAFETY: the closure allocates nothing and takes no lock.
+    unsafe { command.pre_exec(impose) };
 }
 
 /// Writes to a descriptor that was inherited by number.

@@ -1,6 +1,7 @@
 //! The operating system: files, commands, processes and this machine's hardware.
 
 pub mod claims;
+pub mod facts;
 pub mod files;
 pub mod kernel;
 pub mod machine;

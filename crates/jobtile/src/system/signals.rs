@@ -13,7 +13,7 @@ use crate::internal::OWN_FAILURE;
 /// Tells a process that its parent has died. No launcher forwards it, and no scheduler sends it.
 pub const ORPHANED: i32 = libc::SIGPWR;
 
-const NAMES: [(&str, i32); 14] = [
+const NAMES: [(&str, i32); 15] = [
     ("HUP", SIGHUP),
     ("INT", SIGINT),
     ("QUIT", SIGQUIT),
@@ -28,6 +28,7 @@ const NAMES: [(&str, i32); 14] = [
     ("PIPE", libc::SIGPIPE),
     ("TERM", SIGTERM),
     ("XCPU", libc::SIGXCPU),
+    ("XFSZ", libc::SIGXFSZ),
 ];
 
 pub fn name(signal: i32) -> String {

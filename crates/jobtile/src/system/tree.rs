@@ -27,6 +27,20 @@ pub fn children_of(parent: i32) -> Vec<i32> {
     ids.filter(|id| parent_of(*id) == Some(parent)).collect()
 }
 
+pub fn descendants_of(root: i32) -> Vec<i32> {
+    let children_of_all_threads = |id: i32| {
+        let threads = fs::read_dir(format!("/proc/{id}/task")).into_iter().flatten().flatten();
+        let lists: Vec<String> =
+            threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok()).collect();
+        if lists.is_empty() {
+            children_of(id)
+        } else {
+            lists.join(" ").split_whitespace().filter_map(|id| id.parse().ok()).collect()
+        }
+    };
+    children_of_all_threads(root).into_iter().flat_map(|child| [vec![child], descendants_of(child)].concat()).collect()
+}
+
 fn own_children() -> Vec<i32> {
     // Asking the kernel first spares the search of /proc in the usual case, where there is none.
     let options = process::WaitIdOptions::EXITED | process::WaitIdOptions::NOHANG | process::WaitIdOptions::NOWAIT;

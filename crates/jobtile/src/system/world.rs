@@ -31,6 +31,13 @@ pub fn command(line: &CommandLine) -> Command {
     command
 }
 
+/// For a command's streams. Files, unlike pipes, neither fill up nor stay open in something that it left running.
+pub fn scratch_file() -> std::io::Result<std::fs::File> {
+    rustix::fs::memfd_create("reply", rustix::fs::MemfdFlags::CLOEXEC)
+        .map(std::fs::File::from)
+        .or_else(|_| tempfile::tempfile())
+}
+
 impl World for System {
     fn run(&self, line: &CommandLine) -> Result<Reply, NoReply> {
         let shown = match line.to_string() {
@@ -39,15 +46,9 @@ impl World for System {
         };
         let failed =
             |error: std::io::Error| Diagnostic::error(format!("cannot run `{}`: {}", line.words[0], cause(&error)));
-        // Files, unlike pipes, neither fill up nor stay open in something that the command left running.
-        let scratch = || {
-            rustix::fs::memfd_create("reply", rustix::fs::MemfdFlags::CLOEXEC)
-                .map(std::fs::File::from)
-                .or_else(|_| tempfile::tempfile())
-        };
-        let started = scratch().and_then(|stdout| {
-            let (stderr, mut command) = (scratch()?, command(line));
-            let mut input = scratch()?;
+        let started = scratch_file().and_then(|stdout| {
+            let (stderr, mut command) = (scratch_file()?, command(line));
+            let mut input = scratch_file()?;
             input.write_all(line.input.as_bytes()).and_then(|()| input.rewind())?;
             command.stdin(input).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?).process_group(0);
             Ok((signals::tie(&mut command, signals::SIGTERM).spawn()?, stdout, stderr))

@@ -104,6 +104,7 @@ impl Scheduler for Flux {
         let awaited = track::active(submission.after, world)?;
         let common = [format!("--cwd={}", submission.folder), format!("--output={SCHEDULER_LOG}")]
             .into_iter()
+            .chain(submission.start.iter().map(|start| format!("--begin-time=+{}s", start.seconds_from_now)))
             .chain(awaited.iter().map(|id| format!("--dependency=afterany:{id}")));
         let Some(array) = submission.array else {
             return Ok(flux(world)

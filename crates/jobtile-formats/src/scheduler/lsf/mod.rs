@@ -89,6 +89,7 @@ impl Scheduler for Lsf {
             ["LSB_JOB", "LSB_DJOB", "LSB_HOSTS", "LSB_MCPU", "LSB_AFFINITY"].iter().any(|start| name.starts_with(start))
         };
         command.unset = world.variable_names().into_iter().filter(is_of_a_job).collect();
+        command = command.args(submission.start.iter().flat_map(|start| ["-b", &start.local]));
         if !submission.after.is_empty() {
             command = command.args([
                 "-w".into(),

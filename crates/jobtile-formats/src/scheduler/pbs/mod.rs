@@ -121,7 +121,7 @@ impl Scheduler for Pbs {
             command = command.args(range.into_iter().flatten()).env(OFFSET_VARIABLE, array.offset.to_string());
             command = if array.tasks == 1 { command.env(self.task_variable(), "1") } else { command };
         }
-        Ok(command.args([submission.script]))
+        Ok(command.args(submission.start.iter().flat_map(super::Start::qsub_option)).args([submission.script]))
     }
 
     fn submitted_id(&self, reply: &Reply) -> Result<String, SubmitFailure> {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use jobtile_core::cluster::{Cluster, Kind, Nodes, ParallelEnvironment, SchedulerName};
+use jobtile_core::cluster::{Cluster, Facts, Kind, Nodes, ParallelEnvironment, SchedulerName};
 use jobtile_core::diagnostic::{Diagnostic, Diagnostics, Source};
 use jobtile_core::hostlist::HostList;
 use jobtile_core::topology::{Counts, MAX_HWTHREADS};
@@ -95,6 +95,7 @@ pub fn cluster(world: &dyn World, diagnostics: &mut Diagnostics) -> Result<Clust
             cluster.add(Nodes {
                 hosts,
                 kind: Arc::clone(kind),
+                facts: facts(*host, kind.memory),
                 queues,
                 slots: most,
                 queue_slots,
@@ -137,6 +138,16 @@ fn value<'a>(parent: Node<'a, '_>, name: &str) -> &'a str {
         .and_then(|child| child.text())
         .unwrap_or_default()
         .trim()
+}
+
+fn facts(host: Node<'_, '_>, physical: Option<Bytes>) -> Facts {
+    let architecture = value(host, "arch_string").split_once('-').map(|(_, own)| own).filter(|own| !own.is_empty());
+    let swap = memory(value(host, "swap_total")).map(|swap| swap.0 / MIB * MIB);
+    Facts {
+        architecture: architecture.map(|own| own.replace("amd64", "x86_64").replace("arm64", "aarch64")),
+        virtual_memory: physical.map(|physical| Bytes(physical.0 + swap.unwrap_or(0))),
+        ..Facts::default()
+    }
 }
 
 fn shape(host: Node<'_, '_>) -> Option<(Counts, Option<Bytes>)> {

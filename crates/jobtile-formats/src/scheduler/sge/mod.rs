@@ -104,6 +104,7 @@ impl Scheduler for GridEngine {
                         .into_iter()
                         .flatten(),
                 )
+                .args(submission.start.iter().flat_map(super::Start::qsub_option))
                 .args(submission.array.iter().flat_map(|array| ["-t".into(), format!("1-{}", array.tasks)]))
                 .args(
                     submission

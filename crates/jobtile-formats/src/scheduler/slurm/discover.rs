@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use jobtile_core::cluster::{Cluster, Kind, Nodes, SchedulerName};
+use jobtile_core::cluster::{Cluster, Facts, Kind, Nodes, SchedulerName};
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::hostlist::HostList;
 use jobtile_core::topology::{Counts, MAX_GPUS, MAX_HWTHREADS};
@@ -63,6 +63,18 @@ pub fn cluster(world: &dyn World) -> Result<Cluster, Diagnostic> {
     let chosen = world.variable("SBATCH_PARTITION").filter(|queue| cluster.queues().contains(&queue.as_str()));
     cluster.default_queue = chosen.or(cluster.default_queue.take());
     Ok(cluster)
+}
+
+/// A site may keep `scontrol` from its users, and then they stay unknown.
+pub fn facts(world: &dyn World) -> Vec<(String, Facts)> {
+    let Ok(reply) = world.ask(&["scontrol", "--oneliner", "show", "nodes"]) else { return Vec::new() };
+    let each = reply.stdout.lines().filter_map(|line| {
+        let after = |start: &str| line.split_once(start)?.1.split(' ').next().map(String::from);
+        let disk = after(" TmpDisk=").and_then(|disk| disk.parse::<u32>().ok()).filter(|mebibytes| *mebibytes > 0);
+        let (architecture, disk) = (after(" Arch="), disk.map(|mebibytes| Bytes(u64::from(mebibytes) * MIB)));
+        Some((after("NodeName=")?, Facts { architecture, kernel: after(" OS=Linux "), disk, ..Facts::default() }))
+    });
+    each.collect()
 }
 
 fn kind([cpus, sockets, cores, threads, memory, gres, features]: Hardware<'_>) -> Option<(Kind, u32)> {

@@ -5,7 +5,7 @@ mod request;
 mod standalone;
 mod track;
 
-use jobtile_core::cluster::{Cluster, SchedulerName};
+use jobtile_core::cluster::{Cluster, Facts, SchedulerName};
 use jobtile_core::diagnostic::{Diagnostic, Diagnostics};
 use jobtile_core::hostlist::HostList;
 use jobtile_core::job::{Launcher, Status};
@@ -92,6 +92,10 @@ impl Scheduler for Slurm {
         &Self
     }
 
+    fn facts(&self, world: &dyn World) -> Vec<(String, Facts)> {
+        discover::facts(world)
+    }
+
     fn submit_command(&self, submission: &Submission<'_>, world: &dyn World) -> Result<CommandLine, Diagnostic> {
         let is_written =
             |option: &str| submission.request.directives.iter().any(|(directive, _)| directive.starts_with(option));
@@ -106,6 +110,7 @@ impl Scheduler for Slurm {
         let command = CommandLine::new(["sbatch", "--parsable", "--open-mode=append"])
             .args([format!("--comment=jobtile:{}", submission.token), format!("--chdir={}", submission.folder)])
             .args([format!("--output={}/{SCHEDULER_LOG}", standalone::file_pattern(submission.folder))])
+            .args(submission.start.iter().map(|start| format!("--begin=now+{}", start.seconds_from_now)))
             .args((!after.is_empty()).then(|| format!("--dependency=afterany:{}", after.join(":"))))
             .args(submission.array.map(|array| format!("--array=1-{}{}", array.tasks, array.throttle())))
             .args([submission.script])

@@ -1,0 +1,135 @@
+//! What is known of a node beyond its shape, and the site's file systems and ways to copy files.
+
+use serde::{Deserialize, Serialize};
+
+use crate::diagnostic::Mistake;
+use crate::fields::{self, Fields, choice, filled_text, parsed, word};
+use crate::job::Template;
+use crate::units::{BitRate, Bytes, Hertz};
+use crate::value::{Table, Value};
+
+/// Each is absent where it is unknown.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Facts {
+    pub architecture: Option<String>,
+    pub kernel: Option<String>,
+    pub cpu_speed: Option<Hertz>,
+    /// Memory and swap together.
+    pub virtual_memory: Option<Bytes>,
+    /// The size of the node's own disk for temporary files.
+    pub disk: Option<Bytes>,
+    /// Of its fastest link.
+    pub network_bandwidth: Option<BitRate>,
+}
+
+impl Facts {
+    pub(super) const KEYS: [&str; 6] =
+        ["architecture", "kernel", "cpu_speed", "virtual_memory", "disk", "network_bandwidth"];
+
+    pub(super) fn read(fields: &mut Fields<'_>) -> Self {
+        Self {
+            architecture: fields.get("architecture", word),
+            kernel: fields.get("kernel", filled_text),
+            cpu_speed: fields.get("cpu_speed", parsed),
+            virtual_memory: fields.get("virtual_memory", parsed),
+            disk: fields.get("disk", parsed),
+            network_bandwidth: fields.get("network_bandwidth", parsed),
+        }
+    }
+
+    pub fn add_to(&self, table: Table) -> Table {
+        table
+            .with_some("architecture", self.architecture.clone())
+            .with_some("kernel", self.kernel.clone())
+            .with_some("cpu_speed", self.cpu_speed.map(|speed| speed.to_string()))
+            .with_some("virtual_memory", self.virtual_memory.map(|size| size.to_string()))
+            .with_some("disk", self.disk.map(|size| size.to_string()))
+            .with_some("network_bandwidth", self.network_bandwidth.map(|rate| rate.to_string()))
+    }
+
+    /// These facts, and the others' where these are unknown.
+    pub fn or(self, others: Self) -> Self {
+        Self {
+            architecture: self.architecture.or(others.architecture),
+            kernel: self.kernel.or(others.kernel),
+            cpu_speed: self.cpu_speed.or(others.cpu_speed),
+            virtual_memory: self.virtual_memory.or(others.virtual_memory),
+            disk: self.disk.or(others.disk),
+            network_bandwidth: self.network_bandwidth.or(others.network_bandwidth),
+        }
+    }
+}
+
+const FILE_SYSTEM_TYPES: [(&str, &str); 4] =
+    [("normal", "normal"), ("temporary", "temporary"), ("spool", "spool"), ("swap", "swap")];
+
+/// A file system as a site offers it, or as a job needs it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct FileSystem {
+    pub name: String,
+    /// It may begin with `~` or a `$VARIABLE`.
+    pub path: Option<String>,
+    pub kind: Option<&'static str>,
+    pub space: Option<Bytes>,
+}
+
+impl FileSystem {
+    pub(crate) fn read_all(fields: &mut Fields<'_>, needs_path: bool) -> Vec<Self> {
+        let one = |fields: &mut Fields<'_>, name: &str| {
+            fields.allow_only(&["path", "type", "space"], &format!("[filesystems.{name}]"));
+            Self {
+                name: name.into(),
+                path: if needs_path { fields.require("path", filled_text) } else { fields.get("path", filled_text) },
+                kind: fields.get("type", choice(&FILE_SYSTEM_TYPES)),
+                space: fields.get("space", parsed),
+            }
+        };
+        let all = |fields: &mut Fields<'_>| {
+            fields.table.0.iter().filter_map(|entry| fields.within(&entry.key, |own| one(own, &entry.key))).collect()
+        };
+        fields.within("filesystems", all).unwrap_or_default()
+    }
+
+    pub(super) fn to_table(&self) -> Table {
+        Table::default()
+            .with_some("path", self.path.clone())
+            .with_some("type", self.kind)
+            .with_some("space", self.space.map(|space| space.to_string()))
+    }
+}
+
+/// The site's commands for the URLs of one scheme. `{{from}}` and `{{to}}` are filled in.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TransferCommands {
+    pub scheme: String,
+    pub get: Option<Vec<String>>,
+    pub put: Option<Vec<String>>,
+}
+
+fn transfer_command(value: &Value) -> Result<Vec<String>, Mistake> {
+    let words = fields::command(value)?;
+    let templates: Vec<Template> = words.iter().map(|word| word.parse()).collect::<Result<_, _>>()?;
+    let mut names: Vec<&str> = templates.iter().flat_map(Template::placeholders).collect();
+    names.sort_unstable();
+    names.dedup();
+    let cure = "write it as in [\"copy\", \"{{from}}\", \"{{to}}\"]";
+    if names == ["from", "to"] { Ok(words) } else { Err(Mistake::new("must name just {{from}} and {{to}}", cure)) }
+}
+
+impl TransferCommands {
+    pub(super) fn read_all(fields: &mut Fields<'_>) -> Vec<Self> {
+        let one = |fields: &mut Fields<'_>, scheme: &str| {
+            fields.allow_only(&["get", "put"], &format!("[transfer.{scheme}]"));
+            let (get, put) = (fields.get("get", transfer_command), fields.get("put", transfer_command));
+            Self { scheme: scheme.to_ascii_lowercase(), get, put }
+        };
+        let all = |fields: &mut Fields<'_>| {
+            fields.table.0.iter().filter_map(|entry| fields.within(&entry.key, |own| one(own, &entry.key))).collect()
+        };
+        fields.within("transfer", all).unwrap_or_default()
+    }
+
+    pub(super) fn to_table(&self) -> Table {
+        Table::default().with_some("get", self.get.clone()).with_some("put", self.put.clone())
+    }
+}

@@ -1,0 +1,250 @@
+//! What the schemas allow. A document that strays from them is mended, and each liberty is reported.
+
+use jobtile_core::diagnostic::{Diagnostic, Diagnostics, Severity};
+
+use super::tree::{Element, Space};
+
+const RANGE_VALUE: &str = "UpperBoundedRange? LowerBoundedRange? Exact* Range*";
+/// Each parent's children in their order. `?`, `*` and `+` count as usual; `#` is where other namespaces may stand,
+/// and what follows it are the standard's own extensions there. A prefix is given where the namespace changes.
+#[rustfmt::skip]
+const CONTENT: [(&str, &str); 26] = [
+    ("JobDefinition", "JobDescription # sweep:Sweep*"),
+    ("JobDescription", "JobIdentification? Application? Resources? DataStaging* #"),
+    ("JobIdentification", "JobName? Description? JobAnnotation* JobProject* #"),
+    ("Application", "ApplicationName? ApplicationVersion? Description? # posix:POSIXApplication* \
+                     hpcpa:HPCProfileApplication* spmd:SPMDApplication*"),
+    ("Resources", "CandidateHosts? FileSystem* ExclusiveExecution? OperatingSystem? CPUArchitecture? \
+                   IndividualCPUSpeed? IndividualCPUTime? IndividualCPUCount? IndividualNetworkBandwidth? \
+                   IndividualPhysicalMemory? IndividualVirtualMemory? IndividualDiskSpace? TotalCPUTime? TotalCPUCount? \
+                   TotalPhysicalMemory? TotalVirtualMemory? TotalDiskSpace? TotalResourceCount? #"),
+    ("CandidateHosts", "HostName+"),
+    ("FileSystem", "FileSystemType? Description? MountPoint? DiskSpace? #"),
+    ("OperatingSystem", "OperatingSystemType? OperatingSystemVersion? Description? #"),
+    ("OperatingSystemType", "OperatingSystemName #"),
+    ("CPUArchitecture", "CPUArchitectureName #"),
+    ("Range", "LowerBound UpperBound"),
+    ("DataStaging", "FileName FilesystemName? CreationFlag DeleteOnTermination? Source? Target? #"),
+    ("Source", "URI? #"),
+    ("Target", "URI? #"),
+    ("POSIXApplication", "Executable? Argument* Input? Output? Error? WorkingDirectory? Environment* WallTimeLimit? \
+                          FileSizeLimit? CoreDumpLimit? DataSegmentLimit? LockedMemoryLimit? MemoryLimit? \
+                          OpenDescriptorsLimit? PipeSizeLimit? StackSizeLimit? CPUTimeLimit? ProcessCountLimit? \
+                          VirtualMemoryLimit? ThreadCountLimit? UserName? GroupName?"),
+    ("HPCProfileApplication", "Executable? Argument* Input? Output? Error? WorkingDirectory? Environment* UserName?"),
+    ("SPMDApplication", "posix:Executable? posix:Argument* posix:Input? posix:Output? posix:Error? \
+                         posix:WorkingDirectory? posix:Environment* posix:UserName? NumberOfProcesses? \
+                         ProcessesPerHost? ThreadsPerProcess? SPMDVariation #"),
+    ("Sweep", "Assignment+ Sweep* #"),
+    ("Assignment", "# DocumentNode* file:FileSweep* function:Values? function:LoopInteger? function:LoopDouble?"),
+    ("DocumentNode", "NamespaceBinding+ Match"),
+    ("Values", "Value+"),
+    ("LoopInteger", "Exception*"),
+    ("LoopDouble", "Exception*"),
+    ("FileSweep", "TemplateFile+ FileToken+"),
+    ("TemplateFile", "jsdl:FileName jsdl:FilesystemName?"),
+    ("DiskSpace", RANGE_VALUE),
+];
+const DRAFT_COUNTS: [&str; 4] = ["TileSize", "CPUCount", "ProcessCount", "ResourceCount"];
+const DRAFT_OTHERS: [&str; 4] = ["Resource", "ProcessTopology", "Parameter", "Loop"];
+#[rustfmt::skip]
+const ATTRIBUTES: [(&str, &str); 11] = [
+    ("id", "JobDefinition"),
+    ("name", "FileSystem DataStaging Environment POSIXApplication HPCProfileApplication SPMDApplication"),
+    ("filesystemName", "Executable Argument Input Output Error WorkingDirectory Environment"),
+    ("exclusiveBound", "UpperBoundedRange LowerBoundedRange LowerBound UpperBound"),
+    ("epsilon", "Exact"),
+    ("actualtotalcpucount", "NumberOfProcesses"),
+    ("actualindividualcpucount", "ThreadsPerProcess"),
+    ("ns prefix", "NamespaceBinding"),
+    ("start end step", "LoopInteger LoopDouble Loop"),
+    ("value", "FileToken Exception"),
+    ("assignDefault", "FileToken"),
+];
+
+struct Slot {
+    name: &'static str,
+    space: Option<Space>,
+    is_required: bool,
+    repeats: bool,
+    /// Extensions may come in any order.
+    position: usize,
+}
+
+pub fn is_range_value(name: &str) -> bool {
+    name.starts_with("Individual") || name.starts_with("Total") || DRAFT_COUNTS.contains(&name)
+}
+
+fn content(parent: &str) -> &'static str {
+    let own = CONTENT.iter().find(|(name, _)| *name == parent).map(|(_, content)| *content);
+    own.unwrap_or(if is_range_value(parent) { RANGE_VALUE } else { "" })
+}
+
+fn slots(content: &'static str) -> impl Iterator<Item = Slot> {
+    let extensions = content.split_whitespace().position(|word| word == "#").unwrap_or(usize::MAX);
+    content.split_whitespace().enumerate().map(move |(position, word)| {
+        let (prefix, name) = word.split_once(':').unwrap_or(("", word));
+        Slot {
+            name: name.trim_end_matches(['?', '*', '+']),
+            space: Space::ALL.iter().find(|(_, own, _)| *own == prefix).map(|(space, _, _)| *space),
+            is_required: !word.ends_with(['?', '*', '#']),
+            repeats: word.ends_with(['*', '+', '#']),
+            position: position.min(extensions),
+        }
+    })
+}
+
+fn known_name(written: &str) -> Option<&'static str> {
+    let standard = CONTENT.iter().flat_map(|(_, content)| slots(content)).map(|slot| slot.name);
+    standard.chain(DRAFT_COUNTS).chain(DRAFT_OTHERS).find(|name| name.eq_ignore_ascii_case(written))
+}
+
+/// Receives what strays from the standard: as warnings, or under `--strict` as errors.
+pub struct Liberties<'a> {
+    pub is_strict: bool,
+    pub diagnostics: &'a mut Diagnostics,
+}
+
+impl Liberties<'_> {
+    pub fn take(&mut self, element: &Element, cause: impl Into<String>, cure: impl Into<String>) {
+        let severity = if self.is_strict { Severity::Error } else { Severity::Warning };
+        self.diagnostics.push(Diagnostic::new(severity, cause).at([element.span.clone()]).hint(cure));
+    }
+
+    pub fn error(&mut self, element: &Element, cause: impl Into<String>, cure: &str) {
+        self.diagnostics.push(Diagnostic::error(cause).at([element.span.clone()]).hint(cure));
+    }
+
+    /// The one of `choices` that the element holds, in whatever case.
+    pub fn choice(&mut self, element: &Element, choices: &[&'static str]) -> Option<&'static str> {
+        let (name, value) = (&element.name, element.value());
+        let found = choices.iter().copied().find(|choice| choice.eq_ignore_ascii_case(value));
+        match found {
+            Some(right) if right != value => {
+                self.take(element, format!("{value} is read as {right}"), format!("write {right}"))
+            }
+            Some(_) => {}
+            None => self.error(
+                element,
+                format!("<{name}> holds {value:?}"),
+                &format!("write one of {}", choices.join(", ")),
+            ),
+        }
+        found
+    }
+
+    pub fn flag(&mut self, element: &Element) -> Option<bool> {
+        self.choice(element, &["true", "false", "1", "0"]).map(|word| matches!(word, "true" | "1"))
+    }
+
+    fn check_attributes(&mut self, element: &Element) {
+        let allowed = ATTRIBUTES.iter().filter(|(_, owners)| owners.split(' ').any(|owner| owner == element.name));
+        let allowed: Vec<&str> = allowed.flat_map(|(names, _)| names.split(' ')).collect();
+        let own = element.attributes.iter().filter(|own| !own.is_qualified).map(|own| own.name.as_str());
+        let mut ignored = Vec::new();
+        for name in own.filter(|name| !allowed.contains(name)) {
+            match allowed.iter().find(|right| right.eq_ignore_ascii_case(name)) {
+                Some(right) => {
+                    self.take(element, format!("the attribute {name} is read as {right}"), format!("write {right}"))
+                }
+                None => ignored.push(name),
+            }
+        }
+        if !ignored.is_empty() {
+            let cause = format!("<{}> has no attribute {}, so that is ignored", element.name, ignored.join(" or "));
+            self.take(element, cause, "remove it, or give it a namespace of its own");
+        }
+    }
+
+    /// Gives an element of a standard namespace its right name. One that the standard lacks becomes foreign.
+    fn identify(&mut self, child: &mut Element, parent: &Element, slot: Option<&Slot>) {
+        let Some(name) = slot.map(|slot| slot.name).or_else(|| known_name(&child.name)) else {
+            self.take(child, format!("JSDL has no <{}>", child.name), "remove it, or give it a namespace of its own");
+            child.space = Space::Foreign;
+            return;
+        };
+        if name != child.name {
+            self.take(child, format!("<{}> is read as <{name}>", child.name), format!("write {name}"));
+            child.name = name.into();
+        }
+        match slot.map(|slot| slot.space.unwrap_or(parent.space)) {
+            Some(space) if *child.uri == *space.uri() || child.uri == parent.uri && space == parent.space => {}
+            Some(space) => self.take(
+                child,
+                format!("<{name}> is in the namespace {}", child.uri),
+                format!("it belongs in {}", space.uri()),
+            ),
+            None if DRAFT_COUNTS.contains(&name) || DRAFT_OTHERS.contains(&name) => self.take(
+                child,
+                format!("<{name}> is from a draft of the standard"),
+                "`jobtile convert --to jsdl` writes the final form",
+            ),
+            None => {
+                let homes = CONTENT.iter().filter(|(_, content)| slots(content).any(|slot| slot.name == name));
+                let homes: Vec<String> = homes.map(|(home, _)| format!("<{home}>")).collect();
+                self.take(
+                    child,
+                    format!("<{name}> does not belong in <{}>", parent.name),
+                    format!("move it into {}", homes.join(" or ")),
+                );
+            }
+        }
+    }
+
+    pub fn mend(&mut self, element: &mut Element) {
+        self.check_attributes(element);
+        if element.name == "Value" {
+            return;
+        }
+        let slots: Vec<Slot> = slots(content(&element.name)).collect();
+        let (mut children, mut counts, mut reached) =
+            (std::mem::take(&mut element.children), vec![0; slots.len()], None);
+        let mut is_in_order = true;
+        for child in &mut children {
+            let is_extension = !child.is_standard();
+            let found = slots
+                .iter()
+                .position(|slot| slot.name.eq_ignore_ascii_case(if is_extension { "#" } else { &child.name }));
+            if !is_extension {
+                self.identify(child, element, found.map(|found| &slots[found]));
+            } else if found.is_none() || child.uri.is_empty() {
+                let cause =
+                    format!("<{}> is an extension, which cannot stand in <{}> like this", child.name, element.name);
+                self.take(child, cause, "give it a namespace, and move it to the end of <JobDescription>");
+            }
+            if let Some(found) = found {
+                let slot = &slots[found];
+                counts[found] += 1;
+                if counts[found] == 2 && !slot.repeats {
+                    self.take(child, format!("<{}> is given twice", child.name), "give it once");
+                } else if let Some((_, earlier)) = reached.as_ref().filter(|(at, _)| *at > slot.position && is_in_order)
+                {
+                    is_in_order = false;
+                    self.take(
+                        child,
+                        format!("<{}> is out of order", child.name),
+                        format!("move it before <{earlier}>"),
+                    );
+                }
+                reached = reached.filter(|(at, _)| *at >= slot.position).or(Some((slot.position, child.name.clone())));
+            }
+            if child.is_standard() {
+                self.mend(child);
+            }
+        }
+        element.children = children;
+        for (slot, _) in slots.iter().zip(counts).filter(|(slot, count)| slot.is_required && *count == 0) {
+            let cure = if slot.name == "CreationFlag" { "add one; overwrite is assumed" } else { "add one" };
+            self.take(element, format!("<{}> has no <{}>", element.name, slot.name), cure);
+        }
+        if is_range_value(&element.name) && !element.value().is_empty() {
+            self.take(
+                element,
+                format!("<{}> holds a bare value, which is read as exact", element.name),
+                "put it in <Exact>",
+            );
+        } else if !slots.is_empty() && !element.value().is_empty() {
+            self.take(element, format!("the text in <{}> is ignored", element.name), "remove it");
+        }
+    }
+}

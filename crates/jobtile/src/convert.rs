@@ -1,0 +1,94 @@
+//! The same job in another format.
+
+use std::path::Path;
+
+use jobtile_core::diagnostic::Diagnostic;
+use jobtile_core::fields::{self, FORMAT};
+use jobtile_core::job::{Key, Status};
+use jobtile_core::value::{Table, Value};
+use jobtile_core::words::list;
+use jobtile_formats::job::{canonical, write_jsdl, write_saga};
+use jobtile_formats::toml;
+
+use crate::cluster::{Cluster, configured, scheduler_named};
+use crate::error::{Result, Tell, say};
+use crate::job::{Job, JobOptions};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum JobFormat {
+    Toml,
+    Json,
+    Jsdl,
+    Saga,
+}
+
+/// A single component says nothing that the job cannot, but for its name. Returns whether it had one.
+fn merge_single_component(table: &mut Table) -> bool {
+    let Some(Value::List(items)) = table.get("component").map(|item| item.value.clone()) else { return false };
+    let [only] = &items[..] else { return false };
+    let Some(own) = fields::table(&only.value).ok() else { return false };
+    let is_width_or_limit =
+        |key: &str| key.starts_with("processes_per_") || key.ends_with("s_per_process") && !key.starts_with("gpus");
+    if own.0.iter().any(|entry| {
+        is_width_or_limit(&entry.key) && table.0.iter().any(|top| is_width_or_limit(&top.key) && top != entry)
+    }) {
+        return false;
+    }
+    table.remove("component");
+    table.set("processes", 1u32);
+    own.0.iter().filter(|entry| entry.key != "name").for_each(|entry| table.set(&entry.key, entry.item.clone()));
+    own.has("name")
+}
+
+/// The job of a file, or of standard input for `-`, in another format. What that cannot hold is told.
+///
+/// No scheduler is asked, and no site's defaults are added. A `cluster` file only says what a CPU is, and how many
+/// processes a job that gives no number has there.
+pub fn convert(
+    path: &Path,
+    to: JobFormat,
+    cluster: Option<&Path>,
+    options: &JobOptions,
+    tell: Tell<'_>,
+) -> Result<String> {
+    let file = configured(cluster).filter(|choice| scheduler_named(choice).is_none());
+    let mut cluster = file.map_or(Ok(Cluster(Default::default())), |file| Cluster::read(&file))?;
+    cluster.0.defaults = Table::default();
+    let mut job = Job::read(path, &cluster, options, tell)?;
+    let has_lost_a_name = merge_single_component(&mut job.model.draft.table);
+    let (model, draft) = (&job.model, &job.model.draft);
+    let unheld = draft.remarks.iter().chain(&draft.impossible).filter(|one| one.status > Status::Approximated);
+    let mut losses: Vec<Diagnostic> = unheld
+        .map(|one| Diagnostic::warning(format!("{} is left out: {}", one.key, one.note)).at(one.span.clone()))
+        .collect();
+    losses.extend(has_lost_a_name.then(|| Diagnostic::warning("the name of the only component is left out")));
+    losses.extend((!draft.credentials.is_empty()).then(|| {
+        Diagnostic::warning(format!("the passwords of {} are left out", list(draft.credentials.keys())))
+            .hint("put them in ~/.netrc")
+    }));
+    let named = |keys: &[String]| list(keys.iter().map(|key| format!("`{key}`")));
+    let table = Table([Table::default().with("format", FORMAT).0, canonical(&draft.table).0].concat());
+    let text = match to {
+        JobFormat::Toml => toml::write(&table),
+        JobFormat::Json => format!("{:#}\n", serde_json::json!(table)),
+        JobFormat::Jsdl => {
+            let is_open = model.geometry.components.iter().any(|part| part.processes.fixed().is_none());
+            let (text, own) =
+                write_jsdl(model, is_open.then(|| job.plan(None).ok()).flatten().map(|plan| plan.processes()));
+            let note = format!("only jobtile will read {} exactly, from its own namespace", named(&own));
+            losses.extend((!own.is_empty()).then(|| Diagnostic::advice(note)));
+            text
+        }
+        JobFormat::Saga => {
+            let (text, lost) = write_saga(model);
+            let spans = lost.iter().filter_map(|key| draft.span(Key::named(key)?));
+            losses.extend((!lost.is_empty()).then(|| {
+                Diagnostic::warning(format!("SAGA cannot hold {} as the job has it", named(&lost))).at(spans)
+            }));
+            text
+        }
+    };
+    say(tell, losses);
+    Ok(text)
+}

@@ -1,0 +1,256 @@
+//! Staging between the laptop and the cluster. Sources go along with the submission. Results wait in the job's folder
+//! as parcels, since nothing there can reach the laptop, until it asks for them.
+
+use std::collections::BTreeSet;
+use std::io::{self, Read, Write};
+use std::path::{Component, Path, PathBuf};
+
+use jobtile_core::diagnostic::Diagnostic;
+use jobtile_core::job::{IfExists, Piece, Template};
+use jobtile_core::location::Location;
+use jobtile_core::units::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::folder::{self, Entry, Mirror};
+use super::{Call, Link};
+use crate::error::{Context, Error, Result, Tell, say};
+use crate::job::Job;
+use crate::system::files::{self, Keep};
+use crate::transfer::local::{self, Pending};
+use crate::transfer::{Attempt, Fault, Watch};
+
+const OUTBOX: &str = "outbox";
+const LABEL: &str = "parcel.json";
+const CONTENT: &str = "content";
+const INBOX: &str = "inbox";
+
+/// What gives a path on the laptop its meaning.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Laptop {
+    folder: PathBuf,
+    home: PathBuf,
+    /// The cluster's copy of the sources, each under its whole path.
+    pub inbox: PathBuf,
+}
+
+impl Laptop {
+    pub fn path(&self, written: &str) -> PathBuf {
+        let whole = written.strip_prefix("~/").map_or(self.folder.join(written), |rest| self.home.join(rest));
+        whole.components().fold(PathBuf::new(), |mut path, part| {
+            if part == Component::ParentDir {
+                _ = path.pop()
+            } else {
+                path.push(part)
+            }
+            path
+        })
+    }
+
+    /// The sources become a part of the job's folder, and go when that does.
+    pub fn moved_into(self, work: &Path) -> Result<Self> {
+        let inbox = work.join(INBOX);
+        std::fs::rename(&self.inbox, &inbox)
+            .doing(|| format!("make {}", inbox.display()))
+            .map(|()| Self { inbox, ..self })
+    }
+
+    pub fn copy_of(&self, written: &str) -> PathBuf {
+        self.inbox.components().chain(self.path(written).components().skip(1)).collect()
+    }
+}
+
+/// A job's files on the laptop.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Staged {
+    laptop: Laptop,
+    shared_directory: Option<String>,
+    pub sources: BTreeSet<PathBuf>,
+    /// How the results' paths begin. The cluster can have nothing written elsewhere.
+    targets: BTreeSet<String>,
+}
+
+impl Staged {
+    /// Nothing if it stages no file of the laptop's.
+    pub fn of(job: &Job) -> Result<Option<Self>> {
+        let (model, home) = (&job.model, std::env::var_os("HOME").unwrap_or_default().into());
+        let laptop = Laptop { folder: files::absolute(".")?, home, inbox: PathBuf::new() };
+        let (mut sources, mut targets) = (BTreeSet::new(), BTreeSet::new());
+        for (one, far) in model.transfers().filter_map(|one| Some((one, one.far.as_ref()?))) {
+            for index in 1..=if far.placeholders().next().is_some() { model.members() } else { 1 } {
+                let is_known = |piece: &&Piece| !matches!(piece, Piece::Placeholder(name) if model.member_value(index, name).is_none());
+                let known = Template(far.0.iter().take_while(is_known).cloned().collect());
+                let (Ok(Location::Path(_)), Ok(Location::Path(start))) =
+                    (model.foreseen(far, index).parse(), model.foreseen(&known, index).parse())
+                else {
+                    continue;
+                };
+                match one.key {
+                    jobtile_core::job::Key::StageOut => {
+                        _ = targets.insert(laptop.path(&start).to_string_lossy().into())
+                    }
+                    _ if known == *far => _ = sources.insert(laptop.path(&start)),
+                    _ => {
+                        let error =
+                            Diagnostic::error("this file is sent with the job, so its name cannot depend on the run");
+                        return Err(Error::bad_input(
+                            error.at(one.span.clone()).hint("for a file on the cluster, begin with cluster:"),
+                        ));
+                    }
+                }
+            }
+        }
+        let shared_directory = job.cluster.shared_directory.clone();
+        Ok((!sources.is_empty() || !targets.is_empty()).then_some(Self { laptop, shared_directory, sources, targets }))
+    }
+
+    pub fn send(&self, link: &Link, tell: Tell<'_>) -> Result<Laptop> {
+        let mut entries = Vec::new();
+        for source in &self.sources {
+            let own = folder::entries(source, source.strip_prefix("/").unwrap_or(source));
+            let missing =
+                |error| Diagnostic::error(format!("cannot stage in {}: {}", source.display(), Fault::from(error)));
+            entries.extend(own.map_err(|error| {
+                Error::bad_input(missing(error).hint("for a file on the cluster, begin with cluster:"))
+            })?);
+        }
+        let mirror = Mirror::named(format!("staged-{}", crate::store::token()), self.shared_directory.clone());
+        let (inbox, _) = mirror.compare_with(&[], link, tell)?;
+        mirror.upload(Path::new("/"), &entries, link, tell)?;
+        Ok(Laptop { inbox, ..self.laptop.clone() })
+    }
+
+    fn deliver(&self, waiting: &Waiting, input: &mut dyn Read, tell: Tell<'_>) -> io::Result<Attempt> {
+        let (target, mut input) = (&waiting.parcel.target, input.take(waiting.entries.iter().map(Entry::bytes).sum()));
+        let is_plain = |path: &Path| path.components().all(|part| matches!(part, Component::Normal(_)));
+        let is_asked_for = self.targets.iter().any(|start| target.to_string_lossy().starts_with(start))
+            && target.strip_prefix("/").is_ok_and(is_plain)
+            && waiting.entries.iter().all(|entry| is_plain(entry.path()));
+        let (watch, total) = (Watch::new(format!("fetching {}", target.display()), None, tell), input.limit());
+        watch.total.set(Some(total));
+        let pending =
+            if is_asked_for { Pending::beside(target) } else { Err(Fault::Lasting("the job does not name it".into())) };
+        let unpacked = pending.and_then(|pending| {
+            let progress = |left: u64| _ = watch.tick(|| Some(total - left));
+            folder::unpack(&pending.path, &waiting.entries, &mut Counted { input: &mut input, progress: &progress })?;
+            Ok(pending)
+        });
+        io::copy(&mut input, &mut io::sink())?;
+        if input.limit() > 0 {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+        let placed = unpacked.and_then(|pending| pending.put_in_place(waiting.parcel.if_exists));
+        say(
+            tell,
+            placed
+                .is_ok()
+                .then(|| Diagnostic::advice(format!("fetched {} ({})", target.display(), Bytes(total).rounded()))),
+        );
+        Ok(placed)
+    }
+
+    /// Brings back the job's parcels, and returns why one stays there, if one does. `record` lists those that have come.
+    pub fn fetch(&self, id: &str, record: &Path, link: &Link, tell: Tell<'_>) -> Result<Option<String>> {
+        let noting = || format!("note what has been fetched in {}", record.display());
+        let mut log = std::fs::File::options().read(true).append(true).create(true).open(record).doing(noting)?;
+        let _ = log.lock();
+        let delivered = io::read_to_string(&log).doing(noting)?;
+        let delivered: BTreeSet<&str> = delivered.lines().collect();
+        let all: Vec<Waiting> = link.call(&Call::Parcels(id.into()), tell).result()?;
+        let (mut done, due): (Vec<Waiting>, Vec<Waiting>) =
+            all.into_iter().partition(|one| delivered.contains(one.name.as_str()));
+        let (mut input, mut output) = io::pipe().doing(|| "make a pipe".into())?;
+        let (call, mut failure) = (Call::Fetch(due.clone()), None);
+        std::thread::scope(|scope| {
+            let fetching = (!due.is_empty()).then(|| {
+                scope.spawn(move || {
+                    link.logs(&call, [&mut output, &mut io::sink()]).map_err(|error| error.messages().0.clone())
+                })
+            });
+            let received = due.into_iter().try_for_each(|one| {
+                match self.deliver(&one, &mut input, tell)? {
+                    Ok(()) => writeln!(log, "{}", one.name).map(|()| done.push(one))?,
+                    Err(fault) => {
+                        _ = failure.get_or_insert(format!("cannot fetch {}: {fault}", one.parcel.target.display()))
+                    }
+                }
+                io::Result::Ok(())
+            });
+            drop(input);
+            match fetching.map(|thread| thread.join()) {
+                Some(Ok(Err(messages))) => Err(Error::new(crate::ErrorKind::System, messages)),
+                _ => received.doing(|| format!("fetch the results of {id}")),
+            }
+        })?;
+        let fetched = Call::Fetched(done.into_iter().map(|one| one.folder).collect());
+        link.call::<()>(&fetched, tell).result().map(|()| failure)
+    }
+}
+
+struct Counted<'a, R> {
+    input: &'a mut io::Take<R>,
+    /// It is told how many bytes are left.
+    progress: &'a dyn Fn(u64),
+}
+
+impl<R: Read> Read for Counted<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        (self.progress)(self.input.limit());
+        self.input.read(buffer)
+    }
+}
+
+/// The label of a result that waits for the laptop. It is written last, so a parcel that has one is whole.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Parcel {
+    pub target: PathBuf,
+    pub if_exists: IfExists,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Waiting {
+    name: String,
+    folder: PathBuf,
+    parcel: Parcel,
+    entries: Vec<Entry>,
+}
+
+impl Parcel {
+    pub fn pack(&self, source: &Path, job_folder: &Path, name: &str, watch: &Watch<'_>) -> Attempt {
+        let folder = job_folder.join(OUTBOX).join(name);
+        local::remove(&folder)?;
+        local::copy(source, &folder.join(CONTENT), IfExists::Overwrite, watch)?;
+        files::save(&folder.join(LABEL), self, Keep::ForGood).map_err(|error| Fault::Lasting(error.summary()))
+    }
+}
+
+/// The parcels of the jobs with these ids and folders.
+pub fn waiting(jobs: impl Iterator<Item = (String, PathBuf)>) -> Result<Vec<Waiting>> {
+    let mut all = Vec::new();
+    for (id, work) in jobs {
+        let mut folders: Vec<PathBuf> = std::fs::read_dir(work.join(OUTBOX))
+            .into_iter()
+            .flatten()
+            .filter_map(|entry| Some(entry.ok()?.path()))
+            .collect();
+        folders.sort_by_key(|folder| (folder.as_os_str().len(), folder.clone()));
+        for folder in folders {
+            let Some(parcel) = files::load(&folder.join(LABEL))? else { continue };
+            let entries =
+                folder::entries(&folder.join(CONTENT), Path::new("")).doing(|| format!("read {}", folder.display()))?;
+            all.push(Waiting {
+                name: format!("{id} {}", folder.file_name().unwrap_or_default().display()),
+                folder,
+                parcel,
+                entries,
+            });
+        }
+    }
+    Ok(all)
+}
+
+pub fn write_out(parcels: &[Waiting], out: &mut dyn Write) -> Result<bool> {
+    let written = parcels
+        .iter()
+        .try_for_each(|one| folder::write_contents(&one.folder.join(CONTENT), &one.entries, out, &|_| {}));
+    written.doing(|| "send the results".into()).map(|()| true)
+}

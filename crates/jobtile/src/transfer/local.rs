@@ -1,0 +1,163 @@
+//! Copies within this machine's file systems, and the step that puts any finished copy in its place.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Read};
+use std::path::{Path, PathBuf};
+
+use jobtile_core::job::IfExists;
+
+use super::{Attempt, Fault, Watch};
+
+const CHUNK: u64 = 16 << 20;
+
+/// A path and all below it, folders before what they hold. Links are not followed, but for the first.
+pub fn walk(root: &Path) -> io::Result<Vec<(PathBuf, fs::Metadata)>> {
+    let (mut all, mut next) = (vec![(PathBuf::new(), root.metadata()?)], 0);
+    while let Some((path, about)) = all.get(next).cloned() {
+        for entry in
+            if about.is_dir() { fs::read_dir(root.join(&path))?.collect::<io::Result<_>>()? } else { Vec::new() }
+        {
+            all.push((path.join(entry.file_name()), entry.metadata()?));
+        }
+        next += 1;
+    }
+    Ok(all)
+}
+
+/// As `join`, but with no slash at the end for an empty part.
+pub fn below(root: &Path, part: &Path) -> PathBuf {
+    root.components().chain(part.components()).collect()
+}
+
+pub fn size(path: &Path) -> u64 {
+    walk(path).into_iter().flatten().filter(|(_, about)| about.is_file()).map(|(_, about)| about.len()).sum()
+}
+
+/// What is not there is no error.
+pub fn remove(path: &Path) -> io::Result<()> {
+    match path.symlink_metadata() {
+        Ok(about) if about.is_dir() => fs::remove_dir_all(path),
+        Ok(about) if about.is_file() || about.is_symlink() => fs::remove_file(path),
+        _ => Ok(()),
+    }
+}
+
+pub fn is_same_file(a: &Path, b: &Path) -> bool {
+    a.canonicalize().is_ok_and(|a| b.canonicalize().is_ok_and(|b| a == b))
+}
+
+/// Whether `target` holds all that `new` does.
+pub fn holds(target: &Path, new: &Path) -> bool {
+    let are_equal = |a: &Path, b: &Path| -> io::Result<bool> {
+        let (mut files, mut chunks) = ([File::open(a)?, File::open(b)?], [Vec::new(), Vec::new()]);
+        loop {
+            for (file, chunk) in files.iter_mut().zip(&mut chunks) {
+                chunk.clear();
+                file.take(1 << 20).read_to_end(chunk)?;
+            }
+            if chunks[0] != chunks[1] || chunks[0].is_empty() {
+                return Ok(chunks[0] == chunks[1]);
+            }
+        }
+    };
+    let is_held = |(part, about): &(PathBuf, fs::Metadata)| {
+        !about.is_file() || are_equal(&below(target, part), &below(new, part)).unwrap_or(false)
+    };
+    walk(new).is_ok_and(|all| all.iter().all(is_held))
+}
+
+/// Copies to a name that does not exist yet.
+pub fn duplicate(from: &Path, to: &Path, watch: &Watch<'_>) -> Attempt {
+    let all =
+        walk(from).map_err(|error| if error.kind() == ErrorKind::NotFound { Fault::Missing } else { error.into() })?;
+    let (mut done, to_itself) = (0, to.parent().and_then(|parent| parent.canonicalize().ok()));
+    if to_itself.is_some_and(|parent| from.canonicalize().is_ok_and(|from| parent.starts_with(from))) {
+        return Err(Fault::Lasting("a folder cannot be copied into itself".into()));
+    }
+    watch.total.set(Some(all.iter().filter(|(_, about)| about.is_file()).map(|(_, about)| about.len()).sum()));
+    for (part, about) in all {
+        let (source, copy) = (below(from, &part), below(to, &part));
+        match about.file_type() {
+            kind if kind.is_dir() => fs::create_dir(&copy)?,
+            kind if kind.is_symlink() => std::os::unix::fs::symlink(fs::read_link(&source)?, &copy)?,
+            kind if kind.is_file() || source == Path::new("/dev/null") => {
+                let (mut input, mut output) = (File::open(&source)?, File::create_new(&copy)?);
+                while let copied @ 1.. = io::copy(&mut (&mut input).take(CHUNK), &mut output)? {
+                    done += copied;
+                    watch.tick(|| Some(done))?;
+                }
+                output.set_permissions(about.permissions()).and_then(|()| output.sync_all())?;
+            }
+            _ => return Err(Fault::Lasting(format!("{} is neither a file nor a folder", source.display()))),
+        }
+    }
+    Ok(())
+}
+
+/// The members of a sweep may append to one file, so they take turns where the file system has locks.
+fn append(new: &Path, target: &Path) -> io::Result<()> {
+    let mut file = File::options().append(true).create(true).open(target)?;
+    let _ = file.lock();
+    let before = file.metadata()?;
+    let appended = io::copy(&mut File::open(new)?, &mut file)
+        .and_then(|_| if before.is_file() { file.sync_all() } else { Ok(()) });
+    appended.inspect_err(|_| _ = file.set_len(before.len()))
+}
+
+/// A folder that exists is merged into, so that nothing else in it is lost.
+fn put_in_place(new: &Path, target: &Path, if_exists: IfExists) -> Attempt {
+    let (own, there) = (new.symlink_metadata()?, target.metadata().ok());
+    match there {
+        Some(there) if !there.is_file() && !there.is_dir() && own.is_file() => Ok(append(new, target)?),
+        Some(_) if if_exists == IfExists::Fail => Err(Fault::Exists),
+        Some(there) if there.is_dir() != own.is_dir() && !own.is_symlink() => Err(Fault::Lasting(format!(
+            "{} is a {}",
+            target.display(),
+            if there.is_dir() { "folder; end its name with / to copy into it" } else { "file" }
+        ))),
+        Some(_) if own.is_dir() => fs::read_dir(new)?.try_for_each(|entry| {
+            let entry = entry?;
+            put_in_place(&entry.path(), &target.join(entry.file_name()), if_exists)
+        }),
+        _ if if_exists == IfExists::Append && own.is_file() => Ok(append(new, target)?),
+        // A link, unlike a rename, fails if another job has been quicker.
+        None if if_exists == IfExists::Fail && own.is_file() => match fs::hard_link(new, target) {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => Err(Fault::Exists),
+            linked => Ok(linked.or_else(|_| fs::rename(new, target))?),
+        },
+        _ => match fs::rename(new, target) {
+            Err(error) if error.kind() == ErrorKind::DirectoryNotEmpty => put_in_place(new, target, if_exists),
+            renamed => Ok(renamed?),
+        },
+    }
+}
+
+/// A copy in the making. Unless it is put in place, nothing of it stays.
+pub struct Pending {
+    target: PathBuf,
+    pub path: PathBuf,
+    _folder: tempfile::TempDir,
+}
+
+impl Pending {
+    pub fn beside(target: &Path) -> Attempt<Self> {
+        let target = target.canonicalize().unwrap_or(below(target, Path::new("")));
+        let is_device = target.metadata().is_ok_and(|about| !about.is_file() && !about.is_dir());
+        let parent = if is_device { std::env::temp_dir() } else { target.parent().unwrap_or(&target).into() };
+        fs::create_dir_all(&parent)?;
+        let folder = tempfile::Builder::new().prefix(".jobtile-").tempdir_in(parent)?;
+        Ok(Self { target, path: folder.path().join("copy"), _folder: folder })
+    }
+
+    pub fn put_in_place(&self, if_exists: IfExists) -> Attempt {
+        put_in_place(&self.path, &self.target, if_exists)
+    }
+}
+
+pub fn copy(from: &Path, to: &Path, if_exists: IfExists, watch: &Watch<'_>) -> Attempt {
+    if !from.exists() {
+        return Err(Fault::Missing);
+    }
+    let pending = Pending::beside(to)?;
+    duplicate(from, &pending.path, watch).and_then(|()| pending.put_in_place(if_exists))
+}

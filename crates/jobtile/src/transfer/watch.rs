@@ -1,0 +1,140 @@
+//! Keeps an eye on one transfer: shows its progress, stops it on a signal, and tries it again.
+
+use std::cell::Cell;
+use std::io::{IsTerminal, Read, Seek, Write};
+use std::path::Path;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use jobtile_core::diagnostic::Diagnostic;
+use jobtile_core::units::Bytes;
+
+use super::{Attempt, Fault, local};
+use crate::error::{Tell, cause, say};
+use crate::system::signals::{self, Signals, asks_to_end};
+use crate::system::world::scratch_file;
+
+const PAUSES: [u64; 3] = [1, 2, 4];
+const POLL: Duration = Duration::from_millis(100);
+
+pub struct Watch<'a> {
+    /// As in "staging in mesh.dat".
+    what: String,
+    pub total: Cell<Option<u64>>,
+    signals: Option<&'a Signals>,
+    /// A scheduler's request to end is what a stage-out follows, so only a person at a terminal stops one.
+    pub outlasts_signals: bool,
+    tell: Tell<'a>,
+    start: Instant,
+    next_report: Cell<Duration>,
+}
+
+pub struct Ran {
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Ran {
+    pub fn last_words(&self) -> String {
+        let lines: Vec<&str> = self.stderr.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
+        let silent = self.code.map_or("it was killed".into(), |code| format!("it exited with code {code}"));
+        if lines.is_empty() {
+            silent
+        } else {
+            jobtile_core::location::masked(&lines[lines.len().saturating_sub(2)..].join("; "))
+        }
+    }
+}
+
+fn bytes_read_by(process: u32) -> Option<u64> {
+    std::fs::read_to_string(format!("/proc/{process}/io")).ok()?.lines().next()?.split_once(' ')?.1.parse().ok()
+}
+
+impl<'a> Watch<'a> {
+    pub fn new(what: String, signals: Option<&'a Signals>, tell: Tell<'a>) -> Self {
+        let next_report = Cell::new(Duration::from_secs(1));
+        Self {
+            what,
+            total: Cell::new(None),
+            signals,
+            outlasts_signals: false,
+            tell,
+            start: Instant::now(),
+            next_report,
+        }
+    }
+
+    fn pause(&self, time: Duration) -> Attempt {
+        let Some(signals) = self.signals else {
+            std::thread::sleep(time);
+            return Ok(());
+        };
+        let stops =
+            |next: &signals::Received| asks_to_end(next.signal) && (next.is_from_terminal || !self.outlasts_signals);
+        signals.next(time).filter(stops).map_or(Ok(()), |next| Err(Fault::Interrupted(next.signal)))
+    }
+
+    /// `done` gives the bytes so far, and is asked only when they are shown.
+    pub fn tick(&self, done: impl FnOnce() -> Option<u64>) -> Attempt {
+        let elapsed = self.start.elapsed();
+        if elapsed >= self.next_report.get() {
+            let longest = Duration::from_secs(if std::io::stderr().is_terminal() { 5 } else { 60 });
+            self.next_report.set(elapsed + elapsed.min(longest));
+            let amount = match (done(), self.total.get()) {
+                (Some(done), Some(total)) => {
+                    format!("{} of {}, ", Bytes(done.min(total)).rounded(), Bytes(total).rounded())
+                }
+                (Some(done), None) => format!("{}, ", Bytes(done).rounded()),
+                (None, _) => String::new(),
+            };
+            say(self.tell, [Diagnostic::advice(format!("{}: {amount}{} s so far", self.what, elapsed.as_secs()))]);
+        }
+        self.pause(Duration::ZERO)
+    }
+
+    pub fn with_retries<T>(&self, mut attempt: impl FnMut() -> Attempt<T>) -> Attempt<T> {
+        for seconds in PAUSES {
+            match attempt() {
+                Err(Fault::Passing(why)) => {
+                    say(self.tell, [Diagnostic::warning(format!("{}: {why}; trying again in {seconds} s", self.what))]);
+                    let again = Instant::now() + Duration::from_secs(seconds);
+                    while Instant::now() < again {
+                        self.pause(POLL)?;
+                    }
+                }
+                other => return other,
+            }
+        }
+        attempt()
+    }
+
+    /// Progress is the size of what is `made`, or else what the command has read.
+    pub fn run(&self, command: &mut Command, input: &str, made: Option<&Path>) -> Attempt<Ran> {
+        let [mut stdin, stdout, stderr] = [scratch_file()?, scratch_file()?, scratch_file()?];
+        stdin.write_all(input.as_bytes()).and_then(|()| stdin.rewind())?;
+        command.stdin(stdin).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?);
+        let started = signals::tie(command, signals::SIGTERM).spawn();
+        let mut child = started.map_err(|error| {
+            Fault::Lasting(format!("cannot run `{}`: {}", command.get_program().display(), cause(&error)))
+        })?;
+        let status = loop {
+            if let Some(status) = child.try_wait()? {
+                break status;
+            }
+            let done = || made.map_or_else(|| bytes_read_by(child.id()), |made| Some(local::size(made)));
+            if let Err(fault) = self.tick(done).and_then(|()| self.pause(POLL)) {
+                signals::send(child.id() as i32, signals::SIGTERM);
+                return child.wait().map_err(Fault::from).and(Err(fault));
+            }
+        };
+        self.pause(Duration::ZERO)?;
+        let text = |mut file: std::fs::File| {
+            let mut bytes = Vec::new();
+            file.rewind()
+                .and_then(|()| file.read_to_end(&mut bytes))
+                .map(|_| String::from_utf8_lossy(&bytes).into_owned())
+        };
+        Ok(Ran { code: status.code(), stdout: text(stdout)?, stderr: text(stderr)? })
+    }
+}
