@@ -69,7 +69,7 @@ impl Cluster {
         match scheduler_named(&choice).map(scheduler::named) {
             Some(None) => Self::local(),
             Some(Some(scheduler)) => Self::discover(scheduler, tell),
-            None => Self::read(&choice)?.completed_afar(tell),
+            None => Self::read(&choice)?.completed(tell),
         }
     }
 
@@ -82,12 +82,33 @@ impl Cluster {
         found.map_or_else(Self::local, |scheduler| Self::discover(scheduler, tell))
     }
 
-    /// A file that names a login node and no nodes leaves them to be found there. What it does state wins.
-    fn completed_afar(self, tell: Tell<'_>) -> Result<Self> {
-        let Some(host) = self.0.ssh.as_ref().filter(|_| self.0.nodes().is_empty()) else { return Ok(self) };
-        let Discovered { cluster, load } =
-            Store::open()?.link(host)?.call(&Call::Discover(self.0.scheduler), tell).result()?;
-        let (mut table, stated) = (order::table(host, &cluster)?, self.0.to_table());
+    /// A file that lists no nodes leaves them to be found, here or on its login node.
+    fn completed(self, tell: Tell<'_>) -> Result<Self> {
+        let found = match (&self.0.ssh, self.0.scheduler.map(scheduler::named)) {
+            _ if !self.0.nodes().is_empty() => return Ok(self),
+            (Some(host), _) => {
+                let Discovered { cluster, load } =
+                    Store::open()?.link(host)?.call(&Call::Discover(self.0.scheduler), tell).result()?;
+                let Self(mut whole) = self.over(order::table(host, &cluster)?)?;
+                (whole.down, whole.busy) = (load.down, load.busy);
+                return Ok(Self(whole));
+            }
+            (None, None) => Self::here(tell)?,
+            (None, Some(None)) => Self::local()?,
+            (None, Some(Some(scheduler))) => Self::discover(scheduler, tell)?,
+        };
+        self.adding_to(found)
+    }
+
+    pub(crate) fn adding_to(&self, Self(found): Self) -> Result<Self> {
+        let Self(mut whole) = self.over(found.to_table())?;
+        (whole.down, whole.busy, whole.is_discovered) = (found.down, found.busy, true);
+        Ok(Self(whole))
+    }
+
+    /// What this file states wins over what was found.
+    fn over(&self, mut table: Table) -> Result<Self> {
+        let stated = self.0.to_table();
         let is_stated = |key: &str| key != "nodes" && (key != "name" || self.0.name != model::UNNAMED);
         for entry in stated.0.into_iter().filter(|entry| is_stated(&entry.key)) {
             match (table.get_mut(&entry.key).map(|item| &mut item.value), entry.item.value) {
@@ -97,9 +118,7 @@ impl Cluster {
                 (_, own) => table.set(&entry.key, own),
             }
         }
-        let Self(mut whole) = Self::from_table(&table, Path::new(""), Diagnostics::default())?;
-        (whole.down, whole.busy) = (load.down, load.busy);
-        Ok(Self(whole))
+        Self::from_table(&table, Path::new(""), Diagnostics::default())
     }
 
     /// This machine, as far as this process's CPU mask reaches.

@@ -57,3 +57,18 @@ fn another_machine_and_a_host_that_is_an_option_are_refused() {
     sandbox.write(".site", "ssh = '-oProxyCommand'");
     sandbox.jobtile(&["submit", "job.toml"]).exits(2).says("begins with a dash");
 }
+
+#[test]
+fn files_go_with_the_job_and_results_come_back_once() {
+    let sandbox = laptop();
+    sandbox.write("input", "in\n");
+    sandbox.write("own/taken", "mine\n");
+    let staging = "stage_in = [{ from = '../input', to = 'a', delete_after = true }]\n\
+                   stage_out = [{ from = 'b', to = '../all', if_exists = 'append' }, { from = 'b', to = 'taken' }]";
+    sandbox.write("own/job.toml", &format!("command = 'cp a b'\ndirectory = '~/run'\n{staging}"));
+    sandbox.jobtile(&["submit", "job.toml", "--wait"]).exits(125).says("cannot fetch").says("the target exists");
+    assert_eq!((sandbox.read("own/taken"), sandbox.read("far/run/b")), ("mine\n".into(), "in\n".into()));
+    std::fs::remove_file(sandbox.path("own/taken")).unwrap();
+    sandbox.jobtile(&["wait", "j1"]).exits(0);
+    assert_eq!([sandbox.read("own/taken"), sandbox.read("all"), sandbox.read("far/run/a")], ["in\n", "in\n", ""]);
+}

@@ -1,15 +1,19 @@
 //! The command as users meet it. These tests need no scheduler, no MPI and only one CPU.
 
+mod conversions;
+mod documents;
 mod headers;
 mod laptop;
 mod messages;
 mod outages;
 mod planning;
 mod running;
+mod staging;
 mod store;
 #[path = "../support/mod.rs"]
 mod support;
 mod sweeps;
+mod swept_documents;
 
 use support::{Sandbox, repository};
 

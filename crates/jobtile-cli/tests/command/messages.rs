@@ -21,7 +21,7 @@ const JOBS: [(&str, usize, &str); 20] = [
     ("command = 'a'\nscript = 'b'", 1, "keep one"),
     ("queue = \"a\\n#SBATCH --mem=1\"", 1, "a name has letters"),
     ("[component]\nname = 'a'", 1, "two brackets"),
-    ("application = 'blast'", 1, "not in the cluster's catalogue"),
+    ("limits.stack = '8M'", 1, "did you mean `stack_size`?"),
     ("{\n\"processes\": 1,\n\"processes\": 2}", 3, "given twice"),
     ("format = 2", 1, "upgrade jobtile"),
 ];

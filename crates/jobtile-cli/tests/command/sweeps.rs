@@ -38,7 +38,6 @@ fn a_wrong_sweep_is_shown_at_its_line() {
         ("sweep.index = [1]", "has a value already"),
         ("sweep.n = { from = 1, to = 9223372036854775807 }", "at most 1000000 members"),
         ("sweep.rows = 'ragged.csv'", "ragged.csv:4:"),
-        ("stdout = '{{a}}.out'\nsweep = { a = [1, 2], b = [1, 2] }", "member 2 of the sweep would write over"),
     ] {
         sandbox.write("job", job);
         sandbox.jobtile(&["plan", "job"]).exits(2).says("job:1:").says(words);

@@ -128,3 +128,31 @@ pub fn until(what: &str, mut holds: impl FnMut() -> bool) {
 pub fn signal(id: u32, name: &str) {
     Done::of(Command::new("sh").args(["-c", &format!("kill -{name} {id}")])).exits(0);
 }
+
+/// A JSDL document with the usual prefixes. `after` follows the description.
+pub fn jsdl(description: &str, after: &str) -> String {
+    let (ggf, ogf) = ("http://schemas.ggf.org/jsdl/2005/11", "http://schemas.ogf.org/jsdl");
+    format!(
+        "<JobDefinition xmlns='{ggf}/jsdl' xmlns:p='{ggf}/jsdl-posix' xmlns:s='{ogf}/2007/02/jsdl-spmd' \
+         xmlns:w='{ogf}/2009/03/sweep' xmlns:f='{ogf}/2009/03/sweep/functions' xmlns:t='{ogf}/2009/03/file-sweep'>\n\
+         <JobDescription>\n{description}\n</JobDescription>\n{after}</JobDefinition>\n"
+    )
+}
+
+/// An assignment of a sweep, to what an XPath finds.
+pub fn assignment(path: &str, function: &str) -> String {
+    let binding = |prefix, last| {
+        format!("<w:NamespaceBinding prefix='{prefix}' ns='http://schemas.ggf.org/jsdl/2005/11/{last}'/>")
+    };
+    let bindings = binding("j", "jsdl") + &binding("x", "jsdl-posix");
+    format!(
+        "<w:Assignment><w:DocumentNode>{bindings}<w:Match>{path}</w:Match></w:DocumentNode>{function}</w:Assignment>"
+    )
+}
+
+pub fn values(all: &[&str]) -> String {
+    format!(
+        "<f:Values>{}</f:Values>",
+        all.iter().map(|value| format!("<f:Value>{value}</f:Value>")).collect::<String>()
+    )
+}

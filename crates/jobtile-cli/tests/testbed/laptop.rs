@@ -54,6 +54,11 @@ fn a_whole_life_goes_through_one_connection() {
         assert_eq!(sandbox.jobtile(&["logs", "-f", again.trim()]).exits(0).stdout, "j2\n");
         assert_eq!(sandbox.status(&format!("{}.2", again.trim()))["state"], "succeeded");
 
+        let staged =
+            "command = 'cp a b'\nstage_in = [{ from = 'site', to = 'a' }]\nstage_out = [{ from = 'b', to = 'back/' }]";
+        sandbox.jobtile(&["wait", &sandbox.submit(staged)]).exits(0);
+        assert_eq!(sandbox.read("back/b"), sandbox.read("site"));
+
         assert!(!sandbox.path("result").exists() && cluster.path("shared/bin").is_dir());
         assert!(shell(&sandbox, &format!("find {} -name .key", cluster.path("").display())).stdout.is_empty());
         assert_eq!(sandbox.read(".sshd-head.log").matches("Accepted publickey").count(), 1);

@@ -11,6 +11,7 @@ mod life;
 mod other_schedulers;
 mod scripts;
 mod sshd;
+mod staging;
 #[path = "../support/mod.rs"]
 mod support;
 

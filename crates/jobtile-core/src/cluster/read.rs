@@ -66,6 +66,9 @@ impl Cluster {
         let entries = fields.each("nodes", |fields| Some((nodes(fields, load)?, fields.span("names"))));
         entries.iter().for_each(|(nodes, _)| cluster.add(nodes.clone()));
         let hosts = cluster.hosts();
+        // A file that only adds to what is discovered needs no nodes.
+        let says_too_little =
+            table.0.iter().all(|entry| ["format", "name", "scheduler", "nodes"].contains(&entry.key.as_str()));
         if let Some(host) = hosts.repeated() {
             let spans =
                 entries.iter().filter(|(nodes, _)| nodes.hosts.contains(&host)).filter_map(|(_, at)| at.clone());
@@ -73,7 +76,7 @@ impl Cluster {
             diagnostics.push(error.at(spans).hint("name each host once"));
         } else if hosts.len() > MAX_HOSTS {
             diagnostics.push(Diagnostic::error(format!("the cluster has more hosts than the limit of {MAX_HOSTS}")));
-        } else if hosts.is_empty() && cluster.ssh.is_none() && !diagnostics.has_errors() {
+        } else if hosts.is_empty() && says_too_little && !diagnostics.has_errors() {
             let hint = "add a [[nodes]] table with names, sockets and cores_per_socket";
             diagnostics.push(Diagnostic::error("the cluster file has no nodes").hint(hint));
         }

@@ -88,3 +88,14 @@ pub(super) fn resolve(template: Template, mounts: &[Mount]) -> Template {
     });
     Template(each.collect())
 }
+
+/// A path that begins with `~/` starts at the home folder of the host on which the job runs.
+pub(super) fn from_home(mut path: Template) -> Template {
+    if let Some(Piece::Text(first)) = path.0.first()
+        && first.starts_with("~/")
+    {
+        let start = expanded(first).0;
+        path.0.splice(..1, start);
+    }
+    path
+}

@@ -29,7 +29,7 @@ impl Job {
         let mut names: Vec<String> = sweep.iter().flat_map(Sweep::names).map(String::from).collect();
         names.extend(mounts.iter().map(|mount| format!("{}{}", mounts::PLACEHOLDER, mount.needed.name)));
         let template = |text: &str| Ok(mounts::resolve(text.parse::<Template>()?.check(&names)?, &mounts));
-        let path = |value: &Value| template(&filled_text(value)?);
+        let path = |value: &Value| template(&filled_text(value)?).map(mounts::from_home);
         let command = |value: &Value| fields::command(value)?.iter().map(|word| template(word)).collect();
 
         let looked_up = fields.get("application", filled_text).map(|wanted| look_up(wanted.trim(), cluster));

@@ -173,7 +173,7 @@ fn damaged_topologies_are_refused_at_their_line() {
         (wrapped("<object type='PU' os_index='1'/><object type='PU' os_index='1'/>"), "twice", 3),
         (wrapped(""), "no usable CPU", 2),
         (wrapped(&"<a>".repeat(100_000)), "nested", 3),
-        ("<!DOCTYPE a [<!ENTITY b 'c'>]><a/>".into(), "entity", 1),
+        ("<!DOCTYPE a [<!ENTITY b SYSTEM 'c'>]><a/>".into(), "none is ever fetched", 1),
         ("<html/>".into(), "<html>", 1),
     ] {
         let error = hwloc::read(&Source::new("node.xml", text)).unwrap_err();

@@ -27,7 +27,7 @@ fn posix_and_spmd_applications_merge_and_their_text_stays_text() {
          <p:Environment name='A'>1,2</p:Environment><p:WallTimeLimit>90</p:WallTimeLimit><p:Output>o</p:Output></p:POSIXApplication>
          <s:SPMDApplication><s:NumberOfProcesses>10</s:NumberOfProcesses><s:ProcessesPerHost>5</s:ProcessesPerHost></s:SPMDApplication></Application>",
     );
-    let keys = "command = ['./x', ' a {{{{b}} ', '']\nwalltime = '90s'\nstdout = 'o'\nprocesses = 10\n\
+    let keys = "command = ['./x', ' a {{{{b}} ', '']\nwalltime = '1m30s'\nstdout = 'o'\nprocesses = 10\n\
                 processes_per_node = { exactly = 5 }\nenvironment = { A = '1,2' }";
     assert_means(&document, keys);
 }
@@ -57,12 +57,10 @@ fn a_count_takes_the_whole_numbers_of_a_range() {
 
 #[test]
 fn elements_without_a_key_are_listed_and_not_dropped() {
-    let draft = job(&jsdl(
-        "<Resources><TotalDiskSpace><Exact>1</Exact></TotalDiskSpace><Turbo xmlns='urn:other'/></Resources>",
-    ))
-    .draft;
+    let draft =
+        job(&jsdl("<Resources><CPUArchitecture>fast</CPUArchitecture><Turbo xmlns='urn:other'/></Resources>")).draft;
     let remarks: Vec<_> = draft.remarks.iter().map(|remark| (remark.key.as_str(), remark.status)).collect();
-    assert_eq!(remarks, [("TotalDiskSpace", Status::Refused), ("Turbo", Status::Unknown)]);
+    assert_eq!(remarks, [("Turbo", Status::Unknown), ("CPUArchitecture", Status::Refused)]);
 }
 
 #[test]

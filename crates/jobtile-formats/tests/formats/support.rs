@@ -34,13 +34,14 @@ fn sample(key: Key) -> Option<String> {
         StageIn | StageOut => "[{ from = 'a', to = 'b' }]",
         Sweep => "{ a = [1, 2], max_running = 1 }",
         Native => "{}",
-        Description | Annotations | Arguments | Architecture | OperatingSystem | Kernel | User | Group => "'a'",
+        Description | Annotations | Arguments | Architecture | Kernel | User | Group => "'a'",
+        OperatingSystem => "'linux'",
         TotalMemory | VirtualMemoryPerNode | TotalVirtualMemory | DiskPerNode | TotalDisk => "'1G'",
         CpuSpeed => "'2GHz'",
         NetworkBandwidth => "'1Gbit/s'",
         CpuTimePerNode | TotalCpuTime => "'1h'",
         Filesystems => "{ HOME = {} }",
-        Limits => "{ stack = '8M' }",
+        Limits => "{ stack_size = '8M' }",
         NotBefore => "'2031-01-01T00:00:00Z'",
     };
     Some(format!("{} = {value}", key.name()))

@@ -38,12 +38,15 @@ pub fn is_forced_local(choice: Option<&Path>) -> bool {
 
 /// The site's settings for `run`. Only a cluster file, or the scheduler of the batch job around us, has any.
 pub fn site(choice: Option<&Path>, tell: Tell<'_>) -> Result<model::Cluster> {
-    if let Some(path) = configured(choice).filter(|choice| scheduler_named(choice).is_none()) {
-        let Cluster(cluster) = Cluster::read(&path)?;
-        let Some(host) = &cluster.ssh else { return Ok(cluster) };
+    let file = configured(choice).filter(|choice| scheduler_named(choice).is_none());
+    let stated = file.map(|path| Cluster::read(&path)).transpose()?;
+    if let Some(host) = stated.as_ref().and_then(|stated| stated.0.ssh.as_ref()) {
         let error =
             Diagnostic::error(format!("`run` starts ranks from here, and the cluster is reached through {host}"));
         return Err(Error::refused(error.hint("use `jobtile submit --wait`, or add --cluster local")));
+    }
+    if let Some(Cluster(whole)) = stated.as_ref().filter(|stated| !stated.0.nodes().is_empty()) {
+        return Ok(whole.clone());
     }
     let batch = if is_forced_local(choice) { None } else { allocation(None)? };
     let discovered = batch.and_then(|(scheduler, _)| {
@@ -51,7 +54,12 @@ pub fn site(choice: Option<&Path>, tell: Tell<'_>) -> Result<model::Cluster> {
             |error: Error| Diagnostic::warning(format!("the other hosts' shapes are unknown: {}", error.summary()));
         Cluster::discover(scheduler, tell).map_err(|error| say(tell, [warning(error)])).ok()
     });
-    Ok(discovered.map_or_else(|| model::Cluster::new("local", Some(SchedulerName::Local)), |cluster| cluster.0))
+    Ok(match (stated, discovered) {
+        (Some(stated), Some(found)) => stated.adding_to(found)?.0,
+        (stated, found) => stated
+            .or(found)
+            .map_or_else(|| model::Cluster::new("local", Some(SchedulerName::Local)), |cluster| cluster.0),
+    })
 }
 
 pub fn is_same_host(a: &str, b: &str) -> bool {

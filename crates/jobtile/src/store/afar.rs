@@ -1,7 +1,5 @@
 //! Jobs that a store on the far side of an ssh connection keeps for ours.
 
-use std::path::Path;
-
 use jobtile_core::cluster::SchedulerName;
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::job::Key;
@@ -83,7 +81,9 @@ impl Store {
         let (mut sent, link) = (job.clone(), self.link(host)?);
         sent.cluster.ssh = None;
         let doom = self.leave_out_foreign_dependencies(host, &mut sent, &tell)?;
-        let is_on_the_cluster = job.model.directory.as_ref().is_some_and(|path| Path::new(&path.shown()).is_absolute());
+        let is_on_the_cluster = job.model.directory.as_ref().is_some_and(|path| {
+            path.fill(|name| if name.starts_with('$') { "/" } else { "x" }.into()).starts_with('/')
+        });
         let mirrored =
             if is_on_the_cluster { None } else { Some((files::absolute(".")?, job.cluster.shared_directory.clone())) };
         let far = Far {

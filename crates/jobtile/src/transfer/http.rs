@@ -80,7 +80,7 @@ impl Http {
         }
         let options: &[&str] = if may_replace || from.is_dir() { &[] } else { &["--header", "If-None-Match: *"] };
         local::walk(from)?.iter().try_for_each(|(part, about)| match self.below(part) {
-            folder if about.is_dir() => match folder.request(&["--request", "MKCOL"], None, watch) {
+            _ if about.is_dir() => match self.below(&part.join("")).request(&["--request", "MKCOL"], None, watch) {
                 Err(stop @ Fault::Interrupted(_)) => Err(stop),
                 _ => Ok(()),
             },

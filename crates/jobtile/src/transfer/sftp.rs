@@ -26,7 +26,7 @@ impl Sftp<'_> {
     fn batch(&self, lines: &str, made: Option<&Path>, watch: &Watch<'_>) -> Attempt {
         let run = |server: &[&str]| {
             let mut command = Command::new("sftp");
-            command.args(["-q", "-S", "ssh", "-b", "-", "-o", "ConnectTimeout=30", "-o", "ServerAliveInterval=15"]);
+            command.args(["-S", "ssh", "-b", "-", "-o", "ConnectTimeout=30", "-o", "ServerAliveInterval=15"]);
             command.args(server).args(self.port.iter().flat_map(|port| ["-P".into(), port.to_string()]));
             watch.run(command.args(["--", self.destination]), lines, made)
         };

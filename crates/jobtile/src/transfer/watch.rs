@@ -38,6 +38,8 @@ pub struct Ran {
 impl Ran {
     pub fn last_words(&self) -> String {
         let lines: Vec<&str> = self.stderr.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
+        // curl says the cause first, and then where to read about it.
+        let lines = lines.iter().find(|line| line.starts_with("curl: (")).map_or(&lines[..], std::slice::from_ref);
         let silent = self.code.map_or("it was killed".into(), |code| format!("it exited with code {code}"));
         if lines.is_empty() {
             silent
@@ -82,6 +84,8 @@ impl<'a> Watch<'a> {
             let longest = Duration::from_secs(if std::io::stderr().is_terminal() { 5 } else { 60 });
             self.next_report.set(elapsed + elapsed.min(longest));
             let amount = match (done(), self.total.get()) {
+                // A command reads more than that of its own accord.
+                (_, Some(..1_000_000)) => String::new(),
                 (Some(done), Some(total)) => {
                     format!("{} of {}, ", Bytes(done.min(total)).rounded(), Bytes(total).rounded())
                 }

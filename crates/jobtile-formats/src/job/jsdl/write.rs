@@ -227,7 +227,7 @@ fn resources(job: &Job, table: &Table) -> Option<Tag> {
             .map(|(min, max)| (*min, Some(*max).filter(|max| *max < u64::MAX))),
     ));
 
-    let ranks_memory =
+    let mut ranks_memory =
         geometry.components.iter().map(|part| part.memory?.0.checked_mul(part.processes.fixed()? as u64));
     let ranks_memory = ranks_memory
         .try_fold(0u64, |sum, own| sum.checked_add(own?))

@@ -161,6 +161,12 @@ impl Reader<'_> {
         let key_of = |pairs: &[(&str, &'static str)]| pairs.iter().find(|(own, _)| *own == name).map(|(_, key)| *key);
         let (said, table, own) = (self.said(name), self.fields.table, Some(item.clone()));
         self.draft.cpu_means = self.draft.cpu_means.or(name.ends_with("CPUCount").then_some(self.cpu_means));
+        if name == "Arguments"
+            && matches!(&item.value, Value::Text(text) if text.contains(", ") && !text.contains(['"', '\'']))
+        {
+            let warning = Diagnostic::warning("the arguments are split at spaces, so the commas stay in them");
+            self.fields.report(&[name], warning.hint("remove the commas, or write a list as in [\"a\", \"b\"]"));
+        }
         match name {
             _ if is_empty(&item.value) && name != "SPMDVariation" && name != "Executable" => {
                 self.remark(name, Status::Enforced, "it asks for nothing")

@@ -27,6 +27,7 @@ fn must_name_hosts(dialect: Pbs, subject: Subject<'_>, pieces: &Pieces) -> bool 
     let is_choosy = pieces.whole
         || by_hwthread
         || geometry.hosts.is_some()
+        || !geometry.demands.is_empty()
         || geometry.gpu_type.is_some() && subject.states_gpu_types()
         || geometry.mixed_nodes == MixedNodes::Forbid
         || dialect == Pbs::Pro && !geometry.features.is_empty();
