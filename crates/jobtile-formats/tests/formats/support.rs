@@ -57,7 +57,7 @@ fn page() -> String {
         let answers = ALL.map(|scheduler| {
             let request = scheduler.request(subject, &needs(&job.geometry, &cluster, &preview)).ok();
             let all = requirements(subject, Some(scheduler), request.as_ref());
-            let own = all.into_iter().find(|one| one.key.split('.').next() == Some(key.name())).expect(key.name());
+            let own = all.into_iter().find(|one| one.key.split('.').next() == Some(key.name())).unwrap();
             (own.status, if own.status == Status::Enforced { String::new() } else { own.note })
         });
         match rows.iter_mut().find(|(_, others)| *others == answers) {
