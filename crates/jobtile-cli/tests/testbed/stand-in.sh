@@ -9,8 +9,7 @@ mapfile -t hosts < <(cut -d ' ' -f 1 "$here/grant")
 on() { ssh "$1" "cd $here; PATH=$(printf %q "$PATH") $(printf '%q ' env "${@:2}")"; }
 in_background() { on "$@" </dev/null >>"$here/out" 2>&1 & }
 node_file() { awk -v each="$1" '{ for (i = 0; i < $2 / each; i++) print $1 }' "$here/grant" >"$here/nodes"; }
-opti# shellcheck disable=SC2029 # The words are quoted here for the far shell.
-on() { grep -oPm1 -- "$1\K[0-9]+" "$2" | head -1; }
+option() { grep -oPm1 -- "$1\K[0-9]+" "$2" | head -1; }
 
 pbs() {
     local script=${*: -1} variables=(PBS_JOBID=7.server "PBS_NODEFILE=$here/nodes" "PBS_O_WORKDIR=$here")
