@@ -53,6 +53,10 @@ pub enum Command {
         /// The threads, and so the cores, of each rank
         #[arg(short = 't', long, value_name = "THREADS")]
         threads: Option<String>,
+        /// Record the MPI calls into this folder, for `jobtile skew report`
+        #[arg(long, value_name = "FOLDER")]
+        record: Option<String>,
+
         #[command(flatten)]
         reading: Reading,
         /// The program and its arguments, in place of the job's
@@ -69,6 +73,10 @@ pub enum Command {
         /// Print the script that would be sent, and send nothing
         #[arg(long, conflicts_with = "wait")]
         dry_run: bool,
+        /// Record the MPI calls into this folder, for `jobtile skew report`
+        #[arg(long, value_name = "FOLDER")]
+        record: Option<String>,
+
         #[arg(long, value_enum, default_value = "text", conflicts_with = "dry_run")]
         format: ReportFormat,
         #[command(flatten)]
@@ -133,6 +141,9 @@ pub enum Command {
         #[command(flatten)]
         reading: Reading,
     },
+    /// Find how far ranks can drift, who keeps the others waiting, and how to split the cores
+    #[command(subcommand)]
+    Skew(crate::skew::Skew),
     /// Show the scheduler's nodes, this machine, or a cluster file
     Cluster {
         #[command(flatten)]

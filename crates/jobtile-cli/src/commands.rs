@@ -34,6 +34,20 @@ impl Reading {
         options
     }
 
+    /// In quotes, so that a folder named 2 is no number.
+    fn recording_in(mut self, folder: Option<String>) -> Self {
+        let quoted = |folder: String| {
+            folder
+                .chars()
+                .map(|c| {
+                    if c.is_control() || c == '"' || c == '\\' { format!("\\u{:04x}", u32::from(c)) } else { c.into() }
+                })
+                .collect::<String>()
+        };
+        self.set.extend(folder.map(|folder| format!("record=\"{}\"", quoted(folder))));
+        self
+    }
+
     fn cluster(&self) -> Result<Cluster, jobtile::Error> {
         Cluster::find(self.site.cluster.as_deref(), &tell)
     }
@@ -42,7 +56,7 @@ impl Reading {
         Jobs::read(path, &self.cluster()?, &self.options())
     }
 
-    fn job(&self, path: &Path) -> Result<Job, jobtile::Error> {
+    pub fn job(&self, path: &Path) -> Result<Job, jobtile::Error> {
         Job::read(path, &self.cluster()?, &self.options(), &tell)
     }
 }
@@ -73,17 +87,21 @@ pub fn execute(command: Command) -> Result<i32, Failure> {
             }
             return Ok((!check.passed()).into());
         }
-        Command::Run { job, processes, threads, reading, command } => {
-            let mut options = reading.options();
+        Command::Run { job, processes, threads, record, reading, command } => {
+            let cluster = reading.site.cluster.clone();
+            let mut options = reading.recording_in(record).options();
             options.set.extend(processes.map(|count| format!("processes={count}")));
             options.set.extend(threads.map(|count| format!("threads_per_process={count}")));
             options.command = command;
-            return Ok(jobtile::internal::run(job.as_deref(), reading.site.cluster.as_deref(), &options, &tell)?);
+            return Ok(jobtile::internal::run(job.as_deref(), cluster.as_deref(), &options, &tell)?);
         }
-        Command::Submit { job, dry_run: true, reading, .. } => {
-            print(&Store::open()?.dry_run(&reading.job(&job)?, &tell)?)?
+        Command::Submit { job, dry_run: true, record, reading, .. } => {
+            print(&Store::open()?.dry_run(&reading.recording_in(record).job(&job)?, &tell)?)?
         }
-        Command::Submit { job, wait, format, reading, .. } => return submit(&reading.jobs(&job)?, wait, format),
+        Command::Submit { job, wait, format, record, reading, .. } => {
+            return submit(&reading.recording_in(record).jobs(&job)?, wait, format);
+        }
+        Command::Skew(command) => return crate::skew::execute(command),
         Command::Status { ids, format } => {
             let statuses = Store::open()?.status(&ids, &tell)?;
             match format {

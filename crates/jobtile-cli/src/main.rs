@@ -3,6 +3,7 @@
 mod args;
 mod commands;
 mod output;
+mod skew;
 
 use std::ffi::OsString;
 
@@ -20,6 +21,7 @@ const SYSTEM: i32 = 3;
 fn passes_on_a_code(arguments: &[OsString]) -> bool {
     match arguments.get(1).and_then(|word| word.to_str()) {
         Some("run" | "wait") => true,
+        Some("skew") => arguments.get(2).is_some_and(|word| word == "record"),
         Some("submit") => arguments.iter().any(|word| word == "--wait"),
         _ => false,
     }

@@ -10,6 +10,7 @@ pub mod report;
 pub mod rows;
 pub mod scheduler;
 pub mod script;
+pub mod sheet;
 pub mod sysfs;
 pub mod text;
 pub mod toml;

@@ -10,6 +10,7 @@ use jobtile_core::diagnostic::Diagnostic;
 use crate::error::{Context, Error, Messages, Result};
 pub use crate::run::run;
 use crate::run::{self, shim, slots};
+pub use crate::skew::recording::record;
 use crate::store::batch;
 use crate::system::{files, machine};
 

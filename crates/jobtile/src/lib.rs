@@ -24,6 +24,7 @@ mod plan;
 mod request;
 mod run;
 mod script;
+pub mod skew;
 mod store;
 mod system;
 mod transfer;

@@ -8,6 +8,7 @@ mod messages;
 mod outages;
 mod planning;
 mod running;
+mod skew;
 mod staging;
 mod store;
 #[path = "../support/mod.rs"]

@@ -9,6 +9,7 @@ mod laptop;
 mod launchers;
 mod life;
 mod other_schedulers;
+mod recordings;
 mod scripts;
 mod sshd;
 mod staging;

@@ -57,15 +57,17 @@ impl Job {
             }
             _ => path.clone(),
         };
-        let logs = [(Key::Stdout, &self.stdout), (Key::Stderr, &self.stderr)].into_iter().filter_map(|(key, log)| {
-            let log = log.as_ref().filter(|_| key == Key::Stdout || self.stderr != self.stdout)?;
-            Some(Written {
-                path: own(log),
-                source: None,
-                what: format!("`{}`", key.name()),
-                span: self.draft.span(key),
-            })
-        });
+        let logs = [(Key::Stdout, &self.stdout), (Key::Stderr, &self.stderr), (Key::Record, &self.record)]
+            .into_iter()
+            .filter_map(|(key, log)| {
+                let log = log.as_ref().filter(|_| key != Key::Stderr || self.stderr != self.stdout)?;
+                Some(Written {
+                    path: own(log),
+                    source: None,
+                    what: format!("`{}`", key.name()),
+                    span: self.draft.span(key),
+                })
+            });
         let mut all: Vec<Written> = logs.collect();
         for one in self.transfers() {
             let written =

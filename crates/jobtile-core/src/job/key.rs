@@ -34,7 +34,7 @@ keys! {
     NotBefore "not_before",
     GpuVisibility "gpu_visibility", PinThreads "pin_threads", MemoryPolicy "memory_policy",
     Walltime "walltime", Account "account", Qos "qos", Directory "directory", Stdin "stdin", Stdout "stdout",
-    Stderr "stderr", Setup "setup", Environment "environment", After "after", AfterAny "after_any", Warn "warn",
+    Stderr "stderr", Record "record", Setup "setup", Environment "environment", After "after", AfterAny "after_any", Warn "warn",
     Requeue "requeue", StageIn "stage_in", StageOut "stage_out", Sweep "sweep", Native "native",
 }
 

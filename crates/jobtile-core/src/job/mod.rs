@@ -108,6 +108,8 @@ pub struct Job {
     pub environment: Vec<(String, Template)>,
     pub directory: Option<Template>,
     pub stdin: Option<Template>,
+    /// The folder in which its MPI calls are recorded.
+    pub record: Option<Template>,
     pub stdout: Option<Template>,
     pub stderr: Option<Template>,
     pub pin_threads: bool,

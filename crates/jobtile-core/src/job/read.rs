@@ -70,6 +70,7 @@ impl Job {
             launcher_args: fields.get("launcher_args", fields::arguments).unwrap_or_default(),
             directory: fields.get("directory", path),
             stdin: fields.get("stdin", path),
+            record: fields.get("record", path),
             stdout: fields.get("stdout", path),
             stderr: fields.get("stderr", path),
             pin_threads: fields.get("pin_threads", flag).unwrap_or(false),

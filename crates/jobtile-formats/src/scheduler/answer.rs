@@ -48,6 +48,7 @@ fn carrier(key: Key) -> Carrier {
             Carrier::Launch("carried out at the launch")
         }
         Environment | GpuVisibility | PinThreads | MemoryPolicy => Carrier::Launch("set for each rank"),
+        Record => Carrier::Launch("the ranks that jobtile starts have their MPI calls recorded"),
         Warn => Carrier::Launch("the signal is sent by jobtile's own clock"),
         After | AfterAny => Carrier::Launch("the job waits for those jobs, and checks how they ended"),
         MemoryPerProcess | MemoryPerCore | MemoryPerNode | TotalMemory => Carrier::Scheduler(Carried::Memory),

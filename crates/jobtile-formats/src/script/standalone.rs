@@ -43,7 +43,7 @@ fn refusal(subject: Subject<'_>, is_refused: impl Fn(&Key) -> bool) -> Option<Di
 fn needs_jobtile(subject: Subject<'_>, key: Key) -> bool {
     let job = subject.job;
     match key {
-        Key::After | Key::AfterAny | Key::Warn | Key::NotBefore | Key::Limits => true,
+        Key::After | Key::AfterAny | Key::Warn | Key::NotBefore | Key::Limits | Key::Record => true,
         Key::StageIn => !job.stage_in.is_empty(),
         Key::StageOut => !job.stage_out.is_empty(),
 

@@ -9,7 +9,7 @@ use super::seating::{Seating, headline};
 
 const PAGE: &str = include_str!("page.html");
 
-fn escaped(text: &str) -> String {
+pub fn escaped(text: &str) -> String {
     one_line(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('@', "&#64;")
 }
 

@@ -13,8 +13,8 @@ fn sample(key: Key) -> Option<String> {
     use Key::*;
     let value = match key {
         Format | Component | Application => return None,
-        Name | Command | Script | Queue | Features | Account | Qos | Directory | Stdin | Stdout | Stderr | Setup
-        | LauncherArgs | After | AfterAny => "'a'",
+        Name | Command | Script | Queue | Features | Account | Qos | Directory | Stdin | Stdout | Stderr | Record
+        | Setup | LauncherArgs | After | AfterAny => "'a'",
         Launcher => "'direct'",
         Processes | ThreadsPerProcess | CoresPerProcess | HwthreadsPerProcess | ProcessesPerNode
         | ProcessesPerSocket | ProcessesPerNuma | ProcessesPerCore | ProcessesPerHwthread | GpusPerProcess

@@ -15,6 +15,9 @@ use super::spec::{self, Named, RunSpec, Spec, named_file};
 use super::supervise::{Children, Clock, Supervisor, Watched};
 use super::{Running, shell};
 use crate::error::{Error, Result, say};
+use crate::skew::recorder;
+use crate::skew::recording::Recording;
+use crate::store::Store;
 use crate::system::claims;
 use crate::system::files::{self, Keep};
 use crate::system::world::{self, System};
@@ -43,6 +46,7 @@ impl Running<'_> {
                 Diagnostic::warning("`launcher_args` has no effect, since the ranks are started without a launcher");
             say(self.tell, [warning.at(self.job.model.draft.span(Key::LauncherArgs))]);
         }
+        spec.recording = self.begin_recording(&spec)?;
         spec.polls_for_signals = launcher.as_ref().is_some_and(|launcher| !launcher.dialect.forwards_usr1());
         files::save(&self.folder.path.join(spec::FILE), &spec, Keep::ForNow)?;
         self.save_named()?;
@@ -80,9 +84,22 @@ impl Running<'_> {
             }
         }
         let watched = supervisor.wait(clock);
+        spec.recording.inspect(|recording| _ = recording.end(self.tell));
         // It holds the job's environment, which has no business in a stored job.
         let _ = std::fs::remove_file(self.folder.path.join(spec::FILE));
         Ok(self.verdict(&watched, &name))
+    }
+
+    /// The steps of a script record where its job says.
+    pub(super) fn recording_folder(&self) -> Option<PathBuf> {
+        self.path(&self.job.model.record).or(self.setting.recording.clone())
+    }
+
+    fn begin_recording(&self, spec: &Spec) -> Result<Option<Recording>> {
+        let Some(folder) = self.recording_folder() else { return Ok(None) };
+        let cache = Store::open()?.shared(&self.venue.cluster)?;
+        let (library, _) = recorder::library(&spec.commands, &spec.directory, &cache, self.tell)?;
+        Recording::begin(folder, library, self.tell).map(Some)
     }
 
     /// The run, number and name of each node that holds a rank.
@@ -160,6 +177,7 @@ impl Running<'_> {
             sees_all_gpus: job.sees_all_gpus,
             pin_threads: job.pin_threads,
             memory_policy: job.memory_policy,
+            recording: None,
             limits: job.limits.clone(),
             demands: self.open_demands(),
             polls_for_signals: false,

@@ -15,7 +15,24 @@ const WORDS_INSPECTED: usize = 6;
 
 pub struct Linked {
     pub mpi: Mpi,
-    library: Option<PathBuf>,
+    pub library: Option<PathBuf>,
+}
+
+impl Linked {
+    /// Where the programs that were installed with the library may be.
+    pub fn program_folders(&self) -> Vec<PathBuf> {
+        let library = self.library.as_ref().and_then(|library| library.parent()?.canonicalize().ok());
+        let prefixes = library.iter().flat_map(|folder| folder.ancestors().skip(1).take(3));
+        prefixes.filter(|prefix| prefix.parent().is_some()).map(|prefix| prefix.join("bin")).collect()
+    }
+}
+
+pub fn linked_by(program: &Path) -> Option<Linked> {
+    let reply = System.run(&CommandLine::new(["ldd", "--", program.to_str()?])).ok()?;
+    reply.stdout.lines().find_map(|line| {
+        let (name, place) = line.trim().split_once(" => ")?;
+        Some(Linked { mpi: Mpi::of_library(name)?, library: place.rsplit_once(" (").map(|(path, _)| path.into()) })
+    })
 }
 
 pub fn linked(command: &[OsString], folder: &Path) -> Option<Linked> {
@@ -24,13 +41,9 @@ pub fn linked(command: &[OsString], folder: &Path) -> Option<Linked> {
         .take(WORDS_INSPECTED)
         .enumerate()
         .filter(|(position, word)| *position == 0 || Path::new(word).components().count() > 1);
-    programs.filter_map(|(_, word)| files::find_program(Path::new(word), folder)).find_map(|program| {
-        let reply = System.run(&CommandLine::new(["ldd", "--", program.to_str()?])).ok()?;
-        reply.stdout.lines().find_map(|line| {
-            let (name, place) = line.trim().split_once(" => ")?;
-            Some(Linked { mpi: Mpi::of_library(name)?, library: place.rsplit_once(" (").map(|(path, _)| path.into()) })
-        })
-    })
+    programs
+        .filter_map(|(_, word)| files::find_program(Path::new(word), folder))
+        .find_map(|program| linked_by(&program))
 }
 
 pub struct Installed {
@@ -60,13 +73,9 @@ pub fn launcher_of(
     named: Option<Launcher>,
     linked: Option<&Linked>,
 ) -> Result<Option<Installed>, Diagnostic> {
-    let library = linked
-        .filter(|linked| linked.mpi == mpi)
-        .and_then(|linked| linked.library.as_ref()?.parent()?.canonicalize().ok());
-    let prefixes =
-        library.iter().flat_map(|folder| folder.ancestors().skip(1).take(3)).filter(|prefix| prefix.parent().is_some());
     let within = |folder: PathBuf| mpi.programs().iter().filter_map(move |name| identify(&folder, name));
-    let beside = prefixes.flat_map(|prefix| within(prefix.join("bin")));
+    let beside =
+        linked.filter(|linked| linked.mpi == mpi).into_iter().flat_map(Linked::program_folders).flat_map(within);
     let mut all = beside.chain(files::search_path().into_iter().flat_map(within).filter(Result::is_ok));
     // `hydra` stands for the whole family, of which Intel's is one.
     let suits = |own: Launcher| {

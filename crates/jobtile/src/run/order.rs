@@ -36,6 +36,8 @@ pub struct Setting {
     /// Use this machine, even inside a batch job.
     pub is_local: bool,
     pub laptop: Option<Laptop>,
+    /// Where the script around this run has its steps recorded.
+    pub recording: Option<PathBuf>,
     /// It is the `resubmit` of a job, whose staged files may still be there.
     pub is_sent_again: bool,
     /// An earlier attempt of the job has written logs.

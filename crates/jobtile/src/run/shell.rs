@@ -90,7 +90,11 @@ impl Running<'_> {
         files::write(&folder.path.join("job.sh"), text.as_bytes(), Keep::ForNow)?;
         files::save(
             &folder.path.join(order::FILE),
-            &Order::new(self.job, &self.venue.cluster, self.setting.clone()),
+            &Order::new(
+                self.job,
+                &self.venue.cluster,
+                order::Setting { recording: self.recording_folder(), ..self.setting.clone() },
+            ),
             Keep::ForNow,
         )?;
 

@@ -227,6 +227,7 @@ fn program(folder: &RunFolder, spec: &Spec, record: &HostRecord, seat: Seat, ran
         command.envs(record.devices.variables(&own.gpus.iter().copied().chain(others).collect::<Vec<_>>()));
     }
     command.envs(spec.environment.iter().cloned());
+    spec.recording.iter().for_each(|recording| recording.attach(&mut command));
     Ok(command)
 }
 

@@ -49,6 +49,7 @@ pub struct Spec {
     pub sees_all_gpus: bool,
     pub pin_threads: bool,
     pub memory_policy: MemoryPolicy,
+    pub recording: Option<crate::skew::recording::Recording>,
     pub limits: Vec<(Limit, u64)>,
     /// Each host checks these itself.
     pub demands: Vec<Demand>,

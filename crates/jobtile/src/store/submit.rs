@@ -155,6 +155,7 @@ impl Store {
         check_paths(job, directory)?;
         let (prepared, shared) = (prepared(job, tell)?, self.shared(&job.cluster)?);
         let (members, program) = (members(job, &prepared, chosen)?, pinned_program(&shared)?);
+        crate::skew::recorder::build_ahead(&job.model, directory, &shared, tell)?;
         let token = token();
         let (id, folder) = self.new_job()?;
         let intent = Intent {

@@ -1,0 +1,11 @@
+//! How far ranks can drift, who keeps the others waiting, and how to split the cores. Nothing here opens a file.
+
+pub mod balance;
+pub mod bound;
+pub mod graph;
+pub mod pattern;
+mod progress;
+pub mod report;
+pub mod simulate;
+pub mod trace;
+pub mod words;

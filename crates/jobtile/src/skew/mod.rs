@@ -1,0 +1,68 @@
+//! How far ranks can drift, who keeps the others waiting, and how to split the cores.
+//!
+//! Each function returns its result in the format that is asked for.
+//!
+//! ```
+//! use jobtile::skew::{self, Format, PatternOptions};
+//!
+//! let mut options = PatternOptions::default();
+//! options.ranks = Some(8);
+//! let json = skew::bound("ring", &options, None, Format::Json)?;
+//! assert!(json.contains(r#""max_skew":7"#));
+//! # Ok::<(), jobtile::Error>(())
+//! ```
+
+mod balance;
+mod pattern;
+pub(crate) mod recorder;
+pub(crate) mod recording;
+mod simulate;
+
+use std::path::Path;
+
+pub use balance::{BalanceOptions, balance};
+use jobtile_core::diagnostic::{Diagnostic, Mistake};
+use jobtile_skew::report::Report;
+pub use pattern::{PatternOptions, bound};
+pub use simulate::{SimulateOptions, simulate};
+
+use crate::error::{Error, Result, Tell};
+
+/// Each function has text and JSON, and says which others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Format {
+    Text,
+    Json,
+    Svg,
+    Html,
+    /// The JSON trace format that Perfetto opens.
+    Perfetto,
+    /// A job file.
+    Toml,
+}
+
+impl Format {
+    fn refused<T>(self) -> Result<T> {
+        Err(Error::bad_input(
+            Diagnostic::error(format!("this result has no form as {self:?}")).hint("ask for text or JSON"),
+        ))
+    }
+}
+
+fn about(option: &str) -> impl Fn(Mistake) -> Error {
+    move |mistake| Error::bad_input(mistake.about(option))
+}
+
+/// What a recording shows; also as HTML and for Perfetto. What is missing from it is told.
+pub fn report(folder: &Path, format: Format, tell: Tell<'_>) -> Result<String> {
+    let trace = recording::load(folder, tell)?;
+    let report = Report::of(&trace);
+    match format {
+        Format::Text => Ok(report.text()),
+        Format::Json => Ok(report.json()),
+        Format::Html => Ok(report.html()),
+        Format::Perfetto => Ok(report.perfetto()),
+        other => other.refused(),
+    }
+}
