@@ -103,10 +103,10 @@ fn a_split_is_a_job_that_can_be_planned() {
         "--format",
         "toml",
     ];
-    sandbox.write("job", &sandbox.jobtile(&words).exits(0).says("air on 20 cores is extrapolated").stdout);
-    assert!(sandbox.read("job").contains("runs air on 0-19 and ice on 0-19"));
+    sandbox.write("job", &sandbox.jobtile(&words).exits(0).says("air on 16 cores is extrapolated").stdout);
+    assert!(sandbox.read("job").contains("runs air on 0-15 and ice on 0-15"));
     let plan = sandbox.jobtile(&["plan", "job", "--cluster", "mixed.toml", "--format", "json"]).exits(0).json();
-    assert_eq!([&plan["ranks"][19]["component"], &plan["ranks"][23]["component"]], ["air_ice", "sea_level"]);
+    assert_eq!([&plan["ranks"][15]["component"], &plan["ranks"][23]["component"]], ["air_ice", "sea_level"]);
     skew(&sandbox, "balance table --cores 8 --multiple-of 4").exits(1).says("too few");
 }
 

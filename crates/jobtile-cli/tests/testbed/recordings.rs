@@ -111,7 +111,7 @@ fn two_components_on_several_nodes_blame_the_slow_one_and_get_a_better_split() {
     on_both(|scheduler| {
         let sandbox = inside(&[scheduler, "--user"]);
         let open_mpi_5 = format!("{}/bin/mpicc", std::env::var("OPEN_MPI_5").unwrap());
-        compile(&sandbox, if scheduler == "slurm" { &open_mpi_5 } else { "mpicc.mpich" }, "late.c");
+        compile(&sandbox, if scheduler == "slurm" { &open_mpi_5 } else { "mpicc.openmpi" }, "late.c");
         let component = |name: &str, delay: u32| {
             format!("[[component]]\nname = '{name}'\nprocesses = 2\ncommand = './late halves -1 {delay}'\n")
         };

@@ -32,10 +32,12 @@ struct Reader<'a> {
 
 impl Reader<'_> {
     fn enter(&mut self, record: &Record) {
-        let (earlier, awaited) =
-            (self.rank.calls.last().map_or(self.rank.begin, |call| call.end), self.rank.awaited.len() as u32);
-        self.rank.has_overlaps |= record.start < earlier;
-        let (start, posted) = (record.start.max(earlier), self.rank.operations.len() as u32);
+        // Another thread's call was under way.
+        if let Some(other) = self.rank.calls.last_mut().filter(|other| record.start < other.end) {
+            (other.end, self.rank.has_overlaps) = (other.end.max(record.end), true);
+            return;
+        }
+        let (start, posted, awaited) = (record.start, self.rank.operations.len() as u32, self.rank.awaited.len() as u32);
         self.rank.calls.push(Call {
             start,
             end: record.end.max(start),
@@ -77,7 +79,7 @@ impl Reader<'_> {
             peer,
             tag: record.tag,
             bytes: record.bytes,
-            posted: call.start,
+            posted: record.start.clamp(call.start, call.end),
             done: (record.mode == Mode::Blocking).then_some(call.end),
             link: None,
         });
