@@ -108,6 +108,8 @@ fn a_split_is_a_job_that_can_be_planned() {
     let plan = sandbox.jobtile(&["plan", "job", "--cluster", "mixed.toml", "--format", "json"]).exits(0).json();
     assert_eq!([&plan["ranks"][15]["component"], &plan["ranks"][23]["component"]], ["air_ice", "sea_level"]);
     skew(&sandbox, "balance table --cores 8 --multiple-of 4").exits(1).says("too few");
+    sandbox.write("summed", "component,cores,seconds\nair,2,60\nTotal,2,60");
+    skew(&sandbox, "balance summed --cores 8").exits(2).says("summed:3").says("looks like a sum");
 }
 
 #[test]

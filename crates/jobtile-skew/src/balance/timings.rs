@@ -104,6 +104,9 @@ impl Timings {
             if plain(&row.cells[name]).is_empty() || seconds[0] == 0.0 {
                 return Err(row.error("this row has no component, or no time", "fill it in, or remove the row"));
             }
+            if ["total", "totals", "sum"].contains(&plain(&row.cells[name]).as_str()) {
+                return Err(row.error("this row looks like a sum, not a component", "remove it, or rename the component"));
+            }
             self.named(&row.cells[name])
                 .map_err(|error| error.at([row.span.clone()]))?
                 .measured

@@ -90,6 +90,9 @@ static int grow(void) {
     }
     void *window = mmap(NULL, WINDOW, PROT_READ | PROT_WRITE, MAP_SHARED, out.file, out.size);
     if (window == MAP_FAILED) return give_up("map the recording"), 0;
+#ifdef MADV_POPULATE_WRITE
+    madvise(window, WINDOW, MADV_POPULATE_WRITE); /* Cheaper than a fault a page, where the kernel has it. */
+#endif
     if (out.window) munmap(out.window, WINDOW);
     out.window = out.next = window;
     out.size += (off_t)WINDOW;
