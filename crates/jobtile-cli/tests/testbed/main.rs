@@ -1,4 +1,4 @@
-//! Real jobs on the testbed's Slurm and Grid Engine. `.ci/run` starts both, and runs these one at a time.
+//! Real jobs on the testbed's Slurm and Grid Engine. Each test needs both clusters to itself.
 //!
 //! `OPEN_MPI_5` and `INTEL_MPI` name the folders of those, beside the testbed's own Open MPI 4 and MPICH.
 

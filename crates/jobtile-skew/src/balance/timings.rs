@@ -105,7 +105,9 @@ impl Timings {
                 return Err(row.error("this row has no component, or no time", "fill it in, or remove the row"));
             }
             if ["total", "totals", "sum"].contains(&plain(&row.cells[name]).as_str()) {
-                return Err(row.error("this row looks like a sum, not a component", "remove it, or rename the component"));
+                return Err(
+                    row.error("this row looks like a sum, not a component", "remove it, or rename the component")
+                );
             }
             self.named(&row.cells[name])
                 .map_err(|error| error.at([row.span.clone()]))?

@@ -37,7 +37,8 @@ impl Reader<'_> {
             (other.end, self.rank.has_overlaps) = (other.end.max(record.end), true);
             return;
         }
-        let (start, posted, awaited) = (record.start, self.rank.operations.len() as u32, self.rank.awaited.len() as u32);
+        let (start, posted, awaited) =
+            (record.start, self.rank.operations.len() as u32, self.rank.awaited.len() as u32);
         self.rank.calls.push(Call {
             start,
             end: record.end.max(start),
