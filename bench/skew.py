@@ -40,8 +40,10 @@ def simulated(peers: Peers, ranks: int, steps: int) -> Cost:
             for step in range(steps):
                 goal.write(f"c{step}: calc 100000\n")
                 goal.writelines(f"c{step} requires m{step - 1}_{at}\n" for at in range(len(messages) if step else 0))
-                for at, message in enumerate(messages):
-                    goal.write(f"m{step}_{at}: {message} tag {step}\nm{step}_{at} requires c{step}\n")
+                goal.writelines(
+                    f"m{step}_{at}: {message} tag {step}\nm{step}_{at} requires c{step}\n"
+                    for at, message in enumerate(messages)
+                )
             goal.write("}\n")
     return measure("./jobtile skew simulate input.goal --format json", 3)
 
