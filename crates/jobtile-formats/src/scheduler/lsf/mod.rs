@@ -1,6 +1,7 @@
 //! IBM Spectrum LSF.
 
 mod replies;
+mod import;
 mod request;
 mod standalone;
 
@@ -15,7 +16,7 @@ use super::{
     SubmitFailure, by_host, legal_name,
 };
 use crate::command::{CommandLine, Reply, World};
-use crate::script::Standalone;
+use crate::batch::Dialect;
 
 pub struct Lsf;
 
@@ -69,7 +70,7 @@ impl Scheduler for Lsf {
         "#BSUB"
     }
 
-    fn standalone(&self) -> &'static dyn Standalone {
+    fn dialect(&self) -> &'static dyn Dialect {
         &Self
     }
 

@@ -1,6 +1,7 @@
 //! OpenPBS and PBS Pro, and Torque, which has the same commands but another way to ask for nodes.
 
 mod discover;
+mod import;
 mod request;
 mod standalone;
 mod track;
@@ -16,7 +17,7 @@ use super::{
     Submission, SubmitFailure, by_host, legal_name,
 };
 use crate::command::{CommandLine, Reply, World};
-use crate::script::Standalone;
+use crate::batch::Dialect;
 
 const TOKEN_VARIABLE: &str = "JOBTILE_TOKEN";
 
@@ -95,7 +96,7 @@ impl Scheduler for Pbs {
         "#PBS"
     }
 
-    fn standalone(&self) -> &'static dyn Standalone {
+    fn dialect(&self) -> &'static dyn Dialect {
         self.pick(&Self::Pro, &Self::Torque)
     }
 
