@@ -91,7 +91,7 @@ impl Job {
             preview.processes() > 1 && self.model.script.is_none() && self.model.launcher != Some(Launcher::Direct);
         let program =
             if is_parallel { self.likely_program() } else { Program { launcher: Launcher::Direct, mpi: None } };
-        let script = Script::new(self.subject(&preview), scheduler.dialect(), &self.needs(&preview), program)
+        let script = Script::new(self.subject(&preview), scheduler.standalone(), &self.needs(&preview), program)
             .map_err(Error::refused)?;
         if is_parallel && program.mpi.is_none() && scheduler.name() != SchedulerName::Flux {
             let assumed = if scheduler.own_launcher().is_some() {

@@ -1,6 +1,5 @@
 //! Flux. A batch job is an instance of its own, in which `flux run` starts the ranks.
 
-mod import;
 mod request;
 mod resources;
 mod standalone;
@@ -16,7 +15,7 @@ use super::{
     Allocation, Control, Observation, Request, SCHEDULER_LOG, Scheduler, Subject, Submission, SubmitFailure, legal_name,
 };
 use crate::command::{CommandLine, Reply, World};
-use crate::batch::Dialect;
+use crate::script::Standalone;
 
 pub struct Flux;
 
@@ -96,7 +95,7 @@ impl Scheduler for Flux {
         "# flux:"
     }
 
-    fn dialect(&self) -> &'static dyn Dialect {
+    fn standalone(&self) -> &'static dyn Standalone {
         &Self
     }
 

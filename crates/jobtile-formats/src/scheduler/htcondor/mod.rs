@@ -1,7 +1,6 @@
 //! HTCondor. It has no directives: a job is a description of its own, which `submit` gives it on standard input.
 
 mod ads;
-mod import;
 mod request;
 mod standalone;
 
@@ -16,7 +15,7 @@ use super::{
     Allocation, Control, HostGrant, Observation, Request, SCHEDULER_LOG, Scheduler, Subject, Submission, SubmitFailure,
 };
 use crate::command::{CommandLine, Reply, World};
-use crate::batch::Dialect;
+use crate::script::Standalone;
 
 /// Names the folder in which the slots of a parallel job have met. It holds `hosts`, and `rsh` to reach them.
 pub const SLOTS_VARIABLE: &str = "JOBTILE_SLOTS";
@@ -110,7 +109,7 @@ impl Scheduler for HtCondor {
         "#condor"
     }
 
-    fn dialect(&self) -> &'static dyn Dialect {
+    fn standalone(&self) -> &'static dyn Standalone {
         &Self
     }
 

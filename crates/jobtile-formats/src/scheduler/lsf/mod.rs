@@ -1,7 +1,6 @@
 //! IBM Spectrum LSF.
 
 mod replies;
-mod import;
 mod request;
 mod standalone;
 
@@ -16,7 +15,7 @@ use super::{
     SubmitFailure, by_host, legal_name,
 };
 use crate::command::{CommandLine, Reply, World};
-use crate::batch::Dialect;
+use crate::script::Standalone;
 
 pub struct Lsf;
 
@@ -70,7 +69,7 @@ impl Scheduler for Lsf {
         "#BSUB"
     }
 
-    fn dialect(&self) -> &'static dyn Dialect {
+    fn standalone(&self) -> &'static dyn Standalone {
         &Self
     }
 

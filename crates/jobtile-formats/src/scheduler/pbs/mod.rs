@@ -1,7 +1,6 @@
 //! OpenPBS and PBS Pro, and Torque, which has the same commands but another way to ask for nodes.
 
 mod discover;
-mod import;
 mod request;
 mod standalone;
 mod track;
@@ -17,7 +16,7 @@ use super::{
     Submission, SubmitFailure, by_host, legal_name,
 };
 use crate::command::{CommandLine, Reply, World};
-use crate::batch::Dialect;
+use crate::script::Standalone;
 
 const TOKEN_VARIABLE: &str = "JOBTILE_TOKEN";
 
@@ -96,7 +95,7 @@ impl Scheduler for Pbs {
         "#PBS"
     }
 
-    fn dialect(&self) -> &'static dyn Dialect {
+    fn standalone(&self) -> &'static dyn Standalone {
         self.pick(&Self::Pro, &Self::Torque)
     }
 

@@ -1,7 +1,6 @@
 //! Grid Engine.
 
 mod discover;
-mod import;
 mod request;
 mod slot_trick;
 mod standalone;
@@ -19,7 +18,7 @@ use super::{
     legal_name,
 };
 use crate::command::{CommandLine, Reply, World};
-use crate::batch::Dialect;
+use crate::script::Standalone;
 
 /// What a job finds in its environment. `qsub -V` would hand these to a job that it submits.
 const JOB_VARIABLES: [&str; 9] =
@@ -90,7 +89,7 @@ impl Scheduler for GridEngine {
         "#$"
     }
 
-    fn dialect(&self) -> &'static dyn Dialect {
+    fn standalone(&self) -> &'static dyn Standalone {
         &Self
     }
 

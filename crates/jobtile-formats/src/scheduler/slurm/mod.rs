@@ -1,7 +1,6 @@
 //! Slurm.
 
 mod discover;
-mod import;
 mod request;
 mod standalone;
 mod track;
@@ -17,7 +16,7 @@ use super::{
     Allocation, Control, HostGrant, Observation, Request, SCHEDULER_LOG, Scheduler, Subject, Submission, SubmitFailure,
 };
 use crate::command::{CommandLine, Reply, World};
-use crate::batch::Dialect;
+use crate::script::Standalone;
 
 /// The variables that say which Slurm to talk to. All other `SLURM_*` describe a job that the submitter is in.
 const SITE_VARIABLES: [&str; 4] = ["SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_CLUSTERS"];
@@ -89,7 +88,7 @@ impl Scheduler for Slurm {
         "#SBATCH"
     }
 
-    fn dialect(&self) -> &'static dyn Dialect {
+    fn standalone(&self) -> &'static dyn Standalone {
         &Self
     }
 
