@@ -32,8 +32,9 @@ fn codes_that_mean_something_to_a_scheduler_are_only_codes() {
     on_both(|scheduler| {
         let sandbox = inside(&[scheduler]);
         let ends = [("exit 99", 99), ("exit 100", 100), ("kill -9 $$", 137), ("sleep 600", 124)];
-        let ids = ends.map(|(script, _)| {
-            sandbox.submit(&format!("command = ['sh', '-c', 'echo once; {script}']\nwalltime = '8s'"))
+        let ids = ends.map(|(script, code)| {
+            let walltime = if code == 124 { "10s" } else { "5m" };
+            sandbox.submit(&format!("command = ['sh', '-c', 'echo once; {script}']\nwalltime = '{walltime}'"))
         });
         for (id, (_, code)) in ids.iter().zip(ends) {
             sandbox.jobtile(&["wait", id]).exits(code);

@@ -1,10 +1,11 @@
 //! Real MPI programs, recorded on one host and on several.
 
 use std::process::Command;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::support::{Done, Sandbox, repository};
+use crate::support::{Done, Sandbox, repository, signal, until};
 use crate::{inside, on_both};
 
 const LIBRARIES: [(&str, &str); 2] = [
@@ -91,18 +92,30 @@ fn fortran_is_recorded_once_through_each_binding() {
 fn a_job_that_is_killed_shows_what_it_was_waiting_for() {
     let sandbox = Sandbox::new();
     compile(&sandbox, "mpicc.openmpi", "late.c");
-    let killed = |way: &str| {
-        let job = format!(
-            "command = './late {way} 1 100000'\nprocesses = 4\ncores_per_process = 0\ntotal_cores = 1\nwalltime = '6s'"
+    let killed = |arguments: &str| {
+        sandbox.write(
+            "job",
+            &format!("command = './late {arguments}'\nprocesses = 4\ncores_per_process = 0\ntotal_cores = 1"),
         );
-        sandbox.write("job", &job.replace("deadlock 1", "deadlock 9"));
-        sandbox.jobtile(&["run", "job", "--record", "trace"]).exits(124);
+        let _ = std::fs::remove_dir_all(sandbox.path("trace"));
+        let mut run = sandbox.command(&["run", "job", "--record", "trace"]).spawn().unwrap();
+        let traces = || -> Option<Vec<Vec<u8>>> {
+            (0..4).map(|rank| std::fs::read(sandbox.path(&format!("trace/rank-{rank}.trace"))).ok()).collect()
+        };
+        until("every rank has started and is stuck", || {
+            traces().is_some_and(|before| {
+                std::thread::sleep(Duration::from_secs(3));
+                traces() == Some(before)
+            })
+        });
+        signal(run.id(), "TERM");
+        assert_eq!(run.wait().unwrap().code(), Some(143));
         report(&sandbox)
     };
-    let stuck = killed("halves");
+    let stuck = killed("halves 1 1000000");
     assert_blames(&stuck, 1);
     assert!(stuck["missing"][0].as_str().unwrap().contains("ranks 0-3: killed"), "{stuck:#}");
-    assert_eq!(killed("deadlock")["summary"], "The run ended in a deadlock of ranks 0-3.");
+    assert_eq!(killed("deadlock 9 0")["summary"], "The run ended in a deadlock of ranks 0-3.");
 }
 
 #[test]
