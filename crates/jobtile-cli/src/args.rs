@@ -17,7 +17,7 @@ pub struct Cli {
 pub enum Command {
     /// Show where each rank lands, or why the job cannot be placed
     Plan {
-        /// The job file (TOML, JSON, JSDL or SAGA), or - for standard input
+        /// The job file (TOML, JSON, JSDL, SAGA or PSI/J) or batch script, or - for standard input
         #[arg(required_unless_present = "stored")]
         job: Option<PathBuf>,
         /// Show the plan that a submitted job really ran with
@@ -31,15 +31,16 @@ pub enum Command {
         #[command(flatten)]
         reading: Reading,
     },
-    /// List each requirement of a job as enforced, approximated, refused or unknown
+    /// Lint batch scripts, or list each requirement of a job as enforced, approximated, refused or unknown
     Check {
-        /// The job file, or - for standard input
-        job: PathBuf,
+        /// Job files or batch scripts, or - for standard input
+        #[arg(required = true, value_name = "JOB")]
+        jobs: Vec<PathBuf>,
         /// The scheduler to check for, if not the cluster's own
         #[arg(long = "for", value_name = "SCHEDULER")]
         scheduler: Option<String>,
         #[arg(long, value_enum, default_value = "text")]
-        format: ReportFormat,
+        format: CheckFormat,
         #[command(flatten)]
         reading: Reading,
     },
@@ -119,7 +120,7 @@ pub enum Command {
     Hold(Ids),
     /// Let held jobs start
     Release(Ids),
-    /// Print a batch script that needs no jobtile where it runs
+    /// Print a batch script that needs no jobtile where it runs, or translate one for another scheduler
     Script {
         /// The job file, or - for standard input
         job: PathBuf,
@@ -179,6 +180,9 @@ pub struct Reading {
     /// Go on without a requirement that is refused, named by its key or its element
     #[arg(long, value_name = "KEY")]
     pub waive: Vec<String>,
+    /// Silence these lint rules in a batch script
+    #[arg(long, value_name = "RULE,...", value_delimiter = ',')]
+    pub ignore: Vec<String>,
     /// What "CPU" means in JSDL and SAGA
     #[arg(long, value_name = "UNIT", value_parser = ["socket", "core", "hwthread"])]
     pub cpu_means: Option<String>,
@@ -220,4 +224,15 @@ pub enum JobFormat {
     Json,
     Jsdl,
     Saga,
+    Psij,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum CheckFormat {
+    Text,
+    Json,
+    /// One line a finding, for editors
+    Gnu,
+    /// Annotations for GitHub Actions
+    Github,
 }

@@ -1,11 +1,11 @@
 //! Each command: arguments in, a call to the library, and its result out. Each returns its exit code.
 
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use jobtile::{Check, Cluster, Job, JobOptions, Jobs, State, Statuses, Store};
 
-use crate::args::{ClusterFormat, Command, Ids, JobFormat, PlanFormat, Reading, ReportFormat};
+use crate::args::{CheckFormat, ClusterFormat, Command, Ids, JobFormat, PlanFormat, Reading, ReportFormat};
 use crate::output::{note, print, stdout_has_colour, stream, tell};
 
 pub enum Failure {
@@ -30,7 +30,7 @@ impl Reading {
         let mut options = JobOptions::default();
         (options.set, options.waive, options.cpu_means) =
             (self.set.clone(), self.waive.clone(), self.cpu_means.clone());
-        (options.strict, options.pick) = (self.strict, self.pick);
+        (options.strict, options.pick, options.ignore) = (self.strict, self.pick, self.ignore.clone());
         options
     }
 
@@ -77,15 +77,8 @@ pub fn execute(command: Command) -> Result<i32, Failure> {
             stream(|out| plan.write(plan_format(format), out, &tell))?;
             tell(&plan.remarks());
         }
-        Command::Check { job, scheduler, format, reading } => {
-            let check = Check::of(&job, &reading.cluster()?, &reading.options(), scheduler.as_deref())?;
-            if format == ReportFormat::Json {
-                print(&check.json())?;
-            } else {
-                tell(&check.findings());
-                print(&check.to_string())?;
-            }
-            return Ok((!check.passed()).into());
+        Command::Check { jobs, scheduler, format, reading } => {
+            return check(&jobs, scheduler.as_deref(), format, &reading);
         }
         Command::Run { job, processes, threads, record, reading, command } => {
             let cluster = reading.site.cluster.clone();
@@ -144,6 +137,7 @@ pub fn execute(command: Command) -> Result<i32, Failure> {
                 JobFormat::Json => jobtile::JobFormat::Json,
                 JobFormat::Jsdl => jobtile::JobFormat::Jsdl,
                 JobFormat::Saga => jobtile::JobFormat::Saga,
+                JobFormat::Psij => jobtile::JobFormat::Psij,
             };
             print(&jobtile::convert(&job, to, reading.site.cluster.as_deref(), &reading.options(), &tell)?)?;
         }
@@ -159,6 +153,38 @@ pub fn execute(command: Command) -> Result<i32, Failure> {
         }
     }
     Ok(0)
+}
+
+/// A file that cannot be read does not keep the others from being checked.
+fn check(paths: &[PathBuf], scheduler: Option<&str>, format: CheckFormat, reading: &Reading) -> Result<i32, Failure> {
+    let (cluster, options) = (reading.cluster()?, reading.options());
+    let format = match format {
+        CheckFormat::Text => None,
+        CheckFormat::Json => Some(jobtile::CheckFormat::Json),
+        CheckFormat::Gnu => Some(jobtile::CheckFormat::Gnu),
+        CheckFormat::Github => Some(jobtile::CheckFormat::Github),
+    };
+    let (mut checks, mut code) = (Vec::new(), 0);
+    for path in paths {
+        let check = match Check::of(path, &cluster, &options, scheduler) {
+            Ok(check) => check,
+            Err(error) if paths.len() == 1 && format.is_none_or(|format| format == jobtile::CheckFormat::Json) => {
+                return Err(error.into());
+            }
+            Err(error) => {
+                code = code.max(crate::code_of(&error));
+                Check::unreadable(path, &error)
+            }
+        };
+        code = code.max((!check.passed()).into());
+        if format.is_none() {
+            tell(&check.findings());
+            print(&check.to_string())?;
+        }
+        checks.extend(format.map(|_| check));
+    }
+    format.map_or(Ok(()), |format| print(&Check::render(&checks, format)))?;
+    Ok(code)
 }
 
 fn plan_format(format: PlanFormat) -> jobtile::PlanFormat {

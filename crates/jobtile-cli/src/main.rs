@@ -27,6 +27,14 @@ fn passes_on_a_code(arguments: &[OsString]) -> bool {
     }
 }
 
+fn code_of(error: &jobtile::Error) -> i32 {
+    match error.kind() {
+        ErrorKind::Refused => REFUSED,
+        ErrorKind::BadInput => BAD_INPUT,
+        _ => SYSTEM,
+    }
+}
+
 fn exit_code(arguments: &[OsString]) -> i32 {
     let own_failure = |code| if passes_on_a_code(arguments) { OWN_FAILURE } else { code };
     let cli = match args::Cli::try_parse_from(arguments) {
@@ -44,11 +52,7 @@ fn exit_code(arguments: &[OsString]) -> i32 {
             }
             Failure::Jobtile(error) => {
                 output::tell(error.messages());
-                match error.kind() {
-                    ErrorKind::Refused => REFUSED,
-                    ErrorKind::BadInput => BAD_INPUT,
-                    _ => SYSTEM,
-                }
+                code_of(&error)
             }
         })
     })

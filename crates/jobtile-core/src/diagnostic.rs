@@ -40,6 +40,20 @@ impl Span {
     pub fn line(&self) -> usize {
         self.source.text[..self.range.start].matches('\n').count() + 1
     }
+
+    /// In characters, from 1.
+    pub fn column(&self) -> usize {
+        self.source.text[..self.range.start].chars().rev().take_while(|c| *c != '\n').count() + 1
+    }
+
+    pub fn text(&self) -> &str {
+        &self.source.text[self.range.clone()]
+    }
+
+    /// From its start to the end of `last`.
+    pub fn to(&self, last: &Self) -> Self {
+        self.source.span(self.range.start..last.range.end)
+    }
 }
 
 impl fmt::Debug for Span {
@@ -64,11 +78,15 @@ pub struct Diagnostic {
     pub spans: Vec<Span>,
     pub notes: Vec<String>,
     pub hints: Vec<String>,
+    /// The lint rule that found it.
+    #[serde(default)]
+    pub rule: Option<String>,
 }
 
 impl Diagnostic {
     pub fn new(severity: Severity, message: impl Into<String>) -> Self {
-        Self { severity, message: message.into(), spans: Vec::new(), notes: Vec::new(), hints: Vec::new() }
+        let (spans, notes, hints, rule) = Default::default();
+        Self { severity, message: message.into(), spans, notes, hints, rule }
     }
 
     pub fn error(message: impl Into<String>) -> Self {

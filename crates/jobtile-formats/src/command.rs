@@ -13,6 +13,8 @@ pub struct CommandLine {
     pub unset: Vec<String>,
     /// Its standard input.
     pub input: String,
+    /// Where it runs, if not here.
+    pub directory: Option<std::path::PathBuf>,
 }
 
 impl CommandLine {

@@ -1,6 +1,7 @@
 //! Text to values and values to text: job formats, hardware descriptions, schedulers, launchers and pictures.
 //! Nothing here does I/O.
 
+pub mod batch;
 pub mod command;
 pub mod hwloc;
 pub mod job;

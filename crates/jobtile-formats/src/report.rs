@@ -18,7 +18,8 @@ fn group<'a>(diagnostic: &'a Diagnostic, texts: &'a Masked<'_>) -> Group<'a> {
         Severity::Warning => Level::WARNING,
         Severity::Advice => Level::NOTE,
     };
-    let mut group = Group::with_title(level.primary_title(one_line(&masked(&diagnostic.message))));
+    let title = level.primary_title(one_line(&masked(&diagnostic.message)));
+    let mut group = Group::with_title(if let Some(rule) = &diagnostic.rule { title.id(rule) } else { title });
     for spans in diagnostic.spans.chunk_by(|a, b| Arc::ptr_eq(&a.source, &b.source)) {
         let Some((_, text)) = texts.iter().find(|(source, _)| Arc::ptr_eq(source, &spans[0].source)) else { continue };
         let snippet = Snippet::source(text).path(&spans[0].source.name);

@@ -10,11 +10,13 @@ use jobtile_core::fields::FORMAT;
 use jobtile_core::job::{Requirement, Status};
 use jobtile_core::place::{self, Site};
 use jobtile_core::words::{count, one_line};
+use jobtile_formats::batch::Batch;
 use jobtile_formats::{scheduler, view};
 use serde_json::json;
 
 use crate::cluster::Cluster;
-use crate::error::{Messages, Result};
+use crate::error::{Error, ErrorKind, Messages, Result};
+use crate::findings;
 use crate::job::{Job, JobOptions, name_of};
 use crate::jobs::{Jobs, Written};
 use crate::plan::{crowding, solve};
@@ -29,12 +31,30 @@ pub struct Check {
     requirements: Vec<Requirement>,
     findings: Vec<Diagnostic>,
     jobs: u32,
+    file: String,
+    /// It is a batch script, which has findings and no requirements.
+    is_script: bool,
+    is_unreadable: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum CheckFormat {
+    Json,
+    /// `FILE:LINE:COLUMN: LEVEL: MESSAGE [RULE]`, for editors.
+    Gnu,
+    /// Annotations for GitHub Actions.
+    Github,
 }
 
 impl Check {
     /// Fails only if the job cannot be read. `scheduler` is the cluster's own unless it is named.
     pub fn of(path: &Path, cluster: &Cluster, options: &JobOptions, scheduler: Option<&str>) -> Result<Self> {
         let (jobs, mut whole, mut written) = (Jobs::read(path, cluster, options)?, None::<Self>, Written::default());
+        let script = jobs.origin.as_ref().map(|origin| (&origin.batch, origin.is_unchanged));
+        if let Some((batch, true)) = script {
+            return Self::of_script(&jobs, batch, cluster, scheduler);
+        }
         for index in jobs.indices() {
             let heard = RefCell::new(Vec::new());
             let job = jobs.job(index, &|messages| heard.borrow_mut().extend(messages.0.clone()))?;
@@ -52,7 +72,44 @@ impl Check {
                 None => whole = Some(own),
             }
         }
-        Ok(whole.unwrap_or_default())
+        Ok(Self { file: name_of(path), ..whole.unwrap_or_default() })
+    }
+
+    /// A check that has failed with this error, for a list in which other files could be read.
+    pub fn unreadable(path: &Path, error: &Error) -> Self {
+        Self {
+            name: name_of(path),
+            file: name_of(path),
+            findings: error.messages().0.clone(),
+            is_unreadable: true,
+            ..Self::default()
+        }
+    }
+
+    /// For another `scheduler` than the script's own, it is found what its translation leaves to a person.
+    fn of_script(jobs: &Jobs, batch: &Batch, cluster: &Cluster, scheduler: Option<&str>) -> Result<Self> {
+        let (heard, title) = (RefCell::new(batch.findings()), batch.dialect.name().title());
+        if scheduler.is_some_and(|name| name != batch.dialect.name().key()) && batch.obscuring().is_empty() {
+            let hear = |messages: &Messages| {
+                heard.borrow_mut().extend(messages.0.iter().filter(|one| one.rule.is_none()).cloned())
+            };
+            match jobs.only(&hear)?.script(scheduler, &hear) {
+                Err(error) if error.kind() == ErrorKind::Refused => hear(error.messages()),
+                other => _ = other?,
+            }
+        }
+        let nodes = if batch.is_made_up { "made-up nodes" } else { &cluster.0.name };
+        let (name, jobs) =
+            (batch.source.name.clone(), batch.header.array.as_ref().map_or(1, |array| array.value.count() as u32));
+        Ok(Self {
+            file: name.clone(),
+            name,
+            site: format!("{title} on {nodes}"),
+            findings: heard.into_inner(),
+            jobs,
+            is_script: true,
+            ..Self::default()
+        })
     }
 
     /// For each place in the file, the first finding of each severity and the worst answer are kept.
@@ -81,7 +138,7 @@ impl Check {
         let scheduler = job.scheduler(scheduler)?;
         let site = Site::idle(&job.cluster);
         let solved = solve(&job.model, site).map_err(|error| findings.extend(error.messages().0.clone())).ok();
-        findings.extend(job.unknown_hosts());
+        findings.extend(job.unknown_hosts().into_iter().chain(job.losses()));
         let idle = job.model.require_program().err().filter(|_| job.model.missing_application.is_none());
         findings.extend(idle.map(|error| Diagnostic { severity: Severity::Advice, ..error }));
         findings.extend(job.model.clobbers());
@@ -127,6 +184,7 @@ impl Check {
             requirements,
             findings,
             jobs: job.model.members(),
+            ..Self::default()
         })
     }
 
@@ -135,10 +193,7 @@ impl Check {
     }
 
     fn refused(&self) -> usize {
-        self.requirements
-            .iter()
-            .filter(|one| one.status == Status::Refused && !one.is_detail && !one.note.ends_with(WAIVED))
-            .count()
+        self.requirements.iter().filter(|one| is_refused(one)).count()
     }
 
     /// Whether there is no error, and no refused requirement that is not waived.
@@ -150,20 +205,50 @@ impl Check {
         Messages(self.findings.clone())
     }
 
-    pub fn json(&self) -> String {
-        let findings = self.findings.iter().map(|finding| {
-            let message = std::iter::once(&finding.message).chain(&finding.hints).cloned().collect::<Vec<_>>().join("; ");
-            json!({"severity": finding.severity, "line": finding.spans.first().map(|span| span.line()), "message": jobtile_core::location::masked(&message)})
-        });
-        format!(
-            "{:#}\n",
-            json!({"format": FORMAT, "jobs": self.jobs, "requirements": self.requirements, "findings": findings.collect::<Vec<_>>()})
-        )
+    fn to_json(&self) -> serde_json::Value {
+        let findings: Vec<_> = self.findings.iter().map(findings::json).collect();
+        json!({"format": FORMAT, "file": self.file, "jobs": self.jobs, "requirements": self.requirements, "findings": findings})
     }
+
+    /// The findings, and the refused requirements as errors, in the order of the file.
+    fn lines(&self, line: fn(&str, &Diagnostic) -> String) -> String {
+        let refused = self.requirements.iter().filter(|one| is_refused(one));
+        let refused = refused
+            .map(|one| Diagnostic::error(format!("`{}` is refused: {}", one.key, one.note)).at(one.span.clone()));
+        let mut all: Vec<Diagnostic> = self.findings.iter().cloned().chain(refused).collect();
+        all.sort_by_key(|one| one.spans.first().map(|span| span.range.start));
+        all.iter().map(|one| line(&self.file, one)).collect()
+    }
+
+    /// In JSON one check stands alone, and several are listed under `files`.
+    pub fn render(checks: &[Self], format: CheckFormat) -> String {
+        match (format, checks) {
+            (CheckFormat::Json, [only]) => format!("{:#}\n", only.to_json()),
+            (CheckFormat::Json, _) => format!(
+                "{:#}\n",
+                json!({"format": FORMAT, "files": checks.iter().map(Self::to_json).collect::<Vec<_>>()})
+            ),
+            (CheckFormat::Gnu, _) => checks.iter().map(|check| check.lines(findings::gnu)).collect(),
+            (CheckFormat::Github, _) => checks.iter().map(|check| check.lines(findings::github)).collect(),
+        }
+    }
+}
+
+fn is_refused(one: &Requirement) -> bool {
+    one.status == Status::Refused && !one.is_detail && !one.note.ends_with(WAIVED)
 }
 
 impl fmt::Display for Check {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let jobs = if self.jobs > 1 { format!(" ({})", count(self.jobs, "job")) } else { String::new() };
+        if self.is_unreadable {
+            return writeln!(f, "{}: not read.", one_line(&self.name));
+        }
+        if self.is_script {
+            let warnings = self.findings.iter().filter(|one| one.severity == Severity::Warning).count() as u64;
+            let (errors, warnings) = (count(self.errors() as u64, "error"), count(warnings, "warning"));
+            return writeln!(f, "{}{jobs}, for {}: {errors}, {warnings}.", one_line(&self.name), one_line(&self.site));
+        }
         let mut seen = HashSet::new();
         let shown =
             self.requirements.iter().filter(|one| !one.is_detail && seen.insert((&one.key, one.status, &one.note)));
@@ -171,7 +256,6 @@ impl fmt::Display for Check {
             shown.map(|one| vec![one_line(&one.key), format!("{:?}", one.status).to_lowercase(), one_line(&one.note)]);
         let rows: Vec<_> =
             std::iter::once(["requirement", "status", "how"].map(String::from).to_vec()).chain(rows).collect();
-        let jobs = if self.jobs > 1 { format!(" ({})", count(self.jobs, "job")) } else { String::new() };
         writeln!(f, "{}{jobs} on {}\n\n{}", one_line(&self.name), one_line(&self.site), view::table("", &rows))?;
         match (self.errors(), self.refused()) {
             (0, 0) => writeln!(f, "No error, and nothing is refused."),

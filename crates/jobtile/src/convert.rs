@@ -7,7 +7,7 @@ use jobtile_core::fields::{self, FORMAT};
 use jobtile_core::job::{Key, Status};
 use jobtile_core::value::{Table, Value};
 use jobtile_core::words::list;
-use jobtile_formats::job::{canonical, write_jsdl, write_saga};
+use jobtile_formats::job::{canonical, write_jsdl, write_psij, write_saga};
 use jobtile_formats::toml;
 
 use crate::cluster::{Cluster, configured, scheduler_named};
@@ -21,6 +21,8 @@ pub enum JobFormat {
     Json,
     Jsdl,
     Saga,
+    /// PSI/J's JobSpec, in JSON.
+    Psij,
 }
 
 /// A single component says nothing that the job cannot, but for its name. Returns whether it had one.
@@ -62,6 +64,7 @@ pub fn convert(
     let mut losses: Vec<Diagnostic> = unheld
         .map(|one| Diagnostic::warning(format!("{} is left out: {}", one.key, one.note)).at(one.span.clone()))
         .collect();
+    losses.extend(job.losses());
     losses.extend(has_lost_a_name.then(|| Diagnostic::warning("the name of the only component is left out")));
     losses.extend((!draft.credentials.is_empty()).then(|| {
         Diagnostic::warning(format!("the passwords of {} are left out", list(draft.credentials.keys())))
@@ -69,22 +72,31 @@ pub fn convert(
     }));
     let named = |keys: &[String]| list(keys.iter().map(|key| format!("`{key}`")));
     let table = Table([Table::default().with("format", FORMAT).0, canonical(&draft.table).0].concat());
+    let is_open = model.geometry.components.iter().any(|part| part.processes.fixed().is_none());
+    let processes = || is_open.then(|| job.best_plan(None).ok()).flatten().map(|plan| plan.processes());
     let text = match to {
         JobFormat::Toml => toml::write(&table),
         JobFormat::Json => format!("{:#}\n", serde_json::json!(table)),
         JobFormat::Jsdl => {
-            let is_open = model.geometry.components.iter().any(|part| part.processes.fixed().is_none());
-            let (text, own) =
-                write_jsdl(model, is_open.then(|| job.plan(None).ok()).flatten().map(|plan| plan.processes()));
+            let (text, own) = write_jsdl(model, processes());
             let note = format!("only jobtile will read {} exactly, from its own namespace", named(&own));
             losses.extend((!own.is_empty()).then(|| Diagnostic::advice(note)));
             text
         }
-        JobFormat::Saga => {
-            let (text, lost) = write_saga(model);
+        JobFormat::Saga | JobFormat::Psij => {
+            let (title, (text, lost)) = if to == JobFormat::Saga {
+                ("SAGA", write_saga(model))
+            } else {
+                ("PSI/J", write_psij(model, processes()))
+            };
+            let is_cut_short = to == JobFormat::Psij && model.walltime.is_none();
+            losses.extend(
+                is_cut_short
+                    .then(|| Diagnostic::warning("the job has no `walltime`, and PSI/J then gives it 10 minutes")),
+            );
             let spans = lost.iter().filter_map(|key| draft.span(Key::named(key)?));
             losses.extend((!lost.is_empty()).then(|| {
-                Diagnostic::warning(format!("SAGA cannot hold {} as the job has it", named(&lost))).at(spans)
+                Diagnostic::warning(format!("{title} cannot hold {} as the job has it", named(&lost))).at(spans)
             }));
             text
         }

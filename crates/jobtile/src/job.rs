@@ -28,6 +28,8 @@ pub struct JobOptions {
     pub strict: bool,
     /// Which of a file's separate jobs is read, counted from 1.
     pub pick: Option<u32>,
+    /// The lint rules that are silenced in a batch script.
+    pub ignore: Vec<String>,
     /// Replaces the job's program. The words are taken byte for byte, with no placeholders.
     pub command: Vec<OsString>,
 }
@@ -43,6 +45,8 @@ pub struct Job {
     /// Set if it has come through ssh, and stages files of the machine at the other end.
     pub(crate) laptop: Option<Laptop>,
     pub(crate) is_sent_again: bool,
+    /// Set if it was read from a batch script.
+    pub(crate) origin: Option<crate::batch::Origin>,
 }
 
 /// Puts the rows of a sweep's CSV file in place of its name, so that a stored job does not change with the file.
@@ -111,7 +115,15 @@ impl Job {
         if model.needs_facts() {
             cluster = Cluster(cluster).with_facts().0;
         }
-        let mut job = Self { model, cluster, waived: Vec::new(), exact_command, laptop: None, is_sent_again: false };
+        let mut job = Self {
+            model,
+            cluster,
+            waived: Vec::new(),
+            exact_command,
+            laptop: None,
+            is_sent_again: false,
+            origin: None,
+        };
         job.waive(&options.waive);
         Ok(job)
     }

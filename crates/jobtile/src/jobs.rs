@@ -12,6 +12,7 @@ use jobtile_core::value::Value;
 use jobtile_formats::job::{self as formats, Contents};
 use jobtile_formats::text;
 
+use crate::batch::{self, Origin};
 use crate::cluster::Cluster;
 use crate::error::{Error, ErrorKind, Messages, Result, Tell, say};
 use crate::job::{Job, JobOptions, load_rows, name_of};
@@ -24,6 +25,7 @@ const MOST_REMEMBERED: usize = 1000;
 pub struct Jobs {
     name: String,
     contents: Contents,
+    pub(crate) origin: Option<Origin>,
     /// What was found in the file as a whole.
     diagnostics: Diagnostics,
     cluster: cluster::Cluster,
@@ -54,15 +56,32 @@ impl Jobs {
         let reading =
             formats::Options { cpu_means: chosen.or(cluster.cpu_means).unwrap_or_default(), is_strict: options.strict };
         let (source, mut diagnostics) = (text::decode(name, bytes).map_err(Error::bad_input)?, Diagnostics::default());
-        let contents =
-            formats::read(&source, reading, &mut diagnostics).ok_or_else(|| Error::from(diagnostics.clone()))?;
+        let (contents, origin) = match batch::read(&source, bytes, cluster, options)? {
+            Some(batch) => {
+                diagnostics.0 = batch.obscuring();
+                let ((draft, losses), is_unchanged) =
+                    (batch.draft(), options.set.is_empty() && options.command.is_empty());
+                (Contents::One(draft), Some(Origin { batch, losses, is_unchanged }))
+            }
+            None => (
+                formats::read(&source, reading, &mut diagnostics).ok_or_else(|| Error::from(diagnostics.clone()))?,
+                None,
+            ),
+        };
         if let Some(pick) = options.pick.filter(|pick| !(1..=contents.jobs()).contains(pick)) {
             let error = Diagnostic::error(format!("{name} has no job {pick}"));
             return Err(Error::bad_input(
                 error.hint(format!("--pick counts its separate jobs from 1 to {}", contents.jobs())),
             ));
         }
-        Ok(Self { name: name.into(), contents, diagnostics, cluster: cluster.clone(), options: options.clone() })
+        Ok(Self {
+            name: name.into(),
+            contents,
+            origin,
+            diagnostics,
+            cluster: cluster.clone(),
+            options: options.clone(),
+        })
     }
 
     pub(crate) fn indices(&self) -> std::ops::RangeInclusive<u32> {
@@ -94,7 +113,7 @@ impl Jobs {
         let read = self
             .draft(index)
             .and_then(|(draft, found)| Job::from_draft(draft, found, self.cluster.clone(), &self.options, tell));
-        read.map_err(|error| self.about(index, error))
+        read.map(|job| Job { origin: self.origin.clone(), ..job }).map_err(|error| self.about(index, error))
     }
 
     pub(crate) fn only(&self, tell: Tell<'_>) -> Result<Job> {

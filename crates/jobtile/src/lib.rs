@@ -10,12 +10,14 @@
 //! # Ok::<(), jobtile::Error>(())
 //! ```
 
+mod batch;
 mod capture;
 mod check;
 mod cluster;
 mod convert;
 mod error;
 mod far;
+mod findings;
 #[doc(hidden)]
 pub mod internal;
 mod job;
@@ -30,7 +32,7 @@ mod system;
 mod transfer;
 mod waive;
 
-pub use check::Check;
+pub use check::{Check, CheckFormat};
 pub use cluster::{Cluster, ClusterFormat};
 pub use convert::{JobFormat, convert};
 pub use error::{Error, ErrorKind, Messages, Tell};

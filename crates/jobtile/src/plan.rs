@@ -18,6 +18,8 @@ pub struct Plan {
     pub(crate) name: String,
     pub(crate) model: place::Plan,
     pub(crate) remarks: Vec<Diagnostic>,
+    /// For a batch script as it is written: what may turn out otherwise.
+    pub(crate) left_open: Option<Vec<String>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -86,18 +88,27 @@ pub(crate) fn crowding(job: &model::Job, plan: &place::Plan) -> Option<Diagnosti
 
 impl Job {
     /// The plan on an idle cluster, or on an `allocation` such as `n8a:8,n16b:16`.
+    ///
+    /// That of a batch script shows what its own launch line does, and may break the rules of a valid plan.
     pub fn plan(&self, allocation: Option<&str>) -> Result<Plan> {
+        match self.own_script() {
+            Some(batch) => crate::batch::plan(&batch.source.name, batch, &self.cluster, allocation),
+            None => self.best_plan(allocation),
+        }
+    }
+
+    pub(crate) fn best_plan(&self, allocation: Option<&str>) -> Result<Plan> {
         let grant = allocation.map(|text| Grant::parse(text, &self.cluster)).transpose();
         let grant = grant.map_err(|mistake| Error::bad_input(mistake.about("--allocation")))?;
         let site = Site { cluster: &self.cluster, grant: grant.as_ref() };
         let model = solve(&self.model, site)?;
         let mut remarks = place::waste(&self.model.draft, site, &model);
-        remarks.extend(crowding(&self.model, &model).into_iter().chain(self.unknown_hosts()));
+        remarks.extend(crowding(&self.model, &model).into_iter().chain(self.unknown_hosts()).chain(self.losses()));
         let unmet = self.model.draft.remarks.iter().filter(|remark| remark.status > model::Status::Approximated);
         remarks.extend(unmet.map(|one| {
             Diagnostic::warning(format!("the plan does not follow {}: {}", one.key, one.note)).at(one.span.clone())
         }));
-        Ok(Plan { name: self.model.name.clone(), model, remarks })
+        Ok(Plan { name: self.model.name.clone(), model, remarks, left_open: None })
     }
 
     pub(crate) fn unknown_hosts(&self) -> Option<Diagnostic> {
@@ -123,7 +134,11 @@ impl Plan {
     }
 
     pub fn write(&self, format: PlanFormat, out: &mut dyn Write, tell: Tell<'_>) -> io::Result<()> {
-        let (name, plan) = (&self.name, &self.model);
+        let (plan, open) = (&self.model, self.left_open.as_deref());
+        let name = &if open.is_some() { format!("{} as written", self.name) } else { self.name.clone() };
+        if !matches!(format, PlanFormat::Text | PlanFormat::ColouredText | PlanFormat::Json) {
+            say(tell, open.into_iter().flatten().map(Diagnostic::advice));
+        }
         if format == PlanFormat::Rankfile && listing::splits_cores(plan) {
             say(
                 tell,
@@ -134,9 +149,10 @@ impl Plan {
         }
         match format {
             PlanFormat::Text | PlanFormat::ColouredText => {
-                out.write_all(terminal::plan(name, plan, format != PlanFormat::Text).as_bytes())
+                out.write_all(terminal::plan(name, plan, format != PlanFormat::Text).as_bytes())?;
+                out.write_all(open.map_or(String::new(), terminal::left_open).as_bytes())
             }
-            PlanFormat::Json => listing::json(plan, out),
+            PlanFormat::Json => listing::json(plan, open, out),
             PlanFormat::Svg => out.write_all(picture::plan(name, plan).as_bytes()),
             PlanFormat::Html => out.write_all(page::plan(name, plan).as_bytes()),
             PlanFormat::Hostfile => listing::hostfile(plan, out),

@@ -61,6 +61,7 @@ impl Job {
 
     pub(crate) fn prepare(&self, scheduler: Option<&'static dyn Scheduler>, tell: Tell<'_>) -> Result<Prepared> {
         self.require_runnable()?;
+        say(tell, self.losses());
         let site = Site::idle(&self.cluster);
         let preview = solve(&self.model, site)?;
         let request = scheduler.map(|scheduler| self.request(scheduler, &preview)).transpose()?;

@@ -22,6 +22,10 @@ fn overwrite(path: &Path, text: &str) -> std::io::Result<()> {
     file.write_all(text.as_bytes()).and_then(|()| file.set_len(text.len() as u64))
 }
 
+fn unnamed() -> Error {
+    Error::bad_input(Diagnostic::error("the cluster has no scheduler to write for").hint("name one with --for"))
+}
+
 const ENDINGS: [&str; 2] = ["sh", "sub"];
 
 fn script_path(folder: &Path, number: usize, ending: &str) -> PathBuf {
@@ -42,7 +46,17 @@ pub(crate) fn remove_earlier(folder: &Path, written: &[PathBuf]) -> Result<()> {
 
 impl Job {
     /// A batch script that needs no jobtile where it runs, for the named scheduler or else the cluster's.
+    ///
+    /// A job that is a batch script is translated: its body stays, and what needs a person's eye is told.
     pub fn script(&self, scheduler: Option<&str>, tell: Tell<'_>) -> Result<String> {
+        if let Some(batch) = self.own_script() {
+            return crate::batch::translate(
+                batch,
+                self.scheduler(scheduler)?.ok_or_else(unnamed)?,
+                &self.cluster,
+                tell,
+            );
+        }
         if self.model.members() > 1 {
             let error = Diagnostic::error(format!(
                 "the sweep has {} jobs, and each has a script of its own",
@@ -64,15 +78,16 @@ impl Job {
         tell: Tell<'_>,
     ) -> Result<()> {
         let is_condor = self.scheduler(scheduler)?.is_some_and(|scheduler| scheduler.name() == SchedulerName::Htcondor);
+        let mut add = |text: String| {
+            let path = script_path(folder, paths.len() + 1, ENDINGS[usize::from(is_condor)]);
+            overwrite(&path, &text).doing(|| format!("write {}", path.display())).map(|()| paths.push(path))
+        };
+        if self.own_script().is_some() {
+            return self.script(scheduler, tell).and_then(|text| files::make_folder(folder).and_then(|()| add(text)));
+        }
         self.with_script(scheduler, tell, |script| {
             files::make_folder(folder)?;
-            (1..=self.model.members()).try_for_each(|index| {
-                let (text, path) = (
-                    script.text(index).map_err(Error::refused)?,
-                    script_path(folder, paths.len() + 1, ENDINGS[usize::from(is_condor)]),
-                );
-                overwrite(&path, &text).doing(|| format!("write {}", path.display())).map(|()| paths.push(path))
-            })
+            (1..=self.model.members()).try_for_each(|index| add(script.text(index).map_err(Error::refused)?))
         })
     }
 
@@ -83,15 +98,12 @@ impl Job {
         write: impl FnOnce(&Script<'_>) -> Result<T>,
     ) -> Result<T> {
         let Prepared { preview, batch } = self.prepare(self.scheduler(scheduler)?, tell)?;
-        let unnamed = || {
-            Error::bad_input(Diagnostic::error("the cluster has no scheduler to write for").hint("name one with --for"))
-        };
         let (scheduler, _) = batch.ok_or_else(unnamed)?;
         let is_parallel =
             preview.processes() > 1 && self.model.script.is_none() && self.model.launcher != Some(Launcher::Direct);
         let program =
             if is_parallel { self.likely_program() } else { Program { launcher: Launcher::Direct, mpi: None } };
-        let script = Script::new(self.subject(&preview), scheduler.standalone(), &self.needs(&preview), program)
+        let script = Script::new(self.subject(&preview), scheduler.dialect(), &self.needs(&preview), program)
             .map_err(Error::refused)?;
         if is_parallel && program.mpi.is_none() && scheduler.name() != SchedulerName::Flux {
             let assumed = if scheduler.own_launcher().is_some() {

@@ -2,19 +2,21 @@
 
 mod canonical;
 mod jsdl;
+mod psij;
 mod saga;
 
 use std::sync::Arc;
 
 pub use canonical::{canonical, differing_keys};
-use jobtile_core::cluster::CpuMeans;
+use jobtile_core::cluster::{CpuMeans, SchedulerName};
 use jobtile_core::diagnostic::{Diagnostic, Diagnostics, Source};
-use jobtile_core::job::Draft;
+use jobtile_core::job::{Draft, Key};
 use jobtile_core::value::Table;
 pub use jsdl::write::write as write_jsdl;
+pub use psij::write::write as write_psij;
 pub use saga::write::write as write_saga;
 
-const DIRECTIVES: [&str; 6] = ["#!", "#SBATCH", "#PBS", "#BSUB", "#$ ", "# flux:"];
+use crate::batch::Dialect;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Options {
@@ -65,14 +67,22 @@ pub fn read(source: &Arc<Source>, options: Options, diagnostics: &mut Diagnostic
             let document = jsdl::Document::read(source, options, diagnostics);
             return document.map_err(|error| diagnostics.push(error)).ok().map(Contents::Jsdl);
         }
-        Some('{') => crate::json::read(source).map(|table| of_table(table, diagnostics)),
-        _ if DIRECTIVES.iter().any(|start| text.starts_with(start)) => {
-            Err(Diagnostic::error(format!("{} is a batch script, which this jobtile does not read", source.name))
-                .at([source.span_at(source.text[..source.text.len() - text.len()].matches('\n').count() + 1, 1)])
-                .hint("describe the job in TOML; its shell lines can go into `script`"))
-        }
+        Some('{') => crate::json::read(source).map(|table| {
+            if psij::is_table(&table) { psij::read(&table, diagnostics) } else { of_table(table, diagnostics) }
+        }),
         _ if saga::is_lines(text) => Ok(saga::read(&saga::lines(source, diagnostics), options.cpu_means, diagnostics)),
-        _ => Ok(of_table(crate::toml::read(source, diagnostics), diagnostics)),
+        _ => {
+            let mut faults = Diagnostics::default();
+            let table = crate::toml::read(source, &mut faults);
+            let has_key = table.0.iter().any(|entry| Key::named(&entry.key).is_some());
+            match (faults.has_errors() && !has_key).then(|| crate::batch::no_job(source)).flatten() {
+                Some(error) => Err(error),
+                None => {
+                    diagnostics.0.append(&mut faults.0);
+                    Ok(of_table(table, diagnostics))
+                }
+            }
+        }
     };
     let draft = read.map_err(|error| diagnostics.push(error)).ok()?;
     if draft.table.0.is_empty() && draft.remarks.is_empty() && !diagnostics.has_errors() {
@@ -88,4 +98,16 @@ pub fn read(source: &Arc<Source>, options: Options, diagnostics: &mut Diagnostic
         return None;
     }
     Some(Contents::One(draft))
+}
+
+/// The scheduler whose batch script this is. A job file may quote directives in its `script`.
+pub fn batch_dialect(source: &Arc<Source>, at_home: Option<SchedulerName>) -> Option<&'static dyn Dialect> {
+    let is_document = source.text.trim_start().starts_with(['<', '{']);
+    let dialect = crate::batch::scheduler_of(source, at_home).filter(|_| !is_document)?;
+    let mut faults = Diagnostics::default();
+    let table = (!source.text.starts_with("#!"))
+        .then(|| crate::toml::read(source, &mut faults))
+        .filter(|_| !faults.has_errors());
+    let is_job = |key: &str| Key::named(key).is_some() && dialect.name() != SchedulerName::Htcondor;
+    table.is_none_or(|table| !table.0.iter().any(|entry| is_job(&entry.key))).then_some(dialect)
 }

@@ -18,8 +18,8 @@ use jobtile_core::place::Plan;
 use jobtile_core::request::{Need, Shape};
 use serde::{Deserialize, Serialize};
 
+use crate::batch::Dialect;
 use crate::command::{CommandLine, Reply, World};
-use crate::script::Standalone;
 
 /// Every scheduler that has a back end.
 pub const ALL: [&dyn Scheduler; 7] =
@@ -282,8 +282,8 @@ pub trait Scheduler: Sync {
 
     fn directive_prefix(&self) -> &'static str;
 
-    /// The parts of a script that runs without jobtile.
-    fn standalone(&self) -> &'static dyn Standalone;
+    /// How its scripts are read, and written to run without jobtile.
+    fn dialect(&self) -> &'static dyn Dialect;
 
     fn submit_command(&self, submission: &Submission<'_>, world: &dyn World) -> Result<CommandLine, Diagnostic>;
 
@@ -370,7 +370,7 @@ fn task_numbers(text: &str) -> Option<Vec<u32>> {
 }
 
 /// A name that every scheduler takes. Users still see their own, and tracking goes by id.
-fn legal_name(name: &str) -> String {
+pub(crate) fn legal_name(name: &str) -> String {
     let name: String =
         name.chars().map(|c| if c.is_ascii_alphanumeric() || "-_.".contains(c) { c } else { '_' }).take(60).collect();
     let is_reserved = ["none", "all", "template"].contains(&name.to_ascii_lowercase().as_str());

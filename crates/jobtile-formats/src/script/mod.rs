@@ -8,6 +8,7 @@ use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::request::Need;
 use jobtile_core::words::{count, one_line};
 pub use standalone::{Program, Script};
+pub(crate) use table::needs as table_needs;
 pub use uniform::Ranks;
 
 use crate::command::CommandLine;

@@ -213,7 +213,7 @@ impl<'a> Script<'a> {
         Some(Bare { words, variables: self.own_variables().into_iter().map(Some).chain(given).collect::<Option<_>>()? })
     }
 
-    fn launch(&self, index: u32, programs: &[String], exported: &str) -> Result<Vec<String>, &'static str> {
+    pub(crate) fn launch(&self, index: u32, programs: &[String], exported: &str) -> Result<Vec<String>, &'static str> {
         let (job, plan, Program { launcher, mpi }) = (self.subject.job, self.subject.preview, self.program);
         let (class, list_hosts) = (plan.runs[0].share.rules.classes[0], self.scheduler.list_hosts());
         let extra = job.launcher_args.iter().filter(|_| plan.processes() > 1);

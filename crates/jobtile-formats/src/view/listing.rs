@@ -80,8 +80,10 @@ pub fn splits_cores(plan: &Plan) -> bool {
         .any(|run| run.machine.threads_per_core() > 1 && run.binding.ranks.iter().any(|rank| is_partial(run, rank)))
 }
 
-pub fn json(plan: &Plan, out: &mut dyn Write) -> io::Result<()> {
-    write!(out, "{{\"format\": {FORMAT}, \"optimal\": {},\n \"nodes\": [", plan.optimal)?;
+/// `left_open` is given for the plan of a script as it is written.
+pub fn json(plan: &Plan, left_open: Option<&[String]>, out: &mut dyn Write) -> io::Result<()> {
+    let open = left_open.map_or(String::new(), |open| format!(" \"as_written\": true,\n \"open\": {},", json!(open)));
+    write!(out, "{{\"format\": {FORMAT}, \"optimal\": {},{open}\n \"nodes\": [", plan.optimal)?;
     let nodes = plan.runs.iter().flat_map(|run| run.hosts.iter().map(move |host| (host, &run.share)));
     for (position, (host, share)) in nodes.enumerate() {
         let separator = if position == 0 { "" } else { "," };

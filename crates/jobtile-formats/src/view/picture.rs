@@ -257,7 +257,7 @@ pub fn plan(name: &str, plan: &Plan) -> String {
     let key: Vec<(Use, &str)> = LEGEND.into_iter().filter(|entry| seen.contains(entry)).collect();
     let stacks = if plan.runs.iter().any(|run| run.hosts.len() > 1) { " A stack shows its first node." } else { "" };
     let offsets = if plan.processes() > LONGEST_LABEL { " +n counts from the node's first rank." } else { "" };
-    let name: String = name.chars().take(20).collect();
+    let name: String = name.chars().take(32).collect();
     document(
         &format!("{name}: {}", headline(plan)),
         cards,

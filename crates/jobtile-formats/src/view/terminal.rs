@@ -49,6 +49,12 @@ pub fn plan(name: &str, plan: &Plan, colour: bool) -> String {
     text
 }
 
+/// What a script leaves to its scheduler and its launcher.
+pub fn left_open(open: &[String]) -> String {
+    let lines: String = open.iter().map(|sentence| format!("  ? {}\n", one_line(sentence))).collect();
+    if open.is_empty() { lines } else { format!("\nLeft open:\n{lines}") }
+}
+
 /// A line for each socket, or for each hwthread of its cores where those differ. Bars divide NUMA domains.
 fn map(seating: &Seating<'_>, colour: bool, seen: &mut Vec<Use>) -> String {
     let machine = &seating.run.machine;

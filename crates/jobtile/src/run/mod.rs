@@ -66,6 +66,7 @@ pub fn run(file: Option<&Path>, cluster: Option<&Path>, options: &JobOptions, te
     let (mut code, mut is_stopped) = (0, false);
     let mut run_it = |job: &Job, tell: Tell<'_>| {
         job.refuse_clobbers()?;
+        say(tell, job.losses());
         for index in 1..=if is_stopped { 0 } else { job.model.members() } {
             // The run of a script's step has no sweep of its own, but is part of its script's member.
             let setting =

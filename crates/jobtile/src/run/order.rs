@@ -7,6 +7,7 @@ use jobtile_core::cluster;
 use jobtile_core::diagnostic::{Diagnostics, Source};
 use jobtile_core::job::Draft;
 use jobtile_core::value::Table;
+use jobtile_formats::batch::Rule;
 use jobtile_formats::json;
 use jobtile_formats::scheduler::Terms;
 use serde::{Deserialize, Serialize};
@@ -65,6 +66,9 @@ pub struct Order {
     exact_command: Vec<OsString>,
     #[serde(default)]
     waived: Vec<String>,
+    /// The name and the text of a batch script that is sent as it stands.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    own_script: Option<(String, String)>,
     pub setting: Setting,
 }
 
@@ -80,6 +84,9 @@ impl Order {
             cluster,
             exact_command,
             waived: job.waived.clone(),
+            own_script: job
+                .script_for_its_cluster()
+                .map(|batch| (batch.source.name.clone(), batch.source.text.clone())),
             setting,
         }
     }
@@ -98,6 +105,11 @@ impl Order {
 
     /// Its warnings were shown when it was first read.
     pub fn job(&self) -> Result<Job> {
+        if let Some((name, text)) = &self.own_script {
+            let options =
+                JobOptions { ignore: Rule::NAMES.iter().map(|name| (*name).into()).collect(), ..JobOptions::default() };
+            return Job::parse(name, text.as_bytes(), &Cluster(self.cluster()?), &options, &|_| {});
+        }
         let job =
             Job::from_draft(self.draft()?, Diagnostics::default(), self.cluster()?, &JobOptions::default(), &|_| {})?;
         Ok(Job { exact_command: self.exact_command.clone(), waived: self.waived.clone(), ..job })

@@ -52,6 +52,7 @@ impl Store {
             requeue: false,
             has_dependencies: false,
             members: None,
+            own_script: None,
             far: Some(far),
         };
         let stored = Stored::create(id.clone(), folder, intent)?;
@@ -77,7 +78,10 @@ impl Store {
     pub(super) fn submit_afar(&self, host: &str, job: &Job, tell: Tell<'_>) -> Result<String> {
         // The far side finds the same faults, but cannot point at the user's lines.
         let tell = crate::jobs::once(tell);
-        prepared(job, &tell)?;
+        match job.script_for_its_cluster() {
+            Some(batch) => crate::batch::insist(batch, &tell)?,
+            None => _ = prepared(job, &tell)?,
+        }
         let (mut sent, link) = (job.clone(), self.link(host)?);
         sent.cluster.ssh = None;
         let doom = self.leave_out_foreign_dependencies(host, &mut sent, &tell)?;

@@ -71,6 +71,9 @@ pub struct Intent {
     pub has_dependencies: bool,
     #[serde(default)]
     pub members: Option<Members>,
+    /// Set for a user's script that is sent as it stands.
+    #[serde(default)]
+    pub own_script: Option<super::unchanged::OwnScript>,
     /// Set if another machine's store keeps the job, which leaves only its name and age to count here.
     #[serde(default)]
     pub far: Option<Far>,

@@ -7,7 +7,6 @@ use std::path::PathBuf;
 use jobtile_formats::scheduler::SCHEDULER_LOG;
 
 use super::Store;
-use super::events::Logs;
 use super::stored::Stored;
 use crate::error::{Context, Result};
 use crate::far::Call;
@@ -23,7 +22,7 @@ fn copy_news(
     let own = members
         .iter()
         .chain([job])
-        .filter_map(Stored::get::<Logs>)
+        .filter_map(Stored::logs)
         .flat_map(|logs| [(logs.stdout, true), (logs.stderr, false)]);
     for (path, is_stdout) in
         own.chain([(job.intent.work.join(SCHEDULER_LOG), false)]).filter(|(path, _)| path.is_file())
@@ -51,7 +50,7 @@ impl Store {
         if is_closed {
             Ok(true)
         } else {
-            copied.map(|()| job.members().iter().chain([&job]).any(|job| job.get::<Logs>().is_some()))
+            copied.map(|()| job.members().iter().chain([&job]).any(|job| job.logs().is_some()))
         }
     }
 }

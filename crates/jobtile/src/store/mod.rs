@@ -14,6 +14,7 @@ mod submit;
 mod survey;
 mod sweep;
 mod track;
+mod unchanged;
 
 use std::fs;
 use std::io::ErrorKind;
@@ -211,7 +212,12 @@ impl Store {
         let job = self.job(id)?;
         if let Some(far) = &job.intent.far {
             let Planned { plan, remarks } = self.link(&far.host)?.call(&Call::Plan(id.into()), &|_| {}).result()?;
-            return Ok(Plan { name: job.intent.name, model: plan.into(), remarks });
+            return Ok(Plan { name: job.intent.name, model: plan.into(), remarks, left_open: None });
+        }
+        if job.intent.own_script.is_some() {
+            let error =
+                Diagnostic::error(format!("{id} is a script that was sent as it stands, so its ranks were not seen"));
+            return Err(Error::refused(error.hint("`jobtile plan SCRIPT` shows where they would land")));
         }
         if let Some(first) = job.members().first() {
             return Err(Error::bad_input(
@@ -229,6 +235,6 @@ impl Store {
         let (model, silent) = record::as_run(&runs.join(numbered(&runs, "").pop().ok_or_else(unstarted)?.to_string()))?;
         let warning = (!silent.is_empty())
             .then(|| Diagnostic::warning(format!("no rank has started on {silent}, so its CPUs are only a preview")));
-        Ok(Plan { name: job.intent.name, model, remarks: warning.into_iter().collect() })
+        Ok(Plan { name: job.intent.name, model, remarks: warning.into_iter().collect(), left_open: None })
     }
 }

@@ -66,12 +66,12 @@ impl Stored {
             self.parts().into_iter().filter_map(|(array, tasks)| Some((Rc::new(array), tasks?)))
         {
             let indices =
-                (0..size).filter_map(|task| Some((task + 1, self.intent.members.as_ref()?.index(offset + task)?)));
+                (0..size).filter_map(|task| Some((task, self.intent.members.as_ref()?.index(offset + task)?)));
             all.extend(indices.map(|(task, index)| {
                 let work = member_folder(&self.intent.work, index);
                 let member =
                     Self::new(format!("{}.{index}", self.id), work.clone(), Intent { work, ..array.intent.clone() });
-                Self { task: Some((Rc::clone(&array), task)), ..member }
+                Self { task: Some((Rc::clone(&array), self.task_number(task, index))), ..member }
             }));
         }
         all

@@ -98,6 +98,9 @@ fn check_paths(job: &Job, base: &Path) -> Result<()> {
 impl Store {
     /// The script that [`Self::submit`] would send. Nothing is stored.
     pub fn dry_run(&self, job: &Job, tell: Tell<'_>) -> Result<String> {
+        if let Some(batch) = job.script_for_its_cluster() {
+            return crate::batch::insist(batch, tell).map(|()| batch.source.text.clone());
+        }
         let shared = self.shared(&job.cluster)?;
         if job.cluster.ssh.is_none() {
             self.awaited(job, tell)?;
@@ -135,6 +138,9 @@ impl Store {
         if statuses[0].state == State::Succeeded {
             return refuse("has succeeded, so there is nothing to send again");
         }
+        if old.intent.own_script.is_some() && !ended.is_empty() {
+            return refuse("is a script's own array, of which only the whole can be sent; submit the script again");
+        }
         let order: Order = files::require(&old.root().join(order::FILE))?;
         let mut job = Job { laptop, is_sent_again: true, ..order.job()? };
         // Once it has started, the jobs that it came after have done their part, and may have been cleaned away.
@@ -151,6 +157,9 @@ impl Store {
         chosen: Option<Vec<u32>>,
         tell: Tell<'_>,
     ) -> Result<String> {
+        if let Some(batch) = job.script_for_its_cluster() {
+            return self.submit_unchanged(directory, job, batch, tell);
+        }
         let awaited = self.awaited(job, tell)?;
         check_paths(job, directory)?;
         let (prepared, shared) = (prepared(job, tell)?, self.shared(&job.cluster)?);
@@ -169,6 +178,7 @@ impl Store {
             token,
             members,
             far: None,
+            own_script: None,
         };
         let stored =
             Stored::create(id.clone(), folder.clone(), intent).inspect_err(|_| _ = std::fs::remove_dir_all(&folder))?;
@@ -229,6 +239,15 @@ impl Store {
                 }
                 let native_ids: Option<Vec<String>> = other.parts().iter().map(|(part, _)| part.native_id()).collect();
                 let native_id = native_ids.filter(|_| Some(other.intent.scheduler) == job.cluster.scheduler);
+                if must_succeed && other.intent.own_script.is_some() {
+                    let error = Diagnostic::error(format!(
+                        "{} was sent as it stands, so it leaves no proof of its success",
+                        status.id
+                    ));
+                    return Err(located(Error::refused(
+                        error.hint("wait for it with `jobtile wait` first, or use `after_any`"),
+                    )));
+                }
                 let error = Diagnostic::error(format!(
                     "{} is not known to this job's scheduler, so the job cannot wait for it",
                     status.id
@@ -273,7 +292,7 @@ fn members(job: &Job, prepared: &Prepared, chosen: Option<Vec<u32>>) -> Result<O
 }
 
 /// A job is forgotten only if it is sure that the scheduler has none of it.
-fn unsent(stored: Stored, failure: SubmitFailure, is_partly_sent: bool) -> Error {
+pub(super) fn unsent(stored: Stored, failure: SubmitFailure, is_partly_sent: bool) -> Error {
     let id = stored.id.clone();
     let error = match failure {
         SubmitFailure::Rejected(error) if !is_partly_sent => Error::refused(error.note("nothing was queued")),
@@ -361,7 +380,14 @@ fn send(
         request,
         subject,
     };
-    let mut command = scheduler.submit_command(&submission, &System).map_err(SubmitFailure::Unreachable)?;
+    run_submission(scheduler, scheduler.submit_command(&submission, &System).map_err(SubmitFailure::Unreachable)?)
+}
+
+/// Returns the scheduler's id for the job.
+pub(super) fn run_submission(
+    scheduler: &dyn Scheduler,
+    mut command: CommandLine,
+) -> std::result::Result<String, SubmitFailure> {
     command.unset.extend(OUTER_VARIABLES.map(String::from));
     match System.run(&command) {
         Ok(reply) => scheduler.submitted_id(&reply),

@@ -136,6 +136,7 @@ impl Stored {
             (Some(Phase::TimedOut), _) => {
                 Verdict::of(State::Timeout, reason.or(Some("the scheduler's time limit was reached".into())))
             }
+            _ if let Some(verdict) = self.verdict_by_scheduler(word.as_ref()) => verdict,
             // A site may start it again under the same id.
             (_, ending)
                 if (self.intent.requeue || ending.is_none() && !is_explained)

@@ -26,6 +26,7 @@ pub fn patience() -> Duration {
 
 pub fn command(line: &CommandLine) -> Command {
     let mut command = Command::new(&line.words[0]);
+    line.directory.iter().for_each(|directory| _ = command.current_dir(directory));
     line.unset.iter().for_each(|name| _ = command.env_remove(name));
     command.args(&line.words[1..]).envs(line.set.iter().map(|(name, value)| (name, value)));
     command

@@ -1,5 +1,6 @@
 //! Flux. A batch job is an instance of its own, in which `flux run` starts the ranks.
 
+mod import;
 mod request;
 mod resources;
 mod standalone;
@@ -14,8 +15,8 @@ use super::answer::Carried;
 use super::{
     Allocation, Control, Observation, Request, SCHEDULER_LOG, Scheduler, Subject, Submission, SubmitFailure, legal_name,
 };
+use crate::batch::Dialect;
 use crate::command::{CommandLine, Reply, World};
-use crate::script::Standalone;
 
 pub struct Flux;
 
@@ -95,7 +96,7 @@ impl Scheduler for Flux {
         "# flux:"
     }
 
-    fn standalone(&self) -> &'static dyn Standalone {
+    fn dialect(&self) -> &'static dyn Dialect {
         &Self
     }
 

@@ -1,6 +1,7 @@
 //! HTCondor. It has no directives: a job is a description of its own, which `submit` gives it on standard input.
 
 mod ads;
+mod import;
 mod request;
 mod standalone;
 
@@ -14,8 +15,8 @@ use super::answer::Carried;
 use super::{
     Allocation, Control, HostGrant, Observation, Request, SCHEDULER_LOG, Scheduler, Subject, Submission, SubmitFailure,
 };
+use crate::batch::Dialect;
 use crate::command::{CommandLine, Reply, World};
-use crate::script::Standalone;
 
 /// Names the folder in which the slots of a parallel job have met. It holds `hosts`, and `rsh` to reach them.
 pub const SLOTS_VARIABLE: &str = "JOBTILE_SLOTS";
@@ -109,7 +110,7 @@ impl Scheduler for HtCondor {
         "#condor"
     }
 
-    fn standalone(&self) -> &'static dyn Standalone {
+    fn dialect(&self) -> &'static dyn Dialect {
         &Self
     }
 

@@ -1,5 +1,6 @@
 //! IBM Spectrum LSF.
 
+mod import;
 mod replies;
 mod request;
 mod standalone;
@@ -14,8 +15,8 @@ use super::{
     Allocation, Control, OFFSET_VARIABLE, Observation, Request, SCHEDULER_LOG, Scheduler, Subject, Submission,
     SubmitFailure, by_host, legal_name,
 };
+use crate::batch::Dialect;
 use crate::command::{CommandLine, Reply, World};
-use crate::script::Standalone;
 
 pub struct Lsf;
 
@@ -69,7 +70,7 @@ impl Scheduler for Lsf {
         "#BSUB"
     }
 
-    fn standalone(&self) -> &'static dyn Standalone {
+    fn dialect(&self) -> &'static dyn Dialect {
         &Self
     }
 

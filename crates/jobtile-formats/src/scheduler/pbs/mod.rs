@@ -1,6 +1,7 @@
 //! OpenPBS and PBS Pro, and Torque, which has the same commands but another way to ask for nodes.
 
 mod discover;
+mod import;
 mod request;
 mod standalone;
 mod track;
@@ -15,8 +16,8 @@ use super::{
     Allocation, Control, HostGrant, OFFSET_VARIABLE, Observation, Request, SCHEDULER_LOG, Scheduler, Subject,
     Submission, SubmitFailure, by_host, legal_name,
 };
+use crate::batch::Dialect;
 use crate::command::{CommandLine, Reply, World};
-use crate::script::Standalone;
 
 const TOKEN_VARIABLE: &str = "JOBTILE_TOKEN";
 
@@ -95,7 +96,7 @@ impl Scheduler for Pbs {
         "#PBS"
     }
 
-    fn standalone(&self) -> &'static dyn Standalone {
+    fn dialect(&self) -> &'static dyn Dialect {
         self.pick(&Self::Pro, &Self::Torque)
     }
 

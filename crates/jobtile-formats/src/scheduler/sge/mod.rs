@@ -1,6 +1,7 @@
 //! Grid Engine.
 
 mod discover;
+mod import;
 mod request;
 mod slot_trick;
 mod standalone;
@@ -17,8 +18,8 @@ use super::{
     Allocation, Control, HostGrant, Observation, Request, SCHEDULER_LOG, Scheduler, Subject, Submission, SubmitFailure,
     legal_name,
 };
+use crate::batch::Dialect;
 use crate::command::{CommandLine, Reply, World};
-use crate::script::Standalone;
 
 /// What a job finds in its environment. `qsub -V` would hand these to a job that it submits.
 const JOB_VARIABLES: [&str; 9] =
@@ -89,7 +90,7 @@ impl Scheduler for GridEngine {
         "#$"
     }
 
-    fn standalone(&self) -> &'static dyn Standalone {
+    fn dialect(&self) -> &'static dyn Dialect {
         &Self
     }
 

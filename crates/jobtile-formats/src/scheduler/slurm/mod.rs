@@ -1,6 +1,7 @@
 //! Slurm.
 
 mod discover;
+mod import;
 mod request;
 mod standalone;
 mod track;
@@ -15,8 +16,8 @@ use super::answer::Carried;
 use super::{
     Allocation, Control, HostGrant, Observation, Request, SCHEDULER_LOG, Scheduler, Subject, Submission, SubmitFailure,
 };
+use crate::batch::Dialect;
 use crate::command::{CommandLine, Reply, World};
-use crate::script::Standalone;
 
 /// The variables that say which Slurm to talk to. All other `SLURM_*` describe a job that the submitter is in.
 const SITE_VARIABLES: [&str; 4] = ["SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_CLUSTERS"];
@@ -88,7 +89,7 @@ impl Scheduler for Slurm {
         "#SBATCH"
     }
 
-    fn standalone(&self) -> &'static dyn Standalone {
+    fn dialect(&self) -> &'static dyn Dialect {
         &Self
     }
 

@@ -1,0 +1,304 @@
+//! The lines that start ranks, whichever launcher they are for.
+
+use jobtile_core::diagnostic::Span;
+use jobtile_core::job::Launcher;
+use jobtile_core::topology::MAX_HWTHREADS;
+
+use super::header::At;
+use super::launch_options;
+use super::phrase::{Fact, Phrase};
+use super::shell::{Body, Command, THREADS, Word};
+
+/// Commands that only wrap the one that follows their own options.
+const WRAPPERS: [&str; 8] = ["time", "exec", "env", "command", "nohup", "nice", "stdbuf", "timeout"];
+/// Commands that prepare or tidy up, and are not what the job is for.
+const CHORES: &str = "cd echo printf date hostname pwd ls mkdir rm rmdir cp mv ln cat touch chmod tar rsync module ml source . set setenv \
+    unsetenv limit ulimit umask exit wait trap true false test [ conda spack sleep env printenv which sort uniq wc awk sed grep cut tee head tail";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Starter {
+    Srun,
+    Flux,
+    OpenMpi4,
+    OpenMpi5,
+    Hydra,
+    Intel,
+    Pals,
+    /// One of which only the counts are read, such as `aprun`.
+    Other,
+    /// The scheduler starts the program in every slot.
+    Slots,
+    /// The program is started once, with no launcher.
+    Nothing,
+}
+
+impl Starter {
+    pub fn of(launcher: Launcher) -> Option<Self> {
+        [Self::OpenMpi4, Self::Hydra, Self::Intel, Self::Pals].into_iter().find(|own| own.launcher() == Some(launcher))
+    }
+
+    /// Only those that belong to an MPI.
+    pub fn launcher(self) -> Option<Launcher> {
+        match self {
+            Self::OpenMpi4 | Self::OpenMpi5 => Some(Launcher::Openmpi),
+            Self::Hydra => Some(Launcher::Hydra),
+            Self::Intel => Some(Launcher::Intel),
+            Self::Pals => Some(Launcher::Pals),
+            _ => None,
+        }
+    }
+
+    pub fn is_open_mpi(self) -> bool {
+        matches!(self, Self::OpenMpi4 | Self::OpenMpi5)
+    }
+
+    pub fn title(self) -> &'static str {
+        [
+            "srun",
+            "flux run",
+            "Open MPI 4",
+            "Open MPI 5",
+            "MPICH's Hydra",
+            "Intel MPI",
+            "PALS",
+            "this launcher",
+            "the scheduler",
+            "the shell",
+        ][self as usize]
+    }
+
+    /// From the name of a module, or the path of a launcher.
+    pub fn named_in(text: &str) -> Option<Self> {
+        let text = text.to_ascii_lowercase().replace(['-', '_'], "");
+        let has = |names: &[&str]| names.iter().any(|name| text.contains(name));
+        match () {
+            _ if has(&["openmpi/5", "openmpi5", "prterun"]) => Some(Self::OpenMpi5),
+            _ if has(&["openmpi", "orterun", "foss/", "gompi/", "hpcx"]) => Some(Self::OpenMpi4),
+            _ if has(&["impi", "intelmpi", "oneapimpi"]) => Some(Self::Intel),
+            _ if has(&["craypals", "craympich"]) => Some(Self::Pals),
+            _ => has(&["mpich", "mvapich", "hydra"]).then_some(Self::Hydra),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Amount {
+    #[default]
+    Unstated,
+    Known(u64),
+    /// As many as the job gets slots.
+    EverySlot,
+    Unknown,
+}
+
+impl Amount {
+    pub fn of(value: &Phrase) -> Self {
+        match value.number::<u32>() {
+            Some(number @ 1..=jobtile_core::job::MAX_PROCESSES) => Self::Known(number.into()),
+            _ if value.is(Fact::Slots) => Self::EverySlot,
+            _ => Self::Unknown,
+        }
+    }
+
+    pub fn known(self) -> Option<u64> {
+        if let Self::Known(number) = self { Some(number) } else { None }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Level {
+    Hwthread,
+    Core,
+    L3,
+    Numa,
+    Socket,
+    /// As a binding, none at all.
+    Node,
+}
+
+/// The ranks of one program.
+#[derive(Clone, Debug, Default)]
+pub struct Block {
+    pub ranks: Amount,
+    /// For each rank.
+    pub cpus: Amount,
+    pub ranks_a_node: Amount,
+    pub nodes: Amount,
+    /// Which part of the request it runs in.
+    pub part: Option<usize>,
+    pub threads: Option<At<Amount>>,
+    pub program: Vec<Word>,
+}
+
+impl Block {
+    pub fn threads(&self) -> Option<u64> {
+        self.threads.as_ref()?.value.known().filter(|threads| *threads <= MAX_HWTHREADS.into())
+    }
+
+    /// Of its program and the arguments.
+    pub fn span(&self) -> Span {
+        self.program[0].span.to(&self.program[self.program.len() - 1].span)
+    }
+}
+
+/// A component's name for each block, after its program where that is telling.
+pub fn names<'a>(blocks: impl Iterator<Item = Option<&'a Block>>) -> Vec<String> {
+    let is_legal = |name: &&str| {
+        name.starts_with(|c: char| c.is_ascii_alphabetic())
+            && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
+    };
+    let own: Vec<Option<&str>> =
+        blocks.map(|block| block?.program[0].name().split('.').next().filter(is_legal)).collect();
+    let is_telling = own.iter().enumerate().all(|(position, name)| name.is_some() && !own[..position].contains(name));
+    match own.len() {
+        1 => vec!["main".into()],
+        _ if is_telling => own.into_iter().flatten().map(String::from).collect(),
+        count => (1..=count).map(|number| format!("part{number}")).collect(),
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Launch {
+    pub starter: Starter,
+    /// Nothing says which MPI's launcher it is.
+    pub is_assumed: bool,
+    pub command: Command,
+    /// From the launcher's name to the end of the last program's arguments.
+    pub span: Span,
+    /// There is at least one.
+    pub blocks: Vec<Block>,
+    pub map: Option<Level>,
+    /// So many ranks in each place of `map`.
+    pub ranks_a_place: Option<u64>,
+    pub bind: Option<Level>,
+    /// `map` is by slot, which says nothing of where on a host the ranks go.
+    pub maps_slots: bool,
+    /// Its ranks are listed in a table that jobtile wrote.
+    pub is_own_table: bool,
+    pub is_cyclic: bool,
+    pub fills_sockets: bool,
+    pub counts_hwthreads: Option<bool>,
+    pub oversubscribes: bool,
+    /// An option that places the ranks in a way that is not followed.
+    pub opaque: Option<Span>,
+    /// The variables that its options set for the ranks.
+    pub exports: Vec<(String, Option<Word>)>,
+    /// The options that have no bearing on placement.
+    pub others: Vec<Span>,
+}
+
+fn threads_of(command: &Command) -> Option<At<Amount>> {
+    let value = command.setting(THREADS).filter(|value| !value.0.is_empty())?;
+    // Further numbers are for nested regions.
+    let first = value.text().and_then(|text| text.split(',').next()).map_or(value.clone(), Phrase::from);
+    Some(At::new(Amount::of(&first), &command.variable(THREADS)?.span))
+}
+
+fn without_wrappers(mut words: &[Word]) -> &[Word] {
+    while let [first, rest @ ..] = words
+        && WRAPPERS.contains(&first.name())
+    {
+        let is_own = |word: &&Word| {
+            word.value.start().starts_with(|c: char| c == '-' || c.is_ascii_digit()) || word.value.start().contains('=')
+        };
+        words = &rest[rest.iter().take_while(is_own).count()..];
+    }
+    words
+}
+
+impl Launch {
+    pub fn plain(starter: Starter, command: &Command, program: &[Word]) -> Self {
+        let span = program[0].span.to(&program[program.len() - 1].span);
+        let blocks = vec![Block { threads: threads_of(command), program: program.to_vec(), ..Block::default() }];
+        let (map, ranks_a_place, bind, counts_hwthreads, opaque, exports, others) = Default::default();
+        let [is_assumed, is_cyclic, fills_sockets, oversubscribes, maps_slots, is_own_table] = [false; 6];
+        Self {
+            starter,
+            is_assumed,
+            command: command.clone(),
+            span,
+            blocks,
+            map,
+            ranks_a_place,
+            bind,
+            maps_slots,
+            is_own_table,
+            is_cyclic,
+            fills_sockets,
+            counts_hwthreads,
+            oversubscribes,
+            opaque,
+            exports,
+            others,
+        }
+    }
+
+    pub fn block(&mut self) -> &mut Block {
+        let last = self.blocks.len() - 1;
+        &mut self.blocks[last]
+    }
+
+    fn read(command: &Command, usual: Option<Starter>) -> Option<Self> {
+        let words = without_wrappers(&command.words);
+        let name = words.first()?.name();
+        let (starter, first) = match name.split('.').next()? {
+            "srun" => (Some(Starter::Srun), 1),
+            "flux" if matches!(words.get(1)?.value.text()?, "run" | "submit") => (Some(Starter::Flux), 2),
+            "mpirun" | "mpiexec" | "orterun" | "prterun" if !name.ends_with(".sh") => {
+                let told = launch_options::mpi_of(&words[1..])
+                    .filter(|told| usual.is_none_or(|usual| !launch_options::are_kin(*told, usual)));
+                let is_intel = command.variable("I_MPI_PIN_DOMAIN").or(command.variable("I_MPI_PIN")).is_some();
+                let named = Starter::named_in(words[0].span.text())
+                    .filter(|named| usual.is_none_or(|usual| !launch_options::are_kin(*named, usual)));
+                (is_intel.then_some(Starter::Intel).or(named).or(told).or(usual), 1)
+            }
+            "aprun" | "jsrun" | "ibrun" | "blaunch" | "pbsdsh" | "mpiexec_mpt" | "mpirun_rsh" | "mpprun"
+            | "jobtile" => (Some(Starter::Other), 1),
+            _ => return None,
+        };
+        let mut launch =
+            Self { is_assumed: starter.is_none(), ..Self::plain(starter.unwrap_or(Starter::OpenMpi4), command, words) };
+        launch_options::read(&mut launch, name, &words[first..]);
+        launch.blocks.iter().all(|block| !block.program.is_empty()).then_some(launch)
+    }
+
+    /// Every launch in order, or else the last program that the script starts by itself. `usual` is the site's MPI.
+    pub fn all(body: &Body, mut usual: Option<Starter>, in_every_slot: bool) -> Vec<Self> {
+        let mut all = Vec::new();
+        let commands = body.commands.iter().filter(|command| command.captured == 0);
+        for command in commands.clone() {
+            let loads = ["module", "ml", "spack"].contains(&command.name())
+                && !command.words.iter().any(|word| matches!(word.name(), "unload" | "rm"));
+            usual = command
+                .words
+                .iter()
+                .rev()
+                .filter(|_| loads)
+                .find_map(|word| Starter::named_in(word.span.text()))
+                .or(usual);
+            all.extend(Self::read(command, usual));
+        }
+
+        let programs = commands.rev().map(|command| (command, without_wrappers(&command.words)));
+        let mut programs = programs.filter(|(_, words)| !words.is_empty());
+        let work = programs.clone().find(|(_, words)| !CHORES.split_whitespace().any(|chore| chore == words[0].name()));
+        let starter = if in_every_slot { Starter::Slots } else { Starter::Nothing };
+        let alone = work.or(programs.next().filter(|_| in_every_slot)).filter(|_| all.is_empty());
+        all.extend(alone.map(|(command, words)| Self::plain(starter, command, words)));
+        all
+    }
+
+    /// Whether one variable holds both the launcher's words and the program's.
+    pub fn hides_program(&self, block: &Block) -> bool {
+        let start = block.program[0].span.range.start;
+        let before = self.command.words.iter().filter(|word| word.span.range.start == start).count();
+        before > block.program.iter().filter(|word| word.span.range.start == start).count()
+    }
+
+    /// Whether all that it starts is a chore, as in `srun hostname`.
+    pub fn is_chore(&self) -> bool {
+        self.blocks
+            .iter()
+            .all(|block| CHORES.split_whitespace().any(|chore| chore == block.program[0].name() && chore != "env"))
+    }
+}

@@ -1,0 +1,207 @@
+//! Launch lines for the new scheduler.
+
+use jobtile_core::job::{Distribution, Launcher};
+
+use super::Translator;
+use crate::batch::Starter;
+use crate::batch::header::{Per, value};
+use crate::batch::launch::{Block, Launch};
+use crate::batch::shell::{Kind, Language, THREADS};
+use crate::launcher::Mpi;
+use crate::script::{Program, Ranks, Script};
+
+/// Stands for a block's program while the lines around it are edited.
+fn marker(block: usize) -> String {
+    format!("\u{1}{block}\u{1}")
+}
+
+impl<'a> Translator<'a> {
+    /// The launches that are written anew. The others are noted.
+    pub(super) fn replaceable(&mut self) -> Vec<&'a Launch> {
+        let batch = self.batch;
+        let all = batch.launches.iter().filter(|launch| {
+            launch.starter != Starter::Nothing && !(launch.starter == Starter::Slots && batch.header.slots() == 1)
+        });
+        let (replaced, kept): (Vec<_>, Vec<_>) =
+            all.filter(|launch| launch.command.name() != "jobtile").partition(|launch| batch.is_replaceable(launch));
+        for launch in kept {
+            self.rewrite.note(
+                &launch.span,
+                "this launch stays as it is, since its ranks are known only when the script runs".into(),
+                "make it fit the new request",
+            );
+        }
+        self.rewrite.notes.extend(batch.body.unread.iter().map(|span| {
+            let warning = jobtile_core::diagnostic::Diagnostic::warning(
+                "the script could not be followed everywhere, so launches and variables may be missed",
+            );
+            warning.at([crate::batch::first_line(span)]).hint("read it from here on")
+        }));
+        replaced
+    }
+
+    fn program(&mut self, launch: &Launch) -> Program {
+        let named = Some(launch.starter)
+            .filter(|_| !launch.is_assumed)
+            .and_then(Starter::launcher)
+            .filter(|own| *own != Launcher::Pals);
+        let launcher = self
+            .asked
+            .cluster
+            .launcher
+            .or(named)
+            .or(self.mpi.and_then(Starter::launcher))
+            .filter(|own| Mpi::of_launcher(*own).is_some());
+        let is_alone = self.batch.ranks_of(launch).is_some_and(|ranks| ranks == [1]);
+        if launch.starter == Starter::Slots {
+            let is_own = self.target.own_launcher().is_some() || self.target.list_hosts().is_none();
+            return Program {
+                launcher: if is_own { Launcher::Direct } else { launcher.unwrap_or(Launcher::Mpi) },
+                mpi: None,
+            };
+        }
+        if launcher.is_none() && !is_alone && !launch.is_chore() && self.target.own_launcher() != Some(Launcher::Flux) {
+            let outcome = if self.target.own_launcher().is_some() {
+                "srun may need --mpi"
+            } else {
+                "the launch is written for Open MPI"
+            };
+            self.rewrite.note(
+                &launch.span,
+                format!("nothing says which MPI the program uses, so {outcome}"),
+                "the cluster file's `launcher` settles it",
+            );
+        }
+        Program { launcher: launcher.unwrap_or(Launcher::Mpi), mpi: launcher.and_then(Mpi::of_launcher) }
+    }
+
+    /// Open MPI's options for the variables that the script exports, which it carries to other hosts only if told.
+    fn exported(&self, launch: &Launch) -> String {
+        let earlier = self.batch.body.statements.iter().take(launch.command.statement);
+        let set = earlier
+            .filter_map(|statement| if let Kind::Assignments(set) = &statement.kind { Some(set) } else { None })
+            .flatten();
+        let own = set
+            .chain(&launch.command.assignments)
+            .filter(|(_, variable)| variable.is_exported)
+            .map(|(name, _)| name.as_str());
+        let given = self
+            .batch
+            .header
+            .environment
+            .iter()
+            .map(|(name, _)| name.as_str())
+            .chain(launch.exports.iter().map(|(name, _)| name.as_str()));
+        let mut names: Vec<&str> = own
+            .chain(given)
+            .chain(launch.blocks[0].threads.as_ref().map(|_| THREADS))
+            .filter(|name| jobtile_core::fields::is_variable(name))
+            .collect();
+        names.sort_unstable();
+        names.dedup();
+        names.iter().map(|name| format!("-x {name} ")).collect()
+    }
+
+    /// One line for Open MPI, where its own mapping gives the same.
+    fn plain_mpirun(&self, ranks: &Ranks<'_>) -> Option<Vec<String>> {
+        let is_open_mpi = matches!(ranks.launcher, Launcher::Mpi | Launcher::Openmpi)
+            && self.target.own_launcher().is_none()
+            && self.target.list_hosts().is_some();
+        let map = match ranks.on_every_host() {
+            _ if !is_open_mpi || ranks.processes == 1 || ranks.is_cyclic => return None,
+            Some(each) => format!("ppr:{each}:node:PE={}", ranks.cores),
+            None if ranks.cores * ranks.request.slots_a_core == 1 && ranks.request.nodes().is_none() => "core".into(),
+            None => return None,
+        };
+        Some(vec![format!(
+            "mpirun -np {} --map-by {map} --bind-to core {}{}",
+            ranks.processes, ranks.exported, ranks.command
+        )])
+    }
+
+    fn lines(&self, launch: &Launch, program: Program, options: &str) -> Result<Vec<String>, String> {
+        let (batch, asked, exported) = (self.batch, &self.asked, self.exported(launch));
+        let layout = batch.layout();
+        let is_whole = batch.is_whole_job(launch, &layout);
+        if layout.len() > 1 && is_whole {
+            let programs: Vec<String> =
+                (0..layout.len()).map(|group| marker(if launch.blocks.len() == 1 { 0 } else { group })).collect();
+            let script =
+                Script::new(asked.subject(), self.target, &asked.needs, program).map_err(|error| error.message)?;
+            return script.launch(1, &programs, &exported).map_err(|what| format!("{what} cannot be written"));
+        }
+        let [block]: &[Block; 1] = launch.blocks[..].try_into().map_err(|_| "its programs do not match the request")?;
+        let processes =
+            if is_whole { asked.plan.processes() } else { batch.ranks_of(launch).map_or(1, |ranks| ranks[0]) };
+        let own = block
+            .cpus
+            .known()
+            .or(block.threads())
+            .unwrap_or(layout[0].cores)
+            .min(asked.plan.cores() / processes)
+            .max(1);
+        let has_own_gpus = self.target.confines()
+            && matches!(value(&layout[0].part.gpus), Some((_, Per::Piece)))
+            && asked.request.nodes().is_none();
+        let ranks = Ranks {
+            request: &asked.request,
+            processes,
+            cores: if is_whole { layout[0].cores } else { own } as u32,
+            gpus: if has_own_gpus { asked.request.need.gpus } else { 0 },
+            is_cyclic: launch.is_cyclic && asked.plan.nodes() > 1 && processes > asked.plan.nodes()
+                || asked.job.geometry.distribution == Distribution::Cyclic,
+            launcher: program.launcher,
+            mpi: program.mpi,
+            exported: &exported,
+            command: &format!("{options}{}", marker(0)),
+            confuses_mpirun: false,
+        };
+        let written = |ranks: &Ranks<'_>| self.plain_mpirun(ranks).map_or_else(|| self.target.launch(ranks), Ok);
+        written(&ranks).map_err(|what| format!("{what} cannot be written"))
+    }
+
+    pub(super) fn relaunch(&mut self, launch: &Launch) {
+        let program = self.program(launch);
+        let is_same = self
+            .target
+            .own_launcher()
+            .or(Some(program.launcher).map(|own| if own == Launcher::Mpi { Launcher::Openmpi } else { own }))
+            == launch.starter.launcher().or(Some(Launcher::Srun).filter(|_| launch.starter == Starter::Srun));
+        let is_kept =
+            is_same && launch.blocks.len() == 1 && self.batch.ranks_of(launch).is_some_and(|ranks| ranks != [1]);
+        let options: String =
+            launch.others.iter().filter(|_| is_kept).map(|span| span.text().to_owned() + " ").collect();
+        let lines = self.lines(launch, program, &options).and_then(|lines| {
+            let is_shell_code = lines.iter().filter(|line| !line.starts_with('#')).count() > 1;
+            if is_shell_code && self.batch.body.language != Language::Bourne {
+                Err("it would need lines of bash".into())
+            } else {
+                Ok(lines)
+            }
+        });
+        let mut lines = match lines {
+            Ok(lines) => lines,
+            Err(cause) => {
+                return self.rewrite.note(
+                    &launch.span,
+                    format!("this launch stays as it is: {cause}"),
+                    "make it fit the new request",
+                );
+            }
+        };
+        if lines.iter().any(|line| line.contains("\"$work/")) && !lines.iter().any(|line| line.starts_with("work=")) {
+            lines.insert(0, "work=$(mktemp -d)".into());
+        }
+        let mut all = self.rewrite.exports(launch);
+        for line in lines {
+            let line = line.replace("$work", "$job_work").replacen("work=$(mktemp", "job_work=$(mktemp", 1);
+            all.push((launch.blocks.iter().enumerate()).fold(line, |line, (position, block)| {
+                line.replace(&marker(position), &self.rewrite.program(launch, block))
+            }));
+        }
+        if launch.opaque.is_some() || !is_kept {
+            self.rewrite.lost_options(launch);
+        }
+        self.rewrite.relaunch(launch, all);
+    }
+}

@@ -1,0 +1,392 @@
+//! Users' `sbatch` scripts.
+
+use jobtile_core::diagnostic::Diagnostic;
+use jobtile_core::hostlist::{HostList, MAX_HOSTS};
+use jobtile_core::job::{MAX_PROCESSES, MAX_PROCESSES_PER_NODE};
+use jobtile_core::topology::MAX_HWTHREADS;
+use jobtile_core::units::{MAX_SECONDS, MIB};
+
+use super::Slurm;
+use crate::batch::prelude::*;
+
+const OPTIONS: Table = Table {
+    style: Style::Getopt,
+    options: "A,account= acctg-freq= a,array= batch= bb= bbf= b,begin= D,chdir,workdir= cluster-constraint= M,cluster,clusters= \
+        comment= consolidate-segments C,constraint= container= container-id= contiguous S,core-spec= cores-per-socket= cpu-freq= \
+        cpus-per-gpu= c,cpus-per-task= deadline= delay-boot= d,dependency= m,distribution= e,error= x,exclude= exclusive? export= \
+        export-file= extra= B,extra-node-info= get-user-env? gid= gpu-bind= gpu-freq= G,gpus= gpus-per-node= gpus-per-socket= \
+        gpus-per-task= gres= gres-flags= hint= H,hold ignore-pbs i,input= J,job-name= kill-on-invalid-dep= L,licenses= mail-type= \
+        mail-user= mcs-label= mem= mem-bind= mem-per-cpu= mem-per-gpu= mincpus= network= nice? k,no-kill? no-requeue F,nodefile= \
+        w,nodelist= N,nodes= n,ntasks= ntasks-per-core= ntasks-per-gpu= tasks-per-node,ntasks-per-node= ntasks-per-socket= \
+        ntasks-per-tres= oom-kill-step? open-mode= o,output= O,overcommit s,share,oversubscribe parsable p,partition= power= prefer= \
+        priority= profile= propagate? q,qos= Q,quiet reboot requeue reservation= resv-ports? segment= signal= sockets-per-node= \
+        spread-job spread-segments stepmgr switches= test-only thread-spec= threads-per-core= t,time= time-min= tmp= tres-bind= \
+        tres-per-task= uid= use-min-nodes v,verbose W,wait wait-all-nodes= wckey= wrap=",
+};
+
+const MAIL_TYPES: &str = "NONE BEGIN END FAIL REQUEUE ALL INVALID_DEPEND STAGE_OUT TIME_LIMIT TIME_LIMIT_90 TIME_LIMIT_80 TIME_LIMIT_50 ARRAY_TASKS";
+
+/// In seconds, and 0 for no limit. Slurm rounds up to whole minutes.
+fn time(text: &str) -> Option<u64> {
+    let seconds = match (text.split_once('-'), text.matches(':').count()) {
+        _ if ["-1", "infinite", "unlimited"].contains(&text.to_ascii_lowercase().as_str()) => 0,
+        (Some((days, rest)), colons) => {
+            values::clock(days, &[86_400])? + values::clock(rest, [3600, 60, 1].get(..=colons)?)?
+        }
+        (None, 0) => values::clock(text, &[60])?,
+        (None, _) => values::clock(text, &[3600, 60, 1])?,
+    };
+    Some(seconds.next_multiple_of(60)).filter(|seconds| *seconds <= MAX_SECONDS)
+}
+
+fn size(text: &str) -> Option<u64> {
+    values::binary_size(text, MIB).filter(|_| !text.contains(['.', ' '])).map(|bytes| bytes.next_multiple_of(MIB))
+}
+
+fn node_range(text: &str) -> Option<(u64, u64)> {
+    let one = |text: &str| match text.strip_suffix(['k', 'K']) {
+        Some(thousands) => values::count(thousands, MAX_HOSTS >> 10).map(|count| count << 10),
+        None => values::count(text, MAX_HOSTS),
+    };
+    let ends: Vec<u64> = text.split(':').next()?.split(['-', ',']).map(one).collect::<Option<_>>()?;
+    Some((ends[0], ends[ends.len() - 1])).filter(|(least, most)| least <= most)
+}
+
+/// `[TYPE:]COUNT`, or a type alone for one.
+fn gpus(text: &str) -> Option<(Option<String>, u64)> {
+    let is_model =
+        |text: &str| !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+    let (model, count) = match text.rsplit_once(':') {
+        Some((model, count)) => (Some(model), count),
+        None if values::whole(text).is_some() => (None, text),
+        None => (Some(text), "1"),
+    };
+    Some((model.map(String::from), values::whole(count).filter(|count| *count <= MAX_HOSTS)?))
+        .filter(|_| model.is_none_or(is_model))
+}
+
+fn set_gpus(reader: &mut Reader<'_>, given: &Given, per: Per) {
+    if given.text().contains(',') {
+        return reader.keep(given);
+    }
+    if let Some(At { value: (model, count @ 1..), span }) = reader.value(given, gpus, "a count, or TYPE:COUNT") {
+        let part = reader.header.part();
+        (part.gpus, part.gpu_type) = (Some(At::new((count, per), &span)), model.map(|model| At::new(model, &span)));
+    }
+}
+
+fn log_path(reader: &mut Reader<'_>, given: &Given) -> Option<At<Phrase>> {
+    let facts = [
+        ("%j", Fact::JobId),
+        ("%J", Fact::JobId),
+        ("%A", Fact::ArrayId),
+        ("%a", Fact::ArrayIndex),
+        ("%x", Fact::JobName),
+        ("%u", Fact::User),
+    ];
+    let mut patterns = vec![("%%", Piece::Text("%".into()))];
+    patterns.extend(facts.map(|(pattern, fact)| (pattern, Piece::Fact(fact))));
+    patterns.push(("%", Piece::Unknown));
+    reader.path(given, &patterns)
+}
+
+fn hosts(reader: &mut Reader<'_>, given: &Given) -> Option<At<HostList>> {
+    if given.text().contains('/') {
+        reader.keep(given);
+        return None;
+    }
+    reader.value(
+        given,
+        |text| text.parse().ok().filter(|hosts: &HostList| !hosts.is_empty()),
+        "hosts as in c[01-04],big1",
+    )
+}
+
+/// Returns whether the option bears on the job's size.
+fn read_geometry(reader: &mut Reader<'_>, given: &Given) -> bool {
+    match given.name.as_str() {
+        "ntasks" => reader.header.part().slots = reader.count(given, MAX_PROCESSES),
+        "cpus-per-task" => reader.header.part().cpus_a_piece = reader.count(given, MAX_HWTHREADS),
+        "nodes" => reader.header.part().nodes = reader.value(given, node_range, "a count, or a range such as 2-4"),
+        "ntasks-per-node" => reader.header.part().slots_a_node = reader.count(given, MAX_PROCESSES_PER_NODE),
+        "ntasks-per-socket" => reader.header.part().slots_a_socket = reader.count(given, MAX_PROCESSES_PER_NODE),
+        "hint" if given.text() == "nomultithread" => reader.header.one_thread_a_core = true,
+        "threads-per-core" | "ntasks-per-core" if given.text() == "1" => reader.header.one_thread_a_core = true,
+        "exclusive" if given.values.is_empty() => reader.header.exclusive = Some(given.span.clone()),
+        "mem" | "mem-per-cpu" => match reader.value(given, size, "a whole number with K, M, G or T, as in 1500M") {
+            Some(At { value: 0, .. }) => reader.keep(given),
+            size => {
+                let per = if given.name == "mem" { Per::Node } else { Per::Cpu };
+                reader.header.part().memory = size.map(|size| size.map(|bytes| (bytes, per)));
+            }
+        },
+        "gpus" => set_gpus(reader, given, Per::Job),
+        "gpus-per-node" => set_gpus(reader, given, Per::Node),
+        "gpus-per-task" => set_gpus(reader, given, Per::Piece),
+        "gres" => {
+            for item in given.text().split(',') {
+                match item.trim_start_matches("gres/").strip_prefix("gpu") {
+                    Some("") => set_gpus(reader, &given.with_value("1"), Per::Node),
+                    Some(rest) if rest.starts_with(':') => set_gpus(reader, &given.with_value(&rest[1..]), Per::Node),
+                    _ => reader.keep(&Given { written: format!("--gres={item}"), ..given.with_value(item) }),
+                }
+            }
+        }
+        "constraint" => {
+            let is_plain = given
+                .text()
+                .split('&')
+                .all(|name| !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c)));
+            let features = given.text().split('&').map(|name| At::new(name.to_owned(), &given.span));
+            if is_plain { reader.header.part().features = features.collect() } else { reader.keep(given) }
+        }
+        "nodelist" => (reader.header.hosts, reader.header.needs_all_hosts) = (hosts(reader, given), true),
+        "exclude" => {
+            if let Some(excluded) = hosts(reader, given) {
+                reader.header.excluded_hosts = excluded.value;
+                reader.keep(given);
+            }
+        }
+        "distribution" => {
+            let mut levels = given.text().split([':', ',']);
+            match levels.next() {
+                Some("cyclic") => reader.header.cyclic = Some(given.span.clone()),
+                Some("block" | "*") => {}
+                _ => reader.keep(given),
+            }
+            reader.header.fills_sockets = levels.next() == Some("block");
+        }
+        _ => return false,
+    }
+    true
+}
+
+fn read_option(reader: &mut Reader<'_>, given: &Given) {
+    match given.name.as_str() {
+        "job-name" => reader.header.name = reader.text(given),
+        "partition" => reader.header.queue = reader.word(given),
+        "account" => reader.header.account = reader.word(given),
+        "qos" => reader.header.qos = reader.word(given),
+        "time" => match reader.value(given, time, "minutes, MM:SS, HH:MM:SS or D-HH:MM:SS") {
+            Some(At { value: 0, .. }) => reader.keep(given),
+            limit => reader.header.walltime = limit,
+        },
+        "workdir" => reader.header.directory = reader.path(given, &[]),
+        "input" => reader.header.stdin = log_path(reader, given),
+        "output" => reader.header.stdout = log_path(reader, given),
+        "error" => (reader.header.stderr, reader.header.joins_output) = (log_path(reader, given), false),
+        "array" => {
+            reader.header.array = reader.value(
+                given,
+                |text| values::array(text.trim_matches(['[', ']'])),
+                "indices as in 1-100, 1,5,9 or 0-30:3%4",
+            )
+        }
+        "requeue" | "no-requeue" => reader.header.requeue = Some(At::new(given.name == "requeue", &given.span)),
+        "export"
+            if given
+                .text()
+                .split(',')
+                .next()
+                .is_some_and(|first| first.eq_ignore_ascii_case("all") || first.contains('=')) =>
+        {
+            reader.environment(given)
+        }
+        "ignore-pbs" => {}
+        "dependency" => reader.keep_as(given, Topic::Dependency),
+        "mail-user" => reader.mail_address(given),
+        "mail-type" => {
+            let read = |text: &str| {
+                Some(text.to_ascii_uppercase())
+                    .filter(|text| text.split(',').all(|one| MAIL_TYPES.split(' ').any(|known| known == one)))
+            };
+            if let Some(At { value: events, .. }) =
+                reader.value(given, read, "some of BEGIN, END, FAIL, ALL and NONE, with commas")
+            {
+                let (mail, has) =
+                    (&mut reader.header.mail, |event| events.split(',').any(|own| own == event || own == "ALL"));
+                (mail.at_start, mail.at_end, mail.on_failure) =
+                    (mail.at_start || has("BEGIN"), mail.at_end || has("END"), mail.on_failure || has("FAIL"));
+                let is_plain = events.split(',').all(|one| ["BEGIN", "END", "FAIL", "ALL", "NONE"].contains(&one));
+                reader.keep_as(given, if is_plain { Topic::Mail } else { Topic::Other });
+            }
+        }
+        "signal" => {
+            let (name, before) = given.text().split_once('@').unwrap_or((given.text(), "60"));
+            let name = Some(name.trim_start_matches("SIG"))
+                .filter(|name| ["USR1", "USR2", "TERM", "INT", "HUP"].contains(name));
+            let warn = name
+                .zip(values::count(before, 65_535))
+                .map(|(name, before)| At::new((name.to_owned(), before), &given.span));
+            reader.keep_as(given, if warn.is_some() { Topic::Warn } else { Topic::Other });
+            reader.header.warn = warn;
+        }
+        _ => reader.keep(given),
+    }
+}
+
+/// What only all the options of a part together can show.
+fn finish_part(reader: &mut Reader<'_>) {
+    for pair in [["mem", "mem-per-cpu"], ["mem", "mem-per-gpu"], ["mem-per-cpu", "mem-per-gpu"]] {
+        reader.conflict(pair, "keep one way of asking for memory");
+    }
+    reader.conflict(["cpus-per-task", "cpus-per-gpu"], "keep one way of asking for CPUs");
+    let named = reader.header.hosts.clone();
+    let part = reader.header.part();
+    if let (None, Some(named)) = (&part.nodes, named) {
+        // Slurm adds other hosts if those that are named cannot hold the tasks.
+        let most = if part.slots.is_some() { part.slots().max(named.value.len()) } else { named.value.len() };
+        part.nodes = Some(At::new((named.value.len(), most), &named.span));
+    }
+    let (Some(tasks), Some(nodes)) = (part.slots.clone(), &mut part.nodes) else { return };
+    let (least, most) = nodes.value;
+    let finding = match &part.slots_a_node {
+        _ if tasks.value < least => {
+            nodes.value = (tasks.value, tasks.value);
+            Diagnostic::warning(format!("{least} nodes are too many for the tasks, so Slurm gives {}", tasks.value))
+                .hint("ask for fewer nodes, or use --ntasks-per-node in place of --ntasks")
+        }
+        Some(each) if each.value * most < tasks.value => {
+            Diagnostic::error(format!("{most} x {} tasks a node is less than the {} tasks", each.value, tasks.value))
+                .at([each.span.clone()])
+                .hint("give only two of --nodes, --ntasks and --ntasks-per-node")
+        }
+        _ => return,
+    };
+    let finding = finding.at([nodes.span.clone()]);
+    reader.findings.add(Rule::ConflictingOptions, &tasks.span, finding);
+}
+
+impl Dialect for Slurm {
+    fn syntax(&self) -> Syntax {
+        Syntax {
+            prefix: |line| line.starts_with("#SBATCH").then_some(7),
+            tag: "SBATCH",
+            late: Late::Ignored,
+            comment: Comment::Unquoted,
+            continues: false,
+            needs_interpreter: true,
+            refuses_crlf: true,
+        }
+    }
+
+    fn read(&self, directives: &[Directive], reader: &mut Reader<'_>) {
+        reader.header.joins_output = true;
+        for directive in directives {
+            if matches!(&directive.words[..], [only] if ["hetjob", "packjob"].contains(&only.text.as_str())) {
+                finish_part(reader);
+                reader.next_part();
+                continue;
+            }
+            for given in reader.options(directive, OPTIONS) {
+                if given.name != "mail-type" {
+                    reader.once(&given);
+                }
+                if !read_geometry(reader, &given) {
+                    read_option(reader, &given);
+                }
+            }
+        }
+        finish_part(reader);
+        let Some(source) =
+            directives.first().map(|first| &first.span.source).filter(|source| !source.text.contains("--ignore-pbs"))
+        else {
+            return;
+        };
+        if let Some(line) = crate::batch::lines(source)
+            .find(|line| ["#PBS ", "#BSUB "].iter().any(|prefix| line.text().starts_with(prefix)))
+        {
+            let warning = Diagnostic::warning("Slurm obeys #PBS and #BSUB lines too, and they win over #SBATCH lines");
+            reader.findings.add(
+                Rule::ForeignDirective,
+                &line,
+                warning.note("jobtile reads only the #SBATCH lines").hint("add `#SBATCH --ignore-pbs`"),
+            );
+        }
+    }
+
+    fn variables(&self) -> &'static [(&'static str, Fact)] {
+        &[
+            ("SLURM_JOB_ID", Fact::JobId),
+            ("SLURM_JOBID", Fact::JobId),
+            ("SLURM_JOB_NAME", Fact::JobName),
+            ("SLURM_JOB_PARTITION", Fact::Queue),
+            ("SLURM_SUBMIT_DIR", Fact::SubmitFolder),
+            ("SLURM_SUBMIT_HOST", Fact::SubmitHost),
+            ("SLURM_ARRAY_JOB_ID", Fact::ArrayId),
+            ("SLURM_ARRAY_TASK_ID", Fact::ArrayIndex),
+            ("SLURM_NTASKS", Fact::Slots),
+            ("SLURM_NPROCS", Fact::Slots),
+            ("SLURM_JOB_NUM_NODES", Fact::Nodes),
+            ("SLURM_NNODES", Fact::Nodes),
+            ("SLURM_NTASKS_PER_NODE", Fact::SlotsANode),
+            ("SLURM_CPUS_PER_TASK", Fact::CpusASlot),
+            ("SLURM_CPUS_ON_NODE", Fact::CpusANode),
+        ]
+    }
+
+    fn variable_prefixes(&self) -> &'static [&'static str] {
+        &["SLURM_", "SLURMD_"]
+    }
+
+    fn unset(&self, fact: Fact, header: &Header) -> Option<&'static str> {
+        let part = header.parts.first()?;
+        match fact {
+            Fact::ArrayId | Fact::ArrayIndex if header.array.is_none() => Some("there is no --array"),
+            Fact::Slots if !part.states_slots() => Some("there is no --ntasks"),
+            Fact::SlotsANode if part.slots_a_node.is_none() => Some("there is no --ntasks-per-node"),
+            Fact::CpusASlot if part.cpus_a_piece.is_none() => Some("there is no --cpus-per-task"),
+            _ => None,
+        }
+    }
+
+    fn alternates_sockets(&self) -> bool {
+        true
+    }
+
+    fn commands(&self) -> &'static str {
+        "sbatch scontrol squeue scancel sacct sinfo sbcast sstat"
+    }
+
+    fn hosts_of_slots(&self, slots: u64) -> Option<String> {
+        Some(format!("srun --ntasks={slots} --cpus-per-task=\"${{SLURM_CPUS_PER_TASK:-1}}\" hostname | sort"))
+    }
+
+    fn in_log_name(&self, fact: Fact) -> Option<&'static str> {
+        match fact {
+            Fact::JobId => Some("%j"),
+            Fact::ArrayId => Some("%A"),
+            Fact::ArrayIndex => Some("%a"),
+            Fact::User => Some("%u"),
+            _ => None,
+        }
+    }
+
+    fn usual_logs(&self, header: &Header) -> [Option<Phrase>; 2] {
+        let name = if header.array.is_some() { "slurm-%A_%a.out" } else { "slurm-%A.out" };
+        [
+            Some(Phrase::of_pattern(
+                name,
+                &[("%A", Piece::Fact(Fact::ArrayId)), ("%a", Piece::Fact(Fact::ArrayIndex))],
+            )),
+            None,
+        ]
+    }
+
+    fn array_directives(&self, array: &Array, _: &str) -> Option<Vec<String>> {
+        Some(vec![format!("--array={}{}", array.list(), array.throttle())])
+    }
+
+    fn mail_directives(&self, mail: &Mail) -> Vec<String> {
+        let events = Some(mail.events(["BEGIN", "END", "FAIL"]).join(",")).filter(|events| !events.is_empty());
+        let address = mail.address.iter().map(|address| format!("--mail-user={address}"));
+        events.map(|events| format!("--mail-type={events}")).into_iter().chain(address).collect()
+    }
+
+    fn send_unchanged(&self, script: &Unchanged<'_>) -> CommandLine {
+        let has_comment = script.header.kept.iter().any(|kept| kept.text.starts_with("--com"));
+        CommandLine::new(["sbatch", "--parsable"])
+            .args((!has_comment).then(|| format!("--comment=jobtile:{}", script.token)))
+            .args([script.path])
+    }
+}
