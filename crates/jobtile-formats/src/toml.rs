@@ -128,6 +128,11 @@ pub fn write(table: &Table) -> String {
     text
 }
 
+/// Whether text is several lines that can stand as they are between triple quotes.
+fn is_block(text: &str) -> bool {
+    text.ends_with('\n') && !text.contains("'''") && !text.contains(|c: char| c.is_control() && c != '\n' && c != '\t')
+}
+
 fn write_section(text: &mut String, path: &str, table: &Table) {
     let sections = |entry: &'_ Entry| -> Vec<(Table, bool)> {
         let is_plain_key = entry.key.chars().all(|c| c.is_ascii_lowercase() || c == '_') && !entry.key.is_empty();
@@ -140,12 +145,24 @@ fn write_section(text: &mut String, path: &str, table: &Table) {
         }
     };
     for entry in table.0.iter().filter(|entry| sections(entry).is_empty()) {
-        let _ = writeln!(text, "{entry}");
+        let _ = match &entry.item.value {
+            Value::Text(lines) if path.is_empty() && is_block(lines) => {
+                writeln!(text, "{} = '''\n{lines}'''", entry.key)
+            }
+            _ => writeln!(text, "{entry}"),
+        };
     }
     for entry in &table.0 {
         let path = if path.is_empty() { entry.key.clone() } else { format!("{path}.{}", entry.key) };
         for (inner, is_repeated) in sections(entry) {
-            let _ = if is_repeated { writeln!(text, "\n[[{path}]]") } else { writeln!(text, "\n[{path}]") };
+            let holds_only_sections = !inner.0.is_empty() && inner.0.iter().all(|entry| !sections(entry).is_empty());
+            let _ = if is_repeated {
+                writeln!(text, "\n[[{path}]]")
+            } else if holds_only_sections {
+                Ok(())
+            } else {
+                writeln!(text, "\n[{path}]")
+            };
             write_section(text, &path, &inner);
         }
     }

@@ -1,5 +1,6 @@
 //! The command as users meet it. These tests need no scheduler, no MPI and only one CPU.
 
+mod batch_scripts;
 mod conversions;
 mod documents;
 mod headers;

@@ -35,6 +35,9 @@ impl Batch {
         }
         let mut open = self.left_by_scheduler(&grant, allocation.is_some());
         open.extend(self.left_by_launcher(launch));
+        open.extend(landing.overloaded(launch).map(|_| {
+            "On this allotment Open MPI would refuse to start, as the ranks need more cores than a host has.".into()
+        }));
         Ok(AsWritten { plan: landing.plan, open })
     }
 

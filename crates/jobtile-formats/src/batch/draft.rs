@@ -145,6 +145,12 @@ impl Batch {
             table.0.append(&mut only.0);
         }
         self.header.add_nodes(table, &span);
+        if layout.len() == 1 && self.header.exact_nodes() == Some(1) && table.has(Key::TotalNodes.name()) {
+            table.remove(Key::ProcessesPerNode.name());
+            table.0.retain(|entry| {
+                entry.key != Key::TotalNodes.name() || layout[0].processes > 1 || self.header.exclusive.is_some()
+            });
+        }
         table.0.append(&mut shared.0);
         let part = layout[0].part;
         let fills = self.main_launch().is_some_and(|launch| self.fills_its_nodes(launch));
@@ -177,6 +183,11 @@ impl Batch {
             ))
             .at([one.span.clone()])
         }));
+        if self.header.parts.len() > 1 && self.header.exact_nodes().is_some() {
+            let warning =
+                Diagnostic::warning("the parts of the request had nodes of their own, and may now share them");
+            notes.push(warning.at([span.clone()]).hint("`jobtile plan` shows where they land"));
+        }
         if own.len() > 1 {
             let names = super::launch::names(layout.iter().map(|group| group.block));
             let named = own
@@ -193,7 +204,7 @@ impl Batch {
             .header
             .kept
             .iter()
-            .filter(|kept| is_wanted(kept.topic))
+            .filter(|kept| kept.topic != Topic::Refinement && is_wanted(kept.topic))
             .map(|kept| Item::at(kept.text.as_str(), kept.span.clone()))
             .collect();
         let mut chunk: Vec<Item> = Vec::new();
@@ -213,6 +224,11 @@ impl Batch {
         self.header.name.iter().for_each(|name| put(&mut table, Key::Name, name.value.as_str(), &name.span));
         self.add_geometry(&mut table, &self.layout(), notes);
         self.header.add_site(&mut table);
+        for kept in self.header.kept.iter().filter(|kept| kept.topic == Topic::Refinement) {
+            let warning =
+                Diagnostic::warning(format!("`{}` is left out, as the job's own keys speak of the same", kept.text));
+            notes.push(warning.at([kept.span.clone()]).hint("see whether the new request will do"));
+        }
         table
     }
 

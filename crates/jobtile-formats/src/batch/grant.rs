@@ -38,11 +38,14 @@ pub struct Refusal {
     pub is_firm: bool,
 }
 
+#[derive(Clone, Copy)]
 pub struct Granter<'a> {
     pub header: &'a Header,
     pub dialect: &'a dyn Dialect,
     pub cluster: &'a Cluster,
     pub allocation: Option<&'a Grant>,
+    /// The hosts that the launch line counts on, where the request leaves their number open.
+    pub hoped_nodes: Option<u64>,
 }
 
 /// Equal hosts that a part may get.
@@ -185,8 +188,12 @@ impl Granter<'_> {
 
     /// Takes hosts in order until they hold the part.
     fn take(&self, part: &Part, offers: &[Offer]) -> Option<Vec<Held>> {
-        let (least, most) =
-            part.exact_nodes().map(|nodes| (nodes, nodes)).or(value(&part.nodes)).unwrap_or((1, u64::MAX));
+        let (least, most) = part
+            .exact_nodes()
+            .or(self.hoped_nodes)
+            .map(|nodes| (nodes, nodes))
+            .or(value(&part.nodes))
+            .unwrap_or((1, u64::MAX));
         let (pieces, is_even) = (part.pieces(), part.spread == Spread::Even);
         let (mut chosen, mut nodes, mut room) = (Vec::new(), 0u64, 0u64);
         for offer in offers.iter().filter(|offer| offer.most_pieces > 0) {
@@ -205,7 +212,7 @@ impl Granter<'_> {
         }
         let room: Vec<u64> =
             chosen.iter().flat_map(|(offer, hosts)| std::iter::repeat_n(offer.most_pieces, *hosts as usize)).collect();
-        let (dealt, mut first, mut all) = (deal(pieces, &room, is_even), 0, Vec::new());
+        let (dealt, mut first, mut all) = (deal(pieces, &room, is_even || self.hoped_nodes.is_some()), 0, Vec::new());
         for (offer, hosts) in chosen {
             let mut skipped = 0;
             for same in dealt[first..first + hosts as usize].chunk_by(PartialEq::eq) {
@@ -272,6 +279,12 @@ impl Granter<'_> {
     }
 
     pub fn grant(&self) -> Result<Vec<Held>, Refusal> {
+        self.all_parts().or_else(|refusal| {
+            if self.hoped_nodes.is_some() { Self { hoped_nodes: None, ..*self }.all_parts() } else { Err(refusal) }
+        })
+    }
+
+    fn all_parts(&self) -> Result<Vec<Held>, Refusal> {
         let (mut all, mut taken) = (Vec::new(), HostList::default());
         for (position, part) in self.header.parts.iter().enumerate() {
             let held = self.part(position, &taken).map_err(|diagnostic| {

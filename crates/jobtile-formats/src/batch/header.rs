@@ -210,6 +210,8 @@ pub enum Topic {
     /// It is also the job's `warn`.
     Warn,
     Dependency,
+    /// It refines what a key of ours asks for, and would clash with the directives for that.
+    Refinement,
     Other,
 }
 

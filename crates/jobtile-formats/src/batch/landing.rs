@@ -23,6 +23,19 @@ pub struct Landing {
     pub surplus: u64,
 }
 
+impl Landing {
+    /// The hosts on which Open MPI 4 is told to give its ranks more cores than there are.
+    pub fn overloaded(&self, launch: &Launch) -> Option<&Run> {
+        let is_told = launch.blocks[0].cpus.known().is_some() || launch.bind == Some(Level::Core);
+        let is_strict = launch.starter == Starter::OpenMpi4
+            && !launch.is_assumed
+            && is_told
+            && !launch.oversubscribes
+            && !launch.span.text().contains("overload");
+        self.plan.runs.iter().find(|run| is_strict && run.shares_cpus())
+    }
+}
+
 impl Batch {
     fn hosts_of<'a>(
         &self,
@@ -246,6 +259,19 @@ impl Batch {
 
     /// The error of a launcher that starts no more ranks than it has room for.
     pub(super) fn refusal_of(&self, launch: &Launch, landing: &Landing) -> Option<Diagnostic> {
+        if let Some(run) = landing.overloaded(launch).filter(|_| {
+            !self.hides_its_size() && self.header.parts.iter().all(|part| part.exact_slots_a_node().is_some())
+        }) {
+            let error = Diagnostic::error(format!(
+                "Open MPI refuses to bind the {} that it puts on one host: there are too few cores for them",
+                count(run.share.processes(), "rank")
+            ));
+            return Some(
+                error
+                    .at([launch.span.clone()])
+                    .hint("it takes every slot for a rank, whatever PE is; map by `ppr:RANKS:node` or by `node`"),
+            );
+        }
         let is_own = matches!(launch.starter, Starter::Srun | Starter::Flux);
         let is_strict = (is_own || launch.starter.is_open_mpi() && !launch.is_assumed)
             && !launch.oversubscribes

@@ -288,11 +288,36 @@ impl Launch {
         all
     }
 
+    /// The hosts that it needs, if it says how many ranks go on each.
+    pub fn nodes_needed(&self) -> Option<u64> {
+        let each =
+            self.blocks[0].ranks_a_node.known().or(self.ranks_a_place.filter(|_| self.map == Some(Level::Node)))?;
+        Some(self.blocks.iter().map(|block| block.ranks.known()).sum::<Option<u64>>()?.div_ceil(each))
+    }
+
     /// Whether one variable holds both the launcher's words and the program's.
     pub fn hides_program(&self, block: &Block) -> bool {
         let start = block.program[0].span.range.start;
         let before = self.command.words.iter().filter(|word| word.span.range.start == start).count();
         before > block.program.iter().filter(|word| word.span.range.start == start).count()
+    }
+
+    /// Its options that a new launch line does not say in its own way.
+    pub fn lost_options(&self) -> impl Iterator<Item = &Span> {
+        let said = [
+            "--kill-on-bad-exit",
+            "-K",
+            "--mpi",
+            "-o exit-",
+            "-o gpu-affinity",
+            "--gpus-per-",
+            "--gres=gpu",
+            "--no-transfer",
+        ];
+        let is_said = move |text: &str| {
+            said.iter().any(|start| text.starts_with(start)) || self.starter == Starter::Flux && text.starts_with("-g")
+        };
+        self.others.iter().filter(move |span| !is_said(span.text()))
     }
 
     /// Whether all that it starts is a chore, as in `srun hostname`.

@@ -39,6 +39,12 @@ impl Batch {
             Some(ranks) if is_shared => {
                 (ranks, asked.or(threads.filter(|_| self.header.counts_cores)).unwrap_or(part.cpus_a_slot()))
             }
+            Some(ranks)
+                if self.header.counts_cores
+                    && let Some(cpus) = asked.filter(|cpus| ranks * cpus <= part.cpus()) =>
+            {
+                (ranks, cpus)
+            }
             _ if self.header.counts_cores => {
                 let width = asked.or(threads).max(share.filter(|_| is_by_hand && asked.is_none())).unwrap_or(1);
                 let width = width.min(value(&part.slots_a_node).unwrap_or(u64::MAX)).min(share.unwrap_or(part.slots()));
@@ -70,16 +76,23 @@ impl Batch {
             .cpus_a_core()
             .filter(|each| cpus.is_multiple_of(*each) && threads.is_some_and(|threads| threads <= cpus / each))
             .unwrap_or(1);
-        let cores = cpus / cpus_a_core;
+        let (cores, is_own) =
+            (cpus / cpus_a_core, part.threads.is_some() || block.is_some_and(|block| self.sets_threads(block)));
         Group {
             part,
             block,
             processes,
             cores,
-            threads: threads.unwrap_or(cores),
+            threads: threads.filter(|threads| *threads <= cores || is_own).unwrap_or(cores),
             a_node: on_a_node.or(by_launch),
             cpus_a_core,
         }
+    }
+
+    /// Whether the script gives the block its threads, rather than its scheduler or nobody.
+    pub(super) fn sets_threads(&self, block: &Block) -> bool {
+        let by_scheduler = self.dialect.exported_threads(&self.header).map(|threads| threads.span);
+        block.threads.as_ref().is_some_and(|threads| Some(&threads.span) != by_scheduler.as_ref())
     }
 
     /// How many of the script's CPUs make a core, if its own cluster is known and says.

@@ -74,6 +74,16 @@ pub(crate) fn lines(source: &Arc<Source>) -> impl Iterator<Item = Span> {
     })
 }
 
+fn hoped_nodes(header: &Header, launches: &[Launch]) -> Option<u64> {
+    let [part] = &header.parts[..] else { return None };
+    let (least, most) = header::value(&part.nodes).unwrap_or((1, part.pieces()));
+    launches
+        .iter()
+        .filter_map(Launch::nodes_needed)
+        .max()
+        .filter(|nodes| part.exact_nodes().is_none() && (least..=most).contains(nodes))
+}
+
 fn first_line(span: &Span) -> Span {
     span.source.span(span.range.start..span.range.start + span.text().lines().next().map_or(0, str::len))
 }
@@ -147,7 +157,14 @@ impl Batch {
         own_table::read(&body, header.exact_nodes(), &mut launches);
         let is_made_up = cluster.scheduler == Some(SchedulerName::Local) || cluster.nodes().is_empty();
         let cluster = if is_made_up { stand_in::cluster(cluster, &header, 0) } else { cluster.clone() };
-        let grant = Granter { header: &header, dialect, cluster: &cluster, allocation: None }.grant();
+        let grant = Granter {
+            header: &header,
+            dialect,
+            cluster: &cluster,
+            allocation: None,
+            hoped_nodes: hoped_nodes(&header, &launches),
+        }
+        .grant();
         let mut batch = Self {
             source: Arc::clone(source),
             bytes: bytes.into(),
@@ -223,7 +240,13 @@ impl Batch {
     }
 
     fn granter<'a>(&'a self, allocation: Option<&'a jobtile_core::place::Grant>) -> Granter<'a> {
-        Granter { header: &self.header, dialect: self.dialect, cluster: &self.cluster, allocation }
+        Granter {
+            header: &self.header,
+            dialect: self.dialect,
+            cluster: &self.cluster,
+            allocation,
+            hoped_nodes: hoped_nodes(&self.header, &self.launches).filter(|_| allocation.is_none()),
+        }
     }
 
     /// As it follows `#!`. What is written for `sh` gets bash, which new lines may need.

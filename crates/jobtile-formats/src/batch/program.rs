@@ -149,7 +149,7 @@ impl Batch {
         let (before, [own, after @ ..]) = self.body.statements.split_at_checked(at)? else { return None };
         let is_plain = matches!(own.kind, Kind::Command(_))
             && launch.command.words[0].span.range.start == launch.span.range.start
-            && launch.others.is_empty()
+            && launch.lost_options().next().is_none()
             && launch.opaque.is_none();
         if !is_plain
             || self.body.unread.is_some()

@@ -5,6 +5,8 @@ use std::ops::Range;
 
 use jobtile_core::diagnostic::{Diagnostic, Span};
 
+use jobtile_core::words::one_line;
+
 use super::Batch;
 use super::dialect::{fact_of, owner_of_variable};
 use super::launch::{Block, Launch};
@@ -67,7 +69,11 @@ impl<'a> Rewrite<'a> {
         for directive in batch.directives.iter().filter(|one| one.span.source == batch.body.source) {
             let range = directive.span.range.clone();
             match &directive.comment {
-                Some(comment) => self.replace(range, format!("# ({})", comment.trim_matches(['#', ' ', '\t']))),
+                Some(comment) => {
+                    let options =
+                        directive.words.iter().map(|word| one_line(word.span.text())).collect::<Vec<_>>().join(" ");
+                    self.replace(range, format!("# Was {options}: {}", comment.trim_matches(['#', ' ', '\t'])))
+                }
                 None => self.replace(range.start..(range.end + 1).min(batch.source.text.len()), String::new()),
             }
         }
@@ -167,10 +173,7 @@ impl<'a> Rewrite<'a> {
 
     /// Notes the options of a launch that its new line does not have.
     pub fn lost_options(&mut self, launch: &Launch) {
-        let is_ours = |span: &&Span| {
-            ["--kill-on-bad-exit", "--mpi=", "-o exit-"].iter().any(|start| span.text().starts_with(start))
-        };
-        for span in launch.others.iter().filter(|span| !is_ours(span)) {
+        for span in launch.lost_options() {
             self.note(
                 span,
                 format!("the launcher's option `{}` is left out", span.text()),

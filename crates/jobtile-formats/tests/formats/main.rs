@@ -1,5 +1,6 @@
 //! The formats crate through its functions: readers, pictures and schedulers, with no daemon and no file written.
 
+mod batch_scripts;
 mod grants;
 mod hardware;
 mod jobs;

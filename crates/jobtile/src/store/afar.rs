@@ -94,7 +94,12 @@ impl Store {
             host: host.into(),
             mirrored,
             staged: Staged::of(job)?,
-            members: job.model.sweep.as_ref().map(|sweep| sweep.members()),
+            members: match job.script_for_its_cluster() {
+                Some(batch) => {
+                    batch.header.array.as_ref().and_then(|array| array.value.indices().max()).map(|last| last as u32)
+                }
+                None => job.model.sweep.as_ref().map(|sweep| sweep.members()),
+            },
         };
         if let Some(reason) = doom {
             return self.send_afar(job.name(), far, |stored| {

@@ -201,7 +201,7 @@ impl Store {
         };
         let job = self.job(sweep)?;
         if let Some(far) = &job.intent.far {
-            let exists = index.parse().is_ok_and(|index| (1..=far.members.unwrap_or(0)).contains(&index));
+            let exists = index.parse().is_ok_and(|index| far.members.is_some_and(|last| (0..=last).contains(&index)));
             return exists.then(|| Stored::open(id, job.intent.work.clone())).ok_or_else(missing);
         }
         job.members().into_iter().find(|member| member.id == id).map(Ok).ok_or_else(missing)

@@ -11,7 +11,7 @@ use jobtile_core::words::count;
 
 use crate::batch::Batch;
 use crate::batch::grant::Held;
-use crate::batch::header::{Part, Per, value};
+use crate::batch::header::{Part, Per, Spread, value};
 use crate::batch::landing::Landing;
 use crate::batch::launch::{Amount, Launch, Starter};
 use crate::batch::rule::{Findings, Rule};
@@ -112,7 +112,8 @@ impl Case<'_> {
         let lacks_slots = self.landing.surplus > 0
             && self.launch.opaque.is_none()
             && !self.launch.oversubscribes
-            && !self.batch.hides_its_size();
+            && !self.batch.hides_its_size()
+            && !(self.leaves_cpus_open() && self.launch.blocks[0].ranks_a_node != Amount::Unstated);
         let asked =
             if lacks_slots { count(self.ranks - self.landing.surplus, "slot") } else { count(self.cpus(), "CPU") };
         let warning =
@@ -188,10 +189,33 @@ impl Case<'_> {
 
     fn split_across_hosts(&self) -> Found {
         let (part, header) = (self.part, &self.batch.header);
+        if let Some(nodes) =
+            self.launch.nodes_needed().filter(|_| header.exact_nodes().is_none() && !self.leaves_cpus_open())
+        {
+            let warning = Diagnostic::warning(format!(
+                "this counts on {}, and the request may be granted on another number",
+                count(nodes, "host")
+            ));
+            let warning =
+                warning.at([self.launch.span.clone(), self.batch.size_span()]).hint("ask for the slots on each host");
+            // A rule that is not known here may well be the one that the script's author knows.
+            return (part.spread != Spread::Unknown && header.parts.len() == 1)
+                .then_some((Rule::SlotsMaySplitRank, warning));
+        }
         let is_whole = |slots: u64| (slots * part.cpus_a_slot()).is_multiple_of(self.threads);
         let is_together = header.exact_nodes() == Some(1)
             || part.cpus_a_piece() >= self.threads && is_whole(part.slots_a_piece())
             || value(&part.slots_a_node).is_some_and(is_whole);
+        let sizes = self.batch.granter(None).eligible(part).unwrap_or_default();
+        let sizes = sizes
+            .iter()
+            .map(|nodes| (nodes.hosts.len(), u64::from(nodes.slots.unwrap_or(nodes.kind.usable.core_count()))));
+        let takes_whole_hosts =
+            header.exclusive.is_some() || sizes.clone().map(|(hosts, slots)| hosts * slots).sum::<u64>() == part.cpus();
+        let is_together = is_together
+            || takes_whole_hosts
+                && self.ranks > 1
+                && sizes.clone().all(|(_, slots)| slots.is_multiple_of(self.threads));
         if self.threads <= part.cpus_a_slot()
             || is_together
             || header.parts.len() > 1

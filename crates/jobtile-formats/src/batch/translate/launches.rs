@@ -60,7 +60,14 @@ impl<'a> Translator<'a> {
                 mpi: None,
             };
         }
-        if launcher.is_none() && !is_alone && !launch.is_chore() && self.target.own_launcher() != Some(Launcher::Flux) {
+        let is_told =
+            self.target.own_launcher().is_some() && launch.others.iter().any(|span| span.text().starts_with("--mpi"));
+        if launcher.is_none()
+            && !is_told
+            && !is_alone
+            && !launch.is_chore()
+            && self.target.own_launcher() != Some(Launcher::Flux)
+        {
             let outcome = if self.target.own_launcher().is_some() {
                 "srun may need --mpi"
             } else {
@@ -94,7 +101,7 @@ impl<'a> Translator<'a> {
             .chain(launch.exports.iter().map(|(name, _)| name.as_str()));
         let mut names: Vec<&str> = own
             .chain(given)
-            .chain(launch.blocks[0].threads.as_ref().map(|_| THREADS))
+            .chain((launch.blocks[0].threads.is_some() || self.unstated_threads().is_some()).then_some(THREADS))
             .filter(|name| jobtile_core::fields::is_variable(name))
             .collect();
         names.sort_unstable();
@@ -169,8 +176,12 @@ impl<'a> Translator<'a> {
             == launch.starter.launcher().or(Some(Launcher::Srun).filter(|_| launch.starter == Starter::Srun));
         let is_kept =
             is_same && launch.blocks.len() == 1 && self.batch.ranks_of(launch).is_some_and(|ranks| ranks != [1]);
-        let options: String =
-            launch.others.iter().filter(|_| is_kept).map(|span| span.text().to_owned() + " ").collect();
+        let options: String = launch
+            .lost_options()
+            .chain(launch.others.iter().filter(|span| program.mpi.is_none() && span.text().starts_with("--mpi")))
+            .filter(|_| is_kept)
+            .map(|span| span.text().to_owned() + " ")
+            .collect();
         let lines = self.lines(launch, program, &options).and_then(|lines| {
             let is_shell_code = lines.iter().filter(|line| !line.starts_with('#')).count() > 1;
             if is_shell_code && self.batch.body.language != Language::Bourne {

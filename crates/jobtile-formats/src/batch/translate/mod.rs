@@ -13,7 +13,7 @@ use jobtile_core::words::one_line;
 use self::request::Asked;
 use super::dialect::Dialect;
 use super::header::{Array, At, Header, Topic};
-use super::phrase::{Fact, Phrase};
+use super::phrase::{Fact, Phrase, Piece};
 use super::reader::Reader;
 use super::rewrite::Rewrite;
 use super::rule::Findings;
@@ -102,7 +102,11 @@ impl Translator<'_> {
         } else {
             Vec::new()
         };
-        for kept in header.kept.iter().filter(|kept| kept.topic != Topic::Mail || mail.is_empty()) {
+        for kept in header
+            .kept
+            .iter()
+            .filter(|kept| kept.topic != Topic::Refinement && (kept.topic != Topic::Mail || mail.is_empty()))
+        {
             let cure = if kept.topic == Topic::Dependency {
                 "give the dependency when you submit, with the new jobs' ids"
             } else {
@@ -171,6 +175,14 @@ impl Translator<'_> {
             self.rewrite.note(span, message, &format!("submit it once for each of {}", array.list()));
             return None;
         };
+        let names_index = [&self.batch.header.stdout, &self.batch.header.stderr]
+            .into_iter()
+            .flatten()
+            .any(|log| log.value.0.contains(&Piece::Fact(Fact::ArrayIndex)));
+        if names_index && Some(&array) != self.batch.header.array.as_ref().map(|old| &old.value) {
+            let message = format!("{} counts these tasks {}, and the logs' names do too", self.title(), array.list());
+            self.rewrite.note(span, message, "the body still gets the old indices");
+        }
         self.directives.retain(|(own, _)| self.target.name() != SchedulerName::Lsf || !own.starts_with("-J "));
         // PBS takes an array only if it may be run again.
         self.directives

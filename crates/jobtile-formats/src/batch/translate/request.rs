@@ -80,7 +80,10 @@ impl Asked {
         let mut cluster =
             if is_made_up { stand_in::cluster(site, &batch.header, tiles().max().unwrap_or(1)) } else { site.clone() };
         if target.name() == SchedulerName::Sge && cluster.parallel_environments.is_empty() {
-            stand_in::add_environments(&mut cluster, tiles().filter(|slots| *slots > 1));
+            stand_in::add_environments(
+                &mut cluster,
+                tiles().filter(|slots| batch.header.exact_nodes().map_or(*slots > 1, |nodes| nodes > 1)),
+            );
         }
         (cluster, is_made_up)
     }
@@ -108,6 +111,23 @@ impl Asked {
         if batch.main_launch().is_some_and(|launch| launch.starter == Starter::Slots) {
             table.set(Key::Launcher.name(), "direct");
         }
+        if target.name() == SchedulerName::Htcondor
+            && batch.header.exact_nodes() != Some(1)
+            && !table.has(Key::GpusPerNode.name())
+            && !table.has(Key::MemoryPerNode.name())
+        {
+            let keys = [Key::TotalNodes, Key::ProcessesPerNode]
+                .into_iter()
+                .filter(|key| table.has(key.name()))
+                .collect::<Vec<_>>();
+            let warning =
+                Diagnostic::warning("each rank gets a slot, and HTCondor decides how many of those share a host");
+            notes.extend(
+                (!keys.is_empty())
+                    .then(|| warning.at([batch.size_span()]).hint("`jobtile submit` can keep them apart")),
+            );
+            keys.into_iter().for_each(|key| table.remove(key.name()));
+        }
         let mut draft = Draft::from(table);
         draft.add_defaults(&cluster.defaults);
         let asked = loop {
@@ -130,10 +150,7 @@ impl Asked {
         if cluster.parallel_environments != site.parallel_environments
             && asked.request.directives.iter().any(|(one, _)| one.starts_with("-pe ") || one.starts_with("-l excl"))
         {
-            note(
-                format!("the parallel environment and the resources have made-up names: {}", asked.request.summary),
-                name_a_cluster,
-            );
+            note("the names of the parallel environment and of the resources are made up".into(), name_a_cluster);
         }
         if is_made_up && matches!(asked.request.need.shape, Shape::WholeNodes { .. }) && !target.confines() {
             note(

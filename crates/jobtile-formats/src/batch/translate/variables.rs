@@ -13,6 +13,11 @@ use crate::batch::rewrite::{host_file, own_variable};
 use crate::batch::shell::{Language, THREADS};
 use crate::command::quote;
 
+/// So that a letter can follow it.
+fn braced(code: String) -> String {
+    if code.ends_with(')') { code } else { format!("${{{}}}", &code[1..]) }
+}
+
 impl Translator<'_> {
     pub(super) fn export(&self, name: &str, value: &str) -> String {
         if self.batch.body.language == Language::Csh {
@@ -25,6 +30,14 @@ impl Translator<'_> {
     fn as_shell(&self, phrase: &Phrase) -> Option<String> {
         let fact = |fact| matches!(fact, Fact::Home | Fact::User).then(|| format!("\"${}\"", own_variable(fact)));
         if phrase.0.is_empty() { Some("''".into()) } else { phrase.spelt(|text| quote(text).into(), fact) }
+    }
+
+    /// The threads that the old scheduler gave each rank, by a variable or by its cores, where the new one might not.
+    pub(super) fn unstated_threads(&self) -> Option<u64> {
+        let (batch, layout) = (self.batch, self.batch.layout());
+        let [only] = &layout[..] else { return None };
+        let is_given = only.threads > 1 || batch.dialect.exported_threads(&batch.header).is_some();
+        (is_given && !only.block.is_some_and(|block| batch.sets_threads(block))).then_some(only.threads)
     }
 
     /// The folder, the input and the variables that the old directives gave the job.
@@ -50,17 +63,7 @@ impl Translator<'_> {
             }
             _ => {}
         }
-        // PBS sets it by itself, and its default would differ elsewhere.
-        let is_set = batch
-            .main_launch()
-            .and_then(|launch| launch.command.variable(THREADS))
-            .is_some_and(|set| batch.directives.iter().all(|one| !one.span.range.contains(&set.span.range.start)));
-        let given = batch
-            .dialect
-            .exported_threads(header)
-            .map(|threads| threads.value)
-            .filter(|_| !is_set && header.environment.iter().all(|(name, _)| name != THREADS));
-        lines.extend(given.map(|threads| self.export(THREADS, &threads.to_string())));
+        lines.extend(self.unstated_threads().map(|threads| self.export(THREADS, &threads.to_string())));
         self.prelude.extend(lines);
     }
 
@@ -79,22 +82,31 @@ impl Translator<'_> {
         variable_for(self.target, fact).filter(|_| is_same && self.target.unset(fact, new).is_none())
     }
 
-    /// Shell code for the script's own index, and for the position of that from 0.
+    /// Shell code for the script's own index, and for the position of that from 1.
     fn index(&self, array: Option<&Array>) -> (String, String) {
-        let Some(At { value: old, .. }) = &self.batch.header.array else { return ("0".into(), "0".into()) };
+        let Some(At { value: old, .. }) = &self.batch.header.array else { return ("0".into(), "1".into()) };
         let (Some(new), Some(variable)) = (array, variable_for(self.target, Fact::ArrayIndex)) else {
-            return (format!("${{1:-{}}}", old.ranges[0].0), "${1:-0}".into());
+            return (format!("${{1:-{}}}", old.ranges[0].0), "$((${1:-0} + 1))".into());
         };
-        let position = if new.ranges[0].0 == 0 { variable.into() } else { format!("{variable} - 1") };
+        let shifted = |by: i64| match by - new.ranges[0].0 as i64 {
+            0 => format!("${variable}"),
+            by => format!("$(({variable} {} {}))", if by < 0 { '-' } else { '+' }, by.abs()),
+        };
         let index = match old.ranges[..] {
             _ if old == new => format!("${variable}"),
-            [(first, _, step)] => format!("$(({first} + ({position}) * {step}))"),
+            [(first, _, 1)] => shifted(first as i64),
+            [(first, _, step)] => format!(
+                "$(({first} + {step} * {}))",
+                shifted(0).replace("$((", "(").replace("))", ")").trim_start_matches('$')
+            ),
             _ => {
-                let each = old.ranges.iter().map(|(first, last, step)| format!("seq {first} {step} {last}"));
-                format!("$({{ {}; }} | sed -n \"$(({position} + 1))p\")", each.collect::<Vec<_>>().join("; "))
+                let each = old.ranges.iter().map(|(first, last, step)| {
+                    if first == last { format!("echo {first}") } else { format!("seq {first} {step} {last}") }
+                });
+                format!("$({{ {}; }} | sed -n \"{}p\")", each.collect::<Vec<_>>().join("; "), braced(shifted(1)))
             }
         };
-        (index, position)
+        (index, braced(shifted(1)))
     }
 
     /// Shell code that sets our own variable for a fact.
@@ -120,7 +132,7 @@ impl Translator<'_> {
             Fact::ArrayIndex => self.index(array).0,
             Fact::Item => {
                 let items: Vec<_> = old.items.iter().map(|item| quote(item)).collect();
-                format!("$(printf '%s\\n' {} | sed -n \"$(({} + 1))p\")", items.join(" "), self.index(array).1)
+                format!("$(printf '%s\\n' {} | sed -n \"{}p\")", items.join(" "), self.index(array).1)
             }
             _ => return None,
         };

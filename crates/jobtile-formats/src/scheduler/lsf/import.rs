@@ -12,7 +12,7 @@ use crate::batch::prelude::*;
 const OPTIONS: Table = Table {
     style: Style::WordsOrLetters,
     options: "a= alloc_flags= app= ar B b= C= c= clusters= cn_cu= cn_mem= core_isolation= csm= cwd= D= data= datachk datagrp= E= e= \
-        env= eo= Ep= eptl= ext,extsched= F= f= freq= G= g= gpu= H hl hostfile= i= is= J= Jd= jobaff= jsdl= jsm= K k= L= ln_mem= \
+        env= eo= Ep= eptl= ext,extsched= F= f= freq= G= g= gpu= H hl hostfile= I Ip Is IS ISp ISs IX i= is= J= Jd= jobaff= jsdl,jsdl_strict= jsm= K k= L= ln_mem= \
         ln_slots= Lp= M= m= mig= N n= Ne network= nnodes= notify= o= oo= outdir= P= p= pack= Q= q= R= r rcacct= rn rnc= S= s= sla= \
         smt= sp= stage= step_cgroup= T= t= ti tty U= u= ul v= W= w= wa= We= wt= x XF Zs",
 };
@@ -73,7 +73,9 @@ fn read_section(reader: &mut Reader<'_>, option: &Given, section: &str, text: &s
             reader.header.part().cpus_a_piece =
                 reader.count(&Given { label: "core".into(), ..given.with_value(count) }, MAX_HWTHREADS);
             reader.header.counts_cores = false;
-            return rest.len() == count.len() + 1;
+            if rest.len() > count.len() + 1 {
+                reader.keep_as(&Given { written: format!("affinity[{text}]"), ..given }, Topic::Refinement);
+            }
         }
         _ => return false,
     }
@@ -145,7 +147,7 @@ fn read_gpus(reader: &mut Reader<'_>, option: &Given) {
             }
             "gmodel" => reader.header.part().gpu_type = reader.word(&given),
             "j_exclusive" if given.text() == "yes" => {}
-            _ => reader.keep(&given),
+            _ => reader.keep_as(&given, Topic::Refinement),
         }
     }
 }
@@ -251,6 +253,14 @@ impl Dialect for Lsf {
             }
         }
         reader.conflict(["n", "nnodes"], "ask for slots or for nodes");
+        if reader.header.parts.iter().any(|part| part.memory.is_some()) {
+            reader
+                .header
+                .kept
+                .iter_mut()
+                .filter(|kept| kept.text.starts_with("-M"))
+                .for_each(|kept| kept.topic = Topic::Refinement);
+        }
         // A task's cores are known by now, and a block holds several tasks.
         for part in &mut reader.header.parts {
             let (tasks, cores) = (part.slots_a_piece(), part.cpus_a_slot().max(value(&part.cpus_a_piece).unwrap_or(1)));

@@ -219,6 +219,17 @@ impl Dialect for GridEngine {
         (reader.header.counts_cores, reader.header.starts_at_home) = (true, true);
         let mut is_soft = false;
         for directive in directives {
+            if let Some(word) =
+                directive.words.iter().rev().skip(1).find(|word| word.span.text().ends_with(['"', '\'']))
+            {
+                let warning =
+                    Diagnostic::warning("Grid Engine 8.1.9 takes the rest of the line for a part of this quoted value");
+                reader.findings.add(
+                    Rule::MalformedDirective,
+                    &word.span,
+                    warning.hint("leave the quotes out, or end the line here"),
+                );
+            }
             // `-binding env linear:4` has one value more.
             let mut directive = directive.clone();
             if let Some(at) = directive

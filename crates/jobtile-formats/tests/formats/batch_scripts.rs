@@ -1,0 +1,292 @@
+//! Users' batch scripts: the samples, the examples of the lint rules, translation, and damaged text.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+
+use jobtile_core::cluster::Cluster;
+use jobtile_core::diagnostic::{Diagnostics, Severity};
+use jobtile_core::job::{Job, Range};
+use jobtile_core::units::Bytes;
+use jobtile_formats::batch::{Batch, Context, Rule};
+use jobtile_formats::scheduler::ALL;
+use jobtile_formats::{job::batch_dialect, text};
+
+fn repository() -> PathBuf {
+    PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("../..")
+}
+
+fn try_read(bytes: &[u8], cluster: &Cluster) -> Option<Batch> {
+    let source = text::decode("job.sh", bytes).ok()?;
+    Batch::read(
+        &source,
+        bytes,
+        batch_dialect(&source, cluster.scheduler)?,
+        Context { cluster, mpi: None, ignored: &[] },
+    )
+    .ok()
+}
+
+#[track_caller]
+fn read(script: &str) -> Batch {
+    try_read(script.as_bytes(), &Cluster::default()).unwrap_or_else(|| panic!("{script}"))
+}
+
+fn rules(batch: &Batch, least: Severity) -> Vec<String> {
+    batch.findings().into_iter().filter(|one| one.severity <= least).filter_map(|one| one.rule).collect()
+}
+
+#[track_caller]
+fn job(batch: &Batch) -> Job {
+    let mut diagnostics = Diagnostics::default();
+    Job::read(batch.draft().0, &Cluster::default(), &mut diagnostics).unwrap_or_else(|| panic!("{diagnostics:?}"))
+}
+
+/// Each component's ranks and their cores.
+fn geometry(job: &Job) -> Vec<(Option<i64>, Option<i64>)> {
+    job.geometry
+        .components
+        .iter()
+        .map(|part| (part.processes.fixed(), part.cores.as_ref().unwrap_or(&part.threads).constant()))
+        .collect()
+}
+
+fn samples() -> Vec<(HashMap<String, String>, Vec<u8>)> {
+    let folder = repository().join("samples/scripts");
+    let table = std::fs::read_to_string(folder.join("expected.tsv")).unwrap();
+    let mut lines = table.lines().map(|line| line.split('\t').map(String::from));
+    let columns: Vec<String> = lines.next().unwrap().collect();
+    let rows = lines.map(|cells| columns.iter().cloned().zip(cells).collect::<HashMap<_, _>>());
+    rows.map(|row| (row.clone(), std::fs::read(folder.join(&row["file"])).unwrap())).collect()
+}
+
+#[test]
+fn the_samples_have_their_findings_and_their_values() {
+    for (row, bytes) in samples() {
+        let (batch, file) = (try_read(&bytes, &Cluster::default()).unwrap(), &row["file"]);
+        assert_eq!(batch.dialect.name().key(), row["scheduler"], "{file}");
+        if !row["lint"].is_empty() {
+            let found = rules(&batch, Severity::Warning);
+            assert!(row["lint"].split(';').all(|rule| found.iter().any(|own| own == rule)), "{file}: {found:?}");
+            continue;
+        }
+        assert_eq!(rules(&batch, Severity::Error), [""; 0], "{file}");
+        let (job, number) = (job(&batch), |column: &str| row[column].parse::<u64>().ok().filter(|number| *number > 0));
+        let (all, first) = (&job.geometry, &job.geometry.components[0]);
+        let ranks = first.processes.fixed().unwrap_or(0) as u64;
+        let nodes = all.totals.nodes.map_or(1, |nodes| nodes.min as u64);
+        let a_node = ranks.div_ceil(nodes);
+        let width = geometry(&job)[0].1.unwrap() as u64;
+        let values = [
+            ("processes", Some(ranks)),
+            ("cores_per_process", Some(width)),
+            ("nodes", Some(nodes)),
+            ("processes_per_node", Some(a_node)),
+            ("gpus_per_node", Some(u64::from(all.gpus_per_node).max(u64::from(first.gpus) * a_node))),
+            ("memory_per_node_bytes", all.memory_per_node.or(first.memory).map(|Bytes(bytes)| bytes)),
+            (
+                "memory_per_core_bytes",
+                all.memory_per_core.map(|Bytes(bytes)| bytes).or(first.memory.map(|Bytes(bytes)| bytes / width)),
+            ),
+            ("walltime_seconds", job.walltime.map(|time| time.0)),
+        ];
+        for (column, value) in
+            values.into_iter().filter(|(column, _)| number(column).is_some() && all.components.len() == 1)
+        {
+            assert_eq!(value, number(column), "{file}: {column}");
+        }
+    }
+}
+
+#[test]
+fn each_rule_has_a_page_whose_example_breaks_it() {
+    let mut cluster =
+        crate::cluster(&std::fs::read_to_string(repository().join("examples/mixed-cluster.toml")).unwrap());
+    cluster.scheduler = None;
+    let page = std::fs::read_to_string(repository().join("docs/lint-rules.md")).unwrap();
+    let sections: Vec<(&str, &str)> =
+        page.split("\n## ").skip(1).map(|section| section.split_once('\n').unwrap()).collect();
+    assert_eq!(sections.iter().map(|(name, _)| *name).collect::<Vec<_>>(), Rule::NAMES);
+    for (name, text) in sections {
+        let example = match name {
+            "crlf" => "#!/bin/bash\r\n#SBATCH -n1\r\n",
+            "byte-order-mark" => "\u{feff}#!/bin/bash\n#SBATCH -n1\n",
+            _ => text.split("```").nth(1).unwrap().strip_prefix("bash\n").unwrap(),
+        };
+        let found = |script: &str| rules(&try_read(script.as_bytes(), &cluster).unwrap(), Severity::Advice);
+        assert!(found(example).iter().any(|rule| rule == name), "{name}: {:?}", found(example));
+        assert!(!found(&format!("{example}# jobtile ignore-file {name}\n")).iter().any(|rule| rule == name), "{name}");
+    }
+}
+
+#[test]
+fn a_comment_silences_only_the_next_line() {
+    let script = "#!/bin/bash\n#SBATCH -n1\n# jobtile ignore foreign-variable\necho $PBS_JOBID\necho $LSB_JOBID\n";
+    assert_eq!(read(script).findings().iter().map(|one| one.spans[0].line()).collect::<Vec<_>>(), [5]);
+}
+
+#[test]
+fn the_body_is_followed_without_being_run() {
+    let ranks = |body: &str| {
+        read(&format!("#!/bin/bash\n#PBS -l nodes=2:ppn=8\n{body}\n"))
+            .as_written(None)
+            .ok()
+            .map(|written| written.plan.processes())
+    };
+    for (body, expected) in [
+        ("n=$(wc -l < $PBS_NODEFILE); mpirun -np $((n / 4)) ./a", Some(4)),
+        ("N=`cat $PBS_NODEFILE | sort -u | wc -l`\nmpirun -np $N ./a", Some(2)),
+        ("run=\"mpirun -np 3\"\ntime $run ./a > log 2>&1", Some(3)),
+        ("mpirun -np ${PBS_NUM_NODES:-1} \\\n  ./a", Some(2)),
+        ("mpirun -np 2 ./a\nmpirun -np 12 ./b", Some(12)),
+        ("n=4\nif [ -f big ]; then n=8; fi\nmpirun -np $n ./a", None),
+        ("for n in 2 4; do mpirun -np $n ./a; done", None),
+        ("mpirun -np $(touch never; echo 2) ./a", None),
+    ] {
+        assert_eq!(ranks(body), expected, "{body}");
+    }
+}
+
+#[test]
+fn sound_scripts_of_many_habits_draw_no_warning() {
+    for script in [
+        "#SBATCH -N2 --ntasks-per-node=4 -c4\nexport OMP_NUM_THREADS=${SLURM_CPUS_PER_TASK} SRUN_CPUS_PER_TASK=$SLURM_CPUS_PER_TASK\nsrun ./a",
+        "#SBATCH -N2 --exclusive\nmodule load openmpi/4.1\nmpirun ./a",
+        "#SBATCH -n4\nfor i in 1 2 3 4; do srun -n1 --exact ./a $i & done\nwait",
+        "#SBATCH -c8\nsource venv/bin/activate\npython train.py --workers $SLURM_CPUS_PER_TASK\necho done",
+        "#SBATCH -n8\nsrun hostname\nsrun ./a\ncat > next.sh <<EOF\n#SBATCH -n2\nEOF",
+        "#SBATCH -N2 --ntasks-per-node=1 -c8\nhead=$(scontrol show hostnames | head -n1)\nsrun -c8 torchrun --rdzv_endpoint=$head train.py",
+        "#PBS -l select=2:system=big\nNNODES=`wc -l < $PBS_NODEFILE`\nmpiexec -n $((NNODES * 4)) --ppn 4 --depth=8 --cpu-bind depth ./a",
+        "#PBS -l nodes=1:ppn=8\ncd $PBS_O_WORKDIR\nblastn -num_threads $PBS_NP",
+        "#$ -pe smp 8\n#$ -t 1-5\nbwa mem -t $NSLOTS in.$SGE_TASK_ID | samtools sort -o out",
+        "#BSUB -n 16 -R \"span[ptile=8]\"\nmodule load intel-mpi\nexport OMP_NUM_THREADS=4 I_MPI_PIN_DOMAIN=omp\nmpirun -np 4 -ppn 2 ./a",
+    ] {
+        let batch = read(&format!("#!/bin/bash\n{script}\n"));
+        assert_eq!(rules(&batch, Severity::Warning), [""; 0], "{script}\n{:?}", batch.findings());
+    }
+}
+
+/// A script in one of the schedulers' usual forms, with its ranks, their threads and its nodes if it fixes them.
+fn random_script(random: &mut fastrand::Rng) -> (String, i64, i64, Option<i64>) {
+    let (nodes, each, threads, minutes) = (random.i64(1..9), random.i64(1..7), random.i64(1..9), random.u32(1..60));
+    let (ranks, cores) = (nodes * each, each * threads);
+    let by_node = format!("mpirun -np {ranks} --map-by ppr:{each}:node:PE={threads}");
+    let (header, launch, is_fixed) = match random.u8(..8) {
+        0 => (format!("#SBATCH -n {ranks} -c {threads} -t {minutes}"), format!("srun -c{threads}"), false),
+        1 => (
+            format!("#SBATCH -N{nodes} --tasks-per-node {each} -c{threads} -t {minutes}:00"),
+            "srun -c $SLURM_CPUS_PER_TASK".into(),
+            true,
+        ),
+        2 => (
+            format!("#PBS -l select={nodes}:ncpus={cores}:mpiprocs={each},place=scatter,walltime={minutes}:00"),
+            by_node,
+            true,
+        ),
+        3 => (format!("#PBS -l nodes={nodes}:ppn={cores},walltime={}", minutes * 60), by_node, true),
+        4 => (format!("#BSUB -n {} -R \"span[ptile={cores}]\" -W {minutes}", nodes * cores), by_node, true),
+        5 => (
+            format!("#BSUB -n {} -R \"span[block={threads}]\" -W 0:{minutes}", nodes * cores),
+            format!("mpirun -np {ranks}"),
+            false,
+        ),
+        6 => (
+            format!("#$ -pe mpi {} -l h_rt=0:{minutes}:0", nodes * cores),
+            format!("mpirun -np $((NSLOTS / {threads}))"),
+            false,
+        ),
+        _ => (format!("# flux: -n{ranks} -c{threads} -t {minutes}"), format!("flux run -n{ranks} -c{threads}"), false),
+    };
+    (
+        format!("#!/bin/bash\n{header}\n# Mine.\nexport OMP_NUM_THREADS={threads}\n{launch} ./a 'b c' \"$x\"\n"),
+        ranks,
+        threads,
+        is_fixed.then_some(nodes),
+    )
+}
+
+#[test]
+fn a_translation_reads_back_with_the_same_geometry() {
+    for seed in 0..150 {
+        let (script, ranks, threads, nodes) = random_script(&mut fastrand::Rng::with_seed(seed));
+        let batch = read(&script);
+        assert_eq!(geometry(&job(&batch)), [(Some(ranks), Some(threads))], "{script}");
+        for target in ALL {
+            let text = batch
+                .translate(target.dialect(), &Cluster::default(), None)
+                .unwrap_or_else(|errors| panic!("{script}{errors:?}"))
+                .text;
+            let (back, context) = (read(&text), format!("{script}\n{text}"));
+            let new = job(&back);
+            assert_eq!((back.dialect.name(), rules(&back, Severity::Error)), (target.name(), Vec::new()), "{context}");
+            assert!(text.contains("# Mine.") && text.contains("b c"), "{context}");
+            assert_eq!(new.walltime, job(&batch).walltime, "{context}");
+            let (found, is_condor) = (geometry(&new), target.dialect().list_hosts().is_none());
+            assert_eq!(found, [(Some(ranks), Some(threads))], "{context}");
+            let by_limit = new
+                .geometry
+                .limits
+                .node
+                .as_ref()
+                .and_then(|each| each.constant())
+                .map(|each| Range::exactly(ranks / each));
+            let kept = new.geometry.totals.nodes.or(by_limit).map_or(1, |nodes| nodes.min);
+            assert!(is_condor || nodes.is_none_or(|nodes| nodes == kept), "{context}");
+        }
+    }
+}
+
+#[test]
+fn several_programs_keep_their_ranks_in_a_translation() {
+    let batch = read(
+        "#!/bin/bash\n#SBATCH -N1 -n2 -c8\n#SBATCH hetjob\n#SBATCH -N2 -n32 -c2\nsrun -c8 ./coupler : -c2 ./model\n",
+    );
+    for target in ALL.into_iter().filter(|target| target.dialect().list_hosts().is_some()) {
+        let text = batch.translate(target.dialect(), &Cluster::default(), None).unwrap().text;
+        assert_eq!(geometry(&job(&read(&text))), [(Some(2), Some(8)), (Some(32), Some(2))], "{text}");
+    }
+}
+
+#[test]
+fn damaged_samples_are_read_or_refused_without_a_panic() {
+    let (samples, mut read) = (samples(), 0);
+    let words = [
+        "\n",
+        " ",
+        "\"",
+        "'",
+        "$(",
+        "${",
+        "0",
+        "4294967295",
+        "99999999",
+        ":",
+        "+",
+        "=",
+        "é",
+        "\\\n",
+        "&",
+        " : ",
+        "srun ",
+        "-n",
+        "#SBATCH hetjob\n",
+        "queue\n",
+    ];
+    for seed in 0..3000 {
+        let random = &mut fastrand::Rng::with_seed(seed);
+        let mut bytes = samples[random.usize(..samples.len())].1.clone();
+        for _ in 0..random.usize(1..4) {
+            let at = random.usize(..bytes.len());
+            bytes.splice(at..(at + random.usize(..4)).min(bytes.len()), words[random.usize(..words.len())].bytes());
+        }
+        let Some(batch) = try_read(&bytes, &Cluster::default()).filter(|batch| batch.obscuring().is_empty()) else {
+            continue;
+        };
+        let _ = (
+            batch.as_written(None),
+            batch.draft(),
+            batch.translate(ALL[random.usize(..ALL.len())].dialect(), &Cluster::default(), None),
+        );
+        read += 1;
+    }
+    assert!(read > 1000, "{read}");
+}
