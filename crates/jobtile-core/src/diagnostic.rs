@@ -68,6 +68,8 @@ pub enum Severity {
     Error,
     Warning,
     Advice,
+    /// How far a wait or a transfer has come. One with no text says that it is over.
+    Progress,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
@@ -79,14 +81,17 @@ pub struct Diagnostic {
     pub notes: Vec<String>,
     pub hints: Vec<String>,
     /// The lint rule that found it.
+    #[serde(skip)]
+    pub rule: Option<&'static str>,
+    /// For progress whose end is known.
     #[serde(default)]
-    pub rule: Option<String>,
+    pub percent: Option<u8>,
 }
 
 impl Diagnostic {
     pub fn new(severity: Severity, message: impl Into<String>) -> Self {
-        let (spans, notes, hints, rule) = Default::default();
-        Self { severity, message: message.into(), spans, notes, hints, rule }
+        let (spans, notes, hints, rule, percent) = Default::default();
+        Self { severity, message: message.into(), spans, notes, hints, rule, percent }
     }
 
     pub fn error(message: impl Into<String>) -> Self {
@@ -99,6 +104,12 @@ impl Diagnostic {
 
     pub fn advice(message: impl Into<String>) -> Self {
         Self::new(Severity::Advice, message)
+    }
+
+    /// `part` is how much is done, and of how much.
+    pub fn progress(message: impl Into<String>, part: Option<(u64, u64)>) -> Self {
+        let percent = part.map(|(done, all)| (u128::from(done.min(all)) * 100 / u128::from(all.max(1))) as u8);
+        Self { percent, ..Self::new(Severity::Progress, message) }
     }
 
     pub fn at(mut self, spans: impl IntoIterator<Item = Span>) -> Self {

@@ -16,10 +16,10 @@ fn group<'a>(diagnostic: &'a Diagnostic, texts: &'a Masked<'_>) -> Group<'a> {
     let level = match diagnostic.severity {
         Severity::Error => Level::ERROR,
         Severity::Warning => Level::WARNING,
-        Severity::Advice => Level::NOTE,
+        Severity::Advice | Severity::Progress => Level::NOTE,
     };
     let title = level.primary_title(one_line(&masked(&diagnostic.message)));
-    let mut group = Group::with_title(if let Some(rule) = &diagnostic.rule { title.id(rule) } else { title });
+    let mut group = Group::with_title(if let Some(rule) = diagnostic.rule { title.id(rule) } else { title });
     for spans in diagnostic.spans.chunk_by(|a, b| Arc::ptr_eq(&a.source, &b.source)) {
         let Some((_, text)) = texts.iter().find(|(source, _)| Arc::ptr_eq(source, &spans[0].source)) else { continue };
         let snippet = Snippet::source(text).path(&spans[0].source.name);
@@ -34,7 +34,7 @@ fn group<'a>(diagnostic: &'a Diagnostic, texts: &'a Masked<'_>) -> Group<'a> {
 /// In the order of the file, each ending in a line feed.
 pub fn render(diagnostics: &[Diagnostic], colour: bool) -> String {
     let renderer = if colour { Renderer::styled() } else { Renderer::plain() };
-    let mut sorted: Vec<&Diagnostic> = diagnostics.iter().collect();
+    let mut sorted: Vec<&Diagnostic> = diagnostics.iter().filter(|one| !one.message.is_empty()).collect();
     sorted.sort_by_key(|one| {
         (std::cmp::Reverse(one.severity), one.spans.first().map(|span| (&span.source.name, span.range.start)))
     });

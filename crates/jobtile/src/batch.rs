@@ -111,9 +111,10 @@ pub(crate) fn translate(
 pub(crate) fn insist(batch: &Batch, tell: Tell<'_>) -> Result<()> {
     let mut findings = batch.findings();
     let Some(error) = findings.iter().find(|finding| finding.severity == Severity::Error) else {
-        return Ok(say(tell, findings));
+        say(tell, findings);
+        return Ok(());
     };
-    let cure = format!("to send it all the same, add --ignore {}", error.rule.as_deref().unwrap_or_default());
+    let cure = format!("to send it all the same, add --ignore {}", error.rule.unwrap_or_default());
     findings.push(Diagnostic::advice("nothing was queued").hint(cure));
     Err(Error::new(ErrorKind::Refused, findings))
 }

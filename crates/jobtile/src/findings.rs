@@ -1,6 +1,6 @@
 //! A check's findings for programs: editors, CI and whatever reads JSON.
 
-use jobtile_core::diagnostic::{Diagnostic, Severity, Span};
+use jobtile_core::diagnostic::{Diagnostic, Span};
 use jobtile_core::location::masked;
 use jobtile_core::words::one_line;
 use serde_json::json;
@@ -22,7 +22,7 @@ fn place<'a>(file: &'a str, finding: &'a Diagnostic) -> (&'a str, usize, usize) 
 /// As GCC writes them, which is what editors read.
 pub fn gnu(file: &str, finding: &Diagnostic) -> String {
     let (file, line, column) = place(file, finding);
-    let level = ["error", "warning", "note"][finding.severity as usize];
+    let level = ["error", "warning", "note", "note"][finding.severity as usize];
     let rule = finding.rule.as_ref().map_or(String::new(), |rule| format!(" [{rule}]"));
     one_line(&format!("{file}:{line}:{column}: {level}: {}{rule}", with_cure(finding))) + "\n"
 }
@@ -31,8 +31,7 @@ pub fn gnu(file: &str, finding: &Diagnostic) -> String {
 pub fn github(file: &str, finding: &Diagnostic) -> String {
     let (file, line, column) = place(file, finding);
     let text = |text: &str| text.replace('%', "%25").replace('\r', "%0D").replace('\n', "%0A");
-    let level =
-        if finding.severity == Severity::Advice { "notice" } else { ["error", "warning"][finding.severity as usize] };
+    let level = ["error", "warning", "notice", "notice"][finding.severity as usize];
     let title = finding.rule.as_ref().map_or(String::new(), |rule| format!(",title={rule}"));
     format!(
         "::{level} file={},line={line},col={column}{title}::{}\n",

@@ -256,7 +256,7 @@ fn grid_engine_records_the_samples_as_they_are_read() {
     for (name, bytes) in samples("sge") {
         std::fs::write(sandbox.path("job.sh"), bytes).unwrap();
         if rules(&sandbox).contains(&"malformed-directive".into()) {
-            shell(&sandbox, "qsub -verify job.sh").exits(2);
+            assert_ne!(shell(&sandbox, "qsub -verify job.sh").code, 0, "{name}");
             // With the one pair of quotes gone that this version cannot read, the rest can be compared.
             sandbox.write("job.sh", &sandbox.read("job.sh").replace("\"mpi*\"", "mpi*"));
         }

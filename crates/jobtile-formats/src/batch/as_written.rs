@@ -1,6 +1,6 @@
 //! The plan of a script as it is written, with what it leaves open.
 
-use jobtile_core::diagnostic::Diagnostic;
+use jobtile_core::diagnostic::{Diagnostic, Severity};
 use jobtile_core::place::{Grant, Plan};
 use jobtile_core::words::count;
 
@@ -18,7 +18,8 @@ pub struct AsWritten {
 impl Batch {
     /// On the idle cluster, or on an `allocation`.
     pub fn as_written(&self, allocation: Option<&Grant>) -> Result<AsWritten, Diagnostic> {
-        let grant = self.granter(allocation).grant().map_err(|refusal| refusal.diagnostic)?;
+        let grant =
+            self.granter(allocation).grant().map_err(|refusal| Diagnostic { severity: Severity::Error, ..refusal })?;
         let Some(launch) = self.main_launch() else {
             let error =
                 Diagnostic::error("no line that starts a program is found in the script").at(self.body.unread.clone());

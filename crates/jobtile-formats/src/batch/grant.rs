@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use jobtile_core::cluster::{Cluster, Nodes};
-use jobtile_core::diagnostic::{Diagnostic, Span};
+use jobtile_core::diagnostic::{Diagnostic, Severity, Span};
 use jobtile_core::hostlist::HostList;
 use jobtile_core::place::Grant;
 use jobtile_core::units::Bytes;
@@ -29,13 +29,6 @@ impl Held {
     pub fn cores(&self) -> u64 {
         self.cpus.div_ceil(self.cpus_a_core)
     }
-}
-
-#[derive(Clone, Debug)]
-pub struct Refusal {
-    pub diagnostic: Diagnostic,
-    /// No way of sharing hosts between the parts could help.
-    pub is_firm: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -278,18 +271,19 @@ impl Granter<'_> {
         notes.fold(error, Diagnostic::note).hint("ask for less on each node, or for fewer nodes")
     }
 
-    pub fn grant(&self) -> Result<Vec<Held>, Refusal> {
+    /// A refusal is only a warning if the parts might be granted on hosts that they share.
+    pub fn grant(&self) -> Result<Vec<Held>, Diagnostic> {
         self.all_parts().or_else(|refusal| {
             if self.hoped_nodes.is_some() { Self { hoped_nodes: None, ..*self }.all_parts() } else { Err(refusal) }
         })
     }
 
-    fn all_parts(&self) -> Result<Vec<Held>, Refusal> {
+    fn all_parts(&self) -> Result<Vec<Held>, Diagnostic> {
         let (mut all, mut taken) = (Vec::new(), HostList::default());
         for (position, part) in self.header.parts.iter().enumerate() {
             let held = self.part(position, &taken).map_err(|diagnostic| {
                 let is_firm = part.nodes.is_some() || self.part(position, &HostList::default()).is_err();
-                Refusal { diagnostic, is_firm }
+                Diagnostic { severity: if is_firm { Severity::Error } else { Severity::Warning }, ..diagnostic }
             })?;
             held.iter().for_each(|held| taken.extend(&held.nodes.hosts));
             all.extend(held);

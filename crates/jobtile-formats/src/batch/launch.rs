@@ -162,6 +162,8 @@ pub struct Launch {
     pub starter: Starter,
     /// Nothing says which MPI's launcher it is.
     pub is_assumed: bool,
+    /// The MPI that the script has loaded by then, or else the site's.
+    pub mpi: Option<Starter>,
     pub command: Command,
     /// From the launcher's name to the end of the last program's arguments.
     pub span: Span,
@@ -215,6 +217,7 @@ impl Launch {
         Self {
             starter,
             is_assumed,
+            mpi: None,
             command: command.clone(),
             span,
             blocks,
@@ -256,8 +259,11 @@ impl Launch {
             | "jobtile" => (Some(Starter::Other), 1),
             _ => return None,
         };
-        let mut launch =
-            Self { is_assumed: starter.is_none(), ..Self::plain(starter.unwrap_or(Starter::OpenMpi4), command, words) };
+        let mut launch = Self {
+            is_assumed: starter.is_none(),
+            mpi: usual,
+            ..Self::plain(starter.unwrap_or(Starter::OpenMpi4), command, words)
+        };
         launch_options::read(&mut launch, name, &words[first..]);
         launch.blocks.iter().all(|block| !block.program.is_empty()).then_some(launch)
     }

@@ -44,7 +44,7 @@ pub use rule::Rule;
 pub use translate::Translation;
 
 use self::directive::Directive;
-use self::grant::{Granter, Held, Refusal};
+use self::grant::{Granter, Held};
 use self::launch::Launch;
 use self::reader::Reader;
 use self::rule::{Findings, Silence};
@@ -106,10 +106,12 @@ pub struct Batch {
     cluster: Cluster,
     /// The site has no nodes that a scheduler gives out, so others stand in for them.
     pub is_made_up: bool,
-    grant: Result<Vec<Held>, Refusal>,
+    grant: Result<Vec<Held>, Diagnostic>,
     directives: Vec<Directive>,
     body: Body,
     launches: Vec<Launch>,
+    /// The launch that the job is sized for: the first of the largest.
+    main: Option<usize>,
     findings: Findings,
     silence: Silence,
 }
@@ -176,9 +178,13 @@ impl Batch {
             directives,
             body,
             launches,
+            main: None,
             findings: Findings::default(),
             silence,
         };
+        let size =
+            |launch: &Launch| (!launch.is_chore(), batch.ranks_of(launch).map(|ranks| ranks.iter().sum::<u64>()));
+        batch.main = (0..batch.launches.len()).rev().max_by_key(|position| size(&batch.launches[*position]));
         lint::all(&batch, &mut findings);
         batch.findings = findings;
         Ok(batch)
@@ -210,7 +216,7 @@ impl Batch {
             Rule::NotKnown,
         ];
         let is_told = move |one: &Diagnostic| {
-            one.severity < Severity::Advice && rules.iter().any(|rule| one.rule.as_deref() == Some(rule.name()))
+            one.severity < Severity::Advice && rules.iter().any(|rule| one.rule == Some(rule.name()))
         };
         self.findings().into_iter().filter(is_told).map(|one| Diagnostic { severity: Severity::Warning, ..one })
     }
@@ -232,11 +238,8 @@ impl Batch {
         finding
     }
 
-    /// The launch that the job is sized for: the first of the largest.
     fn main_launch(&self) -> Option<&Launch> {
-        let size =
-            |launch: &&Launch| (!launch.is_chore(), self.ranks_of(launch).map(|ranks| ranks.iter().sum::<u64>()));
-        self.launches.iter().rev().max_by_key(size)
+        self.launches.get(self.main?)
     }
 
     fn granter<'a>(&'a self, allocation: Option<&'a jobtile_core::place::Grant>) -> Granter<'a> {

@@ -19,6 +19,9 @@ use crate::command::quote;
 /// Commands that only prepare the ranks' surroundings.
 const SETUP: [&str; 10] = ["module", "ml", "source", ".", "conda", "spack", "ulimit", "umask", "set", "unset"];
 
+/// A longer body is no clearer as keys than as it stands.
+const MOST_PREPARATIONS: usize = 200;
+
 /// What precedes the launch.
 #[derive(Default)]
 struct Preparation {
@@ -152,6 +155,7 @@ impl Batch {
             && launch.lost_options().next().is_none()
             && launch.opaque.is_none();
         if !is_plain
+            || before.len() > MOST_PREPARATIONS
             || self.body.unread.is_some()
             || !self.is_whole_job(launch, &layout)
             || after.iter().any(|later| !matches!(later.kind, Kind::Comment))

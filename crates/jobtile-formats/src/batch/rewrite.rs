@@ -1,6 +1,7 @@
 //! Edits a script's text in place, so that all that is not touched stays as its author wrote it.
 
-use std::collections::HashMap;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::Range;
 
 use jobtile_core::diagnostic::{Diagnostic, Span};
@@ -12,6 +13,9 @@ use super::dialect::{fact_of, owner_of_variable};
 use super::launch::{Block, Launch};
 use super::phrase::Fact;
 use crate::command::quote;
+
+/// A note that holds for more lines than this shows only the first.
+const MOST_PLACES: usize = 20;
 
 /// The variable that stands for a fact where the script's new home has none.
 pub fn own_variable(fact: Fact) -> &'static str {
@@ -38,10 +42,11 @@ pub fn own_variable(fact: Fact) -> &'static str {
 
 pub struct Rewrite<'a> {
     batch: &'a Batch,
-    /// Replacements, and insertions where the range is empty.
-    edits: Vec<(Range<usize>, String)>,
+    /// By where they start. Insertions, whose range is empty, come first there, and then the longest.
+    edits: BTreeMap<(usize, bool, Reverse<usize>), String>,
     /// What needs a person's eye.
     pub notes: Vec<Diagnostic>,
+    noted: HashSet<String>,
 }
 
 /// A place where one of the scheduler's variables is read.
@@ -52,15 +57,21 @@ pub struct Use {
 
 impl<'a> Rewrite<'a> {
     pub fn new(batch: &'a Batch) -> Self {
-        Self { batch, edits: Vec::new(), notes: Vec::new() }
+        Self { batch, edits: BTreeMap::new(), notes: Vec::new(), noted: HashSet::new() }
     }
 
     pub fn replace(&mut self, range: Range<usize>, text: String) {
-        self.edits.push((range, text));
+        self.edits.entry((range.start, !range.is_empty(), Reverse(range.end))).or_default().push_str(&text);
     }
 
     pub fn note(&mut self, span: &Span, message: String, cure: &str) {
-        self.notes.push(Diagnostic::warning(message).at([super::first_line(span)]).hint(cure));
+        if self.noted.insert(message.clone()) {
+            self.notes.push(Diagnostic::warning(message).at([super::first_line(span)]).hint(cure));
+        } else if let Some(first) =
+            self.notes.iter_mut().rfind(|note| note.message == message).filter(|note| note.spans.len() < MOST_PLACES)
+        {
+            first.spans.push(super::first_line(span));
+        }
     }
 
     /// Takes the directives out, and leaves their comments.
@@ -84,11 +95,18 @@ impl<'a> Rewrite<'a> {
     pub fn uses(&mut self, replaced: &[&Launch], is_moved: bool) -> Vec<Use> {
         let (batch, mut uses, mut noted) = (self.batch, Vec::new(), Vec::new());
         let title = batch.dialect.name().title();
+        let by_start: BTreeMap<usize, &Launch> =
+            replaced.iter().map(|launch| (launch.span.range.start, *launch)).collect();
+        let launch_at = |span: &Span| {
+            by_start
+                .range(..=span.range.start)
+                .next_back()
+                .map(|(_, launch)| *launch)
+                .filter(|launch| launch.span.range.contains(&span.range.start))
+        };
         let is_gone = |span: &Span| {
-            replaced.iter().any(|launch| {
-                launch.span.range.contains(&span.range.start)
-                    && !launch.blocks.iter().any(|block| block.span().range.contains(&span.range.start))
-            })
+            launch_at(span)
+                .is_some_and(|launch| !launch.blocks.iter().any(|block| block.span().range.contains(&span.range.start)))
         };
         for reference in batch.body.references.iter().filter(|one| !one.is_own && !is_gone(&one.span)) {
             let name = reference.span.text();
@@ -108,14 +126,13 @@ impl<'a> Rewrite<'a> {
                 );
             }
         }
-        let is_launch = |span: &Span| replaced.iter().any(|launch| launch.span.range.contains(&span.range.start));
         for command in batch
             .body
             .commands
             .iter()
             .filter(|command| is_moved && batch.dialect.commands().split(' ').any(|own| own == command.name()))
         {
-            if !is_launch(&command.words[0].span) {
+            if launch_at(&command.words[0].span).is_none() {
                 self.note(
                     &command.words[0].span,
                     format!("`{}` is a command of {title}'s", command.name()),
@@ -127,20 +144,23 @@ impl<'a> Rewrite<'a> {
     }
 
     pub fn rename(&mut self, uses: &[Use], names: &HashMap<Fact, String>) {
-        self.edits.extend(uses.iter().filter_map(|one| Some((one.span.range.clone(), names.get(&one.fact)?.clone()))));
+        for (one, name) in uses.iter().filter_map(|one| Some((one, names.get(&one.fact)?))) {
+            self.edits.insert((one.span.range.start, true, Reverse(one.span.range.end)), name.clone());
+        }
     }
 
     /// The text of a range, with the edits so far. One that lies within another is passed over.
     pub fn text(&self, range: Range<usize>) -> String {
-        let mut edits: Vec<_> =
-            self.edits.iter().filter(|(own, _)| range.contains(&own.start) && own.end <= range.end).collect();
-        edits.sort_by_key(|(own, _)| (own.start, !own.is_empty(), std::cmp::Reverse(own.end)));
+        let edits = self
+            .edits
+            .range((range.start, false, Reverse(usize::MAX))..)
+            .take_while(|((start, ..), _)| *start < range.end);
         let (source, mut text, mut done) = (&self.batch.body.source.text, String::new(), range.start);
-        for (own, replacement) in edits {
-            if own.start >= done {
-                text += &source[done..own.start];
+        for (&(start, _, Reverse(end)), replacement) in edits {
+            if start >= done && end <= range.end {
+                text += &source[done..start];
                 text += replacement;
-                done = own.end;
+                done = end;
             }
         }
         text + &source[done..range.end]

@@ -74,7 +74,7 @@ pub struct Findings(pub Vec<Diagnostic>);
 impl Findings {
     pub fn add(&mut self, rule: Rule, span: &Span, finding: Diagnostic) {
         let spans = std::iter::once(span.clone()).chain(finding.spans).collect();
-        let finding = Diagnostic { rule: Some(rule.name().into()), spans, ..finding };
+        let finding = Diagnostic { rule: Some(rule.name()), spans, ..finding };
         let most = if finding.severity == Severity::Error { 2 * MOST_FINDINGS } else { MOST_FINDINGS };
         if self.0.len() < most && !self.0.contains(&finding) {
             self.0.push(finding);
@@ -83,8 +83,7 @@ impl Findings {
 
     /// The errors after which the script cannot be planned or converted.
     pub fn obscuring(&self) -> impl Iterator<Item = &Diagnostic> {
-        let obscures =
-            |one: &&Diagnostic| one.rule.as_deref().and_then(|name| Rule::named(name).ok()).is_some_and(Rule::obscures);
+        let obscures = |one: &&Diagnostic| one.rule.and_then(|name| Rule::named(name).ok()).is_some_and(Rule::obscures);
         self.0.iter().filter(|one| one.severity == Severity::Error).filter(obscures)
     }
 }
@@ -128,7 +127,7 @@ impl Silence {
     }
 
     pub fn covers(&self, finding: &Diagnostic) -> bool {
-        let Some(rule) = finding.rule.as_deref().and_then(|name| Rule::named(name).ok()) else { return false };
+        let Some(rule) = finding.rule.and_then(|name| Rule::named(name).ok()) else { return false };
         let line_of = |span: &Span| {
             let text = &span.source.text[..span.range.start];
             let mut starts = text.rmatch_indices('\n').map(|(end, _)| end + 1);

@@ -32,7 +32,12 @@ fn read(script: &str) -> Batch {
 }
 
 fn rules(batch: &Batch, least: Severity) -> Vec<String> {
-    batch.findings().into_iter().filter(|one| one.severity <= least).filter_map(|one| one.rule).collect()
+    batch
+        .findings()
+        .into_iter()
+        .filter(|one| one.severity <= least)
+        .filter_map(|one| one.rule.map(String::from))
+        .collect()
 }
 
 #[track_caller]

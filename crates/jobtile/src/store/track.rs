@@ -136,7 +136,14 @@ impl Stored {
             (Some(Phase::TimedOut), _) => {
                 Verdict::of(State::Timeout, reason.or(Some("the scheduler's time limit was reached".into())))
             }
-            _ if let Some(verdict) = self.verdict_by_scheduler(word.as_ref()) => verdict,
+            _ if let Some(verdict) = self.verdict_by_scheduler(word.as_ref()) => {
+                // Only the accounts have the exit code, and they lag.
+                let lacks_code = verdict.exit_code.or(verdict.signal).is_none();
+                if let Some(status) = lacks_code.then(|| self.within_grace(false)).flatten() {
+                    return status;
+                }
+                verdict
+            }
             // A site may start it again under the same id.
             (_, ending)
                 if (self.intent.requeue || ending.is_none() && !is_explained)

@@ -62,7 +62,7 @@ fn request(batch: &Batch, findings: &mut Findings) {
         findings.add(Rule::NeverGranted, &span, Diagnostic { severity, ..finding });
     };
     if let Err(refusal) = &batch.grant {
-        add(refusal.diagnostic.clone(), refusal.is_firm);
+        add(refusal.clone(), refusal.severity == Severity::Error);
     }
     let queue = header.queue.as_ref().map(|queue| &queue.value).or(cluster.default_queue.as_ref());
     if let Some(((queue, limit), time)) =

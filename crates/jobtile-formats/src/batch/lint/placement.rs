@@ -189,8 +189,15 @@ impl Case<'_> {
 
     fn split_across_hosts(&self) -> Found {
         let (part, header) = (self.part, &self.batch.header);
-        if let Some(nodes) =
-            self.launch.nodes_needed().filter(|_| header.exact_nodes().is_none() && !self.leaves_cpus_open())
+        let sizes = self.batch.granter(None).eligible(part).unwrap_or_default();
+        let sizes = sizes
+            .iter()
+            .map(|nodes| (nodes.hosts.len(), u64::from(nodes.slots.unwrap_or(nodes.kind.usable.core_count()))));
+        let takes_all = sizes.clone().map(|(hosts, slots)| hosts * slots).sum::<u64>() == part.cpus();
+        if let Some(nodes) = self
+            .launch
+            .nodes_needed()
+            .filter(|_| header.exact_nodes().is_none() && !takes_all && !self.leaves_cpus_open())
         {
             let warning = Diagnostic::warning(format!(
                 "this counts on {}, and the request may be granted on another number",
@@ -206,12 +213,7 @@ impl Case<'_> {
         let is_together = header.exact_nodes() == Some(1)
             || part.cpus_a_piece() >= self.threads && is_whole(part.slots_a_piece())
             || value(&part.slots_a_node).is_some_and(is_whole);
-        let sizes = self.batch.granter(None).eligible(part).unwrap_or_default();
-        let sizes = sizes
-            .iter()
-            .map(|nodes| (nodes.hosts.len(), u64::from(nodes.slots.unwrap_or(nodes.kind.usable.core_count()))));
-        let takes_whole_hosts =
-            header.exclusive.is_some() || sizes.clone().map(|(hosts, slots)| hosts * slots).sum::<u64>() == part.cpus();
+        let takes_whole_hosts = header.exclusive.is_some() || takes_all;
         let is_together = is_together
             || takes_whole_hosts
                 && self.ranks > 1

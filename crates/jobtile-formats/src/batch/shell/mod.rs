@@ -4,6 +4,7 @@ mod output;
 mod walk;
 mod word;
 
+use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
@@ -154,6 +155,15 @@ pub struct Body {
 }
 
 impl Body {
+    /// The variables that its outermost statements export, each with the first of those that does.
+    pub fn exports(&self) -> BTreeMap<&str, usize> {
+        let each = self.statements.iter().enumerate().rev().flat_map(|(position, statement)| {
+            let set = if let Kind::Assignments(set) = &statement.kind { &set[..] } else { &[] };
+            set.iter().filter(|(_, variable)| variable.is_exported).map(move |(name, _)| (name.as_str(), position))
+        });
+        each.collect()
+    }
+
     pub fn read(source: &Arc<Source>, language: Language, dialect: &dyn Dialect, header: &Header) -> Self {
         let (statements, commands, references) = Default::default();
         let body = Self { source: Arc::clone(source), language, statements, commands, references, unread: None };

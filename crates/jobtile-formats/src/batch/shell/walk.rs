@@ -82,8 +82,8 @@ impl<'a> Walk<'a> {
                 "command" if is_alone && node.child_by_field_name("redirect").is_none() => Kind::Command(commands),
                 _ => Kind::Other,
             };
-            let end = node.next_sibling().filter(|next| next.kind() == "&").unwrap_or(node);
-            self.body.statements.push(Statement { span: self.span(node).to(&self.span(end)), kind });
+            let end = self.ampersand_after(node).unwrap_or(node.end_byte());
+            self.body.statements.push(Statement { span: self.body.source.span(node.start_byte()..end), kind });
         }
         self.body
     }
@@ -179,14 +179,17 @@ impl<'a> Walk<'a> {
         self.doubt(set);
     }
 
+    /// The end of the `&` that puts a statement in the background.
+    fn ampersand_after(&self, node: Node<'_>) -> Option<usize> {
+        let text = &self.body.source.text;
+        let rest = text.get(node.end_byte()..)?.trim_start_matches([' ', '\t']).strip_prefix('&')?;
+        (!rest.starts_with(['&', '>'])).then(|| text.len() - rest.len())
+    }
+
     pub fn statement(&mut self, node: Node<'_>) {
         let first = self.body.commands.len();
         self.deeper(node, |walk| walk.by_kind(node));
-        if self.body.source.text[node.end_byte()..]
-            .trim_start_matches([' ', '\t'])
-            .strip_prefix('&')
-            .is_some_and(|rest| !rest.starts_with(['&', '>']))
-        {
+        if self.ampersand_after(node).is_some() {
             self.body.commands[first..].iter_mut().for_each(|command| command.is_background = true);
         }
     }

@@ -6,7 +6,7 @@ use super::Translator;
 use crate::batch::Starter;
 use crate::batch::header::{Per, value};
 use crate::batch::launch::{Block, Launch};
-use crate::batch::shell::{Kind, Language, THREADS};
+use crate::batch::shell::{Language, THREADS};
 use crate::launcher::Mpi;
 use crate::script::{Program, Ranks, Script};
 
@@ -50,7 +50,7 @@ impl<'a> Translator<'a> {
             .cluster
             .launcher
             .or(named)
-            .or(self.mpi.and_then(Starter::launcher))
+            .or(launch.mpi.or(self.mpi).and_then(Starter::launcher))
             .filter(|own| Mpi::of_launcher(*own).is_some());
         let is_alone = self.batch.ranks_of(launch).is_some_and(|ranks| ranks == [1]);
         if launch.starter == Starter::Slots {
@@ -84,14 +84,9 @@ impl<'a> Translator<'a> {
 
     /// Open MPI's options for the variables that the script exports, which it carries to other hosts only if told.
     fn exported(&self, launch: &Launch) -> String {
-        let earlier = self.batch.body.statements.iter().take(launch.command.statement);
-        let set = earlier
-            .filter_map(|statement| if let Kind::Assignments(set) = &statement.kind { Some(set) } else { None })
-            .flatten();
-        let own = set
-            .chain(&launch.command.assignments)
-            .filter(|(_, variable)| variable.is_exported)
-            .map(|(name, _)| name.as_str());
+        let earlier =
+            self.exports.iter().filter(|(_, statement)| **statement < launch.command.statement).map(|(name, _)| *name);
+        let own = earlier.chain(launch.command.assignments.iter().map(|(name, _)| name.as_str()));
         let given = self
             .batch
             .header

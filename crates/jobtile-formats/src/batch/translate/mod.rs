@@ -4,6 +4,7 @@ mod launches;
 mod request;
 mod variables;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jobtile_core::cluster::{Cluster, SchedulerName};
@@ -38,6 +39,8 @@ struct Translator<'a> {
     directives: Vec<(String, Option<String>)>,
     /// Shell code that comes before the body.
     prelude: Vec<String>,
+    /// The variables that the body exports, each with the first statement that does.
+    exports: BTreeMap<&'a str, usize>,
 }
 
 impl Batch {
@@ -52,7 +55,16 @@ impl Batch {
         rewrite.notes.extend(self.ignored_lines());
         let asked = Asked::new(self, target, site, &mut rewrite.notes)?;
         let directives = asked.request.directives.clone();
-        let mut translator = Translator { batch: self, target, asked, mpi, rewrite, directives, prelude: Vec::new() };
+        let mut translator = Translator {
+            batch: self,
+            target,
+            asked,
+            mpi,
+            rewrite,
+            directives,
+            prelude: Vec::new(),
+            exports: self.body.exports(),
+        };
         translator.options();
         translator.logs();
         let array = translator.array();
@@ -210,12 +222,7 @@ impl Translator<'_> {
             .find(|statement| !matches!(statement.kind, Kind::Comment))
             .map(|first| first.span.range.start);
         let (opening, code) = self.rewrite.split_body(first_code);
-        let mut notes: Vec<Diagnostic> = Vec::new();
-        self.rewrite
-            .notes
-            .drain(..)
-            .map(|note| batch.located(note))
-            .for_each(|note| notes.extend((!notes.contains(&note)).then_some(note)));
+        let notes: Vec<Diagnostic> = self.rewrite.notes.drain(..).map(|note| batch.located(note)).collect();
 
         let (prefix, mut header) = (target.directive_prefix(), Vec::new());
         for (directive, comment) in &self.directives {
