@@ -11,10 +11,35 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
+    /// When to use colour; NO_COLOR turns `auto` off
+    #[arg(
+        long,
+        visible_alias = "colour",
+        value_name = "WHEN",
+        global = true,
+        default_value = "auto",
+        help_heading = "Output"
+    )]
+    pub color: clap::ColorChoice,
+    /// Print long text as it is, not through $JOBTILE_PAGER, $PAGER or less
+    #[arg(long, global = true, help_heading = "Output")]
+    pub no_pager: bool,
 }
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Write a commented job file to start from
+    Init(Init),
+    /// Try this site with a tiny job, and say what its cluster file needs
+    Doctor {
+        #[command(flatten)]
+        site: Site,
+        /// How long the job may queue
+        #[arg(long, value_name = "TIME", default_value = "5m")]
+        wait: String,
+        #[arg(long, value_enum, default_value = "text")]
+        format: ReportFormat,
+    },
     /// Show where each rank lands, or why the job cannot be placed
     Plan {
         /// The job file (TOML, JSON, JSDL, SAGA or PSI/J) or batch script, or - for standard input
@@ -152,9 +177,50 @@ pub enum Command {
         /// Run a short job on each kind of node to learn its true topology
         #[arg(long)]
         capture: bool,
+        /// List the clusters that the configuration names
+        #[arg(long, conflicts_with_all = ["cluster", "capture", "format"])]
+        list: bool,
         #[arg(long, value_enum, default_value = "text")]
         format: ClusterFormat,
     },
+    /// Print the JSON Schema of a job file or a cluster file, for editors
+    Schema {
+        #[arg(value_enum)]
+        of: SchemaOf,
+    },
+    /// Print the completions for a shell
+    Completions {
+        #[arg(value_enum)]
+        shell: clap_complete::Shell,
+    },
+    /// Print the man page
+    Man {
+        /// Write a page for each command into this folder
+        #[arg(long, value_name = "FOLDER")]
+        out_dir: Option<PathBuf>,
+    },
+}
+
+#[derive(Args)]
+pub struct Init {
+    /// The file to make, or - for standard output
+    #[arg(default_value = "job.toml")]
+    pub file: PathBuf,
+    /// The number of ranks
+    #[arg(short = 'n', long, value_name = "N", default_value = "1", value_parser = clap::value_parser!(u32).range(1..))]
+    pub processes: u32,
+    /// The threads, and so the cores, of each rank
+    #[arg(short = 't', long, value_name = "THREADS", default_value = "1", value_parser = clap::value_parser!(u32).range(1..))]
+    pub threads: u32,
+    /// The program and its arguments
+    #[arg(last = true, value_name = "PROGRAM")]
+    pub command: Vec<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum SchemaOf {
+    Job,
+    Cluster,
 }
 
 #[derive(Args)]
@@ -165,7 +231,7 @@ pub struct Ids {
 
 #[derive(Args)]
 pub struct Site {
-    /// A cluster file, `local` for this machine, or a scheduler's name
+    /// A cluster file, a configured cluster's name, a scheduler's name, or `local` for this machine
     #[arg(long, value_name = "FILE")]
     pub cluster: Option<PathBuf>,
 }

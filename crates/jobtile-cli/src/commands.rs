@@ -3,10 +3,11 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use jobtile::internal::{self, Doctor};
 use jobtile::{Check, Cluster, Job, JobOptions, Jobs, State, Statuses, Store};
 
-use crate::args::{CheckFormat, ClusterFormat, Command, Ids, JobFormat, PlanFormat, Reading, ReportFormat};
-use crate::output::{note, print, stdout_has_colour, stream, tell};
+use crate::args::{CheckFormat, ClusterFormat, Command, Ids, JobFormat, PlanFormat, Reading, ReportFormat, SchemaOf};
+use crate::output::{note, page, print, stdout_has_colour, stream, tell};
 
 pub enum Failure {
     Jobtile(jobtile::Error),
@@ -36,15 +37,7 @@ impl Reading {
 
     /// In quotes, so that a folder named 2 is no number.
     fn recording_in(mut self, folder: Option<String>) -> Self {
-        let quoted = |folder: String| {
-            folder
-                .chars()
-                .map(|c| {
-                    if c.is_control() || c == '"' || c == '\\' { format!("\\u{:04x}", u32::from(c)) } else { c.into() }
-                })
-                .collect::<String>()
-        };
-        self.set.extend(folder.map(|folder| format!("record=\"{}\"", quoted(folder))));
+        self.set.extend(folder.map(|folder| format!("record={}", internal::toml_text(&folder))));
         self
     }
 
@@ -63,6 +56,30 @@ impl Reading {
 
 pub fn execute(command: Command) -> Result<i32, Failure> {
     match command {
+        Command::Init(init) => match crate::init::write(&init) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
+                note(&format!(
+                    "error: {} is there already\n  = help: name another file, as in `jobtile init other.toml`\n",
+                    init.file.display()
+                ));
+                return Ok(crate::BAD_INPUT);
+            }
+            other => other?,
+        },
+        Command::Doctor { site, wait, format } => {
+            let doctor = Doctor::examine(&Cluster::find(site.cluster.as_deref(), &tell)?, &wait, &tell)?;
+            print(&if format == ReportFormat::Json { doctor.json() } else { doctor.to_string() })?;
+            return Ok((!doctor.passed()).into());
+        }
+        Command::Schema { of } => print(&internal::schema(of == SchemaOf::Cluster))?,
+        Command::Completions { shell } => crate::manual::completions(shell)?,
+        Command::Man { out_dir } => crate::manual::man_pages(out_dir.as_deref())?,
+        Command::Cluster { list: true, .. } => print(
+            &internal::named_clusters()
+                .iter()
+                .map(|(name, path)| format!("{name}\t{}\n", path.display()))
+                .collect::<String>(),
+        )?,
         Command::Plan { job, stored, allocation, format, reading } => {
             let plan = match stored {
                 Some(id) => Store::open()?.plan(&id),
@@ -74,7 +91,10 @@ pub fn execute(command: Command) -> Result<i32, Failure> {
                 print(&format!("{json}\n"))?;
             }
             let plan = plan?;
-            stream(|out| plan.write(plan_format(format), out, &tell))?;
+            match format {
+                PlanFormat::Text => page(&plan.render(plan_format(format), &tell))?,
+                _ => stream(|out| plan.write(plan_format(format), out, &tell))?,
+            }
             tell(&plan.remarks());
         }
         Command::Check { jobs, scheduler, format, reading } => {
@@ -86,7 +106,7 @@ pub fn execute(command: Command) -> Result<i32, Failure> {
             options.set.extend(processes.map(|count| format!("processes={count}")));
             options.set.extend(threads.map(|count| format!("threads_per_process={count}")));
             options.command = command;
-            return Ok(jobtile::internal::run(job.as_deref(), cluster.as_deref(), &options, &tell)?);
+            return Ok(internal::run(job.as_deref(), cluster.as_deref(), &options, &tell)?);
         }
         Command::Submit { job, dry_run: true, record, reading, .. } => {
             print(&Store::open()?.dry_run(&reading.recording_in(record).job(&job)?, &tell)?)?
@@ -100,7 +120,7 @@ pub fn execute(command: Command) -> Result<i32, Failure> {
             match format {
                 ReportFormat::Json => print(&statuses.json())?,
                 ReportFormat::Text if statuses.is_empty() => note("No job has been submitted.\n"),
-                ReportFormat::Text => print(&statuses.to_string())?,
+                ReportFormat::Text => page(&statuses.to_string())?,
             }
         }
         Command::Wait { ids, format } => return ended(&Store::open()?.wait(&ids, &tell)?, format),
@@ -139,12 +159,14 @@ pub fn execute(command: Command) -> Result<i32, Failure> {
                 JobFormat::Saga => jobtile::JobFormat::Saga,
                 JobFormat::Psij => jobtile::JobFormat::Psij,
             };
-            print(&jobtile::convert(&job, to, reading.site.cluster.as_deref(), &reading.options(), &tell)?)?;
+            let cluster = Cluster::for_conversion(reading.site.cluster.as_deref())?;
+            print(&Job::read(&job, &cluster, &reading.options(), &tell)?.convert(to, &tell))?;
         }
-        Command::Cluster { site, capture, format } => {
+        Command::Cluster { site, capture, format, .. } => {
             let cluster = Cluster::find(site.cluster.as_deref(), &tell)?;
             let cluster = if capture { cluster.captured(&Store::open()?, &tell)? } else { cluster };
-            print(&cluster.render(match format {
+            let show = if matches!(format, ClusterFormat::Text) { page } else { print };
+            show(&cluster.render(match format {
                 ClusterFormat::Text => jobtile::ClusterFormat::Text,
                 ClusterFormat::Toml => jobtile::ClusterFormat::Toml,
                 ClusterFormat::Json => jobtile::ClusterFormat::Json,
@@ -166,7 +188,7 @@ fn check(paths: &[PathBuf], scheduler: Option<&str>, format: CheckFormat, readin
     };
     let (mut checks, mut code) = (Vec::new(), 0);
     for path in paths {
-        let check = match Check::of(path, &cluster, &options, scheduler) {
+        let check = match Jobs::read(path, &cluster, &options).and_then(|jobs| Check::of(&jobs, scheduler)) {
             Ok(check) => check,
             Err(error) if paths.len() == 1 && format.is_none_or(|format| format == jobtile::CheckFormat::Json) => {
                 return Err(error.into());

@@ -2,6 +2,8 @@
 
 mod args;
 mod commands;
+mod init;
+mod manual;
 mod output;
 mod skew;
 
@@ -19,9 +21,13 @@ const SYSTEM: i32 = 3;
 
 /// These commands exit with the job's own code, so every failure of jobtile's has one code that tells it apart.
 fn passes_on_a_code(arguments: &[OsString]) -> bool {
-    match arguments.get(1).and_then(|word| word.to_str()) {
+    let is_global = |word: &&OsString| {
+        word.to_str().is_some_and(|word| word.starts_with("--") || ["auto", "always", "never"].contains(&word))
+    };
+    let mut words = arguments.iter().skip(1).filter(|word| !is_global(word));
+    match words.next().and_then(|word| word.to_str()) {
         Some("run" | "wait") => true,
-        Some("skew") => arguments.get(2).is_some_and(|word| word == "record"),
+        Some("skew") => words.next().is_some_and(|word| word == "record"),
         Some("submit") => arguments.iter().any(|word| word == "--wait"),
         _ => false,
     }
@@ -44,6 +50,7 @@ fn exit_code(arguments: &[OsString]) -> i32 {
             return if error.use_stderr() { own_failure(BAD_INPUT) } else { 0 };
         }
     };
+    output::configure(cli.color, !cli.no_pager);
     commands::execute(cli.command).unwrap_or_else(|failure| {
         own_failure(match failure {
             Failure::Output(error) => {

@@ -8,7 +8,7 @@ use jobtile::skew::{self, BalanceOptions, Format, PatternOptions, SimulateOption
 
 use crate::args::{Reading, ReportFormat};
 use crate::commands::Failure;
-use crate::output::{print, tell};
+use crate::output::{page, print, tell};
 
 #[derive(Subcommand)]
 pub enum Skew {
@@ -86,7 +86,7 @@ pub struct Pattern {
 }
 
 #[derive(Args)]
-#[command(mut_group("Reading", |group| group.args(["cluster", "set", "waive", "cpu_means", "strict", "pick"]).requires("job")))]
+#[command(mut_group("Reading", |group| group.args(["cluster", "set", "waive", "ignore", "cpu_means", "strict", "pick"]).requires("job")))]
 pub struct Simulate {
     /// A GOAL file, a pattern as for `skew bound`, or the folder of a recording
     what: String,
@@ -225,5 +225,6 @@ pub fn execute(command: Skew) -> Result<i32, Failure> {
     if let Some(json) = result.as_ref().err().and_then(jobtile::Error::json).filter(|_| format == Format::Json) {
         print(&format!("{json}\n"))?;
     }
-    Ok(print(&result?).map(|()| 0)?)
+    let show = if format == Format::Text { page } else { print };
+    Ok(show(&result?).map(|()| 0)?)
 }

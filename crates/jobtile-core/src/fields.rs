@@ -60,7 +60,7 @@ impl<'a> Fields<'a> {
             let guess = nearest(&entry.key, known.iter().copied()).or_else(|| by_meaning(&entry.key, known));
             self.diagnostics.push(match guess {
                 Some(right) => error.hint(format!("did you mean `{right}`?")),
-                None if known.len() > 16 => error.hint("the manual's page on the job file lists the keys"),
+                None if known.len() > 24 => error.hint("the manual's page on the job file lists the keys"),
                 None => error.hint(format!("the keys are {}", known.join(", "))),
             });
         }

@@ -10,6 +10,7 @@ pub mod launcher;
 pub mod report;
 pub mod rows;
 pub mod scheduler;
+pub mod schema;
 pub mod script;
 pub mod sheet;
 pub mod sysfs;

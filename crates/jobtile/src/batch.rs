@@ -10,8 +10,9 @@ use jobtile_formats::batch::{Batch, Context, Rule, Starter};
 use jobtile_formats::job::batch_dialect;
 use jobtile_formats::scheduler::Scheduler;
 
-use crate::error::{Error, ErrorKind, Result, Tell, say};
+use crate::error::{Error, ErrorKind, Result};
 use crate::job::{Job, JobOptions};
+use crate::message::{Tell, say};
 use crate::plan::Plan;
 use crate::system::files;
 

@@ -6,8 +6,9 @@ use jobtile_core::topology::Topology;
 use jobtile_core::value::Table;
 
 use crate::cluster::Cluster;
-use crate::error::{Error, Result, Tell, say};
+use crate::error::{Error, Result};
 use crate::job::{Job, JobOptions};
+use crate::message::{Tell, say};
 use crate::store::{State, Store};
 
 #[derive(serde::Deserialize)]

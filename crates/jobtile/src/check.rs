@@ -14,11 +14,11 @@ use jobtile_formats::batch::Batch;
 use jobtile_formats::{scheduler, view};
 use serde_json::json;
 
-use crate::cluster::Cluster;
-use crate::error::{Error, ErrorKind, Messages, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::findings;
-use crate::job::{Job, JobOptions, name_of};
+use crate::job::{Job, name_of};
 use crate::jobs::{Jobs, Written};
+use crate::message::Messages;
 use crate::plan::{crowding, solve};
 
 const WAIVED: &str = " (waived)";
@@ -37,9 +37,11 @@ pub struct Check {
     is_unreadable: bool,
 }
 
+/// How [`Check::render`] writes for programs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum CheckFormat {
+    /// The JSON that the manual describes.
     Json,
     /// `FILE:LINE:COLUMN: LEVEL: MESSAGE [RULE]`, for editors.
     Gnu,
@@ -49,11 +51,11 @@ pub enum CheckFormat {
 
 impl Check {
     /// Fails only if the job cannot be read. `scheduler` is the cluster's own unless it is named.
-    pub fn of(path: &Path, cluster: &Cluster, options: &JobOptions, scheduler: Option<&str>) -> Result<Self> {
-        let (jobs, mut whole, mut written) = (Jobs::read(path, cluster, options)?, None::<Self>, Written::default());
+    pub fn of(jobs: &Jobs, scheduler: Option<&str>) -> Result<Self> {
+        let (mut whole, mut written) = (None::<Self>, Written::default());
         let script = jobs.origin.as_ref().map(|origin| (&origin.batch, origin.is_unchanged));
         if let Some((batch, true)) = script {
-            return Self::of_script(&jobs, batch, cluster, scheduler);
+            return Self::of_script(jobs, batch, scheduler);
         }
         for index in jobs.indices() {
             let heard = RefCell::new(Vec::new());
@@ -61,7 +63,7 @@ impl Check {
             let mut own = Self::of_job(&job, heard.into_inner(), scheduler)?;
             if jobs.are_several() {
                 own.findings.extend(written.add(&job, index));
-                own.name = name_of(path);
+                own.name = jobs.name.clone();
                 own.findings
                     .iter_mut()
                     .filter(|one| one.severity == Severity::Error)
@@ -72,7 +74,7 @@ impl Check {
                 None => whole = Some(own),
             }
         }
-        Ok(Self { file: name_of(path), ..whole.unwrap_or_default() })
+        Ok(Self { file: jobs.name.clone(), ..whole.unwrap_or_default() })
     }
 
     /// A check that has failed with this error, for a list in which other files could be read.
@@ -87,7 +89,7 @@ impl Check {
     }
 
     /// For another `scheduler` than the script's own, it is found what its translation leaves to a person.
-    fn of_script(jobs: &Jobs, batch: &Batch, cluster: &Cluster, scheduler: Option<&str>) -> Result<Self> {
+    fn of_script(jobs: &Jobs, batch: &Batch, scheduler: Option<&str>) -> Result<Self> {
         let (heard, title) = (RefCell::new(batch.findings()), batch.dialect.name().title());
         if scheduler.is_some_and(|name| name != batch.dialect.name().key()) && batch.obscuring().is_empty() {
             let hear = |messages: &Messages| {
@@ -98,7 +100,7 @@ impl Check {
                 other => _ = other?,
             }
         }
-        let nodes = if batch.is_made_up { "made-up nodes" } else { &cluster.0.name };
+        let nodes = &batch.cluster().name;
         let (name, jobs) =
             (batch.source.name.clone(), batch.header.array.as_ref().map_or(1, |array| array.value.count() as u32));
         Ok(Self {
@@ -201,6 +203,7 @@ impl Check {
         self.errors() + self.refused() == 0
     }
 
+    /// What is wrong with the job, or worth knowing.
     pub fn findings(&self) -> Messages {
         Messages(self.findings.clone())
     }

@@ -1,17 +1,18 @@
 //! Finds the cluster: a file, the scheduler that is set up here, or this machine.
 
 use std::collections::HashMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use jobtile_core::cluster::{self as model, Facts, Kind, Nodes, SchedulerName};
 use jobtile_core::diagnostic::{Diagnostic, Diagnostics};
 use jobtile_core::value::{Table, Value};
-use jobtile_formats::command::World;
 use jobtile_formats::scheduler::{self, Scheduler};
 use jobtile_formats::{hwloc, json, text, toml, view};
 
-use crate::error::{Error, Result, Tell, say};
+use crate::configuration::{Choice, choose};
+use crate::error::{Error, Result};
 use crate::far::{Call, Discovered};
+use crate::message::{Tell, say};
 use crate::run::order;
 use crate::store::Store;
 use crate::system::machine::{self, Devices};
@@ -21,32 +22,18 @@ use crate::system::{facts, files, world::System};
 #[derive(Clone, Debug)]
 pub struct Cluster(pub(crate) model::Cluster);
 
+/// How [`Cluster::render`] writes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ClusterFormat {
+    /// For a terminal.
     Text,
     /// A cluster file.
     Toml,
+    /// The JSON that the manual describes.
     Json,
+    /// A picture.
     Svg,
-}
-
-/// `$XDG_CONFIG_HOME` and its kin, with their usual place under the home folder.
-pub(crate) fn user_folder(variable: &str, usual: &str) -> Option<PathBuf> {
-    let from = |name: &str| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
-    from(variable).or_else(|| Some(from("HOME")?.join(usual))).map(|folder| folder.join("jobtile"))
-}
-
-/// What was chosen, or else what the environment or the user's configuration names.
-pub(crate) fn configured(choice: Option<&Path>) -> Option<PathBuf> {
-    let own_file =
-        || Some(user_folder("XDG_CONFIG_HOME", ".config")?.join("cluster.toml")).filter(|path| path.exists());
-    choice.map(PathBuf::from).or_else(|| System.variable("JOBTILE_CLUSTER").map(PathBuf::from)).or_else(own_file)
-}
-
-pub(crate) fn scheduler_named(choice: &Path) -> Option<SchedulerName> {
-    let name = SchedulerName::ALL.iter().find(|(key, _)| choice == Path::new(key)).map(|(_, name)| *name);
-    name.filter(|name| *name == SchedulerName::Local || !choice.is_file())
 }
 
 /// The part of this machine that this process may use.
@@ -62,15 +49,25 @@ pub(crate) fn this_machine(with_gpus: bool) -> Result<Nodes> {
 }
 
 impl Cluster {
-    /// `choice` is a cluster file, `local`, or a scheduler's name. Without it: `$JOBTILE_CLUSTER`, the user's
-    /// configuration, the scheduler that is set up here, and last this machine.
+    /// `choice` is a cluster file, a configured cluster's name, a scheduler's name or `local`. Without it:
+    /// `$JOBTILE_CLUSTER`, the configuration of the user or the site, the scheduler here, and last this machine.
     pub fn find(choice: Option<&Path>, tell: Tell<'_>) -> Result<Self> {
-        let Some(choice) = configured(choice) else { return Self::here(tell) };
-        match scheduler_named(&choice).map(scheduler::named) {
-            Some(None) => Self::local(),
-            Some(Some(scheduler)) => Self::discover(scheduler, tell),
-            None => Self::read(&choice)?.completed(tell),
+        match choose(choice)? {
+            None => Self::here(tell),
+            Some(Choice::Scheduler(name)) => {
+                scheduler::named(name).map_or_else(Self::local, |scheduler| Self::discover(scheduler, tell))
+            }
+            Some(Choice::File(path)) => Self::read(&path)?.completed(tell),
         }
+    }
+
+    /// As [`find`](Self::find), but no scheduler is asked and the site's defaults are left out, so that a job which is
+    /// read for it [converts](crate::Job::convert) to the same anywhere.
+    pub fn for_conversion(choice: Option<&Path>) -> Result<Self> {
+        let Some(Choice::File(path)) = choose(choice)? else { return Ok(Self(model::Cluster::default())) };
+        let mut cluster = Self::read(&path)?;
+        cluster.0.defaults = Table::default();
+        Ok(cluster)
     }
 
     /// The scheduler that is set up here, or else this machine.
@@ -161,6 +158,7 @@ impl Cluster {
         Ok(Self(cluster))
     }
 
+    /// A cluster file as it stands, with no nodes found for it.
     pub fn read(path: &Path) -> Result<Self> {
         Self::parse(&path.to_string_lossy(), &files::read_input(path).map_err(Error::bad_input)?)
     }
@@ -187,6 +185,7 @@ impl Cluster {
         model::Cluster::read(table, &mut load, &mut diagnostics).map(Self).ok_or_else(|| diagnostics.into())
     }
 
+    /// As `jobtile cluster` prints it.
     pub fn render(&self, format: ClusterFormat) -> String {
         match format {
             ClusterFormat::Text => view::cluster::text(&self.0),

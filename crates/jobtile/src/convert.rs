@@ -1,7 +1,5 @@
 //! The same job in another format.
 
-use std::path::Path;
-
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::fields::{self, FORMAT};
 use jobtile_core::job::{Key, Status};
@@ -10,16 +8,20 @@ use jobtile_core::words::list;
 use jobtile_formats::job::{canonical, write_jsdl, write_psij, write_saga};
 use jobtile_formats::toml;
 
-use crate::cluster::{Cluster, configured, scheduler_named};
-use crate::error::{Result, Tell, say};
-use crate::job::{Job, JobOptions};
+use crate::job::Job;
+use crate::message::{Tell, say};
 
+/// What [`Job::convert`] writes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum JobFormat {
+    /// A job file.
     Toml,
+    /// The same keys in JSON.
     Json,
+    /// JSDL 1.0, with its SPMD and sweep extensions.
     Jsdl,
+    /// SAGA's attributes, one a line.
     Saga,
     /// PSI/J's JobSpec, in JSON.
     Psij,
@@ -43,64 +45,54 @@ fn merge_single_component(table: &mut Table) -> bool {
     own.has("name")
 }
 
-/// The job of a file, or of standard input for `-`, in another format. What that cannot hold is told.
-///
-/// No scheduler is asked, and no site's defaults are added. A `cluster` file only says what a CPU is, and how many
-/// processes a job that gives no number has there.
-pub fn convert(
-    path: &Path,
-    to: JobFormat,
-    cluster: Option<&Path>,
-    options: &JobOptions,
-    tell: Tell<'_>,
-) -> Result<String> {
-    let file = configured(cluster).filter(|choice| scheduler_named(choice).is_none());
-    let mut cluster = file.map_or(Ok(Cluster(Default::default())), |file| Cluster::read(&file))?;
-    cluster.0.defaults = Table::default();
-    let mut job = Job::read(path, &cluster, options, tell)?;
-    let has_lost_a_name = merge_single_component(&mut job.model.draft.table);
-    let (model, draft) = (&job.model, &job.model.draft);
-    let unheld = draft.remarks.iter().chain(&draft.impossible).filter(|one| one.status > Status::Approximated);
-    let mut losses: Vec<Diagnostic> = unheld
-        .map(|one| Diagnostic::warning(format!("{} is left out: {}", one.key, one.note)).at(one.span.clone()))
-        .collect();
-    losses.extend(job.losses());
-    losses.extend(has_lost_a_name.then(|| Diagnostic::warning("the name of the only component is left out")));
-    losses.extend((!draft.credentials.is_empty()).then(|| {
-        Diagnostic::warning(format!("the passwords of {} are left out", list(draft.credentials.keys())))
-            .hint("put them in ~/.netrc")
-    }));
-    let named = |keys: &[String]| list(keys.iter().map(|key| format!("`{key}`")));
-    let table = Table([Table::default().with("format", FORMAT).0, canonical(&draft.table).0].concat());
-    let is_open = model.geometry.components.iter().any(|part| part.processes.fixed().is_none());
-    let processes = || is_open.then(|| job.best_plan(None).ok()).flatten().map(|plan| plan.processes());
-    let text = match to {
-        JobFormat::Toml => toml::write(&table),
-        JobFormat::Json => format!("{:#}\n", serde_json::json!(table)),
-        JobFormat::Jsdl => {
-            let (text, own) = write_jsdl(model, processes());
-            let note = format!("only jobtile will read {} exactly, from its own namespace", named(&own));
-            losses.extend((!own.is_empty()).then(|| Diagnostic::advice(note)));
-            text
-        }
-        JobFormat::Saga | JobFormat::Psij => {
-            let (title, (text, lost)) = if to == JobFormat::Saga {
-                ("SAGA", write_saga(model))
-            } else {
-                ("PSI/J", write_psij(model, processes()))
-            };
-            let is_cut_short = to == JobFormat::Psij && model.walltime.is_none();
-            losses.extend(
-                is_cut_short
-                    .then(|| Diagnostic::warning("the job has no `walltime`, and PSI/J then gives it 10 minutes")),
-            );
-            let spans = lost.iter().filter_map(|key| draft.span(Key::named(key)?));
-            losses.extend((!lost.is_empty()).then(|| {
-                Diagnostic::warning(format!("{title} cannot hold {} as the job has it", named(&lost))).at(spans)
-            }));
-            text
-        }
-    };
-    say(tell, losses);
-    Ok(text)
+impl Job {
+    /// The same job in another format. What that cannot hold is told.
+    pub fn convert(&self, to: JobFormat, tell: Tell<'_>) -> String {
+        let mut job = self.clone();
+        let has_lost_a_name = merge_single_component(&mut job.model.draft.table);
+        let (model, draft) = (&job.model, &job.model.draft);
+        let unheld = draft.remarks.iter().chain(&draft.impossible).filter(|one| one.status > Status::Approximated);
+        let mut losses: Vec<Diagnostic> = unheld
+            .map(|one| Diagnostic::warning(format!("{} is left out: {}", one.key, one.note)).at(one.span.clone()))
+            .collect();
+        losses.extend(job.losses());
+        losses.extend(has_lost_a_name.then(|| Diagnostic::warning("the name of the only component is left out")));
+        losses.extend((!draft.credentials.is_empty()).then(|| {
+            Diagnostic::warning(format!("the passwords of {} are left out", list(draft.credentials.keys())))
+                .hint("put them in ~/.netrc")
+        }));
+        let named = |keys: &[String]| list(keys.iter().map(|key| format!("`{key}`")));
+        let table = Table([Table::default().with("format", FORMAT).0, canonical(&draft.table).0].concat());
+        let is_open = model.geometry.components.iter().any(|part| part.processes.fixed().is_none());
+        let processes = || is_open.then(|| job.best_plan(None).ok()).flatten().map(|plan| plan.processes());
+        let text = match to {
+            JobFormat::Toml => toml::write(&table),
+            JobFormat::Json => format!("{:#}\n", serde_json::json!(table)),
+            JobFormat::Jsdl => {
+                let (text, own) = write_jsdl(model, processes());
+                let note = format!("only jobtile will read {} exactly, from its own namespace", named(&own));
+                losses.extend((!own.is_empty()).then(|| Diagnostic::advice(note)));
+                text
+            }
+            JobFormat::Saga | JobFormat::Psij => {
+                let (title, (text, lost)) = if to == JobFormat::Saga {
+                    ("SAGA", write_saga(model))
+                } else {
+                    ("PSI/J", write_psij(model, processes()))
+                };
+                let is_cut_short = to == JobFormat::Psij && model.walltime.is_none();
+                losses.extend(
+                    is_cut_short
+                        .then(|| Diagnostic::warning("the job has no `walltime`, and PSI/J then gives it 10 minutes")),
+                );
+                let spans = lost.iter().filter_map(|key| draft.span(Key::named(key)?));
+                losses.extend((!lost.is_empty()).then(|| {
+                    Diagnostic::warning(format!("{title} cannot hold {} as the job has it", named(&lost))).at(spans)
+                }));
+                text
+            }
+        };
+        say(tell, losses);
+        text
+    }
 }

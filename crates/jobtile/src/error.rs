@@ -3,37 +3,12 @@
 use std::fmt;
 
 use jobtile_core::diagnostic::{Diagnostic, Diagnostics};
-use jobtile_formats::report;
+
+use crate::message::Messages;
 
 pub type Result<T> = std::result::Result<T, Error>;
 
-/// Receives warnings and notes as they arise.
-pub type Tell<'a> = &'a dyn Fn(&Messages);
-
-/// One or more messages, each with its place in the user's file where it has one.
-#[derive(Clone, Debug, Default)]
-pub struct Messages(pub(crate) Vec<Diagnostic>);
-
-impl Messages {
-    /// As a compiler shows them, with or without terminal colours.
-    pub fn render(&self, colour: bool) -> String {
-        report::render(&self.0, colour)
-    }
-}
-
-impl fmt::Display for Messages {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.render(false))
-    }
-}
-
-pub(crate) fn say(tell: Tell<'_>, diagnostics: impl IntoIterator<Item = Diagnostic>) {
-    let messages = Messages(diagnostics.into_iter().collect());
-    if !messages.0.is_empty() {
-        tell(&messages);
-    }
-}
-
+/// Which side is at fault.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub enum ErrorKind {
@@ -45,6 +20,7 @@ pub enum ErrorKind {
     System,
 }
 
+/// Why something could not be done. It displays as its messages do.
 #[derive(Clone, Debug)]
 pub struct Error {
     kind: ErrorKind,
@@ -79,10 +55,12 @@ impl Error {
         first.map(|diagnostic| diagnostic.message.clone()).unwrap_or_default()
     }
 
+    /// Which side is at fault.
     pub fn kind(&self) -> ErrorKind {
         self.kind
     }
 
+    /// Each fault that was found, with any warnings.
     pub fn messages(&self) -> &Messages {
         &self.messages
     }

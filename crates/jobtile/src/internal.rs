@@ -1,4 +1,4 @@
-//! What only the `jobtile` command calls. None of it is promised to stay.
+//! What only the `jobtile` command and the Python module call. None of it is promised to stay.
 
 use std::ffi::OsString;
 use std::io::Write;
@@ -6,8 +6,12 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use jobtile_core::diagnostic::Diagnostic;
+use jobtile_formats::schema;
 
-use crate::error::{Context, Error, Messages, Result};
+pub use crate::configuration::named_clusters;
+pub use crate::doctor::Doctor;
+use crate::error::{Context, Error, Result};
+use crate::message::Messages;
 pub use crate::run::run;
 use crate::run::{self, shim, slots};
 pub use crate::skew::recording::record;
@@ -19,7 +23,23 @@ pub const OWN_FAILURE: i32 = 125;
 
 static IS_THE_COMMAND: OnceLock<()> = OnceLock::new();
 
-/// The `jobtile` command, which jobs run as their shim: this program, or else the one on `PATH`.
+static GIVEN_PROGRAM: OnceLock<PathBuf> = OnceLock::new();
+
+/// Names the `jobtile` command, for a program that is not it.
+pub fn use_program(path: PathBuf) {
+    GIVEN_PROGRAM.get_or_init(|| path);
+}
+
+/// In quotes, as in a job file.
+pub fn toml_text(text: &str) -> String {
+    jobtile_core::value::Value::Text(text.into()).to_string()
+}
+
+pub fn schema(of_cluster: bool) -> String {
+    format!("{:#}\n", if of_cluster { schema::cluster() } else { schema::job() })
+}
+
+/// The `jobtile` command, which jobs run as their shim: this program, the one given, or else the one on `PATH`.
 pub(crate) fn own_program() -> Result<PathBuf> {
     if IS_THE_COMMAND.get().is_some() {
         return std::env::current_exe().doing(|| "find this program's own file".into());
@@ -29,7 +49,11 @@ pub(crate) fn own_program() -> Result<PathBuf> {
             Diagnostic::error("the `jobtile` command is not on PATH").hint("jobs need it to start their ranks"),
         )
     };
-    files::find_program(Path::new("jobtile"), &files::absolute(".")?).ok_or_else(missing)
+    GIVEN_PROGRAM
+        .get()
+        .cloned()
+        .or(files::find_program(Path::new("jobtile"), &files::absolute(".")?))
+        .ok_or_else(missing)
 }
 
 pub(crate) fn to_stderr(messages: &Messages) {
@@ -49,7 +73,7 @@ pub fn play_part(arguments: &[OsString]) -> Option<i32> {
         "__relay" => shim::relay(folder, argument),
         "__rsh" => slots::rsh(folder, arguments.get(2..).unwrap_or_default()),
         "__serve" => crate::far::serve(folder),
-
+        "__probe" => crate::doctor::report_mask(),
         "__describe" => machine::hardware(true).and_then(|hardware| {
             writeln!(
                 std::io::stdout(),

@@ -10,11 +10,13 @@ use jobtile_core::value::{Item, Value};
 use jobtile_formats::{rows, toml};
 
 use crate::cluster::Cluster;
-use crate::error::{Error, Result, Tell, say};
+use crate::error::{Error, Result};
 use crate::far::staging::Laptop;
 use crate::jobs::Jobs;
+use crate::message::{Tell, say};
 use crate::system::files;
 
+/// How a job is read. Start from the default, and set what differs.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct JobOptions {
@@ -128,6 +130,7 @@ impl Job {
         Ok(job)
     }
 
+    /// The job's `name`, or else its program's.
     pub fn name(&self) -> &str {
         &self.model.name
     }

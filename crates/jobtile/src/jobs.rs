@@ -14,8 +14,9 @@ use jobtile_formats::text;
 
 use crate::batch::{self, Origin};
 use crate::cluster::Cluster;
-use crate::error::{Error, ErrorKind, Messages, Result, Tell, say};
+use crate::error::{Error, ErrorKind, Result};
 use crate::job::{Job, JobOptions, load_rows, name_of};
+use crate::message::{Messages, Tell, say};
 use crate::system::files;
 
 /// So many different messages are remembered, so that none is told for each of a file's jobs.
@@ -23,7 +24,7 @@ const MOST_REMEMBERED: usize = 1000;
 
 /// The jobs of one file. Each is made when it is asked for.
 pub struct Jobs {
-    name: String,
+    pub(crate) name: String,
     contents: Contents,
     pub(crate) origin: Option<Origin>,
     /// What was found in the file as a whole.
@@ -50,7 +51,8 @@ impl Jobs {
         Self::parse(&name_of(path), &files::read_input(path).map_err(Error::bad_input)?, cluster, options)
     }
 
-    pub(crate) fn parse(name: &str, bytes: &[u8], Cluster(cluster): &Cluster, options: &JobOptions) -> Result<Self> {
+    /// `name` stands in messages, and a sweep's CSV file is looked for beside it.
+    pub fn parse(name: &str, bytes: &[u8], Cluster(cluster): &Cluster, options: &JobOptions) -> Result<Self> {
         let chosen = options.cpu_means.as_ref().map(|means| choice(&CpuMeans::ALL)(&Value::Text(means.clone())));
         let chosen = chosen.transpose().map_err(|mistake| Error::bad_input(mistake.about("--cpu-means")))?;
         let reading =
@@ -116,7 +118,8 @@ impl Jobs {
         read.map(|job| Job { origin: self.origin.clone(), ..job }).map_err(|error| self.about(index, error))
     }
 
-    pub(crate) fn only(&self, tell: Tell<'_>) -> Result<Job> {
+    /// The file's job. It is an error if there are several, and none is [picked](JobOptions::pick).
+    pub fn only(&self, tell: Tell<'_>) -> Result<Job> {
         if self.are_several() && !self.diagnostics.has_errors() {
             let error = Diagnostic::error(format!("{} holds {} separate jobs", self.name, self.contents.jobs()));
             return Err(Error::bad_input(error.hint("choose one with --pick NUMBER")));

@@ -1,20 +1,46 @@
 //! Describe an MPI or threaded job once, see where every rank will land, and run it with exactly that binding.
 //!
+//! A [`Job`] is read for a [`Cluster`], in any format that the `jobtile` command reads. It gives a [`Plan`] or a batch
+//! script, and a [`Store`] submits and follows it. [`skew`] finds who keeps the others waiting.
+//!
 //! ```
 //! use jobtile::{Cluster, Job, JobOptions, Messages};
 //!
 //! let tell = |messages: &Messages| eprint!("{messages}");
 //! let cluster = Cluster::parse("lab.toml", b"[[nodes]]\nnames = 'n[1-4]'\nsockets = 2\ncores_per_socket = 8")?;
-//! let job = Job::parse("job.toml", b"processes = 5\nthreads_per_process = 8", &cluster, &JobOptions::default(), &tell)?;
-//! assert_eq!(job.plan(None)?.nodes(), 3);
+//! let text = b"command = './ocean'\nprocesses = 5\nthreads_per_process = 8";
+//! let job = Job::parse("job.toml", text, &cluster, &JobOptions::default(), &tell)?;
+//!
+//! let plan = job.plan(None)?;
+//! assert_eq!(plan.nodes(), 3);
+//! assert!(plan.ranks().all(|rank| rank.cpus.len() == 8));
+//! assert!(job.script(Some("slurm"), &tell)?.contains("--cpus-per-task=8"));
 //! # Ok::<(), jobtile::Error>(())
 //! ```
+//!
+//! An [`Error`] displays as the command's message does, and has its parts as values:
+//!
+//! ```
+//! # use jobtile::{Cluster, ErrorKind, Job, JobOptions};
+//! let read = Job::parse("job.toml", b"proceses = 4", &Cluster::local()?, &JobOptions::default(), &|_| {});
+//! let error = read.unwrap_err();
+//! let message = error.messages().iter().next().unwrap();
+//! assert_eq!((error.kind(), message.line), (ErrorKind::BadInput, Some(1)));
+//! assert_eq!(message.hints, ["did you mean `processes`?"]);
+//! # Ok::<(), jobtile::Error>(())
+//! ```
+//!
+//! A job runs the `jobtile` command as its shim, so [`Store::submit`] needs that on `PATH`, in this crate's version.
+
+#![warn(missing_docs)]
 
 mod batch;
 mod capture;
 mod check;
 mod cluster;
+mod configuration;
 mod convert;
+mod doctor;
 mod error;
 mod far;
 mod findings;
@@ -22,6 +48,7 @@ mod findings;
 pub mod internal;
 mod job;
 mod jobs;
+mod message;
 mod plan;
 mod request;
 mod run;
@@ -34,9 +61,10 @@ mod waive;
 
 pub use check::{Check, CheckFormat};
 pub use cluster::{Cluster, ClusterFormat};
-pub use convert::{JobFormat, convert};
-pub use error::{Error, ErrorKind, Messages, Tell};
+pub use convert::JobFormat;
+pub use error::{Error, ErrorKind};
 pub use job::{Job, JobOptions};
 pub use jobs::Jobs;
-pub use plan::{Plan, PlanFormat};
+pub use message::{Message, Messages, Severity, Tell};
+pub use plan::{Plan, PlanFormat, Rank};
 pub use store::{State, Status, Statuses, Store};

@@ -9,8 +9,9 @@ use jobtile_core::place::{self, Fix, Grant, Outcome, Site};
 use jobtile_formats::view::{listing, page, picture, terminal};
 use serde_json::json;
 
-use crate::error::{Error, ErrorKind, Messages, Result, Tell, say};
+use crate::error::{Error, ErrorKind, Result};
 use crate::job::Job;
+use crate::message::{Messages, Tell, say};
 
 /// Where every rank of a job lands.
 #[derive(Clone, Debug)]
@@ -22,14 +23,19 @@ pub struct Plan {
     pub(crate) left_open: Option<Vec<String>>,
 }
 
+/// How [`Plan::render`] writes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum PlanFormat {
+    /// For a terminal.
     Text,
     /// With terminal colours.
     ColouredText,
+    /// The JSON that the manual describes.
     Json,
+    /// A picture.
     Svg,
+    /// A page that needs no other file.
     Html,
     /// The host of each rank, one a line.
     Hostfile,
@@ -119,11 +125,61 @@ impl Job {
     }
 }
 
+/// One process of a [`Plan`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Rank {
+    /// Its number, from 0.
+    pub rank: u64,
+    /// The name of its component.
+    pub component: String,
+    /// The name of its node.
+    pub host: String,
+    /// The kernel's ids.
+    pub cpus: Vec<u32>,
+    /// The node's own indices.
+    pub gpus: Vec<u32>,
+    /// It has no CPUs of its own, and may use all of these.
+    pub floating: bool,
+    /// Its `OMP_NUM_THREADS`.
+    pub threads: u32,
+}
+
 impl Plan {
+    /// All ranks in order. Each is made when it is asked for.
+    pub fn ranks(&self) -> impl Iterator<Item = Rank> {
+        let (plan, numbering) = (&self.model, self.model.numbering());
+        let hosts: Vec<String> = plan.hosts().iter().collect();
+        (0..plan.processes()).filter_map(move |rank| {
+            let seat = numbering.seat_of(rank)?;
+            let own = &plan.runs[seat.run].binding.ranks[seat.local_rank as usize];
+            let (component, host) = (plan.components[own.component].clone(), hosts[seat.node as usize].clone());
+            Some(Rank {
+                rank,
+                component,
+                host,
+                cpus: own.cpus.iter().collect(),
+                gpus: own.gpus.clone(),
+                floating: own.floating,
+                threads: own.threads,
+            })
+        })
+    }
+
+    /// As `jobtile plan` prints it.
+    pub fn render(&self, format: PlanFormat, tell: Tell<'_>) -> String {
+        let mut text = Vec::new();
+        // Writing to memory cannot fail.
+        let _ = self.write(format, &mut text, tell);
+        String::from_utf8_lossy(&text).into()
+    }
+
+    /// How many nodes it takes.
     pub fn nodes(&self) -> u64 {
         self.model.nodes()
     }
 
+    /// How many ranks it has.
     pub fn processes(&self) -> u64 {
         self.model.processes()
     }
@@ -133,6 +189,7 @@ impl Plan {
         Messages(self.remarks.clone())
     }
 
+    /// As [`render`](Self::render), in little memory however many ranks there are.
     pub fn write(&self, format: PlanFormat, out: &mut dyn Write, tell: Tell<'_>) -> io::Result<()> {
         let (plan, open) = (&self.model, self.left_open.as_deref());
         let name = &if open.is_some() { format!("{} as written", self.name) } else { self.name.clone() };

@@ -10,8 +10,9 @@ use jobtile_core::value::Value;
 
 use jobtile_formats::scheduler::{self, Request, Scheduler, Subject};
 
-use crate::error::{Error, Result, Tell, say};
+use crate::error::{Error, Result};
 use crate::job::Job;
+use crate::message::{Tell, say};
 use crate::plan::{crowding, solve};
 
 pub(crate) struct Prepared {

@@ -10,8 +10,9 @@ use jobtile_formats::launcher::Mpi;
 use jobtile_formats::scheduler::answer_site::unknown_for;
 use jobtile_formats::script::{Program, Script};
 
-use crate::error::{Context, Error, Result, Tell, say};
+use crate::error::{Context, Error, Result};
 use crate::job::Job;
+use crate::message::{Tell, say};
 use crate::request::Prepared;
 use crate::run::mpi;
 use crate::system::files;

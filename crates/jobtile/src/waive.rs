@@ -6,8 +6,9 @@ use jobtile_core::place::{self, Outcome, Site};
 use jobtile_formats::command::World;
 use jobtile_formats::scheduler;
 
-use crate::error::{Error, ErrorKind, Result, Tell, say};
+use crate::error::{Error, ErrorKind, Result};
 use crate::job::Job;
+use crate::message::{Tell, say};
 use crate::system::world::System;
 
 impl Job {

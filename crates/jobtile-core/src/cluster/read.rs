@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::str::FromStr;
 
 use super::facts::{Facts, FileSystem, TransferCommands};
-use super::settings::{self, Settings};
+use super::settings::Settings;
 use super::{AllocationRule, Application, Cluster, CpuMeans, Kind, Nodes, ParallelEnvironment, SchedulerName, SgeSite};
 use crate::diagnostic::{Diagnostic, Diagnostics, Mistake};
 use crate::fields::{self, Fields, choice, filled_text, flag, list_of, number, parsed, word};
@@ -42,7 +42,7 @@ impl Cluster {
             "shared_directory", "cpu_means", "parallel_environment", "sge", "application", "max_array_size",
             "filesystems", "transfer",
         ];
-        fields.allow_only(&[&keys[..], &settings::TABLES].concat(), "a cluster file");
+        fields.allow_only(&[&keys[..], &Settings::TABLES].concat(), "a cluster file");
         fields.check_format();
         let mut cluster = Self {
             name: fields.get("name", filled_text).unwrap_or_else(|| super::UNNAMED.into()),

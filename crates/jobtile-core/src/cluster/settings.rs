@@ -35,19 +35,24 @@ const ALL: [(Setting, &str, &str, &[&str]); 11] = [
     (Setting::HtcondorWalltimeAttribute, "htcondor", "walltime_attribute", &[]),
 ];
 
-pub(super) const TABLES: [&str; 5] = ["slurm", "pbs", "torque", "lsf", "htcondor"];
-
 #[derive(Clone, Debug, Default)]
 pub struct Settings(BTreeMap<Setting, String>);
 
 impl Settings {
+    pub const TABLES: [&str; 5] = ["slurm", "pbs", "torque", "lsf", "htcondor"];
+
+    /// Each with the words that it may be.
+    pub fn keys_of(table: &str) -> impl Iterator<Item = (&'static str, &'static [&'static str])> {
+        ALL.iter().filter(move |(_, own, ..)| *own == table).map(|(_, _, key, words)| (*key, *words))
+    }
+
     pub fn get(&self, setting: Setting) -> Option<&str> {
         self.0.get(&setting).map(String::as_str)
     }
 
     pub(super) fn read(fields: &mut Fields<'_>) -> Self {
         let mut found = BTreeMap::new();
-        for table in TABLES {
+        for table in Self::TABLES {
             let own = || ALL.iter().filter(|(_, own, ..)| *own == table);
             fields.within(table, |fields| {
                 fields.allow_only(&own().map(|(_, _, key, _)| *key).collect::<Vec<_>>(), &format!("[{table}]"));
@@ -66,7 +71,7 @@ impl Settings {
     }
 
     pub(super) fn add_to(&self, cluster: Table) -> Table {
-        TABLES.into_iter().fold(cluster, |cluster, table| {
+        Self::TABLES.into_iter().fold(cluster, |cluster, table| {
             let own = ALL.iter().filter(|(_, own, ..)| *own == table);
             let inner =
                 own.fold(Table::default(), |inner, (setting, _, key, _)| inner.with_some(key, self.get(*setting)));

@@ -16,7 +16,8 @@ use jobtile_core::words::count;
 use serde::{Deserialize, Serialize};
 
 use super::{Call, Compared, Link};
-use crate::error::{Context, Error, Result, Tell, say};
+use crate::error::{Context, Error, Result};
+use crate::message::{Tell, say};
 use crate::store::{Store, short_hash};
 use crate::system::files;
 use crate::transfer::local::{below, walk};

@@ -11,7 +11,8 @@ use jobtile_formats::command::World;
 use serde::de::DeserializeOwned;
 
 use super::{Call, Frame, GREETING};
-use crate::error::{Context, Error, Result, Tell, cause, say};
+use crate::error::{Context, Error, Result, cause};
+use crate::message::{Tell, say};
 use crate::store::own_bytes;
 use crate::system::world::{System, patience};
 

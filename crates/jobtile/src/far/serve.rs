@@ -9,8 +9,9 @@ use serde_json::{Value, json};
 
 use super::{Call, Discovered, Frame, GREETING, Load, Planned, Surveyed, staging};
 use crate::cluster::Cluster;
-use crate::error::{Context, Messages, Result, Tell};
+use crate::error::{Context, Result};
 use crate::job::Job;
+use crate::message::{Messages, Tell};
 use crate::store::Store;
 use crate::system::files;
 

@@ -13,8 +13,9 @@ use serde::{Deserialize, Serialize};
 
 use super::folder::{self, Entry, Mirror};
 use super::{Call, Link};
-use crate::error::{Context, Error, Result, Tell, say};
+use crate::error::{Context, Error, Result};
 use crate::job::Job;
+use crate::message::{Tell, say};
 use crate::system::files::{self, Keep};
 use crate::transfer::local::{self, Pending};
 use crate::transfer::{Attempt, Fault, Watch};

@@ -6,7 +6,8 @@ use jobtile_core::units::Bytes;
 use jobtile_formats::scheduler::answer_site::unknown_for;
 
 use super::Running;
-use crate::error::{Error, Result, Tell, say};
+use crate::error::{Error, Result};
+use crate::message::{Tell, say};
 use crate::system::{facts, machine};
 
 /// Fails if this host does not meet one of them.

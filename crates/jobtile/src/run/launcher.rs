@@ -12,7 +12,8 @@ use jobtile_formats::launcher::{
 use super::Running;
 use super::mpi::{self, Installed};
 use super::spec::Spec;
-use crate::error::{Error, Result, say};
+use crate::error::{Error, Result};
+use crate::message::say;
 use crate::system::files::{self, Keep};
 use crate::system::machine::VISIBILITY_VARIABLES;
 use crate::system::world::{self, System};

@@ -7,7 +7,7 @@ use jobtile_core::job::Limit;
 use jobtile_core::units::Bytes;
 use rustix::process::{Resource, Rlimit, getrlimit};
 
-use crate::error::{Tell, say};
+use crate::message::{Tell, say};
 use crate::system::{kernel, tree::descendants_of};
 
 fn resource(limit: Limit) -> Option<Resource> {

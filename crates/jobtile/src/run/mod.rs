@@ -39,10 +39,11 @@ use self::order::{Order, Setting};
 use self::supervise::Clock;
 use self::venue::Venue;
 use crate::cluster::Cluster;
-use crate::error::{Error, Result, Tell, say};
+use crate::error::{Error, Result};
 use crate::internal::to_stderr;
 use crate::job::{Job, JobOptions};
 use crate::jobs::Jobs;
+use crate::message::{Tell, say};
 use crate::system::files;
 
 /// Everything that a launch needs.

@@ -11,8 +11,8 @@ use jobtile_formats::scheduler::answer_site::transfer_to;
 
 use super::Running;
 use super::ending::{Cause, Ending};
-use crate::error::say;
 use crate::far::staging::Parcel;
+use crate::message::say;
 use crate::system::files::{self, Keep};
 use crate::system::signals::Signals;
 use crate::transfer::local::{self, Pending};

@@ -11,9 +11,11 @@ use jobtile_core::units::Bytes;
 use jobtile_formats::scheduler::{self, Allocation, HostGrant, Scheduler, Terms};
 
 use super::order::Setting;
-use crate::cluster::{Cluster, configured, scheduler_named, this_machine};
-use crate::error::{Error, Result, Tell, say};
+use crate::cluster::{Cluster, this_machine};
+use crate::configuration::{Choice, choose};
+use crate::error::{Error, Result};
 use crate::job::Job;
+use crate::message::{Tell, say};
 use crate::plan::solve;
 use crate::system::{facts, machine, world::System};
 
@@ -33,13 +35,12 @@ fn allocation(preferred: Option<SchedulerName>) -> Result<Option<(&'static dyn S
 }
 
 pub fn is_forced_local(choice: Option<&Path>) -> bool {
-    configured(choice).is_some_and(|choice| scheduler_named(&choice) == Some(SchedulerName::Local))
+    matches!(choose(choice), Ok(Some(Choice::Scheduler(SchedulerName::Local))))
 }
 
 /// The site's settings for `run`. Only a cluster file, or the scheduler of the batch job around us, has any.
 pub fn site(choice: Option<&Path>, tell: Tell<'_>) -> Result<model::Cluster> {
-    let file = configured(choice).filter(|choice| scheduler_named(choice).is_none());
-    let stated = file.map(|path| Cluster::read(&path)).transpose()?;
+    let stated = if let Some(Choice::File(path)) = choose(choice)? { Some(Cluster::read(&path)?) } else { None };
     if let Some(host) = stated.as_ref().and_then(|stated| stated.0.ssh.as_ref()) {
         let error =
             Diagnostic::error(format!("`run` starts ranks from here, and the cluster is reached through {host}"));

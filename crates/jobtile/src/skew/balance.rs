@@ -9,10 +9,13 @@ use jobtile_core::words::list;
 use jobtile_skew::balance::{Layout, Model, Question, Timings};
 
 use super::{Format, about, recording};
-use crate::error::{Error, Result, Tell, say};
+use crate::error::{Error, Result};
+use crate::message::{Tell, say};
 use crate::system::files;
 
-#[derive(Clone, Debug, Default)]
+/// The options of [`balance`].
+#[derive(Clone, Debug, Default, serde::Deserialize)]
+#[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct BalanceOptions {
     /// The cores to split. Without them, a run whose steps were measured is only assessed.

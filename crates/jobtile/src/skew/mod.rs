@@ -26,15 +26,20 @@ use jobtile_skew::report::Report;
 pub use pattern::{PatternOptions, bound};
 pub use simulate::{SimulateOptions, simulate};
 
-use crate::error::{Error, Result, Tell};
+use crate::error::{Error, Result};
+use crate::message::Tell;
 
 /// Each function has text and JSON, and says which others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Format {
+    /// For a terminal.
     Text,
+    /// The JSON that the manual describes.
     Json,
+    /// A picture.
     Svg,
+    /// A page that needs no other file.
     Html,
     /// The JSON trace format that Perfetto opens.
     Perfetto,

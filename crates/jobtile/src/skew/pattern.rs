@@ -12,7 +12,9 @@ use super::{Format, about};
 use crate::error::{Error, Result};
 use crate::system::files;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+/// The options of a pattern, for [`bound`] and [`simulate`](super::simulate()).
+#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Deserialize)]
+#[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct PatternOptions {
     /// For a pattern whose name does not give its size.
@@ -21,6 +23,7 @@ pub struct PatternOptions {
     pub stalls: Vec<String>,
     /// One send in so many waits for its receive.
     pub sync_every: Option<u32>,
+    /// A barrier follows one step in so many.
     pub barrier_every: Option<u32>,
 }
 

@@ -13,7 +13,8 @@ use jobtile_skew::trace::{Loader, Trace};
 use serde::{Deserialize, Serialize};
 
 use super::recorder;
-use crate::error::{Context, Error, ErrorKind, Result, Tell, cause, say};
+use crate::error::{Context, Error, ErrorKind, Result, cause};
+use crate::message::{Tell, say};
 use crate::run::ending::Ending;
 use crate::store::Store;
 use crate::system::files::{self, Keep};

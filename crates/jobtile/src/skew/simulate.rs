@@ -15,15 +15,18 @@ use jobtile_skew::words::nanoseconds;
 
 use super::pattern::{PatternOptions, no_such, positive};
 use super::{Format, about, recording};
-use crate::error::{Error, Result, Tell, cause, say};
+use crate::error::{Error, Result, cause};
 use crate::job::name_of;
+use crate::message::{Tell, say};
 use crate::plan::Plan;
 
 const MOST_TRIALS: u32 = 1_000_000;
 /// The format is told from so many bytes.
 const HEAD: u64 = 1 << 16;
 
-#[derive(Clone, Debug, Default)]
+/// The options of [`simulate`].
+#[derive(Clone, Debug, Default, serde::Deserialize)]
+#[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct SimulateOptions {
     /// L, in nanoseconds, as are the four that follow. The defaults are LogGOPSim's.
@@ -43,6 +46,7 @@ pub struct SimulateOptions {
     /// Nanoseconds for each entry of the list in which a match is looked for.
     pub match_cost: Option<u64>,
     /// It gives the number of ranks and their hosts.
+    #[serde(skip)]
     pub plan: Option<Plan>,
     /// L between two ranks of one host. By default a tenth of L.
     pub host_latency: Option<u64>,
@@ -50,12 +54,15 @@ pub struct SimulateOptions {
     pub host_gap_per_byte: Option<u64>,
     /// This and the six that follow are for a pattern.
     pub pattern: PatternOptions,
+    /// By default 100.
     pub steps: Option<u32>,
     /// Each is a `TIME` for all ranks, or `RANK=TIME`.
     pub step_times: Vec<String>,
     /// The mean random delay of a step, as in `5%`.
     pub noise: Option<String>,
+    /// Of the noise; by default 1.
     pub seed: Option<u64>,
+    /// How many runs, each with its own noise.
     pub trials: Option<u32>,
     /// The size of a message, as in `1024` or `4KiB`.
     pub bytes: Option<String>,

@@ -13,9 +13,10 @@ use super::events::{Cancelled, Credentials, Event, Logs, Prelude, Started, Verdi
 use super::local;
 use super::sweep::member_folder;
 use super::track::grace;
-use crate::error::{Context, Error, Result, say};
+use crate::error::{Context, Error, Result};
 use crate::internal::{OWN_FAILURE, own_program, to_stderr};
 use crate::job::Job;
+use crate::message::say;
 use crate::run::ending::{Cause, Ending};
 use crate::run::order::{self, Order, Setting};
 use crate::run::slots;

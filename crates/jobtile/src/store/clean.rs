@@ -7,8 +7,9 @@ use jobtile_core::units::Seconds;
 
 use super::Store;
 use super::events::{Prelude, now};
-use crate::error::{Context, Error, Result, Tell, say};
+use crate::error::{Context, Error, Result};
 use crate::far::Call;
+use crate::message::{Tell, say};
 
 impl Store {
     /// Removes these jobs, or all, with the logs that they keep in the store. With `older_than`, a time such as `30d`,

@@ -6,8 +6,9 @@ use jobtile_formats::scheduler::{self, Control};
 use super::events::{Cancelled, Started, now};
 use super::stored::Stored;
 use super::{Store, local};
-use crate::error::{Error, Result, Tell, say};
+use crate::error::{Error, Result};
 use crate::far::Call;
+use crate::message::{Tell, say};
 use crate::run::ending::Ending;
 use crate::system::{machine, signals, world::System};
 
@@ -22,6 +23,7 @@ impl Store {
         self.control(id, Control::Hold, tell)
     }
 
+    /// Lets a held job start.
     pub fn release(&self, id: &str, tell: Tell<'_>) -> Result<()> {
         self.control(id, Control::Release, tell)
     }

@@ -28,7 +28,7 @@ pub(crate) use submit::token;
 pub(crate) use survey::Detail;
 
 use self::stored::Stored;
-use crate::cluster::user_folder;
+use crate::configuration::user_folder;
 use crate::error::{Context, Error, Result};
 use crate::far::{Call, Planned};
 use crate::internal::own_program;

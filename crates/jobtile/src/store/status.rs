@@ -9,24 +9,33 @@ use serde::{Deserialize, Serialize};
 use crate::internal::OWN_FAILURE;
 use crate::run::ending::TIME_LIMIT;
 
+/// Where a job is in its life.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum State {
     /// It is not yet known whether the scheduler has taken it.
     Submitting,
+    /// It waits for hosts, or for other jobs.
     Queued,
+    /// It will not start until it is released or mended.
     Held,
+    /// It has started.
     Running,
+    /// It ended with the code 0.
     Succeeded,
+    /// It ended with another code or a signal, or could not start.
     Failed,
+    /// It reached its time limit.
     Timeout,
+    /// It was ended from outside, or a job before it failed.
     Cancelled,
     /// It vanished without a record.
     Lost,
 }
 
 impl State {
+    /// Whether it can change no more.
     pub fn has_ended(self) -> bool {
         !matches!(self, Self::Submitting | Self::Queued | Self::Held | Self::Running)
     }
@@ -38,18 +47,25 @@ impl fmt::Display for State {
     }
 }
 
+/// One job as `jobtile status` shows it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Status {
+    /// As in `j7`, or `j7.2` for a member of a sweep.
     pub id: String,
     /// The scheduler's own id.
     pub native_id: Option<String>,
+    /// The job's `name`, or else its program's.
     pub name: String,
+    /// Where it is in its life.
     pub state: State,
+    /// Why it waits, or how it ended.
     pub reason: Option<String>,
     /// The scheduler did not answer, so this is the last state known.
     pub stale: bool,
+    /// If it ended by itself.
     pub exit_code: Option<i32>,
+    /// If one ended it.
     pub signal: Option<i32>,
     /// The members of a sweep that was asked about by its id.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -86,6 +102,7 @@ impl std::ops::Deref for Statuses {
 }
 
 impl Statuses {
+    /// As `--format json` prints it.
     pub fn json(&self) -> String {
         format!("{:#}\n", serde_json::json!({"format": FORMAT, "jobs": self.0}))
     }

@@ -15,9 +15,10 @@ use super::events::{Accepted, Credentials, Dependency, Event, Intent, Prelude, S
 use super::stored::Stored;
 use super::sweep::Members;
 use super::{State, Store, local, pinned_program};
-use crate::error::{Error, Result, Tell, say};
+use crate::error::{Error, Result};
 use crate::far::staging::Laptop;
 use crate::job::Job;
+use crate::message::{Tell, say};
 use crate::request::Prepared;
 use crate::run::order::{self, Order, Setting};
 use crate::system::files::{self, Keep};

@@ -13,7 +13,8 @@ use super::index;
 use super::stored::Stored;
 use super::track::{ask, grace};
 use super::{State, Status, Statuses, Store, sweep};
-use crate::error::{Error, Result, Tell, say};
+use crate::error::{Error, Result};
+use crate::message::{Tell, say};
 use crate::system::world::seconds;
 
 const FIRST_PAUSE: Duration = Duration::from_secs(2);
@@ -183,8 +184,21 @@ impl Store {
                         || (status.state == State::Held || !status.members.is_empty()) && old.reason != status.reason
                 });
                 let reason = status.reason.as_ref().map_or(String::new(), |reason| format!(": {reason}"));
-                let severity = if status.state == State::Held { Diagnostic::warning } else { Diagnostic::advice };
-                say(tell, is_news.then(|| severity(format!("{} is {}{reason}", status.id, status.state))));
+                let (news, ended) = (
+                    format!("{} is {}{reason}", status.id, status.state),
+                    status.members.iter().filter(|one| one.state.has_ended()).count(),
+                );
+                let part = (!status.members.is_empty()).then_some((ended as u64, status.members.len() as u64));
+                say(
+                    tell,
+                    is_news.then(|| {
+                        if status.state == State::Held {
+                            Diagnostic::warning(news)
+                        } else {
+                            Diagnostic::progress(news, part)
+                        }
+                    }),
+                );
                 *told = Some(status.clone());
             }
             if statuses.iter().all(|status| status.state.has_ended()) {

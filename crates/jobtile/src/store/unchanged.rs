@@ -12,8 +12,9 @@ use super::stored::Stored;
 use super::submit::{run_submission, token, unsent};
 use super::sweep::Members;
 use super::{State, Store};
-use crate::error::{Result, Tell};
+use crate::error::Result;
 use crate::job::Job;
+use crate::message::Tell;
 use crate::run::order::{self, Order, Setting};
 use crate::system::files::{self, Keep};
 use crate::system::{machine, world::System};
@@ -84,7 +85,7 @@ impl Store {
             ..batch.dialect.send_unchanged(&script)
         };
         match run_submission(batch.dialect, command) {
-            Ok(native_id) => crate::error::say(
+            Ok(native_id) => crate::message::say(
                 tell,
                 part.put(&Accepted { native_id })
                     .err()

@@ -10,10 +10,12 @@ use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::units::Bytes;
 
 use super::{Attempt, Fault, local};
-use crate::error::{Tell, cause, say};
+use crate::error::cause;
+use crate::message::{Tell, say};
 use crate::system::signals::{self, Signals, asks_to_end};
 use crate::system::world::scratch_file;
 
+const FIRST_REPORT: Duration = Duration::from_secs(1);
 const PAUSES: [u64; 3] = [1, 2, 4];
 const POLL: Duration = Duration::from_millis(100);
 
@@ -53,9 +55,15 @@ fn bytes_read_by(process: u32) -> Option<u64> {
     std::fs::read_to_string(format!("/proc/{process}/io")).ok()?.lines().next()?.split_once(' ')?.1.parse().ok()
 }
 
+impl Drop for Watch<'_> {
+    fn drop(&mut self) {
+        say(self.tell, (self.next_report.get() > FIRST_REPORT).then(|| Diagnostic::progress("", None)));
+    }
+}
+
 impl<'a> Watch<'a> {
     pub fn new(what: String, signals: Option<&'a Signals>, tell: Tell<'a>) -> Self {
-        let next_report = Cell::new(Duration::from_secs(1));
+        let next_report = Cell::new(FIRST_REPORT);
         Self {
             what,
             total: Cell::new(None),
@@ -81,9 +89,10 @@ impl<'a> Watch<'a> {
     pub fn tick(&self, done: impl FnOnce() -> Option<u64>) -> Attempt {
         let elapsed = self.start.elapsed();
         if elapsed >= self.next_report.get() {
-            let longest = Duration::from_secs(if std::io::stderr().is_terminal() { 5 } else { 60 });
+            let longest = Duration::from_secs(if std::io::stderr().is_terminal() { 1 } else { 60 });
             self.next_report.set(elapsed + elapsed.min(longest));
-            let amount = match (done(), self.total.get()) {
+            let (done, total) = (done(), self.total.get());
+            let amount = match (done, total) {
                 // A command reads more than that of its own accord.
                 (_, Some(..1_000_000)) => String::new(),
                 (Some(done), Some(total)) => {
@@ -92,7 +101,13 @@ impl<'a> Watch<'a> {
                 (Some(done), None) => format!("{}, ", Bytes(done).rounded()),
                 (None, _) => String::new(),
             };
-            say(self.tell, [Diagnostic::advice(format!("{}: {amount}{} s so far", self.what, elapsed.as_secs()))]);
+            say(
+                self.tell,
+                [Diagnostic::progress(
+                    format!("{}: {amount}{} s so far", self.what, elapsed.as_secs()),
+                    done.zip(total),
+                )],
+            );
         }
         self.pause(Duration::ZERO)
     }

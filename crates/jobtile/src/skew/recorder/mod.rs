@@ -10,7 +10,8 @@ use jobtile_core::job::Job;
 use jobtile_formats::launcher::Mpi;
 use sha2::{Digest, Sha256};
 
-use crate::error::{Context, Error, Result, Tell, cause, say};
+use crate::error::{Context, Error, Result, cause};
+use crate::message::{Tell, say};
 use crate::run::mpi::{self, Linked};
 use crate::system::files;
 

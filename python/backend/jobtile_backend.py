@@ -1,0 +1,42 @@
+"""Builds the wheel with maturin, after putting the `jobtile` command where maturin takes it along.
+
+`JOBTILE_PROGRAM` names a command that is built already, such as the static one. `JOBTILE_PROFILE` is Cargo's profile.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import subprocess
+from pathlib import Path
+from typing import Any
+
+import maturin
+from maturin import build_sdist, get_requires_for_build_sdist, get_requires_for_build_wheel
+
+__all__ = ["build_sdist", "build_wheel", "get_requires_for_build_sdist", "get_requires_for_build_wheel"]
+
+DATA = Path("jobtile._native.data")
+
+
+def built_program(profile: str) -> str:
+    if not shutil.which("cargo"):
+        raise SystemExit("building jobtile from its source needs Rust's cargo; the wheel needs none")
+    command = ["cargo", "build", "--locked", "--package=jobtile-cli", f"--profile={profile}"]
+    lines = subprocess.check_output([*command, "--message-format=json-render-diagnostics"]).splitlines()
+    return str(next(path for line in lines if (path := json.loads(line).get("executable"))))
+
+
+def build_wheel(
+    wheel_directory: str, config_settings: dict[str, Any] | None = None, metadata_directory: str | None = None
+) -> str:
+    profile, settings = os.environ.get("JOBTILE_PROFILE", "release"), dict(config_settings or {})
+    program = os.environ.get("JOBTILE_PROGRAM") or built_program(profile)
+    settings["maturin.build-args"] = f"--locked --profile {profile} {settings.get('maturin.build-args', '')}"
+    (DATA / "scripts").mkdir(parents=True, exist_ok=True)
+    try:
+        shutil.copy(program, DATA / "scripts/jobtile")
+        return maturin.build_wheel(wheel_directory, settings, metadata_directory)
+    finally:
+        shutil.rmtree(DATA)

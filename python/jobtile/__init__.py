@@ -1,0 +1,30 @@
+"""Describe an MPI or threaded job once, see where every rank will land, and run it with exactly that binding."""
+
+from jobtile import skew
+from jobtile._cluster import Cluster
+from jobtile._errors import BadInput, Diagnostic, JobtileError, JobtileWarning, Refused, SystemFailure
+from jobtile._handle import Handle, JobFailed, attach
+from jobtile._job import Check, Job, Requirement
+from jobtile._plan import Plan, Rank
+from jobtile._status import Status, statuses
+
+__all__ = [
+    "BadInput",
+    "Check",
+    "Cluster",
+    "Diagnostic",
+    "Handle",
+    "Job",
+    "JobFailed",
+    "JobtileError",
+    "JobtileWarning",
+    "Plan",
+    "Rank",
+    "Refused",
+    "Requirement",
+    "Status",
+    "SystemFailure",
+    "attach",
+    "skew",
+    "statuses",
+]

@@ -1,0 +1,149 @@
+"""Jobs."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import os
+import tempfile
+import warnings
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from jobtile import _native, _program
+from jobtile._cluster import Cluster, found
+from jobtile._errors import Diagnostic, JobtileWarning, diagnostics
+from jobtile._handle import Handle
+from jobtile._plan import Plan
+from jobtile._program import PathLike
+from jobtile._values import plain, toml
+
+
+@dataclass(frozen=True)
+class _Source:
+    name: str
+    data: bytes
+    settings: tuple[str, ...] = ()
+    waived: tuple[str, ...] = ()
+    ignored: tuple[str, ...] = ()
+    cpu_means: str | None = None
+    pick: int | None = None
+
+
+@dataclass(frozen=True)
+class Requirement:
+    """The status is `enforced`, `approximated`, `refused` or `unknown`."""
+
+    key: str
+    status: str
+    note: str
+
+
+@dataclass(frozen=True)
+class Check:
+    """What a cluster would do with each requirement of a job, and what is wrong with it."""
+
+    passed: bool
+    requirements: tuple[Requirement, ...]
+    findings: tuple[Diagnostic, ...]
+    _text: str = dataclasses.field(repr=False)
+
+    def __str__(self) -> str:
+        return self._text
+
+
+class Job:
+    """A job, with the keys of a job file. It never changes: `replace` gives a new one.
+
+    Paths, `timedelta`s, `datetime`s and, in `after`, handles may stand for their text.
+    """
+
+    def __init__(self, **keys: Any) -> None:
+        self._source = _Source("Job(...)", json.dumps(plain(keys), indent=1, ensure_ascii=False).encode())
+        self._validate()
+
+    def _validate(self) -> None:
+        # They are told when the job is used, with those that need a cluster.
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", JobtileWarning)
+            self.dumps()
+
+    @classmethod
+    def _of(cls, source: _Source) -> Job:
+        job = cls.__new__(cls)
+        job._source = source
+        return job
+
+    @classmethod
+    def load(cls, path: PathLike, *, cpu_means: str | None = None, pick: int | None = None) -> Job:
+        """From a file in any format that the command reads. Its faults show when it is used, so `check` can list them."""
+        return cls._of(_Source(os.path.abspath(path), Path(path).read_bytes(), cpu_means=cpu_means, pick=pick))
+
+    @classmethod
+    def loads(cls, text: str) -> Job:
+        """As `load`, from text."""
+        return cls._of(_Source("the text", text.encode()))
+
+    def replace(self, changes: Mapping[str, Any] | None = None, /, **keys: Any) -> Job:
+        """With other values, as by `--set`. `None` removes a key, and `changes` may name `component.NAME.KEY`."""
+        pairs = {**(changes or {}), **keys}.items()
+        settings = (f"{key}={'' if value is None else toml(plain(value))}" for key, value in pairs)
+        job = self._of(dataclasses.replace(self._source, settings=(*self._source.settings, *settings)))
+        job._validate()
+        return job
+
+    def sweep(
+        self,
+        *,
+        rows: PathLike | Iterable[Mapping[str, Any]] | None = None,
+        max_running: int | None = None,
+        **values: Iterable[Any],
+    ) -> Job:
+        """A job for each of the `rows` and each combination of the `values`, whose `{{names}}` are filled in."""
+        return self.replace(sweep={"rows": rows, **values, "max_running": max_running})
+
+    def waive(self, *keys: str) -> Job:
+        """The job that may run without these refused requirements."""
+        return self._of(dataclasses.replace(self._source, waived=(*self._source.waived, *keys)))
+
+    def ignore(self, *rules: str) -> Job:
+        """The batch script with these lint rules silenced."""
+        return self._of(dataclasses.replace(self._source, ignored=(*self._source.ignored, *rules)))
+
+    def dumps(self, format: Literal["toml", "json", "jsdl", "saga", "psij"] = "toml") -> str:
+        return _native.convert(self._source, format)
+
+    def to_dict(self) -> dict[str, Any]:
+        return dict(json.loads(self.dumps("json")))
+
+    def plan(self, cluster: Cluster | PathLike | None = None, *, allocation: str | None = None) -> Plan:
+        """On the idle cluster, or on an allocation such as `"n8a:8,n16b:16"`. Raises `Refused` if there is none."""
+        return Plan(_native.plan(self._source, found(cluster)._native, allocation))
+
+    def check(self, cluster: Cluster | PathLike | None = None, *, scheduler: str | None = None) -> Check:
+        passed, text, findings, listed = _native.check(self._source, found(cluster)._native, scheduler)
+        requirements = (Requirement(one["key"], one["status"], one["note"]) for one in json.loads(listed)["requirements"])
+        return Check(passed, tuple(requirements), diagnostics(findings), text)
+
+    def script(self, cluster: Cluster | PathLike | None = None, *, scheduler: str | None = None) -> str:
+        """A batch script that needs no jobtile where it runs."""
+        return _native.script(self._source, found(cluster)._native, scheduler)
+
+    def submit(self, cluster: Cluster | PathLike | None = None) -> Handle:
+        """Without a scheduler, the job starts in the background on this machine."""
+        return Handle(_native.submit(self._source, found(cluster)._native))
+
+    def run(self, cluster: Cluster | PathLike | None = None) -> int:
+        """Runs it now, as `jobtile run` does, and returns its exit code."""
+        choice = cluster._choice if isinstance(cluster, Cluster) else cluster
+        options = [f"--waive={key}" for key in self._source.waived]
+        options += [] if choice is None else [f"--cluster={os.fspath(choice)}"]
+        with tempfile.NamedTemporaryFile("w", suffix=".toml", encoding="utf-8") as file:
+            file.write(self.dumps())
+            file.flush()
+            return _program.run(["run", file.name, *options])
+
+    def __repr__(self) -> str:
+        return f"<Job from {self._source.name}>"

@@ -1,0 +1,109 @@
+"""How far ranks can drift, who keeps the others waiting, and how to split the cores.
+
+The arguments are those of `jobtile skew`, and each result is that command's JSON.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+from jobtile import _native, _program
+from jobtile._plan import Plan
+from jobtile._program import PathLike
+
+__all__ = ["Result", "balance", "bound", "record", "report", "simulate"]
+
+
+class Result(dict[str, Any]):
+    """A dictionary that prints as the command's text."""
+
+    def __init__(self, render: Callable[[str], str]) -> None:
+        super().__init__(json.loads(render("json")))
+        self._render = render
+
+    def render(self, format: Literal["text", "json", "svg", "html", "perfetto", "toml"] = "text") -> str:
+        """Works the result out again in another of the command's formats."""
+        return self._render(format)
+
+    def __str__(self) -> str:
+        return self.render()
+
+
+def _several(values: str | Sequence[object]) -> list[str]:
+    return [values] if isinstance(values, str) else [str(value) for value in values]
+
+
+def _text(value: object) -> str | None:
+    return None if value is None else str(value)
+
+
+def bound(
+    pattern: PathLike,
+    *,
+    ranks: int | None = None,
+    stall: str | Sequence[str] = (),
+    sync_every: int | None = None,
+    barrier_every: int | None = None,
+    max_skew: int | None = None,
+) -> Result:
+    """How many steps the ranks of a pattern, such as `"ring"` or `"grid:2x4"`, can get ahead of each other."""
+    shape = {"ranks": ranks, "stalls": _several(stall), "sync_every": sync_every, "barrier_every": barrier_every}
+    return Result(lambda format: _native.bound(os.fspath(pattern), json.dumps(shape), max_skew, format))
+
+
+def simulate(
+    what: PathLike,
+    *,
+    ranks: int | None = None,
+    stall: str | Sequence[str] = (),
+    sync_every: int | None = None,
+    barrier_every: int | None = None,
+    steps: int | None = None,
+    step_time: str | Sequence[str] = (),
+    bytes: int | str | None = None,
+    noise: str | None = None,
+    seed: int | None = None,
+    trials: int | None = None,
+    not_slow: str | Sequence[int | str] = (),
+    plan: Plan | None = None,
+    **network: int,
+) -> Result:
+    """When each rank of a GOAL file, a pattern or a recording finishes under the LogGOPS model.
+
+    `network` may give `latency`, `overhead`, `gap`, `gap_per_byte`, `overhead_per_byte`, `eager_limit`, `buffer`,
+    `match_cost`, `host_latency` and `host_gap_per_byte`.
+    """
+    shape = {"ranks": ranks, "stalls": _several(stall), "sync_every": sync_every, "barrier_every": barrier_every}
+    options = {"pattern": shape, "steps": steps, "step_times": _several(step_time), "bytes": _text(bytes)}
+    options |= {"noise": noise, "seed": seed, "trials": trials, "not_slow": _several(not_slow), **network}
+    hosts = plan._native if plan else None
+    return Result(lambda format: _native.simulate(os.fspath(what), json.dumps(options), hosts, format))
+
+
+def record(command: Sequence[PathLike], out: PathLike) -> int:
+    """Runs a whole command with its launcher, records its MPI calls in `out`, and returns its exit code."""
+    return _program.run(["skew", "record", f"--out={os.fspath(out)}", "--", *map(os.fspath, command)])
+
+
+def report(folder: PathLike) -> Result:
+    """Which rank of a recording kept the others waiting."""
+    path = os.path.abspath(folder)
+    return Result(lambda format: _native.report(path, format))
+
+
+def balance(
+    *timings: PathLike,
+    cores: int | None = None,
+    layout: str | None = None,
+    multiple_of: int | str | None = None,
+    measured_on: str | None = None,
+    model: Literal["cime", "linear", "measured"] | None = None,
+) -> Result:
+    """The best split of cores between the components of a coupled model, from CSV files or recordings."""
+    options = {"cores": cores, "layout": layout, "multiple_of": _text(multiple_of)}
+    options |= {"measured_on": measured_on, "model": model}
+    paths = [os.path.abspath(path) for path in timings]
+    return Result(lambda format: _native.balance(paths, json.dumps(options), format))
