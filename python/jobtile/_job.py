@@ -6,7 +6,6 @@ import dataclasses
 import json
 import os
 import tempfile
-import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +13,7 @@ from typing import Any, Literal
 
 from jobtile import _native, _program
 from jobtile._cluster import Cluster, found
-from jobtile._errors import Diagnostic, JobtileWarning, diagnostics
+from jobtile._errors import Diagnostic, diagnostics
 from jobtile._handle import Handle
 from jobtile._plan import Plan
 from jobtile._program import PathLike
@@ -57,18 +56,12 @@ class Check:
 class Job:
     """A job, with the keys of a job file. It never changes: `replace` gives a new one.
 
-    Paths, `timedelta`s, `datetime`s and, in `after`, handles may stand for their text.
+    Paths, `timedelta`s, `datetime`s and, in `after`, handles may stand for their text. Faults show when the job is
+    used, since a sweep or the site's defaults may yet complete it.
     """
 
     def __init__(self, **keys: Any) -> None:
         self._source = _Source("Job(...)", json.dumps(plain(keys), indent=1, ensure_ascii=False).encode())
-        self._validate()
-
-    def _validate(self) -> None:
-        # They are told when the job is used, with those that need a cluster.
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", JobtileWarning)
-            self.dumps()
 
     @classmethod
     def _of(cls, source: _Source) -> Job:
@@ -78,7 +71,7 @@ class Job:
 
     @classmethod
     def load(cls, path: PathLike, *, cpu_means: str | None = None, pick: int | None = None) -> Job:
-        """From a file in any format that the command reads. Its faults show when it is used, so `check` can list them."""
+        """From a file in any format that the command reads."""
         return cls._of(_Source(os.path.abspath(path), Path(path).read_bytes(), cpu_means=cpu_means, pick=pick))
 
     @classmethod
@@ -90,9 +83,7 @@ class Job:
         """With other values, as by `--set`. `None` removes a key, and `changes` may name `component.NAME.KEY`."""
         pairs = {**(changes or {}), **keys}.items()
         settings = (f"{key}={'' if value is None else toml(plain(value))}" for key, value in pairs)
-        job = self._of(dataclasses.replace(self._source, settings=(*self._source.settings, *settings)))
-        job._validate()
-        return job
+        return self._of(dataclasses.replace(self._source, settings=(*self._source.settings, *settings)))
 
     def sweep(
         self,

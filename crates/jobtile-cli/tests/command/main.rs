@@ -3,6 +3,8 @@
 mod batch_scripts;
 mod conversions;
 mod documents;
+mod first_steps;
+mod format_1;
 mod headers;
 mod laptop;
 mod messages;

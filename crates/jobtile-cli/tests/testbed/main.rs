@@ -3,6 +3,7 @@
 //! `OPEN_MPI_5` and `INTEL_MPI` name the folders of those, beside the testbed's own Open MPI 4 and MPICH.
 
 mod batch_scripts;
+mod doctor;
 mod faults;
 mod geometry;
 mod grid_engine;

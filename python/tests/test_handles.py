@@ -1,0 +1,63 @@
+import concurrent.futures
+import signal
+import subprocess
+import sys
+import threading
+
+import pytest
+
+import jobtile
+
+PATIENCE = 120
+FOR_EVER = jobtile.Job(command=["sleep", "600"])
+
+
+def test_handles_are_futures():
+    good, bad = (jobtile.Job(command=["sh", "-c", f"echo out; exit {code}"]).submit() for code in (0, 3))
+    after = jobtile.Job(command="true", after_any=[bad])
+    assert set(concurrent.futures.as_completed([good, bad], PATIENCE)) == {good, bad}
+    assert (good.result().state, good.stdout(), good.plan().processes) == ("succeeded", "out\n", 1)
+    with pytest.raises(jobtile.JobFailed) as caught:
+        bad.result()
+    assert caught.value.status.exit_code == 3 and not bad.cancel()
+    assert after.to_dict()["after_any"] == [bad.id] and jobtile.attach(good.id).done()
+
+
+def test_a_running_job_can_be_cancelled():
+    handle, is_running = FOR_EVER.submit(), threading.Event()
+    handle.add_status_callback(lambda status: status.state == "running" and is_running.set())
+    try:
+        assert is_running.wait(PATIENCE) and handle.running()
+        with pytest.raises(concurrent.futures.TimeoutError):
+            handle.result(timeout=0.01)
+    finally:
+        assert handle.cancel()
+    assert concurrent.futures.wait([handle], PATIENCE).done == {handle}
+    with pytest.raises(concurrent.futures.CancelledError):
+        jobtile.attach(handle.id).result(PATIENCE)
+
+
+def test_a_sweep_has_a_handle_for_each_member():
+    job = jobtile.Job(command=["sh", "-c", 'echo "$0 $1"; test "$1" != 2', "{{model}}", "{{seed}}"])
+    sweep = job.sweep(rows=[{"model": "a b"}], seed=range(1, 4)).submit()
+    assert sweep.exception(PATIENCE).status.reason == "2 succeeded, 1 failed"
+    assert [member.exception(PATIENCE) is None for member in sweep.members] == [True, False, True]
+    assert sweep.members[2].stdout() == "a b 3\n"
+
+
+def test_ctrl_c_ends_the_wait_and_not_the_job():
+    handle = FOR_EVER.submit()
+    code = f"import jobtile; handle = jobtile.attach({handle.id!r}); print(flush=True); handle.result()"
+    try:
+        with subprocess.Popen(
+            [sys.executable, "-c", code],
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        ) as child:
+            child.stdout.readline()
+            child.send_signal(signal.SIGINT)
+            assert b"KeyboardInterrupt" in child.communicate(timeout=PATIENCE)[1]
+        assert not handle.status().has_ended
+    finally:
+        handle.cancel()
