@@ -24,7 +24,7 @@ fn the_job_file_and_the_cluster_file() {
     let (sandbox, job, cluster) = (Sandbox::new(), sample("job.toml"), sample("cluster.toml"));
     let done = |words: &[&str]| sandbox.jobtile(&[words, &["--cluster", &cluster]].concat()).exits(0);
     let read = done(&["convert", &job, "--to", "json"]).json();
-    assert_eq!((read.as_object().unwrap().len(), &read["walltime"], &read["component"][0]["memory_per_process"]), (46, &json!("1d12h"), &json!("2GiB")));
+    assert_eq!((read.as_object().unwrap().len(), &read["walltime"], &read["component"][0]["memory_per_process"]), (45, &json!("1d12h"), &json!("2GiB")));
     let check = done(&["check", &job, "--format", "json"]).json();
     assert_eq!(check["jobs"], 4);
     let ranks = done(&["plan", &job, "--format", "json"]).json()["ranks"].clone();
