@@ -1,5 +1,7 @@
 """What the benchmarks share: the cost of a whole process, and its comparison with a target."""
 
+from __future__ import annotations
+
 import os
 import shlex
 import shutil

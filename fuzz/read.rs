@@ -4,6 +4,9 @@
 
 use std::sync::LazyLock;
 
-static READER: LazyLock<fn(&[u8]) -> bool> = LazyLock::new(|| jobtile_fuzz::named(&std::env::var("READER").expect("READER names a reader")));
+static READER: LazyLock<fn(&[u8]) -> bool> =
+    LazyLock::new(|| jobtile_fuzz::named(&std::env::var("READER").expect("READER names a reader")));
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| _ = READER(bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    READER(bytes);
+});

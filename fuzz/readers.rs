@@ -44,10 +44,16 @@ pub fn job(bytes: &[u8]) -> bool {
 pub fn batch_script(bytes: &[u8]) -> bool {
     let (cluster, Some(source)) = (&Cluster::default(), source(bytes)) else { return false };
     let Some(dialect) = job::batch_dialect(&source, None) else { return false };
-    let Some(batch) = shown(Batch::read(&source, bytes, dialect, Context { cluster, mpi: None, ignored: &[] })) else { return false };
+    let Some(batch) = shown(Batch::read(&source, bytes, dialect, Context { cluster, mpi: None, ignored: &[] })) else {
+        return false;
+    };
     report::render(&batch.findings(), false);
     let target = scheduler::ALL[bytes.len() % scheduler::ALL.len()].dialect();
-    batch.obscuring().is_empty().then(|| (shown(batch.as_written(None)), batch.draft(), batch.translate(target, cluster, None))).is_some()
+    batch
+        .obscuring()
+        .is_empty()
+        .then(|| (shown(batch.as_written(None)), batch.draft(), batch.translate(target, cluster, None)))
+        .is_some()
 }
 
 pub fn cluster(bytes: &[u8]) -> bool {
@@ -65,20 +71,29 @@ pub fn topology(bytes: &[u8]) -> bool {
 /// A sweep's rows, and timings.
 pub fn table(bytes: &[u8]) -> bool {
     let Some(source) = source(bytes) else { return false };
-    shown(rows::read(&source)).is_some() | shown(Timings::default().add_table(&source)).is_some()
+    shown(rows::read(&source, &mut Diagnostics::default())).is_some()
+        | shown(Timings::default().add_table(&source)).is_some()
 }
 
 pub fn graph(bytes: &[u8]) -> bool {
-    source(bytes).and_then(|source| shown(Pattern::read(&source, None))).map(|(pattern, spans)| pattern.deadlock(&spans)).is_some()
+    source(bytes)
+        .and_then(|source| shown(Pattern::read(&source, None)))
+        .map(|(pattern, spans)| pattern.deadlock(&spans))
+        .is_some()
 }
 
 pub fn schedule(bytes: &[u8]) -> bool {
-    shown(goal::read("input", bytes)).map(|(schedule, _)| (schedule.ranks() < 1000).then(|| run(schedule, &Network::default()))).is_some()
+    shown(goal::read("input", bytes))
+        .map(|(schedule, _)| (schedule.ranks() < 1000).then(|| run(schedule, &Network::default())))
+        .is_some()
 }
 
 /// The files of several ranks, one after another.
 pub fn recording(bytes: &[u8]) -> bool {
-    let starts: Vec<usize> = (0..bytes.len()).filter(|at| *at == 0 || bytes[*at..].starts_with(b"jobtile trace\n")).chain([bytes.len()]).collect();
+    let starts: Vec<usize> = (0..bytes.len())
+        .filter(|at| *at == 0 || bytes[*at..].starts_with(b"jobtile trace\n"))
+        .chain([bytes.len()])
+        .collect();
     let mut loader = Loader::default();
     starts.windows(2).for_each(|ends| _ = shown(loader.add("input", &bytes[ends[0]..ends[1]])));
     loader.finish(None).is_ok_and(|trace| !Report::of(&trace).text().is_empty())
@@ -89,12 +104,25 @@ pub fn notation(bytes: &[u8]) -> bool {
     let Ok(text) = std::str::from_utf8(bytes) else { return false };
     fn reads_back<T: std::str::FromStr + ToString>(text: &str) -> bool {
         let written = text.parse::<T>().ok().map(|value| value.to_string());
-        written.inspect(|written| assert_eq!(written.parse::<T>().ok().map(|value| value.to_string()).as_ref(), Some(written))).is_some()
+        written
+            .inspect(|written| {
+                assert_eq!(written.parse::<T>().ok().map(|value| value.to_string()).as_ref(), Some(written))
+            })
+            .is_some()
     }
-    let _ = (location::masked(text), text.parse::<location::Location>(), text.parse::<Template>(), IdSet::from_mask(text));
-    let _ = (Layout::read(Some(text), &["a".into(), "b".into()]), Pattern::named(text, Some(8)), text.parse::<units::Hertz>());
+    let _ =
+        (location::masked(text), text.parse::<location::Location>(), text.parse::<Template>(), IdSet::from_mask(text));
+    let _ = (
+        Layout::read(Some(text), &["a".into(), "b".into()]),
+        Pattern::named(text, Some(8)),
+        text.parse::<units::Hertz>(),
+    );
     let expression = text.parse::<Expr>().map(|expr| (expr.linear(), expr.evaluate(&|_| 7))).is_ok();
-    expression | reads_back::<HostList>(text) | reads_back::<IdSet>(text) | reads_back::<units::Bytes>(text) | reads_back::<units::Seconds>(text)
+    expression
+        | reads_back::<HostList>(text)
+        | reads_back::<IdSet>(text)
+        | reads_back::<units::Bytes>(text)
+        | reads_back::<units::Seconds>(text)
 }
 
 /// Gives the same answer to every question.

@@ -1,6 +1,6 @@
 """Builds the wheel with maturin, after putting the `jobtile` command where maturin takes it along.
 
-`JOBTILE_PROGRAM` names a command that is built already, such as the static one. `JOBTILE_PROFILE` is Cargo's profile.
+`JOBTILE_PROGRAM` names a command that is built already, such as the static one.
 """
 
 from __future__ import annotations
@@ -20,10 +20,10 @@ __all__ = ["build_sdist", "build_wheel", "get_requires_for_build_sdist", "get_re
 DATA = Path("jobtile._native.data")
 
 
-def built_program(profile: str) -> str:
+def built_program() -> str:
     if not shutil.which("cargo"):
         raise SystemExit("building jobtile from its source needs Rust's cargo; the wheel needs none")
-    command = ["cargo", "build", "--locked", "--package=jobtile-cli", f"--profile={profile}"]
+    command = ["cargo", "build", "--locked", "--package=jobtile-cli", "--release"]
     lines = subprocess.check_output([*command, "--message-format=json-render-diagnostics"]).splitlines()
     return str(next(path for line in lines if (path := json.loads(line).get("executable"))))
 
@@ -31,12 +31,12 @@ def built_program(profile: str) -> str:
 def build_wheel(
     wheel_directory: str, config_settings: dict[str, Any] | None = None, metadata_directory: str | None = None
 ) -> str:
-    profile, settings = os.environ.get("JOBTILE_PROFILE", "release"), dict(config_settings or {})
-    program = os.environ.get("JOBTILE_PROGRAM") or built_program(profile)
-    settings["maturin.build-args"] = f"--locked --profile {profile} {settings.get('maturin.build-args', '')}"
+    settings = dict(config_settings or {})
+    program = os.environ.get("JOBTILE_PROGRAM") or built_program()
+    settings["maturin.build-args"] = f"--locked --release {settings.get('maturin.build-args', '')}"
     (DATA / "scripts").mkdir(parents=True, exist_ok=True)
     try:
         shutil.copy(program, DATA / "scripts/jobtile")
-        return maturin.build_wheel(wheel_directory, settings, metadata_directory)
+        return str(maturin.build_wheel(wheel_directory, settings, metadata_directory))
     finally:
         shutil.rmtree(DATA)

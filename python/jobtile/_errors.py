@@ -59,8 +59,14 @@ class JobtileWarning(UserWarning):
 def diagnostics(messages: str) -> tuple[Diagnostic, ...]:
     return tuple(
         Diagnostic(
-            *(one[key] for key in ("severity", "text", "file", "line", "column", "rule")),
-            **{key: tuple(one[key]) for key in ("notes", "hints")},
+            severity=one["severity"],
+            text=one["text"],
+            file=one["file"],
+            line=one["line"],
+            column=one["column"],
+            rule=one["rule"],
+            notes=tuple(one["notes"]),
+            hints=tuple(one["hints"]),
         )
         for one in json.loads(messages)
     )

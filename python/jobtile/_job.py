@@ -115,7 +115,9 @@ class Job:
 
     def check(self, cluster: Cluster | PathLike | None = None, *, scheduler: str | None = None) -> Check:
         passed, text, findings, listed = _native.check(self._source, found(cluster)._native, scheduler)
-        requirements = (Requirement(one["key"], one["status"], one["note"]) for one in json.loads(listed)["requirements"])
+        requirements = (
+            Requirement(one["key"], one["status"], one["note"]) for one in json.loads(listed)["requirements"]
+        )
         return Check(passed, tuple(requirements), diagnostics(findings), text)
 
     def script(self, cluster: Cluster | PathLike | None = None, *, scheduler: str | None = None) -> str:

@@ -85,7 +85,7 @@ def simulate(
 
 def record(command: Sequence[PathLike], out: PathLike) -> int:
     """Runs a whole command with its launcher, records its MPI calls in `out`, and returns its exit code."""
-    return _program.run(["skew", "record", f"--out={os.fspath(out)}", "--", *map(os.fspath, command)])
+    return _program.run(["skew", "record", f"--out={os.fspath(out)}", "--", *(os.fspath(word) for word in command)])
 
 
 def report(folder: PathLike) -> Result:

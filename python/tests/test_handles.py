@@ -4,9 +4,8 @@ import subprocess
 import sys
 import threading
 
-import pytest
-
 import jobtile
+import pytest
 
 PATIENCE = 120
 FOR_EVER = jobtile.Job(command=["sleep", "600"])
@@ -47,13 +46,14 @@ def test_a_sweep_has_a_handle_for_each_member():
 
 def test_ctrl_c_ends_the_wait_and_not_the_job():
     handle = FOR_EVER.submit()
-    code = f"import jobtile; handle = jobtile.attach({handle.id!r}); print(flush=True); handle.result()"
+    # A shell's background jobs inherit an ignored SIGINT.
+    code = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+    code += f"import jobtile; handle = jobtile.attach({handle.id!r}); print(flush=True); handle.result()"
     try:
         with subprocess.Popen(
             [sys.executable, "-c", code],
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         ) as child:
             child.stdout.readline()
             child.send_signal(signal.SIGINT)

@@ -5,11 +5,10 @@ import sys
 from datetime import timedelta
 from pathlib import Path
 
+import jobtile
 import jsonschema
 import pytest
 import tomllib
-
-import jobtile
 
 REPOSITORY = Path(__file__).parents[2]
 

@@ -2,11 +2,10 @@ import json
 import os
 from datetime import timedelta
 
+import jobtile
 import psij
 import pytest
 from psij.serialize import JSONSerializer
-
-import jobtile
 
 PATIENCE = timedelta(minutes=2)
 MASK = 'echo "$JOBTILE_RANK $(hostname) $OMP_NUM_THREADS $WORD $(taskset -pc $$ | cut -d: -f2)"'
@@ -28,7 +27,9 @@ def test_a_program_for_slurm_gets_its_ranks_bound(executor, folder):
     status = job.wait(PATIENCE)
     assert (status.state, status.exit_code) == (psij.JobState.COMPLETED, 0), jobtile.attach(job.native_id).stderr()
     ranks = [line.split() for line in sorted(spec.stdout_path.read_text().splitlines())]
-    assert [(rank[0], rank[2], rank[3]) for rank in ranks] == [(str(n), "8", "a-" + os.environ["HOME"]) for n in range(5)]
+    assert [(rank[0], rank[2], rank[3]) for rank in ranks] == [
+        (str(n), "8", "a-" + os.environ["HOME"]) for n in range(5)
+    ]
     planned = jobtile.attach(job.native_id).plan().to_dict()["ranks"]
     assert [(rank[1], rank[4]) for rank in ranks] == [(rank["host"], rank["cpus"]) for rank in planned]
     assert states[:2] == ["QUEUED", "ACTIVE"]

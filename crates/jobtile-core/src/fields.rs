@@ -115,7 +115,11 @@ fn tables<'a>(key: &str, value: &'a Value) -> Result<Vec<&'a Table>, Mistake> {
 }
 
 pub fn flag(value: &Value) -> Result<bool, Mistake> {
-    if let Value::Bool(flag) = value { Ok(*flag) } else { Err(wrong_kind(value, "true or false", "true, unquoted")) }
+    match value {
+        Value::Bool(flag) => Ok(*flag),
+        Value::Text(_) => choice(&[("true", true), ("false", false), ("yes", true), ("no", false)])(value),
+        _ => Err(wrong_kind(value, "true or false", "true, unquoted")),
+    }
 }
 
 /// Any text that a process can be given. A whole number stands for its digits.

@@ -17,7 +17,7 @@ pub struct Sheet {
     pub header: Row,
     /// Each is as long as the header.
     pub rows: Vec<Row>,
-    separator: u8,
+    pub separator: u8,
 }
 
 impl Row {
@@ -61,7 +61,13 @@ fn ungrouped(text: &str) -> Option<String> {
 
 pub fn whole_number(cell: &str) -> Option<u64> {
     let plain = cell.strip_suffix(".0").or(cell.strip_suffix(",0")).unwrap_or(cell);
-    ungrouped(plain)?.parse().ok()
+    let scientific = || {
+        cell.replace(',', ".")
+            .parse::<f64>()
+            .ok()
+            .filter(|number| cell.contains(['e', 'E']) && number.fract() == 0.0 && (0.0..1e15).contains(number))
+    };
+    ungrouped(plain).and_then(|digits| digits.parse().ok()).or_else(|| Some(scientific()? as u64))
 }
 
 impl Sheet {

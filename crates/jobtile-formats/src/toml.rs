@@ -40,6 +40,10 @@ fn cure(line: &str, message: &str) -> String {
         _ if line.starts_with("```") => "remove the Markdown fence".into(),
         _ if line.trim_start().starts_with("//") => "a comment begins with # in TOML, and JSON has none".into(),
         _ if line.contains('\u{a0}') => "replace the no-break space with a plain one".into(),
+        Some((key, value)) if ["true", "false"].contains(&value.to_lowercase().as_str()) => {
+            format!("write {key} = {}", value.to_lowercase())
+        }
+        _ if message.contains("recursion") => "nest no deeper than 80".into(),
         Some((key, value)) if !value.is_empty() && value.len() < 80 && !value.contains(['"', '\'', '[', '{']) => {
             format!("text needs quotes: {key} = \"{}\"", value.split('#').next().unwrap_or_default().trim())
         }

@@ -52,12 +52,12 @@ pub struct Job {
 }
 
 /// Puts the rows of a sweep's CSV file in place of its name, so that a stored job does not change with the file.
-pub(crate) fn load_rows(draft: &mut Draft, folder: &Path) -> Result<()> {
+pub(crate) fn load_rows(draft: &mut Draft, folder: &Path, diagnostics: &mut Diagnostics) -> Result<()> {
     let Some(Value::Table(sweep)) = draft.table.get_mut("sweep").map(|item| &mut item.value) else { return Ok(()) };
     if let Some(item) = sweep.get_mut("rows")
         && let Value::Text(path) = &item.value
     {
-        let read = files::read_source(&folder.join(path)).and_then(|source| rows::read(&source));
+        let read = files::read_source(&folder.join(path)).and_then(|source| rows::read(&source, diagnostics));
         item.value = Item::from(read.map_err(|error| Error::bad_input(error.at(item.span.clone())))?).value;
     }
     Ok(())
@@ -109,7 +109,7 @@ impl Job {
         // Before the settings, so that `KEY=` can remove a default of the site's too.
         draft.add_defaults(&std::mem::take(&mut cluster.defaults));
         options.apply(&mut draft, &mut diagnostics);
-        load_rows(&mut draft, Path::new(""))?;
+        load_rows(&mut draft, Path::new(""), &mut diagnostics)?;
         let Some(model) = model::Job::read(draft, &cluster, &mut diagnostics) else { return Err(diagnostics.into()) };
         say(tell, diagnostics.0);
         let is_text = options.command.iter().all(|word| word.to_str().is_some());

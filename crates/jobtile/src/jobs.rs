@@ -97,7 +97,7 @@ impl Jobs {
     fn draft(&self, index: u32) -> Result<(Draft, Diagnostics)> {
         let mut diagnostics = self.diagnostics.clone();
         let mut draft = self.contents.draft(index, &mut diagnostics).ok_or_else(|| Error::from(diagnostics.clone()))?;
-        load_rows(&mut draft, Path::new(&self.name).parent().unwrap_or(Path::new("")))?;
+        load_rows(&mut draft, Path::new(&self.name).parent().unwrap_or(Path::new("")), &mut diagnostics)?;
         Ok((draft, diagnostics))
     }
 

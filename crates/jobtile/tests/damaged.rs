@@ -43,7 +43,8 @@ fn damaged_input_is_read_or_refused_without_a_panic() {
         let is_taken = |seed: &u64| {
             let random = &mut fastrand::Rng::with_seed(*seed);
             let bytes = damaged(samples[random.usize(..samples.len())].clone(), random);
-            std::panic::catch_unwind(|| read(&bytes)).unwrap_or_else(|_| panic!("{name}, seed {seed}: {}", bytes.escape_ascii()))
+            std::panic::catch_unwind(|| read(&bytes))
+                .unwrap_or_else(|_| panic!("{name}, seed {seed}: {}", bytes.escape_ascii()))
         };
         assert!((0..CASES).filter(is_taken).count() > 0, "{name} took nothing, so only its first lines were tried");
     }

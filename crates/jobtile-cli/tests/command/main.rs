@@ -6,6 +6,7 @@ mod documents;
 mod first_steps;
 mod format_1;
 mod headers;
+mod input_as_it_comes;
 mod laptop;
 mod messages;
 mod outages;

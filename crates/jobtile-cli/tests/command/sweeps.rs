@@ -20,7 +20,7 @@ fn members_are_the_product_of_ranges_lists_and_rows() {
     sandbox.write("job", "command = ['echo', '{{index}}', '{{n}}', '{{name}}', '{{dose}}']\n[sweep]\nn = { from = 9, to = 4, step = -5 }\nrows = 'rows.csv'");
     assert_eq!(
         sandbox.jobtile(&["run", "job"]).exits(0).stdout,
-        "1 9 a;b 0,5\n2 9 $HOME 2\n3 4 a;b 0,5\n4 4 $HOME 2\n"
+        "1 9 a;b 0.5\n2 9 $HOME 2\n3 4 a;b 0.5\n4 4 $HOME 2\n"
     );
     assert_eq!(
         sandbox.jobtile(&["check", "job", "--format", "json", "--set", "sweep.n={from=1,to=500000}"]).exits(0).json()["jobs"],

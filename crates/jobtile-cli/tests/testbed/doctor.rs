@@ -12,7 +12,8 @@ fn a_store_that_the_nodes_do_not_see_is_found_out_and_replaced() {
         let sandbox = inside(&[scheduler]);
         let mut doctor = sandbox.command(&["doctor", "--format", "json"]);
         let report = Done::of(doctor.env("JOBTILE_HOME", "/run/scratch/store")).exits(0).json();
-        let checks: Vec<_> = report["checks"].as_array().unwrap().iter().map(|check| check["status"].as_str().unwrap()).collect();
+        let checks: Vec<_> =
+            report["checks"].as_array().unwrap().iter().map(|check| check["status"].as_str().unwrap()).collect();
         assert_eq!(checks, ["ok", "ok", "warning", "ok", "ok", "ok"], "{report:#}");
         assert!(report["checks"][3]["note"].as_str().unwrap().contains("in one MPI world"));
         assert_eq!(report["cluster_file"], json!({"shared_directory": sandbox.path(".jobtile")}));
@@ -24,5 +25,7 @@ fn a_store_that_the_nodes_do_not_see_is_found_out_and_replaced() {
 fn a_cluster_file_that_is_wrong_about_its_nodes_is_found_out() {
     let sandbox = inside(&["slurm"]);
     sandbox.write("site.toml", "scheduler = 'slurm'\n[[nodes]]\nnames = 'n4a,n4b,n8a,n8b,n12a,n12b,n16a,n16b'\nsockets = 2\ncores_per_socket = 2");
-    assert!(sandbox.jobtile(&["doctor", "--cluster", "site.toml"]).exits(0).stdout.contains("jobtile cluster --capture"));
+    assert!(
+        sandbox.jobtile(&["doctor", "--cluster", "site.toml"]).exits(0).stdout.contains("jobtile cluster --capture")
+    );
 }

@@ -56,11 +56,6 @@ impl Key {
         self.is_between(Self::Processes, Self::Exclusive)
     }
 
-    /// Whether it is something that each host must have.
-    pub fn is_demand(self) -> bool {
-        self.is_between(Self::Architecture, Self::NetworkBandwidth)
-    }
-
     pub fn is_flag(self) -> bool {
         matches!(self, Self::Exclusive | Self::PinThreads | Self::Requeue)
     }

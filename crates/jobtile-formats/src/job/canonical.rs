@@ -27,7 +27,13 @@ fn spelling(key: Key, value: &Value) -> Option<Item> {
         | DiskPerNode | TotalDisk => parsed::<Bytes>(value).ok()?.to_string().into(),
         NetworkBandwidth => parsed::<BitRate>(value).ok()?.to_string().into(),
         Hosts => fields::hosts(value).ok()?.to_string().into(),
-        Name | Account | Queue | Qos => fields::text(value).ok()?.into(),
+        Name => fields::text(value).ok()?.into(),
+        Account | Queue | Qos | GpuType => fields::word(value).ok()?.into(),
+        Launcher | MixedNodes | Distribution | GpuVisibility | MemoryPolicy => {
+            fields::word(value).ok()?.to_ascii_lowercase().into()
+        }
+        Processes if fields::word(value).is_ok_and(|word| word.eq_ignore_ascii_case("fill")) => "fill".into(),
+        _ if key.is_flag() => fields::flag(value).ok()?.into(),
         Environment => each_entry(value, |entry| {
             Some(fields::text(&entry.item.value).unwrap_or(entry.item.value.to_string()).into())
         })?,

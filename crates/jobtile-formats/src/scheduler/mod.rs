@@ -2,21 +2,29 @@
 
 mod answer;
 pub mod answer_site;
+mod asking;
 mod by_host;
 mod flux;
 pub mod htcondor;
+mod life;
 mod lsf;
 mod pbs;
 mod sge;
 mod slurm;
 
 pub use answer::{requirements, with_elements};
+pub(crate) use asking::legal_name;
+pub use asking::{Request, Subject, Terms};
+use asking::{add_native, option_topics};
 use jobtile_core::cluster::{Cluster, Facts, SchedulerName};
 use jobtile_core::diagnostic::{Diagnostic, Diagnostics};
-use jobtile_core::job::{Job, Key, Launcher, Status};
-use jobtile_core::place::Plan;
-use jobtile_core::request::{Need, Shape};
-use serde::{Deserialize, Serialize};
+use jobtile_core::job::{Launcher, Status};
+use jobtile_core::request::Need;
+use life::task_numbers;
+pub use life::{
+    Allocation, Array, Control, HostGrant, OFFSET_VARIABLE, Observation, Phase, SCHEDULER_LOG, Start, Submission,
+    SubmitFailure,
+};
 
 use crate::batch::Dialect;
 use crate::command::{CommandLine, Reply, World};
@@ -28,226 +36,6 @@ pub const ALL: [&dyn Scheduler; 7] =
 /// Nothing for this machine.
 pub fn named(name: SchedulerName) -> Option<&'static dyn Scheduler> {
     ALL.into_iter().find(|scheduler| scheduler.name() == name)
-}
-
-/// A job, and where it is to run.
-#[derive(Clone, Copy)]
-pub struct Subject<'a> {
-    pub job: &'a Job,
-    pub cluster: &'a Cluster,
-    /// Its plan on the idle cluster.
-    pub preview: &'a Plan,
-}
-
-impl Subject<'_> {
-    fn states_features(self) -> bool {
-        self.cluster.nodes().iter().any(|nodes| !nodes.kind.features.is_empty())
-    }
-
-    fn states_gpu_types(self) -> bool {
-        self.cluster.nodes().iter().any(|nodes| nodes.kind.gpu_type.is_some())
-    }
-}
-
-/// What a running job must know of its request to read its grant.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Terms {
-    /// Memory and GPUs were set aside for each of the scheduler's tasks, so ranks must land as those do.
-    pub follows_tasks: bool,
-    /// What was set aside on each host.
-    pub gpus: Option<u32>,
-    pub memory_bytes: Option<u64>,
-    /// A slot stands for this many cores, not for a hwthread or a core.
-    pub cores_a_slot: Option<u32>,
-    /// No other job can be on its hosts.
-    pub alone: bool,
-}
-
-#[derive(Clone, Debug)]
-pub struct Request {
-    pub need: Need,
-    /// Without the scheduler's prefix, each with a comment if its reason is not obvious.
-    pub directives: Vec<(String, Option<String>)>,
-    /// What is asked for and why, as a phrase.
-    pub summary: String,
-    /// The most cores that it can take.
-    pub cores: u64,
-    /// The scheduler's CPUs or slots that make a core.
-    pub slots_a_core: u32,
-    /// Whether every allotment that it permits holds the job.
-    pub is_sure: bool,
-    /// Where the request differs from the job.
-    pub approximations: Vec<(Key, String)>,
-    pub terms: Terms,
-}
-
-impl Request {
-    fn new(need: &Need, summary: String, cores: u64) -> Self {
-        let (directives, approximations, terms) = Default::default();
-        Self { need: need.clone(), directives, summary, cores, slots_a_core: 1, is_sure: true, approximations, terms }
-    }
-
-    fn add(&mut self, directive: impl Into<String>) {
-        self.directives.push((directive.into(), None));
-    }
-
-    fn explain(&mut self, directive: impl Into<String>, comment: impl Into<String>) {
-        self.directives.push((directive.into(), Some(comment.into())));
-    }
-
-    /// The fixed number of nodes, and the most ranks on each, unless the ranks may land anywhere.
-    pub fn nodes(&self) -> Option<(u64, u32)> {
-        match self.need.shape {
-            Shape::Ranks { .. } => None,
-            Shape::Shares { nodes, ranks, .. } | Shape::WholeNodes { nodes, ranks } => Some((nodes, ranks)),
-        }
-    }
-}
-
-/// Part of a sweep. Its tasks count from 1, and the script is told how many members come before them.
-#[derive(Clone, Copy)]
-pub struct Array {
-    pub offset: u32,
-    pub tasks: u32,
-    pub max_running: Option<u32>,
-}
-
-impl Array {
-    fn throttle(self) -> String {
-        self.max_running.map_or(String::new(), |most| format!("%{most}"))
-    }
-}
-
-/// Carries an array's offset where a script can be given no argument.
-pub const OFFSET_VARIABLE: &str = "JOBTILE_OFFSET";
-
-/// When a job that is deferred may start.
-#[derive(Clone)]
-pub struct Start {
-    pub seconds_from_now: i64,
-    /// The next whole minute on this machine's clock, as `YYYY:MM:DD:hh:mm`.
-    pub local: String,
-}
-
-impl Start {
-    /// As POSIX's `qsub` takes it.
-    fn qsub_option(&self) -> [String; 2] {
-        ["-a".into(), self.local.replace(':', "")]
-    }
-}
-
-pub struct Submission<'a> {
-    pub script: &'a str,
-    /// The job starts here, and the scheduler's own output goes to [`SCHEDULER_LOG`] in it.
-    pub folder: &'a str,
-    /// Marks the job, so that it can be found if the reply is lost.
-    pub token: &'a str,
-    /// The scheduler's ids of the jobs that must end first.
-    pub after: &'a [String],
-    pub array: Option<Array>,
-    pub start: Option<Start>,
-    pub request: &'a Request,
-    pub subject: Subject<'a>,
-}
-
-pub const SCHEDULER_LOG: &str = "scheduler.log";
-
-pub enum SubmitFailure {
-    /// The scheduler said no, so there is no job.
-    Rejected(Diagnostic),
-    /// The scheduler could not be reached, so there is no job.
-    Unreachable(Diagnostic),
-    /// There may be a job.
-    Uncertain(Diagnostic),
-}
-
-impl SubmitFailure {
-    /// Sorts a reply that holds no id by the words in it. What is not surely a refusal may have been taken.
-    fn of(reply: &Reply, unreachable: &[&str], cut_short: &[&str], refusal: &[&str]) -> Self {
-        let said = |words: &[&str]| words.iter().any(|word| reply.stderr.contains(word));
-        match reply.succeeded {
-            true => Self::Uncertain(reply.unreadable("it holds no job id")),
-            false if said(unreachable) => Self::Unreachable(reply.failure()),
-            false if said(refusal) && !said(cut_short) => Self::Rejected(reply.failure()),
-            false => Self::Uncertain(reply.failure()),
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Phase {
-    Queued,
-    Held,
-    /// Listed, but it will not run without help.
-    Stuck,
-    Running,
-    Succeeded,
-    Failed,
-    TimedOut,
-    Cancelled,
-    /// A word that is new to us; the job counts as not ended.
-    Unknown,
-}
-
-impl Phase {
-    pub fn has_ended(self) -> bool {
-        matches!(self, Self::Succeeded | Self::Failed | Self::TimedOut | Self::Cancelled)
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Observation {
-    pub id: String,
-    pub phase: Phase,
-    pub reason: Option<String>,
-    pub exit_code: Option<i32>,
-    pub signal: Option<i32>,
-}
-
-impl Observation {
-    fn new(id: &str, phase: Phase, reason: Option<String>) -> Self {
-        Self { id: id.into(), phase, reason, exit_code: None, signal: None }
-    }
-}
-
-/// What the batch job that we are in holds on one host.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct HostGrant {
-    pub host: String,
-    /// In the scheduler's own count.
-    pub slots: u32,
-    pub tasks: Option<u32>,
-    /// The very cores, as (socket, core within it), if the scheduler names them.
-    pub cores: Vec<(u32, u32)>,
-    /// The very GPUs, if no variable on that host names them.
-    pub gpus: Vec<u32>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Allocation {
-    pub native_id: String,
-    pub queue: Option<String>,
-    /// Set if the slots count no more than so many hwthreads of each core.
-    pub slots_a_core: Option<u32>,
-    pub hosts: Vec<HostGrant>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Control {
-    Cancel,
-    Hold,
-    Release,
-}
-
-impl Control {
-    fn pick<T>(self, cancel: T, hold: T, release: T) -> T {
-        match self {
-            Self::Cancel => cancel,
-            Self::Hold => hold,
-            Self::Release => release,
-        }
-    }
 }
 
 pub trait Scheduler: Sync {
@@ -275,10 +63,14 @@ pub trait Scheduler: Sync {
     fn answer(&self, key: answer::Carried, subject: Subject<'_>) -> (Status, String);
 
     /// Whether it keeps a job's processes on the CPUs that it granted.
-    fn confines(&self) -> bool;
+    fn confines(&self) -> bool {
+        false
+    }
 
     /// Whether its CPUs are hwthreads, where the cluster does not say.
-    fn counts_hwthreads(&self) -> bool;
+    fn counts_hwthreads(&self) -> bool {
+        false
+    }
 
     fn directive_prefix(&self) -> &'static str;
 
@@ -339,63 +131,4 @@ pub trait Scheduler: Sync {
     fn own_launcher(&self) -> Option<Launcher> {
         None
     }
-}
-
-/// What each option in a `qsub` directive speaks of. `-l` speaks of each resource in its list.
-fn option_topics(directive: &str) -> Vec<String> {
-    let words: Vec<&str> = directive.split_whitespace().collect();
-    let resource = |item: &str| match item.split('=').next().unwrap_or_default() {
-        "h" => "hostname".to_owned(),
-        "nodes" | "ncpus" | "procs" => "select".to_owned(),
-        name => name.to_owned(),
-    };
-    let each =
-        words.iter().enumerate().filter(|(_, word)| word.starts_with('-')).flat_map(|(position, word)| match *word {
-            "-l" => words.get(position + 1).into_iter().flat_map(|list| list.split(',')).map(resource).collect(),
-            other => vec![other.to_owned()],
-        });
-    each.collect()
-}
-
-/// The numbers in `3-9`, `1-4,7` or `1-10:3`.
-fn task_numbers(text: &str) -> Option<Vec<u32>> {
-    let mut numbers = Vec::new();
-    for part in text.split(',') {
-        let (range, step) = part.split_once(':').unwrap_or((part, "1"));
-        let (first, last) = range.split_once('-').unwrap_or((range, range));
-        let last = last.parse().ok().filter(|last| *last < 1 << 24)?;
-        numbers.extend((first.parse::<u32>().ok()?..=last).step_by(step.parse().ok().filter(|step| *step > 0)?));
-    }
-    Some(numbers)
-}
-
-/// A name that every scheduler takes. Users still see their own, and tracking goes by id.
-pub(crate) fn legal_name(name: &str) -> String {
-    let name: String =
-        name.chars().map(|c| if c.is_ascii_alphanumeric() || "-_.".contains(c) { c } else { '_' }).take(60).collect();
-    let is_reserved = ["none", "all", "template"].contains(&name.to_ascii_lowercase().as_str());
-    if name.starts_with(|c: char| c.is_ascii_alphabetic()) && !is_reserved { name } else { format!("j{name}") }
-}
-
-/// Adds the job's raw options, unless one of them speaks of the same thing as a directive of ours.
-fn add_native(
-    request: &mut Request,
-    job: &Job,
-    name: SchedulerName,
-    topics: impl Fn(&str) -> Vec<String>,
-) -> Result<(), Diagnostic> {
-    let ours = request.directives.clone();
-    for option in job.native(name).into_iter().flat_map(|native| &native.options) {
-        let own = topics(option);
-        if let Some((directive, _)) =
-            ours.iter().find(|(directive, _)| topics(directive).iter().any(|topic| own.contains(topic)))
-        {
-            let error = Diagnostic::error(format!(
-                "the native option `{option}` clashes with `{directive}`, which the job's keys ask for"
-            ));
-            return Err(error.at(job.draft.span(Key::Native)).hint("remove the option, or the key that says the same"));
-        }
-        request.add(option);
-    }
-    Ok(())
 }

@@ -18,7 +18,6 @@ use crate::job::Job;
 use crate::message::{Tell, say};
 use crate::run::order::{Order, Setting};
 use crate::system::files::{self, Keep};
-use crate::system::machine;
 
 #[derive(Serialize, Deserialize)]
 struct Name {
@@ -43,19 +42,7 @@ impl Store {
     /// Stores the job's place first, so that a connection that breaks cannot lose it.
     fn send_afar(&self, name: &str, far: Far, send: impl FnOnce(&Stored) -> Outcome<String>) -> Result<String> {
         let (id, folder) = self.new_job()?;
-        let intent = Intent {
-            name: name.into(),
-            scheduler: SchedulerName::Local,
-            token: token(),
-            created: now(),
-            submit_host: machine::hostname(),
-            work: folder.clone(),
-            requeue: false,
-            has_dependencies: false,
-            members: None,
-            own_script: None,
-            far: Some(far),
-        };
+        let intent = Intent { far: Some(far), ..Intent::new(name, SchedulerName::Local, folder.clone()) };
         let stored = Stored::create(id.clone(), folder, intent)?;
         match send(&stored) {
             Outcome::Done(_) => Ok(id),

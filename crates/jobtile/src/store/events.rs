@@ -79,6 +79,27 @@ pub struct Intent {
     pub far: Option<Far>,
 }
 
+impl Intent {
+    /// Of a single job that is submitted here and now, and waits for no other.
+    pub fn new(name: &str, scheduler: SchedulerName, work: PathBuf) -> Self {
+        let (token, submit_host) = (super::token(), crate::system::machine::hostname());
+        let (requeue, has_dependencies, members, own_script, far) = Default::default();
+        Self {
+            name: name.into(),
+            scheduler,
+            token,
+            created: now(),
+            submit_host,
+            work,
+            requeue,
+            has_dependencies,
+            members,
+            own_script,
+            far,
+        }
+    }
+}
+
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Far {
     pub host: String,

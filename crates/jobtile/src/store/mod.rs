@@ -1,6 +1,7 @@
 //! The job store: a folder for each job, and in it one small file for each event, put in place by rename.
 
 mod afar;
+mod awaited;
 pub(crate) mod batch;
 mod clean;
 mod control;
@@ -8,6 +9,7 @@ mod events;
 mod index;
 mod local;
 mod logs;
+mod paths;
 mod status;
 mod stored;
 mod submit;

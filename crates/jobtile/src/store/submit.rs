@@ -5,13 +5,13 @@ use std::path::Path;
 
 use jobtile_core::cluster::SchedulerName;
 use jobtile_core::diagnostic::Diagnostic;
-use jobtile_core::job::{Key, Template};
-use jobtile_core::location::Location;
 use jobtile_formats::command::{CommandLine, NoReply, World};
 use jobtile_formats::scheduler::{Array, Request, Scheduler, Start, Subject, Submission, SubmitFailure};
 use jobtile_formats::script;
 
+use super::awaited::Awaited;
 use super::events::{Accepted, Credentials, Dependency, Event, Intent, Prelude, Started, Verdict, now};
+use super::paths::check_paths;
 use super::stored::Stored;
 use super::sweep::Members;
 use super::{State, Store, local, pinned_program};
@@ -22,19 +22,10 @@ use crate::message::{Tell, say};
 use crate::request::Prepared;
 use crate::run::order::{self, Order, Setting};
 use crate::system::files::{self, Keep};
-use crate::system::{claims, machine, world::System};
+use crate::system::{claims, world::System};
 
 /// They describe a job that the submitter is in, and must not reach the new one.
 const OUTER_VARIABLES: [&str; 2] = [order::VARIABLE, claims::DEPTH_VARIABLE];
-
-/// The jobs that one comes after.
-#[derive(Default)]
-struct Awaited {
-    dependencies: Vec<Dependency>,
-    native_ids: Vec<String>,
-    /// Why the job can never start.
-    doom: Option<String>,
-}
 
 fn handing_over(job: &Job, prepared: &Prepared, program: &Path, work: &Path) -> Result<String> {
     let command = CommandLine::new([files::as_text(program)?, "__batch", files::as_text(work)?]);
@@ -62,38 +53,6 @@ pub(super) fn prepared(job: &Job, tell: Tell<'_>) -> Result<Prepared> {
         say(tell, [severity(format!("asking {} for {}", scheduler.name().title(), request.summary))]);
     }
     Ok(prepared)
-}
-
-/// Faults that would otherwise show only after the wait in the queue.
-fn check_paths(job: &Job, base: &Path) -> Result<()> {
-    let known = |template: &Option<Template>| {
-        template.as_ref().filter(|path| path.placeholders().next().is_none()).map(Template::shown)
-    };
-    let model = &job.model;
-    // An earlier job may make the file, and the laptop's own were checked there.
-    for one in
-        model.stage_in.iter().filter(|_| model.after.is_empty() && model.after_any.is_empty() && job.laptop.is_none())
-    {
-        if let Some(Ok(Location::Path(path))) = known(&one.far).map(|far| far.parse())
-            && !base.join(files::with_home(&path)).exists()
-        {
-            let error =
-                Diagnostic::error(format!("cannot stage in {path}: there is no such file")).at(one.span.clone());
-            return Err(Error::bad_input(error.hint("for a file that only the job's hosts see, begin with cluster:")));
-        }
-    }
-    if model.directory.is_some() && (known(&model.directory).is_none() || model.makes_directory()) {
-        return Ok(());
-    }
-    let directory = base.join(known(&model.directory).unwrap_or_default());
-    if !directory.is_dir() {
-        let error = Diagnostic::error(format!("the folder {} does not exist", directory.display()));
-        return Err(Error::bad_input(
-            error.at(model.draft.span(Key::Directory)).hint("make it, or change `directory`"),
-        ));
-    }
-    let logs = [known(&model.stdout), known(&model.stderr)].into_iter().flatten();
-    logs.map(|log| directory.join(log)).try_for_each(|log| log.parent().map_or(Ok(()), files::make_folder))
 }
 
 impl Store {
@@ -168,19 +127,10 @@ impl Store {
         crate::skew::recorder::build_ahead(&job.model, directory, &shared, tell)?;
         let token = token();
         let (id, folder) = self.new_job()?;
-        let intent = Intent {
-            name: job.name().into(),
-            scheduler: prepared.batch.as_ref().map_or(SchedulerName::Local, |(scheduler, _)| scheduler.name()),
-            created: now(),
-            submit_host: machine::hostname(),
-            work: if shared == self.home { folder.clone() } else { shared.join("jobs").join(format!("{id}-{token}")) },
-            requeue: job.model.requeue,
-            has_dependencies: !awaited.dependencies.is_empty(),
-            token,
-            members,
-            far: None,
-            own_script: None,
-        };
+        let scheduler = prepared.batch.as_ref().map_or(SchedulerName::Local, |(scheduler, _)| scheduler.name());
+        let work = if shared == self.home { folder.clone() } else { shared.join("jobs").join(format!("{id}-{token}")) };
+        let (requeue, has_dependencies) = (job.model.requeue, !awaited.dependencies.is_empty());
+        let intent = Intent { requeue, has_dependencies, token, members, ..Intent::new(job.name(), scheduler, work) };
         let stored =
             Stored::create(id.clone(), folder.clone(), intent).inspect_err(|_| _ = std::fs::remove_dir_all(&folder))?;
         let Awaited { dependencies, native_ids, doom } = awaited;
@@ -215,57 +165,6 @@ impl Store {
             }
         }
         Ok(id)
-    }
-
-    fn awaited(&self, job: &Job, tell: Tell<'_>) -> Result<Awaited> {
-        let mut awaited = Awaited::default();
-        for (ids, key) in [(&job.model.after, Key::After), (&job.model.after_any, Key::AfterAny)]
-            .into_iter()
-            .filter(|(ids, _)| !ids.is_empty())
-        {
-            let located = |error: Error| {
-                Error::new(
-                    error.kind(),
-                    error.messages().0.iter().map(|one| one.clone().at(job.model.draft.span(key))).collect(),
-                )
-            };
-            for status in self.status(ids, tell).map_err(located)?.iter() {
-                let (other, must_succeed) = (self.job(&status.id)?, key == Key::After);
-                if status.state.has_ended() {
-                    let has_failed = must_succeed && status.state != State::Succeeded;
-                    awaited.doom = awaited
-                        .doom
-                        .or(has_failed.then(|| format!("{}, which it comes after, did not succeed", status.id)));
-                    continue;
-                }
-                let native_ids: Option<Vec<String>> = other.parts().iter().map(|(part, _)| part.native_id()).collect();
-                let native_id = native_ids.filter(|_| Some(other.intent.scheduler) == job.cluster.scheduler);
-                if must_succeed && other.intent.own_script.is_some() {
-                    let error = Diagnostic::error(format!(
-                        "{} was sent as it stands, so it leaves no proof of its success",
-                        status.id
-                    ));
-                    return Err(located(Error::refused(
-                        error.hint("wait for it with `jobtile wait` first, or use `after_any`"),
-                    )));
-                }
-                let error = Diagnostic::error(format!(
-                    "{} is not known to this job's scheduler, so the job cannot wait for it",
-                    status.id
-                ));
-                awaited.native_ids.extend(
-                    native_id
-                        .ok_or_else(|| located(Error::refused(error.hint("wait for it with `jobtile wait` first"))))?,
-                );
-                awaited.dependencies.push(Dependency {
-                    id: status.id.clone(),
-                    root: other.root().into(),
-                    work: other.intent.work,
-                    must_succeed,
-                });
-            }
-        }
-        Ok(awaited)
     }
 }
 

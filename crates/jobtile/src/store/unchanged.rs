@@ -7,9 +7,9 @@ use jobtile_formats::batch::{Batch, Unchanged};
 use jobtile_formats::scheduler::{self, Observation, Phase};
 use serde::{Deserialize, Serialize};
 
-use super::events::{Accepted, Intent, Logs, Verdict, now};
+use super::events::{Accepted, Intent, Logs, Verdict};
 use super::stored::Stored;
-use super::submit::{run_submission, token, unsent};
+use super::submit::{run_submission, unsent};
 use super::sweep::Members;
 use super::{State, Store};
 use crate::error::Result;
@@ -17,7 +17,7 @@ use crate::job::Job;
 use crate::message::Tell;
 use crate::run::order::{self, Order, Setting};
 use crate::system::files::{self, Keep};
-use crate::system::{machine, world::System};
+use crate::system::world::System;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct OwnScript {
@@ -47,17 +47,9 @@ impl Store {
         });
         let (id, folder) = self.new_job()?;
         let intent = Intent {
-            name: name.into(),
-            scheduler: batch.dialect.name(),
-            token: token(),
-            created: now(),
-            submit_host: machine::hostname(),
-            work: folder.clone(),
-            requeue: false,
-            has_dependencies: false,
             members,
-            far: None,
             own_script: Some(OwnScript { logs }),
+            ..Intent::new(name, batch.dialect.name(), folder.clone())
         };
         let stored =
             Stored::create(id.clone(), folder.clone(), intent).inspect_err(|_| _ = std::fs::remove_dir_all(&folder))?;

@@ -1,5 +1,6 @@
 //! The rules that need more than one directive: those of the body, of the request and of placement.
 
+mod binding;
 mod placement;
 mod variables;
 

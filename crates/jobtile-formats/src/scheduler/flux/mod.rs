@@ -88,10 +88,6 @@ impl Scheduler for Flux {
         true
     }
 
-    fn counts_hwthreads(&self) -> bool {
-        false
-    }
-
     fn directive_prefix(&self) -> &'static str {
         "# flux:"
     }

@@ -2,6 +2,7 @@
 
 mod ads;
 mod import;
+mod macros;
 mod request;
 mod standalone;
 
@@ -96,10 +97,6 @@ impl Scheduler for HtCondor {
             Carried::Sweep => (Status::Enforced, "one cluster of jobs; on several hosts, a cluster for each member"),
         };
         (status, note.into())
-    }
-
-    fn confines(&self) -> bool {
-        false
     }
 
     fn counts_hwthreads(&self) -> bool {

@@ -58,14 +58,6 @@ impl Scheduler for Lsf {
         (status, note.into())
     }
 
-    fn confines(&self) -> bool {
-        false
-    }
-
-    fn counts_hwthreads(&self) -> bool {
-        false
-    }
-
     fn directive_prefix(&self) -> &'static str {
         "#BSUB"
     }

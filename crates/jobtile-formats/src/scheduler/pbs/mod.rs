@@ -84,14 +84,6 @@ impl Scheduler for Pbs {
         (status, note.into())
     }
 
-    fn confines(&self) -> bool {
-        false
-    }
-
-    fn counts_hwthreads(&self) -> bool {
-        false
-    }
-
     fn directive_prefix(&self) -> &'static str {
         "#PBS"
     }

@@ -78,14 +78,6 @@ impl Scheduler for GridEngine {
         cluster.parallel_environments.is_empty()
     }
 
-    fn confines(&self) -> bool {
-        false
-    }
-
-    fn counts_hwthreads(&self) -> bool {
-        false
-    }
-
     fn directive_prefix(&self) -> &'static str {
         "#$"
     }
