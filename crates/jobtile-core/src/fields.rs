@@ -27,7 +27,7 @@ impl<'a> Fields<'a> {
 
     pub fn require<T>(&mut self, key: &str, read: impl FnOnce(&'a Value) -> Result<T, Mistake>) -> Option<T> {
         if !self.table.has(key) {
-            let first = self.table.0.first().and_then(|entry| entry.key_span.clone());
+            let first = self.table.first().and_then(|entry| entry.key_span.clone());
             self.diagnostics
                 .push(Diagnostic::error(format!("`{key}` is missing")).at(first).hint("add it to this table"));
         }
@@ -55,7 +55,7 @@ impl<'a> Fields<'a> {
     }
 
     pub fn allow_only(&mut self, known: &[&str], place: &str) {
-        for entry in self.table.0.iter().filter(|entry| !known.contains(&entry.key.as_str())) {
+        for entry in self.table.iter().filter(|entry| !known.contains(&entry.key.as_str())) {
             let error = Diagnostic::error(format!("unknown key `{}` in {place}", entry.key)).at(entry.key_span.clone());
             let guess = nearest(&entry.key, known.iter().copied()).or_else(|| by_meaning(&entry.key, known));
             self.diagnostics.push(match guess {
@@ -233,7 +233,7 @@ pub fn environment(fields: &mut Fields<'_>) -> Vec<(String, String)> {
         })
     };
     let all = |fields: &mut Fields<'_>| {
-        let entries = fields.table.0.iter();
+        let entries = fields.table.iter();
         entries.filter_map(|entry| Some((entry.key.clone(), variable(fields, &entry.key)?))).collect()
     };
     fields.within("environment", all).unwrap_or_default()

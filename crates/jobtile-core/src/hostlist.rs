@@ -157,7 +157,8 @@ impl HostList {
         let stem = format!("{stem}{}", checked(before)?);
         for range in ranges.split(',').map(str::trim) {
             let (first, last) = range.split_once('-').unwrap_or((range, range));
-            let number = |text: &str| text.parse::<u64>().ok().filter(|_| text.len() <= 9 && !text.starts_with('+'));
+            let number =
+                |text: &str| text.parse::<u64>().ok().filter(|_| text.len() <= MAX_DIGITS && !text.starts_with('+'));
             let (Some(low), Some(high)) = (number(first), number(last)) else {
                 return Err(malformed(&format!("has `[{range}]`, which is not a number or a range of numbers")));
             };
@@ -287,6 +288,7 @@ mod tests {
             ("r[1-2]n[1-2]", "r1n[1-2],r2n[1-2]"),
             ("n4a,n4b,head", "n4a,n4b,head"),
             ("n9,n010", "n[9,010]"),
+            ("ip010000000012,ip010000000013", "ip[010000000012-010000000013]"),
         ] {
             assert_eq!(hosts(text).to_string(), folded);
             assert!(hosts(folded).iter().eq(hosts(text).iter()), "{text}");

@@ -2,7 +2,9 @@
 //!
 //! Every file format is read into this tree, and `--set` edits it, so one function checks them all.
 
+use std::collections::BTreeMap;
 use std::fmt;
+use std::ops::Deref;
 
 use serde::ser::{Serialize, Serializer};
 
@@ -43,29 +45,69 @@ impl PartialEq for Entry {
     }
 }
 
+/// Entries in the order in which they were written.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Table(pub Vec<Entry>);
+pub struct Table {
+    entries: Vec<Entry>,
+    /// Where each key first is, in a table that is too long to search.
+    #[expect(clippy::box_collection, reason = "every value is as large as a table")]
+    positions: Option<Box<BTreeMap<String, usize>>>,
+}
 
 impl Table {
+    const MOST_SEARCHED: usize = 32;
+
+    fn position(&self, key: &str) -> Option<usize> {
+        match &self.positions {
+            Some(positions) => positions.get(key).copied(),
+            None => self.iter().position(|entry| entry.key == key),
+        }
+    }
+
     pub fn get(&self, key: &str) -> Option<&Item> {
-        self.0.iter().find(|entry| entry.key == key).map(|entry| &entry.item)
+        self.position(key).map(|at| &self.entries[at].item)
     }
 
     pub fn get_mut(&mut self, key: &str) -> Option<&mut Item> {
-        self.0.iter_mut().find(|entry| entry.key == key).map(|entry| &mut entry.item)
+        self.position(key).map(|at| &mut self.entries[at].item)
+    }
+
+    /// Each key's place and its item. The keys themselves must stay, since they are indexed.
+    pub fn parts_mut(&mut self) -> impl Iterator<Item = (&mut Option<Span>, &mut Item)> {
+        self.entries.iter_mut().map(|entry| (&mut entry.key_span, &mut entry.item))
     }
 
     pub fn has(&self, key: &str) -> bool {
-        self.get(key).is_some()
+        self.position(key).is_some()
     }
 
     pub fn set(&mut self, key: &str, item: impl Into<Item>) {
         let item = item.into();
         let entry = Entry { key: key.into(), key_span: item.span.clone(), item };
-        match self.0.iter_mut().find(|old| old.key == key) {
-            Some(old) => *old = entry,
-            None => self.0.push(entry),
+        match self.position(key) {
+            Some(at) => self.entries[at] = entry,
+            None => self.push(entry),
         }
+    }
+
+    pub fn push(&mut self, entry: Entry) {
+        self.entries.push(entry);
+        if self.len() > Self::MOST_SEARCHED {
+            let unknown = if self.positions.is_some() { self.len() - 1 } else { 0 };
+            let positions = self.positions.get_or_insert_default();
+            for (at, entry) in self.entries.iter().enumerate().skip(unknown) {
+                positions.entry(entry.key.clone()).or_insert(at);
+            }
+        }
+    }
+
+    pub fn followed_by(mut self, rest: Self) -> Self {
+        self.extend(rest);
+        self
+    }
+
+    pub fn retain(&mut self, keep: impl FnMut(&Entry) -> bool) {
+        *self = std::mem::take(self).into_iter().filter(keep).collect();
     }
 
     pub fn with(mut self, key: &str, item: impl Into<Item>) -> Self {
@@ -81,7 +123,42 @@ impl Table {
     }
 
     pub fn remove(&mut self, key: &str) {
-        self.0.retain(|entry| entry.key != key);
+        if self.has(key) {
+            self.retain(|entry| entry.key != key);
+        }
+    }
+}
+
+impl Deref for Table {
+    type Target = [Entry];
+
+    fn deref(&self) -> &[Entry] {
+        &self.entries
+    }
+}
+
+impl Extend<Entry> for Table {
+    fn extend<I: IntoIterator<Item = Entry>>(&mut self, entries: I) {
+        let entries = entries.into_iter();
+        self.entries.reserve(entries.size_hint().0);
+        entries.for_each(|entry| self.push(entry));
+    }
+}
+
+impl FromIterator<Entry> for Table {
+    fn from_iter<I: IntoIterator<Item = Entry>>(entries: I) -> Self {
+        let mut table = Self::default();
+        table.extend(entries);
+        table
+    }
+}
+
+impl IntoIterator for Table {
+    type Item = Entry;
+    type IntoIter = std::vec::IntoIter<Entry>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.entries.into_iter()
     }
 }
 
@@ -155,7 +232,7 @@ impl fmt::Display for Value {
                 write!(f, "[{}]", items.iter().map(|item| item.value.to_string()).collect::<Vec<_>>().join(", "))
             }
             Self::Table(table) => {
-                write!(f, "{{ {} }}", table.0.iter().map(Entry::to_string).collect::<Vec<_>>().join(", "))
+                write!(f, "{{ {} }}", table.iter().map(Entry::to_string).collect::<Vec<_>>().join(", "))
             }
         }
     }
@@ -187,6 +264,24 @@ impl Serialize for Value {
 
 impl Serialize for Table {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map(self.0.iter().map(|entry| (&entry.key, &entry.item.value)))
+        serializer.collect_map(self.iter().map(|entry| (&entry.key, &entry.item.value)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_table_is_edited_as_a_short_one_is() {
+        for length in [3, 32, 33, 100] {
+            let mut table = (0..length).fold(Table::default(), |table, n: u32| table.with(&n.to_string(), n));
+            table.remove("0");
+            table.set("2", "two");
+            table.set("new", true);
+            assert_eq!((table.len(), table.has("0"), table[1].key.as_str()), (length as usize, false, "2"));
+            assert_eq!(table.get("2"), Some(&"two".into()));
+            assert!(table.iter().all(|entry| table.get(&entry.key) == Some(&entry.item)));
+        }
     }
 }

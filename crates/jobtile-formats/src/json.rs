@@ -72,7 +72,7 @@ fn item(source: &Arc<Source>, raw: &RawValue, depth: usize) -> Result<Item, Diag
                         .hint("give each key once"));
                 }
                 if value.get() != "null" {
-                    table.0.push(Entry { key, key_span, item: item(source, value, depth + 1)? });
+                    table.push(Entry { key, key_span, item: item(source, value, depth + 1)? });
                 }
             }
             Value::Table(table)

@@ -45,5 +45,5 @@ pub fn read(source: &Arc<Source>, diagnostics: &mut Diagnostics) -> Result<Vec<T
         return Err(header.error("a column has no name", "name each column in the first row"));
     }
     let entry = |(key, cell): (&String, String)| Entry { key: key.clone(), key_span: None, item: Item::from(cell) };
-    Ok(rows.into_iter().map(|row| Table(header.cells.iter().zip(row.cells).map(entry).collect())).collect())
+    Ok(rows.into_iter().map(|row| header.cells.iter().zip(row.cells).map(entry).collect()).collect())
 }

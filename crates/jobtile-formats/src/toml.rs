@@ -78,9 +78,9 @@ fn place(item: &mut Item, at: &Span) {
     item.span = Some(at.clone());
     match &mut item.value {
         Value::List(items) => items.iter_mut().for_each(|item| place(item, at)),
-        Value::Table(table) => table.0.iter_mut().for_each(|entry| {
-            entry.key_span = Some(at.clone());
-            place(&mut entry.item, at);
+        Value::Table(table) => table.parts_mut().for_each(|(key_span, item)| {
+            *key_span = Some(at.clone());
+            place(item, at);
         }),
         _ => {}
     }
@@ -100,7 +100,7 @@ impl Reader<'_> {
             key_span: Some(self.source.span(key.span())),
             item: self.item(value),
         });
-        Table(entries.collect())
+        entries.collect()
     }
 
     fn item(&mut self, value: &Spanned<DeValue<'_>>) -> Item {
@@ -148,7 +148,7 @@ fn write_section(text: &mut String, path: &str, table: &Table) {
             _ => Vec::new(),
         }
     };
-    for entry in table.0.iter().filter(|entry| sections(entry).is_empty()) {
+    for entry in table.iter().filter(|entry| sections(entry).is_empty()) {
         let _ = match &entry.item.value {
             Value::Text(lines) if path.is_empty() && is_block(lines) => {
                 writeln!(text, "{} = '''\n{lines}'''", entry.key)
@@ -156,10 +156,10 @@ fn write_section(text: &mut String, path: &str, table: &Table) {
             _ => writeln!(text, "{entry}"),
         };
     }
-    for entry in &table.0 {
+    for entry in table.iter() {
         let path = if path.is_empty() { entry.key.clone() } else { format!("{path}.{}", entry.key) };
         for (inner, is_repeated) in sections(entry) {
-            let holds_only_sections = !inner.0.is_empty() && inner.0.iter().all(|entry| !sections(entry).is_empty());
+            let holds_only_sections = !inner.is_empty() && inner.iter().all(|entry| !sections(entry).is_empty());
             let _ = if is_repeated {
                 writeln!(text, "\n[[{path}]]")
             } else if holds_only_sections {

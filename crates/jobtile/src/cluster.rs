@@ -107,10 +107,10 @@ impl Cluster {
     fn over(&self, mut table: Table) -> Result<Self> {
         let stated = self.0.to_table();
         let is_stated = |key: &str| key != "nodes" && (key != "name" || self.0.name != model::UNNAMED);
-        for entry in stated.0.into_iter().filter(|entry| is_stated(&entry.key)) {
+        for entry in stated.into_iter().filter(|entry| is_stated(&entry.key)) {
             match (table.get_mut(&entry.key).map(|item| &mut item.value), entry.item.value) {
                 (Some(Value::Table(found)), Value::Table(own)) => {
-                    own.0.into_iter().for_each(|own| found.set(&own.key, own.item))
+                    own.into_iter().for_each(|own| found.set(&own.key, own.item))
                 }
                 (_, own) => table.set(&entry.key, own),
             }

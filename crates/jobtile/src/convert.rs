@@ -34,14 +34,14 @@ fn merge_single_component(table: &mut Table) -> bool {
     let Some(own) = fields::table(&only.value).ok() else { return false };
     let is_width_or_limit =
         |key: &str| key.starts_with("processes_per_") || key.ends_with("s_per_process") && !key.starts_with("gpus");
-    if own.0.iter().any(|entry| {
-        is_width_or_limit(&entry.key) && table.0.iter().any(|top| is_width_or_limit(&top.key) && top != entry)
+    if own.iter().any(|entry| {
+        is_width_or_limit(&entry.key) && table.iter().any(|top| is_width_or_limit(&top.key) && top != entry)
     }) {
         return false;
     }
     table.remove("component");
     table.set("processes", 1u32);
-    own.0.iter().filter(|entry| entry.key != "name").for_each(|entry| table.set(&entry.key, entry.item.clone()));
+    own.iter().filter(|entry| entry.key != "name").for_each(|entry| table.set(&entry.key, entry.item.clone()));
     own.has("name")
 }
 
@@ -62,7 +62,7 @@ impl Job {
                 .hint("put them in ~/.netrc")
         }));
         let named = |keys: &[String]| list(keys.iter().map(|key| format!("`{key}`")));
-        let table = Table([Table::default().with("format", FORMAT).0, canonical(&draft.table).0].concat());
+        let table = Table::default().with("format", FORMAT).followed_by(canonical(&draft.table));
         let is_open = model.geometry.components.iter().any(|part| part.processes.fixed().is_none());
         let processes = || is_open.then(|| job.best_plan(None).ok()).flatten().map(|plan| plan.processes());
         let text = match to {

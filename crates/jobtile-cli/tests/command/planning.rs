@@ -40,7 +40,8 @@ fn every_example_passes_check() {
     let examples = std::fs::read_dir(repository().join("examples"))
         .unwrap()
         .map(|entry| entry.unwrap().path().display().to_string());
-    let jobs: Vec<String> = examples.filter(|path| !path.ends_with("-cluster.toml") && !path.ends_with(".c")).collect();
+    let jobs: Vec<String> =
+        examples.filter(|path| !["-cluster.toml", ".c", ".csv"].iter().any(|end| path.ends_with(end))).collect();
     assert!(jobs.len() > 4);
     jobs.iter().for_each(|job| _ = sandbox.jobtile(&["check", job, "--cluster", "gpu.toml"]).exits(0));
 }

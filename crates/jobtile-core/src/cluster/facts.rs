@@ -85,7 +85,7 @@ impl FileSystem {
             }
         };
         let all = |fields: &mut Fields<'_>| {
-            fields.table.0.iter().filter_map(|entry| fields.within(&entry.key, |own| one(own, &entry.key))).collect()
+            fields.table.iter().filter_map(|entry| fields.within(&entry.key, |own| one(own, &entry.key))).collect()
         };
         fields.within("filesystems", all).unwrap_or_default()
     }
@@ -124,7 +124,7 @@ impl TransferCommands {
             Self { scheme: scheme.to_ascii_lowercase(), get, put }
         };
         let all = |fields: &mut Fields<'_>| {
-            fields.table.0.iter().filter_map(|entry| fields.within(&entry.key, |own| one(own, &entry.key))).collect()
+            fields.table.iter().filter_map(|entry| fields.within(&entry.key, |own| one(own, &entry.key))).collect()
         };
         fields.within("transfer", all).unwrap_or_default()
     }

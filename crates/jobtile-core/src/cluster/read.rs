@@ -68,7 +68,7 @@ impl Cluster {
         let hosts = cluster.hosts();
         // A file that only adds to what is discovered needs no nodes.
         let says_too_little =
-            table.0.iter().all(|entry| ["format", "name", "scheduler", "nodes"].contains(&entry.key.as_str()));
+            table.iter().all(|entry| ["format", "name", "scheduler", "nodes"].contains(&entry.key.as_str()));
         if let Some(host) = hosts.repeated() {
             let spans =
                 entries.iter().filter(|(nodes, _)| nodes.hosts.contains(&host)).filter_map(|(_, at)| at.clone());
@@ -94,7 +94,7 @@ fn destination(value: &Value) -> Result<String, Mistake> {
 
 fn map<T>(fields: &mut Fields<'_>, key: &str, read: impl Fn(&Value) -> Result<T, Mistake>) -> BTreeMap<String, T> {
     let all = |fields: &mut Fields<'_>| {
-        fields.table.0.iter().filter_map(|entry| Some((entry.key.clone(), fields.get(&entry.key, &read)?))).collect()
+        fields.table.iter().filter_map(|entry| Some((entry.key.clone(), fields.get(&entry.key, &read)?))).collect()
     };
     fields.within(key, all).unwrap_or_default()
 }

@@ -75,7 +75,7 @@ impl Settings {
             let own = ALL.iter().filter(|(_, own, ..)| *own == table);
             let inner =
                 own.fold(Table::default(), |inner, (setting, _, key, _)| inner.with_some(key, self.get(*setting)));
-            cluster.with_some(table, (!inner.0.is_empty()).then_some(inner))
+            cluster.with_some(table, (!inner.is_empty()).then_some(inner))
         })
     }
 }

@@ -26,7 +26,7 @@ fn some<T: Into<Item>>(items: impl IntoIterator<Item = T>) -> Option<Vec<T>> {
 }
 
 fn filled(table: Table) -> Option<Table> {
-    (!table.0.is_empty()).then_some(table)
+    (!table.is_empty()).then_some(table)
 }
 
 fn map<V, T: Into<Item>>(values: &BTreeMap<String, V>, write: impl Fn(&V) -> T) -> Option<Table> {

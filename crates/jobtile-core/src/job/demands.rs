@@ -50,8 +50,7 @@ fn version_numbers(version: &str) -> Vec<u64> {
 impl Kernel {
     fn read(value: &Value) -> Result<Self, Mistake> {
         let Value::Table(table) = value else { return Ok(Self::Like(filled_text(value)?.trim().into())) };
-        let least =
-            table.get("min").filter(|_| table.0.len() == 1).map(|least| filled_text(&least.value)).transpose()?;
+        let least = table.get("min").filter(|_| table.len() == 1).map(|least| filled_text(&least.value)).transpose()?;
         let numbers = least.map(|least| version_numbers(&least)).filter(|numbers| !numbers.is_empty());
         numbers.map(Self::AtLeast).ok_or_else(|| Mistake::new("is no version", "write \"5.15\" or { min = \"5.10\" }"))
     }
@@ -68,7 +67,7 @@ impl Kernel {
 
 fn speeds(value: &Value) -> Result<(u64, u64), Mistake> {
     let Value::Table(table) = value else { return Ok((parsed::<Hertz>(value)?.0, u64::MAX)) };
-    table.0.iter().try_fold((0, u64::MAX), |(least, most), entry| match entry.key.as_str() {
+    table.iter().try_fold((0, u64::MAX), |(least, most), entry| match entry.key.as_str() {
         "min" => Ok((parsed::<Hertz>(&entry.item.value)?.0, most)),
         "max" => Ok((least, parsed::<Hertz>(&entry.item.value)?.0)),
         other => {

@@ -121,7 +121,7 @@ impl Draft {
     /// Every key that is given, in the order written, the components' last.
     pub fn keys(&self) -> Vec<KeyPath> {
         let of = |component: Option<String>, table: &Table| -> Vec<KeyPath> {
-            let keys = table.0.iter().filter_map(|entry| Key::named(&entry.key));
+            let keys = table.iter().filter_map(|entry| Key::named(&entry.key));
             keys.map(|key| KeyPath { component: component.clone(), key }).collect()
         };
         let mut keys = of(None, &self.table);
@@ -185,15 +185,15 @@ impl Draft {
     /// Only the keys that bear on placement, which is all that an explanation needs to copy.
     pub fn geometry_only(&self) -> Self {
         let kept = |key: &str| Key::named(key).is_some_and(|key| key.is_geometry() || key == Key::Component);
-        Table(self.table.0.iter().filter(|entry| kept(&entry.key)).cloned().collect()).into()
+        self.table.iter().filter(|entry| kept(&entry.key)).cloned().collect::<Table>().into()
     }
 }
 
 fn merge(own: &mut Table, defaults: &Table) {
     let lines = |item: &Item| if let Value::List(items) = &item.value { items.clone() } else { vec![item.clone()] };
-    for entry in &defaults.0 {
+    for entry in defaults.iter() {
         match (own.get_mut(&entry.key), &entry.item.value) {
-            (None, _) => own.0.push(entry.clone()),
+            (None, _) => own.push(entry.clone()),
             (Some(item), _) if entry.key == "setup" || entry.key == "options" => {
                 item.value = Value::List([lines(&entry.item), lines(item)].concat());
             }

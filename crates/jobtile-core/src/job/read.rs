@@ -57,8 +57,9 @@ impl Job {
         setup.extend(fields.get("setup", list_of(text)).unwrap_or_default());
         let listed = application.into_iter().flat_map(|found| &found.environment);
         let mut environment: Vec<_> = listed.map(|(name, value)| (name.clone(), Template::literal(value))).collect();
-        for (name, value) in fields::environment(fields) {
-            environment.retain(|(earlier, _)| *earlier != name);
+        let own = fields::environment(fields);
+        environment.retain(|(earlier, _)| own.iter().all(|(name, _)| name != earlier));
+        for (name, value) in own {
             let checked = fields.within("environment", |variables| variables.get(&name, |_| template(&value)));
             environment.extend(checked.flatten().map(|value| (name, value)));
         }
@@ -164,7 +165,6 @@ fn mounts_of(fields: &mut Fields<'_>, cluster: &Cluster) -> Vec<Mount> {
     let mut needed = FileSystem::read_all(fields, false);
     let mut values: Vec<&Value> = fields
         .table
-        .0
         .iter()
         .filter(|entry| {
             !["script", "setup", "sweep", "description", "annotations", "name"].contains(&entry.key.as_str())
@@ -174,7 +174,7 @@ fn mounts_of(fields: &mut Fields<'_>, cluster: &Cluster) -> Vec<Mount> {
     while let Some(value) = values.pop() {
         match value {
             Value::List(items) => values.extend(items.iter().map(|item| &item.value)),
-            Value::Table(table) => values.extend(table.0.iter().map(|entry| &entry.item.value)),
+            Value::Table(table) => values.extend(table.iter().map(|entry| &entry.item.value)),
             Value::Text(text) if text.contains(mounts::PLACEHOLDER) => {
                 let template: Template = text.parse().unwrap_or_default();
                 for name in template.placeholders().filter_map(|name| name.strip_prefix(mounts::PLACEHOLDER)) {

@@ -24,7 +24,7 @@ impl Geometry {
         let fields = &mut Fields::new(table, diagnostics);
         let mut alternatives = allotments(fields);
         let ((totals, tile), limits) = (alternatives.remove(0), limits(fields));
-        let speaks_of_processes = table.0.iter().any(|entry| entry.key.contains("process") || entry.key == "component");
+        let speaks_of_processes = table.iter().any(|entry| entry.key.contains("process") || entry.key == "component");
         let allotment_only = (totals.any() || tile.is_some()) && !speaks_of_processes;
         let plain = Component {
             name: "main".into(),
@@ -173,7 +173,7 @@ fn component(fields: &mut Fields<'_>, inherited: Component) -> Component {
 fn limits(fields: &mut Fields<'_>) -> Limits {
     let limit = size(1, MAX_PROCESSES_PER_NODE);
     let node = fields.get("processes_per_node", |value| match value {
-        Value::Table(table) => match &table.0[..] {
+        Value::Table(table) => match &table[..] {
             [only] if only.key == "exactly" => Ok((limit(&only.item.value)?, true)),
             _ => Err(Mistake::new("is a table of other keys than `exactly`", "write 5 or { exactly = 5 }")),
         },
@@ -240,7 +240,7 @@ fn counts(value: &Value, most: u32, stepped: bool) -> Result<Tile, Mistake> {
     let Value::Table(table) = value else { return Ok(Tile { range: Range::exactly(count(value)?.into()), step: 1 }) };
     let cure = if stepped { "write 8 or { multiple_of = 8 }" } else { "write 4 or { min = 2, max = 4 }" };
     let mut tile = Tile { range: Range { min: 1, max: UNBOUNDED }, step: 1 };
-    for entry in &table.0 {
+    for entry in table.iter() {
         match entry.key.as_str() {
             "min" => tile.range.min = count(&entry.item.value)?.into(),
             "max" => tile.range.max = count(&entry.item.value)?.into(),
@@ -249,7 +249,7 @@ fn counts(value: &Value, most: u32, stepped: bool) -> Result<Tile, Mistake> {
         }
     }
     match tile.range {
-        _ if table.0.is_empty() => Err(Mistake::new("is an empty table", cure)),
+        _ if table.is_empty() => Err(Mistake::new("is an empty table", cure)),
         Range { min, max } if min > max => Err(Mistake::new(format!("has min {min} above max {max}"), "swap them")),
         _ => Ok(tile),
     }

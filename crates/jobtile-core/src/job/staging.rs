@@ -99,7 +99,7 @@ impl Transfer {
                         new => new.map(|new| (name.clone(), new)),
                     })
                 };
-                tokens.table.0.iter().filter_map(|entry| token(tokens, &entry.key)).collect()
+                tokens.table.iter().filter_map(|entry| token(tokens, &entry.key)).collect()
             });
             let (file, far) = if is_in {
                 let (from, to) = (fields.require("from", far_end), fields.get("to", own_end));

@@ -142,16 +142,16 @@ impl Batch {
             own.push(table);
         }
         if let [only] = &mut own[..] {
-            table.0.append(&mut only.0);
+            table.extend(std::mem::take(only));
         }
         self.header.add_nodes(table, &span);
         if layout.len() == 1 && self.header.exact_nodes() == Some(1) && table.has(Key::TotalNodes.name()) {
             table.remove(Key::ProcessesPerNode.name());
-            table.0.retain(|entry| {
+            table.retain(|entry| {
                 entry.key != Key::TotalNodes.name() || layout[0].processes > 1 || self.header.exclusive.is_some()
             });
         }
-        table.0.append(&mut shared.0);
+        table.extend(shared);
         let part = layout[0].part;
         let fills = self.main_launch().is_some_and(|launch| self.fills_its_nodes(launch));
         if layout.len() == 1 && (fills || part.most_slots.is_some() && layout[0].processes > 1) {
@@ -190,10 +190,8 @@ impl Batch {
         }
         if own.len() > 1 {
             let names = super::launch::names(layout.iter().map(|group| group.block));
-            let named = own
-                .into_iter()
-                .zip(names)
-                .map(|(own, name)| Table([Table::default().with("name", name).0, own.0].concat()));
+            let named =
+                own.into_iter().zip(names).map(|(own, name)| Table::default().with("name", name).followed_by(own));
             put(table, Key::Component, named.collect::<Vec<_>>(), &span);
         }
     }

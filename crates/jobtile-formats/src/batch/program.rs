@@ -190,7 +190,9 @@ impl Batch {
             _ => {
                 let mut first = Table::default();
                 put(&mut first, Key::Command, commands.into_iter().next()?, &span);
-                table.0.splice(usize::from(table.has("name"))..usize::from(table.has("name")), first.0);
+                let mut rest = table.to_vec();
+                let name = rest.drain(..usize::from(table.has("name"))).collect::<Table>();
+                table = name.followed_by(first).followed_by(rest.into_iter().collect());
             }
         }
         if launch.starter == Starter::Slots && self.header.slots() > 1 {
@@ -204,7 +206,7 @@ impl Batch {
         Some(
             table
                 .with_some("setup", Some(found.setup).filter(|lines| !lines.is_empty()))
-                .with_some("environment", Some(found.environment).filter(|all| !all.0.is_empty())),
+                .with_some("environment", Some(found.environment).filter(|all| !all.is_empty())),
         )
     }
 
@@ -296,7 +298,7 @@ impl Batch {
         if !script.trim().is_empty() {
             put(table, Key::Script, script, &self.size_span());
         }
-        if !environment.0.is_empty() {
+        if !environment.is_empty() {
             table.set(Key::Environment.name(), environment);
         }
         notes.append(&mut rewrite.notes);

@@ -6,9 +6,9 @@ use jobtile_core::units::{BitRate, Bytes, Seconds};
 use jobtile_core::value::{Entry, Item, Table, Value};
 
 fn each_entry(value: &Value, spell: impl Fn(&Entry) -> Option<Item>) -> Option<Item> {
-    let entries = fields::table(value).ok()?.0.iter();
+    let entries = fields::table(value).ok()?.iter();
     let spelt = entries.filter_map(|entry| Some(Entry { item: spell(entry)?, ..entry.clone() }));
-    Some(Table(spelt.collect()).into())
+    Some(Table::from_iter(spelt).into())
 }
 
 fn each_item(value: &Value, spell: impl Fn(&Value) -> Option<Item>) -> Option<Item> {
@@ -55,11 +55,11 @@ fn spelling(key: Key, value: &Value) -> Option<Item> {
 
 /// Without `format`, which each writer adds in its own way.
 pub fn canonical(table: &Table) -> Table {
-    let entries = table.0.iter().filter(|entry| entry.key != Key::Format.name()).map(|entry| {
+    let entries = table.iter().filter(|entry| entry.key != Key::Format.name()).map(|entry| {
         let spelt = Key::named(&entry.key).and_then(|key| spelling(key, &entry.item.value));
         Entry { item: spelt.unwrap_or(entry.item.clone()), ..entry.clone() }
     });
-    Table(entries.collect())
+    entries.collect()
 }
 
 /// The order of a table's keys counts only in a sweep, where it numbers the members.
@@ -79,6 +79,6 @@ pub fn differing_keys(a: &Table, b: &Table) -> Vec<String> {
             !is_same(&entry.item.value, &other.value) || entry.key == "sweep" && entry.item != *other
         })
     };
-    let keys = a.0.iter().filter(differs).chain(b.0.iter().filter(|entry| !a.has(&entry.key)));
+    let keys = a.iter().filter(differs).chain(b.iter().filter(|entry| !a.has(&entry.key)));
     keys.map(|entry| entry.key.clone()).collect()
 }

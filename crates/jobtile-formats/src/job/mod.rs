@@ -74,7 +74,7 @@ pub fn read(source: &Arc<Source>, options: Options, diagnostics: &mut Diagnostic
         _ => {
             let mut faults = Diagnostics::default();
             let table = crate::toml::read(source, &mut faults);
-            let has_key = table.0.iter().any(|entry| Key::named(&entry.key).is_some());
+            let has_key = table.iter().any(|entry| Key::named(&entry.key).is_some());
             match (faults.has_errors() && !has_key).then(|| crate::batch::no_job(source)).flatten() {
                 Some(error) => Err(error),
                 None => {
@@ -85,7 +85,7 @@ pub fn read(source: &Arc<Source>, options: Options, diagnostics: &mut Diagnostic
         }
     };
     let draft = read.map_err(|error| diagnostics.push(error)).ok()?;
-    if draft.table.0.is_empty() && draft.remarks.is_empty() && !diagnostics.has_errors() {
+    if draft.table.is_empty() && draft.remarks.is_empty() && !diagnostics.has_errors() {
         diagnostics.push(
             Diagnostic::error(format!("{} is empty: it sets no key", source.name))
                 .hint("a job needs at least a `command`"),
@@ -109,5 +109,5 @@ pub fn batch_dialect(source: &Arc<Source>, at_home: Option<SchedulerName>) -> Op
         .then(|| crate::toml::read(source, &mut faults))
         .filter(|_| !faults.has_errors());
     let is_job = |key: &str| Key::named(key).is_some() && dialect.name() != SchedulerName::Htcondor;
-    table.is_none_or(|table| !table.0.iter().any(|entry| is_job(&entry.key))).then_some(dialect)
+    table.is_none_or(|table| !table.iter().any(|entry| is_job(&entry.key))).then_some(dialect)
 }

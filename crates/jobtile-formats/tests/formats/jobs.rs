@@ -13,7 +13,7 @@ fn jsdl(description: &str) -> String {
 
 fn assert_means(text: &str, toml: &str) {
     let sorted = |text: &str| {
-        let mut entries: Vec<String> = job(text).draft.table.0.iter().map(ToString::to_string).collect();
+        let mut entries: Vec<String> = job(text).draft.table.iter().map(ToString::to_string).collect();
         entries.sort();
         entries
     };

@@ -187,7 +187,7 @@ impl fmt::Display for Doctor {
         let file = configuration::folders()
             .first()
             .map_or("the cluster file".into(), |folder| folder.join("cluster.toml").display().to_string());
-        match (self.settings.0.is_empty(), self.passed()) {
+        match (self.settings.is_empty(), self.passed()) {
             (false, _) => write!(f, "Put this in {file}:\n\n{}", toml::write(&self.settings)),
             (true, true) => writeln!(f, "Jobs run here with nothing added to {file}."),
             (true, false) => writeln!(

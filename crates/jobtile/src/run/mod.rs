@@ -130,14 +130,13 @@ fn inherited(mut draft: Draft) -> Draft {
     };
     let own_threads = match draft.table.get("environment").map(|item| &item.value) {
         Some(Value::Table(variables)) => variables
-            .0
             .iter()
             .filter(|entry| THREAD_VARIABLES.contains(&entry.key.as_str()))
             .filter_map(|entry| Some((entry.key.clone(), std::env::var(&entry.key).ok()?)))
             .collect(),
         _ => Vec::new(),
     };
-    draft.table.0.retain(|entry| Key::named(&entry.key).is_some_and(is_kept));
+    draft.table.retain(|entry| Key::named(&entry.key).is_some_and(is_kept));
     draft.table.set(
         "environment",
         own_threads.into_iter().fold(Table::default(), |table, (name, value)| table.with(&name, value)),

@@ -32,8 +32,7 @@ fn decimal(value: &Value) -> Option<(i128, u32)> {
 
 impl Counting {
     pub fn read(table: &Table) -> Result<Self, Mistake> {
-        if let Some(odd) = table.0.iter().find(|entry| !["from", "to", "step", "except"].contains(&entry.key.as_str()))
-        {
+        if let Some(odd) = table.iter().find(|entry| !["from", "to", "step", "except"].contains(&entry.key.as_str())) {
             return Err(Mistake::new(format!("has the unknown key `{}`", odd.key), CURE));
         }
         let number = |key: &str, value: Option<&Value>| {

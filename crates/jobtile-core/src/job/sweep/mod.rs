@@ -2,6 +2,8 @@
 
 mod counting;
 
+use std::collections::BTreeSet;
+
 use std::collections::HashSet;
 
 use self::counting::Counting;
@@ -99,7 +101,7 @@ impl Series {
     }
 
     fn read(fields: &mut Fields<'_>) -> Option<Self> {
-        let names = fields.table.0.iter().map(|entry| &entry.key).filter(|name| *name != "series");
+        let names = fields.table.iter().map(|entry| &entry.key).filter(|name| *name != "series");
         let columns: Vec<_> = names.map(|name| (name.clone(), column(fields, name))).collect();
         if let Some((odd, _)) = columns.iter().find(|(_, column)| column.len() != columns[0].1.len()) {
             let error = format!("`{odd}` and `{}` advance together, but differ in length", columns[0].0);
@@ -129,10 +131,10 @@ fn rows(value: &Value) -> Result<Series, Mistake> {
         return Err(fields::wrong_kind(value, "a CSV file's name", "\"samples.csv\""));
     };
     let first = items.first().ok_or_else(|| Mistake::new("has no row", "add one below the column names"))?;
-    let names = &fields::table(&first.value)?.0;
+    let names = fields::table(&first.value)?;
     let cell_of = |name: &str, (position, row): (usize, &Item)| {
         let uneven = || Mistake::new(format!("has other keys in row {}", position + 1), "give every row the same");
-        let row = Some(fields::table(&row.value)?).filter(|row| row.0.len() == names.len()).ok_or_else(uneven)?;
+        let row = Some(fields::table(&row.value)?).filter(|row| row.len() == names.len()).ok_or_else(uneven)?;
         cell(&row.get(name).ok_or_else(uneven)?.value)
     };
     let columns = names.iter().map(|entry| {
@@ -154,18 +156,19 @@ pub struct Sweep {
 impl Sweep {
     pub fn read(fields: &mut Fields<'_>) -> Self {
         let otherwise = fields.within("otherwise", |own| {
-            own.table.0.iter().filter_map(|entry| Some((entry.key.clone(), own.get(&entry.key, cell)?))).collect()
+            own.table.iter().filter_map(|entry| Some((entry.key.clone(), own.get(&entry.key, cell)?))).collect()
         });
         let max_running = fields.get("max_running", number(1, MAX_MEMBERS));
         let mut sweep = Self { axes: Vec::new(), otherwise: otherwise.unwrap_or_default(), max_running };
-        let keys: Vec<&str> = fields.table.0.iter().map(|entry| entry.key.as_str()).collect();
+        let keys: Vec<&str> = fields.table.iter().map(|entry| entry.key.as_str()).collect();
+        let mut names: BTreeSet<String> = PLACEHOLDERS.iter().map(|name| name.to_string()).collect();
         for key in keys.iter().copied().filter(|key| !["max_running", "otherwise"].contains(key)) {
             let axis = match key {
                 "series" => Series::new(Vec::new(), fields.each(key, Series::read)),
                 "rows" => fields.get(key, rows).unwrap_or(Series::new(Vec::new(), Vec::new())),
                 _ => Series::new(vec![(key.into(), column(fields, key))], Vec::new()),
             };
-            let is_taken = |name: &&str| PLACEHOLDERS.contains(name) || sweep.names().any(|old| old == *name);
+            let is_taken = |name: &&str| names.contains(*name);
             let is_patchy = |name: &&str| !axis.always_sets(name) && sweep.otherwise.iter().all(|(own, _)| own != name);
             if let Some(taken) = axis.names().into_iter().find(is_taken) {
                 let mistake = Mistake::new(format!("sets {{{{{taken}}}}}, which has a value already"), "rename it");
@@ -174,6 +177,7 @@ impl Sweep {
                 let error = Diagnostic::error(format!("only some of the series set `{patchy}`"));
                 fields.report(&[key], error.hint("give its value for the others in [sweep.otherwise]"));
             }
+            names.extend(axis.names().into_iter().map(String::from));
             sweep.axes.push(axis);
         }
         if sweep.axes.is_empty() || sweep.product() > MAX_MEMBERS.into() {

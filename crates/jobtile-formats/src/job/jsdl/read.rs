@@ -137,7 +137,7 @@ impl<'a> Reader<'a> {
         match table.get(own) {
             Some(earlier) => *earlier == item,
             None => {
-                table.0.push(Entry { key: own.into(), key_span: item.span.clone(), item });
+                table.push(Entry { key: own.into(), key_span: item.span.clone(), item });
                 true
             }
         }

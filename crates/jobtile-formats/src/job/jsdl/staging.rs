@@ -81,10 +81,9 @@ impl Reader<'_> {
                 }
                 (_, Some((_, Err(why)))) => return self.remark(element, Status::Refused, why),
                 (_, Some((uri, Ok(place)))) => {
-                    let mut table = Table::default()
-                        .with(own, Self::item(element, file.as_str()))
-                        .with(far, Self::item(uri, place));
-                    table.0.sort_by_key(|entry| entry.key.clone());
+                    let mut ends = [(own, Self::item(element, file.as_str())), (far, Self::item(uri, place))];
+                    ends.sort_by_key(|(key, _)| *key);
+                    let table = ends.into_iter().fold(Table::default(), |table, (key, item)| table.with(key, item));
                     entries.push((key, table.with_some("if_exists", if_exists)));
                 }
             }

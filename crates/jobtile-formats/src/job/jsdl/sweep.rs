@@ -109,7 +109,7 @@ impl Sweeps {
                 sweeps.classes.iter().fold(Table::default(), |all, class| all.with(&class.name, usual(class))),
             );
         }
-        table.0.iter_mut().for_each(|entry| _ = entry.item.span.get_or_insert(span.clone()));
+        table.parts_mut().for_each(|(_, item)| _ = item.span.get_or_insert(span.clone()));
         if is_apart {
             let mut diagnostics = Diagnostics::default();
             sweeps.apart = Some(Sweep::read(&mut Fields::new(&table, &mut diagnostics)));
@@ -324,8 +324,8 @@ impl Sweeps {
     fn as_product(&self, levels: &[Level]) -> Option<Table> {
         match levels {
             [] => Some(Table::default()),
-            [only] if self.columns(only).0.len() == 1 => {
-                Some(Table([self.columns(only).0, self.as_product(&only.nested)?.0].concat()))
+            [only] if self.columns(only).len() == 1 => {
+                Some(self.columns(only).followed_by(self.as_product(&only.nested)?))
             }
             _ => None,
         }

@@ -134,8 +134,7 @@ fn application(job: &Job, table: &Table, processes: Option<u64>) -> Option<Tag> 
     let paths = PATHS.map(|(name, key)| Some(Tag::path(&format!("posix:{name}"), &text_of(table, key)?)));
     let variables =
         table.get("environment").and_then(|item| fields::table(&item.value).ok()).into_iter().flat_map(|all| {
-            all.0
-                .iter()
+            all.iter()
                 .map(|entry| Some(Tag::path("posix:Environment", &text_of(all, &entry.key)?).with("name", &entry.key)))
         });
     let program: Vec<Option<Tag>> = [executable].into_iter().chain(arguments).chain(paths).chain(variables).collect();

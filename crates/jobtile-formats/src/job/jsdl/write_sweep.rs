@@ -77,7 +77,6 @@ fn sweeps(series: &[&Table], inner: &[Tag], assignment: &dyn Fn(&str, &Value) ->
         let below = Some(tables_of(one, "series")).filter(|nested| !nested.is_empty());
         let below = below.map_or(inner.to_vec(), |nested| sweeps(&nested, inner, assignment));
         let own = one
-            .0
             .iter()
             .filter(|entry| entry.key != "series")
             .filter_map(|entry| assignment(&entry.key, &entry.item.value));
@@ -112,12 +111,12 @@ pub fn add(root: &mut Tag, job: &Job, table: &Table) {
         Tag::around("sweep:Assignment", parameters(root, job, name).into_iter().chain([function(values)]))
     };
     let mut nested = Vec::new();
-    for entry in written.0.iter().rev().filter(|entry| !["max_running", "otherwise"].contains(&entry.key.as_str())) {
+    for entry in written.iter().rev().filter(|entry| !["max_running", "otherwise"].contains(&entry.key.as_str())) {
         let rows = tables_of(written, "rows");
         let column = |name: &str| rows.iter().filter_map(|row| row.get(name).cloned()).collect::<Vec<_>>();
         let series = match rows.first().filter(|_| entry.key == "rows") {
-            Some(first) => first.0.iter().fold(Table::default(), |all, cell| all.with(&cell.key, column(&cell.key))),
-            None => Table(vec![entry.clone()]),
+            Some(first) => first.iter().fold(Table::default(), |all, cell| all.with(&cell.key, column(&cell.key))),
+            None => Table::from_iter([entry.clone()]),
         };
         nested = sweeps(&[&series], &nested, &assignment);
     }

@@ -88,7 +88,7 @@ fn read_resources(draft: &mut Draft, fields: &mut Fields<'_>) -> u32 {
 
 /// Each is `SCHEDULER.OPTION`, which PSI/J writes as a directive for that scheduler alone.
 fn read_custom(draft: &mut Draft, fields: &mut Fields<'_>, options: &mut Vec<(SchedulerName, String)>) {
-    for entry in &fields.table.0.clone() {
+    for entry in fields.table.iter() {
         let Some(value) = fields.get(&entry.key, text) else { continue };
         let value = if value.contains([' ', '[', '#', '&', '|']) { format!("\"{value}\"") } else { value };
         match entry.key.split_once('.').unwrap_or_default() {
@@ -133,7 +133,7 @@ fn read_attributes(draft: &mut Draft, fields: &mut Fields<'_>) {
             options.iter().filter(|(own, _)| *own == scheduler).map(|(_, option)| option.trim()).collect();
         native = native.with_some(key, (!own.is_empty()).then(|| Table::default().with("options", own)));
     }
-    put(draft, Key::Native, Some(native).filter(|native| !native.0.is_empty()), fields, "custom_attributes");
+    put(draft, Key::Native, Some(native).filter(|native| !native.is_empty()), fields, "custom_attributes");
 }
 
 fn read_program(draft: &mut Draft, fields: &mut Fields<'_>, processes: u32) {
@@ -181,7 +181,7 @@ fn read_program(draft: &mut Draft, fields: &mut Fields<'_>, processes: u32) {
     }
     put(draft, Key::Launcher, launcher, fields, "launcher");
     put(draft, Key::Setup, Some(setup).filter(|lines| !lines.is_empty()), fields, "pre_launch");
-    put(draft, Key::Environment, Some(environment).filter(|all| !all.0.is_empty()), fields, "environment");
+    put(draft, Key::Environment, Some(environment).filter(|all| !all.is_empty()), fields, "environment");
 }
 
 pub fn read(table: &Table, diagnostics: &mut Diagnostics) -> Draft {
@@ -192,7 +192,7 @@ pub fn read(table: &Table, diagnostics: &mut Diagnostics) -> Draft {
     let mut size = Draft::default();
     let processes = fields.within("resources", |fields| read_resources(&mut size, fields)).unwrap_or(1);
     read_program(&mut draft, fields, processes);
-    draft.table.0.append(&mut size.table.0);
+    draft.table.extend(size.table);
     for (field, key) in PATHS {
         let path = fields.get(field, filled_text).map(|path| Template::escape(&path));
         put(&mut draft, key, path, fields, field);

@@ -61,7 +61,7 @@ fn attributes(job: &Job) -> Table {
         .with_some("queue_name", job.geometry.queue.clone())
         .with_some("account", job.account.clone())
         .with_some("reservation_id", reservation)
-        .with_some("custom_attributes", Some(custom).filter(|all| !all.0.is_empty()))
+        .with_some("custom_attributes", Some(custom).filter(|all| !all.is_empty()))
 }
 
 /// The JobSpec, and the keys that it does not hold as they are. `processes` counts where the job gives no number.
@@ -83,7 +83,7 @@ pub fn write(job: &Job, processes: Option<u64>) -> (String, Vec<String>) {
         .with_some("arguments", Some(words.collect::<Vec<_>>()).filter(|rest| !rest.is_empty()))
         .with_some("directory", shown(&job.directory))
         .with_some("name", job.draft.table.has(Key::Name.name()).then(|| job.name.clone()))
-        .with_some("environment", Some(environment).filter(|all| !all.0.is_empty()))
+        .with_some("environment", Some(environment).filter(|all| !all.is_empty()))
         .with_some("stdin_path", shown(&job.stdin))
         .with_some("stdout_path", shown(&job.stdout))
         .with_some("stderr_path", shown(&job.stderr))

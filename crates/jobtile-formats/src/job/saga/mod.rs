@@ -71,7 +71,7 @@ fn is_only_sagas(key: &str) -> bool {
 
 pub fn is_table(table: &Table) -> bool {
     let is_only_ours = |key: &str| Key::named(key).is_some() && attribute(key).is_none();
-    table.0.iter().any(|entry| is_only_sagas(&entry.key)) && !table.0.iter().any(|entry| is_only_ours(&entry.key))
+    table.iter().any(|entry| is_only_sagas(&entry.key)) && !table.iter().any(|entry| is_only_ours(&entry.key))
 }
 
 pub fn is_lines(text: &str) -> bool {
@@ -108,7 +108,7 @@ pub fn lines(source: &Arc<Source>, diagnostics: &mut Diagnostics) -> Table {
                 .push(Diagnostic::error("this line has no `=`").at([span(line)]).hint("write Attribute = value"));
             continue;
         };
-        table.0.push(Entry {
+        table.push(Entry {
             key: key.into(),
             key_span: Some(span(key)),
             item: crate::toml::read_value(&span(value), false),

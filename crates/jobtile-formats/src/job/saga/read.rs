@@ -19,7 +19,7 @@ fn environment(value: &Value) -> Result<Table, Mistake> {
         Value::Table(table) => {
             let pair =
                 |entry: &Entry| Ok(format!("{}={}", entry.key, Template::escape(&fields::text(&entry.item.value)?)));
-            table.0.iter().map(pair).collect::<Result<_, _>>()?
+            table.iter().map(pair).collect::<Result<_, _>>()?
         }
         other => words(other)?,
     };
@@ -72,7 +72,7 @@ fn moment(value: &Value) -> Result<String, Mistake> {
 /// The attributes by their right names, without those that are empty.
 fn named(written: &Table, diagnostics: &mut Diagnostics) -> Table {
     let mut table = Table::default();
-    for entry in &written.0 {
+    for entry in written.iter() {
         match attribute(&entry.key).map(|name| (name, table.get_mut(name))) {
             Some(("FileTransfer", Some(earlier))) => {
                 let both =
@@ -83,7 +83,7 @@ fn named(written: &Table, diagnostics: &mut Diagnostics) -> Table {
                 let error = Diagnostic::error(format!("`{name}` is given twice"));
                 diagnostics.push(error.at(entry.key_span.clone()).hint("give it once"));
             }
-            Some((name, None)) => table.0.push(Entry { key: name.into(), ..entry.clone() }),
+            Some((name, None)) => table.push(Entry { key: name.into(), ..entry.clone() }),
             None if entry.key == "format" => {}
             None => {
                 let error = Diagnostic::error(format!("unknown SAGA attribute `{}`", entry.key));
@@ -98,7 +98,7 @@ fn is_empty(value: &Value) -> bool {
     match value {
         Value::Text(text) => text.trim().is_empty(),
         Value::List(items) => items.is_empty(),
-        Value::Table(table) => table.0.is_empty(),
+        Value::Table(table) => table.is_empty(),
         _ => false,
     }
 }
@@ -269,7 +269,7 @@ impl Reader<'_> {
         for key in ["stage_in", "stage_out"] {
             let mut own: Vec<Table> =
                 all.iter().flatten().filter(|(own, _)| *own == key).map(|(_, table)| table.clone()).collect();
-            own.iter_mut().flat_map(|table| &mut table.0).for_each(|entry| entry.item.span = span.clone());
+            own.iter_mut().flat_map(Table::parts_mut).for_each(|(_, item)| item.span = span.clone());
             (1..=own.len()).for_each(|number| self.became(name, &format!("{key}.{number}")));
             if !own.is_empty() {
                 self.draft.table.set(key, Item { span: span.clone(), ..own.into() });
@@ -298,7 +298,7 @@ impl Reader<'_> {
     }
 
     fn system(&mut self, name: &str, item: &Item) {
-        let entries = self.fields.get(name, fields::table).into_iter().flat_map(|table| &table.0);
+        let entries = self.fields.get(name, fields::table).into_iter().flat_map(|table| table.iter());
         for entry in entries {
             match entry.key.as_str() {
                 "cpu" => self.set(name, "architecture", Some(entry.item.clone())),
@@ -315,6 +315,6 @@ impl Reader<'_> {
 pub fn read(written: &Table, cpu_means: CpuMeans, diagnostics: &mut Diagnostics) -> Draft {
     let table = named(written, diagnostics);
     let mut reader = Reader { fields: Fields::new(&table, diagnostics), cpu_means, draft: Draft::default() };
-    table.0.iter().for_each(|entry| reader.attribute(&entry.key, &entry.item));
+    table.iter().for_each(|entry| reader.attribute(&entry.key, &entry.item));
     reader.draft
 }

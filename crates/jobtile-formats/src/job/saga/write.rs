@@ -34,7 +34,7 @@ fn attributes(job: &Job, table: &Table) -> Table {
         }
     }
     all = PATHS.into_iter().fold(all, |all, (attribute, key)| all.with_some(attribute, value(key).and_then(shown)));
-    let variables = value("environment").and_then(|all| fields::table(all).ok()).into_iter().flat_map(|all| &all.0);
+    let variables = value("environment").and_then(|all| fields::table(all).ok()).into_iter().flat_map(|all| all.iter());
     let variables = variables.filter_map(|entry| Some(format!("{}={}", entry.key, shown(&entry.item.value)?)));
     let variation = job.launcher.map(|launcher| match launcher {
         Launcher::Direct => "None",
@@ -74,10 +74,10 @@ fn attributes(job: &Job, table: &Table) -> Table {
 /// The description, and the keys that it does not hold as they are.
 pub fn write(job: &Job) -> (String, Vec<String>) {
     let table = canonical(&job.draft.table);
-    let all = Some(attributes(job, &table)).filter(|all| !all.0.is_empty());
+    let all = Some(attributes(job, &table)).filter(|all| !all.is_empty());
     let all = all.unwrap_or(Table::default().with("Interactive", "False"));
-    let width = all.0.iter().map(|entry| entry.key.len()).max().unwrap_or(0);
-    let text: String = all.0.iter().map(|entry| format!("{:width$} = {}\n", entry.key, entry.item.value)).collect();
+    let width = all.iter().map(|entry| entry.key.len()).max().unwrap_or(0);
+    let text: String = all.iter().map(|entry| format!("{:width$} = {}\n", entry.key, entry.item.value)).collect();
     let diagnostics = &mut Diagnostics::default();
     let read_back =
         super::read(&super::lines(&Source::new("", text.as_str()), diagnostics), CpuMeans::Core, diagnostics);

@@ -1,5 +1,6 @@
 //! Users' submit descriptions. Each command is a directive of two words, its name and its value.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use jobtile_core::diagnostic::{Diagnostic, Source, nearest};
@@ -205,6 +206,8 @@ impl Dialect for HtCondor {
     fn read(&self, directives: &[Directive], reader: &mut Reader<'_>) {
         let Some(last) = directives.last() else { return };
         let whole = last.span.source.text.to_ascii_lowercase();
+        let used: HashSet<&str> =
+            whole.split('(').skip(1).filter_map(|rest| rest.split([')', ':', ',', '\n']).next()).collect();
         let (mut macros, mut commands, mut queues) = (Macros::default(), Vec::<Given>::new(), 0);
         for Directive { words, span, .. } in directives {
             let (label, text) = (&words[0].text, &words[1].text);
@@ -248,7 +251,7 @@ impl Dialect for HtCondor {
                     || given.name.starts_with("my.");
                 if ["request_cpus", "request_gpus", "request_memory", "machine_count"].contains(&given.name.as_str()) {
                     read_size(reader, &given, is_parallel);
-                } else if queues == 1 && (is_known || !whole.contains(&format!("({}", given.name))) {
+                } else if queues == 1 && (is_known || !used.contains(given.name.as_str())) {
                     if let Some(right) = nearest(&given.name, COMMANDS.split_whitespace()).filter(|_| !is_known) {
                         let warning = Diagnostic::warning(format!(
                             "`{}` is no command, so HTCondor takes it for a macro that nothing uses",
