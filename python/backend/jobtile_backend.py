@@ -33,7 +33,7 @@ def build_wheel(
 ) -> str:
     settings = dict(config_settings or {})
     program = os.environ.get("JOBTILE_PROGRAM") or built_program()
-    settings["maturin.build-args"] = f"--locked --release {settings.get('maturin.build-args', '')}"
+    settings["maturin.build-args"] = f"--locked --profile release {settings.get('maturin.build-args', '')}"
     (DATA / "scripts").mkdir(parents=True, exist_ok=True)
     try:
         shutil.copy(program, DATA / "scripts/jobtile")
