@@ -114,6 +114,11 @@ const TORQUE: &str = "#!/bin/bash\n#PBS -l nodes=3:ppn=4,walltime=10:00\ncd $PBS
     echo \"slots $slots of $PBS_NP on $(sort -u $PBS_NODEFILE | wc -l)\"\nmpirun -np $((slots / 4)) --map-by ppr:1:node:pe=4 ./hello\n";
 const LSF: &str = "#!/bin/bash\n#BSUB -J \"case[7]\"\n#BSUB -n 40 -R \"span[block=8]\" -W 10\nexport OMP_NUM_THREADS=8\n\
     echo \"case $LSB_JOBINDEX has $LSB_DJOB_NUMPROC\"\nmpirun -np 5 --map-by slot:pe=8 ./hello\n";
+const CSH: &str = "#!/bin/csh -f\n#BSUB -n 24 -R \"span[block=8]\" -W 10\nsetenv OMP_NUM_THREADS 8\n\
+    foreach round ( 1 2 )\n  echo -n \"$round \"\nend\necho `echo $LSB_HOSTS | wc -w` slots\n\
+    @ ranks = $LSB_DJOB_NUMPROC / 8\nmpirun -np $ranks --map-by slot:pe=8 ./hello\n";
+const PYTHON: &str =
+    "#!/usr/bin/python3\n#PBS -l nodes=1:ppn=1 -t 0\nimport os\nprint('task', os.environ['PBS_ARRAYID'])\n";
 
 #[test]
 #[ignore = "needs the testbed"]
@@ -121,7 +126,12 @@ fn torque_and_lsf_scripts_run_on_both_once_translated() {
     crate::on_both(|scheduler| {
         let sandbox = inside(&[scheduler]);
         compile(&sandbox, "openmpi");
-        for (script, ranks, width, line) in [(TORQUE, 3, 4, "slots 12 of 12 on 3\n"), (LSF, 5, 8, "case 7 has 40\n")] {
+        for (script, ranks, width, line) in [
+            (TORQUE, 3, 4, "slots 12 of 12 on 3\n"),
+            (LSF, 5, 8, "case 7 has 40\n"),
+            (CSH, 3, 8, "1 2 24 slots\n"),
+            (PYTHON, 0, 0, "task 0\n"),
+        ] {
             sandbox.write("old.sh", script);
             sandbox.write("job.sh", &sandbox.jobtile(&["script", "old.sh", "--for", scheduler]).exits(0).stdout);
             let (code, context) = (run(&sandbox, scheduler).code, sandbox.read("job.sh") + &sandbox.read("out"));
@@ -134,6 +144,10 @@ fn torque_and_lsf_scripts_run_on_both_once_translated() {
             );
             assert_apart(&reported(&sandbox.read("out")), ranks, width);
         }
+        sandbox.write("old.sh", &CSH.replace("-f\n", "-f\n#BSUB -o out\n"));
+        sandbox.jobtile(&["submit", "old.sh", "--wait"]).exits(0);
+        assert!(sandbox.read("out").contains("1 2 24 slots\n"), "{}", sandbox.read("out"));
+        assert_apart(&reported(&sandbox.read("out")), 3, 8);
     });
 }
 

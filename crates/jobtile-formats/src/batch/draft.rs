@@ -131,7 +131,7 @@ impl Header {
 }
 
 impl Batch {
-    fn add_geometry(&self, table: &mut Table, layout: &[Group<'_>], notes: &mut Vec<Diagnostic>) {
+    fn add_geometry(&self, table: &mut Table, layout: &[Group<'_>], keeps_range: bool, notes: &mut Vec<Diagnostic>) {
         let (span, mut shared) = (self.size_span(), Table::default());
         let mut own: Vec<Table> = Vec::new();
         for group in layout {
@@ -154,11 +154,12 @@ impl Batch {
         table.extend(shared);
         let part = layout[0].part;
         let fills = self.main_launch().is_some_and(|launch| self.fills_its_nodes(launch));
-        if layout.len() == 1 && (fills || part.most_slots.is_some() && layout[0].processes > 1) {
+        if layout.len() == 1 && fills || keeps_range && self.fills_its_range(layout) {
             put(table, Key::Processes, "fill", &span);
             part.most_slots.into_iter().for_each(|most| put(table, Key::TotalCores, range(part.slots(), most), &span));
         } else if part.most_slots.is_some() {
-            notes.push(Diagnostic::warning("of this range of slots, the least is asked for").at([span.clone()]));
+            let warning = Diagnostic::warning("of this range of slots, the least is asked for");
+            notes.push(warning.at([span.clone()]).hint("write the number that you want in its place"));
         }
         let is_everywhere = |feature: &&At<String>| {
             self.header.parts.iter().all(|part| part.features.iter().any(|own| own.value == feature.value))
@@ -216,11 +217,11 @@ impl Batch {
         put(table, Key::Native, Table::default().with(self.dialect.name().key(), own), &span);
     }
 
-    /// What is asked of the scheduler, with no program.
-    pub(super) fn request(&self, notes: &mut Vec<Diagnostic>) -> Table {
+    /// What is asked of the scheduler, with no program. Without `keeps_range`, a range of slots is its least.
+    pub(super) fn request(&self, keeps_range: bool, notes: &mut Vec<Diagnostic>) -> Table {
         let mut table = Table::default();
         self.header.name.iter().for_each(|name| put(&mut table, Key::Name, name.value.as_str(), &name.span));
-        self.add_geometry(&mut table, &self.layout(), notes);
+        self.add_geometry(&mut table, &self.layout(), keeps_range, notes);
         self.header.add_site(&mut table);
         for kept in self.header.kept.iter().filter(|kept| kept.topic == Topic::Refinement) {
             let warning =
@@ -233,7 +234,7 @@ impl Batch {
     /// The whole job, and what it could not take over.
     pub fn draft(&self) -> (Draft, Vec<Diagnostic>) {
         let mut notes = Vec::new();
-        let mut table = self.request(&mut notes);
+        let mut table = self.request(true, &mut notes);
         self.add_program(&mut table, &mut notes);
         let warn = self
             .header

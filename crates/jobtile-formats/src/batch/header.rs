@@ -52,6 +52,8 @@ pub struct Part {
     pub most_slots: Option<u64>,
     pub slots_a_piece: Option<u64>,
     pub cpus_a_piece: Option<At<u64>>,
+    /// They were asked for each GPU, and not for each task.
+    pub cpus_follow_gpus: bool,
     /// The least and the most.
     pub nodes: Option<At<(u64, u64)>>,
     pub slots_a_node: Option<At<u64>>,
@@ -292,8 +294,12 @@ impl Header {
 
     /// The value of a count, if the request settles it. Those of one node are the first node's.
     pub fn count(&self, fact: Fact) -> Option<u64> {
-        let first = self.parts.first()?;
+        let (first, array) = (self.parts.first()?, self.array.as_ref().map(|array| &array.value));
         match fact {
+            Fact::FirstIndex => array?.ranges.iter().map(|(first, ..)| *first).min(),
+            Fact::LastIndex => array?.ranges.iter().map(|(first, last, step)| last - (last - first) % step).max(),
+            Fact::IndexStep => array.filter(|array| array.ranges.len() == 1).map(|array| array.ranges[0].2),
+            Fact::Indices => Some(array?.count()),
             Fact::Slots => self.parts.iter().all(|part| part.most_slots.is_none()).then(|| self.slots()),
             Fact::Nodes => self.exact_nodes(),
             Fact::SlotsANode => value(&first.slots_a_node).or(first.exact_slots_a_node()),

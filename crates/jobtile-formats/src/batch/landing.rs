@@ -273,6 +273,14 @@ impl Batch {
             );
         }
         let is_own = matches!(launch.starter, Starter::Srun | Starter::Flux);
+        if let ([block], [part], true) = (&launch.blocks[..], &self.header.parts[..], is_own)
+            && let Some((wanted, (_, most))) = block.nodes.known().zip(value(&part.nodes))
+            && wanted > most
+        {
+            let (title, wanted) = (launch.starter.title(), count(wanted, "node"));
+            let error = Diagnostic::error(format!("{title} refuses to use {wanted}: the job has {most}"));
+            return Some(error.at([launch.span.clone(), self.size_span()]).hint("use fewer, or ask for more"));
+        }
         let is_strict = (is_own || launch.starter.is_open_mpi() && !launch.is_assumed)
             && !launch.oversubscribes
             && launch.opaque.is_none();

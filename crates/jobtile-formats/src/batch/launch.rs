@@ -11,6 +11,7 @@ use super::shell::{Body, Command, THREADS, Word};
 
 /// Commands that only wrap the one that follows their own options.
 const WRAPPERS: [&str; 8] = ["time", "exec", "env", "command", "nohup", "nice", "stdbuf", "timeout"];
+const STARTS_OTHERS: [&str; 5] = ["parallel", "xargs", "srun", "mpirun", "mpiexec"];
 /// Commands that prepare or tidy up, and are not what the job is for.
 const CHORES: &str = "cd echo printf date hostname pwd ls mkdir rm rmdir cp mv ln cat touch chmod tar rsync module ml source . set setenv \
     unsetenv limit ulimit umask exit wait trap true false test [ conda spack sleep env printenv which sort uniq wc awk sed grep cut tee head tail";
@@ -196,6 +197,14 @@ fn threads_of(command: &Command) -> Option<At<Amount>> {
     Some(At::new(Amount::of(&first), &command.variable(THREADS)?.span))
 }
 
+/// Those that an `env` among the wrappers at the start of `words` sets.
+fn threads_by_env(words: &[Word]) -> Option<At<Amount>> {
+    let wrappers = &words[..words.len() - without_wrappers(words).len()];
+    let word =
+        wrappers.iter().rfind(|word| word.value.start().split_once('=').is_some_and(|(name, _)| name == THREADS))?;
+    Some(At::new(Amount::of(&word.value.after(THREADS.len() + 1)), &word.span))
+}
+
 fn without_wrappers(mut words: &[Word]) -> &[Word] {
     while let [first, rest @ ..] = words
         && WRAPPERS.contains(&first.name())
@@ -211,7 +220,8 @@ fn without_wrappers(mut words: &[Word]) -> &[Word] {
 impl Launch {
     pub fn plain(starter: Starter, command: &Command, program: &[Word]) -> Self {
         let span = program[0].span.to(&program[program.len() - 1].span);
-        let blocks = vec![Block { threads: threads_of(command), program: program.to_vec(), ..Block::default() }];
+        let threads = threads_by_env(&command.words).or_else(|| threads_of(command));
+        let blocks = vec![Block { threads, program: program.to_vec(), ..Block::default() }];
         let (map, ranks_a_place, bind, counts_hwthreads, opaque, exports, others) = Default::default();
         let [is_assumed, is_cyclic, fills_sockets, oversubscribes, maps_slots, is_own_table] = [false; 6];
         Self {
@@ -265,6 +275,9 @@ impl Launch {
             ..Self::plain(starter.unwrap_or(Starter::OpenMpi4), command, words)
         };
         launch_options::read(&mut launch, name, &words[first..]);
+        for block in &mut launch.blocks {
+            block.threads = threads_by_env(&block.program).or(block.threads.take());
+        }
         launch.blocks.iter().all(|block| !block.program.is_empty()).then_some(launch)
     }
 
@@ -324,6 +337,12 @@ impl Launch {
             said.iter().any(|start| text.starts_with(start)) || self.starter == Starter::Flux && text.starts_with("-g")
         };
         self.others.iter().filter(move |span| !is_said(span.text()))
+    }
+
+    /// Whether its program starts others side by side, as in `parallel srun ./a ::: 1 2`.
+    pub fn fans_out(&self) -> bool {
+        let words = self.blocks.iter().flat_map(|block| &block.program);
+        words.flat_map(|word| word.value.start().split_whitespace()).any(|word| STARTS_OTHERS.contains(&word))
     }
 
     /// Whether all that it starts is a chore, as in `srun hostname`.

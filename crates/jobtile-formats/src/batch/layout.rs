@@ -32,7 +32,7 @@ impl Batch {
         let (asked, threads) =
             (block.and_then(|block| block.cpus.known()), block.and_then(Block::threads).or(value(&part.threads)));
         let is_launched = launch.is_some_and(|launch| launch.starter != Starter::Nothing && !launch.is_chore());
-        let ranks = ranks.filter(|_| is_launched);
+        let (started, ranks) = (ranks, ranks.filter(|_| is_launched));
         let share = ranks.map(|ranks| (part.cpus() / ranks).max(1));
         let is_by_hand = launch.is_some_and(|launch| launch.opaque.is_some()) && !is_shared;
         let (processes, cpus) = match ranks {
@@ -63,6 +63,10 @@ impl Batch {
             {
                 (ranks, asked.or(threads).unwrap_or(1))
             }
+            // On whole nodes, ranks are as wide as the script makes them.
+            _ if self.header.exclusive.is_some() && part.cpus_a_piece.is_none() && started == Some(part.slots()) => {
+                (part.slots(), asked.or(threads).unwrap_or(1))
+            }
             _ => (part.slots(), part.cpus_a_slot()),
         };
         let on_a_node = value(&part.slots_a_node).filter(|_| !is_shared).map(|slots| match part.exact_nodes() {
@@ -76,8 +80,10 @@ impl Batch {
             .cpus_a_core()
             .filter(|each| cpus.is_multiple_of(*each) && threads.is_some_and(|threads| threads <= cpus / each))
             .unwrap_or(1);
-        let (cores, is_own) =
-            (cpus / cpus_a_core, part.threads.is_some() || block.is_some_and(|block| self.sets_threads(block)));
+        // The threads of fewer ranks than the group has are spread over the slots of the others.
+        let is_own = (part.threads.is_some() || block.is_some_and(|block| self.sets_threads(block)))
+            && started.is_none_or(|started| started >= processes);
+        let cores = cpus / cpus_a_core;
         Group {
             part,
             block,
@@ -129,6 +135,11 @@ impl Batch {
             && launch.starter.launcher().is_some()
             && self.header.exclusive.is_some()
             && matches!(&self.header.parts[..], [only] if !only.states_slots())
+    }
+
+    /// Whether its ranks are as many as fit in a range of slots.
+    pub(super) fn fills_its_range(&self, layout: &[Group<'_>]) -> bool {
+        matches!(layout, [only] if only.part.most_slots.is_some() && only.processes > 1)
     }
 
     /// Whether the launch starts just the ranks of the layout.

@@ -16,6 +16,7 @@ mod landing;
 mod launch;
 mod launch_options;
 mod layout;
+mod leftovers;
 mod lint;
 mod logs;
 mod masks;
@@ -267,9 +268,18 @@ impl Batch {
             .into()
     }
 
-    /// Bash code that runs a body which is in another language.
+    /// Bash code that runs a body which is in another language. csh closes a descriptor that it is handed, and
+    /// Python's workers open the program again, so it goes through a file.
     fn fed_to_interpreter(&self, body: &str) -> String {
-        format!("{} /dev/fd/3 3<<'END_OF_SCRIPT'\n{body}\nEND_OF_SCRIPT", self.interpreter())
+        let mut end = "END_OF_SCRIPT".to_owned();
+        while body.contains(&end) {
+            end += &end.clone();
+        }
+        format!(
+            "job_body=$(mktemp) || exit\ntrap 'rm -f \"$job_body\"' EXIT\n\
+             cat >\"$job_body\" <<'{end}'\n{body}\n{end}\n{} \"$job_body\" \"$@\"",
+            self.interpreter()
+        )
     }
 
     /// Where the job's size is stated, or else its first directive.

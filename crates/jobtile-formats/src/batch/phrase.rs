@@ -18,6 +18,10 @@ pub enum Fact {
     SubmitHost,
     ArrayId,
     ArrayIndex,
+    FirstIndex,
+    LastIndex,
+    IndexStep,
+    Indices,
     /// The value that HTCondor's `queue` gives each job.
     Item,
     Slots,
@@ -29,11 +33,21 @@ pub enum Fact {
     HostLines,
     /// A file of hosts, each with its slots.
     HostCounts,
+    /// What those two files hold, on one line.
+    HostWords,
+    HostCountWords,
+    /// Each host once.
+    HostNames,
 }
 
 impl Fact {
     pub fn is_count(self) -> bool {
         matches!(self, Self::Slots | Self::Nodes | Self::SlotsANode | Self::CpusASlot | Self::CpusANode)
+            || matches!(self, Self::FirstIndex | Self::LastIndex | Self::IndexStep | Self::Indices)
+    }
+
+    pub fn lists_hosts(self) -> bool {
+        matches!(self, Self::HostLines | Self::HostCounts | Self::HostWords | Self::HostCountWords | Self::HostNames)
     }
 }
 

@@ -12,7 +12,7 @@ use super::draft::{number, put};
 use super::header::At;
 use super::launch::{Launch, Starter};
 use super::phrase::{Fact, Phrase, Piece};
-use super::rewrite::{Rewrite, host_file, own_variable};
+use super::rewrite::{Rewrite, own_variable, set_hosts};
 use super::shell::{Kind, Language, Statement, THREADS};
 use crate::command::quote;
 
@@ -212,7 +212,8 @@ impl Batch {
 
     fn given_variables(&self) -> Option<Table> {
         let mut each = self.header.environment.iter().filter(|(name, _)| name != THREADS);
-        each.try_fold(Table::default(), |table, (name, value)| {
+        let index = self.inherited_index().map(|name| Table::default().with(name, "{{task}}"));
+        each.try_fold(index.unwrap_or_default(), |table, (name, value)| {
             Some(table.with(name, Item::at(self.template(&value.value, false)?, value.span.clone())))
         })
     }
@@ -241,12 +242,15 @@ impl Batch {
             let known =
                 self.header.count(fact).or((fact == Fact::Slots).then_some(slots)).map(|count| count.to_string());
             match known.or(self.template(&fact.into(), false)) {
+                _ if fact == Fact::Slots && self.fills_its_range(&layout) => {
+                    prelude.push(format!("export {name}=$((JOBTILE_SIZE * {}))", slots / layout[0].processes));
+                }
                 Some(text) => environment.set(name, text),
                 None if matches!(fact, Fact::Home | Fact::User) => {}
                 None if fact == Fact::SubmitFolder => prelude.push(format!("export {name}=$PWD")),
-                None if matches!(fact, Fact::HostLines | Fact::HostCounts) => {
+                None if fact.lists_hosts() => {
                     prelude.push(
-                        host_file(fact, "cat \"$JOBTILE_HOSTFILE\"", "\"$JOBTILE_NODES\"", slots)
+                        set_hosts(fact, "cat \"$JOBTILE_HOSTFILE\"", "\"$JOBTILE_NODES\"", slots)
                             + &format!("\nexport {name}"),
                     );
                 }
@@ -268,11 +272,10 @@ impl Batch {
         rewrite.remove_directives();
         for launch in replaced {
             let ranks = self.ranks_of(launch).map_or(1, |ranks| ranks[0]);
-            let mut line = "jobtile run ".to_owned();
-            line.extend((!self.is_whole_job(launch, &layout)).then(|| format!("-n {ranks} ")));
+            let (mut line, is_whole) = ("jobtile run ".to_owned(), self.is_whole_job(launch, &layout));
+            line.extend((!is_whole).then(|| format!("-n {ranks} ")));
             line.extend(
-                launch.blocks[0]
-                    .threads()
+                (launch.blocks[0].threads().or(launch.blocks[0].cpus.known().filter(|_| !is_whole)))
                     .filter(|threads| *threads != layout[0].threads)
                     .map(|threads| format!("-t {threads} ")),
             );

@@ -89,6 +89,16 @@ impl<'a> Reader<'a> {
                 self.unknown(word, &word.span.to(&last.span), found, table);
                 continue;
             };
+            let long = word.text[1..].split('=').next().unwrap_or_default();
+            if table.style == Style::Getopt
+                && long.len() > 2
+                && word.text.contains('=')
+                && table.names().any(|own| own == long)
+            {
+                let error = Diagnostic::error(format!("with one dash, `-{long}` is `{}` and a value", &word.text[..2]));
+                self.findings.add(Rule::MalformedDirective, &word.span, error.hint(format!("write `--{long}`")));
+                continue;
+            }
             let label = attached.map_or(&word.text[..], |at| &word.text[..at]);
             let label = if label.starts_with("--") { label.trim_end_matches('=') } else { label };
             for (position, entry) in entries.iter().enumerate() {

@@ -29,6 +29,10 @@ pub fn own_variable(fact: Fact) -> &'static str {
         Fact::SubmitHost => "job_submit_host",
         Fact::ArrayId => "job_array_id",
         Fact::ArrayIndex => "job_task",
+        Fact::FirstIndex => "job_first_task",
+        Fact::LastIndex => "job_last_task",
+        Fact::IndexStep => "job_task_step",
+        Fact::Indices => "job_tasks",
         Fact::Item => "job_item",
         Fact::Slots => "job_slots",
         Fact::Nodes => "job_nodes",
@@ -37,6 +41,9 @@ pub fn own_variable(fact: Fact) -> &'static str {
         Fact::CpusANode => "job_cpus_a_node",
         Fact::HostLines => "job_nodefile",
         Fact::HostCounts => "job_hostfile",
+        Fact::HostWords => "job_hosts",
+        Fact::HostCountWords => "job_host_slots",
+        Fact::HostNames => "job_nodelist",
     }
 }
 
@@ -94,7 +101,7 @@ impl<'a> Rewrite<'a> {
     /// for no fact are noted if `is_moved`, as are the scheduler's commands.
     pub fn uses(&mut self, replaced: &[&Launch], is_moved: bool) -> Vec<Use> {
         let (batch, mut uses, mut noted) = (self.batch, Vec::new(), Vec::new());
-        let title = batch.dialect.name().title();
+        let (title, index) = (batch.dialect.name().title(), batch.inherited_index());
         let by_start: BTreeMap<usize, &Launch> =
             replaced.iter().map(|launch| (launch.span.range.start, *launch)).collect();
         let launch_at = |span: &Span| {
@@ -126,19 +133,13 @@ impl<'a> Rewrite<'a> {
                 );
             }
         }
-        for command in batch
-            .body
-            .commands
-            .iter()
-            .filter(|command| is_moved && batch.dialect.commands().split(' ').any(|own| own == command.name()))
-        {
-            if launch_at(&command.words[0].span).is_none() {
-                self.note(
-                    &command.words[0].span,
-                    format!("`{}` is a command of {title}'s", command.name()),
-                    "rewrite this line",
-                );
-            }
+        for (span, name) in batch.own_commands().filter(|(span, _)| is_moved && launch_at(span).is_none()) {
+            self.note(span, format!("`{name}` is a command of {title}'s"), "rewrite this line");
+        }
+        let is_lost = |span: &Span| is_moved && Some(span.text()) != index && !is_gone(span);
+        for span in batch.hidden_variables().filter(is_lost) {
+            let message = format!("`{}` is {title}'s, and stands where it cannot be renamed", span.text());
+            self.note(&span, message, "put the new scheduler's in its place");
         }
         uses
     }
@@ -209,17 +210,17 @@ impl<'a> Rewrite<'a> {
         }
     }
 
-    /// Puts `lines` in the place of a launch. All but the last go before the statement that holds it.
+    /// Puts `lines` in the place of a launch. All but the last go just before the statement that holds it.
     pub fn relaunch(&mut self, launch: &Launch, mut lines: Vec<String>) {
         let Some(last) = lines.pop() else { return };
-        let body = &self.batch.body;
-        let start = body
-            .statements
-            .get(launch.command.statement)
-            .map_or(launch.span.range.start, |statement| statement.span.range.start);
+        let start = launch.command.line;
+        let before = &self.batch.body.source.text[..start];
+        let margin = &before[before.trim_end_matches([' ', '\t']).len()..];
+        // The end of a here-document must begin its line.
+        let margin = if lines.iter().any(|line| line.contains("<<")) { "" } else { margin };
         let is_wrapped = launch.command.words[0].span.range.start < launch.span.range.start;
         let sets_variable = last.split(' ').next().is_some_and(|first| first.contains('='));
-        self.replace(start..start, lines.iter().map(|line| format!("{line}\n")).collect());
+        self.replace(start..start, lines.iter().map(|line| format!("{line}\n{margin}")).collect());
         self.replace(launch.span.range.clone(), if is_wrapped && sets_variable { format!("env {last}") } else { last });
     }
 
@@ -244,11 +245,16 @@ fn resampled(list: &str, given: &str, wanted: u64) -> String {
     }
 }
 
-/// Shell code that makes the script's file of hosts from such a list.
-pub fn host_file(fact: Fact, list: &str, given: &str, wanted: u64) -> String {
-    let (name, counted) =
-        (own_variable(fact), if fact == Fact::HostCounts { " | uniq -c | awk '{ print $2, $1 }'" } else { "" });
-    format!("{name}=$(mktemp)\n{}{counted} >\"${name}\"", resampled(list, given, wanted))
+/// Shell code that sets the script's own variable for its hosts from such a list.
+pub fn set_hosts(fact: Fact, list: &str, given: &str, wanted: u64) -> String {
+    let (name, lines) = (own_variable(fact), resampled(list, given, wanted));
+    let counted = format!("{lines} | uniq -c | awk '{{ print $2, $1 }}'");
+    match fact {
+        Fact::HostNames => format!("{name}=$({list} | uniq | paste -sd ,)"),
+        Fact::HostWords => format!("{name}=$({lines} | paste -sd ' ')"),
+        Fact::HostCountWords => format!("{name}=$({counted} | paste -sd ' ')"),
+        _ => format!("{name}=$(mktemp)\n{} >\"${name}\"", if fact == Fact::HostCounts { counted } else { lines }),
+    }
 }
 
 impl Batch {

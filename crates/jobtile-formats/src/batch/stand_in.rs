@@ -17,12 +17,21 @@ fn pieces_a_node(part: &Part) -> u64 {
 
 /// `site` with two-socket nodes that hold the request, and `cpus_a_node` on each, in place of its own.
 pub fn cluster(site: &Cluster, header: &Header, cpus_a_node: u64) -> Cluster {
+    with_nodes(site, header, cpus_a_node.max(LEAST_CORES), 2)
+}
+
+/// The same with one socket, and no core to spare.
+pub fn tight_cluster(site: &Cluster, header: &Header, cpus_a_node: u64) -> Cluster {
+    with_nodes(site, header, cpus_a_node, 1)
+}
+
+fn with_nodes(site: &Cluster, header: &Header, cpus_a_node: u64, sockets: u32) -> Cluster {
     let most = |of: &dyn Fn(&Part) -> u64| header.parts.iter().map(of).max().unwrap_or(0);
     let cores = most(&|part| pieces_a_node(part).saturating_mul(part.cpus_a_piece()))
         .max(cpus_a_node)
-        .clamp(LEAST_CORES, MAX_HWTHREADS.into());
+        .clamp(1, MAX_HWTHREADS.into());
     let gpus = most(&|part| part.on_a_node(&part.gpus, pieces_a_node(part))).min(MAX_GPUS.into());
-    let topology = Counts { gpus: gpus as u32, ..Counts::new(2, cores.div_ceil(2) as u32, 1) }.topology();
+    let topology = Counts { gpus: gpus as u32, ..Counts::new(sockets, (cores as u32).div_ceil(sockets), 1) }.topology();
     let wanted: u64 =
         header.parts.iter().map(|part| part.pieces().max(value(&part.nodes).map_or(1, |(least, _)| least))).sum();
     let mut hosts = header.hosts.as_ref().map(|named| named.value.clone()).unwrap_or_default();

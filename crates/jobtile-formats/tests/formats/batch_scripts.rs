@@ -143,6 +143,12 @@ fn the_body_is_followed_without_being_run() {
         ("run=\"mpirun -np 3\"\ntime $run ./a > log 2>&1", Some(3)),
         ("mpirun -np ${PBS_NUM_NODES:-1} \\\n  ./a", Some(2)),
         ("mpirun -np 2 ./a\nmpirun -np 12 ./b", Some(12)),
+        ("let n=PBS_NP/2 m=n+1\nmpirun -np $m ./a", Some(9)),
+        ("(( n = (PBS_NUM_NODES + 1) * 2 ))\nmpirun -np $n ./a", Some(6)),
+        ("n=2\nlet n+=2\nmpirun -np $n ./a", None),
+        ("let n=$1*2\nmpirun -np $n ./a", None),
+        ("n=2\nwhile true; do mpirun -np $n ./a; let n=n*2; done", None),
+        ("n=2\nwhile true; do mpirun -np $n ./a; (( n = n * 2 )); done", None),
         ("n=4\nif [ -f big ]; then n=8; fi\nmpirun -np $n ./a", None),
         ("for n in 2 4; do mpirun -np $n ./a; done", None),
         ("mpirun -np $(touch never; echo 2) ./a", None),
@@ -161,6 +167,10 @@ fn sound_scripts_of_many_habits_draw_no_warning() {
         "#SBATCH -n8\nsrun hostname\nsrun ./a\ncat > next.sh <<EOF\n#SBATCH -n2\nEOF",
         "#SBATCH -N2 --ntasks-per-node=1 -c8\nhead=$(scontrol show hostnames | head -n1)\nsrun -c8 torchrun --rdzv_endpoint=$head train.py",
         "#PBS -l select=2:system=big\nNNODES=`wc -l < $PBS_NODEFILE`\nmpiexec -n $((NNODES * 4)) --ppn 4 --depth=8 --cpu-bind depth ./a",
+        "#PBS -l select=2:system=big\nmpiexec -n 8 --ppn 4 --depth=8 --cpu-bind depth --env OMP_NUM_THREADS=8 ./a",
+        "#PBS -l mppwidth=64,mppnppn=16,mppdepth=2\naprun -n 64 -N 16 -d 2 ./a",
+        "#SBATCH -n16\nparallel -j $SLURM_NTASKS srun -N1 -n1 --exact ./a {} ::: $(seq 100)",
+        "#SBATCH --gres=gpu:2 --cpus-per-gpu=4\nexport OMP_NUM_THREADS=8\npython train.py",
         "#PBS -l nodes=1:ppn=8\ncd $PBS_O_WORKDIR\nblastn -num_threads $PBS_NP",
         "#$ -pe smp 8\n#$ -t 1-5\nbwa mem -t $NSLOTS in.$SGE_TASK_ID | samtools sort -o out",
         "#BSUB -n 16 -R \"span[ptile=8]\"\nmodule load intel-mpi\nexport OMP_NUM_THREADS=4 I_MPI_PIN_DOMAIN=omp\nmpirun -np 4 -ppn 2 ./a",
@@ -168,6 +178,74 @@ fn sound_scripts_of_many_habits_draw_no_warning() {
         let batch = read(&format!("#!/bin/bash\n{script}\n"));
         assert_eq!(rules(&batch, Severity::Warning), [""; 0], "{script}\n{:?}", batch.findings());
     }
+}
+
+#[test]
+fn common_slips_are_found() {
+    for (script, rule) in [
+        ("#SBATCH -o ~/out", "variable-in-directive"),
+        ("#SBATCH -output=log", "malformed-directive"),
+        ("#SBATCH -N2 -n8\nsrun -N4 ./a", "ranks-exceed-request"),
+        ("#SBATCH -n4 -c2\nsrun -c2 env OMP_NUM_THREADS=8 ./a", "threads-exceed-cores"),
+        ("#SBATCH -c2\nenv OMP_NUM_THREADS=8 ./a", "threads-exceed-cores"),
+        ("#SBATCH --gpus=1 --cpus-per-gpu=4\n./a -t $SLURM_CPUS_PER_TASK", "unset-variable"),
+        ("#PBS -l nodes=2,ppn=8", "unknown-option"),
+        ("$# -pe smp 4\n#$ -cwd", "disabled-directive"),
+        ("#BSUB -n 4\nn=$(echo $LSB_HOSTS | wc -w)\nmpirun -np $((n * 2)) ./a", "ranks-exceed-request"),
+    ] {
+        assert_eq!(rules(&read(&format!("#!/bin/bash\n{script}\n")), Severity::Warning), [rule], "{script}");
+    }
+}
+
+#[test]
+fn ranks_keep_their_width_however_it_is_asked_for() {
+    for (script, ranks, cores) in [
+        ("#SBATCH -N1 --exclusive\nexport OMP_NUM_THREADS=16\n./a", 1, 16),
+        ("#SBATCH -N2 --ntasks-per-node=4 --exclusive\nsrun -c8 ./a", 8, 8),
+        ("#SBATCH -n4 --gpus=4 --cpus-per-gpu=8\nsrun ./a", 4, 8),
+        ("#SBATCH -N2 --gpus-per-node=2 --ntasks-per-gpu=3 --cpus-per-gpu=6\nsrun ./a", 12, 2),
+        ("#SBATCH -n3 --tres-per-task=cpu=5,gres/gpu:1\nsrun -c5 ./a", 3, 5),
+        ("#PBS -l mppwidth=64,mppnppn=16,mppdepth=2\naprun -n 64 -N 16 -d 2 ./a", 64, 2),
+    ] {
+        assert_eq!(
+            geometry(&job(&read(&format!("#!/bin/bash\n{script}\n")))),
+            [(Some(ranks), Some(cores))],
+            "{script}"
+        );
+    }
+    let by_gpu = job(&read("#!/bin/bash\n#SBATCH --gres=gpu:2 --mem-per-gpu=8G\n./a\n"));
+    assert_eq!(by_gpu.geometry.memory_per_node, Some(Bytes(16 << 30)));
+}
+
+#[track_caller]
+fn translated(script: &str, target: &str) -> String {
+    let target = ALL.into_iter().find(|one| one.name().key() == target).unwrap();
+    read(script).translate(target.dialect(), &Cluster::default(), None).unwrap().text
+}
+
+#[test]
+fn a_translation_carries_over_or_names_all_that_the_body_counts_on() {
+    for (script, target, expected) in [
+        ("#SBATCH --gres=gpu:a100:2\n./a", "pbs", ":ngpus=2"),
+        ("#SBATCH -a 0-3\npython sweep.py", "sge", "export SLURM_ARRAY_TASK_ID=$((SGE_TASK_ID - 1))\n"),
+        ("#SBATCH -a 2-9:3\necho $SLURM_ARRAY_TASK_ID $SLURM_ARRAY_TASK_MAX", "pbs", "job_last_task=8\n"),
+        ("#SBATCH -n1\nsh -c 'echo $SLURM_JOB_ID'", "sge", "# CHECK: `SLURM_JOB_ID` is Slurm's"),
+        ("#SBATCH -n4\nparallel srun -n1 ./a ::: 1 2", "sge", "# CHECK: `srun` is a command of Slurm's"),
+        ("#SBATCH -n4\nlet n=SLURM_NTASKS*2", "sge", "let n=NSLOTS*2"),
+        ("#$ -cwd\ncd $TMPDIR", "slurm", "# CHECK: `TMPDIR` was the job's own"),
+        ("#$ -pe mpi 8-64\necho $NSLOTS\nmpirun ./a", "slurm", "--ntasks=8\n"),
+        (
+            "#SBATCH -n4\nfor x in a b; do\n  mpirun -x CASE=$x ./a\ndone",
+            "sge",
+            "do\n  export CASE=$x\n  mpirun -np 4 ",
+        ),
+    ] {
+        let text = translated(&format!("#!/bin/bash\n{script}\n"), target);
+        assert!(text.contains(expected), "{text}");
+    }
+    let plain = translated("#!/bin/tcsh -f\n#SBATCH -c2\n./a $SLURM_CPUS_PER_TASK\n", "sge");
+    assert!(plain.starts_with("#!/bin/tcsh -f\n") && plain.contains("-S /bin/tcsh\n"), "{plain}");
+    assert!(plain.contains("\nsetenv job_cpus_a_slot 2\n"), "{plain}");
 }
 
 /// A script in one of the schedulers' usual forms, with its ranks, their threads and its nodes if it fixes them.

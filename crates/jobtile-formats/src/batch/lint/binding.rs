@@ -115,7 +115,8 @@ impl Case<'_> {
             self.launch.blocks.iter().enumerate().filter(|(_, block)| is_concerned && block.cpus == Amount::Unstated);
         let cpus = blocks.find_map(|(position, block)| {
             let part = self.batch.header.parts.get(block.part.unwrap_or(position))?;
-            part.cpus_a_piece.as_ref().filter(|cpus| cpus.value > 1 && self.each_block[position] <= part.slots())
+            let is_dropped = !part.cpus_follow_gpus && self.each_block[position] <= part.slots();
+            part.cpus_a_piece.as_ref().filter(|cpus| cpus.value > 1 && is_dropped)
         })?;
         let warning = Diagnostic::warning(
             "some versions of srun, from 22.05 on, do not inherit --cpus-per-task, so the ranks get no cores of their own",

@@ -218,6 +218,7 @@ impl Case<'_> {
         if self.threads <= part.cpus_a_slot()
             || is_together
             || header.parts.len() > 1
+            || self.leaves_cpus_open() && self.launch.blocks[0].ranks_a_node != Amount::Unstated
             || header.exclusive.is_some() && self.launch.opaque.is_some()
         {
             return None;
@@ -254,6 +255,7 @@ impl Case<'_> {
             && !batch.launches.iter().any(|any| any.command.is_background);
         if !is_only
             || launch.opaque.is_some()
+            || launch.fans_out()
             || launch.blocks.iter().any(|block| block.threads.is_some() && block.threads().is_none())
         {
             return None;

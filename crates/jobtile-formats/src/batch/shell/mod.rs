@@ -1,6 +1,7 @@
 //! What a script's body does, as far as that can be told without running any of it.
 
 mod output;
+mod sum;
 mod walk;
 mod word;
 
@@ -11,6 +12,7 @@ use std::sync::Arc;
 use jobtile_core::diagnostic::{Source, Span};
 use tree_sitter::{ParseOptions, Parser};
 
+pub use self::sum::names;
 use super::dialect::Dialect;
 use super::header::Header;
 use super::phrase::Phrase;
@@ -75,6 +77,8 @@ pub struct Command {
     pub words: Vec<Word>,
     /// The position of the outermost statement that it is in.
     pub statement: usize,
+    /// The last place before it where other statements may be put.
+    pub line: usize,
     /// The variables that are set for it alone.
     pub assignments: Vec<(String, Variable)>,
     settings: Vec<(&'static str, Variable)>,

@@ -10,6 +10,8 @@ enum Stream {
     Hosts(Fact),
     /// A count, and then the name of a file.
     Counted(Phrase),
+    /// One line, with a host for each slot.
+    Words,
 }
 
 fn opened(file: &Phrase) -> Option<Stream> {
@@ -21,6 +23,10 @@ fn opened(file: &Phrase) -> Option<Stream> {
 pub fn printed_by<'a>(stages: impl Iterator<Item = &'a Command>, count: impl Fn(Fact) -> Phrase) -> Option<Phrase> {
     let mut stream = None;
     for command in stages {
+        if matches!(&command.words[1..], [only] if command.name() == "echo" && only.value.is(Fact::HostWords)) {
+            stream = Some(Stream::Words);
+            continue;
+        }
         let arguments = command.words[1..].iter().map(|word| &word.value);
         let named = arguments.clone().find_map(opened);
         let options = arguments
@@ -38,6 +44,7 @@ pub fn printed_by<'a>(stages: impl Iterator<Item = &'a Command>, count: impl Fn(
             ("bc", "", Some(Stream::Line(sum))) => Stream::Line(calculated(sum.text())),
             ("cat" | "sort", "", Some(input)) => input,
             ("uniq", "", Some(Stream::Hosts(_))) | ("sort", "-u", Some(Stream::Hosts(_))) => Stream::Hosts(Fact::Nodes),
+            ("wc", "-w", Some(Stream::Words)) => Stream::Line(count(Fact::Slots)),
             ("wc", "-l", Some(Stream::Hosts(lines))) if is_named => Stream::Counted(count(lines)),
             ("wc", "-l", Some(Stream::Hosts(lines))) => Stream::Line(count(lines)),
             ("awk" | "cut", text, Some(Stream::Counted(count))) if is_first_field(text) => Stream::Line(count),

@@ -12,6 +12,8 @@ use crate::batch::header::Header;
 use crate::batch::phrase::{Fact, Phrase};
 
 const MOST_DEPTH: u32 = 100;
+const SEQUENCES: [&str; 7] =
+    ["do_group", "compound_statement", "subshell", "if_statement", "elif_clause", "else_clause", "case_item"];
 
 pub struct Walk<'a> {
     pub body: Body,
@@ -27,6 +29,10 @@ pub struct Walk<'a> {
     pub captured: u32,
     pub guards: u32,
     in_function: bool,
+    /// The node that is being visited holds statements, one after another.
+    is_sequence: bool,
+    /// Where the innermost of those begins.
+    line: usize,
 }
 
 pub fn children(node: Node<'_>) -> Vec<Node<'_>> {
@@ -60,6 +66,8 @@ impl<'a> Walk<'a> {
             captured: 0,
             guards: 0,
             in_function: false,
+            is_sequence: true,
+            line: 0,
         }
     }
 
@@ -187,8 +195,13 @@ impl<'a> Walk<'a> {
     }
 
     pub fn statement(&mut self, node: Node<'_>) {
-        let first = self.body.commands.len();
+        let (first, outer) = (self.body.commands.len(), (self.is_sequence, self.line));
+        if self.is_sequence && self.captured == 0 {
+            self.line = node.start_byte();
+        }
+        self.is_sequence = self.body.language == Language::Bourne && SEQUENCES.contains(&node.kind());
         self.deeper(node, |walk| walk.by_kind(node));
+        (self.is_sequence, self.line) = outer;
         if self.ampersand_after(node).is_some() {
             self.body.commands[first..].iter_mut().for_each(|command| command.is_background = true);
         }
@@ -198,6 +211,7 @@ impl<'a> Walk<'a> {
         let inner = statements(node);
         match node.kind() {
             "comment" => {}
+            _ if self.assign_sums(node).is_some() => {}
             "command" => self.command(node),
             "variable_assignment" => self.assign(node, false),
             "declaration_command" | "unset_command" => self.declare(node),
@@ -260,6 +274,7 @@ impl<'a> Walk<'a> {
                 .filter(|name| name.kind() == "variable_name");
             let counted = (node.kind() == "postfix_expression").then(|| node.named_child(0)).flatten();
             name.into_iter().chain(counted).for_each(|name| self.forget(&self.text(name), self.span(node)));
+            self.summed(node).into_iter().for_each(|name| self.forget(&name, self.span(node)));
             open.extend(statements(node));
         }
     }
@@ -370,6 +385,7 @@ impl<'a> Walk<'a> {
         self.body.commands.push(Command {
             words,
             statement,
+            line: self.line,
             assignments,
             settings,
             input: None,

@@ -10,26 +10,29 @@ use crate::batch::shell::{Language, THREADS};
 use crate::launcher::Mpi;
 use crate::script::{Program, Ranks, Script};
 
+const MARK: char = '\u{1}';
+
 /// Stands for a block's program while the lines around it are edited.
 fn marker(block: usize) -> String {
-    format!("\u{1}{block}\u{1}")
+    format!("{MARK}{block}{MARK}")
 }
 
 impl<'a> Translator<'a> {
-    /// The launches that are written anew. The others are noted.
-    pub(super) fn replaceable(&mut self) -> Vec<&'a Launch> {
-        let batch = self.batch;
+    /// The launches that are written anew, with their lines. The others are noted.
+    pub(super) fn new_launches(&mut self) -> Vec<(&'a Launch, Vec<String>)> {
+        let (batch, mut replaced) = (self.batch, Vec::new());
         let all = batch.launches.iter().filter(|launch| {
             launch.starter != Starter::Nothing && !(launch.starter == Starter::Slots && batch.header.slots() == 1)
         });
-        let (replaced, kept): (Vec<_>, Vec<_>) =
-            all.filter(|launch| launch.command.name() != "jobtile").partition(|launch| batch.is_replaceable(launch));
-        for launch in kept {
-            self.rewrite.note(
-                &launch.span,
-                "this launch stays as it is, since its ranks are known only when the script runs".into(),
-                "make it fit the new request",
-            );
+        for launch in all.filter(|launch| launch.command.name() != "jobtile") {
+            match self.new_lines(launch) {
+                Ok(lines) => replaced.push((launch, lines)),
+                Err(cause) => self.rewrite.note(
+                    &launch.span,
+                    format!("this launch stays as it is, since {cause}"),
+                    "make it fit the new request",
+                ),
+            }
         }
         self.rewrite.notes.extend(batch.body.unread.iter().map(|span| {
             let warning = jobtile_core::diagnostic::Diagnostic::warning(
@@ -162,7 +165,11 @@ impl<'a> Translator<'a> {
         written(&ranks).map_err(|what| format!("{what} cannot be written"))
     }
 
-    pub(super) fn relaunch(&mut self, launch: &Launch) {
+    /// They hold markers for the programs, whose variables are yet to be renamed.
+    fn new_lines(&mut self, launch: &Launch) -> Result<Vec<String>, String> {
+        if !self.batch.is_replaceable(launch) {
+            return Err("its ranks are known only when the script runs".into());
+        }
         let program = self.program(launch);
         let is_same = self
             .target
@@ -177,36 +184,44 @@ impl<'a> Translator<'a> {
             .filter(|_| is_kept)
             .map(|span| span.text().to_owned() + " ")
             .collect();
-        let lines = self.lines(launch, program, &options).and_then(|lines| {
-            let is_shell_code = lines.iter().filter(|line| !line.starts_with('#')).count() > 1;
-            if is_shell_code && self.batch.body.language != Language::Bourne {
-                Err("it would need lines of bash".into())
-            } else {
-                Ok(lines)
-            }
-        });
-        let mut lines = match lines {
-            Ok(lines) => lines,
-            Err(cause) => {
-                return self.rewrite.note(
-                    &launch.span,
-                    format!("this launch stays as it is: {cause}"),
-                    "make it fit the new request",
-                );
-            }
-        };
+        let mut lines = self.lines(launch, program, &options)?;
         if lines.iter().any(|line| line.contains("\"$work/")) && !lines.iter().any(|line| line.starts_with("work=")) {
             lines.insert(0, "work=$(mktemp -d)".into());
         }
-        let mut all = self.rewrite.exports(launch);
-        for line in lines {
-            let line = line.replace("$work", "$job_work").replacen("work=$(mktemp", "job_work=$(mktemp", 1);
-            all.push((launch.blocks.iter().enumerate()).fold(line, |line, (position, block)| {
-                line.replace(&marker(position), &self.rewrite.program(launch, block))
-            }));
+        for line in &mut lines {
+            *line = line.replace("$work", "$job_work").replacen("work=$(mktemp", "job_work=$(mktemp", 1);
+        }
+        if self.batch.body.language != Language::Bourne {
+            self.move_bash_out(&mut lines)?;
         }
         if launch.opaque.is_some() || !is_kept {
             self.rewrite.lost_options(launch);
+        }
+        Ok(lines)
+    }
+
+    /// What prepares a launch can run before a body in csh, unless it takes the program from there.
+    fn move_bash_out(&mut self, lines: &mut Vec<String>) -> Result<(), String> {
+        let Some((last, before)) = lines.split_last() else { return Ok(()) };
+        let sets_variable = last.split(' ').next().is_some_and(|first| first.contains('='));
+        if sets_variable || last.contains("$(") || before.iter().any(|line| line.contains(MARK)) {
+            return Err("it would need lines of bash".into());
+        }
+        if before.iter().any(|line| !line.starts_with('#')) {
+            // Each launch has files of its own.
+            let folder = format!("job_work{}", self.prelude.len());
+            lines.iter_mut().for_each(|line| *line = line.replace("job_work", &folder));
+            self.prelude.extend(lines.drain(..lines.len() - 1));
+        }
+        Ok(())
+    }
+
+    pub(super) fn relaunch(&mut self, launch: &Launch, lines: Vec<String>) {
+        let mut all = self.rewrite.exports(launch);
+        for line in lines {
+            all.push((launch.blocks.iter().enumerate()).fold(line, |line, (position, block)| {
+                line.replace(&marker(position), &self.rewrite.program(launch, block))
+            }));
         }
         self.rewrite.relaunch(launch, all);
     }

@@ -1,5 +1,6 @@
 //! The same script for another scheduler. Only its directives, its launch lines and the scheduler's variables change.
 
+mod language;
 mod launches;
 mod request;
 mod variables;
@@ -37,7 +38,7 @@ struct Translator<'a> {
     rewrite: Rewrite<'a>,
     /// Without the scheduler's prefix, each with its reason.
     directives: Vec<(String, Option<String>)>,
-    /// Shell code that comes before the body.
+    /// Lines of bash that come before the body.
     prelude: Vec<String>,
     /// The variables that the body exports, each with the first statement that does.
     exports: BTreeMap<&'a str, usize>,
@@ -69,9 +70,9 @@ impl Batch {
         translator.logs();
         let array = translator.array();
         translator.surroundings();
-        let replaced = translator.replaceable();
-        translator.variables(&replaced, array);
-        replaced.into_iter().for_each(|launch| translator.relaunch(launch));
+        let launches = translator.new_launches();
+        translator.variables(&launches.iter().map(|(launch, _)| *launch).collect::<Vec<_>>(), array);
+        launches.into_iter().for_each(|(launch, lines)| translator.relaunch(launch, lines));
         Ok(translator.finish())
     }
 }
@@ -99,11 +100,6 @@ impl Translator<'_> {
 
     fn options(&mut self) {
         let (header, title) = (&self.batch.header, self.title());
-        let shell = self.batch.interpreter();
-        self.directives
-            .iter_mut()
-            .filter(|(directive, _)| directive.starts_with("-S ") && !shell.contains(' '))
-            .for_each(|(directive, _)| *directive = format!("-S {shell}"));
         self.add(self.target.preamble().iter().map(|directive| (*directive).into()));
         if !self.is_moved() {
             return;
@@ -221,7 +217,8 @@ impl Translator<'_> {
             .iter()
             .find(|statement| !matches!(statement.kind, Kind::Comment))
             .map(|first| first.span.range.start);
-        let (opening, code) = self.rewrite.split_body(first_code);
+        let (opening, code) = self.rewrite.split_body(first_code.or(batch.body.unread.as_ref().map(|_| 0)));
+        let body = self.join(code.trim_matches('\n'), target.name() == SchedulerName::Htcondor);
         let notes: Vec<Diagnostic> = self.rewrite.notes.drain(..).map(|note| batch.located(note)).collect();
 
         let (prefix, mut header) = (target.directive_prefix(), Vec::new());
@@ -231,12 +228,11 @@ impl Translator<'_> {
         }
         header.extend(notes.iter().map(|note| format!("# CHECK: {}.", one_line(&note.message))));
         let opening = Some(opening.trim_matches('\n')).filter(|text| !text.is_empty()).map(String::from);
-        let body = self.prelude.iter().map(|line| format!("{line}\n")).collect::<String>() + code.trim_matches('\n');
         let text = if target.name() == SchedulerName::Htcondor {
-            self.description(opening.into_iter().chain(header).collect(), &body)
+            self.description(opening.into_iter().chain(header).collect(), &body.code)
         } else {
-            let sections = [Some(header.join("\n")), opening, Some(body)].into_iter().flatten();
-            format!("#!{}\n{}\n", batch.interpreter(), sections.collect::<Vec<_>>().join("\n\n"))
+            let sections = [Some(header.join("\n")), opening, Some(body.code)].into_iter().flatten();
+            format!("#!{}\n{}\n", body.interpreter, sections.collect::<Vec<_>>().join("\n\n"))
         };
         Translation { text, notes }
     }
@@ -248,12 +244,10 @@ impl Translator<'_> {
         });
         let source: Arc<Source> = Source::new("", body);
         let read = Body::read(&source, Language::Bourne, self.target, &Header::default());
-        let statements = match self.batch.body.language {
-            Language::Bourne if read.unread.is_none() && !body.contains("<<") => {
-                read.statements.iter().map(|statement| statement.span.text().to_owned()).collect()
-            }
-            Language::Bourne => vec![body.to_owned()],
-            _ => vec![self.batch.fed_to_interpreter(body)],
+        let statements = if read.unread.is_none() && !body.contains("<<") {
+            read.statements.iter().map(|statement| statement.span.text().to_owned()).collect()
+        } else {
+            vec![body.to_owned()]
         };
         let text = self.target.file(header, statements, None);
         match queues.first().and_then(|line| line.rsplit(' ').next()) {

@@ -77,8 +77,14 @@ impl Asked {
             })
         };
         let is_made_up = site.nodes().is_empty() || site.scheduler.is_some_and(|own| own != target.name());
-        let mut cluster =
-            if is_made_up { stand_in::cluster(site, &batch.header, tiles().max().unwrap_or(1)) } else { site.clone() };
+        let mut cluster = match tiles().max().unwrap_or(1) {
+            _ if !is_made_up => site.clone(),
+            // A table of places must not count on more cores than the ranks take.
+            cores if layout.len() > 1 && batch.header.exact_nodes().is_some() => {
+                stand_in::tight_cluster(site, &batch.header, cores)
+            }
+            cores => stand_in::cluster(site, &batch.header, cores),
+        };
         if target.name() == SchedulerName::Sge && cluster.parallel_environments.is_empty() {
             stand_in::add_environments(
                 &mut cluster,
@@ -99,7 +105,7 @@ impl Asked {
         notes: &mut Vec<Diagnostic>,
     ) -> Result<Self, Vec<Diagnostic>> {
         let ((cluster, is_made_up), title) = (Self::cluster(batch, target, site), target.name().title());
-        let mut table: Table = batch.request(notes);
+        let mut table: Table = batch.request(false, notes);
         table.remove(Key::GpuVisibility.name());
         if !table.has("name") {
             let file = batch.source.name.rsplit('/').next().unwrap_or_default();
@@ -135,11 +141,17 @@ impl Asked {
                 Ok(asked) => break asked,
                 Err(obstacle) => obstacle,
             };
-            let gone = DISPENSABLE.iter().find(|set| set.iter().any(|key| keys.contains(key))).ok_or(errors.clone())?;
+            let mut gone =
+                *DISPENSABLE.iter().find(|set| set.iter().any(|key| keys.contains(key))).ok_or(errors.clone())?;
+            // GPUs of any type are nearer to the request than none.
+            if gone.contains(&Key::GpuType) && draft.keys().iter().any(|path| path.key == Key::GpuType) {
+                gone = &[Key::GpuType];
+            }
             let paths: Vec<_> = draft.keys().into_iter().filter(|path| gone.contains(&path.key)).collect();
             let span = draft.span(paths.first().ok_or(errors.clone())?.clone());
             let stated = span.as_ref().map_or(gone[0].name(), |span| span.text());
-            let warning = Diagnostic::warning(format!("`{stated}` is left out")).note(errors[0].message.clone());
+            let part = if gone == [Key::GpuType] { "the GPUs' type in " } else { "" };
+            let warning = Diagnostic::warning(format!("{part}`{stated}` is left out")).note(errors[0].message.clone());
             notes.push(warning.at(span.clone()).hint("add the new site's own, if the job needs it"));
             paths.iter().for_each(|path| draft.put(path, None));
         };
@@ -152,7 +164,8 @@ impl Asked {
         {
             note("the names of the parallel environment and of the resources are made up".into(), name_a_cluster);
         }
-        if is_made_up && matches!(asked.request.need.shape, Shape::WholeNodes { .. }) && !target.confines() {
+        let counts_on_nodes = !target.confines() || batch.layout().len() > 1;
+        if is_made_up && matches!(asked.request.need.shape, Shape::WholeNodes { .. }) && counts_on_nodes {
             note(
                 format!(
                     "it is written for made-up nodes of {}",

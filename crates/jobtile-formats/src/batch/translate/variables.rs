@@ -9,8 +9,8 @@ use crate::batch::dialect::variable_for;
 use crate::batch::header::{Array, At, Header};
 use crate::batch::launch::Launch;
 use crate::batch::phrase::{Fact, Phrase};
-use crate::batch::rewrite::{host_file, own_variable};
-use crate::batch::shell::{Language, THREADS};
+use crate::batch::rewrite::{own_variable, set_hosts};
+use crate::batch::shell::THREADS;
 use crate::command::quote;
 
 /// So that a letter can follow it.
@@ -19,14 +19,6 @@ fn braced(code: String) -> String {
 }
 
 impl Translator<'_> {
-    pub(super) fn export(&self, name: &str, value: &str) -> String {
-        if self.batch.body.language == Language::Csh {
-            format!("setenv {name} {value}")
-        } else {
-            format!("export {name}={value}")
-        }
-    }
-
     fn as_shell(&self, phrase: &Phrase) -> Option<String> {
         let fact = |fact| matches!(fact, Fact::Home | Fact::User).then(|| format!("\"${}\"", own_variable(fact)));
         if phrase.0.is_empty() { Some("''".into()) } else { phrase.spelt(|text| quote(text).into(), fact) }
@@ -44,17 +36,17 @@ impl Translator<'_> {
     pub(super) fn surroundings(&mut self) {
         let (batch, header) = (self.batch, &self.batch.header);
         let mut lines: Vec<String> = self.asked.job.setup.clone();
-        let mut add = |stated: &At<Phrase>, line: &dyn Fn(&Self, &str) -> String| match self.as_shell(&stated.value) {
-            Some(word) => lines.push(line(self, &word)),
+        let mut add = |stated: &At<Phrase>, line: &dyn Fn(&str) -> String| match self.as_shell(&stated.value) {
+            Some(word) => lines.push(line(&word)),
             None => self.rewrite.note(
                 &stated.span,
                 format!("`{}` is not carried over", stated.span.text()),
                 "write it into the script's body",
             ),
         };
-        header.directory.iter().for_each(|directory| add(directory, &|_, word| format!("cd {word} || exit")));
-        header.stdin.iter().for_each(|path| add(path, &|_, word| format!("exec <{word}")));
-        header.environment.iter().for_each(|(name, value)| add(value, &|own, word| own.export(name, word)));
+        header.directory.iter().for_each(|directory| add(directory, &|word| format!("cd {word} || exit")));
+        header.stdin.iter().for_each(|path| add(path, &|word| format!("exec <{word}")));
+        header.environment.iter().for_each(|(name, value)| add(value, &|word| format!("export {name}={word}")));
         let starts_at_home = !self.target.first_lines().is_empty();
         match (header.starts_at_home, starts_at_home) {
             (true, false) if !batch.finds_its_folder() => lines.insert(0, "cd || exit".into()),
@@ -63,7 +55,7 @@ impl Translator<'_> {
             }
             _ => {}
         }
-        lines.extend(self.unstated_threads().map(|threads| self.export(THREADS, &threads.to_string())));
+        lines.extend(self.unstated_threads().map(|threads| format!("export {THREADS}={threads}")));
         self.prelude.extend(lines);
     }
 
@@ -73,7 +65,7 @@ impl Translator<'_> {
         let is_same = match fact {
             _ if self.target.name() == SchedulerName::Htcondor => false,
             Fact::Nodes => true,
-            Fact::HostLines | Fact::HostCounts => old.slots() == new.slots(),
+            _ if fact.lists_hosts() => old.slots() == new.slots() || fact == Fact::HostNames,
             Fact::ArrayIndex => array == old.array.as_ref().map(|array| &array.value),
             _ if fact.is_count() => old.count(fact).is_some() && old.count(fact) == new.count(fact),
             _ => true,
@@ -114,8 +106,8 @@ impl Translator<'_> {
         let (old, target) = (&self.batch.header, self.target);
         let value = match fact {
             Fact::Home | Fact::User => return Some(String::new()),
-            Fact::HostLines | Fact::HostCounts => {
-                return Some(host_file(
+            _ if fact.lists_hosts() => {
+                return Some(set_hosts(
                     fact,
                     &target.hosts_of_slots(new.slots())?,
                     &new.slots().to_string(),
@@ -136,7 +128,18 @@ impl Translator<'_> {
             }
             _ => return None,
         };
-        Some(format!("{}={value}", own_variable(fact))).filter(|_| self.batch.body.language == Language::Bourne)
+        Some(format!("{}={value}", own_variable(fact)))
+    }
+
+    /// Scripts go there, and empty it.
+    fn note_scratch_folder(&mut self) {
+        let makes_one = |name| matches!(name, SchedulerName::Sge | SchedulerName::Pbs | SchedulerName::Torque);
+        let is_lost = makes_one(self.batch.dialect.name()) && !makes_one(self.target.name());
+        let mut references = self.batch.body.references.iter().filter(|one| is_lost && !one.is_own);
+        if let Some(one) = references.find(|one| one.span.text() == "TMPDIR") {
+            let message = format!("`TMPDIR` was the job's own, and under {} it may be shared or not set", self.title());
+            self.rewrite.note(&one.span, message, "make one, as with `TMPDIR=$(mktemp -d)`");
+        }
     }
 
     pub(super) fn variables(&mut self, replaced: &[&Launch], array: Option<Array>) {
@@ -162,12 +165,17 @@ impl Translator<'_> {
             }
             names.insert(one.fact, same.unwrap_or(own_variable(one.fact)).to_owned());
         }
+        if let Some(name) = self.batch.inherited_index() {
+            let index = self.index(array.as_ref()).0;
+            lines.extend((index != format!("${name}")).then(|| format!("export {name}={index}")));
+        }
         if let Some(name) = variable_for(self.target, Fact::ArrayIndex)
             .filter(|_| self.target.name() == SchedulerName::Htcondor && array.is_some())
         {
             self.add([format!("environment = \"{name}=$(Process)\"")]);
         }
         self.rewrite.rename(&uses, &names);
+        self.note_scratch_folder();
         // Before any `cd`, since one of them may be the folder that the job starts in.
         self.prelude.splice(0..0, lines);
     }

@@ -285,6 +285,10 @@ impl Dialect for Lsf {
             ("LSB_DJOB_NUMPROC", Fact::Slots),
             ("LSB_MAX_NUM_PROCESSORS", Fact::Slots),
             ("LSB_DJOB_HOSTFILE", Fact::HostLines),
+            ("LSB_HOSTS", Fact::HostWords),
+            ("LSB_MCPU_HOSTS", Fact::HostCountWords),
+            ("LSB_JOBINDEX_END", Fact::LastIndex),
+            ("LSB_JOBINDEX_STEP", Fact::IndexStep),
         ]
     }
 

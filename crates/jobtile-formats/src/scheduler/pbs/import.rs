@@ -194,6 +194,7 @@ impl Pbs {
         }
         reader.conflict(["nodes", "ncpus"], "use nodes=N:ppn=P alone");
         let (nodes, cpus, anywhere) = (take("nodes"), take("ncpus"), take("procs"));
+        let cray = take("mppwidth").map(|width| [Some(width), take("mppnppn"), take("mppdepth")]);
         if let Some(select) = &select {
             read_select(reader, select);
         } else if let Some(nodes) = &nodes {
@@ -206,6 +207,15 @@ impl Pbs {
             reader.header.counts_cores = true;
         } else if let Some(cpus) = &cpus {
             reader.header.part().cpus_a_piece = reader.count(cpus, MAX_HWTHREADS);
+        }
+        match cray {
+            Some(all) if reader.header.parts.is_empty() => {
+                let mut limits = [MAX_PROCESSES, MAX_HWTHREADS, MAX_HWTHREADS].into_iter();
+                let counts = all.map(|given| limits.next().zip(given).and_then(|(most, own)| reader.count(&own, most)));
+                let part = reader.header.part();
+                [part.slots, part.slots_a_node, part.cpus_a_piece] = counts;
+            }
+            other => other.iter().flatten().flatten().for_each(|given| reader.keep(given)),
         }
         for given in all {
             match given.name.as_str() {
@@ -236,6 +246,13 @@ impl Pbs {
                 }
                 "naccesspolicy" if given.text().eq_ignore_ascii_case("singlejob") => {
                     reader.header.exclusive = Some(given.span)
+                }
+                "ppn" | "mpiprocs" | "ompthreads" => {
+                    let owner = if given.name == "ppn" { "nodes" } else { "select" };
+                    let warning = Diagnostic::warning(format!("`{}` counts only as a part of `{owner}`", given.name));
+                    let cure = format!("join it with a colon, as in {owner}=2:{}={}", given.name, given.text());
+                    reader.findings.add(Rule::UnknownOption, &given.span, warning.hint(cure));
+                    reader.keep(&given);
                 }
                 "qos" => reader.header.qos = reader.word(&given),
                 _ => {

@@ -7,6 +7,7 @@ use jobtile_core::topology::MAX_HWTHREADS;
 use jobtile_core::units::{MAX_SECONDS, MIB};
 
 use super::Slurm;
+use super::import_gpus::{read_shares, set_gpus};
 use crate::batch::prelude::*;
 
 const OPTIONS: Table = Table {
@@ -39,7 +40,7 @@ fn time(text: &str) -> Option<u64> {
     Some(seconds.next_multiple_of(60)).filter(|seconds| *seconds <= MAX_SECONDS)
 }
 
-fn size(text: &str) -> Option<u64> {
+pub(super) fn size(text: &str) -> Option<u64> {
     values::binary_size(text, MIB).filter(|_| !text.contains(['.', ' '])).map(|bytes| bytes.next_multiple_of(MIB))
 }
 
@@ -50,29 +51,6 @@ fn node_range(text: &str) -> Option<(u64, u64)> {
     };
     let ends: Vec<u64> = text.split(':').next()?.split(['-', ',']).map(one).collect::<Option<_>>()?;
     Some((ends[0], ends[ends.len() - 1])).filter(|(least, most)| least <= most)
-}
-
-/// `[TYPE:]COUNT`, or a type alone for one.
-fn gpus(text: &str) -> Option<(Option<String>, u64)> {
-    let is_model =
-        |text: &str| !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
-    let (model, count) = match text.rsplit_once(':') {
-        Some((model, count)) => (Some(model), count),
-        None if values::whole(text).is_some() => (None, text),
-        None => (Some(text), "1"),
-    };
-    Some((model.map(String::from), values::whole(count).filter(|count| *count <= MAX_HOSTS)?))
-        .filter(|_| model.is_none_or(is_model))
-}
-
-fn set_gpus(reader: &mut Reader<'_>, given: &Given, per: Per) {
-    if given.text().contains(',') {
-        return reader.keep(given);
-    }
-    if let Some(At { value: (model, count @ 1..), span }) = reader.value(given, gpus, "a count, or TYPE:COUNT") {
-        let part = reader.header.part();
-        (part.gpus, part.gpu_type) = (Some(At::new((count, per), &span)), model.map(|model| At::new(model, &span)));
-    }
 }
 
 fn log_path(reader: &mut Reader<'_>, given: &Given) -> Option<At<Phrase>> {
@@ -87,7 +65,15 @@ fn log_path(reader: &mut Reader<'_>, given: &Given) -> Option<At<Phrase>> {
     let mut patterns = vec![("%%", Piece::Text("%".into()))];
     patterns.extend(facts.map(|(pattern, fact)| (pattern, Piece::Fact(fact))));
     patterns.push(("%", Piece::Unknown));
-    reader.path(given, &patterns)
+    path(reader, given, &patterns)
+}
+
+fn path(reader: &mut Reader<'_>, given: &Given, patterns: &[(&str, Piece)]) -> Option<At<Phrase>> {
+    if given.text().starts_with('~') {
+        let warning = Diagnostic::warning("no shell reads a directive, so `~` is a folder of that name");
+        reader.findings.add(Rule::VariableInDirective, &given.span, warning.hint("write the whole path"));
+    }
+    reader.path(given, patterns)
 }
 
 fn hosts(reader: &mut Reader<'_>, given: &Given) -> Option<At<HostList>> {
@@ -123,6 +109,21 @@ fn read_geometry(reader: &mut Reader<'_>, given: &Given) -> bool {
         "gpus" => set_gpus(reader, given, Per::Job),
         "gpus-per-node" => set_gpus(reader, given, Per::Node),
         "gpus-per-task" => set_gpus(reader, given, Per::Piece),
+        "tres-per-task" => {
+            for item in given.text().split(',') {
+                match item.trim_start_matches("gres/").split_at_checked(4) {
+                    Some(("cpu=" | "cpu:", count)) => {
+                        reader.header.part().cpus_a_piece = reader.count(&given.with_value(count), MAX_HWTHREADS)
+                    }
+                    Some(("gpu=" | "gpu:", gpus)) => {
+                        set_gpus(reader, &given.with_value(&gpus.replace('=', ":")), Per::Piece)
+                    }
+                    _ => reader.keep(&Given { written: format!("--tres-per-task={item}"), ..given.with_value(item) }),
+                }
+            }
+        }
+        // They are read when the GPUs are known.
+        "ntasks-per-gpu" | "cpus-per-gpu" | "mem-per-gpu" => {}
         "gres" => {
             for item in given.text().split(',') {
                 match item.trim_start_matches("gres/").strip_prefix("gpu") {
@@ -171,7 +172,7 @@ fn read_option(reader: &mut Reader<'_>, given: &Given) {
             Some(At { value: 0, .. }) => reader.keep(given),
             limit => reader.header.walltime = limit,
         },
-        "workdir" => reader.header.directory = reader.path(given, &[]),
+        "workdir" => reader.header.directory = path(reader, given, &[]),
         "input" => reader.header.stdin = log_path(reader, given),
         "output" => reader.header.stdout = log_path(reader, given),
         "error" => (reader.header.stderr, reader.header.joins_output) = (log_path(reader, given), false),
@@ -231,6 +232,7 @@ fn finish_part(reader: &mut Reader<'_>) {
         reader.conflict(pair, "keep one way of asking for memory");
     }
     reader.conflict(["cpus-per-task", "cpus-per-gpu"], "keep one way of asking for CPUs");
+    read_shares(reader);
     let named = reader.header.hosts.clone();
     let part = reader.header.part();
     if let (None, Some(named)) = (&part.nodes, named) {
@@ -315,6 +317,12 @@ impl Dialect for Slurm {
             ("SLURM_SUBMIT_HOST", Fact::SubmitHost),
             ("SLURM_ARRAY_JOB_ID", Fact::ArrayId),
             ("SLURM_ARRAY_TASK_ID", Fact::ArrayIndex),
+            ("SLURM_ARRAY_TASK_MIN", Fact::FirstIndex),
+            ("SLURM_ARRAY_TASK_MAX", Fact::LastIndex),
+            ("SLURM_ARRAY_TASK_STEP", Fact::IndexStep),
+            ("SLURM_ARRAY_TASK_COUNT", Fact::Indices),
+            ("SLURM_JOB_NODELIST", Fact::HostNames),
+            ("SLURM_NODELIST", Fact::HostNames),
             ("SLURM_NTASKS", Fact::Slots),
             ("SLURM_NPROCS", Fact::Slots),
             ("SLURM_JOB_NUM_NODES", Fact::Nodes),
@@ -335,7 +343,9 @@ impl Dialect for Slurm {
             Fact::ArrayId | Fact::ArrayIndex if header.array.is_none() => Some("there is no --array"),
             Fact::Slots if !part.states_slots() => Some("there is no --ntasks"),
             Fact::SlotsANode if part.slots_a_node.is_none() => Some("there is no --ntasks-per-node"),
-            Fact::CpusASlot if part.cpus_a_piece.is_none() => Some("there is no --cpus-per-task"),
+            Fact::CpusASlot if part.cpus_a_piece.is_none() || part.cpus_follow_gpus => {
+                Some("there is no --cpus-per-task")
+            }
             _ => None,
         }
     }
@@ -345,7 +355,7 @@ impl Dialect for Slurm {
     }
 
     fn commands(&self) -> &'static str {
-        "sbatch scontrol squeue scancel sacct sinfo sbcast sstat"
+        "sbatch srun scontrol squeue scancel sacct sinfo sbcast sstat"
     }
 
     fn hosts_of_slots(&self, slots: u64) -> Option<String> {

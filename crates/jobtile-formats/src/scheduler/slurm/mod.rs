@@ -2,6 +2,7 @@
 
 mod discover;
 mod import;
+mod import_gpus;
 mod request;
 mod standalone;
 mod track;
