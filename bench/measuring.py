@@ -8,7 +8,7 @@ import shutil
 import statistics
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -47,7 +47,17 @@ def measure(command: str, runs: int, code: int | None = 0) -> Cost:
         if code not in (None, os.waitstatus_to_exitcode(status)):
             sys.exit(f"{command} failed:\n{Path('out').read_text()[-2000:]}")
         costs.append(Cost(usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024))
+    return typical(costs)
+
+
+def typical(costs: Sequence[Cost]) -> Cost:
     return Cost(statistics.median(cost.seconds for cost in costs), max(cost.mebibytes for cost in costs))
+
+
+def in_turn(rounds: int, one: Callable[[], Cost], other: Callable[[], Cost]) -> tuple[Cost, Cost]:
+    """A shared machine's speed drifts within seconds, so the two sides of a narrow ratio take turns."""
+    first, second = zip(*((one(), other()) for _ in range(rounds)))
+    return typical(first), typical(second)
 
 
 def require_lines(marker: str, wanted: int) -> None:

@@ -11,7 +11,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from measuring import Result, kind, main, measure, require_lines, times
+from measuring import Result, in_turn, kind, main, measure, require_lines, times
 
 NODES, CORES = 8000, 128
 RANKS = NODES * CORES
@@ -45,10 +45,12 @@ def planning() -> Iterator[Result]:
 
 
 def launching() -> Iterator[Result]:
-    ours = measure("./jobtile run -n 2 --set launcher=direct -- true", 101)
-    yield times(
-        "2 plain copies, against mpirun -np 2", ours, measure(f"{MPIRUN} --oversubscribe -np 2 true", 11), 1 / 10
+    ours, peer = in_turn(
+        41,
+        lambda: measure("./jobtile run -n 2 --set launcher=direct -- true", 5),
+        lambda: measure(f"{MPIRUN} --oversubscribe -np 2 true", 1),
     )
+    yield times("2 plain copies, against mpirun -np 2", ours, peer, 1 / 10)
 
     # The shim is started by hand on a real run's instructions, once as they are and once for half a million nodes.
     Path("keep").write_text('[ "$JOBTILE_RANK" = 1 ] || cp "$(dirname "$JOBTILE_HOSTFILE")/launch.json" .')

@@ -8,9 +8,10 @@ import json
 import struct
 import sys
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
-from measuring import Result, kind, main, measure, times
+from measuring import Cost, Result, in_turn, kind, main, measure, times
 
 # Ten times the input may cost this much more, which allows for sorting and for the caches.
 MOST = 15
@@ -81,14 +82,16 @@ READERS: list[tuple[str, int, str, Callable[[int], str]]] = [
 ]
 
 
+def read(command: str, make: Callable[[int], str], size: int) -> Cost:
+    Path("file").write_text(make(size))
+    return measure(f"./jobtile {command}", 1)
+
+
 def growth() -> Iterator[Result]:
     Path("hwloc.toml").write_text("[[nodes]]\nnames = 'n'\ntopology = 'file'")
     Path("rows.toml").write_text("sweep.rows = 'file'")
     for what, size, command, make in READERS:
-        costs = []
-        for own in (size, 10 * size):
-            Path("file").write_text(make(own))
-            costs.append(measure(f"./jobtile {command}", 3))
+        costs = in_turn(5, partial(read, command, make, size), partial(read, command, make, 10 * size))
         yield times(f"{10 * size} {what}, against a tenth", costs[1], costs[0], MOST)
         yield Result("  their memory", costs[1].mebibytes, costs[0].mebibytes, "MiB", MOST)
 

@@ -9,9 +9,10 @@ import statistics
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
-from measuring import Cost, Result, main, measure, times
+from measuring import Cost, Result, in_turn, main, measure, times
 
 CALLS = Path(__file__).resolve().with_name("calls.c")
 Peers = Callable[[int, int], tuple[list[int], list[int]]]
@@ -45,7 +46,7 @@ def simulated(peers: Peers, ranks: int, steps: int) -> Cost:
                     for at, message in enumerate(messages)
                 )
             goal.write("}\n")
-    return measure("./jobtile skew simulate input.goal --format json", 3)
+    return measure("./jobtile skew simulate input.goal --format json", 1)
 
 
 def simulation() -> Iterator[Result]:
@@ -55,7 +56,8 @@ def simulation() -> Iterator[Result]:
         ("all-to-all", all_to_all, 256, 512, 1),
     ]:
         what = f"{name} of {large} ranks, against {small} with a quarter of the messages"
-        yield times(what, simulated(peers, large, steps), simulated(peers, small, steps), 8)
+        costs = in_turn(5, partial(simulated, peers, large, steps), partial(simulated, peers, small, steps))
+        yield times(what, *costs, 8)
 
 
 def bounds() -> Iterator[Result]:

@@ -27,6 +27,7 @@ pub struct Cli {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Write a commented job file to start from
     Init(Init),

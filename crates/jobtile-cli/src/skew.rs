@@ -11,6 +11,7 @@ use crate::commands::Failure;
 use crate::output::{page, print, tell};
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Skew {
     /// Show how many steps the ranks of a pattern can get ahead of each other
     Bound {
