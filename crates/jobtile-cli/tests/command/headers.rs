@@ -185,6 +185,17 @@ fn memory_has_the_sites_unit_and_scope_and_is_never_rounded_down() {
 }
 
 #[test]
+fn native_lists_are_joined_with_ours() {
+    let nodes = "[[nodes]]\nnames = 'n[1-4]'\nsockets = 1\ncores_per_socket = 4\ngpus = 2\n";
+    let job = |options: &str| format!("hosts = 'n[1-3]'\ngpus_per_node = 1\nnative.slurm.options = [{options}]");
+    let joined = script("slurm", nodes, &job("'--exclude=n1', '--gres=scratch:5', '--gres=bw:1'")).exits(0).stdout;
+    assert!(joined.contains(" --exclude=n4,n1\n") && joined.contains(" --gres=gpu:1,scratch:5,bw:1\n"), "{joined}");
+    for clashing in ["'-x n1'", "'--gres=scratch:5,gpu:2'", "'--gres scratch:5'"] {
+        script("slurm", nodes, &job(clashing)).exits(1).says("clashes");
+    }
+}
+
+#[test]
 fn a_time_is_written_in_each_schedulers_form() {
     for (walltime, slurm, pbs, lsf, flux) in [
         ("24h", "24:00:00", "24:00:00", "24:00", "86400s"),

@@ -31,8 +31,8 @@ impl Batch {
             return Err(self.located(error.hint("write the number, or plan the request alone: --set processes=N")));
         };
         let landing = self.land(launch, &ranks, &grant);
-        if let Some(error) = self.refusal_of(launch, &landing) {
-            return Err(self.located(error));
+        if let Some(refusal) = self.refusal_of(launch, &landing) {
+            return Err(self.located(Diagnostic { severity: Severity::Error, ..refusal }));
         }
         let mut open = self.left_by_scheduler(&grant, allocation.is_some());
         open.extend(self.left_by_launcher(launch));

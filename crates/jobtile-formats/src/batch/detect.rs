@@ -16,7 +16,8 @@ fn is_condor(text: &str) -> bool {
     });
     let own = ["executable", "universe", "request_cpus", "request_memory", "machine_count", "should_transfer_files"];
     let found: Vec<String> = names.filter(|name| own.contains(&name.as_str())).collect();
-    !text.starts_with("#!") && if queues { !found.is_empty() } else { found.iter().any(|name| name != "executable") }
+    let is_for_shell = text.lines().next().is_some_and(|first| first.starts_with("#!") && !first.contains("condor"));
+    !is_for_shell && if queues { !found.is_empty() } else { found.iter().any(|name| name != "executable") }
 }
 
 /// Both have the same prefix, and PBS takes Torque's way of asking for nodes too.
@@ -31,7 +32,7 @@ fn pbs_or_torque(text: &str, at_home: Option<SchedulerName>) -> SchedulerName {
     };
     match at_home {
         _ if has(&["select=", "place=", "-J"]) => SchedulerName::Pbs,
-        _ if has(&["procs=", "-t", "-d", "-n", "-w"]) => SchedulerName::Torque,
+        _ if has(&["procs=", "-t", "-d", "-n", "-w", "-L"]) => SchedulerName::Torque,
         Some(own @ (SchedulerName::Pbs | SchedulerName::Torque)) => own,
         _ if has(&["nodes=", "pmem="])
             || ["PBS_ARRAYID", "PBS_NP", "PBS_NUM_"].iter().any(|name| text.contains(name)) =>

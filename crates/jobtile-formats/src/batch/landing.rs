@@ -2,11 +2,9 @@
 
 use std::sync::Arc;
 
-use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::idset::IdSet;
 use jobtile_core::job::{Distribution, MAX_PROCESSES_PER_NODE};
 use jobtile_core::place::{Binding, Class, Plan, RankBinding, Rules, Run, Share, Unit};
-use jobtile_core::words::count;
 
 use super::Batch;
 use super::grant::{Held, deal};
@@ -255,56 +253,5 @@ impl Batch {
         let distribution = if is_cyclic { Distribution::Cyclic } else { Distribution::Block };
         let components = super::launch::names(launch.blocks.iter().map(Some));
         Landing { plan: Plan { optimal: true, distribution, components, runs }, held: all, surplus }
-    }
-
-    /// The error of a launcher that starts no more ranks than it has room for.
-    pub(super) fn refusal_of(&self, launch: &Launch, landing: &Landing) -> Option<Diagnostic> {
-        if let Some(run) = landing.overloaded(launch).filter(|_| {
-            !self.hides_its_size() && self.header.parts.iter().all(|part| part.exact_slots_a_node().is_some())
-        }) {
-            let error = Diagnostic::error(format!(
-                "Open MPI refuses to bind the {} that it puts on one host: there are too few cores for them",
-                count(run.share.processes(), "rank")
-            ));
-            return Some(
-                error
-                    .at([launch.span.clone()])
-                    .hint("it takes every slot for a rank, whatever PE is; map by `ppr:RANKS:node` or by `node`"),
-            );
-        }
-        let is_own = matches!(launch.starter, Starter::Srun | Starter::Flux);
-        if let ([block], [part], true) = (&launch.blocks[..], &self.header.parts[..], is_own)
-            && let Some((wanted, (_, most))) = block.nodes.known().zip(value(&part.nodes))
-            && wanted > most
-        {
-            let (title, wanted) = (launch.starter.title(), count(wanted, "node"));
-            let error = Diagnostic::error(format!("{title} refuses to use {wanted}: the job has {most}"));
-            return Some(error.at([launch.span.clone(), self.size_span()]).hint("use fewer, or ask for more"));
-        }
-        let is_strict = (is_own || launch.starter.is_open_mpi() && !launch.is_assumed)
-            && !launch.oversubscribes
-            && launch.opaque.is_none();
-        let (ranks, title) = (self.ranks_of(launch)?.iter().sum::<u64>(), launch.starter.title());
-        let error = Diagnostic::error(format!(
-            "{title} refuses to start {}: the job has room for {}",
-            count(ranks, "rank"),
-            ranks.saturating_sub(landing.surplus)
-        ));
-        (is_strict && landing.surplus > 0 && !self.hides_its_size())
-            .then(|| error.at([launch.span.clone(), self.size_span()]).hint(self.more_slots()))
-    }
-
-    pub(super) fn more_slots(&self) -> &'static str {
-        match self.dialect.name() {
-            jobtile_core::cluster::SchedulerName::Pbs => {
-                "start fewer, or raise `mpiprocs` in the chunks, which is 1 unless it is given"
-            }
-            _ => "start fewer, or ask for more",
-        }
-    }
-
-    /// Whether the job's CPUs depend on nodes that are not known.
-    pub(super) fn hides_its_size(&self) -> bool {
-        self.is_made_up && self.header.exclusive.is_some()
     }
 }

@@ -205,6 +205,12 @@ fn threads_by_env(words: &[Word]) -> Option<At<Amount>> {
     Some(At::new(Amount::of(&word.value.after(THREADS.len() + 1)), &word.span))
 }
 
+/// As `$MPIEXEC` does, which a site's modules set.
+fn names_a_launcher(word: &Word) -> bool {
+    let text = word.span.text().to_ascii_lowercase();
+    text.contains(['$', '`']) && ["mpiexec", "mpirun", "srun", "launcher"].iter().any(|name| text.contains(name))
+}
+
 fn without_wrappers(mut words: &[Word]) -> &[Word] {
     while let [first, rest @ ..] = words
         && WRAPPERS.contains(&first.name())
@@ -265,8 +271,9 @@ impl Launch {
                     .filter(|named| usual.is_none_or(|usual| !launch_options::are_kin(*named, usual)));
                 (is_intel.then_some(Starter::Intel).or(named).or(told).or(usual), 1)
             }
-            "aprun" | "jsrun" | "ibrun" | "blaunch" | "pbsdsh" | "mpiexec_mpt" | "mpirun_rsh" | "mpprun"
-            | "jobtile" => (Some(Starter::Other), 1),
+            "aprun" | "jsrun" | "ibrun" | "blaunch" | "pbsdsh" | "mpiexec_mpt" | "mpirun_rsh" | "mpprun" | "gerun"
+            | "mympirun" | "ccc_mprun" | "jobtile" => (Some(Starter::Other), 1),
+            "" if names_a_launcher(&words[0]) => (Some(Starter::Other), 1),
             _ => return None,
         };
         let mut launch = Self {

@@ -35,6 +35,7 @@ impl Batch {
         let (started, ranks) = (ranks, ranks.filter(|_| is_launched));
         let share = ranks.map(|ranks| (part.cpus() / ranks).max(1));
         let is_by_hand = launch.is_some_and(|launch| launch.opaque.is_some()) && !is_shared;
+        let is_alone = self.header.exclusive.is_some();
         let (processes, cpus) = match ranks {
             Some(ranks) if is_shared => {
                 (ranks, asked.or(threads.filter(|_| self.header.counts_cores)).unwrap_or(part.cpus_a_slot()))
@@ -50,22 +51,18 @@ impl Batch {
                 let width = width.min(value(&part.slots_a_node).unwrap_or(u64::MAX)).min(share.unwrap_or(part.slots()));
                 (part.slots() / width, width)
             }
-            Some(ranks) if !part.states_slots() && part.nodes.is_some() => (
-                ranks,
-                asked
-                    .or(value(&part.cpus_a_piece))
-                    .or(threads.filter(|_| self.header.exclusive.is_some()))
-                    .unwrap_or(1),
-            ),
+            Some(ranks) if !part.states_slots() && part.nodes.is_some() => {
+                (ranks, asked.or(value(&part.cpus_a_piece)).or(threads.filter(|_| is_alone)).unwrap_or(1))
+            }
             Some(ranks) if ranks > part.slots() && ranks <= part.cpus() => (ranks, share.unwrap_or(1)),
             Some(ranks)
                 if ranks > part.slots() && part.cpus_a_piece.is_none() && self.dialect.name() == SchedulerName::Pbs =>
             {
                 (ranks, asked.or(threads).unwrap_or(1))
             }
-            // On whole nodes, ranks are as wide as the script makes them.
-            _ if self.header.exclusive.is_some() && part.cpus_a_piece.is_none() && started == Some(part.slots()) => {
-                (part.slots(), asked.or(threads).unwrap_or(1))
+            // On nodes that may be whole, ranks are as wide as the script makes them.
+            _ if (part.nodes.is_some() || is_alone) && part.cpus_a_piece.is_none() && started == Some(part.slots()) => {
+                (part.slots(), asked.or(threads.filter(|_| is_alone || is_by_hand)).unwrap_or(1))
             }
             _ => (part.slots(), part.cpus_a_slot()),
         };

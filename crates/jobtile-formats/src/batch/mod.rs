@@ -25,6 +25,7 @@ mod own_table;
 mod phrase;
 mod program;
 mod reader;
+mod refusal;
 mod rewrite;
 pub(crate) mod rule;
 mod shell;
@@ -155,7 +156,12 @@ impl Batch {
         } else {
             Arc::clone(source)
         };
-        let body = Body::read(&code, interpreter.map_or(Language::Bourne, Language::of), dialect, &header);
+        let body = Body::read(
+            &code,
+            interpreter.filter(|_| !is_description).map_or(Language::Bourne, Language::of),
+            dialect,
+            &header,
+        );
         let mut launches = Launch::all(&body, cluster.launcher.and_then(Starter::of).or(context.mpi), is_description);
         own_table::read(&body, header.exact_nodes(), &mut launches);
         let is_made_up = cluster.scheduler == Some(SchedulerName::Local) || cluster.nodes().is_empty();
@@ -263,6 +269,7 @@ impl Batch {
             .filter(|shell| line.is_none_or(|line| Language::of(line) != Language::of(shell)))
             .or(line);
         named
+            .filter(|_| self.dialect.name() != SchedulerName::Htcondor)
             .filter(|named| !named.is_empty() && !named.ends_with("/sh") && !named.ends_with("/dash"))
             .unwrap_or("/bin/bash")
             .into()

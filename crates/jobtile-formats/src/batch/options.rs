@@ -63,7 +63,10 @@ impl Table {
         match self.style {
             Style::Words => whole.unwrap_or(Match::Unknown),
             Style::WordsOrLetters => whole.unwrap_or_else(|| match self.letters(word) {
-                Match::Options(entries, Some(2)) if !word[2..].starts_with(char::is_alphabetic) => {
+                // Letters after any other are more likely a misspelt name than a value.
+                Match::Options(entries, Some(2))
+                    if !word[2..].starts_with(char::is_alphabetic) || word[1..].starts_with(['R', 'q', 'J', 'P']) =>
+                {
                     Match::Options(entries, Some(2))
                 }
                 _ => Match::Unknown,

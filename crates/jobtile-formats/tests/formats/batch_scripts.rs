@@ -169,6 +169,11 @@ fn sound_scripts_of_many_habits_draw_no_warning() {
         "#PBS -l select=2:system=big\nNNODES=`wc -l < $PBS_NODEFILE`\nmpiexec -n $((NNODES * 4)) --ppn 4 --depth=8 --cpu-bind depth ./a",
         "#PBS -l select=2:system=big\nmpiexec -n 8 --ppn 4 --depth=8 --cpu-bind depth --env OMP_NUM_THREADS=8 ./a",
         "#PBS -l mppwidth=64,mppnppn=16,mppdepth=2\naprun -n 64 -N 16 -d 2 ./a",
+        "#PBS -l select=2:ncpus=32:mpiprocs=8:ompthreads=4\nmpiexec --cpu-bind depth -n 16 -ppn 8 -d 4 ./a",
+        "#SBATCH -n4\n$MPIEXEC $FLAGS_MPI_BATCH ./a",
+        "#$ -pe mpi 80\nexport OMP_NUM_THREADS=4\ngerun ./a",
+        "#BSUB -n4 -qlong -R'span[hosts=1]'\nexport OMP_NUM_THREADS=4\n./a",
+        "#BSUB -n 8 -R \"span[ptile = 4]\"\nmpirun ./a",
         "#SBATCH -n16\nparallel -j $SLURM_NTASKS srun -N1 -n1 --exact ./a {} ::: $(seq 100)",
         "#SBATCH --gres=gpu:2 --cpus-per-gpu=4\nexport OMP_NUM_THREADS=8\npython train.py",
         "#PBS -l nodes=1:ppn=8\ncd $PBS_O_WORKDIR\nblastn -num_threads $PBS_NP",
@@ -198,10 +203,35 @@ fn common_slips_are_found() {
 }
 
 #[test]
+fn too_many_ranks_are_an_error_only_where_no_site_would_start_them() {
+    for (script, is_sure) in [
+        ("#SBATCH -N4\nsrun -n128 -c2 ./a", false),
+        ("#SBATCH -N2\nmodule load openmpi\nmpirun -np 64 ./a", false),
+        ("#PBS -l ncpus=8\nmodule load openmpi\nmpirun -np 8 ./a", false),
+        ("#SBATCH -n4\nsrun -n8 ./a", true),
+        ("#SBATCH -N1 -n4\nmodule load openmpi\nmpirun -np 8 ./a", true),
+        ("#PBS -l select=1:ncpus=8:mpiprocs=4\nmodule load openmpi\nmpirun -np 8 ./a", true),
+    ] {
+        let batch = read(&format!("#!/bin/bash\n{script}\n"));
+        assert_eq!(rules(&batch, Severity::Warning), ["ranks-exceed-request"], "{script}");
+        assert_eq!(rules(&batch, Severity::Error).len(), usize::from(is_sure), "{script}");
+    }
+}
+
+#[test]
+fn a_submit_file_may_name_its_interpreter() {
+    let file = "#!/usr/bin/env condor_submit\nexecutable = a\nrequest_cpus = 2\nqueue\n";
+    let text = translated(file, "slurm");
+    assert!(text.starts_with("#!/bin/bash\n") && text.ends_with("\n./a\n"), "{text}");
+}
+
+#[test]
 fn ranks_keep_their_width_however_it_is_asked_for() {
     for (script, ranks, cores) in [
         ("#SBATCH -N1 --exclusive\nexport OMP_NUM_THREADS=16\n./a", 1, 16),
         ("#SBATCH -N2 --ntasks-per-node=4 --exclusive\nsrun -c8 ./a", 8, 8),
+        ("#SBATCH -N2 --ntasks-per-node=8\nsrun -c7 ./a", 16, 7),
+        ("#PBS -L tasks=4:lprocs=2:memory=4gb\nmpirun ./a", 4, 2),
         ("#SBATCH -n4 --gpus=4 --cpus-per-gpu=8\nsrun ./a", 4, 8),
         ("#SBATCH -N2 --gpus-per-node=2 --ntasks-per-gpu=3 --cpus-per-gpu=6\nsrun ./a", 12, 2),
         ("#SBATCH -n3 --tres-per-task=cpu=5,gres/gpu:1\nsrun -c5 ./a", 3, 5),
@@ -232,6 +262,8 @@ fn a_translation_carries_over_or_names_all_that_the_body_counts_on() {
         ("#SBATCH -n1\nsh -c 'echo $SLURM_JOB_ID'", "sge", "# CHECK: `SLURM_JOB_ID` is Slurm's"),
         ("#SBATCH -n4\nparallel srun -n1 ./a ::: 1 2", "sge", "# CHECK: `srun` is a command of Slurm's"),
         ("#SBATCH -n4\nlet n=SLURM_NTASKS*2", "sge", "let n=NSLOTS*2"),
+        ("#SBATCH -n4\nmpirun --oversubscribe -np 8 ./a", "sge", "# CHECK: this starts 8 threads in all"),
+        ("#SBATCH --gres=gpu:1,lscratch:10,gpumem:2g\n./a", "slurm", " --gres=gpu:1,lscratch:10,gpumem:2g\n"),
         ("#$ -cwd\ncd $TMPDIR", "slurm", "# CHECK: `TMPDIR` was the job's own"),
         ("#$ -pe mpi 8-64\necho $NSLOTS\nmpirun ./a", "slurm", "--ntasks=8\n"),
         (

@@ -191,10 +191,11 @@ impl Case<'_> {
             .iter()
             .map(|nodes| (nodes.hosts.len(), u64::from(nodes.slots.unwrap_or(nodes.kind.usable.core_count()))));
         let takes_all = sizes.clone().map(|(hosts, slots)| hosts * slots).sum::<u64>() == part.cpus();
+        let follows_pieces = part.slots_a_piece() > 1 && self.launch.nodes_needed() == Some(part.pieces());
         if let Some(nodes) = self
             .launch
             .nodes_needed()
-            .filter(|_| header.exact_nodes().is_none() && !takes_all && !self.leaves_cpus_open())
+            .filter(|_| !follows_pieces && header.exact_nodes().is_none() && !takes_all && !self.leaves_cpus_open())
         {
             let warning = Diagnostic::warning(format!(
                 "this counts on {}, and the request may be granted on another number",

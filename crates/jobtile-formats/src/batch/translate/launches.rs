@@ -1,6 +1,7 @@
 //! Launch lines for the new scheduler.
 
 use jobtile_core::job::{Distribution, Launcher};
+use jobtile_core::words::count;
 
 use super::Translator;
 use crate::batch::Starter;
@@ -185,6 +186,7 @@ impl<'a> Translator<'a> {
             .map(|span| span.text().to_owned() + " ")
             .collect();
         let mut lines = self.lines(launch, program, &options)?;
+        self.note_crowding(launch);
         if lines.iter().any(|line| line.contains("\"$work/")) && !lines.iter().any(|line| line.starts_with("work=")) {
             lines.insert(0, "work=$(mktemp -d)".into());
         }
@@ -198,6 +200,18 @@ impl<'a> Translator<'a> {
             self.rewrite.lost_options(launch);
         }
         Ok(lines)
+    }
+
+    /// The old site may have given more than was asked for, or left the ranks unbound.
+    fn note_crowding(&mut self, launch: &Launch) {
+        let ranks = self.batch.ranks_of(launch).unwrap_or_default();
+        let each = launch.blocks.iter().zip(&ranks).map(|(block, ranks)| ranks * block.threads().unwrap_or(1));
+        let (wanted, cores) = (each.sum::<u64>(), self.asked.plan.cores());
+        if wanted > cores && !self.batch.fills_its_nodes(launch) {
+            let message =
+                format!("this starts {wanted} threads in all, and the request is for {}", count(cores, "core"));
+            self.rewrite.note(&launch.span, message, "start fewer, or ask for more");
+        }
     }
 
     /// What prepares a launch can run before a body in csh, unless it takes the program from there.

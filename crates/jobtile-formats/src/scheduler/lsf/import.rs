@@ -39,10 +39,9 @@ fn size(reader: &mut Reader<'_>, given: &Given) -> Option<At<u64>> {
 /// Returns whether the whole of the section's text has a meaning here.
 fn read_section(reader: &mut Reader<'_>, option: &Given, section: &str, text: &str) -> bool {
     let given = option.item(text.trim());
+    let given = given.with_value(given.text().trim());
     match (section, given.name.trim()) {
-        ("span", "hosts") if given.text().trim() == "1" => {
-            reader.header.part().nodes = Some(At::new((1, 1), &given.span))
-        }
+        ("span", "hosts") if given.text() == "1" => reader.header.part().nodes = Some(At::new((1, 1), &given.span)),
         ("span", "ptile") if !given.text().contains(['!', ':']) => {
             reader.header.part().slots_a_node = reader.count(&given, MAX_HWTHREADS)
         }
@@ -100,6 +99,8 @@ fn read_requirement(reader: &mut Reader<'_>, given: &Given, mut text: &str) {
         }
         let items = if section == "rusage" && !inner.contains("||") && !inner.contains("duration") {
             inner.split([',', ':']).collect()
+        } else if section == "span" && !inner.contains(['!', ':']) {
+            inner.split(',').collect()
         } else {
             vec![inner]
         };

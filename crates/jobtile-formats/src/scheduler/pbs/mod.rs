@@ -2,6 +2,7 @@
 
 mod discover;
 mod import;
+mod import_resources;
 mod request;
 mod standalone;
 mod track;

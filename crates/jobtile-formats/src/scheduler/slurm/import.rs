@@ -98,6 +98,7 @@ fn read_geometry(reader: &mut Reader<'_>, given: &Given) -> bool {
         "ntasks-per-socket" => reader.header.part().slots_a_socket = reader.count(given, MAX_PROCESSES_PER_NODE),
         "hint" if given.text() == "nomultithread" => reader.header.one_thread_a_core = true,
         "threads-per-core" | "ntasks-per-core" if given.text() == "1" => reader.header.one_thread_a_core = true,
+        "hint" | "threads-per-core" | "ntasks-per-core" => reader.keep_as(given, Topic::Refinement),
         "exclusive" if given.values.is_empty() => reader.header.exclusive = Some(given.span.clone()),
         "mem" | "mem-per-cpu" => match reader.value(given, size, "a whole number with K, M, G or T, as in 1500M") {
             Some(At { value: 0, .. }) => reader.keep(given),
@@ -144,8 +145,8 @@ fn read_geometry(reader: &mut Reader<'_>, given: &Given) -> bool {
         "nodelist" => (reader.header.hosts, reader.header.needs_all_hosts) = (hosts(reader, given), true),
         "exclude" => {
             if let Some(excluded) = hosts(reader, given) {
+                reader.keep(&Given { written: format!("--exclude={}", excluded.value), ..given.clone() });
                 reader.header.excluded_hosts = excluded.value;
-                reader.keep(given);
             }
         }
         "distribution" => {

@@ -39,8 +39,31 @@ pub fn request(subject: Subject<'_>, needs: &[Need]) -> Result<Request, Diagnost
     }
     // Many sites requeue by default, and a job that did not ask for it would overwrite its own results.
     request.add(if job.requeue { "--requeue" } else { "--no-requeue" });
-    add_native(&mut request, job, SchedulerName::Slurm, topics)?;
+    let is_joined = |directive: &str| list_of(directive, "--exclude=").is_some();
+    let joins_all = job
+        .native(SchedulerName::Slurm)
+        .iter()
+        .flat_map(|native| &native.options)
+        .all(|own| is_joined(own) || !topics(own).contains(&"exclude".into()));
+    add_native(&mut request, job, SchedulerName::Slurm, |own| {
+        if joins_all && is_joined(own) { Vec::new() } else { topics(own) }
+    })?;
+    LISTS.into_iter().for_each(|option| join_lists(&mut request, option));
     Ok(request)
+}
+
+/// Options that add to each other's lists, where `sbatch` would take only the last.
+const LISTS: [&str; 2] = ["--gres=", "--exclude="];
+
+fn list_of<'a>(directive: &'a str, option: &str) -> Option<&'a str> {
+    directive.strip_prefix(option).filter(|list| !list.contains([' ', '/', '"', '\'']))
+}
+
+fn join_lists(request: &mut Request, option: &str) {
+    let all = &mut request.directives;
+    let Some(first) = all.iter().position(|(own, _)| list_of(own, option).is_some()) else { return };
+    let later: Vec<_> = all.extract_if(first + 1.., |(own, _)| list_of(own, option).is_some()).collect();
+    later.iter().for_each(|(own, _)| all[first].0 += &format!(",{}", &own[option.len()..]));
 }
 
 fn geometry_options(subject: Subject<'_>, need: &Need) -> Request {
@@ -163,6 +186,10 @@ fn choose_hosts(request: &mut Request, subject: Subject<'_>, queue: Option<&str>
 
 /// What each option in a directive speaks of.
 fn topics(directive: &str) -> Vec<String> {
+    if let Some(list) = list_of(directive, "--gres=") {
+        let has_gpus = list.split(',').any(|item| item.split(':').next() == Some("gpu"));
+        return Vec::from_iter(has_gpus.then(|| "gpus".into()));
+    }
     let names =
         directive.split_whitespace().filter(|word| word.starts_with('-')).map(|word| match word.strip_prefix("--") {
             Some(long) => long.split('=').next().unwrap_or_default(),
