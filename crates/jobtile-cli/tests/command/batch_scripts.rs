@@ -101,6 +101,17 @@ fn a_script_with_an_error_is_not_sent() {
 }
 
 #[test]
+fn a_range_of_slots_is_counted_as_it_is_granted() {
+    let sandbox = Sandbox::new();
+    sandbox.write("job.sh", "#!/bin/bash\n#BSUB -n 2,8\necho $LSB_DJOB_NUMPROC $(echo $LSB_HOSTS | wc -w)\n");
+    let job = sandbox.jobtile(&["convert", "job.sh", "--to", "json"]).exits(0).json();
+    sandbox.write("hosts", "a\nb\n");
+    let granted = [("JOBTILE_SIZE", "6"), ("JOBTILE_NODES", "2"), ("JOBTILE_HOSTFILE", "hosts")];
+    let ran = Done::of(sandbox.other("bash").args(["-c", job["script"].as_str().unwrap()]).envs(granted));
+    assert_eq!(ran.exits(0).stdout, "6 6\n");
+}
+
+#[test]
 fn job_specs_keep_their_meaning_in_both_directions() {
     let sandbox = Sandbox::new();
     let sample = |name: &str| repository().join(format!("samples/psij/{name}.json")).display().to_string();

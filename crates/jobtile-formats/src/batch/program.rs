@@ -237,20 +237,21 @@ impl Batch {
             (self.given_variables().unwrap_or_default(), Vec::new(), HashMap::new());
         let mut facts: Vec<Fact> = Vec::new();
         uses.iter().for_each(|one| facts.extend((!facts.contains(&one.fact)).then_some(one.fact)));
+        let slots = match self.header.slots() {
+            least if self.fills_its_range(&layout) => format!("$((JOBTILE_SIZE * {}))", least / layout[0].processes),
+            slots => slots.to_string(),
+        };
         for fact in facts {
-            let (name, slots) = (own_variable(fact), self.header.slots());
-            let known =
-                self.header.count(fact).or((fact == Fact::Slots).then_some(slots)).map(|count| count.to_string());
+            let name = own_variable(fact);
+            let known = self.header.count(fact).map(|count| count.to_string());
             match known.or(self.template(&fact.into(), false)) {
-                _ if fact == Fact::Slots && self.fills_its_range(&layout) => {
-                    prelude.push(format!("export {name}=$((JOBTILE_SIZE * {}))", slots / layout[0].processes));
-                }
+                None if fact == Fact::Slots => prelude.push(format!("export {name}={slots}")),
                 Some(text) => environment.set(name, text),
                 None if matches!(fact, Fact::Home | Fact::User) => {}
                 None if fact == Fact::SubmitFolder => prelude.push(format!("export {name}=$PWD")),
                 None if fact.lists_hosts() => {
                     prelude.push(
-                        set_hosts(fact, "cat \"$JOBTILE_HOSTFILE\"", "\"$JOBTILE_NODES\"", slots)
+                        set_hosts(fact, "cat \"$JOBTILE_HOSTFILE\"", "\"$JOBTILE_NODES\"", &slots)
                             + &format!("\nexport {name}"),
                     );
                 }

@@ -237,16 +237,18 @@ impl<'a> Rewrite<'a> {
 }
 
 /// Shell code that prints a host for each of `wanted` slots, from a `list` that has a line for each of `given`.
-fn resampled(list: &str, given: &str, wanted: u64) -> String {
-    if given == wanted.to_string() {
+fn resampled(list: &str, given: &str, wanted: &str) -> String {
+    if given == wanted {
         list.into()
     } else {
-        format!("{list} | awk -v all={given} '{{ while (n < NR * {wanted} / all) {{ print $1; n++ }} }}'")
+        format!(
+            "{list} | awk -v all={given} -v slots={wanted} '{{ while (n < NR * slots / all) {{ print $1; n++ }} }}'"
+        )
     }
 }
 
 /// Shell code that sets the script's own variable for its hosts from such a list.
-pub fn set_hosts(fact: Fact, list: &str, given: &str, wanted: u64) -> String {
+pub fn set_hosts(fact: Fact, list: &str, given: &str, wanted: &str) -> String {
     let (name, lines) = (own_variable(fact), resampled(list, given, wanted));
     let counted = format!("{lines} | uniq -c | awk '{{ print $2, $1 }}'");
     match fact {

@@ -111,7 +111,7 @@ impl Translator<'_> {
                     fact,
                     &target.hosts_of_slots(new.slots())?,
                     &new.slots().to_string(),
-                    old.slots(),
+                    &old.slots().to_string(),
                 ));
             }
             Fact::Nodes => target.placeholder("nodes").into(),
