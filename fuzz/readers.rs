@@ -94,7 +94,7 @@ pub fn recording(bytes: &[u8]) -> bool {
         .filter(|at| *at == 0 || bytes[*at..].starts_with(b"jobtile trace\n"))
         .chain([bytes.len()])
         .collect();
-    let mut loader = Loader::default();
+    let mut loader = Loader::of(starts.len() - 1);
     starts.windows(2).for_each(|ends| _ = shown(loader.add("input", &bytes[ends[0]..ends[1]])));
     loader.finish(None).is_ok_and(|trace| !Report::of(&trace).text().is_empty())
 }

@@ -28,7 +28,7 @@ rules! {
     ConflictingOptions "conflicting-options", RepeatedOption "repeated-option", MissingRequest "missing-request",
     TrailingComment "trailing-comment", VariableInDirective "variable-in-directive",
     MemoryWithoutUnit "memory-without-unit", ForeignVariable "foreign-variable", UnsetVariable "unset-variable",
-    UnexportedThreads "unexported-threads", ForeignLauncher "foreign-launcher",
+    UnexportedThreads "unexported-threads", BrokenContinuation "broken-continuation", ForeignLauncher "foreign-launcher",
     ThreadsExceedCores "threads-exceed-cores", RanksExceedRequest "ranks-exceed-request",
     ThreadsMaySpanHosts "threads-may-span-hosts", SlotsMaySplitRank "slots-may-split-rank",
     StackedThreads "stacked-threads", StackedRanks "stacked-ranks", SrunDropsCpus "srun-drops-cpus",

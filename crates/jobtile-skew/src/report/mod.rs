@@ -37,7 +37,7 @@ pub struct Report<'a> {
 impl<'a> Report<'a> {
     pub fn of(trace: &'a Trace) -> Self {
         let (waits, steps) = (trace.waits(), Steps::of(trace));
-        let blame = blame(&waits);
+        let blame = blame(&waits, &trace.blind_waits());
         let mut culprits: Vec<u32> =
             (0..trace.ranks.len() as u32).filter(|rank| blame.caused[*rank as usize] >= 1.0).collect();
         culprits.sort_by(|a, b| blame.caused[*b as usize].total_cmp(&blame.caused[*a as usize]));

@@ -46,7 +46,8 @@ fn last_causes(waits: &[Vec<Wait>]) -> Vec<Option<u32>> {
     far.into_iter().map(|rank| (first[rank as usize] == rank).then_some(rank)).collect()
 }
 
-pub fn blame(waits: &[Vec<Wait>]) -> Blame {
+/// What the `blind` waits explain is nobody's.
+pub fn blame(waits: &[Vec<Wait>], blind: &[Vec<Wait>]) -> Blame {
     let mut order: Vec<(i64, u32, u32)> = (0..)
         .zip(waits)
         .flat_map(|(rank, own)| (0..).zip(own).map(move |(position, wait)| (wait.came, rank, position)))
@@ -63,6 +64,7 @@ pub fn blame(waits: &[Vec<Wait>]) -> Blame {
     let in_step: Vec<i64> = in_step.collect();
 
     let (sums, causes): (Vec<Sums<'_>>, _) = (waits.iter().map(|own| Sums::of(own)).collect(), last_causes(waits));
+    let blind: Vec<Sums<'_>> = blind.iter().map(|own| Sums::of(own)).collect();
     // What is passed to a range of a rank's waits, for each of their nanoseconds, is kept as its change from wait to wait.
     let mut changes: Vec<Vec<f64>> = waits.iter().map(|own| vec![0.0; own.len() + 1]).collect();
     let mut passed: Vec<(usize, f64)> = waits.iter().map(|own| (own.len(), 0.0)).collect();
@@ -84,7 +86,8 @@ pub fn blame(waits: &[Vec<Wait>]) -> Blame {
         let whole = (came - waits[rank][first].start).max(1) as f64;
         let before = (sums[rank].before[first] - sums[rank].before[sums[rank].ended(since)]).max(0) as f64;
         let upstream = cost * ((waited - before) / whole).clamp(0.0, 1.0);
-        caused[late] += cost - upstream;
+        let unseen = blind[late].between(since, came) - blind[rank].between(since, came);
+        caused[late] += (cost - upstream - cost * (unseen as f64 / whole).clamp(0.0, 1.0)).max(0.0);
         if upstream > 0.0 {
             changes[late][range.end] += upstream / waited;
             changes[late][range.start] -= upstream / waited;

@@ -7,10 +7,14 @@ use foldhash::HashMap;
 /// The first rank, the stride and the count of each run of members. A member outside the world is negative.
 pub type Group = Vec<(i32, i32, u64)>;
 
+/// Members beyond the world's size, in all groups together. Spawned processes are; more than this is damage.
+const MOST_STRANGERS: u64 = 1 << 22;
+
 #[derive(Default)]
 pub struct Communicators {
     groups: HashMap<Group, u32>,
     ranks: Vec<Arc<[Option<u32>]>>,
+    strangers: u64,
     numbers: HashMap<([u32; 2], u32), u32>,
     /// For each communicator, those of its members that are in the world, rising.
     pub members: Vec<Arc<[u32]>>,
@@ -33,9 +37,9 @@ impl Communicators {
         if let Some(known) = self.groups.get(runs) {
             return Some(*known);
         }
-        runs.iter()
-            .try_fold(0u64, |sum, run| sum.checked_add(run.2))
-            .filter(|sum| *sum <= u64::from(size) + (1 << 20))?;
+        let members = runs.iter().try_fold(0u64, |sum, run| sum.checked_add(run.2))?;
+        let strangers = self.strangers.checked_add(members.saturating_sub(size.into()));
+        self.strangers = strangers.filter(|all| *all <= MOST_STRANGERS)?;
         let each = runs.iter().flat_map(|(first, stride, count)| {
             (0..*count as i64).map(move |n| i64::from(*first) + n * i64::from(*stride))
         });

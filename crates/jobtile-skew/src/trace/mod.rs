@@ -4,6 +4,7 @@ pub mod blame;
 mod clocks;
 mod communicators;
 mod file;
+mod load;
 mod pairing;
 mod rank;
 pub mod steps;
@@ -13,10 +14,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use jobtile_core::diagnostic::Diagnostic;
-use jobtile_core::words::count;
 
-use self::communicators::Communicators;
-use crate::words;
+pub use self::load::Loader;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Kind {
@@ -113,65 +112,6 @@ pub struct Trace {
     pub end: i64,
     /// What is missing or uncertain.
     pub caveats: Vec<Diagnostic>,
-}
-
-/// Takes in the ranks' files one by one.
-#[derive(Default)]
-pub struct Loader {
-    ranks: Vec<Rank>,
-    communicators: Communicators,
-    caveats: Vec<Diagnostic>,
-}
-
-impl Loader {
-    /// Damage is no error; a newer format is.
-    pub fn add(&mut self, name: &str, bytes: &[u8]) -> Result<(), Diagnostic> {
-        let fits = |header: &file::Header| {
-            self.ranks.is_empty()
-                || header.size as usize == self.ranks.len() && !self.ranks[header.rank as usize].is_recorded
-        };
-        let Some(header) = file::Header::read(name, bytes)?.filter(fits) else {
-            self.caveats.push(Diagnostic::warning(format!(
-                "{name} is left out: its header is damaged, or it is from another run"
-            )));
-            return Ok(());
-        };
-        self.ranks.resize_with(header.size as usize, Rank::default);
-        let (rank, damage) = rank::read(&header, bytes, &mut self.communicators);
-        self.caveats.extend(damage.map(|at| {
-            Diagnostic::warning(format!("{name} is damaged or cut short at byte {at}; what comes before that is used"))
-        }));
-        self.ranks[header.rank as usize] = rank;
-        Ok(())
-    }
-
-    /// `ended` is the time of day at which the program was seen to end. Nothing if no rank could be read.
-    pub fn finish(self, ended: Option<i64>) -> Result<Trace, Vec<Diagnostic>> {
-        if self.ranks.is_empty() {
-            return Err(self.caveats);
-        }
-        let mut trace = Trace { ranks: self.ranks, meetings: Vec::new(), end: 0, caveats: self.caveats };
-        let unpaired = trace.pair_messages();
-        trace.gather_meetings(&self.communicators);
-        trace.set_clocks(ended);
-        let warning = |holds: &dyn Fn(&Rank) -> bool, what: &str| {
-            let all = trace.those(holds);
-            (!all.is_empty()).then(|| Diagnostic::warning(format!("{}: {what}", words::ranks(&all))))
-        };
-        let warnings = [
-            warning(&|rank| !rank.is_recorded, "not recorded, so waiting for them is not counted"),
-            warning(
-                &|rank| rank.is_recorded && !rank.has_finished && !rank.is_cut,
-                "killed, or still running; the recording stops before MPI_Finalize",
-            ),
-            warning(&|rank| rank.has_overlaps, "several threads were inside MPI at once, and are taken as one"),
-            (unpaired > 0 && trace.is_whole()).then(|| {
-                Diagnostic::warning(format!("the other end of {} is not in the recording", count(unpaired, "message")))
-            }),
-        ];
-        trace.caveats.extend(warnings.into_iter().flatten());
-        Ok(trace)
-    }
 }
 
 impl Trace {

@@ -94,6 +94,23 @@ impl Trace {
         })
     }
 
+    /// Each rank's calls that awaited a message whose other end is lost. They may have been waits, so they are no work.
+    pub fn blind_waits(&self) -> Vec<Vec<Wait>> {
+        let is_lost = |own: &&Operation| {
+            !own.kind.is_collective() && own.link.is_none() && own.peer.is_some_and(|peer| !self.is_known(peer))
+        };
+        let has_losses = (0..self.ranks.len() as u32).any(|rank| !self.is_known(rank));
+        let of_rank = |rank: &Rank| {
+            let each = rank.calls.iter().take_while(|_| has_losses).filter_map(|call| {
+                let late = rank.awaited(call).iter().map(|id| &rank.operations[*id as usize]).find(is_lost)?.peer?;
+                let (start, end) = (call.start, call.end);
+                Some(Wait { start, end, cause: Cause::LateSender, late, came: end, in_step: 0, is_open: false })
+            });
+            each.collect()
+        };
+        self.ranks.iter().map(of_rank).collect()
+    }
+
     /// For each rank, in the order of time.
     pub fn waits(&self) -> Vec<Vec<Wait>> {
         let absent = self.meetings.iter().map(|meeting| {

@@ -49,7 +49,7 @@ fn ring(ranks: usize, work: impl Fn(usize, usize) -> i64, ahead: impl Fn(usize) 
 }
 
 fn load(files: &[Vec<u8>]) -> Option<Trace> {
-    let mut loader = Loader::default();
+    let mut loader = Loader::of(files.len());
     files.iter().try_for_each(|file| loader.add("file", file)).ok()?;
     loader.finish(None).ok()
 }
@@ -119,11 +119,22 @@ fn what_is_whole_is_used_and_what_is_missing_is_named() {
 }
 
 #[test]
+fn a_wrong_count_of_ranks_in_the_first_file_costs_only_that_file() {
+    for size in [4u32, 264, 9_000_000] {
+        let mut files = ring(8, stalling(1000 * MS), |_| 0);
+        files[0][24..28].copy_from_slice(&size.to_le_bytes());
+        assert_eq!(load(&files).unwrap().those(|rank| rank.is_recorded), [1, 2, 3, 4, 5, 6, 7]);
+        assert_eq!(report(&files)["culprits"][0]["rank"], 5);
+        assert_eq!(load(&files[..1]).is_some(), size < 1000);
+    }
+}
+
+#[test]
 fn no_damage_stops_a_report_or_a_replay() {
     for seed in 0..std::env::var("DAMAGE_CASES").map_or(1500, |count| count.parse().unwrap()) {
         let (mut dice, mut files) = (Rng::with_seed(seed), ring(6, stalling(50 * MS), |_| 0));
         for _ in 0..dice.usize(1..12) {
-            let file = &mut files[dice.usize(1..6)];
+            let file = &mut files[dice.usize(..6)];
             let (at, byte) = (dice.usize(..file.len()), if dice.bool() { dice.u8(..12) } else { dice.u8(..) });
             match dice.u8(..6) {
                 0 => file[at..].fill(0),

@@ -160,8 +160,9 @@ pub fn load(folder: &Path, tell: Tell<'_>) -> Result<Trace> {
         Diagnostic::error(cause)
             .hint("a recording is a folder that `jobtile skew record` or `jobtile run --record` has filled")
     };
-    let mut loader = Loader::default();
-    for path in rank_files(folder).map_err(|error| Error::bad_input(none(unreadable(folder, error))))? {
+    let paths = rank_files(folder).map_err(|error| Error::bad_input(none(unreadable(folder, error))))?;
+    let mut loader = Loader::of(paths.len());
+    for path in paths {
         match std::fs::read(&path) {
             Ok(bytes) => loader.add(&path.to_string_lossy(), &bytes).map_err(Error::bad_input)?,
             Err(error) => say(tell, [Diagnostic::warning(unreadable(&path, error))]),

@@ -2,6 +2,7 @@
 
 mod binding;
 mod placement;
+mod typing;
 mod variables;
 
 use jobtile_core::cluster::SchedulerName;
@@ -21,6 +22,7 @@ pub fn all(batch: &Batch, findings: &mut Findings) {
         let advice = Diagnostic::advice("the script is not followed from here, so its launches may be missed");
         findings.add(Rule::NotKnown, &super::first_line(unread), advice);
     }
+    typing::check(batch, findings);
     variables::check(batch, findings);
     for launch in &batch.launches {
         let owner = [(Starter::Srun, SchedulerName::Slurm), (Starter::Flux, SchedulerName::Flux)]
