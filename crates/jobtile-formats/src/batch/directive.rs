@@ -77,8 +77,8 @@ pub fn typographic(word: &Span) -> Option<Diagnostic> {
 /// Whether a line looks meant for a directive, and is none.
 pub fn nearly(line: &str, syntax: Syntax) -> bool {
     let text = line.trim_start_matches(|c: char| c.is_whitespace() || SPACES.contains(&c));
-    if syntax.tag == "$" && text.strip_prefix("$#").is_some_and(|rest| rest.trim_start().starts_with('-')) {
-        return text == line && text[2..].starts_with(' ');
+    if syntax.tag == "$" && line.strip_prefix("$# ").is_some_and(|rest| rest.trim_start().starts_with('-')) {
+        return true;
     }
     let rest = text.strip_prefix("#!").or(text.strip_prefix('#')).unwrap_or(text);
     let mut words = rest.split(|c: char| c.is_whitespace() || SPACES.contains(&c)).filter(|word| !word.is_empty());

@@ -346,6 +346,11 @@ impl Launch {
         self.others.iter().filter(move |span| !is_said(span.text()))
     }
 
+    /// The threads of all its blocks, which have so many `ranks` each.
+    pub fn all_threads(&self, ranks: &[u64]) -> u64 {
+        self.blocks.iter().zip(ranks).map(|(block, ranks)| ranks * block.threads().unwrap_or(1)).sum()
+    }
+
     /// Whether its program starts others side by side, as in `parallel srun ./a ::: 1 2`.
     pub fn fans_out(&self) -> bool {
         let words = self.blocks.iter().flat_map(|block| &block.program);

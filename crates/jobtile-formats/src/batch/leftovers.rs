@@ -22,28 +22,29 @@ impl Batch {
         code.flat_map(move |line| {
             let text = line.text();
             let is_read = |(at, name): &(usize, &str)| {
-                let is_word = text[..*at].ends_with(['$', '{', '"', '\'']) && !text[at + name.len()..].starts_with('=');
+                let (before, after) = (&text[..*at], &text[at + name.len()..]);
+                // In `echo "SLURM_JOB_ID: $SLURM_JOB_ID"` the first is only a label.
+                let is_word = before.ends_with(['$', '{']) && !after.starts_with('=')
+                    || before.ends_with(['"', '\'']) && after.starts_with(['"', '\'']);
                 self.dialect.variable_prefixes().iter().any(|prefix| name.starts_with(prefix))
                     && is_word
                     && !expanded.contains(&(line.range.start + at))
             };
             let span =
                 |(at, name): (usize, &str)| line.source.span(line.range.start + at..line.range.start + at + name.len());
-            // Such as `echo "SLURM_JOB_ID: $SLURM_JOB_ID"`, where the first is only a label.
-            let is_label = |(at, name): &(usize, &str)| {
-                text[..*at].ends_with(['"', '\'']) && !text[at + name.len()..].starts_with(['"', '\''])
-            };
-            names(text).filter(|found| is_read(found) && !is_label(found)).map(span).collect::<Vec<_>>()
+            names(text).filter(is_read).map(span).collect::<Vec<_>>()
         })
     }
 
     /// The variable of an array's index, if a program may count on finding it under that name.
     pub(super) fn inherited_index(&self) -> Option<&'static str> {
+        if self.header.array.is_none() || self.dialect.name() == SchedulerName::Htcondor {
+            return None;
+        }
         let is_index = |span: &Span| fact_of(self.dialect, span.text()) == Some(Fact::ArrayIndex);
         let is_handed_on = self.body.references.iter().any(|one| is_index(&one.span))
             && !self.hidden_variables().any(|span| is_index(&span));
-        let is_told = self.header.array.is_some() && self.dialect.name() != SchedulerName::Htcondor;
-        variable_for(self.dialect, Fact::ArrayIndex).filter(|_| is_told && !is_handed_on)
+        variable_for(self.dialect, Fact::ArrayIndex).filter(|_| !is_handed_on)
     }
 
     /// The words that run one of the scheduler's commands, each with the command's name.

@@ -86,6 +86,11 @@ fn hoped_nodes(header: &Header, launches: &[Launch]) -> Option<u64> {
         .filter(|nodes| part.exact_nodes().is_none() && (least..=most).contains(nodes))
 }
 
+/// The `#!` line. That of HTCondor's file says nothing of the command's language.
+fn interpreter_line<'a>(source: &'a Source, dialect: &dyn Dialect) -> Option<&'a str> {
+    source.text.lines().next().filter(|first| first.starts_with("#!") && dialect.name() != SchedulerName::Htcondor)
+}
+
 fn first_line(span: &Span) -> Span {
     span.source.span(span.range.start..span.range.start + span.text().lines().next().map_or(0, str::len))
 }
@@ -145,8 +150,7 @@ impl Batch {
         damage::find(source, bytes, dialect, &mut findings);
         let directives = dialect.directives(source, &mut findings);
         let header = Reader::header(dialect, &directives, cluster, &mut findings);
-        let interpreter =
-            header.shell.as_deref().or(source.text.lines().next().filter(|first| first.starts_with("#!")));
+        let interpreter = header.shell.as_deref().or(interpreter_line(source, dialect));
         let is_description = dialect.name() == SchedulerName::Htcondor;
         let code = if is_description {
             Source::new(
@@ -156,12 +160,7 @@ impl Batch {
         } else {
             Arc::clone(source)
         };
-        let body = Body::read(
-            &code,
-            interpreter.filter(|_| !is_description).map_or(Language::Bourne, Language::of),
-            dialect,
-            &header,
-        );
+        let body = Body::read(&code, interpreter.map_or(Language::Bourne, Language::of), dialect, &header);
         let mut launches = Launch::all(&body, cluster.launcher.and_then(Starter::of).or(context.mpi), is_description);
         own_table::read(&body, header.exact_nodes(), &mut launches);
         let is_made_up = cluster.scheduler == Some(SchedulerName::Local) || cluster.nodes().is_empty();
@@ -261,7 +260,7 @@ impl Batch {
 
     /// As it follows `#!`. What is written for `sh` gets bash, which new lines may need.
     fn interpreter(&self) -> String {
-        let line = self.source.text.lines().next().and_then(|first| first.strip_prefix("#!")).map(str::trim);
+        let line = interpreter_line(&self.source, self.dialect).map(|line| line[2..].trim());
         let named = self
             .header
             .shell
@@ -269,7 +268,6 @@ impl Batch {
             .filter(|shell| line.is_none_or(|line| Language::of(line) != Language::of(shell)))
             .or(line);
         named
-            .filter(|_| self.dialect.name() != SchedulerName::Htcondor)
             .filter(|named| !named.is_empty() && !named.ends_with("/sh") && !named.ends_with("/dash"))
             .unwrap_or("/bin/bash")
             .into()

@@ -101,7 +101,7 @@ impl<'a> Rewrite<'a> {
     /// for no fact are noted if `is_moved`, as are the scheduler's commands.
     pub fn uses(&mut self, replaced: &[&Launch], is_moved: bool) -> Vec<Use> {
         let (batch, mut uses, mut noted) = (self.batch, Vec::new(), Vec::new());
-        let (title, index) = (batch.dialect.name().title(), batch.inherited_index());
+        let title = batch.dialect.name().title();
         let by_start: BTreeMap<usize, &Launch> =
             replaced.iter().map(|launch| (launch.span.range.start, *launch)).collect();
         let launch_at = |span: &Span| {
@@ -133,10 +133,14 @@ impl<'a> Rewrite<'a> {
                 );
             }
         }
-        for (span, name) in batch.own_commands().filter(|(span, _)| is_moved && launch_at(span).is_none()) {
+        if !is_moved {
+            return uses;
+        }
+        for (span, name) in batch.own_commands().filter(|(span, _)| launch_at(span).is_none()) {
             self.note(span, format!("`{name}` is a command of {title}'s"), "rewrite this line");
         }
-        let is_lost = |span: &Span| is_moved && Some(span.text()) != index && !is_gone(span);
+        let index = batch.inherited_index();
+        let is_lost = |span: &Span| Some(span.text()) != index && !is_gone(span);
         for span in batch.hidden_variables().filter(is_lost) {
             let message = format!("`{}` is {title}'s, and stands where it cannot be renamed", span.text());
             self.note(&span, message, "put the new scheduler's in its place");
@@ -219,9 +223,11 @@ impl<'a> Rewrite<'a> {
         // The end of a here-document must begin its line.
         let margin = if lines.iter().any(|line| line.contains("<<")) { "" } else { margin };
         let is_wrapped = launch.command.words[0].span.range.start < launch.span.range.start;
-        let sets_variable = last.split(' ').next().is_some_and(|first| first.contains('='));
         self.replace(start..start, lines.iter().map(|line| format!("{line}\n{margin}")).collect());
-        self.replace(launch.span.range.clone(), if is_wrapped && sets_variable { format!("env {last}") } else { last });
+        self.replace(
+            launch.span.range.clone(),
+            if is_wrapped && sets_variable(&last) { format!("env {last}") } else { last },
+        );
     }
 
     /// The body without its `#!` line: the comments before `first_code`, and the rest.
@@ -234,6 +240,11 @@ impl<'a> Rewrite<'a> {
         let opening = comments.map(|line| format!("{line}\n")).collect::<String>() + &self.text(start..middle);
         (opening, self.text(middle..text.len()))
     }
+}
+
+/// As `NAME=VALUE command` does.
+pub fn sets_variable(line: &str) -> bool {
+    line.split(' ').next().is_some_and(|first| first.contains('='))
 }
 
 /// Shell code that prints a host for each of `wanted` slots, from a `list` that has a line for each of `given`.

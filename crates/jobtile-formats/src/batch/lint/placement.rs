@@ -89,7 +89,7 @@ impl Case<'_> {
     }
 
     fn all_threads(&self) -> u64 {
-        self.launch.blocks.iter().zip(&self.each_block).map(|(block, ranks)| ranks * block.threads().unwrap_or(1)).sum()
+        self.launch.all_threads(&self.each_block)
     }
 
     /// Whether the request leaves the CPUs to the site, as PBS's `select=2` does.

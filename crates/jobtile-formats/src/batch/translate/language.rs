@@ -1,5 +1,7 @@
 //! Joins our own lines, which are bash, to a body that may be in another language.
 
+use jobtile_core::cluster::SchedulerName;
+
 use super::Translator;
 use crate::batch::shell::Language;
 
@@ -33,11 +35,12 @@ pub struct Joined {
 
 impl Translator<'_> {
     /// Where our lines cannot be put in the body's language, bash runs them and then the body.
-    pub(super) fn join(&mut self, body: &str, must_be_bourne: bool) -> Joined {
+    pub(super) fn join(&mut self, body: &str) -> Joined {
         let names_shell = |directive: &str| directive.starts_with("-S ");
         let own = match self.batch.body.language {
             Language::Bourne => Some(self.prelude.clone()),
-            _ if must_be_bourne => None,
+            // Its body is the argument of a shell.
+            _ if self.target.name() == SchedulerName::Htcondor => None,
             Language::Csh => self.prelude.iter().map(|line| in_csh(line)).collect(),
             Language::Other if self.directives.iter().any(|(directive, _)| names_shell(directive)) => None,
             Language::Other => self.prelude.is_empty().then(Vec::new),

@@ -7,6 +7,7 @@ use super::Translator;
 use crate::batch::Starter;
 use crate::batch::header::{Per, value};
 use crate::batch::launch::{Block, Launch};
+use crate::batch::rewrite::sets_variable;
 use crate::batch::shell::{Language, THREADS};
 use crate::launcher::Mpi;
 use crate::script::{Program, Ranks, Script};
@@ -205,8 +206,7 @@ impl<'a> Translator<'a> {
     /// The old site may have given more than was asked for, or left the ranks unbound.
     fn note_crowding(&mut self, launch: &Launch) {
         let ranks = self.batch.ranks_of(launch).unwrap_or_default();
-        let each = launch.blocks.iter().zip(&ranks).map(|(block, ranks)| ranks * block.threads().unwrap_or(1));
-        let (wanted, cores) = (each.sum::<u64>(), self.asked.plan.cores());
+        let (wanted, cores) = (launch.all_threads(&ranks), self.asked.plan.cores());
         if wanted > cores && !self.batch.fills_its_nodes(launch) {
             let message =
                 format!("this starts {wanted} threads in all, and the request is for {}", count(cores, "core"));
@@ -217,8 +217,7 @@ impl<'a> Translator<'a> {
     /// What prepares a launch can run before a body in csh, unless it takes the program from there.
     fn move_bash_out(&mut self, lines: &mut Vec<String>) -> Result<(), String> {
         let Some((last, before)) = lines.split_last() else { return Ok(()) };
-        let sets_variable = last.split(' ').next().is_some_and(|first| first.contains('='));
-        if sets_variable || last.contains("$(") || before.iter().any(|line| line.contains(MARK)) {
+        if sets_variable(last) || last.contains("$(") || before.iter().any(|line| line.contains(MARK)) {
             return Err("it would need lines of bash".into());
         }
         if before.iter().any(|line| !line.starts_with('#')) {

@@ -218,7 +218,7 @@ impl Translator<'_> {
             .find(|statement| !matches!(statement.kind, Kind::Comment))
             .map(|first| first.span.range.start);
         let (opening, code) = self.rewrite.split_body(first_code.or(batch.body.unread.as_ref().map(|_| 0)));
-        let body = self.join(code.trim_matches('\n'), target.name() == SchedulerName::Htcondor);
+        let body = self.join(code.trim_matches('\n'));
         let notes: Vec<Diagnostic> = self.rewrite.notes.drain(..).map(|note| batch.located(note)).collect();
 
         let (prefix, mut header) = (target.directive_prefix(), Vec::new());

@@ -40,8 +40,10 @@ fn time(text: &str) -> Option<u64> {
     Some(seconds.next_multiple_of(60)).filter(|seconds| *seconds <= MAX_SECONDS)
 }
 
-pub(super) fn size(text: &str) -> Option<u64> {
-    values::binary_size(text, MIB).filter(|_| !text.contains(['.', ' '])).map(|bytes| bytes.next_multiple_of(MIB))
+pub(super) fn size(reader: &mut Reader<'_>, given: &Given) -> Option<At<u64>> {
+    let read = |text: &str| values::binary_size(text, MIB).filter(|_| !text.contains(['.', ' ']));
+    let size = reader.value(given, read, "a whole number with K, M, G or T, as in 1500M")?;
+    Some(size.map(|bytes| bytes.next_multiple_of(MIB)))
 }
 
 fn node_range(text: &str) -> Option<(u64, u64)> {
@@ -100,7 +102,7 @@ fn read_geometry(reader: &mut Reader<'_>, given: &Given) -> bool {
         "threads-per-core" | "ntasks-per-core" if given.text() == "1" => reader.header.one_thread_a_core = true,
         "hint" | "threads-per-core" | "ntasks-per-core" => reader.keep_as(given, Topic::Refinement),
         "exclusive" if given.values.is_empty() => reader.header.exclusive = Some(given.span.clone()),
-        "mem" | "mem-per-cpu" => match reader.value(given, size, "a whole number with K, M, G or T, as in 1500M") {
+        "mem" | "mem-per-cpu" => match size(reader, given) {
             Some(At { value: 0, .. }) => reader.keep(given),
             size => {
                 let per = if given.name == "mem" { Per::Node } else { Per::Cpu };

@@ -68,7 +68,7 @@ pub fn read_shares(reader: &mut Reader<'_>) {
     for (name, set) in [("ntasks-per-gpu", set_tasks as Set), ("cpus-per-gpu", set_cpus), ("mem-per-gpu", set_memory)] {
         let Some(given) = reader.earlier(name).cloned() else { continue };
         let each = match name {
-            "mem-per-gpu" => reader.value(&given, size, "a whole number with K, M, G or T, as in 1500M"),
+            "mem-per-gpu" => size(reader, &given),
             _ => reader.count(&given, MAX_HWTHREADS),
         };
         if each.is_some_and(|each| set(reader.header.part(), each).is_none()) {
