@@ -127,6 +127,17 @@ pub fn rank_variable(launcher: Launcher) -> &'static str {
     }
 }
 
+/// In a job with fewer hosts than `TreeWidth`, Slurm's usual PMIx barrier waits only for the ranks of one host. Open MPI
+/// then sends to ranks that are still in `MPI_Init`, which crash.
+pub const RING_FENCE: (&str, &str) = ("SLURM_PMIX_FENCE", "ring");
+
+/// What a script must say before `srun` starts a program of this MPI on several hosts.
+pub fn before_srun(mpi: Option<Mpi>) -> Option<String> {
+    let (name, value) = RING_FENCE;
+    (mpi == Some(Mpi::OpenMpi))
+        .then(|| format!("export {name}=${{{name}:-{value}}} # Slurm's usual barrier may not wait for other hosts."))
+}
+
 pub const INTEL_BOOTSTRAP: &str = "I_MPI_HYDRA_BOOTSTRAP";
 
 /// Intel's launcher takes ssh to other hosts unless it is told the scheduler.

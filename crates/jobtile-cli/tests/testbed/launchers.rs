@@ -29,6 +29,38 @@ fn srun_gets_the_plugin_of_each_mpi() {
     }
 }
 
+/// `MPI_Finalize` has the same barrier as `MPI_Init`, and one rank can be made late for it.
+const LATE_FOR_THE_BARRIER: &str = r#"
+#include <mpi.h>
+#include <stdio.h>
+#include <unistd.h>
+int main(void) {
+    int rank, size;
+    MPI_Init(NULL, NULL);
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    MPI_Comm_size(MPI_COMM_WORLD, &size);
+    if (rank == size - 1) { sleep(2); fclose(fopen("arrived", "w")); }
+    MPI_Finalize();
+    if (rank == 0) puts(access("arrived", F_OK) ? "left early" : "waited");
+}"#;
+
+#[test]
+#[ignore = "needs the testbed"]
+fn ranks_under_srun_wait_for_those_of_other_hosts() {
+    let sandbox = inside(&["slurm"]);
+    sandbox.write("late.c", LATE_FOR_THE_BARRIER);
+    shell(&sandbox, "mpicc.openmpi -o late late.c").exits(0);
+    let (submit, script) = ("./jobtile submit --wait job.toml", "./jobtile script job.toml | sbatch --wait");
+    let (equal, by_table) =
+        ("processes = 4\nprocesses_per_node = 2", "processes = 5\nprocesses_per_node = 3\ndistribution = 'cyclic'");
+    for (keys, start) in [(equal, submit), (equal, script), (by_table, script)] {
+        sandbox.write("job.toml", &format!("command = './late'\nlauncher = 'srun'\nstdout = 'out'\n{keys}"));
+        // The testbed sets the variable for everyone, which a real site does not.
+        shell(&sandbox, &format!("unset SLURM_PMIX_FENCE; rm -f arrived out; {start}")).exits(0);
+        assert_eq!(sandbox.read("out"), "waited\n", "{start}: {keys}");
+    }
+}
+
 #[test]
 #[ignore = "needs the testbed"]
 fn one_node_runs_each_mpi_and_refuses_the_wrong_launcher() {

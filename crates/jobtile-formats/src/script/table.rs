@@ -174,9 +174,10 @@ impl Table {
                 blocks("")
             ),
             Launcher::Srun => format!(
-                "unset SLURM_NTASKS_PER_NODE SLURM_CPUS_PER_TASK SLURM_TRES_PER_TASK\n\
+                "{}unset SLURM_NTASKS_PER_NODE SLURM_CPUS_PER_TASK SLURM_TRES_PER_TASK\n\
                  SLURM_HOSTFILE=\"$work/hosts\" srun --ntasks={} --nodes={} --distribution=arbitrary --overcommit \\\n    \
                  --cpu-bind=none --kill-on-bad-exit=1 {}{extra}{BIND}",
+                launcher::before_srun(mpi).filter(|_| plan.nodes() > 1).map_or(String::new(), |line| line + "\n"),
                 plan.processes(),
                 plan.sum(|run| (run.share.processes() > 0).into()),
                 mpi.and_then(Mpi::srun_option).map_or(String::new(), |option| format!("{option} ")),

@@ -6,7 +6,7 @@ use std::process::Command;
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::job::{Key, Launcher};
 use jobtile_formats::launcher::{
-    Dialect, INTEL_BOOTSTRAP, Launch, Mpi, UNEQUAL_BLOCKS, intel_bootstrap, rank_variable,
+    Dialect, INTEL_BOOTSTRAP, Launch, Mpi, RING_FENCE, UNEQUAL_BLOCKS, intel_bootstrap, rank_variable,
 };
 
 use super::Running;
@@ -114,6 +114,9 @@ impl Running<'_> {
             line = scheduler.prepare_launch(line);
             if launcher.dialect == Dialect::Intel && std::env::var_os(INTEL_BOOTSTRAP).is_none() {
                 line.set.extend(intel_bootstrap(scheduler.name()).map(|way| (INTEL_BOOTSTRAP.into(), way.into())));
+            }
+            if launcher.dialect.launcher() == Launcher::Srun && std::env::var_os(RING_FENCE.0).is_none() {
+                line = line.env(RING_FENCE.0, RING_FENCE.1);
             }
             // Each host has its own grant of GPUs, which this host's must not overwrite.
             let carries_all = !matches!(launcher.dialect, Dialect::OpenMpi { .. } | Dialect::Srun { .. });

@@ -1,7 +1,7 @@
 //! The Slurm parts of a script that runs without jobtile.
 
 use super::Slurm;
-use crate::launcher::Mpi;
+use crate::launcher::{Mpi, before_srun};
 use crate::script::{Ranks, Standalone};
 
 const HOSTS: &str = "scontrol show hostnames";
@@ -37,8 +37,9 @@ impl Standalone for Slurm {
         if ranks.is_cyclic && ranks.request.nodes().is_some() && ranks.on_every_host().is_none() {
             return Err("a cyclic order over unevenly filled nodes");
         }
-        let mut lines =
-            vec!["# srun does not inherit --cpus-per-task on every version of Slurm, so it is repeated.".to_owned()];
+        let may_span_hosts = ranks.processes > 1 && ranks.request.nodes().is_none_or(|(nodes, _)| nodes > 1);
+        let mut lines = Vec::from_iter(before_srun(ranks.mpi).filter(|_| may_span_hosts));
+        lines.push("# srun does not inherit --cpus-per-task on every version of Slurm, so it is repeated.".into());
         let mut line =
             format!("srun --ntasks={} --cpus-per-task={}", ranks.processes, ranks.cores * ranks.request.slots_a_core);
         match ranks.request.nodes() {
