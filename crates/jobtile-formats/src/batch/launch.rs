@@ -190,11 +190,14 @@ pub struct Launch {
     pub others: Vec<Span>,
 }
 
+/// Further numbers in the variable's value are for nested regions.
+pub fn outer_threads(value: &Phrase) -> Amount {
+    Amount::of(&value.text().and_then(|text| text.split(',').next()).map_or(value.clone(), Phrase::from))
+}
+
 fn threads_of(command: &Command) -> Option<At<Amount>> {
     let value = command.setting(THREADS).filter(|value| !value.0.is_empty())?;
-    // Further numbers are for nested regions.
-    let first = value.text().and_then(|text| text.split(',').next()).map_or(value.clone(), Phrase::from);
-    Some(At::new(Amount::of(&first), &command.variable(THREADS)?.span))
+    Some(At::new(outer_threads(value), &command.variable(THREADS)?.span))
 }
 
 /// Those that an `env` among the wrappers at the start of `words` sets.
@@ -202,7 +205,7 @@ fn threads_by_env(words: &[Word]) -> Option<At<Amount>> {
     let wrappers = &words[..words.len() - without_wrappers(words).len()];
     let word =
         wrappers.iter().rfind(|word| word.value.start().split_once('=').is_some_and(|(name, _)| name == THREADS))?;
-    Some(At::new(Amount::of(&word.value.after(THREADS.len() + 1)), &word.span))
+    Some(At::new(outer_threads(&word.value.after(THREADS.len() + 1)), &word.span))
 }
 
 /// As `$MPIEXEC` does, which a site's modules set.

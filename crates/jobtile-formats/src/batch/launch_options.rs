@@ -3,7 +3,7 @@
 use jobtile_core::diagnostic::Span;
 
 use super::header::At;
-use super::launch::{Amount, Block, Launch, Level, Starter};
+use super::launch::{Amount, Block, Launch, Level, Starter, outer_threads};
 use super::options::{Match, Style, Table};
 use super::phrase::{Fact, Phrase};
 use super::shell::{THREADS, Word};
@@ -121,7 +121,7 @@ fn bind_to(launch: &mut Launch, value: &Phrase) -> Option<()> {
 
 fn export(launch: &mut Launch, name: &str, value: Option<Word>) {
     if let Some(value) = value.as_ref().filter(|_| name == THREADS) {
-        launch.block().threads = Some(At::new(Amount::of(&value.value), &value.span));
+        launch.block().threads = Some(At::new(outer_threads(&value.value), &value.span));
     }
     launch.exports.push((name.into(), value));
 }

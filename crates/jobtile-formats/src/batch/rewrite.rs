@@ -13,6 +13,7 @@ use super::dialect::{fact_of, owner_of_variable};
 use super::launch::{Block, Launch};
 use super::phrase::Fact;
 use crate::command::quote;
+use crate::launcher::RING_FENCE;
 
 /// A note that holds for more lines than this shows only the first.
 const MOST_PLACES: usize = 20;
@@ -122,6 +123,8 @@ impl<'a> Rewrite<'a> {
                 uses.push(Use { fact, span: reference.span.clone() });
             } else if is_moved
                 && fact.is_none()
+                // Our own scripts give it a value, and it means nothing elsewhere.
+                && name != RING_FENCE.0
                 && !noted.contains(&name)
                 && owner_of_variable(name, batch.dialect).is_some_and(|owner| owner.name() == batch.dialect.name())
             {

@@ -194,6 +194,8 @@ fn common_slips_are_found() {
         ("#SBATCH -N2 -n8\nsrun -N4 ./a", "ranks-exceed-request"),
         ("#SBATCH -n4 -c2\nsrun -c2 env OMP_NUM_THREADS=8 ./a", "threads-exceed-cores"),
         ("#SBATCH -c2\nenv OMP_NUM_THREADS=8 ./a", "threads-exceed-cores"),
+        ("#SBATCH -c2\nenv OMP_NUM_THREADS=4,2 ./a", "threads-exceed-cores"),
+        ("#SBATCH -n2 -c2\nmpirun -np 2 -x OMP_NUM_THREADS=4,2 ./a", "threads-exceed-cores"),
         ("#SBATCH --gpus=1 --cpus-per-gpu=4\n./a -t $SLURM_CPUS_PER_TASK", "unset-variable"),
         ("#SBATCH -n4\nmpirun –np 4 ./a", "typographic-character"),
         ("#PBS -l nodes=2,ppn=8", "unknown-option"),
@@ -266,6 +268,7 @@ fn a_translation_carries_over_or_names_all_that_the_body_counts_on() {
         ("#SBATCH -n4\nlet n=SLURM_NTASKS*2", "sge", "let n=NSLOTS*2"),
         ("#SBATCH -n4\nmpirun --oversubscribe -np 8 ./a", "sge", "# CHECK: this starts 8 threads in all"),
         ("#SBATCH --gres=gpu:1,lscratch:10,gpumem:2g\n./a", "slurm", " --gres=gpu:1,lscratch:10,gpumem:2g\n"),
+        ("#SBATCH -n2 --tres-per-task=cpu=2,gres/a:1,gres/b:2\n./a", "slurm", " --tres-per-task=gres/a:1,gres/b:2\n"),
         ("#$ -cwd\ncd $TMPDIR", "slurm", "# CHECK: `TMPDIR` was the job's own"),
         ("#$ -pe mpi 8-64\necho $NSLOTS\nmpirun ./a", "slurm", "--ntasks=8\n"),
         (
@@ -277,6 +280,8 @@ fn a_translation_carries_over_or_names_all_that_the_body_counts_on() {
         let text = translated(&format!("#!/bin/bash\n{script}\n"), target);
         assert!(text.contains(expected), "{text}");
     }
+    let fenced = translated("#!/bin/bash\n#SBATCH -n2\nexport SLURM_PMIX_FENCE=${SLURM_PMIX_FENCE:-ring}\n", "sge");
+    assert!(!fenced.contains("CHECK: `SLURM_PMIX_FENCE`"), "{fenced}");
     let plain = translated("#!/bin/tcsh -f\n#SBATCH -c2\n./a $SLURM_CPUS_PER_TASK\n", "sge");
     assert!(plain.starts_with("#!/bin/tcsh -f\n") && plain.contains("-S /bin/tcsh\n"), "{plain}");
     assert!(plain.contains("\nsetenv job_cpus_a_slot 2\n"), "{plain}");

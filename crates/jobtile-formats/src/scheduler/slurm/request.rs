@@ -53,10 +53,11 @@ pub fn request(subject: Subject<'_>, needs: &[Need]) -> Result<Request, Diagnost
 }
 
 /// Options that add to each other's lists, where `sbatch` would take only the last.
-const LISTS: [&str; 2] = ["--gres=", "--exclude="];
+const LISTS: [&str; 3] = ["--gres=", "--exclude=", "--tres-per-task="];
 
 fn list_of<'a>(directive: &'a str, option: &str) -> Option<&'a str> {
-    directive.strip_prefix(option).filter(|list| !list.contains([' ', '/', '"', '\'']))
+    let is_file_of_hosts = |list: &str| option == "--exclude=" && list.contains('/');
+    directive.strip_prefix(option).filter(|list| !list.contains([' ', '"', '\'']) && !is_file_of_hosts(list))
 }
 
 fn join_lists(request: &mut Request, option: &str) {
