@@ -33,6 +33,11 @@ impl CommandLine {
     }
 }
 
+/// A line of a script that leaves the user's own value in force. `value` is not quoted.
+pub fn export_default(name: &str, value: &str) -> String {
+    format!("export {name}=${{{name}:-{value}}}")
+}
+
 /// One word of a shell command.
 pub fn quote(word: &str) -> Cow<'_, str> {
     let is_plain = !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_./:,+@%".contains(c));

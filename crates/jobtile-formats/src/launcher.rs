@@ -4,7 +4,7 @@ use jobtile_core::cluster::SchedulerName;
 use jobtile_core::job::Launcher;
 use jobtile_core::place::Plan;
 
-use crate::command::CommandLine;
+use crate::command::{CommandLine, export_default};
 
 pub const UNEQUAL_BLOCKS: &str = "PALS starts consecutive ranks in equal numbers on each node, and the plan has others";
 
@@ -135,7 +135,7 @@ pub const RING_FENCE: (&str, &str) = ("SLURM_PMIX_FENCE", "ring");
 pub fn before_srun(mpi: Option<Mpi>) -> Option<String> {
     let (name, value) = RING_FENCE;
     (mpi == Some(Mpi::OpenMpi))
-        .then(|| format!("export {name}=${{{name}:-{value}}} # Slurm's usual barrier may not wait for other hosts."))
+        .then(|| export_default(name, value) + " # Slurm's usual barrier may not wait for other hosts.")
 }
 
 pub const INTEL_BOOTSTRAP: &str = "I_MPI_HYDRA_BOOTSTRAP";

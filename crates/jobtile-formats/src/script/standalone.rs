@@ -8,7 +8,7 @@ use jobtile_core::words::list;
 
 use super::table::{self, Start, Table};
 use super::{Bare, Ranks, Standalone, THREAD_VARIABLES, header};
-use crate::command::quote;
+use crate::command::{export_default, quote};
 use crate::launcher::{INTEL_BOOTSTRAP, Mpi, intel_bootstrap};
 use crate::scheduler::{Request, Subject};
 
@@ -176,7 +176,7 @@ impl<'a> Script<'a> {
         variables.extend(job.environment.iter().map(|(name, value)| (name.clone(), word(value))));
         lines.extend(variables.iter().map(|(name, value)| format!("export {name}={value}")));
         let bootstrap = intel_bootstrap(self.scheduler.name()).filter(|_| self.program.launcher == Launcher::Intel);
-        lines.extend(bootstrap.map(|way| format!("export {INTEL_BOOTSTRAP}=${{{INTEL_BOOTSTRAP}:-{way}}}")));
+        lines.extend(bootstrap.map(|way| export_default(INTEL_BOOTSTRAP, way)));
         let programs: Vec<String> =
             job.commands.iter().map(|words| words.iter().flatten().map(word).collect::<Vec<_>>().join(" ")).collect();
         let exported: String = variables.iter().map(|(name, _)| format!("-x {name} ")).collect();

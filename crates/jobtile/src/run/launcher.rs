@@ -112,11 +112,13 @@ impl Running<'_> {
         let mut line = launch.command().ok_or_else(|| self.refusal(UNEQUAL_BLOCKS.into(), cure))?;
         if let Some((scheduler, _)) = &self.venue.batch {
             line = scheduler.prepare_launch(line);
-            if launcher.dialect == Dialect::Intel && std::env::var_os(INTEL_BOOTSTRAP).is_none() {
-                line.set.extend(intel_bootstrap(scheduler.name()).map(|way| (INTEL_BOOTSTRAP.into(), way.into())));
-            }
-            if launcher.dialect.launcher() == Launcher::Srun && std::env::var_os(RING_FENCE.0).is_none() {
-                line = line.env(RING_FENCE.0, RING_FENCE.1);
+            let default = match launcher.dialect {
+                Dialect::Intel => intel_bootstrap(scheduler.name()).map(|way| (INTEL_BOOTSTRAP, way)),
+                Dialect::Srun { .. } => Some(RING_FENCE),
+                _ => None,
+            };
+            if let Some((name, value)) = default.filter(|(name, _)| std::env::var_os(name).is_none()) {
+                line = line.env(name, value);
             }
             // Each host has its own grant of GPUs, which this host's must not overwrite.
             let carries_all = !matches!(launcher.dialect, Dialect::OpenMpi { .. } | Dialect::Srun { .. });
