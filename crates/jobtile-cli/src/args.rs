@@ -24,6 +24,9 @@ pub struct Cli {
     /// Print long text as it is, not through $JOBTILE_PAGER, $PAGER or less
     #[arg(long, global = true, help_heading = "Output")]
     pub no_pager: bool,
+    /// Show each outside command, such as sbatch or mpirun, with its reply and its time
+    #[arg(short, long, global = true, help_heading = "Output")]
+    pub verbose: bool,
 }
 
 #[derive(Subcommand)]

@@ -22,7 +22,7 @@ const SYSTEM: i32 = 3;
 /// These commands exit with the job's own code, so every failure of jobtile's has one code that tells it apart.
 fn passes_on_a_code(arguments: &[OsString]) -> bool {
     let is_global = |word: &&OsString| {
-        word.to_str().is_some_and(|word| word.starts_with("--") || ["auto", "always", "never"].contains(&word))
+        word.to_str().is_some_and(|word| word.starts_with("--") || ["-v", "auto", "always", "never"].contains(&word))
     };
     let mut words = arguments.iter().skip(1).filter(|word| !is_global(word));
     match words.next().and_then(|word| word.to_str()) {
@@ -51,6 +51,9 @@ fn exit_code(arguments: &[OsString]) -> i32 {
         }
     };
     output::configure(cli.color, !cli.no_pager);
+    if cli.verbose {
+        jobtile::internal::show_commands();
+    }
     commands::execute(cli.command).unwrap_or_else(|failure| {
         own_failure(match failure {
             Failure::Output(error) => {

@@ -146,6 +146,24 @@ pub fn word(value: &Value) -> Result<String, Mistake> {
     }
 }
 
+/// Names of which any one will do, with `separator` between them.
+fn any_of(value: &Value, separator: &str) -> Result<String, Mistake> {
+    let text = filled_text(value)?;
+    let names: Result<Vec<String>, Mistake> =
+        text.split(separator).map(|name| word(&Value::Text(name.into()))).collect();
+    Ok(names?.join(separator))
+}
+
+/// One queue, or several as a list or with commas between them. They are returned with commas.
+pub fn queues(value: &Value) -> Result<String, Mistake> {
+    Ok(some_of(list_of(|value| any_of(value, ",")))(value)?.join(","))
+}
+
+/// One feature, or several as in `a|b`.
+pub fn feature(value: &Value) -> Result<String, Mistake> {
+    any_of(value, "|")
+}
+
 /// A list, or one value that stands for a list of one.
 pub fn list_of<T>(read: fn(&Value) -> Result<T, Mistake>) -> impl Fn(&Value) -> Result<Vec<T>, Mistake> {
     move |value| match value {

@@ -106,6 +106,20 @@ impl HostList {
         self.split(other).1
     }
 
+    /// As it displays, but with no text after a bracket, which Slurm 22.05 refuses.
+    pub fn without_suffixes(&self) -> String {
+        let mut parts = Vec::new();
+        for group in self.0.chunk_by(|a, b| a.suffix.is_empty() == b.suffix.is_empty()) {
+            let hosts = Self(group.to_vec());
+            if group[0].suffix.is_empty() {
+                parts.push(hosts.to_string());
+            } else {
+                parts.extend(hosts.iter());
+            }
+        }
+        parts.join(",")
+    }
+
     /// A name that stands in the list more than once.
     pub fn repeated(&self) -> Option<String> {
         let mut sorted: Vec<&Series> = self.0.iter().collect();
@@ -293,6 +307,11 @@ mod tests {
             assert_eq!(hosts(text).to_string(), folded);
             assert!(hosts(folded).iter().eq(hosts(text).iter()), "{text}");
         }
+    }
+
+    #[test]
+    fn names_with_a_suffix_can_be_written_out() {
+        assert_eq!(hosts("c[1-3],n[8,12]a,big").without_suffixes(), "c[1-3],n8a,n12a,big");
     }
 
     #[test]

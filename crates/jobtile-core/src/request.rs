@@ -1,5 +1,6 @@
 //! What to ask a scheduler for, so that every allotment that it may grant holds the job.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use crate::cluster::{Cluster, Kind, Nodes};
@@ -88,8 +89,13 @@ pub fn needs(geometry: &Geometry, cluster: &Cluster, preview: &Plan) -> Vec<Need
         .iter()
         .any(|nodes| nodes.counts_reserved_cpus() && !nodes.hosts.intersection(&hosts).is_empty());
     let asker = Asker { geometry, offer: &offer, plan: &plan, one_kind, may_get_reserved };
-    let mut needs = asker.as_ranks();
-    needs.extend(asker.as_nodes());
+    let (mut needs, by_nodes) = (asker.as_ranks(), asker.as_nodes());
+    // One node is always of one kind, so a job that fits it need leave out none that holds it.
+    if one_kind && plan.processes() > 1 && asker.kinds().len() > 1 && !needs.is_empty() {
+        let is_one_node = |need: &&Need| matches!(need.shape, Shape::Shares { nodes: 1, .. });
+        needs.splice(0..0, by_nodes.iter().filter(is_one_node).take(1).cloned());
+    }
+    needs.extend(by_nodes);
     needs.push(asker.need(&plan, plan.hosts(), true));
     needs.dedup();
     needs
@@ -223,7 +229,9 @@ impl Asker<'_> {
         } else {
             run.share.cores
         };
+        let gpus: BTreeSet<u32> = run.binding.ranks.iter().flat_map(|rank| rank.gpus.iter().copied()).collect();
         group.cores >= cores
+            && group.gpus as usize >= gpus.len()
             && is_alike(rules)
             && (!counts_hwthreads || threads(topology) == threads(&run.topology))
             && (Arc::ptr_eq(topology, &run.topology) || rules.classes.iter().all(|class| !class.overflows))

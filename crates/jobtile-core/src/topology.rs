@@ -33,21 +33,9 @@ pub enum GpuVendor {
     Intel,
 }
 
-impl GpuVendor {
-    /// The maker of a PCI device that is a GPU for computing. Management consoles and NVSwitches are not.
-    pub fn of_device(class: u16, vendor: u16) -> Option<Self> {
-        match (class, vendor) {
-            (0x0300..=0x03ff, 0x10de) => Some(Self::Nvidia),
-            (0x0300..=0x03ff | 0x1200, 0x1002) => Some(Self::Amd),
-            (0x0380, 0x8086) => Some(Self::Intel),
-            _ => None,
-        }
-    }
-}
-
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Gpu {
-    /// Its position among the node's GPUs, in PCI order.
+    /// Its number to its maker's runtime, which for all but AMD's is told to follow the PCI bus.
     pub index: u32,
     /// The CPUs that it is attached to.
     pub near: IdSet,
@@ -104,6 +92,16 @@ impl Counts {
 }
 
 impl Topology {
+    /// The CPUs of so many cores, taken from the end of each socket in turn, as Slurm takes those that it reserves.
+    pub fn last_cores(&self, count: u32) -> IdSet {
+        let mut by_turn = Vec::new();
+        for socket in self.cores.chunk_by(|a, b| a.socket == b.socket).rev() {
+            by_turn.extend(socket.iter().rev().enumerate());
+        }
+        by_turn.sort_by_key(|(turn, _)| *turn);
+        by_turn.iter().take(count as usize).flat_map(|(_, core)| core.cpus.iter()).collect()
+    }
+
     /// `socket` and `l3` may be any labels. Cores are put in the order of the hardware, as hwloc orders them.
     pub fn new(mut cores: Vec<Core>, gpus: Vec<Gpu>, numa_domains: u32) -> Self {
         cores.retain(|core| !core.cpus.is_empty());
@@ -190,6 +188,15 @@ impl Topology {
     pub fn restricted(&self, allowed: &IdSet) -> Self {
         let cores = self.cores.iter().map(|core| Core { cpus: core.cpus.intersection(allowed), ..*core });
         Self::new(cores.collect(), self.gpus.clone(), self.numa_domains)
+    }
+
+    /// The machine as a scheduler counts it that knows nothing of cores. The hwthreads of one stay neighbours.
+    pub fn with_hwthreads_as_cores(self) -> Self {
+        let mut cores = Vec::new();
+        for core in &self.cores {
+            cores.extend(core.cpus.iter().map(|cpu| Core { cpus: IdSet::from_iter([cpu]), ..core.clone() }));
+        }
+        Self { cores, layout: OnceLock::new(), ..self }
     }
 
     pub fn with_gpus(self, gpus: Vec<Gpu>) -> Self {

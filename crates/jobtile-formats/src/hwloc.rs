@@ -6,10 +6,11 @@ use std::sync::Arc;
 use jobtile_core::cluster::Hardware;
 use jobtile_core::diagnostic::{Diagnostic, Source};
 use jobtile_core::idset::{IdSet, MAX_ID};
-use jobtile_core::topology::{Core, Gpu, GpuVendor, MAX_GPUS, MAX_HWTHREADS, Topology};
+use jobtile_core::topology::{Core, Gpu, MAX_GPUS, MAX_HWTHREADS, Topology};
 use jobtile_core::units::Bytes;
 use roxmltree::Node;
 
+use crate::gpu::{PciDevice, for_computing};
 use crate::xml;
 
 const CURE: &str = "write the file with `lstopo node.xml` on the node";
@@ -77,17 +78,24 @@ pub fn read(source: &Arc<Source>) -> Result<Hardware, Diagnostic> {
         return Err(fail(machine, "the topology has no usable CPU".into()));
     }
 
+    let (mut bus, mut near) = (Vec::new(), HashMap::new());
+    for (node, device) in machine.descendants().filter_map(|node| Some((node, pci_device(node)?))) {
+        let holder = node.ancestors().find(|node| node.has_attribute("cpuset")).unwrap_or(machine);
+        near.insert(device.address.clone(), holder);
+        bus.push(device);
+    }
+    // Drivers number devices by bus id, not by their place in the tree.
+    bus.sort_by(|a, b| a.address.cmp(&b.address));
     let mut gpus = Vec::new();
-    for (device, vendor) in machine.descendants().filter_map(|node| Some((node, gpu_vendor(node)?))) {
-        let holder = device.ancestors().find(|node| node.has_attribute("cpuset")).unwrap_or(machine);
-        gpus.push((device.attribute("pci_busid"), set(holder, "cpuset")?.unwrap_or_default(), vendor));
+    if let Some(chosen) = for_computing(&bus, None) {
+        for (index, (device, _)) in (0..).zip(chosen.devices.iter().filter(|(_, is_given_out)| *is_given_out)) {
+            let near = set(near[&device.address], "cpuset")?.unwrap_or_default();
+            gpus.push(Gpu { index, near, vendor: chosen.vendor });
+        }
     }
     if gpus.len() > MAX_GPUS as usize {
         return Err(fail(machine, format!("the node has more GPUs than the limit of {MAX_GPUS}")));
     }
-    // Drivers number devices by bus id, not by their place in the tree.
-    gpus.sort_by_key(|gpu| gpu.0);
-    let gpus = (0..).zip(gpus).map(|(index, (_, near, vendor))| Gpu { index, near, vendor }).collect();
     let memory = Some(Bytes(memory.max(local_memory(machine)))).filter(|memory| memory.0 > 0);
     Ok(Hardware { topology: Topology::new(cores, gpus, domains.len() as u32), memory })
 }
@@ -99,7 +107,14 @@ fn local_memory(node: Node<'_, '_>) -> u64 {
 }
 
 /// `pci_type` reads `0302 [10de:1db1] ...`.
-fn gpu_vendor(node: Node<'_, '_>) -> Option<GpuVendor> {
-    let (class, rest) = node.attribute("pci_type").filter(|_| is(&node, &["PCIDev"]))?.split_once(" [")?;
-    GpuVendor::of_device(u16::from_str_radix(class, 16).ok()?, u16::from_str_radix(rest.get(..4)?, 16).ok()?)
+fn pci_device(node: Node<'_, '_>) -> Option<PciDevice> {
+    let (class, ids) = node.attribute("pci_type").filter(|_| is(&node, &["PCIDev"]))?.split_once(" [")?;
+    let number = |digits: Option<&str>| u16::from_str_radix(digits?, 16).ok();
+    Some(PciDevice {
+        address: node.attribute("pci_busid").unwrap_or_default().into(),
+        class: number(Some(class))?,
+        vendor: number(ids.get(..4))?,
+        model: number(ids.get(5..9)).unwrap_or(0),
+        driver: None,
+    })
 }

@@ -5,14 +5,22 @@ use jobtile_core::job::Launcher;
 use jobtile_core::place::Plan;
 
 use crate::command::{CommandLine, export_default};
+use crate::scheduler::Plugin;
 
 pub const UNEQUAL_BLOCKS: &str = "PALS starts consecutive ranks in equal numbers on each node, and the plan has others";
 
 /// By default Flux binds each task, and kills the job 30 s after the first has ended.
 pub const FLUX_UNBOUND: &str = "-o cpu-affinity=off -o gpu-affinity=off -o exit-on-error -o exit-timeout=none";
 
+/// Linux takes no argument above 128 KiB.
+const LONGEST_HOST_LIST: usize = 120_000;
+
+/// The library of MPI 5's standard interface. Either family may have one, so its name alone does not tell which.
+pub const STANDARD_ABI_LIBRARY: &str = "libmpi_abi.so";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mpi {
+    /// Open MPI, and IBM's Spectrum MPI, which is made from it.
     OpenMpi,
     /// MPICH and those that share its interface, such as MVAPICH and Intel MPI.
     Mpich,
@@ -25,7 +33,7 @@ impl Mpi {
     pub fn of_library(name: &str) -> Option<Self> {
         let (stem, version) = name.split_once(".so")?;
         match (stem, version.split('.').nth(1).and_then(|major| major.parse::<u32>().ok())) {
-            ("libmpi_mpifh" | "libmpi_usempif08" | "libmpi_usempi_ignore_tkr" | "libopen-pal", _) => {
+            ("libmpi_mpifh" | "libmpi_usempif08" | "libmpi_usempi_ignore_tkr" | "libmpi_ibm" | "libopen-pal", _) => {
                 Some(Self::OpenMpi)
             }
             ("libmpifort" | "libmpicxx", _) => Some(Self::Mpich),
@@ -67,20 +75,22 @@ impl Mpi {
     pub fn starts(self, program: Self) -> bool {
         self == program || (self, program) == (Self::Cray, Self::Mpich)
     }
-
-    /// What `srun` needs for its programs to find each other.
-    pub fn srun_option(self) -> Option<&'static str> {
-        [Some("--mpi=pmix"), Some("--mpi=pmi2"), None][self as usize]
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Dialect {
-    OpenMpi { major: u32 },
-    Hydra { has_rankmap: bool },
+    OpenMpi {
+        major: u32,
+    },
+    Hydra {
+        has_rankmap: bool,
+    },
     Intel,
     Pals,
-    Srun { mpi: Option<Mpi> },
+    /// `plugin` is the value for `--mpi`, where Slurm's default does not suit the program.
+    Srun {
+        plugin: Option<&'static str>,
+    },
     Flux,
 }
 
@@ -94,6 +104,8 @@ impl Dialect {
             Some(Self::Pals)
         } else if text.contains("HYDRA") {
             Some(Self::Hydra { has_rankmap: major("Version:").is_some_and(|major| major >= 5) })
+        } else if text.contains("Spectrum MPI") {
+            Some(Self::OpenMpi { major: 4 })
         } else {
             major("(Open MPI)").or_else(|| major("(OpenRTE)")).map(|major| Self::OpenMpi { major })
         }
@@ -136,6 +148,11 @@ pub fn before_srun(mpi: Option<Mpi>) -> Option<String> {
     let (name, value) = RING_FENCE;
     (mpi == Some(Mpi::OpenMpi))
         .then(|| export_default(name, value) + " # Slurm's usual barrier may not wait for other hosts.")
+}
+
+/// The option of `srun` in a script, which leaves the user's own choice of plugin in force.
+pub fn plugin_in_script(plugin: Plugin) -> Option<String> {
+    plugin.name().map(|name| format!("--mpi=\"${{SLURM_MPI_TYPE:-{name}}}\""))
 }
 
 pub const INTEL_BOOTSTRAP: &str = "I_MPI_HYDRA_BOOTSTRAP";
@@ -188,6 +205,8 @@ pub struct Launch<'a> {
     pub is_local: bool,
     /// Stands in for ssh, where the launcher cannot reach the job's other hosts by itself.
     pub remote_shell: Option<&'a str>,
+    /// All components are started as one program, and so share one `MPI_APPNUM`.
+    pub is_one_block: bool,
     pub extra: &'a [String],
     pub shim: &'a [String],
 }
@@ -250,20 +269,7 @@ impl Launch<'_> {
     pub fn command(&self) -> Option<CommandLine> {
         let start = self.with_remote_shell(CommandLine::new([self.program]));
         let line = match self.dialect {
-            Dialect::OpenMpi { major } => {
-                let (option, names) = if major >= 5 { ("--prtemca", "prte") } else { ("--mca", "orte") };
-                start
-                    .args([
-                        "--map-by",
-                        "seq",
-                        "--default-hostfile",
-                        self.host_file,
-                        "--bind-to",
-                        "none",
-                        "--oversubscribe",
-                    ])
-                    .args([option, &format!("{names}_keep_fqdn_hostnames"), "1", "--allow-run-as-root"])
-            }
+            Dialect::OpenMpi { major } => return Some(self.open_mpi(start, major)),
             Dialect::Hydra { has_rankmap: true } if self.hosts_recur() && !self.is_round_robin() => {
                 let map: Vec<String> = self.nodes().iter().map(usize::to_string).collect();
                 let hosts = self.plan.hosts().iter().collect::<Vec<_>>().join(",");
@@ -287,31 +293,65 @@ impl Launch<'_> {
                     .args([format!("--taskmap=hostfile:{}", self.host_file)]);
                 return Some(line.args(FLUX_UNBOUND.split(' ')).args(self.extra).args(self.shim));
             }
-            Dialect::Srun { mpi } => {
-                let nodes = self.plan.sum(|run| (run.share.processes() > 0).into());
-                return Some(
-                    start
-                        .args([format!("--ntasks={}", self.plan.processes()), format!("--nodes={nodes}")])
-                        .args([
-                            "--distribution=arbitrary",
-                            "--cpu-bind=none",
-                            "--overcommit",
-                            "--overlap",
-                            "--kill-on-bad-exit=1",
-                        ])
-                        .args(mpi.and_then(Mpi::srun_option))
-                        .env("SLURM_HOSTFILE", self.host_file)
-                        .args(self.extra)
-                        .args(self.shim),
-                );
+            Dialect::Srun { plugin } => {
+                // From Slurm 23.11.4 on, srun refuses --nodes beside this distribution. The host file settles them.
+                let line = start
+                    .args([format!("--ntasks={}", self.plan.processes())])
+                    .args(["--distribution=arbitrary", "--cpu-bind=none"])
+                    .args(["--overcommit", "--overlap", "--kill-on-bad-exit=1"])
+                    .args(plugin.map(|name| format!("--mpi={name}")))
+                    .env("SLURM_HOSTFILE", self.host_file);
+                return Some(line.args(self.extra).args(self.shim));
             }
         };
-        // A block for each component gives each its own MPI_APPNUM.
+        Some(self.with_blocks(line, &[]))
+    }
+
+    /// The ranks of each program block. A block for each component gives each its own `MPI_APPNUM`.
+    fn block_sizes(&self) -> Vec<u64> {
+        if self.is_one_block {
+            return vec![self.plan.processes()];
+        }
         let numbering = self.plan.numbering();
-        Some((0..self.plan.components.len()).fold(line.args(self.extra), |line, component| {
-            let count = numbering.processes_of(component).to_string();
-            line.args((component > 0).then_some(":")).args(["-n", &count]).args(self.shim)
-        }))
+        (0..self.plan.components.len()).map(|component| numbering.processes_of(component)).collect()
+    }
+
+    /// `host_lists` is empty, or has the hosts of each block's ranks.
+    fn with_blocks(&self, start: CommandLine, host_lists: &[String]) -> CommandLine {
+        let mut line = start.args(self.extra);
+        for (block, size) in self.block_sizes().into_iter().enumerate() {
+            if block > 0 {
+                line = line.args([":"]);
+            }
+            if let Some(hosts) = host_lists.get(block) {
+                line = line.args(["--host", hosts]);
+            }
+            line = line.args(["-n", &size.to_string()]).args(self.shim);
+        }
+        line
+    }
+
+    /// Every version takes `--hostfile` for one block. For several, Open MPI 5 aborts on that option, and before
+    /// 5.0.10 finds no node with `--default-hostfile`, so there each block lists the hosts of its own ranks.
+    fn open_mpi(&self, start: CommandLine, major: u32) -> CommandLine {
+        let (option, names) = if major >= 5 { ("--prtemca", "prte") } else { ("--mca", "orte") };
+        let line = start
+            .args(["--map-by", "seq", "--bind-to", "none", "--oversubscribe", "--allow-run-as-root"])
+            .args([option, &format!("{names}_keep_fqdn_hostnames"), "1"]);
+        let sizes = self.block_sizes();
+        if sizes.len() == 1 {
+            return self.with_blocks(line.args(["--hostfile", self.host_file]), &[]);
+        }
+        let host_lines = self.host_lines();
+        if major < 5 || host_lines.len() > LONGEST_HOST_LIST {
+            return self.with_blocks(line.args(["--default-hostfile", self.host_file]), &[]);
+        }
+        let mut hosts = host_lines.lines();
+        let mut host_lists = Vec::new();
+        for size in sizes {
+            host_lists.push(hosts.by_ref().take(size as usize).collect::<Vec<_>>().join(","));
+        }
+        self.with_blocks(line, &host_lists)
     }
 }
 
@@ -341,6 +381,7 @@ mod tests {
             ("HYDRA build details:\n    Version:    4.0.2\n", Some(Dialect::Hydra { has_rankmap: false })),
             ("Intel(R) MPI Library for Linux* OS, Version 2021.17", Some(Dialect::Intel)),
             ("mpiexec version 1.2.12 revision d3dd612f9372", Some(Dialect::Pals)),
+            ("mpirun (IBM Spectrum MPI) 10.4.0.03rtm0", Some(Dialect::OpenMpi { major: 4 })),
             ("usage: mpirun", None),
         ] {
             assert_eq!(Dialect::of_version(text), dialect, "{text}");

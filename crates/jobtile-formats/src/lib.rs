@@ -3,6 +3,7 @@
 
 pub mod batch;
 pub mod command;
+pub mod gpu;
 pub mod hwloc;
 pub mod job;
 pub mod json;
@@ -12,6 +13,7 @@ pub mod rows;
 pub mod scheduler;
 pub mod schema;
 pub mod script;
+pub mod secrets;
 pub mod sheet;
 pub mod sysfs;
 pub mod text;

@@ -3,12 +3,11 @@
 use jobtile_core::cluster::Hardware;
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::idset::IdSet;
-use jobtile_core::topology::{Core, Gpu, GpuVendor, Topology};
+use jobtile_core::topology::{Core, Topology};
 use jobtile_core::units::Bytes;
 
 const CPUS: &str = "/sys/devices/system/cpu";
 const NODES: &str = "/sys/devices/system/node";
-const DEVICES: &str = "/sys/bus/pci/devices";
 
 /// The files of a machine, which may be a recorded one.
 pub trait Files {
@@ -18,11 +17,11 @@ pub trait Files {
 }
 
 /// A set from a file that lists it, or else from one that has it as a mask, as old kernels do.
-fn set(files: &dyn Files, list: &str, mask: &str) -> Option<IdSet> {
+pub(crate) fn set(files: &dyn Files, list: &str, mask: &str) -> Option<IdSet> {
     files.read(list).and_then(|text| text.parse().ok()).or_else(|| IdSet::from_mask(&files.read(mask)?))
 }
 
-fn numbered(files: &dyn Files, folder: &str, prefix: &str) -> IdSet {
+pub(crate) fn numbered(files: &dyn Files, folder: &str, prefix: &str) -> IdSet {
     files.list(folder).iter().filter_map(|name| name.strip_prefix(prefix)?.parse().ok()).collect()
 }
 
@@ -73,24 +72,9 @@ pub fn read(files: &dyn Files, allowed: &IdSet, with_gpus: bool) -> Result<Hardw
             Diagnostic::error(format!("none of the CPUs {allowed} that this process may use is online in {CPUS}"));
         return Err(error.hint("describe the machine in a cluster file"));
     }
-    let gpus = if with_gpus { gpus(files, &usable) } else { Vec::new() };
+    let devices = if with_gpus { crate::gpu::find(files, &usable, None) } else { Vec::new() };
+    let gpus = devices.into_iter().map(|device| device.gpu).collect();
     Ok(Hardware { topology: Topology::new(cores, gpus, domains.len() as u32), memory: memory(files) })
-}
-
-fn gpus(files: &dyn Files, all: &IdSet) -> Vec<Gpu> {
-    let mut devices = files.list(DEVICES);
-    devices.sort();
-    let found = devices.iter().filter_map(|device| {
-        let number = |name: &str| {
-            u32::from_str_radix(files.read(&format!("{DEVICES}/{device}/{name}"))?.trim().trim_start_matches("0x"), 16)
-                .ok()
-        };
-        let class = (number("class")? >> 8) as u16;
-        let vendor = GpuVendor::of_device(class, matches!(class >> 8, 0x03 | 0x12).then(|| number("vendor"))?? as u16)?;
-        let near = set(files, &format!("{DEVICES}/{device}/local_cpulist"), &format!("{DEVICES}/{device}/local_cpus"));
-        Some((near.filter(|near| !near.is_empty()).unwrap_or_else(|| all.clone()), vendor))
-    });
-    (0..).zip(found).map(|(index, (near, vendor))| Gpu { index, near, vendor }).collect()
 }
 
 fn memory(files: &dyn Files) -> Option<Bytes> {

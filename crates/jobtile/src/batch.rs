@@ -8,13 +8,13 @@ use jobtile_core::diagnostic::{Diagnostic, Severity, Source};
 use jobtile_core::place::Grant;
 use jobtile_formats::batch::{Batch, Context, Rule, Starter};
 use jobtile_formats::job::batch_dialect;
-use jobtile_formats::scheduler::Scheduler;
+use jobtile_formats::scheduler::{Scheduler, Trial};
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::job::{Job, JobOptions};
 use crate::message::{Tell, say};
 use crate::plan::Plan;
-use crate::system::files;
+use crate::system::{files, world::System};
 
 /// Which MPI's `mpirun` is on `PATH`, told from the names of its files alone.
 fn installed_mpi() -> Option<Starter> {
@@ -50,8 +50,27 @@ pub(crate) fn read(
         .collect::<std::result::Result<Vec<_>, _>>()
         .map_err(Error::bad_input)?;
     let Some(dialect) = batch_dialect(source, cluster.scheduler) else { return Ok(None) };
-    let batch = Batch::read(source, bytes, dialect, Context { cluster, mpi: site_mpi(cluster), ignored: &ignored });
-    Ok(Some(Arc::new(batch.map_err(Error::bad_input)?)))
+    let read_for = |cluster: &cluster::Cluster| {
+        let context = Context { cluster, mpi: site_mpi(cluster), ignored: &ignored };
+        Batch::read(source, bytes, dialect, context).map_err(Error::bad_input)
+    };
+    let mut batch = read_for(cluster)?;
+    let can_ask = cluster.is_discovered && cluster.scheduler == Some(dialect.name());
+    let has_other_queue =
+        cluster.site_chooses_queue && batch.header.queue.is_none() && batch.has_error(Rule::NeverGranted);
+    if can_ask
+        && (batch.has_doubtful_error() || has_other_queue)
+        && let Some(Trial::Starts { queue, .. }) = dialect.try_script(&source.text, &System)
+    {
+        // The site's own rules may have chosen another queue than the default.
+        if batch.header.queue.is_none() && queue.is_some() {
+            let mut routed = cluster.clone();
+            routed.default_queue = queue;
+            batch = read_for(&routed)?;
+        }
+        batch.defer_to_scheduler();
+    }
+    Ok(Some(Arc::new(batch)))
 }
 
 /// A script, and what its job could not take over.

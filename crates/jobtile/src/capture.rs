@@ -4,6 +4,7 @@ use jobtile_core::cluster::{Facts, Kind, Nodes, SchedulerName};
 use jobtile_core::diagnostic::{Diagnostic, Diagnostics};
 use jobtile_core::topology::Topology;
 use jobtile_core::value::Table;
+use jobtile_formats::scheduler::{self, Scheduler};
 
 use crate::cluster::Cluster;
 use crate::error::{Error, Result};
@@ -17,17 +18,44 @@ struct Described {
     facts: Facts,
 }
 
+/// No more jobs than this are sent to ask hosts one by one.
+const MOST_HOSTS: u64 = 256;
+
 impl Cluster {
+    /// A scheduler that reports only a count of CPUs cannot tell 16 cores from 8 with two hwthreads each.
+    fn groups_to_capture(&self, tell: Tell<'_>) -> Vec<Nodes> {
+        let scheduler = self.0.scheduler.and_then(scheduler::named);
+        if !self.0.is_discovered && self.0.ssh.is_none() || scheduler.is_none_or(Scheduler::reports_shapes) {
+            return self.0.nodes().to_vec();
+        }
+        if self.0.hosts().len() > MOST_HOSTS {
+            let warning =
+                format!("there are over {MOST_HOSTS} hosts, so one speaks for all with equal CPUs and memory");
+            say(
+                tell,
+                [Diagnostic::warning(warning).hint("list those that differ apart in a cluster file, and capture that")],
+            );
+            return self.0.nodes().to_vec();
+        }
+        let mut groups = Vec::new();
+        for nodes in self.0.nodes() {
+            groups
+                .extend(nodes.hosts.iter().map(|host| Nodes { hosts: [host].into_iter().collect(), ..nodes.clone() }));
+        }
+        groups
+    }
+
     /// The same cluster with the CPU ids, NUMA domains, caches, GPU locality and other facts that its nodes themselves report.
     ///
-    /// One host speaks for each group of equal nodes. It waits for the jobs, however long they queue.
+    /// One host speaks for each group that the scheduler knows to be equal. It waits for the jobs, however long they queue.
     pub fn captured(&self, store: &Store, tell: Tell<'_>) -> Result<Self> {
         if self.0.scheduler == Some(SchedulerName::Local) && self.0.ssh.is_none() {
             return Ok(self.clone());
         }
         let quiet = |_: &crate::Messages| {};
         let mut ids = Vec::new();
-        for nodes in self.0.nodes() {
+        let groups = self.groups_to_capture(tell);
+        for nodes in &groups {
             let up = nodes.hosts.difference(&self.0.down);
             let queue =
                 self.0.default_queue.clone().filter(|queue| nodes.serves(queue)).or(nodes.queues.first().cloned());
@@ -48,7 +76,7 @@ impl Cluster {
         let ended = store.wait(&sent, &quiet)?;
 
         let mut all = Vec::new();
-        for (nodes, id) in self.0.nodes().iter().zip(&ids) {
+        for (nodes, id) in groups.iter().zip(&ids) {
             let mut output = Vec::new();
             if let Some(status) =
                 ended.iter().find(|status| Some(&status.id) == id.as_ref() && status.state == State::Succeeded)
@@ -67,7 +95,7 @@ impl Cluster {
             let (old, gpus) = (&nodes.kind, nodes.kind.topology.gpu_count());
             let topology = if found.gpu_count() == gpus { found } else { found.with_even_gpus(gpus) };
             let kind = Kind {
-                gpu_type: old.gpu_type.clone(),
+                gpu_types: old.gpu_types.clone(),
                 features: old.features.clone(),
                 ..Kind::new(topology, old.memory)
             };

@@ -148,7 +148,7 @@ impl Check {
         let mut request = None;
         if let Some(plan) = &solved {
             findings.extend(place::waste(&job.model.draft, site, plan).into_iter().chain(crowding(&job.model, plan)));
-            match scheduler.map(|scheduler| (scheduler, job.request(scheduler, plan))) {
+            match scheduler.map(|scheduler| (scheduler, job.request(scheduler, plan, false))) {
                 Some((scheduler, Err(error))) => {
                     // What the cluster file does not state is unknown, and no ground for an error.
                     let severity =

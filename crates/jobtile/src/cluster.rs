@@ -3,9 +3,11 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use jobtile_core::cluster::{self as model, Facts, Kind, Nodes, SchedulerName};
+use jobtile_core::cluster::{self as model, Facts, Kind, Nodes, SchedulerName, Version};
 use jobtile_core::diagnostic::{Diagnostic, Diagnostics};
 use jobtile_core::value::{Table, Value};
+use jobtile_formats::command::World;
+use jobtile_formats::gpu::Devices;
 use jobtile_formats::scheduler::{self, Scheduler};
 use jobtile_formats::{hwloc, json, text, toml, view};
 
@@ -15,8 +17,7 @@ use crate::far::{Call, Discovered};
 use crate::message::{Tell, say};
 use crate::run::order;
 use crate::store::Store;
-use crate::system::machine::{self, Devices};
-use crate::system::{facts, files, world::System};
+use crate::system::{facts, files, machine, world::System};
 
 /// The nodes that a job may run on, and what their scheduler offers.
 #[derive(Clone, Debug)]
@@ -38,8 +39,12 @@ pub enum ClusterFormat {
 
 /// The part of this machine that this process may use.
 pub(crate) fn this_machine(with_gpus: bool) -> Result<Nodes> {
-    let (hardware, allowed) = (machine::hardware(with_gpus)?, machine::inherited_cpus()?);
-    let gpus = if with_gpus { Devices::visible(&hardware.topology, &[]).0 } else { Vec::new() };
+    let (hardware, allowed) = (machine::hardware(false)?, machine::inherited_cpus()?);
+    let mut gpus = Vec::new();
+    if with_gpus {
+        let (cpus, inherited) = (hardware.topology.cpus(), machine::gpu_variables());
+        (gpus, _) = Devices::visible(&machine::gpus(&cpus, &inherited), &cpus, &inherited, &[], false);
+    }
     let (withheld, topology) = (hardware.topology.cpus().difference(&allowed), hardware.topology.with_gpus(gpus));
     let kind = Kind::new(topology, hardware.memory);
     Ok(Nodes::new(
@@ -99,7 +104,9 @@ impl Cluster {
 
     pub(crate) fn adding_to(&self, Self(found): Self) -> Result<Self> {
         let Self(mut whole) = self.over(found.to_table())?;
-        (whole.down, whole.busy, whole.is_discovered) = (found.down, found.busy, true);
+        (whole.down, whole.busy, whole.free_cores) = (found.down, found.busy, found.free_cores);
+        whole.is_discovered = true;
+        whole.site_chooses_queue = found.site_chooses_queue && self.0.default_queue.is_none();
         Ok(Self(whole))
     }
 
@@ -154,6 +161,9 @@ impl Cluster {
             )))
         })?;
         say(tell, diagnostics.0);
+        if let Ok(reply) = System.ask(scheduler.version_command()) {
+            cluster.scheduler_version = Version::find(&(reply.stdout + &reply.stderr));
+        }
         cluster.is_discovered = true;
         Ok(Self(cluster))
     }

@@ -16,6 +16,7 @@ pub use crate::run::run;
 use crate::run::{self, shim, slots};
 pub use crate::skew::recording::record;
 use crate::store::batch;
+pub use crate::system::transcript::show as show_commands;
 use crate::system::{files, machine};
 
 /// The exit code for jobtile's own failures, where other codes are the job's.
@@ -74,6 +75,8 @@ pub fn play_part(arguments: &[OsString]) -> Option<i32> {
         "__rsh" => slots::rsh(folder, arguments.get(2..).unwrap_or_default()),
         "__serve" => crate::far::serve(folder),
         "__probe" => crate::doctor::report_mask(),
+        "__mask" => machine::inherited_cpus()
+            .and_then(|cpus| writeln!(std::io::stdout(), "{cpus}").map(|()| 0).doing(|| "write".into())),
         "__describe" => machine::hardware(true).and_then(|hardware| {
             writeln!(
                 std::io::stdout(),

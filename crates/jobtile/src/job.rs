@@ -127,6 +127,7 @@ impl Job {
             origin: None,
         };
         job.waive(&options.waive);
+        job.follow_site_to_queue();
         Ok(job)
     }
 

@@ -130,7 +130,7 @@ impl Jobs {
     /// Hands each job to `act`. If there are several, that is only after all have been found sound, and fit for their
     /// cluster's scheduler.
     pub fn try_each(&self, tell: Tell<'_>, act: &mut dyn FnMut(&Job, Tell<'_>) -> Result<()>) -> Result<()> {
-        self.vetted(tell, &|job, tell| job.prepare(job.scheduler(None)?, tell).map(drop), act)
+        self.vetted(tell, &|job, tell| job.prepare(job.scheduler(None)?, false, tell).map(drop), act)
     }
 
     pub(crate) fn vetted(
@@ -153,7 +153,7 @@ impl Jobs {
     /// ones, and returns their paths. For HTCondor they end in `.sub`.
     pub fn write_scripts(&self, scheduler: Option<&str>, folder: &Path, tell: Tell<'_>) -> Result<Vec<PathBuf>> {
         let mut paths = Vec::new();
-        let vet = |job: &Job, tell: Tell<'_>| job.prepare(job.scheduler(scheduler)?, tell).map(drop);
+        let vet = |job: &Job, tell: Tell<'_>| job.prepare(job.scheduler(scheduler)?, false, tell).map(drop);
         self.vetted(tell, &vet, &mut |job, tell| job.add_scripts(scheduler, folder, &mut paths, tell))?;
         crate::script::remove_earlier(folder, &paths).map(|()| paths)
     }

@@ -65,6 +65,17 @@ pub(crate) fn solve(job: &model::Job, site: Site<'_>) -> Result<place::Plan> {
         return Err(Error::new(ErrorKind::Refused, errors.collect())
             .with_json(unsatisfiable(each.map(|one| one.key.clone()).collect(), &[])));
     }
+    // A job that names several queues runs in one of them, so its plan must not take nodes from two.
+    if let Some(queues) = site.queue(&job.geometry).filter(|queues| queues.contains(',') && site.grant.is_none()) {
+        let in_queue = |queue: &str| {
+            let mut narrowed = job.clone();
+            narrowed.geometry.queue = Some(queue.into());
+            narrowed.draft.table.set(model::Key::Queue.name(), queue);
+            solve(&narrowed, site)
+        };
+        let mut outcomes: Vec<_> = queues.split(',').map(in_queue).collect();
+        return outcomes.swap_remove(outcomes.iter().position(Result::is_ok).unwrap_or(0));
+    }
     match place::place(&job.geometry, &site.offer(&job.geometry)) {
         Outcome::Placed(plan) => Ok(plan),
         Outcome::Impossible => {

@@ -3,17 +3,19 @@
 use jobtile_core::cluster::SchedulerName;
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::fields::choice;
-use jobtile_core::job::{Key, Launcher};
-use jobtile_core::place::{Plan, Site};
+use jobtile_core::job::{Geometry, Key, Launcher, MixedNodes};
+use jobtile_core::place::{Outcome, Plan, Site, place};
 use jobtile_core::request::{Need, Shape, needs};
 use jobtile_core::value::Value;
 
-use jobtile_formats::scheduler::{self, Request, Scheduler, Subject};
+use jobtile_formats::command::World;
+use jobtile_formats::scheduler::{self, Chooser, Request, Scheduler, Subject, Trial, Ways};
 
 use crate::error::{Error, Result};
 use crate::job::Job;
 use crate::message::{Tell, say};
 use crate::plan::{crowding, solve};
+use crate::system::world::System;
 
 pub(crate) struct Prepared {
     pub preview: Plan,
@@ -35,37 +37,90 @@ impl Job {
         Subject { job: &self.model, cluster: &self.cluster, preview }
     }
 
-    pub(crate) fn request(&self, scheduler: &dyn Scheduler, preview: &Plan) -> Result<Request> {
+    /// `is_submitting` says that the scheduler is here even if the cluster is known from a file.
+    pub(crate) fn chooser<'a>(
+        &'a self,
+        scheduler: &'a dyn Scheduler,
+        preview: &'a Plan,
+        is_submitting: bool,
+    ) -> Chooser<'a> {
+        let is_here = self.cluster.scheduler == Some(scheduler.name())
+            && self.cluster.ssh.is_none()
+            && (is_submitting || self.cluster.is_discovered);
+        let live = is_here.then(|| (&System as &dyn World, jiff::Timestamp::now().as_second()));
+        Chooser { subject: self.subject(preview), scheduler, live }
+    }
+
+    pub(crate) fn request(&self, scheduler: &dyn Scheduler, preview: &Plan, is_submitting: bool) -> Result<Request> {
         let (job, cluster) = (&self.model, &self.cluster);
-        let queues = Site::idle(cluster).queue(&job.geometry).map_or_else(|| cluster.queues(), |queue| vec![queue]);
-        let limits: Option<Vec<_>> =
-            queues.iter().map(|queue| Some((*cluster.walltime_limits.get(*queue)?, queue))).collect();
-        if let Some((limit, queue)) =
-            limits.into_iter().flatten().max().filter(|(limit, _)| Some(*limit) < job.walltime)
-        {
+        let queues = match Site::idle(cluster).queue(&job.geometry) {
+            Some(named) => named.split(',').collect(),
+            None => cluster.queues(),
+        };
+        if let Some((limit, queue)) = cluster.walltime_limit(queues).filter(|(limit, _)| Some(*limit) < job.walltime) {
             let error = Diagnostic::error(format!("the queue {queue} allows {limit}, so the job would wait for ever"));
             return Err(Error::refused(
                 error.at(job.draft.span(Key::Walltime)).hint("shorten `walltime`, or choose another `queue`"),
             ));
         }
-        scheduler.request(self.subject(preview), &self.needs(preview)).map_err(Error::refused)
+        let write = |needs: &[Need]| scheduler.request(self.subject(preview), needs);
+        self.chooser(scheduler, preview, is_submitting).choose(&self.ways(preview), &write).map_err(Error::refused)
     }
 
-    pub(crate) fn needs(&self, preview: &Plan) -> Vec<Need> {
-        let mut needs = needs(&self.model.geometry, &self.cluster, preview);
+    pub(crate) fn ways(&self, preview: &Plan) -> Ways {
+        let ways = Ways::of(self.subject(preview));
         // PALS takes only equal blocks, which a free spread of ranks need not be.
         if self.model.launcher.or(self.cluster.launcher) == Some(Launcher::Pals) {
-            needs.retain(|need| !matches!(need.shape, Shape::Ranks { .. }));
+            return ways.map(|needs| {
+                needs.iter().filter(|need| !matches!(need.shape, Shape::Ranks { .. })).cloned().collect()
+            });
         }
-        needs
+        ways
     }
 
-    pub(crate) fn prepare(&self, scheduler: Option<&'static dyn Scheduler>, tell: Tell<'_>) -> Result<Prepared> {
+    /// A job that names no queue and does not suit the default one may be sent elsewhere by the site's own rules, or
+    /// by a native option. The scheduler is asked, and its answer becomes the default.
+    pub(crate) fn follow_site_to_queue(&mut self) {
+        let (geometry, cluster) = (&self.model.geometry, &self.cluster);
+        let Some(scheduler) = cluster.scheduler.and_then(scheduler::named) else { return };
+        let Some(usual) = cluster.default_queue.as_deref() else { return };
+        if !cluster.site_chooses_queue || geometry.queue.is_some() || cluster.queues().len() < 2 {
+            return;
+        }
+        let is_in_time =
+            cluster.walltime_limit(usual.split(',')).is_none_or(|(limit, _)| self.model.walltime <= Some(limit));
+        let has_natives = self.model.native(scheduler.name()).is_some();
+        if is_in_time
+            && !has_natives
+            && matches!(place(geometry, &Site::idle(cluster).offer(geometry)), Outcome::Placed(_))
+        {
+            return;
+        }
+        let mut anywhere = cluster.clone();
+        anywhere.default_queue = None;
+        let Outcome::Placed(preview) = place(geometry, &Site::idle(&anywhere).offer(geometry)) else { return };
+        let needs = needs(&Geometry { mixed_nodes: MixedNodes::Allow, ..geometry.clone() }, &anywhere, &preview);
+        let Ok(request) =
+            scheduler.request(Subject { job: &self.model, cluster: &anywhere, preview: &preview }, &needs)
+        else {
+            return;
+        };
+        if let Some(Trial::Starts { queue: Some(queue), .. }) = scheduler.try_request(&request, &System) {
+            self.cluster.default_queue = Some(queue);
+        }
+    }
+
+    pub(crate) fn prepare(
+        &self,
+        scheduler: Option<&'static dyn Scheduler>,
+        is_submitting: bool,
+        tell: Tell<'_>,
+    ) -> Result<Prepared> {
         self.require_runnable()?;
         say(tell, self.losses());
         let site = Site::idle(&self.cluster);
         let preview = solve(&self.model, site)?;
-        let request = scheduler.map(|scheduler| self.request(scheduler, &preview)).transpose()?;
+        let request = scheduler.map(|scheduler| self.request(scheduler, &preview, is_submitting)).transpose()?;
         self.insist(
             &self.requirements(scheduler::requirements(self.subject(&preview), scheduler, request.as_ref())),
             tell,

@@ -1,5 +1,6 @@
 //! Batch scripts that need no jobtile where they run.
 
+use std::ffi::OsString;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
@@ -8,14 +9,16 @@ use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::job::{Demand, Key, Launcher};
 use jobtile_formats::launcher::Mpi;
 use jobtile_formats::scheduler::answer_site::unknown_for;
+use jobtile_formats::scheduler::{MpiPlugins, Plugin};
 use jobtile_formats::script::{Program, Script};
 
 use crate::error::{Context, Error, Result};
 use crate::job::Job;
 use crate::message::{Tell, say};
 use crate::request::Prepared;
-use crate::run::mpi;
-use crate::system::files;
+use crate::run::launcher::missing_plugin;
+use crate::run::{hidden_mpi, mpi};
+use crate::system::{files, world::System};
 
 /// Emptying a file first makes ext4 write it out when it is closed, which costs more than all the rest.
 fn overwrite(path: &Path, text: &str) -> std::io::Result<()> {
@@ -98,23 +101,25 @@ impl Job {
         tell: Tell<'_>,
         write: impl FnOnce(&Script<'_>) -> Result<T>,
     ) -> Result<T> {
-        let Prepared { preview, batch } = self.prepare(self.scheduler(scheduler)?, tell)?;
+        let Prepared { preview, batch } = self.prepare(self.scheduler(scheduler)?, false, tell)?;
         let (scheduler, _) = batch.ok_or_else(unnamed)?;
         let is_parallel =
             preview.processes() > 1 && self.model.script.is_none() && self.model.launcher != Some(Launcher::Direct);
+        let chooser = self.chooser(scheduler, &preview, false);
+        let can_ask_srun = chooser.live.is_some() && scheduler.own_launcher() == Some(Launcher::Srun);
         let program =
-            if is_parallel { self.likely_program() } else { Program { launcher: Launcher::Direct, mpi: None } };
-        let script = Script::new(self.subject(&preview), scheduler.dialect(), &self.needs(&preview), program)
-            .map_err(Error::refused)?;
+            if is_parallel { self.likely_program(can_ask_srun) } else { Program::new(Launcher::Direct, None) };
+        let script =
+            Script::new(chooser, scheduler.dialect(), &self.ways(&preview), program).map_err(Error::refused)?;
         if is_parallel && program.mpi.is_none() && scheduler.name() != SchedulerName::Flux {
-            let assumed = if scheduler.own_launcher().is_some() {
-                "relies on the site's default"
-            } else {
-                "is written for Open MPI"
+            let assumed = match program.plugin.name() {
+                Some(plugin) => format!("uses srun's plugin {plugin}"),
+                None if scheduler.own_launcher().is_some() => "relies on the site's default".into(),
+                None => "is written for Open MPI".into(),
             };
             let note =
                 Diagnostic::advice(format!("the program's MPI cannot be told from here, so the script {assumed}"));
-            say(tell, [note.hint("set `launcher` to \"openmpi\", \"hydra\", \"intel\", \"pals\" or \"direct\"")]);
+            say(tell, [note.hint("set `launcher` to \"openmpi\", \"hydra\", \"intel\" or \"pals\" to name it")]);
         }
         say(
             tell,
@@ -143,11 +148,33 @@ impl Job {
         write(&script)
     }
 
+    /// The first program and its folder, as far as they are known before the job runs.
+    fn first_command(&self) -> (Vec<OsString>, PathBuf) {
+        let command = self.model.commands[0].iter().flatten().map(|word| word.shown().into()).collect();
+        (command, self.model.directory.as_ref().map_or(".".into(), |folder| folder.shown().into()))
+    }
+
+    /// Refuses a job that only `srun` may start, if this Slurm cannot join the ranks of its MPI.
+    pub(crate) fn require_srun_plugin(&self, processes: u64) -> Result<()> {
+        let model = &self.model;
+        let asked = model.launcher.filter(|asked| *asked != Launcher::Mpi).or(self.cluster.launcher);
+        let may_choose_later = !model.setup.is_empty() || !model.launcher_args.is_empty() || model.script.is_some();
+        if asked != Some(Launcher::Srun) || processes == 1 || may_choose_later {
+            return Ok(());
+        }
+        let (command, folder) = self.first_command();
+        let Some(linked) = mpi::linked(&command, &folder) else { return Ok(()) };
+        let plugins = MpiPlugins::ask(&System);
+        match plugins.for_program(Some(linked.mpi), linked.links_pmix) {
+            Plugin::Missing(name) => Err(missing_plugin(model, name, &plugins)),
+            Plugin::Default | Plugin::Named(_) => Ok(()),
+        }
+    }
+
     /// A script cannot detect the MPI when it runs, so it is settled now from what is here.
-    fn likely_program(&self) -> Program {
-        let command: Vec<_> = self.model.commands[0].iter().flatten().map(|word| word.shown().into()).collect();
-        let folder = self.model.directory.as_ref().map(|folder| folder.shown()).unwrap_or_default();
-        let linked = mpi::linked(&command, Path::new(&folder));
+    fn likely_program(&self, can_ask_srun: bool) -> Program {
+        let (command, folder) = self.first_command();
+        let linked = mpi::linked(&command, &folder).or_else(|| hidden_mpi::find(&command, &folder));
         let (family, asked) =
             (linked.as_ref().map(|linked| linked.mpi), self.model.launcher.filter(|asked| *asked != Launcher::Mpi));
         let suits = |named: &Launcher| {
@@ -157,6 +184,13 @@ impl Job {
         let usual = family.map(|family| [Launcher::Openmpi, Launcher::Hydra, Launcher::Pals][family as usize]);
         let launcher =
             asked.or(self.cluster.launcher.filter(suits)).or_else(installed).or(usual).unwrap_or(Launcher::Mpi);
-        Program { launcher, mpi: Mpi::of_launcher(launcher).or(family) }
+        let mut program = Program::new(launcher, Mpi::of_launcher(launcher).or(family));
+        if self.model.launcher_args.iter().any(|word| word.starts_with("--mpi")) {
+            program.plugin = Plugin::Default;
+        } else if can_ask_srun {
+            let links_pmix = linked.is_some_and(|linked| linked.links_pmix);
+            program.plugin = MpiPlugins::ask(&System).for_program(program.mpi, links_pmix);
+        }
+        program
     }
 }

@@ -294,6 +294,11 @@ fn every_scheduler_gets_its_own_arrays_dependencies_and_holds() {
     let htcondor = [("condor_submit", "echo '4.0 - 4.4'"), ("condor_q", ""), ("condor_hold", "")];
     has(
         calls("htcondor", "", &htcondor),
-        &["max_materialize = 3\nqueue 5", "!MY.JobtileWaits", "condor_qedit 4 JobtileWaits false", "condor_hold 4.1"],
+        &[
+            "max_materialize = 3\nqueue 5",
+            "!MY.JobtileWaits",
+            "condor_qedit 4 JobtileWaits false",
+            "condor_hold -constraint ClusterId == 4 && ProcId == 1 && JobStatus == 1",
+        ],
     );
 }

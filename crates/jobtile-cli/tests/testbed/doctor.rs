@@ -14,7 +14,9 @@ fn a_store_that_the_nodes_do_not_see_is_found_out_and_replaced() {
         let report = Done::of(doctor.env("JOBTILE_HOME", "/run/scratch/store")).exits(0).json();
         let checks: Vec<_> =
             report["checks"].as_array().unwrap().iter().map(|check| check["status"].as_str().unwrap()).collect();
-        assert_eq!(checks, ["ok", "ok", "warning", "ok", "ok", "ok"], "{report:#}");
+        let other_routes = if scheduler == "slurm" { 2 } else { 1 };
+        assert_eq!(checks[..3], ["ok", "ok", "warning"], "{report:#}");
+        assert_eq!(checks[3..], vec!["ok"; 3 + other_routes], "{report:#}");
         assert!(report["checks"][3]["note"].as_str().unwrap().contains("in one MPI world"));
         assert_eq!(report["cluster_file"], json!({"shared_directory": sandbox.path(".jobtile")}));
     });

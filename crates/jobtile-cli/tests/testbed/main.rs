@@ -1,18 +1,23 @@
-//! Real jobs on the testbed's Slurm and Grid Engine. Each test needs both clusters to itself.
+//! Real jobs on the testbed. Each test needs its clusters to itself.
 //!
-//! `OPEN_MPI_5` and `INTEL_MPI` name the folders of those, beside the testbed's own Open MPI 4 and MPICH.
+//! `OPEN_MPI_4`, `OPEN_MPI_5_0_3`, `OPEN_MPI_5` (the newest), `MPICH_5` (with mpi4py) and `INTEL_MPI` name the folders
+//! of those, beside the MPIs that the testbed has itself.
 
 mod batch_scripts;
 mod doctor;
 mod faults;
 mod geometry;
 mod grid_engine;
+mod hidden_mpi;
+mod htcondor;
 mod laptop;
 mod launchers;
 mod life;
+mod mpis;
 mod other_schedulers;
 mod recordings;
 mod scripts;
+mod slurm_sites;
 mod sshd;
 mod staging;
 #[path = "../support/mod.rs"]

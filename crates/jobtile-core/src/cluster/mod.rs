@@ -3,6 +3,7 @@
 mod facts;
 mod read;
 mod settings;
+mod version;
 mod write;
 
 use std::collections::BTreeMap;
@@ -11,6 +12,7 @@ use std::sync::Arc;
 pub use facts::{Facts, FileSystem, TransferCommands};
 pub use read::{Hardware, read_topology};
 pub use settings::{Setting, Settings};
+pub use version::Version;
 pub use write::topology_table;
 
 use crate::hostlist::HostList;
@@ -82,7 +84,8 @@ pub struct Kind {
     /// The topology without the reserved CPUs.
     pub usable: Arc<Topology>,
     pub memory: Option<Bytes>,
-    pub gpu_type: Option<String>,
+    /// Each type with its number of GPUs. None are listed if the type is unknown.
+    pub gpu_types: Vec<(String, u32)>,
     pub features: Vec<String>,
 }
 
@@ -90,7 +93,26 @@ impl Kind {
     pub fn new(topology: Topology, memory: Option<Bytes>) -> Self {
         let topology = Arc::new(topology);
         let usable = Arc::clone(&topology);
-        Self { topology, usable, reserved_cpus: IdSet::default(), memory, gpu_type: None, features: Vec::new() }
+        Self { topology, usable, reserved_cpus: IdSet::default(), memory, gpu_types: Vec::new(), features: Vec::new() }
+    }
+
+    /// `wanted` may name several, as in `a|b`, of which one will do.
+    pub fn has_feature(&self, wanted: &str) -> bool {
+        wanted.split('|').any(|name| self.features.iter().any(|own| own == name))
+    }
+
+    /// Its GPUs of a type. A type that is unknown on either side may be any.
+    pub fn gpus_of_type(&self, wanted: Option<&str>) -> u32 {
+        match wanted {
+            Some(wanted) if !self.gpu_types.is_empty() => {
+                self.gpu_types.iter().filter(|(own, _)| own.eq_ignore_ascii_case(wanted)).map(|(_, count)| count).sum()
+            }
+            _ => self.usable.gpu_count(),
+        }
+    }
+
+    pub fn gpu_type_names(&self) -> impl Iterator<Item = &str> {
+        self.gpu_types.iter().map(|(name, _)| name.as_str())
     }
 
     pub fn reserving(self, reserved_cpus: IdSet) -> Self {
@@ -121,9 +143,9 @@ impl Nodes {
         Self { hosts, kind: Arc::new(kind), facts, queues: Vec::new(), slots: None, queue_slots, consumables }
     }
 
-    /// Nodes that state no queue may be in any.
+    /// `queue` may name several, with commas. Nodes that state no queue may be in any.
     pub fn serves(&self, queue: &str) -> bool {
-        self.queues.is_empty() || self.queues.iter().any(|own| own == queue)
+        self.queues.is_empty() || queue.split(',').any(|name| self.queues.iter().any(|own| own == name))
     }
 
     pub fn slots_in(&self, queue: Option<&str>) -> Option<u32> {
@@ -171,13 +193,27 @@ pub struct ParallelEnvironment {
     pub control_slaves: bool,
 }
 
+/// What an amount of Grid Engine's memory resource is asked for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum MemoryScope {
+    #[default]
+    Slot,
+    Host,
+    Job,
+}
+
+impl MemoryScope {
+    pub const ALL: [(&str, Self); 3] = [("slot", Self::Slot), ("host", Self::Host), ("job", Self::Job)];
+}
+
 /// The names that a Grid Engine site has given to its resources.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct SgeSite {
     pub exclusive_resource: Option<String>,
     pub memory_resource: Option<String>,
-    /// Whether memory is asked for once a job rather than for each slot.
-    pub memory_per_job: bool,
+    pub memory_scope: MemoryScope,
+    /// A resource map of Cluster Scheduler, whose ids are the numbers of a host's GPUs.
+    pub gpu_resource: Option<String>,
     /// What a slot consumes of the memory resource when the job asks for nothing.
     pub default_memory: Option<Bytes>,
 }
@@ -195,6 +231,7 @@ pub struct Application {
 pub struct Cluster {
     pub name: String,
     pub scheduler: Option<SchedulerName>,
+    pub scheduler_version: Option<Version>,
     nodes: Vec<Nodes>,
     pub default_queue: Option<String>,
     /// The most members that the scheduler takes in one array.
@@ -212,15 +249,31 @@ pub struct Cluster {
     pub applications: Vec<Application>,
     pub filesystems: Vec<FileSystem>,
     pub transfers: Vec<TransferCommands>,
-    /// Whether the scheduler here reported it just now. No file holds this or the next two.
+    /// Whether the scheduler here reported it just now. No file holds this or what follows.
     pub is_discovered: bool,
+    /// The default queue is only the scheduler's, which a site's own rules may overrule for each job.
+    pub site_chooses_queue: bool,
     pub down: HostList,
     pub busy: HostList,
+    /// The cores that are still free on busy hosts, where the scheduler says so.
+    pub free_cores: BTreeMap<String, u32>,
 }
 
 impl Cluster {
     pub fn new(name: impl Into<String>, scheduler: Option<SchedulerName>) -> Self {
         Self { name: name.into(), scheduler, ..Self::default() }
+    }
+
+    /// The version of that scheduler, if it is this cluster's. One that is unknown is taken to be current.
+    pub fn version_of(&self, scheduler: SchedulerName) -> Option<&Version> {
+        self.scheduler_version.as_ref().filter(|_| self.scheduler.is_none_or(|own| own == scheduler))
+    }
+
+    /// The longest time that one of these queues allows, and that queue. Nothing if one of them has no limit.
+    pub fn walltime_limit<'a>(&self, queues: impl IntoIterator<Item = &'a str>) -> Option<(Seconds, &'a str)> {
+        let limits: Option<Vec<_>> =
+            queues.into_iter().map(|queue| Some((*self.walltime_limits.get(queue)?, queue))).collect();
+        limits?.into_iter().max()
     }
 
     pub fn nodes(&self) -> &[Nodes] {

@@ -5,7 +5,10 @@ use std::str::FromStr;
 
 use super::facts::{Facts, FileSystem, TransferCommands};
 use super::settings::Settings;
-use super::{AllocationRule, Application, Cluster, CpuMeans, Kind, Nodes, ParallelEnvironment, SchedulerName, SgeSite};
+use super::{
+    AllocationRule, Application, Cluster, CpuMeans, Kind, MemoryScope, Nodes, ParallelEnvironment, SchedulerName,
+    SgeSite, Version,
+};
 use crate::diagnostic::{Diagnostic, Diagnostics, Mistake};
 use crate::fields::{self, Fields, choice, filled_text, flag, list_of, number, parsed, word};
 use crate::hostlist::MAX_HOSTS;
@@ -40,14 +43,15 @@ impl Cluster {
         let keys = [
             "format", "name", "ssh", "scheduler", "nodes", "defaults", "default_queue", "walltime_limits", "launcher",
             "shared_directory", "cpu_means", "parallel_environment", "sge", "application", "max_array_size",
-            "filesystems", "transfer",
+            "filesystems", "transfer", "scheduler_version",
         ];
         fields.allow_only(&[&keys[..], &Settings::TABLES].concat(), "a cluster file");
         fields.check_format();
         let mut cluster = Self {
             name: fields.get("name", filled_text).unwrap_or_else(|| super::UNNAMED.into()),
             scheduler: fields.get("scheduler", choice(&SchedulerName::ALL)),
-            default_queue: fields.get("default_queue", word),
+            scheduler_version: fields.get("scheduler_version", version),
+            default_queue: fields.get("default_queue", fields::queues),
             max_array_size: fields.get("max_array_size", number(1, u32::MAX)),
             walltime_limits: map(fields, "walltime_limits", parsed),
             defaults: fields.within("defaults", defaults).unwrap_or_default(),
@@ -84,6 +88,14 @@ impl Cluster {
     }
 }
 
+/// A bare `24.10` would be read as the number 24.1, so only text will do.
+fn version(value: &Value) -> Result<Version, Mistake> {
+    match value {
+        Value::Text(text) => text.parse(),
+        _ => Err(Mistake::new("is not text", "put it in quotes, as in \"24.11\"")),
+    }
+}
+
 fn destination(value: &Value) -> Result<String, Mistake> {
     let cure = "write HOST or USER@HOST, and put options in ~/.ssh/config";
     match word(value) {
@@ -116,7 +128,21 @@ fn nodes(fields: &mut Fields<'_>, load: Load<'_>) -> Option<Nodes> {
     let memory = fields.get("memory", parsed);
     let gpus = fields.get("gpus", number(0, MAX_GPUS));
     let reserved: Option<IdSet> = fields.get("reserved_cpus", |value| list_of(fields::text)(value)?.join(",").parse());
-    let gpu_type = fields.get("gpu_type", word);
+    let has_several_types = matches!(fields.table.get("gpu_type").map(|item| &item.value), Some(Value::Table(_)));
+    let (gpu_type, counted_types) = if has_several_types {
+        (None, map(fields, "gpu_type", number(1, MAX_GPUS)))
+    } else {
+        (fields.get("gpu_type", word), BTreeMap::new())
+    };
+    let of_all_types =
+        has_several_types.then(|| counted_types.values().fold(0, |sum, count| count.saturating_add(sum)));
+    if of_all_types.is_some_and(|sum| sum > MAX_GPUS || gpus.is_some_and(|gpus| gpus != sum)) {
+        let error =
+            Diagnostic::error(format!("the counts of `gpu_type` must add up to `gpus`, and to at most {MAX_GPUS}"));
+        fields.report(&["gpu_type", "gpus"], error.hint("give the number of each type on one node"));
+        return None;
+    }
+    let gpus = gpus.or(of_all_types);
     let mut features = fields.get("features", list_of(word)).unwrap_or_default();
     features.sort();
     let queues = fields.get("queues", list_of(word)).unwrap_or_default();
@@ -134,7 +160,8 @@ fn nodes(fields: &mut Fields<'_>, load: Load<'_>) -> Option<Nodes> {
         }
         _ => {}
     }
-    let mut kind = Kind { gpu_type, features, ..Kind::new(topology, memory.or(own_memory)) };
+    let gpu_types = gpu_type.map(|name| (name, topology.gpu_count())).into_iter().chain(counted_types).collect();
+    let mut kind = Kind { gpu_types, features, ..Kind::new(topology, memory.or(own_memory)) };
     if let Some(reserved) = reserved {
         let (cpus, missing) = (kind.topology.cpus(), reserved.difference(&kind.topology.cpus()));
         if !missing.is_empty() || reserved == cpus {
@@ -238,11 +265,15 @@ fn parallel_environment(fields: &mut Fields<'_>) -> Option<ParallelEnvironment> 
 }
 
 fn sge_site(fields: &mut Fields<'_>) -> SgeSite {
-    fields.allow_only(&["exclusive_resource", "memory_resource", "memory_scope", "default_memory"], "[sge]");
+    fields.allow_only(
+        &["exclusive_resource", "memory_resource", "memory_scope", "default_memory", "gpu_resource"],
+        "[sge]",
+    );
     SgeSite {
         exclusive_resource: fields.get("exclusive_resource", word),
         memory_resource: fields.get("memory_resource", word),
-        memory_per_job: fields.get("memory_scope", choice(&[("slot", false), ("job", true)])).unwrap_or(false),
+        memory_scope: fields.get("memory_scope", choice(&MemoryScope::ALL)).unwrap_or_default(),
+        gpu_resource: fields.get("gpu_resource", word),
         default_memory: fields.get("default_memory", parsed),
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use super::read::GPU_VENDORS;
-use super::{AllocationRule, Cluster, CpuMeans, Nodes, SchedulerName};
+use super::{AllocationRule, Cluster, CpuMeans, MemoryScope, Nodes, SchedulerName};
 use crate::fields::FORMAT;
 use crate::job::Launcher;
 use crate::topology::Topology;
@@ -52,15 +52,18 @@ impl Cluster {
                 .with_some("setup", some(application.setup.clone()))
                 .with_some("environment", map(&environment, String::clone))
         });
+        let scope = self.sge.memory_scope;
         let sge = Table::default()
             .with_some("exclusive_resource", self.sge.exclusive_resource.clone())
             .with_some("memory_resource", self.sge.memory_resource.clone())
-            .with_some("memory_scope", self.sge.memory_per_job.then_some("job"))
+            .with_some("memory_scope", (scope != MemoryScope::Slot).then_some(MemoryScope::ALL[scope as usize].0))
+            .with_some("gpu_resource", self.sge.gpu_resource.clone())
             .with_some("default_memory", self.sge.default_memory.map(|memory| memory.to_string()));
         let site = Table::default()
             .with("format", FORMAT)
             .with("name", self.name.as_str())
             .with_some("scheduler", self.scheduler.map(SchedulerName::key))
+            .with_some("scheduler_version", self.scheduler_version.as_ref().map(ToString::to_string))
             .with_some("ssh", self.ssh.clone())
             .with_some("default_queue", self.default_queue.clone())
             .with_some("launcher", self.launcher.map(Launcher::key))
@@ -89,6 +92,11 @@ impl Cluster {
 fn nodes_table(nodes: &Nodes) -> Table {
     let kind = &nodes.kind;
     let counts = kind.topology.counts();
+    let gpu_type = match &kind.gpu_types[..] {
+        [] => None,
+        [(name, count)] if *count == kind.topology.gpu_count() => Some(Item::from(name.clone())),
+        several => map(&several.iter().cloned().collect(), |count| *count).map(Item::from),
+    };
     let table = Table::default()
         .with("names", nodes.hosts.to_string())
         .with_some("sockets", counts.map(|counts| counts.sockets))
@@ -97,7 +105,7 @@ fn nodes_table(nodes: &Nodes) -> Table {
         .with_some("numa_domains", counts.filter(|c| c.numa_domains != c.sockets).map(|counts| counts.numa_domains))
         .with_some("memory", kind.memory.map(|memory| memory.to_string()))
         .with_some("gpus", counts.map(|counts| counts.gpus).filter(|gpus| *gpus > 0))
-        .with_some("gpu_type", kind.gpu_type.clone())
+        .with_some("gpu_type", gpu_type)
         .with_some("reserved_cpus", (!kind.reserved_cpus.is_empty()).then(|| kind.reserved_cpus.to_string()))
         .with_some("features", some(kind.features.clone()))
         .with_some("queues", some(nodes.queues.clone()))

@@ -56,6 +56,12 @@ impl Key {
         self.is_between(Self::Processes, Self::Exclusive)
     }
 
+    /// Whether it says how many ranks there are, or what each of them gets.
+    pub fn is_size(self) -> bool {
+        self.is_between(Self::Component, Self::GpusPerProcess)
+            || self.is_between(Self::TotalNodes, Self::ProcessesPerGpu)
+    }
+
     pub fn is_flag(self) -> bool {
         matches!(self, Self::Exclusive | Self::PinThreads | Self::Requeue)
     }

@@ -179,7 +179,8 @@ impl Fixer<'_> {
             Key::Features => [working(Fix::one(path, Vec::<String>::new())), None],
             Key::Hosts => [self.other_hosts(path).and_then(working), None],
             Key::GpuType => {
-                let types = self.0.site.cluster.nodes().iter().filter_map(|nodes| nodes.kind.gpu_type.clone());
+                let types =
+                    self.0.site.cluster.nodes().iter().flat_map(|nodes| nodes.kind.gpu_type_names().map(String::from));
                 [types.map(|name| Fix::one(path, name)).find_map(working), None]
             }
             _ => [None, None],

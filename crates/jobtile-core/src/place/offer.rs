@@ -163,7 +163,8 @@ impl<'a> Site<'a> {
             for nodes in self.cluster.nodes() {
                 let whole = Group::whole(nodes.hosts.clone(), &nodes.kind);
                 let cores = nodes.slots_in(self.queue(geometry)).map_or(whole.cores, |slots| slots.min(whole.cores));
-                consider(nodes, Group { cores, ..whole });
+                let gpus = nodes.kind.gpus_of_type(geometry.gpu_type.as_deref().filter(|_| geometry.wants_gpus()));
+                consider(nodes, Group { cores, gpus, ..whole });
             }
             return offer;
         };
@@ -191,13 +192,14 @@ impl<'a> Site<'a> {
                 return Some(format!("with {own}"));
             }
         }
-        let missing = geometry.features.iter().find(|feature| !nodes.kind.features.contains(feature));
+        let missing = geometry.features.iter().find(|feature| !nodes.kind.has_feature(feature));
         if let Some(feature) = missing.filter(|_| self.cluster.nodes().iter().any(|any| !any.kind.features.is_empty()))
         {
             return Some(format!("without the feature {feature}"));
         }
-        let (wanted, own) =
-            (geometry.gpu_type.as_ref().filter(|_| geometry.wants_gpus())?, nodes.kind.gpu_type.as_ref()?);
-        (!wanted.eq_ignore_ascii_case(own)).then(|| format!("with GPUs of type {own}"))
+        let wanted = geometry.gpu_type.as_ref().filter(|_| geometry.wants_gpus())?;
+        let own: Vec<&str> = nodes.kind.gpu_type_names().collect();
+        let is_among = own.is_empty() || own.iter().any(|name| name.eq_ignore_ascii_case(wanted));
+        (!is_among).then(|| format!("with GPUs of type {}", own.join(" and ")))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use jobtile_core::diagnostic::Source;
+use jobtile_core::diagnostic::{Diagnostic, Source};
 
 use super::directive::{self, Directive, Syntax};
 use super::header::{Array, At, Header, Mail};
@@ -73,6 +73,11 @@ pub trait Dialect: Standalone {
     fn array_directives(&self, array: &Array, name: &str) -> Option<Vec<String>>;
 
     fn mail_directives(&self, mail: &Mail) -> Vec<String>;
+
+    /// A warning for each directive over which something in the user's environment wins.
+    fn overridden(&self, _: &Header, _: &dyn crate::command::World) -> Vec<Diagnostic> {
+        Vec::new()
+    }
 
     fn send_unchanged(&self, script: &Unchanged<'_>) -> CommandLine;
 }

@@ -94,12 +94,17 @@ impl Granter<'_> {
         let features: Vec<&str> = all.iter().flat_map(|nodes| &nodes.kind.features).map(String::as_str).collect();
         for feature in part.features.iter().filter(|_| !features.is_empty()) {
             let what = format!("the feature {}", feature.value);
-            narrow(&|nodes| nodes.kind.features.contains(&feature.value), what, features.clone(), Some(&feature.span))?;
+            narrow(&|nodes| nodes.kind.has_feature(&feature.value), what, features.clone(), Some(&feature.span))?;
         }
-        let models: Vec<&str> = all.iter().filter_map(|nodes| nodes.kind.gpu_type.as_deref()).collect();
+        let models: Vec<&str> = all.iter().flat_map(|nodes| nodes.kind.gpu_type_names()).collect();
         if let Some(model) = part.gpu_type.as_ref().filter(|_| !models.is_empty()) {
             let what = format!("GPUs of the type {}", model.value);
-            narrow(&|nodes| nodes.kind.gpu_type.as_ref() == Some(&model.value), what, models, Some(&model.span))?;
+            narrow(
+                &|nodes| nodes.kind.gpu_type_names().any(|own| own == model.value),
+                what,
+                models,
+                Some(&model.span),
+            )?;
         }
         left.iter_mut().for_each(|nodes| nodes.hosts = nodes.hosts.difference(&header.excluded_hosts));
         if let Some(named) = &header.hosts {
@@ -123,7 +128,8 @@ impl Granter<'_> {
         let each = nodes.slots_a_core(self.queue(), if by_hwthread { usable.threads_per_core() } else { 1 });
         let cpus = nodes.slots_in(self.queue()).unwrap_or(usable.core_count() * each);
         let (cpus, each) = if self.header.one_thread_a_core { (cpus / each, 1) } else { (cpus, each) };
-        Held { part, slots: 0, cpus: cpus.into(), cpus_a_core: each.into(), gpus: usable.gpu_count().into(), nodes }
+        let gpus = nodes.kind.gpus_of_type(self.header.parts[part].gpu_type.as_ref().map(|model| model.value.as_str()));
+        Held { part, slots: 0, cpus: cpus.into(), cpus_a_core: each.into(), gpus: gpus.into(), nodes }
     }
 
     /// How many of the part's pieces a host has room for, and what limits them.

@@ -263,6 +263,10 @@ pub struct Header {
     pub warn: Option<At<(String, u64)>>,
     pub mail: Mail,
     pub kept: Vec<Kept>,
+    /// Slurm's options as they were given, which variables in the user's shell may override.
+    pub stated: Vec<super::reader::Given>,
+    /// It names another cluster than the one that it is read for.
+    pub is_for_another_cluster: bool,
     /// Grid Engine's.
     pub parallel_environment: Option<At<String>>,
     pub memory_resource: Option<String>,

@@ -178,9 +178,7 @@ fn apply(launch: &mut Launch, name: &str, values: &[Word], span: &Span) -> Optio
 
 fn from_environment(launch: &mut Launch) {
     let names: &[(&str, &str)] = match launch.starter {
-        Starter::Srun => {
-            &[("SRUN_CPUS_PER_TASK", "cpus-per-task"), ("SLURM_CPU_BIND", "cpu-bind"), ("SLURM_HOSTFILE", "hosts")]
-        }
+        Starter::Srun => &[("SLURM_CPU_BIND", "cpu-bind"), ("SLURM_HOSTFILE", "hosts")],
         Starter::OpenMpi4 => {
             &[("OMPI_MCA_hwloc_base_binding_policy", "bind-to"), ("OMPI_MCA_rmaps_base_mapping_policy", "map-by")]
         }

@@ -4,7 +4,8 @@ use super::Batch;
 use super::phrase::{Fact, Phrase};
 
 impl Batch {
-    /// The paths of the output and the errors where they can be told, with `{{id}}`, `{{number}}` and `{{task}}` in them.
+    /// The paths of the output and the errors where they can be told, with `{{id}}`, `{{number}}`, `{{task}}` and
+    /// `{{item}}` in them.
     pub fn logs(&self, name: &str, submit_folder: &str, home: &str, user: &str) -> [Option<String>; 2] {
         let header = &self.header;
         let fact = |fact| match fact {
@@ -14,6 +15,7 @@ impl Batch {
             Fact::JobId if header.array.is_none() => Some("{{id}}".into()),
             Fact::ArrayId => Some("{{number}}".into()),
             Fact::ArrayIndex => Some("{{task}}".into()),
+            Fact::Item => Some("{{item}}".into()),
             _ => None,
         };
         let spelt = |path: &Phrase| path.spelt(str::to_owned, fact);

@@ -29,6 +29,7 @@ mod refusal;
 mod rewrite;
 pub(crate) mod rule;
 mod shell;
+mod srun_cpus;
 mod stand_in;
 mod translate;
 pub(crate) mod values;
@@ -113,6 +114,7 @@ pub struct Batch {
     cluster: Cluster,
     /// The site has no nodes that a scheduler gives out, so others stand in for them.
     pub is_made_up: bool,
+    srun_drops_cpus: bool,
     grant: Result<Vec<Held>, Diagnostic>,
     directives: Vec<Directive>,
     body: Body,
@@ -163,7 +165,12 @@ impl Batch {
         let body = Body::read(&code, interpreter.map_or(Language::Bourne, Language::of), dialect, &header);
         let mut launches = Launch::all(&body, cluster.launcher.and_then(Starter::of).or(context.mpi), is_description);
         own_table::read(&body, header.exact_nodes(), &mut launches);
-        let is_made_up = cluster.scheduler == Some(SchedulerName::Local) || cluster.nodes().is_empty();
+        if dialect.name() == SchedulerName::Slurm {
+            srun_cpus::inherit(&mut launches, &header, cluster);
+        }
+        let is_made_up = cluster.scheduler == Some(SchedulerName::Local)
+            || cluster.nodes().is_empty()
+            || header.is_for_another_cluster;
         let cluster = if is_made_up { stand_in::cluster(cluster, &header, 0) } else { cluster.clone() };
         let grant = Granter {
             header: &header,
@@ -180,6 +187,7 @@ impl Batch {
             header,
             cluster,
             is_made_up,
+            srun_drops_cpus: srun_cpus::drops_cpus(context.cluster),
             grant,
             directives,
             body,
@@ -204,6 +212,32 @@ impl Batch {
             .filter(|finding| !self.silence.covers(finding))
             .map(|finding| self.located(finding.clone()))
             .collect()
+    }
+
+    /// Whether it has an error that rests on our picture of the site or of its options, which may be incomplete.
+    pub fn has_doubtful_error(&self) -> bool {
+        self.findings().iter().any(|finding| self.is_doubtful(finding))
+    }
+
+    pub fn has_error(&self, rule: Rule) -> bool {
+        self.findings().iter().any(|finding| finding.severity == Severity::Error && finding.rule == Some(rule.name()))
+    }
+
+    fn is_doubtful(&self, finding: &Diagnostic) -> bool {
+        let is_of_the_grant = self.grant.as_ref().is_err_and(|refusal| refusal.message == finding.message);
+        finding.severity == Severity::Error && (is_of_the_grant || finding.rule == Some(Rule::UnknownOption.name()))
+    }
+
+    /// Makes warnings of those errors, once the scheduler has said that it would start the script.
+    pub fn defer_to_scheduler(&mut self) {
+        let mut findings = std::mem::take(&mut self.findings);
+        for finding in findings.0.iter_mut().filter(|finding| self.is_doubtful(finding)) {
+            finding.severity = Severity::Warning;
+            finding
+                .notes
+                .push(format!("{} was asked, and would start the script all the same", self.dialect.name().title()));
+        }
+        self.findings = findings;
     }
 
     /// The errors that leave in doubt what the script asks for.

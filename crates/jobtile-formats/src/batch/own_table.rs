@@ -53,7 +53,10 @@ fn blocks(body: &Body, nodes: Option<u64>) -> Option<Vec<Block>> {
     Some(blocks).filter(|blocks| !blocks.is_empty() && blocks.iter().all(|block| block.ranks != Amount::Unstated))
 }
 
-pub fn read(body: &Body, nodes: Option<u64>, launches: &mut [Launch]) {
+pub fn read(body: &Body, nodes: Option<u64>, launches: &mut Vec<Launch>) {
+    // A second launch of the table is only the fallback for an mpirun that cannot start the first.
+    let mut is_first = true;
+    launches.retain(|launch| !launch.span.text().contains(BINDER) || std::mem::take(&mut is_first));
     if let Some(launch) = launches.iter_mut().find(|launch| launch.span.text().contains(BINDER))
         && let Some(blocks) = blocks(body, nodes)
     {

@@ -153,6 +153,19 @@ pub fn requirements(
             Carrier::Scheduler(Carried::Exclusive) if !job.geometry.exclusive => {
                 (Status::Enforced, "nodes may be shared".into())
             }
+            Carrier::Scheduler(Carried::Queue)
+                if job.geometry.queue.as_ref().is_some_and(|queue| queue.contains(','))
+                    && scheduler.is_some_and(|scheduler| !scheduler.takes_queue_lists()) =>
+            {
+                (Status::Refused, format!("{} takes only one queue for a job", name.title()))
+            }
+            Carrier::Scheduler(Carried::Features)
+                if job.geometry.features.iter().any(|feature| feature.contains('|'))
+                    && matches!(name, SchedulerName::Sge | SchedulerName::Torque)
+                    && !subject.states_features() =>
+            {
+                (Status::Refused, "a choice of features takes the nodes' `features` in the cluster file".into())
+            }
             Carrier::Launch(_)
                 if key == Key::Launcher
                     && let Some(note) = unavailable(subject, scheduler) =>

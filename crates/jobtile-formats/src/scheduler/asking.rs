@@ -22,7 +22,7 @@ impl Subject<'_> {
     }
 
     pub(super) fn states_gpu_types(self) -> bool {
-        self.cluster.nodes().iter().any(|nodes| nodes.kind.gpu_type.is_some())
+        self.cluster.nodes().iter().any(|nodes| !nodes.kind.gpu_types.is_empty())
     }
 }
 
@@ -54,6 +54,8 @@ pub struct Request {
     pub slots_a_core: u32,
     /// Whether every allotment that it permits holds the job.
     pub is_sure: bool,
+    /// The scheduler chooses a kind of node, and keeps the job to it.
+    pub leaves_kind_open: bool,
     /// Where the request differs from the job.
     pub approximations: Vec<(Key, String)>,
     pub terms: Terms,
@@ -62,7 +64,17 @@ pub struct Request {
 impl Request {
     pub(super) fn new(need: &Need, summary: String, cores: u64) -> Self {
         let (directives, approximations, terms) = Default::default();
-        Self { need: need.clone(), directives, summary, cores, slots_a_core: 1, is_sure: true, approximations, terms }
+        Self {
+            need: need.clone(),
+            directives,
+            summary,
+            cores,
+            slots_a_core: 1,
+            is_sure: true,
+            leaves_kind_open: false,
+            approximations,
+            terms,
+        }
     }
 
     pub(super) fn add(&mut self, directive: impl Into<String>) {

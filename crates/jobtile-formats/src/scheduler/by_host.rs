@@ -33,6 +33,8 @@ pub struct Reported {
     pub features: Vec<String>,
     pub is_down: bool,
     pub is_busy: bool,
+    /// Of a busy host, if the scheduler says.
+    pub free_cpus: Option<u32>,
 }
 
 /// False if no host has a CPU.
@@ -41,7 +43,10 @@ pub fn add_hosts(cluster: &mut Cluster, hosts: Vec<Reported>, diagnostics: &mut 
     for host in hosts.into_iter().filter(|host| (1..=MAX_HWTHREADS).contains(&host.cpus) && host.gpus <= MAX_GPUS) {
         match (host.is_down, host.is_busy) {
             (true, _) => cluster.down.push(&host.name),
-            (_, true) => cluster.busy.push(&host.name),
+            (_, true) => {
+                cluster.busy.push(&host.name);
+                cluster.free_cores.extend(host.free_cpus.map(|free| (host.name.clone(), free)));
+            }
             _ => {}
         }
         // Equal machines report memory that differs by a few pages.

@@ -133,6 +133,30 @@ pub struct Allocation {
     pub hosts: Vec<HostGrant>,
 }
 
+/// What a scheduler would do with a job, asked without queueing it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Trial {
+    /// `moment` is in seconds since 1970.
+    Starts { moment: i64, queue: Option<String> },
+    /// With the scheduler's own words.
+    Refused(String),
+}
+
+/// The tasks that an allocation was asked for, in the scheduler's own count of CPUs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TaskSize {
+    pub tasks: u32,
+    pub slots: u32,
+    pub gpus: u32,
+}
+
+/// One of the processes that the scheduler's own launcher has started together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Task {
+    pub number: u32,
+    pub count: u32,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Control {
     Cancel,

@@ -4,6 +4,7 @@ mod answer;
 pub mod answer_site;
 mod asking;
 mod by_host;
+mod choice;
 mod flux;
 pub mod htcondor;
 mod life;
@@ -16,15 +17,18 @@ pub use answer::{requirements, with_elements};
 pub(crate) use asking::legal_name;
 pub use asking::{Request, Subject, Terms};
 use asking::{add_native, option_topics};
+pub use choice::{Chooser, Ways};
 use jobtile_core::cluster::{Cluster, Facts, SchedulerName};
 use jobtile_core::diagnostic::{Diagnostic, Diagnostics};
 use jobtile_core::job::{Launcher, Status};
 use jobtile_core::request::Need;
+use jobtile_core::units::Seconds;
 use life::task_numbers;
 pub use life::{
     Allocation, Array, Control, HostGrant, OFFSET_VARIABLE, Observation, Phase, SCHEDULER_LOG, Start, Submission,
-    SubmitFailure,
+    SubmitFailure, Task, TaskSize, Trial,
 };
+pub use slurm::mpi_plugins::{MpiPlugins, Plugin};
 
 use crate::batch::Dialect;
 use crate::command::{CommandLine, Reply, World};
@@ -46,6 +50,9 @@ pub trait Scheduler: Sync {
 
     fn discover(&self, world: &dyn World, diagnostics: &mut Diagnostics) -> Result<Cluster, Diagnostic>;
 
+    /// A command whose output begins with the version.
+    fn version_command(&self) -> &'static [&'static str];
+
     /// Further facts of its hosts, where they take a query that is too dear to make for every job.
     fn facts(&self, _: &dyn World) -> Vec<(String, Facts)> {
         Vec::new()
@@ -53,6 +60,36 @@ pub trait Scheduler: Sync {
 
     /// The best of `needs` that the site allows, or why the job cannot be requested.
     fn request(&self, subject: Subject<'_>, needs: &[Need]) -> Result<Request, Diagnostic>;
+
+    /// One need for all the kinds of node in `needs`, and a directive that has the scheduler keep the job to any one.
+    fn of_any_one_kind(&self, _: Subject<'_>, _needs: &[Need]) -> Option<(Need, String)> {
+        None
+    }
+
+    /// Nothing if the scheduler cannot be asked, or gave no answer.
+    fn try_request(&self, _: &Request, _: &dyn World) -> Option<Trial> {
+        None
+    }
+
+    /// The same for a user's own script.
+    fn try_script(&self, _text: &str, _: &dyn World) -> Option<Trial> {
+        None
+    }
+
+    /// Why a request that the scheduler would take could never start.
+    fn obstacle(&self, _: &Request, _: &dyn World) -> Option<Diagnostic> {
+        None
+    }
+
+    /// Whether it tells hosts of different sockets and hwthreads apart.
+    fn reports_shapes(&self) -> bool {
+        false
+    }
+
+    /// Whether a job may name several queues, to run in the first that has room.
+    fn takes_queue_lists(&self) -> bool {
+        false
+    }
 
     /// Whether the cluster file leaves out something that every request needs.
     fn lacks_facts(&self, _: &Cluster) -> bool {
@@ -110,15 +147,35 @@ pub trait Scheduler: Sync {
 
     fn control(&self, control: Control, id: &str, world: &dyn World) -> Result<(), Diagnostic>;
 
+    /// A running job's time limit, which may have been raised since it was submitted.
+    fn time_limit(&self, _id: &str, _: &dyn World) -> Option<Seconds> {
+        None
+    }
+
+    /// Whether the time for which a job is suspended counts against its limit.
+    fn counts_suspended_time(&self) -> bool {
+        false
+    }
+
     /// The batch job that this process is in, if any.
     fn allocation(&self, world: &dyn World) -> Option<Result<Allocation, Diagnostic>>;
 
+    /// Nothing if the scheduler counts only slots, which do not say how many ranks were meant.
+    fn task_size(&self, _: &Allocation, _: &dyn World) -> Option<TaskSize> {
+        None
+    }
+
+    /// The task that this process is in, if the scheduler's own launcher has started it.
+    fn task(&self, _: &dyn World) -> Option<Task> {
+        None
+    }
+
     /// Changes to a launcher's environment, so that its processes get all the job's CPUs on each host.
-    fn prepare_launch(&self, command: CommandLine) -> CommandLine {
+    fn prepare_launch(&self, command: CommandLine, _: &dyn World) -> CommandLine {
         command
     }
 
-    /// Starts one command on one host of the job, where the scheduler has no launcher of its own.
+    /// Starts one command on one host of the job, with all the job's CPUs there.
     fn remote_shell(&self, _host: &str, _: &dyn World) -> Option<CommandLine> {
         None
     }

@@ -16,7 +16,7 @@ fn nodes() -> Value {
         ("topology", json!({"type": ["string", "object"]}), "In place of the counts: an hwloc XML file."),
         ("memory", like("64GiB"), ""),
         ("gpus", count(), ""),
-        ("gpu_type", text(), ""),
+        ("gpu_type", either([text(), named(count())]), "Or the number of each type."),
         ("reserved_cpus", text(), "CPU ids that no rank gets."),
         ("features", one_or_more(text()), ""),
         ("queues", one_or_more(text()), ""),
@@ -46,7 +46,8 @@ pub fn cluster() -> Value {
     let sge = table([
         ("exclusive_resource", text(), ""),
         ("memory_resource", like("h_vmem"), ""),
-        ("memory_scope", one_of(["slot", "job"]), ""),
+        ("memory_scope", one_of(["slot", "host", "job"]), ""),
+        ("gpu_resource", text(), "A resource map whose ids number the GPUs."),
         ("default_memory", like("2GiB"), "What a slot consumes when the job asks for nothing."),
     ]);
     let application = table([
@@ -63,7 +64,8 @@ pub fn cluster() -> Value {
         ("ssh", text(), "The login node, if the scheduler is not on this machine."),
         ("nodes", nodes(), "Without them, the scheduler is asked."),
         ("defaults", super::job::keys(|_| true), "Keys for every job."),
-        ("default_queue", text(), "The queue of a job that names none."),
+        ("scheduler_version", like("24.11.5"), "Unknown means current."),
+        ("default_queue", one_or_more(text()), "The queue of a job that names none."),
         ("walltime_limits", named(like("24h")), "For each queue."),
         ("max_array_size", count(), "The most members in one array."),
         ("launcher", one_of(Launcher::ALL.map(|(name, _)| name)), "For programs that link no MPI."),

@@ -3,20 +3,29 @@
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::job::{Distribution, Key, Launcher, MemoryPolicy, Piece, Template};
 use jobtile_core::place::{Class, Unit};
-use jobtile_core::request::Need;
 use jobtile_core::words::list;
 
 use super::table::{self, Start, Table};
 use super::{Bare, Ranks, Standalone, THREAD_VARIABLES, header};
 use crate::command::{export_default, quote};
 use crate::launcher::{INTEL_BOOTSTRAP, Mpi, intel_bootstrap};
-use crate::scheduler::{Request, Subject};
+use crate::scheduler::{Chooser, MpiPlugins, Plugin, Request, Subject, Ways};
 
 /// What could be told of how the job's program is started.
 #[derive(Clone, Copy)]
 pub struct Program {
     pub launcher: Launcher,
     pub mpi: Option<Mpi>,
+    /// For `srun`.
+    pub plugin: Plugin,
+}
+
+impl Program {
+    /// For a site whose Slurm cannot be asked for its plugins.
+    pub fn new(launcher: Launcher, mpi: Option<Mpi>) -> Self {
+        let plugin = if mpi.is_some() { MpiPlugins::default().for_program(mpi, false) } else { Plugin::Default };
+        Self { launcher, mpi, plugin }
+    }
 }
 
 /// All that the scripts of a sweep's members have in common.
@@ -75,22 +84,23 @@ fn needs_table(subject: Subject<'_>, key: Key) -> bool {
 
 impl<'a> Script<'a> {
     pub fn new(
-        subject: Subject<'a>,
+        chooser: Chooser<'a>,
         scheduler: &'static dyn Standalone,
-        needs: &[Need],
+        ways: &Ways,
         program: Program,
     ) -> Result<Self, Diagnostic> {
+        let subject = chooser.subject;
         if let Some(error) = refusal(subject, |key| needs_jobtile(subject, *key)) {
             return Err(error);
         }
-        let request = scheduler.request_for_script(subject, needs)?;
+        let request = chooser.choose(ways, &|needs| scheduler.request_for_script(subject, needs))?;
         let script = Self { subject, scheduler, request, program, table: None };
         let Some(obstacle) = refusal(subject, |key| needs_table(subject, *key)).or_else(|| script.text(1).err()) else {
             return Ok(script);
         };
-        let needs = table::needs(subject, needs);
-        let request = (!needs.is_empty() && scheduler.list_hosts().is_some())
-            .then(|| scheduler.request(subject, &needs).ok())
+        let ways = ways.map(|needs| table::needs(subject, needs));
+        let request = (!ways.is_empty() && scheduler.list_hosts().is_some())
+            .then(|| chooser.choose(&ways, &|needs| scheduler.request(subject, needs)).ok())
             .flatten();
         let (table, request) =
             request.and_then(|request| Some((Table::new(subject, &request)?, request))).ok_or(obstacle)?;
@@ -214,7 +224,7 @@ impl<'a> Script<'a> {
     }
 
     pub(crate) fn launch(&self, index: u32, programs: &[String], exported: &str) -> Result<Vec<String>, &'static str> {
-        let (job, plan, Program { launcher, mpi }) = (self.subject.job, self.subject.preview, self.program);
+        let (job, plan, Program { launcher, mpi, plugin }) = (self.subject.job, self.subject.preview, self.program);
         let (class, list_hosts) = (plan.runs[0].share.rules.classes[0], self.scheduler.list_hosts());
         let extra = job.launcher_args.iter().filter(|_| plan.processes() > 1);
         let extra: String = extra.map(|word| format!("{} ", quote(word))).collect();
@@ -223,8 +233,19 @@ impl<'a> Script<'a> {
         }
         if let Some((table, list_hosts)) = self.table.as_ref().zip(list_hosts) {
             let sets_threads = job.environment.iter().all(|(name, _)| name != THREAD_VARIABLES[0]);
-            let launcher = self.scheduler.own_launcher().unwrap_or(launcher);
-            return table.lines(&Start { launcher, mpi, list_hosts, programs, exported, extra: &extra, sets_threads });
+            let own = self.scheduler.own_launcher();
+            let is_beyond_srun = own == Some(Launcher::Srun) && matches!(plugin, Plugin::Missing(_));
+            let launcher = own.filter(|_| !is_beyond_srun).unwrap_or(launcher);
+            return table.lines(&Start {
+                launcher,
+                mpi,
+                plugin,
+                list_hosts,
+                programs,
+                exported,
+                extra: &extra,
+                sets_threads,
+            });
         }
         if !class.is_bound() {
             let list_hosts =
@@ -251,6 +272,8 @@ impl<'a> Script<'a> {
             is_cyclic: job.geometry.distribution == Distribution::Cyclic,
             launcher,
             mpi,
+            plugin,
+            version: self.subject.cluster.version_of(self.scheduler.name()),
             exported,
             command: &(extra + &programs[0]),
             confuses_mpirun: words.any(|word| [":", "--mca", "--map-by", "--bind-to"].contains(&word.as_str())),

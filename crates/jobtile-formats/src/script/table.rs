@@ -12,7 +12,9 @@ use jobtile_core::topology::GpuVendor;
 
 use super::uniform::SHARED_HOST;
 use crate::launcher::{self, FLUX_UNBOUND, Mpi};
-use crate::scheduler::{Request, Subject};
+use crate::scheduler::{Plugin, Request, Subject};
+
+const BIND: &str = "bash \"$work/bind\" \"$work\"";
 
 /// Those needs for which every grant looks the same, as far as the table can tell.
 pub fn needs(subject: Subject<'_>, needs: &[Need]) -> Vec<Need> {
@@ -116,7 +118,9 @@ impl Table {
     }
 
     fn binder(&self, launcher: Launcher, sets_threads: bool) -> String {
+        let may_start_again = matches!(launcher, Launcher::Mpi | Launcher::Openmpi) && self.plan.components.len() > 1;
         let lines = [
+            if may_start_again { ": >\"$1/begun\"".into() } else { String::new() },
             format!(
                 "read -r _ program threads places < <(sed -n \"$(({} + 1))p\" \"$1/ranks\")",
                 launcher::rank_variable(launcher)
@@ -144,43 +148,54 @@ impl Table {
         format!("cat >\"$work/bind\" <<'BIND'\n{}\nBIND", lines.join("\n"))
     }
 
-    fn launch(
-        &self,
-        launcher: Launcher,
-        mpi: Option<Mpi>,
-        exported: &str,
-        extra: &str,
-    ) -> Result<String, &'static str> {
-        const BIND: &str = "bash \"$work/bind\" \"$work\"";
-        let (plan, numbering) = (&self.plan, self.plan.numbering());
-        let blocks = |options: &str| {
-            let each =
-                (0..plan.components.len()).map(|one| format!("-n {} {options}{BIND}", numbering.processes_of(one)));
-            format!("{extra}\\\n    {}", each.collect::<Vec<_>>().join(" : \\\n    "))
-        };
-        Ok(match launcher {
-            Launcher::Mpi | Launcher::Openmpi => format!(
-                "mpirun --map-by seq --default-hostfile \"$work/hosts\" --bind-to none --oversubscribe {}",
-                blocks(exported)
-            ),
-            Launcher::Hydra => format!("mpiexec.hydra -f \"$work/hosts\" -bind-to none {}", blocks("")),
+    /// Open MPI 5 takes a host file only for one program, so with several each lists the hosts of its own ranks.
+    fn open_mpi(&self, start: &Start<'_>) -> String {
+        const MPIRUN: &str = "mpirun --map-by seq --bind-to none --oversubscribe";
+        let (extra, exported, numbering) = (start.extra, start.exported, self.plan.numbering());
+        let as_one =
+            format!("{MPIRUN} {extra}--hostfile \"$work/hosts\" -n {} {exported}{BIND}", self.plan.processes());
+        if self.plan.components.len() == 1 {
+            return as_one;
+        }
+        let mut blocks = Vec::new();
+        for component in 0..self.plan.components.len() {
+            let ranks = numbering.processes_of(component);
+            blocks.push(format!("--host \"$(hosts_of {component})\" -n {ranks} {exported}{BIND}"));
+        }
+        format!(
+            "hosts_of() {{ awk -v program=\"$1\" '$2 == program {{ print $1 }}' \"$work/ranks\" | paste -sd,; }}\n\
+             {MPIRUN} {extra}\\\n    {} || {{\n    \
+             status=$?\n    \
+             [ ! -e \"$work/begun\" ] || exit \"$status\"\n    \
+             echo 'This mpirun did not start several programs, so they start as one, all with MPI_APPNUM 0.' >&2\n    \
+             {as_one}\n}}",
+            blocks.join(" : \\\n    ")
+        )
+    }
+
+    fn launch(&self, start: &Start<'_>) -> Result<String, &'static str> {
+        let (plan, numbering, extra) = (&self.plan, self.plan.numbering(), start.extra);
+        let each = (0..plan.components.len()).map(|one| format!("-n {} {BIND}", numbering.processes_of(one)));
+        let blocks = format!("{extra}\\\n    {}", each.collect::<Vec<_>>().join(" : \\\n    "));
+        Ok(match start.launcher {
+            Launcher::Mpi | Launcher::Openmpi => self.open_mpi(start),
+            Launcher::Hydra => format!("mpiexec.hydra -f \"$work/hosts\" -bind-to none {}", blocks),
             Launcher::Intel => format!(
                 "I_MPI_PIN=off I_MPI_JOB_RESPECT_PROCESS_PLACEMENT=0 mpiexec -machinefile \"$work/hosts\" {}",
-                blocks("")
+                blocks
             ),
             Launcher::Pals => format!(
                 "uniq \"$work/hosts\" >\"$work/nodes\"\nmpiexec --hostfile \"$work/nodes\" --ppn {} --cpu-bind none --no-transfer {}",
                 launcher::equal_blocks(plan).ok_or("unequal blocks of ranks under PALS")?,
-                blocks("")
+                blocks
             ),
             Launcher::Srun => format!(
                 "{}unset SLURM_NTASKS_PER_NODE SLURM_CPUS_PER_TASK SLURM_TRES_PER_TASK\n\
-                 SLURM_HOSTFILE=\"$work/hosts\" srun --ntasks={} --nodes={} --distribution=arbitrary --overcommit \\\n    \
+                 SLURM_HOSTFILE=\"$work/hosts\" srun --ntasks={} --distribution=arbitrary --overcommit \\\n    \
                  --cpu-bind=none --kill-on-bad-exit=1 {}{extra}{BIND}",
-                launcher::before_srun(mpi).filter(|_| plan.nodes() > 1).map_or(String::new(), |line| line + "\n"),
+                launcher::before_srun(start.mpi).filter(|_| plan.nodes() > 1).map_or(String::new(), |line| line + "\n"),
                 plan.processes(),
-                plan.sum(|run| (run.share.processes() > 0).into()),
-                mpi.and_then(Mpi::srun_option).map_or(String::new(), |option| format!("{option} ")),
+                launcher::plugin_in_script(start.plugin).map_or(String::new(), |option| option + " "),
             ),
             Launcher::Flux => format!(
                 "flux run {} --taskmap=hostfile:\"$work/hosts\" \\\n    {FLUX_UNBOUND} {extra}{BIND}",
@@ -216,7 +231,7 @@ impl Table {
         lines.extend(self.rows());
         lines.push("cut -d ' ' -f 1 \"$work/ranks\" >\"$work/hosts\"\n".into());
         lines.push(self.binder(start.launcher, start.sets_threads));
-        lines.push(self.launch(start.launcher, start.mpi, start.exported, start.extra)?);
+        lines.push(self.launch(start)?);
         Ok(lines)
     }
 }
@@ -224,6 +239,7 @@ impl Table {
 pub struct Start<'a> {
     pub launcher: Launcher,
     pub mpi: Option<Mpi>,
+    pub plugin: Plugin,
     pub list_hosts: &'a str,
     /// Each component's command, quoted for the shell.
     pub programs: &'a [String],

@@ -1,9 +1,10 @@
 //! Equal ranks on whole cores, which a launcher's own options can bind.
 
+use jobtile_core::cluster::Version;
 use jobtile_core::job::Launcher;
 
 use crate::launcher::Mpi;
-use crate::scheduler::Request;
+use crate::scheduler::{Plugin, Request};
 
 #[derive(Clone, Copy)]
 pub struct Ranks<'a> {
@@ -14,6 +15,9 @@ pub struct Ranks<'a> {
     pub is_cyclic: bool,
     pub launcher: Launcher,
     pub mpi: Option<Mpi>,
+    pub plugin: Plugin,
+    /// The version of the scheduler, if it is known.
+    pub version: Option<&'a Version>,
     /// Open MPI's options for the variables that the script sets.
     pub exported: &'a str,
     /// The launcher's further arguments and the program, quoted for the shell.

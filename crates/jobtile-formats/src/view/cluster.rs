@@ -12,7 +12,8 @@ use super::seating::shape;
 pub fn text(cluster: &Cluster) -> String {
     let cores: u64 =
         cluster.nodes().iter().map(|nodes| nodes.hosts.len() * u64::from(nodes.kind.topology.core_count())).sum();
-    let scheduler = cluster.scheduler.map_or(String::new(), |scheduler| format!(" ({})", scheduler.title()));
+    let version = cluster.scheduler_version.as_ref().map_or(String::new(), |version| format!(" {version}"));
+    let scheduler = cluster.scheduler.map_or(String::new(), |scheduler| format!(" ({}{version})", scheduler.title()));
     let mut text = format!(
         "{}{scheduler}: {}, {}\n\n",
         one_line(&cluster.name),
@@ -23,6 +24,8 @@ pub fn text(cluster: &Cluster) -> String {
     let rows = cluster.nodes().iter().map(|nodes| {
         let (kind, topology) = (&nodes.kind, &nodes.kind.topology);
         let gpus = Some(topology.gpu_count()).filter(|gpus| *gpus > 0);
+        let types: Vec<String> =
+            kind.gpu_types.iter().filter(|_| gpus.is_some()).map(|(name, count)| format!("{count} {name}")).collect();
         let queue = |queue: &String| {
             if cluster.default_queue.as_ref() == Some(queue) { format!("{queue} (default)") } else { queue.clone() }
         };
@@ -32,7 +35,7 @@ pub fn text(cluster: &Cluster) -> String {
             shape(topology),
             topology.numa_domains().to_string(),
             kind.memory.map_or("unknown".into(), |memory| memory.rounded()),
-            gpus.map_or(String::new(), |gpus| format!("{gpus} {}", kind.gpu_type.as_deref().unwrap_or_default())),
+            if types.is_empty() { gpus.map_or(String::new(), |gpus| gpus.to_string()) } else { types.join(", ") },
             kind.reserved_cpus.to_string(),
             kind.features.join(","),
             nodes.queues.iter().map(queue).collect::<Vec<_>>().join(","),
@@ -74,6 +77,7 @@ pub fn json(cluster: &Cluster) -> serde_json::Value {
         "format": FORMAT,
         "name": cluster.name,
         "scheduler": cluster.scheduler.map(SchedulerName::key),
+        "scheduler_version": cluster.scheduler_version.as_ref().map(ToString::to_string),
         "nodes": nodes.collect::<Vec<_>>(),
         "queues": cluster.queues(),
         "parallel_environments": environments.collect::<Vec<_>>(),

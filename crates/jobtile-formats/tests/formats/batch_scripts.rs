@@ -107,6 +107,7 @@ fn each_rule_has_a_page_whose_example_breaks_it() {
     let mut cluster =
         crate::cluster(&std::fs::read_to_string(repository().join("examples/mixed-cluster.toml")).unwrap());
     cluster.scheduler = None;
+    cluster.scheduler_version = "22.05".parse().ok();
     let page = std::fs::read_to_string(repository().join("docs/lint-rules.md")).unwrap();
     let sections: Vec<(&str, &str)> =
         page.split("\n## ").skip(1).map(|section| section.split_once('\n').unwrap()).collect();
@@ -120,6 +121,42 @@ fn each_rule_has_a_page_whose_example_breaks_it() {
         let found = |script: &str| rules(&try_read(script.as_bytes(), &cluster).unwrap(), Severity::Advice);
         assert!(found(example).iter().any(|rule| rule == name), "{name}: {:?}", found(example));
         assert!(!found(&format!("{example}# jobtile ignore-file {name}\n")).iter().any(|rule| rule == name), "{name}");
+    }
+}
+
+#[test]
+fn srun_inherits_the_cpus_of_a_task_in_all_but_two_versions() {
+    let script = "#!/bin/bash\n#SBATCH -N1 -n4 -c4\nexport OMP_NUM_THREADS=4 OMP_PROC_BIND=true\nsrun ./a\n";
+    for (version, inherits) in [("", true), ("21.08.8", true), ("22.05", false), ("23.02.7", false), ("23.11", true)] {
+        let mut cluster = crate::cluster("[[nodes]]\nnames = 'c1'\nsockets = 2\ncores_per_socket = 8");
+        cluster.scheduler_version = version.parse().ok();
+        let batch = try_read(script.as_bytes(), &cluster).unwrap();
+        let plan = batch.as_written(None).unwrap().plan;
+        let masks: Vec<String> = plan.runs[0].binding.ranks.iter().map(|rank| rank.cpus.to_string()).collect();
+        assert_eq!(masks, if inherits { ["0-3", "8-11", "4-7", "12-15"] } else { ["0-15"; 4] }, "{version}");
+        assert_eq!(rules(&batch, Severity::Warning).is_empty(), inherits, "{version}");
+    }
+}
+
+#[test]
+fn sound_scripts_of_todays_sites_have_no_error() {
+    let cluster = crate::cluster(
+        "scheduler = 'slurm'\n[[nodes]]\nnames = 'g1'\nsockets = 1\ncores_per_socket = 8\nqueues = 'gpu'\n\
+         features = 'rome'\ngpu_type = { a100 = 2, '1g.10gb' = 14 }",
+    );
+    for (directive, is_sound) in [
+        ("--gres=gpu:a100:2", true),
+        ("--gres=gpu:a100:3", false),
+        ("-M other -p theirs", true),
+        ("-p theirs", false),
+        ("-p cpu,gpu", true),
+        ("-C milan|rome", true),
+        ("-C milan|genoa", false),
+        ("--container-image=ubuntu --container-mounts=/a:/b", true),
+        ("--requeue=expedite --resources=power:1", true),
+    ] {
+        let batch = try_read(format!("#!/bin/bash\n#SBATCH {directive}\n./a\n").as_bytes(), &cluster).unwrap();
+        assert_eq!(rules(&batch, Severity::Error).is_empty(), is_sound, "{directive}: {:?}", batch.findings());
     }
 }
 

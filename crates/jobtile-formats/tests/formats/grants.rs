@@ -203,8 +203,8 @@ fn flux_grant(request: &Request, _: &Cluster, hosts: &[(String, &Nodes, u32)]) -
 fn htcondor_grant(request: &Request, _: &Cluster, hosts: &[(String, &Nodes, u32)]) -> Option<Vec<u32>> {
     let (count, each) = (number(request, "machine_count = ").unwrap_or(1), inner(request, "request_cpus = "));
     dealt(hosts, each.is_none(), [count, each.unwrap_or(1), each.map_or(1, |_| count)], |host, nodes| {
-        let is_named =
-            option(request, "requirements = ").is_none_or(|names| names.split([',', '"']).any(|name| name == host));
+        let is_named = option(request, "requirements = stringListIMember")
+            .is_none_or(|names| names.split([',', '"']).any(|name| name == host));
         u32::from(is_named) * (mebibytes(nodes) / number(request, "request_memory = ").unwrap_or(1))
     })
 }

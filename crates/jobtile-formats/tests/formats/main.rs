@@ -1,6 +1,8 @@
 //! The formats crate through its functions: readers, pictures and schedulers, with no daemon and no file written.
 
 mod batch_scripts;
+mod choices;
+mod gpus;
 mod grants;
 mod hardware;
 mod jobs;

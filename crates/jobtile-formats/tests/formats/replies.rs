@@ -76,7 +76,7 @@ fn of<'a>(all: &'a [Observation], id: &str) -> &'a Observation {
 fn slurm_nodes_fold_into_kinds() {
     let cluster = slurm()
         .discover(
-            &Replay::default().on("sinfo", recorded("slurm/sinfo-nodes-degraded.txt")),
+            &Replay::default().on("sinfo", recorded("slurm/sinfo-nodes-degraded.txt")).on("scontrol", "!Access denied"),
             &mut Diagnostics::default(),
         )
         .unwrap();
@@ -87,6 +87,30 @@ fn slurm_nodes_fold_into_kinds() {
         .collect();
     assert_eq!(kinds, ["gpu 16 4", "n4a,n4b 4 0", "n8a,n8b 8 0", "n12a,n12b 12 0", "n16a,n16b 16 0", "smt 8 0"]);
     assert_eq!((cluster.default_queue.as_deref(), cluster.down.to_string()), (Some("main"), "n4a,n4b".into()));
+}
+
+#[test]
+fn slurm_nodes_lose_what_is_reserved_and_keep_each_type_of_gpu() {
+    let sinfo = "g1|all*|mixed|32|2|8|2|65536|gpu:a100:2(S:0),gpu:1g.10gb:14(S:1)|(null)|8/20/4/32|infinite\n\
+                 c1|all*|idle|16|2|8|1|32768|(null)|(null)|0/16/0/16|infinite";
+    let scontrol = "NodeName=g1 CoreSpecCount=2 CPUSpecList=0-1,16-17 MemSpecLimit=4096 State=MIXED\n\
+                    NodeName=c1 CoreSpecCount=2 State=IDLE";
+    let replay = Replay::default().on("sinfo", sinfo).on("scontrol", scontrol);
+    let cluster = slurm().discover(&replay, &mut Diagnostics::default()).unwrap();
+    let [gpu, cpu] = cluster.nodes() else { panic!("{cluster:?}") };
+    assert_eq!((gpu.kind.reserved_cpus.to_string(), gpu.slots), ("0,8,16,24".into(), Some(28)));
+    assert_eq!((cpu.kind.reserved_cpus.to_string(), cpu.slots), ("7,15".into(), Some(14)));
+    assert_eq!((gpu.kind.memory.unwrap().0 >> 30, cluster.free_cores["g1"]), (60, 10));
+    assert_eq!([Some("a100"), Some("1g.10gb"), None].map(|name| gpu.kind.gpus_of_type(name)), [2, 14, 16]);
+    let written = crate::cluster(&jobtile_formats::toml::write(&cluster.to_table()));
+    assert_eq!(written.nodes()[0].kind, gpu.kind);
+}
+
+#[test]
+fn the_first_part_of_a_heterogeneous_job_stands_for_it() {
+    let replay = Replay::default().on("squeue", "26+0|RUNNING|None\n26+1|COMPLETED|None\n");
+    let all = slurm().listed(&ids(&[26]), &replay).unwrap();
+    assert_eq!(all.iter().map(|seen| (seen.id.as_str(), seen.phase)).collect::<Vec<_>>(), [("26", Phase::Running)]);
 }
 
 #[test]

@@ -102,17 +102,48 @@ fn slurm_gets_ranks_shares_or_whole_nodes() {
     for (job, wanted) in [
         (
             "processes = 5\nthreads_per_process = 8\nmemory_per_process = '24GB'\nwalltime = '30h1s'",
-            "--ntasks=5 --cpus-per-task=16 --mem-per-cpu=1431M --time=30:01:00",
+            "--ntasks=5 --cpus-per-task=16 --threads-per-core=2 --mem-per-cpu=1431M --time=30:01:00",
         ),
-        ("processes = 90\nprocesses_per_node = 40", "--nodes=3 --ntasks-per-node=30 --cpus-per-task=2"),
-        ("processes = 6\nprocesses_per_socket = 1", "--nodes=3 --exclusive"),
+        (
+            "processes = 90\nprocesses_per_node = 40",
+            "--nodes=3 --ntasks-per-node=30 --cpus-per-task=2 --threads-per-core=2",
+        ),
+        ("processes = 6\nprocesses_per_socket = 1", "--nodes=3 --exclusive --threads-per-core=2"),
         (
             "processes = 8\ngpus_per_process = 1\nprocesses_per_gpu = 4",
-            "--nodes=1 --ntasks-per-node=8 --cpus-per-task=2 --gres=gpu:2",
+            "--nodes=1 --ntasks-per-node=8 --cpus-per-task=2 --threads-per-core=2 --gres=gpu:2",
+        ),
+        (
+            "threads_per_process = 2\nnative.slurm.options = ['--hint=nomultithread']",
+            "--ntasks=1 --cpus-per-task=2 --threads-per-core=1",
+        ),
+        ("native.slurm.options = ['--threads-per-core=2']", "--ntasks=1 --cpus-per-task=2 --threads-per-core=2"),
+        (
+            "queue = ['a', 'b']\nfeatures = ['x|y', 'z']",
+            "--ntasks=1 --cpus-per-task=2 --threads-per-core=2 --partition=a,b --constraint=(x|y)&z",
         ),
     ] {
         assert_eq!(directives(SchedulerName::Slurm, job, &smt), wanted);
     }
+}
+
+#[test]
+fn cluster_scheduler_gets_its_own_rule_memory_for_each_host_and_gpus() {
+    let site = |version: &str| {
+        crate::cluster(&format!(
+            "scheduler_version = '{version}'\nsge = {{ memory_scope = 'host', gpu_resource = 'gpu' }}\n\
+             [[nodes]]\nnames = 'c[1-9]'\nsockets = 1\ncores_per_socket = 16\ngpus = 2\n\
+             [[parallel_environment]]\nname = 'mpi'\nallocation_rule = '$fill_up'"
+        ))
+    };
+    let job = "processes = 5\nthreads_per_process = 6\nmemory_per_process = '6GiB'";
+    assert_eq!(directives(SchedulerName::Sge, job, &site("9.1.4")), "-pe mpi 30 -par 6 -l h_vmem=6144M");
+    assert!(!directives(SchedulerName::Sge, job, &site("9.0.0")).contains("-par"));
+    assert_eq!(directives(SchedulerName::Sge, "gpus_per_process = 2", &site("9.0.0")), "-l gpu=2");
+    let on_two_hosts = crate::job("processes = 2\ngpus_per_process = 2");
+    assert!(
+        request(SchedulerName::Sge, &on_two_hosts, &site("9.1.4")).unwrap().unwrap_err().message.contains("one host")
+    );
 }
 
 #[test]

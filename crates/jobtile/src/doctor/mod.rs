@@ -12,11 +12,11 @@ use jobtile_core::units::Seconds;
 use jobtile_core::value::Table;
 use jobtile_core::words::{count, one_line};
 use jobtile_formats::command::World;
-use jobtile_formats::{toml, view};
+use jobtile_formats::{scheduler, toml, view};
 use serde::Serialize;
 
 pub use self::probe::report_mask;
-use self::probe::{Outcome, Probe};
+use self::probe::{Outcome, Probe, Ran, Route};
 use crate::cluster::Cluster;
 use crate::configuration;
 use crate::error::{Error, Result};
@@ -60,11 +60,12 @@ fn candidates(cluster: &Cluster) -> Vec<Option<String>> {
 }
 
 impl Doctor {
-    /// Submits a probe of two ranks, and gives it up after `patience`, a time such as `5m`.
+    /// Submits a probe of two ranks by each way of starting them, and gives each up after `patience`, a time such as `5m`.
     pub fn examine(cluster: &Cluster, patience: &str, tell: Tell<'_>) -> Result<Self> {
         let Seconds(patience) = patience
             .parse()
             .map_err(|mistake: jobtile_core::diagnostic::Mistake| Error::bad_input(mistake.about("--wait")))?;
+        let patience = Duration::from_secs(patience);
         let (mut doctor, store) = (Self::default(), Store::open()?);
         if !doctor.scheduler(cluster) {
             return Ok(doctor);
@@ -79,7 +80,7 @@ impl Doctor {
             } else {
                 store.shared(&site.0)?.display().to_string()
             };
-            let outcome = Probe { cluster: &site, store: &store, has_mpi }.run(Duration::from_secs(patience), tell);
+            let outcome = Probe { cluster: &site, store: &store, route: Route::Usual }.run(patience, tell);
             if let Outcome::NeverStarted = outcome {
                 unseen.push(place);
                 continue;
@@ -94,7 +95,11 @@ impl Doctor {
                 );
                 doctor.settings = doctor.settings.with_some("shared_directory", folder.filter(|_| !unseen.is_empty()));
             }
+            let has_run = matches!(outcome, Outcome::Ran(_));
             doctor.conclude(outcome);
+            if has_run {
+                doctor.other_routes(&site, &store, has_mpi, patience, tell);
+            }
             return Ok(doctor);
         }
         doctor.add(
@@ -116,13 +121,15 @@ impl Doctor {
     fn scheduler(&mut self, Cluster(cluster): &Cluster) -> bool {
         let nodes =
             format!("{} of {}", count(cluster.hosts().len(), "node"), count(cluster.kinds().len() as u64, "kind"));
+        let version = cluster.scheduler_version.as_ref().map_or(String::new(), |version| format!(" {version}"));
         let (status, note) = match cluster.scheduler {
             None => (Verdict::Failed, "the cluster file names none; add `scheduler`".into()),
             Some(SchedulerName::Local) => (Verdict::Ok, "none is used, so jobs run on this machine".into()),
-            Some(name) if cluster.down.is_empty() => (Verdict::Ok, format!("{}, with {nodes}", name.title())),
-            Some(name) => {
-                (Verdict::Warning, format!("{}, with {nodes}; {} cannot be used now", name.title(), cluster.down))
-            }
+            Some(name) if cluster.down.is_empty() => (Verdict::Ok, format!("{}{version}, with {nodes}", name.title())),
+            Some(name) => (
+                Verdict::Warning,
+                format!("{}{version}, with {nodes}; {} cannot be used now", name.title(), cluster.down),
+            ),
         };
         self.add("scheduler", status, note);
         status != Verdict::Failed
@@ -147,14 +154,37 @@ impl Doctor {
         found.is_some()
     }
 
+    /// A site's jobs take these too: by naming them, in standalone scripts, or where no MPI's launcher is found.
+    fn other_routes(&mut self, site: &Cluster, store: &Store, has_mpi: bool, patience: Duration, tell: Tell<'_>) {
+        let Some(scheduler) = site.0.scheduler.and_then(scheduler::named) else { return };
+        let mut routes = Vec::new();
+        if let Some(own) = scheduler.own_launcher() {
+            routes.push((own.key(), Route::Own(own)));
+        }
+        // Without an MPI, the first probe was of plain copies.
+        if has_mpi {
+            routes.push(("plain copies", Route::Copies));
+        }
+        for (name, route) in routes {
+            match (Probe { cluster: site, store, route }).run(patience, tell) {
+                Outcome::Ran(Ran { strayed: Some(why), .. }) | Outcome::Failed(why) => {
+                    self.add(name, Verdict::Failed, why)
+                }
+                Outcome::Ran(ran) => self.add(name, Verdict::Ok, ran.to_string()),
+                Outcome::NeverStarted => {
+                    self.add(name, Verdict::Failed, "its probe was given hosts, but never started".into())
+                }
+            }
+        }
+    }
+
     fn conclude(&mut self, outcome: Outcome) {
         let ran = match outcome {
             Outcome::Ran(ran) => ran,
             Outcome::Failed(why) => return self.add("probe", Verdict::Failed, why),
             Outcome::NeverStarted => return,
         };
-        let world = if ran.is_mpi { " in one MPI world" } else { ", as plain copies" };
-        self.add("probe", Verdict::Ok, format!("{} ran on {}{world}", count(ran.ranks as u64, "rank"), ran.hosts));
+        self.add("probe", Verdict::Ok, ran.to_string());
         match ran.strayed {
             None => self.add("binding", Verdict::Ok, "each rank had the CPUs of its plan".into()),
             Some(why) => self.add("binding", Verdict::Failed, why),

@@ -1,5 +1,6 @@
 //! The tiny job with which a site is tried.
 
+use std::fmt;
 use std::io::Write;
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -7,13 +8,16 @@ use std::time::{Duration, Instant};
 use jobtile_core::diagnostic::{Diagnostic, Diagnostics};
 use jobtile_core::hostlist::HostList;
 use jobtile_core::idset::IdSet;
+use jobtile_core::job::Launcher;
 use jobtile_core::value::Table;
+use jobtile_core::words::count;
 use jobtile_formats::command::{CommandLine, World};
 
 use crate::cluster::Cluster;
 use crate::error::{Context, Error, Result};
 use crate::job::{Job, JobOptions};
 use crate::message::{Tell, say};
+use crate::run::mpi;
 use crate::store::{State, Status, Store};
 use crate::system::{files, machine, world::System};
 
@@ -22,7 +26,17 @@ const PAUSE: Duration = Duration::from_secs(1);
 pub struct Probe<'a> {
     pub cluster: &'a Cluster,
     pub store: &'a Store,
-    pub has_mpi: bool,
+    pub route: Route,
+}
+
+/// A way in which this site's jobs have their ranks started.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Route {
+    /// What a job of several ranks gets if it names no launcher.
+    Usual,
+    /// `srun` or `flux run`.
+    Own(Launcher),
+    Copies,
 }
 
 pub struct Ran {
@@ -33,6 +47,13 @@ pub struct Ran {
     pub strayed: Option<String>,
     /// The hosts whose CPUs the cluster describes wrongly.
     pub unlike: HostList,
+}
+
+impl fmt::Display for Ran {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let world = if self.is_mpi { " in one MPI world" } else { ", with no MPI program" };
+        write!(f, "{} ran on {}{world}", count(self.ranks as u64, "rank"), self.hosts)
+    }
 }
 
 pub enum Outcome {
@@ -53,7 +74,9 @@ pub fn report_mask() -> Result<i32> {
 impl Probe<'_> {
     /// Nothing if no compiler here can build it.
     fn build(&self, folder: &Path) -> Option<String> {
-        std::fs::write(folder.join("probe.c"), include_str!("probe.c")).ok().filter(|()| self.has_mpi)?;
+        std::fs::write(folder.join("probe.c"), include_str!("probe.c"))
+            .ok()
+            .filter(|()| self.route != Route::Copies)?;
         let line = CommandLine {
             directory: Some(folder.into()),
             ..CommandLine::new(["mpicc", "-std=gnu99", "-o", "probe", "probe.c"])
@@ -70,7 +93,12 @@ impl Probe<'_> {
         let table = Table::default().with("name", "jobtile-probe").with("walltime", "2m").with("directory", directory);
         let table = match &program {
             Some(program) => table.with("command", vec![program.as_str()]),
-            None => table.with("script", "jobtile run -- jobtile __probe").with("launcher", "direct"),
+            None => table.with("script", "jobtile run -- jobtile __probe"),
+        };
+        let table = match self.route {
+            Route::Own(launcher) => table.with("launcher", launcher.key()),
+            Route::Usual if self.cluster.0.ssh.is_none() && (program.is_some() || mpi::on_path().is_some()) => table,
+            Route::Usual | Route::Copies => table.with("launcher", "direct"),
         };
         let sizes = [
             table.clone().with("processes", 2u32).with("processes_per_node", 1u32),

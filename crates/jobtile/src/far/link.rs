@@ -116,9 +116,11 @@ impl Link {
         read: impl FnOnce(&mut dyn BufRead) -> T,
     ) -> Result<(T, File)> {
         let stderr = tempfile::tempfile().doing(|| "make a temporary file".into())?;
+        let mut ssh = self.ssh(script);
+        let entry = crate::system::transcript::begin_command(&ssh);
         let child = stderr
             .try_clone()
-            .and_then(|stderr| self.ssh(script).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(stderr).spawn());
+            .and_then(|stderr| ssh.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(stderr).spawn());
         let mut child = child.doing(|| "run `ssh`".into())?;
         let (mut input, output) = child
             .stdin
@@ -132,7 +134,9 @@ impl Link {
             let answer = read(&mut BufReader::new(output));
             (answer, feeding.join().map(|fed| fed.map(drop)))
         });
-        let _ = child.wait();
+        if let Ok(status) = child.wait() {
+            entry.end(status, &[]);
+        }
         match fed {
             Ok(Err(error)) if error.kind() != io::ErrorKind::BrokenPipe => {
                 Err(error).doing(|| format!("send to {}", self.host))

@@ -7,6 +7,7 @@ use jobtile_core::idset::IdSet;
 use jobtile_core::place::{Binding, Seat};
 use jobtile_core::topology::Topology;
 use jobtile_core::words::count;
+use jobtile_formats::gpu::{Device, Devices};
 
 use super::folder::RunFolder;
 use super::record::{HostRecord, host_file};
@@ -16,7 +17,7 @@ use crate::internal::to_stderr;
 use crate::message::say;
 use crate::system::claims::Claims;
 use crate::system::files::{self, Keep};
-use crate::system::machine::{self, Devices};
+use crate::system::machine;
 
 /// The host's binding, and this process's hold on its cores.
 pub fn settle(folder: &RunFolder, spec: &Spec, seat: Seat) -> Result<(HostRecord, Option<Claims>)> {
@@ -29,6 +30,16 @@ pub fn settle(folder: &RunFolder, spec: &Spec, seat: Seat) -> Result<(HostRecord
                 if files::save_first(&path, &record, Keep::ForNow)? { record } else { files::require(&path)? }
             }
         };
+        if record.host != machine::hostname() {
+            let error = Diagnostic::error(format!(
+                "the launcher has put ranks of one node on both {} and {}",
+                record.host,
+                machine::hostname()
+            ));
+            return Err(Error::system(
+                error.hint("remove any `launcher_args` that place ranks, or set another `launcher`"),
+            ));
+        }
         if let Some(claims) = claims.filter(|_| record.is_bound) {
             claims.hold(&record.binding.cpus).unwrap_or_else(|error| warn_unclaimed(seat, &error));
         }
@@ -67,6 +78,11 @@ fn warn_unclaimed(seat: Seat, error: &std::io::Error) {
 /// The CPUs that Grid Engine chose for the job without binding it to them.
 fn named_by_scheduler(cores: Vec<(u32, u32)>, machine: &Topology) -> Option<IdSet> {
     if cores.is_empty() {
+        // From 9.1 on it gives a mask, which is 0x0 for a job without binding.
+        let mask = std::env::var("SGE_BINDING_CPUSET").ok().and_then(|mask| IdSet::from_mask(&mask));
+        if let Some(cpus) = mask.filter(|cpus| !cpus.is_empty()) {
+            return Some(cpus);
+        }
         return std::env::var("SGE_BINDING").ok()?.replace(' ', ",").parse().ok();
     }
     let core =
@@ -77,14 +93,29 @@ fn named_by_scheduler(cores: Vec<(u32, u32)>, machine: &Topology) -> Option<IdSe
 fn choose(folder: &RunFolder, spec: &Spec, seat: Seat, claims: Option<&Claims>) -> Result<HostRecord> {
     let (run, host) = (&spec.runs[seat.run], machine::hostname());
     super::conditions::check_host(&spec.demands, &to_stderr)?;
-    let mut whole = machine::hardware(spec.wants_gpus)?.topology;
-    if spec.wants_gpus && whole.gpu_count() == 0 {
-        whole = whole.with_even_gpus(run.gpus);
-    }
+    let mut whole = machine::hardware(false)?.topology;
     let named: Named = files::load(&folder.path.join(named_file(seat.node)))?.unwrap_or_default();
-    let (gpus, devices) = if spec.wants_gpus { Devices::visible(&whole, &named.gpus) } else { Default::default() };
+    let (mut gpus, mut devices) = Default::default();
+    if spec.wants_gpus {
+        let (cpus, variables) = (whole.cpus(), named.gpu_variables.unwrap_or_else(machine::gpu_variables));
+        let mut found = machine::gpus(&cpus, &variables);
+        if found.is_empty() {
+            found = whole.clone().with_even_gpus(run.gpus).gpus().iter().cloned().map(Device::from).collect();
+        }
+        whole = whole.with_gpus(found.iter().map(|device| device.gpu.clone()).collect());
+        (gpus, devices) = Devices::visible(&found, &cpus, &variables, &named.gpus, spec.is_batch_job);
+    }
     let inherited = machine::inherited_cpus()?;
-    let offered = whole.restricted(&inherited.difference(&run.reserved_cpus)).with_gpus(gpus);
+    let is_confined = run.mask_excludes_reserved && inherited != whole.cpus();
+    let usable = if is_confined { inherited.clone() } else { inherited.difference(&run.reserved_cpus) };
+    let mut offered = whole.restricted(&usable).with_gpus(gpus);
+    let counts_hwthreads = spec.is_batch_job && run.cores == whole.hwthreads() && run.cores > whole.core_count();
+    if counts_hwthreads && run.share.bind(&offered).is_none() {
+        let warning = format!("the {} CPUs of {host} are hwthreads, so the ranks there get those for cores", run.cores);
+        let cure = "`jobtile cluster --capture` finds the true shape, with which whole cores are asked for";
+        say(&to_stderr, [Diagnostic::warning(warning).hint(cure)]);
+        offered = offered.with_hwthreads_as_cores();
+    }
     let Some(on_empty_host) = run.share.bind(&offered) else {
         let gpus = if spec.wants_gpus { format!(" and {}", count(offered.gpu_count(), "GPU")) } else { String::new() };
         let error = Diagnostic::error(format!(
@@ -120,7 +151,7 @@ fn choose(folder: &RunFolder, spec: &Spec, seat: Seat, claims: Option<&Claims>) 
     // GPUs known only by name are not among the machine's, and a stored plan must still show them.
     let all_known = offered.gpus().iter().all(|gpu| whole.gpus().contains(gpu));
     let machine = if all_known { whole } else { whole.with_gpus(offered.gpus().to_vec()) };
-    Ok(HostRecord { machine: Arc::new(machine), binding, devices, is_bound })
+    Ok(HostRecord { host, machine: Arc::new(machine), binding, devices, is_bound })
 }
 
 fn unbound(mut binding: Binding, cpus: &IdSet) -> Binding {

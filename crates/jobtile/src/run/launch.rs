@@ -1,18 +1,24 @@
 //! Starts a shim for every rank: by itself, through a remote shell, or through the launcher of the program's MPI.
 
+use std::collections::HashMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use jobtile_core::diagnostic::Diagnostic;
-use jobtile_core::job::Key;
+use jobtile_core::job::{Key, Launcher};
 use jobtile_core::place::{Run, Seat};
+use jobtile_formats::launcher::Dialect;
+use jobtile_formats::scheduler::HostGrant;
 
+use super::clock::Clock;
 use super::ending::{Cause, Ending, TIME_LIMIT};
 use super::folder::RunFolder;
+use super::mpi::Installed;
 use super::record::host_file;
 use super::spec::{self, Named, RunSpec, Spec, named_file};
-use super::supervise::{Children, Clock, Supervisor, Watched};
+use super::supervise::{Children, Supervisor, Watched};
+use super::venue::is_this_host;
 use super::{Running, shell};
 use crate::error::{Error, Result};
 use crate::message::say;
@@ -21,7 +27,7 @@ use crate::skew::recording::Recording;
 use crate::store::Store;
 use crate::system::claims;
 use crate::system::files::{self, Keep};
-use crate::system::world::{self, System};
+use crate::system::{machine, transcript, world};
 
 /// Starts the ranks of one node, at the far end of a remote shell. `seat` is `RUN:NODE`.
 pub fn on_host(path: &Path, seat: &str) -> Result<i32> {
@@ -50,45 +56,69 @@ impl Running<'_> {
         spec.recording = self.begin_recording(&spec)?;
         spec.polls_for_signals = launcher.as_ref().is_some_and(|launcher| !launcher.dialect.forwards_usr1());
         files::save(&self.folder.path.join(spec::FILE), &spec, Keep::ForNow)?;
-        self.save_named()?;
-        let (mut supervisor, name);
-        match launcher {
-            Some(launcher) => {
-                let mut command = self.launcher_command(&launcher, &program)?;
-                let children = if spec.polls_for_signals { Children::RemoteShells } else { Children::Launcher };
-                (supervisor, name) = (Supervisor::new(self.folder, children), launcher.program);
-                supervisor.start(&mut command)?;
-            }
+        let saves_gpu_variables = launcher.as_ref().is_some_and(|one| self.withholds_gpu_variables(one.dialect));
+        self.save_named(saves_gpu_variables)?;
+        let (watched, name) = match &launcher {
+            Some(launcher) => (self.through_launcher(launcher, &program, &clock)?, launcher.program.as_str()),
             None if self.venue.is_here(self.plan) => {
-                (supervisor, name) = (Supervisor::new(self.folder, Children::Shims), "a shim".into());
+                let mut supervisor = Supervisor::new(self.folder, Children::Shims);
                 supervisor.start_shims(0..self.plan.processes())?;
+                (supervisor.wait(clock), "a shim")
             }
-            None => {
-                (supervisor, name) = (Supervisor::new(self.folder, Children::RemoteShells), "a remote shell".into());
-                for (run, node, host) in self.busy_nodes() {
-                    let line = self.venue.batch.as_ref().and_then(|(scheduler, _)| {
-                        Some(scheduler.prepare_launch(scheduler.remote_shell(&host, &System)?))
-                    });
-                    let line = line.ok_or_else(|| {
-                        Error::system(Diagnostic::error(format!("nothing here can start a process on {host}")))
-                    })?;
-                    let mut command = world::command(&line);
-                    supervisor.start(
-                        command
-                            .arg(&program)
-                            .arg("__host")
-                            .arg(&self.folder.path)
-                            .arg(format!("{run}:{node}"))
-                            .stdin(Stdio::null()),
-                    )?;
-                }
-            }
-        }
-        let watched = supervisor.wait(clock);
+            None => (self.through_remote_shells(&program, clock)?, "a remote shell"),
+        };
         spec.recording.inspect(|recording| _ = recording.end(self.tell));
         // It holds the job's environment, which has no business in a stored job.
         let _ = std::fs::remove_file(self.folder.path.join(spec::FILE));
-        Ok(self.verdict(&watched, &name))
+        Ok(self.verdict(&watched, name))
+    }
+
+    fn through_launcher(&self, launcher: &Installed, program: &Path, clock: &Clock) -> Result<Watched> {
+        let attempt = |is_one_block| -> Result<Watched> {
+            let line = self.launcher_command(launcher, program, is_one_block)?;
+            let children = if launcher.dialect.forwards_usr1() { Children::Launcher } else { Children::RemoteShells };
+            let mut supervisor = Supervisor::new(self.folder, children);
+            let entry = transcript::begin(&line);
+            supervisor.start(&mut world::command(&line))?;
+            let watched = supervisor.wait(clock.clone());
+            entry.end(watched.failure.unwrap_or_default(), &[]);
+            Ok(watched)
+        };
+        let watched = attempt(false)?;
+        // Some builds of Open MPI 5, such as Debian 13's, crash on any command line with several programs.
+        let may_be_that = matches!(launcher.dialect, Dialect::OpenMpi { major: 5.. })
+            && self.plan.components.len() > 1
+            && watched.failure.is_some()
+            && watched.interrupted.is_none()
+            && !watched.is_out_of_time
+            && self.folder.failure().is_none();
+        if !may_be_that || self.busy_nodes().any(|(_, node, _)| self.folder.path.join(host_file(node)).exists()) {
+            return Ok(watched);
+        }
+        let warning = Diagnostic::warning(format!(
+            "{} did not start several programs, so the components are started as one",
+            launcher.program
+        ));
+        say(self.tell, [warning.note("all ranks have the MPI_APPNUM 0; JOBTILE_COMPONENT names a rank's component")]);
+        attempt(true)
+    }
+
+    fn through_remote_shells(&self, program: &Path, clock: Clock) -> Result<Watched> {
+        let (mut supervisor, mut entries) = (Supervisor::new(self.folder, Children::RemoteShells), Vec::new());
+        for (run, node, host) in self.busy_nodes() {
+            let Some(shell) = self.venue.remote_shell(&host) else {
+                return Err(Error::system(Diagnostic::error(format!("nothing here can start a process on {host}"))));
+            };
+            let (program, folder) = (files::as_text(program)?, files::as_text(&self.folder.path)?);
+            let line = shell.args([program, "__host", folder, &format!("{run}:{node}")]);
+            entries.push(transcript::begin(&line));
+            supervisor.start(world::command(&line).stdin(Stdio::null()))?;
+        }
+        let watched = supervisor.wait(clock);
+        if let Some(last) = entries.pop() {
+            last.end(watched.failure.unwrap_or_default(), &[]);
+        }
+        Ok(watched)
     }
 
     /// The steps of a script record where its job says.
@@ -160,6 +190,8 @@ impl Running<'_> {
         let run = |run: &Run| RunSpec {
             share: run.share.clone(),
             reserved_cpus: run.machine.cpus().difference(&run.topology.cpus()),
+            mask_excludes_reserved: self.venue.mask_excludes_reserved(&run.hosts),
+            cores: run.machine.core_count(),
             gpus: run.machine.gpu_count(),
         };
         let directory: PathBuf = if self.setting.is_set_up { files::absolute(".")? } else { self.directory() };
@@ -174,6 +206,8 @@ impl Running<'_> {
             job_id: self.job_id(),
             head_host: self.head_host(),
             depth: claims::depth(),
+            is_batch_job: self.venue.batch.is_some(),
+            expects_one_world: self.plan.processes() > 1 && self.asked_launcher() != Launcher::Direct,
             wants_gpus: job.geometry.wants_gpus(),
             sees_all_gpus: job.sees_all_gpus,
             pin_threads: job.pin_threads,
@@ -186,21 +220,18 @@ impl Running<'_> {
         })
     }
 
-    fn save_named(&self) -> Result<()> {
-        let named: Vec<_> = self
-            .venue
-            .batch
-            .iter()
-            .flat_map(|(_, allocation)| &allocation.hosts)
-            .filter(|host| !host.cores.is_empty() || !host.gpus.is_empty())
-            .collect();
-        self.busy_nodes().take_while(|_| !named.is_empty()).try_for_each(|(_, node, host)| {
-            let Some(grant) = named.iter().find(|grant| grant.host == host) else { return Ok(()) };
-            files::save(
-                &self.folder.path.join(named_file(node)),
-                &Named { cores: grant.cores.clone(), gpus: grant.gpus.clone() },
-                Keep::ForNow,
-            )
-        })
+    /// `with_gpu_variables` keeps those of this host, whose ranks the launcher starts without the scheduler.
+    fn save_named(&self, with_gpu_variables: bool) -> Result<()> {
+        let Some((_, allocation)) = &self.venue.batch else { return Ok(()) };
+        let grants: HashMap<&str, &HostGrant> = allocation.hosts.iter().map(|grant| (&*grant.host, grant)).collect();
+        for (_, node, host) in self.busy_nodes() {
+            let Some(grant) = grants.get(host.as_str()) else { continue };
+            let gpu_variables = (with_gpu_variables && is_this_host(&host)).then(machine::gpu_variables);
+            if !grant.cores.is_empty() || !grant.gpus.is_empty() || gpu_variables.is_some() {
+                let named = Named { cores: grant.cores.clone(), gpus: grant.gpus.clone(), gpu_variables };
+                files::save(&self.folder.path.join(named_file(node)), &named, Keep::ForNow)?;
+            }
+        }
+        Ok(())
     }
 }

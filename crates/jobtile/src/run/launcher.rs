@@ -1,57 +1,116 @@
 //! Chooses the launcher that starts a run's shims, and writes its command.
 
 use std::path::Path;
-use std::process::Command;
 
 use jobtile_core::diagnostic::Diagnostic;
-use jobtile_core::job::{Key, Launcher};
+use jobtile_core::job::{Job, Key, Launcher};
+use jobtile_formats::command::CommandLine;
+use jobtile_formats::gpu::VISIBILITY_VARIABLES;
 use jobtile_formats::launcher::{
     Dialect, INTEL_BOOTSTRAP, Launch, Mpi, RING_FENCE, UNEQUAL_BLOCKS, intel_bootstrap, rank_variable,
 };
+use jobtile_formats::scheduler::{MpiPlugins, Plugin};
 
-use super::Running;
-use super::mpi::{self, Installed};
+use super::mpi::{self, Installed, Linked};
 use super::spec::Spec;
+use super::{Running, hidden_mpi};
 use crate::error::{Error, Result};
 use crate::message::say;
 use crate::system::files::{self, Keep};
-use crate::system::machine::VISIBILITY_VARIABLES;
-use crate::system::world::{self, System};
+use crate::system::world::System;
+
+pub fn missing_plugin(job: &Job, name: &str, plugins: &MpiPlugins) -> Error {
+    let error =
+        Diagnostic::error(format!("srun needs the plugin {name} for this program's MPI, and this Slurm lacks it"))
+            .at(job.draft.span(Key::Launcher))
+            .note(format!("`srun --mpi=list` said: {}", plugins.listing.as_deref().unwrap_or_default().trim()));
+    Error::refused(error.hint("load the MPI's own mpirun in `setup`, and leave `launcher` out"))
+}
 
 impl Running<'_> {
     fn refusal(&self, cause: String, cure: &str) -> Error {
         Error::refused(Diagnostic::error(cause).at(self.job.model.draft.span(Key::Launcher)).hint(cure))
     }
 
+    /// The launcher that the job names, or the default for its size.
+    pub(super) fn asked_launcher(&self) -> Launcher {
+        self.job.model.launcher.unwrap_or(if self.plan.processes() > 1 { Launcher::Mpi } else { Launcher::Direct })
+    }
+
+    fn schedulers_own(&self) -> Option<Launcher> {
+        self.venue.batch.as_ref().and_then(|(scheduler, _)| scheduler.own_launcher())
+    }
+
+    /// `srun` or `flux run`, for plain copies. Nothing where the scheduler has no launcher.
+    fn for_copies(&self) -> Option<Installed> {
+        let own = self.schedulers_own()?;
+        let dialect = if own == Launcher::Flux { Dialect::Flux } else { Dialect::Srun { plugin: None } };
+        Some(Installed { program: own.key().into(), dialect })
+    }
+
+    /// The same for an MPI program. `mpi` is nothing if its MPI cannot be seen.
+    fn for_mpi(&self, mpi: Option<Mpi>, linked: Option<&Linked>) -> Result<Option<Installed>> {
+        let has_own_plugin = self.job.model.launcher_args.iter().any(|word| word.starts_with("--mpi"));
+        if self.schedulers_own() != Some(Launcher::Srun) || has_own_plugin {
+            return Ok(self.for_copies());
+        }
+        let plugins = MpiPlugins::ask(&System);
+        match plugins.for_program(mpi, linked.is_some_and(|linked| linked.links_pmix)) {
+            Plugin::Missing(name) => Err(missing_plugin(&self.job.model, name, &plugins)),
+            plugin => Ok(Some(Installed { program: "srun".into(), dialect: Dialect::Srun { plugin: plugin.name() } })),
+        }
+    }
+
     /// Nothing if jobtile starts the shims itself.
     pub(super) fn launcher(&self, spec: &Spec) -> Result<Option<Installed>> {
-        let is_here = self.venue.is_here(self.plan);
-        let own = self.venue.batch.as_ref().and_then(|(scheduler, _)| scheduler.own_launcher());
-        let schedulers = |mpi| {
-            let dialect = if own? == Launcher::Flux { Dialect::Flux } else { Dialect::Srun { mpi } };
-            Some(Installed { program: own?.key().into(), dialect })
-        };
-        let asked =
-            self.job.model.launcher.unwrap_or(if self.plan.processes() > 1 { Launcher::Mpi } else { Launcher::Direct });
+        let (asked, own) = (self.asked_launcher(), self.schedulers_own());
+        let is_here = self.venue.is_here(self.plan) && !self.venue.is_in_narrow_step;
+        let copies = || self.for_copies().filter(|_| !is_here);
+        if asked == Launcher::Direct {
+            return Ok(copies());
+        }
         let from_site =
             self.job.cluster.launcher.filter(|launcher| asked == Launcher::Mpi && *launcher != Launcher::Mpi);
-        let linked = (asked != Launcher::Direct)
-            .then(|| spec.commands.iter().find_map(|command| mpi::linked(command, &spec.directory)))
-            .flatten();
-        let family = linked.as_ref().map(|linked| linked.mpi);
-        if asked == Launcher::Direct || from_site == Some(Launcher::Direct) && family.is_none() {
-            return Ok(schedulers(None).filter(|_| !is_here));
+        let named = from_site.unwrap_or(asked);
+        let linked = spec.commands.iter().find_map(|command| mpi::linked(command, &spec.directory));
+        let is_settled = linked.is_some() || Mpi::of_launcher(named).is_some();
+        let hidden = if is_settled {
+            None
+        } else {
+            spec.commands.iter().find_map(|command| hidden_mpi::find(command, &spec.directory))
+        };
+        let likely = linked.as_ref().or(hidden.as_ref());
+        let family = likely.map(|linked| linked.mpi);
+
+        if from_site == Some(Launcher::Direct) && family.is_none() {
+            return Ok(copies());
         }
-        // No MPI's launcher knows how to reach the hosts of a Flux job.
-        if own == Some(from_site.unwrap_or(asked))
-            || (own, asked, from_site) == (Some(Launcher::Flux), Launcher::Mpi, None)
-        {
-            return Ok(schedulers(family));
+        // No MPI's launcher knows how to reach the hosts of a Flux job, or how to leave the step that it starts in.
+        let needs_own = own == Some(Launcher::Flux) && named == Launcher::Mpi || self.venue.is_in_narrow_step;
+        if own == Some(named) || needs_own {
+            return self.for_mpi(family.or(Mpi::of_launcher(named)), likely);
         }
         if matches!(asked, Launcher::Srun | Launcher::Flux) {
             let cause = format!("`{}` can start ranks only inside a job of its own scheduler", asked.key());
             return Err(self.refusal(cause, "use `jobtile submit`, or remove `launcher`"));
         }
+        if is_settled {
+            return self.launcher_of_known_mpi(named, linked.as_ref()).map(Some);
+        }
+        if let Some(hidden) = &hidden {
+            if let Ok(Some(found)) = mpi::launcher_of(hidden.mpi, None, Some(hidden)) {
+                return Ok(Some(found));
+            }
+            if let Ok(Some(found)) = self.for_mpi(family, likely) {
+                return Ok(Some(found));
+            }
+        }
+        self.launcher_of_unknown_mpi(is_here)
+    }
+
+    /// The program links an MPI, or the job or the site has `named` the launcher of one.
+    fn launcher_of_known_mpi(&self, named: Launcher, linked: Option<&Linked>) -> Result<Installed> {
+        let (asked, family) = (self.asked_launcher(), linked.map(|linked| linked.mpi));
         if let Some((named, own)) = Mpi::of_launcher(asked).zip(family).filter(|(named, own)| !named.starts(*own)) {
             let cause = format!(
                 "the program links {}, and under the launcher of {} each rank would run alone",
@@ -60,33 +119,57 @@ impl Running<'_> {
             );
             return Err(self.refusal(cause, "remove `launcher`"));
         }
-        if let Some(wanted) = Mpi::of_launcher(asked).or(family).or(from_site.and_then(Mpi::of_launcher)) {
-            let named = Some(from_site.unwrap_or(asked))
-                .filter(|named| Mpi::of_launcher(*named).is_some_and(|mpi| mpi.starts(wanted)));
-            let found = mpi::launcher_of(wanted, named, linked.as_ref()).map_err(Error::system)?;
-            let missing = || {
-                let name = named.map_or(format!("the launcher of {}", wanted.title()), |named| {
-                    format!("the launcher `{}`", named.key())
-                });
-                self.refusal(format!("the job needs {name}, which is not on PATH"), "load it in `setup`")
-            };
-            return found
-                .or_else(|| schedulers(Some(wanted)).filter(|_| asked == Launcher::Mpi))
-                .map(Some)
-                .ok_or_else(missing);
+        let wanted = Mpi::of_launcher(asked).or(family).or(Mpi::of_launcher(named)).unwrap_or(Mpi::OpenMpi);
+        let named = Some(named).filter(|named| Mpi::of_launcher(*named).is_some_and(|mpi| mpi.starts(wanted)));
+        if let Some(found) = mpi::launcher_of(wanted, named, linked).map_err(Error::system)? {
+            return Ok(found);
         }
-        let found = mpi::on_path().or_else(|| schedulers(None).filter(|_| !is_here));
+        if asked == Launcher::Mpi
+            && let Some(found) = self.for_mpi(Some(wanted), linked)?
+        {
+            return Ok(found);
+        }
+        let name = match named {
+            Some(named) => format!("the launcher `{}`", named.key()),
+            None => format!("the launcher of {}", wanted.title()),
+        };
+        Err(self.refusal(format!("the job needs {name}, which is not on PATH"), "load it in `setup`"))
+    }
+
+    /// A container, a wrapper or a static program may still use MPI, so it gets whatever launcher there is.
+    fn launcher_of_unknown_mpi(&self, is_here: bool) -> Result<Option<Installed>> {
+        let found = match mpi::on_path() {
+            Some(found) => Some(found),
+            None => self.for_mpi(None, None)?,
+        };
         if let Some(found) = &found {
-            let note = Diagnostic::advice(format!("the program links no MPI, so it is started by {}", found.program));
-            say(self.tell, [note.hint("`launcher = \"direct\"` starts plain copies, and faster")]);
+            let note = Diagnostic::advice(format!("the program shows no MPI, so it is started by {}", found.program));
+            say(self.tell, [note.hint("if it uses another MPI, name that one with `launcher`")]);
         } else if !is_here {
             let cause = "no MPI is on PATH to start ranks on several hosts".into();
-            return Err(self.refusal(cause, "load one in `setup`, or set `launcher = \"direct\"`"));
+            return Err(self.refusal(cause, "load one in `setup`; a program without MPI needs `launcher = \"direct\"`"));
+        } else if self.plan.processes() > 1 {
+            let warning = Diagnostic::warning(format!(
+                "no MPI launcher is on PATH, so the {} ranks are separate copies of the program",
+                self.plan.processes()
+            ));
+            say(self.tell, [warning.hint("if it uses MPI, put that MPI's mpirun on PATH, or load it in `setup`")]);
         }
         Ok(found)
     }
 
-    pub(super) fn launcher_command(&self, launcher: &Installed, program: &Path) -> Result<Command> {
+    /// Whether the launcher would overwrite each host's own grant of GPUs with this host's.
+    pub(super) fn withholds_gpu_variables(&self, dialect: Dialect) -> bool {
+        let carries_all = !matches!(dialect, Dialect::OpenMpi { .. } | Dialect::Srun { .. });
+        carries_all && !self.venue.is_here(self.plan)
+    }
+
+    pub(super) fn launcher_command(
+        &self,
+        launcher: &Installed,
+        program: &Path,
+        is_one_block: bool,
+    ) -> Result<CommandLine> {
         let (host_file, variable) = (self.folder.path.join("ranks"), rank_variable(launcher.dialect.launcher()));
         let shim = [files::as_text(program)?, "__relay", files::as_text(&self.folder.path)?, variable];
         let remote_shell = self.venue.batch.as_ref().and_then(|(scheduler, _)| scheduler.rsh(&System));
@@ -97,6 +180,7 @@ impl Running<'_> {
             host_file: files::as_text(&host_file)?,
             is_local: self.venue.batch.is_none(),
             remote_shell: remote_shell.as_deref(),
+            is_one_block,
             extra: &self.job.model.launcher_args,
             shim: &shim.map(String::from),
         };
@@ -111,7 +195,7 @@ impl Running<'_> {
         let cure = "give every node the same ranks, as with `processes_per_node = { exactly = 4 }`";
         let mut line = launch.command().ok_or_else(|| self.refusal(UNEQUAL_BLOCKS.into(), cure))?;
         if let Some((scheduler, _)) = &self.venue.batch {
-            line = scheduler.prepare_launch(line);
+            line = scheduler.prepare_launch(line, &System);
             let default = match launcher.dialect {
                 Dialect::Intel => intel_bootstrap(scheduler.name()).map(|way| (INTEL_BOOTSTRAP, way)),
                 Dialect::Srun { .. } => Some(RING_FENCE),
@@ -120,12 +204,10 @@ impl Running<'_> {
             if let Some((name, value)) = default.filter(|(name, _)| std::env::var_os(name).is_none()) {
                 line = line.env(name, value);
             }
-            // Each host has its own grant of GPUs, which this host's must not overwrite.
-            let carries_all = !matches!(launcher.dialect, Dialect::OpenMpi { .. } | Dialect::Srun { .. });
-            if carries_all && !self.venue.is_here(self.plan) {
+            if self.withholds_gpu_variables(launcher.dialect) {
                 line.unset.extend(VISIBILITY_VARIABLES.map(String::from));
             }
         }
-        Ok(world::command(&line))
+        Ok(line)
     }
 }

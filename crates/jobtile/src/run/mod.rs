@@ -3,26 +3,29 @@
 //! The processes are: this supervisor; bash, if there is a `setup` or a `script`; the launcher, which only puts rank R
 //! on host H; and a shim for each rank, which binds it. They speak through small files in the run's folder.
 
+mod clock;
 mod conditions;
 pub mod ending;
 mod folder;
+pub mod hidden_mpi;
 mod host;
 mod launch;
-mod launcher;
+pub mod launcher;
 mod limits;
 pub mod mpi;
 pub mod order;
 pub mod record;
 mod shell;
 pub mod shim;
+mod singleton;
 pub mod slots;
 mod spec;
 mod staging;
 mod supervise;
+mod surroundings;
 mod venue;
 
 use std::path::{Path, PathBuf};
-use std::time::Instant;
 
 pub use launch::on_host;
 
@@ -33,10 +36,10 @@ use jobtile_core::value::{Table, Value};
 use jobtile_formats::scheduler::{self, Subject};
 use jobtile_formats::script::THREAD_VARIABLES;
 
+use self::clock::Clock;
 use self::ending::Ending;
 use self::folder::RunFolder;
 use self::order::{Order, Setting};
-use self::supervise::Clock;
 use self::venue::Venue;
 use crate::cluster::Cluster;
 use crate::error::{Error, Result};
@@ -44,7 +47,7 @@ use crate::internal::to_stderr;
 use crate::job::{Job, JobOptions};
 use crate::jobs::Jobs;
 use crate::message::{Tell, say};
-use crate::system::files;
+use crate::system::{files, transcript};
 
 /// Everything that a launch needs.
 pub struct Running<'a> {
@@ -64,10 +67,14 @@ pub fn run(file: Option<&Path>, cluster: Option<&Path>, options: &JobOptions, te
         None => (venue::site(cluster, tell)?, Setting::new(venue::is_forced_local(cluster))?),
     };
     setting.directory = files::absolute(".")?;
+    let _kept = setting.job_folder.as_deref().map(transcript::keep_in);
     let (mut code, mut is_stopped) = (0, false);
     let mut run_it = |job: &Job, tell: Tell<'_>| {
         job.refuse_clobbers()?;
         say(tell, job.losses());
+        let mut setting = setting.clone();
+        let sized = if outer.is_none() { surroundings::sized_like_allocation(job, &mut setting, tell)? } else { None };
+        let job = sized.as_ref().unwrap_or(job);
         for index in 1..=if is_stopped { 0 } else { job.model.members() } {
             // The run of a script's step has no sweep of its own, but is part of its script's member.
             let setting =
@@ -146,9 +153,15 @@ fn inherited(mut draft: Draft) -> Draft {
 
 /// Plans the job on what is here, and runs it to its end. `is_unchecked` says that no `submit` has vetted it.
 pub fn start(job: &Job, setting: &Setting, is_unchecked: bool, tell: Tell<'_>) -> Result<Ending> {
-    let clock = Clock::of(&job.model, Instant::now());
+    let mut clock = Clock::start(&job.model);
     job.require_runnable()?;
     let venue = Venue::here(job, setting, tell)?;
+    // Only for a submitted job is `walltime` the limit that the scheduler was given.
+    if let Some((scheduler, allocation)) =
+        venue.batch.as_ref().filter(|_| !is_unchecked && setting.job_id.is_some() && !setting.is_nested)
+    {
+        clock.follow(*scheduler, &allocation.native_id);
+    }
     let plan = venue.plan(job)?;
     if is_unchecked {
         let subject = Subject { job: &job.model, cluster: &venue.cluster, preview: &plan };
@@ -195,6 +208,10 @@ pub fn start(job: &Job, setting: &Setting, is_unchecked: bool, tell: Tell<'_>) -
 /// The launch, in the environment that `setup` has left.
 pub fn after_setup(path: &Path) -> Result<i32> {
     let order: Order = files::require(&path.join(order::FILE))?;
+    if order.setting.is_verbose {
+        transcript::show();
+    }
+    let _kept = order.setting.job_folder.as_deref().map(transcript::keep_in);
     let (job, folder) = (order.job()?, RunFolder::existing(path));
     let venue = Venue::here(&job, &order.setting, &|_| {})?;
     let setting = Setting { is_set_up: true, ..order.setting };

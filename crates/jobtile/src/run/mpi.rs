@@ -6,19 +6,31 @@ use std::path::{Path, PathBuf};
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::job::Launcher;
 use jobtile_formats::command::{CommandLine, World};
-use jobtile_formats::launcher::{Dialect, Mpi};
+use jobtile_formats::launcher::{Dialect, Mpi, STANDARD_ABI_LIBRARY};
 
 use crate::system::{files, world::System};
 
 /// A wrapper such as `env` or `valgrind` comes first, so this many words of a command are looked at.
-const WORDS_INSPECTED: usize = 6;
+pub const WORDS_INSPECTED: usize = 6;
 
 pub struct Linked {
     pub mpi: Mpi,
     pub library: Option<PathBuf>,
+    /// An MPICH that was built so speaks only PMIx.
+    pub links_pmix: bool,
 }
 
 impl Linked {
+    /// From the name and the path of each library that a program loads.
+    pub fn among(libraries: &[(&str, Option<&str>)]) -> Option<Self> {
+        let family = libraries.iter().find_map(|(name, path)| Some((Mpi::of_library(name)?, *path)));
+        // Open MPI's would have brought its own support library, which tells the family.
+        let standard = libraries.iter().find(|(name, _)| name.starts_with(STANDARD_ABI_LIBRARY));
+        let (mpi, path) = family.or(standard.map(|(_, path)| (Mpi::Mpich, *path)))?;
+        let links_pmix = libraries.iter().any(|(name, _)| name.starts_with("libpmix.so"));
+        Some(Self { mpi, library: path.map(PathBuf::from), links_pmix })
+    }
+
     /// Where the programs that were installed with the library may be.
     pub fn program_folders(&self) -> Vec<PathBuf> {
         let library = self.library.as_ref().and_then(|library| library.parent()?.canonicalize().ok());
@@ -29,10 +41,11 @@ impl Linked {
 
 pub fn linked_by(program: &Path) -> Option<Linked> {
     let reply = System.run(&CommandLine::new(["ldd", "--", program.to_str()?])).ok()?;
-    reply.stdout.lines().find_map(|line| {
-        let (name, place) = line.trim().split_once(" => ")?;
-        Some(Linked { mpi: Mpi::of_library(name)?, library: place.rsplit_once(" (").map(|(path, _)| path.into()) })
-    })
+    let mut libraries = Vec::new();
+    for (name, place) in reply.stdout.lines().filter_map(|line| line.trim().split_once(" => ")) {
+        libraries.push((name, place.rsplit_once(" (").map(|(path, _)| path)));
+    }
+    Linked::among(&libraries)
 }
 
 pub fn linked(command: &[OsString], folder: &Path) -> Option<Linked> {

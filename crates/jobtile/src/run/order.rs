@@ -41,6 +41,8 @@ pub struct Setting {
     pub recording: Option<PathBuf>,
     /// It is the `resubmit` of a job, whose staged files may still be there.
     pub is_sent_again: bool,
+    /// The run that hands over shows its commands.
+    pub is_verbose: bool,
     /// An earlier attempt of the job has written logs.
     #[serde(skip)]
     pub is_repeat: bool,

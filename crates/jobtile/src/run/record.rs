@@ -9,11 +9,11 @@ use jobtile_core::job::Distribution;
 use jobtile_core::place::{Binding, Plan, Run, Share};
 use jobtile_core::topology::Topology;
 use jobtile_core::units::Bytes;
+use jobtile_formats::gpu::Devices;
 use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
 use crate::system::files;
-use crate::system::machine::Devices;
 
 pub const PLAN_FILE: &str = "plan.json";
 
@@ -72,6 +72,9 @@ impl From<StoredPlan> for Plan {
 /// Written by the first shim on a host, and followed by the others.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct HostRecord {
+    /// The host's own name for itself.
+    #[serde(default)]
+    pub host: String,
     pub machine: Arc<Topology>,
     pub binding: Binding,
     pub devices: Devices,

@@ -10,12 +10,14 @@ use jobtile_formats::script::THREAD_VARIABLES;
 use serde::{Deserialize, Serialize};
 
 use super::Running;
+use super::clock::Clock;
 use super::ending::{Cause, Ending};
 use super::folder::RunFolder;
 use super::order::{self, Order};
-use super::supervise::{Children, Clock, Supervisor};
+use super::supervise::{Children, Supervisor};
 use crate::error::{Context, Result};
 use crate::system::files::{self, Keep};
+use crate::system::transcript;
 
 const BEFORE_FILE: &str = "before-setup.json";
 /// Grid Engine resets or strips these on the way to another host.
@@ -93,15 +95,21 @@ impl Running<'_> {
             &Order::new(
                 self.job,
                 &self.venue.cluster,
-                order::Setting { recording: self.recording_folder(), ..self.setting.clone() },
+                order::Setting {
+                    recording: self.recording_folder(),
+                    is_verbose: transcript::is_shown(),
+                    ..self.setting.clone()
+                },
             ),
             Keep::ForNow,
         )?;
 
         let mut supervisor =
             Supervisor::new(folder, if job.script.is_some() { Children::Script } else { Children::Setup });
+        let entry = transcript::begin_command(&command);
         supervisor.start(&mut command)?;
         let watched = supervisor.wait(clock);
+        entry.end(watched.failure.unwrap_or_default(), &[]);
         let own = watched
             .failure
             .map(|status| Ending::of(status, if job.script.is_some() { "the script" } else { "`setup`" }));

@@ -16,13 +16,14 @@ use jobtile_formats::script::THREAD_VARIABLES;
 use super::ending::Ending;
 use super::folder::RunFolder;
 use super::record::HostRecord;
+use super::singleton::{self, Trap};
 use super::spec::{self, Spec};
 use super::supervise::{GRACE_TO_END, POLL};
 use super::{host, limits, order};
 use crate::error::{Context, Error, Result, cause};
 use crate::internal::{OWN_FAILURE, exit_code, to_stderr};
 use crate::system::claims::DEPTH_VARIABLE;
-use crate::system::machine::{self, VISIBILITY_VARIABLES};
+use crate::system::machine;
 use crate::system::signals::{self, ORPHANED, SIGKILL, SIGUSR1, Signals, asks_to_end};
 use crate::system::{files, kernel, tree::Tree};
 
@@ -111,6 +112,10 @@ fn supervise(folder: &RunFolder, rank: &str, signals: &Signals) -> Result<(Endin
     if leads_group {
         command.process_group(0);
     }
+    let mut trap = None;
+    if spec.expects_one_world {
+        trap = Trap::set(&mut command).doing(|| format!("open a socket for {subject}"))?;
+    }
     let tree = Tree::adopt();
     let child = match signals::tie(&mut command, SIGKILL).spawn() {
         Ok(child) => child.id() as i32,
@@ -119,6 +124,9 @@ fn supervise(folder: &RunFolder, rank: &str, signals: &Signals) -> Result<(Endin
     let (mut delivered, mut told_to_stop) = (posted.len(), None);
     loop {
         while let Some((ended, status)) = tree.reap() {
+            if ended == child && trap.as_ref().is_some_and(Trap::was_sprung) {
+                return Err(Error::refused(Diagnostic::error(singleton::explanation(&subject))));
+            }
             if ended == child {
                 // A scheduler signals every process at once, and ours may be waiting behind the news of this death.
                 let was_told_to_stop = told_to_stop.is_some()
@@ -223,7 +231,9 @@ fn program(folder: &RunFolder, spec: &Spec, record: &HostRecord, seat: Seat, ran
     if spec.wants_gpus {
         let all: IdSet = record.binding.ranks.iter().flat_map(|rank| rank.gpus.iter().copied()).collect();
         let others = all.iter().filter(|gpu| spec.sees_all_gpus && !own.gpus.contains(gpu));
-        VISIBILITY_VARIABLES.iter().for_each(|name| _ = command.env_remove(name));
+        for name in record.devices.to_unset() {
+            command.env_remove(name);
+        }
         command.envs(record.devices.variables(&own.gpus.iter().copied().chain(others).collect::<Vec<_>>()));
     }
     command.envs(spec.environment.iter().cloned());

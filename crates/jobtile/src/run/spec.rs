@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use jobtile_core::idset::IdSet;
 use jobtile_core::job::{Demand, Limit, MemoryPolicy};
 use jobtile_core::place::{Numbering, Share};
+use jobtile_formats::gpu::Inherited;
 use serde::{Deserialize, Serialize};
 
 pub const FILE: &str = "launch.json";
@@ -16,6 +17,8 @@ pub struct Named {
     /// As (socket, core within it).
     pub cores: Vec<(u32, u32)>,
     pub gpus: Vec<u32>,
+    /// The variables of the host that starts the launcher, which is kept from carrying them to the others.
+    pub gpu_variables: Option<Inherited>,
 }
 
 pub fn named_file(node: u64) -> String {
@@ -26,6 +29,10 @@ pub fn named_file(node: u64) -> String {
 pub struct RunSpec {
     pub share: Share,
     pub reserved_cpus: IdSet,
+    /// The scheduler leaves the reserved CPUs out of a job's mask, so that mask is more exact than the cluster's list.
+    pub mask_excludes_reserved: bool,
+    /// How many cores the cluster says that such a node has.
+    pub cores: u32,
     /// How many GPUs the cluster says that such a node has, for nodes whose PCI devices do not show them.
     pub gpus: u32,
 }
@@ -45,6 +52,9 @@ pub struct Spec {
     pub job_id: String,
     pub head_host: String,
     pub depth: u16,
+    pub is_batch_job: bool,
+    /// The ranks are meant to be one MPI world, so one that starts MPI by itself is an error.
+    pub expects_one_world: bool,
     pub wants_gpus: bool,
     pub sees_all_gpus: bool,
     pub pin_threads: bool,

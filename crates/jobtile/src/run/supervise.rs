@@ -1,10 +1,9 @@
-//! Watches the processes that a run has started, passes signals on, and keeps the job's own clock.
+//! Watches the processes that a run has started, and passes signals on.
 
 use std::process::{Command, ExitStatus};
 use std::time::{Duration, Instant};
 
-use jobtile_core::job::Job;
-
+use super::clock::{Alarm, Clock};
 use super::folder::RunFolder;
 use super::shim;
 use crate::error::{Context, Result};
@@ -16,23 +15,6 @@ use crate::system::tree::{Tree, children_of};
 const GRACE_AFTER_FAILURE: Duration = Duration::from_secs(2);
 pub const GRACE_TO_END: Duration = Duration::from_secs(30);
 pub const POLL: Duration = Duration::from_millis(500);
-
-#[derive(Clone, Copy, Default)]
-pub struct Clock {
-    limit: Option<Instant>,
-    warning: Option<(Instant, i32)>,
-}
-
-impl Clock {
-    pub fn of(job: &Job, start: Instant) -> Self {
-        let limit = job.walltime.map(|walltime| start + Duration::from_secs(walltime.0));
-        let warning = job
-            .warn
-            .as_ref()
-            .and_then(|warn| Some((limit? - Duration::from_secs(warn.before.0), signals::number(warn.signal)?)));
-        Self { limit, warning }
-    }
-}
 
 /// What the children are, which decides how a signal reaches the ranks.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -148,13 +130,14 @@ impl<'a> Supervisor<'a> {
                 self.watched.interrupted = self.watched.interrupted.or_else(pending);
                 return Watched { has_ended: self.children.is_empty(), ..self.watched };
             }
-            if let Some((_, signal)) = clock.warning.take_if(|(time, _)| *time <= now) {
-                self.pass_on(signal);
-            }
-            if clock.limit.take_if(|time| *time <= now).is_some() {
-                self.watched.is_out_of_time = true;
-                self.pass_on(SIGTERM);
-                self.kill_within(GRACE_TO_END);
+            match clock.ring() {
+                Some(Alarm::Warning(signal)) => self.pass_on(signal),
+                Some(Alarm::Limit) => {
+                    self.watched.is_out_of_time = true;
+                    self.pass_on(SIGTERM);
+                    self.kill_within(GRACE_TO_END);
+                }
+                None => {}
             }
             if self.kind == Children::RemoteShims {
                 for signal in self.folder.posted_signals().into_iter().skip(posted) {
@@ -170,13 +153,9 @@ impl<'a> Supervisor<'a> {
                 }
             }
             let poll = (self.kind == Children::RemoteShims).then(|| now + POLL);
-            let next =
-                [clock.limit, clock.warning.map(|(time, _)| time), self.kill_at, poll].into_iter().flatten().min();
-            let Some(received) =
-                self.signals.next(next.map_or(Duration::MAX, |time| time.saturating_duration_since(now)))
-            else {
-                continue;
-            };
+            let next = self.kill_at.into_iter().chain(poll).min();
+            let longest = next.map_or(Duration::MAX, |time| time.saturating_duration_since(now));
+            let Some(received) = clock.during(longest, |timeout| self.signals.next(timeout)) else { continue };
             let signal = if received.signal == ORPHANED { SIGTERM } else { received.signal };
             if !received.is_from_terminal {
                 self.pass_on(signal);

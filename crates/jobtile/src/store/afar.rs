@@ -68,7 +68,7 @@ impl Store {
         let tell = crate::jobs::once(tell);
         match job.script_for_its_cluster() {
             Some(batch) => crate::batch::insist(batch, &tell)?,
-            None => _ = prepared(job, &tell)?,
+            None => _ = prepared(job, false, &tell)?,
         }
         let (mut sent, link) = (job.clone(), self.link(host)?);
         sent.cluster.ssh = None;

@@ -20,7 +20,7 @@ use crate::message::say;
 use crate::run::ending::{Cause, Ending};
 use crate::run::order::{self, Order, Setting};
 use crate::run::slots;
-use crate::system::{files, world::System};
+use crate::system::{files, transcript, world::System};
 
 pub fn note_logs(work: &Path, stdout: PathBuf, stderr: PathBuf) -> Result<()> {
     Logs { stdout, stderr }.save(work)
@@ -89,6 +89,7 @@ pub fn run(work: &Path, offset: &str) -> Result<i32> {
         }
         return again_with(&[(SLOTS_VARIABLE.into(), files::as_text(&folder)?.into())]);
     }
+    let _kept = transcript::keep_in(&work);
     order.setting.is_repeat = work.join(Started::FILE).exists();
     let native_id =
         scheduler.and_then(|scheduler| scheduler.allocation(&System)?.ok()).map(|allocation| allocation.native_id);

@@ -10,7 +10,7 @@ use crate::error::{Error, Result};
 use crate::far::Call;
 use crate::message::{Tell, say};
 use crate::run::ending::Ending;
-use crate::system::{machine, signals, world::System};
+use crate::system::{machine, signals, transcript, world::System};
 
 impl Store {
     /// A job that has ended is left as it is.
@@ -41,6 +41,7 @@ impl Store {
             say(tell, [Diagnostic::advice(format!("{id} has already ended: {}", status.state))]);
             return Ok(());
         }
+        let _kept = transcript::keep_in(job.task.as_ref().map_or(job.folder(), |_| job.root()));
         if control != Control::Cancel {
             return job.parts().iter().try_for_each(|(part, _)| order(part, control));
         }

@@ -10,7 +10,7 @@ use super::Store;
 use super::stored::Stored;
 use crate::error::{Context, Result};
 use crate::far::Call;
-use crate::system::files;
+use crate::system::{files, transcript};
 
 fn copy_news(
     job: &Stored,
@@ -39,6 +39,10 @@ impl Store {
         let (job, mut done, mut is_closed) = (self.job(id)?, HashMap::new(), false);
         if let Some(far) = &job.intent.far {
             return self.link(&far.host)?.logs(&Call::Logs { id: id.into(), follow }, [stdout, stderr]);
+        }
+        transcript::show_stored(job.folder());
+        if job.intent.work != job.folder() {
+            transcript::show_stored(&job.intent.work);
         }
         let mut copy = || {
             let copied = copy_news(&job, &mut done, stdout, stderr);

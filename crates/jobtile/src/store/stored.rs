@@ -94,6 +94,10 @@ impl Stored {
         let _ = std::fs::remove_file(self.place_of::<E>().join(E::FILE));
     }
 
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
     pub fn is_cancelled(&self) -> bool {
         self.get::<Cancelled>().is_some() || self.task.as_ref().is_some_and(|(array, _)| array.is_cancelled())
     }

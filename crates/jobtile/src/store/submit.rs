@@ -22,7 +22,7 @@ use crate::message::{Tell, say};
 use crate::request::Prepared;
 use crate::run::order::{self, Order, Setting};
 use crate::system::files::{self, Keep};
-use crate::system::{claims, world::System};
+use crate::system::{claims, transcript, world::System};
 
 /// They describe a job that the submitter is in, and must not reach the new one.
 const OUTER_VARIABLES: [&str; 2] = [order::VARIABLE, claims::DEPTH_VARIABLE];
@@ -41,14 +41,20 @@ pub(crate) fn token() -> String {
     format!("{:016x}", RandomState::new().hash_one((now(), std::process::id())))
 }
 
-pub(super) fn prepared(job: &Job, tell: Tell<'_>) -> Result<Prepared> {
+pub(super) fn prepared(job: &Job, is_submitting: bool, tell: Tell<'_>) -> Result<Prepared> {
     if job.cluster.scheduler.is_none() {
         let error =
             Diagnostic::error(format!("the cluster file of {} names no scheduler to submit to", job.cluster.name));
         return Err(Error::bad_input(error.hint("name one in it, as in `scheduler = \"slurm\"`")));
     }
-    let prepared = job.prepare(job.scheduler(None)?, tell)?;
+    let prepared = job.prepare(job.scheduler(None)?, is_submitting, tell)?;
     if let Some((scheduler, request)) = &prepared.batch {
+        if is_submitting && job.cluster.ssh.is_none() {
+            job.require_srun_plugin(prepared.preview.processes())?;
+            if let Some(obstacle) = scheduler.obstacle(request, &System) {
+                return Err(Error::refused(obstacle.note("nothing was queued")));
+            }
+        }
         let severity = if request.is_sure { Diagnostic::advice } else { Diagnostic::warning };
         say(tell, [severity(format!("asking {} for {}", scheduler.name().title(), request.summary))]);
     }
@@ -65,7 +71,7 @@ impl Store {
         if job.cluster.ssh.is_none() {
             self.awaited(job, tell)?;
         }
-        handing_over(job, &prepared(job, tell)?, &shared.join("bin/HASH/jobtile"), &shared.join("jobs/ID"))
+        handing_over(job, &prepared(job, false, tell)?, &shared.join("bin/HASH/jobtile"), &shared.join("jobs/ID"))
     }
 
     /// Returns the job's id. Without a scheduler, the job runs in the background on this machine.
@@ -122,7 +128,7 @@ impl Store {
         }
         let awaited = self.awaited(job, tell)?;
         check_paths(job, directory)?;
-        let (prepared, shared) = (prepared(job, tell)?, self.shared(&job.cluster)?);
+        let (prepared, shared) = (prepared(job, true, tell)?, self.shared(&job.cluster)?);
         let (members, program) = (members(job, &prepared, chosen)?, pinned_program(&shared)?);
         crate::skew::recorder::build_ahead(&job.model, directory, &shared, tell)?;
         let token = token();
@@ -133,6 +139,7 @@ impl Store {
         let intent = Intent { requeue, has_dependencies, token, members, ..Intent::new(job.name(), scheduler, work) };
         let stored =
             Stored::create(id.clone(), folder.clone(), intent).inspect_err(|_| _ = std::fs::remove_dir_all(&folder))?;
+        let _kept = transcript::keep_in(&folder);
         let Awaited { dependencies, native_ids, doom } = awaited;
         if let Err(error) = write_work(job, directory, &prepared, &stored, &program, dependencies) {
             stored.discard();

@@ -1,6 +1,7 @@
 //! A user's own script, sent as it stands. It leaves no record, so the scheduler's word is all that is known of it.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use jobtile_core::cluster::SchedulerName;
 use jobtile_formats::batch::{Batch, Unchanged};
@@ -17,12 +18,16 @@ use crate::job::Job;
 use crate::message::Tell;
 use crate::run::order::{self, Order, Setting};
 use crate::system::files::{self, Keep};
-use crate::system::world::System;
+use crate::system::{transcript, world::System};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct OwnScript {
-    /// Its output and errors where their names are known, with `{{id}}`, `{{number}}` and `{{task}}` to fill in.
+    /// Its output and errors where their names are known, with `{{id}}`, `{{number}}`, `{{task}}` and `{{item}}`
+    /// to fill in.
     logs: [Option<String>; 2],
+    /// The item of each task, as in HTCondor's `queue x in (a, b)`. Every member has a copy of the record.
+    #[serde(default, skip_serializing_if = "<[String]>::is_empty")]
+    items: Arc<[String]>,
 }
 
 impl Store {
@@ -34,6 +39,7 @@ impl Store {
         tell: Tell<'_>,
     ) -> Result<String> {
         crate::batch::insist(batch, tell)?;
+        crate::message::say(tell, batch.dialect.overridden(&batch.header, &System));
         let (header, file) = (&batch.header, Path::new(&batch.source.name).file_name().and_then(|name| name.to_str()));
         let file = file
             .filter(|name| !name.contains(' ') && !name.starts_with(|c: char| c.is_ascii_digit()))
@@ -48,11 +54,12 @@ impl Store {
         let (id, folder) = self.new_job()?;
         let intent = Intent {
             members,
-            own_script: Some(OwnScript { logs }),
+            own_script: Some(OwnScript { logs, items: header.items.clone().into() }),
             ..Intent::new(name, batch.dialect.name(), folder.clone())
         };
         let stored =
             Stored::create(id.clone(), folder.clone(), intent).inspect_err(|_| _ = std::fs::remove_dir_all(&folder))?;
+        let _kept = transcript::keep_in(&folder);
         // Under its own name, from which the scheduler takes the job's and those of its logs.
         let path = folder.join("script").join(file);
         let order = Order::new(job, &job.cluster, Setting { directory: directory.into(), ..Setting::default() });
@@ -116,17 +123,21 @@ impl Stored {
 
     /// The files that the job writes its output to, once it has begun to.
     pub(super) fn logs(&self) -> Option<Logs> {
-        let Some(OwnScript { logs }) = &self.intent.own_script else { return self.get() };
+        let Some(OwnScript { logs, items }) = &self.intent.own_script else { return self.get() };
         let (whole, task) =
             self.task.as_ref().map_or((self, None), |(array, _)| (&**array, self.id.rsplit('.').next()));
         let id = whole
             .native_id()
             .filter(|_| self.intent.members.is_none() && scheduler::named(self.intent.scheduler).is_some())?;
         let number = id.split(|c: char| !c.is_ascii_digit()).next().unwrap_or_default();
+        let item = task.and_then(|task| items.get(task.parse::<usize>().ok()?)).map_or("", String::as_str);
         let filled = |name: &Option<String>| {
             name.as_ref().map(|name| {
                 PathBuf::from(
-                    name.replace("{{id}}", &id).replace("{{number}}", number).replace("{{task}}", task.unwrap_or("0")),
+                    name.replace("{{id}}", &id)
+                        .replace("{{number}}", number)
+                        .replace("{{task}}", task.unwrap_or("0"))
+                        .replace("{{item}}", item),
                 )
             })
         };

@@ -6,5 +6,6 @@ pub mod files;
 pub mod kernel;
 pub mod machine;
 pub mod signals;
+pub mod transcript;
 pub mod tree;
 pub mod world;

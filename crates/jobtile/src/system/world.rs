@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_formats::command::{CommandLine, NoReply, Reply, World};
 
-use super::signals;
+use super::{signals, transcript};
 use crate::error::cause;
 
 pub struct System;
@@ -47,6 +47,7 @@ impl World for System {
         };
         let failed =
             |error: std::io::Error| Diagnostic::error(format!("cannot run `{}`: {}", line.words[0], cause(&error)));
+        let entry = transcript::begin(line);
         let started = scratch_file().and_then(|stdout| {
             let (stderr, mut command) = (scratch_file()?, command(line));
             let mut input = scratch_file()?;
@@ -54,7 +55,13 @@ impl World for System {
             command.stdin(input).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?).process_group(0);
             Ok((signals::tie(&mut command, signals::SIGTERM).spawn()?, stdout, stderr))
         });
-        let (mut child, stdout, stderr) = started.map_err(|error| NoReply::NotStarted(failed(error)))?;
+        let (mut child, stdout, stderr) = match started {
+            Ok(started) => started,
+            Err(error) => {
+                entry.end_with(&cause(&error), &[]);
+                return Err(NoReply::NotStarted(failed(error)));
+            }
+        };
         let start = Instant::now();
         let status = loop {
             if let Some(status) = child.try_wait().map_err(|error| NoReply::TimedOut(failed(error)))? {
@@ -63,6 +70,7 @@ impl World for System {
             if start.elapsed() > patience() {
                 signals::send(-(child.id() as i32), signals::SIGKILL);
                 let _ = child.wait();
+                entry.end_with("no answer", &[]);
                 let error = Diagnostic::error(format!("`{shown}` gave no answer in {} s", patience().as_secs()));
                 return Err(NoReply::TimedOut(
                     error.hint("the scheduler may be down; JOBTILE_TIMEOUT sets the wait, in seconds"),
@@ -77,7 +85,9 @@ impl World for System {
                 .map_err(|error| NoReply::TimedOut(failed(error)))?;
             Ok(String::from_utf8_lossy(&bytes).into_owned())
         };
-        Ok(Reply { command: shown, succeeded: status.success(), stdout: text(stdout)?, stderr: text(stderr)? })
+        let (stdout, stderr) = (text(stdout)?, text(stderr)?);
+        entry.end(status, &[&stdout, &stderr]);
+        Ok(Reply { command: shown, succeeded: status.success(), stdout, stderr })
     }
 
     fn variable(&self, name: &str) -> Option<String> {

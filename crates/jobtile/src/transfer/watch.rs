@@ -133,6 +133,8 @@ impl<'a> Watch<'a> {
         let [mut stdin, stdout, stderr] = [scratch_file()?, scratch_file()?, scratch_file()?];
         stdin.write_all(input.as_bytes()).and_then(|()| stdin.rewind())?;
         command.stdin(stdin).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?);
+        // Its input and its output are left out, since they may hold the transfer's credentials.
+        let entry = crate::system::transcript::begin_command(command);
         let started = signals::tie(command, signals::SIGTERM).spawn();
         let mut child = started.map_err(|error| {
             Fault::Lasting(format!("cannot run `{}`: {}", command.get_program().display(), cause(&error)))
@@ -154,6 +156,8 @@ impl<'a> Watch<'a> {
                 .and_then(|()| file.read_to_end(&mut bytes))
                 .map(|_| String::from_utf8_lossy(&bytes).into_owned())
         };
-        Ok(Ran { code: status.code(), stdout: text(stdout)?, stderr: text(stderr)? })
+        let (stdout, stderr) = (text(stdout)?, text(stderr)?);
+        entry.end(status, &[]);
+        Ok(Ran { code: status.code(), stdout, stderr })
     }
 }

@@ -108,6 +108,7 @@ impl Case<'_> {
     pub(super) fn dropped_cpus(&self) -> Found {
         let is_concerned = self.launch.starter == Starter::Srun
             && self.batch.dialect.name() == SchedulerName::Slurm
+            && self.batch.srun_drops_cpus
             && self.ranks > 1
             && self.is_work()
             && self.launch.opaque.is_none();
@@ -119,7 +120,7 @@ impl Case<'_> {
             part.cpus_a_piece.as_ref().filter(|cpus| cpus.value > 1 && is_dropped)
         })?;
         let warning = Diagnostic::warning(
-            "some versions of srun, from 22.05 on, do not inherit --cpus-per-task, so the ranks get no cores of their own",
+            "the srun of Slurm 22.05 and 23.02 does not inherit --cpus-per-task, so the ranks get no cores of their own",
         );
         Some((
             Rule::SrunDropsCpus,

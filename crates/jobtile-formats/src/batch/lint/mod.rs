@@ -68,9 +68,9 @@ fn request(batch: &Batch, findings: &mut Findings) {
         add(refusal.clone(), refusal.severity == Severity::Error);
     }
     let queue = header.queue.as_ref().map(|queue| &queue.value).or(cluster.default_queue.as_ref());
-    if let Some(((queue, limit), time)) =
-        queue.and_then(|queue| cluster.walltime_limits.get_key_value(queue)).zip(header.walltime.as_ref())
-        && Seconds(time.value) > *limit
+    if let Some(((limit, queue), time)) =
+        queue.and_then(|queues| cluster.walltime_limit(queues.split(','))).zip(header.walltime.as_ref())
+        && Seconds(time.value) > limit
     {
         let error = Diagnostic::error(format!(
             "the queue {queue} allows {limit}, and the job asks for {}",

@@ -10,6 +10,7 @@ use crate::batch::launch::{Block, Launch};
 use crate::batch::rewrite::sets_variable;
 use crate::batch::shell::{Language, THREADS};
 use crate::launcher::Mpi;
+use crate::scheduler::Chooser;
 use crate::script::{Program, Ranks, Script};
 
 const MARK: char = '\u{1}';
@@ -60,10 +61,7 @@ impl<'a> Translator<'a> {
         let is_alone = self.batch.ranks_of(launch).is_some_and(|ranks| ranks == [1]);
         if launch.starter == Starter::Slots {
             let is_own = self.target.own_launcher().is_some() || self.target.list_hosts().is_none();
-            return Program {
-                launcher: if is_own { Launcher::Direct } else { launcher.unwrap_or(Launcher::Mpi) },
-                mpi: None,
-            };
+            return Program::new(if is_own { Launcher::Direct } else { launcher.unwrap_or(Launcher::Mpi) }, None);
         }
         let is_told =
             self.target.own_launcher().is_some() && launch.others.iter().any(|span| span.text().starts_with("--mpi"));
@@ -84,7 +82,7 @@ impl<'a> Translator<'a> {
                 "the cluster file's `launcher` settles it",
             );
         }
-        Program { launcher: launcher.unwrap_or(Launcher::Mpi), mpi: launcher.and_then(Mpi::of_launcher) }
+        Program::new(launcher.unwrap_or(Launcher::Mpi), launcher.and_then(Mpi::of_launcher))
     }
 
     /// Open MPI's options for the variables that the script exports, which it carries to other hosts only if told.
@@ -133,8 +131,13 @@ impl<'a> Translator<'a> {
         if layout.len() > 1 && is_whole {
             let programs: Vec<String> =
                 (0..layout.len()).map(|group| marker(if launch.blocks.len() == 1 { 0 } else { group })).collect();
-            let script =
-                Script::new(asked.subject(), self.target, &asked.needs, program).map_err(|error| error.message)?;
+            let script = Script::new(
+                Chooser { subject: asked.subject(), scheduler: self.target, live: None },
+                self.target,
+                &asked.ways,
+                program,
+            )
+            .map_err(|error| error.message)?;
             return script.launch(1, &programs, &exported).map_err(|what| format!("{what} cannot be written"));
         }
         let [block]: &[Block; 1] = launch.blocks[..].try_into().map_err(|_| "its programs do not match the request")?;
@@ -159,6 +162,8 @@ impl<'a> Translator<'a> {
                 || asked.job.geometry.distribution == Distribution::Cyclic,
             launcher: program.launcher,
             mpi: program.mpi,
+            plugin: program.plugin,
+            version: asked.cluster.version_of(self.target.name()),
             exported: &exported,
             command: &format!("{options}{}", marker(0)),
             confuses_mpirun: false,

@@ -4,13 +4,13 @@ use jobtile_core::cluster::{Cluster, SchedulerName};
 use jobtile_core::diagnostic::{Diagnostic, Diagnostics, Severity};
 use jobtile_core::job::{Draft, Job, Key, Status};
 use jobtile_core::place::{self, Outcome, Plan, Site};
-use jobtile_core::request::{Need, Shape, needs};
+use jobtile_core::request::Shape;
 use jobtile_core::value::Table;
 use jobtile_core::words::count;
 
 use crate::batch::dialect::Dialect;
 use crate::batch::{Batch, Starter, stand_in};
-use crate::scheduler::{self, Request, Subject};
+use crate::scheduler::{self, Chooser, Request, Subject, Ways};
 
 /// What a script can do without, if the new site or scheduler has no place for it. A key goes with those beside it.
 const DISPENSABLE: [&[Key]; 10] = [
@@ -30,7 +30,7 @@ pub struct Asked {
     pub cluster: Cluster,
     pub job: Job,
     pub plan: Plan,
-    pub needs: Vec<Need>,
+    pub ways: Ways,
     pub request: Request,
 }
 
@@ -47,12 +47,13 @@ fn attempt(draft: &Draft, cluster: &Cluster, target: &dyn Dialect, is_by_table: 
         let keys = explanation.because.iter().map(|path| path.key).filter(|key| names_of_the_site.contains(key));
         return Err((keys.collect(), vec![explanation.diagnostic]));
     };
-    let (needs, subject) = (needs(&job.geometry, cluster, &plan), Subject { job: &job, cluster, preview: &plan });
-    let fixed = crate::script::table_needs(subject, &needs);
+    let subject = Subject { job: &job, cluster, preview: &plan };
+    let (ways, chooser) = (Ways::of(subject), Chooser { subject, scheduler: target, live: None });
+    let fixed = ways.map(|needs| crate::script::table_needs(subject, needs));
     let request = if is_by_table && !fixed.is_empty() && target.list_hosts().is_some() {
-        target.request(subject, &fixed)
+        chooser.choose(&fixed, &|needs| target.request(subject, needs))
     } else {
-        target.request_for_script(subject, &needs)
+        chooser.choose(&ways, &|needs| target.request_for_script(subject, needs))
     };
     let rows = scheduler::requirements(subject, Some(target), request.as_ref().ok());
     if let Some(row) = rows.iter().find(|row| row.status == Status::Refused) {
@@ -60,7 +61,7 @@ fn attempt(draft: &Draft, cluster: &Cluster, target: &dyn Dialect, is_by_table: 
         return Err((Vec::from_iter(key), vec![Diagnostic::error(row.note.clone()).at(row.span.clone())]));
     }
     let request = request.map_err(|error| (Vec::new(), vec![error]))?;
-    Ok(Asked { cluster: cluster.clone(), job, plan, needs, request })
+    Ok(Asked { cluster: cluster.clone(), job, plan, ways, request })
 }
 
 impl Asked {

@@ -10,6 +10,7 @@ use jobtile_core::cluster::{Cluster, SchedulerName};
 use jobtile_core::diagnostic::{Diagnostic, Diagnostics};
 use jobtile_core::job::{Launcher, Status};
 use jobtile_core::request::Need;
+use jobtile_core::units::Seconds;
 
 use super::answer::Carried;
 use super::{
@@ -48,6 +49,10 @@ impl Scheduler for Flux {
 
     fn discover(&self, world: &dyn World, diagnostics: &mut Diagnostics) -> Result<Cluster, Diagnostic> {
         resources::cluster(world, diagnostics)
+    }
+
+    fn version_command(&self) -> &'static [&'static str] {
+        &["flux", "version"]
     }
 
     fn request(&self, subject: Subject<'_>, needs: &[Need]) -> Result<Request, Diagnostic> {
@@ -161,6 +166,11 @@ impl Scheduler for Flux {
             Some(urgency) => ids.iter().map(|id| flux.clone().args(["job", "urgency", id, urgency])).collect(),
         };
         commands.iter().try_for_each(|command| world.run(command)?.success().map(drop))
+    }
+
+    fn time_limit(&self, id: &str, world: &dyn World) -> Option<Seconds> {
+        let reply = world.run(&flux(world).args(["jobs", "--no-header", "--format={duration}", id])).ok()?;
+        Some(Seconds(reply.stdout.trim().parse::<f64>().ok()? as u64))
     }
 
     fn allocation(&self, world: &dyn World) -> Option<Result<Allocation, Diagnostic>> {

@@ -31,7 +31,8 @@ pub fn request(subject: Subject<'_>, needs: &[Need]) -> Result<Request, Diagnost
     if !pieces.whole && need.gpus == 0 {
         others = pieces.strangers(subject);
     }
-    let mut required = geometry.features.clone();
+    let term = |feature: &String| if feature.contains('|') { format!("({feature})") } else { feature.clone() };
+    let mut required: Vec<String> = geometry.features.iter().map(term).collect();
     if !others.is_empty() {
         required.push(format!("host:{}", need.hosts));
         request.summary += &format!(", among {}", need.hosts);

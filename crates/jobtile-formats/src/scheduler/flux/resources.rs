@@ -73,9 +73,14 @@ pub fn cluster(world: &dyn World, diagnostics: &mut Diagnostics) -> Result<Clust
     let flux = super::flux(world);
     let all = hosts(flux.clone(), "all", world)?;
     // An empty set has been printed in several ways.
-    let down: HostList = hosts(flux, "down", world).unwrap_or_default().into_iter().map(|host| host.name).collect();
+    let down: HostList =
+        hosts(flux.clone(), "down", world).unwrap_or_default().into_iter().map(|host| host.name).collect();
+    let allocated = hosts(flux, "allocated", world).unwrap_or_default();
+    let used: BTreeMap<String, u32> = allocated.into_iter().map(|host| (host.name, host.cores)).collect();
     let reported = all.into_iter().map(|Host { name, cores, gpus, properties }| Reported {
         is_down: down.contains(&name),
+        is_busy: used.contains_key(&name),
+        free_cpus: used.get(&name).map(|used| cores.saturating_sub(*used)),
         name,
         cpus: cores,
         gpus: gpus.len() as u32,

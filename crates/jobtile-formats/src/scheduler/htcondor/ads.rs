@@ -41,6 +41,11 @@ pub fn cluster(world: &dyn World, diagnostics: &mut Diagnostics) -> Result<Clust
             (host.cpus, host.gpus, host.memory) = (size("Cpus"), size("GPUs"), u64::from(size("Memory")) * MIB);
         }
         host.is_down |= slot["State"] == "Drained";
+        // A partitionable slot's own CPUs are those that it has not yet given out.
+        let is_taken = slot["State"] == "Claimed" || slot["State"] == "Owner";
+        let free = if is_taken { 0 } else { slot["Cpus"].as_f64().unwrap_or(0.0) as u32 };
+        host.free_cpus = host.free_cpus.max(Some(free));
+        host.is_busy = host.free_cpus < Some(host.cpus);
         if slot["TotalCpus"].as_f64().is_some_and(|all| all > size("Cpus").into()) {
             divided.insert(name.to_owned());
         }
@@ -99,6 +104,11 @@ pub fn listed(ids: &[String], world: &dyn World) -> Result<Vec<Observation>, Dia
         ads.get(&(cluster, job)).map(|ad| observation(id, ad)).or_else(unmade)
     });
     Ok(each.collect())
+}
+
+pub fn is_throttled(cluster: &str, world: &dyn World) -> Result<bool, Diagnostic> {
+    let ads = query(CommandLine::new(["condor_q", cluster]), JOB_ATTRIBUTES, world)?;
+    Ok(ads.iter().any(|ad| ad["JobMaterializeLimit"].is_u64()))
 }
 
 pub fn history(ids: &[String], world: &dyn World) -> Result<Vec<Observation>, Diagnostic> {

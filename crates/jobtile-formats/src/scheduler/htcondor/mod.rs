@@ -6,10 +6,13 @@ mod macros;
 mod request;
 mod standalone;
 
+use std::collections::BTreeSet;
+
 use jobtile_core::cluster::{Cluster, SchedulerName};
 use jobtile_core::diagnostic::{Diagnostic, Diagnostics};
 use jobtile_core::job::Status;
 use jobtile_core::request::Need;
+use jobtile_core::units::Seconds;
 
 use self::standalone::{escaped, quoted_list};
 use super::answer::Carried;
@@ -72,6 +75,10 @@ impl Scheduler for HtCondor {
 
     fn discover(&self, world: &dyn World, diagnostics: &mut Diagnostics) -> Result<Cluster, Diagnostic> {
         ads::cluster(world, diagnostics)
+    }
+
+    fn version_command(&self) -> &'static [&'static str] {
+        &["condor_version"]
     }
 
     fn request(&self, subject: Subject<'_>, needs: &[Need]) -> Result<Request, Diagnostic> {
@@ -208,10 +215,57 @@ impl Scheduler for HtCondor {
     }
 
     fn control(&self, control: Control, id: &str, world: &dyn World) -> Result<(), Diagnostic> {
-        let reply = world.run(&CommandLine::new([control.pick("condor_rm", "condor_hold", "condor_release"), id]))?;
-        let is_gone =
-            ["not found", "Couldn't find"].iter().any(|words| (reply.stdout.clone() + &reply.stderr).contains(words));
-        if control == Control::Cancel && is_gone { Ok(()) } else { reply.success().map(drop) }
+        let (cluster, job) = id.split_once('.').map_or((id, None), |(cluster, job)| (cluster, Some(job)));
+        let command = match control {
+            Control::Cancel => CommandLine::new(["condor_rm", id]),
+            // To hold a running job is to kill it, and its release would start it again.
+            Control::Hold => {
+                let member = job.map_or(String::new(), |job| format!(" && ProcId == {job}"));
+                CommandLine::new([
+                    "condor_hold",
+                    "-constraint",
+                    &format!("ClusterId == {cluster}{member} && JobStatus == 1"),
+                ])
+            }
+            Control::Release => CommandLine::new(["condor_release", id]),
+        };
+        // A throttled sweep would otherwise go on making jobs that are not held.
+        if control != Control::Cancel && job.is_none() && ads::is_throttled(cluster, world)? {
+            world.ask(&["condor_qedit", cluster, "JobMaterializePaused", control.pick("", "1", "0")])?;
+        }
+        let reply = world.run(&command)?;
+        let said = reply.stdout.clone() + &reply.stderr;
+        let found_none =
+            ["not found", "Couldn't find", "not held to be released"].iter().any(|words| said.contains(words));
+        if found_none { Ok(()) } else { reply.success().map(drop) }
+    }
+
+    fn obstacle(&self, request: &Request, world: &dyn World) -> Option<Diagnostic> {
+        let (nodes, _) = request.nodes().filter(|(nodes, _)| *nodes > 1)?;
+        let reply =
+            world.ask(&["condor_status", "-constraint", "DedicatedScheduler =!= undefined", "-af", "Machine"]).ok()?;
+        let dedicated: BTreeSet<&str> = reply.stdout.split_whitespace().collect();
+        if dedicated.len() as u64 >= nodes {
+            return None;
+        }
+        let error = Diagnostic::error(format!(
+            "the job needs {nodes} hosts at once, which takes a dedicated scheduler, and {} of the pool's have one",
+            dedicated.len()
+        ));
+        let error = error.note(format!(
+            "`{}` listed {}",
+            reply.command,
+            if dedicated.is_empty() { "nothing" } else { reply.stdout.trim() }
+        ));
+        Some(error.hint("make the job fit one host, or ask the administrators for the parallel universe"))
+    }
+
+    fn time_limit(&self, id: &str, world: &dyn World) -> Option<Seconds> {
+        // The job's queue is on another host, whose name begins its global id.
+        let job = world.read(&world.variable("_CONDOR_JOB_AD")?).ok()?;
+        let schedd = ads::attribute(&job, "GlobalJobId")?.split('#').next()?;
+        let reply = world.ask(&["condor_q", "-name", schedd, id, "-af", "AllowedExecuteDuration"]).ok()?;
+        reply.stdout.trim().parse().ok().map(Seconds)
     }
 
     fn allocation(&self, world: &dyn World) -> Option<Result<Allocation, Diagnostic>> {

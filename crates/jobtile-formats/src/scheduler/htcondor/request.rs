@@ -9,7 +9,7 @@ use jobtile_core::units::MIB;
 use crate::scheduler::by_host::{Pieces, unlike_slots};
 use crate::scheduler::{Request, Subject, add_native, legal_name};
 
-const DEDICATED: &str = "; it starts only in a pool that has a dedicated scheduler";
+const DEDICATED: &str = ", through the pool's dedicated scheduler";
 
 /// One slot on each host. Two that shared a host would each have limits of their own, which its ranks could not pool.
 pub fn slot_a_host(subject: Subject<'_>, needs: &[Need]) -> Result<Request, Diagnostic> {
@@ -87,13 +87,23 @@ fn written(subject: Subject<'_>, need: &Need, pieces: &Pieces, used: u32) -> Res
             .join(",")
     };
     let mut removals = Vec::from_iter(job.walltime.map(|_| "HoldReasonCode =?= 47"));
-    removals.extend((!job.requeue).then_some("JobStatus == 1 && NumJobStarts > 0"));
+    let mut requirements = Vec::new();
+    if !others.is_empty() {
+        requirements.push(format!("stringListIMember(split(TARGET.Machine, \".\")[0], \"{}\")", names()));
+    }
+    if !job.requeue && pieces.count == 1 {
+        removals.push("JobStatus == 1 && NumJobStarts > 0");
+    } else if !job.requeue {
+        // A parallel job's shadow takes it for idle while it runs, so its starts cannot tell an eviction. And the
+        // dedicated scheduler would start it again on the same claims before it is removed.
+        removals.push("JobStatus == 1 && LastVacateTime =!= undefined");
+        requirements.push("MY.LastVacateTime =?= undefined".into());
+    }
     let attribute = cluster.settings.get(Setting::HtcondorWalltimeAttribute);
     let rest = [
         memory.map(|bytes| format!("request_memory = {}M", bytes.div_ceil(MIB))),
         request.terms.gpus.map(|gpus| format!("request_gpus = {gpus}")),
-        (!others.is_empty())
-            .then(|| format!("requirements = stringListIMember(split(TARGET.Machine, \".\")[0], \"{}\")", names())),
+        (!requirements.is_empty()).then(|| format!("requirements = {}", requirements.join(" && "))),
         job.account.as_ref().map(|group| format!("accounting_group = {group}")),
         job.walltime.map(|walltime| format!("allowed_execute_duration = {}", walltime.0)),
         job.walltime.zip(attribute).map(|(walltime, name)| format!("MY.{name} = {}", walltime.0)),

@@ -8,6 +8,13 @@ use super::{HtCondor, request};
 use crate::scheduler::{Request, Scheduler, Subject};
 use crate::script::{Bare, Ranks, Standalone};
 
+/// HTCondor's own helper for this adds an option that the daemon of Open MPI 5 refuses. The daemon leaves its parent,
+/// so the slot then waits to be ended with the first.
+const OTHER_SLOT: &str = "daemon=$_CONDOR_REMOTE_SPOOL_DIR/orted_cmd.$_CONDOR_PROCNO; \
+    until \"$helpers/condor_chirp\" fetch \"$daemon\" \"$work/daemon\" 2>/dev/null && [ -s \"$work/daemon\" ] \
+    && [ -z \"$(tail -c 1 \"$work/daemon\")\" ]; do sleep 1; done; \
+    \"$helpers/condor_chirp\" remove \"$daemon\"; bash \"$work/daemon\"; exec sleep infinity";
+
 /// Text in which HTCondor expands nothing.
 pub fn escaped(text: &str) -> String {
     let mut parts = text.split('$');
@@ -91,15 +98,17 @@ impl Standalone for HtCondor {
             (Launcher::Intel, 1) => vec![note, format!("I_MPI_PIN=off mpiexec -n {processes} {command}")],
             (Launcher::Mpi | Launcher::Openmpi, 1) => vec![note, format!("{open_mpi}-np {processes} {command}")],
             (Launcher::Mpi | Launcher::Openmpi, _) => vec![
-                "# Every slot runs this. The first starts Open MPI, which reaches the others through HTCondor's own helpers.".into(),
+                "# Every slot runs this. The first starts Open MPI, and the others fetch the command for its daemon."
+                    .into(),
                 note,
                 "helpers=$(condor_config_val libexec)".into(),
-                "[ \"$_CONDOR_PROCNO\" = 0 ] || exec \"$helpers/orted_launcher.sh\"".into(),
+                format!("[ \"$_CONDOR_PROCNO\" = 0 ] || {{ {OTHER_SLOT}; }}"),
                 format!(
                     "for ((slot = 0; slot < {slots}; slot++)); do echo \"$slot slots=$((({processes} - slot - 1) / {slots} + 1))\"; done >\"$work/slots\""
                 ),
                 "sed -i \"1s/0/$HOSTNAME/\" \"$work/slots\"".into(),
                 "export OMPI_MCA_plm_rsh_agent=$helpers/get_orted_cmd.sh OMPI_MCA_plm_rsh_no_tree_spawn=1".into(),
+                "export PRTE_MCA_plm_ssh_agent=$helpers/get_orted_cmd.sh PRTE_MCA_plm_ssh_no_tree_spawn=1".into(),
                 format!("{open_mpi}--hostfile \"$work/slots\" -np {processes} {command}"),
             ],
             _ => return Err("another MPI than Open MPI on several of HTCondor's slots"),

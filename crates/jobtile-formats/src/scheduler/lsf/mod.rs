@@ -9,6 +9,7 @@ use jobtile_core::cluster::{Cluster, SchedulerName, Setting};
 use jobtile_core::diagnostic::{Diagnostic, Diagnostics};
 use jobtile_core::job::Status;
 use jobtile_core::request::Need;
+use jobtile_core::units::Seconds;
 
 use super::answer::Carried;
 use super::{
@@ -31,6 +32,10 @@ impl Scheduler for Lsf {
 
     fn discover(&self, world: &dyn World, diagnostics: &mut Diagnostics) -> Result<Cluster, Diagnostic> {
         replies::cluster(world, diagnostics)
+    }
+
+    fn version_command(&self) -> &'static [&'static str] {
+        &["bsub", "-V"]
     }
 
     fn request(&self, subject: Subject<'_>, needs: &[Need]) -> Result<Request, Diagnostic> {
@@ -56,6 +61,10 @@ impl Scheduler for Lsf {
             Carried::Requeue => (Status::Enforced, "-r or -rn"),
         };
         (status, note.into())
+    }
+
+    fn takes_queue_lists(&self) -> bool {
+        true
     }
 
     fn directive_prefix(&self) -> &'static str {
@@ -146,6 +155,13 @@ impl Scheduler for Lsf {
         let reply = world.run(&CommandLine::new([control.pick("bkill", "bstop", "bresume"), id]))?;
         let is_gone = ["already finished", "No matching job"].iter().any(|words| reply.stderr.contains(words));
         if control == Control::Cancel && is_gone { Ok(()) } else { reply.success().map(drop) }
+    }
+
+    fn time_limit(&self, id: &str, world: &dyn World) -> Option<Seconds> {
+        // In minutes, as in `90.0` or `90.0/host`.
+        let reply = replies::bjobs("runtimelimit", &[id], world).ok()?;
+        let minutes: f64 = reply.stdout.lines().next()?.split('/').next()?.trim().parse().ok()?;
+        Some(Seconds((minutes * 60.0) as u64))
     }
 
     fn allocation(&self, world: &dyn World) -> Option<Result<Allocation, Diagnostic>> {

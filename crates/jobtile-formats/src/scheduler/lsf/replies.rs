@@ -36,6 +36,7 @@ pub fn cluster(world: &dyn World, diagnostics: &mut Diagnostics) -> Result<Clust
             memory: column(5).parse::<Bytes>().map_or(0, |memory| memory.0),
             is_down: status.starts_with("un") || status == "closed_Adm" || status == "closed_LIM",
             is_busy: jobs != "0",
+            free_cpus: most.parse::<u32>().ok().zip(jobs.parse().ok()).map(|(most, used)| most.saturating_sub(used)),
             ..Reported::default()
         });
     }

@@ -33,9 +33,15 @@ pub fn request(subject: Subject<'_>, needs: &[Need]) -> Result<Request, Diagnost
         slots(&mut request, subject, &pieces);
     }
     if !geometry.features.is_empty() && !subject.states_features() {
-        request.add(format!("-R \"select[{}]\"", geometry.features.join(" && ")));
+        let term = |feature: &String| {
+            if feature.contains('|') { format!("({})", feature.replace('|', " || ")) } else { feature.clone() }
+        };
+        let terms: Vec<String> = geometry.features.iter().map(term).collect();
+        request.add(format!("-R \"select[{}]\"", terms.join(" && ")));
     }
     let queue = Site::idle(cluster).queue(geometry);
+    let queue =
+        queue.map(|queue| if queue.contains(',') { format!("\"{}\"", queue.replace(',', " ")) } else { queue.into() });
     if !pieces.others(subject).is_empty() {
         request.add(format!("-m \"{}\"", need.hosts.iter().collect::<Vec<_>>().join(" ")));
         request.summary += &format!(", among {}", need.hosts);
@@ -45,9 +51,12 @@ pub fn request(subject: Subject<'_>, needs: &[Need]) -> Result<Request, Diagnost
         .walltime
         .map(|walltime| walltime.0.div_ceil(60))
         .map(|minutes| format!("{}:{:02}", minutes / 60, minutes % 60));
-    for (option, value) in
-        [("-q", queue), ("-P", job.account.as_deref()), ("-sla", job.qos.as_deref()), ("-W", time.as_deref())]
-    {
+    for (option, value) in [
+        ("-q", queue.as_deref()),
+        ("-P", job.account.as_deref()),
+        ("-sla", job.qos.as_deref()),
+        ("-W", time.as_deref()),
+    ] {
         request.directives.extend(value.map(|value| (format!("{option} {value}"), None)));
     }
     request.directives.extend((request.terms.alone && !by_nodes).then(|| ("-x".into(), None)));

@@ -43,6 +43,11 @@ pub fn cluster(dialect: Pbs, world: &dyn World, diagnostics: &mut Diagnostics) -
         host.memory = host.memory.saturating_add(bytes(memory).unwrap_or(0));
         host.features = field("", "properties").split(',').filter(|name| !name.is_empty()).map(String::from).collect();
         host.is_down |= ["down", "offline", "unknown"].iter().any(|word| state.contains(word));
+        let [all, used] =
+            ["resources_available.ncpus", "resources_assigned.ncpus"].map(|name| field(name, "").parse::<u16>());
+        if let (Ok(all), Ok(used), "free") = (all, used, state) {
+            *host.free_cpus.get_or_insert(0) += u32::from(all.saturating_sub(used));
+        }
         host.is_busy |= !field("jobs", "jobs").is_empty();
     }
     let mut cluster = Cluster::new(dialect.name().key(), Some(dialect.name()));

@@ -11,6 +11,7 @@ use jobtile_core::cluster::{Cluster, SchedulerName, Setting};
 use jobtile_core::diagnostic::{Diagnostic, Diagnostics};
 use jobtile_core::job::Status;
 use jobtile_core::request::Need;
+use jobtile_core::units::Seconds;
 
 use super::answer::Carried;
 use super::{
@@ -47,6 +48,10 @@ impl Scheduler for Pbs {
 
     fn discover(&self, world: &dyn World, diagnostics: &mut Diagnostics) -> Result<Cluster, Diagnostic> {
         discover::cluster(*self, world, diagnostics)
+    }
+
+    fn version_command(&self) -> &'static [&'static str] {
+        &["qstat", "--version"]
     }
 
     fn request(&self, subject: Subject<'_>, needs: &[Need]) -> Result<Request, Diagnostic> {
@@ -155,6 +160,10 @@ impl Scheduler for Pbs {
     fn control(&self, control: Control, id: &str, world: &dyn World) -> Result<(), Diagnostic> {
         let reply = world.run(&CommandLine::new([control.pick("qdel", "qhold", "qrls"), id]))?;
         if control == Control::Cancel && track::is_gone(&reply.stderr) { Ok(()) } else { reply.success().map(drop) }
+    }
+
+    fn time_limit(&self, id: &str, world: &dyn World) -> Option<Seconds> {
+        track::time_limit(id, world)
     }
 
     fn allocation(&self, world: &dyn World) -> Option<Result<Allocation, Diagnostic>> {

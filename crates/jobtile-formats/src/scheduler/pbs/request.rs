@@ -30,6 +30,7 @@ fn must_name_hosts(dialect: Pbs, subject: Subject<'_>, pieces: &Pieces) -> bool 
         || !geometry.demands.is_empty()
         || geometry.gpu_type.is_some() && subject.states_gpu_types()
         || geometry.mixed_nodes == MixedNodes::Forbid
+        || geometry.features.iter().any(|feature| feature.contains('|'))
         || dialect == Pbs::Pro && !geometry.features.is_empty();
     let is_packed = dialect == Pbs::Torque && subject.cluster.settings.get(Setting::TorqueNodes) == Some("packed");
     is_packed && may_be_packed(subject, pieces)
@@ -59,7 +60,10 @@ pub fn request(dialect: Pbs, subject: Subject<'_>, needs: &[Need]) -> Result<Req
     named.extend(&pieces.hosts.intersection(&cluster.busy));
     let named = must_name_hosts(dialect, subject, &pieces).then(|| named.slice(0, pieces.count));
     match &named {
-        Some(hosts) => request.summary += &format!(", named as {hosts}"),
+        Some(hosts) => {
+            request.summary += &format!(", named as {hosts}");
+            request.need.hosts = hosts.clone();
+        }
         None if job.geometry.mixed_nodes == MixedNodes::Avoid
             && pieces.count > 1
             && !pieces.strangers(subject).is_empty() =>
@@ -129,7 +133,16 @@ fn chunks(request: &mut Request, subject: Subject<'_>, pieces: &Pieces, named: O
 fn nodes(request: &mut Request, subject: Subject<'_>, pieces: &Pieces, named: Option<HostList>, memory: Option<u64>) {
     let mut part = format!("ppn={}", pieces.slots());
     part.extend(Some(request.need.gpus).filter(|gpus| *gpus > 0).map(|gpus| format!(":gpus={gpus}")));
-    part.extend(subject.job.geometry.features.iter().map(|feature| format!(":{feature}")));
+    // A choice of features is made by naming the hosts.
+    part.extend(
+        subject
+            .job
+            .geometry
+            .features
+            .iter()
+            .filter(|feature| !feature.contains('|'))
+            .map(|feature| format!(":{feature}")),
+    );
     let setting = |setting| subject.cluster.settings.get(setting);
     if named.is_none() && may_be_packed(subject, pieces) && setting(Setting::TorqueNodes) != Some("exact") {
         request.is_sure = false;

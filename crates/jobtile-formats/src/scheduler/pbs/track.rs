@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use jobtile_core::diagnostic::Diagnostic;
+use jobtile_core::units::Seconds;
 
 use super::Pbs;
 use crate::command::{CommandLine, Reply, World};
@@ -123,4 +124,9 @@ fn observation(dialect: Pbs, id: &str, fields: &HashMap<String, String>) -> Obse
         ("F" | "C" | "X", status) => Observation { exit_code: status, ..seen(Phase::Failed, None) },
         _ => seen(Phase::Unknown, Some(format!("state {state}"))),
     }
+}
+
+pub fn time_limit(id: &str, world: &dyn World) -> Option<Seconds> {
+    let reply = full(&[], &[id.into()], world).ok()?;
+    records(&reply.stdout).first()?.1.get("resource_list.walltime")?.parse().ok()
 }

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use jobtile_core::cluster::{Cluster, Facts, Kind, Nodes, ParallelEnvironment, SchedulerName};
+use jobtile_core::cluster::{Cluster, Facts, Kind, MemoryScope, Nodes, ParallelEnvironment, SchedulerName};
 use jobtile_core::diagnostic::{Diagnostic, Diagnostics, Source};
 use jobtile_core::hostlist::HostList;
-use jobtile_core::topology::{Counts, MAX_HWTHREADS};
+use jobtile_core::topology::{Counts, MAX_GPUS, MAX_HWTHREADS};
 use jobtile_core::units::{Bytes, MIB, Seconds};
 use roxmltree::Node;
 
@@ -68,12 +68,13 @@ pub fn cluster(world: &dyn World, diagnostics: &mut Diagnostics) -> Result<Clust
 
     let (mut kinds, mut silent, none) = (HashMap::new(), HostList::default(), HashMap::new());
     for (host, name) in hosts.iter().zip(&host_names) {
-        let Some(shape) = shape(*host) else {
+        let Some(mut shape) = shape(*host) else {
             silent.push(name);
             continue;
         };
-        let kind: &Arc<Kind> = kinds.entry(shape).or_insert_with(|| Arc::new(Kind::new(shape.0.topology(), shape.1)));
         let own = settings.get(*name).unwrap_or(&none);
+        shape.0.gpus = resources.gpus.as_ref().and_then(|resource| numbered_gpus(own.get(resource)?)).unwrap_or(0);
+        let kind: &Arc<Kind> = kinds.entry(shape).or_insert_with(|| Arc::new(Kind::new(shape.0.topology(), shape.1)));
         let ceiling = own.get("slots").and_then(|slots| slots.parse().ok()).unwrap_or(u32::MAX);
         let number = |queue: Node<'_, '_>, key: &str| value(queue, key).parse::<u32>().unwrap_or(0);
         let slots = queues_of(*host)
@@ -85,6 +86,9 @@ pub fn cluster(world: &dyn World, diagnostics: &mut Diagnostics) -> Result<Clust
             cluster.down.push(name);
         } else if queues_of(*host).any(|queue| number(queue, "slots_used") > 0) {
             cluster.busy.push(name);
+            let used: u32 = queues_of(*host).map(|queue| number(queue, "slots_used")).sum();
+            let slots_a_core = (most.unwrap_or(0) / kind.topology.core_count()).max(1);
+            cluster.free_cores.insert((*name).into(), most.unwrap_or(0).saturating_sub(used) / slots_a_core);
         }
         let consumed = resources
             .consumable_memory
@@ -121,11 +125,20 @@ pub fn cluster(world: &dyn World, diagnostics: &mut Diagnostics) -> Result<Clust
     let usual = ["h_vmem", "m_mem_free", "h_data", "h_rss", "mem_free", "virtual_free", "mem", "memory"];
     if let Some(resource) = usual.iter().find_map(|name| used.iter().find(|resource| resource.name == *name)) {
         cluster.sge.memory_resource = Some(resource.name.clone());
-        cluster.sge.memory_per_job = resource.is_per_job;
+        cluster.sge.memory_scope = resource.scope;
         cluster.sge.default_memory = resource.default;
     }
+    cluster.sge.gpu_resource = resources.gpus.clone();
     add_queues_and_environments(&mut cluster, world)?;
     Ok(cluster)
+}
+
+/// The size of a resource map such as `2(gpu0 gpu1)` or `4(0-3)`, of which this has the part up to the first space.
+/// Nothing unless its ids say which device each is.
+fn numbered_gpus(map: &str) -> Option<u32> {
+    let (count, ids) = map.split_once('(')?;
+    super::gpu_number(ids.split(['-', '[', ')']).next()?)?;
+    count.parse().ok().filter(|count| *count <= MAX_GPUS)
 }
 
 fn queues_of<'a, 'i>(host: Node<'a, 'i>) -> impl Iterator<Item = Node<'a, 'i>> {
@@ -163,32 +176,40 @@ fn shape(host: Node<'_, '_>) -> Option<(Counts, Option<Bytes>)> {
 
 struct Consumable {
     name: String,
-    is_per_job: bool,
+    scope: MemoryScope,
     default: Option<Bytes>,
 }
 
 struct Resources {
     exclusive: Vec<String>,
     consumable_memory: Vec<Consumable>,
+    gpus: Option<String>,
 }
 
 impl Resources {
     fn read(table: &str) -> Self {
-        let (mut exclusive, mut consumable_memory) = (Vec::new(), Vec::new());
+        let (mut exclusive, mut consumable_memory, mut gpus) = (Vec::new(), Vec::new(), None);
         for line in table.lines().filter(|line| !line.starts_with('#')) {
             match line.split_whitespace().collect::<Vec<_>>()[..] {
                 [name, _, "BOOL", "EXCL", "YES" | "FORCED", ..] => exclusive.push(name.into()),
-                [name, _, "MEMORY", _, "YES" | "FORCED", scope @ ("YES" | "JOB"), default, ..] => {
+                [name, _, "RSMAP", _, "YES" | "FORCED", "JOB" | "HOST", ..] if super::is_of_gpus(name) => {
+                    gpus.get_or_insert(name.into());
+                }
+                [name, _, "MEMORY", _, "YES" | "FORCED", scope @ ("YES" | "JOB" | "HOST"), default, ..] => {
                     consumable_memory.push(Consumable {
                         name: name.into(),
-                        is_per_job: scope == "JOB",
+                        scope: match scope {
+                            "JOB" => MemoryScope::Job,
+                            "HOST" => MemoryScope::Host,
+                            _ => MemoryScope::Slot,
+                        },
                         default: memory(default),
                     });
                 }
                 _ => {}
             }
         }
-        Self { exclusive, consumable_memory }
+        Self { exclusive, consumable_memory, gpus }
     }
 }
 

@@ -1,6 +1,7 @@
 //! Users' Grid Engine scripts.
 
 use jobtile_core::cluster::AllocationRule;
+use jobtile_core::cluster::MemoryScope;
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::hostlist::HostList;
 use jobtile_core::job::MAX_PROCESSES;
@@ -128,7 +129,11 @@ fn read_resource(reader: &mut Reader<'_>, given: &Given) {
             if size.value == 0 || reader.header.memory_resource.as_ref().is_some_and(|earlier| earlier != name) {
                 return reader.keep(given);
             }
-            let per = if site.memory_per_job { Per::Job } else { Per::Cpu };
+            let per = match site.memory_scope {
+                MemoryScope::Slot => Per::Cpu,
+                MemoryScope::Host => Per::Node,
+                MemoryScope::Job => Per::Job,
+            };
             reader.header.part().memory = Some(size.map(|bytes| (bytes, per)));
             reader.header.memory_resource = Some(name.into());
         }

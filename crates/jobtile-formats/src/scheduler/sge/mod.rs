@@ -22,8 +22,18 @@ use crate::batch::Dialect;
 use crate::command::{CommandLine, Reply, World};
 
 /// What a job finds in its environment. `qsub -V` would hand these to a job that it submits.
-const JOB_VARIABLES: [&str; 9] =
-    ["JOB_ID", "PE", "PE_HOSTFILE", "NSLOTS", "NHOSTS", "NQUEUES", "QUEUE", "SGE_BINDING", "SGE_TASK_ID"];
+const JOB_VARIABLES: [&str; 10] = [
+    "JOB_ID",
+    "PE",
+    "PE_HOSTFILE",
+    "NSLOTS",
+    "NHOSTS",
+    "NQUEUES",
+    "QUEUE",
+    "SGE_BINDING",
+    "SGE_BINDING_CPUSET",
+    "SGE_TASK_ID",
+];
 
 pub struct GridEngine;
 
@@ -44,6 +54,10 @@ impl Scheduler for GridEngine {
         discover::cluster(world, diagnostics)
     }
 
+    fn version_command(&self) -> &'static [&'static str] {
+        &["qconf", "-help"]
+    }
+
     fn request(&self, subject: Subject<'_>, needs: &[Need]) -> Result<Request, Diagnostic> {
         request::request(subject, needs)
     }
@@ -56,9 +70,10 @@ impl Scheduler for GridEngine {
             Carried::Memory => {
                 (Status::Approximated, format!("asked for as {resource}, which the cluster is not known to set aside"))
             }
-            Carried::Gpus => {
-                (Status::Refused, "Grid Engine does not say which GPUs a job has; ask with [native.sge] options".into())
-            }
+            Carried::Gpus => match &subject.cluster.sge.gpu_resource {
+                Some(resource) if is_of_gpus(resource) => (Status::Enforced, format!("by the resource map {resource}")),
+                _ => (Status::Refused, "the site has no resource map of GPUs; ask with [native.sge] options".into()),
+            },
             Carried::Queue => (Status::Enforced, "-q".into()),
             Carried::Features => {
                 (Status::Enforced, "by the hosts' features in the cluster file, or else as -l resources".into())
@@ -76,6 +91,14 @@ impl Scheduler for GridEngine {
 
     fn lacks_facts(&self, cluster: &Cluster) -> bool {
         cluster.parallel_environments.is_empty()
+    }
+
+    fn reports_shapes(&self) -> bool {
+        true
+    }
+
+    fn takes_queue_lists(&self) -> bool {
+        true
     }
 
     fn directive_prefix(&self) -> &'static str {
@@ -157,7 +180,7 @@ impl Scheduler for GridEngine {
 
     fn allocation(&self, world: &dyn World) -> Option<Result<Allocation, Diagnostic>> {
         let (native_id, _) = (world.variable("JOB_ID")?, world.variable("SGE_JOB_SPOOL_DIR")?);
-        let hosts = match world.variable("PE_HOSTFILE") {
+        let mut hosts = match world.variable("PE_HOSTFILE") {
             Some(path) => world.read(&path).and_then(|text| {
                 host_grants(&text)
                     .ok_or_else(|| Diagnostic::error(format!("{path} is not a list of hosts and slots")).note(text))
@@ -167,17 +190,40 @@ impl Scheduler for GridEngine {
                 Ok(vec![HostGrant { host: world.variable("HOSTNAME")?, slots, ..HostGrant::default() }])
             }
         };
+        if let Ok([only]) = hosts.as_deref_mut() {
+            only.gpus = granted_gpus(world).unwrap_or_default();
+        }
         Some(hosts.map(|hosts| Allocation { native_id, queue: world.variable("QUEUE"), slots_a_core: None, hosts }))
     }
 
-    fn prepare_launch(&self, command: CommandLine) -> CommandLine {
-        // It lists the first host's CPUs, and would travel to the others with the rest of the environment.
-        CommandLine { unset: vec!["SGE_BINDING".into()], ..command }
+    fn counts_suspended_time(&self) -> bool {
+        true
+    }
+
+    fn prepare_launch(&self, command: CommandLine, _: &dyn World) -> CommandLine {
+        // They list the first host's CPUs, and would travel to the others with the rest of the environment.
+        CommandLine { unset: vec!["SGE_BINDING".into(), "SGE_BINDING_CPUSET".into()], ..command }
     }
 
     fn remote_shell(&self, host: &str, _: &dyn World) -> Option<CommandLine> {
         Some(CommandLine::new(["qrsh", "-inherit", "-noshell", "-nostdin", "-V", host]))
     }
+}
+
+/// A running job knows its resource maps only by their names.
+fn is_of_gpus(resource: &str) -> bool {
+    resource.to_ascii_lowercase().contains("gpu")
+}
+
+/// From an id such as `1` or `gpu1`.
+fn gpu_number(id: &str) -> Option<u32> {
+    id.trim_start_matches(|c: char| c.is_ascii_alphabetic() || c == '_').parse().ok()
+}
+
+/// Cluster Scheduler sets one variable for all the job's hosts, so it is right only in a job that has one.
+fn granted_gpus(world: &dyn World) -> Option<Vec<u32>> {
+    let name = world.variable_names().into_iter().find(|name| name.starts_with("SGE_HGR_") && is_of_gpus(name))?;
+    world.variable(&name)?.split_whitespace().map(gpu_number).collect()
 }
 
 /// Lines of `HOST SLOTS QUEUE BINDING`. A host has one for each of its queues.

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use jobtile_core::cluster::{Cluster, SchedulerName};
+use jobtile_core::cluster::{AllocationRule, Cluster, MemoryScope, ParallelEnvironment, SchedulerName};
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::hostlist::HostList;
 use jobtile_core::job::Key;
@@ -21,10 +21,18 @@ pub fn memory_resource(cluster: &Cluster) -> &str {
 
 pub fn request(subject: Subject<'_>, needs: &[Need]) -> Result<Request, Diagnostic> {
     let (job, cluster) = (subject.job, subject.cluster);
+    let needs = &on_one_host_if_gpus(subject, needs)?;
     let mut request = match job.native(SchedulerName::Sge).and_then(|native| native.slot_per_process.as_deref()) {
         Some(resource) => slot_trick::request(subject, &needs[0], resource)?,
-        None => written(&best(subject, needs).ok_or_else(|| refusal(subject, &needs[0]))?, cluster),
+        None => {
+            let overridden = with_own_rules(cluster, needs);
+            written(&best(subject, needs, &overridden).ok_or_else(|| refusal(subject, &needs[0]))?, cluster)
+        }
     };
+    if let Some(resource) = cluster.sge.gpu_resource.as_ref().filter(|_| request.need.gpus > 0) {
+        request.add(format!("-l {resource}={}", request.need.gpus));
+        request.terms.gpus = Some(request.need.gpus);
+    }
     // The #! line is ignored in Grid Engine's usual start mode.
     request.directives.splice(0..0, [(format!("-N {}", legal_name(&job.name)), None), ("-S /bin/bash".into(), None)]);
     if cluster.nodes().iter().all(|nodes| nodes.kind.features.is_empty()) {
@@ -42,12 +50,52 @@ pub fn request(subject: Subject<'_>, needs: &[Need]) -> Result<Request, Diagnost
     Ok(request)
 }
 
+/// The ids of a resource map are told rightly only to a job on one host.
+fn on_one_host_if_gpus(subject: Subject<'_>, needs: &[Need]) -> Result<Vec<Need>, Diagnostic> {
+    let mut needs = needs.to_vec();
+    if subject.cluster.sge.gpu_resource.is_some() && subject.job.geometry.wants_gpus() {
+        needs.retain(|need| {
+            matches!(
+                need.shape,
+                Shape::Ranks { processes: 1, .. } | Shape::Shares { nodes: 1, .. } | Shape::WholeNodes { nodes: 1, .. }
+            )
+        });
+    }
+    if needs.is_empty() {
+        let error =
+            Diagnostic::error("Grid Engine tells a job its GPUs only if it has one host, and this job needs more");
+        return Err(error.hint("make it fit one host, or ask for the GPUs with [native.sge] options"));
+    }
+    Ok(needs)
+}
+
+/// From Cluster Scheduler 9.1.4 on, `-par` gives an environment any rule. Older ones abound, so the version must be known.
+fn with_own_rules(cluster: &Cluster, needs: &[Need]) -> Vec<ParallelEnvironment> {
+    let mut all: Vec<ParallelEnvironment> = Vec::new();
+    if !cluster.version_of(SchedulerName::Sge).is_some_and(|version| version.is_at_least(&[9, 1, 4])) {
+        return all;
+    }
+    for need in needs {
+        let (Shape::Ranks { cores, .. } | Shape::Shares { cores, .. }) = need.shape else { continue };
+        for (nodes, _) in need.nodes(cluster) {
+            let rule = AllocationRule::Fixed(cores * nodes.slots_a_core(None, 1));
+            for environment in &cluster.parallel_environments {
+                let overridden = ParallelEnvironment { rule, ..environment.clone() };
+                if !all.contains(&overridden) {
+                    all.push(overridden);
+                }
+            }
+        }
+    }
+    all
+}
+
 /// Of the requests that ask for no more than the job needs, the one that leaves the scheduler most hosts to spare.
 /// Failing those, the smallest.
-fn best<'a>(subject: Subject<'a>, needs: &'a [Need]) -> Option<Candidate<'a>> {
+fn best<'a>(subject: Subject<'a>, needs: &'a [Need], overridden: &'a [ParallelEnvironment]) -> Option<Candidate<'a>> {
     let (cluster, geometry) = (subject.cluster, &subject.job.geometry);
     let queues = match Site::idle(cluster).queue(geometry) {
-        Some(queue) => vec![Some(queue)],
+        Some(named) => named.split(',').map(Some).collect(),
         // Slots are counted queue by queue, so a choice of queue is left open only where that cannot matter.
         None if cluster.queues().len() > 1 => {
             std::iter::once(None).chain(cluster.queues().into_iter().map(Some)).collect()
@@ -63,7 +111,7 @@ fn best<'a>(subject: Subject<'a>, needs: &'a [Need]) -> Option<Candidate<'a>> {
         let mut sizes: Vec<u32> = need.nodes(cluster).iter().map(|(nodes, _)| nodes.slots_a_core(queue, 1)).collect();
         sizes.sort_unstable();
         sizes.dedup();
-        let offered = cluster.parallel_environments.iter().filter(|environment| {
+        let offered = cluster.parallel_environments.iter().chain(overridden).filter(|environment| {
             environment.queues.is_empty() || queue.is_none_or(|queue| environment.queues.iter().any(|own| own == queue))
         });
         for environment in std::iter::once(None).chain(offered.map(Some)) {
@@ -127,16 +175,19 @@ fn written(candidate: &Candidate<'_>, cluster: &Cluster) -> Request {
             format!("-pe {} {}", environment.name, candidate.slots),
             format!("Asks for {}.", reason(candidate)),
         );
+        if !cluster.parallel_environments.contains(environment) {
+            request.add(format!("-par {}", environment.rule));
+        }
     }
     name_hosts(&mut request, cluster, &candidate.hosts, candidate.queue);
     if let Some(resource) = cluster.sge.exclusive_resource.as_ref().filter(|_| candidate.exclusive) {
         request.add(format!("-l {resource}=true"));
     }
     if let Some(each) = candidate.memory_a_slot {
-        let (asked, scope) = if cluster.sge.memory_per_job {
-            (Bytes(each.0 * candidate.slots), "the whole job")
-        } else {
-            (each, "each slot")
+        let (asked, scope) = match cluster.sge.memory_scope {
+            MemoryScope::Slot => (each, "each slot"),
+            MemoryScope::Host => (Bytes(each.0 * candidate.most_slots_a_host), "each host"),
+            MemoryScope::Job => (Bytes(each.0 * candidate.slots), "the whole job"),
         };
         request.explain(
             format!("-l {}={}M", memory_resource(cluster), asked.0 / MIB),

@@ -3,7 +3,7 @@
 //! A job asks for a number of slots, and its parallel environment spreads them without regard to ranks. Each strategy
 //! here narrows the hosts, or takes them whole, until every spread that is left is one that the job can use.
 
-use jobtile_core::cluster::{AllocationRule, Cluster, Nodes, ParallelEnvironment};
+use jobtile_core::cluster::{AllocationRule, Cluster, MemoryScope, Nodes, ParallelEnvironment};
 use jobtile_core::hostlist::HostList;
 use jobtile_core::request::{Memory, Need, Shape};
 use jobtile_core::units::{Bytes, MIB};
@@ -41,6 +41,7 @@ pub struct Candidate<'a> {
     pub hosts: HostList,
     /// How many of those hosts it takes at most.
     pub hosts_taken: u64,
+    pub most_slots_a_host: u64,
     pub exclusive: bool,
     pub memory_a_slot: Option<Bytes>,
     /// No other job can get a slot on its hosts.
@@ -97,7 +98,7 @@ impl<'a> Search<'a> {
     /// The hosts with the slots that they offer when idle, which a memory consumable may cut down.
     fn supply(&self, least: u32) -> Vec<Supply<'a>> {
         let site = &self.cluster.sge;
-        let each = self.memory_a_slot(least).or(site.default_memory).filter(|_| !site.memory_per_job);
+        let each = self.memory_a_slot(least).or(site.default_memory).filter(|_| site.memory_scope != MemoryScope::Job);
         let offered = |nodes: &Nodes| match (self.queue, self.environment) {
             (Some(queue), _) => nodes.serves(queue),
             (None, Some(environment)) => {
@@ -159,7 +160,17 @@ impl<'a> Search<'a> {
             environment.slots.is_none_or(|most| slots <= most.into())
                 && (environment.control_slaves || hosts_taken == 1)
         });
+        let most_slots_a_host = match strategy {
+            Strategy::FixedRule(each) => each.into(),
+            _ => slots.min(from.iter().map(|supply| supply.slots.into()).max().unwrap_or(0)),
+        };
+        // An amount for each host is the same on all, so the smallest must have what the largest needs.
+        let has_memory = |supply: &Supply<'_>| {
+            let own = supply.nodes.consumables.get(memory_resource(self.cluster));
+            own.zip(self.memory_a_slot(least)).is_none_or(|(own, each)| own.0 >= each.0 * most_slots_a_host)
+        };
         (is_allowed
+            && (self.cluster.sge.memory_scope != MemoryScope::Host || from.iter().all(has_memory))
             && room >= slots
             && hosts.len() >= hosts_taken
             && (!exclusive || self.cluster.sge.exclusive_resource.is_some()))
@@ -172,6 +183,7 @@ impl<'a> Search<'a> {
             slots_a_core: self.slots_a_core,
             hosts,
             hosts_taken,
+            most_slots_a_host,
             exclusive,
             memory_a_slot: self.memory_a_slot(least),
             alone: exclusive || takes_all,

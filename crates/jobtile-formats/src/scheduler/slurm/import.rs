@@ -1,28 +1,35 @@
 //! Users' `sbatch` scripts.
 
 use jobtile_core::diagnostic::Diagnostic;
+use jobtile_core::fields;
 use jobtile_core::hostlist::{HostList, MAX_HOSTS};
 use jobtile_core::job::{MAX_PROCESSES, MAX_PROCESSES_PER_NODE};
 use jobtile_core::topology::MAX_HWTHREADS;
 use jobtile_core::units::{MAX_SECONDS, MIB};
+use jobtile_core::value::Value;
 
 use super::Slurm;
 use super::import_gpus::{read_shares, set_gpus};
 use crate::batch::prelude::*;
+use crate::command::World;
 
+/// Those after `wrap` are of NVIDIA's Pyxis, which is at many sites.
 const OPTIONS: Table = Table {
     style: Style::Getopt,
     options: "A,account= acctg-freq= a,array= batch= bb= bbf= b,begin= D,chdir,workdir= cluster-constraint= M,cluster,clusters= \
-        comment= consolidate-segments C,constraint= container= container-id= contiguous S,core-spec= cores-per-socket= cpu-freq= \
+        comment= consolidate-segments C,constraint= container= container-id= container-type= contiguous S,core-spec= cores-per-socket= cpu-freq= \
         cpus-per-gpu= c,cpus-per-task= deadline= delay-boot= d,dependency= m,distribution= e,error= x,exclude= exclusive? export= \
-        export-file= extra= B,extra-node-info= get-user-env? gid= gpu-bind= gpu-freq= G,gpus= gpus-per-node= gpus-per-socket= \
+        export-file= external extra= B,extra-node-info= get-user-env? gid= gpu-bind= gpu-freq= G,gpus= gpus-per-node= gpus-per-socket= \
         gpus-per-task= gres= gres-flags= hint= H,hold ignore-pbs i,input= J,job-name= kill-on-invalid-dep= L,licenses= mail-type= \
-        mail-user= mcs-label= mem= mem-bind= mem-per-cpu= mem-per-gpu= mincpus= network= nice? k,no-kill? no-requeue F,nodefile= \
+        mail-user= mcs-label= mem= mem-bind= mem-per-cpu= mem-per-gpu= mem-update= mincpus= network= nice? k,no-kill? no-requeue F,nodefile= \
         w,nodelist= N,nodes= n,ntasks= ntasks-per-core= ntasks-per-gpu= tasks-per-node,ntasks-per-node= ntasks-per-socket= \
         ntasks-per-tres= oom-kill-step? open-mode= o,output= O,overcommit s,share,oversubscribe parsable p,partition= power= prefer= \
-        priority= profile= propagate? q,qos= Q,quiet reboot requeue reservation= resv-ports? segment= signal= sockets-per-node= \
+        priority= profile= propagate? q,qos= Q,quiet reboot requeue? reservation= resources= resv-ports? runtime= segment= signal= sockets-per-node= \
         spread-job spread-segments stepmgr switches= test-only thread-spec= threads-per-core= t,time= time-min= tmp= tres-bind= \
-        tres-per-task= uid= use-min-nodes v,verbose W,wait wait-all-nodes= wckey= wrap=",
+        tres-per-task= uid= use-min-nodes v,verbose W,wait wait-all-nodes= wckey= wrap= \
+        container-image= container-mounts= container-workdir= container-name= container-save= container-env= container-writable \
+        container-readonly container-mount-home no-container-mount-home container-remap-root no-container-remap-root \
+        container-entrypoint no-container-entrypoint container-entrypoint-log",
 };
 
 const MAIL_TYPES: &str = "NONE BEGIN END FAIL REQUEUE ALL INVALID_DEPEND STAGE_OUT TIME_LIMIT TIME_LIMIT_90 TIME_LIMIT_80 TIME_LIMIT_50 ARRAY_TASKS";
@@ -90,6 +97,20 @@ fn hosts(reader: &mut Reader<'_>, given: &Given) -> Option<At<HostList>> {
     )
 }
 
+/// Each of the terms in `a&(b|c)`. Nothing for counts, brackets and the rest that `features` cannot say.
+fn features(constraint: &str) -> Option<Vec<String>> {
+    let mut terms = Vec::new();
+    for term in constraint.split('&') {
+        let inner = term.strip_prefix('(').and_then(|rest| rest.strip_suffix(')'));
+        // Slurm reads `a&b|c` from left to right, which is not as it looks.
+        if inner.is_none() && term.contains('|') && constraint.contains('&') {
+            return None;
+        }
+        terms.push(fields::feature(&Value::Text(inner.unwrap_or(term).into())).ok()?);
+    }
+    Some(terms)
+}
+
 /// Returns whether the option bears on the job's size.
 fn read_geometry(reader: &mut Reader<'_>, given: &Given) -> bool {
     match given.name.as_str() {
@@ -136,18 +157,19 @@ fn read_geometry(reader: &mut Reader<'_>, given: &Given) -> bool {
                 }
             }
         }
-        "constraint" => {
-            let is_plain = given
-                .text()
-                .split('&')
-                .all(|name| !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c)));
-            let features = given.text().split('&').map(|name| At::new(name.to_owned(), &given.span));
-            if is_plain { reader.header.part().features = features.collect() } else { reader.keep(given) }
-        }
+        "constraint" => match features(given.text()) {
+            Some(terms) => {
+                reader.header.part().features = terms.into_iter().map(|term| At::new(term, &given.span)).collect()
+            }
+            None => reader.keep(given),
+        },
         "nodelist" => (reader.header.hosts, reader.header.needs_all_hosts) = (hosts(reader, given), true),
         "exclude" => {
             if let Some(excluded) = hosts(reader, given) {
-                reader.keep(&Given { written: format!("--exclude={}", excluded.value), ..given.clone() });
+                reader.keep(&Given {
+                    written: format!("--exclude={}", excluded.value.without_suffixes()),
+                    ..given.clone()
+                });
                 reader.header.excluded_hosts = excluded.value;
             }
         }
@@ -168,7 +190,16 @@ fn read_geometry(reader: &mut Reader<'_>, given: &Given) -> bool {
 fn read_option(reader: &mut Reader<'_>, given: &Given) {
     match given.name.as_str() {
         "job-name" => reader.header.name = reader.text(given),
+        "partition" if given.text().contains(',') => {
+            let read = |text: &str| fields::queues(&Value::Text(text.into())).ok();
+            reader.header.queue = reader.value(given, read, "partitions with commas between them");
+        }
         "partition" => reader.header.queue = reader.word(given),
+        "clusters" => {
+            reader.header.is_for_another_cluster = given.text() != reader.cluster.name;
+            reader.keep(given);
+        }
+        "requeue" if !given.values.is_empty() => reader.keep(given),
         "account" => reader.header.account = reader.word(given),
         "qos" => reader.header.qos = reader.word(given),
         "time" => match reader.value(given, time, "minutes, MM:SS, HH:MM:SS or D-HH:MM:SS") {
@@ -287,6 +318,7 @@ impl Dialect for Slurm {
                 if given.name != "mail-type" {
                     reader.once(&given);
                 }
+                reader.header.stated.push(given.clone());
                 if !read_geometry(reader, &given) {
                     read_option(reader, &given);
                 }
@@ -394,6 +426,10 @@ impl Dialect for Slurm {
         let events = Some(mail.events(["BEGIN", "END", "FAIL"]).join(",")).filter(|events| !events.is_empty());
         let address = mail.address.iter().map(|address| format!("--mail-user={address}"));
         events.map(|events| format!("--mail-type={events}")).into_iter().chain(address).collect()
+    }
+
+    fn overridden(&self, header: &Header, world: &dyn World) -> Vec<Diagnostic> {
+        super::environment::overridden(&header.stated, world)
     }
 
     fn send_unchanged(&self, script: &Unchanged<'_>) -> CommandLine {

@@ -1,41 +1,39 @@
 //! Slurm.
 
+mod allocation;
 mod discover;
+mod environment;
 mod import;
 mod import_gpus;
+pub(super) mod mpi_plugins;
 mod request;
 mod standalone;
 mod track;
+mod trial;
 
 use jobtile_core::cluster::{Cluster, Facts, SchedulerName};
 use jobtile_core::diagnostic::{Diagnostic, Diagnostics};
-use jobtile_core::hostlist::HostList;
 use jobtile_core::job::{Launcher, Status};
 use jobtile_core::request::Need;
+use jobtile_core::units::Seconds;
 
+use self::environment::{SITE_VARIABLES, unfiltered};
 use super::answer::Carried;
 use super::{
-    Allocation, Control, HostGrant, Observation, Request, SCHEDULER_LOG, Scheduler, Subject, Submission, SubmitFailure,
+    Allocation, Control, Observation, Request, SCHEDULER_LOG, Scheduler, Subject, Submission, SubmitFailure, Task,
+    TaskSize, Trial,
 };
 use crate::batch::Dialect;
 use crate::command::{CommandLine, Reply, World};
 
-/// The variables that say which Slurm to talk to. All other `SLURM_*` describe a job that the submitter is in.
-const SITE_VARIABLES: [&str; 4] = ["SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_CLUSTERS"];
-
-/// `SBATCH_*` variables override directives. These are a user's or a site's defaults, and stay unless the job speaks.
-const DEFAULTS: [(&str, &str); 8] = [
-    ("SBATCH_ACCOUNT", "--account"),
-    ("SBATCH_QOS", "--qos"),
-    ("SBATCH_PARTITION", "--partition"),
-    ("SBATCH_CONSTRAINT", "--constraint"),
-    ("SBATCH_TIMELIMIT", "--time="),
-    ("SBATCH_RESERVATION", "--reservation"),
-    ("SBATCH_WCKEY", "--wckey"),
-    ("SBATCH_EXPORT", "--export"),
-];
-
 pub struct Slurm;
+
+/// A site's wrapper may set a default for the hwthreads of a core, which would override the directive but not this.
+fn sbatch(request: &Request, world: &dyn World) -> CommandLine {
+    let directives = request.directives.iter().map(|(directive, _)| directive);
+    let threads = directives.filter(|directive| directive.starts_with("--threads-per-core="));
+    CommandLine { unset: environment::to_unset(request, world), ..CommandLine::new(["sbatch"]).args(threads) }
+}
 
 impl Scheduler for Slurm {
     fn name(&self) -> SchedulerName {
@@ -56,6 +54,10 @@ impl Scheduler for Slurm {
 
     fn discover(&self, world: &dyn World, _: &mut Diagnostics) -> Result<Cluster, Diagnostic> {
         discover::cluster(world)
+    }
+
+    fn version_command(&self) -> &'static [&'static str] {
+        &["sinfo", "--version"]
     }
 
     fn request(&self, subject: Subject<'_>, needs: &[Need]) -> Result<Request, Diagnostic> {
@@ -86,6 +88,14 @@ impl Scheduler for Slurm {
         true
     }
 
+    fn reports_shapes(&self) -> bool {
+        true
+    }
+
+    fn takes_queue_lists(&self) -> bool {
+        true
+    }
+
     fn directive_prefix(&self) -> &'static str {
         "#SBATCH"
     }
@@ -99,17 +109,9 @@ impl Scheduler for Slurm {
     }
 
     fn submit_command(&self, submission: &Submission<'_>, world: &dyn World) -> Result<CommandLine, Diagnostic> {
-        let is_written =
-            |option: &str| submission.request.directives.iter().any(|(directive, _)| directive.starts_with(option));
-        let is_stale = |name: &String| match DEFAULTS.iter().find(|(variable, _)| variable == name) {
-            Some((_, option)) => is_written(option),
-            None => {
-                ["SLURM_", "SLURMD_", "SBATCH_", "SRUN_"].iter().any(|start| name.starts_with(start))
-                    && !SITE_VARIABLES.contains(&name.as_str())
-            }
-        };
         let after: Vec<&str> = submission.after.iter().map(|id| track::split(id).0).collect();
-        let command = CommandLine::new(["sbatch", "--parsable", "--open-mode=append"])
+        let command = sbatch(submission.request, world)
+            .args(["--parsable", "--open-mode=append"])
             .args([format!("--comment=jobtile:{}", submission.token), format!("--chdir={}", submission.folder)])
             .args([format!("--output={}/{SCHEDULER_LOG}", standalone::file_pattern(submission.folder))])
             .args(submission.start.iter().map(|start| format!("--begin=now+{}", start.seconds_from_now)))
@@ -117,7 +119,21 @@ impl Scheduler for Slurm {
             .args(submission.array.map(|array| format!("--array=1-{}{}", array.tasks, array.throttle())))
             .args([submission.script])
             .args(submission.array.map(|array| array.offset.to_string()));
-        Ok(CommandLine { unset: world.variable_names().into_iter().filter(is_stale).collect(), ..command })
+        Ok(command)
+    }
+
+    fn of_any_one_kind(&self, subject: Subject<'_>, needs: &[Need]) -> Option<(Need, String)> {
+        request::of_any_one_kind(subject, needs)
+    }
+
+    fn try_request(&self, request: &Request, world: &dyn World) -> Option<Trial> {
+        let directives: String =
+            request.directives.iter().map(|(directive, _)| format!("#SBATCH {directive}\n")).collect();
+        trial::run(CommandLine { input: format!("#!/bin/bash\n{directives}true\n"), ..sbatch(request, world) }, world)
+    }
+
+    fn try_script(&self, text: &str, world: &dyn World) -> Option<Trial> {
+        trial::run(CommandLine { input: text.into(), ..CommandLine::new(["sbatch"]) }, world)
     }
 
     fn submitted_id(&self, reply: &Reply) -> Result<String, SubmitFailure> {
@@ -152,8 +168,13 @@ impl Scheduler for Slurm {
     }
 
     fn find(&self, _: &str, token: &str, world: &dyn World) -> Result<Option<String>, Diagnostic> {
-        let reply = world.ask(&["squeue", "--noheader", "--me", "--states=all", "--format=%F|%k"])?;
-        Ok(reply.stdout.lines().find_map(|line| line.strip_suffix(&format!("|jobtile:{token}"))).map(String::from))
+        let reply = world
+            .run(&unfiltered(["squeue", "--noheader", "--me", "--all", "--states=all", "--format=%F|%k"], world))?
+            .success()?;
+        let mark = format!("|jobtile:{token}");
+        // Each part of a heterogeneous job has a number of its own, and the lowest stands for them all.
+        let numbers = reply.stdout.lines().filter_map(|line| line.strip_suffix(&mark));
+        Ok(numbers.min_by_key(|number| (number.len(), *number)).map(String::from))
     }
 
     fn listed(&self, ids: &[String], world: &dyn World) -> Result<Vec<Observation>, Diagnostic> {
@@ -171,70 +192,35 @@ impl Scheduler for Slurm {
             Control::Hold => ("scontrol", Some("uhold")),
             Control::Release => ("scontrol", Some("release")),
         };
-        world.run(&CommandLine::new([program]).args(cluster).args(verb).args([number]))?.success().map(drop)
+        world.run(&unfiltered([program], world).args(cluster).args(verb).args([number]))?.success().map(drop)
+    }
+
+    fn time_limit(&self, id: &str, world: &dyn World) -> Option<Seconds> {
+        track::time_limit(id, world)
     }
 
     fn allocation(&self, world: &dyn World) -> Option<Result<Allocation, Diagnostic>> {
-        let (native_id, nodes) = (world.variable("SLURM_JOB_ID")?, world.variable("SLURM_JOB_NODELIST")?);
-        let counts = |name: &str| repeated_counts(&world.variable(name)?);
-        let (hosts, tasks) = (nodes.parse::<HostList>().ok(), counts("SLURM_TASKS_PER_NODE").unwrap_or_default());
-        let cpus = counts("SLURM_JOB_CPUS_PER_NODE");
-        let Some((hosts, cpus)) = hosts.zip(cpus).filter(|(hosts, cpus)| hosts.len() == cpus.len() as u64) else {
-            let error = Diagnostic::error(format!(
-                "SLURM_JOB_NODELIST ({nodes}) and SLURM_JOB_CPUS_PER_NODE do not describe an allocation"
-            ));
-            return Some(Err(error.hint("to use only this machine, add --cluster local")));
-        };
-        let tasks = |position: usize| tasks.get(position).copied().filter(|_| tasks.len() == cpus.len());
-        let grant = |(position, host)| HostGrant {
-            host,
-            slots: cpus[position],
-            tasks: tasks(position),
-            ..HostGrant::default()
-        };
-        Some(Ok(Allocation {
-            native_id,
-            queue: world.variable("SLURM_JOB_PARTITION"),
-            slots_a_core: world
-                .variable("SLURM_THREADS_PER_CORE")
-                .and_then(|count| count.parse().ok())
-                .filter(|count| *count > 0),
-            hosts: hosts.iter().enumerate().map(grant).collect(),
-        }))
+        allocation::read(world)
     }
 
-    fn prepare_launch(&self, command: CommandLine) -> CommandLine {
-        // With any of these, a step gets only a task's CPUs or GPUs on each node, or a layout that is not the plan's.
-        let narrowing = [
-            "SLURM_CPUS_PER_TASK",
-            "SRUN_CPUS_PER_TASK",
-            "SLURM_TRES_PER_TASK",
-            "SLURM_NTASKS_PER_NODE",
-            "SLURM_EXACT",
-            "SLURM_GPUS_PER_TASK",
-            "SLURM_GPU_BIND",
-            "SLURM_TRES_BIND",
-            "SLURM_DISTRIBUTION",
-            "SLURM_HINT",
-        ];
-        let command = command.env("SLURM_CPU_BIND", "none").env("SLURM_EXPORT_ENV", "ALL").env("SLURM_OVERLAP", "1");
-        CommandLine { unset: narrowing.map(String::from).into(), ..command }
+    fn task_size(&self, allocation: &Allocation, world: &dyn World) -> Option<TaskSize> {
+        Some(allocation::task_size(allocation, world))
+    }
+
+    fn task(&self, world: &dyn World) -> Option<Task> {
+        allocation::task(world)
+    }
+
+    fn prepare_launch(&self, command: CommandLine, world: &dyn World) -> CommandLine {
+        allocation::prepare_launch(command, world)
+    }
+
+    fn remote_shell(&self, host: &str, _: &dyn World) -> Option<CommandLine> {
+        let nodelist = format!("--nodelist={host}");
+        Some(CommandLine::new(["srun", "--nodes=1", "--ntasks=1", &nodelist, "--whole", "--mpi=none"]))
     }
 
     fn own_launcher(&self) -> Option<Launcher> {
         Some(Launcher::Srun)
     }
-}
-
-/// `8,16(x2)` is 8, 16, 16.
-fn repeated_counts(text: &str) -> Option<Vec<u32>> {
-    let mut counts = Vec::new();
-    for part in text.split(',') {
-        let (count, times) = part.strip_suffix(')').and_then(|part| part.split_once("(x")).unwrap_or((part, "1"));
-        counts.extend(std::iter::repeat_n(
-            count.parse::<u32>().ok()?,
-            times.parse().ok().filter(|times| *times <= 1 << 20)?,
-        ));
-    }
-    Some(counts)
 }

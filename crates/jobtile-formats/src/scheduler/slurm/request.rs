@@ -1,9 +1,11 @@
 //! A need as `sbatch` options.
 
+use std::sync::Arc;
+
 use jobtile_core::cluster::{Nodes, SchedulerName, Setting};
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::hostlist::HostList;
-use jobtile_core::job::Key;
+use jobtile_core::job::{Key, MixedNodes};
 use jobtile_core::place::Site;
 use jobtile_core::request::{Memory, Need, Shape};
 use jobtile_core::units::{Bytes, MIB, Seconds};
@@ -21,9 +23,9 @@ pub fn request(subject: Subject<'_>, needs: &[Need]) -> Result<Request, Diagnost
     let mut request = geometry_options(subject, need);
     request.directives.insert(0, (format!("--job-name={}", legal_name(&job.name)), None));
     let queue = Site::idle(subject.cluster).queue(geometry);
-    let features = (!geometry.features.is_empty()).then(|| geometry.features.join("&"));
+    let features = constraint(&geometry.features);
     for (option, value) in [
-        ("partition", queue),
+        ("partition", queue.filter(|_| names_partition(subject, need))),
         ("account", job.account.as_deref()),
         ("qos", job.qos.as_deref()),
         ("constraint", features.as_deref()),
@@ -46,10 +48,76 @@ pub fn request(subject: Subject<'_>, needs: &[Need]) -> Result<Request, Diagnost
         .flat_map(|native| &native.options)
         .all(|own| is_joined(own) || !topics(own).contains(&"exclude".into()));
     add_native(&mut request, job, SchedulerName::Slurm, |own| {
-        if joins_all && is_joined(own) { Vec::new() } else { topics(own) }
+        if joins_all && is_joined(own) || uses_one_thread(own).is_some() { Vec::new() } else { topics(own) }
     })?;
+    // The request already says what a native option about hwthreads does, in a way that fits its count of CPUs.
+    request.directives.retain(|(own, comment)| uses_one_thread(own).is_none() || comment.is_some());
     LISTS.into_iter().for_each(|option| join_lists(&mut request, option));
     Ok(request)
+}
+
+fn constraint(features: &[String]) -> Option<String> {
+    let mut terms = Vec::new();
+    for feature in features {
+        terms.push(if feature.contains('|') && features.len() > 1 { format!("({feature})") } else { feature.clone() });
+    }
+    (!terms.is_empty()).then(|| terms.join("&"))
+}
+
+/// A site may choose the partition by rules of its own, so it is left to the site unless the request counts on it.
+fn names_partition(subject: Subject<'_>, need: &Need) -> bool {
+    let geometry = &subject.job.geometry;
+    let counts_on_the_nodes = matches!(need.shape, Shape::WholeNodes { .. })
+        || geometry.hosts.is_some()
+        || !geometry.demands.is_empty()
+        || geometry.mixed_nodes == MixedNodes::Forbid;
+    let has_own = native_options(subject).any(|option| topics(option).contains(&"partition".into()));
+    geometry.queue.is_some() || !has_own && (counts_on_the_nodes || !subject.cluster.site_chooses_queue)
+}
+
+fn native_options(subject: Subject<'_>) -> impl Iterator<Item = &String> {
+    subject.job.native(SchedulerName::Slurm).into_iter().flat_map(|native| &native.options)
+}
+
+/// Whether an option leaves a job one hwthread of each core. Nothing if it is about something else.
+fn uses_one_thread(directive: &str) -> Option<bool> {
+    match directive.trim().split_once(['=', ' '])? {
+        ("--hint", "nomultithread") => Some(true),
+        ("--hint", "multithread") => Some(false),
+        ("--threads-per-core", count) => Some(count.parse::<u32>().ok()? == 1),
+        _ => None,
+    }
+}
+
+/// One need for several kinds of node, and the directive with which Slurm keeps the job to whichever is free first.
+/// That takes a feature for each kind that no other node of the partition has.
+pub fn of_any_one_kind(subject: Subject<'_>, needs: &[Need]) -> Option<(Need, String)> {
+    let (cluster, geometry) = (subject.cluster, &subject.job.geometry);
+    let has_constraint = native_options(subject).any(|option| topics(option).contains(&"constraint".into()));
+    if has_constraint || !geometry.features.is_empty() {
+        return None;
+    }
+    let queue = Site::idle(cluster).queue(geometry);
+    let in_queue = || cluster.nodes().iter().filter(|nodes| queue.is_none_or(|queue| nodes.serves(queue)));
+    let is_spread =
+        |need: &&Need| !matches!(need.shape, Shape::Shares { nodes: 1, .. } | Shape::WholeNodes { nodes: 1, .. });
+    let first = needs.iter().find(is_spread)?;
+    let (mut hosts, mut features) = (HostList::default(), Vec::new());
+    for need in
+        needs.iter().filter(|need| (need.shape, need.memory, need.gpus) == (first.shape, first.memory, first.gpus))
+    {
+        let new_hosts = need.hosts.difference(&hosts);
+        let Some(kind) = need.nodes(cluster).first().map(|(nodes, _)| &nodes.kind).filter(|_| !new_hosts.is_empty())
+        else {
+            continue;
+        };
+        let is_its_own = |feature: &&String| {
+            in_queue().all(|nodes| Arc::ptr_eq(&nodes.kind, kind) || !nodes.kind.features.contains(feature))
+        };
+        features.push(kind.features.iter().find(is_its_own)?.as_str());
+        hosts.extend(&new_hosts);
+    }
+    (features.len() > 1).then(|| (Need { hosts, ..first.clone() }, format!("--constraint=[{}]", features.join("|"))))
 }
 
 /// Options that add to each other's lists, where `sbatch` would take only the last.
@@ -71,15 +139,10 @@ fn geometry_options(subject: Subject<'_>, need: &Need) -> Request {
     let (geometry, eligible) = (&subject.job.geometry, need.nodes(subject.cluster));
     let cpus_a_core = |nodes: &Nodes| nodes.slots_a_core(None, nodes.kind.topology.threads_per_core());
     let is_uniform = eligible.iter().all(|(nodes, _)| cpus_a_core(nodes) == cpus_a_core(eligible[0].0));
-    let each = if is_uniform { cpus_a_core(eligible[0].0) } else { 1 };
+    let wants_one_thread = native_options(subject).any(|option| uses_one_thread(option) == Some(true));
+    let each = if is_uniform && !wants_one_thread { cpus_a_core(eligible[0].0) } else { 1 };
     let gpus = |count: u32| geometry.gpu_type.as_ref().map_or(count.to_string(), |name| format!("{name}:{count}"));
-    let cpus_per_task = |request: &mut Request, cores: u32| match each {
-        1 => request.add(format!("--cpus-per-task={cores}")),
-        _ => request.explain(
-            format!("--cpus-per-task={}", cores * each),
-            format!("Slurm counts the {each} hwthreads of a core."),
-        ),
-    };
+    let cpus_per_task = |request: &mut Request, cores: u32| request.add(format!("--cpus-per-task={}", cores * each));
     let mut request;
     match need.shape {
         Shape::Ranks { processes, cores } => {
@@ -120,12 +183,22 @@ fn geometry_options(subject: Subject<'_>, need: &Need) -> Request {
     request.terms.alone = geometry.exclusive || matches!(need.shape, Shape::WholeNodes { .. });
     if request.terms.alone {
         request.add("--exclusive");
-    } else if !is_uniform {
+    }
+    // A site's default may be either, and decides what a CPU is.
+    if each > 1 {
+        request.explain(
+            format!("--threads-per-core={each}"),
+            format!("The CPUs are hwthreads, of which a core has {each}."),
+        );
+    } else if wants_one_thread {
+        request.explain("--threads-per-core=1", "The CPUs are cores.");
+    } else if !is_uniform && !request.terms.alone {
         request.explain("--threads-per-core=1", "The nodes differ in hwthreads a core, so count cores.");
     }
     if need.gpus > 0 && request.nodes().is_some() {
         // Named hosts that differ must all meet one figure. Being the job's alone, they give it the rest too.
-        let least = eligible.iter().map(|(nodes, _)| nodes.kind.usable.gpu_count()).min().unwrap_or(0);
+        let least =
+            eligible.iter().map(|(nodes, _)| nodes.kind.gpus_of_type(geometry.gpu_type.as_deref())).min().unwrap_or(0);
         request.terms.gpus = (least >= need.gpus).then_some(need.gpus);
         if least > 0 {
             request.add(format!("--gres=gpu:{}", gpus(need.gpus.min(least))));
@@ -167,26 +240,31 @@ fn geometry_options(subject: Subject<'_>, need: &Need) -> Request {
 /// `--nodelist` demands every host that it names, so a choice among hosts is made by excluding the others.
 fn choose_hosts(request: &mut Request, subject: Subject<'_>, queue: Option<&str>) {
     let hosts = request.need.hosts.clone();
-    let mut others = HostList::default();
+    let (mut others, mut may_return) = (HostList::default(), HostList::default());
     for nodes in subject.cluster.nodes().iter().filter(|nodes| queue.is_none_or(|queue| nodes.serves(queue))) {
-        others.extend(&nodes.hosts.difference(&hosts));
+        // Slurm passes over a host that is down by itself, and may use it once it is mended.
+        let suits = subject.job.geometry.hosts.is_none() && !nodes.hosts.intersection(&hosts).is_empty();
+        if suits && !matches!(request.need.shape, Shape::WholeNodes { .. }) {
+            may_return.extend(&nodes.hosts.intersection(&subject.cluster.down));
+        }
+        others.extend(&nodes.hosts.difference(&hosts).difference(&may_return));
     }
     if others.is_empty() {
         return;
     }
     request.summary += &format!(", among {hosts}");
-    if request.nodes().is_some_and(|(nodes, _)| nodes == hosts.len()) {
-        request.add(format!("--nodelist={hosts}"));
+    if request.nodes().is_some_and(|(nodes, _)| nodes == hosts.len()) && names_partition(subject, &request.need) {
+        request.add(format!("--nodelist={}", hosts.without_suffixes()));
     } else {
         request.explain(
-            format!("--exclude={others}"),
+            format!("--exclude={}", others.without_suffixes()),
             "These nodes cannot hold a share of the job, or are of another kind.",
         );
     }
 }
 
 /// What each option in a directive speaks of.
-fn topics(directive: &str) -> Vec<String> {
+pub fn topics(directive: &str) -> Vec<String> {
     if let Some(list) = list_of(directive, "--gres=") {
         let has_gpus = list.split(',').any(|item| item.split(':').next() == Some("gpu"));
         return Vec::from_iter(has_gpus.then(|| "gpus".into()));

@@ -1,7 +1,8 @@
 //! The Slurm parts of a script that runs without jobtile.
 
 use super::Slurm;
-use crate::launcher::{Mpi, before_srun};
+use crate::launcher::{before_srun, plugin_in_script};
+use crate::scheduler::Plugin;
 use crate::script::{Ranks, Standalone};
 
 const HOSTS: &str = "scontrol show hostnames";
@@ -37,6 +38,9 @@ impl Standalone for Slurm {
         if ranks.is_cyclic && ranks.request.nodes().is_some() && ranks.on_every_host().is_none() {
             return Err("a cyclic order over unevenly filled nodes");
         }
+        if matches!(ranks.plugin, Plugin::Missing(_)) {
+            return Err("an MPI for which this Slurm has no plugin");
+        }
         let may_span_hosts = ranks.processes > 1 && ranks.request.nodes().is_none_or(|(nodes, _)| nodes > 1);
         let mut lines = Vec::from_iter(before_srun(ranks.mpi).filter(|_| may_span_hosts));
         lines.push("# srun does not inherit --cpus-per-task on every version of Slurm, so it is repeated.".into());
@@ -58,8 +62,12 @@ impl Standalone for Slurm {
         }
         if ranks.gpus > 0 {
             line += &format!(" --gpus-per-task={}", ranks.gpus);
+            // Where Slurm confines devices, GPU-aware MPI could otherwise not open the memory of its peers on a node.
+            if ranks.processes > 1 && ranks.version.is_none_or(|version| version.is_at_least(&[23, 11])) {
+                line += " --gres-flags=allow-task-sharing";
+            }
         }
-        line.extend(ranks.mpi.and_then(Mpi::srun_option).map(|option| format!(" {option}")));
+        line.extend(plugin_in_script(ranks.plugin).map(|option| format!(" {option}")));
         lines.push(format!("{line} --cpu-bind=cores --kill-on-bad-exit=1 {}", ranks.command));
         Ok(lines)
     }

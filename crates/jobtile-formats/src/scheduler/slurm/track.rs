@@ -1,8 +1,10 @@
 //! Slurm's job ids and states. An id is `123`, or `123;west` on another cluster of a federation.
 
 use jobtile_core::diagnostic::Diagnostic;
+use jobtile_core::units::{MAX_SECONDS, Seconds};
 
-use crate::command::{CommandLine, Reply, World};
+use super::environment::unfiltered;
+use crate::command::{Reply, World};
 use crate::scheduler::{Observation, Phase, SubmitFailure, task_numbers};
 
 /// So many ids fit in one argument with room to spare.
@@ -61,7 +63,12 @@ fn observation(id: &str, state: &str, reason: &str) -> Observation {
 }
 
 /// Tasks that have not started share a line, as in `12_[3-9%2]`.
+///
+/// A heterogeneous job 26 is listed as `26+0`, `26+1` and so on. Its script runs in the first part, which stands for it.
 fn each_task(id: &str) -> Option<Vec<String>> {
+    if let Some((job, part)) = id.split_once('+') {
+        return Some(if part == "0" { vec![job.into()] } else { Vec::new() });
+    }
     let Some((array, tasks)) = id.split_once("_[") else { return Some(vec![id.into()]) };
     Some(task_numbers(tasks.split(['%', ']']).next()?)?.iter().map(|task| format!("{array}_{task}")).collect())
 }
@@ -82,7 +89,7 @@ fn query(
         // An array's number stands for all its tasks.
         let numbers: Vec<&str> = ids.iter().filter_map(|id| split(id).0.split('_').next()).collect();
 
-        let command = CommandLine::new(words.iter().copied())
+        let command = unfiltered(words.iter().copied(), world)
             .args(split(ids[0]).1)
             .args([format!("--jobs={}", numbers.join(","))]);
         // Without the variable, a long list of tasks is cut short.
@@ -102,6 +109,16 @@ fn query(
 pub fn listed(ids: &[String], world: &dyn World) -> Result<Vec<Observation>, Diagnostic> {
     let words = ["squeue", "--noheader", "--array", "--states=all", "--format=%i|%T|%r"];
     query(ids, world, &words, "Invalid job id", |id, fields| Some(observation(id, fields.first()?, fields.get(1)?)))
+}
+
+pub fn time_limit(id: &str, world: &dyn World) -> Option<Seconds> {
+    let command = unfiltered(["squeue", "--noheader", "--format=%A|%l", &format!("--jobs={id}")], world);
+    let reply = world.run(&command).ok()?;
+    // The last task of an array has the array's own number, which lists them all.
+    match reply.stdout.lines().find_map(|line| line.trim().strip_prefix(id)?.strip_prefix('|'))? {
+        "UNLIMITED" => Some(Seconds(MAX_SECONDS)),
+        limit => super::discover::time_limit(limit),
+    }
 }
 
 pub fn accounted(ids: &[String], world: &dyn World) -> Result<Vec<Observation>, Diagnostic> {

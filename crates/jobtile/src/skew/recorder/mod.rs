@@ -41,12 +41,14 @@ fn compile(compiler: &Path, folder: &Path, linked: Option<&Linked>) -> std::resu
     let attempt = |variables: &[&str]| {
         let mut command = Command::new(compiler);
         command.args(["-O2", "-std=gnu11", "-fPIC", "-shared", "-o", "recorder.so", "recorder.c", "-ldl", "-lpthread"]);
+        let entry = crate::system::transcript::begin_command(&command);
         let output = command
             .envs(variables.iter().map(|name| (name, "cc")))
             .current_dir(folder)
             .output()
             .map_err(|error| cause(&error))?;
         let said = String::from_utf8_lossy(&output.stderr);
+        entry.end(output.status, &[&said]);
         let line = said
             .lines()
             .find(|line| line.contains("error"))

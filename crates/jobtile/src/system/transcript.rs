@@ -1,0 +1,143 @@
+//! Each outside command with its reply and its time: for the `log` crate, and for the stored job that it concerns.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::fmt::Write as _;
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitStatus};
+use std::time::Instant;
+
+use jobtile_formats::command::CommandLine;
+use jobtile_formats::secrets::Secrets;
+
+const FILE: &str = "commands.log";
+
+/// A list of 10,000 nodes helps nobody, so only the start of a long reply is kept.
+const MOST_LINES: usize = 100;
+const LONGEST_LINE: usize = 2000;
+/// Discovery and the questions to the scheduler come before the job has a folder, so this many entries wait for one.
+const MOST_WAITING: usize = 100;
+
+#[derive(Default)]
+struct Destination {
+    file: Option<PathBuf>,
+    waiting: VecDeque<String>,
+}
+
+thread_local! {
+    static DESTINATION: RefCell<Destination> = RefCell::default();
+}
+
+/// Prints the commands of this process on standard error from now on.
+pub fn show() {
+    let mut builder = env_logger::Builder::new();
+    builder.filter_module("jobtile", log::LevelFilter::Debug).format(|out, record| writeln!(out, "{}", record.args()));
+    // A program that uses the library may have a logger of its own already.
+    let _ = builder.try_init();
+}
+
+pub fn is_shown() -> bool {
+    log::log_enabled!(log::Level::Debug)
+}
+
+/// Shows what a stored job has kept in `folder`.
+pub fn show_stored(folder: &Path) {
+    if is_shown()
+        && let Ok(text) = std::fs::read_to_string(folder.join(FILE))
+    {
+        log::debug!("{}", text.trim_end());
+    }
+}
+
+/// A job goes on if its log cannot be written.
+fn append(path: &Path, text: &str) {
+    if let Ok(mut file) = std::fs::File::options().create(true).append(true).mode(0o600).open(path) {
+        let _ = file.write_all(text.as_bytes());
+    }
+}
+
+fn write(text: &str) {
+    let variables =
+        std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+    let text = Secrets::among(variables).masked(text);
+    let entry = format!("[{:.3}] {text}", jiff::Timestamp::now());
+    log::debug!("{entry}");
+    DESTINATION.with_borrow_mut(|destination| match &destination.file {
+        Some(path) => append(path, &(entry + "\n")),
+        None => {
+            destination.waiting.push_back(entry + "\n");
+            if destination.waiting.len() > MOST_WAITING {
+                destination.waiting.pop_front();
+            }
+        }
+    });
+}
+
+/// While this lives, entries go to a job's log.
+pub struct Kept(Option<PathBuf>);
+
+/// The entries that led up to this call go there too.
+pub fn keep_in(folder: &Path) -> Kept {
+    DESTINATION.with_borrow_mut(|destination| {
+        let path = folder.join(FILE);
+        if !destination.waiting.is_empty() {
+            append(&path, &destination.waiting.drain(..).collect::<String>());
+        }
+        Kept(destination.file.replace(path))
+    })
+}
+
+impl Drop for Kept {
+    fn drop(&mut self) {
+        DESTINATION.with_borrow_mut(|destination| destination.file = self.0.take());
+    }
+}
+
+fn add_lines(text: &mut String, mark: char, lines: &str) {
+    for line in lines.lines().take(MOST_LINES) {
+        let _ = write!(text, "\n  {mark} {}", &line[..line.floor_char_boundary(LONGEST_LINE)]);
+    }
+    let more = lines.lines().skip(MOST_LINES).count();
+    if more > 0 {
+        let _ = write!(text, "\n  {mark} ... and {more} more lines");
+    }
+}
+
+/// A command that has been started.
+pub struct Entry {
+    program: String,
+    start: Instant,
+}
+
+pub fn begin(line: &CommandLine) -> Entry {
+    let mut text = "$ ".to_owned();
+    for (name, value) in &line.set {
+        let _ = write!(text, "{name}={} ", jobtile_formats::command::quote(value));
+    }
+    let _ = write!(text, "{line}");
+    add_lines(&mut text, '<', &line.input);
+    write(&text);
+    Entry { program: line.words[0].clone(), start: Instant::now() }
+}
+
+pub fn begin_command(command: &Command) -> Entry {
+    let words = std::iter::once(command.get_program()).chain(command.get_args());
+    begin(&CommandLine::new(words.map(|word| word.to_string_lossy())))
+}
+
+impl Entry {
+    /// `streams` are what it printed, where that did not go to the job's own output.
+    pub fn end(self, status: ExitStatus, streams: &[&str]) {
+        self.end_with(&status.to_string(), streams);
+    }
+
+    pub fn end_with(self, outcome: &str, streams: &[&str]) {
+        let mut text = format!("{}: {outcome}, after {:.3} s", self.program, self.start.elapsed().as_secs_f64());
+        for stream in streams {
+            add_lines(&mut text, '|', stream);
+        }
+        write(&text);
+    }
+}
