@@ -150,9 +150,10 @@ pub fn before_srun(mpi: Option<Mpi>) -> Option<String> {
         .then(|| export_default(name, value) + " # Slurm's usual barrier may not wait for other hosts.")
 }
 
-/// The option of `srun` in a script, which leaves the user's own choice of plugin in force.
-pub fn plugin_in_script(plugin: Plugin) -> Option<String> {
-    plugin.name().map(|name| format!("--mpi=\"${{SLURM_MPI_TYPE:-{name}}}\""))
+/// The option of `srun` in a script. In a Bourne shell it leaves the user's own choice of plugin in force.
+pub fn plugin_in_script(plugin: Plugin, is_bourne: bool) -> Option<String> {
+    let name = plugin.name()?;
+    Some(if is_bourne { format!("--mpi=\"${{SLURM_MPI_TYPE:-{name}}}\"") } else { format!("--mpi={name}") })
 }
 
 pub const INTEL_BOOTSTRAP: &str = "I_MPI_HYDRA_BOOTSTRAP";

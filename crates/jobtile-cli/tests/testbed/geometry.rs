@@ -26,14 +26,15 @@ fn run_all(scheduler: &str, cases: &[Case]) {
 #[test]
 #[ignore = "needs the testbed"]
 fn limits_totals_tiles_and_components_on_both_schedulers() {
+    // They queue together, so those that other kinds of node would hold in another shape name their hosts.
     let cases: &[Case] = &[
-        ("processes = 4\nprocesses_per_socket = 1\ndistribution = 'cyclic'", 2, &[1; 4]),
-        ("processes = 3\nprocesses_per_numa = 2\nthreads_per_process = 3", 1, &[3; 3]),
+        ("hosts = 'n16a,n16b'\nprocesses = 4\nprocesses_per_socket = 1\ndistribution = 'cyclic'", 2, &[1; 4]),
+        ("hosts = 'n16a,n16b'\nprocesses = 3\nprocesses_per_numa = 2\nthreads_per_process = 3", 1, &[3; 3]),
         ("processes = 6\nprocesses_per_node = { exactly = 2 }\nlauncher = 'direct'", 3, &[1; 6]),
         ("processes = 5\ntotal_cores = 2", 1, &[1; 5]),
         ("processes = 4\nprocesses_per_core = 2", 1, &[1; 4]),
         ("processes = 'fill'\nthreads_per_process = 5\ntotal_nodes = 2", 2, &[5; 6]),
-        ("processes = 2\ncores_per_process = 'cores_per_socket'\ntotal_sockets = 2", 1, &[8; 2]),
+        ("hosts = 'n16a,n16b'\nprocesses = 2\ncores_per_process = 'cores_per_socket'\ntotal_sockets = 2", 1, &[8; 2]),
         ("processes = 3\nthreads_per_process = 2\ntile_size = 4\nmemory_per_process = '3G'", 2, &[2; 3]),
         ("tile_size = 4\ntotal_cores = 8", 1, &[4]),
         (
@@ -42,7 +43,7 @@ fn limits_totals_tiles_and_components_on_both_schedulers() {
             &[1, 1, 1, 1, 4, 1, 1, 1, 1, 4],
         ),
         (
-            "[[component]]\nprocesses = 2\nthreads_per_process = 10\n[[component]]\nprocesses = 2\nthreads_per_process = 5\n\
+            "hosts = 'n16a,n16b'\n[[component]]\nprocesses = 2\nthreads_per_process = 10\n[[component]]\nprocesses = 2\nthreads_per_process = 5\n\
              [[component]]\nprocesses = 'nodes'\nprocesses_per_node = 1\ncores_per_process = 0",
             2,
             &[10, 10, 5, 5, 15, 15],

@@ -34,17 +34,18 @@ fn mpi4py_and_wrappers_get_the_launcher_of_their_own_mpi() {
 #[test]
 #[ignore = "needs the testbed"]
 fn an_mpich_that_cannot_be_seen_stops_the_job_with_the_cure() {
-    for mpich in [Installation::of_debian("mpich"), Installation::named_by("MPICH_5")] {
-        let sandbox = inside(&["slurm-24", "--host", "n16a"]);
+    let sandbox = inside(&["slurm", "--host", "n16a"]);
+    sandbox.write("opaque", OPAQUE);
+    for mpich in [Installation::named_by("MPICH_5"), Installation::of_debian("mpich")] {
         mpich.build(&sandbox);
-        sandbox.write("opaque", OPAQUE);
-        sandbox.jobtile(&["run", "-n", "2", "--", "./opaque"]).exits(125).says("launcher = \"hydra\"");
-        without_launchers(&sandbox, "./jobtile run -n 2 -- ./opaque").exits(125).says("separate copies");
-        sandbox.write("job.toml", "command = './opaque'\nprocesses = 2");
-        without_launchers(&sandbox, "./jobtile submit --wait job.toml").exits(125).says("--mpi=pmi2");
-        without_launchers(&sandbox, "./jobtile submit --wait job.toml --set launcher_args=--mpi=pmi2").exits(0);
-        assert_apart(&reported(&sandbox.jobtile(&["logs", "j2"]).stdout), 2, 1);
+        without_launchers(&sandbox, "./jobtile run -n 2 -- ./opaque").exits(125).says("would run alone");
     }
+    // Later versions than this one refuse a launcher that speaks PMIx by themselves.
+    sandbox.jobtile(&["run", "-n", "2", "--", "./opaque"]).exits(125).says("launcher = \"hydra\"");
+    sandbox.write("job.toml", "command = './opaque'\nprocesses = 2");
+    without_launchers(&sandbox, "./jobtile submit --wait job.toml").exits(125).says("--mpi=pmi2");
+    without_launchers(&sandbox, "./jobtile submit --wait job.toml --set launcher_args=--mpi=pmi2").exits(0);
+    assert_apart(&reported(&sandbox.jobtile(&["logs", "j2"]).stdout), 2, 1);
 }
 
 #[test]

@@ -94,7 +94,11 @@ fn launches(cluster: &str, mpi: &Installation, takes_several_programs: bool) {
     // A script for Slurm starts its ranks with srun. One for PBS takes the MPI's own launcher, which reaches the hosts
     // of a Slurm job just as well.
     let as_pbs = "scontrol show hostnames | awk '{ for (i = 0; i < 16; i++) print }' >nodes; \
-                  PBS_NODEFILE=$PWD/nodes PBS_O_WORKDIR=$PWD bash job.sh";
+                  PBS_NODEFILE=$PWD/nodes PBS_O_WORKDIR=$PWD HYDRA_LAUNCHER=rsh HYDRA_LAUNCHER_EXTRA_ARGS= HYDRA_LAUNCHER_EXEC=$PWD/rsh bash job.sh";
+    head.write(
+        "rsh",
+        "#!/bin/sh\nhost=$1; shift; exec srun --overlap -N1 -n1 --whole --cpu-bind=none -w $host sh -c \"$*\"\n",
+    );
     head.write("as-pbs.sh", &format!("#!/bin/bash\n{as_pbs}\n"));
     let four_by_eight = "command = './hello'\nprocesses = 4\nthreads_per_process = 8";
     for (scheduler, submit) in [("slurm", "job.sh"), ("pbs", "-N2 -w n16a,n16b --exclusive as-pbs.sh")] {

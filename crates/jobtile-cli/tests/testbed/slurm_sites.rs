@@ -91,9 +91,10 @@ fn reserved_cores_and_memory_are_not_planned() {
         shell(sandbox, &format!("cp /etc/slurm/slurm.conf .; {reserve}; {reconfigure}")).exits(0);
         let id = sandbox.submit("command = './probe'\nhosts = 'n12a'\nthreads_per_process = 'cores_per_node'");
         assert_apart(&finished(sandbox, &id), 1, 10);
-        for too_much in ["threads_per_process=12", "memory_per_node=23GiB"] {
-            sandbox.jobtile(&["plan", "job.toml", "--set", too_much]).exits(1);
-        }
+        sandbox.jobtile(&["plan", "job.toml", "--set", "cores_per_process=12"]).exits(1);
+        // Without control groups, 22.05 does not reserve memory.
+        let by_slurm = shell(sandbox, "sbatch --test-only -w n12a --mem=23G --wrap true").code;
+        sandbox.jobtile(&["plan", "job.toml", "--set", "memory_per_node=23GiB"]).exits(by_slurm);
     });
 }
 
@@ -149,14 +150,16 @@ fn suspended_time_does_not_count_and_a_raised_limit_holds() {
 #[ignore = "needs the testbed"]
 fn run_takes_the_allocation_in_salloc_and_in_an_interactive_step() {
     on_both_slurms(|sandbox| {
-        for mpi in ["openmpi", "mpich"] {
+        for mpi in ["mpich", "openmpi"] {
             Installation::of_debian(mpi).build(sandbox);
             for (command, ranks, width) in [
                 ("salloc -N2 -n4 -c2 ./jobtile run -- ./hello", 4, 2),
                 ("srun -N2 -n4 -c2 --pty ./jobtile run -- ./hello", 4, 2),
                 ("srun -N1 -n4 -c2 --pty ./jobtile run -n 2 -t 4 -- ./hello", 2, 4),
-                ("salloc -N2 --ntasks-per-node=2 -c2 srun -N1 -n1 --pty ./jobtile run -n 2 -t 4 -- ./hello", 2, 4),
+                ("salloc -N2 --ntasks-per-node=4 -c2 srun -N1 -n1 --pty ./jobtile run -n 2 -t 4 -- ./hello", 2, 4),
             ] {
+                // Debian's MPICH can hang at its end on several nodes.
+                let command = if mpi == "mpich" { command.replace("-N2", "-N1") } else { command.into() };
                 let done =
                     shell(sandbox, &format!("script -qec '{command}' /dev/null | tr -d '\\r\\0' | sed 's/^^@//'"));
                 assert_eq!(reported(&done.stdout).len() as u64, ranks, "{mpi}: {command}: {}", done.stdout);

@@ -146,6 +146,10 @@ impl Chooser<'_> {
             // The last need takes whole nodes for want of a better way, which is not worth an earlier start.
             for need in needs.iter().take(needs.len().saturating_sub(1).max(1)) {
                 let Ok(request) = write(std::slice::from_ref(need)) else { continue };
+                // Where a job's size follows that of its nodes, smaller ones would give it less than the user was shown.
+                if request.cores < self.subject.preview.cores() {
+                    continue;
+                }
                 let has_chosen_hosts = request.need.hosts != need.hosts;
                 add(&mut candidates, request, is_mixed);
                 if has_chosen_hosts && let Some(Ok(request)) = on_idle_hosts(need).map(|need| write(&[need])) {

@@ -155,6 +155,8 @@ pub struct TaskSize {
 pub struct Task {
     pub number: u32,
     pub count: u32,
+    /// Its step, or one around that, has a pseudo-terminal.
+    pub is_under_pty: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

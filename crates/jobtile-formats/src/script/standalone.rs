@@ -237,6 +237,7 @@ impl<'a> Script<'a> {
             let is_beyond_srun = own == Some(Launcher::Srun) && matches!(plugin, Plugin::Missing(_));
             let launcher = own.filter(|_| !is_beyond_srun).unwrap_or(launcher);
             return table.lines(&Start {
+                is_beyond_srun,
                 launcher,
                 mpi,
                 plugin,
@@ -273,6 +274,7 @@ impl<'a> Script<'a> {
             launcher,
             mpi,
             plugin,
+            is_bourne: true,
             version: self.subject.cluster.version_of(self.scheduler.name()),
             exported,
             command: &(extra + &programs[0]),

@@ -195,7 +195,7 @@ impl Table {
                  --cpu-bind=none --kill-on-bad-exit=1 {}{extra}{BIND}",
                 launcher::before_srun(start.mpi).filter(|_| plan.nodes() > 1).map_or(String::new(), |line| line + "\n"),
                 plan.processes(),
-                launcher::plugin_in_script(start.plugin).map_or(String::new(), |option| option + " "),
+                launcher::plugin_in_script(start.plugin, true).map_or(String::new(), |option| option + " "),
             ),
             Launcher::Flux => format!(
                 "flux run {} --taskmap=hostfile:\"$work/hosts\" \\\n    {FLUX_UNBOUND} {extra}{BIND}",
@@ -224,13 +224,20 @@ impl Table {
             if self.gpu_variable().is_some() { ",\n# and after a colon its GPUs, from 1" } else { "" }
         ));
         lines.extend(
-            (!self.is_alone && !matches!(start.launcher, Launcher::Srun | Launcher::Flux)).then(|| SHARED_HOST.into()),
+            (!self.is_alone && !start.is_beyond_srun && !matches!(start.launcher, Launcher::Srun | Launcher::Flux))
+                .then(|| SHARED_HOST.into()),
         );
         lines
             .push("ranks() { for places in \"${@:4}\"; do echo \"$1 $2 $3 $places\"; done >>\"$work/ranks\"; }".into());
         lines.extend(self.rows());
         lines.push("cut -d ' ' -f 1 \"$work/ranks\" >\"$work/hosts\"\n".into());
         lines.push(self.binder(start.launcher, start.sets_threads));
+        if start.is_beyond_srun {
+            lines.push(
+                "# srun has no plugin for this MPI, whose own launcher needs all the job's CPUs on each node.".into(),
+            );
+            lines.push("unset SLURM_CPUS_PER_TASK SLURM_TRES_PER_TASK\nexport SLURM_CPU_BIND=none".into());
+        }
         lines.push(self.launch(start)?);
         Ok(lines)
     }
@@ -240,6 +247,8 @@ pub struct Start<'a> {
     pub launcher: Launcher,
     pub mpi: Option<Mpi>,
     pub plugin: Plugin,
+    /// The job is Slurm's, but its MPI's own launcher must start it.
+    pub is_beyond_srun: bool,
     pub list_hosts: &'a str,
     /// Each component's command, quoted for the shell.
     pub programs: &'a [String],

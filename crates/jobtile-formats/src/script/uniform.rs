@@ -16,6 +16,8 @@ pub struct Ranks<'a> {
     pub launcher: Launcher,
     pub mpi: Option<Mpi>,
     pub plugin: Plugin,
+    /// The launch line is read by a shell of the Bourne family, and not by csh or the like.
+    pub is_bourne: bool,
     /// The version of the scheduler, if it is known.
     pub version: Option<&'a Version>,
     /// Open MPI's options for the variables that the script sets.

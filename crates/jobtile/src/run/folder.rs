@@ -120,6 +120,11 @@ impl RunFolder {
         file.write_all(&[signal as u8]).and_then(|()| file.sync_data())
     }
 
+    /// Before a launch is tried again, whose ranks must not act on the order that ended the first.
+    pub fn clear_signals(&self) {
+        let _ = fs::remove_file(self.path.join("signals"));
+    }
+
     pub fn posted_signals(&self) -> Vec<i32> {
         fs::read(self.path.join("signals")).unwrap_or_default().into_iter().map(i32::from).collect()
     }

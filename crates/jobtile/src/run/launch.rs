@@ -100,6 +100,7 @@ impl Running<'_> {
             launcher.program
         ));
         say(self.tell, [warning.note("all ranks have the MPI_APPNUM 0; JOBTILE_COMPONENT names a rank's component")]);
+        self.folder.clear_signals();
         attempt(true)
     }
 

@@ -164,6 +164,20 @@ impl Running<'_> {
         carries_all && !self.venue.is_here(self.plan)
     }
 
+    /// A program that stands in for `rsh HOST WORD...` through the scheduler's remote shell. Returns its path.
+    fn write_remote_shell(&self) -> Result<String> {
+        const HOST: &str = "@HOST@";
+        // From 23.11 on, Slurm has Hydra put an option that is meant for srun before the host.
+        const SKIP_OPTIONS: &str = "while [ \"${1#-}\" != \"$1\" ]; do shift; done";
+        let shell = self.venue.remote_shell(HOST).unwrap_or_default().to_string().replace(HOST, "\"$host\"");
+        let (path, text) = (
+            self.folder.path.join("rsh"),
+            format!("#!/bin/sh\n{SKIP_OPTIONS}\nhost=$1\nshift\nexec {shell} sh -c \"$*\"\n"),
+        );
+        files::write_program(&path, text.as_bytes())?;
+        Ok(files::as_text(&path)?.into())
+    }
+
     pub(super) fn launcher_command(
         &self,
         launcher: &Installed,
@@ -173,7 +187,7 @@ impl Running<'_> {
         let (host_file, variable) = (self.folder.path.join("ranks"), rank_variable(launcher.dialect.launcher()));
         let shim = [files::as_text(program)?, "__relay", files::as_text(&self.folder.path)?, variable];
         let remote_shell = self.venue.batch.as_ref().and_then(|(scheduler, _)| scheduler.rsh(&System));
-        let launch = Launch {
+        let mut launch = Launch {
             dialect: launcher.dialect,
             program: &launcher.program,
             plan: self.plan,
@@ -185,7 +199,13 @@ impl Running<'_> {
             shim: &shim.map(String::from),
         };
         files::write(&host_file, launch.host_lines().as_bytes(), Keep::ForNow)?;
+        let srun_shell;
         if launch.splits_hosts() {
+            // Hydra would ask one srun for each part of a host as a node of its own, which Slurm refuses.
+            if self.schedulers_own() == Some(Launcher::Srun) {
+                srun_shell = self.write_remote_shell()?;
+                launch.remote_shell = Some(&srun_shell);
+            }
             let warning = Diagnostic::warning(
                 "this Hydra takes ranks of one host that are not consecutive for ranks of different hosts",
             );

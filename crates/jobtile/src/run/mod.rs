@@ -61,6 +61,9 @@ pub struct Running<'a> {
 
 /// `jobtile run`. It takes over this process's signals and children, and returns the job's exit code.
 pub fn run(file: Option<&Path>, cluster: Option<&Path>, options: &JobOptions, tell: Tell<'_>) -> Result<i32> {
+    if surroundings::is_spare_task() {
+        return Ok(0);
+    }
     let outer = Order::around_us()?;
     let (site, mut setting) = match &outer {
         Some(order) => (order.cluster()?, Setting { is_nested: true, ..order.setting.clone() }),

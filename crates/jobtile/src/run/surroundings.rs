@@ -18,7 +18,18 @@ use crate::system::{claims, files, kernel, machine, world::System};
 
 /// The shell of `srun --pty` is its step's first task, and the only one with a terminal.
 fn is_interactive(scheduler: &dyn Scheduler) -> bool {
-    scheduler.task(&System).is_some_and(|task| task.number == 0) && std::fs::File::open("/dev/tty").is_ok()
+    scheduler.task(&System).is_some_and(|task| task.is_under_pty && task.number == 0)
+        && std::fs::File::open("/dev/tty").is_ok()
+}
+
+/// `srun --pty` starts its command in every task, and cuts all but the first off from every stream. A shell ends there
+/// at once. A run must too, since that of the first task takes the whole allocation.
+pub fn is_spare_task() -> bool {
+    let is_null = |stream: u8| {
+        std::fs::read_link(format!("/proc/self/fd/{stream}")).is_ok_and(|path| path.as_os_str() == "/dev/null")
+    };
+    let mut tasks = scheduler::ALL.into_iter().filter_map(|scheduler| scheduler.task(&System));
+    claims::depth() == 0 && tasks.any(|task| task.is_under_pty && task.number > 0) && (0..3).all(is_null)
 }
 
 /// The batch job whose hosts a run may use. A rank, or one of several tasks of a step, divides only its own CPUs.

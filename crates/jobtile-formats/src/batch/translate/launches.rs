@@ -163,6 +163,7 @@ impl<'a> Translator<'a> {
             launcher: program.launcher,
             mpi: program.mpi,
             plugin: program.plugin,
+            is_bourne: batch.body.language == Language::Bourne,
             version: asked.cluster.version_of(self.target.name()),
             exported: &exported,
             command: &format!("{options}{}", marker(0)),

@@ -76,7 +76,8 @@ pub fn task(world: &dyn World) -> Option<Task> {
     if first_process.is_ok_and(|words| words.contains("slurm_script")) {
         return None;
     }
-    Some(Task { number: world.variable("SLURM_PROCID")?.parse().ok()?, count: tasks })
+    let number = world.variable("SLURM_PROCID")?.parse().ok()?;
+    Some(Task { number, count: tasks, is_under_pty: world.variable("SLURM_PTY_PORT").is_some() })
 }
 
 pub fn prepare_launch(command: CommandLine, world: &dyn World) -> CommandLine {

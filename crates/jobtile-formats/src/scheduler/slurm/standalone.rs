@@ -67,7 +67,7 @@ impl Standalone for Slurm {
                 line += " --gres-flags=allow-task-sharing";
             }
         }
-        line.extend(plugin_in_script(ranks.plugin).map(|option| format!(" {option}")));
+        line.extend(plugin_in_script(ranks.plugin, ranks.is_bourne).map(|option| format!(" {option}")));
         lines.push(format!("{line} --cpu-bind=cores --kill-on-bad-exit=1 {}", ranks.command));
         Ok(lines)
     }
