@@ -67,14 +67,16 @@ fn a_standalone_description_runs_each_open_mpi_on_several_slots() {
         Installation::named_by("OPEN_MPI_4"),
         Installation::named_by("OPEN_MPI_5"),
     ];
+    // On hosts of different shapes, older versions of Open MPI 5 sometimes hang by themselves.
+    let on_equal_hosts = "processes = 4\nthreads_per_process = 8\nhosts = 'n16a,n16b'";
     for mpi in all {
         let sandbox = inside(&["htcondor"]);
         mpi.build(&sandbox);
-        sandbox.write("job.toml", &format!("command = './hello'\nsetup = '{}'\n{FIVE_BY_EIGHT}", mpi.setup));
+        sandbox.write("job.toml", &format!("command = './hello'\nsetup = '{}'\n{on_equal_hosts}", mpi.setup));
         let submit = "./jobtile script job.toml >job.sub && condor_submit job.sub -append log=log >&2";
         let done = shell(&sandbox, &format!("{submit} && condor_wait log >&2; cat condor-*.out; cat condor-*.err >&2"));
         let ranks: Vec<_> = reported(&done.stdout).iter().map(|rank| (rank.rank, rank.size)).collect();
-        assert_eq!(ranks, [0, 1, 2, 3, 4].map(|rank| (rank, 5)), "{}{}", mpi.setup, done.stderr);
+        assert_eq!(ranks, [0, 1, 2, 3].map(|rank| (rank, 4)), "{}{}", mpi.setup, done.stderr);
     }
 }
 

@@ -155,3 +155,15 @@ fn mpich_4() {
 fn mpich_5() {
     launches("slurm-24", &Installation::named_by("MPICH_5"), true);
 }
+
+#[test]
+#[ignore = "needs the testbed"]
+fn an_open_mpi_5_that_hangs_before_any_rank_starts_is_run_again() {
+    let sandbox = inside(&["slurm-24"]);
+    let hangs_once = "[ \"$1\" = --version ] || [ -e hung ] || { touch hung; exec sleep 600; }";
+    sandbox.write("mpirun", &format!("#!/bin/sh\n{hangs_once}\nexec /usr/bin/mpirun \"$@\"\n"));
+    let id = sandbox
+        .submit(&format!("command = './probe'\nenvironment.JOBTILE_TIMEOUT = 5\nsetup = 'true'\n{FIVE_BY_EIGHT}"));
+    assert_apart(&finished(&sandbox, &id), 5, 8);
+    sandbox.jobtile(&["logs", &id]).says("seems to hang");
+}

@@ -8,7 +8,7 @@ use jobtile_core::place::Plan;
 
 use super::ending::Ending;
 use super::order::Setting;
-use super::record::{PLAN_FILE, StoredPlan};
+use super::record::{HOST_FILE_PREFIX, PLAN_FILE, StoredPlan};
 use super::venue::Venue;
 use crate::error::{Context, Result};
 use crate::internal::own_program;
@@ -85,6 +85,13 @@ impl RunFolder {
         } else {
             store::pinned_program(&Store::open()?.shared(&venue.cluster)?)
         }
+    }
+
+    /// Whether any shim has left a record. The folder is listed, which makes NFS ask its server.
+    pub fn has_begun(&self) -> bool {
+        let Ok(entries) = fs::read_dir(&self.path) else { return true };
+        entries.flatten().any(|entry| entry.file_name().to_string_lossy().starts_with(HOST_FILE_PREFIX))
+            || self.failure().is_some()
     }
 
     /// The first failure is the job's, since the other ranks die of it and launchers garble the codes.

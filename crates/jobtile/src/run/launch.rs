@@ -8,13 +8,11 @@ use std::process::Stdio;
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::job::{Key, Launcher};
 use jobtile_core::place::{Run, Seat};
-use jobtile_formats::launcher::Dialect;
 use jobtile_formats::scheduler::HostGrant;
 
 use super::clock::Clock;
 use super::ending::{Cause, Ending, TIME_LIMIT};
 use super::folder::RunFolder;
-use super::mpi::Installed;
 use super::record::host_file;
 use super::spec::{self, Named, RunSpec, Spec, named_file};
 use super::supervise::{Children, Supervisor, Watched};
@@ -71,37 +69,6 @@ impl Running<'_> {
         // It holds the job's environment, which has no business in a stored job.
         let _ = std::fs::remove_file(self.folder.path.join(spec::FILE));
         Ok(self.verdict(&watched, name))
-    }
-
-    fn through_launcher(&self, launcher: &Installed, program: &Path, clock: &Clock) -> Result<Watched> {
-        let attempt = |is_one_block| -> Result<Watched> {
-            let line = self.launcher_command(launcher, program, is_one_block)?;
-            let children = if launcher.dialect.forwards_usr1() { Children::Launcher } else { Children::RemoteShells };
-            let mut supervisor = Supervisor::new(self.folder, children);
-            let entry = transcript::begin(&line);
-            supervisor.start(&mut world::command(&line))?;
-            let watched = supervisor.wait(clock.clone());
-            entry.end(watched.failure.unwrap_or_default(), &[]);
-            Ok(watched)
-        };
-        let watched = attempt(false)?;
-        // Some builds of Open MPI 5, such as Debian 13's, crash on any command line with several programs.
-        let may_be_that = matches!(launcher.dialect, Dialect::OpenMpi { major: 5.. })
-            && self.plan.components.len() > 1
-            && watched.failure.is_some()
-            && watched.interrupted.is_none()
-            && !watched.is_out_of_time
-            && self.folder.failure().is_none();
-        if !may_be_that || self.busy_nodes().any(|(_, node, _)| self.folder.path.join(host_file(node)).exists()) {
-            return Ok(watched);
-        }
-        let warning = Diagnostic::warning(format!(
-            "{} did not start several programs, so the components are started as one",
-            launcher.program
-        ));
-        say(self.tell, [warning.note("all ranks have the MPI_APPNUM 0; JOBTILE_COMPONENT names a rank's component")]);
-        self.folder.clear_signals();
-        attempt(true)
     }
 
     fn through_remote_shells(&self, program: &Path, clock: Clock) -> Result<Watched> {
@@ -162,6 +129,9 @@ impl Running<'_> {
         match (self.folder.failure(), watched.interrupted, watched.failure) {
             _ if watched.is_out_of_time => self.out_of_time(),
             (Some(failure), None, _) => failure,
+            (None, None, _) if watched.has_stalled => {
+                own_failure(format!("{starter} seemed to hang, and began only as it was being ended"))
+            }
             (failure, Some(signal), status) => {
                 let by_choice = (status.is_none() && silent.is_none() && watched.has_ended).then_some(Ending::SUCCESS);
                 let ending = failure.or(self.folder.stopped()).or(by_choice).filter(|ending| ending.signal.is_none());

@@ -3,6 +3,7 @@
 //! The processes are: this supervisor; bash, if there is a `setup` or a `script`; the launcher, which only puts rank R
 //! on host H; and a shim for each rank, which binds it. They speak through small files in the run's folder.
 
+mod attempts;
 mod clock;
 mod conditions;
 pub mod ending;

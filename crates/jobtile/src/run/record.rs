@@ -16,9 +16,10 @@ use crate::error::Result;
 use crate::system::files;
 
 pub const PLAN_FILE: &str = "plan.json";
+pub const HOST_FILE_PREFIX: &str = "node-";
 
 pub fn host_file(node: u64) -> String {
-    format!("node-{node}.json")
+    format!("{HOST_FILE_PREFIX}{node}.json")
 }
 
 #[derive(Serialize, Deserialize)]

@@ -36,6 +36,8 @@ pub struct Watched {
     pub failure: Option<ExitStatus>,
     pub interrupted: Option<i32>,
     pub is_out_of_time: bool,
+    /// The children were ended because no rank had started in time.
+    pub has_stalled: bool,
     /// False if the children had to be killed.
     pub has_ended: bool,
 }
@@ -48,6 +50,7 @@ pub struct Supervisor<'a> {
     children: Vec<i32>,
     watched: Watched,
     kill_at: Option<Instant>,
+    first_rank_by: Option<Instant>,
 }
 
 impl<'a> Supervisor<'a> {
@@ -60,7 +63,12 @@ impl<'a> Supervisor<'a> {
             children: Vec::new(),
             watched: Watched::default(),
             kill_at: None,
+            first_rank_by: None,
         }
+    }
+
+    pub fn expect_a_rank_within(&mut self, patience: Duration) {
+        self.first_rank_by = Some(Instant::now() + patience);
     }
 
     pub fn start(&mut self, command: &mut Command) -> Result<()> {
@@ -130,6 +138,10 @@ impl<'a> Supervisor<'a> {
                 self.watched.interrupted = self.watched.interrupted.or_else(pending);
                 return Watched { has_ended: self.children.is_empty(), ..self.watched };
             }
+            if self.first_rank_by.take_if(|time| *time <= now).is_some() && !self.folder.has_begun() {
+                self.watched.has_stalled = true;
+                self.stop_the_others();
+            }
             match clock.ring() {
                 Some(Alarm::Warning(signal)) => self.pass_on(signal),
                 Some(Alarm::Limit) => {
@@ -153,7 +165,7 @@ impl<'a> Supervisor<'a> {
                 }
             }
             let poll = (self.kind == Children::RemoteShims).then(|| now + POLL);
-            let next = self.kill_at.into_iter().chain(poll).min();
+            let next = self.kill_at.into_iter().chain(poll).chain(self.first_rank_by).min();
             let longest = next.map_or(Duration::MAX, |time| time.saturating_duration_since(now));
             let Some(received) = clock.during(longest, |timeout| self.signals.next(timeout)) else { continue };
             let signal = if received.signal == ORPHANED { SIGTERM } else { received.signal };
