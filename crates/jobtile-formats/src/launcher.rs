@@ -103,7 +103,7 @@ impl Dialect {
         } else if text.starts_with("mpiexec version") {
             Some(Self::Pals)
         } else if text.contains("HYDRA") {
-            Some(Self::Hydra { has_rankmap: major("Version:").is_some_and(|major| major >= 5) })
+            Some(Self::Hydra { has_rankmap: major("Version:").is_none_or(|major| major >= 5) })
         } else if text.contains("Spectrum MPI") {
             Some(Self::OpenMpi { major: 4 })
         } else {

@@ -56,19 +56,21 @@ pub(crate) fn read(
     };
     let mut batch = read_for(cluster)?;
     let can_ask = cluster.is_discovered && cluster.scheduler == Some(dialect.name());
-    let has_other_queue =
-        cluster.site_chooses_queue && batch.header.queue.is_none() && batch.has_error(Rule::NeverGranted);
-    if can_ask
-        && (batch.has_doubtful_error() || has_other_queue)
-        && let Some(Trial::Starts { queue, .. }) = dialect.try_script(&source.text, &System)
-    {
-        // The site's own rules may have chosen another queue than the default.
-        if batch.header.queue.is_none() && queue.is_some() {
-            let mut routed = cluster.clone();
-            routed.default_queue = queue;
-            batch = read_for(&routed)?;
+    if !can_ask || !batch.has_error(Rule::NeverGranted) && !batch.has_error(Rule::UnknownOption) {
+        return Ok(Some(Arc::new(batch)));
+    }
+    match dialect.try_script(&source.text, &System) {
+        Some(Trial::Starts { queue, .. }) => {
+            // The site's own rules may have chosen another queue than the default.
+            if batch.header.queue.is_none() && queue.is_some() {
+                let mut routed = cluster.clone();
+                routed.default_queue = queue;
+                batch = read_for(&routed)?;
+            }
+            batch.weigh_doubts(Severity::Warning, "would start the script all the same");
         }
-        batch.defer_to_scheduler();
+        Some(Trial::Refused(words)) => batch.weigh_doubts(Severity::Error, &format!("said: {words}")),
+        None => {}
     }
     Ok(Some(Arc::new(batch)))
 }

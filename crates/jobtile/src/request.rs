@@ -57,7 +57,9 @@ impl Job {
             Some(named) => named.split(',').collect(),
             None => cluster.queues(),
         };
-        if let Some((limit, queue)) = cluster.walltime_limit(queues).filter(|(limit, _)| Some(*limit) < job.walltime) {
+        // A quality of service may lift the queue's limit.
+        let limit = cluster.walltime_limit(queues).filter(|_| job.qos.is_none());
+        if let Some((limit, queue)) = limit.filter(|(limit, _)| Some(*limit) < job.walltime) {
             let error = Diagnostic::error(format!("the queue {queue} allows {limit}, so the job would wait for ever"));
             return Err(Error::refused(
                 error.at(job.draft.span(Key::Walltime)).hint("shorten `walltime`, or choose another `queue`"),

@@ -70,3 +70,17 @@ fn one_slot_a_rank_works_where_no_host_defeats_it() {
     let id = sandbox.submit(&format!("command = './hello'\n{FIVE_BY_EIGHT}\nnative.sge.slot_per_process = 'h_vmem'"));
     assert_apart(&finished(&sandbox, &id), 5, 8);
 }
+
+#[test]
+#[ignore = "needs the testbed"]
+fn a_job_does_not_wait_for_the_largest_hosts_while_others_are_idle() {
+    let sandbox = inside(&["sge"]);
+    let busy = sandbox.submit("command = ['sleep', '600']\nprocesses = 32\nlauncher = 'direct'\nhosts = 'n16a,n16b'");
+    crate::support::until("the hosts are busy", || sandbox.status(&busy)["state"] == "running");
+    for threads in [2, 8] {
+        let id = sandbox.submit(&format!("command = './probe'\nprocesses = 2\nthreads_per_process = {threads}"));
+        crate::assert_apart(&finished(&sandbox, &id), 2, threads);
+    }
+    sandbox.jobtile(&["cancel", &busy]).exits(0);
+    sandbox.jobtile(&["wait", &busy]).exits(125);
+}

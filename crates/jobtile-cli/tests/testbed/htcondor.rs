@@ -100,3 +100,13 @@ fn a_pool_without_a_dedicated_scheduler_refuses_several_hosts_at_once() {
     sandbox.write("job.toml", &format!("command = 'true'\n{ON_TWO_HOSTS}"));
     sandbox.jobtile(&["submit", "job.toml"]).exits(1).says("dedicated scheduler").says("nothing was queued");
 }
+
+#[test]
+#[ignore = "needs the testbed"]
+fn a_raised_limit_holds() {
+    let sandbox = inside(&["htcondor"]);
+    let id = sandbox.submit("command = ['sh', '-c', 'echo >up; sleep 30']\nwalltime = '20s'");
+    until("it runs", || !sandbox.read("up").is_empty());
+    shell(&sandbox, &format!("condor_qedit {} AllowedExecuteDuration 200", native_id(&sandbox, &id))).exits(0);
+    sandbox.jobtile(&["wait", &id]).exits(0);
+}

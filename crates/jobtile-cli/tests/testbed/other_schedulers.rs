@@ -155,3 +155,31 @@ fn htcondor_reads_our_descriptions_as_we_mean_them() {
     assert!(site.sandbox.read("job.sh").contains("machine_count = 5\nrequest_cpus = 8\n"));
     assert_eq!(ranks.iter().map(|rank| format!("{} {}\n", rank.host, rank.threads)).collect::<String>(), slots);
 }
+
+#[test]
+#[ignore = "needs the testbed"]
+fn hydras_own_host_keeps_its_grant_of_gpus() {
+    let sandbox = inside(&["slurm", "--host", "n8a"]);
+    sandbox.write("site.toml", "[[nodes]]\nnames = 'n8a,n8b'\nsockets = 1\ncores_per_socket = 8\ngpus = 8");
+    sandbox.write("nodes", "n8a\nn8a\nn8b\nn8b\n");
+    // The scheduler's remote shell sets the other host's grant. Hydra starts the ranks of its own host without it.
+    sandbox.write("rsh", "#!/bin/sh\nshift; CUDA_VISIBLE_DEVICES=6,7 exec sh -c \"$*\"\n");
+    let job =
+        "PBS_JOBID=1 PBS_NODEFILE=$PWD/nodes CUDA_VISIBLE_DEVICES=4,5 HYDRA_LAUNCHER=rsh HYDRA_LAUNCHER_EXEC=$PWD/rsh";
+    let run = "./jobtile run --cluster site.toml -n 4 --set launcher=hydra --set gpus_per_process=1 -- ./probe";
+    let ranks = reported(&shell(&sandbox, &format!("{job} {run}")).exits(0).stdout);
+    assert_eq!(ranks.iter().flat_map(|rank| rank.gpus.clone()).collect::<Vec<_>>(), [4, 5, 6, 7]);
+}
+
+#[test]
+#[ignore = "needs the testbed"]
+fn cpus_that_turn_out_to_be_hwthreads_still_hold_the_job() {
+    let sandbox = inside(&["slurm", "--host", "smt"]);
+    sandbox.write("site.toml", "[[nodes]]\nnames = 'smt'\nsockets = 1\ncores_per_socket = 16");
+    sandbox.write("nodes", &"smt\n".repeat(16));
+    let run = "./jobtile run --cluster site.toml -n 2 -t 8 --set launcher=direct -- ./probe";
+    let done = shell(&sandbox, &format!("PBS_JOBID=1 PBS_NODEFILE=$PWD/nodes {run}")).exits(0).says("are hwthreads");
+    let ranks = reported(&done.stdout);
+    assert_apart(&ranks, 2, 8);
+    assert_eq!(ranks[0].cpus, [0, 1, 2, 3, 8, 9, 10, 11]);
+}

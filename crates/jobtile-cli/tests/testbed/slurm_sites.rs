@@ -115,7 +115,7 @@ fn the_site_and_the_shell_may_have_defaults_and_filters() {
         sandbox.write("gpu.sh", "#!/bin/sh\n#SBATCH --gres=gpu:1 --mem=2G\ntrue\n");
         shell(sandbox, "SBATCH_MEM_PER_NODE=1G ./jobtile submit --wait gpu.sh").exits(0).says("SBATCH_MEM_PER_NODE=1G");
         sandbox.write("never.sh", "#!/bin/sh\n#SBATCH --gres=gpu:9\ntrue\n");
-        sandbox.jobtile(&["submit", "never.sh"]).exits(1).says("nothing was queued");
+        sandbox.jobtile(&["submit", "never.sh"]).exits(1).says("Slurm was asked, and said").says("nothing was queued");
 
         sandbox.write("parts.sh", "#!/bin/sh\n#SBATCH -n1 -t5\n#SBATCH hetjob\n#SBATCH -n2\nsleep 300\n");
         let id = sandbox.jobtile(&["submit", "parts.sh"]).exits(0).stdout;
@@ -169,6 +169,12 @@ fn run_takes_the_allocation_in_salloc_and_in_an_interactive_step() {
         let spread = shell(sandbox, "salloc -N2 --ntasks-per-node=2 --exclusive ./jobtile run -- ./hello").exits(0);
         let ranks = reported(&spread.stdout);
         assert!(ranks.len() == 4 && ranks[1].host != ranks[2].host, "{ranks:?}");
+        // Where a control group keeps the shell from the job's other CPUs, a new step must start the ranks.
+        sandbox.write("srun", "#!/bin/sh\ncase $* in *__mask) echo 0-63 ;; *) exec /usr/bin/srun \"$@\" ;; esac\n");
+        let narrow =
+            shell(sandbox, "script -qec 'srun -N1 -n4 -c2 --pty ./jobtile run -v -- ./hello' /dev/null | tr -d '\\r'");
+        assert!(narrow.stdout.contains("--distribution=arbitrary"), "{}", narrow.stdout);
+        assert_apart(&reported(&narrow.stdout), 4, 2);
         // Each task of an ordinary step divides its own CPUs.
         let each = shell(sandbox, "srun -N1 -n2 -c2 ./jobtile run -t 2 -- ./probe").exits(0);
         let ranks = reported(&each.stdout);

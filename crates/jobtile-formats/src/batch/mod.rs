@@ -214,28 +214,22 @@ impl Batch {
             .collect()
     }
 
-    /// Whether it has an error that rests on our picture of the site or of its options, which may be incomplete.
-    pub fn has_doubtful_error(&self) -> bool {
-        self.findings().iter().any(|finding| self.is_doubtful(finding))
-    }
-
     pub fn has_error(&self, rule: Rule) -> bool {
         self.findings().iter().any(|finding| finding.severity == Severity::Error && finding.rule == Some(rule.name()))
     }
 
+    /// Whether it is an error that rests on our picture of the site or of its options, which may be incomplete.
     fn is_doubtful(&self, finding: &Diagnostic) -> bool {
         let is_of_the_grant = self.grant.as_ref().is_err_and(|refusal| refusal.message == finding.message);
         finding.severity == Severity::Error && (is_of_the_grant || finding.rule == Some(Rule::UnknownOption.name()))
     }
 
-    /// Makes warnings of those errors, once the scheduler has said that it would start the script.
-    pub fn defer_to_scheduler(&mut self) {
+    /// Gives the doubtful errors the scheduler's own verdict on the script.
+    pub fn weigh_doubts(&mut self, severity: Severity, verdict: &str) {
         let mut findings = std::mem::take(&mut self.findings);
         for finding in findings.0.iter_mut().filter(|finding| self.is_doubtful(finding)) {
-            finding.severity = Severity::Warning;
-            finding
-                .notes
-                .push(format!("{} was asked, and would start the script all the same", self.dialect.name().title()));
+            finding.severity = severity;
+            finding.notes.push(format!("{} was asked, and {verdict}", self.dialect.name().title()));
         }
         self.findings = findings;
     }

@@ -66,9 +66,13 @@ impl Chooser<'_> {
         let first = self.first_choices(ways, write)?;
         let eligible = Site::idle(self.subject.cluster).offer(&self.subject.job.geometry).hosts();
         let has_choice = first.len() > 1 || first[0].request.need.hosts.len() < eligible.len();
+        // Today's load says nothing of what a sweep's later members will meet, or a job that must first wait.
+        let job = self.subject.job;
+        let starts_later =
+            job.members() > 1 || job.not_before.is_some() || !job.after.is_empty() || !job.after_any.is_empty();
         let discovered;
         let load = match self.live {
-            _ if !has_choice => None,
+            _ if !has_choice || starts_later => None,
             _ if self.subject.cluster.is_discovered => Some(self.subject.cluster),
             Some((world, _)) => {
                 discovered = self.scheduler.discover(world, &mut Diagnostics::default()).ok();
@@ -115,7 +119,8 @@ impl Chooser<'_> {
             return Err(refusal.unwrap_or_else(|| Diagnostic::error("the job can be placed, but cannot be requested")));
         };
         let position = usize::from(best.request.nodes().is_some_and(|(nodes, _)| nodes == 1));
-        if let Some((need, directive)) = self.scheduler.of_any_one_kind(self.subject, &ways.unmixed)
+        if let Some((need, directive)) =
+            self.scheduler.of_any_one_kind(self.subject, &ways.unmixed, self.live.map(|(world, _)| world))
             && let Ok(mut request) = write(&[need])
         {
             request.explain(directive, "All nodes are of one kind, which the scheduler chooses.");

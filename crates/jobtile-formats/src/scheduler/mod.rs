@@ -62,7 +62,7 @@ pub trait Scheduler: Sync {
     fn request(&self, subject: Subject<'_>, needs: &[Need]) -> Result<Request, Diagnostic>;
 
     /// One need for all the kinds of node in `needs`, and a directive that has the scheduler keep the job to any one.
-    fn of_any_one_kind(&self, _: Subject<'_>, _needs: &[Need]) -> Option<(Need, String)> {
+    fn of_any_one_kind(&self, _: Subject<'_>, _needs: &[Need], _: Option<&dyn World>) -> Option<(Need, String)> {
         None
     }
 

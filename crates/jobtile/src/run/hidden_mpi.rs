@@ -57,8 +57,10 @@ fn add_named(code: &str, folder: &Path, beside: &Path, programs: &mut Vec<PathBu
     }
 }
 
+/// The command's first program is known to link no MPI.
 pub fn find(command: &[OsString], folder: &Path) -> Option<Linked> {
-    let mut programs = Vec::from_iter(files::find_program(Path::new(command.first()?), folder));
+    let first = files::find_program(Path::new(command.first()?), folder);
+    let mut programs = Vec::from_iter(first.clone());
     for word in command.iter().take(WORDS_INSPECTED).skip(1).filter_map(|word| word.to_str()) {
         add_named(word, folder, folder, &mut programs);
     }
@@ -69,6 +71,8 @@ pub fn find(command: &[OsString], folder: &Path) -> Option<Linked> {
             of_mpi4py(&program, folder)
         } else if let Some(text) = script_text(&program) {
             add_named(&text, folder, program.parent().unwrap_or(folder), &mut programs);
+            None
+        } else if Some(&program) == first.as_ref() {
             None
         } else {
             mpi::linked_by(&program)

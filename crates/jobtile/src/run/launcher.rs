@@ -27,6 +27,15 @@ pub fn missing_plugin(job: &Job, name: &str, plugins: &MpiPlugins) -> Error {
     Error::refused(error.hint("load the MPI's own mpirun in `setup`, and leave `launcher` out"))
 }
 
+fn other_mpi(used: Mpi, launchers: Mpi) -> Diagnostic {
+    let warning = Diagnostic::warning(format!(
+        "the program seems to use {}, and under the launcher of {} each rank would then run alone",
+        used.title(),
+        launchers.title()
+    ));
+    warning.hint("remove `launcher`")
+}
+
 impl Running<'_> {
     fn refusal(&self, cause: String, cure: &str) -> Error {
         Error::refused(Diagnostic::error(cause).at(self.job.model.draft.span(Key::Launcher)).hint(cure))
@@ -73,16 +82,17 @@ impl Running<'_> {
             self.job.cluster.launcher.filter(|launcher| asked == Launcher::Mpi && *launcher != Launcher::Mpi);
         let named = from_site.unwrap_or(asked);
         let linked = spec.commands.iter().find_map(|command| mpi::linked(command, &spec.directory));
-        let is_settled = linked.is_some() || Mpi::of_launcher(named).is_some();
-        let hidden = if is_settled {
-            None
-        } else {
-            spec.commands.iter().find_map(|command| hidden_mpi::find(command, &spec.directory))
-        };
+        let mut hidden = None;
+        if linked.is_none() {
+            hidden = spec.commands.iter().find_map(|command| hidden_mpi::find(command, &spec.directory));
+        }
         let likely = linked.as_ref().or(hidden.as_ref());
         let family = likely.map(|linked| linked.mpi);
 
         if from_site == Some(Launcher::Direct) && family.is_none() {
+            let note =
+                Diagnostic::advice("the program shows no MPI, so the cluster's `launcher` starts separate copies");
+            say(self.tell, [note.hint("if it uses MPI, name that one with `launcher`")]);
             return Ok(copies());
         }
         // No MPI's launcher knows how to reach the hosts of a Flux job, or how to leave the step that it starts in.
@@ -94,16 +104,17 @@ impl Running<'_> {
             let cause = format!("`{}` can start ranks only inside a job of its own scheduler", asked.key());
             return Err(self.refusal(cause, "use `jobtile submit`, or remove `launcher`"));
         }
-        if is_settled {
-            return self.launcher_of_known_mpi(named, linked.as_ref()).map(Some);
-        }
         if let Some(hidden) = &hidden {
-            if let Ok(Some(found)) = mpi::launcher_of(hidden.mpi, None, Some(hidden)) {
-                return Ok(Some(found));
+            match Mpi::of_launcher(named) {
+                Some(own) if own.starts(hidden.mpi) => {}
+                Some(own) if asked == named => say(self.tell, [other_mpi(hidden.mpi, own)]),
+                _ if let Ok(Some(found)) = mpi::launcher_of(hidden.mpi, None, Some(hidden)) => return Ok(Some(found)),
+                _ if let Ok(Some(found)) = self.for_mpi(family, likely) => return Ok(Some(found)),
+                _ => {}
             }
-            if let Ok(Some(found)) = self.for_mpi(family, likely) {
-                return Ok(Some(found));
-            }
+        }
+        if linked.is_some() || Mpi::of_launcher(named).is_some() {
+            return self.launcher_of_known_mpi(named, linked.as_ref()).map(Some);
         }
         self.launcher_of_unknown_mpi(is_here)
     }

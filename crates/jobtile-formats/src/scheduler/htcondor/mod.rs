@@ -264,7 +264,11 @@ impl Scheduler for HtCondor {
         // The job's queue is on another host, whose name begins its global id.
         let job = world.read(&world.variable("_CONDOR_JOB_AD")?).ok()?;
         let schedd = ads::attribute(&job, "GlobalJobId")?.split('#').next()?;
-        let reply = world.ask(&["condor_q", "-name", schedd, id, "-af", "AllowedExecuteDuration"]).ok()?;
+        // `-name` would need that name to be in the DNS, and the collector knows it anyway.
+        let only_that = format!("Name == \"{schedd}\"");
+        let reply = world
+            .ask(&["condor_q", "-global", "-schedd-constraint", &only_that, id, "-af", "AllowedExecuteDuration"])
+            .ok()?;
         reply.stdout.trim().parse().ok().map(Seconds)
     }
 

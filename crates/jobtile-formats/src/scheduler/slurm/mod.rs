@@ -122,7 +122,16 @@ impl Scheduler for Slurm {
         Ok(command)
     }
 
-    fn of_any_one_kind(&self, subject: Subject<'_>, needs: &[Need]) -> Option<(Need, String)> {
+    fn of_any_one_kind(
+        &self,
+        subject: Subject<'_>,
+        needs: &[Need],
+        world: Option<&dyn World>,
+    ) -> Option<(Need, String)> {
+        // A job has only one constraint, and the user's own must stay.
+        if world.is_some_and(|world| world.variable("SBATCH_CONSTRAINT").is_some()) {
+            return None;
+        }
         request::of_any_one_kind(subject, needs)
     }
 

@@ -72,7 +72,7 @@ fn names_partition(subject: Subject<'_>, need: &Need) -> bool {
         || !geometry.demands.is_empty()
         || geometry.mixed_nodes == MixedNodes::Forbid;
     let has_own = native_options(subject).any(|option| topics(option).contains(&"partition".into()));
-    geometry.queue.is_some() || !has_own && (counts_on_the_nodes || !subject.cluster.site_chooses_queue)
+    geometry.queue.is_some() || !subject.cluster.site_chooses_queue || counts_on_the_nodes && !has_own
 }
 
 fn native_options(subject: Subject<'_>) -> impl Iterator<Item = &String> {
