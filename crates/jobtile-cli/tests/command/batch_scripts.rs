@@ -52,7 +52,7 @@ fn the_plan_is_as_written_until_a_key_is_set() {
     };
     let written = plan(&[]).exits(0).says("stacked-threads").json();
     assert_eq!((&written["as_written"], &written["ranks"][1]["cpus"]), (&json!(true), &json!("1")));
-    assert!(written["open"].to_string().contains("Open MPI 4 is assumed"));
+    assert!(written["open"].to_string().contains("Open MPI 5 is assumed"));
     assert_eq!(plan(&["--allocation", "n16b:16"]).exits(0).json()["nodes"][0]["host"], "n16b");
     plan(&["--allocation", "n8a:8"]).exits(1).says("--allocation does not hold 16 slots on 1 node");
     let meant = plan(&["--set", "name=meant"]).exits(0).json();

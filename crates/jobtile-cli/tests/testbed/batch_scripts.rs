@@ -10,7 +10,7 @@ use crate::{Rank, assert_apart, compile, inside, planned, reported, shell};
 /// Sends `job.sh` with the scheduler's own command, and waits for it.
 fn run(sandbox: &Sandbox, scheduler: &str) -> Done {
     let _ = std::fs::remove_file(sandbox.path("out"));
-    shell(sandbox, if scheduler == "slurm" { "sbatch --wait -o out job.sh" } else { "qsub -sync y -j y -o out job.sh" })
+    shell(sandbox, if scheduler != "sge" { "sbatch --wait -o out job.sh" } else { "qsub -sync y -j y -o out job.sh" })
 }
 
 fn rules(sandbox: &Sandbox) -> Vec<String> {
@@ -22,11 +22,14 @@ fn rules(sandbox: &Sandbox) -> Vec<String> {
 /// Each case has its directives, its body and the rule that it breaks.
 fn compare(scheduler: &str, mpi: &str, cases: &[(&str, &str, &str)]) {
     let sandbox = inside(&[scheduler]);
-    compile(&sandbox, mpi);
+    match scheduler {
+        "slurm-24" => crate::mpis::Installation::of_debian(mpi).build(&sandbox),
+        _ => compile(&sandbox, mpi),
+    }
     let places = |ranks: Vec<Rank>| ranks.into_iter().map(|rank| (rank.rank, rank.host, rank.cpus)).collect::<Vec<_>>();
     let mut faults = Vec::new();
     for (directives, body, rule) in cases {
-        let prefix = if scheduler == "slurm" { "#SBATCH" } else { "#$ -cwd -V -l h_vmem=1G\n#$" };
+        let prefix = if scheduler != "sge" { "#SBATCH" } else { "#$ -cwd -V -l h_vmem=1G\n#$" };
         sandbox.write("job.sh", &format!("#!/bin/bash\n{prefix} {directives}\n{body}\n"));
         let plan = sandbox.jobtile(&["plan", "job.sh", "--format", "json"]);
         run(&sandbox, scheduler);
@@ -46,6 +49,28 @@ fn compare(scheduler: &str, mpi: &str, cases: &[(&str, &str, &str)]) {
         }
     }
     assert!(faults.is_empty(), "{}", faults.join("\n"));
+}
+
+#[test]
+#[ignore = "needs the testbed"]
+fn scripts_land_as_planned_on_a_current_slurm() {
+    let threads = |count: u32, launch: &str| format!("export OMP_NUM_THREADS={count}\n{launch}");
+    compare(
+        "slurm-24",
+        "openmpi",
+        &[
+            ("-w n16a -n4 -c4", &threads(4, "srun --mpi=pmix ./hello"), ""),
+            ("-w n16a -n4 -c4", &threads(4, "SRUN_CPUS_PER_TASK=1 srun --mpi=pmix ./hello"), ""),
+            ("-w n16a -n6", "srun --mpi=pmix ./hello", ""),
+            ("-w n8a,n8b -N2 --ntasks-per-node=2 -c4", &threads(4, "srun --cpu-bind=cores --mpi=pmix ./hello"), ""),
+            ("-w n8a,n8b -N2 -n7", "srun --mpi=pmix ./hello", ""),
+            ("-p smt -n4 -c4", &threads(4, "srun --mpi=pmix ./hello"), ""),
+            ("-p smt -n4 --hint=nomultithread", "srun --mpi=pmix ./hello", ""),
+            ("-w n4a -n2", "srun -n4 --mpi=pmix ./hello", "ranks-exceed-request"),
+            ("-w n16a -n2 -c8", &threads(8, "mpirun ./hello"), "stacked-threads"),
+            ("-w n16a -n4 -c4", &threads(4, "mpirun -np 4 --map-by socket:PE=4 ./hello"), ""),
+        ],
+    );
 }
 
 #[test]

@@ -88,9 +88,9 @@ impl Batch {
         let notes = [
             (self.launches.len() > 1).then(|| format!("Of the script's {} launches, this is the largest, in line {}.", self.launches.len(), line(launch))),
             (!launch.command.is_certain).then(|| "The launch is in a branch, a loop or a function.".into()),
-            launch.is_assumed.then(|| "Nothing says which MPI it is, so Open MPI 4 is assumed; the cluster file's `launcher` settles it.".into()),
+            launch.is_assumed.then(|| "Nothing says which MPI it is, so Open MPI 5 is assumed; the cluster file's `launcher` settles it.".into()),
             opaque.map(|option| format!("`{option}` places the ranks in a way that is not followed, so they are shown evenly spread and unbound.")),
-            (launch.starter == Starter::Srun && opaque.is_none()).then(|| "srun binds as in Slurm 22.05 with task/affinity; a site can change that.".into()),
+            (launch.starter == Starter::Srun && opaque.is_none()).then(|| "srun binds as it does with task/affinity; a site can change that.".into()),
             (matches!(launch.starter, Starter::Flux | Starter::Intel | Starter::Pals) && opaque.is_none()).then(|| format!("The binding of {title} is taken from its manual.")),
             launch.blocks.iter().any(|block| is_unknown(block.cpus) || is_unknown(block.ranks_a_node)).then(|| "An option of the launch is known only when the script runs, and is left out.".into()),
             launch.blocks.iter().any(|block| block.threads.as_ref().is_some_and(|threads| is_unknown(threads.value))).then(|| "OMP_NUM_THREADS is known only when the script runs.".into()),

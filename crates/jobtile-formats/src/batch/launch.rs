@@ -33,9 +33,23 @@ pub enum Starter {
     Nothing,
 }
 
+/// Whether a module's name, in lower case, has a version of Open MPI before 5. EasyBuild's toolchains are named for
+/// their year, and have Open MPI 5 from 2024 on.
+fn names_old_open_mpi(name: &str) -> bool {
+    let number_after = |start: &str| {
+        let (_, rest) = name.split_once(start)?;
+        rest.split(|c: char| !c.is_ascii_digit()).find(|digits| !digits.is_empty())?.parse::<u32>().ok()
+    };
+    // As in `openmpi4`, `openmpi@4.1` or `openmpi/gcc/64/4.1.2`.
+    let (_, rest) = name.split_once("openmpi").unwrap_or_default();
+    let major = |part: &str| part.split(|c: char| !c.is_ascii_digit()).next()?.parse::<u32>().ok();
+    let is_before_5 = rest.split(['/', '@']).filter_map(major).find(|major| *major < 10).is_some_and(|major| major < 5);
+    is_before_5 || ["foss/", "gompi/"].into_iter().filter_map(number_after).any(|year| year < 2024)
+}
+
 impl Starter {
     pub fn of(launcher: Launcher) -> Option<Self> {
-        [Self::OpenMpi4, Self::Hydra, Self::Intel, Self::Pals].into_iter().find(|own| own.launcher() == Some(launcher))
+        [Self::OpenMpi5, Self::Hydra, Self::Intel, Self::Pals].into_iter().find(|own| own.launcher() == Some(launcher))
     }
 
     /// Only those that belong to an MPI.
@@ -73,8 +87,8 @@ impl Starter {
         let text = text.to_ascii_lowercase().replace(['-', '_'], "");
         let has = |names: &[&str]| names.iter().any(|name| text.contains(name));
         match () {
-            _ if has(&["openmpi/5", "openmpi5", "prterun"]) => Some(Self::OpenMpi5),
-            _ if has(&["openmpi", "orterun", "foss/", "gompi/", "hpcx"]) => Some(Self::OpenMpi4),
+            _ if has(&["orterun", "hpcx"]) || names_old_open_mpi(&text) => Some(Self::OpenMpi4),
+            _ if has(&["openmpi", "prterun", "foss/", "gompi/"]) => Some(Self::OpenMpi5),
             _ if has(&["impi", "intelmpi", "oneapimpi"]) => Some(Self::Intel),
             _ if has(&["craypals", "craympich"]) => Some(Self::Pals),
             _ => has(&["mpich", "mvapich", "hydra"]).then_some(Self::Hydra),
@@ -282,7 +296,7 @@ impl Launch {
         let mut launch = Self {
             is_assumed: starter.is_none(),
             mpi: usual,
-            ..Self::plain(starter.unwrap_or(Starter::OpenMpi4), command, words)
+            ..Self::plain(starter.unwrap_or(Starter::OpenMpi5), command, words)
         };
         launch_options::read(&mut launch, name, &words[first..]);
         for block in &mut launch.blocks {
@@ -365,5 +379,20 @@ impl Launch {
         self.blocks
             .iter()
             .all(|block| CHORES.split_whitespace().any(|chore| chore == block.program[0].name() && chore != "env"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_open_mpi_is_current_unless_its_name_says_otherwise() {
+        for name in ["openmpi/4.1.5", "OpenMPI/3.1.4-GCC-8.3.0", "openmpi4", "openmpi/gcc/64/4.1.2", "foss/2023a"] {
+            assert!(Starter::named_in(name) == Some(Starter::OpenMpi4), "{name}");
+        }
+        for name in ["openmpi", "mpi/openmpi-x86_64", "openmpi/5.0.3-gcc/4", "foss/2024a", "mpirun.openmpi"] {
+            assert!(Starter::named_in(name) == Some(Starter::OpenMpi5), "{name}");
+        }
     }
 }

@@ -56,7 +56,7 @@ pub fn mpi_of(words: &[Word]) -> Option<Starter> {
         "-perhost" | "-print-rank-map" | "-rr" => Some(Starter::Intel),
         "-ppn" | "-genv" | "-env" | "-genvall" | "-f" => Some(Starter::Hydra),
         "--mca" | "-mca" | "-x" | "--map-by" | "--rankfile" | "--oversubscribe" | "--report-bindings" | "-npernode"
-        | "--npernode" => Some(Starter::OpenMpi4),
+        | "--npernode" => Some(Starter::OpenMpi5),
         _ => None,
     };
     each.into_iter().find_map(told)

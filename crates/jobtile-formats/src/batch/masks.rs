@@ -148,10 +148,13 @@ impl Host<'_> {
         } else {
             across
         };
-        self.widened(
-            self.dealt(unit, across, launch.ranks_a_place.filter(|_| domain.is_some()).unwrap_or(1)),
-            if has_width && level != Level::Node { unit } else { level },
-        )
+        let mut masks = self.dealt(unit, across, launch.ranks_a_place.filter(|_| domain.is_some()).unwrap_or(1));
+        // Open MPI 5 deals ranks to the places in turn too, but then numbers them place by place.
+        if !is_old && launch.blocks.len() == 1 {
+            let all = places(self.topology, across);
+            masks.sort_by_key(|mask| all.iter().position(|place| place.intersects(mask)));
+        }
+        self.widened(masks, if has_width && level != Level::Node { unit } else { level })
     }
 
     /// Intel MPI cuts the CPUs into equal domains.

@@ -70,7 +70,7 @@ impl Case<'_> {
     pub fn warning(&self, message: String) -> Diagnostic {
         let warning = Diagnostic::warning(message).at([self.launch.span.clone()]);
         if self.launch.is_assumed {
-            warning.note("nothing says which MPI this is, so Open MPI 4 is assumed")
+            warning.note("nothing says which MPI this is, so Open MPI 5 is assumed")
         } else {
             warning
         }
