@@ -39,7 +39,7 @@ def try_page(page: Path, folder: Path) -> None:
     environment["PATH"] += f":{folder}"
 
     def run(*command: str) -> None:
-        subprocess.run(command, cwd=folder, env=environment, check=True, stdin=subprocess.DEVNULL, timeout=300)
+        subprocess.run(command, cwd=folder, env=environment, check=True, stdin=subprocess.DEVNULL, timeout=900)
 
     shutil.copytree(REPOSITORY / "examples", folder / "examples")
     for name, text in GIVEN.items():

@@ -27,7 +27,9 @@ impl Site {
         for helper in ["orted_launcher.sh", "get_orted_cmd.sh"] {
             std::fs::copy(format!("{htcondor}/libexec/condor/{helper}"), sandbox.path(helper)).unwrap();
         }
-        let settings = "SetEnv OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1";
+        // With another home, whatever this machine's own .bashrc prints stays out of the jobs' output.
+        let home = sandbox.path("").display().to_string();
+        let settings = &format!("SetEnv HOME={home} OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1");
         let hosts = ["n8a", "n16a", "n16b"].map(|host| Sshd::start(&sandbox, "slurm", host, settings));
         // MPICH calls ssh by its full path.
         let ssh = format!("HYDRA_LAUNCHER_EXEC={}", sandbox.path("ssh").display());
