@@ -72,7 +72,7 @@ pub fn topology(bytes: &[u8]) -> bool {
 pub fn table(bytes: &[u8]) -> bool {
     let Some(source) = source(bytes) else { return false };
     shown(rows::read(&source, &mut Diagnostics::default())).is_some()
-        | shown(Timings::default().add_table(&source)).is_some()
+        | shown(Timings::default().add_table(&source, &mut Default::default())).is_some()
 }
 
 pub fn graph(bytes: &[u8]) -> bool {

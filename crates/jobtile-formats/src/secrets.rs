@@ -9,7 +9,8 @@ const SHORTEST_SECRET: usize = 6;
 /// Grid Engine and PBS list a job's whole environment after these.
 const ENVIRONMENT_LISTS: [&str; 2] = ["env_list:", "Variable_List ="];
 
-fn is_telling(name: &str) -> bool {
+/// Whether the name of a variable or an option tells of a secret.
+pub fn is_telling(name: &str) -> bool {
     let name = name.to_ascii_uppercase().replace('-', "_");
     TELLING_WORDS.iter().any(|word| name.contains(word)) || name.ends_with("_KEY") || name.ends_with("_PASS")
 }

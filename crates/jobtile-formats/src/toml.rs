@@ -4,6 +4,7 @@ use std::fmt::Write;
 use std::sync::Arc;
 
 use jobtile_core::diagnostic::{Diagnostic, Diagnostics, Source, Span};
+use jobtile_core::job::{Key, keep_spelling};
 use jobtile_core::value::{Entry, Item, Table, Value};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
@@ -53,11 +54,16 @@ fn cure(line: &str, message: &str) -> String {
 
 /// A value as `--set` takes it: as in TOML, or else as text without its quotes.
 /// No key takes a fraction, and `true` is a program's name to all but a flag.
-pub fn read_value(at: &Span, is_flag: bool) -> Item {
+pub fn read_value(at: &Span, path: &str) -> Item {
     let text = &at.source.text[at.range.clone()];
-    let mut diagnostics = Diagnostics::default();
-    let mut reader = Reader { source: &at.source, is_sound: &|_| true, diagnostics: &mut diagnostics };
-    let parsed = DeValue::parse(text.trim()).ok().map(|value| reader.item(&value).value);
+    let is_flag = Key::named(path).is_some_and(Key::is_flag);
+    let (source, mut diagnostics) = (Source::new("", text.trim()), Diagnostics::default());
+    let mut reader = Reader { source: &source, is_sound: &|_| true, diagnostics: &mut diagnostics };
+    let mut parsed = DeValue::parse(&source.text).ok().map(|value| reader.item(&value));
+    if path.split('.').next() == Some(Key::Sweep.name()) {
+        parsed.iter_mut().for_each(keep_spelling);
+    }
+    let parsed = parsed.map(|item| item.value);
     let parsed =
         parsed.filter(|value| !matches!(value, Value::Float(_)) && (is_flag || !matches!(value, Value::Bool(_))));
     let mut item = Item::from(parsed.filter(|_| !diagnostics.has_errors()).unwrap_or_else(|| Value::Text(text.into())));
@@ -67,8 +73,8 @@ pub fn read_value(at: &Span, is_flag: bool) -> Item {
 
 /// A value that must be TOML. It and all inside it stand at `at`.
 pub fn read_exact_value(text: &str, at: &Span) -> Option<Item> {
-    let mut diagnostics = Diagnostics::default();
-    let mut reader = Reader { source: &at.source, is_sound: &|_| true, diagnostics: &mut diagnostics };
+    let (source, mut diagnostics) = (Source::new("", text), Diagnostics::default());
+    let mut reader = Reader { source: &source, is_sound: &|_| true, diagnostics: &mut diagnostics };
     let mut item = reader.item(&DeValue::parse(text).ok()?);
     place(&mut item, at);
     (!diagnostics.has_errors()).then_some(item)
@@ -118,7 +124,7 @@ impl Reader<'_> {
             DeValue::Float(number) => Value::Float(number.as_str().parse().unwrap_or(f64::NAN)),
             DeValue::Boolean(flag) => Value::Bool(*flag),
             // An unquoted 12:00:00 is a time of day to TOML, and a time limit to its writer.
-            DeValue::Datetime(time) => Value::Text(time.to_string()),
+            DeValue::Datetime(_) => Value::Text(span.text().into()),
             DeValue::Array(items) => Value::List(items.iter().map(|item| self.item(item)).collect()),
             DeValue::Table(table) => Value::Table(self.table(table)),
         };

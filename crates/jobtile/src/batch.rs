@@ -126,6 +126,9 @@ pub(crate) fn translate(
         .translate(target.dialect(), cluster, site_mpi(cluster))
         .map_err(|errors| Error::new(ErrorKind::Refused, errors))?;
     say(tell, translation.notes);
+    if batch.dialect.name() != target.name() && !batch.header.passes_environment {
+        say(tell, crate::script::withheld_environment(target));
+    }
     Ok(translation.text)
 }
 

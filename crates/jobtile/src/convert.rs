@@ -57,9 +57,10 @@ impl Job {
             .collect();
         losses.extend(job.losses());
         losses.extend(has_lost_a_name.then(|| Diagnostic::warning("the name of the only component is left out")));
-        losses.extend((!draft.credentials.is_empty()).then(|| {
-            Diagnostic::warning(format!("the passwords of {} are left out", list(draft.credentials.keys())))
-                .hint("put them in ~/.netrc")
+        let mut secret: Vec<&str> = draft.credentials.keys().map(String::as_str).collect();
+        secret.extend(draft.sweep_with_passwords.as_ref().map(|_| "the sweep"));
+        losses.extend((!secret.is_empty()).then(|| {
+            Diagnostic::warning(format!("the passwords of {} are left out", list(secret))).hint("put them in ~/.netrc")
         }));
         let named = |keys: &[String]| list(keys.iter().map(|key| format!("`{key}`")));
         let table = Table::default().with("format", FORMAT).followed_by(canonical(&draft.table));

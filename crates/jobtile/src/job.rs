@@ -5,7 +5,7 @@ use std::path::Path;
 
 use jobtile_core::cluster;
 use jobtile_core::diagnostic::{Diagnostic, Diagnostics, Source};
-use jobtile_core::job::{self as model, Draft, Key, Template};
+use jobtile_core::job::{self as model, Draft, Template};
 use jobtile_core::value::{Item, Value};
 use jobtile_formats::{rows, toml};
 
@@ -15,6 +15,7 @@ use crate::far::staging::Laptop;
 use crate::jobs::Jobs;
 use crate::message::{Tell, say};
 use crate::system::files;
+use crate::transfer::Unfinished;
 
 /// How a job is read. Start from the default, and set what differs.
 #[derive(Clone, Debug, Default)]
@@ -47,6 +48,8 @@ pub struct Job {
     /// Set if it has come through ssh, and stages files of the machine at the other end.
     pub(crate) laptop: Option<Laptop>,
     pub(crate) is_sent_again: bool,
+    /// What its earlier attempts have left at its targets.
+    pub(crate) unfinished: Unfinished,
     /// Set if it was read from a batch script.
     pub(crate) origin: Option<crate::batch::Origin>,
 }
@@ -79,8 +82,8 @@ impl JobOptions {
                 continue;
             };
             let is_removal = value.trim().is_empty() || value == "\"\"" && !path.starts_with("environment.");
-            let is_flag = Key::named(path.trim()).is_some_and(Key::is_flag);
-            let item = (!is_removal).then(|| toml::read_value(&source.span(path.len() + 1..setting.len()), is_flag));
+            let item =
+                (!is_removal).then(|| toml::read_value(&source.span(path.len() + 1..setting.len()), path.trim()));
             if let Err(error) = draft.set(path.trim(), &source.span(0..path.len()), item) {
                 diagnostics.push(error);
             }
@@ -124,6 +127,7 @@ impl Job {
             exact_command,
             laptop: None,
             is_sent_again: false,
+            unfinished: Unfinished::default(),
             origin: None,
         };
         job.waive(&options.waive);

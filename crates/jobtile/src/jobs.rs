@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
-use jobtile_core::cluster::{self, CpuMeans};
+use jobtile_core::cluster::{self, CpuMeans, SchedulerName};
 use jobtile_core::diagnostic::{Diagnostic, Diagnostics};
 use jobtile_core::fields::choice;
 use jobtile_core::job::Draft;
@@ -17,6 +17,7 @@ use crate::cluster::Cluster;
 use crate::error::{Error, ErrorKind, Result};
 use crate::job::{Job, JobOptions, load_rows, name_of};
 use crate::message::{Messages, Tell, say};
+use crate::script_folder::ScriptFolder;
 use crate::system::files;
 
 /// So many different messages are remembered, so that none is told for each of a file's jobs.
@@ -149,13 +150,21 @@ impl Jobs {
             .try_for_each(|index| act(&self.job(index, tell)?, tell).map_err(|error| self.about(index, error)))
     }
 
-    /// Writes `job-1.sh`, `job-2.sh` and so on for all the file's jobs and their sweeps' members, in place of earlier
-    /// ones, and returns their paths. For HTCondor they end in `.sub`.
+    /// Writes `job-1.sh`, `job-2.sh` and so on for all the file's jobs and their sweeps' members, and returns their
+    /// paths. For HTCondor they end in `.sub`. Those that it has written earlier go, unless they have been edited.
     pub fn write_scripts(&self, scheduler: Option<&str>, folder: &Path, tell: Tell<'_>) -> Result<Vec<PathBuf>> {
-        let mut paths = Vec::new();
+        let (mut scripts, mut ending) = (0, "sh");
+        for index in self.indices() {
+            let job = self.job(index, &|_| {})?;
+            scripts += u64::from(if job.own_script().is_some() { 1 } else { job.model.members() });
+            if job.scheduler(scheduler)?.is_some_and(|scheduler| scheduler.name() == SchedulerName::Htcondor) {
+                ending = "sub";
+            }
+        }
+        let mut folder = ScriptFolder::open(folder, ending, scripts)?;
         let vet = |job: &Job, tell: Tell<'_>| job.prepare(job.scheduler(scheduler)?, false, tell).map(drop);
-        self.vetted(tell, &vet, &mut |job, tell| job.add_scripts(scheduler, folder, &mut paths, tell))?;
-        crate::script::remove_earlier(folder, &paths).map(|()| paths)
+        self.vetted(tell, &vet, &mut |job, tell| job.add_scripts(scheduler, &mut folder, tell))?;
+        folder.finish()
     }
 }
 

@@ -53,6 +53,7 @@ mod plan;
 mod request;
 mod run;
 mod script;
+mod script_folder;
 pub mod skew;
 mod store;
 mod system;

@@ -66,7 +66,10 @@ impl Job {
             ));
         }
         let write = |needs: &[Need]| scheduler.request(self.subject(preview), needs);
-        self.chooser(scheduler, preview, is_submitting).choose(&self.ways(preview), &write).map_err(Error::refused)
+        let chooser = self.chooser(scheduler, preview, is_submitting);
+        let mut request = chooser.choose(&self.ways(preview), &write).map_err(Error::refused)?;
+        scheduler.leave_time_to_end(self.subject(preview), &mut request);
+        Ok(request)
     }
 
     pub(crate) fn ways(&self, preview: &Plan) -> Ways {

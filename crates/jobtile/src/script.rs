@@ -1,51 +1,36 @@
 //! Batch scripts that need no jobtile where they run.
 
 use std::ffi::OsString;
-use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use jobtile_core::cluster::SchedulerName;
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::job::{Demand, Key, Launcher};
 use jobtile_formats::launcher::Mpi;
 use jobtile_formats::scheduler::answer_site::unknown_for;
-use jobtile_formats::scheduler::{MpiPlugins, Plugin};
+use jobtile_formats::scheduler::{MpiPlugins, Plugin, Scheduler};
 use jobtile_formats::script::{Program, Script};
 
-use crate::error::{Context, Error, Result};
+use crate::error::{Error, Result};
 use crate::job::Job;
 use crate::message::{Tell, say};
 use crate::request::Prepared;
 use crate::run::launcher::missing_plugin;
 use crate::run::{hidden_mpi, mpi};
-use crate::system::{files, world::System};
-
-/// Emptying a file first makes ext4 write it out when it is closed, which costs more than all the rest.
-fn overwrite(path: &Path, text: &str) -> std::io::Result<()> {
-    let mut file = std::fs::File::options().write(true).create(true).truncate(false).open(path)?;
-    file.write_all(text.as_bytes()).and_then(|()| file.set_len(text.len() as u64))
-}
+use crate::script_folder::ScriptFolder;
+use crate::system::world::System;
 
 fn unnamed() -> Error {
     Error::bad_input(Diagnostic::error("the cluster has no scheduler to write for").hint("name one with --for"))
 }
 
-const ENDINGS: [&str; 2] = ["sh", "sub"];
-
-fn script_path(folder: &Path, number: usize, ending: &str) -> PathBuf {
-    folder.join(format!("job-{number}.{ending}"))
-}
-
-/// Removes the scripts that a longer sweep, or one for another scheduler, has left beside those `written`.
-pub(crate) fn remove_earlier(folder: &Path, written: &[PathBuf]) -> Result<()> {
-    for ending in ENDINGS {
-        let is_own = written.first() == Some(&script_path(folder, 1, ending));
-        let earlier = (if is_own { written.len() + 1 } else { 1 }..).map(|number| script_path(folder, number, ending));
-        for path in earlier.take_while(|path| path.is_file()) {
-            std::fs::remove_file(&path).doing(|| format!("remove {}", path.display()))?;
-        }
-    }
-    Ok(())
+/// What a standalone script does not get of its submitter's environment.
+pub(crate) fn withheld_environment(scheduler: &dyn Scheduler) -> Option<Diagnostic> {
+    let note = Diagnostic::advice(format!(
+        "{} shows a job's variables to other users, so the script takes only your PATH along",
+        scheduler.name().title()
+    ));
+    scheduler.shows_environment().then(|| note.hint("load modules and set other variables in the job itself"))
 }
 
 impl Job {
@@ -73,25 +58,13 @@ impl Job {
         self.with_script(scheduler, tell, |script| script.text(1).map_err(Error::refused))
     }
 
-    /// Writes a file for each member, numbered on from those in `paths`.
-    pub(crate) fn add_scripts(
-        &self,
-        scheduler: Option<&str>,
-        folder: &Path,
-        paths: &mut Vec<PathBuf>,
-        tell: Tell<'_>,
-    ) -> Result<()> {
-        let is_condor = self.scheduler(scheduler)?.is_some_and(|scheduler| scheduler.name() == SchedulerName::Htcondor);
-        let mut add = |text: String| {
-            let path = script_path(folder, paths.len() + 1, ENDINGS[usize::from(is_condor)]);
-            overwrite(&path, &text).doing(|| format!("write {}", path.display())).map(|()| paths.push(path))
-        };
+    /// Writes a file for each member.
+    pub(crate) fn add_scripts(&self, scheduler: Option<&str>, folder: &mut ScriptFolder, tell: Tell<'_>) -> Result<()> {
         if self.own_script().is_some() {
-            return self.script(scheduler, tell).and_then(|text| files::make_folder(folder).and_then(|()| add(text)));
+            return folder.add(&self.script(scheduler, tell)?);
         }
         self.with_script(scheduler, tell, |script| {
-            files::make_folder(folder)?;
-            (1..=self.model.members()).try_for_each(|index| add(script.text(index).map_err(Error::refused)?))
+            (1..=self.model.members()).try_for_each(|index| folder.add(&script.text(index).map_err(Error::refused)?))
         })
     }
 
@@ -126,6 +99,12 @@ impl Job {
             (!script.request.is_sure)
                 .then(|| Diagnostic::warning(format!("the script asks for {}", script.request.summary))),
         );
+        if script.may_run_unbound() {
+            let note =
+                Diagnostic::advice("other jobs may share the hosts, so the script cannot tell which cores to bind to");
+            say(tell, [note.hint("`exclusive = true` or `jobtile submit` binds every rank")]);
+        }
+        say(tell, withheld_environment(scheduler));
         let is_throttled = self.model.sweep.as_ref().is_some_and(|sweep| sweep.max_running.is_some());
         say(
             tell,

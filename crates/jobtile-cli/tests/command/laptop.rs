@@ -62,13 +62,112 @@ fn another_machine_and_a_host_that_is_an_option_are_refused() {
 fn files_go_with_the_job_and_results_come_back_once() {
     let sandbox = laptop();
     sandbox.write("input", "in\n");
-    sandbox.write("own/taken", "mine\n");
     let staging = "stage_in = [{ from = '../input', to = 'a', delete_after = true }]\n\
                    stage_out = [{ from = 'b', to = '../all', if_exists = 'append' }, { from = 'b', to = 'taken' }]";
     sandbox.write("own/job.toml", &format!("command = 'cp a b'\ndirectory = '~/run'\n{staging}"));
-    sandbox.jobtile(&["submit", "job.toml", "--wait"]).exits(125).says("cannot fetch").says("the target exists");
+    sandbox.jobtile(&["submit", "job.toml"]).exits(0);
+    sandbox.write("own/taken", "mine\n");
+    sandbox.jobtile(&["submit", "job.toml"]).exits(1).says("the target exists");
+    sandbox.jobtile(&["wait", "j1"]).exits(125).says("cannot fetch").says("the target exists");
     assert_eq!((sandbox.read("own/taken"), sandbox.read("far/run/b")), ("mine\n".into(), "in\n".into()));
     std::fs::remove_file(sandbox.path("own/taken")).unwrap();
     sandbox.jobtile(&["wait", "j1"]).exits(0);
     assert_eq!([sandbox.read("own/taken"), sandbox.read("all"), sandbox.read("far/run/a")], ["in\n", "in\n", ""]);
+}
+
+/// A laptop that submits from a folder of its own, whose copy is returned as a pattern for the shell.
+fn project() -> (Sandbox, &'static str) {
+    let mut sandbox = laptop();
+    sandbox.sh("mkdir own/project");
+    sandbox.prefix[2] = sandbox.path("own/project").display().to_string();
+    (sandbox, "far/.local/state/jobtile/from/*/folders/project-????????")
+}
+
+fn submit(sandbox: &Sandbox, job: &str) -> Done {
+    sandbox.write("own/project/job.toml", job);
+    sandbox.jobtile(&["submit", "job.toml"])
+}
+
+#[track_caller]
+fn output(sandbox: &Sandbox, script: &str) -> String {
+    let id = submit(sandbox, &format!("script = '{script}'")).exits(0).stdout;
+    sandbox.jobtile(&["wait", id.trim()]).exits(0);
+    sandbox.jobtile(&["logs", id.trim()]).exits(0).stdout
+}
+
+#[test]
+fn the_copy_of_a_folder_follows_its_content_and_keeps_the_results() {
+    let (sandbox, copy) = project();
+    sandbox
+        .sh("cd own/project; mkdir -m 700 keys; mkdir gone; echo 1 | tee older state both gone/a gone/b kind keys/k");
+    output(&sandbox, "echo result | tee state both gone/b");
+    sandbox.sh("cd own/project; echo 2 | tee older both; touch -d 2001-01-01 older; touch state; rm -r gone kind; mkdir kind; chmod 700 state older");
+    assert_eq!(
+        output(&sandbox, "cat older state both both.earlier gone/* | xargs; test -d kind"),
+        "2 result 2 result result\n"
+    );
+    sandbox.sh("chmod 640 own/project/older");
+    output(&sandbox, "true");
+    assert_eq!(sandbox.sh(&format!("cd {copy}; stat -c %a . keys older | xargs")), "700 700 640\n");
+}
+
+#[test]
+fn links_out_of_the_folder_go_as_their_content_and_what_stays_behind_is_named() {
+    let (sandbox, _) = project();
+    sandbox.sh("cd own/project; mkdir ../data; echo far >../data/t; echo near | tee a .env .rc; ln -s ../data out; ln -s a in; ln -s /absent none");
+    let job = "script = 'cat out/t in .rc; test -L in; test ! -e .env'\nstage_in = [{ from = '.rc' }]";
+    submit(&sandbox, job).exits(0).says("hidden files are not copied: .env\n").says("stay links: none");
+    sandbox.jobtile(&["wait", "j1"]).exits(0);
+    assert_eq!(sandbox.jobtile(&["logs", "j1"]).stdout, "far\nnear\nnear\n");
+}
+
+#[test]
+fn a_submission_leaves_the_files_of_an_active_job_alone() {
+    let (sandbox, _) = project();
+    sandbox.write("own/project/dose", "1\n");
+    output(&sandbox, "echo old >base; touch -d 2001-01-01 base");
+    let go = sandbox.path("go").display().to_string();
+    let job = format!(
+        "script = 'until [ -e {go} ]; do sleep 0.1; done; cat base dose | tee $JOBTILE_JOB_ID same'\ncores_per_process = 0"
+    );
+    submit(&sandbox, &job).exits(0);
+    sandbox.write("own/project/dose", "2\n");
+    submit(&sandbox, "command = 'true'\nafter = ['j2']").exits(1).says("dose would change under j2");
+    submit(&sandbox, &job).exits(0).says("a copy of the folder to itself");
+    submit(&sandbox, "command = 'cat j3'\nafter = ['j3']").exits(0);
+    sandbox.write("go", "");
+    sandbox.jobtile(&["wait", "j2", "j3", "j4"]).exits(0);
+    assert_eq!(
+        ["j2", "j3", "j4"].map(|id| sandbox.jobtile(&["logs", id]).stdout),
+        ["old\n1\n", "old\n2\n", "old\n2\n"]
+    );
+    submit(&sandbox, "command = 'cat j2 j3 dose'").exits(0).says("have each written same");
+    sandbox.jobtile(&["wait", "j5"]).exits(0);
+    assert_eq!(sandbox.jobtile(&["logs", "j5"]).stdout, "old\n1\nold\n2\n2\n");
+}
+
+#[test]
+fn a_failed_jobs_result_comes_back_beside_a_good_one_and_makes_way_for_the_next_attempt() {
+    let (sandbox, _) = project();
+    sandbox.write("own/good", "good\n");
+    let staging =
+        "stage_out = [{ from = 'r', to = '../good', if_exists = 'overwrite' }, { from = 'r', to = '../new' }]";
+    submit(&sandbox, &format!("script = 'echo $JOBTILE_JOB_ID >r; test -e mended'\n{staging}")).exits(0);
+    sandbox.jobtile(&["wait", "j1"]).exits(1).says("good.failed-j1");
+    assert_eq!(sandbox.sh("cd own; cat good good.failed-j1 new | xargs; touch project/mended"), "good j1 j1\n");
+    sandbox.jobtile(&["resubmit", "j1"]).exits(0);
+    sandbox.jobtile(&["wait", "j2"]).exits(0);
+    assert_eq!(sandbox.sh("cd own; cat good new new.failed-j1 | xargs"), "j2 j2 j1\n");
+}
+
+#[test]
+fn a_copied_store_takes_no_id_of_the_originals_and_a_damaged_far_binary_is_replaced() {
+    let (sandbox, _) = project();
+    output(&sandbox, "echo first");
+    sandbox.sh("cp -a home copy; cd far/.local/state/jobtile/bin/*; echo 'exit 1' >new; chmod +x new; mv new jobtile");
+    assert_eq!(output(&sandbox, "echo second"), "second\n");
+    let in_copy = |words: &[&str]| Done::of(sandbox.command(words).env("JOBTILE_HOME", sandbox.path("copy"))).exits(0);
+    assert_eq!(in_copy(&["submit", "job.toml", "--wait"]).stdout, "j3\n");
+    in_copy(&["clean", "j1"]);
+    assert_eq!(sandbox.jobtile(&["logs", "j1"]).exits(0).stdout, "first\n");
 }

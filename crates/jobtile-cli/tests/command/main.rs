@@ -3,14 +3,18 @@
 mod batch_scripts;
 mod conversions;
 mod documents;
+mod endings;
 mod first_steps;
 mod format_1;
 mod headers;
+mod identity;
 mod input_as_it_comes;
 mod laptop;
 mod messages;
 mod outages;
+mod own_files;
 mod planning;
+mod privacy;
 mod running;
 mod skew;
 mod staging;
@@ -19,6 +23,8 @@ mod store;
 mod support;
 mod sweeps;
 mod swept_documents;
+mod tables;
+mod true_success;
 
 use support::{Sandbox, repository};
 

@@ -15,6 +15,7 @@ impl Site {
         site.0.write("job", "command = 'touch ran'");
         site.stand_in("sbatch", &format!("echo \"$@\" >>sent; env >environment; {sbatch}"));
         site.stand_in("sacct", "");
+        site.stand_in("scontrol", "echo ClusterName = east");
         site
     }
 
@@ -276,22 +277,31 @@ fn every_scheduler_gets_its_own_arrays_dependencies_and_holds() {
         ("qhold", ""),
         ("tracejob", ""),
     ];
-    has(calls("pbs", "", &pbs), &["-J 1-5%3 ", "depend=afterany:4[].s", "qhold 4[2].s"]);
+    has(calls("pbs", "", &pbs), &["-J 1-5%3 ", "depend=afterany:4[].s", "qhold 4[2].s", "-0-,JOBTILE_OFFSET=0 "]);
     has(calls("torque", "", &pbs), &["-t 1-5%3 ", "depend=afteranyarray:4[].s"]);
     let lsf = [
         ("bsub", "echo 'Job <4> is submitted'"),
         ("bparams", "echo MAX_JOB_ARRAY_SIZE = 4"),
         ("bjobs", ""),
         ("bstop", ""),
+        ("lsid", "echo My cluster name is c; echo My master name is m"),
     ];
-    has(calls("lsf", "", &lsf), &["-J touch[1-4]%3\n#!/bin/bash", "-w ended(4) -J touch[1-1]%3", "bstop 4[2]"]);
+    has(
+        calls("lsf", "", &lsf),
+        &["-J touch[1-4]%3 -env JOBTILE_OFFSET\n#!/bin/bash", "-w ended(4) -J touch[1-1]%3", "bstop 4[2]"],
+    );
     has(calls("lsf", "lsf.script = 'argument'", &lsf), &["j1/batch.sh\nbsub"]);
     let flux = "case $1 in batch) echo f9;; jobs) grep -o 'name=[^ ]*-0-' sent | sed 's/name=\\(.*\\)/f3|SCHED|16||\\1[2]||/';; esac";
     has(
         calls("flux", "", &[("flux", flux)]),
         &["--cc=1-3 ", "--ntasks=1 --cores-per-task=1", "afterany:2 --job-name", "--cc=1-2 ", "job urgency 2 hold"],
     );
-    let htcondor = [("condor_submit", "echo '4.0 - 4.4'"), ("condor_q", ""), ("condor_hold", "")];
+    let htcondor = [
+        ("condor_config_val", "echo ap"),
+        ("condor_submit", "echo '4.0 - 4.4'"),
+        ("condor_q", ""),
+        ("condor_hold", ""),
+    ];
     has(
         calls("htcondor", "", &htcondor),
         &[

@@ -2,7 +2,6 @@
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
 use std::process::Stdio;
 
 use crate::support::{Done, Sandbox, signal, until};
@@ -12,11 +11,6 @@ fn sandbox(script: &str, keys: &str) -> Sandbox {
     sandbox.write("rank", &format!("#!/bin/bash\n{script}\n"));
     sandbox.write("job", &format!("command = './rank'\nlauncher = 'direct'\nprocesses = 2\ntotal_cores = 1\n{keys}"));
     sandbox
-}
-
-fn is_gone(sandbox: &Sandbox, file: &str) -> bool {
-    let stat = std::fs::read_to_string(Path::new("/proc").join(sandbox.read(file).trim()).join("stat"));
-    !sandbox.read(file).is_empty() && stat.map_or(true, |stat| stat.contains(") Z "))
 }
 
 #[test]
@@ -61,7 +55,7 @@ fn the_first_failure_ends_the_job_and_leaves_no_process() {
                   until [ -s stubborn ]; do sleep 0.05; done; exit 3";
     let sandbox = sandbox(script, "");
     sandbox.jobtile(&["run", "job"]).exits(3).says("rank 1 on");
-    assert!(is_gone(&sandbox, "stray") && is_gone(&sandbox, "stubborn"));
+    assert!(sandbox.is_gone("stray") && sandbox.is_gone("stubborn"));
 }
 
 #[test]
@@ -102,7 +96,7 @@ fn ranks_die_with_a_jobtile_that_is_killed() {
     let mut run = sandbox.command(&["run", "job"]).env("TMPDIR", sandbox.path("")).spawn().unwrap();
     until("the ranks start", || !sandbox.read("child0").is_empty() && !sandbox.read("child1").is_empty());
     run.kill().and_then(|()| run.wait()).unwrap();
-    until("they end", || is_gone(&sandbox, "child0") && is_gone(&sandbox, "child1"));
+    until("they end", || sandbox.is_gone("child0") && sandbox.is_gone("child1"));
 }
 
 #[test]

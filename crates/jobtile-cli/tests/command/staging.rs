@@ -49,10 +49,9 @@ fn files_and_folders_go_in_and_come_out_even_if_the_ranks_fail() {
 fn a_target_that_exists_is_treated_as_the_job_says_and_a_failed_result_is_kept() {
     for (if_exists, code, target) in [("fail", 125, "old\n"), ("overwrite", 0, "new\n"), ("append", 0, "old\nnew\n")] {
         let sandbox = Sandbox::new();
-        sandbox.write("target", "old\n");
         let out =
             format!("stage_out = [{{ from = 'own', to = 'target', if_exists = '{if_exists}', delete_after = true }}]");
-        run(&sandbox, &format!("script = 'echo new >own'\n{out}")).exits(code);
+        run(&sandbox, &format!("script = 'echo new >own; echo old >target'\n{out}")).exits(code);
         assert_eq!((sandbox.read("target").as_str(), sandbox.path("own").exists()), (target, code != 0));
     }
 }

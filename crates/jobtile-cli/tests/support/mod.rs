@@ -110,6 +110,30 @@ impl Sandbox {
         self.jobtile(&["submit", "job.toml"]).exits(0).stdout.trim().into()
     }
 
+    /// Runs the job here and now.
+    pub fn run(&self, job: &str) -> Done {
+        self.write("job.toml", job);
+        self.jobtile(&["run", "job.toml"])
+    }
+
+    /// Submits the job, and waits for its end.
+    pub fn complete(&self, job: &str) -> Done {
+        self.write("job.toml", job);
+        self.jobtile(&["submit", "job.toml", "--wait"])
+    }
+
+    /// Prepares or examines files.
+    #[track_caller]
+    pub fn sh(&self, script: &str) -> String {
+        Done::of(Command::new("sh").args(["-ec", script]).current_dir(self.folder.path())).exits(0).stdout
+    }
+
+    /// Whether the process whose id is in this file has ended.
+    pub fn is_gone(&self, file: &str) -> bool {
+        let stat = fs::read_to_string(Path::new("/proc").join(self.read(file).trim()).join("stat"));
+        !self.read(file).is_empty() && stat.map_or(true, |stat| stat.contains(") Z "))
+    }
+
     pub fn status(&self, id: &str) -> Value {
         self.jobtile(&["status", id, "--format", "json"]).exits(0).json()["jobs"][0].clone()
     }

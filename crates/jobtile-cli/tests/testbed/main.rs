@@ -5,6 +5,7 @@
 
 mod batch_scripts;
 mod doctor;
+mod endings;
 mod faults;
 mod geometry;
 mod grid_engine;
@@ -15,12 +16,14 @@ mod launchers;
 mod life;
 mod mpis;
 mod other_schedulers;
+mod privacy;
 mod recordings;
 mod scripts;
 mod slurm_sites;
 mod sshd;
 mod staging;
 #[path = "../support/mod.rs"]
+#[allow(dead_code, reason = "the tests of the command use the rest")]
 mod support;
 
 use serde_json::Value;

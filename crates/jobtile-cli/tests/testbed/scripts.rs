@@ -16,6 +16,11 @@ fn ranks_of(scheduler: &str, mpi: &str, keys: &str) -> Vec<Rank> {
     reported(&sandbox.read("out"))
 }
 
+/// Only then does a script know which cores are its own.
+fn alone_unless_confined(scheduler: &str, keys: &str) -> String {
+    format!("exclusive = {}\n{keys}", scheduler == "sge")
+}
+
 fn masks(ranks: &[Rank]) -> Vec<Vec<u32>> {
     ranks.iter().map(|rank| rank.cpus.clone()).collect()
 }
@@ -24,6 +29,7 @@ fn masks(ranks: &[Rank]) -> Vec<Vec<u32>> {
 #[ignore = "needs the testbed"]
 fn equal_ranks_are_bound_by_the_launcher() {
     for scheduler in SCHEDULERS {
+        let ranks_of = |scheduler, mpi, keys: &str| ranks_of(scheduler, mpi, &alone_unless_confined(scheduler, keys));
         for mpi in ["openmpi", "mpich"] {
             assert_apart(&ranks_of(scheduler, mpi, FIVE_BY_EIGHT), 5, 8);
         }
@@ -39,6 +45,7 @@ fn equal_ranks_are_bound_by_the_launcher() {
 #[ignore = "needs the testbed"]
 fn other_layouts_are_bound_from_a_table() {
     crate::on_both(|scheduler| {
+        let ranks_of = |scheduler, mpi, keys: &str| ranks_of(scheduler, mpi, &alone_unless_confined(scheduler, keys));
         let crowded = masks(&ranks_of(scheduler, "openmpi", "processes = 6\ntotal_cores = 2"));
         assert!(
             crowded.len() == 6
@@ -74,4 +81,19 @@ fn other_layouts_are_bound_from_a_table() {
     let threads = ranks_of("slurm", "openmpi", "processes = 4\nprocesses_per_hwthread = 1\nqueue = 'smt'");
     assert_apart(&threads, 4, 1);
     assert_eq!(threads[1].cpus[0], threads[0].cpus[0] + 8);
+}
+
+#[test]
+#[ignore = "needs the testbed"]
+fn on_a_shared_host_ranks_are_bound_within_the_grant_or_not_at_all() {
+    let whole_host: Vec<u32> = (0..16).collect();
+    let equal = "processes = 2\nthreads_per_process = 2\nhosts = 'n16a'\npin_threads = true";
+    let crowded = "processes = 4\ntotal_cores = 2\nhosts = 'n16a'";
+    for (mpi, keys, ranks) in [("openmpi", equal, 2), ("mpich", equal, 2), ("openmpi", crowded, 4)] {
+        assert_eq!(masks(&ranks_of("sge", mpi, keys)), vec![whole_host.clone(); ranks], "{keys}");
+    }
+    let confined = format!("{crowded}\nnative.sge.options = ['-binding linear:2:1,2']");
+    let mut bound = masks(&ranks_of("sge", "mpich", &confined));
+    bound.sort();
+    assert_eq!(bound, [[10], [10], [11], [11]]);
 }

@@ -96,6 +96,7 @@ fn files_and_folders_go_there_and_back_by_each_scheme() {
     std::fs::create_dir_all(sandbox.path("work/tree/deep")).unwrap();
     sandbox.write(&format!("work/tree/deep/{odd}"), "leaf\n");
     sandbox.write(&format!("work/{odd}"), "one\n");
+    sandbox.sh("chmod 700 work/tree/deep; echo linked >work/aside; ln -s ../aside work/tree/link");
     for (folder, base) in [
         ("http", "http://me:s3cret@head:8080/http".into()),
         ("https", "https://me:s3cret@head:8443/https".into()),
@@ -108,7 +109,7 @@ fn files_and_folders_go_there_and_back_by_each_scheme() {
         let there = || sandbox.read(&format!("www/{folder}/{odd}"));
         out(odd, "append").exits(0);
         out(odd, "append").exits(0);
-        out(odd, "fail").exits(125).says("the target exists").says("it is kept");
+        out(odd, "fail").exits(125).says("the target exists").says("no rank was started");
         assert_eq!(there(), "one\none\n", "{base}");
         out(odd, "overwrite").exits(0);
         out("tree", "fail").exits(0);
@@ -121,8 +122,19 @@ fn files_and_folders_go_there_and_back_by_each_scheme() {
         into(encoded, "").exits(0);
         into("%2A", "none").exits(125).says("there is no such file");
         assert_eq!(sandbox.read(&format!("work/{folder}/{odd}")), "one\n", "{base}");
+        assert_eq!(sandbox.read(&format!("www/{folder}/tree/link")), "linked\n", "{base}");
+        sandbox.write("job", &format!("command = 'false'\nstage_out = [{{ from = 'users', to = '{base}/tree/link', if_exists = 'overwrite' }}]"));
+        sandbox.jobtile(&["run", "job", "--cluster", "local"]).exits(1).says("link.failed-");
+        assert_eq!(sandbox.sh(&format!("cd www/{folder}/tree; cat link link.failed-*")), "linked\nme:{PLAIN}s3cret\n");
         if !folder.starts_with("http") {
-            into("tree", "").exits(0);
+            sandbox.sh("mkdir -m 700 work/tree/new");
+            out("tree", "overwrite").exits(0);
+            let modes =
+                sandbox.sh(&format!("cd www/{folder}/tree; stat -c %a deep new; ln -s deep far; ln -s absent none"));
+            assert_eq!(modes, "700\n700\n");
+            into("tree", "").exits(0).says("none is a link");
+            assert_eq!(sandbox.read(&format!("work/{folder}/tree/far/{odd}")), "leaf\n");
+            sandbox.sh("rmdir work/tree/new");
             assert_eq!(sandbox.read(&format!("work/{folder}/tree/deep/{odd}")), "leaf\n");
         }
     }

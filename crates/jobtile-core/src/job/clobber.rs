@@ -1,13 +1,15 @@
-//! Finds members of a sweep that would write the same file, in memory that does not grow with the sweep.
+//! Finds files that a job would destroy: its own inputs, and those of other members of its sweep.
 
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::Component::CurDir;
+use std::path::{Path, PathBuf};
 
-use super::{IfExists, Job, Key, Piece, Template};
+use super::{IfExists, Job, Key, Piece, Template, Transfer};
 use crate::diagnostic::{Diagnostic, Span};
 use crate::location::{self, Location};
 
-/// Where the names must be compared one by one, that is done in passes over a part of them each.
+/// Where names must be compared one by one, that is done in passes, so that memory does not grow with the sweep.
 const NAMES_A_PASS: u32 = 8192;
 const MOST_PASSES: u32 = 16;
 
@@ -96,8 +98,49 @@ impl Job {
         all
     }
 
-    /// An error for each file that two members would write.
+    /// An error for each file that the job would destroy.
     pub fn clobbers(&self) -> Vec<Diagnostic> {
+        let mut errors = self.clashes_of_members();
+        errors.extend(self.transfers().find_map(|one| self.deletion_of_a_parent(one)));
+        let parts = |path: &Template| {
+            Path::new(&path.written()).components().filter(|part| *part != CurDir).collect::<PathBuf>()
+        };
+        for (key, log) in [(Key::Stdout, &self.stdout), (Key::Stderr, &self.stderr)] {
+            let Some(log) = log.as_ref().filter(|log| !log.shown().starts_with("/dev/")) else { continue };
+            let mut inputs = self.stdin.iter().chain(self.stage_in.iter().map(|one| &one.file));
+            if inputs.any(|input| parts(input) == parts(log)) {
+                errors.push(self.log_is_an_input(key));
+            }
+        }
+        errors
+    }
+
+    pub fn log_is_an_input(&self, key: Key) -> Diagnostic {
+        Diagnostic::error(format!("`{}` is also an input of the job, which would find it empty", key.name()))
+            .at(self.draft.span(key))
+            .hint("give the log another name")
+    }
+
+    /// With an empty value, `work/{{sample}}` names all of `work`.
+    fn deletion_of_a_parent(&self, one: &Transfer) -> Option<Diagnostic> {
+        let written = one.file.written();
+        let parts: Vec<Template> = written.split('/').filter_map(|part| part.parse().ok()).collect();
+        let swept: Vec<&Template> = parts.iter().filter(|part| part.placeholders().next().is_some()).collect();
+        if !one.delete_after || swept.is_empty() {
+            return None;
+        }
+        let leads_up =
+            |name: String| name.trim_matches(['/', '.', ' ']).is_empty() || name.split('/').any(|part| part == "..");
+        let index =
+            (1..=self.members()).find(|index| swept.iter().any(|part| leads_up(self.foreseen(part, *index))))?;
+        let cause = format!(
+            "in member {index} of the sweep, {written} is `{}`, and `delete_after` would reach other jobs' files",
+            self.foreseen(&one.file, index)
+        );
+        Some(Diagnostic::error(cause).at(one.span.clone()).hint("give every member a name for its own file or folder"))
+    }
+
+    fn clashes_of_members(&self) -> Vec<Diagnostic> {
         let Some(sweep) = self.sweep.as_ref().filter(|sweep| sweep.members() > 1) else { return Vec::new() };
         let (members, files) = (sweep.members(), self.written_files());
         let passes = members.div_ceil(NAMES_A_PASS).min(MOST_PASSES);

@@ -65,6 +65,8 @@ pub struct Draft {
     pub origins: Vec<Origin>,
     /// `USER:PASSWORD` for transfers, by their names.
     pub credentials: BTreeMap<String, String>,
+    /// The sweep as it was written, if passwords had to be taken out of the one in `table`.
+    pub sweep_with_passwords: Option<Item>,
     /// What the document asks for that has no key of ours, and what its reader had to interpret.
     pub remarks: Vec<Requirement>,
     /// Demands that no cluster can meet, such as exactly 3.14 CPUs.

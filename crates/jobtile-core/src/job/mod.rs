@@ -7,11 +7,13 @@ mod geometry;
 mod key;
 mod limits;
 mod mounts;
+mod passwords;
 mod read;
 mod read_geometry;
 mod staging;
 mod sweep;
 mod template;
+mod unfilled;
 
 pub use demands::{Demand, Match, architecture_family};
 pub use draft::{Draft, Origin, Requirement, Status};
@@ -20,7 +22,7 @@ pub use key::{Key, KeyPath};
 pub use limits::Limit;
 pub use mounts::Mount;
 pub use staging::{IfExists, Transfer};
-pub use sweep::Sweep;
+pub use sweep::{Sweep, keep_spelling};
 pub use template::{Piece, Template};
 
 use crate::cluster::SchedulerName;

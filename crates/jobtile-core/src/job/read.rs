@@ -1,12 +1,14 @@
 //! Turns a draft into a job: looks in the site's catalogue, and checks every key.
 
 use super::mounts::{self, Mount};
-use super::{Draft, Geometry, Job, Key, Launcher, Limit, MemoryPolicy, Native, Sweep, Template, Transfer, Warning};
+use super::{
+    Draft, Geometry, Job, Key, Launcher, Limit, MemoryPolicy, Native, Sweep, Template, Transfer, Warning, keep_spelling,
+};
 use crate::cluster::{Application, Cluster, FileSystem, SchedulerName};
 use crate::diagnostic::{Diagnostic, Diagnostics, Mistake};
 use crate::fields::{self, Fields, choice, filled_text, flag, list_of, parsed, text, word};
 use crate::units::Seconds;
-use crate::value::Value;
+use crate::value::{Table, Value};
 use crate::words::list;
 
 const MEMORY_POLICIES: [(&str, MemoryPolicy); 4] = [
@@ -18,13 +20,21 @@ const MEMORY_POLICIES: [(&str, MemoryPolicy); 4] = [
 
 impl Job {
     pub fn read(mut draft: Draft, cluster: &Cluster, diagnostics: &mut Diagnostics) -> Option<Self> {
+        if let Some(sweep) = draft.table.get_mut("sweep") {
+            keep_spelling(sweep);
+        }
         draft.set_credentials_aside();
         let geometry = Geometry::read(&draft.table, diagnostics);
         let fields = &mut Fields::new(&draft.table, diagnostics);
         fields.allow_only(Key::NAMES, "the job");
         fields.check_format();
 
-        let sweep = fields.within("sweep", Sweep::read);
+        let sweep = match draft.sweep_with_passwords.clone() {
+            Some(whole) => {
+                Fields::new(&Table::default().with("sweep", whole), fields.diagnostics).within("sweep", Sweep::read)
+            }
+            None => fields.within("sweep", Sweep::read),
+        };
         let mounts = mounts_of(fields, cluster);
         let mut names: Vec<String> = sweep.iter().flat_map(Sweep::names).map(String::from).collect();
         names.extend(mounts.iter().map(|mount| format!("{}{}", mounts::PLACEHOLDER, mount.needed.name)));
@@ -104,6 +114,7 @@ impl Job {
             environment,
         };
         job.check_combinations(fields);
+        job.warn_of_unfilled_text(&draft, fields.diagnostics);
         (!diagnostics.has_errors()).then_some(Self { draft, ..job })
     }
 

@@ -1,6 +1,6 @@
 //! Files that are copied in before the ranks start, and out after they end.
 
-use super::{Draft, Key, Piece, Template};
+use super::{Key, Piece, Template};
 use crate::diagnostic::{Diagnostic, Mistake, Span};
 use crate::fields::{self, Fields, choice, filled_text, flag};
 use crate::location::{self, Location};
@@ -47,6 +47,14 @@ fn last_part(path: &Template) -> Vec<Piece> {
     pieces.map(|piece| if let Piece::Text(text) = piece { Piece::Text(plain(text)) } else { piece }).collect()
 }
 
+/// What a value stands for in the name of the job's own file, which is often taken from its source's.
+fn as_file_name(value: String) -> String {
+    if value.contains("://") && location::scheme(&value).is_some() {
+        return Template(last_part(&Template::literal(&location::without_credentials(&value).0))).shown();
+    }
+    value
+}
+
 /// A target that ends in a slash is the folder to copy into.
 fn target(to: Template, from: &Template) -> Template {
     let (shown, mut name) = (to.shown(), last_part(from));
@@ -66,6 +74,11 @@ fn target(to: Template, from: &Template) -> Template {
 }
 
 impl Transfer {
+    /// The job's own file, with its placeholders filled.
+    pub fn own_name(&self, value_of: impl Fn(&str) -> String) -> String {
+        self.file.fill(|name| as_file_name(value_of(name)))
+    }
+
     pub(super) fn read_all(
         fields: &mut Fields<'_>,
         key: Key,
@@ -118,23 +131,5 @@ impl Transfer {
             let span = span.or(fields.span("from"));
             Some(Self { key, name, file, far, if_exists, delete_after, replace: replace.unwrap_or_default(), span })
         })
-    }
-}
-
-impl Draft {
-    /// Takes the passwords out of the transfers' URLs, so that nothing that shows or stores the job has them.
-    pub fn set_credentials_aside(&mut self) {
-        for (key, end) in [(Key::StageIn, "from"), (Key::StageOut, "to")] {
-            let Some(Value::List(items)) = self.table.get_mut(key.name()).map(|item| &mut item.value) else { continue };
-            for (position, item) in (1..).zip(items) {
-                if let Value::Table(transfer) = &mut item.value
-                    && let Some(Value::Text(url)) = transfer.get_mut(end).map(|item| &mut item.value)
-                    && let (plain, Some(credentials)) = location::without_credentials(url)
-                {
-                    *url = plain;
-                    self.credentials.insert(format!("{}.{position}", key.name()), credentials);
-                }
-            }
-        }
     }
 }

@@ -248,6 +248,8 @@ pub struct Header {
     pub fills_sockets: bool,
     pub directory: Option<At<Phrase>>,
     pub starts_at_home: bool,
+    /// It asks in so many words for its submitter's whole environment.
+    pub passes_environment: bool,
     pub stdin: Option<At<Phrase>>,
     pub stdout: Option<At<Phrase>>,
     pub stderr: Option<At<Phrase>>,

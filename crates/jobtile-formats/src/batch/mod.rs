@@ -28,7 +28,7 @@ mod reader;
 mod refusal;
 mod rewrite;
 pub(crate) mod rule;
-mod shell;
+pub(crate) mod shell;
 mod srun_cpus;
 mod stand_in;
 mod translate;

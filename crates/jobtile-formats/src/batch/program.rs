@@ -300,7 +300,8 @@ impl Batch {
         prelude.push(body + "\n");
         let script = prelude.join("\n");
         if !script.trim().is_empty() {
-            put(table, Key::Script, script, &self.size_span());
+            // A batch script goes on after a failure unless it says otherwise, and a job's `script` does not.
+            put(table, Key::Script, format!("set +e\n{script}"), &self.size_span());
         }
         if !environment.is_empty() {
             table.set(Key::Environment.name(), environment);

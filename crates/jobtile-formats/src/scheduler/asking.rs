@@ -7,6 +7,9 @@ use jobtile_core::place::Plan;
 use jobtile_core::request::{Need, Shape};
 use serde::{Deserialize, Serialize};
 
+/// The seconds that a job needs after its limit: half for the ranks to save their work, and half for a stage-out.
+pub const TIME_TO_END: u64 = 60;
+
 /// A job, and where it is to run.
 #[derive(Clone, Copy)]
 pub struct Subject<'a> {
@@ -39,6 +42,10 @@ pub struct Terms {
     pub cores_a_slot: Option<u32>,
     /// No other job can be on its hosts.
     pub alone: bool,
+    /// The ranks are told to end so many seconds before `walltime`.
+    pub ends_early_by: u64,
+    /// USR1 is the notice of a suspension and USR2 that of a kill, so neither is meant for the ranks.
+    pub gets_notices: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -83,6 +90,17 @@ impl Request {
 
     pub(super) fn explain(&mut self, directive: impl Into<String>, comment: impl Into<String>) {
         self.directives.push((directive.into(), Some(comment.into())));
+    }
+
+    /// Takes the time to end out of the job's `walltime`.
+    pub(super) fn end_early(&mut self, job: &Job) {
+        let Some(walltime) = job.walltime else { return };
+        self.terms.ends_early_by = TIME_TO_END.min(walltime.0 / 2);
+        let note = format!(
+            "the ranks are told to end {} s before it, so that their work is saved and staged out in time",
+            self.terms.ends_early_by
+        );
+        self.approximations.push((Key::Walltime, note));
     }
 
     /// The fixed number of nodes, and the most ranks on each, unless the ranks may land anywhere.

@@ -51,6 +51,15 @@ pub struct Submission<'a> {
     pub subject: Subject<'a>,
 }
 
+/// Tells apart clusters that share a home folder, since each numbers its own jobs.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ClusterIdentity {
+    /// Two clusters may both have kept their scheduler's default name.
+    pub name: String,
+    /// Its controlling host, which a cluster may change.
+    pub server: String,
+}
+
 pub const SCHEDULER_LOG: &str = "scheduler.log";
 
 pub enum SubmitFailure {

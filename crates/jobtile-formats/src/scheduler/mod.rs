@@ -15,7 +15,7 @@ mod slurm;
 
 pub use answer::{requirements, with_elements};
 pub(crate) use asking::legal_name;
-pub use asking::{Request, Subject, Terms};
+pub use asking::{Request, Subject, TIME_TO_END, Terms};
 use asking::{add_native, option_topics};
 pub use choice::{Chooser, Ways};
 use jobtile_core::cluster::{Cluster, Facts, SchedulerName};
@@ -25,8 +25,8 @@ use jobtile_core::request::Need;
 use jobtile_core::units::Seconds;
 use life::task_numbers;
 pub use life::{
-    Allocation, Array, Control, HostGrant, OFFSET_VARIABLE, Observation, Phase, SCHEDULER_LOG, Start, Submission,
-    SubmitFailure, Task, TaskSize, Trial,
+    Allocation, Array, ClusterIdentity, Control, HostGrant, OFFSET_VARIABLE, Observation, Phase, SCHEDULER_LOG, Start,
+    Submission, SubmitFailure, Task, TaskSize, Trial,
 };
 pub use slurm::mpi_plugins::{MpiPlugins, Plugin};
 
@@ -60,6 +60,15 @@ pub trait Scheduler: Sync {
 
     /// The best of `needs` that the site allows, or why the job cannot be requested.
     fn request(&self, subject: Subject<'_>, needs: &[Need]) -> Result<Request, Diagnostic>;
+
+    /// Changes a request so that its job has [`TIME_TO_END`] before the scheduler kills it.
+    fn leave_time_to_end(&self, subject: Subject<'_>, request: &mut Request) {
+        // Most schedulers give the ranks a grace of their own, but none for a stage-out after that.
+        let is_long = subject.job.walltime.is_some_and(|walltime| walltime.0 >= 10 * TIME_TO_END);
+        if is_long && subject.job.stage_out.iter().any(|one| one.far.is_some()) {
+            request.end_early(subject.job);
+        }
+    }
 
     /// One need for all the kinds of node in `needs`, and a directive that has the scheduler keep the job to any one.
     fn of_any_one_kind(&self, _: Subject<'_>, _needs: &[Need], _: Option<&dyn World>) -> Option<(Need, String)> {
@@ -116,6 +125,19 @@ pub trait Scheduler: Sync {
 
     fn submit_command(&self, submission: &Submission<'_>, world: &dyn World) -> Result<CommandLine, Diagnostic>;
 
+    /// Whether other users can read the variables that a job is submitted with. Then `submit_command` passes none on.
+    fn shows_environment(&self) -> bool {
+        false
+    }
+
+    /// Whether the value that it gives a job for this variable must win over the submitter's.
+    fn owns_variable(&self, _name: &str) -> bool {
+        false
+    }
+
+    /// Which cluster its commands reach from here. Nothing if that cannot be told.
+    fn identity(&self, world: &dyn World) -> Result<Option<ClusterIdentity>, Diagnostic>;
+
     fn submitted_id(&self, reply: &Reply) -> Result<String, SubmitFailure>;
 
     /// The most tasks in one array, if the site sets a limit.
@@ -146,6 +168,15 @@ pub trait Scheduler: Sync {
     fn accounted(&self, ids: &[String], world: &dyn World) -> Result<Vec<Observation>, Diagnostic>;
 
     fn control(&self, control: Control, id: &str, world: &dyn World) -> Result<(), Diagnostic>;
+
+    /// Cancels the tasks of a job that do not run, and sends TERM to the scripts of those that do, and to nothing else.
+    /// Nothing if the scheduler cannot do that.
+    fn ask_to_end(&self, _id: &str, _: &dyn World) -> Option<Result<(), Diagnostic>> {
+        None
+    }
+
+    /// Has the accounts show the job that we are in as cancelled, once it has ended as [`Self::ask_to_end`] asked.
+    fn confirm_cancellation(&self, _: &dyn World) {}
 
     /// A running job's time limit, which may have been raised since it was submitted.
     fn time_limit(&self, _id: &str, _: &dyn World) -> Option<Seconds> {

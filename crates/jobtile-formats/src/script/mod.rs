@@ -1,5 +1,6 @@
 //! Batch scripts: the short one that hands a job to jobtile, and one that needs no jobtile where it runs.
 
+pub mod errexit;
 mod standalone;
 mod table;
 pub(crate) mod uniform;
@@ -32,7 +33,14 @@ pub trait Standalone: Scheduler {
     }
 
     /// Directives that make the script behave alike everywhere.
-    fn preamble(&self) -> &'static [&'static str];
+    fn preamble(&self) -> &'static [&'static str] {
+        &[]
+    }
+
+    /// The directive for the submitter's whole environment, or for as little of it as programs need to be found.
+    fn environment_directive(&self, _passes_all: bool) -> Option<&'static str> {
+        None
+    }
 
     /// Commands that do the same, such as going to the folder that the job was submitted from.
     fn first_lines(&self) -> &'static [&'static str] {

@@ -5,6 +5,7 @@ use jobtile_core::job::{Distribution, Key, Launcher, MemoryPolicy, Piece, Templa
 use jobtile_core::place::{Class, Unit};
 use jobtile_core::words::list;
 
+use super::errexit::{Text, guarded};
 use super::table::{self, Start, Table};
 use super::{Bare, Ranks, Standalone, THREAD_VARIABLES, header};
 use crate::command::{export_default, quote};
@@ -108,6 +109,12 @@ impl<'a> Script<'a> {
         script.text(1).map(|_| script)
     }
 
+    /// Whether its ranks may meet other jobs on their hosts, and are then left unbound.
+    pub fn may_run_unbound(&self) -> bool {
+        let has_ranks = self.subject.preview.processes() > 1 && self.subject.job.script.is_none();
+        has_ranks && !self.scheduler.confines() && !self.request.terms.alone
+    }
+
     /// As one word of the shell.
     fn word(&self, index: u32, template: &Template) -> String {
         let pieces = template.0.iter().map(|piece| match piece {
@@ -137,7 +144,11 @@ impl<'a> Script<'a> {
         let (job, class) = (self.subject.job, self.subject.preview.runs[0].share.rules.classes[0]);
         let threads = self.table.is_none().then(|| (THREAD_VARIABLES[0], class.threads.to_string()));
         let places = if class.unit == Unit::Hwthread { "threads" } else { "cores" };
-        let pinning = job.pin_threads.then(|| [("OMP_PLACES", places.into()), ("OMP_PROC_BIND", "close".into())]);
+        // The threads of ranks that are not bound would all be pinned from the host's first core.
+        let has_own_cores =
+            self.scheduler.confines() || self.request.terms.alone && self.scheduler.list_hosts().is_some();
+        let pinning = (job.pin_threads && has_own_cores)
+            .then(|| [("OMP_PLACES", places.into()), ("OMP_PROC_BIND", "close".into())]);
         let all = threads.into_iter().chain(pinning.into_iter().flatten());
         all.filter(|(name, _)| job.environment.iter().all(|(own, _)| own != name))
             .map(|(name, value)| (name.into(), value))
@@ -159,6 +170,10 @@ impl<'a> Script<'a> {
         let (stdout, stderr) = (plain(&job.stdout), plain(&job.stderr));
         let mut directives: Vec<String> =
             self.scheduler.preamble().iter().map(|directive| (*directive).into()).collect();
+        let option = |directive: &str| directive.split([' ', '=']).next().map(String::from);
+        let is_native = |ours: &&str| self.request.directives.iter().any(|(own, _)| option(own) == option(ours));
+        directives
+            .extend(self.scheduler.environment_directive(false).filter(|ours| !is_native(ours)).map(String::from));
         directives.extend(self.scheduler.log_directives(stdout.as_deref(), stderr.as_deref()));
 
         let mut lines: Vec<String> =
@@ -179,7 +194,9 @@ impl<'a> Script<'a> {
             }
         }
         lines.extend(job.stdin.iter().map(|path| format!("exec <{}", word(path))));
-        lines.extend((!job.setup.is_empty()).then(|| job.setup.join("\n")));
+        lines.extend((!job.setup.is_empty()).then(|| guarded(&job.setup.join("\n"), Text::Setup, "exit")));
+        // A sourced file may have turned it off.
+        lines.extend((!job.setup.is_empty() && job.script.is_some()).then(|| "set -e".into()));
         let needs_shell = lines.len() > 1;
 
         let mut variables = self.own_variables();
@@ -229,7 +246,7 @@ impl<'a> Script<'a> {
         let extra = job.launcher_args.iter().filter(|_| plan.processes() > 1);
         let extra: String = extra.map(|word| format!("{} ", quote(word))).collect();
         if let Some(script) = &job.script {
-            return Ok(vec![script.trim_end().to_owned()]);
+            return Ok(vec![guarded(script.trim_end(), Text::Script, "exit")]);
         }
         if let Some((table, list_hosts)) = self.table.as_ref().zip(list_hosts) {
             let sets_threads = job.environment.iter().all(|(name, _)| name != THREAD_VARIABLES[0]);

@@ -10,7 +10,6 @@ use jobtile_core::place::{Grant, Granted, Outcome, Plan, RankBinding, Run, Site,
 use jobtile_core::request::{Need, Shape};
 use jobtile_core::topology::GpuVendor;
 
-use super::uniform::SHARED_HOST;
 use crate::launcher::{self, FLUX_UNBOUND, Mpi};
 use crate::scheduler::{Plugin, Request, Subject};
 
@@ -32,7 +31,8 @@ pub fn needs(subject: Subject<'_>, needs: &[Need]) -> Vec<Need> {
 pub struct Table {
     plan: Plan,
     is_whole: bool,
-    is_alone: bool,
+    /// The job's cores on each host, if other jobs may be there too.
+    shared_cores: Option<u32>,
     /// The hosts differ, so the request names them, and so does the table.
     is_named: bool,
     by_hwthread: bool,
@@ -53,7 +53,9 @@ impl Table {
         let Outcome::Placed(plan) = place(&geometry, &site.offer(&geometry)) else { return None };
         let by_hwthread =
             plan.runs.iter().flat_map(|run| &run.share.rules.classes).any(|class| class.unit == Unit::Hwthread);
-        Some(Self { plan, is_whole: cores == u32::MAX, is_alone: request.terms.alone, is_named, by_hwthread })
+        let is_whole = cores == u32::MAX;
+        let shared_cores = (!is_whole && !request.terms.alone).then_some(cores);
+        Some(Self { plan, is_whole, shared_cores, is_named, by_hwthread })
     }
 
     /// A rank's cores or hwthreads, and after a colon its GPUs, as positions among those that the job has on its host.
@@ -117,7 +119,17 @@ impl Table {
         lines
     }
 
-    fn binder(&self, launcher: Launcher, sets_threads: bool) -> String {
+    /// The job's share of a host that nothing is known to confine it to.
+    fn unconfined_share(&self, start: &Start<'_>) -> Option<u32> {
+        let is_confined = start.is_beyond_srun || matches!(start.launcher, Launcher::Srun | Launcher::Flux);
+        self.shared_cores.filter(|_| !is_confined)
+    }
+
+    fn binder(&self, start: &Start<'_>) -> String {
+        let Start { launcher, sets_threads, .. } = *start;
+        let unless_shared = self
+            .unconfined_share(start)
+            .map_or(String::new(), |cores| format!("\n        END {{ if (usable > {cores}) {{ print mask; exit }} }}"));
         let may_start_again = matches!(launcher, Launcher::Mpi | Launcher::Openmpi) && self.plan.components.len() > 1;
         let lines = [
             if may_start_again { ": >\"$1/begun\"".into() } else { String::new() },
@@ -137,9 +149,9 @@ impl Table {
         function within(n, list,  i, k, parts, ends) {{
             for (i = split(list, parts, ","); i; i--) if ((k = split(parts[i], ends, "-")) && n >= ends[1] && n <= ends[k]) return 1
         }}
-        within($4, mask) {{ seen += {}; if (within(seen - 1, places)) cpus = cpus "," $4 }}
+        within($4, mask) {{ is_new = !cores[$3]++; usable += is_new; seen += {}; if (within(seen - 1, places)) cpus = cpus "," $4 }}{unless_shared}
         END {{ print substr(cpus, 2); exit seen <= last }}') || {{ echo "$(hostname) lacks the places $places" >&2; exit 1; }}"#,
-                if self.by_hwthread { "1" } else { "!cores[$3]++" }
+                if self.by_hwthread { "1" } else { "is_new" }
             ),
             if sets_threads { "export OMP_NUM_THREADS=$threads".into() } else { String::new() },
             "eval \"exec taskset -c $cpus $(<\"$1/program$program\")\"".into(),
@@ -223,15 +235,14 @@ impl Table {
             if self.by_hwthread { "hwthreads" } else { "cores" },
             if self.gpu_variable().is_some() { ",\n# and after a colon its GPUs, from 1" } else { "" }
         ));
-        lines.extend(
-            (!self.is_alone && !start.is_beyond_srun && !matches!(start.launcher, Launcher::Srun | Launcher::Flux))
-                .then(|| SHARED_HOST.into()),
-        );
+        lines.extend(self.unconfined_share(start).map(|cores| {
+            format!("# A rank that may use more than the job's {cores} cores shares its host with other jobs, and is not bound.")
+        }));
         lines
             .push("ranks() { for places in \"${@:4}\"; do echo \"$1 $2 $3 $places\"; done >>\"$work/ranks\"; }".into());
         lines.extend(self.rows());
         lines.push("cut -d ' ' -f 1 \"$work/ranks\" >\"$work/hosts\"\n".into());
-        lines.push(self.binder(start.launcher, start.sets_threads));
+        lines.push(self.binder(start));
         if start.is_beyond_srun {
             lines.push(
                 "# srun has no plugin for this MPI, whose own launcher needs all the job's CPUs on each node.".into(),

@@ -54,8 +54,7 @@ impl Ranks<'_> {
     }
 }
 
-pub const SHARED_HOST: &str =
-    "# Ranks are bound from the first core that the job may use, where other jobs may be too.";
+const SHARED_HOST: &str = "# Other jobs may be on any of a host's cores, so the ranks are not bound.";
 
 /// Starts the ranks through their MPI. `slots` is a file of lines that begin with a host and its slots.
 pub fn launch(ranks: &Ranks<'_>, slots: &str) -> Result<Vec<String>, &'static str> {
@@ -75,9 +74,20 @@ pub fn launch(ranks: &Ranks<'_>, slots: &str) -> Result<Vec<String>, &'static st
         )
     };
     let mut lines = vec!["# Launchers take every slot for a rank, so each rank's host is written out.".to_owned()];
-    lines.extend((!ranks.request.terms.alone).then(|| SHARED_HOST.into()));
     let open_mpi = format!("mpirun --rankfile \"$work/ranks\" {}-np {processes} {command}", ranks.exported);
     let hosts = listed("{ print $1; rank++ }");
+    if !ranks.request.terms.alone {
+        let launch = match ranks.launcher {
+            Launcher::Hydra => "mpiexec.hydra -f \"$work/ranks\" -bind-to none -n".into(),
+            Launcher::Intel => {
+                "I_MPI_PIN=off I_MPI_JOB_RESPECT_PROCESS_PLACEMENT=0 mpiexec -machinefile \"$work/ranks\" -n".into()
+            }
+            Launcher::Pals => return Err("whole cores under PALS"),
+            _ => format!("mpirun --map-by seq --bind-to none --hostfile \"$work/ranks\" {}-np", ranks.exported),
+        };
+        lines.extend([hosts, SHARED_HOST.into(), format!("{launch} {processes} {command}")]);
+        return Ok(lines);
+    }
     lines.extend(match ranks.launcher {
         Launcher::Hydra => {
             [hosts, format!("mpiexec.hydra -f \"$work/ranks\" -bind-to core:{cores} -n {processes} {command}")]

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use jobtile_core::diagnostic::{Diagnostic, Source};
+use jobtile_core::diagnostic::{Diagnostic, Diagnostics, Source};
 use jobtile_formats::sheet::{Sheet, whole_number};
 
 use super::curve::Point;
@@ -73,11 +73,12 @@ impl Timings {
         Ok(&mut self.components[known.unwrap_or(self.names.len() - 1)])
     }
 
-    pub fn add_table(&mut self, source: &Arc<Source>) -> Result<(), Diagnostic> {
+    pub fn add_table(&mut self, source: &Arc<Source>, diagnostics: &mut Diagnostics) -> Result<(), Diagnostic> {
         let has_steps = |names: &[String]| names.iter().any(|name| plain(name).ends_with(SCALING));
-        let sheet = Sheet::read(source, |names| {
+        let is_header = |names: &[String]| {
             has_steps(names) || COLUMNS.iter().filter(|one| column(names, one).is_some()).count() > 1
-        })?;
+        };
+        let sheet = Sheet::read(source, is_header, diagnostics)?;
         let cure =
             "name the columns component, cores and seconds; or, for a row a step, NAME_compute for each component";
         match COLUMNS.map(|spellings| column(&sheet.header.cells, spellings)) {

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 fn balance(table: &str, layout: Option<&str>, cores: u64) -> Result<Value, Diagnostic> {
     let mut timings = Timings::default();
-    timings.add_table(&Source::new("table", table))?;
+    timings.add_table(&Source::new("table", table), &mut Default::default())?;
 
     let (layout, multiples) = (Layout::read(layout, &timings.names)?, vec![1; timings.names.len()]);
     Ok(serde_json::from_str(
@@ -52,7 +52,7 @@ fn with_steps_the_split_is_the_best_for_the_sum_of_their_maxima() {
         .flat_map(|cores| ["a", "b"].map(|name| format!("{name},{cores},{}\n", 1.0 / f64::from(cores))))
         .collect();
     for table in ["a_compute,b_compute\n1,4\n1,4\n1,4\n25,4".into(), format!("name,cores,seconds\n{sizes}")] {
-        timings.add_table(&Source::new("table", table)).unwrap();
+        timings.add_table(&Source::new("table", table), &mut Default::default()).unwrap();
     }
     timings.components.iter_mut().for_each(|one| one.steps_on = Some(50));
     let question = Question {

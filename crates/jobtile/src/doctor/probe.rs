@@ -168,7 +168,7 @@ impl Probe<'_> {
     }
 
     fn attempt(&self, patience: Duration, tell: Tell<'_>) -> Result<Outcome> {
-        let shared = self.cluster.0.ssh.is_none().then(|| self.store.shared(&self.cluster.0)).transpose()?;
+        let shared = self.cluster.0.ssh.is_none().then(|| self.store.make_shared(&self.cluster.0)).transpose()?;
         let made = |shared: &Path| {
             files::make_folder(shared).and_then(|()| {
                 tempfile::Builder::new()

@@ -152,7 +152,7 @@ impl Link {
             return Err(Error::system(error.hint("log in, and use a jobtile that is built for it")));
         }
         let script = format!(
-            "p=\"{path}\"; mkdir -p \"${{p%/*}}\" && head -c {size} >\"$p.$$\" && test $(wc -c <\"$p.$$\") = {size} && chmod 755 \"$p.$$\" \
+            "p=\"{path}\"; (umask 077; mkdir -p \"${{p%/*}}\") && head -c {size} >\"$p.$$\" && test $(wc -c <\"$p.$$\") = {size} && chmod 755 \"$p.$$\" \
              && \"$p.$$\" --version >/dev/null && mv \"$p.$$\" \"$p\" && echo && echo {GREETING}; rm -f \"$p.$$\"",
             size = bytes.len()
         );
@@ -182,7 +182,8 @@ impl Link {
             let (bytes, hash) = own_bytes()?;
             let path = format!("{FAR_HOME}/bin/{hash}/jobtile");
             let script = format!(
-                "p=\"{path}\"; test -x \"$p\" && exec \"$p\" __serve {}; echo; echo {MISSING} $(uname -sm)",
+                "p=\"{path}\"; test -x \"$p\" && test \"$(sha256sum <\"$p\" | cut -c -16)\" = {hash} \
+                 && exec \"$p\" __serve {}; echo; echo {MISSING} $(uname -sm)",
                 self.store
             );
             let (payload, line) =

@@ -2,8 +2,9 @@
 //!
 //! That copy keeps a store of its own, with the same ids as ours. Ours keeps only where each job is, and its last state.
 
-pub mod folder;
+mod archive;
 mod link;
+pub mod mirror;
 mod serve;
 pub mod staging;
 
@@ -20,7 +21,7 @@ pub use serve::serve;
 use crate::error::ErrorKind;
 use crate::run::order::Order;
 use crate::run::record::StoredPlan;
-use crate::store::{Detail, Status};
+use crate::store::{Credentials, Detail, Status};
 
 /// Comes before the answer, and so after whatever a login shell prints.
 const GREETING: &str = "jobtile answers";
@@ -29,21 +30,24 @@ const GREETING: &str = "jobtile answers";
 #[derive(Serialize, Deserialize)]
 pub enum Call {
     Discover(Option<SchedulerName>),
-    /// Which of these files a mirror lacks.
-    Compare(folder::Mirror, Vec<folder::Entry>),
+    /// Makes a copy of the laptop's folder ready for its new files. The paths are those that no limit holds for.
+    Prepare(mirror::Mirror, Vec<PathBuf>),
+    /// Makes a folder for staged files in this shared directory.
+    MakeInbox(Option<String>),
     /// The files' bytes follow the call.
-    Receive(folder::Mirror, Vec<folder::Entry>),
+    Receive(PathBuf, Vec<archive::Entry>),
     Submit {
         id: String,
         order: Box<Order>,
         load: Load,
-        mirror: Option<folder::Mirror>,
+        directory: Option<PathBuf>,
         laptop: Option<staging::Laptop>,
-        credentials: std::collections::BTreeMap<String, String>,
+        credentials: Option<Credentials>,
     },
     Resubmit {
         id: String,
         old: String,
+        directory: Option<PathBuf>,
         laptop: Option<staging::Laptop>,
     },
     /// The `overdue` must never arrive if they have not yet.
@@ -80,10 +84,10 @@ pub struct Discovered {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Compared {
-    pub folder: PathBuf,
-    /// Positions in the list of files.
-    pub lacking: Vec<usize>,
+pub enum Submitted {
+    Taken,
+    /// A copy of our store has given the id to a job of its own. This is the greatest number there.
+    IdInUse(u64),
 }
 
 #[derive(Serialize, Deserialize)]

@@ -7,12 +7,12 @@ use jobtile_formats::scheduler;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{Call, Discovered, Frame, GREETING, Load, Planned, Surveyed, staging};
+use super::{Call, Discovered, Frame, GREETING, Load, Planned, Submitted, Surveyed, archive, staging};
 use crate::cluster::Cluster;
 use crate::error::{Context, Result};
 use crate::job::Job;
 use crate::message::{Messages, Tell};
-use crate::store::Store;
+use crate::store::{Credentials, Store};
 use crate::system::files;
 
 fn send(frame: &impl Serialize, bytes: &[u8]) -> io::Result<()> {
@@ -43,6 +43,11 @@ pub fn serve(name: &Path) -> Result<i32> {
     let call: Call = serde_json::from_str(&line).doing(|| "read the call".into())?;
     let store = Store::open()?.on_behalf_of(name);
     let new_id = if let Call::Submit { id, .. } | Call::Resubmit { id, .. } = &call { Some(id.clone()) } else { None };
+    if new_id.as_ref().is_some_and(|id| store.has(id)) {
+        return send(&Frame::Done(json!(Submitted::IdInUse(store.last_number()))), &[])
+            .doing(|| "answer".into())
+            .map(|()| 0);
+    }
     let inbox =
         if let Call::Submit { laptop, .. } | Call::Resubmit { laptop, .. } = &call { laptop.clone() } else { None };
     let tell = |messages: &Messages| _ = send(&Frame::Said(messages.0.clone()), &[]);
@@ -71,16 +76,26 @@ fn answer(store: &Store, call: Call, tell: Tell<'_>) -> Result<Value> {
                 load: Load { down: cluster.down, busy: cluster.busy }
             })
         }
-        Call::Compare(mirror, entries) => json!(mirror.compare(store, &entries)?),
-        Call::Receive(mirror, entries) => json!(mirror.receive(store, &entries, &mut io::stdin().lock())?),
-        Call::Submit { order, load, mirror, laptop, credentials, .. } => {
-            let mut job = Job { laptop, ..order.job()? };
-            job.model.draft.credentials = credentials;
-            (job.cluster.down, job.cluster.busy) = (load.down, load.busy);
-            let directory = mirror.map_or_else(|| files::absolute("."), |mirror| mirror.folder(store))?;
-            json!(store.submit_from(&directory, &job, None, tell)?)
+        Call::Prepare(mirror, unlimited) => json!(mirror.prepare(&unlimited, store, tell)?),
+        Call::MakeInbox(shared) => {
+            let inbox = store.make_shared_as(shared.as_deref())?.join(format!("staged-{}", crate::store::token()));
+            files::make_private_folder(&inbox)?;
+            json!(inbox)
         }
-        Call::Resubmit { old, laptop, .. } => json!(store.resubmit_for(&old, laptop, tell)?),
+        Call::Receive(folder, entries) => {
+            let unpacked = archive::unpack(&folder, &entries, &mut io::stdin().lock());
+            json!(unpacked.doing(|| format!("write in {}", folder.display()))?)
+        }
+        Call::Submit { order, load, directory, laptop, credentials, .. } => {
+            let mut job = Job { laptop, ..Credentials::restore(credentials, &order)? };
+            (job.cluster.down, job.cluster.busy) = (load.down, load.busy);
+            store.submit_from(&directory.map_or_else(|| files::absolute("."), Ok)?, &job, None, tell)?;
+            json!(Submitted::Taken)
+        }
+        Call::Resubmit { old, directory, laptop, .. } => {
+            store.resubmit_for(&old, laptop, directory, tell)?;
+            json!(Submitted::Taken)
+        }
         Call::Parcels(id) => json!(store.parcels(&id)?),
         Call::Fetch(parcels) => {
             let mut out = io::BufWriter::with_capacity(1 << 18, Log { is_stdout: true });

@@ -11,14 +11,14 @@ use jobtile_core::location::Location;
 use jobtile_core::units::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::folder::{self, Entry, Mirror};
+use super::archive::{self, Entry};
 use super::{Call, Link};
 use crate::error::{Context, Error, Result};
 use crate::job::Job;
 use crate::message::{Tell, say};
 use crate::system::files::{self, Keep};
-use crate::transfer::local::{self, Pending};
-use crate::transfer::{Attempt, Fault, Watch};
+use crate::transfer::pending::Pending;
+use crate::transfer::{Attempt, Delivery, Fault, Unfinished, Watch, local};
 
 const OUTBOX: &str = "outbox";
 const LABEL: &str = "parcel.json";
@@ -66,6 +66,12 @@ pub struct Staged {
     laptop: Laptop,
     shared_directory: Option<String>,
     pub sources: BTreeSet<PathBuf>,
+    /// The sources that are staged to their own place, and so go with the job's folder.
+    #[serde(default)]
+    pub in_place: BTreeSet<PathBuf>,
+    /// What earlier attempts of the job have left at its targets.
+    #[serde(default)]
+    pub unfinished: Unfinished,
     /// How the results' paths begin. The cluster can have nothing written elsewhere.
     targets: BTreeSet<String>,
 }
@@ -75,7 +81,7 @@ impl Staged {
     pub fn of(job: &Job) -> Result<Option<Self>> {
         let (model, home) = (&job.model, std::env::var_os("HOME").unwrap_or_default().into());
         let laptop = Laptop { folder: files::absolute(".")?, home, inbox: PathBuf::new() };
-        let (mut sources, mut targets) = (BTreeSet::new(), BTreeSet::new());
+        let (mut sources, mut in_place, mut targets) = (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
         for (one, far) in model.transfers().filter_map(|one| Some((one, one.far.as_ref()?))) {
             for index in 1..=if far.placeholders().next().is_some() { model.members() } else { 1 } {
                 let is_known = |piece: &&Piece| !matches!(piece, Piece::Placeholder(name) if model.member_value(index, name).is_none());
@@ -85,9 +91,22 @@ impl Staged {
                 else {
                     continue;
                 };
+                let directory = model.directory.as_ref().map_or(".".into(), |folder| model.foreseen(folder, index));
+                let own = Path::new(&directory).join(model.foreseen(&one.file, index));
+                let is_copied_as_it_is =
+                    one.replace.is_empty() && one.if_exists != IfExists::Append && !one.delete_after;
+                let is_in_place = own.is_relative() && laptop.path(&own.to_string_lossy()) == laptop.path(&start);
                 match one.key {
                     jobtile_core::job::Key::StageOut => {
                         _ = targets.insert(laptop.path(&start).to_string_lossy().into())
+                    }
+                    _ if known == *far
+                        && is_in_place
+                        && is_copied_as_it_is
+                        && laptop.path(&start).starts_with(&laptop.folder)
+                        && laptop.path(&start).exists() =>
+                    {
+                        in_place.insert(laptop.path(&start));
                     }
                     _ if known == *far => _ = sources.insert(laptop.path(&start)),
                     _ => {
@@ -101,26 +120,28 @@ impl Staged {
             }
         }
         let shared_directory = job.cluster.shared_directory.clone();
-        Ok((!sources.is_empty() || !targets.is_empty()).then_some(Self { laptop, shared_directory, sources, targets }))
+        let is_needed = !sources.is_empty() || !in_place.is_empty() || !targets.is_empty();
+        let unfinished = Unfinished::default();
+        Ok(is_needed.then_some(Self { laptop, shared_directory, sources, in_place, unfinished, targets }))
     }
 
     pub fn send(&self, link: &Link, tell: Tell<'_>) -> Result<Laptop> {
         let mut entries = Vec::new();
         for source in &self.sources {
-            let own = folder::entries(source, source.strip_prefix("/").unwrap_or(source));
+            let own = archive::entries(source, source.strip_prefix("/").unwrap_or(source));
             let missing =
                 |error| Diagnostic::error(format!("cannot stage in {}: {}", source.display(), Fault::from(error)));
             entries.extend(own.map_err(|error| {
                 Error::bad_input(missing(error).hint("for a file on the cluster, begin with cluster:"))
             })?);
         }
-        let mirror = Mirror::named(format!("staged-{}", crate::store::token()), self.shared_directory.clone());
-        let (inbox, _) = mirror.compare_with(&[], link, tell)?;
-        mirror.upload(Path::new("/"), &entries, link, tell)?;
+        let inbox: PathBuf = link.call(&Call::MakeInbox(self.shared_directory.clone()), tell).result()?;
+        archive::upload(Path::new("/"), &entries, &inbox, link, tell)?;
         Ok(Laptop { inbox, ..self.laptop.clone() })
     }
 
-    fn deliver(&self, waiting: &Waiting, input: &mut dyn Read, tell: Tell<'_>) -> io::Result<Attempt> {
+    /// `folder` is the job's own in our store.
+    fn deliver(&self, waiting: &Waiting, folder: &Path, input: &mut dyn Read, tell: Tell<'_>) -> io::Result<Attempt> {
         let (target, mut input) = (&waiting.parcel.target, input.take(waiting.entries.iter().map(Entry::bytes).sum()));
         let is_plain = |path: &Path| path.components().all(|part| matches!(part, Component::Normal(_)));
         let is_asked_for = self.targets.iter().any(|start| target.to_string_lossy().starts_with(start))
@@ -128,29 +149,45 @@ impl Staged {
             && waiting.entries.iter().all(|entry| is_plain(entry.path()));
         let (watch, total) = (Watch::new(format!("fetching {}", target.display()), None, tell), input.limit());
         watch.total.set(Some(total));
-        let pending =
-            if is_asked_for { Pending::beside(target) } else { Err(Fault::Lasting("the job does not name it".into())) };
+        let pending = if is_asked_for {
+            Pending::beside(target, &watch)
+        } else {
+            Err(Fault::Lasting("the job does not name it".into()))
+        };
         let unpacked = pending.and_then(|pending| {
             let progress = |left: u64| _ = watch.tick(|| Some(total - left));
-            folder::unpack(&pending.path, &waiting.entries, &mut Counted { input: &mut input, progress: &progress })?;
+            archive::unpack(&pending.path, &waiting.entries, &mut Counted { input: &mut input, progress: &progress })?;
             Ok(pending)
         });
         io::copy(&mut input, &mut io::sink())?;
         if input.limit() > 0 {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
-        let placed = unpacked.and_then(|pending| pending.put_in_place(waiting.parcel.if_exists));
-        say(
-            tell,
-            placed
-                .is_ok()
-                .then(|| Diagnostic::advice(format!("fetched {} ({})", target.display(), Bytes(total).rounded()))),
-        );
-        Ok(placed)
+        let delivery = &waiting.parcel.delivery;
+        let placed = unpacked.and_then(|pending| {
+            if delivery.failed_job.is_none() {
+                self.unfinished.make_way(target)?;
+            }
+            pending.deliver(delivery)
+        });
+        Ok(placed.map(|suffix| {
+            let fetched = format!("fetched {}{suffix} ({})", target.display(), Bytes(total).rounded());
+            let mut message = Diagnostic::advice(&fetched);
+            match &delivery.failed_job {
+                Some(id) if suffix.is_empty() => Unfinished::note_in(folder, &target.to_string_lossy(), id),
+                Some(id) => {
+                    message = Diagnostic::warning(fetched)
+                        .note(format!("it is beside its target, since {id} did not succeed"))
+                }
+                None => {}
+            }
+            say(tell, [message]);
+        }))
     }
 
-    /// Brings back the job's parcels, and returns why one stays there, if one does. `record` lists those that have come.
-    pub fn fetch(&self, id: &str, record: &Path, link: &Link, tell: Tell<'_>) -> Result<Option<String>> {
+    /// Brings back the job's parcels, and returns why one stays there, if one does. `folder` is the job's own.
+    pub fn fetch(&self, id: &str, folder: &Path, link: &Link, tell: Tell<'_>) -> Result<Option<String>> {
+        let record = &folder.join("fetched");
         let noting = || format!("note what has been fetched in {}", record.display());
         let mut log = std::fs::File::options().read(true).append(true).create(true).open(record).doing(noting)?;
         let _ = log.lock();
@@ -168,7 +205,7 @@ impl Staged {
                 })
             });
             let received = due.into_iter().try_for_each(|one| {
-                match self.deliver(&one, &mut input, tell)? {
+                match self.deliver(&one, folder, &mut input, tell)? {
                     Ok(()) => writeln!(log, "{}", one.name).map(|()| done.push(one))?,
                     Err(fault) => {
                         _ = failure.get_or_insert(format!("cannot fetch {}: {fault}", one.parcel.target.display()))
@@ -204,7 +241,8 @@ impl<R: Read> Read for Counted<'_, R> {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Parcel {
     pub target: PathBuf,
-    pub if_exists: IfExists,
+    #[serde(flatten)]
+    pub delivery: Delivery,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -236,8 +274,8 @@ pub fn waiting(jobs: impl Iterator<Item = (String, PathBuf)>) -> Result<Vec<Wait
         folders.sort_by_key(|folder| (folder.as_os_str().len(), folder.clone()));
         for folder in folders {
             let Some(parcel) = files::load(&folder.join(LABEL))? else { continue };
-            let entries =
-                folder::entries(&folder.join(CONTENT), Path::new("")).doing(|| format!("read {}", folder.display()))?;
+            let entries = archive::entries(&folder.join(CONTENT), Path::new(""))
+                .doing(|| format!("read {}", folder.display()))?;
             all.push(Waiting {
                 name: format!("{id} {}", folder.file_name().unwrap_or_default().display()),
                 folder,
@@ -252,6 +290,6 @@ pub fn waiting(jobs: impl Iterator<Item = (String, PathBuf)>) -> Result<Vec<Wait
 pub fn write_out(parcels: &[Waiting], out: &mut dyn Write) -> Result<bool> {
     let written = parcels
         .iter()
-        .try_for_each(|one| folder::write_contents(&one.folder.join(CONTENT), &one.entries, out, &|_| {}));
+        .try_for_each(|one| archive::write_contents(&one.folder.join(CONTENT), &one.entries, out, &|_| {}));
     written.doing(|| "send the results".into()).map(|()| true)
 }

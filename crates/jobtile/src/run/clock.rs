@@ -25,6 +25,8 @@ pub struct Clock {
     suspended: Duration,
     counts_suspended_time: bool,
     limit: Option<Duration>,
+    /// How long before the limit the ranks are told to end.
+    early_by: Duration,
     /// How long before the limit a signal is sent, and which.
     warning: Option<(Duration, i32)>,
     has_warned: bool,
@@ -40,6 +42,7 @@ impl Default for Clock {
             suspended: Duration::ZERO,
             counts_suspended_time: false,
             limit: None,
+            early_by: Duration::ZERO,
             warning: None,
             has_warned: false,
             batch_job: None,
@@ -48,12 +51,14 @@ impl Default for Clock {
 }
 
 impl Clock {
-    pub fn start(job: &Job) -> Self {
+    /// `early_by` is the seconds that the scheduler does not leave the job after its limit.
+    pub fn start(job: &Job, early_by: u64) -> Self {
         let warning = job
             .warn
             .as_ref()
             .and_then(|warn| Some((Duration::from_secs(warn.before.0), signals::number(warn.signal)?)));
-        Self { limit: job.walltime.map(|walltime| Duration::from_secs(walltime.0)), warning, ..Self::default() }
+        let limit = job.walltime.map(|walltime| Duration::from_secs(walltime.0));
+        Self { limit, early_by: Duration::from_secs(early_by), warning, ..Self::default() }
     }
 
     pub fn follow(&mut self, scheduler: &'static dyn Scheduler, native_id: &str) {
@@ -67,7 +72,7 @@ impl Clock {
 
     /// The next alarm, and the time used at which it rings.
     fn next(&self) -> Option<(Alarm, Duration)> {
-        let limit = self.limit?;
+        let limit = self.limit?.saturating_sub(self.early_by);
         match self.warning {
             Some((before, signal)) if !self.has_warned => Some((Alarm::Warning(signal), limit.saturating_sub(before))),
             _ => Some((Alarm::Limit, limit)),

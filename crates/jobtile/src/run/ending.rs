@@ -7,6 +7,7 @@ use jobtile_core::diagnostic::Diagnostic;
 use serde::{Deserialize, Serialize};
 
 use crate::internal::OWN_FAILURE;
+use crate::message::{Tell, say};
 use crate::system::signals;
 
 pub const TIME_LIMIT: i32 = 124;
@@ -32,10 +33,17 @@ pub struct Ending {
     pub code: i32,
     pub signal: Option<i32>,
     pub reason: Option<String>,
+    /// What the user must know even of a job that has succeeded.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub remarks: Vec<String>,
+    /// The ranks had been sent the job's `warn` signal, so they may have saved their work without finishing it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub was_warned: bool,
 }
 
 impl Ending {
-    pub const SUCCESS: Self = Self { cause: Cause::Program, code: 0, signal: None, reason: None };
+    pub const SUCCESS: Self =
+        Self { cause: Cause::Program, code: 0, signal: None, reason: None, remarks: Vec::new(), was_warned: false };
 
     /// `subject` names the process in the reason.
     pub fn of(status: ExitStatus, subject: &str) -> Self {
@@ -43,16 +51,26 @@ impl Ending {
         let reason = signal.map_or(format!("{subject} exited with code {code}"), |signal| {
             format!("{subject} died of {}", signals::name(signal))
         });
-        Self { cause: Cause::Program, code, signal, reason: (code != 0).then_some(reason) }
+        Self { code, signal, reason: (code != 0).then_some(reason), ..Self::SUCCESS }
     }
 
     pub fn interrupted(signal: i32) -> Self {
         let reason = Some(format!("stopped by {}", signals::name(signal)));
-        Self { cause: Cause::Interrupted, code: 128 + signal, signal: Some(signal), reason }
+        Self { cause: Cause::Interrupted, code: 128 + signal, signal: Some(signal), reason, ..Self::SUCCESS }
     }
 
     pub fn own_failure(reason: String) -> Self {
-        Self { cause: Cause::Jobtile, code: OWN_FAILURE, signal: None, reason: Some(reason) }
+        Self { cause: Cause::Jobtile, code: OWN_FAILURE, reason: Some(reason), ..Self::SUCCESS }
+    }
+
+    pub fn has_succeeded(&self) -> bool {
+        self.cause == Cause::Program && self.code == 0
+    }
+
+    /// It is told now, and kept for `status`.
+    pub fn remark(&mut self, remark: String, tell: Tell<'_>) {
+        say(tell, [Diagnostic::warning(&remark)]);
+        self.remarks.push(remark);
     }
 
     /// What the user is told at the end. jobtile's own failures have been told in full where they arose.

@@ -36,7 +36,7 @@ impl RunFolder {
                 let place = if venue.is_here(plan) {
                     files::absolute(scratch())?
                 } else {
-                    Store::open()?.shared(&venue.cluster)?.join("runs")
+                    Store::open()?.make_shared(&venue.cluster)?.join("runs")
                 };
                 files::make_folder(&place)?;
                 let made = tempfile::Builder::new()
@@ -83,7 +83,7 @@ impl RunFolder {
         if is_shared_already || venue.is_here(plan) {
             own_program()
         } else {
-            store::pinned_program(&Store::open()?.shared(&venue.cluster)?)
+            store::pinned_program(&Store::open()?.make_shared(&venue.cluster)?)
         }
     }
 
@@ -110,6 +110,15 @@ impl RunFolder {
 
     pub fn stopped(&self) -> Option<Ending> {
         files::load(&self.path.join("stopped.json")).ok().flatten()
+    }
+
+    /// Notes that processes were killed because the one that had started them had ended.
+    pub fn save_leftovers(&self, remark: &str) {
+        let _ = files::write(&self.path.join("leftovers"), remark.as_bytes(), Keep::ForNow);
+    }
+
+    pub fn leftovers(&self) -> Option<String> {
+        fs::read_to_string(self.path.join("leftovers")).ok()
     }
 
     /// The launch's result, for the supervisor on the other side of bash.

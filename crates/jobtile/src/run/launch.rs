@@ -25,7 +25,7 @@ use crate::skew::recording::Recording;
 use crate::store::Store;
 use crate::system::claims;
 use crate::system::files::{self, Keep};
-use crate::system::{machine, transcript, world};
+use crate::system::{machine, signals, transcript, world};
 
 /// Starts the ranks of one node, at the far end of a remote shell. `seat` is `RUN:NODE`.
 pub fn on_host(path: &Path, seat: &str) -> Result<i32> {
@@ -36,6 +36,9 @@ pub fn on_host(path: &Path, seat: &str) -> Result<i32> {
         .ok_or_else(|| Error::bad_input(Diagnostic::error(format!("no node is {seat}"))))?;
     let ranks =
         (0..spec.runs[run].share.processes()).map(|local_rank| spec.numbering.rank_of(Seat { run, node, local_rank }));
+    if spec.gets_notices {
+        signals::take_notices();
+    }
     let mut supervisor = Supervisor::new(&folder, Children::RemoteShims);
     supervisor.start_shims(ranks)?;
     // The failure itself is in the run's folder, and Grid Engine gives meanings of its own to some codes.
@@ -68,7 +71,7 @@ impl Running<'_> {
         spec.recording.inspect(|recording| _ = recording.end(self.tell));
         // It holds the job's environment, which has no business in a stored job.
         let _ = std::fs::remove_file(self.folder.path.join(spec::FILE));
-        Ok(self.verdict(&watched, name))
+        Ok(self.with_remarks(self.verdict(&watched, name), &watched))
     }
 
     fn through_remote_shells(&self, program: &Path, clock: Clock) -> Result<Watched> {
@@ -78,7 +81,8 @@ impl Running<'_> {
                 return Err(Error::system(Diagnostic::error(format!("nothing here can start a process on {host}"))));
             };
             let (program, folder) = (files::as_text(program)?, files::as_text(&self.folder.path)?);
-            let line = shell.args([program, "__host", folder, &format!("{run}:{node}")]);
+            let mut line = shell.args([program, "__host", folder, &format!("{run}:{node}")]);
+            line.unset.extend(self.secret_variables());
             entries.push(transcript::begin(&line));
             supervisor.start(world::command(&line).stdin(Stdio::null()))?;
         }
@@ -89,6 +93,11 @@ impl Running<'_> {
         Ok(watched)
     }
 
+    /// The shims hand these to the ranks. Grid Engine would write a launcher's variables where other users can read them.
+    pub(super) fn secret_variables(&self) -> impl Iterator<Item = String> {
+        self.setting.submitted_variables.iter().filter(|name| jobtile_formats::secrets::is_telling(name)).cloned()
+    }
+
     /// The steps of a script record where its job says.
     pub(super) fn recording_folder(&self) -> Option<PathBuf> {
         self.path(&self.job.model.record).or(self.setting.recording.clone())
@@ -96,7 +105,7 @@ impl Running<'_> {
 
     fn begin_recording(&self, spec: &Spec) -> Result<Option<Recording>> {
         let Some(folder) = self.recording_folder() else { return Ok(None) };
-        let cache = Store::open()?.shared(&self.venue.cluster)?;
+        let cache = Store::open()?.make_shared(&self.venue.cluster)?;
         let (library, _) = recorder::library(&spec.commands, &spec.directory, &cache, self.tell)?;
         Recording::begin(folder, library, self.tell).map(Some)
     }
@@ -117,7 +126,23 @@ impl Running<'_> {
 
     pub(super) fn out_of_time(&self) -> Ending {
         let limit = self.job.model.walltime.map(|walltime| format!("the time limit of {walltime} was reached"));
-        Ending { cause: Cause::TimeLimit, code: TIME_LIMIT, signal: None, reason: limit }
+        Ending { cause: Cause::TimeLimit, code: TIME_LIMIT, reason: limit, ..Ending::SUCCESS }
+    }
+
+    /// Adds what makes a success doubtful.
+    pub(super) fn with_remarks(&self, mut ending: Ending, watched: &Watched) -> Ending {
+        if let Some(remark) = self.folder.leftovers().filter(|remark| !ending.remarks.contains(remark)) {
+            ending.remark(remark, self.tell);
+        }
+        if let Some(signal) = watched.warned_by.filter(|_| ending.has_succeeded()) {
+            let signal = signals::name(signal);
+            ending.was_warned = true;
+            ending.remark(
+                format!("it ended after its warning signal {signal}, so its work may not be finished"),
+                self.tell,
+            );
+        }
+        ending
     }
 
     fn verdict(&self, watched: &Watched, starter: &str) -> Ending {
@@ -172,7 +197,7 @@ impl Running<'_> {
             components: self.plan.components.clone(),
             commands: job.commands.iter().map(command).collect(),
             stdin: self.path(&job.stdin),
-            carried: shell::changed_variables(self.folder)?,
+            carried: shell::changed_variables(self.folder, &self.setting.submitted_variables)?,
             environment: job.environment.iter().map(|(name, value)| (name.clone(), self.fill(value))).collect(),
             job_id: self.job_id(),
             head_host: self.head_host(),
@@ -187,6 +212,7 @@ impl Running<'_> {
             limits: job.limits.clone(),
             demands: self.open_demands(),
             polls_for_signals: false,
+            gets_notices: self.setting.terms.gets_notices,
             directory,
         })
     }

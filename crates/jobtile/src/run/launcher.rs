@@ -227,6 +227,7 @@ impl Running<'_> {
         let mut line = launch.command().ok_or_else(|| self.refusal(UNEQUAL_BLOCKS.into(), cure))?;
         if let Some((scheduler, _)) = &self.venue.batch {
             line = scheduler.prepare_launch(line, &System);
+            line.unset.extend(self.secret_variables());
             let default = match launcher.dialect {
                 Dialect::Intel => intel_bootstrap(scheduler.name()).map(|way| (INTEL_BOOTSTRAP, way)),
                 Dialect::Srun { .. } => Some(RING_FENCE),

@@ -1,7 +1,7 @@
 //! Runs a job now: on this machine, or on the hosts that the batch job around us was granted.
 //!
-//! The processes are: this supervisor; bash, if there is a `setup` or a `script`; the launcher, which only puts rank R
-//! on host H; and a shim for each rank, which binds it. They speak through small files in the run's folder.
+//! The processes are: this supervisor; bash and its keeper, if there is a `setup` or a `script`; the launcher, which only
+//! puts rank R on host H; and a shim for each rank, which binds it. They speak through small files in the run's folder.
 
 mod attempts;
 mod clock;
@@ -10,9 +10,11 @@ pub mod ending;
 mod folder;
 pub mod hidden_mpi;
 mod host;
+mod keeper;
 mod launch;
 pub mod launcher;
 mod limits;
+mod logs;
 pub mod mpi;
 pub mod order;
 pub mod record;
@@ -21,7 +23,7 @@ pub mod shim;
 mod singleton;
 pub mod slots;
 mod spec;
-mod staging;
+pub mod staging;
 mod supervise;
 mod surroundings;
 mod venue;
@@ -29,6 +31,7 @@ mod venue;
 use std::path::{Path, PathBuf};
 
 pub use launch::on_host;
+pub use supervise::GRACE_TO_END;
 
 use jobtile_core::diagnostic::{Diagnostic, Diagnostics};
 use jobtile_core::job::{Draft, Key, Template};
@@ -41,6 +44,7 @@ use self::clock::Clock;
 use self::ending::Ending;
 use self::folder::RunFolder;
 use self::order::{Order, Setting};
+use self::staging::Staging;
 use self::venue::Venue;
 use crate::cluster::Cluster;
 use crate::error::{Error, Result};
@@ -48,6 +52,7 @@ use crate::internal::to_stderr;
 use crate::job::{Job, JobOptions};
 use crate::jobs::Jobs;
 use crate::message::{Tell, say};
+use crate::store::Credentials;
 use crate::system::{files, transcript};
 
 /// Everything that a launch needs.
@@ -75,6 +80,7 @@ pub fn run(file: Option<&Path>, cluster: Option<&Path>, options: &JobOptions, te
     let (mut code, mut is_stopped) = (0, false);
     let mut run_it = |job: &Job, tell: Tell<'_>| {
         job.refuse_clobbers()?;
+        job.taken_target(&setting.directory, None).map_or(Ok(()), |error| Err(Error::refused(error)))?;
         say(tell, job.losses());
         let mut setting = setting.clone();
         let sized = if outer.is_none() { surroundings::sized_like_allocation(job, &mut setting, tell)? } else { None };
@@ -157,7 +163,7 @@ fn inherited(mut draft: Draft) -> Draft {
 
 /// Plans the job on what is here, and runs it to its end. `is_unchecked` says that no `submit` has vetted it.
 pub fn start(job: &Job, setting: &Setting, is_unchecked: bool, tell: Tell<'_>) -> Result<Ending> {
-    let mut clock = Clock::start(&job.model);
+    let mut clock = Clock::start(&job.model, if setting.is_nested { 0 } else { setting.terms.ends_early_by });
     job.require_runnable()?;
     let venue = Venue::here(job, setting, tell)?;
     // Only for a submitted job is `walltime` the limit that the scheduler was given.
@@ -184,9 +190,11 @@ pub fn start(job: &Job, setting: &Setting, is_unchecked: bool, tell: Tell<'_>) -
             error.at(job.model.draft.span(Key::Directory)).hint("make it, or change `directory`"),
         ));
     }
-    if let Err(ending) = running.stage_in() {
-        return Ok(ending);
-    }
+    running.refuse_logs_that_are_inputs()?;
+    let staging = match Staging::begin(&running) {
+        Ok(staging) => staging,
+        Err(ending) => return Ok(ending),
+    };
     // Word of the transfers must not go into a log that is being staged out itself.
     let own_streams = job
         .model
@@ -200,13 +208,13 @@ pub fn start(job: &Job, setting: &Setting, is_unchecked: bool, tell: Tell<'_>) -
             running.launch(clock)
         }
     });
-    let Some([Ok(stdout), Ok(stderr)]) = own_streams else { return ran.map(|ending| running.stage_out(ending)) };
+    let Some([Ok(stdout), Ok(stderr)]) = own_streams else { return ran.map(|ending| staging.finish(ending)) };
     let _ = (rustix::stdio::dup2_stdout(stdout), rustix::stdio::dup2_stderr(stderr));
     let ending = ran.unwrap_or_else(|error| {
         tell(error.messages());
         Ending::own_failure(error.summary())
     });
-    Ok(running.stage_out(ending))
+    Ok(staging.finish(ending))
 }
 
 /// The launch, in the environment that `setup` has left.
@@ -216,7 +224,8 @@ pub fn after_setup(path: &Path) -> Result<i32> {
         transcript::show();
     }
     let _kept = order.setting.job_folder.as_deref().map(transcript::keep_in);
-    let (job, folder) = (order.job()?, RunFolder::existing(path));
+    let job = Credentials::restore(Credentials::take_from(path)?, &order)?;
+    let folder = RunFolder::existing(path);
     let venue = Venue::here(&job, &order.setting, &|_| {})?;
     let setting = Setting { is_set_up: true, ..order.setting };
     let running = Running {
@@ -252,13 +261,17 @@ impl Running<'_> {
     }
 
     fn fill(&self, template: &Template) -> String {
-        template.fill(|name| match name {
+        template.fill(|name| self.value_of(name))
+    }
+
+    fn value_of(&self, name: &str) -> String {
+        match name {
             "job_id" => self.job_id(),
             "nodes" => self.plan.nodes().to_string(),
             "head_host" => self.head_host(),
             variable if variable.starts_with('$') => self.variable(variable).unwrap_or_default(),
             _ => self.job.model.member_value(self.setting.index.unwrap_or(1), name).unwrap_or_default(),
-        })
+        }
     }
 
     fn directory(&self) -> PathBuf {
@@ -270,22 +283,8 @@ impl Running<'_> {
         template.as_ref().map(|path| self.directory().join(self.fill(path)))
     }
 
-    /// Points this process's own output at the job's logs, so that all below it, and its own messages, go there.
-    fn open_logs(&self) -> Result<()> {
-        use crate::error::Context;
-        let job = &self.job.model;
-        let kept = self.setting.job_folder.as_ref().filter(|_| !self.setting.is_nested);
-        let log = |own: &Option<Template>, name: &str| self.path(own).or_else(|| kept.map(|folder| folder.join(name)));
-        let (stdout, stderr) = (log(&job.stdout, "stdout"), log(&job.stderr, "stderr"));
-        let open = |path: &Option<PathBuf>| {
-            path.as_ref().map(|path| files::open_log(path, job.requeue || self.setting.is_repeat)).transpose()
-        };
-        let (out, err) = (open(&stdout)?, open(&stderr)?);
-        if let (Some(folder), Some(stdout), Some(stderr)) = (kept, stdout, stderr) {
-            crate::store::batch::note_logs(folder, stdout, stderr)?;
-        }
-        out.map_or(Ok(()), rustix::stdio::dup2_stdout)
-            .and(err.map_or(Ok(()), rustix::stdio::dup2_stderr))
-            .doing(|| "redirect the output".into())
+    /// The folder of the stored job, unless this is only one of its script's steps.
+    fn stored_folder(&self) -> Option<&Path> {
+        self.setting.job_folder.as_deref().filter(|_| !self.setting.is_nested)
     }
 }

@@ -17,6 +17,7 @@ use crate::error::{Error, Result};
 use crate::far::staging::Laptop;
 use crate::job::{Job, JobOptions};
 use crate::system::files;
+use crate::transfer::Unfinished;
 
 pub const FILE: &str = "order.json";
 /// Names the folder of the run whose `script` we are in.
@@ -41,6 +42,10 @@ pub struct Setting {
     pub recording: Option<PathBuf>,
     /// It is the `resubmit` of a job, whose staged files may still be there.
     pub is_sent_again: bool,
+    /// What earlier attempts of that job have left at its targets.
+    pub unfinished: Unfinished,
+    /// The submitter's variables that have come past the scheduler, which therefore hands them to no other host.
+    pub submitted_variables: Vec<String>,
     /// The run that hands over shows its commands.
     pub is_verbose: bool,
     /// An earlier attempt of the job has written logs.

@@ -19,15 +19,30 @@ use super::record::HostRecord;
 use super::singleton::{self, Trap};
 use super::spec::{self, Spec};
 use super::supervise::{GRACE_TO_END, POLL};
-use super::{host, limits, order};
+use super::{host, keeper, limits, order};
 use crate::error::{Context, Error, Result, cause};
 use crate::internal::{OWN_FAILURE, exit_code, to_stderr};
 use crate::system::claims::DEPTH_VARIABLE;
 use crate::system::machine;
-use crate::system::signals::{self, ORPHANED, SIGKILL, SIGUSR1, Signals, asks_to_end};
-use crate::system::{files, kernel, tree::Tree};
+use crate::system::signals::{
+    self, ORPHANED, PASSED_TERM, Received, SIGKILL, SIGTERM, SIGUSR1, SIGUSR2, Signals, asks_to_end,
+};
+use crate::system::{
+    files, kernel,
+    tree::{self, Tree},
+};
 
 const FOR_EVER: Duration = Duration::MAX;
+/// A scheduler that signals all of a job's processes reaches them within this time.
+const BROADCAST_SPREAD: Duration = Duration::from_millis(300);
+
+/// Whether the scheduler's daemon has sent it. That one does not know the shim, so it has signalled the rank as well.
+fn is_broadcast(received: Received) -> bool {
+    let own = std::process::id() as i32;
+    received.signal == SIGTERM
+        && rustix::process::getpgrp() == rustix::process::getpid()
+        && tree::ancestors_of(own).any(|id| id == received.sender && !tree::is_jobtile(id))
+}
 
 /// What a launcher starts. Launchers signal and kill a rank's whole process group, so the shim proper runs in a group
 /// of its own below this one: it then gets each signal once, and lives to clean up if this process is killed.
@@ -40,6 +55,9 @@ pub fn relay(folder: &Path, rank_variable: &str) -> Result<i32> {
         )
     };
     let rank = std::env::var(rank_variable).map_err(|_| missing())?;
+    // A launcher's daemon that is killed takes none of its ranks along.
+    let launcher = rustix::process::getppid();
+    signals::watch_parent();
     let tree = Tree::adopt();
     let in_own_group = || rustix::process::setpgid(None, None).doing(|| "leave the launcher's process group".into());
     let shim = signals::fork(ORPHANED, || exit_code(in_own_group().and_then(|()| self::rank(folder, &rank))));
@@ -48,8 +66,12 @@ pub fn relay(folder: &Path, rank_variable: &str) -> Result<i32> {
         if let Some((_, status)) = std::iter::from_fn(|| tree.reap()).find(|(id, _)| *id == shim) {
             break Ending::of(status, "the shim").code;
         }
-        if let Some(received) = signals.next(FOR_EVER) {
-            signals::send(shim, received.signal);
+        match signals.next(FOR_EVER).map(|received| received.signal) {
+            // Only the launcher's thread has ended.
+            Some(ORPHANED) if rustix::process::getppid() == launcher => {}
+            Some(SIGTERM) => signals::send(shim, PASSED_TERM),
+            Some(signal) => signals::send(shim, signal),
+            None => {}
         }
     };
     // Hydra lets the other ranks run on after one fails, or wait for it for ever, unless it is told to abort.
@@ -111,6 +133,8 @@ fn supervise(folder: &RunFolder, rank: &str, signals: &Signals) -> Result<(Endin
     let leads_group = !is_at_terminal || rustix::process::getpgrp() == rustix::process::getpid();
     if leads_group {
         command.process_group(0);
+        // The shim then survives a kill of the job's process group, and ends all that the rank has started.
+        let _ = rustix::process::setpgid(None, None);
     }
     let mut trap = None;
     if spec.expects_one_world {
@@ -121,7 +145,8 @@ fn supervise(folder: &RunFolder, rank: &str, signals: &Signals) -> Result<(Endin
         Ok(child) => child.id() as i32,
         Err(error) => return Ok((not_started(&spec, own, &subject, &error), false)),
     };
-    let (mut delivered, mut told_to_stop) = (posted.len(), None);
+    let (mut delivered, mut told_to_stop) = (posted.len(), None::<Instant>);
+    let (mut has_term, mut was_killed, mut waiting) = (false, false, None);
     loop {
         while let Some((ended, status)) = tree.reap() {
             if ended == child && trap.as_ref().is_some_and(Trap::was_sprung) {
@@ -130,18 +155,27 @@ fn supervise(folder: &RunFolder, rank: &str, signals: &Signals) -> Result<(Endin
             if ended == child {
                 // A scheduler signals every process at once, and ours may be waiting behind the news of this death.
                 let was_told_to_stop = told_to_stop.is_some()
-                    || !status.success() && signals.next(Duration::ZERO).is_some_and(|next| asks_to_end(next.signal));
+                    || !status.success()
+                        && signals
+                            .next(Duration::ZERO)
+                            .is_some_and(|next| asks_to_end(next.signal) || next.signal == PASSED_TERM);
+                match told_to_stop {
+                    // A wrapper may have died at once, while the program below it is saving its work.
+                    Some(time) if !was_killed => _ = tree.leftovers(GRACE_TO_END.saturating_sub(time.elapsed())),
+                    None if status.success() => keeper::note_leftovers(&tree, &subject, folder),
+                    _ => {}
+                }
                 return Ok((Ending::of(status, &subject), was_told_to_stop));
             }
         }
         let is_watched = limits::need_watching(&spec.limits);
-        let received = signals.next(if is_watched {
-            POLL
-        } else if spec.polls_for_signals {
-            2 * POLL
-        } else {
-            FOR_EVER
-        });
+        let longest = match (is_watched, spec.polls_for_signals) {
+            (true, _) => POLL,
+            (false, true) => 2 * POLL,
+            (false, false) => FOR_EVER,
+        };
+        let received = waiting.take().or_else(|| signals.next(longest));
+        has_term |= spec.is_batch_job && received.is_some_and(is_broadcast);
         if let Some(excess) = is_watched.then(|| limits::excess(&spec.limits)).flatten() {
             return Ok((
                 Ending { code: 128 + SIGKILL, reason: Some(format!("{subject} {excess}")), ..Ending::SUCCESS },
@@ -157,9 +191,25 @@ fn supervise(folder: &RunFolder, rank: &str, signals: &Signals) -> Result<(Endin
             spec.polls_for_signals && told_to_stop.is_some_and(|time: Instant| time.elapsed() > GRACE_TO_END);
         let own = received.map(|received| received.signal).or(is_overdue.then_some(SIGKILL));
         for &signal in if rung.is_empty() { own.as_slice() } else { rung } {
-            let signal = if signal == ORPHANED { SIGKILL } else { signal };
+            let is_notice = spec.gets_notices && rung.is_empty();
+            let signal = match signal {
+                SIGUSR1 if is_notice => continue,
+                SIGUSR2 if is_notice => SIGTERM,
+                PASSED_TERM => SIGTERM,
+                ORPHANED => SIGKILL,
+                other => other,
+            };
             let ends = asks_to_end(signal) || signal == SIGKILL;
             told_to_stop = told_to_stop.or(ends.then(Instant::now));
+            was_killed |= signal == SIGKILL;
+            // Many programs take a second TERM as an order to give up saving their work.
+            if signal == SIGTERM && !has_term && spec.is_batch_job && waiting.is_none() {
+                waiting = signals.next(BROADCAST_SPREAD);
+                has_term = waiting.is_some_and(is_broadcast);
+            }
+            if signal == SIGTERM && std::mem::replace(&mut has_term, true) {
+                continue;
+            }
             if leads_group || !received.is_some_and(|received| received.is_from_terminal) {
                 signals::send(if ends && leads_group { -child } else { child }, signal);
             }

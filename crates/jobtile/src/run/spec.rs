@@ -65,4 +65,6 @@ pub struct Spec {
     pub demands: Vec<Demand>,
     /// The launcher cannot ring the shims, so they look for signals in the run's folder.
     pub polls_for_signals: bool,
+    /// A USR1 or USR2 that the supervisor has not posted is the scheduler's notice.
+    pub gets_notices: bool,
 }

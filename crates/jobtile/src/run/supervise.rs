@@ -1,15 +1,16 @@
 //! Watches the processes that a run has started, and passes signals on.
 
+use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitStatus};
 use std::time::{Duration, Instant};
 
 use super::clock::{Alarm, Clock};
 use super::folder::RunFolder;
-use super::shim;
+use super::{keeper, shim};
 use crate::error::{Context, Result};
 use crate::internal::exit_code;
-use crate::system::signals::{self, ORPHANED, SIGINT, SIGKILL, SIGTERM, SIGUSR1, Signals, asks_to_end};
-use crate::system::tree::{Tree, children_of};
+use crate::system::signals::{self, ORPHANED, PASSED_TERM, SIGINT, SIGKILL, SIGTERM, SIGUSR1, Signals, asks_to_end};
+use crate::system::tree::Tree;
 
 /// How long the others get to end after one rank has failed, and all of them after the job was told to end.
 const GRACE_AFTER_FAILURE: Duration = Duration::from_secs(2);
@@ -25,9 +26,8 @@ pub enum Children {
     Launcher,
     /// Or a launcher that passes on no signal. What they start looks for signals in the run's folder.
     RemoteShells,
-    /// Bash, which runs `setup` and then becomes the launch.
-    Setup,
-    Script,
+    /// Bash's parent, for `setup` or a `script`.
+    Keeper,
 }
 
 #[derive(Default)]
@@ -36,6 +36,8 @@ pub struct Watched {
     pub failure: Option<ExitStatus>,
     pub interrupted: Option<i32>,
     pub is_out_of_time: bool,
+    /// The job's `warn` signal, once it has been sent.
+    pub warned_by: Option<i32>,
     /// The children were ended because no rank had started in time.
     pub has_stalled: bool,
     /// False if the children had to be killed.
@@ -72,8 +74,18 @@ impl<'a> Supervisor<'a> {
     }
 
     pub fn start(&mut self, command: &mut Command) -> Result<()> {
+        if signals::takes_notices() {
+            command.process_group(0);
+        }
         let child = signals::tie(command, SIGTERM).spawn();
         self.children.push(child.doing(|| format!("start {}", command.get_program().display()))?.id() as i32);
+        Ok(())
+    }
+
+    pub fn start_bash(&mut self, command: &mut Command, is_script: bool) -> Result<()> {
+        let leaves_group = signals::takes_notices();
+        let keeper = signals::fork(ORPHANED, || exit_code(keeper::keep(command, self.folder, is_script, leaves_group)));
+        self.children.push(keeper.doing(|| "start bash".into())?);
         Ok(())
     }
 
@@ -90,12 +102,7 @@ impl<'a> Supervisor<'a> {
         match self.kind {
             Children::Launcher if self.folder.post_signal(signal).is_ok() => send(SIGUSR1),
             Children::RemoteShells if self.folder.post_signal(signal).is_ok() => {}
-            // Bash passes nothing on to the command that it is waiting for.
-            Children::Script => self
-                .children
-                .iter()
-                .flat_map(|bash| [vec![*bash], children_of(*bash)].concat())
-                .for_each(|id| signals::send(id, signal)),
+            Children::Shims | Children::RemoteShims if signal == SIGTERM => send(PASSED_TERM),
             _ => send(signal),
         }
     }
@@ -143,7 +150,10 @@ impl<'a> Supervisor<'a> {
                 self.stop_the_others();
             }
             match clock.ring() {
-                Some(Alarm::Warning(signal)) => self.pass_on(signal),
+                Some(Alarm::Warning(signal)) => {
+                    self.watched.warned_by = Some(signal);
+                    self.pass_on(signal);
+                }
                 Some(Alarm::Limit) => {
                     self.watched.is_out_of_time = true;
                     self.pass_on(SIGTERM);

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use jobtile_core::diagnostic::{Diagnostic, Mistake};
+use jobtile_core::diagnostic::{Diagnostic, Diagnostics, Mistake};
 use jobtile_core::fields::choice;
 use jobtile_core::value::Value;
 use jobtile_core::words::list;
@@ -55,14 +55,15 @@ fn by_component(text: Option<&str>, names: &[String]) -> std::result::Result<Vec
 /// The best split of cores between components; also as a job in TOML. Each input is a CSV file of timings, or the folder
 /// of a recording. Where the answer rests on extrapolation, that is told.
 pub fn balance(inputs: &[PathBuf], options: &BalanceOptions, format: Format, tell: Tell<'_>) -> Result<String> {
-    let mut timings = Timings::default();
+    let (mut timings, mut warnings) = (Timings::default(), Diagnostics::default());
     for path in inputs {
         let added = match path.is_dir() {
             true => timings.add_recording(&path.to_string_lossy(), &recording::load(path, tell)?),
-            false => files::read_source(path).and_then(|source| timings.add_table(&source)),
+            false => files::read_source(path).and_then(|source| timings.add_table(&source, &mut warnings)),
         };
         added.map_err(Error::bad_input)?;
     }
+    say(tell, warnings.0);
     if timings.names.is_empty() {
         return Err(Error::bad_input(Diagnostic::error("there are no timings").hint("name a CSV file or a recording")));
     }

@@ -1,22 +1,24 @@
 //! Jobs that a store on the far side of an ssh connection keeps for ours.
 
+use std::path::PathBuf;
+
 use jobtile_core::cluster::SchedulerName;
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::job::Key;
 use serde::{Deserialize, Serialize};
 
-use super::events::{Far, Heard, Intent, Verdict, now};
+use super::events::{Credentials, Far, Heard, Intent, Verdict, now};
 use super::stored::Stored;
 use super::submit::{prepared, token};
 use super::track::grace;
 use super::{Detail, State, Status, Store};
 use crate::error::{Error, Result};
-use crate::far::folder::Mirror;
+use crate::far::mirror::{Mirror, Sent, Wishes};
 use crate::far::staging::{self, Laptop, Staged, Waiting};
-use crate::far::{Call, Link, Load, Outcome, Surveyed};
+use crate::far::{Call, Link, Load, Outcome, Submitted, Surveyed};
 use crate::job::Job;
 use crate::message::{Tell, say};
-use crate::run::order::{Order, Setting};
+use crate::run::order::{self, Order, Setting};
 use crate::system::files::{self, Keep};
 
 #[derive(Serialize, Deserialize)]
@@ -24,12 +26,29 @@ struct Name {
     name: String,
 }
 
+pub(crate) struct ActiveJob {
+    pub id: String,
+    /// The folder that it was submitted from.
+    pub directory: PathBuf,
+    /// In seconds since 1970.
+    pub submitted: u64,
+}
+
+/// The file that the job was read from, unless the job itself names it.
+fn unneeded_file_of(job: &Job) -> Option<PathBuf> {
+    let mut sources = job.model.draft.table.iter().filter_map(|entry| entry.item.span.as_ref());
+    let path = sources.find_map(|span| files::absolute(&span.source.name).ok().filter(|path| path.is_file()))?;
+    let text = serde_json::json!(job.model.draft.table).to_string();
+    (!text.contains(&*path.file_name()?.to_string_lossy())).then_some(path)
+}
+
 impl Store {
     /// Tells this store from a user's others that send to the same cluster.
     pub(crate) fn name(&self) -> Result<String> {
         let path = self.jobs().join("name.json");
         if !path.exists() {
-            files::make_folder(&self.jobs())?;
+            files::make_private_folder(&self.home)?;
+            files::make_private_folder(&self.jobs())?;
             files::save_first(&path, &Name { name: token() }, Keep::ForGood)?;
         }
         Ok(files::require::<Name>(&path)?.name.replace(|c: char| !c.is_ascii_alphanumeric(), ""))
@@ -40,11 +59,20 @@ impl Store {
     }
 
     /// Stores the job's place first, so that a connection that breaks cannot lose it.
-    fn send_afar(&self, name: &str, far: Far, send: impl FnOnce(&Stored) -> Outcome<String>) -> Result<String> {
-        let (id, folder) = self.new_job()?;
-        let intent = Intent { far: Some(far), ..Intent::new(name, SchedulerName::Local, folder.clone()) };
-        let stored = Stored::create(id.clone(), folder, intent)?;
-        match send(&stored) {
+    fn send_afar(&self, name: &str, far: Far, send: impl Fn(&Stored) -> Outcome<Submitted>) -> Result<String> {
+        let mut floor = 0;
+        let (stored, outcome) = loop {
+            let (id, folder) = self.new_job_above(floor)?;
+            let intent = Intent { far: Some(far.clone()), ..Intent::new(name, SchedulerName::Local, folder.clone()) };
+            let stored = Stored::create(id, folder, intent)?;
+            match send(&stored) {
+                Outcome::Done(Submitted::IdInUse(last)) => floor = last,
+                outcome => break (stored, outcome),
+            }
+            stored.discard();
+        };
+        let id = stored.id.clone();
+        match outcome {
             Outcome::Done(_) => Ok(id),
             Outcome::Failed(error) => {
                 stored.discard();
@@ -70,6 +98,9 @@ impl Store {
             Some(batch) => crate::batch::insist(batch, &tell)?,
             None => _ = prepared(job, false, &tell)?,
         }
+        if let Some(error) = job.taken_target(&files::absolute(".")?, None) {
+            return Err(Error::refused(error));
+        }
         let (mut sent, link) = (job.clone(), self.link(host)?);
         sent.cluster.ssh = None;
         let doom = self.leave_out_foreign_dependencies(host, &mut sent, &tell)?;
@@ -92,16 +123,22 @@ impl Store {
         if let Some(reason) = doom {
             return self.send_afar(job.name(), far, |stored| {
                 say(&tell, [Diagnostic::warning(format!("{} is cancelled: {reason}", stored.id))]);
-                let status = stored.status(Verdict::of(State::Cancelled, Some(reason)));
-                stored.put(&Heard { status }).map_or_else(Outcome::Failed, |()| Outcome::Done(stored.id.clone()))
+                let status = stored.status(Verdict::of(State::Cancelled, Some(reason.clone())));
+                stored.put(&Heard { status }).map_or_else(Outcome::Failed, |()| Outcome::Done(Submitted::Taken))
             });
         }
-        let (mirror, laptop) = self.send_files(&far, &link, &tell)?;
+        let wishes = Wishes {
+            job_file: unneeded_file_of(job),
+            follows: [&job.model.after[..], &job.model.after_any].concat(),
+            ..Wishes::default()
+        };
+        let (mirror, laptop) = self.send_files(&far, wishes, &link, &tell)?;
         self.send_afar(job.name(), far, |stored| {
             let order = Box::new(Order::new(&sent, &sent.cluster, Setting::default()));
             let load = Load { down: job.cluster.down.clone(), busy: job.cluster.busy.clone() };
-            let credentials = job.model.draft.credentials.clone();
-            link.call(&Call::Submit { id: stored.id.clone(), order, load, mirror, laptop, credentials }, &tell)
+            let (credentials, laptop) = (Credentials::of_job(&job.model.draft), laptop.clone());
+            let directory = mirror.as_ref().map(|sent| sent.folder.clone());
+            link.call(&Call::Submit { id: stored.id.clone(), order, load, directory, laptop, credentials }, &tell)
         })
     }
 
@@ -132,11 +169,19 @@ impl Store {
         Ok(doom)
     }
 
-    fn send_files(&self, far: &Far, link: &Link, tell: Tell<'_>) -> Result<(Option<Mirror>, Option<Laptop>)> {
-        let staged = far.staged.as_ref().map(|staged| staged.sources.clone()).unwrap_or_default();
+    fn send_files(
+        &self,
+        far: &Far,
+        mut wishes: Wishes,
+        link: &Link,
+        tell: Tell<'_>,
+    ) -> Result<(Option<Sent>, Option<Laptop>)> {
+        if let Some(staged) = &far.staged {
+            (wishes.left_out, wishes.included) = (staged.sources.clone(), staged.in_place.clone());
+        }
         let mirrored = far.mirrored.as_ref().filter(|(folder, _)| folder.is_dir());
         let mirror = mirrored
-            .map(|(folder, shared)| Mirror::send(folder, shared.clone(), staged, self, link, tell))
+            .map(|(folder, shared)| Mirror::send(folder, shared.clone(), wishes, self, link, tell))
             .transpose()?;
         Ok((mirror, far.staged.as_ref().map(|staged| staged.send(link, tell)).transpose()?))
     }
@@ -148,8 +193,8 @@ impl Store {
         let Some((host, staged)) = far.and_then(|far| Some((&far.host, far.staged.as_ref()?))) else {
             return job.hear(status);
         };
-        let (id, record) = (job.id.split('.').next().unwrap_or_default(), job.intent.work.join("fetched"));
-        match self.link(host).and_then(|link| staged.fetch(id, &record, &link, tell)) {
+        let id = job.id.split('.').next().unwrap_or_default();
+        match self.link(host).and_then(|link| staged.fetch(id, &job.intent.work, &link, tell)) {
             Ok(None) => job.hear(status),
             Ok(Some(cause)) => {
                 let reason = Some(format!("{cause}; it is kept on {host}, and `jobtile status {id}` tries again"));
@@ -169,10 +214,35 @@ impl Store {
     /// What the user has mended here since goes along.
     pub(super) fn resubmit_afar(&self, old: &Stored, far: &Far, tell: Tell<'_>) -> Result<String> {
         let link = self.link(&far.host)?;
-        let (_, laptop) = self.send_files(far, &link, tell)?;
-        self.send_afar(&old.intent.name, far.clone(), |new| {
-            link.call(&Call::Resubmit { id: new.id.clone(), old: old.id.clone(), laptop }, tell)
+        // Its results must have come before the next attempt's can take their place.
+        self.status(std::slice::from_ref(&old.id), tell)?;
+        let mut far = far.clone();
+        if let Some(staged) = &mut far.staged {
+            staged.unfinished.load_from(old.folder());
+        }
+        let wishes = Wishes { follows: vec![old.id.clone()], ..Wishes::default() };
+        let (mirror, laptop) = self.send_files(&far, wishes, &link, tell)?;
+        self.send_afar(&old.intent.name, far, |new| {
+            let (directory, laptop) = (mirror.as_ref().map(|sent| sent.folder.clone()), laptop.clone());
+            link.call(&Call::Resubmit { id: new.id.clone(), old: old.id.clone(), directory, laptop }, tell)
         })
+    }
+
+    /// The folder that a job was submitted from, and whether the job may still use it.
+    pub(crate) fn directory_of(&self, id: &str) -> Option<(PathBuf, bool)> {
+        let job = self.job(id).ok()?;
+        let order: Order = files::load(&job.root().join(order::FILE)).ok()??;
+        Some((order.setting.directory, job.ended().is_none()))
+    }
+
+    /// A job whose scheduler does not answer counts as active.
+    pub(crate) fn active_jobs(&self) -> Vec<ActiveJob> {
+        let open = self.survey_all(&|_| {}).0.into_iter().filter(|status| !status.state.has_ended());
+        let active = |id: String| {
+            let (directory, submitted) = (self.directory_of(&id)?.0, self.job(&id).ok()?.intent.created);
+            Some(ActiveJob { id, directory, submitted })
+        };
+        open.filter_map(|status| active(status.id)).collect()
     }
 
     /// What waits here for the store on the other side.

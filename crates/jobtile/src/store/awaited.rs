@@ -1,6 +1,7 @@
 //! The jobs that a new one comes after.
 
 use super::events::Dependency;
+use super::identity::Here;
 use super::{State, Store};
 use crate::error::{Error, Result};
 use crate::job::Job;
@@ -39,6 +40,7 @@ impl Store {
                         .or(has_failed.then(|| format!("{}, which it comes after, did not succeed", status.id)));
                     continue;
                 }
+                Here::default().require(&other).map_err(located)?;
                 let native_ids: Option<Vec<String>> = other.parts().iter().map(|(part, _)| part.native_id()).collect();
                 let native_id = native_ids.filter(|_| Some(other.intent.scheduler) == job.cluster.scheduler);
                 if must_succeed && other.intent.own_script.is_some() {

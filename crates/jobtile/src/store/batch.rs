@@ -1,5 +1,6 @@
 //! What a submitted job does on its first host. It writes its own end record, which outlives the scheduler's memory.
 
+use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -9,6 +10,7 @@ use jobtile_core::diagnostic::Diagnostic;
 use jobtile_formats::scheduler;
 use jobtile_formats::scheduler::htcondor::{self, SLOTS_VARIABLE};
 
+use super::environment::Environment;
 use super::events::{Cancelled, Credentials, Event, Logs, Prelude, Started, Verdict, now};
 use super::local;
 use super::sweep::member_folder;
@@ -20,7 +22,7 @@ use crate::message::say;
 use crate::run::ending::{Cause, Ending};
 use crate::run::order::{self, Order, Setting};
 use crate::run::slots;
-use crate::system::{files, transcript, world::System};
+use crate::system::{files, signals, transcript, world::System};
 
 pub fn note_logs(work: &Path, stdout: PathBuf, stderr: PathBuf) -> Result<()> {
     Logs { stdout, stderr }.save(work)
@@ -44,16 +46,25 @@ pub fn run(work: &Path, offset: &str) -> Result<i32> {
     let (mut order, prelude): (Order, Prelude) =
         (files::require(&work.join(order::FILE))?, files::require(&work.join(Prelude::FILE))?);
     let root = work;
-    let again_with = |variables: &[(String, String)]| {
+    let again_with = |variables: &[(OsString, OsString)]| {
         let error =
             Command::new(own_program()?).arg("__batch").arg(root).arg(offset).envs(variables.iter().cloned()).exec();
         Err(error).doing(|| "set the job's environment".into())
     };
-    if prelude.variables.iter().any(|(name, value)| std::env::var(name).ok().as_ref() != Some(value)) {
-        return again_with(&prelude.variables);
+    if order.setting.terms.gets_notices {
+        signals::take_notices();
     }
-    let mut job = order.job()?;
-    job.model.draft.credentials = Credentials::load(work)?.map(|stored| stored.of).unwrap_or_default();
+    let reset = prelude.variables.iter().filter(|(name, value)| std::env::var(name).ok().as_ref() != Some(value));
+    let mut missing: Vec<(OsString, OsString)> = reset.map(|(name, value)| (name.into(), value.into())).collect();
+    if prelude.has_environment {
+        let environment: Environment = files::require(&work.join(Environment::FILE))?;
+        missing.extend(environment.missing());
+        order.setting.submitted_variables = environment.names();
+    }
+    if !missing.is_empty() {
+        return again_with(&missing);
+    }
+    let job = Credentials::restore(Credentials::load(work)?, &order)?;
     let scheduler = job.cluster.scheduler.filter(|_| !order.setting.is_local).and_then(scheduler::named);
     let mut work = work.to_owned();
     if let Some(members) = &prelude.members {
@@ -99,10 +110,16 @@ pub fn run(work: &Path, offset: &str) -> Result<i32> {
         Ending::own_failure(error.summary())
     });
     say(&to_stderr, ending.report());
-    if ending.cause != Cause::Interrupted {
-        let _ = std::fs::remove_file(work.join(Credentials::FILE));
+    let was_cancelled = ending.cause == Cause::Interrupted && is_cancelled(&work);
+    if ending.cause != Cause::Interrupted || was_cancelled {
+        for secrets in [Credentials::FILE, Environment::FILE] {
+            let _ = std::fs::remove_file(work.join(secrets));
+        }
     }
     ending.save(&work)?;
+    if let Some(scheduler) = scheduler.filter(|_| was_cancelled) {
+        scheduler.confirm_cancellation(&System);
+    }
     // To Grid Engine, 99 means "run me again" and 100 "keep me in an error state".
     Ok(if matches!(ending.code, 99 | 100) { 1 } else { ending.code })
 }
@@ -134,7 +151,7 @@ fn has_succeeded(work: &Path) -> bool {
     }
     for _ in 0..=grace() {
         if let Ok(Some(ending)) = Ending::load(work) {
-            return (ending.cause, ending.code) == (Cause::Program, 0) && !work.join(Cancelled::FILE).exists();
+            return ending.has_succeeded() && !work.join(Cancelled::FILE).exists();
         }
         if is_called_off(work) {
             break;

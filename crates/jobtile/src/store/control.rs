@@ -1,16 +1,17 @@
 //! Cancels, holds and releases jobs.
 
+use jobtile_core::cluster::SchedulerName;
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_formats::scheduler::{self, Control};
 
 use super::events::{Cancelled, Started, now};
+use super::identity::Here;
 use super::stored::Stored;
-use super::{Store, local};
+use super::{State, Store, local};
 use crate::error::{Error, Result};
 use crate::far::Call;
 use crate::message::{Tell, say};
-use crate::run::ending::Ending;
-use crate::system::{machine, signals, transcript, world::System};
+use crate::system::{machine, transcript, world::System};
 
 impl Store {
     /// A job that has ended is left as it is.
@@ -33,28 +34,38 @@ impl Store {
         if let Some(far) = job.intent.far.as_ref().filter(|_| job.ended().is_none()) {
             return self.link(&far.host)?.call(&Call::Control(id.into(), control), tell).result();
         }
-        let ended = job
-            .ended()
-            .or_else(|| self.status(&[id.into()], &|_| {}).ok()?.first().cloned())
-            .filter(|status| status.state.has_ended());
-        if let Some(status) = ended {
+        let known = job.ended().or_else(|| self.status(&[id.into()], &|_| {}).ok()?.first().cloned());
+        if let Some(status) = known.as_ref().filter(|status| status.state.has_ended()) {
+            if control == Control::Cancel && job.intent.scheduler == SchedulerName::Local && job.intent.far.is_none() {
+                local::end_orphans(&job.intent.work);
+            }
             say(tell, [Diagnostic::advice(format!("{id} has already ended: {}", status.state))]);
             return Ok(());
         }
+        Here::default().require(&job)?;
         let _kept = transcript::keep_in(job.task.as_ref().map_or(job.folder(), |_| job.root()));
         if control != Control::Cancel {
-            return job.parts().iter().try_for_each(|(part, _)| order(part, control));
+            return job.parts().iter().try_for_each(|(part, _)| order(part, control, false));
         }
+        // A second `cancel` does not wait for the job to save its work.
+        let is_running = known.is_some_and(|status| status.state == State::Running);
+        let is_gentle = is_running && job.intent.own_script.is_none() && !job.is_cancelled();
         // Grid Engine keeps no trace of a job that is deleted while it waits, so the wish is stored first.
         job.put(&Cancelled { at: now() })?;
-        job.parts().iter().try_for_each(|(part, _)| order(part, control)).inspect_err(|_| job.retract::<Cancelled>())
+        job.parts()
+            .iter()
+            .try_for_each(|(part, _)| order(part, control, is_gentle))
+            .inspect_err(|_| job.retract::<Cancelled>())
     }
 }
 
-fn order(job: &Stored, control: Control) -> Result<()> {
+fn order(job: &Stored, control: Control, is_gentle: bool) -> Result<()> {
     let refuse = |cause: String| Err(Error::refused(Diagnostic::error(cause)));
     if let Some(scheduler) = scheduler::named(job.intent.scheduler) {
         return match job.settle(scheduler).map_err(Error::system)? {
+            Some(native_id) if is_gentle && let Some(asked) = scheduler.ask_to_end(&native_id, &System) => {
+                asked.map_err(Error::system)
+            }
             Some(native_id) => scheduler.control(control, &native_id, &System).map_err(Error::system),
             None if control == Control::Cancel => Ok(()),
             None => refuse(format!("the scheduler does not have {} yet", job.id)),
@@ -66,11 +77,7 @@ fn order(job: &Stored, control: Control) -> Result<()> {
     if job.intent.submit_host != machine::hostname() {
         return refuse(format!("{} runs on {}, and can be cancelled only there", job.id, job.intent.submit_host));
     }
-    // While the lock is held and there is no end, the id is still the job's, and cannot have passed to another process.
     let id = if job.task.is_some() { job.get::<Started>().map(|started| started.native_id) } else { job.native_id() };
-    let id = id
-        .and_then(|id| id.parse().ok())
-        .filter(|id| *id > 1 && local::is_alive(job.root()) && job.get::<Ending>().is_none());
-    id.into_iter().for_each(|id| signals::send(id, signals::SIGTERM));
+    local::cancel(id.and_then(|id| id.parse().ok()), job.root(), &job.intent.work);
     Ok(())
 }

@@ -4,14 +4,20 @@ use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use jobtile_core::cluster::SchedulerName;
-
+use jobtile_core::diagnostic::Diagnostics;
+use jobtile_core::fields::Fields;
+use jobtile_core::job::{Draft, Sweep};
+use jobtile_formats::scheduler::ClusterIdentity;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::environment::Environment;
 use super::sweep::Members;
 use super::{State, Status};
 use crate::error::Result;
+use crate::job::Job;
 use crate::run::ending::Ending;
+use crate::run::order::{self, Order};
 use crate::system::files::{self, Keep};
 
 /// Seconds since 1970.
@@ -49,6 +55,7 @@ events! {
     Heard: "heard.json", shared = false;
     Prelude: "prelude.json", shared = true;
     Credentials: "credentials.json", shared = true;
+    Environment: "environment.json", shared = true;
     Cancelled: "cancelled.json", shared = true;
     Started: "started.json", shared = true;
     Logs: "logs.json", shared = true;
@@ -66,6 +73,14 @@ pub struct Intent {
     pub submit_host: String,
     /// The job's folder that the nodes see.
     pub work: PathBuf,
+    /// What `work` was when the job was submitted, if the store has been moved or copied since.
+    #[serde(skip)]
+    pub moved_from: Option<PathBuf>,
+    /// The job's folder in the store that submitted it, of which this one may be a copy.
+    #[serde(default)]
+    pub first_folder: Option<PathBuf>,
+    #[serde(default)]
+    pub cluster: Option<ClusterIdentity>,
     pub requeue: bool,
     /// It waits for other jobs, which a scheduler may show as a hold.
     pub has_dependencies: bool,
@@ -91,6 +106,9 @@ impl Intent {
             created: now(),
             submit_host,
             work,
+            moved_from: None,
+            first_folder: None,
+            cluster: None,
             requeue,
             has_dependencies,
             members,
@@ -148,12 +166,50 @@ pub struct Prelude {
     pub variables: Vec<(String, String)>,
     #[serde(default)]
     pub members: Option<Members>,
+    /// The others are in a file of their own too.
+    #[serde(default)]
+    pub has_environment: bool,
 }
 
 /// The passwords of the job's transfers. Only its owner can read the file, and it is removed when the job has ended.
 #[derive(Serialize, Deserialize)]
 pub struct Credentials {
     pub of: std::collections::BTreeMap<String, String>,
+    /// The job's sweep, if its values hold any.
+    #[serde(default)]
+    pub sweep: Option<serde_json::Value>,
+}
+
+impl Credentials {
+    pub fn of_job(draft: &Draft) -> Option<Self> {
+        let sweep = draft.sweep_with_passwords.as_ref().map(|item| serde_json::json!(item.value));
+        (sweep.is_some() || !draft.credentials.is_empty()).then(|| Self { of: draft.credentials.clone(), sweep })
+    }
+
+    /// Leaves them for the process on the other side of bash, whose commands may use the sweep's values.
+    pub fn leave_in(folder: &Path, draft: &Draft) -> Result<()> {
+        Self::of_job(draft).filter(|own| own.sweep.is_some()).map_or(Ok(()), |own| own.save(folder))
+    }
+
+    pub fn take_from(folder: &Path) -> Result<Option<Self>> {
+        let left = Self::load(folder);
+        let _ = std::fs::remove_file(folder.join(Self::FILE));
+        left
+    }
+
+    /// The order's job, with its passwords.
+    pub fn restore(stored: Option<Self>, order: &Order) -> Result<Job> {
+        let (of, sweep) = stored.map(|stored| (stored.of, stored.sweep)).unwrap_or_default();
+        let mut job = order.job()?;
+        if let Some(sweep) = sweep {
+            let written = serde_json::json!({ "sweep": sweep });
+            let table = order::table("the job's sweep", &written)?;
+            job.model.sweep = Fields::new(&table, &mut Diagnostics::default()).within("sweep", Sweep::read);
+            job.model.draft.sweep_with_passwords = table.get("sweep").cloned();
+        }
+        job.model.draft.credentials = of;
+        Ok(job)
+    }
 }
 
 #[derive(Serialize, Deserialize)]

@@ -5,11 +5,16 @@ mod awaited;
 pub(crate) mod batch;
 mod clean;
 mod control;
+mod counter;
+mod environment;
 mod events;
+mod identity;
 mod index;
 mod local;
 mod logs;
+pub(crate) mod named_logs;
 mod paths;
+mod shared;
 mod status;
 mod stored;
 mod submit;
@@ -22,9 +27,11 @@ use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use jobtile_core::cluster::Cluster;
+pub(crate) use afar::ActiveJob;
+pub(crate) use events::Credentials;
 use jobtile_core::diagnostic::Diagnostic;
 use sha2::{Digest, Sha256};
+pub(crate) use shared::pinned_program;
 pub use status::{State, Status, Statuses};
 pub(crate) use submit::token;
 pub(crate) use survey::Detail;
@@ -36,7 +43,7 @@ use crate::far::{Call, Planned};
 use crate::internal::own_program;
 use crate::plan::Plan;
 use crate::run::record;
-use crate::system::files::{self, Keep};
+use crate::system::files;
 
 const ID_PREFIX: &str = "j";
 
@@ -80,17 +87,6 @@ pub(crate) fn own_bytes() -> Result<(Vec<u8>, String)> {
     let bytes = fs::read(&own).doing(|| format!("read {}", own.display()))?;
     let hash = short_hash(&bytes);
     Ok((bytes, hash))
-}
-
-/// A copy of this jobtile under its hash, so that an upgrade does not change a job that is queued.
-pub(crate) fn pinned_program(shared: &Path) -> Result<PathBuf> {
-    let (bytes, hash) = own_bytes()?;
-    let copy = shared.join("bin").join(hash).join("jobtile");
-    if !fs::metadata(&copy).is_ok_and(|about| about.len() == bytes.len() as u64) {
-        copy.parent().map_or(Ok(()), files::make_folder)?;
-        files::write_program(&copy, &bytes)?;
-    }
-    Ok(copy)
 }
 
 impl Store {
@@ -139,40 +135,40 @@ impl Store {
             .doing(|| format!("mark {}", folder.display()))
     }
 
-    /// The folder that all the cluster's nodes see.
-    pub(crate) fn shared(&self, cluster: &Cluster) -> Result<PathBuf> {
-        self.shared_as(cluster.shared_directory.as_deref())
-    }
-
-    pub(crate) fn shared_as(&self, named: Option<&str>) -> Result<PathBuf> {
-        let Some(named) = named else { return Ok(self.home.clone()) };
-        match named.strip_prefix("~/").zip(std::env::var_os("HOME")) {
-            Some((rest, home)) => files::absolute(Path::new(&home).join(rest)),
-            None => files::absolute(named),
-        }
-    }
-
     fn jobs(&self) -> PathBuf {
         self.home.join("jobs")
     }
 
-    /// The last id is kept as a hint, so that ids are found without a listing and not used again after a clean-up.
+    /// The greatest number of a job that is stored.
+    pub(crate) fn last_number(&self) -> u64 {
+        numbered(&self.jobs(), ID_PREFIX).pop().unwrap_or(0)
+    }
+
     fn new_job(&self) -> Result<(String, PathBuf)> {
-        if let Some(id) = &self.given_id {
-            let folder = self.jobs().join(id);
-            files::make_folder(&self.jobs())?;
-            return fs::create_dir(&folder)
-                .doing(|| format!("make the folder {}", folder.display()))
-                .map(|()| (id.clone(), folder));
+        self.new_job_above(0)
+    }
+
+    fn new_job_above(&self, mut floor: u64) -> Result<(String, PathBuf)> {
+        files::make_private_folder(&self.home)?;
+        files::make_private_folder(&self.jobs())?;
+        loop {
+            let id = match &self.given_id {
+                Some(id) => id.clone(),
+                None => {
+                    let number = counter::next(&self.home, floor, &|| self.last_number())?;
+                    index::forget_from(&self.jobs(), number);
+                    format!("{ID_PREFIX}{number}")
+                }
+            };
+            let folder = self.jobs().join(&id);
+            match fs::create_dir(&folder) {
+                // Jobs have been copied into the store.
+                Err(error) if error.kind() == ErrorKind::AlreadyExists && self.given_id.is_none() => {
+                    floor = self.last_number()
+                }
+                made => return made.doing(|| format!("make the folder {}", folder.display())).map(|()| (id, folder)),
+            }
         }
-        let hint = self.home.join("last-id");
-        let last = fs::read_to_string(&hint).ok().and_then(|text| text.trim().parse::<u32>().ok()).map(u64::from);
-        let last = last.or_else(|| numbered(&self.jobs(), ID_PREFIX).pop()).unwrap_or(0);
-        let (number, folder) = next_folder(&self.jobs(), ID_PREFIX, last + 1)?;
-        index::forget_from(&self.jobs(), number);
-        files::write(&hint, format!("{number}\n").as_bytes(), Keep::ForNow)
-            .inspect_err(|_| _ = fs::remove_dir(&folder))?;
-        Ok((format!("{ID_PREFIX}{number}"), folder))
     }
 
     fn all_ids(&self) -> Vec<String> {
@@ -204,7 +200,7 @@ impl Store {
         let job = self.job(sweep)?;
         if let Some(far) = &job.intent.far {
             let exists = index.parse().is_ok_and(|index| far.members.is_some_and(|last| (0..=last).contains(&index)));
-            return exists.then(|| Stored::open(id, job.intent.work.clone())).ok_or_else(missing);
+            return exists.then(|| Stored::open(id, job.folder().into())).ok_or_else(missing);
         }
         job.members().into_iter().find(|member| member.id == id).map(Ok).ok_or_else(missing)
     }

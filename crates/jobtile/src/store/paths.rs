@@ -3,13 +3,60 @@
 use crate::error::{Error, Result};
 use crate::job::Job;
 use crate::system::files;
+use crate::transfer::local::is_same_file;
+use crate::transfer::pending::is_device;
 use jobtile_core::diagnostic::Diagnostic;
-use jobtile_core::job::{Key, Template};
+use jobtile_core::job::{IfExists, Key, Template};
 use jobtile_core::location::Location;
 use std::path::Path;
 
+impl Job {
+    /// An error if a result could not be staged out, since its target exists. `chosen` are the members that will run.
+    pub(crate) fn taken_target(&self, base: &Path, chosen: Option<&[u32]>) -> Option<Diagnostic> {
+        let (model, is_on_laptop) = (&self.model, self.cluster.ssh.is_some());
+        // An earlier job may take the file away.
+        if !is_on_laptop && (!model.after.is_empty() || !model.after_any.is_empty()) {
+            return None;
+        }
+        for one in model.stage_out.iter().filter(|one| one.if_exists == IfExists::Fail) {
+            let Some(far) = &one.far else { continue };
+            if far.placeholders().any(|name| model.member_value(1, name).is_none()) {
+                continue;
+            }
+            let last = if far.placeholders().next().is_some() { model.members() } else { 1 };
+            for index in chosen.map_or_else(|| (1..=last).collect(), <[u32]>::to_vec) {
+                let path = match model.foreseen(far, index).parse() {
+                    Ok(Location::Path(path)) if self.laptop.is_none() => path,
+                    Ok(Location::OnCluster(path)) if !is_on_laptop => path,
+                    _ => continue,
+                };
+                let target = base.join(files::with_home(&path));
+                let directory = model.directory.as_ref().map(|directory| model.foreseen(directory, index));
+                let own =
+                    base.join(directory.unwrap_or_default()).join(files::with_home(&model.foreseen(&one.file, index)));
+                let is_in_place = || !is_on_laptop && is_same_file(&own, &target);
+                if target.exists()
+                    && !is_device(&target)
+                    && !is_in_place()
+                    && !self.unfinished.holds(&target.to_string_lossy())
+                {
+                    let error =
+                        Diagnostic::error(format!("the target exists, so the job could not stage out to {path}"));
+                    let cure =
+                        "move it away, put {{job_id}} in its name, or set `if_exists` to \"overwrite\" or \"append\"";
+                    return Some(error.at(one.span.clone()).hint(cure));
+                }
+            }
+        }
+        None
+    }
+}
+
 /// Faults that would otherwise show only after the wait in the queue.
-pub fn check_paths(job: &Job, base: &Path) -> Result<()> {
+pub fn check_paths(job: &Job, base: &Path, chosen: Option<&[u32]>) -> Result<()> {
+    if let Some(error) = job.taken_target(base, chosen) {
+        return Err(Error::refused(error));
+    }
     let known = |template: &Option<Template>| {
         template.as_ref().filter(|path| path.placeholders().next().is_none()).map(Template::shown)
     };

@@ -7,10 +7,12 @@ use std::rc::Rc;
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_formats::scheduler::{self, Scheduler};
 
-use super::events::{Accepted, Cancelled, Event, Intent, Started};
+use super::events::{Accepted, Cancelled, Event, Intent, Started, Verdict};
 use super::sweep::member_folder;
 use crate::error::{Error, Result};
+use crate::run::ending::Ending;
 use crate::system::{files, world::System};
+use crate::transfer::local::is_same_file;
 
 pub struct Stored {
     pub id: String,
@@ -27,7 +29,10 @@ impl Stored {
         Self { id, folder, intent, task: None, settled: OnceCell::new() }
     }
 
-    pub fn create(id: String, folder: PathBuf, intent: Intent) -> Result<Self> {
+    pub fn create(id: String, folder: PathBuf, mut intent: Intent) -> Result<Self> {
+        intent.first_folder = Some(folder.clone());
+        // A scheduler that does not answer is met, and reported, when the job is sent.
+        intent.cluster = scheduler::named(intent.scheduler).and_then(|scheduler| scheduler.identity(&System).ok()?);
         intent.save(&folder).map(|()| Self::new(id, folder, intent))
     }
 
@@ -37,7 +42,23 @@ impl Stored {
                 "{id} was never sent: its submission stopped before it was stored"
             )))
         };
-        Ok(Self::new(id.into(), folder.clone(), Intent::load(&folder)?.ok_or_else(unwritten)?))
+        let intent = Intent::load(&folder)?.ok_or_else(unwritten)?;
+        let mut job = Self::new(id.into(), folder, intent);
+        let has_moved = job.intent.work != job.folder && job.intent.work.file_name() == job.folder.file_name();
+        // A job that was active when its store was copied goes on writing to the original.
+        let has_ended = || [Ending::FILE, Verdict::FILE].iter().any(|file| job.folder.join(file).exists());
+        if has_moved && (has_ended() || job.intent.far.is_some() || !job.is_a_copy()) {
+            job.intent.moved_from = Some(std::mem::replace(&mut job.intent.work, job.folder.clone()));
+        }
+        Ok(job)
+    }
+
+    /// Whether the store that submitted the job is another, and still has it.
+    pub fn is_a_copy(&self) -> bool {
+        let intent = &self.intent;
+        let first = intent.first_folder.as_ref().or(intent.moved_from.as_ref()).unwrap_or(&intent.work);
+        !is_same_file(first, &self.folder)
+            && Intent::load(first).is_ok_and(|there| there.is_some_and(|there| there.token == intent.token))
     }
 
     /// What the scheduler is sent: the job itself, or each array of a sweep with its offset and size.
@@ -86,6 +107,11 @@ impl Stored {
         E::load(self.place_of::<E>()).ok().flatten()
     }
 
+    /// Why its file cannot be read, if it is there.
+    pub fn damage<E: Event>(&self) -> Option<Error> {
+        E::load(self.place_of::<E>()).err()
+    }
+
     pub fn put<E: Event>(&self, event: &E) -> Result<()> {
         files::make_folder(self.place_of::<E>()).and_then(|()| event.save(self.place_of::<E>()))
     }
@@ -99,7 +125,8 @@ impl Stored {
     }
 
     pub fn is_cancelled(&self) -> bool {
-        self.get::<Cancelled>().is_some() || self.task.as_ref().is_some_and(|(array, _)| array.is_cancelled())
+        self.place_of::<Cancelled>().join(Cancelled::FILE).exists()
+            || self.task.as_ref().is_some_and(|(array, _)| array.is_cancelled())
     }
 
     /// The folder of the whole job, even for a member.

@@ -1,7 +1,8 @@
 //! Sends a job, so that it is neither lost nor sent twice whatever fails on the way.
 
+use std::collections::HashSet;
 use std::hash::{BuildHasher, RandomState};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use jobtile_core::cluster::SchedulerName;
 use jobtile_core::diagnostic::Diagnostic;
@@ -10,7 +11,9 @@ use jobtile_formats::scheduler::{Array, Request, Scheduler, Start, Subject, Subm
 use jobtile_formats::script;
 
 use super::awaited::Awaited;
+use super::environment::Environment;
 use super::events::{Accepted, Credentials, Dependency, Event, Intent, Prelude, Started, Verdict, now};
+use super::identity::Here;
 use super::paths::check_paths;
 use super::stored::Stored;
 use super::sweep::Members;
@@ -20,6 +23,7 @@ use crate::far::staging::Laptop;
 use crate::job::Job;
 use crate::message::{Tell, say};
 use crate::request::Prepared;
+use crate::run::ending::Ending;
 use crate::run::order::{self, Order, Setting};
 use crate::system::files::{self, Keep};
 use crate::system::{claims, transcript, world::System};
@@ -85,35 +89,55 @@ impl Store {
     /// Submits a job that has ended once more, as a new job. Of a sweep, only the members that did not succeed are sent,
     /// and they keep their indices.
     pub fn resubmit(&self, id: &str, tell: Tell<'_>) -> Result<String> {
-        self.resubmit_for(id, None, tell)
+        self.resubmit_for(id, None, None, tell)
     }
 
-    pub(crate) fn resubmit_for(&self, id: &str, laptop: Option<Laptop>, tell: Tell<'_>) -> Result<String> {
+    /// `directory` takes the place of the folder that the job was submitted from.
+    pub(crate) fn resubmit_for(
+        &self,
+        id: &str,
+        laptop: Option<Laptop>,
+        directory: Option<PathBuf>,
+        tell: Tell<'_>,
+    ) -> Result<String> {
         let old = self.job(id)?;
         if let Some(far) = &old.intent.far {
             return self.resubmit_afar(&old, far, tell);
         }
+        Here::default().require_same_name(&old)?;
         let statuses = self.status(&[id.into()], tell)?;
         let refuse = |cause: &str| Err(Error::refused(Diagnostic::error(format!("{id} {cause}"))));
         if !statuses[0].state.has_ended() {
             return refuse("has not ended, and would run twice");
         }
         let ended = if old.task.is_some() { &statuses[..] } else { &statuses[0].members };
-        let failed = ended.iter().filter(|member| member.state != State::Succeeded);
+        let members = old.members();
+        let all = || members.iter().chain([&old]);
+        // One that has ended after its warning signal may only have saved its work.
+        let warned = all().filter(|one| one.get::<Ending>().is_some_and(|ending| ending.was_warned));
+        let warned: HashSet<&String> = warned.map(|one| &one.id).collect();
+        let failed = ended.iter().filter(|member| member.state != State::Succeeded || warned.contains(&member.id));
         let failed: Vec<u32> = failed.filter_map(|member| member.id.rsplit('.').next()?.parse().ok()).collect();
-        if statuses[0].state == State::Succeeded {
+        if statuses[0].state == State::Succeeded && warned.is_empty() {
             return refuse("has succeeded, so there is nothing to send again");
         }
         if old.intent.own_script.is_some() && !ended.is_empty() {
             return refuse("is a script's own array, of which only the whole can be sent; submit the script again");
         }
         let order: Order = files::require(&old.root().join(order::FILE))?;
-        let mut job = Job { laptop, is_sent_again: true, ..order.job()? };
+        let mut unfinished = order.setting.unfinished.clone();
+        all().for_each(|one| unfinished.load_from(&one.intent.work));
+        let mut job = Job { laptop, is_sent_again: true, unfinished, ..order.job()? };
         // Once it has started, the jobs that it came after have done their part, and may have been cleaned away.
-        if old.members().iter().chain([&old]).any(|one| one.get::<Started>().is_some()) {
+        if all().any(|one| one.get::<Started>().is_some()) {
             (job.model.after, job.model.after_any) = Default::default();
         }
-        self.submit_from(&order.setting.directory, &job, (!ended.is_empty()).then_some(failed), tell)
+        self.submit_from(
+            &directory.unwrap_or(order.setting.directory),
+            &job,
+            (!ended.is_empty()).then_some(failed),
+            tell,
+        )
     }
 
     pub(crate) fn submit_from(
@@ -127,8 +151,8 @@ impl Store {
             return self.submit_unchanged(directory, job, batch, tell);
         }
         let awaited = self.awaited(job, tell)?;
-        check_paths(job, directory)?;
-        let (prepared, shared) = (prepared(job, true, tell)?, self.shared(&job.cluster)?);
+        check_paths(job, directory, chosen.as_deref())?;
+        let (prepared, shared) = (prepared(job, true, tell)?, self.make_shared(&job.cluster)?);
         let (members, program) = (members(job, &prepared, chosen)?, pinned_program(&shared)?);
         crate::skew::recorder::build_ahead(&job.model, directory, &shared, tell)?;
         let token = token();
@@ -147,6 +171,7 @@ impl Store {
         }
         if doom.is_some() {
             say(tell, doom.iter().map(|reason| Diagnostic::warning(format!("{id} is cancelled: {reason}"))));
+            stored.retract::<Credentials>();
             return stored
                 .put(&Verdict { state: State::Cancelled, reason: doom, exit_code: None, signal: None })
                 .map(|()| id);
@@ -230,14 +255,16 @@ fn write_work(
     dependencies: Vec<Dependency>,
 ) -> Result<()> {
     let work = &stored.intent.work;
+    work.parent().map_or(Ok(()), files::make_private_folder)?;
     files::make_folder(work)?;
     let laptop = job.laptop.clone().map(|laptop| laptop.moved_into(work)).transpose()?;
-    if !job.model.draft.credentials.is_empty() {
-        Credentials { of: job.model.draft.credentials.clone() }.save(work)?;
+    if let Some(credentials) = Credentials::of_job(&job.model.draft) {
+        credentials.save(work)?;
     }
     let setting = Setting {
         laptop,
         is_sent_again: job.is_sent_again,
+        unfinished: job.unfinished.clone(),
         job_id: Some(stored.id.clone()),
         job_folder: Some(work.clone()),
         terms: prepared.batch.as_ref().map(|(_, request)| request.terms).unwrap_or_default(),
@@ -250,7 +277,8 @@ fn write_work(
         .into_iter()
         .filter_map(|name| Some((name.into(), System.variable(name)?)))
         .collect();
-    Prelude { dependencies, variables, members: stored.intent.members.clone() }.save(work)?;
+    let has_environment = prepared.batch.as_ref().is_some_and(|(scheduler, _)| scheduler.shows_environment());
+    Prelude { dependencies, variables, members: stored.intent.members.clone(), has_environment }.save(work)?;
     files::write(&work.join("batch.sh"), handing_over(job, prepared, program, work)?.as_bytes(), Keep::ForGood)
 }
 
@@ -287,7 +315,13 @@ fn send(
         request,
         subject,
     };
-    run_submission(scheduler, scheduler.submit_command(&submission, &System).map_err(SubmitFailure::Unreachable)?)
+    let command = scheduler.submit_command(&submission, &System).map_err(SubmitFailure::Unreachable)?;
+    if scheduler.shows_environment() {
+        let left_out = [&command.unset[..], &OUTER_VARIABLES.map(String::from)].concat();
+        let saved = stored.put(&Environment::of_this_process(scheduler, request, &left_out));
+        saved.map_err(|error| SubmitFailure::Unreachable(Diagnostic::error(error.summary())))?;
+    }
+    run_submission(scheduler, command)
 }
 
 /// Returns the scheduler's id for the job.

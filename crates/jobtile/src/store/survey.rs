@@ -9,6 +9,7 @@ use jobtile_formats::command::Reply;
 use serde::{Deserialize, Serialize};
 
 use super::events::{Event, Intent};
+use super::identity::{self, Here};
 use super::index;
 use super::stored::Stored;
 use super::track::{ask, grace};
@@ -27,11 +28,44 @@ pub(crate) struct Detail {
     reasons: bool,
 }
 
+/// Gives its last known state to each job that is not sure to be on this cluster, so that nothing is concluded of it.
+fn set_aside_foreign<'a>(
+    jobs: impl Iterator<Item = (&'a &'a Stored, &'a mut Option<Status>)>,
+    here: &Here,
+    failures: &mut Vec<Diagnostic>,
+) {
+    let mut is_silent = false;
+    for (job, status) in jobs {
+        let last = || Status { stale: true, ..job.last_known() };
+        if is_silent {
+            *status = Some(last());
+            continue;
+        }
+        match here.has(job) {
+            Ok(true) => {}
+            Ok(false) => {
+                *status = Some(Status { reason: Some(format!("it {}", identity::whereabouts(job))), ..last() });
+                let notice = identity::elsewhere(job);
+                if failures.last() != Some(&notice) {
+                    failures.push(notice);
+                }
+            }
+            Err(failure) => {
+                failures.push(failure);
+                (*status, is_silent) = (Some(last()), true);
+            }
+        }
+    }
+}
+
 /// One query to each scheduler that has any of the jobs, and the failures of those that did not answer.
-fn ask_all(jobs: &[&Stored], detail: Detail) -> (Vec<Status>, Vec<Diagnostic>) {
+fn ask_all(jobs: &[&Stored], detail: Detail, here: &Here) -> (Vec<Status>, Vec<Diagnostic>) {
     let (mut statuses, mut failures): (Vec<Option<Status>>, _) =
         (jobs.iter().map(|job| job.ended()).collect(), Vec::new());
     for (_, name) in SchedulerName::ALL {
+        let open =
+            jobs.iter().zip(&mut statuses).filter(|(job, status)| status.is_none() && job.intent.scheduler == name);
+        set_aside_foreign(open, here, &mut failures);
         let open = jobs
             .iter()
             .enumerate()
@@ -48,7 +82,7 @@ fn ask_all(jobs: &[&Stored], detail: Detail) -> (Vec<Status>, Vec<Diagnostic>) {
 }
 
 /// The states in the order given. Without its members, a sweep that has ended costs no more than any other job.
-fn survey_here(jobs: &[&Stored], detail: Detail) -> (Vec<Status>, Vec<Diagnostic>) {
+fn survey_here(jobs: &[&Stored], detail: Detail, here: &Here) -> (Vec<Status>, Vec<Diagnostic>) {
     let is_open = |job: &Stored| job.intent.members.is_some() && (detail.members || job.ended().is_none());
     let members: Vec<Vec<Stored>> =
         jobs.iter().map(|job| if is_open(job) { job.members() } else { Vec::new() }).collect();
@@ -56,7 +90,7 @@ fn survey_here(jobs: &[&Stored], detail: Detail) -> (Vec<Status>, Vec<Diagnostic
         .iter()
         .zip(&members)
         .flat_map(|(job, members)| members.is_empty().then_some(*job).into_iter().chain(members));
-    let (answers, failures) = ask_all(&asked.collect::<Vec<_>>(), detail);
+    let (answers, failures) = ask_all(&asked.collect::<Vec<_>>(), detail, here);
     let mut answers = answers.into_iter();
     let statuses = jobs.iter().zip(&members).filter_map(|(job, members)| {
         if members.is_empty() {
@@ -97,6 +131,7 @@ impl Store {
         jobs: &[Result<Stored>],
         ids: &[String],
         detail: Detail,
+        here: &Here,
         tell: Tell<'_>,
     ) -> (Vec<Status>, Vec<Diagnostic>) {
         let (mut statuses, mut failures, mut by_host) = (BTreeMap::new(), Vec::new(), BTreeMap::<_, Vec<_>>::new());
@@ -116,7 +151,7 @@ impl Store {
         for (host, own) in by_host {
             let (positions, own): (Vec<usize>, Vec<&Stored>) = own.into_iter().unzip();
             let (answers, failed) =
-                host.map_or_else(|| survey_here(&own, detail), |host| self.ask_afar(host, &own, detail, tell));
+                host.map_or_else(|| survey_here(&own, detail, here), |host| self.ask_afar(host, &own, detail, tell));
             statuses.extend(positions.into_iter().zip(answers));
             failures.extend(failed);
         }
@@ -127,7 +162,7 @@ impl Store {
     pub(crate) fn survey_those_here(&self, ids: &[String], detail: Detail) -> (Vec<Option<Status>>, Vec<Diagnostic>) {
         let (known, jobs): (Vec<String>, Vec<_>) =
             ids.iter().filter_map(|id| Some((id.clone(), self.look_up(id).ok()?))).unzip();
-        let (statuses, failures) = self.survey(&jobs, &known, detail, &|_| {});
+        let (statuses, failures) = self.survey(&jobs, &known, detail, &Here::default(), &|_| {});
         let mut statuses = statuses.into_iter().peekable();
         (ids.iter().map(|id| statuses.next_if(|status| status.id == *id)).collect(), failures)
     }
@@ -138,7 +173,7 @@ impl Store {
         let (statuses, failures) = if ids.is_empty() {
             self.survey_all(tell)
         } else {
-            self.survey(&self.open_all(ids)?, ids, Detail { members: true, reasons: true }, tell)
+            self.survey(&self.open_all(ids)?, ids, Detail { members: true, reasons: true }, &Here::default(), tell)
         };
         if let Some(failure) = failures.iter().find(|failure| Reply::was_unreadable(failure)) {
             return Err(Error::system(failure.clone()));
@@ -147,14 +182,15 @@ impl Store {
         Ok(Statuses(statuses))
     }
 
-    fn survey_all(&self, tell: Tell<'_>) -> (Vec<Status>, Vec<Diagnostic>) {
+    pub(super) fn survey_all(&self, tell: Tell<'_>) -> (Vec<Status>, Vec<Diagnostic>) {
         let (all, mut ended) = (self.all_ids(), index::load(&self.jobs()));
         let open = all
             .iter()
             .filter(|id| !ended.contains_key(*id))
             .filter_map(|id| Some((id.clone(), self.look_up(id).ok()?)));
         let (open, jobs): (Vec<String>, Vec<_>) = open.unzip();
-        let (found, failures) = self.survey(&jobs, &open, Detail { members: false, reasons: true }, tell);
+        let (found, failures) =
+            self.survey(&jobs, &open, Detail { members: false, reasons: true }, &Here::default(), tell);
         ended.extend(open.into_iter().zip(found));
         let statuses: Vec<Status> = all.iter().filter_map(|id| ended.remove(id)).collect();
         index::update(&self.jobs(), &statuses, statuses.len() - jobs.len());
@@ -172,10 +208,10 @@ impl Store {
         tell: Tell<'_>,
         meanwhile: &mut dyn FnMut() -> Result<()>,
     ) -> Result<Statuses> {
-        let (jobs, start) = (self.open_all(ids)?, Instant::now());
+        let (jobs, here, start) = (self.open_all(ids)?, Here::default(), Instant::now());
         let (mut told, mut silent_since): (Vec<Option<Status>>, Option<Instant>) = (vec![None; ids.len()], None);
         loop {
-            let (statuses, failures) = self.survey(&jobs, ids, Detail { members: true, reasons: false }, tell);
+            let (statuses, failures) = self.survey(&jobs, ids, Detail { members: true, reasons: false }, &here, tell);
             for (status, told) in
                 statuses.iter().zip(&mut told).filter(|(status, _)| !status.stale && !status.state.has_ended())
             {
@@ -212,7 +248,7 @@ impl Store {
                 }
                 (Some(failure), Some(since)) if since.elapsed() > seconds("JOBTILE_OUTAGE", 300) => {
                     return Err(Error::system(
-                        failure.note("the jobs are not lost; wait for them again when the scheduler is back"),
+                        failure.note("the jobs are not lost; wait for them again where their scheduler answers"),
                     ));
                 }
                 _ => {}

@@ -6,6 +6,7 @@ use jobtile_core::cluster::SchedulerName;
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_formats::scheduler::{self, Observation, Phase};
 
+use super::environment::Environment;
 use super::events::{Credentials, Seen, Started, Verdict, now};
 use super::stored::Stored;
 use super::{State, Status, local};
@@ -25,10 +26,15 @@ impl Verdict {
     pub(super) fn of(state: State, reason: impl Into<Option<String>>) -> Self {
         Self { state, reason: reason.into(), exit_code: None, signal: None }
     }
+
+    fn with_remarks(self, remarks: Vec<String>) -> Self {
+        let all: Vec<String> = self.reason.into_iter().chain(remarks).collect();
+        Self { reason: (!all.is_empty()).then(|| all.join("; ")), ..self }
+    }
 }
 
 impl From<Ending> for Verdict {
-    fn from(Ending { cause, code, signal, reason }: Ending) -> Self {
+    fn from(Ending { cause, code, signal, reason, .. }: Ending) -> Self {
         match cause {
             Cause::TimeLimit => Self::of(State::Timeout, reason),
             Cause::Dependency => Self::of(State::Cancelled, reason),
@@ -71,7 +77,8 @@ impl Stored {
         let own = self.get::<Ending>().filter(is_conclusive).filter(|ending| ending.code == 0 || !self.is_cancelled());
         // A sweep is concluded only when all its members have ended, and only cancelled ones leave no record.
         let with_the_sweep = || self.task.as_ref()?.0.get::<Verdict>().map(|_| Verdict::of(State::Cancelled, None));
-        own.map(Verdict::from).or_else(|| self.get()).or_else(with_the_sweep).map(|verdict| self.status(verdict))
+        let own = own.map(|ending| Verdict::from(ending.clone()).with_remarks(ending.remarks));
+        own.or_else(|| self.get()).or_else(with_the_sweep).map(|verdict| self.status(verdict))
     }
 
     pub(super) fn last_known(&self) -> Status {
@@ -87,6 +94,7 @@ impl Stored {
     pub(super) fn conclude(&self, verdict: Verdict) -> Status {
         if self.task.is_none() {
             self.retract::<Credentials>();
+            self.retract::<Environment>();
         }
         if !self.task.as_ref().is_some_and(|(array, _)| verdict.state == State::Cancelled && array.is_cancelled()) {
             let _ = self.put(&verdict);
@@ -169,10 +177,11 @@ impl Stored {
                 }
             }
             (Some(Phase::Succeeded) | None, None) => {
-                Verdict::of(State::Lost, Some("it is gone, and left no record of its end".into()))
+                let damage = self.damage::<Ending>().map(|error| error.summary());
+                Verdict::of(State::Lost, damage.or(Some("it is gone, and left no record of its end".into())))
             }
         };
-        self.conclude(verdict)
+        self.conclude(verdict.with_remarks(self.get::<Ending>().map(|ending| ending.remarks).unwrap_or_default()))
     }
 
     /// The last known state, for as long as a record may be late or the job may come back.

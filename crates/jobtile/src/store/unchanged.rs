@@ -123,7 +123,7 @@ impl Stored {
 
     /// The files that the job writes its output to, once it has begun to.
     pub(super) fn logs(&self) -> Option<Logs> {
-        let Some(OwnScript { logs, items }) = &self.intent.own_script else { return self.get() };
+        let Some(OwnScript { logs, items }) = &self.intent.own_script else { return self.recorded_logs() };
         let (whole, task) =
             self.task.as_ref().map_or((self, None), |(array, _)| (&**array, self.id.rsplit('.').next()));
         let id = whole

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{ErrorKind, Read, Seek, SeekFrom, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -34,6 +34,16 @@ pub fn read_source(path: &Path) -> std::result::Result<Arc<Source>, Diagnostic> 
 
 pub fn make_folder(path: &Path) -> Result<()> {
     fs::create_dir_all(path).doing(|| format!("make the folder {}", path.display()))
+}
+
+/// If the folder is new, only its owner can enter it.
+pub fn make_private_folder(path: &Path) -> Result<()> {
+    path.parent().map_or(Ok(()), make_folder)?;
+    fs::DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(path)
+        .doing(|| format!("make the folder {}", path.display()))
 }
 
 /// A path that can stand in a script or a command for a scheduler.
@@ -135,14 +145,21 @@ pub fn require<T: DeserializeOwned>(path: &Path) -> Result<T> {
     load(path)?.ok_or_else(|| Error::system(Diagnostic::error(format!("{} is missing", path.display())).hint(hint)))
 }
 
-/// Opens a log for several writers at once, and makes its folder.
-pub fn open_log(path: &Path, keep_contents: bool) -> Result<File> {
-    path.parent().map_or(Ok(()), make_folder)?;
-    let file = File::options().create(true).append(true).open(path).doing(|| format!("write {}", path.display()))?;
-    if !keep_contents && file.metadata().is_ok_and(|about| about.is_file()) {
-        file.set_len(0).doing(|| format!("empty {}", path.display()))?;
+/// `NAME.SUFFIX`, or with a number after that from the second on.
+pub fn suffixed(path: &Path, suffix: &str, number: u32) -> PathBuf {
+    let mut name = path.as_os_str().to_owned();
+    name.push(if number > 1 { format!(".{suffix}-{number}") } else { format!(".{suffix}") });
+    name.into()
+}
+
+/// Renames a file or a folder to a name beside it that is free, and returns that.
+pub fn move_aside(path: &Path, suffix: &str) -> std::io::Result<PathBuf> {
+    let mut number = 1;
+    while suffixed(path, suffix, number).symlink_metadata().is_ok() {
+        number += 1;
     }
-    Ok(file)
+    let aside = suffixed(path, suffix, number);
+    fs::rename(path, &aside).map(|()| aside)
 }
 
 /// Copies what a log has gained since `position`. It is opened afresh, which is what makes NFS look again.

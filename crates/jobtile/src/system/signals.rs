@@ -4,6 +4,7 @@
 use std::mem::MaybeUninit;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 pub use libc::{SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
@@ -12,6 +13,11 @@ use crate::internal::OWN_FAILURE;
 
 /// Tells a process that its parent has died. No launcher forwards it, and no scheduler sends it.
 pub const ORPHANED: i32 = libc::SIGPWR;
+
+/// TERM as it is passed on to a shim, which can thus tell it from one that a scheduler has sent to every process.
+pub const PASSED_TERM: i32 = libc::SIGSTKFLT;
+
+static TAKES_NOTICES: AtomicBool = AtomicBool::new(false);
 
 const NAMES: [(&str, i32); 15] = [
     ("HUP", SIGHUP),
@@ -57,6 +63,7 @@ pub struct Received {
     pub signal: i32,
     /// The terminal sent it to the whole foreground group, so our children have it too.
     pub is_from_terminal: bool,
+    pub sender: i32,
 }
 
 pub struct Signals(libc::sigset_t);
@@ -85,7 +92,7 @@ impl Signals {
     pub fn hold() -> Self {
         let forwarded =
             [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2].into_iter().filter(|signal| !is_ignored(*signal));
-        let set = set_of(forwarded.chain([libc::SIGCHLD, ORPHANED]));
+        let set = set_of(forwarded.chain([libc::SIGCHLD, ORPHANED, PASSED_TERM]));
         // SAFETY: the set is initialised. Children could not be waited for if SIGCHLD stayed ignored.
         unsafe {
             libc::signal(libc::SIGCHLD, libc::SIG_DFL);
@@ -102,9 +109,35 @@ impl Signals {
         let (signal, info) = unsafe {
             (libc::sigtimedwait(&raw const self.0, info.as_mut_ptr(), &raw const timeout), info.assume_init())
         };
-        (signal > 0 && signal != libc::SIGCHLD)
-            .then_some(Received { signal, is_from_terminal: info.si_code == libc::SI_KERNEL })
+        let signal = match signal {
+            ..=0 | libc::SIGCHLD => return None,
+            SIGUSR1 if takes_notices() => return None,
+            SIGUSR2 if takes_notices() => SIGTERM,
+            other => other,
+        };
+        // SAFETY: the field is an integer, which the zeroed structure holds whatever the signal.
+        let sender = unsafe { info.si_pid() };
+        Some(Received { signal, is_from_terminal: info.si_code == libc::SI_KERNEL, sender })
     }
+}
+
+/// From now on USR1 and USR2 are Grid Engine's notices of a suspension and of a kill. The first is dropped, and the
+/// second counts as TERM. They go to the whole process group, so children must get groups of their own.
+pub fn take_notices() {
+    TAKES_NOTICES.store(true, Ordering::Relaxed);
+    let set = set_of([SIGUSR1, SIGUSR2]);
+    // SAFETY: the set is initialised.
+    unsafe { libc::sigprocmask(libc::SIG_BLOCK, &raw const set, std::ptr::null_mut()) };
+}
+
+pub fn takes_notices() -> bool {
+    TAKES_NOTICES.load(Ordering::Relaxed)
+}
+
+/// This process gets [`ORPHANED`] when the thread that started it ends.
+pub fn watch_parent() {
+    // SAFETY: the call touches no memory.
+    unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, ORPHANED) };
 }
 
 /// The child starts with no signal blocked, and gets `signal` if this process dies before it.
@@ -129,6 +162,9 @@ pub fn fork(signal: i32, work: impl FnOnce() -> i32) -> std::io::Result<i32> {
         ..0 => Err(std::io::Error::last_os_error()),
         0 => {
             die_with(parent, signal);
+            if TAKES_NOTICES.swap(false, Ordering::Relaxed) {
+                let _ = rustix::process::setpgid(None, None);
+            }
             std::process::exit(std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)).unwrap_or(OWN_FAILURE))
         }
         child => Ok(child),

@@ -3,6 +3,7 @@
 use std::fs;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
+use std::time::{Duration, Instant};
 
 use rustix::process::{self, Pid, WaitOptions};
 
@@ -13,18 +14,41 @@ pub struct Tree {
     strangers: Vec<i32>,
 }
 
+/// The ids of all of this host's processes.
+pub fn all() -> impl Iterator<Item = i32> {
+    fs::read_dir("/proc").into_iter().flatten().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+}
+
+/// A process's name, and the fields that follow it in its `stat` file: first its state, then its parent.
+fn stat(id: i32) -> Option<(String, Vec<String>)> {
+    let text = fs::read_to_string(format!("/proc/{id}/stat")).ok()?;
+    let (name, rest) = text.split_once('(')?.1.rsplit_once(')')?;
+    Some((name.into(), rest.split_whitespace().take(2).map(String::from).collect()))
+}
+
+pub fn parent_of(id: i32) -> Option<i32> {
+    stat(id)?.1.get(1)?.parse().ok().filter(|parent| *parent > 0)
+}
+
+pub fn ancestors_of(id: i32) -> impl Iterator<Item = i32> {
+    std::iter::successors(parent_of(id), |id| parent_of(*id))
+}
+
+pub fn is_stopped(id: i32) -> bool {
+    stat(id).is_some_and(|(_, fields)| fields.first().is_some_and(|state| state == "T"))
+}
+
+pub fn is_jobtile(id: i32) -> bool {
+    stat(id).is_some_and(|(name, _)| name == "jobtile")
+        || fs::read_link(format!("/proc/{id}/exe"))
+            .is_ok_and(|own| std::env::current_exe().is_ok_and(|ours| ours == own))
+}
+
 pub fn children_of(parent: i32) -> Vec<i32> {
     if let Ok(list) = fs::read_to_string(format!("/proc/{parent}/task/{parent}/children")) {
         return list.split_whitespace().filter_map(|id| id.parse().ok()).collect();
     }
-    let ids = fs::read_dir("/proc")
-        .into_iter()
-        .flatten()
-        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse::<i32>().ok());
-    let parent_of = |id: i32| {
-        fs::read_to_string(format!("/proc/{id}/stat")).ok()?.rsplit_once(')')?.1.split_whitespace().nth(1)?.parse().ok()
-    };
-    ids.filter(|id| parent_of(*id) == Some(parent)).collect()
+    all().filter(|id| parent_of(*id) == Some(parent)).collect()
 }
 
 pub fn descendants_of(root: i32) -> Vec<i32> {
@@ -56,6 +80,20 @@ impl Tree {
     pub fn adopt() -> Self {
         let _ = process::set_child_subreaper(Some(process::getpid()));
         Self { strangers: own_children() }
+    }
+
+    /// The names of the children that still run when those that are about to end have had `patience`.
+    pub fn leftovers(&self, patience: Duration) -> Vec<String> {
+        let start = Instant::now();
+        loop {
+            while self.reap().is_some() {}
+            let mut children = own_children();
+            children.retain(|id| !self.strangers.contains(id));
+            if children.is_empty() || start.elapsed() >= patience {
+                return children.into_iter().filter_map(|id| Some(stat(id)?.0)).collect();
+            }
+            std::thread::sleep((start.elapsed() / 4).clamp(Duration::from_millis(1), Duration::from_millis(100)));
+        }
     }
 
     /// A child that has ended, if there is one.

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use jobtile_core::location;
 
-use super::{Attempt, Fault, Watch, local};
+use super::{Attempt, Fault, Watch, listing};
 
 /// curl's codes for a bad address, a local file that it cannot use, too many redirects and a certificate that is refused.
 const LASTING: [i32; 7] = [1, 3, 23, 26, 47, 60, 77];
@@ -72,21 +72,29 @@ impl Http {
         fetched.inspect_err(|_| _ = std::fs::remove_file(into))
     }
 
+    pub fn exists(&self, watch: &Watch<'_>) -> bool {
+        self.request(&["--head", "--location"], None, watch).is_ok()
+    }
+
     /// A folder goes file by file, as WebDAV has it.
     pub fn put(&self, from: &Path, may_replace: bool, watch: &Watch<'_>) -> Attempt {
         // Not every server heeds If-None-Match.
-        if !may_replace && self.request(&["--head", "--location"], None, watch).is_ok() {
+        if !may_replace && self.exists(watch) {
             return Err(Fault::Exists);
         }
         let options: &[&str] = if may_replace || from.is_dir() { &[] } else { &["--header", "If-None-Match: *"] };
-        local::walk(from)?.iter().try_for_each(|(part, about)| match self.below(part) {
+        listing::walk(from)?.iter().try_for_each(|(part, about)| match self.below(part) {
             _ if about.is_dir() => match self.below(&part.join("")).request(&["--request", "MKCOL"], None, watch) {
                 Err(stop @ Fault::Interrupted(_)) => Err(stop),
                 _ => Ok(()),
             },
+            _ if about.is_symlink() => {
+                watch.warn_of_empty_link(&from.join(part));
+                Ok(())
+            }
             below => {
                 let own = if from.is_dir() { &below } else { self };
-                own.request(options, Some(("--upload-file", &local::below(from, part))), watch)
+                own.request(options, Some(("--upload-file", &listing::below(from, part))), watch)
             }
         })
     }

@@ -2,36 +2,16 @@
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use jobtile_core::job::IfExists;
 
+use super::listing::{below, walk};
+use super::pending::Pending;
 use super::{Attempt, Fault, Watch};
 
 const CHUNK: u64 = 16 << 20;
-
-/// A path and all below it, folders before what they hold. Links are not followed, but for the first.
-pub fn walk(root: &Path) -> io::Result<Vec<(PathBuf, fs::Metadata)>> {
-    let (mut all, mut next) = (vec![(PathBuf::new(), root.metadata()?)], 0);
-    while let Some((path, about)) = all.get(next).cloned() {
-        for entry in
-            if about.is_dir() { fs::read_dir(root.join(&path))?.collect::<io::Result<_>>()? } else { Vec::new() }
-        {
-            all.push((path.join(entry.file_name()), entry.metadata()?));
-        }
-        next += 1;
-    }
-    Ok(all)
-}
-
-/// As `join`, but with no slash at the end for an empty part.
-pub fn below(root: &Path, part: &Path) -> PathBuf {
-    root.components().chain(part.components()).collect()
-}
-
-pub fn size(path: &Path) -> u64 {
-    walk(path).into_iter().flatten().filter(|(_, about)| about.is_file()).map(|(_, about)| about.len()).sum()
-}
 
 /// What is not there is no error.
 pub fn remove(path: &Path) -> io::Result<()> {
@@ -66,6 +46,13 @@ pub fn holds(target: &Path, new: &Path) -> bool {
     walk(new).is_ok_and(|all| all.iter().all(is_held))
 }
 
+/// Its owner can always write in it, or it could be neither filled nor moved. It keeps a group that it inherits.
+pub fn make_folder_like(path: &Path, mode: u32) -> io::Result<()> {
+    fs::create_dir_all(path)?;
+    let inherited = path.metadata()?.permissions().mode() & libc::S_ISGID;
+    fs::set_permissions(path, fs::Permissions::from_mode(mode & 0o777 | 0o700 | inherited))
+}
+
 /// Copies to a name that does not exist yet.
 pub fn duplicate(from: &Path, to: &Path, watch: &Watch<'_>) -> Attempt {
     let all =
@@ -78,8 +65,11 @@ pub fn duplicate(from: &Path, to: &Path, watch: &Watch<'_>) -> Attempt {
     for (part, about) in all {
         let (source, copy) = (below(from, &part), below(to, &part));
         match about.file_type() {
-            kind if kind.is_dir() => fs::create_dir(&copy)?,
-            kind if kind.is_symlink() => std::os::unix::fs::symlink(fs::read_link(&source)?, &copy)?,
+            kind if kind.is_dir() => make_folder_like(&copy, about.permissions().mode())?,
+            kind if kind.is_symlink() => {
+                watch.warn_of_empty_link(&source);
+                std::os::unix::fs::symlink(fs::read_link(&source)?, &copy)?;
+            }
             kind if kind.is_file() || source == Path::new("/dev/null") => {
                 let (mut input, mut output) = (File::open(&source)?, File::create_new(&copy)?);
                 while let copied @ 1.. = io::copy(&mut (&mut input).take(CHUNK), &mut output)? {
@@ -96,7 +86,8 @@ pub fn duplicate(from: &Path, to: &Path, watch: &Watch<'_>) -> Attempt {
 
 /// The members of a sweep may append to one file, so they take turns where the file system has locks.
 fn append(new: &Path, target: &Path) -> io::Result<()> {
-    let mut file = File::options().append(true).create(true).open(target)?;
+    let mode = new.metadata()?.permissions().mode() & 0o777;
+    let mut file = File::options().append(true).create(true).mode(mode | 0o200).open(target)?;
     let _ = file.lock();
     let before = file.metadata()?;
     let appended = io::copy(&mut File::open(new)?, &mut file)
@@ -105,7 +96,7 @@ fn append(new: &Path, target: &Path) -> io::Result<()> {
 }
 
 /// A folder that exists is merged into, so that nothing else in it is lost.
-fn put_in_place(new: &Path, target: &Path, if_exists: IfExists) -> Attempt {
+pub(super) fn put_in_place(new: &Path, target: &Path, if_exists: IfExists) -> Attempt {
     let (own, there) = (new.symlink_metadata()?, target.metadata().ok());
     match there {
         Some(there) if !there.is_file() && !there.is_dir() && own.is_file() => Ok(append(new, target)?),
@@ -132,32 +123,10 @@ fn put_in_place(new: &Path, target: &Path, if_exists: IfExists) -> Attempt {
     }
 }
 
-/// A copy in the making. Unless it is put in place, nothing of it stays.
-pub struct Pending {
-    target: PathBuf,
-    pub path: PathBuf,
-    _folder: tempfile::TempDir,
-}
-
-impl Pending {
-    pub fn beside(target: &Path) -> Attempt<Self> {
-        let target = target.canonicalize().unwrap_or(below(target, Path::new("")));
-        let is_device = target.metadata().is_ok_and(|about| !about.is_file() && !about.is_dir());
-        let parent = if is_device { std::env::temp_dir() } else { target.parent().unwrap_or(&target).into() };
-        fs::create_dir_all(&parent)?;
-        let folder = tempfile::Builder::new().prefix(".jobtile-").tempdir_in(parent)?;
-        Ok(Self { target, path: folder.path().join("copy"), _folder: folder })
-    }
-
-    pub fn put_in_place(&self, if_exists: IfExists) -> Attempt {
-        put_in_place(&self.path, &self.target, if_exists)
-    }
-}
-
 pub fn copy(from: &Path, to: &Path, if_exists: IfExists, watch: &Watch<'_>) -> Attempt {
     if !from.exists() {
         return Err(Fault::Missing);
     }
-    let pending = Pending::beside(to)?;
+    let pending = Pending::beside(to, watch)?;
     duplicate(from, &pending.path, watch).and_then(|()| pending.put_in_place(if_exists))
 }

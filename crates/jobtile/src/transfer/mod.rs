@@ -1,8 +1,11 @@
 //! Copies of files and folders that are whole or absent. Each is made under a hidden name beside its target, and then
 //! renamed.
 
+mod delivery;
 mod http;
+pub mod listing;
 pub mod local;
+pub mod pending;
 mod sftp;
 mod watch;
 
@@ -10,6 +13,7 @@ use std::io;
 use std::path::Path;
 use std::process::Command;
 
+pub use delivery::{Delivery, Unfinished};
 use jobtile_core::cluster::TransferCommands;
 use jobtile_core::job::{IfExists, Template};
 use jobtile_core::location::{self, Location};
@@ -89,11 +93,19 @@ impl<'a> Remote<'a> {
         }
     }
 
+    /// False also where that cannot be found out.
+    pub fn is_known_to_exist(&self, watch: &Watch<'_>) -> bool {
+        match self {
+            Self::Http(http) => http.exists(watch),
+            Self::Sftp(sftp) => sftp.exists(watch) == Ok(true),
+            Self::Site { .. } => false,
+        }
+    }
+
     pub fn put(&self, from: &Path, if_exists: IfExists, watch: &Watch<'_>) -> Attempt {
         // No server appends, so the whole is fetched and put back. That is made once, or a retry could append twice.
-        let beside = || tempfile::Builder::new().prefix(".jobtile-").tempdir_in(from.parent().unwrap_or(from));
-        let earlier = (if_exists == IfExists::Append).then(beside).transpose()?;
-        let joined = earlier.as_ref().map(|folder| folder.path().join("joined"));
+        let earlier = (if_exists == IfExists::Append).then(|| pending::Pending::beside(from, watch)).transpose()?;
+        let joined = earlier.as_ref().map(|pending| pending.path.clone());
         if let Some(joined) = &joined {
             match watch
                 .with_retries(|| local::remove(joined).map_err(Fault::from).and_then(|()| self.get(joined, watch)))

@@ -2,14 +2,14 @@
 
 use std::cell::Cell;
 use std::io::{IsTerminal, Read, Seek, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::units::Bytes;
 
-use super::{Attempt, Fault, local};
+use super::{Attempt, Fault, listing};
 use crate::error::cause;
 use crate::message::{Tell, say};
 use crate::system::signals::{self, Signals, asks_to_end};
@@ -26,6 +26,8 @@ pub struct Watch<'a> {
     signals: Option<&'a Signals>,
     /// A scheduler's request to end is what a stage-out follows, so only a person at a terminal stops one.
     pub outlasts_signals: bool,
+    /// The file that lists where a stored job has begun copies.
+    pub journal: Option<PathBuf>,
     tell: Tell<'a>,
     start: Instant,
     next_report: Cell<Duration>,
@@ -69,10 +71,16 @@ impl<'a> Watch<'a> {
             total: Cell::new(None),
             signals,
             outlasts_signals: false,
+            journal: None,
             tell,
             start: Instant::now(),
             next_report,
         }
+    }
+
+    pub fn warn_of_empty_link(&self, link: &Path) {
+        let cause = format!("{}: {} is a link that leads to nothing that can be copied", self.what, link.display());
+        say(self.tell, [Diagnostic::warning(cause)]);
     }
 
     fn pause(&self, time: Duration) -> Attempt {
@@ -143,7 +151,7 @@ impl<'a> Watch<'a> {
             if let Some(status) = child.try_wait()? {
                 break status;
             }
-            let done = || made.map_or_else(|| bytes_read_by(child.id()), |made| Some(local::size(made)));
+            let done = || made.map_or_else(|| bytes_read_by(child.id()), |made| Some(listing::size(made)));
             if let Err(fault) = self.tick(done).and_then(|()| self.pause(POLL)) {
                 signals::send(child.id() as i32, signals::SIGTERM);
                 return child.wait().map_err(Fault::from).and(Err(fault));

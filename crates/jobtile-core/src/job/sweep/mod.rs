@@ -112,7 +112,28 @@ impl Series {
     }
 }
 
-/// A fraction is passed in its shortest form; in quotes it stays as it was written.
+/// Makes text of each of a sweep's numbers that would not be printed as it was typed, such as the version 3.10.
+pub fn keep_spelling(item: &mut Item) {
+    let typed = item.span.as_ref().map(|span| span.text().replace('_', ""));
+    match (&mut item.value, typed) {
+        (Value::List(items), _) => items.iter_mut().for_each(keep_spelling),
+        (Value::Table(table), _) => {
+            let is_range =
+                matches!(table.get("from").map(|item| &item.value), Some(Value::Integer(_) | Value::Float(_)));
+            if !is_range {
+                table.parts_mut().for_each(|(_, item)| keep_spelling(item));
+            }
+        }
+        (Value::Float(number), Some(typed)) if typed.parse() == Ok(*number) && typed != format!("{number:?}") => {
+            item.value = Value::Text(typed);
+        }
+        (Value::Integer(_), Some(typed)) if ["+", "0x", "0o", "0b"].iter().any(|start| typed.starts_with(start)) => {
+            item.value = Value::Text(typed);
+        }
+        _ => {}
+    }
+}
+
 fn cell(value: &Value) -> Result<String, Mistake> {
     match value {
         Value::Bool(flag) => Ok(flag.to_string()),

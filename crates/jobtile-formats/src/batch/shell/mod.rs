@@ -10,7 +10,7 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use jobtile_core::diagnostic::{Source, Span};
-use tree_sitter::{ParseOptions, Parser};
+use tree_sitter::{ParseOptions, Parser, Tree};
 
 pub use self::sum::names;
 use super::dialect::Dialect;
@@ -171,19 +171,21 @@ impl Body {
     pub fn read(source: &Arc<Source>, language: Language, dialect: &dyn Dialect, header: &Header) -> Self {
         let (statements, commands, references) = Default::default();
         let body = Self { source: Arc::clone(source), language, statements, commands, references, unread: None };
-        let (mut parser, mut effort, text) = (Parser::new(), 0, source.text.as_bytes());
-        let mut count = |_: &tree_sitter::ParseState| {
-            effort += 1;
-            if effort > MOST_EFFORT { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-        };
-        let is_ready = language != Language::Other && parser.set_language(&tree_sitter_bash::LANGUAGE.into()).is_ok();
-        let options = ParseOptions::new().progress_callback(&mut count);
-        match is_ready
-            .then(|| parser.parse_with_options(&mut |at, _| text.get(at..).unwrap_or_default(), None, Some(options)))
-            .flatten()
-        {
+        match (language != Language::Other).then(|| parse(&source.text)).flatten() {
             Some(tree) => walk::Walk::new(body, dialect, header).program(tree.root_node()),
             None => Self { unread: super::lines(source).next(), ..body },
         }
     }
+}
+
+/// Nothing if the text costs the parser too much.
+pub(crate) fn parse(code: &str) -> Option<Tree> {
+    let (mut parser, mut effort) = (Parser::new(), 0);
+    parser.set_language(&tree_sitter_bash::LANGUAGE.into()).ok()?;
+    let mut count = |_: &tree_sitter::ParseState| {
+        effort += 1;
+        if effort > MOST_EFFORT { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    };
+    let options = ParseOptions::new().progress_callback(&mut count);
+    parser.parse_with_options(&mut |at, _| code.as_bytes().get(at..).unwrap_or_default(), None, Some(options))
 }

@@ -118,10 +118,13 @@ impl<'a> Translator<'a> {
             None if ranks.cores * ranks.request.slots_a_core == 1 && ranks.request.nodes().is_none() => "core".into(),
             None => return None,
         };
-        Some(vec![format!(
-            "mpirun -np {} --map-by {map} --bind-to core {}{}",
-            ranks.processes, ranks.exported, ranks.command
-        )])
+        // Open MPI binds from a host's first core, where other jobs may be.
+        let placing = match map.split_once(":PE=") {
+            _ if ranks.request.terms.alone => format!("--map-by {map} --bind-to core"),
+            Some((map, _)) => format!("--map-by {map} --bind-to none"),
+            None => "--bind-to none".into(),
+        };
+        Some(vec![format!("mpirun -np {} {placing} {}{}", ranks.processes, ranks.exported, ranks.command)])
     }
 
     fn lines(&self, launch: &Launch, program: Program, options: &str) -> Result<Vec<String>, String> {

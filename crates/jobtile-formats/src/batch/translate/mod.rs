@@ -101,6 +101,7 @@ impl Translator<'_> {
     fn options(&mut self) {
         let (header, title) = (&self.batch.header, self.title());
         self.add(self.target.preamble().iter().map(|directive| (*directive).into()));
+        self.add(self.target.environment_directive(header.passes_environment).map(String::from));
         if !self.is_moved() {
             return;
         }

@@ -167,8 +167,9 @@ fn read_program(draft: &mut Draft, fields: &mut Fields<'_>, processes: u32) {
     let is_once = launcher.is_none() && processes > 1;
     if program.is_some() && (is_once || after.is_some() || words.iter().any(|word| expanding(word).is_some())) {
         let line: Vec<String> = words.iter().map(|word| expanding(word).unwrap_or(quote(word).into())).collect();
+        let before = if after.is_some() { "set +e\n" } else { "" };
         let after = after.map_or(String::new(), |line| format!("code=$?\n{line}\nexit \"$code\"\n"));
-        let script = format!("{}{}\n{after}", if is_once { "" } else { "jobtile run -- " }, line.join(" "));
+        let script = format!("{before}{}{}\n{after}", if is_once { "" } else { "jobtile run -- " }, line.join(" "));
         put(draft, Key::Script, Some(script), fields, "executable");
     } else {
         put(

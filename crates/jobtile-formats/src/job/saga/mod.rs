@@ -111,7 +111,7 @@ pub fn lines(source: &Arc<Source>, diagnostics: &mut Diagnostics) -> Table {
         table.push(Entry {
             key: key.into(),
             key_span: Some(span(key)),
-            item: crate::toml::read_value(&span(value), false),
+            item: crate::toml::read_value(&span(value), ""),
         });
     }
     table

@@ -8,13 +8,15 @@ mod track;
 
 use jobtile_core::cluster::{Cluster, SchedulerName};
 use jobtile_core::diagnostic::{Diagnostic, Diagnostics};
+use jobtile_core::hostlist::HostList;
 use jobtile_core::job::{Launcher, Status};
 use jobtile_core::request::Need;
 use jobtile_core::units::Seconds;
 
 use super::answer::Carried;
 use super::{
-    Allocation, Control, Observation, Request, SCHEDULER_LOG, Scheduler, Subject, Submission, SubmitFailure, legal_name,
+    Allocation, ClusterIdentity, Control, Observation, Request, SCHEDULER_LOG, Scheduler, Subject, Submission,
+    SubmitFailure, legal_name,
 };
 use crate::batch::Dialect;
 use crate::command::{CommandLine, Reply, World};
@@ -124,6 +126,13 @@ impl Scheduler for Flux {
             .args([&format!("--job-name={name}[{{cc}}]"), "-o", "per-resource.type=node", "-o", "mpi=none"])
             .args(["-o", "output.mode=append", "flux", "start", "bash", submission.script, &array.offset.to_string()]);
         Ok(CommandLine::new(["sh", "-c", "\"$@\" && echo \"array $0\"", &name]).args(copies.words))
+    }
+
+    fn identity(&self, world: &dyn World) -> Result<Option<ClusterIdentity>, Diagnostic> {
+        // An instance has no name, but the first of its hosts leads it.
+        let reply = world.run(&flux(world).args(["getattr", "hostlist"]))?.success()?;
+        let first = reply.stdout.trim().parse::<HostList>().ok().and_then(|hosts| hosts.iter().next());
+        Ok(first.map(|server| ClusterIdentity { name: String::new(), server }))
     }
 
     fn submitted_id(&self, reply: &Reply) -> Result<String, SubmitFailure> {

@@ -4,10 +4,6 @@ use super::Flux;
 use crate::script::{Ranks, Standalone};
 
 impl Standalone for Flux {
-    fn preamble(&self) -> &'static [&'static str] {
-        &[]
-    }
-
     fn log_directives(&self, stdout: Option<&str>, stderr: Option<&str>) -> Vec<String> {
         let paths = [("--output", stdout), ("--error", stderr)].into_iter();
         paths.filter_map(|(option, path)| Some(format!("{option}={}", path?))).collect()

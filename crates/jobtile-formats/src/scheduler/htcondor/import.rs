@@ -118,7 +118,8 @@ fn read_command(reader: &mut Reader<'_>, given: &Given, value: Phrase) {
         }
         "notify_user" => reader.mail_address(given),
         "universe" if ["vanilla", "parallel"].contains(&given.text().to_ascii_lowercase().as_str()) => {}
-        "executable" | "arguments" | "getenv" => {}
+        "getenv" => reader.header.passes_environment = values::flag(given.text()) == Some(true),
+        "executable" | "arguments" => {}
         // A shared file system is what every other scheduler has.
         "should_transfer_files" | "transfer_executable" if values::flag(given.text()) == Some(false) => {}
         _ => {

@@ -17,7 +17,8 @@ use jobtile_core::units::Seconds;
 use self::standalone::{escaped, quoted_list};
 use super::answer::Carried;
 use super::{
-    Allocation, Control, HostGrant, Observation, Request, SCHEDULER_LOG, Scheduler, Subject, Submission, SubmitFailure,
+    Allocation, ClusterIdentity, Control, HostGrant, Observation, Request, SCHEDULER_LOG, Scheduler, Subject,
+    Submission, SubmitFailure,
 };
 use crate::batch::Dialect;
 use crate::command::{CommandLine, Reply, World};
@@ -143,7 +144,7 @@ impl Scheduler for HtCondor {
                 submission.after.join(" ")
             );
             let gate = format!(
-                "universe = local\nexecutable = /bin/sh\narguments = {}\ngetenv = true\nbatch_name = gate-of-@\nqueue",
+                "universe = local\nexecutable = /bin/sh\narguments = {}\ngetenv = PATH, HOME, CONDOR_CONFIG, _CONDOR_*\nbatch_name = gate-of-@\nqueue",
                 quoted_list(["-c", &wait])
             );
             lines.extend([
@@ -169,6 +170,21 @@ impl Scheduler for HtCondor {
     }
 
     /// `-terse` prints the first and the last job, as in `12.0 - 12.9`.
+    fn shows_environment(&self) -> bool {
+        true
+    }
+
+    fn owns_variable(&self, name: &str) -> bool {
+        name.starts_with("_CONDOR_") || ["CONDOR_CONFIG", "BATCH_SYSTEM", self.task_variable()].contains(&name)
+    }
+
+    fn identity(&self, world: &dyn World) -> Result<Option<ClusterIdentity>, Diagnostic> {
+        // Each access point of a pool numbers its own jobs.
+        let setting = |name: &str| world.ask(&["condor_config_val", name]).map(|reply| reply.stdout.trim().to_owned());
+        let server = setting("SCHEDD_HOST").or_else(|_| setting("FULL_HOSTNAME"))?;
+        Ok(Some(ClusterIdentity { name: String::new(), server }))
+    }
+
     fn submitted_id(&self, reply: &Reply) -> Result<String, SubmitFailure> {
         let id = reply
             .stdout

@@ -118,7 +118,7 @@ fn written(subject: Subject<'_>, need: &Need, pieces: &Pieces, used: u32) -> Res
         request.explain(format!("periodic_remove = {}", removals.join(" || ")), comment);
     }
     request.explain("should_transfer_files = NO", "The job's files are on a file system that the hosts share.");
-    ["transfer_executable = false", "getenv = true"].into_iter().for_each(|line| request.add(line));
+    request.add("transfer_executable = false");
     add_options(&mut request, subject).map(|()| request)
 }
 

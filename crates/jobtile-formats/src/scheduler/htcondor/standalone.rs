@@ -60,8 +60,8 @@ impl Standalone for HtCondor {
         request::slot_a_rank(subject, needs)
     }
 
-    fn preamble(&self) -> &'static [&'static str] {
-        &[]
+    fn environment_directive(&self, passes_all: bool) -> Option<&'static str> {
+        Some(if passes_all { "getenv = true" } else { "getenv = PATH, HOME" })
     }
 
     /// With no file named, HTCondor throws the output away.

@@ -13,8 +13,8 @@ use jobtile_core::units::Seconds;
 
 use super::answer::Carried;
 use super::{
-    Allocation, Control, OFFSET_VARIABLE, Observation, Request, SCHEDULER_LOG, Scheduler, Subject, Submission,
-    SubmitFailure, by_host, legal_name,
+    Allocation, ClusterIdentity, Control, OFFSET_VARIABLE, Observation, Request, SCHEDULER_LOG, Scheduler, Subject,
+    Submission, SubmitFailure, by_host, legal_name,
 };
 use crate::batch::Dialect;
 use crate::command::{CommandLine, Reply, World};
@@ -106,7 +106,25 @@ impl Scheduler for Lsf {
                 ])
                 .env(OFFSET_VARIABLE, array.offset.to_string());
         }
+        if !submission.request.directives.iter().any(|(directive, _)| directive.starts_with("-env")) {
+            command = command.args(["-env", if submission.array.is_some() { OFFSET_VARIABLE } else { "none" }]);
+        }
         Ok(command.args(is_argument.then_some(submission.script)))
+    }
+
+    fn shows_environment(&self) -> bool {
+        true
+    }
+
+    fn owns_variable(&self, name: &str) -> bool {
+        ["LSB_", "LSF_", "LS_"].iter().any(|start| name.starts_with(start))
+    }
+
+    fn identity(&self, world: &dyn World) -> Result<Option<ClusterIdentity>, Diagnostic> {
+        let reply = world.ask(&["lsid"])?;
+        let after = |words: &str| reply.stdout.lines().find_map(|line| line.strip_prefix(words)).map(String::from);
+        let named = after("My cluster name is ").zip(after("My master name is "));
+        Ok(named.map(|(name, server)| ClusterIdentity { name, server }))
     }
 
     fn submitted_id(&self, reply: &Reply) -> Result<String, SubmitFailure> {

@@ -4,8 +4,8 @@ use super::Lsf;
 use crate::script::{Ranks, Standalone, uniform};
 
 impl Standalone for Lsf {
-    fn preamble(&self) -> &'static [&'static str] {
-        &[]
+    fn environment_directive(&self, passes_all: bool) -> Option<&'static str> {
+        (!passes_all).then_some("-env PATH")
     }
 
     /// With no file named, LSF mails the output.

@@ -55,7 +55,7 @@ impl Pbs {
             "n" => reader.header.exclusive = Some(given.span.clone()),
             "S" => reader.header.shell = Some(given.text().into()),
             "v" => reader.environment(given),
-            "V" => {}
+            "V" => reader.header.passes_environment = true,
             "J" => {
                 let read = |text: &str| {
                     values::array(text).filter(|array| matches!(array.ranges[..], [(first, last, _)] if first < last))

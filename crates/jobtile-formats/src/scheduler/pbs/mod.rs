@@ -15,8 +15,8 @@ use jobtile_core::units::Seconds;
 
 use super::answer::Carried;
 use super::{
-    Allocation, Control, HostGrant, OFFSET_VARIABLE, Observation, Request, SCHEDULER_LOG, Scheduler, Subject,
-    Submission, SubmitFailure, by_host, legal_name,
+    Allocation, ClusterIdentity, Control, HostGrant, OFFSET_VARIABLE, Observation, Request, SCHEDULER_LOG, Scheduler,
+    Subject, Submission, SubmitFailure, by_host, legal_name,
 };
 use crate::batch::Dialect;
 use crate::command::{CommandLine, Reply, World};
@@ -33,6 +33,13 @@ impl Pbs {
     fn pick<T>(self, pro: T, torque: T) -> T {
         if self == Self::Pro { pro } else { torque }
     }
+
+    /// The text of the file that names the server.
+    fn configuration(self, world: &dyn World) -> Option<String> {
+        let pro = world.variable("PBS_CONF_FILE").unwrap_or("/etc/pbs.conf".into());
+        let torque = world.variable("TORQUE_HOME").unwrap_or("/var/spool/torque".into()) + "/server_name";
+        world.read(&self.pick(pro, torque)).ok()
+    }
 }
 
 impl Scheduler for Pbs {
@@ -41,9 +48,7 @@ impl Scheduler for Pbs {
     }
 
     fn is_set_up(&self, world: &dyn World, has_command: &dyn Fn(&str) -> bool) -> bool {
-        let pro = world.variable("PBS_CONF_FILE").unwrap_or("/etc/pbs.conf".into());
-        let torque = world.variable("TORQUE_HOME").unwrap_or("/var/spool/torque".into()) + "/server_name";
-        has_command("pbsnodes") && world.read(&self.pick(pro, torque)).is_ok()
+        has_command("pbsnodes") && self.configuration(world).is_some()
     }
 
     fn discover(&self, world: &dyn World, diagnostics: &mut Diagnostics) -> Result<Cluster, Diagnostic> {
@@ -100,8 +105,8 @@ impl Scheduler for Pbs {
 
     fn submit_command(&self, submission: &Submission<'_>, world: &dyn World) -> Result<CommandLine, Diagnostic> {
         let log = format!("{}/{SCHEDULER_LOG}", submission.folder);
-        let mut command =
-            CommandLine::new(["qsub", "-V", "-j", "oe", "-o", &log]).env(TOKEN_VARIABLE, submission.token);
+        let mut command = CommandLine::new(["qsub", "-j", "oe", "-o", &log]);
+        let mut variables = vec![format!("{TOKEN_VARIABLE}={}", submission.token)];
         let is_of_a_job = |name: &String| {
             name.starts_with("PBS_")
                 && !["PBS_CONF_FILE", "PBS_DEFAULT", "PBS_SERVER", "PBS_EXEC", "PBS_HOME"].contains(&name.as_str())
@@ -117,10 +122,33 @@ impl Scheduler for Pbs {
             // PBS refuses an array of one, so that goes as a plain job that is told its number.
             let range = (array.tasks > 1)
                 .then(|| [self.pick("-J", "-t").into(), format!("1-{}{}", array.tasks, array.throttle())]);
-            command = command.args(range.into_iter().flatten()).env(OFFSET_VARIABLE, array.offset.to_string());
-            command = if array.tasks == 1 { command.env(self.task_variable(), "1") } else { command };
+            command = command.args(range.into_iter().flatten());
+            variables.push(format!("{OFFSET_VARIABLE}={}", array.offset));
+            variables.extend((array.tasks == 1).then(|| format!("{}=1", self.task_variable())));
         }
+        // The option on the command line replaces that in the script.
+        for (directive, _) in &submission.request.directives {
+            let words = shlex::split(directive).unwrap_or_default();
+            variables.extend(words.into_iter().skip_while(|word| word != "-v").nth(1));
+        }
+        command = command.args(["-v".into(), variables.join(",")]);
         Ok(command.args(submission.start.iter().flat_map(super::Start::qsub_option)).args([submission.script]))
+    }
+
+    fn shows_environment(&self) -> bool {
+        true
+    }
+
+    fn owns_variable(&self, name: &str) -> bool {
+        name.starts_with("PBS_") || ["ENVIRONMENT", TOKEN_VARIABLE].contains(&name)
+    }
+
+    fn identity(&self, world: &dyn World) -> Result<Option<ClusterIdentity>, Diagnostic> {
+        let text = self.configuration(world).unwrap_or_default();
+        let configured = text.lines().find_map(|line| line.strip_prefix(self.pick("PBS_SERVER=", "")));
+        let server = world.variable("PBS_DEFAULT").or(world.variable("PBS_SERVER")).or(configured.map(String::from));
+        // One server may be spelt in several ways, so its name alone does not rule a job out.
+        Ok(server.map(|server| ClusterIdentity { name: String::new(), server: server.trim().into() }))
     }
 
     fn submitted_id(&self, reply: &Reply) -> Result<String, SubmitFailure> {

@@ -4,8 +4,8 @@ use super::Pbs;
 use crate::script::{Ranks, Standalone, uniform};
 
 impl Standalone for Pbs {
-    fn preamble(&self) -> &'static [&'static str] {
-        &["-V"]
+    fn environment_directive(&self, passes_all: bool) -> Option<&'static str> {
+        Some(if passes_all { "-V" } else { "-v PATH" })
     }
 
     fn first_lines(&self) -> &'static [&'static str] {

@@ -188,7 +188,7 @@ fn read_option(reader: &mut Reader<'_>, given: &Given) {
         "r" => reader.header.requeue = reader.flag(given),
         "S" => reader.header.shell = Some(given.text().into()),
         "v" => reader.environment(given),
-        "V" => {}
+        "V" => reader.header.passes_environment = true,
         "t" => {
             let read = |text: &str| {
                 values::array(text)

@@ -15,13 +15,13 @@ use jobtile_core::request::Need;
 
 use super::answer::Carried;
 use super::{
-    Allocation, Control, HostGrant, Observation, Request, SCHEDULER_LOG, Scheduler, Subject, Submission, SubmitFailure,
-    legal_name,
+    Allocation, ClusterIdentity, Control, HostGrant, Observation, Request, SCHEDULER_LOG, Scheduler, Subject,
+    Submission, SubmitFailure, legal_name,
 };
 use crate::batch::Dialect;
 use crate::command::{CommandLine, Reply, World};
 
-/// What a job finds in its environment. `qsub -V` would hand these to a job that it submits.
+/// What a job finds in its environment. These must not reach a job that it submits.
 const JOB_VARIABLES: [&str; 10] = [
     "JOB_ID",
     "PE",
@@ -43,11 +43,7 @@ impl Scheduler for GridEngine {
     }
 
     fn is_set_up(&self, world: &dyn World, has_command: &dyn Fn(&str) -> bool) -> bool {
-        // Debian's commands are wrappers that set the root themselves.
-        let root = world.variable("SGE_ROOT").unwrap_or("/var/lib/gridengine".into());
-        let cell = world.variable("SGE_CELL").unwrap_or("default".into());
-        has_command("qconf")
-            && world.read(&format!("{root}/{cell}/common/act_qmaster")).is_ok_and(|host| !host.trim().is_empty())
+        has_command("qconf") && cell_setting("act_qmaster", world).is_some()
     }
 
     fn discover(&self, world: &dyn World, diagnostics: &mut Diagnostics) -> Result<Cluster, Diagnostic> {
@@ -60,6 +56,10 @@ impl Scheduler for GridEngine {
 
     fn request(&self, subject: Subject<'_>, needs: &[Need]) -> Result<Request, Diagnostic> {
         request::request(subject, needs)
+    }
+
+    fn leave_time_to_end(&self, subject: Subject<'_>, request: &mut Request) {
+        request::leave_time_to_end(subject, request);
     }
 
     fn answer(&self, key: Carried, subject: Subject<'_>) -> (Status, String) {
@@ -111,27 +111,40 @@ impl Scheduler for GridEngine {
 
     fn submit_command(&self, submission: &Submission<'_>, _: &dyn World) -> Result<CommandLine, Diagnostic> {
         // No -w e: it refuses a sound request for as long as another job has one of its hosts exclusively.
-        let command =
-            CommandLine::new(["qsub", "-terse", "-V", "-j", "y", "-o", SCHEDULER_LOG, "-wd", submission.folder])
-                .args(["-ac", &format!("jobtile={}", submission.token)])
-                .args(
-                    (!submission.after.is_empty())
-                        .then(|| ["-hold_jid".into(), track::arrays_of(submission.after).join(",")])
-                        .into_iter()
-                        .flatten(),
-                )
-                .args(submission.start.iter().flat_map(super::Start::qsub_option))
-                .args(submission.array.iter().flat_map(|array| ["-t".into(), format!("1-{}", array.tasks)]))
-                .args(
-                    submission
-                        .array
-                        .and_then(|array| array.max_running)
-                        .iter()
-                        .flat_map(|most| ["-tc".into(), most.to_string()]),
-                )
-                .args([submission.script])
-                .args(submission.array.map(|array| array.offset.to_string()));
+        let command = CommandLine::new(["qsub", "-terse", "-j", "y", "-o", SCHEDULER_LOG, "-wd", submission.folder])
+            .args(["-ac", &format!("jobtile={}", submission.token)])
+            .args(
+                (!submission.after.is_empty())
+                    .then(|| ["-hold_jid".into(), track::arrays_of(submission.after).join(",")])
+                    .into_iter()
+                    .flatten(),
+            )
+            .args(submission.start.iter().flat_map(super::Start::qsub_option))
+            .args(submission.array.iter().flat_map(|array| ["-t".into(), format!("1-{}", array.tasks)]))
+            .args(
+                submission
+                    .array
+                    .and_then(|array| array.max_running)
+                    .iter()
+                    .flat_map(|most| ["-tc".into(), most.to_string()]),
+            )
+            .args([submission.script])
+            .args(submission.array.map(|array| array.offset.to_string()));
         Ok(CommandLine { unset: JOB_VARIABLES.map(String::from).into(), ..command })
+    }
+
+    fn shows_environment(&self) -> bool {
+        true
+    }
+
+    fn owns_variable(&self, name: &str) -> bool {
+        name.starts_with("SGE_")
+            || ["JOB_NAME", "JOB_SCRIPT", "REQUEST", "RESTARTED", "ARC", "ENVIRONMENT"].contains(&name)
+    }
+
+    fn identity(&self, world: &dyn World) -> Result<Option<ClusterIdentity>, Diagnostic> {
+        let name = cell_setting("cluster_name", world).or(world.variable("SGE_CELL")).unwrap_or("default".into());
+        Ok(cell_setting("act_qmaster", world).map(|server| ClusterIdentity { name, server }))
     }
 
     fn submitted_id(&self, reply: &Reply) -> Result<String, SubmitFailure> {
@@ -208,6 +221,15 @@ impl Scheduler for GridEngine {
     fn remote_shell(&self, host: &str, _: &dyn World) -> Option<CommandLine> {
         Some(CommandLine::new(["qrsh", "-inherit", "-noshell", "-nostdin", "-V", host]))
     }
+}
+
+/// The content of one of the cell's small files.
+fn cell_setting(file: &str, world: &dyn World) -> Option<String> {
+    // Debian's commands are wrappers that set the root themselves.
+    let root = world.variable("SGE_ROOT").unwrap_or("/var/lib/gridengine".into());
+    let cell = world.variable("SGE_CELL").unwrap_or("default".into());
+    let text = world.read(&format!("{root}/{cell}/common/{file}")).ok()?;
+    Some(text.trim().to_owned()).filter(|text| !text.is_empty())
 }
 
 /// A running job knows its resource maps only by their names.

@@ -8,12 +8,12 @@ use jobtile_core::hostlist::HostList;
 use jobtile_core::job::Key;
 use jobtile_core::place::Site;
 use jobtile_core::request::{Memory, Need, Shape};
-use jobtile_core::units::{Bytes, MIB};
+use jobtile_core::units::{Bytes, MIB, Seconds};
 use jobtile_core::words::count;
 
 use super::slot_trick;
 use super::strategy::{Candidate, Search, Strategy};
-use crate::scheduler::{Request, Subject, add_native, legal_name, option_topics};
+use crate::scheduler::{Request, Subject, TIME_TO_END, add_native, legal_name, option_topics};
 
 pub fn memory_resource(cluster: &Cluster) -> &str {
     cluster.sge.memory_resource.as_deref().unwrap_or("h_vmem")
@@ -48,6 +48,34 @@ pub fn request(subject: Subject<'_>, needs: &[Need]) -> Result<Request, Diagnost
     }
     add_native(&mut request, job, SchedulerName::Sge, option_topics)?;
     Ok(request)
+}
+
+/// Grid Engine kills without warning, both at `h_rt` and for `qdel`, unless it is asked for notice.
+///
+/// `s_rt` would not do: the job is killed as soon as the queue's `notify` time after it has passed.
+pub fn leave_time_to_end(subject: Subject<'_>, request: &mut Request) {
+    let cluster = subject.cluster;
+    // A job that asks for these signals itself has a program that expects them.
+    if !request.directives.iter().any(|(directive, _)| directive.contains("-notify") || directive.contains("s_rt=")) {
+        request.explain("-notify", "Without notice, a job that is deleted could not save its work.");
+        request.terms.gets_notices = true;
+    }
+    let Some(walltime) = subject.job.walltime else { return };
+    let longer = Seconds(walltime.0 + TIME_TO_END);
+    // Users often ask for just as much as a queue allows, and a job that asks for more waits for ever.
+    let are_limits_known = cluster.is_discovered || !cluster.walltime_limits.is_empty();
+    let may_pass_a_limit = if are_limits_known {
+        cluster.walltime_limits.values().any(|limit| (walltime..longer).contains(limit))
+    } else {
+        walltime.0 >= 10 * TIME_TO_END
+    };
+    if may_pass_a_limit {
+        return request.end_early(subject.job);
+    }
+    if let Some(limit) = request.directives.iter_mut().find(|(directive, _)| directive.starts_with("-l h_rt=")) {
+        let comment = format!("jobtile ends the ranks after {walltime}. The rest is for saving their work.");
+        *limit = (format!("-l h_rt={}", longer.clock()), Some(comment));
+    }
 }
 
 /// The ids of a resource map are told rightly only to a job on one host.

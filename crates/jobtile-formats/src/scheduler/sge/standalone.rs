@@ -5,7 +5,11 @@ use crate::script::{Ranks, Standalone, uniform};
 
 impl Standalone for GridEngine {
     fn preamble(&self) -> &'static [&'static str] {
-        &["-cwd", "-V"]
+        &["-cwd"]
+    }
+
+    fn environment_directive(&self, passes_all: bool) -> Option<&'static str> {
+        Some(if passes_all { "-V" } else { "-v PATH" })
     }
 
     fn log_directives(&self, stdout: Option<&str>, stderr: Option<&str>) -> Vec<String> {

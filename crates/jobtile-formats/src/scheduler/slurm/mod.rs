@@ -20,8 +20,8 @@ use jobtile_core::units::Seconds;
 use self::environment::{SITE_VARIABLES, unfiltered};
 use super::answer::Carried;
 use super::{
-    Allocation, Control, Observation, Request, SCHEDULER_LOG, Scheduler, Subject, Submission, SubmitFailure, Task,
-    TaskSize, Trial,
+    Allocation, ClusterIdentity, Control, Observation, Request, SCHEDULER_LOG, Scheduler, Subject, Submission,
+    SubmitFailure, Task, TaskSize, Trial,
 };
 use crate::batch::Dialect;
 use crate::command::{CommandLine, Reply, World};
@@ -145,6 +145,16 @@ impl Scheduler for Slurm {
         trial::run(CommandLine { input: text.into(), ..CommandLine::new(["sbatch"]) }, world)
     }
 
+    fn identity(&self, world: &dyn World) -> Result<Option<ClusterIdentity>, Diagnostic> {
+        let reply = world.run(&unfiltered(["scontrol", "show", "config"], world))?.success()?;
+        let setting = |wanted: &str| {
+            let mut settings = reply.stdout.lines().filter_map(|line| line.split_once('='));
+            settings.find(|(name, _)| name.trim() == wanted).map(|(_, value)| value.trim().to_owned())
+        };
+        let server = setting("SlurmctldHost[0]").unwrap_or_default();
+        Ok(setting("ClusterName").map(|name| ClusterIdentity { name, server }))
+    }
+
     fn submitted_id(&self, reply: &Reply) -> Result<String, SubmitFailure> {
         track::submitted_id(reply)
     }
@@ -202,6 +212,26 @@ impl Scheduler for Slurm {
             Control::Release => ("scontrol", Some("release")),
         };
         world.run(&unfiltered([program], world).args(cluster).args(verb).args([number]))?.success().map(drop)
+    }
+
+    fn ask_to_end(&self, id: &str, world: &dyn World) -> Option<Result<(), Diagnostic>> {
+        let (number, cluster) = track::split(id);
+        let cancel = |options: &[&str]| {
+            let command = unfiltered(["scancel"], world).args(cluster.clone()).args(options.iter().copied());
+            world.run(&command.args([number]))?.success().map(drop)
+        };
+        // The waiting tasks go first, or they would start in the place of those that end.
+        let each: [&[&str]; 3] =
+            [&["--state=PENDING"], &["--state=SUSPENDED"], &["--state=RUNNING", "--batch", "--signal=TERM"]];
+        Some(each.into_iter().try_for_each(cancel))
+    }
+
+    fn confirm_cancellation(&self, world: &dyn World) {
+        // The last task of an array has the array's own number, which would stand for all of them.
+        let task = world.variable("SLURM_ARRAY_JOB_ID").zip(world.variable(self.task_variable()));
+        if let Some(id) = task.map(|(array, task)| format!("{array}_{task}")).or(world.variable("SLURM_JOB_ID")) {
+            let _ = self.control(Control::Cancel, &id, world);
+        }
     }
 
     fn time_limit(&self, id: &str, world: &dyn World) -> Option<Seconds> {

@@ -1,23 +1,32 @@
 //! Tables as spreadsheets save them: with any usual separator, a title, empty rows and decimal commas.
 
+mod extras;
+mod records;
+
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use jobtile_core::diagnostic::{Diagnostic, Source, Span};
+use jobtile_core::diagnostic::{Diagnostic, Diagnostics, Source, Span};
+use jobtile_core::fields::is_variable;
+
+use self::records::Records;
 
 /// The separator is told from so many rows, and the header is among them.
 const ROWS_SAMPLED: usize = 20;
+const SEPARATORS: [char; 4] = ['\t', ';', ',', '|'];
 
 pub struct Row {
     pub cells: Vec<String>,
     pub span: Span,
+    is_comment: bool,
+    has_quotes: bool,
 }
 
 pub struct Sheet {
     pub header: Row,
     /// Each is as long as the header.
     pub rows: Vec<Row>,
-    pub separator: u8,
+    pub separator: char,
 }
 
 impl Row {
@@ -30,19 +39,35 @@ impl Row {
     }
 }
 
-fn rows(source: &Arc<Source>, separator: u8) -> impl Iterator<Item = Row> {
-    let mut builder = csv::ReaderBuilder::new();
-    builder.has_headers(false).flexible(true).trim(csv::Trim::All).delimiter(separator);
-    // Flexible rows of valid text in memory cannot fail to be read.
-    let each = builder.from_reader(source.text.as_bytes()).into_records().flatten().map(|record| {
-        let rest = source.text[record.position().map_or(0, |at| at.byte() as usize)..].trim_start_matches('\n');
-        let start = source.text.len() - rest.len();
-        Row {
-            cells: record.iter().map(String::from).collect(),
-            span: source.span(start..start + rest.find('\n').unwrap_or(rest.len())),
+fn sample(source: &Arc<Source>, separator: char) -> Vec<Row> {
+    Records::new(source, separator).flatten().filter(|row| !row.is_comment).take(ROWS_SAMPLED).collect()
+}
+
+/// The separator that gives a clean header, rows as wide as that, and the least of a title. Cells may hold the others.
+fn separator_of(source: &Arc<Source>) -> char {
+    let mut candidates = Vec::new();
+    for separator in SEPARATORS {
+        let rows = sample(source, separator);
+        let Some(start) = rows.iter().position(|row| row.filled() > 1) else { continue };
+        let split = rows.iter().filter(|row| row.cells.len() > 1).count();
+        if 2 * split <= rows.len() {
+            continue;
         }
-    });
-    each.filter(|row| row.filled() > 0)
+        let header = &rows[start];
+        let is_mixed = header.cells.iter().any(|name| name.contains(SEPARATORS)) && !header.has_quotes;
+        let misfits = rows[start..].iter().filter(|row| row.cells.len() != header.cells.len()).count();
+        candidates.push(((is_mixed, misfits, start), separator));
+    }
+    candidates.into_iter().min_by_key(|(faults, _)| *faults).map_or(',', |(_, separator)| separator)
+}
+
+/// NumPy and gnuplot write the names in a comment, right above the first row of numbers.
+fn header_in(comment: &Row, next: &Row) -> Option<Row> {
+    let mut cells = comment.cells.clone();
+    cells[0] = cells[0].trim_start_matches(['#', ' ']).into();
+    let are_names = cells.len() == next.cells.len() && cells.iter().all(|name| is_variable(name));
+    let is_data = next.cells.iter().any(|cell| cell.parse::<f64>().is_ok());
+    (are_names && is_data).then(|| Row { cells, span: comment.span.clone(), is_comment: false, has_quotes: false })
 }
 
 /// The mark that a number shows to be the decimal one. `1,234` shows none.
@@ -72,32 +97,34 @@ pub fn whole_number(cell: &str) -> Option<u64> {
 
 impl Sheet {
     /// Rows above the first that `is_header` accepts are a title. If it accepts none, the first is the header.
-    pub fn read(source: &Arc<Source>, is_header: impl Fn(&[String]) -> bool) -> Result<Self, Diagnostic> {
-        let splits_most = |separator: &u8| {
-            let widths: Vec<usize> = rows(source, *separator).take(ROWS_SAMPLED).map(|row| row.cells.len()).collect();
-            2 * widths.iter().filter(|width| **width > 1).count() > widths.len()
+    pub fn read(
+        source: &Arc<Source>,
+        is_header: impl Fn(&[String]) -> bool,
+        diagnostics: &mut Diagnostics,
+    ) -> Result<Self, Diagnostic> {
+        let separator = separator_of(source);
+        let mut title = sample(source, separator).iter().position(|row| is_header(&row.cells[..row.filled()]));
+        let mut all = Records::new(source, separator).peekable();
+        let mut header = loop {
+            let row = all.next().ok_or_else(|| Diagnostic::error(format!("{} has only empty rows", source.name)))??;
+            if row.is_comment {
+                if let Some(Ok(next)) = all.peek()
+                    && let Some(header) = header_in(&row, next)
+                {
+                    break header;
+                }
+            } else if let Some(rows @ 1..) = title {
+                title = Some(rows - 1);
+            } else {
+                break row;
+            }
         };
-        let separator = [b'\t', b';', b',', b'|'].into_iter().find(splits_most).unwrap_or(b',');
-        let title = rows(source, separator).take(ROWS_SAMPLED).position(|row| is_header(&row.cells[..row.filled()]));
-        let mut all = rows(source, separator).skip(title.unwrap_or(0));
-        let mut header = all.next().ok_or_else(|| Diagnostic::error(format!("{} has only empty rows", source.name)))?;
         header.cells.truncate(header.filled());
-        let (width, distinct) =
-            (header.cells.len(), header.cells.iter().filter(|name| !name.is_empty()).collect::<HashSet<_>>());
+        let distinct: HashSet<_> = header.cells.iter().filter(|name| !name.is_empty()).collect();
         if distinct.len() < header.cells.iter().filter(|name| !name.is_empty()).count() {
             return Err(header.error("a column has the name of another", "give each its own name"));
         }
-        let checked = |mut row: Row| {
-            if row.cells.len() < width || row.filled() > width {
-                let cause = format!("this row has {} values, and the header names {width} columns", row.cells.len());
-                return Err(
-                    row.error(cause, "the first row must be the column names; quote a value that holds the separator")
-                );
-            }
-            row.cells.truncate(width);
-            Ok(row)
-        };
-        Ok(Self { rows: all.map(checked).collect::<Result<_, _>>()?, header, separator })
+        Ok(Self { rows: extras::data_rows(&header, all, diagnostics)?, header, separator })
     }
 
     /// The numbers of some columns, which must be finite and not negative. One decimal mark holds for all.
@@ -106,14 +133,14 @@ impl Sheet {
         let mark = cells.find_map(|cell| telling_mark(cell));
         let number = |row: &Row, column: usize| {
             let (cell, name) = (&row.cells[column], &self.header.cells[column]);
-            if mark.is_none() && self.separator != b';' && cell.contains(',') && !cell.contains('.') {
+            if mark.is_none() && self.separator != ';' && cell.contains(',') && !cell.contains('.') {
                 return Err(row.error(
                     format!("the comma of {cell} may mark decimals or thousands"),
                     "write decimals with a point, and no mark for thousands",
                 ));
             }
             let (whole, fraction) = cell
-                .split_once(mark.unwrap_or(if self.separator == b';' && cell.contains(',') { ',' } else { '.' }))
+                .split_once(mark.unwrap_or(if self.separator == ';' && cell.contains(',') { ',' } else { '.' }))
                 .unwrap_or((cell, ""));
             let digits =
                 ungrouped(whole).map(|whole| if fraction.is_empty() { whole } else { format!("{whole}.{fraction}") });

@@ -1,0 +1,97 @@
+//! Bash's parent. It passes signals on to what bash runs, and ends all of that even if the supervisor is killed.
+
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use jobtile_core::words::{count, list};
+
+use super::ending::Ending;
+use super::folder::RunFolder;
+use super::supervise::{GRACE_TO_END, POLL};
+use crate::error::{Context, Result};
+use crate::system::files::{self, Keep};
+use crate::system::signals::{self, ORPHANED, SIGKILL, SIGTERM, Signals, asks_to_end};
+use crate::system::tree::{self, Tree};
+
+/// How bash has ended.
+pub const ENDING_FILE: &str = "bash.json";
+/// A `tee` that still empties its pipe, or a daemon that has been told to stop, needs no longer.
+const GRACE_FOR_LEFTOVERS: Duration = Duration::from_secs(1);
+
+/// Notes the processes that `starter` has left running, which are killed when the tree is dropped.
+pub fn note_leftovers(tree: &Tree, starter: &str, folder: &RunFolder) {
+    let mut names = tree.leftovers(GRACE_FOR_LEFTOVERS);
+    if names.is_empty() {
+        return;
+    }
+    let number = count(names.len() as u64, "background job");
+    names.sort();
+    names.dedup();
+    names.truncate(3);
+    let remark = format!("{starter} ended with {number} still running ({}), and that work was killed", list(names));
+    folder.save_leftovers(&(remark + "; `wait` lets it finish"));
+}
+
+/// All below a process, but for what is below a jobtile, which passes signals on by itself.
+fn outermost(root: i32, all: &mut Vec<i32>) {
+    for child in tree::children_of(root) {
+        all.push(child);
+        if !tree::is_jobtile(child) {
+            outermost(child, all);
+        }
+    }
+}
+
+/// Bash passes nothing on to the command that it is waiting for.
+fn pass_on(signal: i32, bash: i32) {
+    let mut targets = vec![bash];
+    if asks_to_end(signal) {
+        targets.clear();
+        outermost(std::process::id() as i32, &mut targets);
+    } else if !tree::is_jobtile(bash) {
+        targets.extend(tree::children_of(bash));
+    }
+    for id in targets {
+        signals::send(id, signal);
+    }
+}
+
+/// `follows_suspension` is for a keeper that has left the process group which a scheduler stops.
+pub fn keep(command: &mut Command, folder: &RunFolder, is_script: bool, follows_suspension: bool) -> Result<i32> {
+    let (signals, tree, own) = (Signals::hold(), Tree::adopt(), std::process::id() as i32);
+    let bash = signals::tie(command, SIGKILL).spawn().doing(|| "start bash".into())?.id() as i32;
+    let (mut kill_at, mut is_suspended) = (None::<Instant>, false);
+    let status = loop {
+        if let Some((_, status)) = std::iter::from_fn(|| tree.reap()).find(|(id, _)| *id == bash) {
+            break status;
+        }
+        if kill_at.is_some_and(|time| time <= Instant::now()) {
+            return Ok(128 + SIGKILL);
+        }
+        if follows_suspension && tree::parent_of(own).is_some_and(tree::is_stopped) != is_suspended {
+            is_suspended = !is_suspended;
+            for id in tree::descendants_of(own) {
+                signals::send(id, if is_suspended { libc::SIGSTOP } else { libc::SIGCONT });
+            }
+        }
+        let longest = if follows_suspension || kill_at.is_some() { POLL } else { Duration::MAX };
+        let Some(received) = signals.next(longest) else { continue };
+        let signal = if received.signal == ORPHANED { SIGTERM } else { received.signal };
+        if !received.is_from_terminal && (signal != SIGTERM || kill_at.is_none()) {
+            pass_on(signal, bash);
+        }
+        if asks_to_end(signal) {
+            kill_at.get_or_insert(Instant::now() + GRACE_TO_END);
+        }
+    };
+    let ending = Ending::of(status, if is_script { "the script" } else { "`setup`" });
+    files::save(&folder.path.join(ENDING_FILE), &ending, Keep::ForNow)?;
+    match kill_at {
+        // Steps in the background are still saving their work.
+        Some(time) if is_script => _ = tree.leftovers(time.saturating_duration_since(Instant::now())),
+        None if is_script && status.success() => note_leftovers(&tree, "the script", folder),
+        _ if is_script => _ = tree.leftovers(GRACE_FOR_LEFTOVERS),
+        _ => {}
+    }
+    Ok(ending.code)
+}
