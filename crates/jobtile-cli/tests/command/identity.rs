@@ -28,7 +28,7 @@ fn another_cluster_says_where_a_job_is_and_touches_nothing() {
         jobtile(&["hold", "j1"]).exits(1);
         jobtile(&["submit", "job", "--set", "after=j1"]).exits(1).says("another cluster");
         jobtile(&["wait", "j1"]).exits(125).says("another cluster");
-        assert_eq!(jobtile(&["clean", "--older-than", "0s"]).exits(0).stdout, "");
+        assert_eq!(jobtile(&["clean", "j1"]).exits(0).stdout, "");
         assert_eq!(sandbox.sh("find . -name 'cancelled*' -o -name verdict.json"), "");
     }
     // The same cluster with a new controller still lists the job's token.
@@ -47,7 +47,7 @@ fn no_id_is_given_twice_whatever_has_been_removed() {
     assert_eq!(next() + &next(), "j1\nj2\n");
     // The first release's note could be behind its jobs.
     sandbox.sh("rm -r home/counter; echo 1 >home/last-id");
-    sandbox.jobtile(&["clean", "--older-than", "0s"]).exits(0);
+    sandbox.jobtile(&["clean", "j1", "j2"]).exits(0);
     assert_eq!(next(), "j3\n");
     sandbox.sh("rm -r home/jobs");
     assert_eq!(next(), "j4\n");
@@ -64,7 +64,7 @@ fn a_store_can_be_moved() {
     jobtile(&["plan", "--job", "j1.2"]).exits(0);
     jobtile(&["resubmit", "j1"]).exits(0);
     jobtile(&["wait", "j2"]).exits(3);
-    assert_eq!(jobtile(&["clean", "--older-than", "0s"]).exits(0).stdout, "j1\nj2\n");
+    assert_eq!(jobtile(&["clean", "j1", "j2"]).exits(0).stdout, "j1\nj2\n");
     assert!(!sandbox.path("home").exists());
 }
 

@@ -118,12 +118,12 @@ fn a_log_that_is_an_input_is_refused() {
 fn clean_counts_from_the_end_and_stays_within_its_store() {
     for shared in ["", "shared_directory = 'shared'\n"] {
         let sandbox = Sandbox::new();
-        sandbox.write("site", &format!("name = 'site'\n{shared}"));
+        sandbox.write("site", &format!("scheduler = 'local'\ndefaults.name = 'a'\n{shared}"));
         sandbox.write("job", "command = 'echo result'");
         sandbox.jobtile(&["submit", "job", "--cluster", "site", "--wait"]).exits(0);
         sandbox.sh("sed -i 's/\"created\":[0-9]*/\"created\":1000/' home/jobs/j1/job.json; cp -a home copy");
         assert_eq!(sandbox.jobtile(&["clean", "--older-than", "1h"]).exits(0).stdout, "");
-        let in_copy = sandbox.command(&["clean", "--older-than", "0s"]).env("JOBTILE_HOME", "copy").output().unwrap();
+        let in_copy = sandbox.command(&["clean", "j1"]).env("JOBTILE_HOME", "copy").output().unwrap();
         assert_eq!(in_copy.stdout, b"j1\n");
         assert_eq!(sandbox.jobtile(&["logs", "j1"]).exits(0).stdout, "result\n");
         sandbox.sh("find . -name end.json -exec touch -d '2 hours ago' {} +");
@@ -146,7 +146,7 @@ fn half_a_copy_goes_with_the_next_attempt_or_with_its_job() {
         assert_eq!(sandbox.sh("rm begun; cat w/.jobtile-*/copy"), "half\n");
     };
     killed();
-    sandbox.jobtile(&["clean", "--older-than", "0s"]).exits(0);
+    sandbox.jobtile(&["clean", "j1"]).exits(0);
     assert_eq!(sandbox.sh("ls -A w"), "");
     killed();
     sandbox.write("mended", "");

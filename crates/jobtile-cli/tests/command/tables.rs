@@ -18,7 +18,7 @@ fn cells_reach_the_job_as_typed() {
         ("Runs, March\na;b\nx;p,q\ny;r,s\n", "[x|p,q][y|r,s]"),
         ("a,b\n\"#fff\",\"5\"\" disk\"\nx,\"two\nlines\"\ny,5\" disk", "[#fff|5\" disk][x|two\nlines][y|5\" disk]"),
         ("# a,b\n1,2\n", "[1|2]"),
-        ("a,b\nmin,1\nmax,1\nsum,5\n\"total\",7\n", "[min|1][max|1][sum|5][total|7]"),
+        ("a,b\nmin,1\nmax,1\nsum,5\n\"total\",9\n", "[min|1][max|1][sum|5][total|9]"),
         ("a,b\nx,auto\ny,2\n", "[x|auto][y|2]"),
     ] {
         let done = members(table).exits(0);

@@ -167,7 +167,15 @@ fn torque_and_lsf_scripts_run_on_both_once_translated() {
                 "{context}{:?}",
                 rules(&sandbox)
             );
-            assert_apart(&reported(&sandbox.read("out")), ranks, width);
+            let found = reported(&sandbox.read("out"));
+            if scheduler == "slurm" {
+                assert_apart(&found, ranks, width);
+            } else {
+                // Grid Engine may put other jobs on the same hosts, so there the ranks are not bound.
+                let is_right =
+                    |rank: &crate::Rank| (rank.size, rank.threads) == (ranks, width as u64) && rank.cpus.len() >= width;
+                assert!(found.len() as u64 == ranks && found.iter().all(is_right), "{found:?}");
+            }
         }
         sandbox.write("old.sh", &CSH.replace("-f\n", "-f\n#BSUB -o out\n"));
         sandbox.jobtile(&["submit", "old.sh", "--wait"]).exits(0);

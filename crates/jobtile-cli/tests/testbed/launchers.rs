@@ -162,6 +162,14 @@ fn intel_mpi_binds_as_planned_with_and_without_jobtile() {
     }
     let sandbox = inside(&["sge"]);
     sandbox.write("job.toml", &format!("{probe}\n{setup}\nstdout = 'out'\n{FIVE_BY_EIGHT}"));
-    shell(&sandbox, "./jobtile script job.toml >job.sh && qsub -sync y job.sh; cat out").exits(0);
-    assert_apart(&reported(&sandbox.read("out")), 5, 8);
+    let run = |setting: &str| {
+        shell(
+            &sandbox,
+            &format!("rm -f out; ./jobtile script job.toml --set {setting} >job.sh && qsub -sync y job.sh"),
+        )
+        .exits(0);
+        reported(&sandbox.read("out"))
+    };
+    assert_apart(&run("exclusive=true"), 5, 8);
+    assert_eq!(run("hosts=n8a,n16a,n16b").iter().map(|rank| rank.cpus.len()).collect::<Vec<_>>(), [8, 16, 16, 16, 16]);
 }

@@ -169,9 +169,9 @@ pub trait Scheduler: Sync {
 
     fn control(&self, control: Control, id: &str, world: &dyn World) -> Result<(), Diagnostic>;
 
-    /// Cancels the tasks of a job that do not run, and sends TERM to the scripts of those that do, and to nothing else.
+    /// Sends TERM to a running job's script and to nothing else, and cancels an array's tasks that do not run.
     /// Nothing if the scheduler cannot do that.
-    fn ask_to_end(&self, _id: &str, _: &dyn World) -> Option<Result<(), Diagnostic>> {
+    fn ask_to_end(&self, _id: &str, _is_array: bool, _: &dyn World) -> Option<Result<(), Diagnostic>> {
         None
     }
 
@@ -204,6 +204,11 @@ pub trait Scheduler: Sync {
     /// Changes to a launcher's environment, so that its processes get all the job's CPUs on each host.
     fn prepare_launch(&self, command: CommandLine, _: &dyn World) -> CommandLine {
         command
+    }
+
+    /// Sends SIGURG to all that its own launcher has started, where a signal to the launcher would harm the ranks.
+    fn ring_steps(&self, _: &dyn World) -> Option<CommandLine> {
+        None
     }
 
     /// Starts one command on one host of the job, with all the job's CPUs there.

@@ -34,6 +34,10 @@ impl Running<'_> {
             let line = self.launcher_command(launcher, program, is_one_block)?;
             let children = if launcher.dialect.forwards_usr1() { Children::Launcher } else { Children::RemoteShells };
             let mut supervisor = Supervisor::new(self.folder, children);
+            // Slurm sends a signal for srun to every process of the step, and USR1 would kill most programs.
+            if let (Dialect::Srun { .. }, Some((scheduler, _))) = (launcher.dialect, &self.venue.batch) {
+                supervisor.bell = scheduler.ring_steps(&world::System);
+            }
             let patience = self.patience(launcher.dialect).filter(|_| restarts < MOST_RESTARTS);
             if let Some(patience) = patience {
                 supervisor.expect_a_rank_within(patience);

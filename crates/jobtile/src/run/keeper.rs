@@ -61,6 +61,7 @@ pub fn keep(command: &mut Command, folder: &RunFolder, is_script: bool, follows_
     let (signals, tree, own) = (Signals::hold(), Tree::adopt(), std::process::id() as i32);
     let bash = signals::tie(command, SIGKILL).spawn().doing(|| "start bash".into())?.id() as i32;
     let (mut kill_at, mut is_suspended) = (None::<Instant>, false);
+    let (mut is_told_to_end, mut has_term) = (false, false);
     let status = loop {
         if let Some((_, status)) = std::iter::from_fn(|| tree.reap()).find(|(id, _)| *id == bash) {
             break status;
@@ -77,21 +78,23 @@ pub fn keep(command: &mut Command, folder: &RunFolder, is_script: bool, follows_
         let longest = if follows_suspension || kill_at.is_some() { POLL } else { Duration::MAX };
         let Some(received) = signals.next(longest) else { continue };
         let signal = if received.signal == ORPHANED { SIGTERM } else { received.signal };
-        if !received.is_from_terminal && (signal != SIGTERM || kill_at.is_none()) {
+        if !received.is_from_terminal && !(signal == SIGTERM && has_term) {
             pass_on(signal, bash);
         }
-        if asks_to_end(signal) {
+        has_term |= signal == SIGTERM;
+        is_told_to_end |= asks_to_end(signal);
+        // Otherwise the supervisor keeps the time.
+        if received.signal == ORPHANED {
             kill_at.get_or_insert(Instant::now() + GRACE_TO_END);
         }
     };
     let ending = Ending::of(status, if is_script { "the script" } else { "`setup`" });
     files::save(&folder.path.join(ENDING_FILE), &ending, Keep::ForNow)?;
-    match kill_at {
-        // Steps in the background are still saving their work.
-        Some(time) if is_script => _ = tree.leftovers(time.saturating_duration_since(Instant::now())),
-        None if is_script && status.success() => note_leftovers(&tree, "the script", folder),
-        _ if is_script => _ = tree.leftovers(GRACE_FOR_LEFTOVERS),
-        _ => {}
+    if is_script && status.success() && !is_told_to_end {
+        note_leftovers(&tree, "the script", folder);
+    } else if is_script {
+        // Steps in the background may still be saving their work.
+        tree.leftovers(if is_told_to_end { GRACE_TO_END } else { GRACE_FOR_LEFTOVERS });
     }
     Ok(ending.code)
 }

@@ -181,10 +181,10 @@ impl Running<'_> {
         // From 23.11 on, Slurm has Hydra put an option that is meant for srun before the host.
         const SKIP_OPTIONS: &str = "while [ \"${1#-}\" != \"$1\" ]; do shift; done";
         let shell = self.venue.remote_shell(HOST).unwrap_or_default().to_string().replace(HOST, "\"$host\"");
-        let (path, text) = (
-            self.folder.path.join("rsh"),
-            format!("#!/bin/sh\n{SKIP_OPTIONS}\nhost=$1\nshift\nexec {shell} sh -c \"$*\"\n"),
-        );
+        // Hydra's proxy would die of the scheduler's notice, and take all ranks along before they have saved anything.
+        let shield = if self.setting.terms.gets_notices { "trap : USR1 USR2; setsid " } else { "" };
+        let path = self.folder.path.join("rsh");
+        let text = format!("#!/bin/sh\n{SKIP_OPTIONS}\nhost=$1\nshift\nexec {shell} sh -c \"{shield}$*\"\n");
         files::write_program(&path, text.as_bytes())?;
         Ok(files::as_text(&path)?.into())
     }
@@ -210,13 +210,15 @@ impl Running<'_> {
             shim: &shim.map(String::from),
         };
         files::write(&host_file, launch.host_lines().as_bytes(), Keep::ForNow)?;
-        let srun_shell;
+        let is_hydra = matches!(launcher.dialect, Dialect::Hydra { .. } | Dialect::Intel);
+        // Hydra would ask one srun for each part of a host as a node of its own, which Slurm refuses.
+        let confuses_srun = launch.splits_hosts() && self.schedulers_own() == Some(Launcher::Srun);
+        let own_shell;
+        if confuses_srun || is_hydra && self.setting.terms.gets_notices {
+            own_shell = self.write_remote_shell()?;
+            launch.remote_shell = Some(&own_shell);
+        }
         if launch.splits_hosts() {
-            // Hydra would ask one srun for each part of a host as a node of its own, which Slurm refuses.
-            if self.schedulers_own() == Some(Launcher::Srun) {
-                srun_shell = self.write_remote_shell()?;
-                launch.remote_shell = Some(&srun_shell);
-            }
             let warning = Diagnostic::warning(
                 "this Hydra takes ranks of one host that are not consecutive for ranks of different hosts",
             );

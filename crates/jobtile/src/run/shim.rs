@@ -25,7 +25,7 @@ use crate::internal::{OWN_FAILURE, exit_code, to_stderr};
 use crate::system::claims::DEPTH_VARIABLE;
 use crate::system::machine;
 use crate::system::signals::{
-    self, ORPHANED, PASSED_TERM, Received, SIGKILL, SIGTERM, SIGUSR1, SIGUSR2, Signals, asks_to_end,
+    self, ORPHANED, PASSED_TERM, Received, SIGKILL, SIGTERM, SIGURG, SIGUSR1, SIGUSR2, Signals, asks_to_end,
 };
 use crate::system::{
     files, kernel,
@@ -182,7 +182,7 @@ fn supervise(folder: &RunFolder, rank: &str, signals: &Signals) -> Result<(Endin
                 false,
             ));
         }
-        let looks = received.map_or(spec.polls_for_signals, |received| received.signal == SIGUSR1);
+        let looks = received.map_or(spec.polls_for_signals, |received| [SIGUSR1, SIGURG].contains(&received.signal));
         let posted = if looks { folder.posted_signals() } else { Vec::new() };
         let rung = posted.get(delivered..).unwrap_or_default();
         delivered += rung.len();
@@ -193,6 +193,7 @@ fn supervise(folder: &RunFolder, rank: &str, signals: &Signals) -> Result<(Endin
         for &signal in if rung.is_empty() { own.as_slice() } else { rung } {
             let is_notice = spec.gets_notices && rung.is_empty();
             let signal = match signal {
+                SIGURG => continue,
                 SIGUSR1 if is_notice => continue,
                 SIGUSR2 if is_notice => SIGTERM,
                 PASSED_TERM => SIGTERM,
@@ -204,7 +205,7 @@ fn supervise(folder: &RunFolder, rank: &str, signals: &Signals) -> Result<(Endin
             was_killed |= signal == SIGKILL;
             // Many programs take a second TERM as an order to give up saving their work.
             if signal == SIGTERM && !has_term && spec.is_batch_job && waiting.is_none() {
-                waiting = signals.next(BROADCAST_SPREAD);
+                waiting = std::iter::from_fn(|| signals.next(BROADCAST_SPREAD)).find(|next| next.signal != SIGURG);
                 has_term = waiting.is_some_and(is_broadcast);
             }
             if signal == SIGTERM && std::mem::replace(&mut has_term, true) {

@@ -4,13 +4,18 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitStatus};
 use std::time::{Duration, Instant};
 
+use jobtile_formats::command::{CommandLine, World};
+
 use super::clock::{Alarm, Clock};
 use super::folder::RunFolder;
 use super::{keeper, shim};
 use crate::error::{Context, Result};
 use crate::internal::exit_code;
-use crate::system::signals::{self, ORPHANED, PASSED_TERM, SIGINT, SIGKILL, SIGTERM, SIGUSR1, Signals, asks_to_end};
+use crate::system::signals::{
+    self, ORPHANED, PASSED_TERM, SIGINT, SIGKILL, SIGTERM, SIGURG, SIGUSR1, Signals, asks_to_end,
+};
 use crate::system::tree::Tree;
+use crate::system::world::System;
 
 /// How long the others get to end after one rank has failed, and all of them after the job was told to end.
 const GRACE_AFTER_FAILURE: Duration = Duration::from_secs(2);
@@ -53,6 +58,8 @@ pub struct Supervisor<'a> {
     watched: Watched,
     kill_at: Option<Instant>,
     first_rank_by: Option<Instant>,
+    /// Tells a launcher's shims that a signal has been posted, in place of a USR1 to the launcher.
+    pub bell: Option<CommandLine>,
 }
 
 impl<'a> Supervisor<'a> {
@@ -66,6 +73,7 @@ impl<'a> Supervisor<'a> {
             watched: Watched::default(),
             kill_at: None,
             first_rank_by: None,
+            bell: None,
         }
     }
 
@@ -77,7 +85,9 @@ impl<'a> Supervisor<'a> {
         if signals::takes_notices() {
             command.process_group(0);
         }
-        let child = signals::tie(command, SIGTERM).spawn();
+        // Hydra would pass a TERM on, and then wait for ever for ranks that take no notice.
+        let if_orphaned = if self.kind == Children::Launcher { SIGKILL } else { SIGTERM };
+        let child = signals::tie(command, if_orphaned).spawn();
         self.children.push(child.doing(|| format!("start {}", command.get_program().display()))?.id() as i32);
         Ok(())
     }
@@ -100,7 +110,14 @@ impl<'a> Supervisor<'a> {
     fn pass_on(&self, signal: i32) {
         let send = |signal| self.children.iter().for_each(|child| signals::send(*child, signal));
         match self.kind {
-            Children::Launcher if self.folder.post_signal(signal).is_ok() => send(SIGUSR1),
+            Children::Launcher if self.folder.post_signal(signal).is_ok() => {
+                match &self.bell {
+                    _ if self.children.is_empty() => {}
+                    // It fails if the scheduler is ending the job, and has then told the ranks itself.
+                    Some(bell) => _ = System.run(bell),
+                    None => send(SIGUSR1),
+                }
+            }
             Children::RemoteShells if self.folder.post_signal(signal).is_ok() => {}
             Children::Shims | Children::RemoteShims if signal == SIGTERM => send(PASSED_TERM),
             _ => send(signal),
@@ -178,6 +195,10 @@ impl<'a> Supervisor<'a> {
             let next = self.kill_at.into_iter().chain(poll).chain(self.first_rank_by).min();
             let longest = next.map_or(Duration::MAX, |time| time.saturating_duration_since(now));
             let Some(received) = clock.during(longest, |timeout| self.signals.next(timeout)) else { continue };
+            // That is the bell of some other step.
+            if received.signal == SIGURG {
+                continue;
+            }
             let signal = if received.signal == ORPHANED { SIGTERM } else { received.signal };
             if !received.is_from_terminal {
                 self.pass_on(signal);

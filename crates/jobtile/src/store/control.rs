@@ -7,11 +7,21 @@ use jobtile_formats::scheduler::{self, Control};
 use super::events::{Cancelled, Started, now};
 use super::identity::Here;
 use super::stored::Stored;
+use super::survey::{Detail, survey_here};
 use super::{State, Store, local};
 use crate::error::{Error, Result};
 use crate::far::Call;
 use crate::message::{Tell, say};
 use crate::system::{machine, transcript, world::System};
+
+#[derive(Clone, Copy)]
+enum Manner {
+    AtOnce,
+    /// The job ends its ranks itself, if its scheduler lets it.
+    WithTimeToSave {
+        is_array: bool,
+    },
+}
 
 impl Store {
     /// A job that has ended is left as it is.
@@ -34,7 +44,8 @@ impl Store {
         if let Some(far) = job.intent.far.as_ref().filter(|_| job.ended().is_none()) {
             return self.link(&far.host)?.call(&Call::Control(id.into(), control), tell).result();
         }
-        let known = job.ended().or_else(|| self.status(&[id.into()], &|_| {}).ok()?.first().cloned());
+        let here = Here::default();
+        let known = job.ended().or_else(|| survey_here(&[&job], Detail::BRIEF, &here).0.pop());
         if let Some(status) = known.as_ref().filter(|status| status.state.has_ended()) {
             if control == Control::Cancel && job.intent.scheduler == SchedulerName::Local && job.intent.far.is_none() {
                 local::end_orphans(&job.intent.work);
@@ -42,28 +53,35 @@ impl Store {
             say(tell, [Diagnostic::advice(format!("{id} has already ended: {}", status.state))]);
             return Ok(());
         }
-        Here::default().require(&job)?;
+        here.require(&job)?;
         let _kept = transcript::keep_in(job.task.as_ref().map_or(job.folder(), |_| job.root()));
         if control != Control::Cancel {
-            return job.parts().iter().try_for_each(|(part, _)| order(part, control, false));
+            return job.parts().iter().try_for_each(|(part, _)| order(part, control, Manner::AtOnce));
         }
         // A second `cancel` does not wait for the job to save its work.
         let is_running = known.is_some_and(|status| status.state == State::Running);
-        let is_gentle = is_running && job.intent.own_script.is_none() && !job.is_cancelled();
+        let manner = if is_running && job.intent.own_script.is_none() && !job.is_cancelled() {
+            Manner::WithTimeToSave { is_array: job.intent.members.is_some() }
+        } else {
+            Manner::AtOnce
+        };
         // Grid Engine keeps no trace of a job that is deleted while it waits, so the wish is stored first.
         job.put(&Cancelled { at: now() })?;
         job.parts()
             .iter()
-            .try_for_each(|(part, _)| order(part, control, is_gentle))
+            .try_for_each(|(part, _)| order(part, control, manner))
             .inspect_err(|_| job.retract::<Cancelled>())
     }
 }
 
-fn order(job: &Stored, control: Control, is_gentle: bool) -> Result<()> {
+fn order(job: &Stored, control: Control, manner: Manner) -> Result<()> {
     let refuse = |cause: String| Err(Error::refused(Diagnostic::error(cause)));
     if let Some(scheduler) = scheduler::named(job.intent.scheduler) {
         return match job.settle(scheduler).map_err(Error::system)? {
-            Some(native_id) if is_gentle && let Some(asked) = scheduler.ask_to_end(&native_id, &System) => {
+            Some(native_id)
+                if let Manner::WithTimeToSave { is_array } = manner
+                    && let Some(asked) = scheduler.ask_to_end(&native_id, is_array, &System) =>
+            {
                 asked.map_err(Error::system)
             }
             Some(native_id) => scheduler.control(control, &native_id, &System).map_err(Error::system),

@@ -28,6 +28,10 @@ pub(crate) struct Detail {
     reasons: bool,
 }
 
+impl Detail {
+    pub(super) const BRIEF: Self = Self { members: false, reasons: false };
+}
+
 /// Gives its last known state to each job that is not sure to be on this cluster, so that nothing is concluded of it.
 fn set_aside_foreign<'a>(
     jobs: impl Iterator<Item = (&'a &'a Stored, &'a mut Option<Status>)>,
@@ -82,7 +86,7 @@ fn ask_all(jobs: &[&Stored], detail: Detail, here: &Here) -> (Vec<Status>, Vec<D
 }
 
 /// The states in the order given. Without its members, a sweep that has ended costs no more than any other job.
-fn survey_here(jobs: &[&Stored], detail: Detail, here: &Here) -> (Vec<Status>, Vec<Diagnostic>) {
+pub(super) fn survey_here(jobs: &[&Stored], detail: Detail, here: &Here) -> (Vec<Status>, Vec<Diagnostic>) {
     let is_open = |job: &Stored| job.intent.members.is_some() && (detail.members || job.ended().is_none());
     let members: Vec<Vec<Stored>> =
         jobs.iter().map(|job| if is_open(job) { job.members() } else { Vec::new() }).collect();

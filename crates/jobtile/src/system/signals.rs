@@ -7,7 +7,7 @@ use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-pub use libc::{SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
+pub use libc::{SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGTERM, SIGURG, SIGUSR1, SIGUSR2};
 
 use crate::internal::OWN_FAILURE;
 
@@ -92,7 +92,7 @@ impl Signals {
     pub fn hold() -> Self {
         let forwarded =
             [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2].into_iter().filter(|signal| !is_ignored(*signal));
-        let set = set_of(forwarded.chain([libc::SIGCHLD, ORPHANED, PASSED_TERM]));
+        let set = set_of(forwarded.chain([libc::SIGCHLD, ORPHANED, PASSED_TERM, SIGURG]));
         // SAFETY: the set is initialised. Children could not be waited for if SIGCHLD stayed ignored.
         unsafe {
             libc::signal(libc::SIGCHLD, libc::SIG_DFL);

@@ -41,6 +41,8 @@ impl Sftp<'_> {
         match ran.code {
             Some(0) => Ok(ran),
             Some(1) if ran.stderr.trim_end().trim_end_matches('.').ends_with("\" not found") => Err(Fault::Missing),
+            // It is a link that leads nowhere.
+            Some(1) if ran.stderr.contains("stat remote: No such file") => Err(Fault::Missing),
             _ if LASTING.iter().any(|words| ran.stderr.contains(words)) => Err(Fault::Lasting(ran.last_words())),
             _ => Err(Fault::Passing(ran.last_words())),
         }

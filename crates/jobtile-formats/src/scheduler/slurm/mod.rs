@@ -214,12 +214,17 @@ impl Scheduler for Slurm {
         world.run(&unfiltered([program], world).args(cluster).args(verb).args([number]))?.success().map(drop)
     }
 
-    fn ask_to_end(&self, id: &str, world: &dyn World) -> Option<Result<(), Diagnostic>> {
+    fn ask_to_end(&self, id: &str, is_array: bool, world: &dyn World) -> Option<Result<(), Diagnostic>> {
         let (number, cluster) = track::split(id);
         let cancel = |options: &[&str]| {
             let command = unfiltered(["scancel"], world).args(cluster.clone()).args(options.iter().copied());
-            world.run(&command.args([number]))?.success().map(drop)
+            let reply = world.run(&command.args([number]))?;
+            // With options, scancel fails without a word if the job has just ended.
+            if reply.stderr.trim().is_empty() { Ok(()) } else { reply.success().map(drop) }
         };
+        if !is_array {
+            return Some(cancel(&["--batch", "--signal=TERM"]));
+        }
         // The waiting tasks go first, or they would start in the place of those that end.
         let each: [&[&str]; 3] =
             [&["--state=PENDING"], &["--state=SUSPENDED"], &["--state=RUNNING", "--batch", "--signal=TERM"]];
@@ -227,11 +232,13 @@ impl Scheduler for Slurm {
     }
 
     fn confirm_cancellation(&self, world: &dyn World) {
-        // The last task of an array has the array's own number, which would stand for all of them.
-        let task = world.variable("SLURM_ARRAY_JOB_ID").zip(world.variable(self.task_variable()));
-        if let Some(id) = task.map(|(array, task)| format!("{array}_{task}")).or(world.variable("SLURM_JOB_ID")) {
+        if let Some(id) = track::own_id(world) {
             let _ = self.control(Control::Cancel, &id, world);
         }
+    }
+
+    fn ring_steps(&self, world: &dyn World) -> Option<CommandLine> {
+        Some(unfiltered(["scancel", "--signal=URG"], world).args([track::own_id(world)?]))
     }
 
     fn time_limit(&self, id: &str, world: &dyn World) -> Option<Seconds> {

@@ -15,6 +15,12 @@ pub fn split(id: &str) -> (&str, Option<String>) {
     id.split_once(';').map_or((id, None), |(number, cluster)| (number, Some(format!("--clusters={cluster}"))))
 }
 
+/// The job that we are in. The last task of an array has the array's own number, which would stand for all of them.
+pub fn own_id(world: &dyn World) -> Option<String> {
+    let task = world.variable("SLURM_ARRAY_JOB_ID").zip(world.variable("SLURM_ARRAY_TASK_ID"));
+    task.map(|(array, task)| format!("{array}_{task}")).or(world.variable("SLURM_JOB_ID"))
+}
+
 /// A site's wrapper may print notices around the id, or ignore `--parsable`.
 pub fn submitted_id(reply: &Reply) -> Result<String, SubmitFailure> {
     let id = |line: &str| {
