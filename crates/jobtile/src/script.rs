@@ -99,9 +99,10 @@ impl Job {
             (!script.request.is_sure)
                 .then(|| Diagnostic::warning(format!("the script asks for {}", script.request.summary))),
         );
-        if script.may_run_unbound() {
-            let note =
-                Diagnostic::advice("other jobs may share the hosts, so the script cannot tell which cores to bind to");
+        if script.may_run_unbound() && scheduler.name() != SchedulerName::Htcondor {
+            let note = Diagnostic::advice(
+                "on a host that the job shares with others and is not confined on, the script leaves its ranks unbound",
+            );
             say(tell, [note.hint("`exclusive = true` or `jobtile submit` binds every rank")]);
         }
         say(tell, withheld_environment(scheduler));

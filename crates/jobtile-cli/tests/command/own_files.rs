@@ -153,3 +153,20 @@ fn half_a_copy_goes_with_the_next_attempt_or_with_its_job() {
     sandbox.jobtile(&["run", "job", "--cluster", "site"]).exits(0);
     assert_eq!(sandbox.sh("ls -A w"), "a\n");
 }
+
+#[test]
+fn a_sites_command_replaces_nothing_unless_the_job_says_so() {
+    let sandbox = Sandbox::new();
+    sandbox.write("copy", "#!/bin/sh\ncp \"${1#tape:}\" \"${2#tape:}\"");
+    let words = "['copy', '{{from}}', '{{to}}']";
+    sandbox.write("site", &format!("scheduler = 'local'\ntransfer.tape = {{ get = {words}, put = {words} }}"));
+    let run = |script: &str, if_exists: &str| {
+        let staging = format!("stage_out = [{{ from = 'a', to = 'tape:b', if_exists = '{if_exists}' }}]");
+        sandbox.write("job", &format!("script = '{script}'\n{staging}"));
+        sandbox.jobtile(&["run", "job", "--cluster", "site"])
+    };
+    run("echo 1 >a", "fail").exits(0);
+    run("echo 2 >a", "fail").exits(125).says("the target exists");
+    run("echo 3 >a; false", "overwrite").exits(1);
+    assert_eq!(sandbox.sh("cat b b.failed-*"), "1\n3\n");
+}

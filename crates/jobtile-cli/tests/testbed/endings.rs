@@ -119,3 +119,26 @@ fn slurms_own_term_is_not_doubled() {
     until("they have saved", || sandbox.read("logs/0").contains("saved") && sandbox.read("logs/1").contains("saved"));
     assert_eq!([sandbox.read("logs/0"), sandbox.read("logs/1")], ["term\nsaved\n"; 2]);
 }
+
+#[test]
+#[ignore = "needs the testbed"]
+fn ctrl_c_leaves_the_ranks_of_a_launcher_their_time() {
+    for launcher in ["openmpi", "hydra"] {
+        let sandbox = inside(&["slurm", "--host", "n4a"]);
+        sandbox.write("saver", &SAVER.replace("TERM", "INT"));
+        let run = format!("exec ./jobtile run --cluster local -n 2 --set launcher={launcher} -- ./saver");
+        let keys = "until [ -e up.0 -a -e up.1 ]; do sleep 0.1; done; printf '\\3'";
+        let done = shell(
+            &sandbox,
+            &format!(
+                "script -qec '{run}' /dev/null < <({keys}; until grep -qs saved logs/1 || ((SECONDS > 60)); do sleep 0.1; done)"
+            ),
+        );
+        assert_eq!(
+            [sandbox.read("logs/0"), sandbox.read("logs/1")],
+            ["term\nsaved\n"; 2],
+            "{launcher}: {}",
+            done.stdout
+        );
+    }
+}

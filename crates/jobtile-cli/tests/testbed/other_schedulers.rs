@@ -121,11 +121,9 @@ fn a_script_is_bound_within_the_same() {
                 8,
             );
         }
-        assert_apart(
-            &reported(&site.scripted("lsf", "n16a 12\nn16b 12\n", &format!("command = './hello'\n{LIMITED}"))),
-            5,
-            4,
-        );
+        let shared = reported(&site.scripted("lsf", "n16a 12\nn16b 12\n", &format!("command = './hello'\n{LIMITED}")));
+        let seen: Vec<_> = shared.iter().map(|rank| (rank.host.as_str(), rank.cpus.len())).collect();
+        assert_eq!(seen, [("n16a", 16), ("n16a", 16), ("n16a", 16), ("n16b", 16), ("n16b", 16)]);
         let apart = "command = './hello'\nprocesses = 4\nthreads_per_process = 3\nprocesses_per_socket = 1";
         let ranks = reported(&site.scripted("pbs", "n16a 16\nn16b 16\n", apart));
         assert_apart(&ranks, 4, 3);

@@ -92,6 +92,9 @@ fn on_a_shared_host_ranks_are_bound_within_the_grant_or_not_at_all() {
     for (mpi, keys, ranks) in [("openmpi", equal, 2), ("mpich", equal, 2), ("openmpi", crowded, 4)] {
         assert_eq!(masks(&ranks_of("sge", mpi, keys)), vec![whole_host.clone(); ranks], "{keys}");
     }
+    let filling = "processes = 2\nthreads_per_process = 8\nhosts = 'n16a,n16b'\nprocesses_per_node = { exactly = 2 }";
+    assert_apart(&ranks_of("sge", "openmpi", filling), 2, 8);
+    assert_apart(&ranks_of("sge", "mpich", &format!("{equal}\nnative.sge.options = ['-binding linear:4']")), 2, 2);
     let confined = format!("{crowded}\nnative.sge.options = ['-binding linear:2:1,2']");
     let mut bound = masks(&ranks_of("sge", "mpich", &confined));
     bound.sort();

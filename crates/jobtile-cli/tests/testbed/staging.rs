@@ -160,3 +160,19 @@ fn a_job_does_not_start_before_its_time_or_on_a_host_that_lacks_what_it_needs() 
         sandbox.jobtile(&["submit", "job.toml", "--set", "kernel='1.0'", "--wait"]).exits(125).says("kernel");
     });
 }
+
+#[test]
+#[ignore = "needs the testbed"]
+fn jobs_that_append_to_one_file_on_a_server_take_turns() {
+    let sandbox = inside(&["slurm"]);
+    let (_web, _sshd) = (Nginx::start(&sandbox, "head"), Sshd::start(&sandbox, "slurm", "head", ""));
+    let append = |to: &str| format!("{{ from = 'row{{{{n}}}}', to = '{to}', if_exists = 'append' }}");
+    let targets =
+        ["http://me:s3cret@head:8080/web".into(), format!("sftp://head{}", sandbox.path("www/ssh").display())];
+    let meet = "echo {{n}} >row{{n}}; until [ -e row1 -a -e row2 -a -e row3 -a -e row4 ]; do sleep 0.02; done";
+    let staging = targets.map(|to: String| append(&to)).join(", ");
+    sandbox
+        .complete(&format!("command = ['sh', '-c', '{meet}']\nsweep.n = [1, 2, 3, 4]\nstage_out = [{staging}]"))
+        .exits(0);
+    assert_eq!(sandbox.sh("sort www/web | xargs; sort www/ssh | xargs"), "1 2 3 4\n1 2 3 4\n");
+}

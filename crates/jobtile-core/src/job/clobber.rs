@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use super::{IfExists, Job, Key, Piece, Template, Transfer};
 use crate::diagnostic::{Diagnostic, Span};
-use crate::location::{self, Location};
+use crate::location;
 
 /// Where names must be compared one by one, that is done in passes, so that memory does not grow with the sweep.
 const NAMES_A_PASS: u32 = 8192;
@@ -82,13 +82,10 @@ impl Job {
                 all.push(written(own(&one.file), source, "`stage_in` file"));
                 continue;
             }
-            // Appends to a file on the job's own side take turns.
-            let takes_turns = |far: &Template| {
-                is_appended && matches!(far.shown().parse(), Ok(Location::Path(_) | Location::OnCluster(_)))
-            };
             let is_message =
                 |far: &Template| location::scheme(&far.shown()).is_some_and(|name| name.starts_with("mail"));
-            let far = one.far.clone().filter(|far| !takes_turns(far) && !is_message(far));
+            // Appends take turns.
+            let far = one.far.clone().filter(|far| !is_appended && !is_message(far));
             all.extend(far.map(|far| written(far, None, "`stage_out` target")));
             if !all.iter().any(|known| known.path == own(&one.file) && known.source.is_none()) {
                 all.push(written(own(&one.file), None, "`stage_out` file"));

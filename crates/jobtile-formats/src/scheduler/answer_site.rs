@@ -164,7 +164,7 @@ pub fn transfer_to(place: &Location, one: &Transfer, job: &Job, cluster: &Cluste
                 (Some(_), IfExists::Append) if !is_in => {
                     (Status::Refused, format!("the site's command for {scheme} cannot be told to append"))
                 }
-                (Some(_), IfExists::Fail) if !is_in => (
+                (Some(_), IfExists::Fail) if !is_in && own.is_some_and(|own| own.get.is_none()) => (
                     Status::Approximated,
                     format!("the site's command for {scheme} decides what becomes of a file that exists"),
                 ),

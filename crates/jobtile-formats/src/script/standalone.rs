@@ -7,7 +7,7 @@ use jobtile_core::words::list;
 
 use super::errexit::{Text, guarded};
 use super::table::{self, Start, Table};
-use super::{Bare, Ranks, Standalone, THREAD_VARIABLES, header};
+use super::{Bare, Ranks, Standalone, THREAD_VARIABLES, header, uniform};
 use crate::command::{export_default, quote};
 use crate::launcher::{INTEL_BOOTSTRAP, Mpi, intel_bootstrap};
 use crate::scheduler::{Chooser, MpiPlugins, Plugin, Request, Subject, Ways};
@@ -282,7 +282,10 @@ impl<'a> Script<'a> {
             return Err("unequal shares on unequal nodes");
         }
         let mut words = job.commands[0].iter().flatten().filter_map(|word| self.known(index, word));
-        self.scheduler.launch(&Ranks {
+        let binds_itself = self.may_run_unbound() && list_hosts.is_some();
+        let program = if binds_itself { format!("{} {}", uniform::BIND, programs[0]) } else { programs[0].clone() };
+        let mut lines = Vec::from_iter(binds_itself.then(|| uniform::binder(class.width)));
+        lines.extend(self.scheduler.launch(&Ranks {
             request: &self.request,
             processes: plan.processes(),
             cores: class.width,
@@ -294,8 +297,9 @@ impl<'a> Script<'a> {
             is_bourne: true,
             version: self.subject.cluster.version_of(self.scheduler.name()),
             exported,
-            command: &(extra + &programs[0]),
+            command: &(extra + &program),
             confuses_mpirun: words.any(|word| [":", "--mca", "--map-by", "--bind-to"].contains(&word.as_str())),
-        })
+        })?);
+        Ok(lines)
     }
 }

@@ -15,6 +15,13 @@ use crate::scheduler::{Plugin, Request, Subject};
 
 const BIND: &str = "bash \"$work/bind\" \"$work\"";
 
+pub const CPUS_IN_ORDER: &str =
+    "lscpu --parse=socket,node,core,cpu | grep -v '^#' | sort -t, -n -k1,1 -k2,2 -k3,3 -k4,4";
+/// For awk: whether a number is in a list such as `0-3,8`.
+pub const WITHIN: &str = r#"        function within(n, list,  i, k, parts, ends) {
+            for (i = split(list, parts, ","); i; i--) if ((k = split(parts[i], ends, "-")) && n >= ends[1] && n <= ends[k]) return 1
+        }"#;
+
 /// Those needs for which every grant looks the same, as far as the table can tell.
 pub fn needs(subject: Subject<'_>, needs: &[Need]) -> Vec<Need> {
     let narrowed = |need: &Need| match need.shape {
@@ -144,11 +151,9 @@ impl Table {
                 )
             }),
             format!(
-                r#"cpus=$(lscpu --parse=socket,node,core,cpu | grep -v '^#' | sort -t, -n -k1,1 -k2,2 -k3,3 -k4,4 |
+                r#"cpus=$({CPUS_IN_ORDER} |
     awk -F, -v mask="$(taskset -pc $$ | sed 's/.* //')" -v places="$places" -v last="${{places##*[-,]}}" '
-        function within(n, list,  i, k, parts, ends) {{
-            for (i = split(list, parts, ","); i; i--) if ((k = split(parts[i], ends, "-")) && n >= ends[1] && n <= ends[k]) return 1
-        }}
+{WITHIN}
         within($4, mask) {{ is_new = !cores[$3]++; usable += is_new; seen += {}; if (within(seen - 1, places)) cpus = cpus "," $4 }}{unless_shared}
         END {{ print substr(cpus, 2); exit seen <= last }}') || {{ echo "$(hostname) lacks the places $places" >&2; exit 1; }}"#,
                 if self.by_hwthread { "1" } else { "is_new" }

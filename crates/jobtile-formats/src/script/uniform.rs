@@ -3,6 +3,7 @@
 use jobtile_core::cluster::Version;
 use jobtile_core::job::Launcher;
 
+use super::table::{CPUS_IN_ORDER, WITHIN};
 use crate::launcher::Mpi;
 use crate::scheduler::{Plugin, Request};
 
@@ -54,7 +55,27 @@ impl Ranks<'_> {
     }
 }
 
-const SHARED_HOST: &str = "# Other jobs may be on any of a host's cores, so the ranks are not bound.";
+const SHARED_HOST: &str = "# The launcher would bind from a host's first core, where other jobs may be.";
+
+/// What stands before the program, once the lines of [`binder`] have run.
+pub const BIND: &str = "bash -c \"$bind\" bind";
+
+/// Defines the code by which each of a host's ranks binds itself, if together they fill all that they may use.
+pub fn binder(cores: u32) -> String {
+    format!(
+        r#"# Ranks that fill all the cores that they may use share those out. Others are on a host with other jobs, and stay unbound.
+bind=$(cat <<'BIND'
+rank=${{OMPI_COMM_WORLD_LOCAL_RANK:-$MPI_LOCALRANKID}} ranks=${{OMPI_COMM_WORLD_LOCAL_SIZE:-$MPI_LOCALNRANKS}}
+cpus=$({CPUS_IN_ORDER} |
+    awk -F, -v mask="$(taskset -pc $$ | sed 's/.* //')" -v rank="$rank" -v ranks="$ranks" '
+{WITHIN}
+        within($4, mask) {{ seen += !cores[$3]++; if (int((seen - 1) / {cores}) == rank) cpus = cpus "," $4 }}
+        END {{ print (seen == ranks * {cores} ? substr(cpus, 2) : mask) }}')
+exec taskset -c "$cpus" "$@" # Open MPI 5.0.3 would drop a quote at the very end.
+BIND
+)"#
+    )
+}
 
 /// Starts the ranks through their MPI. `slots` is a file of lines that begin with a host and its slots.
 pub fn launch(ranks: &Ranks<'_>, slots: &str) -> Result<Vec<String>, &'static str> {

@@ -168,7 +168,7 @@ impl Staged {
             if delivery.failed_job.is_none() {
                 self.unfinished.make_way(target)?;
             }
-            pending.deliver(delivery)
+            pending.deliver(delivery, &watch)
         });
         Ok(placed.map(|suffix| {
             let fetched = format!("fetched {}{suffix} ({})", target.display(), Bytes(total).rounded());

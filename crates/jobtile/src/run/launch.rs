@@ -55,6 +55,7 @@ impl Running<'_> {
             say(self.tell, [warning.at(self.job.model.draft.span(Key::LauncherArgs))]);
         }
         spec.recording = self.begin_recording(&spec)?;
+        spec.has_launcher = launcher.is_some();
         spec.polls_for_signals = launcher.as_ref().is_some_and(|launcher| !launcher.dialect.forwards_usr1());
         files::save(&self.folder.path.join(spec::FILE), &spec, Keep::ForNow)?;
         let saves_gpu_variables = launcher.as_ref().is_some_and(|one| self.withholds_gpu_variables(one.dialect));
@@ -212,6 +213,7 @@ impl Running<'_> {
             limits: job.limits.clone(),
             demands: self.open_demands(),
             polls_for_signals: false,
+            has_launcher: false,
             gets_notices: self.setting.terms.gets_notices,
             directory,
         })

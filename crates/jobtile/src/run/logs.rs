@@ -12,7 +12,6 @@ use jobtile_core::job::{Key, Template};
 use super::Running;
 use crate::error::{Context, Error, Result};
 use crate::message::say;
-use crate::store::Store;
 use crate::store::named_logs::NamedLogs;
 use crate::system::files;
 use crate::transfer::local::is_same_file;
@@ -31,10 +30,7 @@ fn file_in_the_way(path: &Path) -> Option<Metadata> {
 
 impl Running<'_> {
     fn named_logs(&self) -> Option<NamedLogs> {
-        match self.stored_folder() {
-            Some(folder) => NamedLogs::around(folder),
-            None => Store::open().and_then(|store| store.shared(&self.venue.cluster)).ok().map(NamedLogs::new),
-        }
+        self.shared_folder().ok().map(NamedLogs::new)
     }
 
     /// Whether the job's own text names this file.

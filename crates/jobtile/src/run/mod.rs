@@ -52,7 +52,7 @@ use crate::internal::to_stderr;
 use crate::job::{Job, JobOptions};
 use crate::jobs::Jobs;
 use crate::message::{Tell, say};
-use crate::store::Credentials;
+use crate::store::{Credentials, Store};
 use crate::system::{files, transcript};
 
 /// Everything that a launch needs.
@@ -281,6 +281,16 @@ impl Running<'_> {
 
     fn path(&self, template: &Option<Template>) -> Option<PathBuf> {
         template.as_ref().map(|path| self.directory().join(self.fill(path)))
+    }
+
+    /// The user's folder that all nodes see.
+    fn shared_folder(&self) -> Result<PathBuf> {
+        let jobs =
+            self.setting.job_folder.as_ref().and_then(|own| own.ancestors().find(|folder| folder.ends_with("jobs")));
+        match jobs.and_then(Path::parent) {
+            Some(shared) => Ok(shared.into()),
+            None => Store::open()?.shared(&self.venue.cluster),
+        }
     }
 
     /// The folder of the stored job, unless this is only one of its script's steps.

@@ -191,7 +191,7 @@ fn supervise(folder: &RunFolder, rank: &str, signals: &Signals) -> Result<(Endin
             spec.polls_for_signals && told_to_stop.is_some_and(|time: Instant| time.elapsed() > GRACE_TO_END);
         let own = received.map(|received| received.signal).or(is_overdue.then_some(SIGKILL));
         for &signal in if rung.is_empty() { own.as_slice() } else { rung } {
-            let is_notice = spec.gets_notices && rung.is_empty();
+            let is_notice = spec.gets_notices && spec.has_launcher && rung.is_empty();
             let signal = match signal {
                 SIGURG => continue,
                 SIGUSR1 if is_notice => continue,

@@ -65,6 +65,8 @@ pub struct Spec {
     pub demands: Vec<Demand>,
     /// The launcher cannot ring the shims, so they look for signals in the run's folder.
     pub polls_for_signals: bool,
-    /// A USR1 or USR2 that the supervisor has not posted is the scheduler's notice.
+    /// The scheduler sends its notices to what it has started on each host.
     pub gets_notices: bool,
+    /// The shims are below a launcher, which passes those notices on.
+    pub has_launcher: bool,
 }

@@ -87,7 +87,12 @@ impl<'a> Supervisor<'a> {
         }
         // Hydra would pass a TERM on, and then wait for ever for ranks that take no notice.
         let if_orphaned = if self.kind == Children::Launcher { SIGKILL } else { SIGTERM };
-        let child = signals::tie(command, if_orphaned).spawn();
+        signals::tie(command, if_orphaned);
+        if self.kind == Children::Launcher {
+            // A launcher would answer Ctrl-C by killing the ranks within a second.
+            signals::shield(command, SIGINT);
+        }
+        let child = command.spawn();
         self.children.push(child.doing(|| format!("start {}", command.get_program().display()))?.id() as i32);
         Ok(())
     }
@@ -200,7 +205,7 @@ impl<'a> Supervisor<'a> {
                 continue;
             }
             let signal = if received.signal == ORPHANED { SIGTERM } else { received.signal };
-            if !received.is_from_terminal {
+            if !received.is_from_terminal || signal == SIGINT && self.kind == Children::Launcher {
                 self.pass_on(signal);
             }
             if asks_to_end(signal) {

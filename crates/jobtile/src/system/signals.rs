@@ -153,6 +153,18 @@ pub fn tie(command: &mut Command, signal: i32) -> &mut Command {
     unsafe { command.pre_exec(prepare) }
 }
 
+/// The child never sees this signal, even if it sets a handler. It must be called after [`tie`].
+pub fn shield(command: &mut Command, signal: i32) -> &mut Command {
+    let set = set_of([signal]);
+    let block = move || {
+        // SAFETY: the call is safe between fork and exec, and the set is initialised.
+        unsafe { libc::sigprocmask(libc::SIG_BLOCK, &raw const set, std::ptr::null_mut()) };
+        Ok(())
+    };
+    // SAFETY: the closure allocates nothing and takes no lock.
+    unsafe { command.pre_exec(block) }
+}
+
 /// Runs `work` in a copy of this process, which gets `signal` if this one dies first. That spares starting the
 /// program again. Only the `jobtile` command may call it, since it is sound only where there is a single thread.
 pub fn fork(signal: i32, work: impl FnOnce() -> i32) -> std::io::Result<i32> {

@@ -84,11 +84,10 @@ pub fn duplicate(from: &Path, to: &Path, watch: &Watch<'_>) -> Attempt {
     Ok(())
 }
 
-/// The members of a sweep may append to one file, so they take turns where the file system has locks.
+/// An append that fails leaves the file as it was.
 fn append(new: &Path, target: &Path) -> io::Result<()> {
     let mode = new.metadata()?.permissions().mode() & 0o777;
     let mut file = File::options().append(true).create(true).mode(mode | 0o200).open(target)?;
-    let _ = file.lock();
     let before = file.metadata()?;
     let appended = io::copy(&mut File::open(new)?, &mut file)
         .and_then(|_| if before.is_file() { file.sync_all() } else { Ok(()) });

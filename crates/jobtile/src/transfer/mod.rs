@@ -98,6 +98,11 @@ impl<'a> Remote<'a> {
         match self {
             Self::Http(http) => http.exists(watch),
             Self::Sftp(sftp) => sftp.exists(watch) == Ok(true),
+            // The only way to find out is to fetch it.
+            Self::Site { commands, .. } if commands.get.is_some() => tempfile::tempdir().is_ok_and(|folder| {
+                let copy = folder.path().join("copy");
+                self.get(&copy, watch).is_ok() && listing::size(&copy) > 0
+            }),
             Self::Site { .. } => false,
         }
     }

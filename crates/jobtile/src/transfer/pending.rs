@@ -20,6 +20,8 @@ const OWNER_FILE: &str = "owner";
 /// Not every file system shows a lock to other hosts, so there a copy counts as alive for this long after its last write.
 const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
 
+const LONGEST_TURN: Duration = Duration::from_secs(600);
+
 pub struct Pending {
     pub target: PathBuf,
     pub path: PathBuf,
@@ -27,13 +29,13 @@ pub struct Pending {
     lock: Option<File>,
 }
 
-fn is_abandoned(folder: &Path) -> bool {
+fn is_abandoned(folder: &Path, longest_pause: Duration) -> bool {
     let owner = folder.join(OWNER_FILE);
     if fs::read_to_string(&owner).is_ok_and(|host| host == machine::hostname()) {
         return File::options().write(true).open(&owner).is_ok_and(|file| file.try_lock().is_ok());
     }
     let is_old =
-        |about: &fs::Metadata| about.modified().is_ok_and(|time| time.elapsed().unwrap_or_default() > LONGEST_PAUSE);
+        |about: &fs::Metadata| about.modified().is_ok_and(|time| time.elapsed().unwrap_or_default() > longest_pause);
     walk_without_following(folder).is_ok_and(|all| all.iter().all(|(_, about)| is_old(about)))
 }
 
@@ -69,7 +71,7 @@ impl Pending {
                 Ok(()) => break folder,
                 Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error.into()),
                 // Its name is not taken again, since another process may be removing it too.
-                Err(_) if is_abandoned(&folder) => _ = fs::remove_dir_all(&folder),
+                Err(_) if is_abandoned(&folder, LONGEST_PAUSE) => _ = fs::remove_dir_all(&folder),
                 Err(_) => {}
             }
             number += 1;
@@ -77,6 +79,24 @@ impl Pending {
         let mut pending = Self { target, path: folder.join("copy"), folder, lock: None };
         pending.mark_as_ours(watch.journal.as_deref())?;
         Ok(pending)
+    }
+
+    /// Waits until no other job is appending to the file of this name, and keeps them waiting while it lives. It is a
+    /// folder in `parent`, since making one is atomic on every file system.
+    pub fn turn(parent: &Path, name: &[u8], watch: &Watch<'_>) -> Attempt<Self> {
+        fs::create_dir_all(parent)?;
+        let folder = parent.join(format!("{PREFIX}{}-turn", short_hash(name)));
+        loop {
+            match fs::create_dir(&folder) {
+                Ok(()) => break,
+                Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error.into()),
+                Err(_) if is_abandoned(&folder, LONGEST_TURN) && fs::remove_dir_all(&folder).is_ok() => {}
+                Err(_) => watch.wait_a_moment()?,
+            }
+        }
+        let mut turn = Self { target: PathBuf::new(), path: PathBuf::new(), folder, lock: None };
+        turn.mark_as_ours(None)?;
+        Ok(turn)
     }
 
     fn mark_as_ours(&mut self, journal: Option<&Path>) -> io::Result<()> {
@@ -98,10 +118,13 @@ impl Pending {
     }
 
     /// Puts a job's result in place, or beside that. Returns the suffix that it has got, if any.
-    pub fn deliver(&self, delivery: &Delivery) -> Attempt<String> {
+    pub fn deliver(&self, delivery: &Delivery, watch: &Watch<'_>) -> Attempt<String> {
         if is_device(&self.target) {
             return self.put_in_place(delivery.if_exists).map(|()| String::new());
         }
+        let name = self.target.file_name().unwrap_or_default().as_bytes();
+        let parent = self.folder.parent().filter(|_| delivery.if_exists == IfExists::Append);
+        let _turn = parent.map(|parent| Self::turn(parent, name, watch)).transpose()?;
         delivery.carry_out(&mut |suffix, if_exists| {
             let mut target = self.target.clone().into_os_string();
             target.push(suffix);

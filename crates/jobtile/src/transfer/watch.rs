@@ -93,6 +93,10 @@ impl<'a> Watch<'a> {
         signals.next(time).filter(stops).map_or(Ok(()), |next| Err(Fault::Interrupted(next.signal)))
     }
 
+    pub fn wait_a_moment(&self) -> Attempt {
+        self.tick(|| None).and_then(|()| self.pause(POLL))
+    }
+
     /// `done` gives the bytes so far, and is asked only when they are shown.
     pub fn tick(&self, done: impl FnOnce() -> Option<u64>) -> Attempt {
         let elapsed = self.start.elapsed();

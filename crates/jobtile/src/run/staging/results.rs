@@ -92,7 +92,7 @@ impl Running<'_> {
                     if has_succeeded {
                         self.setting.unfinished.make_way(&target)?;
                     }
-                    pending.deliver(&delivery)
+                    pending.deliver(&delivery, watch)
                 };
                 (watch.with_retries(copy)?, target.to_string_lossy().into_owned())
             }
@@ -111,10 +111,19 @@ impl Running<'_> {
             delivery.failed_job = None;
         }
         let is_blind = delivery.failed_job.is_some() && !is_each_jobs_own;
+        // No server appends, so the file is fetched and put back, and no other job must do that meanwhile.
+        let mut _turn = None;
+        if delivery.if_exists == IfExists::Append {
+            let shared = self.shared_folder().map_err(|error| Fault::Lasting(error.summary()))?;
+            _turn = Some(Pending::turn(&shared, place.to_string().as_bytes(), watch)?);
+        }
         delivery.carry_out(&mut |suffix, if_exists| {
             let place = with_suffix(place, suffix);
             match self.remote(one, &place, credentials.as_deref())? {
                 // A site's command may replace a file without a word.
+                remote @ Remote::Site { .. } if if_exists == IfExists::Fail && remote.is_known_to_exist(watch) => {
+                    Err(Fault::Exists)
+                }
                 Remote::Site { .. } if is_blind && suffix.is_empty() => Err(Fault::Exists),
                 remote => remote.put(&source, if_exists, watch),
             }
