@@ -144,7 +144,7 @@ impl Check {
         let idle = job.model.require_program().err().filter(|_| job.model.missing_application.is_none());
         findings.extend(idle.map(|error| Diagnostic { severity: Severity::Advice, ..error }));
         findings.extend(job.model.clobbers());
-        findings.extend(job.taken_target(&crate::system::files::absolute(".")?, None));
+        findings.extend(job.file_in_the_way(&crate::system::files::absolute(".")?, None));
 
         let mut request = None;
         if let Some(plan) = &solved {

@@ -112,6 +112,7 @@ fn a_log_that_is_an_input_is_refused() {
         sandbox.run(&format!("{keys}\nstdout = 'data'")).exits(125).says("is also an input");
         assert_eq!(sandbox.read("data"), "precious\n");
     }
+    Sandbox::new().complete("command = 'true'\nstderr = 'job.toml'").exits(125).says("is also an input");
 }
 
 #[test]

@@ -67,16 +67,14 @@ fn a_standalone_description_runs_each_open_mpi_on_several_slots() {
         Installation::named_by("OPEN_MPI_4"),
         Installation::named_by("OPEN_MPI_5"),
     ];
+    // On hosts of different shapes, older versions of Open MPI 5 sometimes hang by themselves.
     let on_equal_hosts = "processes = 4\nthreads_per_process = 8\nhosts = 'n16a,n16b'";
     for mpi in all {
         let sandbox = inside(&["htcondor"]);
         mpi.build(&sandbox);
         sandbox.write("job.toml", &format!("command = './hello'\nsetup = '{}'\n{on_equal_hosts}", mpi.setup));
         let submit = "./jobtile script job.toml >job.sub && condor_submit job.sub -append log=log >&2";
-        // Open MPI 5 now and then hangs by itself before it has started a rank, and only then is it given another try.
-        let attempt = format!("rm -f log; {submit} && condor_wait -wait 60 log >&2 || grep -q rank condor-*.out");
-        let attempts = format!("for _ in 1 2 3; do {attempt} && break; condor_rm -all >&2; done");
-        let done = shell(&sandbox, &format!("{attempts}; cat condor-*.out; cat condor-*.err >&2"));
+        let done = shell(&sandbox, &format!("{submit} && condor_wait log >&2; cat condor-*.out; cat condor-*.err >&2"));
         let ranks: Vec<_> = reported(&done.stdout).iter().map(|rank| (rank.rank, rank.size)).collect();
         assert_eq!(ranks, [0, 1, 2, 3].map(|rank| (rank, 4)), "{}{}", mpi.setup, done.stderr);
     }

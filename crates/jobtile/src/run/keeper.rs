@@ -78,7 +78,8 @@ pub fn keep(command: &mut Command, folder: &RunFolder, is_script: bool, follows_
         let longest = if follows_suspension || kill_at.is_some() { POLL } else { Duration::MAX };
         let Some(received) = signals.next(longest) else { continue };
         let signal = if received.signal == ORPHANED { SIGTERM } else { received.signal };
-        if !received.is_from_terminal && !(signal == SIGTERM && has_term) {
+        let is_repeated = signal == SIGTERM && has_term;
+        if !received.is_from_terminal && !is_repeated {
             pass_on(signal, bash);
         }
         has_term |= signal == SIGTERM;

@@ -80,7 +80,7 @@ pub fn run(file: Option<&Path>, cluster: Option<&Path>, options: &JobOptions, te
     let (mut code, mut is_stopped) = (0, false);
     let mut run_it = |job: &Job, tell: Tell<'_>| {
         job.refuse_clobbers()?;
-        job.taken_target(&setting.directory, None).map_or(Ok(()), |error| Err(Error::refused(error)))?;
+        job.file_in_the_way(&setting.directory, None).map_or(Ok(()), |error| Err(Error::refused(error)))?;
         say(tell, job.losses());
         let mut setting = setting.clone();
         let sized = if outer.is_none() { surroundings::sized_like_allocation(job, &mut setting, tell)? } else { None };

@@ -98,7 +98,7 @@ impl Store {
             Some(batch) => crate::batch::insist(batch, &tell)?,
             None => _ = prepared(job, false, &tell)?,
         }
-        if let Some(error) = job.taken_target(&files::absolute(".")?, None) {
+        if let Some(error) = job.file_in_the_way(&files::absolute(".")?, None) {
             return Err(Error::refused(error));
         }
         let (mut sent, link) = (job.clone(), self.link(host)?);

@@ -11,8 +11,25 @@ use jobtile_core::location::Location;
 use std::path::Path;
 
 impl Job {
-    /// An error if a result could not be staged out, since its target exists. `chosen` are the members that will run.
-    pub(crate) fn taken_target(&self, base: &Path, chosen: Option<&[u32]>) -> Option<Diagnostic> {
+    /// An error if the job would write where a file is in the way. `chosen` are the members that will run.
+    pub(crate) fn file_in_the_way(&self, base: &Path, chosen: Option<&[u32]>) -> Option<Diagnostic> {
+        self.log_over_own_file(base).or_else(|| self.taken_target(base, chosen))
+    }
+
+    /// Only the process that has read the job knows which files it came from.
+    fn log_over_own_file(&self, base: &Path) -> Option<Diagnostic> {
+        let model = &self.model;
+        let directory = base.join(model.directory.as_ref().map(Template::shown).unwrap_or_default());
+        for (key, log) in [(Key::Stdout, &model.stdout), (Key::Stderr, &model.stderr)] {
+            let Some((log, span)) = log.as_ref().zip(model.draft.span(key)) else { continue };
+            if is_same_file(&directory.join(log.shown()), Path::new(&span.source.name)) {
+                return Some(model.log_is_an_input(key));
+            }
+        }
+        None
+    }
+
+    fn taken_target(&self, base: &Path, chosen: Option<&[u32]>) -> Option<Diagnostic> {
         let (model, is_on_laptop) = (&self.model, self.cluster.ssh.is_some());
         // An earlier job may take the file away.
         if !is_on_laptop && (!model.after.is_empty() || !model.after_any.is_empty()) {
@@ -54,7 +71,7 @@ impl Job {
 
 /// Faults that would otherwise show only after the wait in the queue.
 pub fn check_paths(job: &Job, base: &Path, chosen: Option<&[u32]>) -> Result<()> {
-    if let Some(error) = job.taken_target(base, chosen) {
+    if let Some(error) = job.file_in_the_way(base, chosen) {
         return Err(Error::refused(error));
     }
     let known = |template: &Option<Template>| {

@@ -109,6 +109,8 @@ impl Standalone for HtCondor {
                 "sed -i \"1s/0/$HOSTNAME/\" \"$work/slots\"".into(),
                 "export OMPI_MCA_plm_rsh_agent=$helpers/get_orted_cmd.sh OMPI_MCA_plm_rsh_no_tree_spawn=1".into(),
                 "export PRTE_MCA_plm_ssh_agent=$helpers/get_orted_cmd.sh PRTE_MCA_plm_ssh_no_tree_spawn=1".into(),
+                "# Open MPI 5's hierarchical collectives hang if two of its daemons are on one host.".into(),
+                "export OMPI_MCA_coll_han_priority=0".into(),
                 format!("{open_mpi}--hostfile \"$work/slots\" -np {processes} {command}"),
             ],
             _ => return Err("another MPI than Open MPI on several of HTCondor's slots"),
