@@ -171,3 +171,12 @@ fn a_copied_store_takes_no_id_of_the_originals_and_a_damaged_far_binary_is_repla
     in_copy(&["clean", "j1"]);
     assert_eq!(sandbox.jobtile(&["logs", "j1"]).exits(0).stdout, "first\n");
 }
+
+#[test]
+fn a_copy_that_the_first_release_has_made_keeps_its_results() {
+    let (sandbox, copy) = project();
+    sandbox.sh("cd own/project; echo 1 | tee state input; touch -d 2001-01-01 state input");
+    output(&sandbox, "echo result >state");
+    sandbox.sh(&format!("rm {copy}.json; echo 2 >own/project/input"));
+    assert_eq!(output(&sandbox, "cat state input"), "result\n2\n");
+}

@@ -3,7 +3,8 @@
 use crate::support::{Done, Sandbox};
 use crate::with_clusters;
 
-const STOPPING: [&str; 16] = [
+const STOPPING: [&str; 17] = [
+    "a=1 b=2\nfor n in 1; do\n  false && true\ndone",
     "false",
     "false && true",
     "true && false && true >/dev/null",
@@ -105,6 +106,8 @@ fn a_job_that_ended_after_its_warning_says_so_and_can_be_sent_again() {
     sandbox.write("done", "");
     sandbox.jobtile(&["resubmit", "j1"]).exits(0);
     sandbox.jobtile(&["wait", "j2"]).exits(0);
+    sandbox.write("model", "#!/bin/bash\ntrap 'exit 0' TERM; while :; do sleep 0.05; done");
+    sandbox.complete(&format!("setup = 'true'\n{}", job.replace("USR1", "TERM"))).exits(0).says("signal SIGTERM");
 }
 
 #[test]

@@ -8,7 +8,7 @@
 
 use std::ops::Range;
 
-use tree_sitter::Node;
+use tree_sitter::{Node, Tree};
 
 use crate::batch::shell;
 
@@ -29,6 +29,8 @@ const COMPOUNDS: [&str; 11] = [
     "case_statement",
     "case_item",
 ];
+const KEYWORDS: [&str; 14] =
+    ["if", "then", "elif", "else", "fi", "for", "while", "until", "do", "done", "case", "esac", "{", "}"];
 /// Deeper blocks are left to `set -e` alone.
 const MAX_DEPTH: usize = 100;
 
@@ -168,7 +170,7 @@ impl Rewriter<'_> {
             return self.follow_set(&words);
         }
         // Nothing can follow a here-document on its last line.
-        if !self.is_on || is_result || statement.has_error() || self.has_here_document(statement) {
+        if !self.is_on || is_result || self.has_here_document(statement) {
             return;
         }
         match (inner.kind(), &words[..]) {
@@ -230,11 +232,62 @@ impl Rewriter<'_> {
     }
 }
 
+/// The line breaks that the grammar has passed over: it takes a line of several assignments for the prefix of the next.
+fn missed_breaks(root: Node<'_>, code: &str) -> Vec<usize> {
+    let (mut breaks, mut pending) = (Vec::new(), vec![root]);
+    while let Some(node) = pending.pop() {
+        let all: Vec<Node<'_>> = node.children(&mut node.walk()).collect();
+        for pair in all.windows(2).filter(|pair| node.kind() == "command" && pair[0].kind() == "variable_assignment") {
+            let gap = &code[pair[0].end_byte()..pair[1].start_byte()];
+            if pair[1].kind() == "comment" || gap.contains('\n') && !gap.contains('\\') {
+                breaks.push(pair[0].end_byte());
+            }
+        }
+        pending.extend(all);
+    }
+    breaks
+}
+
+/// A tree whose places are those of `code`.
+fn parse(code: &str) -> Option<Tree> {
+    let tree = shell::parse(code)?;
+    let breaks = missed_breaks(tree.root_node(), code);
+    if breaks.is_empty() {
+        return Some(tree);
+    }
+    let mut mended = code.to_owned();
+    for place in breaks.into_iter().filter(|place| code[*place..].starts_with([' ', '\t', '\n'])) {
+        mended.replace_range(place..=place, ";");
+    }
+    shell::parse(&mended)
+}
+
+/// Whether the grammar has taken a part of a block for a command.
+fn is_misread(statement: Node<'_>, code: &str) -> bool {
+    let mut pending = vec![statement];
+    while let Some(node) = pending.pop() {
+        if node.kind() == "command_name" && KEYWORDS.contains(&&code[node.byte_range()]) {
+            return true;
+        }
+        pending.extend(children(node));
+    }
+    statement.has_error()
+}
+
 /// The same code, for a shell under `set -e`. `exit` is the command that ends the shell after a failure.
 pub fn guarded(code: &str, kind: Text, exit: &str) -> String {
-    let Some(tree) = shell::parse(code).filter(|tree| !tree.root_node().has_error()) else { return code.into() };
+    let Some(tree) = parse(code) else { return code.into() };
     let mut rewriter = Rewriter { code, kind, exit, is_on: true, is_in_function: false, edits: Vec::new() };
-    rewriter.block(tree.root_node(), 0);
+    let all = children(tree.root_node());
+    for (position, node) in all.iter().enumerate().filter(|(_, node)| ![";", "&"].contains(&node.kind())) {
+        // Past this point it is not known where statements end, so only `set -e` holds there.
+        if !node.is_named() || is_misread(*node, code) {
+            break;
+        }
+        if all.get(position + 1).is_none_or(|next| next.kind() != "&") {
+            rewriter.statement(*node, false, 0);
+        }
+    }
     rewriter.edits.sort_by_key(|(range, _)| range.start);
     let (mut text, mut done) = (String::new(), 0);
     for (range, new) in rewriter.edits {

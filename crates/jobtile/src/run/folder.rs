@@ -112,6 +112,15 @@ impl RunFolder {
         files::load(&self.path.join("stopped.json")).ok().flatten()
     }
 
+    /// Tells the launch on the other side of bash that the next signal is the job's `warn`, and no order to end.
+    pub fn announce_warning(&self) {
+        let _ = fs::write(self.path.join("warning"), "");
+    }
+
+    pub fn take_warning(&self) -> bool {
+        fs::remove_file(self.path.join("warning")).is_ok()
+    }
+
     /// Notes that processes were killed because the one that had started them had ended.
     pub fn save_leftovers(&self, remark: &str) {
         let _ = files::write(&self.path.join("leftovers"), remark.as_bytes(), Keep::ForNow);

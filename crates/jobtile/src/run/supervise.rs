@@ -174,6 +174,9 @@ impl<'a> Supervisor<'a> {
             match clock.ring() {
                 Some(Alarm::Warning(signal)) => {
                     self.watched.warned_by = Some(signal);
+                    if self.kind == Children::Keeper {
+                        self.folder.announce_warning();
+                    }
                     self.pass_on(signal);
                 }
                 Some(Alarm::Limit) => {
@@ -208,7 +211,7 @@ impl<'a> Supervisor<'a> {
             if !received.is_from_terminal || signal == SIGINT && self.kind == Children::Launcher {
                 self.pass_on(signal);
             }
-            if asks_to_end(signal) {
+            if asks_to_end(signal) && (self.kind == Children::Keeper || !self.folder.take_warning()) {
                 // A second Ctrl-C does not wait.
                 let is_impatient =
                     signal == SIGINT && self.watched.interrupted == Some(SIGINT) && received.is_from_terminal;
