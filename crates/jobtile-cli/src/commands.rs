@@ -6,7 +6,10 @@ use std::path::{Path, PathBuf};
 use jobtile::internal::{self, Doctor};
 use jobtile::{Check, Cluster, Job, JobOptions, Jobs, State, Statuses, Store};
 
-use crate::args::{CheckFormat, ClusterFormat, Command, Ids, JobFormat, PlanFormat, Reading, ReportFormat, SchemaOf};
+use crate::args::{
+    CheckFormat, ClusterFormat, Command, Ids, JobFormat, PlanFormat, Reading, ReportFormat,
+    SchemaOf,
+};
 use crate::output::{note, page, print, stdout_has_colour, stream, tell};
 
 pub enum Failure {
@@ -31,13 +34,15 @@ impl Reading {
         let mut options = JobOptions::default();
         (options.set, options.waive, options.cpu_means) =
             (self.set.clone(), self.waive.clone(), self.cpu_means.clone());
-        (options.strict, options.pick, options.ignore) = (self.strict, self.pick, self.ignore.clone());
+        (options.strict, options.pick, options.ignore) =
+            (self.strict, self.pick, self.ignore.clone());
         options
     }
 
     /// In quotes, so that a folder named 2 is no number.
     fn recording_in(mut self, folder: Option<String>) -> Self {
-        self.set.extend(folder.map(|folder| format!("record={}", internal::toml_text(&folder))));
+        self.set
+            .extend(folder.map(|folder| format!("record={}", internal::toml_text(&folder))));
         self
     }
 
@@ -67,8 +72,16 @@ pub fn execute(command: Command) -> Result<i32, Failure> {
             other => other?,
         },
         Command::Doctor { site, wait, format } => {
-            let doctor = Doctor::examine(&Cluster::find(site.cluster.as_deref(), &tell)?, &wait, &tell)?;
-            print(&if format == ReportFormat::Json { doctor.json() } else { doctor.to_string() })?;
+            let doctor = Doctor::examine(
+                &Cluster::find(site.cluster.as_deref(), &tell)?,
+                &wait,
+                &tell,
+            )?;
+            print(&if format == ReportFormat::Json {
+                doctor.json()
+            } else {
+                doctor.to_string()
+            })?;
             return Ok((!doctor.passed()).into());
         }
         Command::Schema { of } => print(&internal::schema(of == SchemaOf::Cluster))?,
@@ -80,13 +93,24 @@ pub fn execute(command: Command) -> Result<i32, Failure> {
                 .map(|(name, path)| format!("{name}\t{}\n", path.display()))
                 .collect::<String>(),
         )?,
-        Command::Plan { job, stored, allocation, format, reading } => {
+        Command::Plan {
+            job,
+            stored,
+            allocation,
+            format,
+            reading,
+        } => {
             let plan = match stored {
                 Some(id) => Store::open()?.plan(&id),
-                None => reading.job(&job.unwrap_or_default())?.plan(allocation.as_deref()),
+                None => reading
+                    .job(&job.unwrap_or_default())?
+                    .plan(allocation.as_deref()),
             };
-            if let Some(json) =
-                plan.as_ref().err().and_then(jobtile::Error::json).filter(|_| format == PlanFormat::Json)
+            if let Some(json) = plan
+                .as_ref()
+                .err()
+                .and_then(jobtile::Error::json)
+                .filter(|_| format == PlanFormat::Json)
             {
                 print(&format!("{json}\n"))?;
             }
@@ -97,21 +121,53 @@ pub fn execute(command: Command) -> Result<i32, Failure> {
             }
             tell(&plan.remarks());
         }
-        Command::Check { jobs, scheduler, format, reading } => {
+        Command::Check {
+            jobs,
+            scheduler,
+            format,
+            reading,
+        } => {
             return check(&jobs, scheduler.as_deref(), format, &reading);
         }
-        Command::Run { job, processes, threads, record, reading, command } => {
+        Command::Run {
+            job,
+            processes,
+            threads,
+            record,
+            reading,
+            command,
+        } => {
             let cluster = reading.site.cluster.clone();
             let mut options = reading.recording_in(record).options();
-            options.set.extend(processes.map(|count| format!("processes={count}")));
-            options.set.extend(threads.map(|count| format!("threads_per_process={count}")));
+            options
+                .set
+                .extend(processes.map(|count| format!("processes={count}")));
+            options
+                .set
+                .extend(threads.map(|count| format!("threads_per_process={count}")));
             options.command = command;
-            return Ok(internal::run(job.as_deref(), cluster.as_deref(), &options, &tell)?);
+            return Ok(internal::run(
+                job.as_deref(),
+                cluster.as_deref(),
+                &options,
+                &tell,
+            )?);
         }
-        Command::Submit { job, dry_run: true, record, reading, .. } => {
-            print(&Store::open()?.dry_run(&reading.recording_in(record).job(&job)?, &tell)?)?
-        }
-        Command::Submit { job, wait, format, record, reading, .. } => {
+        Command::Submit {
+            job,
+            dry_run: true,
+            record,
+            reading,
+            ..
+        } => print(&Store::open()?.dry_run(&reading.recording_in(record).job(&job)?, &tell)?)?,
+        Command::Submit {
+            job,
+            wait,
+            format,
+            record,
+            reading,
+            ..
+        } => {
             return submit(&reading.recording_in(record).jobs(&job)?, wait, format);
         }
         Command::Skew(command) => return crate::skew::execute(command),
@@ -126,7 +182,9 @@ pub fn execute(command: Command) -> Result<i32, Failure> {
         Command::Wait { ids, format } => return ended(&Store::open()?.wait(&ids, &tell)?, format),
         Command::Logs { id, follow } => {
             if !Store::open()?.logs(&id, follow, &mut io::stdout().lock(), &mut io::stderr())? {
-                note(&format!("{id} has no output, as it has not run; `jobtile status {id}` says why.\n"));
+                note(&format!(
+                    "{id} has no output, as it has not run; `jobtile status {id}` says why.\n"
+                ));
             }
         }
         Command::Cancel(ids) => control(&ids, Store::cancel)?,
@@ -142,15 +200,28 @@ pub fn execute(command: Command) -> Result<i32, Failure> {
                     .collect::<String>(),
             )?;
         }
-        Command::Script { job, scheduler, out_dir: Some(folder), reading } => {
-            let paths = reading.jobs(&job)?.write_scripts(scheduler.as_deref(), &folder, &tell)?;
+        Command::Script {
+            job,
+            scheduler,
+            out_dir: Some(folder),
+            reading,
+        } => {
+            let paths = reading
+                .jobs(&job)?
+                .write_scripts(scheduler.as_deref(), &folder, &tell)?;
             if let Some(last) = paths.last() {
-                note(&format!("The last of the files written is {}.\n", last.display()));
+                note(&format!(
+                    "The last of the files written is {}.\n",
+                    last.display()
+                ));
             }
         }
-        Command::Script { job, scheduler, reading, .. } => {
-            print(&reading.job(&job)?.script(scheduler.as_deref(), &tell)?)?
-        }
+        Command::Script {
+            job,
+            scheduler,
+            reading,
+            ..
+        } => print(&reading.job(&job)?.script(scheduler.as_deref(), &tell)?)?,
         Command::Convert { job, to, reading } => {
             let to = match to {
                 JobFormat::Toml => jobtile::JobFormat::Toml,
@@ -162,10 +233,23 @@ pub fn execute(command: Command) -> Result<i32, Failure> {
             let cluster = Cluster::for_conversion(reading.site.cluster.as_deref())?;
             print(&Job::read(&job, &cluster, &reading.options(), &tell)?.convert(to, &tell))?;
         }
-        Command::Cluster { site, capture, format, .. } => {
+        Command::Cluster {
+            site,
+            capture,
+            format,
+            ..
+        } => {
             let cluster = Cluster::find(site.cluster.as_deref(), &tell)?;
-            let cluster = if capture { cluster.captured(&Store::open()?, &tell)? } else { cluster };
-            let show = if matches!(format, ClusterFormat::Text) { page } else { print };
+            let cluster = if capture {
+                cluster.captured(&Store::open()?, &tell)?
+            } else {
+                cluster
+            };
+            let show = if matches!(format, ClusterFormat::Text) {
+                page
+            } else {
+                print
+            };
             show(&cluster.render(match format {
                 ClusterFormat::Text => jobtile::ClusterFormat::Text,
                 ClusterFormat::Toml => jobtile::ClusterFormat::Toml,
@@ -178,7 +262,12 @@ pub fn execute(command: Command) -> Result<i32, Failure> {
 }
 
 /// A file that cannot be read does not keep the others from being checked.
-fn check(paths: &[PathBuf], scheduler: Option<&str>, format: CheckFormat, reading: &Reading) -> Result<i32, Failure> {
+fn check(
+    paths: &[PathBuf],
+    scheduler: Option<&str>,
+    format: CheckFormat,
+    reading: &Reading,
+) -> Result<i32, Failure> {
     let (cluster, options) = (reading.cluster()?, reading.options());
     let format = match format {
         CheckFormat::Text => None,
@@ -188,9 +277,14 @@ fn check(paths: &[PathBuf], scheduler: Option<&str>, format: CheckFormat, readin
     };
     let (mut checks, mut code) = (Vec::new(), 0);
     for path in paths {
-        let check = match Jobs::read(path, &cluster, &options).and_then(|jobs| Check::of(&jobs, scheduler)) {
+        let check = match Jobs::read(path, &cluster, &options)
+            .and_then(|jobs| Check::of(&jobs, scheduler))
+        {
             Ok(check) => check,
-            Err(error) if paths.len() == 1 && format.is_none_or(|format| format == jobtile::CheckFormat::Json) => {
+            Err(error)
+                if paths.len() == 1
+                    && format.is_none_or(|format| format == jobtile::CheckFormat::Json) =>
+            {
                 return Err(error.into());
             }
             Err(error) => {
@@ -237,7 +331,11 @@ fn submit(jobs: &Jobs, wait: bool, format: ReportFormat) -> Result<i32, Failure>
     }
     sent?;
     printed?;
-    if wait { ended(&store.wait(&ids, &tell)?, format) } else { Ok(0) }
+    if wait {
+        ended(&store.wait(&ids, &tell)?, format)
+    } else {
+        Ok(0)
+    }
 }
 
 fn ended(statuses: &Statuses, format: ReportFormat) -> Result<i32, Failure> {
@@ -250,11 +348,19 @@ fn ended(statuses: &Statuses, format: ReportFormat) -> Result<i32, Failure> {
             State::Cancelled | State::Lost => format!("was {}", job.state),
             other => other.to_string(),
         };
-        let reason =
-            job.reason.as_ref().map_or(String::new(), |reason| format!(": {}", reason.replace(char::is_control, " ")));
-        note(&format!("{0} {how}{reason}; its output: jobtile logs {0}\n", job.id));
+        let reason = job.reason.as_ref().map_or(String::new(), |reason| {
+            format!(": {}", reason.replace(char::is_control, " "))
+        });
+        note(&format!(
+            "{0} {how}{reason}; its output: jobtile logs {0}\n",
+            job.id
+        ));
     }
-    Ok(statuses.iter().map(jobtile::Status::code).find(|code| *code != 0).unwrap_or(0))
+    Ok(statuses
+        .iter()
+        .map(jobtile::Status::code)
+        .find(|code| *code != 0)
+        .unwrap_or(0))
 }
 
 /// A job that cannot be reached does not keep the others from being tried.
@@ -263,7 +369,11 @@ fn control(
     act: fn(&Store, &str, jobtile::Tell<'_>) -> Result<(), jobtile::Error>,
 ) -> Result<(), jobtile::Error> {
     let store = Store::open()?;
-    let mut errors: Vec<jobtile::Error> = ids.ids.iter().filter_map(|id| act(&store, id, &tell).err()).collect();
+    let mut errors: Vec<jobtile::Error> = ids
+        .ids
+        .iter()
+        .filter_map(|id| act(&store, id, &tell).err())
+        .collect();
     let last = errors.pop();
     errors.iter().for_each(|error| tell(error.messages()));
     last.map_or(Ok(()), Err)

@@ -11,8 +11,16 @@ use crate::output::{note, print};
 const TEMPLATE: &str = include_str!("init.toml");
 
 fn text(init: &Init) -> String {
-    let words: Vec<String> = init.command.iter().map(|word| toml_text(&word.replace("{{", "{{{{"))).collect();
-    let command = if words.is_empty() { "\"hostname\"".into() } else { words.join(", ") };
+    let words: Vec<String> = init
+        .command
+        .iter()
+        .map(|word| toml_text(&word.replace("{{", "{{{{")))
+        .collect();
+    let command = if words.is_empty() {
+        "\"hostname\"".into()
+    } else {
+        words.join(", ")
+    };
     // The user's words go in last, so that nothing in them is taken for a blank.
     TEMPLATE
         .replace("@PROCESSES@", &init.processes.to_string())
@@ -26,6 +34,9 @@ pub fn write(init: &Init) -> io::Result<()> {
         return print(&text(init));
     }
     std::fs::File::create_new(&init.file)?.write_all(text(init).as_bytes())?;
-    note(&format!("Wrote {0}. `jobtile plan {0}` shows where its ranks would land.\n", init.file.display()));
+    note(&format!(
+        "Wrote {0}. `jobtile plan {0}` shows where its ranks would land.\n",
+        init.file.display()
+    ));
     Ok(())
 }

@@ -22,7 +22,9 @@ const SYSTEM: i32 = 3;
 /// These commands exit with the job's own code, so every failure of jobtile's has one code that tells it apart.
 fn passes_on_a_code(arguments: &[OsString]) -> bool {
     let is_global = |word: &&OsString| {
-        word.to_str().is_some_and(|word| word.starts_with("--") || ["-v", "auto", "always", "never"].contains(&word))
+        word.to_str().is_some_and(|word| {
+            word.starts_with("--") || ["-v", "auto", "always", "never"].contains(&word)
+        })
     };
     let mut words = arguments.iter().skip(1).filter(|word| !is_global(word));
     match words.next().and_then(|word| word.to_str()) {
@@ -42,12 +44,22 @@ fn code_of(error: &jobtile::Error) -> i32 {
 }
 
 fn exit_code(arguments: &[OsString]) -> i32 {
-    let own_failure = |code| if passes_on_a_code(arguments) { OWN_FAILURE } else { code };
+    let own_failure = |code| {
+        if passes_on_a_code(arguments) {
+            OWN_FAILURE
+        } else {
+            code
+        }
+    };
     let cli = match args::Cli::try_parse_from(arguments) {
         Ok(cli) => cli,
         Err(error) => {
             let _ = error.print();
-            return if error.use_stderr() { own_failure(BAD_INPUT) } else { 0 };
+            return if error.use_stderr() {
+                own_failure(BAD_INPUT)
+            } else {
+                0
+            };
         }
     };
     output::configure(cli.color, !cli.no_pager);
@@ -70,5 +82,7 @@ fn exit_code(arguments: &[OsString]) -> i32 {
 
 fn main() {
     let arguments: Vec<OsString> = std::env::args_os().collect();
-    std::process::exit(play_part(arguments.get(1..).unwrap_or_default()).unwrap_or_else(|| exit_code(&arguments)));
+    std::process::exit(
+        play_part(arguments.get(1..).unwrap_or_default()).unwrap_or_else(|| exit_code(&arguments)),
+    );
 }

@@ -17,9 +17,14 @@ pub fn completions(shell: Shell) -> io::Result<()> {
 }
 
 pub fn man_pages(folder: Option<&Path>) -> io::Result<()> {
-    let Some(folder) = folder else { return stream(|out| clap_mangen::Man::new(Cli::command()).render(out)) };
+    let Some(folder) = folder else {
+        return stream(|out| clap_mangen::Man::new(Cli::command()).render(out));
+    };
     std::fs::create_dir_all(folder)?;
     clap_mangen::generate_to(Cli::command().disable_help_subcommand(true), folder)?;
-    note(&format!("Wrote a page for each command into {}.\n", folder.display()));
+    note(&format!(
+        "Wrote a page for each command into {}.\n",
+        folder.display()
+    ));
     Ok(())
 }

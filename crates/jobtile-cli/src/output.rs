@@ -30,20 +30,36 @@ pub fn stdout_has_colour() -> bool {
 
 /// The rows and columns of a terminal on which the cursor can be moved.
 fn screen(stream: impl IsTerminal + std::os::fd::AsFd) -> Option<(usize, usize)> {
-    let is_able = stream.is_terminal() && std::env::var_os("TERM").is_some_and(|name| name != "dumb");
-    let size = rustix::termios::tcgetwinsize(stream).ok().filter(|size| is_able && size.ws_col > 0)?;
+    let is_able =
+        stream.is_terminal() && std::env::var_os("TERM").is_some_and(|name| name != "dumb");
+    let size = rustix::termios::tcgetwinsize(stream)
+        .ok()
+        .filter(|size| is_able && size.ws_col > 0)?;
     Some((size.ws_row.into(), size.ws_col.into()))
 }
 
 fn show_progress(progress: &Message, columns: usize) {
-    let filled = progress.percent.map(|percent| usize::from(percent) * BAR_WIDTH / 100);
-    let bar = filled.map_or(String::new(), |filled| format!("[{:BAR_WIDTH$}] ", "#".repeat(filled)));
-    note(&(bar + &progress.text).replace(char::is_control, " ").chars().take(columns - 1).collect::<String>());
+    let filled = progress
+        .percent
+        .map(|percent| usize::from(percent) * BAR_WIDTH / 100);
+    let bar = filled.map_or(String::new(), |filled| {
+        format!("[{:BAR_WIDTH$}] ", "#".repeat(filled))
+    });
+    note(
+        &(bar + &progress.text)
+            .replace(char::is_control, " ")
+            .chars()
+            .take(columns - 1)
+            .collect::<String>(),
+    );
     SHOWS_PROGRESS.store(true, Ordering::Relaxed);
 }
 
 pub fn tell(messages: &Messages) {
-    let progress = messages.iter().next().filter(|first| first.severity == Severity::Progress);
+    let progress = messages
+        .iter()
+        .next()
+        .filter(|first| first.severity == Severity::Progress);
     match progress.and_then(|progress| Some((progress, screen(io::stderr())?))) {
         Some((progress, (_, columns))) => show_progress(&progress, columns),
         None => note(&messages.render(AutoStream::choice(&io::stderr()) != ColorChoice::Never)),
@@ -52,13 +68,23 @@ pub fn tell(messages: &Messages) {
 
 /// There is nowhere left to report a failure to write to stderr.
 pub fn note(text: &str) {
-    let erase = if SHOWS_PROGRESS.swap(false, Ordering::Relaxed) { ERASE_LINE } else { "" };
+    let erase = if SHOWS_PROGRESS.swap(false, Ordering::Relaxed) {
+        ERASE_LINE
+    } else {
+        ""
+    };
     let _ = io::stderr().write_all(format!("{erase}{text}").as_bytes());
 }
 
 /// A reader that has seen enough and closed the pipe is no error.
 fn unless_closed(written: io::Result<()>) -> io::Result<()> {
-    written.or_else(|error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })
+    written.or_else(|error| {
+        if error.kind() == io::ErrorKind::BrokenPipe {
+            Ok(())
+        } else {
+            Err(error)
+        }
+    })
 }
 
 pub fn stream(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
@@ -73,17 +99,29 @@ pub fn print(text: &str) -> io::Result<()> {
 
 /// Through the user's pager, if it is longer than their terminal.
 pub fn page(text: &str) -> io::Result<()> {
-    let is_long =
-        MAY_PAGE.load(Ordering::Relaxed) && screen(io::stdout()).is_some_and(|(rows, _)| text.lines().count() >= rows);
-    let pager =
-        ["JOBTILE_PAGER", "PAGER"].into_iter().find_map(|name| std::env::var(name).ok()).unwrap_or("less".into());
+    let is_long = MAY_PAGE.load(Ordering::Relaxed)
+        && screen(io::stdout()).is_some_and(|(rows, _)| text.lines().count() >= rows);
+    let pager = ["JOBTILE_PAGER", "PAGER"]
+        .into_iter()
+        .find_map(|name| std::env::var(name).ok())
+        .unwrap_or("less".into());
     if !is_long || pager.trim().is_empty() {
         return print(text);
     }
     let mut command = Command::new("sh");
-    command.args(["-c", &pager]).stdin(Stdio::piped()).env("LESS", std::env::var_os("LESS").unwrap_or("FRX".into()));
+    command
+        .args(["-c", &pager])
+        .stdin(Stdio::piped())
+        .env("LESS", std::env::var_os("LESS").unwrap_or("FRX".into()));
     let mut child = command.spawn()?;
-    let written = child.stdin.take().map_or(Ok(()), |mut input| input.write_all(text.as_bytes()));
+    let written = child
+        .stdin
+        .take()
+        .map_or(Ok(()), |mut input| input.write_all(text.as_bytes()));
     // The shell's code for a command that is not there.
-    if child.wait()?.code() == Some(127) { print(text) } else { unless_closed(written) }
+    if child.wait()?.code() == Some(127) {
+        print(text)
+    } else {
+        unless_closed(written)
+    }
 }

@@ -179,7 +179,10 @@ impl Pattern {
     fn options(self) -> PatternOptions {
         let mut options = PatternOptions::default();
         (options.ranks, options.stalls) = (self.ranks, self.stall);
-        (options.sync_every, options.barrier_every) = (self.sync_every.or(self.sync.then_some(1)), self.barrier_every);
+        (options.sync_every, options.barrier_every) = (
+            self.sync_every.or(self.sync.then_some(1)),
+            self.barrier_every,
+        );
         options
     }
 }
@@ -188,13 +191,20 @@ impl Simulate {
     fn run(self, format: Format) -> Result<String, jobtile::Error> {
         let mut options = SimulateOptions::default();
         (options.latency, options.overhead, options.gap) = (self.latency, self.overhead, self.gap);
-        (options.gap_per_byte, options.overhead_per_byte) = (self.gap_per_byte, self.overhead_per_byte);
-        (options.eager_limit, options.buffer, options.match_cost) = (self.eager_limit, self.buffer, self.match_cost);
-        (options.host_latency, options.host_gap_per_byte) = (self.host_latency, self.host_gap_per_byte);
-        (options.pattern, options.steps, options.step_times) = (self.shape.options(), self.steps, self.step_time);
+        (options.gap_per_byte, options.overhead_per_byte) =
+            (self.gap_per_byte, self.overhead_per_byte);
+        (options.eager_limit, options.buffer, options.match_cost) =
+            (self.eager_limit, self.buffer, self.match_cost);
+        (options.host_latency, options.host_gap_per_byte) =
+            (self.host_latency, self.host_gap_per_byte);
+        (options.pattern, options.steps, options.step_times) =
+            (self.shape.options(), self.steps, self.step_time);
         (options.noise, options.seed, options.trials) = (self.noise, self.seed, self.trials);
         (options.bytes, options.not_slow) = (self.bytes, self.not_slow);
-        options.plan = self.job.map(|job| self.reading.job(&job)?.plan(None)).transpose()?;
+        options.plan = self
+            .job
+            .map(|job| self.reading.job(&job)?.plan(None))
+            .transpose()?;
         skew::simulate(&self.what, &options, format, &tell)
     }
 }
@@ -202,8 +212,15 @@ impl Simulate {
 pub fn execute(command: Skew) -> Result<i32, Failure> {
     let (format, result);
     match command {
-        Skew::Record { out, command } => return Ok(jobtile::internal::record(&out, &command, &tell)?),
-        Skew::Bound { pattern, shape, max_skew, format: own } => {
+        Skew::Record { out, command } => {
+            return Ok(jobtile::internal::record(&out, &command, &tell)?);
+        }
+        Skew::Bound {
+            pattern,
+            shape,
+            max_skew,
+            format: own,
+        } => {
             format = [Format::Text, Format::Json, Format::Svg][own as usize];
             result = skew::bound(&pattern, &shape.options(), max_skew, format);
         }
@@ -211,11 +228,22 @@ pub fn execute(command: Skew) -> Result<i32, Failure> {
             format = [Format::Text, Format::Json][arguments.format as usize];
             result = arguments.run(format);
         }
-        Skew::Report { folder, format: own } => {
+        Skew::Report {
+            folder,
+            format: own,
+        } => {
             format = [Format::Text, Format::Json, Format::Html, Format::Perfetto][own as usize];
             result = skew::report(&folder, format, &tell);
         }
-        Skew::Balance { timings, cores, layout, multiple_of, measured_on, model, format: own } => {
+        Skew::Balance {
+            timings,
+            cores,
+            layout,
+            multiple_of,
+            measured_on,
+            model,
+            format: own,
+        } => {
             let mut options = BalanceOptions::default();
             (options.cores, options.layout, options.model) = (cores, layout, model);
             (options.multiple_of, options.measured_on) = (multiple_of, measured_on);
@@ -223,7 +251,12 @@ pub fn execute(command: Skew) -> Result<i32, Failure> {
             result = skew::balance(&timings, &options, format, &tell);
         }
     }
-    if let Some(json) = result.as_ref().err().and_then(jobtile::Error::json).filter(|_| format == Format::Json) {
+    if let Some(json) = result
+        .as_ref()
+        .err()
+        .and_then(jobtile::Error::json)
+        .filter(|_| format == Format::Json)
+    {
         print(&format!("{json}\n"))?;
     }
     let show = if format == Format::Text { page } else { print };

@@ -13,19 +13,34 @@ pub struct Source {
 
 impl Source {
     pub fn new(name: impl Into<String>, text: impl Into<String>) -> Arc<Self> {
-        Arc::new(Self { name: name.into(), text: text.into() })
+        Arc::new(Self {
+            name: name.into(),
+            text: text.into(),
+        })
     }
 
     /// The range is moved inside the text and onto character boundaries, so that a span can always be shown.
     pub fn span(self: &Arc<Self>, range: Range<usize>) -> Span {
         let start = self.text.floor_char_boundary(range.start);
-        Span { source: Arc::clone(self), range: start..self.text.ceil_char_boundary(range.end).max(start) }
+        Span {
+            source: Arc::clone(self),
+            range: start..self.text.ceil_char_boundary(range.end).max(start),
+        }
     }
 
     /// Both numbers count from 1, and columns count characters.
     pub fn span_at(self: &Arc<Self>, line: usize, column: usize) -> Span {
-        let start: usize = self.text.split_inclusive('\n').take(line.saturating_sub(1)).map(str::len).sum();
-        let within: usize = self.text[start..].chars().take(column.saturating_sub(1)).map(char::len_utf8).sum();
+        let start: usize = self
+            .text
+            .split_inclusive('\n')
+            .take(line.saturating_sub(1))
+            .map(str::len)
+            .sum();
+        let within: usize = self.text[start..]
+            .chars()
+            .take(column.saturating_sub(1))
+            .map(char::len_utf8)
+            .sum();
         self.span(start + within..start + within + 1)
     }
 }
@@ -43,7 +58,12 @@ impl Span {
 
     /// In characters, from 1.
     pub fn column(&self) -> usize {
-        self.source.text[..self.range.start].chars().rev().take_while(|c| *c != '\n').count() + 1
+        self.source.text[..self.range.start]
+            .chars()
+            .rev()
+            .take_while(|c| *c != '\n')
+            .count()
+            + 1
     }
 
     pub fn text(&self) -> &str {
@@ -62,7 +82,9 @@ impl fmt::Debug for Span {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Severity {
     Error,
@@ -91,7 +113,15 @@ pub struct Diagnostic {
 impl Diagnostic {
     pub fn new(severity: Severity, message: impl Into<String>) -> Self {
         let (spans, notes, hints, rule, percent) = Default::default();
-        Self { severity, message: message.into(), spans, notes, hints, rule, percent }
+        Self {
+            severity,
+            message: message.into(),
+            spans,
+            notes,
+            hints,
+            rule,
+            percent,
+        }
     }
 
     pub fn error(message: impl Into<String>) -> Self {
@@ -108,8 +138,12 @@ impl Diagnostic {
 
     /// `part` is how much is done, and of how much.
     pub fn progress(message: impl Into<String>, part: Option<(u64, u64)>) -> Self {
-        let percent = part.map(|(done, all)| (u128::from(done.min(all)) * 100 / u128::from(all.max(1))) as u8);
-        Self { percent, ..Self::new(Severity::Progress, message) }
+        let percent = part
+            .map(|(done, all)| (u128::from(done.min(all)) * 100 / u128::from(all.max(1))) as u8);
+        Self {
+            percent,
+            ..Self::new(Severity::Progress, message)
+        }
     }
 
     pub fn at(mut self, spans: impl IntoIterator<Item = Span>) -> Self {
@@ -133,7 +167,9 @@ impl Diagnostic {
         match nearest(wrong, known.iter().copied()) {
             Some(right) => self.hint(format!("did you mean `{right}`?")),
             None if known.is_empty() => self,
-            None if known.len() > 20 => self.hint(format!("choose from {}, ...", known[..20].join(", "))),
+            None if known.len() > 20 => {
+                self.hint(format!("choose from {}, ...", known[..20].join(", ")))
+            }
             None => self.hint(format!("choose from {}", known.join(", "))),
         }
     }
@@ -149,7 +185,9 @@ impl Diagnostics {
     }
 
     pub fn has_errors(&self) -> bool {
-        self.0.iter().any(|diagnostic| diagnostic.severity == Severity::Error)
+        self.0
+            .iter()
+            .any(|diagnostic| diagnostic.severity == Severity::Error)
     }
 }
 
@@ -162,7 +200,10 @@ pub struct Mistake {
 
 impl Mistake {
     pub fn new(cause: impl Into<String>, cure: impl Into<String>) -> Self {
-        Self { cause: cause.into(), cure: cure.into() }
+        Self {
+            cause: cause.into(),
+            cure: cure.into(),
+        }
     }
 
     pub fn about(self, subject: &str) -> Diagnostic {
@@ -178,7 +219,20 @@ impl fmt::Display for Mistake {
 
 /// The known word that `wrong` is most likely a slip for.
 pub fn nearest<'a>(wrong: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let wrong: String = wrong.chars().take(80).collect::<String>().to_lowercase().replace(['-', ' '], "_");
-    let scored = known.into_iter().map(|word| (strsim::damerau_levenshtein(&wrong, &word.to_lowercase()), word));
-    scored.min_by_key(|(edits, _)| *edits).filter(|(edits, _)| *edits <= (wrong.len() / 3).max(1)).map(|(_, word)| word)
+    let wrong: String = wrong
+        .chars()
+        .take(80)
+        .collect::<String>()
+        .to_lowercase()
+        .replace(['-', ' '], "_");
+    let scored = known.into_iter().map(|word| {
+        (
+            strsim::damerau_levenshtein(&wrong, &word.to_lowercase()),
+            word,
+        )
+    });
+    scored
+        .min_by_key(|(edits, _)| *edits)
+        .filter(|(edits, _)| *edits <= (wrong.len() / 3).max(1))
+        .map(|(_, word)| word)
 }

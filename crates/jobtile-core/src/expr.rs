@@ -34,15 +34,22 @@ impl FromStr for Name {
 
     /// SAGA's spellings differ from ours only in case and underscores, but for `TotalNodeCount`.
     fn from_str(word: &str) -> Result<Self, Mistake> {
-        let plain = word.replace('_', "").to_ascii_lowercase().replace("totalnodecount", "nodes");
-        NAMES.iter().find(|(known, _)| known.replace('_', "") == plain).map(|(_, name)| *name).ok_or_else(|| {
-            let known = NAMES.map(|(known, _)| known);
-            let cure = nearest(word, known).map_or_else(
-                || format!("the names are {}", known.join(", ")),
-                |near| format!("did you mean `{near}`?"),
-            );
-            Mistake::new(format!("has the unknown name `{word}`"), cure)
-        })
+        let plain = word
+            .replace('_', "")
+            .to_ascii_lowercase()
+            .replace("totalnodecount", "nodes");
+        NAMES
+            .iter()
+            .find(|(known, _)| known.replace('_', "") == plain)
+            .map(|(_, name)| *name)
+            .ok_or_else(|| {
+                let known = NAMES.map(|(known, _)| known);
+                let cure = nearest(word, known).map_or_else(
+                    || format!("the names are {}", known.join(", ")),
+                    |near| format!("did you mean `{near}`?"),
+                );
+                Mistake::new(format!("has the unknown name `{word}`"), cure)
+            })
     }
 }
 
@@ -59,7 +66,9 @@ fn apply(left: i64, operator: char, right: i64) -> Result<i64, Mistake> {
         '-' => left.checked_sub(right),
         '*' => left.checked_mul(right),
         _ if right == 0 => return Err(Mistake::new("divides by zero", "change the divisor")),
-        _ => left.checked_div(right).map(|rounded| rounded - i64::from(left % right != 0 && (left < 0) != (right < 0))),
+        _ => left
+            .checked_div(right)
+            .map(|rounded| rounded - i64::from(left % right != 0 && (left < 0) != (right < 0))),
     };
     result.ok_or_else(|| Mistake::new("is too large to work out", "use smaller numbers"))
 }
@@ -69,9 +78,11 @@ impl Expr {
         match self {
             Self::Number(number) => Ok(*number),
             Self::Name(name) => Ok(value_of(*name)),
-            Self::Binary(left, operator, right) => {
-                apply(left.evaluate(value_of)?, *operator, right.evaluate(value_of)?)
-            }
+            Self::Binary(left, operator, right) => apply(
+                left.evaluate(value_of)?,
+                *operator,
+                right.evaluate(value_of)?,
+            ),
         }
     }
 
@@ -84,7 +95,11 @@ impl Expr {
     }
 
     pub fn constant(&self) -> Option<i64> {
-        if let Self::Number(number) = self { Some(*number) } else { None }
+        if let Self::Number(number) = self {
+            Some(*number)
+        } else {
+            None
+        }
     }
 
     /// `(a, b)` if this is `a + b * nodes`.
@@ -94,11 +109,14 @@ impl Expr {
             Self::Name(name) => return (*name == Name::Nodes).then_some((0, 1)),
             Self::Binary(left, operator, right) => (left.linear()?, *operator, right.linear()?),
         };
-        let both = |(a, b), (c, d)| Some((apply(a, operator, c).ok()?, apply(b, operator, d).ok()?));
+        let both =
+            |(a, b), (c, d)| Some((apply(a, operator, c).ok()?, apply(b, operator, d).ok()?));
         match (operator, left, right) {
             ('+' | '-', ..) => both(left, right),
             ('*', line, (factor, 0)) | ('*', (factor, 0), line) => both(line, (factor, factor)),
-            ('/', (_, slope), (divisor, 0)) if slope.checked_rem(divisor) == Some(0) => both(left, (divisor, divisor)),
+            ('/', (_, slope), (divisor, 0)) if slope.checked_rem(divisor) == Some(0) => {
+                both(left, (divisor, divisor))
+            }
             _ => None,
         }
     }
@@ -109,7 +127,11 @@ struct Parser<'a>(&'a str);
 impl Parser<'_> {
     fn take(&mut self, symbols: &str) -> Option<char> {
         self.0 = self.0.trim_start();
-        let symbol = self.0.chars().next().filter(|symbol| symbols.contains(*symbol))?;
+        let symbol = self
+            .0
+            .chars()
+            .next()
+            .filter(|symbol| symbols.contains(*symbol))?;
         self.0 = &self.0[1..];
         Some(symbol)
     }
@@ -119,14 +141,23 @@ impl Parser<'_> {
             "" => format!("ends where {wanted} should follow"),
             rest => format!("has `{rest}` where {wanted} should be"),
         };
-        Mistake::new(cause, "an expression has whole numbers, names, + - * / and brackets, as in \"32 + nodes\"")
+        Mistake::new(
+            cause,
+            "an expression has whole numbers, names, + - * / and brackets, as in \"32 + nodes\"",
+        )
     }
 
-    fn chain(&mut self, operators: &str, operand: fn(&mut Self) -> Result<Expr, Mistake>) -> Result<Expr, Mistake> {
+    fn chain(
+        &mut self,
+        operators: &str,
+        operand: fn(&mut Self) -> Result<Expr, Mistake>,
+    ) -> Result<Expr, Mistake> {
         let mut left = operand(self)?;
         while let Some(operator) = self.take(operators) {
             left = match (left, operand(self)?) {
-                (Expr::Number(left), Expr::Number(right)) => Expr::Number(apply(left, operator, right)?),
+                (Expr::Number(left), Expr::Number(right)) => {
+                    Expr::Number(apply(left, operator, right)?)
+                }
                 (_, Expr::Number(0)) if operator == '/' => Expr::Number(apply(1, '/', 0)?),
                 (left, right) => Expr::Binary(Box::new(left), operator, Box::new(right)),
             };
@@ -141,14 +172,24 @@ impl Parser<'_> {
     fn atom(&mut self) -> Result<Expr, Mistake> {
         if self.take("(").is_some() {
             let inner = self.sum()?;
-            return self.take(")").map(|_| inner).ok_or_else(|| self.unexpected("`)`"));
+            return self
+                .take(")")
+                .map(|_| inner)
+                .ok_or_else(|| self.unexpected("`)`"));
         }
-        let end = self.0.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(self.0.len());
+        let end = self
+            .0
+            .find(|c: char| !c.is_ascii_alphanumeric() && c != '_')
+            .unwrap_or(self.0.len());
         let (word, rest) = self.0.split_at(end);
         let atom = if word.starts_with(|c: char| c.is_ascii_alphabetic()) {
             Expr::Name(word.parse()?)
         } else {
-            Expr::Number(word.replace('_', "").parse().map_err(|_| self.unexpected("a whole number or a name"))?)
+            Expr::Number(
+                word.replace('_', "")
+                    .parse()
+                    .map_err(|_| self.unexpected("a whole number or a name"))?,
+            )
         };
         self.0 = rest;
         Ok(atom)
@@ -160,11 +201,18 @@ impl FromStr for Expr {
 
     fn from_str(text: &str) -> Result<Self, Mistake> {
         if text.len() > MAX_LENGTH {
-            return Err(Mistake::new(format!("is longer than the limit of {MAX_LENGTH} characters"), "simplify it"));
+            return Err(Mistake::new(
+                format!("is longer than the limit of {MAX_LENGTH} characters"),
+                "simplify it",
+            ));
         }
         let mut parser = Parser(text);
         let expr = parser.sum()?;
-        if parser.0.trim().is_empty() { Ok(expr) } else { Err(parser.unexpected("an operator")) }
+        if parser.0.trim().is_empty() {
+            Ok(expr)
+        } else {
+            Err(parser.unexpected("an operator"))
+        }
     }
 }
 
@@ -178,7 +226,12 @@ mod tests {
 
     #[test]
     fn division_rounds_down_and_products_bind_first() {
-        for (text, value) in [("1 + 2 * 3", 7), ("(1 + 2) * 3", 9), ("(0 - 7) / 2", -4), ("HWThreadsPerNode / 3", 2)] {
+        for (text, value) in [
+            ("1 + 2 * 3", 7),
+            ("(1 + 2) * 3", 9),
+            ("(0 - 7) / 2", -4),
+            ("HWThreadsPerNode / 3", 2),
+        ] {
             assert_eq!(parse(text).evaluate(&|_| 8), Ok(value), "{text}");
         }
     }
@@ -193,8 +246,19 @@ mod tests {
 
     #[test]
     fn mistakes_name_their_cause() {
-        for (text, cause) in [("nodes / 0", "zero"), ("2.5", "operator"), ("(1", "`)`"), ("noodles", "`nodes`")] {
-            assert!(text.parse::<Expr>().unwrap_err().to_string().contains(cause), "{text}");
+        for (text, cause) in [
+            ("nodes / 0", "zero"),
+            ("2.5", "operator"),
+            ("(1", "`)`"),
+            ("noodles", "`nodes`"),
+        ] {
+            assert!(
+                text.parse::<Expr>()
+                    .unwrap_err()
+                    .to_string()
+                    .contains(cause),
+                "{text}"
+            );
         }
     }
 }

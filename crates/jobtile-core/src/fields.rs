@@ -20,16 +20,32 @@ impl<'a> Fields<'a> {
     }
 
     /// The key's value; nothing if it is absent or wrong.
-    pub fn get<T>(&mut self, key: &str, read: impl FnOnce(&'a Value) -> Result<T, Mistake>) -> Option<T> {
+    pub fn get<T>(
+        &mut self,
+        key: &str,
+        read: impl FnOnce(&'a Value) -> Result<T, Mistake>,
+    ) -> Option<T> {
         let item = self.table.get(key)?;
-        read(&item.value).map_err(|mistake| self.diagnostics.push(mistake.about(key).at(item.span.clone()))).ok()
+        read(&item.value)
+            .map_err(|mistake| {
+                self.diagnostics
+                    .push(mistake.about(key).at(item.span.clone()))
+            })
+            .ok()
     }
 
-    pub fn require<T>(&mut self, key: &str, read: impl FnOnce(&'a Value) -> Result<T, Mistake>) -> Option<T> {
+    pub fn require<T>(
+        &mut self,
+        key: &str,
+        read: impl FnOnce(&'a Value) -> Result<T, Mistake>,
+    ) -> Option<T> {
         if !self.table.has(key) {
             let first = self.table.first().and_then(|entry| entry.key_span.clone());
-            self.diagnostics
-                .push(Diagnostic::error(format!("`{key}` is missing")).at(first).hint("add it to this table"));
+            self.diagnostics.push(
+                Diagnostic::error(format!("`{key}` is missing"))
+                    .at(first)
+                    .hint("add it to this table"),
+            );
         }
         self.get(key, read)
     }
@@ -44,9 +60,18 @@ impl<'a> Fields<'a> {
     }
 
     /// Reads each table of `[[key]]`.
-    pub fn each<T>(&mut self, key: &str, mut read: impl FnMut(&mut Fields<'_>) -> Option<T>) -> Vec<T> {
-        let tables = self.get(key, |value| tables(key, value)).unwrap_or_default();
-        tables.into_iter().filter_map(|table| read(&mut Fields::new(table, self.diagnostics))).collect()
+    pub fn each<T>(
+        &mut self,
+        key: &str,
+        mut read: impl FnMut(&mut Fields<'_>) -> Option<T>,
+    ) -> Vec<T> {
+        let tables = self
+            .get(key, |value| tables(key, value))
+            .unwrap_or_default();
+        tables
+            .into_iter()
+            .filter_map(|table| read(&mut Fields::new(table, self.diagnostics)))
+            .collect()
     }
 
     pub fn within<T>(&mut self, key: &str, read: impl FnOnce(&mut Fields<'_>) -> T) -> Option<T> {
@@ -55,12 +80,20 @@ impl<'a> Fields<'a> {
     }
 
     pub fn allow_only(&mut self, known: &[&str], place: &str) {
-        for entry in self.table.iter().filter(|entry| !known.contains(&entry.key.as_str())) {
-            let error = Diagnostic::error(format!("unknown key `{}` in {place}", entry.key)).at(entry.key_span.clone());
-            let guess = nearest(&entry.key, known.iter().copied()).or_else(|| by_meaning(&entry.key, known));
+        for entry in self
+            .table
+            .iter()
+            .filter(|entry| !known.contains(&entry.key.as_str()))
+        {
+            let error = Diagnostic::error(format!("unknown key `{}` in {place}", entry.key))
+                .at(entry.key_span.clone());
+            let guess = nearest(&entry.key, known.iter().copied())
+                .or_else(|| by_meaning(&entry.key, known));
             self.diagnostics.push(match guess {
                 Some(right) => error.hint(format!("did you mean `{right}`?")),
-                None if known.len() > 24 => error.hint("the manual's page on the job file lists the keys"),
+                None if known.len() > 24 => {
+                    error.hint("the manual's page on the job file lists the keys")
+                }
                 None => error.hint(format!("the keys are {}", known.join(", "))),
             });
         }
@@ -69,9 +102,10 @@ impl<'a> Fields<'a> {
     pub fn check_format(&mut self) {
         self.get("format", |value| match value {
             Value::Integer(version) if *version == i64::from(FORMAT) => Ok(()),
-            other => {
-                Err(Mistake::new(format!("is {other}, and this jobtile reads format {FORMAT}"), "upgrade jobtile"))
-            }
+            other => Err(Mistake::new(
+                format!("is {other}, and this jobtile reads format {FORMAT}"),
+                "upgrade jobtile",
+            )),
         });
     }
 }
@@ -82,7 +116,9 @@ fn by_meaning<'a>(wrong: &str, known: &[&'a str]) -> Option<&'a str> {
     let ours = match wrong.as_str() {
         "ranks" | "tasks" | "ntasks" | "np" | "procs" | "nprocs" => "processes",
         "cpus_per_task" | "cpus_per_process" | "omp_num_threads" => "threads_per_process",
-        "ppn" | "ntasks_per_node" | "tasks_per_node" | "ranks_per_node" | "processes_per_host" => "processes_per_node",
+        "ppn" | "ntasks_per_node" | "tasks_per_node" | "ranks_per_node" | "processes_per_host" => {
+            "processes_per_node"
+        }
         "nodes" => "total_nodes",
         "cores" | "cpus" | "slots" => "total_cores",
         "time" | "time_limit" | "h_rt" => "walltime",
@@ -92,32 +128,49 @@ fn by_meaning<'a>(wrong: &str, known: &[&'a str]) -> Option<&'a str> {
         "args" => "arguments",
         other => other,
     };
-    known
-        .iter()
-        .copied()
-        .find(|key| *key == ours)
-        .or_else(|| known.iter().copied().find(|key| ours.len() >= 3 && key.starts_with(ours)))
+    known.iter().copied().find(|key| *key == ours).or_else(|| {
+        known
+            .iter()
+            .copied()
+            .find(|key| ours.len() >= 3 && key.starts_with(ours))
+    })
 }
 
 pub fn wrong_kind(value: &Value, wanted: &str, example: &str) -> Mistake {
-    Mistake::new(format!("must be {wanted}, not {}", value.kind()), format!("write it as in {example}"))
+    Mistake::new(
+        format!("must be {wanted}, not {}", value.kind()),
+        format!("write it as in {example}"),
+    )
 }
 
 pub fn table(value: &Value) -> Result<&Table, Mistake> {
-    if let Value::Table(table) = value { Ok(table) } else { Err(wrong_kind(value, "a table", "{ key = value }")) }
+    if let Value::Table(table) = value {
+        Ok(table)
+    } else {
+        Err(wrong_kind(value, "a table", "{ key = value }"))
+    }
 }
 
 fn tables<'a>(key: &str, value: &'a Value) -> Result<Vec<&'a Table>, Mistake> {
     match value {
         Value::List(items) => items.iter().map(|item| table(&item.value)).collect(),
-        _ => Err(wrong_kind(value, "a list of tables", &format!("[[{key}]], with two brackets"))),
+        _ => Err(wrong_kind(
+            value,
+            "a list of tables",
+            &format!("[[{key}]], with two brackets"),
+        )),
     }
 }
 
 pub fn flag(value: &Value) -> Result<bool, Mistake> {
     match value {
         Value::Bool(flag) => Ok(*flag),
-        Value::Text(_) => choice(&[("true", true), ("false", false), ("yes", true), ("no", false)])(value),
+        Value::Text(_) => choice(&[
+            ("true", true),
+            ("false", false),
+            ("yes", true),
+            ("no", false),
+        ])(value),
         _ => Err(wrong_kind(value, "true or false", "true, unquoted")),
     }
 }
@@ -125,7 +178,9 @@ pub fn flag(value: &Value) -> Result<bool, Mistake> {
 /// Any text that a process can be given. A whole number stands for its digits.
 pub fn text(value: &Value) -> Result<String, Mistake> {
     match value {
-        Value::Text(text) if text.contains('\0') => Err(Mistake::new("holds a NUL character", "remove it")),
+        Value::Text(text) if text.contains('\0') => {
+            Err(Mistake::new("holds a NUL character", "remove it"))
+        }
         Value::Text(text) => Ok(text.clone()),
         Value::Integer(number) => Ok(number.to_string()),
         _ => Err(wrong_kind(value, "text", "\"this\", with quotes")),
@@ -134,14 +189,27 @@ pub fn text(value: &Value) -> Result<String, Mistake> {
 
 pub fn filled_text(value: &Value) -> Result<String, Mistake> {
     let text = text(value)?;
-    if text.trim().is_empty() { Err(Mistake::new("is empty", "give it a value, or remove the key")) } else { Ok(text) }
+    if text.trim().is_empty() {
+        Err(Mistake::new(
+            "is empty",
+            "give it a value, or remove the key",
+        ))
+    } else {
+        Ok(text)
+    }
 }
 
 /// A name that a scheduler knows, and so one that is safe in a directive.
 pub fn word(value: &Value) -> Result<String, Mistake> {
     let word = filled_text(value)?.trim().to_owned();
-    match word.chars().find(|c| !c.is_ascii_alphanumeric() && !"-_.+@/:".contains(*c)) {
-        Some(odd) => Err(Mistake::new(format!("holds {odd:?}"), "a name has letters, digits and - _ . + @ / :")),
+    match word
+        .chars()
+        .find(|c| !c.is_ascii_alphanumeric() && !"-_.+@/:".contains(*c))
+    {
+        Some(odd) => Err(Mistake::new(
+            format!("holds {odd:?}"),
+            "a name has letters, digits and - _ . + @ / :",
+        )),
         None => Ok(word),
     }
 }
@@ -149,8 +217,10 @@ pub fn word(value: &Value) -> Result<String, Mistake> {
 /// Names of which any one will do, with `separator` between them.
 fn any_of(value: &Value, separator: &str) -> Result<String, Mistake> {
     let text = filled_text(value)?;
-    let names: Result<Vec<String>, Mistake> =
-        text.split(separator).map(|name| word(&Value::Text(name.into()))).collect();
+    let names: Result<Vec<String>, Mistake> = text
+        .split(separator)
+        .map(|name| word(&Value::Text(name.into())))
+        .collect();
     Ok(names?.join(separator))
 }
 
@@ -165,16 +235,23 @@ pub fn feature(value: &Value) -> Result<String, Mistake> {
 }
 
 /// A list, or one value that stands for a list of one.
-pub fn list_of<T>(read: fn(&Value) -> Result<T, Mistake>) -> impl Fn(&Value) -> Result<Vec<T>, Mistake> {
+pub fn list_of<T>(
+    read: fn(&Value) -> Result<T, Mistake>,
+) -> impl Fn(&Value) -> Result<Vec<T>, Mistake> {
     move |value| match value {
         Value::List(items) => items.iter().map(|item| read(&item.value)).collect(),
         one => Ok(vec![read(one)?]),
     }
 }
 
-pub fn some_of<T>(read: impl Fn(&Value) -> Result<Vec<T>, Mistake>) -> impl Fn(&Value) -> Result<Vec<T>, Mistake> {
+pub fn some_of<T>(
+    read: impl Fn(&Value) -> Result<Vec<T>, Mistake>,
+) -> impl Fn(&Value) -> Result<Vec<T>, Mistake> {
     move |value| match read(value)? {
-        none if none.is_empty() => Err(Mistake::new("is an empty list", "give it a value, or remove the key")),
+        none if none.is_empty() => Err(Mistake::new(
+            "is an empty list",
+            "give it a value, or remove the key",
+        )),
         some => Ok(some),
     }
 }
@@ -190,9 +267,15 @@ pub fn number(least: u32, most: u32) -> impl Fn(&Value) -> Result<u32, Mistake> 
 
 pub fn within(number: i64, least: u32, most: u32) -> Result<u32, Mistake> {
     if number < least.into() {
-        Err(Mistake::new(format!("is {number}, and must be at least {least}"), "raise it, or remove the key"))
+        Err(Mistake::new(
+            format!("is {number}, and must be at least {least}"),
+            "raise it, or remove the key",
+        ))
     } else if number > most.into() {
-        Err(Mistake::new(format!("is {number}, above the limit of {most}"), "check the number"))
+        Err(Mistake::new(
+            format!("is {number}, above the limit of {most}"),
+            "check the number",
+        ))
     } else {
         Ok(number as u32)
     }
@@ -200,21 +283,34 @@ pub fn within(number: i64, least: u32, most: u32) -> Result<u32, Mistake> {
 
 /// A value with a notation of its own, such as a size. A bare number gets that notation's own complaint.
 pub fn parsed<T: FromStr<Err = Mistake>>(value: &Value) -> Result<T, Mistake> {
-    if let Value::Float(number) = value { number.to_string().parse() } else { text(value)?.parse() }
+    if let Value::Float(number) = value {
+        number.to_string().parse()
+    } else {
+        text(value)?.parse()
+    }
 }
 
 pub fn hosts(value: &Value) -> Result<HostList, Mistake> {
     let hosts: HostList = list_of(text)(value)?.join(",").parse()?;
-    if hosts.is_empty() { Err(Mistake::new("names no host", "name one, or remove the key")) } else { Ok(hosts) }
+    if hosts.is_empty() {
+        Err(Mistake::new("names no host", "name one, or remove the key"))
+    } else {
+        Ok(hosts)
+    }
 }
 
 pub fn choice<T: Copy>(choices: &[(&str, T)]) -> impl Fn(&Value) -> Result<T, Mistake> {
     move |value| {
         let text = text(value).unwrap_or_default();
-        let found = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text.trim()));
+        let found = choices
+            .iter()
+            .find(|(name, _)| name.eq_ignore_ascii_case(text.trim()));
         found.map(|(_, choice)| *choice).ok_or_else(|| {
             let names: Vec<&str> = choices.iter().map(|(name, _)| *name).collect();
-            Mistake::new(format!("cannot be {value}"), format!("choose from {}", names.join(", ")))
+            Mistake::new(
+                format!("cannot be {value}"),
+                format!("choose from {}", names.join(", ")),
+            )
         })
     }
 }
@@ -224,35 +320,46 @@ pub fn command(value: &Value) -> Result<Vec<String>, Mistake> {
     let words = arguments(value)?;
     match words.first() {
         Some(program) if !program.is_empty() => Ok(words),
-        _ => Err(Mistake::new("names no program", "write it as in [\"./ocean\", \"in.nml\"]")),
+        _ => Err(Mistake::new(
+            "names no program",
+            "write it as in [\"./ocean\", \"in.nml\"]",
+        )),
     }
 }
 
 pub fn arguments(value: &Value) -> Result<Vec<String>, Mistake> {
     match value {
         Value::List(_) => list_of(text)(value),
-        _ => shlex::split(&text(value)?)
-            .ok_or_else(|| Mistake::new("has a quote that is never closed", "close it, or write a list of words")),
+        _ => shlex::split(&text(value)?).ok_or_else(|| {
+            Mistake::new(
+                "has a quote that is never closed",
+                "close it, or write a list of words",
+            )
+        }),
     }
 }
 
 pub fn is_variable(name: &str) -> bool {
-    name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') && name.starts_with(|c: char| !c.is_ascii_digit())
+    name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+        && name.starts_with(|c: char| !c.is_ascii_digit())
 }
 
 pub fn environment(fields: &mut Fields<'_>) -> Vec<(String, String)> {
     let variable = |fields: &mut Fields<'_>, name: &str| {
         fields.get(name, |value| match value {
-            _ if !is_variable(name) => {
-                Err(Mistake::new("is not a variable's name", "use letters, digits and _, and no digit first"))
-            }
+            _ if !is_variable(name) => Err(Mistake::new(
+                "is not a variable's name",
+                "use letters, digits and _, and no digit first",
+            )),
             Value::Bool(flag) => Ok(flag.to_string()),
             other => text(other),
         })
     };
     let all = |fields: &mut Fields<'_>| {
         let entries = fields.table.iter();
-        entries.filter_map(|entry| Some((entry.key.clone(), variable(fields, &entry.key)?))).collect()
+        entries
+            .filter_map(|entry| Some((entry.key.clone(), variable(fields, &entry.key)?)))
+            .collect()
     };
     fields.within("environment", all).unwrap_or_default()
 }

@@ -23,13 +23,27 @@ struct Series {
 
 impl Series {
     fn of(name: &str) -> Self {
-        let end = name.rfind(|c: char| c.is_ascii_digit()).map_or(0, |last| last + 1);
-        let start = name[..end].trim_end_matches(|c: char| c.is_ascii_digit()).len();
+        let end = name
+            .rfind(|c: char| c.is_ascii_digit())
+            .map_or(0, |last| last + 1);
+        let start = name[..end]
+            .trim_end_matches(|c: char| c.is_ascii_digit())
+            .len();
         match name[start..end].parse() {
-            Ok(first) if end - start <= MAX_DIGITS => {
-                Self { prefix: name[..start].into(), suffix: name[end..].into(), digits: end - start, first, count: 1 }
-            }
-            _ => Self { prefix: name.into(), suffix: String::new(), digits: 0, first: 0, count: 1 },
+            Ok(first) if end - start <= MAX_DIGITS => Self {
+                prefix: name[..start].into(),
+                suffix: name[end..].into(),
+                digits: end - start,
+                first,
+                count: 1,
+            },
+            _ => Self {
+                prefix: name.into(),
+                suffix: String::new(),
+                digits: 0,
+                first: 0,
+                count: 1,
+            },
         }
     }
 
@@ -42,7 +56,11 @@ impl Series {
     }
 
     fn part(&self, first: u64, end: u64) -> Self {
-        Self { first, count: end.saturating_sub(first), ..self.clone() }
+        Self {
+            first,
+            count: end.saturating_sub(first),
+            ..self.clone()
+        }
     }
 
     fn name(&self, number: u64) -> String {
@@ -67,12 +85,16 @@ impl HostList {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = String> + '_ {
-        self.0.iter().flat_map(|series| (series.first..series.end()).map(|number| series.name(number)))
+        self.0
+            .iter()
+            .flat_map(|series| (series.first..series.end()).map(|number| series.name(number)))
     }
 
     pub fn contains(&self, name: &str) -> bool {
         let one = Series::of(name);
-        self.0.iter().any(|series| series.family() == one.family() && (series.first..series.end()).contains(&one.first))
+        self.0.iter().any(|series| {
+            series.family() == one.family() && (series.first..series.end()).contains(&one.first)
+        })
     }
 
     pub fn push(&mut self, name: &str) {
@@ -80,7 +102,10 @@ impl HostList {
     }
 
     pub fn extend(&mut self, other: &Self) {
-        other.0.iter().for_each(|series| self.append(series.clone()));
+        other
+            .0
+            .iter()
+            .for_each(|series| self.append(series.clone()));
     }
 
     /// `count` hosts from position `skip`.
@@ -109,7 +134,10 @@ impl HostList {
     /// As it displays, but with no text after a bracket, which Slurm 22.05 refuses.
     pub fn without_suffixes(&self) -> String {
         let mut parts = Vec::new();
-        for group in self.0.chunk_by(|a, b| a.suffix.is_empty() == b.suffix.is_empty()) {
+        for group in self
+            .0
+            .chunk_by(|a, b| a.suffix.is_empty() == b.suffix.is_empty())
+        {
             let hosts = Self(group.to_vec());
             if group[0].suffix.is_empty() {
                 parts.push(hosts.to_string());
@@ -124,8 +152,9 @@ impl HostList {
     pub fn repeated(&self) -> Option<String> {
         let mut sorted: Vec<&Series> = self.0.iter().collect();
         sorted.sort_by_key(|series| (series.family(), series.first));
-        let clash =
-            sorted.windows(2).find(|pair| pair[0].family() == pair[1].family() && pair[1].first < pair[0].end());
+        let clash = sorted
+            .windows(2)
+            .find(|pair| pair[0].family() == pair[1].family() && pair[1].first < pair[0].end());
         clash.map(|pair| pair[1].name(pair[1].first))
     }
 
@@ -133,9 +162,14 @@ impl HostList {
     fn split(&self, other: &Self) -> (Self, Self) {
         let mut families: HashMap<_, Vec<(u64, u64)>> = HashMap::new();
         for series in &other.0 {
-            families.entry(series.family()).or_default().push((series.first, series.end()));
+            families
+                .entry(series.family())
+                .or_default()
+                .push((series.first, series.end()));
         }
-        families.values_mut().for_each(|ranges| ranges.sort_unstable());
+        families
+            .values_mut()
+            .for_each(|ranges| ranges.sort_unstable());
         let (mut inside, mut outside) = (Self::default(), Self::default());
         for series in &self.0 {
             let mut next = series.first;
@@ -155,7 +189,9 @@ impl HostList {
     fn append(&mut self, series: Series) {
         match self.0.last_mut() {
             _ if series.count == 0 => {}
-            Some(last) if last.family() == series.family() && last.end() == series.first => last.count += series.count,
+            Some(last) if last.family() == series.family() && last.end() == series.first => {
+                last.count += series.count
+            }
             _ => self.0.push(series),
         }
     }
@@ -167,17 +203,26 @@ impl HostList {
             self.push(&format!("{stem}{}", checked(pattern)?));
             return within_limit(*total);
         };
-        let (ranges, after) = rest.split_once(']').ok_or_else(|| malformed("has a `[` that is never closed"))?;
+        let (ranges, after) = rest
+            .split_once(']')
+            .ok_or_else(|| malformed("has a `[` that is never closed"))?;
         let stem = format!("{stem}{}", checked(before)?);
         for range in ranges.split(',').map(str::trim) {
             let (first, last) = range.split_once('-').unwrap_or((range, range));
-            let number =
-                |text: &str| text.parse::<u64>().ok().filter(|_| text.len() <= MAX_DIGITS && !text.starts_with('+'));
+            let number = |text: &str| {
+                text.parse::<u64>()
+                    .ok()
+                    .filter(|_| text.len() <= MAX_DIGITS && !text.starts_with('+'))
+            };
             let (Some(low), Some(high)) = (number(first), number(last)) else {
-                return Err(malformed(&format!("has `[{range}]`, which is not a number or a range of numbers")));
+                return Err(malformed(&format!(
+                    "has `[{range}]`, which is not a number or a range of numbers"
+                )));
             };
             if low > high {
-                return Err(malformed(&format!("has the range `{range}`, which runs backwards")));
+                return Err(malformed(&format!(
+                    "has the range `{range}`, which runs backwards"
+                )));
             }
             within_limit(*total + (high - low + 1))?;
             let (width, mut next) = (first.len(), low);
@@ -206,15 +251,23 @@ fn malformed(cause: &str) -> Mistake {
 
 fn within_limit(total: u64) -> Result<(), Mistake> {
     if total > MAX_HOSTS {
-        return Err(Mistake::new(format!("names more than {MAX_HOSTS} hosts, which is the limit"), "check the ranges"));
+        return Err(Mistake::new(
+            format!("names more than {MAX_HOSTS} hosts, which is the limit"),
+            "check the ranges",
+        ));
     }
     Ok(())
 }
 
 /// Host names go into directives and host files, so they hold nothing that means something there.
 fn checked(part: &str) -> Result<&str, Mistake> {
-    match part.chars().find(|c| !c.is_ascii_alphanumeric() && !"-._".contains(*c)) {
-        Some(odd) => Err(malformed(&format!("has {odd:?}, which cannot be part of a host name"))),
+    match part
+        .chars()
+        .find(|c| !c.is_ascii_alphanumeric() && !"-._".contains(*c))
+    {
+        Some(odd) => Err(malformed(&format!(
+            "has {odd:?}, which cannot be part of a host name"
+        ))),
         None => Ok(part),
     }
 }
@@ -248,23 +301,34 @@ impl<S: AsRef<str>> FromIterator<S> for HostList {
 
 impl fmt::Display for HostList {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let alike = |a: &Series, b: &Series| a.prefix == b.prefix && a.suffix == b.suffix && a.digits * b.digits > 0;
+        let alike = |a: &Series, b: &Series| {
+            a.prefix == b.prefix && a.suffix == b.suffix && a.digits * b.digits > 0
+        };
         for (position, group) in self.0.chunk_by(alike).enumerate() {
             f.write_str(if position == 0 { "" } else { "," })?;
             if let [only @ Series { count: 1, .. }] = group {
                 f.write_str(&only.name(only.first))?;
                 continue;
             }
-            let continues = |a: &Series, b: &Series| a.end() == b.first && b.first.to_string().len() == b.digits;
+            let continues = |a: &Series, b: &Series| {
+                a.end() == b.first && b.first.to_string().len() == b.digits
+            };
             let mut ranges = String::new();
             for run in group.chunk_by(continues) {
-                let (first, last, digits) = (run[0].first, run[run.len() - 1].end() - 1, run[0].digits);
+                let (first, last, digits) =
+                    (run[0].first, run[run.len() - 1].end() - 1, run[0].digits);
                 write!(ranges, ",{first:0digits$}")?;
                 if last > first {
                     write!(ranges, "-{last:0digits$}")?;
                 }
             }
-            write!(f, "{}[{}]{}", group[0].prefix, &ranges[1..], group[0].suffix)?;
+            write!(
+                f,
+                "{}[{}]{}",
+                group[0].prefix,
+                &ranges[1..],
+                group[0].suffix
+            )?;
         }
         Ok(())
     }
@@ -302,7 +366,10 @@ mod tests {
             ("r[1-2]n[1-2]", "r1n[1-2],r2n[1-2]"),
             ("n4a,n4b,head", "n4a,n4b,head"),
             ("n9,n010", "n[9,010]"),
-            ("ip010000000012,ip010000000013", "ip[010000000012-010000000013]"),
+            (
+                "ip010000000012,ip010000000013",
+                "ip[010000000012-010000000013]",
+            ),
         ] {
             assert_eq!(hosts(text).to_string(), folded);
             assert!(hosts(folded).iter().eq(hosts(text).iter()), "{text}");
@@ -311,14 +378,23 @@ mod tests {
 
     #[test]
     fn names_with_a_suffix_can_be_written_out() {
-        assert_eq!(hosts("c[1-3],n[8,12]a,big").without_suffixes(), "c[1-3],n8a,n12a,big");
+        assert_eq!(
+            hosts("c[1-3],n[8,12]a,big").without_suffixes(),
+            "c[1-3],n8a,n12a,big"
+        );
     }
 
     #[test]
     fn set_operations_work_on_ranges() {
         let all = hosts("c[0001-8000],big");
-        assert_eq!(all.intersection(&hosts("big,c[0007-0009],c7")).to_string(), "c[0007-0009],big");
-        assert_eq!(all.difference(&hosts("c[0002-7999]")).to_string(), "c[0001,8000],big");
+        assert_eq!(
+            all.intersection(&hosts("big,c[0007-0009],c7")).to_string(),
+            "c[0007-0009],big"
+        );
+        assert_eq!(
+            all.difference(&hosts("c[0002-7999]")).to_string(),
+            "c[0001,8000],big"
+        );
         assert_eq!(all.slice(7998, 3).to_string(), "c[7999-8000],big");
         assert_eq!(all.repeated(), None);
         assert_eq!(hosts("c[1-20],x,c12").repeated().as_deref(), Some("c12"));
@@ -326,7 +402,16 @@ mod tests {
 
     #[test]
     fn bad_lists_are_refused() {
-        for text in ["n[1-", "n[3-1]", "n[a]", "n]", "a;b", "n[1-2]$x", "n[1-99999999]", "n[1-9999]x[1-9999]"] {
+        for text in [
+            "n[1-",
+            "n[3-1]",
+            "n[a]",
+            "n]",
+            "a;b",
+            "n[1-2]$x",
+            "n[1-99999999]",
+            "n[1-9999]x[1-9999]",
+        ] {
             assert!(text.parse::<HostList>().is_err(), "{text}");
         }
     }

@@ -8,7 +8,18 @@ use crate::diagnostic::Mistake;
 /// The greatest id that is read. Linux itself allows 8,192 CPUs.
 pub const MAX_ID: u32 = 65_535;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
+#[derive(
+    Clone,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    Hash,
+    PartialOrd,
+    Ord,
+    serde::Serialize,
+    serde::Deserialize,
+)]
 #[serde(into = "String", try_from = "String")]
 pub struct IdSet(Vec<u32>);
 
@@ -50,9 +61,19 @@ impl IdSet {
         let mut ids = Vec::new();
         for (position, word) in text.trim().rsplit(',').enumerate() {
             let digits = word.strip_prefix("0x").unwrap_or(word);
-            let bits = if digits.is_empty() { 0 } else { u32::from_str_radix(digits, 16).ok()? };
-            let base = u32::try_from(position * 32).ok().filter(|base| *base <= MAX_ID)?;
-            ids.extend((0..32).filter(|bit| bits >> bit & 1 == 1).map(|bit| base + bit));
+            let bits = if digits.is_empty() {
+                0
+            } else {
+                u32::from_str_radix(digits, 16).ok()?
+            };
+            let base = u32::try_from(position * 32)
+                .ok()
+                .filter(|base| *base <= MAX_ID)?;
+            ids.extend(
+                (0..32)
+                    .filter(|bit| bits >> bit & 1 == 1)
+                    .map(|bit| base + bit),
+            );
         }
         Some(Self(ids))
     }
@@ -72,12 +93,20 @@ impl FromStr for IdSet {
 
     fn from_str(text: &str) -> Result<Self, Mistake> {
         let mut ranges = Vec::new();
-        for part in text.split(',').map(str::trim).filter(|part| !part.is_empty()) {
+        for part in text
+            .split(',')
+            .map(str::trim)
+            .filter(|part| !part.is_empty())
+        {
             let (first, last) = part.split_once('-').unwrap_or((part, part));
             match (first.trim().parse::<u32>(), last.trim().parse::<u32>()) {
-                (Ok(first), Ok(last)) if first <= last && last <= MAX_ID => ranges.push((first, last)),
+                (Ok(first), Ok(last)) if first <= last && last <= MAX_ID => {
+                    ranges.push((first, last))
+                }
                 _ => {
-                    let cause = format!("has `{part}`, which is not an id or a rising range of ids up to {MAX_ID}");
+                    let cause = format!(
+                        "has `{part}`, which is not an id or a rising range of ids up to {MAX_ID}"
+                    );
                     return Err(Mistake::new(cause, "write ids as in \"0-3,8\""));
                 }
             }
@@ -123,7 +152,12 @@ mod tests {
 
     #[test]
     fn lists_are_sorted_and_folded() {
-        for (text, folded) in [("", ""), ("3,1,2\n", "1-3"), ("8, 0-3,2-5", "0-5,8"), ("1024-1025", "1024-1025")] {
+        for (text, folded) in [
+            ("", ""),
+            ("3,1,2\n", "1-3"),
+            ("8, 0-3,2-5", "0-5,8"),
+            ("1024-1025", "1024-1025"),
+        ] {
             assert_eq!(text.parse::<IdSet>().unwrap().to_string(), folded);
         }
     }
@@ -137,7 +171,12 @@ mod tests {
 
     #[test]
     fn an_empty_word_of_a_mask_is_zero() {
-        assert_eq!(IdSet::from_mask("0x0000ffff,,0x0000ffff").unwrap().to_string(), "0-15,64-79");
+        assert_eq!(
+            IdSet::from_mask("0x0000ffff,,0x0000ffff")
+                .unwrap()
+                .to_string(),
+            "0-15,64-79"
+        );
         assert_eq!(IdSet::from_mask("0xf...f"), None);
     }
 }

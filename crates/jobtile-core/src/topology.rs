@@ -54,7 +54,8 @@ pub struct Topology {
 
 impl PartialEq for Topology {
     fn eq(&self, other: &Self) -> bool {
-        (self.numa_domains, &self.cores, &self.gpus) == (other.numa_domains, &other.cores, &other.gpus)
+        (self.numa_domains, &self.cores, &self.gpus)
+            == (other.numa_domains, &other.cores, &other.gpus)
     }
 }
 
@@ -70,11 +71,18 @@ pub struct Counts {
 
 impl Counts {
     pub fn new(sockets: u32, cores_per_socket: u32, threads_per_core: u32) -> Self {
-        Self { sockets, cores_per_socket, threads_per_core, numa_domains: sockets, gpus: 0 }
+        Self {
+            sockets,
+            cores_per_socket,
+            threads_per_core,
+            numa_domains: sockets,
+            gpus: 0,
+        }
     }
 
     pub fn hwthreads(&self) -> u64 {
-        u64::from(self.sockets).saturating_mul(u64::from(self.cores_per_socket) * u64::from(self.threads_per_core))
+        u64::from(self.sockets)
+            .saturating_mul(u64::from(self.cores_per_socket) * u64::from(self.threads_per_core))
     }
 
     /// Numbers the CPUs as Linux does: the first thread of every core, then the second of every core.
@@ -82,12 +90,24 @@ impl Counts {
         let total = self.sockets * self.cores_per_socket;
         let core = |index| {
             let socket = index / self.cores_per_socket;
-            let cpus = (0..self.threads_per_core).map(|thread| index + thread * total).collect();
-            Core { cpus, socket, l3: socket, numa: Some(index * self.numa_domains / total) }
+            let cpus = (0..self.threads_per_core)
+                .map(|thread| index + thread * total)
+                .collect();
+            Core {
+                cpus,
+                socket,
+                l3: socket,
+                numa: Some(index * self.numa_domains / total),
+            }
         };
         let cores = (0..total).map(core).collect();
-        Topology { cores, gpus: Vec::new(), numa_domains: self.numa_domains, layout: OnceLock::new() }
-            .with_even_gpus(self.gpus)
+        Topology {
+            cores,
+            gpus: Vec::new(),
+            numa_domains: self.numa_domains,
+            layout: OnceLock::new(),
+        }
+        .with_even_gpus(self.gpus)
     }
 }
 
@@ -99,7 +119,11 @@ impl Topology {
             by_turn.extend(socket.iter().rev().enumerate());
         }
         by_turn.sort_by_key(|(turn, _)| *turn);
-        by_turn.iter().take(count as usize).flat_map(|(_, core)| core.cpus.iter()).collect()
+        by_turn
+            .iter()
+            .take(count as usize)
+            .flat_map(|(_, core)| core.cpus.iter())
+            .collect()
     }
 
     /// `socket` and `l3` may be any labels. Cores are put in the order of the hardware, as hwloc orders them.
@@ -121,7 +145,12 @@ impl Topology {
         }
         cores.sort_by_key(|core| (core.socket, first_of_numa[&core.numa], core.l3));
         renumber(&mut cores, |core| &mut core.l3);
-        Self { cores, gpus, numa_domains: numa_domains.max(1), layout: OnceLock::new() }
+        Self {
+            cores,
+            gpus,
+            numa_domains: numa_domains.max(1),
+            layout: OnceLock::new(),
+        }
     }
 
     pub fn cores(&self) -> &[Core] {
@@ -149,24 +178,39 @@ impl Topology {
     }
 
     pub fn hwthreads(&self) -> u32 {
-        self.layout().cells.iter().map(|cell| cell.size() * cell.threads).sum()
+        self.layout()
+            .cells
+            .iter()
+            .map(|cell| cell.size() * cell.threads)
+            .sum()
     }
 
     pub fn cpus(&self) -> IdSet {
-        self.cores.iter().flat_map(|core| core.cpus.iter()).collect()
+        self.cores
+            .iter()
+            .flat_map(|core| core.cpus.iter())
+            .collect()
     }
 
     /// The cores that hold any of `cpus`, with their positions.
     pub fn cores_of<'a>(&'a self, cpus: &'a IdSet) -> impl Iterator<Item = (u32, &'a Core)> {
-        (0..).zip(&self.cores).filter(|(_, core)| core.cpus.intersects(cpus))
+        (0..)
+            .zip(&self.cores)
+            .filter(|(_, core)| core.cpus.intersects(cpus))
     }
 
     /// Where sockets or cores differ, the smallest counts, so that a rank of that size fits on any of them.
     pub fn size(&self, name: Name) -> u32 {
         let layout = self.layout();
         let smallest_socket = |weight: fn(u32) -> u32| {
-            let size = |cell: &usize| layout.cells[*cell].size() * weight(layout.cells[*cell].threads);
-            layout.sockets().iter().map(|cells| cells.iter().map(size).sum()).min().unwrap_or(0)
+            let size =
+                |cell: &usize| layout.cells[*cell].size() * weight(layout.cells[*cell].threads);
+            layout
+                .sockets()
+                .iter()
+                .map(|cells| cells.iter().map(size).sum())
+                .min()
+                .unwrap_or(0)
         };
         match name {
             Name::Nodes => 1,
@@ -176,7 +220,12 @@ impl Topology {
             Name::GpusPerNode => self.gpu_count(),
             Name::CoresPerSocket => smallest_socket(|_| 1),
             Name::HwthreadsPerSocket => smallest_socket(|threads| threads),
-            Name::HwthreadsPerCore => layout.cells.iter().map(|cell| cell.threads).min().unwrap_or(0),
+            Name::HwthreadsPerCore => layout
+                .cells
+                .iter()
+                .map(|cell| cell.threads)
+                .min()
+                .unwrap_or(0),
         }
     }
 
@@ -186,7 +235,10 @@ impl Topology {
 
     /// The same node with only these CPUs.
     pub fn restricted(&self, allowed: &IdSet) -> Self {
-        let cores = self.cores.iter().map(|core| Core { cpus: core.cpus.intersection(allowed), ..*core });
+        let cores = self.cores.iter().map(|core| Core {
+            cpus: core.cpus.intersection(allowed),
+            ..*core
+        });
         Self::new(cores.collect(), self.gpus.clone(), self.numa_domains)
     }
 
@@ -194,20 +246,38 @@ impl Topology {
     pub fn with_hwthreads_as_cores(self) -> Self {
         let mut cores = Vec::new();
         for core in &self.cores {
-            cores.extend(core.cpus.iter().map(|cpu| Core { cpus: IdSet::from_iter([cpu]), ..core.clone() }));
+            cores.extend(core.cpus.iter().map(|cpu| Core {
+                cpus: IdSet::from_iter([cpu]),
+                ..core.clone()
+            }));
         }
-        Self { cores, layout: OnceLock::new(), ..self }
+        Self {
+            cores,
+            layout: OnceLock::new(),
+            ..self
+        }
     }
 
     pub fn with_gpus(self, gpus: Vec<Gpu>) -> Self {
-        Self { gpus, layout: OnceLock::new(), ..self }
+        Self {
+            gpus,
+            layout: OnceLock::new(),
+            ..self
+        }
     }
 
     /// GPUs spread evenly over the sockets, in order.
     pub fn with_even_gpus(self, count: u32) -> Self {
         let gpu = |index| {
-            let on_socket = self.cores.iter().filter(|core| core.socket == index * self.sockets() / count);
-            Gpu { index, near: on_socket.flat_map(|core| core.cpus.iter()).collect(), vendor: GpuVendor::Unknown }
+            let on_socket = self
+                .cores
+                .iter()
+                .filter(|core| core.socket == index * self.sockets() / count);
+            Gpu {
+                index,
+                near: on_socket.flat_map(|core| core.cpus.iter()).collect(),
+                vendor: GpuVendor::Unknown,
+            }
         };
         let gpus = (0..count).map(gpu).collect();
         self.with_gpus(gpus)
@@ -218,7 +288,11 @@ impl Topology {
         let counts = Counts {
             numa_domains: self.numa_domains,
             gpus: self.gpu_count(),
-            ..Counts::new(self.sockets(), self.size(Name::CoresPerSocket), self.size(Name::HwthreadsPerCore))
+            ..Counts::new(
+                self.sockets(),
+                self.size(Name::CoresPerSocket),
+                self.size(Name::HwthreadsPerCore),
+            )
         };
         (counts.topology() == *self).then_some(counts)
     }

@@ -74,7 +74,9 @@ impl Table {
 
     /// Each key's place and its item. The keys themselves must stay, since they are indexed.
     pub fn parts_mut(&mut self) -> impl Iterator<Item = (&mut Option<Span>, &mut Item)> {
-        self.entries.iter_mut().map(|entry| (&mut entry.key_span, &mut entry.item))
+        self.entries
+            .iter_mut()
+            .map(|entry| (&mut entry.key_span, &mut entry.item))
     }
 
     pub fn has(&self, key: &str) -> bool {
@@ -83,7 +85,11 @@ impl Table {
 
     pub fn set(&mut self, key: &str, item: impl Into<Item>) {
         let item = item.into();
-        let entry = Entry { key: key.into(), key_span: item.span.clone(), item };
+        let entry = Entry {
+            key: key.into(),
+            key_span: item.span.clone(),
+            item,
+        };
         match self.position(key) {
             Some(at) => self.entries[at] = entry,
             None => self.push(entry),
@@ -93,7 +99,11 @@ impl Table {
     pub fn push(&mut self, entry: Entry) {
         self.entries.push(entry);
         if self.len() > Self::MOST_SEARCHED {
-            let unknown = if self.positions.is_some() { self.len() - 1 } else { 0 };
+            let unknown = if self.positions.is_some() {
+                self.len() - 1
+            } else {
+                0
+            };
             let positions = self.positions.get_or_insert_default();
             for (at, entry) in self.entries.iter().enumerate().skip(unknown) {
                 positions.entry(entry.key.clone()).or_insert(at);
@@ -164,7 +174,10 @@ impl IntoIterator for Table {
 
 impl Item {
     pub fn at(value: impl Into<Item>, span: Span) -> Self {
-        Self { span: Some(span), ..value.into() }
+        Self {
+            span: Some(span),
+            ..value.into()
+        }
     }
 }
 
@@ -213,7 +226,9 @@ fn write_quoted(f: &mut fmt::Formatter<'_>, text: &str) -> fmt::Result {
         match c {
             '"' | '\\' => write!(f, "\\{c}")?,
             '\n' => f.write_str("\\n")?,
-            _ if c.is_control() || matches!(c, '\u{fffe}' | '\u{ffff}') => write!(f, "\\u{:04X}", c as u32)?,
+            _ if c.is_control() || matches!(c, '\u{fffe}' | '\u{ffff}') => {
+                write!(f, "\\u{:04X}", c as u32)?
+            }
             _ => write!(f, "{c}")?,
         }
     }
@@ -229,10 +244,26 @@ impl fmt::Display for Value {
             Self::Float(value) => write!(f, "{value:?}"),
             Self::Text(text) => write_quoted(f, text),
             Self::List(items) => {
-                write!(f, "[{}]", items.iter().map(|item| item.value.to_string()).collect::<Vec<_>>().join(", "))
+                write!(
+                    f,
+                    "[{}]",
+                    items
+                        .iter()
+                        .map(|item| item.value.to_string())
+                        .collect::<Vec<_>>()
+                        .join(", ")
+                )
             }
             Self::Table(table) => {
-                write!(f, "{{ {} }}", table.iter().map(Entry::to_string).collect::<Vec<_>>().join(", "))
+                write!(
+                    f,
+                    "{{ {} }}",
+                    table
+                        .iter()
+                        .map(Entry::to_string)
+                        .collect::<Vec<_>>()
+                        .join(", ")
+                )
             }
         }
     }
@@ -240,7 +271,12 @@ impl fmt::Display for Value {
 
 impl fmt::Display for Entry {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if !self.key.is_empty() && self.key.chars().all(|c| c.is_ascii_alphanumeric() || c == '_' || c == '-') {
+        if !self.key.is_empty()
+            && self
+                .key
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || c == '_' || c == '-')
+        {
             f.write_str(&self.key)?;
         } else {
             write_quoted(f, &self.key)?;
@@ -275,13 +311,22 @@ mod tests {
     #[test]
     fn a_long_table_is_edited_as_a_short_one_is() {
         for length in [3, 32, 33, 100] {
-            let mut table = (0..length).fold(Table::default(), |table, n: u32| table.with(&n.to_string(), n));
+            let mut table = (0..length).fold(Table::default(), |table, n: u32| {
+                table.with(&n.to_string(), n)
+            });
             table.remove("0");
             table.set("2", "two");
             table.set("new", true);
-            assert_eq!((table.len(), table.has("0"), table[1].key.as_str()), (length as usize, false, "2"));
+            assert_eq!(
+                (table.len(), table.has("0"), table[1].key.as_str()),
+                (length as usize, false, "2")
+            );
             assert_eq!(table.get("2"), Some(&"two".into()));
-            assert!(table.iter().all(|entry| table.get(&entry.key) == Some(&entry.item)));
+            assert!(
+                table
+                    .iter()
+                    .all(|entry| table.get(&entry.key) == Some(&entry.item))
+            );
         }
     }
 }

@@ -19,5 +19,13 @@ pub fn list<T: Display>(items: impl IntoIterator<Item = T>) -> String {
 
 /// Users' text on one line of a table or a comment, with control characters spelt out.
 pub fn one_line(text: &str) -> String {
-    text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() }).collect()
+    text.chars()
+        .map(|c| {
+            if c.is_control() {
+                c.escape_default().to_string()
+            } else {
+                c.to_string()
+            }
+        })
+        .collect()
 }

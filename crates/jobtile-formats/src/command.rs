@@ -40,9 +40,14 @@ pub fn export_default(name: &str, value: &str) -> String {
 
 /// One word of a shell command.
 pub fn quote(word: &str) -> Cow<'_, str> {
-    let is_plain = !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_./:,+@%".contains(c));
-    let is_option =
-        word.starts_with('-') && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_./:,+@%=".contains(c));
+    let is_plain = !word.is_empty()
+        && word
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "-_./:,+@%".contains(c));
+    let is_option = word.starts_with('-')
+        && word
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "-_./:,+@%=".contains(c));
     if is_plain || is_option {
         return word.into();
     }
@@ -50,14 +55,24 @@ pub fn quote(word: &str) -> Cow<'_, str> {
     // Flux refuses a late directive in the same way.
     format!(
         "'{}'",
-        word.replace('\'', r"'\''").replace("\n#", "\n''#").replace("flux:", "flux'':").replace("FLUX:", "FLUX'':")
+        word.replace('\'', r"'\''")
+            .replace("\n#", "\n''#")
+            .replace("flux:", "flux'':")
+            .replace("FLUX:", "FLUX'':")
     )
     .into()
 }
 
 impl fmt::Display for CommandLine {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.words.iter().map(|word| quote(word)).collect::<Vec<_>>().join(" "))
+        f.write_str(
+            &self
+                .words
+                .iter()
+                .map(|word| quote(word))
+                .collect::<Vec<_>>()
+                .join(" "),
+        )
     }
 }
 
@@ -74,8 +89,12 @@ pub struct Reply {
 impl Reply {
     fn quoted(&self, message: String) -> Diagnostic {
         let shortened = |text: &str| text.trim().lines().take(40).collect::<Vec<_>>().join("\n");
-        let streams = [shortened(&self.stderr), shortened(&self.stdout)].into_iter().filter(|text| !text.is_empty());
-        streams.fold(Diagnostic::error(message), |error, text| error.note(format!("it said: {text}")))
+        let streams = [shortened(&self.stderr), shortened(&self.stdout)]
+            .into_iter()
+            .filter(|text| !text.is_empty());
+        streams.fold(Diagnostic::error(message), |error, text| {
+            error.note(format!("it said: {text}"))
+        })
     }
 
     pub fn failure(&self) -> Diagnostic {
@@ -83,7 +102,10 @@ impl Reply {
     }
 
     pub fn unreadable(&self, cause: &str) -> Diagnostic {
-        self.quoted(format!("{UNREADABLE} `{}` cannot be read: {cause}", self.command))
+        self.quoted(format!(
+            "{UNREADABLE} `{}` cannot be read: {cause}",
+            self.command
+        ))
     }
 
     /// Tells an answer that makes no sense from no answer.
@@ -98,7 +120,11 @@ impl Reply {
                 .iter()
                 .any(|words| self.stderr.to_lowercase().contains(words))
         };
-        if self.succeeded && !(self.stdout.trim().is_empty() && complains()) { Ok(self) } else { Err(self.failure()) }
+        if self.succeeded && !(self.stdout.trim().is_empty() && complains()) {
+            Ok(self)
+        } else {
+            Err(self.failure())
+        }
     }
 }
 
@@ -127,6 +153,7 @@ pub trait World {
 
     /// The reply of a command that must succeed.
     fn ask(&self, words: &[&str]) -> Result<Reply, Diagnostic> {
-        self.run(&CommandLine::new(words.iter().copied()))?.success()
+        self.run(&CommandLine::new(words.iter().copied()))?
+            .success()
     }
 }

@@ -38,10 +38,16 @@ pub fn read(source: &Arc<Source>) -> Result<Table, Diagnostic> {
     let whole: &RawValue = serde_json::from_str(&source.text)
         .map_err(|error| malformed(&error).at([source.span_at(error.line(), error.column())]))?;
     match item(source, whole, 0)? {
-        Item { value: Value::Table(table), .. } => Ok(table),
-        other => Err(Diagnostic::error(format!("this JSON is {}, not an object", other.value.kind()))
-            .at([source.span(0..1)])
-            .hint("write it as { \"key\": value }")),
+        Item {
+            value: Value::Table(table),
+            ..
+        } => Ok(table),
+        other => Err(Diagnostic::error(format!(
+            "this JSON is {}, not an object",
+            other.value.kind()
+        ))
+        .at([source.span(0..1)])
+        .hint("write it as { \"key\": value }")),
     }
 }
 
@@ -59,32 +65,53 @@ fn item(source: &Arc<Source>, raw: &RawValue, depth: usize) -> Result<Item, Diag
     let fail = |error: serde_json::Error| malformed(&error).at([span.clone()]);
     let value = match text.as_bytes()[0] {
         _ if depth > MAX_DEPTH => {
-            return Err(Diagnostic::error(format!("values are nested more than {MAX_DEPTH} deep")).at([span]));
+            return Err(
+                Diagnostic::error(format!("values are nested more than {MAX_DEPTH} deep"))
+                    .at([span]),
+            );
         }
         b'{' => {
             let (mut table, mut keys) = (Table::default(), std::collections::HashSet::new());
             for (raw_key, value) in serde_json::from_str::<Members<'_>>(text).map_err(fail)?.0 {
-                let (key, key_span): (String, _) =
-                    (serde_json::from_str(raw_key.get()).map_err(fail)?, item(source, raw_key, 0)?.span);
+                let (key, key_span): (String, _) = (
+                    serde_json::from_str(raw_key.get()).map_err(fail)?,
+                    item(source, raw_key, 0)?.span,
+                );
                 if !keys.insert(key.clone()) {
                     return Err(Diagnostic::error(format!("`{key}` is given twice"))
                         .at(key_span)
                         .hint("give each key once"));
                 }
                 if value.get() != "null" {
-                    table.push(Entry { key, key_span, item: item(source, value, depth + 1)? });
+                    table.push(Entry {
+                        key,
+                        key_span,
+                        item: item(source, value, depth + 1)?,
+                    });
                 }
             }
             Value::Table(table)
         }
         b'[' => {
             let items: Vec<&RawValue> = serde_json::from_str(text).map_err(fail)?;
-            Value::List(items.into_iter().map(|raw| item(source, raw, depth + 1)).collect::<Result<_, _>>()?)
+            Value::List(
+                items
+                    .into_iter()
+                    .map(|raw| item(source, raw, depth + 1))
+                    .collect::<Result<_, _>>()?,
+            )
         }
         b'"' => Value::Text(serde_json::from_str(text).map_err(fail)?),
         b't' | b'f' => Value::Bool(text == "true"),
-        b'n' => return Err(Diagnostic::error("`null` cannot stand here").at([span]).hint("remove it")),
-        _ => text.parse().map_or_else(|_| Value::Float(text.parse().unwrap_or(f64::NAN)), Value::Integer),
+        b'n' => {
+            return Err(Diagnostic::error("`null` cannot stand here")
+                .at([span])
+                .hint("remove it"));
+        }
+        _ => text.parse().map_or_else(
+            |_| Value::Float(text.parse().unwrap_or(f64::NAN)),
+            Value::Integer,
+        ),
     };
     Ok(Item::at(value, span))
 }

@@ -7,10 +7,12 @@ use jobtile_core::place::Plan;
 use crate::command::{CommandLine, export_default};
 use crate::scheduler::Plugin;
 
-pub const UNEQUAL_BLOCKS: &str = "PALS starts consecutive ranks in equal numbers on each node, and the plan has others";
+pub const UNEQUAL_BLOCKS: &str =
+    "PALS starts consecutive ranks in equal numbers on each node, and the plan has others";
 
 /// By default Flux binds each task, and kills the job 30 s after the first has ended.
-pub const FLUX_UNBOUND: &str = "-o cpu-affinity=off -o gpu-affinity=off -o exit-on-error -o exit-timeout=none";
+pub const FLUX_UNBOUND: &str =
+    "-o cpu-affinity=off -o gpu-affinity=off -o exit-on-error -o exit-timeout=none";
 
 /// Linux takes no argument above 128 KiB.
 const LONGEST_HOST_LIST: usize = 120_000;
@@ -32,14 +34,28 @@ impl Mpi {
     /// From the name of a shared library. The two families' major versions have never met.
     pub fn of_library(name: &str) -> Option<Self> {
         let (stem, version) = name.split_once(".so")?;
-        match (stem, version.split('.').nth(1).and_then(|major| major.parse::<u32>().ok())) {
-            ("libmpi_mpifh" | "libmpi_usempif08" | "libmpi_usempi_ignore_tkr" | "libmpi_ibm" | "libopen-pal", _) => {
-                Some(Self::OpenMpi)
-            }
+        match (
+            stem,
+            version
+                .split('.')
+                .nth(1)
+                .and_then(|major| major.parse::<u32>().ok()),
+        ) {
+            (
+                "libmpi_mpifh"
+                | "libmpi_usempif08"
+                | "libmpi_usempi_ignore_tkr"
+                | "libmpi_ibm"
+                | "libopen-pal",
+                _,
+            ) => Some(Self::OpenMpi),
             ("libmpifort" | "libmpicxx", _) => Some(Self::Mpich),
             _ if ["gnu", "cray", "intel", "nvidia", "amd", "aocc"]
                 .iter()
-                .any(|compiler| stem.strip_prefix("libmpi_").is_some_and(|rest| rest.starts_with(compiler))) =>
+                .any(|compiler| {
+                    stem.strip_prefix("libmpi_")
+                        .is_some_and(|rest| rest.starts_with(compiler))
+                }) =>
             {
                 Some(Self::Cray)
             }
@@ -97,17 +113,29 @@ pub enum Dialect {
 impl Dialect {
     /// From what a launcher prints for `--version`.
     pub fn of_version(text: &str) -> Option<Self> {
-        let major = |marker: &str| text.split_once(marker)?.1.trim_start().split('.').next()?.parse::<u32>().ok();
+        let major = |marker: &str| {
+            text.split_once(marker)?
+                .1
+                .trim_start()
+                .split('.')
+                .next()?
+                .parse::<u32>()
+                .ok()
+        };
         if text.contains("Intel(R) MPI") {
             Some(Self::Intel)
         } else if text.starts_with("mpiexec version") {
             Some(Self::Pals)
         } else if text.contains("HYDRA") {
-            Some(Self::Hydra { has_rankmap: major("Version:").is_none_or(|major| major >= 5) })
+            Some(Self::Hydra {
+                has_rankmap: major("Version:").is_none_or(|major| major >= 5),
+            })
         } else if text.contains("Spectrum MPI") {
             Some(Self::OpenMpi { major: 4 })
         } else {
-            major("(Open MPI)").or_else(|| major("(OpenRTE)")).map(|major| Self::OpenMpi { major })
+            major("(Open MPI)")
+                .or_else(|| major("(OpenRTE)"))
+                .map(|major| Self::OpenMpi { major })
         }
     }
 
@@ -146,34 +174,52 @@ pub const RING_FENCE: (&str, &str) = ("SLURM_PMIX_FENCE", "ring");
 /// What a script must say before `srun` starts a program of this MPI on several hosts.
 pub fn before_srun(mpi: Option<Mpi>) -> Option<String> {
     let (name, value) = RING_FENCE;
-    (mpi == Some(Mpi::OpenMpi))
-        .then(|| export_default(name, value) + " # Slurm's usual barrier may not wait for other hosts.")
+    (mpi == Some(Mpi::OpenMpi)).then(|| {
+        export_default(name, value) + " # Slurm's usual barrier may not wait for other hosts."
+    })
 }
 
 /// The option of `srun` in a script. In a Bourne shell it leaves the user's own choice of plugin in force.
 pub fn plugin_in_script(plugin: Plugin, is_bourne: bool) -> Option<String> {
     let name = plugin.name()?;
-    Some(if is_bourne { format!("--mpi=\"${{SLURM_MPI_TYPE:-{name}}}\"") } else { format!("--mpi={name}") })
+    Some(if is_bourne {
+        format!("--mpi=\"${{SLURM_MPI_TYPE:-{name}}}\"")
+    } else {
+        format!("--mpi={name}")
+    })
 }
 
 pub const INTEL_BOOTSTRAP: &str = "I_MPI_HYDRA_BOOTSTRAP";
 
 /// Intel's launcher takes ssh to other hosts unless it is told the scheduler.
 pub fn intel_bootstrap(scheduler: SchedulerName) -> Option<&'static str> {
-    matches!(scheduler, SchedulerName::Slurm | SchedulerName::Sge | SchedulerName::Pbs | SchedulerName::Lsf)
-        .then(|| scheduler.key())
+    matches!(
+        scheduler,
+        SchedulerName::Slurm | SchedulerName::Sge | SchedulerName::Pbs | SchedulerName::Lsf
+    )
+    .then(|| scheduler.key())
 }
 
 /// The ranks on each node, if the plan is in equal blocks of consecutive ranks. PALS is known to take no other order.
 pub fn equal_blocks(plan: &Plan) -> Option<u32> {
-    let busy: Vec<_> = plan.runs.iter().filter(|run| run.share.processes() > 0).collect();
-    let (each, nodes) = (busy.first()?.share.processes(), plan.sum(|run| (run.share.processes() > 0).into()));
+    let busy: Vec<_> = plan
+        .runs
+        .iter()
+        .filter(|run| run.share.processes() > 0)
+        .collect();
+    let (each, nodes) = (
+        busy.first()?.share.processes(),
+        plan.sum(|run| (run.share.processes() > 0).into()),
+    );
     let is_in_blocks = plan
         .numbering()
         .stretches()
         .scan(0, |rank, stretch| {
             let first = std::mem::replace(rank, *rank + u64::from(stretch.count));
-            Some(stretch.seat.node == first / u64::from(each) && stretch.seat.node == (*rank - 1) / u64::from(each))
+            Some(
+                stretch.seat.node == first / u64::from(each)
+                    && stretch.seat.node == (*rank - 1) / u64::from(each),
+            )
         })
         .all(|is_right| is_right);
     (nodes == 1 || is_in_blocks).then_some(each)
@@ -181,17 +227,36 @@ pub fn equal_blocks(plan: &Plan) -> Option<u32> {
 
 /// Flux must be asked for resources again, and sets aside as many slots on each node as the fullest needs.
 pub fn flux_resources(plan: &Plan) -> [String; 2] {
-    let busy: Vec<_> = plan.runs.iter().filter(|run| run.share.processes() > 0).collect();
-    let (ranks, nodes) = (plan.processes(), busy.iter().map(|run| run.hosts.len()).sum::<u64>());
-    let room = |width: u32| busy.iter().map(|run| run.hosts.len() * u64::from(run.share.cores / width)).sum::<u64>();
+    let busy: Vec<_> = plan
+        .runs
+        .iter()
+        .filter(|run| run.share.processes() > 0)
+        .collect();
+    let (ranks, nodes) = (
+        plan.processes(),
+        busy.iter().map(|run| run.hosts.len()).sum::<u64>(),
+    );
+    let room = |width: u32| {
+        busy.iter()
+            .map(|run| run.hosts.len() * u64::from(run.share.cores / width))
+            .sum::<u64>()
+    };
     let least = busy.iter().map(|run| run.share.cores).min().unwrap_or(1);
     if ranks.div_ceil(nodes) <= least.into() {
         [format!("--nodes={nodes}"), format!("--ntasks={ranks}")]
     } else if ranks.is_multiple_of(nodes) {
-        [format!("--nodes={nodes}"), format!("--tasks-per-node={}", ranks / nodes)]
+        [
+            format!("--nodes={nodes}"),
+            format!("--tasks-per-node={}", ranks / nodes),
+        ]
     } else {
-        let width = (1..=least).rfind(|width| room(*width) >= ranks).unwrap_or(1);
-        [format!("--ntasks={ranks}"), format!("--cores-per-task={width}")]
+        let width = (1..=least)
+            .rfind(|width| room(*width) >= ranks)
+            .unwrap_or(1);
+        [
+            format!("--ntasks={ranks}"),
+            format!("--cores-per-task={width}"),
+        ]
     }
 }
 
@@ -218,30 +283,49 @@ impl Launch<'_> {
         let numbering = self.plan.numbering();
         numbering
             .stretches()
-            .flat_map(|stretch| std::iter::repeat_n(stretch.seat.node as usize, stretch.count as usize))
+            .flat_map(|stretch| {
+                std::iter::repeat_n(stretch.seat.node as usize, stretch.count as usize)
+            })
             .collect()
     }
 
     /// Hydra takes each run of equal lines for a node of its own, so a host that recurs is split in two.
     fn hosts_recur(&self) -> bool {
-        self.nodes().chunk_by(PartialEq::eq).count() as u64 > self.plan.sum(|run| (run.share.processes() > 0).into())
+        self.nodes().chunk_by(PartialEq::eq).count() as u64
+            > self.plan.sum(|run| (run.share.processes() > 0).into())
     }
 
     /// A plain round robin needs each host only once, as Hydra wraps round.
     fn is_round_robin(&self) -> bool {
-        self.nodes().iter().enumerate().all(|(rank, node)| *node == rank % self.plan.nodes() as usize)
+        self.nodes()
+            .iter()
+            .enumerate()
+            .all(|(rank, node)| *node == rank % self.plan.nodes() as usize)
     }
 
     /// Whether ranks of one host will not know that they share it.
     pub fn splits_hosts(&self) -> bool {
-        self.dialect == Dialect::Hydra { has_rankmap: false } && self.hosts_recur() && !self.is_round_robin()
+        self.dialect == Dialect::Hydra { has_rankmap: false }
+            && self.hosts_recur()
+            && !self.is_round_robin()
     }
 
     pub fn host_lines(&self) -> String {
         // Hydra must resolve the name, which a laptop's own may not allow; Open MPI knows a host only by its own.
-        let is_nameless = self.is_local && matches!(self.dialect, Dialect::Hydra { .. } | Dialect::Intel);
-        let hosts: Vec<String> =
-            self.plan.hosts().iter().map(|host| if is_nameless { "localhost".into() } else { host }).collect();
+        let is_nameless =
+            self.is_local && matches!(self.dialect, Dialect::Hydra { .. } | Dialect::Intel);
+        let hosts: Vec<String> = self
+            .plan
+            .hosts()
+            .iter()
+            .map(|host| {
+                if is_nameless {
+                    "localhost".into()
+                } else {
+                    host
+                }
+            })
+            .collect();
         let mut nodes = self.nodes();
         if matches!(self.dialect, Dialect::Hydra { .. }) && self.is_round_robin() {
             nodes.truncate(hosts.len());
@@ -249,19 +333,36 @@ impl Launch<'_> {
         if self.dialect == Dialect::Pals {
             nodes.dedup();
         }
-        nodes.iter().flat_map(|node| [&hosts[*node], "\n"]).collect()
+        nodes
+            .iter()
+            .flat_map(|node| [&hosts[*node], "\n"])
+            .collect()
     }
 
     fn with_remote_shell(&self, line: CommandLine) -> CommandLine {
         match (self.dialect, self.remote_shell) {
-            (Dialect::OpenMpi { major: 5.. }, Some(shell)) => {
-                line.args(["--prtemca", "plm_ssh_agent", shell, "--prtemca", "plm_ssh_no_tree_spawn", "1"])
+            (Dialect::OpenMpi { major: 5.. }, Some(shell)) => line.args([
+                "--prtemca",
+                "plm_ssh_agent",
+                shell,
+                "--prtemca",
+                "plm_ssh_no_tree_spawn",
+                "1",
+            ]),
+            (Dialect::OpenMpi { .. }, Some(shell)) => line.args([
+                "--mca",
+                "plm_rsh_agent",
+                shell,
+                "--mca",
+                "plm_rsh_no_tree_spawn",
+                "1",
+            ]),
+            (Dialect::Hydra { .. }, Some(shell)) => {
+                line.args(["-launcher", "rsh", "-launcher-exec", shell])
             }
-            (Dialect::OpenMpi { .. }, Some(shell)) => {
-                line.args(["--mca", "plm_rsh_agent", shell, "--mca", "plm_rsh_no_tree_spawn", "1"])
+            (Dialect::Intel, Some(shell)) => {
+                line.args(["-bootstrap", "rsh", "-bootstrap-exec", shell])
             }
-            (Dialect::Hydra { .. }, Some(shell)) => line.args(["-launcher", "rsh", "-launcher-exec", shell]),
-            (Dialect::Intel, Some(shell)) => line.args(["-bootstrap", "rsh", "-bootstrap-exec", shell]),
             _ => line,
         }
     }
@@ -271,10 +372,19 @@ impl Launch<'_> {
         let start = self.with_remote_shell(CommandLine::new([self.program]));
         let line = match self.dialect {
             Dialect::OpenMpi { major } => return Some(self.open_mpi(start, major)),
-            Dialect::Hydra { has_rankmap: true } if self.hosts_recur() && !self.is_round_robin() => {
+            Dialect::Hydra { has_rankmap: true }
+                if self.hosts_recur() && !self.is_round_robin() =>
+            {
                 let map: Vec<String> = self.nodes().iter().map(usize::to_string).collect();
                 let hosts = self.plan.hosts().iter().collect::<Vec<_>>().join(",");
-                start.args(["-hosts", &hosts, "-rankmap", &map.join(","), "-bind-to", "none"])
+                start.args([
+                    "-hosts",
+                    &hosts,
+                    "-rankmap",
+                    &map.join(","),
+                    "-bind-to",
+                    "none",
+                ])
             }
             Dialect::Hydra { .. } => start.args(["-f", self.host_file, "-bind-to", "none"]),
             Dialect::Intel => start
@@ -282,17 +392,30 @@ impl Launch<'_> {
                 .env("I_MPI_PIN", "off")
                 .env("I_MPI_JOB_RESPECT_PROCESS_PLACEMENT", "0"),
             Dialect::Pals => start
-                .args(["--hostfile", self.host_file, "--ppn", &equal_blocks(self.plan)?.to_string()])
+                .args([
+                    "--hostfile",
+                    self.host_file,
+                    "--ppn",
+                    &equal_blocks(self.plan)?.to_string(),
+                ])
                 .args(["--cpu-bind", "none", "--no-transfer"]),
             Dialect::Flux => {
-                let busy =
-                    self.plan.runs.iter().filter(|run| run.share.processes() > 0).map(|run| run.hosts.to_string());
+                let busy = self
+                    .plan
+                    .runs
+                    .iter()
+                    .filter(|run| run.share.processes() > 0)
+                    .map(|run| run.hosts.to_string());
                 let hosts = format!("--requires=host:{}", busy.collect::<Vec<_>>().join(","));
                 let line = start
                     .args(["run", &hosts])
                     .args(flux_resources(self.plan))
                     .args([format!("--taskmap=hostfile:{}", self.host_file)]);
-                return Some(line.args(FLUX_UNBOUND.split(' ')).args(self.extra).args(self.shim));
+                return Some(
+                    line.args(FLUX_UNBOUND.split(' '))
+                        .args(self.extra)
+                        .args(self.shim),
+                );
             }
             Dialect::Srun { plugin } => {
                 // From Slurm 23.11.4 on, srun refuses --nodes beside this distribution. The host file settles them.
@@ -314,7 +437,9 @@ impl Launch<'_> {
             return vec![self.plan.processes()];
         }
         let numbering = self.plan.numbering();
-        (0..self.plan.components.len()).map(|component| numbering.processes_of(component)).collect()
+        (0..self.plan.components.len())
+            .map(|component| numbering.processes_of(component))
+            .collect()
     }
 
     /// `host_lists` is empty, or has the hosts of each block's ranks.
@@ -335,9 +460,20 @@ impl Launch<'_> {
     /// Every version takes `--hostfile` for one block. For several, Open MPI 5 aborts on that option, and before
     /// 5.0.10 finds no node with `--default-hostfile`, so there each block lists the hosts of its own ranks.
     fn open_mpi(&self, start: CommandLine, major: u32) -> CommandLine {
-        let (option, names) = if major >= 5 { ("--prtemca", "prte") } else { ("--mca", "orte") };
+        let (option, names) = if major >= 5 {
+            ("--prtemca", "prte")
+        } else {
+            ("--mca", "orte")
+        };
         let line = start
-            .args(["--map-by", "seq", "--bind-to", "none", "--oversubscribe", "--allow-run-as-root"])
+            .args([
+                "--map-by",
+                "seq",
+                "--bind-to",
+                "none",
+                "--oversubscribe",
+                "--allow-run-as-root",
+            ])
             .args([option, &format!("{names}_keep_fqdn_hostnames"), "1"]);
         let sizes = self.block_sizes();
         if sizes.len() == 1 {
@@ -350,7 +486,13 @@ impl Launch<'_> {
         let mut hosts = host_lines.lines();
         let mut host_lists = Vec::new();
         for size in sizes {
-            host_lists.push(hosts.by_ref().take(size as usize).collect::<Vec<_>>().join(","));
+            host_lists.push(
+                hosts
+                    .by_ref()
+                    .take(size as usize)
+                    .collect::<Vec<_>>()
+                    .join(","),
+            );
         }
         self.with_blocks(line, &host_lists)
     }
@@ -377,12 +519,30 @@ mod tests {
     #[test]
     fn launchers_tell_their_dialect() {
         for (text, dialect) in [
-            ("mpirun (Open MPI) 5.0.11\n", Some(Dialect::OpenMpi { major: 5 })),
-            ("mpiexec (OpenRTE) 4.1.4\n", Some(Dialect::OpenMpi { major: 4 })),
-            ("HYDRA build details:\n    Version:    4.0.2\n", Some(Dialect::Hydra { has_rankmap: false })),
-            ("Intel(R) MPI Library for Linux* OS, Version 2021.17", Some(Dialect::Intel)),
-            ("mpiexec version 1.2.12 revision d3dd612f9372", Some(Dialect::Pals)),
-            ("mpirun (IBM Spectrum MPI) 10.4.0.03rtm0", Some(Dialect::OpenMpi { major: 4 })),
+            (
+                "mpirun (Open MPI) 5.0.11\n",
+                Some(Dialect::OpenMpi { major: 5 }),
+            ),
+            (
+                "mpiexec (OpenRTE) 4.1.4\n",
+                Some(Dialect::OpenMpi { major: 4 }),
+            ),
+            (
+                "HYDRA build details:\n    Version:    4.0.2\n",
+                Some(Dialect::Hydra { has_rankmap: false }),
+            ),
+            (
+                "Intel(R) MPI Library for Linux* OS, Version 2021.17",
+                Some(Dialect::Intel),
+            ),
+            (
+                "mpiexec version 1.2.12 revision d3dd612f9372",
+                Some(Dialect::Pals),
+            ),
+            (
+                "mpirun (IBM Spectrum MPI) 10.4.0.03rtm0",
+                Some(Dialect::OpenMpi { major: 4 }),
+            ),
             ("usage: mpirun", None),
         ] {
             assert_eq!(Dialect::of_version(text), dialect, "{text}");

@@ -19,24 +19,69 @@ fn group<'a>(diagnostic: &'a Diagnostic, texts: &'a Masked<'_>) -> Group<'a> {
         Severity::Advice | Severity::Progress => Level::NOTE,
     };
     let title = level.primary_title(one_line(&masked(&diagnostic.message)));
-    let mut group = Group::with_title(if let Some(rule) = diagnostic.rule { title.id(rule) } else { title });
-    for spans in diagnostic.spans.chunk_by(|a, b| Arc::ptr_eq(&a.source, &b.source)) {
-        let Some((_, text)) = texts.iter().find(|(source, _)| Arc::ptr_eq(source, &spans[0].source)) else { continue };
+    let mut group = Group::with_title(if let Some(rule) = diagnostic.rule {
+        title.id(rule)
+    } else {
+        title
+    });
+    for spans in diagnostic
+        .spans
+        .chunk_by(|a, b| Arc::ptr_eq(&a.source, &b.source))
+    {
+        let Some((_, text)) = texts
+            .iter()
+            .find(|(source, _)| Arc::ptr_eq(source, &spans[0].source))
+        else {
+            continue;
+        };
         let snippet = Snippet::source(text).path(&spans[0].source.name);
-        group = group
-            .element(snippet.annotations(spans.iter().map(|span| AnnotationKind::Primary.span(span.range.clone()))));
+        group = group.element(
+            snippet.annotations(
+                spans
+                    .iter()
+                    .map(|span| AnnotationKind::Primary.span(span.range.clone())),
+            ),
+        );
     }
-    let lines = |text: &str| masked(text).lines().map(one_line).collect::<Vec<_>>().join("\n");
-    let notes = diagnostic.notes.iter().map(|note| Level::NOTE.message(lines(note)));
-    group.elements(notes.chain(diagnostic.hints.iter().map(|hint| Level::HELP.message(lines(hint)))))
+    let lines = |text: &str| {
+        masked(text)
+            .lines()
+            .map(one_line)
+            .collect::<Vec<_>>()
+            .join("\n")
+    };
+    let notes = diagnostic
+        .notes
+        .iter()
+        .map(|note| Level::NOTE.message(lines(note)));
+    group.elements(
+        notes.chain(
+            diagnostic
+                .hints
+                .iter()
+                .map(|hint| Level::HELP.message(lines(hint))),
+        ),
+    )
 }
 
 /// In the order of the file, each ending in a line feed.
 pub fn render(diagnostics: &[Diagnostic], colour: bool) -> String {
-    let renderer = if colour { Renderer::styled() } else { Renderer::plain() };
-    let mut sorted: Vec<&Diagnostic> = diagnostics.iter().filter(|one| !one.message.is_empty()).collect();
+    let renderer = if colour {
+        Renderer::styled()
+    } else {
+        Renderer::plain()
+    };
+    let mut sorted: Vec<&Diagnostic> = diagnostics
+        .iter()
+        .filter(|one| !one.message.is_empty())
+        .collect();
     sorted.sort_by_key(|one| {
-        (std::cmp::Reverse(one.severity), one.spans.first().map(|span| (&span.source.name, span.range.start)))
+        (
+            std::cmp::Reverse(one.severity),
+            one.spans
+                .first()
+                .map(|span| (&span.source.name, span.range.start)),
+        )
     });
     sorted.dedup();
     let hidden = sorted.len().saturating_sub(MOST_SHOWN);
@@ -44,13 +89,21 @@ pub fn render(diagnostics: &[Diagnostic], colour: bool) -> String {
         sorted.sort_by_key(|one| one.severity);
     }
     let mut texts = Masked::new();
-    for source in sorted.iter().take(MOST_SHOWN).flat_map(|one| &one.spans).map(|span| &span.source) {
+    for source in sorted
+        .iter()
+        .take(MOST_SHOWN)
+        .flat_map(|one| &one.spans)
+        .map(|span| &span.source)
+    {
         if !texts.iter().any(|(known, _)| Arc::ptr_eq(known, source)) {
             texts.push((source, masked(&source.text)));
         }
     }
-    let mut text: String =
-        sorted.iter().take(MOST_SHOWN).map(|one| renderer.render(&[group(one, &texts)]) + "\n").collect();
+    let mut text: String = sorted
+        .iter()
+        .take(MOST_SHOWN)
+        .map(|one| renderer.render(&[group(one, &texts)]) + "\n")
+        .collect();
     if hidden > 0 {
         text += &format!("and {hidden} more\n");
     }

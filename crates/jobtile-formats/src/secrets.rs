@@ -3,7 +3,16 @@
 use jobtile_core::location;
 
 const STARS: &str = "***";
-const TELLING_WORDS: [&str; 8] = ["TOKEN", "SECRET", "PASSW", "CREDENTIAL", "JWT", "API_KEY", "ACCESS_KEY", "PRIVATE"];
+const TELLING_WORDS: [&str; 8] = [
+    "TOKEN",
+    "SECRET",
+    "PASSW",
+    "CREDENTIAL",
+    "JWT",
+    "API_KEY",
+    "ACCESS_KEY",
+    "PRIVATE",
+];
 /// A shorter value, such as `1` or `true`, is no secret and would be found everywhere.
 const SHORTEST_SECRET: usize = 6;
 /// Grid Engine and PBS list a job's whole environment after these.
@@ -12,7 +21,9 @@ const ENVIRONMENT_LISTS: [&str; 2] = ["env_list:", "Variable_List ="];
 /// Whether the name of a variable or an option tells of a secret.
 pub fn is_telling(name: &str) -> bool {
     let name = name.to_ascii_uppercase().replace('-', "_");
-    TELLING_WORDS.iter().any(|word| name.contains(word)) || name.ends_with("_KEY") || name.ends_with("_PASS")
+    TELLING_WORDS.iter().any(|word| name.contains(word))
+        || name.ends_with("_KEY")
+        || name.ends_with("_PASS")
 }
 
 /// The values that are known to be secret.
@@ -20,7 +31,8 @@ pub struct Secrets(Vec<String>);
 
 impl Secrets {
     pub fn among(variables: impl Iterator<Item = (String, String)>) -> Self {
-        let secret = variables.filter(|(name, value)| is_telling(name) && value.len() >= SHORTEST_SECRET);
+        let secret =
+            variables.filter(|(name, value)| is_telling(name) && value.len() >= SHORTEST_SECRET);
         Self(secret.map(|(_, value)| value).collect())
     }
 
@@ -35,9 +47,14 @@ impl Secrets {
             if is_in_list && line.contains('\t') {
                 continue;
             }
-            let list_end = ENVIRONMENT_LISTS.iter().find_map(|start| Some(line.find(start)? + start.len()));
+            let list_end = ENVIRONMENT_LISTS
+                .iter()
+                .find_map(|start| Some(line.find(start)? + start.len()));
             is_in_list = list_end.is_some();
-            lines.push(list_end.map_or_else(|| without_assignments(line), |end| format!("{} {STARS}", &line[..end])));
+            lines.push(list_end.map_or_else(
+                || without_assignments(line),
+                |end| format!("{} {STARS}", &line[..end]),
+            ));
         }
         lines.join("\n")
     }
@@ -50,13 +67,17 @@ fn without_assignments(line: &str) -> String {
         masked += before;
         masked.push('=');
         rest = after;
-        let outside_name = before.trim_end_matches(|c: char| c.is_ascii_alphanumeric() || "_-".contains(c));
+        let outside_name =
+            before.trim_end_matches(|c: char| c.is_ascii_alphanumeric() || "_-".contains(c));
         if !is_telling(&before[outside_name.len()..]) {
             continue;
         }
         // Either the whole assignment or its value may be in quotes, and the value may then hold spaces.
         let is_quote = |c: &char| ['\'', '"'].contains(c);
-        let end = match (after.chars().next().filter(is_quote), outside_name.chars().last().filter(is_quote)) {
+        let end = match (
+            after.chars().next().filter(is_quote),
+            outside_name.chars().last().filter(is_quote),
+        ) {
             (Some(quote), _) => after[1..].find(quote).map(|end| end + 2),
             (None, Some(quote)) => after.find(quote),
             (None, None) => after.find([' ', ',', '\'', '"']),
@@ -73,16 +94,39 @@ mod tests {
 
     #[test]
     fn secrets_are_masked_and_the_rest_stays() {
-        let variables = [("SLURM_JWT", "eyJhbGciOi"), ("HOME", "/home/ann"), ("USE_TOKEN", "1")];
-        let secrets = Secrets::among(variables.into_iter().map(|(name, value)| (name.into(), value.into())));
+        let variables = [
+            ("SLURM_JWT", "eyJhbGciOi"),
+            ("HOME", "/home/ann"),
+            ("USE_TOKEN", "1"),
+        ];
+        let secrets = Secrets::among(
+            variables
+                .into_iter()
+                .map(|(name, value)| (name.into(), value.into())),
+        );
         for (text, masked) in [
-            ("mpirun -x 'HF_TOKEN=a b' -n 1 /home/ann/x", "mpirun -x 'HF_TOKEN=***' -n 1 /home/ann/x"),
-            ("--export=A=1,DB_PASSWORD=x,B=2", "--export=A=1,DB_PASSWORD=***,B=2"),
+            (
+                "mpirun -x 'HF_TOKEN=a b' -n 1 /home/ann/x",
+                "mpirun -x 'HF_TOKEN=***' -n 1 /home/ann/x",
+            ),
+            (
+                "--export=A=1,DB_PASSWORD=x,B=2",
+                "--export=A=1,DB_PASSWORD=***,B=2",
+            ),
             ("--api-key=\"x y\" --mem=2G", "--api-key=*** --mem=2G"),
             ("rejected eyJhbGciOi", "rejected ***"),
-            ("curl https://ann:pw@example.org/x", "curl https://******@example.org/x"),
-            ("  Variable_List = A=1,\n\tB=2\n  queue = q", "  Variable_List = ***\n  queue = q"),
-            ("env_list:  A=1,B=2\nscript_file: x", "env_list: ***\nscript_file: x"),
+            (
+                "curl https://ann:pw@example.org/x",
+                "curl https://******@example.org/x",
+            ),
+            (
+                "  Variable_List = A=1,\n\tB=2\n  queue = q",
+                "  Variable_List = ***\n  queue = q",
+            ),
+            (
+                "env_list:  A=1,B=2\nscript_file: x",
+                "env_list: ***\nscript_file: x",
+            ),
         ] {
             assert_eq!(secrets.masked(text), masked);
         }

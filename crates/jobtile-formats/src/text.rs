@@ -12,14 +12,21 @@ pub const MAX_FILE_BYTES: u64 = 32 << 20;
 fn declared_encoding(bytes: &[u8]) -> Option<&'static Encoding> {
     let head = String::from_utf8_lossy(&bytes[..bytes.len().min(200)]);
     let (declaration, _) = head.trim_start().strip_prefix("<?xml")?.split_once("?>")?;
-    let label = declaration.split_once("encoding")?.1.split(['"', '\'']).nth(1)?;
+    let label = declaration
+        .split_once("encoding")?
+        .1
+        .split(['"', '\''])
+        .nth(1)?;
     Encoding::for_label(label.as_bytes()).filter(|encoding| encoding.is_ascii_compatible())
 }
 
 /// Drops a byte order mark, and makes every line end in a line feed.
 pub fn decode(name: &str, bytes: &[u8]) -> Result<Arc<Source>, Diagnostic> {
     if bytes.len() as u64 > MAX_FILE_BYTES {
-        let error = Diagnostic::error(format!("{name} is larger than the limit of {} MiB", MAX_FILE_BYTES >> 20));
+        let error = Diagnostic::error(format!(
+            "{name} is larger than the limit of {} MiB",
+            MAX_FILE_BYTES >> 20
+        ));
         return Err(error.hint("check that this is the file you meant"));
     }
     let (encoding, mark) = Encoding::for_bom(bytes).unwrap_or(match bytes {
@@ -28,15 +35,27 @@ pub fn decode(name: &str, bytes: &[u8]) -> Result<Arc<Source>, Diagnostic> {
         _ => (declared_encoding(bytes).unwrap_or(UTF_8), 0),
     });
     let (text, has_faults) = encoding.decode_without_bom_handling(&bytes[mark..]);
-    let text = if text.contains('\n') { text.replace("\r\n", "\n") } else { text.replace('\r', "\n") };
+    let text = if text.contains('\n') {
+        text.replace("\r\n", "\n")
+    } else {
+        text.replace('\r', "\n")
+    };
     let source = Source::new(name, text);
     if source.text.contains('\0') {
-        return Err(Diagnostic::error(format!("{name} is not a text file")).hint(match bytes {
-            [0x7f, b'E', b'L', b'F', ..] => "it is a program; start one with `jobtile run -- PROGRAM`",
-            _ => "check that this is the file you meant",
-        }));
+        return Err(
+            Diagnostic::error(format!("{name} is not a text file")).hint(match bytes {
+                [0x7f, b'E', b'L', b'F', ..] => {
+                    "it is a program; start one with `jobtile run -- PROGRAM`"
+                }
+                _ => "check that this is the file you meant",
+            }),
+        );
     }
-    if let Some(at) = source.text.find(char::REPLACEMENT_CHARACTER).filter(|_| has_faults) {
+    if let Some(at) = source
+        .text
+        .find(char::REPLACEMENT_CHARACTER)
+        .filter(|_| has_faults)
+    {
         let error = Diagnostic::error(format!("{name} is not valid {}", encoding.name()));
         return Err(error.at([source.span(at..at + 1)]).hint("save it as UTF-8"));
     }
@@ -53,17 +72,34 @@ mod tests {
 
     #[test]
     fn marks_line_ends_and_encodings_give_the_same_text() {
-        let utf16: Vec<u8> = "a = 'é'\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
-        for bytes in
-            ["\u{feff}a = 'é'\r\n".as_bytes(), "a = 'é'\r".as_bytes(), &utf16, &[&[0xff, 0xfe], &utf16[..]].concat()]
-        {
+        let utf16: Vec<u8> = "a = 'é'\r\n"
+            .encode_utf16()
+            .flat_map(u16::to_le_bytes)
+            .collect();
+        for bytes in [
+            "\u{feff}a = 'é'\r\n".as_bytes(),
+            "a = 'é'\r".as_bytes(),
+            &utf16,
+            &[&[0xff, 0xfe], &utf16[..]].concat(),
+        ] {
             assert_eq!(decode("job", bytes).unwrap().text, "a = 'é'\n");
         }
-        assert!(decode("job", b"<?xml version='1.0' encoding='ISO-8859-1'?><a>\xe9</a>").unwrap().text.contains('é'));
+        assert!(
+            decode(
+                "job",
+                b"<?xml version='1.0' encoding='ISO-8859-1'?><a>\xe9</a>"
+            )
+            .unwrap()
+            .text
+            .contains('é')
+        );
     }
 
     #[test]
     fn bytes_of_an_unknown_encoding_are_not_guessed_at() {
-        assert_eq!(decode("job", b"a = 1\nb = '\xe9'").unwrap_err().spans[0].line(), 2);
+        assert_eq!(
+            decode("job", b"a = 1\nb = '\xe9'").unwrap_err().spans[0].line(),
+            2
+        );
     }
 }

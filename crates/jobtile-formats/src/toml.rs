@@ -25,30 +25,54 @@ pub fn read(source: &Arc<Source>, diagnostics: &mut Diagnostics) -> Table {
             broken.push(line);
         }
     }
-    let is_sound = |start: usize| !broken.iter().any(|line| (line.start..=line.end).contains(&start));
-    Reader { source, is_sound: &is_sound, diagnostics }.table(parsed.get_ref())
+    let is_sound = |start: usize| {
+        !broken
+            .iter()
+            .any(|line| (line.start..=line.end).contains(&start))
+    };
+    Reader {
+        source,
+        is_sound: &is_sound,
+        diagnostics,
+    }
+    .table(parsed.get_ref())
 }
 
 fn line_around(span: &Span) -> std::ops::Range<usize> {
     let (text, at) = (&span.source.text, span.range.start);
-    text[..at].rfind('\n').map_or(0, |end| end + 1)..text[at..].find('\n').map_or(text.len(), |end| at + end)
+    text[..at].rfind('\n').map_or(0, |end| end + 1)
+        ..text[at..].find('\n').map_or(text.len(), |end| at + end)
 }
 
 fn cure(line: &str, message: &str) -> String {
-    match line.split_once('=').map(|(key, value)| (key.trim(), value.trim())) {
+    match line
+        .split_once('=')
+        .map(|(key, value)| (key.trim(), value.trim()))
+    {
         _ if message.contains("duplicate") => "give each key once".into(),
-        _ if line.contains(['“', '”', '‘', '’']) => "replace the typographic quotes with plain ones".into(),
+        _ if line.contains(['“', '”', '‘', '’']) => {
+            "replace the typographic quotes with plain ones".into()
+        }
         _ if line.starts_with("```") => "remove the Markdown fence".into(),
-        _ if line.trim_start().starts_with("//") => "a comment begins with # in TOML, and JSON has none".into(),
+        _ if line.trim_start().starts_with("//") => {
+            "a comment begins with # in TOML, and JSON has none".into()
+        }
         _ if line.contains('\u{a0}') => "replace the no-break space with a plain one".into(),
         Some((key, value)) if ["true", "false"].contains(&value.to_lowercase().as_str()) => {
             format!("write {key} = {}", value.to_lowercase())
         }
         _ if message.contains("recursion") => "nest no deeper than 80".into(),
-        Some((key, value)) if !value.is_empty() && value.len() < 80 && !value.contains(['"', '\'', '[', '{']) => {
-            format!("text needs quotes: {key} = \"{}\"", value.split('#').next().unwrap_or_default().trim())
+        Some((key, value))
+            if !value.is_empty() && value.len() < 80 && !value.contains(['"', '\'', '[', '{']) =>
+        {
+            format!(
+                "text needs quotes: {key} = \"{}\"",
+                value.split('#').next().unwrap_or_default().trim()
+            )
         }
-        _ => "write each setting as key = value, with text in quotes and every bracket closed".into(),
+        _ => {
+            "write each setting as key = value, with text in quotes and every bracket closed".into()
+        }
     }
 }
 
@@ -58,15 +82,26 @@ pub fn read_value(at: &Span, path: &str) -> Item {
     let text = &at.source.text[at.range.clone()];
     let is_flag = Key::named(path).is_some_and(Key::is_flag);
     let (source, mut diagnostics) = (Source::new("", text.trim()), Diagnostics::default());
-    let mut reader = Reader { source: &source, is_sound: &|_| true, diagnostics: &mut diagnostics };
-    let mut parsed = DeValue::parse(&source.text).ok().map(|value| reader.item(&value));
+    let mut reader = Reader {
+        source: &source,
+        is_sound: &|_| true,
+        diagnostics: &mut diagnostics,
+    };
+    let mut parsed = DeValue::parse(&source.text)
+        .ok()
+        .map(|value| reader.item(&value));
     if path.split('.').next() == Some(Key::Sweep.name()) {
         parsed.iter_mut().for_each(keep_spelling);
     }
     let parsed = parsed.map(|item| item.value);
-    let parsed =
-        parsed.filter(|value| !matches!(value, Value::Float(_)) && (is_flag || !matches!(value, Value::Bool(_))));
-    let mut item = Item::from(parsed.filter(|_| !diagnostics.has_errors()).unwrap_or_else(|| Value::Text(text.into())));
+    let parsed = parsed.filter(|value| {
+        !matches!(value, Value::Float(_)) && (is_flag || !matches!(value, Value::Bool(_)))
+    });
+    let mut item = Item::from(
+        parsed
+            .filter(|_| !diagnostics.has_errors())
+            .unwrap_or_else(|| Value::Text(text.into())),
+    );
     place(&mut item, at);
     item
 }
@@ -74,7 +109,11 @@ pub fn read_value(at: &Span, path: &str) -> Item {
 /// A value that must be TOML. It and all inside it stand at `at`.
 pub fn read_exact_value(text: &str, at: &Span) -> Option<Item> {
     let (source, mut diagnostics) = (Source::new("", text), Diagnostics::default());
-    let mut reader = Reader { source: &source, is_sound: &|_| true, diagnostics: &mut diagnostics };
+    let mut reader = Reader {
+        source: &source,
+        is_sound: &|_| true,
+        diagnostics: &mut diagnostics,
+    };
     let mut item = reader.item(&DeValue::parse(text).ok()?);
     place(&mut item, at);
     (!diagnostics.has_errors()).then_some(item)
@@ -101,11 +140,14 @@ struct Reader<'a> {
 impl Reader<'_> {
     fn table(&mut self, table: &DeTable<'_>) -> Table {
         let is_sound = self.is_sound;
-        let entries = table.iter().filter(|(key, _)| is_sound(key.span().start)).map(|(key, value)| Entry {
-            key: key.get_ref().to_string(),
-            key_span: Some(self.source.span(key.span())),
-            item: self.item(value),
-        });
+        let entries = table
+            .iter()
+            .filter(|(key, _)| is_sound(key.span().start))
+            .map(|(key, value)| Entry {
+                key: key.get_ref().to_string(),
+                key_span: Some(self.source.span(key.span())),
+                item: self.item(value),
+            });
         entries.collect()
     }
 
@@ -113,19 +155,23 @@ impl Reader<'_> {
         let span = self.source.span(value.span());
         let value = match value.get_ref() {
             DeValue::String(text) => Value::Text(text.to_string()),
-            DeValue::Integer(number) => {
-                Value::Integer(i64::from_str_radix(number.as_str(), number.radix()).unwrap_or_else(|_| {
+            DeValue::Integer(number) => Value::Integer(
+                i64::from_str_radix(number.as_str(), number.radix()).unwrap_or_else(|_| {
                     self.diagnostics.push(
-                        Diagnostic::error("this number is too large").at([span.clone()]).hint("check its digits"),
+                        Diagnostic::error("this number is too large")
+                            .at([span.clone()])
+                            .hint("check its digits"),
                     );
                     1
-                }))
-            }
+                }),
+            ),
             DeValue::Float(number) => Value::Float(number.as_str().parse().unwrap_or(f64::NAN)),
             DeValue::Boolean(flag) => Value::Bool(*flag),
             // An unquoted 12:00:00 is a time of day to TOML, and a time limit to its writer.
             DeValue::Datetime(_) => Value::Text(span.text().into()),
-            DeValue::Array(items) => Value::List(items.iter().map(|item| self.item(item)).collect()),
+            DeValue::Array(items) => {
+                Value::List(items.iter().map(|item| self.item(item)).collect())
+            }
             DeValue::Table(table) => Value::Table(self.table(table)),
         };
         Item::at(value, span)
@@ -140,17 +186,34 @@ pub fn write(table: &Table) -> String {
 
 /// Whether text is several lines that can stand as they are between triple quotes.
 fn is_block(text: &str) -> bool {
-    text.ends_with('\n') && !text.contains("'''") && !text.contains(|c: char| c.is_control() && c != '\n' && c != '\t')
+    text.ends_with('\n')
+        && !text.contains("'''")
+        && !text.contains(|c: char| c.is_control() && c != '\n' && c != '\t')
 }
 
 fn write_section(text: &mut String, path: &str, table: &Table) {
     let sections = |entry: &'_ Entry| -> Vec<(Table, bool)> {
-        let is_plain_key = entry.key.chars().all(|c| c.is_ascii_lowercase() || c == '_') && !entry.key.is_empty();
-        let inner =
-            |item: &Item| if let Value::Table(table) = &item.value { Some((table.clone(), true)) } else { None };
+        let is_plain_key = entry
+            .key
+            .chars()
+            .all(|c| c.is_ascii_lowercase() || c == '_')
+            && !entry.key.is_empty();
+        let inner = |item: &Item| {
+            if let Value::Table(table) = &item.value {
+                Some((table.clone(), true))
+            } else {
+                None
+            }
+        };
         match &entry.item.value {
-            Value::Table(table) if is_plain_key && entry.to_string().len() > 60 => vec![(table.clone(), false)],
-            Value::List(items) if is_plain_key => items.iter().map(inner).collect::<Option<_>>().unwrap_or_default(),
+            Value::Table(table) if is_plain_key && entry.to_string().len() > 60 => {
+                vec![(table.clone(), false)]
+            }
+            Value::List(items) if is_plain_key => items
+                .iter()
+                .map(inner)
+                .collect::<Option<_>>()
+                .unwrap_or_default(),
             _ => Vec::new(),
         }
     };
@@ -163,9 +226,14 @@ fn write_section(text: &mut String, path: &str, table: &Table) {
         };
     }
     for entry in table.iter() {
-        let path = if path.is_empty() { entry.key.clone() } else { format!("{path}.{}", entry.key) };
+        let path = if path.is_empty() {
+            entry.key.clone()
+        } else {
+            format!("{path}.{}", entry.key)
+        };
         for (inner, is_repeated) in sections(entry) {
-            let holds_only_sections = !inner.is_empty() && inner.iter().all(|entry| !sections(entry).is_empty());
+            let holds_only_sections =
+                !inner.is_empty() && inner.iter().all(|entry| !sections(entry).is_empty());
             let _ = if is_repeated {
                 writeln!(text, "\n[[{path}]]")
             } else if holds_only_sections {

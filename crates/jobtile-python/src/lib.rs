@@ -22,7 +22,10 @@ impl Cluster {
 
     fn render(&self, py: Python<'_>, format: &str) -> PyResult<String> {
         use ClusterFormat::*;
-        let format = chosen(format, &[("text", Text), ("toml", Toml), ("json", Json), ("svg", Svg)])?;
+        let format = chosen(
+            format,
+            &[("text", Text), ("toml", Toml), ("json", Json), ("svg", Svg)],
+        )?;
         call(py, |_| Ok(self.0.render(format)))
     }
 }
@@ -68,8 +71,11 @@ struct Source {
 impl Source {
     fn jobs(&self, cluster: &jobtile::Cluster) -> Result<Jobs, jobtile::Error> {
         let mut options = JobOptions::default();
-        (options.set, options.waive, options.ignore) =
-            (self.settings.clone(), self.waived.clone(), self.ignored.clone());
+        (options.set, options.waive, options.ignore) = (
+            self.settings.clone(),
+            self.waived.clone(),
+            self.ignored.clone(),
+        );
         (options.cpu_means, options.pick) = (self.cpu_means.clone(), self.pick);
         Jobs::parse(&self.name, &self.data, cluster, &options)
     }
@@ -91,14 +97,38 @@ mod native {
     #[pyfunction]
     fn convert(py: Python<'_>, job: Source, format: &str) -> PyResult<String> {
         use JobFormat::*;
-        let format = chosen(format, &[("toml", Toml), ("json", Json), ("jsdl", Jsdl), ("saga", Saga), ("psij", Psij)])?;
-        call(py, |tell| Ok(job.jobs(&jobtile::Cluster::for_conversion(None)?)?.only(tell)?.convert(format, tell)))
+        let format = chosen(
+            format,
+            &[
+                ("toml", Toml),
+                ("json", Json),
+                ("jsdl", Jsdl),
+                ("saga", Saga),
+                ("psij", Psij),
+            ],
+        )?;
+        call(py, |tell| {
+            Ok(job
+                .jobs(&jobtile::Cluster::for_conversion(None)?)?
+                .only(tell)?
+                .convert(format, tell))
+        })
     }
 
     #[pyfunction]
-    fn plan(py: Python<'_>, job: Source, cluster: &Cluster, allocation: Option<&str>) -> PyResult<Plan> {
-        call(py, |tell| job.jobs(&cluster.0)?.only(tell)?.plan(allocation).inspect(|plan| tell(&plan.remarks())))
-            .map(Plan)
+    fn plan(
+        py: Python<'_>,
+        job: Source,
+        cluster: &Cluster,
+        allocation: Option<&str>,
+    ) -> PyResult<Plan> {
+        call(py, |tell| {
+            job.jobs(&cluster.0)?
+                .only(tell)?
+                .plan(allocation)
+                .inspect(|plan| tell(&plan.remarks()))
+        })
+        .map(Plan)
     }
 
     #[pyfunction]
@@ -110,17 +140,31 @@ mod native {
     ) -> PyResult<(bool, String, String, String)> {
         let check = call(py, |_| Check::of(&job.jobs(&cluster.0)?, scheduler))?;
         let text = format!("{}{check}", check.findings());
-        Ok((check.passed(), text, crate::call::json(&check.findings()), Check::render(&[check], CheckFormat::Json)))
+        Ok((
+            check.passed(),
+            text,
+            crate::call::json(&check.findings()),
+            Check::render(&[check], CheckFormat::Json),
+        ))
     }
 
     #[pyfunction]
-    fn script(py: Python<'_>, job: Source, cluster: &Cluster, scheduler: Option<&str>) -> PyResult<String> {
-        call(py, |tell| job.jobs(&cluster.0)?.only(tell)?.script(scheduler, tell))
+    fn script(
+        py: Python<'_>,
+        job: Source,
+        cluster: &Cluster,
+        scheduler: Option<&str>,
+    ) -> PyResult<String> {
+        call(py, |tell| {
+            job.jobs(&cluster.0)?.only(tell)?.script(scheduler, tell)
+        })
     }
 
     #[pyfunction]
     fn submit(py: Python<'_>, job: Source, cluster: &Cluster) -> PyResult<String> {
-        call(py, |tell| Store::open()?.submit(&job.jobs(&cluster.0)?.only(tell)?, tell))
+        call(py, |tell| {
+            Store::open()?.submit(&job.jobs(&cluster.0)?.only(tell)?, tell)
+        })
     }
 
     #[pyfunction]
@@ -131,8 +175,14 @@ mod native {
     #[pyfunction]
     fn control(py: Python<'_>, action: &str, id: &str) -> PyResult<()> {
         type Action = fn(&Store, &str, jobtile::Tell<'_>) -> Result<(), jobtile::Error>;
-        let act =
-            chosen::<Action>(action, &[("cancel", Store::cancel), ("hold", Store::hold), ("release", Store::release)])?;
+        let act = chosen::<Action>(
+            action,
+            &[
+                ("cancel", Store::cancel),
+                ("hold", Store::hold),
+                ("release", Store::release),
+            ],
+        )?;
         call(py, |tell| act(&Store::open()?, id, tell))
     }
 
@@ -144,8 +194,13 @@ mod native {
     #[pyfunction]
     fn logs(py: Python<'_>, id: &str) -> PyResult<(String, String)> {
         let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
-        call(py, |_| Store::open()?.logs(id, false, &mut stdout, &mut stderr))?;
-        Ok((String::from_utf8_lossy(&stdout).into(), String::from_utf8_lossy(&stderr).into()))
+        call(py, |_| {
+            Store::open()?.logs(id, false, &mut stdout, &mut stderr)
+        })?;
+        Ok((
+            String::from_utf8_lossy(&stdout).into(),
+            String::from_utf8_lossy(&stderr).into(),
+        ))
     }
 
     #[pyfunction]

@@ -37,18 +37,31 @@ pub struct Diameter {
 
 impl Diameter {
     pub fn exactly(skew: u64, from: u32) -> Self {
-        Self { at_least: skew, at_most: skew, from }
+        Self {
+            at_least: skew,
+            at_most: skew,
+            from,
+        }
     }
 }
 
 impl Graph {
     pub fn new(ranks: usize, mut edges: Vec<Edge>) -> Self {
-        let nodes = edges.iter().map(|edge| edge.from.max(edge.to) as usize + 1).fold(ranks, usize::max);
+        let nodes = edges
+            .iter()
+            .map(|edge| edge.from.max(edge.to) as usize + 1)
+            .fold(ranks, usize::max);
         edges.sort_by_key(|edge| edge.from);
         let mut starts = vec![0; nodes + 1];
-        edges.iter().for_each(|edge| starts[edge.from as usize + 1] += 1);
+        edges
+            .iter()
+            .for_each(|edge| starts[edge.from as usize + 1] += 1);
         (0..nodes).for_each(|node| starts[node + 1] += starts[node]);
-        Self { ranks, starts, edges }
+        Self {
+            ranks,
+            starts,
+            edges,
+        }
     }
 
     pub fn leaving(&self, node: u32) -> &[Edge] {
@@ -56,7 +69,17 @@ impl Graph {
     }
 
     pub fn reversed(&self) -> Self {
-        Self::new(self.ranks, self.edges.iter().map(|edge| Edge { from: edge.to, to: edge.from, ..*edge }).collect())
+        Self::new(
+            self.ranks,
+            self.edges
+                .iter()
+                .map(|edge| Edge {
+                    from: edge.to,
+                    to: edge.from,
+                    ..*edge
+                })
+                .collect(),
+        )
     }
 
     /// For each rank, the least of a source's own figure plus the lags from there.
@@ -69,16 +92,29 @@ impl Graph {
             others.push(Reverse((distance, node)));
         }
         loop {
-            let is_first = |front: &mut (u64, u32)| others.peek().is_none_or(|Reverse(other)| front.0 <= other.0);
-            let Some((distance, node)) = in_order.pop_front_if(is_first).or_else(|| Some(others.pop()?.0)) else {
+            let is_first = |front: &mut (u64, u32)| {
+                others
+                    .peek()
+                    .is_none_or(|Reverse(other)| front.0 <= other.0)
+            };
+            let Some((distance, node)) = in_order
+                .pop_front_if(is_first)
+                .or_else(|| Some(others.pop()?.0))
+            else {
                 break;
             };
-            for edge in if distance == best[node as usize] { self.leaving(node) } else { &[] } {
+            for edge in if distance == best[node as usize] {
+                self.leaving(node)
+            } else {
+                &[]
+            } {
                 let further = distance + u64::from(edge.lag);
                 if further < best[edge.to as usize] {
                     best[edge.to as usize] = further;
                     match in_order.back() {
-                        Some((last, _)) if *last > further => others.push(Reverse((further, edge.to))),
+                        Some((last, _)) if *last > further => {
+                            others.push(Reverse((further, edge.to)))
+                        }
                         _ => in_order.push_back((further, edge.to)),
                     }
                 }
@@ -95,7 +131,9 @@ impl Graph {
         graph.extend_with_edges(self.edges.iter().map(|edge| (edge.from, edge.to)));
         let mut groups = vec![0; graph.node_count()];
         for (number, members) in (0..).zip(kosaraju_scc(&graph)) {
-            members.iter().for_each(|node| groups[node.index()] = number);
+            members
+                .iter()
+                .for_each(|node| groups[node.index()] = number);
         }
         groups
     }
@@ -103,7 +141,9 @@ impl Graph {
     /// The ranks that some other rank cannot hold back.
     pub fn runaways(&self) -> Vec<u32> {
         let groups = self.groups();
-        let last = (0..self.ranks as u32).min_by_key(|rank| groups[*rank as usize]).unwrap_or(0);
+        let last = (0..self.ranks as u32)
+            .min_by_key(|rank| groups[*rank as usize])
+            .unwrap_or(0);
         let is_held_by_all = !self.reversed().distances([(last, 0)]).contains(&UNREACHED);
         (0..self.ranks as u32)
             .filter(|rank| !is_held_by_all || groups[*rank as usize] != groups[last as usize])
@@ -114,26 +154,43 @@ impl Graph {
     ///
     /// Each search from a pivot bounds how far every other rank reaches, so few are needed unless all ranks are alike.
     pub fn diameter(&self) -> Option<Diameter> {
-        let (reversed, longest) = (self.reversed(), self.edges.iter().map(|edge| edge.lag).max().unwrap_or(0));
-        let (mut most, mut least) =
-            (vec![(self.ranks as u64 - 1) * u64::from(longest); self.ranks], vec![0; self.ranks]);
+        let (reversed, longest) = (
+            self.reversed(),
+            self.edges.iter().map(|edge| edge.lag).max().unwrap_or(0),
+        );
+        let (mut most, mut least) = (
+            vec![(self.ranks as u64 - 1) * u64::from(longest); self.ranks],
+            vec![0; self.ranks],
+        );
         let (mut found, mut pivot) = (Diameter::exactly(0, 0), 0);
         for round in 0..(MOST_VISITS / 2 / (self.starts.len() + self.edges.len())).max(8) {
-            let [from_pivot, to_pivot] = [self, &reversed].map(|graph| graph.distances([(pivot as u32, 0)]));
-            let reach =
-                from_pivot.into_iter().max().filter(|far| *far != UNREACHED && !to_pivot.contains(&UNREACHED))?;
+            let [from_pivot, to_pivot] =
+                [self, &reversed].map(|graph| graph.distances([(pivot as u32, 0)]));
+            let reach = from_pivot
+                .into_iter()
+                .max()
+                .filter(|far| *far != UNREACHED && !to_pivot.contains(&UNREACHED))?;
             for (rank, distance) in to_pivot.into_iter().enumerate() {
-                (most[rank], least[rank]) = (most[rank].min(distance + reach), least[rank].max(distance));
+                (most[rank], least[rank]) =
+                    (most[rank].min(distance + reach), least[rank].max(distance));
             }
             least[pivot] = UNREACHED;
-            found = if reach > found.at_least { Diameter::exactly(reach, pivot as u32) } else { found };
+            found = if reach > found.at_least {
+                Diameter::exactly(reach, pivot as u32)
+            } else {
+                found
+            };
             let farthest = (0..self.ranks).max_by_key(|rank| (most[*rank], least[*rank]))?;
             found.at_most = most[farthest].max(found.at_least);
             if found.at_most == found.at_least {
                 break;
             }
             let is_for_a_centre = round % 2 == 1 && round < 64;
-            pivot = if is_for_a_centre { (0..self.ranks).min_by_key(|rank| least[*rank])? } else { farthest };
+            pivot = if is_for_a_centre {
+                (0..self.ranks).min_by_key(|rank| least[*rank])?
+            } else {
+                farthest
+            };
         }
         Some(found)
     }

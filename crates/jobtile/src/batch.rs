@@ -18,7 +18,9 @@ use crate::system::{files, world::System};
 
 /// Which MPI's `mpirun` is on `PATH`, told from the names of its files alone.
 fn installed_mpi() -> Option<Starter> {
-    let program = files::find_program(Path::new("mpirun"), Path::new(""))?.canonicalize().ok()?;
+    let program = files::find_program(Path::new("mpirun"), Path::new(""))?
+        .canonicalize()
+        .ok()?;
     let beside = |name: &str| program.with_file_name(name).exists();
     let by_neighbours = [
         ("prterun", Starter::OpenMpi5),
@@ -27,13 +29,20 @@ fn installed_mpi() -> Option<Starter> {
         ("mpiicc", Starter::Intel),
         ("mpiexec.hydra", Starter::Hydra),
     ];
-    let own = program.file_name().and_then(|name| Starter::named_in(name.to_str()?));
-    own.or(by_neighbours.into_iter().find(|(name, _)| beside(name)).map(|(_, starter)| starter))
+    let own = program
+        .file_name()
+        .and_then(|name| Starter::named_in(name.to_str()?));
+    own.or(by_neighbours
+        .into_iter()
+        .find(|(name, _)| beside(name))
+        .map(|(_, starter)| starter))
 }
 
 /// The MPI here is the cluster's only if the cluster is here.
 fn site_mpi(cluster: &cluster::Cluster) -> Option<Starter> {
-    (cluster.is_discovered && cluster.scheduler != Some(SchedulerName::Local)).then(installed_mpi).flatten()
+    (cluster.is_discovered && cluster.scheduler != Some(SchedulerName::Local))
+        .then(installed_mpi)
+        .flatten()
 }
 
 /// Nothing if the file is no batch script.
@@ -49,9 +58,15 @@ pub(crate) fn read(
         .map(|name| Rule::named(name.trim()))
         .collect::<std::result::Result<Vec<_>, _>>()
         .map_err(Error::bad_input)?;
-    let Some(dialect) = batch_dialect(source, cluster.scheduler) else { return Ok(None) };
+    let Some(dialect) = batch_dialect(source, cluster.scheduler) else {
+        return Ok(None);
+    };
     let read_for = |cluster: &cluster::Cluster| {
-        let context = Context { cluster, mpi: site_mpi(cluster), ignored: &ignored };
+        let context = Context {
+            cluster,
+            mpi: site_mpi(cluster),
+            ignored: &ignored,
+        };
         Batch::read(source, bytes, dialect, context).map_err(Error::bad_input)
     };
     let mut batch = read_for(cluster)?;
@@ -69,7 +84,9 @@ pub(crate) fn read(
             }
             batch.weigh_doubts(Severity::Warning, "would start the script all the same");
         }
-        Some(Trial::Refused(words)) => batch.weigh_doubts(Severity::Error, &format!("said: {words}")),
+        Some(Trial::Refused(words)) => {
+            batch.weigh_doubts(Severity::Error, &format!("said: {words}"))
+        }
         None => {}
     }
     Ok(Some(Arc::new(batch)))
@@ -87,25 +104,50 @@ pub(crate) struct Origin {
 impl Job {
     /// The batch script that the job is, unless it has been changed.
     pub(crate) fn own_script(&self) -> Option<&Batch> {
-        self.origin.as_ref().filter(|origin| origin.is_unchanged).map(|origin| &*origin.batch)
+        self.origin
+            .as_ref()
+            .filter(|origin| origin.is_unchanged)
+            .map(|origin| &*origin.batch)
     }
 
     /// That script, if the cluster's scheduler takes it as it stands.
     pub(crate) fn script_for_its_cluster(&self) -> Option<&Batch> {
-        self.own_script().filter(|batch| Some(batch.dialect.name()) == self.cluster.scheduler)
+        self.own_script()
+            .filter(|batch| Some(batch.dialect.name()) == self.cluster.scheduler)
     }
 
     pub(crate) fn losses(&self) -> Vec<Diagnostic> {
         self.origin
             .iter()
-            .flat_map(|origin| origin.losses.clone().into_iter().chain(origin.batch.ignored_lines()))
+            .flat_map(|origin| {
+                origin
+                    .losses
+                    .clone()
+                    .into_iter()
+                    .chain(origin.batch.ignored_lines())
+            })
             .collect()
     }
 }
 
-pub(crate) fn plan(name: &str, batch: &Batch, cluster: &cluster::Cluster, allocation: Option<&str>) -> Result<Plan> {
-    let grant =
-        allocation.map(|text| Grant::parse(text, if batch.is_made_up { batch.cluster() } else { cluster })).transpose();
+pub(crate) fn plan(
+    name: &str,
+    batch: &Batch,
+    cluster: &cluster::Cluster,
+    allocation: Option<&str>,
+) -> Result<Plan> {
+    let grant = allocation
+        .map(|text| {
+            Grant::parse(
+                text,
+                if batch.is_made_up {
+                    batch.cluster()
+                } else {
+                    cluster
+                },
+            )
+        })
+        .transpose();
     let grant = grant.map_err(|mistake| Error::bad_input(mistake.about("--allocation")))?;
     let written = batch.as_written(grant.as_ref()).map_err(|error| {
         let because = serde_json::json!({"because": [], "fixes": [], "reason": error.message});
@@ -113,7 +155,12 @@ pub(crate) fn plan(name: &str, batch: &Batch, cluster: &cluster::Cluster, alloca
             serde_json::json!({"format": jobtile_core::fields::FORMAT, "as_written": true, "unsatisfiable": because}),
         )
     })?;
-    Ok(Plan { name: name.into(), model: written.plan, remarks: batch.findings(), left_open: Some(written.open) })
+    Ok(Plan {
+        name: name.into(),
+        model: written.plan,
+        remarks: batch.findings(),
+        left_open: Some(written.open),
+    })
 }
 
 pub(crate) fn translate(
@@ -135,11 +182,17 @@ pub(crate) fn translate(
 /// Tells the findings, and fails if one is an error.
 pub(crate) fn insist(batch: &Batch, tell: Tell<'_>) -> Result<()> {
     let mut findings = batch.findings();
-    let Some(error) = findings.iter().find(|finding| finding.severity == Severity::Error) else {
+    let Some(error) = findings
+        .iter()
+        .find(|finding| finding.severity == Severity::Error)
+    else {
         say(tell, findings);
         return Ok(());
     };
-    let cure = format!("to send it all the same, add --ignore {}", error.rule.unwrap_or_default());
+    let cure = format!(
+        "to send it all the same, add --ignore {}",
+        error.rule.unwrap_or_default()
+    );
     findings.push(Diagnostic::advice("nothing was queued").hint(cure));
     Err(Error::new(ErrorKind::Refused, findings))
 }

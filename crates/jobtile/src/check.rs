@@ -53,13 +53,18 @@ impl Check {
     /// Fails only if the job cannot be read. `scheduler` is the cluster's own unless it is named.
     pub fn of(jobs: &Jobs, scheduler: Option<&str>) -> Result<Self> {
         let (mut whole, mut written) = (None::<Self>, Written::default());
-        let script = jobs.origin.as_ref().map(|origin| (&origin.batch, origin.is_unchanged));
+        let script = jobs
+            .origin
+            .as_ref()
+            .map(|origin| (&origin.batch, origin.is_unchanged));
         if let Some((batch, true)) = script {
             return Self::of_script(jobs, batch, scheduler);
         }
         for index in jobs.indices() {
             let heard = RefCell::new(Vec::new());
-            let job = jobs.job(index, &|messages| heard.borrow_mut().extend(messages.0.clone()))?;
+            let job = jobs.job(index, &|messages| {
+                heard.borrow_mut().extend(messages.0.clone())
+            })?;
             let mut own = Self::of_job(&job, heard.into_inner(), scheduler)?;
             if jobs.are_several() {
                 own.findings.extend(written.add(&job, index));
@@ -74,7 +79,10 @@ impl Check {
                 None => whole = Some(own),
             }
         }
-        Ok(Self { file: jobs.name.clone(), ..whole.unwrap_or_default() })
+        Ok(Self {
+            file: jobs.name.clone(),
+            ..whole.unwrap_or_default()
+        })
     }
 
     /// A check that has failed with this error, for a list in which other files could be read.
@@ -91,9 +99,13 @@ impl Check {
     /// For another `scheduler` than the script's own, it is found what its translation leaves to a person.
     fn of_script(jobs: &Jobs, batch: &Batch, scheduler: Option<&str>) -> Result<Self> {
         let (heard, title) = (RefCell::new(batch.findings()), batch.dialect.name().title());
-        if scheduler.is_some_and(|name| name != batch.dialect.name().key()) && batch.obscuring().is_empty() {
+        if scheduler.is_some_and(|name| name != batch.dialect.name().key())
+            && batch.obscuring().is_empty()
+        {
             let hear = |messages: &Messages| {
-                heard.borrow_mut().extend(messages.0.iter().filter(|one| one.rule.is_none()).cloned())
+                heard
+                    .borrow_mut()
+                    .extend(messages.0.iter().filter(|one| one.rule.is_none()).cloned())
             };
             match jobs.only(&hear)?.script(scheduler, &hear) {
                 Err(error) if error.kind() == ErrorKind::Refused => hear(error.messages()),
@@ -101,8 +113,14 @@ impl Check {
             }
         }
         let nodes = &batch.cluster().name;
-        let (name, jobs) =
-            (batch.source.name.clone(), batch.header.array.as_ref().map_or(1, |array| array.value.count() as u32));
+        let (name, jobs) = (
+            batch.source.name.clone(),
+            batch
+                .header
+                .array
+                .as_ref()
+                .map_or(1, |array| array.value.count() as u32),
+        );
         Ok(Self {
             file: name.clone(),
             name,
@@ -119,7 +137,10 @@ impl Check {
         self.jobs = self.jobs.saturating_add(other.jobs);
         let known = self.findings.len();
         for one in other.findings {
-            if !self.findings[..known].iter().any(|old| (old.severity, &old.spans) == (one.severity, &one.spans)) {
+            if !self.findings[..known]
+                .iter()
+                .any(|old| (old.severity, &old.spans) == (one.severity, &one.spans))
+            {
                 self.findings.push(one);
             }
         }
@@ -139,22 +160,41 @@ impl Check {
     fn of_job(job: &Job, mut findings: Vec<Diagnostic>, scheduler: Option<&str>) -> Result<Self> {
         let scheduler = job.scheduler(scheduler)?;
         let site = Site::idle(&job.cluster);
-        let solved = solve(&job.model, site).map_err(|error| findings.extend(error.messages().0.clone())).ok();
+        let solved = solve(&job.model, site)
+            .map_err(|error| findings.extend(error.messages().0.clone()))
+            .ok();
         findings.extend(job.unknown_hosts().into_iter().chain(job.losses()));
-        let idle = job.model.require_program().err().filter(|_| job.model.missing_application.is_none());
-        findings.extend(idle.map(|error| Diagnostic { severity: Severity::Advice, ..error }));
+        let idle = job
+            .model
+            .require_program()
+            .err()
+            .filter(|_| job.model.missing_application.is_none());
+        findings.extend(idle.map(|error| Diagnostic {
+            severity: Severity::Advice,
+            ..error
+        }));
         findings.extend(job.model.clobbers());
         findings.extend(job.file_in_the_way(&crate::system::files::absolute(".")?, None));
 
         let mut request = None;
         if let Some(plan) = &solved {
-            findings.extend(place::waste(&job.model.draft, site, plan).into_iter().chain(crowding(&job.model, plan)));
+            findings.extend(
+                place::waste(&job.model.draft, site, plan)
+                    .into_iter()
+                    .chain(crowding(&job.model, plan)),
+            );
             match scheduler.map(|scheduler| (scheduler, job.request(scheduler, plan, false))) {
                 Some((scheduler, Err(error))) => {
                     // What the cluster file does not state is unknown, and no ground for an error.
-                    let severity =
-                        if scheduler.lacks_facts(&job.cluster) { Severity::Warning } else { Severity::Error };
-                    findings.extend(error.messages().0.iter().map(|one| Diagnostic { severity, ..one.clone() }));
+                    let severity = if scheduler.lacks_facts(&job.cluster) {
+                        Severity::Warning
+                    } else {
+                        Severity::Error
+                    };
+                    findings.extend(error.messages().0.iter().map(|one| Diagnostic {
+                        severity,
+                        ..one.clone()
+                    }));
                 }
                 other => request = other.and_then(|(_, request)| request.ok()),
             }
@@ -165,22 +205,38 @@ impl Check {
             components: Vec::new(),
             runs: Vec::new(),
         };
-        let mut requirements =
-            scheduler::requirements(job.subject(solved.as_ref().unwrap_or(&nothing)), scheduler, request.as_ref());
+        let mut requirements = scheduler::requirements(
+            job.subject(solved.as_ref().unwrap_or(&nothing)),
+            scheduler,
+            request.as_ref(),
+        );
         if solved.is_none() && job.model.draft.impossible.is_empty() {
             let because = place::conflict(&job.model.draft, site);
-            for one in requirements.iter_mut().filter(|one| because.iter().any(|path| path.to_string() == one.key)) {
+            for one in requirements
+                .iter_mut()
+                .filter(|one| because.iter().any(|path| path.to_string() == one.key))
+            {
                 let is_explained = one.status == Status::Refused;
                 (one.status, one.note) = (
                     Status::Refused,
-                    if is_explained { one.note.clone() } else { "the job cannot be placed with it".into() },
+                    if is_explained {
+                        one.note.clone()
+                    } else {
+                        "the job cannot be placed with it".into()
+                    },
                 );
             }
         }
         let mut requirements = job.requirements(requirements);
         let is_refused = |one: &&mut Requirement| one.status == Status::Refused;
-        requirements.iter_mut().filter(is_refused).filter(|one| job.is_waived(one)).for_each(|one| one.note += WAIVED);
-        let through = scheduler.map_or(String::new(), |scheduler| format!(", through {}", scheduler.name().title()));
+        requirements
+            .iter_mut()
+            .filter(is_refused)
+            .filter(|one| job.is_waived(one))
+            .for_each(|one| one.note += WAIVED);
+        let through = scheduler.map_or(String::new(), |scheduler| {
+            format!(", through {}", scheduler.name().title())
+        });
         Ok(Self {
             name: job.name().into(),
             site: format!("{}{through}", job.cluster.name),
@@ -192,11 +248,17 @@ impl Check {
     }
 
     fn errors(&self) -> usize {
-        self.findings.iter().filter(|finding| finding.severity == Severity::Error).count()
+        self.findings
+            .iter()
+            .filter(|finding| finding.severity == Severity::Error)
+            .count()
     }
 
     fn refused(&self) -> usize {
-        self.requirements.iter().filter(|one| is_refused(one)).count()
+        self.requirements
+            .iter()
+            .filter(|one| is_refused(one))
+            .count()
     }
 
     /// Whether there is no error, and no refused requirement that is not waived.
@@ -217,8 +279,10 @@ impl Check {
     /// The findings, and the refused requirements as errors, in the order of the file.
     fn lines(&self, line: fn(&str, &Diagnostic) -> String) -> String {
         let refused = self.requirements.iter().filter(|one| is_refused(one));
-        let refused = refused
-            .map(|one| Diagnostic::error(format!("`{}` is refused: {}", one.key, one.note)).at(one.span.clone()));
+        let refused = refused.map(|one| {
+            Diagnostic::error(format!("`{}` is refused: {}", one.key, one.note))
+                .at(one.span.clone())
+        });
         let mut all: Vec<Diagnostic> = self.findings.iter().cloned().chain(refused).collect();
         all.sort_by_key(|one| one.spans.first().map(|span| span.range.start));
         all.iter().map(|one| line(&self.file, one)).collect()
@@ -232,8 +296,14 @@ impl Check {
                 "{:#}\n",
                 json!({"format": FORMAT, "files": checks.iter().map(Self::to_json).collect::<Vec<_>>()})
             ),
-            (CheckFormat::Gnu, _) => checks.iter().map(|check| check.lines(findings::gnu)).collect(),
-            (CheckFormat::Github, _) => checks.iter().map(|check| check.lines(findings::github)).collect(),
+            (CheckFormat::Gnu, _) => checks
+                .iter()
+                .map(|check| check.lines(findings::gnu))
+                .collect(),
+            (CheckFormat::Github, _) => checks
+                .iter()
+                .map(|check| check.lines(findings::github))
+                .collect(),
         }
     }
 }
@@ -244,27 +314,63 @@ fn is_refused(one: &Requirement) -> bool {
 
 impl fmt::Display for Check {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let jobs = if self.jobs > 1 { format!(" ({})", count(self.jobs, "job")) } else { String::new() };
+        let jobs = if self.jobs > 1 {
+            format!(" ({})", count(self.jobs, "job"))
+        } else {
+            String::new()
+        };
         if self.is_unreadable {
             return writeln!(f, "{}: not read.", one_line(&self.name));
         }
         if self.is_script {
-            let warnings = self.findings.iter().filter(|one| one.severity == Severity::Warning).count() as u64;
-            let (errors, warnings) = (count(self.errors() as u64, "error"), count(warnings, "warning"));
-            return writeln!(f, "{}{jobs}, for {}: {errors}, {warnings}.", one_line(&self.name), one_line(&self.site));
+            let warnings = self
+                .findings
+                .iter()
+                .filter(|one| one.severity == Severity::Warning)
+                .count() as u64;
+            let (errors, warnings) = (
+                count(self.errors() as u64, "error"),
+                count(warnings, "warning"),
+            );
+            return writeln!(
+                f,
+                "{}{jobs}, for {}: {errors}, {warnings}.",
+                one_line(&self.name),
+                one_line(&self.site)
+            );
         }
         let mut seen = HashSet::new();
-        let shown =
-            self.requirements.iter().filter(|one| !one.is_detail && seen.insert((&one.key, one.status, &one.note)));
-        let rows =
-            shown.map(|one| vec![one_line(&one.key), format!("{:?}", one.status).to_lowercase(), one_line(&one.note)]);
+        let shown = self
+            .requirements
+            .iter()
+            .filter(|one| !one.is_detail && seen.insert((&one.key, one.status, &one.note)));
+        let rows = shown.map(|one| {
+            vec![
+                one_line(&one.key),
+                format!("{:?}", one.status).to_lowercase(),
+                one_line(&one.note),
+            ]
+        });
         let rows: Vec<_> =
-            std::iter::once(["requirement", "status", "how"].map(String::from).to_vec()).chain(rows).collect();
-        writeln!(f, "{}{jobs} on {}\n\n{}", one_line(&self.name), one_line(&self.site), view::table("", &rows))?;
+            std::iter::once(["requirement", "status", "how"].map(String::from).to_vec())
+                .chain(rows)
+                .collect();
+        writeln!(
+            f,
+            "{}{jobs} on {}\n\n{}",
+            one_line(&self.name),
+            one_line(&self.site),
+            view::table("", &rows)
+        )?;
         match (self.errors(), self.refused()) {
             (0, 0) => writeln!(f, "No error, and nothing is refused."),
             (errors, refused) => {
-                writeln!(f, "{}, {} refused.", count(errors as u64, "error"), count(refused as u64, "requirement"))
+                writeln!(
+                    f,
+                    "{}, {} refused.",
+                    count(errors as u64, "error"),
+                    count(refused as u64, "requirement")
+                )
             }
         }
     }

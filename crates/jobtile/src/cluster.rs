@@ -43,13 +43,26 @@ pub(crate) fn this_machine(with_gpus: bool) -> Result<Nodes> {
     let mut gpus = Vec::new();
     if with_gpus {
         let (cpus, inherited) = (hardware.topology.cpus(), machine::gpu_variables());
-        (gpus, _) = Devices::visible(&machine::gpus(&cpus, &inherited), &cpus, &inherited, &[], false);
+        (gpus, _) = Devices::visible(
+            &machine::gpus(&cpus, &inherited),
+            &cpus,
+            &inherited,
+            &[],
+            false,
+        );
     }
-    let (withheld, topology) = (hardware.topology.cpus().difference(&allowed), hardware.topology.with_gpus(gpus));
+    let (withheld, topology) = (
+        hardware.topology.cpus().difference(&allowed),
+        hardware.topology.with_gpus(gpus),
+    );
     let kind = Kind::new(topology, hardware.memory);
     Ok(Nodes::new(
         [machine::hostname()].into_iter().collect(),
-        if withheld.is_empty() { kind } else { kind.reserving(withheld) },
+        if withheld.is_empty() {
+            kind
+        } else {
+            kind.reserving(withheld)
+        },
     ))
 }
 
@@ -59,9 +72,8 @@ impl Cluster {
     pub fn find(choice: Option<&Path>, tell: Tell<'_>) -> Result<Self> {
         match choose(choice)? {
             None => Self::here(tell),
-            Some(Choice::Scheduler(name)) => {
-                scheduler::named(name).map_or_else(Self::local, |scheduler| Self::discover(scheduler, tell))
-            }
+            Some(Choice::Scheduler(name)) => scheduler::named(name)
+                .map_or_else(Self::local, |scheduler| Self::discover(scheduler, tell)),
             Some(Choice::File(path)) => Self::read(&path)?.completed(tell),
         }
     }
@@ -69,7 +81,9 @@ impl Cluster {
     /// As [`find`](Self::find), but no scheduler is asked and the site's defaults are left out, so that a job which is
     /// read for it [converts](crate::Job::convert) to the same anywhere.
     pub fn for_conversion(choice: Option<&Path>) -> Result<Self> {
-        let Some(Choice::File(path)) = choose(choice)? else { return Ok(Self(model::Cluster::default())) };
+        let Some(Choice::File(path)) = choose(choice)? else {
+            return Ok(Self(model::Cluster::default()));
+        };
         let mut cluster = Self::read(&path)?;
         cluster.0.defaults = Table::default();
         Ok(cluster)
@@ -77,10 +91,16 @@ impl Cluster {
 
     /// The scheduler that is set up here, or else this machine.
     pub(crate) fn here(tell: Tell<'_>) -> Result<Self> {
-        let has_command = |name: &str| files::find_program(Path::new(name), Path::new("")).is_some();
-        let inside = scheduler::ALL.into_iter().find(|scheduler| scheduler.allocation(&System).is_some());
-        let found =
-            inside.or_else(|| scheduler::ALL.into_iter().find(|scheduler| scheduler.is_set_up(&System, &has_command)));
+        let has_command =
+            |name: &str| files::find_program(Path::new(name), Path::new("")).is_some();
+        let inside = scheduler::ALL
+            .into_iter()
+            .find(|scheduler| scheduler.allocation(&System).is_some());
+        let found = inside.or_else(|| {
+            scheduler::ALL
+                .into_iter()
+                .find(|scheduler| scheduler.is_set_up(&System, &has_command))
+        });
         found.map_or_else(Self::local, |scheduler| Self::discover(scheduler, tell))
     }
 
@@ -89,8 +109,10 @@ impl Cluster {
         let found = match (&self.0.ssh, self.0.scheduler.map(scheduler::named)) {
             _ if !self.0.nodes().is_empty() => return Ok(self),
             (Some(host), _) => {
-                let Discovered { cluster, load } =
-                    Store::open()?.link(host)?.call(&Call::Discover(self.0.scheduler), tell).result()?;
+                let Discovered { cluster, load } = Store::open()?
+                    .link(host)?
+                    .call(&Call::Discover(self.0.scheduler), tell)
+                    .result()?;
                 let Self(mut whole) = self.over(order::table(host, &cluster)?)?;
                 (whole.down, whole.busy) = (load.down, load.busy);
                 return Ok(Self(whole));
@@ -113,12 +135,16 @@ impl Cluster {
     /// What this file states wins over what was found.
     fn over(&self, mut table: Table) -> Result<Self> {
         let stated = self.0.to_table();
-        let is_stated = |key: &str| key != "nodes" && (key != "name" || self.0.name != model::UNNAMED);
+        let is_stated =
+            |key: &str| key != "nodes" && (key != "name" || self.0.name != model::UNNAMED);
         for entry in stated.into_iter().filter(|entry| is_stated(&entry.key)) {
-            match (table.get_mut(&entry.key).map(|item| &mut item.value), entry.item.value) {
-                (Some(Value::Table(found)), Value::Table(own)) => {
-                    own.into_iter().for_each(|own| found.set(&own.key, own.item))
-                }
+            match (
+                table.get_mut(&entry.key).map(|item| &mut item.value),
+                entry.item.value,
+            ) {
+                (Some(Value::Table(found)), Value::Table(own)) => own
+                    .into_iter()
+                    .for_each(|own| found.set(&own.key, own.item)),
                 (_, own) => table.set(&entry.key, own),
             }
         }
@@ -127,24 +153,36 @@ impl Cluster {
 
     /// This machine, as far as this process's CPU mask reaches.
     pub fn local() -> Result<Self> {
-        let mut cluster = model::Cluster::new("local", Some(SchedulerName::Local)).with_nodes([this_machine(true)?]);
+        let mut cluster = model::Cluster::new("local", Some(SchedulerName::Local))
+            .with_nodes([this_machine(true)?]);
         cluster.is_discovered = true;
         Ok(Self(cluster))
     }
 
     /// With the facts that discovery leaves out, since few jobs need them.
     pub(crate) fn with_facts(self) -> Self {
-        let Some(name) = self.0.scheduler.filter(|_| self.0.is_discovered) else { return self };
+        let Some(name) = self.0.scheduler.filter(|_| self.0.is_discovered) else {
+            return self;
+        };
         let here = || vec![(machine::hostname(), facts::measured())];
-        let found: HashMap<String, Facts> =
-            scheduler::named(name).map_or_else(here, |scheduler| scheduler.facts(&System)).into_iter().collect();
+        let found: HashMap<String, Facts> = scheduler::named(name)
+            .map_or_else(here, |scheduler| scheduler.facts(&System))
+            .into_iter()
+            .collect();
         let each = self.0.nodes().iter().flat_map(|nodes| {
             let mut groups: Vec<Nodes> = Vec::new();
             for host in nodes.hosts.iter() {
-                let facts = nodes.facts.clone().or(found.get(&host).cloned().unwrap_or_default());
+                let facts = nodes
+                    .facts
+                    .clone()
+                    .or(found.get(&host).cloned().unwrap_or_default());
                 match groups.iter_mut().find(|group| group.facts == facts) {
                     Some(group) => group.hosts.push(&host),
-                    None => groups.push(Nodes { hosts: [host].into_iter().collect(), facts, ..nodes.clone() }),
+                    None => groups.push(Nodes {
+                        hosts: [host].into_iter().collect(),
+                        facts,
+                        ..nodes.clone()
+                    }),
                 }
             }
             groups
@@ -154,12 +192,14 @@ impl Cluster {
 
     pub(crate) fn discover(scheduler: &dyn Scheduler, tell: Tell<'_>) -> Result<Self> {
         let mut diagnostics = Diagnostics::default();
-        let mut cluster = scheduler.discover(&System, &mut diagnostics).map_err(|error| {
-            Error::system(error.note(format!(
+        let mut cluster = scheduler
+            .discover(&System, &mut diagnostics)
+            .map_err(|error| {
+                Error::system(error.note(format!(
                 "{} was asked for its nodes; --cluster FILE or --cluster local needs no scheduler",
                 scheduler.name().title()
             )))
-        })?;
+            })?;
         say(tell, diagnostics.0);
         if let Ok(reply) = System.ask(scheduler.version_command()) {
             cluster.scheduler_version = Version::find(&(reply.stdout + &reply.stderr));
@@ -170,7 +210,10 @@ impl Cluster {
 
     /// A cluster file as it stands, with no nodes found for it.
     pub fn read(path: &Path) -> Result<Self> {
-        Self::parse(&path.to_string_lossy(), &files::read_input(path).map_err(Error::bad_input)?)
+        Self::parse(
+            &path.to_string_lossy(),
+            &files::read_input(path).map_err(Error::bad_input)?,
+        )
     }
 
     /// `name` stands in messages, and the topology files that the text names are looked for beside it.
@@ -181,18 +224,28 @@ impl Cluster {
             Some('{') => json::read(&source).map_err(Error::bad_input)?,
             Some('<') => {
                 let error = Diagnostic::error(format!("{name} is XML, and a cluster file is TOML"));
-                return Err(Error::bad_input(
-                    error.hint(format!("name an hwloc file in one: [[nodes]] names = \"n1\", topology = {name:?}")),
-                ));
+                return Err(Error::bad_input(error.hint(format!(
+                    "name an hwloc file in one: [[nodes]] names = \"n1\", topology = {name:?}"
+                ))));
             }
             _ => toml::read(&source, &mut diagnostics),
         };
-        Self::from_table(&table, Path::new(name).parent().unwrap_or(Path::new("")), diagnostics)
+        Self::from_table(
+            &table,
+            Path::new(name).parent().unwrap_or(Path::new("")),
+            diagnostics,
+        )
     }
 
-    pub(crate) fn from_table(table: &Table, folder: &Path, mut diagnostics: Diagnostics) -> Result<Self> {
+    pub(crate) fn from_table(
+        table: &Table,
+        folder: &Path,
+        mut diagnostics: Diagnostics,
+    ) -> Result<Self> {
         let mut load = |path: &str| hwloc::read(&files::read_source(&folder.join(path))?);
-        model::Cluster::read(table, &mut load, &mut diagnostics).map(Self).ok_or_else(|| diagnostics.into())
+        model::Cluster::read(table, &mut load, &mut diagnostics)
+            .map(Self)
+            .ok_or_else(|| diagnostics.into())
     }
 
     /// As `jobtile cluster` prints it.

@@ -30,7 +30,11 @@ pub struct Error {
 
 impl Error {
     pub(crate) fn new(kind: ErrorKind, diagnostics: Vec<Diagnostic>) -> Self {
-        Self { kind, messages: Messages(diagnostics), json: None }
+        Self {
+            kind,
+            messages: Messages(diagnostics),
+            json: None,
+        }
     }
 
     pub(crate) fn refused(diagnostic: Diagnostic) -> Self {
@@ -46,13 +50,22 @@ impl Error {
     }
 
     pub(crate) fn with_json(self, json: serde_json::Value) -> Self {
-        Self { json: Some(json.to_string()), ..self }
+        Self {
+            json: Some(json.to_string()),
+            ..self
+        }
     }
 
     /// The first message's own sentence.
     pub(crate) fn summary(&self) -> String {
-        let first = self.messages.0.iter().min_by_key(|diagnostic| diagnostic.severity);
-        first.map(|diagnostic| diagnostic.message.clone()).unwrap_or_default()
+        let first = self
+            .messages
+            .0
+            .iter()
+            .min_by_key(|diagnostic| diagnostic.severity);
+        first
+            .map(|diagnostic| diagnostic.message.clone())
+            .unwrap_or_default()
     }
 
     /// Which side is at fault.
@@ -92,11 +105,22 @@ pub(crate) trait Context<T> {
 
 impl<T, E: Into<std::io::Error>> Context<T> for std::result::Result<T, E> {
     fn doing(self, action: impl FnOnce() -> String) -> Result<T> {
-        self.map_err(|error| Error::system(Diagnostic::error(format!("cannot {}: {}", action(), cause(&error.into())))))
+        self.map_err(|error| {
+            Error::system(Diagnostic::error(format!(
+                "cannot {}: {}",
+                action(),
+                cause(&error.into())
+            )))
+        })
     }
 }
 
 /// The system's words for an error, without its number.
 pub(crate) fn cause(error: &std::io::Error) -> String {
-    error.to_string().split(" (os error").next().unwrap_or_default().to_owned()
+    error
+        .to_string()
+        .split(" (os error")
+        .next()
+        .unwrap_or_default()
+        .to_owned()
 }

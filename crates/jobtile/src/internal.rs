@@ -37,7 +37,14 @@ pub fn toml_text(text: &str) -> String {
 }
 
 pub fn schema(of_cluster: bool) -> String {
-    format!("{:#}\n", if of_cluster { schema::cluster() } else { schema::job() })
+    format!(
+        "{:#}\n",
+        if of_cluster {
+            schema::cluster()
+        } else {
+            schema::job()
+        }
+    )
 }
 
 /// The `jobtile` command, which jobs run as their shim: this program, the one given, or else the one on `PATH`.
@@ -47,13 +54,17 @@ pub(crate) fn own_program() -> Result<PathBuf> {
     }
     let missing = || {
         Error::system(
-            Diagnostic::error("the `jobtile` command is not on PATH").hint("jobs need it to start their ranks"),
+            Diagnostic::error("the `jobtile` command is not on PATH")
+                .hint("jobs need it to start their ranks"),
         )
     };
     GIVEN_PROGRAM
         .get()
         .cloned()
-        .or(files::find_program(Path::new("jobtile"), &files::absolute(".")?))
+        .or(files::find_program(
+            Path::new("jobtile"),
+            &files::absolute(".")?,
+        ))
         .ok_or_else(missing)
 }
 
@@ -64,9 +75,18 @@ pub(crate) fn to_stderr(messages: &Messages) {
 /// Plays one of the parts that jobtile starts itself for, and returns its exit code. Nothing if `arguments` name none.
 pub fn play_part(arguments: &[OsString]) -> Option<i32> {
     IS_THE_COMMAND.get_or_init(|| ());
-    let (part, folder) =
-        (arguments.first()?.to_str()?, Path::new(arguments.get(1).map_or(Default::default(), OsString::as_os_str)));
-    let argument = arguments.get(2).and_then(|word| word.to_str()).unwrap_or_default();
+    let (part, folder) = (
+        arguments.first()?.to_str()?,
+        Path::new(
+            arguments
+                .get(1)
+                .map_or(Default::default(), OsString::as_os_str),
+        ),
+    );
+    let argument = arguments
+        .get(2)
+        .and_then(|word| word.to_str())
+        .unwrap_or_default();
     let result = match part {
         "__batch" => batch::run(folder, argument),
         "__launch" => run::after_setup(folder),

@@ -55,13 +55,21 @@ pub struct Job {
 }
 
 /// Puts the rows of a sweep's CSV file in place of its name, so that a stored job does not change with the file.
-pub(crate) fn load_rows(draft: &mut Draft, folder: &Path, diagnostics: &mut Diagnostics) -> Result<()> {
-    let Some(Value::Table(sweep)) = draft.table.get_mut("sweep").map(|item| &mut item.value) else { return Ok(()) };
+pub(crate) fn load_rows(
+    draft: &mut Draft,
+    folder: &Path,
+    diagnostics: &mut Diagnostics,
+) -> Result<()> {
+    let Some(Value::Table(sweep)) = draft.table.get_mut("sweep").map(|item| &mut item.value) else {
+        return Ok(());
+    };
     if let Some(item) = sweep.get_mut("rows")
         && let Value::Text(path) = &item.value
     {
-        let read = files::read_source(&folder.join(path)).and_then(|source| rows::read(&source, diagnostics));
-        item.value = Item::from(read.map_err(|error| Error::bad_input(error.at(item.span.clone())))?).value;
+        let read = files::read_source(&folder.join(path))
+            .and_then(|source| rows::read(&source, diagnostics));
+        item.value =
+            Item::from(read.map_err(|error| Error::bad_input(error.at(item.span.clone())))?).value;
     }
     Ok(())
 }
@@ -69,21 +77,29 @@ pub(crate) fn load_rows(draft: &mut Draft, folder: &Path, diagnostics: &mut Diag
 impl JobOptions {
     fn apply(&self, draft: &mut Draft, diagnostics: &mut Diagnostics) {
         if !self.command.is_empty() {
-            let words: Vec<String> =
-                self.command.iter().map(|word| Template::escape(&word.to_string_lossy())).collect();
-            ["script", "application", "arguments"].into_iter().for_each(|key| draft.table.remove(key));
+            let words: Vec<String> = self
+                .command
+                .iter()
+                .map(|word| Template::escape(&word.to_string_lossy()))
+                .collect();
+            ["script", "application", "arguments"]
+                .into_iter()
+                .for_each(|key| draft.table.remove(key));
             draft.table.set("command", words);
         }
         for setting in &self.set {
             let source = Source::new("--set", setting.as_str());
             let Some((path, value)) = setting.split_once('=') else {
-                let error = Diagnostic::error("a setting has no `=`").at([source.span(0..setting.len())]);
+                let error =
+                    Diagnostic::error("a setting has no `=`").at([source.span(0..setting.len())]);
                 diagnostics.push(error.hint("write KEY=VALUE, or KEY= to remove the key"));
                 continue;
             };
-            let is_removal = value.trim().is_empty() || value == "\"\"" && !path.starts_with("environment.");
-            let item =
-                (!is_removal).then(|| toml::read_value(&source.span(path.len() + 1..setting.len()), path.trim()));
+            let is_removal =
+                value.trim().is_empty() || value == "\"\"" && !path.starts_with("environment.");
+            let item = (!is_removal).then(|| {
+                toml::read_value(&source.span(path.len() + 1..setting.len()), path.trim())
+            });
             if let Err(error) = draft.set(path.trim(), &source.span(0..path.len()), item) {
                 diagnostics.push(error);
             }
@@ -93,12 +109,29 @@ impl JobOptions {
 
 impl Job {
     /// Reads a file, or standard input for `-`. The format is told from the content.
-    pub fn read(path: &Path, cluster: &Cluster, options: &JobOptions, tell: Tell<'_>) -> Result<Self> {
-        Self::parse(&name_of(path), &files::read_input(path).map_err(Error::bad_input)?, cluster, options, tell)
+    pub fn read(
+        path: &Path,
+        cluster: &Cluster,
+        options: &JobOptions,
+        tell: Tell<'_>,
+    ) -> Result<Self> {
+        Self::parse(
+            &name_of(path),
+            &files::read_input(path).map_err(Error::bad_input)?,
+            cluster,
+            options,
+            tell,
+        )
     }
 
     /// `name` stands in messages.
-    pub fn parse(name: &str, bytes: &[u8], cluster: &Cluster, options: &JobOptions, tell: Tell<'_>) -> Result<Self> {
+    pub fn parse(
+        name: &str,
+        bytes: &[u8],
+        cluster: &Cluster,
+        options: &JobOptions,
+        tell: Tell<'_>,
+    ) -> Result<Self> {
         Jobs::parse(name, bytes, cluster, options)?.only(tell)
     }
 
@@ -113,10 +146,16 @@ impl Job {
         draft.add_defaults(&std::mem::take(&mut cluster.defaults));
         options.apply(&mut draft, &mut diagnostics);
         load_rows(&mut draft, Path::new(""), &mut diagnostics)?;
-        let Some(model) = model::Job::read(draft, &cluster, &mut diagnostics) else { return Err(diagnostics.into()) };
+        let Some(model) = model::Job::read(draft, &cluster, &mut diagnostics) else {
+            return Err(diagnostics.into());
+        };
         say(tell, diagnostics.0);
         let is_text = options.command.iter().all(|word| word.to_str().is_some());
-        let exact_command = if is_text { Vec::new() } else { options.command.clone() };
+        let exact_command = if is_text {
+            Vec::new()
+        } else {
+            options.command.clone()
+        };
         if model.needs_facts() {
             cluster = Cluster(cluster).with_facts().0;
         }
@@ -142,5 +181,9 @@ impl Job {
 }
 
 pub(crate) fn name_of(path: &Path) -> String {
-    if path == Path::new("-") { "standard input".into() } else { path.to_string_lossy().into() }
+    if path == Path::new("-") {
+        "standard input".into()
+    } else {
+        path.to_string_lossy().into()
+    }
 }

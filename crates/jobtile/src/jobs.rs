@@ -39,7 +39,12 @@ pub(crate) fn once(tell: Tell<'_>) -> impl Fn(&Messages) {
     let said = RefCell::new(HashSet::new());
     move |messages: &Messages| {
         let mut said = said.borrow_mut();
-        let news = messages.0.iter().filter(|one| !said.contains(&one.message)).cloned().collect::<Vec<_>>();
+        let news = messages
+            .0
+            .iter()
+            .filter(|one| !said.contains(&one.message))
+            .cloned()
+            .collect::<Vec<_>>();
         let room = MOST_REMEMBERED.saturating_sub(said.len());
         said.extend(news.iter().take(room).map(|one| one.message.clone()));
         say(tell, news);
@@ -49,33 +54,67 @@ pub(crate) fn once(tell: Tell<'_>) -> impl Fn(&Messages) {
 impl Jobs {
     /// Reads a file, or standard input for `-`. The format is told from the content.
     pub fn read(path: &Path, cluster: &Cluster, options: &JobOptions) -> Result<Self> {
-        Self::parse(&name_of(path), &files::read_input(path).map_err(Error::bad_input)?, cluster, options)
+        Self::parse(
+            &name_of(path),
+            &files::read_input(path).map_err(Error::bad_input)?,
+            cluster,
+            options,
+        )
     }
 
     /// `name` stands in messages, and a sweep's CSV file is looked for beside it.
-    pub fn parse(name: &str, bytes: &[u8], Cluster(cluster): &Cluster, options: &JobOptions) -> Result<Self> {
-        let chosen = options.cpu_means.as_ref().map(|means| choice(&CpuMeans::ALL)(&Value::Text(means.clone())));
-        let chosen = chosen.transpose().map_err(|mistake| Error::bad_input(mistake.about("--cpu-means")))?;
-        let reading =
-            formats::Options { cpu_means: chosen.or(cluster.cpu_means).unwrap_or_default(), is_strict: options.strict };
-        let (source, mut diagnostics) = (text::decode(name, bytes).map_err(Error::bad_input)?, Diagnostics::default());
+    pub fn parse(
+        name: &str,
+        bytes: &[u8],
+        Cluster(cluster): &Cluster,
+        options: &JobOptions,
+    ) -> Result<Self> {
+        let chosen = options
+            .cpu_means
+            .as_ref()
+            .map(|means| choice(&CpuMeans::ALL)(&Value::Text(means.clone())));
+        let chosen = chosen
+            .transpose()
+            .map_err(|mistake| Error::bad_input(mistake.about("--cpu-means")))?;
+        let reading = formats::Options {
+            cpu_means: chosen.or(cluster.cpu_means).unwrap_or_default(),
+            is_strict: options.strict,
+        };
+        let (source, mut diagnostics) = (
+            text::decode(name, bytes).map_err(Error::bad_input)?,
+            Diagnostics::default(),
+        );
         let (contents, origin) = match batch::read(&source, bytes, cluster, options)? {
             Some(batch) => {
                 diagnostics.0 = batch.obscuring();
-                let ((draft, losses), is_unchanged) =
-                    (batch.draft(), options.set.is_empty() && options.command.is_empty());
-                (Contents::One(draft), Some(Origin { batch, losses, is_unchanged }))
+                let ((draft, losses), is_unchanged) = (
+                    batch.draft(),
+                    options.set.is_empty() && options.command.is_empty(),
+                );
+                (
+                    Contents::One(draft),
+                    Some(Origin {
+                        batch,
+                        losses,
+                        is_unchanged,
+                    }),
+                )
             }
             None => (
-                formats::read(&source, reading, &mut diagnostics).ok_or_else(|| Error::from(diagnostics.clone()))?,
+                formats::read(&source, reading, &mut diagnostics)
+                    .ok_or_else(|| Error::from(diagnostics.clone()))?,
                 None,
             ),
         };
-        if let Some(pick) = options.pick.filter(|pick| !(1..=contents.jobs()).contains(pick)) {
+        if let Some(pick) = options
+            .pick
+            .filter(|pick| !(1..=contents.jobs()).contains(pick))
+        {
             let error = Diagnostic::error(format!("{name} has no job {pick}"));
-            return Err(Error::bad_input(
-                error.hint(format!("--pick counts its separate jobs from 1 to {}", contents.jobs())),
-            ));
+            return Err(Error::bad_input(error.hint(format!(
+                "--pick counts its separate jobs from 1 to {}",
+                contents.jobs()
+            ))));
         }
         Ok(Self {
             name: name.into(),
@@ -88,7 +127,9 @@ impl Jobs {
     }
 
     pub(crate) fn indices(&self) -> std::ops::RangeInclusive<u32> {
-        self.options.pick.map_or(1..=self.contents.jobs().max(1), |pick| pick..=pick)
+        self.options
+            .pick
+            .map_or(1..=self.contents.jobs().max(1), |pick| pick..=pick)
     }
 
     pub(crate) fn are_several(&self) -> bool {
@@ -97,8 +138,15 @@ impl Jobs {
 
     fn draft(&self, index: u32) -> Result<(Draft, Diagnostics)> {
         let mut diagnostics = self.diagnostics.clone();
-        let mut draft = self.contents.draft(index, &mut diagnostics).ok_or_else(|| Error::from(diagnostics.clone()))?;
-        load_rows(&mut draft, Path::new(&self.name).parent().unwrap_or(Path::new("")), &mut diagnostics)?;
+        let mut draft = self
+            .contents
+            .draft(index, &mut diagnostics)
+            .ok_or_else(|| Error::from(diagnostics.clone()))?;
+        load_rows(
+            &mut draft,
+            Path::new(&self.name).parent().unwrap_or(Path::new("")),
+            &mut diagnostics,
+        )?;
         Ok((draft, diagnostics))
     }
 
@@ -113,25 +161,43 @@ impl Jobs {
     }
 
     pub(crate) fn job(&self, index: u32, tell: Tell<'_>) -> Result<Job> {
-        let read = self
-            .draft(index)
-            .and_then(|(draft, found)| Job::from_draft(draft, found, self.cluster.clone(), &self.options, tell));
-        read.map(|job| Job { origin: self.origin.clone(), ..job }).map_err(|error| self.about(index, error))
+        let read = self.draft(index).and_then(|(draft, found)| {
+            Job::from_draft(draft, found, self.cluster.clone(), &self.options, tell)
+        });
+        read.map(|job| Job {
+            origin: self.origin.clone(),
+            ..job
+        })
+        .map_err(|error| self.about(index, error))
     }
 
     /// The file's job. It is an error if there are several, and none is [picked](JobOptions::pick).
     pub fn only(&self, tell: Tell<'_>) -> Result<Job> {
         if self.are_several() && !self.diagnostics.has_errors() {
-            let error = Diagnostic::error(format!("{} holds {} separate jobs", self.name, self.contents.jobs()));
-            return Err(Error::bad_input(error.hint("choose one with --pick NUMBER")));
+            let error = Diagnostic::error(format!(
+                "{} holds {} separate jobs",
+                self.name,
+                self.contents.jobs()
+            ));
+            return Err(Error::bad_input(
+                error.hint("choose one with --pick NUMBER"),
+            ));
         }
         self.job(*self.indices().start(), tell)
     }
 
     /// Hands each job to `act`. If there are several, that is only after all have been found sound, and fit for their
     /// cluster's scheduler.
-    pub fn try_each(&self, tell: Tell<'_>, act: &mut dyn FnMut(&Job, Tell<'_>) -> Result<()>) -> Result<()> {
-        self.vetted(tell, &|job, tell| job.prepare(job.scheduler(None)?, false, tell).map(drop), act)
+    pub fn try_each(
+        &self,
+        tell: Tell<'_>,
+        act: &mut dyn FnMut(&Job, Tell<'_>) -> Result<()>,
+    ) -> Result<()> {
+        self.vetted(
+            tell,
+            &|job, tell| job.prepare(job.scheduler(None)?, false, tell).map(drop),
+            act,
+        )
     }
 
     pub(crate) fn vetted(
@@ -144,26 +210,46 @@ impl Jobs {
         for index in self.indices().filter(|_| self.are_several()) {
             let job = self.job(index, tell)?;
             vet(&job, tell).map_err(|error| self.about(index, error))?;
-            files.add(&job, index).map_or(Ok(()), |clash| Err(Error::new(ErrorKind::Refused, vec![clash])))?;
+            files.add(&job, index).map_or(Ok(()), |clash| {
+                Err(Error::new(ErrorKind::Refused, vec![clash]))
+            })?;
         }
-        self.indices()
-            .try_for_each(|index| act(&self.job(index, tell)?, tell).map_err(|error| self.about(index, error)))
+        self.indices().try_for_each(|index| {
+            act(&self.job(index, tell)?, tell).map_err(|error| self.about(index, error))
+        })
     }
 
     /// Writes `job-1.sh`, `job-2.sh` and so on for all the file's jobs and their sweeps' members, and returns their
     /// paths. For HTCondor they end in `.sub`. Those that it has written earlier go, unless they have been edited.
-    pub fn write_scripts(&self, scheduler: Option<&str>, folder: &Path, tell: Tell<'_>) -> Result<Vec<PathBuf>> {
+    pub fn write_scripts(
+        &self,
+        scheduler: Option<&str>,
+        folder: &Path,
+        tell: Tell<'_>,
+    ) -> Result<Vec<PathBuf>> {
         let (mut scripts, mut ending) = (0, "sh");
         for index in self.indices() {
             let job = self.job(index, &|_| {})?;
-            scripts += u64::from(if job.own_script().is_some() { 1 } else { job.model.members() });
-            if job.scheduler(scheduler)?.is_some_and(|scheduler| scheduler.name() == SchedulerName::Htcondor) {
+            scripts += u64::from(if job.own_script().is_some() {
+                1
+            } else {
+                job.model.members()
+            });
+            if job
+                .scheduler(scheduler)?
+                .is_some_and(|scheduler| scheduler.name() == SchedulerName::Htcondor)
+            {
                 ending = "sub";
             }
         }
         let mut folder = ScriptFolder::open(folder, ending, scripts)?;
-        let vet = |job: &Job, tell: Tell<'_>| job.prepare(job.scheduler(scheduler)?, false, tell).map(drop);
-        self.vetted(tell, &vet, &mut |job, tell| job.add_scripts(scheduler, &mut folder, tell))?;
+        let vet = |job: &Job, tell: Tell<'_>| {
+            job.prepare(job.scheduler(scheduler)?, false, tell)
+                .map(drop)
+        };
+        self.vetted(tell, &vet, &mut |job, tell| {
+            job.add_scripts(scheduler, &mut folder, tell)
+        })?;
         folder.finish()
     }
 }
@@ -177,8 +263,8 @@ impl Written {
     pub fn add(&mut self, job: &Job, index: u32) -> Option<Diagnostic> {
         let (job, mut own) = (&job.model, Vec::new());
         for file in &job.written_files() {
-            for (member, (path, content)) in
-                (1..=job.members()).filter_map(|member| Some((member, file.digests(job, member, index)?)))
+            for (member, (path, content)) in (1..=job.members())
+                .filter_map(|member| Some((member, file.digests(job, member, index)?)))
             {
                 if self.0.get(&path).is_some_and(|earlier| *earlier != content) {
                     return Some(file.clash(job, member, &format!("job {index} of the file")));

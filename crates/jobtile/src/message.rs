@@ -55,7 +55,9 @@ pub struct Message {
 
 impl Message {
     pub(crate) fn of(one: &Diagnostic) -> Self {
-        let (place, all) = (one.spans.first(), |texts: &[String]| texts.iter().map(|text| masked(text)).collect());
+        let (place, all) = (one.spans.first(), |texts: &[String]| {
+            texts.iter().map(|text| masked(text)).collect()
+        });
         Self {
             severity: match one.severity {
                 diagnostic::Severity::Error => Severity::Error,

@@ -45,9 +45,12 @@ pub enum PlanFormat {
 
 fn unsatisfiable(because: Vec<String>, fixes: &[Fix]) -> serde_json::Value {
     let fixes = fixes.iter().map(|Fix(changes)| {
-        let set = changes
-            .iter()
-            .map(|(path, value)| (path.to_string(), value.as_ref().map_or(json!(""), |value| json!(value))));
+        let set = changes.iter().map(|(path, value)| {
+            (
+                path.to_string(),
+                value.as_ref().map_or(json!(""), |value| json!(value)),
+            )
+        });
         json!({"set": set.collect::<serde_json::Map<_, _>>()})
     });
     json!({"format": FORMAT, "unsatisfiable": {"because": because, "fixes": fixes.collect::<Vec<_>>()}})
@@ -59,14 +62,22 @@ pub(crate) fn solve(job: &model::Job, site: Site<'_>) -> Result<place::Plan> {
         let each = job.draft.impossible.iter();
         let errors = each.clone().map(|one| {
             let error =
-                Diagnostic::error(format!("no cluster can satisfy {}: {}", one.key, one.note)).at(one.span.clone());
+                Diagnostic::error(format!("no cluster can satisfy {}: {}", one.key, one.note))
+                    .at(one.span.clone());
             error.hint(format!("mend it, or go on without it: --waive {}", one.key))
         });
-        return Err(Error::new(ErrorKind::Refused, errors.collect())
-            .with_json(unsatisfiable(each.map(|one| one.key.clone()).collect(), &[])));
+        return Err(
+            Error::new(ErrorKind::Refused, errors.collect()).with_json(unsatisfiable(
+                each.map(|one| one.key.clone()).collect(),
+                &[],
+            )),
+        );
     }
     // A job that names several queues runs in one of them, so its plan must not take nodes from two.
-    if let Some(queues) = site.queue(&job.geometry).filter(|queues| queues.contains(',') && site.grant.is_none()) {
+    if let Some(queues) = site
+        .queue(&job.geometry)
+        .filter(|queues| queues.contains(',') && site.grant.is_none())
+    {
         let in_queue = |queue: &str| {
             let mut narrowed = job.clone();
             narrowed.geometry.queue = Some(queue.into());
@@ -80,27 +91,45 @@ pub(crate) fn solve(job: &model::Job, site: Site<'_>) -> Result<place::Plan> {
         Outcome::Placed(plan) => Ok(plan),
         Outcome::Impossible => {
             let explanation = place::explain(&job.draft, site);
-            let json = unsatisfiable(explanation.because.iter().map(ToString::to_string).collect(), &explanation.fixes);
+            let json = unsatisfiable(
+                explanation
+                    .because
+                    .iter()
+                    .map(ToString::to_string)
+                    .collect(),
+                &explanation.fixes,
+            );
             Err(Error::refused(explanation.diagnostic).with_json(json))
         }
         Outcome::Undecided => {
             let reason = "the search reached its step limit before it found a plan or proved that there is none";
-            let error =
-                Diagnostic::error(reason).hint("give the job more room, or fewer components of different widths");
-            Err(Error::refused(error).with_json(json!({"format": FORMAT, "undecided": {"reason": reason}})))
+            let error = Diagnostic::error(reason)
+                .hint("give the job more room, or fewer components of different widths");
+            Err(Error::refused(error)
+                .with_json(json!({"format": FORMAT, "undecided": {"reason": reason}})))
         }
     }
 }
 
 /// A warning if the reading of "CPU" is what makes ranks share.
 pub(crate) fn crowding(job: &model::Job, plan: &place::Plan) -> Option<Diagnostic> {
-    let means = job
-        .draft
-        .cpu_means
-        .filter(|_| plan.runs.iter().any(|run| run.share.rules.classes.iter().any(|class| class.share > 1)))?;
-    let warning = Diagnostic::warning(format!("ranks will share CPUs, because a CPU is read as a {}", means.key()));
-    let spans = [model::Key::TotalCores, model::Key::TotalHwthreads].into_iter().filter_map(|key| job.draft.span(key));
-    Some(warning.at(spans).hint("if the document means sockets, add --cpu-means socket"))
+    let means = job.draft.cpu_means.filter(|_| {
+        plan.runs
+            .iter()
+            .any(|run| run.share.rules.classes.iter().any(|class| class.share > 1))
+    })?;
+    let warning = Diagnostic::warning(format!(
+        "ranks will share CPUs, because a CPU is read as a {}",
+        means.key()
+    ));
+    let spans = [model::Key::TotalCores, model::Key::TotalHwthreads]
+        .into_iter()
+        .filter_map(|key| job.draft.span(key));
+    Some(
+        warning
+            .at(spans)
+            .hint("if the document means sockets, add --cpu-means socket"),
+    )
 }
 
 impl Job {
@@ -115,21 +144,50 @@ impl Job {
     }
 
     pub(crate) fn best_plan(&self, allocation: Option<&str>) -> Result<Plan> {
-        let grant = allocation.map(|text| Grant::parse(text, &self.cluster)).transpose();
+        let grant = allocation
+            .map(|text| Grant::parse(text, &self.cluster))
+            .transpose();
         let grant = grant.map_err(|mistake| Error::bad_input(mistake.about("--allocation")))?;
-        let site = Site { cluster: &self.cluster, grant: grant.as_ref() };
+        let site = Site {
+            cluster: &self.cluster,
+            grant: grant.as_ref(),
+        };
         let model = solve(&self.model, site)?;
         let mut remarks = place::waste(&self.model.draft, site, &model);
-        remarks.extend(crowding(&self.model, &model).into_iter().chain(self.unknown_hosts()).chain(self.losses()));
-        let unmet = self.model.draft.remarks.iter().filter(|remark| remark.status > model::Status::Approximated);
+        remarks.extend(
+            crowding(&self.model, &model)
+                .into_iter()
+                .chain(self.unknown_hosts())
+                .chain(self.losses()),
+        );
+        let unmet = self
+            .model
+            .draft
+            .remarks
+            .iter()
+            .filter(|remark| remark.status > model::Status::Approximated);
         remarks.extend(unmet.map(|one| {
-            Diagnostic::warning(format!("the plan does not follow {}: {}", one.key, one.note)).at(one.span.clone())
+            Diagnostic::warning(format!(
+                "the plan does not follow {}: {}",
+                one.key, one.note
+            ))
+            .at(one.span.clone())
         }));
-        Ok(Plan { name: self.model.name.clone(), model, remarks, left_open: None })
+        Ok(Plan {
+            name: self.model.name.clone(),
+            model,
+            remarks,
+            left_open: None,
+        })
     }
 
     pub(crate) fn unknown_hosts(&self) -> Option<Diagnostic> {
-        let unknown = self.model.geometry.hosts.as_ref()?.difference(&self.cluster.hosts());
+        let unknown = self
+            .model
+            .geometry
+            .hosts
+            .as_ref()?
+            .difference(&self.cluster.hosts());
         let warning = Diagnostic::warning(format!("the cluster has no host {unknown}"))
             .at(self.model.draft.span(model::Key::Hosts));
         (!unknown.is_empty()).then(|| warning.hint(format!("it has {}", self.cluster.hosts())))
@@ -164,7 +222,10 @@ impl Plan {
         (0..plan.processes()).filter_map(move |rank| {
             let seat = numbering.seat_of(rank)?;
             let own = &plan.runs[seat.run].binding.ranks[seat.local_rank as usize];
-            let (component, host) = (plan.components[own.component].clone(), hosts[seat.node as usize].clone());
+            let (component, host) = (
+                plan.components[own.component].clone(),
+                hosts[seat.node as usize].clone(),
+            );
             Some(Rank {
                 rank,
                 component,
@@ -203,8 +264,15 @@ impl Plan {
     /// As [`render`](Self::render), in little memory however many ranks there are.
     pub fn write(&self, format: PlanFormat, out: &mut dyn Write, tell: Tell<'_>) -> io::Result<()> {
         let (plan, open) = (&self.model, self.left_open.as_deref());
-        let name = &if open.is_some() { format!("{} as written", self.name) } else { self.name.clone() };
-        if !matches!(format, PlanFormat::Text | PlanFormat::ColouredText | PlanFormat::Json) {
+        let name = &if open.is_some() {
+            format!("{} as written", self.name)
+        } else {
+            self.name.clone()
+        };
+        if !matches!(
+            format,
+            PlanFormat::Text | PlanFormat::ColouredText | PlanFormat::Json
+        ) {
             say(tell, open.into_iter().flatten().map(Diagnostic::advice));
         }
         if format == PlanFormat::Rankfile && listing::splits_cores(plan) {

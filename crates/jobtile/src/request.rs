@@ -26,7 +26,9 @@ pub(crate) struct Prepared {
 impl Job {
     /// The scheduler that is named, or else the cluster's. Nothing stands for this machine.
     pub(crate) fn scheduler(&self, named: Option<&str>) -> Result<Option<&'static dyn Scheduler>> {
-        let named = named.map(|name| choice(&SchedulerName::ALL)(&Value::Text(name.into()))).transpose();
+        let named = named
+            .map(|name| choice(&SchedulerName::ALL)(&Value::Text(name.into())))
+            .transpose();
         Ok(named
             .map_err(|mistake| Error::bad_input(mistake.about("--for")))?
             .or(self.cluster.scheduler)
@@ -34,7 +36,11 @@ impl Job {
     }
 
     pub(crate) fn subject<'a>(&'a self, preview: &'a Plan) -> Subject<'a> {
-        Subject { job: &self.model, cluster: &self.cluster, preview }
+        Subject {
+            job: &self.model,
+            cluster: &self.cluster,
+            preview,
+        }
     }
 
     /// `is_submitting` says that the scheduler is here even if the cluster is known from a file.
@@ -48,10 +54,19 @@ impl Job {
             && self.cluster.ssh.is_none()
             && (is_submitting || self.cluster.is_discovered);
         let live = is_here.then(|| (&System as &dyn World, jiff::Timestamp::now().as_second()));
-        Chooser { subject: self.subject(preview), scheduler, live }
+        Chooser {
+            subject: self.subject(preview),
+            scheduler,
+            live,
+        }
     }
 
-    pub(crate) fn request(&self, scheduler: &dyn Scheduler, preview: &Plan, is_submitting: bool) -> Result<Request> {
+    pub(crate) fn request(
+        &self,
+        scheduler: &dyn Scheduler,
+        preview: &Plan,
+        is_submitting: bool,
+    ) -> Result<Request> {
         let (job, cluster) = (&self.model, &self.cluster);
         let queues = match Site::idle(cluster).queue(&job.geometry) {
             Some(named) => named.split(',').collect(),
@@ -60,14 +75,20 @@ impl Job {
         // A quality of service may lift the queue's limit.
         let limit = cluster.walltime_limit(queues).filter(|_| job.qos.is_none());
         if let Some((limit, queue)) = limit.filter(|(limit, _)| Some(*limit) < job.walltime) {
-            let error = Diagnostic::error(format!("the queue {queue} allows {limit}, so the job would wait for ever"));
+            let error = Diagnostic::error(format!(
+                "the queue {queue} allows {limit}, so the job would wait for ever"
+            ));
             return Err(Error::refused(
-                error.at(job.draft.span(Key::Walltime)).hint("shorten `walltime`, or choose another `queue`"),
+                error
+                    .at(job.draft.span(Key::Walltime))
+                    .hint("shorten `walltime`, or choose another `queue`"),
             ));
         }
         let write = |needs: &[Need]| scheduler.request(self.subject(preview), needs);
         let chooser = self.chooser(scheduler, preview, is_submitting);
-        let mut request = chooser.choose(&self.ways(preview), &write).map_err(Error::refused)?;
+        let mut request = chooser
+            .choose(&self.ways(preview), &write)
+            .map_err(Error::refused)?;
         scheduler.leave_time_to_end(self.subject(preview), &mut request);
         Ok(request)
     }
@@ -77,7 +98,11 @@ impl Job {
         // PALS takes only equal blocks, which a free spread of ranks need not be.
         if self.model.launcher.or(self.cluster.launcher) == Some(Launcher::Pals) {
             return ways.map(|needs| {
-                needs.iter().filter(|need| !matches!(need.shape, Shape::Ranks { .. })).cloned().collect()
+                needs
+                    .iter()
+                    .filter(|need| !matches!(need.shape, Shape::Ranks { .. }))
+                    .cloned()
+                    .collect()
             });
         }
         ways
@@ -87,30 +112,56 @@ impl Job {
     /// by a native option. The scheduler is asked, and its answer becomes the default.
     pub(crate) fn follow_site_to_queue(&mut self) {
         let (geometry, cluster) = (&self.model.geometry, &self.cluster);
-        let Some(scheduler) = cluster.scheduler.and_then(scheduler::named) else { return };
-        let Some(usual) = cluster.default_queue.as_deref() else { return };
+        let Some(scheduler) = cluster.scheduler.and_then(scheduler::named) else {
+            return;
+        };
+        let Some(usual) = cluster.default_queue.as_deref() else {
+            return;
+        };
         if !cluster.site_chooses_queue || geometry.queue.is_some() || cluster.queues().len() < 2 {
             return;
         }
-        let is_in_time =
-            cluster.walltime_limit(usual.split(',')).is_none_or(|(limit, _)| self.model.walltime <= Some(limit));
+        let is_in_time = cluster
+            .walltime_limit(usual.split(','))
+            .is_none_or(|(limit, _)| self.model.walltime <= Some(limit));
         let has_natives = self.model.native(scheduler.name()).is_some();
         if is_in_time
             && !has_natives
-            && matches!(place(geometry, &Site::idle(cluster).offer(geometry)), Outcome::Placed(_))
+            && matches!(
+                place(geometry, &Site::idle(cluster).offer(geometry)),
+                Outcome::Placed(_)
+            )
         {
             return;
         }
         let mut anywhere = cluster.clone();
         anywhere.default_queue = None;
-        let Outcome::Placed(preview) = place(geometry, &Site::idle(&anywhere).offer(geometry)) else { return };
-        let needs = needs(&Geometry { mixed_nodes: MixedNodes::Allow, ..geometry.clone() }, &anywhere, &preview);
-        let Ok(request) =
-            scheduler.request(Subject { job: &self.model, cluster: &anywhere, preview: &preview }, &needs)
+        let Outcome::Placed(preview) = place(geometry, &Site::idle(&anywhere).offer(geometry))
         else {
             return;
         };
-        if let Some(Trial::Starts { queue: Some(queue), .. }) = scheduler.try_request(&request, &System) {
+        let needs = needs(
+            &Geometry {
+                mixed_nodes: MixedNodes::Allow,
+                ..geometry.clone()
+            },
+            &anywhere,
+            &preview,
+        );
+        let Ok(request) = scheduler.request(
+            Subject {
+                job: &self.model,
+                cluster: &anywhere,
+                preview: &preview,
+            },
+            &needs,
+        ) else {
+            return;
+        };
+        if let Some(Trial::Starts {
+            queue: Some(queue), ..
+        }) = scheduler.try_request(&request, &System)
+        {
             self.cluster.default_queue = Some(queue);
         }
     }
@@ -125,15 +176,30 @@ impl Job {
         say(tell, self.losses());
         let site = Site::idle(&self.cluster);
         let preview = solve(&self.model, site)?;
-        let request = scheduler.map(|scheduler| self.request(scheduler, &preview, is_submitting)).transpose()?;
+        let request = scheduler
+            .map(|scheduler| self.request(scheduler, &preview, is_submitting))
+            .transpose()?;
         self.insist(
-            &self.requirements(scheduler::requirements(self.subject(&preview), scheduler, request.as_ref())),
+            &self.requirements(scheduler::requirements(
+                self.subject(&preview),
+                scheduler,
+                request.as_ref(),
+            )),
             tell,
         )?;
         self.refuse_clobbers()?;
         let mut warnings = jobtile_core::place::waste(&self.model.draft, site, &preview);
         warnings.retain(|one| one.severity == jobtile_core::diagnostic::Severity::Warning);
-        say(tell, warnings.into_iter().chain(crowding(&self.model, &preview)).chain(self.unknown_hosts()));
-        Ok(Prepared { preview, batch: scheduler.zip(request) })
+        say(
+            tell,
+            warnings
+                .into_iter()
+                .chain(crowding(&self.model, &preview))
+                .chain(self.unknown_hosts()),
+        );
+        Ok(Prepared {
+            preview,
+            batch: scheduler.zip(request),
+        })
     }
 }

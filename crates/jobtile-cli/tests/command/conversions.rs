@@ -45,7 +45,9 @@ fn jobs(sandbox: &Sandbox) -> impl Iterator<Item = (String, serde_json::Value)> 
     let mut dice = fastrand::Rng::with_seed(5);
     let each = std::iter::repeat_with(move || {
         let share = dice.usize(1..6);
-        let lines = GROUPS.iter().filter_map(|group| dice.choice(*group).filter(|_| dice.usize(..10) < share));
+        let lines = GROUPS
+            .iter()
+            .filter_map(|group| dice.choice(*group).filter(|_| dice.usize(..10) < share));
         lines.map(|line| format!("{line}\n")).collect::<String>()
     });
     let sound = each.filter_map(|job| {
@@ -59,7 +61,9 @@ fn jobs(sandbox: &Sandbox) -> impl Iterator<Item = (String, serde_json::Value)> 
 
 /// Writes the file `there`.
 fn convert(sandbox: &Sandbox, format: &str) -> Done {
-    let done = sandbox.jobtile(&["convert", "job", "--to", format]).exits(0);
+    let done = sandbox
+        .jobtile(&["convert", "job", "--to", format])
+        .exits(0);
     sandbox.write("there", &done.stdout);
     done
 }
@@ -74,9 +78,19 @@ fn a_round_trip_loses_nothing_that_is_not_named() {
             assert_eq!(back.code, 0, "{job}\n{}\n{}", there.stdout, back.stderr);
             for (key, value) in json.as_object().unwrap() {
                 let is_named = format == "saga" && there.stderr.contains(&format!("`{key}`"));
-                assert!(back.json()[key] == *value || is_named, "{key}\n{job}\n{}\n{}", there.stdout, back.stdout);
+                assert!(
+                    back.json()[key] == *value || is_named,
+                    "{key}\n{job}\n{}\n{}",
+                    there.stdout,
+                    back.stdout
+                );
             }
-            assert!(format == "saga" || back.json() == json, "{job}\n{}\n{}", there.stdout, back.stdout);
+            assert!(
+                format == "saga" || back.json() == json,
+                "{job}\n{}\n{}",
+                there.stdout,
+                back.stdout
+            );
         }
     }
 }
@@ -89,9 +103,22 @@ fn what_the_standard_can_say_needs_none_of_our_elements() {
                stage_in = [{ from = 'https://example.org/a', to = 'a' }]";
     sandbox.write("job", job);
     let there = convert(&sandbox, "jsdl");
-    assert!(!there.stdout.contains("Key") && there.stderr.is_empty(), "{}{}", there.stdout, there.stderr);
-    sandbox.write("job", "command = 'a'\nprocesses = 4\nprocesses_per_node = 2\nqueue = 'q'");
-    assert!(convert(&sandbox, "jsdl").says("`queue`").stdout.contains(">4</spmd:NumberOfProcesses>"));
+    assert!(
+        !there.stdout.contains("Key") && there.stderr.is_empty(),
+        "{}{}",
+        there.stdout,
+        there.stderr
+    );
+    sandbox.write(
+        "job",
+        "command = 'a'\nprocesses = 4\nprocesses_per_node = 2\nqueue = 'q'",
+    );
+    assert!(
+        convert(&sandbox, "jsdl")
+            .says("`queue`")
+            .stdout
+            .contains(">4</spmd:NumberOfProcesses>")
+    );
 }
 
 /// `JSDL_SCHEMA` is a schema that imports all of the standard's.
@@ -102,7 +129,9 @@ fn the_jsdl_is_valid() {
     for (job, _) in jobs(&sandbox) {
         let there = convert(&sandbox, "jsdl");
         let done = Done::of(
-            Command::new("xmllint").args(["--nonet", "--noout", "--schema", &schema]).arg(sandbox.path("there")),
+            Command::new("xmllint")
+                .args(["--nonet", "--noout", "--schema", &schema])
+                .arg(sandbox.path("there")),
         );
         assert_eq!(done.code, 0, "{job}\n{}\n{}", there.stdout, done.stderr);
     }

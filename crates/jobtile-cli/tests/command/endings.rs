@@ -8,7 +8,11 @@ const SAVER: &str = "#!/bin/bash\ntrap 'echo term >>log' TERM; echo $$ >pid\n\
 
 fn supervisor(sandbox: &Sandbox) -> u32 {
     until("it starts", || !sandbox.read("pid").is_empty());
-    sandbox.status("j1")["native_id"].as_str().unwrap().parse().unwrap()
+    sandbox.status("j1")["native_id"]
+        .as_str()
+        .unwrap()
+        .parse()
+        .unwrap()
 }
 
 #[test]
@@ -23,11 +27,16 @@ fn a_program_gets_one_term_and_its_time_however_it_was_started() {
     ] {
         let sandbox = Sandbox::new();
         sandbox.write("saver", SAVER);
-        sandbox.submit(&format!("{keys}\nstage_out = [{{ from = 'log', to = 'out' }}]"));
+        sandbox.submit(&format!(
+            "{keys}\nstage_out = [{{ from = 'log', to = 'out' }}]"
+        ));
         supervisor(&sandbox);
         sandbox.jobtile(&["cancel", "j1"]).exits(0);
         sandbox.jobtile(&["cancel", "j1"]).exits(0);
-        sandbox.jobtile(&["wait", "j1"]).exits(125).says("was cancelled");
+        sandbox
+            .jobtile(&["wait", "j1"])
+            .exits(125)
+            .says("was cancelled");
         assert_eq!(sandbox.read("out"), "term\nsaved\n", "{keys}");
     }
 }
@@ -39,18 +48,31 @@ fn a_script_ends_with_a_supervisor_that_is_killed() {
     sandbox.submit("script = './saver; touch next'");
     signal(supervisor(&sandbox), "KILL");
     sandbox.jobtile(&["wait", "j1"]).exits(125);
-    assert!(sandbox.is_gone("pid") && sandbox.read("log") == "term\nsaved\n" && !sandbox.path("next").exists());
+    assert!(
+        sandbox.is_gone("pid")
+            && sandbox.read("log") == "term\nsaved\n"
+            && !sandbox.path("next").exists()
+    );
 }
 
 #[test]
 fn cancel_ends_what_is_left_when_all_of_jobtile_has_been_killed() {
     let sandbox = Sandbox::new();
-    sandbox.submit("script = 'echo $PPID >keeper; sh -c \"echo \\$\\$ >pid; exec sleep 600\"; true'");
-    let ids = [supervisor(&sandbox), sandbox.read("keeper").trim().parse().unwrap()];
-    sandbox.sh(&format!("kill -STOP {0} {1}; kill -KILL {1} {0}", ids[0], ids[1]));
+    sandbox
+        .submit("script = 'echo $PPID >keeper; sh -c \"echo \\$\\$ >pid; exec sleep 600\"; true'");
+    let ids = [
+        supervisor(&sandbox),
+        sandbox.read("keeper").trim().parse().unwrap(),
+    ];
+    sandbox.sh(&format!(
+        "kill -STOP {0} {1}; kill -KILL {1} {0}",
+        ids[0], ids[1]
+    ));
     until("they have gone", || sandbox.is_gone("keeper"));
     assert!(!sandbox.is_gone("pid"));
-    until("it is ended", || sandbox.jobtile(&["cancel", "j1"]).code == 0 && sandbox.is_gone("pid"));
+    until("it is ended", || {
+        sandbox.jobtile(&["cancel", "j1"]).code == 0 && sandbox.is_gone("pid")
+    });
 }
 
 #[test]
@@ -58,13 +80,20 @@ fn the_limit_leaves_time_to_end_without_passing_a_queues_own() {
     let sandbox = Sandbox::new();
     let request = |scheduler: &str, walltime: &str| {
         let nodes = "[[nodes]]\nnames = 'a'\nsockets = 1\ncores_per_socket = 1\nqueues = ['q']";
-        sandbox.write("site", &format!("scheduler = '{scheduler}'\nwalltime_limits = {{ q = '2h' }}\n{nodes}"));
+        sandbox.write(
+            "site",
+            &format!("scheduler = '{scheduler}'\nwalltime_limits = {{ q = '2h' }}\n{nodes}"),
+        );
         sandbox.write(
             "job",
             &format!("command = 'true'\nwalltime = '{walltime}'\nstage_out = [{{ from = 'a', to = 'b' }}]"),
         );
-        let [script, check] = [&["submit", "--dry-run"][..], &["check"]]
-            .map(|words| sandbox.jobtile(&[words, &["job", "--cluster", "site"]].concat()).exits(0).stdout);
+        let [script, check] = [&["submit", "--dry-run"][..], &["check"]].map(|words| {
+            sandbox
+                .jobtile(&[words, &["job", "--cluster", "site"]].concat())
+                .exits(0)
+                .stdout
+        });
         (script, check.contains("told to end 60 s before"))
     };
     for (scheduler, walltime, directive, ends_early) in [
@@ -74,6 +103,9 @@ fn the_limit_leaves_time_to_end_without_passing_a_queues_own() {
         ("slurm", "5m", "--time=00:05:00", false),
     ] {
         let (script, is_early) = request(scheduler, walltime);
-        assert!(script.contains(directive) && is_early == ends_early, "{script}");
+        assert!(
+            script.contains(directive) && is_early == ends_early,
+            "{script}"
+        );
     }
 }

@@ -7,7 +7,11 @@ use serde_json::{Value, json};
 use crate::support::{Sandbox, repository};
 
 fn sample(name: &str) -> String {
-    repository().join("samples/format-1").join(name).display().to_string()
+    repository()
+        .join("samples/format-1")
+        .join(name)
+        .display()
+        .to_string()
 }
 
 fn copy(from: &Path, to: &Path, sandbox: &Sandbox) {
@@ -22,7 +26,10 @@ fn copy(from: &Path, to: &Path, sandbox: &Sandbox) {
     let path = |name: &str| sandbox.path(name).display().to_string();
     std::fs::write(
         to,
-        std::fs::read_to_string(from).unwrap().replace("@STORE@", &path("home")).replace("@FOLDER@", &path(".")),
+        std::fs::read_to_string(from)
+            .unwrap()
+            .replace("@STORE@", &path("home"))
+            .replace("@FOLDER@", &path(".")),
     )
     .unwrap();
 }
@@ -30,19 +37,36 @@ fn copy(from: &Path, to: &Path, sandbox: &Sandbox) {
 #[test]
 fn the_job_file_and_the_cluster_file() {
     let (sandbox, job, cluster) = (Sandbox::new(), sample("job.toml"), sample("cluster.toml"));
-    let done = |words: &[&str]| sandbox.jobtile(&[words, &["--cluster", &cluster]].concat()).exits(0);
+    let done = |words: &[&str]| {
+        sandbox
+            .jobtile(&[words, &["--cluster", &cluster]].concat())
+            .exits(0)
+    };
     let read = done(&["convert", &job, "--to", "json"]).json();
     assert_eq!(
-        (read.as_object().unwrap().len(), &read["walltime"], &read["component"][0]["memory_per_process"]),
+        (
+            read.as_object().unwrap().len(),
+            &read["walltime"],
+            &read["component"][0]["memory_per_process"]
+        ),
         (45, &json!("1d12h"), &json!("2GiB"))
     );
     let check = done(&["check", &job, "--format", "json"]).json();
     assert_eq!(check["jobs"], 4);
     let ranks = done(&["plan", &job, "--format", "json"]).json()["ranks"].clone();
-    let shape = |rank: &Value| (rank["component"].clone(), rank["threads"].clone(), rank["floating"].clone());
+    let shape = |rank: &Value| {
+        (
+            rank["component"].clone(),
+            rank["threads"].clone(),
+            rank["floating"].clone(),
+        )
+    };
     assert_eq!(
         [0, 2].map(|rank| shape(&ranks[rank])),
-        [(json!("air"), json!(4), json!(false)), (json!("io"), json!(1), json!(true))]
+        [
+            (json!("air"), json!(4), json!(false)),
+            (json!("io"), json!(1), json!(true))
+        ]
     );
 
     let written = done(&["cluster", "--format", "toml"]).stdout;
@@ -65,30 +89,64 @@ fn the_job_file_and_the_cluster_file() {
 fn the_store() {
     let sandbox = Sandbox::new();
     copy(Path::new(&sample("store")), &sandbox.path("home"), &sandbox);
-    let jobs = sandbox.jobtile(&["status", "--format", "json"]).exits(0).json()["jobs"].clone();
-    let ends: Vec<_> =
-        jobs.as_array().unwrap().iter().map(|job| json!([job["name"], job["state"], job["exit_code"]])).collect();
+    let jobs = sandbox
+        .jobtile(&["status", "--format", "json"])
+        .exits(0)
+        .json()["jobs"]
+        .clone();
+    let ends: Vec<_> = jobs
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|job| json!([job["name"], job["state"], job["exit_code"]]))
+        .collect();
     assert_eq!(
         json!(ends),
-        json!([["ring", "succeeded", 0], ["sh", "failed", 3], ["own.sh", "succeeded", 0], ["ring", "cancelled", null]])
+        json!([
+            ["ring", "succeeded", 0],
+            ["sh", "failed", 3],
+            ["own.sh", "succeeded", 0],
+            ["ring", "cancelled", null]
+        ])
     );
-    assert_eq!(sandbox.jobtile(&["logs", "j2.2"]).exits(0).stdout, "member 3\n");
-    let plan = sandbox.jobtile(&["plan", "--job", "j1", "--format", "json"]).exits(0).json();
-    assert_eq!((&plan["ranks"][3]["host"], &plan["ranks"][3]["cpus"]), (&json!("n12b"), &json!("0-7")));
+    assert_eq!(
+        sandbox.jobtile(&["logs", "j2.2"]).exits(0).stdout,
+        "member 3\n"
+    );
+    let plan = sandbox
+        .jobtile(&["plan", "--job", "j1", "--format", "json"])
+        .exits(0)
+        .json();
+    assert_eq!(
+        (&plan["ranks"][3]["host"], &plan["ranks"][3]["cpus"]),
+        (&json!("n12b"), &json!("0-7"))
+    );
 
     // A job that is sent again is read from its stored order.
     sandbox.write("scontrol", "#!/bin/sh\necho 'MaxArraySize = 1001'\n");
     sandbox.write("sbatch", "#!/bin/sh\necho 900\n");
     assert_eq!(sandbox.jobtile(&["resubmit", "j2"]).exits(0).stdout, "j5\n");
-    assert!(sandbox.read("home/jobs/j5/batch.sh").contains("--cpus-per-task=8"));
+    assert!(
+        sandbox
+            .read("home/jobs/j5/batch.sh")
+            .contains("--cpus-per-task=8")
+    );
 }
 
 #[test]
 fn the_recording() {
-    let report = Sandbox::new().jobtile(&["skew", "report", &sample("recording"), "--format", "json"]).exits(0).json();
+    let report = Sandbox::new()
+        .jobtile(&["skew", "report", &sample("recording"), "--format", "json"])
+        .exits(0)
+        .json();
     let culprit = &report["culprits"][0];
     assert_eq!(
-        json!([report["complete"], report["steps"], culprit["rank"], culprit["host"]]),
+        json!([
+            report["complete"],
+            report["steps"],
+            culprit["rank"],
+            culprit["host"]
+        ]),
         json!([true, 10, 3, "n12b"])
     );
     assert!((culprit["caused_wait_seconds"].as_f64().unwrap() - 3.78).abs() < 0.01);

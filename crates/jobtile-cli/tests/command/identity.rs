@@ -6,11 +6,19 @@ use crate::with_clusters;
 #[test]
 fn another_cluster_says_where_a_job_is_and_touches_nothing() {
     let sandbox = with_clusters();
-    let stand_in = |name: &str, script: &str| sandbox.write(name, &format!("#!/bin/sh\n{script}\n"));
+    let stand_in =
+        |name: &str, script: &str| sandbox.write(name, &format!("#!/bin/sh\n{script}\n"));
     let on = |name: &str, host: &str| {
-        stand_in("scontrol", &format!("echo ClusterName = {name}; echo 'SlurmctldHost[0] = {host}'"))
+        stand_in(
+            "scontrol",
+            &format!("echo ClusterName = {name}; echo 'SlurmctldHost[0] = {host}'"),
+        )
     };
-    let variables = [("JOBTILE_CLUSTER", "gpu.toml"), ("JOBTILE_GRACE", "0"), ("JOBTILE_OUTAGE", "0")];
+    let variables = [
+        ("JOBTILE_CLUSTER", "gpu.toml"),
+        ("JOBTILE_GRACE", "0"),
+        ("JOBTILE_OUTAGE", "0"),
+    ];
     let jobtile = |words: &[&str]| Done::of(sandbox.command(words).envs(variables));
     stand_in("sbatch", "echo \"$@\" >sent; echo 7");
     stand_in("scancel", "touch cancelled");
@@ -22,14 +30,22 @@ fn another_cluster_says_where_a_job_is_and_touches_nothing() {
 
     for (name, host) in [("west", "w1"), ("east", "another")] {
         on(name, host);
-        let status = jobtile(&["status"]).exits(0).says("j1 is on another cluster, east at e1").stdout;
+        let status = jobtile(&["status"])
+            .exits(0)
+            .says("j1 is on another cluster, east at e1")
+            .stdout;
         assert!(status.contains("queued (stale)"), "{status}");
         jobtile(&["cancel", "j1"]).exits(1).says("another cluster");
         jobtile(&["hold", "j1"]).exits(1);
-        jobtile(&["submit", "job", "--set", "after=j1"]).exits(1).says("another cluster");
+        jobtile(&["submit", "job", "--set", "after=j1"])
+            .exits(1)
+            .says("another cluster");
         jobtile(&["wait", "j1"]).exits(125).says("another cluster");
         assert_eq!(jobtile(&["clean", "j1"]).exits(0).stdout, "");
-        assert_eq!(sandbox.sh("find . -name 'cancelled*' -o -name verdict.json"), "");
+        assert_eq!(
+            sandbox.sh("find . -name 'cancelled*' -o -name verdict.json"),
+            ""
+        );
     }
     // The same cluster with a new controller still lists the job's token.
     stand_in(
@@ -56,7 +72,9 @@ fn no_id_is_given_twice_whatever_has_been_removed() {
 #[test]
 fn a_store_can_be_moved() {
     let sandbox = Sandbox::new();
-    sandbox.complete("command = ['sh', '-c', 'echo {{n}}; exit {{n}}']\nsweep.n = [0, 3]").exits(3);
+    sandbox
+        .complete("command = ['sh', '-c', 'echo {{n}}; exit {{n}}']\nsweep.n = [0, 3]")
+        .exits(3);
     sandbox.sh("mv home moved");
     let jobtile = |words: &[&str]| Done::of(sandbox.command(words).env("JOBTILE_HOME", "moved"));
     assert_eq!(jobtile(&["logs", "j1"]).exits(0).stdout, "0\n3\n");
@@ -75,5 +93,12 @@ fn a_damaged_copy_of_jobtile_is_made_again_and_a_damaged_record_is_named() {
     sandbox
         .sh("cd home/bin/*; truncate -r jobtile zeros; chmod +x zeros; mv zeros jobtile; : >../../jobs/j1/logs.json");
     sandbox.complete("command = 'true'").exits(0);
-    assert_eq!(sandbox.jobtile(&["logs", "j1"]).exits(3).says("logs.json is damaged").stdout, "result\n");
+    assert_eq!(
+        sandbox
+            .jobtile(&["logs", "j1"])
+            .exits(3)
+            .says("logs.json is damaged")
+            .stdout,
+        "result\n"
+    );
 }

@@ -27,12 +27,36 @@ const JOBS: [(&str, usize, &str); 20] = [
 ];
 
 const CLUSTERS: [(&str, usize, &str); 6] = [
-    ("names = 'a[2-1]'\nsockets = 1\ncores_per_socket = 1", 2, "runs backwards"),
-    ("names = 'a'\nsockets = 1", 2, "`cores_per_socket` is missing"),
-    ("names = 'a,a'\nsockets = 1\ncores_per_socket = 1", 2, "listed twice"),
-    ("names = 'a'\nsockets = 64\ncores_per_socket = 9999", 3, "above the limit of 16384"),
-    ("names = 'a'\nsockets = 1\ncores_per_socket = 2\nreserved_cpus = '7'", 5, "the node's CPUs 0-1"),
-    ("names = 'a'\ntopology = 'absent.xml'", 3, "cannot read absent.xml"),
+    (
+        "names = 'a[2-1]'\nsockets = 1\ncores_per_socket = 1",
+        2,
+        "runs backwards",
+    ),
+    (
+        "names = 'a'\nsockets = 1",
+        2,
+        "`cores_per_socket` is missing",
+    ),
+    (
+        "names = 'a,a'\nsockets = 1\ncores_per_socket = 1",
+        2,
+        "listed twice",
+    ),
+    (
+        "names = 'a'\nsockets = 64\ncores_per_socket = 9999",
+        3,
+        "above the limit of 16384",
+    ),
+    (
+        "names = 'a'\nsockets = 1\ncores_per_socket = 2\nreserved_cpus = '7'",
+        5,
+        "the node's CPUs 0-1",
+    ),
+    (
+        "names = 'a'\ntopology = 'absent.xml'",
+        3,
+        "cannot read absent.xml",
+    ),
 ];
 
 #[test]
@@ -40,7 +64,11 @@ fn a_wrong_job_is_shown_at_its_line() {
     let sandbox = with_clusters();
     for (job, line, words) in JOBS {
         sandbox.write("job", job);
-        sandbox.jobtile(&["plan", "job", "--cluster", "mixed.toml"]).exits(2).says(&format!("job:{line}:")).says(words);
+        sandbox
+            .jobtile(&["plan", "job", "--cluster", "mixed.toml"])
+            .exits(2)
+            .says(&format!("job:{line}:"))
+            .says(words);
     }
 }
 
@@ -49,16 +77,33 @@ fn a_wrong_cluster_is_shown_at_its_line() {
     let sandbox = with_clusters();
     for (nodes, line, words) in CLUSTERS {
         sandbox.write("cluster", &format!("[[nodes]]\n{nodes}"));
-        sandbox.jobtile(&["cluster", "--cluster", "cluster"]).exits(2).says(&format!("cluster:{line}:")).says(words);
+        sandbox
+            .jobtile(&["cluster", "--cluster", "cluster"])
+            .exits(2)
+            .says(&format!("cluster:{line}:"))
+            .says(words);
     }
 }
 
 #[test]
 fn every_mistake_is_found_in_one_pass() {
     let sandbox = with_clusters();
-    sandbox.write("job", "walltime = 2h\nproceses = 2\nmemory_per_core = 4\n[environment]\n'a b' = 1");
-    let done = sandbox.jobtile(&["plan", "job", "--set", "threads_per_process=x"]).exits(2);
-    assert_eq!(done.stderr.lines().filter(|line| line.starts_with("error")).count(), 5, "{}", done.stderr);
+    sandbox.write(
+        "job",
+        "walltime = 2h\nproceses = 2\nmemory_per_core = 4\n[environment]\n'a b' = 1",
+    );
+    let done = sandbox
+        .jobtile(&["plan", "job", "--set", "threads_per_process=x"])
+        .exits(2);
+    assert_eq!(
+        done.stderr
+            .lines()
+            .filter(|line| line.starts_with("error"))
+            .count(),
+        5,
+        "{}",
+        done.stderr
+    );
 }
 
 #[test]
@@ -72,8 +117,21 @@ fn files_and_arguments_that_are_no_job_say_what_they_are() {
         (&["plan", "/bin/sh"], "it is a program"),
         (&["plan", "mixed.toml"], "is a cluster file"),
         (&["plan", "job", "--set", "processes"], "KEY=VALUE"),
-        (&["plan", "job", "--set", "component.x.processes=1"], "no component `x`"),
-        (&["plan", "job", "--cluster", "mixed.toml", "--allocation", "n8a:9"], "which has 8"),
+        (
+            &["plan", "job", "--set", "component.x.processes=1"],
+            "no component `x`",
+        ),
+        (
+            &[
+                "plan",
+                "job",
+                "--cluster",
+                "mixed.toml",
+                "--allocation",
+                "n8a:9",
+            ],
+            "which has 8",
+        ),
         (&["submit", "job"], "nothing to run"),
         (&["status", "12"], "no job `12`"),
     ] {

@@ -9,29 +9,57 @@ use crate::support::{Done, Sandbox, signal, until};
 fn sandbox(script: &str, keys: &str) -> Sandbox {
     let sandbox = Sandbox::new();
     sandbox.write("rank", &format!("#!/bin/bash\n{script}\n"));
-    sandbox.write("job", &format!("command = './rank'\nlauncher = 'direct'\nprocesses = 2\ntotal_cores = 1\n{keys}"));
+    sandbox.write(
+        "job",
+        &format!("command = './rank'\nlauncher = 'direct'\nprocesses = 2\ntotal_cores = 1\n{keys}"),
+    );
     sandbox
 }
 
 #[test]
 fn a_rank_has_the_mask_of_the_plan() {
     let sandbox = Sandbox::new();
-    sandbox.write("job", "command = ['grep', 'Cpus_allowed_list', '/proc/self/status']");
-    let planned = sandbox.jobtile(&["plan", "job", "--format", "json"]).exits(0).json()["ranks"][0]["cpus"].clone();
-    assert_eq!(sandbox.jobtile(&["run", "job"]).exits(0).stdout.split_whitespace().nth(1), planned.as_str());
+    sandbox.write(
+        "job",
+        "command = ['grep', 'Cpus_allowed_list', '/proc/self/status']",
+    );
+    let planned = sandbox
+        .jobtile(&["plan", "job", "--format", "json"])
+        .exits(0)
+        .json()["ranks"][0]["cpus"]
+        .clone();
+    assert_eq!(
+        sandbox
+            .jobtile(&["run", "job"])
+            .exits(0)
+            .stdout
+            .split_whitespace()
+            .nth(1),
+        planned.as_str()
+    );
 }
 
 #[test]
 fn ranks_get_their_variables_and_the_job_has_the_last_word() {
-    let script =
-        "echo $JOBTILE_RANK/$JOBTILE_SIZE $JOBTILE_COMPONENT $OMP_NUM_THREADS $A $B ${GOMP_CPU_AFFINITY-none} $(cat)";
+    let script = "echo $JOBTILE_RANK/$JOBTILE_SIZE $JOBTILE_COMPONENT $OMP_NUM_THREADS $A $B ${GOMP_CPU_AFFINITY-none} $(cat)";
     let sandbox = sandbox(
         script,
         "setup = 'export A=from-setup B=lost'\nstdin = 'in'\n[environment]\nB = 'x,{{nodes}}'\nOMP_NUM_THREADS = 3",
     );
     sandbox.write("in", "input");
-    let done = Done::of(sandbox.command(&["run", "job"]).env("GOMP_CPU_AFFINITY", "0")).exits(0);
-    assert_eq!(done.sorted_lines(), ["0/2 main 3 from-setup x,1 none input", "1/2 main 3 from-setup x,1 none"]);
+    let done = Done::of(
+        sandbox
+            .command(&["run", "job"])
+            .env("GOMP_CPU_AFFINITY", "0"),
+    )
+    .exits(0);
+    assert_eq!(
+        done.sorted_lines(),
+        [
+            "0/2 main 3 from-setup x,1 none input",
+            "1/2 main 3 from-setup x,1 none"
+        ]
+    );
 }
 
 #[test]
@@ -63,15 +91,42 @@ fn each_way_to_end_has_its_code() {
     let sandbox = Sandbox::new();
     sandbox.write("tool", "#!/bin/sh");
     for (arguments, code, words) in [
-        (&["--", "sh", "-c", "kill -SEGV $$"][..], 139, "died of SIGSEGV"),
+        (
+            &["--", "sh", "-c", "kill -SEGV $$"][..],
+            139,
+            "died of SIGSEGV",
+        ),
         (&["--", "./absent"], 127, "cannot start ./absent"),
-        (&["--set", "walltime=1s", "--", "sleep", "600"], 124, "time limit of 1s"),
-        (&["--set", "setup=exit 9", "--", "true"], 9, "`setup` exited with code 9"),
-        (&["--set", "setup=[\"false\", \"true\"]", "--", "true"], 1, "setup failed at: false"),
-        (&["--set", "directory=absent", "--", "true"], 125, "does not exist"),
-        (&["-t", "16000", "--", "true"], 125, "none of these hosts holds a rank"),
+        (
+            &["--set", "walltime=1s", "--", "sleep", "600"],
+            124,
+            "time limit of 1s",
+        ),
+        (
+            &["--set", "setup=exit 9", "--", "true"],
+            9,
+            "`setup` exited with code 9",
+        ),
+        (
+            &["--set", "setup=[\"false\", \"true\"]", "--", "true"],
+            1,
+            "setup failed at: false",
+        ),
+        (
+            &["--set", "directory=absent", "--", "true"],
+            125,
+            "does not exist",
+        ),
+        (
+            &["-t", "16000", "--", "true"],
+            125,
+            "none of these hosts holds a rank",
+        ),
     ] {
-        sandbox.jobtile(&[&["run"], arguments].concat()).exits(code).says(words);
+        sandbox
+            .jobtile(&[&["run"], arguments].concat())
+            .exits(code)
+            .says(words);
     }
 }
 
@@ -80,7 +135,11 @@ fn signals_reach_the_ranks_once_and_leave_them_time() {
     let script = "trap 'echo usr1 >>log' USR1; trap 'sleep 0.3; echo saved >>log; exit 5' TERM; echo up >>log; while :; do sleep 0.05; done";
     for keys in ["", "setup = 'true'"] {
         let sandbox = sandbox(script, keys);
-        let mut run = sandbox.command(&["run", "job"]).stderr(Stdio::null()).spawn().unwrap();
+        let mut run = sandbox
+            .command(&["run", "job"])
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap();
         for (word, name) in [("up", "USR1"), ("usr1", "TERM")] {
             until(word, || sandbox.read("log").matches(word).count() == 2);
             signal(run.id(), name);
@@ -93,22 +152,42 @@ fn signals_reach_the_ranks_once_and_leave_them_time() {
 #[test]
 fn ranks_die_with_a_jobtile_that_is_killed() {
     let sandbox = sandbox("sleep 600 & echo $! >child$JOBTILE_RANK; wait", "");
-    let mut run = sandbox.command(&["run", "job"]).env("TMPDIR", sandbox.path("")).spawn().unwrap();
-    until("the ranks start", || !sandbox.read("child0").is_empty() && !sandbox.read("child1").is_empty());
+    let mut run = sandbox
+        .command(&["run", "job"])
+        .env("TMPDIR", sandbox.path(""))
+        .spawn()
+        .unwrap();
+    until("the ranks start", || {
+        !sandbox.read("child0").is_empty() && !sandbox.read("child1").is_empty()
+    });
     run.kill().and_then(|()| run.wait()).unwrap();
-    until("they end", || sandbox.is_gone("child0") && sandbox.is_gone("child1"));
+    until("they end", || {
+        sandbox.is_gone("child0") && sandbox.is_gone("child1")
+    });
 }
 
 #[test]
 fn a_run_that_finds_the_machine_taken_says_so_and_floats() {
     let sandbox = Sandbox::new();
     let mut first = sandbox
-        .command(&["run", "--set", "exclusive=true", "--", "sh", "-c", "echo >up; exec sleep 600"])
+        .command(&[
+            "run",
+            "--set",
+            "exclusive=true",
+            "--",
+            "sh",
+            "-c",
+            "echo >up; exec sleep 600",
+        ])
         .stderr(Stdio::null())
         .spawn()
         .unwrap();
     until("the first starts", || !sandbox.read("up").is_empty());
-    let floats = || sandbox.jobtile(&["run", "--", "printenv", "JOBTILE_FLOATING"]).exits(0);
+    let floats = || {
+        sandbox
+            .jobtile(&["run", "--", "printenv", "JOBTILE_FLOATING"])
+            .exits(0)
+    };
     assert_eq!(floats().says("run unbound").stdout, "1\n");
     signal(first.id(), "TERM");
     assert_eq!(first.wait().unwrap().code(), Some(143));
@@ -120,7 +199,10 @@ fn a_run_in_a_script_inherits_the_geometry() {
     let sandbox = sandbox("echo $JOBTILE_RANK/$JOBTILE_SIZE", "");
     let script = "script=echo once; jobtile run -- ./rank; jobtile run -n 1 -- ./rank; exit 4";
     assert_eq!(
-        sandbox.jobtile(&["run", "job", "--set", "command=", "--set", script]).exits(4).sorted_lines(),
+        sandbox
+            .jobtile(&["run", "job", "--set", "command=", "--set", script])
+            .exits(4)
+            .sorted_lines(),
         ["0/1", "0/2", "1/2", "once"]
     );
 }
@@ -131,5 +213,8 @@ fn a_warning_signal_comes_before_the_time_limit() {
         "trap 'echo warned; exit 0' USR2; while :; do sleep 0.05; done",
         "walltime = '10m'\nwarn = { signal = 'USR2', before = '9m57s' }",
     );
-    assert_eq!(sandbox.jobtile(&["run", "job"]).exits(0).stdout, "warned\nwarned\n");
+    assert_eq!(
+        sandbox.jobtile(&["run", "job"]).exits(0).stdout,
+        "warned\nwarned\n"
+    );
 }

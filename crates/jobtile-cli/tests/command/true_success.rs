@@ -45,9 +45,28 @@ const GOING_ON: [&str; 17] = [
 /// The exit codes of the job when it is run, and as a standalone script.
 fn by_both_routes(sandbox: &Sandbox, job: &str) -> [i32; 2] {
     let ran = sandbox.run(job).code;
-    let script = sandbox.jobtile(&["script", "job.toml", "--for", "pbs", "--cluster", "gpu.toml"]).exits(0).stdout;
+    let script = sandbox
+        .jobtile(&[
+            "script",
+            "job.toml",
+            "--for",
+            "pbs",
+            "--cluster",
+            "gpu.toml",
+        ])
+        .exits(0)
+        .stdout;
     sandbox.write("job.sh", &script);
-    [ran, Done::of(sandbox.other("bash").arg("job.sh").env("PBS_O_WORKDIR", ".")).code]
+    [
+        ran,
+        Done::of(
+            sandbox
+                .other("bash")
+                .arg("job.sh")
+                .env("PBS_O_WORKDIR", "."),
+        )
+        .code,
+    ]
 }
 
 #[test]
@@ -59,28 +78,57 @@ fn setup_and_script_stop_at_the_first_line_that_fails() {
         for line in lines {
             for key in ["script", "command = 'true'\nsetup"] {
                 let job = format!("{key} = '''\n{line}\ntrue'''");
-                assert_eq!(by_both_routes(&sandbox, &job), [code; 2], "{job}\n{}", sandbox.read("job.sh"));
+                assert_eq!(
+                    by_both_routes(&sandbox, &job),
+                    [code; 2],
+                    "{job}\n{}",
+                    sandbox.read("job.sh")
+                );
             }
         }
     }
-    assert_eq!(by_both_routes(&sandbox, "script = '[ -e absent ] && false'"), [0; 2]);
-    assert_eq!(by_both_routes(&sandbox, "script = 'set +e; false && true; false; true'"), [0; 2]);
-    sandbox.run("script = '''\ntrue\ncd absent && make'''").exits(1).says("failed at: cd absent && make (line 2");
+    assert_eq!(
+        by_both_routes(&sandbox, "script = '[ -e absent ] && false'"),
+        [0; 2]
+    );
+    assert_eq!(
+        by_both_routes(&sandbox, "script = 'set +e; false && true; false; true'"),
+        [0; 2]
+    );
+    sandbox
+        .run("script = '''\ntrue\ncd absent && make'''")
+        .exits(1)
+        .says("failed at: cd absent && make (line 2");
 }
 
 #[test]
 fn a_converted_batch_script_goes_on_as_it_did() {
     let sandbox = Sandbox::new();
-    sandbox.write("old.sh", "#!/bin/bash\n#SBATCH -n 1\nfalse\necho one\necho two\n");
-    assert_eq!(sandbox.jobtile(&["run", "old.sh"]).exits(0).stdout, "one\ntwo\n");
+    sandbox.write(
+        "old.sh",
+        "#!/bin/bash\n#SBATCH -n 1\nfalse\necho one\necho two\n",
+    );
+    assert_eq!(
+        sandbox.jobtile(&["run", "old.sh"]).exits(0).stdout,
+        "one\ntwo\n"
+    );
 }
 
 #[test]
 fn a_doubtful_success_says_why() {
     for (job, words) in [
-        ("script = 'sleep 600 &'", "the script ended with 1 background job still running (sleep)"),
-        ("command = ['sh', '-c', 'sleep 600 & sleep 600 &']", "2 background jobs"),
-        ("command = ['sh', '-c', 'sleep 600 &']\nsetup = 'true'", "1 background job"),
+        (
+            "script = 'sleep 600 &'",
+            "the script ended with 1 background job still running (sleep)",
+        ),
+        (
+            "command = ['sh', '-c', 'sleep 600 & sleep 600 &']",
+            "2 background jobs",
+        ),
+        (
+            "command = ['sh', '-c', 'sleep 600 &']\nsetup = 'true'",
+            "1 background job",
+        ),
         (
             "command = 'true'\nstage_out = [{ from = 'old', to = 'new' }]",
             "old was staged out, but it is older than the job",
@@ -89,25 +137,46 @@ fn a_doubtful_success_says_why() {
         let sandbox = Sandbox::new();
         sandbox.write("old", "");
         sandbox.complete(job).exits(0).says(words);
-        assert_eq!(sandbox.status("j1")["reason"].as_str().unwrap().matches(words).count(), 1);
+        assert_eq!(
+            sandbox.status("j1")["reason"]
+                .as_str()
+                .unwrap()
+                .matches(words)
+                .count(),
+            1
+        );
     }
     let sandbox = Sandbox::new();
     sandbox.write("old", "");
-    sandbox.complete("script = 'echo new >old & wait'\nstage_out = [{ from = 'old', to = 'new' }]").exits(0);
+    sandbox
+        .complete("script = 'echo new >old & wait'\nstage_out = [{ from = 'old', to = 'new' }]")
+        .exits(0);
     assert!(sandbox.status("j1")["reason"].is_null());
 }
 
 #[test]
 fn a_job_that_ended_after_its_warning_says_so_and_can_be_sent_again() {
     let sandbox = Sandbox::new();
-    sandbox.write("model", "#!/bin/bash\ntrap 'exit 0' USR1; [ -e done ] || while :; do sleep 0.05; done");
+    sandbox.write(
+        "model",
+        "#!/bin/bash\ntrap 'exit 0' USR1; [ -e done ] || while :; do sleep 0.05; done",
+    );
     let job = "command = './model'\nwalltime = '10m'\nwarn = { signal = 'USR1', before = '9m57s' }";
-    sandbox.complete(job).exits(0).says("after its warning signal SIGUSR1");
+    sandbox
+        .complete(job)
+        .exits(0)
+        .says("after its warning signal SIGUSR1");
     sandbox.write("done", "");
     sandbox.jobtile(&["resubmit", "j1"]).exits(0);
     sandbox.jobtile(&["wait", "j2"]).exits(0);
-    sandbox.write("model", "#!/bin/bash\ntrap 'exit 0' TERM; while :; do sleep 0.05; done");
-    sandbox.complete(&format!("setup = 'true'\n{}", job.replace("USR1", "TERM"))).exits(0).says("signal SIGTERM");
+    sandbox.write(
+        "model",
+        "#!/bin/bash\ntrap 'exit 0' TERM; while :; do sleep 0.05; done",
+    );
+    sandbox
+        .complete(&format!("setup = 'true'\n{}", job.replace("USR1", "TERM")))
+        .exits(0)
+        .says("signal SIGTERM");
 }
 
 #[test]
@@ -119,18 +188,38 @@ fn text_that_will_stay_as_typed_draws_a_warning() {
         done.stdout + &done.stderr
     };
     for (job, words) in [
-        ("script = 'echo {{ seed }}'\nsweep.seed = [1]", "{{seed}} stays in it"),
-        ("command = 'true'\nsetup = 'cd {{job_id}}'", "JOB_ID = \"{{job_id}}\""),
-        ("command = 'true'\nsweep.seed = [1, 2]", "nothing uses {{seed}}"),
-        ("command = 'true'\ndirectory = '${SCRATCH}/a'", "{{filesystem.SCRATCH}}"),
-        ("command = 'true'\nstdout = 'out.$SLURM_JOB_ID'", "{{job_id}}"),
+        (
+            "script = 'echo {{ seed }}'\nsweep.seed = [1]",
+            "{{seed}} stays in it",
+        ),
+        (
+            "command = 'true'\nsetup = 'cd {{job_id}}'",
+            "JOB_ID = \"{{job_id}}\"",
+        ),
+        (
+            "command = 'true'\nsweep.seed = [1, 2]",
+            "nothing uses {{seed}}",
+        ),
+        (
+            "command = 'true'\ndirectory = '${SCRATCH}/a'",
+            "{{filesystem.SCRATCH}}",
+        ),
+        (
+            "command = 'true'\nstdout = 'out.$SLURM_JOB_ID'",
+            "{{job_id}}",
+        ),
         ("command = '$HOME/bin/tool'", "$HOME stays"),
-        ("command = 'true'\nenvironment.PATH = '/opt:$PATH'", "export PATH in `setup`"),
+        (
+            "command = 'true'\nenvironment.PATH = '/opt:$PATH'",
+            "export PATH in `setup`",
+        ),
     ] {
         assert!(check(job).contains(words), "{job}\n{}", check(job));
     }
-    for job in ["script = 'docker ps --format {{.ID}}'", "command = ['sh', '-c', 'echo $HOME/a']\nenvironment.A = '5$'"]
-    {
+    for job in [
+        "script = 'docker ps --format {{.ID}}'",
+        "command = ['sh', '-c', 'echo $HOME/a']\nenvironment.A = '5$'",
+    ] {
         assert!(!check(job).contains("warning"), "{}", check(job));
     }
 }
@@ -140,11 +229,19 @@ fn a_result_that_is_sure_to_fail_is_refused_at_the_start() {
     let sandbox = Sandbox::new();
     sandbox.sh("touch taken-2 file");
     let job = |to: &str| {
-        format!("command = 'touch ran'\nsweep.n = [1, 2]\nstage_out = [{{ from = 'a{{{{n}}}}', to = '{to}' }}]")
+        format!(
+            "command = 'touch ran'\nsweep.n = [1, 2]\nstage_out = [{{ from = 'a{{{{n}}}}', to = '{to}' }}]"
+        )
     };
     sandbox.run(&job("taken-{{n}}")).exits(125).says("taken-2");
-    sandbox.jobtile(&["submit", "job.toml"]).exits(1).says("the target exists");
+    sandbox
+        .jobtile(&["submit", "job.toml"])
+        .exits(1)
+        .says("the target exists");
     sandbox.jobtile(&["check", "job.toml"]).exits(1);
-    sandbox.run(&job("file/{{n}}")).exits(125).says("is no folder");
+    sandbox
+        .run(&job("file/{{n}}"))
+        .exits(125)
+        .says("is no folder");
     assert!(!sandbox.path("ran").exists());
 }

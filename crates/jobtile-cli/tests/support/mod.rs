@@ -9,7 +9,10 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 
 pub fn repository() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").canonicalize().unwrap()
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("../..")
+        .canonicalize()
+        .unwrap()
 }
 
 pub struct Done {
@@ -22,18 +25,30 @@ impl Done {
     pub fn of(command: &mut Command) -> Self {
         let output = command.output().unwrap();
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-        Self { code: output.status.code().unwrap_or(-1), stdout: text(&output.stdout), stderr: text(&output.stderr) }
+        Self {
+            code: output.status.code().unwrap_or(-1),
+            stdout: text(&output.stdout),
+            stderr: text(&output.stderr),
+        }
     }
 
     #[track_caller]
     pub fn exits(self, code: i32) -> Self {
-        assert_eq!(self.code, code, "stdout:\n{}\nstderr:\n{}", self.stdout, self.stderr);
+        assert_eq!(
+            self.code, code,
+            "stdout:\n{}\nstderr:\n{}",
+            self.stdout, self.stderr
+        );
         self
     }
 
     #[track_caller]
     pub fn says(self, words: &str) -> Self {
-        assert!(self.stderr.contains(words), "`{words}` is not in:\n{}", self.stderr);
+        assert!(
+            self.stderr.contains(words),
+            "`{words}` is not in:\n{}",
+            self.stderr
+        );
         self
     }
 
@@ -60,9 +75,13 @@ impl Sandbox {
     pub fn new() -> Self {
         let folder = tempfile::tempdir().unwrap();
         fs::set_permissions(folder.path(), fs::Permissions::from_mode(0o777)).unwrap();
-        let program =
-            std::env::var_os("JOBTILE_UNDER_TEST").map_or(env!("CARGO_BIN_EXE_jobtile").into(), PathBuf::from);
-        Self { folder, prefix: Vec::new(), program }
+        let program = std::env::var_os("JOBTILE_UNDER_TEST")
+            .map_or(env!("CARGO_BIN_EXE_jobtile").into(), PathBuf::from);
+        Self {
+            folder,
+            prefix: Vec::new(),
+            program,
+        }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -81,15 +100,28 @@ impl Sandbox {
     /// With none of the caller's schedulers, configuration or claims in reach, and the sandbox first on `PATH`.
     pub fn other(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
         let mut command = Command::new(self.prefix.first().map_or(program.as_ref(), AsRef::as_ref));
-        command.args(self.prefix.iter().skip(1)).args((!self.prefix.is_empty()).then_some(program));
-        command.current_dir(self.folder.path()).stdin(Stdio::null()).env_clear();
         command
-            .env("PATH", format!("{}:/usr/bin:/bin:/usr/sbin:/sbin", self.folder.path().display()))
+            .args(self.prefix.iter().skip(1))
+            .args((!self.prefix.is_empty()).then_some(program));
+        command
+            .current_dir(self.folder.path())
+            .stdin(Stdio::null())
+            .env_clear();
+        command
+            .env(
+                "PATH",
+                format!(
+                    "{}:/usr/bin:/bin:/usr/sbin:/sbin",
+                    self.folder.path().display()
+                ),
+            )
             .env("JOBTILE_HOME", self.path("home"));
         command.envs(std::env::vars().filter(|(name, _)| name == "TESTBED_STATE"));
         command.env("HOME", self.folder.path());
         if self.prefix.is_empty() {
-            command.env("JOBTILE_LOCK_DIRECTORY", self.folder.path()).env("JOBTILE_CLUSTER", "local");
+            command
+                .env("JOBTILE_LOCK_DIRECTORY", self.folder.path())
+                .env("JOBTILE_CLUSTER", "local");
         }
         command
     }
@@ -107,7 +139,11 @@ impl Sandbox {
     #[track_caller]
     pub fn submit(&self, job: &str) -> String {
         self.write("job.toml", job);
-        self.jobtile(&["submit", "job.toml"]).exits(0).stdout.trim().into()
+        self.jobtile(&["submit", "job.toml"])
+            .exits(0)
+            .stdout
+            .trim()
+            .into()
     }
 
     /// Runs the job here and now.
@@ -125,7 +161,13 @@ impl Sandbox {
     /// Prepares or examines files.
     #[track_caller]
     pub fn sh(&self, script: &str) -> String {
-        Done::of(Command::new("sh").args(["-ec", script]).current_dir(self.folder.path())).exits(0).stdout
+        Done::of(
+            Command::new("sh")
+                .args(["-ec", script])
+                .current_dir(self.folder.path()),
+        )
+        .exits(0)
+        .stdout
     }
 
     /// Whether the process whose id is in this file has ended.
@@ -135,7 +177,10 @@ impl Sandbox {
     }
 
     pub fn status(&self, id: &str) -> Value {
-        self.jobtile(&["status", id, "--format", "json"]).exits(0).json()["jobs"][0].clone()
+        self.jobtile(&["status", id, "--format", "json"])
+            .exits(0)
+            .json()["jobs"][0]
+            .clone()
     }
 }
 
@@ -144,7 +189,10 @@ impl Sandbox {
 pub fn until(what: &str, mut holds: impl FnMut() -> bool) {
     let start = Instant::now();
     while !holds() {
-        assert!(start.elapsed() < Duration::from_secs(120), "never happened: {what}");
+        assert!(
+            start.elapsed() < Duration::from_secs(120),
+            "never happened: {what}"
+        );
         std::thread::sleep(Duration::from_millis(50));
     }
 }
@@ -155,7 +203,10 @@ pub fn signal(id: u32, name: &str) {
 
 /// A JSDL document with the usual prefixes. `after` follows the description.
 pub fn jsdl(description: &str, after: &str) -> String {
-    let (ggf, ogf) = ("http://schemas.ggf.org/jsdl/2005/11", "http://schemas.ogf.org/jsdl");
+    let (ggf, ogf) = (
+        "http://schemas.ggf.org/jsdl/2005/11",
+        "http://schemas.ogf.org/jsdl",
+    );
     format!(
         "<JobDefinition xmlns='{ggf}/jsdl' xmlns:p='{ggf}/jsdl-posix' xmlns:s='{ogf}/2007/02/jsdl-spmd' \
          xmlns:w='{ogf}/2009/03/sweep' xmlns:f='{ogf}/2009/03/sweep/functions' xmlns:t='{ogf}/2009/03/file-sweep'>\n\
@@ -166,7 +217,9 @@ pub fn jsdl(description: &str, after: &str) -> String {
 /// An assignment of a sweep, to what an XPath finds.
 pub fn assignment(path: &str, function: &str) -> String {
     let binding = |prefix, last| {
-        format!("<w:NamespaceBinding prefix='{prefix}' ns='http://schemas.ggf.org/jsdl/2005/11/{last}'/>")
+        format!(
+            "<w:NamespaceBinding prefix='{prefix}' ns='http://schemas.ggf.org/jsdl/2005/11/{last}'/>"
+        )
     };
     let bindings = binding("j", "jsdl") + &binding("x", "jsdl-posix");
     format!(
@@ -177,6 +230,8 @@ pub fn assignment(path: &str, function: &str) -> String {
 pub fn values(all: &[&str]) -> String {
     format!(
         "<f:Values>{}</f:Values>",
-        all.iter().map(|value| format!("<f:Value>{value}</f:Value>")).collect::<String>()
+        all.iter()
+            .map(|value| format!("<f:Value>{value}</f:Value>"))
+            .collect::<String>()
     )
 }

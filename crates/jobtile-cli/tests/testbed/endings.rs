@@ -6,20 +6,27 @@ use crate::{inside, on_both, shell};
 /// Saves for longer than a launcher would wait, and less long than the testbed's Grid Engine gives notice.
 const SAVER: &str = "#!/bin/bash\nmkdir -p logs; log=logs/$JOBTILE_RANK; trap 'echo term >>$log' TERM; touch up.$JOBTILE_RANK\n\
                      until [ -s $log ]; do sleep 0.1; done; for _ in 1 2 3 4 5; do sleep 0.4; done; echo saved >>$log";
-const ON_TWO_HOSTS: &str = "processes = 2\nprocesses_per_node = 1\nstage_out = [{ from = 'logs', to = 'out' }]";
+const ON_TWO_HOSTS: &str =
+    "processes = 2\nprocesses_per_node = 1\nstage_out = [{ from = 'logs', to = 'out' }]";
 
 fn started(scheduler: &str, keys: &str) -> Sandbox {
     let sandbox = inside(&[scheduler]);
     sandbox.write("saver", SAVER);
     sandbox.submit(&format!("{keys}\n{ON_TWO_HOSTS}"));
-    until("the ranks start", || sandbox.path("up.0").exists() && sandbox.path("up.1").exists());
+    until("the ranks start", || {
+        sandbox.path("up.0").exists() && sandbox.path("up.1").exists()
+    });
     sandbox
 }
 
 #[track_caller]
 fn assert_saved(sandbox: &Sandbox, what: &str) {
     let logs = sandbox.jobtile(&["logs", "j1"]).stderr;
-    assert_eq!([sandbox.read("out/0"), sandbox.read("out/1")], ["term\nsaved\n"; 2], "{what}\n{logs}");
+    assert_eq!(
+        [sandbox.read("out/0"), sandbox.read("out/1")],
+        ["term\nsaved\n"; 2],
+        "{what}\n{logs}"
+    );
 }
 
 fn cancelled_jobs_save(scheduler: &str) {
@@ -31,10 +38,16 @@ fn cancelled_jobs_save(scheduler: &str) {
     ] {
         let sandbox = started(scheduler, keys);
         sandbox.jobtile(&["cancel", "j1"]).exits(0);
-        sandbox.jobtile(&["wait", "j1"]).exits(125).says("was cancelled");
+        sandbox
+            .jobtile(&["wait", "j1"])
+            .exits(125)
+            .says("was cancelled");
         assert_saved(&sandbox, &format!("{scheduler}: {keys}"));
         if scheduler != "sge" {
-            let id = sandbox.status("j1")["native_id"].as_str().unwrap().to_owned();
+            let id = sandbox.status("j1")["native_id"]
+                .as_str()
+                .unwrap()
+                .to_owned();
             until("Slurm agrees", || {
                 shell(&sandbox, &format!("squeue -h -t all -o %T -j {id}")).stdout == "CANCELLED\n"
             });
@@ -53,7 +66,10 @@ fn a_cancelled_job_saves_its_work_under_each_launcher() {
 #[ignore = "needs the testbed"]
 fn a_job_saves_its_work_at_its_limit() {
     on_both(|scheduler| {
-        let sandbox = started(scheduler, "command = './saver'\nlauncher = 'openmpi'\nwalltime = '20s'");
+        let sandbox = started(
+            scheduler,
+            "command = './saver'\nlauncher = 'openmpi'\nwalltime = '20s'",
+        );
         sandbox.jobtile(&["wait", "j1"]).exits(124);
         assert_saved(&sandbox, scheduler);
     });
@@ -67,12 +83,17 @@ fn one_member_is_cancelled_and_then_the_rest() {
         sandbox.submit(
             "command = ['sh', '-c', 'touch up.{{n}}; sleep 600']\nsweep = { n = [1, 2, 3, 4], max_running = 2 }",
         );
-        until("two run", || sandbox.path("up.1").exists() && sandbox.path("up.2").exists());
+        until("two run", || {
+            sandbox.path("up.1").exists() && sandbox.path("up.2").exists()
+        });
         sandbox.jobtile(&["cancel", "j1.2"]).exits(0);
         until("the third runs", || sandbox.path("up.3").exists());
         assert_eq!(sandbox.status("j1.1")["state"], "running");
         sandbox.jobtile(&["cancel", "j1"]).exits(0);
-        sandbox.jobtile(&["wait", "j1"]).exits(125).says("4 cancelled");
+        sandbox
+            .jobtile(&["wait", "j1"])
+            .exits(125)
+            .says("4 cancelled");
         assert!(!sandbox.path("up.4").exists());
     });
 }
@@ -84,12 +105,17 @@ fn ranks_that_take_no_notice_do_not_outlive_a_grid_engine_job() {
         let sandbox = inside(&["sge"]);
         let stubborn = "trap '' TERM; setsid flock lock.$JOBTILE_RANK sh -c 'touch up.$JOBTILE_RANK; sleep 600' & wait";
         sandbox.write("stubborn", &format!("#!/bin/bash\n{stubborn}"));
-        sandbox
-            .submit(&format!("command = './stubborn'\nlauncher = '{launcher}'\nprocesses = 2\nprocesses_per_node = 1"));
-        until("the ranks start", || sandbox.path("up.0").exists() && sandbox.path("up.1").exists());
+        sandbox.submit(&format!(
+            "command = './stubborn'\nlauncher = '{launcher}'\nprocesses = 2\nprocesses_per_node = 1"
+        ));
+        until("the ranks start", || {
+            sandbox.path("up.0").exists() && sandbox.path("up.1").exists()
+        });
         sandbox.jobtile(&["cancel", "j1"]).exits(0);
         sandbox.jobtile(&["wait", "j1"]).exits(125);
-        until(launcher, || shell(&sandbox, "flock -n lock.0 true && flock -n lock.1 true").code == 0);
+        until(launcher, || {
+            shell(&sandbox, "flock -n lock.0 true && flock -n lock.1 true").code == 0
+        });
     }
 }
 
@@ -97,14 +123,27 @@ fn ranks_that_take_no_notice_do_not_outlive_a_grid_engine_job() {
 #[ignore = "needs the testbed"]
 fn the_notice_of_a_suspension_reaches_no_rank() {
     let sandbox = inside(&["sge"]);
-    sandbox.write("waiter", "#!/bin/sh\ntouch up.$JOBTILE_RANK; until [ -e go ]; do sleep 0.1; done");
+    sandbox.write(
+        "waiter",
+        "#!/bin/sh\ntouch up.$JOBTILE_RANK; until [ -e go ]; do sleep 0.1; done",
+    );
     sandbox.submit("script = 'jobtile run -- ./waiter'\nlauncher = 'openmpi'\nprocesses = 2\nprocesses_per_node = 1");
-    until("the ranks start", || sandbox.path("up.0").exists() && sandbox.path("up.1").exists());
-    let id = sandbox.status("j1")["native_id"].as_str().unwrap().to_owned();
+    until("the ranks start", || {
+        sandbox.path("up.0").exists() && sandbox.path("up.1").exists()
+    });
+    let id = sandbox.status("j1")["native_id"]
+        .as_str()
+        .unwrap()
+        .to_owned();
     shell(&sandbox, &format!("qmod -sj {id}")).exits(0);
-    let script = sandbox.path("home/jobs/j1/runs/1/job.sh").display().to_string();
+    let script = sandbox
+        .path("home/jobs/j1/runs/1/job.sh")
+        .display()
+        .to_string();
     let is_stopped = |line: &str| line.starts_with('T') && line.ends_with(&script);
-    until("the script is stopped", || sandbox.sh("ps -eo state=,args=").lines().any(is_stopped));
+    until("the script is stopped", || {
+        sandbox.sh("ps -eo state=,args=").lines().any(is_stopped)
+    });
     shell(&sandbox, &format!("qmod -usj {id}; touch go")).exits(0);
     sandbox.jobtile(&["wait", "j1"]).exits(0);
 }
@@ -113,11 +152,19 @@ fn the_notice_of_a_suspension_reaches_no_rank() {
 #[ignore = "needs the testbed"]
 fn slurms_own_term_is_not_doubled() {
     let sandbox = started("slurm", "command = './saver'\nlauncher = 'direct'");
-    let id = sandbox.status("j1")["native_id"].as_str().unwrap().to_owned();
+    let id = sandbox.status("j1")["native_id"]
+        .as_str()
+        .unwrap()
+        .to_owned();
     shell(&sandbox, &format!("scancel {id}")).exits(0);
     sandbox.jobtile(&["wait", "j1"]).exits(125);
-    until("they have saved", || sandbox.read("logs/0").contains("saved") && sandbox.read("logs/1").contains("saved"));
-    assert_eq!([sandbox.read("logs/0"), sandbox.read("logs/1")], ["term\nsaved\n"; 2]);
+    until("they have saved", || {
+        sandbox.read("logs/0").contains("saved") && sandbox.read("logs/1").contains("saved")
+    });
+    assert_eq!(
+        [sandbox.read("logs/0"), sandbox.read("logs/1")],
+        ["term\nsaved\n"; 2]
+    );
 }
 
 #[test]
@@ -126,7 +173,8 @@ fn ctrl_c_leaves_the_ranks_of_a_launcher_their_time() {
     for launcher in ["openmpi", "hydra"] {
         let sandbox = inside(&["slurm", "--host", "n4a"]);
         sandbox.write("saver", &SAVER.replace("TERM", "INT"));
-        let run = format!("exec ./jobtile run --cluster local -n 2 --set launcher={launcher} -- ./saver");
+        let run =
+            format!("exec ./jobtile run --cluster local -n 2 --set launcher={launcher} -- ./saver");
         let keys = "until [ -e up.0 -a -e up.1 ]; do sleep 0.1; done; printf '\\3'";
         let done = shell(
             &sandbox,

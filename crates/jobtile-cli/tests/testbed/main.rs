@@ -43,11 +43,15 @@ fn inside(arguments: &[&str]) -> Sandbox {
     sandbox.program = sandbox.path("jobtile");
     sandbox.write("probe", PROBE);
     let testbed = repository().join("testbed/testbed").display().to_string();
-    sandbox.prefix = [&[testbed.as_str(), "exec"], arguments, &["--", "timeout", "200"]]
-        .concat()
-        .into_iter()
-        .map(String::from)
-        .collect();
+    sandbox.prefix = [
+        &[testbed.as_str(), "exec"],
+        arguments,
+        &["--", "timeout", "200"],
+    ]
+    .concat()
+    .into_iter()
+    .map(String::from)
+    .collect();
     sandbox
 }
 
@@ -80,13 +84,20 @@ struct Rank {
 }
 
 fn ids(list: &str) -> Vec<u32> {
-    let ranges =
-        list.split(',').filter(|part| !part.is_empty()).map(|part| part.split_once('-').unwrap_or((part, part)));
-    ranges.flat_map(|(first, last)| first.parse::<u32>().unwrap()..=last.parse().unwrap()).collect()
+    let ranges = list
+        .split(',')
+        .filter(|part| !part.is_empty())
+        .map(|part| part.split_once('-').unwrap_or((part, part)));
+    ranges
+        .flat_map(|(first, last)| first.parse::<u32>().unwrap()..=last.parse().unwrap())
+        .collect()
 }
 
 fn reported(output: &str) -> Vec<Rank> {
-    let lines = output.lines().filter(|line| line.starts_with("rank ")).map(|line| line.split(' ').collect::<Vec<_>>());
+    let lines = output
+        .lines()
+        .filter(|line| line.starts_with("rank "))
+        .map(|line| line.split(' ').collect::<Vec<_>>());
     let rank = |words: Vec<&str>| {
         let number = |position: usize| words[position].parse().unwrap();
         Rank {
@@ -119,12 +130,27 @@ fn planned(plan: &Value) -> Vec<Rank> {
 /// Waits for a job, and returns its ranks once they are seen to be those of its stored plan.
 #[track_caller]
 fn finished(sandbox: &Sandbox, id: &str) -> Vec<Rank> {
-    let (waited, logs) = (sandbox.jobtile(&["wait", id]), sandbox.jobtile(&["logs", id]));
-    assert_eq!(waited.code, 0, "{}\n{}{}", sandbox.read("job.toml"), waited.stderr, logs.stderr);
+    let (waited, logs) = (
+        sandbox.jobtile(&["wait", id]),
+        sandbox.jobtile(&["logs", id]),
+    );
+    assert_eq!(
+        waited.code,
+        0,
+        "{}\n{}{}",
+        sandbox.read("job.toml"),
+        waited.stderr,
+        logs.stderr
+    );
     let ranks = reported(&logs.stdout);
     assert_eq!(
         ranks,
-        planned(&sandbox.jobtile(&["plan", "--job", id, "--format", "json"]).exits(0).json()),
+        planned(
+            &sandbox
+                .jobtile(&["plan", "--job", id, "--format", "json"])
+                .exits(0)
+                .json()
+        ),
         "{}",
         sandbox.read("job.toml")
     );
@@ -134,13 +160,20 @@ fn finished(sandbox: &Sandbox, id: &str) -> Vec<Rank> {
 /// So many ranks in one world, each with `width` threads and as many CPUs that no other has.
 #[track_caller]
 fn assert_apart(ranks: &[Rank], count: u64, width: usize) {
-    let mut cpus: Vec<_> = ranks.iter().flat_map(|rank| rank.cpus.iter().map(|cpu| (&rank.host, cpu))).collect();
+    let mut cpus: Vec<_> = ranks
+        .iter()
+        .flat_map(|rank| rank.cpus.iter().map(|cpu| (&rank.host, cpu)))
+        .collect();
     cpus.sort();
     cpus.dedup();
     let is_right = |(number, rank): (u64, &Rank)| {
-        (rank.rank, rank.size, rank.cpus.len(), rank.threads) == (number, count, width, width as u64)
+        (rank.rank, rank.size, rank.cpus.len(), rank.threads)
+            == (number, count, width, width as u64)
     };
-    assert!((0..).zip(ranks).all(is_right) && cpus.len() == count as usize * width, "{ranks:?}");
+    assert!(
+        (0..).zip(ranks).all(is_right) && cpus.len() == count as usize * width,
+        "{ranks:?}"
+    );
 }
 
 fn shell(sandbox: &Sandbox, script: &str) -> Done {
@@ -148,5 +181,7 @@ fn shell(sandbox: &Sandbox, script: &str) -> Done {
 }
 
 fn on_both(test: fn(&str)) {
-    std::thread::scope(|scope| _ = SCHEDULERS.map(|scheduler| scope.spawn(move || test(scheduler))));
+    std::thread::scope(|scope| {
+        _ = SCHEDULERS.map(|scheduler| scope.spawn(move || test(scheduler)))
+    });
 }

@@ -24,20 +24,35 @@ pub struct Installation {
 
 impl Installation {
     pub fn of_debian(name: &str) -> Self {
-        Self { setup: "true".into(), compile: format!("mpicc.{name}") }
+        Self {
+            setup: "true".into(),
+            compile: format!("mpicc.{name}"),
+        }
     }
 
     pub fn named_by(variable: &str) -> Self {
         let folder = std::env::var(variable).unwrap();
-        let compile = format!("OMPI_CC=gcc MPICH_CC=gcc {folder}/bin/mpicc -Wl,-rpath,{folder}/lib");
-        Self { setup: format!("export PATH={folder}/bin:$PATH"), compile }
+        let compile =
+            format!("OMPI_CC=gcc MPICH_CC=gcc {folder}/bin/mpicc -Wl,-rpath,{folder}/lib");
+        Self {
+            setup: format!("export PATH={folder}/bin:$PATH"),
+            compile,
+        }
     }
 
     /// Builds `./hello` on the cluster, whose libraries may not be this machine's.
     pub fn build(&self, sandbox: &Sandbox) {
         sandbox.write("appnum.c", APPNUM);
-        std::fs::copy(repository().join("testbed/hello.c"), sandbox.path("hello.c")).unwrap();
-        shell(sandbox, &format!("{} -fopenmp -o hello hello.c appnum.c", self.compile)).exits(0);
+        std::fs::copy(
+            repository().join("testbed/hello.c"),
+            sandbox.path("hello.c"),
+        )
+        .unwrap();
+        shell(
+            sandbox,
+            &format!("{} -fopenmp -o hello hello.c appnum.c", self.compile),
+        )
+        .exits(0);
     }
 }
 
@@ -54,9 +69,19 @@ fn components(wide: u32) -> String {
 #[track_caller]
 fn assert_components(output: &str, wide: usize) -> Vec<Rank> {
     let ranks = reported(output);
-    let widths: Vec<_> = ranks.iter().map(|rank| (rank.size, rank.cpus.len())).collect();
-    assert_eq!(widths, [wide, wide, wide / 2, wide / 2, wide / 2].map(|width| (5, width)), "{output}");
-    let mut cpus: Vec<_> = ranks.iter().flat_map(|rank| rank.cpus.iter().map(|cpu| (&rank.host, cpu))).collect();
+    let widths: Vec<_> = ranks
+        .iter()
+        .map(|rank| (rank.size, rank.cpus.len()))
+        .collect();
+    assert_eq!(
+        widths,
+        [wide, wide, wide / 2, wide / 2, wide / 2].map(|width| (5, width)),
+        "{output}"
+    );
+    let mut cpus: Vec<_> = ranks
+        .iter()
+        .flat_map(|rank| rank.cpus.iter().map(|cpu| (&rank.host, cpu)))
+        .collect();
     cpus.sort();
     assert!(cpus.windows(2).all(|pair| pair[0] != pair[1]), "{output}");
     ranks
@@ -65,16 +90,31 @@ fn assert_components(output: &str, wide: usize) -> Vec<Rank> {
 /// Each component has its own number, or else the user is told.
 #[track_caller]
 fn assert_appnums(output: &str, errors: &str, takes_several_programs: bool) {
-    let mut numbers: Vec<&str> = output.lines().filter_map(|line| line.strip_prefix("appnum ")).collect();
+    let mut numbers: Vec<&str> = output
+        .lines()
+        .filter_map(|line| line.strip_prefix("appnum "))
+        .collect();
     numbers.sort_unstable();
     let is_right = numbers == ["0 0", "1 0", "2 1", "3 1", "4 1"];
-    assert!(is_right || !takes_several_programs && errors.contains("MPI_APPNUM 0"), "{output}{errors}");
+    assert!(
+        is_right || !takes_several_programs && errors.contains("MPI_APPNUM 0"),
+        "{output}{errors}"
+    );
 }
 
 fn launches(cluster: &str, mpi: &Installation, takes_several_programs: bool) {
     let node = inside(&[cluster, "--host", "n16a"]);
     mpi.build(&node);
-    assert_apart(&reported(&node.jobtile(&["run", "-n", "4", "-t", "4", "--", "./hello"]).exits(0).stdout), 4, 4);
+    assert_apart(
+        &reported(
+            &node
+                .jobtile(&["run", "-n", "4", "-t", "4", "--", "./hello"])
+                .exits(0)
+                .stdout,
+        ),
+        4,
+        4,
+    );
     node.write("job.toml", &components(4));
     let done = node.jobtile(&["run", "job.toml"]).exits(0);
     assert_components(&done.stdout, 4);
@@ -84,7 +124,11 @@ fn launches(cluster: &str, mpi: &Installation, takes_several_programs: bool) {
     std::fs::copy(node.path("hello"), head.path("hello")).unwrap();
     let equal = format!("command = './hello'\n{FIVE_BY_EIGHT}");
     for keys in ["", "distribution = 'cyclic'", "launcher = 'srun'"] {
-        assert_apart(&finished(&head, &head.submit(&format!("{keys}\n{equal}"))), 5, 8);
+        assert_apart(
+            &finished(&head, &head.submit(&format!("{keys}\n{equal}"))),
+            5,
+            8,
+        );
     }
     let id = head.submit(&components(8));
     finished(&head, &id);
@@ -101,13 +145,28 @@ fn launches(cluster: &str, mpi: &Installation, takes_several_programs: bool) {
     );
     head.write("as-pbs.sh", &format!("#!/bin/bash\n{as_pbs}\n"));
     let four_by_eight = "command = './hello'\nprocesses = 4\nthreads_per_process = 8";
-    for (scheduler, submit) in [("slurm", "job.sh"), ("pbs", "-N2 -w n16a,n16b --exclusive as-pbs.sh")] {
+    for (scheduler, submit) in [
+        ("slurm", "job.sh"),
+        ("pbs", "-N2 -w n16a,n16b --exclusive as-pbs.sh"),
+    ] {
         for job in [four_by_eight, &components(8)] {
-            head.write("job.toml", &format!("hosts = 'n16a,n16b'\nsetup = '{}'\n{job}", mpi.setup));
+            head.write(
+                "job.toml",
+                &format!("hosts = 'n16a,n16b'\nsetup = '{}'\n{job}", mpi.setup),
+            );
             let script = format!("./jobtile script job.toml --for {scheduler} >job.sh");
-            let done = shell(&head, &format!("{script} && sbatch --wait -o out -e err {submit}"));
+            let done = shell(
+                &head,
+                &format!("{script} && sbatch --wait -o out -e err {submit}"),
+            );
             let (output, errors) = (head.read("out"), head.read("err"));
-            assert_eq!(done.code, 0, "{}{}{errors}", done.stderr, head.read("job.sh"));
+            assert_eq!(
+                done.code,
+                0,
+                "{}{}{errors}",
+                done.stderr,
+                head.read("job.sh")
+            );
             if job == four_by_eight {
                 assert_apart(&reported(&output), 4, 8);
                 continue;
@@ -161,9 +220,13 @@ fn mpich_5() {
 fn an_open_mpi_5_that_hangs_before_any_rank_starts_is_run_again() {
     let sandbox = inside(&["slurm-24"]);
     let hangs_once = "[ \"$1\" = --version ] || [ -e hung ] || { touch hung; exec sleep 600; }";
-    sandbox.write("mpirun", &format!("#!/bin/sh\n{hangs_once}\nexec /usr/bin/mpirun \"$@\"\n"));
-    let id = sandbox
-        .submit(&format!("command = './probe'\nenvironment.JOBTILE_TIMEOUT = 5\nsetup = 'true'\n{FIVE_BY_EIGHT}"));
+    sandbox.write(
+        "mpirun",
+        &format!("#!/bin/sh\n{hangs_once}\nexec /usr/bin/mpirun \"$@\"\n"),
+    );
+    let id = sandbox.submit(&format!(
+        "command = './probe'\nenvironment.JOBTILE_TIMEOUT = 5\nsetup = 'true'\n{FIVE_BY_EIGHT}"
+    ));
     assert_apart(&finished(&sandbox, &id), 5, 8);
     sandbox.jobtile(&["logs", &id]).says("seems to hang");
 }

@@ -11,12 +11,28 @@ impl Sshd {
     pub fn start(sandbox: &Sandbox, cluster: &str, host: &str, settings: &str) -> Self {
         let path = |name: &str| sandbox.path(name).display().to_string();
         if !sandbox.path(".key").exists() {
-            Done::of(std::process::Command::new("ssh-keygen").args(["-qt", "ed25519", "-N", "", "-f", &path(".key")]))
-                .exits(0);
+            Done::of(std::process::Command::new("ssh-keygen").args([
+                "-qt",
+                "ed25519",
+                "-N",
+                "",
+                "-f",
+                &path(".key"),
+            ]))
+            .exits(0);
             let client = "Host login\nHostName 127.0.0.1\nHost *\nPort 2222\nBatchMode yes\nStrictHostKeyChecking no\n\
                           UserKnownHostsFile /dev/null\nLogLevel ERROR";
-            sandbox.write(".config", &format!("{client}\nIdentityFile {}\n", path(".key")));
-            sandbox.write("ssh", &format!("#!/bin/sh\nexec /usr/bin/ssh -F {} \"$@\"\n", path(".config")));
+            sandbox.write(
+                ".config",
+                &format!("{client}\nIdentityFile {}\n", path(".key")),
+            );
+            sandbox.write(
+                "ssh",
+                &format!(
+                    "#!/bin/sh\nexec /usr/bin/ssh -F {} \"$@\"\n",
+                    path(".config")
+                ),
+            );
         }
         let (key, name) = (path(".key"), format!(".sshd-{host}"));
         let server = format!(
@@ -25,10 +41,29 @@ impl Sshd {
         sandbox.write(&name, &server);
         let script = "mkdir -p /run/sshd && exec /usr/sbin/sshd -D -f \"$0\" -E \"$0.log\"";
         let mut command = std::process::Command::new(repository().join("testbed/testbed"));
-        command.args(["exec", cluster, "--host", host, "--", "sh", "-c", script, &path(&name)]);
+        command.args([
+            "exec",
+            cluster,
+            "--host",
+            host,
+            "--",
+            "sh",
+            "-c",
+            script,
+            &path(&name),
+        ]);
         let _ = std::fs::remove_file(sandbox.path(&format!("{name}.log")));
-        let child = Self(command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap());
-        until("sshd listens", || sandbox.read(&format!("{name}.log")).contains("listening"));
+        let child = Self(
+            command
+                .stdin(Stdio::null())
+                .stdout(Stdio::null())
+                .stderr(Stdio::null())
+                .spawn()
+                .unwrap(),
+        );
+        until("sshd listens", || {
+            sandbox.read(&format!("{name}.log")).contains("listening")
+        });
         child
     }
 }

@@ -23,8 +23,14 @@ pub struct Facts {
 }
 
 impl Facts {
-    pub(super) const KEYS: [&str; 6] =
-        ["architecture", "kernel", "cpu_speed", "virtual_memory", "disk", "network_bandwidth"];
+    pub(super) const KEYS: [&str; 6] = [
+        "architecture",
+        "kernel",
+        "cpu_speed",
+        "virtual_memory",
+        "disk",
+        "network_bandwidth",
+    ];
 
     pub(super) fn read(fields: &mut Fields<'_>) -> Self {
         Self {
@@ -42,9 +48,15 @@ impl Facts {
             .with_some("architecture", self.architecture.clone())
             .with_some("kernel", self.kernel.clone())
             .with_some("cpu_speed", self.cpu_speed.map(|speed| speed.to_string()))
-            .with_some("virtual_memory", self.virtual_memory.map(|size| size.to_string()))
+            .with_some(
+                "virtual_memory",
+                self.virtual_memory.map(|size| size.to_string()),
+            )
             .with_some("disk", self.disk.map(|size| size.to_string()))
-            .with_some("network_bandwidth", self.network_bandwidth.map(|rate| rate.to_string()))
+            .with_some(
+                "network_bandwidth",
+                self.network_bandwidth.map(|rate| rate.to_string()),
+            )
     }
 
     /// These facts, and the others' where these are unknown.
@@ -60,8 +72,12 @@ impl Facts {
     }
 }
 
-const FILE_SYSTEM_TYPES: [(&str, &str); 4] =
-    [("normal", "normal"), ("temporary", "temporary"), ("spool", "spool"), ("swap", "swap")];
+const FILE_SYSTEM_TYPES: [(&str, &str); 4] = [
+    ("normal", "normal"),
+    ("temporary", "temporary"),
+    ("spool", "spool"),
+    ("swap", "swap"),
+];
 
 /// A file system as a site offers it, or as a job needs it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -79,13 +95,21 @@ impl FileSystem {
             fields.allow_only(&["path", "type", "space"], &format!("[filesystems.{name}]"));
             Self {
                 name: name.into(),
-                path: if needs_path { fields.require("path", filled_text) } else { fields.get("path", filled_text) },
+                path: if needs_path {
+                    fields.require("path", filled_text)
+                } else {
+                    fields.get("path", filled_text)
+                },
                 kind: fields.get("type", choice(&FILE_SYSTEM_TYPES)),
                 space: fields.get("space", parsed),
             }
         };
         let all = |fields: &mut Fields<'_>| {
-            fields.table.iter().filter_map(|entry| fields.within(&entry.key, |own| one(own, &entry.key))).collect()
+            fields
+                .table
+                .iter()
+                .filter_map(|entry| fields.within(&entry.key, |own| one(own, &entry.key)))
+                .collect()
         };
         fields.within("filesystems", all).unwrap_or_default()
     }
@@ -108,28 +132,48 @@ pub struct TransferCommands {
 
 fn transfer_command(value: &Value) -> Result<Vec<String>, Mistake> {
     let words = fields::command(value)?;
-    let templates: Vec<Template> = words.iter().map(|word| word.parse()).collect::<Result<_, _>>()?;
+    let templates: Vec<Template> = words
+        .iter()
+        .map(|word| word.parse())
+        .collect::<Result<_, _>>()?;
     let mut names: Vec<&str> = templates.iter().flat_map(Template::placeholders).collect();
     names.sort_unstable();
     names.dedup();
     let cure = "write it as in [\"copy\", \"{{from}}\", \"{{to}}\"]";
-    if names == ["from", "to"] { Ok(words) } else { Err(Mistake::new("must name just {{from}} and {{to}}", cure)) }
+    if names == ["from", "to"] {
+        Ok(words)
+    } else {
+        Err(Mistake::new("must name just {{from}} and {{to}}", cure))
+    }
 }
 
 impl TransferCommands {
     pub(super) fn read_all(fields: &mut Fields<'_>) -> Vec<Self> {
         let one = |fields: &mut Fields<'_>, scheme: &str| {
             fields.allow_only(&["get", "put"], &format!("[transfer.{scheme}]"));
-            let (get, put) = (fields.get("get", transfer_command), fields.get("put", transfer_command));
-            Self { scheme: scheme.to_ascii_lowercase(), get, put }
+            let (get, put) = (
+                fields.get("get", transfer_command),
+                fields.get("put", transfer_command),
+            );
+            Self {
+                scheme: scheme.to_ascii_lowercase(),
+                get,
+                put,
+            }
         };
         let all = |fields: &mut Fields<'_>| {
-            fields.table.iter().filter_map(|entry| fields.within(&entry.key, |own| one(own, &entry.key))).collect()
+            fields
+                .table
+                .iter()
+                .filter_map(|entry| fields.within(&entry.key, |own| one(own, &entry.key)))
+                .collect()
         };
         fields.within("transfer", all).unwrap_or_default()
     }
 
     pub(super) fn to_table(&self) -> Table {
-        Table::default().with_some("get", self.get.clone()).with_some("put", self.put.clone())
+        Table::default()
+            .with_some("get", self.get.clone())
+            .with_some("put", self.put.clone())
     }
 }

@@ -55,7 +55,16 @@ impl SchedulerName {
     }
 
     pub fn title(self) -> &'static str {
-        ["this machine", "Slurm", "Grid Engine", "PBS", "Torque", "LSF", "Flux", "HTCondor"][self as usize]
+        [
+            "this machine",
+            "Slurm",
+            "Grid Engine",
+            "PBS",
+            "Torque",
+            "LSF",
+            "Flux",
+            "HTCondor",
+        ][self as usize]
     }
 }
 
@@ -69,7 +78,11 @@ pub enum CpuMeans {
 }
 
 impl CpuMeans {
-    pub const ALL: [(&str, Self); 3] = [("socket", Self::Socket), ("core", Self::Core), ("hwthread", Self::Hwthread)];
+    pub const ALL: [(&str, Self); 3] = [
+        ("socket", Self::Socket),
+        ("core", Self::Core),
+        ("hwthread", Self::Hwthread),
+    ];
 
     pub fn key(self) -> &'static str {
         Self::ALL[self as usize].0
@@ -93,20 +106,32 @@ impl Kind {
     pub fn new(topology: Topology, memory: Option<Bytes>) -> Self {
         let topology = Arc::new(topology);
         let usable = Arc::clone(&topology);
-        Self { topology, usable, reserved_cpus: IdSet::default(), memory, gpu_types: Vec::new(), features: Vec::new() }
+        Self {
+            topology,
+            usable,
+            reserved_cpus: IdSet::default(),
+            memory,
+            gpu_types: Vec::new(),
+            features: Vec::new(),
+        }
     }
 
     /// `wanted` may name several, as in `a|b`, of which one will do.
     pub fn has_feature(&self, wanted: &str) -> bool {
-        wanted.split('|').any(|name| self.features.iter().any(|own| own == name))
+        wanted
+            .split('|')
+            .any(|name| self.features.iter().any(|own| own == name))
     }
 
     /// Its GPUs of a type. A type that is unknown on either side may be any.
     pub fn gpus_of_type(&self, wanted: Option<&str>) -> u32 {
         match wanted {
-            Some(wanted) if !self.gpu_types.is_empty() => {
-                self.gpu_types.iter().filter(|(own, _)| own.eq_ignore_ascii_case(wanted)).map(|(_, count)| count).sum()
-            }
+            Some(wanted) if !self.gpu_types.is_empty() => self
+                .gpu_types
+                .iter()
+                .filter(|(own, _)| own.eq_ignore_ascii_case(wanted))
+                .map(|(_, count)| count)
+                .sum(),
             _ => self.usable.gpu_count(),
         }
     }
@@ -116,8 +141,15 @@ impl Kind {
     }
 
     pub fn reserving(self, reserved_cpus: IdSet) -> Self {
-        let usable = Arc::new(self.topology.restricted(&self.topology.cpus().difference(&reserved_cpus)));
-        Self { usable, reserved_cpus, ..self }
+        let usable = Arc::new(
+            self.topology
+                .restricted(&self.topology.cpus().difference(&reserved_cpus)),
+        );
+        Self {
+            usable,
+            reserved_cpus,
+            ..self
+        }
     }
 }
 
@@ -140,36 +172,70 @@ pub struct Nodes {
 impl Nodes {
     pub fn new(hosts: HostList, kind: Kind) -> Self {
         let (facts, queue_slots, consumables) = Default::default();
-        Self { hosts, kind: Arc::new(kind), facts, queues: Vec::new(), slots: None, queue_slots, consumables }
+        Self {
+            hosts,
+            kind: Arc::new(kind),
+            facts,
+            queues: Vec::new(),
+            slots: None,
+            queue_slots,
+            consumables,
+        }
     }
 
     /// `queue` may name several, with commas. Nodes that state no queue may be in any.
     pub fn serves(&self, queue: &str) -> bool {
-        self.queues.is_empty() || queue.split(',').any(|name| self.queues.iter().any(|own| own == name))
+        self.queues.is_empty()
+            || queue
+                .split(',')
+                .any(|name| self.queues.iter().any(|own| own == name))
     }
 
     pub fn slots_in(&self, queue: Option<&str>) -> Option<u32> {
-        queue.and_then(|queue| self.queue_slots.get(queue).copied()).or(self.slots)
+        queue
+            .and_then(|queue| self.queue_slots.get(queue).copied())
+            .or(self.slots)
     }
 
     /// How many of the scheduler's slots a core is. `usual` holds where the cluster does not say.
     pub fn slots_a_core(&self, queue: Option<&str>, usual: u32) -> u32 {
-        let (all, usable) = (self.kind.topology.core_count(), self.kind.usable.core_count());
-        self.slots_in(queue)
-            .map_or(usual, |slots| (slots / if slots.is_multiple_of(all) { all } else { usable }).max(1))
+        let (all, usable) = (
+            self.kind.topology.core_count(),
+            self.kind.usable.core_count(),
+        );
+        self.slots_in(queue).map_or(usual, |slots| {
+            (slots
+                / if slots.is_multiple_of(all) {
+                    all
+                } else {
+                    usable
+                })
+            .max(1)
+        })
     }
 
     /// Whether the scheduler hands out the reserved CPUs too. It does unless its `slots` leave them out.
     pub fn counts_reserved_cpus(&self) -> bool {
         !self.kind.reserved_cpus.is_empty()
-            && self.slots.is_none_or(|slots| slots.is_multiple_of(self.kind.topology.core_count()))
+            && self
+                .slots
+                .is_none_or(|slots| slots.is_multiple_of(self.kind.topology.core_count()))
     }
 
     fn is_like(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.kind, &other.kind)
             && self.facts == other.facts
-            && (&self.queues, self.slots, &self.queue_slots, &self.consumables)
-                == (&other.queues, other.slots, &other.queue_slots, &other.consumables)
+            && (
+                &self.queues,
+                self.slots,
+                &self.queue_slots,
+                &self.consumables,
+            ) == (
+                &other.queues,
+                other.slots,
+                &other.queue_slots,
+                &other.consumables,
+            )
     }
 }
 
@@ -203,7 +269,11 @@ pub enum MemoryScope {
 }
 
 impl MemoryScope {
-    pub const ALL: [(&str, Self); 3] = [("slot", Self::Slot), ("host", Self::Host), ("job", Self::Job)];
+    pub const ALL: [(&str, Self); 3] = [
+        ("slot", Self::Slot),
+        ("host", Self::Host),
+        ("job", Self::Job),
+    ];
 }
 
 /// The names that a Grid Engine site has given to its resources.
@@ -261,18 +331,29 @@ pub struct Cluster {
 
 impl Cluster {
     pub fn new(name: impl Into<String>, scheduler: Option<SchedulerName>) -> Self {
-        Self { name: name.into(), scheduler, ..Self::default() }
+        Self {
+            name: name.into(),
+            scheduler,
+            ..Self::default()
+        }
     }
 
     /// The version of that scheduler, if it is this cluster's. One that is unknown is taken to be current.
     pub fn version_of(&self, scheduler: SchedulerName) -> Option<&Version> {
-        self.scheduler_version.as_ref().filter(|_| self.scheduler.is_none_or(|own| own == scheduler))
+        self.scheduler_version
+            .as_ref()
+            .filter(|_| self.scheduler.is_none_or(|own| own == scheduler))
     }
 
     /// The longest time that one of these queues allows, and that queue. Nothing if one of them has no limit.
-    pub fn walltime_limit<'a>(&self, queues: impl IntoIterator<Item = &'a str>) -> Option<(Seconds, &'a str)> {
-        let limits: Option<Vec<_>> =
-            queues.into_iter().map(|queue| Some((*self.walltime_limits.get(queue)?, queue))).collect();
+    pub fn walltime_limit<'a>(
+        &self,
+        queues: impl IntoIterator<Item = &'a str>,
+    ) -> Option<(Seconds, &'a str)> {
+        let limits: Option<Vec<_>> = queues
+            .into_iter()
+            .map(|queue| Some((*self.walltime_limits.get(queue)?, queue)))
+            .collect();
         limits?.into_iter().max()
     }
 
@@ -281,7 +362,10 @@ impl Cluster {
     }
 
     pub fn add(&mut self, mut nodes: Nodes) {
-        if let Some(same) = self.nodes.iter().find(|old| Arc::ptr_eq(&old.kind, &nodes.kind) || old.kind == nodes.kind)
+        if let Some(same) = self
+            .nodes
+            .iter()
+            .find(|old| Arc::ptr_eq(&old.kind, &nodes.kind) || old.kind == nodes.kind)
         {
             nodes.kind = Arc::clone(&same.kind);
         }
@@ -293,7 +377,10 @@ impl Cluster {
 
     /// The same site with other nodes.
     pub fn with_nodes(&self, nodes: impl IntoIterator<Item = Nodes>) -> Self {
-        let mut cluster = Self { nodes: Vec::new(), ..self.clone() };
+        let mut cluster = Self {
+            nodes: Vec::new(),
+            ..self.clone()
+        };
         nodes.into_iter().for_each(|nodes| cluster.add(nodes));
         cluster
     }
@@ -301,7 +388,10 @@ impl Cluster {
     pub fn kinds(&self) -> Vec<(&Arc<Kind>, HostList)> {
         let mut kinds: Vec<(&Arc<Kind>, HostList)> = Vec::new();
         for nodes in &self.nodes {
-            match kinds.iter_mut().find(|(kind, _)| Arc::ptr_eq(kind, &nodes.kind)) {
+            match kinds
+                .iter_mut()
+                .find(|(kind, _)| Arc::ptr_eq(kind, &nodes.kind))
+            {
                 Some((_, hosts)) => hosts.extend(&nodes.hosts),
                 None => kinds.push((&nodes.kind, nodes.hosts.clone())),
             }
@@ -311,7 +401,9 @@ impl Cluster {
 
     pub fn hosts(&self) -> HostList {
         let mut hosts = HostList::default();
-        self.nodes.iter().for_each(|nodes| hosts.extend(&nodes.hosts));
+        self.nodes
+            .iter()
+            .for_each(|nodes| hosts.extend(&nodes.hosts));
         hosts
     }
 
@@ -320,7 +412,12 @@ impl Cluster {
     }
 
     pub fn queues(&self) -> Vec<&str> {
-        let mut queues: Vec<&str> = self.nodes.iter().flat_map(|nodes| &nodes.queues).map(String::as_str).collect();
+        let mut queues: Vec<&str> = self
+            .nodes
+            .iter()
+            .flat_map(|nodes| &nodes.queues)
+            .map(String::as_str)
+            .collect();
         queues.sort_unstable();
         queues.dedup();
         queues

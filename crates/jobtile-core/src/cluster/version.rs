@@ -15,8 +15,12 @@ pub struct Version {
 impl Version {
     /// The first version in a text such as `slurm-wlm 24.11.5` or `pbs_version = 2022.1.1`.
     pub fn find(text: &str) -> Option<Self> {
-        let candidates = text.split(|c: char| !c.is_ascii_digit() && c != '.').map(|word| word.trim_matches('.'));
-        candidates.filter(|word| word.contains('.')).find_map(|word| word.parse().ok())
+        let candidates = text
+            .split(|c: char| !c.is_ascii_digit() && c != '.')
+            .map(|word| word.trim_matches('.'));
+        candidates
+            .filter(|word| word.contains('.'))
+            .find_map(|word| word.parse().ok())
     }
 
     pub fn is_at_least(&self, numbers: &[u32]) -> bool {
@@ -31,8 +35,14 @@ impl FromStr for Version {
         let text = text.trim();
         let numbers: Option<Vec<u32>> = text.split('.').map(|number| number.parse().ok()).collect();
         match numbers {
-            Some(numbers) => Ok(Self { text: text.into(), numbers }),
-            None => Err(Mistake::new(format!("cannot be {text:?}"), "write numbers with dots, as in \"24.11.5\"")),
+            Some(numbers) => Ok(Self {
+                text: text.into(),
+                numbers,
+            }),
+            None => Err(Mistake::new(
+                format!("cannot be {text:?}"),
+                "write numbers with dots, as in \"24.11.5\"",
+            )),
         }
     }
 }
@@ -56,13 +66,22 @@ mod tests {
             ("$CondorVersion: 23.9.6 2026-12-23 $", Some("23.9.6")),
             ("command not found.", None),
         ] {
-            assert_eq!(Version::find(text).map(|found| found.to_string()).as_deref(), version);
+            assert_eq!(
+                Version::find(text)
+                    .map(|found| found.to_string())
+                    .as_deref(),
+                version
+            );
         }
     }
 
     #[test]
     fn versions_compare_by_number() {
         let version: Version = "23.02.7".parse().unwrap();
-        assert!(version.is_at_least(&[22, 5]) && version.is_at_least(&[23, 2]) && !version.is_at_least(&[23, 11]));
+        assert!(
+            version.is_at_least(&[22, 5])
+                && version.is_at_least(&[23, 2])
+                && !version.is_at_least(&[23, 11])
+        );
     }
 }

@@ -34,8 +34,20 @@ pub struct Requirement {
 }
 
 impl Requirement {
-    pub fn new(key: impl Into<String>, status: Status, note: impl Into<String>, span: Option<Span>) -> Self {
-        Self { key: key.into(), status, note: note.into(), sets: None, is_detail: false, span }
+    pub fn new(
+        key: impl Into<String>,
+        status: Status,
+        note: impl Into<String>,
+        span: Option<Span>,
+    ) -> Self {
+        Self {
+            key: key.into(),
+            status,
+            note: note.into(),
+            sets: None,
+            is_detail: false,
+            span,
+        }
     }
 }
 
@@ -55,7 +67,14 @@ pub struct Origin {
 
 impl Origin {
     pub fn new(element: &str, key: &str, span: Option<Span>) -> Self {
-        Self { element: element.into(), key: key.into(), is_detail: false, is_replaced: false, reading: None, span }
+        Self {
+            element: element.into(),
+            key: key.into(),
+            is_detail: false,
+            is_replaced: false,
+            reading: None,
+            span,
+        }
     }
 }
 
@@ -77,7 +96,10 @@ pub struct Draft {
 
 impl From<Table> for Draft {
     fn from(table: Table) -> Self {
-        Self { table, ..Self::default() }
+        Self {
+            table,
+            ..Self::default()
+        }
     }
 }
 
@@ -94,25 +116,38 @@ fn components(table: &Table) -> impl Iterator<Item = (String, &Table)> {
         Some(Value::List(items)) => items.as_slice(),
         _ => &[],
     };
-    items.iter().enumerate().filter_map(|(position, item)| match &item.value {
-        Value::Table(component) => Some((component_name(position, component), component)),
-        _ => None,
-    })
+    items
+        .iter()
+        .enumerate()
+        .filter_map(|(position, item)| match &item.value {
+            Value::Table(component) => Some((component_name(position, component), component)),
+            _ => None,
+        })
 }
 
 fn component_mut<'a>(table: &'a mut Table, name: &str) -> Option<&'a mut Table> {
-    let Value::List(items) = &mut table.get_mut("component")?.value else { return None };
-    items.iter_mut().enumerate().find_map(|(position, item)| match &mut item.value {
-        Value::Table(component) if component_name(position, component) == name => Some(component),
-        _ => None,
-    })
+    let Value::List(items) = &mut table.get_mut("component")?.value else {
+        return None;
+    };
+    items
+        .iter_mut()
+        .enumerate()
+        .find_map(|(position, item)| match &mut item.value {
+            Value::Table(component) if component_name(position, component) == name => {
+                Some(component)
+            }
+            _ => None,
+        })
 }
 
 impl Draft {
     pub fn get(&self, path: &KeyPath) -> Option<&Item> {
         match &path.component {
             None => self.table.get(path.key.name()),
-            Some(wanted) => components(&self.table).find(|(name, _)| name == wanted)?.1.get(path.key.name()),
+            Some(wanted) => components(&self.table)
+                .find(|(name, _)| name == wanted)?
+                .1
+                .get(path.key.name()),
         }
     }
 
@@ -124,10 +159,16 @@ impl Draft {
     pub fn keys(&self) -> Vec<KeyPath> {
         let of = |component: Option<String>, table: &Table| -> Vec<KeyPath> {
             let keys = table.iter().filter_map(|entry| Key::named(&entry.key));
-            keys.map(|key| KeyPath { component: component.clone(), key }).collect()
+            keys.map(|key| KeyPath {
+                component: component.clone(),
+                key,
+            })
+            .collect()
         };
         let mut keys = of(None, &self.table);
-        keys.extend(components(&self.table).flat_map(|(name, component)| of(Some(name), component)));
+        keys.extend(
+            components(&self.table).flat_map(|(name, component)| of(Some(name), component)),
+        );
         keys
     }
 
@@ -152,12 +193,14 @@ impl Draft {
         if let ["component", name, _, ..] = steps[..] {
             let known: Vec<String> = components(table).map(|(name, _)| name).collect();
             table = component_mut(table, name).ok_or_else(|| {
-                fail(format!("the job has no component `{name}`")).suggest(name, known.iter().map(String::as_str))
+                fail(format!("the job has no component `{name}`"))
+                    .suggest(name, known.iter().map(String::as_str))
             })?;
             steps.drain(..2);
         }
         if item.is_none() && Key::named(steps[0]).is_none() && !table.has(steps[0]) {
-            return Err(fail(format!("unknown key `{}`", steps[0])).suggest(steps[0], Key::NAMES.iter().copied()));
+            return Err(fail(format!("unknown key `{}`", steps[0]))
+                .suggest(steps[0], Key::NAMES.iter().copied()));
         }
         let last = steps.pop().unwrap_or_default();
         for step in steps {
@@ -169,7 +212,10 @@ impl Draft {
             }
             table = match table.get_mut(step).map(|item| &mut item.value) {
                 Some(Value::Table(inner)) => inner,
-                _ => return Err(fail(format!("`{step}` is not a table")).hint(format!("set `{step}` as a whole"))),
+                _ => {
+                    return Err(fail(format!("`{step}` is not a table"))
+                        .hint(format!("set `{step}` as a whole")));
+                }
             };
         }
         match item {
@@ -186,22 +232,39 @@ impl Draft {
 
     /// Only the keys that bear on placement, which is all that an explanation needs to copy.
     pub fn geometry_only(&self) -> Self {
-        let kept = |key: &str| Key::named(key).is_some_and(|key| key.is_geometry() || key == Key::Component);
-        self.table.iter().filter(|entry| kept(&entry.key)).cloned().collect::<Table>().into()
+        let kept = |key: &str| {
+            Key::named(key).is_some_and(|key| key.is_geometry() || key == Key::Component)
+        };
+        self.table
+            .iter()
+            .filter(|entry| kept(&entry.key))
+            .cloned()
+            .collect::<Table>()
+            .into()
     }
 }
 
 fn merge(own: &mut Table, defaults: &Table) {
-    let lines = |item: &Item| if let Value::List(items) = &item.value { items.clone() } else { vec![item.clone()] };
+    let lines = |item: &Item| {
+        if let Value::List(items) = &item.value {
+            items.clone()
+        } else {
+            vec![item.clone()]
+        }
+    };
     for entry in defaults.iter() {
         match (own.get_mut(&entry.key), &entry.item.value) {
             (None, _) => own.push(entry.clone()),
             (Some(item), _) if entry.key == "setup" || entry.key == "options" => {
                 item.value = Value::List([lines(&entry.item), lines(item)].concat());
             }
-            (Some(Item { value: Value::Table(inner), .. }), Value::Table(defaults))
-                if !Key::named(&entry.key).is_some_and(Key::is_geometry) =>
-            {
+            (
+                Some(Item {
+                    value: Value::Table(inner),
+                    ..
+                }),
+                Value::Table(defaults),
+            ) if !Key::named(&entry.key).is_some_and(Key::is_geometry) => {
                 merge(inner, defaults);
             }
             _ => {}

@@ -22,10 +22,16 @@ pub struct Range {
 }
 
 impl Range {
-    pub const ANY: Self = Self { min: 0, max: UNBOUNDED };
+    pub const ANY: Self = Self {
+        min: 0,
+        max: UNBOUNDED,
+    };
 
     pub fn exactly(count: i64) -> Self {
-        Self { min: count, max: count }
+        Self {
+            min: count,
+            max: count,
+        }
     }
 
     pub fn is_bounded(self) -> bool {
@@ -46,14 +52,21 @@ pub enum Count {
 }
 
 impl Count {
-    pub const FILL: Self = Self::Fill(Range { min: 1, max: MAX_PROCESSES as i64 });
+    pub const FILL: Self = Self::Fill(Range {
+        min: 1,
+        max: MAX_PROCESSES as i64,
+    });
 
     pub fn exactly(base: i64) -> Self {
         Self::Linear { base, per_node: 0 }
     }
 
     pub fn fixed(self) -> Option<i64> {
-        if let Self::Linear { base, per_node: 0 } = self { Some(base) } else { None }
+        if let Self::Linear { base, per_node: 0 } = self {
+            Some(base)
+        } else {
+            None
+        }
     }
 
     pub fn on(self, nodes: i64) -> Range {
@@ -78,7 +91,15 @@ pub struct Limits {
 
 impl Limits {
     pub fn all(&self) -> impl Iterator<Item = &Expr> {
-        [&self.node, &self.socket, &self.numa, &self.core, &self.hwthread].into_iter().flatten()
+        [
+            &self.node,
+            &self.socket,
+            &self.numa,
+            &self.core,
+            &self.hwthread,
+        ]
+        .into_iter()
+        .flatten()
     }
 }
 
@@ -102,7 +123,13 @@ impl Component {
     }
 
     pub fn widths(&self) -> impl Iterator<Item = &Expr> {
-        [Some(&self.threads), self.cores.as_ref(), self.hwthreads.as_ref()].into_iter().flatten()
+        [
+            Some(&self.threads),
+            self.cores.as_ref(),
+            self.hwthreads.as_ref(),
+        ]
+        .into_iter()
+        .flatten()
     }
 }
 
@@ -116,7 +143,9 @@ pub struct Totals {
 
 impl Totals {
     pub fn all(&self) -> impl Iterator<Item = Range> {
-        [self.nodes, self.sockets, self.cores, self.hwthreads].into_iter().flatten()
+        [self.nodes, self.sockets, self.cores, self.hwthreads]
+            .into_iter()
+            .flatten()
     }
 
     pub fn any(&self) -> bool {
@@ -178,18 +207,28 @@ pub struct Geometry {
 
 impl Geometry {
     pub fn scopes(&self) -> impl Iterator<Item = &Limits> {
-        std::iter::once(&self.limits).chain(self.components.iter().map(|component| &component.limits))
+        std::iter::once(&self.limits)
+            .chain(self.components.iter().map(|component| &component.limits))
     }
 
     /// The job once for each choice among the ranges of its totals and its tile.
     pub fn variants(&self) -> impl Iterator<Item = Self> {
-        let choices = std::iter::once((self.totals, self.tile)).chain(self.alternatives.iter().copied());
-        choices.map(|(totals, tile)| Self { totals, tile, alternatives: Vec::new(), ..self.clone() })
+        let choices =
+            std::iter::once((self.totals, self.tile)).chain(self.alternatives.iter().copied());
+        choices.map(|(totals, tile)| Self {
+            totals,
+            tile,
+            alternatives: Vec::new(),
+            ..self.clone()
+        })
     }
 
     fn least(&self, total: impl Fn(&Totals) -> Option<Range>) -> u64 {
-        let all = std::iter::once(&self.totals).chain(self.alternatives.iter().map(|(totals, _)| totals));
-        all.map(|totals| total(totals).map_or(1, |range| range.min as u64)).min().unwrap_or(1)
+        let all =
+            std::iter::once(&self.totals).chain(self.alternatives.iter().map(|(totals, _)| totals));
+        all.map(|totals| total(totals).map_or(1, |range| range.min as u64))
+            .min()
+            .unwrap_or(1)
     }
 
     /// No plan has fewer, on any cluster.
@@ -200,32 +239,61 @@ impl Geometry {
     /// No plan has fewer, on any cluster.
     pub fn least_cores(&self) -> u64 {
         let of = |part: &Component| {
-            let width = part.cores.as_ref().unwrap_or(&part.threads).constant().filter(|_| part.hwthreads.is_none());
+            let width = part
+                .cores
+                .as_ref()
+                .unwrap_or(&part.threads)
+                .constant()
+                .filter(|_| part.hwthreads.is_none());
             Some(part.processes.fixed()? * width?).map(|cores| cores as u64)
         };
-        let may_share = self.scopes().any(|limits| limits.core.is_some() || limits.hwthread.is_some())
+        let may_share = self
+            .scopes()
+            .any(|limits| limits.core.is_some() || limits.hwthread.is_some())
             || self.names_node_sizes()
             || self.totals.cores.is_some()
             || self.totals.hwthreads.is_some();
-        let ranks = if may_share { 0 } else { self.components.iter().filter_map(of).sum() };
-        ranks.max(self.least(|totals| totals.cores)).max(self.least_nodes() * self.least_tile())
+        let ranks = if may_share {
+            0
+        } else {
+            self.components.iter().filter_map(of).sum()
+        };
+        ranks
+            .max(self.least(|totals| totals.cores))
+            .max(self.least_nodes() * self.least_tile())
     }
 
     pub fn least_tile(&self) -> u64 {
         self.variants()
-            .map(|one| one.tile.map_or(1, |tile| tile.range.min.max(tile.step.into()) as u64))
+            .map(|one| {
+                one.tile
+                    .map_or(1, |tile| tile.range.min.max(tile.step.into()) as u64)
+            })
             .min()
             .unwrap_or(1)
     }
 
     /// Shares out memory for the whole job: equally among a fixed number of ranks, else among its cores or nodes.
     pub(super) fn share_out(&mut self, Bytes(total): Bytes) {
-        let ranks: Option<i64> = self.components.iter().map(|part| part.processes.fixed()).sum();
-        let raise = |own: &mut Option<Bytes>, parts: u64| *own = (*own).max(Some(Bytes(total.div_ceil(parts))));
+        let ranks: Option<i64> = self
+            .components
+            .iter()
+            .map(|part| part.processes.fixed())
+            .sum();
+        let raise = |own: &mut Option<Bytes>, parts: u64| {
+            *own = (*own).max(Some(Bytes(total.div_ceil(parts))))
+        };
         let (cores, nodes) = (self.least(|totals| totals.cores), self.least_nodes());
         match ranks.filter(|_| !self.allotment_only) {
-            Some(ranks) => self.components.iter_mut().for_each(|part| raise(&mut part.memory, ranks.max(1) as u64)),
-            None if self.totals.cores.is_some_and(|range| range.min == range.max) => {
+            Some(ranks) => self
+                .components
+                .iter_mut()
+                .for_each(|part| raise(&mut part.memory, ranks.max(1) as u64)),
+            None if self
+                .totals
+                .cores
+                .is_some_and(|range| range.min == range.max) =>
+            {
                 raise(&mut self.memory_per_core, cores)
             }
             None => raise(&mut self.memory_per_node, nodes),
@@ -233,7 +301,10 @@ impl Geometry {
     }
 
     pub fn names_node_sizes(&self) -> bool {
-        let mut all = self.scopes().flat_map(Limits::all).chain(self.components.iter().flat_map(Component::widths));
+        let mut all = self
+            .scopes()
+            .flat_map(Limits::all)
+            .chain(self.components.iter().flat_map(Component::widths));
         all.any(|expr| expr.mentions(&|name| name != Name::Nodes))
     }
 
@@ -247,6 +318,8 @@ impl Geometry {
 
     /// The component that takes as many processes as fit.
     pub fn filler(&self) -> Option<usize> {
-        self.components.iter().position(|component| matches!(component.processes, Count::Fill(_)))
+        self.components
+            .iter()
+            .position(|component| matches!(component.processes, Count::Fill(_)))
     }
 }

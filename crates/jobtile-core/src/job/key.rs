@@ -44,7 +44,10 @@ impl Key {
     }
 
     pub fn named(name: &str) -> Option<Self> {
-        Self::NAMES.iter().position(|known| *known == name).map(|position| Self::ALL[position])
+        Self::NAMES
+            .iter()
+            .position(|known| *known == name)
+            .map(|position| Self::ALL[position])
     }
 
     fn is_between(self, first: Self, last: Self) -> bool {
@@ -68,7 +71,8 @@ impl Key {
 
     /// Whether a `[[component]]` may have it.
     pub fn is_per_component(self) -> bool {
-        self.is_between(Self::Processes, Self::MemoryPerProcess) || matches!(self, Self::Name | Self::Command)
+        self.is_between(Self::Processes, Self::MemoryPerProcess)
+            || matches!(self, Self::Name | Self::Command)
     }
 }
 
@@ -81,7 +85,10 @@ pub struct KeyPath {
 
 impl From<Key> for KeyPath {
     fn from(key: Key) -> Self {
-        Self { component: None, key }
+        Self {
+            component: None,
+            key,
+        }
     }
 }
 

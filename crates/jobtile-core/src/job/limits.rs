@@ -31,7 +31,11 @@ impl Limit {
         (Self::DataSegment, "data_segment", "DataSegmentLimit"),
         (Self::LockedMemory, "locked_memory", "LockedMemoryLimit"),
         (Self::Memory, "memory", "MemoryLimit"),
-        (Self::OpenDescriptors, "open_descriptors", "OpenDescriptorsLimit"),
+        (
+            Self::OpenDescriptors,
+            "open_descriptors",
+            "OpenDescriptorsLimit",
+        ),
         (Self::PipeSize, "pipe_size", "PipeSizeLimit"),
         (Self::StackSize, "stack_size", "StackSizeLimit"),
         (Self::CpuTime, "cpu_time", "CPUTimeLimit"),
@@ -46,7 +50,10 @@ impl Limit {
     }
 
     fn is_count(self) -> bool {
-        matches!(self, Self::OpenDescriptors | Self::Processes | Self::Threads)
+        matches!(
+            self,
+            Self::OpenDescriptors | Self::Processes | Self::Threads
+        )
     }
 
     /// Bytes, seconds or a count, as the job file has them.
@@ -62,7 +69,9 @@ impl Limit {
     pub fn amount(self, value: &Value) -> Result<u64, Mistake> {
         match value {
             Value::Integer(0) => Ok(0),
-            Value::Text(text) if text.trim().eq_ignore_ascii_case("unlimited") => Ok(Self::UNLIMITED),
+            Value::Text(text) if text.trim().eq_ignore_ascii_case("unlimited") => {
+                Ok(Self::UNLIMITED)
+            }
             _ if self.is_count() => fields::number(0, u32::MAX)(value).map(u64::from),
             _ if self == Self::CpuTime => parsed(value).map(|Seconds(seconds)| seconds),
             _ => parsed(value).map(|Bytes(bytes)| bytes),
@@ -72,6 +81,9 @@ impl Limit {
     pub(super) fn read_all(fields: &mut Fields<'_>) -> Vec<(Self, u64)> {
         fields.allow_only(&Self::ALL.map(|(_, key, _)| key), "[limits]");
         let each = Self::ALL.into_iter();
-        each.filter_map(|(limit, key, _)| Some((limit, fields.get(key, |value| limit.amount(value))?))).collect()
+        each.filter_map(|(limit, key, _)| {
+            Some((limit, fields.get(key, |value| limit.amount(value))?))
+        })
+        .collect()
     }
 }

@@ -143,7 +143,10 @@ pub struct Job {
 
 impl Job {
     pub fn native(&self, scheduler: SchedulerName) -> Option<&Native> {
-        self.native.iter().find(|(name, _)| *name == scheduler).map(|(_, native)| native)
+        self.native
+            .iter()
+            .find(|(name, _)| *name == scheduler)
+            .map(|(_, native)| native)
     }
 
     pub fn transfers(&self) -> impl Iterator<Item = &Transfer> {
@@ -158,7 +161,11 @@ impl Job {
     /// Whether `directory` is made if it is missing.
     pub fn makes_directory(&self) -> bool {
         !self.stage_in.is_empty()
-            || self.directory.iter().flat_map(Template::placeholders).any(|name| !name.starts_with('$'))
+            || self
+                .directory
+                .iter()
+                .flat_map(Template::placeholders)
+                .any(|name| !name.starts_with('$'))
     }
 
     /// How many jobs the file stands for.
@@ -168,24 +175,43 @@ impl Job {
 
     /// `{{index}}` or a sweep's key, in the member `index`.
     pub fn member_value(&self, index: u32, name: &str) -> Option<String> {
-        if name == "index" { Some(index.to_string()) } else { self.sweep.as_ref()?.value(index, name) }
+        if name == "index" {
+            Some(index.to_string())
+        } else {
+            self.sweep.as_ref()?.value(index, name)
+        }
     }
 
     /// A job can be planned without a program, but not run.
     pub fn require_program(&self) -> Result<(), Diagnostic> {
-        if let Some(why) = self.missing_application.as_ref().filter(|_| self.commands.contains(&None)) {
+        if let Some(why) = self
+            .missing_application
+            .as_ref()
+            .filter(|_| self.commands.contains(&None))
+        {
             let error = Diagnostic::error(format!("the job has nothing to run: {why}"));
-            return Err(error.at(self.draft.span(Key::Application)).hint("name one on offer, or give a `command`"));
+            return Err(error
+                .at(self.draft.span(Key::Application))
+                .hint("name one on offer, or give a `command`"));
         }
-        let Some(position) = self.commands.iter().position(Option::is_none).filter(|_| self.script.is_none()) else {
+        let Some(position) = self
+            .commands
+            .iter()
+            .position(Option::is_none)
+            .filter(|_| self.script.is_none())
+        else {
             return Ok(());
         };
         if self.draft.table.has("component") {
             let name = &self.geometry.components[position].name;
             let error = Diagnostic::error(format!("the component `{name}` has nothing to run"));
-            let span = self.draft.span(KeyPath { component: Some(name.clone()), key: Key::Name });
+            let span = self.draft.span(KeyPath {
+                component: Some(name.clone()),
+                key: Key::Name,
+            });
             return Err(error.at(span).hint("give it a `command`"));
         }
-        Err(Diagnostic::error("the job has nothing to run").hint("give it a `command`, an `application` or a `script`"))
+        Err(Diagnostic::error("the job has nothing to run")
+            .hint("give it a `command`, an `application` or a `script`"))
     }
 }

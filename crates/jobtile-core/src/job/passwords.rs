@@ -18,15 +18,28 @@ fn roles_in(url: &str) -> Vec<(String, Role)> {
     let mut roles = Vec::new();
     if let (_, Some(credentials)) = location::without_credentials(url) {
         // A user's name is no secret, unless it stands alone as a token does.
-        let secret = credentials.split_once(':').map_or(credentials.as_str(), |(_, password)| password);
+        let secret = credentials
+            .split_once(':')
+            .map_or(credentials.as_str(), |(_, password)| password);
         let template: Template = secret.parse().unwrap_or_default();
-        roles.extend(template.placeholders().map(|name| (name.to_owned(), Role::Password)));
+        roles.extend(
+            template
+                .placeholders()
+                .map(|name| (name.to_owned(), Role::Password)),
+        );
     }
     let mut follows_scheme = false;
     for piece in url.parse::<Template>().unwrap_or_default().0 {
         match piece {
             Piece::Text(text) => follows_scheme = text.ends_with("://"),
-            Piece::Placeholder(name) => roles.push((name, if follows_scheme { Role::Authority } else { Role::Url })),
+            Piece::Placeholder(name) => roles.push((
+                name,
+                if follows_scheme {
+                    Role::Authority
+                } else {
+                    Role::Url
+                },
+            )),
         }
     }
     roles
@@ -50,7 +63,11 @@ fn strip(item: &mut Item, role: Option<Role>, roles: &[(String, Role)]) {
         (Value::Table(table), None) => {
             let keys: Vec<String> = table.iter().map(|entry| entry.key.clone()).collect();
             for (key, (_, item)) in keys.iter().zip(table.parts_mut()) {
-                let own = roles.iter().filter(|(name, _)| name == key).map(|(_, role)| *role).max();
+                let own = roles
+                    .iter()
+                    .filter(|(name, _)| name == key)
+                    .map(|(_, role)| *role)
+                    .max();
                 strip(item, own, roles);
             }
         }
@@ -64,18 +81,32 @@ impl Draft {
     pub fn set_credentials_aside(&mut self) {
         let mut roles = Vec::new();
         for (key, end) in [(Key::StageIn, "from"), (Key::StageOut, "to")] {
-            let Some(Value::List(items)) = self.table.get_mut(key.name()).map(|item| &mut item.value) else { continue };
+            let Some(Value::List(items)) =
+                self.table.get_mut(key.name()).map(|item| &mut item.value)
+            else {
+                continue;
+            };
             for (position, item) in (1..).zip(items) {
-                let Value::Table(transfer) = &mut item.value else { continue };
-                let Some(Value::Text(url)) = transfer.get_mut(end).map(|item| &mut item.value) else { continue };
+                let Value::Table(transfer) = &mut item.value else {
+                    continue;
+                };
+                let Some(Value::Text(url)) = transfer.get_mut(end).map(|item| &mut item.value)
+                else {
+                    continue;
+                };
                 roles.extend(roles_in(url));
                 if let (plain, Some(credentials)) = location::without_credentials(url) {
                     *url = plain;
-                    self.credentials.insert(format!("{}.{position}", key.name()), credentials);
+                    self.credentials
+                        .insert(format!("{}.{position}", key.name()), credentials);
                 }
             }
         }
-        if let Some(sweep) = self.table.get_mut(Key::Sweep.name()).filter(|_| !roles.is_empty()) {
+        if let Some(sweep) = self
+            .table
+            .get_mut(Key::Sweep.name())
+            .filter(|_| !roles.is_empty())
+        {
             let whole = sweep.clone();
             strip(sweep, None, &roles);
             self.sweep_with_passwords = (*sweep != whole).then_some(whole);

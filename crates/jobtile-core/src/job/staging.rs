@@ -16,7 +16,11 @@ pub enum IfExists {
 }
 
 impl IfExists {
-    pub const ALL: [(&str, Self); 3] = [("fail", Self::Fail), ("overwrite", Self::Overwrite), ("append", Self::Append)];
+    pub const ALL: [(&str, Self); 3] = [
+        ("fail", Self::Fail),
+        ("overwrite", Self::Overwrite),
+        ("append", Self::Append),
+    ];
 }
 
 #[derive(Clone, Debug)]
@@ -40,17 +44,42 @@ pub struct Transfer {
 fn last_part(path: &Template) -> Vec<Piece> {
     let written = path.written();
     let is_url = location::scheme(&written).is_some();
-    let path = if is_url { written.split(['?', '#']).next().unwrap_or_default() } else { &written };
-    let last = path.trim_end_matches('/').rsplit(['/', ':']).next().unwrap_or_default();
+    let path = if is_url {
+        written.split(['?', '#']).next().unwrap_or_default()
+    } else {
+        &written
+    };
+    let last = path
+        .trim_end_matches('/')
+        .rsplit(['/', ':'])
+        .next()
+        .unwrap_or_default();
     let pieces = last.parse::<Template>().unwrap_or_default().0.into_iter();
-    let plain = |text: String| if is_url { location::decoded(&text).replace('/', "_") } else { text };
-    pieces.map(|piece| if let Piece::Text(text) = piece { Piece::Text(plain(text)) } else { piece }).collect()
+    let plain = |text: String| {
+        if is_url {
+            location::decoded(&text).replace('/', "_")
+        } else {
+            text
+        }
+    };
+    pieces
+        .map(|piece| {
+            if let Piece::Text(text) = piece {
+                Piece::Text(plain(text))
+            } else {
+                piece
+            }
+        })
+        .collect()
 }
 
 /// What a value stands for in the name of the job's own file, which is often taken from its source's.
 fn as_file_name(value: String) -> String {
     if value.contains("://") && location::scheme(&value).is_some() {
-        return Template(last_part(&Template::literal(&location::without_credentials(&value).0))).shown();
+        return Template(last_part(&Template::literal(
+            &location::without_credentials(&value).0,
+        )))
+        .shown();
     }
     value
 }
@@ -86,9 +115,10 @@ impl Transfer {
     ) -> Vec<Self> {
         let (is_in, mut position) = (key == Key::StageIn, 0);
         let own_end = |value: &Value| match filled_text(value)? {
-            url if url.contains("://") && location::scheme(&url).is_some() => {
-                Err(Mistake::new("is a URL, and this end is the job's own file", "give a path"))
-            }
+            url if url.contains("://") && location::scheme(&url).is_some() => Err(Mistake::new(
+                "is a URL, and this end is the job's own file",
+                "give a path",
+            )),
             path => template(&path),
         };
         let far_end = |value: &Value| {
@@ -102,34 +132,72 @@ impl Transfer {
         fields.each(key.name(), |fields| {
             position += 1;
             let keys = ["from", "to", "if_exists", "delete_after", "replace"];
-            fields.allow_only(if is_in { &keys } else { &keys[..4] }, &format!("[[{}]]", key.name()));
-            let if_exists = fields.get("if_exists", choice(&IfExists::ALL)).unwrap_or_default();
+            fields.allow_only(
+                if is_in { &keys } else { &keys[..4] },
+                &format!("[[{}]]", key.name()),
+            );
+            let if_exists = fields
+                .get("if_exists", choice(&IfExists::ALL))
+                .unwrap_or_default();
             let delete_after = fields.get("delete_after", flag).unwrap_or(false);
             let replace = fields.within("replace", |tokens| {
                 let token = |tokens: &mut Fields<'_>, name: &String| {
                     tokens.get(name, |value| match template(&fields::text(value)?) {
-                        _ if name.is_empty() => Err(Mistake::new("is no text to look for", "remove it")),
+                        _ if name.is_empty() => {
+                            Err(Mistake::new("is no text to look for", "remove it"))
+                        }
                         new => new.map(|new| (name.clone(), new)),
                     })
                 };
-                tokens.table.iter().filter_map(|entry| token(tokens, &entry.key)).collect()
+                tokens
+                    .table
+                    .iter()
+                    .filter_map(|entry| token(tokens, &entry.key))
+                    .collect()
             });
             let (file, far) = if is_in {
                 let (from, to) = (fields.require("from", far_end), fields.get("to", own_end));
-                (target(to.unwrap_or(Template::literal(".")), from.as_ref()?), from)
+                (
+                    target(to.unwrap_or(Template::literal(".")), from.as_ref()?),
+                    from,
+                )
             } else {
                 let from = fields.require("from", own_end);
-                let to = if delete_after { fields.get("to", far_end) } else { fields.require("to", far_end) };
-                (from.clone()?, to.zip(from).map(|(to, from)| target(to, &from)))
+                let to = if delete_after {
+                    fields.get("to", far_end)
+                } else {
+                    fields.require("to", far_end)
+                };
+                (
+                    from.clone()?,
+                    to.zip(from).map(|(to, from)| target(to, &from)),
+                )
             };
-            let is_whole = file.shown().split('/').all(|part| ["", ".", "..", "~"].contains(&part));
+            let is_whole = file
+                .shown()
+                .split('/')
+                .all(|part| ["", ".", "..", "~"].contains(&part));
             if is_whole && (delete_after || file.shown().is_empty()) {
-                let error = Diagnostic::error("the job's end of this transfer is no file or folder of its own");
+                let error = Diagnostic::error(
+                    "the job's end of this transfer is no file or folder of its own",
+                );
                 fields.report(&["from", "to"], error.hint("give it a name"));
             }
-            let (name, span) = (format!("{}.{position}", key.name()), fields.span(if is_in { "from" } else { "to" }));
+            let (name, span) = (
+                format!("{}.{position}", key.name()),
+                fields.span(if is_in { "from" } else { "to" }),
+            );
             let span = span.or(fields.span("from"));
-            Some(Self { key, name, file, far, if_exists, delete_after, replace: replace.unwrap_or_default(), span })
+            Some(Self {
+                key,
+                name,
+                file,
+                far,
+                if_exists,
+                delete_after,
+                replace: replace.unwrap_or_default(),
+                span,
+            })
         })
     }
 }

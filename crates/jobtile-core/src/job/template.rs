@@ -34,7 +34,13 @@ impl Template {
     }
 
     pub fn placeholders(&self) -> impl Iterator<Item = &str> {
-        self.0.iter().filter_map(|piece| if let Piece::Placeholder(name) = piece { Some(name.as_str()) } else { None })
+        self.0.iter().filter_map(|piece| {
+            if let Piece::Placeholder(name) = piece {
+                Some(name.as_str())
+            } else {
+                None
+            }
+        })
     }
 
     /// As the user would read it, with the placeholders left in.
@@ -52,17 +58,30 @@ impl Template {
     }
 
     pub fn check(self, sweep_keys: &[String]) -> Result<Self, Mistake> {
-        let known = || PLACEHOLDERS.into_iter().chain(sweep_keys.iter().map(String::as_str));
-        let Some(wrong) = self.placeholders().find(|name| !known().any(|known| known == *name)) else {
+        let known = || {
+            PLACEHOLDERS
+                .into_iter()
+                .chain(sweep_keys.iter().map(String::as_str))
+        };
+        let Some(wrong) = self
+            .placeholders()
+            .find(|name| !known().any(|known| known == *name))
+        else {
             return Ok(self);
         };
         let cure = match nearest(wrong, known()) {
             Some(right) => format!("did you mean `{{{{{right}}}}}`?"),
             None => {
-                format!("choose from {}, or write {{{{{{{{ for a literal {{{{", known().collect::<Vec<_>>().join(", "))
+                format!(
+                    "choose from {}, or write {{{{{{{{ for a literal {{{{",
+                    known().collect::<Vec<_>>().join(", ")
+                )
             }
         };
-        Err(Mistake::new(format!("has the unknown placeholder `{{{{{wrong}}}}}`"), cure))
+        Err(Mistake::new(
+            format!("has the unknown placeholder `{{{{{wrong}}}}}`"),
+            cure,
+        ))
     }
 }
 
@@ -79,10 +98,21 @@ impl FromStr for Template {
                 continue;
             }
             // In `{{{name}}`, the first brace is text.
-            let after = after.strip_prefix('{').inspect(|_| text.push('{')).unwrap_or(after);
-            let unclosed = || Mistake::new("has a `{{` that is never closed", "write {{{{ for a literal {{");
+            let after = after
+                .strip_prefix('{')
+                .inspect(|_| text.push('{'))
+                .unwrap_or(after);
+            let unclosed = || {
+                Mistake::new(
+                    "has a `{{` that is never closed",
+                    "write {{{{ for a literal {{",
+                )
+            };
             let (name, after) = after.split_once("}}").ok_or_else(unclosed)?;
-            pieces.extend([Piece::Text(std::mem::take(&mut text)), Piece::Placeholder(name.trim().into())]);
+            pieces.extend([
+                Piece::Text(std::mem::take(&mut text)),
+                Piece::Placeholder(name.trim().into()),
+            ]);
             rest = after;
         }
         pieces.push(Piece::Text(text + rest));
@@ -103,7 +133,10 @@ mod tests {
     #[test]
     fn escaped_text_comes_back_whole() {
         for text in ["{{", "{{{", "{{{{a}}", "}}{"] {
-            assert_eq!(Template::escape(text).parse::<Template>().unwrap().shown(), text);
+            assert_eq!(
+                Template::escape(text).parse::<Template>().unwrap().shown(),
+                text
+            );
         }
     }
 }

@@ -36,9 +36,21 @@ impl<'a, 'l> Chooser<'a, 'l> {
     ) -> Option<Deal<'a>> {
         let (counts, seen) = (vec![0; ledger.menus.len()], HashMap::new());
         let prices = Price::all(ledger, demand, nodes);
-        let mut chooser =
-            Self { prices, ledger, demand, effort, wanted, nodes, counts, seen, inexact_bounds: 0, best: None };
-        let bound = chooser.bound(&ledger.empty(), 0, nodes).filter(|bound| *bound <= wanted.ceiling)?;
+        let mut chooser = Self {
+            prices,
+            ledger,
+            demand,
+            effort,
+            wanted,
+            nodes,
+            counts,
+            seen,
+            inexact_bounds: 0,
+            best: None,
+        };
+        let bound = chooser
+            .bound(&ledger.empty(), 0, nodes)
+            .filter(|bound| *bound <= wanted.ceiling)?;
         chooser.wanted.enough = wanted.enough.max(bound);
         let cuts = effort.cuts();
         chooser.go_on(&ledger.empty(), 0, nodes);
@@ -49,7 +61,9 @@ impl<'a, 'l> Chooser<'a, 'l> {
     }
 
     fn is_done(&self) -> bool {
-        self.best.as_ref().is_some_and(|best| best.cost <= self.wanted.enough)
+        self.best
+            .as_ref()
+            .is_some_and(|best| best.cost <= self.wanted.enough)
     }
 
     /// The least cost with `left` more nodes from the menus at `from` and beyond, if those can hold the job.
@@ -62,32 +76,54 @@ impl<'a, 'l> Chooser<'a, 'l> {
             return None;
         }
         let bound = ledger.least_cost(&hoped, self.demand);
-        Some(self.prices.iter().map(|price| price.bound(ledger, stock, from, left)).fold(bound, Cost::max))
+        Some(
+            self.prices
+                .iter()
+                .map(|price| price.bound(ledger, stock, from, left))
+                .fold(bound, Cost::max),
+        )
     }
 
     /// Whether a menu is just like the one before, which is no larger. It is used only once that one is used up.
     fn has_spare_twin(&self, menu: usize) -> bool {
-        let [earlier, own] = self.ledger.menus[menu.saturating_sub(1)..=menu] else { return false };
+        let [earlier, own] = self.ledger.menus[menu.saturating_sub(1)..=menu] else {
+            return false;
+        };
         self.counts[menu - 1] < earlier.group.count
             && (own.most.len() == 1
                 || (own.group.memory, own.gpus(), own.group.ranks)
                     == (earlier.group.memory, earlier.gpus(), earlier.group.ranks))
-            && own.most.iter().map(|most| most.0).eq(earlier.most.iter().map(|most| most.0))
-            && (own.cores, &own.rules, own.usable()) == (earlier.cores, &earlier.rules, earlier.usable())
+            && own
+                .most
+                .iter()
+                .map(|most| most.0)
+                .eq(earlier.most.iter().map(|most| most.0))
+            && (own.cores, &own.rules, own.usable())
+                == (earlier.cores, &earlier.rules, earlier.usable())
     }
 
     fn go_on(&mut self, stock: &Stock, menu: usize, left: i64) {
         if left == 0 {
             return self.deal(stock);
         }
-        let (key, size) = ((menu, left, self.ledger.sizeless(stock).to_vec()), self.ledger.size(stock));
+        let (key, size) = (
+            (menu, left, self.ledger.sizeless(stock).to_vec()),
+            self.ledger.size(stock),
+        );
         let restricted = self.has_spare_twin(menu);
         if self.seen.get(&key).is_some_and(|earlier| *earlier <= size) {
             return;
         }
         let inexact_before = self.inexact_bounds;
-        let beyond: i64 = self.ledger.menus[menu + 1..].iter().map(|menu| menu.group.count).sum();
-        let most = if restricted { 0 } else { left.min(self.ledger.menus[menu].group.count) };
+        let beyond: i64 = self.ledger.menus[menu + 1..]
+            .iter()
+            .map(|menu| menu.group.count)
+            .sum();
+        let most = if restricted {
+            0
+        } else {
+            left.min(self.ledger.menus[menu].group.count)
+        };
         let mut choices = Vec::new();
         for count in ((left - beyond).max(0)..=most).rev() {
             if self.is_done() || !self.effort.step() {
@@ -115,7 +151,8 @@ impl<'a, 'l> Chooser<'a, 'l> {
     }
 
     fn lacks_room(&self, stock: &Stock, from: usize, left: i64) -> bool {
-        self.demand.ranks.len() == 1 && self.ledger.hoped(stock, from, left)[0] < self.demand.ranks[0].min
+        self.demand.ranks.len() == 1
+            && self.ledger.hoped(stock, from, left)[0] < self.demand.ranks[0].min
     }
 
     fn take(&mut self, stock: &Stock, menu: usize, count: i64, left: i64) {
@@ -127,7 +164,9 @@ impl<'a, 'l> Chooser<'a, 'l> {
     fn deal(&mut self, stock: &Stock) {
         let (bound, effort) = (self.ledger.least_cost(stock, self.demand), self.effort);
         let deal = |steps, wanted| {
-            effort.at_most(steps, || Dealer::deal(self.ledger, &self.counts, self.demand, wanted, effort))
+            effort.at_most(steps, || {
+                Dealer::deal(self.ledger, &self.counts, self.demand, wanted, effort)
+            })
         };
         let (cuts, enough) = (effort.cuts(), self.wanted.enough.max(bound));
         let mut found = None;
@@ -135,7 +174,15 @@ impl<'a, 'l> Chooser<'a, 'l> {
             found = deal(STEPS_AT_THE_BOUND, Wanted::within(enough));
             effort.forgive(cuts);
         }
-        let found = found.or_else(|| deal(STEPS_A_DEAL, Wanted { enough, ..self.wanted }));
+        let found = found.or_else(|| {
+            deal(
+                STEPS_A_DEAL,
+                Wanted {
+                    enough,
+                    ..self.wanted
+                },
+            )
+        });
         if found.as_ref().is_some_and(|deal| deal.cost <= enough) {
             effort.forgive(cuts);
         } else {

@@ -11,7 +11,10 @@ pub struct Effort {
 
 impl Effort {
     pub fn new(steps: u64) -> Self {
-        Self { left: Cell::new(steps), cuts: Cell::new(0) }
+        Self {
+            left: Cell::new(steps),
+            cuts: Cell::new(0),
+        }
     }
 
     /// Takes one step, or records that there is none left.
@@ -55,7 +58,8 @@ impl Effort {
     pub fn afresh<T>(&self, steps: u64, search: impl FnOnce() -> T) -> T {
         let before = self.left.replace(steps);
         let result = search();
-        self.left.set(before.saturating_sub(steps - self.left.get()));
+        self.left
+            .set(before.saturating_sub(steps - self.left.get()));
         result
     }
 }

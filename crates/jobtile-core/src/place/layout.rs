@@ -52,25 +52,56 @@ fn partition<T: PartialEq>(labels: impl Iterator<Item = T>) -> Vec<Vec<usize>> {
 impl Layout {
     pub fn of(topology: &Topology) -> Self {
         let cores = topology.cores();
-        let labels = |core: usize| [Some(cores[core].socket), cores[core].numa, Some(cores[core].l3)];
-        let mut cells: Vec<Cell> = partition((0..cores.len()).map(|core| (labels(core), cores[core].cpus.len())))
-            .into_iter()
-            .map(|members| Cell { threads: cores[members[0]].cpus.len() as u32, cores: members, domain: [0; 3] })
-            .collect();
-        let domains = LEVELS.map(|level| partition(cells.iter().map(|cell| labels(cell.cores[0])[level])));
+        let labels = |core: usize| {
+            [
+                Some(cores[core].socket),
+                cores[core].numa,
+                Some(cores[core].l3),
+            ]
+        };
+        let mut cells: Vec<Cell> =
+            partition((0..cores.len()).map(|core| (labels(core), cores[core].cpus.len())))
+                .into_iter()
+                .map(|members| Cell {
+                    threads: cores[members[0]].cpus.len() as u32,
+                    cores: members,
+                    domain: [0; 3],
+                })
+                .collect();
+        let domains =
+            LEVELS.map(|level| partition(cells.iter().map(|cell| labels(cell.cores[0])[level])));
         for level in LEVELS {
             for (domain, members) in domains[level].iter().enumerate() {
-                members.iter().for_each(|cell| cells[*cell].domain[level] = domain);
+                members
+                    .iter()
+                    .for_each(|cell| cells[*cell].domain[level] = domain);
             }
         }
         let distances = topology.gpus().iter().map(|gpu| {
-            let attached = |cell: &Cell| cell.cores.iter().any(|core| cores[*core].cpus.intersects(&gpu.near));
+            let attached = |cell: &Cell| {
+                cell.cores
+                    .iter()
+                    .any(|core| cores[*core].cpus.intersects(&gpu.near))
+            };
             let attached: Vec<bool> = cells.iter().map(attached).collect();
-            let beside = |cell: &Cell| domains[SOCKET][cell.domain[SOCKET]].iter().any(|other| attached[*other]);
-            cells.iter().zip(&attached).map(|(cell, near)| u8::from(!near) + u8::from(!beside(cell))).collect()
+            let beside = |cell: &Cell| {
+                domains[SOCKET][cell.domain[SOCKET]]
+                    .iter()
+                    .any(|other| attached[*other])
+            };
+            cells
+                .iter()
+                .zip(&attached)
+                .map(|(cell, near)| u8::from(!near) + u8::from(!beside(cell)))
+                .collect()
         });
         let gpu_distances = distances.collect();
-        let mut layout = Self { cells, domains, homes: Vec::new(), gpu_distances };
+        let mut layout = Self {
+            cells,
+            domains,
+            homes: Vec::new(),
+            gpu_distances,
+        };
         layout.homes = layout.find_homes();
         layout
     }
@@ -93,16 +124,34 @@ impl Layout {
     fn find_homes(&self) -> Vec<Home> {
         let mut sets: Vec<Vec<usize>> = (0..self.cells.len()).map(|cell| vec![cell]).collect();
         for kept_levels in 0..1 << LEVELS.len() {
-            let kept = |cell: &Cell| LEVELS.map(|level| cell.domain[level] * (kept_levels >> level & 1));
-            sets.extend(partition(self.cells.iter().map(kept)).into_iter().filter(|cells| cells.len() > 1));
+            let kept =
+                |cell: &Cell| LEVELS.map(|level| cell.domain[level] * (kept_levels >> level & 1));
+            sets.extend(
+                partition(self.cells.iter().map(kept))
+                    .into_iter()
+                    .filter(|cells| cells.len() > 1),
+            );
         }
-        let mut ranked: Vec<_> =
-            sets.into_iter().map(|cells| ((self.straddling(cells.iter().copied()), cells.len() > 1), cells)).collect();
+        let mut ranked: Vec<_> = sets
+            .into_iter()
+            .map(|cells| {
+                (
+                    (self.straddling(cells.iter().copied()), cells.len() > 1),
+                    cells,
+                )
+            })
+            .collect();
         ranked.sort();
         ranked.dedup();
         let tiers = ranked.chunk_by(|a, b| a.0 == b.0).enumerate();
         let homes = tiers.flat_map(|(tier, homes)| homes.iter().map(move |home| (tier, home)));
-        homes.map(|(tier, ((cost, _), cells))| Home { cells: cells.clone(), tier, cost: *cost }).collect()
+        homes
+            .map(|(tier, ((cost, _), cells))| Home {
+                cells: cells.clone(),
+                tier,
+                cost: *cost,
+            })
+            .collect()
     }
 
     /// The most cores that lie in `count` sockets.
@@ -126,6 +175,10 @@ impl Layout {
     }
 
     pub fn most_threads(&self) -> u32 {
-        self.cells.iter().map(|cell| cell.threads).max().unwrap_or(1)
+        self.cells
+            .iter()
+            .map(|cell| cell.threads)
+            .max()
+            .unwrap_or(1)
     }
 }

@@ -21,7 +21,13 @@ pub struct Granted {
 
 impl Granted {
     pub fn cores(hosts: HostList, cores: u32) -> Self {
-        Self { hosts, cores, gpus: None, memory: None, ranks: None }
+        Self {
+            hosts,
+            cores,
+            gpus: None,
+            memory: None,
+            ranks: None,
+        }
     }
 }
 
@@ -38,13 +44,19 @@ impl Grant {
             c == ',' && !in_brackets
         });
         for part in parts {
-            let (hosts, cores) =
-                part.split_once(':').map_or((part, None), |(hosts, cores)| (hosts, Some(cores.trim())));
+            let (hosts, cores) = part
+                .split_once(':')
+                .map_or((part, None), |(hosts, cores)| (hosts, Some(cores.trim())));
             let hosts: HostList = hosts.parse()?;
             let cores = match cores.map(str::parse) {
                 Some(Ok(cores @ 1..)) if !hosts.is_empty() => Some(cores),
                 None if !hosts.is_empty() => None,
-                _ => return Err(Mistake::new(format!("has `{part}`, which is not a host and a count of cores"), cure)),
+                _ => {
+                    return Err(Mistake::new(
+                        format!("has `{part}`, which is not a host and a count of cores"),
+                        cure,
+                    ));
+                }
             };
             let unknown = hosts.difference(&cluster.hosts());
             if !unknown.is_empty() {
@@ -54,18 +66,29 @@ impl Grant {
                 ));
             }
             for nodes in cluster.nodes() {
-                let (these, own) = (hosts.intersection(&nodes.hosts), nodes.kind.usable.core_count());
+                let (these, own) = (
+                    hosts.intersection(&nodes.hosts),
+                    nodes.kind.usable.core_count(),
+                );
                 match cores.unwrap_or(own) {
                     _ if these.is_empty() => {}
                     cores if cores <= own => grant.0.push(Granted::cores(these, cores)),
                     cores => {
-                        return Err(Mistake::new(format!("gives {cores} cores of {these}, which has {own}"), cure));
+                        return Err(Mistake::new(
+                            format!("gives {cores} cores of {these}, which has {own}"),
+                            cure,
+                        ));
                     }
                 }
             }
             all.extend(&hosts);
         }
-        all.repeated().map_or(Ok(grant), |host| Err(Mistake::new(format!("names {host} twice"), "add up its cores")))
+        all.repeated().map_or(Ok(grant), |host| {
+            Err(Mistake::new(
+                format!("names {host} twice"),
+                "add up its cores",
+            ))
+        })
     }
 }
 
@@ -113,7 +136,8 @@ impl Offer {
     pub fn add(&mut self, group: Group) {
         let alike = |old: &&mut Group| {
             Arc::ptr_eq(&old.kind, &group.kind)
-                && (old.cores, old.gpus, old.memory, old.ranks) == (group.cores, group.gpus, group.memory, group.ranks)
+                && (old.cores, old.gpus, old.memory, old.ranks)
+                    == (group.cores, group.gpus, group.memory, group.ranks)
         };
         if let Some(old) = self.groups.iter_mut().find(alike) {
             old.hosts.extend(&group.hosts);
@@ -133,19 +157,28 @@ impl Offer {
 
     pub fn hosts(&self) -> HostList {
         let mut hosts = HostList::default();
-        self.groups.iter().for_each(|group| hosts.extend(&group.hosts));
+        self.groups
+            .iter()
+            .for_each(|group| hosts.extend(&group.hosts));
         hosts
     }
 }
 
 impl<'a> Site<'a> {
     pub fn idle(cluster: &'a Cluster) -> Self {
-        Self { cluster, grant: None }
+        Self {
+            cluster,
+            grant: None,
+        }
     }
 
     /// The queue that the job goes to, if one is known. A grant has settled that already.
     pub fn queue(&self, geometry: &'a Geometry) -> Option<&'a str> {
-        geometry.queue.as_deref().or(self.cluster.default_queue.as_deref().filter(|_| self.grant.is_none()))
+        geometry.queue.as_deref().or(self
+            .cluster
+            .default_queue
+            .as_deref()
+            .filter(|_| self.grant.is_none()))
     }
 
     pub fn offer(&self, geometry: &Geometry) -> Offer {
@@ -154,29 +187,57 @@ impl<'a> Site<'a> {
             if let Some(reason) = self.objection(nodes, geometry) {
                 return offer.rule_out(&group.hosts, reason);
             }
-            let Some(named) = &geometry.hosts else { return offer.add(group) };
+            let Some(named) = &geometry.hosts else {
+                return offer.add(group);
+            };
             offer.rule_out(&group.hosts.difference(named), "not among `hosts`".into());
             let hosts = group.hosts.intersection(named);
-            offer.add(Group { count: hosts.len() as i64, hosts, ..group });
+            offer.add(Group {
+                count: hosts.len() as i64,
+                hosts,
+                ..group
+            });
         };
         let Some(grant) = self.grant else {
             for nodes in self.cluster.nodes() {
                 let whole = Group::whole(nodes.hosts.clone(), &nodes.kind);
-                let cores = nodes.slots_in(self.queue(geometry)).map_or(whole.cores, |slots| slots.min(whole.cores));
-                let gpus = nodes.kind.gpus_of_type(geometry.gpu_type.as_deref().filter(|_| geometry.wants_gpus()));
-                consider(nodes, Group { cores, gpus, ..whole });
+                let cores = nodes
+                    .slots_in(self.queue(geometry))
+                    .map_or(whole.cores, |slots| slots.min(whole.cores));
+                let gpus = nodes.kind.gpus_of_type(
+                    geometry
+                        .gpu_type
+                        .as_deref()
+                        .filter(|_| geometry.wants_gpus()),
+                );
+                consider(
+                    nodes,
+                    Group {
+                        cores,
+                        gpus,
+                        ..whole
+                    },
+                );
             }
             return offer;
         };
-        for (granted, nodes) in
-            grant.0.iter().flat_map(|one| self.cluster.nodes().iter().map(move |nodes| (one, nodes)))
+        for (granted, nodes) in grant
+            .0
+            .iter()
+            .flat_map(|one| self.cluster.nodes().iter().map(move |nodes| (one, nodes)))
         {
             let whole = Group::whole(granted.hosts.intersection(&nodes.hosts), &nodes.kind);
             let gpus = granted.gpus.map_or(whole.gpus, |gpus| gpus.min(whole.gpus));
             let memory = granted.memory.into_iter().chain(whole.memory).min();
             consider(
                 nodes,
-                Group { cores: granted.cores.min(whole.cores), gpus, memory, ranks: granted.ranks, ..whole },
+                Group {
+                    cores: granted.cores.min(whole.cores),
+                    gpus,
+                    memory,
+                    ranks: granted.ranks,
+                    ..whole
+                },
             );
         }
         offer
@@ -192,12 +253,22 @@ impl<'a> Site<'a> {
                 return Some(format!("with {own}"));
             }
         }
-        let missing = geometry.features.iter().find(|feature| !nodes.kind.has_feature(feature));
-        if let Some(feature) = missing.filter(|_| self.cluster.nodes().iter().any(|any| !any.kind.features.is_empty()))
-        {
+        let missing = geometry
+            .features
+            .iter()
+            .find(|feature| !nodes.kind.has_feature(feature));
+        if let Some(feature) = missing.filter(|_| {
+            self.cluster
+                .nodes()
+                .iter()
+                .any(|any| !any.kind.features.is_empty())
+        }) {
             return Some(format!("without the feature {feature}"));
         }
-        let wanted = geometry.gpu_type.as_ref().filter(|_| geometry.wants_gpus())?;
+        let wanted = geometry
+            .gpu_type
+            .as_ref()
+            .filter(|_| geometry.wants_gpus())?;
         let own: Vec<&str> = nodes.kind.gpu_type_names().collect();
         let is_among = own.is_empty() || own.iter().any(|name| name.eq_ignore_ascii_case(wanted));
         (!is_among).then(|| format!("with GPUs of type {}", own.join(" and ")))

@@ -57,19 +57,39 @@ pub struct Task<'a> {
 impl Task<'_> {
     pub fn solve(self, effort: &Effort) -> Option<Packing> {
         let (pools, pool_of) = Pool::all(self.rules, self.budget.hwthreads < u32::MAX);
-        let mut classes: Vec<usize> = (0..self.bound.len()).filter(|class| self.bound[*class] > 0).collect();
+        let mut classes: Vec<usize> = (0..self.bound.len())
+            .filter(|class| self.bound[*class] > 0)
+            .collect();
         let threads = self.layout.most_threads();
         let hwthreads_of = |class: &Class| class.width * threads / class.units_in_core(threads);
         classes.sort_by_key(|class| std::cmp::Reverse(hwthreads_of(&self.rules.classes[*class])));
         let mut order = Vec::new();
         let homes: Vec<usize> = (0..self.layout.homes.len()).collect();
-        for tier in homes.chunk_by(|a, b| self.layout.homes[*a].tier == self.layout.homes[*b].tier) {
-            order.extend(classes.iter().flat_map(|class| tier.iter().map(|home| (*home, *class))));
+        for tier in homes.chunk_by(|a, b| self.layout.homes[*a].tier == self.layout.homes[*b].tier)
+        {
+            order.extend(
+                classes
+                    .iter()
+                    .flat_map(|class| tier.iter().map(|home| (*home, *class))),
+            );
         }
-        let start = Packing { rooms: vec![Room::default(); self.open.len() * pools.len()], ..Packing::default() };
-        let mut packer =
-            Packer { task: self, effort, pools, pool_of, order, every_split: false, floor: Cost::ZERO, best: None };
-        packer.floor = packer.outlook(&start, self.bound, 0).filter(|_| packer.within_budget())?;
+        let start = Packing {
+            rooms: vec![Room::default(); self.open.len() * pools.len()],
+            ..Packing::default()
+        };
+        let mut packer = Packer {
+            task: self,
+            effort,
+            pools,
+            pool_of,
+            order,
+            every_split: false,
+            floor: Cost::ZERO,
+            best: None,
+        };
+        packer.floor = packer
+            .outlook(&start, self.bound, 0)
+            .filter(|_| packer.within_budget())?;
         packer.floor += packer.least_gpu_cost();
 
         let cuts = effort.cuts();
@@ -91,9 +111,15 @@ impl Task<'_> {
         let ranks = self.bound.iter().chain(self.floating).sum();
         let each = (0..self.bound.len()).flat_map(|class| {
             let floating = std::iter::repeat_n(Vec::new(), self.floating[class] as usize);
-            cells(class).into_iter().chain(floating).map(move |cells| (class, cells))
+            cells(class)
+                .into_iter()
+                .chain(floating)
+                .map(move |cells| (class, cells))
         });
-        let wish = |(position, (class, cells))| Wish { cells, gpus: gpus::wanted(self.rules, class, position, ranks) };
+        let wish = |(position, (class, cells))| Wish {
+            cells,
+            gpus: gpus::wanted(self.rules, class, position, ranks),
+        };
         (0..).zip(each).map(wish).collect()
     }
 }
@@ -116,7 +142,9 @@ impl Packer<'_> {
     }
 
     fn is_done(&self) -> bool {
-        self.best.as_ref().is_some_and(|best| self.task.any || best.cost <= self.floor)
+        self.best
+            .as_ref()
+            .is_some_and(|best| self.task.any || best.cost <= self.floor)
     }
 
     fn uses_gpus(&self) -> bool {
@@ -125,8 +153,9 @@ impl Packer<'_> {
 
     /// Otherwise whatever a rank leaves of its home is as good as anything else that it could have left.
     fn splits_matter(&self) -> bool {
-        let particular =
-            |class: &Class| class.unit == Unit::Hwthread || class.share > 1 || class.limits.looks_inside_nodes();
+        let particular = |class: &Class| {
+            class.unit == Unit::Hwthread || class.share > 1 || class.limits.looks_inside_nodes()
+        };
         self.uses_gpus()
             || self.task.rules.limits.looks_inside_nodes()
             || self.task.rules.classes.iter().any(particular)
@@ -135,31 +164,52 @@ impl Packer<'_> {
     fn within_budget(&self) -> bool {
         let threads = self.task.layout.most_threads();
         let (mut cores, mut hwthreads) = (0, 0);
-        for (position, pool) in self.pools.iter().enumerate().filter(|(_, pool)| pool.unit != Unit::Floating) {
+        for (position, pool) in self
+            .pools
+            .iter()
+            .enumerate()
+            .filter(|(_, pool)| pool.unit != Unit::Floating)
+        {
             let members = (0..self.pool_of.len()).filter(|class| self.pool_of[*class] == position);
             let sum = |each: &dyn Fn(&Class) -> u32| -> u64 {
                 members
                     .clone()
-                    .map(|class| u64::from(self.task.bound[class]) * u64::from(each(self.class(class))))
+                    .map(|class| {
+                        u64::from(self.task.bound[class]) * u64::from(each(self.class(class)))
+                    })
                     .sum()
             };
             let units = sum(&|class| class.width).div_ceil(pool.share.into());
-            let touches =
-                pool.per_core.map_or(0, |limit| sum(&|class| class.width.div_ceil(threads)).div_ceil(limit.into()));
-            cores += touches.max(if pool.unit == Unit::Core { units } else { units.div_ceil(threads.into()) });
+            let touches = pool.per_core.map_or(0, |limit| {
+                sum(&|class| class.width.div_ceil(threads)).div_ceil(limit.into())
+            });
+            cores += touches.max(if pool.unit == Unit::Core {
+                units
+            } else {
+                units.div_ceil(threads.into())
+            });
             hwthreads += units;
         }
         let open: u32 = self.task.open.iter().sum();
-        cores <= open.min(self.task.budget.cores).into() && hwthreads <= self.task.budget.hwthreads.into()
+        cores <= open.min(self.task.budget.cores).into()
+            && hwthreads <= self.task.budget.hwthreads.into()
     }
 
-    fn descend(&mut self, state: &Packing, left: &[u32], mut step: usize, mut after: Option<&[u32]>) {
+    fn descend(
+        &mut self,
+        state: &Packing,
+        left: &[u32],
+        mut step: usize,
+        mut after: Option<&[u32]>,
+    ) {
         if left.iter().all(|count| *count == 0) {
             return self.finish(state);
         }
         while step < self.order.len() && !self.is_done() {
             let (home, class) = self.order[step];
-            if left[class] > 0 && self.room_for(state, class, &self.task.layout.homes[home].cells) > 0 {
+            if left[class] > 0
+                && self.room_for(state, class, &self.task.layout.homes[home].cells) > 0
+            {
                 if !self.effort.step() || !self.is_promising(state, left, step) {
                     return;
                 }
@@ -175,33 +225,73 @@ impl Packer<'_> {
     }
 
     /// Tries the ways to divide a rank among the cells of a home, in falling order from `after`.
-    fn try_splits(&mut self, state: &Packing, left: &[u32], step: usize, after: Option<&[u32]>, wanted: u32) {
+    fn try_splits(
+        &mut self,
+        state: &Packing,
+        left: &[u32],
+        step: usize,
+        after: Option<&[u32]>,
+        wanted: u32,
+    ) {
         let (home, class) = self.order[step];
         let cells = &self.task.layout.homes[home].cells;
         if cells.len() == 1 && after.is_some() {
             return;
         }
-        let most: Vec<u32> = cells.iter().map(|cell| self.reach(state, class, *cell)).collect();
-        let mut amounts = next_split(&most, self.class(class).width, after.filter(|_| self.every_split));
+        let most: Vec<u32> = cells
+            .iter()
+            .map(|cell| self.reach(state, class, *cell))
+            .collect();
+        let mut amounts = next_split(
+            &most,
+            self.class(class).width,
+            after.filter(|_| self.every_split),
+        );
         while let Some(current) = amounts {
-            let split: Vec<_> = cells.iter().copied().zip(current.iter().copied()).filter(|part| part.1 > 0).collect();
-            let most_ranks =
-                split.iter().map(|(cell, units)| self.seats(state, class, *cell) / u64::from(*units)).min();
-            let most_ranks =
-                most_ranks.unwrap_or(0).min(self.admitted(state, class, &split).min(left[class]).into()) as u32;
+            let split: Vec<_> = cells
+                .iter()
+                .copied()
+                .zip(current.iter().copied())
+                .filter(|part| part.1 > 0)
+                .collect();
+            let most_ranks = split
+                .iter()
+                .map(|(cell, units)| self.seats(state, class, *cell) / u64::from(*units))
+                .min();
+            let most_ranks = most_ranks
+                .unwrap_or(0)
+                .min(self.admitted(state, class, &split).min(left[class]).into())
+                as u32;
             let first = wanted.min(most_ranks);
             let mut placed = false;
-            for count in (first..=most_ranks).chain((1..first).rev()).filter(|count| *count > 0) {
+            for count in (first..=most_ranks)
+                .chain((1..first).rev())
+                .filter(|count| *count > 0)
+            {
                 if self.is_done() || !self.effort.step() {
                     return;
                 }
-                let Some(next) = self.placed(state, Batch { class, count, split: split.clone() }) else { continue };
+                let Some(next) = self.placed(
+                    state,
+                    Batch {
+                        class,
+                        count,
+                        split: split.clone(),
+                    },
+                ) else {
+                    continue;
+                };
                 let mut left = left.to_vec();
                 left[class] -= count;
                 placed = true;
                 // A batch that stops short of its split's room goes on to the next home, so that counts stay unique.
                 let stays = self.every_split || count == most_ranks;
-                self.descend(&next, &left, step + usize::from(!stays), stays.then_some(&current));
+                self.descend(
+                    &next,
+                    &left,
+                    step + usize::from(!stays),
+                    stays.then_some(&current),
+                );
             }
             if placed && !self.every_split || !self.effort.step() {
                 return;
@@ -215,34 +305,51 @@ impl Packer<'_> {
         if self.uses_gpus() && !self.task.any {
             let wishes = self.task.gpu_wishes(|class| {
                 let own = state.batches.iter().filter(|batch| batch.class == class);
-                own.flat_map(|batch| vec![batch.split.iter().map(|part| part.0).collect(); batch.count as usize])
-                    .collect()
+                own.flat_map(|batch| {
+                    vec![batch.split.iter().map(|part| part.0).collect(); batch.count as usize]
+                })
+                .collect()
             });
             cost += gpus::assign(self.task.layout, self.task.rules, &wishes).1;
         }
         if self.best.as_ref().is_none_or(|best| cost < best.cost) {
-            self.best = Some(Packing { cost, ..state.clone() });
+            self.best = Some(Packing {
+                cost,
+                ..state.clone()
+            });
         }
     }
 
     fn placed(&self, state: &Packing, batch: Batch) -> Option<Packing> {
         let pool = self.pool_of[batch.class];
         let mut next = state.clone();
-        next.cost += self.task.layout.straddling(batch.split.iter().map(|part| part.0)) * batch.count.into();
+        next.cost += self
+            .task
+            .layout
+            .straddling(batch.split.iter().map(|part| part.0))
+            * batch.count.into();
         next.batches.push(batch.clone());
         for &(cell, _) in &batch.split {
             let size = self.task.open[cell] - self.cores_of_others(state, pool, cell);
             if self.pools[pool].is_seated_by_trial() {
-                let seats: u64 = self.parts(&next, pool, cell).map(|(ranks, units)| u64::from(ranks * units)).sum();
+                let seats: u64 = self
+                    .parts(&next, pool, cell)
+                    .map(|(ranks, units)| u64::from(ranks * units))
+                    .sum();
                 self.effort.spend(seats * u64::from(size) / 64);
             }
-            let room =
-                self.pools[pool].room_for(self.parts(&next, pool, cell), size, self.task.layout.cells[cell].threads)?;
+            let room = self.pools[pool].room_for(
+                self.parts(&next, pool, cell),
+                size,
+                self.task.layout.cells[cell].threads,
+            )?;
             let before = std::mem::replace(&mut next.rooms[cell * self.pools.len() + pool], room);
             next.used.cores = next.used.cores + room.cores - before.cores;
             next.used.hwthreads = next.used.hwthreads + room.hwthreads - before.hwthreads;
         }
-        (next.used.cores <= self.task.budget.cores && next.used.hwthreads <= self.task.budget.hwthreads).then_some(next)
+        (next.used.cores <= self.task.budget.cores
+            && next.used.hwthreads <= self.task.budget.hwthreads)
+            .then_some(next)
     }
 
     /// The (ranks, units) that a pool has in a cell.
@@ -252,8 +359,17 @@ impl Packer<'_> {
         pool: usize,
         cell: usize,
     ) -> impl Iterator<Item = (u32, u32)> + Clone + 's {
-        let own = state.batches.iter().filter(move |batch| self.pool_of[batch.class] == pool);
-        own.filter_map(move |batch| batch.split.iter().find(|part| part.0 == cell).map(|part| (batch.count, part.1)))
+        let own = state
+            .batches
+            .iter()
+            .filter(move |batch| self.pool_of[batch.class] == pool);
+        own.filter_map(move |batch| {
+            batch
+                .split
+                .iter()
+                .find(|part| part.0 == cell)
+                .map(|part| (batch.count, part.1))
+        })
     }
 
     fn cores_of_others(&self, state: &Packing, pool: usize, cell: usize) -> u32 {
@@ -263,59 +379,118 @@ impl Packer<'_> {
 
     fn units(&self, state: &Packing, class: usize, cell: usize) -> u32 {
         let cores = self.task.open[cell] - self.cores_of_others(state, self.pool_of[class], cell);
-        cores * self.class(class).units_in_core(self.task.layout.cells[cell].threads)
+        cores
+            * self
+                .class(class)
+                .units_in_core(self.task.layout.cells[cell].threads)
     }
 
     /// The free seats in a cell, where each unit has a seat for each rank that may share it.
     fn seats(&self, state: &Packing, class: usize, cell: usize) -> u64 {
-        let (pool, units) = (self.pool_of[class], u64::from(self.units(state, class, cell)));
-        let parts = self.parts(state, pool, cell).map(|(ranks, units)| (u64::from(ranks), u64::from(units)));
-        let free =
-            units * u64::from(self.class(class).share) - parts.clone().map(|(ranks, units)| ranks * units).sum::<u64>();
-        let Some(limit) = self.pools[pool].per_core else { return free };
+        let (pool, units) = (
+            self.pool_of[class],
+            u64::from(self.units(state, class, cell)),
+        );
+        let parts = self
+            .parts(state, pool, cell)
+            .map(|(ranks, units)| (u64::from(ranks), u64::from(units)));
+        let free = units * u64::from(self.class(class).share)
+            - parts
+                .clone()
+                .map(|(ranks, units)| ranks * units)
+                .sum::<u64>();
+        let Some(limit) = self.pools[pool].per_core else {
+            return free;
+        };
         let threads = u64::from(self.task.layout.cells[cell].threads);
-        let visits: u64 = parts.map(|(ranks, units)| ranks * units.div_ceil(threads)).sum();
+        let visits: u64 = parts
+            .map(|(ranks, units)| ranks * units.div_ceil(threads))
+            .sum();
         free.min(
-            (units / threads * u64::from(limit)).saturating_sub(visits) * threads.min(self.class(class).width.into()),
+            (units / threads * u64::from(limit)).saturating_sub(visits)
+                * threads.min(self.class(class).width.into()),
         )
     }
 
     /// The most units that one more rank can have in a cell.
     fn reach(&self, state: &Packing, class: usize, cell: usize) -> u32 {
         let admitted = self.admitted(state, class, &[(cell, 1)]) > 0;
-        if admitted { self.seats(state, class, cell).min(self.units(state, class, cell).into()) as u32 } else { 0 }
+        if admitted {
+            self.seats(state, class, cell)
+                .min(self.units(state, class, cell).into()) as u32
+        } else {
+            0
+        }
     }
 
     /// How many more ranks of a class may touch a socket or a NUMA domain.
-    fn visits_left(&self, state: &Packing, class: usize, level: usize, domain: usize) -> Option<u32> {
-        let touches =
-            |batch: &&Batch| batch.split.iter().any(|part| self.task.layout.cells[part.0].domain[level] == domain);
+    fn visits_left(
+        &self,
+        state: &Packing,
+        class: usize,
+        level: usize,
+        domain: usize,
+    ) -> Option<u32> {
+        let touches = |batch: &&Batch| {
+            batch
+                .split
+                .iter()
+                .any(|part| self.task.layout.cells[part.0].domain[level] == domain)
+        };
         let left = |limit: u32, own: bool| {
-            let counted = state.batches.iter().filter(|batch| !own || batch.class == class).filter(touches);
+            let counted = state
+                .batches
+                .iter()
+                .filter(|batch| !own || batch.class == class)
+                .filter(touches);
             limit - counted.map(|batch| batch.count).sum::<u32>()
         };
-        let of_all = self.task.rules.limits.domain.get(level)?.map(|limit| left(limit, false));
-        super::rules::lesser(of_all, self.class(class).limits.domain[level].map(|limit| left(limit, true)))
+        let of_all = self
+            .task
+            .rules
+            .limits
+            .domain
+            .get(level)?
+            .map(|limit| left(limit, false));
+        super::rules::lesser(
+            of_all,
+            self.class(class).limits.domain[level].map(|limit| left(limit, true)),
+        )
     }
 
     fn admitted(&self, state: &Packing, class: usize, split: &[(usize, u32)]) -> u32 {
-        let places = split
-            .iter()
-            .flat_map(|part| [SOCKET, NUMA].map(|level| (level, self.task.layout.cells[part.0].domain[level])));
-        places.filter_map(|(level, domain)| self.visits_left(state, class, level, domain)).min().unwrap_or(u32::MAX)
+        let places = split.iter().flat_map(|part| {
+            [SOCKET, NUMA].map(|level| (level, self.task.layout.cells[part.0].domain[level]))
+        });
+        places
+            .filter_map(|(level, domain)| self.visits_left(state, class, level, domain))
+            .min()
+            .unwrap_or(u32::MAX)
     }
 
     /// No more ranks than this fit wholly in these cells.
     fn room_for(&self, state: &Packing, class: usize, cells: &[usize]) -> u32 {
         let width = self.class(class).width;
-        if width == 0 || cells.iter().map(|cell| self.reach(state, class, *cell)).sum::<u32>() < width {
+        if width == 0
+            || cells
+                .iter()
+                .map(|cell| self.reach(state, class, *cell))
+                .sum::<u32>()
+                < width
+        {
             return 0;
         }
-        let seats: u64 = cells.iter().map(|cell| self.seats(state, class, *cell)).sum();
+        let seats: u64 = cells
+            .iter()
+            .map(|cell| self.seats(state, class, *cell))
+            .sum();
         let mut most = (seats / u64::from(width)).min(u32::MAX.into()) as u32;
         for level in [SOCKET, NUMA] {
             let domain_of = |cell: &usize| self.task.layout.cells[*cell].domain[level];
-            if self.visits_left(state, class, level, domain_of(&cells[0])).is_none() {
+            if self
+                .visits_left(state, class, level, domain_of(&cells[0]))
+                .is_none()
+            {
                 continue;
             }
             let (mut visits, mut whole, mut widest) = (0, 0, 1);
@@ -323,12 +498,18 @@ impl Packer<'_> {
                 let inside = || members.iter().filter(|cell| cells.contains(cell));
                 let reach: u32 = inside().map(|cell| self.reach(state, class, *cell)).sum();
                 let seats: u64 = inside().map(|cell| self.seats(state, class, *cell)).sum();
-                let left = u64::from(self.visits_left(state, class, level, domain).unwrap_or(0)).min(seats);
+                let left = u64::from(self.visits_left(state, class, level, domain).unwrap_or(0))
+                    .min(seats);
                 visits += left;
-                whole += if reach >= width { left.min(seats / u64::from(width)) } else { 0 };
+                whole += if reach >= width {
+                    left.min(seats / u64::from(width))
+                } else {
+                    0
+                };
                 widest = widest.max(reach);
             }
-            most = most.min((whole + (visits - whole) / u64::from(width.div_ceil(widest).max(2))) as u32);
+            most = most
+                .min((whole + (visits - whole) / u64::from(width.div_ceil(widest).max(2))) as u32);
         }
         most
     }
@@ -342,14 +523,25 @@ impl Packer<'_> {
             if self.room_for(state, class, &all) < count {
                 return None;
             }
-            for level in LEVELS.into_iter().filter(|level| !self.task.any && layout.domains[*level].len() > 1) {
+            for level in LEVELS
+                .into_iter()
+                .filter(|level| !self.task.any && layout.domains[*level].len() > 1)
+            {
                 let mut is_open = vec![false; layout.domains[level].len()];
-                let ahead = self.order[step..].iter().filter(|next| next.1 == class).map(|next| &layout.homes[next.0]);
+                let ahead = self.order[step..]
+                    .iter()
+                    .filter(|next| next.1 == class)
+                    .map(|next| &layout.homes[next.0]);
                 for home in ahead.filter(|home| home.cost.0[level] == 0) {
                     is_open[layout.cells[home.cells[0]].domain[level]] = true;
                 }
-                let open = layout.domains[level].iter().zip(is_open).filter(|(_, is_open)| *is_open);
-                let whole: i64 = open.map(|(cells, _)| i64::from(self.room_for(state, class, cells))).sum();
+                let open = layout.domains[level]
+                    .iter()
+                    .zip(is_open)
+                    .filter(|(_, is_open)| *is_open);
+                let whole: i64 = open
+                    .map(|(cells, _)| i64::from(self.room_for(state, class, cells)))
+                    .sum();
                 cost.0[level] += (i64::from(count) - whole).max(0);
             }
         }
@@ -357,17 +549,26 @@ impl Packer<'_> {
     }
 
     fn is_promising(&self, state: &Packing, left: &[u32], step: usize) -> bool {
-        let Some(best) = &self.best else { return step == 0 || self.outlook(state, left, step).is_some() };
-        self.outlook(state, left, step).is_some_and(|outlook| outlook.max(self.floor) < best.cost)
+        let Some(best) = &self.best else {
+            return step == 0 || self.outlook(state, left, step).is_some();
+        };
+        self.outlook(state, left, step)
+            .is_some_and(|outlook| outlook.max(self.floor) < best.cost)
     }
 
     fn gpus_a_rank(&self, class: usize) -> u32 {
-        gpus::wanted(self.task.rules, class, 0, self.task.bound.iter().chain(self.task.floating).sum())
+        gpus::wanted(
+            self.task.rules,
+            class,
+            0,
+            self.task.bound.iter().chain(self.task.floating).sum(),
+        )
     }
 
     fn gpu_seats(&self, cells: &[usize], reach: u8) -> u32 {
         let near = |distances: &&Vec<u8>| cells.iter().any(|cell| distances[*cell] <= reach);
-        self.task.layout.gpu_distances.iter().filter(near).count() as u32 * self.task.rules.processes_per_gpu
+        self.task.layout.gpu_distances.iter().filter(near).count() as u32
+            * self.task.rules.processes_per_gpu
     }
 
     /// The GPUs that are far in every packing whose straddling is the least: those for which no rank fits nearby.
@@ -377,24 +578,44 @@ impl Packer<'_> {
             return cost;
         }
         let (layout, bound) = (self.task.layout, self.task.bound);
-        let start =
-            Packing { rooms: vec![Room::default(); layout.cells.len() * self.pools.len()], ..Packing::default() };
-        let wishes = self.task.gpu_wishes(|class| vec![vec![0]; bound[class] as usize]);
-        let demand: i64 = wishes.iter().filter(|wish| !wish.cells.is_empty()).map(|wish| i64::from(wish.gpus)).sum();
+        let start = Packing {
+            rooms: vec![Room::default(); layout.cells.len() * self.pools.len()],
+            ..Packing::default()
+        };
+        let wishes = self
+            .task
+            .gpu_wishes(|class| vec![vec![0]; bound[class] as usize]);
+        let demand: i64 = wishes
+            .iter()
+            .filter(|wish| !wish.cells.is_empty())
+            .map(|wish| i64::from(wish.gpus))
+            .sum();
         for (field, reach) in [(GPUS_OFF_SOCKET, 1), (GPUS_NOT_NEAR, 0)] {
-            let cells_near =
-                |distances: &Vec<u8>| (0..distances.len()).filter(|cell| distances[*cell] <= reach).collect();
+            let cells_near = |distances: &Vec<u8>| {
+                (0..distances.len())
+                    .filter(|cell| distances[*cell] <= reach)
+                    .collect()
+            };
             let mut areas: Vec<Vec<usize>> = layout.gpu_distances.iter().map(cells_near).collect();
             areas.sort();
-            let served = areas.chunk_by(|a, b| a == b).filter(|area| !area[0].is_empty()).map(|area| {
-                let is_domain = |level: &usize| layout.domains[*level].contains(&area[0]);
-                let visitors =
-                    LEVELS.into_iter().find(is_domain).map_or(i64::from(u32::MAX), |level| self.floor.0[level]);
-                let ranks =
-                    |class| (i64::from(self.room_for(&start, class, &area[0])) + visitors).min(bound[class].into());
-                let wanted: i64 = (0..bound.len()).map(|class| ranks(class) * i64::from(self.gpus_a_rank(class))).sum();
-                wanted.min(area.len() as i64 * i64::from(self.task.rules.processes_per_gpu))
-            });
+            let served = areas
+                .chunk_by(|a, b| a == b)
+                .filter(|area| !area[0].is_empty())
+                .map(|area| {
+                    let is_domain = |level: &usize| layout.domains[*level].contains(&area[0]);
+                    let visitors = LEVELS
+                        .into_iter()
+                        .find(is_domain)
+                        .map_or(i64::from(u32::MAX), |level| self.floor.0[level]);
+                    let ranks = |class| {
+                        (i64::from(self.room_for(&start, class, &area[0])) + visitors)
+                            .min(bound[class].into())
+                    };
+                    let wanted: i64 = (0..bound.len())
+                        .map(|class| ranks(class) * i64::from(self.gpus_a_rank(class)))
+                        .sum();
+                    wanted.min(area.len() as i64 * i64::from(self.task.rules.processes_per_gpu))
+                });
             cost.0[field] = (demand - served.sum::<i64>()).max(0);
         }
         cost
@@ -408,17 +629,42 @@ impl Packer<'_> {
             return u32::MAX;
         }
         let weight = |home: usize| -> u64 {
-            let units: u32 = homes[home].cells.iter().map(|cell| self.units(state, class, *cell)).sum();
+            let units: u32 = homes[home]
+                .cells
+                .iter()
+                .map(|cell| self.units(state, class, *cell))
+                .sum();
             let fit = units * self.class(class).share / self.class(class).width;
-            if gpus == 0 { fit.into() } else { (fit * gpus).min(self.gpu_seats(&homes[home].cells, 0)).into() }
+            if gpus == 0 {
+                fit.into()
+            } else {
+                (fit * gpus)
+                    .min(self.gpu_seats(&homes[home].cells, 0))
+                    .into()
+            }
         };
         let tier = (0..homes.len()).filter(|other| homes[*other].tier == homes[home].tier);
-        let (so_far, all): (u64, u64) =
-            (tier.clone().filter(|other| *other <= home).map(weight).sum(), tier.map(weight).sum());
-        let placed: u32 = state.batches.iter().filter(|batch| batch.class == class).map(|batch| batch.count).sum();
-        let rounding = if self.task.manner == Manner::Even { all / 2 } else { all.saturating_sub(1) };
-        let due =
-            (u64::from(self.task.bound[class]) * so_far + rounding).checked_div(all).map_or(u32::MAX, |due| due as u32);
+        let (so_far, all): (u64, u64) = (
+            tier.clone()
+                .filter(|other| *other <= home)
+                .map(weight)
+                .sum(),
+            tier.map(weight).sum(),
+        );
+        let placed: u32 = state
+            .batches
+            .iter()
+            .filter(|batch| batch.class == class)
+            .map(|batch| batch.count)
+            .sum();
+        let rounding = if self.task.manner == Manner::Even {
+            all / 2
+        } else {
+            all.saturating_sub(1)
+        };
+        let due = (u64::from(self.task.bound[class]) * so_far + rounding)
+            .checked_div(all)
+            .map_or(u32::MAX, |due| due as u32);
         due.saturating_sub(placed)
     }
 }
@@ -433,10 +679,24 @@ fn next_split(most: &[u32], width: u32, after: Option<&[u32]>) -> Option<Vec<u32
         }
         (left == 0).then_some(amounts)
     };
-    let Some(after) = after else { return completed(Vec::new()) };
-    let allowed = after.iter().zip(most).take_while(|(amount, limit)| amount <= limit).count();
+    let Some(after) = after else {
+        return completed(Vec::new());
+    };
+    let allowed = after
+        .iter()
+        .zip(most)
+        .take_while(|(amount, limit)| amount <= limit)
+        .count();
     (0..most.len().min(allowed + 1))
         .rev()
         .filter(|position| after[*position] > 0)
-        .find_map(|position| completed([&after[..position], &[(after[position] - 1).min(most[position])]].concat()))
+        .find_map(|position| {
+            completed(
+                [
+                    &after[..position],
+                    &[(after[position] - 1).min(most[position])],
+                ]
+                .concat(),
+            )
+        })
 }

@@ -25,17 +25,28 @@ pub struct Run {
 
 impl Run {
     pub fn sockets_of(&self, rank: &RankBinding) -> IdSet {
-        self.topology.cores_of(&rank.cpus).map(|(_, core)| core.socket).collect()
+        self.topology
+            .cores_of(&rank.cpus)
+            .map(|(_, core)| core.socket)
+            .collect()
     }
 
     pub fn numa_domains_of(&self, rank: &RankBinding) -> IdSet {
-        self.topology.cores_of(&rank.cpus).filter_map(|(_, core)| core.numa).collect()
+        self.topology
+            .cores_of(&rank.cpus)
+            .filter_map(|(_, core)| core.numa)
+            .collect()
     }
 
     /// A rank's GPUs that are not attached to any of its CPUs.
     pub fn far_gpus_of(&self, rank: &RankBinding) -> usize {
-        let own = self.topology.gpus().iter().filter(|gpu| rank.gpus.contains(&gpu.index));
-        own.filter(|gpu| !rank.floating && !gpu.near.intersects(&rank.cpus)).count()
+        let own = self
+            .topology
+            .gpus()
+            .iter()
+            .filter(|gpu| rank.gpus.contains(&gpu.index));
+        own.filter(|gpu| !rank.floating && !gpu.near.intersects(&rank.cpus))
+            .count()
     }
 
     pub fn straddles(&self, rank: &RankBinding) -> bool {
@@ -45,12 +56,24 @@ impl Run {
     /// The cores that the node gives and no rank can use.
     pub fn idle_cores(&self) -> u32 {
         let floats = self.binding.ranks.iter().any(|rank| rank.floating);
-        if floats { 0 } else { self.share.cores.saturating_sub(self.binding.bound_cores(&self.topology)) }
+        if floats {
+            0
+        } else {
+            self.share
+                .cores
+                .saturating_sub(self.binding.bound_cores(&self.topology))
+        }
     }
 
     /// Whether some CPU is in the masks of two bound ranks.
     pub fn shares_cpus(&self) -> bool {
-        let bound = || self.binding.ranks.iter().filter(|rank| !rank.floating).flat_map(|rank| rank.cpus.iter());
+        let bound = || {
+            self.binding
+                .ranks
+                .iter()
+                .filter(|rank| !rank.floating)
+                .flat_map(|rank| rank.cpus.iter())
+        };
         bound().count() > bound().collect::<IdSet>().len()
     }
 }
@@ -66,13 +89,29 @@ pub struct Plan {
 
 impl Plan {
     pub(super) fn new(geometry: &Geometry, runs: Vec<Run>) -> Self {
-        let components = geometry.components.iter().map(|component| component.name.clone()).collect();
-        Self { optimal: true, distribution: geometry.distribution, components, runs }
+        let components = geometry
+            .components
+            .iter()
+            .map(|component| component.name.clone())
+            .collect();
+        Self {
+            optimal: true,
+            distribution: geometry.distribution,
+            components,
+            runs,
+        }
     }
 
     pub fn numbering(&self) -> Numbering {
-        let runs = self.runs.iter().map(|run| (run.hosts.len(), run.share.ranks.clone())).collect();
-        Numbering { distribution: self.distribution, runs }
+        let runs = self
+            .runs
+            .iter()
+            .map(|run| (run.hosts.len(), run.share.ranks.clone()))
+            .collect();
+        Numbering {
+            distribution: self.distribution,
+            runs,
+        }
     }
 
     pub fn hosts(&self) -> HostList {
@@ -83,7 +122,10 @@ impl Plan {
 
     /// The sum over all nodes.
     pub fn sum(&self, on_a_node: impl Fn(&Run) -> u64) -> u64 {
-        self.runs.iter().map(|run| run.hosts.len() * on_a_node(run)).sum()
+        self.runs
+            .iter()
+            .map(|run| run.hosts.len() * on_a_node(run))
+            .sum()
     }
 
     pub fn nodes(&self) -> u64 {

@@ -47,7 +47,11 @@ impl Class {
 
     /// How many of its units a core of `threads` hwthreads has.
     pub fn units_in_core(&self, threads: u32) -> u32 {
-        if self.unit == Unit::Hwthread { threads } else { 1 }
+        if self.unit == Unit::Hwthread {
+            threads
+        } else {
+            1
+        }
     }
 }
 
@@ -61,7 +65,9 @@ pub struct Rules {
 
 /// An expression that comes to nothing on a node, or cannot be worked out there, lets no rank in.
 fn evaluate(expr: &Expr, topology: &Topology) -> u32 {
-    let value = expr.evaluate(&|name| topology.size(name).into()).unwrap_or(0);
+    let value = expr
+        .evaluate(&|name| topology.size(name).into())
+        .unwrap_or(0);
     value.clamp(0, MAX_PROCESSES_PER_NODE.into()) as u32
 }
 
@@ -82,7 +88,11 @@ impl PlaceLimits {
     }
 
     pub fn least(&self) -> u32 {
-        if self.exact { self.node.unwrap_or(0) } else { 0 }
+        if self.exact {
+            self.node.unwrap_or(0)
+        } else {
+            0
+        }
     }
 
     /// Whether anything but a count of cores decides how many ranks fit.
@@ -105,14 +115,39 @@ impl Rules {
     }
 
     /// How many ranks must share a CPU for `processes` of each class to fit in the totals.
-    pub fn crowding(&self, geometry: &Geometry, topology: &Topology, processes: impl Iterator<Item = i64>) -> u32 {
+    pub fn crowding(
+        &self,
+        geometry: &Geometry,
+        topology: &Topology,
+        processes: impl Iterator<Item = i64>,
+    ) -> u32 {
         let threads = topology.layout().most_threads();
-        let cores =
-            geometry.totals.cores.filter(|range| range.is_bounded()).map(|range| range.max * i64::from(threads));
-        let hwthreads = geometry.totals.hwthreads.filter(|range| range.is_bounded()).map(|range| range.max);
-        let Some(room) = cores.into_iter().chain(hwthreads).min().filter(|_| geometry.may_crowd) else { return 1 };
-        let hwthreads_of = |class: &Class| i64::from(class.width * (threads / class.units_in_core(threads)));
-        let needed: i64 = self.classes.iter().zip(processes).map(|(class, count)| hwthreads_of(class) * count).sum();
+        let cores = geometry
+            .totals
+            .cores
+            .filter(|range| range.is_bounded())
+            .map(|range| range.max * i64::from(threads));
+        let hwthreads = geometry
+            .totals
+            .hwthreads
+            .filter(|range| range.is_bounded())
+            .map(|range| range.max);
+        let Some(room) = cores
+            .into_iter()
+            .chain(hwthreads)
+            .min()
+            .filter(|_| geometry.may_crowd)
+        else {
+            return 1;
+        };
+        let hwthreads_of =
+            |class: &Class| i64::from(class.width * (threads / class.units_in_core(threads)));
+        let needed: i64 = self
+            .classes
+            .iter()
+            .zip(processes)
+            .map(|(class, count)| hwthreads_of(class) * count)
+            .sum();
         ((needed + room - 1) / room).clamp(1, MAX_PROCESSES_PER_NODE.into()) as u32
     }
 
@@ -123,27 +158,60 @@ impl Rules {
 
     /// The GPUs that the job may use on a node.
     pub fn gpus_on(&self, topology: &Topology) -> u32 {
-        if self.gpus_per_node > 0 { self.gpus_per_node.min(topology.gpu_count()) } else { topology.gpu_count() }
+        if self.gpus_per_node > 0 {
+            self.gpus_per_node.min(topology.gpu_count())
+        } else {
+            topology.gpu_count()
+        }
     }
 }
 
-fn class(component: &Component, geometry: &Geometry, top: &PlaceLimits, topology: &Topology, crowding: u32) -> Class {
+fn class(
+    component: &Component,
+    geometry: &Geometry,
+    top: &PlaceLimits,
+    topology: &Topology,
+    crowding: u32,
+) -> Class {
     let limits = PlaceLimits::of(&component.limits, topology);
     let threads = evaluate(&component.threads, topology);
-    let node_limit = component.limits.node.as_ref().or(geometry.limits.node.as_ref());
-    let names_hwthreads =
-        |name| matches!(name, Name::HwthreadsPerNode | Name::HwthreadsPerSocket | Name::HwthreadsPerCore);
-    let beyond_cores = node_limit
-        .is_some_and(|limit| limit.mentions(&names_hwthreads) && evaluate(limit, topology) > topology.core_count());
-    let (per_core, per_hwthread) = (lesser(top.core, limits.core), lesser(top.hwthread, limits.hwthread));
+    let node_limit = component
+        .limits
+        .node
+        .as_ref()
+        .or(geometry.limits.node.as_ref());
+    let names_hwthreads = |name| {
+        matches!(
+            name,
+            Name::HwthreadsPerNode | Name::HwthreadsPerSocket | Name::HwthreadsPerCore
+        )
+    };
+    let beyond_cores = node_limit.is_some_and(|limit| {
+        limit.mentions(&names_hwthreads) && evaluate(limit, topology) > topology.core_count()
+    });
+    let (per_core, per_hwthread) = (
+        lesser(top.core, limits.core),
+        lesser(top.hwthread, limits.hwthread),
+    );
     let by_hwthread = per_hwthread.is_some() || geometry.totals.hwthreads.is_some() || beyond_cores;
-    let width = |expr: &Option<Expr>| expr.as_ref().map_or(threads, |expr| evaluate(expr, topology));
+    let width = |expr: &Option<Expr>| {
+        expr.as_ref()
+            .map_or(threads, |expr| evaluate(expr, topology))
+    };
     let (unit, width, share) = if component.floats() {
         (Unit::Floating, 0, 1)
     } else if by_hwthread || component.hwthreads.is_some() {
-        (Unit::Hwthread, width(&component.hwthreads), per_hwthread.or(per_core).unwrap_or(crowding))
+        (
+            Unit::Hwthread,
+            width(&component.hwthreads),
+            per_hwthread.or(per_core).unwrap_or(crowding),
+        )
     } else {
-        (Unit::Core, width(&component.cores), per_core.unwrap_or(crowding))
+        (
+            Unit::Core,
+            width(&component.cores),
+            per_core.unwrap_or(crowding),
+        )
     };
     let usable = threads > 0 && share > 0 && per_core != Some(0);
     Class {
@@ -151,7 +219,8 @@ fn class(component: &Component, geometry: &Geometry, top: &PlaceLimits, topology
         width: if usable { width } else { 0 },
         threads: threads.max(1),
         share: share.max(1),
-        overflows: unit != Unit::Floating && node_limit.is_some_and(|limit| limit.constant().is_none()),
+        overflows: unit != Unit::Floating
+            && node_limit.is_some_and(|limit| limit.constant().is_none()),
         limits,
         gpus: component.gpus,
         memory: component.memory.map_or(0, |memory| memory.0),

@@ -27,36 +27,69 @@ impl Pool {
                 owner: class.limits.core.filter(|_| by_hwthread).map(|_| position),
                 counts_hwthreads,
             };
-            pools.iter().position(|old| *old == pool).unwrap_or_else(|| {
-                pools.push(pool);
-                pools.len() - 1
-            })
+            pools
+                .iter()
+                .position(|old| *old == pool)
+                .unwrap_or_else(|| {
+                    pools.push(pool);
+                    pools.len() - 1
+                })
         });
         let of_class = of_class.collect();
         (pools, of_class)
     }
 
     /// The least room in a cell of `size` cores for `parts`, each so many ranks that take so many units.
-    pub fn room_for(&self, parts: impl Iterator<Item = (u32, u32)> + Clone, size: u32, threads: u32) -> Option<Room> {
-        let seats: u64 = parts.clone().map(|(ranks, units)| u64::from(ranks) * u64::from(units)).sum();
+    pub fn room_for(
+        &self,
+        parts: impl Iterator<Item = (u32, u32)> + Clone,
+        size: u32,
+        threads: u32,
+    ) -> Option<Room> {
+        let seats: u64 = parts
+            .clone()
+            .map(|(ranks, units)| u64::from(ranks) * u64::from(units))
+            .sum();
         let widest = parts.clone().map(|(_, units)| units).max().unwrap_or(0);
-        let units = u32::try_from(seats.div_ceil(self.share.into())).ok()?.max(widest);
+        let units = u32::try_from(seats.div_ceil(self.share.into()))
+            .ok()?
+            .max(widest);
         if self.unit == Unit::Core {
-            return (units <= size).then(|| Room { cores: units, hwthreads: units * threads });
+            return (units <= size).then(|| Room {
+                cores: units,
+                hwthreads: units * threads,
+            });
         }
         let Some(per_core) = self.per_core.filter(|limit| *limit < threads * self.share) else {
-            return (units <= size * threads).then(|| Room { cores: units.div_ceil(threads), hwthreads: units });
+            return (units <= size * threads).then(|| Room {
+                cores: units.div_ceil(threads),
+                hwthreads: units,
+            });
         };
-        let touches: u32 = parts.clone().map(|(ranks, units)| ranks * units.div_ceil(threads)).sum();
+        let touches: u32 = parts
+            .clone()
+            .map(|(ranks, units)| ranks * units.div_ceil(threads))
+            .sum();
         if self.takes_cores_in_turn() {
             let cores = touches.div_ceil(per_core).max(widest.div_ceil(threads));
-            return (cores <= size).then(|| Room { cores, hwthreads: seats.min((cores * threads).into()) as u32 });
+            return (cores <= size).then(|| Room {
+                cores,
+                hwthreads: seats.min((cores * threads).into()) as u32,
+            });
         }
-        let amounts: Vec<u32> = parts.flat_map(|(ranks, units)| std::iter::repeat_n(units, ranks as usize)).collect();
+        let amounts: Vec<u32> = parts
+            .flat_map(|(ranks, units)| std::iter::repeat_n(units, ranks as usize))
+            .collect();
         (units.div_ceil(threads).max(touches.div_ceil(per_core))..=size).find_map(|cores| {
             let seats_all = |room: &Room| self.seat(&amounts, *room, threads).is_some();
-            Some(Room { cores, hwthreads: cores * threads }).filter(seats_all)?;
-            (units.max(cores)..=cores * threads).map(|hwthreads| Room { cores, hwthreads }).find(seats_all)
+            Some(Room {
+                cores,
+                hwthreads: cores * threads,
+            })
+            .filter(seats_all)?;
+            (units.max(cores)..=cores * threads)
+                .map(|hwthreads| Room { cores, hwthreads })
+                .find(seats_all)
         })
     }
 
@@ -82,22 +115,39 @@ impl Pool {
     }
 
     fn seat_on_hwthreads(&self, amounts: &[u32], room: Room) -> Option<Vec<Vec<(u32, u32)>>> {
-        let open = |core| room.hwthreads / room.cores + u32::from(core < room.hwthreads % room.cores);
-        let mut load: Vec<Vec<u32>> = (0..room.cores).map(|core| vec![0; open(core) as usize]).collect();
+        let open =
+            |core| room.hwthreads / room.cores + u32::from(core < room.hwthreads % room.cores);
+        let mut load: Vec<Vec<u32>> = (0..room.cores)
+            .map(|core| vec![0; open(core) as usize])
+            .collect();
         let mut visitors = vec![0; load.len()];
         let mut seated = Vec::new();
         for &amount in amounts {
             let mut own: Vec<(u32, u32)> = Vec::new();
             for _ in 0..amount {
                 let choices = (0..room.cores).filter_map(|core| {
-                    let (loads, is_own) = (&load[core as usize], own.iter().any(|(other, _)| *other == core));
-                    let free = (0..)
-                        .zip(loads)
-                        .filter(|(thread, load)| **load < self.share && !own.contains(&(core, *thread)));
+                    let (loads, is_own) = (
+                        &load[core as usize],
+                        own.iter().any(|(other, _)| *other == core),
+                    );
+                    let free = (0..).zip(loads).filter(|(thread, load)| {
+                        **load < self.share && !own.contains(&(core, *thread))
+                    });
                     let (thread, &least) = free.min_by_key(|(_, load)| **load)?;
-                    let emptiness = std::cmp::Reverse(loads.iter().filter(|load| **load == least).count());
-                    let admitted = is_own || self.per_core.is_none_or(|limit| visitors[core as usize] < limit);
-                    admitted.then_some((least, !is_own, emptiness, visitors[core as usize], core, thread))
+                    let emptiness =
+                        std::cmp::Reverse(loads.iter().filter(|load| **load == least).count());
+                    let admitted = is_own
+                        || self
+                            .per_core
+                            .is_none_or(|limit| visitors[core as usize] < limit);
+                    admitted.then_some((
+                        least,
+                        !is_own,
+                        emptiness,
+                        visitors[core as usize],
+                        core,
+                        thread,
+                    ))
                 });
                 let (_, is_new, _, _, core, thread) = choices.min()?;
                 load[core as usize][thread as usize] += 1;
@@ -122,7 +172,11 @@ fn seat_on_cores(amounts: &[u32], cores: u32, threads: u32) -> Vec<Vec<(u32, u32
     let hwthreads_of = |seat: u32| {
         let (core, layer) = (seat % cores, seat / cores);
         let load = seats / cores + u32::from(core < seats % cores);
-        let own = if load <= threads { layer * threads / load..(layer + 1) * threads / load } else { 0..threads };
+        let own = if load <= threads {
+            layer * threads / load..(layer + 1) * threads / load
+        } else {
+            0..threads
+        };
         own.map(move |thread| (core, thread))
     };
     let seated = amounts.iter().map(|amount| {

@@ -54,7 +54,12 @@ impl Node {
     /// The socket, NUMA domain, core and hwthread of a CPU.
     pub fn places(&self, cpu: u32) -> [u32; 4] {
         let core = cpu % self.cores();
-        [core / self.counts.cores_per_socket, core * self.counts.numa_domains / self.cores(), core, cpu]
+        [
+            core / self.counts.cores_per_socket,
+            core * self.counts.numa_domains / self.cores(),
+            core,
+            cpu,
+        ]
     }
 
     pub fn socket_of_gpu(&self, gpu: u32) -> u32 {
@@ -100,13 +105,27 @@ pub struct Case {
 }
 
 fn node(dice: &mut Dice, with_gpus: bool) -> Node {
-    let shapes =
-        [(1, 2, 1), (1, 4, 1), (2, 2, 1), (2, 3, 1), (2, 4, 1), (3, 2, 1), (3, 3, 1), (1, 2, 2), (2, 2, 2), (1, 3, 2)];
+    let shapes = [
+        (1, 2, 1),
+        (1, 4, 1),
+        (2, 2, 1),
+        (2, 3, 1),
+        (2, 4, 1),
+        (3, 2, 1),
+        (3, 3, 1),
+        (1, 2, 2),
+        (2, 2, 2),
+        (1, 3, 2),
+    ];
     let (sockets, cores, threads) = shapes[dice.roll(0, 9) as usize];
     let mut counts = Counts::new(sockets, cores, threads);
     counts.numa_domains *= if cores == 4 { dice.roll(1, 2) } else { 1 };
     counts.gpus = if with_gpus { dice.roll(0, 4) } else { 0 };
-    Node { counts, gibibytes: dice.roll(1, 2) * 4, granted: sockets * cores }
+    Node {
+        counts,
+        gibibytes: dice.roll(1, 2) * 4,
+        granted: sockets * cores,
+    }
 }
 
 fn limits(dice: &mut Dice, rarity: u32) -> Limits {
@@ -129,7 +148,10 @@ impl Case {
         for _ in 0..dice.roll(1, 3) {
             let kind = node(dice, with_gpus);
             for _ in 0..dice.roll(1, 2) {
-                nodes.push(Node { granted: dice.maybe(8, 1, kind.granted).unwrap_or(kind.granted), ..kind });
+                nodes.push(Node {
+                    granted: dice.maybe(8, 1, kind.granted).unwrap_or(kind.granted),
+                    ..kind
+                });
             }
         }
         let part = |dice: &mut Dice| Part {
@@ -139,7 +161,11 @@ impl Case {
             names_hwthreads: dice.one_in(8),
             gpus: if with_gpus { dice.roll(0, 2) } else { 0 },
             gibibytes: dice.maybe(6, 1, 3).unwrap_or(0),
-            limits: if components > 1 { limits(dice, 4) } else { Limits::default() },
+            limits: if components > 1 {
+                limits(dice, 4)
+            } else {
+                Limits::default()
+            },
         };
         let parts = (0..components).map(|_| part(dice)).collect();
         let mut limits = limits(dice, 2);
@@ -150,7 +176,12 @@ impl Case {
             parts,
             limits,
             beyond_cores,
-            totals: [dice.total(6, 4), dice.total(10, 5), dice.total(7, 12), dice.total(14, 12)],
+            totals: [
+                dice.total(6, 4),
+                dice.total(10, 5),
+                dice.total(7, 12),
+                dice.total(14, 12),
+            ],
             tile: dice.maybe(7, 2, 4).map(|size| (size, dice.one_in(2))),
             processes_per_gpu: if with_gpus { dice.roll(1, 2) } else { 1 },
             mixed_nodes: ["avoid", "avoid", "allow", "forbid"][dice.roll(0, 3) as usize],
@@ -162,11 +193,19 @@ impl Case {
     pub fn table(&self) -> Table {
         let with_limits = |table: Table, limits: &Limits| {
             let node = |count: u32| {
-                if limits.exact { Table::default().with("exactly", count).into() } else { Item::from(count) }
+                if limits.exact {
+                    Table::default().with("exactly", count).into()
+                } else {
+                    Item::from(count)
+                }
             };
-            let places = ["socket", "numa", "core", "hwthread"].into_iter().zip(limits.place);
+            let places = ["socket", "numa", "core", "hwthread"]
+                .into_iter()
+                .zip(limits.place);
             let table = table.with_some("processes_per_node", limits.node.map(node));
-            places.fold(table, |table, (place, limit)| table.with_some(&format!("processes_per_{place}"), limit))
+            places.fold(table, |table, (place, limit)| {
+                table.with_some(&format!("processes_per_{place}"), limit)
+            })
         };
         let part = |part: &Part| {
             let width = match (part.width, part.names_hwthreads) {
@@ -175,10 +214,16 @@ impl Case {
                 _ => "threads_per_process",
             };
             let table = Table::default()
-                .with("processes", format!("{} + {} * nodes", part.processes, part.more_a_node))
+                .with(
+                    "processes",
+                    format!("{} + {} * nodes", part.processes, part.more_a_node),
+                )
                 .with(width, part.width)
                 .with_some("gpus_per_process", (part.gpus > 0).then_some(part.gpus))
-                .with_some("memory_per_process", (part.gibibytes > 0).then(|| format!("{}GiB", part.gibibytes)));
+                .with_some(
+                    "memory_per_process",
+                    (part.gibibytes > 0).then(|| format!("{}GiB", part.gibibytes)),
+                );
             with_limits(table, &part.limits)
         };
         let table = match &self.parts[..] {
@@ -186,17 +231,30 @@ impl Case {
             all => Table::default().with("component", all.iter().map(part).collect::<Vec<_>>()),
         };
         let range = |(min, max): (u32, u32)| Table::default().with("min", min).with("max", max);
-        let totals = ["nodes", "sockets", "cores", "hwthreads"].into_iter().zip(self.totals);
+        let totals = ["nodes", "sockets", "cores", "hwthreads"]
+            .into_iter()
+            .zip(self.totals);
         let tile = |(size, multiples)| {
-            if multiples { Table::default().with("multiple_of", size).into() } else { Item::from(size) }
+            if multiples {
+                Table::default().with("multiple_of", size).into()
+            } else {
+                Item::from(size)
+            }
         };
         totals
             .fold(with_limits(table, &self.limits), |table, (unit, total)| {
                 table.with_some(&format!("total_{unit}"), total.map(range))
             })
-            .with_some("processes_per_node", self.beyond_cores.map(|more| format!("cores_per_node + {more}")))
+            .with_some(
+                "processes_per_node",
+                self.beyond_cores
+                    .map(|more| format!("cores_per_node + {more}")),
+            )
             .with_some("tile_size", self.tile.map(tile))
-            .with_some("processes_per_gpu", (self.processes_per_gpu > 1).then_some(self.processes_per_gpu))
+            .with_some(
+                "processes_per_gpu",
+                (self.processes_per_gpu > 1).then_some(self.processes_per_gpu),
+            )
             .with("mixed_nodes", self.mixed_nodes)
             .with_some("exclusive", self.exclusive.then_some(true))
             .with_some("distribution", self.cyclic.then_some("cyclic"))
@@ -206,8 +264,12 @@ impl Case {
     pub fn site(&self) -> (Cluster, Grant) {
         let (mut cluster, mut grant) = (Cluster::default(), Grant::default());
         for (position, node) in self.nodes.iter().enumerate() {
-            let hosts: jobtile_core::hostlist::HostList = [format!("h{position}")].into_iter().collect();
-            let kind = Kind::new(node.counts.topology(), Some(Bytes(u64::from(node.gibibytes) << 30)));
+            let hosts: jobtile_core::hostlist::HostList =
+                [format!("h{position}")].into_iter().collect();
+            let kind = Kind::new(
+                node.counts.topology(),
+                Some(Bytes(u64::from(node.gibibytes) << 30)),
+            );
             cluster.add(Nodes::new(hosts.clone(), kind));
             grant.0.push(Granted::cores(hosts, node.granted));
         }
@@ -215,7 +277,10 @@ impl Case {
     }
 
     pub fn processes(&self, nodes: u32) -> Vec<u32> {
-        self.parts.iter().map(|part| part.processes + part.more_a_node * nodes).collect()
+        self.parts
+            .iter()
+            .map(|part| part.processes + part.more_a_node * nodes)
+            .collect()
     }
 
     pub fn by_hwthread(&self, part: &Part) -> bool {
@@ -226,14 +291,28 @@ impl Case {
     }
 
     pub fn hwthreads_needed(&self, part: &Part, node: &Node) -> u32 {
-        part.width * if self.by_hwthread(part) { 1 } else { node.counts.threads_per_core }
+        part.width
+            * if self.by_hwthread(part) {
+                1
+            } else {
+                node.counts.threads_per_core
+            }
     }
 
     pub fn crowding(&self, node: &Node, nodes: u32) -> u32 {
-        let rooms =
-            [self.totals[2].map(|cores| cores.1 * node.counts.threads_per_core), self.totals[3].map(|total| total.1)];
-        let each =
-            self.parts.iter().zip(self.processes(nodes)).map(|(part, count)| count * self.hwthreads_needed(part, node));
-        rooms.into_iter().flatten().min().map_or(1, |room| each.sum::<u32>().div_ceil(room).max(1))
+        let rooms = [
+            self.totals[2].map(|cores| cores.1 * node.counts.threads_per_core),
+            self.totals[3].map(|total| total.1),
+        ];
+        let each = self
+            .parts
+            .iter()
+            .zip(self.processes(nodes))
+            .map(|(part, count)| count * self.hwthreads_needed(part, node));
+        rooms
+            .into_iter()
+            .flatten()
+            .min()
+            .map_or(1, |room| each.sum::<u32>().div_ceil(room).max(1))
     }
 }

@@ -18,41 +18,70 @@ pub struct AsWritten {
 impl Batch {
     /// On the idle cluster, or on an `allocation`.
     pub fn as_written(&self, allocation: Option<&Grant>) -> Result<AsWritten, Diagnostic> {
-        let grant =
-            self.granter(allocation).grant().map_err(|refusal| Diagnostic { severity: Severity::Error, ..refusal })?;
+        let grant = self
+            .granter(allocation)
+            .grant()
+            .map_err(|refusal| Diagnostic {
+                severity: Severity::Error,
+                ..refusal
+            })?;
         let Some(launch) = self.main_launch() else {
-            let error =
-                Diagnostic::error("no line that starts a program is found in the script").at(self.body.unread.clone());
-            return Err(error.hint("`jobtile convert --to toml` gives its request as a job, which can be planned"));
+            let error = Diagnostic::error("no line that starts a program is found in the script")
+                .at(self.body.unread.clone());
+            return Err(error.hint(
+                "`jobtile convert --to toml` gives its request as a job, which can be planned",
+            ));
         };
         let Some(ranks) = self.ranks_on(launch, &grant) else {
-            let error =
-                Diagnostic::error("the number of ranks is known only when the script runs").at([launch.span.clone()]);
-            return Err(self.located(error.hint("write the number, or plan the request alone: --set processes=N")));
+            let error = Diagnostic::error("the number of ranks is known only when the script runs")
+                .at([launch.span.clone()]);
+            return Err(self.located(
+                error.hint("write the number, or plan the request alone: --set processes=N"),
+            ));
         };
         let landing = self.land(launch, &ranks, &grant);
         if let Some(refusal) = self.refusal_of(launch, &landing) {
-            return Err(self.located(Diagnostic { severity: Severity::Error, ..refusal }));
+            return Err(self.located(Diagnostic {
+                severity: Severity::Error,
+                ..refusal
+            }));
         }
         let mut open = self.left_by_scheduler(&grant, allocation.is_some());
         open.extend(self.left_by_launcher(launch));
         open.extend(landing.overloaded(launch).map(|_| {
             "On this allotment Open MPI would refuse to start, as the ranks need more cores than a host has.".into()
         }));
-        Ok(AsWritten { plan: landing.plan, open })
+        Ok(AsWritten {
+            plan: landing.plan,
+            open,
+        })
     }
 
     fn left_by_scheduler(&self, grant: &[Held], is_given: bool) -> Vec<String> {
         let (header, title, mut open) = (&self.header, self.dialect.name().title(), Vec::new());
         let nodes: u64 = grant.iter().map(|held| held.nodes.hosts.len()).sum();
-        let is_named = header.hosts.as_ref().is_some_and(|named| named.value.len() == nodes);
+        let is_named = header
+            .hosts
+            .as_ref()
+            .is_some_and(|named| named.value.len() == nodes);
         if self.is_made_up {
-            open.push("The nodes are made up, as no cluster is known here; --cluster FILE names one.".into());
+            open.push(
+                "The nodes are made up, as no cluster is known here; --cluster FILE names one."
+                    .into(),
+            );
         } else if !is_given && !is_named && self.cluster.hosts().len() > nodes {
-            let kinds = if self.cluster.kinds().len() > 1 { ", perhaps of another kind" } else { "" };
+            let kinds = if self.cluster.kinds().len() > 1 {
+                ", perhaps of another kind"
+            } else {
+                ""
+            };
             open.push(format!("{title} may choose other hosts{kinds}."));
         }
-        for part in header.parts.iter().filter(|part| part.exact_slots_a_node().is_none() && !is_given) {
+        for part in header
+            .parts
+            .iter()
+            .filter(|part| part.exact_slots_a_node().is_none() && !is_given)
+        {
             let slots = count(part.slots(), "slot");
             open.push(match value(&part.nodes) {
                 _ if part.spread == Spread::Unknown => {
@@ -64,7 +93,9 @@ impl Batch {
                 _ => format!("{title} may spread the {slots} over another number of nodes."),
             });
             open.extend(
-                part.most_slots.map(|_| format!("{title} may give more slots than the least, which is shown.")),
+                part.most_slots.map(|_| {
+                    format!("{title} may give more slots than the least, which is shown.")
+                }),
             );
         }
         if header.exclusive.is_none() {
@@ -79,10 +110,17 @@ impl Batch {
     }
 
     fn left_by_launcher(&self, launch: &Launch) -> Vec<String> {
-        let line = |launch: &Launch| self.located(Diagnostic::advice("").at([launch.span.clone()])).spans[0].line();
+        let line = |launch: &Launch| {
+            self.located(Diagnostic::advice("").at([launch.span.clone()]))
+                .spans[0]
+                .line()
+        };
         let is_unknown = |amount: Amount| matches!(amount, Amount::Unknown | Amount::EverySlot);
         let (opaque, title) = (
-            launch.opaque.as_ref().map(|span| span.text().split_whitespace().next().unwrap_or_default()),
+            launch
+                .opaque
+                .as_ref()
+                .map(|span| span.text().split_whitespace().next().unwrap_or_default()),
             launch.starter.title(),
         );
         let notes = [

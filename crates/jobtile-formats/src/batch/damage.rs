@@ -9,17 +9,33 @@ use super::rule::{Findings, Rule};
 
 /// `bytes` are the file as it is stored.
 pub fn find(source: &Arc<Source>, bytes: &[u8], dialect: &dyn Dialect, findings: &mut Findings) {
-    let Some(first) = super::lines(source).next() else { return };
-    let (title, syntax, name) = (dialect.name().title(), dialect.syntax(), crate::command::quote(&source.name));
+    let Some(first) = super::lines(source).next() else {
+        return;
+    };
+    let (title, syntax, name) = (
+        dialect.name().title(),
+        dialect.syntax(),
+        crate::command::quote(&source.name),
+    );
     let is_script = !syntax.tag.is_empty();
     let is_wide = bytes.contains(&0);
     if is_wide {
-        let error = Diagnostic::error(format!("the file is saved as UTF-16, which {title} cannot read"));
-        findings.add(Rule::ByteOrderMark, &first, error.hint("save it as UTF-8 with no byte order mark"));
+        let error = Diagnostic::error(format!(
+            "the file is saved as UTF-16, which {title} cannot read"
+        ));
+        findings.add(
+            Rule::ByteOrderMark,
+            &first,
+            error.hint("save it as UTF-8 with no byte order mark"),
+        );
     } else if bytes.starts_with("\u{feff}".as_bytes()) {
         let finding = match syntax.needs_interpreter {
-            true => Diagnostic::error(format!("a byte order mark hides the #! line, so {title} refuses the script")),
-            false => Diagnostic::warning("the file begins with a byte order mark, which spoils its first line"),
+            true => Diagnostic::error(format!(
+                "a byte order mark hides the #! line, so {title} refuses the script"
+            )),
+            false => Diagnostic::warning(
+                "the file begins with a byte order mark, which spoils its first line",
+            ),
         };
         findings.add(
             Rule::ByteOrderMark,
@@ -41,10 +57,20 @@ pub fn find(source: &Arc<Source>, bytes: &[u8], dialect: &dyn Dialect, findings:
             "the shell takes for a part of each command".into()
         };
         let error = Diagnostic::error(format!("the file has DOS line ends, which {outcome}"));
-        findings.add(Rule::Crlf, &line, error.hint(format!("remove them: sed -i 's/\\r$//' {name}")));
+        findings.add(
+            Rule::Crlf,
+            &line,
+            error.hint(format!("remove them: sed -i 's/\\r$//' {name}")),
+        );
     }
     if syntax.needs_interpreter && !source.text.starts_with("#!") {
-        let error = Diagnostic::error(format!("{title} refuses a script that does not begin with #!"));
-        findings.add(Rule::MissingInterpreter, &first, error.hint("make `#!/bin/bash` the very first line"));
+        let error = Diagnostic::error(format!(
+            "{title} refuses a script that does not begin with #!"
+        ));
+        findings.add(
+            Rule::MissingInterpreter,
+            &first,
+            error.hint("make `#!/bin/bash` the very first line"),
+        );
     }
 }

@@ -39,7 +39,8 @@ pub trait Dialect: Standalone {
 
     /// Why one of its variables is not set for this request, and the cure.
     fn unset(&self, fact: Fact, header: &Header) -> Option<&'static str> {
-        (matches!(fact, Fact::ArrayIndex | Fact::ArrayId) && header.array.is_none()).then_some("the job is no array")
+        (matches!(fact, Fact::ArrayIndex | Fact::ArrayId) && header.array.is_none())
+            .then_some("the job is no array")
     }
 
     /// The `OMP_NUM_THREADS` that the scheduler itself sets.
@@ -86,8 +87,14 @@ pub trait Dialect: Standalone {
 pub fn qsub_logs(header: &Header, separator: &str) -> [Option<Phrase>; 2] {
     [".o", ".e"].map(|kind| {
         let mut name = Phrase::from(Fact::JobName);
-        let index = header.array.iter().flat_map(|_| [separator.into(), Fact::ArrayIndex.into()]);
-        [kind.into(), Fact::ArrayId.into()].into_iter().chain(index).for_each(|piece| name.push(piece));
+        let index = header
+            .array
+            .iter()
+            .flat_map(|_| [separator.into(), Fact::ArrayIndex.into()]);
+        [kind.into(), Fact::ArrayId.into()]
+            .into_iter()
+            .chain(index)
+            .for_each(|piece| name.push(piece));
         Some(name)
     })
 }
@@ -95,19 +102,43 @@ pub fn qsub_logs(header: &Header, separator: &str) -> [Option<Phrase>; 2] {
 /// The scheduler that sets a variable. `own` counts first, where several set it.
 pub fn owner_of_variable<'a>(name: &str, own: &'a dyn Dialect) -> Option<&'a dyn Dialect> {
     let all = || {
-        std::iter::once(own)
-            .chain(crate::scheduler::ALL.into_iter().map(|scheduler| -> &'a dyn Dialect { scheduler.dialect() }))
+        std::iter::once(own).chain(
+            crate::scheduler::ALL
+                .into_iter()
+                .map(|scheduler| -> &'a dyn Dialect { scheduler.dialect() }),
+        )
     };
-    let has_prefix = |dialect: &&dyn Dialect| dialect.variable_prefixes().iter().any(|prefix| name.starts_with(prefix));
-    let lists = |dialect: &&dyn Dialect| dialect.variables().iter().any(|(listed, _)| *listed == name);
+    let has_prefix = |dialect: &&dyn Dialect| {
+        dialect
+            .variable_prefixes()
+            .iter()
+            .any(|prefix| name.starts_with(prefix))
+    };
+    let lists = |dialect: &&dyn Dialect| {
+        dialect
+            .variables()
+            .iter()
+            .any(|(listed, _)| *listed == name)
+    };
     // A name such as `QUEUE` is anybody's, unless the script's own scheduler sets it.
-    Some(own).filter(lists).or(all().filter(has_prefix).find(lists)).or(all().find(has_prefix))
+    Some(own)
+        .filter(lists)
+        .or(all().filter(has_prefix).find(lists))
+        .or(all().find(has_prefix))
 }
 
 pub fn fact_of(dialect: &dyn Dialect, variable: &str) -> Option<Fact> {
-    dialect.variables().iter().find(|(name, _)| *name == variable).map(|(_, fact)| *fact)
+    dialect
+        .variables()
+        .iter()
+        .find(|(name, _)| *name == variable)
+        .map(|(_, fact)| *fact)
 }
 
 pub fn variable_for(dialect: &dyn Dialect, fact: Fact) -> Option<&'static str> {
-    dialect.variables().iter().find(|(_, own)| *own == fact).map(|(name, _)| *name)
+    dialect
+        .variables()
+        .iter()
+        .find(|(_, own)| *own == fact)
+        .map(|(name, _)| *name)
 }

@@ -52,14 +52,27 @@ struct Offer {
 /// Gives every host one, and the rest in order or evenly.
 pub fn deal(all: u64, room: &[u64], is_even: bool) -> Vec<u64> {
     let up_to = |level: u64| room.iter().map(move |room| level.min(*room));
-    let (mut level, mut high) = (0, if is_even { room.iter().copied().max().unwrap_or(0) } else { 1 });
+    let (mut level, mut high) = (
+        0,
+        if is_even {
+            room.iter().copied().max().unwrap_or(0)
+        } else {
+            1
+        },
+    );
     while level < high {
         let middle = (level + high).div_ceil(2);
-        if up_to(middle).sum::<u64>() <= all { level = middle } else { high = middle - 1 }
+        if up_to(middle).sum::<u64>() <= all {
+            level = middle
+        } else {
+            high = middle - 1
+        }
     }
     let mut rest = all - up_to(level).sum::<u64>();
     let each = up_to(level).zip(room).map(|(given, room)| {
-        let more = rest.min(room - given).min(if is_even { 1 } else { u64::MAX });
+        let more = rest
+            .min(room - given)
+            .min(if is_even { 1 } else { u64::MAX });
         rest -= more;
         given + more
     });
@@ -68,35 +81,66 @@ pub fn deal(all: u64, room: &[u64], is_even: bool) -> Vec<u64> {
 
 impl Granter<'_> {
     fn queue(&self) -> Option<&str> {
-        self.header.queue.as_ref().map(|queue| queue.value.as_str()).or(self.cluster.default_queue.as_deref())
+        self.header
+            .queue
+            .as_ref()
+            .map(|queue| queue.value.as_str())
+            .or(self.cluster.default_queue.as_deref())
     }
 
     pub fn memory_of(&self, nodes: &Nodes) -> Option<Bytes> {
-        self.header.memory_resource.as_ref().and_then(|name| nodes.consumables.get(name).copied()).or(nodes.kind.memory)
+        self.header
+            .memory_resource
+            .as_ref()
+            .and_then(|name| nodes.consumables.get(name).copied())
+            .or(nodes.kind.memory)
     }
 
     /// The nodes that the part's queue, features and hosts leave, or the first of those that leaves none.
     pub fn eligible(&self, part: &Part) -> Result<Vec<Nodes>, Diagnostic> {
         let (header, all) = (self.header, self.cluster.nodes());
         let mut left = all.to_vec();
-        let mut narrow = |keep: &dyn Fn(&Nodes) -> bool, what: String, known: Vec<&str>, span: Option<&Span>| {
-            left.retain(keep);
-            let mut known = known;
-            known.sort_unstable();
-            known.dedup();
-            let error = Diagnostic::error(format!("no node that the job may get has {what}")).at(span.cloned());
-            if left.is_empty() { Err(error.hint(format!("the cluster has {}", list(known)))) } else { Ok(()) }
-        };
+        let mut narrow =
+            |keep: &dyn Fn(&Nodes) -> bool, what: String, known: Vec<&str>, span: Option<&Span>| {
+                left.retain(keep);
+                let mut known = known;
+                known.sort_unstable();
+                known.dedup();
+                let error = Diagnostic::error(format!("no node that the job may get has {what}"))
+                    .at(span.cloned());
+                if left.is_empty() {
+                    Err(error.hint(format!("the cluster has {}", list(known))))
+                } else {
+                    Ok(())
+                }
+            };
         if let Some(queue) = self.queue().filter(|_| self.allocation.is_none()) {
             let span = header.queue.as_ref().map(|queue| &queue.span);
-            narrow(&|nodes| nodes.serves(queue), format!("the queue {queue}"), self.cluster.queues(), span)?;
+            narrow(
+                &|nodes| nodes.serves(queue),
+                format!("the queue {queue}"),
+                self.cluster.queues(),
+                span,
+            )?;
         }
-        let features: Vec<&str> = all.iter().flat_map(|nodes| &nodes.kind.features).map(String::as_str).collect();
+        let features: Vec<&str> = all
+            .iter()
+            .flat_map(|nodes| &nodes.kind.features)
+            .map(String::as_str)
+            .collect();
         for feature in part.features.iter().filter(|_| !features.is_empty()) {
             let what = format!("the feature {}", feature.value);
-            narrow(&|nodes| nodes.kind.has_feature(&feature.value), what, features.clone(), Some(&feature.span))?;
+            narrow(
+                &|nodes| nodes.kind.has_feature(&feature.value),
+                what,
+                features.clone(),
+                Some(&feature.span),
+            )?;
         }
-        let models: Vec<&str> = all.iter().flat_map(|nodes| nodes.kind.gpu_type_names()).collect();
+        let models: Vec<&str> = all
+            .iter()
+            .flat_map(|nodes| nodes.kind.gpu_type_names())
+            .collect();
         if let Some(model) = part.gpu_type.as_ref().filter(|_| !models.is_empty()) {
             let what = format!("GPUs of the type {}", model.value);
             narrow(
@@ -106,12 +150,19 @@ impl Granter<'_> {
                 Some(&model.span),
             )?;
         }
-        left.iter_mut().for_each(|nodes| nodes.hosts = nodes.hosts.difference(&header.excluded_hosts));
+        left.iter_mut()
+            .for_each(|nodes| nodes.hosts = nodes.hosts.difference(&header.excluded_hosts));
         if let Some(named) = &header.hosts {
-            let missing = left.iter().fold(named.value.clone(), |missing, nodes| missing.difference(&nodes.hosts));
+            let missing = left.iter().fold(named.value.clone(), |missing, nodes| {
+                missing.difference(&nodes.hosts)
+            });
             if missing.len() == named.value.len() || header.needs_all_hosts && !missing.is_empty() {
-                let error = Diagnostic::error(format!("{missing} is not among the nodes that the job may get"));
-                return Err(error.at([named.span.clone()]).hint(format!("the cluster has {}", self.cluster.hosts())));
+                let error = Diagnostic::error(format!(
+                    "{missing} is not among the nodes that the job may get"
+                ));
+                return Err(error
+                    .at([named.span.clone()])
+                    .hint(format!("the cluster has {}", self.cluster.hosts())));
             }
             left.iter_mut()
                 .filter(|_| !header.needs_all_hosts)
@@ -122,26 +173,69 @@ impl Granter<'_> {
 
     /// All of a host. `by_hwthread` holds where the cluster does not state its slots.
     fn whole(&self, nodes: Nodes, part: usize, by_hwthread: bool) -> Held {
-        let is_home = self.cluster.scheduler.is_none_or(|own| own == self.dialect.name());
-        let nodes = if is_home { nodes } else { Nodes { slots: None, queue_slots: Default::default(), ..nodes } };
+        let is_home = self
+            .cluster
+            .scheduler
+            .is_none_or(|own| own == self.dialect.name());
+        let nodes = if is_home {
+            nodes
+        } else {
+            Nodes {
+                slots: None,
+                queue_slots: Default::default(),
+                ..nodes
+            }
+        };
         let usable = &nodes.kind.usable;
-        let each = nodes.slots_a_core(self.queue(), if by_hwthread { usable.threads_per_core() } else { 1 });
-        let cpus = nodes.slots_in(self.queue()).unwrap_or(usable.core_count() * each);
-        let (cpus, each) = if self.header.one_thread_a_core { (cpus / each, 1) } else { (cpus, each) };
-        let gpus = nodes.kind.gpus_of_type(self.header.parts[part].gpu_type.as_ref().map(|model| model.value.as_str()));
-        Held { part, slots: 0, cpus: cpus.into(), cpus_a_core: each.into(), gpus: gpus.into(), nodes }
+        let each = nodes.slots_a_core(
+            self.queue(),
+            if by_hwthread {
+                usable.threads_per_core()
+            } else {
+                1
+            },
+        );
+        let cpus = nodes
+            .slots_in(self.queue())
+            .unwrap_or(usable.core_count() * each);
+        let (cpus, each) = if self.header.one_thread_a_core {
+            (cpus / each, 1)
+        } else {
+            (cpus, each)
+        };
+        let gpus = nodes.kind.gpus_of_type(
+            self.header.parts[part]
+                .gpu_type
+                .as_ref()
+                .map(|model| model.value.as_str()),
+        );
+        Held {
+            part,
+            slots: 0,
+            cpus: cpus.into(),
+            cpus_a_core: each.into(),
+            gpus: gpus.into(),
+            nodes,
+        }
     }
 
     /// How many of the part's pieces a host has room for, and what limits them.
     fn room(&self, part: &Part, held: &Held) -> (u64, String) {
         let sockets = u64::from(held.nodes.kind.usable.sockets());
-        let stated =
-            value(&part.slots_a_node).into_iter().chain(value(&part.slots_a_socket).map(|each| each * sockets));
-        let by_cpus = stated.map(|slots| slots / part.slots_a_piece()).fold(held.cpus / part.cpus_a_piece(), u64::min);
+        let stated = value(&part.slots_a_node)
+            .into_iter()
+            .chain(value(&part.slots_a_socket).map(|each| each * sockets));
+        let by_cpus = stated
+            .map(|slots| slots / part.slots_a_piece())
+            .fold(held.cpus / part.cpus_a_piece(), u64::min);
         let memory = self.memory_of(&held.nodes);
-        let has_memory = |pieces| memory.is_none_or(|own| part.on_a_node(&part.memory, pieces) <= own.0);
+        let has_memory =
+            |pieces| memory.is_none_or(|own| part.on_a_node(&part.memory, pieces) <= own.0);
         let has_gpus = |pieces| part.on_a_node(&part.gpus, pieces) <= held.gpus;
-        let pieces = (1..=by_cpus).take_while(|pieces| has_memory(*pieces) && has_gpus(*pieces)).last().unwrap_or(0);
+        let pieces = (1..=by_cpus)
+            .take_while(|pieces| has_memory(*pieces) && has_gpus(*pieces))
+            .last()
+            .unwrap_or(0);
         let limit = match memory {
             _ if pieces == by_cpus => count(held.cpus, "CPU"),
             Some(memory) if has_gpus(pieces + 1) => format!("{} of memory", memory.rounded()),
@@ -150,7 +244,12 @@ impl Granter<'_> {
         (pieces, limit)
     }
 
-    fn offers(&self, position: usize, taken: &HostList, by_hwthread: bool) -> Result<Vec<Offer>, Diagnostic> {
+    fn offers(
+        &self,
+        position: usize,
+        taken: &HostList,
+        by_hwthread: bool,
+    ) -> Result<Vec<Offer>, Diagnostic> {
         let (part, mut offers) = (&self.header.parts[position], Vec::new());
         let needed = self
             .header
@@ -161,21 +260,44 @@ impl Granter<'_> {
             .next()
             .unwrap_or_default();
         for nodes in self.eligible(part)? {
-            let whole = self.whole(Nodes { hosts: nodes.hosts.difference(taken), ..nodes }, position, by_hwthread);
-            let cut =
-                |hosts: HostList, cpus| Held { nodes: Nodes { hosts, ..whole.nodes.clone() }, cpus, ..whole.clone() };
+            let whole = self.whole(
+                Nodes {
+                    hosts: nodes.hosts.difference(taken),
+                    ..nodes
+                },
+                position,
+                by_hwthread,
+            );
+            let cut = |hosts: HostList, cpus| Held {
+                nodes: Nodes {
+                    hosts,
+                    ..whole.nodes.clone()
+                },
+                cpus,
+                ..whole.clone()
+            };
             let all = &whole.nodes.hosts;
             let each = match self.allocation {
                 Some(Grant(given)) => given
                     .iter()
-                    .map(|one| (cut(one.hosts.intersection(all), u64::from(one.cores) * whole.cpus_a_core), true))
+                    .map(|one| {
+                        (
+                            cut(
+                                one.hosts.intersection(all),
+                                u64::from(one.cores) * whole.cpus_a_core,
+                            ),
+                            true,
+                        )
+                    })
                     .collect(),
                 None => vec![
                     (cut(all.intersection(&needed), whole.cpus), true),
                     (cut(all.difference(&needed), whole.cpus), false),
                 ],
             };
-            let each = each.into_iter().filter(|(held, _)| !held.nodes.hosts.is_empty());
+            let each = each
+                .into_iter()
+                .filter(|(held, _)| !held.nodes.hosts.is_empty());
             offers.extend(each.map(|(held, is_needed)| Offer {
                 most_pieces: self.room(part, &held).0,
                 held,
@@ -200,18 +322,29 @@ impl Granter<'_> {
             let wanted = if is_all_wanted {
                 pieces
             } else {
-                pieces.saturating_sub(room).div_ceil(offer.most_pieces).max(least.saturating_sub(nodes))
+                pieces
+                    .saturating_sub(room)
+                    .div_ceil(offer.most_pieces)
+                    .max(least.saturating_sub(nodes))
             };
-            let here = wanted.min(offer.held.nodes.hosts.len()).min(most.min(pieces) - nodes);
+            let here = wanted
+                .min(offer.held.nodes.hosts.len())
+                .min(most.min(pieces) - nodes);
             chosen.push((offer, here));
             (nodes, room) = (nodes + here, room + here * offer.most_pieces);
         }
         if room < pieces || nodes < least.min(pieces) {
             return None;
         }
-        let room: Vec<u64> =
-            chosen.iter().flat_map(|(offer, hosts)| std::iter::repeat_n(offer.most_pieces, *hosts as usize)).collect();
-        let (dealt, mut first, mut all) = (deal(pieces, &room, is_even || self.hoped_nodes.is_some()), 0, Vec::new());
+        let room: Vec<u64> = chosen
+            .iter()
+            .flat_map(|(offer, hosts)| std::iter::repeat_n(offer.most_pieces, *hosts as usize))
+            .collect();
+        let (dealt, mut first, mut all) = (
+            deal(pieces, &room, is_even || self.hoped_nodes.is_some()),
+            0,
+            Vec::new(),
+        );
         for (offer, hosts) in chosen {
             let mut skipped = 0;
             for same in dealt[first..first + hosts as usize].chunk_by(PartialEq::eq) {
@@ -230,28 +363,63 @@ impl Granter<'_> {
 
     fn holding(&self, part: &Part, whole: &Held, hosts: HostList, pieces: u64) -> Held {
         let is_whole = self.header.exclusive.is_some();
-        let cpus = if is_whole { whole.cpus } else { pieces * part.cpus_a_piece() };
+        let cpus = if is_whole {
+            whole.cpus
+        } else {
+            pieces * part.cpus_a_piece()
+        };
         // Slurm gives whole cores.
-        let cpus = if self.dialect.confines() { cpus.next_multiple_of(whole.cpus_a_core) } else { cpus };
-        let slots =
-            if part.states_slots() || !is_whole { pieces * part.slots_a_piece() } else { cpus / part.cpus_a_slot() };
-        let nodes = Nodes { hosts, ..whole.nodes.clone() };
-        Held { nodes, slots, cpus, gpus: part.on_a_node(&part.gpus, pieces), ..whole.clone() }
+        let cpus = if self.dialect.confines() {
+            cpus.next_multiple_of(whole.cpus_a_core)
+        } else {
+            cpus
+        };
+        let slots = if part.states_slots() || !is_whole {
+            pieces * part.slots_a_piece()
+        } else {
+            cpus / part.cpus_a_slot()
+        };
+        let nodes = Nodes {
+            hosts,
+            ..whole.nodes.clone()
+        };
+        Held {
+            nodes,
+            slots,
+            cpus,
+            gpus: part.on_a_node(&part.gpus, pieces),
+            ..whole.clone()
+        }
     }
 
     fn part(&self, position: usize, taken: &HostList) -> Result<Vec<Held>, Diagnostic> {
         let part = &self.header.parts[position];
         let attempt = |by_hwthread| -> Result<Result<Vec<Held>, Vec<Offer>>, Diagnostic> {
             let mut offers = self.offers(position, taken, by_hwthread)?;
-            let may_choose = part.spread != Spread::Even && !offers.iter().any(|offer| offer.is_needed);
-            let of_one_kind =
-                offers.iter().filter(|_| may_choose).filter_map(|offer| self.take(part, std::slice::from_ref(offer)));
-            let idle_gpus = |all: &Vec<Held>| part.gpus.is_none() && all[0].nodes.kind.usable.gpu_count() > 0;
-            let best = of_one_kind
-                .min_by_key(|all| (all.iter().map(|held| held.nodes.hosts.len()).sum::<u64>(), idle_gpus(all)));
-            let in_order =
-                best.or_else(|| self.take(part, &offers).filter(|_| !may_choose && self.allocation.is_some()));
-            offers.sort_by_key(|offer| (!offer.is_needed, Reverse(offer.most_pieces * u64::from(!offer.is_needed))));
+            let may_choose =
+                part.spread != Spread::Even && !offers.iter().any(|offer| offer.is_needed);
+            let of_one_kind = offers
+                .iter()
+                .filter(|_| may_choose)
+                .filter_map(|offer| self.take(part, std::slice::from_ref(offer)));
+            let idle_gpus =
+                |all: &Vec<Held>| part.gpus.is_none() && all[0].nodes.kind.usable.gpu_count() > 0;
+            let best = of_one_kind.min_by_key(|all| {
+                (
+                    all.iter().map(|held| held.nodes.hosts.len()).sum::<u64>(),
+                    idle_gpus(all),
+                )
+            });
+            let in_order = best.or_else(|| {
+                self.take(part, &offers)
+                    .filter(|_| !may_choose && self.allocation.is_some())
+            });
+            offers.sort_by_key(|offer| {
+                (
+                    !offer.is_needed,
+                    Reverse(offer.most_pieces * u64::from(!offer.is_needed)),
+                )
+            });
             Ok(in_order.or_else(|| self.take(part, &offers)).ok_or(offers))
         };
         // A site may count hwthreads where its scheduler usually counts cores.
@@ -262,25 +430,56 @@ impl Granter<'_> {
     }
 
     fn too_large(&self, part: &Part, offers: &[Offer]) -> Diagnostic {
-        let nodes = part.exact_nodes().map_or(String::new(), |nodes| format!(" on {}", count(nodes, "node")));
-        let each = if part.cpus_a_slot() > 1 { format!(" of {} CPUs", part.cpus_a_slot()) } else { String::new() };
-        let giver =
-            if self.allocation.is_some() { "--allocation does not hold" } else { "the cluster can never grant" };
-        let amounts = [&part.memory, &part.gpus].into_iter().flatten().map(|amount| amount.span.clone());
-        let error = Diagnostic::error(format!("{giver} {}{each}{nodes}", count(part.slots(), "slot")))
-            .at(part.spans())
-            .at(amounts);
-        let notes = offers.iter().take(6).map(|offer| {
-            let (slots, limit) = (offer.most_pieces * part.slots_a_piece(), self.room(part, &offer.held).1);
-            format!("{}: room for {slots} on each, with {limit}", offer.held.nodes.hosts)
+        let nodes = part.exact_nodes().map_or(String::new(), |nodes| {
+            format!(" on {}", count(nodes, "node"))
         });
-        notes.fold(error, Diagnostic::note).hint("ask for less on each node, or for fewer nodes")
+        let each = if part.cpus_a_slot() > 1 {
+            format!(" of {} CPUs", part.cpus_a_slot())
+        } else {
+            String::new()
+        };
+        let giver = if self.allocation.is_some() {
+            "--allocation does not hold"
+        } else {
+            "the cluster can never grant"
+        };
+        let amounts = [&part.memory, &part.gpus]
+            .into_iter()
+            .flatten()
+            .map(|amount| amount.span.clone());
+        let error = Diagnostic::error(format!(
+            "{giver} {}{each}{nodes}",
+            count(part.slots(), "slot")
+        ))
+        .at(part.spans())
+        .at(amounts);
+        let notes = offers.iter().take(6).map(|offer| {
+            let (slots, limit) = (
+                offer.most_pieces * part.slots_a_piece(),
+                self.room(part, &offer.held).1,
+            );
+            format!(
+                "{}: room for {slots} on each, with {limit}",
+                offer.held.nodes.hosts
+            )
+        });
+        notes
+            .fold(error, Diagnostic::note)
+            .hint("ask for less on each node, or for fewer nodes")
     }
 
     /// A refusal is only a warning if the parts might be granted on hosts that they share.
     pub fn grant(&self) -> Result<Vec<Held>, Diagnostic> {
         self.all_parts().or_else(|refusal| {
-            if self.hoped_nodes.is_some() { Self { hoped_nodes: None, ..*self }.all_parts() } else { Err(refusal) }
+            if self.hoped_nodes.is_some() {
+                Self {
+                    hoped_nodes: None,
+                    ..*self
+                }
+                .all_parts()
+            } else {
+                Err(refusal)
+            }
         })
     }
 
@@ -288,8 +487,16 @@ impl Granter<'_> {
         let (mut all, mut taken) = (Vec::new(), HostList::default());
         for (position, part) in self.header.parts.iter().enumerate() {
             let held = self.part(position, &taken).map_err(|diagnostic| {
-                let is_firm = part.nodes.is_some() || self.part(position, &HostList::default()).is_err();
-                Diagnostic { severity: if is_firm { Severity::Error } else { Severity::Warning }, ..diagnostic }
+                let is_firm =
+                    part.nodes.is_some() || self.part(position, &HostList::default()).is_err();
+                Diagnostic {
+                    severity: if is_firm {
+                        Severity::Error
+                    } else {
+                        Severity::Warning
+                    },
+                    ..diagnostic
+                }
             })?;
             held.iter().for_each(|held| taken.extend(&held.nodes.hosts));
             all.extend(held);

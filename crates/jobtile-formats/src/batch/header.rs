@@ -14,11 +14,17 @@ pub struct At<T> {
 
 impl<T> At<T> {
     pub fn new(value: T, span: &Span) -> Self {
-        Self { value, span: span.clone() }
+        Self {
+            value,
+            span: span.clone(),
+        }
     }
 
     pub fn map<U>(self, change: impl FnOnce(T) -> U) -> At<U> {
-        At { value: change(self.value), span: self.span }
+        At {
+            value: change(self.value),
+            span: self.span,
+        }
     }
 }
 
@@ -103,9 +109,11 @@ impl Part {
     pub fn exact_nodes(&self) -> Option<u64> {
         match (value(&self.nodes), value(&self.slots_a_node)) {
             (Some((least, most)), _) if least == most => Some(least),
-            (range, Some(each)) if self.slots.is_some() || range.is_none() => {
-                Some(self.slots().div_ceil(each).max(range.map_or(1, |(least, _)| least)))
-            }
+            (range, Some(each)) if self.slots.is_some() || range.is_none() => Some(
+                self.slots()
+                    .div_ceil(each)
+                    .max(range.map_or(1, |(least, _)| least)),
+            ),
             _ => (self.pieces() == 1).then_some(1),
         }
     }
@@ -123,7 +131,9 @@ impl Part {
     pub fn on_a_node(&self, amount: &Option<At<(u64, Per)>>, pieces: u64) -> u64 {
         match value(amount) {
             None => 0,
-            Some((each, Per::Cpu)) => each.saturating_mul(pieces.saturating_mul(self.cpus_a_piece())),
+            Some((each, Per::Cpu)) => {
+                each.saturating_mul(pieces.saturating_mul(self.cpus_a_piece()))
+            }
             Some((each, Per::Piece)) => each.saturating_mul(pieces),
             Some((each, Per::Node)) => each,
             Some((all, Per::Job)) => all.div_ceil(self.exact_nodes().unwrap_or(self.pieces())),
@@ -132,9 +142,14 @@ impl Part {
 
     /// Where its size is stated.
     pub fn spans(&self) -> Vec<Span> {
-        let counts =
-            [&self.slots, &self.slots_a_node, &self.cpus_a_piece].into_iter().flatten().map(|count| &count.span);
-        let mut spans: Vec<Span> = counts.chain(self.nodes.iter().map(|nodes| &nodes.span)).cloned().collect();
+        let counts = [&self.slots, &self.slots_a_node, &self.cpus_a_piece]
+            .into_iter()
+            .flatten()
+            .map(|count| &count.span);
+        let mut spans: Vec<Span> = counts
+            .chain(self.nodes.iter().map(|nodes| &nodes.span))
+            .cloned()
+            .collect();
         spans.sort_by_key(|span| span.range.start);
         spans.dedup();
         spans
@@ -150,11 +165,16 @@ pub struct Array {
 
 impl Array {
     pub fn count(&self) -> u64 {
-        self.ranges.iter().map(|(first, last, step)| (last - first) / step + 1).sum()
+        self.ranges
+            .iter()
+            .map(|(first, last, step)| (last - first) / step + 1)
+            .sum()
     }
 
     pub fn indices(&self) -> impl Iterator<Item = u64> {
-        self.ranges.iter().flat_map(|(first, last, step)| (*first..=*last).step_by(*step as usize))
+        self.ranges
+            .iter()
+            .flat_map(|(first, last, step)| (*first..=*last).step_by(*step as usize))
     }
 
     /// As in `1,5-9:2`.
@@ -168,7 +188,8 @@ impl Array {
     }
 
     pub fn throttle(&self) -> String {
-        self.max_running.map_or(String::new(), |most| format!("%{most}"))
+        self.max_running
+            .map_or(String::new(), |most| format!("%{most}"))
     }
 }
 
@@ -183,7 +204,8 @@ pub struct Mail {
 impl Mail {
     /// From `qsub`'s letters.
     pub fn set_events(&mut self, letters: &str) {
-        [self.at_start, self.at_end, self.on_failure] = ['b', 'e', 'a'].map(|letter| letters.contains(letter));
+        [self.at_start, self.at_end, self.on_failure] =
+            ['b', 'e', 'a'].map(|letter| letters.contains(letter));
     }
 
     /// The words for the start, the end and a failure, as far as mail is wanted for them.
@@ -197,7 +219,8 @@ impl Mail {
     }
 
     pub fn qsub_directives(&self) -> Vec<String> {
-        let events = Some(self.events(["b", "e", "a"]).concat()).filter(|letters| !letters.is_empty());
+        let events =
+            Some(self.events(["b", "e", "a"]).concat()).filter(|letters| !letters.is_empty());
         events
             .map(|letters| format!("-m {letters}"))
             .into_iter()
@@ -290,29 +313,51 @@ impl Header {
     }
 
     pub fn cpus(&self) -> u64 {
-        self.parts.iter().map(Part::cpus).fold(0, u64::saturating_add)
+        self.parts
+            .iter()
+            .map(Part::cpus)
+            .fold(0, u64::saturating_add)
     }
 
     pub fn exact_nodes(&self) -> Option<u64> {
-        let is_apart = |part: &Part| self.parts.len() == 1 || part.nodes.is_some() || part.slots_a_node.is_some();
-        self.parts.iter().map(|part| part.exact_nodes().filter(|_| is_apart(part))).sum()
+        let is_apart = |part: &Part| {
+            self.parts.len() == 1 || part.nodes.is_some() || part.slots_a_node.is_some()
+        };
+        self.parts
+            .iter()
+            .map(|part| part.exact_nodes().filter(|_| is_apart(part)))
+            .sum()
     }
 
     /// The value of a count, if the request settles it. Those of one node are the first node's.
     pub fn count(&self, fact: Fact) -> Option<u64> {
-        let (first, array) = (self.parts.first()?, self.array.as_ref().map(|array| &array.value));
+        let (first, array) = (
+            self.parts.first()?,
+            self.array.as_ref().map(|array| &array.value),
+        );
         match fact {
             Fact::FirstIndex => array?.ranges.iter().map(|(first, ..)| *first).min(),
-            Fact::LastIndex => array?.ranges.iter().map(|(first, last, step)| last - (last - first) % step).max(),
-            Fact::IndexStep => array.filter(|array| array.ranges.len() == 1).map(|array| array.ranges[0].2),
+            Fact::LastIndex => array?
+                .ranges
+                .iter()
+                .map(|(first, last, step)| last - (last - first) % step)
+                .max(),
+            Fact::IndexStep => array
+                .filter(|array| array.ranges.len() == 1)
+                .map(|array| array.ranges[0].2),
             Fact::Indices => Some(array?.count()),
-            Fact::Slots => self.parts.iter().all(|part| part.most_slots.is_none()).then(|| self.slots()),
+            Fact::Slots => self
+                .parts
+                .iter()
+                .all(|part| part.most_slots.is_none())
+                .then(|| self.slots()),
             Fact::Nodes => self.exact_nodes(),
             Fact::SlotsANode => value(&first.slots_a_node).or(first.exact_slots_a_node()),
             Fact::CpusASlot => Some(value(&first.threads).unwrap_or(first.cpus_a_slot())),
-            Fact::CpusANode => {
-                first.exact_slots_a_node().filter(|_| self.exclusive.is_none()).map(|slots| slots * first.cpus_a_slot())
-            }
+            Fact::CpusANode => first
+                .exact_slots_a_node()
+                .filter(|_| self.exclusive.is_none())
+                .map(|slots| slots * first.cpus_a_slot()),
             _ => None,
         }
     }

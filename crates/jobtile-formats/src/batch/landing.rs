@@ -30,7 +30,10 @@ impl Landing {
             && is_told
             && !launch.oversubscribes
             && !launch.span.text().contains("overload");
-        self.plan.runs.iter().find(|run| is_strict && run.shares_cpus())
+        self.plan
+            .runs
+            .iter()
+            .find(|run| is_strict && run.shares_cpus())
     }
 }
 
@@ -44,14 +47,21 @@ impl Batch {
         let block = &launch.blocks[position];
         let is_apart = matches!(launch.starter, Starter::Srun) && self.header.parts.len() > 1;
         let part = is_apart.then(|| block.part.unwrap_or(position));
-        let hosts =
-            grant.iter().flat_map(|held| std::iter::repeat_n(held, held.nodes.hosts.len() as usize)).enumerate();
+        let hosts = grant
+            .iter()
+            .flat_map(|held| std::iter::repeat_n(held, held.nodes.hosts.len() as usize))
+            .enumerate();
         let most = if launch.starter == Starter::Nothing {
             1
         } else {
-            block.nodes.known().map_or(usize::MAX, |nodes| nodes as usize)
+            block
+                .nodes
+                .known()
+                .map_or(usize::MAX, |nodes| nodes as usize)
         };
-        hosts.filter(move |(_, held)| part.is_none_or(|part| held.part == part)).take(most)
+        hosts
+            .filter(move |(_, held)| part.is_none_or(|part| held.part == part))
+            .take(most)
     }
 
     /// The ranks that the launch line's own options put on each host.
@@ -80,13 +90,19 @@ impl Batch {
                 (Amount::Unknown, _) | (_, Starter::Other) => return None,
                 (_, Starter::Nothing) => 1,
                 (_, Starter::Srun)
-                    if part?.slots.is_some() || part?.states_slots() && !by_node && block.nodes == Amount::Unstated =>
+                    if part?.slots.is_some()
+                        || part?.states_slots() && !by_node && block.nodes == Amount::Unstated =>
                 {
                     part?.slots()
                 }
-                _ if by_node => hosts.map(|held| Self::stated_a_node(launch, block, held)).sum::<Option<u64>>()?,
+                _ if by_node => hosts
+                    .map(|held| Self::stated_a_node(launch, block, held))
+                    .sum::<Option<u64>>()?,
                 (_, Starter::Srun) => {
-                    block.nodes.known().unwrap_or(value(&part?.nodes).map_or(1, |(least, _)| least))
+                    block
+                        .nodes
+                        .known()
+                        .unwrap_or(value(&part?.nodes).map_or(1, |(least, _)| least))
                         * value(&part?.slots_a_node).unwrap_or(1)
                 }
                 (_, Starter::Flux) => block.nodes.known().unwrap_or(1),
@@ -102,11 +118,18 @@ impl Batch {
     /// For each host the ranks of each block, and the ranks that found no slot.
     fn deal_ranks(&self, launch: &Launch, ranks: &[u64], grant: &[Held]) -> (Vec<Vec<u32>>, u64) {
         let hosts = grant.iter().map(|held| held.nodes.hosts.len()).sum::<u64>() as usize;
-        let (mut dealt, mut used, mut surplus) = (vec![vec![0u32; ranks.len()]; hosts], vec![0; hosts], 0);
+        let (mut dealt, mut used, mut surplus) =
+            (vec![vec![0u32; ranks.len()]; hosts], vec![0; hosts], 0);
         for (position, (block, &ranks)) in launch.blocks.iter().zip(ranks).enumerate() {
-            let (hosts, is_own) =
-                (self.hosts_of(launch, position, grant), matches!(launch.starter, Starter::Srun | Starter::Flux));
-            let cpus = if is_own { block.cpus.known().unwrap_or(1) } else { 1 };
+            let (hosts, is_own) = (
+                self.hosts_of(launch, position, grant),
+                matches!(launch.starter, Starter::Srun | Starter::Flux),
+            );
+            let cpus = if is_own {
+                block.cpus.known().unwrap_or(1)
+            } else {
+                1
+            };
             let room = hosts.clone().map(|(host, held)| {
                 let inherited = value(&self.header.parts[held.part].slots_a_node)
                     .filter(|_| launch.starter == Starter::Srun && ranks <= self.header.slots());
@@ -114,7 +137,9 @@ impl Batch {
                     (if is_own { held.cpus } else { held.slots }).saturating_sub(used[host]) / cpus,
                     Self::stated_a_node(launch, block, held),
                 );
-                match stated.map(|stated| stated.saturating_sub(dealt[host].iter().sum::<u32>().into())) {
+                match stated
+                    .map(|stated| stated.saturating_sub(dealt[host].iter().sum::<u32>().into()))
+                {
                     Some(stated) if !is_own && !launch.starter.is_open_mpi() => stated,
                     stated => stated.or(inherited).unwrap_or(free).min(free),
                 }
@@ -125,8 +150,14 @@ impl Batch {
                 || launch.starter == Starter::Srun
                 || launch.starter == Starter::Flux && block.nodes != Amount::Unstated;
             let mut rest = ranks;
-            let in_order = room.iter().map(|room| (rest.min(*room), rest = rest.saturating_sub(*room)).0);
-            let counts = if is_even { deal(ranks, &room, true) } else { in_order.collect() };
+            let in_order = room
+                .iter()
+                .map(|room| (rest.min(*room), rest = rest.saturating_sub(*room)).0);
+            let counts = if is_even {
+                deal(ranks, &room, true)
+            } else {
+                in_order.collect()
+            };
             let beyond = ranks - counts.iter().sum::<u64>();
             let more = deal(beyond, &vec![beyond; room.len()], true);
             surplus += beyond;
@@ -140,12 +171,23 @@ impl Batch {
 
     fn run(&self, launch: &Launch, held: &Held, ranks: &[u32], all_ranks: u64) -> Run {
         let (kind, part) = (&held.nodes.kind, &self.header.parts[held.part]);
-        let is_cyclic = self.dialect.alternates_sockets() && part.cpus_a_slot() == 1 && !self.header.fills_sockets;
+        let is_cyclic = self.dialect.alternates_sockets()
+            && part.cpus_a_slot() == 1
+            && !self.header.fills_sockets;
         let granted = first_cores(&kind.usable, held.cores(), is_cyclic);
-        let mut allowed = if self.dialect.confines() { granted.clone() } else { kind.usable.cpus() };
-        if launch.starter == Starter::Srun && (self.header.one_thread_a_core || launch.counts_hwthreads == Some(false))
+        let mut allowed = if self.dialect.confines() {
+            granted.clone()
+        } else {
+            kind.usable.cpus()
+        };
+        if launch.starter == Starter::Srun
+            && (self.header.one_thread_a_core || launch.counts_hwthreads == Some(false))
         {
-            allowed = kind.usable.cores_of(&allowed).filter_map(|(_, core)| core.cpus.first()).collect();
+            allowed = kind
+                .usable
+                .cores_of(&allowed)
+                .filter_map(|(_, core)| core.cpus.first())
+                .collect();
         }
         let blocks = || {
             launch
@@ -163,16 +205,26 @@ impl Batch {
             widths: blocks().map(|(_, block)| block.cpus.known()).collect(),
             all_ranks,
         };
-        let masks = host.masks(launch, self.header.fills_sockets, host.widths.len() as u64 > held.slots);
+        let masks = host.masks(
+            launch,
+            self.header.fills_sockets,
+            host.widths.len() as u64 > held.slots,
+        );
         let threads = |block: &Block| block.threads().unwrap_or(1) as u32;
         let has_own_gpus = self.dialect.confines()
             && matches!(value(&part.gpus), Some((_, super::header::Per::Piece)))
             && launch.starter != Starter::Nothing;
         let each = blocks().enumerate().map(|(local, (component, block))| {
             let own = part.on_a_node(&part.gpus, 1);
-            let gpus =
-                if has_own_gpus { local as u64 * own..held.gpus.min((local as u64 + 1) * own) } else { 0..held.gpus };
-            let cpus = masks.as_ref().map_or(&allowed, |masks| &masks[local]).clone();
+            let gpus = if has_own_gpus {
+                local as u64 * own..held.gpus.min((local as u64 + 1) * own)
+            } else {
+                0..held.gpus
+            };
+            let cpus = masks
+                .as_ref()
+                .map_or(&allowed, |masks| &masks[local])
+                .clone();
             RankBinding {
                 component,
                 cpus,
@@ -186,7 +238,11 @@ impl Batch {
             .iter()
             .flatten()
             .flat_map(IdSet::iter)
-            .chain(allowed.iter().filter(|_| masks.is_none() && !bindings.is_empty()))
+            .chain(
+                allowed
+                    .iter()
+                    .filter(|_| masks.is_none() && !bindings.is_empty()),
+            )
             .collect();
         let spare = (held.cores() as usize).saturating_sub(kind.usable.cores_of(&touched).count());
         let idle = kind
@@ -231,7 +287,10 @@ impl Batch {
             machine,
             memory: kind.memory,
             share,
-            binding: Binding { cpus, ranks: bindings },
+            binding: Binding {
+                cpus,
+                ranks: bindings,
+            },
         }
     }
 
@@ -249,9 +308,23 @@ impl Batch {
             }
             first += hosts;
         }
-        let is_cyclic = launch.is_cyclic || launch.starter == Starter::Srun && self.header.cyclic.is_some();
-        let distribution = if is_cyclic { Distribution::Cyclic } else { Distribution::Block };
+        let is_cyclic =
+            launch.is_cyclic || launch.starter == Starter::Srun && self.header.cyclic.is_some();
+        let distribution = if is_cyclic {
+            Distribution::Cyclic
+        } else {
+            Distribution::Block
+        };
         let components = super::launch::names(launch.blocks.iter().map(Some));
-        Landing { plan: Plan { optimal: true, distribution, components, runs }, held: all, surplus }
+        Landing {
+            plan: Plan {
+                optimal: true,
+                distribution,
+                components,
+                runs,
+            },
+            held: all,
+            surplus,
+        }
     }
 }

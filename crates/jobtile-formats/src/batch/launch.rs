@@ -10,7 +10,9 @@ use super::phrase::{Fact, Phrase};
 use super::shell::{Body, Command, THREADS, Word};
 
 /// Commands that only wrap the one that follows their own options.
-const WRAPPERS: [&str; 8] = ["time", "exec", "env", "command", "nohup", "nice", "stdbuf", "timeout"];
+const WRAPPERS: [&str; 8] = [
+    "time", "exec", "env", "command", "nohup", "nice", "stdbuf", "timeout",
+];
 const STARTS_OTHERS: [&str; 5] = ["parallel", "xargs", "srun", "mpirun", "mpiexec"];
 /// Commands that prepare or tidy up, and are not what the job is for.
 const CHORES: &str = "cd echo printf date hostname pwd ls mkdir rm rmdir cp mv ln cat touch chmod tar rsync module ml source . set setenv \
@@ -38,18 +40,36 @@ pub enum Starter {
 fn names_old_open_mpi(name: &str) -> bool {
     let number_after = |start: &str| {
         let (_, rest) = name.split_once(start)?;
-        rest.split(|c: char| !c.is_ascii_digit()).find(|digits| !digits.is_empty())?.parse::<u32>().ok()
+        rest.split(|c: char| !c.is_ascii_digit())
+            .find(|digits| !digits.is_empty())?
+            .parse::<u32>()
+            .ok()
     };
     // As in `openmpi4`, `openmpi@4.1` or `openmpi/gcc/64/4.1.2`.
     let (_, rest) = name.split_once("openmpi").unwrap_or_default();
-    let major = |part: &str| part.split(|c: char| !c.is_ascii_digit()).next()?.parse::<u32>().ok();
-    let is_before_5 = rest.split(['/', '@']).filter_map(major).find(|major| *major < 10).is_some_and(|major| major < 5);
-    is_before_5 || ["foss/", "gompi/"].into_iter().filter_map(number_after).any(|year| year < 2024)
+    let major = |part: &str| {
+        part.split(|c: char| !c.is_ascii_digit())
+            .next()?
+            .parse::<u32>()
+            .ok()
+    };
+    let is_before_5 = rest
+        .split(['/', '@'])
+        .filter_map(major)
+        .find(|major| *major < 10)
+        .is_some_and(|major| major < 5);
+    is_before_5
+        || ["foss/", "gompi/"]
+            .into_iter()
+            .filter_map(number_after)
+            .any(|year| year < 2024)
 }
 
 impl Starter {
     pub fn of(launcher: Launcher) -> Option<Self> {
-        [Self::OpenMpi5, Self::Hydra, Self::Intel, Self::Pals].into_iter().find(|own| own.launcher() == Some(launcher))
+        [Self::OpenMpi5, Self::Hydra, Self::Intel, Self::Pals]
+            .into_iter()
+            .find(|own| own.launcher() == Some(launcher))
     }
 
     /// Only those that belong to an MPI.
@@ -116,7 +136,11 @@ impl Amount {
     }
 
     pub fn known(self) -> Option<u64> {
-        if let Self::Known(number) = self { Some(number) } else { None }
+        if let Self::Known(number) = self {
+            Some(number)
+        } else {
+            None
+        }
     }
 }
 
@@ -147,12 +171,18 @@ pub struct Block {
 
 impl Block {
     pub fn threads(&self) -> Option<u64> {
-        self.threads.as_ref()?.value.known().filter(|threads| *threads <= MAX_HWTHREADS.into())
+        self.threads
+            .as_ref()?
+            .value
+            .known()
+            .filter(|threads| *threads <= MAX_HWTHREADS.into())
     }
 
     /// Of its program and the arguments.
     pub fn span(&self) -> Span {
-        self.program[0].span.to(&self.program[self.program.len() - 1].span)
+        self.program[0]
+            .span
+            .to(&self.program[self.program.len() - 1].span)
     }
 }
 
@@ -160,11 +190,17 @@ impl Block {
 pub fn names<'a>(blocks: impl Iterator<Item = Option<&'a Block>>) -> Vec<String> {
     let is_legal = |name: &&str| {
         name.starts_with(|c: char| c.is_ascii_alphabetic())
-            && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
+            && name
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
     };
-    let own: Vec<Option<&str>> =
-        blocks.map(|block| block?.program[0].name().split('.').next().filter(is_legal)).collect();
-    let is_telling = own.iter().enumerate().all(|(position, name)| name.is_some() && !own[..position].contains(name));
+    let own: Vec<Option<&str>> = blocks
+        .map(|block| block?.program[0].name().split('.').next().filter(is_legal))
+        .collect();
+    let is_telling = own
+        .iter()
+        .enumerate()
+        .all(|(position, name)| name.is_some() && !own[..position].contains(name));
     match own.len() {
         1 => vec!["main".into()],
         _ if is_telling => own.into_iter().flatten().map(String::from).collect(),
@@ -206,26 +242,46 @@ pub struct Launch {
 
 /// Further numbers in the variable's value are for nested regions.
 pub fn outer_threads(value: &Phrase) -> Amount {
-    Amount::of(&value.text().and_then(|text| text.split(',').next()).map_or(value.clone(), Phrase::from))
+    Amount::of(
+        &value
+            .text()
+            .and_then(|text| text.split(',').next())
+            .map_or(value.clone(), Phrase::from),
+    )
 }
 
 fn threads_of(command: &Command) -> Option<At<Amount>> {
-    let value = command.setting(THREADS).filter(|value| !value.0.is_empty())?;
-    Some(At::new(outer_threads(value), &command.variable(THREADS)?.span))
+    let value = command
+        .setting(THREADS)
+        .filter(|value| !value.0.is_empty())?;
+    Some(At::new(
+        outer_threads(value),
+        &command.variable(THREADS)?.span,
+    ))
 }
 
 /// Those that an `env` among the wrappers at the start of `words` sets.
 fn threads_by_env(words: &[Word]) -> Option<At<Amount>> {
     let wrappers = &words[..words.len() - without_wrappers(words).len()];
-    let word =
-        wrappers.iter().rfind(|word| word.value.start().split_once('=').is_some_and(|(name, _)| name == THREADS))?;
-    Some(At::new(outer_threads(&word.value.after(THREADS.len() + 1)), &word.span))
+    let word = wrappers.iter().rfind(|word| {
+        word.value
+            .start()
+            .split_once('=')
+            .is_some_and(|(name, _)| name == THREADS)
+    })?;
+    Some(At::new(
+        outer_threads(&word.value.after(THREADS.len() + 1)),
+        &word.span,
+    ))
 }
 
 /// As `$MPIEXEC` does, which a site's modules set.
 fn names_a_launcher(word: &Word) -> bool {
     let text = word.span.text().to_ascii_lowercase();
-    text.contains(['$', '`']) && ["mpiexec", "mpirun", "srun", "launcher"].iter().any(|name| text.contains(name))
+    text.contains(['$', '`'])
+        && ["mpiexec", "mpirun", "srun", "launcher"]
+            .iter()
+            .any(|name| text.contains(name))
 }
 
 fn without_wrappers(mut words: &[Word]) -> &[Word] {
@@ -233,7 +289,10 @@ fn without_wrappers(mut words: &[Word]) -> &[Word] {
         && WRAPPERS.contains(&first.name())
     {
         let is_own = |word: &&Word| {
-            word.value.start().starts_with(|c: char| c == '-' || c.is_ascii_digit()) || word.value.start().contains('=')
+            word.value
+                .start()
+                .starts_with(|c: char| c == '-' || c.is_ascii_digit())
+                || word.value.start().contains('=')
         };
         words = &rest[rest.iter().take_while(is_own).count()..];
     }
@@ -244,9 +303,21 @@ impl Launch {
     pub fn plain(starter: Starter, command: &Command, program: &[Word]) -> Self {
         let span = program[0].span.to(&program[program.len() - 1].span);
         let threads = threads_by_env(&command.words).or_else(|| threads_of(command));
-        let blocks = vec![Block { threads, program: program.to_vec(), ..Block::default() }];
-        let (map, ranks_a_place, bind, counts_hwthreads, opaque, exports, others) = Default::default();
-        let [is_assumed, is_cyclic, fills_sockets, oversubscribes, maps_slots, is_own_table] = [false; 6];
+        let blocks = vec![Block {
+            threads,
+            program: program.to_vec(),
+            ..Block::default()
+        }];
+        let (map, ranks_a_place, bind, counts_hwthreads, opaque, exports, others) =
+            Default::default();
+        let [
+            is_assumed,
+            is_cyclic,
+            fills_sockets,
+            oversubscribes,
+            maps_slots,
+            is_own_table,
+        ] = [false; 6];
         Self {
             starter,
             is_assumed,
@@ -279,17 +350,33 @@ impl Launch {
         let name = words.first()?.name();
         let (starter, first) = match name.split('.').next()? {
             "srun" => (Some(Starter::Srun), 1),
-            "flux" if matches!(words.get(1)?.value.text()?, "run" | "submit") => (Some(Starter::Flux), 2),
-            "mpirun" | "mpiexec" | "orterun" | "prterun" if !name.ends_with(".sh") => {
-                let told = launch_options::mpi_of(&words[1..])
-                    .filter(|told| usual.is_none_or(|usual| !launch_options::are_kin(*told, usual)));
-                let is_intel = command.variable("I_MPI_PIN_DOMAIN").or(command.variable("I_MPI_PIN")).is_some();
-                let named = Starter::named_in(words[0].span.text())
-                    .filter(|named| usual.is_none_or(|usual| !launch_options::are_kin(*named, usual)));
-                (is_intel.then_some(Starter::Intel).or(named).or(told).or(usual), 1)
+            "flux" if matches!(words.get(1)?.value.text()?, "run" | "submit") => {
+                (Some(Starter::Flux), 2)
             }
-            "aprun" | "jsrun" | "ibrun" | "blaunch" | "pbsdsh" | "mpiexec_mpt" | "mpirun_rsh" | "mpprun" | "gerun"
-            | "mympirun" | "ccc_mprun" | "jobtile" => (Some(Starter::Other), 1),
+            "mpirun" | "mpiexec" | "orterun" | "prterun" if !name.ends_with(".sh") => {
+                let told = launch_options::mpi_of(&words[1..]).filter(|told| {
+                    usual.is_none_or(|usual| !launch_options::are_kin(*told, usual))
+                });
+                let is_intel = command
+                    .variable("I_MPI_PIN_DOMAIN")
+                    .or(command.variable("I_MPI_PIN"))
+                    .is_some();
+                let named = Starter::named_in(words[0].span.text()).filter(|named| {
+                    usual.is_none_or(|usual| !launch_options::are_kin(*named, usual))
+                });
+                (
+                    is_intel
+                        .then_some(Starter::Intel)
+                        .or(named)
+                        .or(told)
+                        .or(usual),
+                    1,
+                )
+            }
+            "aprun" | "jsrun" | "ibrun" | "blaunch" | "pbsdsh" | "mpiexec_mpt" | "mpirun_rsh"
+            | "mpprun" | "gerun" | "mympirun" | "ccc_mprun" | "jobtile" => {
+                (Some(Starter::Other), 1)
+            }
             "" if names_a_launcher(&words[0]) => (Some(Starter::Other), 1),
             _ => return None,
         };
@@ -302,7 +389,11 @@ impl Launch {
         for block in &mut launch.blocks {
             block.threads = threads_by_env(&block.program).or(block.threads.take());
         }
-        launch.blocks.iter().all(|block| !block.program.is_empty()).then_some(launch)
+        launch
+            .blocks
+            .iter()
+            .all(|block| !block.program.is_empty())
+            .then_some(launch)
     }
 
     /// Every launch in order, or else the last program that the script starts by itself. `usual` is the site's MPI.
@@ -311,7 +402,10 @@ impl Launch {
         let commands = body.commands.iter().filter(|command| command.captured == 0);
         for command in commands.clone() {
             let loads = ["module", "ml", "spack"].contains(&command.name())
-                && !command.words.iter().any(|word| matches!(word.name(), "unload" | "rm"));
+                && !command
+                    .words
+                    .iter()
+                    .any(|word| matches!(word.name(), "unload" | "rm"));
             usual = command
                 .words
                 .iter()
@@ -322,27 +416,57 @@ impl Launch {
             all.extend(Self::read(command, usual));
         }
 
-        let programs = commands.rev().map(|command| (command, without_wrappers(&command.words)));
+        let programs = commands
+            .rev()
+            .map(|command| (command, without_wrappers(&command.words)));
         let mut programs = programs.filter(|(_, words)| !words.is_empty());
-        let work = programs.clone().find(|(_, words)| !CHORES.split_whitespace().any(|chore| chore == words[0].name()));
-        let starter = if in_every_slot { Starter::Slots } else { Starter::Nothing };
-        let alone = work.or(programs.next().filter(|_| in_every_slot)).filter(|_| all.is_empty());
+        let work = programs.clone().find(|(_, words)| {
+            !CHORES
+                .split_whitespace()
+                .any(|chore| chore == words[0].name())
+        });
+        let starter = if in_every_slot {
+            Starter::Slots
+        } else {
+            Starter::Nothing
+        };
+        let alone = work
+            .or(programs.next().filter(|_| in_every_slot))
+            .filter(|_| all.is_empty());
         all.extend(alone.map(|(command, words)| Self::plain(starter, command, words)));
         all
     }
 
     /// The hosts that it needs, if it says how many ranks go on each.
     pub fn nodes_needed(&self) -> Option<u64> {
-        let each =
-            self.blocks[0].ranks_a_node.known().or(self.ranks_a_place.filter(|_| self.map == Some(Level::Node)))?;
-        Some(self.blocks.iter().map(|block| block.ranks.known()).sum::<Option<u64>>()?.div_ceil(each))
+        let each = self.blocks[0]
+            .ranks_a_node
+            .known()
+            .or(self.ranks_a_place.filter(|_| self.map == Some(Level::Node)))?;
+        Some(
+            self.blocks
+                .iter()
+                .map(|block| block.ranks.known())
+                .sum::<Option<u64>>()?
+                .div_ceil(each),
+        )
     }
 
     /// Whether one variable holds both the launcher's words and the program's.
     pub fn hides_program(&self, block: &Block) -> bool {
         let start = block.program[0].span.range.start;
-        let before = self.command.words.iter().filter(|word| word.span.range.start == start).count();
-        before > block.program.iter().filter(|word| word.span.range.start == start).count()
+        let before = self
+            .command
+            .words
+            .iter()
+            .filter(|word| word.span.range.start == start)
+            .count();
+        before
+            > block
+                .program
+                .iter()
+                .filter(|word| word.span.range.start == start)
+                .count()
     }
 
     /// Its options that a new launch line does not say in its own way.
@@ -358,27 +482,36 @@ impl Launch {
             "--no-transfer",
         ];
         let is_said = move |text: &str| {
-            said.iter().any(|start| text.starts_with(start)) || self.starter == Starter::Flux && text.starts_with("-g")
+            said.iter().any(|start| text.starts_with(start))
+                || self.starter == Starter::Flux && text.starts_with("-g")
         };
         self.others.iter().filter(move |span| !is_said(span.text()))
     }
 
     /// The threads of all its blocks, which have so many `ranks` each.
     pub fn all_threads(&self, ranks: &[u64]) -> u64 {
-        self.blocks.iter().zip(ranks).map(|(block, ranks)| ranks * block.threads().unwrap_or(1)).sum()
+        self.blocks
+            .iter()
+            .zip(ranks)
+            .map(|(block, ranks)| ranks * block.threads().unwrap_or(1))
+            .sum()
     }
 
     /// Whether its program starts others side by side, as in `parallel srun ./a ::: 1 2`.
     pub fn fans_out(&self) -> bool {
         let words = self.blocks.iter().flat_map(|block| &block.program);
-        words.flat_map(|word| word.value.start().split_whitespace()).any(|word| STARTS_OTHERS.contains(&word))
+        words
+            .flat_map(|word| word.value.start().split_whitespace())
+            .any(|word| STARTS_OTHERS.contains(&word))
     }
 
     /// Whether all that it starts is a chore, as in `srun hostname`.
     pub fn is_chore(&self) -> bool {
-        self.blocks
-            .iter()
-            .all(|block| CHORES.split_whitespace().any(|chore| chore == block.program[0].name() && chore != "env"))
+        self.blocks.iter().all(|block| {
+            CHORES
+                .split_whitespace()
+                .any(|chore| chore == block.program[0].name() && chore != "env")
+        })
     }
 }
 
@@ -388,10 +521,22 @@ mod tests {
 
     #[test]
     fn an_open_mpi_is_current_unless_its_name_says_otherwise() {
-        for name in ["openmpi/4.1.5", "OpenMPI/3.1.4-GCC-8.3.0", "openmpi4", "openmpi/gcc/64/4.1.2", "foss/2023a"] {
+        for name in [
+            "openmpi/4.1.5",
+            "OpenMPI/3.1.4-GCC-8.3.0",
+            "openmpi4",
+            "openmpi/gcc/64/4.1.2",
+            "foss/2023a",
+        ] {
             assert!(Starter::named_in(name) == Some(Starter::OpenMpi4), "{name}");
         }
-        for name in ["openmpi", "mpi/openmpi-x86_64", "openmpi/5.0.3-gcc/4", "foss/2024a", "mpirun.openmpi"] {
+        for name in [
+            "openmpi",
+            "mpi/openmpi-x86_64",
+            "openmpi/5.0.3-gcc/4",
+            "foss/2024a",
+            "mpirun.openmpi",
+        ] {
             assert!(Starter::named_in(name) == Some(Starter::OpenMpi5), "{name}");
         }
     }

@@ -50,13 +50,16 @@ const JSRUN: Table = Table {
 
 /// The MPI whose launcher alone has one of these options.
 pub fn mpi_of(words: &[Word]) -> Option<Starter> {
-    let each = words.iter().map(|word| word.value.start()).take_while(|word| !word.starts_with(['.', '/']));
+    let each = words
+        .iter()
+        .map(|word| word.value.start())
+        .take_while(|word| !word.starts_with(['.', '/']));
     let told = |word: &str| match word.split('=').next()? {
         "--cpu-bind" | "--depth" | "--ppn" => Some(Starter::Pals),
         "-perhost" | "-print-rank-map" | "-rr" => Some(Starter::Intel),
         "-ppn" | "-genv" | "-env" | "-genvall" | "-f" => Some(Starter::Hydra),
-        "--mca" | "-mca" | "-x" | "--map-by" | "--rankfile" | "--oversubscribe" | "--report-bindings" | "-npernode"
-        | "--npernode" => Some(Starter::OpenMpi5),
+        "--mca" | "-mca" | "-x" | "--map-by" | "--rankfile" | "--oversubscribe"
+        | "--report-bindings" | "-npernode" | "--npernode" => Some(Starter::OpenMpi5),
         _ => None,
     };
     each.into_iter().find_map(told)
@@ -64,9 +67,12 @@ pub fn mpi_of(words: &[Word]) -> Option<Starter> {
 
 /// Whether two take the same options.
 pub fn are_kin(a: Starter, b: Starter) -> bool {
-    [[Starter::OpenMpi4, Starter::OpenMpi5], [Starter::Hydra, Starter::Intel]]
-        .iter()
-        .any(|kin| kin.contains(&a) && kin.contains(&b))
+    [
+        [Starter::OpenMpi4, Starter::OpenMpi5],
+        [Starter::Hydra, Starter::Intel],
+    ]
+    .iter()
+    .any(|kin| kin.contains(&a) && kin.contains(&b))
 }
 
 fn level(word: &str) -> Option<Level> {
@@ -90,7 +96,11 @@ fn map_by(launch: &mut Launch, value: &Phrase) -> Option<()> {
         launch.ranks_a_place = Some(Amount::of(&fields.next()?.into()).known()?);
         first = fields.next()?;
     }
-    launch.map = if first.is_empty() { None } else { Some(level(first)?) };
+    launch.map = if first.is_empty() {
+        None
+    } else {
+        Some(level(first)?)
+    };
     launch.maps_slots = first == "slot";
     launch.is_cyclic = first == "node" && launch.ranks_a_place.is_none();
     for field in fields {
@@ -106,13 +116,22 @@ fn map_by(launch: &mut Launch, value: &Phrase) -> Option<()> {
 
 fn bind_to(launch: &mut Launch, value: &Phrase) -> Option<()> {
     let text = value.text()?.to_ascii_lowercase();
-    for field in text
-        .split([':', ','])
-        .filter(|field| !["v", "verbose", "q", "quiet", "overload-allowed", "if-supported"].contains(field))
-    {
+    for field in text.split([':', ',']).filter(|field| {
+        ![
+            "v",
+            "verbose",
+            "q",
+            "quiet",
+            "overload-allowed",
+            "if-supported",
+        ]
+        .contains(field)
+    }) {
         match Amount::of(&field.into()) {
             Amount::Unknown => launch.bind = Some(level(field)?),
-            count if matches!(launch.bind, Some(Level::Core | Level::Hwthread)) => launch.block().cpus = count,
+            count if matches!(launch.bind, Some(Level::Core | Level::Hwthread)) => {
+                launch.block().cpus = count
+            }
             _ => return None,
         }
     }
@@ -128,7 +147,10 @@ fn export(launch: &mut Launch, name: &str, value: Option<Word>) {
 
 /// Nothing if the option places ranks in a way that is not followed.
 fn apply(launch: &mut Launch, name: &str, values: &[Word], span: &Span) -> Option<()> {
-    let value = values.first().map(|word| word.value.clone()).unwrap_or_default();
+    let value = values
+        .first()
+        .map(|word| word.value.clone())
+        .unwrap_or_default();
     let (amount, text) = (Amount::of(&value), value.text());
     match name {
         "ntasks" => launch.block().ranks = amount,
@@ -137,7 +159,9 @@ fn apply(launch: &mut Launch, name: &str, values: &[Word], span: &Span) -> Optio
         "nodes" => launch.block().nodes = amount,
         "ntasks-per-node" => launch.block().ranks_a_node = amount,
         "pernode" => launch.block().ranks_a_node = Amount::Known(1),
-        "ntasks-per-socket" => (launch.map, launch.ranks_a_place) = (Some(Level::Socket), Some(amount.known()?)),
+        "ntasks-per-socket" => {
+            (launch.map, launch.ranks_a_place) = (Some(Level::Socket), Some(amount.known()?))
+        }
         "het-group" => launch.block().part = Some(value.number()?),
         "map-by" => map_by(launch, &value)?,
         "bind-to" | "cpu-bind" => bind_to(launch, &value)?,
@@ -154,22 +178,37 @@ fn apply(launch: &mut Launch, name: &str, values: &[Word], span: &Span) -> Optio
             launch.fills_sockets = levels.next() == Some("block");
         }
         "hint" => launch.counts_hwthreads = Some(text? == "multithread"),
-        "threads-per-core" | "ntasks-per-core" => launch.counts_hwthreads = Some(amount.known()? > 1),
+        "threads-per-core" | "ntasks-per-core" => {
+            launch.counts_hwthreads = Some(amount.known()? > 1)
+        }
         "use-hwthread-cpus" => launch.counts_hwthreads = Some(true),
         "overcommit" => launch.oversubscribes = true,
         "file" => (value.is(Fact::HostLines) || value.is(Fact::HostCounts)).then_some(())?,
         "hosts" | "multi-prog" => return None,
         "x" => match value.start().split_once('=') {
-            Some((name, _)) => {
-                export(launch, name, Some(Word { value: value.after(name.len() + 1), span: span.clone() }))
-            }
+            Some((name, _)) => export(
+                launch,
+                name,
+                Some(Word {
+                    value: value.after(name.len() + 1),
+                    span: span.clone(),
+                }),
+            ),
             None => export(launch, value.start(), None),
         },
         "env" if values.len() == 2 => export(launch, value.start(), values.get(1).cloned()),
-        "mca" if text == Some("hwloc_base_binding_policy") => bind_to(launch, &values.get(1)?.value)?,
-        "mca" if text == Some("rmaps_base_mapping_policy") => map_by(launch, &values.get(1)?.value)?,
+        "mca" if text == Some("hwloc_base_binding_policy") => {
+            bind_to(launch, &values.get(1)?.value)?
+        }
+        "mca" if text == Some("rmaps_base_mapping_policy") => {
+            map_by(launch, &values.get(1)?.value)?
+        }
         "setopt" if let Some(how) = value.start().strip_prefix("cpu-affinity=") => {
-            launch.bind = Some(if how == "per-task" { Level::Core } else { level(how)? })
+            launch.bind = Some(if how == "per-task" {
+                Level::Core
+            } else {
+                level(how)?
+            })
         }
         _ => launch.others.push(span.clone()),
     }
@@ -179,35 +218,61 @@ fn apply(launch: &mut Launch, name: &str, values: &[Word], span: &Span) -> Optio
 fn from_environment(launch: &mut Launch) {
     let names: &[(&str, &str)] = match launch.starter {
         Starter::Srun => &[("SLURM_CPU_BIND", "cpu-bind"), ("SLURM_HOSTFILE", "hosts")],
-        Starter::OpenMpi4 => {
-            &[("OMPI_MCA_hwloc_base_binding_policy", "bind-to"), ("OMPI_MCA_rmaps_base_mapping_policy", "map-by")]
-        }
+        Starter::OpenMpi4 => &[
+            ("OMPI_MCA_hwloc_base_binding_policy", "bind-to"),
+            ("OMPI_MCA_rmaps_base_mapping_policy", "map-by"),
+        ],
         _ => &[],
     };
     for (variable, option) in names {
-        let Some((value, span)) = launch
-            .command
-            .setting(variable)
-            .cloned()
-            .zip(launch.command.variable(variable).map(|own| own.span.clone()))
-        else {
+        let Some((value, span)) = launch.command.setting(variable).cloned().zip(
+            launch
+                .command
+                .variable(variable)
+                .map(|own| own.span.clone()),
+        ) else {
             continue;
         };
-        if apply(launch, option, &[Word { value, span: span.clone() }], &span).is_none() {
+        if apply(
+            launch,
+            option,
+            &[Word {
+                value,
+                span: span.clone(),
+            }],
+            &span,
+        )
+        .is_none()
+        {
             launch.opaque = Some(span);
         }
     }
     if launch.starter == Starter::Intel {
-        let setting = |name| launch.command.setting(name).map(|value| value.text().unwrap_or("?").to_ascii_lowercase());
-        match (setting("I_MPI_PIN").as_deref(), setting("I_MPI_PIN_DOMAIN").as_deref()) {
+        let setting = |name| {
+            launch
+                .command
+                .setting(name)
+                .map(|value| value.text().unwrap_or("?").to_ascii_lowercase())
+        };
+        match (
+            setting("I_MPI_PIN").as_deref(),
+            setting("I_MPI_PIN_DOMAIN").as_deref(),
+        ) {
             (Some("0" | "off" | "no" | "disable"), _) => launch.bind = Some(Level::Node),
             (_, None | Some("auto")) => {}
             (_, Some("omp")) => {
-                launch.block().cpus =
-                    launch.blocks[0].threads.as_ref().map_or(Amount::Unstated, |threads| threads.value)
+                launch.block().cpus = launch.blocks[0]
+                    .threads
+                    .as_ref()
+                    .map_or(Amount::Unstated, |threads| threads.value)
             }
             (_, Some(domain)) if level(domain).is_some() => launch.bind = level(domain),
-            _ => launch.opaque = launch.command.variable("I_MPI_PIN_DOMAIN").map(|own| own.span.clone()),
+            _ => {
+                launch.opaque = launch
+                    .command
+                    .variable("I_MPI_PIN_DOMAIN")
+                    .map(|own| own.span.clone())
+            }
         }
     }
 }
@@ -218,7 +283,9 @@ fn hides_options(word: &Word) -> bool {
     word.value.text().is_none()
         && name.trim_start_matches('"').starts_with('$')
         && !name.contains('/')
-        && ["OPT", "ARG", "FLAG", "BIND"].iter().any(|part| name.contains(part))
+        && ["OPT", "ARG", "FLAG", "BIND"]
+            .iter()
+            .any(|part| name.contains(part))
 }
 
 /// `words` follow the launcher's `name`.
@@ -238,30 +305,55 @@ pub fn read(launch: &mut Launch, name: &str, mut words: &[Word]) {
     while let [word, rest @ ..] = words {
         words = rest;
         let start = word.value.start();
-        let is_option = launch.block().program.is_empty() && (start.starts_with('-') || hides_options(word));
-        let found = if is_option && start.len() > 1 { table.find(start) } else { Match::Unknown };
+        let is_option =
+            launch.block().program.is_empty() && (start.starts_with('-') || hides_options(word));
+        let found = if is_option && start.len() > 1 {
+            table.find(start)
+        } else {
+            Match::Unknown
+        };
         match found {
             _ if word.value.text() == Some(":") => {
                 let first = &launch.blocks[0];
-                let cpus = if launch.starter == Starter::Srun { Amount::Unstated } else { first.cpus };
-                launch.blocks.push(Block { threads: first.threads.clone(), cpus, ..Block::default() });
+                let cpus = if launch.starter == Starter::Srun {
+                    Amount::Unstated
+                } else {
+                    first.cpus
+                };
+                launch.blocks.push(Block {
+                    threads: first.threads.clone(),
+                    cpus,
+                    ..Block::default()
+                });
             }
             _ if !is_option => launch.block().program.push(word.clone()),
             _ if start == "--" => {}
             Match::Options(entries, attached) => {
                 // What is attached may be wholly unknown, as in `-n$COUNT`.
                 let attached = attached.or((word.value.text().is_none()).then_some(start.len()));
-                let Some(entry) = entries.last() else { continue };
-                let mut values =
-                    Vec::from_iter(attached.map(|at| Word { value: word.value.after(at), span: word.span.clone() }));
-                let (taken, rest) = words.split_at(entry.values.saturating_sub(values.len()).min(words.len()));
-                let span = taken.last().map_or(word.span.clone(), |last| word.span.to(&last.span));
+                let Some(entry) = entries.last() else {
+                    continue;
+                };
+                let mut values = Vec::from_iter(attached.map(|at| Word {
+                    value: word.value.after(at),
+                    span: word.span.clone(),
+                }));
+                let (taken, rest) =
+                    words.split_at(entry.values.saturating_sub(values.len()).min(words.len()));
+                let span = taken
+                    .last()
+                    .map_or(word.span.clone(), |last| word.span.to(&last.span));
                 values.extend_from_slice(taken);
                 words = rest;
-                if let Some(position) =
-                    ["nrs", "tasks_per_rs", "cpu_per_rs"].iter().position(|own| *own == entry.name())
+                if let Some(position) = ["nrs", "tasks_per_rs", "cpu_per_rs"]
+                    .iter()
+                    .position(|own| *own == entry.name())
                 {
-                    sets[position] = values.first().and_then(|value| value.value.number::<u32>()).unwrap_or(0).into();
+                    sets[position] = values
+                        .first()
+                        .and_then(|value| value.value.number::<u32>())
+                        .unwrap_or(0)
+                        .into();
                 } else if apply(launch, entry.name(), &values, &span).is_none() {
                     launch.opaque = Some(span);
                 }
@@ -269,15 +361,23 @@ pub fn read(launch: &mut Launch, name: &str, mut words: &[Word]) {
             _ if start.contains('=') => launch.others.push(word.span.clone()),
             // It may take the next word for its value.
             _ => {
-                (launch.opaque, launch.block().ranks) =
-                    (Some(word.span.clone()), launch.block().ranks.known().map_or(Amount::Unknown, Amount::Known))
+                (launch.opaque, launch.block().ranks) = (
+                    Some(word.span.clone()),
+                    launch
+                        .block()
+                        .ranks
+                        .known()
+                        .map_or(Amount::Unknown, Amount::Known),
+                )
             }
         }
     }
     if let ("jsrun", [sets @ (1..), each @ (1..), cpus]) = (name, sets) {
         let block = launch.block();
-        (block.ranks, block.cpus) =
-            (Amount::Known(block.ranks.known().unwrap_or(sets * each)), Amount::Known((cpus / each).max(1)));
+        (block.ranks, block.cpus) = (
+            Amount::Known(block.ranks.known().unwrap_or(sets * each)),
+            Amount::Known((cpus / each).max(1)),
+        );
     }
     if launch.starter == Starter::Other {
         launch.opaque = Some(launch.span.clone());

@@ -78,7 +78,9 @@ pub(crate) fn lines(source: &Arc<Source>) -> impl Iterator<Item = Span> {
 }
 
 fn hoped_nodes(header: &Header, launches: &[Launch]) -> Option<u64> {
-    let [part] = &header.parts[..] else { return None };
+    let [part] = &header.parts[..] else {
+        return None;
+    };
     let (least, most) = header::value(&part.nodes).unwrap_or((1, part.pieces()));
     launches
         .iter()
@@ -89,11 +91,16 @@ fn hoped_nodes(header: &Header, launches: &[Launch]) -> Option<u64> {
 
 /// The `#!` line. That of HTCondor's file says nothing of the command's language.
 fn interpreter_line<'a>(source: &'a Source, dialect: &dyn Dialect) -> Option<&'a str> {
-    source.text.lines().next().filter(|first| first.starts_with("#!") && dialect.name() != SchedulerName::Htcondor)
+    source
+        .text
+        .lines()
+        .next()
+        .filter(|first| first.starts_with("#!") && dialect.name() != SchedulerName::Htcondor)
 }
 
 fn first_line(span: &Span) -> Span {
-    span.source.span(span.range.start..span.range.start + span.text().lines().next().map_or(0, str::len))
+    span.source
+        .span(span.range.start..span.range.start + span.text().lines().next().map_or(0, str::len))
 }
 
 #[derive(Clone, Copy)]
@@ -127,7 +134,12 @@ pub struct Batch {
 
 impl std::fmt::Debug for Batch {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{} for {}", self.source.name, self.dialect.name().title())
+        write!(
+            f,
+            "{} for {}",
+            self.source.name,
+            self.dialect.name().title()
+        )
     }
 }
 
@@ -152,7 +164,10 @@ impl Batch {
         damage::find(source, bytes, dialect, &mut findings);
         let directives = dialect.directives(source, &mut findings);
         let header = Reader::header(dialect, &directives, cluster, &mut findings);
-        let interpreter = header.shell.as_deref().or(interpreter_line(source, dialect));
+        let interpreter = header
+            .shell
+            .as_deref()
+            .or(interpreter_line(source, dialect));
         let is_description = dialect.name() == SchedulerName::Htcondor;
         let code = if is_description {
             Source::new(
@@ -162,8 +177,17 @@ impl Batch {
         } else {
             Arc::clone(source)
         };
-        let body = Body::read(&code, interpreter.map_or(Language::Bourne, Language::of), dialect, &header);
-        let mut launches = Launch::all(&body, cluster.launcher.and_then(Starter::of).or(context.mpi), is_description);
+        let body = Body::read(
+            &code,
+            interpreter.map_or(Language::Bourne, Language::of),
+            dialect,
+            &header,
+        );
+        let mut launches = Launch::all(
+            &body,
+            cluster.launcher.and_then(Starter::of).or(context.mpi),
+            is_description,
+        );
         own_table::read(&body, header.exact_nodes(), &mut launches);
         if dialect.name() == SchedulerName::Slurm {
             srun_cpus::inherit(&mut launches, &header, cluster);
@@ -171,7 +195,11 @@ impl Batch {
         let is_made_up = cluster.scheduler == Some(SchedulerName::Local)
             || cluster.nodes().is_empty()
             || header.is_for_another_cluster;
-        let cluster = if is_made_up { stand_in::cluster(cluster, &header, 0) } else { cluster.clone() };
+        let cluster = if is_made_up {
+            stand_in::cluster(cluster, &header, 0)
+        } else {
+            cluster.clone()
+        };
         let grant = Granter {
             header: &header,
             dialect,
@@ -196,9 +224,17 @@ impl Batch {
             findings: Findings::default(),
             silence,
         };
-        let size =
-            |launch: &Launch| (!launch.is_chore(), batch.ranks_of(launch).map(|ranks| ranks.iter().sum::<u64>()));
-        batch.main = (0..batch.launches.len()).rev().max_by_key(|position| size(&batch.launches[*position]));
+        let size = |launch: &Launch| {
+            (
+                !launch.is_chore(),
+                batch
+                    .ranks_of(launch)
+                    .map(|ranks| ranks.iter().sum::<u64>()),
+            )
+        };
+        batch.main = (0..batch.launches.len())
+            .rev()
+            .max_by_key(|position| size(&batch.launches[*position]));
         lint::all(&batch, &mut findings);
         batch.findings = findings;
         Ok(batch)
@@ -215,28 +251,45 @@ impl Batch {
     }
 
     pub fn has_error(&self, rule: Rule) -> bool {
-        self.findings().iter().any(|finding| finding.severity == Severity::Error && finding.rule == Some(rule.name()))
+        self.findings()
+            .iter()
+            .any(|finding| finding.severity == Severity::Error && finding.rule == Some(rule.name()))
     }
 
     /// Whether it is an error that rests on our picture of the site or of its options, which may be incomplete.
     fn is_doubtful(&self, finding: &Diagnostic) -> bool {
-        let is_of_the_grant = self.grant.as_ref().is_err_and(|refusal| refusal.message == finding.message);
-        finding.severity == Severity::Error && (is_of_the_grant || finding.rule == Some(Rule::UnknownOption.name()))
+        let is_of_the_grant = self
+            .grant
+            .as_ref()
+            .is_err_and(|refusal| refusal.message == finding.message);
+        finding.severity == Severity::Error
+            && (is_of_the_grant || finding.rule == Some(Rule::UnknownOption.name()))
     }
 
     /// Gives the doubtful errors the scheduler's own verdict on the script.
     pub fn weigh_doubts(&mut self, severity: Severity, verdict: &str) {
         let mut findings = std::mem::take(&mut self.findings);
-        for finding in findings.0.iter_mut().filter(|finding| self.is_doubtful(finding)) {
+        for finding in findings
+            .0
+            .iter_mut()
+            .filter(|finding| self.is_doubtful(finding))
+        {
             finding.severity = severity;
-            finding.notes.push(format!("{} was asked, and {verdict}", self.dialect.name().title()));
+            finding.notes.push(format!(
+                "{} was asked, and {verdict}",
+                self.dialect.name().title()
+            ));
         }
         self.findings = findings;
     }
 
     /// The errors that leave in doubt what the script asks for.
     pub fn obscuring(&self) -> Vec<Diagnostic> {
-        self.findings.obscuring().filter(|finding| !self.silence.covers(finding)).cloned().collect()
+        self.findings
+            .obscuring()
+            .filter(|finding| !self.silence.covers(finding))
+            .cloned()
+            .collect()
     }
 
     /// The findings that tell of lines which the scheduler passes over, and which the job therefore lacks too.
@@ -250,9 +303,16 @@ impl Batch {
             Rule::NotKnown,
         ];
         let is_told = move |one: &Diagnostic| {
-            one.severity < Severity::Advice && rules.iter().any(|rule| one.rule == Some(rule.name()))
+            one.severity < Severity::Advice
+                && rules.iter().any(|rule| one.rule == Some(rule.name()))
         };
-        self.findings().into_iter().filter(is_told).map(|one| Diagnostic { severity: Severity::Warning, ..one })
+        self.findings()
+            .into_iter()
+            .filter(is_told)
+            .map(|one| Diagnostic {
+                severity: Severity::Warning,
+                ..one
+            })
     }
 
     pub fn cluster(&self) -> &Cluster {
@@ -296,7 +356,9 @@ impl Batch {
             .filter(|shell| line.is_none_or(|line| Language::of(line) != Language::of(shell)))
             .or(line);
         named
-            .filter(|named| !named.is_empty() && !named.ends_with("/sh") && !named.ends_with("/dash"))
+            .filter(|named| {
+                !named.is_empty() && !named.ends_with("/sh") && !named.ends_with("/dash")
+            })
             .unwrap_or("/bin/bash")
             .into()
     }
@@ -317,7 +379,14 @@ impl Batch {
 
     /// Where the job's size is stated, or else its first directive.
     fn size_span(&self) -> Span {
-        let stated = self.header.parts.iter().flat_map(header::Part::spans).next();
-        stated.or(self.directives.first().map(|first| first.span.clone())).unwrap_or(self.source.span(0..1))
+        let stated = self
+            .header
+            .parts
+            .iter()
+            .flat_map(header::Part::spans)
+            .next();
+        stated
+            .or(self.directives.first().map(|first| first.span.clone()))
+            .unwrap_or(self.source.span(0..1))
     }
 }

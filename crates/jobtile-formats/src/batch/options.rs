@@ -42,7 +42,11 @@ impl Table {
     fn entries(self) -> impl Iterator<Item = Entry> {
         self.options.split_whitespace().map(|written| {
             let names = written.trim_end_matches(['=', '?']);
-            Entry { names, values: written.matches('=').count(), may_attach: names.len() < written.len() }
+            Entry {
+                names,
+                values: written.matches('=').count(),
+                may_attach: names.len() < written.len(),
+            }
         })
     }
 
@@ -51,7 +55,8 @@ impl Table {
     }
 
     fn named(self, name: &str) -> Option<Entry> {
-        self.entries().find(|entry| entry.names.split(',').any(|own| own == name))
+        self.entries()
+            .find(|entry| entry.names.split(',').any(|own| own == name))
     }
 
     /// `word` begins with a dash.
@@ -59,13 +64,16 @@ impl Table {
         let body = word.strip_prefix("--").unwrap_or(&word[1..]);
         let name = body.split('=').next().unwrap_or_default();
         let attached = (name.len() < body.len()).then(|| word.len() - body.len() + name.len() + 1);
-        let whole = self.named(name).map(|entry| Match::Options(vec![entry], attached));
+        let whole = self
+            .named(name)
+            .map(|entry| Match::Options(vec![entry], attached));
         match self.style {
             Style::Words => whole.unwrap_or(Match::Unknown),
             Style::WordsOrLetters => whole.unwrap_or_else(|| match self.letters(word) {
                 // Letters after any other are more likely a misspelt name than a value.
                 Match::Options(entries, Some(2))
-                    if !word[2..].starts_with(char::is_alphabetic) || word[1..].starts_with(['R', 'q', 'J', 'P']) =>
+                    if !word[2..].starts_with(char::is_alphabetic)
+                        || word[1..].starts_with(['R', 'q', 'J', 'P']) =>
                 {
                     Match::Options(entries, Some(2))
                 }
@@ -73,7 +81,12 @@ impl Table {
             }),
             Style::Getopt if !word.starts_with("--") => self.letters(word),
             Style::Getopt => whole.filter(|_| name.len() > 1).unwrap_or_else(|| {
-                let begins = |entry: &Entry| entry.names.split(',').any(|own| own.len() > 1 && own.starts_with(name));
+                let begins = |entry: &Entry| {
+                    entry
+                        .names
+                        .split(',')
+                        .any(|own| own.len() > 1 && own.starts_with(name))
+                };
                 match &self.entries().filter(begins).collect::<Vec<_>>()[..] {
                     [] => Match::Unknown,
                     [only] => Match::Options(vec![*only], attached),
@@ -87,12 +100,18 @@ impl Table {
         let mut entries = Vec::new();
         for (at, letter) in word.char_indices().skip(1) {
             let end = at + letter.len_utf8();
-            let Some(entry) = self.named(&word[at..end]) else { return Match::Unknown };
+            let Some(entry) = self.named(&word[at..end]) else {
+                return Match::Unknown;
+            };
             entries.push(entry);
             if entry.may_attach {
                 return Match::Options(entries, (end < word.len()).then_some(end));
             }
         }
-        if entries.is_empty() { Match::Unknown } else { Match::Options(entries, None) }
+        if entries.is_empty() {
+            Match::Unknown
+        } else {
+            Match::Options(entries, None)
+        }
     }
 }

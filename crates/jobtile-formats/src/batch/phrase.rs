@@ -42,12 +42,24 @@ pub enum Fact {
 
 impl Fact {
     pub fn is_count(self) -> bool {
-        matches!(self, Self::Slots | Self::Nodes | Self::SlotsANode | Self::CpusASlot | Self::CpusANode)
-            || matches!(self, Self::FirstIndex | Self::LastIndex | Self::IndexStep | Self::Indices)
+        matches!(
+            self,
+            Self::Slots | Self::Nodes | Self::SlotsANode | Self::CpusASlot | Self::CpusANode
+        ) || matches!(
+            self,
+            Self::FirstIndex | Self::LastIndex | Self::IndexStep | Self::Indices
+        )
     }
 
     pub fn lists_hosts(self) -> bool {
-        matches!(self, Self::HostLines | Self::HostCounts | Self::HostWords | Self::HostCountWords | Self::HostNames)
+        matches!(
+            self,
+            Self::HostLines
+                | Self::HostCounts
+                | Self::HostWords
+                | Self::HostCountWords
+                | Self::HostNames
+        )
     }
 }
 
@@ -63,7 +75,9 @@ pub struct Phrase(pub Vec<Piece>);
 
 impl From<&str> for Phrase {
     fn from(text: &str) -> Self {
-        Self(Vec::from_iter((!text.is_empty()).then(|| Piece::Text(text.into()))))
+        Self(Vec::from_iter(
+            (!text.is_empty()).then(|| Piece::Text(text.into())),
+        ))
     }
 }
 
@@ -94,10 +108,13 @@ impl Phrase {
     pub fn of_pattern(mut text: &str, patterns: &[(&str, Piece)]) -> Self {
         let mut phrase = Self::default();
         while let Some(first) = text.chars().next() {
-            let found = patterns.iter().find(|(pattern, _)| text.starts_with(pattern));
-            let (length, piece) = found.map_or((first.len_utf8(), Piece::Text(first.into())), |(pattern, piece)| {
-                (pattern.len(), piece.clone())
-            });
+            let found = patterns
+                .iter()
+                .find(|(pattern, _)| text.starts_with(pattern));
+            let (length, piece) = found.map_or(
+                (first.len_utf8(), Piece::Text(first.into())),
+                |(pattern, piece)| (pattern.len(), piece.clone()),
+            );
             phrase.push(Self(vec![piece]));
             text = &text[length..];
         }
@@ -111,7 +128,13 @@ impl Phrase {
                 (_, piece) => self.0.push(piece),
             }
         }
-        let size = |piece: &Piece| if let Piece::Text(text) = piece { text.len() } else { 0 };
+        let size = |piece: &Piece| {
+            if let Piece::Text(text) = piece {
+                text.len()
+            } else {
+                0
+            }
+        };
         if self.0.len() > MOST_PIECES || self.0.iter().map(size).sum::<usize>() > MOST_BYTES {
             *self = Self::unknown();
         }
@@ -127,13 +150,22 @@ impl Phrase {
 
     /// The text up to the first part that is not known.
     pub fn start(&self) -> &str {
-        if let Some(Piece::Text(text)) = self.0.first() { text } else { "" }
+        if let Some(Piece::Text(text)) = self.0.first() {
+            text
+        } else {
+            ""
+        }
     }
 
     /// Without the first bytes of [`Self::start`].
     pub fn after(&self, bytes: usize) -> Self {
         let mut rest = Self::from(&self.start()[bytes..]);
-        rest.0.extend(self.0.iter().skip((!self.start().is_empty()).into()).cloned());
+        rest.0.extend(
+            self.0
+                .iter()
+                .skip((!self.start().is_empty()).into())
+                .cloned(),
+        );
         rest
     }
 
@@ -146,7 +178,11 @@ impl Phrase {
     }
 
     /// Nothing if some part has no spelling.
-    pub fn spelt(&self, text: impl Fn(&str) -> String, fact: impl Fn(Fact) -> Option<String>) -> Option<String> {
+    pub fn spelt(
+        &self,
+        text: impl Fn(&str) -> String,
+        fact: impl Fn(Fact) -> Option<String>,
+    ) -> Option<String> {
         let each = self.0.iter().map(|piece| match piece {
             Piece::Text(own) => Some(text(own)),
             Piece::Fact(own) => fact(*own),

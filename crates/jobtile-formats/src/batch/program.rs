@@ -17,7 +17,9 @@ use super::shell::{Kind, Language, Statement, THREADS};
 use crate::command::quote;
 
 /// Commands that only prepare the ranks' surroundings.
-const SETUP: [&str; 10] = ["module", "ml", "source", ".", "conda", "spack", "ulimit", "umask", "set", "unset"];
+const SETUP: [&str; 10] = [
+    "module", "ml", "source", ".", "conda", "spack", "ulimit", "umask", "set", "unset",
+];
 
 /// A longer body is no clearer as keys than as it stands.
 const MOST_PREPARATIONS: usize = 200;
@@ -33,20 +35,30 @@ struct Preparation {
 impl Batch {
     /// As it stands in a job file. Only a path can begin with the home folder.
     fn template(&self, phrase: &Phrase, is_path: bool) -> Option<String> {
-        let pieces = phrase.0.iter().enumerate().map(|(position, piece)| match piece {
-            Piece::Fact(Fact::JobName) => {
-                self.header.name.as_ref().map_or(Phrase::unknown(), |name| name.value.as_str().into())
-            }
-            Piece::Fact(Fact::Home) if position == 0 && is_path => if phrase.0.len() == 1 { "~/" } else { "~" }.into(),
-            Piece::Fact(Fact::SubmitFolder) if position == 0 && is_path => ".".into(),
-            Piece::Fact(Fact::ArrayIndex) if self.header.array.is_none() => "0".into(),
-            other => Phrase(vec![other.clone()]),
-        });
+        let pieces = phrase
+            .0
+            .iter()
+            .enumerate()
+            .map(|(position, piece)| match piece {
+                Piece::Fact(Fact::JobName) => self
+                    .header
+                    .name
+                    .as_ref()
+                    .map_or(Phrase::unknown(), |name| name.value.as_str().into()),
+                Piece::Fact(Fact::Home) if position == 0 && is_path => {
+                    if phrase.0.len() == 1 { "~/" } else { "~" }.into()
+                }
+                Piece::Fact(Fact::SubmitFolder) if position == 0 && is_path => ".".into(),
+                Piece::Fact(Fact::ArrayIndex) if self.header.array.is_none() => "0".into(),
+                other => Phrase(vec![other.clone()]),
+            });
         pieces.collect::<Phrase>().template()
     }
 
     fn add_sweep(&self, table: &mut Table) {
-        let Some(At { value: array, span }) = &self.header.array else { return };
+        let Some(At { value: array, span }) = &self.header.array else {
+            return;
+        };
         let tasks: Item = match array.ranges[..] {
             [(first, last, step)] => Table::default()
                 .with("from", number(first))
@@ -57,38 +69,77 @@ impl Batch {
         };
         let sweep = match &self.header.items[..] {
             [] => Table::default().with("task", tasks),
-            items => {
-                Table::default().with("series", vec![Table::default().with("task", tasks).with("item", items.to_vec())])
-            }
+            items => Table::default().with(
+                "series",
+                vec![
+                    Table::default()
+                        .with("task", tasks)
+                        .with("item", items.to_vec()),
+                ],
+            ),
         };
-        put(table, Key::Sweep, sweep.with_some("max_running", array.max_running.map(number)), span);
+        put(
+            table,
+            Key::Sweep,
+            sweep.with_some("max_running", array.max_running.map(number)),
+            span,
+        );
     }
 
     fn add_paths(&self, table: &mut Table, notes: &mut Vec<Diagnostic>) {
         let header = &self.header;
-        let stderr = if header.joins_output { &header.stdout } else { &header.stderr };
-        for (key, path) in [(Key::Stdin, &header.stdin), (Key::Stdout, &header.stdout), (Key::Stderr, stderr)] {
-            let Some(At { value: path, span }) = path else { continue };
+        let stderr = if header.joins_output {
+            &header.stdout
+        } else {
+            &header.stderr
+        };
+        for (key, path) in [
+            (Key::Stdin, &header.stdin),
+            (Key::Stdout, &header.stdout),
+            (Key::Stderr, stderr),
+        ] {
+            let Some(At { value: path, span }) = path else {
+                continue;
+            };
             let is_shared = header.array.is_some()
                 && key != Key::Stdin
                 && !path.0.iter().any(|piece| {
-                    matches!(piece, Piece::Fact(Fact::ArrayIndex | Fact::JobId | Fact::ArrayId | Fact::Item))
+                    matches!(
+                        piece,
+                        Piece::Fact(Fact::ArrayIndex | Fact::JobId | Fact::ArrayId | Fact::Item)
+                    )
                 });
-            match self.template(path, true).filter(|text| !text.ends_with('/') && !is_shared) {
+            match self
+                .template(path, true)
+                .filter(|text| !text.ends_with('/') && !is_shared)
+            {
                 Some(text) => put(table, key, text, span),
                 None => notes.push(
-                    Diagnostic::warning(format!("this path cannot be a job's `{}`, and is left out", key.name()))
-                        .at([span.clone()])
-                        .hint("`jobtile logs` shows a job's output"),
+                    Diagnostic::warning(format!(
+                        "this path cannot be a job's `{}`, and is left out",
+                        key.name()
+                    ))
+                    .at([span.clone()])
+                    .hint("`jobtile logs` shows a job's output"),
                 ),
             }
         }
     }
 
     /// Nothing if the statement does more than prepare.
-    fn prepare(&self, position: usize, statement: &Statement, so_far: &mut Preparation) -> Option<()> {
-        let mut references = self.body.references.iter().filter(|one| one.statement == position && !one.is_own);
-        let is_portable = references.all(|one| owner_of_variable(one.span.text(), self.dialect).is_none());
+    fn prepare(
+        &self,
+        position: usize,
+        statement: &Statement,
+        so_far: &mut Preparation,
+    ) -> Option<()> {
+        let mut references = self
+            .body
+            .references
+            .iter()
+            .filter(|one| one.statement == position && !one.is_own);
+        let is_portable =
+            references.all(|one| owner_of_variable(one.span.text(), self.dialect).is_none());
         let as_setup = |so_far: &mut Preparation| {
             (is_portable && self.body.language == Language::Bourne)
                 .then(|| so_far.setup.push(statement.span.text().into()))
@@ -100,7 +151,9 @@ impl Batch {
                     self.body.references.iter().any(|one| {
                         one.span.text() == name
                             && one.statement > position
-                            && self.main_launch().is_some_and(|launch| one.statement < launch.command.statement)
+                            && self
+                                .main_launch()
+                                .is_some_and(|launch| one.statement < launch.command.statement)
                     })
                 };
                 let each = set.iter().map(|(name, variable)| {
@@ -111,27 +164,36 @@ impl Batch {
                             .filter(|_| !so_far.environment.has(name) && !is_read_later(name))?,
                     ))
                 });
-                let Some(known) = each.collect::<Option<Vec<_>>>().filter(|known| !known.is_empty()) else {
+                let Some(known) = each
+                    .collect::<Option<Vec<_>>>()
+                    .filter(|known| !known.is_empty())
+                else {
                     return as_setup(so_far);
                 };
-                for (name, variable, text) in
-                    known.into_iter().filter(|(name, variable, _)| variable.is_exported && *name != THREADS)
+                for (name, variable, text) in known
+                    .into_iter()
+                    .filter(|(name, variable, _)| variable.is_exported && *name != THREADS)
                 {
-                    so_far.environment.set(name, Item::at(text, variable.span.clone()));
+                    so_far
+                        .environment
+                        .set(name, Item::at(text, variable.span.clone()));
                 }
                 Some(())
             }
             Kind::Command(command) => {
-                match (self.body.commands[*command].name(), &self.body.commands[*command].words[1..]) {
+                match (
+                    self.body.commands[*command].name(),
+                    &self.body.commands[*command].words[1..],
+                ) {
                     ("cd", [target])
                         if so_far.directory.is_none()
                             && self.header.directory.is_none()
-                            && so_far
-                                .setup
-                                .iter()
-                                .all(|line| line.starts_with(['m', 'u']) || line.starts_with("set ")) =>
+                            && so_far.setup.iter().all(|line| {
+                                line.starts_with(['m', 'u']) || line.starts_with("set ")
+                            }) =>
                     {
-                        let is_relative = !target.value.start().is_empty() && !target.value.start().starts_with('/');
+                        let is_relative = !target.value.start().is_empty()
+                            && !target.value.start().starts_with('/');
                         let from_home = [Fact::Home.into(), "/".into()]
                             .into_iter()
                             .filter(|_| is_relative && self.header.starts_at_home);
@@ -149,7 +211,9 @@ impl Batch {
     /// The keys of a job that only prepares, and then starts all its ranks once.
     fn as_command(&self, mut table: Table, launch: &Launch) -> Option<Table> {
         let (layout, at) = (self.layout(), launch.command.statement);
-        let (before, [own, after @ ..]) = self.body.statements.split_at_checked(at)? else { return None };
+        let (before, [own, after @ ..]) = self.body.statements.split_at_checked(at)? else {
+            return None;
+        };
         let is_plain = matches!(own.kind, Kind::Command(_))
             && launch.command.words[0].span.range.start == launch.span.range.start
             && launch.lost_options().next().is_none()
@@ -158,30 +222,59 @@ impl Batch {
             || before.len() > MOST_PREPARATIONS
             || self.body.unread.is_some()
             || !self.is_whole_job(launch, &layout)
-            || after.iter().any(|later| !matches!(later.kind, Kind::Comment))
+            || after
+                .iter()
+                .any(|later| !matches!(later.kind, Kind::Comment))
         {
             return None;
         }
-        let mut found = Preparation { environment: self.given_variables()?, ..Preparation::default() };
+        let mut found = Preparation {
+            environment: self.given_variables()?,
+            ..Preparation::default()
+        };
         before
             .iter()
             .enumerate()
             .try_for_each(|(position, statement)| self.prepare(position, statement, &mut found))?;
-        let assigned = launch.command.assignments.iter().map(|(name, variable)| (name, variable.value.as_ref()));
+        let assigned = launch
+            .command
+            .assignments
+            .iter()
+            .map(|(name, variable)| (name, variable.value.as_ref()));
         for (name, value) in assigned
-            .chain(launch.exports.iter().filter_map(|(name, word)| Some((name, Some(&word.as_ref()?.value)))))
+            .chain(
+                launch
+                    .exports
+                    .iter()
+                    .filter_map(|(name, word)| Some((name, Some(&word.as_ref()?.value)))),
+            )
             .filter(|(name, _)| *name != THREADS)
         {
             found.environment.set(name, self.template(value?, false)?);
         }
-        if launch.blocks.iter().any(|block| block.threads.is_some() && block.threads().is_none()) {
+        if launch
+            .blocks
+            .iter()
+            .any(|block| block.threads.is_some() && block.threads().is_none())
+        {
             return None;
         }
         let words = |group: &super::layout::Group<'_>| {
-            group.block?.program.iter().map(|word| self.template(&word.value, false)).collect::<Option<Vec<_>>>()
+            group
+                .block?
+                .program
+                .iter()
+                .map(|word| self.template(&word.value, false))
+                .collect::<Option<Vec<_>>>()
         };
-        let (commands, span) = (layout.iter().map(words).collect::<Option<Vec<_>>>()?, self.in_file(&launch.span));
-        match table.get_mut(Key::Component.name()).map(|item| &mut item.value) {
+        let (commands, span) = (
+            layout.iter().map(words).collect::<Option<Vec<_>>>()?,
+            self.in_file(&launch.span),
+        );
+        match table
+            .get_mut(Key::Component.name())
+            .map(|item| &mut item.value)
+        {
             Some(Value::List(items)) => items.iter_mut().zip(commands).for_each(|(item, words)| {
                 if let Value::Table(component) = &mut item.value {
                     put(component, Key::Command, words, &span);
@@ -189,37 +282,74 @@ impl Batch {
             }),
             _ => {
                 let mut first = Table::default();
-                put(&mut first, Key::Command, commands.into_iter().next()?, &span);
+                put(
+                    &mut first,
+                    Key::Command,
+                    commands.into_iter().next()?,
+                    &span,
+                );
                 let mut rest = table.to_vec();
-                let name = rest.drain(..usize::from(table.has("name"))).collect::<Table>();
-                table = name.followed_by(first).followed_by(rest.into_iter().collect());
+                let name = rest
+                    .drain(..usize::from(table.has("name")))
+                    .collect::<Table>();
+                table = name
+                    .followed_by(first)
+                    .followed_by(rest.into_iter().collect());
             }
         }
         if launch.starter == Starter::Slots && self.header.slots() > 1 {
             put(&mut table, Key::Launcher, "direct", &span);
         }
-        let stated = self.header.directory.as_ref().map(|directory| directory.value.clone());
-        let directory = found.directory.or(stated).or(self.header.starts_at_home.then(|| Fact::Home.into()));
+        let stated = self
+            .header
+            .directory
+            .as_ref()
+            .map(|directory| directory.value.clone());
+        let directory = found
+            .directory
+            .or(stated)
+            .or(self.header.starts_at_home.then(|| Fact::Home.into()));
         if let Some(directory) = directory.filter(|directory| !directory.is(Fact::SubmitFolder)) {
-            put(&mut table, Key::Directory, self.template(&directory, true)?, &span);
+            put(
+                &mut table,
+                Key::Directory,
+                self.template(&directory, true)?,
+                &span,
+            );
         }
         Some(
             table
                 .with_some("setup", Some(found.setup).filter(|lines| !lines.is_empty()))
-                .with_some("environment", Some(found.environment).filter(|all| !all.is_empty())),
+                .with_some(
+                    "environment",
+                    Some(found.environment).filter(|all| !all.is_empty()),
+                ),
         )
     }
 
     fn given_variables(&self) -> Option<Table> {
-        let mut each = self.header.environment.iter().filter(|(name, _)| name != THREADS);
-        let index = self.inherited_index().map(|name| Table::default().with(name, "{{task}}"));
+        let mut each = self
+            .header
+            .environment
+            .iter()
+            .filter(|(name, _)| name != THREADS);
+        let index = self
+            .inherited_index()
+            .map(|name| Table::default().with(name, "{{task}}"));
         each.try_fold(index.unwrap_or_default(), |table, (name, value)| {
-            Some(table.with(name, Item::at(self.template(&value.value, false)?, value.span.clone())))
+            Some(table.with(
+                name,
+                Item::at(self.template(&value.value, false)?, value.span.clone()),
+            ))
         })
     }
 
     fn in_file(&self, span: &Span) -> Span {
-        self.header.command.as_ref().map_or(span, |command| &command.span).clone()
+        self.header
+            .command
+            .as_ref()
+            .map_or(span, |command| &command.span)
+            .clone()
     }
 
     fn as_script(&self, table: &mut Table, notes: &mut Vec<Diagnostic>) {
@@ -231,14 +361,21 @@ impl Batch {
                 && launch.blocks.len() == 1
                 && layout.len() == 1
         };
-        let (replaced, kept): (Vec<&Launch>, Vec<&Launch>) = self.launches.iter().partition(can_run);
+        let (replaced, kept): (Vec<&Launch>, Vec<&Launch>) =
+            self.launches.iter().partition(can_run);
         let uses = rewrite.uses(&replaced, true);
-        let (mut environment, mut prelude, mut names) =
-            (self.given_variables().unwrap_or_default(), Vec::new(), HashMap::new());
+        let (mut environment, mut prelude, mut names) = (
+            self.given_variables().unwrap_or_default(),
+            Vec::new(),
+            HashMap::new(),
+        );
         let mut facts: Vec<Fact> = Vec::new();
-        uses.iter().for_each(|one| facts.extend((!facts.contains(&one.fact)).then_some(one.fact)));
+        uses.iter()
+            .for_each(|one| facts.extend((!facts.contains(&one.fact)).then_some(one.fact)));
         let slots = match self.header.slots() {
-            least if self.fills_its_range(&layout) => format!("$((JOBTILE_SIZE * {}))", least / layout[0].processes),
+            least if self.fills_its_range(&layout) => {
+                format!("$((JOBTILE_SIZE * {}))", least / layout[0].processes)
+            }
             slots => slots.to_string(),
         };
         for fact in facts {
@@ -251,8 +388,12 @@ impl Batch {
                 None if fact == Fact::SubmitFolder => prelude.push(format!("export {name}=$PWD")),
                 None if fact.lists_hosts() => {
                     prelude.push(
-                        set_hosts(fact, "cat \"$JOBTILE_HOSTFILE\"", "\"$JOBTILE_NODES\"", &slots)
-                            + &format!("\nexport {name}"),
+                        set_hosts(
+                            fact,
+                            "cat \"$JOBTILE_HOSTFILE\"",
+                            "\"$JOBTILE_NODES\"",
+                            &slots,
+                        ) + &format!("\nexport {name}"),
                     );
                 }
                 None => rewrite.note(
@@ -263,29 +404,48 @@ impl Batch {
             }
             names.insert(fact, name.to_owned());
         }
-        let stated = self.header.directory.as_ref().and_then(|directory| self.template(&directory.value, true));
+        let stated = self
+            .header
+            .directory
+            .as_ref()
+            .and_then(|directory| self.template(&directory.value, true));
         match stated {
-            Some(directory) if prelude.is_empty() => put(table, Key::Directory, directory, &self.size_span()),
+            Some(directory) if prelude.is_empty() => {
+                put(table, Key::Directory, directory, &self.size_span())
+            }
             Some(directory) => prelude.push(format!("cd -- {}", quote(&directory))),
-            None => prelude.extend((self.header.starts_at_home && !self.finds_its_folder()).then(|| "cd".into())),
+            None => prelude.extend(
+                (self.header.starts_at_home && !self.finds_its_folder()).then(|| "cd".into()),
+            ),
         }
         rewrite.rename(&uses, &names);
         rewrite.remove_directives();
         for launch in replaced {
             let ranks = self.ranks_of(launch).map_or(1, |ranks| ranks[0]);
-            let (mut line, is_whole) = ("jobtile run ".to_owned(), self.is_whole_job(launch, &layout));
+            let (mut line, is_whole) = (
+                "jobtile run ".to_owned(),
+                self.is_whole_job(launch, &layout),
+            );
             line.extend((!is_whole).then(|| format!("-n {ranks} ")));
             line.extend(
-                (launch.blocks[0].threads().or(launch.blocks[0].cpus.known().filter(|_| !is_whole)))
-                    .filter(|threads| *threads != layout[0].threads)
-                    .map(|threads| format!("-t {threads} ")),
+                (launch.blocks[0]
+                    .threads()
+                    .or(launch.blocks[0].cpus.known().filter(|_| !is_whole)))
+                .filter(|threads| *threads != layout[0].threads)
+                .map(|threads| format!("-t {threads} ")),
             );
             let mut lines = rewrite.exports(launch);
-            lines.push(format!("{line}-- {}", rewrite.program(launch, &launch.blocks[0])));
+            lines.push(format!(
+                "{line}-- {}",
+                rewrite.program(launch, &launch.blocks[0])
+            ));
             rewrite.lost_options(launch);
             rewrite.relaunch(launch, lines);
         }
-        for launch in kept.into_iter().filter(|launch| launch.starter != Starter::Nothing) {
+        for launch in kept
+            .into_iter()
+            .filter(|launch| launch.starter != Starter::Nothing)
+        {
             rewrite.note(
                 &launch.span,
                 "this launch stays as it is, so jobtile does not bind its ranks".into(),
@@ -301,7 +461,12 @@ impl Batch {
         let script = prelude.join("\n");
         if !script.trim().is_empty() {
             // A batch script goes on after a failure unless it says otherwise, and a job's `script` does not.
-            put(table, Key::Script, format!("set +e\n{script}"), &self.size_span());
+            put(
+                table,
+                Key::Script,
+                format!("set +e\n{script}"),
+                &self.size_span(),
+            );
         }
         if !environment.is_empty() {
             table.set(Key::Environment.name(), environment);
@@ -310,7 +475,10 @@ impl Batch {
     }
 
     pub(super) fn add_program(&self, table: &mut Table, notes: &mut Vec<Diagnostic>) {
-        match self.main_launch().and_then(|launch| self.as_command(table.clone(), launch)) {
+        match self
+            .main_launch()
+            .and_then(|launch| self.as_command(table.clone(), launch))
+        {
             Some(whole) => *table = whole,
             None => self.as_script(table, notes),
         }

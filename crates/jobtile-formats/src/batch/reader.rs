@@ -33,19 +33,38 @@ impl Given {
 
     /// One `NAME=VALUE` in its value.
     pub fn item(&self, text: &str) -> Self {
-        let (name, value) = text.split_once('=').map_or((text, None), |(name, value)| (name, Some(value.to_owned())));
-        let within = self.span.text().find(text).map(|at| self.span.range.start + at);
+        let (name, value) = text
+            .split_once('=')
+            .map_or((text, None), |(name, value)| (name, Some(value.to_owned())));
+        let within = self
+            .span
+            .text()
+            .find(text)
+            .map(|at| self.span.range.start + at);
         Self {
             name: name.into(),
             label: name.into(),
             values: Vec::from_iter(value),
-            span: within.map_or(self.span.clone(), |start| self.span.source.span(start..start + text.len())),
-            written: format!("{} {}", self.label, if text.contains(' ') { format!("\"{text}\"") } else { text.into() }),
+            span: within.map_or(self.span.clone(), |start| {
+                self.span.source.span(start..start + text.len())
+            }),
+            written: format!(
+                "{} {}",
+                self.label,
+                if text.contains(' ') {
+                    format!("\"{text}\"")
+                } else {
+                    text.into()
+                }
+            ),
         }
     }
 
     pub fn with_value(&self, text: &str) -> Self {
-        Self { values: vec![text.into()], ..self.clone() }
+        Self {
+            values: vec![text.into()],
+            ..self.clone()
+        }
     }
 }
 
@@ -58,7 +77,9 @@ pub struct Reader<'a> {
 }
 
 fn has_variable(text: &str) -> bool {
-    text.split('$').skip(1).any(|after| after.starts_with(|c: char| c.is_ascii_alphanumeric() || "_{(".contains(c)))
+    text.split('$')
+        .skip(1)
+        .any(|after| after.starts_with(|c: char| c.is_ascii_alphanumeric() || "_{(".contains(c)))
         || text.contains('`')
 }
 
@@ -69,8 +90,13 @@ impl<'a> Reader<'a> {
         cluster: &'a Cluster,
         findings: &'a mut Findings,
     ) -> Header {
-        let mut reader =
-            Self { scheduler: dialect.name(), cluster, header: Header::default(), findings, seen: HashMap::new() };
+        let mut reader = Self {
+            scheduler: dialect.name(),
+            cluster,
+            header: Header::default(),
+            findings,
+            seen: HashMap::new(),
+        };
         dialect.read(directives, &mut reader);
         reader.header.part();
         reader.header
@@ -85,7 +111,9 @@ impl<'a> Reader<'a> {
                 return self.stray(word, directive, all);
             };
             let Match::Options(entries, attached) = found else {
-                let last = words.next_if(|next| !next.text.starts_with('-')).unwrap_or(word);
+                let last = words
+                    .next_if(|next| !next.text.starts_with('-'))
+                    .unwrap_or(word);
                 self.unknown(word, &word.span.to(&last.span), found, table);
                 continue;
             };
@@ -95,27 +123,55 @@ impl<'a> Reader<'a> {
                 && word.text.contains('=')
                 && table.names().any(|own| own == long)
             {
-                let error = Diagnostic::error(format!("with one dash, `-{long}` is `{}` and a value", &word.text[..2]));
-                self.findings.add(Rule::MalformedDirective, &word.span, error.hint(format!("write `--{long}`")));
+                let error = Diagnostic::error(format!(
+                    "with one dash, `-{long}` is `{}` and a value",
+                    &word.text[..2]
+                ));
+                self.findings.add(
+                    Rule::MalformedDirective,
+                    &word.span,
+                    error.hint(format!("write `--{long}`")),
+                );
                 continue;
             }
             let label = attached.map_or(&word.text[..], |at| &word.text[..at]);
-            let label = if label.starts_with("--") { label.trim_end_matches('=') } else { label };
+            let label = if label.starts_with("--") {
+                label.trim_end_matches('=')
+            } else {
+                label
+            };
             for (position, entry) in entries.iter().enumerate() {
                 let is_last = position + 1 == entries.len();
-                let mut values = Vec::from_iter(attached.filter(|_| is_last).map(|at| word.text[at..].to_owned()));
+                let mut values = Vec::from_iter(
+                    attached
+                        .filter(|_| is_last)
+                        .map(|at| word.text[at..].to_owned()),
+                );
                 let mut span = word.span.clone();
-                for next in words.by_ref().take(entry.values.saturating_sub(values.len())) {
+                for next in words
+                    .by_ref()
+                    .take(entry.values.saturating_sub(values.len()))
+                {
                     values.push(next.text.clone());
                     span = span.to(&next.span);
                 }
                 if values.len() < entry.values {
-                    let error = Diagnostic::error(format!("`{label}` lacks a value")).hint("write it on the same line");
+                    let error = Diagnostic::error(format!("`{label}` lacks a value"))
+                        .hint("write it on the same line");
                     self.findings.add(Rule::MalformedValue, &span, error);
                     continue;
                 }
-                let written = span.text().replace("\\\n", "").replace(char::is_control, " ");
-                all.push(Given { name: entry.name().into(), label: label.into(), values, span, written });
+                let written = span
+                    .text()
+                    .replace("\\\n", "")
+                    .replace(char::is_control, " ");
+                all.push(Given {
+                    name: entry.name().into(),
+                    label: label.into(),
+                    values,
+                    span,
+                    written,
+                });
             }
         }
         all
@@ -124,33 +180,63 @@ impl<'a> Reader<'a> {
     fn stray(&mut self, word: &Word, directive: &Directive, before: Vec<Given>) -> Vec<Given> {
         let title = self.scheduler.title();
         let cure = match before.last() {
-            None => "if the line is a comment, begin it with `# ` alone; an option begins with a dash".into(),
-            Some(last) if last.text() == "=" || word.text.starts_with('=') => "remove the spaces around `=`".into(),
+            None => {
+                "if the line is a comment, begin it with `# ` alone; an option begins with a dash"
+                    .into()
+            }
+            Some(last) if last.text() == "=" || word.text.starts_with('=') => {
+                "remove the spaces around `=`".into()
+            }
             Some(last) if last.text().ends_with(',') => "remove the space after the comma".into(),
             Some(last) if last.values.is_empty() => {
-                format!("if it is the value of {0}, write {0}={1}", last.label, word.text)
+                format!(
+                    "if it is the value of {0}, write {0}={1}",
+                    last.label, word.text
+                )
             }
             Some(_) => "quote a value that holds spaces, and begin a comment with `#`".into(),
         };
         let finding = match self.scheduler {
-            SchedulerName::Torque => {
-                Diagnostic::warning(format!("`{}` is not an option, so {title} passes over it", word.text))
-            }
-            _ => Diagnostic::error(format!("`{}` is not an option, so {title} refuses the script", word.text)),
+            SchedulerName::Torque => Diagnostic::warning(format!(
+                "`{}` is not an option, so {title} passes over it",
+                word.text
+            )),
+            _ => Diagnostic::error(format!(
+                "`{}` is not an option, so {title} refuses the script",
+                word.text
+            )),
         };
         let last = directive.words.last().unwrap_or(word);
-        self.findings.add(Rule::MalformedDirective, &word.span.to(&last.span), finding.hint(cure));
-        before.into_iter().filter(|given| given.text() != "=").collect()
+        self.findings.add(
+            Rule::MalformedDirective,
+            &word.span.to(&last.span),
+            finding.hint(cure),
+        );
+        before
+            .into_iter()
+            .filter(|given| given.text() != "=")
+            .collect()
     }
 
     fn unknown(&mut self, word: &Word, span: &Span, found: Match, table: Table) {
-        let (title, label) = (self.scheduler.title(), word.text.split('=').next().unwrap_or_default());
-        let dashes = if table.style == Style::Getopt { "--" } else { "-" };
+        let (title, label) = (
+            self.scheduler.title(),
+            word.text.split('=').next().unwrap_or_default(),
+        );
+        let dashes = if table.style == Style::Getopt {
+            "--"
+        } else {
+            "-"
+        };
         let name = label.trim_start_matches('-');
-        let spelt: Vec<String> =
-            table.names().filter(|known| known.len() > 2).map(|known| known.replace('-', "_")).collect();
+        let spelt: Vec<String> = table
+            .names()
+            .filter(|known| known.len() > 2)
+            .map(|known| known.replace('-', "_"))
+            .collect();
         let near = nearest(name, spelt.iter().map(String::as_str)).filter(|_| name.len() > 2);
-        let near = near.and_then(|near| table.names().find(|known| known.replace('-', "_") == near));
+        let near =
+            near.and_then(|near| table.names().find(|known| known.replace('-', "_") == near));
         let error = Diagnostic::error(format!("{title} has no option `{label}`"));
         let finding = match (found, near) {
             (Match::Ambiguous(names), _) => error.hint(format!("it could be short for {}", list(names.iter().map(|name| format!("--{name}"))))),
@@ -170,12 +256,20 @@ impl<'a> Reader<'a> {
 
     /// Notes an option that takes the place of an earlier one.
     pub fn once(&mut self, given: &Given) {
-        if let Some(earlier) =
-            self.seen.insert(given.name.clone(), given.clone()).filter(|old| old.values != given.values)
+        if let Some(earlier) = self
+            .seen
+            .insert(given.name.clone(), given.clone())
+            .filter(|old| old.values != given.values)
         {
-            let warning =
-                Diagnostic::warning(format!("`{}` is given twice, and only the later value counts", given.label));
-            self.findings.add(Rule::RepeatedOption, &given.span, warning.at([earlier.span]).hint("remove one"));
+            let warning = Diagnostic::warning(format!(
+                "`{}` is given twice, and only the later value counts",
+                given.label
+            ));
+            self.findings.add(
+                Rule::RepeatedOption,
+                &given.span,
+                warning.at([earlier.span]).hint("remove one"),
+            );
         }
     }
 
@@ -191,22 +285,37 @@ impl<'a> Reader<'a> {
     }
 
     /// `form` completes "write ...".
-    pub fn value<T>(&mut self, given: &Given, read: impl FnOnce(&str) -> Option<T>, form: &str) -> Option<At<T>> {
+    pub fn value<T>(
+        &mut self,
+        given: &Given,
+        read: impl FnOnce(&str) -> Option<T>,
+        form: &str,
+    ) -> Option<At<T>> {
         let value = read(given.text());
         if value.is_none() && !self.variable(given, Severity::Error) {
-            let error = Diagnostic::error(format!("`{}` cannot be `{}`", given.label, given.text()));
-            let cure = match given.text().strip_prefix('=').filter(|rest| !rest.is_empty()) {
+            let error =
+                Diagnostic::error(format!("`{}` cannot be `{}`", given.label, given.text()));
+            let cure = match given
+                .text()
+                .strip_prefix('=')
+                .filter(|rest| !rest.is_empty())
+            {
                 Some(rest) => format!("a short option takes no `=`: write {} {rest}", given.label),
                 None => format!("write {form}"),
             };
-            self.findings.add(Rule::MalformedValue, &given.span, error.hint(cure));
+            self.findings
+                .add(Rule::MalformedValue, &given.span, error.hint(cure));
         }
         value.map(|value| At::new(value, &given.span))
     }
 
     pub fn count(&mut self, given: &Given, most: impl Into<u64>) -> Option<At<u64>> {
         let most = most.into();
-        self.value(given, |text| values::count(text, most), &format!("a whole number from 1 to {most}"))
+        self.value(
+            given,
+            |text| values::count(text, most),
+            &format!("a whole number from 1 to {most}"),
+        )
     }
 
     pub fn flag(&mut self, given: &Given) -> Option<At<bool>> {
@@ -218,7 +327,10 @@ impl<'a> Reader<'a> {
         if is_there {
             let finding = Diagnostic::new(
                 severity,
-                format!("no shell reads a directive, so `{}` stays as it is written", given.text()),
+                format!(
+                    "no shell reads a directive, so `{}` stays as it is written",
+                    given.text()
+                ),
             );
             self.findings.add(
                 Rule::VariableInDirective,
@@ -231,7 +343,8 @@ impl<'a> Reader<'a> {
 
     pub fn text(&mut self, given: &Given) -> Option<At<String>> {
         self.variable(given, Severity::Warning);
-        Some(At::new(given.text().to_owned(), &given.span)).filter(|text| !text.value.trim().is_empty())
+        Some(At::new(given.text().to_owned(), &given.span))
+            .filter(|text| !text.value.trim().is_empty())
     }
 
     /// A name of the site's. One that our keys cannot hold, such as a list, is kept as an option.
@@ -245,7 +358,11 @@ impl<'a> Reader<'a> {
 
     pub fn path(&mut self, given: &Given, patterns: &[(&str, Piece)]) -> Option<At<Phrase>> {
         let path = Phrase::of_pattern(given.text(), patterns);
-        if path.0.iter().any(|piece| matches!(piece, Piece::Text(text) if has_variable(text))) {
+        if path
+            .0
+            .iter()
+            .any(|piece| matches!(piece, Piece::Text(text) if has_variable(text)))
+        {
             self.variable(given, Severity::Warning);
         }
         (!path.0.is_empty()).then(|| At::new(path, &given.span))
@@ -255,9 +372,15 @@ impl<'a> Reader<'a> {
     pub fn environment(&mut self, given: &Given) {
         self.variable(given, Severity::Warning);
         for item in values::split_outside_quotes(given.text(), ',') {
-            if let Some((name, value)) = item.trim().split_once('=').filter(|(name, _)| fields::is_variable(name)) {
+            if let Some((name, value)) = item
+                .trim()
+                .split_once('=')
+                .filter(|(name, _)| fields::is_variable(name))
+            {
                 let value = Phrase::from(value.trim_matches(['\'', '"']));
-                self.header.environment.push((name.into(), At::new(value, &given.span)));
+                self.header
+                    .environment
+                    .push((name.into(), At::new(value, &given.span)));
             }
         }
     }
@@ -268,7 +391,11 @@ impl<'a> Reader<'a> {
 
     pub fn keep_as(&mut self, given: &Given, topic: Topic) {
         self.variable(given, Severity::Warning);
-        self.header.kept.push(Kept { text: given.written.clone(), span: given.span.clone(), topic });
+        self.header.kept.push(Kept {
+            text: given.written.clone(),
+            span: given.span.clone(),
+            topic,
+        });
     }
 
     pub fn mail_address(&mut self, given: &Given) {
@@ -278,19 +405,28 @@ impl<'a> Reader<'a> {
 
     /// Reports two options that exclude each other, if both are given.
     pub fn conflict(&mut self, names: [&str; 2], cure: &str) -> bool {
-        let [Some(first), Some(second)] = names.map(|name| self.seen.get(name)) else { return false };
+        let [Some(first), Some(second)] = names.map(|name| self.seen.get(name)) else {
+            return false;
+        };
         let error = Diagnostic::error(format!(
             "{} refuses `{}` together with `{}`",
             self.scheduler.title(),
             second.label,
             first.label
         ));
-        self.findings.add(Rule::ConflictingOptions, &second.span, error.at([first.span.clone()]).hint(cure));
+        self.findings.add(
+            Rule::ConflictingOptions,
+            &second.span,
+            error.at([first.span.clone()]).hint(cure),
+        );
         true
     }
 
     pub fn unitless_memory(&mut self, given: &Given, meaning: &str, unit: &str) {
-        let warning = Diagnostic::warning(format!("`{}` has no unit, so it {meaning}", given.span.text()));
+        let warning = Diagnostic::warning(format!(
+            "`{}` has no unit, so it {meaning}",
+            given.span.text()
+        ));
         self.findings.add(
             Rule::MemoryWithoutUnit,
             &given.span,
@@ -299,6 +435,7 @@ impl<'a> Reader<'a> {
     }
 
     pub fn not_known(&mut self, span: &Span, what: String) {
-        self.findings.add(Rule::NotKnown, span, Diagnostic::advice(what));
+        self.findings
+            .add(Rule::NotKnown, span, Diagnostic::advice(what));
     }
 }

@@ -65,18 +65,33 @@ pub struct Use {
 
 impl<'a> Rewrite<'a> {
     pub fn new(batch: &'a Batch) -> Self {
-        Self { batch, edits: BTreeMap::new(), notes: Vec::new(), noted: HashSet::new() }
+        Self {
+            batch,
+            edits: BTreeMap::new(),
+            notes: Vec::new(),
+            noted: HashSet::new(),
+        }
     }
 
     pub fn replace(&mut self, range: Range<usize>, text: String) {
-        self.edits.entry((range.start, !range.is_empty(), Reverse(range.end))).or_default().push_str(&text);
+        self.edits
+            .entry((range.start, !range.is_empty(), Reverse(range.end)))
+            .or_default()
+            .push_str(&text);
     }
 
     pub fn note(&mut self, span: &Span, message: String, cure: &str) {
         if self.noted.insert(message.clone()) {
-            self.notes.push(Diagnostic::warning(message).at([super::first_line(span)]).hint(cure));
-        } else if let Some(first) =
-            self.notes.iter_mut().rfind(|note| note.message == message).filter(|note| note.spans.len() < MOST_PLACES)
+            self.notes.push(
+                Diagnostic::warning(message)
+                    .at([super::first_line(span)])
+                    .hint(cure),
+            );
+        } else if let Some(first) = self
+            .notes
+            .iter_mut()
+            .rfind(|note| note.message == message)
+            .filter(|note| note.spans.len() < MOST_PLACES)
         {
             first.spans.push(super::first_line(span));
         }
@@ -85,15 +100,32 @@ impl<'a> Rewrite<'a> {
     /// Takes the directives out, and leaves their comments.
     pub fn remove_directives(&mut self) {
         let batch = self.batch;
-        for directive in batch.directives.iter().filter(|one| one.span.source == batch.body.source) {
+        for directive in batch
+            .directives
+            .iter()
+            .filter(|one| one.span.source == batch.body.source)
+        {
             let range = directive.span.range.clone();
             match &directive.comment {
                 Some(comment) => {
-                    let options =
-                        directive.words.iter().map(|word| one_line(word.span.text())).collect::<Vec<_>>().join(" ");
-                    self.replace(range, format!("# Was {options}: {}", comment.trim_matches(['#', ' ', '\t'])))
+                    let options = directive
+                        .words
+                        .iter()
+                        .map(|word| one_line(word.span.text()))
+                        .collect::<Vec<_>>()
+                        .join(" ");
+                    self.replace(
+                        range,
+                        format!(
+                            "# Was {options}: {}",
+                            comment.trim_matches(['#', ' ', '\t'])
+                        ),
+                    )
                 }
-                None => self.replace(range.start..(range.end + 1).min(batch.source.text.len()), String::new()),
+                None => self.replace(
+                    range.start..(range.end + 1).min(batch.source.text.len()),
+                    String::new(),
+                ),
             }
         }
     }
@@ -103,8 +135,10 @@ impl<'a> Rewrite<'a> {
     pub fn uses(&mut self, replaced: &[&Launch], is_moved: bool) -> Vec<Use> {
         let (batch, mut uses, mut noted) = (self.batch, Vec::new(), Vec::new());
         let title = batch.dialect.name().title();
-        let by_start: BTreeMap<usize, &Launch> =
-            replaced.iter().map(|launch| (launch.span.range.start, *launch)).collect();
+        let by_start: BTreeMap<usize, &Launch> = replaced
+            .iter()
+            .map(|launch| (launch.span.range.start, *launch))
+            .collect();
         let launch_at = |span: &Span| {
             by_start
                 .range(..=span.range.start)
@@ -113,14 +147,28 @@ impl<'a> Rewrite<'a> {
                 .filter(|launch| launch.span.range.contains(&span.range.start))
         };
         let is_gone = |span: &Span| {
-            launch_at(span)
-                .is_some_and(|launch| !launch.blocks.iter().any(|block| block.span().range.contains(&span.range.start)))
+            launch_at(span).is_some_and(|launch| {
+                !launch
+                    .blocks
+                    .iter()
+                    .any(|block| block.span().range.contains(&span.range.start))
+            })
         };
-        for reference in batch.body.references.iter().filter(|one| !one.is_own && !is_gone(&one.span)) {
+        for reference in batch
+            .body
+            .references
+            .iter()
+            .filter(|one| !one.is_own && !is_gone(&one.span))
+        {
             let name = reference.span.text();
             let fact = fact_of(batch.dialect, name);
-            if let Some(fact) = fact.filter(|fact| batch.dialect.unset(*fact, &batch.header).is_none()) {
-                uses.push(Use { fact, span: reference.span.clone() });
+            if let Some(fact) =
+                fact.filter(|fact| batch.dialect.unset(*fact, &batch.header).is_none())
+            {
+                uses.push(Use {
+                    fact,
+                    span: reference.span.clone(),
+                });
             } else if is_moved
                 && fact.is_none()
                 // Our own scripts give it a value, and it means nothing elsewhere.
@@ -139,21 +187,37 @@ impl<'a> Rewrite<'a> {
         if !is_moved {
             return uses;
         }
-        for (span, name) in batch.own_commands().filter(|(span, _)| launch_at(span).is_none()) {
-            self.note(span, format!("`{name}` is a command of {title}'s"), "rewrite this line");
+        for (span, name) in batch
+            .own_commands()
+            .filter(|(span, _)| launch_at(span).is_none())
+        {
+            self.note(
+                span,
+                format!("`{name}` is a command of {title}'s"),
+                "rewrite this line",
+            );
         }
         let index = batch.inherited_index();
         let is_lost = |span: &Span| Some(span.text()) != index && !is_gone(span);
         for span in batch.hidden_variables().filter(is_lost) {
-            let message = format!("`{}` is {title}'s, and stands where it cannot be renamed", span.text());
+            let message = format!(
+                "`{}` is {title}'s, and stands where it cannot be renamed",
+                span.text()
+            );
             self.note(&span, message, "put the new scheduler's in its place");
         }
         uses
     }
 
     pub fn rename(&mut self, uses: &[Use], names: &HashMap<Fact, String>) {
-        for (one, name) in uses.iter().filter_map(|one| Some((one, names.get(&one.fact)?))) {
-            self.edits.insert((one.span.range.start, true, Reverse(one.span.range.end)), name.clone());
+        for (one, name) in uses
+            .iter()
+            .filter_map(|one| Some((one, names.get(&one.fact)?)))
+        {
+            self.edits.insert(
+                (one.span.range.start, true, Reverse(one.span.range.end)),
+                name.clone(),
+            );
         }
     }
 
@@ -163,7 +227,8 @@ impl<'a> Rewrite<'a> {
             .edits
             .range((range.start, false, Reverse(usize::MAX))..)
             .take_while(|((start, ..), _)| *start < range.end);
-        let (source, mut text, mut done) = (&self.batch.body.source.text, String::new(), range.start);
+        let (source, mut text, mut done) =
+            (&self.batch.body.source.text, String::new(), range.start);
         for (&(start, _, Reverse(end)), replacement) in edits {
             if start >= done && end <= range.end {
                 text += &source[done..start];
@@ -177,7 +242,13 @@ impl<'a> Rewrite<'a> {
     /// A block's program and arguments as shell code.
     pub fn program(&self, launch: &Launch, block: &Block) -> String {
         if launch.hides_program(block) {
-            return block.program.iter().filter_map(|word| word.value.text()).map(quote).collect::<Vec<_>>().join(" ");
+            return block
+                .program
+                .iter()
+                .filter_map(|word| word.value.text())
+                .map(quote)
+                .collect::<Vec<_>>()
+                .join(" ");
         }
         self.text(block.span().range)
     }
@@ -187,14 +258,26 @@ impl<'a> Rewrite<'a> {
         let each = launch.exports.iter().filter_map(|(name, word)| {
             let word = word.as_ref()?;
             let written = self.text(word.span.range.clone());
-            let value = word.value.text().map(|text| quote(text).into_owned()).unwrap_or_else(|| {
-                written.split_once(&format!("{name}=")).map_or(written.clone(), |(before, value)| {
-                    format!("{}{value}", before.matches(['"', '\'']).collect::<String>())
-                })
-            });
+            let value = word
+                .value
+                .text()
+                .map(|text| quote(text).into_owned())
+                .unwrap_or_else(|| {
+                    written.split_once(&format!("{name}=")).map_or(
+                        written.clone(),
+                        |(before, value)| {
+                            format!("{}{value}", before.matches(['"', '\'']).collect::<String>())
+                        },
+                    )
+                });
             let is_csh = self.batch.body.language == super::shell::Language::Csh;
-            jobtile_core::fields::is_variable(name)
-                .then(|| if is_csh { format!("setenv {name} {value}") } else { format!("export {name}={value}") })
+            jobtile_core::fields::is_variable(name).then(|| {
+                if is_csh {
+                    format!("setenv {name} {value}")
+                } else {
+                    format!("export {name}={value}")
+                }
+            })
         });
         each.collect()
     }
@@ -211,7 +294,8 @@ impl<'a> Rewrite<'a> {
         if let Some(span) = &launch.opaque {
             self.note(
                 span,
-                "the ranks get their cores in order, in place of the placement that this line gave".into(),
+                "the ranks get their cores in order, in place of the placement that this line gave"
+                    .into(),
                 "`jobtile plan` shows the new one",
             );
         }
@@ -224,30 +308,60 @@ impl<'a> Rewrite<'a> {
         let before = &self.batch.body.source.text[..start];
         let margin = &before[before.trim_end_matches([' ', '\t']).len()..];
         // The end of a here-document must begin its line.
-        let margin = if lines.iter().any(|line| line.contains("<<")) { "" } else { margin };
+        let margin = if lines.iter().any(|line| line.contains("<<")) {
+            ""
+        } else {
+            margin
+        };
         let is_wrapped = launch.command.words[0].span.range.start < launch.span.range.start;
-        self.replace(start..start, lines.iter().map(|line| format!("{line}\n{margin}")).collect());
+        self.replace(
+            start..start,
+            lines
+                .iter()
+                .map(|line| format!("{line}\n{margin}"))
+                .collect(),
+        );
         self.replace(
             launch.span.range.clone(),
-            if is_wrapped && sets_variable(&last) { format!("env {last}") } else { last },
+            if is_wrapped && sets_variable(&last) {
+                format!("env {last}")
+            } else {
+                last
+            },
         );
     }
 
     /// The body without its `#!` line: the comments before `first_code`, and the rest.
     pub fn split_body(&self, first_code: Option<usize>) -> (String, String) {
         let text = &self.batch.body.source.text;
-        let start = if text.starts_with("#!") { text.find('\n').map_or(text.len(), |end| end + 1) } else { 0 };
-        let middle = first_code.map_or(text.len(), |code| text[..code].rfind('\n').map_or(0, |end| end + 1)).max(start);
+        let start = if text.starts_with("#!") {
+            text.find('\n').map_or(text.len(), |end| end + 1)
+        } else {
+            0
+        };
+        let middle = first_code
+            .map_or(text.len(), |code| {
+                text[..code].rfind('\n').map_or(0, |end| end + 1)
+            })
+            .max(start);
         let is_apart = self.batch.body.source != self.batch.source;
-        let comments = self.batch.source.text.lines().filter(|line| is_apart && line.trim_start().starts_with('#'));
-        let opening = comments.map(|line| format!("{line}\n")).collect::<String>() + &self.text(start..middle);
+        let comments = self
+            .batch
+            .source
+            .text
+            .lines()
+            .filter(|line| is_apart && line.trim_start().starts_with('#'));
+        let opening = comments.map(|line| format!("{line}\n")).collect::<String>()
+            + &self.text(start..middle);
         (opening, self.text(middle..text.len()))
     }
 }
 
 /// As `NAME=VALUE command` does.
 pub fn sets_variable(line: &str) -> bool {
-    line.split(' ').next().is_some_and(|first| first.contains('='))
+    line.split(' ')
+        .next()
+        .is_some_and(|first| first.contains('='))
 }
 
 /// Shell code that prints a host for each of `wanted` slots, from a `list` that has a line for each of `given`.
@@ -269,7 +383,14 @@ pub fn set_hosts(fact: Fact, list: &str, given: &str, wanted: &str) -> String {
         Fact::HostNames => format!("{name}=$({list} | uniq | paste -sd ,)"),
         Fact::HostWords => format!("{name}=$({lines} | paste -sd ' ')"),
         Fact::HostCountWords => format!("{name}=$({counted} | paste -sd ' ')"),
-        _ => format!("{name}=$(mktemp)\n{} >\"${name}\"", if fact == Fact::HostCounts { counted } else { lines }),
+        _ => format!(
+            "{name}=$(mktemp)\n{} >\"${name}\"",
+            if fact == Fact::HostCounts {
+                counted
+            } else {
+                lines
+            }
+        ),
     }
 }
 
@@ -277,7 +398,8 @@ impl Batch {
     /// The launches whose line can be written anew.
     pub(super) fn is_replaceable(&self, launch: &Launch) -> bool {
         let is_legible = |block: &Block| {
-            !launch.hides_program(block) || block.program.iter().all(|word| word.value.text().is_some())
+            !launch.hides_program(block)
+                || block.program.iter().all(|word| word.value.text().is_some())
         };
         launch.starter != super::Starter::Nothing
             && !launch.is_own_table
@@ -288,12 +410,21 @@ impl Batch {
     /// Whether the script goes to a folder of its own choice before it does anything that depends on where it is.
     pub(super) fn finds_its_folder(&self) -> bool {
         let is_quiet = |name: &str| {
-            ["module", "ml", "set", "echo", "date", "hostname", "ulimit", "umask", "setenv"].contains(&name)
+            [
+                "module", "ml", "set", "echo", "date", "hostname", "ulimit", "umask", "setenv",
+            ]
+            .contains(&name)
         };
-        let first = self.body.commands.iter().find(|command| command.captured == 0 && !is_quiet(command.name()));
+        let first = self
+            .body
+            .commands
+            .iter()
+            .find(|command| command.captured == 0 && !is_quiet(command.name()));
         first
             .filter(|command| command.name() == "cd")
             .and_then(|command| command.words.get(1))
-            .is_some_and(|target| target.value.start().is_empty() || target.value.start().starts_with('/'))
+            .is_some_and(|target| {
+                target.value.start().is_empty() || target.value.start().starts_with('/')
+            })
     }
 }

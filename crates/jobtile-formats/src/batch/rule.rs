@@ -45,7 +45,10 @@ impl Rule {
         let position = Self::NAMES.iter().position(|known| *known == name);
         position.map(|position| Self::ALL[position]).ok_or_else(|| {
             let error = Diagnostic::error(format!("there is no rule `{name}`"));
-            let spelt = Self::NAMES.iter().map(|known| known.replace('-', "_")).collect::<Vec<_>>();
+            let spelt = Self::NAMES
+                .iter()
+                .map(|known| known.replace('-', "_"))
+                .collect::<Vec<_>>();
             match jobtile_core::diagnostic::nearest(name, spelt.iter().map(String::as_str)) {
                 Some(right) => error.hint(format!("did you mean `{}`?", right.replace('_', "-"))),
                 None => error.hint(format!("choose from {}", Self::NAMES.join(", "))),
@@ -74,8 +77,16 @@ pub struct Findings(pub Vec<Diagnostic>);
 impl Findings {
     pub fn add(&mut self, rule: Rule, span: &Span, finding: Diagnostic) {
         let spans = std::iter::once(span.clone()).chain(finding.spans).collect();
-        let finding = Diagnostic { rule: Some(rule.name()), spans, ..finding };
-        let most = if finding.severity == Severity::Error { 2 * MOST_FINDINGS } else { MOST_FINDINGS };
+        let finding = Diagnostic {
+            rule: Some(rule.name()),
+            spans,
+            ..finding
+        };
+        let most = if finding.severity == Severity::Error {
+            2 * MOST_FINDINGS
+        } else {
+            MOST_FINDINGS
+        };
         if self.0.len() < most && !self.0.contains(&finding) {
             self.0.push(finding);
         }
@@ -83,8 +94,15 @@ impl Findings {
 
     /// The errors after which the script cannot be planned or converted.
     pub fn obscuring(&self) -> impl Iterator<Item = &Diagnostic> {
-        let obscures = |one: &&Diagnostic| one.rule.and_then(|name| Rule::named(name).ok()).is_some_and(Rule::obscures);
-        self.0.iter().filter(|one| one.severity == Severity::Error).filter(obscures)
+        let obscures = |one: &&Diagnostic| {
+            one.rule
+                .and_then(|name| Rule::named(name).ok())
+                .is_some_and(Rule::obscures)
+        };
+        self.0
+            .iter()
+            .filter(|one| one.severity == Severity::Error)
+            .filter(obscures)
     }
 }
 
@@ -98,8 +116,11 @@ impl Silence {
         let mut silenced: HashSet<_> = everywhere.iter().map(|rule| (rule.name(), None)).collect();
         let mut waiting = Vec::new();
         for line in super::lines(source) {
-            let comment =
-                line.text().trim_start().strip_prefix('#').and_then(|rest| rest.trim_start().strip_prefix("jobtile"));
+            let comment = line
+                .text()
+                .trim_start()
+                .strip_prefix('#')
+                .and_then(|rest| rest.trim_start().strip_prefix("jobtile"));
             let mut words = comment
                 .unwrap_or_default()
                 .split('#')
@@ -117,9 +138,14 @@ impl Silence {
                 match Rule::named(word) {
                     Ok(rule) if scope == "ignore" => waiting.push(rule.name()),
                     Ok(rule) => _ = silenced.insert((rule.name(), None)),
-                    Err(error) => {
-                        findings.add(Rule::UnknownOption, &line, Diagnostic { severity: Severity::Warning, ..error })
-                    }
+                    Err(error) => findings.add(
+                        Rule::UnknownOption,
+                        &line,
+                        Diagnostic {
+                            severity: Severity::Warning,
+                            ..error
+                        },
+                    ),
                 }
             }
         }
@@ -127,12 +153,23 @@ impl Silence {
     }
 
     pub fn covers(&self, finding: &Diagnostic) -> bool {
-        let Some(rule) = finding.rule.and_then(|name| Rule::named(name).ok()) else { return false };
+        let Some(rule) = finding.rule.and_then(|name| Rule::named(name).ok()) else {
+            return false;
+        };
         let line_of = |span: &Span| {
             let text = &span.source.text[..span.range.start];
             let mut starts = text.rmatch_indices('\n').map(|(end, _)| end + 1);
-            Some(starts.find(|start| !text[..*start].ends_with("\\\n")).unwrap_or(0))
+            Some(
+                starts
+                    .find(|start| !text[..*start].ends_with("\\\n"))
+                    .unwrap_or(0),
+            )
         };
-        finding.spans.iter().map(line_of).chain([None]).any(|line| self.0.contains(&(rule.name(), line)))
+        finding
+            .spans
+            .iter()
+            .map(line_of)
+            .chain([None])
+            .any(|line| self.0.contains(&(rule.name(), line)))
     }
 }

@@ -13,15 +13,32 @@ pub fn drops_cpus(cluster: &Cluster) -> bool {
 
 pub fn inherit(launches: &mut [Launch], header: &Header, cluster: &Cluster) {
     let is_dropped = drops_cpus(cluster);
-    let variable = if is_dropped { "SRUN_CPUS_PER_TASK" } else { "SLURM_CPUS_PER_TASK" };
-    for launch in launches.iter_mut().filter(|launch| launch.starter == Starter::Srun) {
+    let variable = if is_dropped {
+        "SRUN_CPUS_PER_TASK"
+    } else {
+        "SLURM_CPUS_PER_TASK"
+    };
+    for launch in launches
+        .iter_mut()
+        .filter(|launch| launch.starter == Starter::Srun)
+    {
         let exported = launch.command.setting(variable).map(Amount::of);
-        for (position, block) in
-            launch.blocks.iter_mut().enumerate().filter(|(_, block)| block.cpus == Amount::Unstated)
+        for (position, block) in launch
+            .blocks
+            .iter_mut()
+            .enumerate()
+            .filter(|(_, block)| block.cpus == Amount::Unstated)
         {
-            let part = header.parts.get(block.part.unwrap_or(position)).filter(|part| !part.cpus_follow_gpus);
-            let of_the_job = part.and_then(|part| part.cpus_a_piece.as_ref()).filter(|_| !is_dropped);
-            block.cpus = exported.or(of_the_job.map(|cpus| Amount::Known(cpus.value))).unwrap_or(Amount::Unstated);
+            let part = header
+                .parts
+                .get(block.part.unwrap_or(position))
+                .filter(|part| !part.cpus_follow_gpus);
+            let of_the_job = part
+                .and_then(|part| part.cpus_a_piece.as_ref())
+                .filter(|_| !is_dropped);
+            block.cpus = exported
+                .or(of_the_job.map(|cpus| Amount::Known(cpus.value)))
+                .unwrap_or(Amount::Unstated);
         }
     }
 }

@@ -24,7 +24,10 @@ pub fn flag(text: &str) -> Option<bool> {
 
 /// A number, perhaps with a fraction, and the letters after it.
 pub fn amount(text: &str) -> Option<(f64, &str)> {
-    let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
+    let (number, unit) = text.split_at(
+        text.find(|c: char| !c.is_ascii_digit() && c != '.')
+            .unwrap_or(text.len()),
+    );
     Some((number.parse().ok()?, unit.trim_start()))
 }
 
@@ -51,24 +54,37 @@ pub fn bytes(number: f64, unit: u64) -> Option<u64> {
 /// Fields apart by colons. The last is in the last of `units`, and so on to the left.
 pub fn clock(text: &str, units: &[u64]) -> Option<u64> {
     let fields: Vec<&str> = text.rsplit(':').collect();
-    let each = fields
-        .iter()
-        .zip(units.iter().rev())
-        .map(|(field, unit)| whole(field)?.checked_mul(*unit).filter(|part| *part <= MAX_SECONDS));
-    each.sum::<Option<u64>>().filter(|seconds| fields.len() <= units.len() && *seconds <= MAX_SECONDS)
+    let each = fields.iter().zip(units.iter().rev()).map(|(field, unit)| {
+        whole(field)?
+            .checked_mul(*unit)
+            .filter(|part| *part <= MAX_SECONDS)
+    });
+    each.sum::<Option<u64>>()
+        .filter(|seconds| fields.len() <= units.len() && *seconds <= MAX_SECONDS)
 }
 
 /// `1,5-9:2%4`.
 pub fn array(text: &str) -> Option<Array> {
-    let (list, most) = text.split_once('%').map_or((text, None), |(list, most)| (list, Some(most)));
+    let (list, most) = text
+        .split_once('%')
+        .map_or((text, None), |(list, most)| (list, Some(most)));
     let index = |text: &str| whole(text.trim()).filter(|index| *index < u32::MAX.into());
     let ranges = list.split(',').map(|item| {
         let (range, step) = item.split_once(':').unwrap_or((item, "1"));
         let (first, last) = range.split_once('-').unwrap_or((range, range));
-        Some((index(first)?, index(last)?, index(step)?)).filter(|(first, last, step)| first <= last && *step > 0)
+        Some((index(first)?, index(last)?, index(step)?))
+            .filter(|(first, last, step)| first <= last && *step > 0)
     });
-    let max_running = if let Some(most) = most { Some(index(most)?).filter(|most| *most > 0) } else { None };
-    Some(Array { ranges: ranges.collect::<Option<_>>()?, max_running }).filter(|array| array.count() <= MOST_MEMBERS)
+    let max_running = if let Some(most) = most {
+        Some(index(most)?).filter(|most| *most > 0)
+    } else {
+        None
+    };
+    Some(Array {
+        ranges: ranges.collect::<Option<_>>()?,
+        max_running,
+    })
+    .filter(|array| array.count() <= MOST_MEMBERS)
 }
 
 /// Brackets of any kind protect a separator too.

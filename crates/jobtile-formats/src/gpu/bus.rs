@@ -33,7 +33,10 @@ impl PciDevice {
             (0x0300..=0x03ff, INTEL) => (GpuVendor::Intel, &["i915", "xe"]),
             _ => return None,
         };
-        self.driver.as_deref().is_none_or(|driver| drivers.contains(&driver)).then_some(maker)
+        self.driver
+            .as_deref()
+            .is_none_or(|driver| drivers.contains(&driver))
+            .then_some(maker)
     }
 
     fn slot(&self) -> Option<&str> {
@@ -44,9 +47,9 @@ impl PciDevice {
     fn is_integrated(&self, bus: &[PciDevice]) -> bool {
         match self.vendor {
             INTEL => self.slot() == Some("0000:00:02"),
-            AMD_GRAPHICS if self.class != ACCELERATOR => {
-                bus.iter().any(|other| other.vendor == AMD_PROCESSORS && other.slot() == self.slot())
-            }
+            AMD_GRAPHICS if self.class != ACCELERATOR => bus
+                .iter()
+                .any(|other| other.vendor == AMD_PROCESSORS && other.slot() == self.slot()),
             _ => false,
         }
     }
@@ -74,15 +77,27 @@ pub(crate) struct Chosen<'a> {
 ///
 /// Integrated graphics keep their number, but are given out only where there is no card. `bus` is in address order.
 pub(crate) fn for_computing(bus: &[PciDevice], preferred: Option<GpuVendor>) -> Option<Chosen<'_>> {
-    let is_only_a_display =
-        |device: &PciDevice| device.vendor == INTEL && device.class != OTHER_DISPLAY && device.is_integrated(bus);
+    let is_only_a_display = |device: &PciDevice| {
+        device.vendor == INTEL && device.class != OTHER_DISPLAY && device.is_integrated(bus)
+    };
     // Each is compared with the rest of the bus, so a made-up list of millions is cut off past what a node may have.
-    let makers_own = || bus.iter().filter(|device| device.maker().is_some()).take(2 * MAX_GPUS as usize);
+    let makers_own = || {
+        bus.iter()
+            .filter(|device| device.maker().is_some())
+            .take(2 * MAX_GPUS as usize)
+    };
     let candidates = makers_own().filter(|device| !is_only_a_display(device));
-    let best = candidates.min_by_key(|device| (device.maker() != preferred, device.precedence(bus)))?;
+    let best =
+        candidates.min_by_key(|device| (device.maker() != preferred, device.precedence(bus)))?;
     let mut devices = Vec::new();
     for device in makers_own().filter(|device| device.maker() == best.maker()) {
-        devices.push((device, best.is_integrated(bus) || !device.is_integrated(bus)));
+        devices.push((
+            device,
+            best.is_integrated(bus) || !device.is_integrated(bus),
+        ));
     }
-    Some(Chosen { vendor: best.maker()?, devices })
+    Some(Chosen {
+        vendor: best.maker()?,
+        devices,
+    })
 }

@@ -22,6 +22,11 @@ pub struct Device {
 
 impl From<Gpu> for Device {
     fn from(gpu: Gpu) -> Self {
-        Self { gpu, uuid: None, minor: None, tiles: 1 }
+        Self {
+            gpu,
+            uuid: None,
+            minor: None,
+            tiles: 1,
+        }
     }
 }

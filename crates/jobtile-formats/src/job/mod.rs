@@ -45,7 +45,11 @@ pub enum Contents {
 
 impl Contents {
     pub fn jobs(&self) -> u32 {
-        if let Self::Jsdl(document) = self { document.jobs() } else { 1 }
+        if let Self::Jsdl(document) = self {
+            document.jobs()
+        } else {
+            1
+        }
     }
 
     /// `index` counts from 1. A draft may come with errors, so that its keys can still be checked in the same pass.
@@ -57,25 +61,47 @@ impl Contents {
     }
 }
 
-pub fn read(source: &Arc<Source>, options: Options, diagnostics: &mut Diagnostics) -> Option<Contents> {
+pub fn read(
+    source: &Arc<Source>,
+    options: Options,
+    diagnostics: &mut Diagnostics,
+) -> Option<Contents> {
     let text = source.text.trim_start();
     let of_table = |table: Table, diagnostics: &mut Diagnostics| {
-        if saga::is_table(&table) { saga::read(&table, options.cpu_means, diagnostics) } else { table.into() }
+        if saga::is_table(&table) {
+            saga::read(&table, options.cpu_means, diagnostics)
+        } else {
+            table.into()
+        }
     };
     let read = match text.chars().next() {
         Some('<') => {
             let document = jsdl::Document::read(source, options, diagnostics);
-            return document.map_err(|error| diagnostics.push(error)).ok().map(Contents::Jsdl);
+            return document
+                .map_err(|error| diagnostics.push(error))
+                .ok()
+                .map(Contents::Jsdl);
         }
         Some('{') => crate::json::read(source).map(|table| {
-            if psij::is_table(&table) { psij::read(&table, diagnostics) } else { of_table(table, diagnostics) }
+            if psij::is_table(&table) {
+                psij::read(&table, diagnostics)
+            } else {
+                of_table(table, diagnostics)
+            }
         }),
-        _ if saga::is_lines(text) => Ok(saga::read(&saga::lines(source, diagnostics), options.cpu_means, diagnostics)),
+        _ if saga::is_lines(text) => Ok(saga::read(
+            &saga::lines(source, diagnostics),
+            options.cpu_means,
+            diagnostics,
+        )),
         _ => {
             let mut faults = Diagnostics::default();
             let table = crate::toml::read(source, &mut faults);
             let has_key = table.iter().any(|entry| Key::named(&entry.key).is_some());
-            match (faults.has_errors() && !has_key).then(|| crate::batch::no_job(source)).flatten() {
+            match (faults.has_errors() && !has_key)
+                .then(|| crate::batch::no_job(source))
+                .flatten()
+            {
                 Some(error) => Err(error),
                 None => {
                     diagnostics.0.append(&mut faults.0);
@@ -91,9 +117,15 @@ pub fn read(source: &Arc<Source>, options: Options, diagnostics: &mut Diagnostic
                 .hint("a job needs at least a `command`"),
         );
     }
-    if draft.table.has("scheduler") || draft.table.get("nodes").is_some_and(|nodes| nodes.value.kind() == "a list") {
+    if draft.table.has("scheduler")
+        || draft
+            .table
+            .get("nodes")
+            .is_some_and(|nodes| nodes.value.kind() == "a list")
+    {
         diagnostics.push(
-            Diagnostic::error(format!("{} is a cluster file, not a job", source.name)).hint("give it to --cluster"),
+            Diagnostic::error(format!("{} is a cluster file, not a job", source.name))
+                .hint("give it to --cluster"),
         );
         return None;
     }
@@ -101,7 +133,10 @@ pub fn read(source: &Arc<Source>, options: Options, diagnostics: &mut Diagnostic
 }
 
 /// The scheduler whose batch script this is. A job file may quote directives in its `script`.
-pub fn batch_dialect(source: &Arc<Source>, at_home: Option<SchedulerName>) -> Option<&'static dyn Dialect> {
+pub fn batch_dialect(
+    source: &Arc<Source>,
+    at_home: Option<SchedulerName>,
+) -> Option<&'static dyn Dialect> {
     let is_document = source.text.trim_start().starts_with(['<', '{']);
     let dialect = crate::batch::scheduler_of(source, at_home).filter(|_| !is_document)?;
     let mut faults = Diagnostics::default();
@@ -109,5 +144,7 @@ pub fn batch_dialect(source: &Arc<Source>, at_home: Option<SchedulerName>) -> Op
         .then(|| crate::toml::read(source, &mut faults))
         .filter(|_| !faults.has_errors());
     let is_job = |key: &str| Key::named(key).is_some() && dialect.name() != SchedulerName::Htcondor;
-    table.is_none_or(|table| !table.iter().any(|entry| is_job(&entry.key))).then_some(dialect)
+    table
+        .is_none_or(|table| !table.iter().any(|entry| is_job(&entry.key)))
+        .then_some(dialect)
 }

@@ -21,11 +21,17 @@ pub struct Subject<'a> {
 
 impl Subject<'_> {
     pub(super) fn states_features(self) -> bool {
-        self.cluster.nodes().iter().any(|nodes| !nodes.kind.features.is_empty())
+        self.cluster
+            .nodes()
+            .iter()
+            .any(|nodes| !nodes.kind.features.is_empty())
     }
 
     pub(super) fn states_gpu_types(self) -> bool {
-        self.cluster.nodes().iter().any(|nodes| !nodes.kind.gpu_types.is_empty())
+        self.cluster
+            .nodes()
+            .iter()
+            .any(|nodes| !nodes.kind.gpu_types.is_empty())
     }
 }
 
@@ -89,7 +95,8 @@ impl Request {
     }
 
     pub(super) fn explain(&mut self, directive: impl Into<String>, comment: impl Into<String>) {
-        self.directives.push((directive.into(), Some(comment.into())));
+        self.directives
+            .push((directive.into(), Some(comment.into())));
     }
 
     /// Takes the time to end out of the job's `walltime`.
@@ -107,7 +114,9 @@ impl Request {
     pub fn nodes(&self) -> Option<(u64, u32)> {
         match self.need.shape {
             Shape::Ranks { .. } => None,
-            Shape::Shares { nodes, ranks, .. } | Shape::WholeNodes { nodes, ranks } => Some((nodes, ranks)),
+            Shape::Shares { nodes, ranks, .. } | Shape::WholeNodes { nodes, ranks } => {
+                Some((nodes, ranks))
+            }
         }
     }
 }
@@ -120,9 +129,17 @@ pub(super) fn option_topics(directive: &str) -> Vec<String> {
         "nodes" | "ncpus" | "procs" => "select".to_owned(),
         name => name.to_owned(),
     };
-    let each =
-        words.iter().enumerate().filter(|(_, word)| word.starts_with('-')).flat_map(|(position, word)| match *word {
-            "-l" => words.get(position + 1).into_iter().flat_map(|list| list.split(',')).map(resource).collect(),
+    let each = words
+        .iter()
+        .enumerate()
+        .filter(|(_, word)| word.starts_with('-'))
+        .flat_map(|(position, word)| match *word {
+            "-l" => words
+                .get(position + 1)
+                .into_iter()
+                .flat_map(|list| list.split(','))
+                .map(resource)
+                .collect(),
             other => vec![other.to_owned()],
         });
     each.collect()
@@ -130,10 +147,23 @@ pub(super) fn option_topics(directive: &str) -> Vec<String> {
 
 /// A name that every scheduler takes. Users still see their own, and tracking goes by id.
 pub(crate) fn legal_name(name: &str) -> String {
-    let name: String =
-        name.chars().map(|c| if c.is_ascii_alphanumeric() || "-_.".contains(c) { c } else { '_' }).take(60).collect();
+    let name: String = name
+        .chars()
+        .map(|c| {
+            if c.is_ascii_alphanumeric() || "-_.".contains(c) {
+                c
+            } else {
+                '_'
+            }
+        })
+        .take(60)
+        .collect();
     let is_reserved = ["none", "all", "template"].contains(&name.to_ascii_lowercase().as_str());
-    if name.starts_with(|c: char| c.is_ascii_alphabetic()) && !is_reserved { name } else { format!("j{name}") }
+    if name.starts_with(|c: char| c.is_ascii_alphabetic()) && !is_reserved {
+        name
+    } else {
+        format!("j{name}")
+    }
 }
 
 /// Adds the job's raw options, unless one of them speaks of the same thing as a directive of ours.
@@ -144,15 +174,22 @@ pub(super) fn add_native(
     topics: impl Fn(&str) -> Vec<String>,
 ) -> Result<(), Diagnostic> {
     let ours = request.directives.clone();
-    for option in job.native(name).into_iter().flat_map(|native| &native.options) {
+    for option in job
+        .native(name)
+        .into_iter()
+        .flat_map(|native| &native.options)
+    {
         let own = topics(option);
-        if let Some((directive, _)) =
-            ours.iter().find(|(directive, _)| topics(directive).iter().any(|topic| own.contains(topic)))
+        if let Some((directive, _)) = ours
+            .iter()
+            .find(|(directive, _)| topics(directive).iter().any(|topic| own.contains(topic)))
         {
             let error = Diagnostic::error(format!(
                 "the native option `{option}` clashes with `{directive}`, which the job's keys ask for"
             ));
-            return Err(error.at(job.draft.span(Key::Native)).hint("remove the option, or the key that says the same"));
+            return Err(error
+                .at(job.draft.span(Key::Native))
+                .hint("remove the option, or the key that says the same"));
         }
         request.add(option);
     }

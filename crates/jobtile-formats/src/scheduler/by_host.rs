@@ -15,7 +15,10 @@ pub fn counted_lines(text: &str) -> Vec<HostGrant> {
     let (mut grants, mut positions) = (Vec::<HostGrant>::new(), std::collections::HashMap::new());
     for host in text.split_whitespace() {
         let position = *positions.entry(host).or_insert_with(|| {
-            grants.push(HostGrant { host: host.into(), ..HostGrant::default() });
+            grants.push(HostGrant {
+                host: host.into(),
+                ..HostGrant::default()
+            });
             grants.len() - 1
         });
         grants[position].slots += 1;
@@ -38,37 +41,71 @@ pub struct Reported {
 }
 
 /// False if no host has a CPU.
-pub fn add_hosts(cluster: &mut Cluster, hosts: Vec<Reported>, diagnostics: &mut Diagnostics) -> bool {
+pub fn add_hosts(
+    cluster: &mut Cluster,
+    hosts: Vec<Reported>,
+    diagnostics: &mut Diagnostics,
+) -> bool {
     let mut kinds = std::collections::HashMap::new();
-    for host in hosts.into_iter().filter(|host| (1..=MAX_HWTHREADS).contains(&host.cpus) && host.gpus <= MAX_GPUS) {
+    for host in hosts
+        .into_iter()
+        .filter(|host| (1..=MAX_HWTHREADS).contains(&host.cpus) && host.gpus <= MAX_GPUS)
+    {
         match (host.is_down, host.is_busy) {
             (true, _) => cluster.down.push(&host.name),
             (_, true) => {
                 cluster.busy.push(&host.name);
-                cluster.free_cores.extend(host.free_cpus.map(|free| (host.name.clone(), free)));
+                cluster
+                    .free_cores
+                    .extend(host.free_cpus.map(|free| (host.name.clone(), free)));
             }
             _ => {}
         }
         // Equal machines report memory that differs by a few pages.
-        let memory = Some(Bytes(host.memory / (64 * MIB) * (64 * MIB))).filter(|memory| memory.0 > 0);
-        let like: &Nodes = kinds.entry((host.cpus, host.gpus, memory, host.features.clone())).or_insert_with(|| {
-            let topology = Counts { gpus: host.gpus, ..Counts::new(1, host.cpus, 1) }.topology();
-            Nodes {
-                slots: Some(host.cpus),
-                ..Nodes::new(HostList::default(), Kind { features: host.features, ..Kind::new(topology, memory) })
-            }
+        let memory =
+            Some(Bytes(host.memory / (64 * MIB) * (64 * MIB))).filter(|memory| memory.0 > 0);
+        let like: &Nodes = kinds
+            .entry((host.cpus, host.gpus, memory, host.features.clone()))
+            .or_insert_with(|| {
+                let topology = Counts {
+                    gpus: host.gpus,
+                    ..Counts::new(1, host.cpus, 1)
+                }
+                .topology();
+                Nodes {
+                    slots: Some(host.cpus),
+                    ..Nodes::new(
+                        HostList::default(),
+                        Kind {
+                            features: host.features,
+                            ..Kind::new(topology, memory)
+                        },
+                    )
+                }
+            });
+        cluster.add(Nodes {
+            hosts: [host.name].into_iter().collect(),
+            ..like.clone()
         });
-        cluster.add(Nodes { hosts: [host.name].into_iter().collect(), ..like.clone() });
     }
     let note = Diagnostic::advice(
         "the scheduler reports no sockets or hwthreads, so each of its CPUs is taken for a core of one socket",
     );
-    diagnostics.push(note.hint("`jobtile cluster --capture --format toml` writes a cluster file with the true shapes"));
+    diagnostics.push(note.hint(
+        "`jobtile cluster --capture --format toml` writes a cluster file with the true shapes",
+    ));
     !cluster.nodes().is_empty()
 }
 
 fn slots_a_core(nodes: &Nodes, counts_hwthreads: bool) -> u32 {
-    nodes.slots_a_core(None, if counts_hwthreads { nodes.kind.topology.threads_per_core() } else { 1 })
+    nodes.slots_a_core(
+        None,
+        if counts_hwthreads {
+            nodes.kind.topology.threads_per_core()
+        } else {
+            1
+        },
+    )
 }
 
 /// A need as so many equal pieces, each on one host.
@@ -87,28 +124,64 @@ pub struct Pieces {
 impl Pieces {
     /// Nothing if the need's hosts count their slots differently.
     pub fn of(need: &Need, cluster: &Cluster, counts_hwthreads: bool) -> Option<Self> {
-        let mut each = need.nodes(cluster).into_iter().map(|(nodes, _)| slots_a_core(nodes, counts_hwthreads));
+        let mut each = need
+            .nodes(cluster)
+            .into_iter()
+            .map(|(nodes, _)| slots_a_core(nodes, counts_hwthreads));
         let slots_a_core = each.next().filter(|first| each.all(|own| own == *first))?;
-        Some(Self { slots_a_core, counts_hwthreads, ..Self::in_cores(need, cluster) })
+        Some(Self {
+            slots_a_core,
+            counts_hwthreads,
+            ..Self::in_cores(need, cluster)
+        })
     }
 
     /// A whole node asks for what the smallest has.
     pub fn in_cores(need: &Need, cluster: &Cluster) -> Self {
-        let smallest = need.nodes(cluster).iter().map(|(nodes, _)| nodes.kind.usable.core_count()).min().unwrap_or(1);
+        let smallest = need
+            .nodes(cluster)
+            .iter()
+            .map(|(nodes, _)| nodes.kind.usable.core_count())
+            .min()
+            .unwrap_or(1);
         let (count, cores, ranks) = match need.shape {
             Shape::Ranks { processes, cores } => (processes, cores, 1),
-            Shape::Shares { nodes, cores, ranks } => (nodes, cores, ranks),
+            Shape::Shares {
+                nodes,
+                cores,
+                ranks,
+            } => (nodes, cores, ranks),
             Shape::WholeNodes { nodes, ranks } => (nodes, smallest, ranks),
         };
-        let (apart, whole) =
-            (!matches!(need.shape, Shape::Ranks { .. }), matches!(need.shape, Shape::WholeNodes { .. }));
-        Self { count, cores, slots_a_core: 1, counts_hwthreads: false, ranks, apart, whole, hosts: need.hosts.clone() }
+        let (apart, whole) = (
+            !matches!(need.shape, Shape::Ranks { .. }),
+            matches!(need.shape, Shape::WholeNodes { .. }),
+        );
+        Self {
+            count,
+            cores,
+            slots_a_core: 1,
+            counts_hwthreads: false,
+            ranks,
+            apart,
+            whole,
+            hosts: need.hosts.clone(),
+        }
     }
 
     fn others_that(&self, subject: Subject<'_>, counts: impl Fn(&Nodes) -> bool) -> HostList {
-        let (queue, mut others) = (Site::idle(subject.cluster).queue(&subject.job.geometry), HostList::default());
-        let in_queue = subject.cluster.nodes().iter().filter(|nodes| queue.is_none_or(|queue| nodes.serves(queue)));
-        in_queue.filter(|nodes| counts(nodes)).for_each(|nodes| others.extend(&nodes.hosts.difference(&self.hosts)));
+        let (queue, mut others) = (
+            Site::idle(subject.cluster).queue(&subject.job.geometry),
+            HostList::default(),
+        );
+        let in_queue = subject
+            .cluster
+            .nodes()
+            .iter()
+            .filter(|nodes| queue.is_none_or(|queue| nodes.serves(queue)));
+        in_queue
+            .filter(|nodes| counts(nodes))
+            .for_each(|nodes| others.extend(&nodes.hosts.difference(&self.hosts)));
         others
     }
 
@@ -120,7 +193,8 @@ impl Pieces {
     /// Those of them that have the slots for a piece.
     pub fn strangers(&self, subject: Subject<'_>) -> HostList {
         self.others_that(subject, |nodes| {
-            nodes.kind.topology.core_count() * slots_a_core(nodes, self.counts_hwthreads) >= self.slots()
+            nodes.kind.topology.core_count() * slots_a_core(nodes, self.counts_hwthreads)
+                >= self.slots()
         })
     }
 
@@ -132,17 +206,32 @@ impl Pieces {
         use jobtile_core::words::count;
         match (self.whole, self.apart) {
             (true, _) => {
-                format!("{}, since it matters which of a node's cores the job gets", count(self.count, "whole node"))
+                format!(
+                    "{}, since it matters which of a node's cores the job gets",
+                    count(self.count, "whole node")
+                )
             }
-            (_, true) => format!("{} on each of {}", count(self.cores, "core"), count(self.count, "node")),
-            _ => format!("{} of {}, each on one node", count(self.count, "rank"), count(self.cores, "core")),
+            (_, true) => format!(
+                "{} on each of {}",
+                count(self.cores, "core"),
+                count(self.count, "node")
+            ),
+            _ => format!(
+                "{} of {}, each on one node",
+                count(self.count, "rank"),
+                count(self.cores, "core")
+            ),
         }
     }
 
     /// The most cores that the job keeps from others.
     pub fn most_cores(&self, need: &Need, cluster: &Cluster) -> u64 {
-        let largest =
-            need.nodes(cluster).iter().map(|(nodes, _)| nodes.kind.usable.core_count()).max().filter(|_| self.whole);
+        let largest = need
+            .nodes(cluster)
+            .iter()
+            .map(|(nodes, _)| nodes.kind.usable.core_count())
+            .max()
+            .filter(|_| self.whole);
         self.count * u64::from(largest.unwrap_or(self.cores))
     }
 }

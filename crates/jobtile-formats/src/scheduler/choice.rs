@@ -25,18 +25,37 @@ pub struct Ways {
 impl Ways {
     pub fn of(subject: Subject<'_>) -> Self {
         let geometry = &subject.job.geometry;
-        let with = |mixed_nodes| needs(&Geometry { mixed_nodes, ..geometry.clone() }, subject.cluster, subject.preview);
+        let with = |mixed_nodes| {
+            needs(
+                &Geometry {
+                    mixed_nodes,
+                    ..geometry.clone()
+                },
+                subject.cluster,
+                subject.preview,
+            )
+        };
         match geometry.mixed_nodes {
-            MixedNodes::Allow => Self { unmixed: Vec::new(), mixed: with(MixedNodes::Allow) },
-            MixedNodes::Avoid if subject.cluster.kinds().len() > 1 => {
-                Self { unmixed: with(MixedNodes::Avoid), mixed: with(MixedNodes::Allow) }
-            }
-            wish => Self { unmixed: with(wish), mixed: Vec::new() },
+            MixedNodes::Allow => Self {
+                unmixed: Vec::new(),
+                mixed: with(MixedNodes::Allow),
+            },
+            MixedNodes::Avoid if subject.cluster.kinds().len() > 1 => Self {
+                unmixed: with(MixedNodes::Avoid),
+                mixed: with(MixedNodes::Allow),
+            },
+            wish => Self {
+                unmixed: with(wish),
+                mixed: Vec::new(),
+            },
         }
     }
 
     pub fn map(&self, change: impl Fn(&[Need]) -> Vec<Need>) -> Self {
-        Self { unmixed: change(&self.unmixed), mixed: change(&self.mixed) }
+        Self {
+            unmixed: change(&self.unmixed),
+            mixed: change(&self.mixed),
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -64,18 +83,25 @@ impl Chooser<'_> {
     /// The first way that can start now. Failing that, the one that can start soonest.
     pub fn choose(&self, ways: &Ways, write: Write<'_>) -> Result<Request, Diagnostic> {
         let first = self.first_choices(ways, write)?;
-        let eligible = Site::idle(self.subject.cluster).offer(&self.subject.job.geometry).hosts();
+        let eligible = Site::idle(self.subject.cluster)
+            .offer(&self.subject.job.geometry)
+            .hosts();
         let has_choice = first.len() > 1 || first[0].request.need.hosts.len() < eligible.len();
         // Today's load says nothing of what a sweep's later members will meet, or a job that must first wait.
         let job = self.subject.job;
-        let starts_later =
-            job.members() > 1 || job.not_before.is_some() || !job.after.is_empty() || !job.after_any.is_empty();
+        let starts_later = job.members() > 1
+            || job.not_before.is_some()
+            || !job.after.is_empty()
+            || !job.after_any.is_empty();
         let discovered;
         let load = match self.live {
             _ if !has_choice || starts_later => None,
             _ if self.subject.cluster.is_discovered => Some(self.subject.cluster),
             Some((world, _)) => {
-                discovered = self.scheduler.discover(world, &mut Diagnostics::default()).ok();
+                discovered = self
+                    .scheduler
+                    .discover(world, &mut Diagnostics::default())
+                    .ok();
                 discovered.as_ref()
             }
             None => None,
@@ -86,7 +112,9 @@ impl Chooser<'_> {
             return Ok(self.taken(first.iter().find(is_left_open).unwrap_or(&first[0])));
         };
         let candidates = self.all_choices(first, ways, load, write);
-        let position = self.by_trial(&candidates).unwrap_or_else(|| self.by_load(&candidates, load));
+        let position = self
+            .by_trial(&candidates)
+            .unwrap_or_else(|| self.by_load(&candidates, load));
         Ok(self.taken(&candidates[position]))
     }
 
@@ -97,7 +125,10 @@ impl Chooser<'_> {
             && self.subject.preview.processes() > 1
             && request.nodes().is_none_or(|(count, _)| count > 1)
             && nodes.iter().any(|(own, _)| own.kind != nodes[0].0.kind);
-        let is_said = request.approximations.iter().any(|(key, _)| *key == Key::MixedNodes);
+        let is_said = request
+            .approximations
+            .iter()
+            .any(|(key, _)| *key == Key::MixedNodes);
         if may_mix && !is_said && self.subject.job.geometry.mixed_nodes == MixedNodes::Avoid {
             let note = "kinds of node may mix, since keeping to one could cost a wait; `forbid` keeps to one";
             request.approximations.push((Key::MixedNodes, note.into()));
@@ -116,17 +147,30 @@ impl Chooser<'_> {
             }
         }
         let Some(best) = candidates.first() else {
-            return Err(refusal.unwrap_or_else(|| Diagnostic::error("the job can be placed, but cannot be requested")));
+            return Err(refusal.unwrap_or_else(|| {
+                Diagnostic::error("the job can be placed, but cannot be requested")
+            }));
         };
         let position = usize::from(best.request.nodes().is_some_and(|(nodes, _)| nodes == 1));
-        if let Some((need, directive)) =
-            self.scheduler.of_any_one_kind(self.subject, &ways.unmixed, self.live.map(|(world, _)| world))
-            && let Ok(mut request) = write(&[need])
+        if let Some((need, directive)) = self.scheduler.of_any_one_kind(
+            self.subject,
+            &ways.unmixed,
+            self.live.map(|(world, _)| world),
+        ) && let Ok(mut request) = write(&[need])
         {
-            request.explain(directive, "All nodes are of one kind, which the scheduler chooses.");
+            request.explain(
+                directive,
+                "All nodes are of one kind, which the scheduler chooses.",
+            );
             request.summary += ", all of one kind";
             request.leaves_kind_open = true;
-            candidates.insert(position, Candidate { request, is_mixed: false });
+            candidates.insert(
+                position,
+                Candidate {
+                    request,
+                    is_mixed: false,
+                },
+            );
         }
         Ok(candidates)
     }
@@ -143,21 +187,30 @@ impl Chooser<'_> {
             let hosts = need.hosts.difference(&load.busy).difference(&load.down);
             let is_enough = match need.shape {
                 Shape::Ranks { .. } => !hosts.is_empty(),
-                Shape::Shares { nodes, .. } | Shape::WholeNodes { nodes, .. } => hosts.len() >= nodes,
+                Shape::Shares { nodes, .. } | Shape::WholeNodes { nodes, .. } => {
+                    hosts.len() >= nodes
+                }
             };
-            is_enough.then(|| Need { hosts, ..need.clone() })
+            is_enough.then(|| Need {
+                hosts,
+                ..need.clone()
+            })
         };
         for (needs, is_mixed) in [(&ways.unmixed, false), (&ways.mixed, true)] {
             // The last need takes whole nodes for want of a better way, which is not worth an earlier start.
             for need in needs.iter().take(needs.len().saturating_sub(1).max(1)) {
-                let Ok(request) = write(std::slice::from_ref(need)) else { continue };
+                let Ok(request) = write(std::slice::from_ref(need)) else {
+                    continue;
+                };
                 // Where a job's size follows that of its nodes, smaller ones would give it less than the user was shown.
                 if request.cores < self.subject.preview.cores() {
                     continue;
                 }
                 let has_chosen_hosts = request.need.hosts != need.hosts;
                 add(&mut candidates, request, is_mixed);
-                if has_chosen_hosts && let Some(Ok(request)) = on_idle_hosts(need).map(|need| write(&[need])) {
+                if has_chosen_hosts
+                    && let Some(Ok(request)) = on_idle_hosts(need).map(|need| write(&[need]))
+                {
                     add(&mut candidates, request, is_mixed);
                 }
             }
@@ -175,7 +228,11 @@ impl Chooser<'_> {
             if position >= MOST_TRIALS && Some(position) != first_mixed {
                 continue;
             }
-            let Trial::Starts { moment, .. } = self.scheduler.try_request(&candidate.request, world)? else { continue };
+            let Trial::Starts { moment, .. } =
+                self.scheduler.try_request(&candidate.request, world)?
+            else {
+                continue;
+            };
             if soonest.is_none_or(|(earlier, _)| moment < earlier - SAME_START) {
                 soonest = Some((moment, position));
             }
@@ -184,20 +241,36 @@ impl Chooser<'_> {
             }
         }
         // If it takes none, the widest request gets the refusal that says most.
-        Some(soonest.map(|(_, position)| position).or(first_mixed).unwrap_or(0))
+        Some(
+            soonest
+                .map(|(_, position)| position)
+                .or(first_mixed)
+                .unwrap_or(0),
+        )
     }
 
     fn by_load(&self, candidates: &[Candidate], load: &Cluster) -> usize {
         // A native option may rule out the very kind that we would keep to, and we cannot tell.
-        let mut natives = self.subject.job.native(self.scheduler.name()).into_iter().flat_map(|native| &native.options);
-        let chooses_hosts = |option: &String| HOST_OPTIONS.iter().any(|start| option.trim_start().starts_with(start));
+        let mut natives = self
+            .subject
+            .job
+            .native(self.scheduler.name())
+            .into_iter()
+            .flat_map(|native| &native.options);
+        let chooses_hosts = |option: &String| {
+            HOST_OPTIONS
+                .iter()
+                .any(|start| option.trim_start().starts_with(start))
+        };
         if natives.any(chooses_hosts)
             && let Some(position) = candidates.iter().position(|candidate| candidate.is_mixed)
         {
             return position;
         }
-        let free: Vec<f64> =
-            candidates.iter().map(|one| free_share(&one.request, self.subject.cluster, load)).collect();
+        let free: Vec<f64> = candidates
+            .iter()
+            .map(|one| free_share(&one.request, self.subject.cluster, load))
+            .collect();
         if let Some(position) = free.iter().position(|share| *share >= 1.0) {
             return position;
         }
@@ -229,7 +302,10 @@ const HOST_OPTIONS: [&str; 12] = [
 ];
 
 fn add(candidates: &mut Vec<Candidate>, request: Request, is_mixed: bool) {
-    if candidates.iter().all(|old| old.request.directives != request.directives) {
+    if candidates
+        .iter()
+        .all(|old| old.request.directives != request.directives)
+    {
         candidates.push(Candidate { request, is_mixed });
     }
 }
@@ -252,7 +328,10 @@ fn free_share(request: &Request, cluster: &Cluster, load: &Cluster) -> f64 {
     }
     // Of a busy host only the free cores are known, and not its memory or its GPUs.
     if !request.terms.alone && request.need.gpus == 0 {
-        let partly_free = load.free_cores.iter().filter(|(host, _)| request.need.hosts.contains(host));
+        let partly_free = load
+            .free_cores
+            .iter()
+            .filter(|(host, _)| request.need.hosts.contains(host));
         free += partly_free.map(|(_, cores)| pieces_in(*cores)).sum::<u64>();
     }
     free as f64 / wanted as f64

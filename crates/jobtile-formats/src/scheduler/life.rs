@@ -15,7 +15,8 @@ pub struct Array {
 
 impl Array {
     pub(super) fn throttle(self) -> String {
-        self.max_running.map_or(String::new(), |most| format!("%{most}"))
+        self.max_running
+            .map_or(String::new(), |most| format!("%{most}"))
     }
 }
 
@@ -73,7 +74,12 @@ pub enum SubmitFailure {
 
 impl SubmitFailure {
     /// Sorts a reply that holds no id by the words in it. What is not surely a refusal may have been taken.
-    pub(super) fn of(reply: &Reply, unreachable: &[&str], cut_short: &[&str], refusal: &[&str]) -> Self {
+    pub(super) fn of(
+        reply: &Reply,
+        unreachable: &[&str],
+        cut_short: &[&str],
+        refusal: &[&str],
+    ) -> Self {
         let said = |words: &[&str]| words.iter().any(|word| reply.stderr.contains(word));
         match reply.succeeded {
             true => Self::Uncertain(reply.unreadable("it holds no job id")),
@@ -101,7 +107,10 @@ pub enum Phase {
 
 impl Phase {
     pub fn has_ended(self) -> bool {
-        matches!(self, Self::Succeeded | Self::Failed | Self::TimedOut | Self::Cancelled)
+        matches!(
+            self,
+            Self::Succeeded | Self::Failed | Self::TimedOut | Self::Cancelled
+        )
     }
 }
 
@@ -116,7 +125,13 @@ pub struct Observation {
 
 impl Observation {
     pub(super) fn new(id: &str, phase: Phase, reason: Option<String>) -> Self {
-        Self { id: id.into(), phase, reason, exit_code: None, signal: None }
+        Self {
+            id: id.into(),
+            phase,
+            reason,
+            exit_code: None,
+            signal: None,
+        }
     }
 }
 
@@ -192,7 +207,10 @@ pub(super) fn task_numbers(text: &str) -> Option<Vec<u32>> {
         let (range, step) = part.split_once(':').unwrap_or((part, "1"));
         let (first, last) = range.split_once('-').unwrap_or((range, range));
         let last = last.parse().ok().filter(|last| *last < 1 << 24)?;
-        numbers.extend((first.parse::<u32>().ok()?..=last).step_by(step.parse().ok().filter(|step| *step > 0)?));
+        numbers.extend(
+            (first.parse::<u32>().ok()?..=last)
+                .step_by(step.parse().ok().filter(|step| *step > 0)?),
+        );
     }
     Some(numbers)
 }

@@ -25,8 +25,8 @@ use jobtile_core::request::Need;
 use jobtile_core::units::Seconds;
 use life::task_numbers;
 pub use life::{
-    Allocation, Array, ClusterIdentity, Control, HostGrant, OFFSET_VARIABLE, Observation, Phase, SCHEDULER_LOG, Start,
-    Submission, SubmitFailure, Task, TaskSize, Trial,
+    Allocation, Array, ClusterIdentity, Control, HostGrant, OFFSET_VARIABLE, Observation, Phase,
+    SCHEDULER_LOG, Start, Submission, SubmitFailure, Task, TaskSize, Trial,
 };
 pub use slurm::mpi_plugins::{MpiPlugins, Plugin};
 
@@ -34,8 +34,15 @@ use crate::batch::Dialect;
 use crate::command::{CommandLine, Reply, World};
 
 /// Every scheduler that has a back end.
-pub const ALL: [&dyn Scheduler; 7] =
-    [&slurm::Slurm, &sge::GridEngine, &pbs::Pbs::Pro, &pbs::Pbs::Torque, &lsf::Lsf, &flux::Flux, &htcondor::HtCondor];
+pub const ALL: [&dyn Scheduler; 7] = [
+    &slurm::Slurm,
+    &sge::GridEngine,
+    &pbs::Pbs::Pro,
+    &pbs::Pbs::Torque,
+    &lsf::Lsf,
+    &flux::Flux,
+    &htcondor::HtCondor,
+];
 
 /// Nothing for this machine.
 pub fn named(name: SchedulerName) -> Option<&'static dyn Scheduler> {
@@ -48,7 +55,11 @@ pub trait Scheduler: Sync {
     /// Whether the scheduler is set up here. Several may have their commands installed.
     fn is_set_up(&self, world: &dyn World, has_command: &dyn Fn(&str) -> bool) -> bool;
 
-    fn discover(&self, world: &dyn World, diagnostics: &mut Diagnostics) -> Result<Cluster, Diagnostic>;
+    fn discover(
+        &self,
+        world: &dyn World,
+        diagnostics: &mut Diagnostics,
+    ) -> Result<Cluster, Diagnostic>;
 
     /// A command whose output begins with the version.
     fn version_command(&self) -> &'static [&'static str];
@@ -64,14 +75,22 @@ pub trait Scheduler: Sync {
     /// Changes a request so that its job has [`TIME_TO_END`] before the scheduler kills it.
     fn leave_time_to_end(&self, subject: Subject<'_>, request: &mut Request) {
         // Most schedulers give the ranks a grace of their own, but none for a stage-out after that.
-        let is_long = subject.job.walltime.is_some_and(|walltime| walltime.0 >= 10 * TIME_TO_END);
+        let is_long = subject
+            .job
+            .walltime
+            .is_some_and(|walltime| walltime.0 >= 10 * TIME_TO_END);
         if is_long && subject.job.stage_out.iter().any(|one| one.far.is_some()) {
             request.end_early(subject.job);
         }
     }
 
     /// One need for all the kinds of node in `needs`, and a directive that has the scheduler keep the job to any one.
-    fn of_any_one_kind(&self, _: Subject<'_>, _needs: &[Need], _: Option<&dyn World>) -> Option<(Need, String)> {
+    fn of_any_one_kind(
+        &self,
+        _: Subject<'_>,
+        _needs: &[Need],
+        _: Option<&dyn World>,
+    ) -> Option<(Need, String)> {
         None
     }
 
@@ -123,7 +142,11 @@ pub trait Scheduler: Sync {
     /// How its scripts are read, and written to run without jobtile.
     fn dialect(&self) -> &'static dyn Dialect;
 
-    fn submit_command(&self, submission: &Submission<'_>, world: &dyn World) -> Result<CommandLine, Diagnostic>;
+    fn submit_command(
+        &self,
+        submission: &Submission<'_>,
+        world: &dyn World,
+    ) -> Result<CommandLine, Diagnostic>;
 
     /// Whether other users can read the variables that a job is submitted with. Then `submit_command` passes none on.
     fn shows_environment(&self) -> bool {
@@ -141,7 +164,11 @@ pub trait Scheduler: Sync {
     fn submitted_id(&self, reply: &Reply) -> Result<String, SubmitFailure>;
 
     /// The most tasks in one array, if the site sets a limit.
-    fn max_array_size(&self, request: &Request, world: &dyn World) -> Result<Option<u32>, Diagnostic>;
+    fn max_array_size(
+        &self,
+        request: &Request,
+        world: &dyn World,
+    ) -> Result<Option<u32>, Diagnostic>;
 
     /// Whether it can limit how many tasks of an array run at once.
     fn throttles(&self) -> bool {
@@ -154,7 +181,12 @@ pub trait Scheduler: Sync {
     fn task_variable(&self) -> &'static str;
 
     /// The id of the job that carries a token, if the scheduler lists one.
-    fn find(&self, name: &str, token: &str, world: &dyn World) -> Result<Option<String>, Diagnostic>;
+    fn find(
+        &self,
+        name: &str,
+        token: &str,
+        world: &dyn World,
+    ) -> Result<Option<String>, Diagnostic>;
 
     /// One query for all the jobs that it still lists.
     fn listed(&self, ids: &[String], world: &dyn World) -> Result<Vec<Observation>, Diagnostic>;
@@ -171,7 +203,12 @@ pub trait Scheduler: Sync {
 
     /// Sends TERM to a running job's script and to nothing else, and cancels an array's tasks that do not run.
     /// Nothing if the scheduler cannot do that.
-    fn ask_to_end(&self, _id: &str, _is_array: bool, _: &dyn World) -> Option<Result<(), Diagnostic>> {
+    fn ask_to_end(
+        &self,
+        _id: &str,
+        _is_array: bool,
+        _: &dyn World,
+    ) -> Option<Result<(), Diagnostic>> {
         None
     }
 

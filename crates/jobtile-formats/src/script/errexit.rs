@@ -13,8 +13,20 @@ use tree_sitter::{Node, Tree};
 use crate::batch::shell;
 
 /// These run code that was not written for `set -e`.
-const FOREIGN: [&str; 12] =
-    ["source", ".", "eval", "module", "ml", "conda", "mamba", "micromamba", "spack", "pyenv", "workon", "deactivate"];
+const FOREIGN: [&str; 12] = [
+    "source",
+    ".",
+    "eval",
+    "module",
+    "ml",
+    "conda",
+    "mamba",
+    "micromamba",
+    "spack",
+    "pyenv",
+    "workon",
+    "deactivate",
+];
 const TESTS: [&str; 6] = ["test", "[", "type", "which", "hash", "cmp"];
 const COMPOUNDS: [&str; 11] = [
     "compound_statement",
@@ -29,8 +41,10 @@ const COMPOUNDS: [&str; 11] = [
     "case_statement",
     "case_item",
 ];
-const KEYWORDS: [&str; 14] =
-    ["if", "then", "elif", "else", "fi", "for", "while", "until", "do", "done", "case", "esac", "{", "}"];
+const KEYWORDS: [&str; 14] = [
+    "if", "then", "elif", "else", "fi", "for", "while", "until", "do", "done", "case", "esac", "{",
+    "}",
+];
 /// Deeper blocks are left to `set -e` alone.
 const MAX_DEPTH: usize = 100;
 
@@ -53,12 +67,16 @@ struct Rewriter<'a> {
 }
 
 fn children(node: Node<'_>) -> Vec<Node<'_>> {
-    node.children(&mut node.walk()).filter(|child| child.kind() != "comment").collect()
+    node.children(&mut node.walk())
+        .filter(|child| child.kind() != "comment")
+        .collect()
 }
 
 /// The grammar hangs the redirections of a list's last command on the whole list.
 fn without_redirections(node: Node<'_>) -> Node<'_> {
-    node.child_by_field_name("body").filter(|_| node.kind() == "redirected_statement").unwrap_or(node)
+    node.child_by_field_name("body")
+        .filter(|_| node.kind() == "redirected_statement")
+        .unwrap_or(node)
 }
 
 /// The commands of `a && b || c`, and the operators between them.
@@ -82,11 +100,18 @@ impl Rewriter<'_> {
 
     /// The words of a simple command, or of the last one in a pipeline.
     fn words(&self, node: Node<'_>) -> Vec<&str> {
-        let last = if node.kind() == "pipeline" { children(node).pop().unwrap_or(node) } else { node };
+        let last = if node.kind() == "pipeline" {
+            children(node).pop().unwrap_or(node)
+        } else {
+            node
+        };
         let command = without_redirections(last);
         let mut words = Vec::new();
         if command.kind() == "command" {
-            for word in children(command).into_iter().skip_while(|word| word.kind() != "command_name") {
+            for word in children(command)
+                .into_iter()
+                .skip_while(|word| word.kind() != "command_name")
+            {
                 words.push(self.text(word));
             }
         }
@@ -109,11 +134,16 @@ impl Rewriter<'_> {
     }
 
     fn append(&mut self, statement: Node<'_>, text: String) {
-        self.edits.push((statement.end_byte()..statement.end_byte(), text));
+        self.edits
+            .push((statement.end_byte()..statement.end_byte(), text));
     }
 
     fn stop_if_failed(&mut self, statement: Node<'_>) {
-        let stop = if self.is_in_function { "return" } else { self.exit };
+        let stop = if self.is_in_function {
+            "return"
+        } else {
+            self.exit
+        };
         self.append(statement, format!(" || {stop}"));
     }
 
@@ -121,7 +151,11 @@ impl Rewriter<'_> {
         for pair in words.windows(2) {
             let names_errexit = match pair {
                 [flag, "errexit"] => Some(flag),
-                [_, flag] if flag.starts_with(['-', '+']) && !flag.starts_with("--") && flag.contains('e') => {
+                [_, flag]
+                    if flag.starts_with(['-', '+'])
+                        && !flag.starts_with("--")
+                        && flag.contains('e') =>
+                {
                     Some(flag)
                 }
                 _ => None,
@@ -138,7 +172,9 @@ impl Rewriter<'_> {
         let opening = match node.kind() {
             "if_statement" | "elif_clause" => all.iter().position(|child| child.kind() == "then"),
             "case_item" => all.iter().position(|child| child.kind() == ")"),
-            "for_statement" | "c_style_for_statement" | "while_statement" => all.len().checked_sub(1),
+            "for_statement" | "c_style_for_statement" | "while_statement" => {
+                all.len().checked_sub(1)
+            }
             _ => None,
         };
         for (position, child) in all.iter().enumerate().skip(opening.unwrap_or(0)) {
@@ -175,15 +211,23 @@ impl Rewriter<'_> {
         }
         match (inner.kind(), &words[..]) {
             ("list", _) => self.list(statement, depth),
-            ("pipeline", ["tee", ..]) if !self.code.contains("PIPESTATUS") && !self.code.contains("pipefail") => {
-                let feeder = children(inner).iter().filter(|child| child.is_named()).count() - 2;
+            ("pipeline", ["tee", ..])
+                if !self.code.contains("PIPESTATUS") && !self.code.contains("pipefail") =>
+            {
+                let feeder = children(inner)
+                    .iter()
+                    .filter(|child| child.is_named())
+                    .count()
+                    - 2;
                 self.append(statement, format!("; (exit \"${{PIPESTATUS[{feeder}]}}\")"));
             }
             // A signal that a trap takes makes a bare `wait` fail.
             ("command", ["wait"]) => self.append(statement, " || true".into()),
             _ if self.is_arithmetic(inner) => self.append(statement, " || true".into()),
             ("command", [name, ..]) if FOREIGN.contains(name) => self.stop_if_failed(statement),
-            ("command", [name, ..]) if self.kind == Text::Setup && !["exit", "return", "exec"].contains(name) => {
+            ("command", [name, ..])
+                if self.kind == Text::Setup && !["exit", "return", "exec"].contains(name) =>
+            {
                 self.stop_if_failed(statement)
             }
             _ => {}
@@ -196,19 +240,35 @@ impl Rewriter<'_> {
 
     fn list(&mut self, statement: Node<'_>, depth: usize) {
         let (commands, operators) = flattened(statement);
-        let tests = commands.iter().take_while(|command| self.is_test(**command)).count();
+        let tests = commands
+            .iter()
+            .take_while(|command| self.is_test(**command))
+            .count();
         let has_only_and = operators.iter().all(|operator| operator.kind() == "&&");
-        let ends_in_and = operators.last().is_some_and(|operator| operator.kind() == "&&");
+        let ends_in_and = operators
+            .last()
+            .is_some_and(|operator| operator.kind() == "&&");
         if !ends_in_and || tests > 0 && (!has_only_and || tests == commands.len()) {
             return;
         }
         if tests > 0 {
-            let between = commands[tests - 1].parent().filter(|parent| parent.kind() == "redirected_statement");
-            let test_end = between.unwrap_or(commands[tests - 1]).end_byte().min(operators[tests - 1].start_byte());
+            let between = commands[tests - 1]
+                .parent()
+                .filter(|parent| parent.kind() == "redirected_statement");
+            let test_end = between
+                .unwrap_or(commands[tests - 1])
+                .end_byte()
+                .min(operators[tests - 1].start_byte());
             let gap = &self.code[test_end..operators[tests - 1].start_byte()];
-            let start = if gap.contains('\n') { operators[tests - 1].start_byte() } else { test_end };
-            self.edits.push((statement.start_byte()..statement.start_byte(), "if ".into()));
-            self.edits.push((start..operators[tests - 1].end_byte(), "; then ".into()));
+            let start = if gap.contains('\n') {
+                operators[tests - 1].start_byte()
+            } else {
+                test_end
+            };
+            self.edits
+                .push((statement.start_byte()..statement.start_byte(), "if ".into()));
+            self.edits
+                .push((start..operators[tests - 1].end_byte(), "; then ".into()));
         }
         let last = commands[commands.len() - 1];
         let is_alone = commands.len() == tests + 1;
@@ -222,7 +282,11 @@ impl Rewriter<'_> {
             self.append(statement, " || true".into());
         } else if !is_alone
             || self.kind == Text::Setup
-            || self.words(last).iter().take(1).any(|name| FOREIGN.contains(name))
+            || self
+                .words(last)
+                .iter()
+                .take(1)
+                .any(|name| FOREIGN.contains(name))
         {
             self.stop_if_failed(statement);
         }
@@ -237,7 +301,10 @@ fn missed_breaks(root: Node<'_>, code: &str) -> Vec<usize> {
     let (mut breaks, mut pending) = (Vec::new(), vec![root]);
     while let Some(node) = pending.pop() {
         let all: Vec<Node<'_>> = node.children(&mut node.walk()).collect();
-        for pair in all.windows(2).filter(|pair| node.kind() == "command" && pair[0].kind() == "variable_assignment") {
+        for pair in all
+            .windows(2)
+            .filter(|pair| node.kind() == "command" && pair[0].kind() == "variable_assignment")
+        {
             let gap = &code[pair[0].end_byte()..pair[1].start_byte()];
             if pair[1].kind() == "comment" || gap.contains('\n') && !gap.contains('\\') {
                 breaks.push(pair[0].end_byte());
@@ -256,7 +323,10 @@ fn parse(code: &str) -> Option<Tree> {
         return Some(tree);
     }
     let mut mended = code.to_owned();
-    for place in breaks.into_iter().filter(|place| code[*place..].starts_with([' ', '\t', '\n'])) {
+    for place in breaks
+        .into_iter()
+        .filter(|place| code[*place..].starts_with([' ', '\t', '\n']))
+    {
         mended.replace_range(place..=place, ";");
     }
     shell::parse(&mended)
@@ -276,10 +346,23 @@ fn is_misread(statement: Node<'_>, code: &str) -> bool {
 
 /// The same code, for a shell under `set -e`. `exit` is the command that ends the shell after a failure.
 pub fn guarded(code: &str, kind: Text, exit: &str) -> String {
-    let Some(tree) = parse(code) else { return code.into() };
-    let mut rewriter = Rewriter { code, kind, exit, is_on: true, is_in_function: false, edits: Vec::new() };
+    let Some(tree) = parse(code) else {
+        return code.into();
+    };
+    let mut rewriter = Rewriter {
+        code,
+        kind,
+        exit,
+        is_on: true,
+        is_in_function: false,
+        edits: Vec::new(),
+    };
     let all = children(tree.root_node());
-    for (position, node) in all.iter().enumerate().filter(|(_, node)| ![";", "&"].contains(&node.kind())) {
+    for (position, node) in all
+        .iter()
+        .enumerate()
+        .filter(|(_, node)| ![";", "&"].contains(&node.kind()))
+    {
         // Past this point it is not known where statements end, so only `set -e` holds there.
         if !node.is_named() || is_misread(*node, code) {
             break;
@@ -292,7 +375,11 @@ pub fn guarded(code: &str, kind: Text, exit: &str) -> String {
     let (mut text, mut done) = (String::new(), 0);
     for (range, new) in rewriter.edits {
         text += &code[done..range.start];
-        text += if code[range.end..].starts_with(' ') && new == "; then " { "; then" } else { &new };
+        text += if code[range.end..].starts_with(' ') && new == "; then " {
+            "; then"
+        } else {
+            &new
+        };
         done = range.end;
     }
     text + &code[done..]

@@ -16,8 +16,13 @@ use crate::command::CommandLine;
 use crate::scheduler::{Request, Scheduler, Subject};
 
 /// The thread counts of OpenMP and of the numerical libraries that do not follow it.
-pub const THREAD_VARIABLES: [&str; 5] =
-    ["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "BLIS_NUM_THREADS", "NUMEXPR_NUM_THREADS"];
+pub const THREAD_VARIABLES: [&str; 5] = [
+    "OMP_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "BLIS_NUM_THREADS",
+    "NUMEXPR_NUM_THREADS",
+];
 
 /// A program that needs no shell around it.
 pub struct Bare {
@@ -28,7 +33,11 @@ pub struct Bare {
 /// What differs between schedulers in a script that runs without jobtile. Its lines may use the folder `$work`.
 pub trait Standalone: Scheduler {
     /// The request, where a script can do with another than `submit` makes.
-    fn request_for_script(&self, subject: Subject<'_>, needs: &[Need]) -> Result<Request, Diagnostic> {
+    fn request_for_script(
+        &self,
+        subject: Subject<'_>,
+        needs: &[Need],
+    ) -> Result<Request, Diagnostic> {
         self.request(subject, needs)
     }
 
@@ -60,14 +69,21 @@ pub trait Standalone: Scheduler {
 
     /// The whole file. `header` holds comments and directives, and `bare` does the same as `body` if anything can.
     fn file(&self, header: Vec<String>, body: Vec<String>, _bare: Option<Bare>) -> String {
-        format!("#!/bin/bash\n{}\n\n{}\n", header.join("\n"), body.join("\n"))
+        format!(
+            "#!/bin/bash\n{}\n\n{}\n",
+            header.join("\n"),
+            body.join("\n")
+        )
     }
 }
 
 fn header(subject: Subject<'_>, prefix: &str, request: &Request, more: &[String]) -> Vec<String> {
     let (name, plan) = (one_line(&subject.job.name), subject.preview);
-    let mut lines =
-        vec![format!("# The job {name} has {} on {}.", count(plan.processes(), "rank"), count(plan.cores(), "core"))];
+    let mut lines = vec![format!(
+        "# The job {name} has {} on {}.",
+        count(plan.processes(), "rank"),
+        count(plan.cores(), "core")
+    )];
     for (directive, comment) in &request.directives {
         lines.extend(comment.iter().map(|comment| format!("# {comment}")));
         lines.push(format!("{prefix} {directive}"));
@@ -84,5 +100,8 @@ pub fn handing_over(
     command: &CommandLine,
 ) -> String {
     let header = header(subject, scheduler.directive_prefix(), request, &[]);
-    format!("#!/bin/bash\n{}\n\nexec {command} \"$@\"\n", header.join("\n"))
+    format!(
+        "#!/bin/bash\n{}\n\nexec {command} \"$@\"\n",
+        header.join("\n")
+    )
 }

@@ -27,8 +27,17 @@ pub fn needs(subject: Subject<'_>, needs: &[Need]) -> Vec<Need> {
     let narrowed = |need: &Need| match need.shape {
         Shape::Ranks { .. } => None,
         Shape::WholeNodes { nodes, .. } if need.hosts.len() > nodes => {
-            let kinds = subject.cluster.kinds().into_iter().map(|(_, hosts)| hosts.intersection(&need.hosts));
-            Some(Need { hosts: kinds.filter(|hosts| hosts.len() >= nodes).max_by_key(HostList::len)?, ..need.clone() })
+            let kinds = subject
+                .cluster
+                .kinds()
+                .into_iter()
+                .map(|(_, hosts)| hosts.intersection(&need.hosts));
+            Some(Need {
+                hosts: kinds
+                    .filter(|hosts| hosts.len() >= nodes)
+                    .max_by_key(HostList::len)?,
+                ..need.clone()
+            })
         }
         _ => Some(need.clone()),
     };
@@ -50,37 +59,95 @@ impl Table {
         let (need, (nodes, _)) = (&request.need, request.nodes()?);
         let groups = need.nodes(subject.cluster);
         let (first, _) = groups.first()?;
-        let is_named = need.hosts.len() == nodes && groups.iter().any(|(own, _)| !Arc::ptr_eq(&own.kind, &first.kind));
+        let is_named = need.hosts.len() == nodes
+            && groups
+                .iter()
+                .any(|(own, _)| !Arc::ptr_eq(&own.kind, &first.kind));
         let hosts = need.hosts.slice(0, nodes);
-        let alike = subject.cluster.with_nodes([Nodes { hosts: hosts.clone(), ..(*first).clone() }]);
-        let cores = if let Shape::Shares { cores, .. } = need.shape { cores } else { u32::MAX };
-        let grant = Grant(vec![Granted { gpus: request.terms.gpus, ..Granted::cores(hosts, cores) }]);
-        let site = Site { cluster: if is_named { subject.cluster } else { &alike }, grant: Some(&grant) };
-        let geometry = Geometry { mixed_nodes: MixedNodes::Allow, ..subject.job.geometry.clone() };
-        let Outcome::Placed(plan) = place(&geometry, &site.offer(&geometry)) else { return None };
-        let by_hwthread =
-            plan.runs.iter().flat_map(|run| &run.share.rules.classes).any(|class| class.unit == Unit::Hwthread);
+        let alike = subject.cluster.with_nodes([Nodes {
+            hosts: hosts.clone(),
+            ..(*first).clone()
+        }]);
+        let cores = if let Shape::Shares { cores, .. } = need.shape {
+            cores
+        } else {
+            u32::MAX
+        };
+        let grant = Grant(vec![Granted {
+            gpus: request.terms.gpus,
+            ..Granted::cores(hosts, cores)
+        }]);
+        let site = Site {
+            cluster: if is_named { subject.cluster } else { &alike },
+            grant: Some(&grant),
+        };
+        let geometry = Geometry {
+            mixed_nodes: MixedNodes::Allow,
+            ..subject.job.geometry.clone()
+        };
+        let Outcome::Placed(plan) = place(&geometry, &site.offer(&geometry)) else {
+            return None;
+        };
+        let by_hwthread = plan
+            .runs
+            .iter()
+            .flat_map(|run| &run.share.rules.classes)
+            .any(|class| class.unit == Unit::Hwthread);
         let is_whole = cores == u32::MAX;
         let shared_cores = (!is_whole && !request.terms.alone).then_some(cores);
-        Some(Self { plan, is_whole, shared_cores, is_named, by_hwthread })
+        Some(Self {
+            plan,
+            is_whole,
+            shared_cores,
+            is_named,
+            by_hwthread,
+        })
     }
 
     /// A rank's cores or hwthreads, and after a colon its GPUs, as positions among those that the job has on its host.
     fn places(&self, run: &Run, rank: &RankBinding) -> String {
-        let cores = run.machine.cores().iter().filter(|core| self.is_whole || core.cpus.intersects(&run.binding.cpus));
-        let units = cores.flat_map(|core| core.cpus.iter().take(if self.by_hwthread { usize::MAX } else { 1 }));
-        let places: IdSet =
-            (0..).zip(units).filter(|(_, cpu)| rank.cpus.contains(*cpu)).map(|(place, _)| place).collect();
-        let used: IdSet = run.binding.ranks.iter().flat_map(|rank| rank.gpus.iter().copied()).collect();
+        let cores = run
+            .machine
+            .cores()
+            .iter()
+            .filter(|core| self.is_whole || core.cpus.intersects(&run.binding.cpus));
+        let units = cores.flat_map(|core| {
+            core.cpus
+                .iter()
+                .take(if self.by_hwthread { usize::MAX } else { 1 })
+        });
+        let places: IdSet = (0..)
+            .zip(units)
+            .filter(|(_, cpu)| rank.cpus.contains(*cpu))
+            .map(|(place, _)| place)
+            .collect();
+        let used: IdSet = run
+            .binding
+            .ranks
+            .iter()
+            .flat_map(|rank| rank.gpus.iter().copied())
+            .collect();
         let field = |gpu: &u32| {
-            1 + if self.is_whole { *gpu as usize } else { used.iter().take_while(|own| own != gpu).count() }
+            1 + if self.is_whole {
+                *gpu as usize
+            } else {
+                used.iter().take_while(|own| own != gpu).count()
+            }
         };
         let gpus: IdSet = rank.gpus.iter().map(|gpu| field(gpu) as u32).collect();
-        if self.gpu_variable().is_none() { places.to_string() } else { format!("{places}:{gpus}") }
+        if self.gpu_variable().is_none() {
+            places.to_string()
+        } else {
+            format!("{places}:{gpus}")
+        }
     }
 
     fn gpu_variable(&self) -> Option<&'static str> {
-        let run = self.plan.runs.iter().find(|run| run.binding.ranks.iter().any(|rank| !rank.gpus.is_empty()))?;
+        let run = self
+            .plan
+            .runs
+            .iter()
+            .find(|run| run.binding.ranks.iter().any(|rank| !rank.gpus.is_empty()))?;
         Some(match run.machine.gpus().first()?.vendor {
             GpuVendor::Amd => "ROCR_VISIBLE_DEVICES",
             GpuVendor::Intel => "ZE_AFFINITY_MASK",
@@ -102,12 +169,25 @@ impl Table {
                     _ => format!("\"${{hosts[@]:{first_node}:{}}}\"", run.hosts.len()),
                 };
                 first_node += run.hosts.len();
-                let own: Vec<_> = run.binding.ranks.iter().filter(|rank| rank.component == component).collect();
-                for (round, ranks) in own.chunks(if is_cyclic { 1 } else { own.len().max(1) }).enumerate() {
+                let own: Vec<_> = run
+                    .binding
+                    .ranks
+                    .iter()
+                    .filter(|rank| rank.component == component)
+                    .collect();
+                for (round, ranks) in own
+                    .chunks(if is_cyclic { 1 } else { own.len().max(1) })
+                    .enumerate()
+                {
                     let calls = |host: &str| {
                         let each = ranks.chunk_by(|a, b| a.threads == b.threads).map(|alike| {
-                            let places: Vec<String> = alike.iter().map(|rank| self.places(run, rank)).collect();
-                            format!("ranks {host} {component} {} {}", alike[0].threads, folded(&places))
+                            let places: Vec<String> =
+                                alike.iter().map(|rank| self.places(run, rank)).collect();
+                            format!(
+                                "ranks {host} {component} {} {}",
+                                alike[0].threads,
+                                folded(&places)
+                            )
                         });
                         each.collect::<Vec<_>>().join("; ")
                     };
@@ -128,16 +208,22 @@ impl Table {
 
     /// The job's share of a host that nothing is known to confine it to.
     fn unconfined_share(&self, start: &Start<'_>) -> Option<u32> {
-        let is_confined = start.is_beyond_srun || matches!(start.launcher, Launcher::Srun | Launcher::Flux);
+        let is_confined =
+            start.is_beyond_srun || matches!(start.launcher, Launcher::Srun | Launcher::Flux);
         self.shared_cores.filter(|_| !is_confined)
     }
 
     fn binder(&self, start: &Start<'_>) -> String {
-        let Start { launcher, sets_threads, .. } = *start;
-        let unless_shared = self
-            .unconfined_share(start)
-            .map_or(String::new(), |cores| format!("\n        END {{ if (usable > {cores}) {{ print mask; exit }} }}"));
-        let may_start_again = matches!(launcher, Launcher::Mpi | Launcher::Openmpi) && self.plan.components.len() > 1;
+        let Start {
+            launcher,
+            sets_threads,
+            ..
+        } = *start;
+        let unless_shared = self.unconfined_share(start).map_or(String::new(), |cores| {
+            format!("\n        END {{ if (usable > {cores}) {{ print mask; exit }} }}")
+        });
+        let may_start_again =
+            matches!(launcher, Launcher::Mpi | Launcher::Openmpi) && self.plan.components.len() > 1;
         let lines = [
             if may_start_again { ": >\"$1/begun\"".into() } else { String::new() },
             format!(
@@ -169,15 +255,19 @@ impl Table {
     fn open_mpi(&self, start: &Start<'_>) -> String {
         const MPIRUN: &str = "mpirun --map-by seq --bind-to none --oversubscribe";
         let (extra, exported, numbering) = (start.extra, start.exported, self.plan.numbering());
-        let as_one =
-            format!("{MPIRUN} {extra}--hostfile \"$work/hosts\" -n {} {exported}{BIND}", self.plan.processes());
+        let as_one = format!(
+            "{MPIRUN} {extra}--hostfile \"$work/hosts\" -n {} {exported}{BIND}",
+            self.plan.processes()
+        );
         if self.plan.components.len() == 1 {
             return as_one;
         }
         let mut blocks = Vec::new();
         for component in 0..self.plan.components.len() {
             let ranks = numbering.processes_of(component);
-            blocks.push(format!("--host \"$(hosts_of {component})\" -n {ranks} {exported}{BIND}"));
+            blocks.push(format!(
+                "--host \"$(hosts_of {component})\" -n {ranks} {exported}{BIND}"
+            ));
         }
         format!(
             "hosts_of() {{ awk -v program=\"$1\" '$2 == program {{ print $1 }}' \"$work/ranks\" | paste -sd,; }}\n\
@@ -192,8 +282,12 @@ impl Table {
 
     fn launch(&self, start: &Start<'_>) -> Result<String, &'static str> {
         let (plan, numbering, extra) = (&self.plan, self.plan.numbering(), start.extra);
-        let each = (0..plan.components.len()).map(|one| format!("-n {} {BIND}", numbering.processes_of(one)));
-        let blocks = format!("{extra}\\\n    {}", each.collect::<Vec<_>>().join(" : \\\n    "));
+        let each = (0..plan.components.len())
+            .map(|one| format!("-n {} {BIND}", numbering.processes_of(one)));
+        let blocks = format!(
+            "{extra}\\\n    {}",
+            each.collect::<Vec<_>>().join(" : \\\n    ")
+        );
         Ok(match start.launcher {
             Launcher::Mpi | Launcher::Openmpi => self.open_mpi(start),
             Launcher::Hydra => format!("mpiexec.hydra -f \"$work/hosts\" -bind-to none {}", blocks),
@@ -210,9 +304,12 @@ impl Table {
                 "{}unset SLURM_NTASKS_PER_NODE SLURM_CPUS_PER_TASK SLURM_TRES_PER_TASK\n\
                  SLURM_HOSTFILE=\"$work/hosts\" srun --ntasks={} --distribution=arbitrary --overcommit \\\n    \
                  --cpu-bind=none --kill-on-bad-exit=1 {}{extra}{BIND}",
-                launcher::before_srun(start.mpi).filter(|_| plan.nodes() > 1).map_or(String::new(), |line| line + "\n"),
+                launcher::before_srun(start.mpi)
+                    .filter(|_| plan.nodes() > 1)
+                    .map_or(String::new(), |line| line + "\n"),
                 plan.processes(),
-                launcher::plugin_in_script(start.plugin, true).map_or(String::new(), |option| option + " "),
+                launcher::plugin_in_script(start.plugin, true)
+                    .map_or(String::new(), |option| option + " "),
             ),
             Launcher::Flux => format!(
                 "flux run {} --taskmap=hostfile:\"$work/hosts\" \\\n    {FLUX_UNBOUND} {extra}{BIND}",
@@ -223,7 +320,10 @@ impl Table {
     }
 
     pub fn lines(&self, start: &Start<'_>) -> Result<Vec<String>, &'static str> {
-        if self.gpu_variable().is_some() && !self.is_whole && self.plan.nodes() > 1 && start.launcher != Launcher::Srun
+        if self.gpu_variable().is_some()
+            && !self.is_whole
+            && self.plan.nodes() > 1
+            && start.launcher != Launcher::Srun
         {
             return Err("GPUs on several nodes that are not `exclusive`");
         }
@@ -233,8 +333,13 @@ impl Table {
             "work=$(mktemp -d \"$PWD/.ranks.XXXXXX\")\ntrap 'rm -rf \"$work\"' EXIT".into(),
         ];
         let programs = start.programs.iter().enumerate();
-        lines.extend(programs.map(|(number, words)| format!("printf '%q ' {words} >\"$work/program{number}\"")));
-        lines.extend((!self.is_named).then(|| format!("mapfile -t hosts < <({})", start.list_hosts)));
+        lines.extend(
+            programs
+                .map(|(number, words)| format!("printf '%q ' {words} >\"$work/program{number}\"")),
+        );
+        lines.extend(
+            (!self.is_named).then(|| format!("mapfile -t hosts < <({})", start.list_hosts)),
+        );
         lines.push(format!(
             "\n# ranks HOST PROGRAM THREADS PLACES...: a rank for each list of places, which count the job's {} on that host{}.",
             if self.by_hwthread { "hwthreads" } else { "cores" },
@@ -252,7 +357,9 @@ impl Table {
             lines.push(
                 "# srun has no plugin for this MPI, whose own launcher needs all the job's CPUs on each node.".into(),
             );
-            lines.push("unset SLURM_CPUS_PER_TASK SLURM_TRES_PER_TASK\nexport SLURM_CPU_BIND=none".into());
+            lines.push(
+                "unset SLURM_CPUS_PER_TASK SLURM_TRES_PER_TASK\nexport SLURM_CPU_BIND=none".into(),
+            );
         }
         lines.push(self.launch(start)?);
         Ok(lines)

@@ -41,7 +41,10 @@ impl Ranks<'_> {
 
     /// The ranks on each node, if the request makes them the same on all.
     pub fn on_every_host(&self) -> Option<u32> {
-        self.request.nodes().filter(|(nodes, each)| nodes * u64::from(*each) == self.processes).map(|(_, each)| each)
+        self.request
+            .nodes()
+            .filter(|(nodes, each)| nodes * u64::from(*each) == self.processes)
+            .map(|(_, each)| each)
     }
 
     pub fn suit_mpirun(&self) -> Result<(), &'static str> {
@@ -50,12 +53,17 @@ impl Ranks<'_> {
             _ if self.is_cyclic => Err("`distribution = \"cyclic\"`"),
             _ if self.gpus > 0 => Err("a GPU of its own for each rank"),
             Launcher::Direct | Launcher::Srun | Launcher::Flux => Err("this `launcher`"),
-            Launcher::Mpi | Launcher::Openmpi | Launcher::Hydra | Launcher::Intel | Launcher::Pals => Ok(()),
+            Launcher::Mpi
+            | Launcher::Openmpi
+            | Launcher::Hydra
+            | Launcher::Intel
+            | Launcher::Pals => Ok(()),
         }
     }
 }
 
-const SHARED_HOST: &str = "# The launcher would bind from a host's first core, where other jobs may be.";
+const SHARED_HOST: &str =
+    "# The launcher would bind from a host's first core, where other jobs may be.";
 
 /// What stands before the program, once the lines of [`binder`] have run.
 pub const BIND: &str = "bash -c \"$bind\" bind";
@@ -94,8 +102,13 @@ pub fn launch(ranks: &Ranks<'_>, slots: &str) -> Result<Vec<String>, &'static st
             "awk '{{ for (i = 0; i < {on_host} && rank < {processes}; i++) {line} }}' \\\n    \"{slots}\" >\"$work/ranks\""
         )
     };
-    let mut lines = vec!["# Launchers take every slot for a rank, so each rank's host is written out.".to_owned()];
-    let open_mpi = format!("mpirun --rankfile \"$work/ranks\" {}-np {processes} {command}", ranks.exported);
+    let mut lines = vec![
+        "# Launchers take every slot for a rank, so each rank's host is written out.".to_owned(),
+    ];
+    let open_mpi = format!(
+        "mpirun --rankfile \"$work/ranks\" {}-np {processes} {command}",
+        ranks.exported
+    );
     let hosts = listed("{ print $1; rank++ }");
     if !ranks.request.terms.alone {
         let launch = match ranks.launcher {
@@ -106,7 +119,11 @@ pub fn launch(ranks: &Ranks<'_>, slots: &str) -> Result<Vec<String>, &'static st
             Launcher::Pals => return Err("whole cores under PALS"),
             _ => format!("mpirun --map-by seq --bind-to none --hostfile \"$work/ranks\" {}-np", ranks.exported),
         };
-        lines.extend([hosts, SHARED_HOST.into(), format!("{launch} {processes} {command}")]);
+        lines.extend([
+            hosts,
+            SHARED_HOST.into(),
+            format!("{launch} {processes} {command}"),
+        ]);
         return Ok(lines);
     }
     lines.extend(match ranks.launcher {
@@ -139,6 +156,10 @@ pub fn launch(ranks: &Ranks<'_>, slots: &str) -> Result<Vec<String>, &'static st
 /// The same, from a file that names a host once for each slot.
 pub fn launch_from_lines(ranks: &Ranks<'_>, file: &str) -> Result<Vec<String>, &'static str> {
     let counted = "!slots[$1]++ { hosts[++n] = $1 } END { for (i = 1; i <= n; i++) print hosts[i], slots[hosts[i]] }";
-    let counting = (ranks.processes > 1).then(|| format!("awk '{counted}' \\\n    \"{file}\" >\"$work/slots\""));
-    Ok(counting.into_iter().chain(launch(ranks, "$work/slots")?).collect())
+    let counting = (ranks.processes > 1)
+        .then(|| format!("awk '{counted}' \\\n    \"{file}\" >\"$work/slots\""));
+    Ok(counting
+        .into_iter()
+        .chain(launch(ranks, "$work/slots")?)
+        .collect())
 }

@@ -6,14 +6,26 @@ use jobtile_core::words::count;
 use super::Row;
 
 /// These words hardly ever name anything but a sum.
-const TOTALS: [&str; 8] = ["total", "totals", "subtotal", "grand total", "totale", "summe", "gesamt", "gesamtergebnis"];
+const TOTALS: [&str; 8] = [
+    "total",
+    "totals",
+    "subtotal",
+    "grand total",
+    "totale",
+    "summe",
+    "gesamt",
+    "gesamtergebnis",
+];
 /// These may as well be values, as in a sweep over reductions.
 const SUMMARIES: [&str; 7] = ["sum", "all", "overall", "σ", "mean", "average", "avg"];
 const UNITS: &str = "- % s sec secs second seconds ms us µs ns min minutes h hours d days m km cm mm um µm nm k °c kg g mg \
                      ml l pa kpa mpa bar hz khz mhz ghz j kj ev kev v w b kb mb gb tb kib mib gib bytes bp count cores";
 
 fn number(cell: &str) -> Option<f64> {
-    cell.replace(',', ".").parse().ok().filter(|number: &f64| number.is_finite())
+    cell.replace(',', ".")
+        .parse()
+        .ok()
+        .filter(|number: &f64| number.is_finite())
 }
 
 /// A column's total so far.
@@ -37,13 +49,18 @@ impl Sum {
 
     /// Whether the cell shows the sum divided by `divisor`, as far as its digits go.
     fn is_shown_by(&self, cell: &str, divisor: u32) -> bool {
-        let decimals = cell.rfind(['.', ',']).map_or(0, |mark| cell.len() - mark - 1);
+        let decimals = cell
+            .rfind(['.', ','])
+            .map_or(0, |mark| cell.len() - mark - 1);
         let tolerance = 0.51 * 0.1f64.powi(decimals as i32);
         let is_near = |shown: Option<f64>, sum: f64| {
-            shown.is_some_and(|shown| shown != 0.0 && (shown - sum / f64::from(divisor)).abs() <= tolerance)
+            shown.is_some_and(|shown| {
+                shown != 0.0 && (shown - sum / f64::from(divisor)).abs() <= tolerance
+            })
         };
         self.terms > 1
-            && (is_near(number(cell), self.value) || is_near(cell.replace(',', "").parse().ok(), self.grouped))
+            && (is_near(number(cell), self.value)
+                || is_near(cell.replace(',', "").parse().ok(), self.grouped))
     }
 }
 
@@ -71,7 +88,12 @@ impl Columns {
     }
 
     fn summary(&self, row: &Row, is_last: bool) -> Summary {
-        let label = row.cells.iter().find(|cell| !cell.is_empty()).map(|cell| cell.to_lowercase()).unwrap_or_default();
+        let label = row
+            .cells
+            .iter()
+            .find(|cell| !cell.is_empty())
+            .map(|cell| cell.to_lowercase())
+            .unwrap_or_default();
         let label = label.trim_end_matches([':', ' ']);
         let (mut sums, mut means) = (0, 0);
         for (column, cell) in row.cells.iter().enumerate() {
@@ -99,20 +121,31 @@ impl Columns {
 }
 
 fn is_unit(cell: &str) -> bool {
-    let is_known = |word: &str| UNITS.split(' ').any(|unit| unit == word.trim_end_matches(['2', '3', '^', '²', '³']));
+    let is_known = |word: &str| {
+        UNITS
+            .split(' ')
+            .any(|unit| unit == word.trim_end_matches(['2', '3', '^', '²', '³']))
+    };
     let is_bracketed = cell.starts_with(['[', '(']) && cell.ends_with([']', ')']);
     is_bracketed || cell.to_lowercase().split('/').any(is_known)
 }
 
 /// Whether the first row has units where all the others have numbers.
 fn starts_with_units(rows: &[Row]) -> bool {
-    let [first, others @ ..] = rows else { return false };
+    let [first, others @ ..] = rows else {
+        return false;
+    };
     let mut units = 0;
     let mut lacks_a_name = false;
     let mut words = 0;
     for (column, cell) in first.cells.iter().enumerate() {
-        if others.is_empty() || others.iter().any(|row| number(&row.cells[column]).is_none()) {
-            lacks_a_name |= cell.is_empty() && others.iter().all(|row| !row.cells[column].is_empty());
+        if others.is_empty()
+            || others
+                .iter()
+                .any(|row| number(&row.cells[column]).is_none())
+        {
+            lacks_a_name |=
+                cell.is_empty() && others.iter().all(|row| !row.cells[column].is_empty());
         } else if number(cell).is_some() {
             return false;
         } else if !cell.is_empty() {
@@ -132,15 +165,23 @@ fn is_remark(row: &Row, width: usize) -> bool {
 
 fn repeats(row: &Row, header: &Row) -> bool {
     // A file that was joined to another keeps its byte order mark.
-    let is_same = |(cell, name): (&String, &String)| cell.trim_start_matches('\u{feff}').trim_matches('"') == name;
+    let is_same = |(cell, name): (&String, &String)| {
+        cell.trim_start_matches('\u{feff}').trim_matches('"') == name
+    };
     row.filled() == header.cells.len() && row.cells.iter().zip(&header.cells).all(is_same)
 }
 
 fn report(left_out: &[Row], what: &str, cure: &str, diagnostics: &mut Diagnostics) {
-    let Some(first) = left_out.first() else { return };
-    let mut warning = Diagnostic::warning(format!("this row is {what}, and is left out")).at([first.span.clone()]);
+    let Some(first) = left_out.first() else {
+        return;
+    };
+    let mut warning = Diagnostic::warning(format!("this row is {what}, and is left out"))
+        .at([first.span.clone()]);
     if left_out.len() > 1 {
-        warning = warning.note(format!("that holds for {} in all", count(left_out.len() as u64, "row")));
+        warning = warning.note(format!(
+            "that holds for {} in all",
+            count(left_out.len() as u64, "row")
+        ));
     }
     diagnostics.push(warning.hint(cure));
 }
@@ -160,19 +201,32 @@ pub fn data_rows(
         } else if repeats(&row, header) {
             headers.push(row);
         } else if row.cells.len() < width || row.filled() > width {
-            let cause = format!("this row has {} values, and the header names {width} columns", row.cells.len());
-            let cure = "the first row must be the column names; quote a value that holds the separator";
+            let cause = format!(
+                "this row has {} values, and the header names {width} columns",
+                row.cells.len()
+            );
+            let cure =
+                "the first row must be the column names; quote a value that holds the separator";
             return Err(row.error(cause, cure));
         } else {
             row.cells.truncate(width);
             rows.push(row);
         }
     }
-    report(&comments, "a comment", "if it is data, put its first value in quotes", diagnostics);
+    report(
+        &comments,
+        "a comment",
+        "if it is data, put its first value in quotes",
+        diagnostics,
+    );
     report(&headers, "the header again", "remove it", diagnostics);
 
     let sums = vec![Sum::default(); width];
-    let mut columns = Columns { whole: sums.clone(), since_last_total: sums.clone(), has_gaps: vec![false; width] };
+    let mut columns = Columns {
+        whole: sums.clone(),
+        since_last_total: sums.clone(),
+        has_gaps: vec![false; width],
+    };
     let (mut data, mut totals, last) = (Vec::new(), Vec::new(), rows.len());
     for (position, row) in (1..).zip(rows) {
         match columns.summary(&row, position == last) {
@@ -190,9 +244,19 @@ pub fn data_rows(
             }
         }
     }
-    report(&totals, "the total of those above it", "remove it", diagnostics);
+    report(
+        &totals,
+        "the total of those above it",
+        "remove it",
+        diagnostics,
+    );
     if starts_with_units(&data) {
-        report(&[data.remove(0)], "one of units", "if it is data, move it further down", diagnostics);
+        report(
+            &[data.remove(0)],
+            "one of units",
+            "if it is data, move it further down",
+            diagnostics,
+        );
     }
     Ok(data)
 }

@@ -17,7 +17,11 @@ pub struct Records<'a> {
 
 impl<'a> Records<'a> {
     pub fn new(source: &'a Arc<Source>, separator: char) -> Self {
-        Self { source, separator, rest: &source.text }
+        Self {
+            source,
+            separator,
+            rest: &source.text,
+        }
     }
 
     fn offset(&self) -> usize {
@@ -26,11 +30,16 @@ impl<'a> Records<'a> {
 
     fn skip_spaces(&mut self) {
         let separator = self.separator;
-        self.rest = self.rest.trim_start_matches(|c: char| c.is_whitespace() && c != '\n' && c != separator);
+        self.rest = self
+            .rest
+            .trim_start_matches(|c: char| c.is_whitespace() && c != '\n' && c != separator);
     }
 
     fn plain_cell(&mut self) -> String {
-        let end = self.rest.find([self.separator, '\n']).unwrap_or(self.rest.len());
+        let end = self
+            .rest
+            .find([self.separator, '\n'])
+            .unwrap_or(self.rest.len());
         let (cell, rest) = self.rest.split_at(end);
         self.rest = rest;
         cell.trim_end().into()
@@ -63,8 +72,16 @@ impl<'a> Records<'a> {
         let line = self.rest.split('\n').next().unwrap_or_default();
         let span = self.source.span(start..start + line.len());
         // A `#` by itself heads a column of row numbers.
-        let is_comment = line.trim_start().strip_prefix('#').is_some_and(|rest| !rest.starts_with(self.separator));
-        let mut row = Row { cells: Vec::new(), span, is_comment, has_quotes: false };
+        let is_comment = line
+            .trim_start()
+            .strip_prefix('#')
+            .is_some_and(|rest| !rest.starts_with(self.separator));
+        let mut row = Row {
+            cells: Vec::new(),
+            span,
+            is_comment,
+            has_quotes: false,
+        };
         loop {
             self.skip_spaces();
             if self.rest.starts_with('"') && !is_comment {

@@ -17,13 +17,21 @@ struct Lines<'a> {
 
 impl Lines<'_> {
     fn write(&self, plan: &Plan, out: &mut dyn Write) -> io::Result<()> {
-        let endings = |run: &Run| run.binding.ranks.iter().map(|rank| (self.ending)(run, rank)).collect();
+        let endings = |run: &Run| {
+            run.binding
+                .ranks
+                .iter()
+                .map(|rank| (self.ending)(run, rank))
+                .collect()
+        };
         let endings: Vec<Vec<String>> = plan.runs.iter().map(endings).collect();
         let hosts: Vec<String> = plan.hosts().iter().collect();
         let (mut buffer, mut digits) = (Vec::with_capacity(1 << 17), vec![b'0']);
         for stretch in plan.numbering().stretches() {
             let host = hosts[stretch.seat.node as usize].as_bytes();
-            for ending in &endings[stretch.seat.run][stretch.seat.local_rank as usize..][..stretch.count as usize] {
+            for ending in &endings[stretch.seat.run][stretch.seat.local_rank as usize..]
+                [..stretch.count as usize]
+            {
                 if digits != b"0" {
                     buffer.extend_from_slice(self.separator.as_bytes());
                 }
@@ -59,32 +67,64 @@ fn increment(digits: &mut Vec<u8>) {
 
 /// The host of each rank, one a line.
 pub fn hostfile(plan: &Plan, out: &mut dyn Write) -> io::Result<()> {
-    Lines { before: None, middle: "", separator: "\n", ending: &|_, _| String::new() }.write(plan, out)
+    Lines {
+        before: None,
+        middle: "",
+        separator: "\n",
+        ending: &|_, _| String::new(),
+    }
+    .write(plan, out)
 }
 
 /// Open MPI's rankfile, whose slots are cores in hwloc's logical order rather than the kernel's CPU ids.
 pub fn rankfile(plan: &Plan, out: &mut dyn Write) -> io::Result<()> {
     let ending = |run: &Run, rank: &RankBinding| {
-        format!(" slot={}", run.machine.cores_of(&rank.cpus).map(|(core, _)| core).collect::<IdSet>())
+        format!(
+            " slot={}",
+            run.machine
+                .cores_of(&rank.cpus)
+                .map(|(core, _)| core)
+                .collect::<IdSet>()
+        )
     };
-    Lines { before: Some("rank "), middle: "=", separator: "\n", ending: &ending }.write(plan, out)
+    Lines {
+        before: Some("rank "),
+        middle: "=",
+        separator: "\n",
+        ending: &ending,
+    }
+    .write(plan, out)
 }
 
 /// Whether some rank has only part of a core, which a rankfile cannot say.
 pub fn splits_cores(plan: &Plan) -> bool {
     let is_partial = |run: &Run, rank: &RankBinding| {
-        run.machine.cores_of(&rank.cpus).map(|(_, core)| core.cpus.len()).sum::<usize>() > rank.cpus.len()
+        run.machine
+            .cores_of(&rank.cpus)
+            .map(|(_, core)| core.cpus.len())
+            .sum::<usize>()
+            > rank.cpus.len()
     };
-    plan.runs
-        .iter()
-        .any(|run| run.machine.threads_per_core() > 1 && run.binding.ranks.iter().any(|rank| is_partial(run, rank)))
+    plan.runs.iter().any(|run| {
+        run.machine.threads_per_core() > 1
+            && run.binding.ranks.iter().any(|rank| is_partial(run, rank))
+    })
 }
 
 /// `left_open` is given for the plan of a script as it is written.
 pub fn json(plan: &Plan, left_open: Option<&[String]>, out: &mut dyn Write) -> io::Result<()> {
-    let open = left_open.map_or(String::new(), |open| format!(" \"as_written\": true,\n \"open\": {},", json!(open)));
-    write!(out, "{{\"format\": {FORMAT}, \"optimal\": {},{open}\n \"nodes\": [", plan.optimal)?;
-    let nodes = plan.runs.iter().flat_map(|run| run.hosts.iter().map(move |host| (host, &run.share)));
+    let open = left_open.map_or(String::new(), |open| {
+        format!(" \"as_written\": true,\n \"open\": {},", json!(open))
+    });
+    write!(
+        out,
+        "{{\"format\": {FORMAT}, \"optimal\": {},{open}\n \"nodes\": [",
+        plan.optimal
+    )?;
+    let nodes = plan
+        .runs
+        .iter()
+        .flat_map(|run| run.hosts.iter().map(move |host| (host, &run.share)));
     for (position, (host, share)) in nodes.enumerate() {
         let separator = if position == 0 { "" } else { "," };
         write!(
@@ -106,7 +146,12 @@ pub fn json(plan: &Plan, left_open: Option<&[String]>, out: &mut dyn Write) -> i
             rank.threads
         )
     };
-    Lines { before: Some("  {\"rank\": "), middle: ", \"host\": \"", separator: ",\n", ending: &ending }
-        .write(plan, out)?;
+    Lines {
+        before: Some("  {\"rank\": "),
+        middle: ", \"host\": \"",
+        separator: ",\n",
+        ending: &ending,
+    }
+    .write(plan, out)?;
     writeln!(out, " ]}}")
 }

@@ -51,20 +51,56 @@ pub struct Seating<'a> {
 
 impl<'a> Seating<'a> {
     pub fn all(plan: &'a Plan, numbering: &'a Numbering) -> impl Iterator<Item = Self> {
-        plan.runs.iter().enumerate().scan(0, move |next, (position, run)| {
-            let first = Seat { run: position, node: *next, local_rank: 0 };
-            *next += run.hosts.len();
-            let floats = run.binding.ranks.iter().any(|rank| rank.floating);
-            let mut uses: HashMap<u32, Use> = run.topology.cpus().iter().map(|cpu| (cpu, Use::Free)).collect();
-            uses.extend(run.binding.cpus.iter().map(|cpu| (cpu, if floats { Use::Floating } else { Use::Idle })));
-            for (local, rank) in run.binding.ranks.iter().enumerate().filter(|(_, rank)| !rank.floating) {
-                for cpu in rank.cpus.iter() {
-                    let is_taken = matches!(uses.get(&cpu), Some(Use::Rank(_) | Use::Shared));
-                    uses.insert(cpu, if is_taken { Use::Shared } else { Use::Rank(local) });
+        plan.runs
+            .iter()
+            .enumerate()
+            .scan(0, move |next, (position, run)| {
+                let first = Seat {
+                    run: position,
+                    node: *next,
+                    local_rank: 0,
+                };
+                *next += run.hosts.len();
+                let floats = run.binding.ranks.iter().any(|rank| rank.floating);
+                let mut uses: HashMap<u32, Use> = run
+                    .topology
+                    .cpus()
+                    .iter()
+                    .map(|cpu| (cpu, Use::Free))
+                    .collect();
+                uses.extend(
+                    run.binding
+                        .cpus
+                        .iter()
+                        .map(|cpu| (cpu, if floats { Use::Floating } else { Use::Idle })),
+                );
+                for (local, rank) in run
+                    .binding
+                    .ranks
+                    .iter()
+                    .enumerate()
+                    .filter(|(_, rank)| !rank.floating)
+                {
+                    for cpu in rank.cpus.iter() {
+                        let is_taken = matches!(uses.get(&cpu), Some(Use::Rank(_) | Use::Shared));
+                        uses.insert(
+                            cpu,
+                            if is_taken {
+                                Use::Shared
+                            } else {
+                                Use::Rank(local)
+                            },
+                        );
+                    }
                 }
-            }
-            Some(Self { run, plan, numbering, first, uses })
-        })
+                Some(Self {
+                    run,
+                    plan,
+                    numbering,
+                    first,
+                    uses,
+                })
+            })
     }
 
     pub fn use_of(&self, cpu: u32) -> Use {
@@ -73,20 +109,43 @@ impl<'a> Seating<'a> {
 
     /// Whether the hwthreads of some core are used differently, so that they must be shown one by one.
     pub fn splits_cores(&self) -> bool {
-        let uses = |cpus: &jobtile_core::idset::IdSet| cpus.iter().map(|cpu| self.use_of(cpu)).collect::<Vec<_>>();
-        self.run.machine.cores().iter().any(|core| uses(&core.cpus).windows(2).any(|pair| pair[0] != pair[1]))
+        let uses = |cpus: &jobtile_core::idset::IdSet| {
+            cpus.iter().map(|cpu| self.use_of(cpu)).collect::<Vec<_>>()
+        };
+        self.run
+            .machine
+            .cores()
+            .iter()
+            .any(|core| uses(&core.cpus).windows(2).any(|pair| pair[0] != pair[1]))
     }
 
     /// The number of a local rank on the run's node at `node`.
     pub fn rank(&self, node: u64, local: usize) -> u64 {
-        self.numbering.rank_of(Seat { node: self.first.node + node, local_rank: local as u32, ..self.first })
+        self.numbering.rank_of(Seat {
+            node: self.first.node + node,
+            local_rank: local as u32,
+            ..self.first
+        })
     }
 
     pub fn holding(&self) -> String {
         let (run, nodes) = (self.run, self.run.hosts.len());
-        let each = if nodes > 1 { format!("{nodes} nodes, each with ") } else { String::new() };
-        let floating = run.binding.ranks.iter().filter(|rank| rank.floating).count();
-        let floating = if floating > 0 { format!(" ({floating} floating)") } else { String::new() };
+        let each = if nodes > 1 {
+            format!("{nodes} nodes, each with ")
+        } else {
+            String::new()
+        };
+        let floating = run
+            .binding
+            .ranks
+            .iter()
+            .filter(|rank| rank.floating)
+            .count();
+        let floating = if floating > 0 {
+            format!(" ({floating} floating)")
+        } else {
+            String::new()
+        };
         format!(
             "{each}{}{floating} on {} of {}",
             count(run.share.processes(), "rank"),
@@ -96,13 +155,29 @@ impl<'a> Seating<'a> {
     }
 
     pub fn facts(&self, local: usize) -> Facts {
-        let (run, rank, nodes) = (self.run, &self.run.binding.ranks[local], self.run.hosts.len());
+        let (run, rank, nodes) = (
+            self.run,
+            &self.run.binding.ranks[local],
+            self.run.hosts.len(),
+        );
         let ranks = match nodes {
-            ..=3 => (0..nodes).map(|node| self.rank(node, local).to_string()).collect::<Vec<_>>().join(", "),
-            _ => format!("{}, {} ... {}", self.rank(0, local), self.rank(1, local), self.rank(nodes - 1, local)),
+            ..=3 => (0..nodes)
+                .map(|node| self.rank(node, local).to_string())
+                .collect::<Vec<_>>()
+                .join(", "),
+            _ => format!(
+                "{}, {} ... {}",
+                self.rank(0, local),
+                self.rank(1, local),
+                self.rank(nodes - 1, local)
+            ),
         };
         let memory = run.share.rules.classes[rank.component].memory;
-        let far = if run.far_gpus_of(rank) > 0 { " (far)" } else { "" };
+        let far = if run.far_gpus_of(rank) > 0 {
+            " (far)"
+        } else {
+            ""
+        };
         Facts {
             ranks,
             component: if self.plan.components.len() > 1 {
@@ -110,10 +185,28 @@ impl<'a> Seating<'a> {
             } else {
                 String::new()
             },
-            cpus: format!("{}{}", rank.cpus, if rank.floating { " (floats)" } else { "" }),
-            numa: if run.machine.numa_domains() > 1 { run.numa_domains_of(rank).to_string() } else { String::new() },
-            gpus: rank.gpus.iter().map(u32::to_string).collect::<Vec<_>>().join(",") + far,
-            memory: if memory > 0 { Bytes(memory).to_string() } else { String::new() },
+            cpus: format!(
+                "{}{}",
+                rank.cpus,
+                if rank.floating { " (floats)" } else { "" }
+            ),
+            numa: if run.machine.numa_domains() > 1 {
+                run.numa_domains_of(rank).to_string()
+            } else {
+                String::new()
+            },
+            gpus: rank
+                .gpus
+                .iter()
+                .map(u32::to_string)
+                .collect::<Vec<_>>()
+                .join(",")
+                + far,
+            memory: if memory > 0 {
+                Bytes(memory).to_string()
+            } else {
+                String::new()
+            },
         }
     }
 }
@@ -128,7 +221,11 @@ pub fn headline(plan: &Plan) -> String {
             .collect::<jobtile_core::idset::IdSet>()
             .len() as u64
     });
-    let gpus = if gpus > 0 { format!(", {}", count(gpus, "GPU")) } else { String::new() };
+    let gpus = if gpus > 0 {
+        format!(", {}", count(gpus, "GPU"))
+    } else {
+        String::new()
+    };
     format!(
         "{} on {}, {}{gpus}",
         count(plan.processes(), "rank"),
@@ -139,8 +236,11 @@ pub fn headline(plan: &Plan) -> String {
 
 /// `2 sockets x 8 cores x 2 hwthreads`, or totals where the parts differ.
 pub fn shape(topology: &Topology) -> String {
-    let (sockets, cores, threads) =
-        (topology.sockets(), topology.size(Name::CoresPerSocket), topology.threads_per_core());
+    let (sockets, cores, threads) = (
+        topology.sockets(),
+        topology.size(Name::CoresPerSocket),
+        topology.threads_per_core(),
+    );
     match threads {
         _ if sockets * cores * threads != topology.hwthreads() => {
             format!(
@@ -151,6 +251,10 @@ pub fn shape(topology: &Topology) -> String {
             )
         }
         1 => format!("{} x {}", count(sockets, "socket"), count(cores, "core")),
-        _ => format!("{} x {} x {threads} hwthreads", count(sockets, "socket"), count(cores, "core")),
+        _ => format!(
+            "{} x {} x {threads} hwthreads",
+            count(sockets, "socket"),
+            count(cores, "core")
+        ),
     }
 }

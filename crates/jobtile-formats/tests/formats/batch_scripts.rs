@@ -21,7 +21,11 @@ fn try_read(bytes: &[u8], cluster: &Cluster) -> Option<Batch> {
         &source,
         bytes,
         batch_dialect(&source, cluster.scheduler)?,
-        Context { cluster, mpi: None, ignored: &[] },
+        Context {
+            cluster,
+            mpi: None,
+            ignored: &[],
+        },
     )
     .ok()
 }
@@ -43,7 +47,8 @@ fn rules(batch: &Batch, least: Severity) -> Vec<String> {
 #[track_caller]
 fn job(batch: &Batch) -> Job {
     let mut diagnostics = Diagnostics::default();
-    Job::read(batch.draft().0, &Cluster::default(), &mut diagnostics).unwrap_or_else(|| panic!("{diagnostics:?}"))
+    Job::read(batch.draft().0, &Cluster::default(), &mut diagnostics)
+        .unwrap_or_else(|| panic!("{diagnostics:?}"))
 }
 
 /// Each component's ranks and their cores.
@@ -51,7 +56,12 @@ fn geometry(job: &Job) -> Vec<(Option<i64>, Option<i64>)> {
     job.geometry
         .components
         .iter()
-        .map(|part| (part.processes.fixed(), part.cores.as_ref().unwrap_or(&part.threads).constant()))
+        .map(|part| {
+            (
+                part.processes.fixed(),
+                part.cores.as_ref().unwrap_or(&part.threads).constant(),
+            )
+        })
         .collect()
 }
 
@@ -60,8 +70,20 @@ fn samples() -> Vec<(HashMap<String, String>, Vec<u8>)> {
     let table = std::fs::read_to_string(folder.join("expected.tsv")).unwrap();
     let mut lines = table.lines().map(|line| line.split('\t').map(String::from));
     let columns: Vec<String> = lines.next().unwrap().collect();
-    let rows = lines.map(|cells| columns.iter().cloned().zip(cells).collect::<HashMap<_, _>>());
-    rows.map(|row| (row.clone(), std::fs::read(folder.join(&row["file"])).unwrap())).collect()
+    let rows = lines.map(|cells| {
+        columns
+            .iter()
+            .cloned()
+            .zip(cells)
+            .collect::<HashMap<_, _>>()
+    });
+    rows.map(|row| {
+        (
+            row.clone(),
+            std::fs::read(folder.join(&row["file"])).unwrap(),
+        )
+    })
+    .collect()
 }
 
 #[test]
@@ -71,11 +93,18 @@ fn the_samples_have_their_findings_and_their_values() {
         assert_eq!(batch.dialect.name().key(), row["scheduler"], "{file}");
         if !row["lint"].is_empty() {
             let found = rules(&batch, Severity::Warning);
-            assert!(row["lint"].split(';').all(|rule| found.iter().any(|own| own == rule)), "{file}: {found:?}");
+            assert!(
+                row["lint"]
+                    .split(';')
+                    .all(|rule| found.iter().any(|own| own == rule)),
+                "{file}: {found:?}"
+            );
             continue;
         }
         assert_eq!(rules(&batch, Severity::Error), [""; 0], "{file}");
-        let (job, number) = (job(&batch), |column: &str| row[column].parse::<u64>().ok().filter(|number| *number > 0));
+        let (job, number) = (job(&batch), |column: &str| {
+            row[column].parse::<u64>().ok().filter(|number| *number > 0)
+        });
         let (all, first) = (&job.geometry, &job.geometry.components[0]);
         let ranks = first.processes.fixed().unwrap_or(0) as u64;
         let nodes = all.totals.nodes.map_or(1, |nodes| nodes.min as u64);
@@ -86,16 +115,27 @@ fn the_samples_have_their_findings_and_their_values() {
             ("cores_per_process", Some(width)),
             ("nodes", Some(nodes)),
             ("processes_per_node", Some(a_node)),
-            ("gpus_per_node", Some(u64::from(all.gpus_per_node).max(u64::from(first.gpus) * a_node))),
-            ("memory_per_node_bytes", all.memory_per_node.or(first.memory).map(|Bytes(bytes)| bytes)),
+            (
+                "gpus_per_node",
+                Some(u64::from(all.gpus_per_node).max(u64::from(first.gpus) * a_node)),
+            ),
+            (
+                "memory_per_node_bytes",
+                all.memory_per_node
+                    .or(first.memory)
+                    .map(|Bytes(bytes)| bytes),
+            ),
             (
                 "memory_per_core_bytes",
-                all.memory_per_core.map(|Bytes(bytes)| bytes).or(first.memory.map(|Bytes(bytes)| bytes / width)),
+                all.memory_per_core
+                    .map(|Bytes(bytes)| bytes)
+                    .or(first.memory.map(|Bytes(bytes)| bytes / width)),
             ),
             ("walltime_seconds", job.walltime.map(|time| time.0)),
         ];
-        for (column, value) in
-            values.into_iter().filter(|(column, _)| number(column).is_some() && all.components.len() == 1)
+        for (column, value) in values
+            .into_iter()
+            .filter(|(column, _)| number(column).is_some() && all.components.len() == 1)
         {
             assert_eq!(value, number(column), "{file}: {column}");
         }
@@ -104,37 +144,88 @@ fn the_samples_have_their_findings_and_their_values() {
 
 #[test]
 fn each_rule_has_a_page_whose_example_breaks_it() {
-    let mut cluster =
-        crate::cluster(&std::fs::read_to_string(repository().join("examples/mixed-cluster.toml")).unwrap());
+    let mut cluster = crate::cluster(
+        &std::fs::read_to_string(repository().join("examples/mixed-cluster.toml")).unwrap(),
+    );
     cluster.scheduler = None;
     cluster.scheduler_version = "22.05".parse().ok();
     let page = std::fs::read_to_string(repository().join("docs/lint-rules.md")).unwrap();
-    let sections: Vec<(&str, &str)> =
-        page.split("\n## ").skip(1).map(|section| section.split_once('\n').unwrap()).collect();
-    assert_eq!(sections.iter().map(|(name, _)| *name).collect::<Vec<_>>(), Rule::NAMES);
+    let sections: Vec<(&str, &str)> = page
+        .split("\n## ")
+        .skip(1)
+        .map(|section| section.split_once('\n').unwrap())
+        .collect();
+    assert_eq!(
+        sections.iter().map(|(name, _)| *name).collect::<Vec<_>>(),
+        Rule::NAMES
+    );
     for (name, text) in sections {
         let example = match name {
             "crlf" => "#!/bin/bash\r\n#SBATCH -n1\r\n",
             "byte-order-mark" => "\u{feff}#!/bin/bash\n#SBATCH -n1\n",
-            _ => text.split("```").nth(1).unwrap().strip_prefix("bash\n").unwrap(),
+            _ => text
+                .split("```")
+                .nth(1)
+                .unwrap()
+                .strip_prefix("bash\n")
+                .unwrap(),
         };
-        let found = |script: &str| rules(&try_read(script.as_bytes(), &cluster).unwrap(), Severity::Advice);
-        assert!(found(example).iter().any(|rule| rule == name), "{name}: {:?}", found(example));
-        assert!(!found(&format!("{example}# jobtile ignore-file {name}\n")).iter().any(|rule| rule == name), "{name}");
+        let found = |script: &str| {
+            rules(
+                &try_read(script.as_bytes(), &cluster).unwrap(),
+                Severity::Advice,
+            )
+        };
+        assert!(
+            found(example).iter().any(|rule| rule == name),
+            "{name}: {:?}",
+            found(example)
+        );
+        assert!(
+            !found(&format!("{example}# jobtile ignore-file {name}\n"))
+                .iter()
+                .any(|rule| rule == name),
+            "{name}"
+        );
     }
 }
 
 #[test]
 fn srun_inherits_the_cpus_of_a_task_in_all_but_two_versions() {
-    let script = "#!/bin/bash\n#SBATCH -N1 -n4 -c4\nexport OMP_NUM_THREADS=4 OMP_PROC_BIND=true\nsrun ./a\n";
-    for (version, inherits) in [("", true), ("21.08.8", true), ("22.05", false), ("23.02.7", false), ("23.11", true)] {
-        let mut cluster = crate::cluster("[[nodes]]\nnames = 'c1'\nsockets = 2\ncores_per_socket = 8");
+    let script =
+        "#!/bin/bash\n#SBATCH -N1 -n4 -c4\nexport OMP_NUM_THREADS=4 OMP_PROC_BIND=true\nsrun ./a\n";
+    for (version, inherits) in [
+        ("", true),
+        ("21.08.8", true),
+        ("22.05", false),
+        ("23.02.7", false),
+        ("23.11", true),
+    ] {
+        let mut cluster =
+            crate::cluster("[[nodes]]\nnames = 'c1'\nsockets = 2\ncores_per_socket = 8");
         cluster.scheduler_version = version.parse().ok();
         let batch = try_read(script.as_bytes(), &cluster).unwrap();
         let plan = batch.as_written(None).unwrap().plan;
-        let masks: Vec<String> = plan.runs[0].binding.ranks.iter().map(|rank| rank.cpus.to_string()).collect();
-        assert_eq!(masks, if inherits { ["0-3", "8-11", "4-7", "12-15"] } else { ["0-15"; 4] }, "{version}");
-        assert_eq!(rules(&batch, Severity::Warning).is_empty(), inherits, "{version}");
+        let masks: Vec<String> = plan.runs[0]
+            .binding
+            .ranks
+            .iter()
+            .map(|rank| rank.cpus.to_string())
+            .collect();
+        assert_eq!(
+            masks,
+            if inherits {
+                ["0-3", "8-11", "4-7", "12-15"]
+            } else {
+                ["0-15"; 4]
+            },
+            "{version}"
+        );
+        assert_eq!(
+            rules(&batch, Severity::Warning).is_empty(),
+            inherits,
+            "{version}"
+        );
     }
 }
 
@@ -155,15 +246,31 @@ fn sound_scripts_of_todays_sites_have_no_error() {
         ("--container-image=ubuntu --container-mounts=/a:/b", true),
         ("--requeue=expedite --resources=power:1", true),
     ] {
-        let batch = try_read(format!("#!/bin/bash\n#SBATCH {directive}\n./a\n").as_bytes(), &cluster).unwrap();
-        assert_eq!(rules(&batch, Severity::Error).is_empty(), is_sound, "{directive}: {:?}", batch.findings());
+        let batch = try_read(
+            format!("#!/bin/bash\n#SBATCH {directive}\n./a\n").as_bytes(),
+            &cluster,
+        )
+        .unwrap();
+        assert_eq!(
+            rules(&batch, Severity::Error).is_empty(),
+            is_sound,
+            "{directive}: {:?}",
+            batch.findings()
+        );
     }
 }
 
 #[test]
 fn a_comment_silences_only_the_next_line() {
     let script = "#!/bin/bash\n#SBATCH -n1\n# jobtile ignore foreign-variable\necho $PBS_JOBID\necho $LSB_JOBID\n";
-    assert_eq!(read(script).findings().iter().map(|one| one.spans[0].line()).collect::<Vec<_>>(), [5]);
+    assert_eq!(
+        read(script)
+            .findings()
+            .iter()
+            .map(|one| one.spans[0].line())
+            .collect::<Vec<_>>(),
+        [5]
+    );
 }
 
 #[test]
@@ -175,17 +282,32 @@ fn the_body_is_followed_without_being_run() {
             .map(|written| written.plan.processes())
     };
     for (body, expected) in [
-        ("n=$(wc -l < $PBS_NODEFILE); mpirun -np $((n / 4)) ./a", Some(4)),
-        ("N=`cat $PBS_NODEFILE | sort -u | wc -l`\nmpirun -np $N ./a", Some(2)),
+        (
+            "n=$(wc -l < $PBS_NODEFILE); mpirun -np $((n / 4)) ./a",
+            Some(4),
+        ),
+        (
+            "N=`cat $PBS_NODEFILE | sort -u | wc -l`\nmpirun -np $N ./a",
+            Some(2),
+        ),
         ("run=\"mpirun -np 3\"\ntime $run ./a > log 2>&1", Some(3)),
         ("mpirun -np ${PBS_NUM_NODES:-1} \\\n  ./a", Some(2)),
         ("mpirun -np 2 ./a\nmpirun -np 12 ./b", Some(12)),
         ("let n=PBS_NP/2 m=n+1\nmpirun -np $m ./a", Some(9)),
-        ("(( n = (PBS_NUM_NODES + 1) * 2 ))\nmpirun -np $n ./a", Some(6)),
+        (
+            "(( n = (PBS_NUM_NODES + 1) * 2 ))\nmpirun -np $n ./a",
+            Some(6),
+        ),
         ("n=2\nlet n+=2\nmpirun -np $n ./a", None),
         ("let n=$1*2\nmpirun -np $n ./a", None),
-        ("n=2\nwhile true; do mpirun -np $n ./a; let n=n*2; done", None),
-        ("n=2\nwhile true; do mpirun -np $n ./a; (( n = n * 2 )); done", None),
+        (
+            "n=2\nwhile true; do mpirun -np $n ./a; let n=n*2; done",
+            None,
+        ),
+        (
+            "n=2\nwhile true; do mpirun -np $n ./a; (( n = n * 2 )); done",
+            None,
+        ),
         ("n=4\nif [ -f big ]; then n=8; fi\nmpirun -np $n ./a", None),
         ("for n in 2 4; do mpirun -np $n ./a; done", None),
         ("mpirun -np $(touch never; echo 2) ./a", None),
@@ -219,7 +341,12 @@ fn sound_scripts_of_many_habits_draw_no_warning() {
         "#BSUB -n 16 -R \"span[ptile=8]\"\nmodule load intel-mpi\nexport OMP_NUM_THREADS=4 I_MPI_PIN_DOMAIN=omp\nmpirun -np 4 -ppn 2 ./a",
     ] {
         let batch = read(&format!("#!/bin/bash\n{script}\n"));
-        assert_eq!(rules(&batch, Severity::Warning), [""; 0], "{script}\n{:?}", batch.findings());
+        assert_eq!(
+            rules(&batch, Severity::Warning),
+            [""; 0],
+            "{script}\n{:?}",
+            batch.findings()
+        );
     }
 }
 
@@ -229,17 +356,42 @@ fn common_slips_are_found() {
         ("#SBATCH -o ~/out", "variable-in-directive"),
         ("#SBATCH -output=log", "malformed-directive"),
         ("#SBATCH -N2 -n8\nsrun -N4 ./a", "ranks-exceed-request"),
-        ("#SBATCH -n4 -c2\nsrun -c2 env OMP_NUM_THREADS=8 ./a", "threads-exceed-cores"),
-        ("#SBATCH -c2\nenv OMP_NUM_THREADS=8 ./a", "threads-exceed-cores"),
-        ("#SBATCH -c2\nenv OMP_NUM_THREADS=4,2 ./a", "threads-exceed-cores"),
-        ("#SBATCH -n2 -c2\nmpirun -np 2 -x OMP_NUM_THREADS=4,2 ./a", "threads-exceed-cores"),
-        ("#SBATCH --gpus=1 --cpus-per-gpu=4\n./a -t $SLURM_CPUS_PER_TASK", "unset-variable"),
+        (
+            "#SBATCH -n4 -c2\nsrun -c2 env OMP_NUM_THREADS=8 ./a",
+            "threads-exceed-cores",
+        ),
+        (
+            "#SBATCH -c2\nenv OMP_NUM_THREADS=8 ./a",
+            "threads-exceed-cores",
+        ),
+        (
+            "#SBATCH -c2\nenv OMP_NUM_THREADS=4,2 ./a",
+            "threads-exceed-cores",
+        ),
+        (
+            "#SBATCH -n2 -c2\nmpirun -np 2 -x OMP_NUM_THREADS=4,2 ./a",
+            "threads-exceed-cores",
+        ),
+        (
+            "#SBATCH --gpus=1 --cpus-per-gpu=4\n./a -t $SLURM_CPUS_PER_TASK",
+            "unset-variable",
+        ),
         ("#SBATCH -n4\nmpirun –np 4 ./a", "typographic-character"),
         ("#PBS -l nodes=2,ppn=8", "unknown-option"),
         ("$# -pe smp 4\n#$ -cwd", "disabled-directive"),
-        ("#BSUB -n 4\nn=$(echo $LSB_HOSTS | wc -w)\nmpirun -np $((n * 2)) ./a", "ranks-exceed-request"),
+        (
+            "#BSUB -n 4\nn=$(echo $LSB_HOSTS | wc -w)\nmpirun -np $((n * 2)) ./a",
+            "ranks-exceed-request",
+        ),
     ] {
-        assert_eq!(rules(&read(&format!("#!/bin/bash\n{script}\n")), Severity::Warning), [rule], "{script}");
+        assert_eq!(
+            rules(
+                &read(&format!("#!/bin/bash\n{script}\n")),
+                Severity::Warning
+            ),
+            [rule],
+            "{script}"
+        );
     }
 }
 
@@ -248,14 +400,31 @@ fn too_many_ranks_are_an_error_only_where_no_site_would_start_them() {
     for (script, is_sure) in [
         ("#SBATCH -N4\nsrun -n128 -c2 ./a", false),
         ("#SBATCH -N2\nmodule load openmpi\nmpirun -np 64 ./a", false),
-        ("#PBS -l ncpus=8\nmodule load openmpi\nmpirun -np 8 ./a", false),
+        (
+            "#PBS -l ncpus=8\nmodule load openmpi\nmpirun -np 8 ./a",
+            false,
+        ),
         ("#SBATCH -n4\nsrun -n8 ./a", true),
-        ("#SBATCH -N1 -n4\nmodule load openmpi\nmpirun -np 8 ./a", true),
-        ("#PBS -l select=1:ncpus=8:mpiprocs=4\nmodule load openmpi\nmpirun -np 8 ./a", true),
+        (
+            "#SBATCH -N1 -n4\nmodule load openmpi\nmpirun -np 8 ./a",
+            true,
+        ),
+        (
+            "#PBS -l select=1:ncpus=8:mpiprocs=4\nmodule load openmpi\nmpirun -np 8 ./a",
+            true,
+        ),
     ] {
         let batch = read(&format!("#!/bin/bash\n{script}\n"));
-        assert_eq!(rules(&batch, Severity::Warning), ["ranks-exceed-request"], "{script}");
-        assert_eq!(rules(&batch, Severity::Error).len(), usize::from(is_sure), "{script}");
+        assert_eq!(
+            rules(&batch, Severity::Warning),
+            ["ranks-exceed-request"],
+            "{script}"
+        );
+        assert_eq!(
+            rules(&batch, Severity::Error).len(),
+            usize::from(is_sure),
+            "{script}"
+        );
     }
 }
 
@@ -263,20 +432,43 @@ fn too_many_ranks_are_an_error_only_where_no_site_would_start_them() {
 fn a_submit_file_may_name_its_interpreter() {
     let file = "#!/usr/bin/env condor_submit\nexecutable = a\nrequest_cpus = 2\nqueue\n";
     let text = translated(file, "slurm");
-    assert!(text.starts_with("#!/bin/bash\n") && text.ends_with("\n./a\n"), "{text}");
+    assert!(
+        text.starts_with("#!/bin/bash\n") && text.ends_with("\n./a\n"),
+        "{text}"
+    );
 }
 
 #[test]
 fn ranks_keep_their_width_however_it_is_asked_for() {
     for (script, ranks, cores) in [
-        ("#SBATCH -N1 --exclusive\nexport OMP_NUM_THREADS=16\n./a", 1, 16),
-        ("#SBATCH -N2 --ntasks-per-node=4 --exclusive\nsrun -c8 ./a", 8, 8),
+        (
+            "#SBATCH -N1 --exclusive\nexport OMP_NUM_THREADS=16\n./a",
+            1,
+            16,
+        ),
+        (
+            "#SBATCH -N2 --ntasks-per-node=4 --exclusive\nsrun -c8 ./a",
+            8,
+            8,
+        ),
         ("#SBATCH -N2 --ntasks-per-node=8\nsrun -c7 ./a", 16, 7),
         ("#PBS -L tasks=4:lprocs=2:memory=4gb\nmpirun ./a", 4, 2),
         ("#SBATCH -n4 --gpus=4 --cpus-per-gpu=8\nsrun ./a", 4, 8),
-        ("#SBATCH -N2 --gpus-per-node=2 --ntasks-per-gpu=3 --cpus-per-gpu=6\nsrun ./a", 12, 2),
-        ("#SBATCH -n3 --tres-per-task=cpu=5,gres/gpu:1\nsrun -c5 ./a", 3, 5),
-        ("#PBS -l mppwidth=64,mppnppn=16,mppdepth=2\naprun -n 64 -N 16 -d 2 ./a", 64, 2),
+        (
+            "#SBATCH -N2 --gpus-per-node=2 --ntasks-per-gpu=3 --cpus-per-gpu=6\nsrun ./a",
+            12,
+            2,
+        ),
+        (
+            "#SBATCH -n3 --tres-per-task=cpu=5,gres/gpu:1\nsrun -c5 ./a",
+            3,
+            5,
+        ),
+        (
+            "#PBS -l mppwidth=64,mppnppn=16,mppdepth=2\naprun -n 64 -N 16 -d 2 ./a",
+            64,
+            2,
+        ),
     ] {
         assert_eq!(
             geometry(&job(&read(&format!("#!/bin/bash\n{script}\n")))),
@@ -284,30 +476,74 @@ fn ranks_keep_their_width_however_it_is_asked_for() {
             "{script}"
         );
     }
-    let by_gpu = job(&read("#!/bin/bash\n#SBATCH --gres=gpu:2 --mem-per-gpu=8G\n./a\n"));
+    let by_gpu = job(&read(
+        "#!/bin/bash\n#SBATCH --gres=gpu:2 --mem-per-gpu=8G\n./a\n",
+    ));
     assert_eq!(by_gpu.geometry.memory_per_node, Some(Bytes(16 << 30)));
 }
 
 #[track_caller]
 fn translated(script: &str, target: &str) -> String {
-    let target = ALL.into_iter().find(|one| one.name().key() == target).unwrap();
-    read(script).translate(target.dialect(), &Cluster::default(), None).unwrap().text
+    let target = ALL
+        .into_iter()
+        .find(|one| one.name().key() == target)
+        .unwrap();
+    read(script)
+        .translate(target.dialect(), &Cluster::default(), None)
+        .unwrap()
+        .text
 }
 
 #[test]
 fn a_translation_carries_over_or_names_all_that_the_body_counts_on() {
     for (script, target, expected) in [
         ("#SBATCH --gres=gpu:a100:2\n./a", "pbs", ":ngpus=2"),
-        ("#SBATCH -a 0-3\npython sweep.py", "sge", "export SLURM_ARRAY_TASK_ID=$((SGE_TASK_ID - 1))\n"),
-        ("#SBATCH -a 2-9:3\necho $SLURM_ARRAY_TASK_ID $SLURM_ARRAY_TASK_MAX", "pbs", "job_last_task=8\n"),
-        ("#SBATCH -n1\nsh -c 'echo $SLURM_JOB_ID'", "sge", "# CHECK: `SLURM_JOB_ID` is Slurm's"),
-        ("#SBATCH -n4\nparallel srun -n1 ./a ::: 1 2", "sge", "# CHECK: `srun` is a command of Slurm's"),
+        (
+            "#SBATCH -a 0-3\npython sweep.py",
+            "sge",
+            "export SLURM_ARRAY_TASK_ID=$((SGE_TASK_ID - 1))\n",
+        ),
+        (
+            "#SBATCH -a 2-9:3\necho $SLURM_ARRAY_TASK_ID $SLURM_ARRAY_TASK_MAX",
+            "pbs",
+            "job_last_task=8\n",
+        ),
+        (
+            "#SBATCH -n1\nsh -c 'echo $SLURM_JOB_ID'",
+            "sge",
+            "# CHECK: `SLURM_JOB_ID` is Slurm's",
+        ),
+        (
+            "#SBATCH -n4\nparallel srun -n1 ./a ::: 1 2",
+            "sge",
+            "# CHECK: `srun` is a command of Slurm's",
+        ),
         ("#SBATCH -n4\nlet n=SLURM_NTASKS*2", "sge", "let n=NSLOTS*2"),
-        ("#SBATCH -n4\nmpirun --oversubscribe -np 8 ./a", "sge", "# CHECK: this starts 8 threads in all"),
-        ("#SBATCH --gres=gpu:1,lscratch:10,gpumem:2g\n./a", "slurm", " --gres=gpu:1,lscratch:10,gpumem:2g\n"),
-        ("#SBATCH -n2 --tres-per-task=cpu=2,gres/a:1,gres/b:2\n./a", "slurm", " --tres-per-task=gres/a:1,gres/b:2\n"),
-        ("#$ -cwd\ncd $TMPDIR", "slurm", "# CHECK: `TMPDIR` was the job's own"),
-        ("#$ -pe mpi 8-64\necho $NSLOTS\nmpirun ./a", "slurm", "--ntasks=8\n"),
+        (
+            "#SBATCH -n4\nmpirun --oversubscribe -np 8 ./a",
+            "sge",
+            "# CHECK: this starts 8 threads in all",
+        ),
+        (
+            "#SBATCH --gres=gpu:1,lscratch:10,gpumem:2g\n./a",
+            "slurm",
+            " --gres=gpu:1,lscratch:10,gpumem:2g\n",
+        ),
+        (
+            "#SBATCH -n2 --tres-per-task=cpu=2,gres/a:1,gres/b:2\n./a",
+            "slurm",
+            " --tres-per-task=gres/a:1,gres/b:2\n",
+        ),
+        (
+            "#$ -cwd\ncd $TMPDIR",
+            "slurm",
+            "# CHECK: `TMPDIR` was the job's own",
+        ),
+        (
+            "#$ -pe mpi 8-64\necho $NSLOTS\nmpirun ./a",
+            "slurm",
+            "--ntasks=8\n",
+        ),
         (
             "#SBATCH -n4\nfor x in a b; do\n  mpirun -x CASE=$x ./a\ndone",
             "sge",
@@ -317,34 +553,71 @@ fn a_translation_carries_over_or_names_all_that_the_body_counts_on() {
         let text = translated(&format!("#!/bin/bash\n{script}\n"), target);
         assert!(text.contains(expected), "{text}");
     }
-    let fenced = translated("#!/bin/bash\n#SBATCH -n2\nexport SLURM_PMIX_FENCE=${SLURM_PMIX_FENCE:-ring}\n", "sge");
+    let fenced = translated(
+        "#!/bin/bash\n#SBATCH -n2\nexport SLURM_PMIX_FENCE=${SLURM_PMIX_FENCE:-ring}\n",
+        "sge",
+    );
     assert!(!fenced.contains("CHECK: `SLURM_PMIX_FENCE`"), "{fenced}");
-    let plain = translated("#!/bin/tcsh -f\n#SBATCH -c2\n./a $SLURM_CPUS_PER_TASK\n", "sge");
-    assert!(plain.starts_with("#!/bin/tcsh -f\n") && plain.contains("-S /bin/tcsh\n"), "{plain}");
+    let plain = translated(
+        "#!/bin/tcsh -f\n#SBATCH -c2\n./a $SLURM_CPUS_PER_TASK\n",
+        "sge",
+    );
+    assert!(
+        plain.starts_with("#!/bin/tcsh -f\n") && plain.contains("-S /bin/tcsh\n"),
+        "{plain}"
+    );
     assert!(plain.contains("\nsetenv job_cpus_a_slot 2\n"), "{plain}");
 }
 
 /// A script in one of the schedulers' usual forms, with its ranks, their threads and its nodes if it fixes them.
 fn random_script(random: &mut fastrand::Rng) -> (String, i64, i64, Option<i64>) {
-    let (nodes, each, threads, minutes) = (random.i64(1..9), random.i64(1..7), random.i64(1..9), random.u32(1..60));
+    let (nodes, each, threads, minutes) = (
+        random.i64(1..9),
+        random.i64(1..7),
+        random.i64(1..9),
+        random.u32(1..60),
+    );
     let (ranks, cores) = (nodes * each, each * threads);
     let by_node = format!("mpirun -np {ranks} --map-by ppr:{each}:node:PE={threads}");
     let (header, launch, is_fixed) = match random.u8(..8) {
-        0 => (format!("#SBATCH -n {ranks} -c {threads} -t {minutes}"), format!("srun -c{threads}"), false),
+        0 => (
+            format!("#SBATCH -n {ranks} -c {threads} -t {minutes}"),
+            format!("srun -c{threads}"),
+            false,
+        ),
         1 => (
             format!("#SBATCH -N{nodes} --tasks-per-node {each} -c{threads} -t {minutes}:00"),
             "srun -c $SLURM_CPUS_PER_TASK".into(),
             true,
         ),
         2 => (
-            format!("#PBS -l select={nodes}:ncpus={cores}:mpiprocs={each},place=scatter,walltime={minutes}:00"),
+            format!(
+                "#PBS -l select={nodes}:ncpus={cores}:mpiprocs={each},place=scatter,walltime={minutes}:00"
+            ),
             by_node,
             true,
         ),
-        3 => (format!("#PBS -l nodes={nodes}:ppn={cores},walltime={}", minutes * 60), by_node, true),
-        4 => (format!("#BSUB -n {} -R \"span[ptile={cores}]\" -W {minutes}", nodes * cores), by_node, true),
+        3 => (
+            format!(
+                "#PBS -l nodes={nodes}:ppn={cores},walltime={}",
+                minutes * 60
+            ),
+            by_node,
+            true,
+        ),
+        4 => (
+            format!(
+                "#BSUB -n {} -R \"span[ptile={cores}]\" -W {minutes}",
+                nodes * cores
+            ),
+            by_node,
+            true,
+        ),
         5 => (
-            format!("#BSUB -n {} -R \"span[block={threads}]\" -W 0:{minutes}", nodes * cores),
+            format!(
+                "#BSUB -n {} -R \"span[block={threads}]\" -W 0:{minutes}",
+                nodes * cores
+            ),
             format!("mpirun -np {ranks}"),
             false,
         ),
@@ -353,10 +626,16 @@ fn random_script(random: &mut fastrand::Rng) -> (String, i64, i64, Option<i64>) 
             format!("mpirun -np $((NSLOTS / {threads}))"),
             false,
         ),
-        _ => (format!("# flux: -n{ranks} -c{threads} -t {minutes}"), format!("flux run -n{ranks} -c{threads}"), false),
+        _ => (
+            format!("# flux: -n{ranks} -c{threads} -t {minutes}"),
+            format!("flux run -n{ranks} -c{threads}"),
+            false,
+        ),
     };
     (
-        format!("#!/bin/bash\n{header}\n# Mine.\nexport OMP_NUM_THREADS={threads}\n{launch} ./a 'b c' \"$x\"\n"),
+        format!(
+            "#!/bin/bash\n{header}\n# Mine.\nexport OMP_NUM_THREADS={threads}\n{launch} ./a 'b c' \"$x\"\n"
+        ),
         ranks,
         threads,
         is_fixed.then_some(nodes),
@@ -368,7 +647,11 @@ fn a_translation_reads_back_with_the_same_geometry() {
     for seed in 0..150 {
         let (script, ranks, threads, nodes) = random_script(&mut fastrand::Rng::with_seed(seed));
         let batch = read(&script);
-        assert_eq!(geometry(&job(&batch)), [(Some(ranks), Some(threads))], "{script}");
+        assert_eq!(
+            geometry(&job(&batch)),
+            [(Some(ranks), Some(threads))],
+            "{script}"
+        );
         for target in ALL {
             let text = batch
                 .translate(target.dialect(), &Cluster::default(), None)
@@ -376,8 +659,15 @@ fn a_translation_reads_back_with_the_same_geometry() {
                 .text;
             let (back, context) = (read(&text), format!("{script}\n{text}"));
             let new = job(&back);
-            assert_eq!((back.dialect.name(), rules(&back, Severity::Error)), (target.name(), Vec::new()), "{context}");
-            assert!(text.contains("# Mine.") && text.contains("b c"), "{context}");
+            assert_eq!(
+                (back.dialect.name(), rules(&back, Severity::Error)),
+                (target.name(), Vec::new()),
+                "{context}"
+            );
+            assert!(
+                text.contains("# Mine.") && text.contains("b c"),
+                "{context}"
+            );
             assert_eq!(new.walltime, job(&batch).walltime, "{context}");
             let (found, is_condor) = (geometry(&new), target.dialect().list_hosts().is_none());
             assert_eq!(found, [(Some(ranks), Some(threads))], "{context}");
@@ -388,8 +678,16 @@ fn a_translation_reads_back_with_the_same_geometry() {
                 .as_ref()
                 .and_then(|each| each.constant())
                 .map(|each| Range::exactly(ranks / each));
-            let kept = new.geometry.totals.nodes.or(by_limit).map_or(1, |nodes| nodes.min);
-            assert!(is_condor || nodes.is_none_or(|nodes| nodes == kept), "{context}");
+            let kept = new
+                .geometry
+                .totals
+                .nodes
+                .or(by_limit)
+                .map_or(1, |nodes| nodes.min);
+            assert!(
+                is_condor || nodes.is_none_or(|nodes| nodes == kept),
+                "{context}"
+            );
         }
     }
 }
@@ -399,8 +697,18 @@ fn several_programs_keep_their_ranks_in_a_translation() {
     let batch = read(
         "#!/bin/bash\n#SBATCH -N1 -n2 -c8\n#SBATCH hetjob\n#SBATCH -N2 -n32 -c2\nsrun -c8 ./coupler : -c2 ./model\n",
     );
-    for target in ALL.into_iter().filter(|target| target.dialect().list_hosts().is_some()) {
-        let text = batch.translate(target.dialect(), &Cluster::default(), None).unwrap().text;
-        assert_eq!(geometry(&job(&read(&text))), [(Some(2), Some(8)), (Some(32), Some(2))], "{text}");
+    for target in ALL
+        .into_iter()
+        .filter(|target| target.dialect().list_hosts().is_some())
+    {
+        let text = batch
+            .translate(target.dialect(), &Cluster::default(), None)
+            .unwrap()
+            .text;
+        assert_eq!(
+            geometry(&job(&read(&text))),
+            [(Some(2), Some(8)), (Some(32), Some(2))],
+            "{text}"
+        );
     }
 }

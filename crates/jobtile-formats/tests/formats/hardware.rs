@@ -19,8 +19,11 @@ impl Files for Machine {
     }
 
     fn list(&self, path: &str) -> Vec<String> {
-        let mut names: Vec<String> =
-            self.0.keys().filter_map(|file| Some(file.strip_prefix(path)?.split('/').nth(1)?.into())).collect();
+        let mut names: Vec<String> = self
+            .0
+            .keys()
+            .filter_map(|file| Some(file.strip_prefix(path)?.split('/').nth(1)?.into()))
+            .collect();
         names.dedup();
         names
     }
@@ -41,7 +44,9 @@ impl Machine {
         let mut machine = Self::default().put("devices/system/cpu/online", online);
         for cores in sockets {
             let package = ids(&cores.join(",")).to_string();
-            for (core, cpu) in cores.iter().flat_map(|core| ids(core).iter().map(|cpu| (core, cpu)).collect::<Vec<_>>())
+            for (core, cpu) in cores
+                .iter()
+                .flat_map(|core| ids(core).iter().map(|cpu| (core, cpu)).collect::<Vec<_>>())
             {
                 let folder = format!("devices/system/cpu/cpu{cpu}/topology");
                 machine = machine
@@ -65,19 +70,33 @@ fn outline(topology: &Topology) -> Vec<String> {
     topology
         .cores()
         .iter()
-        .map(|core| format!("{} s{} n{}", core.cpus, core.socket, core.numa.map_or("-".into(), |id| id.to_string())))
+        .map(|core| {
+            format!(
+                "{} s{} n{}",
+                core.cpus,
+                core.socket,
+                core.numa.map_or("-".into(), |id| id.to_string())
+            )
+        })
         .collect()
 }
 
 /// The masks and GPUs of a job's ranks on one such node, after a trip through a cluster file.
 fn placed(topology: Topology, job: &str) -> Vec<String> {
-    let cluster =
-        Cluster::new("one", None).with_nodes([Nodes::new("n1".parse().unwrap(), Kind::new(topology.clone(), None))]);
+    let cluster = Cluster::new("one", None).with_nodes([Nodes::new(
+        "n1".parse().unwrap(),
+        Kind::new(topology.clone(), None),
+    )]);
     let cluster = crate::cluster(&toml::write(&cluster.to_table()));
     assert_eq!(*cluster.nodes()[0].kind.topology, topology);
     let plan = crate::plan(&crate::job(job), Site::idle(&cluster)).unwrap();
     assert!(plan.optimal);
-    plan.runs[0].binding.ranks.iter().map(|rank| format!("{} {:?}", rank.cpus, rank.gpus)).collect()
+    plan.runs[0]
+        .binding
+        .ranks
+        .iter()
+        .map(|rank| format!("{} {:?}", rank.cpus, rank.gpus))
+        .collect()
 }
 
 #[test]
@@ -86,18 +105,28 @@ fn interleaved_sockets_sparse_domains_offline_cpus_and_a_cpuset() {
         .put("devices/system/node/node8/cpulist", "0,2,4,6")
         .put("devices/system/node/node33/cpulist", "1,3,5")
         .put("devices/system/node/node255/cpulist", "");
-    assert_eq!(outline(&machine.topology("0-7")), ["1,5 s0 n33", "3,7 s0 n33", "2,6 s1 n8", "4 s1 n8"]);
+    assert_eq!(
+        outline(&machine.topology("0-7")),
+        ["1,5 s0 n33", "3,7 s0 n33", "2,6 s1 n8", "4 s1 n8"]
+    );
     assert_eq!(outline(&machine.topology("6-9")), ["6 s0 n8", "7 s1 n-"]);
     assert_eq!(machine.topology("0-7").numa_domains(), 3);
 }
 
 #[test]
 fn ids_go_beyond_1024() {
-    let cores =
-        |socket: u32| (0..384).map(|core| socket * 384 + core).map(|cpu| format!("{cpu},{}", cpu + 768)).collect();
+    let cores = |socket: u32| {
+        (0..384)
+            .map(|core| socket * 384 + core)
+            .map(|cpu| format!("{cpu},{}", cpu + 768))
+            .collect()
+    };
     let topology = Machine::of("0-1535", &[cores(0), cores(1)]).topology("0-1535");
     assert_eq!(
-        placed(topology, "processes = 2\ncores_per_process = 'cores_per_socket'"),
+        placed(
+            topology,
+            "processes = 2\ncores_per_process = 'cores_per_socket'"
+        ),
         ["0-383,768-1151 []", "384-767,1152-1535 []"]
     );
 }
@@ -105,8 +134,14 @@ fn ids_go_beyond_1024() {
 #[test]
 fn hybrid_cores_are_bound_whole_or_thread_by_thread() {
     let topology = || Machine::of("0-5", &[socket(&["0-1", "2-3", "4", "5"])]).topology("0-5");
-    assert_eq!(placed(topology(), "processes = 2\nthreads_per_process = 2"), ["0-3 []", "4-5 []"]);
-    assert_eq!(placed(topology(), "processes = 3\nhwthreads_per_process = 2"), ["0-1 []", "2-3 []", "4-5 []"]);
+    assert_eq!(
+        placed(topology(), "processes = 2\nthreads_per_process = 2"),
+        ["0-3 []", "4-5 []"]
+    );
+    assert_eq!(
+        placed(topology(), "processes = 3\nhwthreads_per_process = 2"),
+        ["0-1 []", "2-3 []", "4-5 []"]
+    );
 }
 
 #[test]
@@ -124,14 +159,25 @@ fn ranks_follow_gpus_whose_order_is_not_that_of_the_sockets() {
             .put(&format!("{folder}/vendor"), vendor)
             .put(&format!("{folder}/local_cpulist"), near);
     }
-    assert_eq!(placed(machine.topology("0-3"), "processes = 2\ngpus_per_process = 1"), ["0 [1]", "2 [0]"]);
+    assert_eq!(
+        placed(
+            machine.topology("0-3"),
+            "processes = 2\ngpus_per_process = 1"
+        ),
+        ["0 [1]", "2 [0]"]
+    );
 }
 
 #[test]
 fn ranks_stay_within_caches_and_spread_over_a_node_of_their_own() {
-    let core = |cpu: u32| format!("<object type='Core'><object type='PU' os_index='{cpu}'/></object>");
-    let cache =
-        |first: u32| format!("<object type='L3Cache'>{}</object>", (first..first + 3).map(core).collect::<String>());
+    let core =
+        |cpu: u32| format!("<object type='Core'><object type='PU' os_index='{cpu}'/></object>");
+    let cache = |first: u32| {
+        format!(
+            "<object type='L3Cache'>{}</object>",
+            (first..first + 3).map(core).collect::<String>()
+        )
+    };
     let group = |id: u32, mask: &str| {
         format!(
             "<object type='Group'><object type='NUMANode' os_index='{id}' cpuset='{mask}'/>{}{}</object>",
@@ -144,9 +190,22 @@ fn ranks_stay_within_caches_and_spread_over_a_node_of_their_own() {
         group(0, "0x3f"),
         group(1, "0xfc0")
     );
-    let topology = || hwloc::read(&Source::new("node.xml", &text)).unwrap().topology;
-    assert_eq!(placed(topology(), "processes = 2\nthreads_per_process = 2"), ["0-1 []", "3-4 []"]);
-    assert_eq!(placed(topology(), "processes = 2\nthreads_per_process = 2\nexclusive = true"), ["0-1 []", "6-7 []"]);
+    let topology = || {
+        hwloc::read(&Source::new("node.xml", &text))
+            .unwrap()
+            .topology
+    };
+    assert_eq!(
+        placed(topology(), "processes = 2\nthreads_per_process = 2"),
+        ["0-1 []", "3-4 []"]
+    );
+    assert_eq!(
+        placed(
+            topology(),
+            "processes = 2\nthreads_per_process = 2\nexclusive = true"
+        ),
+        ["0-1 []", "6-7 []"]
+    );
     assert_eq!(
         placed(topology(), "processes = 5\nthreads_per_process = 2"),
         ["0-1 []", "2,5 []", "3-4 []", "6-7 []", "9-10 []"]
@@ -167,16 +226,28 @@ fn a_version_1_file_gives_only_its_allowed_cpus() {
 
 #[test]
 fn damaged_topologies_are_refused_at_their_line() {
-    let wrapped = |inner: &str| format!("<topology>\n<object type='Machine'>\n{inner}</object></topology>");
+    let wrapped =
+        |inner: &str| format!("<topology>\n<object type='Machine'>\n{inner}</object></topology>");
     for (text, cause, line) in [
         (wrapped("<object type='PU'/>"), "os_index", 3),
-        (wrapped("<object type='PU' os_index='1'/><object type='PU' os_index='1'/>"), "twice", 3),
+        (
+            wrapped("<object type='PU' os_index='1'/><object type='PU' os_index='1'/>"),
+            "twice",
+            3,
+        ),
         (wrapped(""), "no usable CPU", 2),
         (wrapped(&"<a>".repeat(100_000)), "nested", 3),
-        ("<!DOCTYPE a [<!ENTITY b SYSTEM 'c'>]><a/>".into(), "none is ever fetched", 1),
+        (
+            "<!DOCTYPE a [<!ENTITY b SYSTEM 'c'>]><a/>".into(),
+            "none is ever fetched",
+            1,
+        ),
         ("<html/>".into(), "<html>", 1),
     ] {
         let error = hwloc::read(&Source::new("node.xml", text)).unwrap_err();
-        assert!(error.message.contains(cause) && error.spans[0].line() == line, "{error:?}");
+        assert!(
+            error.message.contains(cause) && error.spans[0].line() == line,
+            "{error:?}"
+        );
     }
 }

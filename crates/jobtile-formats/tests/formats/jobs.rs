@@ -13,7 +13,12 @@ fn jsdl(description: &str) -> String {
 
 fn assert_means(text: &str, toml: &str) {
     let sorted = |text: &str| {
-        let mut entries: Vec<String> = job(text).draft.table.iter().map(ToString::to_string).collect();
+        let mut entries: Vec<String> = job(text)
+            .draft
+            .table
+            .iter()
+            .map(ToString::to_string)
+            .collect();
         entries.sort();
         entries
     };
@@ -38,29 +43,51 @@ fn a_count_takes_the_whole_numbers_of_a_range() {
         ("<Exact>4.0</Exact>", "4"),
         ("<Exact epsilon='1.5'>4</Exact>", "{ min = 3, max = 5 }"),
         ("<LowerBoundedRange>3.14</LowerBoundedRange>", "{ min = 4 }"),
-        ("<UpperBoundedRange exclusiveBound='true'>4</UpperBoundedRange>", "{ min = 1, max = 3 }"),
+        (
+            "<UpperBoundedRange exclusiveBound='true'>4</UpperBoundedRange>",
+            "{ min = 1, max = 3 }",
+        ),
         (
             "<Exact>2</Exact><Range><LowerBound>3</LowerBound><UpperBound>6.5</UpperBound></Range>",
             "{ min = 2, max = 6 }",
         ),
     ] {
         assert_means(
-            &jsdl(&format!("<Resources><TotalCPUCount>{range}</TotalCPUCount></Resources>")),
+            &jsdl(&format!(
+                "<Resources><TotalCPUCount>{range}</TotalCPUCount></Resources>"
+            )),
             &format!("total_cores = {total}"),
         );
     }
     assert_eq!(
-        job(&jsdl("<Resources><TotalCPUCount><Exact>3.14</Exact></TotalCPUCount></Resources>")).draft.impossible[0].key,
+        job(&jsdl(
+            "<Resources><TotalCPUCount><Exact>3.14</Exact></TotalCPUCount></Resources>"
+        ))
+        .draft
+        .impossible[0]
+            .key,
         "TotalCPUCount"
     );
 }
 
 #[test]
 fn elements_without_a_key_are_listed_and_not_dropped() {
-    let draft =
-        job(&jsdl("<Resources><CPUArchitecture>fast</CPUArchitecture><Turbo xmlns='urn:other'/></Resources>")).draft;
-    let remarks: Vec<_> = draft.remarks.iter().map(|remark| (remark.key.as_str(), remark.status)).collect();
-    assert_eq!(remarks, [("Turbo", Status::Unknown), ("CPUArchitecture", Status::Refused)]);
+    let draft = job(&jsdl(
+        "<Resources><CPUArchitecture>fast</CPUArchitecture><Turbo xmlns='urn:other'/></Resources>",
+    ))
+    .draft;
+    let remarks: Vec<_> = draft
+        .remarks
+        .iter()
+        .map(|remark| (remark.key.as_str(), remark.status))
+        .collect();
+    assert_eq!(
+        remarks,
+        [
+            ("Turbo", Status::Unknown),
+            ("CPUArchitecture", Status::Refused)
+        ]
+    );
 }
 
 #[test]
@@ -70,12 +97,18 @@ fn saga_reads_alike_as_lines_and_as_json() {
     let json = r#"{"executable": "/bin/get", "arguments": ["http://x/y", "a b"], "number_of_processes": "32 + TotalNodeCount", "wall_time_limit": 30, "SPMDVariation": "MPI"}"#;
     assert_means(lines, keys);
     assert_means(json, keys);
-    assert_means("CPUCount = 4\nResourceCount = 3", "tile_size = 4\ntotal_nodes = 3");
+    assert_means(
+        "CPUCount = 4\nResourceCount = 3",
+        "tile_size = 4\ntotal_nodes = 3",
+    );
 }
 
 #[test]
 fn json_has_the_keys_of_toml() {
-    assert_eq!(job(r#"{"processes": 5.0}"#).geometry, job("processes = 5").geometry);
+    assert_eq!(
+        job(r#"{"processes": 5.0}"#).geometry,
+        job("processes = 5").geometry
+    );
     assert_means(
         r#"{"format": 1, "queue": null, "component": [{"name": "a", "processes": 2}]}"#,
         "format = 1\n[[component]]\nname = 'a'\nprocesses = 2",

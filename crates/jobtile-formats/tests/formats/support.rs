@@ -13,12 +13,13 @@ fn sample(key: Key) -> Option<String> {
     use Key::*;
     let value = match key {
         Format | Component | Application => return None,
-        Name | Command | Script | Queue | Features | Account | Qos | Directory | Stdin | Stdout | Stderr | Record
-        | Setup | LauncherArgs | After | AfterAny => "'a'",
+        Name | Command | Script | Queue | Features | Account | Qos | Directory | Stdin | Stdout
+        | Stderr | Record | Setup | LauncherArgs | After | AfterAny => "'a'",
         Launcher => "'direct'",
-        Processes | ThreadsPerProcess | CoresPerProcess | HwthreadsPerProcess | ProcessesPerNode
-        | ProcessesPerSocket | ProcessesPerNuma | ProcessesPerCore | ProcessesPerHwthread | GpusPerProcess
-        | TotalNodes | TotalSockets | TotalCores | TotalHwthreads | TileSize | GpusPerNode => "1",
+        Processes | ThreadsPerProcess | CoresPerProcess | HwthreadsPerProcess
+        | ProcessesPerNode | ProcessesPerSocket | ProcessesPerNuma | ProcessesPerCore
+        | ProcessesPerHwthread | GpusPerProcess | TotalNodes | TotalSockets | TotalCores
+        | TotalHwthreads | TileSize | GpusPerNode => "1",
         ProcessesPerGpu => "2\ngpus_per_process = 1",
         GpuType => "'a'\ngpus_per_process = 1",
         GpuVisibility => "'node'\ngpus_per_process = 1",
@@ -48,17 +49,36 @@ fn sample(key: Key) -> Option<String> {
 }
 
 fn page() -> String {
-    let (cluster, titles) = (crate::cluster(CLUSTER), ALL.map(|scheduler| scheduler.name().title()));
+    let (cluster, titles) = (
+        crate::cluster(CLUSTER),
+        ALL.map(|scheduler| scheduler.name().title()),
+    );
     let mut rows: Vec<(Vec<String>, _)> = Vec::new();
     for (key, text) in Key::ALL.iter().filter_map(|key| Some((key, sample(*key)?))) {
         let job = crate::job(&text);
         let preview = crate::plan(&job, Site::idle(&cluster)).unwrap();
-        let subject = Subject { job: &job, cluster: &cluster, preview: &preview };
+        let subject = Subject {
+            job: &job,
+            cluster: &cluster,
+            preview: &preview,
+        };
         let answers = ALL.map(|scheduler| {
-            let request = scheduler.request(subject, &needs(&job.geometry, &cluster, &preview)).ok();
+            let request = scheduler
+                .request(subject, &needs(&job.geometry, &cluster, &preview))
+                .ok();
             let all = requirements(subject, Some(scheduler), request.as_ref());
-            let own = all.into_iter().find(|one| one.key.split('.').next() == Some(key.name())).unwrap();
-            (own.status, if own.status == Status::Enforced { String::new() } else { own.note })
+            let own = all
+                .into_iter()
+                .find(|one| one.key.split('.').next() == Some(key.name()))
+                .unwrap();
+            (
+                own.status,
+                if own.status == Status::Enforced {
+                    String::new()
+                } else {
+                    own.note
+                },
+            )
         });
         match rows.iter_mut().find(|(_, others)| *others == answers) {
             Some((keys, _)) => keys.push(format!("`{}`", key.name())),
@@ -66,7 +86,11 @@ fn page() -> String {
         }
     }
     let mut notes: Vec<String> = Vec::new();
-    let mut table = format!("| Keys | {} |\n|{}\n", titles.join(" | "), "---|".repeat(titles.len() + 1));
+    let mut table = format!(
+        "| Keys | {} |\n|{}\n",
+        titles.join(" | "),
+        "---|".repeat(titles.len() + 1)
+    );
     for (keys, answers) in rows {
         let cells = answers.map(|(status, note)| {
             notes.extend((!note.is_empty() && !notes.contains(&note)).then(|| note.clone()));
@@ -78,7 +102,10 @@ fn page() -> String {
         });
         table += &format!("| {} | {} |\n", keys.join(", "), cells.join(" | "));
     }
-    let notes: String = (1..).zip(notes).map(|(number, note)| format!("{number}. {note}\n")).collect();
+    let notes: String = (1..)
+        .zip(notes)
+        .map(|(number, note)| format!("{number}. {note}\n"))
+        .collect();
     format!(
         "# Keys on each scheduler\n\nWhat `check` answers on a cluster whose file states only its nodes. Stating features, GPU types or a site's settings\n\
          changes some answers, so run `check` on yours. A test writes this page from the code.\n\n{table}\n{notes}"
@@ -87,7 +114,10 @@ fn page() -> String {
 
 #[test]
 fn the_manual_has_the_answers_of_the_code() {
-    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/keys-by-scheduler.md");
+    let path = concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/../../docs/keys-by-scheduler.md"
+    );
     if std::env::var_os("UPDATE_DOCS").is_some() {
         std::fs::write(path, page()).unwrap();
     }

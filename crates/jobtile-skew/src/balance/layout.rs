@@ -50,25 +50,46 @@ impl Parser<'_> {
     }
 
     fn term(&mut self, depth: usize) -> Result<usize, Diagnostic> {
-        let name = self.rest().split(['(', ')', '+', ',']).next().unwrap_or_default().trim_end().to_owned();
+        let name = self
+            .rest()
+            .split(['(', ')', '+', ','])
+            .next()
+            .unwrap_or_default()
+            .trim_end()
+            .to_owned();
         let span = self.source.span(self.at..self.at + name.len());
         self.at += name.len();
         let is_max = name.eq_ignore_ascii_case("max");
         if (is_max || name.is_empty()) && self.eat('(') {
-            let mut whole =
-                if depth < DEEPEST { self.sum(depth + 1)? } else { self.fail("the brackets are nested too deep")? };
+            let mut whole = if depth < DEEPEST {
+                self.sum(depth + 1)?
+            } else {
+                self.fail("the brackets are nested too deep")?
+            };
             while is_max && self.eat(',') {
                 let next = self.sum(depth + 1)?;
                 whole = self.layout.add(Node::SideBySide(whole, next));
             }
-            return if self.eat(')') { Ok(whole) } else { self.fail("a `)` is missing") };
+            return if self.eat(')') {
+                Ok(whole)
+            } else {
+                self.fail("a `)` is missing")
+            };
         }
-        let error = |cause: String, cure: String| Err(Diagnostic::error(cause).at([span.clone()]).hint(cure));
-        match self.names.iter().position(|known| known.eq_ignore_ascii_case(&name)).map(Node::Component) {
+        let error = |cause: String, cure: String| {
+            Err(Diagnostic::error(cause).at([span.clone()]).hint(cure))
+        };
+        match self
+            .names
+            .iter()
+            .position(|known| known.eq_ignore_ascii_case(&name))
+            .map(Node::Component)
+        {
             None if name.is_empty() => self.fail("a component is missing"),
-            None => {
-                error(format!("there are no timings of `{name}`"), format!("there are those of {}", list(self.names)))
-            }
+            None => error(
+                format!("there are no timings of `{name}`"),
+                format!("there are those of {}", list(self.names)),
+            ),
             Some(node) if self.layout.0.contains(&node) => {
                 error(format!("`{name}` stands twice"), "name each once".into())
             }
@@ -80,11 +101,19 @@ impl Parser<'_> {
 impl Layout {
     /// Without a text, all run side by side.
     pub fn read(text: Option<&str>, names: &[String]) -> Result<Self, Diagnostic> {
-        let mut parser =
-            Parser { source: Source::new("--layout", text.unwrap_or_default()), at: 0, names, layout: Self::default() };
+        let mut parser = Parser {
+            source: Source::new("--layout", text.unwrap_or_default()),
+            at: 0,
+            names,
+            layout: Self::default(),
+        };
         if text.is_some() {
             parser.sum(0)?;
-            return if parser.rest().is_empty() { Ok(parser.layout) } else { parser.fail("this cannot follow") };
+            return if parser.rest().is_empty() {
+                Ok(parser.layout)
+            } else {
+                parser.fail("this cannot follow")
+            };
         }
         let mut layout = Self(vec![Node::Component(0)]);
         for component in 1..names.len() {
@@ -106,7 +135,9 @@ impl Layout {
     pub fn components(&self, node: usize) -> Vec<usize> {
         match self.0[node] {
             Node::Component(own) => vec![own],
-            Node::InTurn(a, b) | Node::SideBySide(a, b) => [self.components(a), self.components(b)].concat(),
+            Node::InTurn(a, b) | Node::SideBySide(a, b) => {
+                [self.components(a), self.components(b)].concat()
+            }
         }
     }
 
@@ -134,8 +165,12 @@ impl Layout {
                 firsts[own] = first;
                 first + cores[own]
             }
-            Node::InTurn(a, b) => self.place(a, first, cores, firsts).max(self.place(b, first, cores, firsts)),
-            Node::SideBySide(a, b) => self.place(b, self.place(a, first, cores, firsts), cores, firsts),
+            Node::InTurn(a, b) => self
+                .place(a, first, cores, firsts)
+                .max(self.place(b, first, cores, firsts)),
+            Node::SideBySide(a, b) => {
+                self.place(b, self.place(a, first, cores, firsts), cores, firsts)
+            }
         }
     }
 }

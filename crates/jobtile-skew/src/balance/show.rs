@@ -36,7 +36,10 @@ impl Balance {
             let (mut firsts, own) = (vec![0; self.cores.len()], layout.components(node));
             let name = own
                 .iter()
-                .map(|one| self.name(*one).replace(|c: char| !c.is_ascii_alphanumeric(), "_"))
+                .map(|one| {
+                    self.name(*one)
+                        .replace(|c: char| !c.is_ascii_alphanumeric(), "_")
+                })
                 .collect::<Vec<_>>()
                 .join("_");
             Executable {
@@ -49,7 +52,10 @@ impl Balance {
     }
 
     fn sharing(&self) -> Vec<String> {
-        let shared = self.executables().into_iter().filter(|program| program.parts.len() > 1 && program.cores > 0);
+        let shared = self
+            .executables()
+            .into_iter()
+            .filter(|program| program.parts.len() > 1 && program.cores > 0);
         let each = shared.map(|program| {
             let parts = program
                 .parts
@@ -66,8 +72,20 @@ impl Balance {
     }
 
     fn doubt(&self, component: usize) -> Option<Diagnostic> {
-        let (Question { cores: all, model, timings, .. }, name, cores) =
-            (&self.question, self.name(component), self.cores[component] as f64);
+        let (
+            Question {
+                cores: all,
+                model,
+                timings,
+                ..
+            },
+            name,
+            cores,
+        ) = (
+            &self.question,
+            self.name(component),
+            self.cores[component] as f64,
+        );
         let (all, own) = ((*all)? as f64, &timings.components[component]);
         let points = own.points();
         let [(least, _), .., (most, _)] = points[..] else {
@@ -76,7 +94,8 @@ impl Balance {
             ));
             return (*model != Model::Measured).then(|| warning.hint("add timings at other sizes"));
         };
-        let [modelled, between] = [*model, Model::Linear].map(|model| Curve::new(&points, all, model).seconds(cores));
+        let [modelled, between] =
+            [*model, Model::Linear].map(|model| Curve::new(&points, all, model).seconds(cores));
         if !(least..=most).contains(&cores) {
             let warning = Diagnostic::warning(format!(
                 "{name} on {cores} cores is extrapolated: it was measured from {least} to {most}"
@@ -96,7 +115,10 @@ impl Balance {
     pub fn remarks(&self) -> Vec<Diagnostic> {
         let (used, components) = (self.question.used(), &self.question.timings.components);
         let named = |holds: &dyn Fn(usize) -> bool, what: &str| {
-            let names: Vec<&str> = (0..components.len()).filter(|own| holds(*own)).map(|own| self.name(own)).collect();
+            let names: Vec<&str> = (0..components.len())
+                .filter(|own| holds(*own))
+                .map(|own| self.name(own))
+                .collect();
             (!names.is_empty()).then(|| Diagnostic::advice(format!("{what} {}", list(names))))
         };
         let notes = [
@@ -106,42 +128,82 @@ impl Balance {
                 "times at the same size count as their mean for",
             ),
         ];
-        used.iter().filter_map(|own| self.doubt(*own)).chain(notes.into_iter().flatten()).collect()
+        used.iter()
+            .filter_map(|own| self.doubt(*own))
+            .chain(notes.into_iter().flatten())
+            .collect()
     }
 
     fn idle(&self) -> u64 {
-        self.question.cores.map_or(0, |all| all - self.executables().iter().map(|program| program.cores).sum::<u64>())
+        self.question.cores.map_or(0, |all| {
+            all - self
+                .executables()
+                .iter()
+                .map(|program| program.cores)
+                .sum::<u64>()
+        })
     }
 
     fn by_averages(&self) -> f64 {
-        self.question.layout.time(self.question.layout.whole(), &|own| self.alone[own])
+        self.question
+            .layout
+            .time(self.question.layout.whole(), &|own| self.alone[own])
     }
 
     pub fn text(&self) -> String {
         let mut text = match self.question.cores {
-            Some(all) => format!("The best split of {} takes {} a step.\n", count(all, "core"), seconds(self.seconds)),
-            None => format!("As it was measured, the run takes {} a step.\n", seconds(self.seconds)),
+            Some(all) => format!(
+                "The best split of {} takes {} a step.\n",
+                count(all, "core"),
+                seconds(self.seconds)
+            ),
+            None => format!(
+                "As it was measured, the run takes {} a step.\n",
+                seconds(self.seconds)
+            ),
         };
         if let Some(steps) = self.steps {
-            let [by_steps, by_averages] = [self.seconds, self.by_averages()].map(|each| seconds(each * steps as f64));
+            let [by_steps, by_averages] =
+                [self.seconds, self.by_averages()].map(|each| seconds(each * steps as f64));
             text += &format!(
                 "Its {steps} steps take {by_steps} when each waits for its slowest component; the averages would say {by_averages}.\n"
             );
             text.extend(
-                self.question.timings.run_seconds.map(|real| format!("The measured run took {}.\n", seconds(real))),
+                self.question
+                    .timings
+                    .run_seconds
+                    .map(|real| format!("The measured run took {}.\n", seconds(real))),
             );
         }
         let rows = self.question.used().into_iter().map(|own| {
-            let cores = if self.cores[own] > 0 { self.cores[own].to_string() } else { "?".into() };
+            let cores = if self.cores[own] > 0 {
+                self.cores[own].to_string()
+            } else {
+                "?".into()
+            };
             row([&self.name(own), &cores, &seconds(self.alone[own])])
         });
         text += &format!(
             "\n{}",
-            table(&[row([&"component", &"cores", &"a step alone"])].into_iter().chain(rows).collect::<Vec<_>>())
+            table(
+                &[row([&"component", &"cores", &"a step alone"])]
+                    .into_iter()
+                    .chain(rows)
+                    .collect::<Vec<_>>()
+            )
         );
-        let idle = (self.idle() > 0)
-            .then(|| format!("{} would not help, or cannot be dealt out.", count(self.idle(), "more core")));
-        text + &self.sharing().into_iter().chain(idle).map(|line| format!("\n{line}\n")).collect::<String>()
+        let idle = (self.idle() > 0).then(|| {
+            format!(
+                "{} would not help, or cannot be dealt out.",
+                count(self.idle(), "more core")
+            )
+        });
+        text + &self
+            .sharing()
+            .into_iter()
+            .chain(idle)
+            .map(|line| format!("\n{line}\n"))
+            .collect::<String>()
     }
 
     pub fn json(&self) -> String {
@@ -153,8 +215,11 @@ impl Balance {
                 .collect::<serde_json::Map<_, _>>()
         };
         let executables = self.executables().into_iter().map(|program| {
-            let firsts: serde_json::Map<_, _> =
-                program.parts.iter().map(|(own, first)| (self.name(*own).into(), json!(first))).collect();
+            let firsts: serde_json::Map<_, _> = program
+                .parts
+                .iter()
+                .map(|(own, first)| (self.name(*own).into(), json!(first)))
+                .collect();
             json!({"name": program.name, "cores": program.cores, "first_cores": firsts})
         });
         let result = json!({
@@ -179,11 +244,24 @@ impl Balance {
                 .iter()
                 .map(|(own, _)| self.question.timings.components[*own].threads)
                 .fold(0, super::common_divisor);
-            let table = Table::default().with("name", program.name).with("processes", (program.cores / threads) as i64);
-            (program.cores > 0).then(|| table.with_some("threads_per_process", (threads > 1).then_some(threads as i64)))
+            let table = Table::default()
+                .with("name", program.name)
+                .with("processes", (program.cores / threads) as i64);
+            (program.cores > 0).then(|| {
+                table.with_some(
+                    "threads_per_process",
+                    (threads > 1).then_some(threads as i64),
+                )
+            })
         });
-        let job = Table::default().with("format", FORMAT).with("component", each.collect::<Option<Vec<Table>>>()?);
-        let comments: String = self.sharing().iter().map(|line| format!("# {line}\n")).collect();
+        let job = Table::default()
+            .with("format", FORMAT)
+            .with("component", each.collect::<Option<Vec<Table>>>()?);
+        let comments: String = self
+            .sharing()
+            .iter()
+            .map(|line| format!("# {line}\n"))
+            .collect();
         Some(format!(
             "# About {} a step. Give each component its `command`.\n{comments}{}",
             seconds(self.seconds),

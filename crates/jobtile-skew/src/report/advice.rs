@@ -25,7 +25,9 @@ impl Report<'_> {
 
     /// A component is named unless one of its ranks stands out.
     fn culprit(&self) -> Culprit<'_> {
-        let Some(rank) = self.culprits.first().copied() else { return Culprit::Nobody };
+        let Some(rank) = self.culprits.first().copied() else {
+            return Culprit::Nobody;
+        };
         match &self.components()[..] {
             [(name, own, caused), _, ..] if own.len() > 1 && !self.stands_out(rank, own) => {
                 Culprit::Component(name, own.clone(), *caused)
@@ -35,13 +37,15 @@ impl Report<'_> {
     }
 
     fn busy(&self, rank: u32) -> Vec<f64> {
-        self.steps.busy(self.trace, rank, &self.waits[rank as usize])
+        self.steps
+            .busy(self.trace, rank, &self.waits[rank as usize])
     }
 
     /// Of equally slow ranks the last by a hair gets all the blame, so what counts is how long they were busy.
     fn stands_out(&self, rank: u32, component: &[u32]) -> bool {
         let busy = |rank: u32| self.trace.ranks[rank as usize].end as f64 - self.waited(rank);
-        let of = |ranks: &mut dyn Iterator<Item = u32>| median(ranks.map(busy).collect()).unwrap_or(0.0);
+        let of =
+            |ranks: &mut dyn Iterator<Item = u32>| median(ranks.map(busy).collect()).unwrap_or(0.0);
         let mut outside = self
             .trace
             .those(|rank| rank.is_recorded)
@@ -52,21 +56,43 @@ impl Report<'_> {
     }
 
     fn hosts_of(&self, ranks: &[u32]) -> String {
-        let mut names: Vec<&str> = ranks.iter().map(|rank| &*self.trace.ranks[*rank as usize].host).collect();
+        let mut names: Vec<&str> = ranks
+            .iter()
+            .map(|rank| &*self.trace.ranks[*rank as usize].host)
+            .collect();
         names.sort_unstable();
         names.dedup();
-        names.into_iter().map(String::from).collect::<HostList>().to_string()
+        names
+            .into_iter()
+            .map(String::from)
+            .collect::<HostList>()
+            .to_string()
     }
 
     pub(super) fn headline(&self) -> String {
         let (all, several) = (self.all_waiting(None), self.trace.components().len() > 1);
         let rank = |rank: u32| {
             let own = &self.trace.ranks[rank as usize];
-            format!("{rank}{} on {}", if several { format!(" of {}", own.component) } else { String::new() }, own.host)
+            format!(
+                "{rank}{} on {}",
+                if several {
+                    format!(" of {}", own.component)
+                } else {
+                    String::new()
+                },
+                own.host
+            )
         };
-        let deadlocked: Vec<u32> =
-            self.blame.at_the_end.iter().filter(|(_, cause)| cause.is_none()).map(|(rank, _)| *rank).collect();
-        let fled = self.backlog.map_or(String::new(), |_| format!(", and {} ran away", ranks(&self.runaways)));
+        let deadlocked: Vec<u32> = self
+            .blame
+            .at_the_end
+            .iter()
+            .filter(|(_, cause)| cause.is_none())
+            .map(|(rank, _)| *rank)
+            .collect();
+        let fled = self.backlog.map_or(String::new(), |_| {
+            format!(", and {} ran away", ranks(&self.runaways))
+        });
         let caused = |who: String, own: f64| {
             format!(
                 "{who} caused {} of waiting, {} of all the waiting in this run of {}{fled}.",
@@ -76,7 +102,9 @@ impl Report<'_> {
             )
         };
         one_line(&match (self.culprit(), self.backlog) {
-            _ if !deadlocked.is_empty() => format!("The run ended in a deadlock of {}.", ranks(&deadlocked)),
+            _ if !deadlocked.is_empty() => {
+                format!("The run ended in a deadlock of {}.", ranks(&deadlocked))
+            }
             (_, Some(backlog)) if self.share_of_time(all) < NEGLIGIBLE => {
                 format!(
                     "Rank {} fell behind while {} ran away, and had up to {} waiting for it.",
@@ -86,31 +114,53 @@ impl Report<'_> {
                 )
             }
             (Culprit::Nobody, _) => "No rank kept another waiting.".into(),
-            (Culprit::Rank(number), _) => caused(format!("Rank {}", rank(number)), self.blame.caused[number as usize]),
-            (Culprit::Component(name, own, sum), _) => {
-                caused(format!("The component {name} ({} on {})", ranks(&own), self.hosts_of(&own)), sum)
-            }
+            (Culprit::Rank(number), _) => caused(
+                format!("Rank {}", rank(number)),
+                self.blame.caused[number as usize],
+            ),
+            (Culprit::Component(name, own, sum), _) => caused(
+                format!(
+                    "The component {name} ({} on {})",
+                    ranks(&own),
+                    self.hosts_of(&own)
+                ),
+                sum,
+            ),
         })
     }
 
     fn about_rank(&self, rank: u32) -> Option<String> {
         let own = &self.trace.ranks[rank as usize];
         let peers = |holds: &dyn Fn(&crate::trace::Rank) -> bool| -> Vec<Vec<f64>> {
-            self.trace.those(holds).into_iter().filter(|other| *other != rank).map(|other| self.busy(other)).collect()
+            self.trace
+                .those(holds)
+                .into_iter()
+                .filter(|other| *other != rank)
+                .map(|other| self.busy(other))
+                .collect()
         };
         let others = Some(peers(&|other| other.component == own.component))
             .filter(|all| !all.is_empty())
             .unwrap_or_else(|| peers(&|other| other.is_recorded));
         let (busy, usual) = (self.busy(rank), usual(&others, self.steps.count as usize));
-        let excess: Vec<f64> =
-            busy.iter().zip(&usual).map(|(own, usual)| (own - usual.unwrap_or(*own)).max(0.0)).collect();
+        let excess: Vec<f64> = busy
+            .iter()
+            .zip(&usual)
+            .map(|(own, usual)| (own - usual.unwrap_or(*own)).max(0.0))
+            .collect();
         let (step, worst) = (1..).zip(&excess).max_by(|a, b| a.1.total_cmp(b.1))?;
         let (all, normal): (f64, f64) = (excess.iter().sum(), usual.iter().flatten().sum());
-        let neighbours = median(peers(&|other| other.host == own.host).iter().map(|busy| busy.iter().sum()).collect());
+        let neighbours = median(
+            peers(&|other| other.host == own.host)
+                .iter()
+                .map(|busy| busy.iter().sum())
+                .collect(),
+        );
         Some(
             if all < 0.05 * normal && *worst <= all / 2.0
                 || normal == 0.0
-                || self.blame.caused[rank as usize] < 0.3 * self.all_waiting(None) && self.culprits.len() > 4
+                || self.blame.caused[rank as usize] < 0.3 * self.all_waiting(None)
+                    && self.culprits.len() > 4
             {
                 "No one rank is to blame: they take turns at being late. Check that each has cores of its own, and exchange less often.".into()
             } else if *worst > all / 2.0 {
@@ -135,7 +185,12 @@ impl Report<'_> {
 
     pub(super) fn advice(&self) -> Vec<String> {
         let (mut lines, waiting) = (Vec::new(), self.share_of_time(self.all_waiting(None)));
-        let mut last_causes: Vec<u32> = self.blame.at_the_end.iter().filter_map(|(_, cause)| *cause).collect();
+        let mut last_causes: Vec<u32> = self
+            .blame
+            .at_the_end
+            .iter()
+            .filter_map(|(_, cause)| *cause)
+            .collect();
         last_causes.sort_unstable();
         last_causes.dedup();
         if !last_causes.is_empty() {
@@ -148,7 +203,9 @@ impl Report<'_> {
             lines.push("Hold the runaways back: a barrier every k steps keeps their lead to k, and synchronous sends (MPI_Ssend) to 2.".into());
         }
         let what_if = |who: &dyn std::fmt::Display| {
-            format!("`jobtile skew simulate` on this recording with `--not-slow {who}` shows what there is to gain.")
+            format!(
+                "`jobtile skew simulate` on this recording with `--not-slow {who}` shows what there is to gain."
+            )
         };
         match self.culprit() {
             _ if waiting < NEGLIGIBLE || !self.blame.at_the_end.is_empty() => {}
@@ -158,12 +215,17 @@ impl Report<'_> {
             }
             Culprit::Nobody => {}
         }
-        if self.communication < ACCEPTABLE && self.load_balance * self.communication + 2.0 * waiting < 1.0 {
+        if self.communication < ACCEPTABLE
+            && self.load_balance * self.communication + 2.0 * waiting < 1.0
+        {
             lines.push("Most of the time inside MPI goes on moving messages, not on waiting. Send fewer, or keep neighbours on one host.".into());
         }
-        lines.extend(
-            lines.is_empty().then(|| format!("Nothing: the ranks wait for {} of their time.", percent(waiting))),
-        );
+        lines.extend(lines.is_empty().then(|| {
+            format!(
+                "Nothing: the ranks wait for {} of their time.",
+                percent(waiting)
+            )
+        }));
         lines.iter().map(|line| one_line(line)).collect()
     }
 }

@@ -38,13 +38,19 @@ impl<'a> Report<'a> {
     pub fn of(trace: &'a Trace) -> Self {
         let (waits, steps) = (trace.waits(), Steps::of(trace));
         let blame = blame(&waits, &trace.blind_waits());
-        let mut culprits: Vec<u32> =
-            (0..trace.ranks.len() as u32).filter(|rank| blame.caused[*rank as usize] >= 1.0).collect();
+        let mut culprits: Vec<u32> = (0..trace.ranks.len() as u32)
+            .filter(|rank| blame.caused[*rank as usize] >= 1.0)
+            .collect();
         culprits.sort_by(|a, b| blame.caused[*b as usize].total_cmp(&blame.caused[*a as usize]));
         let graph = (steps.count > 0).then(|| steps.graph(trace));
-        let runaways = graph.as_ref().map(|graph| backlog::runaways(&steps, graph)).unwrap_or_default();
+        let runaways = graph
+            .as_ref()
+            .map(|graph| backlog::runaways(&steps, graph))
+            .unwrap_or_default();
         let recorded = trace.ranks.iter().filter(|rank| rank.is_recorded);
-        let work: Vec<f64> = recorded.map(|rank| rank.gaps().map(|gap| (gap.end - gap.start) as f64).sum()).collect();
+        let work: Vec<f64> = recorded
+            .map(|rank| rank.gaps().map(|gap| (gap.end - gap.start) as f64).sum())
+            .collect();
         let most = work.iter().copied().fold(1.0, f64::max);
         Self {
             skew: steps.progress.skew_over_time(),
@@ -62,7 +68,11 @@ impl<'a> Report<'a> {
     }
 
     fn waited(&self, rank: u32) -> f64 {
-        self.waits[rank as usize].iter().map(|wait| wait.length() as f64).sum::<f64>() + 0.0
+        self.waits[rank as usize]
+            .iter()
+            .map(|wait| wait.length() as f64)
+            .sum::<f64>()
+            + 0.0
     }
 
     /// For one cause, or for all.
@@ -75,15 +85,27 @@ impl<'a> Report<'a> {
     }
 
     fn max_skew(&self) -> Option<u32> {
-        self.skew.iter().map(|(_, skew)| *skew).max().filter(|_| self.steps.count > 0)
+        self.skew
+            .iter()
+            .map(|(_, skew)| *skew)
+            .max()
+            .filter(|_| self.steps.count > 0)
     }
 
     /// Each with its ranks and the waiting that they caused, the worst first.
     fn components(&self) -> Vec<(&str, Vec<u32>, f64)> {
         let with_sum = |(name, ranks): (_, Vec<u32>)| {
-            (name, ranks.clone(), ranks.iter().map(|rank| self.blame.caused[*rank as usize]).sum())
+            (
+                name,
+                ranks.clone(),
+                ranks
+                    .iter()
+                    .map(|rank| self.blame.caused[*rank as usize])
+                    .sum(),
+            )
         };
-        let mut all: Vec<(&str, Vec<u32>, f64)> = self.trace.components().into_iter().map(with_sum).collect();
+        let mut all: Vec<(&str, Vec<u32>, f64)> =
+            self.trace.components().into_iter().map(with_sum).collect();
         all.sort_by(|a, b| b.2.total_cmp(&a.2));
         all
     }
@@ -91,7 +113,10 @@ impl<'a> Report<'a> {
     pub fn json(&self) -> String {
         let seconds = |nanoseconds: f64| nanoseconds.round() / 1e9;
         let culprit = |number: &u32| {
-            let (rank, caused) = (&self.trace.ranks[*number as usize], seconds(self.blame.caused[*number as usize]));
+            let (rank, caused) = (
+                &self.trace.ranks[*number as usize],
+                seconds(self.blame.caused[*number as usize]),
+            );
             json!({"rank": number, "component": rank.component, "host": rank.host, "caused_wait_seconds": caused, "own_wait_seconds": seconds(self.waited(*number))})
         };
         let components = self.components().into_iter().map(

@@ -16,8 +16,14 @@ impl Report<'_> {
     /// The share of each part that some stretches cover.
     fn cover(&self, stretches: impl Iterator<Item = (i64, i64)>, parts: usize) -> Vec<f64> {
         let (mut shares, scale) = (vec![0.0; parts], parts as f64 / self.trace.end as f64);
-        for (start, end) in stretches.map(|(start, end)| (start as f64 * scale, end as f64 * scale)) {
-            for (part, share) in shares.iter_mut().enumerate().take(end.ceil() as usize).skip(start as usize) {
+        for (start, end) in stretches.map(|(start, end)| (start as f64 * scale, end as f64 * scale))
+        {
+            for (part, share) in shares
+                .iter_mut()
+                .enumerate()
+                .take(end.ceil() as usize)
+                .skip(start as usize)
+            {
                 *share += end.min(part as f64 + 1.0) - start.max(part as f64);
             }
         }
@@ -30,14 +36,24 @@ impl Report<'_> {
         let inside = self.cover(rank.calls.iter().map(|call| (call.start, call.end)), parts);
         let waiting = self.cover(waits.iter().map(|wait| (wait.start, wait.end)), parts);
         let part = |part: usize| {
-            let [inside, waiting] = [inside[part], waiting[part]].map(|share| (share.min(1.0) * LEVELS).round() as u8);
-            if alive[part] > 0.0 { char::from(b'0' + waiting + 9 * inside.saturating_sub(waiting)) } else { ' ' }
+            let [inside, waiting] =
+                [inside[part], waiting[part]].map(|share| (share.min(1.0) * LEVELS).round() as u8);
+            if alive[part] > 0.0 {
+                char::from(b'0' + waiting + 9 * inside.saturating_sub(waiting))
+            } else {
+                ' '
+            }
         };
-        let mut longest: Vec<_> =
-            waits.iter().filter(|wait| wait.length() * parts as i64 >= 4 * self.trace.end).collect();
+        let mut longest: Vec<_> = waits
+            .iter()
+            .filter(|wait| wait.length() * parts as i64 >= 4 * self.trace.end)
+            .collect();
         longest.sort_by_key(|wait| -wait.length());
-        let longest: Vec<_> =
-            longest.iter().take(parts / 100).map(|wait| json!([wait.start, wait.end, wait.late])).collect();
+        let longest: Vec<_> = longest
+            .iter()
+            .take(parts / 100)
+            .map(|wait| json!([wait.start, wait.end, wait.late]))
+            .collect();
         json!([
             format!("rank {number} of {} on {}", rank.component, rank.host),
             (0..parts).map(part).collect::<String>(),
@@ -49,19 +65,32 @@ impl Report<'_> {
         let wrapped = |tag: &str, text: &str| format!("<{tag}>{}</{tag}>", escaped(text));
         let table = |rows: &Vec<Vec<String>>| {
             let each = rows.iter().enumerate().map(|(position, row)| {
-                row.iter().map(|cell| wrapped(if position == 0 { "th" } else { "td" }, cell)).collect::<String>()
+                row.iter()
+                    .map(|cell| wrapped(if position == 0 { "th" } else { "td" }, cell))
+                    .collect::<String>()
             });
-            format!("<table>{}</table>\n", each.map(|cells| format!("<tr>{cells}</tr>")).collect::<String>())
+            format!(
+                "<table>{}</table>\n",
+                each.map(|cells| format!("<tr>{cells}</tr>"))
+                    .collect::<String>()
+            )
         };
-        let facts: String =
-            self.facts().iter().map(|(name, fact)| wrapped("dt", name) + &wrapped("dd", fact)).collect();
+        let facts: String = self
+            .facts()
+            .iter()
+            .map(|(name, fact)| wrapped("dt", name) + &wrapped("dd", fact))
+            .collect();
         let caveats: String = self
             .trace
             .caveats
             .iter()
             .map(|caveat| format!("<p class=\"caveat\">{}</p>", escaped(&caveat.message)))
             .collect();
-        let advice: String = self.advice().iter().map(|line| wrapped("li", line)).collect();
+        let advice: String = self
+            .advice()
+            .iter()
+            .map(|line| wrapped("li", line))
+            .collect();
         let tables: String = self.tables().iter().map(table).collect();
         let parts = (PARTS[0] / self.trace.ranks.len()).clamp(PARTS[1], PARTS[2]);
         let data = json!({
@@ -73,7 +102,10 @@ impl Report<'_> {
         });
         PAGE.replace("@HEADLINE@", &escaped(&self.headline()))
             .replace("@CAVEATS@", &caveats)
-            .replace("@FACTS@", &format!("{tables}<dl>{facts}</dl><h2>What to change</h2><ul>{advice}</ul>"))
+            .replace(
+                "@FACTS@",
+                &format!("{tables}<dl>{facts}</dl><h2>What to change</h2><ul>{advice}</ul>"),
+            )
             .replace("@DATA@", &data.to_string().replace('<', "\\u003c"))
     }
 }

@@ -35,7 +35,12 @@ fn slot(time: u64) -> usize {
 
 impl Agenda {
     pub fn new() -> Self {
-        Self { firsts: BinaryHeap::new(), places: Vec::new(), free: Vec::new(), lasts: [(0, NONE); CHAINS] }
+        Self {
+            firsts: BinaryHeap::new(),
+            places: Vec::new(),
+            free: Vec::new(),
+            lasts: [(0, NONE); CHAINS],
+        }
     }
 
     pub fn push(&mut self, time: u64, entry: Entry) {
@@ -46,7 +51,9 @@ impl Agenda {
         self.places[place as usize] = (entry, NONE);
         let (last_time, last) = std::mem::replace(&mut self.lasts[slot(time)], (time, place));
         match self.places.get_mut(last as usize) {
-            Some((before, next)) if last_time == time && before.serial < entry.serial => *next = place,
+            Some((before, next)) if last_time == time && before.serial < entry.serial => {
+                *next = place
+            }
             _ => self.firsts.push(Reverse((time, entry.serial, place))),
         }
     }

@@ -40,7 +40,20 @@ pub struct Network {
 
 impl Default for Network {
     fn default() -> Self {
-        let link = Link { latency: 2500, overhead: 1500, gap: 1000, gap_per_byte: 6, overhead_per_byte: 0 };
-        Self { link, eager_limit: 65_535, hosts: Vec::new(), within_a_host: link, buffer: None, match_cost: 0 }
+        let link = Link {
+            latency: 2500,
+            overhead: 1500,
+            gap: 1000,
+            gap_per_byte: 6,
+            overhead_per_byte: 0,
+        };
+        Self {
+            link,
+            eager_limit: 65_535,
+            hosts: Vec::new(),
+            within_a_host: link,
+            buffer: None,
+            match_cost: 0,
+        }
     }
 }

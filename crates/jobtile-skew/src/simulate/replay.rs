@@ -19,7 +19,11 @@ pub struct Replay<'a> {
 
 impl<'a> Replay<'a> {
     pub fn of(trace: &'a Trace) -> Self {
-        Self { trace, steps: Steps::of(trace), factors: vec![Vec::new(); trace.ranks.len()] }
+        Self {
+            trace,
+            steps: Steps::of(trace),
+            factors: vec![Vec::new(); trace.ranks.len()],
+        }
     }
 
     fn step_of(&self, rank: u32, end: i64) -> usize {
@@ -37,8 +41,9 @@ impl<'a> Replay<'a> {
     /// A rank or a component takes no longer in any step than its peers usually do.
     pub fn speed_up(&mut self, who: &str) -> Result<(), Mistake> {
         let (components, number) = (self.trace.components(), who.trim().parse::<u32>().ok());
-        let found =
-            components.iter().find(|(name, ranks)| *name == who || number.is_some_and(|rank| ranks.contains(&rank)));
+        let found = components
+            .iter()
+            .find(|(name, ranks)| *name == who || number.is_some_and(|rank| ranks.contains(&rank)));
         let there = || {
             format!(
                 "it has the ranks 0-{} of {}",
@@ -46,14 +51,30 @@ impl<'a> Replay<'a> {
                 list(components.iter().map(|(name, _)| name))
             )
         };
-        let (name, own) =
-            found.ok_or_else(|| Mistake::new(format!("names `{who}`, which is not in the recording"), there()))?;
-        let slow = number.filter(|_| *name != who).map_or(own.clone(), |rank| vec![rank]);
-        let peers = if slow.len() < own.len() { own.clone() } else { self.trace.those(|rank| rank.is_recorded) };
-        let others: Vec<Vec<f64>> =
-            peers.into_iter().filter(|rank| slow.binary_search(rank).is_err()).map(|rank| self.work(rank)).collect();
+        let (name, own) = found.ok_or_else(|| {
+            Mistake::new(
+                format!("names `{who}`, which is not in the recording"),
+                there(),
+            )
+        })?;
+        let slow = number
+            .filter(|_| *name != who)
+            .map_or(own.clone(), |rank| vec![rank]);
+        let peers = if slow.len() < own.len() {
+            own.clone()
+        } else {
+            self.trace.those(|rank| rank.is_recorded)
+        };
+        let others: Vec<Vec<f64>> = peers
+            .into_iter()
+            .filter(|rank| slow.binary_search(rank).is_err())
+            .map(|rank| self.work(rank))
+            .collect();
         if others.is_empty() {
-            return Err(Mistake::new("names all the ranks, so there are none to compare them with", "name one rank"));
+            return Err(Mistake::new(
+                "names all the ranks, so there are none to compare them with",
+                "name one rank",
+            ));
         }
         let usual = usual(&others, self.steps.count as usize + 1);
         for rank in slow {
@@ -72,30 +93,53 @@ impl<'a> Replay<'a> {
         let own = &self.trace.ranks[rank as usize].operations[id as usize];
         let message = match own.kind {
             trace::Kind::Send => Operation::new(
-                if own.is_synchronous { Kind::SyncSend } else { Kind::Send },
+                if own.is_synchronous {
+                    Kind::SyncSend
+                } else {
+                    Kind::Send
+                },
                 own.bytes.max(1),
                 own.link.and(own.peer)?,
                 id,
             ),
-            trace::Kind::Receive => {
-                Operation::new(Kind::Receive, self.trace.partner(own)?.bytes.max(1), own.peer?, own.link?)
-            }
+            trace::Kind::Receive => Operation::new(
+                Kind::Receive,
+                self.trace.partner(own)?.bytes.max(1),
+                own.peer?,
+                own.link?,
+            ),
             kind => {
-                let members =
-                    &self.trace.meeting(own).filter(|meeting| meeting.arrivals.len() == meeting.members.len())?.members;
-                let position = |rank: u32| members.binary_search(&rank).ok().map(|position| position as u32);
+                let members = &self
+                    .trace
+                    .meeting(own)
+                    .filter(|meeting| meeting.arrivals.len() == meeting.members.len())?
+                    .members;
+                let position = |rank: u32| {
+                    members
+                        .binary_search(&rank)
+                        .ok()
+                        .map(|position| position as u32)
+                };
                 let flow = match kind {
                     trace::Kind::FromRoot => Flow::FromRoot(position(own.peer?)?),
                     trace::Kind::ToRoot => Flow::ToRoot(position(own.peer?)?),
                     _ => Flow::AmongAll,
                 };
-                let (size, member, tag) =
-                    (members.len() as u32, &|at| members[at as usize], COLLECTIVE_TAG | own.link?);
-                return Some(Collective { flow, size, member, bytes: own.bytes, tag }.add(
-                    schedule,
-                    position(rank)?,
-                    vec![calc],
-                ));
+                let (size, member, tag) = (
+                    members.len() as u32,
+                    &|at| members[at as usize],
+                    COLLECTIVE_TAG | own.link?,
+                );
+                return Some(
+                    Collective {
+                        flow,
+                        size,
+                        member,
+                        bytes: own.bytes,
+                        tag,
+                    }
+                    .add(schedule, position(rank)?, vec![calc]),
+                );
             }
         };
         Some(vec![schedule.add(message, &[calc])])
@@ -107,17 +151,32 @@ impl<'a> Replay<'a> {
             let (mut before, mut lasts, mut done) = (Vec::new(), Vec::<Vec<u32>>::new(), 0);
             schedule.add(Operation::new(Kind::Calc, rank.begin as u64, 0, 0), &[]);
             for (position, gap) in rank.gaps().enumerate() {
-                let factor = self.factors[number as usize].get(self.step_of(number, gap.end)).unwrap_or(&1.0);
-                let mut calc = schedule
-                    .add(Operation::new(Kind::Calc, ((gap.end - gap.start) as f64 * factor) as u64, 0, 0), &before);
-                for _ in std::mem::replace(&mut done, self.steps.progress.done_by(number, gap.end as u64))..done {
+                let factor = self.factors[number as usize]
+                    .get(self.step_of(number, gap.end))
+                    .unwrap_or(&1.0);
+                let mut calc = schedule.add(
+                    Operation::new(
+                        Kind::Calc,
+                        ((gap.end - gap.start) as f64 * factor) as u64,
+                        0,
+                        0,
+                    ),
+                    &before,
+                );
+                for _ in std::mem::replace(
+                    &mut done,
+                    self.steps.progress.done_by(number, gap.end as u64),
+                )..done
+                {
                     calc = schedule.add(Operation::new(Kind::Step, 0, 0, 0), &[calc]);
                 }
-                let Some(call) = rank.calls.get(position) else { break };
-                lasts.extend(
-                    (lasts.len() as u32..call.posted)
-                        .map(|id| self.post(&mut schedule, number, id, calc).unwrap_or_default()),
-                );
+                let Some(call) = rank.calls.get(position) else {
+                    break;
+                };
+                lasts.extend((lasts.len() as u32..call.posted).map(|id| {
+                    self.post(&mut schedule, number, id, calc)
+                        .unwrap_or_default()
+                }));
                 before = rank
                     .awaited(call)
                     .iter()
@@ -127,8 +186,10 @@ impl<'a> Replay<'a> {
                     .chain([calc])
                     .collect();
                 if schedule.is_full() {
-                    return Err(Diagnostic::error("the recording has too many operations to replay")
-                        .hint("record a shorter run"));
+                    return Err(Diagnostic::error(
+                        "the recording has too many operations to replay",
+                    )
+                    .hint("record a shorter run"));
                 }
             }
             schedule.close_rank();

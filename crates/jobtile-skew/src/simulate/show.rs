@@ -19,12 +19,27 @@ fn time(nanoseconds: u64) -> String {
 impl Stuck {
     /// As GOAL has it.
     fn operation(&self) -> String {
-        let (own, number) =
-            (&self.operation, |number: u32| if number == ANY { "-1".into() } else { number.to_string() });
+        let (own, number) = (&self.operation, |number: u32| {
+            if number == ANY {
+                "-1".into()
+            } else {
+                number.to_string()
+            }
+        });
         match own.kind {
             Kind::Calc | Kind::Step => format!("calc {}", own.amount),
-            Kind::Receive => format!("recv {}b from {} tag {}", own.amount, number(own.peer), number(own.tag)),
-            Kind::Send | Kind::SyncSend => format!("send {}b to {} tag {}", own.amount, own.peer, number(own.tag)),
+            Kind::Receive => format!(
+                "recv {}b from {} tag {}",
+                own.amount,
+                number(own.peer),
+                number(own.tag)
+            ),
+            Kind::Send | Kind::SyncSend => format!(
+                "send {}b to {} tag {}",
+                own.amount,
+                own.peer,
+                number(own.tag)
+            ),
         }
     }
 
@@ -34,7 +49,11 @@ impl Stuck {
             Kind::Receive => "gets no message",
             _ => "waits for a receive of its size",
         };
-        let place = if self.operation.line > 0 { format!("{file}:{}: ", self.operation.line) } else { String::new() };
+        let place = if self.operation.line > 0 {
+            format!("{file}:{}: ", self.operation.line)
+        } else {
+            String::new()
+        };
         format!("{place}rank {}: `{}` {why}", self.rank, self.operation())
     }
 }
@@ -49,14 +68,26 @@ impl Outcome {
     }
 
     fn with_stuck(&self, diagnostic: Diagnostic, file: &str) -> Diagnostic {
-        let more = self.stuck.len().checked_sub(MOST_LISTED + 1).map(|more| format!("and {} more", more + 1));
-        self.stuck.iter().take(MOST_LISTED).map(|one| one.in_words(file)).chain(more).fold(diagnostic, Diagnostic::note)
+        let more = self
+            .stuck
+            .len()
+            .checked_sub(MOST_LISTED + 1)
+            .map(|more| format!("and {} more", more + 1));
+        self.stuck
+            .iter()
+            .take(MOST_LISTED)
+            .map(|one| one.in_words(file))
+            .chain(more)
+            .fold(diagnostic, Diagnostic::note)
     }
 
     /// A send that was received, or that nothing waits for, holds nobody up.
     pub fn deadlock(&self, file: &str) -> Option<(Diagnostic, Value)> {
         if self.never_started == 0
-            && self.stuck.iter().all(|one| one.operation.kind != Kind::Receive)
+            && self
+                .stuck
+                .iter()
+                .all(|one| one.operation.kind != Kind::Receive)
             && (self.stuck.is_empty() || self.unreceived == 0)
         {
             return None;
@@ -76,10 +107,18 @@ impl Outcome {
     }
 
     pub fn leftovers(&self, file: &str) -> Vec<Diagnostic> {
-        let unreceived = (self.unreceived > 0)
-            .then(|| Diagnostic::warning(format!("no receive takes {}", count(self.unreceived, "message"))));
-        let unended = (!self.stuck.is_empty())
-            .then(|| self.with_stuck(Diagnostic::warning("a send never ends, though nothing waits for it"), file));
+        let unreceived = (self.unreceived > 0).then(|| {
+            Diagnostic::warning(format!(
+                "no receive takes {}",
+                count(self.unreceived, "message")
+            ))
+        });
+        let unended = (!self.stuck.is_empty()).then(|| {
+            self.with_stuck(
+                Diagnostic::warning("a send never ends, though nothing waits for it"),
+                file,
+            )
+        });
         unreceived.into_iter().chain(unended).collect()
     }
 }
@@ -114,7 +153,10 @@ impl Simulation<'_> {
                 time(unchanged)
             );
         }
-        text.extend(self.measured.map(|measured| format!("The real run took {}.\n", time(measured))));
+        text.extend(
+            self.measured
+                .map(|measured| format!("The real run took {}.\n", time(measured))),
+        );
         let mut sorted = self.trials.clone();
         sorted.sort_unstable();
         if let [least, .., most] = sorted[..] {
@@ -127,8 +169,15 @@ impl Simulation<'_> {
             );
         }
         if !outcome.progress.0.is_empty() {
-            let (most, line) = (outcome.max_skew(), sparkline(&outcome.progress.skew_over_time(), end));
-            let line = if most > 1 { format!(" Over time: {line}") } else { String::new() };
+            let (most, line) = (
+                outcome.max_skew(),
+                sparkline(&outcome.progress.skew_over_time(), end),
+            );
+            let line = if most > 1 {
+                format!(" Over time: {line}")
+            } else {
+                String::new()
+            };
             text += &format!("The greatest skew was {}.{line}\n", count(most, "step"));
         }
         if let (messages @ 2.., rank) = outcome.backlog {
@@ -146,16 +195,34 @@ impl Simulation<'_> {
             listed.sort_by_key(|rank| std::cmp::Reverse(outcome.finish[*rank]));
             text += &format!("\nThe last {MOST_LISTED} to finish:");
         }
-        let rows = listed.iter().take(MOST_LISTED).map(|rank| row([rank, &outcome.finish[*rank]]));
-        text + "\n" + &table(&[row([&"rank", &"finish (ns)"])].into_iter().chain(rows).collect::<Vec<_>>())
+        let rows = listed
+            .iter()
+            .take(MOST_LISTED)
+            .map(|rank| row([rank, &outcome.finish[*rank]]));
+        text + "\n"
+            + &table(
+                &[row([&"rank", &"finish (ns)"])]
+                    .into_iter()
+                    .chain(rows)
+                    .collect::<Vec<_>>(),
+            )
     }
 
     pub fn json(&self) -> String {
         let outcome = &self.outcome;
         let optional = [
-            ("max_skew", (!outcome.progress.0.is_empty()).then(|| json!(outcome.max_skew()))),
-            ("trials", (self.trials.len() > 1).then(|| json!(self.trials))),
-            ("messages_between_hosts", (!self.network.hosts.is_empty()).then(|| json!(outcome.between_hosts))),
+            (
+                "max_skew",
+                (!outcome.progress.0.is_empty()).then(|| json!(outcome.max_skew())),
+            ),
+            (
+                "trials",
+                (self.trials.len() > 1).then(|| json!(self.trials)),
+            ),
+            (
+                "messages_between_hosts",
+                (!self.network.hosts.is_empty()).then(|| json!(outcome.between_hosts)),
+            ),
             ("measured", self.measured.map(Value::from)),
             ("unchanged", self.unchanged.map(Value::from)),
         ];

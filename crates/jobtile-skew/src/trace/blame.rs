@@ -23,8 +23,13 @@ pub struct Sums<'a> {
 
 impl<'a> Sums<'a> {
     pub fn of(waits: &'a [Wait]) -> Self {
-        let sums = waits.iter().scan(0, |sum, wait| Some(std::mem::replace(sum, *sum + wait.length())));
-        Self { waits, before: sums.chain([waits.iter().map(Wait::length).sum()]).collect() }
+        let sums = waits.iter().scan(0, |sum, wait| {
+            Some(std::mem::replace(sum, *sum + wait.length()))
+        });
+        Self {
+            waits,
+            before: sums.chain([waits.iter().map(Wait::length).sum()]).collect(),
+        }
     }
 
     /// How many have ended by this time.
@@ -39,31 +44,51 @@ impl<'a> Sums<'a> {
 
 /// Follows the ranks that were waiting at the end to one that was not.
 fn last_causes(waits: &[Vec<Wait>]) -> Vec<Option<u32>> {
-    let next = |(rank, own): (u32, &Vec<Wait>)| own.last().filter(|wait| wait.is_open).map_or(rank, |wait| wait.late);
+    let next = |(rank, own): (u32, &Vec<Wait>)| {
+        own.last()
+            .filter(|wait| wait.is_open)
+            .map_or(rank, |wait| wait.late)
+    };
     let first: Vec<u32> = (0..).zip(waits).map(next).collect();
-    let far =
-        (0..=waits.len().ilog2()).fold(first.clone(), |far, _| far.iter().map(|rank| far[*rank as usize]).collect());
-    far.into_iter().map(|rank| (first[rank as usize] == rank).then_some(rank)).collect()
+    let far = (0..=waits.len().ilog2()).fold(first.clone(), |far, _| {
+        far.iter().map(|rank| far[*rank as usize]).collect()
+    });
+    far.into_iter()
+        .map(|rank| (first[rank as usize] == rank).then_some(rank))
+        .collect()
 }
 
 /// What the `blind` waits explain is nobody's.
 pub fn blame(waits: &[Vec<Wait>], blind: &[Vec<Wait>]) -> Blame {
     let mut order: Vec<(i64, u32, u32)> = (0..)
         .zip(waits)
-        .flat_map(|(rank, own)| (0..).zip(own).map(move |(position, wait)| (wait.came, rank, position)))
+        .flat_map(|(rank, own)| {
+            (0..)
+                .zip(own)
+                .map(move |(position, wait)| (wait.came, rank, position))
+        })
         .collect();
     order.sort_unstable();
     // When each pair last met, and the time before that, for the other polls of the same loop.
     let mut met: HashMap<[u32; 2], [i64; 2]> = HashMap::default();
     let in_step = order.iter().map(|(came, rank, position)| {
         let wait = &waits[*rank as usize][*position as usize];
-        let times = met.entry([wait.late.min(*rank), wait.late.max(*rank)]).or_default();
-        *times = if times[1] < *came { [times[1], *came] } else { *times };
+        let times = met
+            .entry([wait.late.min(*rank), wait.late.max(*rank)])
+            .or_default();
+        *times = if times[1] < *came {
+            [times[1], *came]
+        } else {
+            *times
+        };
         times[0].max(wait.in_step).min(*came)
     });
     let in_step: Vec<i64> = in_step.collect();
 
-    let (sums, causes): (Vec<Sums<'_>>, _) = (waits.iter().map(|own| Sums::of(own)).collect(), last_causes(waits));
+    let (sums, causes): (Vec<Sums<'_>>, _) = (
+        waits.iter().map(|own| Sums::of(own)).collect(),
+        last_causes(waits),
+    );
     let blind: Vec<Sums<'_>> = blind.iter().map(|own| Sums::of(own)).collect();
     // What is passed to a range of a rank's waits, for each of their nanoseconds, is kept as its change from wait to wait.
     let mut changes: Vec<Vec<f64>> = waits.iter().map(|own| vec![0.0; own.len() + 1]).collect();
@@ -72,11 +97,20 @@ pub fn blame(waits: &[Vec<Wait>], blind: &[Vec<Wait>]) -> Blame {
     for ((came, rank, position), since) in order.into_iter().zip(in_step).rev() {
         let (rank, position) = (rank as usize, position as usize);
         let (wait, (next, rate)) = (&waits[rank][position], &mut passed[rank]);
-        *rate += changes[rank].get(position + 1..=*next).unwrap_or_default().iter().sum::<f64>();
+        *rate += changes[rank]
+            .get(position + 1..=*next)
+            .unwrap_or_default()
+            .iter()
+            .sum::<f64>();
         *next = position.min(*next);
-        let (cost, late) = (wait.length() as f64 * (1.0 + rate.max(0.0)), wait.late as usize);
+        let (cost, late) = (
+            wait.length() as f64 * (1.0 + rate.max(0.0)),
+            wait.late as usize,
+        );
         if wait.is_open {
-            causes[rank].into_iter().for_each(|root| caused[root as usize] += cost);
+            causes[rank]
+                .into_iter()
+                .for_each(|root| caused[root as usize] += cost);
             continue;
         }
         let range = sums[late].ended(since)..sums[late].ended(came).min(passed[late].0);
@@ -84,7 +118,8 @@ pub fn blame(waits: &[Vec<Wait>], blind: &[Vec<Wait>]) -> Blame {
         // All the polls of a loop are one wait.
         let first = waits[rank][..position].partition_point(|other| other.came < came);
         let whole = (came - waits[rank][first].start).max(1) as f64;
-        let before = (sums[rank].before[first] - sums[rank].before[sums[rank].ended(since)]).max(0) as f64;
+        let before =
+            (sums[rank].before[first] - sums[rank].before[sums[rank].ended(since)]).max(0) as f64;
         let upstream = cost * ((waited - before) / whole).clamp(0.0, 1.0);
         let unseen = blind[late].between(since, came) - blind[rank].between(since, came);
         caused[late] += (cost - upstream - cost * (unseen as f64 / whole).clamp(0.0, 1.0)).max(0.0);
@@ -93,6 +128,13 @@ pub fn blame(waits: &[Vec<Wait>], blind: &[Vec<Wait>]) -> Blame {
             changes[late][range.start] -= upstream / waited;
         }
     }
-    let stuck = (0..).zip(waits).filter(|(_, own)| own.last().is_some_and(|wait| wait.is_open));
-    Blame { caused, at_the_end: stuck.map(|(rank, _)| (rank, causes[rank as usize])).collect() }
+    let stuck = (0..)
+        .zip(waits)
+        .filter(|(_, own)| own.last().is_some_and(|wait| wait.is_open));
+    Blame {
+        caused,
+        at_the_end: stuck
+            .map(|(rank, _)| (rank, causes[rank as usize]))
+            .collect(),
+    }
 }

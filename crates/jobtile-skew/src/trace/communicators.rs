@@ -37,14 +37,26 @@ impl Communicators {
         if let Some(known) = self.groups.get(runs) {
             return Some(*known);
         }
-        let members = runs.iter().try_fold(0u64, |sum, run| sum.checked_add(run.2))?;
-        let strangers = self.strangers.checked_add(members.saturating_sub(size.into()));
+        let members = runs
+            .iter()
+            .try_fold(0u64, |sum, run| sum.checked_add(run.2))?;
+        let strangers = self
+            .strangers
+            .checked_add(members.saturating_sub(size.into()));
         self.strangers = strangers.filter(|all| *all <= MOST_STRANGERS)?;
         let each = runs.iter().flat_map(|(first, stride, count)| {
             (0..*count as i64).map(move |n| i64::from(*first) + n * i64::from(*stride))
         });
-        self.ranks.push(each.map(|rank| u32::try_from(rank).ok().filter(|rank| *rank < size)).collect());
-        Some(*self.groups.entry(runs.clone()).or_insert(self.ranks.len() as u32 - 1))
+        self.ranks.push(
+            each.map(|rank| u32::try_from(rank).ok().filter(|rank| *rank < size))
+                .collect(),
+        );
+        Some(
+            *self
+                .groups
+                .entry(runs.clone())
+                .or_insert(self.ranks.len() as u32 - 1),
+        )
     }
 
     /// `groups` are its own and its remote one, which may be empty. Nothing if they are damaged.
@@ -54,8 +66,10 @@ impl Communicators {
         let earlier = made.entry(pair).or_default();
         *earlier += 1;
         let number = *self.numbers.entry((pair, *earlier)).or_insert_with(|| {
-            let mut members: Vec<u32> =
-                pair.iter().flat_map(|group| self.ranks[*group as usize].iter().flatten().copied()).collect();
+            let mut members: Vec<u32> = pair
+                .iter()
+                .flat_map(|group| self.ranks[*group as usize].iter().flatten().copied())
+                .collect();
             members.sort_unstable();
             members.dedup();
             self.members.push(members.into());

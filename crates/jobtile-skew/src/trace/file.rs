@@ -30,16 +30,22 @@ impl Header {
         if bytes.len() < CURRENT + RECORD_BYTES || !bytes.starts_with(MAGIC) {
             return Ok(None);
         }
-        let [version, rank, size, threads] = [16, 20, 24, 28].map(|at| u32::from_le_bytes(number(bytes, at)));
+        let [version, rank, size, threads] =
+            [16, 20, 24, 28].map(|at| u32::from_le_bytes(number(bytes, at)));
         if (VERSION + 1..1000).contains(&version) {
-            return Err(Diagnostic::error(format!("{name} has format {version}, and this jobtile reads {VERSION}"))
-                .hint("upgrade jobtile"));
+            return Err(Diagnostic::error(format!(
+                "{name} has format {version}, and this jobtile reads {VERSION}"
+            ))
+            .hint("upgrade jobtile"));
         }
         let [offset, begin] = [32, 40].map(|at| i64::from_le_bytes(number(bytes, at)));
-        let text =
-            |field: &[u8]| String::from_utf8_lossy(field.split(|byte| *byte == 0).next().unwrap_or_default()).into();
+        let text = |field: &[u8]| {
+            String::from_utf8_lossy(field.split(|byte| *byte == 0).next().unwrap_or_default())
+                .into()
+        };
         let are_times = offset.unsigned_abs() < 1 << 62 && (0..1 << 60).contains(&begin);
-        let is_sound = version == VERSION && rank < size && size <= crate::pattern::MAX_RANKS && are_times;
+        let is_sound =
+            version == VERSION && rank < size && size <= crate::pattern::MAX_RANKS && are_times;
         Ok(is_sound.then(|| Self {
             rank,
             size,
@@ -95,14 +101,26 @@ impl Record {
     pub fn at(file: &[u8], position: usize) -> Option<Self> {
         use Event::*;
         let bytes = file.get(position..position + RECORD_BYTES)?;
-        let events =
-            [Send, Receive, Collective, Completed, Polled, Probed, Started, Freed, Communicator, Members, Finished];
+        let events = [
+            Send,
+            Receive,
+            Collective,
+            Completed,
+            Polled,
+            Probed,
+            Started,
+            Freed,
+            Communicator,
+            Members,
+            Finished,
+        ];
         let [peer, tag] = [8, 12].map(|at| i32::from_le_bytes(number(bytes, at)));
         let [start, end] = [16, 24].map(|at| i64::from_le_bytes(number(bytes, at)));
         let [request, amount] = [32, 40].map(|at| u64::from_le_bytes(number(bytes, at)));
         Some(Self {
             event: *events.get(usize::from(bytes[0].checked_sub(1)?))?,
-            mode: *[Mode::Blocking, Mode::Nonblocking, Mode::Persistent].get(usize::from(bytes[1]))?,
+            mode: *[Mode::Blocking, Mode::Nonblocking, Mode::Persistent]
+                .get(usize::from(bytes[1]))?,
             detail: bytes[2],
             is_joined: bytes[3] == 1,
             communicator: u32::from_le_bytes(number(bytes, 4)),

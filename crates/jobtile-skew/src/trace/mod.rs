@@ -90,8 +90,15 @@ impl Rank {
 
     /// The stretch outside MPI before each call, and the one after the last.
     pub fn gaps(&self) -> impl Iterator<Item = Range<i64>> {
-        let (ends, starts) = (self.calls.iter().map(|call| call.end), self.calls.iter().map(|call| call.start));
-        [self.begin].into_iter().chain(ends).zip(starts.chain([self.end])).map(|(from, to)| from..to.max(from))
+        let (ends, starts) = (
+            self.calls.iter().map(|call| call.end),
+            self.calls.iter().map(|call| call.start),
+        );
+        [self.begin]
+            .into_iter()
+            .chain(ends)
+            .zip(starts.chain([self.end]))
+            .map(|(from, to)| from..to.max(from))
     }
 }
 
@@ -116,7 +123,11 @@ pub struct Trace {
 
 impl Trace {
     pub fn those(&self, holds: impl Fn(&Rank) -> bool) -> Vec<u32> {
-        (0..).zip(&self.ranks).filter(|(_, rank)| holds(rank)).map(|(number, _)| number).collect()
+        (0..)
+            .zip(&self.ranks)
+            .filter(|(_, rank)| holds(rank))
+            .map(|(number, _)| number)
+            .collect()
     }
 
     pub fn is_whole(&self) -> bool {
@@ -143,6 +154,7 @@ impl Trace {
     }
 
     pub fn meeting(&self, operation: &Operation) -> Option<&Meeting> {
-        self.meetings.get(operation.link.filter(|_| operation.kind.is_collective())? as usize)
+        self.meetings
+            .get(operation.link.filter(|_| operation.kind.is_collective())? as usize)
     }
 }

@@ -12,7 +12,9 @@ fn patterns() -> impl Iterator<Item = Pattern> {
         .into_iter()
         .flat_map(|name| (2..8).map(move |ranks| (name, Some(ranks))));
     let meshes = ["grid:2x4", "grid:3x1x2", "torus:2x5", "torus:3x4x2"].map(|name| (name, None));
-    sized.chain(meshes).map(|(name, ranks)| Pattern::named(name, ranks).unwrap().unwrap())
+    sized
+        .chain(meshes)
+        .map(|(name, ranks)| Pattern::named(name, ranks).unwrap().unwrap())
 }
 
 #[test]
@@ -20,14 +22,35 @@ fn a_named_pattern_has_the_bounds_of_its_graph() {
     for named in patterns().filter(|pattern| !matches!(pattern.shape, Shape::Allreduce)) {
         let mut edges = Vec::new();
         named.for_each_edge(|edge| edges.push(edge));
-        let listed = Pattern { shape: Shape::Listed(edges), ..named.clone() };
-        for (sync_every, rank) in
-            [None, Some(1), Some(3)].into_iter().flat_map(|sync| (0..named.ranks).map(move |rank| (sync, rank)))
+        let listed = Pattern {
+            shape: Shape::Listed(edges),
+            ..named.clone()
+        };
+        for (sync_every, rank) in [None, Some(1), Some(3)]
+            .into_iter()
+            .flat_map(|sync| (0..named.ranks).map(move |rank| (sync, rank)))
         {
             let [named, listed] = [&named, &listed].map(|pattern| {
-                let bound = Bound { pattern, restraint: Restraint { sync_every, barrier_every: None } };
+                let bound = Bound {
+                    pattern,
+                    restraint: Restraint {
+                        sync_every,
+                        barrier_every: None,
+                    },
+                };
                 bound.json(
-                    &[Stall { rank, step: 2, nanoseconds: None }, Stall { rank: 1, step: 4, nanoseconds: None }],
+                    &[
+                        Stall {
+                            rank,
+                            step: 2,
+                            nanoseconds: None,
+                        },
+                        Stall {
+                            rank: 1,
+                            step: 4,
+                            nanoseconds: None,
+                        },
+                    ],
                     Some(2),
                 )
             });
@@ -40,10 +63,19 @@ fn a_named_pattern_has_the_bounds_of_its_graph() {
 fn a_long_stall_reaches_the_bound_and_no_more() {
     for pattern in patterns() {
         for (sync_every, barrier_every) in [(None, None), (Some(1), None), (None, Some(3))] {
-            let (restraint, step_times) =
-                (Restraint { sync_every, barrier_every }, vec![100_000; pattern.ranks as usize]);
+            let (restraint, step_times) = (
+                Restraint {
+                    sync_every,
+                    barrier_every,
+                },
+                vec![100_000; pattern.ranks as usize],
+            );
             let under = |rank| {
-                let stalls = vec![Stall { rank, step: 4, nanoseconds: Some(1 << 40) }];
+                let stalls = vec![Stall {
+                    rank,
+                    step: 4,
+                    nanoseconds: Some(1 << 40),
+                }];
                 let model = Model {
                     pattern: &pattern,
                     restraint,
@@ -56,8 +88,17 @@ fn a_long_stall_reaches_the_bound_and_no_more() {
                 };
                 model.run(&Network::default(), 1).unwrap().0.max_skew()
             };
-            let bound = Bound { pattern: &pattern, restraint }.max_skew().map_or(27, |skew| skew.at_most as u32);
-            assert_eq!((0..pattern.ranks).map(under).max(), Some(bound), "{pattern:?} {restraint:?}");
+            let bound = Bound {
+                pattern: &pattern,
+                restraint,
+            }
+            .max_skew()
+            .map_or(27, |skew| skew.at_most as u32);
+            assert_eq!(
+                (0..pattern.ranks).map(under).max(),
+                Some(bound),
+                "{pattern:?} {restraint:?}"
+            );
         }
     }
 }
@@ -67,22 +108,45 @@ fn the_search_finds_what_all_pairs_show() {
     for seed in 0..2000 {
         let mut dice = Rng::with_seed(seed);
         let ranks = dice.usize(1..10);
-        let edge =
-            |dice: &mut Rng| Edge { from: dice.u32(..ranks as u32), to: dice.u32(..ranks as u32), lag: dice.u32(..4) };
-        let edges: Vec<Edge> = (0..dice.usize(..4 * ranks)).map(|_| edge(&mut dice)).collect();
-        let mut far: Vec<Vec<u64>> =
-            (0..ranks).map(|from| (0..ranks).map(|to| if from == to { 0 } else { UNREACHED }).collect()).collect();
+        let edge = |dice: &mut Rng| Edge {
+            from: dice.u32(..ranks as u32),
+            to: dice.u32(..ranks as u32),
+            lag: dice.u32(..4),
+        };
+        let edges: Vec<Edge> = (0..dice.usize(..4 * ranks))
+            .map(|_| edge(&mut dice))
+            .collect();
+        let mut far: Vec<Vec<u64>> = (0..ranks)
+            .map(|from| {
+                (0..ranks)
+                    .map(|to| if from == to { 0 } else { UNREACHED })
+                    .collect()
+            })
+            .collect();
         for edge in edges.iter().cycle().take(ranks * edges.len()) {
             far.iter_mut().for_each(|row| {
-                row[edge.to as usize] =
-                    row[edge.to as usize].min(row[edge.from as usize].saturating_add(edge.lag.into()))
+                row[edge.to as usize] = row[edge.to as usize]
+                    .min(row[edge.from as usize].saturating_add(edge.lag.into()))
             });
         }
-        let (graph, most) =
-            (Graph::new(ranks, edges), far.iter().flatten().max().copied().filter(|most| *most != UNREACHED));
-        assert_eq!(graph.diameter().map(|found| (found.at_least, found.at_most)), most.zip(most), "seed {seed}");
-        let free: Vec<u32> =
-            (0..ranks as u32).filter(|to| far.iter().any(|row| row[*to as usize] == UNREACHED)).collect();
+        let (graph, most) = (
+            Graph::new(ranks, edges),
+            far.iter()
+                .flatten()
+                .max()
+                .copied()
+                .filter(|most| *most != UNREACHED),
+        );
+        assert_eq!(
+            graph
+                .diameter()
+                .map(|found| (found.at_least, found.at_most)),
+            most.zip(most),
+            "seed {seed}"
+        );
+        let free: Vec<u32> = (0..ranks as u32)
+            .filter(|to| far.iter().any(|row| row[*to as usize] == UNREACHED))
+            .collect();
         assert_eq!(graph.runaways(), free, "seed {seed}");
     }
 }

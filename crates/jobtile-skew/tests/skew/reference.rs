@@ -51,7 +51,10 @@ fn partition(batch: &mut [(Kind, usize)]) {
     let (mut left, mut right) = (0, batch.len());
     loop {
         left = (left + 1..).find(|at| batch[*at].0 >= batch[0].0).unwrap();
-        right = (0..right).rev().find(|at| batch[*at].0 <= batch[0].0).unwrap();
+        right = (0..right)
+            .rev()
+            .find(|at| batch[*at].0 <= batch[0].0)
+            .unwrap();
         if left >= right {
             break;
         }
@@ -63,11 +66,20 @@ fn partition(batch: &mut [(Kind, usize)]) {
 
 impl Reference {
     fn mark(&mut self, id: usize, is_start: bool) {
-        for (position, (later, _, _)) in
-            self.needs.iter().enumerate().filter(|(_, need)| (need.1, need.2) == (id, is_start))
+        for (position, (later, _, _)) in self
+            .needs
+            .iter()
+            .enumerate()
+            .filter(|(_, need)| (need.1, need.2) == (id, is_start))
         {
             let was_met = std::mem::replace(&mut self.met[position], true);
-            if !was_met && self.needs.iter().zip(&self.met).all(|(need, met)| need.0 != *later || *met) {
+            if !was_met
+                && self
+                    .needs
+                    .iter()
+                    .zip(&self.met)
+                    .all(|(need, met)| need.0 != *later || *met)
+            {
                 self.ready.push(*later);
             }
         }
@@ -79,18 +91,31 @@ impl Reference {
     }
 
     fn opening(&self, op: Op, is_message: bool) -> u64 {
-        let own = self.clocks[if is_message { op.peer as usize } else { op.rank }];
-        own[0][op.cpu].max(if op.kind == Kind::Send { own[1 + usize::from(is_message)][op.nic] } else { 0 })
+        let own = self.clocks[if is_message {
+            op.peer as usize
+        } else {
+            op.rank
+        }];
+        own[0][op.cpu].max(if op.kind == Kind::Send {
+            own[1 + usize::from(is_message)][op.nic]
+        } else {
+            0
+        })
     }
 
     fn release(&mut self) {
         let ready = std::mem::take(&mut self.ready);
         for rank in 0..8 {
-            let mut batch: Vec<_> =
-                ready.iter().filter(|id| self.ops[**id].rank == rank).map(|id| (self.ops[*id].kind, *id)).collect();
+            let mut batch: Vec<_> = ready
+                .iter()
+                .filter(|id| self.ops[**id].rank == rank)
+                .map(|id| (self.ops[*id].kind, *id))
+                .collect();
             partition(&mut batch);
             batch.sort_by_key(|(kind, _)| *kind);
-            batch.into_iter().for_each(|(_, id)| self.add(self.opening(self.ops[id], false), id, false));
+            batch
+                .into_iter()
+                .for_each(|(_, id)| self.add(self.opening(self.ops[id], false), id, false));
         }
     }
 
@@ -99,14 +124,20 @@ impl Reference {
         let fits = |(other, kind): &(usize, bool)| {
             let (send, recv) = (self.ops[pair(*other).0], self.ops[pair(*other).1]);
             let tags = send.tag == recv.tag || send.tag == -1 || recv.tag == -1;
-            *kind != is_message && send.peer == recv.rank as i64 && [-1, send.rank as i64].contains(&recv.peer) && tags
+            *kind != is_message
+                && send.peer == recv.rank as i64
+                && [-1, send.rank as i64].contains(&recv.peer)
+                && tags
         };
-        let Some(found) = self.waiting.iter().position(fits) else { return self.waiting.push((id, is_message)) };
+        let Some(found) = self.waiting.iter().position(fits) else {
+            return self.waiting.push((id, is_message));
+        };
         let ((send, recv), own) = (pair(self.waiting.remove(found).0), self.ops[id]);
         if own.size > eager_limit {
             self.mark(send, false);
             let clocks = &mut self.clocks[self.ops[send].rank];
-            (clocks[0][own.cpu], clocks[1][own.nic]) = (clocks[0][own.cpu].max(time), clocks[1][own.nic].max(time));
+            (clocks[0][own.cpu], clocks[1][own.nic]) =
+                (clocks[0][own.cpu].max(time), clocks[1][own.nic].max(time));
         }
         self.mark(recv, false);
     }
@@ -114,11 +145,14 @@ impl Reference {
     /// Each rank's finish, and the events.
     pub fn run(mut self, [latency, o, g, big_g, big_o, eager_limit]: [u64; 6]) -> (Vec<u64>, u32) {
         self.met = vec![false; self.needs.len()];
-        self.ready = (0..self.ops.len()).filter(|id| self.needs.iter().all(|need| need.0 != *id)).collect();
+        self.ready = (0..self.ops.len())
+            .filter(|id| self.needs.iter().all(|need| need.0 != *id))
+            .collect();
         self.release();
         while let Some(((t, serial), (id, is_message))) = self.queue.pop_first() {
             let (op, opening) = (self.ops[id], self.opening(self.ops[id], is_message));
-            let [by_g, by_o] = [big_g, big_o].map(|each| op.size.wrapping_sub(1).wrapping_mul(each));
+            let [by_g, by_o] =
+                [big_g, big_o].map(|each| op.size.wrapping_sub(1).wrapping_mul(each));
             if op.kind != Kind::Recv && opening > t {
                 self.queue.insert((opening, serial), (id, is_message));
             } else if is_message {
@@ -142,6 +176,12 @@ impl Reference {
             }
             self.release();
         }
-        (self.clocks.iter().map(|own| own[0][0].max(own[0][1])).collect(), self.serial)
+        (
+            self.clocks
+                .iter()
+                .map(|own| own[0][0].max(own[0][1]))
+                .collect(),
+            self.serial,
+        )
     }
 }

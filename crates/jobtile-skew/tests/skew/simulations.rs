@@ -5,19 +5,55 @@ use jobtile_skew::simulate::{Link, Network, Outcome, goal, run};
 
 use crate::reference::{Kind, Op, Reference};
 
-fn simulate(text: &str, [latency, overhead, gap, gap_per_byte, overhead_per_byte, eager_limit]: [u64; 6]) -> Outcome {
-    let link = Link { latency, overhead, gap, gap_per_byte, overhead_per_byte };
-    run(goal::read("goal", text.as_bytes()).unwrap().0, &Network { link, eager_limit, ..Network::default() })
+fn simulate(
+    text: &str,
+    [
+        latency,
+        overhead,
+        gap,
+        gap_per_byte,
+        overhead_per_byte,
+        eager_limit,
+    ]: [u64; 6],
+) -> Outcome {
+    let link = Link {
+        latency,
+        overhead,
+        gap,
+        gap_per_byte,
+        overhead_per_byte,
+    };
+    run(
+        goal::read("goal", text.as_bytes()).unwrap().0,
+        &Network {
+            link,
+            eager_limit,
+            ..Network::default()
+        },
+    )
 }
 
 #[test]
 fn the_times_are_those_of_loggopsim() {
-    let read =
-        |name: &str| std::fs::read_to_string(format!("{}/tests/goal/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap();
-    for row in read("expected.tsv").lines().skip(1).map(|line| line.split('\t').collect::<Vec<_>>()) {
-        let outcome = simulate(&read(row[0]), std::array::from_fn(|at| row[at + 1].parse().unwrap()));
+    let read = |name: &str| {
+        std::fs::read_to_string(format!("{}/tests/goal/{name}", env!("CARGO_MANIFEST_DIR")))
+            .unwrap()
+    };
+    for row in read("expected.tsv")
+        .lines()
+        .skip(1)
+        .map(|line| line.split('\t').collect::<Vec<_>>())
+    {
+        let outcome = simulate(
+            &read(row[0]),
+            std::array::from_fn(|at| row[at + 1].parse().unwrap()),
+        );
         let finish: Vec<String> = outcome.finish.iter().map(u64::to_string).collect();
-        assert_eq!([finish.join(","), outcome.events.to_string()], [row[7], row[9]], "{row:?}");
+        assert_eq!(
+            [finish.join(","), outcome.events.to_string()],
+            [row[7], row[9]],
+            "{row:?}"
+        );
     }
 }
 
@@ -25,8 +61,11 @@ fn the_times_are_those_of_loggopsim() {
 fn random_schedule(dice: &mut Rng) -> (Reference, String) {
     let (mut reference, ranks, units) = (Reference::default(), dice.i64(1..=8), dice.usize(1..=2));
     for _ in 0..dice.usize(1..150) {
-        let (from, to, tag) =
-            (dice.i64(..ranks).rem_euclid(ranks), dice.i64(0..ranks) * dice.i64(0..2), dice.i64(0..9));
+        let (from, to, tag) = (
+            dice.i64(..ranks).rem_euclid(ranks),
+            dice.i64(0..ranks) * dice.i64(0..2),
+            dice.i64(0..9),
+        );
         let mut or_any = |own: i64| if dice.u8(..8) == 0 { -1 } else { own };
         let ends = [
             (Kind::Send, from, to, or_any(tag)),
@@ -35,26 +74,57 @@ fn random_schedule(dice: &mut Rng) -> (Reference, String) {
         ];
         let size = dice.choice([0, 1, 8, 100, 3000]).unwrap();
         for (kind, rank, peer, tag) in ends {
-            let nic = if kind == Kind::Calc { 0 } else { dice.usize(..units) };
-            reference.ops.push(Op { rank: rank as usize, kind, size, peer, tag, cpu: dice.usize(..units), nic });
+            let nic = if kind == Kind::Calc {
+                0
+            } else {
+                dice.usize(..units)
+            };
+            reference.ops.push(Op {
+                rank: rank as usize,
+                kind,
+                size,
+                peer,
+                tag,
+                cpu: dice.usize(..units),
+                nic,
+            });
         }
     }
     dice.shuffle(&mut reference.ops);
     let (mut text, density) = (String::from("num_ranks 8\n"), dice.usize(0..4));
     for rank in 0..8 {
         text += &format!("rank {rank} {{\n");
-        let own: Vec<usize> = (0..reference.ops.len()).filter(|id| reference.ops[*id].rank == rank).collect();
+        let own: Vec<usize> = (0..reference.ops.len())
+            .filter(|id| reference.ops[*id].rank == rank)
+            .collect();
         for (position, id) in own.iter().enumerate() {
-            let Op { kind, size, peer, tag, cpu, nic, .. } = reference.ops[*id];
+            let Op {
+                kind,
+                size,
+                peer,
+                tag,
+                cpu,
+                nic,
+                ..
+            } = reference.ops[*id];
             text += &match kind {
                 Kind::Calc => format!("a_long_label{id}: calc {size} cpu {cpu}\n"),
-                Kind::Send => format!("a_long_label{id}: send {size}b to {peer} tag {tag} cpu {cpu} nic {nic}\n"),
-                Kind::Recv => format!("a_long_label{id}: recv {size}b from {peer} tag {tag} cpu {cpu} nic {nic}\n"),
+                Kind::Send => format!(
+                    "a_long_label{id}: send {size}b to {peer} tag {tag} cpu {cpu} nic {nic}\n"
+                ),
+                Kind::Recv => format!(
+                    "a_long_label{id}: recv {size}b from {peer} tag {tag} cpu {cpu} nic {nic}\n"
+                ),
             };
             for _ in 0..dice.usize(..=density).min(position) {
-                let (earlier, is_start) = (own[dice.usize(..position.min(1 + 20 * density))], dice.bool());
-                text +=
-                    &format!("a_long_label{id} {}requires a_long_label{earlier}\n", if is_start { "i" } else { "" });
+                let (earlier, is_start) = (
+                    own[dice.usize(..position.min(1 + 20 * density))],
+                    dice.bool(),
+                );
+                text += &format!(
+                    "a_long_label{id} {}requires a_long_label{earlier}\n",
+                    if is_start { "i" } else { "" }
+                );
                 reference.needs.push((*id, earlier, is_start));
             }
         }
@@ -77,7 +147,11 @@ fn the_shortcuts_change_no_time() {
             dice.u64(0..3) * 2000,
         ];
         let outcome = simulate(&text, network);
-        assert_eq!((outcome.finish, outcome.events), reference.run(network), "seed {seed}");
+        assert_eq!(
+            (outcome.finish, outcome.events),
+            reference.run(network),
+            "seed {seed}"
+        );
     }
 }
 
@@ -95,7 +169,10 @@ fn damaged_text_is_refused_at_a_line_or_runs() {
         match goal::read("goal", &bytes[..]) {
             Ok((schedule, _)) => assert_eq!(run(schedule, &Network::default()).finish.len(), 8),
             Err(error) => {
-                assert!(error.spans[0].line() <= whole.lines().count() + 1 && !error.hints.is_empty(), "{error:?}")
+                assert!(
+                    error.spans[0].line() <= whole.lines().count() + 1 && !error.hints.is_empty(),
+                    "{error:?}"
+                )
             }
         }
     }

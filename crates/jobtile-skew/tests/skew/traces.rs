@@ -27,30 +27,59 @@ fn record(event: u8, peer: usize, start: i64, end: i64) -> Vec<u8> {
 }
 
 /// A ring in which each rank works, sends and receives. Each has a host of its own, whose clock may be `ahead`.
-fn ring(ranks: usize, work: impl Fn(usize, usize) -> i64, ahead: impl Fn(usize) -> i64) -> Vec<Vec<u8>> {
+fn ring(
+    ranks: usize,
+    work: impl Fn(usize, usize) -> i64,
+    ahead: impl Fn(usize) -> i64,
+) -> Vec<Vec<u8>> {
     let header = |rank: usize| {
-        let numbers = [1, rank as u32, ranks as u32, 1].map(u32::to_le_bytes).concat();
-        let names = format!("{:\0<64}{:\0<176}", format!("<h{rank}>"), if rank < ranks / 2 { "air" } else { "sea" });
-        [b"jobtile trace\n\0\0", &numbers[..], &ahead(rank).to_le_bytes(), &[0; 8], names.as_bytes()].concat()
+        let numbers = [1, rank as u32, ranks as u32, 1]
+            .map(u32::to_le_bytes)
+            .concat();
+        let names = format!(
+            "{:\0<64}{:\0<176}",
+            format!("<h{rank}>"),
+            if rank < ranks / 2 { "air" } else { "sea" }
+        );
+        [
+            b"jobtile trace\n\0\0",
+            &numbers[..],
+            &ahead(rank).to_le_bytes(),
+            &[0; 8],
+            names.as_bytes(),
+        ]
+        .concat()
     };
-    let (mut files, mut times): (Vec<Vec<u8>>, _) = ((0..ranks).map(header).collect(), vec![0; ranks]);
+    let (mut files, mut times): (Vec<Vec<u8>>, _) =
+        ((0..ranks).map(header).collect(), vec![0; ranks]);
     for step in 1..=STEPS {
-        let sent: Vec<i64> = (0..ranks).map(|rank| times[rank] + work(rank, step)).collect();
+        let sent: Vec<i64> = (0..ranks)
+            .map(|rank| times[rank] + work(rank, step))
+            .collect();
         for (rank, before) in (0..ranks).map(|rank| (rank, (rank + ranks - 1) % ranks)) {
             times[rank] = sent[rank].max(sent[before]) + LATENCY;
             files[rank].extend(
-                [record(1, (rank + 1) % ranks, sent[rank], sent[rank]), record(2, before, sent[rank], times[rank])]
-                    .concat(),
+                [
+                    record(1, (rank + 1) % ranks, sent[rank], sent[rank]),
+                    record(2, before, sent[rank], times[rank]),
+                ]
+                .concat(),
             );
         }
     }
-    files.iter_mut().zip(times).for_each(|(file, time)| file.extend(record(FINISHED, usize::MAX, time, time)));
+    files
+        .iter_mut()
+        .zip(times)
+        .for_each(|(file, time)| file.extend(record(FINISHED, usize::MAX, time, time)));
     files
 }
 
 fn load(files: &[Vec<u8>]) -> Option<Trace> {
     let mut loader = Loader::of(files.len());
-    files.iter().try_for_each(|file| loader.add("file", file)).ok()?;
+    files
+        .iter()
+        .try_for_each(|file| loader.add("file", file))
+        .ok()?;
     loader.finish(None).ok()
 }
 
@@ -70,27 +99,68 @@ fn all_the_blame_reaches_the_rank_that_stalled_even_for_less_than_a_step() {
             found["culprits"],
             json!([{"rank": 5, "component": "sea", "host": "<h5>", "caused_wait_seconds": 7.0 * length as f64 / 1e9, "own_wait_seconds": 0.0}])
         );
-        assert_eq!([&found["max_skew"], &found["bound"], &found["runaways"]], [&json!(skew), &json!(7), &json!([])]);
-        assert!(found["advice"][0].as_str().unwrap().contains("in step 3 alone"), "{found}");
+        assert_eq!(
+            [&found["max_skew"], &found["bound"], &found["runaways"]],
+            [&json!(skew), &json!(7), &json!([])]
+        );
+        assert!(
+            found["advice"][0]
+                .as_str()
+                .unwrap()
+                .contains("in step 3 alone"),
+            "{found}"
+        );
     }
 }
 
 #[test]
 fn a_slow_rank_is_told_from_a_slow_component() {
     let summary = |slow: &[usize]| {
-        report(&ring(8, |rank, _| if slow.contains(&rank) { 20 * MS } else { 10 * MS }, |_| 0))["summary"].to_string()
+        report(&ring(
+            8,
+            |rank, _| {
+                if slow.contains(&rank) {
+                    20 * MS
+                } else {
+                    10 * MS
+                }
+            },
+            |_| 0,
+        ))["summary"]
+            .to_string()
     };
-    assert!(summary(&[6]).contains("Rank 6 of sea on <h6> caused"), "{}", summary(&[6]));
-    assert!(summary(&[4, 5, 6, 7]).contains("The component sea (ranks 4-7"), "{}", summary(&[4, 5, 6, 7]));
+    assert!(
+        summary(&[6]).contains("Rank 6 of sea on <h6> caused"),
+        "{}",
+        summary(&[6])
+    );
+    assert!(
+        summary(&[4, 5, 6, 7]).contains("The component sea (ranks 4-7"),
+        "{}",
+        summary(&[4, 5, 6, 7])
+    );
     assert!(summary(&[]).contains("No rank kept another waiting"));
 }
 
 #[test]
 fn clocks_that_differ_are_set_by_the_messages() {
-    let found = report(&ring(8, stalling(100 * MS), |rank| [0, 5000 * MS, -70 * MS][rank % 3]));
-    let caused = found["culprits"][0]["caused_wait_seconds"].as_f64().unwrap();
-    assert!(found["culprits"][0]["rank"] == 5 && (caused - 0.7).abs() < 0.001, "{found}");
-    assert!(found["missing"][0].as_str().unwrap().contains("clocks differ by up to 5.07 s"), "{found}");
+    let found = report(&ring(8, stalling(100 * MS), |rank| {
+        [0, 5000 * MS, -70 * MS][rank % 3]
+    }));
+    let caused = found["culprits"][0]["caused_wait_seconds"]
+        .as_f64()
+        .unwrap();
+    assert!(
+        found["culprits"][0]["rank"] == 5 && (caused - 0.7).abs() < 0.001,
+        "{found}"
+    );
+    assert!(
+        found["missing"][0]
+            .as_str()
+            .unwrap()
+            .contains("clocks differ by up to 5.07 s"),
+        "{found}"
+    );
 }
 
 #[test]
@@ -112,8 +182,15 @@ fn what_is_whole_is_used_and_what_is_missing_is_named() {
     files[1].truncate(1000);
     files[2][3] = 0;
     let found = report(&files);
-    assert_eq!((&found["culprits"][0]["rank"], &found["complete"]), (&json!(5), &json!(false)));
-    for words in ["cut short at byte 960", "its header is damaged", "rank 2: not recorded"] {
+    assert_eq!(
+        (&found["culprits"][0]["rank"], &found["complete"]),
+        (&json!(5), &json!(false))
+    );
+    for words in [
+        "cut short at byte 960",
+        "its header is damaged",
+        "rank 2: not recorded",
+    ] {
         assert!(found["missing"].to_string().contains(words), "{found}");
     }
 }
@@ -123,7 +200,10 @@ fn a_wrong_count_of_ranks_in_the_first_file_costs_only_that_file() {
     for size in [4u32, 264, 9_000_000] {
         let mut files = ring(8, stalling(1000 * MS), |_| 0);
         files[0][24..28].copy_from_slice(&size.to_le_bytes());
-        assert_eq!(load(&files).unwrap().those(|rank| rank.is_recorded), [1, 2, 3, 4, 5, 6, 7]);
+        assert_eq!(
+            load(&files).unwrap().those(|rank| rank.is_recorded),
+            [1, 2, 3, 4, 5, 6, 7]
+        );
         assert_eq!(report(&files)["culprits"][0]["rank"], 5);
         assert_eq!(load(&files[..1]).is_some(), size < 1000);
     }
@@ -135,7 +215,14 @@ fn no_damage_stops_a_report_or_a_replay() {
         let (mut dice, mut files) = (Rng::with_seed(seed), ring(6, stalling(50 * MS), |_| 0));
         for _ in 0..dice.usize(1..12) {
             let file = &mut files[dice.usize(..6)];
-            let (at, byte) = (dice.usize(..file.len()), if dice.bool() { dice.u8(..12) } else { dice.u8(..) });
+            let (at, byte) = (
+                dice.usize(..file.len()),
+                if dice.bool() {
+                    dice.u8(..12)
+                } else {
+                    dice.u8(..)
+                },
+            );
             match dice.u8(..6) {
                 0 => file[at..].fill(0),
                 1 | 2 => file[at / 48 * 48 + dice.usize(..4)] = byte % 12,
@@ -145,10 +232,16 @@ fn no_damage_stops_a_report_or_a_replay() {
         let Some(trace) = load(&files) else { continue };
         let report = Report::of(&trace);
         assert!(
-            !report.text().contains("NaN") && serde_json::from_str::<Value>(&report.perfetto()).is_ok(),
+            !report.text().contains("NaN")
+                && serde_json::from_str::<Value>(&report.perfetto()).is_ok(),
             "seed {seed}"
         );
         assert!(seed % 50 > 0 || !report.html().contains("<h5>"));
-        assert_eq!(run(Replay::of(&trace).schedule().unwrap(), &Network::default()).finish.len(), 6);
+        assert_eq!(
+            run(Replay::of(&trace).schedule().unwrap(), &Network::default())
+                .finish
+                .len(),
+            6
+        );
     }
 }

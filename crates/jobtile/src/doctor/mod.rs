@@ -50,8 +50,13 @@ pub struct Doctor {
 
 /// Where a site may have a folder that all its nodes see, the configured one first.
 fn candidates(cluster: &Cluster) -> Vec<Option<String>> {
-    let named = ["SCRATCH", "WORK", "HOME"].into_iter().filter_map(|name| System.variable(name)).map(PathBuf::from);
-    let folders = named.chain(files::absolute(".")).filter(|folder| cluster.0.ssh.is_none() && folder.is_dir());
+    let named = ["SCRATCH", "WORK", "HOME"]
+        .into_iter()
+        .filter_map(|name| System.variable(name))
+        .map(PathBuf::from);
+    let folders = named
+        .chain(files::absolute("."))
+        .filter(|folder| cluster.0.ssh.is_none() && folder.is_dir());
     let mut all = vec![cluster.0.shared_directory.clone()];
     for folder in folders.filter_map(|folder| Some(folder.join(".jobtile").to_str()?.to_owned())) {
         all.extend((!all.contains(&Some(folder.clone()))).then_some(Some(folder)));
@@ -62,9 +67,12 @@ fn candidates(cluster: &Cluster) -> Vec<Option<String>> {
 impl Doctor {
     /// Submits a probe of two ranks by each way of starting them, and gives each up after `patience`, a time such as `5m`.
     pub fn examine(cluster: &Cluster, patience: &str, tell: Tell<'_>) -> Result<Self> {
-        let Seconds(patience) = patience
-            .parse()
-            .map_err(|mistake: jobtile_core::diagnostic::Mistake| Error::bad_input(mistake.about("--wait")))?;
+        let Seconds(patience) =
+            patience
+                .parse()
+                .map_err(|mistake: jobtile_core::diagnostic::Mistake| {
+                    Error::bad_input(mistake.about("--wait"))
+                })?;
         let patience = Duration::from_secs(patience);
         let (mut doctor, store) = (Self::default(), Store::open()?);
         if !doctor.scheduler(cluster) {
@@ -80,20 +88,34 @@ impl Doctor {
             } else {
                 store.shared(&site.0)?.display().to_string()
             };
-            let outcome = Probe { cluster: &site, store: &store, route: Route::Usual }.run(patience, tell);
+            let outcome = Probe {
+                cluster: &site,
+                store: &store,
+                route: Route::Usual,
+            }
+            .run(patience, tell);
             if let Outcome::NeverStarted = outcome {
                 unseen.push(place);
                 continue;
             }
             if let Outcome::Ran(_) = outcome {
-                let others =
-                    if unseen.is_empty() { String::new() } else { format!(", but not {}", unseen.join(" or ")) };
+                let others = if unseen.is_empty() {
+                    String::new()
+                } else {
+                    format!(", but not {}", unseen.join(" or "))
+                };
                 doctor.add(
                     "shared folder",
-                    if unseen.is_empty() { Verdict::Ok } else { Verdict::Warning },
+                    if unseen.is_empty() {
+                        Verdict::Ok
+                    } else {
+                        Verdict::Warning
+                    },
                     format!("the nodes see {place}{others}"),
                 );
-                doctor.settings = doctor.settings.with_some("shared_directory", folder.filter(|_| !unseen.is_empty()));
+                doctor.settings = doctor
+                    .settings
+                    .with_some("shared_directory", folder.filter(|_| !unseen.is_empty()));
             }
             let has_run = matches!(outcome, Outcome::Ran(_));
             doctor.conclude(outcome);
@@ -119,16 +141,35 @@ impl Doctor {
 
     /// Returns whether there is one to submit to.
     fn scheduler(&mut self, Cluster(cluster): &Cluster) -> bool {
-        let nodes =
-            format!("{} of {}", count(cluster.hosts().len(), "node"), count(cluster.kinds().len() as u64, "kind"));
-        let version = cluster.scheduler_version.as_ref().map_or(String::new(), |version| format!(" {version}"));
+        let nodes = format!(
+            "{} of {}",
+            count(cluster.hosts().len(), "node"),
+            count(cluster.kinds().len() as u64, "kind")
+        );
+        let version = cluster
+            .scheduler_version
+            .as_ref()
+            .map_or(String::new(), |version| format!(" {version}"));
         let (status, note) = match cluster.scheduler {
-            None => (Verdict::Failed, "the cluster file names none; add `scheduler`".into()),
-            Some(SchedulerName::Local) => (Verdict::Ok, "none is used, so jobs run on this machine".into()),
-            Some(name) if cluster.down.is_empty() => (Verdict::Ok, format!("{}{version}, with {nodes}", name.title())),
+            None => (
+                Verdict::Failed,
+                "the cluster file names none; add `scheduler`".into(),
+            ),
+            Some(SchedulerName::Local) => (
+                Verdict::Ok,
+                "none is used, so jobs run on this machine".into(),
+            ),
+            Some(name) if cluster.down.is_empty() => (
+                Verdict::Ok,
+                format!("{}{version}, with {nodes}", name.title()),
+            ),
             Some(name) => (
                 Verdict::Warning,
-                format!("{}{version}, with {nodes}; {} cannot be used now", name.title(), cluster.down),
+                format!(
+                    "{}{version}, with {nodes}; {} cannot be used now",
+                    name.title(),
+                    cluster.down
+                ),
             ),
         };
         self.add("scheduler", status, note);
@@ -155,8 +196,17 @@ impl Doctor {
     }
 
     /// A site's jobs take these too: by naming them, in standalone scripts, or where no MPI's launcher is found.
-    fn other_routes(&mut self, site: &Cluster, store: &Store, has_mpi: bool, patience: Duration, tell: Tell<'_>) {
-        let Some(scheduler) = site.0.scheduler.and_then(scheduler::named) else { return };
+    fn other_routes(
+        &mut self,
+        site: &Cluster,
+        store: &Store,
+        has_mpi: bool,
+        patience: Duration,
+        tell: Tell<'_>,
+    ) {
+        let Some(scheduler) = site.0.scheduler.and_then(scheduler::named) else {
+            return;
+        };
         let mut routes = Vec::new();
         if let Some(own) = scheduler.own_launcher() {
             routes.push((own.key(), Route::Own(own)));
@@ -166,14 +216,23 @@ impl Doctor {
             routes.push(("plain copies", Route::Copies));
         }
         for (name, route) in routes {
-            match (Probe { cluster: site, store, route }).run(patience, tell) {
-                Outcome::Ran(Ran { strayed: Some(why), .. }) | Outcome::Failed(why) => {
-                    self.add(name, Verdict::Failed, why)
-                }
+            match (Probe {
+                cluster: site,
+                store,
+                route,
+            })
+            .run(patience, tell)
+            {
+                Outcome::Ran(Ran {
+                    strayed: Some(why), ..
+                })
+                | Outcome::Failed(why) => self.add(name, Verdict::Failed, why),
                 Outcome::Ran(ran) => self.add(name, Verdict::Ok, ran.to_string()),
-                Outcome::NeverStarted => {
-                    self.add(name, Verdict::Failed, "its probe was given hosts, but never started".into())
-                }
+                Outcome::NeverStarted => self.add(
+                    name,
+                    Verdict::Failed,
+                    "its probe was given hosts, but never started".into(),
+                ),
             }
         }
     }
@@ -186,7 +245,11 @@ impl Doctor {
         };
         self.add("probe", Verdict::Ok, ran.to_string());
         match ran.strayed {
-            None => self.add("binding", Verdict::Ok, "each rank had the CPUs of its plan".into()),
+            None => self.add(
+                "binding",
+                Verdict::Ok,
+                "each rank had the CPUs of its plan".into(),
+            ),
             Some(why) => self.add("binding", Verdict::Failed, why),
         }
         match ran.unlike.is_empty() {
@@ -197,12 +260,17 @@ impl Doctor {
 
     /// Whether no check failed.
     pub fn passed(&self) -> bool {
-        self.findings.iter().all(|finding| finding.status != Verdict::Failed)
+        self.findings
+            .iter()
+            .all(|finding| finding.status != Verdict::Failed)
     }
 
     /// As `--format json` prints it.
     pub fn json(&self) -> String {
-        format!("{:#}\n", serde_json::json!({"format": FORMAT, "checks": self.findings, "cluster_file": self.settings}))
+        format!(
+            "{:#}\n",
+            serde_json::json!({"format": FORMAT, "checks": self.findings, "cluster_file": self.settings})
+        )
     }
 }
 
@@ -211,12 +279,20 @@ impl fmt::Display for Doctor {
         let rows: Vec<_> = self
             .findings
             .iter()
-            .map(|one| vec![one.name.into(), format!("{:?}", one.status).to_lowercase(), one_line(&one.note)])
+            .map(|one| {
+                vec![
+                    one.name.into(),
+                    format!("{:?}", one.status).to_lowercase(),
+                    one_line(&one.note),
+                ]
+            })
             .collect();
         writeln!(f, "{}", view::table("", &rows))?;
         let file = configuration::folders()
             .first()
-            .map_or("the cluster file".into(), |folder| folder.join("cluster.toml").display().to_string());
+            .map_or("the cluster file".into(), |folder| {
+                folder.join("cluster.toml").display().to_string()
+            });
         match (self.settings.is_empty(), self.passed()) {
             (false, _) => write!(f, "Put this in {file}:\n\n{}", toml::write(&self.settings)),
             (true, true) => writeln!(f, "Jobs run here with nothing added to {file}."),

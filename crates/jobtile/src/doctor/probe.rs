@@ -51,8 +51,17 @@ pub struct Ran {
 
 impl fmt::Display for Ran {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let world = if self.is_mpi { " in one MPI world" } else { ", with no MPI program" };
-        write!(f, "{} ran on {}{world}", count(self.ranks as u64, "rank"), self.hosts)
+        let world = if self.is_mpi {
+            " in one MPI world"
+        } else {
+            ", with no MPI program"
+        };
+        write!(
+            f,
+            "{} ran on {}{world}",
+            count(self.ranks as u64, "rank"),
+            self.hosts
+        )
     }
 }
 
@@ -65,10 +74,15 @@ pub enum Outcome {
 
 /// What `probe.c` prints, for a site with no MPI.
 pub fn report_mask() -> Result<i32> {
-    let [rank, size] = ["JOBTILE_RANK", "JOBTILE_SIZE"].map(|name| System.variable(name).unwrap_or_default());
-    writeln!(std::io::stdout(), "probe {rank} {size} {}", machine::inherited_cpus()?)
-        .doing(|| "write".into())
-        .map(|()| 0)
+    let [rank, size] =
+        ["JOBTILE_RANK", "JOBTILE_SIZE"].map(|name| System.variable(name).unwrap_or_default());
+    writeln!(
+        std::io::stdout(),
+        "probe {rank} {size} {}",
+        machine::inherited_cpus()?
+    )
+    .doing(|| "write".into())
+    .map(|()| 0)
 }
 
 impl Probe<'_> {
@@ -82,26 +96,41 @@ impl Probe<'_> {
             ..CommandLine::new(["mpicc", "-std=gnu99", "-o", "probe", "probe.c"])
         };
         System.run(&line).ok().filter(|reply| reply.succeeded)?;
-        folder.join("probe").to_str().map(jobtile_core::job::Template::escape)
+        folder
+            .join("probe")
+            .to_str()
+            .map(jobtile_core::job::Template::escape)
     }
 
     /// On two hosts if the site can be asked for that, and else on one.
     fn submit(&self, folder: Option<&Path>) -> Result<(String, bool)> {
         let program = folder.and_then(|folder| self.build(folder));
-        let directory =
-            folder.map_or("/".into(), |folder| jobtile_core::job::Template::escape(&folder.to_string_lossy()));
-        let table = Table::default().with("name", "jobtile-probe").with("walltime", "2m").with("directory", directory);
+        let directory = folder.map_or("/".into(), |folder| {
+            jobtile_core::job::Template::escape(&folder.to_string_lossy())
+        });
+        let table = Table::default()
+            .with("name", "jobtile-probe")
+            .with("walltime", "2m")
+            .with("directory", directory);
         let table = match &program {
             Some(program) => table.with("command", vec![program.as_str()]),
             None => table.with("script", "jobtile run -- jobtile __probe"),
         };
         let table = match self.route {
             Route::Own(launcher) => table.with("launcher", launcher.key()),
-            Route::Usual if self.cluster.0.ssh.is_none() && (program.is_some() || mpi::on_path().is_some()) => table,
+            Route::Usual
+                if self.cluster.0.ssh.is_none()
+                    && (program.is_some() || mpi::on_path().is_some()) =>
+            {
+                table
+            }
             Route::Usual | Route::Copies => table.with("launcher", "direct"),
         };
         let sizes = [
-            table.clone().with("processes", 2u32).with("processes_per_node", 1u32),
+            table
+                .clone()
+                .with("processes", 2u32)
+                .with("processes_per_node", 1u32),
             table.clone().with("processes", 2u32),
             table,
         ];
@@ -114,8 +143,15 @@ impl Probe<'_> {
                 &|_| {},
             )
         });
-        let is_fit = |job: &Result<Job>| job.as_ref().is_ok_and(|job| self.store.dry_run(job, &|_| {}).is_ok());
-        let job = jobs.iter().find(|job| is_fit(job)).unwrap_or(&jobs[2]).clone()?;
+        let is_fit = |job: &Result<Job>| {
+            job.as_ref()
+                .is_ok_and(|job| self.store.dry_run(job, &|_| {}).is_ok())
+        };
+        let job = jobs
+            .iter()
+            .find(|job| is_fit(job))
+            .unwrap_or(&jobs[2])
+            .clone()?;
         Ok((self.store.submit(&job, &|_| {})?, program.is_some()))
     }
 
@@ -124,14 +160,16 @@ impl Probe<'_> {
         let (start, mut told) = (Instant::now(), None);
         loop {
             let status = self.store.status(&[id.into()], &|_| {})?[0].clone();
-            if status.state.has_ended() || status.state == State::Held || start.elapsed() > patience {
+            if status.state.has_ended() || status.state == State::Held || start.elapsed() > patience
+            {
                 say(tell, [Diagnostic::progress("", None)]);
                 return Ok(status);
             }
             say(
                 tell,
-                (told.replace(status.state) != Some(status.state))
-                    .then(|| Diagnostic::progress(format!("the probe {id} is {}", status.state), None)),
+                (told.replace(status.state) != Some(status.state)).then(|| {
+                    Diagnostic::progress(format!("the probe {id} is {}", status.state), None)
+                }),
             );
             std::thread::sleep(PAUSE.max(start.elapsed() / 10));
         }
@@ -139,8 +177,12 @@ impl Probe<'_> {
 
     fn compare(&self, id: &str, is_mpi: bool) -> Result<Ran> {
         let (plan, mut output) = (self.store.plan(id)?, Vec::new());
-        self.store.logs(id, false, &mut output, &mut std::io::sink())?;
-        let (output, ranks) = (String::from_utf8_lossy(&output), plan.ranks().collect::<Vec<_>>());
+        self.store
+            .logs(id, false, &mut output, &mut std::io::sink())?;
+        let (output, ranks) = (
+            String::from_utf8_lossy(&output),
+            plan.ranks().collect::<Vec<_>>(),
+        );
         let strayed = ranks.iter().find_map(|rank| {
             let said = output.lines().find_map(|line| {
                 line.strip_prefix(&format!("probe {} {} ", rank.rank, ranks.len()))?.parse::<IdSet>().ok()
@@ -160,15 +202,33 @@ impl Probe<'_> {
         let mut unlike = HostList::default();
         for run in &plan.model.runs {
             let differs = |host: &String| {
-                self.cluster.0.nodes_of(host).is_some_and(|nodes| nodes.kind.topology.cores() != run.machine.cores())
+                self.cluster
+                    .0
+                    .nodes_of(host)
+                    .is_some_and(|nodes| nodes.kind.topology.cores() != run.machine.cores())
             };
-            run.hosts.iter().filter(differs).for_each(|host| unlike.push(&host));
+            run.hosts
+                .iter()
+                .filter(differs)
+                .for_each(|host| unlike.push(&host));
         }
-        Ok(Ran { ranks: ranks.len(), hosts: plan.model.hosts(), is_mpi, strayed, unlike })
+        Ok(Ran {
+            ranks: ranks.len(),
+            hosts: plan.model.hosts(),
+            is_mpi,
+            strayed,
+            unlike,
+        })
     }
 
     fn attempt(&self, patience: Duration, tell: Tell<'_>) -> Result<Outcome> {
-        let shared = self.cluster.0.ssh.is_none().then(|| self.store.make_shared(&self.cluster.0)).transpose()?;
+        let shared = self
+            .cluster
+            .0
+            .ssh
+            .is_none()
+            .then(|| self.store.make_shared(&self.cluster.0))
+            .transpose()?;
         let made = |shared: &Path| {
             files::make_folder(shared).and_then(|()| {
                 tempfile::Builder::new()
@@ -181,7 +241,8 @@ impl Probe<'_> {
         let (id, is_mpi) = self.submit(folder.as_ref().map(tempfile::TempDir::path))?;
         let status = self.await_end(&id, patience, tell)?;
         let (has_started, reason) = (
-            self.store.logs(&id, false, &mut std::io::sink(), &mut std::io::sink())?,
+            self.store
+                .logs(&id, false, &mut std::io::sink(), &mut std::io::sink())?,
             status.reason.unwrap_or_default(),
         );
         if !status.state.has_ended() {
@@ -196,19 +257,21 @@ impl Probe<'_> {
                 Outcome::Ran(ran)
             }
             State::Failed | State::Lost | State::Held if !has_started => Outcome::NeverStarted,
-            state if state.has_ended() => {
-                Outcome::Failed(format!("{id} is {state}: {reason}; see `jobtile logs {id}`"))
-            }
-            state => {
-                Outcome::Failed(format!("it was still {state} ({reason}), and is cancelled; --wait gives it longer"))
-            }
+            state if state.has_ended() => Outcome::Failed(format!(
+                "{id} is {state}: {reason}; see `jobtile logs {id}`"
+            )),
+            state => Outcome::Failed(format!(
+                "it was still {state} ({reason}), and is cancelled; --wait gives it longer"
+            )),
         })
     }
 
     pub fn run(&self, patience: Duration, tell: Tell<'_>) -> Outcome {
         let worded = |error: Error| {
-            let each =
-                error.messages().iter().flat_map(|one| std::iter::once(one.text).chain(one.notes).chain(one.hints));
+            let each = error
+                .messages()
+                .iter()
+                .flat_map(|one| std::iter::once(one.text).chain(one.notes).chain(one.hints));
             Outcome::Failed(each.collect::<Vec<_>>().join("; "))
         };
         self.attempt(patience, tell).unwrap_or_else(worded)

@@ -43,7 +43,12 @@ impl Entry {
             kind if kind.is_symlink() => Content::Link(fs::read_link(whole)?.into()),
             _ => return Ok(None),
         };
-        Ok(Some(Self { path: path.into(), modified: about.modified()?, mode: about.mode() & 0o777, content }))
+        Ok(Some(Self {
+            path: path.into(),
+            modified: about.modified()?,
+            mode: about.mode() & 0o777,
+            content,
+        }))
     }
 
     pub fn path(&self) -> &Path {
@@ -55,70 +60,122 @@ impl Entry {
     }
 
     pub fn bytes(&self) -> u64 {
-        if let Content::File { bytes } = self.content { bytes } else { 0 }
+        if let Content::File { bytes } = self.content {
+            bytes
+        } else {
+            0
+        }
     }
 }
 
 /// A file, or a folder and all in it, under the path `name`.
 pub fn entries(root: &Path, name: &Path) -> io::Result<Vec<Entry>> {
-    let each = walk(root)?.into_iter().map(|(part, about)| Entry::new(&below(root, &part), below(name, &part), &about));
+    let each = walk(root)?
+        .into_iter()
+        .map(|(part, about)| Entry::new(&below(root, &part), below(name, &part), &about));
     each.filter_map(io::Result::transpose).collect()
 }
 
 /// The files' bytes, one after another. `sent` is told of each lot.
-pub fn write_contents(root: &Path, entries: &[Entry], out: &mut dyn Write, sent: &dyn Fn(u64)) -> io::Result<()> {
-    entries.iter().filter(|entry| entry.bytes() > 0).try_for_each(|entry| {
-        let path = below(root, entry.path());
-        let file =
-            File::open(&path).map_err(|error| io::Error::new(error.kind(), format!("{}: {error}", path.display())))?;
-        let mut rest = file.take(entry.bytes());
-        while let lot @ 1.. = io::copy(&mut (&mut rest).take(MIB), out)? {
-            sent(lot);
-        }
-        (rest.limit() == 0).then_some(()).ok_or_else(|| io::Error::other(format!("{} has changed", path.display())))
-    })
+pub fn write_contents(
+    root: &Path,
+    entries: &[Entry],
+    out: &mut dyn Write,
+    sent: &dyn Fn(u64),
+) -> io::Result<()> {
+    entries
+        .iter()
+        .filter(|entry| entry.bytes() > 0)
+        .try_for_each(|entry| {
+            let path = below(root, entry.path());
+            let file = File::open(&path).map_err(|error| {
+                io::Error::new(error.kind(), format!("{}: {error}", path.display()))
+            })?;
+            let mut rest = file.take(entry.bytes());
+            while let lot @ 1.. = io::copy(&mut (&mut rest).take(MIB), out)? {
+                sent(lot);
+            }
+            (rest.limit() == 0)
+                .then_some(())
+                .ok_or_else(|| io::Error::other(format!("{} has changed", path.display())))
+        })
 }
 
 /// Links come last, so that nothing is written through one.
 pub fn unpack(root: &Path, entries: &[Entry], input: &mut dyn Read) -> io::Result<()> {
-    let (links, others): (Vec<&Entry>, Vec<&Entry>) =
-        entries.iter().partition(|entry| matches!(entry.content, Content::Link(_)));
+    let (links, others): (Vec<&Entry>, Vec<&Entry>) = entries
+        .iter()
+        .partition(|entry| matches!(entry.content, Content::Link(_)));
     others.into_iter().chain(links).try_for_each(|entry| {
         let path = below(root, entry.path());
-        if entry.path().ancestors().skip(1).any(|part| !part.as_os_str().is_empty() && root.join(part).is_symlink())
+        if entry
+            .path()
+            .ancestors()
+            .skip(1)
+            .any(|part| !part.as_os_str().is_empty() && root.join(part).is_symlink())
             && matches!(entry.content, Content::Link(_))
         {
-            return Err(io::Error::other(format!("{} lies behind a link", path.display())));
+            return Err(io::Error::other(format!(
+                "{} lies behind a link",
+                path.display()
+            )));
         }
-        path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| place(entry, &path, input))
+        path.parent()
+            .map_or(Ok(()), fs::create_dir_all)
+            .and_then(|()| place(entry, &path, input))
     })
 }
 
 /// Sends the entries below `root` into the far side's `folder`.
-pub fn upload(root: &Path, entries: &[Entry], folder: &Path, link: &Link, tell: Tell<'_>) -> Result<()> {
-    let (watch, sent) = (Watch::new(format!("copying to {}", link.host), None, tell), AtomicU64::new(0));
-    watch.total.set(Some(entries.iter().map(Entry::bytes).sum()));
-    let payload =
-        |out: &mut dyn Write| write_contents(root, entries, out, &|lot| _ = sent.fetch_add(lot, Ordering::Relaxed));
+pub fn upload(
+    root: &Path,
+    entries: &[Entry],
+    folder: &Path,
+    link: &Link,
+    tell: Tell<'_>,
+) -> Result<()> {
+    let (watch, sent) = (
+        Watch::new(format!("copying to {}", link.host), None, tell),
+        AtomicU64::new(0),
+    );
+    watch
+        .total
+        .set(Some(entries.iter().map(Entry::bytes).sum()));
+    let payload = |out: &mut dyn Write| {
+        write_contents(root, entries, out, &|lot| {
+            _ = sent.fetch_add(lot, Ordering::Relaxed)
+        })
+    };
     let attempt = || {
         sent.store(0, Ordering::Relaxed);
         std::thread::scope(|scope| {
             let sending = scope.spawn(|| {
-                link.send(&Call::Receive(folder.into(), entries.into()), &payload).map_err(|error| error.summary())
+                link.send(&Call::Receive(folder.into(), entries.into()), &payload)
+                    .map_err(|error| error.summary())
             });
             while !sending.is_finished() {
                 watch.tick(|| Some(sent.load(Ordering::Relaxed)))?;
                 std::thread::sleep(Duration::from_millis(10));
             }
-            let failed =
-                |why: String| if why.contains("connection") { Fault::Passing(why) } else { Fault::Lasting(why) };
-            sending.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).map_err(failed)
+            let failed = |why: String| {
+                if why.contains("connection") {
+                    Fault::Passing(why)
+                } else {
+                    Fault::Lasting(why)
+                }
+            };
+            sending
+                .join()
+                .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+                .map_err(failed)
         })
     };
     if entries.is_empty() {
         Ok(())
     } else {
-        watch.with_retries(attempt).map_err(|fault| Error::system(Diagnostic::error(fault.to_string())))
+        watch
+            .with_retries(attempt)
+            .map_err(|fault| Error::system(Diagnostic::error(fault.to_string())))
     }
 }
 
@@ -135,7 +192,8 @@ fn place(entry: &Entry, path: &Path, input: &mut dyn Read) -> io::Result<()> {
             if io::copy(&mut input.take(*bytes), &mut file)? < *bytes {
                 return Err(io::ErrorKind::UnexpectedEof.into());
             }
-            file.as_file().set_permissions(fs::Permissions::from_mode(entry.mode))?;
+            file.as_file()
+                .set_permissions(fs::Permissions::from_mode(entry.mode))?;
             file.as_file().set_modified(entry.modified)?;
             Ok(file.into_temp_path().persist(path)?)
         }

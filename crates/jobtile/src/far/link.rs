@@ -56,8 +56,13 @@ pub struct Streams<'a> {
 /// A folder that only this user can enter, with a path short enough for a socket.
 fn socket_folder() -> Option<PathBuf> {
     let user = rustix::process::getuid().as_raw();
-    let base = System.variable("XDG_RUNTIME_DIR").filter(|base| base.len() < 30 && !base.contains(['%', ' ']));
-    let folder = PathBuf::from(format!("{}/jobtile-{user}", base.as_deref().unwrap_or("/tmp")));
+    let base = System
+        .variable("XDG_RUNTIME_DIR")
+        .filter(|base| base.len() < 30 && !base.contains(['%', ' ']));
+    let folder = PathBuf::from(format!(
+        "{}/jobtile-{user}",
+        base.as_deref().unwrap_or("/tmp")
+    ));
     let _ = std::fs::DirBuilder::new().mode(0o700).create(&folder);
     folder
         .symlink_metadata()
@@ -74,12 +79,18 @@ enum Silence {
 
 impl Link {
     pub fn new(host: &str, store: String) -> Self {
-        Self { host: host.into(), store }
+        Self {
+            host: host.into(),
+            store,
+        }
     }
 
     /// Options on the command line beat the user's configuration, so only those that it leaves out are given.
     fn ssh(&self, script: &str) -> Command {
-        let configured = System.ask(&["ssh", "-G", "--", &self.host]).map(|reply| reply.stdout).unwrap_or_default();
+        let configured = System
+            .ask(&["ssh", "-G", "--", &self.host])
+            .map(|reply| reply.stdout)
+            .unwrap_or_default();
         let has = |start: &str| configured.lines().any(|line| line.starts_with(start));
         let mut options = vec!["RemoteCommand=none".to_owned()];
         if let Some(folder) = socket_folder().filter(|_| !has("controlpath ")) {
@@ -89,14 +100,16 @@ impl Link {
                 format!("ControlPath={}/%C", folder.display()),
             ]);
         }
-        options.extend(has("connecttimeout none").then(|| format!("ConnectTimeout={}", patience().as_secs().max(1))));
+        options.extend(
+            has("connecttimeout none")
+                .then(|| format!("ConnectTimeout={}", patience().as_secs().max(1))),
+        );
         options.extend(has("serveraliveinterval 0").then(|| "ServerAliveInterval=15".into()));
         let mut command = Command::new("ssh");
-        command.arg("-T").args(options.iter().flat_map(|option| ["-o", option])).args([
-            "--",
-            &self.host,
-            &in_bash(script),
-        ]);
+        command
+            .arg("-T")
+            .args(options.iter().flat_map(|option| ["-o", option]))
+            .args(["--", &self.host, &in_bash(script)]);
         command
     }
 
@@ -105,7 +118,11 @@ impl Link {
         let _ = stderr.rewind().and_then(|()| stderr.read_to_end(&mut said));
         let said = String::from_utf8_lossy(&said);
         let error = Diagnostic::error(format!("{what} {}", self.host));
-        if said.trim().is_empty() { error } else { error.note(format!("ssh said: {}", said.trim())) }
+        if said.trim().is_empty() {
+            error
+        } else {
+            error.note(format!("ssh said: {}", said.trim()))
+        }
     }
 
     /// Runs a script there, with `feed` writing its input while `read` reads its output.
@@ -118,9 +135,12 @@ impl Link {
         let stderr = tempfile::tempfile().doing(|| "make a temporary file".into())?;
         let mut ssh = self.ssh(script);
         let entry = crate::system::transcript::begin_command(&ssh);
-        let child = stderr
-            .try_clone()
-            .and_then(|stderr| ssh.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(stderr).spawn());
+        let child = stderr.try_clone().and_then(|stderr| {
+            ssh.stdin(Stdio::piped())
+                .stdout(Stdio::piped())
+                .stderr(stderr)
+                .spawn()
+        });
         let mut child = child.doing(|| "run `ssh`".into())?;
         let (mut input, output) = child
             .stdin
@@ -146,10 +166,18 @@ impl Link {
     }
 
     fn install(&self, machine: &str, path: &str, bytes: &[u8]) -> Result<()> {
-        let own = format!("Linux {}", rustix::system::uname().machine().to_string_lossy());
+        let own = format!(
+            "Linux {}",
+            rustix::system::uname().machine().to_string_lossy()
+        );
         if machine != own {
-            let error = Diagnostic::error(format!("{} is {machine}, and this jobtile is for {own}", self.host));
-            return Err(Error::system(error.hint("log in, and use a jobtile that is built for it")));
+            let error = Diagnostic::error(format!(
+                "{} is {machine}, and this jobtile is for {own}",
+                self.host
+            ));
+            return Err(Error::system(
+                error.hint("log in, and use a jobtile that is built for it"),
+            ));
         }
         let script = format!(
             "p=\"{path}\"; (umask 077; mkdir -p \"${{p%/*}}\") && head -c {size} >\"$p.$$\" && test $(wc -c <\"$p.$$\") = {size} && chmod 755 \"$p.$$\" \
@@ -157,27 +185,64 @@ impl Link {
             size = bytes.len()
         );
         let read = |output: &mut dyn BufRead| {
-            output.split(b'\n').map_while(io::Result::ok).any(|line| line == GREETING.as_bytes())
+            output
+                .split(b'\n')
+                .map_while(io::Result::ok)
+                .any(|line| line == GREETING.as_bytes())
         };
         let (is_there, stderr) = self.exchange(&script, |input| input.write_all(bytes), read)?;
         let hint = "if it lacks room, set JOBTILE_HOME there; if it lacks a library, use the static build of jobtile";
-        is_there.then_some(()).ok_or_else(|| Error::system(self.failure("cannot put jobtile on", stderr).hint(hint)))
+        is_there
+            .then_some(())
+            .ok_or_else(|| Error::system(self.failure("cannot put jobtile on", stderr).hint(hint)))
     }
 
     pub fn call<T: DeserializeOwned>(&self, call: &Call, tell: Tell<'_>) -> Outcome<T> {
-        self.stream(call, Streams { payload: &|_| Ok(()), logs: None }, tell)
+        self.stream(
+            call,
+            Streams {
+                payload: &|_| Ok(()),
+                logs: None,
+            },
+            tell,
+        )
     }
 
-    pub fn send(&self, call: &Call, payload: &(dyn Fn(&mut dyn Write) -> io::Result<()> + Sync)) -> Result<()> {
-        self.stream(call, Streams { payload, logs: None }, &|_| {}).result()
+    pub fn send(
+        &self,
+        call: &Call,
+        payload: &(dyn Fn(&mut dyn Write) -> io::Result<()> + Sync),
+    ) -> Result<()> {
+        self.stream(
+            call,
+            Streams {
+                payload,
+                logs: None,
+            },
+            &|_| {},
+        )
+        .result()
     }
 
     /// A reader that has closed its end of the logs is no error.
     pub fn logs(&self, call: &Call, [stdout, stderr]: [&mut dyn Write; 2]) -> Result<bool> {
-        self.stream(call, Streams { payload: &|_| Ok(()), logs: Some([stdout, stderr]) }, &|_| {}).result()
+        self.stream(
+            call,
+            Streams {
+                payload: &|_| Ok(()),
+                logs: Some([stdout, stderr]),
+            },
+            &|_| {},
+        )
+        .result()
     }
 
-    fn stream<T: DeserializeOwned>(&self, call: &Call, mut streams: Streams<'_>, tell: Tell<'_>) -> Outcome<T> {
+    fn stream<T: DeserializeOwned>(
+        &self,
+        call: &Call,
+        mut streams: Streams<'_>,
+        tell: Tell<'_>,
+    ) -> Outcome<T> {
         let mut attempt = |may_install: bool| -> Result<Option<Outcome<T>>> {
             let (bytes, hash) = own_bytes()?;
             let path = format!("{FAR_HOME}/bin/{hash}/jobtile");
@@ -186,11 +251,18 @@ impl Link {
                  && exec \"$p\" __serve {}; echo; echo {MISSING} $(uname -sm)",
                 self.store
             );
-            let (payload, line) =
-                (streams.payload, serde_json::to_string(call).doing(|| "encode a call".into())? + "\n");
-            let feed = |input: &mut ChildStdin| input.write_all(line.as_bytes()).and_then(|()| payload(input));
-            let (answer, stderr) =
-                self.exchange(&script, feed, |output| read_answer(output, &mut streams.logs, tell))?;
+            let (payload, line) = (
+                streams.payload,
+                serde_json::to_string(call).doing(|| "encode a call".into())? + "\n",
+            );
+            let feed = |input: &mut ChildStdin| {
+                input
+                    .write_all(line.as_bytes())
+                    .and_then(|()| payload(input))
+            };
+            let (answer, stderr) = self.exchange(&script, feed, |output| {
+                read_answer(output, &mut streams.logs, tell)
+            })?;
             Ok(Some(match answer {
                 Ok(outcome) => outcome,
                 Err(Silence::Missing { machine }) if may_install => {
@@ -198,19 +270,30 @@ impl Link {
                 }
                 Err(Silence::Missing { .. } | Silence::BeforeGreeting) => {
                     let hint = format!("`ssh {}` must log in, and find bash there", self.host);
-                    Outcome::Failed(Error::system(self.failure("cannot reach", stderr).hint(hint)))
+                    Outcome::Failed(Error::system(
+                        self.failure("cannot reach", stderr).hint(hint),
+                    ))
                 }
                 Err(Silence::AfterGreeting(error)) => {
                     let failure = self.failure("the connection was lost to", stderr);
                     Outcome::Unsure(Error::system(
-                        error.iter().fold(failure, |failure, error| failure.note(cause(error))),
+                        error
+                            .iter()
+                            .fold(failure, |failure, error| failure.note(cause(error))),
                     ))
                 }
             }))
         };
-        let outcome = attempt(true).transpose().or_else(|| attempt(false).transpose());
+        let outcome = attempt(true)
+            .transpose()
+            .or_else(|| attempt(false).transpose());
         outcome
-            .unwrap_or_else(|| Err(Error::system(Diagnostic::error(format!("cannot reach {}", self.host)))))
+            .unwrap_or_else(|| {
+                Err(Error::system(Diagnostic::error(format!(
+                    "cannot reach {}",
+                    self.host
+                ))))
+            })
             .unwrap_or_else(Outcome::Failed)
     }
 }
@@ -232,29 +315,46 @@ fn read_answer<T: DeserializeOwned>(
         match next_line(output).ok_or(Silence::BeforeGreeting)? {
             line if line == GREETING => break,
             ref line if let Some(machine) = line.strip_prefix(MISSING) => {
-                return Err(Silence::Missing { machine: machine.trim().into() });
+                return Err(Silence::Missing {
+                    machine: machine.trim().into(),
+                });
             }
             _ => {}
         }
     }
     let garbled = |error: serde_json::Error| Silence::AfterGreeting(Some(error.into()));
     loop {
-        match serde_json::from_str(&next_line(output).ok_or(Silence::AfterGreeting(None))?).map_err(garbled)? {
+        match serde_json::from_str(&next_line(output).ok_or(Silence::AfterGreeting(None))?)
+            .map_err(garbled)?
+        {
             Frame::Said(messages) => say(tell, messages),
             Frame::Output { is_stdout, bytes } => {
-                let out = &mut logs.as_mut().ok_or(Silence::AfterGreeting(None))?[usize::from(!is_stdout)];
+                let out = &mut logs.as_mut().ok_or(Silence::AfterGreeting(None))?
+                    [usize::from(!is_stdout)];
                 match io::copy(&mut output.take(bytes), out).and_then(|_| out.flush()) {
                     Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
-                        return serde_json::from_value(true.into()).map(Outcome::Done).map_err(garbled);
+                        return serde_json::from_value(true.into())
+                            .map(Outcome::Done)
+                            .map_err(garbled);
                     }
                     copied => copied.map_err(|error| Silence::AfterGreeting(Some(error)))?,
                 }
             }
-            Frame::Done(value) => return serde_json::from_value(value).map(Outcome::Done).map_err(garbled),
-            Frame::Failed { kind, messages, is_stored: false } => {
+            Frame::Done(value) => {
+                return serde_json::from_value(value)
+                    .map(Outcome::Done)
+                    .map_err(garbled);
+            }
+            Frame::Failed {
+                kind,
+                messages,
+                is_stored: false,
+            } => {
                 return Ok(Outcome::Failed(Error::new(kind, messages)));
             }
-            Frame::Failed { kind, messages, .. } => return Ok(Outcome::Unsure(Error::new(kind, messages))),
+            Frame::Failed { kind, messages, .. } => {
+                return Ok(Outcome::Unsure(Error::new(kind, messages)));
+            }
         }
     }
 }

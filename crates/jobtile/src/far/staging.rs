@@ -36,7 +36,9 @@ pub struct Laptop {
 
 impl Laptop {
     pub fn path(&self, written: &str) -> PathBuf {
-        let whole = written.strip_prefix("~/").map_or(self.folder.join(written), |rest| self.home.join(rest));
+        let whole = written
+            .strip_prefix("~/")
+            .map_or(self.folder.join(written), |rest| self.home.join(rest));
         whole.components().fold(PathBuf::new(), |mut path, part| {
             if part == Component::ParentDir {
                 _ = path.pop()
@@ -56,7 +58,10 @@ impl Laptop {
     }
 
     pub fn copy_of(&self, written: &str) -> PathBuf {
-        self.inbox.components().chain(self.path(written).components().skip(1)).collect()
+        self.inbox
+            .components()
+            .chain(self.path(written).components().skip(1))
+            .collect()
     }
 }
 
@@ -79,23 +84,44 @@ pub struct Staged {
 impl Staged {
     /// Nothing if it stages no file of the laptop's.
     pub fn of(job: &Job) -> Result<Option<Self>> {
-        let (model, home) = (&job.model, std::env::var_os("HOME").unwrap_or_default().into());
-        let laptop = Laptop { folder: files::absolute(".")?, home, inbox: PathBuf::new() };
-        let (mut sources, mut in_place, mut targets) = (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
-        for (one, far) in model.transfers().filter_map(|one| Some((one, one.far.as_ref()?))) {
-            for index in 1..=if far.placeholders().next().is_some() { model.members() } else { 1 } {
+        let (model, home) = (
+            &job.model,
+            std::env::var_os("HOME").unwrap_or_default().into(),
+        );
+        let laptop = Laptop {
+            folder: files::absolute(".")?,
+            home,
+            inbox: PathBuf::new(),
+        };
+        let (mut sources, mut in_place, mut targets) =
+            (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
+        for (one, far) in model
+            .transfers()
+            .filter_map(|one| Some((one, one.far.as_ref()?)))
+        {
+            for index in 1..=if far.placeholders().next().is_some() {
+                model.members()
+            } else {
+                1
+            } {
                 let is_known = |piece: &&Piece| !matches!(piece, Piece::Placeholder(name) if model.member_value(index, name).is_none());
                 let known = Template(far.0.iter().take_while(is_known).cloned().collect());
-                let (Ok(Location::Path(_)), Ok(Location::Path(start))) =
-                    (model.foreseen(far, index).parse(), model.foreseen(&known, index).parse())
-                else {
+                let (Ok(Location::Path(_)), Ok(Location::Path(start))) = (
+                    model.foreseen(far, index).parse(),
+                    model.foreseen(&known, index).parse(),
+                ) else {
                     continue;
                 };
-                let directory = model.directory.as_ref().map_or(".".into(), |folder| model.foreseen(folder, index));
+                let directory = model
+                    .directory
+                    .as_ref()
+                    .map_or(".".into(), |folder| model.foreseen(folder, index));
                 let own = Path::new(&directory).join(model.foreseen(&one.file, index));
-                let is_copied_as_it_is =
-                    one.replace.is_empty() && one.if_exists != IfExists::Append && !one.delete_after;
-                let is_in_place = own.is_relative() && laptop.path(&own.to_string_lossy()) == laptop.path(&start);
+                let is_copied_as_it_is = one.replace.is_empty()
+                    && one.if_exists != IfExists::Append
+                    && !one.delete_after;
+                let is_in_place =
+                    own.is_relative() && laptop.path(&own.to_string_lossy()) == laptop.path(&start);
                 match one.key {
                     jobtile_core::job::Key::StageOut => {
                         _ = targets.insert(laptop.path(&start).to_string_lossy().into())
@@ -110,10 +136,13 @@ impl Staged {
                     }
                     _ if known == *far => _ = sources.insert(laptop.path(&start)),
                     _ => {
-                        let error =
-                            Diagnostic::error("this file is sent with the job, so its name cannot depend on the run");
+                        let error = Diagnostic::error(
+                            "this file is sent with the job, so its name cannot depend on the run",
+                        );
                         return Err(Error::bad_input(
-                            error.at(one.span.clone()).hint("for a file on the cluster, begin with cluster:"),
+                            error
+                                .at(one.span.clone())
+                                .hint("for a file on the cluster, begin with cluster:"),
                         ));
                     }
                 }
@@ -122,32 +151,69 @@ impl Staged {
         let shared_directory = job.cluster.shared_directory.clone();
         let is_needed = !sources.is_empty() || !in_place.is_empty() || !targets.is_empty();
         let unfinished = Unfinished::default();
-        Ok(is_needed.then_some(Self { laptop, shared_directory, sources, in_place, unfinished, targets }))
+        Ok(is_needed.then_some(Self {
+            laptop,
+            shared_directory,
+            sources,
+            in_place,
+            unfinished,
+            targets,
+        }))
     }
 
     pub fn send(&self, link: &Link, tell: Tell<'_>) -> Result<Laptop> {
         let mut entries = Vec::new();
         for source in &self.sources {
             let own = archive::entries(source, source.strip_prefix("/").unwrap_or(source));
-            let missing =
-                |error| Diagnostic::error(format!("cannot stage in {}: {}", source.display(), Fault::from(error)));
+            let missing = |error| {
+                Diagnostic::error(format!(
+                    "cannot stage in {}: {}",
+                    source.display(),
+                    Fault::from(error)
+                ))
+            };
             entries.extend(own.map_err(|error| {
-                Error::bad_input(missing(error).hint("for a file on the cluster, begin with cluster:"))
+                Error::bad_input(
+                    missing(error).hint("for a file on the cluster, begin with cluster:"),
+                )
             })?);
         }
-        let inbox: PathBuf = link.call(&Call::MakeInbox(self.shared_directory.clone()), tell).result()?;
+        let inbox: PathBuf = link
+            .call(&Call::MakeInbox(self.shared_directory.clone()), tell)
+            .result()?;
         archive::upload(Path::new("/"), &entries, &inbox, link, tell)?;
-        Ok(Laptop { inbox, ..self.laptop.clone() })
+        Ok(Laptop {
+            inbox,
+            ..self.laptop.clone()
+        })
     }
 
     /// `folder` is the job's own in our store.
-    fn deliver(&self, waiting: &Waiting, folder: &Path, input: &mut dyn Read, tell: Tell<'_>) -> io::Result<Attempt> {
-        let (target, mut input) = (&waiting.parcel.target, input.take(waiting.entries.iter().map(Entry::bytes).sum()));
-        let is_plain = |path: &Path| path.components().all(|part| matches!(part, Component::Normal(_)));
-        let is_asked_for = self.targets.iter().any(|start| target.to_string_lossy().starts_with(start))
+    fn deliver(
+        &self,
+        waiting: &Waiting,
+        folder: &Path,
+        input: &mut dyn Read,
+        tell: Tell<'_>,
+    ) -> io::Result<Attempt> {
+        let (target, mut input) = (
+            &waiting.parcel.target,
+            input.take(waiting.entries.iter().map(Entry::bytes).sum()),
+        );
+        let is_plain = |path: &Path| {
+            path.components()
+                .all(|part| matches!(part, Component::Normal(_)))
+        };
+        let is_asked_for = self
+            .targets
+            .iter()
+            .any(|start| target.to_string_lossy().starts_with(start))
             && target.strip_prefix("/").is_ok_and(is_plain)
             && waiting.entries.iter().all(|entry| is_plain(entry.path()));
-        let (watch, total) = (Watch::new(format!("fetching {}", target.display()), None, tell), input.limit());
+        let (watch, total) = (
+            Watch::new(format!("fetching {}", target.display()), None, tell),
+            input.limit(),
+        );
         watch.total.set(Some(total));
         let pending = if is_asked_for {
             Pending::beside(target, &watch)
@@ -156,7 +222,14 @@ impl Staged {
         };
         let unpacked = pending.and_then(|pending| {
             let progress = |left: u64| _ = watch.tick(|| Some(total - left));
-            archive::unpack(&pending.path, &waiting.entries, &mut Counted { input: &mut input, progress: &progress })?;
+            archive::unpack(
+                &pending.path,
+                &waiting.entries,
+                &mut Counted {
+                    input: &mut input,
+                    progress: &progress,
+                },
+            )?;
             Ok(pending)
         });
         io::copy(&mut input, &mut io::sink())?;
@@ -171,13 +244,20 @@ impl Staged {
             pending.deliver(delivery, &watch)
         });
         Ok(placed.map(|suffix| {
-            let fetched = format!("fetched {}{suffix} ({})", target.display(), Bytes(total).rounded());
+            let fetched = format!(
+                "fetched {}{suffix} ({})",
+                target.display(),
+                Bytes(total).rounded()
+            );
             let mut message = Diagnostic::advice(&fetched);
             match &delivery.failed_job {
-                Some(id) if suffix.is_empty() => Unfinished::note_in(folder, &target.to_string_lossy(), id),
+                Some(id) if suffix.is_empty() => {
+                    Unfinished::note_in(folder, &target.to_string_lossy(), id)
+                }
                 Some(id) => {
-                    message = Diagnostic::warning(fetched)
-                        .note(format!("it is beside its target, since {id} did not succeed"))
+                    message = Diagnostic::warning(fetched).note(format!(
+                        "it is beside its target, since {id} did not succeed"
+                    ))
                 }
                 None => {}
             }
@@ -186,29 +266,45 @@ impl Staged {
     }
 
     /// Brings back the job's parcels, and returns why one stays there, if one does. `folder` is the job's own.
-    pub fn fetch(&self, id: &str, folder: &Path, link: &Link, tell: Tell<'_>) -> Result<Option<String>> {
+    pub fn fetch(
+        &self,
+        id: &str,
+        folder: &Path,
+        link: &Link,
+        tell: Tell<'_>,
+    ) -> Result<Option<String>> {
         let record = &folder.join("fetched");
         let noting = || format!("note what has been fetched in {}", record.display());
-        let mut log = std::fs::File::options().read(true).append(true).create(true).open(record).doing(noting)?;
+        let mut log = std::fs::File::options()
+            .read(true)
+            .append(true)
+            .create(true)
+            .open(record)
+            .doing(noting)?;
         let _ = log.lock();
         let delivered = io::read_to_string(&log).doing(noting)?;
         let delivered: BTreeSet<&str> = delivered.lines().collect();
         let all: Vec<Waiting> = link.call(&Call::Parcels(id.into()), tell).result()?;
-        let (mut done, due): (Vec<Waiting>, Vec<Waiting>) =
-            all.into_iter().partition(|one| delivered.contains(one.name.as_str()));
+        let (mut done, due): (Vec<Waiting>, Vec<Waiting>) = all
+            .into_iter()
+            .partition(|one| delivered.contains(one.name.as_str()));
         let (mut input, mut output) = io::pipe().doing(|| "make a pipe".into())?;
         let (call, mut failure) = (Call::Fetch(due.clone()), None);
         std::thread::scope(|scope| {
             let fetching = (!due.is_empty()).then(|| {
                 scope.spawn(move || {
-                    link.logs(&call, [&mut output, &mut io::sink()]).map_err(|error| error.messages().0.clone())
+                    link.logs(&call, [&mut output, &mut io::sink()])
+                        .map_err(|error| error.messages().0.clone())
                 })
             });
             let received = due.into_iter().try_for_each(|one| {
                 match self.deliver(&one, folder, &mut input, tell)? {
                     Ok(()) => writeln!(log, "{}", one.name).map(|()| done.push(one))?,
                     Err(fault) => {
-                        _ = failure.get_or_insert(format!("cannot fetch {}: {fault}", one.parcel.target.display()))
+                        _ = failure.get_or_insert(format!(
+                            "cannot fetch {}: {fault}",
+                            one.parcel.target.display()
+                        ))
                     }
                 }
                 io::Result::Ok(())
@@ -258,7 +354,8 @@ impl Parcel {
         let folder = job_folder.join(OUTBOX).join(name);
         local::remove(&folder)?;
         local::copy(source, &folder.join(CONTENT), IfExists::Overwrite, watch)?;
-        files::save(&folder.join(LABEL), self, Keep::ForGood).map_err(|error| Fault::Lasting(error.summary()))
+        files::save(&folder.join(LABEL), self, Keep::ForGood)
+            .map_err(|error| Fault::Lasting(error.summary()))
     }
 }
 
@@ -273,7 +370,9 @@ pub fn waiting(jobs: impl Iterator<Item = (String, PathBuf)>) -> Result<Vec<Wait
             .collect();
         folders.sort_by_key(|folder| (folder.as_os_str().len(), folder.clone()));
         for folder in folders {
-            let Some(parcel) = files::load(&folder.join(LABEL))? else { continue };
+            let Some(parcel) = files::load(&folder.join(LABEL))? else {
+                continue;
+            };
             let entries = archive::entries(&folder.join(CONTENT), Path::new(""))
                 .doing(|| format!("read {}", folder.display()))?;
             all.push(Waiting {
@@ -288,8 +387,8 @@ pub fn waiting(jobs: impl Iterator<Item = (String, PathBuf)>) -> Result<Vec<Wait
 }
 
 pub fn write_out(parcels: &[Waiting], out: &mut dyn Write) -> Result<bool> {
-    let written = parcels
-        .iter()
-        .try_for_each(|one| archive::write_contents(&one.folder.join(CONTENT), &one.entries, out, &|_| {}));
+    let written = parcels.iter().try_for_each(|one| {
+        archive::write_contents(&one.folder.join(CONTENT), &one.entries, out, &|_| {})
+    });
     written.doing(|| "send the results".into()).map(|()| true)
 }

@@ -24,21 +24,35 @@ impl Running<'_> {
     ///
     /// On hosts of different shapes, Open MPI 5.0.3 and 5.0.7 sometimes wait for ever for a daemon that has reported.
     fn patience(&self, dialect: Dialect) -> Option<Duration> {
-        let may_stall = matches!(dialect, Dialect::OpenMpi { major: 5.. }) && !self.venue.is_here(self.plan);
+        let may_stall =
+            matches!(dialect, Dialect::OpenMpi { major: 5.. }) && !self.venue.is_here(self.plan);
         may_stall.then(|| world::patience() + Duration::from_secs(self.plan.nodes() / 10))
     }
 
-    pub(super) fn through_launcher(&self, launcher: &Installed, program: &Path, clock: &Clock) -> Result<Watched> {
+    pub(super) fn through_launcher(
+        &self,
+        launcher: &Installed,
+        program: &Path,
+        clock: &Clock,
+    ) -> Result<Watched> {
         let (mut is_one_block, mut restarts) = (false, 0);
         loop {
             let line = self.launcher_command(launcher, program, is_one_block)?;
-            let children = if launcher.dialect.forwards_usr1() { Children::Launcher } else { Children::RemoteShells };
+            let children = if launcher.dialect.forwards_usr1() {
+                Children::Launcher
+            } else {
+                Children::RemoteShells
+            };
             let mut supervisor = Supervisor::new(self.folder, children);
             // Slurm sends a signal for srun to every process of the step, and USR1 would kill most programs.
-            if let (Dialect::Srun { .. }, Some((scheduler, _))) = (launcher.dialect, &self.venue.batch) {
+            if let (Dialect::Srun { .. }, Some((scheduler, _))) =
+                (launcher.dialect, &self.venue.batch)
+            {
                 supervisor.bell = scheduler.ring_steps(&world::System);
             }
-            let patience = self.patience(launcher.dialect).filter(|_| restarts < MOST_RESTARTS);
+            let patience = self
+                .patience(launcher.dialect)
+                .filter(|_| restarts < MOST_RESTARTS);
             if let Some(patience) = patience {
                 supervisor.expect_a_rank_within(patience);
             }
@@ -53,9 +67,10 @@ impl Running<'_> {
             }
             // Some builds of Open MPI 5, such as Debian 13's, crash on any command line with several programs.
             let has_blocks = self.plan.components.len() > 1 && !is_one_block;
-            let may_refuse_blocks = has_blocks && matches!(launcher.dialect, Dialect::OpenMpi { major: 5.. });
-            let has_lost_a_daemon =
-                patience.is_some() && watched.failure.and_then(|status| status.code()) == Some(LOST_DAEMON);
+            let may_refuse_blocks =
+                has_blocks && matches!(launcher.dialect, Dialect::OpenMpi { major: 5.. });
+            let has_lost_a_daemon = patience.is_some()
+                && watched.failure.and_then(|status| status.code()) == Some(LOST_DAEMON);
             let warning = if has_lost_a_daemon {
                 restarts += 1;
                 Diagnostic::warning(format!(
@@ -74,8 +89,9 @@ impl Running<'_> {
                     "{} did not start several programs, so the components are started as one",
                     launcher.program
                 );
-                Diagnostic::warning(cause)
-                    .note("all ranks have the MPI_APPNUM 0; JOBTILE_COMPONENT names a rank's component")
+                Diagnostic::warning(cause).note(
+                    "all ranks have the MPI_APPNUM 0; JOBTILE_COMPONENT names a rank's component",
+                )
             } else {
                 return Ok(watched);
             };

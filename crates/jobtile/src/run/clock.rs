@@ -53,12 +53,19 @@ impl Default for Clock {
 impl Clock {
     /// `early_by` is the seconds that the scheduler does not leave the job after its limit.
     pub fn start(job: &Job, early_by: u64) -> Self {
-        let warning = job
-            .warn
-            .as_ref()
-            .and_then(|warn| Some((Duration::from_secs(warn.before.0), signals::number(warn.signal)?)));
+        let warning = job.warn.as_ref().and_then(|warn| {
+            Some((
+                Duration::from_secs(warn.before.0),
+                signals::number(warn.signal)?,
+            ))
+        });
         let limit = job.walltime.map(|walltime| Duration::from_secs(walltime.0));
-        Self { limit, early_by: Duration::from_secs(early_by), warning, ..Self::default() }
+        Self {
+            limit,
+            early_by: Duration::from_secs(early_by),
+            warning,
+            ..Self::default()
+        }
     }
 
     pub fn follow(&mut self, scheduler: &'static dyn Scheduler, native_id: &str) {
@@ -74,21 +81,29 @@ impl Clock {
     fn next(&self) -> Option<(Alarm, Duration)> {
         let limit = self.limit?.saturating_sub(self.early_by);
         match self.warning {
-            Some((before, signal)) if !self.has_warned => Some((Alarm::Warning(signal), limit.saturating_sub(before))),
+            Some((before, signal)) if !self.has_warned => {
+                Some((Alarm::Warning(signal), limit.saturating_sub(before)))
+            }
             _ => Some((Alarm::Limit, limit)),
         }
     }
 
     fn take_raised_limit(&mut self) {
-        let (Some(limit), Some((scheduler, id))) = (self.limit, &self.batch_job) else { return };
-        let Some(current) =
-            scheduler.time_limit(id, &System).map(|seconds| Duration::from_secs(seconds.0.min(MAX_SECONDS)))
+        let (Some(limit), Some((scheduler, id))) = (self.limit, &self.batch_job) else {
+            return;
+        };
+        let Some(current) = scheduler
+            .time_limit(id, &System)
+            .map(|seconds| Duration::from_secs(seconds.0.min(MAX_SECONDS)))
         else {
             return;
         };
         if current >= limit + ROUNDING {
             self.limit = Some(current);
-            if self.warning.is_some_and(|(before, _)| self.used() + before < current) {
+            if self
+                .warning
+                .is_some_and(|(before, _)| self.used() + before < current)
+            {
                 self.has_warned = false;
             }
         }
@@ -108,8 +123,13 @@ impl Clock {
 
     /// Calls `sleep` with the longest that it may take, which is at most `longest`.
     pub fn during<T>(&mut self, longest: Duration, sleep: impl FnOnce(Duration) -> T) -> T {
-        let Some((_, time)) = self.next() else { return sleep(longest) };
-        let (asked, began) = (longest.min(STEP).min(time.saturating_sub(self.used())), Instant::now());
+        let Some((_, time)) = self.next() else {
+            return sleep(longest);
+        };
+        let (asked, began) = (
+            longest.min(STEP).min(time.saturating_sub(self.used())),
+            Instant::now(),
+        );
         let woken_by = sleep(asked);
         let overslept = began.elapsed().saturating_sub(asked);
         if overslept > LONGEST_OVERSLEEP && !self.counts_suspended_time {

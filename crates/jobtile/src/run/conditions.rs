@@ -12,19 +12,25 @@ use crate::system::{facts, machine};
 
 /// Fails if this host does not meet one of them.
 pub fn check_host(demands: &[Demand], tell: Tell<'_>) -> Result<()> {
-    let Some(own) = (!demands.is_empty()).then(facts::measured) else { return Ok(()) };
+    let Some(own) = (!demands.is_empty()).then(facts::measured) else {
+        return Ok(());
+    };
     for demand in demands {
         let (host, key) = (machine::hostname(), demand.key().name());
         match demand.against(&own, None) {
             Match::Met => {}
-            Match::Unknown => {
-                say(tell, [Diagnostic::warning(format!("whether {host} meets `{key}` cannot be measured"))])
-            }
+            Match::Unknown => say(
+                tell,
+                [Diagnostic::warning(format!(
+                    "whether {host} meets `{key}` cannot be measured"
+                ))],
+            ),
             Match::Unmet(own) => {
-                let error = Diagnostic::error(format!("{host} has {own}, which does not meet `{key}`"));
-                return Err(Error::refused(
-                    error.hint("`jobtile cluster --capture --format toml` records each host's facts"),
-                ));
+                let error =
+                    Diagnostic::error(format!("{host} has {own}, which does not meet `{key}`"));
+                return Err(Error::refused(error.hint(
+                    "`jobtile cluster --capture --format toml` records each host's facts",
+                )));
             }
         }
     }
@@ -38,33 +44,70 @@ impl Running<'_> {
             !self.job.waives(demand.key().name())
                 && !unknown_for(demand, &self.venue.cluster, &self.plan.hosts()).is_empty()
         };
-        self.job.model.geometry.demands.iter().filter(is_open).cloned().collect()
+        self.job
+            .model
+            .geometry
+            .demands
+            .iter()
+            .filter(is_open)
+            .cloned()
+            .collect()
     }
 
     pub(super) fn check_conditions(&self) -> Result<()> {
         let job = &self.job.model;
         let refuse = |key: &str, cause: String| {
-            Err(Error::refused(Diagnostic::error(cause).hint(format!("to run without it, add --waive {key}"))))
+            Err(Error::refused(
+                Diagnostic::error(cause).hint(format!("to run without it, add --waive {key}")),
+            ))
         };
-        for (key, cause) in self.job.foreign_identities().into_iter().filter(|(key, _)| !self.job.waives(key.name())) {
+        for (key, cause) in self
+            .job
+            .foreign_identities()
+            .into_iter()
+            .filter(|(key, _)| !self.job.waives(key.name()))
+        {
             refuse(key.name(), cause)?;
         }
-        for mount in job.mounts.iter().filter(|mount| mount.status != Status::Refused) {
-            let (name, key) = (&mount.needed.name, format!("{}.{}", Key::Filesystems.name(), mount.needed.name));
-            let Some(path) = mount.path.as_ref().filter(|_| !self.job.waives(&key)) else { continue };
-            let unset = path.placeholders().find(|name| self.variable(name).is_none());
+        for mount in job
+            .mounts
+            .iter()
+            .filter(|mount| mount.status != Status::Refused)
+        {
+            let (name, key) = (
+                &mount.needed.name,
+                format!("{}.{}", Key::Filesystems.name(), mount.needed.name),
+            );
+            let Some(path) = mount.path.as_ref().filter(|_| !self.job.waives(&key)) else {
+                continue;
+            };
+            let unset = path
+                .placeholders()
+                .find(|name| self.variable(name).is_none());
             let (path, host) = (self.fill(path), machine::hostname());
             match facts::free_space(path.as_ref()) {
-                _ if let Some(variable) = unset => {
-                    refuse(&key, format!("the file system {name} is at {variable}, which is not set on {host}"))?
-                }
-                None => refuse(&key, format!("{host} has no {path}, which is the file system {name}"))?,
-                Some(free) if Some(Bytes(free)) < mount.needed.space => {
-                    refuse(&key, format!("the file system {name} has only {} free on {host}", Bytes(free).rounded()))?
-                }
+                _ if let Some(variable) = unset => refuse(
+                    &key,
+                    format!("the file system {name} is at {variable}, which is not set on {host}"),
+                )?,
+                None => refuse(
+                    &key,
+                    format!("{host} has no {path}, which is the file system {name}"),
+                )?,
+                Some(free) if Some(Bytes(free)) < mount.needed.space => refuse(
+                    &key,
+                    format!(
+                        "the file system {name} has only {} free on {host}",
+                        Bytes(free).rounded()
+                    ),
+                )?,
                 Some(_) => {}
             }
         }
-        if job.script.is_some() { check_host(&self.open_demands(), self.tell) } else { Ok(()) }
+        if job.script.is_some() {
+            check_host(&self.open_demands(), self.tell)
+        } else {
+            Ok(())
+        }
     }
 }

@@ -42,25 +42,50 @@ pub struct Ending {
 }
 
 impl Ending {
-    pub const SUCCESS: Self =
-        Self { cause: Cause::Program, code: 0, signal: None, reason: None, remarks: Vec::new(), was_warned: false };
+    pub const SUCCESS: Self = Self {
+        cause: Cause::Program,
+        code: 0,
+        signal: None,
+        reason: None,
+        remarks: Vec::new(),
+        was_warned: false,
+    };
 
     /// `subject` names the process in the reason.
     pub fn of(status: ExitStatus, subject: &str) -> Self {
-        let (code, signal) = (status.code().unwrap_or(128 + status.signal().unwrap_or(0)), status.signal());
+        let (code, signal) = (
+            status.code().unwrap_or(128 + status.signal().unwrap_or(0)),
+            status.signal(),
+        );
         let reason = signal.map_or(format!("{subject} exited with code {code}"), |signal| {
             format!("{subject} died of {}", signals::name(signal))
         });
-        Self { code, signal, reason: (code != 0).then_some(reason), ..Self::SUCCESS }
+        Self {
+            code,
+            signal,
+            reason: (code != 0).then_some(reason),
+            ..Self::SUCCESS
+        }
     }
 
     pub fn interrupted(signal: i32) -> Self {
         let reason = Some(format!("stopped by {}", signals::name(signal)));
-        Self { cause: Cause::Interrupted, code: 128 + signal, signal: Some(signal), reason, ..Self::SUCCESS }
+        Self {
+            cause: Cause::Interrupted,
+            code: 128 + signal,
+            signal: Some(signal),
+            reason,
+            ..Self::SUCCESS
+        }
     }
 
     pub fn own_failure(reason: String) -> Self {
-        Self { cause: Cause::Jobtile, code: OWN_FAILURE, reason: Some(reason), ..Self::SUCCESS }
+        Self {
+            cause: Cause::Jobtile,
+            code: OWN_FAILURE,
+            reason: Some(reason),
+            ..Self::SUCCESS
+        }
     }
 
     pub fn has_succeeded(&self) -> bool {
@@ -75,8 +100,12 @@ impl Ending {
 
     /// What the user is told at the end. jobtile's own failures have been told in full where they arose.
     pub fn report(&self) -> Option<Diagnostic> {
-        let is_news =
-            self.cause != Cause::Jobtile && self.signal != Some(libc::SIGPIPE) && self.signal != Some(signals::SIGINT);
-        self.reason.as_ref().filter(|_| is_news).map(Diagnostic::error)
+        let is_news = self.cause != Cause::Jobtile
+            && self.signal != Some(libc::SIGPIPE)
+            && self.signal != Some(signals::SIGINT);
+        self.reason
+            .as_ref()
+            .filter(|_| is_news)
+            .map(Diagnostic::error)
     }
 }

@@ -23,15 +23,22 @@ pub struct RunFolder {
 
 /// In memory if the user has named no other place, since files on a disk are a good part of a small run's cost.
 fn scratch() -> PathBuf {
-    let is_usable =
-        std::env::var_os("TMPDIR").is_none() && rustix::fs::access("/dev/shm", rustix::fs::Access::WRITE_OK).is_ok();
-    if is_usable { "/dev/shm".into() } else { std::env::temp_dir() }
+    let is_usable = std::env::var_os("TMPDIR").is_none()
+        && rustix::fs::access("/dev/shm", rustix::fs::Access::WRITE_OK).is_ok();
+    if is_usable {
+        "/dev/shm".into()
+    } else {
+        std::env::temp_dir()
+    }
 }
 
 impl RunFolder {
     pub fn create(setting: &Setting, venue: &Venue, plan: &Plan) -> Result<Self> {
         let folder = match &setting.job_folder {
-            Some(job) => Self { path: store::next_folder(&job.join("runs"), "", 1)?.1, is_temporary: false },
+            Some(job) => Self {
+                path: store::next_folder(&job.join("runs"), "", 1)?.1,
+                is_temporary: false,
+            },
             None => {
                 let place = if venue.is_here(plan) {
                     files::absolute(scratch())?
@@ -44,13 +51,16 @@ impl RunFolder {
                     .permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700))
                     .tempdir_in(&place);
                 Self {
-                    path: made.doing(|| format!("make a folder in {}", place.display()))?.keep(),
+                    path: made
+                        .doing(|| format!("make a folder in {}", place.display()))?
+                        .keep(),
                     is_temporary: true,
                 }
             }
         };
         let hosts: String = plan.hosts().iter().map(|host| host + "\n").collect();
-        fs::write(folder.hostfile(), hosts).doing(|| format!("write {}", folder.hostfile().display()))?;
+        fs::write(folder.hostfile(), hosts)
+            .doing(|| format!("write {}", folder.hostfile().display()))?;
         if !folder.is_temporary {
             folder.save_plan(plan)?;
         }
@@ -58,11 +68,18 @@ impl RunFolder {
     }
 
     pub fn existing(path: &Path) -> Self {
-        Self { path: path.into(), is_temporary: false }
+        Self {
+            path: path.into(),
+            is_temporary: false,
+        }
     }
 
     pub fn name(&self) -> String {
-        self.path.file_name().unwrap_or_default().to_string_lossy().into()
+        self.path
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into()
     }
 
     pub fn hostfile(&self) -> PathBuf {
@@ -70,7 +87,11 @@ impl RunFolder {
     }
 
     pub fn save_plan(&self, plan: &Plan) -> Result<()> {
-        files::save(&self.path.join(PLAN_FILE), &StoredPlan::from(plan), Keep::ForNow)
+        files::save(
+            &self.path.join(PLAN_FILE),
+            &StoredPlan::from(plan),
+            Keep::ForNow,
+        )
     }
 
     pub fn plan(&self) -> Result<Plan> {
@@ -89,9 +110,15 @@ impl RunFolder {
 
     /// Whether any shim has left a record. The folder is listed, which makes NFS ask its server.
     pub fn has_begun(&self) -> bool {
-        let Ok(entries) = fs::read_dir(&self.path) else { return true };
-        entries.flatten().any(|entry| entry.file_name().to_string_lossy().starts_with(HOST_FILE_PREFIX))
-            || self.failure().is_some()
+        let Ok(entries) = fs::read_dir(&self.path) else {
+            return true;
+        };
+        entries.flatten().any(|entry| {
+            entry
+                .file_name()
+                .to_string_lossy()
+                .starts_with(HOST_FILE_PREFIX)
+        }) || self.failure().is_some()
     }
 
     /// The first failure is the job's, since the other ranks die of it and launchers garble the codes.
@@ -123,7 +150,11 @@ impl RunFolder {
 
     /// Notes that processes were killed because the one that had started them had ended.
     pub fn save_leftovers(&self, remark: &str) {
-        let _ = files::write(&self.path.join("leftovers"), remark.as_bytes(), Keep::ForNow);
+        let _ = files::write(
+            &self.path.join("leftovers"),
+            remark.as_bytes(),
+            Keep::ForNow,
+        );
     }
 
     pub fn leftovers(&self) -> Option<String> {
@@ -141,8 +172,12 @@ impl RunFolder {
 
     /// Launchers turn most signals into a quick kill, so the signal is written here and the shims are only rung.
     pub fn post_signal(&self, signal: i32) -> std::io::Result<()> {
-        let mut file = fs::File::options().create(true).append(true).open(self.path.join("signals"))?;
-        file.write_all(&[signal as u8]).and_then(|()| file.sync_data())
+        let mut file = fs::File::options()
+            .create(true)
+            .append(true)
+            .open(self.path.join("signals"))?;
+        file.write_all(&[signal as u8])
+            .and_then(|()| file.sync_data())
     }
 
     /// Before a launch is tried again, whose ranks must not act on the order that ended the first.
@@ -151,7 +186,11 @@ impl RunFolder {
     }
 
     pub fn posted_signals(&self) -> Vec<i32> {
-        fs::read(self.path.join("signals")).unwrap_or_default().into_iter().map(i32::from).collect()
+        fs::read(self.path.join("signals"))
+            .unwrap_or_default()
+            .into_iter()
+            .map(i32::from)
+            .collect()
     }
 }
 

@@ -15,17 +15,19 @@ const MOST_PROGRAMS: usize = 16;
 const LONGEST_WRAPPER: u64 = 64 << 10;
 
 /// mpi4py chooses its library when it is imported, so only the interpreter can say which.
-const MPI4PY_MAPS: &str =
-    "import mpi4py; mpi4py.rc.initialize = False; import mpi4py.MPI; print(open('/proc/self/maps').read())";
+const MPI4PY_MAPS: &str = "import mpi4py; mpi4py.rc.initialize = False; import mpi4py.MPI; print(open('/proc/self/maps').read())";
 
 fn is_python(word: &str) -> bool {
     let name = word.rsplit('/').next().unwrap_or_default();
-    name.strip_prefix("python").is_some_and(|version| version.chars().all(|c| c.is_ascii_digit() || c == '.'))
+    name.strip_prefix("python")
+        .is_some_and(|version| version.chars().all(|c| c.is_ascii_digit() || c == '.'))
 }
 
 fn of_mpi4py(python: &Path, folder: &Path) -> Option<Linked> {
-    let line =
-        CommandLine { directory: Some(folder.into()), ..CommandLine::new([python.to_str()?, "-c", MPI4PY_MAPS]) };
+    let line = CommandLine {
+        directory: Some(folder.into()),
+        ..CommandLine::new([python.to_str()?, "-c", MPI4PY_MAPS])
+    };
     let reply = System.run(&line).ok()?;
     let mut libraries = Vec::new();
     for line in reply.stdout.lines() {
@@ -39,19 +41,30 @@ fn of_mpi4py(python: &Path, folder: &Path) -> Option<Linked> {
 /// Nothing unless the program is a script.
 fn script_text(program: &Path) -> Option<String> {
     let mut bytes = Vec::new();
-    std::fs::File::open(program).ok()?.take(LONGEST_WRAPPER).read_to_end(&mut bytes).ok()?;
-    bytes.starts_with(b"#!").then(|| String::from_utf8_lossy(&bytes).into_owned())
+    std::fs::File::open(program)
+        .ok()?
+        .take(LONGEST_WRAPPER)
+        .read_to_end(&mut bytes)
+        .ok()?;
+    bytes
+        .starts_with(b"#!")
+        .then(|| String::from_utf8_lossy(&bytes).into_owned())
 }
 
 /// Adds the interpreters and the paths of programs that stand in shell code. `beside` is the folder of its script.
 fn add_named(code: &str, folder: &Path, beside: &Path, programs: &mut Vec<PathBuf>) {
-    let lines = code.lines().filter(|line| line.starts_with("#!") || !line.trim_start().starts_with('#'));
-    for word in lines.flat_map(|line| line.split(|c: char| c.is_whitespace() || "\"'`;&|()<>=!".contains(c))) {
+    let lines = code
+        .lines()
+        .filter(|line| line.starts_with("#!") || !line.trim_start().starts_with('#'));
+    for word in lines
+        .flat_map(|line| line.split(|c: char| c.is_whitespace() || "\"'`;&|()<>=!".contains(c)))
+    {
         if programs.len() == MOST_PROGRAMS || !word.contains('/') && !is_python(word) {
             continue;
         }
         // In `$(dirname "$0")/solver` only the last part is known, and it is most often beside the script.
-        let last_part = || Some(beside.join(word.rsplit('/').next()?)).filter(|path| files::is_program(path));
+        let last_part =
+            || Some(beside.join(word.rsplit('/').next()?)).filter(|path| files::is_program(path));
         let found = files::find_program(Path::new(word), folder).or_else(last_part);
         programs.extend(found.filter(|program| !programs.contains(program)));
     }
@@ -61,7 +74,12 @@ fn add_named(code: &str, folder: &Path, beside: &Path, programs: &mut Vec<PathBu
 pub fn find(command: &[OsString], folder: &Path) -> Option<Linked> {
     let first = files::find_program(Path::new(command.first()?), folder);
     let mut programs = Vec::from_iter(first.clone());
-    for word in command.iter().take(WORDS_INSPECTED).skip(1).filter_map(|word| word.to_str()) {
+    for word in command
+        .iter()
+        .take(WORDS_INSPECTED)
+        .skip(1)
+        .filter_map(|word| word.to_str())
+    {
         add_named(word, folder, folder, &mut programs);
     }
     let mut position = 0;
@@ -70,7 +88,12 @@ pub fn find(command: &[OsString], folder: &Path) -> Option<Linked> {
         let found = if program.to_str().is_some_and(is_python) {
             of_mpi4py(&program, folder)
         } else if let Some(text) = script_text(&program) {
-            add_named(&text, folder, program.parent().unwrap_or(folder), &mut programs);
+            add_named(
+                &text,
+                folder,
+                program.parent().unwrap_or(folder),
+                &mut programs,
+            );
             None
         } else if Some(&program) == first.as_ref() {
             None

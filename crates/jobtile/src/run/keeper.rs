@@ -28,7 +28,10 @@ pub fn note_leftovers(tree: &Tree, starter: &str, folder: &RunFolder) {
     names.sort();
     names.dedup();
     names.truncate(3);
-    let remark = format!("{starter} ended with {number} still running ({}), and that work was killed", list(names));
+    let remark = format!(
+        "{starter} ended with {number} still running ({}), and that work was killed",
+        list(names)
+    );
     folder.save_leftovers(&(remark + "; `wait` lets it finish"));
 }
 
@@ -57,9 +60,17 @@ fn pass_on(signal: i32, bash: i32) {
 }
 
 /// `follows_suspension` is for a keeper that has left the process group which a scheduler stops.
-pub fn keep(command: &mut Command, folder: &RunFolder, is_script: bool, follows_suspension: bool) -> Result<i32> {
+pub fn keep(
+    command: &mut Command,
+    folder: &RunFolder,
+    is_script: bool,
+    follows_suspension: bool,
+) -> Result<i32> {
     let (signals, tree, own) = (Signals::hold(), Tree::adopt(), std::process::id() as i32);
-    let bash = signals::tie(command, SIGKILL).spawn().doing(|| "start bash".into())?.id() as i32;
+    let bash = signals::tie(command, SIGKILL)
+        .spawn()
+        .doing(|| "start bash".into())?
+        .id() as i32;
     let (mut kill_at, mut is_suspended) = (None::<Instant>, false);
     let (mut is_told_to_end, mut has_term) = (false, false);
     let status = loop {
@@ -69,15 +80,33 @@ pub fn keep(command: &mut Command, folder: &RunFolder, is_script: bool, follows_
         if kill_at.is_some_and(|time| time <= Instant::now()) {
             return Ok(128 + SIGKILL);
         }
-        if follows_suspension && tree::parent_of(own).is_some_and(tree::is_stopped) != is_suspended {
+        if follows_suspension && tree::parent_of(own).is_some_and(tree::is_stopped) != is_suspended
+        {
             is_suspended = !is_suspended;
             for id in tree::descendants_of(own) {
-                signals::send(id, if is_suspended { libc::SIGSTOP } else { libc::SIGCONT });
+                signals::send(
+                    id,
+                    if is_suspended {
+                        libc::SIGSTOP
+                    } else {
+                        libc::SIGCONT
+                    },
+                );
             }
         }
-        let longest = if follows_suspension || kill_at.is_some() { POLL } else { Duration::MAX };
-        let Some(received) = signals.next(longest) else { continue };
-        let signal = if received.signal == ORPHANED { SIGTERM } else { received.signal };
+        let longest = if follows_suspension || kill_at.is_some() {
+            POLL
+        } else {
+            Duration::MAX
+        };
+        let Some(received) = signals.next(longest) else {
+            continue;
+        };
+        let signal = if received.signal == ORPHANED {
+            SIGTERM
+        } else {
+            received.signal
+        };
         let is_repeated = signal == SIGTERM && has_term;
         if !received.is_from_terminal && !is_repeated {
             pass_on(signal, bash);
@@ -95,7 +124,11 @@ pub fn keep(command: &mut Command, folder: &RunFolder, is_script: bool, follows_
         note_leftovers(&tree, "the script", folder);
     } else if is_script {
         // Steps in the background may still be saving their work.
-        tree.leftovers(if is_told_to_end { GRACE_TO_END } else { GRACE_FOR_LEFTOVERS });
+        tree.leftovers(if is_told_to_end {
+            GRACE_TO_END
+        } else {
+            GRACE_FOR_LEFTOVERS
+        });
     }
     Ok(ending.code)
 }

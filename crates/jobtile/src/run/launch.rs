@@ -29,13 +29,23 @@ use crate::system::{machine, signals, transcript, world};
 
 /// Starts the ranks of one node, at the far end of a remote shell. `seat` is `RUN:NODE`.
 pub fn on_host(path: &Path, seat: &str) -> Result<i32> {
-    let (folder, spec) = (RunFolder::existing(path), files::require::<Spec>(&path.join(spec::FILE))?);
-    let numbers = seat.split_once(':').and_then(|(run, node)| run.parse::<usize>().ok().zip(node.parse().ok()));
+    let (folder, spec) = (
+        RunFolder::existing(path),
+        files::require::<Spec>(&path.join(spec::FILE))?,
+    );
+    let numbers = seat
+        .split_once(':')
+        .and_then(|(run, node)| run.parse::<usize>().ok().zip(node.parse().ok()));
     let (run, node) = numbers
         .filter(|(run, _)| *run < spec.runs.len())
         .ok_or_else(|| Error::bad_input(Diagnostic::error(format!("no node is {seat}"))))?;
-    let ranks =
-        (0..spec.runs[run].share.processes()).map(|local_rank| spec.numbering.rank_of(Seat { run, node, local_rank }));
+    let ranks = (0..spec.runs[run].share.processes()).map(|local_rank| {
+        spec.numbering.rank_of(Seat {
+            run,
+            node,
+            local_rank,
+        })
+    });
     if spec.gets_notices {
         signals::take_notices();
     }
@@ -48,38 +58,61 @@ pub fn on_host(path: &Path, seat: &str) -> Result<i32> {
 impl Running<'_> {
     pub(super) fn launch(&self, clock: Clock) -> Result<Ending> {
         let mut spec = self.spec()?;
-        let (launcher, program) = (self.launcher(&spec)?, self.folder.program(self.setting, self.venue, self.plan)?);
+        let (launcher, program) = (
+            self.launcher(&spec)?,
+            self.folder.program(self.setting, self.venue, self.plan)?,
+        );
         if launcher.is_none() && !self.job.model.launcher_args.is_empty() {
-            let warning =
-                Diagnostic::warning("`launcher_args` has no effect, since the ranks are started without a launcher");
-            say(self.tell, [warning.at(self.job.model.draft.span(Key::LauncherArgs))]);
+            let warning = Diagnostic::warning(
+                "`launcher_args` has no effect, since the ranks are started without a launcher",
+            );
+            say(
+                self.tell,
+                [warning.at(self.job.model.draft.span(Key::LauncherArgs))],
+            );
         }
         spec.recording = self.begin_recording(&spec)?;
         spec.has_launcher = launcher.is_some();
-        spec.polls_for_signals = launcher.as_ref().is_some_and(|launcher| !launcher.dialect.forwards_usr1());
+        spec.polls_for_signals = launcher
+            .as_ref()
+            .is_some_and(|launcher| !launcher.dialect.forwards_usr1());
         files::save(&self.folder.path.join(spec::FILE), &spec, Keep::ForNow)?;
-        let saves_gpu_variables = launcher.as_ref().is_some_and(|one| self.withholds_gpu_variables(one.dialect));
+        let saves_gpu_variables = launcher
+            .as_ref()
+            .is_some_and(|one| self.withholds_gpu_variables(one.dialect));
         self.save_named(saves_gpu_variables)?;
         let (watched, name) = match &launcher {
-            Some(launcher) => (self.through_launcher(launcher, &program, &clock)?, launcher.program.as_str()),
+            Some(launcher) => (
+                self.through_launcher(launcher, &program, &clock)?,
+                launcher.program.as_str(),
+            ),
             None if self.venue.is_here(self.plan) => {
                 let mut supervisor = Supervisor::new(self.folder, Children::Shims);
                 supervisor.start_shims(0..self.plan.processes())?;
                 (supervisor.wait(clock), "a shim")
             }
-            None => (self.through_remote_shells(&program, clock)?, "a remote shell"),
+            None => (
+                self.through_remote_shells(&program, clock)?,
+                "a remote shell",
+            ),
         };
-        spec.recording.inspect(|recording| _ = recording.end(self.tell));
+        spec.recording
+            .inspect(|recording| _ = recording.end(self.tell));
         // It holds the job's environment, which has no business in a stored job.
         let _ = std::fs::remove_file(self.folder.path.join(spec::FILE));
         Ok(self.with_remarks(self.verdict(&watched, name), &watched))
     }
 
     fn through_remote_shells(&self, program: &Path, clock: Clock) -> Result<Watched> {
-        let (mut supervisor, mut entries) = (Supervisor::new(self.folder, Children::RemoteShells), Vec::new());
+        let (mut supervisor, mut entries) = (
+            Supervisor::new(self.folder, Children::RemoteShells),
+            Vec::new(),
+        );
         for (run, node, host) in self.busy_nodes() {
             let Some(shell) = self.venue.remote_shell(&host) else {
-                return Err(Error::system(Diagnostic::error(format!("nothing here can start a process on {host}"))));
+                return Err(Error::system(Diagnostic::error(format!(
+                    "nothing here can start a process on {host}"
+                ))));
             };
             let (program, folder) = (files::as_text(program)?, files::as_text(&self.folder.path)?);
             let mut line = shell.args([program, "__host", folder, &format!("{run}:{node}")]);
@@ -96,16 +129,23 @@ impl Running<'_> {
 
     /// The shims hand these to the ranks. Grid Engine would write a launcher's variables where other users can read them.
     pub(super) fn secret_variables(&self) -> impl Iterator<Item = String> {
-        self.setting.submitted_variables.iter().filter(|name| jobtile_formats::secrets::is_telling(name)).cloned()
+        self.setting
+            .submitted_variables
+            .iter()
+            .filter(|name| jobtile_formats::secrets::is_telling(name))
+            .cloned()
     }
 
     /// The steps of a script record where its job says.
     pub(super) fn recording_folder(&self) -> Option<PathBuf> {
-        self.path(&self.job.model.record).or(self.setting.recording.clone())
+        self.path(&self.job.model.record)
+            .or(self.setting.recording.clone())
     }
 
     fn begin_recording(&self, spec: &Spec) -> Result<Option<Recording>> {
-        let Some(folder) = self.recording_folder() else { return Ok(None) };
+        let Some(folder) = self.recording_folder() else {
+            return Ok(None);
+        };
         let cache = Store::open()?.make_shared(&self.venue.cluster)?;
         let (library, _) = recorder::library(&spec.commands, &spec.directory, &cache, self.tell)?;
         Recording::begin(folder, library, self.tell).map(Some)
@@ -126,20 +166,35 @@ impl Running<'_> {
     }
 
     pub(super) fn out_of_time(&self) -> Ending {
-        let limit = self.job.model.walltime.map(|walltime| format!("the time limit of {walltime} was reached"));
-        Ending { cause: Cause::TimeLimit, code: TIME_LIMIT, reason: limit, ..Ending::SUCCESS }
+        let limit = self
+            .job
+            .model
+            .walltime
+            .map(|walltime| format!("the time limit of {walltime} was reached"));
+        Ending {
+            cause: Cause::TimeLimit,
+            code: TIME_LIMIT,
+            reason: limit,
+            ..Ending::SUCCESS
+        }
     }
 
     /// Adds what makes a success doubtful.
     pub(super) fn with_remarks(&self, mut ending: Ending, watched: &Watched) -> Ending {
-        if let Some(remark) = self.folder.leftovers().filter(|remark| !ending.remarks.contains(remark)) {
+        if let Some(remark) = self
+            .folder
+            .leftovers()
+            .filter(|remark| !ending.remarks.contains(remark))
+        {
             ending.remark(remark, self.tell);
         }
         if let Some(signal) = watched.warned_by.filter(|_| ending.has_succeeded()) {
             let signal = signals::name(signal);
             ending.was_warned = true;
             ending.remark(
-                format!("it ended after its warning signal {signal}, so its work may not be finished"),
+                format!(
+                    "it ended after its warning signal {signal}, so its work may not be finished"
+                ),
                 self.tell,
             );
         }
@@ -151,21 +206,31 @@ impl Running<'_> {
             say(self.tell, [Diagnostic::error(&reason)]);
             Ending::own_failure(reason)
         };
-        let silent = self.busy_nodes().find(|(_, node, _)| !self.folder.path.join(host_file(*node)).exists());
+        let silent = self
+            .busy_nodes()
+            .find(|(_, node, _)| !self.folder.path.join(host_file(*node)).exists());
         match (self.folder.failure(), watched.interrupted, watched.failure) {
             _ if watched.is_out_of_time => self.out_of_time(),
             (Some(failure), None, _) => failure,
-            (None, None, _) if watched.has_stalled => {
-                own_failure(format!("{starter} seemed to hang, and began only as it was being ended"))
-            }
+            (None, None, _) if watched.has_stalled => own_failure(format!(
+                "{starter} seemed to hang, and began only as it was being ended"
+            )),
             (failure, Some(signal), status) => {
-                let by_choice = (status.is_none() && silent.is_none() && watched.has_ended).then_some(Ending::SUCCESS);
-                let ending = failure.or(self.folder.stopped()).or(by_choice).filter(|ending| ending.signal.is_none());
-                ending.map_or(Ending::interrupted(signal), |ending| Ending { cause: Cause::Interrupted, ..ending })
+                let by_choice = (status.is_none() && silent.is_none() && watched.has_ended)
+                    .then_some(Ending::SUCCESS);
+                let ending = failure
+                    .or(self.folder.stopped())
+                    .or(by_choice)
+                    .filter(|ending| ending.signal.is_none());
+                ending.map_or(Ending::interrupted(signal), |ending| Ending {
+                    cause: Cause::Interrupted,
+                    ..ending
+                })
             }
             (None, None, status) if let Some((_, _, host)) = silent => {
-                let how =
-                    status.and_then(|status| Ending::of(status, starter).reason).unwrap_or(format!("{starter} ended"));
+                let how = status
+                    .and_then(|status| Ending::of(status, starter).reason)
+                    .unwrap_or(format!("{starter} ended"));
                 own_failure(format!("{how} before any rank had started on {host}"))
             }
             // MPI_Abort ends the job through the launcher, which then has the code.
@@ -179,8 +244,14 @@ impl Running<'_> {
         let command = |words: &Option<Vec<_>>| match &self.job.exact_command[..] {
             [] => {
                 let mut words = words.iter().flatten().map(|word| self.fill(word));
-                let program = words.next().map(|name| self.staged_program(&name).map_or(name.into(), OsString::from));
-                program.into_iter().chain(words.map(OsString::from)).collect()
+                let program = words.next().map(|name| {
+                    self.staged_program(&name)
+                        .map_or(name.into(), OsString::from)
+                });
+                program
+                    .into_iter()
+                    .chain(words.map(OsString::from))
+                    .collect()
             }
             exact => exact.to_vec(),
         };
@@ -191,7 +262,11 @@ impl Running<'_> {
             cores: run.machine.core_count(),
             gpus: run.machine.gpu_count(),
         };
-        let directory: PathBuf = if self.setting.is_set_up { files::absolute(".")? } else { self.directory() };
+        let directory: PathBuf = if self.setting.is_set_up {
+            files::absolute(".")?
+        } else {
+            self.directory()
+        };
         Ok(Spec {
             numbering: self.plan.numbering(),
             runs: self.plan.runs.iter().map(run).collect(),
@@ -199,12 +274,17 @@ impl Running<'_> {
             commands: job.commands.iter().map(command).collect(),
             stdin: self.path(&job.stdin),
             carried: shell::changed_variables(self.folder, &self.setting.submitted_variables)?,
-            environment: job.environment.iter().map(|(name, value)| (name.clone(), self.fill(value))).collect(),
+            environment: job
+                .environment
+                .iter()
+                .map(|(name, value)| (name.clone(), self.fill(value)))
+                .collect(),
             job_id: self.job_id(),
             head_host: self.head_host(),
             depth: claims::depth(),
             is_batch_job: self.venue.batch.is_some(),
-            expects_one_world: self.plan.processes() > 1 && self.asked_launcher() != Launcher::Direct,
+            expects_one_world: self.plan.processes() > 1
+                && self.asked_launcher() != Launcher::Direct,
             wants_gpus: job.geometry.wants_gpus(),
             sees_all_gpus: job.sees_all_gpus,
             pin_threads: job.pin_threads,
@@ -221,14 +301,31 @@ impl Running<'_> {
 
     /// `with_gpu_variables` keeps those of this host, whose ranks the launcher starts without the scheduler.
     fn save_named(&self, with_gpu_variables: bool) -> Result<()> {
-        let Some((_, allocation)) = &self.venue.batch else { return Ok(()) };
-        let grants: HashMap<&str, &HostGrant> = allocation.hosts.iter().map(|grant| (&*grant.host, grant)).collect();
+        let Some((_, allocation)) = &self.venue.batch else {
+            return Ok(());
+        };
+        let grants: HashMap<&str, &HostGrant> = allocation
+            .hosts
+            .iter()
+            .map(|grant| (&*grant.host, grant))
+            .collect();
         for (_, node, host) in self.busy_nodes() {
-            let Some(grant) = grants.get(host.as_str()) else { continue };
-            let gpu_variables = (with_gpu_variables && is_this_host(&host)).then(machine::gpu_variables);
+            let Some(grant) = grants.get(host.as_str()) else {
+                continue;
+            };
+            let gpu_variables =
+                (with_gpu_variables && is_this_host(&host)).then(machine::gpu_variables);
             if !grant.cores.is_empty() || !grant.gpus.is_empty() || gpu_variables.is_some() {
-                let named = Named { cores: grant.cores.clone(), gpus: grant.gpus.clone(), gpu_variables };
-                files::save(&self.folder.path.join(named_file(node)), &named, Keep::ForNow)?;
+                let named = Named {
+                    cores: grant.cores.clone(),
+                    gpus: grant.gpus.clone(),
+                    gpu_variables,
+                };
+                files::save(
+                    &self.folder.path.join(named_file(node)),
+                    &named,
+                    Keep::ForNow,
+                )?;
             }
         }
         Ok(())

@@ -7,7 +7,8 @@ use jobtile_core::job::{Job, Key, Launcher};
 use jobtile_formats::command::CommandLine;
 use jobtile_formats::gpu::VISIBILITY_VARIABLES;
 use jobtile_formats::launcher::{
-    Dialect, INTEL_BOOTSTRAP, Launch, Mpi, RING_FENCE, UNEQUAL_BLOCKS, intel_bootstrap, rank_variable,
+    Dialect, INTEL_BOOTSTRAP, Launch, Mpi, RING_FENCE, UNEQUAL_BLOCKS, intel_bootstrap,
+    rank_variable,
 };
 use jobtile_formats::scheduler::{MpiPlugins, Plugin};
 
@@ -20,10 +21,14 @@ use crate::system::files::{self, Keep};
 use crate::system::world::System;
 
 pub fn missing_plugin(job: &Job, name: &str, plugins: &MpiPlugins) -> Error {
-    let error =
-        Diagnostic::error(format!("srun needs the plugin {name} for this program's MPI, and this Slurm lacks it"))
-            .at(job.draft.span(Key::Launcher))
-            .note(format!("`srun --mpi=list` said: {}", plugins.listing.as_deref().unwrap_or_default().trim()));
+    let error = Diagnostic::error(format!(
+        "srun needs the plugin {name} for this program's MPI, and this Slurm lacks it"
+    ))
+    .at(job.draft.span(Key::Launcher))
+    .note(format!(
+        "`srun --mpi=list` said: {}",
+        plugins.listing.as_deref().unwrap_or_default().trim()
+    ));
     Error::refused(error.hint("load the MPI's own mpirun in `setup`, and leave `launcher` out"))
 }
 
@@ -38,35 +43,66 @@ fn other_mpi(used: Mpi, launchers: Mpi) -> Diagnostic {
 
 impl Running<'_> {
     fn refusal(&self, cause: String, cure: &str) -> Error {
-        Error::refused(Diagnostic::error(cause).at(self.job.model.draft.span(Key::Launcher)).hint(cure))
+        Error::refused(
+            Diagnostic::error(cause)
+                .at(self.job.model.draft.span(Key::Launcher))
+                .hint(cure),
+        )
     }
 
     /// The launcher that the job names, or the default for its size.
     pub(super) fn asked_launcher(&self) -> Launcher {
-        self.job.model.launcher.unwrap_or(if self.plan.processes() > 1 { Launcher::Mpi } else { Launcher::Direct })
+        self.job
+            .model
+            .launcher
+            .unwrap_or(if self.plan.processes() > 1 {
+                Launcher::Mpi
+            } else {
+                Launcher::Direct
+            })
     }
 
     fn schedulers_own(&self) -> Option<Launcher> {
-        self.venue.batch.as_ref().and_then(|(scheduler, _)| scheduler.own_launcher())
+        self.venue
+            .batch
+            .as_ref()
+            .and_then(|(scheduler, _)| scheduler.own_launcher())
     }
 
     /// `srun` or `flux run`, for plain copies. Nothing where the scheduler has no launcher.
     fn for_copies(&self) -> Option<Installed> {
         let own = self.schedulers_own()?;
-        let dialect = if own == Launcher::Flux { Dialect::Flux } else { Dialect::Srun { plugin: None } };
-        Some(Installed { program: own.key().into(), dialect })
+        let dialect = if own == Launcher::Flux {
+            Dialect::Flux
+        } else {
+            Dialect::Srun { plugin: None }
+        };
+        Some(Installed {
+            program: own.key().into(),
+            dialect,
+        })
     }
 
     /// The same for an MPI program. `mpi` is nothing if its MPI cannot be seen.
     fn for_mpi(&self, mpi: Option<Mpi>, linked: Option<&Linked>) -> Result<Option<Installed>> {
-        let has_own_plugin = self.job.model.launcher_args.iter().any(|word| word.starts_with("--mpi"));
+        let has_own_plugin = self
+            .job
+            .model
+            .launcher_args
+            .iter()
+            .any(|word| word.starts_with("--mpi"));
         if self.schedulers_own() != Some(Launcher::Srun) || has_own_plugin {
             return Ok(self.for_copies());
         }
         let plugins = MpiPlugins::ask(&System);
         match plugins.for_program(mpi, linked.is_some_and(|linked| linked.links_pmix)) {
             Plugin::Missing(name) => Err(missing_plugin(&self.job.model, name, &plugins)),
-            plugin => Ok(Some(Installed { program: "srun".into(), dialect: Dialect::Srun { plugin: plugin.name() } })),
+            plugin => Ok(Some(Installed {
+                program: "srun".into(),
+                dialect: Dialect::Srun {
+                    plugin: plugin.name(),
+                },
+            })),
         }
     }
 
@@ -78,37 +114,56 @@ impl Running<'_> {
         if asked == Launcher::Direct {
             return Ok(copies());
         }
-        let from_site =
-            self.job.cluster.launcher.filter(|launcher| asked == Launcher::Mpi && *launcher != Launcher::Mpi);
+        let from_site = self
+            .job
+            .cluster
+            .launcher
+            .filter(|launcher| asked == Launcher::Mpi && *launcher != Launcher::Mpi);
         let named = from_site.unwrap_or(asked);
-        let linked = spec.commands.iter().find_map(|command| mpi::linked(command, &spec.directory));
+        let linked = spec
+            .commands
+            .iter()
+            .find_map(|command| mpi::linked(command, &spec.directory));
         let mut hidden = None;
         if linked.is_none() {
-            hidden = spec.commands.iter().find_map(|command| hidden_mpi::find(command, &spec.directory));
+            hidden = spec
+                .commands
+                .iter()
+                .find_map(|command| hidden_mpi::find(command, &spec.directory));
         }
         let likely = linked.as_ref().or(hidden.as_ref());
         let family = likely.map(|linked| linked.mpi);
 
         if from_site == Some(Launcher::Direct) && family.is_none() {
-            let note =
-                Diagnostic::advice("the program shows no MPI, so the cluster's `launcher` starts separate copies");
-            say(self.tell, [note.hint("if it uses MPI, name that one with `launcher`")]);
+            let note = Diagnostic::advice(
+                "the program shows no MPI, so the cluster's `launcher` starts separate copies",
+            );
+            say(
+                self.tell,
+                [note.hint("if it uses MPI, name that one with `launcher`")],
+            );
             return Ok(copies());
         }
         // No MPI's launcher knows how to reach the hosts of a Flux job, or how to leave the step that it starts in.
-        let needs_own = own == Some(Launcher::Flux) && named == Launcher::Mpi || self.venue.is_in_narrow_step;
+        let needs_own =
+            own == Some(Launcher::Flux) && named == Launcher::Mpi || self.venue.is_in_narrow_step;
         if own == Some(named) || needs_own {
             return self.for_mpi(family.or(Mpi::of_launcher(named)), likely);
         }
         if matches!(asked, Launcher::Srun | Launcher::Flux) {
-            let cause = format!("`{}` can start ranks only inside a job of its own scheduler", asked.key());
+            let cause = format!(
+                "`{}` can start ranks only inside a job of its own scheduler",
+                asked.key()
+            );
             return Err(self.refusal(cause, "use `jobtile submit`, or remove `launcher`"));
         }
         if let Some(hidden) = &hidden {
             match Mpi::of_launcher(named) {
                 Some(own) if own.starts(hidden.mpi) => {}
                 Some(own) if asked == named => say(self.tell, [other_mpi(hidden.mpi, own)]),
-                _ if let Ok(Some(found)) = mpi::launcher_of(hidden.mpi, None, Some(hidden)) => return Ok(Some(found)),
+                _ if let Ok(Some(found)) = mpi::launcher_of(hidden.mpi, None, Some(hidden)) => {
+                    return Ok(Some(found));
+                }
                 _ if let Ok(Some(found)) = self.for_mpi(family, likely) => return Ok(Some(found)),
                 _ => {}
             }
@@ -122,7 +177,10 @@ impl Running<'_> {
     /// The program links an MPI, or the job or the site has `named` the launcher of one.
     fn launcher_of_known_mpi(&self, named: Launcher, linked: Option<&Linked>) -> Result<Installed> {
         let (asked, family) = (self.asked_launcher(), linked.map(|linked| linked.mpi));
-        if let Some((named, own)) = Mpi::of_launcher(asked).zip(family).filter(|(named, own)| !named.starts(*own)) {
+        if let Some((named, own)) = Mpi::of_launcher(asked)
+            .zip(family)
+            .filter(|(named, own)| !named.starts(*own))
+        {
             let cause = format!(
                 "the program links {}, and under the launcher of {} each rank would run alone",
                 own.title(),
@@ -130,8 +188,12 @@ impl Running<'_> {
             );
             return Err(self.refusal(cause, "remove `launcher`"));
         }
-        let wanted = Mpi::of_launcher(asked).or(family).or(Mpi::of_launcher(named)).unwrap_or(Mpi::OpenMpi);
-        let named = Some(named).filter(|named| Mpi::of_launcher(*named).is_some_and(|mpi| mpi.starts(wanted)));
+        let wanted = Mpi::of_launcher(asked)
+            .or(family)
+            .or(Mpi::of_launcher(named))
+            .unwrap_or(Mpi::OpenMpi);
+        let named = Some(named)
+            .filter(|named| Mpi::of_launcher(*named).is_some_and(|mpi| mpi.starts(wanted)));
         if let Some(found) = mpi::launcher_of(wanted, named, linked).map_err(Error::system)? {
             return Ok(found);
         }
@@ -144,7 +206,10 @@ impl Running<'_> {
             Some(named) => format!("the launcher `{}`", named.key()),
             None => format!("the launcher of {}", wanted.title()),
         };
-        Err(self.refusal(format!("the job needs {name}, which is not on PATH"), "load it in `setup`"))
+        Err(self.refusal(
+            format!("the job needs {name}, which is not on PATH"),
+            "load it in `setup`",
+        ))
     }
 
     /// A container, a wrapper or a static program may still use MPI, so it gets whatever launcher there is.
@@ -154,17 +219,30 @@ impl Running<'_> {
             None => self.for_mpi(None, None)?,
         };
         if let Some(found) = &found {
-            let note = Diagnostic::advice(format!("the program shows no MPI, so it is started by {}", found.program));
-            say(self.tell, [note.hint("if it uses another MPI, name that one with `launcher`")]);
+            let note = Diagnostic::advice(format!(
+                "the program shows no MPI, so it is started by {}",
+                found.program
+            ));
+            say(
+                self.tell,
+                [note.hint("if it uses another MPI, name that one with `launcher`")],
+            );
         } else if !is_here {
             let cause = "no MPI is on PATH to start ranks on several hosts".into();
-            return Err(self.refusal(cause, "load one in `setup`; a program without MPI needs `launcher = \"direct\"`"));
+            return Err(self.refusal(
+                cause,
+                "load one in `setup`; a program without MPI needs `launcher = \"direct\"`",
+            ));
         } else if self.plan.processes() > 1 {
             let warning = Diagnostic::warning(format!(
                 "no MPI launcher is on PATH, so the {} ranks are separate copies of the program",
                 self.plan.processes()
             ));
-            say(self.tell, [warning.hint("if it uses MPI, put that MPI's mpirun on PATH, or load it in `setup`")]);
+            say(
+                self.tell,
+                [warning
+                    .hint("if it uses MPI, put that MPI's mpirun on PATH, or load it in `setup`")],
+            );
         }
         Ok(found)
     }
@@ -180,11 +258,22 @@ impl Running<'_> {
         const HOST: &str = "@HOST@";
         // From 23.11 on, Slurm has Hydra put an option that is meant for srun before the host.
         const SKIP_OPTIONS: &str = "while [ \"${1#-}\" != \"$1\" ]; do shift; done";
-        let shell = self.venue.remote_shell(HOST).unwrap_or_default().to_string().replace(HOST, "\"$host\"");
+        let shell = self
+            .venue
+            .remote_shell(HOST)
+            .unwrap_or_default()
+            .to_string()
+            .replace(HOST, "\"$host\"");
         // Hydra's proxy would die of the scheduler's notice, and take all ranks along before they have saved anything.
-        let shield = if self.setting.terms.gets_notices { "trap : USR1 USR2; setsid " } else { "" };
+        let shield = if self.setting.terms.gets_notices {
+            "trap : USR1 USR2; setsid "
+        } else {
+            ""
+        };
         let path = self.folder.path.join("rsh");
-        let text = format!("#!/bin/sh\n{SKIP_OPTIONS}\nhost=$1\nshift\nexec {shell} sh -c \"{shield}$*\"\n");
+        let text = format!(
+            "#!/bin/sh\n{SKIP_OPTIONS}\nhost=$1\nshift\nexec {shell} sh -c \"{shield}$*\"\n"
+        );
         files::write_program(&path, text.as_bytes())?;
         Ok(files::as_text(&path)?.into())
     }
@@ -195,9 +284,21 @@ impl Running<'_> {
         program: &Path,
         is_one_block: bool,
     ) -> Result<CommandLine> {
-        let (host_file, variable) = (self.folder.path.join("ranks"), rank_variable(launcher.dialect.launcher()));
-        let shim = [files::as_text(program)?, "__relay", files::as_text(&self.folder.path)?, variable];
-        let remote_shell = self.venue.batch.as_ref().and_then(|(scheduler, _)| scheduler.rsh(&System));
+        let (host_file, variable) = (
+            self.folder.path.join("ranks"),
+            rank_variable(launcher.dialect.launcher()),
+        );
+        let shim = [
+            files::as_text(program)?,
+            "__relay",
+            files::as_text(&self.folder.path)?,
+            variable,
+        ];
+        let remote_shell = self
+            .venue
+            .batch
+            .as_ref()
+            .and_then(|(scheduler, _)| scheduler.rsh(&System));
         let mut launch = Launch {
             dialect: launcher.dialect,
             program: &launcher.program,
@@ -226,16 +327,22 @@ impl Running<'_> {
             say(self.tell, [warning.note(note)]);
         }
         let cure = "give every node the same ranks, as with `processes_per_node = { exactly = 4 }`";
-        let mut line = launch.command().ok_or_else(|| self.refusal(UNEQUAL_BLOCKS.into(), cure))?;
+        let mut line = launch
+            .command()
+            .ok_or_else(|| self.refusal(UNEQUAL_BLOCKS.into(), cure))?;
         if let Some((scheduler, _)) = &self.venue.batch {
             line = scheduler.prepare_launch(line, &System);
             line.unset.extend(self.secret_variables());
             let default = match launcher.dialect {
-                Dialect::Intel => intel_bootstrap(scheduler.name()).map(|way| (INTEL_BOOTSTRAP, way)),
+                Dialect::Intel => {
+                    intel_bootstrap(scheduler.name()).map(|way| (INTEL_BOOTSTRAP, way))
+                }
                 Dialect::Srun { .. } => Some(RING_FENCE),
                 _ => None,
             };
-            if let Some((name, value)) = default.filter(|(name, _)| std::env::var_os(name).is_none()) {
+            if let Some((name, value)) =
+                default.filter(|(name, _)| std::env::var_os(name).is_none())
+            {
                 line = line.env(name, value);
             }
             if self.withholds_gpu_variables(launcher.dialect) {

@@ -32,35 +32,53 @@ pub fn impose(limits: &[(Limit, u64)], command: &mut Command, tell: Tell<'_>) {
     let each = limits.iter().filter_map(|(limit, amount)| {
         let resource = resource(*limit)?;
         let hard = getrlimit(resource).maximum.unwrap_or(Limit::UNLIMITED);
-        let warning =
-            format!("`limits.{}` is {}, which is the most that this host allows", limit.key(), limit.written(hard));
+        let warning = format!(
+            "`limits.{}` is {}, which is the most that this host allows",
+            limit.key(),
+            limit.written(hard)
+        );
         say(tell, (hard < *amount).then(|| Diagnostic::warning(warning)));
         // With a second to spare, the program gets SIGXCPU and not SIGKILL.
         let own = |amount: u64| Some(amount.min(hard)).filter(|amount| *amount != Limit::UNLIMITED);
         Some((
             resource,
-            Rlimit { current: own(*amount), maximum: own(amount.saturating_add((*limit == Limit::CpuTime).into())) },
+            Rlimit {
+                current: own(*amount),
+                maximum: own(amount.saturating_add((*limit == Limit::CpuTime).into())),
+            },
         ))
     });
     kernel::limit(command, each.collect());
 }
 
 pub fn need_watching(limits: &[(Limit, u64)]) -> bool {
-    limits.iter().any(|(limit, _)| matches!(limit, Limit::Memory | Limit::Threads))
+    limits
+        .iter()
+        .any(|(limit, _)| matches!(limit, Limit::Memory | Limit::Threads))
 }
 
 /// What the processes below this one use beyond a limit. Pages that they share count for each.
 pub fn excess(limits: &[(Limit, u64)]) -> Option<String> {
     let all = descendants_of(std::process::id() as i32);
-    let states: Vec<String> =
-        all.iter().filter_map(|id| std::fs::read_to_string(format!("/proc/{id}/status")).ok()).collect();
+    let states: Vec<String> = all
+        .iter()
+        .filter_map(|id| std::fs::read_to_string(format!("/proc/{id}/status")).ok())
+        .collect();
     let sum = |label: &str| -> u64 {
-        let lines = states.iter().flat_map(|state| state.lines()).filter_map(|line| line.strip_prefix(label));
-        lines.filter_map(|rest| rest.split_whitespace().next()?.parse::<u64>().ok()).sum()
+        let lines = states
+            .iter()
+            .flat_map(|state| state.lines())
+            .filter_map(|line| line.strip_prefix(label));
+        lines
+            .filter_map(|rest| rest.split_whitespace().next()?.parse::<u64>().ok())
+            .sum()
     };
     limits.iter().find_map(|(limit, most)| {
         let (used, shown) = match limit {
-            Limit::Memory => (sum("VmRSS:") * 1024, Bytes(sum("VmRSS:") * 1024).rounded() + " of memory"),
+            Limit::Memory => (
+                sum("VmRSS:") * 1024,
+                Bytes(sum("VmRSS:") * 1024).rounded() + " of memory",
+            ),
             Limit::Threads => (sum("Threads:"), format!("{} threads", sum("Threads:"))),
             _ => return None,
         };

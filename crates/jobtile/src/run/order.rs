@@ -60,7 +60,11 @@ pub struct Setting {
 
 impl Setting {
     pub fn new(is_local: bool) -> Result<Self> {
-        Ok(Self { directory: files::absolute(".")?, is_local, ..Self::default() })
+        Ok(Self {
+            directory: files::absolute(".")?,
+            is_local,
+            ..Self::default()
+        })
     }
 }
 
@@ -85,7 +89,10 @@ pub fn table(name: &str, value: &serde_json::Value) -> Result<Table> {
 
 impl Order {
     pub fn new(job: &Job, cluster: &cluster::Cluster, setting: Setting) -> Self {
-        let (exact_command, cluster) = (job.exact_command.clone(), serde_json::json!(cluster.to_table()));
+        let (exact_command, cluster) = (
+            job.exact_command.clone(),
+            serde_json::json!(cluster.to_table()),
+        );
         Self {
             job: serde_json::json!(job.model.draft.table),
             cluster,
@@ -99,11 +106,18 @@ impl Order {
     }
 
     pub fn around_us() -> Result<Option<Self>> {
-        std::env::var_os(VARIABLE).map_or(Ok(None), |folder| files::load(&Path::new(&folder).join(FILE)))
+        std::env::var_os(VARIABLE).map_or(Ok(None), |folder| {
+            files::load(&Path::new(&folder).join(FILE))
+        })
     }
 
     pub fn cluster(&self) -> Result<cluster::Cluster> {
-        Ok(Cluster::from_table(&table("the job's cluster", &self.cluster)?, Path::new(""), Diagnostics::default())?.0)
+        Ok(Cluster::from_table(
+            &table("the job's cluster", &self.cluster)?,
+            Path::new(""),
+            Diagnostics::default(),
+        )?
+        .0)
     }
 
     pub fn draft(&self) -> Result<Draft> {
@@ -113,12 +127,29 @@ impl Order {
     /// Its warnings were shown when it was first read.
     pub fn job(&self) -> Result<Job> {
         if let Some((name, text)) = &self.own_script {
-            let options =
-                JobOptions { ignore: Rule::NAMES.iter().map(|name| (*name).into()).collect(), ..JobOptions::default() };
-            return Job::parse(name, text.as_bytes(), &Cluster(self.cluster()?), &options, &|_| {});
+            let options = JobOptions {
+                ignore: Rule::NAMES.iter().map(|name| (*name).into()).collect(),
+                ..JobOptions::default()
+            };
+            return Job::parse(
+                name,
+                text.as_bytes(),
+                &Cluster(self.cluster()?),
+                &options,
+                &|_| {},
+            );
         }
-        let job =
-            Job::from_draft(self.draft()?, Diagnostics::default(), self.cluster()?, &JobOptions::default(), &|_| {})?;
-        Ok(Job { exact_command: self.exact_command.clone(), waived: self.waived.clone(), ..job })
+        let job = Job::from_draft(
+            self.draft()?,
+            Diagnostics::default(),
+            self.cluster()?,
+            &JobOptions::default(),
+            &|_| {},
+        )?;
+        Ok(Job {
+            exact_command: self.exact_command.clone(),
+            waived: self.waived.clone(),
+            ..job
+        })
     }
 }

@@ -61,12 +61,36 @@ impl From<&Plan> for StoredPlan {
 
 impl From<StoredPlan> for Plan {
     fn from(stored: StoredPlan) -> Self {
-        let run = |StoredRun { hosts, machine, reserved_cpus, memory_bytes, share, binding }| {
+        let run = |StoredRun {
+                       hosts,
+                       machine,
+                       reserved_cpus,
+                       memory_bytes,
+                       share,
+                       binding,
+                   }| {
             let topology = Arc::new(machine.restricted(&machine.cpus().difference(&reserved_cpus)));
-            Run { hosts, topology, machine, memory: memory_bytes.map(Bytes), share, binding }
+            Run {
+                hosts,
+                topology,
+                machine,
+                memory: memory_bytes.map(Bytes),
+                share,
+                binding,
+            }
         };
-        let StoredPlan { optimal, distribution, components, runs } = stored;
-        Self { optimal, distribution, components, runs: runs.into_iter().map(run).collect() }
+        let StoredPlan {
+            optimal,
+            distribution,
+            components,
+            runs,
+        } = stored;
+        Self {
+            optimal,
+            distribution,
+            components,
+            runs: runs.into_iter().map(run).collect(),
+        }
     }
 }
 
@@ -87,17 +111,28 @@ pub struct HostRecord {
 pub fn as_run(folder: &Path) -> Result<(Plan, HostList)> {
     let mut plan: Plan = files::require::<StoredPlan>(&folder.join(PLAN_FILE))?.into();
     let (planned, mut silent) = (std::mem::take(&mut plan.runs), HostList::default());
-    for (node, (host, run)) in (0..).zip(planned.iter().flat_map(|run| run.hosts.iter().map(move |host| (host, run)))) {
+    for (node, (host, run)) in (0..).zip(
+        planned
+            .iter()
+            .flat_map(|run| run.hosts.iter().map(move |host| (host, run))),
+    ) {
         let record: Option<HostRecord> = files::load(&folder.join(host_file(node)))?;
         if record.is_none() && run.share.processes() > 0 {
             silent.push(&host);
         }
         let (topology, machine, binding) = match record {
             Some(record) => (Arc::clone(&record.machine), record.machine, record.binding),
-            None => (Arc::clone(&run.topology), Arc::clone(&run.machine), run.binding.clone()),
+            None => (
+                Arc::clone(&run.topology),
+                Arc::clone(&run.machine),
+                run.binding.clone(),
+            ),
         };
         match plan.runs.last_mut() {
-            Some(last) if (&last.machine, &last.binding, &last.share) == (&machine, &binding, &run.share) => {
+            Some(last)
+                if (&last.machine, &last.binding, &last.share)
+                    == (&machine, &binding, &run.share) =>
+            {
                 last.hosts.push(&host)
             }
             _ => plan.runs.push(Run {

@@ -43,13 +43,21 @@ fn digest(name: &OsStr, value: &OsStr) -> u64 {
 }
 
 /// The variables that must reach every rank, whatever the launcher carries.
-pub fn changed_variables(folder: &RunFolder, submitted: &[String]) -> Result<Vec<(OsString, OsString)>> {
+pub fn changed_variables(
+    folder: &RunFolder,
+    submitted: &[String],
+) -> Result<Vec<(OsString, OsString)>> {
     let before: Option<Before> = files::load(&folder.path.join(BEFORE_FILE))?;
     let is_carried = |(name, value): &(OsString, OsString)| {
-        let is_new = before.as_ref().is_some_and(|before| !before.digests.contains(&digest(name, value)));
+        let is_new = before
+            .as_ref()
+            .is_some_and(|before| !before.digests.contains(&digest(name, value)));
         ALWAYS_CARRIED.iter().any(|own| name == own)
             || submitted.iter().any(|own| name == own.as_str())
-            || is_new && !["_", "SHLVL", "PWD", "OLDPWD"].iter().any(|own| name == own)
+            || is_new
+                && !["_", "SHLVL", "PWD", "OLDPWD"]
+                    .iter()
+                    .any(|own| name == own)
     };
     Ok(std::env::vars_os().filter(is_carried).collect())
 }
@@ -67,7 +75,9 @@ impl Running<'_> {
         text += &guarded(&first_lines[0].1, Text::Setup, STOP);
         text.push('\n');
         let mut command = Command::new("bash");
-        command.arg(folder.path.join("job.sh")).current_dir(self.directory());
+        command
+            .arg(folder.path.join("job.sh"))
+            .current_dir(self.directory());
         command.envs([
             ("JOBTILE_JOB_ID", self.job_id()),
             ("JOBTILE_NODES", self.plan.nodes().to_string()),
@@ -85,8 +95,14 @@ impl Running<'_> {
             first_lines.push((text.lines().count() + 1, script.clone()));
             text += &guarded(script, Text::Script, STOP);
             text.push('\n');
-            let threads = self.plan.runs[0].binding.ranks.first().map_or(1, |rank| rank.threads);
-            command.env(order::VARIABLE, &folder.path).envs(THREAD_VARIABLES.map(|name| (name, threads.to_string())));
+            let threads = self.plan.runs[0]
+                .binding
+                .ranks
+                .first()
+                .map_or(1, |rank| rank.threads);
+            command
+                .env(order::VARIABLE, &folder.path)
+                .envs(THREAD_VARIABLES.map(|name| (name, threads.to_string())));
             super::limits::impose(&job.limits, &mut command, self.tell);
             command.env("JOBTILE_SIZE", self.plan.processes().to_string());
             if let Some(path) = self.path(&job.stdin) {
@@ -100,10 +116,20 @@ impl Running<'_> {
             );
             folder.save_plan(self.plan)?;
             Credentials::leave_in(&folder.path, &job.draft)?;
-            let digests = std::env::vars_os().map(|(name, value)| digest(&name, &value)).collect();
-            files::save(&folder.path.join(BEFORE_FILE), &Before { digests }, Keep::ForNow)?;
+            let digests = std::env::vars_os()
+                .map(|(name, value)| digest(&name, &value))
+                .collect();
+            files::save(
+                &folder.path.join(BEFORE_FILE),
+                &Before { digests },
+                Keep::ForNow,
+            )?;
         }
-        command.envs(job.environment.iter().map(|(name, value)| (name, self.fill(value))));
+        command.envs(
+            job.environment
+                .iter()
+                .map(|(name, value)| (name, self.fill(value))),
+        );
         files::write(&folder.path.join("job.sh"), text.as_bytes(), Keep::ForNow)?;
         files::save(
             &folder.path.join(order::FILE),
@@ -125,15 +151,19 @@ impl Running<'_> {
         let watched = supervisor.wait(clock);
         entry.end(watched.failure.unwrap_or_default(), &[]);
         let _ = Credentials::take_from(&folder.path);
-        let own = watched.failure.map(|status| self.failure_of_bash(status, &first_lines));
+        let own = watched
+            .failure
+            .map(|status| self.failure_of_bash(status, &first_lines));
         let ending = match (folder.ending().or(own), watched.interrupted) {
             _ if watched.is_out_of_time => self.out_of_time(),
-            (Some(ending), Some(signal)) if ending.code != 128 + signal => {
-                Ending { cause: Cause::Interrupted, ..ending }
-            }
-            (None, Some(_)) if watched.has_ended && job.script.is_some() => {
-                Ending { cause: Cause::Interrupted, ..Ending::SUCCESS }
-            }
+            (Some(ending), Some(signal)) if ending.code != 128 + signal => Ending {
+                cause: Cause::Interrupted,
+                ..ending
+            },
+            (None, Some(_)) if watched.has_ended && job.script.is_some() => Ending {
+                cause: Cause::Interrupted,
+                ..Ending::SUCCESS
+            },
             (_, Some(signal)) => Ending::interrupted(signal),
             (Some(ending), None) => ending,
             (None, None) if job.script.is_some() => Ending::SUCCESS,
@@ -148,17 +178,25 @@ impl Running<'_> {
 
     /// How bash has ended, with the line at which it stopped. Each of `texts` has the number of its first line.
     fn failure_of_bash(&self, status: ExitStatus, texts: &[(usize, String)]) -> Ending {
-        let saved = files::load(&self.folder.path.join(keeper::ENDING_FILE)).ok().flatten();
+        let saved = files::load(&self.folder.path.join(keeper::ENDING_FILE))
+            .ok()
+            .flatten();
         let mut ending = saved.unwrap_or_else(|| Ending::of(status, "bash"));
-        let noted = std::fs::read_to_string(self.folder.path.join(FAILED_LINE_FILE)).unwrap_or_default();
-        let Ok(line) = noted.trim().parse::<usize>() else { return ending };
+        let noted =
+            std::fs::read_to_string(self.folder.path.join(FAILED_LINE_FILE)).unwrap_or_default();
+        let Ok(line) = noted.trim().parse::<usize>() else {
+            return ending;
+        };
         if let Some(position) = texts.iter().rposition(|(first, _)| *first <= line) {
             let (first, code) = &texts[position];
             let failed = code.lines().nth(line - first).unwrap_or_default().trim();
             let name = if position == 0 { "setup" } else { "the script" };
             let failed = Secrets::among(std::iter::empty()).masked(failed);
-            ending.reason =
-                Some(format!("{name} failed at: {failed} (line {}, code {})", line - first + 1, ending.code));
+            ending.reason = Some(format!(
+                "{name} failed at: {failed} (line {}, code {})",
+                line - first + 1,
+                ending.code
+            ));
         }
         ending
     }

@@ -25,7 +25,8 @@ use crate::internal::{OWN_FAILURE, exit_code, to_stderr};
 use crate::system::claims::DEPTH_VARIABLE;
 use crate::system::machine;
 use crate::system::signals::{
-    self, ORPHANED, PASSED_TERM, Received, SIGKILL, SIGTERM, SIGURG, SIGUSR1, SIGUSR2, Signals, asks_to_end,
+    self, ORPHANED, PASSED_TERM, Received, SIGKILL, SIGTERM, SIGURG, SIGUSR1, SIGUSR2, Signals,
+    asks_to_end,
 };
 use crate::system::{
     files, kernel,
@@ -59,8 +60,12 @@ pub fn relay(folder: &Path, rank_variable: &str) -> Result<i32> {
     let launcher = rustix::process::getppid();
     signals::watch_parent();
     let tree = Tree::adopt();
-    let in_own_group = || rustix::process::setpgid(None, None).doing(|| "leave the launcher's process group".into());
-    let shim = signals::fork(ORPHANED, || exit_code(in_own_group().and_then(|()| self::rank(folder, &rank))));
+    let in_own_group = || {
+        rustix::process::setpgid(None, None).doing(|| "leave the launcher's process group".into())
+    };
+    let shim = signals::fork(ORPHANED, || {
+        exit_code(in_own_group().and_then(|()| self::rank(folder, &rank)))
+    });
     let shim = shim.doing(|| "start the shim".into())?;
     let code = loop {
         if let Some((_, status)) = std::iter::from_fn(|| tree.reap()).find(|(id, _)| *id == shim) {
@@ -75,10 +80,15 @@ pub fn relay(folder: &Path, rank_variable: &str) -> Result<i32> {
         }
     };
     // Hydra lets the other ranks run on after one fails, or wait for it for ever, unless it is told to abort.
-    let hydra =
-        std::env::var("PMI_FD").ok().and_then(|number| number.parse().ok()).filter(|_| rank_variable == "PMI_RANK");
+    let hydra = std::env::var("PMI_FD")
+        .ok()
+        .and_then(|number| number.parse().ok())
+        .filter(|_| rank_variable == "PMI_RANK");
     if let Some(descriptor) = hydra.filter(|_| code != 0) {
-        kernel::write_to(descriptor, format!("cmd=abort exitcode={code}\n").as_bytes());
+        kernel::write_to(
+            descriptor,
+            format!("cmd=abort exitcode={code}\n").as_bytes(),
+        );
     }
     Ok(code)
 }
@@ -89,7 +99,10 @@ pub fn rank(path: &Path, rank: &str) -> Result<i32> {
         Ok(ended) => ended,
         Err(error) => {
             // Every rank of a host may meet the same fault, and once is enough to say it.
-            if folder.save_failure(&Ending::own_failure(error.summary())).unwrap_or(true) {
+            if folder
+                .save_failure(&Ending::own_failure(error.summary()))
+                .unwrap_or(true)
+            {
                 to_stderr(error.messages());
             }
             return Ok(OWN_FAILURE);
@@ -108,9 +121,14 @@ pub fn rank(path: &Path, rank: &str) -> Result<i32> {
 /// The program's end, and whether it had been told to stop.
 fn supervise(folder: &RunFolder, rank: &str, signals: &Signals) -> Result<(Ending, bool)> {
     let spec: Spec = files::require(&folder.path.join(spec::FILE))?;
-    let seat = rank.parse().ok().and_then(|rank| spec.numbering.seat_of(rank));
+    let seat = rank
+        .parse()
+        .ok()
+        .and_then(|rank| spec.numbering.seat_of(rank));
     let seat = seat.ok_or_else(|| {
-        Error::system(Diagnostic::error(format!("the launcher started rank {rank}, which the plan does not have")))
+        Error::system(Diagnostic::error(format!(
+            "the launcher started rank {rank}, which the plan does not have"
+        )))
     })?;
     let (record, _claims) = host::settle(folder, &spec, seat)?;
     let own = &record.binding.ranks[seat.local_rank as usize];
@@ -128,8 +146,9 @@ fn supervise(folder: &RunFolder, rank: &str, signals: &Signals) -> Result<(Endin
         }
     });
     // At a terminal the program stays in the foreground group, where it can read and be suspended.
-    let is_at_terminal =
-        std::io::stdin().is_terminal() || std::io::stdout().is_terminal() || std::io::stderr().is_terminal();
+    let is_at_terminal = std::io::stdin().is_terminal()
+        || std::io::stdout().is_terminal()
+        || std::io::stderr().is_terminal();
     let leads_group = !is_at_terminal || rustix::process::getpgrp() == rustix::process::getpid();
     if leads_group {
         command.process_group(0);
@@ -150,18 +169,22 @@ fn supervise(folder: &RunFolder, rank: &str, signals: &Signals) -> Result<(Endin
     loop {
         while let Some((ended, status)) = tree.reap() {
             if ended == child && trap.as_ref().is_some_and(Trap::was_sprung) {
-                return Err(Error::refused(Diagnostic::error(singleton::explanation(&subject))));
+                return Err(Error::refused(Diagnostic::error(singleton::explanation(
+                    &subject,
+                ))));
             }
             if ended == child {
                 // A scheduler signals every process at once, and ours may be waiting behind the news of this death.
                 let was_told_to_stop = told_to_stop.is_some()
                     || !status.success()
-                        && signals
-                            .next(Duration::ZERO)
-                            .is_some_and(|next| asks_to_end(next.signal) || next.signal == PASSED_TERM);
+                        && signals.next(Duration::ZERO).is_some_and(|next| {
+                            asks_to_end(next.signal) || next.signal == PASSED_TERM
+                        });
                 match told_to_stop {
                     // A wrapper may have died at once, while the program below it is saving its work.
-                    Some(time) if !was_killed => _ = tree.leftovers(GRACE_TO_END.saturating_sub(time.elapsed())),
+                    Some(time) if !was_killed => {
+                        _ = tree.leftovers(GRACE_TO_END.saturating_sub(time.elapsed()))
+                    }
                     None if status.success() => keeper::note_leftovers(&tree, &subject, folder),
                     _ => {}
                 }
@@ -178,19 +201,35 @@ fn supervise(folder: &RunFolder, rank: &str, signals: &Signals) -> Result<(Endin
         has_term |= spec.is_batch_job && received.is_some_and(is_broadcast);
         if let Some(excess) = is_watched.then(|| limits::excess(&spec.limits)).flatten() {
             return Ok((
-                Ending { code: 128 + SIGKILL, reason: Some(format!("{subject} {excess}")), ..Ending::SUCCESS },
+                Ending {
+                    code: 128 + SIGKILL,
+                    reason: Some(format!("{subject} {excess}")),
+                    ..Ending::SUCCESS
+                },
                 false,
             ));
         }
-        let looks = received.map_or(spec.polls_for_signals, |received| [SIGUSR1, SIGURG].contains(&received.signal));
-        let posted = if looks { folder.posted_signals() } else { Vec::new() };
+        let looks = received.map_or(spec.polls_for_signals, |received| {
+            [SIGUSR1, SIGURG].contains(&received.signal)
+        });
+        let posted = if looks {
+            folder.posted_signals()
+        } else {
+            Vec::new()
+        };
         let rung = posted.get(delivered..).unwrap_or_default();
         delivered += rung.len();
         // Such a launcher's ranks outlive it, so nothing else would end one that takes no notice.
-        let is_overdue =
-            spec.polls_for_signals && told_to_stop.is_some_and(|time: Instant| time.elapsed() > GRACE_TO_END);
-        let own = received.map(|received| received.signal).or(is_overdue.then_some(SIGKILL));
-        for &signal in if rung.is_empty() { own.as_slice() } else { rung } {
+        let is_overdue = spec.polls_for_signals
+            && told_to_stop.is_some_and(|time: Instant| time.elapsed() > GRACE_TO_END);
+        let own = received
+            .map(|received| received.signal)
+            .or(is_overdue.then_some(SIGKILL));
+        for &signal in if rung.is_empty() {
+            own.as_slice()
+        } else {
+            rung
+        } {
             let is_notice = spec.gets_notices && spec.has_launcher && rung.is_empty();
             let signal = match signal {
                 SIGURG => continue,
@@ -205,7 +244,8 @@ fn supervise(folder: &RunFolder, rank: &str, signals: &Signals) -> Result<(Endin
             was_killed |= signal == SIGKILL;
             // Many programs take a second TERM as an order to give up saving their work.
             if signal == SIGTERM && !has_term && spec.is_batch_job && waiting.is_none() {
-                waiting = std::iter::from_fn(|| signals.next(BROADCAST_SPREAD)).find(|next| next.signal != SIGURG);
+                waiting = std::iter::from_fn(|| signals.next(BROADCAST_SPREAD))
+                    .find(|next| next.signal != SIGURG);
                 has_term = waiting.is_some_and(is_broadcast);
             }
             if signal == SIGTERM && std::mem::replace(&mut has_term, true) {
@@ -222,26 +262,46 @@ fn bind(own: &RankBinding, record: &HostRecord, policy: MemoryPolicy, subject: &
     kernel::set_affinity(&own.cpus).doing(|| format!("bind {subject} to CPUs {}", own.cpus))?;
     let got = machine::inherited_cpus()?;
     if got != own.cpus {
-        let error = Diagnostic::error(format!("{subject} was bound to CPUs {}, but its mask reads {got}", own.cpus));
-        return Err(Error::system(
-            error.hint("a cpuset withholds the others, or they went offline; the job was stopped"),
+        let error = Diagnostic::error(format!(
+            "{subject} was bound to CPUs {}, but its mask reads {got}",
+            own.cpus
         ));
+        return Err(Error::system(error.hint(
+            "a cpuset withholds the others, or they went offline; the job was stopped",
+        )));
     }
-    let domains: IdSet = record.machine.cores_of(&own.cpus).filter_map(|(_, core)| core.numa).collect();
+    let domains: IdSet = record
+        .machine
+        .cores_of(&own.cpus)
+        .filter_map(|(_, core)| core.numa)
+        .collect();
     // With several domains to itself, a rank's threads each get local memory from the kernel's own first-touch rule.
-    if domains.is_empty() || policy == MemoryPolicy::Local && (domains.len() > 1 || record.machine.numa_domains() == 1)
+    if domains.is_empty()
+        || policy == MemoryPolicy::Local
+            && (domains.len() > 1 || record.machine.numa_domains() == 1)
     {
         return Ok(());
     }
     match kernel::set_memory_policy(policy, &domains) {
         // Containers may forbid the call. First touch then does the same for a rank that is bound.
         Err(_) if policy == MemoryPolicy::Local => Ok(()),
-        result => result.doing(|| format!("take the memory of {subject} from NUMA domains {domains}")),
+        result => {
+            result.doing(|| format!("take the memory of {subject} from NUMA domains {domains}"))
+        }
     }
 }
 
-fn program(folder: &RunFolder, spec: &Spec, record: &HostRecord, seat: Seat, rank: &str) -> Result<Command> {
-    let (own, share) = (&record.binding.ranks[seat.local_rank as usize], &spec.runs[seat.run].share);
+fn program(
+    folder: &RunFolder,
+    spec: &Spec,
+    record: &HostRecord,
+    seat: Seat,
+    rank: &str,
+) -> Result<Command> {
+    let (own, share) = (
+        &record.binding.ranks[seat.local_rank as usize],
+        &spec.runs[seat.run].share,
+    );
     let words = &spec.commands[own.component];
     let mut command = Command::new(&words[0]);
     command
@@ -251,7 +311,9 @@ fn program(folder: &RunFolder, spec: &Spec, record: &HostRecord, seat: Seat, ran
         .envs(spec.carried.iter().cloned());
     match &spec.stdin {
         _ if rank != "0" => _ = command.stdin(Stdio::null()),
-        Some(path) => _ = command.stdin(File::open(path).doing(|| format!("read {}", path.display()))?),
+        Some(path) => {
+            _ = command.stdin(File::open(path).doing(|| format!("read {}", path.display()))?)
+        }
         None => {}
     }
     // The first two would move threads outside the mask.
@@ -270,38 +332,74 @@ fn program(folder: &RunFolder, spec: &Spec, record: &HostRecord, seat: Seat, ran
         ("JOBTILE_JOB_ID", spec.job_id.clone()),
         (DEPTH_VARIABLE, spec.depth.saturating_add(1).to_string()),
     ];
-    command.envs(variables).env("JOBTILE_HOSTFILE", folder.hostfile());
-    let chosen =
-        spec.environment.iter().find(|(name, _)| name == THREAD_VARIABLES[0]).and_then(|(_, value)| value.parse().ok());
+    command
+        .envs(variables)
+        .env("JOBTILE_HOSTFILE", folder.hostfile());
+    let chosen = spec
+        .environment
+        .iter()
+        .find(|(name, _)| name == THREAD_VARIABLES[0])
+        .and_then(|(_, value)| value.parse().ok());
     let threads = chosen.unwrap_or(own.threads);
     command.envs(THREAD_VARIABLES.map(|name| (name, threads.to_string())));
     if spec.pin_threads && !own.floating {
         let by_hwthread = share.rules.classes[own.component].unit == Unit::Hwthread;
-        command.env("OMP_PLACES", if by_hwthread { "threads" } else { "cores" }).env("OMP_PROC_BIND", "close");
+        command
+            .env("OMP_PLACES", if by_hwthread { "threads" } else { "cores" })
+            .env("OMP_PROC_BIND", "close");
     }
     if spec.wants_gpus {
-        let all: IdSet = record.binding.ranks.iter().flat_map(|rank| rank.gpus.iter().copied()).collect();
-        let others = all.iter().filter(|gpu| spec.sees_all_gpus && !own.gpus.contains(gpu));
+        let all: IdSet = record
+            .binding
+            .ranks
+            .iter()
+            .flat_map(|rank| rank.gpus.iter().copied())
+            .collect();
+        let others = all
+            .iter()
+            .filter(|gpu| spec.sees_all_gpus && !own.gpus.contains(gpu));
         for name in record.devices.to_unset() {
             command.env_remove(name);
         }
-        command.envs(record.devices.variables(&own.gpus.iter().copied().chain(others).collect::<Vec<_>>()));
+        command.envs(
+            record
+                .devices
+                .variables(&own.gpus.iter().copied().chain(others).collect::<Vec<_>>()),
+        );
     }
     command.envs(spec.environment.iter().cloned());
-    spec.recording.iter().for_each(|recording| recording.attach(&mut command));
+    spec.recording
+        .iter()
+        .for_each(|recording| recording.attach(&mut command));
     Ok(command)
 }
 
 /// With a shell's codes: 127 if there is no such program, 126 if it cannot be run.
 fn not_started(spec: &Spec, own: &RankBinding, subject: &str, error: &std::io::Error) -> Ending {
     let name = Path::new(&spec.commands[own.component][0]);
-    let (is_missing, here) = (error.kind() == ErrorKind::NotFound, spec.directory.join(name));
+    let (is_missing, here) = (
+        error.kind() == ErrorKind::NotFound,
+        spec.directory.join(name),
+    );
     let cure = match name.components().count() {
-        _ if !spec.directory.is_dir() => format!("; the host has no folder {}", spec.directory.display()),
-        1 if is_missing && here.is_file() => format!("; for the one in the job's folder, write ./{}", name.display()),
+        _ if !spec.directory.is_dir() => {
+            format!("; the host has no folder {}", spec.directory.display())
+        }
+        1 if is_missing && here.is_file() => format!(
+            "; for the one in the job's folder, write ./{}",
+            name.display()
+        ),
         _ if is_missing && here.is_file() => "; the file is there, so check its #! line".into(),
         _ => String::new(),
     };
-    let reason = format!("{subject} cannot start {}: {}{cure}", name.display(), cause(error));
-    Ending { code: if is_missing { 127 } else { 126 }, reason: Some(reason), ..Ending::SUCCESS }
+    let reason = format!(
+        "{subject} cannot start {}: {}{cure}",
+        name.display(),
+        cause(error)
+    );
+    Ending {
+        code: if is_missing { 127 } else { 126 },
+        reason: Some(reason),
+        ..Ending::SUCCESS
+    }
 }

@@ -23,7 +23,10 @@ pub struct Trap {
 impl Trap {
     /// Nothing if the launcher has given the rank a real channel.
     pub fn set(command: &mut Command) -> io::Result<Option<Self>> {
-        if LAUNCHER_VARIABLES.iter().any(|name| std::env::var_os(name).is_some()) {
+        if LAUNCHER_VARIABLES
+            .iter()
+            .any(|name| std::env::var_os(name).is_some())
+        {
             return Ok(None);
         }
         let (ours, theirs) = UnixStream::pair()?;
@@ -32,7 +35,10 @@ impl Trap {
         let theirs = rustix::io::fcntl_dupfd_cloexec(theirs, LOWEST_DESCRIPTOR)?;
         rustix::io::fcntl_setfd(&theirs, rustix::io::FdFlags::empty())?;
         command.env("PMI_FD", theirs.as_raw_fd().to_string());
-        Ok(Some(Self { ours, _theirs: theirs }))
+        Ok(Some(Self {
+            ours,
+            _theirs: theirs,
+        }))
     }
 
     pub fn was_sprung(&self) -> bool {
@@ -41,10 +47,14 @@ impl Trap {
 }
 
 pub fn explanation(subject: &str) -> String {
-    let cure = if std::env::var_os("SLURM_STEP_ID").is_some() && std::env::var_os("OMPI_COMM_WORLD_RANK").is_none() {
+    let cure = if std::env::var_os("SLURM_STEP_ID").is_some()
+        && std::env::var_os("OMPI_COMM_WORLD_RANK").is_none()
+    {
         "set `launcher_args = [\"--mpi=pmi2\"]`, or load its mpiexec in `setup`"
     } else {
         "put its mpiexec on PATH, and set `launcher = \"hydra\"`"
     };
-    format!("{subject} uses MPICH or a relative, and without its launcher each rank would run alone; {cure}")
+    format!(
+        "{subject} uses MPICH or a relative, and without its launcher each rank would run alone; {cure}"
+    )
 }

@@ -40,8 +40,19 @@ struct Errand {
 pub fn meet(work: &Path, slot: &Slot) -> Result<PathBuf> {
     let folder = work.join(format!("slots-{}", slot.attempt));
     let path = |number: u32| folder.join(format!("slot-{number}.json"));
-    files::make_folder(&if slot.number > 0 { folder.join(&slot.grant.host) } else { folder.clone() })?;
-    files::save(&path(slot.number), &Arrival { host: slot.grant.host.clone(), cpus: slot.grant.slots }, Keep::ForGood)?;
+    files::make_folder(&if slot.number > 0 {
+        folder.join(&slot.grant.host)
+    } else {
+        folder.clone()
+    })?;
+    files::save(
+        &path(slot.number),
+        &Arrival {
+            host: slot.grant.host.clone(),
+            cpus: slot.grant.slots,
+        },
+        Keep::ForGood,
+    )?;
     if slot.number > 0 {
         return Ok(folder);
     }
@@ -71,7 +82,11 @@ pub fn serve(folder: &Path, slot: &Slot, is_over: impl Fn() -> bool) -> Result<i
         if let Some(Errand { words }) = files::load(&place.join("errand.json"))? {
             next += 1;
             // A second slot on the same host leaves it to the first that sees it.
-            if files::save_first(&place.join("taken.json"), &Errand { words: Vec::new() }, Keep::ForNow)? {
+            if files::save_first(
+                &place.join("taken.json"),
+                &Errand { words: Vec::new() },
+                Keep::ForNow,
+            )? {
                 let started = File::create(place.join("stdout")).and_then(|stdout| {
                     let mut command = Command::new(&words[0]);
                     command
@@ -81,17 +96,28 @@ pub fn serve(folder: &Path, slot: &Slot, is_over: impl Fn() -> bool) -> Result<i
                         .stderr(File::create(place.join("stderr"))?);
                     signals::tie(&mut command, signals::SIGTERM).spawn()
                 });
-                running.push((place, started.doing(|| format!("start {}", words[0].display()))?));
+                running.push((
+                    place,
+                    started.doing(|| format!("start {}", words[0].display()))?,
+                ));
             }
         }
         for (place, mut child) in std::mem::take(&mut running) {
             match child.try_wait().doing(|| "wait for a process".into())? {
-                Some(status) => files::save(&place.join("end.json"), &Ending::of(status, "it"), Keep::ForGood)?,
+                Some(status) => files::save(
+                    &place.join("end.json"),
+                    &Ending::of(status, "it"),
+                    Keep::ForGood,
+                )?,
                 None => running.push((place, child)),
             }
         }
         // The first slot passes such a signal on to the ranks, and gives them time.
-        if signals.next(POLL).is_some_and(|received| asks_to_end(received.signal)) && running.is_empty() {
+        if signals
+            .next(POLL)
+            .is_some_and(|received| asks_to_end(received.signal))
+            && running.is_empty()
+        {
             break;
         }
     }
@@ -100,30 +126,50 @@ pub fn serve(folder: &Path, slot: &Slot, is_over: impl Fn() -> bool) -> Result<i
 
 /// Stands in for `ssh [OPTION...] HOST WORD...`. With `--exact`, no shell reads the words.
 pub fn rsh(folder: &Path, arguments: &[OsString]) -> Result<i32> {
-    let (options, rest) =
-        arguments.split_at(arguments.iter().take_while(|word| word.as_bytes().starts_with(b"-")).count());
+    let (options, rest) = arguments.split_at(
+        arguments
+            .iter()
+            .take_while(|word| word.as_bytes().starts_with(b"-"))
+            .count(),
+    );
     let hosts = fs::read_to_string(folder.join("hosts")).unwrap_or_default();
-    let known = rest.split_first().filter(|(host, words)| hosts.lines().any(|own| own == *host) && !words.is_empty());
-    let (host, words) =
-        known.ok_or_else(|| Error::system(Diagnostic::error(format!("the job has no slot for {rest:?}"))))?;
+    let known = rest
+        .split_first()
+        .filter(|(host, words)| hosts.lines().any(|own| own == *host) && !words.is_empty());
+    let (host, words) = known.ok_or_else(|| {
+        Error::system(Diagnostic::error(format!(
+            "the job has no slot for {rest:?}"
+        )))
+    })?;
     let is_exact = options.iter().any(|option| option == "--exact");
-    let words = if is_exact { words.to_vec() } else { vec!["sh".into(), "-c".into(), words.join(" ".as_ref())] };
+    let words = if is_exact {
+        words.to_vec()
+    } else {
+        vec!["sh".into(), "-c".into(), words.join(" ".as_ref())]
+    };
     if hosts.lines().next().is_some_and(|first| first == host) {
-        return Err(Command::new(&words[0]).args(&words[1..]).exec()).doing(|| format!("start {}", words[0].display()));
+        return Err(Command::new(&words[0]).args(&words[1..]).exec())
+            .doing(|| format!("start {}", words[0].display()));
     }
     let (_, place) = next_folder(&folder.join(host), "", 1)?;
     files::save(&place.join("errand.json"), &Errand { words }, Keep::ForGood)?;
     let mut copied = [0, 0];
     loop {
         let ending = files::load::<Ending>(&place.join("end.json"))?;
-        let streams: [(&str, &mut dyn Write); 2] = [("stdout", &mut io::stdout()), ("stderr", &mut io::stderr())];
-        for ((name, out), position) in
-            streams.into_iter().zip(&mut copied).filter(|((name, _), _)| place.join(name).exists())
+        let streams: [(&str, &mut dyn Write); 2] =
+            [("stdout", &mut io::stdout()), ("stderr", &mut io::stderr())];
+        for ((name, out), position) in streams
+            .into_iter()
+            .zip(&mut copied)
+            .filter(|((name, _), _)| place.join(name).exists())
         {
-            files::copy_from(&place.join(name), position, out).doing(|| "copy a slot's output".into())?;
+            files::copy_from(&place.join(name), position, out)
+                .doing(|| "copy a slot's output".into())?;
         }
         if let Some(ending) = ending {
-            ["stdout", "stderr"].iter().for_each(|name| _ = fs::remove_file(place.join(name)));
+            ["stdout", "stderr"]
+                .iter()
+                .for_each(|name| _ = fs::remove_file(place.join(name)));
             return Ok(ending.code);
         }
         std::thread::sleep(POLL);

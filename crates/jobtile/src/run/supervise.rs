@@ -86,34 +86,51 @@ impl<'a> Supervisor<'a> {
             command.process_group(0);
         }
         // Hydra would pass a TERM on, and then wait for ever for ranks that take no notice.
-        let if_orphaned = if self.kind == Children::Launcher { SIGKILL } else { SIGTERM };
+        let if_orphaned = if self.kind == Children::Launcher {
+            SIGKILL
+        } else {
+            SIGTERM
+        };
         signals::tie(command, if_orphaned);
         if self.kind == Children::Launcher {
             // A launcher would answer Ctrl-C by killing the ranks within a second.
             signals::shield(command, SIGINT);
         }
         let child = command.spawn();
-        self.children.push(child.doing(|| format!("start {}", command.get_program().display()))?.id() as i32);
+        self.children.push(
+            child
+                .doing(|| format!("start {}", command.get_program().display()))?
+                .id() as i32,
+        );
         Ok(())
     }
 
     pub fn start_bash(&mut self, command: &mut Command, is_script: bool) -> Result<()> {
         let leaves_group = signals::takes_notices();
-        let keeper = signals::fork(ORPHANED, || exit_code(keeper::keep(command, self.folder, is_script, leaves_group)));
+        let keeper = signals::fork(ORPHANED, || {
+            exit_code(keeper::keep(command, self.folder, is_script, leaves_group))
+        });
         self.children.push(keeper.doing(|| "start bash".into())?);
         Ok(())
     }
 
     pub fn start_shims(&mut self, ranks: impl Iterator<Item = u64>) -> Result<()> {
         for rank in ranks {
-            let shim = signals::fork(ORPHANED, || exit_code(shim::rank(&self.folder.path, &rank.to_string())));
-            self.children.push(shim.doing(|| format!("start the shim of rank {rank}"))?);
+            let shim = signals::fork(ORPHANED, || {
+                exit_code(shim::rank(&self.folder.path, &rank.to_string()))
+            });
+            self.children
+                .push(shim.doing(|| format!("start the shim of rank {rank}"))?);
         }
         Ok(())
     }
 
     fn pass_on(&self, signal: i32) {
-        let send = |signal| self.children.iter().for_each(|child| signals::send(*child, signal));
+        let send = |signal| {
+            self.children
+                .iter()
+                .for_each(|child| signals::send(*child, signal))
+        };
         match self.kind {
             Children::Launcher if self.folder.post_signal(signal).is_ok() => {
                 match &self.bell {
@@ -130,13 +147,22 @@ impl<'a> Supervisor<'a> {
     }
 
     fn kill_within(&mut self, grace: Duration) {
-        self.kill_at = self.kill_at.into_iter().chain([Instant::now() + grace]).min();
+        self.kill_at = self
+            .kill_at
+            .into_iter()
+            .chain([Instant::now() + grace])
+            .min();
     }
 
     fn stop_the_others(&mut self) {
         self.pass_on(SIGTERM);
         self.kill_within(
-            GRACE_AFTER_FAILURE + if self.kind == Children::RemoteShells { 4 * POLL } else { Duration::ZERO },
+            GRACE_AFTER_FAILURE
+                + if self.kind == Children::RemoteShells {
+                    4 * POLL
+                } else {
+                    Duration::ZERO
+                },
         );
     }
 
@@ -161,13 +187,23 @@ impl<'a> Supervisor<'a> {
             self.reap();
             let now = Instant::now();
             if self.children.is_empty() || self.kill_at.is_some_and(|time| time <= now) {
-                self.children.iter().for_each(|child| signals::send(*child, SIGKILL));
-                let pending =
-                    || self.signals.next(Duration::ZERO).map(|next| next.signal).filter(|signal| asks_to_end(*signal));
+                self.children
+                    .iter()
+                    .for_each(|child| signals::send(*child, SIGKILL));
+                let pending = || {
+                    self.signals
+                        .next(Duration::ZERO)
+                        .map(|next| next.signal)
+                        .filter(|signal| asks_to_end(*signal))
+                };
                 self.watched.interrupted = self.watched.interrupted.or_else(pending);
-                return Watched { has_ended: self.children.is_empty(), ..self.watched };
+                return Watched {
+                    has_ended: self.children.is_empty(),
+                    ..self.watched
+                };
             }
-            if self.first_rank_by.take_if(|time| *time <= now).is_some() && !self.folder.has_begun() {
+            if self.first_rank_by.take_if(|time| *time <= now).is_some() && !self.folder.has_begun()
+            {
                 self.watched.has_stalled = true;
                 self.stop_the_others();
             }
@@ -200,22 +236,39 @@ impl<'a> Supervisor<'a> {
                 }
             }
             let poll = (self.kind == Children::RemoteShims).then(|| now + POLL);
-            let next = self.kill_at.into_iter().chain(poll).chain(self.first_rank_by).min();
+            let next = self
+                .kill_at
+                .into_iter()
+                .chain(poll)
+                .chain(self.first_rank_by)
+                .min();
             let longest = next.map_or(Duration::MAX, |time| time.saturating_duration_since(now));
-            let Some(received) = clock.during(longest, |timeout| self.signals.next(timeout)) else { continue };
+            let Some(received) = clock.during(longest, |timeout| self.signals.next(timeout)) else {
+                continue;
+            };
             // That is the bell of some other step.
             if received.signal == SIGURG {
                 continue;
             }
-            let signal = if received.signal == ORPHANED { SIGTERM } else { received.signal };
+            let signal = if received.signal == ORPHANED {
+                SIGTERM
+            } else {
+                received.signal
+            };
             if !received.is_from_terminal || signal == SIGINT && self.kind == Children::Launcher {
                 self.pass_on(signal);
             }
-            if asks_to_end(signal) && (self.kind == Children::Keeper || !self.folder.take_warning()) {
+            if asks_to_end(signal) && (self.kind == Children::Keeper || !self.folder.take_warning())
+            {
                 // A second Ctrl-C does not wait.
-                let is_impatient =
-                    signal == SIGINT && self.watched.interrupted == Some(SIGINT) && received.is_from_terminal;
-                self.kill_within(if is_impatient { Duration::ZERO } else { GRACE_TO_END });
+                let is_impatient = signal == SIGINT
+                    && self.watched.interrupted == Some(SIGINT)
+                    && received.is_from_terminal;
+                self.kill_within(if is_impatient {
+                    Duration::ZERO
+                } else {
+                    GRACE_TO_END
+                });
                 self.watched.interrupted.get_or_insert(signal);
             }
         }

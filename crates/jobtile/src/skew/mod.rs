@@ -50,7 +50,8 @@ pub enum Format {
 impl Format {
     fn refused<T>(self) -> Result<T> {
         Err(Error::bad_input(
-            Diagnostic::error(format!("this result has no form as {self:?}")).hint("ask for text or JSON"),
+            Diagnostic::error(format!("this result has no form as {self:?}"))
+                .hint("ask for text or JSON"),
         ))
     }
 }

@@ -28,7 +28,11 @@ pub struct PatternOptions {
 }
 
 pub(super) fn positive(option: &str, number: Option<u32>) -> Result<Option<u32>> {
-    if number == Some(0) { Err(about(option)(Mistake::new("is 0", "give 1 or more"))) } else { Ok(number) }
+    if number == Some(0) {
+        Err(about(option)(Mistake::new("is 0", "give 1 or more")))
+    } else {
+        Ok(number)
+    }
 }
 
 pub(super) fn no_such(name: &str, cause: Diagnostic) -> Error {
@@ -36,7 +40,12 @@ pub(super) fn no_such(name: &str, cause: Diagnostic) -> Error {
     Error::bad_input(if Path::new(name).exists() {
         cause
     } else {
-        Diagnostic { hints: Vec::new(), ..cause }.suggest(name, NAMES).note(patterns)
+        Diagnostic {
+            hints: Vec::new(),
+            ..cause
+        }
+        .suggest(name, NAMES)
+        .note(patterns)
     })
 }
 
@@ -49,24 +58,43 @@ impl PatternOptions {
     }
 
     pub(super) fn stalls_in(&self, pattern: &Pattern) -> Result<Vec<Stall>> {
-        self.stalls.iter().map(|text| pattern.stall(text).map_err(about("--stall"))).collect()
+        self.stalls
+            .iter()
+            .map(|text| pattern.stall(text).map_err(about("--stall")))
+            .collect()
     }
 
     pub(super) fn graph(&self, source: &Arc<Source>) -> Result<Pattern> {
         let (pattern, spans) = Pattern::read(source, self.ranks).map_err(Error::bad_input)?;
-        let Some((stuck, error)) = pattern.deadlock(&spans) else { return Ok(pattern) };
-        Err(Error::refused(error).with_json(serde_json::json!({"format": FORMAT, "deadlock": pattern.as_json(&stuck)})))
+        let Some((stuck, error)) = pattern.deadlock(&spans) else {
+            return Ok(pattern);
+        };
+        Err(Error::refused(error)
+            .with_json(serde_json::json!({"format": FORMAT, "deadlock": pattern.as_json(&stuck)})))
     }
 }
 
 /// How far the ranks of a pattern can drift; also as SVG. `pattern` is a name such as `grid:2x4`, or a file of
 /// `FROM TO [LAG]` lines. With `max_skew`, it finds the cheapest ways to keep to that.
-pub fn bound(pattern: &str, options: &PatternOptions, max_skew: Option<u32>, format: Format) -> Result<String> {
+pub fn bound(
+    pattern: &str,
+    options: &PatternOptions,
+    max_skew: Option<u32>,
+    format: Format,
+) -> Result<String> {
     let pattern = match Pattern::named(pattern, options.ranks) {
         Some(named) => named.map_err(Error::bad_input)?,
-        None => options.graph(&files::read_source(pattern.as_ref()).map_err(|cause| no_such(pattern, cause))?)?,
+        None => options.graph(
+            &files::read_source(pattern.as_ref()).map_err(|cause| no_such(pattern, cause))?,
+        )?,
     };
-    let (bound, stalls) = (Bound { pattern: &pattern, restraint: options.restraint()? }, options.stalls_in(&pattern)?);
+    let (bound, stalls) = (
+        Bound {
+            pattern: &pattern,
+            restraint: options.restraint()?,
+        },
+        options.stalls_in(&pattern)?,
+    );
     match (format, positive("--max-skew", max_skew)?) {
         (Format::Text, wanted) => Ok(bound.text(&stalls, wanted)),
         (Format::Json, wanted) => Ok(bound.json(&stalls, wanted)),

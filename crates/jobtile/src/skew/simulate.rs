@@ -72,7 +72,9 @@ pub struct SimulateOptions {
 
 fn only_for(what: &str, is_given: bool, options: &str) -> Result<()> {
     if is_given {
-        Err(Error::bad_input(Diagnostic::error(format!("{options} only for {what}")).hint("leave that out")))
+        Err(Error::bad_input(
+            Diagnostic::error(format!("{options} only for {what}")).hint("leave that out"),
+        ))
     } else {
         Ok(())
     }
@@ -81,7 +83,11 @@ fn only_for(what: &str, is_given: bool, options: &str) -> Result<()> {
 impl SimulateOptions {
     /// `hosts` count if there is no plan.
     fn network(&self, ranks: u32, hosts: Vec<u32>) -> Result<Network> {
-        let Network { link: usual, eager_limit, .. } = Network::default();
+        let Network {
+            link: usual,
+            eager_limit,
+            ..
+        } = Network::default();
         let link = Link {
             latency: self.latency.unwrap_or(usual.latency),
             overhead: self.overhead.unwrap_or(usual.overhead),
@@ -90,8 +96,11 @@ impl SimulateOptions {
             overhead_per_byte: self.overhead_per_byte.unwrap_or(usual.overhead_per_byte),
         };
         let latency = self.host_latency.unwrap_or(link.latency / 10);
-        let within_a_host =
-            Link { latency, gap_per_byte: self.host_gap_per_byte.unwrap_or(link.gap_per_byte / 6), ..link };
+        let within_a_host = Link {
+            latency,
+            gap_per_byte: self.host_gap_per_byte.unwrap_or(link.gap_per_byte / 6),
+            ..link
+        };
         let hosts = match &self.plan {
             Some(plan) if plan.processes() != u64::from(ranks) => {
                 let error = Diagnostic::error(format!(
@@ -114,27 +123,48 @@ impl SimulateOptions {
             has_own_link && hosts.is_empty(),
             "--host-latency and --host-gap-per-byte are",
         )?;
-        let (eager_limit, match_cost) = (self.eager_limit.unwrap_or(eager_limit), self.match_cost.unwrap_or(0));
-        Ok(Network { link, eager_limit, hosts, within_a_host, buffer: self.buffer, match_cost })
+        let (eager_limit, match_cost) = (
+            self.eager_limit.unwrap_or(eager_limit),
+            self.match_cost.unwrap_or(0),
+        );
+        Ok(Network {
+            link,
+            eager_limit,
+            hosts,
+            within_a_host,
+            buffer: self.buffer,
+            match_cost,
+        })
     }
 
     fn refuse_a_model(&self) -> Result<()> {
         let has_numbers = self.steps.or(self.trials).is_some() || self.seed.is_some();
         let has_texts = self.noise.is_some() || self.bytes.is_some() || !self.step_times.is_empty();
         let options = "--ranks, --steps, --step-time, --bytes, --noise, --seed, --trials, --stall, --sync and --barrier-every are";
-        only_for("a pattern", has_numbers || has_texts || self.pattern != PatternOptions::default(), options)
+        only_for(
+            "a pattern",
+            has_numbers || has_texts || self.pattern != PatternOptions::default(),
+            options,
+        )
     }
 
     fn model<'a>(&self, pattern: &'a Pattern) -> Result<Model<'a>> {
-        let (steps, stalls) = (positive("--steps", self.steps)?.unwrap_or(100), self.pattern.stalls_in(pattern)?);
-        if stalls.iter().any(|stall| stall.nanoseconds.is_none() || stall.step > steps) {
+        let (steps, stalls) = (
+            positive("--steps", self.steps)?.unwrap_or(100),
+            self.pattern.stalls_in(pattern)?,
+        );
+        if stalls
+            .iter()
+            .any(|stall| stall.nanoseconds.is_none() || stall.step > steps)
+        {
             return Err(about("--stall")(Mistake::new(
                 format!("needs one of the {steps} steps, and a length"),
                 "write RANK@STEP:TIME, as in 5@3:100ms",
             )));
         }
         let mut step_times = vec![1_000_000; pattern.ranks as usize];
-        let (own, common): (Vec<&String>, Vec<_>) = self.step_times.iter().partition(|text| text.contains('='));
+        let (own, common): (Vec<&String>, Vec<_>) =
+            self.step_times.iter().partition(|text| text.contains('='));
         for text in common.into_iter().chain(own) {
             match text.split_once('=') {
                 Some((who, time)) => {
@@ -153,12 +183,16 @@ impl SimulateOptions {
                 .ok()
                 .filter(|percent| (0.0..1e6).contains(percent))
         };
-        let noise = share(self.noise.as_deref().unwrap_or("0"))
-            .ok_or_else(|| about("--noise")(Mistake::new("is no share of a step", "write it as in 5%")))?;
+        let noise = share(self.noise.as_deref().unwrap_or("0")).ok_or_else(|| {
+            about("--noise")(Mistake::new("is no share of a step", "write it as in 5%"))
+        })?;
         let bytes = self
             .bytes
             .as_ref()
-            .map_or(Ok(8), |text| text.parse().or_else(|_| text.parse().map(|Bytes(bytes)| bytes)))
+            .map_or(Ok(8), |text| {
+                text.parse()
+                    .or_else(|_| text.parse().map(|Bytes(bytes)| bytes))
+            })
             .map_err(about("--bytes"))?;
         Ok(Model {
             pattern,
@@ -186,7 +220,8 @@ impl Simulator<'_> {
             return Err(Error::refused(error).with_json(json));
         } else if outcome.end() == u64::MAX {
             return Err(Error::bad_input(
-                Diagnostic::error("the times pass 2^64 nanoseconds").hint("check the sizes and the parameters"),
+                Diagnostic::error("the times pass 2^64 nanoseconds")
+                    .hint("check the sizes and the parameters"),
             ));
         }
         Ok(outcome)
@@ -199,8 +234,14 @@ impl Simulator<'_> {
         trials: Vec<u64>,
         [measured, unchanged]: [Option<u64>; 2],
     ) -> Result<String> {
-        let simulation =
-            Simulation { name: &self.name, network, outcome: self.checked(outcome)?, trials, measured, unchanged };
+        let simulation = Simulation {
+            name: &self.name,
+            network,
+            outcome: self.checked(outcome)?,
+            trials,
+            measured,
+            unchanged,
+        };
         say(self.tell, simulation.outcome.leftovers(&self.name));
         match self.format {
             Format::Text => Ok(simulation.text()),
@@ -210,12 +251,21 @@ impl Simulator<'_> {
     }
 
     fn pattern(&self, pattern: &Pattern) -> Result<String> {
-        let (network, trials) =
-            (self.options.network(pattern.ranks, Vec::new())?, positive("--trials", self.options.trials)?.unwrap_or(1));
+        let (network, trials) = (
+            self.options.network(pattern.ranks, Vec::new())?,
+            positive("--trials", self.options.trials)?.unwrap_or(1),
+        );
         if trials > MOST_TRIALS {
-            return Err(about("--trials")(Mistake::new(format!("is above the limit of {MOST_TRIALS}"), "give fewer")));
+            return Err(about("--trials")(Mistake::new(
+                format!("is above the limit of {MOST_TRIALS}"),
+                "give fewer",
+            )));
         }
-        let (first, ends) = self.options.model(pattern)?.run(&network, trials).map_err(Error::bad_input)?;
+        let (first, ends) = self
+            .options
+            .model(pattern)?
+            .run(&network, trials)
+            .map_err(Error::bad_input)?;
         self.show(&network, first, ends, [None; 2])
     }
 
@@ -231,21 +281,53 @@ impl Simulator<'_> {
         self.options.refuse_a_model()?;
         let trace = recording::load(folder, self.tell)?;
         let (mut replay, mut numbers) = (Replay::of(&trace), std::collections::HashMap::new());
-        let hosts = (0..).zip(&trace.ranks).map(|(first, rank)| *numbers.entry(&rank.host).or_insert(first)).collect();
+        let hosts = (0..)
+            .zip(&trace.ranks)
+            .map(|(first, rank)| *numbers.entry(&rank.host).or_insert(first))
+            .collect();
         let network = self.options.network(trace.ranks.len() as u32, hosts)?;
-        let outcome = |replay: &Replay<'_>| self.checked(run(replay.schedule().map_err(Error::bad_input)?, &network));
-        let unchanged =
-            (!self.options.not_slow.is_empty()).then(|| outcome(&replay)).transpose()?.map(|outcome| outcome.end());
-        self.options.not_slow.iter().try_for_each(|who| replay.speed_up(who)).map_err(about("--not-slow"))?;
-        self.show(&network, outcome(&replay)?, Vec::new(), [Some(trace.end as u64), unchanged])
+        let outcome = |replay: &Replay<'_>| {
+            self.checked(run(replay.schedule().map_err(Error::bad_input)?, &network))
+        };
+        let unchanged = (!self.options.not_slow.is_empty())
+            .then(|| outcome(&replay))
+            .transpose()?
+            .map(|outcome| outcome.end());
+        self.options
+            .not_slow
+            .iter()
+            .try_for_each(|who| replay.speed_up(who))
+            .map_err(about("--not-slow"))?;
+        self.show(
+            &network,
+            outcome(&replay)?,
+            Vec::new(),
+            [Some(trace.end as u64), unchanged],
+        )
     }
 }
 
 /// When each rank finishes under the LogGOPS model. `what` is a file in GOAL, a pattern as for [`bound`](super::bound),
 /// or the folder of a recording. A deadlock is a refusal, with the operations that are stuck.
-pub fn simulate(what: &str, options: &SimulateOptions, format: Format, tell: Tell<'_>) -> Result<String> {
-    let (path, simulator) = (Path::new(what), Simulator { name: name_of(what.as_ref()), options, format, tell });
-    let ranks = options.pattern.ranks.or(options.plan.as_ref().map(|plan| plan.processes() as u32));
+pub fn simulate(
+    what: &str,
+    options: &SimulateOptions,
+    format: Format,
+    tell: Tell<'_>,
+) -> Result<String> {
+    let (path, simulator) = (
+        Path::new(what),
+        Simulator {
+            name: name_of(what.as_ref()),
+            options,
+            format,
+            tell,
+        },
+    );
+    let ranks = options
+        .pattern
+        .ranks
+        .or(options.plan.as_ref().map(|plan| plan.processes() as u32));
     let named = Pattern::named(what, ranks);
     if path.is_dir() && named.as_ref().is_none_or(|named| named.is_err()) {
         return simulator.recording(path);
@@ -254,21 +336,42 @@ pub fn simulate(what: &str, options: &SimulateOptions, format: Format, tell: Tel
     if let Some(named) = named {
         return simulator.pattern(&named.map_err(Error::bad_input)?);
     }
-    let unreadable =
-        |error: std::io::Error| no_such(what, Diagnostic::error(format!("cannot read {what}: {}", cause(&error))));
-    let mut input: Box<dyn Read> =
-        if what == "-" { Box::new(std::io::stdin()) } else { Box::new(std::fs::File::open(path).map_err(unreadable)?) };
+    let unreadable = |error: std::io::Error| {
+        no_such(
+            what,
+            Diagnostic::error(format!("cannot read {what}: {}", cause(&error))),
+        )
+    };
+    let mut input: Box<dyn Read> = if what == "-" {
+        Box::new(std::io::stdin())
+    } else {
+        Box::new(std::fs::File::open(path).map_err(unreadable)?)
+    };
     let mut head = Vec::new();
-    input.by_ref().take(HEAD).read_to_end(&mut head).map_err(unreadable)?;
-    let is_goal =
-        |text: &str| text.contains("num_ranks") || text.trim_start().starts_with('/') || what.ends_with(".goal");
+    input
+        .by_ref()
+        .take(HEAD)
+        .read_to_end(&mut head)
+        .map_err(unreadable)?;
+    let is_goal = |text: &str| {
+        text.contains("num_ranks") || text.trim_start().starts_with('/') || what.ends_with(".goal")
+    };
     if is_goal(&String::from_utf8_lossy(&head)) && head.contains(&b'\n') && !head.contains(&0) {
         return simulator.schedule(head.chain(input));
     }
-    input.take(text::MAX_FILE_BYTES).read_to_end(&mut head).map_err(unreadable)?;
+    input
+        .take(text::MAX_FILE_BYTES)
+        .read_to_end(&mut head)
+        .map_err(unreadable)?;
     let source = text::decode(&simulator.name, &head).map_err(Error::bad_input)?;
     if is_goal(&source.text) {
         return simulator.schedule(source.text.as_bytes());
     }
-    simulator.pattern(&PatternOptions { ranks, ..options.pattern.clone() }.graph(&source)?)
+    simulator.pattern(
+        &PatternOptions {
+            ranks,
+            ..options.pattern.clone()
+        }
+        .graph(&source)?,
+    )
 }

@@ -36,8 +36,17 @@ pub(crate) struct ActiveJob {
 
 /// The file that the job was read from, unless the job itself names it.
 fn unneeded_file_of(job: &Job) -> Option<PathBuf> {
-    let mut sources = job.model.draft.table.iter().filter_map(|entry| entry.item.span.as_ref());
-    let path = sources.find_map(|span| files::absolute(&span.source.name).ok().filter(|path| path.is_file()))?;
+    let mut sources = job
+        .model
+        .draft
+        .table
+        .iter()
+        .filter_map(|entry| entry.item.span.as_ref());
+    let path = sources.find_map(|span| {
+        files::absolute(&span.source.name)
+            .ok()
+            .filter(|path| path.is_file())
+    })?;
     let text = serde_json::json!(job.model.draft.table).to_string();
     (!text.contains(&*path.file_name()?.to_string_lossy())).then_some(path)
 }
@@ -51,7 +60,9 @@ impl Store {
             files::make_private_folder(&self.jobs())?;
             files::save_first(&path, &Name { name: token() }, Keep::ForGood)?;
         }
-        Ok(files::require::<Name>(&path)?.name.replace(|c: char| !c.is_ascii_alphanumeric(), ""))
+        Ok(files::require::<Name>(&path)?
+            .name
+            .replace(|c: char| !c.is_ascii_alphanumeric(), ""))
     }
 
     pub(crate) fn link(&self, host: &str) -> Result<Link> {
@@ -59,11 +70,19 @@ impl Store {
     }
 
     /// Stores the job's place first, so that a connection that breaks cannot lose it.
-    fn send_afar(&self, name: &str, far: Far, send: impl Fn(&Stored) -> Outcome<Submitted>) -> Result<String> {
+    fn send_afar(
+        &self,
+        name: &str,
+        far: Far,
+        send: impl Fn(&Stored) -> Outcome<Submitted>,
+    ) -> Result<String> {
         let mut floor = 0;
         let (stored, outcome) = loop {
             let (id, folder) = self.new_job_above(floor)?;
-            let intent = Intent { far: Some(far.clone()), ..Intent::new(name, SchedulerName::Local, folder.clone()) };
+            let intent = Intent {
+                far: Some(far.clone()),
+                ..Intent::new(name, SchedulerName::Local, folder.clone())
+            };
             let stored = Stored::create(id, folder, intent)?;
             match send(&stored) {
                 Outcome::Done(Submitted::IdInUse(last)) => floor = last,
@@ -79,14 +98,26 @@ impl Store {
                 Err(error)
             }
             Outcome::Unsure(error)
-                if error.messages().0.iter().flat_map(|one| &one.notes).any(|note| note.contains(&id)) =>
+                if error
+                    .messages()
+                    .0
+                    .iter()
+                    .flat_map(|one| &one.notes)
+                    .any(|note| note.contains(&id)) =>
             {
                 Err(error)
             }
             Outcome::Unsure(error) => {
-                let note = Diagnostic::advice(format!("the job may have been taken, and is stored as {id}"));
-                let note = note.hint(format!("`jobtile status {id}` finds out; do not submit again before that"));
-                Err(Error::new(error.kind(), [&error.messages().0[..], &[note]].concat()))
+                let note = Diagnostic::advice(format!(
+                    "the job may have been taken, and is stored as {id}"
+                ));
+                let note = note.hint(format!(
+                    "`jobtile status {id}` finds out; do not submit again before that"
+                ));
+                Err(Error::new(
+                    error.kind(),
+                    [&error.messages().0[..], &[note]].concat(),
+                ))
             }
         }
     }
@@ -105,26 +136,41 @@ impl Store {
         sent.cluster.ssh = None;
         let doom = self.leave_out_foreign_dependencies(host, &mut sent, &tell)?;
         let is_on_the_cluster = job.model.directory.as_ref().is_some_and(|path| {
-            path.fill(|name| if name.starts_with('$') { "/" } else { "x" }.into()).starts_with('/')
+            path.fill(|name| if name.starts_with('$') { "/" } else { "x" }.into())
+                .starts_with('/')
         });
-        let mirrored =
-            if is_on_the_cluster { None } else { Some((files::absolute(".")?, job.cluster.shared_directory.clone())) };
+        let mirrored = if is_on_the_cluster {
+            None
+        } else {
+            Some((files::absolute(".")?, job.cluster.shared_directory.clone()))
+        };
         let far = Far {
             host: host.into(),
             mirrored,
             staged: Staged::of(job)?,
             members: match job.script_for_its_cluster() {
-                Some(batch) => {
-                    batch.header.array.as_ref().and_then(|array| array.value.indices().max()).map(|last| last as u32)
-                }
+                Some(batch) => batch
+                    .header
+                    .array
+                    .as_ref()
+                    .and_then(|array| array.value.indices().max())
+                    .map(|last| last as u32),
                 None => job.model.sweep.as_ref().map(|sweep| sweep.members()),
             },
         };
         if let Some(reason) = doom {
             return self.send_afar(job.name(), far, |stored| {
-                say(&tell, [Diagnostic::warning(format!("{} is cancelled: {reason}", stored.id))]);
+                say(
+                    &tell,
+                    [Diagnostic::warning(format!(
+                        "{} is cancelled: {reason}",
+                        stored.id
+                    ))],
+                );
                 let status = stored.status(Verdict::of(State::Cancelled, Some(reason.clone())));
-                stored.put(&Heard { status }).map_or_else(Outcome::Failed, |()| Outcome::Done(Submitted::Taken))
+                stored
+                    .put(&Heard { status })
+                    .map_or_else(Outcome::Failed, |()| Outcome::Done(Submitted::Taken))
             });
         }
         let wishes = Wishes {
@@ -135,29 +181,64 @@ impl Store {
         let (mirror, laptop) = self.send_files(&far, wishes, &link, &tell)?;
         self.send_afar(job.name(), far, |stored| {
             let order = Box::new(Order::new(&sent, &sent.cluster, Setting::default()));
-            let load = Load { down: job.cluster.down.clone(), busy: job.cluster.busy.clone() };
+            let load = Load {
+                down: job.cluster.down.clone(),
+                busy: job.cluster.busy.clone(),
+            };
             let (credentials, laptop) = (Credentials::of_job(&job.model.draft), laptop.clone());
             let directory = mirror.as_ref().map(|sent| sent.folder.clone());
-            link.call(&Call::Submit { id: stored.id.clone(), order, load, directory, laptop, credentials }, &tell)
+            link.call(
+                &Call::Submit {
+                    id: stored.id.clone(),
+                    order,
+                    load,
+                    directory,
+                    laptop,
+                    credentials,
+                },
+                &tell,
+            )
         })
     }
 
     /// The far store knows only its own jobs, so any other must have ended. Returns why the job can never start.
-    fn leave_out_foreign_dependencies(&self, host: &str, job: &mut Job, tell: Tell<'_>) -> Result<Option<String>> {
+    fn leave_out_foreign_dependencies(
+        &self,
+        host: &str,
+        job: &mut Job,
+        tell: Tell<'_>,
+    ) -> Result<Option<String>> {
         let mut doom = None;
-        for (ids, key) in [(job.model.after.clone(), Key::After), (job.model.after_any.clone(), Key::AfterAny)] {
+        for (ids, key) in [
+            (job.model.after.clone(), Key::After),
+            (job.model.after_any.clone(), Key::AfterAny),
+        ] {
             let mut kept = Vec::new();
-            for status in if ids.is_empty() { Vec::new() } else { self.status(&ids, tell)?.0 } {
+            for status in if ids.is_empty() {
+                Vec::new()
+            } else {
+                self.status(&ids, tell)?.0
+            } {
                 if status.state.has_ended() {
                     let has_failed = key == Key::After && status.state != State::Succeeded;
-                    doom = doom.or(has_failed.then(|| format!("{}, which it comes after, did not succeed", status.id)));
-                } else if self.job(&status.id)?.intent.far.is_some_and(|far| far.host == host) {
+                    doom = doom.or(has_failed
+                        .then(|| format!("{}, which it comes after, did not succeed", status.id)));
+                } else if self
+                    .job(&status.id)?
+                    .intent
+                    .far
+                    .is_some_and(|far| far.host == host)
+                {
                     kept.push(status.id);
                 } else {
-                    let error =
-                        Diagnostic::error(format!("{} is not on {host}, so the job cannot wait for it", status.id));
+                    let error = Diagnostic::error(format!(
+                        "{} is not on {host}, so the job cannot wait for it",
+                        status.id
+                    ));
                     return Err(Error::refused(
-                        error.at(job.model.draft.span(key)).hint("wait for it with `jobtile wait` first"),
+                        error
+                            .at(job.model.draft.span(key))
+                            .hint("wait for it with `jobtile wait` first"),
                     ));
                 }
             }
@@ -183,29 +264,61 @@ impl Store {
         let mirror = mirrored
             .map(|(folder, shared)| Mirror::send(folder, shared.clone(), wishes, self, link, tell))
             .transpose()?;
-        Ok((mirror, far.staged.as_ref().map(|staged| staged.send(link, tell)).transpose()?))
+        Ok((
+            mirror,
+            far.staged
+                .as_ref()
+                .map(|staged| staged.send(link, tell))
+                .transpose()?,
+        ))
     }
 
     /// A job that has ended there is not over until its results are here. Until then its state is not kept.
-    fn bring_back(&self, job: &Stored, status: Status, failures: &mut Vec<Diagnostic>, tell: Tell<'_>) -> Status {
-        let is_due = status.state.has_ended() && !job.heard().is_some_and(|heard| heard.state.has_ended());
+    fn bring_back(
+        &self,
+        job: &Stored,
+        status: Status,
+        failures: &mut Vec<Diagnostic>,
+        tell: Tell<'_>,
+    ) -> Status {
+        let is_due =
+            status.state.has_ended() && !job.heard().is_some_and(|heard| heard.state.has_ended());
         let far = job.intent.far.as_ref().filter(|_| is_due);
-        let Some((host, staged)) = far.and_then(|far| Some((&far.host, far.staged.as_ref()?))) else {
+        let Some((host, staged)) = far.and_then(|far| Some((&far.host, far.staged.as_ref()?)))
+        else {
             return job.hear(status);
         };
         let id = job.id.split('.').next().unwrap_or_default();
-        match self.link(host).and_then(|link| staged.fetch(id, &job.intent.work, &link, tell)) {
+        match self
+            .link(host)
+            .and_then(|link| staged.fetch(id, &job.intent.work, &link, tell))
+        {
             Ok(None) => job.hear(status),
             Ok(Some(cause)) => {
-                let reason = Some(format!("{cause}; it is kept on {host}, and `jobtile status {id}` tries again"));
-                let state = if status.state == State::Succeeded { State::Failed } else { status.state };
-                Status { state, reason, stale: true, exit_code: status.exit_code.filter(|code| *code != 0), ..status }
+                let reason = Some(format!(
+                    "{cause}; it is kept on {host}, and `jobtile status {id}` tries again"
+                ));
+                let state = if status.state == State::Succeeded {
+                    State::Failed
+                } else {
+                    status.state
+                };
+                Status {
+                    state,
+                    reason,
+                    stale: true,
+                    exit_code: status.exit_code.filter(|code| *code != 0),
+                    ..status
+                }
             }
             Err(error) => {
                 failures.extend(error.messages().0.clone());
                 Status {
                     stale: true,
-                    ..job.status(Verdict::of(State::Running, Some("its results have not all come".into())))
+                    ..job.status(Verdict::of(
+                        State::Running,
+                        Some("its results have not all come".into()),
+                    ))
                 }
             }
         }
@@ -220,11 +333,25 @@ impl Store {
         if let Some(staged) = &mut far.staged {
             staged.unfinished.load_from(old.folder());
         }
-        let wishes = Wishes { follows: vec![old.id.clone()], ..Wishes::default() };
+        let wishes = Wishes {
+            follows: vec![old.id.clone()],
+            ..Wishes::default()
+        };
         let (mirror, laptop) = self.send_files(&far, wishes, &link, tell)?;
         self.send_afar(&old.intent.name, far, |new| {
-            let (directory, laptop) = (mirror.as_ref().map(|sent| sent.folder.clone()), laptop.clone());
-            link.call(&Call::Resubmit { id: new.id.clone(), old: old.id.clone(), directory, laptop }, tell)
+            let (directory, laptop) = (
+                mirror.as_ref().map(|sent| sent.folder.clone()),
+                laptop.clone(),
+            );
+            link.call(
+                &Call::Resubmit {
+                    id: new.id.clone(),
+                    old: old.id.clone(),
+                    directory,
+                    laptop,
+                },
+                tell,
+            )
         })
     }
 
@@ -237,10 +364,21 @@ impl Store {
 
     /// A job whose scheduler does not answer counts as active.
     pub(crate) fn active_jobs(&self) -> Vec<ActiveJob> {
-        let open = self.survey_all(&|_| {}).0.into_iter().filter(|status| !status.state.has_ended());
+        let open = self
+            .survey_all(&|_| {})
+            .0
+            .into_iter()
+            .filter(|status| !status.state.has_ended());
         let active = |id: String| {
-            let (directory, submitted) = (self.directory_of(&id)?.0, self.job(&id).ok()?.intent.created);
-            Some(ActiveJob { id, directory, submitted })
+            let (directory, submitted) = (
+                self.directory_of(&id)?.0,
+                self.job(&id).ok()?.intent.created,
+            );
+            Some(ActiveJob {
+                id,
+                directory,
+                submitted,
+            })
         };
         open.filter_map(|status| active(status.id)).collect()
     }
@@ -248,7 +386,12 @@ impl Store {
     /// What waits here for the store on the other side.
     pub(crate) fn parcels(&self, id: &str) -> Result<Vec<Waiting>> {
         let job = self.job(id)?;
-        staging::waiting(job.members().into_iter().chain([job]).map(|one| (one.id, one.intent.work)))
+        staging::waiting(
+            job.members()
+                .into_iter()
+                .chain([job])
+                .map(|one| (one.id, one.intent.work)),
+        )
     }
 
     /// One call for all these jobs, which are on one host.
@@ -259,30 +402,57 @@ impl Store {
         detail: Detail,
         tell: Tell<'_>,
     ) -> (Vec<Status>, Vec<Diagnostic>) {
-        let ids = |jobs: &mut dyn Iterator<Item = &&Stored>| jobs.map(|job| job.id.clone()).collect();
-        let is_overdue =
-            |job: &&&Stored| job.heard().is_none() && !job.id.contains('.') && now() >= job.intent.created + grace();
-        let call =
-            Call::Status { ids: ids(&mut jobs.iter()), detail, overdue: ids(&mut jobs.iter().filter(is_overdue)) };
-        let unheard =
-            |job: &Stored| job.status(Verdict::of(State::Submitting, Some(format!("{host} does not have it yet"))));
-        match self.link(host).and_then(|link| link.call(&call, &|_| {}).result()) {
-            Ok(Surveyed { statuses, mut failures }) => {
-                let each = jobs.iter().zip(statuses).map(|(job, status)| match (status, job.heard()) {
-                    (Some(status), _) => self.bring_back(job, status, &mut failures, tell),
-                    (None, Some(earlier)) if earlier.state.has_ended() => earlier,
-                    (None, Some(_)) => {
-                        job.status(Verdict::of(State::Lost, Some(format!("its folder on {host} is gone"))))
-                    }
-                    (None, None) => unheard(job),
-                });
+        let ids =
+            |jobs: &mut dyn Iterator<Item = &&Stored>| jobs.map(|job| job.id.clone()).collect();
+        let is_overdue = |job: &&&Stored| {
+            job.heard().is_none() && !job.id.contains('.') && now() >= job.intent.created + grace()
+        };
+        let call = Call::Status {
+            ids: ids(&mut jobs.iter()),
+            detail,
+            overdue: ids(&mut jobs.iter().filter(is_overdue)),
+        };
+        let unheard = |job: &Stored| {
+            job.status(Verdict::of(
+                State::Submitting,
+                Some(format!("{host} does not have it yet")),
+            ))
+        };
+        match self
+            .link(host)
+            .and_then(|link| link.call(&call, &|_| {}).result())
+        {
+            Ok(Surveyed {
+                statuses,
+                mut failures,
+            }) => {
+                let each =
+                    jobs.iter()
+                        .zip(statuses)
+                        .map(|(job, status)| match (status, job.heard()) {
+                            (Some(status), _) => self.bring_back(job, status, &mut failures, tell),
+                            (None, Some(earlier)) if earlier.state.has_ended() => earlier,
+                            (None, Some(_)) => job.status(Verdict::of(
+                                State::Lost,
+                                Some(format!("its folder on {host} is gone")),
+                            )),
+                            (None, None) => unheard(job),
+                        });
                 (each.collect(), failures)
             }
             Err(error) => {
-                let last =
-                    jobs.iter().map(|job| job.heard().unwrap_or_else(|| Status { reason: None, ..unheard(job) }));
+                let last = jobs.iter().map(|job| {
+                    job.heard().unwrap_or_else(|| Status {
+                        reason: None,
+                        ..unheard(job)
+                    })
+                });
                 (
-                    last.map(|status| Status { stale: !status.state.has_ended(), ..status }).collect(),
+                    last.map(|status| Status {
+                        stale: !status.state.has_ended(),
+                        ..status
+                    })
+                    .collect(),
                     error.messages().0.clone(),
                 )
             }
@@ -293,12 +463,20 @@ impl Store {
 impl Stored {
     /// What the far side last said of the job. Of a sweep's members nothing is kept.
     pub(super) fn heard(&self) -> Option<Status> {
-        self.get::<Heard>().map(|heard| heard.status).filter(|status| status.id == self.id)
+        self.get::<Heard>()
+            .map(|heard| heard.status)
+            .filter(|status| status.id == self.id)
     }
 
     fn hear(&self, status: Status) -> Status {
-        let status = Status { name: self.intent.name.clone(), ..status };
-        let kept = Status { members: Vec::new(), ..status.clone() };
+        let status = Status {
+            name: self.intent.name.clone(),
+            ..status
+        };
+        let kept = Status {
+            members: Vec::new(),
+            ..status.clone()
+        };
         if !self.id.contains('.') && !status.stale && self.heard().as_ref() != Some(&kept) {
             let _ = self.put(&Heard { status: kept });
         }

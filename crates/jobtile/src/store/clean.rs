@@ -27,27 +27,44 @@ impl Stored {
         };
         let of = |job: &Stored| {
             let work = &job.intent.work;
-            let own = written(work.join(Ending::FILE))
-                .filter(|_| job.get::<Ending>().is_some_and(|ending| ending.cause != Cause::Interrupted));
-            own.or_else(|| written(work.join(Verdict::FILE))).or_else(|| written(job.folder().join(Heard::FILE)))
+            let own = written(work.join(Ending::FILE)).filter(|_| {
+                job.get::<Ending>()
+                    .is_some_and(|ending| ending.cause != Cause::Interrupted)
+            });
+            own.or_else(|| written(work.join(Verdict::FILE)))
+                .or_else(|| written(job.folder().join(Heard::FILE)))
         };
-        self.members().iter().filter_map(of).max().or_else(|| of(self)).unwrap_or_else(now)
+        self.members()
+            .iter()
+            .filter_map(of)
+            .max()
+            .or_else(|| of(self))
+            .unwrap_or_else(now)
     }
 
     /// Removes what the job has outside its folder in the store, unless that is another store's too.
     fn remove_belongings(&self) -> Result<()> {
         let work = &self.intent.work;
-        let is_shared = work.file_name().is_some_and(|name| *name == *format!("{}-{}", self.id, self.intent.token));
+        let is_shared = work
+            .file_name()
+            .is_some_and(|name| *name == *format!("{}-{}", self.id, self.intent.token));
         let is_ours = work == self.folder() || is_shared && !self.is_a_copy();
         for one in self.members().iter().chain([self]).filter(|_| is_ours) {
             pending::remove_leftovers(&one.intent.work.join(JOURNAL_FILE));
             if let Some((logs, named)) = one.recorded_logs().zip(NamedLogs::around(work)) {
-                for log in [logs.stdout, logs.stderr].iter().filter(|log| !log.starts_with(work)) {
+                for log in [logs.stdout, logs.stderr]
+                    .iter()
+                    .filter(|log| !log.starts_with(work))
+                {
                     named.forget(log, &one.intent.work);
                 }
             }
         }
-        if is_shared && is_ours && work.is_dir() { remove_folder(work) } else { Ok(()) }
+        if is_shared && is_ours && work.is_dir() {
+            remove_folder(work)
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -58,7 +75,12 @@ fn remove_folder(folder: &Path) -> Result<()> {
 impl Store {
     /// Removes these jobs, or all, with the logs that they keep in the store. With `older_than`, a time such as `30d`,
     /// only those that ended longer ago. Returns the ids of those removed.
-    pub fn clean(&self, ids: &[String], older_than: Option<&str>, tell: Tell<'_>) -> Result<Vec<String>> {
+    pub fn clean(
+        &self,
+        ids: &[String],
+        older_than: Option<&str>,
+        tell: Tell<'_>,
+    ) -> Result<Vec<String>> {
         let age = older_than
             .map(str::parse::<Seconds>)
             .transpose()
@@ -75,7 +97,10 @@ impl Store {
             .map(|one| one.id.split('.').next().unwrap_or_default().into())
             .collect();
         let (mut due, mut afar) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
-        for status in all.iter().filter(|status| ids.is_empty() || ids.contains(&status.id)) {
+        for status in all
+            .iter()
+            .filter(|status| ids.is_empty() || ids.contains(&status.id))
+        {
             let (id, job) = (&status.id, self.job(&status.id).ok());
             if !status.state.has_ended() || status.stale || needed.contains(id) {
                 let note = Diagnostic::advice(format!(
@@ -85,8 +110,9 @@ impl Store {
                 continue;
             }
             // A record that cannot be read has no age, and may be one that is being written just now.
-            let is_due =
-                job.as_ref().map_or(!ids.is_empty(), |job| age.is_none_or(|age| job.ended_at() + age.0 <= now()));
+            let is_due = job.as_ref().map_or(!ids.is_empty(), |job| {
+                age.is_none_or(|age| job.ended_at() + age.0 <= now())
+            });
             match job.as_ref().and_then(|job| job.intent.far.as_ref()) {
                 _ if !is_due => {}
                 Some(far) if !job.as_ref().is_some_and(Stored::is_a_copy) => {
@@ -96,7 +122,11 @@ impl Store {
             }
         }
         for (host, ids) in afar {
-            due.extend(self.link(&host)?.call::<Vec<String>>(&Call::Clean(ids), tell).result()?);
+            due.extend(
+                self.link(&host)?
+                    .call::<Vec<String>>(&Call::Clean(ids), tell)
+                    .result()?,
+            );
         }
         if !due.is_empty() {
             counter::keep(&self.home, self.last_number())?;

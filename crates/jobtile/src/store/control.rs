@@ -42,26 +42,45 @@ impl Store {
     pub(crate) fn control(&self, id: &str, control: Control, tell: Tell<'_>) -> Result<()> {
         let job = self.job(id)?;
         if let Some(far) = job.intent.far.as_ref().filter(|_| job.ended().is_none()) {
-            return self.link(&far.host)?.call(&Call::Control(id.into(), control), tell).result();
+            return self
+                .link(&far.host)?
+                .call(&Call::Control(id.into(), control), tell)
+                .result();
         }
         let here = Here::default();
-        let known = job.ended().or_else(|| survey_here(&[&job], Detail::BRIEF, &here).0.pop());
+        let known = job
+            .ended()
+            .or_else(|| survey_here(&[&job], Detail::BRIEF, &here).0.pop());
         if let Some(status) = known.as_ref().filter(|status| status.state.has_ended()) {
-            if control == Control::Cancel && job.intent.scheduler == SchedulerName::Local && job.intent.far.is_none() {
+            if control == Control::Cancel
+                && job.intent.scheduler == SchedulerName::Local
+                && job.intent.far.is_none()
+            {
                 local::end_orphans(&job.intent.work);
             }
-            say(tell, [Diagnostic::advice(format!("{id} has already ended: {}", status.state))]);
+            say(
+                tell,
+                [Diagnostic::advice(format!(
+                    "{id} has already ended: {}",
+                    status.state
+                ))],
+            );
             return Ok(());
         }
         here.require(&job)?;
         let _kept = transcript::keep_in(job.task.as_ref().map_or(job.folder(), |_| job.root()));
         if control != Control::Cancel {
-            return job.parts().iter().try_for_each(|(part, _)| order(part, control, Manner::AtOnce));
+            return job
+                .parts()
+                .iter()
+                .try_for_each(|(part, _)| order(part, control, Manner::AtOnce));
         }
         // A second `cancel` does not wait for the job to save its work.
         let is_running = known.is_some_and(|status| status.state == State::Running);
         let manner = if is_running && job.intent.own_script.is_none() && !job.is_cancelled() {
-            Manner::WithTimeToSave { is_array: job.intent.members.is_some() }
+            Manner::WithTimeToSave {
+                is_array: job.intent.members.is_some(),
+            }
         } else {
             Manner::AtOnce
         };
@@ -84,18 +103,34 @@ fn order(job: &Stored, control: Control, manner: Manner) -> Result<()> {
             {
                 asked.map_err(Error::system)
             }
-            Some(native_id) => scheduler.control(control, &native_id, &System).map_err(Error::system),
+            Some(native_id) => scheduler
+                .control(control, &native_id, &System)
+                .map_err(Error::system),
             None if control == Control::Cancel => Ok(()),
             None => refuse(format!("the scheduler does not have {} yet", job.id)),
         };
     }
     if control != Control::Cancel {
-        return refuse(format!("{} runs without a scheduler, so there is no queue to hold it in", job.id));
+        return refuse(format!(
+            "{} runs without a scheduler, so there is no queue to hold it in",
+            job.id
+        ));
     }
     if job.intent.submit_host != machine::hostname() {
-        return refuse(format!("{} runs on {}, and can be cancelled only there", job.id, job.intent.submit_host));
+        return refuse(format!(
+            "{} runs on {}, and can be cancelled only there",
+            job.id, job.intent.submit_host
+        ));
     }
-    let id = if job.task.is_some() { job.get::<Started>().map(|started| started.native_id) } else { job.native_id() };
-    local::cancel(id.and_then(|id| id.parse().ok()), job.root(), &job.intent.work);
+    let id = if job.task.is_some() {
+        job.get::<Started>().map(|started| started.native_id)
+    } else {
+        job.native_id()
+    };
+    local::cancel(
+        id.and_then(|id| id.parse().ok()),
+        job.root(),
+        &job.intent.work,
+    );
     Ok(())
 }

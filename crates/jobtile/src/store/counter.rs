@@ -17,11 +17,24 @@ const MOST_TRIES: u32 = 10_000;
 
 /// A folder that holds anything is not replaced by a rename, so only the first to do this counts.
 fn begin(home: &Path, last: u64) -> std::io::Result<()> {
-    let noted = fs::read_to_string(home.join(OLD_FILE)).ok().and_then(|text| text.trim().parse::<u32>().ok());
+    let noted = fs::read_to_string(home.join(OLD_FILE))
+        .ok()
+        .and_then(|text| text.trim().parse::<u32>().ok());
     let new = tempfile::tempdir_in(home)?;
-    fs::write(new.path().join(last.max(noted.unwrap_or(0).into()).to_string()), "")?;
+    fs::write(
+        new.path()
+            .join(last.max(noted.unwrap_or(0).into()).to_string()),
+        "",
+    )?;
     match fs::rename(new.path(), home.join(FOLDER)) {
-        Err(error) if matches!(error.kind(), ErrorKind::DirectoryNotEmpty | ErrorKind::AlreadyExists) => Ok(()),
+        Err(error)
+            if matches!(
+                error.kind(),
+                ErrorKind::DirectoryNotEmpty | ErrorKind::AlreadyExists
+            ) =>
+        {
+            Ok(())
+        }
         other => other.map(|()| _ = fs::remove_file(home.join(OLD_FILE))),
     }
 }
@@ -36,7 +49,10 @@ pub fn next(home: &Path, floor: u64, last_stored: &dyn Fn() -> u64) -> Result<u6
             continue;
         };
         let number = last.max(floor).saturating_add(1);
-        match fs::rename(folder.join(last.to_string()), folder.join(number.to_string())) {
+        match fs::rename(
+            folder.join(last.to_string()),
+            folder.join(number.to_string()),
+        ) {
             Err(error) if error.kind() == ErrorKind::NotFound => {}
             renamed => return renamed.map(|()| number).doing(counting),
         }

@@ -36,7 +36,11 @@ pub struct Environment {
 
 impl Environment {
     /// `left_out` describe a job that the submitter is in.
-    pub fn of_this_process(scheduler: &dyn Scheduler, request: &Request, left_out: &[String]) -> Self {
+    pub fn of_this_process(
+        scheduler: &dyn Scheduler,
+        request: &Request,
+        left_out: &[String],
+    ) -> Self {
         let (mut variables, mut fallbacks) = (Vec::new(), Vec::new());
         for variable in std::env::vars_os() {
             let name = variable.0.to_string_lossy().into_owned();
@@ -44,28 +48,49 @@ impl Environment {
                 continue;
             }
             let is_set_by = |directive: &str| {
-                directive
-                    .split([' ', ','])
-                    .any(|word| word.strip_prefix(&name).is_some_and(|rest| rest.starts_with('=')))
+                directive.split([' ', ',']).any(|word| {
+                    word.strip_prefix(&name)
+                        .is_some_and(|rest| rest.starts_with('='))
+                })
             };
             let gives_way = OF_THE_HOST.contains(&name.as_str())
                 || VISIBILITY_VARIABLES.contains(&name.as_str())
                 || scheduler.owns_variable(&name)
-                || request.directives.iter().any(|(directive, _)| is_set_by(directive));
-            if gives_way { fallbacks.push(variable) } else { variables.push(variable) }
+                || request
+                    .directives
+                    .iter()
+                    .any(|(directive, _)| is_set_by(directive));
+            if gives_way {
+                fallbacks.push(variable)
+            } else {
+                variables.push(variable)
+            }
         }
-        Self { variables, fallbacks }
+        Self {
+            variables,
+            fallbacks,
+        }
     }
 
     /// The variables that this process must still be given.
     pub fn missing(&self) -> Vec<(OsString, OsString)> {
-        let wrong = self.variables.iter().filter(|(name, value)| std::env::var_os(name).as_ref() != Some(value));
-        let absent = self.fallbacks.iter().filter(|(name, _)| std::env::var_os(name).is_none());
+        let wrong = self
+            .variables
+            .iter()
+            .filter(|(name, value)| std::env::var_os(name).as_ref() != Some(value));
+        let absent = self
+            .fallbacks
+            .iter()
+            .filter(|(name, _)| std::env::var_os(name).is_none());
         wrong.chain(absent).cloned().collect()
     }
 
     /// Those that are the same on every host.
     pub fn names(&self) -> Vec<String> {
-        self.variables.iter().filter_map(|(name, _)| name.to_str()).map(String::from).collect()
+        self.variables
+            .iter()
+            .filter_map(|(name, _)| name.to_str())
+            .map(String::from)
+            .collect()
     }
 }

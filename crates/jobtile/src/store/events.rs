@@ -22,7 +22,9 @@ use crate::system::files::{self, Keep};
 
 /// Seconds since 1970.
 pub fn now() -> u64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_secs())
+    SystemTime::now()
+        .duration_since(UNIX_EPOCH)
+        .map_or(0, |since| since.as_secs())
 }
 
 pub trait Event: Serialize + DeserializeOwned {
@@ -182,13 +184,21 @@ pub struct Credentials {
 
 impl Credentials {
     pub fn of_job(draft: &Draft) -> Option<Self> {
-        let sweep = draft.sweep_with_passwords.as_ref().map(|item| serde_json::json!(item.value));
-        (sweep.is_some() || !draft.credentials.is_empty()).then(|| Self { of: draft.credentials.clone(), sweep })
+        let sweep = draft
+            .sweep_with_passwords
+            .as_ref()
+            .map(|item| serde_json::json!(item.value));
+        (sweep.is_some() || !draft.credentials.is_empty()).then(|| Self {
+            of: draft.credentials.clone(),
+            sweep,
+        })
     }
 
     /// Leaves them for the process on the other side of bash, whose commands may use the sweep's values.
     pub fn leave_in(folder: &Path, draft: &Draft) -> Result<()> {
-        Self::of_job(draft).filter(|own| own.sweep.is_some()).map_or(Ok(()), |own| own.save(folder))
+        Self::of_job(draft)
+            .filter(|own| own.sweep.is_some())
+            .map_or(Ok(()), |own| own.save(folder))
     }
 
     pub fn take_from(folder: &Path) -> Result<Option<Self>> {
@@ -199,12 +209,15 @@ impl Credentials {
 
     /// The order's job, with its passwords.
     pub fn restore(stored: Option<Self>, order: &Order) -> Result<Job> {
-        let (of, sweep) = stored.map(|stored| (stored.of, stored.sweep)).unwrap_or_default();
+        let (of, sweep) = stored
+            .map(|stored| (stored.of, stored.sweep))
+            .unwrap_or_default();
         let mut job = order.job()?;
         if let Some(sweep) = sweep {
             let written = serde_json::json!({ "sweep": sweep });
             let table = order::table("the job's sweep", &written)?;
-            job.model.sweep = Fields::new(&table, &mut Diagnostics::default()).within("sweep", Sweep::read);
+            job.model.sweep =
+                Fields::new(&table, &mut Diagnostics::default()).within("sweep", Sweep::read);
             job.model.draft.sweep_with_passwords = table.get("sweep").cloned();
         }
         job.model.draft.credentials = of;

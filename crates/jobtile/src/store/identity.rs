@@ -22,23 +22,40 @@ pub struct Here {
 
 impl Here {
     fn cluster(&self, scheduler: &dyn Scheduler) -> Answer<Option<ClusterIdentity>> {
-        if let Some((_, known)) = self.clusters.borrow().iter().find(|(name, _)| *name == scheduler.name()) {
+        if let Some((_, known)) = self
+            .clusters
+            .borrow()
+            .iter()
+            .find(|(name, _)| *name == scheduler.name())
+        {
             return Ok(known.clone());
         }
         let found = scheduler.identity(&System)?;
-        self.clusters.borrow_mut().push((scheduler.name(), found.clone()));
+        self.clusters
+            .borrow_mut()
+            .push((scheduler.name(), found.clone()));
         Ok(found)
     }
 
     pub fn has(&self, job: &Stored) -> Answer<bool> {
         let intent = &job.intent;
-        let Some(scheduler) = scheduler::named(intent.scheduler) else { return Ok(true) };
+        let Some(scheduler) = scheduler::named(intent.scheduler) else {
+            return Ok(true);
+        };
         if let Some(known) = self.jobs.borrow().get(&intent.token) {
             return Ok(*known);
         }
         // The job's token proves it where the names do not.
-        let is_listed = || scheduler.find(&intent.name, &intent.token, &System).map(|id| id.is_some());
-        let is_here = match intent.cluster.as_ref().map(|recorded| (recorded, self.cluster(scheduler))) {
+        let is_listed = || {
+            scheduler
+                .find(&intent.name, &intent.token, &System)
+                .map(|id| id.is_some())
+        };
+        let is_here = match intent
+            .cluster
+            .as_ref()
+            .map(|recorded| (recorded, self.cluster(scheduler)))
+        {
             Some((recorded, Ok(Some(own)))) if own == *recorded => true,
             Some((recorded, Ok(Some(own)))) => own.name == recorded.name && is_listed()?,
             Some((_, Err(failure))) => return Err(failure),
@@ -50,7 +67,8 @@ impl Here {
 
     /// Refuses a job that has ended on another cluster. No scheduler lists it, so only the name can tell.
     pub fn require_same_name(&self, job: &Stored) -> Result<()> {
-        let Some((scheduler, recorded)) = scheduler::named(job.intent.scheduler).zip(job.intent.cluster.as_ref())
+        let Some((scheduler, recorded)) =
+            scheduler::named(job.intent.scheduler).zip(job.intent.cluster.as_ref())
         else {
             return Ok(());
         };
@@ -74,14 +92,20 @@ impl Here {
 /// Where a job is that is not here, as a phrase.
 pub fn whereabouts(job: &Stored) -> String {
     match &job.intent.cluster {
-        Some(ClusterIdentity { name, server }) if name.is_empty() => format!("is on another cluster, that of {server}"),
-        Some(ClusterIdentity { name, server }) => format!("is on another cluster, {name} at {server}"),
+        Some(ClusterIdentity { name, server }) if name.is_empty() => {
+            format!("is on another cluster, that of {server}")
+        }
+        Some(ClusterIdentity { name, server }) => {
+            format!("is on another cluster, {name} at {server}")
+        }
         None => "is not known here, and may be on another cluster".into(),
     }
 }
 
 pub fn elsewhere(job: &Stored) -> Diagnostic {
     let id = job.id.split('.').next().unwrap_or_default();
-    Diagnostic::error(format!("{id} {}", whereabouts(job)))
-        .hint(format!("use jobtile on {}, where it was submitted", job.intent.submit_host))
+    Diagnostic::error(format!("{id} {}", whereabouts(job))).hint(format!(
+        "use jobtile on {}, where it was submitted",
+        job.intent.submit_host
+    ))
 }

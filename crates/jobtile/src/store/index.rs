@@ -24,7 +24,9 @@ struct Heading {
 }
 
 fn open(jobs: &Path) -> Option<(Heading, impl Iterator<Item = String>)> {
-    let mut lines = BufReader::new(File::open(jobs.join(FILE)).ok()?).lines().map_while(Result::ok);
+    let mut lines = BufReader::new(File::open(jobs.join(FILE)).ok()?)
+        .lines()
+        .map_while(Result::ok);
     let heading: Heading = serde_json::from_str(&lines.next()?).ok()?;
     (heading.format == jobtile_core::fields::FORMAT).then_some((heading, lines))
 }
@@ -40,14 +42,25 @@ pub fn load(jobs: &Path) -> HashMap<String, Status> {
 /// `known` of these statuses came from the index. A store that cannot be written is only slower to list.
 pub fn update(jobs: &Path, statuses: &[Status], known: usize) {
     // The record of a lost job may yet turn up.
-    let ended =
-        || statuses.iter().filter(|status| status.state.has_ended() && status.state != State::Lost && !status.stale);
+    let ended = || {
+        statuses.iter().filter(|status| {
+            status.state.has_ended() && status.state != State::Lost && !status.stale
+        })
+    };
     if ended().count() >= known + WORTH_ADDING {
-        let last = ended().filter_map(|status| status.id.strip_prefix(ID_PREFIX)?.parse().ok()).max().unwrap_or(0);
-        let heading = serde_json::to_string(&Heading { format: jobtile_core::fields::FORMAT, last });
-        let lines: Result<Vec<String>, _> =
-            std::iter::once(heading).chain(ended().map(serde_json::to_string)).collect();
-        let _ = lines.map(|lines| files::write(&jobs.join(FILE), lines.join("\n").as_bytes(), Keep::ForNow));
+        let last = ended()
+            .filter_map(|status| status.id.strip_prefix(ID_PREFIX)?.parse().ok())
+            .max()
+            .unwrap_or(0);
+        let heading = serde_json::to_string(&Heading {
+            format: jobtile_core::fields::FORMAT,
+            last,
+        });
+        let lines: Result<Vec<String>, _> = std::iter::once(heading)
+            .chain(ended().map(serde_json::to_string))
+            .collect();
+        let _ = lines
+            .map(|lines| files::write(&jobs.join(FILE), lines.join("\n").as_bytes(), Keep::ForNow));
     }
 }
 

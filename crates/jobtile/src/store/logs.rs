@@ -20,10 +20,20 @@ impl Stored {
     /// If their record is damaged, those that are in the job's own folder.
     pub(super) fn recorded_logs(&self) -> Option<Logs> {
         let work = &self.intent.work;
-        let usual = || self.damage::<Logs>().map(|_| Logs { stdout: work.join("stdout"), stderr: work.join("stderr") });
+        let usual = || {
+            self.damage::<Logs>().map(|_| Logs {
+                stdout: work.join("stdout"),
+                stderr: work.join("stderr"),
+            })
+        };
         let mut logs: Logs = self.get().or_else(usual)?;
         for path in [&mut logs.stdout, &mut logs.stderr] {
-            if let Some(within) = self.intent.moved_from.as_ref().and_then(|old| path.strip_prefix(old).ok()) {
+            if let Some(within) = self
+                .intent
+                .moved_from
+                .as_ref()
+                .and_then(|old| path.strip_prefix(old).ok())
+            {
                 *path = self.root().join(within);
             }
         }
@@ -36,7 +46,11 @@ impl Stored {
             return None;
         }
         let other = NamedLogs::around(&self.intent.work)?.other_owner(path, &self.intent.work)?;
-        Some(Diagnostic::error(format!("{} now holds the output of {other}, not that of {}", path.display(), self.id)))
+        Some(Diagnostic::error(format!(
+            "{} now holds the output of {other}, not that of {}",
+            path.display(),
+            self.id
+        )))
     }
 
     /// The first reason for which the output that is shown is not all that the job wrote.
@@ -45,7 +59,10 @@ impl Stored {
             return Some(damage);
         }
         let logs = self.recorded_logs()?;
-        [logs.stdout, logs.stderr].iter().find_map(|path| self.fault_of_log(path)).map(Error::system)
+        [logs.stdout, logs.stderr]
+            .iter()
+            .find_map(|path| self.fault_of_log(path))
+            .map(Error::system)
     }
 }
 
@@ -60,24 +77,45 @@ fn copy_news(
     for one in members.iter().chain([job]) {
         let Some(logs) = one.logs() else { continue };
         let both = [(logs.stdout, true), (logs.stderr, false)];
-        paths.extend(both.into_iter().filter(|(path, _)| one.fault_of_log(path).is_none()));
+        paths.extend(
+            both.into_iter()
+                .filter(|(path, _)| one.fault_of_log(path).is_none()),
+        );
     }
     paths.push((job.intent.work.join(SCHEDULER_LOG), false));
     for (path, is_stdout) in paths {
-        let Some(about) = path.metadata().ok().filter(|about| about.is_file()) else { continue };
+        let Some(about) = path.metadata().ok().filter(|about| about.is_file()) else {
+            continue;
+        };
         let out: &mut dyn Write = if is_stdout { stdout } else { stderr };
         // A log may be moved aside while it is followed.
-        files::copy_from(&path, done.entry((about.dev(), about.ino())).or_default(), out)?;
+        files::copy_from(
+            &path,
+            done.entry((about.dev(), about.ino())).or_default(),
+            out,
+        )?;
     }
     Ok(())
 }
 
 impl Store {
     /// Writes the job's output so far, and with `follow` goes on until the job ends. Returns whether it has started.
-    pub fn logs(&self, id: &str, follow: bool, stdout: &mut dyn Write, stderr: &mut dyn Write) -> Result<bool> {
+    pub fn logs(
+        &self,
+        id: &str,
+        follow: bool,
+        stdout: &mut dyn Write,
+        stderr: &mut dyn Write,
+    ) -> Result<bool> {
         let (job, mut done, mut is_closed) = (self.job(id)?, HashMap::new(), false);
         if let Some(far) = &job.intent.far {
-            return self.link(&far.host)?.logs(&Call::Logs { id: id.into(), follow }, [stdout, stderr]);
+            return self.link(&far.host)?.logs(
+                &Call::Logs {
+                    id: id.into(),
+                    follow,
+                },
+                [stdout, stderr],
+            );
         }
         transcript::show_stored(job.folder());
         if job.intent.work != job.folder() {
@@ -85,17 +123,27 @@ impl Store {
         }
         let mut copy = || {
             let copied = copy_news(&job, &mut done, stdout, stderr);
-            is_closed = copied.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::BrokenPipe);
+            is_closed = copied
+                .as_ref()
+                .is_err_and(|error| error.kind() == io::ErrorKind::BrokenPipe);
             copied.doing(|| format!("copy the output of {id}"))
         };
-        let followed = if follow { self.wait_while(&[id.into()], &|_| {}, &mut copy).map(drop) } else { Ok(()) };
+        let followed = if follow {
+            self.wait_while(&[id.into()], &|_| {}, &mut copy).map(drop)
+        } else {
+            Ok(())
+        };
         let copied = followed.and_then(|()| copy());
         if is_closed {
             return Ok(true);
         }
         copied?;
         let members = job.members();
-        match members.iter().chain([&job]).find_map(Stored::missing_output) {
+        match members
+            .iter()
+            .chain([&job])
+            .find_map(Stored::missing_output)
+        {
             Some(error) => Err(error),
             None => Ok(members.iter().chain([&job]).any(|job| job.logs().is_some())),
         }

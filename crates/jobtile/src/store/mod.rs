@@ -57,9 +57,13 @@ pub struct Store {
 
 /// The numbers of the entries of a folder that are named `prefix` and a number, in rising order.
 fn numbered(folder: &Path, prefix: &str) -> Vec<u64> {
-    let names =
-        fs::read_dir(folder).into_iter().flatten().filter_map(|entry| entry.ok()?.file_name().into_string().ok());
-    let mut numbers: Vec<u64> = names.filter_map(|name| name.strip_prefix(prefix)?.parse().ok()).collect();
+    let names = fs::read_dir(folder)
+        .into_iter()
+        .flatten()
+        .filter_map(|entry| entry.ok()?.file_name().into_string().ok());
+    let mut numbers: Vec<u64> = names
+        .filter_map(|name| name.strip_prefix(prefix)?.parse().ok())
+        .collect();
     numbers.sort_unstable();
     numbers
 }
@@ -72,13 +76,20 @@ pub(crate) fn next_folder(parent: &Path, prefix: &str, first: u64) -> Result<(u6
         let path = parent.join(format!("{prefix}{number}"));
         match fs::create_dir(&path) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => number += 1,
-            made => return made.doing(|| format!("make the folder {}", path.display())).map(|()| (number, path)),
+            made => {
+                return made
+                    .doing(|| format!("make the folder {}", path.display()))
+                    .map(|()| (number, path));
+            }
         }
     }
 }
 
 pub(crate) fn short_hash(bytes: &[u8]) -> String {
-    Sha256::digest(bytes)[..8].iter().map(|byte| format!("{byte:02x}")).collect()
+    Sha256::digest(bytes)[..8]
+        .iter()
+        .map(|byte| format!("{byte:02x}"))
+        .collect()
 }
 
 /// This jobtile, and its hash.
@@ -92,27 +103,38 @@ pub(crate) fn own_bytes() -> Result<(Vec<u8>, String)> {
 impl Store {
     /// The store in `$JOBTILE_HOME`, or else in the XDG state folder.
     pub fn open() -> Result<Self> {
-        let chosen = std::env::var_os("JOBTILE_HOME").filter(|home| !home.is_empty()).map(PathBuf::from);
+        let chosen = std::env::var_os("JOBTILE_HOME")
+            .filter(|home| !home.is_empty())
+            .map(PathBuf::from);
         let homeless = || {
             Error::system(
-                Diagnostic::error("there is no folder to keep jobs in, since HOME is not set").hint("set JOBTILE_HOME"),
+                Diagnostic::error("there is no folder to keep jobs in, since HOME is not set")
+                    .hint("set JOBTILE_HOME"),
             )
         };
         Ok(Self {
             given_id: None,
             home: files::absolute(
-                chosen.or_else(|| user_folder("XDG_STATE_HOME", ".local/state")).ok_or_else(homeless)?,
+                chosen
+                    .or_else(|| user_folder("XDG_STATE_HOME", ".local/state"))
+                    .ok_or_else(homeless)?,
             )?,
         })
     }
 
     /// The store that is kept here for the one of this name on another machine.
     pub(crate) fn on_behalf_of(&self, name: &Path) -> Self {
-        Self { home: self.home.join("from").join(name), given_id: None }
+        Self {
+            home: self.home.join("from").join(name),
+            given_id: None,
+        }
     }
 
     pub(crate) fn giving(&self, given_id: Option<String>) -> Self {
-        Self { given_id, ..self.clone() }
+        Self {
+            given_id,
+            ..self.clone()
+        }
     }
 
     pub(crate) fn home(&self) -> &Path {
@@ -163,21 +185,31 @@ impl Store {
             let folder = self.jobs().join(&id);
             match fs::create_dir(&folder) {
                 // Jobs have been copied into the store.
-                Err(error) if error.kind() == ErrorKind::AlreadyExists && self.given_id.is_none() => {
+                Err(error)
+                    if error.kind() == ErrorKind::AlreadyExists && self.given_id.is_none() =>
+                {
                     floor = self.last_number()
                 }
-                made => return made.doing(|| format!("make the folder {}", folder.display())).map(|()| (id, folder)),
+                made => {
+                    return made
+                        .doing(|| format!("make the folder {}", folder.display()))
+                        .map(|()| (id, folder));
+                }
             }
         }
     }
 
     fn all_ids(&self) -> Vec<String> {
-        numbered(&self.jobs(), ID_PREFIX).into_iter().map(|number| format!("{ID_PREFIX}{number}")).collect()
+        numbered(&self.jobs(), ID_PREFIX)
+            .into_iter()
+            .map(|number| format!("{ID_PREFIX}{number}"))
+            .collect()
     }
 
     fn folder_of(&self, id: &str) -> Result<PathBuf> {
-        let is_an_id =
-            id.strip_prefix(ID_PREFIX).is_some_and(|number| number.bytes().all(|byte| byte.is_ascii_digit()));
+        let is_an_id = id
+            .strip_prefix(ID_PREFIX)
+            .is_some_and(|number| number.bytes().all(|byte| byte.is_ascii_digit()));
         Some(self.jobs().join(id)).filter(|folder| is_an_id && folder.is_dir()).ok_or_else(|| {
             let hint = format!("ids look like {ID_PREFIX}12, and are not the scheduler's; `jobtile status` lists them");
             Error::bad_input(Diagnostic::error(format!("there is no job `{id}` in {}", self.home.display())).hint(hint))
@@ -190,7 +222,9 @@ impl Store {
 
     /// An id that does not exist is the outer error, and a record that is damaged the inner one.
     fn look_up(&self, id: &str) -> Result<Result<Stored>> {
-        let Some((sweep, index)) = id.split_once('.') else { return Ok(Stored::open(id, self.folder_of(id)?)) };
+        let Some((sweep, index)) = id.split_once('.') else {
+            return Ok(Stored::open(id, self.folder_of(id)?));
+        };
         let missing = || {
             Error::bad_input(
                 Diagnostic::error(format!("{sweep} has no member `{id}`"))
@@ -199,23 +233,42 @@ impl Store {
         };
         let job = self.job(sweep)?;
         if let Some(far) = &job.intent.far {
-            let exists = index.parse().is_ok_and(|index| far.members.is_some_and(|last| (0..=last).contains(&index)));
-            return exists.then(|| Stored::open(id, job.folder().into())).ok_or_else(missing);
+            let exists = index
+                .parse()
+                .is_ok_and(|index| far.members.is_some_and(|last| (0..=last).contains(&index)));
+            return exists
+                .then(|| Stored::open(id, job.folder().into()))
+                .ok_or_else(missing);
         }
-        job.members().into_iter().find(|member| member.id == id).map(Ok).ok_or_else(missing)
+        job.members()
+            .into_iter()
+            .find(|member| member.id == id)
+            .map(Ok)
+            .ok_or_else(missing)
     }
 
     /// The plan that a job really ran with. For a script, that of its last `jobtile run`.
     pub fn plan(&self, id: &str) -> Result<Plan> {
         let job = self.job(id)?;
         if let Some(far) = &job.intent.far {
-            let Planned { plan, remarks } = self.link(&far.host)?.call(&Call::Plan(id.into()), &|_| {}).result()?;
-            return Ok(Plan { name: job.intent.name, model: plan.into(), remarks, left_open: None });
+            let Planned { plan, remarks } = self
+                .link(&far.host)?
+                .call(&Call::Plan(id.into()), &|_| {})
+                .result()?;
+            return Ok(Plan {
+                name: job.intent.name,
+                model: plan.into(),
+                remarks,
+                left_open: None,
+            });
         }
         if job.intent.own_script.is_some() {
-            let error =
-                Diagnostic::error(format!("{id} is a script that was sent as it stands, so its ranks were not seen"));
-            return Err(Error::refused(error.hint("`jobtile plan SCRIPT` shows where they would land")));
+            let error = Diagnostic::error(format!(
+                "{id} is a script that was sent as it stands, so its ranks were not seen"
+            ));
+            return Err(Error::refused(
+                error.hint("`jobtile plan SCRIPT` shows where they would land"),
+            ));
         }
         if let Some(first) = job.members().first() {
             return Err(Error::bad_input(
@@ -230,9 +283,19 @@ impl Store {
                     .hint("`jobtile plan JOB` previews one"),
             )
         };
-        let (model, silent) = record::as_run(&runs.join(numbered(&runs, "").pop().ok_or_else(unstarted)?.to_string()))?;
-        let warning = (!silent.is_empty())
-            .then(|| Diagnostic::warning(format!("no rank has started on {silent}, so its CPUs are only a preview")));
-        Ok(Plan { name: job.intent.name, model, remarks: warning.into_iter().collect(), left_open: None })
+        let (model, silent) = record::as_run(
+            &runs.join(numbered(&runs, "").pop().ok_or_else(unstarted)?.to_string()),
+        )?;
+        let warning = (!silent.is_empty()).then(|| {
+            Diagnostic::warning(format!(
+                "no rank has started on {silent}, so its CPUs are only a preview"
+            ))
+        });
+        Ok(Plan {
+            name: job.intent.name,
+            model,
+            remarks: warning.into_iter().collect(),
+            left_open: None,
+        })
     }
 }

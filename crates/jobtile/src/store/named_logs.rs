@@ -31,13 +31,23 @@ impl NamedLogs {
 
     /// Those of the shared folder that holds this job or member.
     pub fn around(job_folder: &Path) -> Option<Self> {
-        let jobs = job_folder.ancestors().find(|folder| folder.ends_with("jobs"))?;
+        let jobs = job_folder
+            .ancestors()
+            .find(|folder| folder.ends_with("jobs"))?;
         Some(Self::new(jobs.parent()?.into()))
     }
 
     fn record_of(&self, log: &Path) -> PathBuf {
-        let folder = log.parent().and_then(|parent| parent.canonicalize().ok()).unwrap_or_default();
-        let name = short_hash(folder.join(log.file_name().unwrap_or_default()).as_os_str().as_bytes());
+        let folder = log
+            .parent()
+            .and_then(|parent| parent.canonicalize().ok())
+            .unwrap_or_default();
+        let name = short_hash(
+            folder
+                .join(log.file_name().unwrap_or_default())
+                .as_os_str()
+                .as_bytes(),
+        );
         self.shared.join("logs").join(name + ".json")
     }
 
@@ -47,27 +57,47 @@ impl NamedLogs {
 
     /// The id of the job that has taken the name, unless that is the one in `job_folder`.
     pub fn other_owner(&self, log: &Path, job_folder: &Path) -> Option<String> {
-        self.owner_of(log).filter(|owner| self.shared.join(&owner.folder) != job_folder).map(|owner| owner.id)
+        self.owner_of(log)
+            .filter(|owner| self.shared.join(&owner.folder) != job_folder)
+            .map(|owner| owner.id)
     }
 
     /// `aside` is where the earlier log now is, and `to` the id and the folder of the new owner, if that is a stored job.
-    pub fn hand_over(&self, log: &Path, aside: Option<PathBuf>, to: Option<(String, &Path)>) -> Result<()> {
+    pub fn hand_over(
+        &self,
+        log: &Path,
+        aside: Option<PathBuf>,
+        to: Option<(String, &Path)>,
+    ) -> Result<()> {
         let record = self.record_of(log);
         if let Some(owner) = self.owner_of(log) {
             let folder = self.shared.join(&owner.folder);
             if let Ok(Some(mut logs)) = Logs::load(&folder) {
                 let moved = aside.unwrap_or_else(|| files::suffixed(log, &owner.id, 1));
-                for path in [&mut logs.stdout, &mut logs.stderr].into_iter().filter(|path| **path == owner.log) {
+                for path in [&mut logs.stdout, &mut logs.stderr]
+                    .into_iter()
+                    .filter(|path| **path == owner.log)
+                {
                     path.clone_from(&moved);
                 }
                 logs.save(&folder)?;
             }
             let _ = std::fs::remove_file(&record);
         }
-        let Some((id, folder)) = to else { return Ok(()) };
+        let Some((id, folder)) = to else {
+            return Ok(());
+        };
         files::make_folder(&self.shared.join("logs"))?;
         let folder = folder.strip_prefix(&self.shared).unwrap_or(folder).into();
-        files::save(&record, &Owner { id, folder, log: log.into() }, Keep::ForNow)
+        files::save(
+            &record,
+            &Owner {
+                id,
+                folder,
+                log: log.into(),
+            },
+            Keep::ForNow,
+        )
     }
 
     /// For a job that is being removed.

@@ -12,16 +12,29 @@ use std::path::Path;
 
 impl Job {
     /// An error if the job would write where a file is in the way. `chosen` are the members that will run.
-    pub(crate) fn file_in_the_way(&self, base: &Path, chosen: Option<&[u32]>) -> Option<Diagnostic> {
-        self.log_over_own_file(base).or_else(|| self.taken_target(base, chosen))
+    pub(crate) fn file_in_the_way(
+        &self,
+        base: &Path,
+        chosen: Option<&[u32]>,
+    ) -> Option<Diagnostic> {
+        self.log_over_own_file(base)
+            .or_else(|| self.taken_target(base, chosen))
     }
 
     /// Only the process that has read the job knows which files it came from.
     fn log_over_own_file(&self, base: &Path) -> Option<Diagnostic> {
         let model = &self.model;
-        let directory = base.join(model.directory.as_ref().map(Template::shown).unwrap_or_default());
+        let directory = base.join(
+            model
+                .directory
+                .as_ref()
+                .map(Template::shown)
+                .unwrap_or_default(),
+        );
         for (key, log) in [(Key::Stdout, &model.stdout), (Key::Stderr, &model.stderr)] {
-            let Some((log, span)) = log.as_ref().zip(model.draft.span(key)) else { continue };
+            let Some((log, span)) = log.as_ref().zip(model.draft.span(key)) else {
+                continue;
+            };
             if is_same_file(&directory.join(log.shown()), Path::new(&span.source.name)) {
                 return Some(model.log_is_an_input(key));
             }
@@ -35,12 +48,23 @@ impl Job {
         if !is_on_laptop && (!model.after.is_empty() || !model.after_any.is_empty()) {
             return None;
         }
-        for one in model.stage_out.iter().filter(|one| one.if_exists == IfExists::Fail) {
+        for one in model
+            .stage_out
+            .iter()
+            .filter(|one| one.if_exists == IfExists::Fail)
+        {
             let Some(far) = &one.far else { continue };
-            if far.placeholders().any(|name| model.member_value(1, name).is_none()) {
+            if far
+                .placeholders()
+                .any(|name| model.member_value(1, name).is_none())
+            {
                 continue;
             }
-            let last = if far.placeholders().next().is_some() { model.members() } else { 1 };
+            let last = if far.placeholders().next().is_some() {
+                model.members()
+            } else {
+                1
+            };
             for index in chosen.map_or_else(|| (1..=last).collect(), <[u32]>::to_vec) {
                 let path = match model.foreseen(far, index).parse() {
                     Ok(Location::Path(path)) if self.laptop.is_none() => path,
@@ -48,19 +72,23 @@ impl Job {
                     _ => continue,
                 };
                 let target = base.join(files::with_home(&path));
-                let directory = model.directory.as_ref().map(|directory| model.foreseen(directory, index));
-                let own =
-                    base.join(directory.unwrap_or_default()).join(files::with_home(&model.foreseen(&one.file, index)));
+                let directory = model
+                    .directory
+                    .as_ref()
+                    .map(|directory| model.foreseen(directory, index));
+                let own = base
+                    .join(directory.unwrap_or_default())
+                    .join(files::with_home(&model.foreseen(&one.file, index)));
                 let is_in_place = || !is_on_laptop && is_same_file(&own, &target);
                 if target.exists()
                     && !is_device(&target)
                     && !is_in_place()
                     && !self.unfinished.holds(&target.to_string_lossy())
                 {
-                    let error =
-                        Diagnostic::error(format!("the target exists, so the job could not stage out to {path}"));
-                    let cure =
-                        "move it away, put {{job_id}} in its name, or set `if_exists` to \"overwrite\" or \"append\"";
+                    let error = Diagnostic::error(format!(
+                        "the target exists, so the job could not stage out to {path}"
+                    ));
+                    let cure = "move it away, put {{job_id}} in its name, or set `if_exists` to \"overwrite\" or \"append\"";
                     return Some(error.at(one.span.clone()).hint(cure));
                 }
             }
@@ -75,19 +103,26 @@ pub fn check_paths(job: &Job, base: &Path, chosen: Option<&[u32]>) -> Result<()>
         return Err(Error::refused(error));
     }
     let known = |template: &Option<Template>| {
-        template.as_ref().filter(|path| path.placeholders().next().is_none()).map(Template::shown)
+        template
+            .as_ref()
+            .filter(|path| path.placeholders().next().is_none())
+            .map(Template::shown)
     };
     let model = &job.model;
     // An earlier job may make the file, and the laptop's own were checked there.
-    for one in
-        model.stage_in.iter().filter(|_| model.after.is_empty() && model.after_any.is_empty() && job.laptop.is_none())
+    for one in model
+        .stage_in
+        .iter()
+        .filter(|_| model.after.is_empty() && model.after_any.is_empty() && job.laptop.is_none())
     {
         if let Some(Ok(Location::Path(path))) = known(&one.far).map(|far| far.parse())
             && !base.join(files::with_home(&path)).exists()
         {
-            let error =
-                Diagnostic::error(format!("cannot stage in {path}: there is no such file")).at(one.span.clone());
-            return Err(Error::bad_input(error.hint("for a file that only the job's hosts see, begin with cluster:")));
+            let error = Diagnostic::error(format!("cannot stage in {path}: there is no such file"))
+                .at(one.span.clone());
+            return Err(Error::bad_input(error.hint(
+                "for a file that only the job's hosts see, begin with cluster:",
+            )));
         }
     }
     if model.directory.is_some() && (known(&model.directory).is_none() || model.makes_directory()) {
@@ -97,9 +132,14 @@ pub fn check_paths(job: &Job, base: &Path, chosen: Option<&[u32]>) -> Result<()>
     if !directory.is_dir() {
         let error = Diagnostic::error(format!("the folder {} does not exist", directory.display()));
         return Err(Error::bad_input(
-            error.at(model.draft.span(Key::Directory)).hint("make it, or change `directory`"),
+            error
+                .at(model.draft.span(Key::Directory))
+                .hint("make it, or change `directory`"),
         ));
     }
-    let logs = [known(&model.stdout), known(&model.stderr)].into_iter().flatten();
-    logs.map(|log| directory.join(log)).try_for_each(|log| log.parent().map_or(Ok(()), files::make_folder))
+    let logs = [known(&model.stdout), known(&model.stderr)]
+        .into_iter()
+        .flatten();
+    logs.map(|log| directory.join(log))
+        .try_for_each(|log| log.parent().map_or(Ok(()), files::make_folder))
 }

@@ -23,17 +23,27 @@ fn is_ours_alone(about: &fs::Metadata) -> bool {
 
 /// A site's cluster file names one folder for all its users, and each then gets a part of it.
 fn own_part(named: PathBuf) -> PathBuf {
-    let Ok(about) = named.metadata() else { return named };
+    let Ok(about) = named.metadata() else {
+        return named;
+    };
     if is_ours_alone(&about) {
         return named;
     }
-    let (inside, mut beside) =
-        (named.join(format!("user-{}", user())), named.components().collect::<PathBuf>().into_os_string());
+    let (inside, mut beside) = (
+        named.join(format!("user-{}", user())),
+        named.components().collect::<PathBuf>().into_os_string(),
+    );
     beside.push(format!("-user-{}", user()));
     // If it did not exist until another user's first job made it, it is that user's.
     let is_closed = access(&named, Access::WRITE_OK).is_err() && !inside.exists();
-    let may_go_beside = named.parent().is_some_and(|parent| access(parent, Access::WRITE_OK).is_ok());
-    if is_closed && may_go_beside { beside.into() } else { inside }
+    let may_go_beside = named
+        .parent()
+        .is_some_and(|parent| access(parent, Access::WRITE_OK).is_ok());
+    if is_closed && may_go_beside {
+        beside.into()
+    } else {
+        inside
+    }
 }
 
 /// A copy of this jobtile under its hash, so that an upgrade does not change a job that is queued.
@@ -70,9 +80,9 @@ impl Store {
         // Jobs run the programs in it, so another user must not have made it for us.
         if named.is_some() && folder.metadata().is_ok_and(|about| about.uid() != user()) {
             let error = Diagnostic::error(format!("{} belongs to another user", folder.display()));
-            return Err(Error::system(
-                error.hint("name a folder of your own as `shared_directory` in the cluster file"),
-            ));
+            return Err(Error::system(error.hint(
+                "name a folder of your own as `shared_directory` in the cluster file",
+            )));
         }
         Ok(folder)
     }

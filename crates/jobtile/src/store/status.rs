@@ -37,7 +37,10 @@ pub enum State {
 impl State {
     /// Whether it can change no more.
     pub fn has_ended(self) -> bool {
-        !matches!(self, Self::Submitting | Self::Queued | Self::Held | Self::Running)
+        !matches!(
+            self,
+            Self::Submitting | Self::Queued | Self::Held | Self::Running
+        )
     }
 }
 
@@ -104,33 +107,45 @@ impl std::ops::Deref for Statuses {
 impl Statuses {
     /// As `--format json` prints it.
     pub fn json(&self) -> String {
-        format!("{:#}\n", serde_json::json!({"format": FORMAT, "jobs": self.0}))
+        format!(
+            "{:#}\n",
+            serde_json::json!({"format": FORMAT, "jobs": self.0})
+        )
     }
 }
 
 impl fmt::Display for Statuses {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let rows = self.0.iter().flat_map(|job| std::iter::once(job).chain(&job.members)).map(|job| {
-            let code = if matches!(job.state, State::Succeeded | State::Failed) {
-                job.code().to_string()
-            } else {
-                String::new()
-            };
-            let (state, reason) = (
-                format!("{}{}", job.state, if job.stale { " (stale)" } else { "" }),
-                job.reason.as_deref().unwrap_or_default(),
-            );
-            vec![
-                job.id.clone(),
-                job.native_id.clone().unwrap_or_default(),
-                one_line(&job.name),
-                state,
-                code,
-                one_line(reason),
-            ]
-        });
-        let heading = ["id", "scheduler's id", "name", "state", "code", "reason"].map(String::from).to_vec();
-        let table = jobtile_formats::view::table("", &std::iter::once(heading).chain(rows).collect::<Vec<_>>());
+        let rows = self
+            .0
+            .iter()
+            .flat_map(|job| std::iter::once(job).chain(&job.members))
+            .map(|job| {
+                let code = if matches!(job.state, State::Succeeded | State::Failed) {
+                    job.code().to_string()
+                } else {
+                    String::new()
+                };
+                let (state, reason) = (
+                    format!("{}{}", job.state, if job.stale { " (stale)" } else { "" }),
+                    job.reason.as_deref().unwrap_or_default(),
+                );
+                vec![
+                    job.id.clone(),
+                    job.native_id.clone().unwrap_or_default(),
+                    one_line(&job.name),
+                    state,
+                    code,
+                    one_line(reason),
+                ]
+            });
+        let heading = ["id", "scheduler's id", "name", "state", "code", "reason"]
+            .map(String::from)
+            .to_vec();
+        let table = jobtile_formats::view::table(
+            "",
+            &std::iter::once(heading).chain(rows).collect::<Vec<_>>(),
+        );
         f.write_str(if self.0.is_empty() { "" } else { &table })
     }
 }

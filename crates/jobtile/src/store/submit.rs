@@ -7,12 +7,16 @@ use std::path::{Path, PathBuf};
 use jobtile_core::cluster::SchedulerName;
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_formats::command::{CommandLine, NoReply, World};
-use jobtile_formats::scheduler::{Array, Request, Scheduler, Start, Subject, Submission, SubmitFailure};
+use jobtile_formats::scheduler::{
+    Array, Request, Scheduler, Start, Subject, Submission, SubmitFailure,
+};
 use jobtile_formats::script;
 
 use super::awaited::Awaited;
 use super::environment::Environment;
-use super::events::{Accepted, Credentials, Dependency, Event, Intent, Prelude, Started, Verdict, now};
+use super::events::{
+    Accepted, Credentials, Dependency, Event, Intent, Prelude, Started, Verdict, now,
+};
 use super::identity::Here;
 use super::paths::check_paths;
 use super::stored::Stored;
@@ -34,22 +38,32 @@ const OUTER_VARIABLES: [&str; 2] = [order::VARIABLE, claims::DEPTH_VARIABLE];
 fn handing_over(job: &Job, prepared: &Prepared, program: &Path, work: &Path) -> Result<String> {
     let command = CommandLine::new([files::as_text(program)?, "__batch", files::as_text(work)?]);
     Ok(match &prepared.batch {
-        Some((scheduler, request)) => {
-            script::handing_over(job.subject(&prepared.preview), *scheduler, request, &command)
-        }
+        Some((scheduler, request)) => script::handing_over(
+            job.subject(&prepared.preview),
+            *scheduler,
+            request,
+            &command,
+        ),
         None => format!("#!/bin/bash\nexec {command}\n"),
     })
 }
 
 pub(crate) fn token() -> String {
-    format!("{:016x}", RandomState::new().hash_one((now(), std::process::id())))
+    format!(
+        "{:016x}",
+        RandomState::new().hash_one((now(), std::process::id()))
+    )
 }
 
 pub(super) fn prepared(job: &Job, is_submitting: bool, tell: Tell<'_>) -> Result<Prepared> {
     if job.cluster.scheduler.is_none() {
-        let error =
-            Diagnostic::error(format!("the cluster file of {} names no scheduler to submit to", job.cluster.name));
-        return Err(Error::bad_input(error.hint("name one in it, as in `scheduler = \"slurm\"`")));
+        let error = Diagnostic::error(format!(
+            "the cluster file of {} names no scheduler to submit to",
+            job.cluster.name
+        ));
+        return Err(Error::bad_input(
+            error.hint("name one in it, as in `scheduler = \"slurm\"`"),
+        ));
     }
     let prepared = job.prepare(job.scheduler(None)?, is_submitting, tell)?;
     if let Some((scheduler, request)) = &prepared.batch {
@@ -59,8 +73,19 @@ pub(super) fn prepared(job: &Job, is_submitting: bool, tell: Tell<'_>) -> Result
                 return Err(Error::refused(obstacle.note("nothing was queued")));
             }
         }
-        let severity = if request.is_sure { Diagnostic::advice } else { Diagnostic::warning };
-        say(tell, [severity(format!("asking {} for {}", scheduler.name().title(), request.summary))]);
+        let severity = if request.is_sure {
+            Diagnostic::advice
+        } else {
+            Diagnostic::warning
+        };
+        say(
+            tell,
+            [severity(format!(
+                "asking {} for {}",
+                scheduler.name().title(),
+                request.summary
+            ))],
+        );
     }
     Ok(prepared)
 }
@@ -75,7 +100,12 @@ impl Store {
         if job.cluster.ssh.is_none() {
             self.awaited(job, tell)?;
         }
-        handing_over(job, &prepared(job, false, tell)?, &shared.join("bin/HASH/jobtile"), &shared.join("jobs/ID"))
+        handing_over(
+            job,
+            &prepared(job, false, tell)?,
+            &shared.join("bin/HASH/jobtile"),
+            &shared.join("jobs/ID"),
+        )
     }
 
     /// Returns the job's id. Without a scheduler, the job runs in the background on this machine.
@@ -110,24 +140,40 @@ impl Store {
         if !statuses[0].state.has_ended() {
             return refuse("has not ended, and would run twice");
         }
-        let ended = if old.task.is_some() { &statuses[..] } else { &statuses[0].members };
+        let ended = if old.task.is_some() {
+            &statuses[..]
+        } else {
+            &statuses[0].members
+        };
         let members = old.members();
         let all = || members.iter().chain([&old]);
         // One that has ended after its warning signal may only have saved its work.
-        let warned = all().filter(|one| one.get::<Ending>().is_some_and(|ending| ending.was_warned));
+        let warned =
+            all().filter(|one| one.get::<Ending>().is_some_and(|ending| ending.was_warned));
         let warned: HashSet<&String> = warned.map(|one| &one.id).collect();
-        let failed = ended.iter().filter(|member| member.state != State::Succeeded || warned.contains(&member.id));
-        let failed: Vec<u32> = failed.filter_map(|member| member.id.rsplit('.').next()?.parse().ok()).collect();
+        let failed = ended
+            .iter()
+            .filter(|member| member.state != State::Succeeded || warned.contains(&member.id));
+        let failed: Vec<u32> = failed
+            .filter_map(|member| member.id.rsplit('.').next()?.parse().ok())
+            .collect();
         if statuses[0].state == State::Succeeded && warned.is_empty() {
             return refuse("has succeeded, so there is nothing to send again");
         }
         if old.intent.own_script.is_some() && !ended.is_empty() {
-            return refuse("is a script's own array, of which only the whole can be sent; submit the script again");
+            return refuse(
+                "is a script's own array, of which only the whole can be sent; submit the script again",
+            );
         }
         let order: Order = files::require(&old.root().join(order::FILE))?;
         let mut unfinished = order.setting.unfinished.clone();
         all().for_each(|one| unfinished.load_from(&one.intent.work));
-        let mut job = Job { laptop, is_sent_again: true, unfinished, ..order.job()? };
+        let mut job = Job {
+            laptop,
+            is_sent_again: true,
+            unfinished,
+            ..order.job()?
+        };
         // Once it has started, the jobs that it came after have done their part, and may have been cleaned away.
         if all().any(|one| one.get::<Started>().is_some()) {
             (job.model.after, job.model.after_any) = Default::default();
@@ -157,40 +203,83 @@ impl Store {
         crate::skew::recorder::build_ahead(&job.model, directory, &shared, tell)?;
         let token = token();
         let (id, folder) = self.new_job()?;
-        let scheduler = prepared.batch.as_ref().map_or(SchedulerName::Local, |(scheduler, _)| scheduler.name());
-        let work = if shared == self.home { folder.clone() } else { shared.join("jobs").join(format!("{id}-{token}")) };
+        let scheduler = prepared
+            .batch
+            .as_ref()
+            .map_or(SchedulerName::Local, |(scheduler, _)| scheduler.name());
+        let work = if shared == self.home {
+            folder.clone()
+        } else {
+            shared.join("jobs").join(format!("{id}-{token}"))
+        };
         let (requeue, has_dependencies) = (job.model.requeue, !awaited.dependencies.is_empty());
-        let intent = Intent { requeue, has_dependencies, token, members, ..Intent::new(job.name(), scheduler, work) };
-        let stored =
-            Stored::create(id.clone(), folder.clone(), intent).inspect_err(|_| _ = std::fs::remove_dir_all(&folder))?;
+        let intent = Intent {
+            requeue,
+            has_dependencies,
+            token,
+            members,
+            ..Intent::new(job.name(), scheduler, work)
+        };
+        let stored = Stored::create(id.clone(), folder.clone(), intent)
+            .inspect_err(|_| _ = std::fs::remove_dir_all(&folder))?;
         let _kept = transcript::keep_in(&folder);
-        let Awaited { dependencies, native_ids, doom } = awaited;
+        let Awaited {
+            dependencies,
+            native_ids,
+            doom,
+        } = awaited;
         if let Err(error) = write_work(job, directory, &prepared, &stored, &program, dependencies) {
             stored.discard();
             return Err(error);
         }
         if doom.is_some() {
-            say(tell, doom.iter().map(|reason| Diagnostic::warning(format!("{id} is cancelled: {reason}"))));
+            say(
+                tell,
+                doom.iter()
+                    .map(|reason| Diagnostic::warning(format!("{id} is cancelled: {reason}"))),
+            );
             stored.retract::<Credentials>();
             return stored
-                .put(&Verdict { state: State::Cancelled, reason: doom, exit_code: None, signal: None })
+                .put(&Verdict {
+                    state: State::Cancelled,
+                    reason: doom,
+                    exit_code: None,
+                    signal: None,
+                })
                 .map(|()| id);
         }
-        let (mut after, max_running) = (native_ids, job.model.sweep.as_ref().and_then(|sweep| sweep.max_running));
+        let (mut after, max_running) = (
+            native_ids,
+            job.model.sweep.as_ref().and_then(|sweep| sweep.max_running),
+        );
         for (position, (part, tasks)) in stored.parts().into_iter().enumerate() {
-            let array = tasks.map(|(offset, tasks)| Array { offset, tasks, max_running });
+            let array = tasks.map(|(offset, tasks)| Array {
+                offset,
+                tasks,
+                max_running,
+            });
             let sent = match &prepared.batch {
-                Some((scheduler, request)) => {
-                    send(*scheduler, job.subject(&prepared.preview), request, &part, &after, array)
-                }
-                None => local::start(&program, &part.intent.work, &OUTER_VARIABLES).map_err(SubmitFailure::Unreachable),
+                Some((scheduler, request)) => send(
+                    *scheduler,
+                    job.subject(&prepared.preview),
+                    request,
+                    &part,
+                    &after,
+                    array,
+                ),
+                None => local::start(&program, &part.intent.work, &OUTER_VARIABLES)
+                    .map_err(SubmitFailure::Unreachable),
             };
             let native_id = match sent {
                 Ok(native_id) => native_id,
                 Err(failure) => return Err(unsent(stored, failure, position > 0)),
             };
             // The throttle of one array knows nothing of the others, so they take turns.
-            after = if max_running.is_some() { vec![native_id.clone()] } else { after };
+            after = if max_running.is_some() {
+                vec![native_id.clone()]
+            } else {
+                after
+            };
             // The job exists now, so its id must be given whatever happens; its token finds it again.
             if let Err(error) = part.put(&Accepted { native_id }) {
                 say(tell, [Diagnostic::warning(error.summary())]);
@@ -202,8 +291,12 @@ impl Store {
 
 /// How a sweep is divided into arrays that the site takes.
 fn members(job: &Job, prepared: &Prepared, chosen: Option<Vec<u32>>) -> Result<Option<Members>> {
-    let Some(sweep) = &job.model.sweep else { return Ok(None) };
-    let count = chosen.as_ref().map_or(sweep.members(), |chosen| chosen.len() as u32);
+    let Some(sweep) = &job.model.sweep else {
+        return Ok(None);
+    };
+    let count = chosen
+        .as_ref()
+        .map_or(sweep.members(), |chosen| chosen.len() as u32);
     let limit = match (&prepared.batch, job.cluster.max_array_size) {
         (None, _) => None,
         (Some((scheduler, request)), stated) => {
@@ -220,24 +313,43 @@ fn members(job: &Job, prepared: &Prepared, chosen: Option<Vec<u32>>) -> Result<O
                 .hint("`jobtile script --out-dir` writes a script for each member"),
         ));
     }
-    Ok(Some(Members { count, chosen, array_size: limit.unwrap_or(count) }))
+    Ok(Some(Members {
+        count,
+        chosen,
+        array_size: limit.unwrap_or(count),
+    }))
 }
 
 /// A job is forgotten only if it is sure that the scheduler has none of it.
 pub(super) fn unsent(stored: Stored, failure: SubmitFailure, is_partly_sent: bool) -> Error {
     let id = stored.id.clone();
     let error = match failure {
-        SubmitFailure::Rejected(error) if !is_partly_sent => Error::refused(error.note("nothing was queued")),
-        SubmitFailure::Unreachable(error) if !is_partly_sent => Error::system(error.note("nothing was queued")),
+        SubmitFailure::Rejected(error) if !is_partly_sent => {
+            Error::refused(error.note("nothing was queued"))
+        }
+        SubmitFailure::Unreachable(error) if !is_partly_sent => {
+            Error::system(error.note("nothing was queued"))
+        }
         SubmitFailure::Rejected(error) | SubmitFailure::Unreachable(error) => {
-            let hint =
-                format!("the other members will be `lost`, and `jobtile resubmit {id}` sends them once it has ended");
-            return Error::system(error.note(format!("the first part of the sweep is queued as {id}")).hint(hint));
+            let hint = format!(
+                "the other members will be `lost`, and `jobtile resubmit {id}` sends them once it has ended"
+            );
+            return Error::system(
+                error
+                    .note(format!("the first part of the sweep is queued as {id}"))
+                    .hint(hint),
+            );
         }
         SubmitFailure::Uncertain(error) => {
-            let hint = format!("`jobtile status {id}` finds out once it answers; do not submit again before that");
+            let hint = format!(
+                "`jobtile status {id}` finds out once it answers; do not submit again before that"
+            );
             return Error::system(
-                error.note(format!("the scheduler may have taken the job, which is stored as {id}")).hint(hint),
+                error
+                    .note(format!(
+                        "the scheduler may have taken the job, which is stored as {id}"
+                    ))
+                    .hint(hint),
             );
         }
     };
@@ -257,7 +369,11 @@ fn write_work(
     let work = &stored.intent.work;
     work.parent().map_or(Ok(()), files::make_private_folder)?;
     files::make_folder(work)?;
-    let laptop = job.laptop.clone().map(|laptop| laptop.moved_into(work)).transpose()?;
+    let laptop = job
+        .laptop
+        .clone()
+        .map(|laptop| laptop.moved_into(work))
+        .transpose()?;
     if let Some(credentials) = Credentials::of_job(&job.model.draft) {
         credentials.save(work)?;
     }
@@ -267,24 +383,46 @@ fn write_work(
         unfinished: job.unfinished.clone(),
         job_id: Some(stored.id.clone()),
         job_folder: Some(work.clone()),
-        terms: prepared.batch.as_ref().map(|(_, request)| request.terms).unwrap_or_default(),
+        terms: prepared
+            .batch
+            .as_ref()
+            .map(|(_, request)| request.terms)
+            .unwrap_or_default(),
         directory: directory.into(),
         is_local: prepared.batch.is_none(),
         ..Setting::default()
     };
-    files::save(&work.join(order::FILE), &Order::new(job, &job.cluster, setting), Keep::ForGood)?;
+    files::save(
+        &work.join(order::FILE),
+        &Order::new(job, &job.cluster, setting),
+        Keep::ForGood,
+    )?;
     let variables = ["PATH", "LD_LIBRARY_PATH"]
         .into_iter()
         .filter_map(|name| Some((name.into(), System.variable(name)?)))
         .collect();
-    let has_environment = prepared.batch.as_ref().is_some_and(|(scheduler, _)| scheduler.shows_environment());
-    Prelude { dependencies, variables, members: stored.intent.members.clone(), has_environment }.save(work)?;
-    files::write(&work.join("batch.sh"), handing_over(job, prepared, program, work)?.as_bytes(), Keep::ForGood)
+    let has_environment = prepared
+        .batch
+        .as_ref()
+        .is_some_and(|(scheduler, _)| scheduler.shows_environment());
+    Prelude {
+        dependencies,
+        variables,
+        members: stored.intent.members.clone(),
+        has_environment,
+    }
+    .save(work)?;
+    files::write(
+        &work.join("batch.sh"),
+        handing_over(job, prepared, program, work)?.as_bytes(),
+        Keep::ForGood,
+    )
 }
 
 /// Nothing if the moment has passed.
 fn deferred(moment: i64) -> Option<Start> {
-    let minute = jiff::tz::TimeZone::system().to_datetime(jiff::Timestamp::from_second(moment + 59).ok()?);
+    let minute =
+        jiff::tz::TimeZone::system().to_datetime(jiff::Timestamp::from_second(moment + 59).ok()?);
     let local = format!(
         "{}:{:02}:{:02}:{:02}:{:02}",
         minute.year(),
@@ -293,7 +431,11 @@ fn deferred(moment: i64) -> Option<Start> {
         minute.hour(),
         minute.minute()
     );
-    Some(Start { seconds_from_now: moment - now() as i64, local }).filter(|start| start.seconds_from_now > 0)
+    Some(Start {
+        seconds_from_now: moment - now() as i64,
+        local,
+    })
+    .filter(|start| start.seconds_from_now > 0)
 }
 
 fn send(
@@ -315,7 +457,9 @@ fn send(
         request,
         subject,
     };
-    let command = scheduler.submit_command(&submission, &System).map_err(SubmitFailure::Unreachable)?;
+    let command = scheduler
+        .submit_command(&submission, &System)
+        .map_err(SubmitFailure::Unreachable)?;
     if scheduler.shows_environment() {
         let left_out = [&command.unset[..], &OUTER_VARIABLES.map(String::from)].concat();
         let saved = stored.put(&Environment::of_this_process(scheduler, request, &left_out));

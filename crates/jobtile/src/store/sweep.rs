@@ -21,7 +21,9 @@ impl Members {
     pub fn index(&self, position: u32) -> Option<u32> {
         self.chosen
             .as_ref()
-            .map_or((position < self.count).then_some(position + 1), |chosen| chosen.get(position as usize).copied())
+            .map_or((position < self.count).then_some(position + 1), |chosen| {
+                chosen.get(position as usize).copied()
+            })
     }
 
     pub fn indices(&self) -> impl Iterator<Item = u32> {
@@ -43,16 +45,46 @@ pub fn member_folder(sweep: &Path, index: u32) -> PathBuf {
 /// A sweep has ended when all its members have, and then has the end of the first that did not succeed.
 pub fn summary(members: &[Status]) -> Verdict {
     use State::{Cancelled, Failed, Held, Lost, Queued, Running, Submitting, Succeeded, Timeout};
-    let with = |state: State| members.iter().filter(|member| member.state == state).count();
-    let counts = [Succeeded, Failed, Timeout, Cancelled, Lost, Running, Queued, Held, Submitting]
-        .map(|state| (state, with(state)));
-    let tally: Vec<String> =
-        counts.iter().filter(|(_, count)| *count > 0).map(|(state, count)| format!("{count} {state}")).collect();
+    let with = |state: State| {
+        members
+            .iter()
+            .filter(|member| member.state == state)
+            .count()
+    };
+    let counts = [
+        Succeeded, Failed, Timeout, Cancelled, Lost, Running, Queued, Held, Submitting,
+    ]
+    .map(|state| (state, with(state)));
+    let tally: Vec<String> = counts
+        .iter()
+        .filter(|(_, count)| *count > 0)
+        .map(|(state, count)| format!("{count} {state}"))
+        .collect();
     let reason = Some(tally.join(", "));
-    let active = counts.iter().find(|(state, count)| *count > 0 && !state.has_ended());
-    match (active, members.iter().find(|member| member.state != Succeeded)) {
-        (Some((state, _)), _) => Verdict { state: *state, reason, exit_code: None, signal: None },
-        (None, Some(first)) => Verdict { state: first.state, reason, exit_code: first.exit_code, signal: first.signal },
-        (None, None) => Verdict { state: Succeeded, reason, exit_code: Some(0), signal: None },
+    let active = counts
+        .iter()
+        .find(|(state, count)| *count > 0 && !state.has_ended());
+    match (
+        active,
+        members.iter().find(|member| member.state != Succeeded),
+    ) {
+        (Some((state, _)), _) => Verdict {
+            state: *state,
+            reason,
+            exit_code: None,
+            signal: None,
+        },
+        (None, Some(first)) => Verdict {
+            state: first.state,
+            reason,
+            exit_code: first.exit_code,
+            signal: first.signal,
+        },
+        (None, None) => Verdict {
+            state: Succeeded,
+            reason,
+            exit_code: Some(0),
+            signal: None,
+        },
     }
 }

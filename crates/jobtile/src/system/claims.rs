@@ -21,7 +21,10 @@ pub struct Claims {
 }
 
 pub fn depth() -> u16 {
-    std::env::var(DEPTH_VARIABLE).ok().and_then(|depth| depth.parse().ok()).unwrap_or(0)
+    std::env::var(DEPTH_VARIABLE)
+        .ok()
+        .and_then(|depth| depth.parse().ok())
+        .unwrap_or(0)
 }
 
 impl Claims {
@@ -30,17 +33,23 @@ impl Claims {
             Some(chosen) => File::open(chosen)?,
             None => File::open("/dev/shm").or_else(|_| File::open("/tmp"))?,
         };
-        Ok(Self { folder, offset: i64::from(depth) * (i64::from(MAX_ID) + 1) })
+        Ok(Self {
+            folder,
+            offset: i64::from(depth) * (i64::from(MAX_ID) + 1),
+        })
     }
 
     /// Runs `choose` while no other run on this host is choosing its cores.
     pub fn in_turn<T>(&self, choose: impl FnOnce() -> T) -> io::Result<T> {
         let start = Instant::now();
         while let Err(error) = self.folder.try_lock() {
-            if start.elapsed() > LONGEST_TURN || !matches!(error, std::fs::TryLockError::WouldBlock) {
+            if start.elapsed() > LONGEST_TURN || !matches!(error, std::fs::TryLockError::WouldBlock)
+            {
                 return Err(error.into());
             }
-            std::thread::sleep((start.elapsed() / 4).clamp(Duration::from_micros(200), Duration::from_millis(50)));
+            std::thread::sleep(
+                (start.elapsed() / 4).clamp(Duration::from_micros(200), Duration::from_millis(50)),
+            );
         }
         let chosen = choose();
         self.folder.unlock().map(|()| chosen)
@@ -52,12 +61,16 @@ impl Claims {
             return Ok(IdSet::default());
         }
         let is_taken = |cpu: u32| {
-            kernel::is_locked_elsewhere(&self.folder, self.offset + i64::from(cpu), 1).map(|taken| taken.then_some(cpu))
+            kernel::is_locked_elsewhere(&self.folder, self.offset + i64::from(cpu), 1)
+                .map(|taken| taken.then_some(cpu))
         };
-        cpus.iter().filter_map(|cpu| is_taken(cpu).transpose()).collect()
+        cpus.iter()
+            .filter_map(|cpu| is_taken(cpu).transpose())
+            .collect()
     }
 
     pub fn hold(&self, cpus: &IdSet) -> io::Result<()> {
-        cpus.iter().try_for_each(|cpu| kernel::share_byte(&self.folder, self.offset + i64::from(cpu)))
+        cpus.iter()
+            .try_for_each(|cpu| kernel::share_byte(&self.folder, self.offset + i64::from(cpu)))
     }
 }

@@ -19,11 +19,16 @@ use crate::error::{Context, Error, Result, cause};
 pub fn read_input(path: &Path) -> std::result::Result<Vec<u8>, Diagnostic> {
     let mut bytes = Vec::new();
     let read = match path.to_str() {
-        Some("-") => std::io::stdin().take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes),
-        _ => File::open(path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)),
+        Some("-") => std::io::stdin()
+            .take(MAX_FILE_BYTES + 1)
+            .read_to_end(&mut bytes),
+        _ => {
+            File::open(path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
+        }
     };
     read.map_err(|error| {
-        Diagnostic::error(format!("cannot read {}: {}", path.display(), cause(&error))).hint("check the path")
+        Diagnostic::error(format!("cannot read {}: {}", path.display(), cause(&error)))
+            .hint("check the path")
     })?;
     Ok(bytes)
 }
@@ -50,10 +55,13 @@ pub fn make_private_folder(path: &Path) -> Result<()> {
 pub fn as_text(path: &Path) -> Result<&str> {
     let odd = || {
         Error::bad_input(
-            Diagnostic::error(format!("the path {path:?} is not plain text")).hint("choose another folder"),
+            Diagnostic::error(format!("the path {path:?} is not plain text"))
+                .hint("choose another folder"),
         )
     };
-    path.to_str().filter(|text| !text.contains(char::is_control)).ok_or_else(odd)
+    path.to_str()
+        .filter(|text| !text.contains(char::is_control))
+        .ok_or_else(odd)
 }
 
 pub fn absolute(path: impl AsRef<Path>) -> Result<PathBuf> {
@@ -90,7 +98,8 @@ pub fn write(path: &Path, bytes: &[u8], keep: Keep) -> Result<()> {
 
 pub fn write_program(path: &Path, bytes: &[u8]) -> Result<()> {
     let placed = beside(path, bytes, Keep::ForGood).and_then(|file| {
-        file.as_file().set_permissions(fs::Permissions::from_mode(0o755))?;
+        file.as_file()
+            .set_permissions(fs::Permissions::from_mode(0o755))?;
         // A file that is still open for writing cannot be run.
         Ok(file.into_temp_path().persist(path)?)
     });
@@ -110,7 +119,11 @@ struct Version {
 }
 
 fn encoded(record: &impl Serialize) -> Result<Vec<u8>> {
-    serde_json::to_vec(&Versioned { format: FORMAT, record }).doing(|| "encode a record".into())
+    serde_json::to_vec(&Versioned {
+        format: FORMAT,
+        record,
+    })
+    .doing(|| "encode a record".into())
 }
 
 pub fn save(path: &Path, record: &impl Serialize, keep: Keep) -> Result<()> {
@@ -121,7 +134,9 @@ pub fn save(path: &Path, record: &impl Serialize, keep: Keep) -> Result<()> {
 pub fn save_first(path: &Path, record: &impl Serialize, keep: Keep) -> Result<bool> {
     match beside(path, &encoded(record)?, keep).and_then(|file| Ok(file.persist_noclobber(path)?)) {
         Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(false),
-        other => other.map(|_| true).doing(|| format!("write {}", path.display())),
+        other => other
+            .map(|_| true)
+            .doing(|| format!("write {}", path.display())),
     }
 }
 
@@ -131,24 +146,39 @@ pub fn load<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
         other => other.doing(|| format!("read {}", path.display()))?,
     };
-    let damaged = |error| Error::system(Diagnostic::error(format!("{} is damaged: {error}", path.display())));
-    match serde_json::from_slice::<Version>(&bytes).map_err(damaged)?.format {
+    let damaged = |error| {
+        Error::system(Diagnostic::error(format!(
+            "{} is damaged: {error}",
+            path.display()
+        )))
+    };
+    match serde_json::from_slice::<Version>(&bytes)
+        .map_err(damaged)?
+        .format
+    {
         FORMAT => serde_json::from_slice(&bytes).map(Some).map_err(damaged),
         newer => Err(Error::system(
-            Diagnostic::error(format!("{} has format {newer}", path.display())).hint("upgrade jobtile"),
+            Diagnostic::error(format!("{} has format {newer}", path.display()))
+                .hint("upgrade jobtile"),
         )),
     }
 }
 
 pub fn require<T: DeserializeOwned>(path: &Path) -> Result<T> {
     let hint = "every node must see this folder; name one that they do as `shared_directory` in the cluster file";
-    load(path)?.ok_or_else(|| Error::system(Diagnostic::error(format!("{} is missing", path.display())).hint(hint)))
+    load(path)?.ok_or_else(|| {
+        Error::system(Diagnostic::error(format!("{} is missing", path.display())).hint(hint))
+    })
 }
 
 /// `NAME.SUFFIX`, or with a number after that from the second on.
 pub fn suffixed(path: &Path, suffix: &str, number: u32) -> PathBuf {
     let mut name = path.as_os_str().to_owned();
-    name.push(if number > 1 { format!(".{suffix}-{number}") } else { format!(".{suffix}") });
+    name.push(if number > 1 {
+        format!(".{suffix}-{number}")
+    } else {
+        format!(".{suffix}")
+    });
     name.into()
 }
 
@@ -180,6 +210,13 @@ pub fn search_path() -> Vec<PathBuf> {
 
 /// The file that a shell in `folder` would run for `name`.
 pub fn find_program(name: &Path, folder: &Path) -> Option<PathBuf> {
-    let places = if name.components().count() > 1 { vec![PathBuf::new()] } else { search_path() };
-    places.iter().map(|place| folder.join(place).join(name)).find(|path| is_program(path))
+    let places = if name.components().count() > 1 {
+        vec![PathBuf::new()]
+    } else {
+        search_path()
+    };
+    places
+        .iter()
+        .map(|place| folder.join(place).join(name))
+        .find(|path| is_program(path))
 }

@@ -31,8 +31,14 @@ impl Files for Live {
 }
 
 pub fn hostname() -> String {
-    let name = rustix::system::uname().nodename().to_string_lossy().into_owned();
-    let is_legal = !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
+    let name = rustix::system::uname()
+        .nodename()
+        .to_string_lossy()
+        .into_owned();
+    let is_legal = !name.is_empty()
+        && name
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
     if is_legal { name } else { "localhost".into() }
 }
 
@@ -42,11 +48,16 @@ pub fn inherited_cpus() -> Result<IdSet> {
 
 /// The whole machine, whatever this process may use of it.
 pub fn hardware(with_gpus: bool) -> Result<Hardware> {
-    let online = Live.read("/sys/devices/system/cpu/online").and_then(|text| text.parse().ok());
-    let mut hardware = sysfs::read(&Live, &online.map_or_else(inherited_cpus, Ok)?, false).map_err(Error::system)?;
+    let online = Live
+        .read("/sys/devices/system/cpu/online")
+        .and_then(|text| text.parse().ok());
+    let mut hardware = sysfs::read(&Live, &online.map_or_else(inherited_cpus, Ok)?, false)
+        .map_err(Error::system)?;
     if with_gpus {
         let devices = gpus(&hardware.topology.cpus(), &gpu_variables());
-        hardware.topology = hardware.topology.with_gpus(devices.into_iter().map(|device| device.gpu).collect());
+        hardware.topology = hardware
+            .topology
+            .with_gpus(devices.into_iter().map(|device| device.gpu).collect());
     }
     Ok(hardware)
 }
@@ -64,7 +75,14 @@ pub fn gpus(cpus: &IdSet, inherited: &Inherited) -> Vec<Device> {
         && let Ok(reply) = System.ask(&["nvidia-smi", "--list-gpus"])
     {
         for (index, _) in (0..).zip(reply.stdout.lines().filter(|line| line.starts_with("GPU "))) {
-            devices.push(Gpu { index, near: cpus.clone(), vendor: GpuVendor::Nvidia }.into());
+            devices.push(
+                Gpu {
+                    index,
+                    near: cpus.clone(),
+                    vendor: GpuVendor::Nvidia,
+                }
+                .into(),
+            );
         }
     }
     devices

@@ -45,7 +45,10 @@ pub fn name(signal: i32) -> String {
 }
 
 pub fn number(name: &str) -> Option<i32> {
-    NAMES.iter().find(|(own, _)| *own == name).map(|(_, number)| *number)
+    NAMES
+        .iter()
+        .find(|(own, _)| *own == name)
+        .map(|(_, number)| *number)
 }
 
 pub fn asks_to_end(signal: i32) -> bool {
@@ -73,7 +76,9 @@ fn set_of(signals: impl IntoIterator<Item = i32>) -> libc::sigset_t {
     // SAFETY: `sigemptyset` fills the whole set before anything reads it.
     unsafe {
         libc::sigemptyset(set.as_mut_ptr());
-        signals.into_iter().for_each(|signal| _ = libc::sigaddset(set.as_mut_ptr(), signal));
+        signals
+            .into_iter()
+            .for_each(|signal| _ = libc::sigaddset(set.as_mut_ptr(), signal));
         set.assume_init()
     }
 }
@@ -90,8 +95,9 @@ fn is_ignored(signal: i32) -> bool {
 impl Signals {
     /// From now on these signals wait for [`Self::next`]. Those that the caller ignores, as under `nohup`, stay ignored.
     pub fn hold() -> Self {
-        let forwarded =
-            [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2].into_iter().filter(|signal| !is_ignored(*signal));
+        let forwarded = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2]
+            .into_iter()
+            .filter(|signal| !is_ignored(*signal));
         let set = set_of(forwarded.chain([libc::SIGCHLD, ORPHANED, PASSED_TERM, SIGURG]));
         // SAFETY: the set is initialised. Children could not be waited for if SIGCHLD stayed ignored.
         unsafe {
@@ -103,11 +109,17 @@ impl Signals {
 
     /// Nothing if the time ran out or a child changed state.
     pub fn next(&self, most: Duration) -> Option<Received> {
-        let timeout = libc::timespec { tv_sec: most.as_secs().min(86_400) as _, tv_nsec: most.subsec_nanos().into() };
+        let timeout = libc::timespec {
+            tv_sec: most.as_secs().min(86_400) as _,
+            tv_nsec: most.subsec_nanos().into(),
+        };
         let mut info = MaybeUninit::<libc::siginfo_t>::zeroed();
         // SAFETY: all three pointers are valid for the call, and a zeroed `siginfo_t` is valid.
         let (signal, info) = unsafe {
-            (libc::sigtimedwait(&raw const self.0, info.as_mut_ptr(), &raw const timeout), info.assume_init())
+            (
+                libc::sigtimedwait(&raw const self.0, info.as_mut_ptr(), &raw const timeout),
+                info.assume_init(),
+            )
         };
         let signal = match signal {
             ..=0 | libc::SIGCHLD => return None,
@@ -117,7 +129,11 @@ impl Signals {
         };
         // SAFETY: the field is an integer, which the zeroed structure holds whatever the signal.
         let sender = unsafe { info.si_pid() };
-        Some(Received { signal, is_from_terminal: info.si_code == libc::SI_KERNEL, sender })
+        Some(Received {
+            signal,
+            is_from_terminal: info.si_code == libc::SI_KERNEL,
+            sender,
+        })
     }
 }
 
@@ -177,7 +193,9 @@ pub fn fork(signal: i32, work: impl FnOnce() -> i32) -> std::io::Result<i32> {
             if TAKES_NOTICES.swap(false, Ordering::Relaxed) {
                 let _ = rustix::process::setpgid(None, None);
             }
-            std::process::exit(std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)).unwrap_or(OWN_FAILURE))
+            std::process::exit(
+                std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)).unwrap_or(OWN_FAILURE),
+            )
         }
         child => Ok(child),
     }

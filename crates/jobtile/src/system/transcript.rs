@@ -33,7 +33,9 @@ thread_local! {
 /// Prints the commands of this process on standard error from now on.
 pub fn show() {
     let mut builder = env_logger::Builder::new();
-    builder.filter_module("jobtile", log::LevelFilter::Debug).format(|out, record| writeln!(out, "{}", record.args()));
+    builder
+        .filter_module("jobtile", log::LevelFilter::Debug)
+        .format(|out, record| writeln!(out, "{}", record.args()));
     // A program that uses the library may have a logger of its own already.
     let _ = builder.try_init();
 }
@@ -53,14 +55,19 @@ pub fn show_stored(folder: &Path) {
 
 /// A job goes on if its log cannot be written.
 fn append(path: &Path, text: &str) {
-    if let Ok(mut file) = std::fs::File::options().create(true).append(true).mode(0o600).open(path) {
+    if let Ok(mut file) = std::fs::File::options()
+        .create(true)
+        .append(true)
+        .mode(0o600)
+        .open(path)
+    {
         let _ = file.write_all(text.as_bytes());
     }
 }
 
 fn write(text: &str) {
-    let variables =
-        std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+    let variables = std::env::vars_os()
+        .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
     let text = Secrets::among(variables).masked(text);
     let entry = format!("[{:.3}] {text}", jiff::Timestamp::now());
     log::debug!("{entry}");
@@ -97,7 +104,11 @@ impl Drop for Kept {
 
 fn add_lines(text: &mut String, mark: char, lines: &str) {
     for line in lines.lines().take(MOST_LINES) {
-        let _ = write!(text, "\n  {mark} {}", &line[..line.floor_char_boundary(LONGEST_LINE)]);
+        let _ = write!(
+            text,
+            "\n  {mark} {}",
+            &line[..line.floor_char_boundary(LONGEST_LINE)]
+        );
     }
     let more = lines.lines().skip(MOST_LINES).count();
     if more > 0 {
@@ -119,7 +130,10 @@ pub fn begin(line: &CommandLine) -> Entry {
     let _ = write!(text, "{line}");
     add_lines(&mut text, '<', &line.input);
     write(&text);
-    Entry { program: line.words[0].clone(), start: Instant::now() }
+    Entry {
+        program: line.words[0].clone(),
+        start: Instant::now(),
+    }
 }
 
 pub fn begin_command(command: &Command) -> Entry {
@@ -134,7 +148,11 @@ impl Entry {
     }
 
     pub fn end_with(self, outcome: &str, streams: &[&str]) {
-        let mut text = format!("{}: {outcome}, after {:.3} s", self.program, self.start.elapsed().as_secs_f64());
+        let mut text = format!(
+            "{}: {outcome}, after {:.3} s",
+            self.program,
+            self.start.elapsed().as_secs_f64()
+        );
         for stream in streams {
             add_lines(&mut text, '|', stream);
         }

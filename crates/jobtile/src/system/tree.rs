@@ -16,18 +16,29 @@ pub struct Tree {
 
 /// The ids of all of this host's processes.
 pub fn all() -> impl Iterator<Item = i32> {
-    fs::read_dir("/proc").into_iter().flatten().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+    fs::read_dir("/proc")
+        .into_iter()
+        .flatten()
+        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
 }
 
 /// A process's name, and the fields that follow it in its `stat` file: first its state, then its parent.
 fn stat(id: i32) -> Option<(String, Vec<String>)> {
     let text = fs::read_to_string(format!("/proc/{id}/stat")).ok()?;
     let (name, rest) = text.split_once('(')?.1.rsplit_once(')')?;
-    Some((name.into(), rest.split_whitespace().take(2).map(String::from).collect()))
+    Some((
+        name.into(),
+        rest.split_whitespace().take(2).map(String::from).collect(),
+    ))
 }
 
 pub fn parent_of(id: i32) -> Option<i32> {
-    stat(id)?.1.get(1)?.parse().ok().filter(|parent| *parent > 0)
+    stat(id)?
+        .1
+        .get(1)?
+        .parse()
+        .ok()
+        .filter(|parent| *parent > 0)
 }
 
 pub fn ancestors_of(id: i32) -> impl Iterator<Item = i32> {
@@ -46,28 +57,44 @@ pub fn is_jobtile(id: i32) -> bool {
 
 pub fn children_of(parent: i32) -> Vec<i32> {
     if let Ok(list) = fs::read_to_string(format!("/proc/{parent}/task/{parent}/children")) {
-        return list.split_whitespace().filter_map(|id| id.parse().ok()).collect();
+        return list
+            .split_whitespace()
+            .filter_map(|id| id.parse().ok())
+            .collect();
     }
     all().filter(|id| parent_of(*id) == Some(parent)).collect()
 }
 
 pub fn descendants_of(root: i32) -> Vec<i32> {
     let children_of_all_threads = |id: i32| {
-        let threads = fs::read_dir(format!("/proc/{id}/task")).into_iter().flatten().flatten();
-        let lists: Vec<String> =
-            threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok()).collect();
+        let threads = fs::read_dir(format!("/proc/{id}/task"))
+            .into_iter()
+            .flatten()
+            .flatten();
+        let lists: Vec<String> = threads
+            .filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok())
+            .collect();
         if lists.is_empty() {
             children_of(id)
         } else {
-            lists.join(" ").split_whitespace().filter_map(|id| id.parse().ok()).collect()
+            lists
+                .join(" ")
+                .split_whitespace()
+                .filter_map(|id| id.parse().ok())
+                .collect()
         }
     };
-    children_of_all_threads(root).into_iter().flat_map(|child| [vec![child], descendants_of(child)].concat()).collect()
+    children_of_all_threads(root)
+        .into_iter()
+        .flat_map(|child| [vec![child], descendants_of(child)].concat())
+        .collect()
 }
 
 fn own_children() -> Vec<i32> {
     // Asking the kernel first spares the search of /proc in the usual case, where there is none.
-    let options = process::WaitIdOptions::EXITED | process::WaitIdOptions::NOHANG | process::WaitIdOptions::NOWAIT;
+    let options = process::WaitIdOptions::EXITED
+        | process::WaitIdOptions::NOHANG
+        | process::WaitIdOptions::NOWAIT;
     if process::waitid(process::WaitId::All, options).is_err() {
         Vec::new()
     } else {
@@ -79,7 +106,9 @@ impl Tree {
     /// Orphans below this process become its children from now on.
     pub fn adopt() -> Self {
         let _ = process::set_child_subreaper(Some(process::getpid()));
-        Self { strangers: own_children() }
+        Self {
+            strangers: own_children(),
+        }
     }
 
     /// The names of the children that still run when those that are about to end have had `patience`.
@@ -90,16 +119,24 @@ impl Tree {
             let mut children = own_children();
             children.retain(|id| !self.strangers.contains(id));
             if children.is_empty() || start.elapsed() >= patience {
-                return children.into_iter().filter_map(|id| Some(stat(id)?.0)).collect();
+                return children
+                    .into_iter()
+                    .filter_map(|id| Some(stat(id)?.0))
+                    .collect();
             }
-            std::thread::sleep((start.elapsed() / 4).clamp(Duration::from_millis(1), Duration::from_millis(100)));
+            std::thread::sleep(
+                (start.elapsed() / 4).clamp(Duration::from_millis(1), Duration::from_millis(100)),
+            );
         }
     }
 
     /// A child that has ended, if there is one.
     pub fn reap(&self) -> Option<(i32, ExitStatus)> {
         let (id, status) = process::wait(WaitOptions::NOHANG).ok()??;
-        Some((id.as_raw_nonzero().get(), ExitStatus::from_raw(status.as_raw())))
+        Some((
+            id.as_raw_nonzero().get(),
+            ExitStatus::from_raw(status.as_raw()),
+        ))
     }
 }
 
@@ -112,11 +149,15 @@ impl Drop for Tree {
                 return;
             }
             // A child that has become another user's cannot be killed, and must not be waited for.
-            let is_ours = |id: &i32| Pid::from_raw(*id).is_some_and(|id| process::test_kill_process(id).is_ok());
+            let is_ours = |id: &i32| {
+                Pid::from_raw(*id).is_some_and(|id| process::test_kill_process(id).is_ok())
+            };
             let (ours, foreign): (Vec<i32>, Vec<i32>) = children.into_iter().partition(is_ours);
             self.strangers.extend(foreign);
-            ours.iter().for_each(|id| signals::send(*id, signals::SIGKILL));
-            ours.iter().for_each(|id| _ = process::waitpid(Pid::from_raw(*id), WaitOptions::empty()));
+            ours.iter()
+                .for_each(|id| signals::send(*id, signals::SIGKILL));
+            ours.iter()
+                .for_each(|id| _ = process::waitpid(Pid::from_raw(*id), WaitOptions::empty()));
         }
     }
 }

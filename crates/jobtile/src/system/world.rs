@@ -16,7 +16,10 @@ pub struct System;
 /// A number of seconds from the environment.
 pub fn seconds(variable: &str, usual: u64) -> Duration {
     Duration::from_secs(
-        std::env::var(variable).ok().and_then(|text| text.trim().parse::<u32>().ok()).map_or(usual, u64::from),
+        std::env::var(variable)
+            .ok()
+            .and_then(|text| text.trim().parse::<u32>().ok())
+            .map_or(usual, u64::from),
     )
 }
 
@@ -26,9 +29,15 @@ pub fn patience() -> Duration {
 
 pub fn command(line: &CommandLine) -> Command {
     let mut command = Command::new(&line.words[0]);
-    line.directory.iter().for_each(|directory| _ = command.current_dir(directory));
-    line.unset.iter().for_each(|name| _ = command.env_remove(name));
-    command.args(&line.words[1..]).envs(line.set.iter().map(|(name, value)| (name, value)));
+    line.directory
+        .iter()
+        .for_each(|directory| _ = command.current_dir(directory));
+    line.unset
+        .iter()
+        .for_each(|name| _ = command.env_remove(name));
+    command
+        .args(&line.words[1..])
+        .envs(line.set.iter().map(|(name, value)| (name, value)));
     command
 }
 
@@ -45,15 +54,26 @@ impl World for System {
             long if long.len() > 300 => format!("{} ...", &long[..long.floor_char_boundary(300)]),
             short => short,
         };
-        let failed =
-            |error: std::io::Error| Diagnostic::error(format!("cannot run `{}`: {}", line.words[0], cause(&error)));
+        let failed = |error: std::io::Error| {
+            Diagnostic::error(format!("cannot run `{}`: {}", line.words[0], cause(&error)))
+        };
         let entry = transcript::begin(line);
         let started = scratch_file().and_then(|stdout| {
             let (stderr, mut command) = (scratch_file()?, command(line));
             let mut input = scratch_file()?;
-            input.write_all(line.input.as_bytes()).and_then(|()| input.rewind())?;
-            command.stdin(input).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?).process_group(0);
-            Ok((signals::tie(&mut command, signals::SIGTERM).spawn()?, stdout, stderr))
+            input
+                .write_all(line.input.as_bytes())
+                .and_then(|()| input.rewind())?;
+            command
+                .stdin(input)
+                .stdout(stdout.try_clone()?)
+                .stderr(stderr.try_clone()?)
+                .process_group(0);
+            Ok((
+                signals::tie(&mut command, signals::SIGTERM).spawn()?,
+                stdout,
+                stderr,
+            ))
         });
         let (mut child, stdout, stderr) = match started {
             Ok(started) => started,
@@ -64,19 +84,27 @@ impl World for System {
         };
         let start = Instant::now();
         let status = loop {
-            if let Some(status) = child.try_wait().map_err(|error| NoReply::TimedOut(failed(error)))? {
+            if let Some(status) = child
+                .try_wait()
+                .map_err(|error| NoReply::TimedOut(failed(error)))?
+            {
                 break status;
             }
             if start.elapsed() > patience() {
                 signals::send(-(child.id() as i32), signals::SIGKILL);
                 let _ = child.wait();
                 entry.end_with("no answer", &[]);
-                let error = Diagnostic::error(format!("`{shown}` gave no answer in {} s", patience().as_secs()));
-                return Err(NoReply::TimedOut(
-                    error.hint("the scheduler may be down; JOBTILE_TIMEOUT sets the wait, in seconds"),
+                let error = Diagnostic::error(format!(
+                    "`{shown}` gave no answer in {} s",
+                    patience().as_secs()
                 ));
+                return Err(NoReply::TimedOut(error.hint(
+                    "the scheduler may be down; JOBTILE_TIMEOUT sets the wait, in seconds",
+                )));
             }
-            std::thread::sleep((start.elapsed() / 8).clamp(Duration::from_millis(1), Duration::from_millis(100)));
+            std::thread::sleep(
+                (start.elapsed() / 8).clamp(Duration::from_millis(1), Duration::from_millis(100)),
+            );
         };
         let text = |mut file: std::fs::File| {
             let mut bytes = Vec::new();
@@ -87,7 +115,12 @@ impl World for System {
         };
         let (stdout, stderr) = (text(stdout)?, text(stderr)?);
         entry.end(status, &[&stdout, &stderr]);
-        Ok(Reply { command: shown, succeeded: status.success(), stdout, stderr })
+        Ok(Reply {
+            command: shown,
+            succeeded: status.success(),
+            stdout,
+            stderr,
+        })
     }
 
     fn variable(&self, name: &str) -> Option<String> {
@@ -95,7 +128,9 @@ impl World for System {
     }
 
     fn variable_names(&self) -> Vec<String> {
-        std::env::vars_os().filter_map(|(name, _)| name.into_string().ok()).collect()
+        std::env::vars_os()
+            .filter_map(|(name, _)| name.into_string().ok())
+            .collect()
     }
 
     fn read(&self, path: &str) -> Result<String, Diagnostic> {

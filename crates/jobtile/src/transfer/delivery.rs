@@ -24,13 +24,17 @@ pub struct Delivery {
 impl Delivery {
     /// `put` is given a suffix for the target's name. Returns the one with which it succeeded.
     pub fn carry_out(&self, put: &mut dyn FnMut(&str, IfExists) -> Attempt) -> Attempt<String> {
-        let Some(id) = &self.failed_job else { return put("", self.if_exists).map(|()| String::new()) };
+        let Some(id) = &self.failed_job else {
+            return put("", self.if_exists).map(|()| String::new());
+        };
         // A file that is appended to collects the rows of many jobs, even if this one would be the first.
         let first = u32::from(self.if_exists == IfExists::Append);
         for number in first..MOST_NAMES {
             let suffix = match number {
                 0 => String::new(),
-                _ => files::suffixed(Path::new(""), &format!("failed-{id}"), number).display().to_string(),
+                _ => files::suffixed(Path::new(""), &format!("failed-{id}"), number)
+                    .display()
+                    .to_string(),
             };
             match put(&suffix, IfExists::Fail) {
                 Err(Fault::Exists) => {}
@@ -68,12 +72,20 @@ impl Unfinished {
     pub fn note_in(folder: &Path, target: &str, job: &str) {
         let mut all = Self::default();
         all.load_from(folder);
-        all.targets.insert(target.into(), Placed { job: job.into(), stamp: Stamp::at(Path::new(target)) });
+        all.targets.insert(
+            target.into(),
+            Placed {
+                job: job.into(),
+                stamp: Stamp::at(Path::new(target)),
+            },
+        );
         let _ = files::save(&folder.join(Self::FILE), &all, Keep::ForNow);
     }
 
     pub fn holds(&self, target: &str) -> bool {
-        self.targets.get(target).is_some_and(|placed| placed.stamp == Stamp::at(Path::new(target)))
+        self.targets
+            .get(target)
+            .is_some_and(|placed| placed.stamp == Stamp::at(Path::new(target)))
     }
 
     /// Moves a failed attempt's file out of the way of a whole one.

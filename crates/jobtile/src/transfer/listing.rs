@@ -21,8 +21,13 @@ pub fn below(root: &Path, part: &Path) -> PathBuf {
 /// What a link leads to, unless that is nothing, a device, or a folder that the link was reached through.
 pub fn content_of_link(link: &Path) -> Option<Metadata> {
     let (about, target) = (link.metadata().ok()?, link.canonicalize().ok()?);
-    let leads_back = |folder: &Path| folder.canonicalize().is_ok_and(|folder| folder.starts_with(&target));
-    (about.is_file() || about.is_dir() && !link.ancestors().skip(1).any(leads_back)).then_some(about)
+    let leads_back = |folder: &Path| {
+        folder
+            .canonicalize()
+            .is_ok_and(|folder| folder.starts_with(&target))
+    };
+    (about.is_file() || about.is_dir() && !link.ancestors().skip(1).any(leads_back))
+        .then_some(about)
 }
 
 fn list(root: &Path, first: Metadata, follows_links: bool) -> io::Result<Listing> {
@@ -35,7 +40,11 @@ fn list(root: &Path, first: Metadata, follows_links: bool) -> io::Result<Listing
         for entry in fs::read_dir(root.join(&folder))? {
             let entry = entry?;
             let own = entry.metadata()?;
-            let content = if follows_links && own.is_symlink() { content_of_link(&entry.path()) } else { None };
+            let content = if follows_links && own.is_symlink() {
+                content_of_link(&entry.path())
+            } else {
+                None
+            };
             all.push((folder.join(entry.file_name()), content.unwrap_or(own)));
         }
     }
@@ -53,7 +62,12 @@ pub fn walk_without_following(root: &Path) -> io::Result<Listing> {
 }
 
 pub fn size(path: &Path) -> u64 {
-    walk(path).into_iter().flatten().filter(|(_, about)| about.is_file()).map(|(_, about)| about.len()).sum()
+    walk(path)
+        .into_iter()
+        .flatten()
+        .filter(|(_, about)| about.is_file())
+        .map(|(_, about)| about.len())
+        .sum()
 }
 
 /// Differs after a file has been written. It compares the file with itself, so no two clocks need agree.
@@ -91,19 +105,36 @@ struct StoredSnapshot {
 
 impl From<StoredSnapshot> for Snapshot {
     fn from(stored: StoredSnapshot) -> Self {
-        Self(stored.files.into_iter().map(|(path, stamp)| (path.into(), stamp)).collect())
+        Self(
+            stored
+                .files
+                .into_iter()
+                .map(|(path, stamp)| (path.into(), stamp))
+                .collect(),
+        )
     }
 }
 
 impl From<Snapshot> for StoredSnapshot {
     fn from(snapshot: Snapshot) -> Self {
-        Self { files: snapshot.0.into_iter().map(|(path, stamp)| (path.into(), stamp)).collect() }
+        Self {
+            files: snapshot
+                .0
+                .into_iter()
+                .map(|(path, stamp)| (path.into(), stamp))
+                .collect(),
+        }
     }
 }
 
 impl Snapshot {
     pub fn of(listing: &Listing) -> Self {
-        Self(listing.iter().map(|(part, about)| (part.clone(), Stamp::of(about))).collect())
+        Self(
+            listing
+                .iter()
+                .map(|(part, about)| (part.clone(), Stamp::of(about)))
+                .collect(),
+        )
     }
 
     /// It is empty if there is nothing at the path.

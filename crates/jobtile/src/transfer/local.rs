@@ -23,7 +23,8 @@ pub fn remove(path: &Path) -> io::Result<()> {
 }
 
 pub fn is_same_file(a: &Path, b: &Path) -> bool {
-    a.canonicalize().is_ok_and(|a| b.canonicalize().is_ok_and(|b| a == b))
+    a.canonicalize()
+        .is_ok_and(|a| b.canonicalize().is_ok_and(|b| a == b))
 }
 
 /// Whether `target` holds all that `new` does.
@@ -50,18 +51,36 @@ pub fn holds(target: &Path, new: &Path) -> bool {
 pub fn make_folder_like(path: &Path, mode: u32) -> io::Result<()> {
     fs::create_dir_all(path)?;
     let inherited = path.metadata()?.permissions().mode() & libc::S_ISGID;
-    fs::set_permissions(path, fs::Permissions::from_mode(mode & 0o777 | 0o700 | inherited))
+    fs::set_permissions(
+        path,
+        fs::Permissions::from_mode(mode & 0o777 | 0o700 | inherited),
+    )
 }
 
 /// Copies to a name that does not exist yet.
 pub fn duplicate(from: &Path, to: &Path, watch: &Watch<'_>) -> Attempt {
-    let all =
-        walk(from).map_err(|error| if error.kind() == ErrorKind::NotFound { Fault::Missing } else { error.into() })?;
+    let all = walk(from).map_err(|error| {
+        if error.kind() == ErrorKind::NotFound {
+            Fault::Missing
+        } else {
+            error.into()
+        }
+    })?;
     let (mut done, to_itself) = (0, to.parent().and_then(|parent| parent.canonicalize().ok()));
-    if to_itself.is_some_and(|parent| from.canonicalize().is_ok_and(|from| parent.starts_with(from))) {
-        return Err(Fault::Lasting("a folder cannot be copied into itself".into()));
+    if to_itself.is_some_and(|parent| {
+        from.canonicalize()
+            .is_ok_and(|from| parent.starts_with(from))
+    }) {
+        return Err(Fault::Lasting(
+            "a folder cannot be copied into itself".into(),
+        ));
     }
-    watch.total.set(Some(all.iter().filter(|(_, about)| about.is_file()).map(|(_, about)| about.len()).sum()));
+    watch.total.set(Some(
+        all.iter()
+            .filter(|(_, about)| about.is_file())
+            .map(|(_, about)| about.len())
+            .sum(),
+    ));
     for (part, about) in all {
         let (source, copy) = (below(from, &part), below(to, &part));
         match about.file_type() {
@@ -76,9 +95,16 @@ pub fn duplicate(from: &Path, to: &Path, watch: &Watch<'_>) -> Attempt {
                     done += copied;
                     watch.tick(|| Some(done))?;
                 }
-                output.set_permissions(about.permissions()).and_then(|()| output.sync_all())?;
+                output
+                    .set_permissions(about.permissions())
+                    .and_then(|()| output.sync_all())?;
             }
-            _ => return Err(Fault::Lasting(format!("{} is neither a file nor a folder", source.display()))),
+            _ => {
+                return Err(Fault::Lasting(format!(
+                    "{} is neither a file nor a folder",
+                    source.display()
+                )));
+            }
         }
     }
     Ok(())
@@ -87,10 +113,19 @@ pub fn duplicate(from: &Path, to: &Path, watch: &Watch<'_>) -> Attempt {
 /// An append that fails leaves the file as it was.
 fn append(new: &Path, target: &Path) -> io::Result<()> {
     let mode = new.metadata()?.permissions().mode() & 0o777;
-    let mut file = File::options().append(true).create(true).mode(mode | 0o200).open(target)?;
+    let mut file = File::options()
+        .append(true)
+        .create(true)
+        .mode(mode | 0o200)
+        .open(target)?;
     let before = file.metadata()?;
-    let appended = io::copy(&mut File::open(new)?, &mut file)
-        .and_then(|_| if before.is_file() { file.sync_all() } else { Ok(()) });
+    let appended = io::copy(&mut File::open(new)?, &mut file).and_then(|_| {
+        if before.is_file() {
+            file.sync_all()
+        } else {
+            Ok(())
+        }
+    });
     appended.inspect_err(|_| _ = file.set_len(before.len()))
 }
 
@@ -98,13 +133,21 @@ fn append(new: &Path, target: &Path) -> io::Result<()> {
 pub(super) fn put_in_place(new: &Path, target: &Path, if_exists: IfExists) -> Attempt {
     let (own, there) = (new.symlink_metadata()?, target.metadata().ok());
     match there {
-        Some(there) if !there.is_file() && !there.is_dir() && own.is_file() => Ok(append(new, target)?),
+        Some(there) if !there.is_file() && !there.is_dir() && own.is_file() => {
+            Ok(append(new, target)?)
+        }
         Some(_) if if_exists == IfExists::Fail => Err(Fault::Exists),
-        Some(there) if there.is_dir() != own.is_dir() && !own.is_symlink() => Err(Fault::Lasting(format!(
-            "{} is a {}",
-            target.display(),
-            if there.is_dir() { "folder; end its name with / to copy into it" } else { "file" }
-        ))),
+        Some(there) if there.is_dir() != own.is_dir() && !own.is_symlink() => {
+            Err(Fault::Lasting(format!(
+                "{} is a {}",
+                target.display(),
+                if there.is_dir() {
+                    "folder; end its name with / to copy into it"
+                } else {
+                    "file"
+                }
+            )))
+        }
         Some(_) if own.is_dir() => fs::read_dir(new)?.try_for_each(|entry| {
             let entry = entry?;
             put_in_place(&entry.path(), &target.join(entry.file_name()), if_exists)
@@ -116,7 +159,9 @@ pub(super) fn put_in_place(new: &Path, target: &Path, if_exists: IfExists) -> At
             linked => Ok(linked.or_else(|_| fs::rename(new, target))?),
         },
         _ => match fs::rename(new, target) {
-            Err(error) if error.kind() == ErrorKind::DirectoryNotEmpty => put_in_place(new, target, if_exists),
+            Err(error) if error.kind() == ErrorKind::DirectoryNotEmpty => {
+                put_in_place(new, target, if_exists)
+            }
             renamed => Ok(renamed?),
         },
     }

@@ -34,7 +34,9 @@ pub enum Fault {
 impl From<io::Error> for Fault {
     fn from(error: io::Error) -> Self {
         match error.kind() {
-            io::ErrorKind::StaleNetworkFileHandle | io::ErrorKind::TimedOut => Self::Passing(cause(&error)),
+            io::ErrorKind::StaleNetworkFileHandle | io::ErrorKind::TimedOut => {
+                Self::Passing(cause(&error))
+            }
             _ => Self::Lasting(cause(&error)),
         }
     }
@@ -44,9 +46,13 @@ impl std::fmt::Display for Fault {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::Missing => f.write_str("there is no such file"),
-            Self::Exists => f.write_str("the target exists; `if_exists` can be \"overwrite\" or \"append\""),
+            Self::Exists => {
+                f.write_str("the target exists; `if_exists` can be \"overwrite\" or \"append\"")
+            }
             Self::Lasting(why) | Self::Passing(why) => f.write_str(why),
-            Self::Interrupted(signal) => write!(f, "stopped by {}", crate::system::signals::name(*signal)),
+            Self::Interrupted(signal) => {
+                write!(f, "stopped by {}", crate::system::signals::name(*signal))
+            }
         }
     }
 }
@@ -57,26 +63,59 @@ pub type Attempt<T = ()> = Result<T, Fault>;
 pub enum Remote<'a> {
     Http(http::Http),
     Sftp(sftp::Sftp<'a>),
-    Site { commands: &'a TransferCommands, url: &'a str, credentials: Option<&'a str> },
+    Site {
+        commands: &'a TransferCommands,
+        url: &'a str,
+        credentials: Option<&'a str>,
+    },
 }
 
 impl<'a> Remote<'a> {
     /// Nothing for a path, or a scheme for which there is no way. `stored` are the credentials that were set aside.
-    pub fn to(place: &'a Location, site: &'a [TransferCommands], is_in: bool, stored: Option<&'a str>) -> Option<Self> {
+    pub fn to(
+        place: &'a Location,
+        site: &'a [TransferCommands],
+        is_in: bool,
+        stored: Option<&'a str>,
+    ) -> Option<Self> {
         match place {
             Location::Path(_) | Location::OnCluster(_) => None,
-            Location::Ssh { destination, port, path } => {
-                Some(Self::Sftp(sftp::Sftp { destination, port: *port, path }))
-            }
-            Location::Url { scheme, url, credentials } => {
+            Location::Ssh {
+                destination,
+                port,
+                path,
+            } => Some(Self::Sftp(sftp::Sftp {
+                destination,
+                port: *port,
+                path,
+            })),
+            Location::Url {
+                scheme,
+                url,
+                credentials,
+            } => {
                 let credentials = credentials.as_deref().or(stored);
                 let can = |own: &&TransferCommands| {
-                    own.scheme == *scheme && if is_in { own.get.is_some() } else { own.put.is_some() }
+                    own.scheme == *scheme
+                        && if is_in {
+                            own.get.is_some()
+                        } else {
+                            own.put.is_some()
+                        }
                 };
                 let http = || {
-                    ["http", "https"].contains(&scheme.as_str()).then(|| Self::Http(http::Http::new(url, credentials)))
+                    ["http", "https"]
+                        .contains(&scheme.as_str())
+                        .then(|| Self::Http(http::Http::new(url, credentials)))
                 };
-                site.iter().find(can).map(|commands| Self::Site { commands, url, credentials }).or_else(http)
+                site.iter()
+                    .find(can)
+                    .map(|commands| Self::Site {
+                        commands,
+                        url,
+                        credentials,
+                    })
+                    .or_else(http)
             }
         }
     }
@@ -86,9 +125,22 @@ impl<'a> Remote<'a> {
         match self {
             Self::Http(http) => http.get(into, watch),
             Self::Sftp(sftp) => sftp.get(into, watch),
-            Self::Site { commands, url, credentials } => {
-                site_command(commands.get.as_deref(), url, &into.to_string_lossy(), *credentials, Some(into), watch)?;
-                into.exists().then_some(()).ok_or(Fault::Lasting("the site's command made no file".into()))
+            Self::Site {
+                commands,
+                url,
+                credentials,
+            } => {
+                site_command(
+                    commands.get.as_deref(),
+                    url,
+                    &into.to_string_lossy(),
+                    *credentials,
+                    Some(into),
+                    watch,
+                )?;
+                into.exists()
+                    .then_some(())
+                    .ok_or(Fault::Lasting("the site's command made no file".into()))
             }
         }
     }
@@ -99,33 +151,51 @@ impl<'a> Remote<'a> {
             Self::Http(http) => http.exists(watch),
             Self::Sftp(sftp) => sftp.exists(watch) == Ok(true),
             // The only way to find out is to fetch it.
-            Self::Site { commands, .. } if commands.get.is_some() => tempfile::tempdir().is_ok_and(|folder| {
-                let copy = folder.path().join("copy");
-                self.get(&copy, watch).is_ok() && listing::size(&copy) > 0
-            }),
+            Self::Site { commands, .. } if commands.get.is_some() => {
+                tempfile::tempdir().is_ok_and(|folder| {
+                    let copy = folder.path().join("copy");
+                    self.get(&copy, watch).is_ok() && listing::size(&copy) > 0
+                })
+            }
             Self::Site { .. } => false,
         }
     }
 
     pub fn put(&self, from: &Path, if_exists: IfExists, watch: &Watch<'_>) -> Attempt {
         // No server appends, so the whole is fetched and put back. That is made once, or a retry could append twice.
-        let earlier = (if_exists == IfExists::Append).then(|| pending::Pending::beside(from, watch)).transpose()?;
+        let earlier = (if_exists == IfExists::Append)
+            .then(|| pending::Pending::beside(from, watch))
+            .transpose()?;
         let joined = earlier.as_ref().map(|pending| pending.path.clone());
         if let Some(joined) = &joined {
-            match watch
-                .with_retries(|| local::remove(joined).map_err(Fault::from).and_then(|()| self.get(joined, watch)))
-            {
+            match watch.with_retries(|| {
+                local::remove(joined)
+                    .map_err(Fault::from)
+                    .and_then(|()| self.get(joined, watch))
+            }) {
                 Ok(()) | Err(Fault::Missing) => local::copy(from, joined, IfExists::Append, watch)?,
                 Err(other) => return Err(other),
             }
         }
-        let (from, may_replace) = (joined.as_deref().unwrap_or(from), if_exists != IfExists::Fail);
+        let (from, may_replace) = (
+            joined.as_deref().unwrap_or(from),
+            if_exists != IfExists::Fail,
+        );
         watch.with_retries(|| match self {
             Self::Http(http) => http.put(from, may_replace, watch),
             Self::Sftp(sftp) => sftp.put(from, may_replace, watch),
-            Self::Site { commands, url, credentials } => {
-                site_command(commands.put.as_deref(), &from.to_string_lossy(), url, *credentials, None, watch)
-            }
+            Self::Site {
+                commands,
+                url,
+                credentials,
+            } => site_command(
+                commands.put.as_deref(),
+                &from.to_string_lossy(),
+                url,
+                *credentials,
+                None,
+                watch,
+            ),
         })
     }
 }
@@ -140,16 +210,30 @@ fn site_command(
     watch: &Watch<'_>,
 ) -> Attempt {
     let fill = |word: &String| {
-        word.parse::<Template>().unwrap_or_default().fill(|name| if name == "from" { from } else { to }.into())
+        word.parse::<Template>()
+            .unwrap_or_default()
+            .fill(|name| if name == "from" { from } else { to }.into())
     };
     let mut words = words.into_iter().flatten().map(fill);
     let mut command = Command::new(words.next().unwrap_or_default());
-    let (user, password) = credentials.map(|both| both.split_once(':').unwrap_or((both, ""))).unwrap_or_default();
+    let (user, password) = credentials
+        .map(|both| both.split_once(':').unwrap_or((both, "")))
+        .unwrap_or_default();
     let [user, password] = [user, password].map(location::decoded);
-    command.args(words).env("JOBTILE_USER", user).env("JOBTILE_PASSWORD", &password);
+    command
+        .args(words)
+        .env("JOBTILE_USER", user)
+        .env("JOBTILE_PASSWORD", &password);
     let ran = watch.run(&mut command, "", made)?;
-    let said = if password.is_empty() { ran.last_words() } else { ran.last_words().replace(&password, "***") };
+    let said = if password.is_empty() {
+        ran.last_words()
+    } else {
+        ran.last_words().replace(&password, "***")
+    };
     (ran.code == Some(0))
         .then_some(())
-        .ok_or(Fault::Passing(format!("{} failed: {said}", command.get_program().display())))
+        .ok_or(Fault::Passing(format!(
+            "{} failed: {said}",
+            command.get_program().display()
+        )))
 }

@@ -32,10 +32,16 @@ pub struct Pending {
 fn is_abandoned(folder: &Path, longest_pause: Duration) -> bool {
     let owner = folder.join(OWNER_FILE);
     if fs::read_to_string(&owner).is_ok_and(|host| host == machine::hostname()) {
-        return File::options().write(true).open(&owner).is_ok_and(|file| file.try_lock().is_ok());
+        return File::options()
+            .write(true)
+            .open(&owner)
+            .is_ok_and(|file| file.try_lock().is_ok());
     }
-    let is_old =
-        |about: &fs::Metadata| about.modified().is_ok_and(|time| time.elapsed().unwrap_or_default() > longest_pause);
+    let is_old = |about: &fs::Metadata| {
+        about
+            .modified()
+            .is_ok_and(|time| time.elapsed().unwrap_or_default() > longest_pause)
+    };
     walk_without_following(folder).is_ok_and(|all| all.iter().all(|(_, about)| is_old(about)))
 }
 
@@ -44,9 +50,12 @@ pub fn remove_leftovers(journal: &Path) {
     let listed = fs::read(journal).unwrap_or_default();
     for line in listed.split(|byte| *byte == 0) {
         let folder = Path::new(std::ffi::OsStr::from_bytes(line));
-        let is_ours = folder.file_name().is_some_and(|name| name.as_bytes().starts_with(PREFIX.as_bytes()));
+        let is_ours = folder
+            .file_name()
+            .is_some_and(|name| name.as_bytes().starts_with(PREFIX.as_bytes()));
         // The name may have passed to another job's copy since.
-        let is_same = fs::read(folder.join("journal")).is_ok_and(|own| own == journal.as_os_str().as_bytes());
+        let is_same =
+            fs::read(folder.join("journal")).is_ok_and(|own| own == journal.as_os_str().as_bytes());
         if is_ours && is_same {
             let _ = fs::remove_dir_all(folder);
         }
@@ -54,13 +63,20 @@ pub fn remove_leftovers(journal: &Path) {
 }
 
 pub fn is_device(path: &Path) -> bool {
-    path.metadata().is_ok_and(|about| !about.is_file() && !about.is_dir())
+    path.metadata()
+        .is_ok_and(|about| !about.is_file() && !about.is_dir())
 }
 
 impl Pending {
     pub fn beside(target: &Path, watch: &Watch<'_>) -> Attempt<Self> {
-        let target = target.canonicalize().unwrap_or(below(target, Path::new("")));
-        let parent = if is_device(&target) { std::env::temp_dir() } else { target.parent().unwrap_or(&target).into() };
+        let target = target
+            .canonicalize()
+            .unwrap_or(below(target, Path::new("")));
+        let parent = if is_device(&target) {
+            std::env::temp_dir()
+        } else {
+            target.parent().unwrap_or(&target).into()
+        };
         fs::create_dir_all(&parent)?;
         let user = rustix::process::getuid().as_raw().to_le_bytes();
         let name = short_hash(&[&user, target.file_name().unwrap_or_default().as_bytes()].concat());
@@ -76,7 +92,12 @@ impl Pending {
             }
             number += 1;
         };
-        let mut pending = Self { target, path: folder.join("copy"), folder, lock: None };
+        let mut pending = Self {
+            target,
+            path: folder.join("copy"),
+            folder,
+            lock: None,
+        };
         pending.mark_as_ours(watch.journal.as_deref())?;
         Ok(pending)
     }
@@ -90,11 +111,18 @@ impl Pending {
             match fs::create_dir(&folder) {
                 Ok(()) => break,
                 Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error.into()),
-                Err(_) if is_abandoned(&folder, LONGEST_TURN) && fs::remove_dir_all(&folder).is_ok() => {}
+                Err(_)
+                    if is_abandoned(&folder, LONGEST_TURN)
+                        && fs::remove_dir_all(&folder).is_ok() => {}
                 Err(_) => watch.wait_a_moment()?,
             }
         }
-        let mut turn = Self { target: PathBuf::new(), path: PathBuf::new(), folder, lock: None };
+        let mut turn = Self {
+            target: PathBuf::new(),
+            path: PathBuf::new(),
+            folder,
+            lock: None,
+        };
         turn.mark_as_ours(None)?;
         Ok(turn)
     }
@@ -108,7 +136,11 @@ impl Pending {
         if let Some(journal) = journal {
             fs::write(self.folder.join("journal"), journal.as_os_str().as_bytes())?;
             let entry = [self.folder.as_os_str().as_bytes(), b"\0"].concat();
-            File::options().append(true).create(true).open(journal)?.write_all(&entry)?;
+            File::options()
+                .append(true)
+                .create(true)
+                .open(journal)?
+                .write_all(&entry)?;
         }
         Ok(())
     }
@@ -120,11 +152,18 @@ impl Pending {
     /// Puts a job's result in place, or beside that. Returns the suffix that it has got, if any.
     pub fn deliver(&self, delivery: &Delivery, watch: &Watch<'_>) -> Attempt<String> {
         if is_device(&self.target) {
-            return self.put_in_place(delivery.if_exists).map(|()| String::new());
+            return self
+                .put_in_place(delivery.if_exists)
+                .map(|()| String::new());
         }
         let name = self.target.file_name().unwrap_or_default().as_bytes();
-        let parent = self.folder.parent().filter(|_| delivery.if_exists == IfExists::Append);
-        let _turn = parent.map(|parent| Self::turn(parent, name, watch)).transpose()?;
+        let parent = self
+            .folder
+            .parent()
+            .filter(|_| delivery.if_exists == IfExists::Append);
+        let _turn = parent
+            .map(|parent| Self::turn(parent, name, watch))
+            .transpose()?;
         delivery.carry_out(&mut |suffix, if_exists| {
             let mut target = self.target.clone().into_os_string();
             target.push(suffix);

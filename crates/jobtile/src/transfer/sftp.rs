@@ -8,8 +8,14 @@ use super::watch::Ran;
 use super::{Attempt, Fault, Watch, listing};
 
 /// For a server that offers a shell but no sftp subsystem.
-const SERVER: &str = "env PATH=/usr/lib/openssh:/usr/libexec/openssh:/usr/lib/ssh:/usr/libexec sftp-server";
-const LASTING: [&str; 4] = ["Permission denied", "Host key verification failed", "Could not resolve", "No such file"];
+const SERVER: &str =
+    "env PATH=/usr/lib/openssh:/usr/libexec/openssh:/usr/lib/ssh:/usr/libexec sftp-server";
+const LASTING: [&str; 4] = [
+    "Permission denied",
+    "Host key verification failed",
+    "Could not resolve",
+    "No such file",
+];
 
 const EMPTY: &str = ".jobtile-empty";
 /// Links may lead in a circle, which cannot be seen from here.
@@ -23,27 +29,62 @@ pub struct Sftp<'a> {
 
 /// sftp takes no character after a backslash for a pattern or a separator.
 fn word(path: impl AsRef<Path>) -> Attempt<String> {
-    let text = path.as_ref().to_str().filter(|text| !text.contains(char::is_control));
-    let text = text.ok_or_else(|| Fault::Lasting(format!("sftp cannot be given the name {:?}", path.as_ref())))?;
-    Ok(format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"")))
+    let text = path
+        .as_ref()
+        .to_str()
+        .filter(|text| !text.contains(char::is_control));
+    let text = text.ok_or_else(|| {
+        Fault::Lasting(format!("sftp cannot be given the name {:?}", path.as_ref()))
+    })?;
+    Ok(format!(
+        "\"{}\"",
+        text.replace('\\', "\\\\").replace('"', "\\\"")
+    ))
 }
 
 impl Sftp<'_> {
     fn batch(&self, lines: &str, made: Option<&Path>, watch: &Watch<'_>) -> Attempt<Ran> {
         let run = |server: &[&str]| {
             let mut command = Command::new("sftp");
-            command.args(["-S", "ssh", "-b", "-", "-o", "ConnectTimeout=30", "-o", "ServerAliveInterval=15"]);
-            command.args(server).args(self.port.iter().flat_map(|port| ["-P".into(), port.to_string()]));
+            command.args([
+                "-S",
+                "ssh",
+                "-b",
+                "-",
+                "-o",
+                "ConnectTimeout=30",
+                "-o",
+                "ServerAliveInterval=15",
+            ]);
+            command.args(server).args(
+                self.port
+                    .iter()
+                    .flat_map(|port| ["-P".into(), port.to_string()]),
+            );
             watch.run(command.args(["--", self.destination]), lines, made)
         };
         let ran = run(&[])?;
-        let ran = if ran.stderr.contains("subsystem request failed") { run(&["-s", SERVER])? } else { ran };
+        let ran = if ran.stderr.contains("subsystem request failed") {
+            run(&["-s", SERVER])?
+        } else {
+            ran
+        };
         match ran.code {
             Some(0) => Ok(ran),
-            Some(1) if ran.stderr.trim_end().trim_end_matches('.').ends_with("\" not found") => Err(Fault::Missing),
+            Some(1)
+                if ran
+                    .stderr
+                    .trim_end()
+                    .trim_end_matches('.')
+                    .ends_with("\" not found") =>
+            {
+                Err(Fault::Missing)
+            }
             // It is a link that leads nowhere.
             Some(1) if ran.stderr.contains("stat remote: No such file") => Err(Fault::Missing),
-            _ if LASTING.iter().any(|words| ran.stderr.contains(words)) => Err(Fault::Lasting(ran.last_words())),
+            _ if LASTING.iter().any(|words| ran.stderr.contains(words)) => {
+                Err(Fault::Lasting(ran.last_words()))
+            }
             _ => Err(Fault::Passing(ran.last_words())),
         }
     }
@@ -57,16 +98,31 @@ impl Sftp<'_> {
         // sftp names what it passes over by its real path, which `pwd` shows in a folder.
         let lines = format!("get -pR {0} {1}\n-cd {0}\npwd\n", word(from)?, word(into)?);
         let ran = self.batch(&lines, Some(into), watch)?;
-        let real = ran.stdout.lines().find_map(|line| line.strip_prefix("Remote working directory: "));
+        let real = ran
+            .stdout
+            .lines()
+            .find_map(|line| line.strip_prefix("Remote working directory: "));
         for line in ran.stderr.lines() {
-            let Some(name) = line.trim_end().strip_suffix(": not a regular file") else { continue };
-            let name = name.strip_prefix("download \"").and_then(|name| name.strip_suffix('"')).unwrap_or(name);
+            let Some(name) = line.trim_end().strip_suffix(": not a regular file") else {
+                continue;
+            };
+            let name = name
+                .strip_prefix("download \"")
+                .and_then(|name| name.strip_suffix('"'))
+                .unwrap_or(name);
             let link = Path::new(name);
             let part = real.and_then(|real| link.strip_prefix(real).ok());
-            let part = part.filter(|part| part.components().all(|one| matches!(one, Component::Normal(_))));
-            let part = part.ok_or_else(|| Fault::Lasting(format!("{name} is neither a file nor a folder")))?;
+            let part = part.filter(|part| {
+                part.components()
+                    .all(|one| matches!(one, Component::Normal(_)))
+            });
+            let part = part
+                .ok_or_else(|| Fault::Lasting(format!("{name} is neither a file nor a folder")))?;
             if links == MOST_NESTED_LINKS {
-                return Err(Fault::Lasting(format!("the links in {} lead in a circle", self.path)));
+                return Err(Fault::Lasting(format!(
+                    "the links in {} lead in a circle",
+                    self.path
+                )));
             }
             match self.get_tree(link, &into.join(part), links + 1, watch) {
                 Err(Fault::Missing) => watch.warn_of_empty_link(link),
@@ -77,7 +133,11 @@ impl Sftp<'_> {
     }
 
     pub fn exists(&self, watch: &Watch<'_>) -> Attempt<bool> {
-        match self.batch(&format!("ls -1 {}\n", word(self.path.trim_end_matches('/'))?), None, watch) {
+        match self.batch(
+            &format!("ls -1 {}\n", word(self.path.trim_end_matches('/'))?),
+            None,
+            watch,
+        ) {
             Err(Fault::Missing) => Ok(false),
             other => other.map(|_| true),
         }
@@ -90,17 +150,24 @@ impl Sftp<'_> {
         if exists && !may_replace {
             return Err(Fault::Exists);
         }
-        let (hidden, all) =
-            (target.with_file_name(format!(".jobtile-{}", crate::store::token())), listing::walk(from)?);
-        let parents: Vec<&Path> =
-            target.ancestors().skip(1).filter(|parent| parent.file_name().is_some() && !exists).collect();
+        let (hidden, all) = (
+            target.with_file_name(format!(".jobtile-{}", crate::store::token())),
+            listing::walk(from)?,
+        );
+        let parents: Vec<&Path> = target
+            .ancestors()
+            .skip(1)
+            .filter(|parent| parent.file_name().is_some() && !exists)
+            .collect();
         let (mut sending, mut placing, mut tidying) = (String::new(), String::new(), String::new());
-        parents
-            .iter()
-            .rev()
-            .try_for_each(|parent| word(parent).map(|parent| sending += &format!("-mkdir {parent}\n")))?;
+        parents.iter().rev().try_for_each(|parent| {
+            word(parent).map(|parent| sending += &format!("-mkdir {parent}\n"))
+        })?;
         for (part, about) in &all {
-            let (copy, place) = (word(listing::below(&hidden, part))?, word(listing::below(target, part))?);
+            let (copy, place) = (
+                word(listing::below(&hidden, part))?,
+                word(listing::below(target, part))?,
+            );
             let source = listing::below(from, part);
             if about.is_symlink() {
                 watch.warn_of_empty_link(&source);
@@ -110,8 +177,13 @@ impl Sftp<'_> {
                     let mode = about.permissions().mode() & 0o777 | 0o700;
                     // Only a folder that is new takes its source's mode, and only such a one can be renamed to.
                     let make = format!("mkdir {copy}/{EMPTY}\nchmod {mode:o} {copy}/{EMPTY}");
-                    let put = format!("{make}\n-rename -l {copy}/{EMPTY} {place}\n-rmdir {copy}/{EMPTY}");
-                    [format!("mkdir {copy}\nchmod {mode:o} {copy}"), put, format!("-rmdir {copy}")]
+                    let put =
+                        format!("{make}\n-rename -l {copy}/{EMPTY} {place}\n-rmdir {copy}/{EMPTY}");
+                    [
+                        format!("mkdir {copy}\nchmod {mode:o} {copy}"),
+                        put,
+                        format!("-rmdir {copy}"),
+                    ]
                 }
                 kind if kind.is_symlink() => [
                     format!("ln -s {} {copy}", word(source.read_link()?)?),
@@ -124,10 +196,19 @@ impl Sftp<'_> {
                     format!("-rm {copy}"),
                 ],
             };
-            (sending, placing, tidying) = (sending + &send + "\n", placing + &put + "\n", tidy + "\n" + &tidying);
+            (sending, placing, tidying) = (
+                sending + &send + "\n",
+                placing + &put + "\n",
+                tidy + "\n" + &tidying,
+            );
         }
-        let placing =
-            if exists { placing + &tidying } else { format!("rename {} {}\n", word(&hidden)?, word(target)?) };
-        self.batch(&(sending + &placing), None, watch).map(drop).inspect_err(|_| _ = self.batch(&tidying, None, watch))
+        let placing = if exists {
+            placing + &tidying
+        } else {
+            format!("rename {} {}\n", word(&hidden)?, word(target)?)
+        };
+        self.batch(&(sending + &placing), None, watch)
+            .map(drop)
+            .inspect_err(|_| _ = self.batch(&tidying, None, watch))
     }
 }

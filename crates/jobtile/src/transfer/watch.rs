@@ -41,10 +41,20 @@ pub struct Ran {
 
 impl Ran {
     pub fn last_words(&self) -> String {
-        let lines: Vec<&str> = self.stderr.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
+        let lines: Vec<&str> = self
+            .stderr
+            .lines()
+            .map(str::trim)
+            .filter(|line| !line.is_empty())
+            .collect();
         // curl says the cause first, and then where to read about it.
-        let lines = lines.iter().find(|line| line.starts_with("curl: (")).map_or(&lines[..], std::slice::from_ref);
-        let silent = self.code.map_or("it was killed".into(), |code| format!("it exited with code {code}"));
+        let lines = lines
+            .iter()
+            .find(|line| line.starts_with("curl: ("))
+            .map_or(&lines[..], std::slice::from_ref);
+        let silent = self.code.map_or("it was killed".into(), |code| {
+            format!("it exited with code {code}")
+        });
         if lines.is_empty() {
             silent
         } else {
@@ -54,12 +64,22 @@ impl Ran {
 }
 
 fn bytes_read_by(process: u32) -> Option<u64> {
-    std::fs::read_to_string(format!("/proc/{process}/io")).ok()?.lines().next()?.split_once(' ')?.1.parse().ok()
+    std::fs::read_to_string(format!("/proc/{process}/io"))
+        .ok()?
+        .lines()
+        .next()?
+        .split_once(' ')?
+        .1
+        .parse()
+        .ok()
 }
 
 impl Drop for Watch<'_> {
     fn drop(&mut self) {
-        say(self.tell, (self.next_report.get() > FIRST_REPORT).then(|| Diagnostic::progress("", None)));
+        say(
+            self.tell,
+            (self.next_report.get() > FIRST_REPORT).then(|| Diagnostic::progress("", None)),
+        );
     }
 }
 
@@ -79,7 +99,11 @@ impl<'a> Watch<'a> {
     }
 
     pub fn warn_of_empty_link(&self, link: &Path) {
-        let cause = format!("{}: {} is a link that leads to nothing that can be copied", self.what, link.display());
+        let cause = format!(
+            "{}: {} is a link that leads to nothing that can be copied",
+            self.what,
+            link.display()
+        );
         say(self.tell, [Diagnostic::warning(cause)]);
     }
 
@@ -88,9 +112,13 @@ impl<'a> Watch<'a> {
             std::thread::sleep(time);
             return Ok(());
         };
-        let stops =
-            |next: &signals::Received| asks_to_end(next.signal) && (next.is_from_terminal || !self.outlasts_signals);
-        signals.next(time).filter(stops).map_or(Ok(()), |next| Err(Fault::Interrupted(next.signal)))
+        let stops = |next: &signals::Received| {
+            asks_to_end(next.signal) && (next.is_from_terminal || !self.outlasts_signals)
+        };
+        signals
+            .next(time)
+            .filter(stops)
+            .map_or(Ok(()), |next| Err(Fault::Interrupted(next.signal)))
     }
 
     pub fn wait_a_moment(&self) -> Attempt {
@@ -101,14 +129,22 @@ impl<'a> Watch<'a> {
     pub fn tick(&self, done: impl FnOnce() -> Option<u64>) -> Attempt {
         let elapsed = self.start.elapsed();
         if elapsed >= self.next_report.get() {
-            let longest = Duration::from_secs(if std::io::stderr().is_terminal() { 1 } else { 60 });
+            let longest = Duration::from_secs(if std::io::stderr().is_terminal() {
+                1
+            } else {
+                60
+            });
             self.next_report.set(elapsed + elapsed.min(longest));
             let (done, total) = (done(), self.total.get());
             let amount = match (done, total) {
                 // A command reads more than that of its own accord.
                 (_, Some(..1_000_000)) => String::new(),
                 (Some(done), Some(total)) => {
-                    format!("{} of {}, ", Bytes(done.min(total)).rounded(), Bytes(total).rounded())
+                    format!(
+                        "{} of {}, ",
+                        Bytes(done.min(total)).rounded(),
+                        Bytes(total).rounded()
+                    )
                 }
                 (Some(done), None) => format!("{}, ", Bytes(done).rounded()),
                 (None, _) => String::new(),
@@ -128,7 +164,13 @@ impl<'a> Watch<'a> {
         for seconds in PAUSES {
             match attempt() {
                 Err(Fault::Passing(why)) => {
-                    say(self.tell, [Diagnostic::warning(format!("{}: {why}; trying again in {seconds} s", self.what))]);
+                    say(
+                        self.tell,
+                        [Diagnostic::warning(format!(
+                            "{}: {why}; trying again in {seconds} s",
+                            self.what
+                        ))],
+                    );
                     let again = Instant::now() + Duration::from_secs(seconds);
                     while Instant::now() < again {
                         self.pause(POLL)?;
@@ -143,19 +185,33 @@ impl<'a> Watch<'a> {
     /// Progress is the size of what is `made`, or else what the command has read.
     pub fn run(&self, command: &mut Command, input: &str, made: Option<&Path>) -> Attempt<Ran> {
         let [mut stdin, stdout, stderr] = [scratch_file()?, scratch_file()?, scratch_file()?];
-        stdin.write_all(input.as_bytes()).and_then(|()| stdin.rewind())?;
-        command.stdin(stdin).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?);
+        stdin
+            .write_all(input.as_bytes())
+            .and_then(|()| stdin.rewind())?;
+        command
+            .stdin(stdin)
+            .stdout(stdout.try_clone()?)
+            .stderr(stderr.try_clone()?);
         // Its input and its output are left out, since they may hold the transfer's credentials.
         let entry = crate::system::transcript::begin_command(command);
         let started = signals::tie(command, signals::SIGTERM).spawn();
         let mut child = started.map_err(|error| {
-            Fault::Lasting(format!("cannot run `{}`: {}", command.get_program().display(), cause(&error)))
+            Fault::Lasting(format!(
+                "cannot run `{}`: {}",
+                command.get_program().display(),
+                cause(&error)
+            ))
         })?;
         let status = loop {
             if let Some(status) = child.try_wait()? {
                 break status;
             }
-            let done = || made.map_or_else(|| bytes_read_by(child.id()), |made| Some(listing::size(made)));
+            let done = || {
+                made.map_or_else(
+                    || bytes_read_by(child.id()),
+                    |made| Some(listing::size(made)),
+                )
+            };
             if let Err(fault) = self.tick(done).and_then(|()| self.pause(POLL)) {
                 signals::send(child.id() as i32, signals::SIGTERM);
                 return child.wait().map_err(Fault::from).and(Err(fault));
@@ -170,6 +226,10 @@ impl<'a> Watch<'a> {
         };
         let (stdout, stderr) = (text(stdout)?, text(stderr)?);
         entry.end(status, &[]);
-        Ok(Ran { code: status.code(), stdout, stderr })
+        Ok(Ran {
+            code: status.code(),
+            stdout,
+            stderr,
+        })
     }
 }

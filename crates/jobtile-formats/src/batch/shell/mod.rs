@@ -44,7 +44,9 @@ pub enum Language {
 impl Language {
     /// From a `#!` line or the path of a shell.
     pub fn of(interpreter: &str) -> Self {
-        let mut words = interpreter.split_whitespace().map(|word| word.rsplit('/').next().unwrap_or(word));
+        let mut words = interpreter
+            .split_whitespace()
+            .map(|word| word.rsplit('/').next().unwrap_or(word));
         match words
             .find(|word| !["#!", "env"].contains(word) && !word.starts_with('-'))
             .map(|word| word.trim_start_matches("#!"))
@@ -98,12 +100,18 @@ impl Command {
 
     /// One of the [`WATCHED`] variables, if the script has set it.
     pub fn variable(&self, name: &str) -> Option<&Variable> {
-        self.settings.iter().find(|(own, _)| *own == name).map(|(_, variable)| variable)
+        self.settings
+            .iter()
+            .find(|(own, _)| *own == name)
+            .map(|(_, variable)| variable)
     }
 
     /// Its value, if the command gets to see it.
     pub fn setting(&self, name: &str) -> Option<&Phrase> {
-        self.variable(name).filter(|variable| variable.is_exported)?.value.as_ref()
+        self.variable(name)
+            .filter(|variable| variable.is_exported)?
+            .value
+            .as_ref()
     }
 }
 
@@ -111,7 +119,9 @@ impl Word {
     /// What follows the last slash, if that is known.
     pub fn name(&self) -> &str {
         match self.value.0.last() {
-            Some(super::phrase::Piece::Text(text)) if self.value.0.len() == 1 || text.contains('/') => {
+            Some(super::phrase::Piece::Text(text))
+                if self.value.0.len() == 1 || text.contains('/') =>
+            {
                 text.rsplit('/').next().unwrap_or(text)
             }
             _ => "",
@@ -161,19 +171,48 @@ pub struct Body {
 impl Body {
     /// The variables that its outermost statements export, each with the first of those that does.
     pub fn exports(&self) -> BTreeMap<&str, usize> {
-        let each = self.statements.iter().enumerate().rev().flat_map(|(position, statement)| {
-            let set = if let Kind::Assignments(set) = &statement.kind { &set[..] } else { &[] };
-            set.iter().filter(|(_, variable)| variable.is_exported).map(move |(name, _)| (name.as_str(), position))
-        });
+        let each = self
+            .statements
+            .iter()
+            .enumerate()
+            .rev()
+            .flat_map(|(position, statement)| {
+                let set = if let Kind::Assignments(set) = &statement.kind {
+                    &set[..]
+                } else {
+                    &[]
+                };
+                set.iter()
+                    .filter(|(_, variable)| variable.is_exported)
+                    .map(move |(name, _)| (name.as_str(), position))
+            });
         each.collect()
     }
 
-    pub fn read(source: &Arc<Source>, language: Language, dialect: &dyn Dialect, header: &Header) -> Self {
+    pub fn read(
+        source: &Arc<Source>,
+        language: Language,
+        dialect: &dyn Dialect,
+        header: &Header,
+    ) -> Self {
         let (statements, commands, references) = Default::default();
-        let body = Self { source: Arc::clone(source), language, statements, commands, references, unread: None };
-        match (language != Language::Other).then(|| parse(&source.text)).flatten() {
+        let body = Self {
+            source: Arc::clone(source),
+            language,
+            statements,
+            commands,
+            references,
+            unread: None,
+        };
+        match (language != Language::Other)
+            .then(|| parse(&source.text))
+            .flatten()
+        {
             Some(tree) => walk::Walk::new(body, dialect, header).program(tree.root_node()),
-            None => Self { unread: super::lines(source).next(), ..body },
+            None => Self {
+                unread: super::lines(source).next(),
+                ..body
+            },
         }
     }
 }
@@ -181,11 +220,21 @@ impl Body {
 /// Nothing if the text costs the parser too much.
 pub(crate) fn parse(code: &str) -> Option<Tree> {
     let (mut parser, mut effort) = (Parser::new(), 0);
-    parser.set_language(&tree_sitter_bash::LANGUAGE.into()).ok()?;
+    parser
+        .set_language(&tree_sitter_bash::LANGUAGE.into())
+        .ok()?;
     let mut count = |_: &tree_sitter::ParseState| {
         effort += 1;
-        if effort > MOST_EFFORT { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        if effort > MOST_EFFORT {
+            ControlFlow::Break(())
+        } else {
+            ControlFlow::Continue(())
+        }
     };
     let options = ParseOptions::new().progress_callback(&mut count);
-    parser.parse_with_options(&mut |at, _| code.as_bytes().get(at..).unwrap_or_default(), None, Some(options))
+    parser.parse_with_options(
+        &mut |at, _| code.as_bytes().get(at..).unwrap_or_default(),
+        None,
+        Some(options),
+    )
 }

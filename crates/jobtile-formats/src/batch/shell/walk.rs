@@ -6,14 +6,23 @@ use jobtile_core::diagnostic::Span;
 use jobtile_core::fields::is_variable;
 use tree_sitter::Node;
 
-use super::{Body, Command, Kind, Language, Reference, Statement, THREADS, Variable, WATCHED, Word};
+use super::{
+    Body, Command, Kind, Language, Reference, Statement, THREADS, Variable, WATCHED, Word,
+};
 use crate::batch::dialect::{Dialect, owner_of_variable};
 use crate::batch::header::Header;
 use crate::batch::phrase::{Fact, Phrase};
 
 const MOST_DEPTH: u32 = 100;
-const SEQUENCES: [&str; 7] =
-    ["do_group", "compound_statement", "subshell", "if_statement", "elif_clause", "else_clause", "case_item"];
+const SEQUENCES: [&str; 7] = [
+    "do_group",
+    "compound_statement",
+    "subshell",
+    "if_statement",
+    "elif_clause",
+    "else_clause",
+    "case_item",
+];
 
 pub struct Walk<'a> {
     pub body: Body,
@@ -45,14 +54,26 @@ fn statements(node: Node<'_>) -> Vec<Node<'_>> {
 
 impl<'a> Walk<'a> {
     pub fn new(body: Body, dialect: &'a dyn Dialect, header: &'a Header) -> Self {
-        let given = header.environment.iter().map(|(name, value)| (name.clone(), value.clone()));
-        let threads = dialect
-            .exported_threads(header)
-            .map(|threads| (THREADS.into(), threads.map(|count| Phrase::of_number(Some(count)))));
-        let variables = threads
-            .into_iter()
-            .chain(given)
-            .map(|(name, value)| (name, Variable { value: Some(value.value), is_exported: true, span: value.span }));
+        let given = header
+            .environment
+            .iter()
+            .map(|(name, value)| (name.clone(), value.clone()));
+        let threads = dialect.exported_threads(header).map(|threads| {
+            (
+                THREADS.into(),
+                threads.map(|count| Phrase::of_number(Some(count))),
+            )
+        });
+        let variables = threads.into_iter().chain(given).map(|(name, value)| {
+            (
+                name,
+                Variable {
+                    value: Some(value.value),
+                    is_exported: true,
+                    span: value.span,
+                },
+            )
+        });
         let (journal, functions) = Default::default();
         Self {
             body,
@@ -78,7 +99,8 @@ impl<'a> Walk<'a> {
             let set = self.journal[mark..]
                 .iter()
                 .filter_map(|(name, _)| Some((name.clone(), self.variables.get(name)?.clone())));
-            let is_alone = self.body.commands.len() == commands + 1 && !self.body.commands[commands].is_background;
+            let is_alone = self.body.commands.len() == commands + 1
+                && !self.body.commands[commands].is_background;
             let kind = match node.kind() {
                 "comment" => Kind::Comment,
                 "variable_assignment" | "variable_assignments" | "declaration_command" => {
@@ -87,11 +109,16 @@ impl<'a> Walk<'a> {
                 "command" if self.body.language == Language::Csh && self.journal.len() > mark => {
                     Kind::Assignments(set.collect())
                 }
-                "command" if is_alone && node.child_by_field_name("redirect").is_none() => Kind::Command(commands),
+                "command" if is_alone && node.child_by_field_name("redirect").is_none() => {
+                    Kind::Command(commands)
+                }
                 _ => Kind::Other,
             };
             let end = self.ampersand_after(node).unwrap_or(node.end_byte());
-            self.body.statements.push(Statement { span: self.body.source.span(node.start_byte()..end), kind });
+            self.body.statements.push(Statement {
+                span: self.body.source.span(node.start_byte()..end),
+                kind,
+            });
         }
         self.body
     }
@@ -121,13 +148,23 @@ impl<'a> Walk<'a> {
     pub fn read(&mut self, span: Span) -> Option<Phrase> {
         let name = span.text();
         let own = self.variables.get(name).cloned();
-        let value = match (&own, self.dialect.variables().iter().find(|(own, _)| *own == name)) {
+        let value = match (
+            &own,
+            self.dialect
+                .variables()
+                .iter()
+                .find(|(own, _)| *own == name),
+        ) {
             // It may have changed by the time that the function is called.
             (Some(_), _) if self.in_function => Some(Phrase::unknown()),
             (Some(own), _) => own.value.clone(),
             (None, Some((_, fact))) if self.dialect.unset(*fact, self.header).is_some() => None,
             (None, Some((_, fact))) => Some(self.fact(*fact)),
-            _ if owner_of_variable(name, self.dialect).is_some_and(|owner| owner.name() != self.dialect.name()) => None,
+            _ if owner_of_variable(name, self.dialect)
+                .is_some_and(|owner| owner.name() != self.dialect.name()) =>
+            {
+                None
+            }
             _ => Some(
                 [("HOME", Fact::Home), ("USER", Fact::User)]
                     .iter()
@@ -136,19 +173,33 @@ impl<'a> Walk<'a> {
             ),
         };
         let statement = self.body.statements.len();
-        self.body.references.push(Reference { span, statement, is_guarded: self.guards > 0, is_own: own.is_some() });
+        self.body.references.push(Reference {
+            span,
+            statement,
+            is_guarded: self.guards > 0,
+            is_own: own.is_some(),
+        });
         value
     }
 
     pub fn fact(&self, fact: Fact) -> Phrase {
-        self.header.count(fact).map_or(fact.into(), |count| Phrase::of_number(Some(count)))
+        self.header
+            .count(fact)
+            .map_or(fact.into(), |count| Phrase::of_number(Some(count)))
     }
 
     pub fn set(&mut self, name: &str, value: Option<Phrase>, exports: bool, span: Span) {
         let is_exported = exports
             || self.variables.get(name).is_some_and(|old| old.is_exported)
             || ["PATH", "LD_LIBRARY_PATH"].contains(&name);
-        let old = self.variables.insert(name.into(), Variable { value, is_exported, span });
+        let old = self.variables.insert(
+            name.into(),
+            Variable {
+                value,
+                is_exported,
+                span,
+            },
+        );
         self.journal.push((name.into(), old));
     }
 
@@ -175,7 +226,9 @@ impl<'a> Walk<'a> {
     }
 
     fn doubt(&mut self, set: Vec<(String, Variable)>) {
-        set.into_iter().for_each(|(name, new)| self.set(&name, Some(Phrase::unknown()), new.is_exported, new.span));
+        set.into_iter().for_each(|(name, new)| {
+            self.set(&name, Some(Phrase::unknown()), new.is_exported, new.span)
+        });
     }
 
     fn all(&mut self, nodes: &[Node<'_>]) {
@@ -190,7 +243,10 @@ impl<'a> Walk<'a> {
     /// The end of the `&` that puts a statement in the background.
     fn ampersand_after(&self, node: Node<'_>) -> Option<usize> {
         let text = &self.body.source.text;
-        let rest = text.get(node.end_byte()..)?.trim_start_matches([' ', '\t']).strip_prefix('&')?;
+        let rest = text
+            .get(node.end_byte()..)?
+            .trim_start_matches([' ', '\t'])
+            .strip_prefix('&')?;
         (!rest.starts_with(['&', '>'])).then(|| text.len() - rest.len())
     }
 
@@ -199,11 +255,14 @@ impl<'a> Walk<'a> {
         if self.is_sequence && self.captured == 0 {
             self.line = node.start_byte();
         }
-        self.is_sequence = self.body.language == Language::Bourne && SEQUENCES.contains(&node.kind());
+        self.is_sequence =
+            self.body.language == Language::Bourne && SEQUENCES.contains(&node.kind());
         self.deeper(node, |walk| walk.by_kind(node));
         (self.is_sequence, self.line) = outer;
         if self.ampersand_after(node).is_some() {
-            self.body.commands[first..].iter_mut().for_each(|command| command.is_background = true);
+            self.body.commands[first..]
+                .iter_mut()
+                .for_each(|command| command.is_background = true);
         }
     }
 
@@ -216,7 +275,9 @@ impl<'a> Walk<'a> {
             "variable_assignment" => self.assign(node, false),
             "declaration_command" | "unset_command" => self.declare(node),
             "if_statement" => self.branch(node),
-            "compound_statement" if self.span(node).text().starts_with("((") => _ = self.arithmetic(node),
+            "compound_statement" if self.span(node).text().starts_with("((") => {
+                _ = self.arithmetic(node)
+            }
             "list" if let [first, rest @ ..] = &inner[..] => {
                 let is_test = first.kind() == "test_command";
                 self.guards += u32::from(is_test);
@@ -232,7 +293,9 @@ impl<'a> Walk<'a> {
             "subshell" => {
                 let first = self.body.commands.len();
                 self.aside(|walk| walk.all(&inner));
-                self.body.commands[first..].iter_mut().for_each(|command| command.is_certain = false);
+                self.body.commands[first..]
+                    .iter_mut()
+                    .for_each(|command| command.is_certain = false);
             }
             "case_item" | "ERROR" => self.perhaps(&inner),
             "for_statement" | "c_style_for_statement" | "while_statement" => {
@@ -243,12 +306,16 @@ impl<'a> Walk<'a> {
                 let outer = std::mem::replace(&mut self.in_function, true);
                 let set = self.aside(|walk| walk.all(inner.get(1..).unwrap_or_default()));
                 self.in_function = outer;
-                self.functions.extend(
-                    inner.first().map(|name| (self.text(*name), set.into_iter().map(|(name, _)| name).collect())),
-                );
+                self.functions.extend(inner.first().map(|name| {
+                    (
+                        self.text(*name),
+                        set.into_iter().map(|(name, _)| name).collect(),
+                    )
+                }));
             }
             "file_redirect" => {
-                let targets: Vec<Phrase> = inner.iter().map(|target| self.joined(*target)).collect();
+                let targets: Vec<Phrase> =
+                    inner.iter().map(|target| self.joined(*target)).collect();
                 let is_input = self.span(node).text().starts_with('<');
                 if let Some(command) = self.body.commands.last_mut().filter(|_| is_input) {
                     command.input = targets.into_iter().next();
@@ -259,7 +326,9 @@ impl<'a> Walk<'a> {
                 self.all(&inner);
                 self.guards -= 1;
             }
-            "simple_expansion" | "expansion" | "command_substitution" | "arithmetic_expansion" => _ = self.joined(node),
+            "simple_expansion" | "expansion" | "command_substitution" | "arithmetic_expansion" => {
+                _ = self.joined(node)
+            }
             _ => self.all(&inner),
         }
     }
@@ -272,9 +341,15 @@ impl<'a> Walk<'a> {
                 .into_iter()
                 .find_map(|field| node.child_by_field_name(field))
                 .filter(|name| name.kind() == "variable_name");
-            let counted = (node.kind() == "postfix_expression").then(|| node.named_child(0)).flatten();
-            name.into_iter().chain(counted).for_each(|name| self.forget(&self.text(name), self.span(node)));
-            self.summed(node).into_iter().for_each(|name| self.forget(&name, self.span(node)));
+            let counted = (node.kind() == "postfix_expression")
+                .then(|| node.named_child(0))
+                .flatten();
+            name.into_iter()
+                .chain(counted)
+                .for_each(|name| self.forget(&self.text(name), self.span(node)));
+            self.summed(node)
+                .into_iter()
+                .for_each(|name| self.forget(&name, self.span(node)));
             open.extend(statements(node));
         }
     }
@@ -285,9 +360,14 @@ impl<'a> Walk<'a> {
             .first()
             .filter(|only| condition.len() == 1 && only.kind() == "test_command")
             .and_then(|test| test.named_child(0));
-        match test.filter(|test| test.kind() == "unary_expression").map(statements).as_deref() {
+        match test
+            .filter(|test| test.kind() == "unary_expression")
+            .map(statements)
+            .as_deref()
+        {
             Some([operator, operand])
-                if operand.kind() == "string" && ["-n", "-z"].contains(&self.span(*operator).text()) =>
+                if operand.kind() == "string"
+                    && ["-n", "-z"].contains(&self.span(*operator).text()) =>
             {
                 let is_empty = self.joined(*operand).text()?.is_empty();
                 Some(is_empty == (self.text(*operator) == "-z"))
@@ -300,10 +380,13 @@ impl<'a> Walk<'a> {
     }
 
     fn branch(&mut self, node: Node<'_>) {
-        let condition: Vec<_> =
-            node.children_by_field_name("condition", &mut node.walk()).filter(Node::is_named).collect();
+        let condition: Vec<_> = node
+            .children_by_field_name("condition", &mut node.walk())
+            .filter(Node::is_named)
+            .collect();
         let rest = statements(node).into_iter().skip(condition.len());
-        let (others, first): (Vec<_>, Vec<_>) = rest.partition(|child| child.kind().ends_with("_clause"));
+        let (others, first): (Vec<_>, Vec<_>) =
+            rest.partition(|child| child.kind().ends_with("_clause"));
         self.guards += 1;
         match self.decide(&condition) {
             Some(true) => {
@@ -316,7 +399,9 @@ impl<'a> Walk<'a> {
             }
             _ => {
                 let mut set = self.aside(|walk| walk.all(&first));
-                others.into_iter().for_each(|clause| set.extend(self.aside(|walk| walk.statement(clause))));
+                others
+                    .into_iter()
+                    .for_each(|clause| set.extend(self.aside(|walk| walk.statement(clause))));
                 self.doubt(set);
             }
         }
@@ -324,9 +409,13 @@ impl<'a> Walk<'a> {
     }
 
     fn assigned(&mut self, node: Node<'_>) -> Option<(String, Phrase)> {
-        let value = node.child_by_field_name("value").map(|value| self.joined(value)).unwrap_or_default();
+        let value = node
+            .child_by_field_name("value")
+            .map(|value| self.joined(value))
+            .unwrap_or_default();
         let name = node.child_by_field_name("name")?;
-        let is_whole = name.kind() == "variable_name" && children(node).iter().all(|child| child.kind() != "+=");
+        let is_whole = name.kind() == "variable_name"
+            && children(node).iter().all(|child| child.kind() != "+=");
         Some((
             self.text(name.child_by_field_name("name").unwrap_or(name)),
             if is_whole { value } else { Phrase::unknown() },
@@ -340,8 +429,14 @@ impl<'a> Walk<'a> {
     }
 
     fn declare(&mut self, node: Node<'_>) {
-        let words: Vec<String> = children(node).into_iter().map(|child| self.text(child)).collect();
-        let exports = words[0] == "export" || words.iter().any(|word| word.starts_with('-') && word.contains('x'));
+        let words: Vec<String> = children(node)
+            .into_iter()
+            .map(|child| self.text(child))
+            .collect();
+        let exports = words[0] == "export"
+            || words
+                .iter()
+                .any(|word| word.starts_with('-') && word.contains('x'));
         for child in statements(node) {
             let name = self.text(child);
             match child.kind() {
@@ -349,7 +444,10 @@ impl<'a> Walk<'a> {
                 _ if !is_variable(&name) => _ = self.joined(child),
                 _ if words[0] == "unset" => self.set(&name, None, false, self.span(node)),
                 _ => {
-                    let old = self.variables.get(&name).map(|old| (old.value.clone(), old.span.clone()));
+                    let old = self
+                        .variables
+                        .get(&name)
+                        .map(|old| (old.value.clone(), old.span.clone()));
                     let (value, span) = old.unwrap_or((Some(Phrase::unknown()), self.span(node)));
                     self.set(&name, value, exports, span);
                 }
@@ -362,26 +460,52 @@ impl<'a> Walk<'a> {
         for child in statements(node) {
             let span = self.span(child);
             match child.kind() {
-                "variable_assignment" => assignments.extend(
-                    self.assigned(child)
-                        .map(|(name, value)| (name, Variable { value: Some(value), is_exported: true, span })),
-                ),
-                "file_redirect" | "herestring_redirect" | "subshell" | "ERROR" => self.statement(child),
-                _ => words.extend(self.split(child).into_iter().map(|value| Word { value, span: span.clone() })),
+                "variable_assignment" => {
+                    assignments.extend(self.assigned(child).map(|(name, value)| {
+                        (
+                            name,
+                            Variable {
+                                value: Some(value),
+                                is_exported: true,
+                                span,
+                            },
+                        )
+                    }))
+                }
+                "file_redirect" | "herestring_redirect" | "subshell" | "ERROR" => {
+                    self.statement(child)
+                }
+                _ => words.extend(self.split(child).into_iter().map(|value| Word {
+                    value,
+                    span: span.clone(),
+                })),
             }
         }
         if words.is_empty() {
             return;
         }
         let setting = |name: &'static str| {
-            let given = assignments.iter().rfind(|(own, _)| own == name).map(|(_, variable)| variable.clone());
+            let given = assignments
+                .iter()
+                .rfind(|(own, _)| own == name)
+                .map(|(_, variable)| variable.clone());
             let outer = self.variables.get(name).cloned();
-            let unknown = || Variable { value: Some(Phrase::unknown()), is_exported: true, span: self.span(node) };
-            Some((name, given.or(outer).or((self.in_function && name == THREADS).then(unknown))?))
+            let unknown = || Variable {
+                value: Some(Phrase::unknown()),
+                is_exported: true,
+                span: self.span(node),
+            };
+            Some((
+                name,
+                given
+                    .or(outer)
+                    .or((self.in_function && name == THREADS).then(unknown))?,
+            ))
         };
         let settings = WATCHED.into_iter().filter_map(setting).collect();
         self.side_effects(&words, self.span(node));
-        let (statement, is_certain, captured) = (self.body.statements.len(), self.doubts == 0, self.captured);
+        let (statement, is_certain, captured) =
+            (self.body.statements.len(), self.doubts == 0, self.captured);
         self.body.commands.push(Command {
             words,
             statement,
@@ -402,14 +526,20 @@ impl<'a> Walk<'a> {
             .filter_map(|word| word.value.start().split(['=', '+', '-']).next())
             .filter(|name| is_variable(name));
         match (words[0].value.text().unwrap_or_default(), &words[1..]) {
-            ("setenv", [name, value]) if is_csh => self.set(name.value.start(), Some(value.value.clone()), true, span),
+            ("setenv", [name, value]) if is_csh => {
+                self.set(name.value.start(), Some(value.value.clone()), true, span)
+            }
             ("set", [name, sign, value]) if is_csh && sign.value.text() == Some("=") => {
                 self.set(name.value.start(), Some(value.value.clone()), false, span)
             }
-            ("set", [pair]) if is_csh && let Some((name, _)) = pair.value.start().split_once('=') => {
+            ("set", [pair])
+                if is_csh && let Some((name, _)) = pair.value.start().split_once('=') =>
+            {
                 self.set(name, Some(pair.value.after(name.len() + 1)), false, span)
             }
-            ("set" | "@" | "foreach", _) if is_csh => names.take(1).for_each(|name| self.forget(name, span.clone())),
+            ("set" | "@" | "foreach", _) if is_csh => names
+                .take(1)
+                .for_each(|name| self.forget(name, span.clone())),
             ("read" | "let" | "eval" | "mapfile" | "readarray" | "getopts", _) => {
                 names.for_each(|name| self.forget(name, span.clone()))
             }

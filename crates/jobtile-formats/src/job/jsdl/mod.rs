@@ -37,15 +37,25 @@ fn unwrap(mut element: Element, definitions: &mut Vec<Element>, wrapping: &mut V
         return definitions.push(element);
     }
     let (known, listed) = (definitions.len(), wrapping.len());
-    std::mem::take(&mut element.children).into_iter().for_each(|child| unwrap(child, definitions, wrapping));
+    std::mem::take(&mut element.children)
+        .into_iter()
+        .for_each(|child| unwrap(child, definitions, wrapping));
     if definitions.len() == known {
         wrapping.truncate(listed);
-        wrapping.push(Reader::requirement(&element, Status::Unknown, "an extension outside <JobDefinition>"));
+        wrapping.push(Reader::requirement(
+            &element,
+            Status::Unknown,
+            "an extension outside <JobDefinition>",
+        ));
     }
 }
 
 impl Document {
-    pub fn read(source: &Arc<Source>, options: Options, diagnostics: &mut Diagnostics) -> Result<Self, Diagnostic> {
+    pub fn read(
+        source: &Arc<Source>,
+        options: Options,
+        diagnostics: &mut Diagnostics,
+    ) -> Result<Self, Diagnostic> {
         let parsed = xml::parse(source)?;
         let mut root = Element::of(source, parsed.root_element());
         let children = std::mem::take(&mut root.children);
@@ -53,15 +63,22 @@ impl Document {
         let (mut found, mut wrapping) = (Vec::new(), Vec::new());
         unwrap(root, &mut found, &mut wrapping);
         let (name, core) = (&bare_root.name, Space::Core.uri());
-        let liberties = &mut Liberties { is_strict: options.is_strict, diagnostics };
+        let liberties = &mut Liberties {
+            is_strict: options.is_strict,
+            diagnostics,
+        };
         if found.is_empty() {
             let place = if bare_root.uri.is_empty() {
                 "no namespace".into()
             } else {
                 format!("the namespace {}", bare_root.uri)
             };
-            let error = Diagnostic::error(format!("this XML is not a job: its root is <{name}>, in {place}"));
-            return Err(error.at([bare_root.span]).hint(format!("a JSDL job is a <JobDefinition> in {core}")));
+            let error = Diagnostic::error(format!(
+                "this XML is not a job: its root is <{name}>, in {place}"
+            ));
+            return Err(error
+                .at([bare_root.span])
+                .hint(format!("a JSDL job is a <JobDefinition> in {core}")));
         } else if found[0].id != bare_root.id {
             let cause = format!(
                 "the root is <{name}>, with {} inside",
@@ -78,15 +95,24 @@ impl Document {
                 );
             }
             liberties.mend(&mut definition);
-            let node = parsed.get_node(definition.id).unwrap_or(parsed.root_element());
+            let node = parsed
+                .get_node(definition.id)
+                .unwrap_or(parsed.root_element());
             let sweeps = Sweeps::read(&mut definition, node, liberties);
             (definition, sweeps)
         });
-        Ok(Self { definitions: each.collect(), wrapping, options })
+        Ok(Self {
+            definitions: each.collect(),
+            wrapping,
+            options,
+        })
     }
 
     pub fn jobs(&self) -> u32 {
-        self.definitions.iter().map(|(_, sweeps)| sweeps.jobs()).fold(0, u32::saturating_add)
+        self.definitions
+            .iter()
+            .map(|(_, sweeps)| sweeps.jobs())
+            .fold(0, u32::saturating_add)
     }
 
     /// `index` counts from 1.
@@ -96,13 +122,27 @@ impl Document {
             index -= if is_here { 0 } else { sweeps.jobs() };
             is_here
         })?;
-        let mut liberties = Liberties { is_strict: self.options.is_strict, diagnostics };
+        let mut liberties = Liberties {
+            is_strict: self.options.is_strict,
+            diagnostics,
+        };
         let (filled, filling) = sweeps.fill(definition, index, &mut liberties);
-        let draft = Draft { remarks: self.wrapping.clone(), ..Draft::default() };
+        let draft = Draft {
+            remarks: self.wrapping.clone(),
+            ..Draft::default()
+        };
         let (elements, file_systems, each_host) = Default::default();
         Some(
-            Reader { cpu_means: self.options.cpu_means, liberties, draft, elements, filling, file_systems, each_host }
-                .read(&filled),
+            Reader {
+                cpu_means: self.options.cpu_means,
+                liberties,
+                draft,
+                elements,
+                filling,
+                file_systems,
+                each_host,
+            }
+            .read(&filled),
         )
     }
 }

@@ -62,7 +62,11 @@ impl<'a> Reader<'a> {
 
     fn gather(&mut self, container: &'a Element) {
         self.trace(container, "", true);
-        for child in container.children.iter().filter(|child| child.space != Space::Jobtile) {
+        for child in container
+            .children
+            .iter()
+            .filter(|child| child.space != Space::Jobtile)
+        {
             match child.name.as_str() {
                 _ if !child.is_standard() => self.foreign(child),
                 name if CONTAINERS.contains(&name) => self.gather(child),
@@ -72,7 +76,11 @@ impl<'a> Reader<'a> {
     }
 
     pub fn all(&self, name: &str) -> Vec<&'a Element> {
-        self.elements.iter().copied().filter(|element| element.name == name).collect()
+        self.elements
+            .iter()
+            .copied()
+            .filter(|element| element.name == name)
+            .collect()
     }
 
     pub fn requirement(element: &Element, status: Status, note: impl Into<String>) -> Requirement {
@@ -80,11 +88,15 @@ impl<'a> Reader<'a> {
     }
 
     pub fn remark(&mut self, element: &Element, status: Status, note: impl Into<String>) {
-        self.draft.remarks.push(Self::requirement(element, status, note));
+        self.draft
+            .remarks
+            .push(Self::requirement(element, status, note));
     }
 
     pub fn impossible(&mut self, element: &Element, note: impl Into<String>) {
-        self.draft.impossible.push(Self::requirement(element, Status::Refused, note));
+        self.draft
+            .impossible
+            .push(Self::requirement(element, Status::Refused, note));
     }
 
     pub fn asks_nothing(&mut self, element: &Element) {
@@ -92,16 +104,27 @@ impl<'a> Reader<'a> {
     }
 
     pub fn warn(&mut self, element: &Element, cause: String, cure: &str) {
-        self.liberties.diagnostics.push(Diagnostic::warning(cause).at([element.span.clone()]).hint(cure));
+        self.liberties.diagnostics.push(
+            Diagnostic::warning(cause)
+                .at([element.span.clone()])
+                .hint(cure),
+        );
     }
 
     pub fn foreign(&mut self, element: &Element) {
-        let place = if element.uri.is_empty() { "no namespace" } else { &element.uri };
+        let place = if element.uri.is_empty() {
+            "no namespace"
+        } else {
+            &element.uri
+        };
         self.remark(element, Status::Unknown, format!("an extension in {place}"));
     }
 
     pub fn trace(&mut self, element: &Element, key: &str, is_detail: bool) {
-        self.draft.origins.push(Origin { is_detail, ..Origin::new(&element.name, key, Some(element.span.clone())) });
+        self.draft.origins.push(Origin {
+            is_detail,
+            ..Origin::new(&element.name, key, Some(element.span.clone()))
+        });
     }
 
     /// Notes that an element has become `key`, and with it all inside it.
@@ -137,7 +160,11 @@ impl<'a> Reader<'a> {
         match table.get(own) {
             Some(earlier) => *earlier == item,
             None => {
-                table.push(Entry { key: own.into(), key_span: item.span.clone(), item });
+                table.push(Entry {
+                    key: own.into(),
+                    key_span: item.span.clone(),
+                    item,
+                });
                 true
             }
         }
@@ -147,16 +174,25 @@ impl<'a> Reader<'a> {
         if self.put(element, key, value) {
             self.became(element, key);
         } else {
-            self.remark(element, Status::Refused, format!("an earlier element has set `{key}` to another value"));
+            self.remark(
+                element,
+                Status::Refused,
+                format!("an earlier element has set `{key}` to another value"),
+            );
         }
     }
 
     /// Adds to a list, and returns its length.
     pub fn push(&mut self, element: &Element, key: &str, value: impl Into<Item>) -> usize {
         if !self.draft.table.has(key) {
-            self.draft.table.set(key, Self::item(element, Vec::<Item>::new()));
+            self.draft
+                .table
+                .set(key, Self::item(element, Vec::<Item>::new()));
         }
-        let Some(Value::List(items)) = self.draft.table.get_mut(key).map(|item| &mut item.value) else { return 0 };
+        let Some(Value::List(items)) = self.draft.table.get_mut(key).map(|item| &mut item.value)
+        else {
+            return 0;
+        };
         items.push(Self::item(element, value));
         items.len()
     }
@@ -165,18 +201,27 @@ impl<'a> Reader<'a> {
     fn add_own_keys(&mut self, parent: &Element) {
         for own in &parent.children {
             match own.attribute("name").filter(|_| own.name == "Key") {
-                _ if own.is_standard() && CONTAINERS.contains(&own.name.as_str()) => self.add_own_keys(own),
+                _ if own.is_standard() && CONTAINERS.contains(&own.name.as_str()) => {
+                    self.add_own_keys(own)
+                }
                 _ if own.space != Space::Jobtile => {}
                 Some(key) => {
                     self.draft.table.remove(key);
-                    let is_replaced = |origin: &&mut Origin| origin.key.split('.').next() == Some(key);
-                    self.draft.origins.iter_mut().filter(is_replaced).for_each(|origin| origin.is_replaced = true);
+                    let is_replaced =
+                        |origin: &&mut Origin| origin.key.split('.').next() == Some(key);
+                    self.draft
+                        .origins
+                        .iter_mut()
+                        .filter(is_replaced)
+                        .for_each(|origin| origin.is_replaced = true);
                     match crate::toml::read_exact_value(own.value(), &own.span) {
                         _ if own.is_set("absent") => {}
                         Some(item) => self.draft.table.set(key, item),
-                        None => {
-                            self.liberties.error(own, format!("the value of `{key}` is not TOML"), "put text in quotes")
-                        }
+                        None => self.liberties.error(
+                            own,
+                            format!("the value of `{key}` is not TOML"),
+                            "put text in quotes",
+                        ),
                     }
                 }
                 None => self.liberties.error(

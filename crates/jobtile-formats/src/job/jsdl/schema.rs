@@ -76,27 +76,49 @@ pub fn is_range_value(name: &str) -> bool {
 }
 
 fn content(parent: &str) -> &'static str {
-    let own = CONTENT.iter().find(|(name, _)| *name == parent).map(|(_, content)| *content);
-    own.unwrap_or(if is_range_value(parent) { RANGE_VALUE } else { "" })
-}
-
-fn slots(content: &'static str) -> impl Iterator<Item = Slot> {
-    let extensions = content.split_whitespace().position(|word| word == "#").unwrap_or(usize::MAX);
-    content.split_whitespace().enumerate().map(move |(position, word)| {
-        let (prefix, name) = word.split_once(':').unwrap_or(("", word));
-        Slot {
-            name: name.trim_end_matches(['?', '*', '+']),
-            space: Space::ALL.iter().find(|(_, own, _)| *own == prefix).map(|(space, _, _)| *space),
-            is_required: !word.ends_with(['?', '*', '#']),
-            repeats: word.ends_with(['*', '+', '#']),
-            position: position.min(extensions),
-        }
+    let own = CONTENT
+        .iter()
+        .find(|(name, _)| *name == parent)
+        .map(|(_, content)| *content);
+    own.unwrap_or(if is_range_value(parent) {
+        RANGE_VALUE
+    } else {
+        ""
     })
 }
 
+fn slots(content: &'static str) -> impl Iterator<Item = Slot> {
+    let extensions = content
+        .split_whitespace()
+        .position(|word| word == "#")
+        .unwrap_or(usize::MAX);
+    content
+        .split_whitespace()
+        .enumerate()
+        .map(move |(position, word)| {
+            let (prefix, name) = word.split_once(':').unwrap_or(("", word));
+            Slot {
+                name: name.trim_end_matches(['?', '*', '+']),
+                space: Space::ALL
+                    .iter()
+                    .find(|(_, own, _)| *own == prefix)
+                    .map(|(space, _, _)| *space),
+                is_required: !word.ends_with(['?', '*', '#']),
+                repeats: word.ends_with(['*', '+', '#']),
+                position: position.min(extensions),
+            }
+        })
+}
+
 fn known_name(written: &str) -> Option<&'static str> {
-    let standard = CONTENT.iter().flat_map(|(_, content)| slots(content)).map(|slot| slot.name);
-    standard.chain(DRAFT_COUNTS).chain(DRAFT_OTHERS).find(|name| name.eq_ignore_ascii_case(written))
+    let standard = CONTENT
+        .iter()
+        .flat_map(|(_, content)| slots(content))
+        .map(|slot| slot.name);
+    standard
+        .chain(DRAFT_COUNTS)
+        .chain(DRAFT_OTHERS)
+        .find(|name| name.eq_ignore_ascii_case(written))
 }
 
 /// Receives what strays from the standard: as warnings, or under `--strict` as errors.
@@ -107,22 +129,39 @@ pub struct Liberties<'a> {
 
 impl Liberties<'_> {
     pub fn take(&mut self, element: &Element, cause: impl Into<String>, cure: impl Into<String>) {
-        let severity = if self.is_strict { Severity::Error } else { Severity::Warning };
-        self.diagnostics.push(Diagnostic::new(severity, cause).at([element.span.clone()]).hint(cure));
+        let severity = if self.is_strict {
+            Severity::Error
+        } else {
+            Severity::Warning
+        };
+        self.diagnostics.push(
+            Diagnostic::new(severity, cause)
+                .at([element.span.clone()])
+                .hint(cure),
+        );
     }
 
     pub fn error(&mut self, element: &Element, cause: impl Into<String>, cure: &str) {
-        self.diagnostics.push(Diagnostic::error(cause).at([element.span.clone()]).hint(cure));
+        self.diagnostics.push(
+            Diagnostic::error(cause)
+                .at([element.span.clone()])
+                .hint(cure),
+        );
     }
 
     /// The one of `choices` that the element holds, in whatever case.
     pub fn choice(&mut self, element: &Element, choices: &[&'static str]) -> Option<&'static str> {
         let (name, value) = (&element.name, element.value());
-        let found = choices.iter().copied().find(|choice| choice.eq_ignore_ascii_case(value));
+        let found = choices
+            .iter()
+            .copied()
+            .find(|choice| choice.eq_ignore_ascii_case(value));
         match found {
-            Some(right) if right != value => {
-                self.take(element, format!("{value} is read as {right}"), format!("write {right}"))
-            }
+            Some(right) if right != value => self.take(
+                element,
+                format!("{value} is read as {right}"),
+                format!("write {right}"),
+            ),
             Some(_) => {}
             None => self.error(
                 element,
@@ -134,41 +173,74 @@ impl Liberties<'_> {
     }
 
     pub fn flag(&mut self, element: &Element) -> Option<bool> {
-        self.choice(element, &["true", "false", "1", "0"]).map(|word| matches!(word, "true" | "1"))
+        self.choice(element, &["true", "false", "1", "0"])
+            .map(|word| matches!(word, "true" | "1"))
     }
 
     fn check_attributes(&mut self, element: &Element) {
-        let allowed = ATTRIBUTES.iter().filter(|(_, owners)| owners.split(' ').any(|owner| owner == element.name));
+        let allowed = ATTRIBUTES
+            .iter()
+            .filter(|(_, owners)| owners.split(' ').any(|owner| owner == element.name));
         let allowed: Vec<&str> = allowed.flat_map(|(names, _)| names.split(' ')).collect();
-        let own = element.attributes.iter().filter(|own| !own.is_qualified).map(|own| own.name.as_str());
+        let own = element
+            .attributes
+            .iter()
+            .filter(|own| !own.is_qualified)
+            .map(|own| own.name.as_str());
         let mut ignored = Vec::new();
         for name in own.filter(|name| !allowed.contains(name)) {
-            match allowed.iter().find(|right| right.eq_ignore_ascii_case(name)) {
-                Some(right) => {
-                    self.take(element, format!("the attribute {name} is read as {right}"), format!("write {right}"))
-                }
+            match allowed
+                .iter()
+                .find(|right| right.eq_ignore_ascii_case(name))
+            {
+                Some(right) => self.take(
+                    element,
+                    format!("the attribute {name} is read as {right}"),
+                    format!("write {right}"),
+                ),
                 None => ignored.push(name),
             }
         }
         if !ignored.is_empty() {
-            let cause = format!("<{}> has no attribute {}, so that is ignored", element.name, ignored.join(" or "));
-            self.take(element, cause, "remove it, or give it a namespace of its own");
+            let cause = format!(
+                "<{}> has no attribute {}, so that is ignored",
+                element.name,
+                ignored.join(" or ")
+            );
+            self.take(
+                element,
+                cause,
+                "remove it, or give it a namespace of its own",
+            );
         }
     }
 
     /// Gives an element of a standard namespace its right name. One that the standard lacks becomes foreign.
     fn identify(&mut self, child: &mut Element, parent: &Element, slot: Option<&Slot>) {
-        let Some(name) = slot.map(|slot| slot.name).or_else(|| known_name(&child.name)) else {
-            self.take(child, format!("JSDL has no <{}>", child.name), "remove it, or give it a namespace of its own");
+        let Some(name) = slot
+            .map(|slot| slot.name)
+            .or_else(|| known_name(&child.name))
+        else {
+            self.take(
+                child,
+                format!("JSDL has no <{}>", child.name),
+                "remove it, or give it a namespace of its own",
+            );
             child.space = Space::Foreign;
             return;
         };
         if name != child.name {
-            self.take(child, format!("<{}> is read as <{name}>", child.name), format!("write {name}"));
+            self.take(
+                child,
+                format!("<{}> is read as <{name}>", child.name),
+                format!("write {name}"),
+            );
             child.name = name.into();
         }
         match slot.map(|slot| slot.space.unwrap_or(parent.space)) {
-            Some(space) if *child.uri == *space.uri() || child.uri == parent.uri && space == parent.space => {}
+            Some(space)
+                if *child.uri == *space.uri()
+                    || child.uri == parent.uri && space == parent.space => {}
             Some(space) => self.take(
                 child,
                 format!("<{name}> is in the namespace {}", child.uri),
@@ -180,7 +252,9 @@ impl Liberties<'_> {
                 "`jobtile convert --to jsdl` writes the final form",
             ),
             None => {
-                let homes = CONTENT.iter().filter(|(_, content)| slots(content).any(|slot| slot.name == name));
+                let homes = CONTENT
+                    .iter()
+                    .filter(|(_, content)| slots(content).any(|slot| slot.name == name));
                 let homes: Vec<String> = homes.map(|(home, _)| format!("<{home}>")).collect();
                 self.take(
                     child,
@@ -197,27 +271,43 @@ impl Liberties<'_> {
             return;
         }
         let slots: Vec<Slot> = slots(content(&element.name)).collect();
-        let (mut children, mut counts, mut reached) =
-            (std::mem::take(&mut element.children), vec![0; slots.len()], None);
+        let (mut children, mut counts, mut reached) = (
+            std::mem::take(&mut element.children),
+            vec![0; slots.len()],
+            None,
+        );
         let mut is_in_order = true;
         for child in &mut children {
             let is_extension = !child.is_standard();
-            let found = slots
-                .iter()
-                .position(|slot| slot.name.eq_ignore_ascii_case(if is_extension { "#" } else { &child.name }));
+            let found = slots.iter().position(|slot| {
+                slot.name
+                    .eq_ignore_ascii_case(if is_extension { "#" } else { &child.name })
+            });
             if !is_extension {
                 self.identify(child, element, found.map(|found| &slots[found]));
             } else if found.is_none() || child.uri.is_empty() {
-                let cause =
-                    format!("<{}> is an extension, which cannot stand in <{}> like this", child.name, element.name);
-                self.take(child, cause, "give it a namespace, and move it to the end of <JobDescription>");
+                let cause = format!(
+                    "<{}> is an extension, which cannot stand in <{}> like this",
+                    child.name, element.name
+                );
+                self.take(
+                    child,
+                    cause,
+                    "give it a namespace, and move it to the end of <JobDescription>",
+                );
             }
             if let Some(found) = found {
                 let slot = &slots[found];
                 counts[found] += 1;
                 if counts[found] == 2 && !slot.repeats {
-                    self.take(child, format!("<{}> is given twice", child.name), "give it once");
-                } else if let Some((_, earlier)) = reached.as_ref().filter(|(at, _)| *at > slot.position && is_in_order)
+                    self.take(
+                        child,
+                        format!("<{}> is given twice", child.name),
+                        "give it once",
+                    );
+                } else if let Some((_, earlier)) = reached
+                    .as_ref()
+                    .filter(|(at, _)| *at > slot.position && is_in_order)
                 {
                     is_in_order = false;
                     self.take(
@@ -226,25 +316,46 @@ impl Liberties<'_> {
                         format!("move it before <{earlier}>"),
                     );
                 }
-                reached = reached.filter(|(at, _)| *at >= slot.position).or(Some((slot.position, child.name.clone())));
+                reached = reached
+                    .filter(|(at, _)| *at >= slot.position)
+                    .or(Some((slot.position, child.name.clone())));
             }
             if child.is_standard() {
                 self.mend(child);
             }
         }
         element.children = children;
-        for (slot, _) in slots.iter().zip(counts).filter(|(slot, count)| slot.is_required && *count == 0) {
-            let cure = if slot.name == "CreationFlag" { "add one; overwrite is assumed" } else { "add one" };
-            self.take(element, format!("<{}> has no <{}>", element.name, slot.name), cure);
+        for (slot, _) in slots
+            .iter()
+            .zip(counts)
+            .filter(|(slot, count)| slot.is_required && *count == 0)
+        {
+            let cure = if slot.name == "CreationFlag" {
+                "add one; overwrite is assumed"
+            } else {
+                "add one"
+            };
+            self.take(
+                element,
+                format!("<{}> has no <{}>", element.name, slot.name),
+                cure,
+            );
         }
         if is_range_value(&element.name) && !element.value().is_empty() {
             self.take(
                 element,
-                format!("<{}> holds a bare value, which is read as exact", element.name),
+                format!(
+                    "<{}> holds a bare value, which is read as exact",
+                    element.name
+                ),
                 "put it in <Exact>",
             );
         } else if !slots.is_empty() && !element.value().is_empty() {
-            self.take(element, format!("the text in <{}> is ignored", element.name), "remove it");
+            self.take(
+                element,
+                format!("the text in <{}> is ignored", element.name),
+                "remove it",
+            );
         }
     }
 }

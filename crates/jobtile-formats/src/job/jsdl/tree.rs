@@ -25,21 +25,55 @@ pub enum Space {
 impl Space {
     /// With the prefix that is written, and the URI.
     pub const ALL: [(Self, &str, &str); 8] = [
-        (Self::Core, "jsdl", "http://schemas.ggf.org/jsdl/2005/11/jsdl"),
-        (Self::Posix, "posix", "http://schemas.ggf.org/jsdl/2005/11/jsdl-posix"),
-        (Self::Hpc, "hpcpa", "http://schemas.ggf.org/jsdl/2006/07/jsdl-hpcpa"),
-        (Self::Spmd, "spmd", "http://schemas.ogf.org/jsdl/2007/02/jsdl-spmd"),
-        (Self::Sweep, "sweep", "http://schemas.ogf.org/jsdl/2009/03/sweep"),
-        (Self::Functions, "function", "http://schemas.ogf.org/jsdl/2009/03/sweep/functions"),
-        (Self::FileSweep, "file", "http://schemas.ogf.org/jsdl/2009/03/file-sweep"),
+        (
+            Self::Core,
+            "jsdl",
+            "http://schemas.ggf.org/jsdl/2005/11/jsdl",
+        ),
+        (
+            Self::Posix,
+            "posix",
+            "http://schemas.ggf.org/jsdl/2005/11/jsdl-posix",
+        ),
+        (
+            Self::Hpc,
+            "hpcpa",
+            "http://schemas.ggf.org/jsdl/2006/07/jsdl-hpcpa",
+        ),
+        (
+            Self::Spmd,
+            "spmd",
+            "http://schemas.ogf.org/jsdl/2007/02/jsdl-spmd",
+        ),
+        (
+            Self::Sweep,
+            "sweep",
+            "http://schemas.ogf.org/jsdl/2009/03/sweep",
+        ),
+        (
+            Self::Functions,
+            "function",
+            "http://schemas.ogf.org/jsdl/2009/03/sweep/functions",
+        ),
+        (
+            Self::FileSweep,
+            "file",
+            "http://schemas.ogf.org/jsdl/2009/03/file-sweep",
+        ),
         (Self::Jobtile, "jobtile", "urn:jobtile:job:1"),
     ];
 
     /// Drafts and slips of the standard's namespaces are told by their last part.
     fn of(uri: &str) -> Self {
-        let is_standard =
-            ["://schemas.ggf.org/jsdl/", "://schemas.ogf.org/jsdl/"].iter().any(|host| uri.contains(host));
-        match uri.trim_end_matches('/').rsplit('/').next().unwrap_or_default() {
+        let is_standard = ["://schemas.ggf.org/jsdl/", "://schemas.ogf.org/jsdl/"]
+            .iter()
+            .any(|host| uri.contains(host));
+        match uri
+            .trim_end_matches('/')
+            .rsplit('/')
+            .next()
+            .unwrap_or_default()
+        {
             _ if uri == Self::Jobtile.uri() => Self::Jobtile,
             _ if !is_standard => Self::Foreign,
             "jsdl-hpcp" => Self::Hpc,
@@ -93,7 +127,9 @@ impl Element {
             attributes: node.attributes().map(attribute).collect(),
             text: xml::text(node),
             holes: Vec::new(),
-            children: xml::elements(node).map(|child| Self::of(source, child)).collect(),
+            children: xml::elements(node)
+                .map(|child| Self::of(source, child))
+                .collect(),
             span: xml::span(source, node),
         }
     }
@@ -103,15 +139,21 @@ impl Element {
     }
 
     pub fn attribute(&self, name: &str) -> Option<&str> {
-        self.attributes.iter().find(|own| own.name.eq_ignore_ascii_case(name)).map(|own| own.value.as_str())
+        self.attributes
+            .iter()
+            .find(|own| own.name.eq_ignore_ascii_case(name))
+            .map(|own| own.value.as_str())
     }
 
     pub fn is_set(&self, attribute: &str) -> bool {
-        self.attribute(attribute).is_some_and(|value| value.trim() == "1" || value.trim().eq_ignore_ascii_case("true"))
+        self.attribute(attribute)
+            .is_some_and(|value| value.trim() == "1" || value.trim().eq_ignore_ascii_case("true"))
     }
 
     pub fn named<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a Self> {
-        self.children.iter().filter(move |child| child.is_standard() && child.name == name)
+        self.children
+            .iter()
+            .filter(move |child| child.is_standard() && child.name == name)
     }
 
     /// The first child of that name that is not empty.
@@ -132,7 +174,10 @@ impl Element {
         if self.id == id {
             return Some(self);
         }
-        let position = self.children.partition_point(|child| child.id.get() <= id.get()).checked_sub(1)?;
+        let position = self
+            .children
+            .partition_point(|child| child.id.get() <= id.get())
+            .checked_sub(1)?;
         self.children[position].find(id)
     }
 
@@ -140,10 +185,15 @@ impl Element {
     pub fn template(&self, live: &[&str]) -> Template {
         let (mut pieces, mut done) = (Vec::new(), 0);
         let add_text = |pieces: &mut Vec<Piece>, mut rest: &str| {
-            while let Some((at, name)) =
-                live.iter().filter_map(|name| Some((rest.find(&format!("{{{{{name}}}}}"))?, name))).min()
+            while let Some((at, name)) = live
+                .iter()
+                .filter_map(|name| Some((rest.find(&format!("{{{{{name}}}}}"))?, name)))
+                .min()
             {
-                pieces.extend([Piece::Text(rest[..at].into()), Piece::Placeholder((*name).into())]);
+                pieces.extend([
+                    Piece::Text(rest[..at].into()),
+                    Piece::Placeholder((*name).into()),
+                ]);
                 rest = &rest[at + name.len() + 4..];
             }
             pieces.push(Piece::Text(rest.into()));

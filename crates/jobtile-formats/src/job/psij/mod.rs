@@ -33,7 +33,12 @@ const PATHS: [(&str, Key); 4] = [
 
 /// `executable` alone is SAGA's too, and means the same there.
 pub fn is_table(table: &Table) -> bool {
-    let is_only_its_own = |key: &str| FIELDS.contains(&key) && Key::named(key).is_none() && key != "executable";
-    let is_beside_executable = |key: &str| table.has("executable") && ["launcher", "directory"].contains(&key);
-    table.iter().any(|entry| is_only_its_own(&entry.key) || is_beside_executable(&entry.key)) && !table.has("command")
+    let is_only_its_own =
+        |key: &str| FIELDS.contains(&key) && Key::named(key).is_none() && key != "executable";
+    let is_beside_executable =
+        |key: &str| table.has("executable") && ["launcher", "directory"].contains(&key);
+    table
+        .iter()
+        .any(|entry| is_only_its_own(&entry.key) || is_beside_executable(&entry.key))
+        && !table.has("command")
 }

@@ -33,8 +33,12 @@ pub const KEYS: [(&str, &str); 20] = [
     ("CPUArchitecture", "architecture"),
     ("OperatingSystemType", "operating_system"),
 ];
-pub const PATHS: [(&str, &str); 4] =
-    [("Input", "stdin"), ("Output", "stdout"), ("Error", "stderr"), ("WorkingDirectory", "directory")];
+pub const PATHS: [(&str, &str); 4] = [
+    ("Input", "stdin"),
+    ("Output", "stdout"),
+    ("Error", "stderr"),
+    ("WorkingDirectory", "directory"),
+];
 const OTHERS: [&str; 18] = [
     "Executable",
     "Arguments",
@@ -57,7 +61,10 @@ const OTHERS: [&str; 18] = [
 ];
 
 pub fn attributes() -> impl Iterator<Item = &'static str> {
-    KEYS.iter().chain(&PATHS).map(|(attribute, _)| *attribute).chain(OTHERS)
+    KEYS.iter()
+        .chain(&PATHS)
+        .map(|(attribute, _)| *attribute)
+        .chain(OTHERS)
 }
 
 pub fn attribute(written: &str) -> Option<&'static str> {
@@ -71,15 +78,20 @@ fn is_only_sagas(key: &str) -> bool {
 
 pub fn is_table(table: &Table) -> bool {
     let is_only_ours = |key: &str| Key::named(key).is_some() && attribute(key).is_none();
-    table.iter().any(|entry| is_only_sagas(&entry.key)) && !table.iter().any(|entry| is_only_ours(&entry.key))
+    table.iter().any(|entry| is_only_sagas(&entry.key))
+        && !table.iter().any(|entry| is_only_ours(&entry.key))
 }
 
 pub fn is_lines(text: &str) -> bool {
-    let first =
-        text.lines().map(str::trim).find(|line| !line.is_empty() && !line.starts_with('#') && !line.starts_with("//"));
+    let first = text
+        .lines()
+        .map(str::trim)
+        .find(|line| !line.is_empty() && !line.starts_with('#') && !line.starts_with("//"));
     first
         .and_then(|line| line.split_once('='))
-        .is_some_and(|(key, _)| key.starts_with(char::is_uppercase) && attribute(key.trim()).is_some())
+        .is_some_and(|(key, _)| {
+            key.starts_with(char::is_uppercase) && attribute(key.trim()).is_some()
+        })
 }
 
 /// A comment begins at the start of a line or after a space, outside quotes, so that a URL stays whole.
@@ -89,7 +101,11 @@ fn without_comment(line: &str) -> &str {
         if quote.is_none() && after_space && (c == '#' || line[at..].starts_with("//")) {
             return &line[..at];
         }
-        quote = if quote == Some(c) && !is_escaped { None } else { quote.or(matches!(c, '"' | '\'').then_some(c)) };
+        quote = if quote == Some(c) && !is_escaped {
+            None
+        } else {
+            quote.or(matches!(c, '"' | '\'').then_some(c))
+        };
         is_escaped = c == '\\' && quote == Some('"') && !is_escaped;
         after_space = c.is_whitespace();
     }
@@ -102,10 +118,21 @@ pub fn lines(source: &Arc<Source>, diagnostics: &mut Diagnostics) -> Table {
         source.span(start..start + part.len())
     };
     let mut table = Table::default();
-    for line in source.text.lines().map(|line| without_comment(line).trim()).filter(|line| !line.is_empty()) {
-        let Some((key, value)) = line.split_once('=').map(|(key, value)| (key.trim(), value.trim())) else {
-            diagnostics
-                .push(Diagnostic::error("this line has no `=`").at([span(line)]).hint("write Attribute = value"));
+    for line in source
+        .text
+        .lines()
+        .map(|line| without_comment(line).trim())
+        .filter(|line| !line.is_empty())
+    {
+        let Some((key, value)) = line
+            .split_once('=')
+            .map(|(key, value)| (key.trim(), value.trim()))
+        else {
+            diagnostics.push(
+                Diagnostic::error("this line has no `=`")
+                    .at([span(line)])
+                    .hint("write Attribute = value"),
+            );
             continue;
         };
         table.push(Entry {

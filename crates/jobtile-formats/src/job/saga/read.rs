@@ -11,21 +11,30 @@ use crate::job::spmd_launcher;
 
 /// A list, or words that are split as a shell would split them.
 fn words(value: &Value) -> Result<Vec<String>, Mistake> {
-    Ok(fields::arguments(value)?.iter().map(|word| Template::escape(word)).collect())
+    Ok(fields::arguments(value)?
+        .iter()
+        .map(|word| Template::escape(word))
+        .collect())
 }
 
 fn environment(value: &Value) -> Result<Table, Mistake> {
     let pairs: Vec<String> = match value {
         Value::Table(table) => {
-            let pair =
-                |entry: &Entry| Ok(format!("{}={}", entry.key, Template::escape(&fields::text(&entry.item.value)?)));
+            let pair = |entry: &Entry| {
+                Ok(format!(
+                    "{}={}",
+                    entry.key,
+                    Template::escape(&fields::text(&entry.item.value)?)
+                ))
+            };
             table.iter().map(pair).collect::<Result<_, _>>()?
         }
         other => words(other)?,
     };
     pairs.iter().try_fold(Table::default(), |table, pair| {
-        let (name, value) =
-            pair.split_once('=').ok_or_else(|| Mistake::new(format!("has `{pair}`"), "write NAME=value"))?;
+        let (name, value) = pair
+            .split_once('=')
+            .ok_or_else(|| Mistake::new(format!("has `{pair}`"), "write NAME=value"))?;
         Ok(table.with(name, value))
     })
 }
@@ -33,9 +42,11 @@ fn environment(value: &Value) -> Result<Table, Mistake> {
 /// A list, or one text with commas.
 fn listed(value: &Value) -> Result<Vec<String>, Mistake> {
     match value {
-        Value::Text(text) => {
-            Ok(text.split(',').map(|part| part.trim().to_owned()).filter(|part| !part.is_empty()).collect())
-        }
+        Value::Text(text) => Ok(text
+            .split(',')
+            .map(|part| part.trim().to_owned())
+            .filter(|part| !part.is_empty())
+            .collect()),
         list => list_of(fields::text)(list),
     }
 }
@@ -44,8 +55,10 @@ fn listed(value: &Value) -> Result<Vec<String>, Mistake> {
 fn transfer(directive: &str, cleans_up: bool) -> Result<(&'static str, Table), Mistake> {
     let (local, rest) = directive.split_at(directive.find(['<', '>']).unwrap_or(directive.len()));
     let remote = rest.trim_start_matches(['<', '>']);
-    let (operator, [local, remote]) =
-        (&rest[..rest.len() - remote.len()], [local, remote].map(|end| Template::escape(end.trim())));
+    let (operator, [local, remote]) = (
+        &rest[..rest.len() - remote.len()],
+        [local, remote].map(|end| Template::escape(end.trim())),
+    );
     let (key, from, to) = match operator {
         ">" | ">>" if !local.is_empty() && !remote.is_empty() => ("stage_in", local, remote),
         "<" | "<<" if !local.is_empty() && !remote.is_empty() => ("stage_out", remote, local),
@@ -57,15 +70,23 @@ fn transfer(directive: &str, cleans_up: bool) -> Result<(&'static str, Table), M
             ));
         }
     };
-    let table = Table::default()
-        .with("from", from)
-        .with("to", to)
-        .with("if_exists", if operator.len() == 1 { "overwrite" } else { "append" });
-    Ok((key, table.with_some("delete_after", cleans_up.then_some(true))))
+    let table = Table::default().with("from", from).with("to", to).with(
+        "if_exists",
+        if operator.len() == 1 {
+            "overwrite"
+        } else {
+            "append"
+        },
+    );
+    Ok((
+        key,
+        table.with_some("delete_after", cleans_up.then_some(true)),
+    ))
 }
 
 fn moment(value: &Value) -> Result<String, Mistake> {
-    let moment = fields::number(0, u32::MAX)(value).map(|seconds| jobtile_core::units::utc(seconds.into()));
+    let moment =
+        fields::number(0, u32::MAX)(value).map(|seconds| jobtile_core::units::utc(seconds.into()));
     moment.map_err(|mistake| Mistake::new(mistake.cause, "give it in seconds since 1970"))
 }
 
@@ -75,19 +96,26 @@ fn named(written: &Table, diagnostics: &mut Diagnostics) -> Table {
     for entry in written.iter() {
         match attribute(&entry.key).map(|name| (name, table.get_mut(name))) {
             Some(("FileTransfer", Some(earlier))) => {
-                let both =
-                    [&earlier.value, &entry.item.value].map(|value| listed(value).unwrap_or(vec![value.to_string()]));
+                let both = [&earlier.value, &entry.item.value]
+                    .map(|value| listed(value).unwrap_or(vec![value.to_string()]));
                 earlier.value = Item::from(both.concat()).value;
             }
             Some((name, Some(_))) => {
                 let error = Diagnostic::error(format!("`{name}` is given twice"));
                 diagnostics.push(error.at(entry.key_span.clone()).hint("give it once"));
             }
-            Some((name, None)) => table.push(Entry { key: name.into(), ..entry.clone() }),
+            Some((name, None)) => table.push(Entry {
+                key: name.into(),
+                ..entry.clone()
+            }),
             None if entry.key == "format" => {}
             None => {
                 let error = Diagnostic::error(format!("unknown SAGA attribute `{}`", entry.key));
-                diagnostics.push(error.at(entry.key_span.clone()).suggest(&entry.key, attributes()));
+                diagnostics.push(
+                    error
+                        .at(entry.key_span.clone())
+                        .suggest(&entry.key, attributes()),
+                );
             }
         }
     }
@@ -111,19 +139,38 @@ struct Reader<'a> {
 
 impl Reader<'_> {
     fn remark(&mut self, name: &str, status: Status, note: impl Into<String>) {
-        self.draft.remarks.push(Requirement::new(name, status, note, self.fields.span(name)));
+        self.draft
+            .remarks
+            .push(Requirement::new(name, status, note, self.fields.span(name)));
     }
 
     fn became(&mut self, name: &str, key: &str) {
-        self.draft.origins.push(Origin::new(name, key, self.fields.span(name)));
+        self.draft
+            .origins
+            .push(Origin::new(name, key, self.fields.span(name)));
     }
 
     /// Without a value, the attribute's error has been reported.
     fn set(&mut self, name: &str, key: &str, value: Option<impl Into<Item>>) {
-        let Some(item) = value.map(|value| Item { span: self.fields.span(name), ..value.into() }) else { return };
-        if self.draft.table.get(key).is_some_and(|earlier| *earlier != item) {
+        let Some(item) = value.map(|value| Item {
+            span: self.fields.span(name),
+            ..value.into()
+        }) else {
+            return;
+        };
+        if self
+            .draft
+            .table
+            .get(key)
+            .is_some_and(|earlier| *earlier != item)
+        {
             let note = format!("an earlier attribute has set `{key}` to another value");
-            return self.draft.impossible.push(Requirement::new(name, Status::Refused, note, item.span));
+            return self.draft.impossible.push(Requirement::new(
+                name,
+                Status::Refused,
+                note,
+                item.span,
+            ));
         }
         self.draft.table.set(key, item);
         self.became(name, key);
@@ -136,7 +183,12 @@ impl Reader<'_> {
     fn said(&self, name: &str) -> String {
         let value = self.fields.table.get(name).map(|item| &item.value);
         value
-            .map(|value| fields::text(value).unwrap_or(value.to_string()).trim().to_ascii_lowercase())
+            .map(|value| {
+                fields::text(value)
+                    .unwrap_or(value.to_string())
+                    .trim()
+                    .to_ascii_lowercase()
+            })
             .unwrap_or_default()
     }
 
@@ -158,24 +210,40 @@ impl Reader<'_> {
     }
 
     fn attribute(&mut self, name: &str, item: &Item) {
-        let key_of = |pairs: &[(&str, &'static str)]| pairs.iter().find(|(own, _)| *own == name).map(|(_, key)| *key);
+        let key_of = |pairs: &[(&str, &'static str)]| {
+            pairs
+                .iter()
+                .find(|(own, _)| *own == name)
+                .map(|(_, key)| *key)
+        };
         let (said, table, own) = (self.said(name), self.fields.table, Some(item.clone()));
-        self.draft.cpu_means = self.draft.cpu_means.or(name.ends_with("CPUCount").then_some(self.cpu_means));
+        self.draft.cpu_means = self
+            .draft
+            .cpu_means
+            .or(name.ends_with("CPUCount").then_some(self.cpu_means));
         if name == "Arguments"
             && matches!(&item.value, Value::Text(text) if text.contains(", ") && !text.contains(['"', '\'']))
         {
-            let warning = Diagnostic::warning("the arguments are split at spaces, so the commas stay in them");
-            self.fields.report(&[name], warning.hint("remove the commas, or write a list as in [\"a\", \"b\"]"));
+            let warning = Diagnostic::warning(
+                "the arguments are split at spaces, so the commas stay in them",
+            );
+            self.fields.report(
+                &[name],
+                warning.hint("remove the commas, or write a list as in [\"a\", \"b\"]"),
+            );
         }
         match name {
             _ if is_empty(&item.value) && name != "SPMDVariation" && name != "Executable" => {
                 self.remark(name, Status::Enforced, "it asks for nothing")
             }
             "CPUArchitecture" | "OperatingSystemType" if let Some(key) = key_of(&KEYS) => {
-                let names = self
-                    .fields
-                    .get(name, listed)
-                    .map(|names| if let [one] = &names[..] { Item::from(one.as_str()) } else { names.into() });
+                let names = self.fields.get(name, listed).map(|names| {
+                    if let [one] = &names[..] {
+                        Item::from(one.as_str())
+                    } else {
+                        names.into()
+                    }
+                });
                 self.set(name, key, names);
             }
             _ if let Some(key) = key_of(&KEYS) => self.set(name, key, own),
@@ -184,10 +252,16 @@ impl Reader<'_> {
                 self.set(name, key, path.map(|path| Template::escape(&path)));
             }
             "Executable" => {
-                let program =
-                    self.fields.get(name, fields::filled_text).map(|program| vec![Template::escape(&program)]);
+                let program = self
+                    .fields
+                    .get(name, fields::filled_text)
+                    .map(|program| vec![Template::escape(&program)]);
                 let arguments = self.fields.get("Arguments", words).unwrap_or_default();
-                self.set(name, "command", program.map(|program| [program, arguments].concat()));
+                self.set(
+                    name,
+                    "command",
+                    program.map(|program| [program, arguments].concat()),
+                );
             }
             "Arguments" if table.has("Executable") => self.became(name, "command"),
             "Arguments" => {
@@ -207,28 +281,48 @@ impl Reader<'_> {
                         format!("{all} processes do not divide by {each}, so it is read as an upper limit"),
                     );
                 }
-                _ => self.set(name, "processes_per_node", Some(Table::default().with("exactly", item.clone()))),
+                _ => self.set(
+                    name,
+                    "processes_per_node",
+                    Some(Table::default().with("exactly", item.clone())),
+                ),
             },
             "CPUCount" if table.has("ResourceCount") && self.cpu_means == CpuMeans::Core => {
                 self.set(name, "tile_size", own)
             }
-            "CPUCount" if table.has("ResourceCount") => match self.count(name).zip(self.count("ResourceCount")) {
-                Some((each, hosts)) => {
-                    let total =
-                        Item { span: item.span.clone(), ..(i64::from(each).saturating_mul(hosts.into())).into() };
-                    self.draft.table.set(&format!("total_{}s", self.cpu_means.key()), total);
-                    self.remark(
+            "CPUCount" if table.has("ResourceCount") => {
+                match self.count(name).zip(self.count("ResourceCount")) {
+                    Some((each, hosts)) => {
+                        let total = Item {
+                            span: item.span.clone(),
+                            ..(i64::from(each).saturating_mul(hosts.into())).into()
+                        };
+                        self.draft
+                            .table
+                            .set(&format!("total_{}s", self.cpu_means.key()), total);
+                        self.remark(
+                            name,
+                            Status::Approximated,
+                            "the total holds, but the hosts need not give equal shares",
+                        );
+                    }
+                    None => self.remark(
                         name,
-                        Status::Approximated,
-                        "the total holds, but the hosts need not give equal shares",
-                    );
+                        Status::Refused,
+                        "a range for each host can be of cores only",
+                    ),
                 }
-                None => self.remark(name, Status::Refused, "a range for each host can be of cores only"),
-            },
-            "CPUCount" | "TotalCPUCount" => self.set(name, &format!("total_{}s", self.cpu_means.key()), own),
+            }
+            "CPUCount" | "TotalCPUCount" => {
+                self.set(name, &format!("total_{}s", self.cpu_means.key()), own)
+            }
             "SPMDVariation" => match spmd_launcher(if said.is_empty() { "none" } else { &said }) {
                 Some(launcher) => self.set(name, "launcher", Some(launcher)),
-                None => self.remark(name, Status::Refused, format!("jobtile has no launcher for {said}")),
+                None => self.remark(
+                    name,
+                    Status::Refused,
+                    format!("jobtile has no launcher for {said}"),
+                ),
             },
             "WallTimeLimit" => self.with_unit(name, "walltime", "m", "minutes"),
             "TotalCPUTime" => self.with_unit(name, "total_cpu_time", "s", "seconds"),
@@ -240,13 +334,21 @@ impl Reader<'_> {
             "FileTransfer" => self.transfers(name),
             "TotalGPUCount" => self.gpus(name),
             "SystemArchitecture" => self.system(name, item),
-            "Interactive" | "Cleanup" if !["true", "false", "default"].contains(&said.as_str()) => self
-                .fields
-                .report(&[name], Mistake::new(format!("cannot be {}", item.value), "write True or False").about(name)),
-            "Cleanup" if said == "true" => {
-                self.remark(name, Status::Enforced, "the job's copies of staged files are deleted")
+            "Interactive" | "Cleanup" if !["true", "false", "default"].contains(&said.as_str()) => {
+                self.fields.report(
+                    &[name],
+                    Mistake::new(format!("cannot be {}", item.value), "write True or False")
+                        .about(name),
+                )
             }
-            "Interactive" | "Cleanup" if said != "true" => self.remark(name, Status::Enforced, "it asks for nothing"),
+            "Cleanup" if said == "true" => self.remark(
+                name,
+                Status::Enforced,
+                "the job's copies of staged files are deleted",
+            ),
+            "Interactive" | "Cleanup" if said != "true" => {
+                self.remark(name, Status::Enforced, "it asks for nothing")
+            }
             "Interactive" => self.remark(
                 name,
                 Status::Refused,
@@ -257,32 +359,53 @@ impl Reader<'_> {
                 Status::Refused,
                 "jobtile sends no notices; the scheduler's mail options can go in [native]",
             ),
-            _ => self.remark(name, Status::Refused, "only a `script` has steps after the launch"),
+            _ => self.remark(
+                name,
+                Status::Refused,
+                "only a `script` has steps after the launch",
+            ),
         }
     }
 
     fn transfers(&mut self, name: &str) {
         let (cleans_up, span) = (self.said("Cleanup") == "true", self.fields.span(name));
         let all = self.fields.get(name, |value| {
-            listed(value)?.iter().map(|one| transfer(one, cleans_up)).collect::<Result<Vec<_>, _>>()
+            listed(value)?
+                .iter()
+                .map(|one| transfer(one, cleans_up))
+                .collect::<Result<Vec<_>, _>>()
         });
         for key in ["stage_in", "stage_out"] {
-            let mut own: Vec<Table> =
-                all.iter().flatten().filter(|(own, _)| *own == key).map(|(_, table)| table.clone()).collect();
-            own.iter_mut().flat_map(Table::parts_mut).for_each(|(_, item)| item.span = span.clone());
+            let mut own: Vec<Table> = all
+                .iter()
+                .flatten()
+                .filter(|(own, _)| *own == key)
+                .map(|(_, table)| table.clone())
+                .collect();
+            own.iter_mut()
+                .flat_map(Table::parts_mut)
+                .for_each(|(_, item)| item.span = span.clone());
             (1..=own.len()).for_each(|number| self.became(name, &format!("{key}.{number}")));
             if !own.is_empty() {
-                self.draft.table.set(key, Item { span: span.clone(), ..own.into() });
+                self.draft.table.set(
+                    key,
+                    Item {
+                        span: span.clone(),
+                        ..own.into()
+                    },
+                );
             }
         }
     }
 
     fn gpus(&mut self, name: &str) {
-        let Some(gpus) = self.fields.get(name, fields::number(0, u32::MAX)) else { return };
+        let Some(gpus) = self.fields.get(name, fields::number(0, u32::MAX)) else {
+            return;
+        };
         let nodes = self.count("TotalNodeCount").or(self.count("ResourceCount"));
-        let ranks = self
-            .count("NumberOfProcesses")
-            .or((!self.fields.table.has("NumberOfProcesses") && nodes.is_none()).then_some(1));
+        let ranks =
+            self.count("NumberOfProcesses")
+                .or((!self.fields.table.has("NumberOfProcesses") && nodes.is_none()).then_some(1));
         let shares = [("gpus_per_process", ranks), ("gpus_per_node", nodes)].into_iter();
         match shares
             .filter_map(|(key, parts)| Some((key, parts?)))
@@ -298,14 +421,23 @@ impl Reader<'_> {
     }
 
     fn system(&mut self, name: &str, item: &Item) {
-        let entries = self.fields.get(name, fields::table).into_iter().flat_map(|table| table.iter());
+        let entries = self
+            .fields
+            .get(name, fields::table)
+            .into_iter()
+            .flat_map(|table| table.iter());
         for entry in entries {
             match entry.key.as_str() {
                 "cpu" => self.set(name, "architecture", Some(entry.item.clone())),
                 "gpu" => self.set(name, "gpu_type", Some(entry.item.clone())),
                 other => {
                     let note = format!("jobtile knows `cpu` and `gpu` in it, but not `{other}`");
-                    self.draft.remarks.push(Requirement::new(name, Status::Refused, note, item.span.clone()));
+                    self.draft.remarks.push(Requirement::new(
+                        name,
+                        Status::Refused,
+                        note,
+                        item.span.clone(),
+                    ));
                 }
             }
         }
@@ -314,7 +446,13 @@ impl Reader<'_> {
 
 pub fn read(written: &Table, cpu_means: CpuMeans, diagnostics: &mut Diagnostics) -> Draft {
     let table = named(written, diagnostics);
-    let mut reader = Reader { fields: Fields::new(&table, diagnostics), cpu_means, draft: Draft::default() };
-    table.iter().for_each(|entry| reader.attribute(&entry.key, &entry.item));
+    let mut reader = Reader {
+        fields: Fields::new(&table, diagnostics),
+        cpu_means,
+        draft: Draft::default(),
+    };
+    table
+        .iter()
+        .for_each(|entry| reader.attribute(&entry.key, &entry.item));
     reader.draft
 }

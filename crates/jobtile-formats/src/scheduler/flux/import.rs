@@ -18,15 +18,34 @@ const OPTIONS: Table = Table {
 
 /// Minutes, or a number with one unit. 0 is no limit.
 fn time(text: &str) -> Option<u64> {
-    let (number, unit) = if text.starts_with("inf") { (0.0, "") } else { values::amount(text)? };
-    let units = [("", 60.0), ("ms", 0.001), ("s", 1.0), ("m", 60.0), ("h", 3600.0), ("d", 86_400.0)];
+    let (number, unit) = if text.starts_with("inf") {
+        (0.0, "")
+    } else {
+        values::amount(text)?
+    };
+    let units = [
+        ("", 60.0),
+        ("ms", 0.001),
+        ("s", 1.0),
+        ("m", 60.0),
+        ("h", 3600.0),
+        ("d", 86_400.0),
+    ];
     Some((number * units.iter().find(|(name, _)| *name == unit)?.1).ceil() as u64)
         .filter(|seconds| *seconds <= MAX_SECONDS)
 }
 
 fn path(reader: &mut Reader<'_>, given: &Given) -> Option<At<Phrase>> {
     let (id, name) = (Piece::Fact(Fact::JobId), Piece::Fact(Fact::JobName));
-    reader.path(given, &[("{{id}}", id.clone()), ("{{jobid}}", id), ("{{name}}", name), ("{{", Piece::Unknown)])
+    reader.path(
+        given,
+        &[
+            ("{{id}}", id.clone()),
+            ("{{jobid}}", id),
+            ("{{name}}", name),
+            ("{{", Piece::Unknown),
+        ],
+    )
 }
 
 fn read_option(reader: &mut Reader<'_>, given: &Given) {
@@ -35,29 +54,45 @@ fn read_option(reader: &mut Reader<'_>, given: &Given) {
         "cores-per-slot" => reader.header.part().cpus_a_piece = reader.count(given, MAX_HWTHREADS),
         "gpus-per-slot" if given.text() == "0" => {}
         "gpus-per-slot" => {
-            reader.header.part().gpus =
-                reader.count(given, MAX_GPUS).map(|count| count.map(|count| (count, Per::Piece)))
+            reader.header.part().gpus = reader
+                .count(given, MAX_GPUS)
+                .map(|count| count.map(|count| (count, Per::Piece)))
         }
         "nodes" => {
-            reader.header.part().nodes = reader.count(given, MAX_HOSTS).map(|count| count.map(|count| (count, count)))
+            reader.header.part().nodes = reader
+                .count(given, MAX_HOSTS)
+                .map(|count| count.map(|count| (count, count)))
         }
         "exclusive" => reader.header.exclusive = Some(given.span.clone()),
         "queue" => reader.header.queue = reader.word(given),
         "bank" => reader.header.account = reader.word(given),
-        "setattr" if let Some(bank) = given.text().trim_start_matches("system.").strip_prefix("bank=") => {
+        "setattr"
+            if let Some(bank) = given
+                .text()
+                .trim_start_matches("system.")
+                .strip_prefix("bank=") =>
+        {
             reader.header.account = reader.word(&given.with_value(bank))
         }
         "job-name" => reader.header.name = reader.text(given),
         "time-limit" => {
             reader.header.walltime = reader
-                .value(given, time, "minutes, or a number with one of s, m, h and d, as in 1.5h")
+                .value(
+                    given,
+                    time,
+                    "minutes, or a number with one of s, m, h and d, as in 1.5h",
+                )
                 .filter(|limit| limit.value > 0)
         }
         "cwd" => reader.header.directory = reader.path(given, &[]),
         "input" => reader.header.stdin = path(reader, given),
         "output" => reader.header.stdout = path(reader, given),
-        "error" => (reader.header.stderr, reader.header.joins_output) = (path(reader, given), false),
-        "env" if given.text().contains('=') && !given.text().contains([',', '$']) => reader.environment(given),
+        "error" => {
+            (reader.header.stderr, reader.header.joins_output) = (path(reader, given), false)
+        }
+        "env" if given.text().contains('=') && !given.text().contains([',', '$']) => {
+            reader.environment(given)
+        }
         "dependency" => reader.keep_as(given, Topic::Dependency),
         _ => reader.keep(given),
     }
@@ -83,11 +118,22 @@ impl Dialect for Flux {
 
     fn read(&self, directives: &[Directive], reader: &mut Reader<'_>) {
         reader.header.joins_output = true;
-        let Some(first) = directives.first() else { return };
-        let prefix = |directive: &'_ Directive| directive.span.text().split(':').next().unwrap_or_default().to_owned();
+        let Some(first) = directives.first() else {
+            return;
+        };
+        let prefix = |directive: &'_ Directive| {
+            directive
+                .span
+                .text()
+                .split(':')
+                .next()
+                .unwrap_or_default()
+                .to_owned()
+        };
         for directive in directives {
             if prefix(directive) != prefix(first) {
-                let error = Diagnostic::error("Flux refuses directives that do not all begin alike");
+                let error =
+                    Diagnostic::error("Flux refuses directives that do not all begin alike");
                 reader.findings.add(
                     Rule::MalformedDirective,
                     &directive.span,
@@ -114,11 +160,19 @@ impl Dialect for Flux {
                 read_option(reader, &given);
             }
         }
-        let is_sized = ["nslots", "nodes"].iter().any(|name| reader.earlier(name).is_some());
+        let is_sized = ["nslots", "nodes"]
+            .iter()
+            .any(|name| reader.earlier(name).is_some());
         let part = reader.header.part();
         match (part.slots.clone(), part.nodes.clone()) {
             (None, Some(nodes)) => reader.header.exclusive = Some(nodes.span),
-            (Some(slots), Some(At { value: (nodes, _), span })) if slots.value < nodes => {
+            (
+                Some(slots),
+                Some(At {
+                    value: (nodes, _),
+                    span,
+                }),
+            ) if slots.value < nodes => {
                 let error = Diagnostic::error("Flux refuses more nodes than slots").at([span]);
                 reader.findings.add(
                     Rule::ConflictingOptions,
@@ -126,9 +180,12 @@ impl Dialect for Flux {
                     error.hint("ask for a slot on each node at least"),
                 );
             }
-            (Some(slots), Some(nodes)) => part.slots_a_node = Some(slots.map(|slots| slots.div_ceil(nodes.value.0))),
+            (Some(slots), Some(nodes)) => {
+                part.slots_a_node = Some(slots.map(|slots| slots.div_ceil(nodes.value.0)))
+            }
             _ if !is_sized => {
-                let warning = Diagnostic::warning("Flux refuses a job that has neither slots nor nodes");
+                let warning =
+                    Diagnostic::warning("Flux refuses a job that has neither slots nor nodes");
                 reader.findings.add(
                     Rule::MissingRequest,
                     &first.span,

@@ -6,7 +6,9 @@ use crate::script::{Ranks, Standalone};
 impl Standalone for Flux {
     fn log_directives(&self, stdout: Option<&str>, stderr: Option<&str>) -> Vec<String> {
         let paths = [("--output", stdout), ("--error", stderr)].into_iter();
-        paths.filter_map(|(option, path)| Some(format!("{option}={}", path?))).collect()
+        paths
+            .filter_map(|(option, path)| Some(format!("{option}={}", path?)))
+            .collect()
     }
 
     fn placeholder(&self, name: &str) -> &'static str {
@@ -22,9 +24,20 @@ impl Standalone for Flux {
     }
 
     fn launch(&self, ranks: &Ranks<'_>) -> Result<Vec<String>, &'static str> {
-        let mut line = format!("flux run --ntasks={} --cores-per-task={}", ranks.processes, ranks.cores);
-        line.extend(ranks.request.nodes().map(|(nodes, _)| format!(" --nodes={}", nodes.min(ranks.processes))));
-        line.extend((ranks.gpus > 0).then(|| format!(" --gpus-per-task={} -o gpu-affinity=per-task", ranks.gpus)));
+        let mut line = format!(
+            "flux run --ntasks={} --cores-per-task={}",
+            ranks.processes, ranks.cores
+        );
+        line.extend(
+            ranks
+                .request
+                .nodes()
+                .map(|(nodes, _)| format!(" --nodes={}", nodes.min(ranks.processes))),
+        );
+        line.extend(
+            (ranks.gpus > 0)
+                .then(|| format!(" --gpus-per-task={} -o gpu-affinity=per-task", ranks.gpus)),
+        );
         line.extend(ranks.is_cyclic.then_some(" --taskmap=cyclic"));
         Ok(vec![
             "# By default a task may use all the job's cores, and the job is killed 30 s after the first task ends."

@@ -21,9 +21,11 @@ impl Macros {
         let mut phrase = Phrase::default();
         while let Some((before, after)) = text.split_once('$') {
             phrase.push(before.into());
-            let call = after
-                .split_once('(')
-                .filter(|(function, _)| function.chars().all(|c| c.is_ascii_alphabetic() || "_$".contains(c)));
+            let call = after.split_once('(').filter(|(function, _)| {
+                function
+                    .chars()
+                    .all(|c| c.is_ascii_alphabetic() || "_$".contains(c))
+            });
             let Some((function, (name, rest))) =
                 call.and_then(|(function, inside)| Some((function, inside.split_once(')')?)))
             else {
@@ -70,7 +72,9 @@ pub fn split(list: &Phrase) -> Vec<Phrase> {
                     word.get_or_insert_default();
                 }
                 ' ' | '\t' if !in_quotes => words.extend(word.take()),
-                _ => word.get_or_insert_default().push(c.to_string().as_str().into()),
+                _ => word
+                    .get_or_insert_default()
+                    .push(c.to_string().as_str().into()),
             }
         }
     }
@@ -79,10 +83,18 @@ pub fn split(list: &Phrase) -> Vec<Phrase> {
 
 pub fn as_shell(word: &Phrase) -> Option<String> {
     let variable = |fact| {
-        [(Fact::ArrayIndex, PROCESS), (Fact::ArrayId, CLUSTER), (Fact::Item, ITEM)]
-            .iter()
-            .find(|(own, _)| *own == fact)
-            .map(|(_, name)| format!("\"${{{name}}}\""))
+        [
+            (Fact::ArrayIndex, PROCESS),
+            (Fact::ArrayId, CLUSTER),
+            (Fact::Item, ITEM),
+        ]
+        .iter()
+        .find(|(own, _)| *own == fact)
+        .map(|(_, name)| format!("\"${{{name}}}\""))
     };
-    if word.0.is_empty() { Some("''".into()) } else { word.spelt(|text| quote(text).into(), variable) }
+    if word.0.is_empty() {
+        Some("''".into())
+    } else {
+        word.spelt(|text| quote(text).into(), variable)
+    }
 }

@@ -17,8 +17,8 @@ use jobtile_core::units::Seconds;
 use self::standalone::{escaped, quoted_list};
 use super::answer::Carried;
 use super::{
-    Allocation, ClusterIdentity, Control, HostGrant, Observation, Request, SCHEDULER_LOG, Scheduler, Subject,
-    Submission, SubmitFailure,
+    Allocation, ClusterIdentity, Control, HostGrant, Observation, Request, SCHEDULER_LOG,
+    Scheduler, Subject, Submission, SubmitFailure,
 };
 use crate::batch::Dialect;
 use crate::command::{CommandLine, Reply, World};
@@ -45,18 +45,34 @@ pub struct Slot {
 /// The slot that this process is in, if it is one of several.
 pub fn slot(world: &dyn World) -> Option<Result<Slot, Diagnostic>> {
     let number = |name: &str| world.variable(name)?.parse::<u32>().ok();
-    let (number, count) = number("_CONDOR_PROCNO").zip(number("_CONDOR_NPROCS").filter(|count| *count > 1))?;
-    let job = world.read(&world.variable("_CONDOR_JOB_AD")?).unwrap_or_default();
-    let attempt = ads::attribute(&job, "NumShadowStarts").unwrap_or("0").into();
-    Some(own_host(world).map(|grant| Slot { number, count, attempt, grant }))
+    let (number, count) =
+        number("_CONDOR_PROCNO").zip(number("_CONDOR_NPROCS").filter(|count| *count > 1))?;
+    let job = world
+        .read(&world.variable("_CONDOR_JOB_AD")?)
+        .unwrap_or_default();
+    let attempt = ads::attribute(&job, "NumShadowStarts")
+        .unwrap_or("0")
+        .into();
+    Some(own_host(world).map(|grant| Slot {
+        number,
+        count,
+        attempt,
+        grant,
+    }))
 }
 
 fn own_host(world: &dyn World) -> Result<HostGrant, Diagnostic> {
     let path = world.variable("_CONDOR_MACHINE_AD").unwrap_or_default();
     let ad = world.read(&path)?;
-    let found = ads::attribute(&ad, "Machine").zip(ads::attribute(&ad, "Cpus").and_then(|cpus| cpus.parse().ok()));
-    let (host, slots) = found.ok_or_else(|| Diagnostic::error(format!("{path} gives no Machine and Cpus")))?;
-    Ok(HostGrant { host: host.into(), slots, ..HostGrant::default() })
+    let found = ads::attribute(&ad, "Machine")
+        .zip(ads::attribute(&ad, "Cpus").and_then(|cpus| cpus.parse().ok()));
+    let (host, slots) =
+        found.ok_or_else(|| Diagnostic::error(format!("{path} gives no Machine and Cpus")))?;
+    Ok(HostGrant {
+        host: host.into(),
+        slots,
+        ..HostGrant::default()
+    })
 }
 
 pub struct HtCondor;
@@ -68,13 +84,26 @@ impl Scheduler for HtCondor {
 
     /// Its clients come with Python packages, so only a queue's address shows that there is a pool.
     fn is_set_up(&self, world: &dyn World, has_command: &dyn Fn(&str) -> bool) -> bool {
-        let setting = |name: &str| Some(world.ask(&["condor_config_val", name]).ok()?.stdout.trim().to_owned());
+        let setting = |name: &str| {
+            Some(
+                world
+                    .ask(&["condor_config_val", name])
+                    .ok()?
+                    .stdout
+                    .trim()
+                    .to_owned(),
+            )
+        };
         has_command("condor_submit")
             && (setting("SCHEDD_ADDRESS_FILE").is_some_and(|path| world.read(&path).is_ok())
                 || setting("SCHEDD_HOST").is_some())
     }
 
-    fn discover(&self, world: &dyn World, diagnostics: &mut Diagnostics) -> Result<Cluster, Diagnostic> {
+    fn discover(
+        &self,
+        world: &dyn World,
+        diagnostics: &mut Diagnostics,
+    ) -> Result<Cluster, Diagnostic> {
         ads::cluster(world, diagnostics)
     }
 
@@ -89,20 +118,41 @@ impl Scheduler for HtCondor {
     fn answer(&self, key: Carried, subject: Subject<'_>) -> (Status, String) {
         let (status, note) = match key {
             Carried::Memory => (Status::Enforced, "request_memory"),
-            Carried::Gpus if subject.job.geometry.gpu_type.is_some() && !subject.states_gpu_types() => {
-                (Status::Refused, "state `gpu_type` in the cluster file, or give require_gpus as a native option")
+            Carried::Gpus
+                if subject.job.geometry.gpu_type.is_some() && !subject.states_gpu_types() =>
+            {
+                (
+                    Status::Refused,
+                    "state `gpu_type` in the cluster file, or give require_gpus as a native option",
+                )
             }
             Carried::Gpus => (Status::Enforced, "request_gpus"),
-            Carried::Queue => (Status::Refused, "HTCondor has no queues; use `hosts` or `features`"),
-            Carried::Features if subject.states_features() => (Status::Enforced, "by naming hosts that have them"),
-            Carried::Features => (Status::Refused, "state `features` in the cluster file, or give native requirements"),
+            Carried::Queue => (
+                Status::Refused,
+                "HTCondor has no queues; use `hosts` or `features`",
+            ),
+            Carried::Features if subject.states_features() => {
+                (Status::Enforced, "by naming hosts that have them")
+            }
+            Carried::Features => (
+                Status::Refused,
+                "state `features` in the cluster file, or give native requirements",
+            ),
             Carried::Exclusive => (Status::Enforced, "by asking for all of a host's CPUs"),
-            Carried::Walltime => (Status::Enforced, "allowed_execute_duration, and jobtile's own clock"),
+            Carried::Walltime => (
+                Status::Enforced,
+                "allowed_execute_duration, and jobtile's own clock",
+            ),
             Carried::Account => (Status::Enforced, "accounting_group"),
             Carried::Qos => (Status::Refused, "HTCondor has no quality of service"),
-            Carried::Requeue if subject.job.requeue => (Status::Enforced, "HTCondor starts an evicted job again"),
+            Carried::Requeue if subject.job.requeue => {
+                (Status::Enforced, "HTCondor starts an evicted job again")
+            }
             Carried::Requeue => (Status::Enforced, "periodic_remove ends an evicted job"),
-            Carried::Sweep => (Status::Enforced, "one cluster of jobs; on several hosts, a cluster for each member"),
+            Carried::Sweep => (
+                Status::Enforced,
+                "one cluster of jobs; on several hosts, a cluster for each member",
+            ),
         };
         (status, note.into())
     }
@@ -119,21 +169,38 @@ impl Scheduler for HtCondor {
         &Self
     }
 
-    fn submit_command(&self, submission: &Submission<'_>, world: &dyn World) -> Result<CommandLine, Diagnostic> {
-        let mut lines: Vec<String> = submission.request.directives.iter().map(|(line, _)| line.clone()).collect();
+    fn submit_command(
+        &self,
+        submission: &Submission<'_>,
+        world: &dyn World,
+    ) -> Result<CommandLine, Diagnostic> {
+        let mut lines: Vec<String> = submission
+            .request
+            .directives
+            .iter()
+            .map(|(line, _)| line.clone())
+            .collect();
         let offset = submission.array.map(|array| array.offset.to_string());
         lines.extend([
             "executable = /bin/bash".into(),
-            format!("arguments = {}", quoted_list([submission.script].into_iter().chain(offset.as_deref()))),
+            format!(
+                "arguments = {}",
+                quoted_list([submission.script].into_iter().chain(offset.as_deref()))
+            ),
             format!("initialdir = {}", escaped(submission.folder)),
             format!("error = {SCHEDULER_LOG}"),
             format!("MY.JobtileToken = \"{}\"", submission.token),
         ]);
         if let Some(array) = submission.array {
-            lines
-                .extend(["task = $(Process) + 1".into(), format!("environment = {}=$INT(task)", self.task_variable())]);
+            lines.extend([
+                "task = $(Process) + 1".into(),
+                format!("environment = {}=$INT(task)", self.task_variable()),
+            ]);
             lines.extend(
-                array.max_running.filter(|most| *most < array.tasks).map(|most| format!("max_materialize = {most}")),
+                array
+                    .max_running
+                    .filter(|most| *most < array.tasks)
+                    .map(|most| format!("max_materialize = {most}")),
             );
         }
         let mut command = CommandLine::new(["condor_submit", "-terse", "-"]);
@@ -153,18 +220,34 @@ impl Scheduler for HtCondor {
             ]);
             command = CommandLine::new(["sh", "-c", SUBMIT_BEHIND_GATE, &gate]);
         }
-        lines.push(format!("queue {}\n", submission.array.map_or(1, |array| array.tasks)));
+        lines.push(format!(
+            "queue {}\n",
+            submission.array.map_or(1, |array| array.tasks)
+        ));
         let is_of_a_job = |name: &String| {
             name == SLOTS_VARIABLE
                 || name.strip_prefix("_CONDOR_").is_some_and(|rest| {
-                    ["JOB_", "MACHINE_AD", "SCRATCH", "SLOT", "PROCNO", "NPROCS", "ANCESTOR", "CHIRP"]
-                        .iter()
-                        .any(|start| rest.starts_with(start))
+                    [
+                        "JOB_",
+                        "MACHINE_AD",
+                        "SCRATCH",
+                        "SLOT",
+                        "PROCNO",
+                        "NPROCS",
+                        "ANCESTOR",
+                        "CHIRP",
+                    ]
+                    .iter()
+                    .any(|start| rest.starts_with(start))
                 })
         };
         Ok(CommandLine {
             input: lines.join("\n"),
-            unset: world.variable_names().into_iter().filter(is_of_a_job).collect(),
+            unset: world
+                .variable_names()
+                .into_iter()
+                .filter(is_of_a_job)
+                .collect(),
             ..command
         })
     }
@@ -175,14 +258,22 @@ impl Scheduler for HtCondor {
     }
 
     fn owns_variable(&self, name: &str) -> bool {
-        name.starts_with("_CONDOR_") || ["CONDOR_CONFIG", "BATCH_SYSTEM", self.task_variable()].contains(&name)
+        name.starts_with("_CONDOR_")
+            || ["CONDOR_CONFIG", "BATCH_SYSTEM", self.task_variable()].contains(&name)
     }
 
     fn identity(&self, world: &dyn World) -> Result<Option<ClusterIdentity>, Diagnostic> {
         // Each access point of a pool numbers its own jobs.
-        let setting = |name: &str| world.ask(&["condor_config_val", name]).map(|reply| reply.stdout.trim().to_owned());
+        let setting = |name: &str| {
+            world
+                .ask(&["condor_config_val", name])
+                .map(|reply| reply.stdout.trim().to_owned())
+        };
         let server = setting("SCHEDD_HOST").or_else(|_| setting("FULL_HOSTNAME"))?;
-        Ok(Some(ClusterIdentity { name: String::new(), server }))
+        Ok(Some(ClusterIdentity {
+            name: String::new(),
+            server,
+        }))
     }
 
     fn submitted_id(&self, reply: &Reply) -> Result<String, SubmitFailure> {
@@ -205,7 +296,13 @@ impl Scheduler for HtCondor {
 
     /// In the parallel universe, `queue 10` makes one job of ten parts.
     fn max_array_size(&self, request: &Request, _: &dyn World) -> Result<Option<u32>, Diagnostic> {
-        Ok(Some(if request.nodes().is_some_and(|(nodes, _)| nodes > 1) { 1 } else { 20_000 }))
+        Ok(Some(
+            if request.nodes().is_some_and(|(nodes, _)| nodes > 1) {
+                1
+            } else {
+                20_000
+            },
+        ))
     }
 
     fn task_id(&self, array: &str, task: u32) -> String {
@@ -217,9 +314,18 @@ impl Scheduler for HtCondor {
     }
 
     fn find(&self, _: &str, token: &str, world: &dyn World) -> Result<Option<String>, Diagnostic> {
-        let reply =
-            world.ask(&["condor_q", "-constraint", &format!("JobtileToken == \"{token}\""), "-af", "ClusterId"])?;
-        Ok(reply.stdout.split_whitespace().find(|id| id.parse::<u64>().is_ok()).map(String::from))
+        let reply = world.ask(&[
+            "condor_q",
+            "-constraint",
+            &format!("JobtileToken == \"{token}\""),
+            "-af",
+            "ClusterId",
+        ])?;
+        Ok(reply
+            .stdout
+            .split_whitespace()
+            .find(|id| id.parse::<u64>().is_ok())
+            .map(String::from))
     }
 
     fn listed(&self, ids: &[String], world: &dyn World) -> Result<Vec<Observation>, Diagnostic> {
@@ -231,7 +337,9 @@ impl Scheduler for HtCondor {
     }
 
     fn control(&self, control: Control, id: &str, world: &dyn World) -> Result<(), Diagnostic> {
-        let (cluster, job) = id.split_once('.').map_or((id, None), |(cluster, job)| (cluster, Some(job)));
+        let (cluster, job) = id
+            .split_once('.')
+            .map_or((id, None), |(cluster, job)| (cluster, Some(job)));
         let command = match control {
             Control::Cancel => CommandLine::new(["condor_rm", id]),
             // To hold a running job is to kill it, and its release would start it again.
@@ -247,19 +355,36 @@ impl Scheduler for HtCondor {
         };
         // A throttled sweep would otherwise go on making jobs that are not held.
         if control != Control::Cancel && job.is_none() && ads::is_throttled(cluster, world)? {
-            world.ask(&["condor_qedit", cluster, "JobMaterializePaused", control.pick("", "1", "0")])?;
+            world.ask(&[
+                "condor_qedit",
+                cluster,
+                "JobMaterializePaused",
+                control.pick("", "1", "0"),
+            ])?;
         }
         let reply = world.run(&command)?;
         let said = reply.stdout.clone() + &reply.stderr;
-        let found_none =
-            ["not found", "Couldn't find", "not held to be released"].iter().any(|words| said.contains(words));
-        if found_none { Ok(()) } else { reply.success().map(drop) }
+        let found_none = ["not found", "Couldn't find", "not held to be released"]
+            .iter()
+            .any(|words| said.contains(words));
+        if found_none {
+            Ok(())
+        } else {
+            reply.success().map(drop)
+        }
     }
 
     fn obstacle(&self, request: &Request, world: &dyn World) -> Option<Diagnostic> {
         let (nodes, _) = request.nodes().filter(|(nodes, _)| *nodes > 1)?;
-        let reply =
-            world.ask(&["condor_status", "-constraint", "DedicatedScheduler =!= undefined", "-af", "Machine"]).ok()?;
+        let reply = world
+            .ask(&[
+                "condor_status",
+                "-constraint",
+                "DedicatedScheduler =!= undefined",
+                "-af",
+                "Machine",
+            ])
+            .ok()?;
         let dedicated: BTreeSet<&str> = reply.stdout.split_whitespace().collect();
         if dedicated.len() as u64 >= nodes {
             return None;
@@ -271,9 +396,17 @@ impl Scheduler for HtCondor {
         let error = error.note(format!(
             "`{}` listed {}",
             reply.command,
-            if dedicated.is_empty() { "nothing" } else { reply.stdout.trim() }
+            if dedicated.is_empty() {
+                "nothing"
+            } else {
+                reply.stdout.trim()
+            }
         ));
-        Some(error.hint("make the job fit one host, or ask the administrators for the parallel universe"))
+        Some(
+            error.hint(
+                "make the job fit one host, or ask the administrators for the parallel universe",
+            ),
+        )
     }
 
     fn time_limit(&self, id: &str, world: &dyn World) -> Option<Seconds> {
@@ -283,19 +416,38 @@ impl Scheduler for HtCondor {
         // `-name` would need that name to be in the DNS, and the collector knows it anyway.
         let only_that = format!("Name == \"{schedd}\"");
         let reply = world
-            .ask(&["condor_q", "-global", "-schedd-constraint", &only_that, id, "-af", "AllowedExecuteDuration"])
+            .ask(&[
+                "condor_q",
+                "-global",
+                "-schedd-constraint",
+                &only_that,
+                id,
+                "-af",
+                "AllowedExecuteDuration",
+            ])
             .ok()?;
         reply.stdout.trim().parse().ok().map(Seconds)
     }
 
     fn allocation(&self, world: &dyn World) -> Option<Result<Allocation, Diagnostic>> {
         let job = world.read(&world.variable("_CONDOR_JOB_AD")?).ok()?;
-        let native_id = format!("{}.{}", ads::attribute(&job, "ClusterId")?, ads::attribute(&job, "ProcId")?);
+        let native_id = format!(
+            "{}.{}",
+            ads::attribute(&job, "ClusterId")?,
+            ads::attribute(&job, "ProcId")?
+        );
         let hosts = match world.variable(SLOTS_VARIABLE) {
-            Some(folder) => world.read(&format!("{folder}/hosts")).map(|text| super::by_host::counted_lines(&text)),
+            Some(folder) => world
+                .read(&format!("{folder}/hosts"))
+                .map(|text| super::by_host::counted_lines(&text)),
             None => own_host(world).map(|host| vec![host]),
         };
-        Some(hosts.map(|hosts| Allocation { native_id, queue: None, slots_a_core: None, hosts }))
+        Some(hosts.map(|hosts| Allocation {
+            native_id,
+            queue: None,
+            slots_a_core: None,
+            hosts,
+        }))
     }
 
     fn remote_shell(&self, host: &str, world: &dyn World) -> Option<CommandLine> {

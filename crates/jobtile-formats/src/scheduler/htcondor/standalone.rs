@@ -21,7 +21,9 @@ pub fn escaped(text: &str) -> String {
     let first = parts.next().unwrap_or_default().to_owned();
     parts.fold(first, |all, part| {
         let could_expand = part.is_empty()
-            || part.trim_start_matches(|c: char| c.is_ascii_alphanumeric() || c == '_').starts_with('(');
+            || part
+                .trim_start_matches(|c: char| c.is_ascii_alphanumeric() || c == '_')
+                .starts_with('(');
         all + if could_expand { "$(DOLLAR)" } else { "$" } + part
     })
 }
@@ -29,11 +31,18 @@ pub fn escaped(text: &str) -> String {
 /// Within `"`, words are grouped by `'`, and either quote stands for itself when it is doubled.
 fn quoted(word: &str) -> String {
     let inner = escaped(word).replace('"', "\"\"").replace('\'', "''");
-    if word.is_empty() || word.contains([' ', '\t', '\'']) { format!("'{inner}'") } else { inner }
+    if word.is_empty() || word.contains([' ', '\t', '\'']) {
+        format!("'{inner}'")
+    } else {
+        inner
+    }
 }
 
 pub fn quoted_list<'a>(words: impl IntoIterator<Item = &'a str>) -> String {
-    format!("\"{}\"", words.into_iter().map(quoted).collect::<Vec<_>>().join(" "))
+    format!(
+        "\"{}\"",
+        words.into_iter().map(quoted).collect::<Vec<_>>().join(" ")
+    )
 }
 
 /// A newline would end the value, `$$(` is expanded when the job is matched, and a backslash may be taken for an escape.
@@ -56,12 +65,20 @@ fn on_one_line(code: &str) -> String {
 }
 
 impl Standalone for HtCondor {
-    fn request_for_script(&self, subject: Subject<'_>, needs: &[Need]) -> Result<Request, Diagnostic> {
+    fn request_for_script(
+        &self,
+        subject: Subject<'_>,
+        needs: &[Need],
+    ) -> Result<Request, Diagnostic> {
         request::slot_a_rank(subject, needs)
     }
 
     fn environment_directive(&self, passes_all: bool) -> Option<&'static str> {
-        Some(if passes_all { "getenv = true" } else { "getenv = PATH, HOME" })
+        Some(if passes_all {
+            "getenv = true"
+        } else {
+            "getenv = PATH, HOME"
+        })
     }
 
     /// With no file named, HTCondor throws the output away.
@@ -90,8 +107,13 @@ impl Standalone for HtCondor {
         if slots == processes && (processes == 1 || ranks.launcher == Launcher::Direct) {
             return Ok(vec![command.into()]);
         }
-        Ranks { gpus: if slots == processes { 0 } else { ranks.gpus }, ..*ranks }.suit_mpirun()?;
-        let note = "# HTCondor does not say which cores a slot has, so the launcher binds nothing.".into();
+        Ranks {
+            gpus: if slots == processes { 0 } else { ranks.gpus },
+            ..*ranks
+        }
+        .suit_mpirun()?;
+        let note =
+            "# HTCondor does not say which cores a slot has, so the launcher binds nothing.".into();
         let open_mpi = format!("mpirun --bind-to none --oversubscribe {exported}");
         Ok(match (ranks.launcher, slots) {
             (Launcher::Hydra, 1) => vec![note, format!("mpiexec.hydra -bind-to none -n {processes} {command}")],
@@ -121,34 +143,72 @@ impl Standalone for HtCondor {
         let prefix = format!("{} ", self.directive_prefix());
         let mut lines: Vec<String> = header
             .iter()
-            .map(|line| line.strip_prefix(&prefix).unwrap_or(line.trim_end_matches('\\')).into())
+            .map(|line| {
+                line.strip_prefix(&prefix)
+                    .unwrap_or(line.trim_end_matches('\\'))
+                    .into()
+            })
             .collect();
         if lines.iter().any(|line| line == "universe = parallel") {
             // Slots would write over each other's logs.
-            lines.iter_mut().for_each(|line| *line = line.replace("-$(Cluster).", "-$(Cluster)-$(Node)."));
+            lines
+                .iter_mut()
+                .for_each(|line| *line = line.replace("-$(Cluster).", "-$(Cluster)-$(Node)."));
             let is_shared_log = |line: &&mut String| {
-                (line.starts_with("output = ") || line.starts_with("error = ")) && !line.contains("$(Node)")
+                (line.starts_with("output = ") || line.starts_with("error = "))
+                    && !line.contains("$(Node)")
             };
-            lines.iter_mut().filter(|_| bare.is_some()).filter(is_shared_log).for_each(|line| *line += ".$(Node)");
+            lines
+                .iter_mut()
+                .filter(|_| bare.is_some())
+                .filter(is_shared_log)
+                .for_each(|line| *line += ".$(Node)");
         }
         lines.push(String::new());
         let is_writable = |bare: &Bare| {
-            !bare.words.iter().chain(bare.variables.iter().map(|(_, value)| value)).any(|text| is_awkward(text))
+            !bare
+                .words
+                .iter()
+                .chain(bare.variables.iter().map(|(_, value)| value))
+                .any(|text| is_awkward(text))
         };
-        if let Some(Bare { words, variables }) = bare.filter(is_writable).filter(|bare| !bare.words[0].contains('=')) {
+        if let Some(Bare { words, variables }) = bare
+            .filter(is_writable)
+            .filter(|bare| !bare.words[0].contains('='))
+        {
             let is_path = words[0].contains('/') && !words[0].contains([' ', '$']);
-            let variables: Vec<String> =
-                variables.iter().map(|(name, value)| format!("{name}={}", quoted(value))).collect();
+            let variables: Vec<String> = variables
+                .iter()
+                .map(|(name, value)| format!("{name}={}", quoted(value)))
+                .collect();
             lines.push(format!("environment = \"{}\"", variables.join(" ")));
-            lines.push(format!("executable = {}", if is_path { &words[0] } else { "/usr/bin/env" }));
-            lines.push(format!("arguments = {}", quoted_list(words.iter().skip(is_path.into()).map(String::as_str))));
+            lines.push(format!(
+                "executable = {}",
+                if is_path { &words[0] } else { "/usr/bin/env" }
+            ));
+            lines.push(format!(
+                "arguments = {}",
+                quoted_list(words.iter().skip(is_path.into()).map(String::as_str))
+            ));
         } else {
-            let is_note = |line: &&String| line.starts_with("# ") && !line.contains('\n') && !line.ends_with('\\');
+            let is_note = |line: &&String| {
+                line.starts_with("# ") && !line.contains('\n') && !line.ends_with('\\')
+            };
             lines.extend(body.iter().filter(is_note).cloned());
-            let code = body.iter().filter(|line| !is_note(line) && !line.trim().is_empty());
-            let code: Vec<String> =
-                code.map(|line| escaped(&on_one_line(line)).replace('"', "\"\"").replace('\'', "''")).collect();
-            lines.push(format!("executable = /bin/bash\narguments = \"-c ' \\\n    {}'\"", code.join("; \\\n    ")));
+            let code = body
+                .iter()
+                .filter(|line| !is_note(line) && !line.trim().is_empty());
+            let code: Vec<String> = code
+                .map(|line| {
+                    escaped(&on_one_line(line))
+                        .replace('"', "\"\"")
+                        .replace('\'', "''")
+                })
+                .collect();
+            lines.push(format!(
+                "executable = /bin/bash\narguments = \"-c ' \\\n    {}'\"",
+                code.join("; \\\n    ")
+            ));
         }
         lines.join("\n") + "\nqueue\n"
     }

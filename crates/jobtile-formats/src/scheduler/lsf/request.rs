@@ -13,11 +13,15 @@ use crate::scheduler::{Request, Subject, add_native, legal_name, option_topics};
 pub fn request(subject: Subject<'_>, needs: &[Need]) -> Result<Request, Diagnostic> {
     let (job, cluster, geometry) = (subject.job, subject.cluster, &subject.job.geometry);
     // LSF counts GPUs for a slot or a host, never for a block of slots.
-    let usable = needs.iter().filter_map(|need| Some((need, Pieces::of(need, cluster, false)?)));
+    let usable = needs
+        .iter()
+        .filter_map(|need| Some((need, Pieces::of(need, cluster, false)?)));
     let by_nodes = cluster.settings.get(Setting::LsfRequest) == Some("nodes");
     let per_host = cluster.settings.get(Setting::LsfMemoryScope) == Some("host");
     let is_sure = |(need, pieces): &(&Need, Pieces)| {
-        let is_by_host = need.memory.is_some_and(|memory| per_host || matches!(memory, Memory::PerNode(_)));
+        let is_by_host = need
+            .memory
+            .is_some_and(|memory| per_host || matches!(memory, Memory::PerNode(_)));
         pieces.apart || !by_nodes && need.gpus == 0 && (pieces.count == 1 || !is_by_host)
     };
     let (need, mut pieces) = usable.into_iter().find(is_sure).ok_or_else(unlike_slots)?;
@@ -34,16 +38,28 @@ pub fn request(subject: Subject<'_>, needs: &[Need]) -> Result<Request, Diagnost
     }
     if !geometry.features.is_empty() && !subject.states_features() {
         let term = |feature: &String| {
-            if feature.contains('|') { format!("({})", feature.replace('|', " || ")) } else { feature.clone() }
+            if feature.contains('|') {
+                format!("({})", feature.replace('|', " || "))
+            } else {
+                feature.clone()
+            }
         };
         let terms: Vec<String> = geometry.features.iter().map(term).collect();
         request.add(format!("-R \"select[{}]\"", terms.join(" && ")));
     }
     let queue = Site::idle(cluster).queue(geometry);
-    let queue =
-        queue.map(|queue| if queue.contains(',') { format!("\"{}\"", queue.replace(',', " ")) } else { queue.into() });
+    let queue = queue.map(|queue| {
+        if queue.contains(',') {
+            format!("\"{}\"", queue.replace(',', " "))
+        } else {
+            queue.into()
+        }
+    });
     if !pieces.others(subject).is_empty() {
-        request.add(format!("-m \"{}\"", need.hosts.iter().collect::<Vec<_>>().join(" ")));
+        request.add(format!(
+            "-m \"{}\"",
+            need.hosts.iter().collect::<Vec<_>>().join(" ")
+        ));
         request.summary += &format!(", among {}", need.hosts);
     }
     // LSF counts whole minutes, and reads two fields as hours and minutes.
@@ -57,14 +73,20 @@ pub fn request(subject: Subject<'_>, needs: &[Need]) -> Result<Request, Diagnost
         ("-sla", job.qos.as_deref()),
         ("-W", time.as_deref()),
     ] {
-        request.directives.extend(value.map(|value| (format!("{option} {value}"), None)));
+        request
+            .directives
+            .extend(value.map(|value| (format!("{option} {value}"), None)));
     }
-    request.directives.extend((request.terms.alone && !by_nodes).then(|| ("-x".into(), None)));
+    request
+        .directives
+        .extend((request.terms.alone && !by_nodes).then(|| ("-x".into(), None)));
     request.add(if job.requeue { "-r" } else { "-rn" });
     // `-R` may repeat, so it clashes only section by section.
     let topics = |directive: &str| {
-        let sections =
-            ["span[", "rusage[mem"].into_iter().filter(|section| directive.contains(section)).map(String::from);
+        let sections = ["span[", "rusage[mem"]
+            .into_iter()
+            .filter(|section| directive.contains(section))
+            .map(String::from);
         option_topics(directive)
             .into_iter()
             .filter(|topic| topic != "-R")
@@ -83,13 +105,19 @@ fn slots(request: &mut Request, subject: Subject<'_>, pieces: &Pieces) {
         (_, slots) if pieces.apart => request.add(format!("-R \"span[ptile={slots}]\"")),
         (_, 1) => {}
         (1, _) => request.add("-R \"span[hosts=1]\""),
-        (_, slots) => request.explain(format!("-R \"span[block={slots}]\""), "Each rank's slots stay on one host."),
+        (_, slots) => request.explain(
+            format!("-R \"span[block={slots}]\""),
+            "Each rank's slots stay on one host.",
+        ),
     }
     if let Some(wanted) = need.memory {
         memory(request, subject, pieces, wanted);
     }
     if need.gpus > 0 {
-        let model = geometry.gpu_type.as_ref().map_or(String::new(), |name| format!(":gmodel={name}"));
+        let model = geometry
+            .gpu_type
+            .as_ref()
+            .map_or(String::new(), |name| format!(":gmodel={name}"));
         request.explain(
             format!("-gpu \"num={}/host:j_exclusive=yes{model}\"", need.gpus),
             "By default LSF shares a GPU with other jobs.",
@@ -121,7 +149,14 @@ fn memory(request: &mut Request, subject: Subject<'_>, pieces: &Pieces, wanted: 
     };
     let (reserved, limit) = match setting(Setting::LsfMemoryScope) {
         Some(scope) => (figure(scope), figure(scope)),
-        None => (format!("{}/{}", figure(usual_scope), usual_scope.replace("slot", "task")), figure("job")),
+        None => (
+            format!(
+                "{}/{}",
+                figure(usual_scope),
+                usual_scope.replace("slot", "task")
+            ),
+            figure("job"),
+        ),
     };
     request.add(format!("-R \"rusage[mem={reserved}]\""));
     request.add(format!("-M {limit}"));

@@ -29,17 +29,27 @@ impl Pbs {
             ("${USER}", Fact::User),
         ];
         let facts: &[(&str, Fact)] = self.pick(&[("^array_index^", Fact::ArrayIndex)], &torque);
-        let patterns: Vec<_> = facts.iter().map(|(pattern, fact)| (*pattern, Piece::Fact(*fact))).collect();
-        reader.path(&given.with_value(given.text().trim_start_matches("localhost:")), &patterns)
+        let patterns: Vec<_> = facts
+            .iter()
+            .map(|(pattern, fact)| (*pattern, Piece::Fact(*fact)))
+            .collect();
+        reader.path(
+            &given.with_value(given.text().trim_start_matches("localhost:")),
+            &patterns,
+        )
     }
 
     fn read_option(self, reader: &mut Reader<'_>, given: &Given) {
         match given.name.as_str() {
             "N" if self == Self::Pro && !given.text().contains('$') => {
-                let legal =
-                    |name: &str| name.chars().all(|c| c.is_ascii_alphanumeric() || "-_+.".contains(c)).then_some(());
-                reader.header.name =
-                    reader.value(given, legal, "only letters, digits and - _ + .").and_then(|_| reader.text(given));
+                let legal = |name: &str| {
+                    name.chars()
+                        .all(|c| c.is_ascii_alphanumeric() || "-_+.".contains(c))
+                        .then_some(())
+                };
+                reader.header.name = reader
+                    .value(given, legal, "only letters, digits and - _ + .")
+                    .and_then(|_| reader.text(given));
             }
             "N" => reader.header.name = reader.text(given),
             "q" => reader.header.queue = reader.word(given),
@@ -48,9 +58,13 @@ impl Pbs {
             "e" => reader.header.stderr = self.log_path(reader, given),
             "j" => {
                 let read = |text: &str| ["oe", "eo", "n"].contains(&text).then_some(text != "n");
-                reader.header.joins_output = value(&reader.value(given, read, "oe, eo or n")) == Some(true);
+                reader.header.joins_output =
+                    value(&reader.value(given, read, "oe, eo or n")) == Some(true);
             }
-            "d" | "w" => (reader.header.directory, reader.header.starts_at_home) = (reader.path(given, &[]), false),
+            "d" | "w" => {
+                (reader.header.directory, reader.header.starts_at_home) =
+                    (reader.path(given, &[]), false)
+            }
             "r" => reader.header.requeue = reader.flag(given),
             "n" => reader.header.exclusive = Some(given.span.clone()),
             "S" => reader.header.shell = Some(given.text().into()),
@@ -58,9 +72,15 @@ impl Pbs {
             "V" => reader.header.passes_environment = true,
             "J" => {
                 let read = |text: &str| {
-                    values::array(text).filter(|array| matches!(array.ranges[..], [(first, last, _)] if first < last))
+                    values::array(text).filter(
+                        |array| matches!(array.ranges[..], [(first, last, _)] if first < last),
+                    )
                 };
-                reader.header.array = reader.value(given, read, "one range of several indices, as in 1-100 or 0-30:3");
+                reader.header.array = reader.value(
+                    given,
+                    read,
+                    "one range of several indices, as in 1-100 or 0-30:3",
+                );
             }
             "t" => {
                 reader.header.array = reader.value(
@@ -83,7 +103,11 @@ impl Pbs {
 impl Dialect for Pbs {
     fn syntax(&self) -> Syntax {
         Syntax {
-            prefix: |line| line.trim_start().starts_with("#PBS").then(|| line.len() - line.trim_start().len() + 4),
+            prefix: |line| {
+                line.trim_start()
+                    .starts_with("#PBS")
+                    .then(|| line.len() - line.trim_start().len() + 4)
+            },
             tag: "PBS",
             late: Late::Ignored,
             comment: self.pick(Comment::Refused, Comment::Word),
@@ -147,9 +171,21 @@ impl Dialect for Pbs {
 
     fn exported_threads(&self, header: &Header) -> Option<At<u64>> {
         // Left out, `ompthreads` is the chunk's CPUs. Where ranks share those, that is rarely meant, and is linted.
-        let of = |part: &Part| part.threads.clone().or(part.cpus_a_piece.clone().filter(|_| part.slots_a_piece() == 1));
-        let first = of(header.parts.first().filter(|_| *self == Self::Pro && !header.counts_cores)?)?;
-        header.parts.iter().all(|part| value(&of(part)) == Some(first.value)).then_some(first)
+        let of = |part: &Part| {
+            part.threads.clone().or(part
+                .cpus_a_piece
+                .clone()
+                .filter(|_| part.slots_a_piece() == 1))
+        };
+        let first = of(header
+            .parts
+            .first()
+            .filter(|_| *self == Self::Pro && !header.counts_cores)?)?;
+        header
+            .parts
+            .iter()
+            .all(|part| value(&of(part)) == Some(first.value))
+            .then_some(first)
     }
 
     fn shell_for(&self, fact: Fact) -> Option<&'static str> {
@@ -181,7 +217,14 @@ impl Dialect for Pbs {
             matches!(array.ranges[..], [(first, last, _)] if first < last),
             array.ranges.iter().all(|(.., step)| *step == 1),
         );
-        fits.then(|| vec![format!("{} {}{}", self.pick("-J", "-t"), array.list(), array.throttle())])
+        fits.then(|| {
+            vec![format!(
+                "{} {}{}",
+                self.pick("-J", "-t"),
+                array.list(),
+                array.throttle()
+            )]
+        })
     }
 
     fn mail_directives(&self, mail: &Mail) -> Vec<String> {

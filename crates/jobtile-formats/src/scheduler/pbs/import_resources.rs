@@ -10,8 +10,17 @@ use super::Pbs;
 use crate::batch::prelude::*;
 
 /// Those that a slip of the finger most often hits. Sites add their own, so others are no fault.
-const RESOURCES: [&str; 9] =
-    ["walltime", "select", "place", "nodes", "ncpus", "mpiprocs", "ompthreads", "ngpus", "procs"];
+const RESOURCES: [&str; 9] = [
+    "walltime",
+    "select",
+    "place",
+    "nodes",
+    "ncpus",
+    "mpiprocs",
+    "ompthreads",
+    "ngpus",
+    "procs",
+];
 const SIZE: &str = "a whole number with kb, mb, gb or tb";
 
 fn size(reader: &mut Reader<'_>, given: &Given, per: Per) -> Option<At<(u64, Per)>> {
@@ -31,26 +40,55 @@ fn misspelt(reader: &mut Reader<'_>, given: &Given) {
     if let Some(right) = jobtile_core::diagnostic::nearest(&given.name, RESOURCES)
         .filter(|right| *right != given.name && !["gpus", "pcpus"].contains(&given.name.as_str()))
     {
-        let warning = Diagnostic::warning(format!("`{}` is no resource, unless the site has added it", given.name));
-        reader.findings.add(Rule::UnknownOption, &given.span, warning.hint(format!("did you mean `{right}`?")));
+        let warning = Diagnostic::warning(format!(
+            "`{}` is no resource, unless the site has added it",
+            given.name
+        ));
+        reader.findings.add(
+            Rule::UnknownOption,
+            &given.span,
+            warning.hint(format!("did you mean `{right}`?")),
+        );
     }
 }
 
 fn name_host(reader: &mut Reader<'_>, given: &Given, host: &str) {
-    if let Some(host) = reader.value(&given.with_value(host), |text| text.parse().ok(), "a host's name") {
-        reader.header.hosts.get_or_insert_with(|| At::new(Default::default(), &given.span)).value.extend(&host.value);
+    if let Some(host) = reader.value(
+        &given.with_value(host),
+        |text| text.parse().ok(),
+        "a host's name",
+    ) {
+        reader
+            .header
+            .hosts
+            .get_or_insert_with(|| At::new(Default::default(), &given.span))
+            .value
+            .extend(&host.value);
     }
 }
 
 /// `count` pieces, each of `slots`. Those that differ only in the host that they name are one part.
 fn add_part(reader: &mut Reader<'_>, given: &Given, mut part: Part, count: u64, slots: u64) {
-    let shape = |part: &Part| (part.slots_a_piece, value(&part.cpus_a_piece), value(&part.memory), value(&part.gpus));
+    let shape = |part: &Part| {
+        (
+            part.slots_a_piece,
+            value(&part.cpus_a_piece),
+            value(&part.memory),
+            value(&part.gpus),
+        )
+    };
     part.slots_a_piece = Some(slots);
     let is_named = reader.header.hosts.is_some();
-    let alike = reader.header.parts.pop_if(|last| is_named && shape(last) == shape(&part));
+    let alike = reader
+        .header
+        .parts
+        .pop_if(|last| is_named && shape(last) == shape(&part));
     let all = (count + alike.map_or(0, |alike| alike.pieces())) * slots;
-    part.slots =
-        reader.value(&given.with_value(&all.to_string()), |text| values::count(text, MAX_PROCESSES.into()), "fewer");
+    part.slots = reader.value(
+        &given.with_value(&all.to_string()),
+        |text| values::count(text, MAX_PROCESSES.into()),
+        "fewer",
+    );
     reader.header.parts.push(part);
 }
 
@@ -96,7 +134,9 @@ fn read_select(reader: &mut Reader<'_>, select: &Given) {
                 name if name == memory => part.memory = size(reader, &given, Per::Piece),
                 name if name == gpus && given.text() == "0" => {}
                 name if name == gpus => {
-                    part.gpus = reader.count(&given, MAX_GPUS).map(|count| count.map(|count| (count, Per::Piece)))
+                    part.gpus = reader
+                        .count(&given, MAX_GPUS)
+                        .map(|count| count.map(|count| (count, Per::Piece)))
                 }
                 name if name == model => part.gpu_type = reader.word(&given),
                 _ => {
@@ -110,14 +150,24 @@ fn read_select(reader: &mut Reader<'_>, select: &Given) {
 }
 
 fn read_nodes(reader: &mut Reader<'_>, nodes: &Given) {
-    for text in nodes.text().split('#').next().unwrap_or_default().split('+') {
+    for text in nodes
+        .text()
+        .split('#')
+        .next()
+        .unwrap_or_default()
+        .split('+')
+    {
         let (mut part, mut each, mut fields) = (Part::default(), 1, text.split(':'));
         let first = fields.next().unwrap_or_default();
         let is_host = first.starts_with(|c: char| c.is_ascii_alphabetic());
         if is_host {
             name_host(reader, nodes, first);
         }
-        let count = if is_host { 1 } else { value(&reader.count(&nodes.with_value(first), MAX_HOSTS)).unwrap_or(1) };
+        let count = if is_host {
+            1
+        } else {
+            value(&reader.count(&nodes.with_value(first), MAX_HOSTS)).unwrap_or(1)
+        };
         for given in fields.map(|text| nodes.item(text)) {
             let lacks_sign = given
                 .name
@@ -157,9 +207,15 @@ pub fn read_tasks(reader: &mut Reader<'_>, option: &Given) {
     for given in option.text().split(':').map(|text| option.item(text)) {
         match given.name.as_str() {
             "tasks" => part.slots = reader.count(&given, MAX_PROCESSES),
-            "lprocs" if given.text() != "all" => part.cpus_a_piece = reader.count(&given, MAX_HWTHREADS),
+            "lprocs" if given.text() != "all" => {
+                part.cpus_a_piece = reader.count(&given, MAX_HWTHREADS)
+            }
             "memory" => part.memory = size(reader, &given, Per::Piece),
-            "gpus" => part.gpus = reader.count(&given, MAX_GPUS).map(|count| count.map(|count| (count, Per::Piece))),
+            "gpus" => {
+                part.gpus = reader
+                    .count(&given, MAX_GPUS)
+                    .map(|count| count.map(|count| (count, Per::Piece)))
+            }
             _ => reader.keep_as(&given, Topic::Refinement),
         }
     }
@@ -169,7 +225,9 @@ pub fn read_tasks(reader: &mut Reader<'_>, option: &Given) {
 /// The pieces of each part, one to a host.
 fn scatter(header: &mut Header) {
     for part in &mut header.parts {
-        let Some(span) = part.slots.as_ref().map(|slots| slots.span.clone()) else { continue };
+        let Some(span) = part.slots.as_ref().map(|slots| slots.span.clone()) else {
+            continue;
+        };
         part.nodes = Some(At::new((part.pieces(), part.pieces()), &span));
         part.slots_a_node = Some(At::new(part.slots_a_piece(), &span));
     }
@@ -181,10 +239,18 @@ fn read_place(reader: &mut Reader<'_>, place: &Given) {
         match word {
             "free" | "shared" => {}
             "scatter" | "vscatter" => scatter(header),
-            "pack" if header.parts.len() <= 1 => header.part().nodes = Some(At::new((1, 1), &place.span)),
+            "pack" if header.parts.len() <= 1 => {
+                header.part().nodes = Some(At::new((1, 1), &place.span))
+            }
             "excl" | "exclhost" => header.exclusive = Some(place.span.clone()),
             _ if word == "pack" || word.starts_with("group=") => reader.keep(place),
-            _ => _ = reader.value(place, |_| None::<()>, "free, pack, scatter or vscatter, and perhaps :excl"),
+            _ => {
+                _ = reader.value(
+                    place,
+                    |_| None::<()>,
+                    "free, pack, scatter or vscatter, and perhaps :excl",
+                )
+            }
         }
     }
 }
@@ -194,12 +260,16 @@ impl Pbs {
     pub(super) fn read_resources(self, reader: &mut Reader<'_>, mut all: Vec<Given>) {
         let mut take = |name: &str| all.extract_if(.., |given| given.name == name).last();
         let select = take("select");
-        for old in ["nodes", "ncpus", "mem", "ngpus"].into_iter().filter(|_| self == Self::Pro) {
+        for old in ["nodes", "ncpus", "mem", "ngpus"]
+            .into_iter()
+            .filter(|_| self == Self::Pro)
+        {
             let cure = format!(
                 "ask for it in the chunks, as in select=2:{}",
                 if old == "mem" { "mem=16gb" } else { "ncpus=8" }
             );
-            _ = reader.conflict(["select", old], &cure) || old == "nodes" && reader.conflict(["place", old], &cure);
+            _ = reader.conflict(["select", old], &cure)
+                || old == "nodes" && reader.conflict(["place", old], &cure);
         }
         reader.conflict(["nodes", "ncpus"], "use nodes=N:ppn=P alone");
         let (nodes, cpus, anywhere) = (take("nodes"), take("ncpus"), take("procs"));
@@ -220,11 +290,20 @@ impl Pbs {
         match cray {
             Some(all) if reader.header.parts.is_empty() => {
                 let mut limits = [MAX_PROCESSES, MAX_HWTHREADS, MAX_HWTHREADS].into_iter();
-                let counts = all.map(|given| limits.next().zip(given).and_then(|(most, own)| reader.count(&own, most)));
+                let counts = all.map(|given| {
+                    limits
+                        .next()
+                        .zip(given)
+                        .and_then(|(most, own)| reader.count(&own, most))
+                });
                 let part = reader.header.part();
                 [part.slots, part.slots_a_node, part.cpus_a_piece] = counts;
             }
-            other => other.iter().flatten().flatten().for_each(|given| reader.keep(given)),
+            other => other
+                .iter()
+                .flatten()
+                .flatten()
+                .for_each(|given| reader.keep(given)),
         }
         for given in all {
             match given.name.as_str() {
@@ -234,15 +313,28 @@ impl Pbs {
                         values::clock(text.split_once('.').map_or(text, |(whole, _)| whole), units)
                             .filter(|seconds| *seconds > 0)
                     };
-                    reader.header.walltime = reader.value(&given, read, "seconds, MM:SS or HH:MM:SS");
+                    reader.header.walltime =
+                        reader.value(&given, read, "seconds, MM:SS or HH:MM:SS");
                 }
                 "place" => read_place(reader, &given),
                 "mem" | "pmem" if select.is_none() && reader.header.part().memory.is_none() => {
-                    let size = size(reader, &given, if given.name == "mem" { Per::Job } else { Per::Cpu });
+                    let size = size(
+                        reader,
+                        &given,
+                        if given.name == "mem" {
+                            Per::Job
+                        } else {
+                            Per::Cpu
+                        },
+                    );
                     if given.name == "mem" && reader.header.parts.len() > 1 {
                         reader.keep(&given);
                     } else {
-                        reader.header.parts.iter_mut().for_each(|part| part.memory = size.clone());
+                        reader
+                            .header
+                            .parts
+                            .iter_mut()
+                            .for_each(|part| part.memory = size.clone());
                     }
                 }
                 "mem" | "pmem" | "vmem" | "pvmem" => {
@@ -250,17 +342,31 @@ impl Pbs {
                     reader.keep(&given);
                 }
                 "ngpus" if select.is_none() => {
-                    reader.header.part().gpus =
-                        reader.count(&given, MAX_GPUS).map(|count| count.map(|count| (count, Per::Job)))
+                    reader.header.part().gpus = reader
+                        .count(&given, MAX_GPUS)
+                        .map(|count| count.map(|count| (count, Per::Job)))
                 }
                 "naccesspolicy" if given.text().eq_ignore_ascii_case("singlejob") => {
                     reader.header.exclusive = Some(given.span)
                 }
                 "ppn" | "mpiprocs" | "ompthreads" => {
-                    let owner = if given.name == "ppn" { "nodes" } else { "select" };
-                    let warning = Diagnostic::warning(format!("`{}` counts only as a part of `{owner}`", given.name));
-                    let cure = format!("join it with a colon, as in {owner}=2:{}={}", given.name, given.text());
-                    reader.findings.add(Rule::UnknownOption, &given.span, warning.hint(cure));
+                    let owner = if given.name == "ppn" {
+                        "nodes"
+                    } else {
+                        "select"
+                    };
+                    let warning = Diagnostic::warning(format!(
+                        "`{}` counts only as a part of `{owner}`",
+                        given.name
+                    ));
+                    let cure = format!(
+                        "join it with a colon, as in {owner}=2:{}={}",
+                        given.name,
+                        given.text()
+                    );
+                    reader
+                        .findings
+                        .add(Rule::UnknownOption, &given.span, warning.hint(cure));
                     reader.keep(&given);
                 }
                 "qos" => reader.header.qos = reader.word(&given),

@@ -15,34 +15,56 @@ use crate::scheduler::{Request, Scheduler, Subject, add_native, legal_name, opti
 
 /// Whether Torque's scheduler could put two nodes of the request on one host.
 fn may_be_packed(subject: Subject<'_>, pieces: &Pieces) -> bool {
-    let mut sizes = subject.cluster.nodes().iter().map(|nodes| nodes.slots.unwrap_or(nodes.kind.topology.core_count()));
+    let mut sizes = subject
+        .cluster
+        .nodes()
+        .iter()
+        .map(|nodes| nodes.slots.unwrap_or(nodes.kind.topology.core_count()));
     pieces.apart && pieces.count > 1 && sizes.any(|slots| slots >= 2 * pieces.slots())
 }
 
 /// Whether a stranger could fail the job, rather than only mix its kinds of node. Neither dialect can leave hosts out.
 fn must_name_hosts(dialect: Pbs, subject: Subject<'_>, pieces: &Pieces) -> bool {
     let (geometry, strangers) = (&subject.job.geometry, pieces.strangers(subject));
-    let others = || subject.cluster.nodes().iter().filter(|nodes| !nodes.hosts.intersection(&strangers).is_empty());
-    let by_hwthread = subject.preview.runs[0].share.rules.classes.iter().any(|class| class.unit == Unit::Hwthread);
+    let others = || {
+        subject
+            .cluster
+            .nodes()
+            .iter()
+            .filter(|nodes| !nodes.hosts.intersection(&strangers).is_empty())
+    };
+    let by_hwthread = subject.preview.runs[0]
+        .share
+        .rules
+        .classes
+        .iter()
+        .any(|class| class.unit == Unit::Hwthread);
     let is_choosy = pieces.whole
         || by_hwthread
         || geometry.hosts.is_some()
         || !geometry.demands.is_empty()
         || geometry.gpu_type.is_some() && subject.states_gpu_types()
         || geometry.mixed_nodes == MixedNodes::Forbid
-        || geometry.features.iter().any(|feature| feature.contains('|'))
+        || geometry
+            .features
+            .iter()
+            .any(|feature| feature.contains('|'))
         || dialect == Pbs::Pro && !geometry.features.is_empty();
-    let is_packed = dialect == Pbs::Torque && subject.cluster.settings.get(Setting::TorqueNodes) == Some("packed");
+    let is_packed = dialect == Pbs::Torque
+        && subject.cluster.settings.get(Setting::TorqueNodes) == Some("packed");
     is_packed && may_be_packed(subject, pieces)
         || !strangers.is_empty()
-            && (is_choosy || others().any(|nodes| nodes.slots_a_core(None, 1) != pieces.slots_a_core))
+            && (is_choosy
+                || others().any(|nodes| nodes.slots_a_core(None, 1) != pieces.slots_a_core))
 }
 
 pub fn request(dialect: Pbs, subject: Subject<'_>, needs: &[Need]) -> Result<Request, Diagnostic> {
     let (job, cluster) = (subject.job, subject.cluster);
     // Named hosts need a fixed number of them. Chunks that share a host would each ask for the node's memory.
     let is_sure = |(need, pieces): &(&Need, Pieces)| {
-        pieces.apart || !must_name_hosts(dialect, subject, pieces) && !matches!(need.memory, Some(Memory::PerNode(_)))
+        pieces.apart
+            || !must_name_hosts(dialect, subject, pieces)
+                && !matches!(need.memory, Some(Memory::PerNode(_)))
     };
     let (need, pieces) = needs
         .iter()
@@ -68,9 +90,10 @@ pub fn request(dialect: Pbs, subject: Subject<'_>, needs: &[Need]) -> Result<Req
             && pieces.count > 1
             && !pieces.strangers(subject).is_empty() =>
         {
-            request
-                .approximations
-                .push((Key::MixedNodes, "the scheduler may mix kinds of node; `forbid` names the hosts".into()));
+            request.approximations.push((
+                Key::MixedNodes,
+                "the scheduler may mix kinds of node; `forbid` names the hosts".into(),
+            ));
         }
         None => {}
     }
@@ -83,42 +106,84 @@ pub fn request(dialect: Pbs, subject: Subject<'_>, needs: &[Need]) -> Result<Req
         Pbs::Torque => nodes(&mut request, subject, &pieces, named, memory),
     }
     // An exclusive node is the job's whole, however few of its cores the request had to name.
-    request.terms.cores_a_slot = if pieces.whole { Some(MAX_HWTHREADS) } else { request.terms.cores_a_slot };
+    request.terms.cores_a_slot = if pieces.whole {
+        Some(MAX_HWTHREADS)
+    } else {
+        request.terms.cores_a_slot
+    };
 
     let queue = Site::idle(cluster).queue(&job.geometry);
-    let walltime = job.walltime.map(|walltime| format!("-l walltime={}", walltime.clock()));
+    let walltime = job
+        .walltime
+        .map(|walltime| format!("-l walltime={}", walltime.clock()));
     let rest = [
         queue.map(|queue| format!("-q {queue}")),
         job.account.as_ref().map(|account| format!("-A {account}")),
         walltime,
     ];
-    rest.into_iter().flatten().for_each(|directive| request.add(directive));
+    rest.into_iter()
+        .flatten()
+        .for_each(|directive| request.add(directive));
     // PBS takes an array only if it may be run again.
-    request.add(if job.requeue || dialect == Pbs::Pro && job.members() > 1 { "-r y" } else { "-r n" });
+    request.add(if job.requeue || dialect == Pbs::Pro && job.members() > 1 {
+        "-r y"
+    } else {
+        "-r n"
+    });
     add_native(&mut request, job, dialect.name(), option_topics)?;
     Ok(request)
 }
 
-fn chunks(request: &mut Request, subject: Subject<'_>, pieces: &Pieces, named: Option<HostList>, memory: Option<u64>) {
-    let processes = if pieces.cores.is_multiple_of(pieces.ranks) { pieces.ranks } else { 1 };
+fn chunks(
+    request: &mut Request,
+    subject: Subject<'_>,
+    pieces: &Pieces,
+    named: Option<HostList>,
+    memory: Option<u64>,
+) {
+    let processes = if pieces.cores.is_multiple_of(pieces.ranks) {
+        pieces.ranks
+    } else {
+        1
+    };
     // Left out, `mpiprocs` is 1 and `ompthreads` all of the chunk's CPUs.
-    let mut chunk = format!("ncpus={}:mpiprocs={processes}:ompthreads={}", pieces.slots(), pieces.slots() / processes);
-    let setting = |setting| subject.cluster.settings.get(setting);
-    chunk.extend(
-        memory.map(|bytes| {
-            format!(":{}={}mb", setting(Setting::PbsMemoryResource).unwrap_or("mem"), bytes.div_ceil(MIB))
-        }),
+    let mut chunk = format!(
+        "ncpus={}:mpiprocs={processes}:ompthreads={}",
+        pieces.slots(),
+        pieces.slots() / processes
     );
+    let setting = |setting| subject.cluster.settings.get(setting);
+    chunk.extend(memory.map(|bytes| {
+        format!(
+            ":{}={}mb",
+            setting(Setting::PbsMemoryResource).unwrap_or("mem"),
+            bytes.div_ceil(MIB)
+        )
+    }));
     if request.need.gpus > 0 {
-        chunk += &format!(":{}={}", setting(Setting::PbsGpuResource).unwrap_or("ngpus"), request.need.gpus);
-        let model = setting(Setting::PbsGpuTypeResource).zip(subject.job.geometry.gpu_type.as_ref());
+        chunk += &format!(
+            ":{}={}",
+            setting(Setting::PbsGpuResource).unwrap_or("ngpus"),
+            request.need.gpus
+        );
+        let model =
+            setting(Setting::PbsGpuTypeResource).zip(subject.job.geometry.gpu_type.as_ref());
         chunk.extend(model.map(|(resource, model)| format!(":{resource}={model}")));
     }
     chunk.extend(
-        subject.job.native(Pbs::Pro.name()).into_iter().flat_map(|native| &native.chunk).map(|more| format!(":{more}")),
+        subject
+            .job
+            .native(Pbs::Pro.name())
+            .into_iter()
+            .flat_map(|native| &native.chunk)
+            .map(|more| format!(":{more}")),
     );
     let select = match named {
-        Some(hosts) => hosts.iter().map(|host| format!("1:host={host}:{chunk}")).collect::<Vec<_>>().join("+"),
+        Some(hosts) => hosts
+            .iter()
+            .map(|host| format!("1:host={host}:{chunk}"))
+            .collect::<Vec<_>>()
+            .join("+"),
         None => format!("{}:{chunk}", pieces.count),
     };
     request.add(format!("-l select={select}"));
@@ -130,9 +195,19 @@ fn chunks(request: &mut Request, subject: Subject<'_>, pieces: &Pieces, named: O
     request.terms.cores_a_slot = Some(pieces.cores / processes);
 }
 
-fn nodes(request: &mut Request, subject: Subject<'_>, pieces: &Pieces, named: Option<HostList>, memory: Option<u64>) {
+fn nodes(
+    request: &mut Request,
+    subject: Subject<'_>,
+    pieces: &Pieces,
+    named: Option<HostList>,
+    memory: Option<u64>,
+) {
     let mut part = format!("ppn={}", pieces.slots());
-    part.extend(Some(request.need.gpus).filter(|gpus| *gpus > 0).map(|gpus| format!(":gpus={gpus}")));
+    part.extend(
+        Some(request.need.gpus)
+            .filter(|gpus| *gpus > 0)
+            .map(|gpus| format!(":gpus={gpus}")),
+    );
     // A choice of features is made by naming the hosts.
     part.extend(
         subject
@@ -144,13 +219,19 @@ fn nodes(request: &mut Request, subject: Subject<'_>, pieces: &Pieces, named: Op
             .map(|feature| format!(":{feature}")),
     );
     let setting = |setting| subject.cluster.settings.get(setting);
-    if named.is_none() && may_be_packed(subject, pieces) && setting(Setting::TorqueNodes) != Some("exact") {
+    if named.is_none()
+        && may_be_packed(subject, pieces)
+        && setting(Setting::TorqueNodes) != Some("exact")
+    {
         request.is_sure = false;
-        request.summary +=
-            ", if the site keeps such nodes apart (JOBNODEMATCHPOLICY EXACTNODE), which `[torque] nodes` can state";
+        request.summary += ", if the site keeps such nodes apart (JOBNODEMATCHPOLICY EXACTNODE), which `[torque] nodes` can state";
     }
     let nodes = match named {
-        Some(hosts) => hosts.iter().map(|host| format!("{host}:{part}")).collect::<Vec<_>>().join("+"),
+        Some(hosts) => hosts
+            .iter()
+            .map(|host| format!("{host}:{part}"))
+            .collect::<Vec<_>>()
+            .join("+"),
         None => format!("{}:{part}", pieces.count),
     };
     request.add(format!("-l nodes={nodes}"));
@@ -160,7 +241,10 @@ fn nodes(request: &mut Request, subject: Subject<'_>, pieces: &Pieces, named: Op
     if let Some(bytes) = memory {
         let each = bytes.div_ceil(MIB * u64::from(pieces.slots()));
         request.explain(
-            format!("-l {}={each}mb", setting(Setting::TorqueMemoryResource).unwrap_or("pmem")),
+            format!(
+                "-l {}={each}mb",
+                setting(Setting::TorqueMemoryResource).unwrap_or("pmem")
+            ),
             "Memory counts for each core; `mem` is ignored on more than one node.",
         );
     }

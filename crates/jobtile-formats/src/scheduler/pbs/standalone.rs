@@ -14,7 +14,11 @@ impl Standalone for Pbs {
 
     fn log_directives(&self, stdout: Option<&str>, stderr: Option<&str>) -> Vec<String> {
         let stderr = stderr.map_or("-j oe".into(), |path| format!("-e {path}"));
-        stdout.map(|path| format!("-o {path}")).into_iter().chain([stderr]).collect()
+        stdout
+            .map(|path| format!("-o {path}"))
+            .into_iter()
+            .chain([stderr])
+            .collect()
     }
 
     fn placeholder(&self, name: &str) -> &'static str {

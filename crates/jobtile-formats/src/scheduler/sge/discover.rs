@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use jobtile_core::cluster::{Cluster, Facts, Kind, MemoryScope, Nodes, ParallelEnvironment, SchedulerName};
+use jobtile_core::cluster::{
+    Cluster, Facts, Kind, MemoryScope, Nodes, ParallelEnvironment, SchedulerName,
+};
 use jobtile_core::diagnostic::{Diagnostic, Diagnostics, Source};
 use jobtile_core::hostlist::HostList;
 use jobtile_core::topology::{Counts, MAX_GPUS, MAX_HWTHREADS};
@@ -18,19 +20,32 @@ type Object = HashMap<String, String>;
 /// The objects that `qconf` prints one after another, each beginning with the key `first`.
 fn objects(text: &str, first: &str) -> Vec<Object> {
     let mut objects: Vec<Object> = Vec::new();
-    for (key, value) in text.replace("\\\n", " ").lines().filter_map(|line| line.split_once(char::is_whitespace)) {
+    for (key, value) in text
+        .replace("\\\n", " ")
+        .lines()
+        .filter_map(|line| line.split_once(char::is_whitespace))
+    {
         if key == first {
             objects.push(Object::new());
         }
-        objects.last_mut().map(|object| object.insert(key.into(), value.trim().into()));
+        objects
+            .last_mut()
+            .map(|object| object.insert(key.into(), value.trim().into()));
     }
     objects
 }
 
 /// An upper-case suffix counts in 1024s and a lower-case one in 1000s.
 fn memory(text: &str) -> Option<Bytes> {
-    let suffix = if text.ends_with(|c: char| c.is_ascii_uppercase()) { "iB" } else { "B" };
-    format!("{text}{suffix}").parse().ok().filter(|bytes: &Bytes| bytes.0 > 0)
+    let suffix = if text.ends_with(|c: char| c.is_ascii_uppercase()) {
+        "iB"
+    } else {
+        "B"
+    };
+    format!("{text}{suffix}")
+        .parse()
+        .ok()
+        .filter(|bytes: &Bytes| bytes.0 > 0)
 }
 
 /// The names that `qconf` lists. It fails if there are none.
@@ -39,23 +54,36 @@ fn names(world: &dyn World, option: &str) -> Result<Vec<String>, Diagnostic> {
     if !reply.succeeded && reply.stderr.contains("defined") {
         return Ok(Vec::new());
     }
-    Ok(reply.success()?.stdout.split_whitespace().map(String::from).collect())
+    Ok(reply
+        .success()?
+        .stdout
+        .split_whitespace()
+        .map(String::from)
+        .collect())
 }
 
 pub fn cluster(world: &dyn World, diagnostics: &mut Diagnostics) -> Result<Cluster, Diagnostic> {
     let reply = world.ask(&["qhost", "-xml", "-q"])?;
     let source = Source::new("qhost", reply.stdout.as_str());
     let document = xml::parse(&source).map_err(|error| reply.unreadable(&error.message))?;
-    let mut cluster =
-        Cluster::new(world.variable("SGE_CLUSTER_NAME").unwrap_or("sge".into()), Some(SchedulerName::Sge));
-    let hosts: Vec<Node<'_, '_>> =
-        xml::elements(document.root_element()).filter(|host| queues_of(*host).next().is_some()).collect();
-    let host_names: Vec<&str> = hosts.iter().filter_map(|host| host.attribute("name")).collect();
+    let mut cluster = Cluster::new(
+        world.variable("SGE_CLUSTER_NAME").unwrap_or("sge".into()),
+        Some(SchedulerName::Sge),
+    );
+    let hosts: Vec<Node<'_, '_>> = xml::elements(document.root_element())
+        .filter(|host| queues_of(*host).next().is_some())
+        .collect();
+    let host_names: Vec<&str> = hosts
+        .iter()
+        .filter_map(|host| host.attribute("name"))
+        .collect();
 
     let resources = Resources::read(&world.ask(&["qconf", "-sc"])?.stdout);
     let mut settings: HashMap<String, HashMap<String, String>> = HashMap::new();
     for names in host_names.chunks(1000) {
-        let words: Vec<&str> = std::iter::once("qconf").chain(names.iter().flat_map(|name| ["-se", name])).collect();
+        let words: Vec<&str> = std::iter::once("qconf")
+            .chain(names.iter().flat_map(|name| ["-se", name]))
+            .collect();
         for mut host in objects(&world.ask(&words)?.stdout, "hostname") {
             let values = host.remove("complex_values").unwrap_or_default();
             let pairs = values
@@ -73,27 +101,50 @@ pub fn cluster(world: &dyn World, diagnostics: &mut Diagnostics) -> Result<Clust
             continue;
         };
         let own = settings.get(*name).unwrap_or(&none);
-        shape.0.gpus = resources.gpus.as_ref().and_then(|resource| numbered_gpus(own.get(resource)?)).unwrap_or(0);
-        let kind: &Arc<Kind> = kinds.entry(shape).or_insert_with(|| Arc::new(Kind::new(shape.0.topology(), shape.1)));
-        let ceiling = own.get("slots").and_then(|slots| slots.parse().ok()).unwrap_or(u32::MAX);
+        shape.0.gpus = resources
+            .gpus
+            .as_ref()
+            .and_then(|resource| numbered_gpus(own.get(resource)?))
+            .unwrap_or(0);
+        let kind: &Arc<Kind> = kinds
+            .entry(shape)
+            .or_insert_with(|| Arc::new(Kind::new(shape.0.topology(), shape.1)));
+        let ceiling = own
+            .get("slots")
+            .and_then(|slots| slots.parse().ok())
+            .unwrap_or(u32::MAX);
         let number = |queue: Node<'_, '_>, key: &str| value(queue, key).parse::<u32>().unwrap_or(0);
-        let slots = queues_of(*host)
-            .filter_map(|queue| Some((queue.attribute("name")?.to_owned(), number(queue, "slots").min(ceiling))));
-        let mut queue_slots: BTreeMap<String, u32> = slots.filter(|(_, slots)| *slots > 0).collect();
-        let (queues, most) = (queue_slots.keys().cloned().collect(), queue_slots.values().copied().max());
+        let slots = queues_of(*host).filter_map(|queue| {
+            Some((
+                queue.attribute("name")?.to_owned(),
+                number(queue, "slots").min(ceiling),
+            ))
+        });
+        let mut queue_slots: BTreeMap<String, u32> =
+            slots.filter(|(_, slots)| *slots > 0).collect();
+        let (queues, most) = (
+            queue_slots.keys().cloned().collect(),
+            queue_slots.values().copied().max(),
+        );
         queue_slots.retain(|_, slots| Some(*slots) != most);
-        if queues_of(*host).all(|queue| value(queue, "state_string").contains(['u', 'd', 'E', 'c', 'o'])) {
+        if queues_of(*host)
+            .all(|queue| value(queue, "state_string").contains(['u', 'd', 'E', 'c', 'o']))
+        {
             cluster.down.push(name);
         } else if queues_of(*host).any(|queue| number(queue, "slots_used") > 0) {
             cluster.busy.push(name);
-            let used: u32 = queues_of(*host).map(|queue| number(queue, "slots_used")).sum();
+            let used: u32 = queues_of(*host)
+                .map(|queue| number(queue, "slots_used"))
+                .sum();
             let slots_a_core = (most.unwrap_or(0) / kind.topology.core_count()).max(1);
-            cluster.free_cores.insert((*name).into(), most.unwrap_or(0).saturating_sub(used) / slots_a_core);
+            cluster.free_cores.insert(
+                (*name).into(),
+                most.unwrap_or(0).saturating_sub(used) / slots_a_core,
+            );
         }
-        let consumed = resources
-            .consumable_memory
-            .iter()
-            .filter_map(|resource| Some((resource.name.clone(), memory(own.get(&resource.name)?)?)));
+        let consumed = resources.consumable_memory.iter().filter_map(|resource| {
+            Some((resource.name.clone(), memory(own.get(&resource.name)?)?))
+        });
         if most.is_some() {
             let hosts = [name].into_iter().collect();
             cluster.add(Nodes {
@@ -116,14 +167,35 @@ pub fn cluster(world: &dyn World, diagnostics: &mut Diagnostics) -> Result<Clust
         return Err(reply.unreadable("it lists no host that has slots"));
     }
 
-    let is_everywhere =
-        |name: &&String| host_names.iter().all(|host| settings.get(*host).is_some_and(|own| own.contains_key(*name)));
+    let is_everywhere = |name: &&String| {
+        host_names.iter().all(|host| {
+            settings
+                .get(*host)
+                .is_some_and(|own| own.contains_key(*name))
+        })
+    };
     cluster.sge.exclusive_resource = resources.exclusive.iter().find(is_everywhere).cloned();
-    let is_used =
-        |resource: &&Consumable| cluster.nodes().iter().any(|nodes| nodes.consumables.contains_key(&resource.name));
+    let is_used = |resource: &&Consumable| {
+        cluster
+            .nodes()
+            .iter()
+            .any(|nodes| nodes.consumables.contains_key(&resource.name))
+    };
     let used: Vec<&Consumable> = resources.consumable_memory.iter().filter(is_used).collect();
-    let usual = ["h_vmem", "m_mem_free", "h_data", "h_rss", "mem_free", "virtual_free", "mem", "memory"];
-    if let Some(resource) = usual.iter().find_map(|name| used.iter().find(|resource| resource.name == *name)) {
+    let usual = [
+        "h_vmem",
+        "m_mem_free",
+        "h_data",
+        "h_rss",
+        "mem_free",
+        "virtual_free",
+        "mem",
+        "memory",
+    ];
+    if let Some(resource) = usual
+        .iter()
+        .find_map(|name| used.iter().find(|resource| resource.name == *name))
+    {
         cluster.sge.memory_resource = Some(resource.name.clone());
         cluster.sge.memory_scope = resource.scope;
         cluster.sge.default_memory = resource.default;
@@ -154,21 +226,33 @@ fn value<'a>(parent: Node<'a, '_>, name: &str) -> &'a str {
 }
 
 fn facts(host: Node<'_, '_>, physical: Option<Bytes>) -> Facts {
-    let architecture = value(host, "arch_string").split_once('-').map(|(_, own)| own).filter(|own| !own.is_empty());
+    let architecture = value(host, "arch_string")
+        .split_once('-')
+        .map(|(_, own)| own)
+        .filter(|own| !own.is_empty());
     let swap = memory(value(host, "swap_total")).map(|swap| swap.0 / MIB * MIB);
     Facts {
-        architecture: architecture.map(|own| own.replace("amd64", "x86_64").replace("arm64", "aarch64")),
+        architecture: architecture
+            .map(|own| own.replace("amd64", "x86_64").replace("arm64", "aarch64")),
         virtual_memory: physical.map(|physical| Bytes(physical.0 + swap.unwrap_or(0))),
         ..Facts::default()
     }
 }
 
 fn shape(host: Node<'_, '_>) -> Option<(Counts, Option<Bytes>)> {
-    let number =
-        |name: &str| value(host, name).parse::<u32>().ok().filter(|number| (1..=MAX_HWTHREADS).contains(number));
+    let number = |name: &str| {
+        value(host, name)
+            .parse::<u32>()
+            .ok()
+            .filter(|number| (1..=MAX_HWTHREADS).contains(number))
+    };
     let cpus = number("num_proc")?;
-    let cores = number("m_core").filter(|cores| cpus.is_multiple_of(*cores)).unwrap_or(cpus);
-    let sockets = number("m_socket").filter(|sockets| cores.is_multiple_of(*sockets) && *sockets <= 64).unwrap_or(1);
+    let cores = number("m_core")
+        .filter(|cores| cpus.is_multiple_of(*cores))
+        .unwrap_or(cpus);
+    let sockets = number("m_socket")
+        .filter(|sockets| cores.is_multiple_of(*sockets) && *sockets <= 64)
+        .unwrap_or(1);
     // qhost rounds to a tenth of a unit, and equal machines differ by less, so whole MiB lose nothing.
     let memory = memory(value(host, "mem_total")).map(|bytes| Bytes(bytes.0 / MIB * MIB));
     Some((Counts::new(sockets, cores / sockets, cpus / cores), memory))
@@ -192,10 +276,21 @@ impl Resources {
         for line in table.lines().filter(|line| !line.starts_with('#')) {
             match line.split_whitespace().collect::<Vec<_>>()[..] {
                 [name, _, "BOOL", "EXCL", "YES" | "FORCED", ..] => exclusive.push(name.into()),
-                [name, _, "RSMAP", _, "YES" | "FORCED", "JOB" | "HOST", ..] if super::is_of_gpus(name) => {
+                [name, _, "RSMAP", _, "YES" | "FORCED", "JOB" | "HOST", ..]
+                    if super::is_of_gpus(name) =>
+                {
                     gpus.get_or_insert(name.into());
                 }
-                [name, _, "MEMORY", _, "YES" | "FORCED", scope @ ("YES" | "JOB" | "HOST"), default, ..] => {
+                [
+                    name,
+                    _,
+                    "MEMORY",
+                    _,
+                    "YES" | "FORCED",
+                    scope @ ("YES" | "JOB" | "HOST"),
+                    default,
+                    ..,
+                ] => {
                     consumable_memory.push(Consumable {
                         name: name.into(),
                         scope: match scope {
@@ -209,17 +304,31 @@ impl Resources {
                 _ => {}
             }
         }
-        Self { exclusive, consumable_memory, gpus }
+        Self {
+            exclusive,
+            consumable_memory,
+            gpus,
+        }
     }
 }
 
 fn add_queues_and_environments(cluster: &mut Cluster, world: &dyn World) -> Result<(), Diagnostic> {
-    let queues = objects(&world.ask(&["qconf", "-sq", &cluster.queues().join(",")])?.stdout, "qname");
+    let queues = objects(
+        &world
+            .ask(&["qconf", "-sq", &cluster.queues().join(",")])?
+            .stdout,
+        "qname",
+    );
     for queue in &queues {
-        let limit = queue
-            .get("h_rt")
-            .and_then(|limit| limit.parse::<Seconds>().ok().or_else(|| limit.parse().ok().map(Seconds)));
-        cluster.walltime_limits.extend(limit.map(|limit| (queue["qname"].clone(), limit)));
+        let limit = queue.get("h_rt").and_then(|limit| {
+            limit
+                .parse::<Seconds>()
+                .ok()
+                .or_else(|| limit.parse().ok().map(Seconds))
+        });
+        cluster
+            .walltime_limits
+            .extend(limit.map(|limit| (queue["qname"].clone(), limit)));
     }
     let names = names(world, "-spl")?;
     for name in &names {
@@ -229,16 +338,27 @@ fn add_queues_and_environments(cluster: &mut Cluster, world: &dyn World) -> Resu
         // Only a queue's general list counts: one for certain hosts, in brackets, may leave others out.
         let offers = |queue: &&Object| {
             queue.get("pe_list").is_some_and(|lists| {
-                lists.split('[').next().unwrap_or_default().split([' ', ',']).any(|own| own == name)
+                lists
+                    .split('[')
+                    .next()
+                    .unwrap_or_default()
+                    .split([' ', ','])
+                    .any(|own| own == name)
             })
         };
-        let own: Vec<String> = queues.iter().filter(offers).map(|queue| queue["qname"].clone()).collect();
+        let own: Vec<String> = queues
+            .iter()
+            .filter(offers)
+            .map(|queue| queue["qname"].clone())
+            .collect();
         let rule = setting("allocation_rule")
             .parse()
             .map_err(|_| reply.unreadable("it has no allocation rule that is known"))?;
         if !own.is_empty() {
-            let (slots, control_slaves) =
-                (setting("slots").parse().ok(), setting("control_slaves").eq_ignore_ascii_case("true"));
+            let (slots, control_slaves) = (
+                setting("slots").parse().ok(),
+                setting("control_slaves").eq_ignore_ascii_case("true"),
+            );
             cluster.parallel_environments.push(ParallelEnvironment {
                 name: name.clone(),
                 rule,

@@ -14,7 +14,11 @@ impl Standalone for GridEngine {
 
     fn log_directives(&self, stdout: Option<&str>, stderr: Option<&str>) -> Vec<String> {
         let stderr = stderr.map_or("-j y".into(), |path| format!("-e {path}"));
-        stdout.map(|path| format!("-o {path}")).into_iter().chain([stderr]).collect()
+        stdout
+            .map(|path| format!("-o {path}"))
+            .into_iter()
+            .chain([stderr])
+            .collect()
     }
 
     fn placeholder(&self, name: &str) -> &'static str {
@@ -26,7 +30,9 @@ impl Standalone for GridEngine {
     }
 
     fn list_hosts(&self) -> Option<&'static str> {
-        Some("if [ -n \"${PE_HOSTFILE-}\" ]; then awk '!seen[$1]++ { print $1 }' \"$PE_HOSTFILE\"; else hostname; fi")
+        Some(
+            "if [ -n \"${PE_HOSTFILE-}\" ]; then awk '!seen[$1]++ { print $1 }' \"$PE_HOSTFILE\"; else hostname; fi",
+        )
     }
 
     fn launch(&self, ranks: &Ranks<'_>) -> Result<Vec<String>, &'static str> {

@@ -69,7 +69,9 @@ impl<'a> Search<'a> {
     /// The slots that one rank, or one node's share, needs together on a host. Whole nodes have no such figure.
     fn unit(&self) -> Option<u32> {
         match self.need.shape {
-            Shape::Ranks { cores, .. } | Shape::Shares { cores, .. } => Some(cores * self.slots_a_core),
+            Shape::Ranks { cores, .. } | Shape::Shares { cores, .. } => {
+                Some(cores * self.slots_a_core)
+            }
             Shape::WholeNodes { .. } => None,
         }
     }
@@ -98,22 +100,36 @@ impl<'a> Search<'a> {
     /// The hosts with the slots that they offer when idle, which a memory consumable may cut down.
     fn supply(&self, least: u32) -> Vec<Supply<'a>> {
         let site = &self.cluster.sge;
-        let each = self.memory_a_slot(least).or(site.default_memory).filter(|_| site.memory_scope != MemoryScope::Job);
+        let each = self
+            .memory_a_slot(least)
+            .or(site.default_memory)
+            .filter(|_| site.memory_scope != MemoryScope::Job);
         let offered = |nodes: &Nodes| match (self.queue, self.environment) {
             (Some(queue), _) => nodes.serves(queue),
             (None, Some(environment)) => {
-                environment.queues.is_empty() || environment.queues.iter().any(|queue| nodes.serves(queue))
+                environment.queues.is_empty()
+                    || environment.queues.iter().any(|queue| nodes.serves(queue))
             }
             (None, None) => true,
         };
         let eligible = self.need.nodes(self.cluster).into_iter();
-        let alike =
-            eligible.filter(|(nodes, _)| offered(nodes) && nodes.slots_a_core(self.queue, 1) == self.slots_a_core);
+        let alike = eligible.filter(|(nodes, _)| {
+            offered(nodes) && nodes.slots_a_core(self.queue, 1) == self.slots_a_core
+        });
         let supply = alike.map(|(nodes, hosts)| {
-            let all = nodes.slots_in(self.queue).unwrap_or(nodes.kind.topology.core_count());
-            let by_memory =
-                nodes.consumables.get(memory_resource(self.cluster)).zip(each).map(|(own, each)| own.0 / each.0);
-            Supply { nodes, hosts, slots: by_memory.map_or(all, |most| most.min(all.into()) as u32) }
+            let all = nodes
+                .slots_in(self.queue)
+                .unwrap_or(nodes.kind.topology.core_count());
+            let by_memory = nodes
+                .consumables
+                .get(memory_resource(self.cluster))
+                .zip(each)
+                .map(|(own, each)| own.0 / each.0);
+            Supply {
+                nodes,
+                hosts,
+                slots: by_memory.map_or(all, |most| most.min(all.into()) as u32),
+            }
         });
         supply.filter(|supply| supply.slots > 0).collect()
     }
@@ -145,29 +161,43 @@ impl<'a> Search<'a> {
         let mut hosts = HostList::default();
         from.iter().for_each(|supply| hosts.extend(&supply.hosts));
         let is_full = |supply: &Supply<'_>| {
-            supply.slots >= supply.nodes.slots_in(self.queue).unwrap_or(supply.nodes.kind.topology.core_count())
+            supply.slots
+                >= supply
+                    .nodes
+                    .slots_in(self.queue)
+                    .unwrap_or(supply.nodes.kind.topology.core_count())
         };
         let takes_all = match strategy {
             Strategy::NamedHosts => from.iter().all(is_full),
-            Strategy::FixedRule(_) | Strategy::OneHost => {
-                from.iter().all(|supply| is_full(supply) && supply.slots == least)
-            }
+            Strategy::FixedRule(_) | Strategy::OneHost => from
+                .iter()
+                .all(|supply| is_full(supply) && supply.slots == least),
             _ => false,
         };
-        let exclusive = matches!(strategy, Strategy::WholeHosts | Strategy::RoundRobin) || self.exclusive && !takes_all;
-        let room: u64 = from.iter().map(|supply| supply.hosts.len() * u64::from(supply.slots)).sum();
+        let exclusive = matches!(strategy, Strategy::WholeHosts | Strategy::RoundRobin)
+            || self.exclusive && !takes_all;
+        let room: u64 = from
+            .iter()
+            .map(|supply| supply.hosts.len() * u64::from(supply.slots))
+            .sum();
         let is_allowed = self.environment.is_none_or(|environment| {
             environment.slots.is_none_or(|most| slots <= most.into())
                 && (environment.control_slaves || hosts_taken == 1)
         });
         let most_slots_a_host = match strategy {
             Strategy::FixedRule(each) => each.into(),
-            _ => slots.min(from.iter().map(|supply| supply.slots.into()).max().unwrap_or(0)),
+            _ => slots.min(
+                from.iter()
+                    .map(|supply| supply.slots.into())
+                    .max()
+                    .unwrap_or(0),
+            ),
         };
         // An amount for each host is the same on all, so the smallest must have what the largest needs.
         let has_memory = |supply: &Supply<'_>| {
             let own = supply.nodes.consumables.get(memory_resource(self.cluster));
-            own.zip(self.memory_a_slot(least)).is_none_or(|(own, each)| own.0 >= each.0 * most_slots_a_host)
+            own.zip(self.memory_a_slot(least))
+                .is_none_or(|(own, each)| own.0 >= each.0 * most_slots_a_host)
         };
         (is_allowed
             && (self.cluster.sge.memory_scope != MemoryScope::Host || from.iter().all(has_memory))
@@ -193,32 +223,49 @@ impl<'a> Search<'a> {
     /// `slots` from each of as many hosts as it takes.
     fn equal_slots(&self, strategy: Strategy, slots: u32) -> Option<Candidate<'a>> {
         let mut from = self.supply(slots);
-        from.retain(|supply| supply.slots >= slots && (strategy != Strategy::WholeHosts || supply.slots == slots));
-        let each = from.iter().map(|supply| self.holds(supply.nodes, slots)).max().filter(|each| *each > 0)?;
+        from.retain(|supply| {
+            supply.slots >= slots && (strategy != Strategy::WholeHosts || supply.slots == slots)
+        });
+        let each = from
+            .iter()
+            .map(|supply| self.holds(supply.nodes, slots))
+            .max()
+            .filter(|each| *each > 0)?;
         from.retain(|supply| self.holds(supply.nodes, slots) == each);
         let hosts = self.units().div_ceil(each);
         if strategy == Strategy::RoundRobin {
             from.sort_by_key(|supply| supply.slots);
             from = self.named(&from, |_, taken| hosts - taken)?;
             // The round passes over a host that is in use, so it is even only if the others could not stand in for one.
-            let room: u64 = from.iter().map(|supply| supply.hosts.len() * u64::from(supply.slots)).sum();
+            let room: u64 = from
+                .iter()
+                .map(|supply| supply.hosts.len() * u64::from(supply.slots))
+                .sum();
             if room - u64::from(from[0].slots) >= hosts * u64::from(slots) {
                 return None;
             }
         }
         let is_single = matches!(strategy, Strategy::Serial | Strategy::OneHost);
-        self.candidate(strategy, hosts * u64::from(slots), &from, slots, hosts).filter(|_| hosts == 1 || !is_single)
+        self.candidate(strategy, hosts * u64::from(slots), &from, slots, hosts)
+            .filter(|_| hosts == 1 || !is_single)
     }
 
     /// Takes from each supply in turn as many hosts as `wanted` says, given how many are taken so far. Idle ones go first.
-    fn named(&self, from: &[Supply<'a>], mut wanted: impl FnMut(&Supply<'a>, u64) -> u64) -> Option<Vec<Supply<'a>>> {
+    fn named(
+        &self,
+        from: &[Supply<'a>],
+        mut wanted: impl FnMut(&Supply<'a>, u64) -> u64,
+    ) -> Option<Vec<Supply<'a>>> {
         let (mut named, mut taken) = (Vec::new(), 0);
         for supply in from {
             let mut hosts = supply.hosts.difference(&self.cluster.busy);
             hosts.extend(&supply.hosts.intersection(&self.cluster.busy));
             let hosts = hosts.slice(0, wanted(supply, taken));
             taken += hosts.len();
-            named.extend((!hosts.is_empty()).then(|| Supply { hosts, ..supply.clone() }));
+            named.extend((!hosts.is_empty()).then(|| Supply {
+                hosts,
+                ..supply.clone()
+            }));
         }
         (taken <= MOST_NAMED).then_some(named)
     }
@@ -226,22 +273,37 @@ impl<'a> Search<'a> {
     /// Any of the hosts on which no slot is lost to the job.
     fn without_remainder(&self, strategy: Strategy, unit: u32) -> Option<Candidate<'a>> {
         let mut from = self.supply(unit);
-        from.retain(|supply| self.holds(supply.nodes, supply.slots) * u64::from(unit) == u64::from(supply.slots));
+        from.retain(|supply| {
+            self.holds(supply.nodes, supply.slots) * u64::from(unit) == u64::from(supply.slots)
+        });
         let smallest = from.iter().map(|supply| supply.slots).min()?;
         let hosts: u64 = from.iter().map(|supply| supply.hosts.len()).sum();
         let slots = self.units() * u64::from(unit);
-        let taken = if strategy == Strategy::AnySpread { slots.min(2) } else { slots.div_ceil(smallest.into()) };
+        let taken = if strategy == Strategy::AnySpread {
+            slots.min(2)
+        } else {
+            slots.div_ceil(smallest.into())
+        };
         self.candidate(strategy, slots, &from, unit, taken.min(hosts))
     }
 
     /// The hosts with the fewest slots in all that hold the job.
     fn named_hosts(&self) -> Option<Candidate<'a>> {
-        let least = self.unit().or_else(|| self.supply(u32::MAX).iter().map(|supply| supply.slots).min())?;
+        let least = self.unit().or_else(|| {
+            self.supply(u32::MAX)
+                .iter()
+                .map(|supply| supply.slots)
+                .min()
+        })?;
         let mut from = self.supply(least);
         from.retain(|supply| self.holds(supply.nodes, supply.slots) > 0);
-        let wanted = usize::try_from(self.units()).ok().filter(|units| *units <= 1 << 18)?;
+        let wanted = usize::try_from(self.units())
+            .ok()
+            .filter(|units| *units <= 1 << 18)?;
         // For each number of ranks, the least (slots, hosts) that hold as many, built up from bundles of 1, 2, 4... hosts.
-        let mut best: Vec<Option<(u64, u64)>> = (0..=wanted).map(|ranks| (ranks == 0).then_some((0, 0))).collect();
+        let mut best: Vec<Option<(u64, u64)>> = (0..=wanted)
+            .map(|ranks| (ranks == 0).then_some((0, 0)))
+            .collect();
         let mut bundles: Vec<(usize, u64, usize, Vec<bool>)> = Vec::new();
         for (position, supply) in from.iter().enumerate() {
             let (mut left, mut size) = (supply.hosts.len().min(MOST_NAMED), 1);
@@ -250,9 +312,11 @@ impl<'a> Search<'a> {
                 let held = (hosts * self.holds(supply.nodes, supply.slots)) as usize;
                 let mut is_taken = vec![false; wanted + 1];
                 for ranks in (1..=wanted).rev() {
-                    let with = best[ranks.saturating_sub(held)]
-                        .map(|(slots, count)| (slots + hosts * u64::from(supply.slots), count + hosts));
-                    is_taken[ranks] = with.is_some_and(|with| best[ranks].is_none_or(|without| with < without));
+                    let with = best[ranks.saturating_sub(held)].map(|(slots, count)| {
+                        (slots + hosts * u64::from(supply.slots), count + hosts)
+                    });
+                    is_taken[ranks] =
+                        with.is_some_and(|with| best[ranks].is_none_or(|without| with < without));
                     best[ranks] = if is_taken[ranks] { with } else { best[ranks] };
                 }
                 bundles.push((position, hosts, held, is_taken));
@@ -277,25 +341,40 @@ impl<'a> Search<'a> {
     }
 
     pub fn candidates(&self) -> Vec<Candidate<'a>> {
-        let mut sizes: Vec<u32> =
-            self.supply(self.unit().unwrap_or(u32::MAX)).iter().map(|supply| supply.slots).collect();
+        let mut sizes: Vec<u32> = self
+            .supply(self.unit().unwrap_or(u32::MAX))
+            .iter()
+            .map(|supply| supply.slots)
+            .collect();
         sizes.sort_unstable();
         sizes.dedup();
-        let whole = |strategy| sizes.iter().map(move |slots| self.equal_slots(strategy, *slots));
-        let all_slots = self.unit().and_then(|unit| u32::try_from(self.units() * u64::from(unit)).ok());
+        let whole = |strategy| {
+            sizes
+                .iter()
+                .map(move |slots| self.equal_slots(strategy, *slots))
+        };
+        let all_slots = self
+            .unit()
+            .and_then(|unit| u32::try_from(self.units() * u64::from(unit)).ok());
         let any_spread = (self.is_ranks() && self.unit() == Some(1))
             .then(|| self.without_remainder(Strategy::AnySpread, 1))
             .flatten();
         let mut found = Vec::new();
         match self.environment.map(|environment| environment.rule) {
             None => found.push(self.equal_slots(Strategy::Serial, 1)),
-            Some(AllocationRule::Fixed(slots)) => found.push(self.equal_slots(Strategy::FixedRule(slots), slots)),
+            Some(AllocationRule::Fixed(slots)) => {
+                found.push(self.equal_slots(Strategy::FixedRule(slots), slots))
+            }
             Some(AllocationRule::OneHost) => match all_slots {
                 Some(slots) => found.push(self.equal_slots(Strategy::OneHost, slots)),
                 None => found.extend(whole(Strategy::OneHost)),
             },
             Some(AllocationRule::FillUp) => {
-                found.extend([any_spread, self.named_hosts()].into_iter().chain(whole(Strategy::WholeHosts)));
+                found.extend(
+                    [any_spread, self.named_hosts()]
+                        .into_iter()
+                        .chain(whole(Strategy::WholeHosts)),
+                );
                 found.push(
                     self.unit()
                         .filter(|_| self.is_ranks())
@@ -304,9 +383,15 @@ impl<'a> Search<'a> {
             }
             Some(AllocationRule::RoundRobin) => {
                 found.extend([any_spread, self.named_hosts()]);
-                let most_a_host =
-                    if self.is_ranks() { sizes.last().copied().unwrap_or(0) } else { self.unit().unwrap_or(0) };
-                let shares = self.unit().into_iter().flat_map(|unit| (unit..=most_a_host).step_by(unit as usize));
+                let most_a_host = if self.is_ranks() {
+                    sizes.last().copied().unwrap_or(0)
+                } else {
+                    self.unit().unwrap_or(0)
+                };
+                let shares = self
+                    .unit()
+                    .into_iter()
+                    .flat_map(|unit| (unit..=most_a_host).step_by(unit as usize));
                 found.extend(shares.map(|slots| self.equal_slots(Strategy::RoundRobin, slots)));
             }
         }

@@ -58,7 +58,12 @@ fn node_range(text: &str) -> Option<(u64, u64)> {
         Some(thousands) => values::count(thousands, MAX_HOSTS >> 10).map(|count| count << 10),
         None => values::count(text, MAX_HOSTS),
     };
-    let ends: Vec<u64> = text.split(':').next()?.split(['-', ',']).map(one).collect::<Option<_>>()?;
+    let ends: Vec<u64> = text
+        .split(':')
+        .next()?
+        .split(['-', ','])
+        .map(one)
+        .collect::<Option<_>>()?;
     Some((ends[0], ends[ends.len() - 1])).filter(|(least, most)| least <= most)
 }
 
@@ -79,8 +84,13 @@ fn log_path(reader: &mut Reader<'_>, given: &Given) -> Option<At<Phrase>> {
 
 fn path(reader: &mut Reader<'_>, given: &Given, patterns: &[(&str, Piece)]) -> Option<At<Phrase>> {
     if given.text().starts_with('~') {
-        let warning = Diagnostic::warning("no shell reads a directive, so `~` is a folder of that name");
-        reader.findings.add(Rule::VariableInDirective, &given.span, warning.hint("write the whole path"));
+        let warning =
+            Diagnostic::warning("no shell reads a directive, so `~` is a folder of that name");
+        reader.findings.add(
+            Rule::VariableInDirective,
+            &given.span,
+            warning.hint("write the whole path"),
+        );
     }
     reader.path(given, patterns)
 }
@@ -92,7 +102,11 @@ fn hosts(reader: &mut Reader<'_>, given: &Given) -> Option<At<HostList>> {
     }
     reader.value(
         given,
-        |text| text.parse().ok().filter(|hosts: &HostList| !hosts.is_empty()),
+        |text| {
+            text.parse()
+                .ok()
+                .filter(|hosts: &HostList| !hosts.is_empty())
+        },
         "hosts as in c[01-04],big1",
     )
 }
@@ -101,7 +115,9 @@ fn hosts(reader: &mut Reader<'_>, given: &Given) -> Option<At<HostList>> {
 fn features(constraint: &str) -> Option<Vec<String>> {
     let mut terms = Vec::new();
     for term in constraint.split('&') {
-        let inner = term.strip_prefix('(').and_then(|rest| rest.strip_suffix(')'));
+        let inner = term
+            .strip_prefix('(')
+            .and_then(|rest| rest.strip_suffix(')'));
         // Slurm reads `a&b|c` from left to right, which is not as it looks.
         if inner.is_none() && term.contains('|') && constraint.contains('&') {
             return None;
@@ -116,17 +132,32 @@ fn read_geometry(reader: &mut Reader<'_>, given: &Given) -> bool {
     match given.name.as_str() {
         "ntasks" => reader.header.part().slots = reader.count(given, MAX_PROCESSES),
         "cpus-per-task" => reader.header.part().cpus_a_piece = reader.count(given, MAX_HWTHREADS),
-        "nodes" => reader.header.part().nodes = reader.value(given, node_range, "a count, or a range such as 2-4"),
-        "ntasks-per-node" => reader.header.part().slots_a_node = reader.count(given, MAX_PROCESSES_PER_NODE),
-        "ntasks-per-socket" => reader.header.part().slots_a_socket = reader.count(given, MAX_PROCESSES_PER_NODE),
+        "nodes" => {
+            reader.header.part().nodes =
+                reader.value(given, node_range, "a count, or a range such as 2-4")
+        }
+        "ntasks-per-node" => {
+            reader.header.part().slots_a_node = reader.count(given, MAX_PROCESSES_PER_NODE)
+        }
+        "ntasks-per-socket" => {
+            reader.header.part().slots_a_socket = reader.count(given, MAX_PROCESSES_PER_NODE)
+        }
         "hint" if given.text() == "nomultithread" => reader.header.one_thread_a_core = true,
-        "threads-per-core" | "ntasks-per-core" if given.text() == "1" => reader.header.one_thread_a_core = true,
+        "threads-per-core" | "ntasks-per-core" if given.text() == "1" => {
+            reader.header.one_thread_a_core = true
+        }
         "hint" | "threads-per-core" | "ntasks-per-core" => reader.keep_as(given, Topic::Refinement),
-        "exclusive" if given.values.is_empty() => reader.header.exclusive = Some(given.span.clone()),
+        "exclusive" if given.values.is_empty() => {
+            reader.header.exclusive = Some(given.span.clone())
+        }
         "mem" | "mem-per-cpu" => match size(reader, given) {
             Some(At { value: 0, .. }) => reader.keep(given),
             size => {
-                let per = if given.name == "mem" { Per::Node } else { Per::Cpu };
+                let per = if given.name == "mem" {
+                    Per::Node
+                } else {
+                    Per::Cpu
+                };
                 reader.header.part().memory = size.map(|size| size.map(|bytes| (bytes, per)));
             }
         },
@@ -137,12 +168,18 @@ fn read_geometry(reader: &mut Reader<'_>, given: &Given) -> bool {
             for item in given.text().split(',') {
                 match item.trim_start_matches("gres/").split_at_checked(4) {
                     Some(("cpu=" | "cpu:", count)) => {
-                        reader.header.part().cpus_a_piece = reader.count(&given.with_value(count), MAX_HWTHREADS)
+                        reader.header.part().cpus_a_piece =
+                            reader.count(&given.with_value(count), MAX_HWTHREADS)
                     }
-                    Some(("gpu=" | "gpu:", gpus)) => {
-                        set_gpus(reader, &given.with_value(&gpus.replace('=', ":")), Per::Piece)
-                    }
-                    _ => reader.keep(&Given { written: format!("--tres-per-task={item}"), ..given.with_value(item) }),
+                    Some(("gpu=" | "gpu:", gpus)) => set_gpus(
+                        reader,
+                        &given.with_value(&gpus.replace('=', ":")),
+                        Per::Piece,
+                    ),
+                    _ => reader.keep(&Given {
+                        written: format!("--tres-per-task={item}"),
+                        ..given.with_value(item)
+                    }),
                 }
             }
         }
@@ -152,18 +189,28 @@ fn read_geometry(reader: &mut Reader<'_>, given: &Given) -> bool {
             for item in given.text().split(',') {
                 match item.trim_start_matches("gres/").strip_prefix("gpu") {
                     Some("") => set_gpus(reader, &given.with_value("1"), Per::Node),
-                    Some(rest) if rest.starts_with(':') => set_gpus(reader, &given.with_value(&rest[1..]), Per::Node),
-                    _ => reader.keep(&Given { written: format!("--gres={item}"), ..given.with_value(item) }),
+                    Some(rest) if rest.starts_with(':') => {
+                        set_gpus(reader, &given.with_value(&rest[1..]), Per::Node)
+                    }
+                    _ => reader.keep(&Given {
+                        written: format!("--gres={item}"),
+                        ..given.with_value(item)
+                    }),
                 }
             }
         }
         "constraint" => match features(given.text()) {
             Some(terms) => {
-                reader.header.part().features = terms.into_iter().map(|term| At::new(term, &given.span)).collect()
+                reader.header.part().features = terms
+                    .into_iter()
+                    .map(|term| At::new(term, &given.span))
+                    .collect()
             }
             None => reader.keep(given),
         },
-        "nodelist" => (reader.header.hosts, reader.header.needs_all_hosts) = (hosts(reader, given), true),
+        "nodelist" => {
+            (reader.header.hosts, reader.header.needs_all_hosts) = (hosts(reader, given), true)
+        }
         "exclude" => {
             if let Some(excluded) = hosts(reader, given) {
                 reader.keep(&Given {
@@ -209,7 +256,9 @@ fn read_option(reader: &mut Reader<'_>, given: &Given) {
         "workdir" => reader.header.directory = path(reader, given, &[]),
         "input" => reader.header.stdin = log_path(reader, given),
         "output" => reader.header.stdout = log_path(reader, given),
-        "error" => (reader.header.stderr, reader.header.joins_output) = (log_path(reader, given), false),
+        "error" => {
+            (reader.header.stderr, reader.header.joins_output) = (log_path(reader, given), false)
+        }
         "array" => {
             reader.header.array = reader.value(
                 given,
@@ -217,7 +266,9 @@ fn read_option(reader: &mut Reader<'_>, given: &Given) {
                 "indices as in 1-100, 1,5,9 or 0-30:3%4",
             )
         }
-        "requeue" | "no-requeue" => reader.header.requeue = Some(At::new(given.name == "requeue", &given.span)),
+        "requeue" | "no-requeue" => {
+            reader.header.requeue = Some(At::new(given.name == "requeue", &given.span))
+        }
         "export"
             if given
                 .text()
@@ -232,17 +283,27 @@ fn read_option(reader: &mut Reader<'_>, given: &Given) {
         "mail-user" => reader.mail_address(given),
         "mail-type" => {
             let read = |text: &str| {
-                Some(text.to_ascii_uppercase())
-                    .filter(|text| text.split(',').all(|one| MAIL_TYPES.split(' ').any(|known| known == one)))
+                Some(text.to_ascii_uppercase()).filter(|text| {
+                    text.split(',')
+                        .all(|one| MAIL_TYPES.split(' ').any(|known| known == one))
+                })
             };
-            if let Some(At { value: events, .. }) =
-                reader.value(given, read, "some of BEGIN, END, FAIL, ALL and NONE, with commas")
-            {
-                let (mail, has) =
-                    (&mut reader.header.mail, |event| events.split(',').any(|own| own == event || own == "ALL"));
-                (mail.at_start, mail.at_end, mail.on_failure) =
-                    (mail.at_start || has("BEGIN"), mail.at_end || has("END"), mail.on_failure || has("FAIL"));
-                let is_plain = events.split(',').all(|one| ["BEGIN", "END", "FAIL", "ALL", "NONE"].contains(&one));
+            if let Some(At { value: events, .. }) = reader.value(
+                given,
+                read,
+                "some of BEGIN, END, FAIL, ALL and NONE, with commas",
+            ) {
+                let (mail, has) = (&mut reader.header.mail, |event| {
+                    events.split(',').any(|own| own == event || own == "ALL")
+                });
+                (mail.at_start, mail.at_end, mail.on_failure) = (
+                    mail.at_start || has("BEGIN"),
+                    mail.at_end || has("END"),
+                    mail.on_failure || has("FAIL"),
+                );
+                let is_plain = events
+                    .split(',')
+                    .all(|one| ["BEGIN", "END", "FAIL", "ALL", "NONE"].contains(&one));
                 reader.keep_as(given, if is_plain { Topic::Mail } else { Topic::Other });
             }
         }
@@ -253,7 +314,14 @@ fn read_option(reader: &mut Reader<'_>, given: &Given) {
             let warn = name
                 .zip(values::count(before, 65_535))
                 .map(|(name, before)| At::new((name.to_owned(), before), &given.span));
-            reader.keep_as(given, if warn.is_some() { Topic::Warn } else { Topic::Other });
+            reader.keep_as(
+                given,
+                if warn.is_some() {
+                    Topic::Warn
+                } else {
+                    Topic::Other
+                },
+            );
             reader.header.warn = warn;
         }
         _ => reader.keep(given),
@@ -262,35 +330,54 @@ fn read_option(reader: &mut Reader<'_>, given: &Given) {
 
 /// What only all the options of a part together can show.
 fn finish_part(reader: &mut Reader<'_>) {
-    for pair in [["mem", "mem-per-cpu"], ["mem", "mem-per-gpu"], ["mem-per-cpu", "mem-per-gpu"]] {
+    for pair in [
+        ["mem", "mem-per-cpu"],
+        ["mem", "mem-per-gpu"],
+        ["mem-per-cpu", "mem-per-gpu"],
+    ] {
         reader.conflict(pair, "keep one way of asking for memory");
     }
-    reader.conflict(["cpus-per-task", "cpus-per-gpu"], "keep one way of asking for CPUs");
+    reader.conflict(
+        ["cpus-per-task", "cpus-per-gpu"],
+        "keep one way of asking for CPUs",
+    );
     read_shares(reader);
     let named = reader.header.hosts.clone();
     let part = reader.header.part();
     if let (None, Some(named)) = (&part.nodes, named) {
         // Slurm adds other hosts if those that are named cannot hold the tasks.
-        let most = if part.slots.is_some() { part.slots().max(named.value.len()) } else { named.value.len() };
+        let most = if part.slots.is_some() {
+            part.slots().max(named.value.len())
+        } else {
+            named.value.len()
+        };
         part.nodes = Some(At::new((named.value.len(), most), &named.span));
     }
-    let (Some(tasks), Some(nodes)) = (part.slots.clone(), &mut part.nodes) else { return };
+    let (Some(tasks), Some(nodes)) = (part.slots.clone(), &mut part.nodes) else {
+        return;
+    };
     let (least, most) = nodes.value;
     let finding = match &part.slots_a_node {
         _ if tasks.value < least => {
             nodes.value = (tasks.value, tasks.value);
-            Diagnostic::warning(format!("{least} nodes are too many for the tasks, so Slurm gives {}", tasks.value))
-                .hint("ask for fewer nodes, or use --ntasks-per-node in place of --ntasks")
+            Diagnostic::warning(format!(
+                "{least} nodes are too many for the tasks, so Slurm gives {}",
+                tasks.value
+            ))
+            .hint("ask for fewer nodes, or use --ntasks-per-node in place of --ntasks")
         }
-        Some(each) if each.value * most < tasks.value => {
-            Diagnostic::error(format!("{most} x {} tasks a node is less than the {} tasks", each.value, tasks.value))
-                .at([each.span.clone()])
-                .hint("give only two of --nodes, --ntasks and --ntasks-per-node")
-        }
+        Some(each) if each.value * most < tasks.value => Diagnostic::error(format!(
+            "{most} x {} tasks a node is less than the {} tasks",
+            each.value, tasks.value
+        ))
+        .at([each.span.clone()])
+        .hint("give only two of --nodes, --ntasks and --ntasks-per-node"),
         _ => return,
     };
     let finding = finding.at([nodes.span.clone()]);
-    reader.findings.add(Rule::ConflictingOptions, &tasks.span, finding);
+    reader
+        .findings
+        .add(Rule::ConflictingOptions, &tasks.span, finding);
 }
 
 impl Dialect for Slurm {
@@ -309,7 +396,8 @@ impl Dialect for Slurm {
     fn read(&self, directives: &[Directive], reader: &mut Reader<'_>) {
         reader.header.joins_output = true;
         for directive in directives {
-            if matches!(&directive.words[..], [only] if ["hetjob", "packjob"].contains(&only.text.as_str())) {
+            if matches!(&directive.words[..], [only] if ["hetjob", "packjob"].contains(&only.text.as_str()))
+            {
                 finish_part(reader);
                 reader.next_part();
                 continue;
@@ -325,19 +413,27 @@ impl Dialect for Slurm {
             }
         }
         finish_part(reader);
-        let Some(source) =
-            directives.first().map(|first| &first.span.source).filter(|source| !source.text.contains("--ignore-pbs"))
+        let Some(source) = directives
+            .first()
+            .map(|first| &first.span.source)
+            .filter(|source| !source.text.contains("--ignore-pbs"))
         else {
             return;
         };
-        if let Some(line) = crate::batch::lines(source)
-            .find(|line| ["#PBS ", "#BSUB "].iter().any(|prefix| line.text().starts_with(prefix)))
-        {
-            let warning = Diagnostic::warning("Slurm obeys #PBS and #BSUB lines too, and they win over #SBATCH lines");
+        if let Some(line) = crate::batch::lines(source).find(|line| {
+            ["#PBS ", "#BSUB "]
+                .iter()
+                .any(|prefix| line.text().starts_with(prefix))
+        }) {
+            let warning = Diagnostic::warning(
+                "Slurm obeys #PBS and #BSUB lines too, and they win over #SBATCH lines",
+            );
             reader.findings.add(
                 Rule::ForeignDirective,
                 &line,
-                warning.note("jobtile reads only the #SBATCH lines").hint("add `#SBATCH --ignore-pbs`"),
+                warning
+                    .note("jobtile reads only the #SBATCH lines")
+                    .hint("add `#SBATCH --ignore-pbs`"),
             );
         }
     }
@@ -375,9 +471,13 @@ impl Dialect for Slurm {
     fn unset(&self, fact: Fact, header: &Header) -> Option<&'static str> {
         let part = header.parts.first()?;
         match fact {
-            Fact::ArrayId | Fact::ArrayIndex if header.array.is_none() => Some("there is no --array"),
+            Fact::ArrayId | Fact::ArrayIndex if header.array.is_none() => {
+                Some("there is no --array")
+            }
             Fact::Slots if !part.states_slots() => Some("there is no --ntasks"),
-            Fact::SlotsANode if part.slots_a_node.is_none() => Some("there is no --ntasks-per-node"),
+            Fact::SlotsANode if part.slots_a_node.is_none() => {
+                Some("there is no --ntasks-per-node")
+            }
             Fact::CpusASlot if part.cpus_a_piece.is_none() || part.cpus_follow_gpus => {
                 Some("there is no --cpus-per-task")
             }
@@ -394,7 +494,9 @@ impl Dialect for Slurm {
     }
 
     fn hosts_of_slots(&self, slots: u64) -> Option<String> {
-        Some(format!("srun --ntasks={slots} --cpus-per-task=\"${{SLURM_CPUS_PER_TASK:-1}}\" hostname | sort"))
+        Some(format!(
+            "srun --ntasks={slots} --cpus-per-task=\"${{SLURM_CPUS_PER_TASK:-1}}\" hostname | sort"
+        ))
     }
 
     fn in_log_name(&self, fact: Fact) -> Option<&'static str> {
@@ -408,24 +510,43 @@ impl Dialect for Slurm {
     }
 
     fn usual_logs(&self, header: &Header) -> [Option<Phrase>; 2] {
-        let name = if header.array.is_some() { "slurm-%A_%a.out" } else { "slurm-%A.out" };
+        let name = if header.array.is_some() {
+            "slurm-%A_%a.out"
+        } else {
+            "slurm-%A.out"
+        };
         [
             Some(Phrase::of_pattern(
                 name,
-                &[("%A", Piece::Fact(Fact::ArrayId)), ("%a", Piece::Fact(Fact::ArrayIndex))],
+                &[
+                    ("%A", Piece::Fact(Fact::ArrayId)),
+                    ("%a", Piece::Fact(Fact::ArrayIndex)),
+                ],
             )),
             None,
         ]
     }
 
     fn array_directives(&self, array: &Array, _: &str) -> Option<Vec<String>> {
-        Some(vec![format!("--array={}{}", array.list(), array.throttle())])
+        Some(vec![format!(
+            "--array={}{}",
+            array.list(),
+            array.throttle()
+        )])
     }
 
     fn mail_directives(&self, mail: &Mail) -> Vec<String> {
-        let events = Some(mail.events(["BEGIN", "END", "FAIL"]).join(",")).filter(|events| !events.is_empty());
-        let address = mail.address.iter().map(|address| format!("--mail-user={address}"));
-        events.map(|events| format!("--mail-type={events}")).into_iter().chain(address).collect()
+        let events = Some(mail.events(["BEGIN", "END", "FAIL"]).join(","))
+            .filter(|events| !events.is_empty());
+        let address = mail
+            .address
+            .iter()
+            .map(|address| format!("--mail-user={address}"));
+        events
+            .map(|events| format!("--mail-type={events}"))
+            .into_iter()
+            .chain(address)
+            .collect()
     }
 
     fn overridden(&self, header: &Header, world: &dyn World) -> Vec<Diagnostic> {
@@ -433,7 +554,11 @@ impl Dialect for Slurm {
     }
 
     fn send_unchanged(&self, script: &Unchanged<'_>) -> CommandLine {
-        let has_comment = script.header.kept.iter().any(|kept| kept.text.starts_with("--com"));
+        let has_comment = script
+            .header
+            .kept
+            .iter()
+            .any(|kept| kept.text.starts_with("--com"));
         CommandLine::new(["sbatch", "--parsable"])
             .args((!has_comment).then(|| format!("--comment=jobtile:{}", script.token)))
             .args([script.path])

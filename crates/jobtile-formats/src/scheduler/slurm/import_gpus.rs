@@ -9,24 +9,38 @@ use crate::batch::prelude::*;
 
 /// `[TYPE:]COUNT`, or a type alone for one.
 fn gpus(text: &str) -> Option<(Option<String>, u64)> {
-    let is_model =
-        |text: &str| !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+    let is_model = |text: &str| {
+        !text.is_empty()
+            && text
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+    };
     let (model, count) = match text.rsplit_once(':') {
         Some((model, count)) => (Some(model), count),
         None if values::whole(text).is_some() => (None, text),
         None => (Some(text), "1"),
     };
-    Some((model.map(String::from), values::whole(count).filter(|count| *count <= MAX_HOSTS)?))
-        .filter(|_| model.is_none_or(is_model))
+    Some((
+        model.map(String::from),
+        values::whole(count).filter(|count| *count <= MAX_HOSTS)?,
+    ))
+    .filter(|_| model.is_none_or(is_model))
 }
 
 pub fn set_gpus(reader: &mut Reader<'_>, given: &Given, per: Per) {
     if given.text().contains(',') {
         return reader.keep(given);
     }
-    if let Some(At { value: (model, count @ 1..), span }) = reader.value(given, gpus, "a count, or TYPE:COUNT") {
+    if let Some(At {
+        value: (model, count @ 1..),
+        span,
+    }) = reader.value(given, gpus, "a count, or TYPE:COUNT")
+    {
         let part = reader.header.part();
-        (part.gpus, part.gpu_type) = (Some(At::new((count, per), &span)), model.map(|model| At::new(model, &span)));
+        (part.gpus, part.gpu_type) = (
+            Some(At::new((count, per), &span)),
+            model.map(|model| At::new(model, &span)),
+        );
     }
 }
 
@@ -35,7 +49,9 @@ fn set_tasks(part: &mut Part, each: At<u64>) -> Option<()> {
     let tasks = each.map(|each| each * gpus);
     match per {
         Per::Job if tasks.value <= MAX_PROCESSES.into() => part.slots = Some(tasks),
-        Per::Node if tasks.value <= MAX_PROCESSES_PER_NODE.into() => part.slots_a_node = Some(tasks),
+        Per::Node if tasks.value <= MAX_PROCESSES_PER_NODE.into() => {
+            part.slots_a_node = Some(tasks)
+        }
         _ => return None,
     }
     Some(())
@@ -50,7 +66,8 @@ fn set_cpus(part: &mut Part, each: At<u64>) -> Option<()> {
         Per::Piece | Per::Cpu => 1,
     };
     let all = each.value * gpus;
-    let cpus = Some(all / tasks).filter(|cpus| all.is_multiple_of(tasks) && *cpus <= MAX_HWTHREADS.into())?;
+    let cpus = Some(all / tasks)
+        .filter(|cpus| all.is_multiple_of(tasks) && *cpus <= MAX_HWTHREADS.into())?;
     (part.cpus_a_piece, part.cpus_follow_gpus) = (Some(each.map(|_| cpus)), true);
     Some(())
 }
@@ -65,8 +82,14 @@ fn set_memory(part: &mut Part, each: At<u64>) -> Option<()> {
 /// An option that does not come to the same for every task is kept as it is.
 pub fn read_shares(reader: &mut Reader<'_>) {
     type Set = fn(&mut Part, At<u64>) -> Option<()>;
-    for (name, set) in [("ntasks-per-gpu", set_tasks as Set), ("cpus-per-gpu", set_cpus), ("mem-per-gpu", set_memory)] {
-        let Some(given) = reader.earlier(name).cloned() else { continue };
+    for (name, set) in [
+        ("ntasks-per-gpu", set_tasks as Set),
+        ("cpus-per-gpu", set_cpus),
+        ("mem-per-gpu", set_memory),
+    ] {
+        let Some(given) = reader.earlier(name).cloned() else {
+            continue;
+        };
         let each = match name {
             "mem-per-gpu" => size(reader, &given),
             _ => reader.count(&given, MAX_HWTHREADS),

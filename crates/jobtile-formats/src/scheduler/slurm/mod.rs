@@ -20,8 +20,8 @@ use jobtile_core::units::Seconds;
 use self::environment::{SITE_VARIABLES, unfiltered};
 use super::answer::Carried;
 use super::{
-    Allocation, ClusterIdentity, Control, Observation, Request, SCHEDULER_LOG, Scheduler, Subject, Submission,
-    SubmitFailure, Task, TaskSize, Trial,
+    Allocation, ClusterIdentity, Control, Observation, Request, SCHEDULER_LOG, Scheduler, Subject,
+    Submission, SubmitFailure, Task, TaskSize, Trial,
 };
 use crate::batch::Dialect;
 use crate::command::{CommandLine, Reply, World};
@@ -32,7 +32,10 @@ pub struct Slurm;
 fn sbatch(request: &Request, world: &dyn World) -> CommandLine {
     let directives = request.directives.iter().map(|(directive, _)| directive);
     let threads = directives.filter(|directive| directive.starts_with("--threads-per-core="));
-    CommandLine { unset: environment::to_unset(request, world), ..CommandLine::new(["sbatch"]).args(threads) }
+    CommandLine {
+        unset: environment::to_unset(request, world),
+        ..CommandLine::new(["sbatch"]).args(threads)
+    }
 }
 
 impl Scheduler for Slurm {
@@ -41,15 +44,22 @@ impl Scheduler for Slurm {
     }
 
     fn is_set_up(&self, world: &dyn World, has_command: &dyn Fn(&str) -> bool) -> bool {
-        let files = ["/etc/slurm/slurm.conf", "/etc/slurm-llnl/slurm.conf", "/run/slurm/conf/slurm.conf"];
-        let is_configured = SITE_VARIABLES.iter().any(|name| world.variable(name).is_some())
+        let files = [
+            "/etc/slurm/slurm.conf",
+            "/etc/slurm-llnl/slurm.conf",
+            "/run/slurm/conf/slurm.conf",
+        ];
+        let is_configured = SITE_VARIABLES
+            .iter()
+            .any(|name| world.variable(name).is_some())
             || files.iter().any(|path| world.read(path).is_ok());
         // A build may keep its configuration anywhere, so failing those, Slurm itself is asked.
         let finds_configuration = || match world.run(&CommandLine::new(["scontrol", "ping"])) {
             Ok(reply) => reply.stdout.contains("Slurmctld"),
             Err(failure) => matches!(failure, crate::command::NoReply::TimedOut(_)),
         };
-        has_command("sbatch") && (is_configured || world.variable("SGE_ROOT").is_none() && finds_configuration())
+        has_command("sbatch")
+            && (is_configured || world.variable("SGE_ROOT").is_none() && finds_configuration())
     }
 
     fn discover(&self, world: &dyn World, _: &mut Diagnostics) -> Result<Cluster, Diagnostic> {
@@ -108,15 +118,38 @@ impl Scheduler for Slurm {
         discover::facts(world)
     }
 
-    fn submit_command(&self, submission: &Submission<'_>, world: &dyn World) -> Result<CommandLine, Diagnostic> {
-        let after: Vec<&str> = submission.after.iter().map(|id| track::split(id).0).collect();
+    fn submit_command(
+        &self,
+        submission: &Submission<'_>,
+        world: &dyn World,
+    ) -> Result<CommandLine, Diagnostic> {
+        let after: Vec<&str> = submission
+            .after
+            .iter()
+            .map(|id| track::split(id).0)
+            .collect();
         let command = sbatch(submission.request, world)
             .args(["--parsable", "--open-mode=append"])
-            .args([format!("--comment=jobtile:{}", submission.token), format!("--chdir={}", submission.folder)])
-            .args([format!("--output={}/{SCHEDULER_LOG}", standalone::file_pattern(submission.folder))])
-            .args(submission.start.iter().map(|start| format!("--begin=now+{}", start.seconds_from_now)))
+            .args([
+                format!("--comment=jobtile:{}", submission.token),
+                format!("--chdir={}", submission.folder),
+            ])
+            .args([format!(
+                "--output={}/{SCHEDULER_LOG}",
+                standalone::file_pattern(submission.folder)
+            )])
+            .args(
+                submission
+                    .start
+                    .iter()
+                    .map(|start| format!("--begin=now+{}", start.seconds_from_now)),
+            )
             .args((!after.is_empty()).then(|| format!("--dependency=afterany:{}", after.join(":"))))
-            .args(submission.array.map(|array| format!("--array=1-{}{}", array.tasks, array.throttle())))
+            .args(
+                submission
+                    .array
+                    .map(|array| format!("--array=1-{}{}", array.tasks, array.throttle())),
+            )
             .args([submission.script])
             .args(submission.array.map(|array| array.offset.to_string()));
         Ok(command)
@@ -136,20 +169,39 @@ impl Scheduler for Slurm {
     }
 
     fn try_request(&self, request: &Request, world: &dyn World) -> Option<Trial> {
-        let directives: String =
-            request.directives.iter().map(|(directive, _)| format!("#SBATCH {directive}\n")).collect();
-        trial::run(CommandLine { input: format!("#!/bin/bash\n{directives}true\n"), ..sbatch(request, world) }, world)
+        let directives: String = request
+            .directives
+            .iter()
+            .map(|(directive, _)| format!("#SBATCH {directive}\n"))
+            .collect();
+        trial::run(
+            CommandLine {
+                input: format!("#!/bin/bash\n{directives}true\n"),
+                ..sbatch(request, world)
+            },
+            world,
+        )
     }
 
     fn try_script(&self, text: &str, world: &dyn World) -> Option<Trial> {
-        trial::run(CommandLine { input: text.into(), ..CommandLine::new(["sbatch"]) }, world)
+        trial::run(
+            CommandLine {
+                input: text.into(),
+                ..CommandLine::new(["sbatch"])
+            },
+            world,
+        )
     }
 
     fn identity(&self, world: &dyn World) -> Result<Option<ClusterIdentity>, Diagnostic> {
-        let reply = world.run(&unfiltered(["scontrol", "show", "config"], world))?.success()?;
+        let reply = world
+            .run(&unfiltered(["scontrol", "show", "config"], world))?
+            .success()?;
         let setting = |wanted: &str| {
             let mut settings = reply.stdout.lines().filter_map(|line| line.split_once('='));
-            settings.find(|(name, _)| name.trim() == wanted).map(|(_, value)| value.trim().to_owned())
+            settings
+                .find(|(name, _)| name.trim() == wanted)
+                .map(|(_, value)| value.trim().to_owned())
         };
         let server = setting("SlurmctldHost[0]").unwrap_or_default();
         Ok(setting("ClusterName").map(|name| ClusterIdentity { name, server }))
@@ -174,7 +226,11 @@ impl Scheduler for Slurm {
                 .ok()
         };
         // MaxArraySize is one more than the greatest index, whatever the count.
-        Ok(after("MaxArraySize").map(|size| size.saturating_sub(1)).into_iter().chain(after("max_array_tasks")).min())
+        Ok(after("MaxArraySize")
+            .map(|size| size.saturating_sub(1))
+            .into_iter()
+            .chain(after("max_array_tasks"))
+            .min())
     }
 
     fn task_id(&self, array: &str, task: u32) -> String {
@@ -188,12 +244,27 @@ impl Scheduler for Slurm {
 
     fn find(&self, _: &str, token: &str, world: &dyn World) -> Result<Option<String>, Diagnostic> {
         let reply = world
-            .run(&unfiltered(["squeue", "--noheader", "--me", "--all", "--states=all", "--format=%F|%k"], world))?
+            .run(&unfiltered(
+                [
+                    "squeue",
+                    "--noheader",
+                    "--me",
+                    "--all",
+                    "--states=all",
+                    "--format=%F|%k",
+                ],
+                world,
+            ))?
             .success()?;
         let mark = format!("|jobtile:{token}");
         // Each part of a heterogeneous job has a number of its own, and the lowest stands for them all.
-        let numbers = reply.stdout.lines().filter_map(|line| line.strip_suffix(&mark));
-        Ok(numbers.min_by_key(|number| (number.len(), *number)).map(String::from))
+        let numbers = reply
+            .stdout
+            .lines()
+            .filter_map(|line| line.strip_suffix(&mark));
+        Ok(numbers
+            .min_by_key(|number| (number.len(), *number))
+            .map(String::from))
     }
 
     fn listed(&self, ids: &[String], world: &dyn World) -> Result<Vec<Observation>, Diagnostic> {
@@ -211,23 +282,45 @@ impl Scheduler for Slurm {
             Control::Hold => ("scontrol", Some("uhold")),
             Control::Release => ("scontrol", Some("release")),
         };
-        world.run(&unfiltered([program], world).args(cluster).args(verb).args([number]))?.success().map(drop)
+        world
+            .run(
+                &unfiltered([program], world)
+                    .args(cluster)
+                    .args(verb)
+                    .args([number]),
+            )?
+            .success()
+            .map(drop)
     }
 
-    fn ask_to_end(&self, id: &str, is_array: bool, world: &dyn World) -> Option<Result<(), Diagnostic>> {
+    fn ask_to_end(
+        &self,
+        id: &str,
+        is_array: bool,
+        world: &dyn World,
+    ) -> Option<Result<(), Diagnostic>> {
         let (number, cluster) = track::split(id);
         let cancel = |options: &[&str]| {
-            let command = unfiltered(["scancel"], world).args(cluster.clone()).args(options.iter().copied());
+            let command = unfiltered(["scancel"], world)
+                .args(cluster.clone())
+                .args(options.iter().copied());
             let reply = world.run(&command.args([number]))?;
             // With options, scancel fails without a word if the job has just ended.
-            if reply.stderr.trim().is_empty() { Ok(()) } else { reply.success().map(drop) }
+            if reply.stderr.trim().is_empty() {
+                Ok(())
+            } else {
+                reply.success().map(drop)
+            }
         };
         if !is_array {
             return Some(cancel(&["--batch", "--signal=TERM"]));
         }
         // The waiting tasks go first, or they would start in the place of those that end.
-        let each: [&[&str]; 3] =
-            [&["--state=PENDING"], &["--state=SUSPENDED"], &["--state=RUNNING", "--batch", "--signal=TERM"]];
+        let each: [&[&str]; 3] = [
+            &["--state=PENDING"],
+            &["--state=SUSPENDED"],
+            &["--state=RUNNING", "--batch", "--signal=TERM"],
+        ];
         Some(each.into_iter().try_for_each(cancel))
     }
 
@@ -263,7 +356,14 @@ impl Scheduler for Slurm {
 
     fn remote_shell(&self, host: &str, _: &dyn World) -> Option<CommandLine> {
         let nodelist = format!("--nodelist={host}");
-        Some(CommandLine::new(["srun", "--nodes=1", "--ntasks=1", &nodelist, "--whole", "--mpi=none"]))
+        Some(CommandLine::new([
+            "srun",
+            "--nodes=1",
+            "--ntasks=1",
+            &nodelist,
+            "--whole",
+            "--mpi=none",
+        ]))
     }
 
     fn own_launcher(&self) -> Option<Launcher> {

@@ -33,22 +33,40 @@ pub struct MpiPlugins {
 
 impl MpiPlugins {
     pub fn ask(world: &dyn World) -> Self {
-        if world.variable("SLURM_MPI_TYPE").is_some_and(|name| name != "none") {
-            return Self { is_chosen_by_user: true, ..Self::default() };
+        if world
+            .variable("SLURM_MPI_TYPE")
+            .is_some_and(|name| name != "none")
+        {
+            return Self {
+                is_chosen_by_user: true,
+                ..Self::default()
+            };
         }
-        let configuration = world.ask(&["scontrol", "show", "config"]).map(|reply| reply.stdout).unwrap_or_default();
+        let configuration = world
+            .ask(&["scontrol", "show", "config"])
+            .map(|reply| reply.stdout)
+            .unwrap_or_default();
         let site_default = configuration
             .lines()
             .find_map(|line| line.strip_prefix("MpiDefault"))
             .map(|rest| rest.trim_matches([' ', '=']).to_owned())
             .filter(|name| !["none", "(null)", ""].contains(&name.as_str()));
         // Versions before 22.05 print the list as errors.
-        let listing = world.ask(&["srun", "--mpi=list"]).ok().map(|reply| reply.stdout + &reply.stderr);
-        Self { is_chosen_by_user: false, site_default, listing: listing.filter(|text| text.contains("none")) }
+        let listing = world
+            .ask(&["srun", "--mpi=list"])
+            .ok()
+            .map(|reply| reply.stdout + &reply.stderr);
+        Self {
+            is_chosen_by_user: false,
+            site_default,
+            listing: listing.filter(|text| text.contains("none")),
+        }
     }
 
     fn has(&self, name: &str) -> bool {
-        self.listing.as_ref().is_none_or(|listing| listing.split_whitespace().any(|word| word == name))
+        self.listing
+            .as_ref()
+            .is_none_or(|listing| listing.split_whitespace().any(|word| word == name))
     }
 
     /// `mpi` is nothing for a program whose MPI cannot be seen. `links_pmix` tells the two builds of MPICH apart.
@@ -58,13 +76,19 @@ impl MpiPlugins {
             Some(Mpi::Cray) => return Plugin::Default,
             Some(Mpi::OpenMpi) => "pmix",
             Some(Mpi::Mpich) if links_pmix => "pmix",
-            Some(Mpi::Mpich) if self.site_default.as_deref() == Some("cray_shasta") => return Plugin::Default,
+            Some(Mpi::Mpich) if self.site_default.as_deref() == Some("cray_shasta") => {
+                return Plugin::Default;
+            }
             Some(Mpi::Mpich) => "pmi2",
             None if self.site_default.is_some() => return Plugin::Default,
             None if self.has("pmix") => "pmix",
             None => "pmi2",
         };
-        if self.site_default.as_ref().is_some_and(|name| name.starts_with(wanted)) {
+        if self
+            .site_default
+            .as_ref()
+            .is_some_and(|name| name.starts_with(wanted))
+        {
             Plugin::Default
         } else if self.has(wanted) {
             Plugin::Named(wanted)
@@ -87,7 +111,12 @@ mod tests {
             (None, all, Some(Mpi::OpenMpi), Plugin::Named("pmix")),
             (Some("pmix_v4"), all, Some(Mpi::OpenMpi), Plugin::Default),
             (Some("pmi2"), all, Some(Mpi::OpenMpi), Plugin::Named("pmix")),
-            (None, without_pmix, Some(Mpi::OpenMpi), Plugin::Missing("pmix")),
+            (
+                None,
+                without_pmix,
+                Some(Mpi::OpenMpi),
+                Plugin::Missing("pmix"),
+            ),
             (Some("pmix"), all, Some(Mpi::Mpich), Plugin::Named("pmi2")),
             (Some("cray_shasta"), all, Some(Mpi::Mpich), Plugin::Default),
             (Some("cray_shasta"), all, None, Plugin::Default),
@@ -99,7 +128,11 @@ mod tests {
                 site_default: site_default.map(String::from),
                 listing: Some(listing.into()),
             };
-            assert_eq!(plugins.for_program(mpi, false), plugin, "{site_default:?}, {listing}, {mpi:?}");
+            assert_eq!(
+                plugins.for_program(mpi, false),
+                plugin,
+                "{site_default:?}, {listing}, {mpi:?}"
+            );
         }
     }
 }

@@ -19,7 +19,9 @@ impl Standalone for Slurm {
 
     fn log_directives(&self, stdout: Option<&str>, stderr: Option<&str>) -> Vec<String> {
         let paths = [("--output", stdout), ("--error", stderr)].into_iter();
-        paths.filter_map(|(option, path)| Some(format!("{option}={}", path?))).collect()
+        paths
+            .filter_map(|(option, path)| Some(format!("{option}={}", path?)))
+            .collect()
     }
 
     fn placeholder(&self, name: &str) -> &'static str {
@@ -41,18 +43,31 @@ impl Standalone for Slurm {
         if matches!(ranks.plugin, Plugin::Missing(_)) {
             return Err("an MPI for which this Slurm has no plugin");
         }
-        let may_span_hosts = ranks.processes > 1 && ranks.request.nodes().is_none_or(|(nodes, _)| nodes > 1);
+        let may_span_hosts =
+            ranks.processes > 1 && ranks.request.nodes().is_none_or(|(nodes, _)| nodes > 1);
         let mut lines = Vec::from_iter(before_srun(ranks.mpi).filter(|_| may_span_hosts));
-        lines.push("# srun does not inherit --cpus-per-task on every version of Slurm, so it is repeated.".into());
-        let mut line =
-            format!("srun --ntasks={} --cpus-per-task={}", ranks.processes, ranks.cores * ranks.request.slots_a_core);
+        lines.push(
+            "# srun does not inherit --cpus-per-task on every version of Slurm, so it is repeated."
+                .into(),
+        );
+        let mut line = format!(
+            "srun --ntasks={} --cpus-per-task={}",
+            ranks.processes,
+            ranks.cores * ranks.request.slots_a_core
+        );
         match ranks.request.nodes() {
             Some((nodes, each)) if nodes * u64::from(each) == ranks.processes => {
                 line += &format!(" --nodes={nodes} --ntasks-per-node={each}")
             }
             Some(_) => {
-                let awk = format!("{{ for (i = 0; i < {}; i++) print $1 }}", ranks.on_each_host());
-                lines.insert(0, format!("{HOSTS} | awk '{awk}' >\"$work/ranks\"\nunset SLURM_NTASKS_PER_NODE"));
+                let awk = format!(
+                    "{{ for (i = 0; i < {}; i++) print $1 }}",
+                    ranks.on_each_host()
+                );
+                lines.insert(
+                    0,
+                    format!("{HOSTS} | awk '{awk}' >\"$work/ranks\"\nunset SLURM_NTASKS_PER_NODE"),
+                );
                 line = format!("SLURM_HOSTFILE=\"$work/ranks\" {line} --distribution=arbitrary");
             }
             None => {}
@@ -63,12 +78,21 @@ impl Standalone for Slurm {
         if ranks.gpus > 0 {
             line += &format!(" --gpus-per-task={}", ranks.gpus);
             // Where Slurm confines devices, GPU-aware MPI could otherwise not open the memory of its peers on a node.
-            if ranks.processes > 1 && ranks.version.is_none_or(|version| version.is_at_least(&[23, 11])) {
+            if ranks.processes > 1
+                && ranks
+                    .version
+                    .is_none_or(|version| version.is_at_least(&[23, 11]))
+            {
                 line += " --gres-flags=allow-task-sharing";
             }
         }
-        line.extend(plugin_in_script(ranks.plugin, ranks.is_bourne).map(|option| format!(" {option}")));
-        lines.push(format!("{line} --cpu-bind=cores --kill-on-bad-exit=1 {}", ranks.command));
+        line.extend(
+            plugin_in_script(ranks.plugin, ranks.is_bourne).map(|option| format!(" {option}")),
+        );
+        lines.push(format!(
+            "{line} --cpu-bind=cores --kill-on-bad-exit=1 {}",
+            ranks.command
+        ));
         Ok(lines)
     }
 }

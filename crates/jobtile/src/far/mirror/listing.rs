@@ -12,7 +12,16 @@ use crate::far::archive::Entry;
 use crate::transfer::listing::{below, content_of_link, walk};
 
 /// Tools keep these for themselves, and a job hardly ever reads them.
-const OF_TOOLS: [&str; 8] = [".git", ".gitignore", ".gitattributes", ".hg", ".svn", ".DS_Store", ".vscode", ".idea"];
+const OF_TOOLS: [&str; 8] = [
+    ".git",
+    ".gitignore",
+    ".gitattributes",
+    ".hg",
+    ".svn",
+    ".DS_Store",
+    ".vscode",
+    ".idea",
+];
 
 pub struct Listing<'a> {
     root: &'a Path,
@@ -31,21 +40,35 @@ fn is_hidden(name: &std::ffi::OsStr) -> bool {
 impl<'a> Listing<'a> {
     /// `only_included` lists nothing that the job does not name.
     pub fn of(root: &'a Path, wishes: &'a Wishes, only_included: bool) -> io::Result<Self> {
-        let mut listing =
-            Self { root, wishes, files: Vec::new(), hidden: Vec::new(), empty_links: Vec::new(), is_cut_short: false };
+        let mut listing = Self {
+            root,
+            wishes,
+            files: Vec::new(),
+            hidden: Vec::new(),
+            empty_links: Vec::new(),
+            is_cut_short: false,
+        };
         if !only_included {
             listing.add_folder(Path::new(""))?;
         }
         for path in &wishes.included {
-            let Ok(within) = path.strip_prefix(root) else { continue };
-            listing.files.extend(walk(path)?.into_iter().map(|(part, about)| (below(within, &part), about)));
+            let Ok(within) = path.strip_prefix(root) else {
+                continue;
+            };
+            listing.files.extend(
+                walk(path)?
+                    .into_iter()
+                    .map(|(part, about)| (below(within, &part), about)),
+            );
         }
         Ok(listing)
     }
 
     /// Whether the link leads to the same file in the copy.
     fn stays_inside(&self, link: &Path) -> bool {
-        let Ok(target) = self.root.join(link).read_link() else { return false };
+        let Ok(target) = self.root.join(link).read_link() else {
+            return false;
+        };
         let mut path = link.parent().unwrap_or(link).to_owned();
         for part in target.components() {
             match part {
@@ -55,7 +78,11 @@ impl<'a> Listing<'a> {
                 _ => return false,
             }
         }
-        !self.root.join(path).ancestors().any(|path| self.wishes.left_out.contains(path))
+        !self
+            .root
+            .join(path)
+            .ancestors()
+            .any(|path| self.wishes.left_out.contains(path))
     }
 
     /// Hidden files are left out, since keys and histories are among them.
@@ -96,8 +123,9 @@ impl<'a> Listing<'a> {
         for (path, about) in &self.files {
             let whole = self.root.join(path);
             if let Some(entry) = Entry::new(&whole, path.clone(), about)? {
-                let unreadable =
-                    |error: io::Error| io::Error::new(error.kind(), format!("{}: {error}", path.display()));
+                let unreadable = |error: io::Error| {
+                    io::Error::new(error.kind(), format!("{}: {error}", path.display()))
+                };
                 all.push((entry, digest_of(&whole, about).map_err(unreadable)?));
             }
         }
@@ -107,16 +135,28 @@ impl<'a> Listing<'a> {
     /// Names what the job will not find.
     pub fn omissions(&self) -> Vec<Diagnostic> {
         let mut messages = Vec::new();
-        let (of_tools, others): (Vec<PathBuf>, Vec<PathBuf>) =
-            self.hidden.iter().cloned().partition(|path| OF_TOOLS.iter().any(|name| path.ends_with(name)));
+        let (of_tools, others): (Vec<PathBuf>, Vec<PathBuf>) = self
+            .hidden
+            .iter()
+            .cloned()
+            .partition(|path| OF_TOOLS.iter().any(|name| path.ends_with(name)));
         if !self.hidden.is_empty() {
-            let severity = if others.is_empty() { Diagnostic::advice } else { Diagnostic::warning };
-            let message = severity(format!("hidden files are not copied: {}", named(&[others, of_tools].concat())));
+            let severity = if others.is_empty() {
+                Diagnostic::advice
+            } else {
+                Diagnostic::warning
+            };
+            let message = severity(format!(
+                "hidden files are not copied: {}",
+                named(&[others, of_tools].concat())
+            ));
             messages.push(message.hint("name those that the job needs in [[stage_in]]"));
         }
         if !self.empty_links.is_empty() {
-            let cause =
-                format!("these links lead to nothing that can be copied, and stay links: {}", named(&self.empty_links));
+            let cause = format!(
+                "these links lead to nothing that can be copied, and stay links: {}",
+                named(&self.empty_links)
+            );
             messages.push(Diagnostic::warning(cause));
         }
         messages

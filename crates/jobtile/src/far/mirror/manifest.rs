@@ -20,7 +20,10 @@ pub struct Version {
 
 impl Version {
     pub fn of(about: &Metadata) -> Self {
-        Self { bytes: about.len(), modified: (about.mtime(), about.mtime_nsec()) }
+        Self {
+            bytes: about.len(),
+            modified: (about.mtime(), about.mtime_nsec()),
+        }
     }
 
     pub fn at(path: &Path) -> Option<Self> {
@@ -54,20 +57,32 @@ fn path_for(copy: &Path) -> PathBuf {
     files::suffixed(copy, "json", 1)
 }
 
-fn keyed<T, K: From<F>, F, All: FromIterator<(K, T)>>(pairs: impl IntoIterator<Item = (F, T)>) -> All {
-    pairs.into_iter().map(|(path, value)| (path.into(), value)).collect()
+fn keyed<T, K: From<F>, F, All: FromIterator<(K, T)>>(
+    pairs: impl IntoIterator<Item = (F, T)>,
+) -> All {
+    pairs
+        .into_iter()
+        .map(|(path, value)| (path.into(), value))
+        .collect()
 }
 
 impl Manifest {
     pub fn of(copy: &Path) -> Result<Self> {
         Ok(match files::load::<Stored>(&path_for(copy))? {
-            Some(stored) => Self { is_known: true, sent: keyed(stored.sent), inherited: stored.inherited.map(keyed) },
+            Some(stored) => Self {
+                is_known: true,
+                sent: keyed(stored.sent),
+                inherited: stored.inherited.map(keyed),
+            },
             None => Self::default(),
         })
     }
 
     pub fn save(&self, copy: &Path) -> Result<()> {
-        let stored = Stored { sent: keyed(self.sent.clone()), inherited: self.inherited.clone().map(keyed) };
+        let stored = Stored {
+            sent: keyed(self.sent.clone()),
+            inherited: self.inherited.clone().map(keyed),
+        };
         files::save(&path_for(copy), &stored, Keep::ForGood)
     }
 }

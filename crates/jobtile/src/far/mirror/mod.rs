@@ -76,21 +76,35 @@ fn digest_of(path: &Path, about: &std::fs::Metadata) -> io::Result<String> {
     } else {
         return Ok(String::new());
     }
-    Ok(hasher.finalize()[..16].iter().map(|byte| format!("{byte:02x}")).collect())
+    Ok(hasher.finalize()[..16]
+        .iter()
+        .map(|byte| format!("{byte:02x}"))
+        .collect())
 }
 
 /// `a, b and 3 more`.
 fn named(paths: &[PathBuf]) -> String {
-    let names = paths.iter().take(MOST_NAMED).map(|path| path.display().to_string());
-    list(names.chain((paths.len() > MOST_NAMED).then(|| format!("{} more", paths.len() - MOST_NAMED))))
+    let names = paths
+        .iter()
+        .take(MOST_NAMED)
+        .map(|path| path.display().to_string());
+    list(
+        names.chain(
+            (paths.len() > MOST_NAMED).then(|| format!("{} more", paths.len() - MOST_NAMED)),
+        ),
+    )
 }
 
 fn too_large(folder: &Path, link: &Link) -> Error {
     let (folder, host) = (folder.display(), &link.host);
-    let error =
-        Diagnostic::error(format!("{folder} has over {} or {MOST_FILES} files to copy to {host}", Bytes(MOST_BYTES)));
+    let error = Diagnostic::error(format!(
+        "{folder} has over {} or {MOST_FILES} files to copy to {host}",
+        Bytes(MOST_BYTES)
+    ));
     let error = error.note("what its links lead to counts too");
-    Error::refused(error.hint("submit from a smaller folder, or give `directory` as an absolute path on the cluster"))
+    Error::refused(error.hint(
+        "submit from a smaller folder, or give `directory` as an absolute path on the cluster",
+    ))
 }
 
 impl Mirror {
@@ -103,41 +117,74 @@ impl Mirror {
         link: &Link,
         tell: Tell<'_>,
     ) -> Result<Sent> {
-        let stem =
-            folder.file_name().unwrap_or_default().to_string_lossy().replace(|c: char| !c.is_ascii_alphanumeric(), "-");
+        let stem = folder
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .replace(|c: char| !c.is_ascii_alphanumeric(), "-");
         let hash = short_hash(&[store.name()?.as_bytes(), folder.as_os_str().as_bytes()].concat());
         let lock = store.home().join("sending");
         let turn = File::create(&lock).doing(|| format!("write {}", lock.display()))?;
         // Where there are no locks, only submissions at the very same time can meet.
         let _ = turn.lock();
 
-        let is_home = std::env::var_os("HOME").is_some_and(|home| Path::new(&home).starts_with(folder));
+        let is_home =
+            std::env::var_os("HOME").is_some_and(|home| Path::new(&home).starts_with(folder));
         wishes.left_out.insert(files::absolute(store.home())?);
-        let listing = Listing::of(folder, &wishes, is_home).doing(|| format!("read all of {}", folder.display()))?;
+        let listing = Listing::of(folder, &wishes, is_home)
+            .doing(|| format!("read all of {}", folder.display()))?;
         if listing.is_cut_short {
             return Err(too_large(folder, link));
         }
         let mirror = Self {
             name: format!("{stem}-{}", &hash[..8]),
             shared_directory,
-            files: listing.with_digests().doing(|| format!("read all of {}", folder.display()))?,
-            job_file: wishes.job_file.as_ref().and_then(|path| Some(path.strip_prefix(folder).ok()?.into())),
+            files: listing
+                .with_digests()
+                .doing(|| format!("read all of {}", folder.display()))?,
+            job_file: wishes
+                .job_file
+                .as_ref()
+                .and_then(|path| Some(path.strip_prefix(folder).ok()?.into())),
             follows: wishes.follows.clone(),
         };
-        let unlimited =
-            wishes.included.iter().filter_map(|path| Some(path.strip_prefix(folder).ok()?.into())).collect();
-        let prepared: Option<Prepared> = link.call(&Call::Prepare(mirror.clone(), unlimited), tell).result()?;
-        let Prepared { folder: there, lacking } = prepared.ok_or_else(|| too_large(folder, link))?;
-        let lacking: Vec<Entry> =
-            lacking.iter().filter_map(|position| Some(mirror.files.get(*position)?.0.clone())).collect();
+        let unlimited = wishes
+            .included
+            .iter()
+            .filter_map(|path| Some(path.strip_prefix(folder).ok()?.into()))
+            .collect();
+        let prepared: Option<Prepared> = link
+            .call(&Call::Prepare(mirror.clone(), unlimited), tell)
+            .result()?;
+        let Prepared {
+            folder: there,
+            lacking,
+        } = prepared.ok_or_else(|| too_large(folder, link))?;
+        let lacking: Vec<Entry> = lacking
+            .iter()
+            .filter_map(|position| Some(mirror.files.get(*position)?.0.clone()))
+            .collect();
         archive::upload(folder, &lacking, &there, link, tell)?;
 
         let copied = match lacking.iter().filter(|entry| !entry.is_folder()).count() {
             _ if is_home => "nothing is copied from a home folder".into(),
-            files => format!("{} copied from this folder", count(files as u64, "new file")),
+            files => format!(
+                "{} copied from this folder",
+                count(files as u64, "new file")
+            ),
         };
-        say(tell, [Diagnostic::advice(format!("the job's folder is {}:{}; {copied}", link.host, there.display()))]);
+        say(
+            tell,
+            [Diagnostic::advice(format!(
+                "the job's folder is {}:{}; {copied}",
+                link.host,
+                there.display()
+            ))],
+        );
         say(tell, listing.omissions());
-        Ok(Sent { folder: there, _turn: turn })
+        Ok(Sent {
+            folder: there,
+            _turn: turn,
+        })
     }
 }

@@ -26,7 +26,9 @@ fn has_existed(side: &Path) -> bool {
 
 /// Whether the folder is a side copy whose results are still only there.
 pub fn is_unmerged(main: &Path, folder: &Path) -> bool {
-    let is_beside = folder.to_string_lossy().starts_with(&*files::suffixed(main, "copy", 1).to_string_lossy());
+    let is_beside = folder
+        .to_string_lossy()
+        .starts_with(&*files::suffixed(main, "copy", 1).to_string_lossy());
     is_beside && Manifest::of(folder).is_ok_and(|manifest| manifest.inherited.is_some())
 }
 
@@ -58,7 +60,9 @@ pub fn make(main: &Path, manifest: &mut Manifest, since: u64) -> io::Result<Opti
     if results.len() > MOST_FILES || results.iter().sum::<u64>() > MOST_BYTES {
         return Ok(None);
     }
-    let side = numbered(main).find(|side| !has_existed(side)).unwrap_or_default();
+    let side = numbered(main)
+        .find(|side| !has_existed(side))
+        .unwrap_or_default();
     make_folder_like(&side, 0o700)?;
     let mut inherited = BTreeMap::new();
     for (path, about) in all {
@@ -91,15 +95,19 @@ fn merge(
             continue;
         }
         let is_inherited = inherited.get(&path) == Some(&Version::of(&about));
-        let is_as_sent =
-            manifest.sent.get(&path).is_some_and(|sent| digest_of(&own, &about).is_ok_and(|own| own == sent.digest));
+        let is_as_sent = manifest
+            .sent
+            .get(&path)
+            .is_some_and(|sent| digest_of(&own, &about).is_ok_and(|own| own == sent.digest));
         if is_inherited && Version::at(&target) == Some(Version::of(&about)) {
             fs::remove_file(&own)?;
         }
         if is_inherited || is_as_sent {
             continue;
         }
-        let has_room = target.parent().is_some_and(|parent| fs::create_dir_all(parent).is_ok());
+        let has_room = target
+            .parent()
+            .is_some_and(|parent| fs::create_dir_all(parent).is_ok());
         match Version::at(&target) {
             Some(there) if inherited.get(&path) != Some(&there) => left.push(path),
             _ if !has_room || !about.is_file() && !about.is_symlink() => left.push(path),
@@ -115,15 +123,29 @@ fn merge(
 
 /// Moves the results of the side copies that no job is using any more into the main one.
 pub fn merge_idle(main: &Path, is_idle: &dyn Fn(&Path) -> bool, tell: Tell<'_>) -> Result<()> {
-    for side in numbered(main).take_while(|side| has_existed(side)).filter(|side| side.exists() && is_idle(side)) {
+    for side in numbered(main)
+        .take_while(|side| has_existed(side))
+        .filter(|side| side.exists() && is_idle(side))
+    {
         let mut manifest = Manifest::of(&side)?;
-        let Some(inherited) = manifest.inherited.take() else { continue };
+        let Some(inherited) = manifest.inherited.take() else {
+            continue;
+        };
         let left = merge(&side, main, &manifest, &inherited)
             .doing(|| format!("move the results out of {}", side.display()))?;
         manifest.save(&side)?;
         if !left.is_empty() {
-            let warning = Diagnostic::warning(format!("jobs that ran side by side have each written {}", named(&left)));
-            say(tell, [warning.note(format!("this job finds the first one's; the other's are in {}", side.display()))]);
+            let warning = Diagnostic::warning(format!(
+                "jobs that ran side by side have each written {}",
+                named(&left)
+            ));
+            say(
+                tell,
+                [warning.note(format!(
+                    "this job finds the first one's; the other's are in {}",
+                    side.display()
+                ))],
+            );
         }
     }
     Ok(())

@@ -56,10 +56,16 @@ impl Changes {
         }
         for path in &self.contested {
             let aside = files::move_aside(&copy.join(path), "earlier")?;
-            let warning = Diagnostic::warning(format!("{} has changed both here and on the cluster", path.display()));
+            let warning = Diagnostic::warning(format!(
+                "{} has changed both here and on the cluster",
+                path.display()
+            ));
             say(
                 tell,
-                [warning.note(format!("the job gets yours, and the other is kept there as {}", aside.display()))],
+                [warning.note(format!(
+                    "the job gets yours, and the other is kept there as {}",
+                    aside.display()
+                ))],
             );
         }
         for (path, mode) in &self.modes {
@@ -70,7 +76,10 @@ impl Changes {
                 "these stay as jobs have left them on the cluster: {}",
                 named(&self.results)
             ));
-            say(tell, [note.hint("yours are sent again when you change them")]);
+            say(
+                tell,
+                [note.hint("yours are sent again when you change them")],
+            );
         }
         Ok(())
     }
@@ -84,20 +93,39 @@ impl Mirror {
         let mut new_folders: BTreeSet<&Path> = BTreeSet::new();
         for (position, (entry, digest)) in self.files.iter().enumerate() {
             let (path, whole) = (entry.path(), copy.join(entry.path()));
-            let (earlier, mut now) = (manifest.sent.get(path), Sent { digest: digest.clone(), mode: entry.mode });
-            let is_new = path.parent().is_some_and(|parent| new_folders.contains(parent));
+            let (earlier, mut now) = (
+                manifest.sent.get(path),
+                Sent {
+                    digest: digest.clone(),
+                    mode: entry.mode,
+                },
+            );
+            let is_new = path
+                .parent()
+                .is_some_and(|parent| new_folders.contains(parent));
             let there = whole.symlink_metadata().ok().filter(|_| !is_new);
-            let own = there.as_ref().map(|about| digest_of(&whole, about)).transpose()?;
-            let is_newer_there = || there.as_ref().and_then(|about| about.modified().ok()) > Some(entry.modified);
+            let own = there
+                .as_ref()
+                .map(|about| digest_of(&whole, about))
+                .transpose()?;
+            let is_newer_there =
+                || there.as_ref().and_then(|about| about.modified().ok()) > Some(entry.modified);
             let mut is_lacking = true;
             match (own, earlier) {
                 (None, _) => {}
                 (Some(own), _) if own == *digest => {
                     is_lacking = false;
-                    if earlier.is_none_or(|earlier| earlier.mode != entry.mode) && !whole.is_symlink() {
-                        changes
-                            .modes
-                            .push((path.into(), if entry.is_folder() { entry.mode | 0o700 } else { entry.mode }));
+                    if earlier.is_none_or(|earlier| earlier.mode != entry.mode)
+                        && !whole.is_symlink()
+                    {
+                        changes.modes.push((
+                            path.into(),
+                            if entry.is_folder() {
+                                entry.mode | 0o700
+                            } else {
+                                entry.mode
+                            },
+                        ));
                     }
                 }
                 (Some(_), Some(earlier)) if is_busy && self.job_file.as_deref() == Some(path) => {
@@ -108,8 +136,9 @@ impl Mirror {
                 }
                 (Some(_), _)
                     if !entry.is_folder()
-                        && earlier
-                            .map_or(!manifest.is_known && is_newer_there(), |earlier| earlier.digest == *digest) =>
+                        && earlier.map_or(!manifest.is_known && is_newer_there(), |earlier| {
+                            earlier.digest == *digest
+                        }) =>
                 {
                     changes.results.push(path.into());
                     is_lacking = false;
@@ -122,15 +151,26 @@ impl Mirror {
             }
             changes.sent.insert(path.into(), now);
         }
-        for (path, earlier) in manifest.sent.iter().filter(|(path, _)| !changes.sent.contains_key(*path)) {
+        for (path, earlier) in manifest
+            .sent
+            .iter()
+            .filter(|(path, _)| !changes.sent.contains_key(*path))
+        {
             let whole = copy.join(path);
-            let is_behind_link =
-                path.ancestors().skip(1).any(|part| part.file_name().is_some() && copy.join(part).is_symlink());
-            let is_moved = changes.contested.iter().any(|folder| path.starts_with(folder));
+            let is_behind_link = path
+                .ancestors()
+                .skip(1)
+                .any(|part| part.file_name().is_some() && copy.join(part).is_symlink());
+            let is_moved = changes
+                .contested
+                .iter()
+                .any(|folder| path.starts_with(folder));
             match whole.symlink_metadata() {
                 Ok(_) if is_behind_link || is_moved => {}
                 Ok(about) if about.is_dir() => changes.emptied.push(path.clone()),
-                Ok(about) if digest_of(&whole, &about)? == earlier.digest => changes.outdated.push(path.clone()),
+                Ok(about) if digest_of(&whole, &about)? == earlier.digest => {
+                    changes.outdated.push(path.clone())
+                }
                 _ => {}
             }
         }
@@ -139,11 +179,16 @@ impl Mirror {
 
     fn main_copy(&self, store: &Store) -> Result<PathBuf> {
         // The first release gave the users of a shared directory no parts of their own.
-        let old = self.shared_directory.as_ref().map(|named| files::with_home(named).join("folders").join(&self.name));
+        let old = self
+            .shared_directory
+            .as_ref()
+            .map(|named| files::with_home(named).join("folders").join(&self.name));
         if let Some(old) = old.filter(|old| old.is_dir()) {
             return files::absolute(old);
         }
-        let folders = store.make_shared_as(self.shared_directory.as_deref())?.join("folders");
+        let folders = store
+            .make_shared_as(self.shared_directory.as_deref())?
+            .join("folders");
         files::make_private_folder(&folders)?;
         Ok(folders.join(&self.name))
     }
@@ -152,36 +197,60 @@ impl Mirror {
     fn starting_point(&self, main: &Path, store: &Store) -> Result<(PathBuf, bool)> {
         let mut copies = BTreeSet::new();
         for id in &self.follows {
-            let Some((folder, is_active)) = store.directory_of(id) else { continue };
+            let Some((folder, is_active)) = store.directory_of(id) else {
+                continue;
+            };
             if side_copy::is_unmerged(main, &folder) || folder == main && is_active {
                 copies.insert(folder);
             }
         }
         if copies.len() > 1 {
-            let error = Diagnostic::error(format!("{} run in different copies of this folder", list(&self.follows)));
-            return Err(Error::refused(
-                error.hint("submit the job when they have ended, and their results are in one"),
+            let error = Diagnostic::error(format!(
+                "{} run in different copies of this folder",
+                list(&self.follows)
             ));
+            return Err(Error::refused(error.hint(
+                "submit the job when they have ended, and their results are in one",
+            )));
         }
-        Ok(copies.pop_first().map_or((main.into(), false), |copy| (copy, true)))
+        Ok(copies
+            .pop_first()
+            .map_or((main.into(), false), |copy| (copy, true)))
     }
 
     /// Nothing if more would have to be sent than is allowed. What lies within `unlimited` does not count.
-    pub fn prepare(&self, unlimited: &[PathBuf], store: &Store, tell: Tell<'_>) -> Result<Option<Prepared>> {
+    pub fn prepare(
+        &self,
+        unlimited: &[PathBuf],
+        store: &Store,
+        tell: Tell<'_>,
+    ) -> Result<Option<Prepared>> {
         let main = self.main_copy(store)?;
         files::make_private_folder(&main)?;
         let updating = || format!("update {}", main.display());
         let active = store.active_jobs();
-        let users_of = |copy: &Path| -> Vec<&ActiveJob> { active.iter().filter(|job| job.directory == copy).collect() };
+        let users_of = |copy: &Path| -> Vec<&ActiveJob> {
+            active.iter().filter(|job| job.directory == copy).collect()
+        };
         if users_of(&main).is_empty() {
             side_copy::merge_idle(&main, &|side| users_of(side).is_empty(), tell)?;
         }
         let (mut copy, is_bound) = self.starting_point(&main, store)?;
         let (mut manifest, users) = (Manifest::of(&copy)?, users_of(&copy));
-        let mut changes = self.changes(&copy, &manifest, !users.is_empty()).doing(updating)?;
-        let counts =
-            |position: &&usize| !unlimited.iter().any(|path| self.files[**position].0.path().starts_with(path));
-        if changes.lacking.iter().filter(counts).map(|position| self.files[*position].0.bytes()).sum::<u64>()
+        let mut changes = self
+            .changes(&copy, &manifest, !users.is_empty())
+            .doing(updating)?;
+        let counts = |position: &&usize| {
+            !unlimited
+                .iter()
+                .any(|path| self.files[**position].0.path().starts_with(path))
+        };
+        if changes
+            .lacking
+            .iter()
+            .filter(counts)
+            .map(|position| self.files[*position].0.bytes())
+            .sum::<u64>()
             > MOST_BYTES
         {
             return Ok(None);
@@ -189,30 +258,51 @@ impl Mirror {
         if !users.is_empty() && !changes.disturbing().is_empty() {
             let ids = list(users.iter().map(|job| &job.id));
             let cause = format!("{} would change under {ids}", named(&changes.disturbing()));
-            let refusal =
-                |why: &str| {
-                    let error = Diagnostic::error(&cause).note(why).note("nothing was queued");
-                    Error::refused(error.hint(
+            let refusal = |why: &str| {
+                let error = Diagnostic::error(&cause)
+                    .note(why)
+                    .note("nothing was queued");
+                Error::refused(error.hint(
                         "wait for that to end, or send the file with [[stage_in]] to a `directory` of the job's own",
                     ))
-                };
+            };
             if is_bound {
                 return Err(refusal(
                     "the job cannot have a copy of the folder to itself, since it follows one that uses this",
                 ));
             }
-            let since = users.iter().map(|job| job.submitted).min().unwrap_or_default();
+            let since = users
+                .iter()
+                .map(|job| job.submitted)
+                .min()
+                .unwrap_or_default();
             let Some(side) = side_copy::make(&main, &mut manifest, since).doing(updating)? else {
-                return Err(refusal("the folder holds too many results for the job to have a copy to itself"));
+                return Err(refusal(
+                    "the folder holds too many results for the job to have a copy to itself",
+                ));
             };
-            let note = Diagnostic::advice(format!("{cause}, so the job gets a copy of the folder to itself"));
-            say(tell, [note.note("its results join the others at the first submission after both have ended")]);
+            let note = Diagnostic::advice(format!(
+                "{cause}, so the job gets a copy of the folder to itself"
+            ));
+            say(
+                tell,
+                [note.note(
+                    "its results join the others at the first submission after both have ended",
+                )],
+            );
             changes = self.changes(&side, &manifest, false).doing(updating)?;
             copy = side;
         }
         changes.apply(&copy, tell).doing(updating)?;
         // A file that then fails to arrive is simply absent, and is sent with the next job.
-        Manifest { sent: changes.sent, ..manifest }.save(&copy)?;
-        Ok(Some(Prepared { folder: copy, lacking: changes.lacking }))
+        Manifest {
+            sent: changes.sent,
+            ..manifest
+        }
+        .save(&copy)?;
+        Ok(Some(Prepared {
+            folder: copy,
+            lacking: changes.lacking,
+        }))
     }
 }

@@ -17,18 +17,30 @@ impl Running<'_> {
     }
 
     pub(in crate::run) fn own_end(&self, one: &Transfer) -> PathBuf {
-        below(&self.directory().join(files::with_home(&self.own_name(one))), Path::new(""))
+        below(
+            &self.directory().join(files::with_home(&self.own_name(one))),
+            Path::new(""),
+        )
     }
 
     /// Nothing for a file that is only deleted.
     pub(super) fn far_end(&self, one: &Transfer) -> Attempt<Option<Location>> {
-        let parsed = one.far.as_ref().map(|far| self.fill(far).parse()).transpose();
+        let parsed = one
+            .far
+            .as_ref()
+            .map(|far| self.fill(far).parse())
+            .transpose();
         parsed.map_err(|mistake| Fault::Lasting(format!("it {mistake}")))
     }
 
     pub(super) fn is_skipped(&self, one: &Transfer) -> bool {
-        let is_refused = |place| transfer_to(&place, one, &self.job.model, &self.job.cluster).0 == Status::Refused;
-        self.job.waives(&one.name) && self.far_end(one).map_or(true, |place| place.is_some_and(is_refused))
+        let is_refused = |place| {
+            transfer_to(&place, one, &self.job.model, &self.job.cluster).0 == Status::Refused
+        };
+        self.job.waives(&one.name)
+            && self
+                .far_end(one)
+                .map_or(true, |place| place.is_some_and(is_refused))
     }
 
     /// The far end, if this host can open it.
@@ -45,10 +57,11 @@ impl Running<'_> {
     /// The credentials that were set aside from its URL.
     pub(super) fn credentials(&self, one: &Transfer) -> Option<String> {
         let written = self.job.model.draft.credentials.get(&one.name)?;
-        let template = written
-            .parse::<Template>()
-            .ok()
-            .filter(|template| template.placeholders().all(|name| self.job.model.member_value(1, name).is_some()));
+        let template = written.parse::<Template>().ok().filter(|template| {
+            template
+                .placeholders()
+                .all(|name| self.job.model.member_value(1, name).is_some())
+        });
         // They are a part of a URL, and a sweep's values are plain text.
         let value = |name: &str| self.value_of(name).replace('%', "%25");
         Some(template.map_or(written.clone(), |template| template.fill(value)))
@@ -60,23 +73,37 @@ impl Running<'_> {
         place: &'a Location,
         credentials: Option<&'a str>,
     ) -> Attempt<Remote<'a>> {
-        let remote = Remote::to(place, &self.job.cluster.transfers, one.key == Key::StageIn, credentials);
-        remote.ok_or(Fault::Lasting("the cluster file names no command for it".into()))
+        let remote = Remote::to(
+            place,
+            &self.job.cluster.transfers,
+            one.key == Key::StageIn,
+            credentials,
+        );
+        remote.ok_or(Fault::Lasting(
+            "the cluster file names no command for it".into(),
+        ))
     }
 
     /// Whether the two ends are one file, which then needs no copy and must not be deleted.
     pub(super) fn is_in_place(&self, one: &Transfer) -> bool {
-        self.far_path(one).is_some_and(|far| local::is_same_file(&far, &self.own_end(one)))
+        self.far_path(one)
+            .is_some_and(|far| local::is_same_file(&far, &self.own_end(one)))
     }
 
     /// A file about the transfer that outlasts an attempt, so that a job that is started again knows what is done.
     pub(super) fn record_of(&self, one: &Transfer, ending: &str) -> Option<PathBuf> {
-        self.stored_folder().map(|folder| folder.join(format!("{}.{ending}", one.name)))
+        self.stored_folder()
+            .map(|folder| folder.join(format!("{}.{ending}", one.name)))
     }
 
     /// A program that was staged in is the one that runs, even if it is named without a folder.
     pub(in crate::run) fn staged_program(&self, name: &str) -> Option<PathBuf> {
         let path = self.directory().join(name);
-        self.job.model.stage_in.iter().any(|one| self.own_end(one) == path && !self.is_skipped(one)).then_some(path)
+        self.job
+            .model
+            .stage_in
+            .iter()
+            .any(|one| self.own_end(one) == path && !self.is_skipped(one))
+            .then_some(path)
     }
 }

@@ -14,10 +14,16 @@ use crate::transfer::{Attempt, Fault, Watch, local};
 /// The longest token that fits wins, and what has been put in is not searched again.
 fn replace_tokens(path: &Path, mut tokens: Vec<(&str, String)>) -> std::io::Result<()> {
     tokens.sort_by_key(|(token, _)| std::cmp::Reverse(token.len()));
-    let (old, permissions, mut new) = (std::fs::read(path)?, path.metadata()?.permissions(), Vec::new());
+    let (old, permissions, mut new) = (
+        std::fs::read(path)?,
+        path.metadata()?.permissions(),
+        Vec::new(),
+    );
     let mut rest = &old[..];
     while let [first, after @ ..] = rest {
-        let found = tokens.iter().find(|(token, _)| rest.starts_with(token.as_bytes()));
+        let found = tokens
+            .iter()
+            .find(|(token, _)| rest.starts_with(token.as_bytes()));
         new.extend(found.map_or(std::slice::from_ref(first), |(_, value)| value.as_bytes()));
         rest = found.map_or(after, |(token, _)| &rest[token.len()..]);
     }
@@ -29,7 +35,9 @@ fn replace_tokens(path: &Path, mut tokens: Vec<(&str, String)>) -> std::io::Resu
 impl Running<'_> {
     /// Whether the two ends are one file on the laptop, so that what is here is only a copy of it.
     fn is_in_place_on_laptop(&self, one: &Transfer, place: &Location) -> bool {
-        let (Location::Path(path), Some(laptop)) = (place, &self.setting.laptop) else { return false };
+        let (Location::Path(path), Some(laptop)) = (place, &self.setting.laptop) else {
+            return false;
+        };
         let target = self.own_end(one);
         target
             .strip_prefix(&self.setting.directory)
@@ -49,7 +57,8 @@ impl Running<'_> {
             if one.replace.is_empty() && one.if_exists != IfExists::Append {
                 return Ok(Snapshot::default());
             }
-            let harm = "it would change its own source; give `to` another name, or the job a `directory`";
+            let harm =
+                "it would change its own source; give `to` another name, or the job a `directory`";
             return Err(Fault::Lasting(harm.into()));
         }
         let (pending, credentials) = (Pending::beside(&target, watch)?, self.credentials(one));
@@ -57,15 +66,28 @@ impl Running<'_> {
             local::remove(&pending.path)?;
             match &source {
                 Some(source) => local::duplicate(source, &pending.path, watch),
-                None => self.remote(one, &place, credentials.as_deref())?.get(&pending.path, watch),
+                None => self
+                    .remote(one, &place, credentials.as_deref())?
+                    .get(&pending.path, watch),
             }
         })?;
         if !one.replace.is_empty() {
-            let tokens = one.replace.iter().map(|(token, new)| (token.as_str(), self.fill(new)));
+            let tokens = one
+                .replace
+                .iter()
+                .map(|(token, new)| (token.as_str(), self.fill(new)));
             replace_tokens(&pending.path, tokens.collect())?;
         }
-        let mut programs = self.job.model.commands.iter().flatten().map(|words| self.fill(&words[0]));
-        if programs.any(|program| self.directory().join(program) == target) && pending.path.is_file() {
+        let mut programs = self
+            .job
+            .model
+            .commands
+            .iter()
+            .flatten()
+            .map(|words| self.fill(&words[0]));
+        if programs.any(|program| self.directory().join(program) == target)
+            && pending.path.is_file()
+        {
             let mode = pending.path.metadata()?.permissions().mode();
             std::fs::set_permissions(&pending.path, std::fs::Permissions::from_mode(mode | 0o100))?;
         }
@@ -77,7 +99,11 @@ impl Running<'_> {
             is_replaced || below(&target, part).symlink_metadata().is_err()
         });
         let may_be_shared = self.setting.index.is_some() || self.setting.is_sent_again;
-        match pending.put_in_place(if is_a_copy { IfExists::Overwrite } else { one.if_exists }) {
+        match pending.put_in_place(if is_a_copy {
+            IfExists::Overwrite
+        } else {
+            one.if_exists
+        }) {
             Err(Fault::Exists) if may_be_shared && local::holds(&target, &pending.path) => {}
             other => other?,
         }
