@@ -84,7 +84,10 @@ pub fn execute(command: Command) -> Result<i32, Failure> {
             })?;
             return Ok((!doctor.passed()).into());
         }
-        Command::Schema { of } => print(&internal::schema(of == SchemaOf::Cluster))?,
+        Command::Schema { of: SchemaOf::Job } => print(&internal::job_schema())?,
+        Command::Schema {
+            of: SchemaOf::Cluster,
+        } => print(&internal::cluster_schema())?,
         Command::Completions { shell } => crate::manual::completions(shell)?,
         Command::Man { out_dir } => crate::manual::man_pages(out_dir.as_deref())?,
         Command::Cluster { list: true, .. } => print(

@@ -11,9 +11,10 @@ use std::ffi::OsString;
 
 use clap::Parser;
 use jobtile::ErrorKind;
-use jobtile::internal::{OWN_FAILURE, play_part};
+use jobtile::internal::OWN_FAILURE;
+use jobtile::internal::run_hidden_command;
 
-use crate::commands::Failure;
+use self::commands::Failure;
 
 const REFUSED: i32 = 1;
 const BAD_INPUT: i32 = 2;
@@ -83,6 +84,7 @@ fn exit_code(arguments: &[OsString]) -> i32 {
 fn main() {
     let arguments: Vec<OsString> = std::env::args_os().collect();
     std::process::exit(
-        play_part(arguments.get(1..).unwrap_or_default()).unwrap_or_else(|| exit_code(&arguments)),
+        run_hidden_command(arguments.get(1..).unwrap_or_default())
+            .unwrap_or_else(|| exit_code(&arguments)),
     );
 }

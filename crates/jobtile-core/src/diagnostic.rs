@@ -108,9 +108,30 @@ pub struct Diagnostic {
     /// For progress whose end is known.
     #[serde(default)]
     pub percent: Option<u8>,
+    /// What went wrong, where a caller acts on it. No caller reads the message for that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cause: Option<Cause>,
+}
+
+/// A kind of failure that a caller can act on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[non_exhaustive]
+pub enum Cause {
+    /// A scheduler has answered, but the answer makes no sense. Asking again will not help.
+    UnreadableReply,
+    /// The connection to a login node broke in the middle of a call. Trying again may help.
+    ConnectionLost,
+    /// A submission has failed, but the scheduler may have the job all the same. It must not be submitted again.
+    MayBeQueued,
 }
 
 impl Diagnostic {
+    /// Names what went wrong, for callers that act on it.
+    pub fn caused_by(mut self, cause: Cause) -> Self {
+        self.cause = Some(cause);
+        self
+    }
+
     pub fn new(severity: Severity, message: impl Into<String>) -> Self {
         let (spans, notes, hints, rule, percent) = Default::default();
         Self {
@@ -121,6 +142,7 @@ impl Diagnostic {
             hints,
             rule,
             percent,
+            cause: None,
         }
     }
 

@@ -76,8 +76,6 @@ impl fmt::Display for CommandLine {
     }
 }
 
-const UNREADABLE: &str = "the reply of";
-
 #[derive(Clone, Debug, Default)]
 pub struct Reply {
     pub command: String,
@@ -103,14 +101,10 @@ impl Reply {
 
     pub fn unreadable(&self, cause: &str) -> Diagnostic {
         self.quoted(format!(
-            "{UNREADABLE} `{}` cannot be read: {cause}",
+            "the reply of `{}` cannot be read: {cause}",
             self.command
         ))
-    }
-
-    /// Tells an answer that makes no sense from no answer.
-    pub fn was_unreadable(failure: &Diagnostic) -> bool {
-        failure.message.starts_with(UNREADABLE)
+        .caused_by(jobtile_core::diagnostic::Cause::UnreadableReply)
     }
 
     /// A query that times out may still exit with 0, and its empty list would pass for an empty queue.

@@ -2,118 +2,70 @@
 
 use std::ffi::OsString;
 use std::io::Write;
-use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::path::Path;
 
-use jobtile_core::diagnostic::Diagnostic;
 use jobtile_formats::schema;
+use jobtile_runtime::error::{Context, Result};
+use jobtile_runtime::hidden_command::HiddenCommand;
+use jobtile_runtime::launch::{self, entry, rendezvous};
+use jobtile_runtime::os::{facts, machine, program};
+use jobtile_runtime::rank::shim;
 
-pub use crate::configuration::named_clusters;
-pub use crate::doctor::Doctor;
-use crate::error::{Context, Error, Result};
-use crate::message::Messages;
+use crate::server;
+use crate::site::doctor;
+
 pub use crate::run::run;
-use crate::run::{self, shim, slots};
-pub use crate::skew::recording::record;
-use crate::store::batch;
-pub use crate::system::transcript::show as show_commands;
-use crate::system::{files, machine};
+pub use crate::site::configuration::named_clusters;
+pub use crate::site::doctor::Doctor;
+pub use crate::skew::recording::command::record;
+pub use jobtile_runtime::os::program::{OWN_FAILURE, use_program};
+pub use jobtile_runtime::os::transcript::show as show_commands;
 
-/// The exit code for jobtile's own failures, where other codes are the job's.
-pub const OWN_FAILURE: i32 = 125;
-
-static IS_THE_COMMAND: OnceLock<()> = OnceLock::new();
-
-static GIVEN_PROGRAM: OnceLock<PathBuf> = OnceLock::new();
-
-/// Names the `jobtile` command, for a program that is not it.
-pub fn use_program(path: PathBuf) {
-    GIVEN_PROGRAM.get_or_init(|| path);
-}
-
-/// In quotes, as in a job file.
+/// The text in quotes, as in a job file.
 pub fn toml_text(text: &str) -> String {
     jobtile_core::value::Value::Text(text.into()).to_string()
 }
 
-pub fn schema(of_cluster: bool) -> String {
-    format!(
-        "{:#}\n",
-        if of_cluster {
-            schema::cluster()
-        } else {
-            schema::job()
-        }
-    )
+/// The JSON Schema of job files.
+pub fn job_schema() -> String {
+    format!("{:#}\n", schema::job())
 }
 
-/// The `jobtile` command, which jobs run as their shim: this program, the one given, or else the one on `PATH`.
-pub(crate) fn own_program() -> Result<PathBuf> {
-    if IS_THE_COMMAND.get().is_some() {
-        return std::env::current_exe().doing(|| "find this program's own file".into());
-    }
-    let missing = || {
-        Error::system(
-            Diagnostic::error("the `jobtile` command is not on PATH")
-                .hint("jobs need it to start their ranks"),
-        )
-    };
-    GIVEN_PROGRAM
-        .get()
-        .cloned()
-        .or(files::find_program(
-            Path::new("jobtile"),
-            &files::absolute(".")?,
-        ))
-        .ok_or_else(missing)
+/// The JSON Schema of cluster files.
+pub fn cluster_schema() -> String {
+    format!("{:#}\n", schema::cluster())
 }
 
-pub(crate) fn to_stderr(messages: &Messages) {
-    let _ = std::io::stderr().write_all(messages.render(false).as_bytes());
-}
-
-/// Plays one of the parts that jobtile starts itself for, and returns its exit code. Nothing if `arguments` name none.
-pub fn play_part(arguments: &[OsString]) -> Option<i32> {
-    IS_THE_COMMAND.get_or_init(|| ());
-    let (part, folder) = (
-        arguments.first()?.to_str()?,
-        Path::new(
-            arguments
-                .get(1)
-                .map_or(Default::default(), OsString::as_os_str),
-        ),
-    );
-    let argument = arguments
-        .get(2)
+/// Runs the hidden command that `arguments` name, and returns its exit code. It is `None` if they name none.
+pub fn run_hidden_command(arguments: &[OsString]) -> Option<i32> {
+    program::mark_as_command();
+    let command = HiddenCommand::named(arguments.first()?.to_str()?)?;
+    let path = arguments.get(1).map_or(Path::new(""), Path::new);
+    let rest = arguments.get(2..).unwrap_or_default();
+    let argument = rest
+        .first()
         .and_then(|word| word.to_str())
         .unwrap_or_default();
-    let result = match part {
-        "__batch" => batch::run(folder, argument),
-        "__launch" => run::after_setup(folder),
-        "__host" => run::on_host(folder, argument),
-        "__relay" => shim::relay(folder, argument),
-        "__rsh" => slots::rsh(folder, arguments.get(2..).unwrap_or_default()),
-        "__serve" => crate::far::serve(folder),
-        "__probe" => crate::doctor::report_mask(),
-        "__mask" => machine::inherited_cpus()
-            .and_then(|cpus| writeln!(std::io::stdout(), "{cpus}").map(|()| 0).doing(|| "write".into())),
-        "__describe" => machine::hardware(true).and_then(|hardware| {
-            writeln!(
-                std::io::stdout(),
-                "{}",
-                serde_json::json!({"topology": hardware.topology, "facts": crate::system::facts::measured()})
-            )
-            .map(|()| 0)
-            .doing(|| "write".into())
-        }),
-        _ => return None,
+    let result = match command {
+        HiddenCommand::Batch => entry::run(path, argument),
+        HiddenCommand::Launch => launch::after_setup(path),
+        HiddenCommand::Host => launch::on_host(path, argument),
+        HiddenCommand::Relay => shim::relay(path, argument),
+        HiddenCommand::Rsh => rendezvous::rsh(path, rest),
+        HiddenCommand::Serve => server::serve(path),
+        HiddenCommand::Probe => doctor::report_mask(),
+        HiddenCommand::Mask => machine::inherited_cpus().and_then(print),
+        HiddenCommand::Describe => describe_this_machine(),
     };
-    Some(exit_code(result))
+    Some(program::exit_code(result))
 }
 
-pub(crate) fn exit_code(result: Result<i32>) -> i32 {
-    result.unwrap_or_else(|error| {
-        to_stderr(error.messages());
-        OWN_FAILURE
-    })
+fn describe_this_machine() -> Result<i32> {
+    let hardware = machine::hardware(true)?;
+    print(serde_json::json!({"topology": hardware.topology, "facts": facts::measured()}))
+}
+
+fn print(line: impl std::fmt::Display) -> Result<i32> {
+    writeln!(std::io::stdout(), "{line}").context(|| "write".into())?;
+    Ok(0)
 }

@@ -34,38 +34,27 @@
 
 #![warn(missing_docs)]
 
-mod batch;
-mod capture;
-mod check;
-mod cluster;
-mod configuration;
-mod convert;
-mod doctor;
-mod error;
-mod far;
-mod findings;
+mod api;
 #[doc(hidden)]
 pub mod internal;
-mod job;
-mod jobs;
-mod message;
-mod plan;
-mod request;
+mod remote;
 mod run;
-mod script;
-mod script_folder;
+mod server;
+mod site;
 pub mod skew;
 mod store;
-mod system;
-mod transfer;
-mod waive;
 
-pub use check::{Check, CheckFormat};
-pub use cluster::{Cluster, ClusterFormat};
-pub use convert::JobFormat;
-pub use error::{Error, ErrorKind};
-pub use job::{Job, JobOptions};
-pub use jobs::Jobs;
-pub use message::{Message, Messages, Severity, Tell};
-pub use plan::{Plan, PlanFormat, Rank};
-pub use store::{State, Status, Statuses, Store};
+pub use jobtile_runtime::error::{Error, ErrorKind};
+pub use jobtile_runtime::message::{Message, Messages, Severity, Tell};
+pub use jobtile_runtime::records::events::State;
+
+pub use self::api::check::{Check, CheckFormat};
+pub use self::api::cluster::{Cluster, ClusterFormat};
+pub use self::api::convert::JobFormat;
+pub use self::api::id::JobId;
+pub use self::api::job::{Job, JobOptions};
+pub use self::api::jobs::Jobs;
+pub use self::api::plan::{Plan, PlanFormat, Rank};
+pub use self::api::status::{Status, Statuses};
+pub use self::store::Store;
+pub use jobtile_core::diagnostic::Cause;

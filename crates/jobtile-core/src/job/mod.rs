@@ -142,6 +142,18 @@ pub struct Job {
 }
 
 impl Job {
+    /// The job that an edited copy of this one's draft stands for. Its warnings are not repeated.
+    pub fn with(
+        &self,
+        cluster: &crate::cluster::Cluster,
+        edit: impl FnOnce(&mut Draft),
+    ) -> Result<Self, crate::diagnostic::Diagnostics> {
+        let mut draft = self.draft.clone();
+        edit(&mut draft);
+        let mut diagnostics = crate::diagnostic::Diagnostics::default();
+        Self::read(draft, cluster, &mut diagnostics).ok_or(diagnostics)
+    }
+
     pub fn native(&self, scheduler: SchedulerName) -> Option<&Native> {
         self.native
             .iter()

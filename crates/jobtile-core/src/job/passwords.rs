@@ -109,7 +109,9 @@ impl Draft {
         {
             let whole = sweep.clone();
             strip(sweep, None, &roles);
-            self.sweep_with_passwords = (*sweep != whole).then_some(whole);
+            if *sweep != whole {
+                self.sweep_with_passwords = Some(whole);
+            }
         }
     }
 }

@@ -6,12 +6,12 @@ use jobtile_core::diagnostic::{Diagnostic, Diagnostics, Mistake};
 use jobtile_core::fields::choice;
 use jobtile_core::value::Value;
 use jobtile_core::words::list;
+use jobtile_runtime::error::{Error, Result};
+use jobtile_runtime::message::{Tell, emit};
+use jobtile_runtime::os::files;
 use jobtile_skew::balance::{Layout, Model, Question, Timings};
 
 use super::{Format, about, recording};
-use crate::error::{Error, Result};
-use crate::message::{Tell, say};
-use crate::system::files;
 
 /// The options of [`balance`].
 #[derive(Clone, Debug, Default, serde::Deserialize)]
@@ -87,7 +87,7 @@ pub fn balance(
         };
         added.map_err(Error::bad_input)?;
     }
-    say(tell, warnings.0);
+    emit(tell, warnings.0);
     if timings.names.is_empty() {
         return Err(Error::bad_input(
             Diagnostic::error("there are no timings").hint("name a CSV file or a recording"),
@@ -123,7 +123,7 @@ pub fn balance(
         .answer()
         .map_err(Error::bad_input)?
         .map_err(Error::refused)?;
-    say(tell, balance.remarks());
+    emit(tell, balance.remarks());
     match format {
         Format::Text => Ok(balance.text()),
         Format::Json => Ok(balance.json()),

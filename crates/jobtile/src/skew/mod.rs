@@ -14,20 +14,19 @@
 
 mod balance;
 mod pattern;
-pub(crate) mod recorder;
 pub(crate) mod recording;
 mod simulate;
 
 use std::path::Path;
 
-pub use balance::{BalanceOptions, balance};
 use jobtile_core::diagnostic::{Diagnostic, Mistake};
+use jobtile_runtime::error::{Error, Result};
+use jobtile_runtime::message::Tell;
 use jobtile_skew::report::Report;
-pub use pattern::{PatternOptions, bound};
-pub use simulate::{SimulateOptions, simulate};
 
-use crate::error::{Error, Result};
-use crate::message::Tell;
+pub use self::balance::{BalanceOptions, balance};
+pub use self::pattern::{PatternOptions, bound};
+pub use self::simulate::{SimulateOptions, simulate};
 
 /// Each function has text and JSON, and says which others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use jobtile_core::diagnostic::{Diagnostic, Mistake, Source};
 use jobtile_core::fields::FORMAT;
+use jobtile_runtime::error::{Error, Result};
+use jobtile_runtime::os::files;
 use jobtile_skew::bound::{Bound, Restraint};
 use jobtile_skew::pattern::{NAMES, Pattern, Stall};
 
 use super::{Format, about};
-use crate::error::{Error, Result};
-use crate::system::files;
 
 /// The options of a pattern, for [`bound`] and [`simulate`](super::simulate()).
 #[derive(Clone, Debug, Default, PartialEq, Eq, serde::Deserialize)]

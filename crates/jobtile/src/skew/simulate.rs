@@ -6,6 +6,8 @@ use std::path::Path;
 use jobtile_core::diagnostic::{Diagnostic, Mistake};
 use jobtile_core::units::Bytes;
 use jobtile_formats::text;
+use jobtile_runtime::error::{Error, Result, cause};
+use jobtile_runtime::message::{Tell, emit};
 use jobtile_skew::pattern::Pattern;
 use jobtile_skew::simulate::model::Model;
 use jobtile_skew::simulate::replay::Replay;
@@ -15,10 +17,8 @@ use jobtile_skew::words::nanoseconds;
 
 use super::pattern::{PatternOptions, no_such, positive};
 use super::{Format, about, recording};
-use crate::error::{Error, Result, cause};
-use crate::job::name_of;
-use crate::message::{Tell, say};
-use crate::plan::Plan;
+use crate::api::job::name_of;
+use crate::api::plan::Plan;
 
 const MOST_TRIALS: u32 = 1_000_000;
 /// The format is told from so many bytes.
@@ -242,7 +242,7 @@ impl Simulator<'_> {
             measured,
             unchanged,
         };
-        say(self.tell, simulation.outcome.leftovers(&self.name));
+        emit(self.tell, simulation.outcome.leftovers(&self.name));
         match self.format {
             Format::Text => Ok(simulation.text()),
             Format::Json => Ok(simulation.json()),
@@ -272,7 +272,7 @@ impl Simulator<'_> {
     fn schedule(&self, input: impl Read) -> Result<String> {
         self.options.refuse_a_model()?;
         let (schedule, warning) = goal::read(&self.name, input).map_err(Error::bad_input)?;
-        say(self.tell, warning);
+        emit(self.tell, warning);
         let network = self.options.network(schedule.ranks(), Vec::new())?;
         self.show(&network, run(schedule, &network), Vec::new(), [None; 2])
     }

@@ -7,8 +7,8 @@ use std::fs;
 use std::io::ErrorKind;
 use std::path::Path;
 
-use super::numbered;
-use crate::error::{Context, Result};
+use jobtile_runtime::error::{Context, Result};
+use jobtile_runtime::os::files::numbered;
 
 const FOLDER: &str = "counter";
 /// Where the first release kept the last number.
@@ -45,7 +45,7 @@ pub fn next(home: &Path, floor: u64, last_stored: &dyn Fn() -> u64) -> Result<u6
     let counting = || format!("count in {}", folder.display());
     for _ in 0..MOST_TRIES {
         let Some(last) = numbered(&folder, "").pop() else {
-            begin(home, last_stored()).doing(counting)?;
+            begin(home, last_stored()).context(counting)?;
             continue;
         };
         let number = last.max(floor).saturating_add(1);
@@ -54,16 +54,16 @@ pub fn next(home: &Path, floor: u64, last_stored: &dyn Fn() -> u64) -> Result<u6
             folder.join(number.to_string()),
         ) {
             Err(error) if error.kind() == ErrorKind::NotFound => {}
-            renamed => return renamed.map(|()| number).doing(counting),
+            renamed => return renamed.map(|()| number).context(counting),
         }
     }
-    Err(std::io::Error::other("it is damaged; remove it")).doing(counting)
+    Err(std::io::Error::other("it is damaged; remove it")).context(counting)
 }
 
 /// Makes sure that no number up to this one is given, before the folders that show them are removed.
 pub fn keep(home: &Path, last_stored: u64) -> Result<()> {
     if numbered(&home.join(FOLDER), "").is_empty() {
-        return begin(home, last_stored).doing(|| format!("count in {}", home.display()));
+        return begin(home, last_stored).context(|| format!("count in {}", home.display()));
     }
     Ok(())
 }

@@ -7,10 +7,12 @@ use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 use std::path::Path;
 
+use jobtile_runtime::os::files::{self, Durability};
+use jobtile_runtime::records::events::State;
 use serde::{Deserialize, Serialize};
 
-use super::{ID_PREFIX, State, Status};
-use crate::system::files::{self, Keep};
+use crate::api::id::JobId;
+use crate::api::status::Status;
 
 const FILE: &str = "ended.jsonl";
 /// So few folders are read faster than the file is written.
@@ -49,7 +51,7 @@ pub fn update(jobs: &Path, statuses: &[Status], known: usize) {
     };
     if ended().count() >= known + WORTH_ADDING {
         let last = ended()
-            .filter_map(|status| status.id.strip_prefix(ID_PREFIX)?.parse().ok())
+            .filter_map(|status| Some(JobId::parse(&status.id)?.number))
             .max()
             .unwrap_or(0);
         let heading = serde_json::to_string(&Heading {
@@ -59,8 +61,13 @@ pub fn update(jobs: &Path, statuses: &[Status], known: usize) {
         let lines: Result<Vec<String>, _> = std::iter::once(heading)
             .chain(ended().map(serde_json::to_string))
             .collect();
-        let _ = lines
-            .map(|lines| files::write(&jobs.join(FILE), lines.join("\n").as_bytes(), Keep::ForNow));
+        let _ = lines.map(|lines| {
+            files::write(
+                &jobs.join(FILE),
+                lines.join("\n").as_bytes(),
+                Durability::Unsynced,
+            )
+        });
     }
 }
 

@@ -1,301 +1,198 @@
-//! The job store: a folder for each job, and in it one small file for each event, put in place by rename.
+//! The job store: a directory for each job, and in it one small file for each event, put in place by rename.
+//!
+//! A job is kept either by this store, or by a store on a login node that is reached through ssh. [`JobStore`] is what
+//! the two have in common, and [`Store`] hands each call to the right one.
 
-mod afar;
-mod awaited;
-pub(crate) mod batch;
 mod clean;
-mod control;
 mod counter;
-mod environment;
-mod events;
-mod identity;
+pub(crate) mod directory;
 mod index;
-mod local;
-mod logs;
-pub(crate) mod named_logs;
-mod paths;
-mod shared;
-mod status;
+pub(crate) mod local;
+pub(crate) mod poll;
+mod records;
+mod remote;
+mod state;
 mod stored;
-mod submit;
-mod survey;
-mod sweep;
-mod track;
-mod unchanged;
+mod wait;
 
-use std::fs;
-use std::io::ErrorKind;
-use std::path::{Path, PathBuf};
+use std::io::Write;
 
-pub(crate) use afar::ActiveJob;
-pub(crate) use events::Credentials;
 use jobtile_core::diagnostic::Diagnostic;
-use sha2::{Digest, Sha256};
-pub(crate) use shared::pinned_program;
-pub use status::{State, Status, Statuses};
-pub(crate) use submit::token;
-pub(crate) use survey::Detail;
+use jobtile_formats::scheduler::Control;
+use jobtile_runtime::error::{Error, Result};
+use jobtile_runtime::message::{Tell, emit};
+use jobtile_runtime::records::home::Home;
 
-use self::stored::Stored;
-use crate::configuration::user_folder;
-use crate::error::{Context, Error, Result};
-use crate::far::{Call, Planned};
-use crate::internal::own_program;
-use crate::plan::Plan;
-use crate::run::record;
-use crate::system::files;
+use self::directory::StoreDirectory;
+use self::local::LocalStore;
+use self::poll::Poller;
+use self::remote::RemoteStore;
+use self::stored::StoredJob;
+use crate::api::id::JobId;
+use crate::api::job::Job;
+use crate::api::plan::Plan;
+use crate::api::poll::{Detail, Poll, PollFailure};
+use crate::api::status::{Status, Statuses};
 
-const ID_PREFIX: &str = "j";
+/// The side that keeps a job: this machine, or the login node of a cluster that is reached through ssh.
+trait JobStore {
+    fn submit(&self, job: &Job, tell: Tell<'_>) -> Result<JobId>;
+
+    fn resubmit(&self, old: &StoredJob, tell: Tell<'_>) -> Result<JobId>;
+
+    /// Finds the states of these jobs, in their order, with as few queries as it can.
+    fn poll(&self, jobs: &[&StoredJob], detail: Detail, tell: Tell<'_>) -> Poll;
+
+    fn control(&self, job: &StoredJob, control: Control, tell: Tell<'_>) -> Result<()>;
+
+    /// Writes the job's output, and returns whether it has started.
+    fn logs(
+        &self,
+        job: &StoredJob,
+        follow: bool,
+        stdout: &mut dyn Write,
+        stderr: &mut dyn Write,
+    ) -> Result<bool>;
+
+    /// The plan that the job ran with.
+    fn plan(&self, job: &StoredJob) -> Result<Plan>;
+}
 
 /// The jobs that a user has submitted.
 #[derive(Clone, Debug)]
 pub struct Store {
-    home: PathBuf,
-    /// The id that the next job must have, since the store that sends it has chosen it.
-    given_id: Option<String>,
-}
-
-/// The numbers of the entries of a folder that are named `prefix` and a number, in rising order.
-fn numbered(folder: &Path, prefix: &str) -> Vec<u64> {
-    let names = fs::read_dir(folder)
-        .into_iter()
-        .flatten()
-        .filter_map(|entry| entry.ok()?.file_name().into_string().ok());
-    let mut numbers: Vec<u64> = names
-        .filter_map(|name| name.strip_prefix(prefix)?.parse().ok())
-        .collect();
-    numbers.sort_unstable();
-    numbers
-}
-
-/// Makes the first free numbered folder from `first` on. Making a folder is atomic on every file system.
-pub(crate) fn next_folder(parent: &Path, prefix: &str, first: u64) -> Result<(u64, PathBuf)> {
-    files::make_folder(parent)?;
-    let mut number = first;
-    loop {
-        let path = parent.join(format!("{prefix}{number}"));
-        match fs::create_dir(&path) {
-            Err(error) if error.kind() == ErrorKind::AlreadyExists => number += 1,
-            made => {
-                return made
-                    .doing(|| format!("make the folder {}", path.display()))
-                    .map(|()| (number, path));
-            }
-        }
-    }
-}
-
-pub(crate) fn short_hash(bytes: &[u8]) -> String {
-    Sha256::digest(bytes)[..8]
-        .iter()
-        .map(|byte| format!("{byte:02x}"))
-        .collect()
-}
-
-/// This jobtile, and its hash.
-pub(crate) fn own_bytes() -> Result<(Vec<u8>, String)> {
-    let own = own_program()?;
-    let bytes = fs::read(&own).doing(|| format!("read {}", own.display()))?;
-    let hash = short_hash(&bytes);
-    Ok((bytes, hash))
+    pub(crate) directory: StoreDirectory,
 }
 
 impl Store {
-    /// The store in `$JOBTILE_HOME`, or else in the XDG state folder.
+    /// The store in `$JOBTILE_HOME`, or else in the XDG state directory.
     pub fn open() -> Result<Self> {
-        let chosen = std::env::var_os("JOBTILE_HOME")
-            .filter(|home| !home.is_empty())
-            .map(PathBuf::from);
-        let homeless = || {
-            Error::system(
-                Diagnostic::error("there is no folder to keep jobs in, since HOME is not set")
-                    .hint("set JOBTILE_HOME"),
-            )
-        };
         Ok(Self {
-            given_id: None,
-            home: files::absolute(
-                chosen
-                    .or_else(|| user_folder("XDG_STATE_HOME", ".local/state"))
-                    .ok_or_else(homeless)?,
-            )?,
+            directory: StoreDirectory::new(Home::find()?),
         })
     }
 
-    /// The store that is kept here for the one of this name on another machine.
-    pub(crate) fn on_behalf_of(&self, name: &Path) -> Self {
-        Self {
-            home: self.home.join("from").join(name),
-            given_id: None,
+    /// The side that keeps the jobs of `host`, which is `None` for this machine.
+    fn side<'a>(&'a self, host: Option<&'a str>) -> Box<dyn JobStore + 'a> {
+        match host {
+            Some(host) => Box::new(RemoteStore { store: self, host }),
+            None => Box::new(LocalStore::new(self)),
         }
     }
 
-    pub(crate) fn giving(&self, given_id: Option<String>) -> Self {
-        Self {
-            given_id,
-            ..self.clone()
-        }
+    /// Returns the job's id. Without a scheduler, the job runs in the background on this machine.
+    pub fn submit(&self, job: &Job, tell: Tell<'_>) -> Result<String> {
+        let id = self.side(job.cluster().ssh.as_deref()).submit(job, tell)?;
+        Ok(id.to_string())
     }
 
-    pub(crate) fn home(&self) -> &Path {
-        &self.home
+    /// The script that [`Self::submit`] would send. Nothing is stored.
+    pub fn dry_run(&self, job: &Job, tell: Tell<'_>) -> Result<String> {
+        local::submit::dry_run(self, job, tell)
     }
 
-    pub(crate) fn has(&self, id: &str) -> bool {
-        self.folder_of(id).is_ok()
+    /// Submits a job that has ended once more, as a new job. Of a sweep, only the members that did not succeed are
+    /// sent, and they keep their indices.
+    pub fn resubmit(&self, id: &str, tell: Tell<'_>) -> Result<String> {
+        let old = self.directory.job(id)?;
+        let new = self.side(old.remote_host()).resubmit(&old, tell)?;
+        Ok(new.to_string())
     }
 
-    /// Takes the id, so that a job that is still on its way cannot arrive under it.
-    pub(crate) fn give_up(&self, id: &str) -> Result<()> {
-        if self.has(id) {
-            return Ok(());
-        }
-        let folder = self.jobs().join(id);
-        files::make_folder(&folder)?;
-        fs::File::open(&folder)
-            .and_then(|folder| folder.set_modified(std::time::UNIX_EPOCH))
-            .doing(|| format!("mark {}", folder.display()))
-    }
-
-    fn jobs(&self) -> PathBuf {
-        self.home.join("jobs")
-    }
-
-    /// The greatest number of a job that is stored.
-    pub(crate) fn last_number(&self) -> u64 {
-        numbered(&self.jobs(), ID_PREFIX).pop().unwrap_or(0)
-    }
-
-    fn new_job(&self) -> Result<(String, PathBuf)> {
-        self.new_job_above(0)
-    }
-
-    fn new_job_above(&self, mut floor: u64) -> Result<(String, PathBuf)> {
-        files::make_private_folder(&self.home)?;
-        files::make_private_folder(&self.jobs())?;
-        loop {
-            let id = match &self.given_id {
-                Some(id) => id.clone(),
-                None => {
-                    let number = counter::next(&self.home, floor, &|| self.last_number())?;
-                    index::forget_from(&self.jobs(), number);
-                    format!("{ID_PREFIX}{number}")
-                }
-            };
-            let folder = self.jobs().join(&id);
-            match fs::create_dir(&folder) {
-                // Jobs have been copied into the store.
-                Err(error)
-                    if error.kind() == ErrorKind::AlreadyExists && self.given_id.is_none() =>
-                {
-                    floor = self.last_number()
-                }
-                made => {
-                    return made
-                        .doing(|| format!("make the folder {}", folder.display()))
-                        .map(|()| (id, folder));
-                }
-            }
-        }
-    }
-
-    fn all_ids(&self) -> Vec<String> {
-        numbered(&self.jobs(), ID_PREFIX)
-            .into_iter()
-            .map(|number| format!("{ID_PREFIX}{number}"))
-            .collect()
-    }
-
-    fn folder_of(&self, id: &str) -> Result<PathBuf> {
-        let is_an_id = id
-            .strip_prefix(ID_PREFIX)
-            .is_some_and(|number| number.bytes().all(|byte| byte.is_ascii_digit()));
-        Some(self.jobs().join(id)).filter(|folder| is_an_id && folder.is_dir()).ok_or_else(|| {
-            let hint = format!("ids look like {ID_PREFIX}12, and are not the scheduler's; `jobtile status` lists them");
-            Error::bad_input(Diagnostic::error(format!("there is no job `{id}` in {}", self.home.display())).hint(hint))
-        })
-    }
-
-    fn job(&self, id: &str) -> Result<Stored> {
-        self.look_up(id)?
-    }
-
-    /// An id that does not exist is the outer error, and a record that is damaged the inner one.
-    fn look_up(&self, id: &str) -> Result<Result<Stored>> {
-        let Some((sweep, index)) = id.split_once('.') else {
-            return Ok(Stored::open(id, self.folder_of(id)?));
+    /// The states of these jobs, or of all if none is named. A scheduler that does not answer leaves them stale; one
+    /// whose answer cannot be read is an error.
+    pub fn status(&self, ids: &[String], tell: Tell<'_>) -> Result<Statuses> {
+        let poll = if ids.is_empty() {
+            poll::all(self, tell)
+        } else {
+            Poller::new(self).poll(&self.directory.entries(ids)?, Detail::FULL, tell)
         };
-        let missing = || {
-            Error::bad_input(
-                Diagnostic::error(format!("{sweep} has no member `{id}`"))
-                    .hint(format!("`jobtile status {sweep}` lists them")),
-            )
-        };
-        let job = self.job(sweep)?;
-        if let Some(far) = &job.intent.far {
-            let exists = index
-                .parse()
-                .is_ok_and(|index| far.members.is_some_and(|last| (0..=last).contains(&index)));
-            return exists
-                .then(|| Stored::open(id, job.folder().into()))
-                .ok_or_else(missing);
+        if let Some(failure) = poll.failures.iter().find(|failure| failure.is_fatal()) {
+            return Err(Error::system(failure.error.clone()));
         }
-        job.members()
-            .into_iter()
-            .find(|member| member.id == id)
-            .map(Ok)
-            .ok_or_else(missing)
+        emit(tell, poll.failures.iter().map(PollFailure::as_warning));
+        Ok(Statuses(poll.statuses))
+    }
+
+    /// As [`status`](Self::status), from the same few queries, but each job has a result of its own. An id that is
+    /// unknown, or a reply that cannot be read, fails only the jobs that it concerns.
+    pub fn status_of_each(&self, ids: &[String], tell: Tell<'_>) -> Vec<Result<Status>> {
+        poll::each(self, ids, tell)
+    }
+
+    /// Returns when all the jobs have ended. It gives up if the scheduler is silent for long.
+    pub fn wait(&self, ids: &[String], tell: Tell<'_>) -> Result<Statuses> {
+        self.wait_while(ids, tell, &mut || Ok(()))
+    }
+
+    /// As [`wait`](Self::wait), and calls `meanwhile` many times between two queries.
+    fn wait_while(
+        &self,
+        ids: &[String],
+        tell: Tell<'_>,
+        meanwhile: &mut dyn FnMut() -> Result<()>,
+    ) -> Result<Statuses> {
+        wait::until_ended(self, ids, tell, meanwhile)
+    }
+
+    /// Writes the job's output so far, and with `follow` goes on until the job ends. Returns whether it has started.
+    pub fn logs(
+        &self,
+        id: &str,
+        follow: bool,
+        stdout: &mut dyn Write,
+        stderr: &mut dyn Write,
+    ) -> Result<bool> {
+        let job = self.directory.job(id)?;
+        self.side(job.remote_host())
+            .logs(&job, follow, stdout, stderr)
     }
 
     /// The plan that a job really ran with. For a script, that of its last `jobtile run`.
     pub fn plan(&self, id: &str) -> Result<Plan> {
-        let job = self.job(id)?;
-        if let Some(far) = &job.intent.far {
-            let Planned { plan, remarks } = self
-                .link(&far.host)?
-                .call(&Call::Plan(id.into()), &|_| {})
-                .result()?;
-            return Ok(Plan {
-                name: job.intent.name,
-                model: plan.into(),
-                remarks,
-                left_open: None,
-            });
-        }
-        if job.intent.own_script.is_some() {
-            let error = Diagnostic::error(format!(
-                "{id} is a script that was sent as it stands, so its ranks were not seen"
-            ));
-            return Err(Error::refused(
-                error.hint("`jobtile plan SCRIPT` shows where they would land"),
-            ));
-        }
-        if let Some(first) = job.members().first() {
-            return Err(Error::bad_input(
-                Diagnostic::error(format!("{id} is a sweep"))
-                    .hint(format!("name one of its members, such as {}", first.id)),
-            ));
-        }
-        let runs = job.intent.work.join("runs");
-        let unstarted = || {
-            Error::refused(
-                Diagnostic::error(format!("{id} has no plan, as it has not started"))
-                    .hint("`jobtile plan JOB` previews one"),
-            )
-        };
-        let (model, silent) = record::as_run(
-            &runs.join(numbered(&runs, "").pop().ok_or_else(unstarted)?.to_string()),
-        )?;
-        let warning = (!silent.is_empty()).then(|| {
-            Diagnostic::warning(format!(
-                "no rank has started on {silent}, so its CPUs are only a preview"
-            ))
-        });
-        Ok(Plan {
-            name: job.intent.name,
-            model,
-            remarks: warning.into_iter().collect(),
-            left_open: None,
-        })
+        let job = self.directory.job(id)?;
+        self.side(job.remote_host()).plan(&job)
     }
+
+    /// Ends a job. A job that has ended is left as it is.
+    pub fn cancel(&self, id: &str, tell: Tell<'_>) -> Result<()> {
+        self.control(id, Control::Cancel, tell)
+    }
+
+    /// Keeps a queued job from starting.
+    pub fn hold(&self, id: &str, tell: Tell<'_>) -> Result<()> {
+        self.control(id, Control::Hold, tell)
+    }
+
+    /// Lets a held job start.
+    pub fn release(&self, id: &str, tell: Tell<'_>) -> Result<()> {
+        self.control(id, Control::Release, tell)
+    }
+
+    pub(crate) fn control(&self, id: &str, control: Control, tell: Tell<'_>) -> Result<()> {
+        let job = self.directory.job(id)?;
+        self.side(job.remote_host()).control(&job, control, tell)
+    }
+
+    /// Removes these jobs, or all, with the logs that they keep in the store. With `older_than`, a time such as `30d`,
+    /// only those that ended longer ago. Returns the ids of those removed.
+    pub fn clean(
+        &self,
+        ids: &[String],
+        older_than: Option<&str>,
+        tell: Tell<'_>,
+    ) -> Result<Vec<String>> {
+        clean::remove_ended(self, ids, older_than, tell)
+    }
+}
+
+/// Tells the user that a job which they want to control has ended.
+fn note_ended(status: &Status, tell: Tell<'_>) {
+    let note = format!("{} has already ended: {}", status.id, status.state);
+    emit(tell, [Diagnostic::advice(note)]);
+}
+
+/// Why a job can never start: it comes after `id`, which has failed.
+fn failed_dependency(id: &str) -> String {
+    format!("{id}, which it comes after, did not succeed")
 }

@@ -1,217 +1,310 @@
-//! A stored job, a member of a sweep, or one of the arrays that a sweep is sent as. Each has events of its own.
+//! A stored job, a member of a sweep, or one of the arrays that a sweep is sent as. Each has records of its own.
 
 use std::cell::OnceCell;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
+use jobtile_core::cluster::SchedulerName;
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_formats::scheduler::{self, Scheduler};
+use jobtile_runtime::error::{Error, Result};
+use jobtile_runtime::os::files;
+use jobtile_runtime::os::world::System;
+use jobtile_runtime::records::credentials::Credentials;
+use jobtile_runtime::records::environment::Environment;
+use jobtile_runtime::records::events::{Cancelled, FinalState, Record, Started, State, grace, now};
+use jobtile_runtime::records::exit::ExitRecord;
+use jobtile_runtime::records::sweep::member_folder;
+use jobtile_runtime::transfer::local::is_same_file;
 
-use super::events::{Accepted, Cancelled, Event, Intent, Started, Verdict};
-use super::sweep::member_folder;
-use crate::error::{Error, Result};
-use crate::run::ending::Ending;
-use crate::system::{files, world::System};
-use crate::transfer::local::is_same_file;
+use super::records::{Accepted, CachedRemoteStatus, LastObservation, SubmitRecord};
+use super::state::{self, Decision, Evidence};
+use crate::api::id::JobId;
+use crate::api::status::Status;
 
-pub struct Stored {
-    pub id: String,
-    folder: PathBuf,
-    pub intent: Intent,
-    /// For a member: its array, which shares the sweep's own folder, and its number there.
-    pub task: Option<(Rc<Stored>, u32)>,
-    /// An array's id, so that it is looked up once and not for every member.
+/// Where a member of a sweep is in the array that it was sent with.
+#[derive(Clone)]
+pub struct ArrayTask {
+    /// The array, which shares the sweep's own directory.
+    pub array: Rc<StoredJob>,
+    /// The scheduler's number for the member.
+    pub number: u32,
+}
+
+/// The members of a sweep that one array holds.
+#[derive(Clone, Copy)]
+pub struct ArrayRange {
+    /// How many members come before it.
+    pub offset: u32,
+    /// How many it has.
+    pub size: u32,
+}
+
+/// What the scheduler is sent in one call: the job itself, or one array of a sweep.
+pub struct Part {
+    /// The job or the array.
+    pub job: StoredJob,
+    /// Set for an array.
+    pub range: Option<ArrayRange>,
+}
+
+/// The handle through which a job's records are read and written.
+pub struct StoredJob {
+    /// The id of the job or the member. An array has that of its sweep.
+    pub id: JobId,
+    /// Where the records are that the nodes do not need.
+    pub directory: PathBuf,
+    /// What was submitted.
+    pub record: SubmitRecord,
+    /// Set for a member of a sweep.
+    pub task: Option<ArrayTask>,
+    /// An array's native id, so that it is looked up once and not for every member.
     settled: OnceCell<Option<String>>,
 }
 
-impl Stored {
-    fn new(id: String, folder: PathBuf, intent: Intent) -> Self {
+impl StoredJob {
+    fn new(id: JobId, directory: PathBuf, record: SubmitRecord) -> Self {
         Self {
             id,
-            folder,
-            intent,
+            directory,
+            record,
             task: None,
             settled: OnceCell::new(),
         }
     }
 
-    pub fn create(id: String, folder: PathBuf, mut intent: Intent) -> Result<Self> {
-        intent.first_folder = Some(folder.clone());
-        // A scheduler that does not answer is met, and reported, when the job is sent.
-        intent.cluster = scheduler::named(intent.scheduler)
-            .and_then(|scheduler| scheduler.identity(&System).ok()?);
-        intent.save(&folder).map(|()| Self::new(id, folder, intent))
+    /// Writes the record of a new job into its empty directory, which is removed if that fails.
+    pub fn create(id: JobId, directory: PathBuf, mut record: SubmitRecord) -> Result<Self> {
+        record.first_directory = Some(directory.clone());
+        if let Some(scheduler) = scheduler::named(record.scheduler) {
+            // A scheduler that does not answer is met, and reported, when the job is sent.
+            record.cluster = scheduler.identity(&System).unwrap_or_default();
+        }
+        if let Err(error) = record.save(&directory) {
+            let _ = std::fs::remove_dir_all(&directory);
+            return Err(error);
+        }
+        Ok(Self::new(id, directory, record))
     }
 
-    pub fn open(id: &str, folder: PathBuf) -> Result<Self> {
-        let unwritten = || {
-            Error::system(Diagnostic::error(format!(
-                "{id} was never sent: its submission stopped before it was stored"
-            )))
+    /// Reads the record in a job's directory.
+    pub fn open(id: JobId, directory: PathBuf) -> Result<Self> {
+        let Some(record) = SubmitRecord::load(&directory)? else {
+            let message =
+                format!("{id} was never sent: its submission stopped before it was stored");
+            return Err(Error::system(Diagnostic::error(message)));
         };
-        let intent = Intent::load(&folder)?.ok_or_else(unwritten)?;
-        let mut job = Self::new(id.into(), folder, intent);
-        let has_moved =
-            job.intent.work != job.folder && job.intent.work.file_name() == job.folder.file_name();
-        // A job that was active when its store was copied goes on writing to the original.
-        let has_ended = || {
-            [Ending::FILE, Verdict::FILE]
-                .iter()
-                .any(|file| job.folder.join(file).exists())
-        };
-        if has_moved && (has_ended() || job.intent.far.is_some() || !job.is_a_copy()) {
-            job.intent.moved_from =
-                Some(std::mem::replace(&mut job.intent.work, job.folder.clone()));
+        let mut job = Self::new(id, directory, record);
+        let work = &job.record.work;
+        let has_moved = *work != job.directory && work.file_name() == job.directory.file_name();
+        if has_moved && !job.writes_to_the_original() {
+            let old = std::mem::replace(&mut job.record.work, job.directory.clone());
+            job.record.moved_from = Some(old);
         }
         Ok(job)
     }
 
+    /// A job that was active when its store was copied goes on writing to the original.
+    fn writes_to_the_original(&self) -> bool {
+        let has_ended = [ExitRecord::FILE, FinalState::FILE]
+            .iter()
+            .any(|file| self.directory.join(file).exists());
+        !has_ended && self.record.remote.is_none() && self.is_a_copy()
+    }
+
     /// Whether the store that submitted the job is another, and still has it.
     pub fn is_a_copy(&self) -> bool {
-        let intent = &self.intent;
-        let first = intent
-            .first_folder
+        let record = &self.record;
+        let first = record
+            .first_directory
             .as_ref()
-            .or(intent.moved_from.as_ref())
-            .unwrap_or(&intent.work);
-        !is_same_file(first, &self.folder)
-            && Intent::load(first)
-                .is_ok_and(|there| there.is_some_and(|there| there.token == intent.token))
+            .or(record.moved_from.as_ref())
+            .unwrap_or(&record.work);
+        if is_same_file(first, &self.directory) {
+            return false;
+        }
+        matches!(SubmitRecord::load(first), Ok(Some(original)) if original.token == record.token)
     }
 
-    /// What the scheduler is sent: the job itself, or each array of a sweep with its offset and size.
-    pub fn parts(&self) -> Vec<(Self, Option<(u32, u32)>)> {
-        let Some(members) = &self.intent.members else {
-            return vec![(
-                Self {
-                    task: self.task.clone(),
-                    ..Self::new(self.id.clone(), self.folder.clone(), self.intent.clone())
-                },
-                None,
-            )];
+    /// The host whose store keeps the job, if that is not this one.
+    pub fn remote_host(&self) -> Option<&str> {
+        self.record
+            .remote
+            .as_ref()
+            .map(|remote| remote.host.as_str())
+    }
+
+    /// What the scheduler is sent: the job itself, or each array of a sweep.
+    pub fn parts(&self) -> Vec<Part> {
+        let Some(members) = &self.record.members else {
+            let mut job = Self::new(self.id, self.directory.clone(), self.record.clone());
+            job.task = self.task.clone();
+            return vec![Part { job, range: None }];
         };
-        let array = |(offset, size)| {
-            let intent = Intent {
-                token: format!("{}-{offset}-", self.intent.token),
+        let mut parts = Vec::new();
+        for (offset, size) in members.arrays() {
+            let record = SubmitRecord {
+                token: format!("{}-{offset}-", self.record.token),
                 members: None,
-                ..self.intent.clone()
+                ..self.record.clone()
             };
-            (
-                Self::new(
-                    self.id.clone(),
-                    self.folder.join(format!("array-{offset}")),
-                    intent,
-                ),
-                Some((offset, size)),
-            )
-        };
-        members.arrays().map(array).collect()
-    }
-
-    /// None unless this is a sweep.
-    pub fn members(&self) -> Vec<Self> {
-        let mut all = Vec::new();
-        for (array, (offset, size)) in self
-            .parts()
-            .into_iter()
-            .filter_map(|(array, tasks)| Some((Rc::new(array), tasks?)))
-        {
-            let indices = (0..size).filter_map(|task| {
-                Some((task, self.intent.members.as_ref()?.index(offset + task)?))
+            let directory = self.directory.join(format!("array-{offset}"));
+            parts.push(Part {
+                job: Self::new(self.id, directory, record),
+                range: Some(ArrayRange { offset, size }),
             });
-            all.extend(indices.map(|(task, index)| {
-                let work = member_folder(&self.intent.work, index);
-                let member = Self::new(
-                    format!("{}.{index}", self.id),
-                    work.clone(),
-                    Intent {
-                        work,
-                        ..array.intent.clone()
-                    },
-                );
-                Self {
-                    task: Some((Rc::clone(&array), self.task_number(task, index))),
-                    ..member
-                }
-            }));
         }
-        all
+        parts
     }
 
-    fn place_of<E: Event>(&self) -> &Path {
-        if E::IS_SHARED {
-            &self.intent.work
+    /// The members of a sweep that this store keeps. Any other job has none.
+    pub fn members(&self) -> Vec<Self> {
+        let Some(indices) = &self.record.members else {
+            return Vec::new();
+        };
+        let mut members = Vec::new();
+        for part in self.parts() {
+            let Some(range) = part.range else { continue };
+            let array = Rc::new(part.job);
+            for position in 0..range.size {
+                let Some(index) = indices.index(range.offset + position) else {
+                    continue;
+                };
+                let work = member_folder(&self.record.work, index);
+                let record = SubmitRecord {
+                    work: work.clone(),
+                    ..array.record.clone()
+                };
+                let mut member = Self::new(self.id.with_member(index), work, record);
+                member.task = Some(ArrayTask {
+                    array: Rc::clone(&array),
+                    number: self.task_number(position, index),
+                });
+                members.push(member);
+            }
+        }
+        members
+    }
+
+    /// The member with this id, if the sweep has one.
+    pub fn member(&self, id: JobId) -> Option<Self> {
+        let Some(remote) = &self.record.remote else {
+            return self.members().into_iter().find(|member| member.id == id);
+        };
+        if id.member? > remote.members? {
+            return None;
+        }
+        Some(Self::new(id, self.directory.clone(), self.record.clone()))
+    }
+
+    /// The scheduler's number for a member, which for a script's own array follows from its index.
+    fn task_number(&self, position: u32, index: u32) -> u32 {
+        if self.record.user_script.is_none() {
+            return position + 1;
+        }
+        if self.record.scheduler == SchedulerName::Htcondor {
+            index + 1
         } else {
-            &self.folder
+            index
         }
     }
 
-    /// A file that is damaged proves nothing, so it counts as absent.
-    pub fn get<E: Event>(&self) -> Option<E> {
-        E::load(self.place_of::<E>()).ok().flatten()
+    fn place_of<R: Record>(&self) -> &Path {
+        if R::IS_SHARED {
+            &self.record.work
+        } else {
+            &self.directory
+        }
     }
 
-    /// Why its file cannot be read, if it is there.
-    pub fn damage<E: Event>(&self) -> Option<Error> {
-        E::load(self.place_of::<E>()).err()
+    /// Reads one of the job's records. A file that is damaged proves nothing, so it counts as absent.
+    pub fn get<R: Record>(&self) -> Option<R> {
+        R::load(self.place_of::<R>()).unwrap_or_default()
     }
 
-    pub fn put<E: Event>(&self, event: &E) -> Result<()> {
-        files::make_folder(self.place_of::<E>()).and_then(|()| event.save(self.place_of::<E>()))
+    /// Why the record cannot be read, if its file is there.
+    pub fn damage<R: Record>(&self) -> Option<Error> {
+        R::load(self.place_of::<R>()).err()
     }
 
-    pub fn retract<E: Event>(&self) {
-        let _ = std::fs::remove_file(self.place_of::<E>().join(E::FILE));
+    /// Writes one of the job's records.
+    pub fn put<R: Record>(&self, record: &R) -> Result<()> {
+        let directory = self.place_of::<R>();
+        files::make_folder(directory)?;
+        record.save(directory)
     }
 
-    pub fn folder(&self) -> &Path {
-        &self.folder
+    /// Removes one of the job's records, if it is there.
+    pub fn retract<R: Record>(&self) {
+        let _ = std::fs::remove_file(self.place_of::<R>().join(R::FILE));
     }
 
+    /// Removes a job that the scheduler never had.
+    pub fn discard(self) {
+        let _ = std::fs::remove_dir_all(&self.record.work);
+        let _ = std::fs::remove_dir_all(&self.directory);
+    }
+
+    /// Whether the job, or the sweep that it is a member of, has been cancelled.
     pub fn is_cancelled(&self) -> bool {
-        self.place_of::<Cancelled>().join(Cancelled::FILE).exists()
-            || self
-                .task
-                .as_ref()
-                .is_some_and(|(array, _)| array.is_cancelled())
+        self.place_of::<Cancelled>().join(Cancelled::FILE).exists() || self.is_sweep_cancelled()
     }
 
-    /// The folder of the whole job, even for a member.
-    pub fn root(&self) -> &Path {
+    fn is_sweep_cancelled(&self) -> bool {
         self.task
             .as_ref()
-            .map_or(&self.intent.work, |(array, _)| &array.intent.work)
+            .is_some_and(|task| task.array.is_cancelled())
     }
 
+    /// Whether the job has written that it started.
+    pub fn has_started(&self) -> bool {
+        self.get::<Started>().is_some()
+    }
+
+    /// The directory of the whole job that the nodes see, even for a member.
+    pub fn root(&self) -> &Path {
+        match &self.task {
+            Some(task) => &task.array.record.work,
+            None => &self.record.work,
+        }
+    }
+
+    /// The scheduler's id for the job. A sweep has that of its first array.
     pub fn native_id(&self) -> Option<String> {
-        let accepted = || self.get().map(|Accepted { native_id }| native_id);
-        let given = match &self.task {
-            _ if self.intent.members.is_some() => return self.parts().first()?.0.native_id(),
-            None => self.settled.get().cloned().flatten().or_else(accepted),
-            Some((array, task)) => {
-                array
-                    .native_id()
-                    .map(|id| match scheduler::named(self.intent.scheduler) {
-                        Some(scheduler) => scheduler.task_id(&id, *task),
-                        None => id,
-                    })
-            }
-        };
-        given.or_else(|| self.get().map(|Started { native_id, .. }| native_id))
+        if self.record.members.is_some() {
+            return self.parts().first()?.job.native_id();
+        }
+        self.accepted_id()
+            .or_else(|| Some(self.get::<Started>()?.native_id))
     }
 
-    /// Finds out by its token whether a job whose submission was cut short has reached the scheduler.
+    /// The id that the scheduler gave when it took the job.
+    fn accepted_id(&self) -> Option<String> {
+        if let Some(task) = &self.task {
+            let array_id = task.array.native_id()?;
+            return Some(match scheduler::named(self.record.scheduler) {
+                Some(scheduler) => scheduler.task_id(&array_id, task.number),
+                None => array_id,
+            });
+        }
+        if let Some(Some(id)) = self.settled.get() {
+            return Some(id.clone());
+        }
+        Some(self.get::<Accepted>()?.native_id)
+    }
+
+    /// The scheduler's id for the job. If its submission was cut short, the scheduler is asked for the job's token.
     pub fn settle(
         &self,
         scheduler: &dyn Scheduler,
     ) -> std::result::Result<Option<String>, Diagnostic> {
-        if let Some((array, _)) = &self.task {
+        if let Some(ArrayTask { array, .. }) = &self.task {
             if array.settled.get().is_none() {
                 let _ = array.settled.set(array.settle(scheduler)?);
             }
         } else if self.native_id().is_none()
             && let Some(native_id) =
-                scheduler.find(&self.intent.name, &self.intent.token, &System)?
+                scheduler.find(&self.record.name, &self.record.token, &System)?
         {
             let _ = self.put(&Accepted {
                 native_id: native_id.clone(),
@@ -221,11 +314,132 @@ impl Stored {
         Ok(self.native_id())
     }
 
-    /// For a job that the scheduler never had.
-    pub fn discard(self) {
-        let _ = (
-            std::fs::remove_dir_all(&self.intent.work),
-            std::fs::remove_dir_all(&self.folder),
-        );
+    /// The job's status with this state.
+    pub fn status(&self, state: FinalState) -> Status {
+        Status {
+            id: self.id.to_string(),
+            native_id: self.native_id(),
+            name: self.record.name.clone(),
+            state: state.state,
+            reason: state.reason,
+            stale: false,
+            exit_code: state.exit_code,
+            signal: state.signal,
+            members: Vec::new(),
+        }
+    }
+
+    /// What the remote store last said of the job. Of a sweep's members nothing is kept.
+    pub fn cached_status(&self) -> Option<Status> {
+        if self.id.member.is_some() {
+            return None;
+        }
+        Some(self.get::<CachedRemoteStatus>()?.status)
+    }
+
+    /// The final status, if no scheduler is needed to tell it.
+    pub fn ended(&self) -> Option<Status> {
+        if self.record.remote.is_some() {
+            return self
+                .cached_status()
+                .filter(|status| status.state.has_ended());
+        }
+        if let Some(exit) = self.get::<ExitRecord>() {
+            // A success does not depend on it, and most jobs of a long list are spared the look.
+            let is_cancelled = exit.code != 0 && self.is_cancelled();
+            if let Some(end) = state::from_exit(exit, is_cancelled) {
+                return Some(self.status(end));
+            }
+        }
+        if let Some(end) = self.get::<FinalState>() {
+            return Some(self.status(end));
+        }
+        // A sweep is concluded only when all its members have ended, and only cancelled ones leave no record.
+        self.task.as_ref()?.array.get::<FinalState>()?;
+        Some(self.status(FinalState::of(State::Cancelled, None)))
+    }
+
+    /// The status that the records gave when the scheduler was last heard.
+    pub fn last_known(&self) -> Status {
+        if let Some(last) = self.get::<LastObservation>() {
+            return self.status(FinalState::of(last.state, last.reason));
+        }
+        let state = if self.has_started() {
+            State::Running
+        } else if self.native_id().is_some() {
+            State::Queued
+        } else {
+            State::Submitting
+        };
+        self.status(FinalState::of(state, None))
+    }
+
+    /// The last known status, marked as one that could not be confirmed.
+    pub fn stale(&self) -> Status {
+        Status {
+            stale: true,
+            ..self.last_known()
+        }
+    }
+
+    /// Reads all that the state machine needs.
+    pub fn evidence(&self) -> Evidence {
+        let (exit, exit_damage) = match ExitRecord::load(&self.record.work) {
+            Ok(exit) => (exit, None),
+            Err(error) => (None, Some(error.summary())),
+        };
+        let has_scheduler = self.record.scheduler != SchedulerName::Local;
+        Evidence {
+            is_user_script: self.record.user_script.is_some(),
+            may_requeue: self.record.requeue,
+            is_cancelled: self.is_cancelled(),
+            has_started: self.has_started(),
+            exit,
+            exit_damage,
+            last_state: self.last_known().state,
+            missing_since: self
+                .get::<LastObservation>()
+                .and_then(|last| last.missing_since),
+            now: now(),
+            grace: has_scheduler.then(grace),
+            work: self.record.work.clone(),
+        }
+    }
+
+    /// Stores a decision, and returns the status that it gives. A store that cannot be written still tells the state;
+    /// it only has to ask again next time.
+    pub fn apply(&self, decision: Decision) -> Status {
+        match decision {
+            Decision::Active { observation, stale } => {
+                if self.is_news(&observation) {
+                    let _ = self.put(&observation);
+                }
+                Status {
+                    stale,
+                    ..self.status(FinalState::of(observation.state, observation.reason))
+                }
+            }
+            Decision::Ended(end) => {
+                if self.task.is_none() {
+                    self.retract::<Credentials>();
+                    self.retract::<Environment>();
+                }
+                // The sweep's own record speaks for the members that were cancelled with it.
+                if !(end.state == State::Cancelled && self.is_sweep_cancelled()) {
+                    let _ = self.put(&end);
+                }
+                self.status(end)
+            }
+        }
+    }
+
+    fn is_news(&self, observation: &LastObservation) -> bool {
+        if let Some(earlier) = self.get::<LastObservation>() {
+            return earlier != *observation;
+        }
+        // Thousands of members may be waiting, and that they are is what would be assumed anyway.
+        let waits = observation.missing_since.is_none()
+            && matches!(observation.state, State::Queued | State::Held);
+        !(self.task.is_some() && waits)
     }
 }

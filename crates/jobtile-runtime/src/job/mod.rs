@@ -1,0 +1,68 @@
+//! A job that has been read for one cluster, with the requirements that its user has waived.
+
+pub mod solve;
+mod waive;
+
+use std::ffi::OsString;
+
+use jobtile_core::cluster::Cluster;
+use jobtile_core::diagnostic::Diagnostics;
+use jobtile_core::job::{Draft, Job};
+
+use crate::cluster::with_facts;
+use crate::error::Result;
+use crate::message::{Tell, emit};
+
+/// All that a run needs to know of its job, whichever format that was written in.
+#[derive(Clone, Debug)]
+pub struct ResolvedJob {
+    /// The job's keys and their meaning.
+    pub model: Job,
+    /// The cluster that it was read for.
+    pub cluster: Cluster,
+    /// The keys and elements that it may run without.
+    pub waived: Vec<String>,
+    /// The command, if it is not all text.
+    pub exact_command: Vec<OsString>,
+}
+
+impl ResolvedJob {
+    /// Gives a draft its meaning. `diagnostics` holds what its reader has found.
+    pub fn read(
+        draft: Draft,
+        mut diagnostics: Diagnostics,
+        mut cluster: Cluster,
+        waive: &[String],
+        tell: Tell<'_>,
+    ) -> Result<Self> {
+        let Some(model) = Job::read(draft, &cluster, &mut diagnostics) else {
+            return Err(diagnostics.into());
+        };
+        emit(tell, diagnostics.0);
+        if model.needs_facts() {
+            cluster = with_facts(cluster);
+        }
+        let job = Self {
+            model,
+            cluster,
+            waived: Vec::new(),
+            exact_command: Vec::new(),
+        };
+        job.waive(waive)
+    }
+
+    /// The job that an edited copy of this one's draft stands for.
+    pub fn with(&self, edit: impl FnOnce(&mut Draft)) -> Result<Self> {
+        Ok(Self {
+            model: self.model.with(&self.cluster, edit)?,
+            cluster: self.cluster.clone(),
+            waived: self.waived.clone(),
+            exact_command: self.exact_command.clone(),
+        })
+    }
+
+    /// Reads a draft again, whose warnings have been shown already.
+    pub fn read_again(draft: Draft, cluster: Cluster) -> Result<Self> {
+        Self::read(draft, Diagnostics::default(), cluster, &[], &|_| {})
+    }
+}

@@ -1,0 +1,102 @@
+//! Runs a launcher, and runs it again where a known fault of its own has kept every rank from starting.
+
+use std::path::Path;
+use std::time::Duration;
+
+use jobtile_core::diagnostic::Diagnostic;
+use jobtile_formats::launcher::Dialect;
+
+use super::Running;
+use super::clock::Clock;
+use super::supervisor::{Children, Supervisor, Watched};
+use crate::error::Result;
+use crate::message::emit;
+use crate::mpi::linked::Installed;
+use crate::os::{transcript, world};
+
+/// The last attempt gets all the time that it wants, in case the launcher was only slow.
+const MOST_RESTARTS: u32 = 2;
+/// The exit code of Open MPI 5 when one of its daemons has gone, as happens now and then while 5.0.11 starts them.
+const LOST_DAEMON: i32 = 250;
+
+impl Running<'_> {
+    /// How long a launcher may take to start the first rank.
+    ///
+    /// On hosts of different shapes, Open MPI 5.0.3 and 5.0.7 sometimes wait for ever for a daemon that has reported.
+    fn patience(&self, dialect: Dialect) -> Option<Duration> {
+        let may_stall =
+            matches!(dialect, Dialect::OpenMpi { major: 5.. }) && !self.hosts.is_here(self.plan);
+        may_stall.then(|| world::patience() + Duration::from_secs(self.plan.nodes() / 10))
+    }
+
+    pub(super) fn through_launcher(
+        &self,
+        launcher: &Installed,
+        program: &Path,
+        clock: &Clock,
+    ) -> Result<Watched> {
+        let (mut is_one_block, mut restarts) = (false, 0);
+        loop {
+            let line = self.launcher_command(launcher, program, is_one_block)?;
+            let children = if launcher.dialect.forwards_usr1() {
+                Children::Launcher
+            } else {
+                Children::RemoteShells
+            };
+            let mut supervisor = Supervisor::new(self.folder, children);
+            // Slurm sends a signal for srun to every process of the step, and USR1 would kill most programs.
+            if let (Dialect::Srun { .. }, Some((scheduler, _))) =
+                (launcher.dialect, &self.hosts.batch)
+            {
+                supervisor.bell = scheduler.ring_steps(&world::System);
+            }
+            let patience = self
+                .patience(launcher.dialect)
+                .filter(|_| restarts < MOST_RESTARTS);
+            if let Some(patience) = patience {
+                supervisor.expect_a_rank_within(patience);
+            }
+            let entry = transcript::begin(&line);
+            supervisor.start(&mut world::command(&line))?;
+            let watched = supervisor.wait(clock.clone());
+            entry.end(watched.failure.unwrap_or_default(), &[]);
+
+            let was_stopped = watched.interrupted.is_some() || watched.is_out_of_time;
+            if was_stopped || self.folder.has_begun() {
+                return Ok(watched);
+            }
+            // Some builds of Open MPI 5, such as Debian 13's, crash on any command line with several programs.
+            let has_blocks = self.plan.components.len() > 1 && !is_one_block;
+            let may_refuse_blocks =
+                has_blocks && matches!(launcher.dialect, Dialect::OpenMpi { major: 5.. });
+            let has_lost_a_daemon = patience.is_some()
+                && watched.failure.and_then(|status| status.code()) == Some(LOST_DAEMON);
+            let warning = if has_lost_a_daemon {
+                restarts += 1;
+                Diagnostic::warning(format!(
+                    "{} lost a daemon before any rank had started, so it is run again",
+                    launcher.program
+                ))
+            } else if watched.has_stalled {
+                restarts += 1;
+                Diagnostic::warning(format!(
+                    "{} has started no rank and seems to hang, so it is run again",
+                    launcher.program
+                ))
+            } else if watched.failure.is_some() && may_refuse_blocks {
+                is_one_block = true;
+                let cause = format!(
+                    "{} did not start several programs, so the components are started as one",
+                    launcher.program
+                );
+                Diagnostic::warning(cause).note(
+                    "all ranks have the MPI_APPNUM 0; JOBTILE_COMPONENT names a rank's component",
+                )
+            } else {
+                return Ok(watched);
+            };
+            emit(self.tell, [warning]);
+            self.folder.clear_signals();
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! This program itself: where its file is, which jobs start as their shim, and how it reports its own failures.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use jobtile_core::diagnostic::Diagnostic;
+
+use super::digest::short_hash;
+use super::files;
+use crate::error::{Context, Error, Result};
+use crate::message::Messages;
+
+/// The exit code for jobtile's own failures, where other codes are the job's.
+pub const OWN_FAILURE: i32 = 125;
+
+/// Names the `jobtile` command, for a program that is not it.
+pub fn use_program(path: PathBuf) {
+    GIVEN_PROGRAM.get_or_init(|| path);
+}
+
+/// The `jobtile` command, which jobs run as their shim: this program, the one given, or else the one on `PATH`.
+pub fn own_program() -> Result<PathBuf> {
+    if IS_THE_COMMAND.get().is_some() {
+        return std::env::current_exe().context(|| "find this program's own file".into());
+    }
+    let missing = || {
+        Error::system(
+            Diagnostic::error("the `jobtile` command is not on PATH")
+                .hint("jobs need it to start their ranks"),
+        )
+    };
+    GIVEN_PROGRAM
+        .get()
+        .cloned()
+        .or(files::find_program(
+            Path::new("jobtile"),
+            &files::absolute(".")?,
+        ))
+        .ok_or_else(missing)
+}
+
+pub fn to_stderr(messages: &Messages) {
+    let _ = std::io::stderr().write_all(messages.render(false).as_bytes());
+}
+
+pub fn exit_code(result: Result<i32>) -> i32 {
+    result.unwrap_or_else(|error| {
+        to_stderr(error.messages());
+        OWN_FAILURE
+    })
+}
+
+static IS_THE_COMMAND: OnceLock<()> = OnceLock::new();
+
+static GIVEN_PROGRAM: OnceLock<PathBuf> = OnceLock::new();
+
+/// Notes that this process is the `jobtile` command, and not a program that uses the library.
+pub fn mark_as_command() {
+    IS_THE_COMMAND.get_or_init(|| ());
+}
+
+/// This jobtile, and its hash.
+pub fn own_bytes() -> Result<(Vec<u8>, String)> {
+    let own = own_program()?;
+    let bytes = std::fs::read(&own).context(|| format!("read {}", own.display()))?;
+    let hash = short_hash(&bytes);
+    Ok((bytes, hash))
+}
+
+/// A copy of this jobtile under its hash, so that an upgrade does not change a job that is queued.
+pub fn pinned_program(shared: &Path) -> Result<PathBuf> {
+    let (bytes, hash) = own_bytes()?;
+    let copy = shared.join("bin").join(hash).join("jobtile");
+    if !files::is_program(&copy) || !std::fs::read(&copy).is_ok_and(|there| there == bytes) {
+        copy.parent().map_or(Ok(()), files::make_folder)?;
+        files::write_program(&copy, &bytes)?;
+    }
+    Ok(copy)
+}

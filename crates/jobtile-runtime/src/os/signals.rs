@@ -1,0 +1,218 @@
+//! Signals, taken one at a time in the ordinary flow of a process that has a single thread.
+#![allow(unsafe_code)]
+
+use std::mem::MaybeUninit;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+pub use libc::{SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGTERM, SIGURG, SIGUSR1, SIGUSR2};
+
+use super::program::OWN_FAILURE;
+
+/// Tells a process that its parent has died. No launcher forwards it, and no scheduler sends it.
+pub const ORPHANED: i32 = libc::SIGPWR;
+
+/// TERM as it is passed on to a shim, which can thus tell it from one that a scheduler has sent to every process.
+pub const PASSED_TERM: i32 = libc::SIGSTKFLT;
+
+static TAKES_NOTICES: AtomicBool = AtomicBool::new(false);
+
+const NAMES: [(&str, i32); 15] = [
+    ("HUP", SIGHUP),
+    ("INT", SIGINT),
+    ("QUIT", SIGQUIT),
+    ("ILL", libc::SIGILL),
+    ("ABRT", libc::SIGABRT),
+    ("BUS", libc::SIGBUS),
+    ("FPE", libc::SIGFPE),
+    ("KILL", SIGKILL),
+    ("USR1", SIGUSR1),
+    ("SEGV", libc::SIGSEGV),
+    ("USR2", SIGUSR2),
+    ("PIPE", libc::SIGPIPE),
+    ("TERM", SIGTERM),
+    ("XCPU", libc::SIGXCPU),
+    ("XFSZ", libc::SIGXFSZ),
+];
+
+pub fn name(signal: i32) -> String {
+    NAMES
+        .iter()
+        .find(|(_, number)| *number == signal)
+        .map_or(format!("signal {signal}"), |(name, _)| format!("SIG{name}"))
+}
+
+pub fn number(name: &str) -> Option<i32> {
+    NAMES
+        .iter()
+        .find(|(own, _)| *own == name)
+        .map(|(_, number)| *number)
+}
+
+pub fn asks_to_end(signal: i32) -> bool {
+    [SIGHUP, SIGINT, SIGQUIT, SIGTERM].contains(&signal)
+}
+
+/// A negative `target` is a process group. One that has gone is no error.
+pub fn send(target: i32, signal: i32) {
+    // SAFETY: `kill` touches no memory.
+    unsafe { libc::kill(target, signal) };
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Received {
+    pub signal: i32,
+    /// The terminal sent it to the whole foreground group, so our children have it too.
+    pub is_from_terminal: bool,
+    pub sender: i32,
+}
+
+pub struct Signals(libc::sigset_t);
+
+fn set_of(signals: impl IntoIterator<Item = i32>) -> libc::sigset_t {
+    let mut set = MaybeUninit::uninit();
+    // SAFETY: `sigemptyset` fills the whole set before anything reads it.
+    unsafe {
+        libc::sigemptyset(set.as_mut_ptr());
+        signals
+            .into_iter()
+            .for_each(|signal| _ = libc::sigaddset(set.as_mut_ptr(), signal));
+        set.assume_init()
+    }
+}
+
+fn is_ignored(signal: i32) -> bool {
+    let mut action = MaybeUninit::<libc::sigaction>::zeroed();
+    // SAFETY: a zeroed `sigaction` is valid, and with no new action the call only reads the current one.
+    unsafe {
+        libc::sigaction(signal, std::ptr::null(), action.as_mut_ptr()) == 0
+            && action.assume_init().sa_sigaction == libc::SIG_IGN
+    }
+}
+
+impl Signals {
+    /// From now on these signals wait for [`Self::next`]. Those that the caller ignores, as under `nohup`, stay ignored.
+    pub fn hold() -> Self {
+        let forwarded = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2]
+            .into_iter()
+            .filter(|signal| !is_ignored(*signal));
+        let set = set_of(forwarded.chain([libc::SIGCHLD, ORPHANED, PASSED_TERM, SIGURG]));
+        // SAFETY: the set is initialised. Children could not be waited for if SIGCHLD stayed ignored.
+        unsafe {
+            libc::signal(libc::SIGCHLD, libc::SIG_DFL);
+            libc::sigprocmask(libc::SIG_BLOCK, &raw const set, std::ptr::null_mut());
+        }
+        Self(set)
+    }
+
+    /// Nothing if the time ran out or a child changed state.
+    pub fn next(&self, most: Duration) -> Option<Received> {
+        let timeout = libc::timespec {
+            tv_sec: most.as_secs().min(86_400) as _,
+            tv_nsec: most.subsec_nanos().into(),
+        };
+        let mut info = MaybeUninit::<libc::siginfo_t>::zeroed();
+        // SAFETY: all three pointers are valid for the call, and a zeroed `siginfo_t` is valid.
+        let (signal, info) = unsafe {
+            (
+                libc::sigtimedwait(&raw const self.0, info.as_mut_ptr(), &raw const timeout),
+                info.assume_init(),
+            )
+        };
+        let signal = match signal {
+            ..=0 | libc::SIGCHLD => return None,
+            SIGUSR1 if takes_notices() => return None,
+            SIGUSR2 if takes_notices() => SIGTERM,
+            other => other,
+        };
+        // SAFETY: the field is an integer, which the zeroed structure holds whatever the signal.
+        let sender = unsafe { info.si_pid() };
+        Some(Received {
+            signal,
+            is_from_terminal: info.si_code == libc::SI_KERNEL,
+            sender,
+        })
+    }
+}
+
+/// From now on USR1 and USR2 are Grid Engine's notices of a suspension and of a kill. The first is dropped, and the
+/// second counts as TERM. They go to the whole process group, so children must get groups of their own.
+pub fn take_notices() {
+    TAKES_NOTICES.store(true, Ordering::Relaxed);
+    let set = set_of([SIGUSR1, SIGUSR2]);
+    // SAFETY: the set is initialised.
+    unsafe { libc::sigprocmask(libc::SIG_BLOCK, &raw const set, std::ptr::null_mut()) };
+}
+
+pub fn takes_notices() -> bool {
+    TAKES_NOTICES.load(Ordering::Relaxed)
+}
+
+/// This process gets [`ORPHANED`] when the thread that started it ends.
+pub fn watch_parent() {
+    // SAFETY: the call touches no memory.
+    unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, ORPHANED) };
+}
+
+/// The child starts with no signal blocked, and gets `signal` if this process dies before it.
+pub fn tie(command: &mut Command, signal: i32) -> &mut Command {
+    let (none, parent) = (set_of([]), std::process::id());
+    let prepare = move || {
+        // SAFETY: the call is safe between fork and exec, and the set is initialised.
+        unsafe { libc::sigprocmask(libc::SIG_SETMASK, &raw const none, std::ptr::null_mut()) };
+        die_with(parent, signal);
+        Ok(())
+    };
+    // SAFETY: the closure allocates nothing and takes no lock.
+    unsafe { command.pre_exec(prepare) }
+}
+
+/// The child never sees this signal, even if it sets a handler. It must be called after [`tie`].
+pub fn shield(command: &mut Command, signal: i32) -> &mut Command {
+    let set = set_of([signal]);
+    let block = move || {
+        // SAFETY: the call is safe between fork and exec, and the set is initialised.
+        unsafe { libc::sigprocmask(libc::SIG_BLOCK, &raw const set, std::ptr::null_mut()) };
+        Ok(())
+    };
+    // SAFETY: the closure allocates nothing and takes no lock.
+    unsafe { command.pre_exec(block) }
+}
+
+/// Runs `work` in a copy of this process, which gets `signal` if this one dies first. That spares starting the
+/// program again. Only the `jobtile` command may call it, since it is sound only where there is a single thread.
+pub fn fork(signal: i32, work: impl FnOnce() -> i32) -> std::io::Result<i32> {
+    let parent = std::process::id();
+    // SAFETY: with one thread no lock is held, and the child leaves by `exit`, so it drops nothing of the parent's.
+    match unsafe { libc::fork() } {
+        ..0 => Err(std::io::Error::last_os_error()),
+        0 => {
+            die_with(parent, signal);
+            if TAKES_NOTICES.swap(false, Ordering::Relaxed) {
+                let _ = rustix::process::setpgid(None, None);
+            }
+            std::process::exit(
+                std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)).unwrap_or(OWN_FAILURE),
+            )
+        }
+        child => Ok(child),
+    }
+}
+
+fn die_with(parent: u32, signal: i32) {
+    // SAFETY: these calls touch no memory, and are safe between fork and exec.
+    unsafe {
+        libc::prctl(libc::PR_SET_PDEATHSIG, signal);
+        if libc::getppid() as u32 != parent {
+            libc::_exit(OWN_FAILURE);
+        }
+    }
+}
+
+/// The child outlives this process and its terminal.
+pub fn detach(command: &mut Command) -> &mut Command {
+    // SAFETY: `setsid` is safe between fork and exec.
+    unsafe { command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?)) }
+}

@@ -1,0 +1,14 @@
+//! The files through which the processes of a job speak, and in which its end is kept. Their format is promised to stay.
+
+pub mod client_files;
+pub mod credentials;
+pub mod environment;
+pub mod events;
+pub mod exit;
+pub mod home;
+pub mod manifest;
+pub mod named_logs;
+pub mod plan;
+pub mod run_directory;
+pub mod spec;
+pub mod sweep;

@@ -1,0 +1,81 @@
+//! A cluster as callers see it: read from a file or from this machine, and written in several forms.
+
+use std::path::Path;
+
+use jobtile_core::cluster as model;
+use jobtile_core::cluster::SchedulerName;
+use jobtile_core::diagnostic::{Diagnostic, Diagnostics};
+use jobtile_formats::{json, text, toml, view};
+use jobtile_runtime::cluster::this_machine;
+use jobtile_runtime::error::{Error, Result};
+use jobtile_runtime::os::files;
+
+/// The nodes that a job may run on, and what their scheduler offers.
+#[derive(Clone, Debug)]
+pub struct Cluster(pub(crate) model::Cluster);
+
+/// How [`Cluster::render`] writes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ClusterFormat {
+    /// For a terminal.
+    Text,
+    /// A cluster file.
+    Toml,
+    /// The JSON that the manual describes.
+    Json,
+    /// A picture.
+    Svg,
+}
+
+impl Cluster {
+    /// This machine, as far as this process's CPU mask reaches.
+    pub fn local() -> Result<Self> {
+        let mut cluster = model::Cluster::new("local", Some(SchedulerName::Local))
+            .with_nodes([this_machine(true)?]);
+        cluster.is_discovered = true;
+        Ok(Self(cluster))
+    }
+
+    /// A cluster file as it stands, with no nodes found for it.
+    pub fn read(path: &Path) -> Result<Self> {
+        Self::parse(
+            &path.to_string_lossy(),
+            &files::read_input(path).map_err(Error::bad_input)?,
+        )
+    }
+
+    /// `name` stands in messages, and the topology files that the text names are looked for beside it.
+    pub fn parse(name: &str, bytes: &[u8]) -> Result<Self> {
+        let source = text::decode(name, bytes).map_err(Error::bad_input)?;
+        let mut diagnostics = Diagnostics::default();
+        let table = match source.text.trim_start().chars().next() {
+            Some('{') => json::read(&source).map_err(Error::bad_input)?,
+            Some('<') => {
+                let error = Diagnostic::error(format!("{name} is XML, and a cluster file is TOML"));
+                return Err(Error::bad_input(error.hint(format!(
+                    "name an hwloc file in one: [[nodes]] names = \"n1\", topology = {name:?}"
+                ))));
+            }
+            _ => toml::read(&source, &mut diagnostics),
+        };
+        jobtile_runtime::cluster::from_table(
+            &table,
+            Path::new(name).parent().unwrap_or(Path::new("")),
+            diagnostics,
+        )
+        .map(Self)
+    }
+
+    /// As `jobtile cluster` prints it.
+    pub fn render(&self, format: ClusterFormat) -> String {
+        match format {
+            ClusterFormat::Text => view::cluster::text(&self.0),
+            ClusterFormat::Toml => {
+                toml::write(&jobtile_runtime::cluster::with_facts(self.0.clone()).to_table())
+            }
+            ClusterFormat::Json => format!("{:#}\n", view::cluster::json(&self.0)),
+            ClusterFormat::Svg => view::picture::cluster(&self.0),
+        }
+    }
+}

@@ -1,0 +1,6 @@
+//! The site that jobtile is used at: its configuration, its scheduler and its nodes.
+
+pub mod capture;
+pub mod configuration;
+pub mod discovery;
+pub mod doctor;

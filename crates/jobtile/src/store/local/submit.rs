@@ -1,0 +1,324 @@
+//! Sends a job, so that it is neither lost nor sent twice whatever fails on the way.
+
+use std::path::Path;
+
+use jobtile_core::cluster::SchedulerName;
+use jobtile_core::diagnostic::Diagnostic;
+use jobtile_formats::command::{CommandLine, World};
+use jobtile_formats::scheduler::{Array, Start, Submission, SubmitFailure};
+use jobtile_formats::script;
+use jobtile_runtime::error::{Error, Result};
+use jobtile_runtime::hidden_command::HiddenCommand;
+use jobtile_runtime::message::{Tell, emit};
+use jobtile_runtime::os::files::{self, Durability};
+use jobtile_runtime::os::program::pinned_program;
+use jobtile_runtime::os::transcript;
+use jobtile_runtime::os::world::System;
+use jobtile_runtime::recorder;
+use jobtile_runtime::records::credentials::Credentials;
+use jobtile_runtime::records::environment::Environment;
+use jobtile_runtime::records::events::{Dependency, FinalState, Prelude, Record, State, now};
+use jobtile_runtime::records::manifest::{self, RunContext};
+use jobtile_runtime::records::sweep::Members;
+
+use super::dependencies::Dependencies;
+use super::{process, send, user_script};
+use crate::api::batch_script;
+use crate::api::id::JobId;
+use crate::api::job::Job;
+use crate::api::paths::check_paths;
+use crate::api::request::Prepared;
+use crate::store::Store;
+use crate::store::records::SubmitRecord;
+use crate::store::stored::StoredJob;
+
+/// The script that [`submit`] would send. Nothing is stored.
+pub fn dry_run(store: &Store, job: &Job, tell: Tell<'_>) -> Result<String> {
+    if let Some(script) = job.script_for_its_cluster() {
+        batch_script::insist(script, tell)?;
+        return Ok(script.source.text.clone());
+    }
+    let shared = store.directory.home.shared(job.cluster())?;
+    if job.cluster().ssh.is_none() {
+        Dependencies::of(store, job, tell)?;
+    }
+    let prepared = job.prepare_submission(false, tell)?;
+    batch_script_text(
+        job,
+        &prepared,
+        &shared.join("bin/HASH/jobtile"),
+        &shared.join("jobs/ID"),
+    )
+}
+
+/// Stores the job and sends it. `context` says where it is submitted from, and `chosen` which members of a sweep are
+/// sent, if not all.
+pub fn submit(
+    store: &Store,
+    job: &Job,
+    context: RunContext,
+    chosen: Option<Vec<u32>>,
+    tell: Tell<'_>,
+) -> Result<JobId> {
+    if let Some(script) = job.script_for_its_cluster() {
+        return user_script::submit(store, job, script, context.directory, tell);
+    }
+    let dependencies = Dependencies::of(store, job, tell)?;
+    check_paths(job, &context, chosen.as_deref())?;
+    let prepared = job.prepare_submission(true, tell)?;
+    let home = &store.directory.home;
+    let shared = home.make_shared(job.cluster())?;
+    let members = members(job, &prepared, chosen)?;
+    let program = pinned_program(&shared)?;
+    recorder::build_ahead(job.model(), &context.directory, &shared, tell)?;
+
+    let (id, directory) = store.directory.new_job(0)?;
+    let scheduler = match &prepared.batch {
+        Some((scheduler, _)) => scheduler.name(),
+        None => SchedulerName::Local,
+    };
+    let mut record = SubmitRecord {
+        requeue: job.model().requeue,
+        has_dependencies: !dependencies.active.is_empty(),
+        members,
+        ..SubmitRecord::new(job.name(), scheduler, directory.clone())
+    };
+    if shared != home.0 {
+        record.work = shared.join("jobs").join(format!("{id}-{}", record.token));
+    }
+    let stored = StoredJob::create(id, directory, record)?;
+    let _transcript = transcript::keep_in(&stored.directory);
+
+    let sender = Sender {
+        job,
+        prepared: &prepared,
+        program: &program,
+    };
+    if let Err(error) = sender.write_work(&stored, context, dependencies.active) {
+        stored.discard();
+        return Err(error);
+    }
+    if let Some(reason) = dependencies.failure {
+        emit(
+            tell,
+            [Diagnostic::warning(format!("{id} is cancelled: {reason}"))],
+        );
+        stored.retract::<Credentials>();
+        stored.put(&FinalState::of(State::Cancelled, reason))?;
+        return Ok(id);
+    }
+    sender.send_parts(stored, dependencies.native_ids, tell)?;
+    Ok(id)
+}
+
+/// The script that the scheduler gets. It only hands over to `program`, the pinned copy of jobtile.
+fn batch_script_text(
+    job: &Job,
+    prepared: &Prepared,
+    program: &Path,
+    work: &Path,
+) -> Result<String> {
+    let command = CommandLine::new([
+        files::as_text(program)?,
+        HiddenCommand::Batch.name(),
+        files::as_text(work)?,
+    ]);
+    Ok(match &prepared.batch {
+        Some((scheduler, request)) => script::handing_over(
+            job.subject(&prepared.preview),
+            *scheduler,
+            request,
+            &command,
+        ),
+        None => format!("#!/bin/bash\nexec {command}\n"),
+    })
+}
+
+/// How a sweep is divided into arrays that the site takes.
+fn members(job: &Job, prepared: &Prepared, chosen: Option<Vec<u32>>) -> Result<Option<Members>> {
+    let Some(sweep) = &job.model().sweep else {
+        return Ok(None);
+    };
+    let count = match &chosen {
+        Some(chosen) => chosen.len() as u32,
+        None => sweep.members(),
+    };
+    let mut limits = Vec::new();
+    if let Some((scheduler, request)) = &prepared.batch {
+        let stated = job.cluster().max_array_size;
+        limits.extend(stated);
+        match scheduler.max_array_size(request, &System) {
+            Ok(limit) => limits.extend(limit),
+            Err(error) if stated.is_none() => return Err(Error::system(error)),
+            Err(_) => {}
+        }
+        // Where an array has no throttle, the sweep is sent in waves.
+        if !scheduler.throttles() {
+            limits.extend(sweep.max_running);
+        }
+    }
+    let limit = limits.into_iter().min();
+    if limit == Some(0) {
+        let error = Diagnostic::error("the site allows no job arrays");
+        return Err(Error::refused(error.hint(
+            "`jobtile script --out-dir` writes a script for each member",
+        )));
+    }
+    Ok(Some(Members {
+        count,
+        chosen,
+        array_size: limit.unwrap_or(count),
+    }))
+}
+
+/// The start of a job that may not begin before `moment`. It is `None` if that has passed.
+fn deferred_start(moment: i64) -> Option<Start> {
+    let seconds_from_now = moment - now() as i64;
+    if seconds_from_now <= 0 {
+        return None;
+    }
+    let next_minute = jiff::Timestamp::from_second(moment + 59).ok()?;
+    let time = jiff::tz::TimeZone::system().to_datetime(next_minute);
+    let local = format!(
+        "{}:{:02}:{:02}:{:02}:{:02}",
+        time.year(),
+        time.month(),
+        time.day(),
+        time.hour(),
+        time.minute()
+    );
+    Some(Start {
+        seconds_from_now,
+        local,
+    })
+}
+
+/// A job that has passed all checks, on its way to the scheduler.
+struct Sender<'a> {
+    job: &'a Job,
+    prepared: &'a Prepared,
+    /// The pinned copy of jobtile that the nodes run.
+    program: &'a Path,
+}
+
+impl Sender<'_> {
+    /// Writes everything that the job needs where it runs.
+    fn write_work(
+        &self,
+        stored: &StoredJob,
+        mut context: RunContext,
+        dependencies: Vec<Dependency>,
+    ) -> Result<()> {
+        let work = &stored.record.work;
+        if let Some(parent) = work.parent() {
+            files::make_private_folder(parent)?;
+        }
+        files::make_folder(work)?;
+        if let Some(client_files) = context.client_files {
+            context.client_files = Some(client_files.moved_into(work)?);
+        }
+        if let Some(credentials) = Credentials::of_job(&self.job.model().draft) {
+            credentials.save(work)?;
+        }
+
+        context.job_id = Some(stored.id.to_string());
+        context.job_folder = Some(work.clone());
+        let mut has_environment = false;
+        match &self.prepared.batch {
+            Some((scheduler, request)) => {
+                context.terms = request.terms;
+                has_environment = scheduler.shows_environment();
+            }
+            None => context.is_local = true,
+        }
+        files::save(
+            &work.join(manifest::FILE),
+            &self.job.manifest(context),
+            Durability::Synced,
+        )?;
+
+        let mut variables = Vec::new();
+        for name in ["PATH", "LD_LIBRARY_PATH"] {
+            if let Some(value) = System.variable(name) {
+                variables.push((name.to_owned(), value));
+            }
+        }
+        let members = stored.record.members.clone();
+        Prelude {
+            dependencies,
+            variables,
+            members,
+            has_environment,
+        }
+        .save(work)?;
+
+        let text = batch_script_text(self.job, self.prepared, self.program, work)?;
+        files::write(&work.join("batch.sh"), text.as_bytes(), Durability::Synced)
+    }
+
+    /// Sends the job, or each array of a sweep. `after` holds the scheduler's ids of the jobs that it waits for.
+    fn send_parts(&self, stored: StoredJob, mut after: Vec<String>, tell: Tell<'_>) -> Result<()> {
+        let max_running = self
+            .job
+            .model()
+            .sweep
+            .as_ref()
+            .and_then(|sweep| sweep.max_running);
+        for (position, part) in stored.parts().into_iter().enumerate() {
+            let array = part.range.map(|range| Array {
+                offset: range.offset,
+                tasks: range.size,
+                max_running,
+            });
+            let native_id = match self.send(&part.job, &after, array) {
+                Ok(native_id) => native_id,
+                Err(failure) => return Err(send::give_up(stored, failure, position > 0)),
+            };
+            // The throttle of one array knows nothing of the others, so they take turns.
+            if max_running.is_some() {
+                after = vec![native_id.clone()];
+            }
+            send::note_accepted(&part.job, native_id, tell);
+        }
+        Ok(())
+    }
+
+    fn send(
+        &self,
+        part: &StoredJob,
+        after: &[String],
+        array: Option<Array>,
+    ) -> std::result::Result<String, SubmitFailure> {
+        let work = &part.record.work;
+        let Some((scheduler, request)) = &self.prepared.batch else {
+            return process::start(self.program, work, &send::OUTER_VARIABLES)
+                .map_err(SubmitFailure::Unreachable);
+        };
+        let folder = work.to_string_lossy();
+        let submission = Submission {
+            script: &format!("{folder}/batch.sh"),
+            folder: &folder,
+            token: &part.record.token,
+            after,
+            array,
+            start: self.job.model().not_before.and_then(deferred_start),
+            request,
+            subject: self.job.subject(&self.prepared.preview),
+        };
+        let command = scheduler
+            .submit_command(&submission, &System)
+            .map_err(SubmitFailure::Unreachable)?;
+        if scheduler.shows_environment() {
+            let mut left_out = command.unset.clone();
+            left_out.extend(send::OUTER_VARIABLES.map(String::from));
+            if let Err(error) = part.put(&Environment::of_this_process(
+                *scheduler, request, &left_out,
+            )) {
+                return Err(SubmitFailure::Unreachable(Diagnostic::error(
+                    error.summary(),
+                )));
+            }
+        }
+        send::run(*scheduler, command)
+    }
+}

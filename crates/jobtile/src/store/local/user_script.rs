@@ -1,0 +1,121 @@
+//! Submits a user's own script as it stands. It leaves no record, so the scheduler's word is all that is known of it.
+
+use std::path::{Path, PathBuf};
+
+use jobtile_formats::batch::Batch;
+use jobtile_formats::batch::Unchanged;
+use jobtile_runtime::error::Result;
+use jobtile_runtime::message::{Tell, emit};
+use jobtile_runtime::os::files::{self, Durability};
+use jobtile_runtime::os::transcript;
+use jobtile_runtime::os::world::System;
+use jobtile_runtime::records::manifest::{self, JobManifest, RunContext};
+use jobtile_runtime::records::sweep::Members;
+
+use super::send;
+use crate::api::batch_script;
+use crate::api::id::JobId;
+use crate::api::job::Job;
+use crate::store::Store;
+use crate::store::records::{SubmitRecord, UserScript};
+use crate::store::stored::StoredJob;
+
+/// Stores a copy of the script, and sends that from `directory`.
+pub fn submit(
+    store: &Store,
+    job: &Job,
+    script: &Batch,
+    directory: PathBuf,
+    tell: Tell<'_>,
+) -> Result<JobId> {
+    batch_script::insist(script, tell)?;
+    let header = &script.header;
+    emit(tell, script.dialect.overridden(header, &System));
+
+    let file_name = file_name(script);
+    let name = header.name.as_ref().map_or(file_name, |name| &name.value);
+    let home = std::env::var("HOME").unwrap_or_default();
+    let user = std::env::var("USER").unwrap_or_default();
+    let logs = script.logs(name, files::as_text(&directory)?, &home, &user);
+
+    let (id, job_directory) = store.directory.new_job(0)?;
+    let record = SubmitRecord {
+        members: members(script),
+        user_script: Some(UserScript {
+            logs,
+            items: header.items.clone().into(),
+        }),
+        ..SubmitRecord::new(name, script.dialect.name(), job_directory.clone())
+    };
+    let stored = StoredJob::create(id, job_directory, record)?;
+    let _transcript = transcript::keep_in(&stored.directory);
+    let manifest = job.manifest(RunContext {
+        directory: directory.clone(),
+        ..RunContext::default()
+    });
+    let path = match write_files(&stored, script, &manifest) {
+        Ok(path) => path,
+        Err(error) => {
+            stored.discard();
+            return Err(error);
+        }
+    };
+
+    let Some(part) = stored.parts().into_iter().next() else {
+        return Ok(id);
+    };
+    let mut command = script.dialect.send_unchanged(&Unchanged {
+        path: &path.to_string_lossy(),
+        text: &script.source.text,
+        token: &part.job.record.token,
+        header,
+        cluster: job.cluster(),
+        world: &System,
+    });
+    command.directory = Some(directory);
+    match send::run(script.dialect, command) {
+        Ok(native_id) => send::note_accepted(&part.job, native_id, tell),
+        Err(failure) => return Err(send::give_up(stored, failure, false)),
+    }
+    Ok(id)
+}
+
+/// The name of the script's copy. It is the script's own if a scheduler takes that, since the names of the job and of its
+/// logs follow from it.
+fn file_name(script: &Batch) -> &str {
+    match Path::new(&script.source.name)
+        .file_name()
+        .and_then(|name| name.to_str())
+    {
+        Some(name) if !name.contains(' ') && !name.starts_with(|c: char| c.is_ascii_digit()) => {
+            name
+        }
+        _ => "job.sh",
+    }
+}
+
+/// The tasks of the script's own array.
+fn members(script: &Batch) -> Option<Members> {
+    let array = script.header.array.as_ref()?;
+    let chosen: Vec<u32> = array.value.indices().map(|index| index as u32).collect();
+    let count = chosen.len() as u32;
+    Some(Members {
+        count,
+        array_size: count,
+        chosen: Some(chosen),
+    })
+}
+
+/// Returns the path of the script's copy.
+fn write_files(stored: &StoredJob, script: &Batch, manifest: &JobManifest) -> Result<PathBuf> {
+    let directory = stored.directory.join("script");
+    let path = directory.join(file_name(script));
+    files::make_folder(&directory)?;
+    files::write(&path, &script.bytes, Durability::Synced)?;
+    files::save(
+        &stored.directory.join(manifest::FILE),
+        manifest,
+        Durability::Synced,
+    )?;
+    Ok(path)
+}
