@@ -1,4 +1,5 @@
-//! Messages as values: a place, a cause and a cure. Only front ends render them.
+//! Errors, warnings and progress as values, each with its place in a file, its cause and a hint.
+//! Only front ends render them.
 
 use std::fmt;
 use std::ops::Range;
@@ -12,6 +13,7 @@ pub struct Source {
 }
 
 impl Source {
+    /// A source that spans can share. `name` is what messages call it.
     pub fn new(name: impl Into<String>, text: impl Into<String>) -> Arc<Self> {
         Arc::new(Self {
             name: name.into(),
@@ -19,7 +21,8 @@ impl Source {
         })
     }
 
-    /// The range is moved inside the text and onto character boundaries, so that a span can always be shown.
+    /// The span of a range of bytes. The range is moved inside the text and onto character
+    /// boundaries, so that a span can always be shown.
     pub fn span(self: &Arc<Self>, range: Range<usize>) -> Span {
         let start = self.text.floor_char_boundary(range.start);
         Span {
@@ -28,23 +31,20 @@ impl Source {
         }
     }
 
-    /// Both numbers count from 1, and columns count characters.
+    /// The span of one character. Both numbers count from 1, and columns count characters.
     pub fn span_at(self: &Arc<Self>, line: usize, column: usize) -> Span {
-        let start: usize = self
-            .text
-            .split_inclusive('\n')
-            .take(line.saturating_sub(1))
-            .map(str::len)
-            .sum();
-        let within: usize = self.text[start..]
-            .chars()
-            .take(column.saturating_sub(1))
-            .map(char::len_utf8)
-            .sum();
-        self.span(start + within..start + within + 1)
+        let mut start = 0;
+        for earlier in self.text.split_inclusive('\n').take(line.saturating_sub(1)) {
+            start += earlier.len();
+        }
+        for earlier in self.text[start..].chars().take(column.saturating_sub(1)) {
+            start += earlier.len_utf8();
+        }
+        self.span(start..start + 1)
     }
 }
 
+/// A range of bytes in a source.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Span {
     pub source: Arc<Source>,
@@ -52,25 +52,23 @@ pub struct Span {
 }
 
 impl Span {
+    /// The line on which the span starts, counting from 1.
     pub fn line(&self) -> usize {
         self.source.text[..self.range.start].matches('\n').count() + 1
     }
 
-    /// In characters, from 1.
+    /// The column at which the span starts, in characters and counting from 1.
     pub fn column(&self) -> usize {
-        self.source.text[..self.range.start]
-            .chars()
-            .rev()
-            .take_while(|c| *c != '\n')
-            .count()
-            + 1
+        let before = &self.source.text[..self.range.start];
+        before.chars().rev().take_while(|c| *c != '\n').count() + 1
     }
 
+    /// The text that the span covers.
     pub fn text(&self) -> &str {
         &self.source.text[self.range.clone()]
     }
 
-    /// From its start to the end of `last`.
+    /// The span from the start of this one to the end of `last`.
     pub fn to(&self, last: &Self) -> Self {
         self.source.span(self.range.start..last.range.end)
     }
@@ -82,6 +80,7 @@ impl fmt::Debug for Span {
     }
 }
 
+/// The kinds of diagnostic, the most serious first.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
 )]
@@ -90,10 +89,12 @@ pub enum Severity {
     Error,
     Warning,
     Advice,
-    /// How far a wait or a transfer has come. One with no text says that it is over.
+    /// A report of how far a wait or a transfer has come. One with an empty message says that it is
+    /// over.
     Progress,
 }
 
+/// A message for the user, with the places that it is about and hints on what to do.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Diagnostic {
     pub severity: Severity,
@@ -102,75 +103,84 @@ pub struct Diagnostic {
     pub spans: Vec<Span>,
     pub notes: Vec<String>,
     pub hints: Vec<String>,
-    /// The lint rule that found it.
+    /// The name of the lint rule that made the diagnostic, if one did.
     #[serde(skip)]
     pub rule: Option<&'static str>,
-    /// For progress whose end is known.
+    /// How much is done, for progress whose end is known.
     #[serde(default)]
     pub percent: Option<u8>,
 }
 
 impl Diagnostic {
+    /// A diagnostic with no place, note or hint.
     pub fn new(severity: Severity, message: impl Into<String>) -> Self {
-        let (spans, notes, hints, rule, percent) = Default::default();
         Self {
             severity,
             message: message.into(),
-            spans,
-            notes,
-            hints,
-            rule,
-            percent,
+            spans: Vec::new(),
+            notes: Vec::new(),
+            hints: Vec::new(),
+            rule: None,
+            percent: None,
         }
     }
 
+    /// A diagnostic of something that keeps the command from succeeding.
     pub fn error(message: impl Into<String>) -> Self {
         Self::new(Severity::Error, message)
     }
 
+    /// A diagnostic of something that is allowed, but probably not meant.
     pub fn warning(message: impl Into<String>) -> Self {
         Self::new(Severity::Warning, message)
     }
 
+    /// A diagnostic that is milder than a warning.
     pub fn advice(message: impl Into<String>) -> Self {
         Self::new(Severity::Advice, message)
     }
 
-    /// `part` is how much is done, and of how much.
+    /// A report of progress. `part` is how much is done and how much there is in all, if known.
     pub fn progress(message: impl Into<String>, part: Option<(u64, u64)>) -> Self {
-        let percent = part
-            .map(|(done, all)| (u128::from(done.min(all)) * 100 / u128::from(all.max(1))) as u8);
-        Self {
-            percent,
-            ..Self::new(Severity::Progress, message)
+        let mut progress = Self::new(Severity::Progress, message);
+        if let Some((done, total)) = part {
+            let percent = u128::from(done.min(total)) * 100 / u128::from(total.max(1));
+            progress.percent = Some(percent as u8);
         }
+        progress
     }
 
+    /// Adds places in a source that the diagnostic points at.
     pub fn at(mut self, spans: impl IntoIterator<Item = Span>) -> Self {
         self.spans.extend(spans);
         self
     }
 
+    /// Adds a line of background.
     pub fn note(mut self, note: impl Into<String>) -> Self {
         self.notes.push(note.into());
         self
     }
 
+    /// Adds a line on what the user can do.
     pub fn hint(mut self, hint: impl Into<String>) -> Self {
         self.hints.push(hint.into());
         self
     }
 
-    /// Suggests the nearest of `known`, or else lists them.
+    /// Adds a hint that suggests the one of `known` that is nearest to `wrong`, or else lists them.
     pub fn suggest<'a>(self, wrong: &str, known: impl IntoIterator<Item = &'a str>) -> Self {
+        const MAX_LISTED: usize = 20;
         let known: Vec<&str> = known.into_iter().collect();
-        match nearest(wrong, known.iter().copied()) {
-            Some(right) => self.hint(format!("did you mean `{right}`?")),
-            None if known.is_empty() => self,
-            None if known.len() > 20 => {
-                self.hint(format!("choose from {}, ...", known[..20].join(", ")))
-            }
-            None => self.hint(format!("choose from {}", known.join(", "))),
+        if let Some(right) = nearest(wrong, known.iter().copied()) {
+            self.hint(format!("did you mean `{right}`?"))
+        } else if known.is_empty() {
+            self
+        } else if known.len() > MAX_LISTED {
+            let listed = known[..MAX_LISTED].join(", ");
+            self.hint(format!("choose from {listed}, ..."))
+        } else {
+            self.hint(format!("choose from {}", known.join(", ")))
         }
     }
 }
@@ -180,10 +190,12 @@ impl Diagnostic {
 pub struct Diagnostics(pub Vec<Diagnostic>);
 
 impl Diagnostics {
+    /// Adds a diagnostic at the end.
     pub fn push(&mut self, diagnostic: Diagnostic) {
         self.0.push(diagnostic);
     }
 
+    /// Whether any of the diagnostics is an error.
     pub fn has_errors(&self) -> bool {
         self.0
             .iter()
@@ -194,11 +206,14 @@ impl Diagnostics {
 /// Why a value cannot be read, before it is known where the value stands.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Mistake {
+    /// What is wrong, as a predicate that can follow a key's name, such as `is empty`.
     pub cause: String,
+    /// What the user can do about it.
     pub cure: String,
 }
 
 impl Mistake {
+    /// A mistake with its cause and the hint that goes with it.
     pub fn new(cause: impl Into<String>, cure: impl Into<String>) -> Self {
         Self {
             cause: cause.into(),
@@ -206,6 +221,7 @@ impl Mistake {
         }
     }
 
+    /// The error that says that `subject`, usually a key, has this mistake.
     pub fn about(self, subject: &str) -> Diagnostic {
         Diagnostic::error(format!("`{subject}` {}", self.cause)).hint(self.cure)
     }
@@ -217,22 +233,19 @@ impl fmt::Display for Mistake {
     }
 }
 
-/// The known word that `wrong` is most likely a slip for.
+/// The known word that `wrong` is most likely a misspelling of, if any is close enough.
 pub fn nearest<'a>(wrong: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let wrong: String = wrong
-        .chars()
-        .take(80)
-        .collect::<String>()
-        .to_lowercase()
-        .replace(['-', ' '], "_");
-    let scored = known.into_iter().map(|word| {
-        (
-            strsim::damerau_levenshtein(&wrong, &word.to_lowercase()),
-            word,
-        )
-    });
-    scored
-        .min_by_key(|(edits, _)| *edits)
-        .filter(|(edits, _)| *edits <= (wrong.len() / 3).max(1))
-        .map(|(_, word)| word)
+    let start: String = wrong.chars().take(80).collect();
+    let wrong = start.to_lowercase().replace(['-', ' '], "_");
+    let (word, edits) = known
+        .into_iter()
+        .map(|word| {
+            (
+                word,
+                strsim::damerau_levenshtein(&wrong, &word.to_lowercase()),
+            )
+        })
+        .min_by_key(|(_, edits)| *edits)?;
+    let max_edits = (wrong.len() / 3).max(1);
+    (edits <= max_edits).then_some(word)
 }

@@ -6,6 +6,7 @@ use crate::diagnostic::{Mistake, nearest};
 
 const MAX_LENGTH: usize = 200;
 
+/// A quantity that an expression may name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Name {
     Nodes,
@@ -38,21 +39,21 @@ impl FromStr for Name {
             .replace('_', "")
             .to_ascii_lowercase()
             .replace("totalnodecount", "nodes");
-        NAMES
-            .iter()
-            .find(|(known, _)| known.replace('_', "") == plain)
-            .map(|(_, name)| *name)
-            .ok_or_else(|| {
-                let known = NAMES.map(|(known, _)| known);
-                let cure = nearest(word, known).map_or_else(
-                    || format!("the names are {}", known.join(", ")),
-                    |near| format!("did you mean `{near}`?"),
-                );
-                Mistake::new(format!("has the unknown name `{word}`"), cure)
-            })
+        for (spelling, name) in NAMES {
+            if spelling.replace('_', "") == plain {
+                return Ok(name);
+            }
+        }
+        let known = NAMES.map(|(spelling, _)| spelling);
+        let cure = match nearest(word, known) {
+            Some(right) => format!("did you mean `{right}`?"),
+            None => format!("the names are {}", known.join(", ")),
+        };
+        Err(Mistake::new(format!("has the unknown name `{word}`"), cure))
     }
 }
 
+/// An expression of whole numbers, names and `+ - * /`. Division rounds down.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Expr {
     Number(i64),
@@ -65,15 +66,32 @@ fn apply(left: i64, operator: char, right: i64) -> Result<i64, Mistake> {
         '+' => left.checked_add(right),
         '-' => left.checked_sub(right),
         '*' => left.checked_mul(right),
-        _ if right == 0 => return Err(Mistake::new("divides by zero", "change the divisor")),
-        _ => left
-            .checked_div(right)
-            .map(|rounded| rounded - i64::from(left % right != 0 && (left < 0) != (right < 0))),
+        _ => {
+            if right == 0 {
+                return Err(division_by_zero());
+            }
+            divide_rounding_down(left, right)
+        }
     };
     result.ok_or_else(|| Mistake::new("is too large to work out", "use smaller numbers"))
 }
 
+fn divide_rounding_down(left: i64, right: i64) -> Option<i64> {
+    let truncated = left.checked_div(right)?;
+    let is_negative = (left < 0) != (right < 0);
+    if is_negative && left % right != 0 {
+        Some(truncated - 1)
+    } else {
+        Some(truncated)
+    }
+}
+
+fn division_by_zero() -> Mistake {
+    Mistake::new("divides by zero", "change the divisor")
+}
+
 impl Expr {
+    /// The expression's value, with `value_of` giving that of each name.
     pub fn evaluate(&self, value_of: &impl Fn(Name) -> i64) -> Result<i64, Mistake> {
         match self {
             Self::Number(number) => Ok(*number),
@@ -86,6 +104,7 @@ impl Expr {
         }
     }
 
+    /// Whether the expression holds a name for which `wanted` is true.
     pub fn mentions(&self, wanted: &impl Fn(Name) -> bool) -> bool {
         match self {
             Self::Number(_) => false,
@@ -94,6 +113,7 @@ impl Expr {
         }
     }
 
+    /// The expression's value, if it holds no name.
     pub fn constant(&self) -> Option<i64> {
         if let Self::Number(number) = self {
             Some(*number)
@@ -102,42 +122,57 @@ impl Expr {
         }
     }
 
-    /// `(a, b)` if this is `a + b * nodes`.
+    /// `(a, b)` if the expression comes to `a + b * nodes` for every number of nodes.
     pub fn linear(&self) -> Option<(i64, i64)> {
-        let (left, operator, right) = match self {
-            Self::Number(number) => return Some((*number, 0)),
-            Self::Name(name) => return (*name == Name::Nodes).then_some((0, 1)),
-            Self::Binary(left, operator, right) => (left.linear()?, *operator, right.linear()?),
-        };
-        let both =
-            |(a, b), (c, d)| Some((apply(a, operator, c).ok()?, apply(b, operator, d).ok()?));
-        match (operator, left, right) {
-            ('+' | '-', ..) => both(left, right),
-            ('*', line, (factor, 0)) | ('*', (factor, 0), line) => both(line, (factor, factor)),
-            ('/', (_, slope), (divisor, 0)) if slope.checked_rem(divisor) == Some(0) => {
-                both(left, (divisor, divisor))
+        match self {
+            Self::Number(number) => Some((*number, 0)),
+            Self::Name(Name::Nodes) => Some((0, 1)),
+            Self::Name(_) => None,
+            Self::Binary(left, operator, right) => {
+                combine_lines(left.linear()?, *operator, right.linear()?)
             }
-            _ => None,
         }
     }
 }
 
-struct Parser<'a>(&'a str);
+/// Applies an operator to two lines, each a base and a slope, if the result is a line too.
+fn combine_lines(left: (i64, i64), operator: char, right: (i64, i64)) -> Option<(i64, i64)> {
+    let (left_base, left_slope) = left;
+    let (right_base, right_slope) = right;
+    let slope = match operator {
+        '+' | '-' => apply(left_slope, operator, right_slope),
+        '*' if right_slope == 0 => apply(left_slope, '*', right_base),
+        '*' if left_slope == 0 => apply(left_base, '*', right_slope),
+        // Rounding down keeps a line straight only if the divisor divides its slope.
+        '/' if right_slope == 0 && left_slope.checked_rem(right_base) == Some(0) => {
+            apply(left_slope, '/', right_base)
+        }
+        _ => return None,
+    };
+    let base = apply(left_base, operator, right_base);
+    Some((base.ok()?, slope.ok()?))
+}
+
+/// A recursive descent parser, which works out operations on plain numbers as it goes.
+struct Parser<'a> {
+    /// The text that has not been read yet.
+    rest: &'a str,
+}
 
 impl Parser<'_> {
+    /// Consumes the next character after any white space, if it is one of `symbols`.
     fn take(&mut self, symbols: &str) -> Option<char> {
-        self.0 = self.0.trim_start();
-        let symbol = self
-            .0
-            .chars()
-            .next()
-            .filter(|symbol| symbols.contains(*symbol))?;
-        self.0 = &self.0[1..];
+        self.rest = self.rest.trim_start();
+        let symbol = self.rest.chars().next()?;
+        if !symbols.contains(symbol) {
+            return None;
+        }
+        self.rest = &self.rest[1..];
         Some(symbol)
     }
 
     fn unexpected(&self, wanted: &str) -> Mistake {
-        let cause = match self.0 {
+        let cause = match self.rest {
             "" => format!("ends where {wanted} should follow"),
             rest => format!("has `{rest}` where {wanted} should be"),
         };
@@ -147,6 +182,7 @@ impl Parser<'_> {
         )
     }
 
+    /// Reads operands with any of `operators` between them, grouped from the left.
     fn chain(
         &mut self,
         operators: &str,
@@ -158,7 +194,7 @@ impl Parser<'_> {
                 (Expr::Number(left), Expr::Number(right)) => {
                     Expr::Number(apply(left, operator, right)?)
                 }
-                (_, Expr::Number(0)) if operator == '/' => Expr::Number(apply(1, '/', 0)?),
+                (_, Expr::Number(0)) if operator == '/' => return Err(division_by_zero()),
                 (left, right) => Expr::Binary(Box::new(left), operator, Box::new(right)),
             };
         }
@@ -166,32 +202,35 @@ impl Parser<'_> {
     }
 
     fn sum(&mut self) -> Result<Expr, Mistake> {
-        self.chain("+-", |parser| parser.chain("*/", Self::atom))
+        self.chain("+-", Self::product)
     }
 
+    fn product(&mut self) -> Result<Expr, Mistake> {
+        self.chain("*/", Self::atom)
+    }
+
+    /// Reads a number, a name or an expression in brackets.
     fn atom(&mut self) -> Result<Expr, Mistake> {
         if self.take("(").is_some() {
             let inner = self.sum()?;
-            return self
-                .take(")")
-                .map(|_| inner)
-                .ok_or_else(|| self.unexpected("`)`"));
+            if self.take(")").is_none() {
+                return Err(self.unexpected("`)`"));
+            }
+            return Ok(inner);
         }
         let end = self
-            .0
+            .rest
             .find(|c: char| !c.is_ascii_alphanumeric() && c != '_')
-            .unwrap_or(self.0.len());
-        let (word, rest) = self.0.split_at(end);
+            .unwrap_or(self.rest.len());
+        let (word, rest) = self.rest.split_at(end);
         let atom = if word.starts_with(|c: char| c.is_ascii_alphabetic()) {
             Expr::Name(word.parse()?)
+        } else if let Ok(number) = word.replace('_', "").parse() {
+            Expr::Number(number)
         } else {
-            Expr::Number(
-                word.replace('_', "")
-                    .parse()
-                    .map_err(|_| self.unexpected("a whole number or a name"))?,
-            )
+            return Err(self.unexpected("a whole number or a name"));
         };
-        self.0 = rest;
+        self.rest = rest;
         Ok(atom)
     }
 }
@@ -206,9 +245,9 @@ impl FromStr for Expr {
                 "simplify it",
             ));
         }
-        let mut parser = Parser(text);
+        let mut parser = Parser { rest: text };
         let expr = parser.sum()?;
-        if parser.0.trim().is_empty() {
+        if parser.rest.trim().is_empty() {
             Ok(expr)
         } else {
             Err(parser.unexpected("an operator"))

@@ -9,31 +9,37 @@ use crate::value::{Table, Value};
 /// The version of every file and JSON result that this release writes.
 pub const FORMAT: u32 = 1;
 
+/// A table that is being read, and the list to which its mistakes are added.
 pub struct Fields<'a> {
     pub table: &'a Table,
     pub diagnostics: &'a mut Diagnostics,
 }
 
 impl<'a> Fields<'a> {
+    /// Starts to read `table`.
     pub fn new(table: &'a Table, diagnostics: &'a mut Diagnostics) -> Self {
         Self { table, diagnostics }
     }
 
-    /// The key's value; nothing if it is absent or wrong.
+    /// Reads the value of `key`. Returns `None` if it is absent, or if it is wrong, which is
+    /// reported.
     pub fn get<T>(
         &mut self,
         key: &str,
         read: impl FnOnce(&'a Value) -> Result<T, Mistake>,
     ) -> Option<T> {
         let item = self.table.get(key)?;
-        read(&item.value)
-            .map_err(|mistake| {
-                self.diagnostics
-                    .push(mistake.about(key).at(item.span.clone()))
-            })
-            .ok()
+        match read(&item.value) {
+            Ok(value) => Some(value),
+            Err(mistake) => {
+                let error = mistake.about(key).at(item.span.clone());
+                self.diagnostics.push(error);
+                None
+            }
+        }
     }
 
+    /// Like [`Self::get`], but also reports a missing key.
     pub fn require<T>(
         &mut self,
         key: &str,
@@ -50,55 +56,73 @@ impl<'a> Fields<'a> {
         self.get(key, read)
     }
 
+    /// Where the value of `key` was written.
     pub fn span(&self, key: &str) -> Option<Span> {
         self.table.get(key)?.span.clone()
     }
 
+    /// Adds a diagnostic that points at the values of those `keys` that are present.
     pub fn report(&mut self, keys: &[&str], diagnostic: Diagnostic) {
         let spans: Vec<Span> = keys.iter().filter_map(|key| self.span(key)).collect();
         self.diagnostics.push(diagnostic.at(spans));
     }
 
-    /// Reads each table of `[[key]]`.
+    /// Reads each table of `[[key]]`, leaving out those for which `read` returns `None`.
     pub fn each<T>(
         &mut self,
         key: &str,
         mut read: impl FnMut(&mut Fields<'_>) -> Option<T>,
     ) -> Vec<T> {
-        let tables = self
-            .get(key, |value| tables(key, value))
-            .unwrap_or_default();
-        tables
-            .into_iter()
-            .filter_map(|table| read(&mut Fields::new(table, self.diagnostics)))
-            .collect()
+        let tables = self.get(key, |value| tables(key, value));
+        let mut results = Vec::new();
+        for table in tables.unwrap_or_default() {
+            if let Some(result) = read(&mut Fields::new(table, self.diagnostics)) {
+                results.push(result);
+            }
+        }
+        results
     }
 
+    /// Reads the table `[key]`, whose keys the user chooses. `read` is called with that table and
+    /// each of its keys, and the keys for which it returns `None` are left out.
+    pub(crate) fn entries<T>(
+        &mut self,
+        key: &str,
+        mut read: impl FnMut(&mut Fields<'_>, &str) -> Option<T>,
+    ) -> Vec<(String, T)> {
+        let Some(inner) = self.get(key, table) else {
+            return Vec::new();
+        };
+        let mut fields = Fields::new(inner, self.diagnostics);
+        let mut entries = Vec::new();
+        for entry in inner.iter() {
+            if let Some(value) = read(&mut fields, &entry.key) {
+                entries.push((entry.key.clone(), value));
+            }
+        }
+        entries
+    }
+
+    /// Reads the nested table `[key]`, if there is one.
     pub fn within<T>(&mut self, key: &str, read: impl FnOnce(&mut Fields<'_>) -> T) -> Option<T> {
         let inner = self.get(key, table)?;
         Some(read(&mut Fields::new(inner, self.diagnostics)))
     }
 
+    /// Reports every key that is not in `known`. `place` names the table in the message.
     pub fn allow_only(&mut self, known: &[&str], place: &str) {
-        for entry in self
-            .table
-            .iter()
-            .filter(|entry| !known.contains(&entry.key.as_str()))
-        {
+        for entry in self.table.iter() {
+            if known.contains(&entry.key.as_str()) {
+                continue;
+            }
             let error = Diagnostic::error(format!("unknown key `{}` in {place}", entry.key))
-                .at(entry.key_span.clone());
-            let guess = nearest(&entry.key, known.iter().copied())
-                .or_else(|| by_meaning(&entry.key, known));
-            self.diagnostics.push(match guess {
-                Some(right) => error.hint(format!("did you mean `{right}`?")),
-                None if known.len() > 24 => {
-                    error.hint("the manual's page on the job file lists the keys")
-                }
-                None => error.hint(format!("the keys are {}", known.join(", "))),
-            });
+                .at(entry.key_span.clone())
+                .hint(unknown_key_hint(&entry.key, known));
+            self.diagnostics.push(error);
         }
     }
 
+    /// Reports a `format` key whose value is not [`FORMAT`].
     pub fn check_format(&mut self) {
         self.get("format", |value| match value {
             Value::Integer(version) if *version == i64::from(FORMAT) => Ok(()),
@@ -110,7 +134,19 @@ impl<'a> Fields<'a> {
     }
 }
 
-/// What other tools call our keys.
+/// Suggests the key that was probably meant, or says which keys there are.
+fn unknown_key_hint(wrong: &str, known: &[&str]) -> String {
+    let guess = nearest(wrong, known.iter().copied()).or_else(|| by_meaning(wrong, known));
+    if let Some(right) = guess {
+        format!("did you mean `{right}`?")
+    } else if known.len() > 24 {
+        "the manual's page on the job file lists the keys".into()
+    } else {
+        format!("the keys are {}", known.join(", "))
+    }
+}
+
+/// The known key that other tools call `wrong`, or else one that begins with it.
 fn by_meaning<'a>(wrong: &str, known: &[&'a str]) -> Option<&'a str> {
     let wrong = wrong.to_lowercase().replace('-', "_");
     let ours = match wrong.as_str() {
@@ -128,14 +164,16 @@ fn by_meaning<'a>(wrong: &str, known: &[&'a str]) -> Option<&'a str> {
         "args" => "arguments",
         other => other,
     };
-    known.iter().copied().find(|key| *key == ours).or_else(|| {
-        known
-            .iter()
-            .copied()
-            .find(|key| ours.len() >= 3 && key.starts_with(ours))
-    })
+    if let Some(key) = known.iter().copied().find(|key| *key == ours) {
+        return Some(key);
+    }
+    if ours.len() < 3 {
+        return None;
+    }
+    known.iter().copied().find(|key| key.starts_with(ours))
 }
 
+/// The mistake of giving one kind of value where `wanted` is expected.
 pub fn wrong_kind(value: &Value, wanted: &str, example: &str) -> Mistake {
     Mistake::new(
         format!("must be {wanted}, not {}", value.kind()),
@@ -143,6 +181,7 @@ pub fn wrong_kind(value: &Value, wanted: &str, example: &str) -> Mistake {
     )
 }
 
+/// Reads a table.
 pub fn table(value: &Value) -> Result<&Table, Mistake> {
     if let Value::Table(table) = value {
         Ok(table)
@@ -162,6 +201,7 @@ fn tables<'a>(key: &str, value: &'a Value) -> Result<Vec<&'a Table>, Mistake> {
     }
 }
 
+/// Reads a boolean, or one of the texts `true`, `false`, `yes` and `no`.
 pub fn flag(value: &Value) -> Result<bool, Mistake> {
     match value {
         Value::Bool(flag) => Ok(*flag),
@@ -175,7 +215,7 @@ pub fn flag(value: &Value) -> Result<bool, Mistake> {
     }
 }
 
-/// Any text that a process can be given. A whole number stands for its digits.
+/// Reads any text that can be passed to a process. A whole number stands for its digits.
 pub fn text(value: &Value) -> Result<String, Mistake> {
     match value {
         Value::Text(text) if text.contains('\0') => {
@@ -187,6 +227,7 @@ pub fn text(value: &Value) -> Result<String, Mistake> {
     }
 }
 
+/// Reads text that is not empty or all white space.
 pub fn filled_text(value: &Value) -> Result<String, Mistake> {
     let text = text(value)?;
     if text.trim().is_empty() {
@@ -199,22 +240,22 @@ pub fn filled_text(value: &Value) -> Result<String, Mistake> {
     }
 }
 
-/// A name that a scheduler knows, and so one that is safe in a directive.
+/// Reads a name for a scheduler, with only characters that are safe in a directive.
 pub fn word(value: &Value) -> Result<String, Mistake> {
     let word = filled_text(value)?.trim().to_owned();
     match word
         .chars()
         .find(|c| !c.is_ascii_alphanumeric() && !"-_.+@/:".contains(*c))
     {
-        Some(odd) => Err(Mistake::new(
-            format!("holds {odd:?}"),
+        Some(invalid) => Err(Mistake::new(
+            format!("holds {invalid:?}"),
             "a name has letters, digits and - _ . + @ / :",
         )),
         None => Ok(word),
     }
 }
 
-/// Names of which any one will do, with `separator` between them.
+/// Reads alternative names with `separator` between them.
 fn any_of(value: &Value, separator: &str) -> Result<String, Mistake> {
     let text = filled_text(value)?;
     let names: Result<Vec<String>, Mistake> = text
@@ -224,56 +265,63 @@ fn any_of(value: &Value, separator: &str) -> Result<String, Mistake> {
     Ok(names?.join(separator))
 }
 
-/// One queue, or several as a list or with commas between them. They are returned with commas.
+/// Reads one queue, or several as a list or with commas, and joins them with commas.
 pub fn queues(value: &Value) -> Result<String, Mistake> {
-    Ok(some_of(list_of(|value| any_of(value, ",")))(value)?.join(","))
+    let read = some_of(list_of(|value| any_of(value, ",")));
+    Ok(read(value)?.join(","))
 }
 
-/// One feature, or several as in `a|b`.
+/// Reads one feature, or alternatives as in `a|b`.
 pub fn feature(value: &Value) -> Result<String, Mistake> {
     any_of(value, "|")
 }
 
-/// A list, or one value that stands for a list of one.
+/// A reader of a list. A single value stands for a list of one.
 pub fn list_of<T>(
     read: fn(&Value) -> Result<T, Mistake>,
 ) -> impl Fn(&Value) -> Result<Vec<T>, Mistake> {
     move |value| match value {
         Value::List(items) => items.iter().map(|item| read(&item.value)).collect(),
-        one => Ok(vec![read(one)?]),
+        single => Ok(vec![read(single)?]),
     }
 }
 
+/// Wraps a reader of lists so that it rejects an empty list.
 pub fn some_of<T>(
     read: impl Fn(&Value) -> Result<Vec<T>, Mistake>,
 ) -> impl Fn(&Value) -> Result<Vec<T>, Mistake> {
-    move |value| match read(value)? {
-        none if none.is_empty() => Err(Mistake::new(
-            "is an empty list",
-            "give it a value, or remove the key",
-        )),
-        some => Ok(some),
+    move |value| {
+        let items = read(value)?;
+        if items.is_empty() {
+            return Err(Mistake::new(
+                "is an empty list",
+                "give it a value, or remove the key",
+            ));
+        }
+        Ok(items)
     }
 }
 
-pub fn number(least: u32, most: u32) -> impl Fn(&Value) -> Result<u32, Mistake> {
+/// A reader of a whole number from `min` to `max`.
+pub fn number(min: u32, max: u32) -> impl Fn(&Value) -> Result<u32, Mistake> {
     move |value| match value {
-        Value::Integer(number) => within(*number, least, most),
-        Value::Float(number) if number.fract() == 0.0 => within(*number as i64, least, most),
-        Value::Text(text) if let Ok(number) = text.trim().parse() => within(number, least, most),
+        Value::Integer(number) => within(*number, min, max),
+        Value::Float(number) if number.fract() == 0.0 => within(*number as i64, min, max),
+        Value::Text(text) if let Ok(number) = text.trim().parse() => within(number, min, max),
         _ => Err(wrong_kind(value, "a whole number", "4")),
     }
 }
 
-pub fn within(number: i64, least: u32, most: u32) -> Result<u32, Mistake> {
-    if number < least.into() {
+/// Checks that `number` lies between `min` and `max`, inclusive.
+pub fn within(number: i64, min: u32, max: u32) -> Result<u32, Mistake> {
+    if number < min.into() {
         Err(Mistake::new(
-            format!("is {number}, and must be at least {least}"),
+            format!("is {number}, and must be at least {min}"),
             "raise it, or remove the key",
         ))
-    } else if number > most.into() {
+    } else if number > max.into() {
         Err(Mistake::new(
-            format!("is {number}, above the limit of {most}"),
+            format!("is {number}, above the limit of {max}"),
             "check the number",
         ))
     } else {
@@ -281,7 +329,8 @@ pub fn within(number: i64, least: u32, most: u32) -> Result<u32, Mistake> {
     }
 }
 
-/// A value with a notation of its own, such as a size. A bare number gets that notation's own complaint.
+/// Reads a value with a notation of its own, such as a size. A bare number is given to the
+/// notation's parser too, so that the error is the parser's.
 pub fn parsed<T: FromStr<Err = Mistake>>(value: &Value) -> Result<T, Mistake> {
     if let Value::Float(number) = value {
         number.to_string().parse()
@@ -290,6 +339,7 @@ pub fn parsed<T: FromStr<Err = Mistake>>(value: &Value) -> Result<T, Mistake> {
     }
 }
 
+/// Reads a host list that is not empty, from one pattern or a list of patterns.
 pub fn hosts(value: &Value) -> Result<HostList, Mistake> {
     let hosts: HostList = list_of(text)(value)?.join(",").parse()?;
     if hosts.is_empty() {
@@ -299,23 +349,24 @@ pub fn hosts(value: &Value) -> Result<HostList, Mistake> {
     }
 }
 
+/// A reader of one of the names in `choices`, in any case.
 pub fn choice<T: Copy>(choices: &[(&str, T)]) -> impl Fn(&Value) -> Result<T, Mistake> {
     move |value| {
         let text = text(value).unwrap_or_default();
-        let found = choices
-            .iter()
-            .find(|(name, _)| name.eq_ignore_ascii_case(text.trim()));
-        found.map(|(_, choice)| *choice).ok_or_else(|| {
-            let names: Vec<&str> = choices.iter().map(|(name, _)| *name).collect();
-            Mistake::new(
-                format!("cannot be {value}"),
-                format!("choose from {}", names.join(", ")),
-            )
-        })
+        for (name, choice) in choices {
+            if name.eq_ignore_ascii_case(text.trim()) {
+                return Ok(*choice);
+            }
+        }
+        let names: Vec<&str> = choices.iter().map(|(name, _)| *name).collect();
+        Err(Mistake::new(
+            format!("cannot be {value}"),
+            format!("choose from {}", names.join(", ")),
+        ))
     }
 }
 
-/// A list of words, or one string that is split as a shell would split it.
+/// Reads a program and its arguments, written as for [`arguments`].
 pub fn command(value: &Value) -> Result<Vec<String>, Mistake> {
     let words = arguments(value)?;
     match words.first() {
@@ -327,6 +378,7 @@ pub fn command(value: &Value) -> Result<Vec<String>, Mistake> {
     }
 }
 
+/// Reads a list of words, or one string that is split as a shell would split it.
 pub fn arguments(value: &Value) -> Result<Vec<String>, Mistake> {
     match value {
         Value::List(_) => list_of(text)(value),
@@ -339,27 +391,28 @@ pub fn arguments(value: &Value) -> Result<Vec<String>, Mistake> {
     }
 }
 
+/// Whether `name` is a valid name for an environment variable.
 pub fn is_variable(name: &str) -> bool {
     name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
         && name.starts_with(|c: char| !c.is_ascii_digit())
 }
 
+/// Reads the names and values in the table `[environment]`.
 pub fn environment(fields: &mut Fields<'_>) -> Vec<(String, String)> {
-    let variable = |fields: &mut Fields<'_>, name: &str| {
-        fields.get(name, |value| match value {
-            _ if !is_variable(name) => Err(Mistake::new(
-                "is not a variable's name",
-                "use letters, digits and _, and no digit first",
-            )),
-            Value::Bool(flag) => Ok(flag.to_string()),
-            other => text(other),
-        })
-    };
-    let all = |fields: &mut Fields<'_>| {
-        let entries = fields.table.iter();
-        entries
-            .filter_map(|entry| Some((entry.key.clone(), variable(fields, &entry.key)?)))
-            .collect()
-    };
-    fields.within("environment", all).unwrap_or_default()
+    fields.entries("environment", |variables, name| {
+        variables.get(name, |value| variable_value(name, value))
+    })
+}
+
+fn variable_value(name: &str, value: &Value) -> Result<String, Mistake> {
+    if !is_variable(name) {
+        return Err(Mistake::new(
+            "is not a variable's name",
+            "use letters, digits and _, and no digit first",
+        ));
+    }
+    match value {
+        Value::Bool(flag) => Ok(flag.to_string()),
+        other => text(other),
+    }
 }

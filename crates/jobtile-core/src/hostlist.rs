@@ -1,17 +1,19 @@
 //! Ordered lists of host names, written as `c[001-128],big1` and never expanded in memory.
 
 use std::collections::HashMap;
-use std::fmt::{self, Write};
+use std::fmt;
 use std::str::FromStr;
 
 use crate::diagnostic::Mistake;
 
+/// The most hosts that a list or a cluster may have.
 pub const MAX_HOSTS: u64 = 1_000_000;
 
 /// Numbers of more digits are treated as text.
 const MAX_DIGITS: usize = 18;
 
-/// Names that differ only in their last number, which has a fixed count of digits. Without a number, `digits` is 0.
+/// Consecutive names that differ only in their last number, which has a fixed count of digits. For
+/// a name without a number, `digits` is 0.
 #[derive(Clone, Debug, PartialEq, Eq)]
 struct Series {
     prefix: String,
@@ -22,6 +24,7 @@ struct Series {
 }
 
 impl Series {
+    /// The series that holds only `name`.
     fn of(name: &str) -> Self {
         let end = name
             .rfind(|c: char| c.is_ascii_digit())
@@ -29,24 +32,41 @@ impl Series {
         let start = name[..end]
             .trim_end_matches(|c: char| c.is_ascii_digit())
             .len();
-        match name[start..end].parse() {
-            Ok(first) if end - start <= MAX_DIGITS => Self {
+        let digits = end - start;
+        if digits <= MAX_DIGITS
+            && let Ok(first) = name[start..end].parse()
+        {
+            return Self {
                 prefix: name[..start].into(),
                 suffix: name[end..].into(),
-                digits: end - start,
+                digits,
                 first,
                 count: 1,
-            },
-            _ => Self {
-                prefix: name.into(),
-                suffix: String::new(),
-                digits: 0,
-                first: 0,
-                count: 1,
-            },
+            };
+        }
+        Self {
+            prefix: name.into(),
+            suffix: String::new(),
+            digits: 0,
+            first: 0,
+            count: 1,
         }
     }
 
+    /// Whether both series can be written with one pair of brackets.
+    fn shares_brackets_with(&self, other: &Self) -> bool {
+        self.prefix == other.prefix
+            && self.suffix == other.suffix
+            && self.digits > 0
+            && other.digits > 0
+    }
+
+    /// Whether `next` goes on from this series without padding, as `n[10-12]` does from `n[8-9]`.
+    fn is_continued_by(&self, next: &Self) -> bool {
+        self.end() == next.first && next.first.to_string().len() == next.digits
+    }
+
+    /// Everything but the numbers: the prefix, the suffix and the count of digits.
     fn family(&self) -> (&str, &str, usize) {
         (&self.prefix, &self.suffix, self.digits)
     }
@@ -71,44 +91,50 @@ impl Series {
     }
 }
 
+/// A list of host names, which keeps their order and any repeats.
 #[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub struct HostList(Vec<Series>);
 
 impl HostList {
+    /// How many names the list holds.
     pub fn len(&self) -> u64 {
         self.0.iter().map(|series| series.count).sum()
     }
 
+    /// Whether the list holds no name.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
+    /// The names, in order.
     pub fn iter(&self) -> impl Iterator<Item = String> + '_ {
         self.0
             .iter()
             .flat_map(|series| (series.first..series.end()).map(|number| series.name(number)))
     }
 
+    /// Whether `name` is in the list.
     pub fn contains(&self, name: &str) -> bool {
-        let one = Series::of(name);
+        let host = Series::of(name);
         self.0.iter().any(|series| {
-            series.family() == one.family() && (series.first..series.end()).contains(&one.first)
+            series.family() == host.family() && (series.first..series.end()).contains(&host.first)
         })
     }
 
+    /// Adds `name` at the end.
     pub fn push(&mut self, name: &str) {
         self.append(Series::of(name));
     }
 
+    /// Adds the hosts of `other` at the end, even those that are in the list already.
     pub fn extend(&mut self, other: &Self) {
-        other
-            .0
-            .iter()
-            .for_each(|series| self.append(series.clone()));
+        for series in &other.0 {
+            self.append(series.clone());
+        }
     }
 
-    /// `count` hosts from position `skip`.
+    /// At most `count` hosts, after the first `skip`.
     pub fn slice(&self, mut skip: u64, mut count: u64) -> Self {
         let mut slice = Self::default();
         for series in &self.0 {
@@ -123,15 +149,18 @@ impl HostList {
         slice
     }
 
+    /// The hosts that are in `other` too, in this list's order.
     pub fn intersection(&self, other: &Self) -> Self {
         self.split(other).0
     }
 
+    /// The hosts that are not in `other`, in this list's order.
     pub fn difference(&self, other: &Self) -> Self {
         self.split(other).1
     }
 
-    /// As it displays, but with no text after a bracket, which Slurm 22.05 refuses.
+    /// The list as `Display` writes it, but with no text after a bracket, which Slurm 22.05
+    /// refuses.
     pub fn without_suffixes(&self) -> String {
         let mut parts = Vec::new();
         for group in self
@@ -152,29 +181,34 @@ impl HostList {
     pub fn repeated(&self) -> Option<String> {
         let mut sorted: Vec<&Series> = self.0.iter().collect();
         sorted.sort_by_key(|series| (series.family(), series.first));
-        let clash = sorted
-            .windows(2)
-            .find(|pair| pair[0].family() == pair[1].family() && pair[1].first < pair[0].end());
-        clash.map(|pair| pair[1].name(pair[1].first))
+        for [earlier, later] in sorted.array_windows() {
+            if earlier.family() == later.family() && later.first < earlier.end() {
+                return Some(later.name(later.first));
+            }
+        }
+        None
     }
 
     /// The hosts that are in `other`, and those that are not, each in this list's order.
     fn split(&self, other: &Self) -> (Self, Self) {
         let mut families: HashMap<_, Vec<(u64, u64)>> = HashMap::new();
         for series in &other.0 {
-            families
-                .entry(series.family())
-                .or_default()
-                .push((series.first, series.end()));
+            let ranges = families.entry(series.family()).or_default();
+            ranges.push((series.first, series.end()));
         }
-        families
-            .values_mut()
-            .for_each(|ranges| ranges.sort_unstable());
-        let (mut inside, mut outside) = (Self::default(), Self::default());
+        for ranges in families.values_mut() {
+            ranges.sort_unstable();
+        }
+        let mut inside = Self::default();
+        let mut outside = Self::default();
         for series in &self.0 {
+            let ranges = families
+                .get(&series.family())
+                .map_or(&[][..], Vec::as_slice);
             let mut next = series.first;
-            for &(first, end) in families.get(&series.family()).into_iter().flatten() {
-                let (first, end) = (first.max(next), end.min(series.end()));
+            for &(first, end) in ranges {
+                let first = first.max(next);
+                let end = end.min(series.end());
                 if first < end {
                     outside.append(series.part(next, first));
                     inside.append(series.part(first, end));
@@ -186,63 +220,104 @@ impl HostList {
         (inside, outside)
     }
 
+    /// Adds a series at the end, merging it into the last one if it continues that.
     fn append(&mut self, series: Series) {
-        match self.0.last_mut() {
-            _ if series.count == 0 => {}
-            Some(last) if last.family() == series.family() && last.end() == series.first => {
-                last.count += series.count
-            }
-            _ => self.0.push(series),
+        if series.count == 0 {
+            return;
+        }
+        if let Some(last) = self.0.last_mut()
+            && last.family() == series.family()
+            && last.end() == series.first
+        {
+            last.count += series.count;
+        } else {
+            self.0.push(series);
         }
     }
 
-    /// Adds `stem` followed by every name that `pattern` stands for.
+    /// Adds `stem` followed by every name that `pattern` stands for. `total` counts the hosts that
+    /// have been added so far.
     fn expand(&mut self, stem: &str, pattern: &str, total: &mut u64) -> Result<(), Mistake> {
         let Some((before, rest)) = pattern.split_once('[') else {
             *total += 1;
             self.push(&format!("{stem}{}", checked(pattern)?));
             return within_limit(*total);
         };
-        let (ranges, after) = rest
-            .split_once(']')
-            .ok_or_else(|| malformed("has a `[` that is never closed"))?;
+        let Some((ranges, after)) = rest.split_once(']') else {
+            return Err(malformed("has a `[` that is never closed"));
+        };
         let stem = format!("{stem}{}", checked(before)?);
+        let is_last_number = !after.contains(|c: char| c.is_ascii_digit() || c == '[');
         for range in ranges.split(',').map(str::trim) {
-            let (first, last) = range.split_once('-').unwrap_or((range, range));
-            let number = |text: &str| {
-                text.parse::<u64>()
-                    .ok()
-                    .filter(|_| text.len() <= MAX_DIGITS && !text.starts_with('+'))
-            };
-            let (Some(low), Some(high)) = (number(first), number(last)) else {
-                return Err(malformed(&format!(
-                    "has `[{range}]`, which is not a number or a range of numbers"
-                )));
-            };
-            if low > high {
-                return Err(malformed(&format!(
-                    "has the range `{range}`, which runs backwards"
-                )));
-            }
+            let NumberRange { low, high, width } = NumberRange::parse(range)?;
             within_limit(*total + (high - low + 1))?;
-            let (width, mut next) = (first.len(), low);
+            let mut next = low;
             while next <= high {
                 let digits = format!("{next:0width$}");
                 let series = Series::of(&format!("{stem}{digits}{after}"));
-                if after.contains(|c: char| c.is_ascii_digit() || c == '[') || series.digits == 0 {
-                    self.expand(&format!("{stem}{digits}"), after, total)?;
-                    next += 1;
-                } else {
+                if is_last_number && series.digits > 0 {
+                    // All the numbers with this many digits make one series.
                     checked(after)?;
                     let count = 10u64.pow(digits.len() as u32).min(high + 1) - next;
                     self.append(Series { count, ..series });
                     *total += count;
                     next += count;
+                } else {
+                    self.expand(&format!("{stem}{digits}"), after, total)?;
+                    next += 1;
                 }
             }
         }
         Ok(())
     }
+}
+
+/// One range between brackets, such as `008-012`.
+struct NumberRange {
+    low: u64,
+    high: u64,
+    /// The number of digits to which the numbers are padded.
+    width: usize,
+}
+
+impl NumberRange {
+    fn parse(range: &str) -> Result<Self, Mistake> {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        let (Some(low), Some(high)) = (host_number(first), host_number(last)) else {
+            let cause = format!("has `[{range}]`, which is not a number or a range of numbers");
+            return Err(malformed(&cause));
+        };
+        if low > high {
+            let cause = format!("has the range `{range}`, which runs backwards");
+            return Err(malformed(&cause));
+        }
+        Ok(Self {
+            low,
+            high,
+            width: first.len(),
+        })
+    }
+}
+
+fn host_number(text: &str) -> Option<u64> {
+    if text.len() > MAX_DIGITS || text.starts_with('+') {
+        return None;
+    }
+    text.parse().ok()
+}
+
+/// Splits a list at the commas and white space that are outside brackets.
+fn patterns(text: &str) -> impl Iterator<Item = &str> {
+    let mut in_brackets = false;
+    let parts = text.split(move |c: char| {
+        match c {
+            '[' => in_brackets = true,
+            ']' => in_brackets = false,
+            _ => {}
+        }
+        !in_brackets && (c == ',' || c.is_whitespace())
+    });
+    parts.filter(|pattern| !pattern.is_empty())
 }
 
 fn malformed(cause: &str) -> Mistake {
@@ -259,14 +334,14 @@ fn within_limit(total: u64) -> Result<(), Mistake> {
     Ok(())
 }
 
-/// Host names go into directives and host files, so they hold nothing that means something there.
+/// Rejects characters that mean something in a directive or a host file, where names end up.
 fn checked(part: &str) -> Result<&str, Mistake> {
     match part
         .chars()
         .find(|c| !c.is_ascii_alphanumeric() && !"-._".contains(*c))
     {
-        Some(odd) => Err(malformed(&format!(
-            "has {odd:?}, which cannot be part of a host name"
+        Some(invalid) => Err(malformed(&format!(
+            "has {invalid:?}, which cannot be part of a host name"
         ))),
         None => Ok(part),
     }
@@ -276,12 +351,9 @@ impl FromStr for HostList {
     type Err = Mistake;
 
     fn from_str(text: &str) -> Result<Self, Mistake> {
-        let (mut list, mut total, mut in_brackets) = (Self::default(), 0, false);
-        let patterns = text.split(|c: char| {
-            in_brackets = c == '[' || in_brackets && c != ']';
-            !in_brackets && (c == ',' || c.is_whitespace())
-        });
-        for pattern in patterns.filter(|pattern| !pattern.is_empty()) {
+        let mut list = Self::default();
+        let mut total = 0;
+        for pattern in patterns(text) {
             if pattern.matches('[').count() > 8 {
                 return Err(malformed("has more than 8 ranges in one name"));
             }
@@ -294,44 +366,44 @@ impl FromStr for HostList {
 impl<S: AsRef<str>> FromIterator<S> for HostList {
     fn from_iter<T: IntoIterator<Item = S>>(names: T) -> Self {
         let mut list = Self::default();
-        names.into_iter().for_each(|name| list.push(name.as_ref()));
+        for name in names {
+            list.push(name.as_ref());
+        }
         list
     }
 }
 
 impl fmt::Display for HostList {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let alike = |a: &Series, b: &Series| {
-            a.prefix == b.prefix && a.suffix == b.suffix && a.digits * b.digits > 0
-        };
-        for (position, group) in self.0.chunk_by(alike).enumerate() {
-            f.write_str(if position == 0 { "" } else { "," })?;
-            if let [only @ Series { count: 1, .. }] = group {
-                f.write_str(&only.name(only.first))?;
-                continue;
+        for (position, group) in self.0.chunk_by(Series::shares_brackets_with).enumerate() {
+            if position > 0 {
+                f.write_str(",")?;
             }
-            let continues = |a: &Series, b: &Series| {
-                a.end() == b.first && b.first.to_string().len() == b.digits
-            };
-            let mut ranges = String::new();
-            for run in group.chunk_by(continues) {
-                let (first, last, digits) =
-                    (run[0].first, run[run.len() - 1].end() - 1, run[0].digits);
-                write!(ranges, ",{first:0digits$}")?;
-                if last > first {
-                    write!(ranges, "-{last:0digits$}")?;
-                }
+            match group {
+                [only] if only.count == 1 => f.write_str(&only.name(only.first))?,
+                _ => write_bracketed(f, group)?,
             }
-            write!(
-                f,
-                "{}[{}]{}",
-                group[0].prefix,
-                &ranges[1..],
-                group[0].suffix
-            )?;
         }
         Ok(())
     }
+}
+
+/// Writes series that share their prefix and suffix, as in `n[1-3,7]a`.
+fn write_bracketed(f: &mut fmt::Formatter<'_>, group: &[Series]) -> fmt::Result {
+    write!(f, "{}[", group[0].prefix)?;
+    for (position, run) in group.chunk_by(Series::is_continued_by).enumerate() {
+        if position > 0 {
+            f.write_str(",")?;
+        }
+        let first = run[0].first;
+        let last = run[run.len() - 1].end() - 1;
+        let digits = run[0].digits;
+        write!(f, "{first:0digits$}")?;
+        if last > first {
+            write!(f, "-{last:0digits$}")?;
+        }
+    }
+    write!(f, "]{}", group[0].suffix)
 }
 
 impl From<HostList> for String {

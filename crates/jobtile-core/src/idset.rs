@@ -8,6 +8,7 @@ use crate::diagnostic::Mistake;
 /// The greatest id that is read. Linux itself allows 8,192 CPUs.
 pub const MAX_ID: u32 = 65_535;
 
+/// A set of ids, kept in rising order.
 #[derive(
     Clone,
     Debug,
@@ -24,39 +25,48 @@ pub const MAX_ID: u32 = 65_535;
 pub struct IdSet(Vec<u32>);
 
 impl IdSet {
+    /// The ids in rising order.
     pub fn iter(&self) -> impl Iterator<Item = u32> + Clone + '_ {
         self.0.iter().copied()
     }
 
+    /// How many ids the set holds.
     pub fn len(&self) -> usize {
         self.0.len()
     }
 
+    /// Whether the set holds no id.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
+    /// The smallest id.
     pub fn first(&self) -> Option<u32> {
         self.0.first().copied()
     }
 
+    /// Whether `id` is in the set.
     pub fn contains(&self, id: u32) -> bool {
         self.0.binary_search(&id).is_ok()
     }
 
+    /// The ids that are in both sets.
     pub fn intersection(&self, other: &Self) -> Self {
         Self(self.iter().filter(|id| other.contains(*id)).collect())
     }
 
+    /// The ids that are in this set and not in `other`.
     pub fn difference(&self, other: &Self) -> Self {
         Self(self.iter().filter(|id| !other.contains(*id)).collect())
     }
 
+    /// Whether the sets have an id in common.
     pub fn intersects(&self, other: &Self) -> bool {
         self.iter().any(|id| other.contains(id))
     }
 
-    /// Reads the hexadecimal masks of sysfs and hwloc: 32-bit words, the most significant first, empty for zero.
+    /// Reads the hexadecimal masks of sysfs and hwloc: 32-bit words with commas between them, the
+    /// most significant first. An empty word is zero.
     pub fn from_mask(text: &str) -> Option<Self> {
         let mut ids = Vec::new();
         for (position, word) in text.trim().rsplit(',').enumerate() {
@@ -66,14 +76,15 @@ impl IdSet {
             } else {
                 u32::from_str_radix(digits, 16).ok()?
             };
-            let base = u32::try_from(position * 32)
-                .ok()
-                .filter(|base| *base <= MAX_ID)?;
-            ids.extend(
-                (0..32)
-                    .filter(|bit| bits >> bit & 1 == 1)
-                    .map(|bit| base + bit),
-            );
+            let base = u32::try_from(position * 32).ok()?;
+            if base > MAX_ID {
+                return None;
+            }
+            for bit in 0..32 {
+                if bits & (1 << bit) != 0 {
+                    ids.push(base + bit);
+                }
+            }
         }
         Some(Self(ids))
     }
@@ -88,33 +99,36 @@ impl FromIterator<u32> for IdSet {
     }
 }
 
+/// Reads `3` or `0-3` as its first and last id.
+fn parse_range(part: &str) -> Result<(u32, u32), Mistake> {
+    let (first, last) = part.split_once('-').unwrap_or((part, part));
+    if let Ok(first) = first.trim().parse::<u32>()
+        && let Ok(last) = last.trim().parse::<u32>()
+        && first <= last
+        && last <= MAX_ID
+    {
+        return Ok((first, last));
+    }
+    let cause = format!("has `{part}`, which is not an id or a rising range of ids up to {MAX_ID}");
+    Err(Mistake::new(cause, "write ids as in \"0-3,8\""))
+}
+
 impl FromStr for IdSet {
     type Err = Mistake;
 
     fn from_str(text: &str) -> Result<Self, Mistake> {
         let mut ranges = Vec::new();
-        for part in text
-            .split(',')
-            .map(str::trim)
-            .filter(|part| !part.is_empty())
-        {
-            let (first, last) = part.split_once('-').unwrap_or((part, part));
-            match (first.trim().parse::<u32>(), last.trim().parse::<u32>()) {
-                (Ok(first), Ok(last)) if first <= last && last <= MAX_ID => {
-                    ranges.push((first, last))
-                }
-                _ => {
-                    let cause = format!(
-                        "has `{part}`, which is not an id or a rising range of ids up to {MAX_ID}"
-                    );
-                    return Err(Mistake::new(cause, "write ids as in \"0-3,8\""));
-                }
+        for part in text.split(',').map(str::trim) {
+            if !part.is_empty() {
+                ranges.push(parse_range(part)?);
             }
         }
+        // Sorting first keeps ranges that overlap from being expanded more than once.
         ranges.sort_unstable();
         let mut ids: Vec<u32> = Vec::new();
         for (first, last) in ranges {
-            ids.extend(ids.last().map_or(first, |seen| first.max(seen + 1))..=last);
+            let first_new = ids.last().map_or(first, |seen| first.max(seen + 1));
+            ids.extend(first_new..=last);
         }
         Ok(Self(ids))
     }
@@ -123,7 +137,10 @@ impl FromStr for IdSet {
 impl fmt::Display for IdSet {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (position, run) in self.0.chunk_by(|a, b| a + 1 == *b).enumerate() {
-            write!(f, "{}{}", if position == 0 { "" } else { "," }, run[0])?;
+            if position > 0 {
+                f.write_str(",")?;
+            }
+            write!(f, "{}", run[0])?;
             if let [_, .., last] = run {
                 write!(f, "-{last}")?;
             }

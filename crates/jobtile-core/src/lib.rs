@@ -1,4 +1,4 @@
-//! The job model and the placement solver. Nothing here does I/O.
+//! The models of jobs and clusters, and the placement solver. Nothing in this crate does I/O.
 
 pub mod cluster;
 pub mod diagnostic;

@@ -1,23 +1,28 @@
-//! The far end of a transfer: a path or a URL. What may be a credential is kept out of every message.
+//! The remote end of a transfer: a path or a URL. Anything that may be a credential is kept out of
+//! every message.
 
 use std::fmt;
+use std::ops::Range;
+use std::str::FromStr;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
 use crate::diagnostic::Mistake;
 
+/// Where a transfer's file comes from or goes to.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Location {
-    /// On the machine where jobtile is called.
+    /// A path on the machine where jobtile is called.
     Path(String),
-    /// On the cluster, even if that is reached through ssh.
+    /// A path on the cluster, even if that is reached through ssh.
     OnCluster(String),
+    /// A path on a host that is reached through ssh.
     Ssh {
         destination: String,
         port: Option<u16>,
         path: String,
     },
-    /// `url` is without the credentials.
+    /// Any other URL. `url` is without the credentials.
     Url {
         scheme: String,
         url: String,
@@ -31,15 +36,18 @@ pub fn scheme(text: &str) -> Option<String> {
     let is_legal = name
         .chars()
         .all(|c| c.is_ascii_alphanumeric() || "+-.".contains(c));
-    (is_legal && name.starts_with(|c: char| c.is_ascii_alphabetic()))
-        .then(|| name.to_ascii_lowercase())
+    if !is_legal || !name.starts_with(|c: char| c.is_ascii_alphabetic()) {
+        return None;
+    }
+    Some(name.to_ascii_lowercase())
 }
 
+/// Undoes the percent-encoding of a part of a URL.
 pub fn decoded(text: &str) -> String {
     percent_decode_str(text).decode_utf8_lossy().into()
 }
 
-/// A path as it stands in a URL.
+/// Percent-encodes a path for use in a URL.
 pub fn encoded(path: &str) -> String {
     const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
         .remove(b'/')
@@ -50,49 +58,59 @@ pub fn encoded(path: &str) -> String {
     utf8_percent_encode(path, ESCAPED).to_string()
 }
 
-/// The URL without its password, and what was taken out as `USER:PASSWORD`. The user of an ssh URL stays.
+/// The URL without its credentials, and what was taken out as `USER:PASSWORD`. The user of an ssh
+/// URL stays in it. Any other text is returned as it is.
 pub fn without_credentials(text: &str) -> (String, Option<String>) {
-    let parts = text
-        .split_once("://")
-        .zip(scheme(text))
-        .and_then(|((start, rest), scheme)| {
-            let authority = rest.split('/').next()?;
-            let has_port = authority
-                .rsplit_once(':')
-                .is_none_or(|(_, port)| port.chars().all(|c| c.is_ascii_digit()));
-            // A password may hold a bare slash, and then what looks like a port is no number.
-            let is_broken = !has_port && !authority.contains(['@', '[', '{']);
-            let (credentials, _) = if is_broken {
-                rest.split_once('@')?
-            } else {
-                authority.rsplit_once('@')?
-            };
-            let (user, rest) = (
-                credentials.split(':').next()?,
-                &rest[credentials.len() + 1..],
-            );
-            Some(match scheme.as_str() {
-                _ if user == credentials && !scheme.starts_with("http") => return None,
-                "scp" | "sftp" => (format!("{start}://{user}@{rest}"), Some(credentials.into())),
-                _ => (format!("{start}://{rest}"), Some(credentials.into())),
-            })
-        });
-    parts.unwrap_or_else(|| (text.into(), None))
+    match split_credentials(text) {
+        Some((url, credentials)) => (url, Some(credentials.into())),
+        None => (text.into(), None),
+    }
 }
 
-/// A path or a URL as a message may show it. A query may hold a token.
+fn split_credentials(text: &str) -> Option<(String, &str)> {
+    let (start, rest) = text.split_once("://")?;
+    let scheme = scheme(text)?;
+    let authority = rest.split('/').next()?;
+    // A password may hold a bare slash, and then what looks like a port is no number.
+    let has_bad_port = authority
+        .rsplit_once(':')
+        .is_some_and(|(_, port)| !port.chars().all(|c| c.is_ascii_digit()));
+    let (credentials, _) = if has_bad_port && !authority.contains(['@', '[', '{']) {
+        rest.split_once('@')?
+    } else {
+        authority.rsplit_once('@')?
+    };
+    let user = credentials.split(':').next()?;
+    // A name without a password is no secret, except over HTTP, where it may be a token.
+    if user == credentials && !scheme.starts_with("http") {
+        return None;
+    }
+    let host_and_path = &rest[credentials.len() + 1..];
+    let url = match scheme.as_str() {
+        "scp" | "sftp" => format!("{start}://{user}@{host_and_path}"),
+        _ => format!("{start}://{host_and_path}"),
+    };
+    Some((url, credentials))
+}
+
+/// A path or a URL as a message may show it: without credentials, and without a URL's query, which
+/// may hold a token.
 pub fn shown(text: &str) -> String {
     let (text, _) = without_credentials(text);
-    text.split_once('?')
-        .filter(|_| scheme(&text).is_some())
-        .map_or(text.clone(), |(url, _)| format!("{url}?..."))
+    if scheme(&text).is_some()
+        && let Some((url, _)) = text.split_once('?')
+    {
+        return format!("{url}?...");
+    }
+    text
 }
 
 fn ssh(destination: &str, port: Option<&str>, path: &str) -> Result<Location, Mistake> {
     let cure = "write it as in sftp://user@host:22/absolute/path or sftp://host/~/path";
-    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.@:[]".contains(c);
-    if destination.is_empty() || destination.starts_with('-') || !destination.chars().all(is_plain)
-    {
+    let is_plain = destination
+        .chars()
+        .all(|c| c.is_ascii_alphanumeric() || "-_.@:[]".contains(c));
+    if destination.is_empty() || destination.starts_with('-') || !is_plain {
         return Err(Mistake::new("names no host that ssh can be given", cure));
     }
     if path.contains(char::is_control) {
@@ -101,19 +119,19 @@ fn ssh(destination: &str, port: Option<&str>, path: &str) -> Result<Location, Mi
             "rename the file",
         ));
     }
-    let port = port
-        .map(str::parse)
-        .transpose()
-        .map_err(|_| Mistake::new("has a port that is no number", cure))?;
-    // Relative paths start in the home folder, and one that begins with a dash would be an option.
-    let own = path
+    let Ok(port) = port.map(str::parse).transpose() else {
+        return Err(Mistake::new("has a port that is no number", cure));
+    };
+    // Relative paths start in the home directory. They get a leading `./`, since one that began
+    // with a dash would be an option.
+    let path = path
         .strip_prefix("/~/")
         .or(path.strip_prefix("~/"))
         .unwrap_or(path);
-    let path = if own.starts_with('/') {
-        own.into()
+    let path = if path.starts_with('/') {
+        path.into()
     } else {
-        format!("./{own}")
+        format!("./{path}")
     };
     Ok(Location::Ssh {
         destination: destination.into(),
@@ -122,24 +140,35 @@ fn ssh(destination: &str, port: Option<&str>, path: &str) -> Result<Location, Mi
     })
 }
 
-impl std::str::FromStr for Location {
+/// Splits `host:port`. The colons of an IPv6 address in brackets do not start a port.
+fn split_port(authority: &str) -> (&str, Option<&str>) {
+    match authority.rsplit_once(':') {
+        Some((host, "")) => (host, None),
+        Some((host, port)) if !port.ends_with(']') => (host, Some(port)),
+        _ => (authority, None),
+    }
+}
+
+impl FromStr for Location {
     type Err = Mistake;
 
     fn from_str(text: &str) -> Result<Self, Mistake> {
         let Some(scheme) = scheme(text) else {
-            return match text
-                .split_once(':')
-                .filter(|(login, _)| login.contains('@') && !login.contains('/'))
+            // scp's own notation, `user@host:path`, has no scheme.
+            if let Some((destination, path)) = text.split_once(':')
+                && destination.contains('@')
+                && !destination.contains('/')
             {
-                Some((destination, path)) => ssh(destination, None, path),
-                None => Ok(Self::Path(text.into())),
-            };
+                return ssh(destination, None, path);
+            }
+            return Ok(Self::Path(text.into()));
         };
         let (url, credentials) = without_credentials(text);
         let rest = &url[scheme.len() + 1..];
-        let (authority, path) = rest.strip_prefix("//").map_or(("", rest), |rest| {
-            rest.split_at(rest.find('/').unwrap_or(rest.len()))
-        });
+        let (authority, path) = match rest.strip_prefix("//") {
+            Some(rest) => rest.split_at(rest.find('/').unwrap_or(rest.len())),
+            None => ("", rest),
+        };
         match (scheme.as_str(), authority) {
             ("cluster", _) => Ok(Self::OnCluster(rest.into())),
             ("file", "" | "localhost") => Ok(Self::Path(decoded(path))),
@@ -149,16 +178,8 @@ impl std::str::FromStr for Location {
                 "write file:///absolute/path, file://./relative/path or sftp://host/path",
             )),
             ("scp" | "sftp", _) => {
-                let split = authority
-                    .rsplit_once(':')
-                    .filter(|(_, port)| !port.ends_with(']'));
-                let (destination, port) =
-                    split.map_or((authority, None), |(host, port)| (host, Some(port)));
-                ssh(
-                    destination,
-                    port.filter(|port| !port.is_empty()),
-                    &decoded(path),
-                )
+                let (destination, port) = split_port(authority);
+                ssh(destination, port, &decoded(path))
             }
             _ => Ok(Self::Url {
                 scheme,
@@ -181,59 +202,73 @@ impl fmt::Display for Location {
     }
 }
 
-/// The text with stars in place of each byte that may be a credential, so that places in it stay where they are.
+/// The text with a star in place of each byte that may be a credential. Lengths and line breaks
+/// are kept, so that spans into the text stay valid.
 pub fn masked(text: &str) -> String {
-    let mut secrets: Vec<std::ops::Range<usize>> = Vec::new();
-    let mut seen_to = 0;
-    for (at, _) in text.match_indices("://").filter(|(at, _)| *at > 0) {
-        if at < seen_to {
+    let mut secrets = secrets_in_urls(text);
+    secrets.extend(secrets_in_elements(text));
+    let mut bytes = text.as_bytes().to_vec();
+    for range in secrets {
+        let Some(secret) = bytes.get_mut(range) else {
+            continue;
+        };
+        for byte in secret {
+            if *byte != b'\n' {
+                *byte = b'*';
+            }
+        }
+    }
+    String::from_utf8_lossy(&bytes).into()
+}
+
+/// Where the credentials and the queries of the URLs in `text` are.
+fn secrets_in_urls(text: &str) -> Vec<Range<usize>> {
+    let mut secrets = Vec::new();
+    let mut previous_url_end = 0;
+    for (position, separator) in text.match_indices("://") {
+        if position == 0 || position < previous_url_end {
             continue;
         }
-        let start = text[..at]
+        let start = text[..position]
             .trim_end_matches(|c: char| c.is_ascii_alphabetic())
             .len();
         let url = text[start..]
             .split(|c: char| c.is_whitespace() || "\"<".contains(c))
             .next()
             .unwrap_or_default();
-        secrets.extend(
-            without_credentials(url)
-                .1
-                .map(|credentials| at + 3..at + 3 + credentials.len()),
-        );
-        secrets.extend(
-            url.find('?').map(|query| {
-                start + query + 1..start + url.trim_end_matches(['\'', ',', ']']).len()
-            }),
-        );
-        seen_to = start + url.len();
-    }
-    for (at, name) in text.match_indices("Password") {
-        let tag =
-            text[..at].trim_end_matches(|c: char| c.is_ascii_alphanumeric() || ":-_.".contains(c));
-        if let Some(length) = text[at + name.len()..]
-            .find('>')
-            .filter(|_| tag.ends_with('<'))
-        {
-            let start = at + name.len() + length + 1;
-            secrets.push(
-                start
-                    ..text[start..]
-                        .find("</")
-                        .map_or(text.len(), |length| start + length),
-            );
+        if let Some((_, credentials)) = split_credentials(url) {
+            let authority = position + separator.len();
+            secrets.push(authority..authority + credentials.len());
         }
+        if let Some(question_mark) = url.find('?') {
+            let end = url.trim_end_matches(['\'', ',', ']']).len();
+            secrets.push(start + question_mark + 1..start + end);
+        }
+        previous_url_end = start + url.len();
     }
-    let mut bytes = text.as_bytes().to_vec();
-    for range in secrets {
-        bytes
-            .get_mut(range)
-            .into_iter()
-            .flatten()
-            .filter(|byte| **byte != b'\n')
-            .for_each(|byte| *byte = b'*');
+    secrets
+}
+
+/// Where the contents of the XML elements are that have `Password` in their names.
+fn secrets_in_elements(text: &str) -> Vec<Range<usize>> {
+    let mut secrets = Vec::new();
+    for (position, word) in text.match_indices("Password") {
+        let before_name = text[..position]
+            .trim_end_matches(|c: char| c.is_ascii_alphanumeric() || ":-_.".contains(c));
+        if !before_name.ends_with('<') {
+            continue;
+        }
+        let after_word = position + word.len();
+        let Some(rest_of_tag) = text[after_word..].find('>') else {
+            continue;
+        };
+        let start = after_word + rest_of_tag + 1;
+        let end = text[start..]
+            .find("</")
+            .map_or(text.len(), |length| start + length);
+        secrets.push(start..end);
     }
-    String::from_utf8_lossy(&bytes).into()
+    secrets
 }
 
 #[cfg(test)]

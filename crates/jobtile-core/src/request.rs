@@ -1,5 +1,6 @@
-//! What to ask a scheduler for, so that every allotment that it may grant holds the job.
+//! Works out what to ask a scheduler for, so that every allocation that it may grant holds the job.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -7,147 +8,220 @@ use crate::cluster::{Cluster, Kind, Nodes};
 use crate::expr::Name;
 use crate::hostlist::HostList;
 use crate::job::{Count, Geometry, Limits, MixedNodes, Range};
-use crate::place::{Class, Group, Offer, Outcome, Plan, Rules, Run, Site, Unit, capacity, place};
+use crate::place::{
+    Class, Group, Offer, Outcome, Plan, Rules, Run, Share, Site, Unit, best_variant, capacity,
+    place,
+};
+use crate::topology::Topology;
 use crate::units::Bytes;
 
+/// The form in which a job's cores are requested.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Shape {
-    /// Anywhere, with each rank's cores on one host.
-    Ranks {
-        processes: u64,
-        cores: u32,
-    },
+    /// So many ranks of `cores` cores each, anywhere, with each rank's cores on one host.
+    Ranks { processes: u64, cores: u32 },
     /// The same cores on each of so many nodes, for at most `ranks` ranks.
-    Shares {
-        nodes: u64,
-        cores: u32,
-        ranks: u32,
-    },
-    WholeNodes {
-        nodes: u64,
-        ranks: u32,
-    },
+    Shares { nodes: u64, cores: u32, ranks: u32 },
+    /// So many whole nodes, each for at most `ranks` ranks.
+    WholeNodes { nodes: u64, ranks: u32 },
 }
 
+/// The memory that is requested, and what it is counted by.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Memory {
     PerCore(Bytes),
     PerNode(Bytes),
 }
 
-/// One sure way to ask for a job, in terms that every scheduler has.
+/// One way to request a job that is sure to hold it, in terms that every scheduler has.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Need {
     pub shape: Shape,
-    /// Any of these will do, and no others.
+    /// The hosts that the scheduler may choose from.
     pub hosts: HostList,
     pub memory: Option<Memory>,
-    /// For each rank if the shape is `Ranks`, else for each node.
+    /// The GPUs per rank if the shape is `Ranks`, and else per node.
     pub gpus: u32,
 }
 
 impl Need {
-    /// Its hosts, grouped as the cluster groups them.
+    /// The hosts that may be chosen, grouped as the cluster groups them.
     pub fn nodes<'a>(&self, cluster: &'a Cluster) -> Vec<(&'a Nodes, HostList)> {
-        let each = cluster
-            .nodes()
-            .iter()
-            .map(|nodes| (nodes, nodes.hosts.intersection(&self.hosts)));
-        each.filter(|(_, hosts)| !hosts.is_empty()).collect()
+        let mut groups = Vec::new();
+        for nodes in cluster.nodes() {
+            let hosts = nodes.hosts.intersection(&self.hosts);
+            if !hosts.is_empty() {
+                groups.push((nodes, hosts));
+            }
+        }
+        groups
     }
 }
 
-/// The sure ways to ask for a job, the best first. `preview` is its plan on the idle cluster.
+/// The ways to request a job that are sure to hold it, the best first. `preview` is the job's plan
+/// on the idle cluster.
 ///
-/// Hosts that are down are left out if the job fits without them, so that it does not wait for a repair.
+/// Hosts that are down are left out if the job fits without them, so that it does not wait for a
+/// repair.
 pub fn needs(geometry: &Geometry, cluster: &Cluster, preview: &Plan) -> Vec<Need> {
-    // Smaller nodes would meet `fill` too, with fewer ranks than the user was shown.
-    let mut filled = if geometry.alternatives.is_empty() {
-        geometry.clone()
-    } else {
-        crate::place::best_variant(geometry, &Site::idle(cluster).offer(geometry)).0
-    };
-    if let Some(filler) = geometry.filler() {
-        filled.components[filler].processes =
-            Count::exactly(preview.numbering().processes_of(filler) as i64);
-    }
-    let geometry = &filled;
+    let geometry = &as_previewed(geometry, cluster, preview);
     let mut offer = Site::idle(cluster).offer(geometry);
     let mut plan = preview.clone();
     if !cluster.down.is_empty() {
-        let mut up = Offer::default();
-        for group in &offer.groups {
-            let hosts = group.hosts.difference(&cluster.down);
-            up.add(Group {
-                count: hosts.len() as i64,
-                hosts,
-                ..group.clone()
-            });
-        }
-        if let Outcome::Placed(without) = place(geometry, &up) {
-            (offer, plan) = (up, without);
+        let working = without_hosts(&offer, &cluster.down);
+        if let Outcome::Placed(plan_on_working) = place(geometry, &working) {
+            offer = working;
+            plan = plan_on_working;
         }
     }
-    let first = plan.runs.first().map(|run| &run.topology);
-    let is_one_kind = plan
-        .runs
-        .iter()
-        .all(|run| first.is_some_and(|first| Arc::ptr_eq(first, &run.topology)));
-    let one_kind = geometry.mixed_nodes != MixedNodes::Allow && is_one_kind;
+    let one_kind = geometry.mixed_nodes != MixedNodes::Allow && has_one_topology(&plan);
     let hosts = offer.hosts();
     let may_get_reserved = cluster
         .nodes()
         .iter()
         .any(|nodes| nodes.counts_reserved_cpus() && !nodes.hosts.intersection(&hosts).is_empty());
-    let asker = Asker {
+    let builder = NeedBuilder {
         geometry,
         offer: &offer,
         plan: &plan,
         one_kind,
         may_get_reserved,
     };
-    let (mut needs, by_nodes) = (asker.as_ranks(), asker.as_nodes());
-    // One node is always of one kind, so a job that fits it need leave out none that holds it.
-    if one_kind && plan.processes() > 1 && asker.kinds().len() > 1 && !needs.is_empty() {
-        let is_one_node = |need: &&Need| matches!(need.shape, Shape::Shares { nodes: 1, .. });
-        needs.splice(0..0, by_nodes.iter().filter(is_one_node).take(1).cloned());
+
+    let mut needs = builder.as_ranks();
+    let by_nodes = builder.as_nodes();
+    // A request for ranks must name one kind of host. One node is always of one kind, so a request
+    // for a single node may name every host that holds the job, and is the better one.
+    if one_kind && plan.processes() > 1 && builder.kinds().len() > 1 && !needs.is_empty() {
+        let on_one_node = by_nodes
+            .iter()
+            .find(|need| matches!(need.shape, Shape::Shares { nodes: 1, .. }));
+        if let Some(need) = on_one_node {
+            needs.insert(0, need.clone());
+        }
     }
     needs.extend(by_nodes);
-    needs.push(asker.need(&plan, plan.hosts(), true));
+    // The last resort is to take the very hosts of the plan, whole.
+    needs.push(builder.need(&plan, plan.hosts(), true));
     needs.dedup();
     needs
 }
 
-struct Asker<'a> {
+/// The geometry with its choices settled: one variant, and a fixed number in place of `fill`.
+fn as_previewed(geometry: &Geometry, cluster: &Cluster, preview: &Plan) -> Geometry {
+    let mut settled = if geometry.alternatives.is_empty() {
+        geometry.clone()
+    } else {
+        best_variant(geometry, &Site::idle(cluster).offer(geometry)).0
+    };
+    // Smaller nodes would meet `fill` too, with fewer ranks than the user was shown.
+    if let Some(filler) = geometry.filler() {
+        let processes = preview.numbering().processes_of(filler);
+        settled.components[filler].processes = Count::exactly(processes as i64);
+    }
+    settled
+}
+
+fn without_hosts(offer: &Offer, excluded: &HostList) -> Offer {
+    let mut rest = Offer::default();
+    for group in &offer.groups {
+        let hosts = group.hosts.difference(excluded);
+        rest.add(Group {
+            count: hosts.len() as i64,
+            hosts,
+            ..group.clone()
+        });
+    }
+    rest
+}
+
+fn has_one_topology(plan: &Plan) -> bool {
+    plan.runs
+        .iter()
+        .all(|run| Arc::ptr_eq(&run.topology, &plan.runs[0].topology))
+}
+
+/// Derives the ways to request a job from its plan on the hosts on offer.
+struct NeedBuilder<'a> {
     geometry: &'a Geometry,
     offer: &'a Offer,
     plan: &'a Plan,
+    /// Whether all the job's nodes must be of one kind.
     one_kind: bool,
-    /// A part of a node might be made up of CPUs that the job may not use.
+    /// Whether a part of a node might be made up of CPUs that the job may not use.
     may_get_reserved: bool,
 }
 
-fn only(groups: impl Iterator<Item = Group>) -> Offer {
+/// Hosts that together have room for all the job's ranks.
+struct Pool {
+    hosts: HostList,
+    /// How many ranks they hold.
+    capacity: i64,
+    wastes_gpus: bool,
+}
+
+/// How good a request for nodes is. The fields are compared in order, and less is better.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Cost {
+    nodes: u64,
+    wastes_gpus: bool,
+    eligible_hosts: Reverse<u64>,
+    cores_per_node: u32,
+}
+
+fn offer_of(groups: Vec<Group>) -> Offer {
     Offer {
-        groups: groups.collect(),
+        groups,
         ruled_out: Vec::new(),
     }
 }
 
-fn are_equal(rules: &Rules) -> bool {
-    let plain = |class: &Class| Class {
-        threads: 0,
-        ..*class
-    };
-    let has_own_limits = rules.classes.len() > 1 && rules.classes[0].limits != Default::default();
-    !has_own_limits
-        && rules
-            .classes
-            .iter()
-            .all(|class| plain(class) == plain(&rules.classes[0]))
+/// Whether the ranks of all components take the same resources, whatever their threads.
+fn ranks_are_interchangeable(rules: &Rules) -> bool {
+    let classes = &rules.classes;
+    if classes.len() > 1 && classes[0].limits != Default::default() {
+        return false;
+    }
+    classes
+        .iter()
+        .all(|class| without_threads(class) == without_threads(&classes[0]))
 }
 
-impl Asker<'_> {
+fn without_threads(class: &Class) -> Class {
+    Class {
+        threads: 0,
+        ..*class
+    }
+}
+
+fn binds_to_hwthreads(rules: &Rules) -> bool {
+    rules
+        .classes
+        .iter()
+        .any(|class| class.unit == Unit::Hwthread)
+}
+
+/// Whether two nodes agree in both the fewest and the most hwthreads that a core has.
+fn have_same_hwthreads(a: &Topology, b: &Topology) -> bool {
+    a.size(Name::HwthreadsPerCore) == b.size(Name::HwthreadsPerCore)
+        && a.threads_per_core() == b.threads_per_core()
+}
+
+/// The greatest value that `count` has on any node of the plan.
+fn max_per_node(plan: &Plan, count: impl Fn(&Run) -> u32) -> u32 {
+    plan.runs.iter().map(count).max().unwrap_or(0)
+}
+
+/// How many different GPUs the ranks on each of the run's nodes are bound to.
+fn distinct_gpus(run: &Run) -> usize {
+    let mut gpus: BTreeSet<u32> = BTreeSet::new();
+    for rank in &run.binding.ranks {
+        gpus.extend(rank.gpus.iter().copied());
+    }
+    gpus.len()
+}
+
+impl NeedBuilder<'_> {
     fn kinds(&self) -> Vec<&Arc<Kind>> {
         let mut kinds: Vec<&Arc<Kind>> = Vec::new();
         for group in &self.offer.groups {
@@ -158,131 +232,168 @@ impl Asker<'_> {
         kinds
     }
 
-    fn idle_gpus(&self, kind: &Kind) -> bool {
+    fn wastes_gpus(&self, kind: &Kind) -> bool {
         !self.geometry.wants_gpus() && kind.topology.gpu_count() > 0
     }
 
+    /// The requests for a number of ranks, which leave it to the scheduler to spread them.
     fn as_ranks(&self) -> Vec<Need> {
-        let (geometry, rules) = (self.geometry, &self.plan.runs[0].share.rules);
-        let (class, processes) = (rules.classes[0], self.plan.processes());
+        let geometry = self.geometry;
+        let rules = &self.plan.runs[0].share.rules;
+        let class = rules.classes[0];
+        let processes = self.plan.processes();
         let cores = class.width.max(1);
-        let per_core = Some(Bytes(class.memory.div_ceil(cores.into())))
-            .filter(|each| each.0 > 0)
-            .max(geometry.memory_per_core);
-        let is_free = are_equal(rules)
-            && !self.may_get_reserved
-            && class.unit != Unit::Hwthread
-            && geometry.scopes().all(|limits| *limits == Limits::default())
-            && geometry
-                .components
-                .iter()
-                .all(|component| component.processes.fixed().is_some())
-            && !(geometry.totals.any() || geometry.tile.is_some() || geometry.names_node_sizes())
-            && (geometry.gpus_per_node == 0
-                && (class.gpus == 0 || geometry.processes_per_gpu == 1))
-            && !(per_core.is_some() && (geometry.memory_per_node.is_some() || geometry.exclusive));
-        if !is_free {
+        let mut memory_per_core = geometry.memory_per_core;
+        if class.memory > 0 {
+            let for_rank = Bytes(class.memory.div_ceil(cores.into()));
+            memory_per_core = memory_per_core.max(Some(for_rank));
+        }
+        if !self.ranks_may_land_anywhere(rules) {
             return Vec::new();
         }
-        let alone = Geometry {
-            components: geometry.components[..1].to_vec(),
-            ..geometry.clone()
+        if memory_per_core.is_some() && (geometry.memory_per_node.is_some() || geometry.exclusive) {
+            return Vec::new();
+        }
+        let memory = match memory_per_core {
+            Some(memory) => Some(Memory::PerCore(memory)),
+            None => geometry.memory_per_node.map(Memory::PerNode),
         };
-        let room = |group: &Group| {
-            capacity(
-                &alone,
-                &only([group.clone()].into_iter()),
-                0,
-                Range {
-                    min: 1,
-                    ..Range::ANY
-                },
-            )
-        };
-        let rooms: Vec<(&Group, i64)> = self
-            .offer
-            .groups
-            .iter()
-            .filter_map(|group| Some((group, room(group)?)))
-            .collect();
-        let pool = |kind: Option<&Arc<Kind>>| {
-            let members = rooms
-                .iter()
-                .filter(|(group, _)| kind.is_none_or(|kind| Arc::ptr_eq(kind, &group.kind)));
-            let room: i64 = members.clone().map(|(_, room)| room).sum();
-            let hosts = only(members.map(|(group, _)| (*group).clone())).hosts();
-            (room as u64 >= processes).then(|| {
-                (
-                    (kind.is_some_and(|kind| self.idle_gpus(kind)), -room),
-                    hosts,
-                )
-            })
-        };
-        let kinds = if self.one_kind && processes > 1 {
-            self.kinds().into_iter().map(Some).collect()
-        } else {
-            vec![None]
-        };
-        let mut pools: Vec<_> = kinds.into_iter().filter_map(pool).collect();
-        pools.sort_by_key(|(merit, _)| *merit);
-        let memory = per_core
-            .map(Memory::PerCore)
-            .or(geometry.memory_per_node.map(Memory::PerNode));
-        let need = |(_, hosts)| Need {
-            shape: Shape::Ranks { processes, cores },
-            hosts,
-            memory,
-            gpus: class.gpus,
-        };
-        pools.into_iter().map(need).collect()
+        let mut needs = Vec::new();
+        for pool in self.pools() {
+            needs.push(Need {
+                shape: Shape::Ranks { processes, cores },
+                hosts: pool.hosts,
+                memory,
+                gpus: class.gpus,
+            });
+        }
+        needs
     }
 
-    /// Plans the job as if all hosts were like each group in turn, and finds the hosts that can stand in for those.
-    fn as_nodes(&self) -> Vec<Need> {
-        let all = self.offer.hosts();
-        let mut found = Vec::new();
-        for model in &self.offer.groups {
-            let pretended = only(
-                [Group {
-                    hosts: all.clone(),
-                    count: all.len() as i64,
-                    ..model.clone()
-                }]
-                .into_iter(),
-            );
-            let Outcome::Placed(plan) = place(self.geometry, &pretended) else {
-                continue;
-            };
-            let whole = self.needs_whole_nodes(&plan);
-            let may_mix = !self.one_kind || plan.nodes() == 1;
-            let fits = |group: &&Group| {
-                (may_mix || Arc::ptr_eq(&group.kind, &model.kind))
-                    && plan.runs.iter().all(|run| self.stands_in(group, run))
-            };
-            let hosts = only(self.offer.groups.iter().filter(fits).cloned()).hosts();
-            if hosts.len() >= plan.nodes() {
-                let merit = (
-                    plan.nodes(),
-                    self.idle_gpus(&model.kind),
-                    std::cmp::Reverse(hosts.len()),
-                    model.cores,
-                );
-                found.push((merit, self.need(&plan, hosts, whole)));
+    /// Whether the job is met however the scheduler spreads its ranks over nodes.
+    fn ranks_may_land_anywhere(&self, rules: &Rules) -> bool {
+        let geometry = self.geometry;
+        let class = &rules.classes[0];
+        let has_limits = geometry.scopes().any(|limits| *limits != Limits::default());
+        let has_fixed_count = geometry
+            .components
+            .iter()
+            .all(|component| component.processes.fixed().is_some());
+        let depends_on_nodes =
+            geometry.totals.any() || geometry.tile.is_some() || geometry.names_node_sizes();
+        let shares_gpus =
+            geometry.gpus_per_node > 0 || (class.gpus > 0 && geometry.processes_per_gpu != 1);
+        ranks_are_interchangeable(rules)
+            && !self.may_get_reserved
+            && class.unit != Unit::Hwthread
+            && !has_limits
+            && has_fixed_count
+            && !depends_on_nodes
+            && !shares_gpus
+    }
+
+    /// The sets of hosts that a request for ranks may name: first those that leave no GPUs idle,
+    /// and among those the largest first.
+    fn pools(&self) -> Vec<Pool> {
+        // The ranks are interchangeable, so the first component stands for all of them.
+        let first_component = Geometry {
+            components: self.geometry.components[..1].to_vec(),
+            ..self.geometry.clone()
+        };
+        let at_least_one = Range {
+            min: 1,
+            ..Range::ANY
+        };
+        let mut capacities = Vec::new();
+        for group in &self.offer.groups {
+            let offer = offer_of(vec![group.clone()]);
+            if let Some(ranks) = capacity(&first_component, &offer, 0, at_least_one) {
+                capacities.push((group, ranks));
             }
         }
-        found.sort_by_key(|(merit, _)| *merit);
+        let mut pools = Vec::new();
+        if self.one_kind && self.plan.processes() > 1 {
+            for kind in self.kinds() {
+                pools.extend(self.pool(&capacities, Some(kind)));
+            }
+        } else {
+            pools.extend(self.pool(&capacities, None));
+        }
+        pools.sort_by_key(|pool| (pool.wastes_gpus, Reverse(pool.capacity)));
+        pools
+    }
+
+    /// The groups of one kind, or of every kind, if together they hold the job. `capacities` has
+    /// the number of ranks that each group holds.
+    fn pool(&self, capacities: &[(&Group, i64)], kind: Option<&Arc<Kind>>) -> Option<Pool> {
+        let mut groups = Vec::new();
+        let mut capacity = 0;
+        for &(group, ranks) in capacities {
+            if kind.is_none_or(|kind| Arc::ptr_eq(kind, &group.kind)) {
+                groups.push(group.clone());
+                capacity += ranks;
+            }
+        }
+        if (capacity as u64) < self.plan.processes() {
+            return None;
+        }
+        Some(Pool {
+            hosts: offer_of(groups).hosts(),
+            capacity,
+            wastes_gpus: kind.is_some_and(|kind| self.wastes_gpus(kind)),
+        })
+    }
+
+    /// The requests for a number of nodes. Each group in turn is taken as a model: the job is
+    /// planned as if all hosts were like it, and the request names the hosts that can stand in.
+    fn as_nodes(&self) -> Vec<Need> {
+        let all_hosts = self.offer.hosts();
+        let mut found = Vec::new();
+        for model in &self.offer.groups {
+            let uniform = offer_of(vec![Group {
+                hosts: all_hosts.clone(),
+                count: all_hosts.len() as i64,
+                ..model.clone()
+            }]);
+            let Outcome::Placed(plan) = place(self.geometry, &uniform) else {
+                continue;
+            };
+            let hosts = self.stand_ins(model, &plan);
+            if hosts.len() < plan.nodes() {
+                continue;
+            }
+            let cost = Cost {
+                nodes: plan.nodes(),
+                wastes_gpus: self.wastes_gpus(&model.kind),
+                eligible_hosts: Reverse(hosts.len()),
+                cores_per_node: model.cores,
+            };
+            let whole = self.needs_whole_nodes(&plan);
+            found.push((cost, self.need(&plan, hosts, whole)));
+        }
+        found.sort_by_key(|(cost, _)| *cost);
         found.into_iter().map(|(_, need)| need).collect()
+    }
+
+    /// The hosts that can take the place of any node of a plan that was made for `model`.
+    fn stand_ins(&self, model: &Group, plan: &Plan) -> HostList {
+        let may_mix = !self.one_kind || plan.nodes() == 1;
+        let mut groups = Vec::new();
+        for group in &self.offer.groups {
+            let is_allowed = may_mix || Arc::ptr_eq(&group.kind, &model.kind);
+            if is_allowed && plan.runs.iter().all(|run| self.stands_in(group, run)) {
+                groups.push(group.clone());
+            }
+        }
+        offer_of(groups).hosts()
     }
 
     /// Whether it matters which of a node's cores the job gets.
     fn needs_whole_nodes(&self, plan: &Plan) -> bool {
-        let (geometry, run) = (self.geometry, &plan.runs[0]);
-        let by_hwthread = run
-            .share
-            .rules
-            .classes
-            .iter()
-            .any(|class| class.unit == Unit::Hwthread);
+        let geometry = self.geometry;
+        let run = &plan.runs[0];
+        let has_uneven_cores =
+            run.topology.size(Name::HwthreadsPerCore) != run.topology.threads_per_core();
         geometry.exclusive
             || self.may_get_reserved
             || geometry.totals.sockets.is_some()
@@ -290,125 +401,124 @@ impl Asker<'_> {
                 .scopes()
                 .any(|limits| limits.socket.is_some() || limits.numa.is_some())
             || geometry.names_node_sizes()
-            || !are_equal(&run.share.rules)
-            || by_hwthread
-                && run.topology.size(Name::HwthreadsPerCore) != run.topology.threads_per_core()
+            || !ranks_are_interchangeable(&run.share.rules)
+            || (binds_to_hwthreads(&run.share.rules) && has_uneven_cores)
     }
 
+    /// Whether a host of `group` can hold what the plan puts on each node of `run`.
     fn stands_in(&self, group: &Group, run: &Run) -> bool {
-        let (topology, rules) = (&group.kind.usable, &run.share.rules);
+        let topology = &group.kind.usable;
+        let rules = &run.share.rules;
+        let cores = self.cores_of(run);
+        if group.cores < cores || (group.gpus as usize) < distinct_gpus(run) {
+            return false;
+        }
+        if !self.gives_same_rules(topology, rules) {
+            return false;
+        }
+        let counts_hwthreads = binds_to_hwthreads(rules) || run.share.hwthreads.is_some();
+        if counts_hwthreads && !have_same_hwthreads(topology, &run.topology) {
+            return false;
+        }
+        let overflows = rules.classes.iter().any(|class| class.overflows);
+        if overflows && !Arc::ptr_eq(topology, &run.topology) {
+            return false;
+        }
+        if group
+            .memory
+            .is_some_and(|memory| memory < self.memory_of(run))
+        {
+            return false;
+        }
+        let share = Share {
+            cores,
+            ..run.share.clone()
+        };
+        share.bind(topology).is_some()
+    }
+
+    /// Whether the job's keys come to the same `rules` on a node with this topology.
+    fn gives_same_rules(&self, topology: &Topology, rules: &Rules) -> bool {
+        if self.geometry.allotment_only {
+            return true;
+        }
         let crowding = rules
             .classes
             .iter()
             .map(|class| class.share)
             .max()
             .unwrap_or(1);
-        let is_alike = |rules: &Rules| {
-            self.geometry.allotment_only
-                || [1, crowding]
-                    .iter()
-                    .any(|crowding| Rules::of(self.geometry, topology, *crowding) == *rules)
-        };
-        let counts_hwthreads = rules
-            .classes
-            .iter()
-            .any(|class| class.unit == Unit::Hwthread)
-            || run.share.hwthreads.is_some();
-        let threads = |topology: &crate::topology::Topology| {
-            (
-                topology.size(Name::HwthreadsPerCore),
-                topology.threads_per_core(),
-            )
-        };
+        Rules::of(self.geometry, topology, 1) == *rules
+            || Rules::of(self.geometry, topology, crowding) == *rules
+    }
+
+    /// The cores that each node of `run` must have.
+    fn cores_of(&self, run: &Run) -> u32 {
+        let geometry = self.geometry;
+        if !geometry.exclusive || geometry.tile.is_some() || geometry.totals.any() {
+            return run.share.cores;
+        }
         // Under `exclusive` a node gives what it has, which need not be what the model has.
-        let cores = if self.geometry.exclusive
-            && self.geometry.tile.is_none()
-            && !self.geometry.totals.any()
-        {
-            run.binding
-                .bound_cores(&run.topology)
-                .max(if self.geometry.all_float() {
-                    run.share.processes()
-                } else {
-                    1
-                })
+        let min = if geometry.all_float() {
+            run.share.processes()
         } else {
-            run.share.cores
+            1
         };
-        let gpus: BTreeSet<u32> = run
-            .binding
-            .ranks
-            .iter()
-            .flat_map(|rank| rank.gpus.iter().copied())
-            .collect();
-        group.cores >= cores
-            && group.gpus as usize >= gpus.len()
-            && is_alike(rules)
-            && (!counts_hwthreads || threads(topology) == threads(&run.topology))
-            && (Arc::ptr_eq(topology, &run.topology)
-                || rules.classes.iter().all(|class| !class.overflows))
-            && group.memory.is_none_or(|own| own >= self.memory_of(run))
-            && crate::place::Share {
-                cores,
-                ..run.share.clone()
-            }
-            .bind(topology)
-            .is_some()
+        run.binding.bound_cores(&run.topology).max(min)
     }
 
+    /// The GPUs that each node of `run` must have for its ranks.
+    fn gpus_of(&self, run: &Run) -> u32 {
+        let mut total: u32 = 0;
+        let mut max_per_rank = 0;
+        for rank in &run.binding.ranks {
+            let gpus = rank.gpus.len() as u32;
+            total += gpus;
+            max_per_rank = max_per_rank.max(gpus);
+        }
+        total
+            .div_ceil(self.geometry.processes_per_gpu)
+            .max(max_per_rank)
+    }
+
+    /// The memory that each node of `run` must have.
     fn memory_of(&self, run: &Run) -> Bytes {
-        let ranks = run
-            .share
-            .rules
-            .classes
-            .iter()
-            .zip(&run.share.ranks)
-            .map(|(class, count)| class.memory.saturating_mul((*count).into()));
-        let cores = self
-            .geometry
-            .memory_per_core
-            .map_or(0, |each| each.0.saturating_mul(run.share.cores.into()));
-        Bytes(ranks.fold(0, u64::saturating_add).max(cores))
-            .max(self.geometry.memory_per_node.unwrap_or_default())
+        let mut for_ranks: u64 = 0;
+        for (class, &ranks) in run.share.rules.classes.iter().zip(&run.share.ranks) {
+            for_ranks = for_ranks.saturating_add(class.memory.saturating_mul(ranks.into()));
+        }
+        let Bytes(per_core) = self.geometry.memory_per_core.unwrap_or_default();
+        let for_cores = per_core.saturating_mul(run.share.cores.into());
+        let Bytes(for_node) = self.geometry.memory_per_node.unwrap_or_default();
+        Bytes(for_ranks.max(for_cores).max(for_node))
     }
 
+    /// A request for as many of `hosts` as the plan has nodes, each sized for its fullest node.
     fn need(&self, plan: &Plan, hosts: HostList, whole: bool) -> Need {
-        let most = |of: &dyn Fn(&Run) -> u32| plan.runs.iter().map(of).max().unwrap_or(0);
-        let (nodes, ranks, cores) = (
-            plan.nodes(),
-            most(&|run| run.share.processes()),
-            most(&|run| run.share.cores),
-        );
-        let gpus = most(&|run| {
-            let held = || run.binding.ranks.iter().map(|rank| rank.gpus.len() as u32);
-            held()
-                .sum::<u32>()
-                .div_ceil(self.geometry.processes_per_gpu)
-                .max(held().max().unwrap_or(0))
-        });
-        // Unequal named hosts cannot all give the most that one of them does; taking each whole covers its own part.
-        let is_even = plan
-            .runs
-            .iter()
-            .all(|run| Arc::ptr_eq(&run.topology, &plan.runs[0].topology));
-        let memory = plan
-            .runs
-            .iter()
-            .map(|run| self.memory_of(run))
-            .max()
-            .filter(|memory| memory.0 > 0 && is_even);
+        let nodes = plan.nodes();
+        let ranks = max_per_node(plan, |run| run.share.processes());
+        let cores = max_per_node(plan, |run| run.share.cores);
+        let gpus = max_per_node(plan, |run| self.gpus_of(run));
+        let shape = if whole {
+            Shape::WholeNodes { nodes, ranks }
+        } else {
+            Shape::Shares {
+                nodes,
+                cores,
+                ranks,
+            }
+        };
+        // Unequal named hosts cannot all give as much memory as the largest does. They are taken
+        // whole, which covers each one's part, so no memory is requested of them.
+        let max_memory = plan.runs.iter().map(|run| self.memory_of(run)).max();
+        let memory = match max_memory {
+            Some(memory) if memory.0 > 0 && has_one_topology(plan) => Some(Memory::PerNode(memory)),
+            _ => None,
+        };
         Need {
-            shape: if whole {
-                Shape::WholeNodes { nodes, ranks }
-            } else {
-                Shape::Shares {
-                    nodes,
-                    cores,
-                    ranks,
-                }
-            },
+            shape,
             hosts,
-            memory: memory.map(Memory::PerNode),
+            memory,
             gpus: gpus.max(self.geometry.gpus_per_node),
         }
     }

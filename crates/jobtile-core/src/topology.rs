@@ -9,9 +9,12 @@ use crate::expr::Name;
 use crate::idset::IdSet;
 use crate::place::Layout;
 
+/// The most hardware threads that a node may have.
 pub const MAX_HWTHREADS: u32 = 16_384;
+/// The most GPUs that a node may have.
 pub const MAX_GPUS: u32 = 256;
 
+/// A physical core, and its place in the node.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Core {
     /// The kernel's ids of its hardware threads.
@@ -23,6 +26,7 @@ pub struct Core {
     pub numa: Option<u32>,
 }
 
+/// The maker of a GPU.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum GpuVendor {
@@ -33,20 +37,23 @@ pub enum GpuVendor {
     Intel,
 }
 
+/// A GPU of a node.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Gpu {
-    /// Its number to its maker's runtime, which for all but AMD's is told to follow the PCI bus.
+    /// The GPU's number in its maker's runtime. Every runtime but AMD's is told to number GPUs in
+    /// the order of the PCI bus.
     pub index: u32,
     /// The CPUs that it is attached to.
     pub near: IdSet,
     pub vendor: GpuVendor,
 }
 
+/// The cores, NUMA domains and GPUs of one node.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Topology {
     cores: Vec<Core>,
     gpus: Vec<Gpu>,
-    /// Domains without CPUs count too.
+    /// The number of NUMA domains, including those without CPUs.
     numa_domains: u32,
     #[serde(skip)]
     layout: OnceLock<Layout>,
@@ -54,8 +61,9 @@ pub struct Topology {
 
 impl PartialEq for Topology {
     fn eq(&self, other: &Self) -> bool {
-        (self.numa_domains, &self.cores, &self.gpus)
-            == (other.numa_domains, &other.cores, &other.gpus)
+        self.numa_domains == other.numa_domains
+            && self.cores == other.cores
+            && self.gpus == other.gpus
     }
 }
 
@@ -70,6 +78,7 @@ pub struct Counts {
 }
 
 impl Counts {
+    /// The counts of a node with one NUMA domain per socket and no GPU.
     pub fn new(sockets: u32, cores_per_socket: u32, threads_per_core: u32) -> Self {
         Self {
             sockets,
@@ -80,39 +89,51 @@ impl Counts {
         }
     }
 
+    /// How many hardware threads the node has.
     pub fn hwthreads(&self) -> u64 {
         u64::from(self.sockets)
             .saturating_mul(u64::from(self.cores_per_socket) * u64::from(self.threads_per_core))
     }
 
-    /// Numbers the CPUs as Linux does: the first thread of every core, then the second of every core.
+    /// The node with these counts. Its CPUs are numbered as Linux does: the first thread of every
+    /// core, then the second of every core.
     pub fn topology(&self) -> Topology {
         let total = self.sockets * self.cores_per_socket;
-        let core = |index| {
+        let mut cores = Vec::with_capacity(total as usize);
+        for index in 0..total {
             let socket = index / self.cores_per_socket;
             let cpus = (0..self.threads_per_core)
                 .map(|thread| index + thread * total)
                 .collect();
-            Core {
+            cores.push(Core {
                 cpus,
                 socket,
                 l3: socket,
                 numa: Some(index * self.numa_domains / total),
-            }
-        };
-        let cores = (0..total).map(core).collect();
-        Topology {
+            });
+        }
+        let topology = Topology {
             cores,
             gpus: Vec::new(),
             numa_domains: self.numa_domains,
             layout: OnceLock::new(),
-        }
-        .with_even_gpus(self.gpus)
+        };
+        topology.with_even_gpus(self.gpus)
+    }
+}
+
+/// Replaces labels by numbers from 0, in the order in which they first occur.
+fn renumber<'a>(labels: impl Iterator<Item = &'a mut u32>) {
+    let mut numbers = HashMap::new();
+    for label in labels {
+        let next = numbers.len() as u32;
+        *label = *numbers.entry(*label).or_insert(next);
     }
 }
 
 impl Topology {
-    /// The CPUs of so many cores, taken from the end of each socket in turn, as Slurm takes those that it reserves.
+    /// The CPUs of `count` cores, taken from the end of each socket in turn, as Slurm takes those
+    /// that it reserves.
     pub fn last_cores(&self, count: u32) -> IdSet {
         let mut by_turn = Vec::new();
         for socket in self.cores.chunk_by(|a, b| a.socket == b.socket).rev() {
@@ -126,25 +147,21 @@ impl Topology {
             .collect()
     }
 
-    /// `socket` and `l3` may be any labels. Cores are put in the order of the hardware, as hwloc orders them.
+    /// A node with these cores, whose `socket` and `l3` may be any labels. The cores are put in the
+    /// order of the hardware, as hwloc orders them, and the labels are numbered from 0.
     pub fn new(mut cores: Vec<Core>, gpus: Vec<Gpu>, numa_domains: u32) -> Self {
         cores.retain(|core| !core.cpus.is_empty());
         cores.sort_by_key(|core| core.cpus.first());
-        let renumber = |cores: &mut [Core], label: fn(&mut Core) -> &mut u32| {
-            let mut numbers = HashMap::new();
-            for label in cores.iter_mut().map(label) {
-                let next = numbers.len() as u32;
-                *label = *numbers.entry(*label).or_insert(next);
-            }
-        };
-        renumber(&mut cores, |core| &mut core.socket);
-        renumber(&mut cores, |core| &mut core.l3);
-        let mut first_of_numa = HashMap::new();
+        renumber(cores.iter_mut().map(|core| &mut core.socket));
+        renumber(cores.iter_mut().map(|core| &mut core.l3));
+        let mut first_cpu_of_numa = HashMap::new();
         for core in &cores {
-            first_of_numa.entry(core.numa).or_insert(core.cpus.first());
+            first_cpu_of_numa
+                .entry(core.numa)
+                .or_insert(core.cpus.first());
         }
-        cores.sort_by_key(|core| (core.socket, first_of_numa[&core.numa], core.l3));
-        renumber(&mut cores, |core| &mut core.l3);
+        cores.sort_by_key(|core| (core.socket, first_cpu_of_numa[&core.numa], core.l3));
+        renumber(cores.iter_mut().map(|core| &mut core.l3));
         Self {
             cores,
             gpus,
@@ -153,30 +170,37 @@ impl Topology {
         }
     }
 
+    /// The cores, in the order of the hardware.
     pub fn cores(&self) -> &[Core] {
         &self.cores
     }
 
+    /// The node's GPUs.
     pub fn gpus(&self) -> &[Gpu] {
         &self.gpus
     }
 
+    /// How many cores the node has.
     pub fn core_count(&self) -> u32 {
         self.cores.len() as u32
     }
 
+    /// How many GPUs the node has.
     pub fn gpu_count(&self) -> u32 {
         self.gpus.len() as u32
     }
 
+    /// How many sockets the node has.
     pub fn sockets(&self) -> u32 {
         self.cores.last().map_or(0, |core| core.socket + 1)
     }
 
+    /// How many NUMA domains the node has, including those without CPUs.
     pub fn numa_domains(&self) -> u32 {
         self.numa_domains
     }
 
+    /// How many hardware threads the node has.
     pub fn hwthreads(&self) -> u32 {
         self.layout()
             .cells
@@ -185,6 +209,7 @@ impl Topology {
             .sum()
     }
 
+    /// The kernel's ids of all the node's hardware threads.
     pub fn cpus(&self) -> IdSet {
         self.cores
             .iter()
@@ -199,36 +224,41 @@ impl Topology {
             .filter(|(_, core)| core.cpus.intersects(cpus))
     }
 
-    /// Where sockets or cores differ, the smallest counts, so that a rank of that size fits on any of them.
+    /// The value of one of an expression's names on this node. Where sockets or cores differ, the
+    /// smallest counts, so that a rank of that size fits on any of them.
     pub fn size(&self, name: Name) -> u32 {
-        let layout = self.layout();
-        let smallest_socket = |weight: fn(u32) -> u32| {
-            let size =
-                |cell: &usize| layout.cells[*cell].size() * weight(layout.cells[*cell].threads);
-            layout
-                .sockets()
-                .iter()
-                .map(|cells| cells.iter().map(size).sum())
-                .min()
-                .unwrap_or(0)
-        };
         match name {
             Name::Nodes => 1,
             Name::SocketsPerNode => self.sockets(),
             Name::CoresPerNode => self.core_count(),
             Name::HwthreadsPerNode => self.hwthreads(),
             Name::GpusPerNode => self.gpu_count(),
-            Name::CoresPerSocket => smallest_socket(|_| 1),
-            Name::HwthreadsPerSocket => smallest_socket(|threads| threads),
-            Name::HwthreadsPerCore => layout
-                .cells
-                .iter()
-                .map(|cell| cell.threads)
-                .min()
-                .unwrap_or(0),
+            Name::CoresPerSocket => self.smallest_socket(|cores, _| cores),
+            Name::HwthreadsPerSocket => self.smallest_socket(|cores, threads| cores * threads),
+            Name::HwthreadsPerCore => {
+                let cells = &self.layout().cells;
+                cells.iter().map(|cell| cell.threads).min().unwrap_or(0)
+            }
         }
     }
 
+    /// The size of the smallest socket. `size` measures a number of cores that have a number of
+    /// hwthreads each.
+    fn smallest_socket(&self, size: fn(u32, u32) -> u32) -> u32 {
+        let layout = self.layout();
+        let sockets = layout.sockets();
+        let sizes = sockets.iter().map(|cells| {
+            let mut total = 0;
+            for &index in cells.iter() {
+                let cell = &layout.cells[index];
+                total += size(cell.size(), cell.threads);
+            }
+            total
+        });
+        sizes.min().unwrap_or(0)
+    }
+
+    /// The most hardware threads that any core has.
     pub fn threads_per_core(&self) -> u32 {
         self.layout().most_threads()
     }
@@ -242,14 +272,17 @@ impl Topology {
         Self::new(cores.collect(), self.gpus.clone(), self.numa_domains)
     }
 
-    /// The machine as a scheduler counts it that knows nothing of cores. The hwthreads of one stay neighbours.
+    /// The node as a scheduler sees it that knows nothing of cores: each hwthread is a core. The
+    /// hwthreads of one real core stay neighbours.
     pub fn with_hwthreads_as_cores(self) -> Self {
         let mut cores = Vec::new();
         for core in &self.cores {
-            cores.extend(core.cpus.iter().map(|cpu| Core {
-                cpus: IdSet::from_iter([cpu]),
-                ..core.clone()
-            }));
+            for cpu in core.cpus.iter() {
+                cores.push(Core {
+                    cpus: IdSet::from_iter([cpu]),
+                    ..*core
+                });
+            }
         }
         Self {
             cores,
@@ -258,6 +291,7 @@ impl Topology {
         }
     }
 
+    /// The same node with these GPUs in place of its own.
     pub fn with_gpus(self, gpus: Vec<Gpu>) -> Self {
         Self {
             gpus,
@@ -266,20 +300,19 @@ impl Topology {
         }
     }
 
-    /// GPUs spread evenly over the sockets, in order.
+    /// The same node with `count` GPUs in place of its own, spread evenly over the sockets in
+    /// order.
     pub fn with_even_gpus(self, count: u32) -> Self {
-        let gpu = |index| {
-            let on_socket = self
-                .cores
-                .iter()
-                .filter(|core| core.socket == index * self.sockets() / count);
-            Gpu {
+        let mut gpus = Vec::new();
+        for index in 0..count {
+            let socket = index * self.sockets() / count;
+            let cores = self.cores.iter().filter(|core| core.socket == socket);
+            gpus.push(Gpu {
                 index,
-                near: on_socket.flat_map(|core| core.cpus.iter()).collect(),
+                near: cores.flat_map(|core| core.cpus.iter()).collect(),
                 vendor: GpuVendor::Unknown,
-            }
-        };
-        let gpus = (0..count).map(gpu).collect();
+            });
+        }
         self.with_gpus(gpus)
     }
 

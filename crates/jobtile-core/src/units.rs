@@ -1,14 +1,19 @@
-//! Memory sizes, rates and durations. All need a unit, because schedulers disagree on what a bare number means.
+//! Memory sizes, rates and durations. All need a unit, because schedulers disagree on what a bare
+//! number means.
 
 use std::fmt;
 use std::str::FromStr;
 
 use crate::diagnostic::Mistake;
 
+/// The bytes in a mebibyte.
 pub const MIB: u64 = 1 << 20;
+/// The greatest size that is read.
 pub const MAX_BYTES: u64 = 1 << 56;
+/// The longest time that is read: ten years.
 pub const MAX_SECONDS: u64 = 3650 * 86_400;
 
+/// A size of memory or disk.
 #[derive(
     Clone,
     Copy,
@@ -25,164 +30,190 @@ pub const MAX_SECONDS: u64 = 3650 * 86_400;
 pub struct Bytes(pub u64);
 
 impl Bytes {
-    /// For people to read, where `Display` would need many digits to be exact.
+    /// The size for people to read. It is rounded where `Display` would need many digits to be
+    /// exact.
     pub fn rounded(self) -> String {
+        const GIB: u64 = 1 << 30;
         let exact = self.to_string();
-        let power = (self.0.max(1).ilog2() / 10).clamp(1, 3);
-        let (amount, unit) = (
-            self.0 as f64 / f64::from(1 << (10 * power)),
-            ["KiB", "MiB", "GiB"][power as usize - 1],
-        );
         if exact.len() <= 7 {
-            exact
-        } else {
-            format!("{amount:.1}{unit}")
+            return exact;
         }
+        let (scale, unit) = match self.0 {
+            0..MIB => (1024, "KiB"),
+            MIB..GIB => (MIB, "MiB"),
+            GIB.. => (GIB, "GiB"),
+        };
+        format!("{:.1}{unit}", self.0 as f64 / scale as f64)
     }
 }
 
 /// Splits `1.5 GiB rest` after its number.
 fn split_number(text: &str) -> (&str, &str) {
-    let (number, rest) = text.split_at(
-        text.find(|c: char| !c.is_ascii_digit() && c != '.')
-            .unwrap_or(text.len()),
-    );
-    (number, rest.trim_start())
+    let end = text
+        .find(|c: char| !c.is_ascii_digit() && c != '.')
+        .unwrap_or(text.len());
+    (&text[..end], text[end..].trim_start())
 }
 
-/// A decimal number times `scale`, in exact arithmetic. A fraction of the smallest unit rounds up.
+/// Multiplies a decimal number by `scale`, in exact arithmetic. A fraction of the smallest unit
+/// rounds up.
 fn scaled(number: &str, scale: u64) -> Option<u64> {
     let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
     let digits: u128 = format!("{whole}{fraction}").parse().ok()?;
     let divisor = 10u128.checked_pow(u32::try_from(fraction.len()).ok()?)?;
-    Some(u64::try_from(digits.saturating_mul(scale.into()).div_ceil(divisor)).unwrap_or(u64::MAX))
+    let product = digits.saturating_mul(scale.into()).div_ceil(divisor);
+    Some(u64::try_from(product).unwrap_or(u64::MAX))
+}
+
+/// The bytes in a unit that is written in lower case. `g`, `gi` and `gib` are binary, and `gb` is
+/// decimal.
+fn bytes_per_unit(unit: &str) -> Option<u64> {
+    if unit == "b" {
+        return Some(1);
+    }
+    let (prefix, suffix) = unit.split_at_checked(1)?;
+    let power = match prefix {
+        "k" => 1,
+        "m" => 2,
+        "g" => 3,
+        "t" => 4,
+        "p" => 5,
+        _ => return None,
+    };
+    match suffix {
+        "" | "i" | "ib" => Some(1024u64.pow(power)),
+        "b" => Some(1000u64.pow(power)),
+        _ => None,
+    }
 }
 
 impl FromStr for Bytes {
     type Err = Mistake;
 
     fn from_str(text: &str) -> Result<Self, Mistake> {
-        let cure =
-            "write a size such as \"4GiB\" or \"500MB\"; G and GiB are 2^30 bytes, GB is 10^9";
-        let not_a_size = || Mistake::new(format!("is {text:?}, which is not a size"), cure);
         let (number, unit) = split_number(text.trim());
-        let unit = unit.to_ascii_lowercase();
         if unit.is_empty() && !number.is_empty() {
+            let cure = format!("write \"{number}MiB\" or \"{number}GiB\"");
+            return Err(Mistake::new("needs a unit", cure));
+        }
+        let scale = bytes_per_unit(&unit.to_ascii_lowercase());
+        let Some(bytes) = scale.and_then(|scale| scaled(number, scale)) else {
             return Err(Mistake::new(
-                "needs a unit",
-                format!("write \"{number}MiB\" or \"{number}GiB\""),
+                format!("is {text:?}, which is not a size"),
+                "write a size such as \"4GiB\" or \"500MB\"; G and GiB are 2^30 bytes, GB is 10^9",
             ));
-        }
-        let power = unit
-            .chars()
-            .next()
-            .and_then(|prefix| "bkmgtp".find(prefix))
-            .ok_or_else(not_a_size)? as u32;
-        let scale = match (power, &unit[1..]) {
-            (0, "") => 1,
-            (1.., "" | "i" | "ib") => 1024u64.pow(power),
-            (1.., "b") => 1000u64.pow(power),
-            _ => return Err(not_a_size()),
         };
-        match scaled(number, scale).ok_or_else(not_a_size)? {
-            bytes @ ..=MAX_BYTES => Ok(Self(bytes)),
-            _ => Err(Mistake::new(
-                format!("is above the limit of {}", Self(MAX_BYTES)),
-                "check the unit",
-            )),
+        if bytes > MAX_BYTES {
+            let cause = format!("is above the limit of {}", Self(MAX_BYTES));
+            return Err(Mistake::new(cause, "check the unit"));
         }
+        Ok(Self(bytes))
     }
 }
 
+/// Writes the size exactly, in the largest unit that divides it.
 impl fmt::Display for Bytes {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let units = ["P", "T", "G", "M", "K"].into_iter().zip((1..=5).rev());
-        let scales = units.flat_map(|(unit, power)| {
-            [
-                (unit, "iB", 1024u64.pow(power)),
-                (unit, "B", 1000u64.pow(power)),
-            ]
-        });
-        match scales
-            .into_iter()
-            .find(|(_, _, scale)| self.0 > 0 && self.0.is_multiple_of(*scale))
-        {
-            Some((unit, suffix, scale)) => write!(f, "{}{unit}{suffix}", self.0 / scale),
-            None => write!(f, "{}B", self.0),
+        if self.0 == 0 {
+            return f.write_str("0B");
         }
+        for (prefix, power) in [("P", 5), ("T", 4), ("G", 3), ("M", 2), ("K", 1)] {
+            for (base, suffix) in [(1024u64, "iB"), (1000, "B")] {
+                let scale = base.pow(power);
+                if self.0.is_multiple_of(scale) {
+                    return write!(f, "{}{prefix}{suffix}", self.0 / scale);
+                }
+            }
+        }
+        write!(f, "{}B", self.0)
     }
 }
 
 const DECIMAL_PREFIXES: [&str; 5] = ["", "k", "M", "G", "T"];
 
-/// The first of the units is the one that is written.
-macro_rules! rate {
-    ($name:ident, $units:expr, $example:literal) => {
-        #[derive(
-            Clone,
-            Copy,
-            Debug,
-            PartialEq,
-            Eq,
-            PartialOrd,
-            Ord,
-            Hash,
-            serde::Serialize,
-            serde::Deserialize,
-        )]
-        pub struct $name(pub u64);
+/// A frequency, such as a CPU's clock rate.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize,
+)]
+pub struct Hertz(pub u64);
 
-        impl FromStr for $name {
-            type Err = Mistake;
+impl FromStr for Hertz {
+    type Err = Mistake;
 
-            fn from_str(text: &str) -> Result<Self, Mistake> {
-                let cure = concat!("write a number and a unit, as in \"", $example, "\"");
-                rate(text, &$units)
-                    .map(Self)
-                    .ok_or_else(|| Mistake::new(format!("cannot be {text:?}"), cure))
-            }
+    fn from_str(text: &str) -> Result<Self, Mistake> {
+        match parse_rate(text, &["Hz", "hz", "HZ"]) {
+            Some(rate) => Ok(Self(rate)),
+            None => Err(not_a_rate(text, "2.4GHz")),
         }
-
-        impl fmt::Display for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                let power = (self.0.max(1).ilog10() / 3).min(4);
-                let fraction = format!(".{:01$}", self.0 % 1000u64.pow(power), 3 * power as usize);
-                let (whole, fraction) = (
-                    self.0 / 1000u64.pow(power),
-                    fraction.trim_end_matches(['0', '.']),
-                );
-                write!(
-                    f,
-                    "{whole}{fraction}{}{}",
-                    DECIMAL_PREFIXES[power as usize], $units[0]
-                )
-            }
-        }
-    };
+    }
 }
 
-rate!(Hertz, ["Hz", "hz", "HZ"], "2.4GHz");
-// `GB/s` would be bytes, so the case of the unit counts.
-rate!(BitRate, ["bit/s", "b/s", "bps", "bit"], "10Gbit/s");
+impl fmt::Display for Hertz {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write_rate(f, self.0, "Hz")
+    }
+}
 
-fn rate(text: &str, units: &[&str]) -> Option<u64> {
+/// The speed of a network link, in bits per second.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize,
+)]
+pub struct BitRate(pub u64);
+
+impl FromStr for BitRate {
+    type Err = Mistake;
+
+    fn from_str(text: &str) -> Result<Self, Mistake> {
+        // `GB/s` would be bytes, so the case of the unit counts.
+        match parse_rate(text, &["bit/s", "b/s", "bps", "bit"]) {
+            Some(rate) => Ok(Self(rate)),
+            None => Err(not_a_rate(text, "10Gbit/s")),
+        }
+    }
+}
+
+impl fmt::Display for BitRate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write_rate(f, self.0, "bit/s")
+    }
+}
+
+/// Reads a number, a decimal prefix in any case, and one of the `spellings` of a unit.
+fn parse_rate(text: &str, spellings: &[&str]) -> Option<u64> {
     let (number, unit) = split_number(text.trim());
-    let prefix = units.iter().find_map(|own| unit.strip_suffix(own))?;
-    scaled(
-        number,
-        1000u64.pow(
-            DECIMAL_PREFIXES
-                .iter()
-                .position(|own| own.eq_ignore_ascii_case(prefix))? as u32,
-        ),
+    let prefix = spellings
+        .iter()
+        .find_map(|spelling| unit.strip_suffix(spelling))?;
+    let power = DECIMAL_PREFIXES
+        .iter()
+        .position(|known| known.eq_ignore_ascii_case(prefix))?;
+    scaled(number, 1000u64.pow(power as u32))
+}
+
+fn not_a_rate(text: &str, example: &str) -> Mistake {
+    Mistake::new(
+        format!("cannot be {text:?}"),
+        format!("write a number and a unit, as in \"{example}\""),
     )
 }
 
+/// Writes a rate exactly, with the largest prefix that leaves a whole part.
+fn write_rate(f: &mut fmt::Formatter<'_>, rate: u64, unit: &str) -> fmt::Result {
+    let power = (rate.max(1).ilog10() / 3).min(4);
+    let scale = 1000u64.pow(power);
+    let width = 3 * power as usize;
+    let fraction = format!(".{:0width$}", rate % scale);
+    let fraction = fraction.trim_end_matches(['0', '.']);
+    let prefix = DECIMAL_PREFIXES[power as usize];
+    write!(f, "{}{fraction}{prefix}{unit}", rate / scale)
+}
+
+/// A length of time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Seconds(pub u64);
 
 impl Seconds {
-    /// `36:00:00`. Three fields have only one reading on every scheduler.
+    /// The time as in `36:00:00`. Three fields have only one reading on every scheduler.
     pub fn clock(self) -> String {
         format!(
             "{:02}:{:02}:{:02}",
@@ -193,6 +224,7 @@ impl Seconds {
     }
 }
 
+/// Reads `HH:MM:SS` or `D-HH:MM:SS`.
 fn clock_seconds(text: &str) -> Option<u64> {
     let (days, clock) = text.split_once('-').unwrap_or(("0", text));
     let fields: Vec<u32> = clock
@@ -202,21 +234,19 @@ fn clock_seconds(text: &str) -> Option<u64> {
     let [hours, minutes @ ..60, seconds @ ..60] = fields[..] else {
         return None;
     };
-    Some(
-        u64::from(days.parse::<u32>().ok()?) * 86_400
-            + u64::from(hours) * 3600
-            + u64::from(minutes * 60 + seconds),
-    )
+    let days: u32 = days.parse().ok()?;
+    Some(u64::from(days) * 86_400 + u64::from(hours) * 3600 + u64::from(minutes * 60 + seconds))
 }
 
+/// Reads numbers with units, as in `1d12h` or `1.5 hours`.
 fn unit_seconds(mut text: &str) -> Option<u64> {
     let mut total = 0u64;
     while !text.is_empty() {
         let (number, rest) = split_number(text);
-        let (unit, rest) = rest.split_at(
-            rest.find(|c: char| !c.is_ascii_alphabetic())
-                .unwrap_or(rest.len()),
-        );
+        let unit_end = rest
+            .find(|c: char| !c.is_ascii_alphabetic())
+            .unwrap_or(rest.len());
+        let (unit, rest) = rest.split_at(unit_end);
         let scale = match unit.to_ascii_lowercase().as_str() {
             "d" | "day" | "days" => 86_400,
             "h" | "hr" | "hrs" | "hour" | "hours" => 3600,
@@ -250,11 +280,12 @@ impl FromStr for Seconds {
                 format!("write \"{text}:00\" for hours or \"00:{text}\" for minutes"),
             ));
         }
-        match if text.contains(':') {
+        let seconds = if text.contains(':') {
             clock_seconds(text)
         } else {
             unit_seconds(text)
-        } {
+        };
+        match seconds {
             None => Err(Mistake::new(
                 format!("is {text:?}, which is not a time"),
                 cure,
@@ -266,24 +297,28 @@ impl FromStr for Seconds {
     }
 }
 
+/// Writes the time as in `1d12h`, leaving out the units that are zero.
 impl fmt::Display for Seconds {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.0 == 0 {
+            return f.write_str("0s");
+        }
         let parts = [
             (self.0 / 86_400, 'd'),
             (self.0 / 3600 % 24, 'h'),
             (self.0 / 60 % 60, 'm'),
             (self.0 % 60, 's'),
         ];
-        let shown = parts
-            .iter()
-            .filter(|(count, unit)| *count > 0 || self.0 == 0 && *unit == 's');
-        shown
-            .into_iter()
-            .try_for_each(|(count, unit)| write!(f, "{count}{unit}"))
+        for (count, unit) in parts {
+            if count > 0 {
+                write!(f, "{count}{unit}")?;
+            }
+        }
+        Ok(())
     }
 }
 
-/// Seconds since 1970 as `2030-01-31T17:00:00Z`.
+/// Writes seconds since 1970 as in `2030-01-31T17:00:00Z`.
 pub fn utc(seconds: i64) -> String {
     jiff::Timestamp::from_second(seconds).map_or(seconds.to_string(), |moment| moment.to_string())
 }

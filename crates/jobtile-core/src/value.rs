@@ -1,4 +1,5 @@
-//! What a user wrote, before it is given a meaning: a tree of values in our own keys, each with its place.
+//! What a user wrote, before it is given a meaning: a tree of values under jobtile's own keys, each
+//! with its place in the source.
 //!
 //! Every file format is read into this tree, and `--set` edits it, so one function checks them all.
 
@@ -10,6 +11,7 @@ use serde::ser::{Serialize, Serializer};
 
 use crate::diagnostic::Span;
 
+/// A value as TOML or JSON has them.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Value {
     Bool(bool),
@@ -20,6 +22,7 @@ pub enum Value {
     Table(Table),
 }
 
+/// A value and where it was written. The place does not count when items are compared.
 #[derive(Clone, Debug)]
 pub struct Item {
     pub value: Value,
@@ -32,6 +35,7 @@ impl PartialEq for Item {
     }
 }
 
+/// A key of a table, with its item.
 #[derive(Clone, Debug)]
 pub struct Entry {
     pub key: String,
@@ -49,7 +53,7 @@ impl PartialEq for Entry {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Table {
     entries: Vec<Entry>,
-    /// Where each key first is, in a table that is too long to search.
+    /// An index from each key to its first entry, kept only for a table that is too long to search.
     #[expect(clippy::box_collection, reason = "every value is as large as a table")]
     positions: Option<Box<BTreeMap<String, usize>>>,
 }
@@ -64,25 +68,42 @@ impl Table {
         }
     }
 
+    /// The item under `key`.
     pub fn get(&self, key: &str) -> Option<&Item> {
-        self.position(key).map(|at| &self.entries[at].item)
+        let position = self.position(key)?;
+        Some(&self.entries[position].item)
     }
 
+    /// The item under `key`, for editing.
     pub fn get_mut(&mut self, key: &str) -> Option<&mut Item> {
-        self.position(key).map(|at| &mut self.entries[at].item)
+        let position = self.position(key)?;
+        Some(&mut self.entries[position].item)
     }
 
-    /// Each key's place and its item. The keys themselves must stay, since they are indexed.
+    /// The value under `key`, without its span.
+    pub(crate) fn value(&self, key: &str) -> Option<&Value> {
+        self.get(key).map(|item| &item.value)
+    }
+
+    /// The value under `key`, for editing.
+    pub(crate) fn value_mut(&mut self, key: &str) -> Option<&mut Value> {
+        self.get_mut(key).map(|item| &mut item.value)
+    }
+
+    /// Each key's span and item, for editing. The keys themselves cannot change, since they are
+    /// indexed.
     pub fn parts_mut(&mut self) -> impl Iterator<Item = (&mut Option<Span>, &mut Item)> {
         self.entries
             .iter_mut()
             .map(|entry| (&mut entry.key_span, &mut entry.item))
     }
 
+    /// Whether the table has `key`.
     pub fn has(&self, key: &str) -> bool {
         self.position(key).is_some()
     }
 
+    /// Replaces the entry of `key` where it stands, or else adds one at the end.
     pub fn set(&mut self, key: &str, item: impl Into<Item>) {
         let item = item.into();
         let entry = Entry {
@@ -91,40 +112,46 @@ impl Table {
             item,
         };
         match self.position(key) {
-            Some(at) => self.entries[at] = entry,
+            Some(position) => self.entries[position] = entry,
             None => self.push(entry),
         }
     }
 
+    /// Adds an entry at the end, even if its key is present. Look-ups find the first with a key.
     pub fn push(&mut self, entry: Entry) {
         self.entries.push(entry);
-        if self.len() > Self::MOST_SEARCHED {
-            let unknown = if self.positions.is_some() {
-                self.len() - 1
-            } else {
-                0
-            };
-            let positions = self.positions.get_or_insert_default();
-            for (at, entry) in self.entries.iter().enumerate().skip(unknown) {
-                positions.entry(entry.key.clone()).or_insert(at);
-            }
+        if self.len() <= Self::MOST_SEARCHED {
+            return;
+        }
+        let already_indexed = if self.positions.is_some() {
+            self.len() - 1
+        } else {
+            0
+        };
+        let positions = self.positions.get_or_insert_default();
+        for (position, entry) in self.entries.iter().enumerate().skip(already_indexed) {
+            positions.entry(entry.key.clone()).or_insert(position);
         }
     }
 
+    /// This table with the entries of `rest` added at the end.
     pub fn followed_by(mut self, rest: Self) -> Self {
         self.extend(rest);
         self
     }
 
+    /// Removes the entries for which `keep` is false.
     pub fn retain(&mut self, keep: impl FnMut(&Entry) -> bool) {
         *self = std::mem::take(self).into_iter().filter(keep).collect();
     }
 
+    /// This table with `key` set.
     pub fn with(mut self, key: &str, item: impl Into<Item>) -> Self {
         self.set(key, item);
         self
     }
 
+    /// This table with `key` set if there is an item, and else unchanged.
     pub fn with_some(self, key: &str, item: Option<impl Into<Item>>) -> Self {
         match item {
             Some(item) => self.with(key, item),
@@ -132,6 +159,7 @@ impl Table {
         }
     }
 
+    /// Removes every entry of `key`.
     pub fn remove(&mut self, key: &str) {
         if self.has(key) {
             self.retain(|entry| entry.key != key);
@@ -151,7 +179,9 @@ impl Extend<Entry> for Table {
     fn extend<I: IntoIterator<Item = Entry>>(&mut self, entries: I) {
         let entries = entries.into_iter();
         self.entries.reserve(entries.size_hint().0);
-        entries.for_each(|entry| self.push(entry));
+        for entry in entries {
+            self.push(entry);
+        }
     }
 }
 
@@ -173,6 +203,7 @@ impl IntoIterator for Table {
 }
 
 impl Item {
+    /// An item that was written at `span`.
     pub fn at(value: impl Into<Item>, span: Span) -> Self {
         Self {
             span: Some(span),
@@ -182,6 +213,7 @@ impl Item {
 }
 
 impl Value {
+    /// What a message calls this kind of value.
     pub fn kind(&self) -> &'static str {
         match self {
             Self::Bool(_) => "true or false",
@@ -235,7 +267,7 @@ fn write_quoted(f: &mut fmt::Formatter<'_>, text: &str) -> fmt::Result {
     f.write_str("\"")
 }
 
-/// As a TOML value on one line.
+/// Writes the value as TOML, on one line.
 impl fmt::Display for Value {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -244,39 +276,28 @@ impl fmt::Display for Value {
             Self::Float(value) => write!(f, "{value:?}"),
             Self::Text(text) => write_quoted(f, text),
             Self::List(items) => {
-                write!(
-                    f,
-                    "[{}]",
-                    items
-                        .iter()
-                        .map(|item| item.value.to_string())
-                        .collect::<Vec<_>>()
-                        .join(", ")
-                )
+                let items: Vec<String> = items.iter().map(|item| item.value.to_string()).collect();
+                write!(f, "[{}]", items.join(", "))
             }
             Self::Table(table) => {
-                write!(
-                    f,
-                    "{{ {} }}",
-                    table
-                        .iter()
-                        .map(Entry::to_string)
-                        .collect::<Vec<_>>()
-                        .join(", ")
-                )
+                let entries: Vec<String> = table.iter().map(Entry::to_string).collect();
+                write!(f, "{{ {} }}", entries.join(", "))
             }
         }
     }
 }
 
+/// Whether TOML allows `key` without quotes.
+fn is_bare_key(key: &str) -> bool {
+    !key.is_empty()
+        && key
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || c == '_' || c == '-')
+}
+
 impl fmt::Display for Entry {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if !self.key.is_empty()
-            && self
-                .key
-                .chars()
-                .all(|c| c.is_ascii_alphanumeric() || c == '_' || c == '-')
-        {
+        if is_bare_key(&self.key) {
             f.write_str(&self.key)?;
         } else {
             write_quoted(f, &self.key)?;

@@ -8,7 +8,8 @@ use crate::job::Template;
 use crate::units::{BitRate, Bytes, Hertz};
 use crate::value::{Table, Value};
 
-/// Each is absent where it is unknown.
+/// The properties of a node that a job's demands are matched against. Each is `None` where it is
+/// unknown.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Facts {
     pub architecture: Option<String>,
@@ -18,7 +19,7 @@ pub struct Facts {
     pub virtual_memory: Option<Bytes>,
     /// The size of the node's own disk for temporary files.
     pub disk: Option<Bytes>,
-    /// Of its fastest link.
+    /// The speed of the node's fastest link.
     pub network_bandwidth: Option<BitRate>,
 }
 
@@ -43,6 +44,7 @@ impl Facts {
         }
     }
 
+    /// Adds the known facts to `table`, under their keys in a cluster file.
     pub fn add_to(&self, table: Table) -> Table {
         table
             .with_some("architecture", self.architecture.clone())
@@ -59,7 +61,7 @@ impl Facts {
             )
     }
 
-    /// These facts, and the others' where these are unknown.
+    /// These facts, with the unknown ones taken from `others`.
     pub fn or(self, others: Self) -> Self {
         Self {
             architecture: self.architecture.or(others.architecture),
@@ -83,35 +85,35 @@ const FILE_SYSTEM_TYPES: [(&str, &str); 4] = [
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct FileSystem {
     pub name: String,
-    /// It may begin with `~` or a `$VARIABLE`.
+    /// Where it is mounted. The path may begin with `~` or a `$VARIABLE`.
     pub path: Option<String>,
+    /// JSDL's type of file system, such as `temporary`.
     pub kind: Option<&'static str>,
     pub space: Option<Bytes>,
 }
 
 impl FileSystem {
+    /// Reads the tables under `[filesystems]`. A cluster must give each a path, and a job need not.
     pub(crate) fn read_all(fields: &mut Fields<'_>, needs_path: bool) -> Vec<Self> {
-        let one = |fields: &mut Fields<'_>, name: &str| {
-            fields.allow_only(&["path", "type", "space"], &format!("[filesystems.{name}]"));
-            Self {
-                name: name.into(),
-                path: if needs_path {
-                    fields.require("path", filled_text)
-                } else {
-                    fields.get("path", filled_text)
-                },
-                kind: fields.get("type", choice(&FILE_SYSTEM_TYPES)),
-                space: fields.get("space", parsed),
-            }
+        let entries = fields.entries("filesystems", |tables, name| {
+            tables.within(name, |table| Self::read(table, name, needs_path))
+        });
+        entries.into_iter().map(|(_, system)| system).collect()
+    }
+
+    fn read(fields: &mut Fields<'_>, name: &str, needs_path: bool) -> Self {
+        fields.allow_only(&["path", "type", "space"], &format!("[filesystems.{name}]"));
+        let path = if needs_path {
+            fields.require("path", filled_text)
+        } else {
+            fields.get("path", filled_text)
         };
-        let all = |fields: &mut Fields<'_>| {
-            fields
-                .table
-                .iter()
-                .filter_map(|entry| fields.within(&entry.key, |own| one(own, &entry.key)))
-                .collect()
-        };
-        fields.within("filesystems", all).unwrap_or_default()
+        Self {
+            name: name.into(),
+            path,
+            kind: fields.get("type", choice(&FILE_SYSTEM_TYPES)),
+            space: fields.get("space", parsed),
+        }
     }
 
     pub(super) fn to_table(&self) -> Table {
@@ -149,26 +151,19 @@ fn transfer_command(value: &Value) -> Result<Vec<String>, Mistake> {
 
 impl TransferCommands {
     pub(super) fn read_all(fields: &mut Fields<'_>) -> Vec<Self> {
-        let one = |fields: &mut Fields<'_>, scheme: &str| {
-            fields.allow_only(&["get", "put"], &format!("[transfer.{scheme}]"));
-            let (get, put) = (
-                fields.get("get", transfer_command),
-                fields.get("put", transfer_command),
-            );
-            Self {
-                scheme: scheme.to_ascii_lowercase(),
-                get,
-                put,
-            }
-        };
-        let all = |fields: &mut Fields<'_>| {
-            fields
-                .table
-                .iter()
-                .filter_map(|entry| fields.within(&entry.key, |own| one(own, &entry.key)))
-                .collect()
-        };
-        fields.within("transfer", all).unwrap_or_default()
+        let entries = fields.entries("transfer", |tables, scheme| {
+            tables.within(scheme, |table| Self::read(table, scheme))
+        });
+        entries.into_iter().map(|(_, commands)| commands).collect()
+    }
+
+    fn read(fields: &mut Fields<'_>, scheme: &str) -> Self {
+        fields.allow_only(&["get", "put"], &format!("[transfer.{scheme}]"));
+        Self {
+            scheme: scheme.to_ascii_lowercase(),
+            get: fields.get("get", transfer_command),
+            put: fields.get("put", transfer_command),
+        }
     }
 
     pub(super) fn to_table(&self) -> Table {

@@ -1,6 +1,7 @@
 //! A cluster: its nodes, grouped into kinds, and what its scheduler offers.
 
 mod facts;
+mod hardware;
 mod read;
 mod settings;
 mod version;
@@ -10,7 +11,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub use facts::{Facts, FileSystem, TransferCommands};
-pub use read::{Hardware, read_topology};
+pub use hardware::{Hardware, read_topology};
 pub use settings::{Setting, Settings};
 pub use version::Version;
 pub use write::topology_table;
@@ -22,8 +23,10 @@ use crate::topology::Topology;
 use crate::units::{Bytes, Seconds};
 use crate::value::Table;
 
+/// The name of a cluster whose file gives none.
 pub const UNNAMED: &str = "cluster";
 
+/// The schedulers that jobtile can submit to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum SchedulerName {
@@ -39,6 +42,7 @@ pub enum SchedulerName {
 }
 
 impl SchedulerName {
+    /// Every scheduler, with its name in job and cluster files.
     pub const ALL: [(&str, Self); 8] = [
         ("local", Self::Local),
         ("slurm", Self::Slurm),
@@ -50,21 +54,32 @@ impl SchedulerName {
         ("htcondor", Self::Htcondor),
     ];
 
+    /// The scheduler's name in job and cluster files.
     pub fn key(self) -> &'static str {
-        Self::ALL[self as usize].0
+        match self {
+            Self::Local => "local",
+            Self::Slurm => "slurm",
+            Self::Sge => "sge",
+            Self::Pbs => "pbs",
+            Self::Torque => "torque",
+            Self::Lsf => "lsf",
+            Self::Flux => "flux",
+            Self::Htcondor => "htcondor",
+        }
     }
 
+    /// The scheduler's name in a sentence.
     pub fn title(self) -> &'static str {
-        [
-            "this machine",
-            "Slurm",
-            "Grid Engine",
-            "PBS",
-            "Torque",
-            "LSF",
-            "Flux",
-            "HTCondor",
-        ][self as usize]
+        match self {
+            Self::Local => "this machine",
+            Self::Slurm => "Slurm",
+            Self::Sge => "Grid Engine",
+            Self::Pbs => "PBS",
+            Self::Torque => "Torque",
+            Self::Lsf => "LSF",
+            Self::Flux => "Flux",
+            Self::Htcondor => "HTCondor",
+        }
     }
 }
 
@@ -78,14 +93,20 @@ pub enum CpuMeans {
 }
 
 impl CpuMeans {
+    /// Every meaning, with its name in a cluster file.
     pub const ALL: [(&str, Self); 3] = [
         ("socket", Self::Socket),
         ("core", Self::Core),
         ("hwthread", Self::Hwthread),
     ];
 
+    /// The meaning's name in a cluster file.
     pub fn key(self) -> &'static str {
-        Self::ALL[self as usize].0
+        match self {
+            Self::Socket => "socket",
+            Self::Core => "core",
+            Self::Hwthread => "hwthread",
+        }
     }
 }
 
@@ -97,12 +118,13 @@ pub struct Kind {
     /// The topology without the reserved CPUs.
     pub usable: Arc<Topology>,
     pub memory: Option<Bytes>,
-    /// Each type with its number of GPUs. None are listed if the type is unknown.
+    /// Each type of GPU with its number per node. The list is empty if the type is unknown.
     pub gpu_types: Vec<(String, u32)>,
     pub features: Vec<String>,
 }
 
 impl Kind {
+    /// A kind with no reserved CPUs, no features and no known type of GPU.
     pub fn new(topology: Topology, memory: Option<Bytes>) -> Self {
         let topology = Arc::new(topology);
         let usable = Arc::clone(&topology);
@@ -116,48 +138,50 @@ impl Kind {
         }
     }
 
-    /// `wanted` may name several, as in `a|b`, of which one will do.
+    /// Whether the nodes have a feature. `wanted` may name alternatives, as in `a|b`.
     pub fn has_feature(&self, wanted: &str) -> bool {
         wanted
             .split('|')
-            .any(|name| self.features.iter().any(|own| own == name))
+            .any(|name| self.features.iter().any(|feature| feature == name))
     }
 
-    /// Its GPUs of a type. A type that is unknown on either side may be any.
+    /// How many GPUs of the `wanted` type a node has. A type that is unknown on either side
+    /// matches any.
     pub fn gpus_of_type(&self, wanted: Option<&str>) -> u32 {
-        match wanted {
-            Some(wanted) if !self.gpu_types.is_empty() => self
-                .gpu_types
-                .iter()
-                .filter(|(own, _)| own.eq_ignore_ascii_case(wanted))
-                .map(|(_, count)| count)
-                .sum(),
-            _ => self.usable.gpu_count(),
+        let Some(wanted) = wanted else {
+            return self.usable.gpu_count();
+        };
+        if self.gpu_types.is_empty() {
+            return self.usable.gpu_count();
         }
+        self.gpu_types
+            .iter()
+            .filter(|(name, _)| name.eq_ignore_ascii_case(wanted))
+            .map(|(_, count)| count)
+            .sum()
     }
 
+    /// The names of the types of GPU that the nodes have.
     pub fn gpu_type_names(&self) -> impl Iterator<Item = &str> {
         self.gpu_types.iter().map(|(name, _)| name.as_str())
     }
 
+    /// The same kind with these CPUs kept from jobs.
     pub fn reserving(self, reserved_cpus: IdSet) -> Self {
-        let usable = Arc::new(
-            self.topology
-                .restricted(&self.topology.cpus().difference(&reserved_cpus)),
-        );
+        let usable_cpus = self.topology.cpus().difference(&reserved_cpus);
         Self {
-            usable,
+            usable: Arc::new(self.topology.restricted(&usable_cpus)),
             reserved_cpus,
             ..self
         }
     }
 }
 
-/// Hosts that are alike to the scheduler too.
+/// Hosts of one kind that the scheduler treats alike too.
 #[derive(Clone, Debug)]
 pub struct Nodes {
     pub hosts: HostList,
-    /// Equal kinds are the same `Arc` within a cluster.
+    /// Within a cluster, equal kinds share one `Arc`, so they can be compared by address.
     pub kind: Arc<Kind>,
     pub facts: Facts,
     pub queues: Vec<String>,
@@ -170,51 +194,50 @@ pub struct Nodes {
 }
 
 impl Nodes {
+    /// Hosts of one kind, of which nothing else is known.
     pub fn new(hosts: HostList, kind: Kind) -> Self {
-        let (facts, queue_slots, consumables) = Default::default();
         Self {
             hosts,
             kind: Arc::new(kind),
-            facts,
+            facts: Facts::default(),
             queues: Vec::new(),
             slots: None,
-            queue_slots,
-            consumables,
+            queue_slots: BTreeMap::new(),
+            consumables: BTreeMap::new(),
         }
     }
 
-    /// `queue` may name several, with commas. Nodes that state no queue may be in any.
+    /// Whether the hosts are in `queue`, which may name several with commas between them. Hosts
+    /// that state no queue may be in any.
     pub fn serves(&self, queue: &str) -> bool {
         self.queues.is_empty()
             || queue
                 .split(',')
-                .any(|name| self.queues.iter().any(|own| own == name))
+                .any(|name| self.queues.iter().any(|served| served == name))
     }
 
+    /// How many slots each host has in `queue`, or in general.
     pub fn slots_in(&self, queue: Option<&str>) -> Option<u32> {
         queue
             .and_then(|queue| self.queue_slots.get(queue).copied())
             .or(self.slots)
     }
 
-    /// How many of the scheduler's slots a core is. `usual` holds where the cluster does not say.
+    /// How many of the scheduler's slots make one core, or `usual` if the cluster does not say.
     pub fn slots_a_core(&self, queue: Option<&str>, usual: u32) -> u32 {
-        let (all, usable) = (
-            self.kind.topology.core_count(),
-            self.kind.usable.core_count(),
-        );
-        self.slots_in(queue).map_or(usual, |slots| {
-            (slots
-                / if slots.is_multiple_of(all) {
-                    all
-                } else {
-                    usable
-                })
-            .max(1)
-        })
+        let Some(slots) = self.slots_in(queue) else {
+            return usual;
+        };
+        let mut cores = self.kind.topology.core_count();
+        if !slots.is_multiple_of(cores) {
+            // The scheduler's count leaves out the reserved cores.
+            cores = self.kind.usable.core_count();
+        }
+        (slots / cores).max(1)
     }
 
-    /// Whether the scheduler hands out the reserved CPUs too. It does unless its `slots` leave them out.
+    /// Whether the scheduler hands out the reserved CPUs too. It does unless its `slots` leave them
+    /// out.
     pub fn counts_reserved_cpus(&self) -> bool {
         !self.kind.reserved_cpus.is_empty()
             && self
@@ -225,28 +248,27 @@ impl Nodes {
     fn is_like(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.kind, &other.kind)
             && self.facts == other.facts
-            && (
-                &self.queues,
-                self.slots,
-                &self.queue_slots,
-                &self.consumables,
-            ) == (
-                &other.queues,
-                other.slots,
-                &other.queue_slots,
-                &other.consumables,
-            )
+            && self.queues == other.queues
+            && self.slots == other.slots
+            && self.queue_slots == other.queue_slots
+            && self.consumables == other.consumables
     }
 }
 
+/// How a Grid Engine parallel environment spreads a job's slots over hosts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum AllocationRule {
+    /// Each host gives exactly this many slots.
     Fixed(u32),
+    /// All slots are on one host: `$pe_slots`.
     OneHost,
+    /// Each host is filled before the next is used: `$fill_up`.
     FillUp,
+    /// The hosts give one slot each in turn: `$round_robin`.
     RoundRobin,
 }
 
+/// A Grid Engine parallel environment, which a job names with `-pe`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ParallelEnvironment {
     pub name: String,
@@ -255,11 +277,11 @@ pub struct ParallelEnvironment {
     pub queues: Vec<String>,
     /// The most slots that it hands out at once.
     pub slots: Option<u32>,
-    /// Without this, a job cannot start anything on its other hosts.
+    /// Whether a job may start processes on its other hosts.
     pub control_slaves: bool,
 }
 
-/// What an amount of Grid Engine's memory resource is asked for.
+/// Whether Grid Engine's memory resource is requested per slot, per host or per job.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum MemoryScope {
     #[default]
@@ -269,11 +291,20 @@ pub enum MemoryScope {
 }
 
 impl MemoryScope {
+    /// Every scope, with its name in a cluster file.
     pub const ALL: [(&str, Self); 3] = [
         ("slot", Self::Slot),
         ("host", Self::Host),
         ("job", Self::Job),
     ];
+
+    fn key(self) -> &'static str {
+        match self {
+            Self::Slot => "slot",
+            Self::Host => "host",
+            Self::Job => "job",
+        }
+    }
 }
 
 /// The names that a Grid Engine site has given to its resources.
@@ -288,6 +319,7 @@ pub struct SgeSite {
     pub default_memory: Option<Bytes>,
 }
 
+/// A program in the site's catalogue, which a job can name with `application`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Application {
     pub name: String,
@@ -297,6 +329,7 @@ pub struct Application {
     pub environment: Vec<(String, String)>,
 }
 
+/// A site's nodes and settings, read from a cluster file or reported by the scheduler.
 #[derive(Clone, Debug, Default)]
 pub struct Cluster {
     pub name: String,
@@ -307,6 +340,7 @@ pub struct Cluster {
     /// The most members that the scheduler takes in one array.
     pub max_array_size: Option<u32>,
     pub walltime_limits: BTreeMap<String, Seconds>,
+    /// The job keys that apply where a job does not give them.
     pub defaults: Table,
     pub launcher: Option<Launcher>,
     pub shared_directory: Option<String>,
@@ -319,9 +353,11 @@ pub struct Cluster {
     pub applications: Vec<Application>,
     pub filesystems: Vec<FileSystem>,
     pub transfers: Vec<TransferCommands>,
-    /// Whether the scheduler here reported it just now. No file holds this or what follows.
+    /// Whether the scheduler has just reported the cluster. No cluster file holds this field or
+    /// those after it.
     pub is_discovered: bool,
-    /// The default queue is only the scheduler's, which a site's own rules may overrule for each job.
+    /// Whether the default queue is only the scheduler's, which the site's own rules may overrule
+    /// for each job.
     pub site_chooses_queue: bool,
     pub down: HostList,
     pub busy: HostList,
@@ -330,6 +366,7 @@ pub struct Cluster {
 }
 
 impl Cluster {
+    /// A cluster with no nodes and default settings.
     pub fn new(name: impl Into<String>, scheduler: Option<SchedulerName>) -> Self {
         Self {
             name: name.into(),
@@ -338,29 +375,35 @@ impl Cluster {
         }
     }
 
-    /// The version of that scheduler, if it is this cluster's. One that is unknown is taken to be current.
+    /// The version of `scheduler`, unless the cluster has another scheduler. Callers take an
+    /// unknown version to be the current one.
     pub fn version_of(&self, scheduler: SchedulerName) -> Option<&Version> {
-        self.scheduler_version
-            .as_ref()
-            .filter(|_| self.scheduler.is_none_or(|own| own == scheduler))
+        if self.scheduler.is_some_and(|actual| actual != scheduler) {
+            return None;
+        }
+        self.scheduler_version.as_ref()
     }
 
-    /// The longest time that one of these queues allows, and that queue. Nothing if one of them has no limit.
+    /// The longest time that any of `queues` allows, and that queue. Returns `None` if one of them
+    /// has no limit.
     pub fn walltime_limit<'a>(
         &self,
         queues: impl IntoIterator<Item = &'a str>,
     ) -> Option<(Seconds, &'a str)> {
-        let limits: Option<Vec<_>> = queues
-            .into_iter()
-            .map(|queue| Some((*self.walltime_limits.get(queue)?, queue)))
-            .collect();
-        limits?.into_iter().max()
+        let mut longest = None;
+        for queue in queues {
+            let limit = *self.walltime_limits.get(queue)?;
+            longest = longest.max(Some((limit, queue)));
+        }
+        longest
     }
 
+    /// The groups of alike hosts, in the order in which they were added.
     pub fn nodes(&self) -> &[Nodes] {
         &self.nodes
     }
 
+    /// Adds hosts, merging them into a group that is alike if there is one.
     pub fn add(&mut self, mut nodes: Nodes) {
         if let Some(same) = self
             .nodes
@@ -381,10 +424,13 @@ impl Cluster {
             nodes: Vec::new(),
             ..self.clone()
         };
-        nodes.into_iter().for_each(|nodes| cluster.add(nodes));
+        for group in nodes {
+            cluster.add(group);
+        }
         cluster
     }
 
+    /// Each kind of node, with all the hosts of that kind.
     pub fn kinds(&self) -> Vec<(&Arc<Kind>, HostList)> {
         let mut kinds: Vec<(&Arc<Kind>, HostList)> = Vec::new();
         for nodes in &self.nodes {
@@ -399,18 +445,21 @@ impl Cluster {
         kinds
     }
 
+    /// All the cluster's hosts.
     pub fn hosts(&self) -> HostList {
         let mut hosts = HostList::default();
-        self.nodes
-            .iter()
-            .for_each(|nodes| hosts.extend(&nodes.hosts));
+        for nodes in &self.nodes {
+            hosts.extend(&nodes.hosts);
+        }
         hosts
     }
 
+    /// The group that `host` belongs to.
     pub fn nodes_of(&self, host: &str) -> Option<&Nodes> {
         self.nodes.iter().find(|nodes| nodes.hosts.contains(host))
     }
 
+    /// The names of the queues that any host is in, sorted.
     pub fn queues(&self) -> Vec<&str> {
         let mut queues: Vec<&str> = self
             .nodes

@@ -1,10 +1,12 @@
-//! The ways in which sites of one scheduler differ. Each is a word in a table that is named after the scheduler.
+//! The ways in which sites of one scheduler differ. Each setting is a word in the cluster file's
+//! table that is named after the scheduler.
 
 use std::collections::BTreeMap;
 
 use crate::fields::{Fields, choice, word};
 use crate::value::Table;
 
+/// One thing that differs between sites, named after its scheduler and its key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Setting {
     SlurmMemoryScope,
@@ -20,98 +22,149 @@ pub enum Setting {
     HtcondorWalltimeAttribute,
 }
 
-/// Each setting's table, its key, and the words that it may be. With none listed it is a name of the site's choosing.
-const ALL: [(Setting, &str, &str, &[&str]); 11] = [
-    (
-        Setting::SlurmMemoryScope,
-        "slurm",
-        "memory_scope",
-        &["cpu", "node"],
-    ),
-    (Setting::PbsMemoryResource, "pbs", "memory_resource", &[]),
-    (Setting::PbsGpuResource, "pbs", "gpu_resource", &[]),
-    (Setting::PbsGpuTypeResource, "pbs", "gpu_type_resource", &[]),
-    (
-        Setting::TorqueMemoryResource,
-        "torque",
-        "memory_resource",
-        &["pmem", "pvmem"],
-    ),
-    (
-        Setting::TorqueNodes,
-        "torque",
-        "nodes",
-        &["exact", "packed"],
-    ),
-    (Setting::LsfRequest, "lsf", "request", &["slots", "nodes"]),
-    (Setting::LsfScript, "lsf", "script", &["stdin", "argument"]),
-    (
-        Setting::LsfMemoryUnit,
-        "lsf",
-        "memory_unit",
-        &["KB", "MB", "GB"],
-    ),
-    (
-        Setting::LsfMemoryScope,
-        "lsf",
-        "memory_scope",
-        &["slot", "host", "job"],
-    ),
-    (
-        Setting::HtcondorWalltimeAttribute,
-        "htcondor",
-        "walltime_attribute",
-        &[],
-    ),
+/// Where a setting stands in a cluster file, and what its value may be.
+struct Definition {
+    setting: Setting,
+    table: &'static str,
+    key: &'static str,
+    /// The allowed values. If none is listed, the value is a name of the site's choosing.
+    choices: &'static [&'static str],
+}
+
+static DEFINITIONS: [Definition; 11] = [
+    Definition {
+        setting: Setting::SlurmMemoryScope,
+        table: "slurm",
+        key: "memory_scope",
+        choices: &["cpu", "node"],
+    },
+    Definition {
+        setting: Setting::PbsMemoryResource,
+        table: "pbs",
+        key: "memory_resource",
+        choices: &[],
+    },
+    Definition {
+        setting: Setting::PbsGpuResource,
+        table: "pbs",
+        key: "gpu_resource",
+        choices: &[],
+    },
+    Definition {
+        setting: Setting::PbsGpuTypeResource,
+        table: "pbs",
+        key: "gpu_type_resource",
+        choices: &[],
+    },
+    Definition {
+        setting: Setting::TorqueMemoryResource,
+        table: "torque",
+        key: "memory_resource",
+        choices: &["pmem", "pvmem"],
+    },
+    Definition {
+        setting: Setting::TorqueNodes,
+        table: "torque",
+        key: "nodes",
+        choices: &["exact", "packed"],
+    },
+    Definition {
+        setting: Setting::LsfRequest,
+        table: "lsf",
+        key: "request",
+        choices: &["slots", "nodes"],
+    },
+    Definition {
+        setting: Setting::LsfScript,
+        table: "lsf",
+        key: "script",
+        choices: &["stdin", "argument"],
+    },
+    Definition {
+        setting: Setting::LsfMemoryUnit,
+        table: "lsf",
+        key: "memory_unit",
+        choices: &["KB", "MB", "GB"],
+    },
+    Definition {
+        setting: Setting::LsfMemoryScope,
+        table: "lsf",
+        key: "memory_scope",
+        choices: &["slot", "host", "job"],
+    },
+    Definition {
+        setting: Setting::HtcondorWalltimeAttribute,
+        table: "htcondor",
+        key: "walltime_attribute",
+        choices: &[],
+    },
 ];
 
+impl Definition {
+    fn in_table(table: &str) -> impl Iterator<Item = &'static Self> {
+        DEFINITIONS
+            .iter()
+            .filter(move |definition| definition.table == table)
+    }
+
+    fn read(&self, fields: &mut Fields<'_>) -> Option<String> {
+        if self.choices.is_empty() {
+            return fields.get(self.key, word);
+        }
+        let choices: Vec<_> = self.choices.iter().map(|name| (*name, *name)).collect();
+        fields.get(self.key, choice(&choices)).map(String::from)
+    }
+}
+
+/// The settings that a cluster gives.
 #[derive(Clone, Debug, Default)]
 pub struct Settings(BTreeMap<Setting, String>);
 
 impl Settings {
+    /// The tables of a cluster file that hold settings.
     pub const TABLES: [&str; 5] = ["slurm", "pbs", "torque", "lsf", "htcondor"];
 
-    /// Each with the words that it may be.
+    /// The keys of one of the [`Self::TABLES`], each with its allowed values. A key that lists
+    /// none takes any name.
     pub fn keys_of(table: &str) -> impl Iterator<Item = (&'static str, &'static [&'static str])> {
-        ALL.iter()
-            .filter(move |(_, own, ..)| *own == table)
-            .map(|(_, _, key, words)| (*key, *words))
+        Definition::in_table(table).map(|definition| (definition.key, definition.choices))
     }
 
+    /// The value of `setting`, if the cluster gives one.
     pub fn get(&self, setting: Setting) -> Option<&str> {
         self.0.get(&setting).map(String::as_str)
     }
 
     pub(super) fn read(fields: &mut Fields<'_>) -> Self {
-        let mut found = BTreeMap::new();
+        let mut settings = Self::default();
         for table in Self::TABLES {
-            let own = || ALL.iter().filter(|(_, own, ..)| *own == table);
-            fields.within(table, |fields| {
-                fields.allow_only(
-                    &own().map(|(_, _, key, _)| *key).collect::<Vec<_>>(),
-                    &format!("[{table}]"),
-                );
-                for (setting, _, key, words) in own() {
-                    let choices: Vec<_> = words.iter().map(|word| (*word, *word)).collect();
-                    let value = if words.is_empty() {
-                        fields.get(key, word)
-                    } else {
-                        fields.get(key, choice(&choices)).map(String::from)
-                    };
-                    found.extend(value.map(|value| (*setting, value)));
-                }
-            });
+            fields.within(table, |fields| settings.read_table(fields, table));
         }
-        Self(found)
+        settings
     }
 
-    pub(super) fn add_to(&self, cluster: Table) -> Table {
-        Self::TABLES.into_iter().fold(cluster, |cluster, table| {
-            let own = ALL.iter().filter(|(_, own, ..)| *own == table);
-            let inner = own.fold(Table::default(), |inner, (setting, _, key, _)| {
-                inner.with_some(key, self.get(*setting))
-            });
-            cluster.with_some(table, (!inner.is_empty()).then_some(inner))
-        })
+    fn read_table(&mut self, fields: &mut Fields<'_>, table: &str) {
+        let keys: Vec<&str> = Self::keys_of(table).map(|(key, _)| key).collect();
+        fields.allow_only(&keys, &format!("[{table}]"));
+        for definition in Definition::in_table(table) {
+            if let Some(value) = definition.read(fields) {
+                self.0.insert(definition.setting, value);
+            }
+        }
+    }
+
+    pub(super) fn add_to(&self, mut cluster: Table) -> Table {
+        for name in Self::TABLES {
+            let mut table = Table::default();
+            for definition in Definition::in_table(name) {
+                if let Some(value) = self.get(definition.setting) {
+                    table.set(definition.key, value);
+                }
+            }
+            if !table.is_empty() {
+                cluster.set(name, table);
+            }
+        }
+        cluster
     }
 }

@@ -15,14 +15,18 @@ pub struct Version {
 impl Version {
     /// The first version in a text such as `slurm-wlm 24.11.5` or `pbs_version = 2022.1.1`.
     pub fn find(text: &str) -> Option<Self> {
-        let candidates = text
-            .split(|c: char| !c.is_ascii_digit() && c != '.')
-            .map(|word| word.trim_matches('.'));
-        candidates
-            .filter(|word| word.contains('.'))
-            .find_map(|word| word.parse().ok())
+        for word in text.split(|c: char| !c.is_ascii_digit() && c != '.') {
+            let word = word.trim_matches('.');
+            if word.contains('.')
+                && let Ok(version) = word.parse()
+            {
+                return Some(version);
+            }
+        }
+        None
     }
 
+    /// Whether this is the version `numbers` or a later one.
     pub fn is_at_least(&self, numbers: &[u32]) -> bool {
         self.numbers.as_slice() >= numbers
     }

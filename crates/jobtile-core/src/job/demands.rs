@@ -9,7 +9,7 @@ use crate::fields::{self, Fields, filled_text, list_of, parsed, word};
 use crate::units::{BitRate, Bytes, Hertz};
 use crate::value::Value;
 
-/// JSDL's names, each with the beginnings of what kernels and schedulers call it.
+/// JSDL's names of architectures, each with the prefixes of what kernels and schedulers call it.
 const ARCHITECTURES: [(&str, &[&str]); 9] = [
     ("x86_64", &["x86_64", "amd64"]),
     ("x86_32", &["x86_32", "i386", "i486", "i586", "i686"]),
@@ -25,22 +25,30 @@ const ARCHITECTURES: [(&str, &[&str]); 9] = [
 /// The narrowest of JSDL's names that covers an architecture.
 pub fn architecture_family(name: &str) -> &'static str {
     let name = name.to_ascii_lowercase();
-    let found = ARCHITECTURES
-        .iter()
-        .find(|(_, starts)| starts.iter().any(|start| name.starts_with(start)));
-    found.map_or("other", |(family, _)| family)
+    for (family, prefixes) in ARCHITECTURES {
+        if prefixes.iter().any(|prefix| name.starts_with(prefix)) {
+            return family;
+        }
+    }
+    "other"
 }
 
-fn is_architecture(own: &str, wanted: &str) -> bool {
-    let plain = |name: &str| {
-        name.to_ascii_lowercase()
-            .replace("amd64", "x86_64")
-            .replace("arm64", "aarch64")
-    };
-    let (family, wanted) = (architecture_family(own), plain(wanted));
-    plain(own) == wanted || family == wanted || wanted == "x86" && family.starts_with("x86")
+fn canonical_architecture(name: &str) -> String {
+    name.to_ascii_lowercase()
+        .replace("amd64", "x86_64")
+        .replace("arm64", "aarch64")
 }
 
+/// Whether `wanted` names the architecture `actual` or a family that it belongs to.
+fn is_architecture(actual: &str, wanted: &str) -> bool {
+    let family = architecture_family(actual);
+    let wanted = canonical_architecture(wanted);
+    canonical_architecture(actual) == wanted
+        || family == wanted
+        || (wanted == "x86" && family.starts_with("x86"))
+}
+
+/// The kernel releases that a job accepts.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Kernel {
     /// `5.15` stands for 5.15.0-91 too, and not for 5.150.
@@ -64,93 +72,113 @@ impl Kernel {
         let Value::Table(table) = value else {
             return Ok(Self::Like(filled_text(value)?.trim().into()));
         };
-        let least = table
-            .get("min")
-            .filter(|_| table.len() == 1)
-            .map(|least| filled_text(&least.value))
-            .transpose()?;
-        let numbers = least
-            .map(|least| version_numbers(&least))
-            .filter(|numbers| !numbers.is_empty());
-        numbers
-            .map(Self::AtLeast)
-            .ok_or_else(|| Mistake::new("is no version", "write \"5.15\" or { min = \"5.10\" }"))
+        if table.len() == 1
+            && let Some(min) = table.value("min")
+        {
+            let numbers = version_numbers(&filled_text(min)?);
+            if !numbers.is_empty() {
+                return Ok(Self::AtLeast(numbers));
+            }
+        }
+        Err(Mistake::new(
+            "is no version",
+            "write \"5.15\" or { min = \"5.10\" }",
+        ))
     }
 
-    fn admits(&self, own: &str) -> bool {
+    fn admits(&self, release: &str) -> bool {
         match self {
-            Self::Like(wanted) => own
+            Self::Like(wanted) => release
                 .strip_prefix(wanted)
                 .is_some_and(|rest| !rest.starts_with(|c: char| c.is_ascii_digit())),
-            Self::AtLeast(least) => version_numbers(own) >= *least,
+            Self::AtLeast(min) => version_numbers(release) >= *min,
         }
     }
 }
 
+/// Reads a range of clock rates as its minimum and maximum in hertz. A single rate is a minimum.
 fn speeds(value: &Value) -> Result<(u64, u64), Mistake> {
     let Value::Table(table) = value else {
         return Ok((parsed::<Hertz>(value)?.0, u64::MAX));
     };
-    table
-        .iter()
-        .try_fold((0, u64::MAX), |(least, most), entry| {
-            match entry.key.as_str() {
-                "min" => Ok((parsed::<Hertz>(&entry.item.value)?.0, most)),
-                "max" => Ok((least, parsed::<Hertz>(&entry.item.value)?.0)),
-                other => Err(Mistake::new(
+    let mut min = 0;
+    let mut max = u64::MAX;
+    for entry in table.iter() {
+        match entry.key.as_str() {
+            "min" => min = parsed::<Hertz>(&entry.item.value)?.0,
+            "max" => max = parsed::<Hertz>(&entry.item.value)?.0,
+            other => {
+                return Err(Mistake::new(
                     format!("has the unknown key `{other}`"),
                     "write \"2GHz\" or a table of min and max",
-                )),
+                ));
             }
-        })
+        }
+    }
+    Ok((min, max))
 }
 
+/// A condition that every host of the job must meet.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Demand {
-    /// Any of these.
+    /// The host has any of these architectures.
     Architecture(Vec<String>),
     OperatingSystem(Vec<String>),
     Kernel(Kernel),
-    /// Within any of these ranges of hertz.
+    /// The clock rate lies in any of these ranges, each a minimum and a maximum in hertz.
     CpuSpeed(Vec<(u64, u64)>),
     VirtualMemory(Bytes),
     Disk(Bytes),
     NetworkBandwidth(BitRate),
 }
 
-/// How a host stands to a demand.
+/// Whether a host meets a demand.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Match {
     Met,
-    /// With what the host has in its place.
+    /// The host does not meet it. The text says what the host has instead.
     Unmet(String),
     Unknown,
 }
 
+impl Match {
+    fn new(is_met: bool, actual: String) -> Self {
+        if is_met {
+            Self::Met
+        } else {
+            Self::Unmet(actual)
+        }
+    }
+}
+
 impl Demand {
     pub(super) fn read_all(fields: &mut Fields<'_>) -> Vec<Self> {
-        let demands = [
-            fields
-                .get("architecture", fields::some_of(list_of(word)))
-                .map(Self::Architecture),
-            fields
-                .get("operating_system", fields::some_of(list_of(word)))
-                .map(Self::OperatingSystem),
-            fields.get("kernel", Kernel::read).map(Self::Kernel),
-            fields
-                .get("cpu_speed", fields::some_of(list_of(speeds)))
-                .map(Self::CpuSpeed),
-            fields
-                .get("virtual_memory_per_node", parsed)
-                .map(Self::VirtualMemory),
-            fields.get("disk_per_node", parsed).map(Self::Disk),
-            fields
-                .get("network_bandwidth", parsed)
-                .map(Self::NetworkBandwidth),
-        ];
-        demands.into_iter().flatten().collect()
+        let mut demands = Vec::new();
+        if let Some(names) = fields.get("architecture", fields::some_of(list_of(word))) {
+            demands.push(Self::Architecture(names));
+        }
+        if let Some(names) = fields.get("operating_system", fields::some_of(list_of(word))) {
+            demands.push(Self::OperatingSystem(names));
+        }
+        if let Some(kernel) = fields.get("kernel", Kernel::read) {
+            demands.push(Self::Kernel(kernel));
+        }
+        if let Some(ranges) = fields.get("cpu_speed", fields::some_of(list_of(speeds))) {
+            demands.push(Self::CpuSpeed(ranges));
+        }
+        if let Some(size) = fields.get("virtual_memory_per_node", parsed) {
+            demands.push(Self::VirtualMemory(size));
+        }
+        if let Some(size) = fields.get("disk_per_node", parsed) {
+            demands.push(Self::Disk(size));
+        }
+        if let Some(rate) = fields.get("network_bandwidth", parsed) {
+            demands.push(Self::NetworkBandwidth(rate));
+        }
+        demands
     }
 
+    /// The job file's key that makes this demand.
     pub fn key(&self) -> Key {
         match self {
             Self::Architecture(_) => Key::Architecture,
@@ -163,7 +191,7 @@ impl Demand {
         }
     }
 
-    /// The one reading that is taken of it.
+    /// How jobtile interprets the demand, in words for the user.
     pub fn reading(&self) -> &'static str {
         match self {
             Self::Architecture(_) => "matched against each host's architecture",
@@ -182,53 +210,53 @@ impl Demand {
         }
     }
 
-    /// `memory` is the host's physical memory.
+    /// Whether a host with these facts and this physical `memory` meets the demand.
     pub fn against(&self, facts: &Facts, memory: Option<Bytes>) -> Match {
-        let judged = match self {
-            Self::Architecture(names) => facts.architecture.as_ref().map(|own| {
-                (
-                    names.iter().any(|name| is_architecture(own, name)),
-                    format!("the architecture {own}"),
-                )
-            }),
-            Self::OperatingSystem(names) => Some((
-                names.iter().any(|name| name.eq_ignore_ascii_case("linux")),
-                "Linux".into(),
-            )),
-            Self::Kernel(wanted) => facts
-                .kernel
-                .as_ref()
-                .map(|own| (wanted.admits(own), format!("the kernel {own}"))),
-            Self::CpuSpeed(ranges) => facts.cpu_speed.map(|own| {
-                (
-                    ranges
-                        .iter()
-                        .any(|(least, most)| (*least..=*most).contains(&own.0)),
-                    format!("CPUs of {own}"),
-                )
-            }),
-            Self::VirtualMemory(least) => {
-                (facts.virtual_memory.or(memory.filter(|own| own >= least))).map(|own| {
-                    (
-                        own >= *least,
-                        format!("{} of virtual memory", own.rounded()),
-                    )
-                })
+        self.against_known(facts, memory).unwrap_or(Match::Unknown)
+    }
+
+    /// Returns `None` if the fact that decides the demand is unknown.
+    fn against_known(&self, facts: &Facts, memory: Option<Bytes>) -> Option<Match> {
+        let result = match self {
+            Self::Architecture(names) => {
+                let actual = facts.architecture.as_ref()?;
+                let is_met = names.iter().any(|name| is_architecture(actual, name));
+                Match::new(is_met, format!("the architecture {actual}"))
             }
-            Self::Disk(least) => facts
-                .disk
-                .map(|own| (own >= *least, format!("{} of disk", own.rounded()))),
-            Self::NetworkBandwidth(least) => facts
-                .network_bandwidth
-                .map(|own| (own >= *least, format!("a link of {own}"))),
+            Self::OperatingSystem(names) => {
+                let is_met = names.iter().any(|name| name.eq_ignore_ascii_case("linux"));
+                Match::new(is_met, "Linux".into())
+            }
+            Self::Kernel(wanted) => {
+                let release = facts.kernel.as_ref()?;
+                Match::new(wanted.admits(release), format!("the kernel {release}"))
+            }
+            Self::CpuSpeed(ranges) => {
+                let speed = facts.cpu_speed?;
+                let is_met = ranges
+                    .iter()
+                    .any(|(min, max)| (*min..=*max).contains(&speed.0));
+                Match::new(is_met, format!("CPUs of {speed}"))
+            }
+            Self::VirtualMemory(min) => {
+                // Physical memory can show that the demand is met, but not that it is unmet.
+                let enough_memory = memory.filter(|memory| memory >= min);
+                let size = facts.virtual_memory.or(enough_memory)?;
+                Match::new(
+                    size >= *min,
+                    format!("{} of virtual memory", size.rounded()),
+                )
+            }
+            Self::Disk(min) => {
+                let size = facts.disk?;
+                Match::new(size >= *min, format!("{} of disk", size.rounded()))
+            }
+            Self::NetworkBandwidth(min) => {
+                let rate = facts.network_bandwidth?;
+                Match::new(rate >= *min, format!("a link of {rate}"))
+            }
         };
-        judged.map_or(Match::Unknown, |(is_met, own)| {
-            if is_met {
-                Match::Met
-            } else {
-                Match::Unmet(own)
-            }
-        })
+        Some(result)
     }
 }
 
@@ -238,22 +266,22 @@ mod tests {
 
     #[test]
     fn a_family_covers_its_members_and_no_others() {
-        for (own, wanted) in [
+        for (actual, wanted) in [
             ("x86_64", "x86"),
             ("i686", "x86"),
             ("amd64", "x86_64"),
             ("aarch64", "arm"),
             ("riscv64", "other"),
         ] {
-            assert!(is_architecture(own, wanted), "{own} {wanted}");
+            assert!(is_architecture(actual, wanted), "{actual} {wanted}");
         }
-        for (own, wanted) in [
+        for (actual, wanted) in [
             ("x86_64", "x86_32"),
             ("armv7l", "aarch64"),
             ("ppc64le", "other"),
             ("ia64", "x86"),
         ] {
-            assert!(!is_architecture(own, wanted), "{own} {wanted}");
+            assert!(!is_architecture(actual, wanted), "{actual} {wanted}");
         }
     }
 

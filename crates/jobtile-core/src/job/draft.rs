@@ -7,13 +7,14 @@ use crate::cluster::CpuMeans;
 use crate::diagnostic::{Diagnostic, Span};
 use crate::value::{Item, Table, Value};
 
+/// How far a requirement will be carried out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Status {
     Enforced,
     Approximated,
     Refused,
-    /// An extension of another tool.
+    /// The requirement is an extension of another tool.
     Unknown,
 }
 
@@ -23,10 +24,10 @@ pub struct Requirement {
     pub key: String,
     pub status: Status,
     pub note: String,
-    /// For an element of a document: the key that it has become.
+    /// The key that the requirement has become, if it is an element of a document.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sets: Option<String>,
-    /// Another row says the same.
+    /// Whether another requirement says the same.
     #[serde(skip)]
     pub is_detail: bool,
     #[serde(skip)]
@@ -34,6 +35,7 @@ pub struct Requirement {
 }
 
 impl Requirement {
+    /// A requirement that sets no key and is no detail.
     pub fn new(
         key: impl Into<String>,
         status: Status,
@@ -56,16 +58,17 @@ impl Requirement {
 pub struct Origin {
     pub element: String,
     pub key: String,
-    /// It only holds other elements, or is a part of one that speaks for it.
+    /// Whether the element only holds other elements, or is part of one that speaks for it.
     pub is_detail: bool,
-    /// jobtile's own extension gives the key in its place.
+    /// Whether jobtile's own extension gives the key in place of this element.
     pub is_replaced: bool,
-    /// What its reader had to interpret.
+    /// How the document's reader interpreted the element, if it had to.
     pub reading: Option<String>,
     pub span: Option<Span>,
 }
 
 impl Origin {
+    /// Records that `element` has become `key`, with no interpretation.
     pub fn new(element: &str, key: &str, span: Option<Span>) -> Self {
         Self {
             element: element.into(),
@@ -78,11 +81,12 @@ impl Origin {
     }
 }
 
+/// A job in jobtile's own keys, before they are checked.
 #[derive(Clone, Debug, Default)]
 pub struct Draft {
     pub table: Table,
     pub origins: Vec<Origin>,
-    /// `USER:PASSWORD` for transfers, by their names.
+    /// `USER:PASSWORD` for each transfer that has them, by the transfer's name.
     pub credentials: BTreeMap<String, String>,
     /// The sweep as it was written, if passwords had to be taken out of the one in `table`.
     pub sweep_with_passwords: Option<Item>,
@@ -103,104 +107,121 @@ impl From<Table> for Draft {
     }
 }
 
+/// A component's `name`, which defaults to `part1`, `part2` and so on.
 pub(super) fn component_name(position: usize, component: &Table) -> String {
-    match component.get("name").map(|name| &name.value) {
+    match component.value("name") {
         Some(Value::Text(name)) => name.clone(),
         Some(other) => other.to_string(),
         None => format!("part{}", position + 1),
     }
 }
 
-fn components(table: &Table) -> impl Iterator<Item = (String, &Table)> {
-    let items = match table.get("component").map(|item| &item.value) {
-        Some(Value::List(items)) => items.as_slice(),
-        _ => &[],
+/// The tables of `[[component]]`, each with its name.
+fn components(table: &Table) -> Vec<(String, &Table)> {
+    let Some(Value::List(items)) = table.value("component") else {
+        return Vec::new();
     };
-    items
-        .iter()
-        .enumerate()
-        .filter_map(|(position, item)| match &item.value {
-            Value::Table(component) => Some((component_name(position, component), component)),
-            _ => None,
-        })
+    let mut components = Vec::new();
+    for (position, item) in items.iter().enumerate() {
+        if let Value::Table(component) = &item.value {
+            components.push((component_name(position, component), component));
+        }
+    }
+    components
 }
 
 fn component_mut<'a>(table: &'a mut Table, name: &str) -> Option<&'a mut Table> {
-    let Value::List(items) = &mut table.get_mut("component")?.value else {
+    let Value::List(items) = table.value_mut("component")? else {
         return None;
     };
-    items
-        .iter_mut()
-        .enumerate()
-        .find_map(|(position, item)| match &mut item.value {
-            Value::Table(component) if component_name(position, component) == name => {
-                Some(component)
-            }
-            _ => None,
-        })
+    for (position, item) in items.iter_mut().enumerate() {
+        if let Value::Table(component) = &mut item.value
+            && component_name(position, component) == name
+        {
+            return Some(component);
+        }
+    }
+    None
+}
+
+/// Adds the path of each known key in `table`, which belongs to `component` or else to the job.
+fn add_key_paths(paths: &mut Vec<KeyPath>, table: &Table, component: Option<&str>) {
+    for entry in table.iter() {
+        if let Some(key) = Key::named(&entry.key) {
+            paths.push(KeyPath {
+                component: component.map(String::from),
+                key,
+            });
+        }
+    }
 }
 
 impl Draft {
+    /// The value of a key of the job or of one of its components.
     pub fn get(&self, path: &KeyPath) -> Option<&Item> {
-        match &path.component {
-            None => self.table.get(path.key.name()),
-            Some(wanted) => components(&self.table)
-                .find(|(name, _)| name == wanted)?
-                .1
-                .get(path.key.name()),
-        }
+        let Some(wanted) = &path.component else {
+            return self.table.get(path.key.name());
+        };
+        let (_, component) = components(&self.table)
+            .into_iter()
+            .find(|(name, _)| name == wanted)?;
+        component.get(path.key.name())
     }
 
+    /// Where a key's value was written.
     pub fn span(&self, path: impl Into<KeyPath>) -> Option<Span> {
         self.get(&path.into())?.span.clone()
     }
 
-    /// Every key that is given, in the order written, the components' last.
+    /// Every key that is given, in the order written: first the job's, then the components'.
     pub fn keys(&self) -> Vec<KeyPath> {
-        let of = |component: Option<String>, table: &Table| -> Vec<KeyPath> {
-            let keys = table.iter().filter_map(|entry| Key::named(&entry.key));
-            keys.map(|key| KeyPath {
-                component: component.clone(),
-                key,
-            })
-            .collect()
-        };
-        let mut keys = of(None, &self.table);
-        keys.extend(
-            components(&self.table).flat_map(|(name, component)| of(Some(name), component)),
-        );
-        keys
+        let mut paths = Vec::new();
+        add_key_paths(&mut paths, &self.table, None);
+        for (name, component) in components(&self.table) {
+            add_key_paths(&mut paths, component, Some(&name));
+        }
+        paths
     }
 
-    /// Sets a key, or removes it.
+    /// Sets a key, or removes it if `item` is `None`. An unknown component is ignored.
     pub fn put(&mut self, path: &KeyPath, item: Option<Item>) {
         let table = match &path.component {
             Some(name) => component_mut(&mut self.table, name),
             None => Some(&mut self.table),
         };
-        match (table, item) {
-            (Some(table), Some(item)) => table.set(path.key.name(), item),
-            (Some(table), None) => table.remove(path.key.name()),
-            (None, _) => {}
+        let Some(table) = table else {
+            return;
+        };
+        match item {
+            Some(item) => table.set(path.key.name(), item),
+            None => table.remove(path.key.name()),
         }
     }
 
     /// Carries out one `--set`. `path` is dotted, and `at` is where it was written.
     pub fn set(&mut self, path: &str, at: &Span, item: Option<Item>) -> Result<(), Diagnostic> {
-        let fail = |message: String| Diagnostic::error(message).at([at.clone()]);
         let mut steps: Vec<&str> = path.split('.').collect();
         let mut table = &mut self.table;
         if let ["component", name, _, ..] = steps[..] {
-            let known: Vec<String> = components(table).map(|(name, _)| name).collect();
-            table = component_mut(table, name).ok_or_else(|| {
-                fail(format!("the job has no component `{name}`"))
-                    .suggest(name, known.iter().map(String::as_str))
-            })?;
+            let known: Vec<String> = components(table)
+                .into_iter()
+                .map(|(name, _)| name)
+                .collect();
+            let Some(component) = component_mut(table, name) else {
+                let error = Diagnostic::error(format!("the job has no component `{name}`"))
+                    .at([at.clone()])
+                    .suggest(name, known.iter().map(String::as_str));
+                return Err(error);
+            };
+            table = component;
             steps.drain(..2);
         }
+        // Removing a misspelt key would leave nothing behind for the job's reader to report.
         if item.is_none() && Key::named(steps[0]).is_none() && !table.has(steps[0]) {
-            return Err(fail(format!("unknown key `{}`", steps[0]))
-                .suggest(steps[0], Key::NAMES.iter().copied()));
+            let error = Diagnostic::error(format!("unknown key `{}`", steps[0]))
+                .at([at.clone()])
+                .suggest(steps[0], Key::NAMES.iter().copied());
+            return Err(error);
         }
         let last = steps.pop().unwrap_or_default();
         for step in steps {
@@ -210,13 +231,13 @@ impl Draft {
                 }
                 table.set(step, Item::at(Table::default(), at.clone()));
             }
-            table = match table.get_mut(step).map(|item| &mut item.value) {
-                Some(Value::Table(inner)) => inner,
-                _ => {
-                    return Err(fail(format!("`{step}` is not a table"))
-                        .hint(format!("set `{step}` as a whole")));
-                }
+            let Some(Value::Table(inner)) = table.value_mut(step) else {
+                let error = Diagnostic::error(format!("`{step}` is not a table"))
+                    .at([at.clone()])
+                    .hint(format!("set `{step}` as a whole"));
+                return Err(error);
             };
+            table = inner;
         }
         match item {
             Some(item) => table.set(last, item),
@@ -230,44 +251,46 @@ impl Draft {
         merge(&mut self.table, defaults);
     }
 
-    /// Only the keys that bear on placement, which is all that an explanation needs to copy.
+    /// A draft with only the keys that bear on placement, which is all that an explanation needs.
     pub fn geometry_only(&self) -> Self {
-        let kept = |key: &str| {
-            Key::named(key).is_some_and(|key| key.is_geometry() || key == Key::Component)
-        };
-        self.table
-            .iter()
-            .filter(|entry| kept(&entry.key))
-            .cloned()
-            .collect::<Table>()
-            .into()
+        let mut table = Table::default();
+        for entry in self.table.iter() {
+            if let Some(key) = Key::named(&entry.key)
+                && (key.is_geometry() || key == Key::Component)
+            {
+                table.push(entry.clone());
+            }
+        }
+        table.into()
     }
 }
 
-fn merge(own: &mut Table, defaults: &Table) {
-    let lines = |item: &Item| {
-        if let Value::List(items) = &item.value {
-            items.clone()
-        } else {
-            vec![item.clone()]
+fn merge(table: &mut Table, defaults: &Table) {
+    for default in defaults.iter() {
+        let Some(item) = table.get_mut(&default.key) else {
+            table.push(default.clone());
+            continue;
+        };
+        if default.key == "setup" || default.key == "options" {
+            let mut lines = as_list(&default.item);
+            lines.extend(as_list(item));
+            item.value = Value::List(lines);
+            continue;
         }
-    };
-    for entry in defaults.iter() {
-        match (own.get_mut(&entry.key), &entry.item.value) {
-            (None, _) => own.push(entry.clone()),
-            (Some(item), _) if entry.key == "setup" || entry.key == "options" => {
-                item.value = Value::List([lines(&entry.item), lines(item)].concat());
-            }
-            (
-                Some(Item {
-                    value: Value::Table(inner),
-                    ..
-                }),
-                Value::Table(defaults),
-            ) if !Key::named(&entry.key).is_some_and(Key::is_geometry) => {
-                merge(inner, defaults);
-            }
-            _ => {}
+        // A geometry key's table, such as `{ min = 2, max = 4 }`, is a single value.
+        let is_geometry = Key::named(&default.key).is_some_and(Key::is_geometry);
+        if !is_geometry
+            && let Value::Table(inner) = &mut item.value
+            && let Value::Table(inner_defaults) = &default.item.value
+        {
+            merge(inner, inner_defaults);
         }
+    }
+}
+
+fn as_list(item: &Item) -> Vec<Item> {
+    match &item.value {
+        Value::List(items) => items.clone(),
+        _ => vec![item.clone()],
     }
 }

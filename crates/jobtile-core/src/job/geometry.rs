@@ -1,17 +1,23 @@
-//! The keys that decide where ranks land: the application's (components, limits) and the allotment's (totals, tile).
+//! The keys that decide where ranks land: the application's (components, limits) and the
+//! allocation's (totals, tile).
 
 use super::{Demand, KeyPath};
 use crate::expr::{Expr, Name};
 use crate::hostlist::HostList;
 use crate::units::Bytes;
 
+/// The most ranks that a job may have.
 pub const MAX_PROCESSES: u32 = 100_000_000;
+/// The most ranks that a job may put on one node.
 pub const MAX_PROCESSES_PER_NODE: u32 = 65_536;
+/// The most components that a job may have.
 pub const MAX_COMPONENTS: usize = 32;
+/// The most combinations of ranges that a job's totals and tile may list.
 pub const MAX_ALTERNATIVES: usize = 256;
+/// The greatest value of a total, such as `total_cores`.
 pub const MAX_TOTAL: u32 = 2_000_000_000;
 
-/// Stands for "no upper end" in sums that must not overflow.
+/// The `max` of a range with no upper end. It is small enough that sums do not overflow.
 pub const UNBOUNDED: i64 = 1 << 40;
 
 /// An inclusive range of counts.
@@ -22,11 +28,13 @@ pub struct Range {
 }
 
 impl Range {
+    /// The range of every count from zero up.
     pub const ANY: Self = Self {
         min: 0,
         max: UNBOUNDED,
     };
 
+    /// The range that holds only `count`.
     pub fn exactly(count: i64) -> Self {
         Self {
             min: count,
@@ -34,33 +42,39 @@ impl Range {
         }
     }
 
+    /// Whether the range has an upper end.
     pub fn is_bounded(self) -> bool {
         self.max < UNBOUNDED
     }
 
+    /// Whether `count` lies in the range.
     pub fn contains(self, count: i64) -> bool {
         (self.min..=self.max).contains(&count)
     }
 }
 
+/// How many ranks a component has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Count {
-    /// `base + per_node * nodes`.
+    /// The component has `base + per_node * nodes` ranks.
     Linear { base: i64, per_node: i64 },
-    /// As many as fit, within the range.
+    /// The component has as many ranks as fit, within the range.
     Fill(Range),
 }
 
 impl Count {
+    /// The count that `processes = "fill"` stands for.
     pub const FILL: Self = Self::Fill(Range {
         min: 1,
         max: MAX_PROCESSES as i64,
     });
 
+    /// A count that does not depend on the number of nodes.
     pub fn exactly(base: i64) -> Self {
         Self::Linear { base, per_node: 0 }
     }
 
+    /// The number of ranks, if it is the same on every allocation.
     pub fn fixed(self) -> Option<i64> {
         if let Self::Linear { base, per_node: 0 } = self {
             Some(base)
@@ -69,6 +83,7 @@ impl Count {
         }
     }
 
+    /// The numbers of ranks that are allowed on an allocation of `nodes` nodes.
     pub fn on(self, nodes: i64) -> Range {
         match self {
             Self::Linear { base, per_node } => Range::exactly(base + per_node * nodes),
@@ -77,11 +92,11 @@ impl Count {
     }
 }
 
-/// Upper limits on the ranks in one place.
+/// Upper limits on the ranks per node, socket, NUMA domain, core and hwthread.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Limits {
     pub node: Option<Expr>,
-    /// Whether `node` is the exact number too.
+    /// Whether each node has exactly `node` ranks, and not only at most that many.
     pub exact: bool,
     pub socket: Option<Expr>,
     pub numa: Option<Expr>,
@@ -90,6 +105,7 @@ pub struct Limits {
 }
 
 impl Limits {
+    /// The limits that are set.
     pub fn all(&self) -> impl Iterator<Item = &Expr> {
         [
             &self.node,
@@ -103,12 +119,13 @@ impl Limits {
     }
 }
 
+/// A group of ranks that run the same program with the same resources each.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Component {
     pub name: String,
     pub processes: Count,
     pub threads: Expr,
-    /// `Number(0)` floats.
+    /// The cores per rank. With `Number(0)` the ranks float: they are bound to no core.
     pub cores: Option<Expr>,
     pub hwthreads: Option<Expr>,
     /// Limits on this component's own ranks.
@@ -118,10 +135,21 @@ pub struct Component {
 }
 
 impl Component {
+    /// Whether the component's ranks are bound to no core.
     pub fn floats(&self) -> bool {
         self.cores == Some(Expr::Number(0))
     }
 
+    /// The cores of all the component's ranks, if that number is the same on every cluster.
+    fn fixed_cores(&self) -> Option<u64> {
+        if self.hwthreads.is_some() {
+            return None;
+        }
+        let width = self.cores.as_ref().unwrap_or(&self.threads).constant()?;
+        Some((self.processes.fixed()? * width) as u64)
+    }
+
+    /// The threads per rank, and the cores and hwthreads per rank where they are set.
     pub fn widths(&self) -> impl Iterator<Item = &Expr> {
         [
             Some(&self.threads),
@@ -133,6 +161,7 @@ impl Component {
     }
 }
 
+/// The size of the whole allocation, as far as the job states it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Totals {
     pub nodes: Option<Range>,
@@ -142,12 +171,14 @@ pub struct Totals {
 }
 
 impl Totals {
+    /// The totals that are set.
     pub fn all(&self) -> impl Iterator<Item = Range> {
         [self.nodes, self.sockets, self.cores, self.hwthreads]
             .into_iter()
             .flatten()
     }
 
+    /// Whether any total is set.
     pub fn any(&self) -> bool {
         self.all().next().is_some()
     }
@@ -160,6 +191,7 @@ pub struct Tile {
     pub step: u32,
 }
 
+/// Whether a job may run on nodes of different kinds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum MixedNodes {
     #[default]
@@ -168,6 +200,7 @@ pub enum MixedNodes {
     Forbid,
 }
 
+/// Whether ranks are numbered node by node, or round robin over the nodes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Distribution {
@@ -176,6 +209,7 @@ pub enum Distribution {
     Cyclic,
 }
 
+/// Everything in a job that bears on which nodes it gets and where its ranks land.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Geometry {
     pub components: Vec<Component>,
@@ -185,9 +219,10 @@ pub struct Geometry {
     pub tile: Option<Tile>,
     /// The other ways to meet totals or a tile that list several ranges.
     pub alternatives: Vec<(Totals, Option<Tile>)>,
-    /// The job gives totals or a tile and says nothing of processes.
+    /// Whether the job gives totals or a tile and says nothing of processes.
     pub allotment_only: bool,
-    /// Whether totals below what the ranks need make them share. `fill` never asks for that.
+    /// Whether ranks share cores when the totals are below what they need. A job with `fill` never
+    /// asks for that.
     pub may_crowd: bool,
     pub gpus_per_node: u32,
     pub processes_per_gpu: u32,
@@ -201,11 +236,22 @@ pub struct Geometry {
     pub hosts: Option<HostList>,
     pub demands: Vec<Demand>,
     pub exclusive: bool,
-    /// Two keys that say the same thing in different ways.
+    /// Two keys that give a rank's width in different units, and so cannot both hold.
     pub contradiction: Option<[KeyPath; 2]>,
 }
 
+fn min_or_one(range: Option<Range>) -> u64 {
+    range.map_or(1, |range| range.min as u64)
+}
+
+/// Raises `memory` to at least one of `parts` equal shares of `total`.
+fn raise_to_share(memory: &mut Option<Bytes>, total: Bytes, parts: u64) {
+    let share = Bytes(total.0.div_ceil(parts));
+    *memory = (*memory).max(Some(share));
+}
+
 impl Geometry {
+    /// The limits on all ranks together, followed by those of each component.
     pub fn scopes(&self) -> impl Iterator<Item = &Limits> {
         std::iter::once(&self.limits)
             .chain(self.components.iter().map(|component| &component.limits))
@@ -213,8 +259,8 @@ impl Geometry {
 
     /// The job once for each choice among the ranges of its totals and its tile.
     pub fn variants(&self) -> impl Iterator<Item = Self> {
-        let choices =
-            std::iter::once((self.totals, self.tile)).chain(self.alternatives.iter().copied());
+        let first = (self.totals, self.tile);
+        let choices = std::iter::once(first).chain(self.alternatives.iter().copied());
         choices.map(|(totals, tile)| Self {
             totals,
             tile,
@@ -223,100 +269,97 @@ impl Geometry {
         })
     }
 
-    fn least(&self, total: impl Fn(&Totals) -> Option<Range>) -> u64 {
-        let all =
-            std::iter::once(&self.totals).chain(self.alternatives.iter().map(|(totals, _)| totals));
-        all.map(|totals| total(totals).map_or(1, |range| range.min as u64))
-            .min()
-            .unwrap_or(1)
+    /// The smallest value that any variant allows for one of the totals.
+    fn min_total(&self, total: impl Fn(&Totals) -> Option<Range>) -> u64 {
+        let mut min = min_or_one(total(&self.totals));
+        for (totals, _) in &self.alternatives {
+            min = min.min(min_or_one(total(totals)));
+        }
+        min
     }
 
-    /// No plan has fewer, on any cluster.
+    /// A lower bound on the nodes of any plan, on any cluster.
     pub fn least_nodes(&self) -> u64 {
-        self.least(|totals| totals.nodes)
+        self.min_total(|totals| totals.nodes)
     }
 
-    /// No plan has fewer, on any cluster.
+    /// A lower bound on the cores of any plan, on any cluster.
     pub fn least_cores(&self) -> u64 {
-        let of = |part: &Component| {
-            let width = part
-                .cores
-                .as_ref()
-                .unwrap_or(&part.threads)
-                .constant()
-                .filter(|_| part.hwthreads.is_none());
-            Some(part.processes.fixed()? * width?).map(|cores| cores as u64)
-        };
-        let may_share = self
+        let may_share_cores = self
             .scopes()
             .any(|limits| limits.core.is_some() || limits.hwthread.is_some())
             || self.names_node_sizes()
             || self.totals.cores.is_some()
             || self.totals.hwthreads.is_some();
-        let ranks = if may_share {
+        let for_ranks = if may_share_cores {
             0
         } else {
-            self.components.iter().filter_map(of).sum()
+            self.components
+                .iter()
+                .filter_map(Component::fixed_cores)
+                .sum()
         };
-        ranks
-            .max(self.least(|totals| totals.cores))
-            .max(self.least_nodes() * self.least_tile())
+        let for_totals = self.min_total(|totals| totals.cores);
+        let for_tiles = self.least_nodes() * self.least_tile();
+        for_ranks.max(for_totals).max(for_tiles)
     }
 
+    /// A lower bound on the cores that each node gives, from the job's `tile_size`.
     pub fn least_tile(&self) -> u64 {
-        self.variants()
-            .map(|one| {
-                one.tile
-                    .map_or(1, |tile| tile.range.min.max(tile.step.into()) as u64)
-            })
-            .min()
-            .unwrap_or(1)
+        let sizes = self.variants().map(|variant| match variant.tile {
+            Some(tile) => tile.range.min.max(tile.step.into()) as u64,
+            None => 1,
+        });
+        sizes.min().unwrap_or(1)
     }
 
-    /// Shares out memory for the whole job: equally among a fixed number of ranks, else among its cores or nodes.
-    pub(super) fn share_out(&mut self, Bytes(total): Bytes) {
-        let ranks: Option<i64> = self
+    /// Divides `total_memory` equally among a fixed number of ranks, or else among the job's cores
+    /// or nodes.
+    pub(super) fn share_out(&mut self, total: Bytes) {
+        let fixed_ranks: Option<i64> = self
             .components
             .iter()
-            .map(|part| part.processes.fixed())
+            .map(|component| component.processes.fixed())
             .sum();
-        let raise = |own: &mut Option<Bytes>, parts: u64| {
-            *own = (*own).max(Some(Bytes(total.div_ceil(parts))))
-        };
-        let (cores, nodes) = (self.least(|totals| totals.cores), self.least_nodes());
-        match ranks.filter(|_| !self.allotment_only) {
-            Some(ranks) => self
-                .components
-                .iter_mut()
-                .for_each(|part| raise(&mut part.memory, ranks.max(1) as u64)),
-            None if self
-                .totals
-                .cores
-                .is_some_and(|range| range.min == range.max) =>
-            {
-                raise(&mut self.memory_per_core, cores)
+        if !self.allotment_only
+            && let Some(ranks) = fixed_ranks
+        {
+            for component in &mut self.components {
+                raise_to_share(&mut component.memory, total, ranks.max(1) as u64);
             }
-            None => raise(&mut self.memory_per_node, nodes),
+        } else if self
+            .totals
+            .cores
+            .is_some_and(|cores| cores.min == cores.max)
+        {
+            let cores = self.min_total(|totals| totals.cores);
+            raise_to_share(&mut self.memory_per_core, total, cores);
+        } else {
+            let nodes = self.least_nodes();
+            raise_to_share(&mut self.memory_per_node, total, nodes);
         }
     }
 
+    /// Whether a limit or a rank's width depends on a node's size, such as `cores_per_node`.
     pub fn names_node_sizes(&self) -> bool {
-        let mut all = self
-            .scopes()
-            .flat_map(Limits::all)
-            .chain(self.components.iter().flat_map(Component::widths));
-        all.any(|expr| expr.mentions(&|name| name != Name::Nodes))
+        let limits = self.scopes().flat_map(Limits::all);
+        let widths = self.components.iter().flat_map(Component::widths);
+        limits
+            .chain(widths)
+            .any(|expr| expr.mentions(&|name| name != Name::Nodes))
     }
 
+    /// Whether the job asks for any GPU.
     pub fn wants_gpus(&self) -> bool {
         self.gpus_per_node > 0 || self.components.iter().any(|component| component.gpus > 0)
     }
 
+    /// Whether none of the job's ranks is bound to cores.
     pub fn all_float(&self) -> bool {
         self.components.iter().all(Component::floats)
     }
 
-    /// The component that takes as many processes as fit.
+    /// The position of the component that takes as many processes as fit.
     pub fn filler(&self) -> Option<usize> {
         self.components
             .iter()

@@ -7,6 +7,7 @@ use crate::fields::{self, Fields, parsed};
 use crate::units::{Bytes, Seconds};
 use crate::value::Value;
 
+/// A resource of a process that the job may cap.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Limit {
     FileSize,
@@ -24,7 +25,7 @@ pub enum Limit {
 }
 
 impl Limit {
-    /// With its key and its JSDL element, in the order of JSDL's schema.
+    /// Every limit with its key and its JSDL element, in the order of JSDL's schema.
     pub const ALL: [(Self, &str, &str); 12] = [
         (Self::FileSize, "file_size", "FileSizeLimit"),
         (Self::CoreDump, "core_dump", "CoreDumpLimit"),
@@ -43,10 +44,16 @@ impl Limit {
         (Self::VirtualMemory, "virtual_memory", "VirtualMemoryLimit"),
         (Self::Threads, "threads", "ThreadCountLimit"),
     ];
+    /// The amount that stands for no limit.
     pub const UNLIMITED: u64 = u64::MAX;
 
+    /// The limit's key under `[limits]`.
     pub fn key(self) -> &'static str {
-        Self::ALL[self as usize].1
+        let (_, key, _) = Self::ALL
+            .into_iter()
+            .find(|(limit, ..)| *limit == self)
+            .expect("`ALL` lists every limit");
+        key
     }
 
     fn is_count(self) -> bool {
@@ -56,34 +63,46 @@ impl Limit {
         )
     }
 
-    /// Bytes, seconds or a count, as the job file has them.
+    /// Writes an amount of bytes, seconds or a count as the job file would have it.
     pub fn written(self, amount: u64) -> Value {
-        match self {
-            _ if amount == Self::UNLIMITED => Value::Text("unlimited".into()),
-            _ if self.is_count() || amount == 0 => Value::Integer(amount as i64),
-            Self::CpuTime => Value::Text(Seconds(amount).to_string()),
-            _ => Value::Text(Bytes(amount).to_string()),
+        if amount == Self::UNLIMITED {
+            Value::Text("unlimited".into())
+        } else if self.is_count() || amount == 0 {
+            Value::Integer(amount as i64)
+        } else if self == Self::CpuTime {
+            Value::Text(Seconds(amount).to_string())
+        } else {
+            Value::Text(Bytes(amount).to_string())
         }
     }
 
+    /// Reads the limit's value as bytes, seconds or a count. Zero needs no unit.
     pub fn amount(self, value: &Value) -> Result<u64, Mistake> {
-        match value {
-            Value::Integer(0) => Ok(0),
-            Value::Text(text) if text.trim().eq_ignore_ascii_case("unlimited") => {
-                Ok(Self::UNLIMITED)
-            }
-            _ if self.is_count() => fields::number(0, u32::MAX)(value).map(u64::from),
-            _ if self == Self::CpuTime => parsed(value).map(|Seconds(seconds)| seconds),
-            _ => parsed(value).map(|Bytes(bytes)| bytes),
+        if let Value::Integer(0) = value {
+            return Ok(0);
+        }
+        if let Value::Text(text) = value
+            && text.trim().eq_ignore_ascii_case("unlimited")
+        {
+            return Ok(Self::UNLIMITED);
+        }
+        if self.is_count() {
+            fields::number(0, u32::MAX)(value).map(u64::from)
+        } else if self == Self::CpuTime {
+            parsed(value).map(|Seconds(seconds)| seconds)
+        } else {
+            parsed(value).map(|Bytes(bytes)| bytes)
         }
     }
 
     pub(super) fn read_all(fields: &mut Fields<'_>) -> Vec<(Self, u64)> {
         fields.allow_only(&Self::ALL.map(|(_, key, _)| key), "[limits]");
-        let each = Self::ALL.into_iter();
-        each.filter_map(|(limit, key, _)| {
-            Some((limit, fields.get(key, |value| limit.amount(value))?))
-        })
-        .collect()
+        let mut limits = Vec::new();
+        for (limit, key, _) in Self::ALL {
+            if let Some(amount) = fields.get(key, |value| limit.amount(value)) {
+                limits.push((limit, amount));
+            }
+        }
+        limits
     }
 }

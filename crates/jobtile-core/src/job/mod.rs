@@ -1,6 +1,7 @@
 //! The one model of a job that every format is read into.
 
 mod clobber;
+mod combinations;
 mod demands;
 mod draft;
 mod geometry;
@@ -29,10 +30,11 @@ use crate::cluster::SchedulerName;
 use crate::diagnostic::Diagnostic;
 use crate::units::{Bytes, Seconds};
 
+/// The program that starts a job's ranks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Launcher {
-    /// Whichever belongs to the program's MPI.
+    /// The launcher that belongs to the program's MPI library.
     Mpi,
     /// Plain copies, with no MPI.
     Direct,
@@ -45,6 +47,7 @@ pub enum Launcher {
 }
 
 impl Launcher {
+    /// Every launcher, with its name in job and cluster files.
     pub const ALL: [(&str, Self); 8] = [
         ("mpi", Self::Mpi),
         ("direct", Self::Direct),
@@ -56,8 +59,18 @@ impl Launcher {
         ("flux", Self::Flux),
     ];
 
+    /// The launcher's name in job and cluster files.
     pub fn key(self) -> &'static str {
-        Self::ALL[self as usize].0
+        match self {
+            Self::Mpi => "mpi",
+            Self::Direct => "direct",
+            Self::Openmpi => "openmpi",
+            Self::Hydra => "hydra",
+            Self::Intel => "intel",
+            Self::Pals => "pals",
+            Self::Srun => "srun",
+            Self::Flux => "flux",
+        }
     }
 }
 
@@ -65,25 +78,27 @@ impl Launcher {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum MemoryPolicy {
-    /// Its CPUs' NUMA domains, and others once those are full.
+    /// Memory comes from the NUMA domains of the rank's CPUs, and from others once those are full.
     #[default]
     Local,
-    /// Its CPUs' NUMA domains only.
+    /// Memory comes only from the NUMA domains of the rank's CPUs.
     Strict,
-    /// Its CPUs' NUMA domains, page by page in turn.
+    /// Pages are spread in turn over the NUMA domains of the rank's CPUs.
     Interleave,
-    /// Whatever policy the rank inherits.
+    /// The rank keeps the policy that it inherits.
     Inherit,
 }
 
+/// A signal that the job is sent shortly before its time limit.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Warning {
-    /// Without `SIG`.
+    /// The signal's name, without `SIG`.
     pub signal: &'static str,
+    /// How long before the time limit the signal is sent.
     pub before: Seconds,
 }
 
-/// What is passed through to one scheduler.
+/// Options that are passed through to one scheduler as they were written.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Native {
     pub options: Vec<String>,
@@ -93,15 +108,16 @@ pub struct Native {
     pub slot_per_process: Option<String>,
 }
 
+/// A job whose keys have all been checked. Most fields hold the job file's key of the same name.
 #[derive(Clone, Debug)]
 pub struct Job {
-    /// As written, with the site's defaults.
+    /// The job as it was written, with the site's defaults added.
     pub draft: Draft,
     pub name: String,
     pub geometry: Geometry,
-    /// One for each component.
+    /// The command of each component, if it has one.
     pub commands: Vec<Option<Vec<Template>>>,
-    /// Why the job's `application` cannot be had here.
+    /// Why the job's `application` is not available on this cluster.
     pub missing_application: Option<String>,
     pub script: Option<String>,
     pub setup: Vec<String>,
@@ -110,7 +126,7 @@ pub struct Job {
     pub environment: Vec<(String, Template)>,
     pub directory: Option<Template>,
     pub stdin: Option<Template>,
-    /// The folder in which its MPI calls are recorded.
+    /// The directory in which the job's MPI calls are recorded.
     pub record: Option<Template>,
     pub stdout: Option<Template>,
     pub stderr: Option<Template>,
@@ -119,9 +135,9 @@ pub struct Job {
     /// Whether a rank sees all the job's GPUs on its node.
     pub sees_all_gpus: bool,
     pub walltime: Option<Seconds>,
-    /// The least time in which the job's cores can use the CPU time that it asks for.
+    /// The shortest time in which the job's cores can use the CPU time that it asks for.
     pub time_for_cpu_time: Option<Seconds>,
-    /// In seconds since 1970.
+    /// The earliest start, in seconds since 1970.
     pub not_before: Option<i64>,
     pub total_virtual_memory: Option<Bytes>,
     pub total_disk: Option<Bytes>,
@@ -142,6 +158,7 @@ pub struct Job {
 }
 
 impl Job {
+    /// The options that the job passes through to `scheduler`.
     pub fn native(&self, scheduler: SchedulerName) -> Option<&Native> {
         self.native
             .iter()
@@ -149,31 +166,36 @@ impl Job {
             .map(|(_, native)| native)
     }
 
+    /// The stage-in transfers, followed by the stage-out transfers.
     pub fn transfers(&self) -> impl Iterator<Item = &Transfer> {
         self.stage_in.iter().chain(&self.stage_out)
     }
 
-    /// Whether it asks anything of its hosts beyond their shape and memory.
+    /// Whether the job asks anything of its hosts beyond their shape and memory.
     pub fn needs_facts(&self) -> bool {
-        !self.geometry.demands.is_empty() || self.total_disk.or(self.total_virtual_memory).is_some()
+        !self.geometry.demands.is_empty()
+            || self.total_disk.is_some()
+            || self.total_virtual_memory.is_some()
     }
 
-    /// Whether `directory` is made if it is missing.
+    /// Whether `directory` is created if it is missing: when files are staged into it, or when
+    /// its name depends on the job. A `$VARIABLE` from a file system's path does not count.
     pub fn makes_directory(&self) -> bool {
-        !self.stage_in.is_empty()
-            || self
-                .directory
-                .iter()
-                .flat_map(Template::placeholders)
-                .any(|name| !name.starts_with('$'))
+        if !self.stage_in.is_empty() {
+            return true;
+        }
+        let Some(directory) = &self.directory else {
+            return false;
+        };
+        directory.placeholders().any(|name| !name.starts_with('$'))
     }
 
-    /// How many jobs the file stands for.
+    /// How many jobs the file stands for: the size of its sweep, or 1.
     pub fn members(&self) -> u32 {
         self.sweep.as_ref().map_or(1, Sweep::members)
     }
 
-    /// `{{index}}` or a sweep's key, in the member `index`.
+    /// The value of `{{index}}` or of a sweep's key in the member `index`.
     pub fn member_value(&self, index: u32, name: &str) -> Option<String> {
         if name == "index" {
             Some(index.to_string())
@@ -182,26 +204,21 @@ impl Job {
         }
     }
 
-    /// A job can be planned without a program, but not run.
+    /// Fails if the job or one of its components has nothing to run. Such a job can still be
+    /// planned.
     pub fn require_program(&self) -> Result<(), Diagnostic> {
-        if let Some(why) = self
-            .missing_application
-            .as_ref()
-            .filter(|_| self.commands.contains(&None))
-        {
-            let error = Diagnostic::error(format!("the job has nothing to run: {why}"));
-            return Err(error
-                .at(self.draft.span(Key::Application))
-                .hint("name one on offer, or give a `command`"));
-        }
-        let Some(position) = self
-            .commands
-            .iter()
-            .position(Option::is_none)
-            .filter(|_| self.script.is_none())
-        else {
+        let Some(position) = self.commands.iter().position(Option::is_none) else {
             return Ok(());
         };
+        if let Some(reason) = &self.missing_application {
+            let error = Diagnostic::error(format!("the job has nothing to run: {reason}"))
+                .at(self.draft.span(Key::Application))
+                .hint("name one on offer, or give a `command`");
+            return Err(error);
+        }
+        if self.script.is_some() {
+            return Ok(());
+        }
         if self.draft.table.has("component") {
             let name = &self.geometry.components[position].name;
             let error = Diagnostic::error(format!("the component `{name}` has nothing to run"));

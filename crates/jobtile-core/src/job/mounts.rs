@@ -2,8 +2,10 @@
 
 use super::{Piece, Status, Template};
 use crate::cluster::{Cluster, FileSystem};
+use crate::fields::is_variable;
 use crate::words::list;
 
+/// The prefix of a placeholder that stands for a file system's path.
 pub const PLACEHOLDER: &str = "filesystem.";
 /// JSDL's well-known names, for a cluster that does not state them.
 const WELL_KNOWN: [(&str, &str); 4] = [
@@ -13,15 +15,18 @@ const WELL_KNOWN: [(&str, &str); 4] = [
     ("SCRATCH", "$SCRATCH"),
 ];
 
+/// A file system that a job needs, and how far the cluster provides it.
 #[derive(Clone, Debug)]
 pub struct Mount {
     pub needed: FileSystem,
-    /// A variable of the running job stands as the placeholder `$NAME`. Absent if the cluster has no such file system.
+    /// Where the file system is, or `None` if the cluster has none such. A variable of the running
+    /// job stands in the path as the placeholder `$NAME`.
     pub path: Option<Template>,
     pub status: Status,
     pub note: String,
 }
 
+/// Turns a leading `~` or `$NAME` into a placeholder for that variable of the running job.
 fn expanded(path: &str) -> Template {
     let (first, rest) = path.split_at(path.find('/').unwrap_or(path.len()));
     let variable = if first == "~" {
@@ -29,102 +34,91 @@ fn expanded(path: &str) -> Template {
     } else {
         first.strip_prefix('$')
     };
-
-    match variable.filter(|name| crate::fields::is_variable(name)) {
-        Some(name) => Template(vec![
+    match variable {
+        Some(name) if is_variable(name) => Template(vec![
             Piece::Placeholder(format!("${name}")),
             Piece::Text(rest.into()),
         ]),
-        None => Template::literal(path),
+        _ => Template::literal(path),
     }
 }
 
+/// How the cluster's file system differs from what the job needs, as the end of a sentence.
 fn mismatch(needed: &FileSystem, offered: &FileSystem) -> Option<String> {
-    let plain = |path: &Option<String>| {
-        path.as_deref()
-            .map(|path| path.trim_end_matches('/').to_owned())
-    };
-    let differs = |wanted: Option<String>, own: Option<String>| {
-        own.filter(|own| wanted.is_some_and(|it| it != *own))
-    };
-    let place =
-        differs(plain(&needed.path), plain(&offered.path)).map(|own| format!("is at {own}"));
-    let kind = differs(needed.kind.map(Into::into), offered.kind.map(Into::into))
-        .map(|own| format!("is {own}"));
-    let space = offered
-        .space
-        .filter(|own| needed.space > Some(*own))
-        .map(|own| format!("holds {}", own.rounded()));
-    place
-        .or(kind)
-        .or(space)
-        .map(|how| format!("the cluster's {} {how}", offered.name))
+    if let Some(wanted) = &needed.path
+        && let Some(actual) = &offered.path
+    {
+        let actual = actual.trim_end_matches('/');
+        if wanted.trim_end_matches('/') != actual {
+            return Some(format!("is at {actual}"));
+        }
+    }
+    if let Some(wanted) = needed.kind
+        && let Some(actual) = offered.kind
+        && wanted != actual
+    {
+        return Some(format!("is {actual}"));
+    }
+    if let Some(wanted) = needed.space
+        && let Some(actual) = offered.space
+        && wanted > actual
+    {
+        return Some(format!("holds {}", actual.rounded()));
+    }
+    None
+}
+
+/// The path to try for a file system that the cluster does not state.
+fn assumed_path(needed: &FileSystem) -> Option<&str> {
+    match &needed.path {
+        Some(path) if path.starts_with(['/', '~', '$']) => Some(path),
+        Some(_) => None,
+        None => WELL_KNOWN
+            .iter()
+            .find(|(name, _)| *name == needed.name)
+            .map(|(_, path)| *path),
+    }
 }
 
 impl Mount {
+    /// Finds a file system among those that the cluster states, by name or else by path.
     pub(super) fn on(cluster: &Cluster, needed: FileSystem) -> Self {
-        let named = cluster
-            .filesystems
+        let offered = &cluster.filesystems;
+        let stated = offered
             .iter()
-            .find(|own| own.name == needed.name);
-        let stated = named.or_else(|| {
-            cluster
-                .filesystems
-                .iter()
-                .find(|own| own.path == needed.path)
-        });
-        let usual = WELL_KNOWN
-            .iter()
-            .find(|(name, _)| *name == needed.name)
-            .map(|(_, path)| *path);
-        let own = needed.path.as_deref().map_or(usual, |path| {
-            path.starts_with(['/', '~', '$']).then_some(path)
-        });
-        let (path, status, note) = match (stated, own) {
-            (Some(stated), _) if let Some(how) = mismatch(&needed, stated) => {
-                (stated.path.as_deref(), Status::Refused, how)
-            }
-            (Some(stated), _) => {
-                let note = format!("at {}", stated.path.as_deref().unwrap_or_default());
-                match needed.space {
-                    Some(_) => (
-                        stated.path.as_deref(),
-                        Status::Approximated,
-                        note + "; the job starts only if the space is free there, and none is set aside",
-                    ),
-                    None => (stated.path.as_deref(), Status::Enforced, note),
-                }
-            }
-            (None, Some(path)) => {
-                let note = format!(
-                    "the cluster does not state it; the job starts only if its first host has {path}"
-                );
-                (
-                    Some(path),
-                    Status::Approximated,
-                    note + if needed.space.is_some() {
-                        " with the space free"
-                    } else {
-                        ""
-                    },
-                )
-            }
-            (None, None) => {
-                let names = cluster.filesystems.iter().map(|own| own.name.as_str());
-                let mut names: Vec<&str> = names.chain(WELL_KNOWN.map(|(name, _)| name)).collect();
-                names.sort_unstable();
-                names.dedup();
-                (
-                    None,
-                    Status::Refused,
-                    format!(
-                        "the cluster has no file system {}, only {}",
-                        needed.name,
-                        list(names)
-                    ),
-                )
-            }
+            .find(|stated| stated.name == needed.name)
+            .or_else(|| offered.iter().find(|stated| stated.path == needed.path));
+        if let Some(stated) = stated {
+            return Self::stated(needed, stated);
+        }
+        let Some(path) = assumed_path(&needed) else {
+            return Self::missing(cluster, needed);
         };
+        let mut note = format!(
+            "the cluster does not state it; the job starts only if its first host has {path}"
+        );
+        if needed.space.is_some() {
+            note.push_str(" with the space free");
+        }
+        Self {
+            path: Some(expanded(path)),
+            status: Status::Approximated,
+            note,
+            needed,
+        }
+    }
+
+    fn stated(needed: FileSystem, stated: &FileSystem) -> Self {
+        let path = stated.path.as_deref();
+        let mut status = Status::Enforced;
+        let mut note = format!("at {}", path.unwrap_or_default());
+        if let Some(difference) = mismatch(&needed, stated) {
+            status = Status::Refused;
+            note = format!("the cluster's {} {difference}", stated.name);
+        } else if needed.space.is_some() {
+            status = Status::Approximated;
+            note += "; the job starts only if the space is free there, and none is set aside";
+        }
         Self {
             path: path.map(expanded),
             status,
@@ -132,24 +126,49 @@ impl Mount {
             needed,
         }
     }
-}
 
-/// Puts the paths in place of `{{filesystem.NAME}}`. One that is missing, and so waived, is the job's own folder.
-pub(super) fn resolve(template: Template, mounts: &[Mount]) -> Template {
-    let each = template.0.into_iter().flat_map(|piece| match &piece {
-        Piece::Placeholder(name) if let Some(name) = name.strip_prefix(PLACEHOLDER) => {
-            let path = mounts
-                .iter()
-                .find(|mount| mount.needed.name == name)
-                .and_then(|mount| mount.path.clone());
-            path.unwrap_or(Template::literal(".")).0
+    fn missing(cluster: &Cluster, needed: FileSystem) -> Self {
+        let mut names: Vec<&str> = WELL_KNOWN.map(|(name, _)| name).into();
+        for stated in &cluster.filesystems {
+            names.push(&stated.name);
         }
-        _ => vec![piece],
-    });
-    Template(each.collect())
+        names.sort_unstable();
+        names.dedup();
+        let note = format!(
+            "the cluster has no file system {}, only {}",
+            needed.name,
+            list(names)
+        );
+        Self {
+            path: None,
+            status: Status::Refused,
+            note,
+            needed,
+        }
+    }
 }
 
-/// A path that begins with `~/` starts at the home folder of the host on which the job runs.
+/// Puts the paths in place of `{{filesystem.NAME}}`. A file system that is missing, and so has
+/// been waived, becomes the job's own directory.
+pub(super) fn resolve(template: Template, mounts: &[Mount]) -> Template {
+    let mut pieces = Vec::new();
+    for piece in template.0 {
+        if let Piece::Placeholder(placeholder) = &piece
+            && let Some(name) = placeholder.strip_prefix(PLACEHOLDER)
+        {
+            let mount = mounts.iter().find(|mount| mount.needed.name == name);
+            match mount.and_then(|mount| mount.path.as_ref()) {
+                Some(path) => pieces.extend_from_slice(&path.0),
+                None => pieces.push(Piece::Text(".".into())),
+            }
+        } else {
+            pieces.push(piece);
+        }
+    }
+    Template(pieces)
+}
+
+/// Makes a path that begins with `~/` start at the home directory of the host that runs the job.
 pub(super) fn from_home(mut path: Template) -> Template {
     if let Some(Piece::Text(first)) = path.0.first()
         && first.starts_with("~/")

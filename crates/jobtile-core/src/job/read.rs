@@ -6,7 +6,7 @@ use super::{
     Warning, keep_spelling,
 };
 use crate::cluster::{Application, Cluster, FileSystem, SchedulerName};
-use crate::diagnostic::{Diagnostic, Diagnostics, Mistake};
+use crate::diagnostic::{Diagnostics, Mistake};
 use crate::fields::{self, Fields, choice, filled_text, flag, list_of, parsed, text, word};
 use crate::units::Seconds;
 use crate::value::{Table, Value};
@@ -19,7 +19,64 @@ const MEMORY_POLICIES: [(&str, MemoryPolicy); 4] = [
     ("inherit", MemoryPolicy::Inherit),
 ];
 
+/// The keys in whose values placeholders are not filled in.
+const UNFILLED_KEYS: [&str; 6] = [
+    "script",
+    "setup",
+    "sweep",
+    "description",
+    "annotations",
+    "name",
+];
+
+/// Reads text with placeholders, knowing which placeholders this job has.
+pub(super) struct TemplateReader<'a> {
+    /// The placeholders that the job's sweep and file systems add to the built-in ones.
+    names: Vec<String>,
+    mounts: &'a [Mount],
+}
+
+impl<'a> TemplateReader<'a> {
+    fn new(sweep: Option<&Sweep>, mounts: &'a [Mount]) -> Self {
+        let mut names = Vec::new();
+        if let Some(sweep) = sweep {
+            names.extend(sweep.names().map(String::from));
+        }
+        for mount in mounts {
+            names.push(format!("{}{}", mounts::PLACEHOLDER, mount.needed.name));
+        }
+        Self { names, mounts }
+    }
+
+    /// Parses `text`, rejects unknown placeholders, and fills in the paths of file systems.
+    pub(super) fn parse(&self, text: &str) -> Result<Template, Mistake> {
+        let template = text.parse::<Template>()?.check(&self.names)?;
+        Ok(mounts::resolve(template, self.mounts))
+    }
+
+    fn parse_all(&self, words: &[String]) -> Result<Vec<Template>, Mistake> {
+        words.iter().map(|word| self.parse(word)).collect()
+    }
+
+    fn path(&self, fields: &mut Fields<'_>, key: &str) -> Option<Template> {
+        let path = fields.get(key, |value| self.parse(&filled_text(value)?))?;
+        Some(mounts::from_home(path))
+    }
+
+    fn command(&self, fields: &mut Fields<'_>) -> Option<Vec<Template>> {
+        fields.get("command", |value| self.parse_all(&fields::command(value)?))
+    }
+
+    fn arguments(&self, fields: &mut Fields<'_>) -> Option<Vec<Template>> {
+        fields.get("arguments", |value| {
+            self.parse_all(&fields::arguments(value)?)
+        })
+    }
+}
+
 impl Job {
+    /// Checks a draft and builds the job from it. Every mistake is added to `diagnostics`, and
+    /// `None` is returned if they then hold an error.
     pub fn read(
         mut draft: Draft,
         cluster: &Cluster,
@@ -34,92 +91,30 @@ impl Job {
         fields.allow_only(Key::NAMES, "the job");
         fields.check_format();
 
-        let sweep = match draft.sweep_with_passwords.clone() {
-            Some(whole) => Fields::new(&Table::default().with("sweep", whole), fields.diagnostics)
-                .within("sweep", Sweep::read),
-            None => fields.within("sweep", Sweep::read),
-        };
-        let mounts = mounts_of(fields, cluster);
-        let mut names: Vec<String> = sweep
-            .iter()
-            .flat_map(Sweep::names)
-            .map(String::from)
-            .collect();
-        names.extend(
-            mounts
-                .iter()
-                .map(|mount| format!("{}{}", mounts::PLACEHOLDER, mount.needed.name)),
-        );
-        let template = |text: &str| {
-            Ok(mounts::resolve(
-                text.parse::<Template>()?.check(&names)?,
-                &mounts,
-            ))
-        };
-        let path = |value: &Value| template(&filled_text(value)?).map(mounts::from_home);
-        let command = |value: &Value| {
-            fields::command(value)?
-                .iter()
-                .map(|word| template(word))
-                .collect()
-        };
+        let sweep = read_sweep(fields, &draft);
+        let mounts = read_mounts(fields, cluster);
+        let templates = TemplateReader::new(sweep.as_ref(), &mounts);
 
-        let looked_up = fields
-            .get("application", filled_text)
-            .map(|wanted| look_up(wanted.trim(), cluster));
-        let application = looked_up.clone().and_then(Result::ok);
-        let listed = application.map(|found| {
-            found
-                .command
-                .iter()
-                .map(|word| Template::literal(word))
-                .collect()
-        });
-        let main: Option<Vec<Template>> = fields.get("command", command).or(listed);
-        // A job that only moves files has nothing to do between its transfers.
-        let has = |keys: &[&str]| keys.iter().any(|key| fields.table.has(key));
-        let only_stages = has(&["stage_in", "stage_out"])
-            && !has(&["command", "application", "script", "component", "arguments"]);
-        let main = main.or(only_stages.then(|| vec![Template::literal("true")]));
-        let mut commands = Vec::new();
-        if matches!(fields.table.get("component"), Some(item) if matches!(item.value, Value::List(_)))
-        {
-            commands = fields.each("component", |fields| {
-                Some(fields.get("command", command).or_else(|| main.clone()))
-            });
+        let mut application = None;
+        let mut missing_application = None;
+        if let Some(wanted) = fields.get("application", filled_text) {
+            match find_application(wanted.trim(), cluster) {
+                Ok(found) => application = Some(found),
+                Err(reason) => missing_application = Some(reason),
+            }
         }
-        commands.resize(geometry.components.len(), main);
-        let added = |value: &Value| {
-            fields::arguments(value)?
-                .iter()
-                .map(|word| template(word))
-                .collect()
-        };
-        let added: Vec<Template> = fields.get("arguments", added).unwrap_or_default();
-        commands
-            .iter_mut()
-            .flatten()
-            .for_each(|words| words.extend(added.clone()));
+        let commands = read_commands(fields, &templates, application, geometry.components.len());
+        // These two keys are checked, and not used.
         fields.get("description", text);
         fields.get("annotations", list_of(text));
         let time_for_cpu_time = time_for_cpu_time(fields, &geometry);
 
-        let mut setup = application
-            .map(|found| found.setup.clone())
-            .unwrap_or_default();
+        let mut setup = match application {
+            Some(application) => application.setup.clone(),
+            None => Vec::new(),
+        };
         setup.extend(fields.get("setup", list_of(text)).unwrap_or_default());
-        let listed = application.into_iter().flat_map(|found| &found.environment);
-        let mut environment: Vec<_> = listed
-            .map(|(name, value)| (name.clone(), Template::literal(value)))
-            .collect();
-        let own = fields::environment(fields);
-        environment.retain(|(earlier, _)| own.iter().all(|(name, _)| name != earlier));
-        for (name, value) in own {
-            let checked = fields.within("environment", |variables| {
-                variables.get(&name, |_| template(&value))
-            });
-            environment.extend(checked.flatten().map(|value| (name, value)));
-        }
+        let environment = read_environment(fields, &templates, application);
 
         let job = Self {
             name: fields
@@ -130,11 +125,11 @@ impl Job {
             launcher_args: fields
                 .get("launcher_args", fields::arguments)
                 .unwrap_or_default(),
-            directory: fields.get("directory", path),
-            stdin: fields.get("stdin", path),
-            record: fields.get("record", path),
-            stdout: fields.get("stdout", path),
-            stderr: fields.get("stderr", path),
+            directory: templates.path(fields, "directory"),
+            stdin: templates.path(fields, "stdin"),
+            record: templates.path(fields, "record"),
+            stdout: templates.path(fields, "stdout"),
+            stderr: templates.path(fields, "stderr"),
             pin_threads: fields.get("pin_threads", flag).unwrap_or(false),
             memory_policy: fields
                 .get("memory_policy", choice(&MEMORY_POLICIES))
@@ -146,24 +141,25 @@ impl Job {
                 )
                 .unwrap_or(false),
             walltime: fields.get("walltime", parsed).or(time_for_cpu_time),
-            not_before: fields.get("not_before", moment),
+            not_before: fields.get("not_before", timestamp),
             total_virtual_memory: fields.get("total_virtual_memory", parsed),
             total_disk: fields.get("total_disk", parsed),
             limits: fields.within("limits", Limit::read_all).unwrap_or_default(),
             user: fields.get("user", filled_text),
             group: fields.get("group", filled_text),
-            stage_in: Transfer::read_all(fields, Key::StageIn, &template),
-            stage_out: Transfer::read_all(fields, Key::StageOut, &template),
-            missing_application: looked_up.and_then(Result::err),
+            stage_in: Transfer::read_all(fields, Key::StageIn, &templates),
+            stage_out: Transfer::read_all(fields, Key::StageOut, &templates),
+            missing_application,
             time_for_cpu_time,
             mounts,
-            warn: fields.within("warn", warning).flatten(),
+            warn: fields.within("warn", read_warning).flatten(),
             requeue: fields.get("requeue", flag).unwrap_or(false),
             account: fields.get("account", word),
             qos: fields.get("qos", word),
             after: fields.get("after", list_of(word)).unwrap_or_default(),
             after_any: fields.get("after_any", list_of(word)).unwrap_or_default(),
-            native: fields.within("native", native).unwrap_or_default(),
+            native: fields.within("native", read_native).unwrap_or_default(),
+            // `fields` still borrows the draft, so it is moved in at the end.
             draft: Draft::default(),
             sweep,
             geometry,
@@ -173,140 +169,151 @@ impl Job {
         };
         job.check_combinations(fields);
         job.warn_of_unfilled_text(&draft, fields.diagnostics);
-        (!diagnostics.has_errors()).then_some(Self { draft, ..job })
-    }
-
-    fn check_combinations(&self, fields: &mut Fields<'_>) {
-        if self.script.is_some() && self.commands.iter().any(Option::is_some) {
-            let error = Diagnostic::error("the job has both a `script` and a program to start");
-            let hint = "keep one; a script starts its programs with `jobtile run -- PROGRAM`";
-            fields.report(&["script", "command", "application"], error.hint(hint));
+        if diagnostics.has_errors() {
+            return None;
         }
-        if self.script.is_some() && fields.table.has("arguments") {
-            let error = Diagnostic::error(
-                "`arguments` are for a `command` or an `application`, not for a `script`",
-            );
-            fields.report(
-                &["arguments"],
-                error.hint("pass values to a script through [environment]"),
-            );
-        }
-        if let Some(warn) = &self.warn
-            && self
-                .walltime
-                .map_or(!fields.table.has("walltime"), |walltime| {
-                    walltime <= warn.before
-                })
-        {
-            let error = Diagnostic::error(format!(
-                "`warn` needs a `walltime` of more than {}",
-                warn.before
-            ));
-            fields.report(
-                &["warn", "walltime"],
-                error.hint("the signal is sent that long before the time limit"),
-            );
-        }
-        if let Some(Value::Text(line)) = fields.table.get("command").map(|item| &item.value) {
-            let is_operator = |word: &&str| {
-                ["|", "||", "&&", ";", "&", "<", ">", ">>", "2>", "2>&1"].contains(word)
-            };
-            let words = shlex::split(line).unwrap_or_default();
-            if let Some(operator) = words.iter().map(String::as_str).find(is_operator) {
-                let warning = format!(
-                    "`command` is not run by a shell, so `{operator}` reaches the program as text"
-                );
-                fields.report(
-                    &["command"],
-                    Diagnostic::warning(warning).hint("use stdin, stdout, stderr or `script`"),
-                );
-            }
-        }
-        let program = default_name(&self.commands);
-        if ["mpirun", "mpiexec", "srun", "aprun", "jsrun"]
-            .iter()
-            .any(|name| program.split('.').next() == Some(name))
-        {
-            let warning = Diagnostic::warning(format!(
-                "`command` is started once for each rank, and it is `{program}`"
-            ));
-            fields.report(
-                &["command"],
-                warning.hint("name the program itself, or move the line into `script`"),
-            );
-        }
+        Some(Self { draft, ..job })
     }
 }
 
-fn default_name(commands: &[Option<Vec<Template>>]) -> String {
-    let program = commands
-        .iter()
-        .flatten()
-        .next()
-        .map(|words| words[0].shown());
-    let name = program
-        .as_deref()
-        .and_then(|path| path.rsplit('/').next())
-        .filter(|name| !name.is_empty());
-    name.unwrap_or("job").into()
-}
-
-/// `name` alone takes the last version that the catalogue lists.
-fn look_up<'a>(wanted: &str, cluster: &'a Cluster) -> Result<&'a Application, String> {
-    let label = |entry: &Application| match &entry.version {
-        Some(version) => format!("{}@{version}", entry.name),
-        None => entry.name.clone(),
+/// Reads the sweep with its passwords, which the draft's table no longer holds.
+fn read_sweep(fields: &mut Fields<'_>, draft: &Draft) -> Option<Sweep> {
+    let Some(original) = &draft.sweep_with_passwords else {
+        return fields.within("sweep", Sweep::read);
     };
-    cluster
-        .applications
-        .iter()
-        .rfind(|entry| entry.name == wanted || label(entry) == wanted)
-        .ok_or_else(|| match list(cluster.applications.iter().map(label)) {
-            none if none.is_empty() => {
-                format!("{wanted} is not on offer, as the cluster file has no [[application]]")
-            }
-            offered => {
-                format!("{wanted} is not in the cluster's catalogue, which offers {offered}")
-            }
-        })
+    let table = Table::default().with("sweep", original.clone());
+    Fields::new(&table, fields.diagnostics).within("sweep", Sweep::read)
 }
 
-/// A name that only a placeholder mentions needs no table.
-fn mounts_of(fields: &mut Fields<'_>, cluster: &Cluster) -> Vec<Mount> {
-    let mut needed = FileSystem::read_all(fields, false);
-    let mut values: Vec<&Value> = fields
-        .table
+/// The command of a component that has none of its own.
+fn main_command(
+    fields: &mut Fields<'_>,
+    templates: &TemplateReader<'_>,
+    application: Option<&Application>,
+) -> Option<Vec<Template>> {
+    if let Some(command) = templates.command(fields) {
+        return Some(command);
+    }
+    if let Some(application) = application {
+        let words = application.command.iter();
+        return Some(words.map(|word| Template::literal(word)).collect());
+    }
+    // A job that only moves files has nothing to do between its transfers.
+    let has_transfers = fields.table.has("stage_in") || fields.table.has("stage_out");
+    let has_program = ["command", "application", "script", "component", "arguments"]
         .iter()
-        .filter(|entry| {
-            ![
-                "script",
-                "setup",
-                "sweep",
-                "description",
-                "annotations",
-                "name",
-            ]
-            .contains(&entry.key.as_str())
-        })
-        .map(|entry| &entry.item.value)
-        .collect();
-    while let Some(value) = values.pop() {
-        match value {
-            Value::List(items) => values.extend(items.iter().map(|item| &item.value)),
-            Value::Table(table) => values.extend(table.iter().map(|entry| &entry.item.value)),
-            Value::Text(text) if text.contains(mounts::PLACEHOLDER) => {
-                let template: Template = text.parse().unwrap_or_default();
-                for name in template
-                    .placeholders()
-                    .filter_map(|name| name.strip_prefix(mounts::PLACEHOLDER))
-                {
-                    let is_new = needed.iter().all(|known| known.name != name);
-                    needed.extend(is_new.then(|| FileSystem {
-                        name: name.into(),
-                        ..FileSystem::default()
-                    }));
-                }
+        .any(|key| fields.table.has(key));
+    if has_transfers && !has_program {
+        return Some(vec![Template::literal("true")]);
+    }
+    None
+}
+
+/// The command of each component, with the job's `arguments` appended.
+fn read_commands(
+    fields: &mut Fields<'_>,
+    templates: &TemplateReader<'_>,
+    application: Option<&Application>,
+    component_count: usize,
+) -> Vec<Option<Vec<Template>>> {
+    let main = main_command(fields, templates, application);
+    let mut commands = Vec::new();
+    // A `component` that is no list has been reported with the geometry.
+    if let Some(Value::List(_)) = fields.table.value("component") {
+        commands = fields.each("component", |component| {
+            let command = templates.command(component).or_else(|| main.clone());
+            Some(command)
+        });
+    }
+    commands.resize(component_count, main);
+
+    let arguments = templates.arguments(fields).unwrap_or_default();
+    for command in commands.iter_mut().flatten() {
+        command.extend_from_slice(&arguments);
+    }
+    commands
+}
+
+/// The application's variables that the job does not set itself, followed by the job's.
+fn read_environment(
+    fields: &mut Fields<'_>,
+    templates: &TemplateReader<'_>,
+    application: Option<&Application>,
+) -> Vec<(String, Template)> {
+    let job_variables = fields::environment(fields);
+    let mut environment = Vec::new();
+    if let Some(application) = application {
+        for (name, value) in &application.environment {
+            let is_overridden = job_variables.iter().any(|(other, _)| other == name);
+            if !is_overridden {
+                environment.push((name.clone(), Template::literal(value)));
             }
+        }
+    }
+    for (name, value) in job_variables {
+        // Going through the table again gives a mistake the variable's place in the file.
+        let template = fields.within("environment", |variables| {
+            variables.get(&name, |_| templates.parse(&value))
+        });
+        if let Some(template) = template.flatten() {
+            environment.push((name, template));
+        }
+    }
+    environment
+}
+
+/// The file name of the first program, or `job` if there is none.
+pub(super) fn default_name(commands: &[Option<Vec<Template>>]) -> String {
+    let Some(command) = commands.iter().flatten().next() else {
+        return "job".into();
+    };
+    match command[0].shown().rsplit('/').next() {
+        None | Some("") => "job".into(),
+        Some(name) => name.into(),
+    }
+}
+
+/// Finds `name@version` in the cluster's catalogue. A bare `name` takes the last version listed.
+fn find_application<'a>(wanted: &str, cluster: &'a Cluster) -> Result<&'a Application, String> {
+    for application in cluster.applications.iter().rev() {
+        if application.name == wanted || versioned_name(application) == wanted {
+            return Ok(application);
+        }
+    }
+    let offered = list(cluster.applications.iter().map(versioned_name));
+    if offered.is_empty() {
+        Err(format!(
+            "{wanted} is not on offer, as the cluster file has no [[application]]"
+        ))
+    } else {
+        Err(format!(
+            "{wanted} is not in the cluster's catalogue, which offers {offered}"
+        ))
+    }
+}
+
+fn versioned_name(application: &Application) -> String {
+    match &application.version {
+        Some(version) => format!("{}@{version}", application.name),
+        None => application.name.clone(),
+    }
+}
+
+/// Looks up the file systems that the job needs: those under `[filesystems]`, and those that only
+/// a placeholder mentions.
+fn read_mounts(fields: &mut Fields<'_>, cluster: &Cluster) -> Vec<Mount> {
+    let mut needed = FileSystem::read_all(fields, false);
+    let mut pending: Vec<&Value> = Vec::new();
+    for entry in fields.table.iter() {
+        if !UNFILLED_KEYS.contains(&entry.key.as_str()) {
+            pending.push(&entry.item.value);
+        }
+    }
+    while let Some(value) = pending.pop() {
+        match value {
+            Value::List(items) => pending.extend(items.iter().map(|item| &item.value)),
+            Value::Table(table) => pending.extend(table.iter().map(|entry| &entry.item.value)),
+            Value::Text(text) => add_mentioned_file_systems(text, &mut needed),
             _ => {}
         }
     }
@@ -316,50 +323,58 @@ fn mounts_of(fields: &mut Fields<'_>, cluster: &Cluster) -> Vec<Mount> {
         .collect()
 }
 
+fn add_mentioned_file_systems(text: &str, needed: &mut Vec<FileSystem>) {
+    if !text.contains(mounts::PLACEHOLDER) {
+        return;
+    }
+    let template: Template = text.parse().unwrap_or_default();
+    for placeholder in template.placeholders() {
+        if let Some(name) = placeholder.strip_prefix(mounts::PLACEHOLDER)
+            && needed.iter().all(|known| known.name != name)
+        {
+            needed.push(FileSystem {
+                name: name.into(),
+                ..FileSystem::default()
+            });
+        }
+    }
+}
+
+/// The walltime in which the job's fewest cores use up `total_cpu_time` and `cpu_time_per_node`.
 fn time_for_cpu_time(fields: &mut Fields<'_>, geometry: &Geometry) -> Option<Seconds> {
     let is_one_node = geometry
         .variants()
-        .all(|one| one.totals.nodes.is_some_and(|nodes| nodes.max == 1));
-    let on_a_node = if is_one_node {
-        geometry.least_cores()
+        .all(|variant| variant.totals.nodes.is_some_and(|nodes| nodes.max == 1));
+    let cores = geometry.least_cores();
+    let cores_per_node = if is_one_node {
+        cores
     } else {
         geometry.least_tile()
     };
-    let each = [
-        ("total_cpu_time", geometry.least_cores()),
-        ("cpu_time_per_node", on_a_node),
-    ]
-    .into_iter();
-    each.filter_map(|(key, cores)| {
-        fields
-            .get(key, parsed)
-            .map(|Seconds(time)| Seconds(time.div_ceil(cores)))
-    })
-    .max()
+    let for_job = time_on_cores(fields, "total_cpu_time", cores);
+    let for_node = time_on_cores(fields, "cpu_time_per_node", cores_per_node);
+    for_job.max(for_node)
 }
 
-fn moment(value: &Value) -> Result<i64, Mistake> {
-    let (written, cure) = (
-        text(value)?,
-        "write it as in \"2030-01-31T18:00:00+01:00\", or with Z for UTC",
-    );
-    let moment = written.trim().parse::<jiff::Timestamp>();
-    moment
-        .map(|moment| moment.as_second())
-        .map_err(|_| Mistake::new("is no date and time with an offset", cure))
+fn time_on_cores(fields: &mut Fields<'_>, key: &str, cores: u64) -> Option<Seconds> {
+    let Seconds(cpu_time) = fields.get(key, parsed)?;
+    Some(Seconds(cpu_time.div_ceil(cores)))
 }
 
-fn warning(fields: &mut Fields<'_>) -> Option<Warning> {
+/// Reads a date and time as seconds since 1970.
+fn timestamp(value: &Value) -> Result<i64, Mistake> {
+    match text(value)?.trim().parse::<jiff::Timestamp>() {
+        Ok(timestamp) => Ok(timestamp.as_second()),
+        Err(_) => Err(Mistake::new(
+            "is no date and time with an offset",
+            "write it as in \"2030-01-31T18:00:00+01:00\", or with Z for UTC",
+        )),
+    }
+}
+
+fn read_warning(fields: &mut Fields<'_>) -> Option<Warning> {
     fields.allow_only(&["signal", "before"], "`warn`");
-    let signals = ["USR1", "USR2", "TERM", "INT", "HUP"].map(|name| (name, name));
-    let signal = fields.require("signal", |value| {
-        choice(&signals)(&Value::Text(
-            text(value)?
-                .to_ascii_uppercase()
-                .trim_start_matches("SIG")
-                .into(),
-        ))
-    });
+    let signal = fields.require("signal", signal_name);
     let before = fields.require("before", parsed);
     Some(Warning {
         signal: signal?,
@@ -367,7 +382,15 @@ fn warning(fields: &mut Fields<'_>) -> Option<Warning> {
     })
 }
 
-/// Each becomes a line of a script, so a line break would start a command.
+/// Reads a signal's name in any case, with or without `SIG`.
+fn signal_name(value: &Value) -> Result<&'static str, Mistake> {
+    let signals = ["USR1", "USR2", "TERM", "INT", "HUP"].map(|name| (name, name));
+    let written = text(value)?.to_ascii_uppercase();
+    let name = Value::Text(written.trim_start_matches("SIG").into());
+    choice(&signals)(&name)
+}
+
+/// Reads a native option. It becomes a line of a script, where a line break would start a command.
 fn directive(value: &Value) -> Result<String, Mistake> {
     let option = filled_text(value)?;
     if option.contains(char::is_control) {
@@ -379,30 +402,33 @@ fn directive(value: &Value) -> Result<String, Mistake> {
     Ok(option.trim().into())
 }
 
-fn native(fields: &mut Fields<'_>) -> Vec<(SchedulerName, Native)> {
-    let schedulers = &SchedulerName::ALL[1..];
-    fields.allow_only(
-        &schedulers.iter().map(|(key, _)| *key).collect::<Vec<_>>(),
-        "[native]",
-    );
-    let one = |fields: &mut Fields<'_>, scheduler: SchedulerName| {
-        let keys: &[&str] = match scheduler {
-            SchedulerName::Pbs => &["options", "chunk"],
-            SchedulerName::Sge => &["options", "slot_per_process"],
-            _ => &["options"],
-        };
-        fields.allow_only(keys, &format!("[native.{}]", scheduler.key()));
-        let native = Native {
-            options: fields
-                .get("options", list_of(directive))
-                .unwrap_or_default(),
-            chunk: fields.get("chunk", list_of(directive)).unwrap_or_default(),
-            slot_per_process: fields.get("slot_per_process", word),
-        };
-        (scheduler, native)
+fn read_native(fields: &mut Fields<'_>) -> Vec<(SchedulerName, Native)> {
+    let mut schedulers = SchedulerName::ALL.to_vec();
+    schedulers.retain(|(_, scheduler)| *scheduler != SchedulerName::Local);
+    let keys: Vec<&str> = schedulers.iter().map(|(key, _)| *key).collect();
+    fields.allow_only(&keys, "[native]");
+
+    let mut tables = Vec::new();
+    for (key, scheduler) in schedulers {
+        if let Some(native) = fields.within(key, |table| read_native_table(table, scheduler)) {
+            tables.push((scheduler, native));
+        }
+    }
+    tables
+}
+
+fn read_native_table(fields: &mut Fields<'_>, scheduler: SchedulerName) -> Native {
+    let keys: &[&str] = match scheduler {
+        SchedulerName::Pbs => &["options", "chunk"],
+        SchedulerName::Sge => &["options", "slot_per_process"],
+        _ => &["options"],
     };
-    schedulers
-        .iter()
-        .filter_map(|(key, scheduler)| fields.within(key, |fields| one(fields, *scheduler)))
-        .collect()
+    fields.allow_only(keys, &format!("[native.{}]", scheduler.key()));
+    Native {
+        options: fields
+            .get("options", list_of(directive))
+            .unwrap_or_default(),
+        chunk: fields.get("chunk", list_of(directive)).unwrap_or_default(),
+        slot_per_process: fields.get("slot_per_process", word),
+    }
 }

@@ -32,16 +32,18 @@ const DISTRIBUTIONS: [(&str, Distribution); 2] = [
 ];
 
 impl Geometry {
-    /// Wrong values are reported and replaced by defaults, so that one pass finds every mistake.
+    /// Reads the geometry keys of a job. Wrong values are reported and replaced by defaults, so
+    /// that one pass finds every mistake.
     pub fn read(table: &Table, diagnostics: &mut Diagnostics) -> Self {
         let fields = &mut Fields::new(table, diagnostics);
-        let mut alternatives = allotments(fields);
-        let ((totals, tile), limits) = (alternatives.remove(0), limits(fields));
-        let speaks_of_processes = table
+        let mut alternatives = allocations(fields);
+        let (totals, tile) = alternatives.remove(0);
+        let limits = limits(fields);
+        let mentions_processes = table
             .iter()
             .any(|entry| entry.key.contains("process") || entry.key == "component");
-        let allotment_only = (totals.any() || tile.is_some()) && !speaks_of_processes;
-        let plain = Component {
+        let allotment_only = (totals.any() || tile.is_some()) && !mentions_processes;
+        let defaults = Component {
             name: "main".into(),
             processes: if totals.any() && limits.all().count() > 0 {
                 Count::FILL
@@ -56,9 +58,10 @@ impl Geometry {
             memory: None,
         };
         let mut contradiction = both_widths(table, None);
-        let main = component(fields, plain);
+        let main = component(fields, defaults);
+        let components = components(fields, main, &mut contradiction);
         let mut geometry = Self {
-            components: components(fields, main, &mut contradiction),
+            components,
             limits,
             totals,
             tile,
@@ -80,9 +83,9 @@ impl Geometry {
             distribution: fields
                 .get("distribution", choice(&DISTRIBUTIONS))
                 .unwrap_or_default(),
-            queue: fields.get("queue", crate::fields::queues),
+            queue: fields.get("queue", fields::queues),
             features: fields
-                .get("features", list_of(crate::fields::feature))
+                .get("features", list_of(fields::feature))
                 .unwrap_or_default(),
             hosts: fields.get("hosts", fields::hosts),
             demands: Demand::read_all(fields),
@@ -90,91 +93,87 @@ impl Geometry {
             contradiction,
         };
         geometry.may_crowd = geometry.filler().is_none();
-        fields
-            .get("total_memory", memory)
-            .into_iter()
-            .for_each(|total| geometry.share_out(total));
-        geometry.check_combinations(fields);
+        if let Some(total) = fields.get("total_memory", memory) {
+            geometry.share_out(total);
+        }
+        geometry.check_fill(fields);
+        geometry.check_process_count(fields);
+        geometry.warn_of_unused_gpu_keys(fields);
+        geometry.warn_of_unused_cores(fields);
         geometry
     }
 
-    fn check_combinations(&self, fields: &mut Fields<'_>) {
+    fn check_fill(&self, fields: &mut Fields<'_>) {
         let fillers = self
             .components
             .iter()
-            .filter(|part| matches!(part.processes, Count::Fill(_)))
+            .filter(|component| matches!(component.processes, Count::Fill(_)))
             .count();
         let has_total = TOTALS.iter().any(|key| fields.table.has(key));
         if fillers > 1 {
-            let error = Diagnostic::error("more than one component has `processes = \"fill\"`");
-            fields.report(
-                &["component"],
-                error.hint("give all but one of them a number"),
-            );
+            let error = Diagnostic::error("more than one component has `processes = \"fill\"`")
+                .hint("give all but one of them a number");
+            fields.report(&["component"], error);
         } else if fillers == 1 && !has_total {
-            let error = Diagnostic::error("`processes` is \"fill\", but there is no total to fill");
-            fields.report(
-                &["processes"],
-                error.hint("add total_nodes, total_sockets, total_cores or total_hwthreads"),
-            );
+            let error = Diagnostic::error("`processes` is \"fill\", but there is no total to fill")
+                .hint("add total_nodes, total_sockets, total_cores or total_hwthreads");
+            fields.report(&["processes"], error);
         }
-        if self
+    }
+
+    fn check_process_count(&self, fields: &mut Fields<'_>) {
+        let processes: i64 = self
             .components
             .iter()
-            .filter_map(|part| part.processes.fixed())
-            .sum::<i64>()
-            > MAX_PROCESSES.into()
-        {
-            let error =
+            .filter_map(|component| component.processes.fixed())
+            .sum();
+        if processes > MAX_PROCESSES.into() {
+            let message =
                 format!("the components have more `processes` than the limit of {MAX_PROCESSES}");
-            fields.report(
-                &["component"],
-                Diagnostic::error(error).hint("check the numbers"),
-            );
+            let error = Diagnostic::error(message).hint("check the numbers");
+            fields.report(&["component"], error);
         }
+    }
+
+    fn warn_of_unused_gpu_keys(&self, fields: &mut Fields<'_>) {
         for key in ["gpu_type", "processes_per_gpu", "gpu_visibility"] {
             if fields.table.has(key) && !self.wants_gpus() {
-                let warning = Diagnostic::warning(format!(
-                    "`{key}` has no effect, as the job asks for no GPU"
-                ));
-                fields.report(
-                    &[key],
-                    warning.hint("add gpus_per_process or gpus_per_node"),
-                );
+                let message = format!("`{key}` has no effect, as the job asks for no GPU");
+                let warning =
+                    Diagnostic::warning(message).hint("add gpus_per_process or gpus_per_node");
+                fields.report(&[key], warning);
             }
         }
-        for part in self
-            .components
-            .iter()
-            .filter(|part| part.cores.is_some() && !part.floats())
-        {
-            if self.totals.hwthreads.is_some()
+    }
+
+    fn warn_of_unused_cores(&self, fields: &mut Fields<'_>) {
+        for component in &self.components {
+            let asks_for_cores = component.cores.is_some() && !component.floats();
+            let counts_hwthreads = self.totals.hwthreads.is_some()
                 || self.limits.hwthread.is_some()
-                || part.limits.hwthread.is_some()
-            {
-                let warning = "`cores_per_process` has no effect: the job counts hwthreads, so ranks are bound to those";
+                || component.limits.hwthread.is_some();
+            if asks_for_cores && counts_hwthreads {
+                let message = "`cores_per_process` has no effect: the job counts hwthreads, \
+                               so ranks are bound to those";
+                let warning = Diagnostic::warning(message).hint("use hwthreads_per_process");
                 let keys = [
                     "cores_per_process",
                     "total_hwthreads",
                     "processes_per_hwthread",
                 ];
-                fields.report(
-                    &keys,
-                    Diagnostic::warning(warning).hint("use hwthreads_per_process"),
-                );
+                fields.report(&keys, warning);
             }
         }
     }
 }
 
 /// Every combination of the ranges that the totals and the tile list. There is at least one.
-fn allotments(fields: &mut Fields<'_>) -> Vec<(Totals, Option<Tile>)> {
-    fn choices<T>(read: Option<Vec<T>>) -> Vec<Option<T>> {
-        read.map_or(vec![None], |all| all.into_iter().map(Some).collect())
-    }
-    let [nodes, sockets, cores, hwthreads] =
-        TOTALS.map(|key| choices(fields.get(key, fields::some_of(list_of(total)))));
-    let tiles = choices(fields.get("tile_size", fields::some_of(list_of(tile))));
+fn allocations(fields: &mut Fields<'_>) -> Vec<(Totals, Option<Tile>)> {
+    let nodes = choices(fields, "total_nodes", total);
+    let sockets = choices(fields, "total_sockets", total);
+    let cores = choices(fields, "total_cores", total);
+    let hwthreads = choices(fields, "total_hwthreads", total);
+    let tiles = choices(fields, "tile_size", tile);
     let lengths = [
         nodes.len(),
         sockets.len(),
@@ -184,40 +183,77 @@ fn allotments(fields: &mut Fields<'_>) -> Vec<(Totals, Option<Tile>)> {
     ];
     let count = lengths.into_iter().fold(1, usize::saturating_mul);
     if count > MAX_ALTERNATIVES {
-        let error = format!(
+        let message = format!(
             "the totals and the tile allow more than {MAX_ALTERNATIVES} combinations of ranges"
         );
-        fields.report(
-            &[&TOTALS[..], &["tile_size"]].concat(),
-            Diagnostic::error(error).hint("list fewer"),
-        );
+        let keys = [&TOTALS[..], &["tile_size"]].concat();
+        fields.report(&keys, Diagnostic::error(message).hint("list fewer"));
     }
-    let each = (0..count.min(MAX_ALTERNATIVES)).map(|mut rest| {
-        let [a, b, c, d, e] = lengths.map(|length| (rest % length, rest /= length).0);
-        (
-            Totals {
-                nodes: nodes[a],
-                sockets: sockets[b],
-                cores: cores[c],
-                hwthreads: hwthreads[d],
-            },
-            tiles[e],
-        )
-    });
-    each.collect()
+
+    let mut allocations = Vec::new();
+    for combination in 0..count.min(MAX_ALTERNATIVES) {
+        let mut rest = combination;
+        let totals = Totals {
+            nodes: pick(&nodes, &mut rest),
+            sockets: pick(&sockets, &mut rest),
+            cores: pick(&cores, &mut rest),
+            hwthreads: pick(&hwthreads, &mut rest),
+        };
+        let tile = pick(&tiles, &mut rest);
+        allocations.push((totals, tile));
+    }
+    allocations
 }
 
+/// The values that `key` lists. An absent key has the single choice `None`.
+fn choices<T>(
+    fields: &mut Fields<'_>,
+    key: &str,
+    read: fn(&Value) -> Result<T, Mistake>,
+) -> Vec<Option<T>> {
+    match fields.get(key, fields::some_of(list_of(read))) {
+        Some(values) => values.into_iter().map(Some).collect(),
+        None => vec![None],
+    }
+}
+
+/// Takes the lowest digit off a mixed-radix number, and returns the choice that it stands for.
+fn pick<T: Copy>(choices: &[T], number: &mut usize) -> T {
+    let choice = choices[*number % choices.len()];
+    *number /= choices.len();
+    choice
+}
+
+/// The two keys, if `table` gives a rank's width both in cores and in hwthreads.
 fn both_widths(table: &Table, component: Option<&str>) -> Option<[KeyPath; 2]> {
     let keys = [Key::CoresPerProcess, Key::HwthreadsPerProcess];
-    let paths = || {
-        keys.map(|key| KeyPath {
-            component: component.map(String::from),
-            key,
-        })
-    };
-    keys.iter().all(|key| table.has(key.name())).then(paths)
+    if !keys.iter().all(|key| table.has(key.name())) {
+        return None;
+    }
+    Some(keys.map(|key| KeyPath {
+        component: component.map(String::from),
+        key,
+    }))
 }
 
+fn check_component_name(value: &Value, earlier: &[String]) -> Result<(), Mistake> {
+    let name = word(value)?;
+    if name.contains('.') {
+        return Err(Mistake::new(
+            "holds a dot",
+            "use - or _, so that --set can name it",
+        ));
+    }
+    if earlier.contains(&name) {
+        return Err(Mistake::new(
+            "is that of an earlier component",
+            "choose another",
+        ));
+    }
+    Ok(())
+}
+
+/// Reads each `[[component]]` with `main` as its defaults. A job without any has only `main`.
 fn components(
     fields: &mut Fields<'_>,
     main: Component,
@@ -231,22 +267,12 @@ fn components(
     let mut names: Vec<String> = Vec::new();
     let components = fields.each("component", |fields| {
         fields.allow_only(&allowed, "[[component]]");
-        fields.get("name", |value| match word(value)? {
-            name if name.contains('.') => Err(Mistake::new(
-                "holds a dot",
-                "use - or _, so that --set can name it",
-            )),
-            name if names.contains(&name) => Err(Mistake::new(
-                "is that of an earlier component",
-                "choose another",
-            )),
-            _ => Ok(()),
-        });
+        fields.get("name", |value| check_component_name(value, &names));
         let name = component_name(names.len(), fields.table);
         names.push(name.clone());
-        *contradiction = contradiction
-            .take()
-            .or_else(|| both_widths(fields.table, Some(&name)));
+        if contradiction.is_none() {
+            *contradiction = both_widths(fields.table, Some(&name));
+        }
         let inherited = Component {
             name,
             processes: Count::exactly(1),
@@ -277,14 +303,13 @@ fn components(
 }
 
 fn component(fields: &mut Fields<'_>, inherited: Component) -> Component {
-    let cores = fields.get("cores_per_process", size(0, MAX_HWTHREADS));
-    let hwthreads = fields.get("hwthreads_per_process", size(1, MAX_HWTHREADS));
-    let own_width = cores.is_some() || hwthreads.is_some();
-    let (cores, hwthreads) = if own_width {
-        (cores, hwthreads)
-    } else {
-        (inherited.cores, inherited.hwthreads)
-    };
+    let mut cores = fields.get("cores_per_process", size(0, MAX_HWTHREADS));
+    let mut hwthreads = fields.get("hwthreads_per_process", size(1, MAX_HWTHREADS));
+    // The width is inherited as a whole, so giving either key replaces both.
+    if cores.is_none() && hwthreads.is_none() {
+        cores = inherited.cores;
+        hwthreads = inherited.hwthreads;
+    }
     Component {
         processes: fields
             .get("processes", processes)
@@ -305,24 +330,44 @@ fn component(fields: &mut Fields<'_>, inherited: Component) -> Component {
 }
 
 fn limits(fields: &mut Fields<'_>) -> Limits {
-    let limit = size(1, MAX_PROCESSES_PER_NODE);
-    let node = fields.get("processes_per_node", |value| match value {
-        Value::Table(table) => match &table[..] {
-            [only] if only.key == "exactly" => Ok((limit(&only.item.value)?, true)),
-            _ => Err(Mistake::new(
-                "is a table of other keys than `exactly`",
-                "write 5 or { exactly = 5 }",
-            )),
-        },
-        plain => Ok((limit(plain)?, false)),
-    });
-    Limits {
-        exact: node.as_ref().is_some_and(|(_, exact)| *exact),
-        node: node.map(|(limit, _)| limit),
-        socket: fields.get("processes_per_socket", &limit),
-        numa: fields.get("processes_per_numa", &limit),
-        core: fields.get("processes_per_core", &limit),
-        hwthread: fields.get("processes_per_hwthread", &limit),
+    let mut limits = Limits::default();
+    if let Some(per_node) = fields.get("processes_per_node", node_limit) {
+        limits.node = Some(per_node.processes);
+        limits.exact = per_node.is_exact;
+    }
+    limits.socket = fields.get("processes_per_socket", limit);
+    limits.numa = fields.get("processes_per_numa", limit);
+    limits.core = fields.get("processes_per_core", limit);
+    limits.hwthread = fields.get("processes_per_hwthread", limit);
+    limits
+}
+
+fn limit(value: &Value) -> Result<Expr, Mistake> {
+    size(1, MAX_PROCESSES_PER_NODE)(value)
+}
+
+/// The value of `processes_per_node`: `5` or `{ exactly = 5 }`.
+struct NodeLimit {
+    processes: Expr,
+    is_exact: bool,
+}
+
+fn node_limit(value: &Value) -> Result<NodeLimit, Mistake> {
+    let Value::Table(table) = value else {
+        return Ok(NodeLimit {
+            processes: limit(value)?,
+            is_exact: false,
+        });
+    };
+    match &table[..] {
+        [only] if only.key == "exactly" => Ok(NodeLimit {
+            processes: limit(&only.item.value)?,
+            is_exact: true,
+        }),
+        _ => Err(Mistake::new(
+            "is a table of other keys than `exactly`",
+            "write 5 or { exactly = 5 }",
+        )),
     }
 }
 
@@ -340,9 +385,10 @@ fn expression(value: &Value) -> Result<Expr, Mistake> {
     }
 }
 
-fn size(least: u32, most: u32) -> impl Fn(&Value) -> Result<Expr, Mistake> {
+/// A reader of a number from `min` to `max`, or of an expression over a node's sizes.
+fn size(min: u32, max: u32) -> impl Fn(&Value) -> Result<Expr, Mistake> {
     move |value| match expression(value)? {
-        Expr::Number(number) => Ok(Expr::Number(within(number, least, most)?.into())),
+        Expr::Number(number) => Ok(Expr::Number(within(number, min, max)?.into())),
         expr if expr.mentions(&|name| name == Name::Nodes) => Err(Mistake::new(
             "names `nodes`, which only `processes` may",
             "name a node's size, such as cores_per_node",
@@ -374,46 +420,47 @@ fn memory(value: &Value) -> Result<Bytes, Mistake> {
     }
 }
 
-/// A number, or a table of `min`, `max` and, if `stepped`, `multiple_of`.
-fn counts(value: &Value, most: u32, stepped: bool) -> Result<Tile, Mistake> {
-    let count = |value: &Value| match expression(value)? {
-        Expr::Number(number) => within(number, 1, most),
+/// Reads a number from 1 to `max`, which may be written as an expression without names.
+fn constant(value: &Value, max: u32) -> Result<u32, Mistake> {
+    match expression(value)? {
+        Expr::Number(number) => within(number, 1, max),
         _ => Err(Mistake::new("holds a name", "write a number")),
-    };
+    }
+}
+
+/// Reads a number, or a table of `min`, `max` and, if `stepped`, `multiple_of`.
+fn counts(value: &Value, limit: u32, stepped: bool) -> Result<Tile, Mistake> {
     let Value::Table(table) = value else {
-        return Ok(Tile {
-            range: Range::exactly(count(value)?.into()),
-            step: 1,
-        });
+        let range = Range::exactly(constant(value, limit)?.into());
+        return Ok(Tile { range, step: 1 });
     };
     let cure = if stepped {
         "write 8 or { multiple_of = 8 }"
     } else {
         "write 4 or { min = 2, max = 4 }"
     };
-    let mut tile = Tile {
-        range: Range {
-            min: 1,
-            max: UNBOUNDED,
-        },
-        step: 1,
-    };
+    if table.is_empty() {
+        return Err(Mistake::new("is an empty table", cure));
+    }
+    let mut min = 1;
+    let mut max = UNBOUNDED;
+    let mut step = 1;
     for entry in table.iter() {
         match entry.key.as_str() {
-            "min" => tile.range.min = count(&entry.item.value)?.into(),
-            "max" => tile.range.max = count(&entry.item.value)?.into(),
-            "multiple_of" if stepped => tile.step = count(&entry.item.value)?,
+            "min" => min = constant(&entry.item.value, limit)?.into(),
+            "max" => max = constant(&entry.item.value, limit)?.into(),
+            "multiple_of" if stepped => step = constant(&entry.item.value, limit)?,
             other => return Err(Mistake::new(format!("has the unknown key `{other}`"), cure)),
         }
     }
-    match tile.range {
-        _ if table.is_empty() => Err(Mistake::new("is an empty table", cure)),
-        Range { min, max } if min > max => Err(Mistake::new(
+    if min > max {
+        return Err(Mistake::new(
             format!("has min {min} above max {max}"),
             "swap them",
-        )),
-        _ => Ok(tile),
+        ));
     }
+    let range = Range { min, max };
+    Ok(Tile { range, step })
 }
 
 fn total(value: &Value) -> Result<Range, Mistake> {

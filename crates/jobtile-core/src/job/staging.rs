@@ -1,11 +1,13 @@
 //! Files that are copied in before the ranks start, and out after they end.
 
+use super::read::TemplateReader;
 use super::{Key, Piece, Template};
 use crate::diagnostic::{Diagnostic, Mistake, Span};
 use crate::fields::{self, Fields, choice, filled_text, flag};
 use crate::location::{self, Location};
 use crate::value::Value;
 
+/// What a transfer does when its target exists already.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum IfExists {
@@ -16,6 +18,7 @@ pub enum IfExists {
 }
 
 impl IfExists {
+    /// Every choice, with its name in the job file.
     pub const ALL: [(&str, Self); 3] = [
         ("fail", Self::Fail),
         ("overwrite", Self::Overwrite),
@@ -23,15 +26,16 @@ impl IfExists {
     ];
 }
 
+/// One table of `[[stage_in]]` or `[[stage_out]]`.
 #[derive(Clone, Debug)]
 pub struct Transfer {
-    /// `StageIn` or `StageOut`.
+    /// The direction: `StageIn` or `StageOut`.
     pub key: Key,
-    /// As `check` and `--waive` call it: `stage_in.1`.
+    /// The name by which `check` and `--waive` know the transfer, such as `stage_in.1`.
     pub name: String,
-    /// The job's own file, which starts at its `directory`.
+    /// The job's own file, relative to its `directory`.
     pub file: Template,
-    /// Absent for a file that is only deleted.
+    /// The remote end. It is absent for a file that is only deleted.
     pub far: Option<Template>,
     pub if_exists: IfExists,
     pub delete_after: bool,
@@ -54,39 +58,36 @@ fn last_part(path: &Template) -> Vec<Piece> {
         .rsplit(['/', ':'])
         .next()
         .unwrap_or_default();
-    let pieces = last.parse::<Template>().unwrap_or_default().0.into_iter();
-    let plain = |text: String| {
-        if is_url {
-            location::decoded(&text).replace('/', "_")
-        } else {
-            text
-        }
-    };
-    pieces
-        .map(|piece| {
+    let mut pieces = last.parse::<Template>().unwrap_or_default().0;
+    if is_url {
+        for piece in &mut pieces {
             if let Piece::Text(text) = piece {
-                Piece::Text(plain(text))
-            } else {
-                piece
+                *text = location::decoded(text).replace('/', "_");
             }
-        })
-        .collect()
-}
-
-/// What a value stands for in the name of the job's own file, which is often taken from its source's.
-fn as_file_name(value: String) -> String {
-    if value.contains("://") && location::scheme(&value).is_some() {
-        return Template(last_part(&Template::literal(
-            &location::without_credentials(&value).0,
-        )))
-        .shown();
+        }
     }
-    value
+    pieces
 }
 
-/// A target that ends in a slash is the folder to copy into.
+fn is_url(text: &str) -> bool {
+    text.contains("://") && location::scheme(text).is_some()
+}
+
+/// A placeholder's value as it stands in the name of the job's file. That name is often taken
+/// from the source's, so a URL is cut down to its last part.
+fn as_file_name(value: String) -> String {
+    if !is_url(&value) {
+        return value;
+    }
+    let (url, _) = location::without_credentials(&value);
+    Template(last_part(&Template::literal(&url))).shown()
+}
+
+/// The full name of a copy's target. If `to` is `.` or ends in a slash, it is the directory to
+/// copy into, and the file keeps the name that it has in `from`.
 fn target(to: Template, from: &Template) -> Template {
-    let (shown, mut name) = (to.shown(), last_part(from));
+    let shown = to.shown();
+    let mut name = last_part(from);
     if location::scheme(&shown).is_some_and(|scheme| scheme != "cluster") {
         for piece in &mut name {
             if let Piece::Text(text) = piece {
@@ -94,12 +95,82 @@ fn target(to: Template, from: &Template) -> Template {
             }
         }
     }
-    match shown.as_str() {
-        _ if from.shown().ends_with('/') && shown != "." => to,
-        "." => Template(name),
-        folder if folder.ends_with('/') => Template([to.0, name].concat()),
-        _ => to,
+    if shown == "." {
+        Template(name)
+    } else if shown.ends_with('/') && !from.shown().ends_with('/') {
+        Template([to.0, name].concat())
+    } else {
+        to
     }
+}
+
+/// Reads the end of a transfer that is the job's own file.
+fn local_end(value: &Value, templates: &TemplateReader<'_>) -> Result<Template, Mistake> {
+    let path = filled_text(value)?;
+    if is_url(&path) {
+        return Err(Mistake::new(
+            "is a URL, and this end is the job's own file",
+            "give a path",
+        ));
+    }
+    templates.parse(&path)
+}
+
+/// Reads the other end of a transfer, which is a path or a URL.
+fn remote_end(value: &Value, templates: &TemplateReader<'_>) -> Result<Template, Mistake> {
+    let text = filled_text(value)?;
+    let mut remote = templates.parse(&text)?;
+    // The syntax is checked with `1` for each placeholder, which is valid in any part of a URL.
+    remote.fill(|_| "1".into()).parse::<Location>()?;
+    if text.starts_with("{{filesystem.") {
+        remote.0.insert(0, Piece::Text("cluster:".into()));
+    }
+    Ok(remote)
+}
+
+/// Reads what an entry of `replace` puts in the place of `token`.
+fn replacement(
+    token: &str,
+    value: &Value,
+    templates: &TemplateReader<'_>,
+) -> Result<Template, Mistake> {
+    let text = fields::text(value)?;
+    if token.is_empty() {
+        return Err(Mistake::new("is no text to look for", "remove it"));
+    }
+    templates.parse(&text)
+}
+
+/// The two ends of a transfer, each with its full name.
+struct Ends {
+    file: Template,
+    remote: Option<Template>,
+}
+
+fn stage_in_ends(fields: &mut Fields<'_>, templates: &TemplateReader<'_>) -> Option<Ends> {
+    let from = fields.require("from", |value| remote_end(value, templates));
+    let to = fields.get("to", |value| local_end(value, templates));
+    let from = from?;
+    Some(Ends {
+        file: target(to.unwrap_or(Template::literal(".")), &from),
+        remote: Some(from),
+    })
+}
+
+fn stage_out_ends(
+    fields: &mut Fields<'_>,
+    templates: &TemplateReader<'_>,
+    delete_after: bool,
+) -> Option<Ends> {
+    let from = fields.require("from", |value| local_end(value, templates));
+    let to = if delete_after {
+        fields.get("to", |value| remote_end(value, templates))
+    } else {
+        fields.require("to", |value| remote_end(value, templates))
+    };
+    let file = from?;
+    let remote = to.map(|to| target(to, &file));
+    Some(Ends { file, remote })
 }
 
 impl Transfer {
@@ -108,96 +179,64 @@ impl Transfer {
         self.file.fill(|name| as_file_name(value_of(name)))
     }
 
+    /// Reads the tables of `[[stage_in]]` or `[[stage_out]]`, as `key` says.
     pub(super) fn read_all(
         fields: &mut Fields<'_>,
         key: Key,
-        template: &dyn Fn(&str) -> Result<Template, Mistake>,
+        templates: &TemplateReader<'_>,
     ) -> Vec<Self> {
-        let (is_in, mut position) = (key == Key::StageIn, 0);
-        let own_end = |value: &Value| match filled_text(value)? {
-            url if url.contains("://") && location::scheme(&url).is_some() => Err(Mistake::new(
-                "is a URL, and this end is the job's own file",
-                "give a path",
-            )),
-            path => template(&path),
-        };
-        let far_end = |value: &Value| {
-            let (text, mut far) = (filled_text(value)?, template(&filled_text(value)?)?);
-            far.fill(|_| "1".into()).parse::<Location>()?;
-            if text.starts_with("{{filesystem.") {
-                far.0.insert(0, Piece::Text("cluster:".into()));
-            }
-            Ok(far)
-        };
-        fields.each(key.name(), |fields| {
+        let mut position = 0;
+        fields.each(key.name(), |table| {
             position += 1;
-            let keys = ["from", "to", "if_exists", "delete_after", "replace"];
-            fields.allow_only(
-                if is_in { &keys } else { &keys[..4] },
-                &format!("[[{}]]", key.name()),
-            );
-            let if_exists = fields
-                .get("if_exists", choice(&IfExists::ALL))
-                .unwrap_or_default();
-            let delete_after = fields.get("delete_after", flag).unwrap_or(false);
-            let replace = fields.within("replace", |tokens| {
-                let token = |tokens: &mut Fields<'_>, name: &String| {
-                    tokens.get(name, |value| match template(&fields::text(value)?) {
-                        _ if name.is_empty() => {
-                            Err(Mistake::new("is no text to look for", "remove it"))
-                        }
-                        new => new.map(|new| (name.clone(), new)),
-                    })
-                };
-                tokens
-                    .table
-                    .iter()
-                    .filter_map(|entry| token(tokens, &entry.key))
-                    .collect()
-            });
-            let (file, far) = if is_in {
-                let (from, to) = (fields.require("from", far_end), fields.get("to", own_end));
-                (
-                    target(to.unwrap_or(Template::literal(".")), from.as_ref()?),
-                    from,
-                )
-            } else {
-                let from = fields.require("from", own_end);
-                let to = if delete_after {
-                    fields.get("to", far_end)
-                } else {
-                    fields.require("to", far_end)
-                };
-                (
-                    from.clone()?,
-                    to.zip(from).map(|(to, from)| target(to, &from)),
-                )
-            };
-            let is_whole = file
-                .shown()
-                .split('/')
-                .all(|part| ["", ".", "..", "~"].contains(&part));
-            if is_whole && (delete_after || file.shown().is_empty()) {
-                let error = Diagnostic::error(
-                    "the job's end of this transfer is no file or folder of its own",
-                );
-                fields.report(&["from", "to"], error.hint("give it a name"));
-            }
-            let (name, span) = (
-                format!("{}.{position}", key.name()),
-                fields.span(if is_in { "from" } else { "to" }),
-            );
-            let span = span.or(fields.span("from"));
-            Some(Self {
-                key,
-                name,
-                file,
-                far,
-                if_exists,
-                delete_after,
-                replace: replace.unwrap_or_default(),
-                span,
-            })
+            Self::read(table, key, position, templates)
+        })
+    }
+
+    fn read(
+        fields: &mut Fields<'_>,
+        key: Key,
+        position: usize,
+        templates: &TemplateReader<'_>,
+    ) -> Option<Self> {
+        let is_stage_in = key == Key::StageIn;
+        let mut keys = vec!["from", "to", "if_exists", "delete_after"];
+        if is_stage_in {
+            keys.push("replace");
+        }
+        fields.allow_only(&keys, &format!("[[{}]]", key.name()));
+
+        let if_exists = fields
+            .get("if_exists", choice(&IfExists::ALL))
+            .unwrap_or_default();
+        let delete_after = fields.get("delete_after", flag).unwrap_or(false);
+        let replace = fields.entries("replace", |tokens, token| {
+            tokens.get(token, |value| replacement(token, value, templates))
+        });
+        let Ends { file, remote } = if is_stage_in {
+            stage_in_ends(fields, templates)?
+        } else {
+            stage_out_ends(fields, templates, delete_after)?
+        };
+
+        let path = file.shown();
+        let has_no_name = path
+            .split('/')
+            .all(|part| ["", ".", "..", "~"].contains(&part));
+        if has_no_name && (delete_after || path.is_empty()) {
+            let error =
+                Diagnostic::error("the job's end of this transfer is no file or folder of its own");
+            fields.report(&["from", "to"], error.hint("give it a name"));
+        }
+        let remote_key = if is_stage_in { "from" } else { "to" };
+        Some(Self {
+            key,
+            name: format!("{}.{position}", key.name()),
+            file,
+            far: remote,
+            if_exists,
+            delete_after,
+            replace,
+            span: fields.span(remote_key).or(fields.span("from")),
         })
     }
 }

@@ -4,18 +4,22 @@ use std::str::FromStr;
 
 use crate::diagnostic::{Mistake, nearest};
 
+/// The placeholders that every job has.
 pub const PLACEHOLDERS: [&str; 4] = ["index", "job_id", "nodes", "head_host"];
 
+/// A stretch of literal text, or the name of a placeholder.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Piece {
     Text(String),
     Placeholder(String),
 }
 
+/// Text that is split at its placeholders.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Template(pub Vec<Piece>);
 
 impl Template {
+    /// A template that is exactly `text`, whatever braces that holds.
     pub fn literal(text: &str) -> Self {
         Self(vec![Piece::Text(text.into())])
     }
@@ -25,95 +29,104 @@ impl Template {
         text.replace("{{", "{{{{")
     }
 
+    /// The text with each placeholder replaced by `value_of` its name.
     pub fn fill(&self, value_of: impl Fn(&str) -> String) -> String {
-        let filled = self.0.iter().map(|piece| match piece {
-            Piece::Text(text) => text.clone(),
-            Piece::Placeholder(name) => value_of(name),
-        });
-        filled.collect()
+        let mut filled = String::new();
+        for piece in &self.0 {
+            match piece {
+                Piece::Text(text) => filled.push_str(text),
+                Piece::Placeholder(name) => filled.push_str(&value_of(name)),
+            }
+        }
+        filled
     }
 
+    /// The names of the placeholders, in order.
     pub fn placeholders(&self) -> impl Iterator<Item = &str> {
-        self.0.iter().filter_map(|piece| {
-            if let Piece::Placeholder(name) = piece {
-                Some(name.as_str())
-            } else {
-                None
-            }
+        self.0.iter().filter_map(|piece| match piece {
+            Piece::Placeholder(name) => Some(name.as_str()),
+            Piece::Text(_) => None,
         })
     }
 
-    /// As the user would read it, with the placeholders left in.
+    pub(super) fn is_constant(&self) -> bool {
+        self.placeholders().next().is_none()
+    }
+
+    /// The text for a message, with the placeholders left in and nothing escaped.
     pub fn shown(&self) -> String {
-        self.fill(|name| format!("{{{{{name}}}}}"))
+        self.fill(in_braces)
     }
 
-    /// As it stands in a job file.
+    /// The text as it stands in a job file, with literal braces escaped.
     pub fn written(&self) -> String {
-        let each = self.0.iter().map(|piece| match piece {
-            Piece::Text(text) => Self::escape(text),
-            Piece::Placeholder(name) => format!("{{{{{name}}}}}"),
-        });
-        each.collect()
+        let mut written = String::new();
+        for piece in &self.0 {
+            match piece {
+                Piece::Text(text) => written.push_str(&Self::escape(text)),
+                Piece::Placeholder(name) => written.push_str(&in_braces(name)),
+            }
+        }
+        written
     }
 
+    /// Fails if a placeholder is neither built in nor one of `sweep_keys`.
     pub fn check(self, sweep_keys: &[String]) -> Result<Self, Mistake> {
-        let known = || {
-            PLACEHOLDERS
-                .into_iter()
-                .chain(sweep_keys.iter().map(String::as_str))
-        };
-        let Some(wrong) = self
-            .placeholders()
-            .find(|name| !known().any(|known| known == *name))
-        else {
-            return Ok(self);
-        };
-        let cure = match nearest(wrong, known()) {
-            Some(right) => format!("did you mean `{{{{{right}}}}}`?"),
-            None => {
-                format!(
-                    "choose from {}, or write {{{{{{{{ for a literal {{{{",
-                    known().collect::<Vec<_>>().join(", ")
-                )
+        for name in self.placeholders() {
+            if !PLACEHOLDERS.contains(&name) && !sweep_keys.iter().any(|key| key == name) {
+                return Err(unknown_placeholder(name, sweep_keys));
             }
-        };
-        Err(Mistake::new(
-            format!("has the unknown placeholder `{{{{{wrong}}}}}`"),
-            cure,
-        ))
+        }
+        Ok(self)
     }
+}
+
+/// Writes `name` as the placeholder `{{name}}`.
+pub(super) fn in_braces(name: &str) -> String {
+    format!("{{{{{name}}}}}")
+}
+
+fn unknown_placeholder(wrong: &str, sweep_keys: &[String]) -> Mistake {
+    let mut known: Vec<&str> = PLACEHOLDERS.into();
+    known.extend(sweep_keys.iter().map(String::as_str));
+    let cure = match nearest(wrong, known.iter().copied()) {
+        Some(right) => format!("did you mean `{}`?", in_braces(right)),
+        None => format!(
+            "choose from {}, or write {{{{{{{{ for a literal {{{{",
+            known.join(", ")
+        ),
+    };
+    let cause = format!("has the unknown placeholder `{}`", in_braces(wrong));
+    Mistake::new(cause, cure)
 }
 
 impl FromStr for Template {
     type Err = Mistake;
 
     fn from_str(mut rest: &str) -> Result<Self, Mistake> {
-        let (mut pieces, mut text) = (Vec::new(), String::new());
-        while let Some((before, after)) = rest.split_once("{{") {
+        let mut pieces = Vec::new();
+        let mut text = String::new();
+        while let Some((before, mut after)) = rest.split_once("{{") {
             text.push_str(before);
-            if let Some(after) = after.strip_prefix("{{") {
+            if let Some(after_escape) = after.strip_prefix("{{") {
                 text.push_str("{{");
-                rest = after;
+                rest = after_escape;
                 continue;
             }
             // In `{{{name}}`, the first brace is text.
-            let after = after
-                .strip_prefix('{')
-                .inspect(|_| text.push('{'))
-                .unwrap_or(after);
-            let unclosed = || {
-                Mistake::new(
+            if let Some(after_brace) = after.strip_prefix('{') {
+                text.push('{');
+                after = after_brace;
+            }
+            let Some((name, after_name)) = after.split_once("}}") else {
+                return Err(Mistake::new(
                     "has a `{{` that is never closed",
                     "write {{{{ for a literal {{",
-                )
+                ));
             };
-            let (name, after) = after.split_once("}}").ok_or_else(unclosed)?;
-            pieces.extend([
-                Piece::Text(std::mem::take(&mut text)),
-                Piece::Placeholder(name.trim().into()),
-            ]);
-            rest = after;
+            pieces.push(Piece::Text(std::mem::take(&mut text)));
+            pieces.push(Piece::Placeholder(name.trim().into()));
+            rest = after_name;
         }
         pieces.push(Piece::Text(text + rest));
         Ok(Self(pieces))

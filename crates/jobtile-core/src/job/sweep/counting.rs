@@ -1,4 +1,5 @@
-//! Numbers from one to another in equal steps. The arithmetic is decimal, so 0 to 0.3 by 0.1 ends at 0.3.
+//! A sweep's numbers from one to another in equal steps. The arithmetic is decimal, so 0 to 0.3 by
+//! 0.1 ends at 0.3.
 
 use crate::diagnostic::Mistake;
 use crate::fields;
@@ -7,7 +8,7 @@ use crate::value::{Table, Value};
 const CURE: &str = "write a list, or { from = 1, to = 100, step = 1 }";
 const MOST_DIGITS: u32 = 36;
 
-/// All three numbers are in units of the last of `decimals` places.
+/// An arithmetic sequence. `from` and `step` are in units of the last of `decimals` places.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Counting {
     from: i128,
@@ -15,128 +16,166 @@ pub struct Counting {
     decimals: u32,
     /// The steps that are left out, in rising order.
     skipped: Vec<u64>,
+    /// How many values there are, without the skipped ones.
     pub count: u64,
 }
 
-/// The digits, and how many of them are decimals. Whatever is written with a point or an exponent has at least one.
-fn decimal(value: &Value) -> Option<(i128, u32)> {
-    let text = if let Value::Float(number) = value {
-        format!("{number:?}")
-    } else {
-        fields::text(value).ok()?
-    };
-    let text = text.trim().to_ascii_lowercase();
-    let (digits, exponent) = text.split_once('e').unwrap_or((&text, "0"));
-    let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
-    let places = i64::try_from(fraction.len()).ok()? - i64::from(exponent.parse::<i16>().ok()?);
-    let kept = u32::try_from(places.max(text.contains(['.', 'e']).into())).ok()?;
-    let number: i128 = format!("{whole}{fraction}").parse().ok()?;
-    Some((
-        number.checked_mul(10i128.checked_pow(u32::try_from(i64::from(kept) - places).ok()?)?)?,
-        kept,
-    ))
+/// A number as it was written: `digits / 10^places`.
+#[derive(Clone, Copy)]
+struct Decimal {
+    digits: i128,
+    places: u32,
+}
+
+impl Decimal {
+    /// Reads the number that was given for `key`.
+    fn read(key: &str, value: Option<&Value>) -> Result<Self, Mistake> {
+        match value.and_then(Self::parse) {
+            Some(number) => Ok(number),
+            None => Err(Mistake::new(format!("has no number for `{key}`"), CURE)),
+        }
+    }
+
+    fn parse(value: &Value) -> Option<Self> {
+        let text = match value {
+            Value::Float(number) => format!("{number:?}"),
+            other => fields::text(other).ok()?,
+        };
+        let text = text.trim().to_ascii_lowercase();
+        let (mantissa, exponent) = text.split_once('e').unwrap_or((&text, "0"));
+        let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
+        let exponent = i64::from(exponent.parse::<i16>().ok()?);
+        let written_places = i64::try_from(fraction.len()).ok()? - exponent;
+        // A number that is written with a point or an exponent has at least one decimal place.
+        let min_places = if text.contains(['.', 'e']) { 1 } else { 0 };
+        let places = written_places.max(min_places);
+        let added_zeros = u32::try_from(places - written_places).ok()?;
+        let digits: i128 = format!("{whole}{fraction}").parse().ok()?;
+        Some(Self {
+            digits: times_power_of_ten(digits, added_zeros)?,
+            places: u32::try_from(places).ok()?,
+        })
+    }
+
+    /// The number in units of the last of `places` decimal places.
+    fn scaled_to(self, places: u32) -> Result<i128, Mistake> {
+        if places <= MOST_DIGITS
+            && let Some(scaled) = times_power_of_ten(self.digits, places - self.places)
+            && scaled.unsigned_abs() < 10u128.pow(MOST_DIGITS)
+        {
+            return Ok(scaled);
+        }
+        Err(Mistake::new(
+            format!("needs more than {MOST_DIGITS} digits"),
+            "list the values",
+        ))
+    }
+}
+
+fn times_power_of_ten(number: i128, exponent: u32) -> Option<i128> {
+    number.checked_mul(10i128.checked_pow(exponent)?)
+}
+
+/// Reads `except`, which is one number or a list of them.
+fn read_exceptions(table: &Table) -> Result<Vec<Decimal>, Mistake> {
+    match table.value("except") {
+        Some(value) => fields::list_of(|value| Decimal::read("except", Some(value)))(value),
+        None => Ok(Vec::new()),
+    }
+}
+
+fn never_arrives(table: &Table) -> Mistake {
+    let [from, to, step] = ["from", "to", "step"].map(|key| match table.value(key) {
+        Some(value) => value.to_string().replace('"', ""),
+        None => "1".into(),
+    });
+    Mistake::new(
+        format!("never gets from {from} to {to} in steps of {step}"),
+        CURE,
+    )
 }
 
 impl Counting {
+    /// Reads a table of `from`, `to`, `step` and `except`.
     pub fn read(table: &Table) -> Result<Self, Mistake> {
-        if let Some(odd) = table
-            .iter()
-            .find(|entry| !["from", "to", "step", "except"].contains(&entry.key.as_str()))
-        {
-            return Err(Mistake::new(
-                format!("has the unknown key `{}`", odd.key),
-                CURE,
-            ));
+        for entry in table.iter() {
+            if !["from", "to", "step", "except"].contains(&entry.key.as_str()) {
+                let cause = format!("has the unknown key `{}`", entry.key);
+                return Err(Mistake::new(cause, CURE));
+            }
         }
-        let number = |key: &str, value: Option<&Value>| {
-            value
-                .and_then(decimal)
-                .ok_or_else(|| Mistake::new(format!("has no number for `{key}`"), CURE))
-        };
-        let given = |key: &str| table.get(key).map(|item| &item.value);
-        let mut numbers = vec![
-            number("from", given("from"))?,
-            number("to", given("to"))?,
-            number("step", given("step").or(Some(&Value::Integer(1))))?,
-        ];
-        let is_whole = numbers[0].1 + numbers[2].1 == 0;
-        for value in
-            given("except").map_or(Ok(Vec::new()), fields::list_of(|value| Ok(value.clone())))?
-        {
-            numbers.push(number("except", Some(&value))?);
+        let from = Decimal::read("from", table.value("from"))?;
+        let to = Decimal::read("to", table.value("to"))?;
+        let step = Decimal::read("step", table.value("step").or(Some(&Value::Integer(1))))?;
+        let exceptions = read_exceptions(table)?;
+        let is_whole = from.places == 0 && step.places == 0;
+
+        let mut decimals = from.places.max(to.places).max(step.places);
+        for exception in &exceptions {
+            decimals = decimals.max(exception.places);
         }
-        let decimals = numbers
-            .iter()
-            .map(|(_, decimals)| *decimals)
-            .max()
-            .unwrap_or(0);
-        let scaled = numbers.iter().map(|(number, own)| {
-            let scaled = number.checked_mul(10i128.checked_pow(decimals - own)?)?;
-            (scaled.unsigned_abs() < 10u128.pow(MOST_DIGITS) && decimals <= MOST_DIGITS)
-                .then_some(scaled)
-        });
-        let scaled: Vec<i128> = scaled.collect::<Option<_>>().ok_or_else(|| {
-            Mistake::new(
-                format!("needs more than {MOST_DIGITS} digits"),
-                "list the values",
-            )
-        })?;
-        let (from, to, step) = (scaled[0], scaled[1], scaled[2]);
+        let mut from = from.scaled_to(decimals)?;
+        let to = to.scaled_to(decimals)?;
+        let mut step = step.scaled_to(decimals)?;
+        let mut excluded = Vec::new();
+        for exception in exceptions {
+            excluded.push(exception.scaled_to(decimals)?);
+        }
         if step == 0 || (to - from).signum() == -step.signum() {
-            let shown = |key: &str| {
-                given(key).map_or("1".into(), |value| value.to_string().replace('"', ""))
-            };
-            let cause = format!(
-                "never gets from {} to {} in steps of {}",
-                shown("from"),
-                shown("to"),
-                shown("step")
-            );
-            return Err(Mistake::new(cause, CURE));
+            return Err(never_arrives(table));
         }
+
         let steps = u64::try_from((to - from) / step + 1).unwrap_or(u64::MAX);
-        let on_a_step = scaled[3..]
-            .iter()
-            .filter(|number| (*number - from) % step == 0);
-        let mut skipped: Vec<u64> = on_a_step
-            .filter_map(|number| u64::try_from((number - from) / step).ok())
-            .filter(|at| *at < steps)
-            .collect();
+        let mut skipped = Vec::new();
+        for number in excluded {
+            let distance = number - from;
+            if distance % step == 0
+                && let Ok(position) = u64::try_from(distance / step)
+                && position < steps
+            {
+                skipped.push(position);
+            }
+        }
         skipped.sort_unstable();
         skipped.dedup();
-        let (unit, decimals) = if is_whole {
-            (10i128.pow(decimals), 0)
-        } else {
-            (1, decimals)
-        };
+
+        // Whole numbers are printed without a point, even if `to` or `except` has decimals.
+        if is_whole {
+            let unit = 10i128.pow(decimals);
+            from /= unit;
+            step /= unit;
+            decimals = 0;
+        }
         Ok(Self {
-            from: from / unit,
-            step: step / unit,
+            from,
+            step,
             decimals,
             count: steps - skipped.len() as u64,
             skipped,
         })
     }
 
+    /// The value at `position`, which counts from 0 and leaves out the skipped steps.
     pub fn value(&self, position: u64) -> String {
-        let steps = self.skipped.iter().fold(position, |steps, skipped| {
-            steps + u64::from(*skipped <= steps)
-        });
-        let (number, unit) = (
-            self.from + self.step * i128::from(steps),
-            10i128.pow(self.decimals),
-        );
+        let mut steps = position;
+        for &skipped in &self.skipped {
+            if skipped <= steps {
+                steps += 1;
+            }
+        }
+        let number = self.from + self.step * i128::from(steps);
         if self.decimals == 0 {
             return number.to_string();
         }
-        let fraction = format!("{:01$}", number.abs() % unit, self.decimals as usize);
-        let fraction = Some(fraction.trim_end_matches('0'))
-            .filter(|digits| !digits.is_empty())
-            .unwrap_or("0");
-        format!(
-            "{}{}.{fraction}",
-            if number < 0 { "-" } else { "" },
-            number.abs() / unit
-        )
+        let unit = 10i128.pow(self.decimals);
+        let sign = if number < 0 { "-" } else { "" };
+        let whole = number.abs() / unit;
+        let width = self.decimals as usize;
+        let padded = format!("{:0width$}", number.abs() % unit);
+        let fraction = match padded.trim_end_matches('0') {
+            "" => "0",
+            digits => digits,
+        };
+        format!("{sign}{whole}.{fraction}")
     }
 }
