@@ -1,4 +1,4 @@
-//! Takes in the ranks' files one by one.
+//! Builds a trace from the ranks' files, which it takes in one by one.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -21,6 +21,7 @@ struct Run {
     caveats: Vec<Diagnostic>,
 }
 
+/// Collects the files of a recording, and leaves out those that are damaged or from another run.
 pub struct Loader {
     files: u64,
     runs: BTreeMap<u32, Run>,
@@ -33,7 +34,17 @@ fn left_out(name: &str) -> Diagnostic {
     ))
 }
 
+/// Adds a caveat about the ranks for which a condition holds, if there are any.
+fn warn_of_ranks(trace: &mut Trace, holds: impl Fn(&Rank) -> bool, what: &str) {
+    let ranks = trace.those(holds);
+    if !ranks.is_empty() {
+        let warning = format!("{}: {what}", words::ranks(&ranks));
+        trace.caveats.push(Diagnostic::warning(warning));
+    }
+}
+
 impl Loader {
+    /// Starts on a recording that has this many files.
     pub fn of(files: usize) -> Self {
         Self {
             files: files as u64,
@@ -42,62 +53,65 @@ impl Loader {
         }
     }
 
-    /// Damage is no error; a newer format is.
+    /// Takes in one file. Damage is no error; a newer format is.
     pub fn add(&mut self, name: &str, bytes: &[u8]) -> Result<(), Diagnostic> {
-        let is_new = |header: &file::Header| {
-            self.runs
-                .get(&header.size)
-                .is_none_or(|run| !run.ranks.contains_key(&header.rank))
+        let header = file::Header::read(name, bytes)?;
+        let Some(header) = header.filter(|header| !self.has_rank(header)) else {
+            self.caveats.push(left_out(name));
+            return Ok(());
         };
-        match file::Header::read(name, bytes)?.filter(is_new) {
-            None => self.caveats.push(left_out(name)),
-            Some(header) if u64::from(header.size) > self.files * MOST_RANKS_A_FILE => {
-                let counts = format!(
-                    "it counts {} ranks, and the recording has {}",
-                    header.size,
-                    count(self.files, "file")
-                );
-                self.caveats.push(left_out(name).note(counts));
-            }
-            Some(header) => {
-                let run = self.runs.entry(header.size).or_default();
-                let (rank, damage) = rank::read(&header, bytes, &mut run.communicators);
-                run.caveats.extend(damage.map(|at| {
-                    Diagnostic::warning(format!(
-                        "{name} is damaged or cut short at byte {at}; what comes before that is used"
-                    ))
-                }));
-                run.ranks.insert(header.rank, (name.into(), rank));
-            }
+        if u64::from(header.size) > self.files * MOST_RANKS_A_FILE {
+            let counts = format!(
+                "it counts {} ranks, and the recording has {}",
+                header.size,
+                count(self.files, "file")
+            );
+            self.caveats.push(left_out(name).note(counts));
+            return Ok(());
         }
+        let run = self.runs.entry(header.size).or_default();
+        let (rank, damage) = rank::read(&header, bytes, &mut run.communicators);
+        if let Some(at) = damage {
+            run.caveats.push(Diagnostic::warning(format!(
+                "{name} is damaged or cut short at byte {at}; what comes before that is used"
+            )));
+        }
+        run.ranks.insert(header.rank, (name.into(), rank));
         Ok(())
     }
 
-    /// `ended` is the time of day at which the program was seen to end. Nothing if no rank could be read.
-    pub fn finish(mut self, ended: Option<i64>) -> Result<Trace, Vec<Diagnostic>> {
-        let size = self
+    fn has_rank(&self, header: &file::Header) -> bool {
+        let run = self.runs.get(&header.size);
+        run.is_some_and(|run| run.ranks.contains_key(&header.rank))
+    }
+
+    /// Takes out the run with the most files, with its number of ranks. The smallest run wins a tie.
+    fn take_main_run(&mut self) -> Option<(u32, Run)> {
+        let (&size, _) = self
             .runs
             .iter()
-            .max_by_key(|(size, run)| (run.ranks.len(), Reverse(**size)))
-            .map(|(size, _)| *size);
-        let Some((size, mut run)) = size.and_then(|size| self.runs.remove_entry(&size)) else {
+            .max_by_key(|(size, run)| (run.ranks.len(), Reverse(**size)))?;
+        self.runs.remove_entry(&size)
+    }
+
+    /// Makes the trace, or returns the caveats if no rank could be read. `ended` is the time of day at which the program
+    /// was seen to end.
+    pub fn finish(mut self, ended: Option<i64>) -> Result<Trace, Vec<Diagnostic>> {
+        let Some((size, mut run)) = self.take_main_run() else {
             return Err(self.caveats);
         };
-        self.caveats.extend(
-            self.runs
-                .values()
-                .flat_map(|other| other.ranks.values())
-                .map(|(name, _)| left_out(name)),
-        );
+        for other_run in self.runs.values() {
+            for (name, _) in other_run.ranks.values() {
+                self.caveats.push(left_out(name));
+            }
+        }
         self.caveats.append(&mut run.caveats);
-        let ranks = (0..size).map(|number| {
-            run.ranks
-                .remove(&number)
-                .map(|(_, rank)| rank)
-                .unwrap_or_default()
-        });
+        let mut ranks = vec![Rank::default(); size as usize];
+        for (number, (_, rank)) in run.ranks {
+            ranks[number as usize] = rank;
+        }
         let mut trace = Trace {
-            ranks: ranks.collect(),
+            ranks,
             meetings: Vec::new(),
             end: 0,
             caveats: self.caveats,
@@ -105,32 +119,27 @@ impl Loader {
         let unpaired = trace.pair_messages();
         trace.gather_meetings(&run.communicators);
         trace.set_clocks(ended);
-        let warning = |holds: &dyn Fn(&Rank) -> bool, what: &str| {
-            let all = trace.those(holds);
-            (!all.is_empty())
-                .then(|| Diagnostic::warning(format!("{}: {what}", words::ranks(&all))))
-        };
-        let warnings = [
-            warning(
-                &|rank| !rank.is_recorded,
-                "not recorded, so waiting for them is not counted",
-            ),
-            warning(
-                &|rank| rank.is_recorded && !rank.has_finished && !rank.is_cut,
-                "killed, or still running; the recording stops before MPI_Finalize",
-            ),
-            warning(
-                &|rank| rank.has_overlaps,
-                "several threads were inside MPI at once, and are taken as one",
-            ),
-            (unpaired > 0 && trace.is_whole()).then(|| {
-                Diagnostic::warning(format!(
-                    "the other end of {} is not in the recording",
-                    count(unpaired, "message")
-                ))
-            }),
-        ];
-        trace.caveats.extend(warnings.into_iter().flatten());
+
+        warn_of_ranks(
+            &mut trace,
+            |rank| !rank.is_recorded,
+            "not recorded, so waiting for them is not counted",
+        );
+        warn_of_ranks(
+            &mut trace,
+            Rank::is_killed,
+            "killed, or still running; the recording stops before MPI_Finalize",
+        );
+        warn_of_ranks(
+            &mut trace,
+            |rank| rank.has_overlaps,
+            "several threads were inside MPI at once, and are taken as one",
+        );
+        if unpaired > 0 && trace.is_whole() {
+            let messages = count(unpaired, "message");
+            let warning = format!("the other end of {messages} is not in the recording");
+            trace.caveats.push(Diagnostic::warning(warning));
+        }
         Ok(trace)
     }
 }

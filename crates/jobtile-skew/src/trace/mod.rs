@@ -17,25 +17,31 @@ use jobtile_core::diagnostic::Diagnostic;
 
 pub use self::load::Loader;
 
+/// What an operation is: an end of a message, or a collective with its pattern of dependence.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Kind {
     Send,
     Receive,
-    /// It waits for the message that the next receive like it takes.
+    /// A probe waits for the message that the next receive with its envelope takes.
     Probe,
+    /// A collective in which every member needs every other.
     AmongAll,
-    /// Which members need which is not known.
+    /// A collective of which it is not known which members need which.
     AmongSome,
+    /// A collective in which the members need the root, such as a broadcast.
     FromRoot,
+    /// A collective in which the root needs the members, such as a gather.
     ToRoot,
 }
 
 impl Kind {
+    /// Whether this is a collective, and not an end of a message.
     pub fn is_collective(self) -> bool {
         !matches!(self, Self::Send | Self::Receive | Self::Probe)
     }
 }
 
+/// A send, receive, probe or collective of one rank.
 #[derive(Clone, Copy, Debug)]
 pub struct Operation {
     pub kind: Kind,
@@ -46,27 +52,30 @@ pub struct Operation {
     pub tag: i32,
     pub bytes: u64,
     pub posted: i64,
+    /// When it was seen to be complete, if ever.
     pub done: Option<i64>,
-    /// The other end's operation, or a collective's meeting.
+    /// The index of the other end's operation, or of a collective's meeting.
     pub link: Option<u32>,
 }
 
-/// A stretch inside MPI. A polling loop is one.
+/// A stretch of time inside MPI. A polling loop counts as one.
 #[derive(Clone, Debug)]
 pub struct Call {
     pub start: i64,
     pub end: i64,
     /// The number of operations posted up to here.
     pub posted: u32,
-    /// Its part of the rank's `awaited`.
+    /// The call's part of the rank's `awaited` list.
     pub awaits: Range<u32>,
-    /// The recording ends inside it.
+    /// Whether the recording ends inside this call.
     pub is_open: bool,
 }
 
+/// All that was recorded of one rank.
 #[derive(Clone, Debug, Default)]
 pub struct Rank {
     pub is_recorded: bool,
+    /// Whether the rank reached `MPI_Finalize`.
     pub has_finished: bool,
     pub host: Arc<str>,
     pub component: Arc<str>,
@@ -76,28 +85,33 @@ pub struct Rank {
     pub operations: Vec<Operation>,
     pub calls: Vec<Call>,
     awaited: Vec<u32>,
-    /// Its file is damaged or cut short, so that what it did later is unknown.
+    /// Whether the file is damaged or cut short, so that what the rank did later is unknown.
     is_cut: bool,
+    /// Whether several threads were inside MPI at once.
     has_overlaps: bool,
     /// What turns its host's steady clock into the time of day.
     offset: i64,
 }
 
 impl Rank {
+    /// The indices of the operations that a call waited for.
     pub fn awaited(&self, call: &Call) -> &[u32] {
         &self.awaited[call.awaits.start as usize..call.awaits.end as usize]
     }
 
+    /// Whether the rank's file is intact, but stops before `MPI_Finalize`.
+    fn is_killed(&self) -> bool {
+        self.is_recorded && !self.has_finished && !self.is_cut
+    }
+
     /// The stretch outside MPI before each call, and the one after the last.
     pub fn gaps(&self) -> impl Iterator<Item = Range<i64>> {
-        let (ends, starts) = (
-            self.calls.iter().map(|call| call.end),
-            self.calls.iter().map(|call| call.start),
-        );
-        [self.begin]
-            .into_iter()
-            .chain(ends)
-            .zip(starts.chain([self.end]))
+        let call_starts = self.calls.iter().map(|call| call.start);
+        let call_ends = self.calls.iter().map(|call| call.end);
+        let gap_starts = std::iter::once(self.begin).chain(call_ends);
+        let gap_ends = call_starts.chain([self.end]);
+        gap_starts
+            .zip(gap_ends)
             .map(|(from, to)| from..to.max(from))
     }
 }
@@ -106,13 +120,13 @@ impl Rank {
 #[derive(Clone, Debug)]
 pub struct Meeting {
     pub members: Arc<[u32]>,
-    /// When each came, and who, the earliest first.
+    /// The time and the rank of each arrival, the earliest first.
     pub arrivals: Vec<(i64, u32)>,
-    /// The one before it on its communicator in which all waited for all.
+    /// The last meeting before this one on its communicator in which all waited for all.
     pub earlier: Option<u32>,
 }
 
-/// Times are nanoseconds from the first rank's start.
+/// The recording of a whole run. Times are nanoseconds from the first rank's start.
 pub struct Trace {
     pub ranks: Vec<Rank>,
     pub meetings: Vec<Meeting>,
@@ -122,39 +136,51 @@ pub struct Trace {
 }
 
 impl Trace {
+    /// The numbers of the ranks for which a condition holds.
     pub fn those(&self, holds: impl Fn(&Rank) -> bool) -> Vec<u32> {
-        (0..)
-            .zip(&self.ranks)
-            .filter(|(_, rank)| holds(rank))
-            .map(|(number, _)| number)
-            .collect()
+        let mut numbers = Vec::new();
+        for (number, rank) in (0..).zip(&self.ranks) {
+            if holds(rank) {
+                numbers.push(number);
+            }
+        }
+        numbers
     }
 
+    /// Whether every rank was recorded up to `MPI_Finalize`.
     pub fn is_whole(&self) -> bool {
         self.ranks.iter().all(|rank| rank.has_finished)
     }
 
-    /// Each component with its ranks, in the order of those.
+    /// Each component with its ranks, in the order of their first ranks.
     pub fn components(&self) -> Vec<(&str, Vec<u32>)> {
-        let mut all: Vec<(&str, Vec<u32>)> = Vec::new();
+        let mut components: Vec<(&str, Vec<u32>)> = Vec::new();
         for (number, rank) in (0..).zip(&self.ranks).filter(|(_, rank)| rank.is_recorded) {
-            match all.iter_mut().find(|(name, _)| *name == &*rank.component) {
+            match components
+                .iter_mut()
+                .find(|(name, _)| *name == &*rank.component)
+            {
                 Some((_, ranks)) => ranks.push(number),
-                None => all.push((&rank.component, vec![number])),
+                None => components.push((&rank.component, vec![number])),
             }
         }
-        all
+        components
     }
 
     /// The other end of a message.
     pub fn partner(&self, operation: &Operation) -> Option<&Operation> {
-        self.ranks[operation.peer? as usize]
-            .operations
-            .get(operation.link.filter(|_| !operation.kind.is_collective())? as usize)
+        if operation.kind.is_collective() {
+            return None;
+        }
+        let peer = &self.ranks[operation.peer? as usize];
+        peer.operations.get(operation.link? as usize)
     }
 
+    /// The meeting that a collective operation is part of.
     pub fn meeting(&self, operation: &Operation) -> Option<&Meeting> {
-        self.meetings
-            .get(operation.link.filter(|_| operation.kind.is_collective())? as usize)
+        if !operation.kind.is_collective() {
+            return None;
+        }
+        self.meetings.get(operation.link? as usize)
     }
 }
