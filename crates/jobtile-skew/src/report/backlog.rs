@@ -5,33 +5,94 @@ use crate::trace::steps::Steps;
 use crate::trace::{Kind, Trace};
 
 /// A smaller lead is that of a pipeline in good order.
-const LEAST_LEAD: u32 = 4;
+const MIN_LEAD: u32 = 4;
 
-/// Those that got well ahead of a rank that needs them and cannot hold them back.
+/// The ranks that got well ahead of a rank that needs them and cannot hold them back.
 pub fn runaways(steps: &Steps, graph: &Graph) -> Vec<u32> {
-    let (ranks, groups) = (steps.ranks(), graph.groups());
-    let is_free_of = |node: u32, other: u32| groups[node as usize] != groups[other as usize];
-    let runs_away = |(node, rank): &(u32, &u32)| {
-        let mut next = graph
-            .leaving(*node)
-            .iter()
-            .filter(|edge| is_free_of(*node, edge.to));
-        next.any(|edge| {
-            let beyond = if (edge.to as usize) < ranks.len() {
+    let ranks = steps.ranks();
+    let groups = graph.groups();
+    let mut runaways = Vec::new();
+    for (node, &rank) in (0u32..).zip(&ranks) {
+        for edge in graph.leaving(node) {
+            let is_held_back = groups[node as usize] == groups[edge.to as usize];
+            if is_held_back {
+                continue;
+            }
+            // An edge to a meeting point stands for the edges that leave that point.
+            let needs = if (edge.to as usize) < ranks.len() {
                 std::slice::from_ref(edge)
             } else {
                 graph.leaving(edge.to)
             };
-            beyond.iter().any(|edge| {
-                steps.progress.lead(**rank, ranks[edge.to as usize]) >= LEAST_LEAD + edge.lag
-            })
-        })
-    };
-    (0..)
-        .zip(&ranks)
-        .filter(runs_away)
-        .map(|(_, rank)| *rank)
-        .collect()
+            let is_far_ahead = needs.iter().any(|need| {
+                steps.progress.lead(rank, ranks[need.to as usize]) >= MIN_LEAD + need.lag
+            });
+            if is_far_ahead {
+                runaways.push(rank);
+                break;
+            }
+        }
+    }
+    runaways
+}
+
+/// A change in a rank's backlog. The fields' order sorts changes by rank and then by time.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Change {
+    rank: u32,
+    time: i64,
+    messages: i64,
+    bytes: i64,
+}
+
+/// For each meeting that gathers at a root, when the root was done with it.
+fn root_completions(trace: &Trace) -> Vec<Option<i64>> {
+    let mut completions = vec![None; trace.meetings.len()];
+    for (number, rank) in (0..).zip(&trace.ranks) {
+        for operation in &rank.operations {
+            let is_root = operation.kind == Kind::ToRoot && operation.peer == Some(number);
+            if is_root && let (Some(meeting), Some(done)) = (operation.link, operation.done) {
+                completions[meeting as usize] = Some(done);
+            }
+        }
+    }
+    completions
+}
+
+/// The sending and the receipt of each message of these senders, sorted.
+fn changes(trace: &Trace, senders: &[u32]) -> Vec<Change> {
+    let completions = root_completions(trace);
+    let mut changes = Vec::new();
+    for &sender in senders {
+        for operation in &trace.ranks[sender as usize].operations {
+            let Some(rank) = operation.peer else {
+                continue;
+            };
+            let received = match operation.kind {
+                Kind::Send => trace.partner(operation).and_then(|receive| receive.done),
+                Kind::ToRoot => operation
+                    .link
+                    .and_then(|meeting| completions[meeting as usize]),
+                _ => continue,
+            };
+            let received = received.unwrap_or(trace.end).max(operation.posted + 1);
+            let bytes = operation.bytes.min(1 << 36) as i64;
+            changes.push(Change {
+                rank,
+                time: operation.posted,
+                messages: 1,
+                bytes,
+            });
+            changes.push(Change {
+                rank,
+                time: received,
+                messages: -1,
+                bytes: -bytes,
+            });
+        }
+    }
+    changes.sort_unstable();
+    changes
 }
 
 /// What had been sent to a rank, and not yet received.
@@ -44,55 +105,24 @@ pub struct Backlog {
 }
 
 impl Backlog {
-    /// Of the messages of these senders.
+    /// The longest backlog of these senders' messages at any rank and time.
     pub fn longest(trace: &Trace, senders: &[u32]) -> Option<Self> {
-        let mut taken = vec![None; trace.meetings.len()];
-        for (number, rank) in (0..).zip(&trace.ranks) {
-            let own = rank
-                .operations
-                .iter()
-                .filter(|one| one.kind == Kind::ToRoot && one.peer == Some(number));
-            own.filter_map(|one| one.link.zip(one.done))
-                .for_each(|(meeting, done)| taken[meeting as usize] = Some(done));
+        // Each rank's changes add up to zero, so one running sum serves all ranks.
+        let mut messages = 0;
+        let mut bytes = 0i64;
+        let mut longest: Option<Self> = None;
+        for change in changes(trace, senders) {
+            messages += change.messages;
+            bytes = bytes.wrapping_add(change.bytes);
+            if longest.is_none_or(|longest| messages >= longest.messages) {
+                longest = Some(Self {
+                    rank: change.rank,
+                    messages,
+                    bytes,
+                    time: change.time,
+                });
+            }
         }
-        let mut changes = Vec::new();
-        for one in senders
-            .iter()
-            .flat_map(|rank| &trace.ranks[*rank as usize].operations)
-        {
-            let (receiver, received) = match (one.kind, one.peer) {
-                (Kind::Send, Some(receiver)) => (
-                    receiver,
-                    trace.partner(one).and_then(|receive| receive.done),
-                ),
-                (Kind::ToRoot, Some(root)) => {
-                    (root, one.link.and_then(|meeting| taken[meeting as usize]))
-                }
-                _ => continue,
-            };
-            let bytes = one.bytes.min(1 << 36) as i64;
-            changes.extend([
-                (receiver, one.posted, 1, bytes),
-                (
-                    receiver,
-                    received.unwrap_or(trace.end).max(one.posted + 1),
-                    -1,
-                    -bytes,
-                ),
-            ]);
-        }
-        changes.sort_unstable();
-        let levels = changes
-            .into_iter()
-            .scan((0, 0i64), |level, (rank, time, messages, bytes)| {
-                *level = (level.0 + messages, level.1.wrapping_add(bytes));
-                Some(Self {
-                    rank,
-                    messages: level.0,
-                    bytes: level.1,
-                    time,
-                })
-            });
-        levels.max_by_key(|level| level.messages)
+        longest
     }
 }

@@ -6,55 +6,86 @@ use serde_json::{Value, json};
 
 use super::Report;
 
+/// Where a rank's events are shown.
+struct Track {
+    process: usize,
+    thread: usize,
+}
+
+impl Track {
+    fn slice(&self, name: &str, start: i64, end: i64) -> Value {
+        json!({
+            "ph": "X",
+            "name": name,
+            "pid": self.process,
+            "tid": self.thread,
+            "ts": start as f64 / 1e3,
+            "dur": (end - start) as f64 / 1e3,
+        })
+    }
+}
+
+fn add_event(text: &mut String, event: &Value) {
+    *text += &format!("\n{event},");
+}
+
 impl Report<'_> {
+    /// The recording as a trace for Perfetto.
     pub fn perfetto(&self) -> String {
-        let (mut text, mut hosts) = (
-            String::from("{\"format\":1,\"displayTimeUnit\":\"ms\",\"traceEvents\":["),
-            HashMap::new(),
-        );
-        let mut add = |event: Value| text += &format!("\n{event},");
-        for (number, rank) in self
-            .trace
-            .ranks
-            .iter()
-            .enumerate()
-            .filter(|(_, rank)| rank.is_recorded)
-        {
-            let known = hosts.len();
+        let mut text = String::from("{\"format\":1,\"displayTimeUnit\":\"ms\",\"traceEvents\":[");
+        let mut processes = HashMap::new();
+        for (number, rank) in self.trace.ranks.iter().enumerate() {
+            if !rank.is_recorded {
+                continue;
+            }
             // Perfetto keeps 0 for the idle task, and takes a thread with a process's number for its main one.
-            let (host, thread) = (
-                *hosts
-                    .entry(&rank.host)
-                    .or_insert(known + 1 + self.trace.ranks.len()),
-                number + 1,
-            );
-            if hosts.len() > known {
-                add(
-                    json!({"ph": "M", "name": "process_name", "pid": host, "args": {"name": rank.host}}),
-                );
+            let thread = number + 1;
+            let next_process = self.trace.ranks.len() + 1 + processes.len();
+            let process = *processes.entry(&rank.host).or_insert(next_process);
+            if process == next_process {
+                let event = json!({
+                    "ph": "M",
+                    "name": "process_name",
+                    "pid": process,
+                    "args": {"name": rank.host},
+                });
+                add_event(&mut text, &event);
             }
-            add(
-                json!({"ph": "M", "name": "thread_name", "pid": host, "tid": thread, "args": {"name": format!("rank {number} ({})", rank.component)}}),
-            );
-            let slice = |name: &str, start: i64, end: i64| json!({"ph": "X", "name": name, "pid": host, "tid": thread, "ts": start as f64 / 1e3, "dur": (end - start) as f64 / 1e3});
-            rank.gaps()
-                .filter(|gap| !gap.is_empty())
-                .for_each(|gap| add(slice("work", gap.start, gap.end)));
-            let mut waits = self.waits[number].iter().peekable();
-            for call in &rank.calls {
-                let wait = waits.next_if(|wait| wait.start == call.start && wait.end <= call.end);
-                if let Some(wait) = wait {
-                    let mut event = slice(wait.cause.name(), wait.start, wait.end);
-                    event["args"] = json!({"waits for rank": wait.late});
-                    add(event);
-                }
-                Some(wait.map_or(call.start, |wait| wait.end))
-                    .filter(|start| *start < call.end)
-                    .into_iter()
-                    .for_each(|start| add(slice("MPI", start, call.end)));
-            }
+            let event = json!({
+                "ph": "M",
+                "name": "thread_name",
+                "pid": process,
+                "tid": thread,
+                "args": {"name": format!("rank {number} ({})", rank.component)},
+            });
+            add_event(&mut text, &event);
+            self.add_slices(&mut text, number, &Track { process, thread });
         }
+        // JSON allows no comma after the last event.
         text.pop();
         text + "\n]}\n"
+    }
+
+    /// Adds a slice for each stretch that a rank spent on work, on waiting, and inside MPI otherwise.
+    fn add_slices(&self, text: &mut String, number: usize, track: &Track) {
+        let rank = &self.trace.ranks[number];
+        for gap in rank.gaps().filter(|gap| !gap.is_empty()) {
+            add_event(text, &track.slice("work", gap.start, gap.end));
+        }
+        let mut waits = self.waits[number].iter().peekable();
+        for call in &rank.calls {
+            let mut start = call.start;
+            if let Some(wait) =
+                waits.next_if(|wait| wait.start == call.start && wait.end <= call.end)
+            {
+                let mut event = track.slice(wait.cause.name(), wait.start, wait.end);
+                event["args"] = json!({"waits for rank": wait.late});
+                add_event(text, &event);
+                start = wait.end;
+            }
+            if start < call.end {
+                add_event(text, &track.slice("MPI", start, call.end));
+            }
+        }
     }
 }
