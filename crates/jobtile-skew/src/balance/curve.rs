@@ -1,15 +1,18 @@
 //! A component's time on any number of cores, from a few that were measured.
 
+/// How a time is estimated for a number of cores that was not measured.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Model {
     /// The highest of the lines through neighbouring points, up to the first that does not fall.
     Cime,
+    /// The line between the two neighbouring points.
     Linear,
     /// Only the sizes that were measured.
     Measured,
 }
 
 impl Model {
+    /// Each model with its name on the command line.
     pub const ALL: [(&str, Self); 3] = [
         ("cime", Self::Cime),
         ("linear", Self::Linear),
@@ -17,72 +20,96 @@ impl Model {
     ];
 }
 
-/// Cores and seconds.
-pub type Point = (f64, f64);
+/// A component's time on some number of cores.
+#[derive(Clone, Copy, Debug)]
+pub struct Point {
+    pub cores: f64,
+    pub seconds: f64,
+}
 
+/// A component's time as a function of its cores.
 pub struct Curve {
     model: Model,
     points: Vec<Point>,
 }
 
-fn on_line(pair: &[Point], cores: f64) -> f64 {
-    pair[0].1 + (pair[1].1 - pair[0].1) * (cores - pair[0].0) / (pair[1].0 - pair[0].0)
+/// The seconds at `cores` on the line through two points.
+fn on_line(from: Point, to: Point, cores: f64) -> f64 {
+    from.seconds + (to.seconds - from.seconds) * (cores - from.cores) / (to.cores - from.cores)
+}
+
+/// The seconds on more cores than `base` has, by Amdahl's law, if the share `scaling` of its time scales.
+fn amdahl(base: Point, scaling: f64, cores: f64) -> f64 {
+    base.seconds * (1.0 - scaling + scaling * base.cores / cores)
 }
 
 impl Curve {
-    /// `measured` rise in cores. Below them the component scales perfectly; above them, up to `most`, the share that
-    /// scaled between the last two goes on doing so.
-    pub fn new(measured: &[Point], most: f64, model: Model) -> Self {
-        let (mut points, (first, last)) = (
-            measured.to_vec(),
-            (measured[0], measured[measured.len() - 1]),
-        );
-        if model != Model::Measured && first.0 > 1.0 {
-            points.insert(0, (1.0, first.0 * first.1));
+    /// Makes a curve of `measured` points, which rise in cores. Below them the component scales perfectly; above them, up
+    /// to `max_cores`, the share that scaled between the last two goes on doing so.
+    pub fn new(measured: &[Point], max_cores: f64, model: Model) -> Self {
+        let mut points = measured.to_vec();
+        if model == Model::Measured {
+            return Self { model, points };
         }
-        if model != Model::Measured && last.0 < most {
-            let before = points.len().checked_sub(2).map(|position| points[position]);
-            let scaling = before.map_or(1.0, |before| {
-                (1.0 - last.1 / before.1) / (1.0 - before.0 / last.0)
+        let first = measured[0];
+        let last = measured[measured.len() - 1];
+        if first.cores > 1.0 {
+            points.insert(
+                0,
+                Point {
+                    cores: 1.0,
+                    seconds: first.cores * first.seconds,
+                },
+            );
+        }
+        if last.cores < max_cores {
+            let scaling = match points[..] {
+                [.., before, _] => {
+                    (1.0 - last.seconds / before.seconds) / (1.0 - before.cores / last.cores)
+                }
+                _ => 1.0,
+            };
+            let estimate = amdahl(last, scaling, max_cores);
+            let seconds = if estimate > 0.0 {
+                estimate
+            } else {
+                amdahl(last, 1.0, max_cores)
+            };
+            points.push(Point {
+                cores: max_cores,
+                seconds,
             });
-            let at_most = |scaling: f64| last.1 * (1.0 - scaling + scaling * last.0 / most);
-            points.push((
-                most,
-                at_most(if at_most(scaling) > 0.0 { scaling } else { 1.0 }),
-            ));
         }
         Self { model, points }
     }
 
-    /// Infinite where the model has no figure.
+    fn at_point(&self, cores: f64) -> f64 {
+        let point = self.points.iter().find(|point| point.cores == cores);
+        point.map_or(f64::INFINITY, |point| point.seconds)
+    }
+
+    /// The time on so many cores, which is infinite where the model has no figure.
     pub fn seconds(&self, cores: f64) -> f64 {
-        let exact = || {
-            self.points
-                .iter()
-                .find(|point| point.0 == cores)
-                .map_or(f64::INFINITY, |point| point.1)
-        };
+        if cores < 1.0 || self.points.len() < 2 {
+            return self.at_point(cores);
+        }
         match self.model {
-            _ if cores < 1.0 || self.points.len() < 2 => exact(),
-            Model::Measured => exact(),
+            Model::Measured => self.at_point(cores),
             Model::Linear => {
-                let next = self
-                    .points
-                    .partition_point(|point| point.0 < cores)
-                    .clamp(1, self.points.len() - 1);
-                on_line(&self.points[next - 1..], cores)
+                let next = self.points.partition_point(|point| point.cores < cores);
+                let next = next.clamp(1, self.points.len() - 1);
+                on_line(self.points[next - 1], self.points[next], cores)
             }
             Model::Cime => {
-                let falling = self
-                    .points
-                    .windows(2)
-                    .take_while(|pair| pair[1].1 < pair[0].1)
-                    .count();
-                self.points
-                    .windows(2)
-                    .take(falling + 1)
-                    .map(|pair| on_line(pair, cores))
-                    .fold(0.0, f64::max)
+                let mut highest = 0.0f64;
+                for pair in self.points.windows(2) {
+                    highest = highest.max(on_line(pair[0], pair[1], cores));
+                    let is_falling = pair[1].seconds < pair[0].seconds;
+                    if !is_falling {
+                        break;
+                    }
+                }
+                highest
             }
         }
     }

@@ -3,8 +3,9 @@
 use jobtile_core::diagnostic::{Diagnostic, Source};
 use jobtile_core::words::list;
 
-const DEEPEST: usize = 32;
+const MAX_DEPTH: usize = 32;
 
+/// A part of a layout: a component by its index in the timings, or two other nodes by their positions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Node {
     Component(usize),
@@ -12,7 +13,7 @@ pub enum Node {
     SideBySide(usize, usize),
 }
 
-/// Each node comes after its parts, so the last is the whole.
+/// The tree of a layout. Each node comes after its parts, so the last is the whole.
 #[derive(Debug, Default)]
 pub struct Layout(pub Vec<Node>);
 
@@ -24,14 +25,18 @@ struct Parser<'a> {
 }
 
 impl Parser<'_> {
+    /// Skips white space, and returns the text that is left.
     fn rest(&mut self) -> &str {
         self.at = self.source.text.len() - self.source.text[self.at..].trim_start().len();
         &self.source.text[self.at..]
     }
 
+    /// Consumes a sign if it comes next.
     fn eat(&mut self, sign: char) -> bool {
         let is_next = self.rest().starts_with(sign);
-        self.at += usize::from(is_next);
+        if is_next {
+            self.at += 1;
+        }
         is_next
     }
 
@@ -40,6 +45,7 @@ impl Parser<'_> {
         Err(error.hint("write it as in max(max(ice,lnd)+atm,ocn)"))
     }
 
+    /// Parses terms with `+` between them.
     fn sum(&mut self, depth: usize) -> Result<usize, Diagnostic> {
         let mut whole = self.term(depth)?;
         while self.eat('+') {
@@ -49,78 +55,78 @@ impl Parser<'_> {
         Ok(whole)
     }
 
+    /// Parses a component's name, `(..)` or `max(..)`.
     fn term(&mut self, depth: usize) -> Result<usize, Diagnostic> {
-        let name = self
-            .rest()
-            .split(['(', ')', '+', ','])
-            .next()
-            .unwrap_or_default()
-            .trim_end()
-            .to_owned();
+        let word = self.rest().split(['(', ')', '+', ',']).next();
+        let name = word.unwrap_or_default().trim_end().to_owned();
         let span = self.source.span(self.at..self.at + name.len());
         self.at += name.len();
         let is_max = name.eq_ignore_ascii_case("max");
         if (is_max || name.is_empty()) && self.eat('(') {
-            let mut whole = if depth < DEEPEST {
-                self.sum(depth + 1)?
-            } else {
-                self.fail("the brackets are nested too deep")?
-            };
-            while is_max && self.eat(',') {
-                let next = self.sum(depth + 1)?;
-                whole = self.layout.add(Node::SideBySide(whole, next));
-            }
-            return if self.eat(')') {
-                Ok(whole)
-            } else {
-                self.fail("a `)` is missing")
-            };
+            return self.brackets(is_max, depth);
         }
-        let error = |cause: String, cure: String| {
-            Err(Diagnostic::error(cause).at([span.clone()]).hint(cure))
-        };
-        match self
+        let position = self
             .names
             .iter()
-            .position(|known| known.eq_ignore_ascii_case(&name))
-            .map(Node::Component)
-        {
-            None if name.is_empty() => self.fail("a component is missing"),
-            None => error(
-                format!("there are no timings of `{name}`"),
-                format!("there are those of {}", list(self.names)),
-            ),
-            Some(node) if self.layout.0.contains(&node) => {
-                error(format!("`{name}` stands twice"), "name each once".into())
+            .position(|known| known.eq_ignore_ascii_case(&name));
+        let Some(component) = position else {
+            if name.is_empty() {
+                return self.fail("a component is missing");
             }
-            Some(node) => Ok(self.layout.add(node)),
+            let error = Diagnostic::error(format!("there are no timings of `{name}`")).at([span]);
+            return Err(error.hint(format!("there are those of {}", list(self.names))));
+        };
+        let node = Node::Component(component);
+        if self.layout.0.contains(&node) {
+            let error = Diagnostic::error(format!("`{name}` stands twice")).at([span]);
+            return Err(error.hint("name each once"));
         }
+        Ok(self.layout.add(node))
+    }
+
+    /// Parses what follows an opening bracket, up to and including the closing one.
+    fn brackets(&mut self, is_max: bool, depth: usize) -> Result<usize, Diagnostic> {
+        if depth >= MAX_DEPTH {
+            return self.fail("the brackets are nested too deep");
+        }
+        let mut whole = self.sum(depth + 1)?;
+        while is_max && self.eat(',') {
+            let next = self.sum(depth + 1)?;
+            whole = self.layout.add(Node::SideBySide(whole, next));
+        }
+        if !self.eat(')') {
+            return self.fail("a `)` is missing");
+        }
+        Ok(whole)
     }
 }
 
 impl Layout {
-    /// Without a text, all run side by side.
+    /// Parses a layout of the components with these names. Without a text, all run side by side.
     pub fn read(text: Option<&str>, names: &[String]) -> Result<Self, Diagnostic> {
+        let Some(text) = text else {
+            return Ok(Self::side_by_side(names.len()));
+        };
         let mut parser = Parser {
-            source: Source::new("--layout", text.unwrap_or_default()),
+            source: Source::new("--layout", text),
             at: 0,
             names,
             layout: Self::default(),
         };
-        if text.is_some() {
-            parser.sum(0)?;
-            return if parser.rest().is_empty() {
-                Ok(parser.layout)
-            } else {
-                parser.fail("this cannot follow")
-            };
+        parser.sum(0)?;
+        if !parser.rest().is_empty() {
+            return parser.fail("this cannot follow");
         }
+        Ok(parser.layout)
+    }
+
+    fn side_by_side(components: usize) -> Self {
         let mut layout = Self(vec![Node::Component(0)]);
-        for component in 1..names.len() {
+        for component in 1..components {
             let next = layout.add(Node::Component(component));
             layout.add(Node::SideBySide(next - 1, next));
         }
-        Ok(layout)
+        layout
     }
 
     fn add(&mut self, node: Node) -> usize {
@@ -128,28 +134,31 @@ impl Layout {
         self.whole()
     }
 
+    /// The node that stands for the whole layout.
     pub fn whole(&self) -> usize {
         self.0.len() - 1
     }
 
+    /// The components under a node, from left to right.
     pub fn components(&self, node: usize) -> Vec<usize> {
         match self.0[node] {
-            Node::Component(own) => vec![own],
+            Node::Component(component) => vec![component],
             Node::InTurn(a, b) | Node::SideBySide(a, b) => {
                 [self.components(a), self.components(b)].concat()
             }
         }
     }
 
-    pub fn time(&self, node: usize, of: &impl Fn(usize) -> f64) -> f64 {
+    /// The time that a node takes, given each component's.
+    pub fn time(&self, node: usize, time_of: &impl Fn(usize) -> f64) -> f64 {
         match self.0[node] {
-            Node::Component(own) => of(own),
-            Node::InTurn(a, b) => self.time(a, of) + self.time(b, of),
-            Node::SideBySide(a, b) => self.time(a, of).max(self.time(b, of)),
+            Node::Component(component) => time_of(component),
+            Node::InTurn(a, b) => self.time(a, time_of) + self.time(b, time_of),
+            Node::SideBySide(a, b) => self.time(a, time_of).max(self.time(b, time_of)),
         }
     }
 
-    /// The parts that have cores of their own.
+    /// The parts of a node that have cores of their own.
     pub fn executables(&self, node: usize) -> Vec<usize> {
         if let Node::SideBySide(a, b) = self.0[node] {
             [self.executables(a), self.executables(b)].concat()
@@ -158,18 +167,20 @@ impl Layout {
         }
     }
 
-    /// Each component's first core, counted from `first`, and the first after them all.
+    /// Places a node's components from core `first` on, and notes each one's first core in `firsts`. Returns the first core
+    /// after them all.
     pub fn place(&self, node: usize, first: u64, cores: &[u64], firsts: &mut [u64]) -> u64 {
         match self.0[node] {
-            Node::Component(own) => {
-                firsts[own] = first;
-                first + cores[own]
+            Node::Component(component) => {
+                firsts[component] = first;
+                first + cores[component]
             }
             Node::InTurn(a, b) => self
                 .place(a, first, cores, firsts)
                 .max(self.place(b, first, cores, firsts)),
             Node::SideBySide(a, b) => {
-                self.place(b, self.place(a, first, cores, firsts), cores, firsts)
+                let after_a = self.place(a, first, cores, firsts);
+                self.place(b, after_a, cores, firsts)
             }
         }
     }

@@ -4,10 +4,10 @@ use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::fields::FORMAT;
 use jobtile_core::value::Table;
 use jobtile_core::words::{count, list, one_line};
-use serde_json::json;
+use serde_json::{Map, json};
 
 use super::curve::{Curve, Model};
-use super::{Balance, Question};
+use super::{Balance, common_divisor};
 use crate::words::{percent, row, table, time};
 
 /// The model may stray this far from the measured curve without a warning.
@@ -17,7 +17,7 @@ fn seconds(amount: f64) -> String {
     time(amount * 1e9)
 }
 
-/// Components that take turns must be one program.
+/// A program with cores of its own. Components that take turns must be one program.
 struct Executable {
     name: String,
     cores: u64,
@@ -32,240 +32,248 @@ impl Balance {
 
     fn executables(&self) -> Vec<Executable> {
         let layout = &self.question.layout;
-        let each = layout.executables(layout.whole()).into_iter().map(|node| {
-            let (mut firsts, own) = (vec![0; self.cores.len()], layout.components(node));
-            let name = own
-                .iter()
-                .map(|one| {
-                    self.name(*one)
-                        .replace(|c: char| !c.is_ascii_alphanumeric(), "_")
-                })
-                .collect::<Vec<_>>()
-                .join("_");
-            Executable {
-                name,
-                cores: layout.place(node, 0, &self.cores, &mut firsts),
-                parts: own.into_iter().map(|one| (one, firsts[one])).collect(),
+        let mut executables = Vec::new();
+        for node in layout.executables(layout.whole()) {
+            let mut firsts = vec![0; self.cores.len()];
+            let cores = layout.place(node, 0, &self.cores, &mut firsts);
+            let mut names = Vec::new();
+            let mut parts = Vec::new();
+            for component in layout.components(node) {
+                let name = self.name(component);
+                names.push(name.replace(|c: char| !c.is_ascii_alphanumeric(), "_"));
+                parts.push((component, firsts[component]));
             }
-        });
-        each.collect()
+            executables.push(Executable {
+                name: names.join("_"),
+                cores,
+                parts,
+            });
+        }
+        executables
     }
 
+    /// A line for each executable of several components, which says on which of its cores each runs.
     fn sharing(&self) -> Vec<String> {
-        let shared = self
-            .executables()
-            .into_iter()
-            .filter(|program| program.parts.len() > 1 && program.cores > 0);
-        let each = shared.map(|program| {
-            let parts = program
-                .parts
-                .iter()
-                .map(|(own, first)| format!("{} on {first}-{}", self.name(*own), first + self.cores[*own] - 1));
-            one_line(&format!(
+        let mut lines = Vec::new();
+        for program in self.executables() {
+            if program.parts.len() < 2 || program.cores == 0 {
+                continue;
+            }
+            let mut parts = Vec::new();
+            for &(component, first) in &program.parts {
+                let last = first + self.cores[component] - 1;
+                parts.push(format!("{} on {first}-{last}", self.name(component)));
+            }
+            lines.push(one_line(&format!(
                 "{} is one executable, since its components take turns. Of its {} cores it runs {}.",
                 program.name,
                 program.cores,
                 list(parts)
-            ))
-        });
-        each.collect()
+            )));
+        }
+        lines
     }
 
+    /// A warning if a component's time at its chosen size is not well backed by what was measured.
     fn doubt(&self, component: usize) -> Option<Diagnostic> {
-        let (
-            Question {
-                cores: all,
-                model,
-                timings,
-                ..
-            },
-            name,
-            cores,
-        ) = (
-            &self.question,
-            self.name(component),
-            self.cores[component] as f64,
-        );
-        let (all, own) = ((*all)? as f64, &timings.components[component]);
-        let points = own.points();
-        let [(least, _), .., (most, _)] = points[..] else {
+        let total_cores = self.question.cores? as f64;
+        let model = self.question.model;
+        let name = self.name(component);
+        let cores = self.cores[component] as f64;
+        let points = self.question.timings.components[component].points();
+        let [smallest, .., largest] = points[..] else {
+            if model == Model::Measured {
+                return None;
+            }
             let warning = Diagnostic::warning(format!(
                 "{name} was measured at one size only, so it is extrapolated with perfect scaling"
             ));
-            return (*model != Model::Measured).then(|| warning.hint("add timings at other sizes"));
+            return Some(warning.hint("add timings at other sizes"));
         };
-        let [modelled, between] =
-            [*model, Model::Linear].map(|model| Curve::new(&points, all, model).seconds(cores));
-        if !(least..=most).contains(&cores) {
+        if !(smallest.cores..=largest.cores).contains(&cores) {
             let warning = Diagnostic::warning(format!(
-                "{name} on {cores} cores is extrapolated: it was measured from {least} to {most}"
+                "{name} on {cores} cores is extrapolated: it was measured from {} to {}",
+                smallest.cores, largest.cores
             ));
             return Some(warning.hint("measure it at that size before you rely on the split"));
         }
-        let warning = format!(
-            "the timings of {name} are not convex, so on {cores} cores CIME's model is {} above them",
-            percent(modelled / between - 1.0)
-        );
-        (modelled > between * (1.0 + TOLERANCE)).then(|| {
-            Diagnostic::warning(warning)
-                .hint("--model linear follows them, and --model measured takes only their sizes")
-        })
+        let modelled = Curve::new(&points, total_cores, model).seconds(cores);
+        let interpolated = Curve::new(&points, total_cores, Model::Linear).seconds(cores);
+        if modelled > interpolated * (1.0 + TOLERANCE) {
+            let warning = Diagnostic::warning(format!(
+                "the timings of {name} are not convex, so on {cores} cores CIME's model is {} above them",
+                percent(modelled / interpolated - 1.0)
+            ));
+            let hint = "--model linear follows them, and --model measured takes only their sizes";
+            return Some(warning.hint(hint));
+        }
+        None
     }
 
+    /// What is uncertain about the split, and which of the timings were left out or merged.
     pub fn remarks(&self) -> Vec<Diagnostic> {
-        let (used, components) = (self.question.used(), &self.question.timings.components);
-        let named = |holds: &dyn Fn(usize) -> bool, what: &str| {
-            let names: Vec<&str> = (0..components.len())
-                .filter(|own| holds(*own))
-                .map(|own| self.name(own))
-                .collect();
-            (!names.is_empty()).then(|| Diagnostic::advice(format!("{what} {}", list(names))))
-        };
-        let notes = [
-            named(&|own| !used.contains(&own), "the layout leaves out"),
-            named(
-                &|own| components[own].points().len() < components[own].measured.len(),
-                "times at the same size count as their mean for",
-            ),
-        ];
-        used.iter()
-            .filter_map(|own| self.doubt(*own))
-            .chain(notes.into_iter().flatten())
-            .collect()
+        let used = self.question.used();
+        let mut remarks: Vec<Diagnostic> = used
+            .iter()
+            .filter_map(|component| self.doubt(*component))
+            .collect();
+        let mut left_out = Vec::new();
+        let mut averaged = Vec::new();
+        for (index, component) in self.question.timings.components.iter().enumerate() {
+            if !used.contains(&index) {
+                left_out.push(self.name(index));
+            }
+            if component.points().len() < component.measured.len() {
+                averaged.push(self.name(index));
+            }
+        }
+        if !left_out.is_empty() {
+            remarks.push(Diagnostic::advice(format!(
+                "the layout leaves out {}",
+                list(left_out)
+            )));
+        }
+        if !averaged.is_empty() {
+            remarks.push(Diagnostic::advice(format!(
+                "times at the same size count as their mean for {}",
+                list(averaged)
+            )));
+        }
+        remarks
     }
 
+    /// The number of cores that no executable gets.
     fn idle(&self) -> u64 {
-        self.question.cores.map_or(0, |all| {
-            all - self
-                .executables()
-                .iter()
-                .map(|program| program.cores)
-                .sum::<u64>()
-        })
+        let Some(total) = self.question.cores else {
+            return 0;
+        };
+        let used: u64 = self.executables().iter().map(|program| program.cores).sum();
+        total - used
     }
 
+    /// The seconds of a step if every component always took its mean.
     fn by_averages(&self) -> f64 {
-        self.question
-            .layout
-            .time(self.question.layout.whole(), &|own| self.alone[own])
+        let layout = &self.question.layout;
+        layout.time(layout.whole(), &|component| self.alone[component])
     }
 
+    fn known_cores(&self, component: usize) -> Option<u64> {
+        let cores = self.cores[component];
+        (cores > 0).then_some(cores)
+    }
+
+    /// The split as text for a terminal.
     pub fn text(&self) -> String {
+        let per_step = seconds(self.seconds);
         let mut text = match self.question.cores {
-            Some(all) => format!(
-                "The best split of {} takes {} a step.\n",
-                count(all, "core"),
-                seconds(self.seconds)
+            Some(total) => format!(
+                "The best split of {} takes {per_step} a step.\n",
+                count(total, "core")
             ),
-            None => format!(
-                "As it was measured, the run takes {} a step.\n",
-                seconds(self.seconds)
-            ),
+            None => format!("As it was measured, the run takes {per_step} a step.\n"),
         };
         if let Some(steps) = self.steps {
-            let [by_steps, by_averages] =
-                [self.seconds, self.by_averages()].map(|each| seconds(each * steps as f64));
+            let by_steps = seconds(self.seconds * steps as f64);
+            let by_averages = seconds(self.by_averages() * steps as f64);
             text += &format!(
                 "Its {steps} steps take {by_steps} when each waits for its slowest component; the averages would say {by_averages}.\n"
             );
-            text.extend(
-                self.question
-                    .timings
-                    .run_seconds
-                    .map(|real| format!("The measured run took {}.\n", seconds(real))),
-            );
+            if let Some(measured) = self.question.timings.run_seconds {
+                text += &format!("The measured run took {}.\n", seconds(measured));
+            }
         }
-        let rows = self.question.used().into_iter().map(|own| {
-            let cores = if self.cores[own] > 0 {
-                self.cores[own].to_string()
-            } else {
-                "?".into()
+
+        let mut rows = vec![row([&"component", &"cores", &"a step alone"])];
+        for component in self.question.used() {
+            let cores = match self.known_cores(component) {
+                Some(cores) => cores.to_string(),
+                None => "?".into(),
             };
-            row([&self.name(own), &cores, &seconds(self.alone[own])])
-        });
-        text += &format!(
-            "\n{}",
-            table(
-                &[row([&"component", &"cores", &"a step alone"])]
-                    .into_iter()
-                    .chain(rows)
-                    .collect::<Vec<_>>()
-            )
-        );
-        let idle = (self.idle() > 0).then(|| {
-            format!(
-                "{} would not help, or cannot be dealt out.",
-                count(self.idle(), "more core")
-            )
-        });
-        text + &self
-            .sharing()
-            .into_iter()
-            .chain(idle)
-            .map(|line| format!("\n{line}\n"))
-            .collect::<String>()
+            rows.push(row([
+                &self.name(component),
+                &cores,
+                &seconds(self.alone[component]),
+            ]));
+        }
+        text += &format!("\n{}", table(&rows));
+
+        for line in self.sharing() {
+            text += &format!("\n{line}\n");
+        }
+        if self.idle() > 0 {
+            let idle = count(self.idle(), "more core");
+            text += &format!("\n{idle} would not help, or cannot be dealt out.\n");
+        }
+        text
     }
 
+    /// The split as JSON.
     pub fn json(&self) -> String {
-        let by_name = |of: &dyn Fn(usize) -> serde_json::Value| {
-            self.question
-                .used()
-                .into_iter()
-                .map(|own| (self.name(own).to_owned(), of(own)))
-                .collect::<serde_json::Map<_, _>>()
-        };
-        let executables = self.executables().into_iter().map(|program| {
-            let firsts: serde_json::Map<_, _> = program
-                .parts
-                .iter()
-                .map(|(own, first)| (self.name(*own).into(), json!(first)))
-                .collect();
-            json!({"name": program.name, "cores": program.cores, "first_cores": firsts})
-        });
+        let mut cores = Map::new();
+        let mut seconds_alone = Map::new();
+        for component in self.question.used() {
+            let name = self.name(component);
+            cores.insert(name.into(), json!(self.known_cores(component)));
+            seconds_alone.insert(name.into(), json!(self.alone[component]));
+        }
+        let mut executables = Vec::new();
+        for program in self.executables() {
+            let mut firsts = Map::new();
+            for (component, first) in program.parts {
+                firsts.insert(self.name(component).into(), json!(first));
+            }
+            executables
+                .push(json!({"name": program.name, "cores": program.cores, "first_cores": firsts}));
+        }
+        let warnings: Vec<_> = self
+            .remarks()
+            .into_iter()
+            .map(|remark| remark.message)
+            .collect();
         let result = json!({
             "format": FORMAT,
-            "cores": by_name(&|own| json!(Some(self.cores[own]).filter(|cores| *cores > 0))),
+            "cores": cores,
             "seconds": self.seconds,
             "seconds_by_averages": self.by_averages(),
-            "seconds_alone": by_name(&|own| json!(self.alone[own])),
+            "seconds_alone": seconds_alone,
             "steps": self.steps,
             "idle_cores": self.idle(),
-            "executables": executables.collect::<Vec<_>>(),
-            "warnings": self.remarks().iter().map(|remark| &remark.message).collect::<Vec<_>>(),
+            "executables": executables,
+            "warnings": warnings,
         });
         format!("{result:#}\n")
     }
 
-    /// Nothing if the sizes are unknown.
+    /// The split as a job file, or `None` if the sizes are unknown.
     pub fn job(&self) -> Option<String> {
-        let each = self.executables().into_iter().map(|program| {
-            let threads = program
-                .parts
-                .iter()
-                .map(|(own, _)| self.question.timings.components[*own].threads)
-                .fold(0, super::common_divisor);
-            let table = Table::default()
+        let mut tables = Vec::new();
+        for program in self.executables() {
+            if program.cores == 0 {
+                return None;
+            }
+            let mut threads = 0;
+            for (component, _) in program.parts {
+                threads =
+                    common_divisor(threads, self.question.timings.components[component].threads);
+            }
+            let mut table = Table::default()
                 .with("name", program.name)
                 .with("processes", (program.cores / threads) as i64);
-            (program.cores > 0).then(|| {
-                table.with_some(
-                    "threads_per_process",
-                    (threads > 1).then_some(threads as i64),
-                )
-            })
-        });
+            if threads > 1 {
+                table = table.with("threads_per_process", threads as i64);
+            }
+            tables.push(table);
+        }
         let job = Table::default()
             .with("format", FORMAT)
-            .with("component", each.collect::<Option<Vec<Table>>>()?);
-        let comments: String = self
-            .sharing()
-            .iter()
-            .map(|line| format!("# {line}\n"))
-            .collect();
-        Some(format!(
-            "# About {} a step. Give each component its `command`.\n{comments}{}",
-            seconds(self.seconds),
-            jobtile_formats::toml::write(&job)
-        ))
+            .with("component", tables);
+        let mut text = format!(
+            "# About {} a step. Give each component its `command`.\n",
+            seconds(self.seconds)
+        );
+        for line in self.sharing() {
+            text += &format!("# {line}\n");
+        }
+        Some(text + &jobtile_formats::toml::write(&job))
     }
 }

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 
 use jobtile_core::diagnostic::{Diagnostic, Diagnostics, Source};
+
+use jobtile_core::words::list;
 use jobtile_formats::sheet::{Sheet, whole_number};
 
 use super::curve::Point;
@@ -10,6 +12,7 @@ use crate::trace::Trace;
 use crate::trace::steps::Steps;
 
 const MAX_COMPONENTS: usize = 32;
+/// The spellings of the columns of a table of sizes: the component, the cores and the seconds.
 const COLUMNS: [&[&str]; 3] = [
     &["component", "name", "model", "program"],
     &[
@@ -37,21 +40,40 @@ const COLUMNS: [&[&str]; 3] = [
         "cost",
     ],
 ];
-/// The parts of a step that take no less time on more cores. Waiting is no part of it.
+/// The endings of the columns for the parts of a step that take no less time on more cores. Waiting is not among them.
 const FIXED: [&str; 2] = ["_interpolate", "_send"];
+/// The ending of the column for the part of a step that more cores shorten.
 const SCALING: &str = "_compute";
+const WAITING: &str = "_wait";
 
+/// The seconds of one step of a component.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Step {
+    /// The part that more cores shorten.
+    pub scaling: f64,
+    pub fixed: f64,
+}
+
+impl Step {
+    /// The step's seconds when its scaling part is multiplied by `factor`.
+    pub fn seconds(self, factor: f64) -> f64 {
+        self.scaling * factor + self.fixed
+    }
+}
+
+/// What was measured of one component.
 #[derive(Clone, Debug, Default)]
 pub struct Component {
-    /// As they were given. Several at one size count as their mean.
+    /// The times as they were given. Several at one size count as their mean.
     pub(super) measured: Vec<Point>,
-    /// For each step of one run, the seconds that more cores shorten, and the rest.
-    pub(super) steps: Vec<(f64, f64)>,
-    /// Its size in that run.
+    /// The steps of one run.
+    pub(super) steps: Vec<Step>,
+    /// The component's cores in that run.
     pub steps_on: Option<u64>,
     pub(super) threads: u64,
 }
 
+/// What was measured of all components. `names` and `components` have the same order.
 #[derive(Debug, Default)]
 pub struct Timings {
     pub names: Vec<String>,
@@ -60,7 +82,7 @@ pub struct Timings {
     pub(super) run_seconds: Option<f64>,
 }
 
-/// `Time (s)` is `time_s`.
+/// A name in the form in which names are compared: `Time (s)` becomes `time_s`.
 fn plain(name: &str) -> String {
     name.to_lowercase()
         .split(|c: char| !c.is_alphanumeric())
@@ -69,195 +91,242 @@ fn plain(name: &str) -> String {
         .join("_")
 }
 
+/// The position of the column that has the earliest of these spellings.
 fn column(names: &[String], spellings: &[&str]) -> Option<usize> {
     spellings
         .iter()
         .find_map(|spelling| names.iter().position(|name| plain(name) == *spelling))
 }
 
+/// Whether these column names are those of a table with a row for each step.
+fn has_steps(names: &[String]) -> bool {
+    names.iter().any(|name| plain(name).ends_with(SCALING))
+}
+
+fn is_header(names: &[String]) -> bool {
+    let known = COLUMNS
+        .iter()
+        .filter_map(|spellings| column(names, spellings));
+    has_steps(names) || known.count() > 1
+}
+
+fn is_time_column(name: &str) -> bool {
+    name.ends_with(SCALING)
+        || name.ends_with(WAITING)
+        || FIXED.iter().any(|ending| name.ends_with(ending))
+}
+
+/// The position of the column for one part of a component's steps.
+fn part_column(columns: &[String], component: &str, ending: &str) -> Option<usize> {
+    let name = format!("{component}{ending}");
+    columns.iter().position(|column| *column == name)
+}
+
+/// The sum of a row's cells in those of the columns that exist.
+fn sum_of(row: &[f64], columns: &[Option<usize>]) -> f64 {
+    columns.iter().flatten().map(|at| row[*at]).sum()
+}
+
 impl Component {
+    /// The mean time at each size that was measured, rising in cores.
     pub(super) fn points(&self) -> Vec<Point> {
-        let mut all = self.measured.clone();
-        all.sort_by(|a, b| a.0.total_cmp(&b.0));
-        let mean = |same: &[Point]| {
-            (
-                same[0].0,
-                same.iter().map(|point| point.1).sum::<f64>() / same.len() as f64,
-            )
-        };
-        all.chunk_by(|a, b| a.0 == b.0).map(mean).collect()
+        let mut sorted = self.measured.clone();
+        sorted.sort_by(|a, b| a.cores.total_cmp(&b.cores));
+        let mut means = Vec::new();
+        for same_size in sorted.chunk_by(|a, b| a.cores == b.cores) {
+            let total: f64 = same_size.iter().map(|point| point.seconds).sum();
+            means.push(Point {
+                cores: same_size[0].cores,
+                seconds: total / same_size.len() as f64,
+            });
+        }
+        means
     }
 }
 
 impl Timings {
+    /// The component with this name, which is added if it is new.
     fn named(&mut self, name: &str) -> Result<&mut Component, Diagnostic> {
-        let known = self
+        if let Some(index) = self
             .names
             .iter()
-            .position(|known| plain(known) == plain(name));
-        if known.is_none() && self.names.len() == MAX_COMPONENTS {
-            return Err(Diagnostic::error(format!(
-                "there are more than {MAX_COMPONENTS} components"
-            ))
-            .hint("check the table's columns"));
-        } else if known.is_none() {
-            self.names.push(name.into());
-            self.components.push(Component {
-                threads: 1,
-                ..Component::default()
-            });
+            .position(|known| plain(known) == plain(name))
+        {
+            return Ok(&mut self.components[index]);
         }
-        Ok(&mut self.components[known.unwrap_or(self.names.len() - 1)])
+        let index = self.names.len();
+        if index == MAX_COMPONENTS {
+            let message = format!("there are more than {MAX_COMPONENTS} components");
+            return Err(Diagnostic::error(message).hint("check the table's columns"));
+        }
+        self.names.push(name.into());
+        self.components.push(Component {
+            threads: 1,
+            ..Component::default()
+        });
+        Ok(&mut self.components[index])
     }
 
+    /// Reads a table of times at a few sizes, or of one run's steps. Its header tells which.
     pub fn add_table(
         &mut self,
         source: &Arc<Source>,
         diagnostics: &mut Diagnostics,
     ) -> Result<(), Diagnostic> {
-        let has_steps = |names: &[String]| names.iter().any(|name| plain(name).ends_with(SCALING));
-        let is_header = |names: &[String]| {
-            has_steps(names)
-                || COLUMNS
-                    .iter()
-                    .filter(|one| column(names, one).is_some())
-                    .count()
-                    > 1
-        };
         let sheet = Sheet::read(source, is_header, diagnostics)?;
-        let cure = "name the columns component, cores and seconds; or, for a row a step, NAME_compute for each component";
-        match COLUMNS.map(|spellings| column(&sheet.header.cells, spellings)) {
-            _ if sheet.rows.is_empty() => Err(sheet
-                .header
-                .error("the table has no rows below its header", cure)),
-            _ if has_steps(&sheet.header.cells) => self.add_steps(&sheet),
-            [Some(name), Some(cores), Some(seconds)] => {
-                self.add_sizes(&sheet, [name, cores, seconds])
-            }
-            found => {
-                let missing = COLUMNS
-                    .iter()
-                    .zip(found)
-                    .filter(|(_, at)| at.is_none())
-                    .map(|(names, _)| format!("`{}`", names[0]));
-                Err(sheet.header.error(
-                    format!("the table lacks {}", jobtile_core::words::list(missing)),
-                    cure,
-                ))
+        let header = &sheet.header;
+        let hint = "name the columns component, cores and seconds; or, for a row a step, NAME_compute for each component";
+        if sheet.rows.is_empty() {
+            return Err(header.error("the table has no rows below its header", hint));
+        }
+        if has_steps(&header.cells) {
+            return self.add_steps(&sheet);
+        }
+        let found = COLUMNS.map(|spellings| column(&header.cells, spellings));
+        if let [Some(name), Some(cores), Some(seconds)] = found {
+            return self.add_sizes(&sheet, name, cores, seconds);
+        }
+        let mut missing = Vec::new();
+        for (spellings, position) in COLUMNS.iter().zip(found) {
+            if position.is_none() {
+                missing.push(format!("`{}`", spellings[0]));
             }
         }
+        Err(header.error(format!("the table lacks {}", list(missing)), hint))
     }
 
     fn add_sizes(
         &mut self,
         sheet: &Sheet,
-        [name, cores, seconds]: [usize; 3],
+        name_column: usize,
+        cores_column: usize,
+        seconds_column: usize,
     ) -> Result<(), Diagnostic> {
-        for (row, seconds) in sheet.rows.iter().zip(sheet.numbers(&[seconds])?) {
-            let count =
-                whole_number(&row.cells[cores]).filter(|count| (1..1 << 32).contains(count));
-            let count = count.ok_or_else(|| {
-                row.error(
-                    format!("{:?} is no number of cores", row.cells[cores]),
+        for (row, numbers) in sheet.rows.iter().zip(sheet.numbers(&[seconds_column])?) {
+            let name = &row.cells[name_column];
+            let cores = &row.cells[cores_column];
+            let seconds = numbers[0];
+            let Some(cores) = whole_number(cores).filter(|count| (1..1 << 32).contains(count))
+            else {
+                return Err(row.error(
+                    format!("{cores:?} is no number of cores"),
                     "write a whole number of 1 or more",
-                )
-            })?;
-            if plain(&row.cells[name]).is_empty() || seconds[0] == 0.0 {
+                ));
+            };
+            if plain(name).is_empty() || seconds == 0.0 {
                 return Err(row.error(
                     "this row has no component, or no time",
                     "fill it in, or remove the row",
                 ));
             }
-            if ["total", "totals", "sum"].contains(&plain(&row.cells[name]).as_str()) {
+            if ["total", "totals", "sum"].contains(&plain(name).as_str()) {
                 return Err(row.error(
                     "this row looks like a sum, not a component",
                     "remove it, or rename the component",
                 ));
             }
-            self.named(&row.cells[name])
-                .map_err(|error| error.at([row.span.clone()]))?
-                .measured
-                .push((count as f64, seconds[0]));
+            let component = self
+                .named(name)
+                .map_err(|error| error.at([row.span.clone()]))?;
+            component.measured.push(Point {
+                cores: cores as f64,
+                seconds,
+            });
         }
         Ok(())
     }
 
     fn add_steps(&mut self, sheet: &Sheet) -> Result<(), Diagnostic> {
-        if self.components.iter().any(|one| !one.steps.is_empty()) {
+        if self
+            .components
+            .iter()
+            .any(|component| !component.steps.is_empty())
+        {
             return Err(sheet.header.error(
                 "these are the steps of a second run",
                 "give those of one, and the others as times at their sizes",
             ));
         }
-        let columns: Vec<String> = sheet.header.cells.iter().map(|name| plain(name)).collect();
-        let is_time = |name: &String| {
-            [SCALING, "_wait"]
+        let mut positions = Vec::new();
+        let mut columns = Vec::new();
+        for (position, cell) in sheet.header.cells.iter().enumerate() {
+            let name = plain(cell);
+            if is_time_column(&name) {
+                positions.push(position);
+                columns.push(name);
+            }
+        }
+        let rows = sheet.numbers(&positions)?;
+        for name in columns
+            .iter()
+            .filter_map(|column| column.strip_suffix(SCALING))
+        {
+            let scaling = [part_column(&columns, name, SCALING)];
+            let fixed = FIXED.map(|ending| part_column(&columns, name, ending));
+            let steps: Vec<Step> = rows
                 .iter()
-                .chain(&FIXED)
-                .any(|ending| name.ends_with(ending))
-        };
-        let used: Vec<usize> = (0..columns.len())
-            .filter(|at| is_time(&columns[*at]))
-            .collect();
-        let rows = sheet.numbers(&used)?;
-        for name in columns.iter().filter_map(|name| name.strip_suffix(SCALING)) {
-            let place = |ending: &str| {
-                used.iter()
-                    .position(|at| columns[*at] == format!("{name}{ending}"))
-            };
-            let (scaling, fixed) = ([place(SCALING)], FIXED.map(place));
-            let sum = |row: &[f64], places: &[Option<usize>]| {
-                places.iter().flatten().map(|at| row[*at]).sum::<f64>()
-            };
-            let steps: Vec<(f64, f64)> = rows
-                .iter()
-                .map(|row| (sum(row, &scaling), sum(row, &fixed)))
+                .map(|row| Step {
+                    scaling: sum_of(row, &scaling),
+                    fixed: sum_of(row, &fixed),
+                })
                 .collect();
-            let whole = place("_wait").map(|wait| {
-                rows.iter()
+            if let Some(waiting) = part_column(&columns, name, WAITING) {
+                let whole_steps = rows
+                    .iter()
                     .zip(&steps)
-                    .map(|(row, step)| row[wait] + step.0 + step.1)
-                    .sum()
-            });
-            self.run_seconds = whole.into_iter().chain(self.run_seconds).reduce(f64::max);
+                    .map(|(row, step)| row[waiting] + step.scaling + step.fixed);
+                let total: f64 = whole_steps.sum();
+                self.run_seconds =
+                    Some(self.run_seconds.map_or(total, |longest| total.max(longest)));
+            }
             self.named(name)?.steps = steps;
         }
         Ok(())
     }
 
-    /// A component is busy for as long as its busiest rank. The steps are those of the last recording.
+    /// Takes in a recording. A component is busy for as long as its busiest rank. The steps that count are those of the
+    /// last recording.
     pub fn add_recording(&mut self, name: &str, trace: &Trace) -> Result<(), Diagnostic> {
-        let (steps, waits) = (Steps::of(trace), trace.waits());
-        self.components.iter_mut().for_each(|one| one.steps.clear());
-        for (component, ranks) in trace.components() {
-            let each: Vec<Vec<f64>> = ranks
+        let steps = Steps::of(trace);
+        let waits = trace.waits();
+        for component in &mut self.components {
+            component.steps.clear();
+        }
+        for (component_name, ranks) in trace.components() {
+            let busy_by_rank: Vec<Vec<f64>> = ranks
                 .iter()
                 .map(|rank| steps.busy(trace, *rank, &waits[*rank as usize]))
                 .collect();
-            if !trace.is_whole() || each.iter().all(Vec::is_empty) {
-                let error =
-                    Diagnostic::error(format!("{name} does not show whole steps of {component}"));
+            if !trace.is_whole() || busy_by_rank.iter().all(Vec::is_empty) {
+                let error = Diagnostic::error(format!(
+                    "{name} does not show whole steps of {component_name}"
+                ));
                 return Err(
                     error.hint("record a run that takes at least three coupled steps, and ends")
                 );
             }
-            let busy = (0..steps.count as usize).map(|step| {
-                each.iter()
-                    .filter_map(|own| own.get(step))
-                    .fold(1.0, |most, own| own.max(most))
-                    / 1e9
+            let mut component_steps = Vec::new();
+            for step in 0..steps.count as usize {
+                let busy = busy_by_rank
+                    .iter()
+                    .filter_map(|busy| busy.get(step).copied());
+                component_steps.push(Step {
+                    scaling: busy.fold(1.0, f64::max) / 1e9,
+                    fixed: 0.0,
+                });
+            }
+            let total: f64 = component_steps.iter().map(|step| step.scaling).sum();
+            let threads = u64::from(trace.ranks[ranks[0] as usize].threads.max(1));
+            let cores = ranks.len() as u64 * threads;
+
+            let component = self.named(component_name)?;
+            component.steps = component_steps;
+            component.steps_on = Some(cores);
+            component.threads = threads;
+            component.measured.push(Point {
+                cores: cores as f64,
+                seconds: total / f64::from(steps.count),
             });
-            let own = self.named(component)?;
-            (own.steps, own.threads) = (
-                busy.map(|seconds| (seconds, 0.0)).collect(),
-                trace.ranks[ranks[0] as usize].threads.max(1).into(),
-            );
-            let cores = ranks.len() as u64 * own.threads;
-            own.measured.push((
-                cores as f64,
-                own.steps.iter().map(|step| step.0).sum::<f64>() / f64::from(steps.count),
-            ));
-            own.steps_on = Some(cores);
         }
         self.run_seconds = Some(trace.end as f64 / 1e9);
         Ok(())
