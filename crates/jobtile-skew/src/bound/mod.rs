@@ -11,8 +11,9 @@ use crate::pattern::{Pattern, Shape, Stall};
 /// What holds ranks together beyond their own needs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Restraint {
-    /// One send in so many waits for its receive.
+    /// One send in so many is synchronous, and so waits for its receive.
     pub sync_every: Option<u32>,
+    /// All ranks meet at a barrier after so many steps.
     pub barrier_every: Option<u32>,
 }
 
@@ -24,98 +25,125 @@ impl Restraint {
     }
 }
 
+/// A restraint that keeps the skew within a wanted limit.
 pub struct Cure {
     pub restraint: Restraint,
     pub max_skew: u64,
-    /// What it adds in each step, on average.
+    /// The messages that the restraint adds in each step, on average.
     pub messages: f64,
 }
 
+/// The limit on the skew of a pattern under a restraint.
 pub struct Bound<'a> {
     pub pattern: &'a Pattern,
     pub restraint: Restraint,
+}
+
+/// The number of hops between two ranks of a mesh.
+fn mesh_distance(sides: &[u32], wraps: bool, mut from: u32, mut to: u32) -> u32 {
+    let mut hops = 0;
+    for side in sides.iter().rev() {
+        let apart = (from % side).abs_diff(to % side);
+        hops += if wraps {
+            apart.min(side - apart)
+        } else {
+            apart
+        };
+        from /= side;
+        to /= side;
+    }
+    hops
 }
 
 impl Bound<'_> {
     fn graph(&self) -> Graph {
         let mut edges = Vec::new();
         self.pattern.for_each_edge(|edge| {
-            let back = self.restraint.lag_back(edge.lag).map(|lag| Edge {
-                from: edge.to,
-                to: edge.from,
-                lag: lag.min(u32::MAX.into()) as u32,
-            });
-            edges.extend([edge].into_iter().chain(back));
+            edges.push(edge);
+            if let Some(lag) = self.restraint.lag_back(edge.lag) {
+                edges.push(Edge {
+                    from: edge.to,
+                    to: edge.from,
+                    lag: lag.min(u32::MAX.into()) as u32,
+                });
+            }
         });
         Graph::new(self.pattern.ranks as usize, edges)
     }
 
+    /// The distance against the direction of an edge with this lag.
+    fn distance_back(&self, lag: u32) -> u64 {
+        self.restraint.lag_back(lag).unwrap_or(UNREACHED)
+    }
+
+    /// The least sum of lags between two ranks of a named pattern, in closed form.
     fn distance(&self, from: u32, to: u32) -> u64 {
-        let (ranks, back) = (self.pattern.ranks, |lag| {
-            self.restraint.lag_back(lag).unwrap_or(UNREACHED)
-        });
+        if from == to {
+            return 0;
+        }
+        let ranks = self.pattern.ranks;
         match &self.pattern.shape {
-            _ if from == to => 0,
             Shape::Ring => {
                 let ahead = u64::from((to + ranks - from) % ranks);
-                ahead.min(back(1).saturating_mul(u64::from(ranks) - ahead))
+                let behind = u64::from(ranks) - ahead;
+                ahead.min(self.distance_back(1).saturating_mul(behind))
             }
-            Shape::Mesh { sides, wraps } => {
-                let (mut from, mut to, mut sum) = (from, to, 0);
-                for side in sides.iter().rev() {
-                    let apart = (from % side).abs_diff(to % side);
-                    (from, to, sum) = (
-                        from / side,
-                        to / side,
-                        sum + if *wraps {
-                            apart.min(side - apart)
-                        } else {
-                            apart
-                        },
-                    );
-                }
-                sum.into()
-            }
+            Shape::Mesh { sides, wraps } => mesh_distance(sides, *wraps, from, to).into(),
             Shape::Star { lag, answers } => {
-                let outward = if *answers { 1 } else { back(*lag) };
-                u64::from(if from == 0 { 0 } else { *lag }).saturating_add(if to == 0 {
+                let inward = if from == 0 { 0 } else { u64::from(*lag) };
+                let outward = if to == 0 {
                     0
+                } else if *answers {
+                    1
                 } else {
-                    outward
-                })
+                    self.distance_back(*lag)
+                };
+                inward.saturating_add(outward)
             }
             Shape::Allreduce | Shape::Listed(_) => 1,
         }
     }
 
-    /// Nothing if there is no limit.
-    pub fn max_skew(&self) -> Option<Diameter> {
-        let last = self.pattern.ranks - 1;
-        let reach = |from| (0..=last).map(|to| (self.distance(from, to), from)).max();
-        let free = match &self.pattern.shape {
-            Shape::Listed(_) => self.graph().diameter(),
-            shape => {
-                let leaf = matches!(shape, Shape::Star { .. })
-                    .then(|| reach(last))
-                    .flatten();
-                reach(0)
-                    .max(leaf)
-                    .filter(|(skew, _)| *skew != UNREACHED)
-                    .map(|(skew, from)| Diameter::exactly(skew, from))
-            }
-        };
-        let Some(period) = self.restraint.barrier_every.map(u64::from) else {
-            return free;
-        };
-        let capped = |free: Diameter| Diameter {
-            at_least: free.at_least.min(period),
-            at_most: free.at_most.min(period),
-            ..free
-        };
-        Some(free.map_or(Diameter::exactly(period, 0), capped))
+    /// The greatest distance from a rank of a named pattern.
+    fn reach(&self, from: u32) -> Option<u64> {
+        (0..self.pattern.ranks)
+            .map(|to| self.distance(from, to))
+            .max()
     }
 
-    /// For a pattern with no limit.
+    fn max_skew_without_barriers(&self) -> Option<Diameter> {
+        if let Shape::Listed(_) = self.pattern.shape {
+            return self.graph().diameter();
+        }
+        // No rank reaches further than rank 0, but for the leaves of a star.
+        let mut skew = Diameter::exactly(self.reach(0)?, 0);
+        if let Shape::Star { .. } = self.pattern.shape {
+            let leaf = self.pattern.ranks - 1;
+            let reach = self.reach(leaf)?;
+            if reach >= skew.at_most {
+                skew = Diameter::exactly(reach, leaf);
+            }
+        }
+        (skew.at_most != UNREACHED).then_some(skew)
+    }
+
+    /// The most steps by which a rank can get ahead of another, or `None` if there is no limit.
+    pub fn max_skew(&self) -> Option<Diameter> {
+        let without_barriers = self.max_skew_without_barriers();
+        let Some(period) = self.restraint.barrier_every.map(u64::from) else {
+            return without_barriers;
+        };
+        Some(match without_barriers {
+            Some(skew) => Diameter {
+                at_least: skew.at_least.min(period),
+                at_most: skew.at_most.min(period),
+                from: skew.from,
+            },
+            None => Diameter::exactly(period, 0),
+        })
+    }
+
+    /// The ranks that can run away, in a pattern whose skew has no limit.
     fn runaways(&self) -> Vec<u32> {
         if let Shape::Listed(_) = self.pattern.shape {
             self.graph().runaways()
@@ -124,77 +152,87 @@ impl Bound<'_> {
         }
     }
 
-    /// `UNREACHED` where there is no limit.
+    /// The steps that each rank can do while the stalls last, or `UNREACHED` where there is no limit.
     pub fn steps_done(&self, stalls: &[Stall]) -> Vec<u64> {
         let sources = stalls
             .iter()
             .map(|stall| (stall.rank, u64::from(stall.step) - 1));
-        let free = if let Shape::Listed(_) = self.pattern.shape {
-            self.graph().distances(sources)
+        let mut steps_done;
+        if let Shape::Listed(_) = self.pattern.shape {
+            steps_done = self.graph().distances(sources);
         } else {
-            let least = |to| {
-                sources
-                    .clone()
-                    .map(|(from, done)| done.saturating_add(self.distance(from, to)))
-                    .min()
-            };
-            (0..self.pattern.ranks)
-                .map(|to| least(to).unwrap_or(UNREACHED))
-                .collect()
+            steps_done = vec![UNREACHED; self.pattern.ranks as usize];
+            for (from, source_done) in sources {
+                for (to, done) in (0..).zip(&mut steps_done) {
+                    *done = source_done
+                        .saturating_add(self.distance(from, to))
+                        .min(*done);
+                }
+            }
+        }
+        let first_stall = stalls.iter().map(|stall| u64::from(stall.step)).min();
+        if let (Some(step), Some(period)) = (first_stall, self.restraint.barrier_every) {
+            let barrier = step.next_multiple_of(period.into());
+            for done in &mut steps_done {
+                *done = barrier.min(*done);
+            }
+        }
+        steps_done
+    }
+
+    /// The cure that a restraint is, if it keeps the skew to `wanted`.
+    fn cure(&self, restraint: Restraint, messages: f64, wanted: u32) -> Option<Cure> {
+        let bound = Bound {
+            pattern: self.pattern,
+            restraint,
         };
-        let first = stalls.iter().map(|stall| u64::from(stall.step)).min();
-        let barrier = first
-            .zip(self.restraint.barrier_every)
-            .map(|(step, period)| step.next_multiple_of(period.into()));
-        free.into_iter()
-            .map(|done| done.min(barrier.unwrap_or(UNREACHED)))
-            .collect()
+        let max_skew = bound.max_skew()?.at_most;
+        (max_skew <= wanted.into()).then_some(Cure {
+            restraint,
+            max_skew,
+            messages,
+        })
+    }
+
+    /// The rarest synchronous sends that keep the skew to `wanted`, by binary search on their period.
+    fn synchronous_cure(&self, wanted: u32) -> Option<Cure> {
+        let mut edges = 0.0;
+        self.pattern.for_each_edge(|_| edges += 1.0);
+        let mut best = None;
+        let mut works = 0;
+        let mut fails = u64::from(wanted) + 1;
+        while works + 1 < fails {
+            // The first try settles most graphs, on which waiting sends do not help.
+            let every = if works == 0 { 1 } else { works.midpoint(fails) };
+            let restraint = Restraint {
+                sync_every: Some(every as u32),
+                ..self.restraint
+            };
+            match self.cure(restraint, edges / every as f64, wanted) {
+                Some(cure) => {
+                    works = every;
+                    best = Some(cure);
+                }
+                None => fails = every,
+            }
+        }
+        best
+    }
+
+    fn barrier_cure(&self, wanted: u32) -> Option<Cure> {
+        let restraint = Restraint {
+            barrier_every: Some(wanted),
+            ..self.restraint
+        };
+        let messages = 2.0 * f64::from(self.pattern.ranks - 1) / f64::from(wanted);
+        self.cure(restraint, messages, wanted)
     }
 
     /// The ways to keep the skew to `wanted`, which is at least 1. The one that adds the fewest messages is first.
     pub fn cures(&self, wanted: u32) -> Vec<Cure> {
-        let (mut edges, pattern) = (0.0, self.pattern);
-        pattern.for_each_edge(|_| edges += 1.0);
-        let cure = |restraint: Restraint, messages: f64| {
-            let max_skew = Bound { pattern, restraint }.max_skew()?.at_most;
-            (max_skew <= wanted.into()).then_some(Cure {
-                restraint,
-                max_skew,
-                messages,
-            })
-        };
-        let waiting = |every: u32| {
-            cure(
-                Restraint {
-                    sync_every: Some(every),
-                    ..self.restraint
-                },
-                edges / f64::from(every),
-            )
-        };
-        let (mut works, mut fails) = (0, u64::from(wanted) + 1);
-        while works + 1 < fails {
-            // The first try settles most graphs, on which waiting sends do not help.
-            let every = if works == 0 { 1 } else { works.midpoint(fails) };
-            if waiting(every as u32).is_some() {
-                works = every
-            } else {
-                fails = every
-            }
-        }
-        let barrier = cure(
-            Restraint {
-                barrier_every: Some(wanted),
-                ..self.restraint
-            },
-            2.0 * f64::from(pattern.ranks - 1) / f64::from(wanted),
-        );
-        let mut cures: Vec<Cure> = (works > 0)
-            .then(|| waiting(works as u32))
-            .flatten()
-            .into_iter()
-            .chain(barrier)
-            .collect();
+        let mut cures = Vec::new();
+        cures.extend(self.synchronous_cure(wanted));
+        cures.extend(self.barrier_cure(wanted));
         cures.sort_by(|a, b| a.messages.total_cmp(&b.messages));
         cures
     }

@@ -1,4 +1,4 @@
-//! A bound as text and as JSON.
+//! Writes a bound as text, as JSON and as a picture.
 
 use jobtile_core::fields::FORMAT;
 use jobtile_core::words::{count, list, one_line};
@@ -10,22 +10,24 @@ use crate::graph::{Diameter, UNREACHED};
 use crate::pattern::Stall;
 
 impl Bound<'_> {
-    /// Nothing unless the skew is above what is wanted.
+    /// The cures, if the skew is above what is wanted.
     fn needed_cures(&self, skew: Option<Diameter>, wanted: Option<u32>) -> Vec<Cure> {
-        let wanted =
-            wanted.filter(|wanted| skew.is_none_or(|skew| skew.at_most > (*wanted).into()));
-        wanted.map(|wanted| self.cures(wanted)).unwrap_or_default()
+        let Some(wanted) = wanted else {
+            return Vec::new();
+        };
+        if skew.is_some_and(|skew| skew.at_most <= wanted.into()) {
+            return Vec::new();
+        }
+        self.cures(wanted)
     }
 
     fn headline(&self, skew: Option<Diameter>) -> String {
-        let (pattern, noun) = (
-            self.pattern,
-            if self.pattern.groups.is_empty() {
-                "rank"
-            } else {
-                "group"
-            },
-        );
+        let pattern = self.pattern;
+        let noun = if pattern.groups.is_empty() {
+            "rank"
+        } else {
+            "group"
+        };
         let verdict = match skew {
             None => format!(
                 "no limit holds the skew; {} can run away",
@@ -43,8 +45,9 @@ impl Bound<'_> {
         )
     }
 
+    /// The title and the drawing of the steps done under some stalls.
     fn wave(&self, stalls: &[Stall]) -> (String, Wave<'_>) {
-        let each = stalls.iter().map(|stall| {
+        let clauses = stalls.iter().map(|stall| {
             format!(
                 "{} is stuck in step {}",
                 self.pattern.called(&[stall.rank]),
@@ -52,21 +55,20 @@ impl Bound<'_> {
             )
         });
         (
-            format!("Steps done while {}", list(each)),
+            format!("Steps done while {}", list(clauses)),
             Wave::new(self.pattern, &self.steps_done(stalls), stalls),
         )
     }
 
     fn in_words(&self, cure: &Cure) -> String {
-        let change = match (cure.restraint.barrier_every, cure.restraint.sync_every) {
-            (Some(1), _) if self.restraint.barrier_every != Some(1) => {
-                "a barrier after every step".into()
-            }
-            (Some(period), _) if self.restraint.barrier_every != Some(period) => {
-                format!("a barrier every {period} steps")
-            }
-            (_, Some(every @ 2..)) => format!("synchronous sends (MPI_Ssend) every {every} steps"),
-            _ => "synchronous sends (MPI_Ssend)".into(),
+        let adds_barrier = cure.restraint.barrier_every != self.restraint.barrier_every;
+        let change = match cure.restraint.barrier_every {
+            Some(1) if adds_barrier => "a barrier after every step".into(),
+            Some(period) if adds_barrier => format!("a barrier every {period} steps"),
+            _ => match cure.restraint.sync_every {
+                Some(every @ 2..) => format!("synchronous sends (MPI_Ssend) every {every} steps"),
+                _ => "synchronous sends (MPI_Ssend)".into(),
+            },
         };
         format!(
             "{change}: a skew of at most {}, for {:.1} more messages a step",
@@ -74,10 +76,15 @@ impl Bound<'_> {
         )
     }
 
+    /// The bound as text, with the effect of any `stalls`, and with cures if the skew is above `wanted`.
     pub fn text(&self, stalls: &[Stall], wanted: Option<u32>) -> String {
         let skew = self.max_skew();
         let mut text = self.headline(skew) + "\n";
-        if let Some(Diameter { at_least, .. }) = skew.filter(|skew| skew.at_least < skew.at_most) {
+        if let Some(Diameter {
+            at_least, at_most, ..
+        }) = skew
+            && at_least < at_most
+        {
             text += &format!(
                 "The graph is too large to search in full; the true figure may be as low as {at_least}.\n"
             );
@@ -86,35 +93,47 @@ impl Bound<'_> {
             let (title, wave) = self.wave(stalls);
             text += &format!("\n{title}:\n{}", wave.text());
         }
-        match (wanted, &self.needed_cures(skew, wanted)[..]) {
-            (None, _) if skew.is_none() => text += "\n--max-skew STEPS finds the cheapest cure.\n",
-            (None, _) => {}
-            (Some(wanted), []) => text += &format!("\nThat is within {wanted} already.\n"),
-            (Some(wanted), cures) => {
-                text += &format!("\nTo keep it within {wanted}, the cheapest first:\n");
-                text.extend(
-                    cures
-                        .iter()
-                        .map(|cure| format!("- {}\n", self.in_words(cure))),
-                );
+        if let Some(limit) = wanted {
+            let cures = self.needed_cures(skew, wanted);
+            if cures.is_empty() {
+                text += &format!("\nThat is within {limit} already.\n");
+            } else {
+                text += &format!("\nTo keep it within {limit}, the cheapest first:\n");
+                for cure in &cures {
+                    text += &format!("- {}\n", self.in_words(cure));
+                }
             }
+        } else if skew.is_none() {
+            text += "\n--max-skew STEPS finds the cheapest cure.\n";
         }
         text
     }
 
+    /// The facts of `text`, as one line of JSON.
     pub fn json(&self, stalls: &[Stall], wanted: Option<u32>) -> String {
-        let (skew, pattern) = (self.max_skew(), self.pattern);
-        let cure = |cure: &Cure| {
-            json!({"sync_every": cure.restraint.sync_every, "barrier_every": cure.restraint.barrier_every,
-                   "max_skew": cure.max_skew, "messages_per_step": cure.messages})
+        let skew = self.max_skew();
+        let pattern = self.pattern;
+        let runaways = if skew.is_none() {
+            self.runaways()
+        } else {
+            Vec::new()
         };
+        let mut cures = Vec::new();
+        for cure in self.needed_cures(skew, wanted) {
+            cures.push(json!({
+                "sync_every": cure.restraint.sync_every,
+                "barrier_every": cure.restraint.barrier_every,
+                "max_skew": cure.max_skew,
+                "messages_per_step": cure.messages,
+            }));
+        }
         let mut result = json!({
             "format": FORMAT,
             "ranks": pattern.ranks,
             "max_skew": skew.map(|skew| skew.at_most),
             "exact": skew.is_none_or(|skew| skew.at_least == skew.at_most),
-            "runaways": pattern.as_json(&if skew.is_none() { self.runaways() } else { Vec::new() }),
-            "cures": self.needed_cures(skew, wanted).iter().map(cure).collect::<Vec<_>>(),
+            "runaways": pattern.as_json(&runaways),
+            "cures": cures,
         });
         if !pattern.groups.is_empty() {
             result["groups"] = json!(pattern.groups);
@@ -129,7 +148,7 @@ impl Bound<'_> {
         format!("{result}\n")
     }
 
-    /// Without a stall, it shows the worst.
+    /// Draws the steps done under the stalls. Without a stall, it shows the worst that there can be.
     pub fn svg(&self, stalls: &[Stall]) -> String {
         let skew = self.max_skew();
         let rank = skew.map_or_else(|| self.runaways()[0], |skew| skew.from);

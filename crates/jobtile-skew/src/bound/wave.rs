@@ -13,14 +13,16 @@ const BAR_CHARACTERS: u64 = 40;
 const STUCK: &str = "#c8401f";
 const INK: &str = "#1c2430";
 
+/// A bar, or a square of the map.
 #[derive(Clone, Default)]
 struct Cell {
-    /// Its first and last rank.
+    /// The cell's first and last rank.
     ranks: Option<(u32, u32)>,
-    most_done: u64,
+    max_done: u64,
     is_stuck: bool,
 }
 
+/// The drawing of how far each rank gets while some are stuck.
 pub struct Wave<'a> {
     pattern: &'a Pattern,
     /// Bars are rows of one cell.
@@ -30,82 +32,119 @@ pub struct Wave<'a> {
 
 impl Cell {
     fn done(&self) -> String {
-        if self.most_done == UNREACHED {
+        if self.max_done == UNREACHED {
             "no limit".into()
         } else {
-            self.most_done.to_string()
+            self.max_done.to_string()
         }
     }
 }
 
-impl<'a> Wave<'a> {
-    pub fn new(pattern: &'a Pattern, done: &[u64], stalls: &[Stall]) -> Self {
-        let (height, width, most) = match &pattern.shape {
-            Shape::Mesh { sides, .. } if let [.., height @ (2..), width @ (2..)] = sides[..] => {
-                (height, width, MOST_A_SIDE)
-            }
-            _ => (pattern.ranks, 1, MOST_BARS),
-        };
-        let (plane, [tall, wide]) = (
-            stalls[0].rank / (height * width),
-            [height, width].map(|side| side.div_ceil(most)),
-        );
-        let mut rows = vec![
-            vec![Cell::default(); width.div_ceil(wide) as usize];
-            height.div_ceil(tall) as usize
-        ];
-        let place = |rank: u32| {
-            (
-                (rank / width % height / tall) as usize,
-                (rank % width / wide) as usize,
-            )
-        };
-        let shown = plane * height * width..(plane + 1) * height * width;
-        for rank in shown.clone() {
-            let cell = &mut rows[place(rank).0][place(rank).1];
-            cell.ranks = Some((cell.ranks.map_or(rank, |(first, _)| first), rank));
-            cell.most_done = cell.most_done.max(done[rank as usize]);
-        }
-        for (row, column) in stalls
-            .iter()
-            .filter(|stall| shown.contains(&stall.rank))
-            .map(|stall| place(stall.rank))
+/// How a plane of ranks is folded into cells.
+struct Grid {
+    height: u32,
+    width: u32,
+    cell_height: u32,
+    cell_width: u32,
+}
+
+impl Grid {
+    fn of(pattern: &Pattern) -> Self {
+        if let Shape::Mesh { sides, .. } = &pattern.shape
+            && let [.., height @ (2..), width @ (2..)] = sides[..]
         {
-            rows[row][column].is_stuck = true;
+            return Self::folded(height, width, MOST_A_SIDE);
         }
-        let notes = [
-            (shown.len() < done.len()).then(|| {
-                format!(
-                    "This is the plane of ranks {}-{}.",
-                    shown.start,
-                    shown.end - 1
-                )
-            }),
-            (tall * wide > 1).then(|| {
-                format!(
-                    "Each figure is the greatest of up to {} ranks.",
-                    tall * wide
-                )
-            }),
-        ];
+        Self::folded(pattern.ranks, 1, MOST_BARS)
+    }
+
+    fn folded(height: u32, width: u32, max_cells_per_side: u32) -> Self {
         Self {
-            pattern,
-            rows,
-            note: notes.into_iter().flatten().collect::<Vec<_>>().join(" "),
+            height,
+            width,
+            cell_height: height.div_ceil(max_cells_per_side),
+            cell_width: width.div_ceil(max_cells_per_side),
         }
     }
 
-    fn label(&self, cell: &Cell) -> String {
-        match cell.ranks.unwrap_or_default() {
-            (first, last) if first == last => self.pattern.called(&[first]),
-            (first, last) if self.rows[0].len() == 1 && self.pattern.groups.is_empty() => {
-                format!("ranks {first}-{last}")
+    fn empty_rows(&self) -> Vec<Vec<Cell>> {
+        let rows = self.height.div_ceil(self.cell_height) as usize;
+        let columns = self.width.div_ceil(self.cell_width) as usize;
+        vec![vec![Cell::default(); columns]; rows]
+    }
+
+    /// The row and the column of a rank's cell.
+    fn position(&self, rank: u32) -> (usize, usize) {
+        let row = rank / self.width % self.height / self.cell_height;
+        let column = rank % self.width / self.cell_width;
+        (row as usize, column as usize)
+    }
+}
+
+fn text_at(words: &str, x: f64, y: f64) -> Text {
+    Text::new(words).set("x", x).set("y", y)
+}
+
+impl<'a> Wave<'a> {
+    /// Folds the steps that each rank has `done` into cells. Of a mesh with more than two sides, it shows the plane of the
+    /// first stall.
+    pub fn new(pattern: &'a Pattern, done: &[u64], stalls: &[Stall]) -> Self {
+        let grid = Grid::of(pattern);
+        let plane_size = grid.height * grid.width;
+        let plane = stalls[0].rank / plane_size;
+        let shown = plane * plane_size..(plane + 1) * plane_size;
+        let mut rows = grid.empty_rows();
+        for rank in shown.clone() {
+            let (row, column) = grid.position(rank);
+            let cell = &mut rows[row][column];
+            let first = cell.ranks.map_or(rank, |(first, _)| first);
+            cell.ranks = Some((first, rank));
+            cell.max_done = cell.max_done.max(done[rank as usize]);
+        }
+        for stall in stalls {
+            if shown.contains(&stall.rank) {
+                let (row, column) = grid.position(stall.rank);
+                rows[row][column].is_stuck = true;
             }
-            (first, last) => format!(
+        }
+
+        let mut notes = Vec::new();
+        if shown.len() < done.len() {
+            notes.push(format!(
+                "This is the plane of ranks {}-{}.",
+                shown.start,
+                shown.end - 1
+            ));
+        }
+        let ranks_per_cell = grid.cell_height * grid.cell_width;
+        if ranks_per_cell > 1 {
+            notes.push(format!(
+                "Each figure is the greatest of up to {ranks_per_cell} ranks."
+            ));
+        }
+        Self {
+            pattern,
+            rows,
+            note: notes.join(" "),
+        }
+    }
+
+    fn is_map(&self) -> bool {
+        self.rows[0].len() > 1
+    }
+
+    fn label(&self, cell: &Cell) -> String {
+        let (first, last) = cell.ranks.unwrap_or_default();
+        if first == last {
+            self.pattern.called(&[first])
+        } else if !self.is_map() && self.pattern.groups.is_empty() {
+            format!("ranks {first}-{last}")
+        } else {
+            format!(
                 "{} to {}",
                 self.pattern.called(&[first]),
                 self.pattern.called(&[last])
-            ),
+            )
         }
     }
 
@@ -114,130 +153,140 @@ impl<'a> Wave<'a> {
         self.rows
             .iter()
             .flatten()
-            .map(|cell| cell.most_done)
+            .map(|cell| cell.max_done)
             .filter(|done| *done != UNREACHED)
             .fold(1, u64::max)
     }
 
-    pub fn text(&self) -> String {
-        let (scale, longest) = (self.scale(), self.scale().min(BAR_CHARACTERS));
-        let line = |cells: &Vec<Cell>| match &cells[..] {
-            [cell] => {
-                let bar = match cell.most_done {
-                    UNREACHED => "#".repeat(longest as usize) + ">>",
-                    done => "#".repeat((done * longest).div_ceil(scale) as usize),
-                };
-                row([
-                    &"",
-                    &self.label(cell),
-                    &bar,
-                    &cell.done(),
-                    &if cell.is_stuck { "stuck" } else { "" },
-                ])
-            }
-            cells => {
-                let each = cells.iter().map(|cell| {
-                    if cell.is_stuck {
-                        format!("[{}]", cell.done())
-                    } else {
-                        format!(" {}", cell.done())
-                    }
-                });
-                [String::new()].into_iter().chain(each).collect()
-            }
+    fn bar_row(&self, cell: &Cell, scale: u64) -> Vec<String> {
+        let longest = scale.min(BAR_CHARACTERS);
+        let bar = match cell.max_done {
+            UNREACHED => "#".repeat(longest as usize) + ">>",
+            done => "#".repeat((done * longest).div_ceil(scale) as usize),
         };
-        let note = if self.note.is_empty() {
-            String::new()
-        } else {
-            format!("{}\n", self.note)
-        };
-        table(&self.rows.iter().map(line).collect::<Vec<_>>()) + &note
+        let remark = if cell.is_stuck { "stuck" } else { "" };
+        row([&"", &self.label(cell), &bar, &cell.done(), &remark])
     }
 
-    pub fn svg(&self, headline: &str, title: &str) -> String {
-        let text = |words: &str, x: f64, y: f64| Text::new(words).set("x", x).set("y", y);
-        let (is_map, scale) = (self.rows[0].len() > 1, self.scale() as f64);
-        let (tall, longest) = (
-            if is_map { 36.0 } else { 20.0 },
-            self.rows
-                .iter()
-                .map(|row| self.label(&row[0]).chars().count())
-                .max(),
-        );
-        let left = if is_map {
-            12.0
-        } else {
-            24.0 + 7.5 * longest.unwrap_or(0) as f64
-        };
-        let mut picture = Document::new().add(
-            Rectangle::new()
-                .set("width", "100%")
-                .set("height", "100%")
-                .set("fill", "white"),
-        );
-        picture = picture
-            .add(text(headline, 12.0, 24.0).set("font-weight", "bold"))
-            .add(text(title, 12.0, 44.0));
-        for (row, (column, cell)) in self
+    fn map_row(cells: &[Cell]) -> Vec<String> {
+        let mut row = vec![String::new()];
+        for cell in cells {
+            if cell.is_stuck {
+                row.push(format!("[{}]", cell.done()));
+            } else {
+                row.push(format!(" {}", cell.done()));
+            }
+        }
+        row
+    }
+
+    /// The drawing as text for a terminal.
+    pub fn text(&self) -> String {
+        let scale = self.scale();
+        let mut rows = Vec::new();
+        for cells in &self.rows {
+            rows.push(match &cells[..] {
+                [cell] => self.bar_row(cell, scale),
+                cells => Self::map_row(cells),
+            });
+        }
+        let mut text = table(&rows);
+        if !self.note.is_empty() {
+            text += &format!("{}\n", self.note);
+        }
+        text
+    }
+
+    fn row_height(&self) -> f64 {
+        if self.is_map() { 36.0 } else { 20.0 }
+    }
+
+    /// The space on the left of the picture, in which bars have their labels.
+    fn left_margin(&self) -> f64 {
+        if self.is_map() {
+            return 12.0;
+        }
+        let lengths = self
             .rows
             .iter()
-            .enumerate()
-            .flat_map(|(row, cells)| cells.iter().enumerate().map(move |one| (row, one)))
-        {
-            let (x, y) = (left + 46.0 * column as f64, 56.0 + tall * row as f64);
-            let share = if cell.most_done == UNREACHED {
-                1.2
-            } else {
-                cell.most_done as f64 / scale
-            };
-            let (width, blue) = if is_map {
-                (44.0, 92.0 - 40.0 * share)
-            } else {
-                ((420.0 * share).max(2.0), 60.0)
-            };
-            let fill = if cell.is_stuck {
-                STUCK.into()
-            } else {
-                format!("hsl(210,60%,{blue:.0}%)")
-            };
-            let tile = Rectangle::new()
-                .set("x", x)
-                .set("y", y)
-                .set("width", width)
-                .set("height", tall - 2.0)
-                .set("fill", fill);
-            picture =
-                picture.add(tile.add(Title::new(format!("{}: {}", self.label(cell), cell.done()))));
-            picture = if is_map {
-                let ink = if cell.is_stuck { "white" } else { INK };
-                picture.add(
-                    text(&cell.done(), x + 22.0, y + 22.0)
-                        .set("text-anchor", "middle")
-                        .set("fill", ink),
-                )
-            } else {
-                let label = text(&self.label(cell), x - 8.0, y + 14.0).set("text-anchor", "end");
-                picture.add(label).add(text(
-                    &(cell.done() + if cell.is_stuck { ", stuck" } else { "" }),
-                    x + width + 6.0,
-                    y + 14.0,
-                ))
-            };
+            .map(|row| self.label(&row[0]).chars().count());
+        24.0 + 7.5 * lengths.max().unwrap_or(0) as f64
+    }
+
+    /// A cell's rectangle, in a blue of this lightness unless it is stuck.
+    fn tile(&self, cell: &Cell, x: f64, y: f64, width: f64, lightness: f64) -> Rectangle {
+        let fill = if cell.is_stuck {
+            STUCK.into()
+        } else {
+            format!("hsl(210,60%,{lightness:.0}%)")
+        };
+        let tooltip = Title::new(format!("{}: {}", self.label(cell), cell.done()));
+        Rectangle::new()
+            .set("x", x)
+            .set("y", y)
+            .set("width", width)
+            .set("height", self.row_height() - 2.0)
+            .set("fill", fill)
+            .add(tooltip)
+    }
+
+    fn add_square(&self, picture: Document, cell: &Cell, x: f64, y: f64, share: f64) -> Document {
+        let ink = if cell.is_stuck { "white" } else { INK };
+        let figure = text_at(&cell.done(), x + 22.0, y + 22.0)
+            .set("text-anchor", "middle")
+            .set("fill", ink);
+        picture
+            .add(self.tile(cell, x, y, 44.0, 92.0 - 40.0 * share))
+            .add(figure)
+    }
+
+    fn add_bar(&self, picture: Document, cell: &Cell, x: f64, y: f64, share: f64) -> Document {
+        let width = (420.0 * share).max(2.0);
+        let label = text_at(&self.label(cell), x - 8.0, y + 14.0).set("text-anchor", "end");
+        let remark = if cell.is_stuck { ", stuck" } else { "" };
+        let figure = text_at(&(cell.done() + remark), x + width + 6.0, y + 14.0);
+        picture
+            .add(self.tile(cell, x, y, width, 60.0))
+            .add(label)
+            .add(figure)
+    }
+
+    /// The drawing as an SVG picture, under two lines of heading.
+    pub fn svg(&self, headline: &str, title: &str) -> String {
+        let scale = self.scale() as f64;
+        let left = self.left_margin();
+        let background = Rectangle::new()
+            .set("width", "100%")
+            .set("height", "100%")
+            .set("fill", "white");
+        let mut picture = Document::new()
+            .add(background)
+            .add(text_at(headline, 12.0, 24.0).set("font-weight", "bold"))
+            .add(text_at(title, 12.0, 44.0));
+        for (row, cells) in self.rows.iter().enumerate() {
+            for (column, cell) in cells.iter().enumerate() {
+                let x = left + 46.0 * column as f64;
+                let y = 56.0 + self.row_height() * row as f64;
+                let share = match cell.max_done {
+                    UNREACHED => 1.2,
+                    done => done as f64 / scale,
+                };
+                picture = if self.is_map() {
+                    self.add_square(picture, cell, x, y, share)
+                } else {
+                    self.add_bar(picture, cell, x, y, share)
+                };
+            }
         }
-        let (width, height) = (
-            (left + 750.0).max(24.0 + 8.0 * headline.chars().count() as f64),
-            90.0 + tall * self.rows.len() as f64,
-        );
+        let width = (left + 750.0).max(24.0 + 8.0 * headline.chars().count() as f64);
+        let height = 90.0 + self.row_height() * self.rows.len() as f64;
         let picture = picture
-            .add(text(&self.note, 12.0, height - 14.0))
+            .add(text_at(&self.note, 12.0, height - 14.0))
             .set("viewBox", (0.0, 0.0, width, height))
-            .set("width", width);
-        format!(
-            "{}\n",
-            picture
-                .set("font-family", "system-ui, sans-serif")
-                .set("font-size", 13)
-                .set("fill", INK)
-        )
+            .set("width", width)
+            .set("font-family", "system-ui, sans-serif")
+            .set("font-size", 13)
+            .set("fill", INK);
+        format!("{picture}\n")
     }
 }
