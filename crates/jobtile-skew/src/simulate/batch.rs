@@ -9,25 +9,33 @@ pub fn sort(batch: &mut [u32], key: &impl Fn(u32) -> u8) {
     batch.sort_by_key(|id| key(*id));
 }
 
+/// The position of the median of the second, the middle and the last key, with the ties of libstdc++'s
+/// `__move_median_to_first`.
+fn median_of_three(range: &[u32], key: &impl Fn(u32) -> u8) -> usize {
+    let middle = range.len() / 2;
+    let last = range.len() - 1;
+    let (low, high) = if key(range[1]) < key(range[middle]) {
+        (1, middle)
+    } else {
+        (middle, 1)
+    };
+    let last_key = key(range[last]);
+    if key(range[high]) < last_key {
+        high
+    } else if key(range[low]) < last_key {
+        last
+    } else {
+        low
+    }
+}
+
+/// The quicksort phase of introsort, which leaves ranges of up to `STABLE` to the stable sort that follows.
 fn partition(mut range: &mut [u32], key: &impl Fn(u32) -> u8) {
     while range.len() > STABLE {
-        let mut three = [1, range.len() / 2, range.len() - 1];
-        let [x, y, z] = three.map(|at| key(range[at]));
-        if x >= y {
-            three.swap(0, 1);
-        }
-        let (low, high) = (x.min(y), x.max(y));
-        range.swap(
-            0,
-            three[if high < z {
-                1
-            } else if low < z {
-                2
-            } else {
-                0
-            }],
-        );
-        let (pivot, mut left, mut right) = (key(range[0]), 1, range.len() - 1);
+        range.swap(0, median_of_three(range, key));
+        let pivot = key(range[0]);
+        let mut left = 1;
+        let mut right = range.len() - 1;
         loop {
             while key(range[left]) < pivot {
                 left += 1;
@@ -39,7 +47,8 @@ fn partition(mut range: &mut [u32], key: &impl Fn(u32) -> u8) {
                 break;
             }
             range.swap(left, right);
-            (left, right) = (left + 1, right - 1);
+            left += 1;
+            right -= 1;
         }
         let (lower, upper) = range.split_at_mut(left);
         partition(upper, key);

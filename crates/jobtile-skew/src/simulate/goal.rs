@@ -1,4 +1,4 @@
-//! GOAL text. It is read as it comes, since a file is larger than its schedule.
+//! Parses GOAL, the text format of LogGOPSim's schedules. A file is read in chunks, since it is larger than its schedule.
 
 use std::io::Read;
 
@@ -8,23 +8,26 @@ use jobtile_core::diagnostic::{Diagnostic, Mistake, Source};
 use super::schedule::{ANY, Kind, MAX_OPERATIONS, Operation, Schedule};
 use crate::pattern::MAX_RANKS;
 
+/// The size of a chunk, and so the limit on a line's length.
 const LONGEST_LINE: usize = 1 << 18;
 const MAX_CLOCKS: u64 = 200_000_000;
+/// The hint for a statement that cannot be parsed.
 const OPERATIONS: &str =
     "write `calc NS`, `send Nb to RANK [tag T]`, `recv Nb from RANK [tag T]` or `A requires B`";
 
-/// The line is named by its number, which the reader has.
-type Step<T = ()> = Result<T, Box<Mistake>>;
+/// The result of parsing a part of a line. `read` adds the line's number to a mistake.
+type Parsed<T = ()> = Result<T, Box<Mistake>>;
 
 #[cold]
-fn fail<T>(cause: impl Into<String>, cure: &str) -> Step<T> {
-    Err(Mistake::new(cause, cure).into())
+fn fail<T>(cause: impl Into<String>, hint: &str) -> Parsed<T> {
+    Err(Mistake::new(cause, hint).into())
 }
 
-/// The rest of some whole lines.
+/// A cursor in some whole lines: the bytes that are still to be parsed.
 struct Text<'a>(&'a [u8]);
 
 impl<'a> Text<'a> {
+    /// Skips blanks, and returns the next byte. The end of the text reads as the end of a line.
     fn peek(&mut self) -> u8 {
         while let [b' ' | b'\t' | b'\r', rest @ ..] = self.0 {
             self.0 = rest;
@@ -32,12 +35,22 @@ impl<'a> Text<'a> {
         self.0.first().copied().unwrap_or(b'\n')
     }
 
+    /// Consumes these bytes if they come next.
     fn eat(&mut self, expected: &[u8]) -> bool {
         self.peek();
-        self.0
-            .strip_prefix(expected)
-            .map(|rest| self.0 = rest)
-            .is_some()
+        let Some(rest) = self.0.strip_prefix(expected) else {
+            return false;
+        };
+        self.0 = rest;
+        true
+    }
+
+    fn skip(&mut self, bytes: usize) {
+        self.0 = &self.0[bytes..];
+    }
+
+    fn skip_to_end_of_line(&mut self) {
+        self.skip(self.0.iter().take_while(|byte| **byte != b'\n').count());
     }
 
     fn word(&mut self) -> &'a [u8] {
@@ -50,7 +63,7 @@ impl<'a> Text<'a> {
         self.0.split_off(..length).unwrap_or_default()
     }
 
-    fn expect(&mut self, expected: &str) -> Step {
+    fn expect(&mut self, expected: &str) -> Parsed {
         if self.eat(expected.as_bytes()) {
             Ok(())
         } else {
@@ -58,30 +71,34 @@ impl<'a> Text<'a> {
         }
     }
 
-    fn number(&mut self, what: &str, most: u64) -> Step<u64> {
-        let mut sum = self.peek().is_ascii_digit().then_some(0u64);
-        while let [digit @ b'0'..=b'9', rest @ ..] = self.0 {
-            (sum, self.0) = (
-                sum.and_then(|sum| sum.checked_mul(10)?.checked_add((digit - b'0').into())),
-                rest,
-            );
+    /// Consumes a number, or returns `None` if none comes next or it overflows.
+    fn digits(&mut self) -> Option<u64> {
+        if !self.peek().is_ascii_digit() {
+            return None;
         }
-        sum.filter(|sum| *sum <= most).map_or_else(
-            || {
-                fail(
-                    format!("{what} is not a whole number from 0 to {most}"),
-                    "mend it",
-                )
-            },
-            Ok,
-        )
+        let mut number = 0u64;
+        while let [digit @ b'0'..=b'9', rest @ ..] = self.0 {
+            number = number.checked_mul(10)?.checked_add((digit - b'0').into())?;
+            self.0 = rest;
+        }
+        Some(number)
     }
 
-    fn number_or_any(&mut self, what: &str, most: u32) -> Step<u32> {
+    fn number(&mut self, what: &str, max: u64) -> Parsed<u64> {
+        match self.digits() {
+            Some(number) if number <= max => Ok(number),
+            _ => fail(
+                format!("{what} is not a whole number from 0 to {max}"),
+                "mend it",
+            ),
+        }
+    }
+
+    fn number_or_any(&mut self, what: &str, max: u32) -> Parsed<u32> {
         if self.eat(b"-1") {
             Ok(ANY)
         } else {
-            self.number(what, most.into()).map(|number| number as u32)
+            self.number(what, max.into()).map(|number| number as u32)
         }
     }
 }
@@ -93,36 +110,39 @@ struct Labels {
     long: HashMap<Vec<u8>, u32>,
 }
 
+/// A label as one word, if it fits.
 fn packed(label: &[u8]) -> Option<u64> {
-    (label.len() <= 8).then(|| {
-        label
-            .iter()
-            .fold(0, |word, byte| word << 8 | u64::from(*byte))
-    })
+    if label.len() > 8 {
+        return None;
+    }
+    let mut word = 0;
+    for byte in label {
+        word = (word << 8) | u64::from(*byte);
+    }
+    Some(word)
 }
 
 impl Labels {
-    fn get(&self, label: &[u8]) -> Step<u32> {
-        let found =
-            packed(label).map_or_else(|| self.long.get(label), |word| self.short.get(&word));
-        let unknown = || {
-            format!(
-                "no operation above has the label `{}` in this rank",
-                String::from_utf8_lossy(label)
-            )
+    fn get(&self, label: &[u8]) -> Parsed<u32> {
+        let found = match packed(label) {
+            Some(word) => self.short.get(&word),
+            None => self.long.get(label),
         };
-        found.map_or_else(
-            || fail(unknown(), "define it first, as in `a: calc 100`"),
-            |id| Ok(*id),
-        )
+        let Some(id) = found else {
+            let label = String::from_utf8_lossy(label);
+            let cause = format!("no operation above has the label `{label}` in this rank");
+            return fail(cause, "define it first, as in `a: calc 100`");
+        };
+        Ok(*id)
     }
 
-    /// One that is repeated keeps its first meaning. Returns whether it is new.
+    /// Defines a label, and returns whether it is new. A label that is repeated keeps its first meaning.
     fn add(&mut self, label: &[u8], id: u32) -> bool {
-        id == *packed(label).map_or_else(
-            || self.long.entry(label.into()).or_insert(id),
-            |word| self.short.entry(word).or_insert(id),
-        )
+        let meaning = match packed(label) {
+            Some(word) => self.short.entry(word).or_insert(id),
+            None => self.long.entry(label.into()).or_insert(id),
+        };
+        *meaning == id
     }
 
     fn clear(&mut self) {
@@ -142,67 +162,76 @@ struct Parser {
     awaits_brace: bool,
     is_in_block: bool,
     is_in_comment: bool,
+    /// The first line that repeats a label.
     repeated_label: Option<u32>,
 }
 
 impl Parser {
-    fn operation(&mut self, word: &[u8], text: &mut Text<'_>) -> Step<u32> {
-        let last = self.ranks.unwrap_or(1) - 1;
+    /// Parses the rest of an operation that starts with `word`, adds it to the schedule, and returns its id.
+    fn operation(&mut self, word: &[u8], text: &mut Text<'_>) -> Parsed<u32> {
+        let last_rank = self.ranks.unwrap_or(1) - 1;
         let mut operation = match word {
             b"calc" => Operation::new(Kind::Calc, text.number("the time", u64::MAX)?, 0, 0),
-            b"send" | b"recv" => {
+            b"send" => {
                 let size = text.number("the size", u64::MAX)?;
                 text.expect("b")?;
-                if word == b"send" {
-                    text.expect("to")?;
-                    Operation::new(
-                        Kind::Send,
-                        size,
-                        text.number("the rank", last.into())? as u32,
-                        0,
-                    )
-                } else {
-                    text.expect("from")?;
-                    Operation::new(
-                        Kind::Receive,
-                        size,
-                        text.number_or_any("the rank", last)?,
-                        0,
-                    )
-                }
+                text.expect("to")?;
+                let peer = text.number("the rank", last_rank.into())? as u32;
+                Operation::new(Kind::Send, size, peer, 0)
+            }
+            b"recv" => {
+                let size = text.number("the size", u64::MAX)?;
+                text.expect("b")?;
+                text.expect("from")?;
+                let peer = text.number_or_any("the rank", last_rank)?;
+                Operation::new(Kind::Receive, size, peer, 0)
             }
             other => {
-                return fail(
-                    format!("`{}` is no operation", String::from_utf8_lossy(other)),
-                    OPERATIONS,
-                );
+                let other = String::from_utf8_lossy(other);
+                return fail(format!("`{other}` is no operation"), OPERATIONS);
             }
         };
+        let is_message = operation.kind != Kind::Calc;
         while text.peek().is_ascii_alphanumeric() {
-            match () {
-                _ if word != b"calc" && text.eat(b"tag") => {
-                    operation.tag = text.number_or_any("the tag", ANY)?
-                }
-                _ if text.eat(b"cpu") => operation.cpu = text.number("the cpu", 255)? as u8,
-                _ if word != b"calc" && text.eat(b"nic") => {
-                    operation.nic = text.number("the nic", 255)? as u8
-                }
-                _ => {
-                    return fail(
-                        format!(
-                            "`{}` cannot follow here",
-                            String::from_utf8_lossy(text.word())
-                        ),
-                        OPERATIONS,
-                    );
-                }
+            if is_message && text.eat(b"tag") {
+                operation.tag = text.number_or_any("the tag", ANY)?;
+            } else if text.eat(b"cpu") {
+                operation.cpu = text.number("the cpu", 255)? as u8;
+            } else if is_message && text.eat(b"nic") {
+                operation.nic = text.number("the nic", 255)? as u8;
+            } else {
+                let other = String::from_utf8_lossy(text.word());
+                return fail(format!("`{other}` cannot follow here"), OPERATIONS);
             }
         }
         operation.line = self.line;
         Ok(self.schedule.add(operation, &[]))
     }
 
-    fn statement(&mut self, text: &mut Text<'_>) -> Step {
+    fn labelled_operation(&mut self, label: &[u8], text: &mut Text<'_>) -> Parsed {
+        let id = self.operation(text.word(), text)?;
+        let is_new = self.labels.add(label, id);
+        if !is_new && self.repeated_label.is_none() {
+            self.repeated_label = Some(self.line);
+        }
+        Ok(())
+    }
+
+    /// Parses the rest of `A requires B` or `A irequires B`.
+    fn dependency(&mut self, label: &[u8], text: &mut Text<'_>) -> Parsed {
+        let only_its_start = text.eat(b"irequires");
+        let is_dependency = only_its_start || text.eat(b"requires");
+        if label.is_empty() || !is_dependency {
+            return fail("this is no operation and no dependency", OPERATIONS);
+        }
+        let later = self.labels.get(label)?;
+        let earlier = self.labels.get(text.word())?;
+        self.schedule.require(later, earlier, only_its_start);
+        Ok(())
+    }
+
+    /// Parses one statement of a rank's block.
+    fn statement(&mut self, text: &mut Text<'_>) -> Parsed {
         let word = text.word();
         if self.schedule.is_full() {
             return fail(
@@ -211,185 +240,191 @@ impl Parser {
             );
         }
         match word {
-            b"calc" | b"send" | b"recv" => self.operation(word, text).map(drop),
-            b"rank" => fail("the block above is not closed", "end it with }"),
-            [_, ..] if text.eat(b":") => {
-                let id = self.operation(text.word(), text)?;
-                self.repeated_label = self
-                    .repeated_label
-                    .or((!self.labels.add(word, id)).then_some(self.line));
+            b"calc" | b"send" | b"recv" => {
+                self.operation(word, text)?;
                 Ok(())
             }
-            _ => {
-                let only_its_start = text.eat(b"irequires");
-                if word.is_empty() || !only_its_start && !text.eat(b"requires") {
-                    return fail("this is no operation and no dependency", OPERATIONS);
+            b"rank" => fail("the block above is not closed", "end it with }"),
+            label => {
+                if !label.is_empty() && text.eat(b":") {
+                    self.labelled_operation(label, text)
+                } else {
+                    self.dependency(label, text)
                 }
-                self.schedule.require(
-                    self.labels.get(word)?,
-                    self.labels.get(text.word())?,
-                    only_its_start,
-                );
-                Ok(())
             }
         }
     }
 
-    fn between_blocks(&mut self, text: &mut Text<'_>) -> Step {
+    /// Parses `num_ranks N`.
+    fn header(&mut self, text: &mut Text<'_>) -> Parsed {
+        if !text.eat(b"num_ranks") {
+            return fail(
+                "a GOAL schedule begins with its number of ranks",
+                "write `num_ranks N`",
+            );
+        }
+        let ranks = text.number("the number of ranks", MAX_RANKS.into())?;
+        if ranks == 0 {
+            return fail("there are no ranks", "give at least 1");
+        }
+        self.ranks = Some(ranks as u32);
+        Ok(())
+    }
+
+    /// Parses the header, `rank N` or the `{` that follows it, whichever is due.
+    fn between_blocks(&mut self, text: &mut Text<'_>) -> Parsed {
+        let Some(ranks) = self.ranks else {
+            return self.header(text);
+        };
+        if self.awaits_brace && text.eat(b"{") {
+            self.awaits_brace = false;
+            self.is_in_block = true;
+            return Ok(());
+        }
         let next = self.schedule.ranks();
-        match self.ranks {
-            None if text.eat(b"num_ranks") => {
-                match text.number("the number of ranks", MAX_RANKS.into())? {
-                    0 => return fail("there are no ranks", "give at least 1"),
-                    ranks => self.ranks = Some(ranks as u32),
+        if next == ranks {
+            return fail(
+                format!("all {ranks} ranks have their blocks already"),
+                "raise num_ranks",
+            );
+        }
+        if !self.awaits_brace && text.eat(b"rank") {
+            let rank = text.number("the rank", u64::MAX)?;
+            if rank == u64::from(next) {
+                self.awaits_brace = true;
+                return Ok(());
+            }
+        }
+        fail(
+            format!("`rank {next} {{` must come here"),
+            "every rank needs a block, in rising order; it may be empty",
+        )
+    }
+
+    /// Parses up to the end of a line, and leaves the newline.
+    fn one_line(&mut self, text: &mut Text<'_>) -> Parsed {
+        loop {
+            let next = text.peek();
+            if next == b'\n' {
+                return Ok(());
+            }
+            if self.is_in_comment {
+                if text.eat(b"*/") {
+                    self.is_in_comment = false;
+                } else {
+                    text.skip(1);
                 }
+            } else if next == b'/' && text.eat(b"/*") {
+                self.is_in_comment = true;
+            } else if next == b'/' && text.eat(b"//") {
+                text.skip_to_end_of_line();
+            } else if !self.is_in_block {
+                self.between_blocks(text)?;
+            } else if next == b'}' {
+                text.skip(1);
+                self.schedule.close_rank();
+                self.labels.clear();
+                self.is_in_block = false;
+            } else {
+                self.statement(text)?;
             }
-            None => {
-                return fail(
-                    "a GOAL schedule begins with its number of ranks",
-                    "write `num_ranks N`",
-                );
+        }
+    }
+
+    /// Parses some whole lines of the file with this name.
+    fn lines(&mut self, name: &str, lines: &[u8]) -> Result<(), Diagnostic> {
+        let byte_order_mark = "\u{feff}".as_bytes();
+        let mut text = Text(lines.strip_prefix(byte_order_mark).unwrap_or(lines));
+        while !text.0.is_empty() {
+            let from_line_start = text.0;
+            self.line = self.line.saturating_add(1);
+            if let Err(mistake) = self.one_line(&mut text) {
+                return Err(error_at(*mistake, name, self.line, from_line_start));
             }
-            Some(_) if self.awaits_brace && text.eat(b"{") => {
-                (self.awaits_brace, self.is_in_block) = (false, true)
-            }
-            Some(ranks) if next == ranks => {
-                return fail(
-                    format!("all {ranks} ranks have their blocks already"),
-                    "raise num_ranks",
-                );
-            }
-            Some(_)
-                if !self.awaits_brace
-                    && text.eat(b"rank")
-                    && text.number("the rank", u64::MAX)? == u64::from(next) =>
-            {
-                self.awaits_brace = true
-            }
-            Some(_) => {
-                return fail(
-                    format!("`rank {next} {{` must come here"),
-                    "every rank needs a block, in rising order; it may be empty",
-                );
-            }
+            text.eat(b"\n");
         }
         Ok(())
     }
 
-    /// Reads up to the end of a line, and leaves that.
-    fn one_line(&mut self, text: &mut Text<'_>) -> Step {
-        loop {
-            match text.peek() {
-                b'\n' => return Ok(()),
-                _ if self.is_in_comment && text.eat(b"*/") => self.is_in_comment = false,
-                _ if self.is_in_comment => text.0 = &text.0[1..],
-                b'/' if text.eat(b"/*") => self.is_in_comment = true,
-                b'/' if text.eat(b"//") => {
-                    text.0 = &text.0[text.0.iter().take_while(|byte| **byte != b'\n').count()..]
-                }
-                b'}' if self.is_in_block => {
-                    self.schedule.close_rank();
-                    self.labels.clear();
-                    (self.is_in_block, text.0) = (false, &text.0[1..]);
-                }
-                _ if self.is_in_block => self.statement(text)?,
-                _ => self.between_blocks(text)?,
-            }
+    fn check_end(&self) -> Parsed {
+        if self.is_in_comment {
+            return fail("the file ends inside a comment", "close it with */");
         }
-    }
-
-    fn check_end(&self) -> Step {
-        let (done, clocks) = (
-            self.schedule.ranks(),
-            3 + u64::from(self.schedule.last_cpu) + 2 * u64::from(self.schedule.last_nic),
-        );
-        match self.ranks {
-            _ if self.is_in_comment => fail("the file ends inside a comment", "close it with */"),
-            None => fail(
+        let Some(ranks) = self.ranks else {
+            return fail(
                 "the file holds no schedule",
                 "a GOAL schedule begins with `num_ranks N`",
-            ),
-            Some(ranks) if done < ranks => fail(
-                format!("the file ends before the block of rank {done} does"),
+            );
+        };
+        let closed = self.schedule.ranks();
+        if closed < ranks {
+            return fail(
+                format!("the file ends before the block of rank {closed} does"),
                 "check that it is whole",
-            ),
-            Some(ranks) if u64::from(ranks) * clocks > MAX_CLOCKS => fail(
+            );
+        }
+        if u64::from(ranks) * self.schedule.clocks_per_rank() as u64 > MAX_CLOCKS {
+            return fail(
                 format!("the ranks have more than {MAX_CLOCKS} CPUs and cards"),
                 "number them from 0",
-            ),
-            Some(_) => Ok(()),
+            );
         }
+        Ok(())
     }
 }
 
-/// A place in a file that is no longer at hand, but for one line.
-pub(super) fn at_line(diagnostic: Diagnostic, name: &str, line: u32, text: &str) -> Diagnostic {
-    let before = line.saturating_sub(1) as usize;
-    diagnostic.at([Source::new(name, "\n".repeat(before) + text).span(before..before + text.len())])
+/// The error for a mistake in the line with which `rest` starts.
+fn error_at(mistake: Mistake, name: &str, line: u32, rest: &[u8]) -> Diagnostic {
+    let bytes = rest.split(|byte| *byte == b'\n').next().unwrap_or_default();
+    let text: String = String::from_utf8_lossy(bytes)
+        .trim_end()
+        .chars()
+        .take(200)
+        .collect();
+    // The lines above are no longer at hand, so empty ones stand in for them.
+    let above = line.saturating_sub(1) as usize;
+    let source = Source::new(name, "\n".repeat(above) + &text);
+    let span = source.span(above..above + text.len());
+    Diagnostic::error(mistake.cause)
+        .hint(mistake.cure)
+        .at([span])
 }
 
-/// With a warning, if there is cause for one.
+/// Reads a GOAL schedule. It comes with a warning if a label is repeated.
 pub fn read(
     name: &str,
     mut input: impl Read,
 ) -> Result<(Schedule, Option<Diagnostic>), Diagnostic> {
-    let (mut parser, mut chunk, mut is_last) = (Parser::default(), Vec::new(), false);
-    let error = |mistake: Box<Mistake>, line: u32, rest: &[u8]| {
-        let text =
-            String::from_utf8_lossy(rest.split(|byte| *byte == b'\n').next().unwrap_or_default());
-        at_line(
-            Diagnostic::error(mistake.cause).hint(mistake.cure),
-            name,
-            line,
-            &text.trim_end().chars().take(200).collect::<String>(),
-        )
-    };
-    while !is_last {
-        let read = input
+    let mut parser = Parser::default();
+    let mut chunk = Vec::new();
+    loop {
+        let length = input
             .by_ref()
             .take(LONGEST_LINE as u64)
-            .read_to_end(&mut chunk);
-        is_last = read
-            .map_err(|error| Diagnostic::error(format!("cannot read {name}: {error}")))?
-            < LONGEST_LINE;
-        let Some(whole) = (if is_last {
-            Some(chunk.len())
-        } else {
-            chunk
-                .iter()
-                .rposition(|byte| *byte == b'\n')
-                .map(|end| end + 1)
-        }) else {
-            let mistake = Mistake::new(
-                format!(
-                    "this line is longer than the limit of {} KiB",
-                    LONGEST_LINE >> 10
-                ),
-                "write one statement a line",
-            );
-            return Err(error(mistake.into(), parser.line + 1, &chunk));
-        };
-        let mut text = Text(
-            chunk[..whole]
-                .strip_prefix("\u{feff}".as_bytes())
-                .unwrap_or(&chunk[..whole]),
-        );
-        while let line @ [_, ..] = text.0 {
-            parser.line = parser.line.saturating_add(1);
-            parser
-                .one_line(&mut text)
-                .map_err(|mistake| error(mistake, parser.line, line))?;
-            text.eat(b"\n");
+            .read_to_end(&mut chunk)
+            .map_err(|error| Diagnostic::error(format!("cannot read {name}: {error}")))?;
+        if length < LONGEST_LINE {
+            parser.lines(name, &chunk)?;
+            break;
         }
-        chunk.drain(..whole);
+        let Some(last_newline) = chunk.iter().rposition(|byte| *byte == b'\n') else {
+            let cause = format!(
+                "this line is longer than the limit of {} KiB",
+                LONGEST_LINE >> 10
+            );
+            let mistake = Mistake::new(cause, "write one statement a line");
+            return Err(error_at(mistake, name, parser.line + 1, &chunk));
+        };
+        parser.lines(name, &chunk[..=last_newline])?;
+        chunk.drain(..=last_newline);
     }
-    parser
-        .check_end()
-        .map_err(|mistake| error(mistake, parser.line, b" "))?;
-    let warning = |line| {
+    if let Err(mistake) = parser.check_end() {
+        return Err(error_at(*mistake, name, parser.line, b" "));
+    }
+    let warning = parser.repeated_label.map(|line| {
         Diagnostic::warning(format!(
             "{name}:{line}: the label is used above, and keeps its first meaning"
         ))
-    };
-    Ok((parser.schedule, parser.repeated_label.map(warning)))
+    });
+    Ok((parser.schedule, warning))
 }

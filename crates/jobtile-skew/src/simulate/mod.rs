@@ -1,4 +1,5 @@
-//! The LogGOPS model, with the rules of LogGOPSim down to its ties, on schedules from GOAL text, a pattern or a recording.
+//! A discrete-event simulator of the LogGOPS model. It follows the rules of LogGOPSim down to its ties, and runs schedules
+//! from GOAL text, a pattern or a recording.
 
 mod agenda;
 mod batch;
@@ -17,20 +18,28 @@ pub use schedule::Schedule;
 /// What a message costs, in nanoseconds.
 #[derive(Clone, Copy, Debug)]
 pub struct Link {
+    /// LogGOPS's L: the time that a message is on the wire.
     pub latency: u64,
+    /// LogGOPS's o: the CPU time for sending or receiving a message.
     pub overhead: u64,
+    /// LogGOPS's g: the least time between two messages through one network card.
     pub gap: u64,
+    /// LogGOPS's G: the network card's time for each byte.
     pub gap_per_byte: u64,
+    /// LogGOPS's O: the CPU time for each byte.
     pub overhead_per_byte: u64,
 }
 
+/// The machine on which a schedule is simulated.
 #[derive(Clone, Debug)]
 pub struct Network {
+    /// The link between hosts, or between any two ranks if their hosts are not known.
     pub link: Link,
     /// The largest send that does not wait for its receive.
     pub eager_limit: u64,
-    /// The host of each rank, if they are known, and the link between two ranks of one.
+    /// The host of each rank, or nothing if they are not known.
     pub hosts: Vec<u32>,
+    /// The link between two ranks of one host.
     pub within_a_host: Link,
     /// How many messages a rank can hold that it has not received. Further sends to it wait.
     pub buffer: Option<u32>,

@@ -1,30 +1,40 @@
 //! A pattern as a schedule: each step is a calc, and then the pattern's messages.
 
+use std::sync::OnceLock;
+
 use jobtile_core::diagnostic::Diagnostic;
 
 use super::collective::{Collective, Flow};
 use super::schedule::{Kind, MAX_OPERATIONS, Operation, Schedule};
 use super::{Network, Outcome, run};
 use crate::bound::Restraint;
-use crate::graph::Graph;
+use crate::graph::{Edge, Graph};
 use crate::pattern::{Pattern, Shape, Stall};
 
-/// Login nodes are shared.
+/// Trials take no more threads than this, since login nodes are shared.
 const MOST_THREADS: usize = 8;
-/// Above every step's own tag.
+/// This bit sets a collective's tag apart from that of any step's messages.
 const COLLECTIVE_TAG: u32 = 1 << 31;
 
+/// A program that repeats a pattern for some steps.
 pub struct Model<'a> {
     pub pattern: &'a Pattern,
     pub restraint: Restraint,
     pub steps: u32,
-    /// For each rank, in nanoseconds.
+    /// The nanoseconds that each rank works in a step.
     pub step_times: Vec<u64>,
     /// The mean of a random delay in each step, as a share of the step. The delays are exponential.
     pub noise: f64,
     pub seed: u64,
     pub stalls: Vec<Stall>,
+    /// The size of each message.
     pub bytes: u64,
+}
+
+/// A pattern's edges in both directions. At each rank, they lead to the other ends of its sends and of its receives.
+struct Peers {
+    sends: Graph,
+    receives: Graph,
 }
 
 fn is_due(period: Option<u32>, step: u32) -> bool {
@@ -32,141 +42,151 @@ fn is_due(period: Option<u32>, step: u32) -> bool {
 }
 
 impl Model<'_> {
-    fn time(&self, rank: u32, step: u32, dice: &mut fastrand::Rng) -> u64 {
-        let (usual, stalls) = (
-            self.step_times[rank as usize],
-            self.stalls
-                .iter()
-                .filter(|stall| (stall.rank, stall.step) == (rank, step)),
-        );
-        let delay = -libm::log(1.0 - dice.f64()) * self.noise * usual as f64;
-        stalls
-            .filter_map(|stall| stall.nanoseconds)
-            .fold(usual.saturating_add(delay as u64), u64::saturating_add)
+    /// The length of one step of a rank, with its noise and its stalls.
+    fn step_time(&self, rank: u32, step: u32, rng: &mut fastrand::Rng) -> u64 {
+        let usual = self.step_times[rank as usize];
+        let delay = -libm::log(1.0 - rng.f64()) * self.noise * usual as f64;
+        let mut time = usual.saturating_add(delay as u64);
+        for stall in &self.stalls {
+            if stall.rank == rank && stall.step == step {
+                time = time.saturating_add(stall.nanoseconds.unwrap_or(0));
+            }
+        }
+        time
     }
 
-    fn add_rank(
+    fn message(&self, kind: Kind, peer: u32, step: u32) -> Operation {
+        Operation::new(kind, self.bytes, peer, step)
+    }
+
+    /// Adds the receives without lag, which a step needs before its work, and returns what that work must wait for.
+    fn add_early_receives(
         &self,
         schedule: &mut Schedule,
-        rank: u32,
-        [sends, receives]: &[Graph; 2],
-        dice: &mut fastrand::Rng,
-    ) {
+        receives: &[Edge],
+        step: u32,
+        before: Vec<u32>,
+    ) -> Vec<u32> {
+        if receives.iter().all(|edge| edge.lag > 0) {
+            return before;
+        }
+        let gate = schedule.add(Operation::new(Kind::Calc, 0, 0, 0), &before);
+        let mut added = Vec::new();
+        for edge in receives.iter().filter(|edge| edge.lag == 0) {
+            added.push(schedule.add(self.message(Kind::Receive, edge.to, step), &[gate]));
+        }
+        added
+    }
+
+    fn add_rank(&self, schedule: &mut Schedule, rank: u32, peers: &Peers, rng: &mut fastrand::Rng) {
+        let receives = peers.receives.leaving(rank);
+        let is_allreduce = matches!(self.pattern.shape, Shape::Allreduce);
         // What each step waits for.
         let mut needs = vec![Vec::new(); self.steps as usize + 2];
         for step in 1..=self.steps {
-            let message = |kind, peer| Operation::new(kind, self.bytes, peer, step);
-            let mut before = std::mem::take(&mut needs[step as usize]);
-            let early: Vec<_> = receives
-                .leaving(rank)
-                .iter()
-                .filter(|edge| edge.lag == 0)
-                .collect();
-            if !early.is_empty() {
-                let gate = schedule.add(Operation::new(Kind::Calc, 0, 0, 0), &before);
-                before = early
-                    .iter()
-                    .map(|edge| schedule.add(message(Kind::Receive, edge.to), &[gate]))
-                    .collect();
-            }
-            let calc = schedule.add(
-                Operation::new(Kind::Step, self.time(rank, step, dice), 0, 0),
-                &before,
-            );
+            let before = std::mem::take(&mut needs[step as usize]);
+            let before = self.add_early_receives(schedule, receives, step, before);
+            let work = Operation::new(Kind::Step, self.step_time(rank, step, rng), 0, 0);
+            let calc = schedule.add(work, &before);
+
             let kind = if is_due(self.restraint.sync_every, step) {
                 Kind::SyncSend
             } else {
                 Kind::Send
             };
-            let mut last = vec![calc];
-            last.extend(
-                sends
-                    .leaving(rank)
-                    .iter()
-                    .map(|edge| schedule.add(message(kind, edge.to), &[calc])),
-            );
-            for edge in receives.leaving(rank).iter().filter(|edge| edge.lag > 0) {
-                let receive = schedule.add(message(Kind::Receive, edge.to), &[calc]);
-                needs
-                    .get_mut((step + edge.lag) as usize)
-                    .into_iter()
-                    .for_each(|later| later.push(receive));
+            let sends = peers.sends.leaving(rank);
+            let mut last = Vec::with_capacity(1 + sends.len());
+            last.push(calc);
+            for edge in sends {
+                last.push(schedule.add(self.message(kind, edge.to, step), &[calc]));
+            }
+            for edge in receives.iter().filter(|edge| edge.lag > 0) {
+                let receive = schedule.add(self.message(Kind::Receive, edge.to, step), &[calc]);
+                if let Some(later) = needs.get_mut((step + edge.lag) as usize) {
+                    later.push(receive);
+                }
             }
             last.append(&mut needs[step as usize + 1]);
-            let is_allreduce = matches!(self.pattern.shape, Shape::Allreduce);
+
             if is_allreduce || is_due(self.restraint.barrier_every, step) {
-                let (size, bytes) = (
-                    self.pattern.ranks,
-                    if is_allreduce { self.bytes } else { 1 },
-                );
-                last = Collective {
+                let collective = Collective {
                     flow: Flow::AmongAll,
-                    size,
+                    size: self.pattern.ranks,
                     member: &|rank| rank,
-                    bytes,
+                    bytes: if is_allreduce { self.bytes } else { 1 },
                     tag: COLLECTIVE_TAG | step,
-                }
-                .add(schedule, rank, last);
+                };
+                last = collective.add(schedule, rank, last);
             }
             needs[step as usize + 1] = last;
         }
         schedule.close_rank();
     }
 
-    /// Each trial has its own noise, which does not depend on the threads. Only the first keeps its ranks' times.
-    pub fn run(&self, network: &Network, trials: u32) -> Result<(Outcome, Vec<u64>), Diagnostic> {
-        let (ranks, mut edges) = (self.pattern.ranks, Vec::new());
-        self.pattern.for_each_edge(|edge| edges.push(edge));
-        let period = if let Shape::Allreduce = self.pattern.shape {
-            Some(1)
-        } else {
-            self.restraint.barrier_every
+    /// An upper bound on the operations of one trial, for a pattern with so many edges.
+    fn max_operations(&self, edges: usize) -> u64 {
+        let ranks = self.pattern.ranks;
+        let collectives = match self.pattern.shape {
+            Shape::Allreduce => self.steps,
+            _ => self
+                .restraint
+                .barrier_every
+                .map_or(0, |period| self.steps / period),
         };
-        let in_collectives = u64::from(period.map_or(0, |period| self.steps / period))
-            * u64::from(ranks * 2 * (ranks.ilog2() + 1));
-        let operations = (u64::from(self.steps) * 2 * (u64::from(ranks) + edges.len() as u64))
-            .saturating_add(in_collectives);
+        let per_collective = u64::from(ranks * 2 * (ranks.ilog2() + 1));
+        let in_steps = u64::from(self.steps) * 2 * (u64::from(ranks) + edges as u64);
+        in_steps.saturating_add(u64::from(collectives) * per_collective)
+    }
+
+    fn trial(&self, number: u32, peers: &Peers, network: &Network) -> Outcome {
+        let mut schedule = Schedule::default();
+        let mut rng = fastrand::Rng::with_seed(self.seed ^ (u64::from(number) << 32)).fork();
+        for rank in 0..self.pattern.ranks {
+            self.add_rank(&mut schedule, rank, peers, &mut rng);
+        }
+        run(schedule, network)
+    }
+
+    /// Simulates some trials, and returns the outcome of the first with the time at which each ended. Each trial has its
+    /// own noise, which does not depend on the threads.
+    pub fn run(&self, network: &Network, trials: u32) -> Result<(Outcome, Vec<u64>), Diagnostic> {
+        let mut edges = Vec::new();
+        self.pattern.for_each_edge(|edge| edges.push(edge));
+        let operations = self.max_operations(edges.len());
         if operations > MAX_OPERATIONS as u64 {
             let error = Diagnostic::error(format!(
                 "that is up to {operations} operations, above the limit of {MAX_OPERATIONS}"
             ));
             return Err(error.hint("simulate fewer steps or ranks"));
         }
-        let sends = Graph::new(ranks as usize, edges);
-        let graphs = {
-            let receives = sends.reversed();
-            [sends, receives]
+        let sends = Graph::new(self.pattern.ranks as usize, edges);
+        let peers = &Peers {
+            receives: sends.reversed(),
+            sends,
         };
-        let trial = |number: u32| {
-            let (mut schedule, mut dice) = (
-                Schedule::default(),
-                fastrand::Rng::with_seed(self.seed ^ u64::from(number) << 32).fork(),
-            );
-            (0..ranks).for_each(|rank| self.add_rank(&mut schedule, rank, &graphs, &mut dice));
-            run(schedule, network)
-        };
-        let room = (MAX_OPERATIONS as u64 / 4 / operations).max(1) as usize;
-        let threads = std::thread::available_parallelism()
-            .map_or(1, usize::from)
-            .min(MOST_THREADS)
-            .min(room);
-        let (mut ends, share) = (
-            vec![0; trials as usize],
-            (trials as usize).div_ceil(threads),
-        );
-        let first = std::sync::OnceLock::new();
+
+        // Each thread holds a whole schedule.
+        let fitting_in_memory = (MAX_OPERATIONS as u64 / 4 / operations).max(1) as usize;
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let threads = cores.min(MOST_THREADS).min(fitting_in_memory);
+        let trials_per_thread = (trials as usize).div_ceil(threads);
+        let mut ends = vec![0; trials as usize];
+        let first_outcome = OnceLock::new();
         std::thread::scope(|scope| {
-            for (part, start) in ends.chunks_mut(share).zip((0..).step_by(share)) {
-                let (trial, first) = (&trial, &first);
+            let starts = (0..).step_by(trials_per_thread);
+            for (part, start) in ends.chunks_mut(trials_per_thread).zip(starts) {
+                let first_outcome = &first_outcome;
                 scope.spawn(move || {
                     for (end, number) in part.iter_mut().zip(start..) {
-                        let outcome = trial(number);
+                        let outcome = self.trial(number, peers, network);
                         *end = outcome.end();
-                        let _ = (number == 0).then(|| first.set(outcome));
+                        if number == 0 {
+                            first_outcome.get_or_init(|| outcome);
+                        }
                     }
                 });
             }
         });
-        Ok((first.into_inner().unwrap_or_default(), ends))
+        Ok((first_outcome.into_inner().unwrap_or_default(), ends))
     }
 }

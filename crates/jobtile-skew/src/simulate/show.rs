@@ -5,7 +5,7 @@ use jobtile_core::fields::FORMAT;
 use jobtile_core::words::{count, one_line};
 use serde_json::{Value, json};
 
-use super::schedule::{ANY, Kind};
+use super::schedule::{ANY, Kind, Operation};
 use super::{Network, Outcome, Stuck};
 use crate::progress::sparkline;
 use crate::words::{self, percent, row, table};
@@ -16,113 +16,129 @@ fn time(nanoseconds: u64) -> String {
     words::time(nanoseconds as f64)
 }
 
+/// A source or a tag as GOAL writes it.
+fn number_or_any(number: u32) -> String {
+    if number == ANY {
+        "-1".into()
+    } else {
+        number.to_string()
+    }
+}
+
 impl Stuck {
-    /// As GOAL has it.
+    /// The operation as GOAL writes it.
     fn operation(&self) -> String {
-        let (own, number) = (&self.operation, |number: u32| {
-            if number == ANY {
-                "-1".into()
-            } else {
-                number.to_string()
-            }
-        });
-        match own.kind {
-            Kind::Calc | Kind::Step => format!("calc {}", own.amount),
-            Kind::Receive => format!(
-                "recv {}b from {} tag {}",
-                own.amount,
-                number(own.peer),
-                number(own.tag)
-            ),
-            Kind::Send | Kind::SyncSend => format!(
-                "send {}b to {} tag {}",
-                own.amount,
-                own.peer,
-                number(own.tag)
-            ),
+        let Operation {
+            kind,
+            amount,
+            peer,
+            tag,
+            ..
+        } = self.operation;
+        let tag = number_or_any(tag);
+        match kind {
+            Kind::Calc | Kind::Step => format!("calc {amount}"),
+            Kind::Receive => format!("recv {amount}b from {} tag {tag}", number_or_any(peer)),
+            Kind::Send | Kind::SyncSend => format!("send {amount}b to {peer} tag {tag}"),
         }
     }
 
+    fn line(&self) -> Option<u32> {
+        let line = self.operation.line;
+        (line > 0).then_some(line)
+    }
+
     fn in_words(&self, file: &str) -> String {
-        let why = match self.operation.kind {
-            _ if !self.has_started => "waits for a cycle of dependencies",
-            Kind::Receive => "gets no message",
-            _ => "waits for a receive of its size",
-        };
-        let place = if self.operation.line > 0 {
-            format!("{file}:{}: ", self.operation.line)
+        let why = if !self.has_started {
+            "waits for a cycle of dependencies"
+        } else if self.operation.kind == Kind::Receive {
+            "gets no message"
         } else {
-            String::new()
+            "waits for a receive of its size"
+        };
+        let place = match self.line() {
+            Some(line) => format!("{file}:{line}: "),
+            None => String::new(),
         };
         format!("{place}rank {}: `{}` {why}", self.rank, self.operation())
     }
 }
 
 impl Outcome {
+    /// When the last rank finished, in nanoseconds.
     pub fn end(&self) -> u64 {
         self.finish.iter().copied().fold(0, u64::max)
     }
 
+    /// The most steps that ever lay between the first and the last rank.
     pub fn max_skew(&self) -> u32 {
         self.progress.max_skew()
     }
 
-    fn with_stuck(&self, diagnostic: Diagnostic, file: &str) -> Diagnostic {
-        let more = self
-            .stuck
-            .len()
-            .checked_sub(MOST_LISTED + 1)
-            .map(|more| format!("and {} more", more + 1));
-        self.stuck
-            .iter()
-            .take(MOST_LISTED)
-            .map(|one| one.in_words(file))
-            .chain(more)
-            .fold(diagnostic, Diagnostic::note)
+    /// Adds a note for each of the first stuck operations.
+    fn with_stuck(&self, mut diagnostic: Diagnostic, file: &str) -> Diagnostic {
+        for stuck in self.stuck.iter().take(MOST_LISTED) {
+            diagnostic = diagnostic.note(stuck.in_words(file));
+        }
+        if self.stuck.len() > MOST_LISTED {
+            diagnostic = diagnostic.note(format!("and {} more", self.stuck.len() - MOST_LISTED));
+        }
+        diagnostic
     }
 
     /// A send that was received, or that nothing waits for, holds nobody up.
+    fn is_deadlocked(&self) -> bool {
+        let has_stuck_receive = self
+            .stuck
+            .iter()
+            .any(|stuck| stuck.operation.kind == Kind::Receive);
+        let has_unreceived_send = !self.stuck.is_empty() && self.unreceived > 0;
+        self.never_started > 0 || has_stuck_receive || has_unreceived_send
+    }
+
+    /// The error and its JSON form, if the simulation ended in a deadlock.
     pub fn deadlock(&self, file: &str) -> Option<(Diagnostic, Value)> {
-        if self.never_started == 0
-            && self
-                .stuck
-                .iter()
-                .all(|one| one.operation.kind != Kind::Receive)
-            && (self.stuck.is_empty() || self.unreceived == 0)
-        {
+        if !self.is_deadlocked() {
             return None;
         }
-        let error = format!(
+        let error = Diagnostic::error(format!(
             "deadlock: {} cannot end, with {} waiting behind",
             count(self.stuck.len() as u64, "operation"),
             self.never_started
-        );
-        let each = self.stuck.iter().map(|one| {
-            json!({"rank": one.rank, "operation": one.operation(), "line": Some(one.operation.line).filter(|line| *line > 0), "started": one.has_started})
-        });
-        Some((
-            self.with_stuck(Diagnostic::error(error), file),
-            json!({"format": FORMAT, "deadlock": each.collect::<Vec<_>>()}),
-        ))
+        ));
+        let mut operations = Vec::new();
+        for stuck in &self.stuck {
+            operations.push(json!({
+                "rank": stuck.rank,
+                "operation": stuck.operation(),
+                "line": stuck.line(),
+                "started": stuck.has_started,
+            }));
+        }
+        let result = json!({"format": FORMAT, "deadlock": operations});
+        Some((self.with_stuck(error, file), result))
     }
 
+    /// Warnings of the messages and sends that were left over in a simulation without a deadlock.
     pub fn leftovers(&self, file: &str) -> Vec<Diagnostic> {
-        let unreceived = (self.unreceived > 0).then(|| {
-            Diagnostic::warning(format!(
-                "no receive takes {}",
-                count(self.unreceived, "message")
-            ))
-        });
-        let unended = (!self.stuck.is_empty()).then(|| {
-            self.with_stuck(
-                Diagnostic::warning("a send never ends, though nothing waits for it"),
-                file,
-            )
-        });
-        unreceived.into_iter().chain(unended).collect()
+        let mut warnings = Vec::new();
+        if self.unreceived > 0 {
+            let messages = count(self.unreceived, "message");
+            warnings.push(Diagnostic::warning(format!("no receive takes {messages}")));
+        }
+        if !self.stuck.is_empty() {
+            let warning = Diagnostic::warning("a send never ends, though nothing waits for it");
+            warnings.push(self.with_stuck(warning, file));
+        }
+        warnings
+    }
+
+    fn has_steps(&self) -> bool {
+        !self.progress.0.is_empty()
     }
 }
 
+/// An outcome with what is needed to report it.
 pub struct Simulation<'a> {
     pub name: &'a str,
     pub network: &'a Network,
@@ -136,13 +152,14 @@ pub struct Simulation<'a> {
 }
 
 impl Simulation<'_> {
+    /// The outcome as text for a terminal.
     pub fn text(&self) -> String {
-        let (outcome, network, end) = (&self.outcome, self.network, self.outcome.end());
-        let ranks = outcome.finish.len();
+        let outcome = &self.outcome;
+        let end = outcome.end();
         let mut text = format!(
             "{}, {}: done after {} ({end} ns), in {} events.\n",
             one_line(self.name),
-            count(ranks as u64, "rank"),
+            count(outcome.finish.len() as u64, "rank"),
             time(end),
             outcome.events
         );
@@ -153,87 +170,85 @@ impl Simulation<'_> {
                 time(unchanged)
             );
         }
-        text.extend(
-            self.measured
-                .map(|measured| format!("The real run took {}.\n", time(measured))),
-        );
-        let mut sorted = self.trials.clone();
-        sorted.sort_unstable();
-        if let [least, .., most] = sorted[..] {
-            let median = time(sorted[sorted.len() / 2]);
+        if let Some(measured) = self.measured {
+            text += &format!("The real run took {}.\n", time(measured));
+        }
+        let mut trials = self.trials.clone();
+        trials.sort_unstable();
+        if let [min, .., max] = trials[..] {
+            let median = time(trials[trials.len() / 2]);
             text += &format!(
                 "That is the first of {} trials, which took from {} to {}, with a median of {median}.\n",
-                sorted.len(),
-                time(least),
-                time(most)
+                trials.len(),
+                time(min),
+                time(max)
             );
         }
-        if !outcome.progress.0.is_empty() {
-            let (most, line) = (
-                outcome.max_skew(),
-                sparkline(&outcome.progress.skew_over_time(), end),
-            );
-            let line = if most > 1 {
-                format!(" Over time: {line}")
-            } else {
-                String::new()
-            };
-            text += &format!("The greatest skew was {}.{line}\n", count(most, "step"));
+        if outcome.has_steps() {
+            let max_skew = outcome.max_skew();
+            text += &format!("The greatest skew was {}.", count(max_skew, "step"));
+            if max_skew > 1 {
+                text += " Over time: ";
+                text += &sparkline(&outcome.progress.skew_over_time(), end);
+            }
+            text.push('\n');
         }
         if let (messages @ 2.., rank) = outcome.backlog {
             text += &format!("The longest backlog was {messages} messages, for rank {rank}.\n");
         }
-        if !network.hosts.is_empty() {
-            let (within, crossing) = (network.within_a_host, outcome.between_hosts);
+        if !self.network.hosts.is_empty() {
+            let within = self.network.within_a_host;
             text += &format!(
-                "{crossing} of {} messages left their host. Within one, L is {} and G is {}.\n",
-                outcome.messages, within.latency, within.gap_per_byte
+                "{} of {} messages left their host. Within one, L is {} and G is {}.\n",
+                outcome.between_hosts, outcome.messages, within.latency, within.gap_per_byte
             );
         }
-        let mut listed: Vec<usize> = (0..ranks).collect();
-        if ranks > MOST_LISTED {
-            listed.sort_by_key(|rank| std::cmp::Reverse(outcome.finish[*rank]));
-            text += &format!("\nThe last {MOST_LISTED} to finish:");
-        }
-        let rows = listed
-            .iter()
-            .take(MOST_LISTED)
-            .map(|rank| row([rank, &outcome.finish[*rank]]));
-        text + "\n"
-            + &table(
-                &[row([&"rank", &"finish (ns)"])]
-                    .into_iter()
-                    .chain(rows)
-                    .collect::<Vec<_>>(),
-            )
+        text + "\n" + &self.finish_table()
     }
 
+    /// The time at which each rank finished, or the last ones if there are many.
+    fn finish_table(&self) -> String {
+        let finish = &self.outcome.finish;
+        let mut text = String::new();
+        let mut ranks: Vec<usize> = (0..finish.len()).collect();
+        if ranks.len() > MOST_LISTED {
+            ranks.sort_by_key(|rank| std::cmp::Reverse(finish[*rank]));
+            ranks.truncate(MOST_LISTED);
+            text += &format!("The last {MOST_LISTED} to finish:\n");
+        }
+        let mut rows = vec![row([&"rank", &"finish (ns)"])];
+        for rank in ranks {
+            rows.push(row([&rank, &finish[rank]]));
+        }
+        text + &table(&rows)
+    }
+
+    /// The outcome as one line of JSON.
     pub fn json(&self) -> String {
         let outcome = &self.outcome;
-        let optional = [
-            (
-                "max_skew",
-                (!outcome.progress.0.is_empty()).then(|| json!(outcome.max_skew())),
-            ),
-            (
-                "trials",
-                (self.trials.len() > 1).then(|| json!(self.trials)),
-            ),
-            (
-                "messages_between_hosts",
-                (!self.network.hosts.is_empty()).then(|| json!(outcome.between_hosts)),
-            ),
-            ("measured", self.measured.map(Value::from)),
-            ("unchanged", self.unchanged.map(Value::from)),
-        ];
+        let (backlog, backlog_rank) = outcome.backlog;
         let mut result = json!({
-            "format": FORMAT, "max": outcome.end(), "events": outcome.events, "messages": outcome.messages,
-            "backlog": {"messages": outcome.backlog.0, "rank": outcome.backlog.1},
+            "format": FORMAT,
+            "max": outcome.end(),
+            "events": outcome.events,
+            "messages": outcome.messages,
+            "backlog": {"messages": backlog, "rank": backlog_rank},
         });
-        optional
-            .into_iter()
-            .filter_map(|(key, value)| Some((key, value?)))
-            .for_each(|(key, value)| result[key] = value);
+        if outcome.has_steps() {
+            result["max_skew"] = json!(outcome.max_skew());
+        }
+        if self.trials.len() > 1 {
+            result["trials"] = json!(self.trials);
+        }
+        if !self.network.hosts.is_empty() {
+            result["messages_between_hosts"] = json!(outcome.between_hosts);
+        }
+        if let Some(measured) = self.measured {
+            result["measured"] = json!(measured);
+        }
+        if let Some(unchanged) = self.unchanged {
+            result["unchanged"] = json!(unchanged);
+        }
         result["finish"] = json!(outcome.finish);
         format!("{result}\n")
     }
