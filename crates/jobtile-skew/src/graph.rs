@@ -1,4 +1,4 @@
-//! Who needs whom, and the least sums of lags along those needs.
+//! The graph of which rank needs which, and its shortest paths: the least sums of lags along those needs.
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
@@ -6,6 +6,7 @@ use std::collections::{BinaryHeap, VecDeque};
 use petgraph::algo::kosaraju_scc;
 use petgraph::graph::DiGraph;
 
+/// The distance to a node that no path leads to.
 pub const UNREACHED: u64 = u64::MAX;
 /// The search for the diameter visits at most so many nodes and edges.
 const MOST_VISITS: usize = 400_000_000;
@@ -18,7 +19,8 @@ pub struct Edge {
     pub lag: u32,
 }
 
-/// Nodes from `ranks` up are meeting points, which stand for an edge between every pair of their ranks.
+/// The needs between ranks. Nodes from `ranks` up are meeting points, which stand for an edge between every pair of
+/// their ranks.
 pub struct Graph {
     ranks: usize,
     /// Where each node's edges start.
@@ -31,11 +33,12 @@ pub struct Graph {
 pub struct Diameter {
     pub at_least: u64,
     pub at_most: u64,
-    /// The rank whose stall gives the first.
+    /// The rank whose stall gives a skew of `at_least`.
     pub from: u32,
 }
 
 impl Diameter {
+    /// A diameter that is known exactly.
     pub fn exactly(skew: u64, from: u32) -> Self {
         Self {
             at_least: skew,
@@ -45,18 +48,51 @@ impl Diameter {
     }
 }
 
+/// The queue of Dijkstra's search, of distances and nodes. Where lags are equal, nodes are found in order and need no
+/// heap.
+#[derive(Default)]
+struct Frontier {
+    in_order: VecDeque<(u64, u32)>,
+    heap: BinaryHeap<Reverse<(u64, u32)>>,
+}
+
+impl Frontier {
+    fn push(&mut self, distance: u64, node: u32) {
+        match self.in_order.back() {
+            Some((last, _)) if *last > distance => self.heap.push(Reverse((distance, node))),
+            _ => self.in_order.push_back((distance, node)),
+        }
+    }
+
+    fn pop_nearest(&mut self) -> Option<(u64, u32)> {
+        let is_heap_nearer = match (self.in_order.front(), self.heap.peek()) {
+            (Some((front, _)), Some(Reverse((top, _)))) => top < front,
+            (Some(_), None) => false,
+            (None, _) => true,
+        };
+        if is_heap_nearer {
+            self.heap.pop().map(|Reverse(entry)| entry)
+        } else {
+            self.in_order.pop_front()
+        }
+    }
+}
+
 impl Graph {
+    /// Makes the graph of some edges between `ranks` ranks and any meeting points.
     pub fn new(ranks: usize, mut edges: Vec<Edge>) -> Self {
-        let nodes = edges
-            .iter()
-            .map(|edge| edge.from.max(edge.to) as usize + 1)
-            .fold(ranks, usize::max);
+        let mut nodes = ranks;
+        for edge in &edges {
+            nodes = nodes.max(edge.from.max(edge.to) as usize + 1);
+        }
         edges.sort_by_key(|edge| edge.from);
         let mut starts = vec![0; nodes + 1];
-        edges
-            .iter()
-            .for_each(|edge| starts[edge.from as usize + 1] += 1);
-        (0..nodes).for_each(|node| starts[node + 1] += starts[node]);
+        for edge in &edges {
+            starts[edge.from as usize + 1] += 1;
+        }
+        for node in 0..nodes {
+            starts[node + 1] += starts[node];
+        }
         Self {
             ranks,
             starts,
@@ -64,59 +100,38 @@ impl Graph {
         }
     }
 
+    /// The edges that leave a node.
     pub fn leaving(&self, node: u32) -> &[Edge] {
         &self.edges[self.starts[node as usize]..self.starts[node as usize + 1]]
     }
 
+    /// The same graph with every edge turned round.
     pub fn reversed(&self) -> Self {
-        Self::new(
-            self.ranks,
-            self.edges
-                .iter()
-                .map(|edge| Edge {
-                    from: edge.to,
-                    to: edge.from,
-                    ..*edge
-                })
-                .collect(),
-        )
+        let edges = self.edges.iter().map(|edge| Edge {
+            from: edge.to,
+            to: edge.from,
+            lag: edge.lag,
+        });
+        Self::new(self.ranks, edges.collect())
     }
 
-    /// For each rank, the least of a source's own figure plus the lags from there.
+    /// For each rank, the least of a source's own distance plus the lags from there, by Dijkstra's algorithm.
     pub fn distances(&self, sources: impl IntoIterator<Item = (u32, u64)>) -> Vec<u64> {
         let mut best = vec![UNREACHED; self.starts.len() - 1];
-        // Where lags are equal, nodes are found in order and need no heap.
-        let (mut in_order, mut others) = (VecDeque::<(u64, u32)>::new(), BinaryHeap::new());
+        let mut frontier = Frontier::default();
         for (node, distance) in sources {
             best[node as usize] = distance.min(best[node as usize]);
-            others.push(Reverse((distance, node)));
+            frontier.heap.push(Reverse((distance, node)));
         }
-        loop {
-            let is_first = |front: &mut (u64, u32)| {
-                others
-                    .peek()
-                    .is_none_or(|Reverse(other)| front.0 <= other.0)
-            };
-            let Some((distance, node)) = in_order
-                .pop_front_if(is_first)
-                .or_else(|| Some(others.pop()?.0))
-            else {
-                break;
-            };
-            for edge in if distance == best[node as usize] {
-                self.leaving(node)
-            } else {
-                &[]
-            } {
+        while let Some((distance, node)) = frontier.pop_nearest() {
+            if distance != best[node as usize] {
+                continue;
+            }
+            for edge in self.leaving(node) {
                 let further = distance + u64::from(edge.lag);
                 if further < best[edge.to as usize] {
                     best[edge.to as usize] = further;
-                    match in_order.back() {
-                        Some((last, _)) if *last > further => {
-                            others.push(Reverse((further, edge.to)))
-                        }
-                        _ => in_order.push_back((further, edge.to)),
-                    }
+                    frontier.push(further, edge.to);
                 }
             }
         }
@@ -124,16 +139,19 @@ impl Graph {
         best
     }
 
-    /// For each node, the number of the largest group in which all reach each other. No edge leaves group 0.
+    /// For each node, the number of its strongly connected component. No edge leaves component 0.
     pub fn groups(&self) -> Vec<u32> {
-        let mut graph = DiGraph::<(), ()>::with_capacity(self.starts.len(), self.edges.len());
-        (1..self.starts.len()).for_each(|_| _ = graph.add_node(()));
+        let nodes = self.starts.len() - 1;
+        let mut graph = DiGraph::<(), ()>::with_capacity(nodes, self.edges.len());
+        for _ in 0..nodes {
+            graph.add_node(());
+        }
         graph.extend_with_edges(self.edges.iter().map(|edge| (edge.from, edge.to)));
-        let mut groups = vec![0; graph.node_count()];
+        let mut groups = vec![0; nodes];
         for (number, members) in (0..).zip(kosaraju_scc(&graph)) {
-            members
-                .iter()
-                .for_each(|node| groups[node.index()] = number);
+            for node in members {
+                groups[node.index()] = number;
+            }
         }
         groups
     }
@@ -150,44 +168,41 @@ impl Graph {
             .collect()
     }
 
-    /// Nothing if some rank does not reach some other.
+    /// The longest of the shortest paths between ranks, or `None` if some rank does not reach some other.
     ///
-    /// Each search from a pivot bounds how far every other rank reaches, so few are needed unless all ranks are alike.
+    /// This is the method of bounding eccentricities. Each search from a pivot bounds how far every other rank reaches, so
+    /// few are needed unless all ranks are alike.
     pub fn diameter(&self) -> Option<Diameter> {
-        let (reversed, longest) = (
-            self.reversed(),
-            self.edges.iter().map(|edge| edge.lag).max().unwrap_or(0),
-        );
-        let (mut most, mut least) = (
-            vec![(self.ranks as u64 - 1) * u64::from(longest); self.ranks],
-            vec![0; self.ranks],
-        );
-        let (mut found, mut pivot) = (Diameter::exactly(0, 0), 0);
-        for round in 0..(MOST_VISITS / 2 / (self.starts.len() + self.edges.len())).max(8) {
-            let [from_pivot, to_pivot] =
-                [self, &reversed].map(|graph| graph.distances([(pivot as u32, 0)]));
-            let reach = from_pivot
-                .into_iter()
-                .max()
-                .filter(|far| *far != UNREACHED && !to_pivot.contains(&UNREACHED))?;
-            for (rank, distance) in to_pivot.into_iter().enumerate() {
-                (most[rank], least[rank]) =
-                    (most[rank].min(distance + reach), least[rank].max(distance));
+        let reversed = self.reversed();
+        let max_lag = self.edges.iter().map(|edge| edge.lag).max().unwrap_or(0);
+        let mut upper = vec![(self.ranks as u64 - 1) * u64::from(max_lag); self.ranks];
+        let mut lower = vec![0; self.ranks];
+        let mut found = Diameter::exactly(0, 0);
+        let mut pivot = 0;
+        let rounds = (MOST_VISITS / 2 / (self.starts.len() + self.edges.len())).max(8);
+        for round in 0..rounds {
+            let reach = self.distances([(pivot as u32, 0)]).into_iter().max()?;
+            let to_pivot = reversed.distances([(pivot as u32, 0)]);
+            if reach == UNREACHED || to_pivot.contains(&UNREACHED) {
+                return None;
             }
-            least[pivot] = UNREACHED;
-            found = if reach > found.at_least {
-                Diameter::exactly(reach, pivot as u32)
-            } else {
-                found
-            };
-            let farthest = (0..self.ranks).max_by_key(|rank| (most[*rank], least[*rank]))?;
-            found.at_most = most[farthest].max(found.at_least);
+            for (rank, distance) in to_pivot.into_iter().enumerate() {
+                upper[rank] = upper[rank].min(distance + reach);
+                lower[rank] = lower[rank].max(distance);
+            }
+            // This keeps the pivot from being chosen as a centre again.
+            lower[pivot] = UNREACHED;
+            if reach > found.at_least {
+                found = Diameter::exactly(reach, pivot as u32);
+            }
+            let farthest = (0..self.ranks).max_by_key(|rank| (upper[*rank], lower[*rank]))?;
+            found.at_most = upper[farthest].max(found.at_least);
             if found.at_most == found.at_least {
                 break;
             }
             let is_for_a_centre = round % 2 == 1 && round < 64;
             pivot = if is_for_a_centre {
-                (0..self.ranks).min_by_key(|rank| least[*rank])?
+                (0..self.ranks).min_by_key(|rank| lower[*rank])?
             } else {
                 farthest
             };

@@ -1,4 +1,5 @@
-//! How far ranks can drift, who keeps the others waiting, and how to split the cores. Nothing here opens a file.
+//! Skew between ranks: how far they can drift, who keeps the others waiting, and how to split the cores. Nothing in this
+//! crate opens a file.
 
 pub mod balance;
 pub mod bound;

@@ -1,47 +1,48 @@
 //! When each rank had done each step, and so how far apart the ranks were.
 
-/// The times rise. A rank with none does not count.
+/// For each rank, the rising times at which it had done each step. A rank with no times does not count.
 #[derive(Clone, Debug, Default)]
 pub struct Progress(pub Vec<Vec<u64>>);
 
 impl Progress {
+    /// The number of steps that a rank had done by a time.
     pub fn done_by(&self, rank: u32, time: u64) -> u32 {
         self.0[rank as usize].partition_point(|done| *done <= time) as u32
     }
 
-    /// Each moment at which the steps between the first and the last rank change, with their new number.
+    /// Each moment at which the number of steps between the first and the last rank changes, with the new number.
     pub fn skew_over_time(&self) -> Vec<(u64, u32)> {
-        let mut moments: Vec<(u64, u32)> = self
-            .0
-            .iter()
-            .flat_map(|times| times.iter().copied().zip(1..))
-            .collect();
+        let mut moments: Vec<(u64, u32)> = Vec::new();
+        for times in &self.0 {
+            moments.extend(times.iter().copied().zip(1..));
+        }
         moments.sort_unstable();
         let ranks = self.0.iter().filter(|times| !times.is_empty()).count();
-        let mut arrived = vec![0; self.0.iter().map(Vec::len).max().unwrap_or(0) + 1];
-        let (mut least, mut most, mut changes) = (0, 0, vec![(0, 0)]);
-        for together in moments.chunk_by(|a, b| a.0 == b.0) {
-            for (_, step) in together {
-                arrived[*step as usize] += 1;
-                (least, most) = (
-                    if arrived[*step as usize] == ranks {
-                        *step
-                    } else {
-                        least
-                    },
-                    most.max(*step),
-                );
+        let steps = self.0.iter().map(Vec::len).max().unwrap_or(0);
+        // For each step, the number of ranks that have done it.
+        let mut arrived = vec![0; steps + 1];
+        let mut min_done = 0;
+        let mut max_done = 0;
+        let mut skew = 0;
+        let mut changes = vec![(0, skew)];
+        for simultaneous in moments.chunk_by(|a, b| a.0 == b.0) {
+            for &(_, step) in simultaneous {
+                arrived[step as usize] += 1;
+                if arrived[step as usize] == ranks {
+                    min_done = step;
+                }
+                max_done = max_done.max(step);
             }
-            changes.extend(
-                changes
-                    .last()
-                    .is_some_and(|last| last.1 != most - least)
-                    .then_some((together[0].0, most - least)),
-            );
+            if max_done - min_done != skew {
+                skew = max_done - min_done;
+                let (time, _) = simultaneous[0];
+                changes.push((time, skew));
+            }
         }
         changes
     }
 
+    /// The most steps that ever lay between the first and the last rank.
     pub fn max_skew(&self) -> u32 {
         self.skew_over_time()
             .into_iter()
@@ -52,38 +53,42 @@ impl Progress {
 
     /// The most steps by which one rank was ahead of another.
     pub fn lead(&self, rank: u32, over: u32) -> u32 {
-        let each = self.0[rank as usize]
+        let leads = self.0[rank as usize]
             .iter()
             .zip(1u32..)
             .map(|(time, step)| step.saturating_sub(self.done_by(over, *time)));
-        each.max().unwrap_or(0)
+        leads.max().unwrap_or(0)
     }
 }
 
-/// The greatest skew in each of so many equal parts of the time up to `end`.
+/// The greatest skew in each of `bins` equal parts of the time up to `end`.
 pub fn binned(changes: &[(u64, u32)], end: u64, bins: usize) -> Vec<u32> {
-    let (mut greatest, bin) = (vec![0; bins], |time: u64| {
-        ((time as f64 / end.max(1) as f64 * bins as f64) as usize).min(bins - 1)
-    });
-    for (position, (time, skew)) in changes.iter().enumerate() {
-        let last = changes
-            .get(position + 1)
-            .map_or(bins - 1, |(until, _)| bin(*until));
-        greatest[bin(*time)..=last]
-            .iter_mut()
-            .for_each(|own| *own = (*skew).max(*own));
+    let mut greatest = vec![0; bins];
+    for (position, &(time, skew)) in changes.iter().enumerate() {
+        let last = match changes.get(position + 1) {
+            Some(&(until, _)) => bin_of(until, end, bins),
+            None => bins - 1,
+        };
+        for bin in &mut greatest[bin_of(time, end, bins)..=last] {
+            *bin = skew.max(*bin);
+        }
     }
     greatest
 }
 
-/// One line of characters that rise with the skew.
+fn bin_of(time: u64, end: u64, bins: usize) -> usize {
+    let share = time as f64 / end.max(1) as f64;
+    ((share * bins as f64) as usize).min(bins - 1)
+}
+
+/// Draws the skew over time as one line of characters that rise with it.
 pub fn sparkline(changes: &[(u64, u32)], end: u64) -> String {
     const LEVELS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
-    let (bins, most) = (
-        binned(changes, end, 60),
-        changes.iter().map(|(_, skew)| *skew).fold(1, u32::max),
-    );
-    bins.into_iter()
-        .map(|skew| LEVELS[(u64::from(skew) * 7).div_ceil(most.into()) as usize])
-        .collect()
+    let max_skew = changes.iter().map(|(_, skew)| *skew).fold(1, u32::max);
+    let mut line = String::new();
+    for skew in binned(changes, end, 60) {
+        let level = (u64::from(skew) * 7).div_ceil(max_skew.into());
+        line.push(LEVELS[level as usize]);
+    }
+    line
 }

@@ -1,7 +1,8 @@
-//! Times and lists of ranks, as people write and read them.
+//! Reads and writes times, lists of ranks and tables in the form that people use.
 
 use jobtile_core::diagnostic::Mistake;
 
+/// The units of time that can be read, each with its nanoseconds.
 const UNITS: [(&str, f64); 8] = [
     ("ns", 1.0),
     ("us", 1e3),
@@ -12,25 +13,13 @@ const UNITS: [(&str, f64); 8] = [
     ("min", 6e10),
     ("h", 3.6e12),
 ];
+/// A list of ranks shows this many ranges, and counts the rest.
 const MOST_RANGES: usize = 8;
 
-/// `5ms` or `1.5 s`, in nanoseconds.
+/// Reads a time such as `5ms` or `1.5 s`, in nanoseconds. Only zero needs no unit.
 pub fn nanoseconds(text: &str) -> Result<u64, Mistake> {
     let text = text.trim().to_lowercase();
-    let (number, unit) = text.split_at(text.trim_end_matches(char::is_alphabetic).len());
-    let scale = UNITS
-        .iter()
-        .find(|(name, _)| *name == unit)
-        .map(|(_, scale)| *scale);
-    let amount = number
-        .trim()
-        .parse::<f64>()
-        .ok()
-        .and_then(|number| Some(number * scale.or((number == 0.0).then_some(0.0))?));
-    let amount = amount
-        .filter(|amount| (0.0..1e17).contains(amount))
-        .map(|amount| amount.round() as u64);
-    amount.ok_or_else(|| {
+    parse_time(&text).ok_or_else(|| {
         Mistake::new(
             format!("has {text:?}, which is not a time"),
             "write it with a unit, as in 200us, 5ms or 1.5s",
@@ -38,67 +27,84 @@ pub fn nanoseconds(text: &str) -> Result<u64, Mistake> {
     })
 }
 
-/// With three digits or more.
+fn parse_time(text: &str) -> Option<u64> {
+    let (number, unit) = text.split_at(text.trim_end_matches(char::is_alphabetic).len());
+    let number: f64 = number.trim().parse().ok()?;
+    if number == 0.0 {
+        return Some(0);
+    }
+    let (_, scale) = UNITS.iter().find(|(name, _)| *name == unit)?;
+    let amount = number * scale;
+    (0.0..1e17)
+        .contains(&amount)
+        .then_some(amount.round() as u64)
+}
+
+/// Writes a time in the largest unit that fits, with three digits or more.
 pub fn time(nanoseconds: f64) -> String {
     let units = [("s", 1e9), ("ms", 1e6), ("µs", 1e3)];
     let Some((unit, scale)) = units.into_iter().find(|(_, scale)| nanoseconds >= *scale) else {
         return format!("{nanoseconds:.0} ns");
     };
     let amount = nanoseconds / scale;
-    format!(
-        "{amount:.0$} {unit}",
-        usize::from(amount < 10.0) + usize::from(amount < 100.0)
-    )
+    let decimals = if amount < 10.0 {
+        2
+    } else if amount < 100.0 {
+        1
+    } else {
+        0
+    };
+    format!("{amount:.decimals$} {unit}")
 }
 
+/// Writes a share of 1 as a whole percentage.
 pub fn percent(share: f64) -> String {
     format!("{:.0}%", share * 100.0)
 }
 
-/// `rank 5`, or `ranks 1-4, 6`. They must rise.
-pub fn ranks(all: &[u32]) -> String {
-    let ranges: Vec<&[u32]> = all.chunk_by(|a, b| a + 1 == *b).collect();
-    let shown = ranges.iter().take(MOST_RANGES).map(|range| match range {
-        [first, .., last] => format!("{first}-{last}"),
-        one => one[0].to_string(),
-    });
-    let more: usize = ranges
-        .iter()
-        .skip(MOST_RANGES)
-        .map(|range| range.len())
-        .sum();
-    let rest = if more > 0 {
-        format!(" and {more} more")
-    } else {
-        String::new()
-    };
-    format!(
-        "rank{} {}{rest}",
-        if all.len() == 1 { "" } else { "s" },
-        shown.collect::<Vec<_>>().join(", ")
-    )
+/// Writes `rank 5`, or `ranks 1-4, 6`. The numbers must rise.
+pub fn ranks(numbers: &[u32]) -> String {
+    let mut shown = Vec::new();
+    let mut hidden = 0;
+    for range in numbers.chunk_by(|a, b| a + 1 == *b) {
+        if shown.len() == MOST_RANGES {
+            hidden += range.len();
+        } else if let [first, .., last] = range {
+            shown.push(format!("{first}-{last}"));
+        } else {
+            shown.push(range[0].to_string());
+        }
+    }
+    let noun = if numbers.len() == 1 { "rank" } else { "ranks" };
+    let mut text = format!("{noun} {}", shown.join(", "));
+    if hidden > 0 {
+        text += &format!(" and {hidden} more");
+    }
+    text
 }
 
-/// Columns that are as wide as their widest cell.
+/// Lays out rows in columns that are as wide as their widest cell.
 pub fn table(rows: &[Vec<String>]) -> String {
-    let width = |column: usize| {
-        rows.iter()
-            .filter_map(|row| row.get(column))
-            .map(|cell| cell.chars().count())
-            .max()
-    };
-    let widths: Vec<usize> = (0..).map_while(width).collect();
-    let line = |row: &Vec<String>| {
-        let cells: String = row
-            .iter()
-            .zip(&widths)
-            .map(|(cell, width)| format!("{cell:width$}  "))
-            .collect();
-        format!("{}\n", cells.trim_end())
-    };
-    rows.iter().map(line).collect()
+    let columns = rows.iter().map(Vec::len).max().unwrap_or(0);
+    let mut widths = vec![0; columns];
+    for row in rows {
+        for (cell, width) in row.iter().zip(&mut widths) {
+            *width = cell.chars().count().max(*width);
+        }
+    }
+    let mut text = String::new();
+    for row in rows {
+        let mut line = String::new();
+        for (cell, width) in row.iter().zip(&widths) {
+            line += &format!("{cell:width$}  ");
+        }
+        text += line.trim_end();
+        text.push('\n');
+    }
+    text
 }
 
+/// Makes a row for `table`, with each cell on one line.
 pub fn row<const N: usize>(cells: [&dyn std::fmt::Display; N]) -> Vec<String> {
     cells
         .iter()
