@@ -1,22 +1,53 @@
-//! One spelling for each value, so that jobs can be compared and are written alike whatever they were read from.
+//! Gives each value one spelling, so that jobs can be compared, and are written alike whatever
+//! format they were read from.
 
 use jobtile_core::fields::{self, list_of, parsed};
 use jobtile_core::job::{Key, Limit};
 use jobtile_core::units::{BitRate, Bytes, Seconds};
 use jobtile_core::value::{Entry, Item, Table, Value};
 
-fn each_entry(value: &Value, spell: impl Fn(&Entry) -> Option<Item>) -> Option<Item> {
-    let entries = fields::table(value).ok()?.iter();
-    let spelt = entries.filter_map(|entry| {
-        Some(Entry {
-            item: spell(entry)?,
-            ..entry.clone()
-        })
-    });
-    Some(Table::from_iter(spelt).into())
+/// Respells each entry of a table, and drops those for which `spell` returns `None`.
+fn map_entries(value: &Value, spell: impl Fn(&Entry) -> Option<Item>) -> Option<Item> {
+    let mut table = Table::default();
+    for entry in fields::table(value).ok()?.iter() {
+        if let Some(item) = spell(entry) {
+            table.push(Entry {
+                item,
+                ..entry.clone()
+            });
+        }
+    }
+    Some(table.into())
 }
 
-fn each_item(value: &Value, spell: impl Fn(&Value) -> Option<Item>) -> Option<Item> {
+fn variable_spelling(entry: &Entry) -> Item {
+    let value = &entry.item.value;
+    fields::text(value).unwrap_or(value.to_string()).into()
+}
+
+fn limit_spelling(entry: &Entry) -> Item {
+    if let Some((limit, _, _)) = Limit::ALL.iter().find(|(_, key, _)| *key == entry.key)
+        && let Ok(amount) = limit.amount(&entry.item.value)
+    {
+        limit.written(amount).into()
+    } else {
+        entry.item.clone()
+    }
+}
+
+/// Drops a setting of a file transfer if it has its default value.
+fn unless_default(entry: &Entry) -> Option<Item> {
+    let is_default =
+        entry.item == false.into() || (entry.key == "if_exists" && entry.item == "fail".into());
+    if is_default {
+        None
+    } else {
+        Some(entry.item.clone())
+    }
+}
+
+/// Respells each item of a list, or returns `None` if `spell` does so for any of them.
+fn map_items(value: &Value, spell: impl Fn(&Value) -> Option<Item>) -> Option<Item> {
     let Value::List(items) = value else {
         return None;
     };
@@ -27,7 +58,7 @@ fn each_item(value: &Value, spell: impl Fn(&Value) -> Option<Item>) -> Option<It
         .map(Item::from)
 }
 
-/// Nothing where the value stays as it is.
+/// Returns the canonical spelling of a key's value, or `None` if the value stays as it is.
 fn spelling(key: Key, value: &Value) -> Option<Item> {
     use Key::*;
     Some(match key {
@@ -53,32 +84,10 @@ fn spelling(key: Key, value: &Value) -> Option<Item> {
             "fill".into()
         }
         _ if key.is_flag() => fields::flag(value).ok()?.into(),
-        Environment => each_entry(value, |entry| {
-            Some(
-                fields::text(&entry.item.value)
-                    .unwrap_or(entry.item.value.to_string())
-                    .into(),
-            )
-        })?,
-        Limits => each_entry(value, |entry| {
-            let limit = Limit::ALL
-                .iter()
-                .find(|(_, key, _)| *key == entry.key)
-                .map(|(limit, _, _)| *limit);
-            let spelt =
-                limit.and_then(|limit| Some(limit.written(limit.amount(&entry.item.value).ok()?)));
-            Some(spelt.map_or(entry.item.clone(), Item::from))
-        })?,
-        StageIn | StageOut => each_item(value, |transfer| {
-            let is_default = |entry: &Entry| {
-                entry.item == false.into()
-                    || entry.key == "if_exists" && entry.item == "fail".into()
-            };
-            each_entry(transfer, |entry| {
-                (!is_default(entry)).then(|| entry.item.clone())
-            })
-        })?,
-        Component => each_item(value, |component| {
+        Environment => map_entries(value, |entry| Some(variable_spelling(entry)))?,
+        Limits => map_entries(value, |entry| Some(limit_spelling(entry)))?,
+        StageIn | StageOut => map_items(value, |transfer| map_entries(transfer, unless_default))?,
+        Component => map_items(value, |component| {
             Some(canonical(fields::table(component).ok()?).into())
         })?,
         _ if key.is_geometry() => fields::number(0, u32::MAX)(value).ok()?.into(),
@@ -86,22 +95,26 @@ fn spelling(key: Key, value: &Value) -> Option<Item> {
     })
 }
 
-/// Without `format`, which each writer adds in its own way.
+/// Returns a job's table with every value in its canonical spelling. `format` is left out, because
+/// each writer adds it in its own way.
 pub fn canonical(table: &Table) -> Table {
-    let entries = table
-        .iter()
-        .filter(|entry| entry.key != Key::Format.name())
-        .map(|entry| {
-            let spelt = Key::named(&entry.key).and_then(|key| spelling(key, &entry.item.value));
-            Entry {
-                item: spelt.unwrap_or(entry.item.clone()),
-                ..entry.clone()
-            }
-        });
-    entries.collect()
+    let mut canonical = Table::default();
+    for entry in table.iter() {
+        if entry.key == Key::Format.name() {
+            continue;
+        }
+        let mut entry = entry.clone();
+        if let Some(key) = Key::named(&entry.key)
+            && let Some(item) = spelling(key, &entry.item.value)
+        {
+            entry.item = item;
+        }
+        canonical.push(entry);
+    }
+    canonical
 }
 
-/// The order of a table's keys counts only in a sweep, where it numbers the members.
+/// Compares two values, ignoring the order of a table's keys.
 fn is_same(a: &Value, b: &Value) -> bool {
     match (a, b) {
         (Value::List(a), Value::List(b)) => {
@@ -112,16 +125,24 @@ fn is_same(a: &Value, b: &Value) -> bool {
     }
 }
 
+/// Lists the keys that only one of the tables has, or whose values differ.
 pub fn differing_keys(a: &Table, b: &Table) -> Vec<String> {
-    let differs = |entry: &&Entry| {
-        b.get(&entry.key).is_none_or(|other| {
-            !is_same(&entry.item.value, &other.value)
-                || entry.key == "sweep" && entry.item != *other
-        })
-    };
-    let keys = a
-        .iter()
-        .filter(differs)
-        .chain(b.iter().filter(|entry| !a.has(&entry.key)));
-    keys.map(|entry| entry.key.clone()).collect()
+    let mut keys = Vec::new();
+    for entry in a.iter() {
+        let differs = match b.get(&entry.key) {
+            None => true,
+            // The order of a table's keys counts only in a sweep, where it numbers the members.
+            Some(other) if entry.key == "sweep" && entry.item != *other => true,
+            Some(other) => !is_same(&entry.item.value, &other.value),
+        };
+        if differs {
+            keys.push(entry.key.clone());
+        }
+    }
+    for entry in b.iter() {
+        if !a.has(&entry.key) {
+            keys.push(entry.key.clone());
+        }
+    }
+    keys
 }

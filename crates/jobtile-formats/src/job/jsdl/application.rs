@@ -1,14 +1,16 @@
-//! The job's identity, and its POSIX, HPC Profile and SPMD applications, which may stand side by side.
+//! Reads the job's identification, and its POSIX, HPC Profile and SPMD applications, which may
+//! stand side by side.
 
 use jobtile_core::fields;
 use jobtile_core::job::{Limit, Status, Template};
 use jobtile_core::units::Seconds;
-use jobtile_core::value::{Item, Table, Value};
+use jobtile_core::value::{Table, Value};
 
 use super::read::Reader;
 use super::tree::Element;
 use crate::job::spmd_launcher;
 
+/// These elements hold a path. Each is paired with its job key.
 pub const PATHS: [(&str, &str); 4] = [
     ("Input", "stdin"),
     ("Output", "stdout"),
@@ -16,8 +18,9 @@ pub const PATHS: [(&str, &str); 4] = [
     ("WorkingDirectory", "directory"),
 ];
 
-impl Reader<'_> {
-    /// The element's text as a job file has it. Only an argument keeps the white space around it.
+impl<'a> Reader<'a> {
+    /// Returns the element's text as a job file writes it. Only an argument keeps the white space
+    /// around it.
     pub fn text(&self, element: &Element) -> String {
         let live: &[&str] = if self.filling.is_sweep {
             &["index", "job_id"]
@@ -32,7 +35,7 @@ impl Reader<'_> {
         }
     }
 
-    /// The same, below the file system of this name, if one is named.
+    /// Returns the element's text as a path below `file_system`, if one is named.
     pub fn below(&mut self, file_system: Option<&str>, element: &Element) -> String {
         let text = self.text(element);
         let Some(name) = file_system.map(str::trim).filter(|name| !name.is_empty()) else {
@@ -60,52 +63,65 @@ impl Reader<'_> {
     }
 
     fn whole_number(&mut self, element: &Element) -> Option<i64> {
-        let (name, text) = (&element.name, element.value());
-        let double = text
-            .parse::<f64>()
-            .ok()
-            .filter(|number| number.fract() == 0.0 && *number >= 0.0);
-        match (text.parse::<u64>(), double) {
-            (Ok(number), _) => return Some(number.min(i64::MAX as u64) as i64),
-            (_, Some(number)) => self.liberties.take(
+        let text = element.value();
+        if let Ok(number) = text.parse::<u64>() {
+            return Some(number.min(i64::MAX as u64) as i64);
+        }
+        if let Ok(number) = text.parse::<f64>()
+            && number.fract() == 0.0
+            && number >= 0.0
+        {
+            self.liberties.take(
                 element,
                 format!("{text} is read as {number}"),
                 "write only digits",
-            ),
-            _ => self.liberties.error(
-                element,
-                format!("<{name}> holds {text:?}"),
-                "write a whole number, with no unit",
-            ),
+            );
+            return Some(number as i64);
         }
-        double.map(|number| number as i64)
+        self.liberties.error(
+            element,
+            format!("<{}> holds {text:?}", element.name),
+            "write a whole number, with no unit",
+        );
+        None
     }
 
+    /// Reads one element of the identification or of an application.
     pub fn application(&mut self, element: &Element) {
-        let (name, text) = (element.name.as_str(), element.value());
-        let path_key = PATHS
-            .iter()
-            .find(|(own, _)| *own == name)
-            .map(|(_, key)| *key);
-        let limit = Limit::ALL
-            .iter()
-            .find(|(_, _, own)| *own == name)
-            .map(|(limit, _, _)| *limit);
-        match name {
-            "Environment" => self.variable(element),
-            "Argument" => {}
-            "NumberOfProcesses" if element.is_set("actualtotalcpucount") => {}
-            "ThreadsPerProcess" if element.is_set("actualindividualcpucount") => {}
-            _ if element.is_empty()
-                && (path_key.is_none() || element.attribute("filesystemName").is_none()) =>
-            {
-                self.asks_nothing(element)
-            }
-            "Executable" | "ApplicationName" | "ApplicationVersion" => {}
-            _ if let Some(key) = path_key => {
+        let name = element.name.as_str();
+        let is_read_later = match name {
+            "Argument" => true,
+            "NumberOfProcesses" => element.is_set("actualtotalcpucount"),
+            "ThreadsPerProcess" => element.is_set("actualindividualcpucount"),
+            _ => false,
+        };
+        if is_read_later {
+            return;
+        }
+        if name == "Environment" {
+            self.variable(element);
+        } else if let Some((_, key)) = PATHS.iter().find(|(tag, _)| *tag == name) {
+            if element.is_empty() && element.attribute("filesystemName").is_none() {
+                self.asks_nothing(element);
+            } else {
                 let path = self.path(element);
                 self.set(element, key, path);
             }
+        } else if element.is_empty() {
+            self.asks_nothing(element);
+        } else if let Some((limit, _, _)) = Limit::ALL.iter().find(|(_, _, tag)| *tag == name) {
+            self.limit(element, *limit);
+        } else {
+            self.setting(element);
+        }
+    }
+
+    /// Reads an element that is not empty, and is neither a path, a variable nor a process limit.
+    fn setting(&mut self, element: &Element) {
+        let text = element.value();
+        match element.name.as_str() {
+            // `finish_application` reads these.
+            "Executable" | "ApplicationName" | "ApplicationVersion" => {}
             "JobName" => self.set(element, "name", element.template(&[]).shown().trim()),
             "Description" if !self.draft.table.has("description") => {
                 self.set(element, "description", text)
@@ -132,34 +148,25 @@ impl Reader<'_> {
                     format!("jobtile has no launcher for {text}"),
                 ),
             },
-            "WallTimeLimit" | "NumberOfProcesses" | "ProcessesPerHost" | "ThreadsPerProcess" => {
-                match (name, self.whole_number(element)) {
-                    (_, None) => {}
-                    ("WallTimeLimit", Some(0)) => {
-                        self.impossible(element, "it allows no time at all")
-                    }
-                    ("WallTimeLimit", Some(seconds)) => {
-                        self.set(element, "walltime", Seconds(seconds as u64).to_string())
-                    }
-                    ("NumberOfProcesses", Some(count)) => self.set(element, "processes", count),
-                    ("ProcessesPerHost", Some(count)) => self.set(
-                        element,
-                        "processes_per_node",
-                        Table::default().with("exactly", count),
-                    ),
-                    (_, Some(count)) => self.set(element, "threads_per_process", count),
+            "WallTimeLimit" => match self.whole_number(element) {
+                Some(0) => self.impossible(element, "it allows no time at all"),
+                Some(seconds) => self.set(element, "walltime", Seconds(seconds as u64).to_string()),
+                None => {}
+            },
+            "NumberOfProcesses" => {
+                if let Some(count) = self.whole_number(element) {
+                    self.set(element, "processes", count);
                 }
             }
-            _ if let Some(limit) = limit => {
-                if let Some(amount) = self.whole_number(element) {
-                    // Writers give the greatest number that they have for "no limit".
-                    let amount = Some(amount as u64)
-                        .filter(|amount| limit.amount(&limit.written(*amount)).is_ok());
-                    self.set(
-                        element,
-                        &format!("limits.{}", limit.key()),
-                        limit.written(amount.unwrap_or(Limit::UNLIMITED)),
-                    );
+            "ProcessesPerHost" => {
+                if let Some(count) = self.whole_number(element) {
+                    let exactly = Table::default().with("exactly", count);
+                    self.set(element, "processes_per_node", exactly);
+                }
+            }
+            "ThreadsPerProcess" => {
+                if let Some(count) = self.whole_number(element) {
+                    self.set(element, "threads_per_process", count);
                 }
             }
             _ => self.remark(
@@ -168,6 +175,19 @@ impl Reader<'_> {
                 "it has no meaning where it stands",
             ),
         }
+    }
+
+    fn limit(&mut self, element: &Element, limit: Limit) {
+        let Some(amount) = self.whole_number(element) else {
+            return;
+        };
+        let mut amount = amount as u64;
+        // Writers give the greatest number that they have for "no limit".
+        if limit.amount(&limit.written(amount)).is_err() {
+            amount = Limit::UNLIMITED;
+        }
+        let key = format!("limits.{}", limit.key());
+        self.set(element, &key, limit.written(amount));
     }
 
     fn variable(&mut self, element: &Element) {
@@ -189,19 +209,24 @@ impl Reader<'_> {
         }
     }
 
+    fn non_empty_elements(&self, name: &str) -> Vec<&'a Element> {
+        let mut elements = self.elements_named(name);
+        elements.retain(|element| !element.is_empty());
+        elements
+    }
+
+    /// Sets the keys that are made from several elements: the application and the command.
     pub fn finish_application(&mut self) {
-        let filled = |reader: &Self, name| {
-            reader
-                .all(name)
-                .into_iter()
-                .filter(|one| !one.is_empty())
-                .collect::<Vec<_>>()
-        };
-        let versions = filled(self, "ApplicationVersion");
+        self.finish_name_and_version();
+        self.finish_command();
+    }
+
+    fn finish_name_and_version(&mut self) {
+        let versions = self.non_empty_elements("ApplicationVersion");
         let version = versions
             .first()
             .map_or(String::new(), |version| format!("@{}", version.value()));
-        for element in filled(self, "ApplicationName") {
+        for element in self.non_empty_elements("ApplicationName") {
             self.set(
                 element,
                 "application",
@@ -219,11 +244,15 @@ impl Reader<'_> {
                 );
             }
         }
-        let (executables, arguments) = (filled(self, "Executable"), self.all("Argument"));
-        let words: Vec<Item> = arguments
-            .iter()
-            .map(|element| Self::item(element, self.path(element)))
-            .collect();
+    }
+
+    fn finish_command(&mut self) {
+        let executables = self.non_empty_elements("Executable");
+        let arguments = self.elements_named("Argument");
+        let mut words = Vec::new();
+        for element in &arguments {
+            words.push(Self::item(element, self.path(element)));
+        }
         for element in &executables {
             let program = self.path(element);
             if element.value().contains(char::is_whitespace) {
@@ -236,29 +265,27 @@ impl Reader<'_> {
                     "give each argument an <Argument> of its own",
                 );
             }
-            self.set(
-                element,
-                "command",
-                [vec![Self::item(element, program)], words.clone()].concat(),
-            );
+            let mut command = vec![Self::item(element, program)];
+            command.extend_from_slice(&words);
+            self.set(element, "command", command);
         }
-        if let Some(first) = arguments.first().filter(|_| executables.is_empty()) {
+        if executables.is_empty()
+            && let Some(first) = arguments.first()
+        {
             self.put(first, "arguments", words);
         }
+        let key = if executables.is_empty() {
+            "arguments"
+        } else {
+            "command"
+        };
         for element in arguments {
-            self.became(
-                element,
-                if executables.is_empty() {
-                    "arguments"
-                } else {
-                    "command"
-                },
-            );
+            self.became(element, key);
         }
     }
 }
 
-/// Whether the text is a path or a URL that has no placeholder.
+/// Tells whether a path or a URL has no placeholder.
 pub fn is_fixed(written: &str) -> bool {
     written
         .parse::<Template>()

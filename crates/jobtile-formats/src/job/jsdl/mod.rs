@@ -1,4 +1,5 @@
-//! JSDL 1.0 with its POSIX, HPC Profile and SPMD applications and its parameter sweeps.
+//! Reads and writes JSDL 1.0, with its POSIX, HPC Profile and SPMD applications and its parameter
+//! sweeps.
 
 mod application;
 mod range_value;
@@ -7,11 +8,16 @@ mod resources;
 mod schema;
 mod staging;
 mod sweep;
+mod sweep_fill;
+mod tag;
 mod tree;
 pub mod write;
+mod write_application;
+mod write_resources;
 mod write_sweep;
 mod xpath;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use jobtile_core::diagnostic::{Diagnostic, Diagnostics, Source};
@@ -24,24 +30,32 @@ use self::tree::{Element, Space};
 use super::Options;
 use crate::xml;
 
+/// A document holds the job definitions of one JSDL file, each with its sweeps.
 pub struct Document {
     definitions: Vec<(Element, Sweeps)>,
-    /// The other tools' elements around the definitions.
+    /// These remarks name the elements of other tools that stand around the definitions.
     wrapping: Vec<Requirement>,
     options: Options,
 }
 
-/// Takes the definitions out of whatever they are wrapped in.
-fn unwrap(mut element: Element, definitions: &mut Vec<Element>, wrapping: &mut Vec<Requirement>) {
+/// Collects the job definitions at or below `element`. Each outermost element that holds no
+/// definition gets a remark in `wrapping`.
+fn collect_definitions(
+    mut element: Element,
+    definitions: &mut Vec<Element>,
+    wrapping: &mut Vec<Requirement>,
+) {
     if element.space == Space::Core && element.name == "JobDefinition" {
-        return definitions.push(element);
+        definitions.push(element);
+        return;
     }
-    let (known, listed) = (definitions.len(), wrapping.len());
-    std::mem::take(&mut element.children)
-        .into_iter()
-        .for_each(|child| unwrap(child, definitions, wrapping));
-    if definitions.len() == known {
-        wrapping.truncate(listed);
+    let definitions_before = definitions.len();
+    let remarks_before = wrapping.len();
+    for child in std::mem::take(&mut element.children) {
+        collect_definitions(child, definitions, wrapping);
+    }
+    if definitions.len() == definitions_before {
+        wrapping.truncate(remarks_before);
         wrapping.push(Reader::requirement(
             &element,
             Status::Unknown,
@@ -51,6 +65,7 @@ fn unwrap(mut element: Element, definitions: &mut Vec<Element>, wrapping: &mut V
 }
 
 impl Document {
+    /// Parses a JSDL file, and mends what strays from the standard.
     pub fn read(
         source: &Arc<Source>,
         options: Options,
@@ -59,10 +74,13 @@ impl Document {
         let parsed = xml::parse(source)?;
         let mut root = Element::of(source, parsed.root_element());
         let children = std::mem::take(&mut root.children);
-        let (bare_root, root) = (root.clone(), Element { children, ..root });
-        let (mut found, mut wrapping) = (Vec::new(), Vec::new());
-        unwrap(root, &mut found, &mut wrapping);
-        let (name, core) = (&bare_root.name, Space::Core.uri());
+        let bare_root = root.clone();
+        root.children = children;
+        let mut found = Vec::new();
+        let mut wrapping = Vec::new();
+        collect_definitions(root, &mut found, &mut wrapping);
+        let name = &bare_root.name;
+        let core = Space::Core.uri();
         let liberties = &mut Liberties {
             is_strict: options.is_strict,
             diagnostics,
@@ -79,14 +97,16 @@ impl Document {
             return Err(error
                 .at([bare_root.span])
                 .hint(format!("a JSDL job is a <JobDefinition> in {core}")));
-        } else if found[0].id != bare_root.id {
+        }
+        if found[0].id != bare_root.id {
             let cause = format!(
                 "the root is <{name}>, with {} inside",
                 jobtile_core::words::count(found.len() as u64, "JobDefinition")
             );
             liberties.take(&bare_root, cause, "a JSDL document is one <JobDefinition>");
         }
-        let each = found.into_iter().map(|mut definition| {
+        let mut definitions = Vec::new();
+        for mut definition in found {
             if *definition.uri != *core {
                 liberties.take(
                     &definition,
@@ -99,15 +119,16 @@ impl Document {
                 .get_node(definition.id)
                 .unwrap_or(parsed.root_element());
             let sweeps = Sweeps::read(&mut definition, node, liberties);
-            (definition, sweeps)
-        });
+            definitions.push((definition, sweeps));
+        }
         Ok(Self {
-            definitions: each.collect(),
+            definitions,
             wrapping,
             options,
         })
     }
 
+    /// Counts the separate jobs that the document stands for.
     pub fn jobs(&self) -> u32 {
         self.definitions
             .iter()
@@ -115,34 +136,32 @@ impl Document {
             .fold(0, u32::saturating_add)
     }
 
-    /// `index` counts from 1.
+    /// Makes the draft of one job. `index` counts from 1.
     pub fn draft(&self, mut index: u32, diagnostics: &mut Diagnostics) -> Option<Draft> {
-        let (definition, sweeps) = self.definitions.iter().find(|(_, sweeps)| {
-            let is_here = index <= sweeps.jobs();
-            index -= if is_here { 0 } else { sweeps.jobs() };
-            is_here
-        })?;
-        let mut liberties = Liberties {
-            is_strict: self.options.is_strict,
-            diagnostics,
-        };
-        let (filled, filling) = sweeps.fill(definition, index, &mut liberties);
-        let draft = Draft {
-            remarks: self.wrapping.clone(),
-            ..Draft::default()
-        };
-        let (elements, file_systems, each_host) = Default::default();
-        Some(
-            Reader {
+        for (definition, sweeps) in &self.definitions {
+            if index > sweeps.jobs() {
+                index -= sweeps.jobs();
+                continue;
+            }
+            let mut liberties = Liberties {
+                is_strict: self.options.is_strict,
+                diagnostics,
+            };
+            let (filled, filling) = sweeps.fill(definition, index, &mut liberties);
+            let reader = Reader {
                 cpu_means: self.options.cpu_means,
                 liberties,
-                draft,
-                elements,
+                draft: Draft {
+                    remarks: self.wrapping.clone(),
+                    ..Draft::default()
+                },
+                elements: Vec::new(),
                 filling,
-                file_systems,
-                each_host,
-            }
-            .read(&filled),
-        )
+                file_systems: HashSet::new(),
+                cpus_per_host: None,
+            };
+            return Some(reader.read(&filled));
+        }
+        None
     }
 }

@@ -1,11 +1,11 @@
-//! JSDL's RangeValue: a union of intervals of doubles.
+//! Reads JSDL's RangeValue, which is a union of intervals of doubles.
 
 use jobtile_core::job::Range;
 
 use super::schema::Liberties;
 use super::tree::Element;
 
-/// An upper end that stands for none.
+/// A range with this upper end has no upper limit.
 pub const OPEN: i64 = i64::MAX;
 
 #[derive(Clone, Copy)]
@@ -23,10 +23,32 @@ const ABOVE_ALL: Bound = Bound {
     is_exclusive: false,
 };
 
+impl Bound {
+    /// Returns the smallest whole number that this allows as a lower bound.
+    fn min_whole(self) -> f64 {
+        if self.is_exclusive {
+            self.at.floor() + 1.0
+        } else {
+            self.at.ceil()
+        }
+    }
+
+    /// Returns the largest whole number that this allows as an upper bound.
+    fn max_whole(self) -> f64 {
+        if self.is_exclusive {
+            self.at.ceil() - 1.0
+        } else {
+            self.at.floor()
+        }
+    }
+}
+
+/// A range value is a list of intervals, each given by its lower and its upper bound.
 pub struct RangeValue(Vec<(Bound, Bound)>);
 
 fn number(element: &Element, written: &str, liberties: &mut Liberties<'_>) -> Option<f64> {
-    let (name, written) = (&element.name, written.trim());
+    let name = &element.name;
+    let written = written.trim();
     let number = written.parse().ok().filter(|number: &f64| !number.is_nan());
     if written.is_empty() {
         liberties.take(
@@ -52,134 +74,133 @@ fn bound(element: &Element, liberties: &mut Liberties<'_>) -> Option<Bound> {
     })
 }
 
+fn child_bound(range: &Element, name: &str, liberties: &mut Liberties<'_>) -> Option<Bound> {
+    bound(range.named(name).next()?, liberties)
+}
+
 fn exact(element: &Element, liberties: &mut Liberties<'_>) -> Option<(Bound, Bound)> {
     let middle = number(element, &element.text, liberties)?;
-    let epsilon = element
-        .attribute("epsilon")
-        .and_then(|own| number(element, own, liberties))
-        .unwrap_or(0.0);
-    // 4.1 - 0.1 falls just short of 4 in doubles.
-    let tidy = |at: f64| {
-        if (at - at.round()).abs() < 1e-9 * epsilon {
-            at.round()
-        } else {
-            at
-        }
+    let epsilon = match element.attribute("epsilon") {
+        Some(written) => number(element, written, liberties).unwrap_or(0.0),
+        None => 0.0,
     };
-    Some(
-        [middle - epsilon, middle + epsilon]
-            .map(|at| Bound {
-                at: tidy(at),
-                is_exclusive: false,
-            })
-            .into(),
-    )
+    Some((
+        rounded_bound(middle - epsilon, epsilon),
+        rounded_bound(middle + epsilon, epsilon),
+    ))
+}
+
+/// Rounds a bound that is nearly whole, because 4.1 - 0.1 falls just short of 4 in doubles.
+fn rounded_bound(at: f64, epsilon: f64) -> Bound {
+    let is_nearly_whole = (at - at.round()).abs() < 1e-9 * epsilon;
+    Bound {
+        at: if is_nearly_whole { at.round() } else { at },
+        is_exclusive: false,
+    }
+}
+
+fn interval(part: &Element, liberties: &mut Liberties<'_>) -> Option<(Bound, Bound)> {
+    match part.name.as_str() {
+        "Range" => {
+            let lower = child_bound(part, "LowerBound", liberties).unwrap_or(BELOW_ALL);
+            let upper = child_bound(part, "UpperBound", liberties).unwrap_or(ABOVE_ALL);
+            Some((lower, upper))
+        }
+        "UpperBoundedRange" => Some((BELOW_ALL, bound(part, liberties)?)),
+        "LowerBoundedRange" => Some((bound(part, liberties)?, ABOVE_ALL)),
+        "Exact" => exact(part, liberties),
+        other => {
+            liberties.error(
+                part,
+                format!("<{other}> is not part of a range"),
+                "write it as in <Exact>4</Exact>",
+            );
+            None
+        }
+    }
 }
 
 impl RangeValue {
-    /// Nothing if it is empty.
+    /// Reads the intervals that an element holds, or returns `None` if it holds none.
     pub fn read(value: &Element, liberties: &mut Liberties<'_>) -> Option<Self> {
-        let mut parts = Vec::from_iter(
-            (!value.value().is_empty())
-                .then(|| exact(value, liberties))
-                .flatten(),
-        );
-        for part in value.children.iter().filter(|part| part.is_standard()) {
-            let mut end = |name| {
-                part.named(name)
-                    .next()
-                    .and_then(|end| bound(end, liberties))
-            };
-            parts.extend(match part.name.as_str() {
-                "Range" => Some((
-                    end("LowerBound").unwrap_or(BELOW_ALL),
-                    end("UpperBound").unwrap_or(ABOVE_ALL),
-                )),
-                "UpperBoundedRange" => bound(part, liberties).map(|upper| (BELOW_ALL, upper)),
-                "LowerBoundedRange" => bound(part, liberties).map(|lower| (lower, ABOVE_ALL)),
-                "Exact" => exact(part, liberties),
-                other => {
-                    liberties.error(
-                        part,
-                        format!("<{other}> is not part of a range"),
-                        "write it as in <Exact>4</Exact>",
-                    );
-                    None
-                }
-            });
+        let mut intervals = Vec::new();
+        if !value.value().is_empty() {
+            intervals.extend(exact(value, liberties));
         }
-        (!parts.is_empty()).then_some(Self(parts))
+        for part in &value.children {
+            if part.is_standard() {
+                intervals.extend(interval(part, liberties));
+            }
+        }
+        if intervals.is_empty() {
+            None
+        } else {
+            Some(Self(intervals))
+        }
     }
 
-    /// The whole numbers from 1 up, as rising ranges with gaps between them.
+    /// Returns the allowed whole numbers from 1 up, as rising ranges with gaps between them.
     pub fn whole_numbers(&self) -> Vec<Range> {
-        let range = |(lower, upper): &(Bound, Bound)| Range {
-            min: ((if lower.is_exclusive {
-                lower.at.floor() + 1.0
-            } else {
-                lower.at.ceil()
-            }) as i64)
-                .max(1),
-            max: (if upper.is_exclusive {
-                upper.at.ceil() - 1.0
-            } else {
-                upper.at.floor()
-            }) as i64,
-        };
-        let mut ranges: Vec<Range> = self
-            .0
-            .iter()
-            .map(range)
-            .filter(|range| range.min <= range.max)
-            .collect();
+        let mut ranges = Vec::new();
+        for (lower, upper) in &self.0 {
+            let min = (lower.min_whole() as i64).max(1);
+            let max = upper.max_whole() as i64;
+            if min <= max {
+                ranges.push(Range { min, max });
+            }
+        }
         ranges.sort_by_key(|range| range.min);
-        ranges.dedup_by(|later, earlier| {
-            let touches = later.min - 1 <= earlier.max;
-            earlier.max = if touches {
-                earlier.max.max(later.max)
-            } else {
-                earlier.max
-            };
-            touches
-        });
-        ranges
+        let mut merged: Vec<Range> = Vec::new();
+        for range in ranges {
+            match merged.last_mut() {
+                Some(last) if range.min - 1 <= last.max => last.max = last.max.max(range.max),
+                _ => merged.push(range),
+            }
+        }
+        merged
     }
 
-    /// How much of something a job needs: the least lower bound above 0. Some writers give the need as an upper bound,
-    /// so with no lower one that counts. 0 if anything will do; nothing if no amount does.
+    /// Returns how much of something a job needs, which is the smallest lower bound above 0. Some
+    /// writers give the need as an upper bound, so that counts if there is no lower one. The result
+    /// is 0 if any amount will do, and `None` if no amount does.
     pub fn amount(&self) -> Option<u64> {
-        let parts = self
-            .0
-            .iter()
-            .filter(|(lower, upper)| lower.at <= upper.at && upper.at >= 0.0);
-        let least = |lower: &Bound| if lower.is_exclusive { lower.at.floor() + 1.0 } else { lower.at.ceil() } as u64;
-        let most = |upper: &Bound| if upper.is_exclusive { upper.at.ceil() - 1.0 } else { upper.at.floor() } as u64;
-        let needs = parts
-            .clone()
-            .filter(|(lower, _)| lower.at > 0.0)
-            .map(|(lower, _)| least(lower));
-        needs.min().or(parts
-            .map(|(_, upper)| if upper.at.is_finite() { most(upper) } else { 0 })
-            .min())
+        let mut lower_bounds = Vec::new();
+        let mut upper_bounds = Vec::new();
+        for (lower, upper) in &self.0 {
+            if lower.at <= upper.at && upper.at >= 0.0 {
+                if lower.at > 0.0 {
+                    lower_bounds.push(lower.min_whole() as u64);
+                }
+                if upper.at.is_finite() {
+                    upper_bounds.push(upper.max_whole() as u64);
+                } else {
+                    upper_bounds.push(0);
+                }
+            }
+        }
+        lower_bounds
+            .into_iter()
+            .min()
+            .or(upper_bounds.into_iter().min())
     }
 }
 
 impl std::fmt::Display for RangeValue {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let each = self.0.iter().map(|(lower, upper)| match upper.at {
-            at if at == lower.at && !lower.is_exclusive && !upper.is_exclusive => {
-                format!("exactly {at}")
+        for (position, (lower, upper)) in self.0.iter().enumerate() {
+            if position > 0 {
+                f.write_str(" or ")?;
             }
-            at if lower.at.is_infinite() => format!(
-                "{} {at}",
-                if upper.is_exclusive {
-                    "below"
-                } else {
-                    "at most"
-                }
-            ),
-            at => format!("between {} and {at}", lower.at),
-        });
-        f.write_str(&each.collect::<Vec<_>>().join(" or "))
+            if upper.at == lower.at && !lower.is_exclusive && !upper.is_exclusive {
+                write!(f, "exactly {}", upper.at)?;
+            } else if !lower.at.is_infinite() {
+                write!(f, "between {} and {}", lower.at, upper.at)?;
+            } else if upper.is_exclusive {
+                write!(f, "below {}", upper.at)?;
+            } else {
+                write!(f, "at most {}", upper.at)?;
+            }
+        }
+        Ok(())
     }
 }

@@ -1,4 +1,5 @@
-//! Gives one job's elements their meaning. Each becomes a key or is listed as a remark, so none is dropped in silence.
+//! Translates the elements of one JSDL job into the keys of a job. Each element becomes a key or
+//! gets a remark, so that none is dropped silently.
 
 use std::collections::HashSet;
 
@@ -8,7 +9,7 @@ use jobtile_core::job::{Draft, Origin, Requirement, Status};
 use jobtile_core::value::{Entry, Item, Table, Value};
 
 use super::schema::{Liberties, is_range_value};
-use super::sweep::Filling;
+use super::sweep_fill::Filling;
 use super::tree::{Element, Space};
 
 const CONTAINERS: [&str; 10] = [
@@ -24,22 +25,27 @@ const CONTAINERS: [&str; 10] = [
     "SPMDApplication",
 ];
 
+/// A reader builds the draft of one job. The sibling modules add its methods for applications,
+/// resources, staging and sweeps.
 pub struct Reader<'a> {
     pub cpu_means: CpuMeans,
     pub liberties: Liberties<'a>,
     pub draft: Draft,
-    /// The elements inside the containers, in the document's order.
+    /// These are the elements inside the containers, in the document's order.
     pub elements: Vec<&'a Element>,
     pub filling: Filling,
+    /// These are the names of the file systems that the draft already has.
     pub file_systems: HashSet<String>,
-    /// The sockets or hwthreads that each host is to give.
-    pub each_host: Option<(Element, i64)>,
+    /// This is the number of sockets or hwthreads that each host is to give, with the element that
+    /// asks for it.
+    pub cpus_per_host: Option<(Element, i64)>,
 }
 
 impl<'a> Reader<'a> {
+    /// Reads a `JobDefinition` whose sweeps have been filled in.
     pub fn read(mut self, definition: &'a Element) -> Draft {
         self.gather(definition);
-        for element in self.all("FileSystem") {
+        for element in self.elements_named("FileSystem") {
             self.file_system(element);
         }
         for element in self.elements.clone() {
@@ -56,26 +62,28 @@ impl<'a> Reader<'a> {
         self.finish_application();
         self.finish_counts();
         self.finish_sweep();
-        self.add_own_keys(definition);
+        self.add_jobtile_keys(definition);
         self.draft
     }
 
     fn gather(&mut self, container: &'a Element) {
         self.trace(container, "", true);
-        for child in container
-            .children
-            .iter()
-            .filter(|child| child.space != Space::Jobtile)
-        {
-            match child.name.as_str() {
-                _ if !child.is_standard() => self.foreign(child),
-                name if CONTAINERS.contains(&name) => self.gather(child),
-                _ => self.elements.push(child),
+        for child in &container.children {
+            if child.space == Space::Jobtile {
+                continue;
+            }
+            if !child.is_standard() {
+                self.foreign(child);
+            } else if CONTAINERS.contains(&child.name.as_str()) {
+                self.gather(child);
+            } else {
+                self.elements.push(child);
             }
         }
     }
 
-    pub fn all(&self, name: &str) -> Vec<&'a Element> {
+    /// Lists the job's elements that have this name.
+    pub fn elements_named(&self, name: &str) -> Vec<&'a Element> {
         self.elements
             .iter()
             .copied()
@@ -83,34 +91,40 @@ impl<'a> Reader<'a> {
             .collect()
     }
 
+    /// Makes a requirement that points at an element.
     pub fn requirement(element: &Element, status: Status, note: impl Into<String>) -> Requirement {
         Requirement::new(&element.name, status, note, Some(element.span.clone()))
     }
 
+    /// Records how an element that sets no key is treated.
     pub fn remark(&mut self, element: &Element, status: Status, note: impl Into<String>) {
         self.draft
             .remarks
             .push(Self::requirement(element, status, note));
     }
 
+    /// Records that no cluster can give what an element asks for.
     pub fn impossible(&mut self, element: &Element, note: impl Into<String>) {
         self.draft
             .impossible
             .push(Self::requirement(element, Status::Refused, note));
     }
 
+    /// Records that an element has no effect.
     pub fn asks_nothing(&mut self, element: &Element) {
         self.remark(element, Status::Enforced, "it asks for nothing");
     }
 
-    pub fn warn(&mut self, element: &Element, cause: String, cure: &str) {
+    /// Reports a warning about an element, which stays a warning under `--strict`.
+    pub fn warn(&mut self, element: &Element, cause: String, hint: &str) {
         self.liberties.diagnostics.push(
             Diagnostic::warning(cause)
                 .at([element.span.clone()])
-                .hint(cure),
+                .hint(hint),
         );
     }
 
+    /// Records that an element is an extension which jobtile does not know.
     pub fn foreign(&mut self, element: &Element) {
         let place = if element.uri.is_empty() {
             "no namespace"
@@ -120,6 +134,7 @@ impl<'a> Reader<'a> {
         self.remark(element, Status::Unknown, format!("an extension in {place}"));
     }
 
+    /// Records an element as an origin of `key`.
     pub fn trace(&mut self, element: &Element, key: &str, is_detail: bool) {
         self.draft.origins.push(Origin {
             is_detail,
@@ -127,14 +142,18 @@ impl<'a> Reader<'a> {
         });
     }
 
-    /// Notes that an element has become `key`, and with it all inside it.
+    /// Records that an element, and everything inside it, has become `key`.
     pub fn became(&mut self, element: &Element, key: &str) {
         self.trace(element, key, false);
         self.details(element, key);
     }
 
+    /// Records everything inside an element as a detail of `key`.
     pub fn details(&mut self, element: &Element, key: &str) {
-        for child in element.children.iter().filter(|_| element.name != "Value") {
+        if element.name == "Value" {
+            return;
+        }
+        for child in &element.children {
             if child.is_standard() {
                 self.trace(child, key, true);
                 self.details(child, key);
@@ -146,22 +165,26 @@ impl<'a> Reader<'a> {
         }
     }
 
+    /// Gives a value the span of an element.
     pub fn item(element: &Element, value: impl Into<Item>) -> Item {
         Item::at(value, element.span.clone())
     }
 
-    /// `key` may be `table.key`. Returns whether it is set, and not left at an earlier element's value.
+    /// Sets `key`, which may be `table.key`, unless it is already set. Returns false if an earlier
+    /// element has given it another value.
     pub fn put(&mut self, element: &Element, key: &str, value: impl Into<Item>) -> bool {
         let item = Self::item(element, value);
-        let (table, own) = match key.split_once('.') {
-            Some((outer, own)) => (inner_table(&mut self.draft.table, outer, element), own),
-            None => (&mut self.draft.table, key),
-        };
-        match table.get(own) {
+        let mut table = &mut self.draft.table;
+        let mut key = key;
+        if let Some((outer, inner)) = key.split_once('.') {
+            table = inner_table(table, outer, element);
+            key = inner;
+        }
+        match table.get(key) {
             Some(earlier) => *earlier == item,
             None => {
                 table.push(Entry {
-                    key: own.into(),
+                    key: key.into(),
                     key_span: item.span.clone(),
                     item,
                 });
@@ -170,6 +193,7 @@ impl<'a> Reader<'a> {
         }
     }
 
+    /// Sets `key` and records its origin, or refuses the element if the key has another value.
     pub fn set(&mut self, element: &Element, key: &str, value: impl Into<Item>) {
         if self.put(element, key, value) {
             self.became(element, key);
@@ -182,7 +206,7 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// Adds to a list, and returns its length.
+    /// Appends to the list under `key`, and returns the list's new length.
     pub fn push(&mut self, element: &Element, key: &str, value: impl Into<Item>) -> usize {
         if !self.draft.table.has(key) {
             self.draft
@@ -197,46 +221,53 @@ impl<'a> Reader<'a> {
         items.len()
     }
 
-    /// What jobtile's own elements say wins over the standard ones, which stand beside them for other readers.
-    fn add_own_keys(&mut self, parent: &Element) {
-        for own in &parent.children {
-            match own.attribute("name").filter(|_| own.name == "Key") {
-                _ if own.is_standard() && CONTAINERS.contains(&own.name.as_str()) => {
-                    self.add_own_keys(own)
-                }
-                _ if own.space != Space::Jobtile => {}
-                Some(key) => {
-                    self.draft.table.remove(key);
-                    let is_replaced =
-                        |origin: &&mut Origin| origin.key.split('.').next() == Some(key);
-                    self.draft
-                        .origins
-                        .iter_mut()
-                        .filter(is_replaced)
-                        .for_each(|origin| origin.is_replaced = true);
-                    match crate::toml::read_exact_value(own.value(), &own.span) {
-                        _ if own.is_set("absent") => {}
-                        Some(item) => self.draft.table.set(key, item),
-                        None => self.liberties.error(
-                            own,
-                            format!("the value of `{key}` is not TOML"),
-                            "put text in quotes",
-                        ),
-                    }
-                }
-                None => self.liberties.error(
-                    own,
-                    format!("jobtile has no such <{}>", own.name),
-                    "write <Key name=\"KEY\">VALUE</Key>",
-                ),
+    /// Reads the elements in jobtile's namespace. They override the standard elements, which stand
+    /// beside them for other readers.
+    fn add_jobtile_keys(&mut self, parent: &Element) {
+        for child in &parent.children {
+            if child.is_standard() && CONTAINERS.contains(&child.name.as_str()) {
+                self.add_jobtile_keys(child);
+            } else if child.space == Space::Jobtile {
+                self.add_jobtile_key(child);
             }
+        }
+    }
+
+    fn add_jobtile_key(&mut self, element: &Element) {
+        let ("Key", Some(key)) = (element.name.as_str(), element.attribute("name")) else {
+            self.liberties.error(
+                element,
+                format!("jobtile has no such <{}>", element.name),
+                "write <Key name=\"KEY\">VALUE</Key>",
+            );
+            return;
+        };
+        self.draft.table.remove(key);
+        for origin in &mut self.draft.origins {
+            if origin.key.split('.').next() == Some(key) {
+                origin.is_replaced = true;
+            }
+        }
+        if element.is_set("absent") {
+            return;
+        }
+        match crate::toml::read_exact_value(element.value(), &element.span) {
+            Some(item) => self.draft.table.set(key, item),
+            None => self.liberties.error(
+                element,
+                format!("the value of `{key}` is not TOML"),
+                "put text in quotes",
+            ),
         }
     }
 }
 
+/// Returns the table under `key`, which is created if there is none.
 fn inner_table<'a>(outer: &'a mut Table, key: &str, element: &Element) -> &'a mut Table {
-    let is_table = |item: &Item| matches!(item.value, Value::Table(_));
-    if !outer.get(key).is_some_and(is_table) {
+    if !matches!(
+        outer.get(key).map(|item| &item.value),
+        Some(Value::Table(_))
+    ) {
         outer.set(key, Reader::item(element, Table::default()));
     }
     match outer.get_mut(key).map(|item| &mut item.value) {

@@ -1,4 +1,4 @@
-//! What a document needs of its hosts, and the counts that tile them.
+//! Reads what a JSDL job needs of its hosts, and its counts of CPUs and nodes.
 
 use jobtile_core::cluster::CpuMeans;
 use jobtile_core::hostlist::HostList;
@@ -12,6 +12,7 @@ use super::range_value::{OPEN, RangeValue};
 use super::read::Reader;
 use super::tree::Element;
 
+/// This says what an amount measures.
 #[derive(Clone, Copy)]
 pub enum Unit {
     Bytes,
@@ -19,26 +20,66 @@ pub enum Unit {
     BitRate,
 }
 
-/// The elements that ask for an amount, in the schema's order.
-pub const AMOUNTS: [(&str, &str, Unit); 9] = [
-    ("IndividualCPUTime", "cpu_time_per_node", Unit::Seconds),
-    (
+/// An amount is a JSDL element that asks for a quantity of something, with the job key it becomes.
+#[derive(Clone, Copy)]
+pub struct Amount {
+    pub element: &'static str,
+    pub key: &'static str,
+    pub unit: Unit,
+}
+
+impl Amount {
+    const fn new(element: &'static str, key: &'static str, unit: Unit) -> Self {
+        Self { element, key, unit }
+    }
+}
+
+/// These are all the amounts, in the schema's order.
+pub const AMOUNTS: [Amount; 9] = [
+    Amount::new("IndividualCPUTime", "cpu_time_per_node", Unit::Seconds),
+    Amount::new(
         "IndividualNetworkBandwidth",
         "network_bandwidth",
         Unit::BitRate,
     ),
-    ("IndividualPhysicalMemory", "memory_per_node", Unit::Bytes),
-    (
+    Amount::new("IndividualPhysicalMemory", "memory_per_node", Unit::Bytes),
+    Amount::new(
         "IndividualVirtualMemory",
         "virtual_memory_per_node",
         Unit::Bytes,
     ),
-    ("IndividualDiskSpace", "disk_per_node", Unit::Bytes),
-    ("TotalCPUTime", "total_cpu_time", Unit::Seconds),
-    ("TotalPhysicalMemory", "total_memory", Unit::Bytes),
-    ("TotalVirtualMemory", "total_virtual_memory", Unit::Bytes),
-    ("TotalDiskSpace", "total_disk", Unit::Bytes),
+    Amount::new("IndividualDiskSpace", "disk_per_node", Unit::Bytes),
+    Amount::new("TotalCPUTime", "total_cpu_time", Unit::Seconds),
+    Amount::new("TotalPhysicalMemory", "total_memory", Unit::Bytes),
+    Amount::new("TotalVirtualMemory", "total_virtual_memory", Unit::Bytes),
+    Amount::new("TotalDiskSpace", "total_disk", Unit::Bytes),
 ];
+
+/// Writes a range of clock rates as a value of `cpu_speed`, where a bare rate is a minimum.
+fn speed_item(range: &Range) -> Item {
+    let min = Hertz(range.min as u64).to_string();
+    if range.max == OPEN {
+        return min.into();
+    }
+    let mut table = Table::default();
+    if range.min > 1 {
+        table.set("min", min);
+    }
+    table.set("max", Hertz(range.max as u64).to_string());
+    table.into()
+}
+
+/// Writes a range of counts. An upper end above `max_count` is left open.
+fn count_item(range: &Range, max_count: i64) -> Item {
+    if range.min == range.max {
+        return range.min.into();
+    }
+    let mut table = Table::default().with("min", range.min);
+    if range.max <= max_count {
+        table.set("max", range.max);
+    }
+    table.into()
+}
 
 fn one_or_list(mut items: Vec<Item>) -> Item {
     if items.len() == 1 {
@@ -62,6 +103,7 @@ impl Reader<'_> {
         None
     }
 
+    /// Reads an element that holds a RangeValue: an amount, a CPU speed or a count.
     pub fn range(&mut self, element: &Element) {
         let Some(value) = RangeValue::read(element, &mut self.liberties) else {
             return self.asks_nothing(element);
@@ -78,198 +120,190 @@ impl Reader<'_> {
                 "for the numbers between them, write a <Range>",
             );
         }
-        if let Some((_, key, unit)) = AMOUNTS.iter().find(|(own, _, _)| *own == name) {
-            return self
-                .amount(element, &value, *unit)
-                .into_iter()
-                .for_each(|amount| self.set(element, key, amount));
-        }
-        let has = |name| !self.all(name).is_empty();
-        let is_for_each_host = match name {
-            "CPUCount" => {
-                !has("TileSize")
-                    || has("ResourceCount")
-                    || has("TotalResourceCount")
-                    || has("ProcessCount")
+        if let Some(amount) = AMOUNTS.iter().find(|amount| amount.element == name) {
+            if let Some(written) = self.amount(element, &value, amount.unit) {
+                self.set(element, amount.key, written);
             }
-            other => other == "IndividualCPUCount" || other == "TileSize",
-        };
-        let most = if name == "IndividualCPUSpeed" {
-            OPEN
-        } else if is_for_each_host {
+        } else if name == "IndividualCPUSpeed" {
+            if let Some(ranges) = self.possible_ranges(element, &value, OPEN) {
+                let speeds = ranges.iter().map(speed_item).collect();
+                self.set(element, "cpu_speed", one_or_list(speeds));
+            }
+        } else {
+            self.count(element, &value);
+        }
+    }
+
+    /// Returns the ranges of whole numbers that begin at or below `max`. If there are none, the
+    /// element is recorded as impossible.
+    fn possible_ranges(
+        &mut self,
+        element: &Element,
+        value: &RangeValue,
+        max: i64,
+    ) -> Option<Vec<Range>> {
+        let mut ranges = value.whole_numbers();
+        if ranges.is_empty() {
+            self.impossible(element, format!("no whole number above 0 is {value}"));
+            return None;
+        }
+        ranges.retain(|range| range.min <= max);
+        if ranges.is_empty() {
+            self.impossible(element, format!("no count that can be had is {value}"));
+            return None;
+        }
+        Some(ranges)
+    }
+
+    fn has(&self, name: &str) -> bool {
+        self.elements.iter().any(|element| element.name == name)
+    }
+
+    /// Tells whether an element counts for each host, and not for the whole job.
+    fn is_per_host(&self, name: &str) -> bool {
+        match name {
+            "CPUCount" => {
+                !self.has("TileSize")
+                    || self.has("ResourceCount")
+                    || self.has("TotalResourceCount")
+                    || self.has("ProcessCount")
+            }
+            "IndividualCPUCount" | "TileSize" => true,
+            _ => false,
+        }
+    }
+
+    fn total_cpus_key(&self) -> String {
+        format!("total_{}s", self.cpu_means.key())
+    }
+
+    fn count(&mut self, element: &Element, value: &RangeValue) {
+        let is_per_host = self.is_per_host(&element.name);
+        let max_count: i64 = if is_per_host {
             MAX_HWTHREADS.into()
         } else {
             MAX_TOTAL.into()
         };
-        let ranges: Vec<Range> = value
-            .whole_numbers()
-            .into_iter()
-            .filter(|range| range.min <= most)
-            .collect();
-        if ranges.is_empty() {
-            let why = if value.whole_numbers().is_empty() {
-                "no whole number above 0"
-            } else {
-                "no count that can be had"
-            };
-            return self.impossible(element, format!("{why} is {value}"));
-        }
-        if name == "IndividualCPUSpeed" {
-            let each = ranges.iter().map(|range| {
-                let [least, most] = [range.min, range.max].map(|end| Hertz(end as u64).to_string());
-                let table = Table::default()
-                    .with_some("min", (range.min > 1).then_some(least.as_str()))
-                    .with("max", most);
-                if range.max == OPEN {
-                    Item::from(least)
-                } else {
-                    table.into()
-                }
-            });
-            return self.set(element, "cpu_speed", one_or_list(each.collect()));
-        }
-        let each = ranges.iter().map(|Range { min, max }| {
-            let table = Table::default()
-                .with("min", *min)
-                .with_some("max", (*max <= most).then_some(*max));
-            if min == max {
-                Item::from(*min)
-            } else {
-                table.into()
-            }
-        });
-        let counts = one_or_list(each.collect());
-        if name.ends_with("ResourceCount") {
-            return self.set(element, "total_nodes", counts);
+        let Some(ranges) = self.possible_ranges(element, value, max_count) else {
+            return;
+        };
+        let counts = ranges.iter().map(|range| count_item(range, max_count));
+        let counts = one_or_list(counts.collect());
+        if element.name.ends_with("ResourceCount") {
+            self.set(element, "total_nodes", counts);
+            return;
         }
         self.draft.cpu_means = Some(self.cpu_means);
-        match (is_for_each_host, self.cpu_means) {
-            (false, means) => self.set(element, &format!("total_{}s", means.key()), counts),
-            (true, CpuMeans::Core) => self.set(element, "tile_size", counts),
-            (true, _) => self.each_host = Some((element.clone(), ranges[0].min)),
+        if !is_per_host {
+            self.set(element, &self.total_cpus_key(), counts);
+        } else if self.cpu_means == CpuMeans::Core {
+            self.set(element, "tile_size", counts);
+        } else {
+            self.cpus_per_host = Some((element.clone(), ranges[0].min));
         }
     }
 
+    /// Returns the value of `key` if it is a single number.
     fn exact(&self, key: &str) -> Option<i64> {
-        self.draft.table.get(key).and_then(|item| {
-            if let Value::Integer(count) = item.value {
-                Some(count)
-            } else {
-                None
-            }
-        })
+        match self.draft.table.get(key)?.value {
+            Value::Integer(count) => Some(count),
+            _ => None,
+        }
     }
 
     /// A tile counts cores, so a number of sockets or hwthreads for each host becomes two totals.
-    fn tile_by_totals(&mut self, element: &Element, each: i64) {
-        let (unit, total) = (
-            self.cpu_means.key(),
-            format!("total_{}s", self.cpu_means.key()),
-        );
-        let nodes = self
-            .exact("total_nodes")
-            .or(self.exact(&total).map(|all| all / each))
-            .unwrap_or(1);
-        if nodes > 0
+    fn tile_by_totals(&mut self, element: &Element, per_host: i64) {
+        let unit = self.cpu_means.key();
+        let total_key = self.total_cpus_key();
+        let implied_nodes = self.exact(&total_key).map(|cpus| cpus / per_host);
+        let nodes = self.exact("total_nodes").or(implied_nodes).unwrap_or(1);
+        let agrees = nodes > 0
             && self.put(element, "total_nodes", nodes)
-            && self.put(element, &total, nodes * each)
-        {
-            let note = format!(
-                "the job gets {} {unit}s on {nodes} hosts, which need not give equal shares",
-                nodes * each
-            );
-            self.remark(
-                element,
-                if nodes == 1 {
-                    Status::Enforced
-                } else {
-                    Status::Approximated
-                },
-                note,
-            );
-        } else {
-            self.remark(
-                element,
-                Status::Refused,
-                format!("{each} {unit}s on each host need exact totals that agree with that"),
-            );
+            && self.put(element, &total_key, nodes * per_host);
+        if !agrees {
+            let note =
+                format!("{per_host} {unit}s on each host need exact totals that agree with that");
+            self.remark(element, Status::Refused, note);
+            return;
         }
+        let note = format!(
+            "the job gets {} {unit}s on {nodes} hosts, which need not give equal shares",
+            nodes * per_host
+        );
+        let status = if nodes == 1 {
+            Status::Enforced
+        } else {
+            Status::Approximated
+        };
+        self.remark(element, status, note);
     }
 
-    /// The counts that follow from what is allocated.
+    /// Sets the counts of threads and processes that follow from the size of the allocation.
     pub fn finish_counts(&mut self) {
-        let each_host = self.each_host.take();
-        each_host
-            .iter()
-            .for_each(|(element, each)| self.tile_by_totals(element, *each));
-        let (unit, total) = (
-            self.cpu_means.key(),
-            format!("total_{}s", self.cpu_means.key()),
-        );
-        let each_host = self.exact("tile_size").or(each_host.map(|(_, each)| each));
-        for element in self
-            .all("ThreadsPerProcess")
-            .into_iter()
-            .filter(|one| one.is_set("actualindividualcpucount"))
-        {
-            self.draft.cpu_means = Some(self.cpu_means);
-            self.set(
-                element,
-                "threads_per_process",
-                each_host.map_or(Item::from(format!("{unit}s_per_node")), Item::from),
-            );
+        let mut per_host = self.exact("tile_size");
+        if let Some((element, cpus)) = self.cpus_per_host.take() {
+            self.tile_by_totals(&element, cpus);
+            per_host = per_host.or(Some(cpus));
         }
-        let has_total = self.draft.table.has(&total) || self.draft.table.has("total_nodes");
-        for element in self
-            .all("NumberOfProcesses")
-            .into_iter()
-            .filter(|one| one.is_set("actualtotalcpucount"))
-        {
-            self.draft.cpu_means = Some(self.cpu_means);
-            let all = self.exact(&total).or(each_host.and_then(|each| {
-                Some(each * self.exact("total_nodes").or((!has_total).then_some(1))?)
-            }));
-            self.set(
-                element,
-                "processes",
-                all.map_or(
-                    if has_total {
-                        Item::from("fill")
-                    } else {
-                        1i64.into()
-                    },
-                    Item::from,
-                ),
-            );
+        for element in self.elements_named("ThreadsPerProcess") {
+            if element.is_set("actualindividualcpucount") {
+                self.draft.cpu_means = Some(self.cpu_means);
+                let threads = match per_host {
+                    Some(cpus) => Item::from(cpus),
+                    None => Item::from(format!("{}s_per_node", self.cpu_means.key())),
+                };
+                self.set(element, "threads_per_process", threads);
+            }
         }
-        if let Some(variation) = self
-            .all("SPMDVariation")
-            .first()
-            .filter(|_| has_total && !self.draft.table.has("processes"))
+        let has_total =
+            self.draft.table.has(&self.total_cpus_key()) || self.draft.table.has("total_nodes");
+        for element in self.elements_named("NumberOfProcesses") {
+            if element.is_set("actualtotalcpucount") {
+                self.draft.cpu_means = Some(self.cpu_means);
+                let processes = self.process_per_cpu(per_host, has_total);
+                self.set(element, "processes", processes);
+            }
+        }
+        if has_total
+            && !self.draft.table.has("processes")
+            && let Some(variation) = self.elements_named("SPMDVariation").first()
         {
             self.put(variation, "processes", "fill");
         }
-        // It is the default there, and leaving it out keeps a job that is converted back as it was.
-        let is_mpi = self
-            .draft
-            .table
-            .get("launcher")
-            .is_some_and(|launcher| *launcher == "mpi".into());
-        if is_mpi && self.exact("processes") > Some(1) {
-            self.draft.table.remove("launcher");
-            self.draft
-                .origins
-                .iter_mut()
-                .filter(|one| one.key == "launcher")
-                .for_each(|one| one.key = "processes".into());
+        self.drop_default_launcher();
+    }
+
+    /// Returns the value of `processes` that starts one process on each allocated CPU.
+    fn process_per_cpu(&self, per_host: Option<i64>, has_total: bool) -> Item {
+        if let Some(cpus) = self.exact(&self.total_cpus_key()) {
+            cpus.into()
+        } else if let Some(per_host) = per_host
+            && let Some(nodes) = self.exact("total_nodes")
+        {
+            (per_host * nodes).into()
+        } else if has_total {
+            "fill".into()
+        } else {
+            per_host.unwrap_or(1).into()
         }
     }
 
-    fn name_in(&mut self, parent: Option<&Element>, name: &str, key: &str) -> bool {
-        let Some((parent, element)) = parent.and_then(|parent| Some((parent, parent.child(name)?)))
-        else {
-            return false;
-        };
+    /// `mpi` is the default launcher for several processes. Leaving it out lets a job that is
+    /// converted to JSDL and back stay as it was.
+    fn drop_default_launcher(&mut self) {
+        let is_mpi = self.draft.table.get("launcher") == Some(&"mpi".into());
+        if is_mpi && self.exact("processes") > Some(1) {
+            self.draft.table.remove("launcher");
+            for origin in &mut self.draft.origins {
+                if origin.key == "launcher" {
+                    origin.key = "processes".into();
+                }
+            }
+        }
+    }
+
+    /// Sets `key` to the name that `element`, a child of `parent`, holds.
+    fn set_name(&mut self, parent: &Element, element: &Element, key: &str) {
         match jobtile_core::fields::word(&Value::Text(element.value().to_ascii_lowercase())) {
             Ok(name) => self.set(parent, key, name),
             Err(_) => self.remark(
@@ -278,48 +312,25 @@ impl Reader<'_> {
                 format!("no host has {:?}", element.value()),
             ),
         }
-        true
     }
 
+    /// Reads `CandidateHosts`, `ExclusiveExecution`, `CPUArchitecture` or `OperatingSystem`.
     pub fn host_property(&mut self, element: &Element) {
+        if element.is_empty() {
+            self.asks_nothing(element);
+            return;
+        }
         match element.name.as_str() {
-            _ if element.is_empty() => self.asks_nothing(element),
             "CandidateHosts" => self.candidate_hosts(element),
-            "ExclusiveExecution" => self
-                .liberties
-                .flag(element)
-                .into_iter()
-                .for_each(|is| self.set(element, "exclusive", is)),
-            "CPUArchitecture"
-                if self.name_in(Some(element), "CPUArchitectureName", "architecture") => {}
-            "OperatingSystem" if element.value().is_empty() => {
-                self.name_in(
-                    element.child("OperatingSystemType"),
-                    "OperatingSystemName",
-                    "operating_system",
-                );
-                for child in &element.children {
-                    match child.name.as_str() {
-                        _ if !child.is_standard() => self.foreign(child),
-                        "OperatingSystemVersion" if !child.is_empty() => {
-                            self.set(child, "kernel", child.value())
-                        }
-                        "OperatingSystemType" if child.child("OperatingSystemName").is_some() => {}
-                        _ if child.name == "Description" || child.is_empty() => {
-                            self.asks_nothing(child)
-                        }
-                        _ => self.remark(
-                            child,
-                            Status::Refused,
-                            "it names no system as the standard does",
-                        ),
-                    }
+            "ExclusiveExecution" => {
+                if let Some(is_exclusive) = self.liberties.flag(element) {
+                    self.set(element, "exclusive", is_exclusive);
                 }
-                let key = ["kernel", "operating_system"]
-                    .into_iter()
-                    .find(|key| self.draft.table.has(key));
-                self.trace(element, key.unwrap_or_default(), true);
             }
+            "CPUArchitecture" if let Some(name) = element.child("CPUArchitectureName") => {
+                self.set_name(element, name, "architecture");
+            }
+            "OperatingSystem" if element.value().is_empty() => self.operating_system(element),
             _ => self.remark(
                 element,
                 Status::Refused,
@@ -328,50 +339,81 @@ impl Reader<'_> {
         }
     }
 
+    fn operating_system(&mut self, element: &Element) {
+        if let Some(kind) = element.child("OperatingSystemType")
+            && let Some(name) = kind.child("OperatingSystemName")
+        {
+            self.set_name(kind, name, "operating_system");
+        }
+        for child in &element.children {
+            if !child.is_standard() {
+                self.foreign(child);
+            } else if child.name == "Description" || child.is_empty() {
+                self.asks_nothing(child);
+            } else if child.name == "OperatingSystemVersion" {
+                self.set(child, "kernel", child.value());
+            } else if child.name != "OperatingSystemType"
+                || child.child("OperatingSystemName").is_none()
+            {
+                self.remark(
+                    child,
+                    Status::Refused,
+                    "it names no system as the standard does",
+                );
+            }
+        }
+        let key = ["kernel", "operating_system"]
+            .into_iter()
+            .find(|key| self.draft.table.has(key));
+        self.trace(element, key.unwrap_or_default(), true);
+    }
+
     fn candidate_hosts(&mut self, element: &Element) {
         let names = element
             .named("HostName")
             .map(Element::value)
             .filter(|name| !name.is_empty());
-        let (hosts, odd): (Vec<&str>, Vec<&str>) =
+        let (hosts, invalid): (Vec<&str>, Vec<&str>) =
             names.partition(|name| name.parse::<HostList>().is_ok());
-        match (hosts.is_empty(), list(&odd)) {
-            (true, _) if odd.is_empty() => self.asks_nothing(element),
-            (true, odd) => self.impossible(element, format!("no host can be named {odd}")),
-            (false, odd) => {
-                if !odd.is_empty() {
-                    self.warn(
-                        element,
-                        format!("no host can be named {odd}"),
-                        "the other hosts are still candidates",
-                    );
-                }
-                self.set(element, "hosts", hosts);
+        if !invalid.is_empty() {
+            let cause = format!("no host can be named {}", list(&invalid));
+            if hosts.is_empty() {
+                self.impossible(element, cause);
+                return;
             }
+            self.warn(element, cause, "the other hosts are still candidates");
+        }
+        if hosts.is_empty() {
+            self.asks_nothing(element);
+        } else {
+            self.set(element, "hosts", hosts);
         }
     }
 
+    /// Turns a `FileSystem` element into an entry of `filesystems`.
     pub fn file_system(&mut self, element: &Element) {
-        let Some(name) = element
-            .attribute("name")
-            .map(|name| name.trim().replace(['{', '}'], "_"))
-            .filter(|name| !name.is_empty())
-        else {
-            return self.liberties.error(
+        let name = element.attribute("name").unwrap_or_default();
+        let name = name.trim().replace(['{', '}'], "_");
+        if name.is_empty() {
+            self.liberties.error(
                 element,
                 "<FileSystem> has no name",
                 "add name=\"SCRATCH\", or another",
             );
-        };
-        let kind = element.child("FileSystemType");
-        let kind = kind.and_then(|kind| {
-            self.liberties
-                .choice(kind, &["normal", "temporary", "spool", "swap"])
-        });
-        let space = element.child("DiskSpace").and_then(|space| {
-            let value = RangeValue::read(space, &mut self.liberties)?;
-            self.amount(space, &value, Unit::Bytes)
-        });
+            return;
+        }
+        let mut kind = None;
+        if let Some(child) = element.child("FileSystemType") {
+            kind = self
+                .liberties
+                .choice(child, &["normal", "temporary", "spool", "swap"]);
+        }
+        let mut space = None;
+        if let Some(child) = element.child("DiskSpace")
+            && let Some(value) = RangeValue::read(child, &mut self.liberties)
+        {
+            space = self.amount(child, &value, Unit::Bytes);
+        }
         let path = element.child("MountPoint").map(Element::value);
         let table = Table::default()
             .with_some("path", path)

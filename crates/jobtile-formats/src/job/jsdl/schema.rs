@@ -1,12 +1,14 @@
-//! What the schemas allow. A document that strays from them is mended, and each liberty is reported.
+//! Describes what JSDL's schemas allow. A document that strays from them is mended, and each
+//! deviation (a "liberty") is reported.
 
 use jobtile_core::diagnostic::{Diagnostic, Diagnostics, Severity};
 
 use super::tree::{Element, Space};
 
 const RANGE_VALUE: &str = "UpperBoundedRange? LowerBoundedRange? Exact* Range*";
-/// Each parent's children in their order. `?`, `*` and `+` count as usual; `#` is where other namespaces may stand,
-/// and what follows it are the standard's own extensions there. A prefix is given where the namespace changes.
+/// This lists each parent's children in their order. `?`, `*` and `+` count as in a regular
+/// expression. `#` is where other namespaces may stand, and the names after it are the standard's
+/// own extensions there. A prefix is given where the namespace changes.
 #[rustfmt::skip]
 const CONTENT: [(&str, &str); 26] = [
     ("JobDefinition", "JobDescription # sweep:Sweep*"),
@@ -45,8 +47,10 @@ const CONTENT: [(&str, &str); 26] = [
     ("TemplateFile", "jsdl:FileName jsdl:FilesystemName?"),
     ("DiskSpace", RANGE_VALUE),
 ];
+/// Only drafts of the standard have these elements, and those of `DRAFT_OTHERS`.
 const DRAFT_COUNTS: [&str; 4] = ["TileSize", "CPUCount", "ProcessCount", "ResourceCount"];
 const DRAFT_OTHERS: [&str; 4] = ["Resource", "ProcessTopology", "Parameter", "Loop"];
+/// This pairs attributes with the elements that may have them.
 #[rustfmt::skip]
 const ATTRIBUTES: [(&str, &str); 11] = [
     ("id", "JobDefinition"),
@@ -62,29 +66,27 @@ const ATTRIBUTES: [(&str, &str); 11] = [
     ("assignDefault", "FileToken"),
 ];
 
+/// A slot is one place in a parent's content, where children of one name may stand.
 struct Slot {
     name: &'static str,
     space: Option<Space>,
     is_required: bool,
     repeats: bool,
-    /// Extensions may come in any order.
+    /// All extensions share one position, because they may come in any order.
     position: usize,
 }
 
+/// Tells whether an element of this name holds a RangeValue.
 pub fn is_range_value(name: &str) -> bool {
     name.starts_with("Individual") || name.starts_with("Total") || DRAFT_COUNTS.contains(&name)
 }
 
 fn content(parent: &str) -> &'static str {
-    let own = CONTENT
-        .iter()
-        .find(|(name, _)| *name == parent)
-        .map(|(_, content)| *content);
-    own.unwrap_or(if is_range_value(parent) {
-        RANGE_VALUE
-    } else {
-        ""
-    })
+    match CONTENT.iter().find(|(name, _)| *name == parent) {
+        Some((_, content)) => content,
+        None if is_range_value(parent) => RANGE_VALUE,
+        None => "",
+    }
 }
 
 fn slots(content: &'static str) -> impl Iterator<Item = Slot> {
@@ -101,7 +103,7 @@ fn slots(content: &'static str) -> impl Iterator<Item = Slot> {
                 name: name.trim_end_matches(['?', '*', '+']),
                 space: Space::ALL
                     .iter()
-                    .find(|(_, own, _)| *own == prefix)
+                    .find(|(_, known, _)| *known == prefix)
                     .map(|(space, _, _)| *space),
                 is_required: !word.ends_with(['?', '*', '#']),
                 repeats: word.ends_with(['*', '+', '#']),
@@ -121,14 +123,15 @@ fn known_name(written: &str) -> Option<&'static str> {
         .find(|name| name.eq_ignore_ascii_case(written))
 }
 
-/// Receives what strays from the standard: as warnings, or under `--strict` as errors.
+/// This reports what strays from the standard, as warnings, or under `--strict` as errors.
 pub struct Liberties<'a> {
     pub is_strict: bool,
     pub diagnostics: &'a mut Diagnostics,
 }
 
 impl Liberties<'_> {
-    pub fn take(&mut self, element: &Element, cause: impl Into<String>, cure: impl Into<String>) {
+    /// Reports a deviation that jobtile can read past.
+    pub fn take(&mut self, element: &Element, cause: impl Into<String>, hint: impl Into<String>) {
         let severity = if self.is_strict {
             Severity::Error
         } else {
@@ -137,21 +140,23 @@ impl Liberties<'_> {
         self.diagnostics.push(
             Diagnostic::new(severity, cause)
                 .at([element.span.clone()])
-                .hint(cure),
+                .hint(hint),
         );
     }
 
-    pub fn error(&mut self, element: &Element, cause: impl Into<String>, cure: &str) {
+    /// Reports a deviation that is an error even without `--strict`.
+    pub fn error(&mut self, element: &Element, cause: impl Into<String>, hint: &str) {
         self.diagnostics.push(
             Diagnostic::error(cause)
                 .at([element.span.clone()])
-                .hint(cure),
+                .hint(hint),
         );
     }
 
-    /// The one of `choices` that the element holds, in whatever case.
+    /// Returns the one of `choices` that the element holds, in whatever case it is written.
     pub fn choice(&mut self, element: &Element, choices: &[&'static str]) -> Option<&'static str> {
-        let (name, value) = (&element.name, element.value());
+        let name = &element.name;
+        let value = element.value();
         let found = choices
             .iter()
             .copied()
@@ -172,23 +177,25 @@ impl Liberties<'_> {
         found
     }
 
+    /// Reads an element that holds an XML boolean.
     pub fn flag(&mut self, element: &Element) -> Option<bool> {
         self.choice(element, &["true", "false", "1", "0"])
             .map(|word| matches!(word, "true" | "1"))
     }
 
     fn check_attributes(&mut self, element: &Element) {
-        let allowed = ATTRIBUTES
-            .iter()
-            .filter(|(_, owners)| owners.split(' ').any(|owner| owner == element.name));
-        let allowed: Vec<&str> = allowed.flat_map(|(names, _)| names.split(' ')).collect();
-        let own = element
-            .attributes
-            .iter()
-            .filter(|own| !own.is_qualified)
-            .map(|own| own.name.as_str());
+        let mut allowed = Vec::new();
+        for (names, owners) in ATTRIBUTES {
+            if owners.split(' ').any(|owner| owner == element.name) {
+                allowed.extend(names.split(' '));
+            }
+        }
         let mut ignored = Vec::new();
-        for name in own.filter(|name| !allowed.contains(name)) {
+        for attribute in &element.attributes {
+            let name = attribute.name.as_str();
+            if attribute.is_qualified || allowed.contains(&name) {
+                continue;
+            }
             match allowed
                 .iter()
                 .find(|right| right.eq_ignore_ascii_case(name))
@@ -215,7 +222,8 @@ impl Liberties<'_> {
         }
     }
 
-    /// Gives an element of a standard namespace its right name. One that the standard lacks becomes foreign.
+    /// Gives an element of a standard namespace its right name. One that the standard lacks becomes
+    /// foreign.
     fn identify(&mut self, child: &mut Element, parent: &Element, slot: Option<&Slot>) {
         let Some(name) = slot
             .map(|slot| slot.name)
@@ -240,7 +248,7 @@ impl Liberties<'_> {
         match slot.map(|slot| slot.space.unwrap_or(parent.space)) {
             Some(space)
                 if *child.uri == *space.uri()
-                    || child.uri == parent.uri && space == parent.space => {}
+                    || (child.uri == parent.uri && space == parent.space) => {}
             Some(space) => self.take(
                 child,
                 format!("<{name}> is in the namespace {}", child.uri),
@@ -252,10 +260,12 @@ impl Liberties<'_> {
                 "`jobtile convert --to jsdl` writes the final form",
             ),
             None => {
-                let homes = CONTENT
-                    .iter()
-                    .filter(|(_, content)| slots(content).any(|slot| slot.name == name));
-                let homes: Vec<String> = homes.map(|(home, _)| format!("<{home}>")).collect();
+                let mut homes = Vec::new();
+                for (home, content) in CONTENT {
+                    if slots(content).any(|slot| slot.name == name) {
+                        homes.push(format!("<{home}>"));
+                    }
+                }
                 self.take(
                     child,
                     format!("<{name}> does not belong in <{}>", parent.name),
@@ -265,24 +275,32 @@ impl Liberties<'_> {
         }
     }
 
+    /// Checks an element and everything below it against the schemas, and corrects their names.
     pub fn mend(&mut self, element: &mut Element) {
         self.check_attributes(element);
         if element.name == "Value" {
             return;
         }
         let slots: Vec<Slot> = slots(content(&element.name)).collect();
-        let (mut children, mut counts, mut reached) = (
-            std::mem::take(&mut element.children),
-            vec![0; slots.len()],
-            None,
-        );
+        let counts = self.mend_children(element, &slots);
+        self.check_required(element, &slots, &counts);
+        self.check_text(element, &slots);
+    }
+
+    /// Mends the children, checks their order, and returns how many stand in each slot.
+    fn mend_children(&mut self, element: &mut Element, slots: &[Slot]) -> Vec<usize> {
+        let mut children = std::mem::take(&mut element.children);
+        let mut counts = vec![0; slots.len()];
+        // These describe the first child in the furthest slot so far.
+        let mut furthest_position = None;
+        let mut furthest_name = String::new();
         let mut is_in_order = true;
         for child in &mut children {
             let is_extension = !child.is_standard();
-            let found = slots.iter().position(|slot| {
-                slot.name
-                    .eq_ignore_ascii_case(if is_extension { "#" } else { &child.name })
-            });
+            let slot_name = if is_extension { "#" } else { &child.name };
+            let found = slots
+                .iter()
+                .position(|slot| slot.name.eq_ignore_ascii_case(slot_name));
             if !is_extension {
                 self.identify(child, element, found.map(|found| &slots[found]));
             } else if found.is_none() || child.uri.is_empty() {
@@ -305,32 +323,33 @@ impl Liberties<'_> {
                         format!("<{}> is given twice", child.name),
                         "give it once",
                     );
-                } else if let Some((_, earlier)) = reached
-                    .as_ref()
-                    .filter(|(at, _)| *at > slot.position && is_in_order)
-                {
+                } else if is_in_order && furthest_position > Some(slot.position) {
                     is_in_order = false;
                     self.take(
                         child,
                         format!("<{}> is out of order", child.name),
-                        format!("move it before <{earlier}>"),
+                        format!("move it before <{furthest_name}>"),
                     );
                 }
-                reached = reached
-                    .filter(|(at, _)| *at >= slot.position)
-                    .or(Some((slot.position, child.name.clone())));
+                if furthest_position < Some(slot.position) {
+                    furthest_position = Some(slot.position);
+                    furthest_name = child.name.clone();
+                }
             }
             if child.is_standard() {
                 self.mend(child);
             }
         }
         element.children = children;
-        for (slot, _) in slots
-            .iter()
-            .zip(counts)
-            .filter(|(slot, count)| slot.is_required && *count == 0)
-        {
-            let cure = if slot.name == "CreationFlag" {
+        counts
+    }
+
+    fn check_required(&mut self, element: &Element, slots: &[Slot], counts: &[usize]) {
+        for (slot, count) in slots.iter().zip(counts) {
+            if !slot.is_required || *count > 0 {
+                continue;
+            }
+            let hint = if slot.name == "CreationFlag" {
                 "add one; overwrite is assumed"
             } else {
                 "add one"
@@ -338,10 +357,16 @@ impl Liberties<'_> {
             self.take(
                 element,
                 format!("<{}> has no <{}>", element.name, slot.name),
-                cure,
+                hint,
             );
         }
-        if is_range_value(&element.name) && !element.value().is_empty() {
+    }
+
+    fn check_text(&mut self, element: &Element, slots: &[Slot]) {
+        if element.value().is_empty() {
+            return;
+        }
+        if is_range_value(&element.name) {
             self.take(
                 element,
                 format!(
@@ -350,7 +375,7 @@ impl Liberties<'_> {
                 ),
                 "put it in <Exact>",
             );
-        } else if !slots.is_empty() && !element.value().is_empty() {
+        } else if !slots.is_empty() {
             self.take(
                 element,
                 format!("the text in <{}> is ignored", element.name),

@@ -1,4 +1,4 @@
-//! `DataStaging`, and the template files of a sweep.
+//! Reads `DataStaging` elements, and stages the template files of a sweep.
 
 use jobtile_core::job::{Status, Template};
 use jobtile_core::location::{self, Location};
@@ -8,69 +8,64 @@ use super::application::is_fixed;
 use super::read::Reader;
 use super::tree::Element;
 
-/// `USER:PASSWORD`, from the HPC File Staging profile.
+/// Returns `USER:PASSWORD` from a `Credential` of the HPC File Staging profile.
 fn credentials(staging: &Element) -> Option<String> {
-    let token = staging
+    let credential = staging
         .children
         .iter()
-        .find(|child| child.name == "Credential")?
-        .children
-        .first()?;
-    let part = |name| {
-        token
-            .children
-            .iter()
-            .find(|child| child.name == name)
-            .map(|child| location::encoded(child.value()).replace('/', "%2F"))
+        .find(|child| child.name == "Credential")?;
+    let token = credential.children.first()?;
+    let user = encoded_child(token, "Username")?;
+    let password = encoded_child(token, "Password").unwrap_or_default();
+    Some(format!("{user}:{password}"))
+}
+
+fn encoded_child(token: &Element, name: &str) -> Option<String> {
+    let child = token.children.iter().find(|child| child.name == name)?;
+    Some(location::encoded(child.value()).replace('/', "%2F"))
+}
+
+/// Puts the element's credentials, if it has any, in place of those in the URL.
+fn with_credentials(url: &str, staging: &Element) -> Option<String> {
+    let credentials = credentials(staging)?;
+    let (bare_url, _) = location::without_credentials(url);
+    let (scheme, rest) = bare_url.split_once("://")?;
+    let host_and_path = match rest.split_once('@') {
+        Some((user, after)) if !user.contains('/') => after,
+        _ => rest,
     };
-    Some(format!(
-        "{}:{}",
-        part("Username")?,
-        part("Password").unwrap_or_default()
-    ))
+    Some(format!("{scheme}://{credentials}@{host_and_path}"))
+}
+
+/// Tells whether an entry of `stage_in` copies to `file`.
+fn stages_to(transfer: &Item, file: &str) -> bool {
+    matches!(&transfer.value, Value::Table(table) if table.get("to") == Some(&file.into()))
 }
 
 impl Reader<'_> {
-    /// The far end as a job file has it, or why it cannot be one.
-    fn far_end(&self, uri: &Element, staging: &Element) -> Result<String, String> {
-        let mut written = self.text(uri);
-        let sample = written
-            .parse::<Template>()
-            .map(|template| template.fill(|_| "1".into()))
-            .unwrap_or_default();
-        let place: Location = sample
+    /// Returns the remote end of a transfer as a job file writes it, or the reason why the URI
+    /// cannot be one.
+    fn remote_end(&self, uri: &Element, staging: &Element) -> Result<String, String> {
+        let written = self.text(uri);
+        let sample = match written.parse::<Template>() {
+            Ok(template) => template.fill(|_| "1".into()),
+            Err(_) => String::new(),
+        };
+        let location: Location = sample
             .parse()
             .map_err(|mistake| format!("its URI {mistake}"))?;
-        if let Some((credentials, (scheme, rest))) =
-            credentials(staging).zip(location::without_credentials(&written).0.split_once("://"))
-        {
-            let has_user = rest
-                .split('/')
-                .next()
-                .is_some_and(|authority| authority.contains('@'));
-            let host = if has_user {
-                rest.split_once('@').map_or(rest, |(_, host)| host)
-            } else {
-                rest
-            };
-            written = if matches!(place, Location::Path(_)) {
-                written.clone()
-            } else {
-                format!("{scheme}://{credentials}@{host}")
-            };
+        let Location::Path(path) = location else {
+            return Ok(with_credentials(&written, staging).unwrap_or(written));
+        };
+        let reads_as_path = path.parse() == Ok(Location::Path(path.clone()));
+        if is_fixed(&written) && reads_as_path && !path.trim().is_empty() {
+            Ok(Template::escape(&path))
+        } else {
+            Ok(written)
         }
-        Ok(match place {
-            Location::Path(path)
-                if is_fixed(&written)
-                    && path.parse() == Ok(Location::Path(path.clone()))
-                    && !path.trim().is_empty() =>
-            {
-                Template::escape(&path)
-            }
-            _ => written,
-        })
     }
 
+    /// Returns the path that an element's `FileName` and `FilesystemName` give.
     pub fn file_name(&mut self, parent: &Element) -> Option<String> {
         Some(self.below(
             parent.child("FilesystemName").map(Element::value),
@@ -78,101 +73,117 @@ impl Reader<'_> {
         ))
     }
 
+    /// Turns a `DataStaging` element into entries of `stage_in` and `stage_out`.
     pub fn data_staging(&mut self, element: &Element) {
-        let ends = ["Source", "Target"].map(|name| element.named(name).next());
-        let uris = ends.map(|end| end.and_then(|end| end.child("URI")));
+        let source = element.named("Source").next();
+        let target = element.named("Target").next();
+        let source_has_uri = source.is_some_and(|source| source.child("URI").is_some());
+        let target_has_uri = target.is_some_and(|target| target.child("URI").is_some());
         let Some(file) = self.file_name(element) else {
-            return match uris {
-                [None, None] => self.asks_nothing(element),
-                _ => self.remark(element, Status::Refused, "it names no file"),
-            };
+            if source_has_uri || target_has_uri {
+                self.remark(element, Status::Refused, "it names no file");
+            } else {
+                self.asks_nothing(element);
+            }
+            return;
         };
-        let flag = element.child("CreationFlag");
-        let flag = flag.and_then(|flag| {
-            self.liberties
-                .choice(flag, &["overwrite", "append", "dontOverwrite"])
-        });
-        let if_exists = Some(flag.unwrap_or("overwrite")).filter(|flag| *flag != "dontOverwrite");
-        let deletes = element
-            .child("DeleteOnTermination")
-            .and_then(|flag| self.liberties.flag(flag))
-            .unwrap_or(false);
-        if file.contains("://")
-            || deletes
-                && file
-                    .split('/')
-                    .all(|part| ["", ".", "..", "~"].contains(&part))
-        {
-            return self.remark(
+        let if_exists = self.if_exists(element);
+        let deletes = match element.child("DeleteOnTermination") {
+            Some(flag) => self.liberties.flag(flag).unwrap_or(false),
+            None => false,
+        };
+        let has_no_name = file
+            .split('/')
+            .all(|part| ["", ".", "..", "~"].contains(&part));
+        if file.contains("://") || (deletes && has_no_name) {
+            self.remark(
                 element,
                 Status::Refused,
                 "its <FileName> is no file or folder of the job's own",
             );
+            return;
         }
-        let mut entries = Vec::new();
-        for ((key, own, far), (end, uri)) in
-            [("stage_in", "to", "from"), ("stage_out", "from", "to")]
-                .into_iter()
-                .zip(ends.into_iter().zip(uris))
-        {
-            match (end, uri.map(|uri| (uri, self.far_end(uri, element)))) {
-                (None, _) => {}
-                (Some(end), None) => self.remark(
+
+        let mut transfers = Vec::new();
+        for (key, end) in [("stage_in", source), ("stage_out", target)] {
+            let Some(end) = end else {
+                continue;
+            };
+            let Some(uri) = end.child("URI") else {
+                self.remark(
                     end,
                     Status::Approximated,
                     "it has no URI, so the file is left for you to move",
-                ),
-                (_, Some((_, Err(why)))) => return self.remark(element, Status::Refused, why),
-                (_, Some((uri, Ok(place)))) => {
-                    let mut ends = [
-                        (own, Self::item(element, file.as_str())),
-                        (far, Self::item(uri, place)),
-                    ];
-                    ends.sort_by_key(|(key, _)| *key);
-                    let table = ends
-                        .into_iter()
-                        .fold(Table::default(), |table, (key, item)| table.with(key, item));
-                    entries.push((key, table.with_some("if_exists", if_exists)));
+                );
+                continue;
+            };
+            let remote = match self.remote_end(uri, element) {
+                Ok(remote) => Self::item(uri, remote),
+                Err(reason) => {
+                    self.remark(element, Status::Refused, reason);
+                    return;
                 }
-            }
+            };
+            let local = Self::item(element, file.as_str());
+            let table = if key == "stage_in" {
+                Table::default().with("from", remote).with("to", local)
+            } else {
+                Table::default().with("from", local).with("to", remote)
+            };
+            transfers.push((key, table.with_some("if_exists", if_exists)));
         }
         // A file that is left for the user to fetch must still be there.
-        let deletes = deletes && (ends[1].is_none() || uris[1].is_some());
-        if entries.is_empty() && deletes {
-            entries.push((
-                "stage_out",
-                Table::default().with("from", Self::item(element, file)),
-            ));
-        }
-        let count = entries.len();
-        for (position, (key, table)) in (1..).zip(entries) {
-            let number = self.push(
-                element,
-                key,
-                table.with_some(
-                    "delete_after",
-                    (deletes && position == count).then_some(true),
-                ),
-            );
-            let key = format!("{key}.{number}");
-            if position == 1 {
-                self.became(element, &key)
-            } else {
-                self.trace(element, &key, false)
+        if deletes && (target.is_none() || target_has_uri) {
+            if transfers.is_empty() {
+                let table = Table::default().with("from", Self::item(element, file));
+                transfers.push(("stage_out", table));
+            }
+            if let Some((_, last)) = transfers.last_mut() {
+                last.set("delete_after", true);
             }
         }
-        if count == 0 {
-            self.asks_nothing(element);
+        self.add_transfers(element, transfers);
+    }
+
+    /// Reads `CreationFlag` as the value of `if_exists`. `dontOverwrite` is the default of a job
+    /// file, and needs no value.
+    fn if_exists(&mut self, staging: &Element) -> Option<&'static str> {
+        let choices = ["overwrite", "append", "dontOverwrite"];
+        let flag = staging
+            .child("CreationFlag")
+            .and_then(|flag| self.liberties.choice(flag, &choices));
+        match flag {
+            Some("dontOverwrite") => None,
+            Some(flag) => Some(flag),
+            None => Some("overwrite"),
         }
     }
 
-    /// The job's copy of a template file is the one that is staged in, or else one that is made for it.
+    fn add_transfers(&mut self, element: &Element, transfers: Vec<(&str, Table)>) {
+        if transfers.is_empty() {
+            self.asks_nothing(element);
+        }
+        for (position, (key, table)) in transfers.into_iter().enumerate() {
+            let number = self.push(element, key, table);
+            let key = format!("{key}.{number}");
+            if position == 0 {
+                self.became(element, &key);
+            } else {
+                self.trace(element, &key, false);
+            }
+        }
+    }
+
+    /// Has `token` replaced with `new` in the job's copy of a template file. If the file is not
+    /// staged in, a transfer is added that makes the copy.
     pub fn replace_in(&mut self, template: &Element, token: &str, new: String) {
         let Some(file) = self.file_name(template) else {
             return;
         };
-        let is_it = |item: &Item| matches!(&item.value, Value::Table(one) if one.get("to") == Some(&file.as_str().into()));
-        let is_staged = matches!(self.draft.table.get("stage_in"), Some(Item { value: Value::List(all), .. }) if all.iter().any(is_it));
+        let is_staged = match self.draft.table.get("stage_in").map(|item| &item.value) {
+            Some(Value::List(transfers)) => transfers.iter().any(|item| stages_to(item, &file)),
+            _ => false,
+        };
         if !is_staged {
             let end = Self::item(template, file.as_str());
             self.push(
@@ -184,7 +195,7 @@ impl Reader<'_> {
                     .with("if_exists", "overwrite"),
             );
         }
-        let Some(Value::List(all)) = self
+        let Some(Value::List(transfers)) = self
             .draft
             .table
             .get_mut("stage_in")
@@ -192,18 +203,16 @@ impl Reader<'_> {
         else {
             return;
         };
-        for item in all.iter_mut().filter(|item| is_it(item)) {
-            if let Value::Table(one) = &mut item.value {
-                let earlier = one
-                    .get("replace")
-                    .and_then(|item| jobtile_core::fields::table(&item.value).ok());
-                one.set(
-                    "replace",
-                    earlier
-                        .cloned()
-                        .unwrap_or_default()
-                        .with(token, Self::item(template, new.as_str())),
-                );
+        for item in transfers {
+            if stages_to(item, &file)
+                && let Value::Table(transfer) = &mut item.value
+            {
+                let mut replacements = match transfer.get("replace").map(|item| &item.value) {
+                    Some(Value::Table(earlier)) => earlier.clone(),
+                    _ => Table::default(),
+                };
+                replacements.set(token, Self::item(template, new.as_str()));
+                transfer.set("replace", replacements);
             }
         }
     }

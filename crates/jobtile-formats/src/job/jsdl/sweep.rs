@@ -1,23 +1,25 @@
-//! Parameter sweeps. One that changes only texts that can be placeholders becomes a `[sweep]`, and so an array. Any
-//! other stands for separate jobs, each of which is made when it is asked for.
-
-use std::ops::Range;
+//! Reads JSDL's parameter sweeps. A sweep that changes only texts that can hold placeholders
+//! becomes a `[sweep]`, and so a job array. Any other stands for separate jobs, each of which is
+//! made when it is asked for.
 
 use jobtile_core::diagnostic::Diagnostics;
 use jobtile_core::fields::{self, Fields};
-use jobtile_core::job::{Requirement, Status, Sweep, Template};
+use jobtile_core::job::{Requirement, Status, Sweep};
 use jobtile_core::value::{Item, Table};
+use roxmltree::Node;
 
 use super::read::Reader;
 use super::schema::Liberties;
 use super::tree::Element;
 use super::xpath::{self, Place};
 
+/// These elements become keys that may hold placeholders.
 #[rustfmt::skip]
 const TEMPLATED: [&str; 12] = [
     "JobName", "Description", "JobAnnotation", "Executable", "Argument", "Input", "Output", "Error", "WorkingDirectory",
     "Environment", "FileName", "URI",
 ];
+/// A placeholder cannot have one of these names, which have a meaning already.
 const RESERVED: [&str; 8] = [
     "index",
     "job_id",
@@ -28,115 +30,170 @@ const RESERVED: [&str; 8] = [
     "otherwise",
     "max_running",
 ];
-/// No XML text holds it. Alone it means "as it is", and before a number, that one of the values that hold elements.
-const MARK: &str = "\u{1}";
+/// No XML text can hold this character. As a value it means "leave the text as it is". Before a
+/// number it stands for that entry of `Sweeps::fragments`.
+pub const MARK: &str = "\u{1}";
 
+/// A target is something that an assignment replaces.
 #[derive(Clone, Debug, PartialEq)]
-enum Target {
+pub enum Target {
     Text(Place),
-    /// With its default, in the template files of the `FileSweep` at this position.
-    Token(String, Option<String>, usize),
+    /// A token is replaced in the template files of `Sweeps::file_sweeps[file_sweep]`.
+    Token {
+        token: String,
+        default: Option<String>,
+        file_sweep: usize,
+    },
 }
 
+/// A level is one `Sweep` element.
 struct Level {
-    /// Each with its number in the document.
+    /// Each assignment is given by its number in the document, and its values.
     assignments: Vec<(usize, Item)>,
     nested: Vec<Level>,
 }
 
-/// Targets that always get the same value, and so share a placeholder.
-struct Class {
-    name: String,
+/// A class holds targets that always get the same value, and so share the placeholder `name`.
+pub struct Class {
+    pub name: String,
     assignments: Vec<usize>,
-    targets: Vec<Target>,
+    pub targets: Vec<Target>,
     original: String,
 }
 
-/// What a sweep adds to a job beyond the text of its elements.
-#[derive(Default)]
-pub struct Filling {
-    pub is_sweep: bool,
-    table: Option<Item>,
-    /// A template file, a token, and what takes its place.
-    tokens: Vec<(Element, String, String)>,
-    impossible: Vec<Requirement>,
-}
-
+/// This holds all the sweeps of one job definition.
 #[derive(Default)]
 pub struct Sweeps {
-    /// Each with the assignments that name it.
+    /// Each target comes with the numbers of the assignments that name it.
     targets: Vec<(Target, Vec<usize>)>,
-    assignments: usize,
-    file_sweeps: Vec<Element>,
-    fragments: Vec<Element>,
-    impossible: Vec<Requirement>,
-    classes: Vec<Class>,
-    table: Option<Item>,
-    /// Set if the members are separate jobs.
-    apart: Option<Sweep>,
+    pub assignment_count: usize,
+    pub file_sweeps: Vec<Element>,
+    /// These are the `Value` elements that hold elements in place of text.
+    pub fragments: Vec<Element>,
+    pub impossible: Vec<Requirement>,
+    pub classes: Vec<Class>,
+    /// This is the job's `[sweep]`, if the members form a job array.
+    pub table: Option<Item>,
+    /// This gives each member's values, if the members are separate jobs.
+    pub separate_jobs: Option<Sweep>,
+}
+
+/// Tells whether no sweep has a sibling, so that every assignment applies to every member.
+fn is_chain(levels: &[Level]) -> bool {
+    levels.len() < 2 && levels.iter().all(|level| is_chain(&level.nested))
+}
+
+/// Resolves a prefix by the parameter's `NamespaceBinding`, or else by the declarations in scope.
+fn namespace_uri(parameter: &Element, node: Node<'_, '_>, prefix: &str) -> Option<String> {
+    let binding = parameter
+        .named("NamespaceBinding")
+        .find(|binding| binding.attribute("prefix") == Some(prefix));
+    if let Some(binding) = binding
+        && let Some(uri) = binding.attribute("ns")
+    {
+        return Some(uri.into());
+    }
+    let written = node.document().get_node(parameter.id)?;
+    written.lookup_namespace_uri(Some(prefix)).map(String::from)
+}
+
+fn is_loop_number(text: &str, is_double: bool) -> bool {
+    match text.trim().parse::<f64>() {
+        Ok(number) => number.is_finite() && (is_double || number.fract() == 0.0),
+        Err(_) => false,
+    }
+}
+
+/// Reads a `LoopInteger` or a `LoopDouble` as a range of a `[sweep]`.
+fn read_loop(function: &Element, liberties: &mut Liberties<'_>) -> Option<Item> {
+    let is_double = function.name == "LoopDouble";
+    let mut table = Table::default();
+    for (attribute, key) in [("start", "from"), ("end", "to"), ("step", "step")] {
+        match function.attribute(attribute) {
+            Some(text) if is_loop_number(text, is_double) => {
+                table.set(key, number(text, is_double))
+            }
+            None if key == "step" && !is_double => {}
+            _ => {
+                let wanted = if is_double { "number" } else { "whole number" };
+                liberties.error(
+                    function,
+                    format!("<{}> has no {wanted} for `{attribute}`", function.name),
+                    "give it start, end and step",
+                );
+                return None;
+            }
+        }
+    }
+    let mut exceptions = Vec::new();
+    for exception in function.named("Exception") {
+        let text = exception.attribute("value").unwrap_or(&exception.text);
+        exceptions.push(number(text, is_double));
+    }
+    if !exceptions.is_empty() {
+        table.set("except", exceptions);
+    }
+    Some(Reader::item(function, table))
 }
 
 fn overlap(a: &Place, b: &Place) -> bool {
-    let meets = |(a, b): (&Range<usize>, &Range<usize>)| a.start < b.end && b.start < a.end;
-    (a.element, &a.attribute) == (b.element, &b.attribute)
-        && a.part.as_ref().zip(b.part.as_ref()).is_none_or(meets)
+    if a.element != b.element || a.attribute != b.attribute {
+        return false;
+    }
+    match (&a.part, &b.part) {
+        (Some(a), Some(b)) => a.start < b.end && b.start < a.end,
+        _ => true,
+    }
 }
 
-/// A number as a job file has it, where that keeps its digits.
+/// Writes a number for a job file. It stays a text unless it is whole, so that it keeps its digits.
 fn number(text: &str, is_double: bool) -> Item {
-    match (text.trim(), text.trim().parse::<i64>()) {
-        (_, Ok(whole)) if !is_double => whole.into(),
-        (text, Ok(_)) => format!("{text}.0").into(),
-        (text, Err(_)) => text.into(),
+    let text = text.trim();
+    match text.parse::<i64>() {
+        Ok(_) if is_double => format!("{text}.0").into(),
+        Ok(whole) => whole.into(),
+        Err(_) => text.into(),
     }
 }
 
 impl Sweeps {
-    /// `node` is the definition as it was written, which is what an XPath speaks of.
+    /// Reads the sweeps of a definition. `node` is the definition as it was written, before it was
+    /// mended, because that is what an XPath refers to.
     pub fn read(
         definition: &mut Element,
-        node: roxmltree::Node<'_, '_>,
+        node: Node<'_, '_>,
         liberties: &mut Liberties<'_>,
     ) -> Self {
         let mut sweeps = Self::default();
-        let parents = std::iter::once(&*definition).chain(definition.named("JobDescription"));
-        let tops: Vec<&Element> = parents.flat_map(|parent| parent.named("Sweep")).collect();
-        let Some(span) = tops.first().map(|top| top.span.clone()) else {
+        let mut outermost: Vec<&Element> = definition.named("Sweep").collect();
+        for description in definition.named("JobDescription") {
+            outermost.extend(description.named("Sweep"));
+        }
+        let Some(first) = outermost.first() else {
             return sweeps;
         };
-        let levels: Vec<Level> = tops
-            .iter()
-            .map(|top| sweeps.level(top, &[], node, liberties))
-            .collect();
-        fn is_chain(levels: &[Level]) -> bool {
-            levels.len() < 2 && levels.iter().all(|level| is_chain(&level.nested))
+        let span = first.span.clone();
+        let mut levels = Vec::new();
+        for sweep in outermost {
+            levels.push(sweeps.level(sweep, &[], node, liberties));
         }
-        let is_apart = !sweeps.fits_placeholders(definition);
+        let is_separate = !sweeps.fits_placeholders(definition);
         sweeps.classify(is_chain(&levels));
-        let mut table = sweeps
-            .as_product(&levels)
-            .unwrap_or_else(|| Table::default().with("series", sweeps.as_series(&levels)));
+        let mut table = match sweeps.as_product(&levels) {
+            Some(product) => product,
+            None => Table::default().with("series", sweeps.as_series(&levels)),
+        };
         if !is_chain(&levels) {
-            let usual = |class: &Class| {
-                if is_apart && matches!(class.targets[..], [Target::Text(_), ..]) {
-                    MARK.into()
-                } else {
-                    class.original.clone()
-                }
-            };
-            table.set(
-                "otherwise",
-                sweeps.classes.iter().fold(Table::default(), |all, class| {
-                    all.with(&class.name, usual(class))
-                }),
-            );
+            table.set("otherwise", sweeps.defaults(is_separate));
         }
-        table
-            .parts_mut()
-            .for_each(|(_, item)| _ = item.span.get_or_insert(span.clone()));
-        if is_apart {
+        for (_, item) in table.parts_mut() {
+            if item.span.is_none() {
+                item.span = Some(span.clone());
+            }
+        }
+        if is_separate {
             let mut diagnostics = Diagnostics::default();
-            sweeps.apart = Some(Sweep::read(&mut Fields::new(&table, &mut diagnostics)));
+            sweeps.separate_jobs = Some(Sweep::read(&mut Fields::new(&table, &mut diagnostics)));
             liberties.diagnostics.0.extend(diagnostics.0);
         } else {
             sweeps.table = Some(Item::at(table, span));
@@ -144,41 +201,47 @@ impl Sweeps {
         sweeps
     }
 
+    /// Returns the value of each placeholder in the members that do not assign it.
+    fn defaults(&self, is_separate: bool) -> Table {
+        let mut defaults = Table::default();
+        for class in &self.classes {
+            if is_separate && matches!(class.targets.first(), Some(Target::Text(_))) {
+                defaults.set(&class.name, MARK);
+            } else {
+                defaults.set(&class.name, class.original.as_str());
+            }
+        }
+        defaults
+    }
+
+    /// Reads one `Sweep` element. `outer` holds the numbers of the assignments of the sweeps around
+    /// it.
     fn level(
         &mut self,
         sweep: &Element,
         outer: &[usize],
-        node: roxmltree::Node<'_, '_>,
+        node: Node<'_, '_>,
         liberties: &mut Liberties<'_>,
     ) -> Level {
-        let (mut assignments, mut in_force) = (Vec::new(), outer.to_vec());
+        let mut assignments = Vec::new();
+        let mut in_force = outer.to_vec();
         for assignment in sweep.named("Assignment") {
-            self.assignments += 1;
-            in_force.push(self.assignments);
-            for parameter in assignment
-                .children
-                .iter()
-                .filter(|child| child.is_standard())
-            {
-                let found = self.targets_of(parameter, node).and_then(|targets| {
-                    targets
-                        .into_iter()
-                        .try_for_each(|target| self.add(target, &in_force))
-                });
-                let at = parameter.child("Match").unwrap_or(parameter);
-                let refusal = |why| {
-                    Reader::requirement(
-                        at,
-                        Status::Refused,
-                        format!("the sweep cannot be expanded, since {why}"),
-                    )
-                };
-                self.impossible.extend(found.err().map(refusal));
+            self.assignment_count += 1;
+            in_force.push(self.assignment_count);
+            for parameter in &assignment.children {
+                if !parameter.is_standard() {
+                    continue;
+                }
+                if let Err(reason) = self.add_parameter(parameter, &in_force, node) {
+                    let element = parameter.child("Match").unwrap_or(parameter);
+                    let note = format!("the sweep cannot be expanded, since {reason}");
+                    self.impossible
+                        .push(Reader::requirement(element, Status::Refused, note));
+                }
             }
-            assignments.extend(
-                self.function(assignment, liberties)
-                    .map(|values| (self.assignments, values)),
-            );
+            if let Some(values) = self.function(assignment, liberties) {
+                assignments.push((self.assignment_count, values));
+            }
         }
         if sweep.named("Assignment").next().is_none() {
             liberties.error(
@@ -187,104 +250,125 @@ impl Sweeps {
                 "give it an <Assignment>",
             );
         }
+        let mut nested = Vec::new();
+        for inner in sweep.named("Sweep") {
+            nested.push(self.level(inner, &in_force, node, liberties));
+        }
         Level {
             assignments,
-            nested: sweep
-                .named("Sweep")
-                .map(|nested| self.level(nested, &in_force, node, liberties))
-                .collect(),
+            nested,
         }
+    }
+
+    fn add_parameter(
+        &mut self,
+        parameter: &Element,
+        in_force: &[usize],
+        node: Node<'_, '_>,
+    ) -> Result<(), String> {
+        for target in self.targets_of(parameter, node)? {
+            self.add_target(target, in_force)?;
+        }
+        Ok(())
     }
 
     fn targets_of(
         &mut self,
         parameter: &Element,
-        node: roxmltree::Node<'_, '_>,
+        node: Node<'_, '_>,
     ) -> Result<Vec<Target>, String> {
-        let uri_of = |prefix: &str| {
-            let bound = parameter
-                .named("NamespaceBinding")
-                .find(|binding| binding.attribute("prefix") == Some(prefix));
-            let in_scope = || {
-                node.document()
-                    .get_node(parameter.id)?
-                    .lookup_namespace_uri(Some(prefix))
-            };
-            bound
-                .and_then(|binding| binding.attribute("ns"))
-                .or_else(in_scope)
-                .map(String::from)
-        };
         let path = match parameter.name.as_str() {
             "DocumentNode" => parameter.child("Match").ok_or("it has no <Match>")?,
             "Parameter" => parameter,
-            "FileSweep" => {
-                self.file_sweeps.push(parameter.clone());
-                let token = |token: &Element| {
-                    let text = token
-                        .attribute("value")
-                        .filter(|text| !text.is_empty())
-                        .ok_or("a <FileToken> has no value")?;
-                    Ok(Target::Token(
-                        text.into(),
-                        token.attribute("assignDefault").map(String::from),
-                        self.file_sweeps.len() - 1,
-                    ))
-                };
-                return parameter.named("FileToken").map(token).collect();
-            }
+            "FileSweep" => return self.tokens_of(parameter),
             _ => return Ok(Vec::new()),
         };
-        Ok(xpath::places(node, path.value(), &uri_of)?
-            .into_iter()
-            .map(Target::Text)
-            .collect())
+        let places = xpath::places(node, path.value(), &|prefix| {
+            namespace_uri(parameter, node, prefix)
+        })?;
+        Ok(places.into_iter().map(Target::Text).collect())
     }
 
-    /// The last of `in_force` is the assignment that names it.
-    fn add(&mut self, target: Target, in_force: &[usize]) -> Result<(), String> {
-        let files = |sweep: &usize| {
-            self.file_sweeps[*sweep]
-                .named("TemplateFile")
-                .filter_map(|file| file.child("FileName"))
-                .map(Element::value)
-        };
-        let meets = |known: &Target| match (known, &target) {
+    fn tokens_of(&mut self, file_sweep: &Element) -> Result<Vec<Target>, String> {
+        self.file_sweeps.push(file_sweep.clone());
+        let mut targets = Vec::new();
+        for element in file_sweep.named("FileToken") {
+            let token = element.attribute("value").unwrap_or_default();
+            if token.is_empty() {
+                return Err("a <FileToken> has no value".into());
+            }
+            targets.push(Target::Token {
+                token: token.into(),
+                default: element.attribute("assignDefault").map(String::from),
+                file_sweep: self.file_sweeps.len() - 1,
+            });
+        }
+        Ok(targets)
+    }
+
+    /// Lists the names of the template files of a `FileSweep`.
+    fn template_files(&self, file_sweep: usize) -> impl Iterator<Item = &str> {
+        self.file_sweeps[file_sweep]
+            .named("TemplateFile")
+            .filter_map(|file| file.child("FileName"))
+            .map(Element::value)
+    }
+
+    /// Tells whether two targets would replace some of the same text.
+    fn collide(&self, a: &Target, b: &Target) -> bool {
+        match (a, b) {
             (Target::Text(a), Target::Text(b)) => overlap(a, b),
-            (Target::Token(a, _, at), Target::Token(b, _, other)) => {
-                a == b && files(at).eq(files(other))
+            (
+                Target::Token {
+                    token: a,
+                    file_sweep: a_sweep,
+                    ..
+                },
+                Target::Token {
+                    token: b,
+                    file_sweep: b_sweep,
+                    ..
+                },
+            ) => {
+                a == b
+                    && self
+                        .template_files(*a_sweep)
+                        .eq(self.template_files(*b_sweep))
             }
             _ => false,
-        };
-        if self
-            .targets
-            .iter()
-            .any(|(known, by)| meets(known) && by.iter().any(|one| in_force.contains(one)))
-        {
-            return Err("it gives two values to the same text".into());
         }
-        let same = self.targets.iter().position(|(known, _)| {
-            *known == target || matches!(known, Target::Token(..)) && meets(known)
+    }
+
+    /// Records that the last assignment of `in_force` names `target`.
+    fn add_target(&mut self, target: Target, in_force: &[usize]) -> Result<(), String> {
+        for (known, assignments) in &self.targets {
+            if self.collide(known, &target)
+                && assignments.iter().any(|number| in_force.contains(number))
+            {
+                return Err("it gives two values to the same text".into());
+            }
+        }
+        let same = self.targets.iter().position(|(known, _)| match known {
+            Target::Text(_) => *known == target,
+            Target::Token { .. } => self.collide(known, &target),
         });
+        let assignment = in_force.last().copied();
         match same {
-            Some(same) => self.targets[same].1.extend(in_force.last()),
-            None => self
-                .targets
-                .push((target, Vec::from_iter(in_force.last().copied()))),
+            Some(same) => self.targets[same].1.extend(assignment),
+            None => self.targets.push((target, Vec::from_iter(assignment))),
         }
         Ok(())
     }
 
+    /// Reads the values that an assignment gives its targets.
     fn function(&mut self, assignment: &Element, liberties: &mut Liberties<'_>) -> Option<Item> {
-        let is_function = |child: &&Element| {
-            child.is_standard() && (child.name == "Values" || child.name.starts_with("Loop"))
-        };
-        let [function] = assignment
-            .children
-            .iter()
-            .filter(is_function)
-            .collect::<Vec<_>>()[..]
-        else {
+        let mut functions = Vec::new();
+        for child in &assignment.children {
+            if child.is_standard() && (child.name == "Values" || child.name.starts_with("Loop")) {
+                functions.push(child);
+            }
+        }
+        let [function] = functions[..] else {
             liberties.error(
                 assignment,
                 "an <Assignment> needs one function",
@@ -292,52 +376,22 @@ impl Sweeps {
             );
             return None;
         };
-        if function.name == "Values" {
-            let each = function.named("Value").map(|value| match &value.text {
-                _ if !value.children.is_empty() => {
-                    self.fragments.push(value.clone());
-                    format!("{MARK}{}", self.fragments.len() - 1)
-                }
-                // A value on a line of its own is indented, not padded.
-                text if text.contains('\n') => text.trim().into(),
-                text => text.clone(),
-            });
-            return Some(Reader::item(function, each.collect::<Vec<_>>()));
+        if function.name != "Values" {
+            return read_loop(function, liberties);
         }
-        let is_double = function.name == "LoopDouble";
-        let mut table = Table::default();
-        for (attribute, key) in [("start", "from"), ("end", "to"), ("step", "step")] {
-            match function.attribute(attribute) {
-                Some(text)
-                    if text
-                        .trim()
-                        .parse::<f64>()
-                        .is_ok_and(|own| own.is_finite() && (is_double || own.fract() == 0.0)) =>
-                {
-                    table.set(key, number(text, is_double))
-                }
-                None if key == "step" && !is_double => {}
-                _ => {
-                    let wanted = if is_double { "number" } else { "whole number" };
-                    liberties.error(
-                        function,
-                        format!("<{}> has no {wanted} for `{attribute}`", function.name),
-                        "give it start, end and step",
-                    );
-                    return None;
-                }
+        let mut values = Vec::new();
+        for value in function.named("Value") {
+            if !value.children.is_empty() {
+                values.push(format!("{MARK}{}", self.fragments.len()));
+                self.fragments.push(value.clone());
+            } else if value.text.contains('\n') {
+                // A value on a line of its own is indented, not padded.
+                values.push(value.text.trim().into());
+            } else {
+                values.push(value.text.clone());
             }
         }
-        let except = function
-            .named("Exception")
-            .map(|one| number(one.attribute("value").unwrap_or(&one.text), is_double));
-        Some(Reader::item(
-            function,
-            table.with_some(
-                "except",
-                Some(except.collect::<Vec<_>>()).filter(|all| !all.is_empty()),
-            ),
-        ))
+        Some(Reader::item(function, values))
     }
 
     fn places(&self) -> impl Iterator<Item = &Place> + Clone {
@@ -350,80 +404,107 @@ impl Sweeps {
         })
     }
 
+    /// Tells whether every target can be a placeholder, so that the members can form a job array.
     fn fits_placeholders(&self, definition: &mut Element) -> bool {
-        let mut is_text = |place: &Place| {
-            let element = definition.find(place.element);
-            place.attribute.is_none()
-                && element
-                    .is_some_and(|own| !own.is_standard() || TEMPLATED.contains(&own.name.as_str()))
-        };
-        let is_alone = |place: &Place| {
-            self.places()
-                .all(|other| other == place || !overlap(place, other))
-        };
-        self.fragments.is_empty() && self.places().all(|place| is_text(place) && is_alone(place))
+        if !self.fragments.is_empty() {
+            return false;
+        }
+        for place in self.places() {
+            let Some(element) = definition.find(place.element) else {
+                return false;
+            };
+            let is_templated = !element.is_standard() || TEMPLATED.contains(&element.name.as_str());
+            if place.attribute.is_some() || !is_templated {
+                return false;
+            }
+            if self
+                .places()
+                .any(|other| other != place && overlap(place, other))
+            {
+                return false;
+            }
+        }
+        true
     }
 
+    /// Sorts the targets into classes. An assignment with no target gets a class too, because it
+    /// still multiplies the members.
     fn classify(&mut self, is_chain: bool) {
-        let unused = (1..=self.assignments)
-            .filter(|one| self.targets.iter().all(|(_, by)| !by.contains(one)));
-        let unused: Vec<_> = unused.map(|one| (None, vec![one])).collect();
-        for (target, assignments) in self
-            .targets
-            .iter()
-            .map(|(target, by)| (Some(target.clone()), by.clone()))
-            .chain(unused)
-        {
-            let original = match &target {
-                Some(Target::Text(place)) => place.original.clone(),
-                Some(Target::Token(token, default, _)) => default.clone().unwrap_or(token.clone()),
-                None => String::new(),
-            };
-            let kind = |target: Option<&Target>| target.map(std::mem::discriminant);
-            let is_alike = |class: &&mut Class| {
-                class.assignments == assignments
-                    && (is_chain
-                        || class.original == original
-                            && kind(class.targets.first()) == kind(target.as_ref()))
-            };
-            if let Some(class) = self.classes.iter_mut().find(is_alike) {
-                class.targets.extend(target);
-                continue;
+        for (target, assignments) in self.targets.clone() {
+            self.add_to_class(Some(target), assignments, is_chain);
+        }
+        for number in 1..=self.assignment_count {
+            let is_used = self
+                .targets
+                .iter()
+                .any(|(_, assignments)| assignments.contains(&number));
+            if !is_used {
+                self.add_to_class(None, vec![number], is_chain);
             }
-            let is_free = |name: &String| {
-                !RESERVED.contains(&name.as_str())
-                    && self.classes.iter().all(|class| class.name != *name)
-            };
-            let own = original
-                .strip_prefix("{{")
-                .and_then(|rest| rest.strip_suffix("}}"))
-                .filter(|name| fields::is_variable(name));
-            let name = own
-                .map(String::from)
-                .into_iter()
-                .chain((1..).map(|number| format!("p{number}")))
-                .find(is_free);
-            self.classes.push(Class {
-                name: name.unwrap_or_default(),
-                assignments,
-                targets: Vec::from_iter(target),
-                original,
-            });
         }
     }
 
+    fn add_to_class(&mut self, target: Option<Target>, assignments: Vec<usize>, is_chain: bool) {
+        let original = match &target {
+            Some(Target::Text(place)) => place.original.clone(),
+            Some(Target::Token { token, default, .. }) => default.as_ref().unwrap_or(token).clone(),
+            None => String::new(),
+        };
+        let kind = target.as_ref().map(std::mem::discriminant);
+        for class in &mut self.classes {
+            if class.assignments != assignments {
+                continue;
+            }
+            // Outside a chain some members keep the default, so the defaults must agree too.
+            let class_kind = class.targets.first().map(std::mem::discriminant);
+            if is_chain || (class.original == original && class_kind == kind) {
+                class.targets.extend(target);
+                return;
+            }
+        }
+        self.classes.push(Class {
+            name: self.placeholder_name(&original),
+            assignments,
+            targets: Vec::from_iter(target),
+            original,
+        });
+    }
+
+    /// Names a new placeholder `NAME` if the text that it replaces is `{{NAME}}`, and otherwise
+    /// `p1`, `p2` and so on.
+    fn placeholder_name(&self, original: &str) -> String {
+        if let Some(rest) = original.strip_prefix("{{")
+            && let Some(name) = rest.strip_suffix("}}")
+            && fields::is_variable(name)
+            && self.is_free(name)
+        {
+            return name.into();
+        }
+        (1..)
+            .map(|number| format!("p{number}"))
+            .find(|name| self.is_free(name))
+            .unwrap_or_default()
+    }
+
+    fn is_free(&self, name: &str) -> bool {
+        !RESERVED.contains(&name) && self.classes.iter().all(|class| class.name != name)
+    }
+
+    /// Returns the values of each placeholder that a level assigns.
     fn columns(&self, level: &Level) -> Table {
         let mut table = Table::default();
         for (number, values) in &level.assignments {
-            self.classes
-                .iter()
-                .filter(|class| class.assignments.contains(number))
-                .for_each(|class| table.set(&class.name, values.clone()));
+            for class in &self.classes {
+                if class.assignments.contains(number) {
+                    table.set(&class.name, values.clone());
+                }
+            }
         }
         table
     }
 
-    /// The plain form, where each sweep has one assignment and at most one sweep inside it.
+    /// Writes the sweeps as a plain product, which needs each of them to set one placeholder and to
+    /// hold at most one sweep.
     fn as_product(&self, levels: &[Level]) -> Option<Table> {
         match levels {
             [] => Some(Table::default()),
@@ -436,155 +517,19 @@ impl Sweeps {
     }
 
     fn as_series(&self, levels: &[Level]) -> Vec<Table> {
-        let nested =
-            |level: &Level| Some(self.as_series(&level.nested)).filter(|all| !all.is_empty());
-        levels
-            .iter()
-            .map(|level| self.columns(level).with_some("series", nested(level)))
-            .collect()
+        let mut series = Vec::new();
+        for level in levels {
+            let mut table = self.columns(level);
+            if !level.nested.is_empty() {
+                table.set("series", self.as_series(&level.nested));
+            }
+            series.push(table);
+        }
+        series
     }
 
-    /// How many separate jobs the definition stands for.
+    /// Counts the separate jobs that the definition stands for.
     pub fn jobs(&self) -> u32 {
-        self.apart.as_ref().map_or(1, Sweep::members)
-    }
-
-    /// The definition of one of those jobs, counted from 1.
-    pub fn fill(
-        &self,
-        definition: &Element,
-        index: u32,
-        liberties: &mut Liberties<'_>,
-    ) -> (Element, Filling) {
-        let (is_sweep, impossible) = (self.assignments > 0, self.impossible.clone());
-        let (mut filled, mut filling) = (
-            definition.clone(),
-            Filling {
-                is_sweep,
-                table: self.table.clone(),
-                tokens: Vec::new(),
-                impossible,
-            },
-        );
-        let mut texts: Vec<(&Place, String)> = Vec::new();
-        for class in &self.classes {
-            let value = self
-                .apart
-                .as_ref()
-                .map(|sweep| sweep.value(index, &class.name).unwrap_or_default());
-            for target in &class.targets {
-                match target {
-                    Target::Text(place) => {
-                        texts.push((place, value.clone().unwrap_or(class.name.clone())))
-                    }
-                    Target::Token(token, _, sweep) => {
-                        let new = value
-                            .as_deref()
-                            .map_or(format!("{{{{{}}}}}", class.name), Template::escape);
-                        let files = self.file_sweeps[*sweep].named("TemplateFile");
-                        filling
-                            .tokens
-                            .extend(files.map(|file| (file.clone(), token.clone(), new.clone())));
-                    }
-                }
-            }
-        }
-        // From the end, so that every place is still where it was in the original.
-        texts.sort_by_key(|(place, _)| {
-            std::cmp::Reverse((
-                place.element.get(),
-                place.part.clone().map(|part| (part.start, part.end)),
-            ))
-        });
-        for (place, value) in texts.into_iter().filter(|(_, value)| value != MARK) {
-            let Some(element) = filled.find(place.element) else {
-                continue;
-            };
-            let fragment = value
-                .strip_prefix(MARK)
-                .and_then(|number| self.fragments.get(number.parse::<usize>().ok()?));
-            let attribute = element
-                .attributes
-                .iter_mut()
-                .find(|own| Some(&own.name) == place.attribute.as_ref());
-            let text = attribute.map_or(&mut element.text, |attribute| &mut attribute.value);
-            let part = place.part.clone().unwrap_or(0..text.len());
-            match fragment.map(|fragment| &fragment.children[..]) {
-                None if self.apart.is_none() => element.holes.insert(0, (part, value)),
-                None => {
-                    text.replace_range(part, &value);
-                    element
-                        .children
-                        .retain(|_| place.attribute.is_some() || place.part.is_some());
-                }
-                Some([only]) if only.name == element.name => {
-                    *element = Element {
-                        id: element.id,
-                        ..only.clone()
-                    }
-                }
-                Some(children) => {
-                    (element.text, element.children) = (String::new(), children.into())
-                }
-            }
-            if fragment.is_some() {
-                liberties.mend(element);
-            }
-        }
-        if self.apart.is_some() {
-            fill_index(&mut filled, index);
-        }
-        (filled, filling)
-    }
-}
-
-/// Each separate job would be the first of its own sweep.
-fn fill_index(element: &mut Element, index: u32) {
-    element.text = element.text.replace("{{index}}", &index.to_string());
-    element
-        .children
-        .iter_mut()
-        .for_each(|child| fill_index(child, index));
-}
-
-impl Reader<'_> {
-    pub fn finish_sweep(&mut self) {
-        let Filling {
-            table,
-            tokens,
-            impossible,
-            ..
-        } = &mut self.filling;
-        let (table, tokens) = (table.take(), std::mem::take(tokens));
-        self.draft.impossible.append(impossible);
-        for sweep in self.all("Sweep") {
-            if table.is_some() {
-                self.became(sweep, "sweep");
-            } else {
-                self.remark(
-                    sweep,
-                    Status::Enforced,
-                    "its members differ in more than texts, so each is a job of its own",
-                );
-                self.details(sweep, "");
-            }
-        }
-        table
-            .into_iter()
-            .for_each(|table| self.draft.table.set("sweep", table));
-        tokens
-            .iter()
-            .for_each(|(file, token, new)| self.replace_in(file, token, new.clone()));
-        if let Some((file, _, _)) = tokens
-            .first()
-            .filter(|_| !self.draft.table.has("directory"))
-        {
-            self.put(file, "directory", "sweep-{{job_id}}");
-            self.remark(
-                file,
-                Status::Enforced,
-                "each job needs its own copy, so it runs in a folder sweep-JOB_ID",
-            );
-        }
+        self.separate_jobs.as_ref().map_or(1, Sweep::members)
     }
 }

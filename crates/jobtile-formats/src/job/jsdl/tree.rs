@@ -1,4 +1,4 @@
-//! A document as elements that can be mended, and that a sweep can change.
+//! Holds a JSDL document as a tree of elements, which can be mended and which a sweep can change.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -9,6 +9,7 @@ use roxmltree::{Node, NodeId};
 
 use crate::xml;
 
+/// This is the XML namespace of an element. `Foreign` stands for any that jobtile does not know.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Space {
     Core,
@@ -23,7 +24,7 @@ pub enum Space {
 }
 
 impl Space {
-    /// With the prefix that is written, and the URI.
+    /// This lists each known namespace with the prefix that jobtile writes for it, and its URI.
     pub const ALL: [(Self, &str, &str); 8] = [
         (
             Self::Core,
@@ -63,33 +64,41 @@ impl Space {
         (Self::Jobtile, "jobtile", "urn:jobtile:job:1"),
     ];
 
-    /// Drafts and slips of the standard's namespaces are told by their last part.
+    /// Recognises a namespace. Drafts and misspellings of the standard's URIs are recognised by
+    /// their last segment.
     fn of(uri: &str) -> Self {
-        let is_standard = ["://schemas.ggf.org/jsdl/", "://schemas.ogf.org/jsdl/"]
-            .iter()
-            .any(|host| uri.contains(host));
-        match uri
-            .trim_end_matches('/')
-            .rsplit('/')
-            .next()
-            .unwrap_or_default()
-        {
-            _ if uri == Self::Jobtile.uri() => Self::Jobtile,
-            _ if !is_standard => Self::Foreign,
+        if uri == Self::Jobtile.uri() {
+            return Self::Jobtile;
+        }
+        if !uri.contains("://schemas.ggf.org/jsdl/") && !uri.contains("://schemas.ogf.org/jsdl/") {
+            return Self::Foreign;
+        }
+        match last_segment(uri.trim_end_matches('/')) {
             "jsdl-hpcp" => Self::Hpc,
             "jsdl-sweep" => Self::Sweep,
-            last => Self::ALL
-                .iter()
-                .find(|(_, _, own)| own.rsplit('/').next() == Some(last))
-                .map_or(Self::Foreign, |own| own.0),
+            segment => {
+                for (space, _, known) in Self::ALL {
+                    if last_segment(known) == segment {
+                        return space;
+                    }
+                }
+                Self::Foreign
+            }
         }
     }
 
+    /// Returns the namespace's URI, which is empty for `Foreign`.
     pub fn uri(self) -> &'static str {
-        Self::ALL.get(self as usize).map_or("", |(_, _, uri)| uri)
+        for (space, _, uri) in Self::ALL {
+            if space == self {
+                return uri;
+            }
+        }
+        ""
     }
 }
 
+/// An attribute of an element is qualified if its name has a namespace.
 #[derive(Clone, Debug)]
 pub struct Attribute {
     pub name: String,
@@ -97,6 +106,7 @@ pub struct Attribute {
     pub value: String,
 }
 
+/// An element owns its text and its children. `id` is its node in the parsed document.
 #[derive(Clone, Debug)]
 pub struct Element {
     pub id: NodeId,
@@ -105,26 +115,31 @@ pub struct Element {
     pub name: String,
     pub attributes: Vec<Attribute>,
     pub text: String,
-    /// The parts of the text that a sweep fills, in rising order, each with its placeholder.
+    /// These are the parts of the text that a sweep fills, in rising order, each with its
+    /// placeholder.
     pub holes: Vec<(Range<usize>, String)>,
     pub children: Vec<Element>,
     pub span: Span,
 }
 
 impl Element {
+    /// Copies a parsed element, with everything below it.
     pub fn of(source: &Arc<Source>, node: Node<'_, '_>) -> Self {
         let uri = node.tag_name().namespace().unwrap_or_default();
-        let attribute = |own: roxmltree::Attribute<'_, '_>| Attribute {
-            name: own.name().into(),
-            is_qualified: own.namespace().is_some(),
-            value: own.value().into(),
-        };
+        let mut attributes = Vec::new();
+        for attribute in node.attributes() {
+            attributes.push(Attribute {
+                name: attribute.name().into(),
+                is_qualified: attribute.namespace().is_some(),
+                value: attribute.value().into(),
+            });
+        }
         Self {
             id: node.id(),
             space: Space::of(uri),
             uri: uri.into(),
             name: node.tag_name().name().into(),
-            attributes: node.attributes().map(attribute).collect(),
+            attributes,
             text: xml::text(node),
             holes: Vec::new(),
             children: xml::elements(node)
@@ -134,42 +149,49 @@ impl Element {
         }
     }
 
+    /// Tells whether the element is in one of the standard's namespaces.
     pub fn is_standard(&self) -> bool {
         !matches!(self.space, Space::Foreign | Space::Jobtile)
     }
 
+    /// Returns the value of an attribute, whose name may be written in any case.
     pub fn attribute(&self, name: &str) -> Option<&str> {
         self.attributes
             .iter()
-            .find(|own| own.name.eq_ignore_ascii_case(name))
-            .map(|own| own.value.as_str())
+            .find(|attribute| attribute.name.eq_ignore_ascii_case(name))
+            .map(|attribute| attribute.value.as_str())
     }
 
+    /// Tells whether a boolean attribute is true.
     pub fn is_set(&self, attribute: &str) -> bool {
         self.attribute(attribute)
             .is_some_and(|value| value.trim() == "1" || value.trim().eq_ignore_ascii_case("true"))
     }
 
+    /// Lists the standard children that have this name.
     pub fn named<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a Self> {
         self.children
             .iter()
             .filter(move |child| child.is_standard() && child.name == name)
     }
 
-    /// The first child of that name that is not empty.
+    /// Returns the first standard child of this name that is not empty.
     pub fn child<'a>(&'a self, name: &'a str) -> Option<&'a Self> {
         self.named(name).find(|child| !child.is_empty())
     }
 
+    /// Tells whether neither the element nor any below it has text or a placeholder.
     pub fn is_empty(&self) -> bool {
         self.value().is_empty() && self.holes.is_empty() && self.children.iter().all(Self::is_empty)
     }
 
+    /// Returns the element's text without the white space around it.
     pub fn value(&self) -> &str {
         self.text.trim()
     }
 
-    /// The element with this id, here or below. Children are in the order of their ids.
+    /// Finds the element with this id, here or below. It relies on children being in the order of
+    /// their ids.
     pub fn find(&mut self, id: NodeId) -> Option<&mut Self> {
         if self.id == id {
             return Some(self);
@@ -181,29 +203,38 @@ impl Element {
         self.children[position].find(id)
     }
 
-    /// Its text and its holes. `live` are the placeholders that count as such in the text too.
+    /// Returns the text as a template, with a placeholder for each hole. The names in `live` are
+    /// placeholders also where the text itself has them in double braces.
     pub fn template(&self, live: &[&str]) -> Template {
-        let (mut pieces, mut done) = (Vec::new(), 0);
-        let add_text = |pieces: &mut Vec<Piece>, mut rest: &str| {
-            while let Some((at, name)) = live
-                .iter()
-                .filter_map(|name| Some((rest.find(&format!("{{{{{name}}}}}"))?, name)))
-                .min()
-            {
-                pieces.extend([
-                    Piece::Text(rest[..at].into()),
-                    Piece::Placeholder((*name).into()),
-                ]);
-                rest = &rest[at + name.len() + 4..];
-            }
-            pieces.push(Piece::Text(rest.into()));
-        };
+        let mut pieces = Vec::new();
+        let mut done = 0;
         for (range, name) in &self.holes {
-            add_text(&mut pieces, &self.text[done..range.start]);
+            push_text(&mut pieces, &self.text[done..range.start], live);
             pieces.push(Piece::Placeholder(name.clone()));
             done = range.end;
         }
-        add_text(&mut pieces, &self.text[done..]);
+        push_text(&mut pieces, &self.text[done..], live);
         Template(pieces)
     }
+}
+
+fn last_segment(uri: &str) -> &str {
+    uri.rsplit('/').next().unwrap_or_default()
+}
+
+/// Finds the first `{{NAME}}` whose name is among `names`, and returns its offset and its name.
+fn first_placeholder<'a>(text: &str, names: &[&'a str]) -> Option<(usize, &'a str)> {
+    names
+        .iter()
+        .filter_map(|name| Some((text.find(&format!("{{{{{name}}}}}"))?, *name)))
+        .min()
+}
+
+fn push_text(pieces: &mut Vec<Piece>, mut text: &str, live: &[&str]) {
+    while let Some((at, name)) = first_placeholder(text, live) {
+        pieces.push(Piece::Text(text[..at].into()));
+        pieces.push(Piece::Placeholder(name.into()));
+        text = &text[at + name.len() + "{{}}".len()..];
+    }
+    pieces.push(Piece::Text(text.into()));
 }

@@ -1,14 +1,18 @@
-//! A `[sweep]` as the standard's: each placeholder stays in the text, and a `substring` replaces it.
+//! Writes a `[sweep]` as a JSDL parameter sweep. Each placeholder stays in the text, and an XPath
+//! `substring` selects it for replacement.
+
+use std::collections::HashMap;
 
 use jobtile_core::fields;
 use jobtile_core::job::{Job, Piece, Template};
 use jobtile_core::value::{Table, Value};
 
+use super::tag::Tag;
 use super::tree::Space;
-use super::write::{Tag, tables_of};
+use super::write::tables_of;
 
-/// The XPath of each place where the placeholder stands.
-fn matches(tag: &Tag, path: &str, name: &str, found: &mut Vec<String>) {
+/// Collects the XPath of each place at or below `tag` where the placeholder `name` stands.
+fn find_placeholder(tag: &Tag, path: &str, name: &str, found: &mut Vec<String>) {
     let mut start = 1;
     for piece in &tag.text.0 {
         let length = Template(vec![piece.clone()]).shown().chars().count();
@@ -17,194 +21,189 @@ fn matches(tag: &Tag, path: &str, name: &str, found: &mut Vec<String>) {
         }
         start += length;
     }
-    let mut counts = std::collections::HashMap::new();
+    let mut counts = HashMap::new();
     for child in &tag.children {
-        let position = *counts
-            .entry(&child.name)
-            .and_modify(|count| *count += 1)
-            .or_insert(1);
-        matches(
-            child,
-            &format!("{path}/{}[{position}]", child.name),
-            name,
-            found,
-        );
+        let position = counts.entry(&child.name).or_insert(0);
+        *position += 1;
+        let child_path = format!("{path}/{}[{position}]", child.name);
+        find_placeholder(child, &child_path, name, found);
     }
 }
 
-fn parameters(root: &Tag, job: &Job, name: &str) -> Vec<Option<Tag>> {
-    let mut found = Vec::new();
-    matches(root, "/jsdl:JobDefinition", name, &mut found);
-    let nodes = found.into_iter().map(|path| {
-        let used = Space::ALL
-            .iter()
-            .filter(|(_, prefix, _)| path.contains(&format!("/{prefix}:")));
-        let bindings = used.map(|(_, prefix, uri)| {
-            Some(
-                Tag::text("sweep:NamespaceBinding", "")
+fn document_node(path: &str) -> Tag {
+    let mut tags = Vec::new();
+    for (_, prefix, uri) in Space::ALL {
+        if path.contains(&format!("/{prefix}:")) {
+            tags.push(
+                Tag::empty("sweep:NamespaceBinding")
                     .with("ns", uri)
                     .with("prefix", prefix),
-            )
-        });
-        Tag::around(
-            "sweep:DocumentNode",
-            bindings.chain([Some(Tag::text("sweep:Match", &path))]),
-        )
-    });
-    let whole = format!("{{{{{name}}}}}");
-    let files = job.stage_in.iter().flat_map(|one| {
-        let tokens = one
-            .replace
-            .iter()
-            .filter(|(_, new)| new.written() == whole && one.file.placeholders().next().is_none());
-        tokens.map(|(token, _)| {
-            let file = Tag::around(
-                "file:TemplateFile",
-                [Some(Tag::text("jsdl:FileName", one.file.shown()))],
             );
-            Tag::around(
-                "file:FileSweep",
-                [
-                    file,
-                    Some(Tag::text("file:FileToken", "").with("value", token)),
-                ],
-            )
-        })
-    });
-    nodes.chain(files).collect()
+        }
+    }
+    tags.push(Tag::text("sweep:Match", path));
+    Tag::parent("sweep:DocumentNode", tags)
+}
+
+fn file_sweep(file: &Template, token: &str) -> Tag {
+    let name = Tag::text("jsdl:FileName", file.shown());
+    let file = Tag::parent("file:TemplateFile", vec![name]);
+    let token = Tag::empty("file:FileToken").with("value", token);
+    Tag::parent("file:FileSweep", vec![file, token])
+}
+
+/// Writes a parameter for each use of a placeholder, in the document or in a staged file.
+fn parameters(root: &Tag, job: &Job, name: &str) -> Vec<Tag> {
+    let mut paths = Vec::new();
+    find_placeholder(root, "/jsdl:JobDefinition", name, &mut paths);
+    let mut tags: Vec<Tag> = paths.iter().map(|path| document_node(path)).collect();
+    let placeholder = format!("{{{{{name}}}}}");
+    for transfer in &job.stage_in {
+        if transfer.file.placeholders().next().is_some() {
+            continue;
+        }
+        for (token, new) in &transfer.replace {
+            if new.written() == placeholder {
+                tags.push(file_sweep(&transfer.file, token));
+            }
+        }
+    }
+    tags
 }
 
 fn plain(value: &Value) -> String {
     fields::text(value).unwrap_or(value.to_string())
 }
 
-fn function(values: &Value) -> Option<Tag> {
-    let listed =
-        |value: &Value| fields::list_of(|value| Ok(plain(value)))(value).unwrap_or_default();
-    let Value::Table(table) = values else {
-        return Tag::around(
-            "function:Values",
-            listed(values)
-                .into_iter()
-                .map(|value| Some(Tag::text("function:Value", value))),
-        );
-    };
-    let of = |key: &str| {
-        table
-            .get(key)
-            .map(|item| listed(&item.value))
-            .unwrap_or_default()
-    };
+fn texts(value: &Value) -> Vec<String> {
+    fields::list_of(|value| Ok(plain(value)))(value).unwrap_or_default()
+}
+
+fn numbers(range: &Table, key: &str) -> Vec<String> {
+    match range.get(key) {
+        Some(item) => texts(&item.value),
+        None => Vec::new(),
+    }
+}
+
+fn loop_function(range: &Table) -> Option<Tag> {
     let is_whole = ["from", "to", "step", "except"]
         .into_iter()
-        .flat_map(of)
+        .flat_map(|key| numbers(range, key))
         .all(|number| number.trim().parse::<i64>().is_ok());
-    let children = of("except")
-        .into_iter()
-        .map(|number| Tag::text("function:Exception", number))
-        .collect();
-    let tag = Tag {
-        children,
-        ..Tag::text(
-            if is_whole {
-                "function:LoopInteger"
-            } else {
-                "function:LoopDouble"
-            },
-            "",
-        )
+    let name = if is_whole {
+        "function:LoopInteger"
+    } else {
+        "function:LoopDouble"
     };
-    let step = of("step").pop().or((!is_whole).then(|| "1".into()));
-    Some(
-        step.into_iter().fold(
-            tag.with("start", of("from").pop()?)
-                .with("end", of("to").pop()?),
-            |tag, step| tag.with("step", step),
-        ),
-    )
+    let mut tag = Tag::empty(name)
+        .with("start", numbers(range, "from").pop()?)
+        .with("end", numbers(range, "to").pop()?);
+    if let Some(step) = numbers(range, "step").pop() {
+        tag = tag.with("step", step);
+    } else if !is_whole {
+        tag = tag.with("step", "1");
+    }
+    for number in numbers(range, "except") {
+        tag.children.push(Tag::text("function:Exception", number));
+    }
+    Some(tag)
 }
 
-/// The sweeps of some series, with `inner` inside each of the innermost.
-fn sweeps(
-    series: &[&Table],
-    inner: &[Tag],
-    assignment: &dyn Fn(&str, &Value) -> Option<Tag>,
-) -> Vec<Tag> {
-    let each = series.iter().flat_map(|one| {
-        let below = Some(tables_of(one, "series")).filter(|nested| !nested.is_empty());
-        let below = below.map_or(inner.to_vec(), |nested| sweeps(&nested, inner, assignment));
-        let own = one
-            .iter()
-            .filter(|entry| entry.key != "series")
-            .filter_map(|entry| assignment(&entry.key, &entry.item.value));
-        match own.collect::<Vec<_>>() {
-            none if none.is_empty() => below,
-            own => Vec::from_iter(Tag::around(
-                "sweep:Sweep",
-                own.into_iter().chain(below).map(Some),
-            )),
+fn function(values: &Value) -> Option<Tag> {
+    if let Value::Table(range) = values {
+        return loop_function(range);
+    }
+    let tags = texts(values)
+        .into_iter()
+        .map(|value| Tag::text("function:Value", value))
+        .collect();
+    Tag::around("function:Values", tags)
+}
+
+/// Writes a `Sweep` for each table of `series`, with `inner` inside each of the innermost.
+fn sweeps(root: &Tag, job: &Job, series: &[&Table], inner: &[Tag]) -> Vec<Tag> {
+    let mut tags = Vec::new();
+    for table in series {
+        let nested = tables_of(table, "series");
+        let below = if nested.is_empty() {
+            inner.to_vec()
+        } else {
+            sweeps(root, job, &nested, inner)
+        };
+        let mut children = Vec::new();
+        for entry in table.iter() {
+            if entry.key == "series" {
+                continue;
+            }
+            let mut parts = parameters(root, job, &entry.key);
+            parts.extend(function(&entry.item.value));
+            children.extend(Tag::around("sweep:Assignment", parts));
         }
-    });
-    each.collect()
+        if children.is_empty() {
+            tags.extend(below);
+        } else {
+            children.extend(below);
+            tags.push(Tag::parent("sweep:Sweep", children));
+        }
+    }
+    tags
 }
 
+/// Adds a `JobAnnotation` that holds only the placeholder `name`.
+fn annotate(description: &mut Tag, name: &str) {
+    let parts = &mut description.children;
+    if parts
+        .first()
+        .is_none_or(|first| first.name != "jsdl:JobIdentification")
+    {
+        parts.insert(0, Tag::empty("jsdl:JobIdentification"));
+    }
+    let identification = &mut parts[0].children;
+    let position = identification
+        .iter()
+        .take_while(|child| child.name != "jsdl:JobProject")
+        .count();
+    let text = Template(vec![Piece::Placeholder(name.into())]);
+    identification.insert(position, Tag::template("jsdl:JobAnnotation", text));
+}
+
+/// Turns rows into one list of values for each key of the first row.
+fn columns(rows: &[&Table]) -> Table {
+    let mut columns = Table::default();
+    for cell in rows[0].iter() {
+        let column: Vec<_> = rows
+            .iter()
+            .filter_map(|row| row.get(&cell.key).cloned())
+            .collect();
+        columns.set(&cell.key, column);
+    }
+    columns
+}
+
+/// Adds the job's sweep, if it has one, to the `JobDefinition` element `root`.
 pub fn add(root: &mut Tag, job: &Job, table: &Table) {
-    let Some((sweep, written)) = job.sweep.as_ref().zip(
-        table
-            .get("sweep")
-            .and_then(|item| fields::table(&item.value).ok()),
-    ) else {
+    let Some(sweep) = &job.sweep else {
+        return;
+    };
+    let Some(Value::Table(written)) = table.get("sweep").map(|item| &item.value) else {
         return;
     };
     // An assignment needs somewhere to put its values.
     for name in sweep.names() {
         if parameters(root, job, name).is_empty() {
-            let note = Tag {
-                text: Template(vec![Piece::Placeholder(name.into())]),
-                ..Tag::text("jsdl:JobAnnotation", "")
-            };
-            let parts = &mut root.children[0].children;
-            if parts
-                .first()
-                .is_none_or(|first| first.name != "jsdl:JobIdentification")
-            {
-                parts.insert(0, Tag::text("jsdl:JobIdentification", ""));
-            }
-            let place = parts[0]
-                .children
-                .iter()
-                .take_while(|child| child.name != "jsdl:JobProject")
-                .count();
-            parts[0].children.insert(place, note);
+            annotate(&mut root.children[0], name);
         }
     }
-    let assignment = |name: &str, values: &Value| {
-        Tag::around(
-            "sweep:Assignment",
-            parameters(root, job, name)
-                .into_iter()
-                .chain([function(values)]),
-        )
-    };
+    let rows = tables_of(written, "rows");
     let mut nested = Vec::new();
-    for entry in written
-        .iter()
-        .rev()
-        .filter(|entry| !["max_running", "otherwise"].contains(&entry.key.as_str()))
-    {
-        let rows = tables_of(written, "rows");
-        let column = |name: &str| {
-            rows.iter()
-                .filter_map(|row| row.get(name).cloned())
-                .collect::<Vec<_>>()
+    for entry in written.iter().rev() {
+        let series = match entry.key.as_str() {
+            "max_running" | "otherwise" => continue,
+            "rows" if !rows.is_empty() => columns(&rows),
+            _ => Table::from_iter([entry.clone()]),
         };
-        let series = match rows.first().filter(|_| entry.key == "rows") {
-            Some(first) => first.iter().fold(Table::default(), |all, cell| {
-                all.with(&cell.key, column(&cell.key))
-            }),
-            None => Table::from_iter([entry.clone()]),
-        };
-        nested = sweeps(&[&series], &nested, &assignment);
+        nested = sweeps(root, job, &[&series], &nested);
     }
     root.children.extend(nested);
 }

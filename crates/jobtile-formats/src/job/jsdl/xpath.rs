@@ -1,4 +1,5 @@
-//! What a sweep's `Match` picks: nodes, or with `substring` a part of their text.
+//! Evaluates the XPath in a sweep's `Match`, which selects nodes, or with `substring` a part of
+//! their text.
 
 use std::cmp::Ordering;
 use std::ops::Range;
@@ -10,37 +11,39 @@ use xpath_eval::{
 
 use crate::xml;
 
-/// The parser recurses, and each step of a path may visit the whole document.
+/// A path's size is limited because the parser recurses, and each step may visit the whole
+/// document.
 const MOST_CHARACTERS: usize = 1000;
 const MOST_BRACKETS: usize = 16;
 
-/// An element's text, or an attribute's.
+/// A place is the text of an element or of an attribute, or a part of that text.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Place {
     pub element: NodeId,
     pub attribute: Option<String>,
-    /// In bytes. Absent for the whole.
+    /// This is the selected part in bytes, or `None` for the whole text.
     pub part: Option<Range<usize>>,
-    /// What stands there.
+    /// This is the text that stands there in the document.
     pub original: String,
 }
 
-/// A node of a document whose root element is `top`, whatever that is wrapped in.
+/// XPath sees a document whose root element is `top`, whatever that is wrapped in. This is one node
+/// of it: `xml` itself, or the attribute of `xml` at the position `attribute`.
 #[derive(Clone, Copy, PartialEq, Eq)]
 struct Node<'a> {
-    own: roxmltree::Node<'a, 'a>,
+    xml: roxmltree::Node<'a, 'a>,
     attribute: Option<usize>,
     top: roxmltree::Node<'a, 'a>,
 }
 
 impl<'a> Node<'a> {
     fn as_attribute(self) -> Option<roxmltree::Attribute<'a, 'a>> {
-        self.own.attributes().nth(self.attribute?)
+        self.xml.attributes().nth(self.attribute?)
     }
 
-    fn at(self, own: roxmltree::Node<'a, 'a>) -> Self {
+    fn at(self, xml: roxmltree::Node<'a, 'a>) -> Self {
         Self {
-            own,
+            xml,
             attribute: None,
             top: self.top,
         }
@@ -49,8 +52,10 @@ impl<'a> Node<'a> {
 
 impl<'a> xpath_eval::Node<'a> for Node<'a> {
     fn kind(self) -> NodeKind {
-        match self.own.node_type() {
-            _ if self.attribute.is_some() => NodeKind::Attribute,
+        if self.attribute.is_some() {
+            return NodeKind::Attribute;
+        }
+        match self.xml.node_type() {
             roxmltree::NodeType::Root => NodeKind::Root,
             roxmltree::NodeType::Element => NodeKind::Element,
             roxmltree::NodeType::PI => NodeKind::ProcessingInstruction,
@@ -61,28 +66,34 @@ impl<'a> xpath_eval::Node<'a> for Node<'a> {
 
     fn parent(self) -> Option<Self> {
         match self.attribute {
-            Some(_) => Some(self.at(self.own)),
-            None if self.own == self.top => Some(self.at(self.own.document().root())),
-            None => self.own.parent().map(|parent| self.at(parent)),
+            Some(_) => Some(self.at(self.xml)),
+            None if self.xml == self.top => Some(self.at(self.xml.document().root())),
+            None => self.xml.parent().map(|parent| self.at(parent)),
         }
     }
 
     fn children(self) -> impl Iterator<Item = Self> + 'a {
-        let below = self
-            .own
-            .children()
-            .filter(move |_| self.attribute.is_none() && !self.own.is_root());
-        self.own
-            .is_root()
-            .then_some(self.top)
-            .into_iter()
-            .chain(below)
-            .map(move |child| self.at(child))
+        let first = if self.xml.is_root() {
+            Some(self.top)
+        } else if self.attribute.is_none() {
+            self.xml.first_child()
+        } else {
+            None
+        };
+        // The root's only child is `top`, so the siblings of `top` are hidden.
+        let next = move |child: &roxmltree::Node<'a, 'a>| {
+            if self.xml.is_root() {
+                None
+            } else {
+                child.next_sibling()
+            }
+        };
+        std::iter::successors(first, next).map(move |child| self.at(child))
     }
 
     fn attributes(self) -> impl Iterator<Item = Self> + 'a {
         let count = if self.attribute.is_none() {
-            self.own.attributes().len()
+            self.xml.attributes().len()
         } else {
             0
         };
@@ -97,36 +108,38 @@ impl<'a> xpath_eval::Node<'a> for Node<'a> {
     }
 
     fn expanded_name(self) -> Option<ExpandedName> {
-        let tag = self.own.tag_name();
-        let (uri, name) = self
-            .as_attribute()
-            .map_or((tag.namespace(), tag.name()), |own| {
-                (own.namespace(), own.name())
-            });
-        self.own.is_element().then(|| ExpandedName {
+        if !self.xml.is_element() {
+            return None;
+        }
+        let tag = self.xml.tag_name();
+        let (uri, name) = match self.as_attribute() {
+            Some(attribute) => (attribute.namespace(), attribute.name()),
+            None => (tag.namespace(), tag.name()),
+        };
+        Some(ExpandedName {
             namespace_uri: uri.map(String::from),
             local_name: name.into(),
         })
     }
 
     fn string_value(self) -> String {
-        let texts = || {
-            self.own
-                .descendants()
-                .filter(|node| node.is_text())
-                .filter_map(|node| node.text())
-                .collect()
-        };
-        self.as_attribute()
-            .map_or_else(texts, |attribute| attribute.value().into())
+        if let Some(attribute) = self.as_attribute() {
+            return attribute.value().into();
+        }
+        self.xml
+            .descendants()
+            .filter(|node| node.is_text())
+            .filter_map(|node| node.text())
+            .collect()
     }
 
     fn document_order(self, other: Self) -> Ordering {
-        (self.own.id().get(), self.attribute).cmp(&(other.own.id().get(), other.attribute))
+        (self.xml.id().get(), self.attribute).cmp(&(other.xml.id().get(), other.attribute))
     }
 }
 
-fn part(text: &str, start: f64, length: Option<f64>) -> Result<Range<usize>, String> {
+/// Returns the bytes that XPath's `substring` selects. It counts characters, from 1.
+fn substring_range(text: &str, start: f64, length: Option<f64>) -> Result<Range<usize>, String> {
     let offsets: Vec<usize> = text
         .char_indices()
         .map(|(at, _)| at)
@@ -145,7 +158,8 @@ fn part(text: &str, start: f64, length: Option<f64>) -> Result<Range<usize>, Str
     Ok(offsets[start as usize - 1]..offsets[end as usize - 1])
 }
 
-/// `uri_of` gives a prefix's namespace. The error completes "the sweep cannot be expanded, since".
+/// Returns the places that `path` selects in the job definition `top`. `uri_of` gives the namespace
+/// of a prefix. An error completes the sentence "the sweep cannot be expanded, since".
 pub fn places<'a>(
     top: roxmltree::Node<'a, 'a>,
     path: &str,
@@ -167,7 +181,7 @@ pub fn places<'a>(
         other => (other, &[][..]),
     };
     let mut context = EvaluationContext::new(Node {
-        own: top.document().root(),
+        xml: top.document().root(),
         attribute: None,
         top,
     });
@@ -176,10 +190,10 @@ pub fn places<'a>(
         xpath_eval::evaluate(expression, &context)
             .map_err(|error| format!("its XPath fails: {error}"))
     };
-    let numbers: Vec<f64> = numbers
-        .iter()
-        .map(|number| Ok(evaluate(number)?.to_number().round()))
-        .collect::<Result<_, String>>()?;
+    let mut bounds = Vec::new();
+    for number in numbers {
+        bounds.push(evaluate(number)?.to_number().round());
+    }
     let nodes = match evaluate(path)? {
         Value::NodeSet(nodes) if !nodes.is_empty() => nodes,
         _ => return Err(
@@ -187,29 +201,33 @@ pub fn places<'a>(
                 .into(),
         ),
     };
-    let place = |node: Node<'_>| {
-        let element = node
-            .own
-            .ancestors()
-            .find(roxmltree::Node::is_element)
-            .unwrap_or(top);
-        let text = node
-            .as_attribute()
-            .map_or_else(|| xml::text(element), |attribute| attribute.value().into());
-        let part = numbers
-            .first()
-            .map(|start| part(&text, *start, numbers.get(1).copied()))
-            .transpose()?;
-        let original = part
-            .clone()
-            .map_or(text.as_str(), |part| &text[part])
-            .into();
-        Ok(Place {
-            element: element.id(),
-            attribute: node.as_attribute().map(|own| own.name().into()),
-            part,
-            original,
-        })
+    nodes.into_iter().map(|node| place(node, &bounds)).collect()
+}
+
+/// `bounds` holds the start and perhaps the length of a substring, or nothing for the whole text.
+fn place(node: Node<'_>, bounds: &[f64]) -> Result<Place, String> {
+    let element = node
+        .xml
+        .ancestors()
+        .find(roxmltree::Node::is_element)
+        .unwrap_or(node.top);
+    let attribute = node.as_attribute();
+    let text = match attribute {
+        Some(attribute) => attribute.value().into(),
+        None => xml::text(element),
     };
-    nodes.into_iter().map(place).collect()
+    let part = match bounds.first() {
+        Some(start) => Some(substring_range(&text, *start, bounds.get(1).copied())?),
+        None => None,
+    };
+    let original = match &part {
+        Some(part) => text[part.clone()].into(),
+        None => text,
+    };
+    Ok(Place {
+        element: element.id(),
+        attribute: attribute.map(|attribute| attribute.name().into()),
+        part,
+        original,
+    })
 }

@@ -1,4 +1,4 @@
-//! PSI/J's JobSpec, as its JSON serialiser writes it.
+//! Reads and writes PSI/J's JobSpec, in the form that its JSON serialiser gives it.
 
 mod read;
 pub mod write;
@@ -31,14 +31,13 @@ const PATHS: [(&str, Key); 4] = [
     ("stderr_path", Key::Stderr),
 ];
 
-/// `executable` alone is SAGA's too, and means the same there.
+/// Tells whether a table that was read from JSON is a JobSpec.
 pub fn is_table(table: &Table) -> bool {
-    let is_only_its_own =
-        |key: &str| FIELDS.contains(&key) && Key::named(key).is_none() && key != "executable";
-    let is_beside_executable =
-        |key: &str| table.has("executable") && ["launcher", "directory"].contains(&key);
-    table
-        .iter()
-        .any(|entry| is_only_its_own(&entry.key) || is_beside_executable(&entry.key))
-        && !table.has("command")
+    !table.has("command") && table.iter().any(|entry| marks_job_spec(table, &entry.key))
+}
+
+fn marks_job_spec(table: &Table, key: &str) -> bool {
+    // `executable` alone is SAGA's too, and means the same there.
+    let is_psij_only = FIELDS.contains(&key) && Key::named(key).is_none() && key != "executable";
+    is_psij_only || (table.has("executable") && matches!(key, "launcher" | "directory"))
 }

@@ -1,4 +1,4 @@
-//! A JobSpec as the keys of a job.
+//! Translates a JobSpec into the keys of a job.
 
 use jobtile_core::cluster::SchedulerName;
 use jobtile_core::diagnostic::{Diagnostic, Diagnostics, Mistake};
@@ -29,6 +29,7 @@ const ATTRIBUTES: [&str; 6] = [
     "custom_attributes",
 ];
 
+/// Sets `key` to `item`, if there is one, and gives it the span of `field`.
 fn put(
     draft: &mut Draft,
     key: Key,
@@ -53,35 +54,42 @@ fn remark(draft: &mut Draft, fields: &Fields<'_>, field: &str, status: Status, n
         .push(Requirement::new(field, status, note, fields.span(field)));
 }
 
-/// As a word of the shell in which, as in PSI/J, only `${NAME}` is expanded. Nothing if there is none of those.
-fn expanding(text: &str) -> Option<String> {
-    let (mut word, mut rest, mut has_variable) = (String::new(), text, false);
-    let literal = |text: &str| {
-        if text.is_empty() {
-            String::new()
-        } else {
-            quote(text).into_owned()
-        }
-    };
-    while let Some((before, after)) = rest.split_once("${") {
-        match after
-            .split_once('}')
-            .filter(|(name, _)| fields::is_variable(name))
-        {
-            Some((name, after)) => {
-                (word, rest, has_variable) = (
-                    format!("{word}{}\"${{{name}}}\"", literal(before)),
-                    after,
-                    true,
-                )
-            }
-            None => (word, rest) = (word + &literal(&format!("{before}${{")), after),
-        }
+/// Quotes a text for the shell, except that an empty text gets no quotes.
+fn literal(text: &str) -> String {
+    if text.is_empty() {
+        String::new()
+    } else {
+        quote(text).into_owned()
     }
-    has_variable.then(|| word + &literal(rest))
 }
 
-/// `"9000.0 s"`, a number of seconds, or any time of ours.
+/// Writes a text as a shell word in which, as in PSI/J, only `${NAME}` is expanded. Returns `None`
+/// if the text has no such variable.
+fn expanding(text: &str) -> Option<String> {
+    let mut word = String::new();
+    let mut rest = text;
+    let mut has_variable = false;
+    while let Some((before, after_opening)) = rest.split_once("${") {
+        if let Some((name, after_closing)) = after_opening.split_once('}')
+            && fields::is_variable(name)
+        {
+            word += &literal(before);
+            word += &format!("\"${{{name}}}\"");
+            rest = after_closing;
+            has_variable = true;
+        } else {
+            word += &literal(&format!("{before}${{"));
+            rest = after_opening;
+        }
+    }
+    if has_variable {
+        Some(word + &literal(rest))
+    } else {
+        None
+    }
+}
+
+/// Reads PSI/J's `"9000.0 s"`, a number of seconds, or any time that a job file may hold.
 fn duration(value: &Value) -> Result<Seconds, Mistake> {
     let written = if let Value::Text(text) = value {
         text.clone()
@@ -94,21 +102,23 @@ fn duration(value: &Value) -> Result<Seconds, Mistake> {
         .parse()
 }
 
-/// Returns the number of processes.
+/// Reads a size that is given as a number of bytes.
+fn byte_count(value: &Value) -> Result<Bytes, Mistake> {
+    format!("{}B", text(value)?)
+        .parse()
+        .map_err(|_| Mistake::new("is no size", "write a number of bytes"))
+}
+
+/// Reads the `resources` table, and returns the number of processes.
 fn read_resources(draft: &mut Draft, fields: &mut Fields<'_>) -> u32 {
     fields.allow_only(&RESOURCES, "`resources`");
-    let [nodes, stated, each, cores] = [
-        "node_count",
-        "process_count",
-        "processes_per_node",
-        "cpu_cores_per_process",
-    ]
-    .map(|field| fields.get(field, number(1, MAX_PROCESSES)));
-    let processes = stated.unwrap_or(nodes.unwrap_or(1).saturating_mul(each.unwrap_or(1)));
-    if nodes
-        .zip(each)
-        .is_some_and(|(nodes, each)| nodes.saturating_mul(each) != processes)
-    {
+    let nodes = fields.get("node_count", number(1, MAX_PROCESSES));
+    let process_count = fields.get("process_count", number(1, MAX_PROCESSES));
+    let per_node = fields.get("processes_per_node", number(1, MAX_PROCESSES));
+    let cores = fields.get("cpu_cores_per_process", number(1, MAX_PROCESSES));
+    let product = nodes.unwrap_or(1).saturating_mul(per_node.unwrap_or(1));
+    let processes = process_count.unwrap_or(product);
+    if nodes.is_some() && per_node.is_some() && product != processes {
         let error =
             Diagnostic::error("`process_count` is not `node_count` times `processes_per_node`");
         fields.report(
@@ -119,63 +129,41 @@ fn read_resources(draft: &mut Draft, fields: &mut Fields<'_>) -> u32 {
     let gpus = fields
         .get("gpu_cores_per_process", number(0, MAX_PROCESSES))
         .filter(|gpus| *gpus > 0);
-    let is_alone = fields
+    let exclusive = fields
         .get("exclusive_node_use", flag)
-        .filter(|is_alone| *is_alone);
-    let bytes = |value: &Value| {
-        format!("{}B", text(value)?)
-            .parse::<Bytes>()
-            .map_err(|_| Mistake::new("is no size", "write a number of bytes"))
-    };
+        .filter(|is_exclusive| *is_exclusive);
     let memory = fields
-        .get("memory", bytes)
+        .get("memory", byte_count)
         .filter(|bytes| bytes.0 > 0)
         .map(|bytes| bytes.to_string());
-    put(
-        draft,
-        Key::Processes,
-        Some(processes),
-        fields,
-        if stated.is_some() {
-            "process_count"
-        } else {
-            "node_count"
-        },
-    );
-    put(
-        draft,
-        Key::ThreadsPerProcess,
-        cores,
-        fields,
-        "cpu_cores_per_process",
-    );
-    put(
-        draft,
-        Key::ProcessesPerNode,
-        each.or(nodes.map(|nodes| processes.div_ceil(nodes))),
-        fields,
-        "processes_per_node",
-    );
-    put(draft, Key::TotalNodes, nodes, fields, "node_count");
-    put(
-        draft,
-        Key::GpusPerProcess,
-        gpus,
-        fields,
-        "gpu_cores_per_process",
-    );
+    let per_node = per_node.or(nodes.map(|nodes| processes.div_ceil(nodes)));
+    let count_field = if process_count.is_some() {
+        "process_count"
+    } else {
+        "node_count"
+    };
+    for (key, count, field) in [
+        (Key::Processes, Some(processes), count_field),
+        (Key::ThreadsPerProcess, cores, "cpu_cores_per_process"),
+        (Key::ProcessesPerNode, per_node, "processes_per_node"),
+        (Key::TotalNodes, nodes, "node_count"),
+        (Key::GpusPerProcess, gpus, "gpu_cores_per_process"),
+    ] {
+        put(draft, key, count, fields, field);
+    }
     put(draft, Key::MemoryPerNode, memory, fields, "memory");
     put(
         draft,
         Key::Exclusive,
-        is_alone,
+        exclusive,
         fields,
         "exclusive_node_use",
     );
     processes
 }
 
-/// Each is `SCHEDULER.OPTION`, which PSI/J writes as a directive for that scheduler alone.
+/// Adds the custom attributes to `options`. Each is named `SCHEDULER.OPTION`, and PSI/J writes it
+/// as a directive for that scheduler alone.
 fn read_custom(
     draft: &mut Draft,
     fields: &mut Fields<'_>,
@@ -190,31 +178,27 @@ fn read_custom(
         } else {
             value
         };
-        match entry.key.split_once('.').unwrap_or_default() {
-            ("slurm", name) => options.push((
-                SchedulerName::Slurm,
-                if value.is_empty() {
-                    format!("--{name}")
-                } else {
-                    format!("--{name}={value}")
-                },
-            )),
-            ("pbs" | "pbspro", name) => {
-                options.push((SchedulerName::Pbs, format!("-{name} {value}")))
+        let (prefix, name) = entry.key.split_once('.').unwrap_or_default();
+        let scheduler = match prefix {
+            "slurm" => SchedulerName::Slurm,
+            "pbs" | "pbspro" => SchedulerName::Pbs,
+            "pbs_classic" => SchedulerName::Torque,
+            "lsf" => SchedulerName::Lsf,
+            "sge" => SchedulerName::Sge,
+            _ => {
+                let note = "it is for a scheduler that jobtile does not have";
+                remark(draft, fields, &entry.key, Status::Unknown, note);
+                continue;
             }
-            ("pbs_classic", name) => {
-                options.push((SchedulerName::Torque, format!("-{name} {value}")))
-            }
-            ("lsf", name) => options.push((SchedulerName::Lsf, format!("-{name} {value}"))),
-            ("sge", name) => options.push((SchedulerName::Sge, format!("-{name} {value}"))),
-            _ => remark(
-                draft,
-                fields,
-                &entry.key,
-                Status::Unknown,
-                "it is for a scheduler that jobtile does not have",
-            ),
-        }
+        };
+        let option = if scheduler != SchedulerName::Slurm {
+            format!("-{name} {value}")
+        } else if value.is_empty() {
+            format!("--{name}")
+        } else {
+            format!("--{name}={value}")
+        };
+        options.push((scheduler, option));
     }
 }
 
@@ -234,12 +218,9 @@ fn read_attributes(draft: &mut Draft, fields: &mut Fields<'_>) {
     }
     let mut options = Vec::new();
     if let Some(name) = fields.get("reservation_id", fields::word) {
-        let each = [
-            (SchedulerName::Slurm, "--reservation="),
-            (SchedulerName::Lsf, "-U "),
-            (SchedulerName::Sge, "-ar "),
-        ];
-        options.extend(each.map(|(scheduler, option)| (scheduler, format!("{option}{name}"))));
+        options.push((SchedulerName::Slurm, format!("--reservation={name}")));
+        options.push((SchedulerName::Lsf, format!("-U {name}")));
+        options.push((SchedulerName::Sge, format!("-ar {name}")));
         remark(
             draft,
             fields,
@@ -253,23 +234,24 @@ fn read_attributes(draft: &mut Draft, fields: &mut Fields<'_>) {
     });
     let mut native = Table::default();
     for (key, scheduler) in SchedulerName::ALL {
-        let own: Vec<&str> = options
+        let lines: Vec<&str> = options
             .iter()
-            .filter(|(own, _)| *own == scheduler)
+            .filter(|(target, _)| *target == scheduler)
             .map(|(_, option)| option.trim())
             .collect();
-        native = native.with_some(
-            key,
-            (!own.is_empty()).then(|| Table::default().with("options", own)),
+        if !lines.is_empty() {
+            native.set(key, Table::default().with("options", lines));
+        }
+    }
+    if !native.is_empty() {
+        put(
+            draft,
+            Key::Native,
+            Some(native),
+            fields,
+            "custom_attributes",
         );
     }
-    put(
-        draft,
-        Key::Native,
-        Some(native).filter(|native| !native.is_empty()),
-        fields,
-        "custom_attributes",
-    );
 }
 
 fn read_program(draft: &mut Draft, fields: &mut Fields<'_>, processes: u32) {
@@ -302,79 +284,72 @@ fn read_program(draft: &mut Draft, fields: &mut Fields<'_>, processes: u32) {
             None => environment.set(&name, Template::escape(&value)),
         }
     }
-    let [before, after] = ["pre_launch", "post_launch"].map(|field| {
-        fields
-            .get(field, filled_text)
-            .map(|path| format!("source {}", quote(&path)))
-    });
-    setup.extend(before);
+    setup.extend(source_line(fields, "pre_launch"));
+    let post_launch = source_line(fields, "post_launch");
     let program = fields.get("executable", filled_text);
-    let words: Vec<String> = program
-        .iter()
-        .cloned()
-        .chain(fields.get("arguments", list_of(text)).unwrap_or_default())
-        .collect();
-    // The default launcher starts one process, whatever is asked for.
-    let is_once = launcher.is_none() && processes > 1;
-    if program.is_some()
-        && (is_once || after.is_some() || words.iter().any(|word| expanding(word).is_some()))
-    {
-        let line: Vec<String> = words
-            .iter()
-            .map(|word| expanding(word).unwrap_or(quote(word).into()))
-            .collect();
-        let before = if after.is_some() { "set +e\n" } else { "" };
-        let after = after.map_or(String::new(), |line| {
-            format!("code=$?\n{line}\nexit \"$code\"\n")
-        });
-        let script = format!(
-            "{before}{}{}\n{after}",
-            if is_once { "" } else { "jobtile run -- " },
-            line.join(" ")
-        );
-        put(draft, Key::Script, Some(script), fields, "executable");
-    } else {
-        put(
-            draft,
-            Key::Command,
-            program.map(|_| {
-                words
-                    .iter()
-                    .map(|word| Template::escape(word))
-                    .collect::<Vec<_>>()
-            }),
-            fields,
-            "executable",
-        );
+    let arguments = fields.get("arguments", list_of(text)).unwrap_or_default();
+    if let Some(program) = program {
+        let mut words = vec![program];
+        words.extend(arguments);
+        // The default launcher starts one process, whatever is asked for.
+        let starts_once = launcher.is_none() && processes > 1;
+        let has_variable = words.iter().any(|word| expanding(word).is_some());
+        if starts_once || post_launch.is_some() || has_variable {
+            let script = script(&words, starts_once, post_launch);
+            put(draft, Key::Script, Some(script), fields, "executable");
+        } else {
+            let command: Vec<String> = words.iter().map(|word| Template::escape(word)).collect();
+            put(draft, Key::Command, Some(command), fields, "executable");
+        }
     }
     put(draft, Key::Launcher, launcher, fields, "launcher");
-    put(
-        draft,
-        Key::Setup,
-        Some(setup).filter(|lines| !lines.is_empty()),
-        fields,
-        "pre_launch",
-    );
-    put(
-        draft,
-        Key::Environment,
-        Some(environment).filter(|all| !all.is_empty()),
-        fields,
-        "environment",
-    );
+    if !setup.is_empty() {
+        put(draft, Key::Setup, Some(setup), fields, "pre_launch");
+    }
+    if !environment.is_empty() {
+        put(
+            draft,
+            Key::Environment,
+            Some(environment),
+            fields,
+            "environment",
+        );
+    }
 }
 
+/// Returns the shell line that sources the file named in `field`.
+fn source_line(fields: &mut Fields<'_>, field: &str) -> Option<String> {
+    let path = fields.get(field, filled_text)?;
+    Some(format!("source {}", quote(&path)))
+}
+
+/// Writes a script that runs `words`, then the `post_launch` line, and keeps the program's status.
+fn script(words: &[String], starts_once: bool, post_launch: Option<String>) -> String {
+    let words: Vec<String> = words
+        .iter()
+        .map(|word| expanding(word).unwrap_or(quote(word).into()))
+        .collect();
+    let launch = if starts_once { "" } else { "jobtile run -- " };
+    let line = format!("{launch}{}\n", words.join(" "));
+    match post_launch {
+        Some(post_launch) => format!("set +e\n{line}code=$?\n{post_launch}\nexit \"$code\"\n"),
+        None => line,
+    }
+}
+
+/// Turns a JobSpec into the draft of a job.
 pub fn read(table: &Table, diagnostics: &mut Diagnostics) -> Draft {
-    let (mut draft, fields) = (Draft::default(), &mut Fields::new(table, diagnostics));
+    let mut draft = Draft::default();
+    let fields = &mut Fields::new(table, diagnostics);
     fields.allow_only(&FIELDS, "a PSI/J JobSpec");
     let name = fields.get("name", filled_text);
     put(&mut draft, Key::Name, name, fields, "name");
-    let mut size = Draft::default();
+    let mut resources = Draft::default();
     let processes = fields
-        .within("resources", |fields| read_resources(&mut size, fields))
+        .within("resources", |fields| read_resources(&mut resources, fields))
         .unwrap_or(1);
     read_program(&mut draft, fields, processes);
-    draft.table.extend(size.table);
+    draft.table.extend(resources.table);
     for (field, key) in PATHS {
         let path = fields
             .get(field, filled_text)

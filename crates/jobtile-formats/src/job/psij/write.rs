@@ -1,63 +1,77 @@
-//! A job as a JobSpec that PSI/J's own loader takes.
+//! Writes a job as a JobSpec that PSI/J's own loader accepts.
 
 use jobtile_core::cluster::SchedulerName;
 use jobtile_core::diagnostic::Diagnostics;
 use jobtile_core::job::{Job, Key, Launcher, Template};
-use jobtile_core::value::{Item, Table};
+use jobtile_core::value::Table;
 
 use crate::job::{canonical, differing_keys};
 
 fn resources(job: &Job, processes: Option<u64>) -> Table {
-    let (geometry, part) = (&job.geometry, &job.geometry.components[0]);
-    let processes = part
+    let geometry = &job.geometry;
+    let component = &geometry.components[0];
+    let processes = component
         .processes
         .fixed()
         .or(processes.map(|count| count as i64));
-    let nodes = geometry
-        .totals
-        .nodes
-        .filter(|nodes| nodes.min == nodes.max)
-        .map(|nodes| nodes.min);
-    // PSI/J takes only equal numbers of processes on all nodes.
-    let is_even = |each: &i64| {
-        processes
-            .is_some_and(|all| all % each == 0 && nodes.is_none_or(|nodes| nodes * each == all))
+    let nodes = match geometry.totals.nodes {
+        Some(range) if range.min == range.max => Some(range.min),
+        _ => None,
     };
-    let each = geometry
-        .limits
-        .node
-        .as_ref()
-        .and_then(|limit| limit.constant())
-        .filter(is_even);
-    let cores = part
-        .cores
-        .as_ref()
-        .unwrap_or(&part.threads)
-        .constant()
-        .filter(|cores| *cores > 1 || job.draft.table.has("threads_per_process"));
-    let nodes = nodes.filter(|nodes| processes.is_none_or(|all| all % nodes == 0));
-    Table::default()
-        .with_some("node_count", nodes)
-        .with_some("process_count", processes.filter(|_| nodes.is_none()))
-        .with_some(
-            "processes_per_node",
-            each.or(processes.zip(nodes).map(|(all, nodes)| all / nodes)),
-        )
-        .with_some("cpu_cores_per_process", cores)
-        .with_some(
-            "gpu_cores_per_process",
-            Some(part.gpus).filter(|gpus| *gpus > 0),
-        )
-        .with_some("exclusive_node_use", geometry.exclusive.then_some(true))
-        .with_some(
-            "memory",
-            geometry.memory_per_node.map(|bytes| bytes.0 as i64),
-        )
-        .with("__version", 1u32)
+
+    // PSI/J takes only equal numbers of processes on all nodes.
+    let mut per_node = None;
+    if let Some(processes) = processes
+        && let Some(limit) = &geometry.limits.node
+        && let Some(limit) = limit.constant()
+        && processes % limit == 0
+        && nodes.is_none_or(|nodes| nodes * limit == processes)
+    {
+        per_node = Some(limit);
+    }
+    let nodes = nodes.filter(|nodes| processes.is_none_or(|processes| processes % nodes == 0));
+
+    let mut table = Table::default();
+    if let Some(nodes) = nodes {
+        table.set("node_count", nodes);
+        per_node = per_node.or(processes.map(|processes| processes / nodes));
+    } else if let Some(processes) = processes {
+        table.set("process_count", processes);
+    }
+    if let Some(per_node) = per_node {
+        table.set("processes_per_node", per_node);
+    }
+    let cores = component.cores.as_ref().unwrap_or(&component.threads);
+    if let Some(cores) = cores.constant()
+        && (cores > 1 || job.draft.table.has("threads_per_process"))
+    {
+        table.set("cpu_cores_per_process", cores);
+    }
+    if component.gpus > 0 {
+        table.set("gpu_cores_per_process", component.gpus);
+    }
+    if geometry.exclusive {
+        table.set("exclusive_node_use", true);
+    }
+    if let Some(memory) = geometry.memory_per_node {
+        table.set("memory", memory.0 as i64);
+    }
+    table.with("__version", 1u32)
+}
+
+/// Splits a scheduler's option into its name, without dashes, and its value.
+fn split_option(scheduler: SchedulerName, option: &str) -> Option<(&str, &str)> {
+    let (dashes, separator) = match scheduler {
+        SchedulerName::Slurm => ("--", '='),
+        _ => ("-", ' '),
+    };
+    let rest = option.strip_prefix(dashes)?;
+    Some(rest.split_once(separator).unwrap_or((rest, "")))
 }
 
 fn attributes(job: &Job) -> Table {
-    let (mut custom, mut reservation) = (Table::default(), None);
+    let mut custom = Table::default();
+    let mut reservation = None;
     for (prefix, scheduler) in [
         ("slurm", SchedulerName::Slurm),
         ("pbs", SchedulerName::Pbs),
@@ -65,25 +79,13 @@ fn attributes(job: &Job) -> Table {
         ("lsf", SchedulerName::Lsf),
         ("sge", SchedulerName::Sge),
     ] {
-        for option in job
-            .native(scheduler)
-            .iter()
-            .flat_map(|native| &native.options)
-        {
-            let Some(rest) = option.strip_prefix(if scheduler == SchedulerName::Slurm {
-                "--"
-            } else {
-                "-"
-            }) else {
+        let Some(native) = job.native(scheduler) else {
+            continue;
+        };
+        for option in &native.options {
+            let Some((name, value)) = split_option(scheduler, option) else {
                 continue;
             };
-            let (name, value) = rest
-                .split_once(if scheduler == SchedulerName::Slurm {
-                    '='
-                } else {
-                    ' '
-                })
-                .unwrap_or((rest, ""));
             match (prefix, name) {
                 ("slurm", "reservation") => reservation = Some(value),
                 ("lsf", "U") | ("sge", "ar") if reservation == Some(value) => {}
@@ -92,75 +94,75 @@ fn attributes(job: &Job) -> Table {
         }
     }
     // PSI/J's loader reads its own "9000.0 s" as no time at all.
-    Table::default()
+    let mut attributes = Table::default()
         .with_some("duration", job.walltime.map(|time| time.clock()))
         .with_some("queue_name", job.geometry.queue.clone())
         .with_some("account", job.account.clone())
-        .with_some("reservation_id", reservation)
-        .with_some(
-            "custom_attributes",
-            Some(custom).filter(|all| !all.is_empty()),
-        )
+        .with_some("reservation_id", reservation);
+    if !custom.is_empty() {
+        attributes.set("custom_attributes", custom);
+    }
+    attributes
 }
 
-/// The JobSpec, and the keys that it does not hold as they are. `processes` counts where the job gives no number.
-pub fn write(job: &Job, processes: Option<u64>) -> (String, Vec<String>) {
-    let shown = |path: &Option<Template>| path.as_ref().map(Template::shown);
-    let script = job
-        .script
-        .iter()
-        .flat_map(|script| ["/bin/bash".into(), "-c".into(), script.clone()]);
-    let mut words = job.commands[0]
+/// Returns the name of PSI/J's launcher, or `None` for its default, which starts one process.
+fn launcher(job: &Job) -> Option<&'static str> {
+    if job.script.is_some() {
+        return None;
+    }
+    match job.launcher {
+        Some(Launcher::Direct) => Some("multiple"),
+        Some(Launcher::Srun) => Some("srun"),
+        None if job.geometry.components[0].processes.fixed() == Some(1) => None,
+        _ => Some("mpirun"),
+    }
+}
+
+fn job_spec(job: &Job, processes: Option<u64>) -> Table {
+    let mut words: Vec<String> = job.commands[0]
         .iter()
         .flatten()
         .map(Template::shown)
-        .chain(script);
-    let resources = resources(job, processes);
-    let is_parallel =
-        job.script.is_none() && job.geometry.components[0].processes.fixed() != Some(1);
-    let launcher = match job.launcher {
-        _ if job.script.is_some() => None,
-        Some(Launcher::Direct) => Some("multiple"),
-        Some(Launcher::Srun) => Some("srun"),
-        other => (is_parallel || other.is_some()).then_some("mpirun"),
-    };
-    let environment = job
-        .environment
-        .iter()
-        .fold(Table::default(), |all, (name, value)| {
-            all.with(name, value.shown())
-        });
-    let spec = Table::default()
-        .with_some("executable", words.next())
-        .with_some(
-            "arguments",
-            Some(words.collect::<Vec<_>>()).filter(|rest| !rest.is_empty()),
-        )
-        .with_some("directory", shown(&job.directory))
-        .with_some(
-            "name",
-            job.draft
-                .table
-                .has(Key::Name.name())
-                .then(|| job.name.clone()),
-        )
-        .with_some(
-            "environment",
-            Some(environment).filter(|all| !all.is_empty()),
-        )
-        .with_some("stdin_path", shown(&job.stdin))
-        .with_some("stdout_path", shown(&job.stdout))
-        .with_some("stderr_path", shown(&job.stderr))
-        .with("resources", resources)
+        .collect();
+    if let Some(script) = &job.script {
+        words.extend(["/bin/bash".into(), "-c".into(), script.clone()]);
+    }
+    let mut environment = Table::default();
+    for (name, value) in &job.environment {
+        environment.set(name, value.shown());
+    }
+
+    let mut spec = Table::default();
+    if !words.is_empty() {
+        spec.set("executable", words.remove(0));
+    }
+    if !words.is_empty() {
+        spec.set("arguments", words);
+    }
+    if let Some(directory) = &job.directory {
+        spec.set("directory", directory.shown());
+    }
+    if job.draft.table.has(Key::Name.name()) {
+        spec.set("name", job.name.clone());
+    }
+    if !environment.is_empty() {
+        spec.set("environment", environment);
+    }
+    spec.with_some("stdin_path", job.stdin.as_ref().map(Template::shown))
+        .with_some("stdout_path", job.stdout.as_ref().map(Template::shown))
+        .with_some("stderr_path", job.stderr.as_ref().map(Template::shown))
+        .with("resources", resources(job, processes))
         .with("attributes", attributes(job))
-        .with_some("launcher", launcher.map(Item::from));
+        .with_some("launcher", launcher(job))
+}
+
+/// Returns the job's JobSpec, and the keys whose values it does not preserve. `processes` is used
+/// if the job gives no fixed number.
+pub fn write(job: &Job, processes: Option<u64>) -> (String, Vec<String>) {
+    let spec = job_spec(job, processes);
     let table = canonical(&job.draft.table);
-    let lost = differing_keys(
-        &table,
-        &canonical(&super::read(&spec, &mut Diagnostics::default()).table),
-    );
-    (
-        format!("{:#}\n", serde_json::json!(spec)),
-        lost.into_iter().filter(|key| table.has(key)).collect(),
-    )
+    let read_back = super::read(&spec, &mut Diagnostics::default());
+    let mut lost = differing_keys(&table, &canonical(&read_back.table));
+    lost.retain(|key| table.has(key));
+    (format!("{:#}\n", serde_json::json!(spec)), lost)
 }

@@ -1,16 +1,18 @@
-//! SAGA job descriptions: lines of `Attribute = value`, or JSON in SAGA's or in Python's spelling.
+//! Reads and writes SAGA job descriptions, which are lines of `Attribute = value`, or JSON in
+//! SAGA's or in Python's spelling.
 
 mod read;
+mod values;
 pub mod write;
 
 use std::sync::Arc;
 
-use jobtile_core::diagnostic::{Diagnostic, Diagnostics, Source};
+use jobtile_core::diagnostic::{Diagnostic, Diagnostics, Source, Span};
 use jobtile_core::job::Key;
 use jobtile_core::value::{Entry, Table};
 pub use read::read;
 
-/// The attributes whose value is that of one of our keys.
+/// These attributes have the same value as the job key that is paired with them.
 pub const KEYS: [(&str, &str); 20] = [
     ("NumberOfProcesses", "processes"),
     ("ThreadsPerProcess", "threads_per_process"),
@@ -33,6 +35,7 @@ pub const KEYS: [(&str, &str); 20] = [
     ("CPUArchitecture", "architecture"),
     ("OperatingSystemType", "operating_system"),
 ];
+/// These attributes hold a path. Each is paired with its job key.
 pub const PATHS: [(&str, &str); 4] = [
     ("Input", "stdin"),
     ("Output", "stdout"),
@@ -60,6 +63,7 @@ const OTHERS: [&str; 18] = [
     "SystemArchitecture",
 ];
 
+/// Lists the name of every attribute that jobtile knows.
 pub fn attributes() -> impl Iterator<Item = &'static str> {
     KEYS.iter()
         .chain(&PATHS)
@@ -67,78 +71,88 @@ pub fn attributes() -> impl Iterator<Item = &'static str> {
         .chain(OTHERS)
 }
 
+/// Returns the standard name of an attribute, which may be written in any case and with
+/// underscores.
 pub fn attribute(written: &str) -> Option<&'static str> {
     attributes().find(|known| known.eq_ignore_ascii_case(&written.replace('_', "")))
 }
 
-/// A few names, such as `queue`, are both ours and SAGA's, and tell nothing.
-fn is_only_sagas(key: &str) -> bool {
+/// A few names, such as `queue`, are both job keys and SAGA attributes, and say nothing about the
+/// format.
+fn is_saga_only(key: &str) -> bool {
     attribute(key).is_some() && Key::named(key).is_none()
 }
 
-pub fn is_table(table: &Table) -> bool {
-    let is_only_ours = |key: &str| Key::named(key).is_some() && attribute(key).is_none();
-    table.iter().any(|entry| is_only_sagas(&entry.key))
-        && !table.iter().any(|entry| is_only_ours(&entry.key))
+fn is_jobtile_only(key: &str) -> bool {
+    Key::named(key).is_some() && attribute(key).is_none()
 }
 
+/// Tells whether a table that was read from JSON or TOML is a SAGA description.
+pub fn is_table(table: &Table) -> bool {
+    table.iter().any(|entry| is_saga_only(&entry.key))
+        && !table.iter().any(|entry| is_jobtile_only(&entry.key))
+}
+
+/// Tells whether the first line that is not a comment sets a SAGA attribute.
 pub fn is_lines(text: &str) -> bool {
     let first = text
         .lines()
         .map(str::trim)
         .find(|line| !line.is_empty() && !line.starts_with('#') && !line.starts_with("//"));
-    first
-        .and_then(|line| line.split_once('='))
-        .is_some_and(|(key, _)| {
-            key.starts_with(char::is_uppercase) && attribute(key.trim()).is_some()
-        })
+    let Some((key, _)) = first.and_then(|line| line.split_once('=')) else {
+        return false;
+    };
+    key.starts_with(char::is_uppercase) && attribute(key.trim()).is_some()
 }
 
-/// A comment begins at the start of a line or after a space, outside quotes, so that a URL stays whole.
+/// A comment begins at the start of a line or after a space, outside quotes, so that a URL stays
+/// whole.
 fn without_comment(line: &str) -> &str {
-    let (mut quote, mut after_space, mut is_escaped) = (None, true, false);
+    let mut quote = None;
+    let mut after_space = true;
+    let mut is_escaped = false;
     for (at, c) in line.char_indices() {
         if quote.is_none() && after_space && (c == '#' || line[at..].starts_with("//")) {
             return &line[..at];
         }
-        quote = if quote == Some(c) && !is_escaped {
-            None
-        } else {
-            quote.or(matches!(c, '"' | '\'').then_some(c))
-        };
+        if quote == Some(c) && !is_escaped {
+            quote = None;
+        } else if quote.is_none() && matches!(c, '"' | '\'') {
+            quote = Some(c);
+        }
         is_escaped = c == '\\' && quote == Some('"') && !is_escaped;
         after_space = c.is_whitespace();
     }
     line
 }
 
+/// Returns the span of `part`, which must be a slice of the source's text.
+fn span_of(source: &Arc<Source>, part: &str) -> Span {
+    let start = part.as_ptr().addr() - source.text.as_ptr().addr();
+    source.span(start..start + part.len())
+}
+
+/// Parses lines of `Attribute = value` into a table.
 pub fn lines(source: &Arc<Source>, diagnostics: &mut Diagnostics) -> Table {
-    let span = |part: &str| {
-        let start = part.as_ptr().addr() - source.text.as_ptr().addr();
-        source.span(start..start + part.len())
-    };
     let mut table = Table::default();
-    for line in source
-        .text
-        .lines()
-        .map(|line| without_comment(line).trim())
-        .filter(|line| !line.is_empty())
-    {
-        let Some((key, value)) = line
-            .split_once('=')
-            .map(|(key, value)| (key.trim(), value.trim()))
-        else {
+    for line in source.text.lines() {
+        let line = without_comment(line).trim();
+        if line.is_empty() {
+            continue;
+        }
+        let Some((key, value)) = line.split_once('=') else {
             diagnostics.push(
                 Diagnostic::error("this line has no `=`")
-                    .at([span(line)])
+                    .at([span_of(source, line)])
                     .hint("write Attribute = value"),
             );
             continue;
         };
+        let key = key.trim();
         table.push(Entry {
             key: key.into(),
-            key_span: Some(span(key)),
-            item: crate::toml::read_value(&span(value), ""),
+            key_span: Some(span_of(source, key)),
+            item: crate::toml::read_value(&span_of(source, value.trim()), ""),
         });
     }
     table

@@ -1,115 +1,22 @@
-//! Gives SAGA's attributes their meaning.
+//! Translates SAGA's attributes into the keys of a job.
 
 use jobtile_core::cluster::CpuMeans;
 use jobtile_core::diagnostic::{Diagnostic, Diagnostics, Mistake};
-use jobtile_core::fields::{self, Fields, list_of};
+use jobtile_core::fields::{self, Fields};
 use jobtile_core::job::{Draft, Origin, Requirement, Status, Template};
 use jobtile_core::value::{Entry, Item, Table, Value};
 
+use super::values::{environment, is_empty, listed, timestamp, transfer, words};
 use super::{KEYS, PATHS, attribute, attributes};
 use crate::job::spmd_launcher;
 
-/// A list, or words that are split as a shell would split them.
-fn words(value: &Value) -> Result<Vec<String>, Mistake> {
-    Ok(fields::arguments(value)?
-        .iter()
-        .map(|word| Template::escape(word))
-        .collect())
-}
-
-fn environment(value: &Value) -> Result<Table, Mistake> {
-    let pairs: Vec<String> = match value {
-        Value::Table(table) => {
-            let pair = |entry: &Entry| {
-                Ok(format!(
-                    "{}={}",
-                    entry.key,
-                    Template::escape(&fields::text(&entry.item.value)?)
-                ))
-            };
-            table.iter().map(pair).collect::<Result<_, _>>()?
-        }
-        other => words(other)?,
-    };
-    pairs.iter().try_fold(Table::default(), |table, pair| {
-        let (name, value) = pair
-            .split_once('=')
-            .ok_or_else(|| Mistake::new(format!("has `{pair}`"), "write NAME=value"))?;
-        Ok(table.with(name, value))
-    })
-}
-
-/// A list, or one text with commas.
-fn listed(value: &Value) -> Result<Vec<String>, Mistake> {
-    match value {
-        Value::Text(text) => Ok(text
-            .split(',')
-            .map(|part| part.trim().to_owned())
-            .filter(|part| !part.is_empty())
-            .collect()),
-        list => list_of(fields::text)(list),
-    }
-}
-
-/// `LOCAL > REMOTE` as its key and its table. The remote end is the job's.
-fn transfer(directive: &str, cleans_up: bool) -> Result<(&'static str, Table), Mistake> {
-    let (local, rest) = directive.split_at(directive.find(['<', '>']).unwrap_or(directive.len()));
-    let remote = rest.trim_start_matches(['<', '>']);
-    let (operator, [local, remote]) = (
-        &rest[..rest.len() - remote.len()],
-        [local, remote].map(|end| Template::escape(end.trim())),
-    );
-    let (key, from, to) = match operator {
-        ">" | ">>" if !local.is_empty() && !remote.is_empty() => ("stage_in", local, remote),
-        "<" | "<<" if !local.is_empty() && !remote.is_empty() => ("stage_out", remote, local),
-        _ => {
-            let cause = format!("has `{}`", jobtile_core::location::masked(directive));
-            return Err(Mistake::new(
-                cause,
-                "write LOCAL > REMOTE to copy in and LOCAL < REMOTE to copy out; >> and << append",
-            ));
-        }
-    };
-    let table = Table::default().with("from", from).with("to", to).with(
-        "if_exists",
-        if operator.len() == 1 {
-            "overwrite"
-        } else {
-            "append"
-        },
-    );
-    Ok((
-        key,
-        table.with_some("delete_after", cleans_up.then_some(true)),
-    ))
-}
-
-fn moment(value: &Value) -> Result<String, Mistake> {
-    let moment =
-        fields::number(0, u32::MAX)(value).map(|seconds| jobtile_core::units::utc(seconds.into()));
-    moment.map_err(|mistake| Mistake::new(mistake.cause, "give it in seconds since 1970"))
-}
-
-/// The attributes by their right names, without those that are empty.
-fn named(written: &Table, diagnostics: &mut Diagnostics) -> Table {
+/// Returns the table with each attribute under its standard name. Only `FileTransfer` may be given
+/// more than once, and its values are joined.
+fn with_standard_names(written: &Table, diagnostics: &mut Diagnostics) -> Table {
     let mut table = Table::default();
     for entry in written.iter() {
-        match attribute(&entry.key).map(|name| (name, table.get_mut(name))) {
-            Some(("FileTransfer", Some(earlier))) => {
-                let both = [&earlier.value, &entry.item.value]
-                    .map(|value| listed(value).unwrap_or(vec![value.to_string()]));
-                earlier.value = Item::from(both.concat()).value;
-            }
-            Some((name, Some(_))) => {
-                let error = Diagnostic::error(format!("`{name}` is given twice"));
-                diagnostics.push(error.at(entry.key_span.clone()).hint("give it once"));
-            }
-            Some((name, None)) => table.push(Entry {
-                key: name.into(),
-                ..entry.clone()
-            }),
-            None if entry.key == "format" => {}
-            None => {
+        let Some(name) = attribute(&entry.key) else {
+            if entry.key != "format" {
                 let error = Diagnostic::error(format!("unknown SAGA attribute `{}`", entry.key));
                 diagnostics.push(
                     error
@@ -117,18 +24,33 @@ fn named(written: &Table, diagnostics: &mut Diagnostics) -> Table {
                         .suggest(&entry.key, attributes()),
                 );
             }
+            continue;
+        };
+        match table.get_mut(name) {
+            Some(earlier) if name == "FileTransfer" => {
+                let mut directives = Vec::new();
+                for value in [&earlier.value, &entry.item.value] {
+                    directives.extend(listed(value).unwrap_or(vec![value.to_string()]));
+                }
+                earlier.value = Item::from(directives).value;
+            }
+            Some(_) => {
+                let error = Diagnostic::error(format!("`{name}` is given twice"));
+                diagnostics.push(error.at(entry.key_span.clone()).hint("give it once"));
+            }
+            None => table.push(Entry {
+                key: name.into(),
+                ..entry.clone()
+            }),
         }
     }
     table
 }
 
-fn is_empty(value: &Value) -> bool {
-    match value {
-        Value::Text(text) => text.trim().is_empty(),
-        Value::List(items) => items.is_empty(),
-        Value::Table(table) => table.is_empty(),
-        _ => false,
-    }
+/// Looks up the job key that `pairs` gives for an attribute.
+fn key_of(pairs: &[(&str, &'static str)], name: &str) -> Option<&'static str> {
+    let (_, key) = pairs.iter().find(|(attribute, _)| *attribute == name)?;
+    Some(key)
 }
 
 struct Reader<'a> {
@@ -144,33 +66,38 @@ impl Reader<'_> {
             .push(Requirement::new(name, status, note, self.fields.span(name)));
     }
 
+    fn asks_nothing(&mut self, name: &str) {
+        self.remark(name, Status::Enforced, "it asks for nothing");
+    }
+
+    fn refuse(&mut self, name: &str, note: impl Into<String>) {
+        self.remark(name, Status::Refused, note);
+    }
+
+    /// Records that the attribute `name` is the origin of `key`.
     fn became(&mut self, name: &str, key: &str) {
         self.draft
             .origins
             .push(Origin::new(name, key, self.fields.span(name)));
     }
 
-    /// Without a value, the attribute's error has been reported.
+    /// Sets `key` from the attribute `name`. A value of `None` means that the attribute is invalid,
+    /// which has already been reported.
     fn set(&mut self, name: &str, key: &str, value: Option<impl Into<Item>>) {
-        let Some(item) = value.map(|value| Item {
-            span: self.fields.span(name),
-            ..value.into()
-        }) else {
+        let Some(value) = value else {
             return;
         };
-        if self
-            .draft
-            .table
-            .get(key)
-            .is_some_and(|earlier| *earlier != item)
+        let item = Item {
+            span: self.fields.span(name),
+            ..value.into()
+        };
+        if let Some(earlier) = self.draft.table.get(key)
+            && *earlier != item
         {
             let note = format!("an earlier attribute has set `{key}` to another value");
-            return self.draft.impossible.push(Requirement::new(
-                name,
-                Status::Refused,
-                note,
-                item.span,
-            ));
+            let conflict = Requirement::new(name, Status::Refused, note, item.span);
+            self.draft.impossible.push(conflict);
+            return;
         }
         self.draft.table.set(key, item);
         self.became(name, key);
@@ -180,89 +107,58 @@ impl Reader<'_> {
         fields::number(0, u32::MAX)(&self.fields.table.get(name)?.value).ok()
     }
 
-    fn said(&self, name: &str) -> String {
-        let value = self.fields.table.get(name).map(|item| &item.value);
-        value
-            .map(|value| {
-                fields::text(value)
-                    .unwrap_or(value.to_string())
-                    .trim()
-                    .to_ascii_lowercase()
-            })
-            .unwrap_or_default()
+    /// Returns the attribute's value as trimmed text in lower case, which is empty if it is absent.
+    fn lowercase_text(&self, name: &str) -> String {
+        let Some(item) = self.fields.table.get(name) else {
+            return String::new();
+        };
+        let text = fields::text(&item.value).unwrap_or(item.value.to_string());
+        text.trim().to_ascii_lowercase()
     }
 
-    /// A bare number gets the unit that SAGA gives it, and `check` says which.
-    fn with_unit(&mut self, name: &str, key: &str, unit: &str, words: &str) {
-        let said = self.said(name);
-        match said.parse::<f64>() {
-            Ok(0.0) => self.remark(name, Status::Enforced, "it asks for nothing"),
+    /// Sets `key` to an amount. A bare number gets SAGA's unit, and `jobtile check` names that
+    /// unit.
+    fn set_with_unit(&mut self, name: &str, key: &str, unit: &str, unit_name: &str) {
+        let text = self.lowercase_text(name);
+        match text.parse::<f64>() {
+            Ok(0.0) => self.asks_nothing(name),
             Ok(_) => {
-                self.set(name, key, Some(format!("{said}{unit}")));
-                self.draft
-                    .origins
-                    .last_mut()
-                    .into_iter()
-                    .for_each(|origin| origin.reading = Some(format!("read as {words}")));
+                self.set(name, key, Some(format!("{text}{unit}")));
+                if let Some(origin) = self.draft.origins.last_mut() {
+                    origin.reading = Some(format!("read as {unit_name}"));
+                }
             }
             Err(_) => self.set(name, key, self.fields.table.get(name).cloned()),
         }
     }
 
     fn attribute(&mut self, name: &str, item: &Item) {
-        let key_of = |pairs: &[(&str, &'static str)]| {
-            pairs
-                .iter()
-                .find(|(own, _)| *own == name)
-                .map(|(_, key)| *key)
-        };
-        let (said, table, own) = (self.said(name), self.fields.table, Some(item.clone()));
-        self.draft.cpu_means = self
-            .draft
-            .cpu_means
-            .or(name.ends_with("CPUCount").then_some(self.cpu_means));
-        if name == "Arguments"
-            && matches!(&item.value, Value::Text(text) if text.contains(", ") && !text.contains(['"', '\'']))
-        {
-            let warning = Diagnostic::warning(
-                "the arguments are split at spaces, so the commas stay in them",
-            );
-            self.fields.report(
-                &[name],
-                warning.hint("remove the commas, or write a list as in [\"a\", \"b\"]"),
-            );
+        if name.ends_with("CPUCount") {
+            self.draft.cpu_means = Some(self.cpu_means);
         }
+        if name == "Arguments" {
+            self.warn_of_commas(name, item);
+        }
+        if is_empty(&item.value) && name != "SPMDVariation" && name != "Executable" {
+            self.asks_nothing(name);
+        } else if let Some(key) = key_of(&KEYS, name) {
+            match name {
+                "CPUArchitecture" | "OperatingSystemType" => self.alternatives(name, key),
+                _ => self.set(name, key, Some(item.clone())),
+            }
+        } else if let Some(key) = key_of(&PATHS, name) {
+            let path = self.fields.get(name, fields::text);
+            self.set(name, key, path.map(|path| Template::escape(&path)));
+        } else {
+            self.other_attribute(name, item);
+        }
+    }
+
+    /// Reads an attribute that is in neither `KEYS` nor `PATHS`.
+    fn other_attribute(&mut self, name: &str, item: &Item) {
+        let table = self.fields.table;
         match name {
-            _ if is_empty(&item.value) && name != "SPMDVariation" && name != "Executable" => {
-                self.remark(name, Status::Enforced, "it asks for nothing")
-            }
-            "CPUArchitecture" | "OperatingSystemType" if let Some(key) = key_of(&KEYS) => {
-                let names = self.fields.get(name, listed).map(|names| {
-                    if let [one] = &names[..] {
-                        Item::from(one.as_str())
-                    } else {
-                        names.into()
-                    }
-                });
-                self.set(name, key, names);
-            }
-            _ if let Some(key) = key_of(&KEYS) => self.set(name, key, own),
-            _ if let Some(key) = key_of(&PATHS) => {
-                let path = self.fields.get(name, fields::text);
-                self.set(name, key, path.map(|path| Template::escape(&path)));
-            }
-            "Executable" => {
-                let program = self
-                    .fields
-                    .get(name, fields::filled_text)
-                    .map(|program| vec![Template::escape(&program)]);
-                let arguments = self.fields.get("Arguments", words).unwrap_or_default();
-                self.set(
-                    name,
-                    "command",
-                    program.map(|program| [program, arguments].concat()),
-                );
-            }
+            "Executable" => self.executable(name),
             "Arguments" if table.has("Executable") => self.became(name, "command"),
             "Arguments" => {
                 let arguments = self.fields.get(name, words);
@@ -272,128 +168,167 @@ impl Reader<'_> {
                 let variables = self.fields.get(name, environment);
                 self.set(name, "environment", variables);
             }
-            "ProcessesPerHost" => match self.count("NumberOfProcesses").zip(self.count(name)) {
-                Some((all, each)) if !all.is_multiple_of(each) => {
-                    self.draft.table.set("processes_per_node", item.clone());
-                    self.remark(
-                        name,
-                        Status::Approximated,
-                        format!("{all} processes do not divide by {each}, so it is read as an upper limit"),
-                    );
-                }
-                _ => self.set(
-                    name,
-                    "processes_per_node",
-                    Some(Table::default().with("exactly", item.clone())),
-                ),
-            },
-            "CPUCount" if table.has("ResourceCount") && self.cpu_means == CpuMeans::Core => {
-                self.set(name, "tile_size", own)
-            }
-            "CPUCount" if table.has("ResourceCount") => {
-                match self.count(name).zip(self.count("ResourceCount")) {
-                    Some((each, hosts)) => {
-                        let total = Item {
-                            span: item.span.clone(),
-                            ..(i64::from(each).saturating_mul(hosts.into())).into()
-                        };
-                        self.draft
-                            .table
-                            .set(&format!("total_{}s", self.cpu_means.key()), total);
-                        self.remark(
-                            name,
-                            Status::Approximated,
-                            "the total holds, but the hosts need not give equal shares",
-                        );
-                    }
-                    None => self.remark(
-                        name,
-                        Status::Refused,
-                        "a range for each host can be of cores only",
-                    ),
-                }
-            }
+            "ProcessesPerHost" => self.processes_per_host(name, item),
+            "CPUCount" if table.has("ResourceCount") => self.cpus_per_host(name, item),
             "CPUCount" | "TotalCPUCount" => {
-                self.set(name, &format!("total_{}s", self.cpu_means.key()), own)
+                self.set(name, &self.total_cpus_key(), Some(item.clone()))
             }
-            "SPMDVariation" => match spmd_launcher(if said.is_empty() { "none" } else { &said }) {
-                Some(launcher) => self.set(name, "launcher", Some(launcher)),
-                None => self.remark(
-                    name,
-                    Status::Refused,
-                    format!("jobtile has no launcher for {said}"),
-                ),
-            },
-            "WallTimeLimit" => self.with_unit(name, "walltime", "m", "minutes"),
-            "TotalCPUTime" => self.with_unit(name, "total_cpu_time", "s", "seconds"),
-            "TotalPhysicalMemory" => self.with_unit(name, "total_memory", "MiB", "MiB"),
+            "SPMDVariation" => self.spmd_variation(name),
+            "WallTimeLimit" => self.set_with_unit(name, "walltime", "m", "minutes"),
+            "TotalCPUTime" => self.set_with_unit(name, "total_cpu_time", "s", "seconds"),
+            "TotalPhysicalMemory" => self.set_with_unit(name, "total_memory", "MiB", "MiB"),
             "JobStartTime" => {
-                let moment = self.fields.get(name, moment);
-                self.set(name, "not_before", moment);
+                let start = self.fields.get(name, timestamp);
+                self.set(name, "not_before", start);
             }
             "FileTransfer" => self.transfers(name),
             "TotalGPUCount" => self.gpus(name),
             "SystemArchitecture" => self.system(name, item),
-            "Interactive" | "Cleanup" if !["true", "false", "default"].contains(&said.as_str()) => {
-                self.fields.report(
-                    &[name],
-                    Mistake::new(format!("cannot be {}", item.value), "write True or False")
-                        .about(name),
-                )
-            }
-            "Cleanup" if said == "true" => self.remark(
+            "Interactive" | "Cleanup" => self.flag(name, item),
+            "JobContact" => self.refuse(
+                name,
+                "jobtile sends no notices; the scheduler's mail options can go in [native]",
+            ),
+            _ => self.refuse(name, "only a `script` has steps after the launch"),
+        }
+    }
+
+    fn warn_of_commas(&mut self, name: &str, item: &Item) {
+        if let Value::Text(text) = &item.value
+            && text.contains(", ")
+            && !text.contains(['"', '\''])
+        {
+            let warning = Diagnostic::warning(
+                "the arguments are split at spaces, so the commas stay in them",
+            );
+            self.fields.report(
+                &[name],
+                warning.hint("remove the commas, or write a list as in [\"a\", \"b\"]"),
+            );
+        }
+    }
+
+    /// Sets `key` to a single name, or to a list if the attribute allows several.
+    fn alternatives(&mut self, name: &str, key: &str) {
+        let Some(names) = self.fields.get(name, listed) else {
+            return;
+        };
+        let item = match &names[..] {
+            [only] => Item::from(only.as_str()),
+            _ => names.into(),
+        };
+        self.set(name, key, Some(item));
+    }
+
+    fn executable(&mut self, name: &str) {
+        let program = self.fields.get(name, fields::filled_text);
+        let arguments = self.fields.get("Arguments", words).unwrap_or_default();
+        if let Some(program) = program {
+            let mut command = vec![Template::escape(&program)];
+            command.extend(arguments);
+            self.set(name, "command", Some(command));
+        }
+    }
+
+    fn processes_per_host(&mut self, name: &str, item: &Item) {
+        if let Some(processes) = self.count("NumberOfProcesses")
+            && let Some(per_host) = self.count(name)
+            && !processes.is_multiple_of(per_host)
+        {
+            self.draft.table.set("processes_per_node", item.clone());
+            let note = format!(
+                "{processes} processes do not divide by {per_host}, so it is read as an upper limit"
+            );
+            self.remark(name, Status::Approximated, note);
+        } else {
+            let exactly = Table::default().with("exactly", item.clone());
+            self.set(name, "processes_per_node", Some(exactly));
+        }
+    }
+
+    fn total_cpus_key(&self) -> String {
+        format!("total_{}s", self.cpu_means.key())
+    }
+
+    /// Reads a `CPUCount` that stands beside `ResourceCount`, and so counts the CPUs of each host.
+    fn cpus_per_host(&mut self, name: &str, item: &Item) {
+        if self.cpu_means == CpuMeans::Core {
+            self.set(name, "tile_size", Some(item.clone()));
+        } else if let Some(per_host) = self.count(name)
+            && let Some(hosts) = self.count("ResourceCount")
+        {
+            let mut total = Item::from(i64::from(per_host).saturating_mul(hosts.into()));
+            total.span = item.span.clone();
+            self.draft.table.set(&self.total_cpus_key(), total);
+            self.remark(
+                name,
+                Status::Approximated,
+                "the total holds, but the hosts need not give equal shares",
+            );
+        } else {
+            self.refuse(name, "a range for each host can be of cores only");
+        }
+    }
+
+    fn spmd_variation(&mut self, name: &str) {
+        let text = self.lowercase_text(name);
+        let variation = if text.is_empty() { "none" } else { &text };
+        match spmd_launcher(variation) {
+            Some(launcher) => self.set(name, "launcher", Some(launcher)),
+            None => self.refuse(name, format!("jobtile has no launcher for {text}")),
+        }
+    }
+
+    /// Reads `Interactive` or `Cleanup`.
+    fn flag(&mut self, name: &str, item: &Item) {
+        match self.lowercase_text(name).as_str() {
+            "true" if name == "Cleanup" => self.remark(
                 name,
                 Status::Enforced,
                 "the job's copies of staged files are deleted",
             ),
-            "Interactive" | "Cleanup" if said != "true" => {
-                self.remark(name, Status::Enforced, "it asks for nothing")
-            }
-            "Interactive" => self.remark(
+            "true" => self.refuse(
                 name,
-                Status::Refused,
                 "a batch job has no terminal; `jobtile run` in an interactive job has",
             ),
-            "JobContact" => self.remark(
-                name,
-                Status::Refused,
-                "jobtile sends no notices; the scheduler's mail options can go in [native]",
-            ),
-            _ => self.remark(
-                name,
-                Status::Refused,
-                "only a `script` has steps after the launch",
-            ),
+            "false" | "default" => self.asks_nothing(name),
+            _ => {
+                let cause = format!("cannot be {}", item.value);
+                let error = Mistake::new(cause, "write True or False").about(name);
+                self.fields.report(&[name], error);
+            }
         }
     }
 
     fn transfers(&mut self, name: &str) {
-        let (cleans_up, span) = (self.said("Cleanup") == "true", self.fields.span(name));
-        let all = self.fields.get(name, |value| {
+        let cleans_up = self.lowercase_text("Cleanup") == "true";
+        let span = self.fields.span(name);
+        let transfers = self.fields.get(name, |value| {
             listed(value)?
                 .iter()
-                .map(|one| transfer(one, cleans_up))
+                .map(|directive| transfer(directive, cleans_up))
                 .collect::<Result<Vec<_>, _>>()
         });
+        let Some(transfers) = transfers else {
+            return;
+        };
         for key in ["stage_in", "stage_out"] {
-            let mut own: Vec<Table> = all
-                .iter()
-                .flatten()
-                .filter(|(own, _)| *own == key)
-                .map(|(_, table)| table.clone())
-                .collect();
-            own.iter_mut()
-                .flat_map(Table::parts_mut)
-                .for_each(|(_, item)| item.span = span.clone());
-            (1..=own.len()).for_each(|number| self.became(name, &format!("{key}.{number}")));
-            if !own.is_empty() {
-                self.draft.table.set(
-                    key,
-                    Item {
-                        span: span.clone(),
-                        ..own.into()
-                    },
-                );
+            let mut tables = Vec::new();
+            for (transfer_key, table) in &transfers {
+                if *transfer_key != key {
+                    continue;
+                }
+                let mut table = table.clone();
+                for (_, item) in table.parts_mut() {
+                    item.span = span.clone();
+                }
+                tables.push(table);
+                self.became(name, &format!("{key}.{}", tables.len()));
+            }
+            if !tables.is_empty() {
+                let mut list = Item::from(tables);
+                list.span = span.clone();
+                self.draft.table.set(key, list);
             }
         }
     }
@@ -403,30 +338,31 @@ impl Reader<'_> {
             return;
         };
         let nodes = self.count("TotalNodeCount").or(self.count("ResourceCount"));
-        let ranks =
+        let processes = if nodes.is_none() && !self.fields.table.has("NumberOfProcesses") {
+            Some(1)
+        } else {
             self.count("NumberOfProcesses")
-                .or((!self.fields.table.has("NumberOfProcesses") && nodes.is_none()).then_some(1));
-        let shares = [("gpus_per_process", ranks), ("gpus_per_node", nodes)].into_iter();
-        match shares
-            .filter_map(|(key, parts)| Some((key, parts?)))
-            .find(|(_, parts)| *parts > 0 && gpus.is_multiple_of(*parts))
-        {
-            Some((key, parts)) => self.set(name, key, Some(gpus / parts)),
-            None => self.remark(
-                name,
-                Status::Refused,
-                "it does not divide evenly among a fixed number of processes or nodes",
-            ),
+        };
+        for (key, divisor) in [("gpus_per_process", processes), ("gpus_per_node", nodes)] {
+            if let Some(divisor) = divisor
+                && divisor > 0
+                && gpus.is_multiple_of(divisor)
+            {
+                self.set(name, key, Some(gpus / divisor));
+                return;
+            }
         }
+        self.refuse(
+            name,
+            "it does not divide evenly among a fixed number of processes or nodes",
+        );
     }
 
     fn system(&mut self, name: &str, item: &Item) {
-        let entries = self
-            .fields
-            .get(name, fields::table)
-            .into_iter()
-            .flat_map(|table| table.iter());
-        for entry in entries {
+        let Some(table) = self.fields.get(name, fields::table) else {
+            return;
+        };
+        for entry in table.iter() {
             match entry.key.as_str() {
                 "cpu" => self.set(name, "architecture", Some(entry.item.clone())),
                 "gpu" => self.set(name, "gpu_type", Some(entry.item.clone())),
@@ -444,15 +380,17 @@ impl Reader<'_> {
     }
 }
 
+/// Turns a table of SAGA attributes into the draft of a job. `cpu_means` says what the CPU counts
+/// count.
 pub fn read(written: &Table, cpu_means: CpuMeans, diagnostics: &mut Diagnostics) -> Draft {
-    let table = named(written, diagnostics);
+    let table = with_standard_names(written, diagnostics);
     let mut reader = Reader {
         fields: Fields::new(&table, diagnostics),
         cpu_means,
         draft: Draft::default(),
     };
-    table
-        .iter()
-        .for_each(|entry| reader.attribute(&entry.key, &entry.item));
+    for entry in table.iter() {
+        reader.attribute(&entry.key, &entry.item);
+    }
     reader.draft
 }

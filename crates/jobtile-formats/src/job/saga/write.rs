@@ -1,4 +1,4 @@
-//! A job as SAGA's attributes, one a line.
+//! Writes a job as SAGA's attributes, one on each line.
 
 use jobtile_core::cluster::CpuMeans;
 use jobtile_core::diagnostic::{Diagnostics, Source};
@@ -14,105 +14,157 @@ fn shown(value: &Value) -> Option<String> {
     Some(fields::text(value).ok()?.parse::<Template>().ok()?.shown())
 }
 
-fn attributes(job: &Job, table: &Table) -> Table {
-    let value = |key: &str| table.get(key).map(|item| &item.value);
-    let words = |key: &str| match value(key) {
+/// Returns the words of the list under `key`, as they are shown to a user.
+fn words(table: &Table, key: &str) -> Vec<String> {
+    match table.get(key).map(|item| &item.value) {
         Some(Value::List(words)) => words.iter().filter_map(|word| shown(&word.value)).collect(),
         _ => Vec::new(),
-    };
-    let some = |list: Vec<String>| Some(list).filter(|list| !list.is_empty());
-    let mut command = words("command").into_iter();
-    let mut all = Table::default().with_some("Executable", command.next());
-    all = all.with_some(
-        "Arguments",
-        some(command.chain(words("arguments")).collect()),
-    );
-    for (attribute, key) in KEYS
-        .into_iter()
-        .filter(|(attribute, _)| !["ResourceCount", "Project"].contains(attribute))
+    }
+}
+
+/// Returns the job's environment as `NAME=value` pairs.
+fn variables(table: &Table) -> Vec<String> {
+    let mut pairs = Vec::new();
+    if let Some(item) = table.get("environment")
+        && let Ok(environment) = fields::table(&item.value)
     {
-        match value(key) {
-            Some(Value::Table(exact)) if key == "processes_per_node" => {
-                all = all.with_some("ProcessesPerHost", exact.get("exactly").cloned())
+        for entry in environment.iter() {
+            if let Some(value) = shown(&entry.item.value) {
+                pairs.push(format!("{}={value}", entry.key));
             }
-            own => all = all.with_some(attribute, own.cloned()),
         }
     }
-    all = PATHS.into_iter().fold(all, |all, (attribute, key)| {
-        all.with_some(attribute, value(key).and_then(shown))
-    });
-    let variables = value("environment")
-        .and_then(|all| fields::table(all).ok())
-        .into_iter()
-        .flat_map(|all| all.iter());
-    let variables =
-        variables.filter_map(|entry| Some(format!("{}={}", entry.key, shown(&entry.item.value)?)));
-    let variation = job.launcher.map(|launcher| match launcher {
+    pairs
+}
+
+fn spmd_variation(launcher: Launcher) -> &'static str {
+    match launcher {
         Launcher::Direct => "None",
         Launcher::Openmpi => "OpenMPI",
         Launcher::Hydra => "MPICH2",
         Launcher::Intel => "IntelMPI",
         _ => "MPI",
-    });
-    // A bare number has SAGA's unit, and any other amount keeps its own.
-    let in_units = |key: &str, amount: Option<u64>, unit: u64| match amount? {
-        amount if amount.is_multiple_of(unit) => Some(Item::from((amount / unit) as i64)),
-        _ => table.get(key).cloned(),
-    };
-    let seconds = |key: &str| {
-        fields::parsed(value(key)?)
-            .ok()
-            .map(|Seconds(seconds)| seconds)
-    };
-    let memory = value("total_memory")
-        .and_then(|memory| fields::parsed(memory).ok())
-        .map(|Bytes(bytes)| bytes);
-    let transfers = job.transfers().filter_map(|one| {
-        let arrow = if one.key == Key::StageIn { ">" } else { "<" }
-            .repeat(1 + usize::from(one.if_exists == IfExists::Append));
-        Some(format!(
-            "{} {arrow} {}",
-            one.far.as_ref()?.shown(),
-            one.file.shown()
-        ))
-    });
-    let gpus = job.geometry.components.iter().map(|part| {
-        part.processes
-            .fixed()
-            .map(|ranks| ranks * i64::from(part.gpus))
-    });
-    all.with_some("Environment", some(variables.collect()))
-        .with_some("SPMDVariation", variation)
-        .with_some(
-            "WallTimeLimit",
-            in_units("walltime", seconds("walltime"), 60),
-        )
-        .with_some(
-            "TotalCPUTime",
-            in_units("total_cpu_time", seconds("total_cpu_time"), 1),
-        )
-        .with_some("TotalPhysicalMemory", in_units("total_memory", memory, MIB))
-        .with_some(
-            "TotalGPUCount",
-            gpus.sum::<Option<i64>>()
-                .filter(|gpus| *gpus > 0 && !table.has("component")),
-        )
-        .with_some("JobStartTime", job.not_before)
-        .with_some("FileTransfer", some(transfers.collect()))
-        .with_some(
-            "Cleanup",
-            (job.transfers().count() > 0 && job.transfers().all(|one| one.delete_after))
-                .then_some("True"),
-        )
+    }
 }
 
-/// The description, and the keys that it does not hold as they are.
+/// A bare number has SAGA's unit, so an amount that is no multiple of that unit stays as `item`,
+/// which names its unit.
+fn in_units(item: &Item, amount: u64, unit: u64) -> Item {
+    if amount.is_multiple_of(unit) {
+        Item::from((amount / unit) as i64)
+    } else {
+        item.clone()
+    }
+}
+
+fn duration(table: &Table, key: &str, unit_seconds: u64) -> Option<Item> {
+    let item = table.get(key)?;
+    let Seconds(seconds) = fields::parsed(&item.value).ok()?;
+    Some(in_units(item, seconds, unit_seconds))
+}
+
+fn total_memory(table: &Table) -> Option<Item> {
+    let item = table.get("total_memory")?;
+    let Bytes(bytes) = fields::parsed(&item.value).ok()?;
+    Some(in_units(item, bytes, MIB))
+}
+
+fn total_gpus(job: &Job, table: &Table) -> Option<i64> {
+    let mut gpus = 0;
+    for component in &job.geometry.components {
+        gpus += component.processes.fixed()? * i64::from(component.gpus);
+    }
+    if gpus > 0 && !table.has("component") {
+        Some(gpus)
+    } else {
+        None
+    }
+}
+
+fn transfer_directives(job: &Job) -> Vec<String> {
+    let mut directives = Vec::new();
+    for transfer in job.transfers() {
+        let Some(remote) = &transfer.far else {
+            continue;
+        };
+        let operator = match (transfer.key, transfer.if_exists) {
+            (Key::StageIn, IfExists::Append) => ">>",
+            (Key::StageIn, _) => ">",
+            (_, IfExists::Append) => "<<",
+            _ => "<",
+        };
+        directives.push(format!(
+            "{} {operator} {}",
+            remote.shown(),
+            transfer.file.shown()
+        ));
+    }
+    directives
+}
+
+fn non_empty(list: Vec<String>) -> Option<Vec<String>> {
+    if list.is_empty() { None } else { Some(list) }
+}
+
+fn attributes(job: &Job, table: &Table) -> Table {
+    let mut command = words(table, "command").into_iter();
+    let executable = command.next();
+    let arguments = command.chain(words(table, "arguments")).collect();
+    let mut attributes = Table::default()
+        .with_some("Executable", executable)
+        .with_some("Arguments", non_empty(arguments));
+    for (attribute, key) in KEYS {
+        // These are second names for `TotalNodeCount` and `JobProject`.
+        if matches!(attribute, "ResourceCount" | "Project") {
+            continue;
+        }
+        let Some(item) = table.get(key) else {
+            continue;
+        };
+        match &item.value {
+            Value::Table(limit) if key == "processes_per_node" => {
+                if let Some(exactly) = limit.get("exactly") {
+                    attributes.set("ProcessesPerHost", exactly.clone());
+                }
+            }
+            value => attributes.set(attribute, value.clone()),
+        }
+    }
+    for (attribute, key) in PATHS {
+        if let Some(item) = table.get(key)
+            && let Some(path) = shown(&item.value)
+        {
+            attributes.set(attribute, path);
+        }
+    }
+    attributes = attributes
+        .with_some("Environment", non_empty(variables(table)))
+        .with_some("SPMDVariation", job.launcher.map(spmd_variation))
+        .with_some("WallTimeLimit", duration(table, "walltime", 60))
+        .with_some("TotalCPUTime", duration(table, "total_cpu_time", 1))
+        .with_some("TotalPhysicalMemory", total_memory(table))
+        .with_some("TotalGPUCount", total_gpus(job, table))
+        .with_some("JobStartTime", job.not_before)
+        .with_some("FileTransfer", non_empty(transfer_directives(job)));
+    if job.transfers().count() > 0 && job.transfers().all(|transfer| transfer.delete_after) {
+        attributes.set("Cleanup", "True");
+    }
+    attributes
+}
+
+/// Returns the job's SAGA description, and the keys whose values it does not preserve.
 pub fn write(job: &Job) -> (String, Vec<String>) {
     let table = canonical(&job.draft.table);
-    let all = Some(attributes(job, &table)).filter(|all| !all.is_empty());
-    let all = all.unwrap_or(Table::default().with("Interactive", "False"));
-    let width = all.iter().map(|entry| entry.key.len()).max().unwrap_or(0);
-    let text: String = all
+    let mut attributes = attributes(job, &table);
+    if attributes.is_empty() {
+        attributes.set("Interactive", "False");
+    }
+    let width = attributes
+        .iter()
+        .map(|entry| entry.key.len())
+        .max()
+        .unwrap_or(0);
+    let text: String = attributes
         .iter()
         .map(|entry| format!("{:width$} = {}\n", entry.key, entry.item.value))
         .collect();
@@ -122,9 +174,7 @@ pub fn write(job: &Job) -> (String, Vec<String>) {
         CpuMeans::Core,
         diagnostics,
     );
-    let lost = differing_keys(&table, &canonical(&read_back.table));
-    (
-        text,
-        lost.into_iter().filter(|key| table.has(key)).collect(),
-    )
+    let mut lost = differing_keys(&table, &canonical(&read_back.table));
+    lost.retain(|key| table.has(key));
+    (text, lost)
 }
