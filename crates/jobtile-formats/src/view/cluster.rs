@@ -1,34 +1,62 @@
-//! A cluster as a table and as JSON.
+//! Describes a cluster as a table and as JSON.
 
 use std::fmt::Write;
 
-use jobtile_core::cluster::{Cluster, SchedulerName};
+use jobtile_core::cluster::{Cluster, Kind, SchedulerName};
 use jobtile_core::fields::FORMAT;
 use jobtile_core::words::{count, one_line};
 use serde_json::json;
 
-use super::seating::shape;
+use super::run_view::shape;
 
-pub fn text(cluster: &Cluster) -> String {
-    let cores: u64 = cluster
-        .nodes()
-        .iter()
-        .map(|nodes| nodes.hosts.len() * u64::from(nodes.kind.topology.core_count()))
-        .sum();
-    let version = cluster
-        .scheduler_version
-        .as_ref()
-        .map_or(String::new(), |version| format!(" {version}"));
-    let scheduler = cluster.scheduler.map_or(String::new(), |scheduler| {
-        format!(" ({}{version})", scheduler.title())
-    });
-    let mut text = format!(
-        "{}{scheduler}: {}, {}\n\n",
+fn headline(cluster: &Cluster) -> String {
+    let mut cores = 0;
+    for nodes in cluster.nodes() {
+        cores += nodes.hosts.len() * u64::from(nodes.kind.topology.core_count());
+    }
+    let scheduler = match (cluster.scheduler, &cluster.scheduler_version) {
+        (Some(scheduler), Some(version)) => format!(" ({} {version})", scheduler.title()),
+        (Some(scheduler), None) => format!(" ({})", scheduler.title()),
+        (None, _) => String::new(),
+    };
+    format!(
+        "{}{scheduler}: {}, {}",
         one_line(&cluster.name),
         count(cluster.hosts().len(), "node"),
         count(cores, "core")
-    );
-    let heading = [
+    )
+}
+
+fn gpu_cell(kind: &Kind) -> String {
+    let gpus = kind.topology.gpu_count();
+    if gpus == 0 {
+        return String::new();
+    }
+    if kind.gpu_types.is_empty() {
+        return gpus.to_string();
+    }
+    let types: Vec<String> = kind
+        .gpu_types
+        .iter()
+        .map(|(name, count)| format!("{count} {name}"))
+        .collect();
+    types.join(", ")
+}
+
+fn queue_cell(cluster: &Cluster, queues: &[String]) -> String {
+    let mut names = Vec::new();
+    for queue in queues {
+        if cluster.default_queue.as_ref() == Some(queue) {
+            names.push(format!("{queue} (default)"));
+        } else {
+            names.push(queue.clone());
+        }
+    }
+    names.join(",")
+}
+
+fn node_table(cluster: &Cluster) -> String {
+    let headings = [
         "hosts",
         "nodes",
         "shape",
@@ -39,61 +67,43 @@ pub fn text(cluster: &Cluster) -> String {
         "features",
         "queues",
     ];
-    let rows = cluster.nodes().iter().map(|nodes| {
-        let (kind, topology) = (&nodes.kind, &nodes.kind.topology);
-        let gpus = Some(topology.gpu_count()).filter(|gpus| *gpus > 0);
-        let types: Vec<String> = kind
-            .gpu_types
-            .iter()
-            .filter(|_| gpus.is_some())
-            .map(|(name, count)| format!("{count} {name}"))
-            .collect();
-        let queue = |queue: &String| {
-            if cluster.default_queue.as_ref() == Some(queue) {
-                format!("{queue} (default)")
-            } else {
-                queue.clone()
-            }
-        };
-        vec![
+    let mut rows = vec![headings.map(String::from).to_vec()];
+    for nodes in cluster.nodes() {
+        let kind = &nodes.kind;
+        rows.push(vec![
             nodes.hosts.to_string(),
             nodes.hosts.len().to_string(),
-            shape(topology),
-            topology.numa_domains().to_string(),
+            shape(&kind.topology),
+            kind.topology.numa_domains().to_string(),
             kind.memory
                 .map_or("unknown".into(), |memory| memory.rounded()),
-            if types.is_empty() {
-                gpus.map_or(String::new(), |gpus| gpus.to_string())
-            } else {
-                types.join(", ")
-            },
+            gpu_cell(kind),
             kind.reserved_cpus.to_string(),
             kind.features.join(","),
-            nodes.queues.iter().map(queue).collect::<Vec<_>>().join(","),
-        ]
-    });
-    text += &super::table(
-        "",
-        &std::iter::once(heading.map(String::from).to_vec())
-            .chain(rows)
-            .collect::<Vec<_>>(),
-    );
+            queue_cell(cluster, &nodes.queues),
+        ]);
+    }
+    super::table("", &rows)
+}
+
+fn parallel_environment_table(cluster: &Cluster) -> String {
+    let headings = ["parallel environment", "rule", "queues"];
+    let mut rows = vec![headings.map(String::from).to_vec()];
+    for environment in &cluster.parallel_environments {
+        rows.push(vec![
+            environment.name.clone(),
+            environment.rule.to_string(),
+            environment.queues.join(","),
+        ]);
+    }
+    super::table("", &rows)
+}
+
+/// Describes a cluster's nodes and parallel environments for a terminal.
+pub fn text(cluster: &Cluster) -> String {
+    let mut text = format!("{}\n\n{}", headline(cluster), node_table(cluster));
     if !cluster.parallel_environments.is_empty() {
-        let rows = cluster
-            .parallel_environments
-            .iter()
-            .map(|one| vec![one.name.clone(), one.rule.to_string(), one.queues.join(",")]);
-        let heading = ["parallel environment", "rule", "queues"]
-            .map(String::from)
-            .to_vec();
-        let _ = write!(
-            text,
-            "\n{}",
-            super::table(
-                "",
-                &std::iter::once(heading).chain(rows).collect::<Vec<_>>()
-            )
-        );
+        let _ = write!(text, "\n{}", parallel_environment_table(cluster));
     }
     if !cluster.down.is_empty() {
         let _ = writeln!(text, "\nDown or closed now: {}", cluster.down);
@@ -101,6 +111,7 @@ pub fn text(cluster: &Cluster) -> String {
     text
 }
 
+/// Describes a cluster as JSON, with one entry for each kind of node.
 pub fn json(cluster: &Cluster) -> serde_json::Value {
     let nodes = cluster.kinds().into_iter().map(|(kind, hosts)| {
         let topology = &kind.topology;
@@ -114,10 +125,12 @@ pub fn json(cluster: &Cluster) -> serde_json::Value {
             "gpus": topology.gpu_count(),
         })
     });
-    let environments = cluster
-        .parallel_environments
-        .iter()
-        .map(|one| json!({"name": one.name, "allocation_rule": one.rule.to_string()}));
+    let environments = cluster.parallel_environments.iter().map(|environment| {
+        json!({
+            "name": environment.name,
+            "allocation_rule": environment.rule.to_string(),
+        })
+    });
     json!({
         "format": FORMAT,
         "name": cluster.name,

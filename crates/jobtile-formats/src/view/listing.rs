@@ -1,4 +1,5 @@
-//! A plan rank by rank, written as it is worked out, so that a million ranks take no more memory than one node's.
+//! Lists a plan rank by rank. The lines are written as they are worked out, so that a million ranks
+//! take no more memory than those of one node.
 
 use std::io::{self, Write};
 
@@ -7,7 +8,10 @@ use jobtile_core::idset::IdSet;
 use jobtile_core::place::{Plan, RankBinding, Run};
 use serde_json::json;
 
-/// What every line has: `before`, the rank, `middle`, the host, and an ending that depends only on the local rank.
+const FLUSH_BYTES: usize = 1 << 16;
+
+/// A line consists of `before`, the rank, `middle`, the host, and an ending that depends only on
+/// the local rank. If `before` is `None`, the line starts at the host.
 struct Lines<'a> {
     before: Option<&'a str>,
     middle: &'a str,
@@ -17,21 +21,19 @@ struct Lines<'a> {
 
 impl Lines<'_> {
     fn write(&self, plan: &Plan, out: &mut dyn Write) -> io::Result<()> {
-        let endings = |run: &Run| {
-            run.binding
-                .ranks
-                .iter()
-                .map(|rank| (self.ending)(run, rank))
-                .collect()
-        };
-        let endings: Vec<Vec<String>> = plan.runs.iter().map(endings).collect();
+        let mut endings: Vec<Vec<String>> = Vec::new();
+        for run in &plan.runs {
+            let ranks = run.binding.ranks.iter();
+            endings.push(ranks.map(|rank| (self.ending)(run, rank)).collect());
+        }
         let hosts: Vec<String> = plan.hosts().iter().collect();
-        let (mut buffer, mut digits) = (Vec::with_capacity(1 << 17), vec![b'0']);
+        let mut buffer = Vec::with_capacity(2 * FLUSH_BYTES);
+        let mut digits = vec![b'0'];
         for stretch in plan.numbering().stretches() {
             let host = hosts[stretch.seat.node as usize].as_bytes();
-            for ending in &endings[stretch.seat.run][stretch.seat.local_rank as usize..]
-                [..stretch.count as usize]
-            {
+            let first = stretch.seat.local_rank as usize;
+            let end = first + stretch.count as usize;
+            for ending in &endings[stretch.seat.run][first..end] {
                 if digits != b"0" {
                     buffer.extend_from_slice(self.separator.as_bytes());
                 }
@@ -44,7 +46,7 @@ impl Lines<'_> {
                 buffer.extend_from_slice(ending.as_bytes());
                 increment(&mut digits);
             }
-            if buffer.len() >= 1 << 16 {
+            if buffer.len() >= FLUSH_BYTES {
                 out.write_all(&buffer)?;
                 buffer.clear();
             }
@@ -54,18 +56,20 @@ impl Lines<'_> {
     }
 }
 
-/// Ranks are listed in order, and counting in digits is several times faster than formatting each number.
+/// Adds 1 to a decimal number. Ranks are listed in order, and counting in digits is several times
+/// faster than formatting each number.
 fn increment(digits: &mut Vec<u8>) {
     for digit in digits.iter_mut().rev() {
-        *digit = if *digit == b'9' { b'0' } else { *digit + 1 };
-        if *digit != b'0' {
+        if *digit != b'9' {
+            *digit += 1;
             return;
         }
+        *digit = b'0';
     }
     digits.insert(0, b'1');
 }
 
-/// The host of each rank, one a line.
+/// Writes the host of each rank on a line of its own.
 pub fn hostfile(plan: &Plan, out: &mut dyn Write) -> io::Result<()> {
     Lines {
         before: None,
@@ -76,42 +80,60 @@ pub fn hostfile(plan: &Plan, out: &mut dyn Write) -> io::Result<()> {
     .write(plan, out)
 }
 
-/// Open MPI's rankfile, whose slots are cores in hwloc's logical order rather than the kernel's CPU ids.
+/// Lists the rank's cores, by their positions in the machine.
+fn rankfile_ending(run: &Run, rank: &RankBinding) -> String {
+    let cores: IdSet = run
+        .machine
+        .cores_of(&rank.cpus)
+        .map(|(core, _)| core)
+        .collect();
+    format!(" slot={cores}")
+}
+
+/// Writes Open MPI's rankfile, whose slots are cores in hwloc's logical order rather than the
+/// kernel's CPU ids.
 pub fn rankfile(plan: &Plan, out: &mut dyn Write) -> io::Result<()> {
-    let ending = |run: &Run, rank: &RankBinding| {
-        format!(
-            " slot={}",
-            run.machine
-                .cores_of(&rank.cpus)
-                .map(|(core, _)| core)
-                .collect::<IdSet>()
-        )
-    };
     Lines {
         before: Some("rank "),
         middle: "=",
         separator: "\n",
-        ending: &ending,
+        ending: &rankfile_ending,
     }
     .write(plan, out)
 }
 
-/// Whether some rank has only part of a core, which a rankfile cannot say.
+/// Tells whether the rank has only some hwthreads of one of its cores.
+fn has_partial_core(run: &Run, rank: &RankBinding) -> bool {
+    let cores = run.machine.cores_of(&rank.cpus);
+    let hwthreads: usize = cores.map(|(_, core)| core.cpus.len()).sum();
+    hwthreads > rank.cpus.len()
+}
+
+/// Tells whether some rank has only part of a core, which a rankfile cannot express.
 pub fn splits_cores(plan: &Plan) -> bool {
-    let is_partial = |run: &Run, rank: &RankBinding| {
-        run.machine
-            .cores_of(&rank.cpus)
-            .map(|(_, core)| core.cpus.len())
-            .sum::<usize>()
-            > rank.cpus.len()
-    };
     plan.runs.iter().any(|run| {
         run.machine.threads_per_core() > 1
-            && run.binding.ranks.iter().any(|rank| is_partial(run, rank))
+            && run
+                .binding
+                .ranks
+                .iter()
+                .any(|rank| has_partial_core(run, rank))
     })
 }
 
-/// `left_open` is given for the plan of a script as it is written.
+fn json_ending(plan: &Plan, rank: &RankBinding) -> String {
+    format!(
+        "\", \"component\": {}, \"cpus\": \"{}\", \"gpus\": {:?}, \"floating\": {}, \"threads\": {}}}",
+        json!(plan.components[rank.component]),
+        rank.cpus,
+        rank.gpus,
+        rank.floating,
+        rank.threads
+    )
+}
+
+/// Writes a plan as JSON. For the plan of a batch script as it is written, `left_open` lists what
+/// the script leaves to the scheduler and the launcher.
 pub fn json(plan: &Plan, left_open: Option<&[String]>, out: &mut dyn Write) -> io::Result<()> {
     let open = left_open.map_or(String::new(), |open| {
         format!(" \"as_written\": true,\n \"open\": {},", json!(open))
@@ -121,36 +143,26 @@ pub fn json(plan: &Plan, left_open: Option<&[String]>, out: &mut dyn Write) -> i
         "{{\"format\": {FORMAT}, \"optimal\": {},{open}\n \"nodes\": [",
         plan.optimal
     )?;
-    let nodes = plan
-        .runs
-        .iter()
-        .flat_map(|run| run.hosts.iter().map(move |host| (host, &run.share)));
-    for (position, (host, share)) in nodes.enumerate() {
-        let separator = if position == 0 { "" } else { "," };
-        write!(
-            out,
-            "{separator}\n  {{\"host\": {}, \"cores\": {}, \"processes\": {}}}",
-            json!(host),
-            share.cores,
-            share.processes()
-        )?;
+    let mut separator = "";
+    for run in &plan.runs {
+        for host in run.hosts.iter() {
+            write!(
+                out,
+                "{separator}\n  {{\"host\": {}, \"cores\": {}, \"processes\": {}}}",
+                json!(host),
+                run.share.cores,
+                run.share.processes()
+            )?;
+            separator = ",";
+        }
     }
     write!(out, "\n ],\n \"ranks\": [\n")?;
-    let ending = |_: &Run, rank: &RankBinding| {
-        format!(
-            "\", \"component\": {}, \"cpus\": \"{}\", \"gpus\": {:?}, \"floating\": {}, \"threads\": {}}}",
-            json!(plan.components[rank.component]),
-            rank.cpus,
-            rank.gpus,
-            rank.floating,
-            rank.threads
-        )
-    };
+
     Lines {
         before: Some("  {\"rank\": "),
         middle: ", \"host\": \"",
         separator: ",\n",
-        ending: &ending,
+        ending: &|_, rank| json_ending(plan, rank),
     }
     .write(plan, out)?;
     writeln!(out, " ]}}")

@@ -1,32 +1,31 @@
-//! Plans and clusters, for people and for programs.
+//! Shows plans and clusters, as text and pictures for people and as JSON for programs.
 
+mod card;
 pub mod cluster;
+mod drawing;
 pub mod listing;
 pub mod page;
 pub mod picture;
-mod seating;
+mod run_view;
 pub mod terminal;
 
-/// Rows in columns two spaces apart, without the columns that are empty below their heading.
+/// Lays out rows in columns that are two spaces apart. The first row holds the headings, and a
+/// column with nothing below its heading is left out.
 pub fn table(indent: &str, rows: &[Vec<String>]) -> String {
-    let columns = rows.first().map_or(0, Vec::len);
-    let is_used = |column: &usize| rows.iter().skip(1).any(|row| !row[*column].is_empty());
-    let width = |column: usize| {
-        rows.iter()
-            .map(|row| row[column].chars().count())
-            .max()
-            .unwrap_or(0)
-    };
-    let widths: Vec<(usize, usize)> = (0..columns)
-        .filter(is_used)
-        .map(|column| (column, width(column)))
-        .collect();
-    let line = |row: &Vec<String>| {
-        let cells: String = widths
-            .iter()
-            .map(|&(column, width)| format!("{:width$}  ", row[column]))
-            .collect();
-        format!("{indent}{}\n", cells.trim_end())
-    };
-    rows.iter().map(line).collect()
+    let mut widths = Vec::new();
+    for column in 0..rows.first().map_or(0, Vec::len) {
+        if rows[1..].iter().any(|row| !row[column].is_empty()) {
+            let width = rows.iter().map(|row| row[column].chars().count()).max();
+            widths.push((column, width.unwrap_or(0)));
+        }
+    }
+    let mut text = String::new();
+    for row in rows {
+        let mut cells = String::new();
+        for &(column, width) in &widths {
+            cells += &format!("{:width$}  ", row[column]);
+        }
+        text += &format!("{indent}{}\n", cells.trim_end());
+    }
+    text
 }

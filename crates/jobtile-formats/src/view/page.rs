@@ -1,14 +1,15 @@
-//! A plan as one HTML page that needs no other file.
+//! Writes a plan as one HTML page that needs no other file.
 
 use std::fmt::Write;
 
 use jobtile_core::place::Plan;
 use jobtile_core::words::one_line;
 
-use super::seating::{Seating, headline};
+use super::run_view::{RunView, headline};
 
 const PAGE: &str = include_str!("page.html");
 
+/// Escapes text for HTML. `@` is escaped too, because it marks the slots in a page's template.
 pub fn escaped(text: &str) -> String {
     one_line(text)
         .replace('&', "&amp;")
@@ -17,53 +18,50 @@ pub fn escaped(text: &str) -> String {
         .replace('@', "&#64;")
 }
 
-fn ranks(seating: &Seating<'_>) -> String {
-    let facts = (0..seating.run.binding.ranks.len()).map(|local| seating.facts(local));
-    let rows: Vec<[String; 6]> = facts
-        .map(|of| [of.ranks, of.component, of.cpus, of.numa, of.gpus, of.memory])
-        .collect();
-    let columns: Vec<usize> = (0..6)
-        .filter(|column| rows.iter().any(|row| !row[*column].is_empty()))
-        .collect();
-    let line = |tag: &str, row: &[String; 6]| {
-        format!(
-            "<tr>{}</tr>\n",
-            columns
-                .iter()
-                .map(|column| format!("<{tag}>{}</{tag}>", escaped(&row[*column])))
-                .collect::<String>()
-        )
-    };
-    let heading = line(
-        "th",
-        &["Ranks", "Component", "CPUs", "NUMA", "GPUs", "Memory"].map(String::from),
-    );
-    format!(
-        "<table>\n{heading}{}</table>",
-        rows.iter().map(|row| line("td", row)).collect::<String>()
-    )
+fn table_row(tag: &str, cells: &[String], columns: &[usize]) -> String {
+    let mut html = String::from("<tr>");
+    for &column in columns {
+        let _ = write!(html, "<{tag}>{}</{tag}>", escaped(&cells[column]));
+    }
+    html + "</tr>\n"
 }
 
+/// Writes a table of a run's ranks, without the columns that would be empty.
+fn rank_table(view: &RunView<'_>) -> String {
+    let headings = ["Ranks", "Component", "CPUs", "NUMA", "GPUs", "Memory"].map(String::from);
+    let rows: Vec<_> = (0..view.run.binding.ranks.len())
+        .map(|local| view.facts(local).into_cells())
+        .collect();
+    let columns: Vec<usize> = (0..headings.len())
+        .filter(|column| rows.iter().any(|row| !row[*column].is_empty()))
+        .collect();
+    let mut html = String::from("<table>\n");
+    html += &table_row("th", &headings, &columns);
+    for row in &rows {
+        html += &table_row("td", row, &columns);
+    }
+    html + "</table>"
+}
+
+/// Writes the page for the plan of the job `name`: its picture, and a table for each run of nodes.
 pub fn plan(name: &str, plan: &Plan) -> String {
-    let (numbering, mut body) = (plan.numbering(), super::picture::plan(name, plan));
-    for seating in Seating::all(plan, &numbering) {
-        let open = if seating.run.binding.ranks.len() <= 16 {
+    let numbering = plan.numbering();
+    let mut body = super::picture::plan(name, plan);
+    for view in RunView::of_plan(plan, &numbering) {
+        let open = if view.run.binding.ranks.len() <= 16 {
             " open"
         } else {
             ""
         };
-        let hosts = escaped(&seating.run.hosts.to_string());
+        let hosts = escaped(&view.run.hosts.to_string());
         let _ = writeln!(
             body,
             "<details{open}><summary><b>{hosts}</b>: {}</summary>{}</details>",
-            seating.holding(),
-            ranks(&seating)
+            view.summary(),
+            rank_table(&view)
         );
     }
-    PAGE.replacen(
-        "@TITLE@",
-        &escaped(&format!("{name}: {}", headline(plan))),
-        1,
-    )
-    .replacen("@BODY@", &body, 1)
+    let title = escaped(&format!("{name}: {}", headline(plan)));
+    PAGE.replacen("@TITLE@", &title, 1)
+        .replacen("@BODY@", &body, 1)
 }
