@@ -1,14 +1,16 @@
-//! Bytes to text, for files as editors really save them.
+//! Decodes the bytes of a file into text, whatever byte order mark and line ends an editor saved it
+//! with.
 
 use std::sync::Arc;
 
-use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
+use encoding_rs::{Encoding, UTF_8};
 use jobtile_core::diagnostic::{Diagnostic, Source};
 
 /// No job, cluster or topology file may be larger.
 pub const MAX_FILE_BYTES: u64 = 32 << 20;
 
-/// The encoding that an XML declaration names, if it is one that the declaration itself can be written in.
+/// Returns the encoding that an XML declaration names, if the declaration itself can be written in
+/// it.
 fn declared_encoding(bytes: &[u8]) -> Option<&'static Encoding> {
     let head = String::from_utf8_lossy(&bytes[..bytes.len().min(200)]);
     let (declaration, _) = head.trim_start().strip_prefix("<?xml")?.split_once("?>")?;
@@ -20,7 +22,8 @@ fn declared_encoding(bytes: &[u8]) -> Option<&'static Encoding> {
     Encoding::for_label(label.as_bytes()).filter(|encoding| encoding.is_ascii_compatible())
 }
 
-/// Drops a byte order mark, and makes every line end in a line feed.
+/// Decodes the file called `name`, drops its byte order mark, and turns its line ends into line
+/// feeds. The encoding is that of the mark, or else of an XML declaration, or else UTF-8.
 pub fn decode(name: &str, bytes: &[u8]) -> Result<Arc<Source>, Diagnostic> {
     if bytes.len() as u64 > MAX_FILE_BYTES {
         let error = Diagnostic::error(format!(
@@ -29,12 +32,11 @@ pub fn decode(name: &str, bytes: &[u8]) -> Result<Arc<Source>, Diagnostic> {
         ));
         return Err(error.hint("check that this is the file you meant"));
     }
-    let (encoding, mark) = Encoding::for_bom(bytes).unwrap_or(match bytes {
-        [1..=127, 0, _, 0, ..] => (UTF_16LE, 0),
-        [0, 1..=127, 0, ..] => (UTF_16BE, 0),
-        _ => (declared_encoding(bytes).unwrap_or(UTF_8), 0),
-    });
-    let (text, has_faults) = encoding.decode_without_bom_handling(&bytes[mark..]);
+    let (encoding, mark_length) = match Encoding::for_bom(bytes) {
+        Some(marked) => marked,
+        None => (declared_encoding(bytes).unwrap_or(UTF_8), 0),
+    };
+    let (text, has_faults) = encoding.decode_without_bom_handling(&bytes[mark_length..]);
     let text = if text.contains('\n') {
         text.replace("\r\n", "\n")
     } else {
@@ -42,20 +44,14 @@ pub fn decode(name: &str, bytes: &[u8]) -> Result<Arc<Source>, Diagnostic> {
     };
     let source = Source::new(name, text);
     if source.text.contains('\0') {
-        return Err(
-            Diagnostic::error(format!("{name} is not a text file")).hint(match bytes {
-                [0x7f, b'E', b'L', b'F', ..] => {
-                    "it is a program; start one with `jobtile run -- PROGRAM`"
-                }
-                _ => "check that this is the file you meant",
-            }),
-        );
+        let hint = if bytes.starts_with(b"\x7fELF") {
+            "it is a program; start one with `jobtile run -- PROGRAM`"
+        } else {
+            "check that this is the file you meant"
+        };
+        return Err(Diagnostic::error(format!("{name} is not a text file")).hint(hint));
     }
-    if let Some(at) = source
-        .text
-        .find(char::REPLACEMENT_CHARACTER)
-        .filter(|_| has_faults)
-    {
+    if has_faults && let Some(at) = source.text.find(char::REPLACEMENT_CHARACTER) {
         let error = Diagnostic::error(format!("{name} is not valid {}", encoding.name()));
         return Err(error.at([source.span(at..at + 1)]).hint("save it as UTF-8"));
     }
