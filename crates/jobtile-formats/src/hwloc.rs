@@ -1,6 +1,6 @@
-//! hwloc XML, versions 1 to 3.
+//! Reads a node's hardware from the XML that hwloc writes, in versions 1 to 3.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use jobtile_core::cluster::Hardware;
@@ -13,188 +13,242 @@ use roxmltree::Node;
 use crate::gpu::{PciDevice, for_computing};
 use crate::xml;
 
-const CURE: &str = "write the file with `lstopo node.xml` on the node";
-
-fn is(node: &Node<'_, '_>, types: &[&str]) -> bool {
-    node.has_tag_name("object")
-        && node
-            .attribute("type")
-            .is_some_and(|own| types.contains(&own))
+fn is_object(node: Node<'_, '_>, kind: &str) -> bool {
+    node.has_tag_name("object") && node.attribute("type") == Some(kind)
 }
 
+fn is_socket(node: Node<'_, '_>) -> bool {
+    is_object(node, "Package") || is_object(node, "Socket")
+}
+
+fn is_l3_cache(node: Node<'_, '_>) -> bool {
+    is_object(node, "L3Cache") || (is_object(node, "Cache") && node.attribute("depth") == Some("3"))
+}
+
+fn is_core(node: Node<'_, '_>) -> bool {
+    is_object(node, "Core")
+}
+
+/// Returns a number that identifies the nearest wanted object around `node`.
+fn ancestor_id(node: Node<'_, '_>, is_wanted: fn(Node<'_, '_>) -> bool) -> Option<u32> {
+    let ancestor = node.ancestors().find(|ancestor| is_wanted(*ancestor))?;
+    Some(ancestor.id().get())
+}
+
+/// A set that the file does not give allows everything.
+fn allows(set: &Option<IdSet>, id: u32) -> bool {
+    set.as_ref().is_none_or(|set| set.contains(id))
+}
+
+/// Reads the usable cores, the GPUs and the memory of the machine that the file describes.
 pub fn read(source: &Arc<Source>) -> Result<Hardware, Diagnostic> {
     let document = xml::parse(source)?;
-    let root = document.root_element();
-    let fail = |node: Node<'_, '_>, cause: String| {
-        Diagnostic::error(cause)
-            .at([xml::span(source, node)])
-            .hint(CURE)
-    };
-    let machine = xml::elements(root)
-        .find(|node| node.has_tag_name("object"))
-        .filter(|_| root.has_tag_name("topology"));
-    let machine = machine.ok_or_else(|| {
-        fail(
-            root,
-            format!(
-                "this is no hwloc topology: its root is <{}>",
-                root.tag_name().name()
-            ),
-        )
-    })?;
-    let set = |node: Node<'_, '_>, name: &str| match node.attribute(name) {
-        // hwloc writes a set without an end as 0xf...f.
-        Some(mask) if !mask.contains("...") => IdSet::from_mask(mask)
-            .map(Some)
-            .ok_or_else(|| fail(node, format!("`{name}` is not a set of CPUs"))),
-        _ => Ok(None),
-    };
-    let index = |node: Node<'_, '_>| {
-        let index = node
-            .attribute("os_index")
-            .and_then(|index| index.parse().ok())
-            .filter(|index| *index <= MAX_ID);
-        index.ok_or_else(|| {
-            fail(
-                node,
-                format!("`os_index` is missing, or is not a number up to {MAX_ID}"),
-            )
-        })
-    };
+    let reader = Reader::new(source, document.root_element())?;
+    let machine = reader.machine;
+    let allowed_cpus = reader.set(machine, "allowed_cpuset")?;
+    let online_cpus = reader.set(machine, "online_cpuset")?;
+    let domains = reader.numa_domains()?;
+    let cores = reader.cores(&domains, &allowed_cpus, &online_cpus)?;
+    let gpus = reader.gpus()?;
+    let mut bytes = 0u64;
+    for domain in &domains {
+        bytes = bytes.saturating_add(domain.memory);
+    }
+    let bytes = bytes.max(local_memory(machine));
+    Ok(Hardware {
+        topology: Topology::new(cores, gpus, domains.len() as u32),
+        memory: if bytes > 0 { Some(Bytes(bytes)) } else { None },
+    })
+}
 
-    let (allowed, online, allowed_numa) = (
-        set(machine, "allowed_cpuset")?,
-        set(machine, "online_cpuset")?,
-        set(machine, "allowed_nodeset")?,
-    );
-    let (mut domains, mut memory) = (Vec::new(), 0u64);
-    for node in machine.descendants().filter(|node| is(node, &["NUMANode"])) {
-        let id = index(node)?;
-        if allowed_numa
-            .as_ref()
-            .is_none_or(|allowed| allowed.contains(id))
+struct NumaDomain {
+    id: u32,
+    cpus: IdSet,
+    memory: u64,
+}
+
+struct Reader<'a, 'input> {
+    source: &'a Arc<Source>,
+    machine: Node<'a, 'input>,
+}
+
+fn error(source: &Arc<Source>, node: Node<'_, '_>, cause: impl Into<String>) -> Diagnostic {
+    Diagnostic::error(cause)
+        .at([xml::span(source, node)])
+        .hint("write the file with `lstopo node.xml` on the node")
+}
+
+impl<'a, 'input> Reader<'a, 'input> {
+    fn new(source: &'a Arc<Source>, root: Node<'a, 'input>) -> Result<Self, Diagnostic> {
+        if root.has_tag_name("topology")
+            && let Some(machine) = xml::elements(root).find(|node| node.has_tag_name("object"))
         {
-            domains.push((id, set(node, "cpuset")?.unwrap_or_default()));
-            memory = memory.saturating_add(local_memory(node));
+            return Ok(Self { source, machine });
+        }
+        let name = root.tag_name().name();
+        let cause = format!("this is no hwloc topology: its root is <{name}>");
+        Err(error(source, root, cause))
+    }
+
+    /// Reads the mask in the attribute `name`.
+    fn set(&self, node: Node<'_, '_>, name: &str) -> Result<Option<IdSet>, Diagnostic> {
+        let Some(mask) = node.attribute(name) else {
+            return Ok(None);
+        };
+        // hwloc writes a set without an end as 0xf...f.
+        if mask.contains("...") {
+            return Ok(None);
+        }
+        match IdSet::from_mask(mask) {
+            Some(set) => Ok(Some(set)),
+            None => Err(error(
+                self.source,
+                node,
+                format!("`{name}` is not a set of CPUs"),
+            )),
         }
     }
-    // Memory without CPUs of its own carries the set of those nearby, and comes after their own domain.
-    domains.sort_by_key(|(_, cpus)| cpus.len());
 
-    let (mut cores, mut positions, mut seen) = (
-        Vec::<Core>::new(),
-        HashMap::new(),
-        std::collections::HashSet::new(),
-    );
-    for unit in machine.descendants().filter(|node| is(node, &["PU"])) {
-        let cpu = index(unit)?;
-        if !seen.insert(cpu) || seen.len() > MAX_HWTHREADS as usize {
-            return Err(fail(
-                unit,
-                format!("CPU {cpu} is listed twice, or the node has more than {MAX_HWTHREADS}"),
-            ));
-        }
-        if [&allowed, &online]
-            .into_iter()
-            .flatten()
-            .any(|set| !set.contains(cpu))
+    fn os_index(&self, node: Node<'_, '_>) -> Result<u32, Diagnostic> {
+        if let Some(text) = node.attribute("os_index")
+            && let Ok(index) = text.parse::<u32>()
+            && index <= MAX_ID
         {
-            continue;
+            return Ok(index);
         }
-        let above = |wanted: &dyn Fn(&Node<'_, '_>) -> bool| {
-            unit.ancestors()
-                .find(|node| wanted(node))
-                .map(|node| node.id().get())
-        };
-        let socket = above(&|node| is(node, &["Package", "Socket"])).unwrap_or(0);
-        let l3 = above(&|node| {
-            is(node, &["L3Cache"]) || is(node, &["Cache"]) && node.attribute("depth") == Some("3")
-        });
-        let numa = domains
-            .iter()
-            .find(|(_, cpus)| cpus.contains(cpu))
-            .map(|(id, _)| *id);
-        let position = *positions
-            .entry(above(&|node| is(node, &["Core"])).unwrap_or(unit.id().get()))
-            .or_insert_with(|| {
+        let cause = format!("`os_index` is missing, or is not a number up to {MAX_ID}");
+        Err(error(self.source, node, cause))
+    }
+
+    fn numa_domains(&self) -> Result<Vec<NumaDomain>, Diagnostic> {
+        let allowed = self.set(self.machine, "allowed_nodeset")?;
+        let mut domains = Vec::new();
+        for node in self.machine.descendants() {
+            if !is_object(node, "NUMANode") {
+                continue;
+            }
+            let id = self.os_index(node)?;
+            if allows(&allowed, id) {
+                domains.push(NumaDomain {
+                    id,
+                    cpus: self.set(node, "cpuset")?.unwrap_or_default(),
+                    memory: local_memory(node),
+                });
+            }
+        }
+        // Memory without CPUs of its own carries the set of those nearby, so it must come after
+        // their own domain.
+        domains.sort_by_key(|domain| domain.cpus.len());
+        Ok(domains)
+    }
+
+    fn cores(
+        &self,
+        domains: &[NumaDomain],
+        allowed: &Option<IdSet>,
+        online: &Option<IdSet>,
+    ) -> Result<Vec<Core>, Diagnostic> {
+        let mut cores: Vec<Core> = Vec::new();
+        let mut positions = HashMap::new();
+        let mut seen = HashSet::new();
+        for unit in self.machine.descendants() {
+            if !is_object(unit, "PU") {
+                continue;
+            }
+            let cpu = self.os_index(unit)?;
+            if !seen.insert(cpu) || seen.len() > MAX_HWTHREADS as usize {
+                let cause =
+                    format!("CPU {cpu} is listed twice, or the node has more than {MAX_HWTHREADS}");
+                return Err(error(self.source, unit, cause));
+            }
+            if !allows(allowed, cpu) || !allows(online, cpu) {
+                continue;
+            }
+            let core_id = ancestor_id(unit, is_core).unwrap_or(unit.id().get());
+            let position = *positions.entry(core_id).or_insert(cores.len());
+            if position == cores.len() {
+                let socket = ancestor_id(unit, is_socket).unwrap_or(0);
+                let domain = domains.iter().find(|domain| domain.cpus.contains(cpu));
                 cores.push(Core {
                     cpus: IdSet::default(),
                     socket,
-                    l3: l3.unwrap_or(socket),
-                    numa,
+                    l3: ancestor_id(unit, is_l3_cache).unwrap_or(socket),
+                    numa: domain.map(|domain| domain.id),
                 });
-                cores.len() - 1
-            });
-        cores[position].cpus = cores[position].cpus.iter().chain([cpu]).collect();
-    }
-    if cores.is_empty() {
-        return Err(fail(machine, "the topology has no usable CPU".into()));
+            }
+            cores[position].cpus = cores[position].cpus.iter().chain([cpu]).collect();
+        }
+        if cores.is_empty() {
+            return Err(error(
+                self.source,
+                self.machine,
+                "the topology has no usable CPU",
+            ));
+        }
+        Ok(cores)
     }
 
-    let (mut bus, mut near) = (Vec::new(), HashMap::new());
-    for (node, device) in machine
-        .descendants()
-        .filter_map(|node| Some((node, pci_device(node)?)))
-    {
-        let holder = node
-            .ancestors()
-            .find(|node| node.has_attribute("cpuset"))
-            .unwrap_or(machine);
-        near.insert(device.address.clone(), holder);
-        bus.push(device);
-    }
-    // Drivers number devices by bus id, not by their place in the tree.
-    bus.sort_by(|a, b| a.address.cmp(&b.address));
-    let mut gpus = Vec::new();
-    if let Some(chosen) = for_computing(&bus, None) {
-        for (index, (device, _)) in (0..).zip(
-            chosen
-                .devices
-                .iter()
-                .filter(|(_, is_given_out)| *is_given_out),
-        ) {
-            let near = set(near[&device.address], "cpuset")?.unwrap_or_default();
-            gpus.push(Gpu {
-                index,
-                near,
-                vendor: chosen.vendor,
-            });
+    fn gpus(&self) -> Result<Vec<Gpu>, Diagnostic> {
+        let mut bus = Vec::new();
+        // A device is near the CPUs of the closest object around it that has any.
+        let mut holders = HashMap::new();
+        for node in self.machine.descendants() {
+            let Some(device) = pci_device(node) else {
+                continue;
+            };
+            let holder = node.ancestors().find(|node| node.has_attribute("cpuset"));
+            holders.insert(device.address.clone(), holder.unwrap_or(self.machine));
+            bus.push(device);
         }
+        // Drivers number devices by bus id, not by their place in the tree.
+        bus.sort_by(|a, b| a.address.cmp(&b.address));
+        let Some(chosen) = for_computing(&bus, None) else {
+            return Ok(Vec::new());
+        };
+        let mut gpus = Vec::new();
+        for (device, is_given_out) in chosen.devices {
+            if is_given_out {
+                let near = self.set(holders[&device.address], "cpuset")?;
+                gpus.push(Gpu {
+                    index: gpus.len() as u32,
+                    near: near.unwrap_or_default(),
+                    vendor: chosen.vendor,
+                });
+            }
+        }
+        if gpus.len() > MAX_GPUS as usize {
+            let cause = format!("the node has more GPUs than the limit of {MAX_GPUS}");
+            return Err(error(self.source, self.machine, cause));
+        }
+        Ok(gpus)
     }
-    if gpus.len() > MAX_GPUS as usize {
-        return Err(fail(
-            machine,
-            format!("the node has more GPUs than the limit of {MAX_GPUS}"),
-        ));
-    }
-    let memory = Some(Bytes(memory.max(local_memory(machine)))).filter(|memory| memory.0 > 0);
-    Ok(Hardware {
-        topology: Topology::new(cores, gpus, domains.len() as u32),
-        memory,
-    })
 }
 
 /// A GPU's memory may show as a NUMA domain, but no rank can allocate from it as from the node's.
 fn local_memory(node: Node<'_, '_>) -> u64 {
-    let is_gpu_memory = node.attribute("subtype") == Some("GPUMemory");
+    if node.attribute("subtype") == Some("GPUMemory") {
+        return 0;
+    }
     node.attribute("local_memory")
-        .filter(|_| !is_gpu_memory)
         .and_then(|bytes| bytes.parse().ok())
         .unwrap_or(0)
 }
 
-/// `pci_type` reads `0302 [10de:1db1] ...`.
+fn hex(digits: &str) -> Option<u16> {
+    u16::from_str_radix(digits, 16).ok()
+}
+
 fn pci_device(node: Node<'_, '_>) -> Option<PciDevice> {
-    let (class, ids) = node
-        .attribute("pci_type")
-        .filter(|_| is(&node, &["PCIDev"]))?
-        .split_once(" [")?;
-    let number = |digits: Option<&str>| u16::from_str_radix(digits?, 16).ok();
+    if !is_object(node, "PCIDev") {
+        return None;
+    }
+    // `pci_type` holds the class, the vendor and the model, as in `0302 [10de:1db1] ...`.
+    let (class, ids) = node.attribute("pci_type")?.split_once(" [")?;
     Some(PciDevice {
         address: node.attribute("pci_busid").unwrap_or_default().into(),
-        class: number(Some(class))?,
-        vendor: number(ids.get(..4))?,
-        model: number(ids.get(5..9)).unwrap_or(0),
+        class: hex(class)?,
+        vendor: hex(ids.get(..4)?)?,
+        model: ids.get(5..9).and_then(hex).unwrap_or(0),
         driver: None,
     })
 }

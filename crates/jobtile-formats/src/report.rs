@@ -1,5 +1,6 @@
-//! Diagnostics as a compiler shows them.
+//! Renders diagnostics as a compiler does, quoting the lines that they point at.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
@@ -9,8 +10,13 @@ use jobtile_core::words::one_line;
 
 const MOST_SHOWN: usize = 50;
 
-/// The text of each file that is quoted, with whatever may be a credential masked.
+/// This holds the text of each file that is quoted, with whatever may be a credential masked.
 type Masked<'a> = Vec<(&'a Arc<Source>, String)>;
+
+fn masked_lines(text: &str) -> String {
+    let lines: Vec<_> = masked(text).lines().map(one_line).collect();
+    lines.join("\n")
+}
 
 fn group<'a>(diagnostic: &'a Diagnostic, texts: &'a Masked<'_>) -> Group<'a> {
     let level = match diagnostic.severity {
@@ -18,12 +24,11 @@ fn group<'a>(diagnostic: &'a Diagnostic, texts: &'a Masked<'_>) -> Group<'a> {
         Severity::Warning => Level::WARNING,
         Severity::Advice | Severity::Progress => Level::NOTE,
     };
-    let title = level.primary_title(one_line(&masked(&diagnostic.message)));
-    let mut group = Group::with_title(if let Some(rule) = diagnostic.rule {
-        title.id(rule)
-    } else {
-        title
-    });
+    let mut title = level.primary_title(one_line(&masked(&diagnostic.message)));
+    if let Some(rule) = diagnostic.rule {
+        title = title.id(rule);
+    }
+    let mut group = Group::with_title(title);
     for spans in diagnostic
         .spans
         .chunk_by(|a, b| Arc::ptr_eq(&a.source, &b.source))
@@ -35,36 +40,21 @@ fn group<'a>(diagnostic: &'a Diagnostic, texts: &'a Masked<'_>) -> Group<'a> {
             continue;
         };
         let snippet = Snippet::source(text).path(&spans[0].source.name);
-        group = group.element(
-            snippet.annotations(
-                spans
-                    .iter()
-                    .map(|span| AnnotationKind::Primary.span(span.range.clone())),
-            ),
-        );
+        let annotations = spans
+            .iter()
+            .map(|span| AnnotationKind::Primary.span(span.range.clone()));
+        group = group.element(snippet.annotations(annotations));
     }
-    let lines = |text: &str| {
-        masked(text)
-            .lines()
-            .map(one_line)
-            .collect::<Vec<_>>()
-            .join("\n")
-    };
-    let notes = diagnostic
-        .notes
-        .iter()
-        .map(|note| Level::NOTE.message(lines(note)));
-    group.elements(
-        notes.chain(
-            diagnostic
-                .hints
-                .iter()
-                .map(|hint| Level::HELP.message(lines(hint))),
-        ),
-    )
+    for note in &diagnostic.notes {
+        group = group.element(Level::NOTE.message(masked_lines(note)));
+    }
+    for hint in &diagnostic.hints {
+        group = group.element(Level::HELP.message(masked_lines(hint)));
+    }
+    group
 }
 
-/// In the order of the file, each ending in a line feed.
+/// Renders diagnostics by severity and then in the order of their files. Each ends in a line feed.
 pub fn render(diagnostics: &[Diagnostic], colour: bool) -> String {
     let renderer = if colour {
         Renderer::styled()
@@ -73,37 +63,35 @@ pub fn render(diagnostics: &[Diagnostic], colour: bool) -> String {
     };
     let mut sorted: Vec<&Diagnostic> = diagnostics
         .iter()
-        .filter(|one| !one.message.is_empty())
+        .filter(|diagnostic| !diagnostic.message.is_empty())
         .collect();
-    sorted.sort_by_key(|one| {
-        (
-            std::cmp::Reverse(one.severity),
-            one.spans
-                .first()
-                .map(|span| (&span.source.name, span.range.start)),
-        )
+    sorted.sort_by_key(|diagnostic| {
+        let position = diagnostic
+            .spans
+            .first()
+            .map(|span| (&span.source.name, span.range.start));
+        (Reverse(diagnostic.severity), position)
     });
     sorted.dedup();
     let hidden = sorted.len().saturating_sub(MOST_SHOWN);
     if hidden > 0 {
-        sorted.sort_by_key(|one| one.severity);
+        sorted.sort_by_key(|diagnostic| diagnostic.severity);
     }
+    sorted.truncate(MOST_SHOWN);
     let mut texts = Masked::new();
-    for source in sorted
-        .iter()
-        .take(MOST_SHOWN)
-        .flat_map(|one| &one.spans)
-        .map(|span| &span.source)
-    {
-        if !texts.iter().any(|(known, _)| Arc::ptr_eq(known, source)) {
-            texts.push((source, masked(&source.text)));
+    for diagnostic in &sorted {
+        for span in &diagnostic.spans {
+            let source = &span.source;
+            if !texts.iter().any(|(known, _)| Arc::ptr_eq(known, source)) {
+                texts.push((source, masked(&source.text)));
+            }
         }
     }
-    let mut text: String = sorted
-        .iter()
-        .take(MOST_SHOWN)
-        .map(|one| renderer.render(&[group(one, &texts)]) + "\n")
-        .collect();
+    let mut text = String::new();
+    for diagnostic in &sorted {
+        text += &renderer.render(&[group(diagnostic, &texts)]);
+        text.push('\n');
+    }
     if hidden > 0 {
         text += &format!("and {hidden} more\n");
     }

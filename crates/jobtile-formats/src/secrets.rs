@@ -1,9 +1,10 @@
-//! Masks what may be a secret in a command or its reply, so that a user can send the text to others.
+//! Masks what may be a secret in a command or its reply, so that a user can send the text to
+//! others.
 
 use jobtile_core::location;
 
 const STARS: &str = "***";
-const TELLING_WORDS: [&str; 8] = [
+const SECRET_WORDS: [&str; 8] = [
     "TOKEN",
     "SECRET",
     "PASSW",
@@ -14,34 +15,38 @@ const TELLING_WORDS: [&str; 8] = [
     "PRIVATE",
 ];
 /// A shorter value, such as `1` or `true`, is no secret and would be found everywhere.
-const SHORTEST_SECRET: usize = 6;
+const MIN_SECRET_LENGTH: usize = 6;
 /// Grid Engine and PBS list a job's whole environment after these.
 const ENVIRONMENT_LISTS: [&str; 2] = ["env_list:", "Variable_List ="];
 
-/// Whether the name of a variable or an option tells of a secret.
+/// Tells whether the name of a variable or an option suggests that its value is a secret.
 pub fn is_telling(name: &str) -> bool {
     let name = name.to_ascii_uppercase().replace('-', "_");
-    TELLING_WORDS.iter().any(|word| name.contains(word))
+    SECRET_WORDS.iter().any(|word| name.contains(word))
         || name.ends_with("_KEY")
         || name.ends_with("_PASS")
 }
 
-/// The values that are known to be secret.
+/// These are the values that are known to be secret.
 pub struct Secrets(Vec<String>);
 
 impl Secrets {
+    /// Collects the values of those variables whose names suggest a secret.
     pub fn among(variables: impl Iterator<Item = (String, String)>) -> Self {
         let secret =
-            variables.filter(|(name, value)| is_telling(name) && value.len() >= SHORTEST_SECRET);
+            variables.filter(|(name, value)| is_telling(name) && value.len() >= MIN_SECRET_LENGTH);
         Self(secret.map(|(_, value)| value).collect())
     }
 
+    /// Masks credentials in URLs, known secrets, assignments to names that suggest a secret, and
+    /// lists of a job's whole environment.
     pub fn masked(&self, text: &str) -> String {
         let mut text = location::masked(text);
         for value in &self.0 {
             text = text.replace(value, STARS);
         }
-        let (mut lines, mut is_in_list) = (Vec::new(), false);
+        let mut lines = Vec::new();
+        let mut is_in_list = false;
         for line in text.lines() {
             // PBS goes on in lines that begin with a tab.
             if is_in_list && line.contains('\t') {
@@ -51,10 +56,10 @@ impl Secrets {
                 .iter()
                 .find_map(|start| Some(line.find(start)? + start.len()));
             is_in_list = list_end.is_some();
-            lines.push(list_end.map_or_else(
-                || without_assignments(line),
-                |end| format!("{} {STARS}", &line[..end]),
-            ));
+            match list_end {
+                Some(end) => lines.push(format!("{} {STARS}", &line[..end])),
+                None => lines.push(without_assignments(line)),
+            }
         }
         lines.join("\n")
     }
@@ -62,7 +67,8 @@ impl Secrets {
 
 /// Masks the value of each `NAME=VALUE` whose name tells of a secret.
 fn without_assignments(line: &str) -> String {
-    let (mut masked, mut rest) = (String::new(), line);
+    let mut masked = String::new();
+    let mut rest = line;
     while let Some((before, after)) = rest.split_once('=') {
         masked += before;
         masked.push('=');
@@ -72,20 +78,22 @@ fn without_assignments(line: &str) -> String {
         if !is_telling(&before[outside_name.len()..]) {
             continue;
         }
-        // Either the whole assignment or its value may be in quotes, and the value may then hold spaces.
-        let is_quote = |c: &char| ['\'', '"'].contains(c);
-        let end = match (
-            after.chars().next().filter(is_quote),
-            outside_name.chars().last().filter(is_quote),
-        ) {
-            (Some(quote), _) => after[1..].find(quote).map(|end| end + 2),
-            (None, Some(quote)) => after.find(quote),
-            (None, None) => after.find([' ', ',', '\'', '"']),
-        };
         masked += STARS;
-        rest = &after[end.unwrap_or(after.len())..];
+        rest = &after[value_end(outside_name, after).unwrap_or(after.len())..];
     }
     masked + rest
+}
+
+/// Finds where the value at the start of `text` ends. Either the value or the whole assignment may
+/// be in quotes, and the value may then hold spaces.
+fn value_end(before_name: &str, text: &str) -> Option<usize> {
+    if let Some(quote @ ('\'' | '"')) = text.chars().next() {
+        text[1..].find(quote).map(|end| end + 2)
+    } else if let Some(quote @ ('\'' | '"')) = before_name.chars().last() {
+        text.find(quote)
+    } else {
+        text.find([' ', ',', '\'', '"'])
+    }
 }
 
 #[cfg(test)]

@@ -1,4 +1,6 @@
-//! A machine's hardware from Linux's `/sys` and `/proc`.
+//! Reads a machine's hardware from Linux's `/sys` and `/proc`.
+
+use std::collections::HashSet;
 
 use jobtile_core::cluster::Hardware;
 use jobtile_core::diagnostic::Diagnostic;
@@ -9,30 +11,36 @@ use jobtile_core::units::Bytes;
 const CPUS: &str = "/sys/devices/system/cpu";
 const NODES: &str = "/sys/devices/system/node";
 
-/// The files of a machine, which may be a recorded one.
+/// This gives access to the files of a machine, which may be a recording of one.
 pub trait Files {
+    /// Returns the text of a file, if it can be read.
     fn read(&self, path: &str) -> Option<String>;
-    /// The names in a folder.
+    /// Returns the names in a directory.
     fn list(&self, path: &str) -> Vec<String>;
 }
 
-/// A set from a file that lists it, or else from one that has it as a mask, as old kernels do.
+/// Reads a set from the file `list`, or else from the file `mask`, which is all that old kernels
+/// have.
 pub(crate) fn set(files: &dyn Files, list: &str, mask: &str) -> Option<IdSet> {
-    files
-        .read(list)
-        .and_then(|text| text.parse().ok())
-        .or_else(|| IdSet::from_mask(&files.read(mask)?))
+    if let Some(text) = files.read(list)
+        && let Ok(set) = text.parse()
+    {
+        return Some(set);
+    }
+    IdSet::from_mask(&files.read(mask)?)
 }
 
-pub(crate) fn numbered(files: &dyn Files, folder: &str, prefix: &str) -> IdSet {
+/// Returns the numbers that follow `prefix` in the names in a directory.
+pub(crate) fn numbered(files: &dyn Files, directory: &str, prefix: &str) -> IdSet {
     files
-        .list(folder)
+        .list(directory)
         .iter()
         .filter_map(|name| name.strip_prefix(prefix)?.parse().ok())
         .collect()
 }
 
-/// The first CPU of the set that holds `cpu`. Sets are remembered, so that each is read once and not for every CPU.
+/// Returns the first CPU of the set that holds `cpu`, which serves as that set's label. Sets are
+/// remembered in `known`, so that each is read once and not for every CPU.
 fn label(known: &mut Vec<IdSet>, cpu: u32, read: impl FnOnce() -> Option<IdSet>) -> Option<u32> {
     if !known.iter().any(|set| set.contains(cpu)) {
         known.push(read().filter(|set| set.contains(cpu))?);
@@ -40,70 +48,67 @@ fn label(known: &mut Vec<IdSet>, cpu: u32, read: impl FnOnce() -> Option<IdSet>)
     known.iter().find(|set| set.contains(cpu))?.first()
 }
 
+/// Returns the CPUs that share an L3 cache with `cpu`.
 fn l3_of(files: &dyn Files, cpu: u32) -> Option<IdSet> {
-    let caches = [3, 2, 4].map(|index| format!("{CPUS}/cpu{cpu}/cache/index{index}"));
-    let cache = caches.iter().find(|cache| {
-        files
-            .read(&format!("{cache}/level"))
-            .is_some_and(|level| level.trim() == "3")
-    })?;
-    set(
-        files,
-        &format!("{cache}/shared_cpu_list"),
-        &format!("{cache}/shared_cpu_map"),
-    )
+    for index in [3, 2, 4] {
+        let cache = format!("{CPUS}/cpu{cpu}/cache/index{index}");
+        if let Some(level) = files.read(&format!("{cache}/level"))
+            && level.trim() == "3"
+        {
+            return set(
+                files,
+                &format!("{cache}/shared_cpu_list"),
+                &format!("{cache}/shared_cpu_map"),
+            );
+        }
+    }
+    None
 }
 
-/// The part of the machine that the CPUs in `allowed` make up. The search for GPUs is the slow part, and is optional.
-pub fn read(files: &dyn Files, allowed: &IdSet, with_gpus: bool) -> Result<Hardware, Diagnostic> {
-    let online = files
-        .read(&format!("{CPUS}/online"))
-        .and_then(|text| text.parse::<IdSet>().ok());
-    let usable = online.map_or_else(|| allowed.clone(), |online| online.intersection(allowed));
-    let domain = |id: u32| {
-        (
-            id,
-            set(
-                files,
-                &format!("{NODES}/node{id}/cpulist"),
-                &format!("{NODES}/node{id}/cpumap"),
-            ),
-        )
-    };
-    let domains: Vec<(u32, Option<IdSet>)> =
-        numbered(files, NODES, "node").iter().map(domain).collect();
+/// Reads a set in a CPU's `topology` directory, which the kernel may give either of two names.
+fn siblings(files: &dyn Files, cpu: u32, names: [&str; 2]) -> Option<IdSet> {
+    names.into_iter().find_map(|name| {
+        let mask = format!("{CPUS}/cpu{cpu}/topology/{name}");
+        set(files, &format!("{mask}_list"), &mask)
+    })
+}
 
-    let (mut cores, mut sockets, mut caches) = (Vec::<Core>::new(), Vec::new(), Vec::new());
-    let mut done = std::collections::HashSet::new();
+/// Returns the id and the CPUs of each NUMA domain.
+fn numa_domains(files: &dyn Files) -> Vec<(u32, IdSet)> {
+    let mut domains = Vec::new();
+    for id in numbered(files, NODES, "node").iter() {
+        let list = format!("{NODES}/node{id}/cpulist");
+        let mask = format!("{NODES}/node{id}/cpumap");
+        domains.push((id, set(files, &list, &mask).unwrap_or_default()));
+    }
+    domains
+}
+
+fn cores(files: &dyn Files, usable: &IdSet, domains: &[(u32, IdSet)]) -> Vec<Core> {
+    let mut cores = Vec::new();
+    let mut sockets = Vec::new();
+    let mut caches = Vec::new();
+    let mut done = HashSet::new();
     for cpu in usable.iter() {
         if done.contains(&cpu) {
             continue;
         }
-        let siblings = |name: &str| {
-            set(
-                files,
-                &format!("{CPUS}/cpu{cpu}/topology/{name}_list"),
-                &format!("{CPUS}/cpu{cpu}/topology/{name}"),
-            )
-        };
-        let threads = siblings("thread_siblings")
-            .or_else(|| siblings("core_cpus"))
-            .unwrap_or_default();
+        let threads = siblings(files, cpu, ["thread_siblings", "core_cpus"]).unwrap_or_default();
         let cpus: IdSet = threads
-            .intersection(&usable)
+            .intersection(usable)
             .iter()
             .filter(|cpu| !done.contains(cpu))
             .chain([cpu])
             .collect();
         // Package ids are mere labels and may all be -1, so the package's CPUs stand for it.
         let socket = label(&mut sockets, cpu, || {
-            siblings("core_siblings").or_else(|| siblings("package_cpus"))
+            siblings(files, cpu, ["core_siblings", "package_cpus"])
         })
         .unwrap_or(0);
         let l3 = label(&mut caches, cpu, || l3_of(files, cpu)).unwrap_or(socket);
         let numa = domains
             .iter()
-            .find(|(_, cpus)| cpus.as_ref().is_some_and(|cpus| cpus.contains(cpu)))
+            .find(|(_, cpus)| cpus.contains(cpu))
             .map(|(id, _)| *id);
         done.extend(cpus.iter());
         cores.push(Core {
@@ -113,6 +118,21 @@ pub fn read(files: &dyn Files, allowed: &IdSet, with_gpus: bool) -> Result<Hardw
             numa,
         });
     }
+    cores
+}
+
+/// Reads the part of the machine that the CPUs in `allowed` make up. The search for GPUs is the
+/// slow part, and so is optional.
+pub fn read(files: &dyn Files, allowed: &IdSet, with_gpus: bool) -> Result<Hardware, Diagnostic> {
+    let online = files
+        .read(&format!("{CPUS}/online"))
+        .and_then(|text| text.parse::<IdSet>().ok());
+    let usable = match online {
+        Some(online) => online.intersection(allowed),
+        None => allowed.clone(),
+    };
+    let domains = numa_domains(files);
+    let cores = cores(files, &usable, &domains);
     if cores.is_empty() {
         let error = Diagnostic::error(format!(
             "none of the CPUs {allowed} that this process may use is online in {CPUS}"

@@ -1,6 +1,7 @@
-//! TOML to values with their places, and back.
+//! Reads TOML into values that know their spans, and writes such values as TOML.
 
 use std::fmt::Write;
+use std::ops::Range;
 use std::sync::Arc;
 
 use jobtile_core::diagnostic::{Diagnostic, Diagnostics, Source, Span};
@@ -12,159 +13,183 @@ use toml::de::{DeTable, DeValue};
 /// Reports the first mistake of each line, and returns what could be read of the other lines.
 pub fn read(source: &Arc<Source>, diagnostics: &mut Diagnostics) -> Table {
     let (parsed, errors) = DeTable::parse_recoverable(&source.text);
-    let mut broken: Vec<std::ops::Range<usize>> = Vec::new();
+    let mut broken_lines = Vec::new();
     for error in errors.iter().take(200) {
         let span = source.span(error.span().unwrap_or(0..0));
         let line = line_around(&span);
-        if !broken.contains(&line) {
+        if !broken_lines.contains(&line) {
             diagnostics.push(
                 Diagnostic::error(format!("this is not valid TOML: {}", error.message()))
-                    .hint(cure(&source.text[line.clone()], error.message()))
+                    .hint(hint(&source.text[line.clone()], error.message()))
                     .at([span]),
             );
-            broken.push(line);
+            broken_lines.push(line);
         }
     }
-    let is_sound = |start: usize| {
-        !broken
-            .iter()
-            .any(|line| (line.start..=line.end).contains(&start))
-    };
-    Reader {
+    let mut reader = Reader {
         source,
-        is_sound: &is_sound,
+        broken_lines: &broken_lines,
         diagnostics,
+    };
+    reader.table(parsed.get_ref())
+}
+
+fn line_around(span: &Span) -> Range<usize> {
+    let text = &span.source.text;
+    let at = span.range.start;
+    let start = text[..at].rfind('\n').map_or(0, |newline| newline + 1);
+    let end = text[at..]
+        .find('\n')
+        .map_or(text.len(), |length| at + length);
+    start..end
+}
+
+/// Suggests how to mend a line, given the parser's message about it.
+fn hint(line: &str, message: &str) -> String {
+    if message.contains("duplicate") {
+        return "give each key once".into();
     }
-    .table(parsed.get_ref())
-}
-
-fn line_around(span: &Span) -> std::ops::Range<usize> {
-    let (text, at) = (&span.source.text, span.range.start);
-    text[..at].rfind('\n').map_or(0, |end| end + 1)
-        ..text[at..].find('\n').map_or(text.len(), |end| at + end)
-}
-
-fn cure(line: &str, message: &str) -> String {
-    match line
-        .split_once('=')
-        .map(|(key, value)| (key.trim(), value.trim()))
-    {
-        _ if message.contains("duplicate") => "give each key once".into(),
-        _ if line.contains(['“', '”', '‘', '’']) => {
-            "replace the typographic quotes with plain ones".into()
-        }
-        _ if line.starts_with("```") => "remove the Markdown fence".into(),
-        _ if line.trim_start().starts_with("//") => {
-            "a comment begins with # in TOML, and JSON has none".into()
-        }
-        _ if line.contains('\u{a0}') => "replace the no-break space with a plain one".into(),
-        Some((key, value)) if ["true", "false"].contains(&value.to_lowercase().as_str()) => {
-            format!("write {key} = {}", value.to_lowercase())
-        }
-        _ if message.contains("recursion") => "nest no deeper than 80".into(),
-        Some((key, value))
-            if !value.is_empty() && value.len() < 80 && !value.contains(['"', '\'', '[', '{']) =>
-        {
-            format!(
-                "text needs quotes: {key} = \"{}\"",
-                value.split('#').next().unwrap_or_default().trim()
-            )
-        }
-        _ => {
-            "write each setting as key = value, with text in quotes and every bracket closed".into()
-        }
+    if line.contains(['“', '”', '‘', '’']) {
+        return "replace the typographic quotes with plain ones".into();
     }
+    if line.starts_with("```") {
+        return "remove the Markdown fence".into();
+    }
+    if line.trim_start().starts_with("//") {
+        return "a comment begins with # in TOML, and JSON has none".into();
+    }
+    if line.contains('\u{a0}') {
+        return "replace the no-break space with a plain one".into();
+    }
+    let (key, value) = line.split_once('=').unwrap_or_default();
+    let key = key.trim();
+    let value = value.trim();
+    let lowercase = value.to_lowercase();
+    if lowercase == "true" || lowercase == "false" {
+        return format!("write {key} = {lowercase}");
+    }
+    if message.contains("recursion") {
+        return "nest no deeper than 80".into();
+    }
+    if !value.is_empty() && value.len() < 80 && !value.contains(['"', '\'', '[', '{']) {
+        let without_comment = value.split('#').next().unwrap_or_default().trim();
+        return format!("text needs quotes: {key} = \"{without_comment}\"");
+    }
+    "write each setting as key = value, with text in quotes and every bracket closed".into()
 }
 
-/// A value as `--set` takes it: as in TOML, or else as text without its quotes.
-/// No key takes a fraction, and `true` is a program's name to all but a flag.
-pub fn read_value(at: &Span, path: &str) -> Item {
-    let text = &at.source.text[at.range.clone()];
-    let is_flag = Key::named(path).is_some_and(Key::is_flag);
-    let (source, mut diagnostics) = (Source::new("", text.trim()), Diagnostics::default());
+/// Parses a text that is one TOML value. The spans point into a copy of the text.
+fn parse_value(text: &str) -> Option<Item> {
+    let source = Source::new("", text);
+    let mut diagnostics = Diagnostics::default();
     let mut reader = Reader {
         source: &source,
-        is_sound: &|_| true,
+        broken_lines: &[],
         diagnostics: &mut diagnostics,
     };
-    let mut parsed = DeValue::parse(&source.text)
-        .ok()
-        .map(|value| reader.item(&value));
-    if path.split('.').next() == Some(Key::Sweep.name()) {
-        parsed.iter_mut().for_each(keep_spelling);
+    let item = reader.item(&DeValue::parse(text).ok()?);
+    if diagnostics.has_errors() {
+        None
+    } else {
+        Some(item)
     }
-    let parsed = parsed.map(|item| item.value);
-    let parsed = parsed.filter(|value| {
-        !matches!(value, Value::Float(_)) && (is_flag || !matches!(value, Value::Bool(_)))
-    });
-    let mut item = Item::from(
-        parsed
-            .filter(|_| !diagnostics.has_errors())
-            .unwrap_or_else(|| Value::Text(text.into())),
-    );
-    place(&mut item, at);
+}
+
+/// Parses the value of the key `path` as TOML, unless it is better taken as text.
+fn parse_setting(text: &str, path: &str) -> Option<Value> {
+    let mut item = parse_value(text.trim())?;
+    if path.split('.').next() == Some(Key::Sweep.name()) {
+        keep_spelling(&mut item);
+    }
+    match item.value {
+        // No key takes a fraction, and `true` is a program's name to every key but a flag.
+        Value::Float(_) => None,
+        Value::Bool(_) if !Key::named(path).is_some_and(Key::is_flag) => None,
+        value => Some(value),
+    }
+}
+
+/// Reads the value of the key `path` as `--set` takes it: as in TOML, or else as text that needs no
+/// quotes.
+pub fn read_value(at: &Span, path: &str) -> Item {
+    let text = &at.source.text[at.range.clone()];
+    let value = parse_setting(text, path).unwrap_or_else(|| Value::Text(text.into()));
+    let mut item = Item::from(value);
+    set_spans(&mut item, at);
     item
 }
 
-/// A value that must be TOML. It and all inside it stand at `at`.
+/// Reads a value that must be TOML. It and everything inside it get the span `at`.
 pub fn read_exact_value(text: &str, at: &Span) -> Option<Item> {
-    let (source, mut diagnostics) = (Source::new("", text), Diagnostics::default());
-    let mut reader = Reader {
-        source: &source,
-        is_sound: &|_| true,
-        diagnostics: &mut diagnostics,
-    };
-    let mut item = reader.item(&DeValue::parse(text).ok()?);
-    place(&mut item, at);
-    (!diagnostics.has_errors()).then_some(item)
+    let mut item = parse_value(text)?;
+    set_spans(&mut item, at);
+    Some(item)
 }
 
-fn place(item: &mut Item, at: &Span) {
+fn set_spans(item: &mut Item, at: &Span) {
     item.span = Some(at.clone());
     match &mut item.value {
-        Value::List(items) => items.iter_mut().for_each(|item| place(item, at)),
-        Value::Table(table) => table.parts_mut().for_each(|(key_span, item)| {
-            *key_span = Some(at.clone());
-            place(item, at);
-        }),
+        Value::List(items) => {
+            for item in items {
+                set_spans(item, at);
+            }
+        }
+        Value::Table(table) => {
+            for (key_span, item) in table.parts_mut() {
+                *key_span = Some(at.clone());
+                set_spans(item, at);
+            }
+        }
         _ => {}
     }
 }
 
 struct Reader<'a> {
     source: &'a Arc<Source>,
-    is_sound: &'a dyn Fn(usize) -> bool,
+    /// Keys on these lines are left out, because the lines have been reported as invalid.
+    broken_lines: &'a [Range<usize>],
     diagnostics: &'a mut Diagnostics,
 }
 
 impl Reader<'_> {
-    fn table(&mut self, table: &DeTable<'_>) -> Table {
-        let is_sound = self.is_sound;
-        let entries = table
+    fn is_on_broken_line(&self, offset: usize) -> bool {
+        self.broken_lines
             .iter()
-            .filter(|(key, _)| is_sound(key.span().start))
-            .map(|(key, value)| Entry {
+            .any(|line| (line.start..=line.end).contains(&offset))
+    }
+
+    fn table(&mut self, parsed: &DeTable<'_>) -> Table {
+        let mut table = Table::default();
+        for (key, value) in parsed.iter() {
+            if self.is_on_broken_line(key.span().start) {
+                continue;
+            }
+            table.push(Entry {
                 key: key.get_ref().to_string(),
                 key_span: Some(self.source.span(key.span())),
                 item: self.item(value),
             });
-        entries.collect()
+        }
+        table
     }
 
     fn item(&mut self, value: &Spanned<DeValue<'_>>) -> Item {
         let span = self.source.span(value.span());
         let value = match value.get_ref() {
             DeValue::String(text) => Value::Text(text.to_string()),
-            DeValue::Integer(number) => Value::Integer(
-                i64::from_str_radix(number.as_str(), number.radix()).unwrap_or_else(|_| {
-                    self.diagnostics.push(
-                        Diagnostic::error("this number is too large")
-                            .at([span.clone()])
-                            .hint("check its digits"),
-                    );
-                    1
-                }),
-            ),
+            DeValue::Integer(number) => {
+                match i64::from_str_radix(number.as_str(), number.radix()) {
+                    Ok(number) => Value::Integer(number),
+                    Err(_) => {
+                        self.diagnostics.push(
+                            Diagnostic::error("this number is too large")
+                                .at([span.clone()])
+                                .hint("check its digits"),
+                        );
+                        Value::Integer(1)
+                    }
+                }
+            }
             DeValue::Float(number) => Value::Float(number.as_str().parse().unwrap_or(f64::NAN)),
             DeValue::Boolean(flag) => Value::Bool(*flag),
             // An unquoted 12:00:00 is a time of day to TOML, and a time limit to its writer.
@@ -178,52 +203,60 @@ impl Reader<'_> {
     }
 }
 
+/// Writes a table as a TOML document.
 pub fn write(table: &Table) -> String {
     let mut text = String::new();
     write_section(&mut text, "", table);
     text
 }
 
-/// Whether text is several lines that can stand as they are between triple quotes.
+/// Tells whether a text consists of whole lines that can stand as they are between triple quotes.
 fn is_block(text: &str) -> bool {
     text.ends_with('\n')
         && !text.contains("'''")
         && !text.contains(|c: char| c.is_control() && c != '\n' && c != '\t')
 }
 
-fn write_section(text: &mut String, path: &str, table: &Table) {
-    let sections = |entry: &'_ Entry| -> Vec<(Table, bool)> {
-        let is_plain_key = entry
+/// Returns the tables that an entry is written as, each under a header of its own. A long table
+/// gives one, and a list of tables one for each. An entry that is written inline gives none.
+fn sections(entry: &Entry) -> Vec<&Table> {
+    let is_plain_key = !entry.key.is_empty()
+        && entry
             .key
             .chars()
-            .all(|c| c.is_ascii_lowercase() || c == '_')
-            && !entry.key.is_empty();
-        let inner = |item: &Item| {
-            if let Value::Table(table) = &item.value {
-                Some((table.clone(), true))
-            } else {
-                None
+            .all(|c| c.is_ascii_lowercase() || c == '_');
+    if !is_plain_key {
+        return Vec::new();
+    }
+    match &entry.item.value {
+        Value::Table(table) if entry.to_string().len() > 60 => vec![table],
+        Value::List(items) => {
+            let mut tables = Vec::new();
+            for item in items {
+                let Value::Table(table) = &item.value else {
+                    return Vec::new();
+                };
+                tables.push(table);
             }
-        };
-        match &entry.item.value {
-            Value::Table(table) if is_plain_key && entry.to_string().len() > 60 => {
-                vec![(table.clone(), false)]
-            }
-            Value::List(items) if is_plain_key => items
-                .iter()
-                .map(inner)
-                .collect::<Option<_>>()
-                .unwrap_or_default(),
-            _ => Vec::new(),
+            tables
         }
-    };
-    for entry in table.iter().filter(|entry| sections(entry).is_empty()) {
-        let _ = match &entry.item.value {
-            Value::Text(lines) if path.is_empty() && is_block(lines) => {
-                writeln!(text, "{} = '''\n{lines}'''", entry.key)
-            }
-            _ => writeln!(text, "{entry}"),
-        };
+        _ => Vec::new(),
+    }
+}
+
+fn write_section(text: &mut String, path: &str, table: &Table) {
+    for entry in table.iter() {
+        if !sections(entry).is_empty() {
+            continue;
+        }
+        if let Value::Text(lines) = &entry.item.value
+            && path.is_empty()
+            && is_block(lines)
+        {
+            let _ = writeln!(text, "{} = '''\n{lines}'''", entry.key);
+        } else {
+            let _ = writeln!(text, "{entry}");
+        }
     }
     for entry in table.iter() {
         let path = if path.is_empty() {
@@ -231,17 +264,15 @@ fn write_section(text: &mut String, path: &str, table: &Table) {
         } else {
             format!("{path}.{}", entry.key)
         };
-        for (inner, is_repeated) in sections(entry) {
+        for inner in sections(entry) {
             let holds_only_sections =
                 !inner.is_empty() && inner.iter().all(|entry| !sections(entry).is_empty());
-            let _ = if is_repeated {
-                writeln!(text, "\n[[{path}]]")
-            } else if holds_only_sections {
-                Ok(())
-            } else {
-                writeln!(text, "\n[{path}]")
-            };
-            write_section(text, &path, &inner);
+            if matches!(entry.item.value, Value::List(_)) {
+                let _ = writeln!(text, "\n[[{path}]]");
+            } else if !holds_only_sections {
+                let _ = writeln!(text, "\n[{path}]");
+            }
+            write_section(text, &path, inner);
         }
     }
 }

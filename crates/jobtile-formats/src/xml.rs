@@ -1,4 +1,5 @@
-//! XML with limits, and errors with their places. Nothing that a document refers to is ever fetched.
+//! Parses XML within limits on its size, and reports errors with their spans. Nothing that a
+//! document refers to is ever fetched.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -11,29 +12,42 @@ const MAX_NODES: u32 = 2_000_000;
 const MAX_ENTITIES: usize = 1000;
 const MAX_EXPANSION: usize = 1 << 20;
 
-/// The parser recurses, so depth is measured before it starts. Returns where the limit is passed.
+/// Returns the offset of the end of the tag, comment or instruction that `text` starts with.
+fn markup_end(text: &str) -> Option<usize> {
+    for (opening, closing) in [("<!--", "-->"), ("<![CDATA[", "]]>"), ("<?", "?>")] {
+        if text.starts_with(opening) {
+            return text.find(closing);
+        }
+    }
+    let mut quote = None;
+    for (at, c) in text.char_indices() {
+        match (quote, c) {
+            (None, '>') => return Some(at),
+            (None, '"' | '\'') => quote = Some(c),
+            (Some(opening), _) if opening == c => quote = None,
+            _ => {}
+        }
+    }
+    None
+}
+
+/// Returns the offset of the first element that is nested too deep. The parser recurses, so the
+/// depth is measured before it starts.
 fn too_deep(text: &str) -> Option<usize> {
-    let (mut depth, mut at) = (0usize, 0);
+    let mut depth = 0usize;
+    let mut at = 0;
     while let Some(next) = text[at..].find('<') {
         at += next;
         let rest = &text[at..];
-        let closer = [("<!--", "-->"), ("<![CDATA[", "]]>"), ("<?", "?>")]
-            .into_iter()
-            .find(|(open, _)| rest.starts_with(open));
-        let mut quote = None;
-        let ends_tag = |c: char| {
-            quote = if quote == Some(c) {
-                None
-            } else {
-                quote.or(matches!(c, '"' | '\'').then_some(c))
-            };
-            c == '>' && quote.is_none()
-        };
-        let length = closer.map_or_else(|| rest.find(ends_tag), |(_, close)| rest.find(close))?;
+        let length = markup_end(rest)?;
         match rest.as_bytes()[1] {
             b'/' => depth = depth.saturating_sub(1),
             b'!' | b'?' => {}
-            _ => depth += usize::from(!rest[..length].ends_with('/')),
+            _ => {
+                if !rest[..length].ends_with('/') {
+                    depth += 1;
+                }
+            }
         }
         if depth > MAX_DEPTH {
             return Some(at);
@@ -43,74 +57,85 @@ fn too_deep(text: &str) -> Option<usize> {
     None
 }
 
-/// Measures what the entities would grow to, before any is expanded. The error has its place and its cause.
-fn check_entities(text: &str) -> Result<(), (usize, String)> {
-    fn references(text: &str) -> impl Iterator<Item = (usize, &str)> {
-        text.match_indices('&')
-            .filter_map(|(at, _)| Some((at, text[at + 1..].split([';', '&']).next()?)))
+/// Lists the offset and the name of each entity reference.
+fn references(text: &str) -> impl Iterator<Item = (usize, &str)> {
+    text.match_indices('&')
+        .filter_map(|(at, _)| Some((at, text[at + 1..].split([';', '&']).next()?)))
+}
+
+/// Reads the name and the value that follow `<!ENTITY`, if the value is plain text.
+fn plain_entity(declaration: &str) -> Option<(&str, &str)> {
+    let (name, rest) = declaration.trim_start().split_once(char::is_whitespace)?;
+    let quote = rest.trim_start().chars().next()?;
+    if !matches!(quote, '"' | '\'') {
+        return None;
     }
+    let value = rest.split(quote).nth(1)?;
+    if value.contains('<') || value.contains("&#") {
+        return None;
+    }
+    Some((name, value))
+}
+
+fn expansion_too_large() -> String {
+    format!(
+        "entities expand to more than the limit of {} KiB",
+        MAX_EXPANSION >> 10
+    )
+}
+
+/// Measures what the entities would grow to, before any is expanded. An error is an offset and a
+/// cause.
+fn check_entities(text: &str) -> Result<(), (usize, String)> {
     let Some(start) = text.find("<!DOCTYPE") else {
         return Ok(());
     };
-    let too_much = |at| {
-        (
-            at,
-            format!(
-                "entities expand to more than the limit of {} KiB",
-                MAX_EXPANSION >> 10
-            ),
-        )
-    };
-    let (mut sizes, mut end) = (HashMap::new(), start);
-    for (at, _) in text.match_indices("<!ENTITY").filter(|(at, _)| *at > start) {
-        let (name, rest) = text[at + 8..]
-            .trim_start()
-            .split_once(char::is_whitespace)
-            .unwrap_or_default();
-        let quote = rest
-            .trim_start()
-            .chars()
-            .next()
-            .filter(|quote| matches!(quote, '"' | '\''));
-        let value = quote
-            .and_then(|quote| rest.split(quote).nth(1))
-            .filter(|value| !value.contains('<') && !value.contains("&#"));
-        let value = value.ok_or((
-            at,
-            "only entities of plain text are read, and none is ever fetched".into(),
-        ))?;
+    let mut sizes = HashMap::new();
+    let mut last_declaration = start;
+    for (at, keyword) in text.match_indices("<!ENTITY") {
+        if at <= start {
+            continue;
+        }
+        let Some((name, value)) = plain_entity(&text[at + keyword.len()..]) else {
+            let cause = "only entities of plain text are read, and none is ever fetched";
+            return Err((at, cause.into()));
+        };
         let mut size = value.len();
-        for (_, inner) in references(value)
-            .filter(|(_, name)| !["lt", "gt", "amp", "quot", "apos"].contains(name))
-        {
-            size += sizes.get(inner).ok_or_else(|| {
-                (
+        for (_, inner) in references(value) {
+            if ["lt", "gt", "amp", "quot", "apos"].contains(&inner) {
+                continue;
+            }
+            let Some(inner_size) = sizes.get(inner) else {
+                return Err((
                     at,
                     format!("the entity {inner} is used before it is declared"),
-                )
-            })?;
+                ));
+            };
+            size += inner_size;
         }
-        if size > MAX_EXPANSION || sizes.len() > MAX_ENTITIES {
-            return Err(if size > MAX_EXPANSION {
-                too_much(at)
-            } else {
-                (
-                    at,
-                    format!("more than {MAX_ENTITIES} entities are declared"),
-                )
-            });
+        if size > MAX_EXPANSION {
+            return Err((at, expansion_too_large()));
+        }
+        if sizes.len() > MAX_ENTITIES {
+            return Err((
+                at,
+                format!("more than {MAX_ENTITIES} entities are declared"),
+            ));
         }
         sizes.entry(name).or_insert(size);
-        end = at;
+        last_declaration = at;
     }
     let mut total = 0;
-    let over = references(&text[end..]).find(|(_, name)| {
+    for (at, name) in references(&text[last_declaration..]) {
         total += sizes.get(name).unwrap_or(&0);
-        total > MAX_EXPANSION
-    });
-    over.map_or(Ok(()), |(at, _)| Err(too_much(end + at)))
+        if total > MAX_EXPANSION {
+            return Err((last_declaration + at, expansion_too_large()));
+        }
+    }
+    Ok(())
 }
 
+/// Parses a source as XML. White space before the declaration is allowed.
 pub fn parse(source: &Arc<Source>) -> Result<Document<'_>, Diagnostic> {
     let text = source.text.trim_start();
     let skipped = source.text.len() - text.len();
@@ -150,18 +175,19 @@ pub fn parse(source: &Arc<Source>) -> Result<Document<'_>, Diagnostic> {
     })
 }
 
-/// An element if it stands on one line, else its opening line.
+/// Returns the span of an element, or of its first line if it has several.
 pub fn span(source: &Arc<Source>, node: Node<'_, '_>) -> Span {
     let start = source.text.len() - node.document().input_text().len() + node.range().start;
     let text = &node.document().input_text()[node.range()];
     source.span(start..start + text.find('\n').unwrap_or(text.len()))
 }
 
+/// Lists the children of a node that are elements.
 pub fn elements<'a, 'i>(node: Node<'a, 'i>) -> impl Iterator<Item = Node<'a, 'i>> + Clone {
     node.children().filter(Node::is_element)
 }
 
-/// All of an element's own text, which comments may interrupt.
+/// Returns all the text directly inside an element, even where comments interrupt it.
 pub fn text(node: Node<'_, '_>) -> String {
     node.children()
         .filter(Node::is_text)

@@ -1,6 +1,7 @@
-//! The GPUs that Linux shows, numbered as their maker's runtime numbers them.
+//! Finds the GPUs that Linux shows, and numbers them as their vendor's runtime does.
 //!
-//! A container sees the host's whole bus in `/sys`, but only its own devices in `/dev`, and a runtime counts only those.
+//! A container sees the host's whole bus in `/sys`, but only its own devices in `/dev`, and a
+//! runtime counts only those.
 
 use jobtile_core::idset::IdSet;
 use jobtile_core::topology::{Gpu, GpuVendor};
@@ -13,53 +14,50 @@ const BUS: &str = "/sys/bus/pci/devices";
 const NVIDIA_GPUS: &str = "/proc/driver/nvidia/gpus";
 const KFD_NODES: &str = "/sys/class/kfd/kfd/topology/nodes";
 
-/// `all` are the machine's CPUs. `preferred` settles which maker counts on a machine that has several.
-pub fn find(files: &dyn Files, all: &IdSet, preferred: Option<GpuVendor>) -> Vec<Device> {
+/// Finds a machine's GPUs. `cpus` are all of its CPUs, and `preferred` settles which vendor counts
+/// if it has several.
+pub fn find(files: &dyn Files, cpus: &IdSet, preferred: Option<GpuVendor>) -> Vec<Device> {
     let bus = read_bus(files);
-    let machine = Machine { files, all };
-    match for_computing(&bus, preferred) {
-        Some(chosen) if chosen.vendor == GpuVendor::Nvidia => machine.nvidia(&chosen),
-        Some(chosen) if chosen.vendor == GpuVendor::Amd && !files.list(KFD_NODES).is_empty() => {
-            machine.amd(&chosen)
-        }
-        Some(chosen) => machine.in_bus_order(&chosen),
-        // A sandbox may hide the bus and still have the device files.
-        None => {
-            let count = numbered(files, "/dev", "nvidia").len() as u32;
-            (0..count)
-                .map(|index| {
-                    Gpu {
-                        index,
-                        near: all.clone(),
-                        vendor: GpuVendor::Nvidia,
-                    }
-                    .into()
-                })
-                .collect()
-        }
+    let machine = Machine { files, cpus };
+    let Some(chosen) = for_computing(&bus, preferred) else {
+        return machine.without_bus();
+    };
+    match chosen.vendor {
+        GpuVendor::Nvidia => machine.nvidia(&chosen),
+        GpuVendor::Amd if !files.list(KFD_NODES).is_empty() => machine.amd(&chosen),
+        _ => machine.in_bus_order(&chosen),
     }
 }
 
-/// The value after `name` in a file of such lines.
+/// Returns the rest of the first line that begins with `name`.
 fn field<'a>(text: &'a str, name: &str) -> Option<&'a str> {
     text.lines()
         .find_map(|line| line.strip_prefix(name))
         .map(str::trim)
 }
 
-/// Display devices and accelerators, and the other functions in their slots.
+/// Returns a number from the properties of a node of AMD's kernel driver, or 0 if it is missing.
+fn kfd_property(properties: &str, name: &str) -> u64 {
+    field(properties, name)
+        .and_then(|value| value.parse().ok())
+        .unwrap_or(0)
+}
+
+/// Reads the hexadecimal number in a file of a PCI device, or 0 if there is none.
+fn pci_number(files: &dyn Files, address: &str, name: &str) -> u32 {
+    let text = files
+        .read(&format!("{BUS}/{address}/{name}"))
+        .unwrap_or_default();
+    u32::from_str_radix(text.trim().trim_start_matches("0x"), 16).unwrap_or(0)
+}
+
+/// Lists the display devices and accelerators, and the other functions in their slots.
 fn read_bus(files: &dyn Files) -> Vec<PciDevice> {
-    let number = |address: &str, name: &str| {
-        let text = files
-            .read(&format!("{BUS}/{address}/{name}"))
-            .unwrap_or_default();
-        u32::from_str_radix(text.trim().trim_start_matches("0x"), 16).unwrap_or(0)
-    };
     let mut addresses = files.list(BUS);
     addresses.sort();
     let mut bus: Vec<PciDevice> = Vec::new();
     for address in addresses {
-        let class = (number(&address, "class") >> 8) as u16;
+        let class = (pci_number(files, &address, "class") >> 8) as u16;
         let shares_a_slot = bus
             .last()
             .is_some_and(|last| last.address.split('.').next() == address.split('.').next());
@@ -67,10 +65,8 @@ fn read_bus(files: &dyn Files) -> Vec<PciDevice> {
             let uevent = files
                 .read(&format!("{BUS}/{address}/uevent"))
                 .unwrap_or_default();
-            let (vendor, model) = (
-                number(&address, "vendor") as u16,
-                number(&address, "device") as u16,
-            );
+            let vendor = pci_number(files, &address, "vendor") as u16;
+            let model = pci_number(files, &address, "device") as u16;
             bus.push(PciDevice {
                 address,
                 class,
@@ -85,7 +81,7 @@ fn read_bus(files: &dyn Files) -> Vec<PciDevice> {
 
 struct Machine<'a> {
     files: &'a dyn Files,
-    all: &'a IdSet,
+    cpus: &'a IdSet,
 }
 
 impl Machine<'_> {
@@ -99,22 +95,36 @@ impl Machine<'_> {
             index,
             near: near
                 .filter(|near| !near.is_empty())
-                .unwrap_or_else(|| self.all.clone()),
+                .unwrap_or_else(|| self.cpus.clone()),
             vendor,
         }
     }
 
+    /// A sandbox may hide the bus and still have NVIDIA's device files.
+    fn without_bus(&self) -> Vec<Device> {
+        let count = numbered(self.files, "/dev", "nvidia").len() as u32;
+        let mut found = Vec::new();
+        for index in 0..count {
+            found.push(Device::from(Gpu {
+                index,
+                near: self.cpus.clone(),
+                vendor: GpuVendor::Nvidia,
+            }));
+        }
+        found
+    }
+
+    fn has_nvidia_modprobe(&self) -> bool {
+        let programs = self.files.list("/usr/bin");
+        programs.iter().any(|name| name == "nvidia-modprobe")
+    }
+
     fn nvidia(&self, chosen: &Chosen<'_>) -> Vec<Device> {
         let present = numbered(self.files, "/dev", "nvidia");
-        // With no device file at all, a host makes them on first use. Without the program for that, it has none.
         let is_driver_loaded = !self.files.list(NVIDIA_GPUS).is_empty();
-        let makes_files = || {
-            self.files
-                .list("/usr/bin")
-                .iter()
-                .any(|name| name == "nvidia-modprobe")
-        };
-        let has_all = present.is_empty() && (!is_driver_loaded || makes_files());
+        // A host with no device file at all makes them on first use, but only if it has the program
+        // for that.
+        let has_all = present.is_empty() && (!is_driver_loaded || self.has_nvidia_modprobe());
         let mut found: Vec<Device> = Vec::new();
         for (position, (device, _)) in (0..).zip(&chosen.devices) {
             let text = self
@@ -138,31 +148,27 @@ impl Machine<'_> {
         found
     }
 
-    /// ROCr numbers GPUs in the order of the kernel driver's nodes, which need not be that of the bus. A card that is
-    /// partitioned has a node for each part.
+    /// ROCr numbers GPUs in the order of the kernel driver's nodes, which need not be that of the
+    /// bus. A card that is partitioned has a node for each part.
     fn amd(&self, chosen: &Chosen<'_>) -> Vec<Device> {
         let present = numbered(self.files, "/dev/dri", "renderD");
-        let (mut found, mut next_index) = (Vec::new(), 0);
+        let mut found = Vec::new();
+        let mut next_index = 0;
         for node in numbered(self.files, KFD_NODES, "").iter() {
             let text = self
                 .files
                 .read(&format!("{KFD_NODES}/{node}/properties"))
                 .unwrap_or_default();
-            let number = |name: &str| {
-                field(&text, name)
-                    .and_then(|value| value.parse::<u64>().ok())
-                    .unwrap_or(0)
-            };
-            let minor = number("drm_render_minor ") as u32;
-            if number("simd_count ") == 0 || !present.contains(minor) {
+            let minor = kfd_property(&text, "drm_render_minor ") as u32;
+            if kfd_property(&text, "simd_count ") == 0 || !present.contains(minor) {
                 continue;
             }
-            let location = number("location_id ");
+            let location = kfd_property(&text, "location_id ");
             let slot = format!(
                 "{:04x}:{:02x}:{:02x}.",
-                number("domain "),
+                kfd_property(&text, "domain "),
                 location >> 8,
-                location >> 3 & 0x1f
+                (location >> 3) & 0x1f
             );
             if let Some((device, true)) = chosen
                 .devices
@@ -170,9 +176,10 @@ impl Machine<'_> {
                 .find(|(device, _)| device.address.starts_with(&slot))
             {
                 let gpu = self.gpu(next_index, &device.address, GpuVendor::Amd);
-                let uuid = Some(number("unique_id "))
-                    .filter(|id| *id != 0)
-                    .map(|id| format!("GPU-{id:016x}"));
+                let uuid = match kfd_property(&text, "unique_id ") {
+                    0 => None,
+                    id => Some(format!("GPU-{id:016x}")),
+                };
                 found.push(Device {
                     gpu,
                     uuid,
@@ -187,7 +194,8 @@ impl Machine<'_> {
 
     fn in_bus_order(&self, chosen: &Chosen<'_>) -> Vec<Device> {
         let present = numbered(self.files, "/dev/dri", "renderD");
-        let (mut found, mut next_index) = (Vec::new(), 0);
+        let mut found = Vec::new();
+        let mut next_index = 0;
         for (device, is_given_out) in &chosen.devices {
             let minor = numbered(
                 self.files,
@@ -212,15 +220,16 @@ impl Machine<'_> {
         found
     }
 
-    /// The driver `xe` lists an Intel card's tiles as such, and `i915` as `gt` folders.
+    /// Counts the tiles of an Intel card. The driver `xe` lists them as `tile` directories, and
+    /// `i915` as `gt` directories.
     fn tiles(&self, address: &str) -> u32 {
-        let folder = format!("{BUS}/{address}");
-        let mut tiles = numbered(self.files, &folder, "tile");
-        if let Some(card) = numbered(self.files, &format!("{folder}/drm"), "card")
-            .first()
-            .filter(|_| tiles.is_empty())
+        let directory = format!("{BUS}/{address}");
+        let mut tiles = numbered(self.files, &directory, "tile");
+        let cards = numbered(self.files, &format!("{directory}/drm"), "card");
+        if tiles.is_empty()
+            && let Some(card) = cards.first()
         {
-            tiles = numbered(self.files, &format!("{folder}/drm/card{card}/gt"), "gt");
+            tiles = numbered(self.files, &format!("{directory}/drm/card{card}/gt"), "gt");
         }
         tiles.len().max(1) as u32
     }

@@ -1,4 +1,4 @@
-//! A machine's GPUs: which it has for computing, and which of them a process may use.
+//! Finds the GPUs that a machine has for computing, and which of them a process may use.
 
 mod bus;
 mod drivers;
@@ -9,14 +9,14 @@ pub use drivers::find;
 use jobtile_core::topology::Gpu;
 pub use visibility::{Devices, Inherited, VISIBILITY_VARIABLES};
 
-/// A GPU, with what its driver says of it.
+/// A device is a GPU together with what its driver says of it.
 #[derive(Clone, Debug)]
 pub struct Device {
     pub gpu: Gpu,
     pub uuid: Option<String>,
-    /// The number in the name of its device file.
+    /// This is the number in the name of its device file.
     pub minor: Option<u32>,
-    /// The parts that Intel's runtime can show as devices of their own.
+    /// This counts the parts that Intel's runtime can show as devices of their own.
     pub tiles: u32,
 }
 

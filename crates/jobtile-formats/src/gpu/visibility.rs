@@ -1,4 +1,5 @@
-//! The variables that hide GPUs: what those that a run inherits leave to it, and what each rank is given.
+//! Handles the environment variables that hide GPUs: which GPUs the inherited ones leave to a run,
+//! and which values each rank is given.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -17,35 +18,38 @@ const HIERARCHY: &str = "ZE_FLAT_DEVICE_HIERARCHY";
 const CUDA_ORDER: &str = "CUDA_DEVICE_ORDER";
 const SLURM_NUMBERS: [&str; 2] = ["SLURM_STEP_GPUS", "SLURM_JOB_GPUS"];
 
+/// Each of these variables limits the GPUs that some runtime shows.
 pub const VISIBILITY_VARIABLES: [&str; 5] = [CUDA, ROCR, HIP, LEVEL_ZERO, OPENCL];
 
-/// The variables of a process that bear on its GPUs.
+/// These are the variables of a process that affect which GPUs it sees.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Inherited(BTreeMap<String, String>);
 
 impl Inherited {
+    /// Collects the variables. `variable` looks one up by its name.
     pub fn read(variable: impl Fn(&str) -> Option<String>) -> Self {
         let names = VISIBILITY_VARIABLES
             .into_iter()
             .chain(SLURM_NUMBERS)
             .chain([HIERARCHY, CUDA_ORDER]);
-        Self(
-            names
-                .filter_map(|name| Some((name.to_owned(), variable(name)?)))
-                .collect(),
-        )
+        let mut values = BTreeMap::new();
+        for name in names {
+            if let Some(value) = variable(name) {
+                values.insert(name.to_owned(), value);
+            }
+        }
+        Self(values)
     }
 
-    /// Runtimes read a list up to its first entry that is no device.
+    /// Returns the devices that a variable lists. Like the runtimes, it stops at the first entry
+    /// that is no device.
     fn list(&self, name: &str) -> Option<Vec<String>> {
         let mut names: Vec<String> = Vec::new();
-        for word in self
-            .0
-            .get(name)?
-            .split(',')
-            .map(str::trim)
-            .filter(|word| !word.is_empty())
-        {
+        for word in self.0.get(name)?.split(',') {
+            let word = word.trim();
+            if word.is_empty() {
+                continue;
+            }
             if word.starts_with('-') || word == "NoDevFiles" {
                 break;
             }
@@ -56,47 +60,68 @@ impl Inherited {
         Some(names)
     }
 
-    /// The maker that the variables point to. Slurm may set all of them to one list, which says nothing.
-    pub fn maker(&self) -> Option<GpuVendor> {
-        let cuda = self.list(CUDA);
-        let is_own = |name: &str| {
-            self.list(name)
-                .is_some_and(|own| !own.is_empty() && Some(own) != cuda)
+    /// Tells whether a variable lists some devices, and not the same ones as CUDA's.
+    fn differs_from_cuda(&self, name: &str) -> bool {
+        let Some(list) = self.list(name) else {
+            return false;
         };
-        if is_own(ROCR) || is_own(HIP) {
+        !list.is_empty() && Some(list) != self.list(CUDA)
+    }
+
+    /// Returns the vendor that the variables point to. Slurm may set all of them to one list, which
+    /// says nothing.
+    pub fn maker(&self) -> Option<GpuVendor> {
+        if self.differs_from_cuda(ROCR) || self.differs_from_cuda(HIP) {
             Some(GpuVendor::Amd)
-        } else if is_own(LEVEL_ZERO) {
+        } else if self.differs_from_cuda(LEVEL_ZERO) {
             Some(GpuVendor::Intel)
         } else {
             None
         }
     }
 
-    /// Nothing if no variable narrows this maker's GPUs.
+    /// Returns the names of the visible GPUs, or `None` if no variable narrows this vendor's GPUs.
     fn visible(&self, vendor: GpuVendor) -> Option<Vec<String>> {
         match vendor {
             GpuVendor::Nvidia | GpuVendor::Unknown => self.list(CUDA),
             GpuVendor::Intel => self.list(LEVEL_ZERO).or_else(|| self.list(CUDA)),
-            GpuVendor::Amd => match (
-                self.list(ROCR),
-                [HIP, CUDA, OPENCL]
-                    .into_iter()
-                    .find_map(|name| self.list(name)),
-            ) {
-                // The others select among what ROCr's leaves, unless a scheduler has written its grant into both.
-                (Some(outer), Some(inner)) if outer != inner => {
-                    let selected = |name: &String| match name.parse::<usize>() {
-                        Ok(position) => outer.get(position).cloned(),
-                        Err(_) => outer.contains(name).then(|| name.clone()),
-                    };
-                    Some(inner.iter().map_while(selected).collect())
-                }
-                (outer, inner) => outer.or(inner),
-            },
+            GpuVendor::Amd => self.visible_to_amd(),
         }
     }
 
-    /// Intel's runtime makes a device of each tile unless told otherwise, which jobtile does only for its own list.
+    fn visible_to_amd(&self) -> Option<Vec<String>> {
+        let inner = [HIP, CUDA, OPENCL]
+            .into_iter()
+            .find_map(|name| self.list(name));
+        match (self.list(ROCR), inner) {
+            // The other variables select among what ROCr's leaves, unless a scheduler has written
+            // its allocation into both.
+            (Some(outer), Some(inner)) if outer != inner => Some(select(&outer, &inner)),
+            (outer, inner) => outer.or(inner),
+        }
+    }
+
+    /// Lists the variables that this vendor's runtime ignores, and that differ from `visible`.
+    fn of_other_vendors(&self, vendor: GpuVendor, visible: Option<&Vec<String>>) -> Vec<String> {
+        let mut names = Vec::new();
+        for name in VISIBILITY_VARIABLES {
+            let is_read = match vendor {
+                GpuVendor::Nvidia | GpuVendor::Unknown => name == CUDA,
+                GpuVendor::Amd => name != LEVEL_ZERO,
+                GpuVendor::Intel => name == LEVEL_ZERO,
+            };
+            if !is_read
+                && let Some(list) = self.list(name)
+                && Some(&list) != visible
+            {
+                names.push(name.into());
+            }
+        }
+        names
+    }
+
+    /// Intel's runtime makes a device of each tile unless it is told otherwise, which jobtile does
+    /// only for a list that it makes itself.
     fn counts_tiles(&self) -> bool {
         match self.0.get(HIERARCHY) {
             Some(hierarchy) => hierarchy != "COMPOSITE",
@@ -105,72 +130,111 @@ impl Inherited {
     }
 }
 
-/// The GPUs on offer, and what each is called in a visibility variable.
+/// These are the GPUs that a run may give out, with what each is called in a visibility variable.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Devices {
     pub names: Vec<(u32, String)>,
     pub vendor: GpuVendor,
-    /// The names are positions on the PCI bus, which is not the order that drivers use unless told to.
+    /// If this is set, the names are positions on the PCI bus, which is not the order that drivers
+    /// use unless they are told to.
     pub by_bus_order: bool,
-    /// The names count Intel's tiles, and not its cards.
+    /// If this is set, the names count Intel's tiles, and not its cards.
     counts_tiles: bool,
-    /// Variables that hide another maker's GPUs, and must go on doing so.
+    /// These variables hide another vendor's GPUs, and must go on doing so.
     kept: Vec<String>,
 }
 
-fn each_tile(cards: &[Device]) -> Vec<Device> {
-    let (mut tiles, mut earlier_extra) = (Vec::new(), 0);
+/// Picks entries of `outer` by position or by name, up to the first one that it does not have.
+fn select(outer: &[String], inner: &[String]) -> Vec<String> {
+    let mut selected = Vec::new();
+    for name in inner {
+        let found = match name.parse::<usize>() {
+            Ok(position) => outer.get(position),
+            Err(_) => outer.iter().find(|known| *known == name),
+        };
+        let Some(found) = found else {
+            break;
+        };
+        selected.push(found.clone());
+    }
+    selected
+}
+
+/// Makes a device of each tile of each card.
+fn split_into_tiles(cards: &[Device]) -> Vec<Device> {
+    let mut tiles = Vec::new();
+    let mut earlier_extra_tiles = 0;
     for card in cards {
         for tile in 0..card.tiles {
-            tiles.push(
-                Gpu {
-                    index: card.gpu.index + earlier_extra + tile,
-                    ..card.gpu.clone()
-                }
-                .into(),
-            );
+            tiles.push(Device::from(Gpu {
+                index: card.gpu.index + earlier_extra_tiles + tile,
+                ..card.gpu.clone()
+            }));
         }
-        earlier_extra += card.tiles - 1;
+        earlier_extra_tiles += card.tiles - 1;
     }
     tiles
 }
 
-/// The machine's index of each visible GPU, if all of them can be told.
+/// Finds the device whose UUID begins with `prefix`.
+fn find_by_uuid<'a>(devices: &'a [Device], prefix: &str) -> Option<&'a Device> {
+    devices.iter().find(|device| {
+        device
+            .uuid
+            .as_ref()
+            .is_some_and(|uuid| uuid.starts_with(prefix))
+    })
+}
+
+/// Returns the machine's index of each visible GPU, if all of them can be told.
 fn indices(names: &[String], devices: &[Device], inherited: &Inherited) -> Option<Vec<u32>> {
-    // A job that is confined to some devices sees them numbered from 0; Slurm also gives the node's own numbers.
-    let of_slurm = SLURM_NUMBERS
+    // A job that is confined to some devices sees them numbered from 0. Slurm also gives the
+    // node's own numbers.
+    let slurm_numbers = SLURM_NUMBERS
         .into_iter()
         .find_map(|name| inherited.list(name))
-        .filter(|own| own.len() == names.len());
-    let by_uuid = |name: &str| {
-        devices
-            .iter()
-            .find(|one| one.uuid.as_ref().is_some_and(|uuid| uuid.starts_with(name)))
-    };
+        .filter(|numbers| numbers.len() == names.len());
     let mut indices = Vec::new();
     for (position, name) in names.iter().enumerate() {
-        let index = match (by_uuid(name), &of_slurm) {
-            (Some(device), _) => device.gpu.index,
-            // Those follow the device files at some sites and the driver at others, which matters if the two differ.
-            (None, Some(_)) if !devices.is_sorted_by_key(|device| device.minor) => return None,
-            (None, Some(numbers)) => numbers[position].parse().ok()?,
-            (None, None) => name.parse().ok()?,
-        };
-        indices.push(index);
+        if let Some(device) = find_by_uuid(devices, name) {
+            indices.push(device.gpu.index);
+        } else if let Some(numbers) = &slurm_numbers {
+            // Slurm's numbers follow the device files at some sites and the driver at others, so
+            // they are of no use if those two orders differ.
+            if !devices.is_sorted_by_key(|device| device.minor) {
+                return None;
+            }
+            indices.push(numbers[position].parse().ok()?);
+        } else {
+            indices.push(name.parse().ok()?);
+        }
     }
-    (indices.iter().collect::<BTreeSet<_>>().len() == indices.len()).then_some(indices)
+    let distinct: BTreeSet<_> = indices.iter().collect();
+    if distinct.len() == indices.len() {
+        Some(indices)
+    } else {
+        None
+    }
+}
+
+/// Tells whether a name is a number that none of the devices has.
+fn is_past_the_end(name: &str, devices: &[Device]) -> bool {
+    name.parse()
+        .is_ok_and(|index: usize| index >= devices.len())
 }
 
 impl Devices {
-    /// Narrows a machine's GPUs to those that the inherited variables leave visible, or else to the `granted`, if any.
+    /// Narrows a machine's GPUs to those that the inherited variables leave visible, or else to
+    /// those in `allocated`, if there are any.
     ///
-    /// `cpus` are the machine's. `is_batch_job` says that a scheduler has set the variables.
+    /// `cpus` are all the machine's CPUs. `is_batch_job` says that a scheduler has set the
+    /// variables.
     pub fn visible(
         devices: &[Device],
         cpus: &IdSet,
         inherited: &Inherited,
-        granted: &[u32],
+        allocated: &[u32],
         is_batch_job: bool,
     ) -> (Vec<Gpu>, Self) {
         let found = devices
@@ -184,25 +248,13 @@ impl Devices {
         };
         let counts_tiles = vendor == GpuVendor::Intel && inherited.counts_tiles();
         let devices = if counts_tiles {
-            each_tile(devices)
+            split_into_tiles(devices)
         } else {
             devices.to_vec()
         };
 
         let listed = inherited.visible(vendor);
-        let is_of_another_maker = |name: &&str| {
-            let is_read = match vendor {
-                GpuVendor::Nvidia | GpuVendor::Unknown => *name == CUDA,
-                GpuVendor::Amd => *name != LEVEL_ZERO,
-                GpuVendor::Intel => *name == LEVEL_ZERO,
-            };
-            !is_read && inherited.list(name).is_some_and(|own| Some(own) != listed)
-        };
-        let kept = VISIBILITY_VARIABLES
-            .into_iter()
-            .filter(is_of_another_maker)
-            .map(String::from)
-            .collect();
+        let kept = inherited.of_other_vendors(vendor, listed.as_ref());
         // Schedulers number NVIDIA's cards by the bus, and CUDA puts the fastest first.
         let is_schedulers_list =
             is_batch_job && vendor == GpuVendor::Nvidia && !inherited.0.contains_key(CUDA_ORDER);
@@ -210,36 +262,35 @@ impl Devices {
 
         let mut names = match listed {
             Some(names) => names,
-            None if granted.is_empty() => devices
+            None if allocated.is_empty() => devices
                 .iter()
                 .map(|device| device.gpu.index.to_string())
                 .collect(),
-            None => granted.iter().map(u32::to_string).collect(),
+            None => allocated.iter().map(u32::to_string).collect(),
         };
-        if found == GpuVendor::Nvidia {
-            let is_absent = |name: &String| {
-                name.parse()
-                    .is_ok_and(|index: usize| index >= devices.len())
-            };
-            names.truncate(names.iter().position(is_absent).unwrap_or(names.len()));
-        }
-        let indices = indices(&names, &devices, inherited);
-        let mut gpus = Vec::new();
-        for position in 0..names.len() {
-            let index = indices
-                .as_ref()
-                .map_or(position as u32, |indices| indices[position]);
-            let known = devices
+        if found == GpuVendor::Nvidia
+            && let Some(end) = names
                 .iter()
-                .find(|device| device.gpu.index == index && indices.is_some());
-            gpus.push(known.map_or_else(
-                || Gpu {
-                    index,
-                    near: cpus.clone(),
-                    vendor,
-                },
-                |device| device.gpu.clone(),
-            ));
+                .position(|name| is_past_the_end(name, &devices))
+        {
+            names.truncate(end);
+        }
+        // A GPU that cannot be identified counts as near every CPU.
+        let unidentified = |index| Gpu {
+            index,
+            near: cpus.clone(),
+            vendor,
+        };
+        let mut gpus = Vec::new();
+        if let Some(indices) = indices(&names, &devices, inherited) {
+            for index in indices {
+                match devices.iter().find(|device| device.gpu.index == index) {
+                    Some(device) => gpus.push(device.gpu.clone()),
+                    None => gpus.push(unidentified(index)),
+                }
+            }
+        } else {
+            gpus.extend((0..names.len() as u32).map(unidentified));
         }
         let names = gpus.iter().map(|gpu| gpu.index).zip(names).collect();
         (
@@ -254,22 +305,22 @@ impl Devices {
         )
     }
 
-    /// The variables that would narrow a rank's own list a second time.
+    /// Lists the variables to unset for a rank, because they would narrow its list a second time.
     pub fn to_unset(&self) -> impl Iterator<Item = &'static str> {
         VISIBILITY_VARIABLES
             .into_iter()
             .filter(|name| !self.kept.iter().any(|kept| kept == name))
     }
 
-    /// The variables that show a rank exactly these GPUs, in this order.
+    /// Returns the variables that show a rank exactly these GPUs, in this order.
     pub fn variables(&self, indices: &[u32]) -> Vec<(&'static str, String)> {
-        let names = indices
-            .iter()
-            .filter_map(|index| self.names.iter().find(|(own, _)| own == index));
-        let list = names
-            .map(|(_, name)| name.as_str())
-            .collect::<Vec<_>>()
-            .join(",");
+        let mut names = Vec::new();
+        for index in indices {
+            if let Some((_, name)) = self.names.iter().find(|(known, _)| known == index) {
+                names.push(name.as_str());
+            }
+        }
+        let list = names.join(",");
         let mut variables = Vec::new();
         match self.vendor {
             GpuVendor::Nvidia | GpuVendor::Unknown => {

@@ -1,6 +1,7 @@
 //! Splits a table's text into rows and cells.
 //!
-//! The `csv` crate does not say which cells were quoted, and reads an open quote to the end of the file without a word.
+//! The `csv` crate does not say which cells were quoted, and silently reads an open quote to the
+//! end of the file.
 
 use std::sync::Arc;
 
@@ -8,7 +9,7 @@ use jobtile_core::diagnostic::{Diagnostic, Source};
 
 use super::Row;
 
-/// The rows that hold anything. It ends after the first error.
+/// This iterator yields the rows that hold anything, and ends after the first error.
 pub struct Records<'a> {
     source: &'a Arc<Source>,
     separator: char,
@@ -16,6 +17,7 @@ pub struct Records<'a> {
 }
 
 impl<'a> Records<'a> {
+    /// Starts at the first row of a source.
     pub fn new(source: &'a Arc<Source>, separator: char) -> Self {
         Self {
             source,
