@@ -1,9 +1,10 @@
-//! For each key of a job: enforced, approximated or refused. The matches are exhaustive, so no key can be forgotten.
+//! Answers for each key of a job whether it is enforced, approximated or refused. The matches
+//! are exhaustive, so no key can be forgotten.
 
 use std::collections::HashMap;
 
 use jobtile_core::cluster::SchedulerName;
-use jobtile_core::job::{Draft, Key, Launcher, Requirement, Status};
+use jobtile_core::job::{Draft, Key, Launcher, Origin, Requirement, Status};
 use jobtile_core::words::count;
 
 use super::{Request, Scheduler, Subject, answer_site};
@@ -24,13 +25,14 @@ pub enum Carried {
     Sweep,
 }
 
+/// What carries a key out.
 enum Carrier {
     Nobody,
     Placement,
     Launch(&'static str),
     Scheduler(Carried),
     Native,
-    /// What the site has decides.
+    /// The answer depends on what the site has.
     Site,
 }
 
@@ -101,15 +103,14 @@ fn without_scheduler(key: Carried) -> (Status, String) {
     (status, note.into())
 }
 
-/// Why the job's launcher will not be able to start it.
+/// Says why the job's launcher will not be able to start it, if that is so.
 fn unavailable(subject: Subject<'_>, scheduler: Option<&dyn Scheduler>) -> Option<String> {
-    match subject.job.launcher? {
-        own @ (Launcher::Srun | Launcher::Flux)
-            if scheduler.is_some_and(|scheduler| scheduler.own_launcher() != Some(own)) =>
-        {
+    let launcher = subject.job.launcher?;
+    match launcher {
+        Launcher::Srun | Launcher::Flux if scheduler?.own_launcher() != Some(launcher) => {
             Some(format!(
                 "`{}` starts ranks only under its own scheduler",
-                own.key()
+                launcher.key()
             ))
         }
         Launcher::Pals
@@ -121,13 +122,12 @@ fn unavailable(subject: Subject<'_>, scheduler: Option<&dyn Scheduler>) -> Optio
     }
 }
 
-/// The rows of a job's keys with those of the document's own elements before them, in the document's order.
+/// Puts rows for the document's own elements, in the document's order, before the rows of a job's keys.
 pub fn with_elements(draft: &Draft, mut rows: Vec<Requirement>) -> Vec<Requirement> {
-    let positions: HashMap<String, usize> = rows
-        .iter()
-        .enumerate()
-        .map(|(at, row)| (row.key.clone(), at))
-        .collect();
+    let mut positions = HashMap::new();
+    for (position, row) in rows.iter().enumerate() {
+        positions.insert(row.key.clone(), position);
+    }
     let mut elements: Vec<Requirement> = draft
         .remarks
         .iter()
@@ -135,171 +135,190 @@ pub fn with_elements(draft: &Draft, mut rows: Vec<Requirement>) -> Vec<Requireme
         .cloned()
         .collect();
     for origin in &draft.origins {
-        let outer = origin.key.split('.').next().unwrap_or_default();
-        let row = positions
-            .get(&origin.key)
-            .or(positions.get(outer))
-            .map(|at| &mut rows[*at]);
-        let (status, note) = match row {
-            _ if origin.key.is_empty() => {
-                (Status::Enforced, "it asks for nothing by itself".into())
-            }
-            _ if origin.is_replaced => (
-                Status::Enforced,
-                format!("for other readers; jobtile's own element gives `{outer}`"),
-            ),
-            Some(row) => {
-                row.is_detail |= !origin.is_detail;
-                (
-                    row.status,
-                    origin
-                        .reading
-                        .iter()
-                        .chain([&row.note])
-                        .cloned()
-                        .collect::<Vec<_>>()
-                        .join("; "),
-                )
-            }
-            None => (
-                Status::Approximated,
-                "it is left out, as the command line says".into(),
-            ),
-        };
-        let (sets, is_detail) = (
-            Some(origin.key.clone()).filter(|key| !key.is_empty()),
-            origin.is_detail,
-        );
-        elements.push(Requirement {
-            sets,
-            is_detail,
-            ..Requirement::new(&origin.element, status, note, origin.span.clone())
-        });
+        let (status, note) = answer_element(origin, &mut rows, &positions);
+        let mut element = Requirement::new(&origin.element, status, note, origin.span.clone());
+        if !origin.key.is_empty() {
+            element.sets = Some(origin.key.clone());
+        }
+        element.is_detail = origin.is_detail;
+        elements.push(element);
     }
     elements.sort_by_key(|row| row.span.as_ref().map(|span| span.range.start));
-    [elements, rows].concat()
+    elements.extend(rows);
+    elements
 }
 
-/// A row for each key. `request` is absent where there is no scheduler, or the job cannot be requested.
+/// Answers for an element from the row of the key that it sets. That row becomes a detail if the
+/// element's own row is not one.
+fn answer_element(
+    origin: &Origin,
+    rows: &mut [Requirement],
+    positions: &HashMap<String, usize>,
+) -> (Status, String) {
+    if origin.key.is_empty() {
+        return (Status::Enforced, "it asks for nothing by itself".into());
+    }
+    let outer = origin.key.split('.').next().unwrap_or_default();
+    if origin.is_replaced {
+        let note = format!("for other readers; jobtile's own element gives `{outer}`");
+        return (Status::Enforced, note);
+    }
+    let Some(&position) = positions.get(&origin.key).or(positions.get(outer)) else {
+        let note = "it is left out, as the command line says";
+        return (Status::Approximated, note.into());
+    };
+    let row = &mut rows[position];
+    if !origin.is_detail {
+        row.is_detail = true;
+    }
+    let note = match &origin.reading {
+        Some(reading) => format!("{reading}; {}", row.note),
+        None => row.note.clone(),
+    };
+    (row.status, note)
+}
+
+/// Returns a row for each key of a job. `request` is absent where there is no scheduler, or the job
+/// cannot be requested.
 pub fn requirements(
     subject: Subject<'_>,
     scheduler: Option<&dyn Scheduler>,
     request: Option<&Request>,
 ) -> Vec<Requirement> {
-    let (job, name) = (
-        subject.job,
-        scheduler.map_or(SchedulerName::Local, Scheduler::name),
-    );
-    let answer = |key: Key| {
-        let approximation =
-            request.and_then(|request| request.approximations.iter().find(|(own, _)| *own == key));
-        Some(match carrier(key) {
-            Carrier::Nobody => return None,
-            _ if let Some((_, note)) = approximation => (Status::Approximated, note.clone()),
-            Carrier::Placement => (Status::Enforced, "by the plan".into()),
-            Carrier::Scheduler(Carried::Gpus) if !job.geometry.wants_gpus() => {
-                (Status::Enforced, "no GPU is asked for".into())
-            }
-            Carrier::Scheduler(Carried::Exclusive) if !job.geometry.exclusive => {
-                (Status::Enforced, "nodes may be shared".into())
-            }
-            Carrier::Scheduler(Carried::Queue)
-                if job
-                    .geometry
-                    .queue
-                    .as_ref()
-                    .is_some_and(|queue| queue.contains(','))
-                    && scheduler.is_some_and(|scheduler| !scheduler.takes_queue_lists()) =>
-            {
-                (
-                    Status::Refused,
-                    format!("{} takes only one queue for a job", name.title()),
-                )
-            }
-            Carrier::Scheduler(Carried::Features)
-                if job
-                    .geometry
-                    .features
-                    .iter()
-                    .any(|feature| feature.contains('|'))
-                    && matches!(name, SchedulerName::Sge | SchedulerName::Torque)
-                    && !subject.states_features() =>
-            {
-                (
-                    Status::Refused,
-                    "a choice of features takes the nodes' `features` in the cluster file".into(),
-                )
-            }
-            Carrier::Launch(_)
-                if key == Key::Launcher
-                    && let Some(note) = unavailable(subject, scheduler) =>
-            {
-                (Status::Refused, note)
-            }
-            Carrier::Launch(note) => (Status::Enforced, note.into()),
-            Carrier::Scheduler(carried) if key == Key::TotalMemory => {
-                let (status, note) = scheduler.map_or_else(
-                    || without_scheduler(carried),
-                    |scheduler| scheduler.answer(carried, subject),
-                );
-                (status, format!("shared out equally; {note}"))
-            }
-            Carrier::Scheduler(key) => scheduler.map_or_else(
-                || without_scheduler(key),
-                |scheduler| scheduler.answer(key, subject),
-            ),
-            Carrier::Native if job.native(name).is_some() => (
-                Status::Enforced,
-                format!("those for {} are passed on", name.title()),
-            ),
-            Carrier::Native => (Status::Enforced, "they are for other schedulers".into()),
-            Carrier::Site => answer_site::of_key(key, subject, name)?,
-        })
-    };
-    let own = |key: &str, status, note: String| Requirement::new(key, status, note, None);
-    let keys = job.draft.keys().into_iter().filter_map(|path| {
-        let (status, note) = answer(path.key)?;
-        Some(Requirement {
-            span: job.draft.span(path.clone()),
-            ..own(&path.to_string(), status, note)
-        })
-    });
-    let mut all: Vec<Requirement> = keys.chain(answer_site::of_entries(subject)).collect();
-    all.extend(job.draft.cpu_means.map(|means| {
-        own(
-            "cpu_means",
-            Status::Enforced,
-            format!("a CPU is read as a {}", means.key()),
-        )
-    }));
-    if let Some(request) = request {
-        let needed = subject.preview.cores();
-        let surplus = request.cores.saturating_sub(needed);
-        all.push(match surplus {
-            _ if !request.is_sure => own("request", Status::Approximated, request.summary.clone()),
-            0 => own("request", Status::Enforced, request.summary.clone()),
-            _ => own(
-                "request",
-                Status::Approximated,
-                format!(
-                    "{}; up to {} stay unbound",
-                    request.summary,
-                    count(surplus, "core")
-                ),
-            ),
-        });
+    let draft = &subject.job.draft;
+    let mut rows = Vec::new();
+    for path in draft.keys() {
+        if let Some((status, note)) = answer_key(path.key, subject, scheduler, request) {
+            let span = draft.span(path.clone());
+            rows.push(Requirement::new(path.to_string(), status, note, span));
+        }
     }
-    let is_safe = scheduler.is_some_and(Scheduler::confines)
+    rows.extend(answer_site::of_entries(subject));
+    if let Some(means) = draft.cpu_means {
+        let note = format!("a CPU is read as a {}", means.key());
+        rows.push(Requirement::new("cpu_means", Status::Enforced, note, None));
+    }
+    if let Some(request) = request {
+        let (status, note) = answer_request(request, subject);
+        rows.push(Requirement::new("request", status, note, None));
+    }
+    let has_cores_to_itself = scheduler.is_some_and(Scheduler::confines)
         || request.is_some_and(|request| request.terms.alone);
-    if is_safe {
-        all.push(own(
-            "binding",
-            Status::Enforced,
-            "each rank's mask is set and read back".into(),
-        ));
+    if has_cores_to_itself {
+        let note = "each rank's mask is set and read back";
+        rows.push(Requirement::new("binding", Status::Enforced, note, None));
     } else if scheduler.is_none() || request.is_some() {
         let note = "cores are claimed against jobtile's other runs on a host, but other programs may use them too";
-        all.push(own("binding", Status::Approximated, note.into()));
+        rows.push(Requirement::new(
+            "binding",
+            Status::Approximated,
+            note,
+            None,
+        ));
     }
-    all
+    rows
+}
+
+/// Answers for one key. Returns `None` for a key that has no row.
+fn answer_key(
+    key: Key,
+    subject: Subject<'_>,
+    scheduler: Option<&dyn Scheduler>,
+    request: Option<&Request>,
+) -> Option<(Status, String)> {
+    let carrier = carrier(key);
+    if !matches!(carrier, Carrier::Nobody)
+        && let Some(note) = approximation(request, key)
+    {
+        return Some((Status::Approximated, note.into()));
+    }
+    if key == Key::Launcher
+        && let Some(note) = unavailable(subject, scheduler)
+    {
+        return Some((Status::Refused, note));
+    }
+    let name = scheduler.map_or(SchedulerName::Local, Scheduler::name);
+    Some(match carrier {
+        Carrier::Nobody => return None,
+        Carrier::Placement => (Status::Enforced, "by the plan".into()),
+        Carrier::Launch(note) => (Status::Enforced, note.into()),
+        Carrier::Scheduler(carried) => {
+            let (status, mut note) = answer_carried(carried, subject, scheduler);
+            if key == Key::TotalMemory {
+                note = format!("shared out equally; {note}");
+            }
+            (status, note)
+        }
+        Carrier::Native if subject.job.native(name).is_some() => (
+            Status::Enforced,
+            format!("those for {} are passed on", name.title()),
+        ),
+        Carrier::Native => (Status::Enforced, "they are for other schedulers".into()),
+        Carrier::Site => answer_site::of_key(key, subject, name)?,
+    })
+}
+
+/// Returns the request's note on how it differs from a key, if it does.
+fn approximation(request: Option<&Request>, key: Key) -> Option<&str> {
+    let (_, note) = request?
+        .approximations
+        .iter()
+        .find(|(approximated, _)| *approximated == key)?;
+    Some(note)
+}
+
+/// Answers for a key that only a scheduler can carry out.
+fn answer_carried(
+    key: Carried,
+    subject: Subject<'_>,
+    scheduler: Option<&dyn Scheduler>,
+) -> (Status, String) {
+    let geometry = &subject.job.geometry;
+    if key == Carried::Gpus && !geometry.wants_gpus() {
+        return (Status::Enforced, "no GPU is asked for".into());
+    }
+    if key == Carried::Exclusive && !geometry.exclusive {
+        return (Status::Enforced, "nodes may be shared".into());
+    }
+    let Some(scheduler) = scheduler else {
+        return without_scheduler(key);
+    };
+    let name = scheduler.name();
+    let lists_queues = geometry
+        .queue
+        .as_ref()
+        .is_some_and(|queue| queue.contains(','));
+    if key == Carried::Queue && lists_queues && !scheduler.takes_queue_lists() {
+        let note = format!("{} takes only one queue for a job", name.title());
+        return (Status::Refused, note);
+    }
+    if key == Carried::Features
+        && geometry
+            .features
+            .iter()
+            .any(|feature| feature.contains('|'))
+        && matches!(name, SchedulerName::Sge | SchedulerName::Torque)
+        && !subject.states_features()
+    {
+        let note = "a choice of features takes the nodes' `features` in the cluster file";
+        return (Status::Refused, note.into());
+    }
+    scheduler.answer(key, subject)
+}
+
+/// Answers for the request as a whole, which is exact if it surely holds the job and no more.
+fn answer_request(request: &Request, subject: Subject<'_>) -> (Status, String) {
+    let surplus = request.cores.saturating_sub(subject.preview.cores());
+    if !request.is_sure {
+        (Status::Approximated, request.summary.clone())
+    } else if surplus == 0 {
+        (Status::Enforced, request.summary.clone())
+    } else {
+        let note = format!(
+            "{}; up to {} stay unbound",
+            request.summary,
+            count(surplus, "core")
+        );
+        (Status::Approximated, note)
+    }
 }

@@ -1,6 +1,8 @@
-//! The answers that follow from what the site has rather than from its scheduler.
+//! Answers for the keys whose fate follows from what the site has rather than from its
+//! scheduler.
 
 use jobtile_core::cluster::{Cluster, Nodes, SchedulerName};
+use jobtile_core::fields;
 use jobtile_core::hostlist::HostList;
 use jobtile_core::job::{Demand, IfExists, Job, Key, Limit, Match, Requirement, Status, Transfer};
 use jobtile_core::location::{self, Location};
@@ -10,49 +12,39 @@ use jobtile_core::words::count;
 
 use super::Subject;
 
-/// Linux gives a pipe this much, and lets a program raise it to the second.
-const PIPE_SIZES: [u64; 2] = [1 << 16, 1 << 20];
+/// Linux gives a pipe this many bytes.
+const DEFAULT_PIPE_SIZE: u64 = 1 << 16;
+/// Linux lets a program raise the size of a pipe to this many bytes.
+const MAX_PIPE_SIZE: u64 = 1 << 20;
 
-fn on_offer(subject: Subject<'_>) -> Vec<(&Nodes, HostList)> {
-    let hosts = Site::idle(subject.cluster)
+/// Returns the hosts that the job may use on the idle cluster.
+fn eligible_hosts(subject: Subject<'_>) -> HostList {
+    Site::idle(subject.cluster)
         .offer(&subject.job.geometry)
-        .hosts();
-    let each = subject
-        .cluster
-        .nodes()
-        .iter()
-        .map(|nodes| (nodes, nodes.hosts.intersection(&hosts)));
-    each.filter(|(_, hosts)| !hosts.is_empty()).collect()
+        .hosts()
 }
 
-/// Those of the hosts of which the cluster does not say whether they meet a demand.
+/// Returns those of `hosts` of which the cluster does not say whether they meet a demand.
 pub fn unknown_for(demand: &Demand, cluster: &Cluster, hosts: &HostList) -> HostList {
-    let is_unknown =
-        |nodes: &&Nodes| demand.against(&nodes.facts, nodes.kind.memory) == Match::Unknown;
     let mut unknown = HostList::default();
-    cluster
-        .nodes()
-        .iter()
-        .filter(is_unknown)
-        .for_each(|nodes| unknown.extend(&nodes.hosts.intersection(hosts)));
+    for nodes in cluster.nodes() {
+        if demand.against(&nodes.facts, nodes.kind.memory) == Match::Unknown {
+            unknown.extend(&nodes.hosts.intersection(hosts));
+        }
+    }
     unknown
 }
 
-fn demand(demand: &Demand, subject: Subject<'_>) -> (Status, String) {
-    let hosts = Site::idle(subject.cluster)
-        .offer(&subject.job.geometry)
-        .hosts();
-    let (reading, unknown) = (
-        demand.reading(),
-        unknown_for(demand, subject.cluster, &hosts),
-    );
-    let is_unmet = |nodes: &Nodes| {
+fn of_demand(demand: &Demand, subject: Subject<'_>) -> (Status, String) {
+    let reading = demand.reading();
+    let unknown = unknown_for(demand, subject.cluster, &eligible_hosts(subject));
+    let is_unmet = subject.cluster.nodes().iter().all(|nodes| {
         matches!(
             demand.against(&nodes.facts, nodes.kind.memory),
             Match::Unmet(_)
         )
-    };
-    if subject.cluster.nodes().iter().all(is_unmet) {
+    });
+    if is_unmet {
         (Status::Refused, format!("no host has it; {reading}"))
     } else if unknown.is_empty() {
         (Status::Enforced, reading.into())
@@ -64,36 +56,49 @@ fn demand(demand: &Demand, subject: Subject<'_>) -> (Status, String) {
     }
 }
 
-/// A sum over the job's hosts, of what `own` gives for one.
-fn total(
-    wanted: Bytes,
-    reading: &str,
-    subject: Subject<'_>,
-    own: impl Fn(&Nodes) -> Option<Bytes>,
-) -> (Status, String) {
-    let (nodes, planned) = (subject.preview.nodes(), subject.preview.hosts());
-    let least = on_offer(subject)
-        .iter()
-        .map(|(nodes, _)| own(nodes))
-        .min()
-        .flatten();
-    let mut in_plan = subject
-        .cluster
-        .nodes()
-        .iter()
-        .map(|nodes| (nodes, nodes.hosts.intersection(&planned).len()));
-    let sum = in_plan.try_fold(0u64, |sum, (nodes, count)| {
-        Some(if count == 0 {
-            sum
-        } else {
-            sum.saturating_add(own(nodes)?.0.saturating_mul(count))
-        })
-    });
-    let reading = format!("read as the sum of {reading} over the job's hosts");
-    match sum.filter(|_| nodes > 0) {
-        _ if least.is_some_and(|least| least.0.saturating_mul(nodes) >= wanted.0) => {
-            (Status::Enforced, reading)
+/// Returns the smallest amount that an eligible host has, or `None` if that of any is unknown.
+fn min_per_host(subject: Subject<'_>, per_host: impl Fn(&Nodes) -> Option<Bytes>) -> Option<Bytes> {
+    let eligible = eligible_hosts(subject);
+    let mut amounts = Vec::new();
+    for nodes in subject.cluster.nodes() {
+        if !nodes.hosts.intersection(&eligible).is_empty() {
+            amounts.push(per_host(nodes)?);
         }
+    }
+    amounts.into_iter().min()
+}
+
+/// Adds up an amount over the plan's hosts. Returns `None` if that of any is unknown, or there are none.
+fn planned_sum(subject: Subject<'_>, per_host: impl Fn(&Nodes) -> Option<Bytes>) -> Option<u64> {
+    if subject.preview.nodes() == 0 {
+        return None;
+    }
+    let planned = subject.preview.hosts();
+    let mut sum: u64 = 0;
+    for nodes in subject.cluster.nodes() {
+        let hosts = nodes.hosts.intersection(&planned).len();
+        if hosts > 0 {
+            sum = sum.saturating_add(per_host(nodes)?.0.saturating_mul(hosts));
+        }
+    }
+    Some(sum)
+}
+
+/// Answers for a key that wants a sum, over the job's hosts, of what `per_host` gives for one.
+fn of_total(
+    wanted: Bytes,
+    resource: &str,
+    subject: Subject<'_>,
+    per_host: impl Fn(&Nodes) -> Option<Bytes>,
+) -> (Status, String) {
+    let nodes = subject.preview.nodes();
+    let reading = format!("read as the sum of {resource} over the job's hosts");
+    if let Some(min) = min_per_host(subject, &per_host)
+        && min.0.saturating_mul(nodes) >= wanted.0
+    {
+        return (Status::Enforced, reading);
+    }
+    match planned_sum(subject, &per_host) {
         Some(sum) if sum < wanted.0 => {
             let has = format!(
                 "{} on the plan's {}",
@@ -116,91 +121,102 @@ fn total(
     }
 }
 
+fn of_application(job: &Job) -> (Status, String) {
+    if let Some(why) = &job.missing_application {
+        if job.require_program().is_err() {
+            return (Status::Refused, why.clone());
+        }
+        return (
+            Status::Approximated,
+            format!("the job's own program runs; {why}"),
+        );
+    }
+    let note = if job.draft.table.has("command") {
+        "the catalogue gives its set-up and environment; the job's own program runs"
+    } else {
+        "the catalogue gives its command, set-up and environment"
+    };
+    (Status::Enforced, note.into())
+}
+
+fn of_virtual_memory(wanted: Bytes, subject: Subject<'_>) -> (Status, String) {
+    of_total(wanted, "memory and swap", subject, |nodes| {
+        if nodes.facts.virtual_memory.is_some() {
+            return nodes.facts.virtual_memory;
+        }
+        // Where the swap is unknown, the memory can show that there is enough, but not that there is too little.
+        let memory = nodes.kind.memory?;
+        let is_enough = memory.0.saturating_mul(subject.preview.nodes()) >= wanted.0;
+        is_enough.then_some(memory)
+    })
+}
+
+fn of_cpu_time(job: &Job) -> Option<(Status, String)> {
+    let needed = job.time_for_cpu_time?;
+    let walltime = job.walltime?;
+    let reading = "read as what the job's cores must have the time to use";
+    Some(if !job.draft.table.has("walltime") {
+        (
+            Status::Approximated,
+            format!("{reading}, so the time limit is {needed}"),
+        )
+    } else if walltime >= needed {
+        (Status::Enforced, format!("{reading}, which takes {needed}"))
+    } else {
+        (
+            Status::Refused,
+            format!("{reading}, which takes {needed}, and the time limit is {walltime}"),
+        )
+    })
+}
+
+fn of_not_before(job: &Job, scheduler: SchedulerName) -> Option<(Status, String)> {
+    let start = utc(job.not_before?);
+    Some(if scheduler == SchedulerName::Htcondor {
+        (
+            Status::Approximated,
+            format!("if it is started early, it waits in its slots until {start}"),
+        )
+    } else {
+        (
+            Status::Enforced,
+            format!("it does not start before {start}"),
+        )
+    })
+}
+/// Answers for a key that depends on the site. Returns `None` if the job has no value for it.
 pub(super) fn of_key(
     key: Key,
     subject: Subject<'_>,
     scheduler: SchedulerName,
 ) -> Option<(Status, String)> {
     let job = subject.job;
-    Some(match key {
-        Key::Application => match (&job.missing_application, job.draft.table.has("command")) {
-            (None, false) => (
-                Status::Enforced,
-                "the catalogue gives its command, set-up and environment".into(),
-            ),
-            (None, true) => (
-                Status::Enforced,
-                "the catalogue gives its set-up and environment; the job's own program runs".into(),
-            ),
-            (Some(why), _) if job.require_program().is_ok() => (
-                Status::Approximated,
-                format!("the job's own program runs; {why}"),
-            ),
-            (Some(why), _) => (Status::Refused, why.clone()),
-        },
-        Key::TotalDisk => total(
-            job.total_disk?,
-            "the disks for temporary files",
-            subject,
-            |nodes| nodes.facts.disk,
-        ),
-        Key::TotalVirtualMemory => {
-            let wanted = job.total_virtual_memory?;
-            let is_enough =
-                |memory: &Bytes| memory.0.saturating_mul(subject.preview.nodes()) >= wanted.0;
-            total(wanted, "memory and swap", subject, |nodes| {
-                nodes
-                    .facts
-                    .virtual_memory
-                    .or(nodes.kind.memory.filter(is_enough))
-            })
+    match key {
+        Key::Application => Some(of_application(job)),
+        Key::TotalDisk => {
+            let wanted = job.total_disk?;
+            let resource = "the disks for temporary files";
+            Some(of_total(wanted, resource, subject, |nodes| {
+                nodes.facts.disk
+            }))
         }
-        Key::TotalCpuTime | Key::CpuTimePerNode => {
-            let (needed, reading) = (
-                job.time_for_cpu_time?,
-                "read as what the job's cores must have the time to use",
-            );
-            match job.walltime? {
-                _ if !job.draft.table.has("walltime") => (
-                    Status::Approximated,
-                    format!("{reading}, so the time limit is {needed}"),
-                ),
-                walltime if walltime >= needed => {
-                    (Status::Enforced, format!("{reading}, which takes {needed}"))
-                }
-                walltime => (
-                    Status::Refused,
-                    format!("{reading}, which takes {needed}, and the time limit is {walltime}"),
-                ),
-            }
+        Key::TotalVirtualMemory => Some(of_virtual_memory(job.total_virtual_memory?, subject)),
+        Key::TotalCpuTime | Key::CpuTimePerNode => of_cpu_time(job),
+        Key::NotBefore => of_not_before(job, scheduler),
+        _ => {
+            let demands = &job.geometry.demands;
+            let demand = demands.iter().find(|demand| demand.key() == key)?;
+            Some(of_demand(demand, subject))
         }
-        Key::NotBefore if scheduler == SchedulerName::Htcondor => (
-            Status::Approximated,
-            format!(
-                "if it is started early, it waits in its slots until {}",
-                utc(job.not_before?)
-            ),
-        ),
-        Key::NotBefore => (
-            Status::Enforced,
-            format!("it does not start before {}", utc(job.not_before?)),
-        ),
-        _ => demand(
-            job.geometry
-                .demands
-                .iter()
-                .find(|demand| demand.key() == key)?,
-            subject,
-        ),
-    })
+    }
 }
 
-fn limit(limit: Limit, amount: u64, job: &Job) -> (Status, &'static str) {
+fn of_limit(limit: Limit, amount: u64, job: &Job) -> (Status, &'static str) {
     match limit {
-        Limit::PipeSize if amount >= PIPE_SIZES[1] => {
+        Limit::PipeSize if amount >= MAX_PIPE_SIZE => {
             (Status::Enforced, "Linux itself keeps pipes to 1 MiB")
         }
-        Limit::PipeSize if amount >= PIPE_SIZES[0] => (
+        Limit::PipeSize if amount >= DEFAULT_PIPE_SIZE => (
             Status::Approximated,
             "a pipe holds 64 KiB, but a program can raise that",
         ),
@@ -224,22 +240,22 @@ fn limit(limit: Limit, amount: u64, job: &Job) -> (Status, &'static str) {
     }
 }
 
-/// How a transfer to or from one place is carried out.
+/// Says how a transfer to or from one place is carried out.
 pub fn transfer_to(
     place: &Location,
-    one: &Transfer,
+    transfer: &Transfer,
     job: &Job,
     cluster: &Cluster,
 ) -> (Status, String) {
-    let is_in = one.key == Key::StageIn;
-    let when = if is_in {
+    let is_stage_in = transfer.key == Key::StageIn;
+    let when = if is_stage_in {
         "before the ranks start"
     } else {
         "after the ranks end, however they do"
     };
-    let has_password = job.draft.credentials.contains_key(&one.name);
+    let has_password = job.draft.credentials.contains_key(&transfer.name);
     match place {
-        Location::Path(_) if cluster.ssh.is_some() && is_in => (
+        Location::Path(_) if cluster.ssh.is_some() && is_stage_in => (
             Status::Enforced,
             "sent from this machine when the job is submitted".into(),
         ),
@@ -253,106 +269,104 @@ pub fn transfer_to(
             format!("copied {when}, with your ssh keys and not the password"),
         ),
         Location::Ssh { .. } => (Status::Enforced, format!("copied through your ssh {when}")),
-        Location::Url { scheme, .. } => {
-            let own = cluster.transfers.iter().find(|own| own.scheme == *scheme);
-            match (
-                own.and_then(|own| {
-                    if is_in {
-                        own.get.as_ref()
-                    } else {
-                        own.put.as_ref()
-                    }
-                }),
-                one.if_exists,
-            ) {
-                (None, _) if scheme == "http" || scheme == "https" => {
-                    (Status::Enforced, format!("copied with curl {when}"))
-                }
-                (None, _) => {
-                    let key = if is_in { "get" } else { "put" };
-                    (
-                        Status::Refused,
-                        format!(
-                            "jobtile has no way for {scheme}: URLs; the cluster file can name one as `{key}` in [transfer.{scheme}]"
-                        ),
-                    )
-                }
-                (Some(_), IfExists::Append) if !is_in => (
-                    Status::Refused,
-                    format!("the site's command for {scheme} cannot be told to append"),
-                ),
-                (Some(_), IfExists::Fail) if !is_in && own.is_some_and(|own| own.get.is_none()) => {
-                    (
-                        Status::Approximated,
-                        format!(
-                            "the site's command for {scheme} decides what becomes of a file that exists"
-                        ),
-                    )
-                }
-                (Some(_), _) => (
-                    Status::Enforced,
-                    format!("copied by the site's command for {scheme} {when}"),
-                ),
-            }
-        }
+        Location::Url { scheme, .. } => of_url(scheme, transfer, cluster, when),
     }
 }
 
-fn transfer(one: &Transfer, subject: Subject<'_>) -> (Status, String) {
-    let (job, cluster) = (subject.job, subject.cluster);
-    let Some(far) = &one.far else {
+/// Answers for a transfer with a URL, which the site's command for its scheme carries out, or curl.
+fn of_url(scheme: &str, transfer: &Transfer, cluster: &Cluster, when: &str) -> (Status, String) {
+    let is_stage_in = transfer.key == Key::StageIn;
+    let commands = cluster
+        .transfers
+        .iter()
+        .find(|commands| commands.scheme == scheme);
+    let can_get = commands.is_some_and(|commands| commands.get.is_some());
+    let can_put = commands.is_some_and(|commands| commands.put.is_some());
+    let has_command = if is_stage_in { can_get } else { can_put };
+    if !has_command {
+        if scheme == "http" || scheme == "https" {
+            return (Status::Enforced, format!("copied with curl {when}"));
+        }
+        let key = if is_stage_in { "get" } else { "put" };
+        let note = format!(
+            "jobtile has no way for {scheme}: URLs; the cluster file can name one as `{key}` in [transfer.{scheme}]"
+        );
+        return (Status::Refused, note);
+    }
+    match transfer.if_exists {
+        IfExists::Append if !is_stage_in => (
+            Status::Refused,
+            format!("the site's command for {scheme} cannot be told to append"),
+        ),
+        IfExists::Fail if !is_stage_in && !can_get => (
+            Status::Approximated,
+            format!("the site's command for {scheme} decides what becomes of a file that exists"),
+        ),
+        _ => (
+            Status::Enforced,
+            format!("copied by the site's command for {scheme} {when}"),
+        ),
+    }
+}
+/// Answers for a transfer. Where members of a sweep have different places, the first of the worst
+/// answers stands for all.
+fn of_transfer(transfer: &Transfer, subject: Subject<'_>) -> (Status, String) {
+    let Subject { job, cluster, .. } = subject;
+    let Some(remote) = &transfer.far else {
         return (Status::Enforced, "deleted when the job ends".into());
     };
-    let is_swept = location::scheme(&far.shown()).is_none() && far.placeholders().next().is_some();
-    let each = (1..=if is_swept { job.members() } else { 1 }).map(|index| {
-        match far
-            .fill(|name| job.member_value(index, name).unwrap_or("1".into()))
-            .parse()
-        {
-            Ok(place) => transfer_to(&place, one, job, cluster),
-            Err(mistake) => (Status::Refused, format!("in member {index} it {mistake}")),
+    let is_swept =
+        location::scheme(&remote.shown()).is_none() && remote.placeholders().next().is_some();
+    let members = if is_swept { job.members() } else { 1 };
+    let mut worst: Option<(Status, String)> = None;
+    for index in 1..=members {
+        let place = remote.fill(|name| job.member_value(index, name).unwrap_or("1".into()));
+        let (status, note) = match place.parse() {
+            Ok(place) => transfer_to(&place, transfer, job, cluster),
+            Err(error) => (Status::Refused, format!("in member {index} it {error}")),
+        };
+        if worst.as_ref().is_none_or(|(worst, _)| status > *worst) {
+            worst = Some((status, note));
         }
-    });
-    each.min_by_key(|(status, _)| std::cmp::Reverse(*status))
-        .unwrap_or((Status::Enforced, String::new()))
+    }
+    worst.unwrap_or((Status::Enforced, String::new()))
 }
 
-/// A row for each file system, limit and transfer.
+/// Makes the row for one entry of a key whose value is a table.
+fn entry_row(job: &Job, key: Key, entry: &str, status: Status, note: &str) -> Requirement {
+    let mut row = Requirement::new(format!("{}.{entry}", key.name()), status, note, None);
+    if let Some(item) = job.draft.table.get(key.name())
+        && let Ok(table) = fields::table(&item.value)
+        && let Some(item) = table.get(entry)
+    {
+        row.span = item.span.clone();
+    }
+    row
+}
+
+/// Returns a row for each of the job's file systems, limits and transfers.
 pub(super) fn of_entries(subject: Subject<'_>) -> Vec<Requirement> {
     let job = subject.job;
-    let row = |key: Key, own: &str, status, note: String| {
-        let table = job
-            .draft
-            .table
-            .get(key.name())
-            .and_then(|item| jobtile_core::fields::table(&item.value).ok());
-        Requirement::new(
-            format!("{}.{own}", key.name()),
-            status,
-            note,
-            table.and_then(|table| table.get(own)?.span.clone()),
-        )
-    };
-    let mounts = job.mounts.iter().map(|mount| {
-        row(
+    let mut rows = Vec::new();
+    for mount in &job.mounts {
+        let name = &mount.needed.name;
+        rows.push(entry_row(
+            job,
             Key::Filesystems,
-            &mount.needed.name,
+            name,
             mount.status,
-            mount.note.clone(),
-        )
-    });
-    let limits = job.limits.iter().map(|(own, amount)| {
-        let (status, note) = limit(*own, *amount, job);
-        row(Key::Limits, own.key(), status, note.into())
-    });
-    let transfers = job.transfers().map(|one| {
-        let (status, note) = transfer(one, subject);
-        Requirement::new(
-            &one.name,
-            status,
-            format!("{}: {note}", one.file.shown()),
-            one.span.clone(),
-        )
-    });
-    mounts.chain(limits).chain(transfers).collect()
+            &mount.note,
+        ));
+    }
+    for (limit, amount) in &job.limits {
+        let (status, note) = of_limit(*limit, *amount, job);
+        rows.push(entry_row(job, Key::Limits, limit.key(), status, note));
+    }
+    for transfer in job.transfers() {
+        let (status, note) = of_transfer(transfer, subject);
+        let note = format!("{}: {note}", transfer.file.shown());
+        let span = transfer.span.clone();
+        rows.push(Requirement::new(&transfer.name, status, note, span));
+    }
+    rows
 }

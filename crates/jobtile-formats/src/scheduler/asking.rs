@@ -1,4 +1,5 @@
-//! What a scheduler is asked for, as directives.
+//! The request that a job makes of a scheduler, and the helpers with which back ends write its
+//! directives.
 
 use jobtile_core::cluster::{Cluster, SchedulerName};
 use jobtile_core::diagnostic::Diagnostic;
@@ -10,16 +11,19 @@ use serde::{Deserialize, Serialize};
 /// The seconds that a job needs after its limit: half for the ranks to save their work, and half for a stage-out.
 pub const TIME_TO_END: u64 = 60;
 
-/// A job, and where it is to run.
+/// A job, with the cluster on which it is to run.
 #[derive(Clone, Copy)]
 pub struct Subject<'a> {
+    /// The job that is to be requested.
     pub job: &'a Job,
+    /// The cluster whose scheduler is asked.
     pub cluster: &'a Cluster,
-    /// Its plan on the idle cluster.
+    /// The job's plan on the idle cluster.
     pub preview: &'a Plan,
 }
 
 impl Subject<'_> {
+    /// Whether the cluster gives the features of any node.
     pub(super) fn states_features(self) -> bool {
         self.cluster
             .nodes()
@@ -27,6 +31,7 @@ impl Subject<'_> {
             .any(|nodes| !nodes.kind.features.is_empty())
     }
 
+    /// Whether the cluster gives the GPU types of any node.
     pub(super) fn states_gpu_types(self) -> bool {
         self.cluster
             .nodes()
@@ -35,18 +40,19 @@ impl Subject<'_> {
     }
 }
 
-/// What a running job must know of its request to read its grant.
+/// What a running job must know of its request to make sense of its allocation.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Terms {
     /// Memory and GPUs were set aside for each of the scheduler's tasks, so ranks must land as those do.
     pub follows_tasks: bool,
-    /// What was set aside on each host.
+    /// The GPUs that were set aside on each host.
     pub gpus: Option<u32>,
+    /// The memory that was set aside on each host.
     pub memory_bytes: Option<u64>,
     /// A slot stands for this many cores, not for a hwthread or a core.
     pub cores_a_slot: Option<u32>,
-    /// No other job can be on its hosts.
+    /// No other job can be on the job's hosts.
     pub alone: bool,
     /// The ranks are told to end so many seconds before `walltime`.
     pub ends_early_by: u64,
@@ -54,46 +60,52 @@ pub struct Terms {
     pub gets_notices: bool,
 }
 
+/// What a scheduler is asked for on behalf of one job.
 #[derive(Clone, Debug)]
 pub struct Request {
+    /// The need that the directives express.
     pub need: Need,
-    /// Without the scheduler's prefix, each with a comment if its reason is not obvious.
+    /// The directives without the scheduler's prefix, each with a comment if its reason is not
+    /// obvious.
     pub directives: Vec<(String, Option<String>)>,
-    /// What is asked for and why, as a phrase.
+    /// A phrase that says what is asked for and why.
     pub summary: String,
-    /// The most cores that it can take.
+    /// The maximum number of cores that the request can take.
     pub cores: u64,
-    /// The scheduler's CPUs or slots that make a core.
+    /// How many of the scheduler's CPUs or slots make a core.
     pub slots_a_core: u32,
-    /// Whether every allotment that it permits holds the job.
+    /// Whether the job fits every allocation that the request permits.
     pub is_sure: bool,
     /// The scheduler chooses a kind of node, and keeps the job to it.
     pub leaves_kind_open: bool,
-    /// Where the request differs from the job.
+    /// The keys in which the request differs from the job, each with a note on how.
     pub approximations: Vec<(Key, String)>,
+    /// What the running job will need to know of this request.
     pub terms: Terms,
 }
 
 impl Request {
+    /// Makes a request that has no directives yet.
     pub(super) fn new(need: &Need, summary: String, cores: u64) -> Self {
-        let (directives, approximations, terms) = Default::default();
         Self {
             need: need.clone(),
-            directives,
+            directives: Vec::new(),
             summary,
             cores,
             slots_a_core: 1,
             is_sure: true,
             leaves_kind_open: false,
-            approximations,
-            terms,
+            approximations: Vec::new(),
+            terms: Terms::default(),
         }
     }
 
+    /// Appends a directive.
     pub(super) fn add(&mut self, directive: impl Into<String>) {
         self.directives.push((directive.into(), None));
     }
 
+    /// Appends a directive with a comment that gives its reason.
     pub(super) fn explain(&mut self, directive: impl Into<String>, comment: impl Into<String>) {
         self.directives
             .push((directive.into(), Some(comment.into())));
@@ -110,7 +122,8 @@ impl Request {
         self.approximations.push((Key::Walltime, note));
     }
 
-    /// The fixed number of nodes, and the most ranks on each, unless the ranks may land anywhere.
+    /// Returns the fixed number of nodes and the maximum of ranks on each, or `None` if the ranks
+    /// may land anywhere.
     pub fn nodes(&self) -> Option<(u64, u32)> {
         match self.need.shape {
             Shape::Ranks { .. } => None,
@@ -121,75 +134,72 @@ impl Request {
     }
 }
 
-/// What each option in a `qsub` directive speaks of. `-l` speaks of each resource in its list.
+/// Names what each option in a `qsub` directive is about. `-l` is about each resource in its list.
 pub(super) fn option_topics(directive: &str) -> Vec<String> {
-    let words: Vec<&str> = directive.split_whitespace().collect();
-    let resource = |item: &str| match item.split('=').next().unwrap_or_default() {
-        "h" => "hostname".to_owned(),
-        "nodes" | "ncpus" | "procs" => "select".to_owned(),
-        name => name.to_owned(),
-    };
-    let each = words
-        .iter()
-        .enumerate()
-        .filter(|(_, word)| word.starts_with('-'))
-        .flat_map(|(position, word)| match *word {
-            "-l" => words
-                .get(position + 1)
-                .into_iter()
-                .flat_map(|list| list.split(','))
-                .map(resource)
-                .collect(),
-            other => vec![other.to_owned()],
-        });
-    each.collect()
-}
-
-/// A name that every scheduler takes. Users still see their own, and tracking goes by id.
-pub(crate) fn legal_name(name: &str) -> String {
-    let name: String = name
-        .chars()
-        .map(|c| {
-            if c.is_ascii_alphanumeric() || "-_.".contains(c) {
-                c
-            } else {
-                '_'
+    let mut topics = Vec::new();
+    let mut words = directive.split_whitespace().peekable();
+    while let Some(word) = words.next() {
+        if word == "-l" {
+            if let Some(list) = words.peek() {
+                topics.extend(list.split(',').map(resource_topic));
             }
-        })
-        .take(60)
-        .collect();
-    let is_reserved = ["none", "all", "template"].contains(&name.to_ascii_lowercase().as_str());
-    if name.starts_with(|c: char| c.is_ascii_alphabetic()) && !is_reserved {
-        name
-    } else {
-        format!("j{name}")
+        } else if word.starts_with('-') {
+            topics.push(word.to_owned());
+        }
     }
+    topics
 }
 
-/// Adds the job's raw options, unless one of them speaks of the same thing as a directive of ours.
+fn resource_topic(resource: &str) -> String {
+    let topic = match resource.split('=').next().unwrap_or_default() {
+        "h" => "hostname",
+        "nodes" | "ncpus" | "procs" => "select",
+        name => name,
+    };
+    topic.to_owned()
+}
+
+/// Turns a job's name into one that every scheduler takes. Users still see the name they gave, and
+/// tracking goes by id.
+pub(crate) fn legal_name(name: &str) -> String {
+    let mut legal = String::new();
+    for c in name.chars().take(60) {
+        let is_allowed = c.is_ascii_alphanumeric() || "-_.".contains(c);
+        legal.push(if is_allowed { c } else { '_' });
+    }
+    let is_reserved = ["none", "all", "template"].contains(&legal.to_ascii_lowercase().as_str());
+    if is_reserved || !legal.starts_with(|c: char| c.is_ascii_alphabetic()) {
+        legal.insert(0, 'j');
+    }
+    legal
+}
+
+/// Appends the job's native options. Fails if one has the same topic as a directive that the
+/// request already has.
 pub(super) fn add_native(
     request: &mut Request,
     job: &Job,
     name: SchedulerName,
     topics: impl Fn(&str) -> Vec<String>,
 ) -> Result<(), Diagnostic> {
-    let ours = request.directives.clone();
-    for option in job
-        .native(name)
-        .into_iter()
-        .flat_map(|native| &native.options)
-    {
-        let own = topics(option);
-        if let Some((directive, _)) = ours
-            .iter()
-            .find(|(directive, _)| topics(directive).iter().any(|topic| own.contains(topic)))
-        {
-            let error = Diagnostic::error(format!(
-                "the native option `{option}` clashes with `{directive}`, which the job's keys ask for"
-            ));
-            return Err(error
-                .at(job.draft.span(Key::Native))
-                .hint("remove the option, or the key that says the same"));
+    let Some(native) = job.native(name) else {
+        return Ok(());
+    };
+    let generated = request.directives.len();
+    for option in &native.options {
+        let native_topics = topics(option);
+        for (directive, _) in &request.directives[..generated] {
+            if topics(directive)
+                .iter()
+                .any(|topic| native_topics.contains(topic))
+            {
+                let error = Diagnostic::error(format!(
+                    "the native option `{option}` clashes with `{directive}`, which the job's keys ask for"
+                ));
+                return Err(error
+                    .at(job.draft.span(Key::Native))
+                    .hint("remove the option, or the key that says the same"));
+            }
         }
         request.add(option);
     }

@@ -1,4 +1,6 @@
-//! What the schedulers share that count CPUs on hosts, and know nothing of sockets.
+//! Helpers for the schedulers that count CPUs on hosts and know nothing of sockets.
+
+use std::collections::HashMap;
 
 use jobtile_core::cluster::{Cluster, Kind, Nodes};
 use jobtile_core::diagnostic::{Diagnostic, Diagnostics};
@@ -7,23 +9,25 @@ use jobtile_core::place::Site;
 use jobtile_core::request::{Need, Shape};
 use jobtile_core::topology::{Counts, MAX_GPUS, MAX_HWTHREADS};
 use jobtile_core::units::{Bytes, MIB};
+use jobtile_core::words::count;
 
 use super::{HostGrant, Subject};
 
-/// A file that names a host once for each of its slots.
+/// Reads a host file, which names a host once for each of its slots.
 pub fn counted_lines(text: &str) -> Vec<HostGrant> {
-    let (mut grants, mut positions) = (Vec::<HostGrant>::new(), std::collections::HashMap::new());
-    for host in text.split_whitespace() {
-        let position = *positions.entry(host).or_insert_with(|| {
-            grants.push(HostGrant {
-                host: host.into(),
+    let mut hosts: Vec<HostGrant> = Vec::new();
+    let mut positions = HashMap::new();
+    for name in text.split_whitespace() {
+        let position = *positions.entry(name).or_insert(hosts.len());
+        if position == hosts.len() {
+            hosts.push(HostGrant {
+                host: name.into(),
                 ..HostGrant::default()
             });
-            grants.len() - 1
-        });
-        grants[position].slots += 1;
+        }
+        hosts[position].slots += 1;
     }
-    grants
+    hosts
 }
 
 /// A host as these schedulers report it: its CPUs, with no word of sockets or hwthreads.
@@ -36,56 +40,42 @@ pub struct Reported {
     pub features: Vec<String>,
     pub is_down: bool,
     pub is_busy: bool,
-    /// Of a busy host, if the scheduler says.
+    /// The CPUs that a busy host has free, if the scheduler says.
     pub free_cpus: Option<u32>,
 }
 
-/// False if no host has a CPU.
+/// Adds reported hosts to a cluster, taking each CPU for a core. Returns false if the cluster
+/// then has no node.
 pub fn add_hosts(
     cluster: &mut Cluster,
     hosts: Vec<Reported>,
     diagnostics: &mut Diagnostics,
 ) -> bool {
-    let mut kinds = std::collections::HashMap::new();
-    for host in hosts
-        .into_iter()
-        .filter(|host| (1..=MAX_HWTHREADS).contains(&host.cpus) && host.gpus <= MAX_GPUS)
-    {
-        match (host.is_down, host.is_busy) {
-            (true, _) => cluster.down.push(&host.name),
-            (_, true) => {
-                cluster.busy.push(&host.name);
-                cluster
-                    .free_cores
-                    .extend(host.free_cpus.map(|free| (host.name.clone(), free)));
-            }
-            _ => {}
+    let mut templates = HashMap::new();
+    for host in hosts {
+        if !(1..=MAX_HWTHREADS).contains(&host.cpus) || host.gpus > MAX_GPUS {
+            continue;
         }
-        // Equal machines report memory that differs by a few pages.
-        let memory =
-            Some(Bytes(host.memory / (64 * MIB) * (64 * MIB))).filter(|memory| memory.0 > 0);
-        let like: &Nodes = kinds
-            .entry((host.cpus, host.gpus, memory, host.features.clone()))
-            .or_insert_with(|| {
-                let topology = Counts {
-                    gpus: host.gpus,
-                    ..Counts::new(1, host.cpus, 1)
-                }
-                .topology();
-                Nodes {
-                    slots: Some(host.cpus),
-                    ..Nodes::new(
-                        HostList::default(),
-                        Kind {
-                            features: host.features,
-                            ..Kind::new(topology, memory)
-                        },
-                    )
-                }
-            });
+        if host.is_down {
+            cluster.down.push(&host.name);
+        } else if host.is_busy {
+            cluster.busy.push(&host.name);
+            if let Some(free) = host.free_cpus {
+                cluster.free_cores.insert(host.name.clone(), free);
+            }
+        }
+        let hardware = Hardware {
+            cpus: host.cpus,
+            gpus: host.gpus,
+            memory: rounded_memory(host.memory),
+            features: host.features,
+        };
+        let template = templates
+            .entry(hardware)
+            .or_insert_with_key(Hardware::template);
         cluster.add(Nodes {
             hosts: [host.name].into_iter().collect(),
-            ..like.clone()
+            ..template.clone()
         });
     }
     let note = Diagnostic::advice(
@@ -97,46 +87,84 @@ pub fn add_hosts(
     !cluster.nodes().is_empty()
 }
 
-fn slots_a_core(nodes: &Nodes, counts_hwthreads: bool) -> u32 {
-    nodes.slots_a_core(
-        None,
-        if counts_hwthreads {
-            nodes.kind.topology.threads_per_core()
-        } else {
-            1
-        },
-    )
+/// What makes reported hosts be of one kind.
+#[derive(PartialEq, Eq, Hash)]
+struct Hardware {
+    cpus: u32,
+    gpus: u32,
+    memory: Option<Bytes>,
+    features: Vec<String>,
 }
 
-/// A need as so many equal pieces, each on one host.
+impl Hardware {
+    /// Makes a group of nodes that has this hardware and no hosts yet.
+    fn template(&self) -> Nodes {
+        let mut counts = Counts::new(1, self.cpus, 1);
+        counts.gpus = self.gpus;
+        let mut kind = Kind::new(counts.topology(), self.memory);
+        kind.features = self.features.clone();
+        let mut nodes = Nodes::new(HostList::default(), kind);
+        nodes.slots = Some(self.cpus);
+        nodes
+    }
+}
+
+/// Rounds memory down, because equal machines report amounts that differ by a few pages.
+fn rounded_memory(bytes: u64) -> Option<Bytes> {
+    const STEP: u64 = 64 * MIB;
+    let rounded = bytes / STEP * STEP;
+    (rounded > 0).then_some(Bytes(rounded))
+}
+
+fn slots_per_core(nodes: &Nodes, counts_hwthreads: bool) -> u32 {
+    let default = if counts_hwthreads {
+        nodes.kind.topology.threads_per_core()
+    } else {
+        1
+    };
+    nodes.slots_a_core(None, default)
+}
+
+/// A need, expressed as a number of equal pieces that each lie on one host.
 pub struct Pieces {
+    /// The number of pieces.
     pub count: u64,
+    /// The cores of each piece.
     pub cores: u32,
+    /// How many of the scheduler's slots make a core.
     pub slots_a_core: u32,
+    /// The maximum number of ranks in a piece.
     pub ranks: u32,
-    /// Whether each must be on a host of its own.
+    /// Whether each piece must be on a host of its own.
     pub apart: bool,
+    /// Whether each piece takes its whole host.
     pub whole: bool,
     counts_hwthreads: bool,
+    /// The hosts on which the pieces may lie.
     pub hosts: HostList,
 }
 
 impl Pieces {
-    /// Nothing if the need's hosts count their slots differently.
+    /// Counts a need in the scheduler's slots. Returns `None` if its hosts count their slots
+    /// differently.
     pub fn of(need: &Need, cluster: &Cluster, counts_hwthreads: bool) -> Option<Self> {
-        let mut each = need
-            .nodes(cluster)
-            .into_iter()
-            .map(|(nodes, _)| slots_a_core(nodes, counts_hwthreads));
-        let slots_a_core = each.next().filter(|first| each.all(|own| own == *first))?;
+        let groups = need.nodes(cluster);
+        let (first, _) = groups.first()?;
+        let slots = slots_per_core(first, counts_hwthreads);
+        if groups
+            .iter()
+            .any(|(nodes, _)| slots_per_core(nodes, counts_hwthreads) != slots)
+        {
+            return None;
+        }
         Some(Self {
-            slots_a_core,
+            slots_a_core: slots,
             counts_hwthreads,
             ..Self::in_cores(need, cluster)
         })
     }
 
-    /// A whole node asks for what the smallest has.
+    /// Counts a need in cores. A whole node asks for as many cores as the smallest node has.
     pub fn in_cores(need: &Need, cluster: &Cluster) -> Self {
         let smallest = need
             .nodes(cluster)
@@ -153,10 +181,8 @@ impl Pieces {
             } => (nodes, cores, ranks),
             Shape::WholeNodes { nodes, ranks } => (nodes, smallest, ranks),
         };
-        let (apart, whole) = (
-            !matches!(need.shape, Shape::Ranks { .. }),
-            matches!(need.shape, Shape::WholeNodes { .. }),
-        );
+        let apart = !matches!(need.shape, Shape::Ranks { .. });
+        let whole = matches!(need.shape, Shape::WholeNodes { .. });
         Self {
             count,
             cores,
@@ -169,73 +195,73 @@ impl Pieces {
         }
     }
 
-    fn others_that(&self, subject: Subject<'_>, counts: impl Fn(&Nodes) -> bool) -> HostList {
-        let (queue, mut others) = (
-            Site::idle(subject.cluster).queue(&subject.job.geometry),
-            HostList::default(),
-        );
-        let in_queue = subject
-            .cluster
-            .nodes()
-            .iter()
-            .filter(|nodes| queue.is_none_or(|queue| nodes.serves(queue)));
-        in_queue
-            .filter(|nodes| counts(nodes))
-            .for_each(|nodes| others.extend(&nodes.hosts.difference(&self.hosts)));
+    fn others_that(&self, subject: Subject<'_>, qualifies: impl Fn(&Nodes) -> bool) -> HostList {
+        let queue = Site::idle(subject.cluster).queue(&subject.job.geometry);
+        let mut others = HostList::default();
+        for nodes in subject.cluster.nodes() {
+            if queue.is_none_or(|queue| nodes.serves(queue)) && qualifies(nodes) {
+                others.extend(&nodes.hosts.difference(&self.hosts));
+            }
+        }
         others
     }
 
-    /// The hosts of the job's queue that are not the need's.
+    /// Returns the hosts of the job's queue that are not the need's.
     pub fn others(&self, subject: Subject<'_>) -> HostList {
         self.others_that(subject, |_| true)
     }
 
-    /// Those of them that have the slots for a piece.
+    /// Returns those of [`Self::others`] that have the slots for a piece, so that the scheduler
+    /// might choose them.
     pub fn strangers(&self, subject: Subject<'_>) -> HostList {
         self.others_that(subject, |nodes| {
-            nodes.kind.topology.core_count() * slots_a_core(nodes, self.counts_hwthreads)
+            nodes.kind.topology.core_count() * slots_per_core(nodes, self.counts_hwthreads)
                 >= self.slots()
         })
     }
 
+    /// Returns the slots of one piece.
     pub fn slots(&self) -> u32 {
         self.cores * self.slots_a_core
     }
 
+    /// Describes the pieces in a phrase for the user.
     pub fn summary(&self) -> String {
-        use jobtile_core::words::count;
-        match (self.whole, self.apart) {
-            (true, _) => {
-                format!(
-                    "{}, since it matters which of a node's cores the job gets",
-                    count(self.count, "whole node")
-                )
-            }
-            (_, true) => format!(
+        if self.whole {
+            format!(
+                "{}, since it matters which of a node's cores the job gets",
+                count(self.count, "whole node")
+            )
+        } else if self.apart {
+            format!(
                 "{} on each of {}",
                 count(self.cores, "core"),
                 count(self.count, "node")
-            ),
-            _ => format!(
+            )
+        } else {
+            format!(
                 "{} of {}, each on one node",
                 count(self.count, "rank"),
                 count(self.cores, "core")
-            ),
+            )
         }
     }
 
-    /// The most cores that the job keeps from others.
+    /// Returns the maximum number of cores that the job keeps from others.
     pub fn most_cores(&self, need: &Need, cluster: &Cluster) -> u64 {
-        let largest = need
-            .nodes(cluster)
-            .iter()
-            .map(|(nodes, _)| nodes.kind.usable.core_count())
-            .max()
-            .filter(|_| self.whole);
-        self.count * u64::from(largest.unwrap_or(self.cores))
+        let mut cores = self.cores;
+        if self.whole {
+            let groups = need.nodes(cluster);
+            let sizes = groups
+                .iter()
+                .map(|(nodes, _)| nodes.kind.usable.core_count());
+            cores = sizes.max().unwrap_or(cores);
+        }
+        self.count * u64::from(cores)
     }
 }
 
+/// Makes the error for a job whose nodes count their slots differently.
 pub fn unlike_slots() -> Diagnostic {
     Diagnostic::error("the job can be placed, but cannot be requested: its nodes differ in how many slots make a core")
         .hint("keep it to one kind with `mixed_nodes = \"forbid\"` or `hosts`")

@@ -1,5 +1,7 @@
 //! Chooses among the ways to ask for a job, so that the wish for one kind of node costs no wait.
 
+use std::borrow::Cow;
+
 use jobtile_core::cluster::Cluster;
 use jobtile_core::diagnostic::{Diagnostic, Diagnostics};
 use jobtile_core::job::{Geometry, Key, MixedNodes};
@@ -9,7 +11,7 @@ use jobtile_core::request::{Need, Shape, needs};
 use super::{Request, Scheduler, Subject, Trial};
 use crate::command::World;
 
-/// Each costs the scheduler a simulation of its queue.
+/// The limit on trial submissions, each of which costs the scheduler a simulation of its queue.
 const MOST_TRIALS: usize = 8;
 /// Estimates of a start that differ by no more than so many seconds are the same.
 const SAME_START: i64 = 30;
@@ -17,40 +19,31 @@ const SAME_START: i64 = 30;
 /// The sure ways to ask for a job, each list with the best first.
 #[derive(Clone, Default)]
 pub struct Ways {
-    /// Those that keep the job to one kind of node.
+    /// These needs keep the job to one kind of node.
     unmixed: Vec<Need>,
     mixed: Vec<Need>,
 }
 
 impl Ways {
+    /// Works out the ways to ask for a job, as far as its `mixed_nodes` allows them.
     pub fn of(subject: Subject<'_>) -> Self {
-        let geometry = &subject.job.geometry;
-        let with = |mixed_nodes| {
-            needs(
-                &Geometry {
-                    mixed_nodes,
-                    ..geometry.clone()
-                },
-                subject.cluster,
-                subject.preview,
-            )
-        };
-        match geometry.mixed_nodes {
+        match subject.job.geometry.mixed_nodes {
             MixedNodes::Allow => Self {
                 unmixed: Vec::new(),
-                mixed: with(MixedNodes::Allow),
+                mixed: needs_with(subject, MixedNodes::Allow),
             },
             MixedNodes::Avoid if subject.cluster.kinds().len() > 1 => Self {
-                unmixed: with(MixedNodes::Avoid),
-                mixed: with(MixedNodes::Allow),
+                unmixed: needs_with(subject, MixedNodes::Avoid),
+                mixed: needs_with(subject, MixedNodes::Allow),
             },
             wish => Self {
-                unmixed: with(wish),
+                unmixed: needs_with(subject, wish),
                 mixed: Vec::new(),
             },
         }
     }
 
+    /// Applies a change to both lists of needs.
     pub fn map(&self, change: impl Fn(&[Need]) -> Vec<Need>) -> Self {
         Self {
             unmixed: change(&self.unmixed),
@@ -58,19 +51,30 @@ impl Ways {
         }
     }
 
+    /// Whether there is no way to ask for the job.
     pub fn is_empty(&self) -> bool {
         self.unmixed.is_empty() && self.mixed.is_empty()
     }
 }
 
-/// Turns the best of some needs into a request.
+/// Returns the job's needs as they are with another value of `mixed_nodes`.
+fn needs_with(subject: Subject<'_>, mixed_nodes: MixedNodes) -> Vec<Need> {
+    let geometry = Geometry {
+        mixed_nodes,
+        ..subject.job.geometry.clone()
+    };
+    needs(&geometry, subject.cluster, subject.preview)
+}
+
+/// A function that turns the best of some needs into a request.
 type Write<'a> = &'a dyn Fn(&[Need]) -> Result<Request, Diagnostic>;
 
+/// Picks the request for a job that will start soonest on one scheduler.
 #[derive(Clone, Copy)]
 pub struct Chooser<'a> {
     pub subject: Subject<'a>,
     pub scheduler: &'a dyn Scheduler,
-    /// Set if the scheduler is here and may be asked, with the time in seconds since 1970.
+    /// The world and the time in seconds since 1970, if the scheduler is here and may be asked.
     pub live: Option<(&'a dyn World, i64)>,
 }
 
@@ -80,99 +84,109 @@ struct Candidate {
 }
 
 impl Chooser<'_> {
-    /// The first way that can start now. Failing that, the one that can start soonest.
+    /// Returns the request for the first way that can start now, or else for the one that can start soonest.
     pub fn choose(&self, ways: &Ways, write: Write<'_>) -> Result<Request, Diagnostic> {
         let first = self.first_choices(ways, write)?;
-        let eligible = Site::idle(self.subject.cluster)
-            .offer(&self.subject.job.geometry)
-            .hosts();
+        let Some(load) = self.relevant_load(&first) else {
+            // With nothing known of the load, only the scheduler's own choice is sure to cost no wait.
+            let left_open = first
+                .iter()
+                .find(|candidate| candidate.is_mixed || candidate.request.leaves_kind_open);
+            return Ok(self.accept(left_open.unwrap_or(&first[0])));
+        };
+        let candidates = self.all_choices(first, ways, &load, write);
+        let position = self
+            .by_trial(&candidates)
+            .unwrap_or_else(|| self.by_load(&candidates, &load));
+        Ok(self.accept(&candidates[position]))
+    }
+
+    /// Returns the cluster with its present load, if that can be known and bears on the choice.
+    fn relevant_load(&self, first: &[Candidate]) -> Option<Cow<'_, Cluster>> {
+        let Subject { job, cluster, .. } = self.subject;
+        let eligible = Site::idle(cluster).offer(&job.geometry).hosts();
         let has_choice = first.len() > 1 || first[0].request.need.hosts.len() < eligible.len();
         // Today's load says nothing of what a sweep's later members will meet, or a job that must first wait.
-        let job = self.subject.job;
         let starts_later = job.members() > 1
             || job.not_before.is_some()
             || !job.after.is_empty()
             || !job.after_any.is_empty();
-        let discovered;
-        let load = match self.live {
-            _ if !has_choice || starts_later => None,
-            _ if self.subject.cluster.is_discovered => Some(self.subject.cluster),
-            Some((world, _)) => {
-                discovered = self
-                    .scheduler
-                    .discover(world, &mut Diagnostics::default())
-                    .ok();
-                discovered.as_ref()
-            }
-            None => None,
-        };
-        let Some(load) = load else {
-            // With nothing known of the load, only the scheduler's own choice is sure to cost no wait.
-            let is_left_open = |one: &&Candidate| one.is_mixed || one.request.leaves_kind_open;
-            return Ok(self.taken(first.iter().find(is_left_open).unwrap_or(&first[0])));
-        };
-        let candidates = self.all_choices(first, ways, load, write);
-        let position = self
-            .by_trial(&candidates)
-            .unwrap_or_else(|| self.by_load(&candidates, load));
-        Ok(self.taken(&candidates[position]))
+        if !has_choice || starts_later {
+            return None;
+        }
+        if cluster.is_discovered {
+            return Some(Cow::Borrowed(cluster));
+        }
+        let (world, _) = self.live?;
+        let discovered = self.scheduler.discover(world, &mut Diagnostics::default());
+        discovered.ok().map(Cow::Owned)
     }
 
-    fn taken(&self, candidate: &Candidate) -> Request {
+    /// Returns a candidate's request, with a note if it mixes kinds of node against the job's wish.
+    fn accept(&self, candidate: &Candidate) -> Request {
         let mut request = candidate.request.clone();
         let nodes = request.need.nodes(self.subject.cluster);
         let may_mix = candidate.is_mixed
             && self.subject.preview.processes() > 1
             && request.nodes().is_none_or(|(count, _)| count > 1)
-            && nodes.iter().any(|(own, _)| own.kind != nodes[0].0.kind);
-        let is_said = request
+            && nodes.iter().any(|(group, _)| group.kind != nodes[0].0.kind);
+        let is_noted = request
             .approximations
             .iter()
             .any(|(key, _)| *key == Key::MixedNodes);
-        if may_mix && !is_said && self.subject.job.geometry.mixed_nodes == MixedNodes::Avoid {
+        if may_mix && !is_noted && self.subject.job.geometry.mixed_nodes == MixedNodes::Avoid {
             let note = "kinds of node may mix, since keeping to one could cost a wait; `forbid` keeps to one";
             request.approximations.push((Key::MixedNodes, note.into()));
         }
         request
     }
 
-    /// The scheduler's own choice of one kind, the best request for one kind, and the best for any.
+    /// Returns the scheduler's own choice of one kind, the best request for one kind, and the best for any.
     fn first_choices(&self, ways: &Ways, write: Write<'_>) -> Result<Vec<Candidate>, Diagnostic> {
-        let (mut candidates, mut refusal) = (Vec::new(), None);
+        let mut candidates = Vec::new();
+        let mut first_refusal = None;
         for (needs, is_mixed) in [(&ways.unmixed, false), (&ways.mixed, true)] {
-            match (!needs.is_empty()).then(|| write(needs)) {
-                Some(Ok(request)) => add(&mut candidates, request, is_mixed),
-                Some(Err(error)) => _ = refusal.get_or_insert(error),
-                None => {}
+            if needs.is_empty() {
+                continue;
+            }
+            match write(needs) {
+                Ok(request) => add(&mut candidates, request, is_mixed),
+                Err(error) => first_refusal = first_refusal.or(Some(error)),
             }
         }
         let Some(best) = candidates.first() else {
-            return Err(refusal.unwrap_or_else(|| {
+            return Err(first_refusal.unwrap_or_else(|| {
                 Diagnostic::error("the job can be placed, but cannot be requested")
             }));
         };
-        let position = usize::from(best.request.nodes().is_some_and(|(nodes, _)| nodes == 1));
-        if let Some((need, directive)) = self.scheduler.of_any_one_kind(
-            self.subject,
-            &ways.unmixed,
-            self.live.map(|(world, _)| world),
-        ) && let Ok(mut request) = write(&[need])
-        {
-            request.explain(
-                directive,
-                "All nodes are of one kind, which the scheduler chooses.",
-            );
-            request.summary += ", all of one kind";
-            request.leaves_kind_open = true;
-            candidates.insert(
-                position,
-                Candidate {
-                    request,
-                    is_mixed: false,
-                },
-            );
+        // A request for a single node stays ahead of the scheduler's choice of a kind.
+        let position = match best.request.nodes() {
+            Some((1, _)) => 1,
+            _ => 0,
+        };
+        if let Some(candidate) = self.any_one_kind(ways, write) {
+            candidates.insert(position, candidate);
         }
         Ok(candidates)
+    }
+
+    /// Makes the request that leaves the choice of one kind to the scheduler, if it can make one.
+    fn any_one_kind(&self, ways: &Ways, write: Write<'_>) -> Option<Candidate> {
+        let world = self.live.map(|(world, _)| world);
+        let (need, directive) =
+            self.scheduler
+                .of_any_one_kind(self.subject, &ways.unmixed, world)?;
+        let mut request = write(&[need]).ok()?;
+        request.explain(
+            directive,
+            "All nodes are of one kind, which the scheduler chooses.",
+        );
+        request.summary += ", all of one kind";
+        request.leaves_kind_open = true;
+        Some(Candidate {
+            request,
+            is_mixed: false,
+        })
     }
 
     /// Adds a request for each other need, and last for the hosts that are idle, which a request may have to name.
@@ -183,19 +197,6 @@ impl Chooser<'_> {
         load: &Cluster,
         write: Write<'_>,
     ) -> Vec<Candidate> {
-        let on_idle_hosts = |need: &Need| {
-            let hosts = need.hosts.difference(&load.busy).difference(&load.down);
-            let is_enough = match need.shape {
-                Shape::Ranks { .. } => !hosts.is_empty(),
-                Shape::Shares { nodes, .. } | Shape::WholeNodes { nodes, .. } => {
-                    hosts.len() >= nodes
-                }
-            };
-            is_enough.then(|| Need {
-                hosts,
-                ..need.clone()
-            })
-        };
         for (needs, is_mixed) in [(&ways.unmixed, false), (&ways.mixed, true)] {
             // The last need takes whole nodes for want of a better way, which is not worth an earlier start.
             for need in needs.iter().take(needs.len().saturating_sub(1).max(1)) {
@@ -209,7 +210,8 @@ impl Chooser<'_> {
                 let has_chosen_hosts = request.need.hosts != need.hosts;
                 add(&mut candidates, request, is_mixed);
                 if has_chosen_hosts
-                    && let Some(Ok(request)) = on_idle_hosts(need).map(|need| write(&[need]))
+                    && let Some(need) = on_idle_hosts(need, load)
+                    && let Ok(request) = write(&[need])
                 {
                     add(&mut candidates, request, is_mixed);
                 }
@@ -219,9 +221,12 @@ impl Chooser<'_> {
         candidates
     }
 
-    /// Nothing if the scheduler cannot say when jobs would start.
+    /// Picks the candidate that the scheduler would start soonest. Returns `None` if it cannot say.
     fn by_trial(&self, candidates: &[Candidate]) -> Option<usize> {
-        let (world, now) = self.live.filter(|_| candidates.len() > 1)?;
+        if candidates.len() < 2 {
+            return None;
+        }
+        let (world, now) = self.live?;
         let first_mixed = candidates.iter().position(|candidate| candidate.is_mixed);
         let mut soonest: Option<(i64, usize)> = None;
         for (position, candidate) in candidates.iter().enumerate() {
@@ -240,36 +245,24 @@ impl Chooser<'_> {
                 break;
             }
         }
-        // If it takes none, the widest request gets the refusal that says most.
-        Some(
-            soonest
-                .map(|(_, position)| position)
-                .or(first_mixed)
-                .unwrap_or(0),
-        )
+        match soonest {
+            Some((_, position)) => Some(position),
+            // If the scheduler takes none, the widest request gets the refusal that says most.
+            None => Some(first_mixed.unwrap_or(0)),
+        }
     }
-
+    /// Picks a candidate by how much of each the cluster has free now.
     fn by_load(&self, candidates: &[Candidate], load: &Cluster) -> usize {
         // A native option may rule out the very kind that we would keep to, and we cannot tell.
-        let mut natives = self
-            .subject
-            .job
-            .native(self.scheduler.name())
-            .into_iter()
-            .flat_map(|native| &native.options);
-        let chooses_hosts = |option: &String| {
-            HOST_OPTIONS
-                .iter()
-                .any(|start| option.trim_start().starts_with(start))
-        };
-        if natives.any(chooses_hosts)
+        if let Some(native) = self.subject.job.native(self.scheduler.name())
+            && native.options.iter().any(|option| chooses_hosts(option))
             && let Some(position) = candidates.iter().position(|candidate| candidate.is_mixed)
         {
             return position;
         }
         let free: Vec<f64> = candidates
             .iter()
-            .map(|one| free_share(&one.request, self.subject.cluster, load))
+            .map(|candidate| free_share(&candidate.request, self.subject.cluster, load))
             .collect();
         if let Some(position) = free.iter().position(|share| *share >= 1.0) {
             return position;
@@ -285,7 +278,7 @@ impl Chooser<'_> {
     }
 }
 
-/// How native options begin that can narrow a job's hosts.
+/// Native options that begin with one of these can narrow a job's hosts.
 const HOST_OPTIONS: [&str; 12] = [
     "-l",
     "-q",
@@ -301,6 +294,28 @@ const HOST_OPTIONS: [&str; 12] = [
     "--partition",
 ];
 
+fn chooses_hosts(option: &str) -> bool {
+    let option = option.trim_start();
+    HOST_OPTIONS.iter().any(|start| option.starts_with(start))
+}
+
+/// Narrows a need to its idle hosts, if there are enough of them.
+fn on_idle_hosts(need: &Need, load: &Cluster) -> Option<Need> {
+    let hosts = need.hosts.difference(&load.busy).difference(&load.down);
+    let is_enough = match need.shape {
+        Shape::Ranks { .. } => !hosts.is_empty(),
+        Shape::Shares { nodes, .. } | Shape::WholeNodes { nodes, .. } => hosts.len() >= nodes,
+    };
+    if !is_enough {
+        return None;
+    }
+    Some(Need {
+        hosts,
+        ..need.clone()
+    })
+}
+
+/// Appends a candidate, unless an earlier one has the same directives.
 fn add(candidates: &mut Vec<Candidate>, request: Request, is_mixed: bool) {
     if candidates
         .iter()
@@ -310,29 +325,37 @@ fn add(candidates: &mut Vec<Candidate>, request: Request, is_mixed: bool) {
     }
 }
 
-/// How much of a request its hosts have free now, where 1 is all of it.
+/// Returns how much of a request its hosts have free now, where 1 is all of it.
 fn free_share(request: &Request, cluster: &Cluster, load: &Cluster) -> f64 {
     let (wanted, width) = match request.need.shape {
         Shape::Ranks { processes, cores } => (processes, u64::from(cores)),
         Shape::Shares { nodes, cores, .. } => (nodes, (request.cores / nodes).max(cores.into())),
         Shape::WholeNodes { nodes, .. } => (nodes, 0),
     };
-    let pieces_in = |cores: u32| match request.need.shape {
-        Shape::Ranks { .. } => u64::from(cores) / width,
-        _ => u64::from(request.terms.alone || u64::from(cores) >= width),
-    };
     let mut free = 0;
     for (nodes, hosts) in request.need.nodes(cluster) {
         let idle = hosts.difference(&load.busy).difference(&load.down);
-        free += idle.len() * pieces_in(nodes.kind.usable.core_count());
+        free += idle.len() * pieces_on_host(request, width, nodes.kind.usable.core_count());
     }
     // Of a busy host only the free cores are known, and not its memory or its GPUs.
     if !request.terms.alone && request.need.gpus == 0 {
-        let partly_free = load
-            .free_cores
-            .iter()
-            .filter(|(host, _)| request.need.hosts.contains(host));
-        free += partly_free.map(|(_, cores)| pieces_in(*cores)).sum::<u64>();
+        for (host, cores) in &load.free_cores {
+            if request.need.hosts.contains(host) {
+                free += pieces_on_host(request, width, *cores);
+            }
+        }
     }
     free as f64 / wanted as f64
+}
+
+/// Counts the ranks or node shares of `width` cores that a request can put on a host with `free_cores`.
+fn pieces_on_host(request: &Request, width: u64, free_cores: u32) -> u64 {
+    let free_cores = u64::from(free_cores);
+    if matches!(request.need.shape, Shape::Ranks { .. }) {
+        free_cores / width
+    } else if request.terms.alone || free_cores >= width {
+        1
+    } else {
+        0
+    }
 }

@@ -1,68 +1,82 @@
-//! A job at its scheduler: how it is sent, what is said of it, and what it is granted.
+//! The values of a job's life at its scheduler: its submission, its reported state and its
+//! allocation.
 
-use super::{Request, Subject};
-use crate::command::Reply;
 use jobtile_core::diagnostic::Diagnostic;
 use serde::{Deserialize, Serialize};
 
-/// Part of a sweep. Its tasks count from 1, and the script is told how many members come before them.
+use super::{Request, Subject};
+use crate::command::Reply;
+/// A job array that runs part of a sweep. Its tasks count from 1.
 #[derive(Clone, Copy)]
 pub struct Array {
+    /// How many members of the sweep come before the first task. The script is told this number.
     pub offset: u32,
     pub tasks: u32,
+    /// The limit on how many tasks run at once.
     pub max_running: Option<u32>,
 }
 
 impl Array {
+    /// Returns the `%N` that follows an array's range to limit its running tasks, or an empty string.
     pub(super) fn throttle(self) -> String {
-        self.max_running
-            .map_or(String::new(), |most| format!("%{most}"))
+        match self.max_running {
+            Some(max) => format!("%{max}"),
+            None => String::new(),
+        }
     }
 }
 
-/// Carries an array's offset where a script can be given no argument.
+/// This variable carries an array's offset where a script can be given no argument.
 pub const OFFSET_VARIABLE: &str = "JOBTILE_OFFSET";
 
 /// When a job that is deferred may start.
 #[derive(Clone)]
 pub struct Start {
+    /// The delay from the time of submission.
     pub seconds_from_now: i64,
-    /// The next whole minute on this machine's clock, as `YYYY:MM:DD:hh:mm`.
+    /// The next whole minute after that delay on this machine's clock, as `YYYY:MM:DD:hh:mm`.
     pub local: String,
 }
 
 impl Start {
-    /// As POSIX's `qsub` takes it.
+    /// Returns the start as the option that POSIX's `qsub` takes.
     pub(super) fn qsub_option(&self) -> [String; 2] {
         ["-a".into(), self.local.replace(':', "")]
     }
 }
 
+/// Everything that a back end needs to write the command that submits a job.
 pub struct Submission<'a> {
+    /// The path of the batch script.
     pub script: &'a str,
     /// The job starts here, and the scheduler's own output goes to [`SCHEDULER_LOG`] in it.
     pub folder: &'a str,
-    /// Marks the job, so that it can be found if the reply is lost.
+    /// This text marks the job, so that it can be found if the reply is lost.
     pub token: &'a str,
     /// The scheduler's ids of the jobs that must end first.
     pub after: &'a [String],
+    /// The array to submit, if the job is part of a sweep.
     pub array: Option<Array>,
+    /// The earliest start, if the job is deferred.
     pub start: Option<Start>,
     pub request: &'a Request,
     pub subject: Subject<'a>,
 }
 
-/// Tells apart clusters that share a home folder, since each numbers its own jobs.
+/// Tells apart clusters that share a home directory, since each numbers its own jobs.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ClusterIdentity {
-    /// Two clusters may both have kept their scheduler's default name.
+    /// The cluster's name, which is not enough: two clusters may both have kept their scheduler's
+    /// default.
     pub name: String,
-    /// Its controlling host, which a cluster may change.
+    /// The cluster's controlling host, which may change.
     pub server: String,
 }
 
+/// The name of the file in a job's directory that gets the scheduler's own output.
 pub const SCHEDULER_LOG: &str = "scheduler.log";
 
+/// Why a submission gave no job id, and whether a job may exist all the same.
 pub enum SubmitFailure {
     /// The scheduler said no, so there is no job.
     Rejected(Diagnostic),
@@ -73,39 +87,44 @@ pub enum SubmitFailure {
 }
 
 impl SubmitFailure {
-    /// Sorts a reply that holds no id by the words in it. What is not surely a refusal may have been taken.
+    /// Classifies a reply that holds no id by the phrases in its standard error. Whatever is not
+    /// surely a refusal may have been accepted.
     pub(super) fn of(
         reply: &Reply,
         unreachable: &[&str],
         cut_short: &[&str],
         refusal: &[&str],
     ) -> Self {
-        let said = |words: &[&str]| words.iter().any(|word| reply.stderr.contains(word));
-        match reply.succeeded {
-            true => Self::Uncertain(reply.unreadable("it holds no job id")),
-            false if said(unreachable) => Self::Unreachable(reply.failure()),
-            false if said(refusal) && !said(cut_short) => Self::Rejected(reply.failure()),
-            false => Self::Uncertain(reply.failure()),
+        if reply.succeeded {
+            Self::Uncertain(reply.unreadable("it holds no job id"))
+        } else if says_any(reply, unreachable) {
+            Self::Unreachable(reply.failure())
+        } else if says_any(reply, refusal) && !says_any(reply, cut_short) {
+            Self::Rejected(reply.failure())
+        } else {
+            Self::Uncertain(reply.failure())
         }
     }
 }
 
+/// A job's state at its scheduler, in terms that all schedulers share.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
     Queued,
     Held,
-    /// Listed, but it will not run without help.
+    /// The job is listed, but will not run without help.
     Stuck,
     Running,
     Succeeded,
     Failed,
     TimedOut,
     Cancelled,
-    /// A word that is new to us; the job counts as not ended.
+    /// The scheduler named a state that jobtile does not know. The job counts as not ended.
     Unknown,
 }
 
 impl Phase {
+    /// Whether the job is over, however it ended.
     pub fn has_ended(self) -> bool {
         matches!(
             self,
@@ -114,6 +133,7 @@ impl Phase {
     }
 }
 
+/// What a scheduler reports of one job or one task of an array.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Observation {
     pub id: String,
@@ -124,6 +144,7 @@ pub struct Observation {
 }
 
 impl Observation {
+    /// Makes an observation that has no exit code and no signal.
     pub(super) fn new(id: &str, phase: Phase, reason: Option<String>) -> Self {
         Self {
             id: id.into(),
@@ -135,24 +156,27 @@ impl Observation {
     }
 }
 
-/// What the batch job that we are in holds on one host.
+/// The part of an allocation that is on one host.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct HostGrant {
     pub host: String,
-    /// In the scheduler's own count.
+    /// The CPUs or slots, as the scheduler counts them.
     pub slots: u32,
+    /// How many tasks the scheduler's own launcher would start on the host, if that is known.
     pub tasks: Option<u32>,
-    /// The very cores, as (socket, core within it), if the scheduler names them.
+    /// The allocated cores, as (socket, core within it), if the scheduler names them.
     pub cores: Vec<(u32, u32)>,
-    /// The very GPUs, if no variable on that host names them.
+    /// The numbers of the allocated GPUs, if no variable on that host names them.
     pub gpus: Vec<u32>,
 }
 
+/// The resources of the batch job that this process is in.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Allocation {
+    /// The scheduler's id of the job.
     pub native_id: String,
     pub queue: Option<String>,
-    /// Set if the slots count no more than so many hwthreads of each core.
+    /// The maximum number of each core's hwthreads that the slots count, if there is one.
     pub slots_a_core: Option<u32>,
     pub hosts: Vec<HostGrant>,
 }
@@ -160,9 +184,9 @@ pub struct Allocation {
 /// What a scheduler would do with a job, asked without queueing it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Trial {
-    /// `moment` is in seconds since 1970.
+    /// The job would start at `moment`, which is in seconds since 1970.
     Starts { moment: i64, queue: Option<String> },
-    /// With the scheduler's own words.
+    /// The job would be refused, with this message from the scheduler.
     Refused(String),
 }
 
@@ -179,10 +203,11 @@ pub struct TaskSize {
 pub struct Task {
     pub number: u32,
     pub count: u32,
-    /// Its step, or one around that, has a pseudo-terminal.
+    /// The task's step, or a step around that, has a pseudo-terminal.
     pub is_under_pty: bool,
 }
 
+/// An action on a job that has been submitted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Control {
     Cancel,
@@ -191,6 +216,7 @@ pub enum Control {
 }
 
 impl Control {
+    /// Returns the argument that has this action's name.
     pub(super) fn pick<T>(self, cancel: T, hold: T, release: T) -> T {
         match self {
             Self::Cancel => cancel,
@@ -200,17 +226,23 @@ impl Control {
     }
 }
 
-/// The numbers in `3-9`, `1-4,7` or `1-10:3`.
+/// Expands a list of ranges such as `3-9`, `1-4,7` or `1-10:3`.
 pub(super) fn task_numbers(text: &str) -> Option<Vec<u32>> {
     let mut numbers = Vec::new();
     for part in text.split(',') {
         let (range, step) = part.split_once(':').unwrap_or((part, "1"));
         let (first, last) = range.split_once('-').unwrap_or((range, range));
-        let last = last.parse().ok().filter(|last| *last < 1 << 24)?;
-        numbers.extend(
-            (first.parse::<u32>().ok()?..=last)
-                .step_by(step.parse().ok().filter(|step| *step > 0)?),
-        );
+        let first: u32 = first.parse().ok()?;
+        let last: u32 = last.parse().ok()?;
+        let step: usize = step.parse().ok()?;
+        if last >= 1 << 24 || step == 0 {
+            return None;
+        }
+        numbers.extend((first..=last).step_by(step));
     }
     Some(numbers)
+}
+
+fn says_any(reply: &Reply, phrases: &[&str]) -> bool {
+    phrases.iter().any(|phrase| reply.stderr.contains(phrase))
 }

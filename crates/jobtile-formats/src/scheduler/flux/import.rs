@@ -1,4 +1,4 @@
-//! Users' `flux batch` scripts.
+//! Reads the directives of a user's `flux batch` script.
 
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::hostlist::MAX_HOSTS;
@@ -16,36 +16,53 @@ const OPTIONS: Table = Table {
         u,unbuffered l,label-io cwd= flags= dry-run quiet debug signal= conf= broker-opts= dump? wrap v,verbose",
 };
 
-/// Minutes, or a number with one unit. 0 is no limit.
+/// These options may be given more than once.
+const REPEATABLE: [&str; 10] = [
+    "setopt",
+    "setattr",
+    "add-file",
+    "dependency",
+    "requires",
+    "env",
+    "env-remove",
+    "rlimit",
+    "conf",
+    "flags",
+];
+
+/// Parses minutes, or a number with one unit, into seconds. The result 0 is no limit.
 fn time(text: &str) -> Option<u64> {
-    let (number, unit) = if text.starts_with("inf") {
-        (0.0, "")
-    } else {
-        values::amount(text)?
+    if text.starts_with("inf") {
+        return Some(0);
+    }
+    let (number, unit) = values::amount(text)?;
+    let seconds_per_unit = match unit {
+        "ms" => 0.001,
+        "s" => 1.0,
+        "" | "m" => 60.0,
+        "h" => 3600.0,
+        "d" => 86_400.0,
+        _ => return None,
     };
-    let units = [
-        ("", 60.0),
-        ("ms", 0.001),
-        ("s", 1.0),
-        ("m", 60.0),
-        ("h", 3600.0),
-        ("d", 86_400.0),
-    ];
-    Some((number * units.iter().find(|(name, _)| *name == unit)?.1).ceil() as u64)
-        .filter(|seconds| *seconds <= MAX_SECONDS)
+    let seconds = (number * seconds_per_unit).ceil() as u64;
+    (seconds <= MAX_SECONDS).then_some(seconds)
 }
 
 fn path(reader: &mut Reader<'_>, given: &Given) -> Option<At<Phrase>> {
-    let (id, name) = (Piece::Fact(Fact::JobId), Piece::Fact(Fact::JobName));
-    reader.path(
-        given,
-        &[
-            ("{{id}}", id.clone()),
-            ("{{jobid}}", id),
-            ("{{name}}", name),
-            ("{{", Piece::Unknown),
-        ],
-    )
+    let patterns = [
+        ("{{id}}", Piece::Fact(Fact::JobId)),
+        ("{{jobid}}", Piece::Fact(Fact::JobId)),
+        ("{{name}}", Piece::Fact(Fact::JobName)),
+        ("{{", Piece::Unknown),
+    ];
+    reader.path(given, &patterns)
+}
+
+/// Returns the bank that a value of `--setattr` names, if it names one.
+fn bank(attribute: &str) -> Option<&str> {
+    attribute
+        .trim_start_matches("system.")
+        .strip_prefix("bank=")
 }
 
 fn read_option(reader: &mut Reader<'_>, given: &Given) {
@@ -54,41 +71,33 @@ fn read_option(reader: &mut Reader<'_>, given: &Given) {
         "cores-per-slot" => reader.header.part().cpus_a_piece = reader.count(given, MAX_HWTHREADS),
         "gpus-per-slot" if given.text() == "0" => {}
         "gpus-per-slot" => {
-            reader.header.part().gpus = reader
-                .count(given, MAX_GPUS)
-                .map(|count| count.map(|count| (count, Per::Piece)))
+            let count = reader.count(given, MAX_GPUS);
+            reader.header.part().gpus =
+                count.map(|count| At::new((count.value, Per::Piece), &count.span));
         }
         "nodes" => {
-            reader.header.part().nodes = reader
-                .count(given, MAX_HOSTS)
-                .map(|count| count.map(|count| (count, count)))
+            let count = reader.count(given, MAX_HOSTS);
+            reader.header.part().nodes =
+                count.map(|count| At::new((count.value, count.value), &count.span));
         }
         "exclusive" => reader.header.exclusive = Some(given.span.clone()),
         "queue" => reader.header.queue = reader.word(given),
         "bank" => reader.header.account = reader.word(given),
-        "setattr"
-            if let Some(bank) = given
-                .text()
-                .trim_start_matches("system.")
-                .strip_prefix("bank=") =>
-        {
+        "setattr" if let Some(bank) = bank(given.text()) => {
             reader.header.account = reader.word(&given.with_value(bank))
         }
         "job-name" => reader.header.name = reader.text(given),
         "time-limit" => {
-            reader.header.walltime = reader
-                .value(
-                    given,
-                    time,
-                    "minutes, or a number with one of s, m, h and d, as in 1.5h",
-                )
-                .filter(|limit| limit.value > 0)
+            let form = "minutes, or a number with one of s, m, h and d, as in 1.5h";
+            let limit = reader.value(given, time, form);
+            reader.header.walltime = limit.filter(|limit| limit.value > 0);
         }
         "cwd" => reader.header.directory = reader.path(given, &[]),
         "input" => reader.header.stdin = path(reader, given),
         "output" => reader.header.stdout = path(reader, given),
         "error" => {
-            (reader.header.stderr, reader.header.joins_output) = (path(reader, given), false)
+            reader.header.stderr = path(reader, given);
+            reader.header.joins_output = false;
         }
         "env" if given.text().contains('=') && !given.text().contains([',', '$']) => {
             reader.environment(given)
@@ -98,15 +107,61 @@ fn read_option(reader: &mut Reader<'_>, given: &Given) {
     }
 }
 
+/// Returns where a directive's options begin. Any punctuation may come before `flux:`, but `##`
+/// turns the directive off.
+fn prefix_length(line: &str) -> Option<usize> {
+    if line.trim_start().starts_with("##") {
+        return None;
+    }
+    let tagged = line.trim_start_matches(|c: char| !c.is_alphanumeric() && c != '_');
+    let options = tagged
+        .strip_prefix("flux:")
+        .or_else(|| tagged.strip_prefix("FLUX:"))?;
+    Some(line.len() - options.len())
+}
+
+/// Returns what a directive has before its first colon.
+fn prefix(directive: &Directive) -> &str {
+    directive.span.text().split(':').next().unwrap_or_default()
+}
+
+/// Works out and checks what the slots and the nodes mean together. `first` is the first directive.
+fn finish_size(reader: &mut Reader<'_>, first: &Directive) {
+    let is_sized = reader.earlier("nslots").is_some() || reader.earlier("nodes").is_some();
+    let part = reader.header.part();
+    let Some(nodes) = part.nodes.clone() else {
+        if !is_sized {
+            let warning =
+                Diagnostic::warning("Flux refuses a job that has neither slots nor nodes")
+                    .hint("add -n or -N, here or on the command line");
+            reader
+                .findings
+                .add(Rule::MissingRequest, &first.span, warning);
+        }
+        return;
+    };
+    let Some(slots) = part.slots.clone() else {
+        // Nodes without slots are whole nodes.
+        reader.header.exclusive = Some(nodes.span);
+        return;
+    };
+    let (node_count, _) = nodes.value;
+    if slots.value < node_count {
+        let error = Diagnostic::error("Flux refuses more nodes than slots")
+            .at([nodes.span])
+            .hint("ask for a slot on each node at least");
+        reader
+            .findings
+            .add(Rule::ConflictingOptions, &slots.span, error);
+    } else {
+        part.slots_a_node = Some(slots.map(|slots| slots.div_ceil(node_count)));
+    }
+}
+
 impl Dialect for Flux {
     fn syntax(&self) -> Syntax {
         Syntax {
-            prefix: |line| {
-                let rest = line.trim_start_matches(|c: char| !c.is_alphanumeric() && c != '_');
-                let is_off = line.trim_start().starts_with("##");
-                ((rest.starts_with("flux:") || rest.starts_with("FLUX:")) && !is_off)
-                    .then(|| line.len() - rest.len() + 5)
-            },
+            prefix: prefix_length,
             tag: "flux",
             late: Late::Refused,
             comment: Comment::Word,
@@ -121,79 +176,23 @@ impl Dialect for Flux {
         let Some(first) = directives.first() else {
             return;
         };
-        let prefix = |directive: &'_ Directive| {
-            directive
-                .span
-                .text()
-                .split(':')
-                .next()
-                .unwrap_or_default()
-                .to_owned()
-        };
         for directive in directives {
             if prefix(directive) != prefix(first) {
                 let error =
-                    Diagnostic::error("Flux refuses directives that do not all begin alike");
-                reader.findings.add(
-                    Rule::MalformedDirective,
-                    &directive.span,
-                    error.hint(format!("begin it with `{}:`", prefix(first))),
-                );
+                    Diagnostic::error("Flux refuses directives that do not all begin alike")
+                        .hint(format!("begin it with `{}:`", prefix(first)));
+                reader
+                    .findings
+                    .add(Rule::MalformedDirective, &directive.span, error);
             }
             for given in reader.options(directive, OPTIONS) {
-                if ![
-                    "setopt",
-                    "setattr",
-                    "add-file",
-                    "dependency",
-                    "requires",
-                    "env",
-                    "env-remove",
-                    "rlimit",
-                    "conf",
-                    "flags",
-                ]
-                .contains(&given.name.as_str())
-                {
+                if !REPEATABLE.contains(&given.name.as_str()) {
                     reader.once(&given);
                 }
                 read_option(reader, &given);
             }
         }
-        let is_sized = ["nslots", "nodes"]
-            .iter()
-            .any(|name| reader.earlier(name).is_some());
-        let part = reader.header.part();
-        match (part.slots.clone(), part.nodes.clone()) {
-            (None, Some(nodes)) => reader.header.exclusive = Some(nodes.span),
-            (
-                Some(slots),
-                Some(At {
-                    value: (nodes, _),
-                    span,
-                }),
-            ) if slots.value < nodes => {
-                let error = Diagnostic::error("Flux refuses more nodes than slots").at([span]);
-                reader.findings.add(
-                    Rule::ConflictingOptions,
-                    &slots.span,
-                    error.hint("ask for a slot on each node at least"),
-                );
-            }
-            (Some(slots), Some(nodes)) => {
-                part.slots_a_node = Some(slots.map(|slots| slots.div_ceil(nodes.value.0)))
-            }
-            _ if !is_sized => {
-                let warning =
-                    Diagnostic::warning("Flux refuses a job that has neither slots nor nodes");
-                reader.findings.add(
-                    Rule::MissingRequest,
-                    &first.span,
-                    warning.hint("add -n or -N, here or on the command line"),
-                );
-            }
-            _ => {}
-        }
+        finish_size(reader, first);
     }
 
     fn variables(&self) -> &'static [(&'static str, Fact)] {
@@ -216,7 +215,7 @@ impl Dialect for Flux {
         matches!(fact, Fact::JobId | Fact::ArrayId).then_some("{{id}}")
     }
 
-    /// The usual name holds the id in another spelling than ours.
+    /// Flux's default log cannot be named, because its name spells the id otherwise than jobtile does.
     fn usual_logs(&self, _: &Header) -> [Option<Phrase>; 2] {
         [None, None]
     }

@@ -1,4 +1,5 @@
-//! Flux. A batch job is an instance of its own, in which `flux run` starts the ranks.
+//! The Flux back end. A batch job is a Flux instance of its own, in which `flux run` starts the
+//! ranks.
 
 mod import;
 mod request;
@@ -15,27 +16,63 @@ use jobtile_core::units::Seconds;
 
 use super::answer::Carried;
 use super::{
-    Allocation, ClusterIdentity, Control, Observation, Request, SCHEDULER_LOG, Scheduler, Subject,
-    Submission, SubmitFailure, legal_name,
+    Allocation, Array, ClusterIdentity, Control, Observation, Request, SCHEDULER_LOG, Scheduler,
+    Subject, Submission, SubmitFailure, legal_name,
 };
 use crate::batch::Dialect;
 use crate::command::{CommandLine, Reply, World};
 
+/// The scheduler Flux, and the dialect of its batch scripts.
 pub struct Flux;
 
-/// The id of the batch job whose instance this process is in.
+/// Returns the id of the batch job whose instance this process is in.
 fn enclosing_job(world: &dyn World) -> Option<String> {
     world.variable("FLUX_URI")?;
-    track::decimal(world.ask(&["flux", "getattr", "jobid"]).ok()?.stdout.trim())
+    let reply = world.ask(&["flux", "getattr", "jobid"]).ok()?;
+    track::decimal(reply.stdout.trim())
 }
 
-/// `flux`, for the instance that queues jobs. One that is submitted to a job's own instance would end with that job.
+/// Begins a `flux` command for the instance that queues jobs. A job that is submitted to another
+/// job's instance would end with that job.
 fn flux(world: &dyn World) -> CommandLine {
-    CommandLine::new(["flux"]).args(enclosing_job(world).map(|_| "--parent"))
+    match enclosing_job(world) {
+        Some(_) => CommandLine::new(["flux", "--parent"]),
+        None => CommandLine::new(["flux"]),
+    }
 }
 
-/// The token is in the name, since that is what a listing shows of a job in every version.
-fn marked(name: &str, token: &str) -> String {
+/// Makes the command that submits an array as copies of one job, and prints `array NAME` as its id.
+fn submit_copies(
+    submission: &Submission<'_>,
+    array: Array,
+    name: &str,
+    options: Vec<String>,
+    world: &dyn World,
+) -> CommandLine {
+    // `flux batch` makes no copies, so this tells `flux submit` what it would: one broker on each node.
+    let mut task_options = Vec::new();
+    for (directive, _) in &submission.request.directives {
+        for option in shlex::split(directive).unwrap_or_default() {
+            let option = option.replace("--nslots=", "--ntasks=");
+            task_options.push(option.replace("-per-slot=", "-per-task="));
+        }
+    }
+    let submit = flux(world)
+        .args(["submit", "--quiet", &format!("--cc=1-{}", array.tasks)])
+        .args(task_options)
+        .args(options)
+        .args([format!("--job-name={name}[{{cc}}]")])
+        .args(["-o", "per-resource.type=node"])
+        .args(["-o", "mpi=none"])
+        .args(["-o", "output.mode=append"])
+        .args(["flux", "start", "bash", submission.script])
+        .args([array.offset.to_string()]);
+    CommandLine::new(["sh", "-c", "\"$@\" && echo \"array $0\"", name]).args(submit.words)
+}
+
+/// Puts the token into a job's name, since the name is what a listing shows of a job in every
+/// version.
+fn marked_name(name: &str, token: &str) -> String {
     format!("{}-{token}", legal_name(name))
 }
 
@@ -44,7 +81,7 @@ impl Scheduler for Flux {
         SchedulerName::Flux
     }
 
-    /// InfluxDB has a command of the same name.
+    /// InfluxDB also has a command named `flux`, so an instance must answer.
     fn is_set_up(&self, world: &dyn World, has_command: &dyn Fn(&str) -> bool) -> bool {
         has_command("flux") && world.ask(&["flux", "getattr", "size"]).is_ok()
     }
@@ -66,7 +103,12 @@ impl Scheduler for Flux {
     }
 
     fn answer(&self, key: Carried, subject: Subject<'_>) -> (Status, String) {
-        let (job, nodes) = (subject.job, subject.cluster.nodes());
+        let job = subject.job;
+        let nodes = subject.cluster.nodes();
+        let is_throttled = job
+            .sweep
+            .as_ref()
+            .is_some_and(|sweep| sweep.max_running.is_some());
         let (status, note) = match key {
             Carried::Memory
                 if job.geometry.exclusive
@@ -100,17 +142,10 @@ impl Scheduler for Flux {
                 "Flux never starts a job again; use `after_any`",
             ),
             Carried::Requeue => (Status::Enforced, "Flux never starts a job again"),
-            Carried::Sweep
-                if job
-                    .sweep
-                    .as_ref()
-                    .is_some_and(|sweep| sweep.max_running.is_some()) =>
-            {
-                (
-                    Status::Approximated,
-                    "Flux has no throttle, so the members go in waves of `max_running`",
-                )
-            }
+            Carried::Sweep if is_throttled => (
+                Status::Approximated,
+                "Flux has no throttle, so the members go in waves of `max_running`",
+            ),
             Carried::Sweep => (Status::Enforced, "copies of one job, sent together"),
         };
         (status, note.into())
@@ -133,74 +168,35 @@ impl Scheduler for Flux {
         submission: &Submission<'_>,
         world: &dyn World,
     ) -> Result<CommandLine, Diagnostic> {
-        let name = marked(&submission.subject.job.name, submission.token);
+        let name = marked_name(&submission.subject.job.name, submission.token);
         let awaited = track::active(submission.after, world)?;
-        let common = [
+        let mut options = vec![
             format!("--cwd={}", submission.folder),
             format!("--output={SCHEDULER_LOG}"),
-        ]
-        .into_iter()
-        .chain(
-            submission
-                .start
-                .iter()
-                .map(|start| format!("--begin-time=+{}s", start.seconds_from_now)),
-        )
-        .chain(
-            awaited
-                .iter()
-                .map(|id| format!("--dependency=afterany:{id}")),
-        );
-        let Some(array) = submission.array else {
-            return Ok(flux(world)
-                .args(["batch"])
-                .args(common)
-                .args([&format!("--job-name={name}"), submission.script]));
-        };
-        // `flux batch` makes no copies, so this says what it would: one broker on each node.
-        let options = submission
-            .request
-            .directives
-            .iter()
-            .flat_map(|(line, _)| shlex::split(line).unwrap_or_default());
-        let as_tasks = options.map(|option| {
-            option
-                .replace("--nslots=", "--ntasks=")
-                .replace("-per-slot=", "-per-task=")
-        });
-        let copies = flux(world)
-            .args(["submit", "--quiet", &format!("--cc=1-{}", array.tasks)])
-            .args(as_tasks.chain(common))
-            .args([
-                &format!("--job-name={name}[{{cc}}]"),
-                "-o",
-                "per-resource.type=node",
-                "-o",
-                "mpi=none",
-            ])
-            .args([
-                "-o",
-                "output.mode=append",
-                "flux",
-                "start",
-                "bash",
-                submission.script,
-                &array.offset.to_string(),
-            ]);
-        Ok(CommandLine::new(["sh", "-c", "\"$@\" && echo \"array $0\"", &name]).args(copies.words))
+        ];
+        if let Some(start) = &submission.start {
+            options.push(format!("--begin-time=+{}s", start.seconds_from_now));
+        }
+        for id in awaited {
+            options.push(format!("--dependency=afterany:{id}"));
+        }
+        if let Some(array) = submission.array {
+            return Ok(submit_copies(submission, array, &name, options, world));
+        }
+        Ok(flux(world)
+            .args(["batch"])
+            .args(options)
+            .args([&format!("--job-name={name}"), submission.script]))
     }
-
     fn identity(&self, world: &dyn World) -> Result<Option<ClusterIdentity>, Diagnostic> {
         // An instance has no name, but the first of its hosts leads it.
         let reply = world
             .run(&flux(world).args(["getattr", "hostlist"]))?
             .success()?;
-        let first = reply
-            .stdout
-            .trim()
-            .parse::<HostList>()
-            .ok()
-            .and_then(|hosts| hosts.iter().next());
+        let Ok(hosts) = reply.stdout.trim().parse::<HostList>() else {
+            return Ok(None);
+        };
+        let first = hosts.iter().next();
         Ok(first.map(|server| ClusterIdentity {
             name: String::new(),
             server,
@@ -233,30 +229,36 @@ impl Scheduler for Flux {
         token: &str,
         world: &dyn World,
     ) -> Result<Option<String>, Diagnostic> {
-        track::find(&marked(name, token), world)
+        track::find(&marked_name(name, token), world)
     }
 
     fn listed(&self, ids: &[String], world: &dyn World) -> Result<Vec<Observation>, Diagnostic> {
         track::states(ids, world)
     }
 
-    /// The listing has ended jobs too, until they are purged.
+    /// Flux needs no query of accounts, since its listing has ended jobs too until they are purged.
     fn accounted(&self, _: &[String], _: &dyn World) -> Result<Vec<Observation>, Diagnostic> {
         Ok(Vec::new())
     }
 
     fn control(&self, control: Control, id: &str, world: &dyn World) -> Result<(), Diagnostic> {
-        let (ids, flux) = (track::active(&[id.into()], world)?, flux(world));
-        let commands = match control.pick(None, Some("hold"), Some("default")) {
-            None => Vec::from_iter((!ids.is_empty()).then(|| flux.args(["cancel"]).args(&ids))),
-            Some(urgency) => ids
-                .iter()
-                .map(|id| flux.clone().args(["job", "urgency", id, urgency]))
-                .collect(),
+        let ids = track::active(&[id.into()], world)?;
+        let flux = flux(world);
+        let urgency = match control {
+            Control::Cancel => {
+                if !ids.is_empty() {
+                    world.run(&flux.args(["cancel"]).args(&ids))?.success()?;
+                }
+                return Ok(());
+            }
+            Control::Hold => "hold",
+            Control::Release => "default",
         };
-        commands
-            .iter()
-            .try_for_each(|command| world.run(command)?.success().map(drop))
+        for id in &ids {
+            let command = flux.clone().args(["job", "urgency", id, urgency]);
+            world.run(&command)?.success()?;
+        }
+        Ok(())
     }
 
     fn time_limit(&self, id: &str, world: &dyn World) -> Option<Seconds> {
@@ -268,7 +270,7 @@ impl Scheduler for Flux {
 
     fn allocation(&self, world: &dyn World) -> Option<Result<Allocation, Diagnostic>> {
         let native_id = enclosing_job(world)?;
-        Some(resources::granted(world).map(|hosts| Allocation {
+        Some(resources::allocated_hosts(world).map(|hosts| Allocation {
             native_id,
             queue: None,
             slots_a_core: Some(1),

@@ -1,4 +1,4 @@
-//! A need as options of `flux batch`.
+//! Turns a job's need into options of `flux batch`.
 
 use jobtile_core::cluster::SchedulerName;
 use jobtile_core::diagnostic::Diagnostic;
@@ -8,83 +8,86 @@ use jobtile_core::request::Need;
 use crate::scheduler::by_host::Pieces;
 use crate::scheduler::{Request, Subject, add_native, legal_name};
 
+/// Writes the directives for the first of `needs` that suits the job.
 pub fn request(subject: Subject<'_>, needs: &[Need]) -> Result<Request, Diagnostic> {
-    let (job, cluster, geometry) = (subject.job, subject.cluster, &subject.job.geometry);
+    let Subject { job, cluster, .. } = subject;
     // Only a fixed number of nodes can be exclusive.
-    let each = needs
+    let need = needs
         .iter()
-        .map(|need| (need, Pieces::in_cores(need, cluster)));
-    let (need, pieces) = each
-        .clone()
-        .find(|(_, pieces)| pieces.apart || !geometry.exclusive)
-        .unwrap_or_else(|| (&needs[0], Pieces::in_cores(&needs[0], cluster)));
+        .find(|need| !job.geometry.exclusive || Pieces::in_cores(need, cluster).apart)
+        .unwrap_or(&needs[0]);
+    let pieces = Pieces::in_cores(need, cluster);
     let mut request = Request::new(need, pieces.summary(), pieces.most_cores(need, cluster));
     request.terms.alone = pieces.whole;
     request.add(format!("--job-name={}", legal_name(&job.name)));
-    request.directives.extend(
-        pieces
-            .apart
-            .then(|| (format!("--nodes={}", pieces.count), None)),
-    );
+    if pieces.apart {
+        request.add(format!("--nodes={}", pieces.count));
+    }
     if pieces.whole {
         request.add("--exclusive");
     } else {
         request.add(format!("--nslots={}", pieces.count));
         request.add(format!("--cores-per-slot={}", pieces.cores));
-        request
-            .directives
-            .extend((need.gpus > 0).then(|| (format!("--gpus-per-slot={}", need.gpus), None)));
-    }
-    let mut others = pieces.others(subject);
-    if !pieces.whole && need.gpus == 0 {
-        others = pieces.strangers(subject);
-    }
-    let term = |feature: &String| {
-        if feature.contains('|') {
-            format!("({feature})")
-        } else {
-            feature.clone()
+        if need.gpus > 0 {
+            request.add(format!("--gpus-per-slot={}", need.gpus));
         }
-    };
-    let mut required: Vec<String> = geometry.features.iter().map(term).collect();
-    if !others.is_empty() {
-        required.push(format!("host:{}", need.hosts));
-        request.summary += &format!(", among {}", need.hosts);
     }
-    if cluster
-        .nodes()
-        .iter()
-        .any(|nodes| !nodes.kind.features.is_empty())
-    {
-        required.retain(|term| term.starts_with("host:"));
+    add_constraints(&mut request, subject, need, &pieces);
+    if let Some(queue) = Site::idle(cluster).queue(&job.geometry) {
+        request.add(format!("--queue={queue}"));
     }
-    let rest = [
-        (!required.is_empty()).then(|| format!("--requires='{}'", required.join(" "))),
-        Site::idle(cluster)
-            .queue(geometry)
-            .map(|queue| format!("--queue={queue}")),
-        job.account
-            .as_ref()
-            .map(|bank| format!("--setattr=system.bank={bank}")),
-        job.walltime
-            .map(|walltime| format!("--time-limit={}s", walltime.0)),
-    ];
-    rest.into_iter()
-        .flatten()
-        .for_each(|directive| request.add(directive));
+    if let Some(bank) = &job.account {
+        request.add(format!("--setattr=system.bank={bank}"));
+    }
+    if let Some(walltime) = job.walltime {
+        request.add(format!("--time-limit={}s", walltime.0));
+    }
     add_native(&mut request, job, SchedulerName::Flux, topics)?;
     Ok(request)
 }
 
-/// What each option in a directive speaks of. Those that may repeat speak of nothing.
+/// Adds `--requires`, which keeps the job to its features and to the need's hosts.
+fn add_constraints(request: &mut Request, subject: Subject<'_>, need: &Need, pieces: &Pieces) {
+    let mut terms = Vec::new();
+    for feature in &subject.job.geometry.features {
+        if feature.contains('|') {
+            terms.push(format!("({feature})"));
+        } else {
+            terms.push(feature.clone());
+        }
+    }
+    let unwanted_hosts = if !pieces.whole && need.gpus == 0 {
+        pieces.strangers(subject)
+    } else {
+        pieces.others(subject)
+    };
+    if !unwanted_hosts.is_empty() {
+        terms.push(format!("host:{}", need.hosts));
+        request.summary += &format!(", among {}", need.hosts);
+    }
+    // Where the cluster states features, the need's hosts already have those of the job.
+    if subject.states_features() {
+        terms.retain(|term| term.starts_with("host:"));
+    }
+    if !terms.is_empty() {
+        request.add(format!("--requires='{}'", terms.join(" ")));
+    }
+}
+
+/// Names what each option in a directive is about. Options that may repeat have no topic.
 fn topics(directive: &str) -> Vec<String> {
     let options = directive
         .split_whitespace()
         .filter(|word| word.starts_with('-'));
-    let topic = |option: &str| match option
-        .strip_prefix("--")
-        .map_or(option.get(1..2), |long| long.split('=').next())?
-    {
+    options.filter_map(topic).map(String::from).collect()
+}
+
+fn topic(option: &str) -> Option<&'static str> {
+    let name = match option.strip_prefix("--") {
+        Some(long) => long.split('=').next()?,
+        None => option.get(1..2)?,
+    };
+    match name {
         "N" | "n" | "c" | "x" | "nodes" | "nslots" | "cores-per-slot" | "exclusive" => {
             Some("geometry")
         }
@@ -94,6 +97,5 @@ fn topics(directive: &str) -> Vec<String> {
         "B" | "bank" => Some("bank"),
         "job-name" => Some("name"),
         _ => option.contains("system.bank=").then_some("bank"),
-    };
-    options.filter_map(topic).map(String::from).collect()
+    }
 }

@@ -1,4 +1,4 @@
-//! Flux's resource sets, which describe both a cluster and a job's part of it.
+//! Reads Flux's resource sets, which describe both a cluster and a job's part of it.
 
 use std::collections::BTreeMap;
 
@@ -27,13 +27,24 @@ struct Execution {
     properties: BTreeMap<String, String>,
 }
 
-/// Its `rank` numbers nodes.
+/// The cores and GPUs that each of some nodes has. A rank here is the number of a node.
 #[derive(Deserialize)]
 struct Entry {
     rank: String,
     children: BTreeMap<String, String>,
 }
 
+impl Entry {
+    /// Returns the ids of one type of resource, or `None` if they cannot be read.
+    fn ids(&self, resource: &str) -> Option<IdSet> {
+        match self.children.get(resource) {
+            Some(ids) => ids.parse().ok(),
+            None => Some(IdSet::default()),
+        }
+    }
+}
+
+#[derive(Clone)]
 struct Host {
     name: String,
     cores: u32,
@@ -42,46 +53,44 @@ struct Host {
 }
 
 impl Execution {
-    /// The names, in the order written, pair with the ranks in rising order.
+    /// Returns the hosts in the order of their ranks, or `None` if the set is malformed.
     fn hosts(&self) -> Option<Vec<Host>> {
-        let mut ranks = BTreeMap::new();
+        let mut by_rank = BTreeMap::new();
         for entry in &self.entries {
-            let ids = |name: &str| {
-                entry
-                    .children
-                    .get(name)
-                    .map_or(Some(IdSet::default()), |ids| ids.parse().ok())
+            let unnamed = Host {
+                name: String::new(),
+                cores: entry.ids("core")?.len() as u32,
+                gpus: entry.ids("gpu")?,
+                properties: Vec::new(),
             };
-            let held = (ids("core")?.len() as u32, ids("gpu")?);
-            ranks.extend(
-                task_numbers(&entry.rank)?
-                    .into_iter()
-                    .map(|rank| (rank, (held.clone(), Vec::new()))),
-            );
-        }
-        for (property, holders) in &self.properties {
-            for rank in task_numbers(holders)? {
-                ranks
-                    .entry(rank)
-                    .and_modify(|(_, properties)| properties.push(property.clone()));
+            for rank in task_numbers(&entry.rank)? {
+                by_rank.insert(rank, unnamed.clone());
             }
         }
-        let names: HostList = if ranks.is_empty() {
-            HostList::default()
-        } else {
-            self.nodelist.join(",").parse().ok()?
-        };
-        let count = ranks.len() as u64;
-        let host = |(name, ((cores, gpus), properties))| Host {
-            name,
-            cores,
-            gpus,
-            properties,
-        };
-        (names.len() == count).then(|| names.iter().zip(ranks.into_values()).map(host).collect())
+        for (property, ranks) in &self.properties {
+            for rank in task_numbers(ranks)? {
+                if let Some(host) = by_rank.get_mut(&rank) {
+                    host.properties.push(property.clone());
+                }
+            }
+        }
+        if by_rank.is_empty() {
+            return Some(Vec::new());
+        }
+        // The names, in the order written, pair with the ranks in rising order.
+        let names: HostList = self.nodelist.join(",").parse().ok()?;
+        if names.len() != by_rank.len() as u64 {
+            return None;
+        }
+        let mut hosts = Vec::new();
+        for (name, host) in names.iter().zip(by_rank.into_values()) {
+            hosts.push(Host { name, ..host });
+        }
+        Some(hosts)
     }
 }
 
+/// Asks an instance for those of its hosts that are in some states.
 fn hosts(flux: CommandLine, states: &str, world: &dyn World) -> Result<Vec<Host>, Diagnostic> {
     let reply = world
         .run(&flux.args(["resource", "R", "-s", states]))?
@@ -93,9 +102,10 @@ fn hosts(flux: CommandLine, states: &str, world: &dyn World) -> Result<Vec<Host>
         .ok_or_else(|| reply.unreadable("its ranks and its hosts do not pair up"))
 }
 
+/// Describes the instance that queues jobs, with its present load.
 pub fn cluster(world: &dyn World, diagnostics: &mut Diagnostics) -> Result<Cluster, Diagnostic> {
     let flux = super::flux(world);
-    let all = hosts(flux.clone(), "all", world)?;
+    let all_hosts = hosts(flux.clone(), "all", world)?;
     // An empty set has been printed in several ways.
     let down: HostList = hosts(flux.clone(), "down", world)
         .unwrap_or_default()
@@ -107,39 +117,38 @@ pub fn cluster(world: &dyn World, diagnostics: &mut Diagnostics) -> Result<Clust
         .into_iter()
         .map(|host| (host.name, host.cores))
         .collect();
-    let reported = all.into_iter().map(
-        |Host {
-             name,
-             cores,
-             gpus,
-             properties,
-         }| Reported {
-            is_down: down.contains(&name),
-            is_busy: used.contains_key(&name),
-            free_cpus: used.get(&name).map(|used| cores.saturating_sub(*used)),
-            name,
-            cpus: cores,
-            gpus: gpus.len() as u32,
-            features: properties,
+    let mut reported = Vec::new();
+    for host in all_hosts {
+        let used_cores = used.get(&host.name);
+        reported.push(Reported {
+            is_down: down.contains(&host.name),
+            is_busy: used_cores.is_some(),
+            free_cpus: used_cores.map(|used| host.cores.saturating_sub(*used)),
+            name: host.name,
+            cpus: host.cores,
+            gpus: host.gpus.len() as u32,
+            features: host.properties,
             ..Reported::default()
-        },
-    );
+        });
+    }
     let mut cluster = Cluster::new("flux", Some(SchedulerName::Flux));
-    let has_nodes = add_hosts(&mut cluster, reported.collect(), diagnostics);
-    has_nodes
-        .then_some(cluster)
-        .ok_or_else(|| Diagnostic::error("`flux resource R` lists no node that has a core"))
+    if !add_hosts(&mut cluster, reported, diagnostics) {
+        return Err(Diagnostic::error(
+            "`flux resource R` lists no node that has a core",
+        ));
+    }
+    Ok(cluster)
 }
-
-pub fn granted(world: &dyn World) -> Result<Vec<HostGrant>, Diagnostic> {
-    let grant = |host: Host| HostGrant {
-        host: host.name,
-        slots: host.cores,
-        gpus: host.gpus.iter().collect(),
-        ..HostGrant::default()
-    };
-    Ok(hosts(CommandLine::new(["flux"]), "all", world)?
-        .into_iter()
-        .map(grant)
-        .collect())
+/// Returns the hosts of the instance that this process is in, which are its batch job's allocation.
+pub fn allocated_hosts(world: &dyn World) -> Result<Vec<HostGrant>, Diagnostic> {
+    let mut allocated = Vec::new();
+    for host in hosts(CommandLine::new(["flux"]), "all", world)? {
+        allocated.push(HostGrant {
+            host: host.name,
+            slots: host.cores,
+            gpus: host.gpus.iter().collect(),
+            ..HostGrant::default()
+        });
+    }
+    Ok(allocated)
 }

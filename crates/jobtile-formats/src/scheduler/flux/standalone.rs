@@ -1,14 +1,18 @@
-//! The Flux parts of a script that runs without jobtile.
+//! Writes the Flux parts of a script that runs without jobtile.
 
 use super::Flux;
 use crate::script::{Ranks, Standalone};
 
 impl Standalone for Flux {
     fn log_directives(&self, stdout: Option<&str>, stderr: Option<&str>) -> Vec<String> {
-        let paths = [("--output", stdout), ("--error", stderr)].into_iter();
-        paths
-            .filter_map(|(option, path)| Some(format!("{option}={}", path?)))
-            .collect()
+        let mut directives = Vec::new();
+        if let Some(path) = stdout {
+            directives.push(format!("--output={path}"));
+        }
+        if let Some(path) = stderr {
+            directives.push(format!("--error={path}"));
+        }
+        directives
     }
 
     fn placeholder(&self, name: &str) -> &'static str {
@@ -28,21 +32,18 @@ impl Standalone for Flux {
             "flux run --ntasks={} --cores-per-task={}",
             ranks.processes, ranks.cores
         );
-        line.extend(
-            ranks
-                .request
-                .nodes()
-                .map(|(nodes, _)| format!(" --nodes={}", nodes.min(ranks.processes))),
-        );
-        line.extend(
-            (ranks.gpus > 0)
-                .then(|| format!(" --gpus-per-task={} -o gpu-affinity=per-task", ranks.gpus)),
-        );
-        line.extend(ranks.is_cyclic.then_some(" --taskmap=cyclic"));
-        Ok(vec![
-            "# By default a task may use all the job's cores, and the job is killed 30 s after the first task ends."
-                .into(),
-            format!("{line} -o cpu-affinity=per-task \\\n    -o exit-timeout=none -o exit-on-error {}", ranks.command),
-        ])
+        if let Some((nodes, _)) = ranks.request.nodes() {
+            line += &format!(" --nodes={}", nodes.min(ranks.processes));
+        }
+        if ranks.gpus > 0 {
+            line += &format!(" --gpus-per-task={} -o gpu-affinity=per-task", ranks.gpus);
+        }
+        if ranks.is_cyclic {
+            line += " --taskmap=cyclic";
+        }
+        line += " -o cpu-affinity=per-task \\\n    -o exit-timeout=none -o exit-on-error ";
+        line += ranks.command;
+        let comment = "# By default a task may use all the job's cores, and the job is killed 30 s after the first task ends.";
+        Ok(vec![comment.into(), line])
     }
 }

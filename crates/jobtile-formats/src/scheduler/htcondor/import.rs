@@ -1,81 +1,85 @@
-//! Users' submit descriptions. Each command is a directive of two words, its name and its value.
+//! Reads the commands of a user's submit description into a job's header.
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
 use jobtile_core::diagnostic::{Diagnostic, Source, nearest};
+use jobtile_core::fields;
 use jobtile_core::job::MAX_PROCESSES;
 use jobtile_core::topology::{MAX_GPUS, MAX_HWTHREADS};
 use jobtile_core::units::{MAX_SECONDS, MIB};
 
-use super::HtCondor;
-use super::macros::{CLUSTER, ITEM, MOST_EXPANSIONS, Macros, PROCESS, as_shell, split};
-use crate::batch::directive::{Word, typographic};
+use super::macros::{CLUSTER, ITEM, Macros, PROCESS, as_shell, split};
+use super::{HtCondor, import_lines};
 use crate::batch::prelude::*;
 use crate::batch::rule::Findings;
 
-/// Any other name is a macro, so only those near to one of these are suspect.
+/// The commands that jobtile knows. Any other name is a macro, so only a name that is near to
+/// one of these is suspect.
 const COMMANDS: &str = "executable arguments environment getenv input output error log universe initialdir initial_dir \
     request_cpus request_memory request_gpus request_disk machine_count batch_name accounting_group accounting_group_user \
     allowed_execute_duration allowed_job_duration max_materialize max_idle max_retries notification notify_user priority rank \
     requirements require_gpus should_transfer_files when_to_transfer_output transfer_executable transfer_input_files \
     transfer_output_files transfer_output_remaps transfer_input transfer_output transfer_error stream_output stream_error \
     stream_input periodic_remove periodic_hold periodic_release on_exit_remove on_exit_hold hold container_image docker_image log_xml";
-/// The values of `queue NAME in (a, b)`, and the count before them.
+
+/// These commands give the size of a slot, or the number of slots.
+const SIZE_COMMANDS: [&str; 4] = [
+    "request_cpus",
+    "request_gpus",
+    "request_memory",
+    "machine_count",
+];
+
+/// Reads how many jobs a `queue` makes, from a count or from the items of `queue NAME in (a, b)`.
 fn read_queue(reader: &mut Reader<'_>, given: &Given, macros: &mut Macros) {
-    let text = macros
-        .expand(given.text(), &mut { MOST_EXPANSIONS })
-        .text()
-        .unwrap_or(given.text())
-        .to_owned();
+    let expanded = macros.expand(given.text());
+    let text = expanded.text().unwrap_or(given.text());
     let words: Vec<&str> = text
         .split([' ', '\t', '\n', ',', '(', ')'])
         .filter(|word| !word.is_empty())
         .collect();
-    let count = match words[..] {
+    let count = match &words[..] {
         [] => 1,
-        [_] => value(&reader.count(&given.with_value(&text), 1_000_000u32)).unwrap_or(1),
-        ["in", ref items @ ..] | [_, "in", ref items @ ..] if values::whole(words[0]).is_none() => {
-            macros.item = Some(if words[0] == "in" {
-                "item".into()
-            } else {
-                words[0].to_ascii_lowercase()
-            });
-            reader.header.items = items.iter().map(|item| (*item).into()).collect();
-            items.len() as u64
+        [_] => value(&reader.count(&given.with_value(text), 1_000_000u32)).unwrap_or(1),
+        ["in", items @ ..] => read_items(reader, macros, "item", items),
+        [name, "in", items @ ..] if values::whole(name).is_none() => {
+            read_items(reader, macros, name, items)
         }
         _ => {
-            reader.not_known(
-                &given.span,
-                "the jobs that this line queues are known only when it is submitted".into(),
-            );
+            let message = "the jobs that this line queues are known only when it is submitted";
+            reader.not_known(&given.span, message.into());
             reader.keep(given);
             1
         }
     };
     if count > 1 || !reader.header.items.is_empty() {
-        reader.header.array = Some(At::new(
-            Array {
-                ranges: vec![(0, count.max(1) - 1, 1)],
-                max_running: None,
-            },
-            &given.span,
-        ));
+        let array = Array {
+            ranges: vec![(0, count.max(1) - 1, 1)],
+            max_running: None,
+        };
+        reader.header.array = Some(At::new(array, &given.span));
     }
 }
 
-/// A figure, unless it is an expression that HTCondor works out when it matches the job.
+/// Notes the items of a `queue` and the macro that takes them, and returns their number.
+fn read_items(reader: &mut Reader<'_>, macros: &mut Macros, name: &str, items: &[&str]) -> u64 {
+    macros.item = Some(name.to_ascii_lowercase());
+    reader.header.items = items.iter().map(|item| (*item).into()).collect();
+    items.len() as u64
+}
+
+/// Reads a positive number, unless the value is an expression that HTCondor works out when it
+/// matches the job.
 fn figure(
     reader: &mut Reader<'_>,
     given: &Given,
     read: impl Fn(&str) -> Option<u64>,
     form: &str,
 ) -> Option<At<u64>> {
-    let (text, comment) = given
-        .text()
-        .split_once('#')
-        .map_or((given.text(), false), |(text, _)| (text.trim(), true));
-    if comment {
+    let mut text = given.text();
+    if let Some((before_comment, _)) = text.split_once('#') {
+        text = before_comment.trim();
         let error = Diagnostic::error("HTCondor takes a comment after a value for a part of it");
         reader.findings.add(
             Rule::TrailingComment,
@@ -101,37 +105,69 @@ fn figure(
         .filter(|figure| figure.value > 0)
 }
 
+fn whole_figure(reader: &mut Reader<'_>, given: &Given, max: u32) -> Option<At<u64>> {
+    figure(
+        reader,
+        given,
+        |text| values::whole(text).filter(|count| *count <= max.into()),
+        "a whole number",
+    )
+}
+
 fn read_size(reader: &mut Reader<'_>, given: &Given, is_parallel: bool) {
-    let mut whole = |most: u32| {
-        figure(
-            reader,
-            given,
-            |text| values::whole(text).filter(|count| *count <= most.into()),
-            "a whole number",
-        )
-    };
     match given.name.as_str() {
-        "request_cpus" => reader.header.part().cpus_a_piece = whole(MAX_HWTHREADS),
-        "request_gpus" => {
-            reader.header.part().gpus =
-                whole(MAX_GPUS).map(|count| count.map(|count| (count, Per::Piece)))
+        "request_cpus" => {
+            reader.header.part().cpus_a_piece = whole_figure(reader, given, MAX_HWTHREADS)
         }
-        "machine_count" if is_parallel => reader.header.part().slots = whole(MAX_PROCESSES),
+        "request_gpus" => {
+            reader.header.part().gpus = whole_figure(reader, given, MAX_GPUS).map(per_slot)
+        }
+        "machine_count" if is_parallel => {
+            reader.header.part().slots = whole_figure(reader, given, MAX_PROCESSES)
+        }
         "request_memory" => {
-            let size = figure(
-                reader,
-                given,
-                |text| values::binary_size(text, MIB),
-                "a number with K, M, G or T, as in 2GB",
-            );
-            reader.header.part().memory = size.map(|size| size.map(|bytes| (bytes, Per::Piece)));
+            let form = "a number with K, M, G or T, as in 2GB";
+            let size = figure(reader, given, |text| values::binary_size(text, MIB), form);
+            reader.header.part().memory = size.map(per_slot);
         }
         _ => reader.keep(given),
     }
 }
 
+fn per_slot(amount: At<u64>) -> At<(u64, Per)> {
+    amount.map(|amount| (amount, Per::Piece))
+}
+
+/// Reads `environment`, which is a quoted list of words, or items with semicolons between them.
+fn read_environment(reader: &mut Reader<'_>, given: &Given, value: &Phrase) {
+    let items = if value.start().starts_with('"') {
+        split(value)
+    } else {
+        given
+            .text()
+            .split(';')
+            .map(|item| item.trim().into())
+            .collect()
+    };
+    for item in items {
+        if let Some((name, _)) = item.start().split_once('=')
+            && fields::is_variable(name)
+        {
+            let value = At::new(item.after(name.len() + 1), &given.span);
+            reader.header.environment.push((name.into(), value));
+        }
+    }
+}
+
+/// Returns a command's value as a path, unless it is empty.
+fn path(value: Phrase, given: &Given) -> Option<At<Phrase>> {
+    if value.0.is_empty() {
+        return None;
+    }
+    Some(At::new(value, &given.span))
+}
+
 fn read_command(reader: &mut Reader<'_>, given: &Given, value: Phrase) {
-    let at = Some(At::new(value.clone(), &given.span)).filter(|value| !value.value.0.is_empty());
     match given.name.as_str() {
         "batch_name" => reader.header.name = reader.text(given),
         "accounting_group" => reader.header.account = reader.word(given),
@@ -143,45 +179,20 @@ fn read_command(reader: &mut Reader<'_>, given: &Given, value: Phrase) {
                 "seconds",
             )
         }
-        "initialdir" | "initial_dir" => reader.header.directory = at,
-        "input" => reader.header.stdin = at,
-        "output" => reader.header.stdout = at,
-        "error" => reader.header.stderr = at,
-        "max_materialize" => reader
-            .header
-            .array
-            .iter_mut()
-            .for_each(|array| array.value.max_running = value.number().filter(|most| *most > 0)),
-        "environment" => {
-            let is_quoted = value.start().starts_with('"');
-            let items = if is_quoted {
-                split(&value)
-            } else {
-                given
-                    .text()
-                    .split(';')
-                    .map(|item| item.trim().into())
-                    .collect()
-            };
-            for item in items {
-                if let Some((name, _)) = item
-                    .start()
-                    .split_once('=')
-                    .filter(|(name, _)| jobtile_core::fields::is_variable(name))
-                {
-                    reader.header.environment.push((
-                        name.into(),
-                        At::new(item.after(name.len() + 1), &given.span),
-                    ));
-                }
+        "initialdir" | "initial_dir" => reader.header.directory = path(value, given),
+        "input" => reader.header.stdin = path(value, given),
+        "output" => reader.header.stdout = path(value, given),
+        "error" => reader.header.stderr = path(value, given),
+        "max_materialize" => {
+            if let Some(array) = &mut reader.header.array {
+                array.value.max_running = value.number().filter(|max| *max > 0);
             }
         }
+        "environment" => read_environment(reader, given, &value),
         "notification" => {
-            let (mail, event) = (&mut reader.header.mail, given.text().to_ascii_lowercase());
-            (mail.at_end, mail.on_failure) = (
-                ["always", "complete"].contains(&event.as_str()),
-                event != "never",
-            );
+            let event = given.text().to_ascii_lowercase();
+            reader.header.mail.at_end = event == "always" || event == "complete";
+            reader.header.mail.on_failure = event != "never";
             reader.keep_as(given, Topic::Mail);
         }
         "notify_user" => reader.mail_address(given),
@@ -200,45 +211,145 @@ fn read_command(reader: &mut Reader<'_>, given: &Given, value: Phrase) {
     }
 }
 
-/// The program and its arguments as shell code.
-fn program(reader: &mut Reader<'_>, commands: &[Given], macros: &Macros) {
-    let find = |name: &str| commands.iter().find(|given| given.name == name);
-    let Some(executable) = find("executable") else {
+/// Reads the program and its arguments as shell code.
+fn read_program(reader: &mut Reader<'_>, commands: &[Given], macros: &Macros) {
+    let Some(executable) = commands.iter().find(|given| given.name == "executable") else {
         return;
     };
-    let expanded = |given: &Given| macros.expand(given.text(), &mut { MOST_EXPANSIONS });
-    let mut words = vec![expanded(executable)];
-    words.extend(
-        find("arguments")
-            .into_iter()
-            .flat_map(|given| split(&expanded(given))),
-    );
+    let arguments = commands.iter().find(|given| given.name == "arguments");
+    let mut program = macros.expand(executable.text());
     if !executable.text().contains('/') {
-        words[0] = [Phrase::from("./"), words[0].clone()].into_iter().collect();
+        program = [Phrase::from("./"), program].into_iter().collect();
+    }
+    let mut words = vec![program];
+    if let Some(arguments) = arguments {
+        words.extend(split(&macros.expand(arguments.text())));
     }
     let code = match &words[..] {
         [shell, option, code] if shell.start().ends_with("sh") && option.text() == Some("-c") => {
             code.text().map(|code| code.trim().to_owned())
         }
-        [first, rest @ ..] if first.text() == Some("/usr/bin/env") && !rest.is_empty() => rest
-            .iter()
-            .map(as_shell)
-            .collect::<Option<Vec<_>>>()
-            .map(|words| words.join(" ")),
-        _ => words
-            .iter()
-            .map(as_shell)
-            .collect::<Option<Vec<_>>>()
-            .map(|words| words.join(" ")),
+        [first, rest @ ..] if first.text() == Some("/usr/bin/env") && !rest.is_empty() => {
+            shell_command(rest)
+        }
+        _ => shell_command(&words),
     };
-    let span = &find("arguments").unwrap_or(executable).span;
+    let span = &arguments.unwrap_or(executable).span;
     if code.is_none() {
-        reader.not_known(
-            span,
-            "the command holds a macro whose value is known only when it is submitted".into(),
-        );
+        let message = "the command holds a macro whose value is known only when it is submitted";
+        reader.not_known(span, message.into());
     }
     reader.header.command = code.map(|code| At::new(code + "\n", span));
+}
+
+fn shell_command(words: &[Phrase]) -> Option<String> {
+    let words: Vec<String> = words.iter().map(as_shell).collect::<Option<_>>()?;
+    Some(words.join(" "))
+}
+
+/// Turns a directive into a command whose name has one spelling.
+fn as_command(directive: &Directive) -> Given {
+    let label = &directive.words[0].text;
+    let text = &directive.words[1].text;
+    let name = label
+        .to_ascii_lowercase()
+        .replace("requestcpus", "request_cpus")
+        .replace("requestmemory", "request_memory")
+        .replace("requestgpus", "request_gpus");
+    let sign = if name == "queue" { "" } else { " =" };
+    let written = format!("{label}{sign} {text}").replace(char::is_control, " ");
+    Given {
+        name,
+        label: label.clone(),
+        values: vec![text.clone()],
+        span: directive.span.clone(),
+        written,
+    }
+}
+
+/// The commands and macros that are in force at some line of a submit description.
+struct Description<'a> {
+    macros: Macros,
+    /// The last command of each name.
+    commands: Vec<Given>,
+    /// The words that follow a `(` anywhere in the file, which may be uses of macros.
+    used_macros: HashSet<&'a str>,
+}
+
+impl<'a> Description<'a> {
+    fn new(lowercase_text: &'a str) -> Self {
+        let used_macros = lowercase_text
+            .split('(')
+            .skip(1)
+            .filter_map(|rest| rest.split([')', ':', ',', '\n']).next())
+            .collect();
+        Self {
+            macros: Macros::default(),
+            commands: Vec::new(),
+            used_macros,
+        }
+    }
+
+    /// Takes in a command, which also defines the macro of its name.
+    fn define(&mut self, given: Given) {
+        // A value may use the macro's earlier value. The limit keeps it from doubling on every line.
+        let earlier = match self.macros.texts.get(&given.name) {
+            Some(earlier) if earlier.len() < 1 << 12 => earlier.as_str(),
+            _ => "",
+        };
+        let text = given.text().replace(&format!("$({})", given.name), earlier);
+        self.macros.texts.insert(given.name.clone(), text);
+        self.commands.retain(|command| command.name != given.name);
+        self.commands.push(given);
+    }
+
+    fn is_parallel(&self) -> bool {
+        let universe = self.macros.texts.get("universe");
+        universe.is_some_and(|name| name.eq_ignore_ascii_case("parallel"))
+    }
+
+    /// Reads the commands in force at a `queue`. After the first `queue`, only the sizes are read.
+    fn read_commands(&self, reader: &mut Reader<'_>, is_first_queue: bool) {
+        for given in &self.commands {
+            let value = self.macros.expand(given.text());
+            let given = given.with_value(value.text().unwrap_or(given.text()));
+            if SIZE_COMMANDS.contains(&given.name.as_str()) {
+                read_size(reader, &given, self.is_parallel());
+                continue;
+            }
+            if !is_first_queue {
+                continue;
+            }
+            if !is_known(&given.name) {
+                if self.used_macros.contains(given.name.as_str()) {
+                    continue;
+                }
+                warn_of_misspelling(reader, &given);
+            }
+            read_command(reader, &given, value);
+        }
+    }
+}
+
+/// Whether a name is that of a command, or of an attribute that is added to the job's ad.
+fn is_known(name: &str) -> bool {
+    COMMANDS.split_whitespace().any(|known| known == name)
+        || name.starts_with('+')
+        || name.starts_with("my.")
+}
+
+fn warn_of_misspelling(reader: &mut Reader<'_>, given: &Given) {
+    let Some(right) = nearest(&given.name, COMMANDS.split_whitespace()) else {
+        return;
+    };
+    let warning = Diagnostic::warning(format!(
+        "`{}` is no command, so HTCondor takes it for a macro that nothing uses",
+        given.label
+    ));
+    let warning = warning.hint(format!("did you mean `{right}`?"));
+    reader
+        .findings
+        .add(Rule::UnknownOption, &given.span, warning);
 }
 
 impl Dialect for HtCondor {
@@ -255,168 +366,37 @@ impl Dialect for HtCondor {
     }
 
     fn directives(&self, source: &Arc<Source>, findings: &mut Findings) -> Vec<Directive> {
-        let (mut all, mut lines) = (Vec::new(), crate::batch::lines(source));
-        while let Some(mut line) = lines.next() {
-            let first = line
-                .text()
-                .trim_start()
-                .split([' ', '\t', '='])
-                .next()
-                .unwrap_or_default()
-                .to_ascii_lowercase();
-            if first.is_empty() || first.starts_with('#') {
-                continue;
-            }
-            let mut is_list =
-                first == "queue" && line.text().contains('(') && !line.text().contains(')');
-            while let Some(next) = (is_list || line.text().ends_with('\\'))
-                .then(|| lines.next())
-                .flatten()
-            {
-                is_list &= !next.text().contains(')');
-                line = line.to(&next);
-            }
-            let text = line
-                .text()
-                .split("\\\n")
-                .map(str::trim_start)
-                .collect::<String>();
-            let pair = if first == "queue" {
-                Some(("queue", &text[5..]))
-            } else {
-                text.split_once('=')
-            };
-            let word = |text: &str| Word {
-                text: text.trim().into(),
-                span: line.clone(),
-            };
-            match (
-                pair.filter(|(name, _)| !name.trim().contains(' ')),
-                typographic(&line),
-            ) {
-                (_, Some(error)) if first != "arguments" => {
-                    findings.add(Rule::TypographicCharacter, &line, error)
-                }
-                (Some((name, value)), _) => all.push(Directive {
-                    words: vec![word(name), word(value)],
-                    span: line.clone(),
-                    comment: None,
-                }),
-                _ if ["if", "elif", "else", "endif", "include"]
-                    .contains(&first.trim_end_matches(':')) =>
-                {
-                    let warning = Diagnostic::warning(format!(
-                        "`{first}` is not followed, so the job may differ from what is read here"
-                    ));
-                    findings.add(Rule::NotKnown, &line, warning);
-                }
-                _ => findings.add(
-                    Rule::MalformedDirective,
-                    &line,
-                    Diagnostic::error("this line is no command")
-                        .hint("write NAME = VALUE, or begin a comment with #"),
-                ),
-            }
-        }
-        all
+        import_lines::directives(source, findings)
     }
 
     fn read(&self, directives: &[Directive], reader: &mut Reader<'_>) {
         let Some(last) = directives.last() else {
             return;
         };
-        let whole = last.span.source.text.to_ascii_lowercase();
-        let used: HashSet<&str> = whole
-            .split('(')
-            .skip(1)
-            .filter_map(|rest| rest.split([')', ':', ',', '\n']).next())
-            .collect();
-        let (mut macros, mut commands, mut queues) = (Macros::default(), Vec::<Given>::new(), 0);
-        for Directive { words, span, .. } in directives {
-            let (label, text) = (&words[0].text, &words[1].text);
-            let name = label
-                .to_ascii_lowercase()
-                .replace("requestcpus", "request_cpus")
-                .replace("requestmemory", "request_memory")
-                .replace("requestgpus", "request_gpus");
-            let sign = if name == "queue" { "" } else { " =" };
-            let written = format!("{label}{sign} {text}").replace(char::is_control, " ");
-            let given = Given {
-                name,
-                label: label.clone(),
-                values: vec![text.clone()],
-                span: span.clone(),
-                written,
-            };
+        let lowercase_text = last.span.source.text.to_ascii_lowercase();
+        let mut description = Description::new(&lowercase_text);
+        let mut has_queue = false;
+        for directive in directives {
+            let given = as_command(directive);
             if given.name != "queue" {
-                let own = format!("$({})", given.name);
-                let text = text.replace(
-                    &own,
-                    macros
-                        .texts
-                        .get(&given.name)
-                        .filter(|old| old.len() < 1 << 12)
-                        .map_or("", String::as_str),
-                );
-                macros.texts.insert(given.name.clone(), text);
-                commands.retain(|earlier| earlier.name != given.name);
-                commands.push(given);
-                continue;
-            }
-            queues += 1;
-            let is_parallel = macros
-                .texts
-                .get("universe")
-                .is_some_and(|name| name.eq_ignore_ascii_case("parallel"));
-            match queues {
-                1 => read_queue(reader, &given, &mut macros),
-                _ if is_parallel => reader.next_part(),
-                _ => {
-                    let warning = Diagnostic::warning(
-                        "this line queues further jobs, and only the first `queue` is read",
-                    );
-                    reader.findings.add(Rule::NotKnown, span, warning);
-                    reader.keep(&given);
-                    break;
-                }
-            }
-            for given in &commands {
-                let value = macros.expand(given.text(), &mut { MOST_EXPANSIONS });
-                let given = given.with_value(value.text().unwrap_or(given.text()));
-                let is_known = COMMANDS.split_whitespace().any(|known| known == given.name)
-                    || given.name.starts_with('+')
-                    || given.name.starts_with("my.");
-                if [
-                    "request_cpus",
-                    "request_gpus",
-                    "request_memory",
-                    "machine_count",
-                ]
-                .contains(&given.name.as_str())
-                {
-                    read_size(reader, &given, is_parallel);
-                } else if queues == 1 && (is_known || !used.contains(given.name.as_str())) {
-                    if let Some(right) =
-                        nearest(&given.name, COMMANDS.split_whitespace()).filter(|_| !is_known)
-                    {
-                        let warning = Diagnostic::warning(format!(
-                            "`{}` is no command, so HTCondor takes it for a macro that nothing uses",
-                            given.label
-                        ));
-                        reader.findings.add(
-                            Rule::UnknownOption,
-                            &given.span,
-                            warning.hint(format!("did you mean `{right}`?")),
-                        );
-                    }
-                    read_command(reader, &given, value);
-                }
-            }
-            if queues == 1 {
-                program(reader, &commands, &macros);
+                description.define(given);
+            } else if !has_queue {
+                has_queue = true;
+                read_queue(reader, &given, &mut description.macros);
+                description.read_commands(reader, true);
+                read_program(reader, &description.commands, &description.macros);
+            } else if description.is_parallel() {
+                reader.next_part();
+                description.read_commands(reader, false);
+            } else {
+                let message = "this line queues further jobs, and only the first `queue` is read";
+                let warning = Diagnostic::warning(message);
+                reader.findings.add(Rule::NotKnown, &given.span, warning);
+                reader.keep(&given);
+                break;
             }
         }
-        if queues == 0 {
+        if !has_queue {
             let warning = Diagnostic::warning("there is no `queue`, so HTCondor starts no job");
             reader.findings.add(
                 Rule::MissingRequest,
@@ -465,30 +445,29 @@ impl Dialect for HtCondor {
     }
 
     fn array_directives(&self, array: &Array, _: &str) -> Option<Vec<String>> {
-        let most = array
-            .max_running
-            .map(|most| format!("max_materialize = {most}"));
-        matches!(array.ranges[..], [(0, _, 1)]).then(|| {
-            most.into_iter()
-                .chain([format!("queue {}", array.count())])
-                .collect()
-        })
+        // HTCondor numbers its jobs from 0, one by one.
+        if !matches!(array.ranges[..], [(0, _, 1)]) {
+            return None;
+        }
+        let mut commands = Vec::new();
+        if let Some(max) = array.max_running {
+            commands.push(format!("max_materialize = {max}"));
+        }
+        commands.push(format!("queue {}", array.count()));
+        Some(commands)
     }
 
     fn mail_directives(&self, mail: &Mail) -> Vec<String> {
-        let event = mail
-            .events(["", "Complete", "Error"])
-            .into_iter()
-            .find(|event| !event.is_empty());
-        event
-            .map(|event| format!("notification = {event}"))
-            .into_iter()
-            .chain(
-                mail.address
-                    .iter()
-                    .map(|address| format!("notify_user = {address}")),
-            )
-            .collect()
+        let mut commands = Vec::new();
+        // HTCondor takes one event, and has none for the start.
+        let events = mail.events(["", "Complete", "Error"]);
+        if let Some(event) = events.iter().find(|event| !event.is_empty()) {
+            commands.push(format!("notification = {event}"));
+        }
+        if let Some(address) = &mail.address {
+            commands.push(format!("notify_user = {address}"));
+        }
+        commands
     }
 
     fn send_unchanged(&self, script: &Unchanged<'_>) -> CommandLine {

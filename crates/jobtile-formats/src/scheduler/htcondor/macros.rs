@@ -1,100 +1,154 @@
-//! The values of a submit description: their macros, and their lists of words.
+//! Expands the macros in the values of a submit description, and splits its lists of words.
+
+use std::collections::HashMap;
 
 use crate::batch::prelude::*;
 use crate::command::quote;
-use std::collections::HashMap;
 
+/// This variable stands for `$(Process)` in the shell code of a job's command.
 pub const PROCESS: &str = "_CONDOR_PROCESS";
+/// This variable stands for `$(Cluster)` in the shell code of a job's command.
 pub const CLUSTER: &str = "_CONDOR_CLUSTER";
+/// This variable stands for the item of `queue NAME in (...)` in the shell code of a job's command.
 pub const ITEM: &str = "_CONDOR_ITEM";
-/// The most macros that one value may draw on.
-pub const MOST_EXPANSIONS: u32 = 1000;
+/// One value may draw on no more than this many macros.
+const MOST_EXPANSIONS: u32 = 1000;
 
+/// The macros that a submit description has defined so far.
 #[derive(Default)]
 pub struct Macros {
+    /// The text of each macro, by its name in lower case.
     pub texts: HashMap<String, String>,
+    /// The name of the macro that `queue NAME in (...)` sets for each job.
     pub item: Option<String>,
 }
 
+/// A use of a macro, `$FUNCTION(NAME:DEFAULT)`, in which the function and the default may be empty.
+struct Reference<'a> {
+    function: &'a str,
+    name: &'a str,
+    default: &'a str,
+}
+
+impl<'a> Reference<'a> {
+    /// Parses the text after a `$`, and returns the reference with the text that follows it.
+    fn parse(text: &'a str) -> Option<(Self, &'a str)> {
+        let (function, inside) = text.split_once('(')?;
+        if !function
+            .chars()
+            .all(|c| c.is_ascii_alphabetic() || "_$".contains(c))
+        {
+            return None;
+        }
+        let (argument, rest) = inside.split_once(')')?;
+        let (name, default) = argument.split_once(':').unwrap_or((argument, ""));
+        Some((
+            Self {
+                function,
+                name,
+                default,
+            },
+            rest,
+        ))
+    }
+}
+
 impl Macros {
-    pub fn expand(&self, mut text: &str, budget: &mut u32) -> Phrase {
+    /// Expands the macros in a value. What is known only at submission becomes an unknown piece.
+    pub fn expand(&self, text: &str) -> Phrase {
+        let mut budget = MOST_EXPANSIONS;
+        self.expand_within(text, &mut budget)
+    }
+
+    fn expand_within(&self, mut text: &str, budget: &mut u32) -> Phrase {
         let mut phrase = Phrase::default();
         while let Some((before, after)) = text.split_once('$') {
             phrase.push(before.into());
-            let call = after.split_once('(').filter(|(function, _)| {
-                function
-                    .chars()
-                    .all(|c| c.is_ascii_alphabetic() || "_$".contains(c))
-            });
-            let Some((function, (name, rest))) =
-                call.and_then(|(function, inside)| Some((function, inside.split_once(')')?)))
-            else {
+            if let Some((reference, rest)) = Reference::parse(after) {
+                phrase.push(self.resolve(reference, budget));
+                text = rest;
+            } else {
                 phrase.push("$".into());
                 text = after;
-                continue;
-            };
-            let (name, default) = name.split_once(':').unwrap_or((name, ""));
-            *budget = budget.saturating_sub(1);
-            phrase.push(match name.to_ascii_lowercase().as_str() {
-                _ if !function.is_empty() || *budget == 0 => Phrase::unknown(),
-                "dollar" => "$".into(),
-                "process" | "procid" => Fact::ArrayIndex.into(),
-                "cluster" | "clusterid" => Fact::ArrayId.into(),
-                name if self.item.as_deref() == Some(name) => Fact::Item.into(),
-                name => match self.texts.get(name) {
-                    Some(text) => self.expand(text, budget),
-                    None if default.is_empty() => Phrase::unknown(),
-                    None => default.into(),
-                },
-            });
-            text = rest;
+            }
         }
         phrase.push(text.into());
         phrase
     }
-}
 
-/// Within `"`, words are grouped by `'`, and either quote stands for itself when it is doubled.
+    fn resolve(&self, reference: Reference<'_>, budget: &mut u32) -> Phrase {
+        *budget = budget.saturating_sub(1);
+        if !reference.function.is_empty() || *budget == 0 {
+            return Phrase::unknown();
+        }
+        match reference.name.to_ascii_lowercase().as_str() {
+            "dollar" => "$".into(),
+            "process" | "procid" => Fact::ArrayIndex.into(),
+            "cluster" | "clusterid" => Fact::ArrayId.into(),
+            name if self.item.as_deref() == Some(name) => Fact::Item.into(),
+            name => match self.texts.get(name) {
+                Some(text) => self.expand_within(text, budget),
+                None if reference.default.is_empty() => Phrase::unknown(),
+                None => reference.default.into(),
+            },
+        }
+    }
+}
+/// Splits a list into words. Within `"`, words are grouped by `'`, and either quote stands for
+/// itself when it is doubled.
 pub fn split(list: &Phrase) -> Vec<Phrase> {
     let is_quoted = list.start().starts_with('"');
-    let (mut words, mut word, mut in_quotes) = (Vec::new(), None::<Phrase>, false);
-    for piece in list.after(is_quoted.into()).0 {
+    let opening = if is_quoted { 1 } else { 0 };
+    let mut words = Vec::new();
+    let mut word: Option<Phrase> = None;
+    let mut in_group = false;
+    for piece in list.after(opening).0 {
         let Piece::Text(text) = piece else {
             word.get_or_insert_default().push(Phrase(vec![piece]));
             continue;
         };
         let mut characters = text.chars().peekable();
         while let Some(c) = characters.next() {
+            let is_doubled = characters.peek() == Some(&c);
             match c {
-                '"' if is_quoted && characters.next_if_eq(&c).is_none() => {}
-                '\'' if is_quoted && (!in_quotes || characters.next_if_eq(&c).is_none()) => {
-                    in_quotes = !in_quotes;
+                '"' if is_quoted && !is_doubled => continue,
+                '\'' if is_quoted && !(in_group && is_doubled) => {
+                    in_group = !in_group;
+                    // An empty group is a word too.
                     word.get_or_insert_default();
+                    continue;
                 }
-                ' ' | '\t' if !in_quotes => words.extend(word.take()),
-                _ => word
-                    .get_or_insert_default()
-                    .push(c.to_string().as_str().into()),
+                '"' | '\'' if is_quoted => {
+                    characters.next();
+                }
+                ' ' | '\t' if !in_group => {
+                    words.extend(word.take());
+                    continue;
+                }
+                _ => {}
             }
+            word.get_or_insert_default()
+                .push(c.to_string().as_str().into());
         }
     }
-    words.into_iter().chain(word).collect()
+    words.extend(word);
+    words
 }
 
+/// Writes a word as shell code. Returns `None` if a part of it is not known.
 pub fn as_shell(word: &Phrase) -> Option<String> {
-    let variable = |fact| {
-        [
-            (Fact::ArrayIndex, PROCESS),
-            (Fact::ArrayId, CLUSTER),
-            (Fact::Item, ITEM),
-        ]
-        .iter()
-        .find(|(own, _)| *own == fact)
-        .map(|(_, name)| format!("\"${{{name}}}\""))
-    };
     if word.0.is_empty() {
-        Some("''".into())
-    } else {
-        word.spelt(|text| quote(text).into(), variable)
+        return Some("''".into());
     }
+    word.spelt(|text| quote(text).into(), shell_variable)
+}
+
+fn shell_variable(fact: Fact) -> Option<String> {
+    let name = match fact {
+        Fact::ArrayIndex => PROCESS,
+        Fact::ArrayId => CLUSTER,
+        Fact::Item => ITEM,
+        _ => return None,
+    };
+    Some(format!("\"${{{name}}}\""))
 }

@@ -1,10 +1,13 @@
-//! HTCondor. It has no directives: a job is a description of its own, which `submit` gives it on standard input.
+//! The HTCondor back end. HTCondor has no directives: a job is a submit description of its own,
+//! which `condor_submit` is given on standard input.
 
 mod ads;
 mod import;
+mod import_lines;
 mod macros;
 mod request;
 mod standalone;
+mod submit;
 
 use std::collections::BTreeSet;
 
@@ -14,46 +17,44 @@ use jobtile_core::job::Status;
 use jobtile_core::request::Need;
 use jobtile_core::units::Seconds;
 
-use self::standalone::{escaped, quoted_list};
 use super::answer::Carried;
 use super::{
-    Allocation, ClusterIdentity, Control, HostGrant, Observation, Request, SCHEDULER_LOG,
-    Scheduler, Subject, Submission, SubmitFailure,
+    Allocation, ClusterIdentity, Control, HostGrant, Observation, Request, Scheduler, Subject,
+    Submission, SubmitFailure,
 };
 use crate::batch::Dialect;
 use crate::command::{CommandLine, Reply, World};
 
-/// Names the folder in which the slots of a parallel job have met. It holds `hosts`, and `rsh` to reach them.
+/// This variable names the directory in which the slots of a parallel job have met. The
+/// directory holds `hosts`, and `rsh` to reach them.
 pub const SLOTS_VARIABLE: &str = "JOBTILE_SLOTS";
-
-/// Sends the job on standard input, then one that lets it start once the jobs in `$1` have left the queue. HTCondor's
-/// own dependencies need the whole graph at once.
-const SUBMIT_BEHIND_GATE: &str = r#"sent=$(condor_submit -terse -) || exit
-id=$(echo "$sent" | sed -n 's/^\([0-9]*\)\.0 - .*/\1/p')
-echo "$0" | sed "s/@/$id/g" | condor_submit -terse - >&2 || { condor_rm "$id" >&2; exit 1; }
-echo "$sent""#;
 
 /// One slot of a job that has several.
 pub struct Slot {
+    /// The slot's number within the job, from 0.
     pub number: u32,
+    /// How many slots the job has.
     pub count: u32,
-    /// Tells this start of the job from earlier ones.
+    /// This text tells the present start of the job from earlier ones.
     pub attempt: String,
+    /// The slot's host and CPUs.
     pub grant: HostGrant,
 }
 
-/// The slot that this process is in, if it is one of several.
+/// Returns the slot that this process is in, if it is one of several.
 pub fn slot(world: &dyn World) -> Option<Result<Slot, Diagnostic>> {
-    let number = |name: &str| world.variable(name)?.parse::<u32>().ok();
-    let (number, count) =
-        number("_CONDOR_PROCNO").zip(number("_CONDOR_NPROCS").filter(|count| *count > 1))?;
+    let number: u32 = world.variable("_CONDOR_PROCNO")?.parse().ok()?;
+    let count: u32 = world.variable("_CONDOR_NPROCS")?.parse().ok()?;
+    if count < 2 {
+        return None;
+    }
     let job = world
         .read(&world.variable("_CONDOR_JOB_AD")?)
         .unwrap_or_default();
     let attempt = ads::attribute(&job, "NumShadowStarts")
         .unwrap_or("0")
         .into();
-    Some(own_host(world).map(|grant| Slot {
+    Some(this_host(world).map(|grant| Slot {
         number,
         count,
         attempt,
@@ -61,20 +62,32 @@ pub fn slot(world: &dyn World) -> Option<Result<Slot, Diagnostic>> {
     }))
 }
 
-fn own_host(world: &dyn World) -> Result<HostGrant, Diagnostic> {
+/// Reads the host and the CPUs of this process's slot from its machine ad.
+fn this_host(world: &dyn World) -> Result<HostGrant, Diagnostic> {
     let path = world.variable("_CONDOR_MACHINE_AD").unwrap_or_default();
     let ad = world.read(&path)?;
-    let found = ads::attribute(&ad, "Machine")
-        .zip(ads::attribute(&ad, "Cpus").and_then(|cpus| cpus.parse().ok()));
-    let (host, slots) =
-        found.ok_or_else(|| Diagnostic::error(format!("{path} gives no Machine and Cpus")))?;
-    Ok(HostGrant {
-        host: host.into(),
-        slots,
-        ..HostGrant::default()
-    })
+    if let Some(host) = ads::attribute(&ad, "Machine")
+        && let Some(cpus) = ads::attribute(&ad, "Cpus")
+        && let Ok(slots) = cpus.parse()
+    {
+        return Ok(HostGrant {
+            host: host.into(),
+            slots,
+            ..HostGrant::default()
+        });
+    }
+    Err(Diagnostic::error(format!(
+        "{path} gives no Machine and Cpus"
+    )))
 }
 
+/// Asks for the value of a setting in HTCondor's configuration.
+fn setting(name: &str, world: &dyn World) -> Result<String, Diagnostic> {
+    let reply = world.ask(&["condor_config_val", name])?;
+    Ok(reply.stdout.trim().to_owned())
+}
+
+/// The scheduler HTCondor, and the dialect of its submit descriptions.
 pub struct HtCondor;
 
 impl Scheduler for HtCondor {
@@ -82,21 +95,17 @@ impl Scheduler for HtCondor {
         SchedulerName::Htcondor
     }
 
-    /// Its clients come with Python packages, so only a queue's address shows that there is a pool.
+    /// HTCondor's clients come with Python packages, so only a queue's address shows that there is a pool.
     fn is_set_up(&self, world: &dyn World, has_command: &dyn Fn(&str) -> bool) -> bool {
-        let setting = |name: &str| {
-            Some(
-                world
-                    .ask(&["condor_config_val", name])
-                    .ok()?
-                    .stdout
-                    .trim()
-                    .to_owned(),
-            )
-        };
-        has_command("condor_submit")
-            && (setting("SCHEDD_ADDRESS_FILE").is_some_and(|path| world.read(&path).is_ok())
-                || setting("SCHEDD_HOST").is_some())
+        if !has_command("condor_submit") {
+            return false;
+        }
+        if let Ok(path) = setting("SCHEDD_ADDRESS_FILE", world)
+            && world.read(&path).is_ok()
+        {
+            return true;
+        }
+        setting("SCHEDD_HOST", world).is_ok()
     }
 
     fn discover(
@@ -112,7 +121,7 @@ impl Scheduler for HtCondor {
     }
 
     fn request(&self, subject: Subject<'_>, needs: &[Need]) -> Result<Request, Diagnostic> {
-        request::slot_a_host(subject, needs)
+        request::slot_per_host(subject, needs)
     }
 
     fn answer(&self, key: Carried, subject: Subject<'_>) -> (Status, String) {
@@ -174,85 +183,10 @@ impl Scheduler for HtCondor {
         submission: &Submission<'_>,
         world: &dyn World,
     ) -> Result<CommandLine, Diagnostic> {
-        let mut lines: Vec<String> = submission
-            .request
-            .directives
-            .iter()
-            .map(|(line, _)| line.clone())
-            .collect();
-        let offset = submission.array.map(|array| array.offset.to_string());
-        lines.extend([
-            "executable = /bin/bash".into(),
-            format!(
-                "arguments = {}",
-                quoted_list([submission.script].into_iter().chain(offset.as_deref()))
-            ),
-            format!("initialdir = {}", escaped(submission.folder)),
-            format!("error = {SCHEDULER_LOG}"),
-            format!("MY.JobtileToken = \"{}\"", submission.token),
-        ]);
-        if let Some(array) = submission.array {
-            lines.extend([
-                "task = $(Process) + 1".into(),
-                format!("environment = {}=$INT(task)", self.task_variable()),
-            ]);
-            lines.extend(
-                array
-                    .max_running
-                    .filter(|most| *most < array.tasks)
-                    .map(|most| format!("max_materialize = {most}")),
-            );
-        }
-        let mut command = CommandLine::new(["condor_submit", "-terse", "-"]);
-        if !submission.after.is_empty() {
-            let wait = format!(
-                "until [ -z \"$(condor_q @ -af ProcId 2>&1)\" ] || [ -z \"$(condor_q {} -af ProcId 2>&1)\" ]; do sleep 30; done; \
-                 condor_qedit @ JobtileWaits false",
-                submission.after.join(" ")
-            );
-            let gate = format!(
-                "universe = local\nexecutable = /bin/sh\narguments = {}\ngetenv = PATH, HOME, CONDOR_CONFIG, _CONDOR_*\nbatch_name = gate-of-@\nqueue",
-                quoted_list(["-c", &wait])
-            );
-            lines.extend([
-                "MY.JobtileWaits = true".into(),
-                "requirements = ($(requirements:true)) && !MY.JobtileWaits".into(),
-            ]);
-            command = CommandLine::new(["sh", "-c", SUBMIT_BEHIND_GATE, &gate]);
-        }
-        lines.push(format!(
-            "queue {}\n",
-            submission.array.map_or(1, |array| array.tasks)
-        ));
-        let is_of_a_job = |name: &String| {
-            name == SLOTS_VARIABLE
-                || name.strip_prefix("_CONDOR_").is_some_and(|rest| {
-                    [
-                        "JOB_",
-                        "MACHINE_AD",
-                        "SCRATCH",
-                        "SLOT",
-                        "PROCNO",
-                        "NPROCS",
-                        "ANCESTOR",
-                        "CHIRP",
-                    ]
-                    .iter()
-                    .any(|start| rest.starts_with(start))
-                })
-        };
-        Ok(CommandLine {
-            input: lines.join("\n"),
-            unset: world
-                .variable_names()
-                .into_iter()
-                .filter(is_of_a_job)
-                .collect(),
-            ..command
-        })
+        Ok(submit::command(submission, world))
     }
 
-    /// `-terse` prints the first and the last job, as in `12.0 - 12.9`.
+    /// A job's environment is in its ad, which other users can read.
     fn shows_environment(&self) -> bool {
         true
     }
@@ -264,45 +198,34 @@ impl Scheduler for HtCondor {
 
     fn identity(&self, world: &dyn World) -> Result<Option<ClusterIdentity>, Diagnostic> {
         // Each access point of a pool numbers its own jobs.
-        let setting = |name: &str| {
-            world
-                .ask(&["condor_config_val", name])
-                .map(|reply| reply.stdout.trim().to_owned())
-        };
-        let server = setting("SCHEDD_HOST").or_else(|_| setting("FULL_HOSTNAME"))?;
+        let server = setting("SCHEDD_HOST", world).or_else(|_| setting("FULL_HOSTNAME", world))?;
         Ok(Some(ClusterIdentity {
             name: String::new(),
             server,
         }))
     }
 
+    /// `-terse` prints the first and the last job, as in `12.0 - 12.9`.
     fn submitted_id(&self, reply: &Reply) -> Result<String, SubmitFailure> {
-        let id = reply
-            .stdout
-            .lines()
-            .rev()
-            .filter_map(|line| line.trim().split_once(".0 - "))
-            .map(|(cluster, _)| cluster)
-            .find(|id| id.parse::<u64>().is_ok());
-        id.map(String::from).ok_or_else(|| {
-            SubmitFailure::of(
-                reply,
-                &["Can't find address", "Failed to connect"],
-                &["Failed to commit", "timed out"],
-                &["ERROR"],
-            )
-        })
+        for line in reply.stdout.lines().rev() {
+            if let Some((cluster, _)) = line.trim().split_once(".0 - ")
+                && cluster.parse::<u64>().is_ok()
+            {
+                return Ok(cluster.into());
+            }
+        }
+        Err(SubmitFailure::of(
+            reply,
+            &["Can't find address", "Failed to connect"],
+            &["Failed to commit", "timed out"],
+            &["ERROR"],
+        ))
     }
 
     /// In the parallel universe, `queue 10` makes one job of ten parts.
     fn max_array_size(&self, request: &Request, _: &dyn World) -> Result<Option<u32>, Diagnostic> {
-        Ok(Some(
-            if request.nodes().is_some_and(|(nodes, _)| nodes > 1) {
-                1
-            } else {
-                20_000
-            },
-        ))
+        let is_parallel = request.nodes().is_some_and(|(nodes, _)| nodes > 1);
+        Ok(Some(if is_parallel { 1 } else { 20_000 }))
     }
 
     fn task_id(&self, array: &str, task: u32) -> String {
@@ -337,9 +260,10 @@ impl Scheduler for HtCondor {
     }
 
     fn control(&self, control: Control, id: &str, world: &dyn World) -> Result<(), Diagnostic> {
-        let (cluster, job) = id
-            .split_once('.')
-            .map_or((id, None), |(cluster, job)| (cluster, Some(job)));
+        let (cluster, job) = match id.split_once('.') {
+            Some((cluster, job)) => (cluster, Some(job)),
+            None => (id, None),
+        };
         let command = match control {
             Control::Cancel => CommandLine::new(["condor_rm", id]),
             // To hold a running job is to kill it, and its release would start it again.
@@ -355,25 +279,19 @@ impl Scheduler for HtCondor {
         };
         // A throttled sweep would otherwise go on making jobs that are not held.
         if control != Control::Cancel && job.is_none() && ads::is_throttled(cluster, world)? {
-            world.ask(&[
-                "condor_qedit",
-                cluster,
-                "JobMaterializePaused",
-                control.pick("", "1", "0"),
-            ])?;
+            let paused = if control == Control::Hold { "1" } else { "0" };
+            world.ask(&["condor_qedit", cluster, "JobMaterializePaused", paused])?;
         }
         let reply = world.run(&command)?;
-        let said = reply.stdout.clone() + &reply.stderr;
+        let output = reply.stdout.clone() + &reply.stderr;
         let found_none = ["not found", "Couldn't find", "not held to be released"]
             .iter()
-            .any(|words| said.contains(words));
-        if found_none {
-            Ok(())
-        } else {
-            reply.success().map(drop)
+            .any(|words| output.contains(words));
+        if !found_none {
+            reply.success()?;
         }
+        Ok(())
     }
-
     fn obstacle(&self, request: &Request, world: &dyn World) -> Option<Diagnostic> {
         let (nodes, _) = request.nodes().filter(|(nodes, _)| *nodes > 1)?;
         let reply = world
@@ -393,34 +311,27 @@ impl Scheduler for HtCondor {
             "the job needs {nodes} hosts at once, which takes a dedicated scheduler, and {} of the pool's have one",
             dedicated.len()
         ));
-        let error = error.note(format!(
-            "`{}` listed {}",
-            reply.command,
-            if dedicated.is_empty() {
-                "nothing"
-            } else {
-                reply.stdout.trim()
-            }
-        ));
-        Some(
-            error.hint(
-                "make the job fit one host, or ask the administrators for the parallel universe",
-            ),
-        )
+        let listed = if dedicated.is_empty() {
+            "nothing"
+        } else {
+            reply.stdout.trim()
+        };
+        let error = error.note(format!("`{}` listed {listed}", reply.command));
+        let hint = "make the job fit one host, or ask the administrators for the parallel universe";
+        Some(error.hint(hint))
     }
-
     fn time_limit(&self, id: &str, world: &dyn World) -> Option<Seconds> {
         // The job's queue is on another host, whose name begins its global id.
         let job = world.read(&world.variable("_CONDOR_JOB_AD")?).ok()?;
         let schedd = ads::attribute(&job, "GlobalJobId")?.split('#').next()?;
         // `-name` would need that name to be in the DNS, and the collector knows it anyway.
-        let only_that = format!("Name == \"{schedd}\"");
+        let constraint = format!("Name == \"{schedd}\"");
         let reply = world
             .ask(&[
                 "condor_q",
                 "-global",
                 "-schedd-constraint",
-                &only_that,
+                &constraint,
                 id,
                 "-af",
                 "AllowedExecuteDuration",
@@ -437,10 +348,10 @@ impl Scheduler for HtCondor {
             ads::attribute(&job, "ProcId")?
         );
         let hosts = match world.variable(SLOTS_VARIABLE) {
-            Some(folder) => world
-                .read(&format!("{folder}/hosts"))
+            Some(directory) => world
+                .read(&format!("{directory}/hosts"))
                 .map(|text| super::by_host::counted_lines(&text)),
-            None => own_host(world).map(|host| vec![host]),
+            None => this_host(world).map(|host| vec![host]),
         };
         Some(hosts.map(|hosts| Allocation {
             native_id,
@@ -455,6 +366,8 @@ impl Scheduler for HtCondor {
     }
 
     fn rsh(&self, world: &dyn World) -> Option<String> {
-        world.variable(SLOTS_VARIABLE).map(|folder| folder + "/rsh")
+        world
+            .variable(SLOTS_VARIABLE)
+            .map(|directory| directory + "/rsh")
     }
 }

@@ -1,8 +1,8 @@
-//! A need as the commands of a submit description.
+//! Turns a job's need into the commands of a submit description.
 
 use jobtile_core::cluster::{SchedulerName, Setting};
 use jobtile_core::diagnostic::Diagnostic;
-use jobtile_core::job::Key;
+use jobtile_core::job::{Job, Key};
 use jobtile_core::request::{Memory, Need, Shape};
 use jobtile_core::units::MIB;
 
@@ -11,31 +11,62 @@ use crate::scheduler::{Request, Subject, add_native, legal_name};
 
 const DEDICATED: &str = ", through the pool's dedicated scheduler";
 
-/// One slot on each host. Two that shared a host would each have limits of their own, which its ranks could not pool.
-pub fn slot_a_host(subject: Subject<'_>, needs: &[Need]) -> Result<Request, Diagnostic> {
-    let (cluster, exclusive) = (subject.cluster, subject.job.geometry.exclusive);
-    let enlarged = |need| {
-        let mut pieces = Pieces::of(need, cluster, true)
-            .filter(|pieces| pieces.apart || pieces.count == 1 && !exclusive)?;
-        let sizes = || {
-            need.nodes(cluster)
-                .into_iter()
-                .map(|(nodes, _)| nodes.kind.topology.core_count())
-        };
-        let (used, was_whole) = (pieces.cores, pieces.whole);
-        if pieces.count > 1 {
-            pieces.cores = used.max(sizes().max()? / 2 + 1);
-            pieces.whole |= sizes().any(|size| size < pieces.cores);
+/// A need as slots that are large enough for no two to share a host.
+struct Slots<'a> {
+    need: &'a Need,
+    pieces: Pieces,
+    /// How many of a slot's cores the job has a use for.
+    used_cores: u32,
+    /// Whether the need itself is for whole nodes.
+    needs_whole_nodes: bool,
+}
+
+impl<'a> Slots<'a> {
+    /// Returns `None` if the need cannot be asked for as one slot on each host.
+    fn of(need: &'a Need, subject: Subject<'_>) -> Option<Self> {
+        let mut pieces = Pieces::of(need, subject.cluster, true)?;
+        let is_one_shared_slot = pieces.count == 1 && !subject.job.geometry.exclusive;
+        if !pieces.apart && !is_one_shared_slot {
+            return None;
         }
-        Some((need, pieces, used, was_whole))
-    };
-    let smallest = needs
+        let used_cores = pieces.cores;
+        let needs_whole_nodes = pieces.whole;
+        if pieces.count > 1 {
+            let groups = need.nodes(subject.cluster);
+            let sizes: Vec<u32> = groups
+                .iter()
+                .map(|(nodes, _)| nodes.kind.topology.core_count())
+                .collect();
+            let over_half = sizes.iter().max()? / 2 + 1;
+            pieces.cores = used_cores.max(over_half);
+            pieces.whole |= sizes.iter().any(|size| *size < pieces.cores);
+        }
+        Some(Self {
+            need,
+            pieces,
+            used_cores,
+            needs_whole_nodes,
+        })
+    }
+}
+
+/// Requests one slot on each host. Two slots that shared a host would each have limits of their
+/// own, which the ranks there could not pool.
+pub fn slot_per_host(subject: Subject<'_>, needs: &[Need]) -> Result<Request, Diagnostic> {
+    let slots = needs
         .iter()
-        .filter_map(enlarged)
-        .min_by_key(|(need, pieces, ..)| (pieces.count > 1, pieces.most_cores(need, cluster)));
-    let (need, pieces, used, was_whole) = smallest.ok_or_else(unlike_slots)?;
-    let mut request = written(subject, need, &pieces, used)?;
-    if pieces.cores > used && !was_whole {
+        .filter_map(|need| Slots::of(need, subject))
+        .min_by_key(|slots| {
+            let is_parallel = slots.pieces.count > 1;
+            (
+                is_parallel,
+                slots.pieces.most_cores(slots.need, subject.cluster),
+            )
+        })
+        .ok_or_else(unlike_slots)?;
+    let pieces = &slots.pieces;
+    let mut request = write(subject, slots.need, pieces, slots.used_cores)?;
+    if pieces.cores > slots.used_cores && !slots.needs_whole_nodes {
         let size = if pieces.whole {
             "all".into()
         } else {
@@ -49,35 +80,32 @@ pub fn slot_a_host(subject: Subject<'_>, needs: &[Need]) -> Result<Request, Diag
     Ok(request)
 }
 
-/// A slot for each rank, where the job says nothing of nodes and does not fit on one.
-pub fn slot_a_rank(subject: Subject<'_>, needs: &[Need]) -> Result<Request, Diagnostic> {
-    let is_free = |need: &&Need| {
-        matches!(need.shape, Shape::Ranks { .. })
-            && !matches!(need.memory, Some(Memory::PerNode(_)))
-    };
-    let free = needs
-        .iter()
-        .filter(is_free)
-        .filter(|_| subject.preview.nodes() > 1 && !subject.job.geometry.exclusive);
-    match free
-        .filter_map(|need| Some((need, Pieces::of(need, subject.cluster, true)?)))
-        .next()
-    {
-        Some((need, pieces)) => written(subject, need, &pieces, pieces.cores),
-        None => slot_a_host(subject, needs),
+/// Requests a slot for each rank, where the job says nothing of nodes and does not fit on one.
+/// Any other job gets a slot on each host.
+pub fn slot_per_rank(subject: Subject<'_>, needs: &[Need]) -> Result<Request, Diagnostic> {
+    if subject.preview.nodes() > 1 && !subject.job.geometry.exclusive {
+        for need in needs {
+            let ignores_nodes = matches!(need.shape, Shape::Ranks { .. })
+                && !matches!(need.memory, Some(Memory::PerNode(_)));
+            if ignores_nodes && let Some(pieces) = Pieces::of(need, subject.cluster, true) {
+                return write(subject, need, &pieces, pieces.cores);
+            }
+        }
     }
+    slot_per_host(subject, needs)
 }
 
-/// `used` is how many of a slot's cores the job has a use for.
-fn written(
+/// Writes the request for a slot for each piece. The job has a use for `used_cores` of a slot's cores.
+fn write(
     subject: Subject<'_>,
     need: &Need,
     pieces: &Pieces,
-    used: u32,
+    used_cores: u32,
 ) -> Result<Request, Diagnostic> {
-    let (job, cluster) = (subject.job, subject.cluster);
+    let Subject { job, cluster, .. } = subject;
     let mut request = Request::new(need, pieces.summary(), pieces.most_cores(need, cluster));
-    (request.slots_a_core, request.terms.alone) = (pieces.slots_a_core, pieces.whole);
+    request.slots_a_core = pieces.slots_a_core;
+    request.terms.alone = pieces.whole;
     request.add(format!("batch_name = {}", legal_name(&job.name)));
     if pieces.count > 1 {
         request.explain(
@@ -89,135 +117,157 @@ fn written(
     } else {
         request.add("universe = vanilla");
     }
-    match pieces.whole {
-        true => request.explain(
-            "request_cpus = int(TARGET.TotalCpus)",
-            "All the CPUs of each host.",
-        ),
-        false if pieces.cores > used => {
-            request.explain(
-                format!("request_cpus = {}", pieces.slots()),
-                "Over half a host, so that no two slots share one.",
-            );
+    add_resources(&mut request, need, pieces, used_cores);
+    add_requirements(&mut request, subject, need, pieces);
+    if let Some(group) = &job.account {
+        request.add(format!("accounting_group = {group}"));
+    }
+    if let Some(walltime) = job.walltime {
+        request.add(format!("allowed_execute_duration = {}", walltime.0));
+        if let Some(name) = cluster.settings.get(Setting::HtcondorWalltimeAttribute) {
+            request.add(format!("MY.{name} = {}", walltime.0));
         }
-        false => request.add(format!("request_cpus = {}", pieces.slots())),
     }
-    let memory = need.memory.map(|memory| match memory {
-        Memory::PerCore(each) => each.0 * u64::from(used),
-        Memory::PerNode(all) => *request.terms.memory_bytes.insert(all.0),
-    });
-    request.terms.gpus = Some(need.gpus).filter(|gpus| *gpus > 0);
-    let others = if pieces.whole {
-        pieces.others(subject)
-    } else {
-        pieces.strangers(subject)
-    };
-    let names = || {
-        need.hosts
-            .iter()
-            .map(|host| host.split('.').next().unwrap_or_default().to_owned())
-            .collect::<Vec<_>>()
-            .join(",")
-    };
-    let mut removals = Vec::from_iter(job.walltime.map(|_| "HoldReasonCode =?= 47"));
-    let mut requirements = Vec::new();
-    if !others.is_empty() {
-        requirements.push(format!(
-            "stringListIMember(split(TARGET.Machine, \".\")[0], \"{}\")",
-            names()
-        ));
-    }
-    if !job.requeue && pieces.count == 1 {
-        removals.push("JobStatus == 1 && NumJobStarts > 0");
-    } else if !job.requeue {
-        // A parallel job's shadow takes it for idle while it runs, so its starts cannot tell an eviction. And the
-        // dedicated scheduler would start it again on the same claims before it is removed.
-        removals.push("JobStatus == 1 && LastVacateTime =!= undefined");
-        requirements.push("MY.LastVacateTime =?= undefined".into());
-    }
-    let attribute = cluster.settings.get(Setting::HtcondorWalltimeAttribute);
-    let rest = [
-        memory.map(|bytes| format!("request_memory = {}M", bytes.div_ceil(MIB))),
-        request
-            .terms
-            .gpus
-            .map(|gpus| format!("request_gpus = {gpus}")),
-        (!requirements.is_empty()).then(|| format!("requirements = {}", requirements.join(" && "))),
-        job.account
-            .as_ref()
-            .map(|group| format!("accounting_group = {group}")),
-        job.walltime
-            .map(|walltime| format!("allowed_execute_duration = {}", walltime.0)),
-        job.walltime
-            .zip(attribute)
-            .map(|(walltime, name)| format!("MY.{name} = {}", walltime.0)),
-    ];
-    rest.into_iter()
-        .flatten()
-        .for_each(|line| request.add(line));
-    if !removals.is_empty() {
-        let comment = match (job.walltime, job.requeue) {
-            (None, _) => "An evicted job would otherwise start again.",
-            (_, true) => "A job that is out of time would otherwise be held.",
-            _ => {
-                "A job that is out of time would otherwise be held, and an evicted one start again."
-            }
-        };
-        request.explain(
-            format!("periodic_remove = {}", removals.join(" || ")),
-            comment,
-        );
-    }
+    add_periodic_remove(&mut request, job, pieces);
     request.explain(
         "should_transfer_files = NO",
         "The job's files are on a file system that the hosts share.",
     );
     request.add("transfer_executable = false");
-    add_options(&mut request, subject).map(|()| request)
+    add_native_commands(&mut request, job)?;
+    Ok(request)
 }
 
-fn add_options(request: &mut Request, subject: Subject<'_>) -> Result<(), Diagnostic> {
-    let command = |line: &str| {
-        line.split_once('=')
-            .map(|(name, _)| name.trim().to_ascii_lowercase())
-    };
-    let is_reserved = |line: &&String| {
-        command(line).is_none_or(|name| {
-            ["executable", "arguments", "environment", "initialdir"].contains(&name.as_str())
-                || name.contains(' ')
-        }) || line.ends_with('\\')
-    };
-    let job = subject.job;
-    if let Some(line) = job
-        .native(SchedulerName::Htcondor)
-        .into_iter()
-        .flat_map(|native| &native.options)
-        .find(is_reserved)
-    {
-        let error = Diagnostic::error(format!(
-            "the native option `{line}` cannot be passed to HTCondor"
-        ))
-        .at(job.draft.span(Key::Native));
-        return Err(
-            error.hint("write NAME = VALUE, and leave the program, its folder and its environment to the job's keys")
+/// Asks for the CPUs, the memory and the GPUs of each slot.
+fn add_resources(request: &mut Request, need: &Need, pieces: &Pieces, used_cores: u32) {
+    if pieces.whole {
+        request.explain(
+            "request_cpus = int(TARGET.TotalCpus)",
+            "All the CPUs of each host.",
         );
+    } else if pieces.cores > used_cores {
+        request.explain(
+            format!("request_cpus = {}", pieces.slots()),
+            "Over half a host, so that no two slots share one.",
+        );
+    } else {
+        request.add(format!("request_cpus = {}", pieces.slots()));
     }
-    let ours = request.directives.len();
-    let topics = |line: &str| {
-        command(line)
-            .into_iter()
-            .filter(|name| name != "requirements")
-            .collect()
+    if let Some(memory) = need.memory {
+        let bytes = match memory {
+            Memory::PerCore(per_core) => per_core.0 * u64::from(used_cores),
+            Memory::PerNode(per_node) => {
+                request.terms.memory_bytes = Some(per_node.0);
+                per_node.0
+            }
+        };
+        request.add(format!("request_memory = {}M", bytes.div_ceil(MIB)));
+    }
+    if need.gpus > 0 {
+        request.terms.gpus = Some(need.gpus);
+        request.add(format!("request_gpus = {}", need.gpus));
+    }
+}
+
+/// Keeps the job to the need's hosts, and an evicted parallel job from starting again.
+fn add_requirements(request: &mut Request, subject: Subject<'_>, need: &Need, pieces: &Pieces) {
+    let unwanted_hosts = if pieces.whole {
+        pieces.others(subject)
+    } else {
+        pieces.strangers(subject)
     };
-    add_native(request, job, SchedulerName::Htcondor, topics)?;
-    for (line, _) in request.directives[ours..]
-        .iter_mut()
-        .filter(|(line, _)| command(line).as_deref() == Some("requirements"))
+    let mut requirements = Vec::new();
+    if !unwanted_hosts.is_empty() {
+        let mut short_names = Vec::new();
+        for host in need.hosts.iter() {
+            short_names.push(host.split('.').next().unwrap_or_default().to_owned());
+        }
+        requirements.push(format!(
+            "stringListIMember(split(TARGET.Machine, \".\")[0], \"{}\")",
+            short_names.join(",")
+        ));
+    }
+    // The dedicated scheduler would start an evicted job again on the same claims before it is removed.
+    if !subject.job.requeue && pieces.count != 1 {
+        requirements.push("MY.LastVacateTime =?= undefined".into());
+    }
+    if !requirements.is_empty() {
+        request.add(format!("requirements = {}", requirements.join(" && ")));
+    }
+}
+
+/// Has HTCondor remove a job that is out of time, or that was evicted and must not start again.
+fn add_periodic_remove(request: &mut Request, job: &Job, pieces: &Pieces) {
+    let mut conditions = Vec::new();
+    if job.walltime.is_some() {
+        conditions.push("HoldReasonCode =?= 47");
+    }
+    if !job.requeue && pieces.count == 1 {
+        conditions.push("JobStatus == 1 && NumJobStarts > 0");
+    } else if !job.requeue {
+        // A parallel job's shadow takes it for idle while it runs, so its starts cannot tell an eviction.
+        conditions.push("JobStatus == 1 && LastVacateTime =!= undefined");
+    }
+    if conditions.is_empty() {
+        return;
+    }
+    let comment = if job.walltime.is_none() {
+        "An evicted job would otherwise start again."
+    } else if job.requeue {
+        "A job that is out of time would otherwise be held."
+    } else {
+        "A job that is out of time would otherwise be held, and an evicted one start again."
+    };
+    request.explain(
+        format!("periodic_remove = {}", conditions.join(" || ")),
+        comment,
+    );
+}
+
+/// Returns the name of a `NAME = VALUE` line in lower case.
+fn command_name(line: &str) -> Option<String> {
+    let (name, _) = line.split_once('=')?;
+    Some(name.trim().to_ascii_lowercase())
+}
+
+/// Whether a native option is one whole command that leaves the job's program to jobtile.
+fn can_be_passed(line: &str) -> bool {
+    let Some(name) = command_name(line) else {
+        return false;
+    };
+    let reserved = ["executable", "arguments", "environment", "initialdir"];
+    !reserved.contains(&name.as_str()) && !name.contains(' ') && !line.ends_with('\\')
+}
+
+/// A command's topic is its name. Requirements have none, since they are joined and cannot clash.
+fn topics(line: &str) -> Vec<String> {
+    match command_name(line) {
+        Some(name) if name != "requirements" => vec![name],
+        _ => Vec::new(),
+    }
+}
+
+/// Appends the job's native options, with their requirements joined to the earlier ones.
+fn add_native_commands(request: &mut Request, job: &Job) -> Result<(), Diagnostic> {
+    if let Some(native) = job.native(SchedulerName::Htcondor)
+        && let Some(line) = native.options.iter().find(|line| !can_be_passed(line))
     {
-        *line = format!(
-            "requirements = ($(requirements:true)) && ({})",
-            line.split_once('=').unwrap_or_default().1.trim()
-        );
+        let message = format!("the native option `{line}` cannot be passed to HTCondor");
+        let hint = "write NAME = VALUE, and leave the program, its folder and its environment to the job's keys";
+        return Err(Diagnostic::error(message)
+            .at(job.draft.span(Key::Native))
+            .hint(hint));
+    }
+    let generated = request.directives.len();
+    add_native(request, job, SchedulerName::Htcondor, topics)?;
+    for (line, _) in &mut request.directives[generated..] {
+        if command_name(line).as_deref() == Some("requirements") {
+            let (_, condition) = line.split_once('=').unwrap_or_default();
+            *line = format!(
+                "requirements = ($(requirements:true)) && ({})",
+                condition.trim()
+            );
+        }
     }
     Ok(())
 }

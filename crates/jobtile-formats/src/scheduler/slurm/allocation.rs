@@ -1,4 +1,4 @@
-//! The Slurm job that this process is in, from its variables.
+//! Reads the Slurm job that this process is in from its environment variables.
 
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::hostlist::HostList;
@@ -30,30 +30,21 @@ fn count(world: &dyn World, name: &str) -> Option<u32> {
         .filter(|count| *count > 0)
 }
 
-/// The tasks that a bare `srun` would start on each host.
+/// Counts the tasks that a bare `srun` would start on each host.
 fn tasks_per_host(world: &dyn World, hosts: usize) -> Option<Vec<u32>> {
     if world.variable("SLURM_NTASKS").is_none() {
-        return Some(vec![
-            count(world, "SLURM_NTASKS_PER_NODE").unwrap_or(1);
-            hosts
-        ]);
+        let per_host = count(world, "SLURM_NTASKS_PER_NODE").unwrap_or(1);
+        return Some(vec![per_host; hosts]);
     }
-    repeated_counts(&world.variable("SLURM_TASKS_PER_NODE")?).filter(|tasks| tasks.len() == hosts)
+    let text = world.variable("SLURM_TASKS_PER_NODE")?;
+    repeated_counts(&text).filter(|tasks| tasks.len() == hosts)
 }
 
+/// Reads the allocation that this process is in. Returns `None` outside a Slurm job.
 pub fn read(world: &dyn World) -> Option<Result<Allocation, Diagnostic>> {
-    let (native_id, nodes) = (
-        world.variable("SLURM_JOB_ID")?,
-        world.variable("SLURM_JOB_NODELIST")?,
-    );
-    let hosts = nodes.parse::<HostList>().ok();
-    let cpus = world
-        .variable("SLURM_JOB_CPUS_PER_NODE")
-        .and_then(|text| repeated_counts(&text));
-    let Some((hosts, cpus)) = hosts
-        .zip(cpus)
-        .filter(|(hosts, cpus)| hosts.len() == cpus.len() as u64)
-    else {
+    let native_id = world.variable("SLURM_JOB_ID")?;
+    let nodes = world.variable("SLURM_JOB_NODELIST")?;
+    let Some(hosts) = allocated_hosts(&nodes, world) else {
         let error = Diagnostic::error(format!(
             "SLURM_JOB_NODELIST ({nodes}) and SLURM_JOB_CPUS_PER_NODE do not describe an allocation"
         ));
@@ -61,45 +52,57 @@ pub fn read(world: &dyn World) -> Option<Result<Allocation, Diagnostic>> {
             error.hint("to use only this machine, add --cluster local")
         ));
     };
-    let tasks = tasks_per_host(world, cpus.len());
-    let mut grants = Vec::new();
-    for (position, host) in hosts.iter().enumerate() {
-        let tasks = tasks.as_ref().map(|tasks| tasks[position]);
-        grants.push(HostGrant {
-            host,
-            slots: cpus[position],
-            tasks,
-            ..HostGrant::default()
-        });
-    }
     Some(Ok(Allocation {
         native_id,
         queue: world.variable("SLURM_JOB_PARTITION"),
         slots_a_core: count(world, "SLURM_THREADS_PER_CORE"),
-        hosts: grants,
+        hosts,
     }))
 }
 
+/// Pairs each host of a node list with its CPUs and tasks. Returns `None` if they do not pair up.
+fn allocated_hosts(node_list: &str, world: &dyn World) -> Option<Vec<HostGrant>> {
+    let names: HostList = node_list.parse().ok()?;
+    let cpus = repeated_counts(&world.variable("SLURM_JOB_CPUS_PER_NODE")?)?;
+    if names.len() != cpus.len() as u64 {
+        return None;
+    }
+    let tasks = tasks_per_host(world, cpus.len());
+    let mut hosts = Vec::new();
+    for (position, host) in names.iter().enumerate() {
+        hosts.push(HostGrant {
+            host,
+            slots: cpus[position],
+            tasks: tasks.as_ref().map(|tasks| tasks[position]),
+            ..HostGrant::default()
+        });
+    }
+    Some(hosts)
+}
+
+/// Reads how many tasks the allocation was asked for, and the CPUs and GPUs of each.
 pub fn task_size(allocation: &Allocation, world: &dyn World) -> TaskSize {
-    let listed = || allocation.hosts.iter().filter_map(|host| host.tasks).sum();
+    let tasks = match count(world, "SLURM_NTASKS") {
+        Some(tasks) => tasks,
+        None => allocation.hosts.iter().filter_map(|host| host.tasks).sum(),
+    };
     // The value may begin with a type, as in `a100:2`.
     let gpus = world
         .variable("SLURM_GPUS_PER_TASK")
         .and_then(|text| text.rsplit(':').next()?.parse().ok());
     TaskSize {
-        tasks: count(world, "SLURM_NTASKS").unwrap_or_else(listed),
+        tasks,
         slots: count(world, "SLURM_CPUS_PER_TASK").unwrap_or(1),
         gpus: gpus.unwrap_or(0),
     }
 }
 
+/// Reads which task of a job step this process is, if `srun` has started it.
 pub fn task(world: &dyn World) -> Option<Task> {
     let tasks = count(world, "SLURM_STEP_NUM_TASKS")?;
     // A batch job that was submitted from within a step inherits that step's variables.
-    let first_process = world.read(&format!(
-        "/proc/{}/cmdline",
-        world.variable("SLURM_TASK_PID")?
-    ));
+    let pid = world.variable("SLURM_TASK_PID")?;
+    let first_process = world.read(&format!("/proc/{pid}/cmdline"));
     if first_process.is_ok_and(|words| words.contains("slurm_script")) {
         return None;
     }
@@ -111,6 +114,8 @@ pub fn task(world: &dyn World) -> Option<Task> {
     })
 }
 
+/// Changes a launcher's environment so that its step gets all the job's CPUs and GPUs on each
+/// host.
 pub fn prepare_launch(command: CommandLine, world: &dyn World) -> CommandLine {
     let mut command = command
         .env("SLURM_CPU_BIND", "none")
@@ -119,30 +124,32 @@ pub fn prepare_launch(command: CommandLine, world: &dyn World) -> CommandLine {
     command.unset.extend(NARROWING_VARIABLES.map(String::from));
     // Inside a step these two describe the step, and an MPI's launcher would take them for the whole job.
     if world.variable("SLURM_STEP_NUM_TASKS").is_some() {
-        for (name, of_the_job) in [
+        for (name, job_variable) in [
             ("SLURM_NNODES", "SLURM_JOB_NUM_NODES"),
             ("SLURM_TASKS_PER_NODE", "SLURM_JOB_CPUS_PER_NODE"),
         ] {
-            command
-                .set
-                .extend(world.variable(of_the_job).map(|value| (name.into(), value)));
+            if let Some(value) = world.variable(job_variable) {
+                command = command.env(name, value);
+            }
         }
     }
     command
 }
 
-/// `8,16(x2)` is 8, 16, 16.
+/// Expands Slurm's run-length notation, in which `8,16(x2)` is 8, 16, 16.
 fn repeated_counts(text: &str) -> Option<Vec<u32>> {
     let mut counts = Vec::new();
     for part in text.split(',') {
-        let (count, times) = part
+        let repeated = part
             .strip_suffix(')')
-            .and_then(|part| part.split_once("(x"))
-            .unwrap_or((part, "1"));
-        counts.extend(std::iter::repeat_n(
-            count.parse::<u32>().ok()?,
-            times.parse().ok().filter(|times| *times <= 1 << 20)?,
-        ));
+            .and_then(|part| part.split_once("(x"));
+        let (count, times) = repeated.unwrap_or((part, "1"));
+        let count: u32 = count.parse().ok()?;
+        let times: usize = times.parse().ok()?;
+        if times > 1 << 20 {
+            return None;
+        }
+        counts.extend(std::iter::repeat_n(count, times));
     }
     Some(counts)
 }

@@ -1,4 +1,4 @@
-//! Slurm's nodes and partitions, from `sinfo` and `scontrol`.
+//! Discovers Slurm's nodes and partitions, from `sinfo` and `scontrol`.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -14,107 +14,147 @@ use crate::command::{Reply, World};
 
 const FORMAT: &str = "--format=%N|%P|%T|%c|%X|%Y|%Z|%m|%G|%f|%C|%l";
 
-/// CPUs, sockets, cores, threads, memory, generic resources and features, as `sinfo` writes them.
-type Sizes<'a> = [&'a str; 7];
-type Hardware<'a> = (Sizes<'a>, Reserved<'a>);
+/// A node's resources, as `sinfo` writes them, and what it reserves of them.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Hardware<'a> {
+    cpus: &'a str,
+    sockets: &'a str,
+    cores: &'a str,
+    threads: &'a str,
+    memory: &'a str,
+    gres: &'a str,
+    features: &'a str,
+    reserved: Reserved<'a>,
+}
 
+/// A host, gathered from the line that `sinfo` prints for each of its partitions.
+struct Host<'a> {
+    name: &'a str,
+    hardware: Hardware<'a>,
+    queues: Vec<&'a str>,
+}
+
+/// Hosts that have the same hardware and the same partitions.
+struct Group<'a> {
+    hosts: HostList,
+    hardware: Hardware<'a>,
+    queues: Vec<&'a str>,
+}
 /// What a node keeps for the system, which `sinfo` counts with the rest.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 struct Reserved<'a> {
     cores: u32,
-    /// In Slurm's own numbering, where the hwthreads of a core are neighbours.
+    /// The reserved CPUs in Slurm's own numbering, where the hwthreads of a core are neighbours.
     cpu_list: &'a str,
     mebibytes: u32,
 }
 
 impl Reserved<'_> {
     fn cpus(&self, topology: &Topology) -> IdSet {
-        let Some(listed) = self
-            .cpu_list
-            .parse::<IdSet>()
-            .ok()
-            .filter(|listed| !listed.is_empty())
-        else {
+        let listed: IdSet = self.cpu_list.parse().unwrap_or_default();
+        if listed.is_empty() {
             return topology.last_cores(self.cores);
-        };
-        let cores = listed.iter().filter_map(|cpu| {
-            topology
-                .cores()
-                .get((cpu / topology.threads_per_core()) as usize)
-        });
-        cores.flat_map(|core| core.cpus.iter()).collect()
+        }
+        let mut cpus = Vec::new();
+        for cpu in listed.iter() {
+            let core_index = (cpu / topology.threads_per_core()) as usize;
+            if let Some(core) = topology.cores().get(core_index) {
+                cpus.extend(core.cpus.iter());
+            }
+        }
+        cpus.into_iter().collect()
     }
 }
 
-/// A site may keep `scontrol` from its users, and then there is no reply.
+/// Asks `scontrol` for a line about each node. A site may keep `scontrol` from its users, and then
+/// there is no reply.
 fn node_records(world: &dyn World) -> Option<Reply> {
-    world
-        .run(&unfiltered(
-            ["scontrol", "--oneliner", "--all", "show", "nodes"],
-            world,
-        ))
-        .ok()?
-        .success()
-        .ok()
+    let command = unfiltered(["scontrol", "--oneliner", "--all", "show", "nodes"], world);
+    world.run(&command).ok()?.success().ok()
 }
 
 fn value_in<'a>(record: &'a str, start: &str) -> Option<&'a str> {
     record.split_once(start)?.1.split(' ').next()
 }
 
+fn number_in(record: &str, start: &str) -> Option<u32> {
+    value_in(record, start)?.parse().ok()
+}
+
 fn reserved_by_host(records: &str) -> HashMap<&str, Reserved<'_>> {
-    let mut found = HashMap::new();
+    let mut by_host = HashMap::new();
     for record in records.lines().filter(|record| record.contains("Spec")) {
-        let number = |start: &str| {
-            value_in(record, start)
-                .and_then(|text| text.parse().ok())
-                .unwrap_or(0)
-        };
-        let cpu_list = value_in(record, " CPUSpecList=").unwrap_or_default();
         let reserved = Reserved {
-            cores: number(" CoreSpecCount="),
-            cpu_list,
-            mebibytes: number(" MemSpecLimit="),
+            cores: number_in(record, " CoreSpecCount=").unwrap_or(0),
+            cpu_list: value_in(record, " CPUSpecList=").unwrap_or_default(),
+            mebibytes: number_in(record, " MemSpecLimit=").unwrap_or(0),
         };
-        found.insert(value_in(record, "NodeName=").unwrap_or_default(), reserved);
+        by_host.insert(value_in(record, "NodeName=").unwrap_or_default(), reserved);
     }
-    found
+    by_host
 }
 
-/// `counts` are the CPUs that are allocated, idle, other and in all, as in `4/12/0/16`.
+/// Counts a node's idle cores. `counts` are its allocated, idle, other and total CPUs, as in `4/12/0/16`.
 fn free_cores(counts: &str, threads: &str) -> Option<u32> {
-    counts
-        .split('/')
-        .nth(1)?
-        .parse::<u32>()
-        .ok()?
-        .checked_div(threads.parse().ok()?)
+    let idle_cpus: u32 = counts.split('/').nth(1)?.parse().ok()?;
+    idle_cpus.checked_div(threads.parse().ok()?)
 }
 
+/// Whether a node in this state takes no job. A final `*` means that it does not respond.
+fn is_down(state: &str) -> bool {
+    let prefixes = ["down", "drain", "fail", "inval", "future"];
+    prefixes.iter().any(|prefix| state.starts_with(prefix)) || state.ends_with('*')
+}
+
+/// Describes the cluster that Slurm's commands reach, with its present load.
 pub fn cluster(world: &dyn World) -> Result<Cluster, Diagnostic> {
     // Without --all it leaves out hidden partitions, which take jobs all the same.
-    let reply = world
-        .run(&unfiltered(
-            ["sinfo", "--all", "--Node", "--noheader", FORMAT],
-            world,
-        ))?
-        .success()?;
+    let command = unfiltered(["sinfo", "--all", "--Node", "--noheader", FORMAT], world);
+    let reply = world.run(&command)?.success()?;
     let records = node_records(world).unwrap_or_default();
     let reserved = reserved_by_host(&records.stdout);
-    let mut cluster = Cluster::new(
-        world
-            .variable("SLURM_CLUSTER_NAME")
-            .unwrap_or("slurm".into()),
-        Some(SchedulerName::Slurm),
-    );
-    let (mut hosts, mut positions) = (
-        Vec::<(&str, Hardware<'_>, Vec<&str>)>::new(),
-        HashMap::new(),
-    );
+    let name = world
+        .variable("SLURM_CLUSTER_NAME")
+        .unwrap_or("slurm".into());
+    let mut cluster = Cluster::new(name, Some(SchedulerName::Slurm));
+    let hosts = read_hosts(&reply, &reserved, &mut cluster)?;
+    for group in group_hosts(hosts) {
+        let Some((kind, slots)) = kind(group.hardware) else {
+            return Err(reply.unreadable(&format!("the sizes of {} make no sense", group.hosts)));
+        };
+        let slots = (slots != kind.topology.hwthreads()).then_some(slots);
+        cluster.add(Nodes {
+            queues: group.queues.into_iter().map(String::from).collect(),
+            slots,
+            ..Nodes::new(group.hosts, kind)
+        });
+    }
+    if cluster.nodes().is_empty() {
+        return Err(reply.unreadable("it lists no node"));
+    }
+    if let Some(list) = world.variable("SBATCH_PARTITION")
+        && list
+            .split(',')
+            .all(|queue| cluster.queues().contains(&queue))
+    {
+        cluster.default_queue = Some(list);
+    }
+    cluster.site_chooses_queue = true;
+    Ok(cluster)
+}
+
+/// Reads the hosts from the reply of `sinfo`, and notes their load and their partitions in `cluster`.
+fn read_hosts<'a>(
+    reply: &'a Reply,
+    reserved: &HashMap<&str, Reserved<'a>>,
+    cluster: &mut Cluster,
+) -> Result<Vec<Host<'a>>, Diagnostic> {
+    let mut hosts: Vec<Host<'a>> = Vec::new();
+    let mut positions: HashMap<&str, usize> = HashMap::new();
     for line in reply.stdout.lines().filter(|line| !line.trim().is_empty()) {
         let fields: Vec<&str> = line.split('|').map(str::trim).collect();
         let [
-            host,
+            name,
             partition,
             state,
             cpus,
@@ -134,140 +174,120 @@ pub fn cluster(world: &dyn World) -> Result<Cluster, Diagnostic> {
         if queue != partition {
             cluster.default_queue = Some(queue.into());
         }
-        cluster
-            .walltime_limits
-            .extend(time_limit(limit).map(|limit| (queue.to_owned(), limit)));
-        let position = *positions.entry(host).or_insert_with(|| {
-            if ["down", "drain", "fail", "inval", "future"]
-                .iter()
-                .any(|start| state.starts_with(start))
-                || state.ends_with('*')
+        if let Some(limit) = time_limit(limit) {
+            cluster.walltime_limits.insert(queue.to_owned(), limit);
+        }
+        if let Some(&position) = positions.get(name) {
+            hosts[position].queues.push(queue);
+            continue;
+        }
+        if is_down(state) {
+            cluster.down.push(name);
+        } else if !state.starts_with("idle") {
+            cluster.busy.push(name);
+            if state == "mixed"
+                && let Some(free) = free_cores(counts, threads)
             {
-                cluster.down.push(host);
-            } else if !state.starts_with("idle") {
-                cluster.busy.push(host);
-                let free = free_cores(counts, threads).filter(|_| state == "mixed");
-                cluster
-                    .free_cores
-                    .extend(free.map(|free| (host.into(), free)));
+                cluster.free_cores.insert(name.into(), free);
             }
-            let sizes = [cpus, sockets, cores, threads, memory, gres, features];
-            hosts.push((
-                host,
-                (sizes, reserved.get(host).copied().unwrap_or_default()),
-                Vec::new(),
-            ));
-            hosts.len() - 1
+        }
+        let hardware = Hardware {
+            cpus,
+            sockets,
+            cores,
+            threads,
+            memory,
+            gres,
+            features,
+            reserved: reserved.get(name).copied().unwrap_or_default(),
+        };
+        positions.insert(name, hosts.len());
+        hosts.push(Host {
+            name,
+            hardware,
+            queues: vec![queue],
         });
-        hosts[position].2.push(queue);
     }
-    let mut groups: Vec<(Hardware<'_>, Vec<&str>, HostList)> = Vec::new();
-    for (host, hardware, queues) in hosts {
-        match groups
+    Ok(hosts)
+}
+
+fn group_hosts(hosts: Vec<Host<'_>>) -> Vec<Group<'_>> {
+    let mut groups: Vec<Group<'_>> = Vec::new();
+    for host in hosts {
+        let same = groups
             .iter_mut()
-            .rev()
-            .find(|group| (group.0, &group.1) == (hardware, &queues))
-        {
-            Some(group) => group.2.push(host),
-            None => groups.push((hardware, queues, [host].into_iter().collect())),
+            .rfind(|group| group.hardware == host.hardware && group.queues == host.queues);
+        match same {
+            Some(group) => group.hosts.push(host.name),
+            None => groups.push(Group {
+                hosts: [host.name].into_iter().collect(),
+                hardware: host.hardware,
+                queues: host.queues,
+            }),
         }
     }
-    for (hardware, queues, hosts) in groups {
-        let (kind, slots) = kind(hardware)
-            .ok_or_else(|| reply.unreadable(&format!("the sizes of {hosts} make no sense")))?;
-        let slots = Some(slots).filter(|slots| *slots != kind.topology.hwthreads());
-        cluster.add(Nodes {
-            queues: queues.into_iter().map(String::from).collect(),
-            slots,
-            ..Nodes::new(hosts, kind)
-        });
-    }
-    if cluster.nodes().is_empty() {
-        return Err(reply.unreadable("it lists no node"));
-    }
-    let chosen = world.variable("SBATCH_PARTITION").filter(|list| {
-        list.split(',')
-            .all(|queue| cluster.queues().contains(&queue))
-    });
-    cluster.site_chooses_queue = true;
-    cluster.default_queue = chosen.or(cluster.default_queue.take());
-    Ok(cluster)
+    groups
 }
 
+/// Asks `scontrol` for the architecture, the kernel and the temporary disk of each host.
 pub fn facts(world: &dyn World) -> Vec<(String, Facts)> {
     let reply = node_records(world).unwrap_or_default();
-    let each = reply.stdout.lines().filter_map(|line| {
-        let after = |start: &str| value_in(line, start).map(String::from);
-        let disk = after(" TmpDisk=")
-            .and_then(|disk| disk.parse::<u32>().ok())
-            .filter(|mebibytes| *mebibytes > 0);
-        let (architecture, disk) = (
-            after(" Arch="),
-            disk.map(|mebibytes| Bytes(u64::from(mebibytes) * MIB)),
-        );
-        Some((
-            after("NodeName=")?,
-            Facts {
-                architecture,
-                kernel: after(" OS=Linux "),
-                disk,
-                ..Facts::default()
-            },
-        ))
-    });
-    each.collect()
+    let mut by_host = Vec::new();
+    for record in reply.stdout.lines() {
+        let Some(host) = value_in(record, "NodeName=") else {
+            continue;
+        };
+        let disk = match number_in(record, " TmpDisk=") {
+            None | Some(0) => None,
+            Some(mebibytes) => Some(Bytes(u64::from(mebibytes) * MIB)),
+        };
+        let facts = Facts {
+            architecture: value_in(record, " Arch=").map(String::from),
+            kernel: value_in(record, " OS=Linux ").map(String::from),
+            disk,
+            ..Facts::default()
+        };
+        by_host.push((host.to_owned(), facts));
+    }
+    by_host
 }
 
-fn kind(
-    ([cpus, sockets, cores, threads, memory, gres, features], reserved): Hardware<'_>,
-) -> Option<(Kind, u32)> {
-    let number = |text: &str| {
-        text.trim_end_matches('+')
-            .parse::<u32>()
-            .ok()
-            .filter(|number| *number > 0)
-    };
-    let (cpus, mut counts) = (
-        number(cpus)?,
-        Counts::new(number(sockets)?, number(cores)?, number(threads)?),
+/// Parses a positive number, to which `sinfo` may append `+`.
+fn positive(text: &str) -> Option<u32> {
+    let number = text.trim_end_matches('+').parse().ok()?;
+    (number > 0).then_some(number)
+}
+
+/// Returns the kind of a node, and how many of Slurm's CPUs jobs may use on it.
+fn kind(hardware: Hardware<'_>) -> Option<(Kind, u32)> {
+    let cpus = positive(hardware.cpus)?;
+    let mut counts = Counts::new(
+        positive(hardware.sockets)?,
+        positive(hardware.cores)?,
+        positive(hardware.threads)?,
     );
     // A site that gives only the CPUs gets a socket for each from Slurm, which says nothing of the hardware.
     if counts.cores_per_socket == 1 && counts.sockets > 8 {
         counts = Counts::new(1, counts.sockets, counts.threads_per_core);
     }
-    let gpus = gpus(gres);
+    let gpus = gpus(hardware.gres);
     counts.gpus = gpus.iter().map(|(_, count)| count).sum();
     if counts.hwthreads() > MAX_HWTHREADS.into() || counts.gpus > MAX_GPUS {
         return None;
     }
-    let mut features: Vec<String> = features
+    let mut features: Vec<String> = hardware
+        .features
         .split(',')
         .filter(|name| !["(null)", ""].contains(name))
         .map(String::from)
         .collect();
     features.sort();
-    // 1 MiB is what Slurm reports of a node whose memory it was never told.
-    let memory = number(memory).filter(|mebibytes| *mebibytes > reserved.mebibytes.max(1));
-    let memory = memory.map(|mebibytes| Bytes(u64::from(mebibytes - reserved.mebibytes) * MIB));
-    let mut gpu_types = BTreeMap::new();
-    for (name, count) in gpus
-        .iter()
-        .filter(|_| gpus.iter().all(|(name, _)| name.is_some()))
-    {
-        *gpu_types
-            .entry(name.unwrap_or_default().to_owned())
-            .or_default() += count;
-    }
-    let gpu_types = gpu_types
-        .into_iter()
-        .filter(|(_, count)| *count > 0)
-        .collect();
     let kind = Kind {
         features,
-        gpu_types,
-        ..Kind::new(counts.topology(), memory)
+        gpu_types: gpu_types(&gpus),
+        ..Kind::new(counts.topology(), usable_memory(hardware))
     };
-    let reserved_cpus = reserved.cpus(&kind.topology);
+    let reserved_cpus = hardware.reserved.cpus(&kind.topology);
     if reserved_cpus.is_empty() || reserved_cpus == kind.topology.cpus() {
         return Some((kind, cpus));
     }
@@ -277,26 +297,47 @@ fn kind(
     Some((kind, (slots as u32).max(1)))
 }
 
-/// The (type, count) of each `gpu:a100:4(S:0,1)` or `gpu:4`.
-fn gpus(gres: &str) -> Vec<(Option<&str>, u32)> {
-    let entries = gres.split(',').map(|entry| {
-        entry
-            .split('(')
-            .next()
-            .unwrap_or_default()
-            .split(':')
-            .collect::<Vec<_>>()
-    });
-    let gpus = entries.filter_map(|parts| match parts[..] {
-        ["gpu"] => Some((None, 1)),
-        ["gpu", count] => Some((None, count.parse::<u16>().ok()?.into())),
-        ["gpu", name, .., count] => Some((Some(name), count.parse::<u16>().ok()?.into())),
-        _ => None,
-    });
-    gpus.collect()
+fn usable_memory(hardware: Hardware<'_>) -> Option<Bytes> {
+    let mebibytes = positive(hardware.memory)?;
+    let reserved = hardware.reserved.mebibytes;
+    // 1 MiB is what Slurm reports of a node whose memory it was never told.
+    if mebibytes <= reserved.max(1) {
+        return None;
+    }
+    Some(Bytes(u64::from(mebibytes - reserved) * MIB))
 }
 
-/// `30:00` is minutes and seconds here.
+/// Counts the GPUs of each type. No types are listed unless every GPU has one.
+fn gpu_types(gpus: &[(Option<&str>, u32)]) -> Vec<(String, u32)> {
+    let mut counts = BTreeMap::new();
+    for (name, count) in gpus {
+        let Some(name) = *name else { return Vec::new() };
+        *counts.entry(name.to_owned()).or_default() += count;
+    }
+    counts.retain(|_, count| *count > 0);
+    counts.into_iter().collect()
+}
+
+/// Reads the type and the count of each `gpu:a100:4(S:0,1)` or `gpu:4` in a list of generic resources.
+fn gpus(gres: &str) -> Vec<(Option<&str>, u32)> {
+    let mut gpus = Vec::new();
+    for entry in gres.split(',') {
+        let without_sockets = entry.split('(').next().unwrap_or_default();
+        let parts: Vec<&str> = without_sockets.split(':').collect();
+        let (name, count) = match parts[..] {
+            ["gpu"] => (None, "1"),
+            ["gpu", count] => (None, count),
+            ["gpu", name, .., count] => (Some(name), count),
+            _ => continue,
+        };
+        if let Ok(count) = count.parse::<u16>() {
+            gpus.push((name, count.into()));
+        }
+    }
+    gpus
+}
+
+/// Parses a time limit as `sinfo` and `squeue` print it, where `30:00` is minutes and seconds.
 pub fn time_limit(text: &str) -> Option<Seconds> {
     if text.matches(':').count() == 1 {
         format!("00:{text}").parse().ok()

@@ -1,4 +1,4 @@
-//! The variables in a user's shell that change what Slurm's commands do.
+//! Handles the variables in a user's shell that change what Slurm's commands do.
 
 use jobtile_core::diagnostic::Diagnostic;
 
@@ -16,10 +16,11 @@ pub const SITE_VARIABLES: [&str; 4] = [
     "SLURM_CLUSTERS",
 ];
 
-/// Filters and formats, which apply even beside a job's id.
+/// Variables with these prefixes set filters and formats, which apply even beside a job's id.
 const QUERY_PREFIXES: [&str; 5] = ["SQUEUE_", "SCANCEL_", "SINFO_", "SACCT_", "SCONTROL_"];
 
-/// `SBATCH_*` variables override directives. These are a user's or a site's defaults, and stay unless the job speaks.
+/// `SBATCH_*` variables override directives. These, each with its option, are a user's or a
+/// site's defaults, and stay set unless the request has a directive on the same topic.
 const DEFAULTS: [(&str, &str); 23] = [
     ("SBATCH_ACCOUNT", "account"),
     ("SBATCH_QOS", "qos"),
@@ -46,14 +47,15 @@ const DEFAULTS: [(&str, &str); 23] = [
     ("SBATCH_WAIT_ALL_NODES", "wait-all-nodes"),
 ];
 
-/// The others whose rival among the options does not follow from their name.
+/// These further variables override an option that does not follow from their name.
 const RENAMED: [(&str, &str); 3] = [
     ("SBATCH_ARRAY_INX", "array"),
     ("SBATCH_NO_REQUEUE", "requeue"),
     ("SBATCH_REQUEUE", "no-requeue"),
 ];
 
-/// A command that sees every job and node, whatever the user has set for their own listings.
+/// Makes a command that sees every job and node, whatever the user has set for their own
+/// listings.
 pub fn unfiltered<S: Into<String>>(
     words: impl IntoIterator<Item = S>,
     world: &dyn World,
@@ -66,69 +68,65 @@ pub fn unfiltered<S: Into<String>>(
     }
 }
 
-/// The long option of `sbatch` that an `SBATCH_*` variable sets.
+/// Returns the long option of `sbatch` that an `SBATCH_*` variable sets.
 fn option_of(variable: &str) -> Option<String> {
-    match DEFAULTS
-        .iter()
-        .chain(&RENAMED)
-        .find(|(name, _)| *name == variable)
-    {
-        Some((_, option)) => Some((*option).into()),
-        None => Some(
-            variable
-                .strip_prefix("SBATCH_")?
-                .to_ascii_lowercase()
-                .replace('_', "-"),
-        ),
+    for (name, option) in DEFAULTS.iter().chain(&RENAMED) {
+        if *name == variable {
+            return Some((*option).into());
+        }
     }
+    let name = variable.strip_prefix("SBATCH_")?;
+    Some(name.to_ascii_lowercase().replace('_', "-"))
 }
 
-/// A warning for each variable that wins over a directive of a script that is sent as it stands.
+fn is_memory(option: &str) -> bool {
+    option == "mem" || option.starts_with("mem-per-")
+}
+
+/// Warns of each variable that wins over a directive of a script that is submitted unchanged.
 pub fn overridden(stated: &[Given], world: &dyn World) -> Vec<Diagnostic> {
-    let is_memory = |option: &str| option == "mem" || option.starts_with("mem-per-");
     let mut warnings = Vec::new();
     for name in world.variable_names() {
-        let Some((option, value)) = option_of(&name).zip(world.variable(&name)) else {
+        let Some(option) = option_of(&name) else {
+            continue;
+        };
+        let Some(value) = world.variable(&name) else {
             continue;
         };
         let rival = stated
             .iter()
             .rfind(|given| given.name == option || is_memory(&given.name) && is_memory(&option));
-        if let Some(given) = rival.filter(|given| given.name != option || given.text() != value) {
-            let warning = Diagnostic::warning(format!(
-                "{name}={value} is set in your shell, and wins over this directive"
-            ));
-            warnings.push(
-                warning
-                    .at([given.span.clone()])
-                    .hint(format!("for the script's own value, `unset {name}`")),
-            );
+        let Some(given) = rival else { continue };
+        if given.name == option && given.text() == value {
+            continue;
         }
+        let message = format!("{name}={value} is set in your shell, and wins over this directive");
+        let warning = Diagnostic::warning(message)
+            .at([given.span.clone()])
+            .hint(format!("for the script's own value, `unset {name}`"));
+        warnings.push(warning);
     }
     warnings
 }
 
-/// The variables that would override a request, or that describe the job around the submitter.
+/// Lists the variables that would override a request, or that describe a job the submitter is in.
 pub fn to_unset(request: &Request, world: &dyn World) -> Vec<String> {
-    let written: Vec<String> = request
-        .directives
-        .iter()
-        .flat_map(|(directive, _)| topics(directive))
-        .collect();
-    let is_stale = |name: &String| match DEFAULTS.iter().find(|(variable, _)| variable == name) {
-        Some((_, option)) => topics(&format!("--{option}"))
+    let mut requested_topics = Vec::new();
+    for (directive, _) in &request.directives {
+        requested_topics.extend(topics(directive));
+    }
+    let mut names = world.variable_names();
+    names.retain(|name| must_unset(name, &requested_topics));
+    names
+}
+
+fn must_unset(name: &str, requested_topics: &[String]) -> bool {
+    if let Some((_, option)) = DEFAULTS.iter().find(|(variable, _)| *variable == name) {
+        let option_topics = topics(&format!("--{option}"));
+        return option_topics
             .iter()
-            .any(|topic| written.contains(topic)),
-        None => {
-            ["SLURM_", "SLURMD_", "SBATCH_", "SRUN_"]
-                .iter()
-                .any(|start| name.starts_with(start))
-                && !SITE_VARIABLES.contains(&name.as_str())
-        }
-    };
-    world
-        .variable_names()
-        .into_iter()
-        .filter(is_stale)
-        .collect()
+            .any(|topic| requested_topics.contains(topic));
+    }
+    let prefixes = ["SLURM_", "SLURMD_", "SBATCH_", "SRUN_"];
+    prefixes.iter().any(|prefix| name.starts_with(prefix)) && !SITE_VARIABLES.contains(&name)
 }

@@ -1,101 +1,131 @@
-//! The GPUs of a user's script, and what it asks for each of them.
+//! Reads the GPUs that a user's `sbatch` script asks for, and the tasks, CPUs and memory per
+//! GPU.
 
 use jobtile_core::hostlist::MAX_HOSTS;
 use jobtile_core::job::{MAX_PROCESSES, MAX_PROCESSES_PER_NODE};
 use jobtile_core::topology::MAX_HWTHREADS;
 
-use super::import::size;
+use super::import_geometry::size;
 use crate::batch::prelude::*;
 
-/// `[TYPE:]COUNT`, or a type alone for one.
+fn is_gpu_type(text: &str) -> bool {
+    !text.is_empty()
+        && text
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+}
+
+/// Parses `[TYPE:]COUNT`. A type alone means one GPU.
 fn gpus(text: &str) -> Option<(Option<String>, u64)> {
-    let is_model = |text: &str| {
-        !text.is_empty()
-            && text
-                .chars()
-                .all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
-    };
-    let (model, count) = match text.rsplit_once(':') {
-        Some((model, count)) => (Some(model), count),
+    let (gpu_type, count) = match text.rsplit_once(':') {
+        Some((gpu_type, count)) => (Some(gpu_type), count),
         None if values::whole(text).is_some() => (None, text),
         None => (Some(text), "1"),
     };
-    Some((
-        model.map(String::from),
-        values::whole(count).filter(|count| *count <= MAX_HOSTS)?,
-    ))
-    .filter(|_| model.is_none_or(is_model))
+    let count = values::whole(count)?;
+    if count > MAX_HOSTS || !gpu_type.is_none_or(is_gpu_type) {
+        return None;
+    }
+    Some((gpu_type.map(String::from), count))
 }
 
+/// Reads an option that asks for GPUs. A list of several types is kept as it is written.
 pub fn set_gpus(reader: &mut Reader<'_>, given: &Given, per: Per) {
     if given.text().contains(',') {
-        return reader.keep(given);
+        reader.keep(given);
+        return;
     }
-    if let Some(At {
-        value: (model, count @ 1..),
-        span,
-    }) = reader.value(given, gpus, "a count, or TYPE:COUNT")
-    {
+    let Some(At { value, span }) = reader.value(given, gpus, "a count, or TYPE:COUNT") else {
+        return;
+    };
+    let (gpu_type, count) = value;
+    if count > 0 {
         let part = reader.header.part();
-        (part.gpus, part.gpu_type) = (
-            Some(At::new((count, per), &span)),
-            model.map(|model| At::new(model, &span)),
-        );
+        part.gpus = Some(At::new((count, per), &span));
+        part.gpu_type = gpu_type.map(|name| At::new(name, &span));
     }
 }
 
-fn set_tasks(part: &mut Part, each: At<u64>) -> Option<()> {
-    let (gpus, per) = value(&part.gpus).filter(|_| !part.states_slots())?;
-    let tasks = each.map(|each| each * gpus);
+/// Turns tasks per GPU into tasks per job or per node. Returns whether that was possible.
+fn set_tasks(part: &mut Part, per_gpu: At<u64>) -> bool {
+    let Some((gpus, per)) = value(&part.gpus) else {
+        return false;
+    };
+    if part.states_slots() {
+        return false;
+    }
+    let tasks = per_gpu.map(|tasks| tasks * gpus);
     match per {
         Per::Job if tasks.value <= MAX_PROCESSES.into() => part.slots = Some(tasks),
         Per::Node if tasks.value <= MAX_PROCESSES_PER_NODE.into() => {
             part.slots_a_node = Some(tasks)
         }
-        _ => return None,
+        _ => return false,
     }
-    Some(())
+    true
 }
 
-fn set_cpus(part: &mut Part, each: At<u64>) -> Option<()> {
-    let (gpus, per) = value(&part.gpus).filter(|_| part.cpus_a_piece.is_none())?;
+/// Turns CPUs per GPU into CPUs per task. Returns whether that was possible.
+fn set_cpus(part: &mut Part, per_gpu: At<u64>) -> bool {
+    let Some((gpus, per)) = value(&part.gpus) else {
+        return false;
+    };
+    if part.cpus_a_piece.is_some() {
+        return false;
+    }
     let tasks = match per {
         Per::Node if !part.states_slots() => 1,
-        Per::Node => part.exact_slots_a_node()?,
+        Per::Node => match part.exact_slots_a_node() {
+            Some(tasks) => tasks,
+            None => return false,
+        },
         Per::Job => part.slots(),
         Per::Piece | Per::Cpu => 1,
     };
-    let all = each.value * gpus;
-    let cpus = Some(all / tasks)
-        .filter(|cpus| all.is_multiple_of(tasks) && *cpus <= MAX_HWTHREADS.into())?;
-    (part.cpus_a_piece, part.cpus_follow_gpus) = (Some(each.map(|_| cpus)), true);
-    Some(())
+    let total_cpus = per_gpu.value * gpus;
+    let cpus_per_task = total_cpus / tasks;
+    if !total_cpus.is_multiple_of(tasks) || cpus_per_task > MAX_HWTHREADS.into() {
+        return false;
+    }
+    part.cpus_a_piece = Some(At::new(cpus_per_task, &per_gpu.span));
+    part.cpus_follow_gpus = true;
+    true
 }
 
-fn set_memory(part: &mut Part, each: At<u64>) -> Option<()> {
-    let (gpus, per) = value(&part.gpus).filter(|_| part.memory.is_none() && each.value > 0)?;
-    let bytes = each.value.checked_mul(gpus)?;
-    part.memory = Some(each.map(|_| (bytes, per)));
-    Some(())
+/// Turns memory per GPU into memory per task, node or job. Returns whether that was possible.
+fn set_memory(part: &mut Part, per_gpu: At<u64>) -> bool {
+    let Some((gpus, per)) = value(&part.gpus) else {
+        return false;
+    };
+    if part.memory.is_some() || per_gpu.value == 0 {
+        return false;
+    }
+    let Some(bytes) = per_gpu.value.checked_mul(gpus) else {
+        return false;
+    };
+    part.memory = Some(At::new((bytes, per), &per_gpu.span));
+    true
 }
 
-/// An option that does not come to the same for every task is kept as it is.
-pub fn read_shares(reader: &mut Reader<'_>) {
-    type Set = fn(&mut Part, At<u64>) -> Option<()>;
-    for (name, set) in [
-        ("ntasks-per-gpu", set_tasks as Set),
-        ("cpus-per-gpu", set_cpus),
-        ("mem-per-gpu", set_memory),
-    ] {
-        let Some(given) = reader.earlier(name).cloned() else {
-            continue;
-        };
-        let each = match name {
-            "mem-per-gpu" => size(reader, &given),
-            _ => reader.count(&given, MAX_HWTHREADS),
-        };
-        if each.is_some_and(|each| set(reader.header.part(), each).is_none()) {
-            reader.keep(&given);
-        }
+/// Reads the options that count per GPU, once the GPUs are known. An option that does not come to
+/// the same for every task is kept as it is written.
+pub fn read_per_gpu_options(reader: &mut Reader<'_>) {
+    if let Some(given) = reader.earlier("ntasks-per-gpu").cloned()
+        && let Some(tasks) = reader.count(&given, MAX_HWTHREADS)
+        && !set_tasks(reader.header.part(), tasks)
+    {
+        reader.keep(&given);
+    }
+    if let Some(given) = reader.earlier("cpus-per-gpu").cloned()
+        && let Some(cpus) = reader.count(&given, MAX_HWTHREADS)
+        && !set_cpus(reader.header.part(), cpus)
+    {
+        reader.keep(&given);
+    }
+    if let Some(given) = reader.earlier("mem-per-gpu").cloned()
+        && let Some(bytes) = size(reader, &given)
+        && !set_memory(reader.header.part(), bytes)
+    {
+        reader.keep(&given);
     }
 }

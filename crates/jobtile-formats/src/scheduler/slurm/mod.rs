@@ -1,12 +1,15 @@
-//! Slurm.
+//! The Slurm back end. It submits with `sbatch`, tracks with `squeue` and `sacct`, and launches
+//! with `srun`.
 
 mod allocation;
 mod discover;
 mod environment;
 mod import;
+mod import_geometry;
 mod import_gpus;
 pub(super) mod mpi_plugins;
 mod request;
+mod request_geometry;
 mod standalone;
 mod track;
 mod trial;
@@ -24,18 +27,74 @@ use super::{
     Submission, SubmitFailure, Task, TaskSize, Trial,
 };
 use crate::batch::Dialect;
-use crate::command::{CommandLine, Reply, World};
+use crate::command::{CommandLine, NoReply, Reply, World};
 
+/// The scheduler Slurm, and the dialect of its batch scripts.
 pub struct Slurm;
 
-/// A site's wrapper may set a default for the hwthreads of a core, which would override the directive but not this.
+/// Begins the `sbatch` command for a request.
 fn sbatch(request: &Request, world: &dyn World) -> CommandLine {
-    let directives = request.directives.iter().map(|(directive, _)| directive);
-    let threads = directives.filter(|directive| directive.starts_with("--threads-per-core="));
-    CommandLine {
-        unset: environment::to_unset(request, world),
-        ..CommandLine::new(["sbatch"]).args(threads)
+    let mut command = CommandLine::new(["sbatch"]);
+    command.unset = environment::to_unset(request, world);
+    // A site's wrapper may set a default for the hwthreads of a core, which would override the
+    // directive but not the same option on the command line.
+    for (directive, _) in &request.directives {
+        if directive.starts_with("--threads-per-core=") {
+            command = command.args([directive]);
+        }
     }
+    command
+}
+
+/// Whether `scontrol` finds a configuration that names a controller, be it up or down.
+fn finds_configuration(world: &dyn World) -> bool {
+    match world.run(&CommandLine::new(["scontrol", "ping"])) {
+        Ok(reply) => reply.stdout.contains("Slurmctld"),
+        Err(failure) => matches!(failure, NoReply::TimedOut(_)),
+    }
+}
+
+/// Finds a setting in the output of `scontrol show config`.
+fn setting(config: &str, wanted: &str) -> Option<String> {
+    for line in config.lines() {
+        if let Some((name, value)) = line.split_once('=')
+            && name.trim() == wanted
+        {
+            return Some(value.trim().to_owned());
+        }
+    }
+    None
+}
+
+/// Finds a number in the output of `scontrol show config`, even within a list of parameters.
+fn numeric_setting(config: &str, name: &str) -> Option<u32> {
+    let (_, rest) = config.split_once(name)?;
+    let rest = rest.trim_start_matches([' ', '=']);
+    let value = rest.split([',', '\n']).next()?;
+    value.trim().parse().ok()
+}
+
+/// Runs `scancel` with options on one job.
+fn scancel(id: &str, options: &[&str], world: &dyn World) -> Result<(), Diagnostic> {
+    let (number, cluster) = track::split(id);
+    let command = unfiltered(["scancel"], world)
+        .args(cluster)
+        .args(options.iter().copied())
+        .args([number]);
+    let reply = world.run(&command)?;
+    // With options, scancel fails without a word if the job has just ended.
+    if !reply.stderr.trim().is_empty() {
+        reply.success()?;
+    }
+    Ok(())
+}
+
+/// Cancels the tasks of an array that do not run, and sends TERM to the scripts of those that do.
+fn end_array(id: &str, world: &dyn World) -> Result<(), Diagnostic> {
+    // The waiting tasks go first, or they would start in the place of those that end.
+    scancel(id, &["--state=PENDING"], world)?;
+    scancel(id, &["--state=SUSPENDED"], world)?;
+    scancel(id, &["--state=RUNNING", "--batch", "--signal=TERM"], world)
 }
 
 impl Scheduler for Slurm {
@@ -53,15 +112,15 @@ impl Scheduler for Slurm {
             .iter()
             .any(|name| world.variable(name).is_some())
             || files.iter().any(|path| world.read(path).is_ok());
-        // A build may keep its configuration anywhere, so failing those, Slurm itself is asked.
-        let finds_configuration = || match world.run(&CommandLine::new(["scontrol", "ping"])) {
-            Ok(reply) => reply.stdout.contains("Slurmctld"),
-            Err(failure) => matches!(failure, crate::command::NoReply::TimedOut(_)),
-        };
-        has_command("sbatch")
-            && (is_configured || world.variable("SGE_ROOT").is_none() && finds_configuration())
+        if !has_command("sbatch") {
+            return false;
+        }
+        if is_configured {
+            return true;
+        }
+        // A build may keep its configuration anywhere, so Slurm itself is asked last.
+        world.variable("SGE_ROOT").is_none() && finds_configuration(world)
     }
-
     fn discover(&self, world: &dyn World, _: &mut Diagnostics) -> Result<Cluster, Diagnostic> {
         discover::cluster(world)
     }
@@ -128,30 +187,27 @@ impl Scheduler for Slurm {
             .iter()
             .map(|id| track::split(id).0)
             .collect();
-        let command = sbatch(submission.request, world)
+        let log_directory = standalone::file_pattern(submission.folder);
+        let mut command = sbatch(submission.request, world)
             .args(["--parsable", "--open-mode=append"])
             .args([
                 format!("--comment=jobtile:{}", submission.token),
                 format!("--chdir={}", submission.folder),
-            ])
-            .args([format!(
-                "--output={}/{SCHEDULER_LOG}",
-                standalone::file_pattern(submission.folder)
-            )])
-            .args(
-                submission
-                    .start
-                    .iter()
-                    .map(|start| format!("--begin=now+{}", start.seconds_from_now)),
-            )
-            .args((!after.is_empty()).then(|| format!("--dependency=afterany:{}", after.join(":"))))
-            .args(
-                submission
-                    .array
-                    .map(|array| format!("--array=1-{}{}", array.tasks, array.throttle())),
-            )
-            .args([submission.script])
-            .args(submission.array.map(|array| array.offset.to_string()));
+                format!("--output={log_directory}/{SCHEDULER_LOG}"),
+            ]);
+        if let Some(start) = &submission.start {
+            command = command.args([format!("--begin=now+{}", start.seconds_from_now)]);
+        }
+        if !after.is_empty() {
+            command = command.args([format!("--dependency=afterany:{}", after.join(":"))]);
+        }
+        if let Some(array) = submission.array {
+            command = command.args([format!("--array=1-{}{}", array.tasks, array.throttle())]);
+        }
+        command = command.args([submission.script]);
+        if let Some(array) = submission.array {
+            command = command.args([array.offset.to_string()]);
+        }
         Ok(command)
     }
 
@@ -169,42 +225,30 @@ impl Scheduler for Slurm {
     }
 
     fn try_request(&self, request: &Request, world: &dyn World) -> Option<Trial> {
-        let directives: String = request
-            .directives
-            .iter()
-            .map(|(directive, _)| format!("#SBATCH {directive}\n"))
-            .collect();
-        trial::run(
-            CommandLine {
-                input: format!("#!/bin/bash\n{directives}true\n"),
-                ..sbatch(request, world)
-            },
-            world,
-        )
+        let mut script = String::from("#!/bin/bash\n");
+        for (directive, _) in &request.directives {
+            script += &format!("#SBATCH {directive}\n");
+        }
+        script += "true\n";
+        let mut command = sbatch(request, world);
+        command.input = script;
+        trial::run(command, world)
     }
 
     fn try_script(&self, text: &str, world: &dyn World) -> Option<Trial> {
-        trial::run(
-            CommandLine {
-                input: text.into(),
-                ..CommandLine::new(["sbatch"])
-            },
-            world,
-        )
+        let mut command = CommandLine::new(["sbatch"]);
+        command.input = text.into();
+        trial::run(command, world)
     }
 
     fn identity(&self, world: &dyn World) -> Result<Option<ClusterIdentity>, Diagnostic> {
-        let reply = world
-            .run(&unfiltered(["scontrol", "show", "config"], world))?
-            .success()?;
-        let setting = |wanted: &str| {
-            let mut settings = reply.stdout.lines().filter_map(|line| line.split_once('='));
-            settings
-                .find(|(name, _)| name.trim() == wanted)
-                .map(|(_, value)| value.trim().to_owned())
+        let command = unfiltered(["scontrol", "show", "config"], world);
+        let config = world.run(&command)?.success()?.stdout;
+        let Some(name) = setting(&config, "ClusterName") else {
+            return Ok(None);
         };
-        let server = setting("SlurmctldHost[0]").unwrap_or_default();
-        Ok(setting("ClusterName").map(|name| ClusterIdentity { name, server }))
+        let server = setting(&config, "SlurmctldHost[0]").unwrap_or_default();
+        Ok(Some(ClusterIdentity { name, server }))
     }
 
     fn submitted_id(&self, reply: &Reply) -> Result<String, SubmitFailure> {
@@ -212,25 +256,14 @@ impl Scheduler for Slurm {
     }
 
     fn max_array_size(&self, _: &Request, world: &dyn World) -> Result<Option<u32>, Diagnostic> {
-        let reply = world.ask(&["scontrol", "show", "config"])?;
-        let after = |name: &str| {
-            reply
-                .stdout
-                .split_once(name)?
-                .1
-                .trim_start_matches([' ', '='])
-                .split([',', '\n'])
-                .next()?
-                .trim()
-                .parse::<u32>()
-                .ok()
-        };
+        let config = world.ask(&["scontrol", "show", "config"])?.stdout;
         // MaxArraySize is one more than the greatest index, whatever the count.
-        Ok(after("MaxArraySize")
-            .map(|size| size.saturating_sub(1))
-            .into_iter()
-            .chain(after("max_array_tasks"))
-            .min())
+        let max_index = numeric_setting(&config, "MaxArraySize").map(|size| size.saturating_sub(1));
+        let max_tasks = numeric_setting(&config, "max_array_tasks");
+        Ok(match (max_index, max_tasks) {
+            (Some(index), Some(tasks)) => Some(index.min(tasks)),
+            _ => max_index.or(max_tasks),
+        })
     }
 
     fn task_id(&self, array: &str, task: u32) -> String {
@@ -243,19 +276,15 @@ impl Scheduler for Slurm {
     }
 
     fn find(&self, _: &str, token: &str, world: &dyn World) -> Result<Option<String>, Diagnostic> {
-        let reply = world
-            .run(&unfiltered(
-                [
-                    "squeue",
-                    "--noheader",
-                    "--me",
-                    "--all",
-                    "--states=all",
-                    "--format=%F|%k",
-                ],
-                world,
-            ))?
-            .success()?;
+        let words = [
+            "squeue",
+            "--noheader",
+            "--me",
+            "--all",
+            "--states=all",
+            "--format=%F|%k",
+        ];
+        let reply = world.run(&unfiltered(words, world))?.success()?;
         let mark = format!("|jobtile:{token}");
         // Each part of a heterogeneous job has a number of its own, and the lowest stands for them all.
         let numbers = reply
@@ -282,15 +311,12 @@ impl Scheduler for Slurm {
             Control::Hold => ("scontrol", Some("uhold")),
             Control::Release => ("scontrol", Some("release")),
         };
-        world
-            .run(
-                &unfiltered([program], world)
-                    .args(cluster)
-                    .args(verb)
-                    .args([number]),
-            )?
-            .success()
-            .map(drop)
+        let command = unfiltered([program], world)
+            .args(cluster)
+            .args(verb)
+            .args([number]);
+        world.run(&command)?.success()?;
+        Ok(())
     }
 
     fn ask_to_end(
@@ -299,39 +325,21 @@ impl Scheduler for Slurm {
         is_array: bool,
         world: &dyn World,
     ) -> Option<Result<(), Diagnostic>> {
-        let (number, cluster) = track::split(id);
-        let cancel = |options: &[&str]| {
-            let command = unfiltered(["scancel"], world)
-                .args(cluster.clone())
-                .args(options.iter().copied());
-            let reply = world.run(&command.args([number]))?;
-            // With options, scancel fails without a word if the job has just ended.
-            if reply.stderr.trim().is_empty() {
-                Ok(())
-            } else {
-                reply.success().map(drop)
-            }
-        };
-        if !is_array {
-            return Some(cancel(&["--batch", "--signal=TERM"]));
+        if is_array {
+            Some(end_array(id, world))
+        } else {
+            Some(scancel(id, &["--batch", "--signal=TERM"], world))
         }
-        // The waiting tasks go first, or they would start in the place of those that end.
-        let each: [&[&str]; 3] = [
-            &["--state=PENDING"],
-            &["--state=SUSPENDED"],
-            &["--state=RUNNING", "--batch", "--signal=TERM"],
-        ];
-        Some(each.into_iter().try_for_each(cancel))
     }
 
     fn confirm_cancellation(&self, world: &dyn World) {
-        if let Some(id) = track::own_id(world) {
+        if let Some(id) = track::current_job_id(world) {
             let _ = self.control(Control::Cancel, &id, world);
         }
     }
 
     fn ring_steps(&self, world: &dyn World) -> Option<CommandLine> {
-        Some(unfiltered(["scancel", "--signal=URG"], world).args([track::own_id(world)?]))
+        Some(unfiltered(["scancel", "--signal=URG"], world).args([track::current_job_id(world)?]))
     }
 
     fn time_limit(&self, id: &str, world: &dyn World) -> Option<Seconds> {

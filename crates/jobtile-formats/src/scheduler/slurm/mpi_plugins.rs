@@ -1,19 +1,21 @@
-//! The plugin through which `srun` lets the ranks of an MPI program find each other.
+//! Chooses the plugin through which `srun` lets the ranks of an MPI program find each other.
 
 use crate::command::World;
 use crate::launcher::Mpi;
 
-/// What to give `srun --mpi`.
+/// The choice of a value for `srun --mpi`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Plugin {
     /// The user's or the site's default stays.
     Default,
+    /// This plugin must be named on the command line.
     Named(&'static str),
-    /// This Slurm was built without the one that the program needs.
+    /// This Slurm was built without the plugin that the program needs.
     Missing(&'static str),
 }
 
 impl Plugin {
+    /// Returns the name to give `srun --mpi`, if the option is to be given at all.
     pub fn name(self) -> Option<&'static str> {
         match self {
             Self::Named(name) => Some(name),
@@ -22,16 +24,18 @@ impl Plugin {
     }
 }
 
-/// The default value stands for a Slurm that cannot be asked, which is taken to have the usual plugins.
+/// The MPI plugins that a Slurm has, and its default among them. The default value stands for a
+/// Slurm that cannot be asked, which is taken to have the usual plugins.
 #[derive(Clone, Debug, Default)]
 pub struct MpiPlugins {
     is_chosen_by_user: bool,
     site_default: Option<String>,
-    /// What `srun --mpi=list` printed.
+    /// The output of `srun --mpi=list`, if it could be read.
     pub listing: Option<String>,
 }
 
 impl MpiPlugins {
+    /// Asks Slurm for its plugins, unless the user has chosen one with `SLURM_MPI_TYPE`.
     pub fn ask(world: &dyn World) -> Self {
         if world
             .variable("SLURM_MPI_TYPE")
@@ -69,10 +73,13 @@ impl MpiPlugins {
             .is_none_or(|listing| listing.split_whitespace().any(|word| word == name))
     }
 
-    /// `mpi` is nothing for a program whose MPI cannot be seen. `links_pmix` tells the two builds of MPICH apart.
+    /// Chooses the plugin for a program. `mpi` is `None` if the program's MPI cannot be seen, and
+    /// `links_pmix` tells the two builds of MPICH apart.
     pub fn for_program(&self, mpi: Option<Mpi>, links_pmix: bool) -> Plugin {
+        if self.is_chosen_by_user {
+            return Plugin::Default;
+        }
         let wanted = match mpi {
-            _ if self.is_chosen_by_user => return Plugin::Default,
             Some(Mpi::Cray) => return Plugin::Default,
             Some(Mpi::OpenMpi) => "pmix",
             Some(Mpi::Mpich) if links_pmix => "pmix",
@@ -106,7 +113,8 @@ mod tests {
 
     #[test]
     fn the_default_stays_where_it_suits_the_program() {
-        let (all, without_pmix) = ("none pmix pmi2 cray_shasta", "none pmi2");
+        let all = "none pmix pmi2 cray_shasta";
+        let without_pmix = "none pmi2";
         for (site_default, listing, mpi, plugin) in [
             (None, all, Some(Mpi::OpenMpi), Plugin::Named("pmix")),
             (Some("pmix_v4"), all, Some(Mpi::OpenMpi), Plugin::Default),

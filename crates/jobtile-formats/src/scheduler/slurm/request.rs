@@ -1,43 +1,45 @@
-//! A need as `sbatch` options.
+//! Turns a job's need into `sbatch` options, and merges the job's native options with them.
 
 use std::sync::Arc;
 
-use jobtile_core::cluster::{Nodes, SchedulerName, Setting};
+use jobtile_core::cluster::{Cluster, Kind, SchedulerName, Setting};
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::hostlist::HostList;
-use jobtile_core::job::{Key, MixedNodes};
+use jobtile_core::job::MixedNodes;
 use jobtile_core::place::Site;
 use jobtile_core::request::{Memory, Need, Shape};
-use jobtile_core::units::{Bytes, MIB, Seconds};
-use jobtile_core::words::count;
+use jobtile_core::units::Seconds;
 
+use super::request_geometry::geometry_options;
 use crate::scheduler::{Request, Subject, add_native, legal_name};
 
+/// Writes the directives for the first of `needs` whose form of memory the site accepts.
 pub fn request(subject: Subject<'_>, needs: &[Need]) -> Result<Request, Diagnostic> {
     let only_per_node = subject.cluster.settings.get(Setting::SlurmMemoryScope) == Some("node");
     let need = needs
         .iter()
         .find(|need| !(only_per_node && matches!(need.memory, Some(Memory::PerCore(_)))))
         .unwrap_or(&needs[0]);
-    let (job, geometry) = (subject.job, &subject.job.geometry);
+    let job = subject.job;
+    let geometry = &job.geometry;
     let mut request = geometry_options(subject, need);
     request
         .directives
         .insert(0, (format!("--job-name={}", legal_name(&job.name)), None));
     let queue = Site::idle(subject.cluster).queue(geometry);
-    let features = constraint(&geometry.features);
-    for (option, value) in [
-        (
-            "partition",
-            queue.filter(|_| names_partition(subject, need)),
-        ),
-        ("account", job.account.as_deref()),
-        ("qos", job.qos.as_deref()),
-        ("constraint", features.as_deref()),
-    ] {
-        if let Some(value) = value {
-            request.add(format!("--{option}={value}"));
-        }
+    if let Some(queue) = queue
+        && names_partition(subject, need)
+    {
+        request.add(format!("--partition={queue}"));
+    }
+    if let Some(account) = &job.account {
+        request.add(format!("--account={account}"));
+    }
+    if let Some(qos) = &job.qos {
+        request.add(format!("--qos={qos}"));
+    }
+    if !geometry.features.is_empty() {
+        request.add(format!("--constraint={}", constraint(&geometry.features)));
     }
     choose_hosts(&mut request, subject, queue);
     if let Some(walltime) = job.walltime {
@@ -53,30 +55,41 @@ pub fn request(subject: Subject<'_>, needs: &[Need]) -> Result<Request, Diagnost
     } else {
         "--no-requeue"
     });
-    let is_joined = |directive: &str| list_of(directive, "--exclude=").is_some();
-    let joins_all = job
-        .native(SchedulerName::Slurm)
-        .iter()
-        .flat_map(|native| &native.options)
-        .all(|own| is_joined(own) || !topics(own).contains(&"exclude".into()));
-    add_native(&mut request, job, SchedulerName::Slurm, |own| {
-        if joins_all && is_joined(own) || uses_one_thread(own).is_some() {
-            Vec::new()
-        } else {
-            topics(own)
-        }
-    })?;
-    // The request already says what a native option about hwthreads does, in a way that fits its count of CPUs.
-    request
-        .directives
-        .retain(|(own, comment)| uses_one_thread(own).is_none() || comment.is_some());
-    LISTS
-        .into_iter()
-        .for_each(|option| join_lists(&mut request, option));
+    add_native_options(&mut request, subject)?;
     Ok(request)
 }
 
-fn constraint(features: &[String]) -> Option<String> {
+/// Adds the job's native options, and joins the lists that both they and the request have.
+fn add_native_options(request: &mut Request, subject: Subject<'_>) -> Result<(), Diagnostic> {
+    let can_join_exclusions = native_options(subject)
+        .all(|option| is_exclusion_list(option) || !has_topic(option, "exclude"));
+    add_native(request, subject.job, SchedulerName::Slurm, |option| {
+        let is_joined = can_join_exclusions && is_exclusion_list(option);
+        if is_joined || uses_one_thread(option).is_some() {
+            Vec::new()
+        } else {
+            topics(option)
+        }
+    })?;
+    // The request already says what a native option about hwthreads does, in a way that fits its
+    // count of CPUs. Only the request's own directive has a comment.
+    request
+        .directives
+        .retain(|(directive, comment)| uses_one_thread(directive).is_none() || comment.is_some());
+    for option in LISTS {
+        join_lists(request, option);
+    }
+    Ok(())
+}
+
+fn is_exclusion_list(directive: &str) -> bool {
+    list_of(directive, "--exclude=").is_some()
+}
+
+fn has_topic(directive: &str, wanted: &str) -> bool {
+    topics(directive).iter().any(|topic| topic == wanted)
+}
+fn constraint(features: &[String]) -> String {
     let mut terms = Vec::new();
     for feature in features {
         terms.push(if feature.contains('|') && features.len() > 1 {
@@ -85,24 +98,25 @@ fn constraint(features: &[String]) -> Option<String> {
             feature.clone()
         });
     }
-    (!terms.is_empty()).then(|| terms.join("&"))
+    terms.join("&")
 }
 
-/// A site may choose the partition by rules of its own, so it is left to the site unless the request counts on it.
+/// Whether the request names its partition. A site may choose the partition by rules of its
+/// own, so it is left to the site unless the request counts on it.
 fn names_partition(subject: Subject<'_>, need: &Need) -> bool {
     let geometry = &subject.job.geometry;
     let counts_on_the_nodes = matches!(need.shape, Shape::WholeNodes { .. })
         || geometry.hosts.is_some()
         || !geometry.demands.is_empty()
         || geometry.mixed_nodes == MixedNodes::Forbid;
-    let has_own =
-        native_options(subject).any(|option| topics(option).contains(&"partition".into()));
+    let has_native_partition = native_options(subject).any(|option| has_topic(option, "partition"));
     geometry.queue.is_some()
         || !subject.cluster.site_chooses_queue
-        || counts_on_the_nodes && !has_own
+        || counts_on_the_nodes && !has_native_partition
 }
 
-fn native_options(subject: Subject<'_>) -> impl Iterator<Item = &String> {
+/// Returns the options that the job passes to Slurm as they are written.
+pub(super) fn native_options(subject: Subject<'_>) -> impl Iterator<Item = &String> {
     subject
         .job
         .native(SchedulerName::Slurm)
@@ -110,8 +124,9 @@ fn native_options(subject: Subject<'_>) -> impl Iterator<Item = &String> {
         .flat_map(|native| &native.options)
 }
 
-/// Whether an option leaves a job one hwthread of each core. Nothing if it is about something else.
-fn uses_one_thread(directive: &str) -> Option<bool> {
+/// Whether an option leaves a job one hwthread of each core. Returns `None` if the option is
+/// about something else.
+pub(super) fn uses_one_thread(directive: &str) -> Option<bool> {
     match directive.trim().split_once(['=', ' '])? {
         ("--hint", "nomultithread") => Some(true),
         ("--hint", "multithread") => Some(false),
@@ -120,259 +135,111 @@ fn uses_one_thread(directive: &str) -> Option<bool> {
     }
 }
 
-/// One need for several kinds of node, and the directive with which Slurm keeps the job to whichever is free first.
-/// That takes a feature for each kind that no other node of the partition has.
+/// Merges the needs for several kinds of node into one, and returns it with the directive that has
+/// Slurm keep the job to whichever kind is free first. That takes a feature for each kind that no
+/// other node of the partition has.
 pub fn of_any_one_kind(subject: Subject<'_>, needs: &[Need]) -> Option<(Need, String)> {
-    let (cluster, geometry) = (subject.cluster, &subject.job.geometry);
-    let has_constraint =
-        native_options(subject).any(|option| topics(option).contains(&"constraint".into()));
+    let cluster = subject.cluster;
+    let geometry = &subject.job.geometry;
+    let has_constraint = native_options(subject).any(|option| has_topic(option, "constraint"));
     if has_constraint || !geometry.features.is_empty() {
         return None;
     }
     let queue = Site::idle(cluster).queue(geometry);
-    let in_queue = || {
-        cluster
-            .nodes()
-            .iter()
-            .filter(|nodes| queue.is_none_or(|queue| nodes.serves(queue)))
-    };
-    let is_spread = |need: &&Need| {
-        !matches!(
-            need.shape,
-            Shape::Shares { nodes: 1, .. } | Shape::WholeNodes { nodes: 1, .. }
-        )
-    };
-    let first = needs.iter().find(is_spread)?;
-    let (mut hosts, mut features) = (HostList::default(), Vec::new());
-    for need in needs.iter().filter(|need| {
-        (need.shape, need.memory, need.gpus) == (first.shape, first.memory, first.gpus)
-    }) {
+    let first = needs.iter().find(|need| may_span_nodes(need))?;
+    let mut hosts = HostList::default();
+    let mut features = Vec::new();
+    for need in needs {
+        if need.shape != first.shape || need.memory != first.memory || need.gpus != first.gpus {
+            continue;
+        }
         let new_hosts = need.hosts.difference(&hosts);
-        let Some(kind) = need
-            .nodes(cluster)
-            .first()
-            .map(|(nodes, _)| &nodes.kind)
-            .filter(|_| !new_hosts.is_empty())
-        else {
+        if new_hosts.is_empty() {
+            continue;
+        }
+        let Some(&(nodes, _)) = need.nodes(cluster).first() else {
             continue;
         };
-        let is_its_own = |feature: &&String| {
-            in_queue().all(|nodes| {
-                Arc::ptr_eq(&nodes.kind, kind) || !nodes.kind.features.contains(feature)
-            })
-        };
-        features.push(kind.features.iter().find(is_its_own)?.as_str());
+        features.push(unique_feature(&nodes.kind, cluster, queue)?);
         hosts.extend(&new_hosts);
     }
-    (features.len() > 1).then(|| {
-        (
-            Need {
-                hosts,
-                ..first.clone()
-            },
-            format!("--constraint=[{}]", features.join("|")),
-        )
-    })
+    if features.len() < 2 {
+        return None;
+    }
+    let merged = Need {
+        hosts,
+        ..first.clone()
+    };
+    Some((merged, format!("--constraint=[{}]", features.join("|"))))
 }
 
-/// Options that add to each other's lists, where `sbatch` would take only the last.
+fn may_span_nodes(need: &Need) -> bool {
+    !matches!(
+        need.shape,
+        Shape::Shares { nodes: 1, .. } | Shape::WholeNodes { nodes: 1, .. }
+    )
+}
+
+/// Finds a feature that no node of another kind has in the partition.
+fn unique_feature<'a>(
+    kind: &'a Arc<Kind>,
+    cluster: &Cluster,
+    queue: Option<&str>,
+) -> Option<&'a str> {
+    for feature in &kind.features {
+        let is_shared = cluster.nodes().iter().any(|nodes| {
+            queue.is_none_or(|queue| nodes.serves(queue))
+                && !Arc::ptr_eq(&nodes.kind, kind)
+                && nodes.kind.features.contains(feature)
+        });
+        if !is_shared {
+            return Some(feature);
+        }
+    }
+    None
+}
+
+/// The lists of these options are joined, because `sbatch` would take only the last of each.
 const LISTS: [&str; 3] = ["--gres=", "--exclude=", "--tres-per-task="];
 
+/// Returns the list that a directive gives `option`, if it is plain enough to be joined with another.
 fn list_of<'a>(directive: &'a str, option: &str) -> Option<&'a str> {
-    let is_file_of_hosts = |list: &str| option == "--exclude=" && list.contains('/');
-    directive
-        .strip_prefix(option)
-        .filter(|list| !list.contains([' ', '"', '\'']) && !is_file_of_hosts(list))
+    let list = directive.strip_prefix(option)?;
+    let is_file_of_hosts = option == "--exclude=" && list.contains('/');
+    if is_file_of_hosts || list.contains([' ', '"', '\'']) {
+        return None;
+    }
+    Some(list)
 }
 
+/// Moves the lists of all later directives for `option` into the first.
 fn join_lists(request: &mut Request, option: &str) {
-    let all = &mut request.directives;
-    let Some(first) = all
+    let directives = &mut request.directives;
+    let first = directives
         .iter()
-        .position(|(own, _)| list_of(own, option).is_some())
-    else {
-        return;
-    };
-    let later: Vec<_> = all
-        .extract_if(first + 1.., |(own, _)| list_of(own, option).is_some())
+        .position(|(directive, _)| list_of(directive, option).is_some());
+    let Some(first) = first else { return };
+    let later: Vec<_> = directives
+        .extract_if(first + 1.., |(directive, _)| {
+            list_of(directive, option).is_some()
+        })
         .collect();
-    later
-        .iter()
-        .for_each(|(own, _)| all[first].0 += &format!(",{}", &own[option.len()..]));
-}
-
-fn geometry_options(subject: Subject<'_>, need: &Need) -> Request {
-    let (geometry, eligible) = (&subject.job.geometry, need.nodes(subject.cluster));
-    let cpus_a_core =
-        |nodes: &Nodes| nodes.slots_a_core(None, nodes.kind.topology.threads_per_core());
-    let is_uniform = eligible
-        .iter()
-        .all(|(nodes, _)| cpus_a_core(nodes) == cpus_a_core(eligible[0].0));
-    let wants_one_thread =
-        native_options(subject).any(|option| uses_one_thread(option) == Some(true));
-    let each = if is_uniform && !wants_one_thread {
-        cpus_a_core(eligible[0].0)
-    } else {
-        1
-    };
-    let gpus = |count: u32| {
-        geometry
-            .gpu_type
-            .as_ref()
-            .map_or(count.to_string(), |name| format!("{name}:{count}"))
-    };
-    let cpus_per_task = |request: &mut Request, cores: u32| {
-        request.add(format!("--cpus-per-task={}", cores * each))
-    };
-    let mut request;
-    match need.shape {
-        Shape::Ranks { processes, cores } => {
-            let summary = format!(
-                "{} of {}, on any nodes that hold them",
-                count(processes, "task"),
-                count(cores, "core")
-            );
-            request = Request::new(need, summary, processes * u64::from(cores));
-            request.add(format!("--ntasks={processes}"));
-            cpus_per_task(&mut request, cores);
-            request.terms.follows_tasks = need.gpus > 0 || need.memory.is_some();
-            if need.gpus > 0 {
-                request.add(format!("--gpus-per-task={}", gpus(need.gpus)));
-            }
-        }
-        Shape::Shares {
-            nodes,
-            cores,
-            ranks,
-        } => {
-            request = Request::new(
-                need,
-                format!(
-                    "{} on each of {}",
-                    count(cores, "core"),
-                    count(nodes, "node")
-                ),
-                nodes * u64::from(cores),
-            );
-            let tasks = if cores.is_multiple_of(ranks) {
-                ranks
-            } else {
-                1
-            };
-            request.add(format!("--nodes={nodes}"));
-            // Beside --ntasks this option is no upper limit, whatever the manual says; beside --nodes it is exact.
-            request.add(format!("--ntasks-per-node={tasks}"));
-            cpus_per_task(&mut request, cores / tasks);
-        }
-        Shape::WholeNodes { nodes, .. } => {
-            let summary = format!(
-                "{}, since it matters which of a node's cores the job gets",
-                count(nodes, "whole node")
-            );
-            let mut sizes: Vec<(u64, u64)> = eligible
-                .iter()
-                .map(|(nodes, hosts)| (nodes.kind.usable.core_count().into(), hosts.len()))
-                .collect();
-            sizes.sort_unstable();
-            let largest = sizes
-                .into_iter()
-                .rev()
-                .flat_map(|(cores, hosts)| std::iter::repeat_n(cores, hosts as usize));
-            request = Request::new(need, summary, largest.take(nodes as usize).sum());
-            request.add(format!("--nodes={nodes}"));
-        }
+    let (joined, _) = &mut directives[first];
+    for (directive, _) in later {
+        joined.push(',');
+        joined.push_str(&directive[option.len()..]);
     }
-    request.slots_a_core = each;
-    request.terms.alone = geometry.exclusive || matches!(need.shape, Shape::WholeNodes { .. });
-    if request.terms.alone {
-        request.add("--exclusive");
-    }
-    // A site's default may be either, and decides what a CPU is.
-    if each > 1 {
-        request.explain(
-            format!("--threads-per-core={each}"),
-            format!("The CPUs are hwthreads, of which a core has {each}."),
-        );
-    } else if wants_one_thread {
-        request.explain("--threads-per-core=1", "The CPUs are cores.");
-    } else if !is_uniform && !request.terms.alone {
-        request.explain(
-            "--threads-per-core=1",
-            "The nodes differ in hwthreads a core, so count cores.",
-        );
-    }
-    if need.gpus > 0 && request.nodes().is_some() {
-        // Named hosts that differ must all meet one figure. Being the job's alone, they give it the rest too.
-        let least = eligible
-            .iter()
-            .map(|(nodes, _)| nodes.kind.gpus_of_type(geometry.gpu_type.as_deref()))
-            .min()
-            .unwrap_or(0);
-        request.terms.gpus = (least >= need.gpus).then_some(need.gpus);
-        if least > 0 {
-            request.add(format!("--gres=gpu:{}", gpus(need.gpus.min(least))));
-        }
-    }
-    // A site may accept only one of the two forms.
-    let share = if let Shape::Shares { cores, .. } = need.shape {
-        Some(u64::from(cores))
-    } else {
-        None
-    };
-    let memory = match (
-        need.memory,
-        subject.cluster.settings.get(Setting::SlurmMemoryScope),
-    ) {
-        (Some(Memory::PerNode(all)), Some("cpu")) => {
-            let least = eligible
-                .iter()
-                .map(|(nodes, _)| u64::from(nodes.kind.usable.core_count()))
-                .min();
-            let cores = if let Shape::Ranks { cores, .. } = need.shape {
-                cores.into()
-            } else {
-                share.or(least).unwrap_or(1)
-            };
-            Some(Memory::PerCore(Bytes(all.0.div_ceil(cores))))
-        }
-        (other, _) => other,
-    };
-    match memory {
-        Some(Memory::PerCore(memory)) => request.add(format!(
-            "--mem-per-cpu={}M",
-            memory.0.div_ceil(MIB * u64::from(each))
-        )),
-        Some(Memory::PerNode(memory)) => {
-            request.add(format!("--mem={}M", memory.0.div_ceil(MIB)));
-            request.terms.memory_bytes = Some(memory.0);
-        }
-        None if subject.job.draft.keys().iter().any(|path| {
-            matches!(
-                path.key,
-                Key::MemoryPerProcess | Key::MemoryPerCore | Key::MemoryPerNode
-            )
-        }) =>
-        {
-            request.explain(
-                "--mem=0",
-                "All the memory of each node, since the nodes differ.",
-            );
-        }
-        None => {}
-    }
-    request
 }
 
 /// `--nodelist` demands every host that it names, so a choice among hosts is made by excluding the others.
 fn choose_hosts(request: &mut Request, subject: Subject<'_>, queue: Option<&str>) {
     let hosts = request.need.hosts.clone();
-    let (mut others, mut may_return) = (HostList::default(), HostList::default());
-    for nodes in subject
-        .cluster
-        .nodes()
-        .iter()
-        .filter(|nodes| queue.is_none_or(|queue| nodes.serves(queue)))
-    {
+    let mut others = HostList::default();
+    let mut may_return = HostList::default();
+    for nodes in subject.cluster.nodes() {
+        if queue.is_some_and(|queue| !nodes.serves(queue)) {
+            continue;
+        }
         // Slurm passes over a host that is down by itself, and may use it once it is mended.
         let suits =
             subject.job.geometry.hosts.is_none() && !nodes.hosts.intersection(&hosts).is_empty();
@@ -399,45 +266,49 @@ fn choose_hosts(request: &mut Request, subject: Subject<'_>, queue: Option<&str>
     }
 }
 
-/// What each option in a directive speaks of.
+/// Names what each option in a directive is about, so that clashing options can be found.
 pub fn topics(directive: &str) -> Vec<String> {
+    let mut topics = Vec::new();
     if let Some(list) = list_of(directive, "--gres=") {
-        let has_gpus = list
+        if list
             .split(',')
-            .any(|item| item.split(':').next() == Some("gpu"));
-        return Vec::from_iter(has_gpus.then(|| "gpus".into()));
+            .any(|item| item.split(':').next() == Some("gpu"))
+        {
+            topics.push("gpus".into());
+        }
+        return topics;
     }
-    let names = directive
-        .split_whitespace()
-        .filter(|word| word.starts_with('-'))
-        .map(|word| match word.strip_prefix("--") {
+    for word in directive.split_whitespace() {
+        if !word.starts_with('-') {
+            continue;
+        }
+        let name = match word.strip_prefix("--") {
             Some(long) => long.split('=').next().unwrap_or_default(),
             None => word.get(1..2).unwrap_or_default(),
-        });
-    let topic = |name: &str| match name {
+        };
+        topics.push(topic(name).into());
+    }
+    topics
+}
+
+/// Returns the topic of an option's name. For most options that is the long name.
+fn topic(name: &str) -> &str {
+    match name {
         "n" | "N" | "c" | "ntasks" | "nodes" | "cpus-per-task" | "threads-per-core" | "hint" => {
-            "geometry".into()
+            "geometry"
         }
-        _ if name.starts_with("ntasks-per-") => "geometry".into(),
-        "mem" | "mem-per-cpu" | "mem-per-gpu" => "memory".into(),
-        "G" | "gpus" | "gpus-per-task" | "gpus-per-node" | "gres" => "gpus".into(),
-        "no-requeue" => "requeue".into(),
-        _ => {
-            let long = [
-                ("J", "job-name"),
-                ("p", "partition"),
-                ("A", "account"),
-                ("q", "qos"),
-                ("C", "constraint"),
-                ("t", "time"),
-                ("x", "exclude"),
-                ("w", "nodelist"),
-            ];
-            long.iter()
-                .find(|(short, _)| *short == name)
-                .map_or(name, |(_, long)| long)
-                .to_owned()
-        }
-    };
-    names.map(topic).collect()
+        _ if name.starts_with("ntasks-per-") => "geometry",
+        "mem" | "mem-per-cpu" | "mem-per-gpu" => "memory",
+        "G" | "gpus" | "gpus-per-task" | "gpus-per-node" | "gres" => "gpus",
+        "no-requeue" => "requeue",
+        "J" => "job-name",
+        "p" => "partition",
+        "A" => "account",
+        "q" => "qos",
+        "C" => "constraint",
+        "t" => "time",
+        "x" => "exclude",
+        "w" => "nodelist",
+        _ => name,
+    }
 }

@@ -1,4 +1,4 @@
-//! The Slurm parts of a script that runs without jobtile.
+//! Writes the Slurm parts of a script that runs without jobtile.
 
 use super::Slurm;
 use crate::launcher::{before_srun, plugin_in_script};
@@ -7,7 +7,7 @@ use crate::script::{Ranks, Standalone};
 
 const HOSTS: &str = "scontrol show hostnames";
 
-/// A path as `--output` reads it, where `%` begins a pattern.
+/// Escapes a path for `--output`, where `%` begins a pattern.
 pub fn file_pattern(path: &str) -> String {
     path.replace('%', "%%")
 }
@@ -18,10 +18,14 @@ impl Standalone for Slurm {
     }
 
     fn log_directives(&self, stdout: Option<&str>, stderr: Option<&str>) -> Vec<String> {
-        let paths = [("--output", stdout), ("--error", stderr)].into_iter();
-        paths
-            .filter_map(|(option, path)| Some(format!("{option}={}", path?)))
-            .collect()
+        let mut directives = Vec::new();
+        if let Some(path) = stdout {
+            directives.push(format!("--output={path}"));
+        }
+        if let Some(path) = stderr {
+            directives.push(format!("--error={path}"));
+        }
+        directives
     }
 
     fn placeholder(&self, name: &str) -> &'static str {
@@ -45,7 +49,10 @@ impl Standalone for Slurm {
         }
         let may_span_hosts =
             ranks.processes > 1 && ranks.request.nodes().is_none_or(|(nodes, _)| nodes > 1);
-        let mut lines = Vec::from_iter(before_srun(ranks.mpi).filter(|_| may_span_hosts));
+        let mut lines = Vec::new();
+        if may_span_hosts && let Some(line) = before_srun(ranks.mpi) {
+            lines.push(line);
+        }
         lines.push(
             "# srun does not inherit --cpus-per-task on every version of Slurm, so it is repeated."
                 .into(),
@@ -56,8 +63,8 @@ impl Standalone for Slurm {
             ranks.cores * ranks.request.slots_a_core
         );
         match ranks.request.nodes() {
-            Some((nodes, each)) if nodes * u64::from(each) == ranks.processes => {
-                line += &format!(" --nodes={nodes} --ntasks-per-node={each}")
+            Some((nodes, per_node)) if nodes * u64::from(per_node) == ranks.processes => {
+                line += &format!(" --nodes={nodes} --ntasks-per-node={per_node}")
             }
             Some(_) => {
                 let awk = format!(
@@ -86,9 +93,9 @@ impl Standalone for Slurm {
                 line += " --gres-flags=allow-task-sharing";
             }
         }
-        line.extend(
-            plugin_in_script(ranks.plugin, ranks.is_bourne).map(|option| format!(" {option}")),
-        );
+        if let Some(option) = plugin_in_script(ranks.plugin, ranks.is_bourne) {
+            line += &format!(" {option}");
+        }
         lines.push(format!(
             "{line} --cpu-bind=cores --kill-on-bad-exit=1 {}",
             ranks.command

@@ -1,4 +1,5 @@
-//! Slurm's job ids and states. An id is `123`, or `123;west` on another cluster of a federation.
+//! Reads Slurm's job ids and states. An id is `123`, or `123;west` on another cluster of a
+//! federation.
 
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::units::{MAX_SECONDS, Seconds};
@@ -8,33 +9,40 @@ use crate::command::{Reply, World};
 use crate::scheduler::{Observation, Phase, SubmitFailure, task_numbers};
 
 /// So many ids fit in one argument with room to spare.
-const IDS_A_QUERY: usize = 5000;
+const IDS_PER_QUERY: usize = 5000;
 
-/// The number, and the option that names its cluster.
+/// Splits an id into the job's number and the option that names its cluster, if it has one.
 pub fn split(id: &str) -> (&str, Option<String>) {
-    id.split_once(';').map_or((id, None), |(number, cluster)| {
-        (number, Some(format!("--clusters={cluster}")))
-    })
+    match id.split_once(';') {
+        Some((number, cluster)) => (number, Some(format!("--clusters={cluster}"))),
+        None => (id, None),
+    }
 }
 
-/// The job that we are in. The last task of an array has the array's own number, which would stand for all of them.
-pub fn own_id(world: &dyn World) -> Option<String> {
-    let task = world
-        .variable("SLURM_ARRAY_JOB_ID")
-        .zip(world.variable("SLURM_ARRAY_TASK_ID"));
-    task.map(|(array, task)| format!("{array}_{task}"))
-        .or(world.variable("SLURM_JOB_ID"))
+/// Returns the id of the job that this process is in.
+pub fn current_job_id(world: &dyn World) -> Option<String> {
+    // The last task of an array has the array's own number, which would stand for all of them.
+    if let Some(array) = world.variable("SLURM_ARRAY_JOB_ID")
+        && let Some(task) = world.variable("SLURM_ARRAY_TASK_ID")
+    {
+        return Some(format!("{array}_{task}"));
+    }
+    world.variable("SLURM_JOB_ID")
 }
 
-/// A site's wrapper may print notices around the id, or ignore `--parsable`.
+/// Finds the id in the reply of `sbatch`. A site's wrapper may print notices around the id, or
+/// ignore `--parsable`.
 pub fn submitted_id(reply: &Reply) -> Result<String, SubmitFailure> {
-    let id = |line: &str| {
+    for line in reply.stdout.lines().rev() {
         let id = line
             .trim()
             .trim_start_matches("Submitted batch job ")
             .replace(" on cluster ", ";");
-        (split(&id).0.parse::<u64>().is_ok() && !id.contains(' ')).then_some(id)
-    };
+        let (number, _) = split(&id);
+        if number.parse::<u64>().is_ok() && !id.contains(' ') {
+            return Ok(id);
+        }
+    }
     let cut_short = [
         "timed out",
         "Zero Bytes",
@@ -42,28 +50,26 @@ pub fn submitted_id(reply: &Reply) -> Result<String, SubmitFailure> {
         "Unexpected message",
         "Communication",
     ];
-    reply
-        .stdout
-        .lines()
-        .rev()
-        .find_map(id)
-        .ok_or_else(|| SubmitFailure::of(reply, &["(connect failure)"], &cut_short, &["sbatch:"]))
+    Err(SubmitFailure::of(
+        reply,
+        &["(connect failure)"],
+        &cut_short,
+        &["sbatch:"],
+    ))
 }
+
+/// A job that is pending for one of these reasons will not start without help.
+const STUCK_REASONS: [&str; 4] = [
+    "DependencyNeverSatisfied",
+    "PartitionTimeLimit",
+    "PartitionNodeLimit",
+    "BadConstraints",
+];
 
 fn phase(state: &str, reason: &str) -> Phase {
     match state.split([' ', '+']).next().unwrap_or_default() {
         "PENDING" if reason.starts_with("JobHeld") || reason.contains("held") => Phase::Held,
-        "PENDING"
-            if [
-                "DependencyNeverSatisfied",
-                "PartitionTimeLimit",
-                "PartitionNodeLimit",
-                "BadConstraints",
-            ]
-            .contains(&reason) =>
-        {
-            Phase::Stuck
-        }
+        "PENDING" if STUCK_REASONS.contains(&reason) => Phase::Stuck,
         "PENDING" | "CONFIGURING" | "REQUEUED" | "REQUEUE_FED" => Phase::Queued,
         "REQUEUE_HOLD" | "RESV_DEL_HOLD" | "SPECIAL_EXIT" | "SUSPENDED" | "STOPPED" => Phase::Held,
         "RUNNING" | "COMPLETING" | "SIGNALING" | "STAGE_OUT" | "RESIZING" => Phase::Running,
@@ -80,87 +86,81 @@ fn phase(state: &str, reason: &str) -> Phase {
 fn observation(id: &str, state: &str, reason: &str) -> Observation {
     let phase = phase(state, reason);
     let reason = match phase {
-        Phase::Queued | Phase::Held | Phase::Stuck if state == "PENDING" => {
-            Some(reason).filter(|reason| !["None", ""].contains(reason))
-        }
+        Phase::Queued | Phase::Held | Phase::Stuck if state == "PENDING" => match reason {
+            "None" | "" => None,
+            _ => Some(reason),
+        },
         Phase::Running | Phase::Succeeded | Phase::TimedOut => None,
-        _ => Some(state).filter(|state| *state != "FAILED"),
+        _ if state == "FAILED" => None,
+        _ => Some(state),
     };
     Observation::new(id, phase, reason.map(String::from))
 }
 
-/// Tasks that have not started share a line, as in `12_[3-9%2]`.
+/// Returns the ids that one line of a listing stands for. Tasks that have not started share a
+/// line, as in `12_[3-9%2]`.
 ///
 /// A heterogeneous job 26 is listed as `26+0`, `26+1` and so on. Its script runs in the first part, which stands for it.
-fn each_task(id: &str) -> Option<Vec<String>> {
-    if let Some((job, part)) = id.split_once('+') {
-        return Some(if part == "0" {
-            vec![job.into()]
-        } else {
-            Vec::new()
-        });
+fn expand_tasks(id: &str) -> Option<Vec<String>> {
+    match id.split_once('+') {
+        Some((job, "0")) => return Some(vec![job.into()]),
+        Some(_) => return Some(Vec::new()),
+        None => {}
     }
     let Some((array, tasks)) = id.split_once("_[") else {
         return Some(vec![id.into()]);
     };
-    Some(
-        task_numbers(tasks.split(['%', ']']).next()?)?
-            .iter()
-            .map(|task| format!("{array}_{task}"))
-            .collect(),
-    )
+    let ranges = tasks.split(['%', ']']).next()?;
+    let tasks = task_numbers(ranges)?;
+    Some(tasks.iter().map(|task| format!("{array}_{task}")).collect())
 }
 
 /// Runs a query for each cluster, and gives `read` the full id and the other fields of each line.
+/// A failure whose message contains `harmless_error` is not reported.
 fn query(
     ids: &[String],
     world: &dyn World,
     words: &[&str],
-    silent_failure: &str,
+    harmless_error: &str,
     read: impl Fn(&str, &[&str]) -> Option<Observation>,
 ) -> Result<Vec<Observation>, Diagnostic> {
     let mut sorted: Vec<&String> = ids.iter().collect();
     sorted.sort_by_key(|id| (split(id).1, *id));
     sorted.dedup_by_key(|id| (split(id).1, id.split(['_', ';']).next()));
-    let mut found = Vec::new();
-    for ids in sorted
-        .chunk_by(|a, b| split(a).1 == split(b).1)
-        .flat_map(|ids| ids.chunks(IDS_A_QUERY))
-    {
+    let clusters = sorted.chunk_by(|a, b| split(a).1 == split(b).1);
+    let mut observations = Vec::new();
+    for batch in clusters.flat_map(|ids| ids.chunks(IDS_PER_QUERY)) {
+        let (first_number, cluster_option) = split(batch[0]);
+        let cluster_suffix = &batch[0][first_number.len()..];
         // An array's number stands for all its tasks.
-        let numbers: Vec<&str> = ids
+        let numbers: Vec<&str> = batch
             .iter()
             .filter_map(|id| split(id).0.split('_').next())
             .collect();
-
         let command = unfiltered(words.iter().copied(), world)
-            .args(split(ids[0]).1)
+            .args(cluster_option)
             .args([format!("--jobs={}", numbers.join(","))]);
         // Without the variable, a long list of tasks is cut short.
-        let reply = world.run(&command.env("SLURM_BITSTR_LEN", "0"))?;
-        let reply = if reply.stderr.contains(silent_failure) {
-            reply
-        } else {
-            reply.success()?
-        };
-        for line in reply
-            .stdout
-            .lines()
-            .filter(|line| !line.trim().is_empty() && !line.starts_with("CLUSTER:"))
-        {
+        let mut reply = world.run(&command.env("SLURM_BITSTR_LEN", "0"))?;
+        if !reply.stderr.contains(harmless_error) {
+            reply = reply.success()?;
+        }
+        for line in reply.stdout.lines() {
+            if line.trim().is_empty() || line.starts_with("CLUSTER:") {
+                continue;
+            }
             let fields: Vec<&str> = line.split('|').map(str::trim).collect();
             let unreadable = || reply.unreadable(&format!("`{line}` is not a job's state"));
-            for id in each_task(fields[0]).ok_or_else(unreadable)? {
-                found.push(
-                    read(&(id + &ids[0][split(ids[0]).0.len()..]), &fields[1..])
-                        .ok_or_else(unreadable)?,
-                );
+            for task in expand_tasks(fields[0]).ok_or_else(unreadable)? {
+                let id = task + cluster_suffix;
+                observations.push(read(&id, &fields[1..]).ok_or_else(unreadable)?);
             }
         }
     }
-    Ok(found)
+    Ok(observations)
 }
 
+/// Asks `squeue` for the states of those jobs that it still lists.
 pub fn listed(ids: &[String], world: &dyn World) -> Result<Vec<Observation>, Diagnostic> {
     let words = [
         "squeue",
@@ -174,28 +174,23 @@ pub fn listed(ids: &[String], world: &dyn World) -> Result<Vec<Observation>, Dia
     })
 }
 
+/// Asks `squeue` for a job's present time limit.
 pub fn time_limit(id: &str, world: &dyn World) -> Option<Seconds> {
-    let command = unfiltered(
-        [
-            "squeue",
-            "--noheader",
-            "--format=%A|%l",
-            &format!("--jobs={id}"),
-        ],
-        world,
-    );
+    let jobs = format!("--jobs={id}");
+    let command = unfiltered(["squeue", "--noheader", "--format=%A|%l", &jobs], world);
     let reply = world.run(&command).ok()?;
     // The last task of an array has the array's own number, which lists them all.
-    match reply
+    let limit = reply
         .stdout
         .lines()
-        .find_map(|line| line.trim().strip_prefix(id)?.strip_prefix('|'))?
-    {
-        "UNLIMITED" => Some(Seconds(MAX_SECONDS)),
-        limit => super::discover::time_limit(limit),
+        .find_map(|line| line.trim().strip_prefix(id)?.strip_prefix('|'))?;
+    if limit == "UNLIMITED" {
+        return Some(Seconds(MAX_SECONDS));
     }
+    super::discover::time_limit(limit)
 }
 
+/// Asks `sacct` how jobs have ended. A site without accounting gives no observations.
 pub fn accounted(ids: &[String], world: &dyn World) -> Result<Vec<Observation>, Diagnostic> {
     let words = [
         "sacct",
@@ -209,19 +204,22 @@ pub fn accounted(ids: &[String], world: &dyn World) -> Result<Vec<Observation>, 
         world,
         &words,
         "accounting storage is disabled",
-        |id, fields| {
-            let (code, signal) = fields.get(1)?.split_once(':')?;
-            let (code, signal) = (
-                code.parse().ok()?,
-                Some(signal.parse().ok()?).filter(|signal| (1..=31).contains(signal)),
-            );
-            let seen = observation(id, fields[0], "");
-            // A job that was killed has the code 0, so only the state says whether it succeeded.
-            Some(Observation {
-                exit_code: Some(code).filter(|code| *code != 0 || seen.phase == Phase::Succeeded),
-                signal,
-                ..seen
-            })
-        },
+        accounting_record,
     )
+}
+
+/// Reads the state and the `CODE:SIGNAL` that `sacct` prints for a job.
+fn accounting_record(id: &str, fields: &[&str]) -> Option<Observation> {
+    let (code, signal) = fields.get(1)?.split_once(':')?;
+    let code: i32 = code.parse().ok()?;
+    let signal: i32 = signal.parse().ok()?;
+    let mut record = observation(id, fields[0], "");
+    // A job that was killed has the code 0, so only the state says whether it succeeded.
+    if code != 0 || record.phase == Phase::Succeeded {
+        record.exit_code = Some(code);
+    }
+    if (1..=31).contains(&signal) {
+        record.signal = Some(signal);
+    }
+    Some(record)
 }
