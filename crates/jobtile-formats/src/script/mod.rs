@@ -1,6 +1,7 @@
 //! Batch scripts: the short one that hands a job to jobtile, and one that needs no jobtile where it runs.
 
 pub mod errexit;
+mod limits;
 mod standalone;
 mod table;
 pub(crate) mod uniform;
@@ -24,15 +25,15 @@ pub const THREAD_VARIABLES: [&str; 5] = [
     "NUMEXPR_NUM_THREADS",
 ];
 
-/// A program that needs no shell around it.
+/// A program that needs no shell around it: its command, and the variables to set for it.
 pub struct Bare {
     pub words: Vec<String>,
     pub variables: Vec<(String, String)>,
 }
 
-/// What differs between schedulers in a script that runs without jobtile. Its lines may use the folder `$work`.
+/// The parts of a script without jobtile that differ between schedulers. Their lines may use the directory `$work`.
 pub trait Standalone: Scheduler {
-    /// The request, where a script can do with another than `submit` makes.
+    /// Returns the request for a script, which may differ from the one that `submit` makes.
     fn request_for_script(
         &self,
         subject: Subject<'_>,
@@ -51,11 +52,12 @@ pub trait Standalone: Scheduler {
         None
     }
 
-    /// Commands that do the same, such as going to the folder that the job was submitted from.
+    /// Commands that make the script behave alike everywhere, such as going to the directory of submission.
     fn first_lines(&self) -> &'static [&'static str] {
         &[]
     }
 
+    /// The directives that send the job's output and errors to these files.
     fn log_directives(&self, stdout: Option<&str>, stderr: Option<&str>) -> Vec<String>;
 
     /// The shell's spelling of `{{job_id}}`, `{{nodes}}` or `{{head_host}}`.
@@ -64,10 +66,10 @@ pub trait Standalone: Scheduler {
     /// A command that prints the job's hosts, one a line.
     fn list_hosts(&self) -> Option<&'static str>;
 
-    /// The lines that start equal ranks, or what they cannot do.
+    /// Returns the lines that start equal ranks. The error names what the script cannot do.
     fn launch(&self, ranks: &Ranks<'_>) -> Result<Vec<String>, &'static str>;
 
-    /// The whole file. `header` holds comments and directives, and `bare` does the same as `body` if anything can.
+    /// Puts the whole file together. `header` holds comments and directives, and `bare` does the same as `body` if anything can.
     fn file(&self, header: Vec<String>, body: Vec<String>, _bare: Option<Bare>) -> String {
         format!(
             "#!/bin/bash\n{}\n\n{}\n",
@@ -77,18 +79,29 @@ pub trait Standalone: Scheduler {
     }
 }
 
-fn header(subject: Subject<'_>, prefix: &str, request: &Request, more: &[String]) -> Vec<String> {
-    let (name, plan) = (one_line(&subject.job.name), subject.preview);
+/// Returns the comments and directives at the top of a script.
+fn header(
+    subject: Subject<'_>,
+    prefix: &str,
+    request: &Request,
+    extra_directives: &[String],
+) -> Vec<String> {
+    let name = one_line(&subject.job.name);
+    let plan = subject.preview;
     let mut lines = vec![format!(
         "# The job {name} has {} on {}.",
         count(plan.processes(), "rank"),
         count(plan.cores(), "core")
     )];
     for (directive, comment) in &request.directives {
-        lines.extend(comment.iter().map(|comment| format!("# {comment}")));
+        if let Some(comment) = comment {
+            lines.push(format!("# {comment}"));
+        }
         lines.push(format!("{prefix} {directive}"));
     }
-    lines.extend(more.iter().map(|directive| format!("{prefix} {directive}")));
+    for directive in extra_directives {
+        lines.push(format!("{prefix} {directive}"));
+    }
     lines
 }
 

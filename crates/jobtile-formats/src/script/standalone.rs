@@ -1,28 +1,37 @@
-//! A script that needs no jobtile where it runs.
+//! Writes a batch script that needs no jobtile where it runs.
 
 use jobtile_core::diagnostic::Diagnostic;
-use jobtile_core::job::{Distribution, Key, Launcher, MemoryPolicy, Piece, Template};
+use jobtile_core::job::{Distribution, Launcher, Piece, Template};
 use jobtile_core::place::{Class, Unit};
-use jobtile_core::words::list;
 
 use super::errexit::{Text, guarded};
+use super::limits::{cannot, needs_jobtile, needs_table, refusal};
 use super::table::{self, Start, Table};
 use super::{Bare, Ranks, Standalone, THREAD_VARIABLES, header, uniform};
 use crate::command::{export_default, quote};
 use crate::launcher::{INTEL_BOOTSTRAP, Mpi, intel_bootstrap};
 use crate::scheduler::{Chooser, MpiPlugins, Plugin, Request, Subject, Ways};
 
-/// What could be told of how the job's program is started.
+/// Characters that shellcheck takes for a mistake when they stand in single quotes.
+const CODE_CHARACTERS: [char; 8] = ['$', '`', '\\', '~', '‘', '’', '“', '”'];
+
+const SHELLCHECK_LINE: &str =
+    "# shellcheck disable=SC1003,SC1111,SC1112,SC2016,SC2088 # Quoted text is meant as it stands.";
+
+/// Words that `mpirun` takes for its own even among the program's arguments.
+const MPIRUN_WORDS: [&str; 4] = [":", "--mca", "--map-by", "--bind-to"];
+
+/// What is known about how the job's program is started.
 #[derive(Clone, Copy)]
 pub struct Program {
     pub launcher: Launcher,
     pub mpi: Option<Mpi>,
-    /// For `srun`.
+    /// The MPI plugin that `srun` must use.
     pub plugin: Plugin,
 }
 
 impl Program {
-    /// For a site whose Slurm cannot be asked for its plugins.
+    /// Describes a program at a site whose Slurm cannot be asked for its plugins.
     pub fn new(launcher: Launcher, mpi: Option<Mpi>) -> Self {
         let plugin = if mpi.is_some() {
             MpiPlugins::default().for_program(mpi, false)
@@ -37,7 +46,7 @@ impl Program {
     }
 }
 
-/// All that the scripts of a sweep's members have in common.
+/// A job's script, as far as it is the same for all the members of a sweep.
 pub struct Script<'a> {
     subject: Subject<'a>,
     scheduler: &'static dyn Standalone,
@@ -46,71 +55,37 @@ pub struct Script<'a> {
     table: Option<Table>,
 }
 
-fn cannot(what: &str) -> Diagnostic {
-    Diagnostic::error(format!("a script without jobtile cannot carry out {what}"))
-        .hint("`jobtile submit` can")
+/// The log files that a script names in its directives. It redirects the other streams itself.
+struct LogNames {
+    stdout: Option<String>,
+    stderr: Option<String>,
 }
 
-fn refusal(subject: Subject<'_>, is_refused: impl Fn(&Key) -> bool) -> Option<Diagnostic> {
-    let draft = &subject.job.draft;
-    let mut keys: Vec<Key> = draft
-        .keys()
-        .into_iter()
-        .map(|path| path.key)
-        .filter(is_refused)
-        .collect();
-    keys.dedup();
-    let names = list(keys.iter().map(|key| format!("`{}`", key.name())));
-    (!keys.is_empty()).then(|| cannot(&names).at(keys.iter().filter_map(|key| draft.span(*key))))
+/// Returns the option of a directive without its value.
+fn option_name(directive: &str) -> Option<&str> {
+    directive.split([' ', '=']).next()
 }
 
-fn needs_jobtile(subject: Subject<'_>, key: Key) -> bool {
-    let job = subject.job;
-    match key {
-        Key::After | Key::AfterAny | Key::Warn | Key::NotBefore | Key::Limits | Key::Record => true,
-        Key::StageIn => !job.stage_in.is_empty(),
-        Key::StageOut => !job.stage_out.is_empty(),
-
-        _ if job.script.is_some() => false,
-        Key::GpuVisibility => job.sees_all_gpus,
-        Key::MemoryPolicy => matches!(
-            job.memory_policy,
-            MemoryPolicy::Strict | MemoryPolicy::Interleave
-        ),
-        _ => false,
+/// Chooses a request whose allocations all look the same, and lays the ranks out on it.
+fn choose_table(
+    chooser: Chooser<'_>,
+    scheduler: &dyn Standalone,
+    ways: &Ways,
+) -> Option<(Table, Request)> {
+    let subject = chooser.subject;
+    let ways = ways.map(|needs| table::needs(subject, needs));
+    if ways.is_empty() || scheduler.list_hosts().is_none() {
+        return None;
     }
-}
-
-fn needs_table(subject: Subject<'_>, key: Key) -> bool {
-    let (job, plan) = (subject.job, subject.preview);
-    let has_class = |test: fn(&Class) -> bool| {
-        plan.runs
-            .iter()
-            .any(|run| run.share.rules.classes.iter().any(test))
-    };
-    let by_hwthread = || has_class(|class| class.unit == Unit::Hwthread);
-    match key {
-        _ if job.script.is_some() || job.geometry.allotment_only => false,
-        Key::Component => plan.components.len() > 1,
-        Key::ProcessesPerSocket | Key::ProcessesPerNuma | Key::TotalSockets | Key::GpusPerNode => {
-            true
-        }
-        Key::HwthreadsPerProcess | Key::ProcessesPerHwthread | Key::TotalHwthreads => by_hwthread(),
-        Key::ProcessesPerCore | Key::TotalCores => has_class(|class| class.share > 1),
-        Key::ProcessesPerNode => {
-            by_hwthread()
-                || plan
-                    .runs
-                    .iter()
-                    .any(|run| run.binding.ranks.iter().any(|rank| rank.floating))
-        }
-        Key::CoresPerProcess => has_class(|class| !class.is_bound()) && plan.processes() > 1,
-        Key::ProcessesPerGpu => job.geometry.processes_per_gpu > 1,
-        _ => false,
-    }
+    let request = chooser
+        .choose(&ways, &|needs| scheduler.request(subject, needs))
+        .ok()?;
+    let table = Table::new(subject, &request)?;
+    Some((table, request))
 }
 
 impl<'a> Script<'a> {
+    /// Chooses the request, and binds the ranks by the launcher's options or, failing that, by a table.
     pub fn new(
         chooser: Chooser<'a>,
         scheduler: &'static dyn Standalone,
@@ -118,379 +93,428 @@ impl<'a> Script<'a> {
         program: Program,
     ) -> Result<Self, Diagnostic> {
         let subject = chooser.subject;
-        if let Some(error) = refusal(subject, |key| needs_jobtile(subject, *key)) {
+        if let Some(error) = refusal(subject, needs_jobtile) {
             return Err(error);
         }
         let request =
             chooser.choose(ways, &|needs| scheduler.request_for_script(subject, needs))?;
-        let script = Self {
+        let mut script = Self {
             subject,
             scheduler,
             request,
             program,
             table: None,
         };
-        let Some(obstacle) =
-            refusal(subject, |key| needs_table(subject, *key)).or_else(|| script.text(1).err())
-        else {
+        let obstacle = refusal(subject, needs_table).or_else(|| script.text(1).err());
+        let Some(obstacle) = obstacle else {
             return Ok(script);
         };
-        let ways = ways.map(|needs| table::needs(subject, needs));
-        let request = (!ways.is_empty() && scheduler.list_hosts().is_some())
-            .then(|| {
-                chooser
-                    .choose(&ways, &|needs| scheduler.request(subject, needs))
-                    .ok()
-            })
-            .flatten();
-        let (table, request) = request
-            .and_then(|request| Some((Table::new(subject, &request)?, request)))
-            .ok_or(obstacle)?;
-        let script = Self {
-            request,
-            table: Some(table),
-            ..script
+        let Some((table, request)) = choose_table(chooser, scheduler, ways) else {
+            return Err(obstacle);
         };
-        script.text(1).map(|_| script)
+        script.request = request;
+        script.table = Some(table);
+        script.text(1)?;
+        Ok(script)
     }
 
-    /// Whether its ranks may meet other jobs on their hosts, and are then left unbound.
+    /// Whether the ranks may meet other jobs on their hosts, and are then left unbound.
     pub fn may_run_unbound(&self) -> bool {
         let has_ranks = self.subject.preview.processes() > 1 && self.subject.job.script.is_none();
         has_ranks && !self.scheduler.confines() && !self.request.terms.alone
     }
 
-    /// As one word of the shell.
+    /// Returns the class of the first rank. Without a table, all ranks are of this class.
+    fn first_class(&self) -> Class {
+        self.subject.preview.runs[0].share.rules.classes[0]
+    }
+
+    /// Whether the job's `[environment]` sets this variable.
+    fn job_sets(&self, variable: &str) -> bool {
+        let environment = &self.subject.job.environment;
+        environment.iter().any(|(name, _)| name == variable)
+    }
+
+    /// Writes a template as one word of the shell.
     fn word(&self, index: u32, template: &Template) -> String {
-        let pieces = template.0.iter().map(|piece| match piece {
-            Piece::Text(text) if text.is_empty() && template.0.len() > 1 => String::new(),
-            Piece::Text(text) => quote(text).into(),
-            Piece::Placeholder(name) => match self.subject.job.member_value(index, name) {
-                Some(value) => quote(&value).into(),
-                None if name == "$TMPDIR" => "\"${TMPDIR:-/tmp}\"".into(),
-                None if let Some(variable) = name.strip_prefix('$') => {
-                    format!("\"${{{variable}:?}}\"")
-                }
-                None => format!("\"{}\"", self.scheduler.placeholder(name)),
-            },
-        });
-        pieces.collect()
+        let mut word = String::new();
+        for piece in &template.0 {
+            match piece {
+                Piece::Text(text) if text.is_empty() && template.0.len() > 1 => {}
+                Piece::Text(text) => word.push_str(&quote(text)),
+                Piece::Placeholder(name) => word.push_str(&self.placeholder(index, name)),
+            }
+        }
+        word
     }
 
-    /// Its text, if that is known before the job runs.
-    fn known(&self, index: u32, template: &Template) -> Option<String> {
-        let value = |name: &str| self.subject.job.member_value(index, name);
-        template
-            .placeholders()
-            .all(|name| value(name).is_some())
-            .then(|| template.fill(|name| value(name).unwrap_or_default()))
-    }
-
-    /// The variables that jobtile would set, unless the job has its own.
-    fn own_variables(&self) -> Vec<(String, String)> {
-        let (job, class) = (
-            self.subject.job,
-            self.subject.preview.runs[0].share.rules.classes[0],
-        );
-        let threads = self
-            .table
-            .is_none()
-            .then(|| (THREAD_VARIABLES[0], class.threads.to_string()));
-        let places = if class.unit == Unit::Hwthread {
-            "threads"
+    /// Writes a placeholder as its value, or as shell code that finds the value when the job runs.
+    fn placeholder(&self, index: u32, name: &str) -> String {
+        if let Some(value) = self.subject.job.member_value(index, name) {
+            quote(&value).into()
+        } else if name == "$TMPDIR" {
+            "\"${TMPDIR:-/tmp}\"".into()
+        } else if let Some(variable) = name.strip_prefix('$') {
+            format!("\"${{{variable}:?}}\"")
         } else {
-            "cores"
-        };
+            format!("\"{}\"", self.scheduler.placeholder(name))
+        }
+    }
+
+    /// Fills in a template, and leaves out the placeholders that are known only when the job runs.
+    fn fill(&self, index: u32, template: &Template) -> String {
+        let job = self.subject.job;
+        template.fill(|name| job.member_value(index, name).unwrap_or_default())
+    }
+
+    /// Returns the text of a template, if all of it is known before the job runs.
+    fn known_text(&self, index: u32, template: &Template) -> Option<String> {
+        for name in template.placeholders() {
+            self.subject.job.member_value(index, name)?;
+        }
+        Some(self.fill(index, template))
+    }
+
+    /// Returns the variables that jobtile would set, without those that the job sets itself.
+    fn default_variables(&self) -> Vec<(String, String)> {
+        let class = self.first_class();
+        let mut variables: Vec<(String, String)> = Vec::new();
+        if self.table.is_none() {
+            variables.push((THREAD_VARIABLES[0].into(), class.threads.to_string()));
+        }
         // The threads of ranks that are not bound would all be pinned from the host's first core.
         let has_own_cores = self.scheduler.confines()
             || self.request.terms.alone && self.scheduler.list_hosts().is_some();
-        let pinning = (job.pin_threads && has_own_cores).then(|| {
-            [
-                ("OMP_PLACES", places.into()),
-                ("OMP_PROC_BIND", "close".into()),
-            ]
-        });
-        let all = threads.into_iter().chain(pinning.into_iter().flatten());
-        all.filter(|(name, _)| job.environment.iter().all(|(own, _)| own != name))
-            .map(|(name, value)| (name.into(), value))
-            .collect()
+        if self.subject.job.pin_threads && has_own_cores {
+            let places = if class.unit == Unit::Hwthread {
+                "threads"
+            } else {
+                "cores"
+            };
+            variables.push(("OMP_PLACES".into(), places.into()));
+            variables.push(("OMP_PROC_BIND".into(), "close".into()));
+        }
+        variables.retain(|(name, _)| !self.job_sets(name));
+        variables
     }
 
-    /// The script of the member `index`.
+    /// Returns the script of the sweep's member `index`.
     pub fn text(&self, index: u32) -> Result<String, Diagnostic> {
-        let (job, word) = (self.subject.job, |template: &Template| {
-            self.word(index, template)
-        });
-        // A log's folder must exist before the job starts, so only a plain name in the job's own folder can be a directive.
-        let plain = |path: &Option<Template>| {
-            let name = path
-                .as_ref()
-                .filter(|_| job.directory.is_none())
-                .and_then(|path| self.known(index, path));
-            name.filter(|name| {
-                !name.starts_with('-')
-                    && name
-                        .chars()
-                        .all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
-                    && !job.requeue
-            })
+        let job = self.subject.job;
+        let logs = LogNames {
+            stdout: self.log_name(index, job.stdout.as_ref()),
+            stderr: self.log_name(index, job.stderr.as_ref()),
         };
-        let (stdout, stderr) = (plain(&job.stdout), plain(&job.stderr));
-        let mut directives: Vec<String> = self
-            .scheduler
-            .preamble()
-            .iter()
-            .map(|directive| (*directive).into())
-            .collect();
-        let option = |directive: &str| directive.split([' ', '=']).next().map(String::from);
-        let is_native = |ours: &&str| {
-            self.request
-                .directives
-                .iter()
-                .any(|(own, _)| option(own) == option(ours))
-        };
-        directives.extend(
-            self.scheduler
-                .environment_directive(false)
-                .filter(|ours| !is_native(ours))
-                .map(String::from),
-        );
-        directives.extend(
-            self.scheduler
-                .log_directives(stdout.as_deref(), stderr.as_deref()),
-        );
-
-        let mut lines: Vec<String> = ["set -e"]
-            .iter()
-            .chain(self.scheduler.first_lines())
-            .map(|line| (*line).into())
-            .collect();
-        let made = job.directory.iter().filter(|_| job.makes_directory());
-        lines.extend(made.map(|directory| format!("mkdir -p -- {}", word(directory))));
-        lines.extend(
-            job.directory
-                .iter()
-                .map(|directory| format!("cd -- {}", word(directory))),
-        );
-        let append = if job.requeue { ">>" } else { ">" };
-        for (stream, path, is_directive) in [
-            ("", &job.stdout, stdout.is_some()),
-            ("2", &job.stderr, stderr.is_some()),
-        ] {
-            if let Some(path) = path.as_ref().filter(|_| !is_directive) {
-                let is_joined = stream == "2" && job.stderr == job.stdout;
-                let target = if is_joined {
-                    ">&1".into()
-                } else {
-                    format!("{append}{}", word(path))
-                };
-                lines.extend([
-                    format!("mkdir -p -- \"$(dirname -- {})\"", word(path)),
-                    format!("exec {stream}{target}"),
-                ]);
-            }
-        }
-        lines.extend(job.stdin.iter().map(|path| format!("exec <{}", word(path))));
-        lines.extend(
-            (!job.setup.is_empty()).then(|| guarded(&job.setup.join("\n"), Text::Setup, "exit")),
-        );
-        // A sourced file may have turned it off.
-        lines.extend((!job.setup.is_empty() && job.script.is_some()).then(|| "set -e".into()));
+        let mut lines = self.opening_lines(index, &logs);
         let needs_shell = lines.len() > 1;
 
-        let mut variables = self.own_variables();
-        variables.extend(
-            job.environment
-                .iter()
-                .map(|(name, value)| (name.clone(), word(value))),
-        );
-        lines.extend(
-            variables
-                .iter()
-                .map(|(name, value)| format!("export {name}={value}")),
-        );
-        let bootstrap = intel_bootstrap(self.scheduler.name())
-            .filter(|_| self.program.launcher == Launcher::Intel);
-        lines.extend(bootstrap.map(|way| export_default(INTEL_BOOTSTRAP, way)));
-        let programs: Vec<String> = job
-            .commands
-            .iter()
-            .map(|words| {
-                words
-                    .iter()
-                    .flatten()
-                    .map(word)
-                    .collect::<Vec<_>>()
-                    .join(" ")
-            })
-            .collect();
-        let exported: String = variables
-            .iter()
-            .map(|(name, _)| format!("-x {name} "))
-            .collect();
+        let mut variables = self.default_variables();
+        for (name, value) in &job.environment {
+            variables.push((name.clone(), self.word(index, value)));
+        }
+        let mut exported = String::new();
+        for (name, value) in &variables {
+            lines.push(format!("export {name}={value}"));
+            exported += &format!("-x {name} ");
+        }
+        if self.program.launcher == Launcher::Intel
+            && let Some(bootstrap) = intel_bootstrap(self.scheduler.name())
+        {
+            lines.push(export_default(INTEL_BOOTSTRAP, bootstrap));
+        }
+
+        let programs = self.programs(index);
         let launch = self.launch(index, &programs, &exported).map_err(cannot)?;
         if job.script.is_none()
             && self.table.is_none()
             && launch.iter().any(|line| line.contains("\"$work/"))
         {
-            lines.extend([
-                "work=$(mktemp -d)".into(),
-                "trap 'rm -rf \"$work\"' EXIT".into(),
-            ]);
+            lines.push("work=$(mktemp -d)".into());
+            lines.push("trap 'rm -rf \"$work\"' EXIT".into());
         }
-        let texts = job
-            .commands
-            .iter()
-            .flatten()
-            .flatten()
-            .chain(job.environment.iter().map(|(_, value)| value));
-        let paths = [&job.directory, &job.stdin, &job.stdout, &job.stderr]
-            .into_iter()
-            .flatten();
-        let looks_like_code = |text: &Template| {
-            text.fill(|name| job.member_value(index, name).unwrap_or_default())
-                .contains(['$', '`', '\\', '~', '‘', '’', '“', '”'])
-        };
-        if texts.chain(paths).any(looks_like_code) {
-            lines.insert(
-                0,
-                "# shellcheck disable=SC1003,SC1111,SC1112,SC2016,SC2088 # Quoted text is meant as it stands.".into(),
-            );
+        if self.has_text_like_code(index) {
+            lines.insert(0, SHELLCHECK_LINE.into());
         }
-        let bare = (!needs_shell && job.script.is_none() && launch == programs)
-            .then(|| self.bare(index))
-            .flatten();
+        let is_bare = !needs_shell && job.script.is_none() && launch == programs;
+        let bare = if is_bare { self.bare(index) } else { None };
         lines.push(String::new());
         lines.extend(launch);
-        Ok(self.scheduler.file(
-            header(
-                self.subject,
-                self.scheduler.directive_prefix(),
-                &self.request,
-                &directives,
-            ),
-            lines,
-            bare,
-        ))
+
+        let prefix = self.scheduler.directive_prefix();
+        let header = header(self.subject, prefix, &self.request, &self.directives(&logs));
+        Ok(self.scheduler.file(header, lines, bare))
     }
 
+    /// Returns the name of a log, if a directive can state it.
+    ///
+    /// A log's directory must exist before the job starts, so only a plain name in the job's own directory will do.
+    fn log_name(&self, index: u32, path: Option<&Template>) -> Option<String> {
+        let job = self.subject.job;
+        if job.directory.is_some() || job.requeue {
+            return None;
+        }
+        let name = self.known_text(index, path?)?;
+        let is_plain = !name.starts_with('-')
+            && name
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+        is_plain.then_some(name)
+    }
+
+    /// Returns the directives that the script needs beside those of its request.
+    fn directives(&self, logs: &LogNames) -> Vec<String> {
+        let mut directives = Vec::new();
+        for directive in self.scheduler.preamble() {
+            directives.push(directive.to_string());
+        }
+        if let Some(directive) = self.scheduler.environment_directive(false)
+            && !self.requests_option(directive)
+        {
+            directives.push(directive.into());
+        }
+        directives.extend(
+            self.scheduler
+                .log_directives(logs.stdout.as_deref(), logs.stderr.as_deref()),
+        );
+        directives
+    }
+
+    /// Whether the request already has the option of this directive, with whatever value.
+    fn requests_option(&self, directive: &str) -> bool {
+        let option = option_name(directive);
+        self.request
+            .directives
+            .iter()
+            .any(|(requested, _)| option_name(requested) == option)
+    }
+
+    /// Returns the lines that enter the job's directory, redirect its streams and run its `setup`.
+    fn opening_lines(&self, index: u32, logs: &LogNames) -> Vec<String> {
+        let job = self.subject.job;
+        let mut lines = vec!["set -e".to_owned()];
+        for line in self.scheduler.first_lines() {
+            lines.push(line.to_string());
+        }
+        if let Some(directory) = &job.directory {
+            let directory = self.word(index, directory);
+            if job.makes_directory() {
+                lines.push(format!("mkdir -p -- {directory}"));
+            }
+            lines.push(format!("cd -- {directory}"));
+        }
+        let redirect = if job.requeue { ">>" } else { ">" };
+        if let Some(path) = &job.stdout
+            && logs.stdout.is_none()
+        {
+            let path = self.word(index, path);
+            lines.push(make_parent_directory(&path));
+            lines.push(format!("exec {redirect}{path}"));
+        }
+        if let Some(path) = &job.stderr
+            && logs.stderr.is_none()
+        {
+            let path = self.word(index, path);
+            lines.push(make_parent_directory(&path));
+            if job.stderr == job.stdout {
+                lines.push("exec 2>&1".into());
+            } else {
+                lines.push(format!("exec 2{redirect}{path}"));
+            }
+        }
+        if let Some(path) = &job.stdin {
+            lines.push(format!("exec <{}", self.word(index, path)));
+        }
+        if !job.setup.is_empty() {
+            lines.push(guarded(&job.setup.join("\n"), Text::Setup, "exit"));
+            if job.script.is_some() {
+                // A sourced file may have turned it off.
+                lines.push("set -e".into());
+            }
+        }
+        lines
+    }
+
+    /// Returns each component's command, quoted for the shell.
+    fn programs(&self, index: u32) -> Vec<String> {
+        let mut programs = Vec::new();
+        for command in &self.subject.job.commands {
+            let words: Vec<String> = command
+                .iter()
+                .flatten()
+                .map(|word| self.word(index, word))
+                .collect();
+            programs.push(words.join(" "));
+        }
+        programs
+    }
+
+    /// Whether the script quotes any text that shellcheck would take for code.
+    fn has_text_like_code(&self, index: u32) -> bool {
+        let job = self.subject.job;
+        let arguments = job.commands.iter().flatten().flatten();
+        let values = job.environment.iter().map(|(_, value)| value);
+        let paths = [&job.directory, &job.stdin, &job.stdout, &job.stderr];
+        let mut texts = arguments.chain(values).chain(paths.into_iter().flatten());
+        texts.any(|text| self.fill(index, text).contains(CODE_CHARACTERS))
+    }
+
+    /// Returns the program without a shell, if its arguments and variables are known before the job runs.
     fn bare(&self, index: u32) -> Option<Bare> {
         let job = self.subject.job;
-        let words = job.commands[0]
-            .iter()
-            .flatten()
-            .map(|word| self.known(index, word))
-            .collect::<Option<_>>()?;
-        let given = job
-            .environment
-            .iter()
-            .map(|(name, value)| Some((name.clone(), self.known(index, value)?)));
-        Some(Bare {
-            words,
-            variables: self
-                .own_variables()
-                .into_iter()
-                .map(Some)
-                .chain(given)
-                .collect::<Option<_>>()?,
-        })
+        let mut words = Vec::new();
+        for word in job.commands[0].iter().flatten() {
+            words.push(self.known_text(index, word)?);
+        }
+        let mut variables = self.default_variables();
+        for (name, value) in &job.environment {
+            variables.push((name.clone(), self.known_text(index, value)?));
+        }
+        Some(Bare { words, variables })
     }
 
+    /// Returns the lines that start the job's ranks or its script. The error names what a script cannot do.
     pub(crate) fn launch(
         &self,
         index: u32,
         programs: &[String],
         exported: &str,
     ) -> Result<Vec<String>, &'static str> {
-        let (
-            job,
-            plan,
-            Program {
-                launcher,
-                mpi,
-                plugin,
-            },
-        ) = (self.subject.job, self.subject.preview, self.program);
-        let (class, list_hosts) = (
-            plan.runs[0].share.rules.classes[0],
-            self.scheduler.list_hosts(),
-        );
-        let extra = job.launcher_args.iter().filter(|_| plan.processes() > 1);
-        let extra: String = extra.map(|word| format!("{} ", quote(word))).collect();
-        if let Some(script) = &job.script {
+        if let Some(script) = &self.subject.job.script {
             return Ok(vec![guarded(script.trim_end(), Text::Script, "exit")]);
         }
-        if let Some((table, list_hosts)) = self.table.as_ref().zip(list_hosts) {
-            let sets_threads = job
-                .environment
-                .iter()
-                .all(|(name, _)| name != THREAD_VARIABLES[0]);
-            let own = self.scheduler.own_launcher();
-            let is_beyond_srun =
-                own == Some(Launcher::Srun) && matches!(plugin, Plugin::Missing(_));
-            let launcher = own.filter(|_| !is_beyond_srun).unwrap_or(launcher);
-            return table.lines(&Start {
-                is_beyond_srun,
-                launcher,
-                mpi,
-                plugin,
-                list_hosts,
-                programs,
-                exported,
-                extra: &extra,
-                sets_threads,
-            });
+        if let Some(table) = &self.table
+            && let Some(list_hosts) = self.scheduler.list_hosts()
+        {
+            return self.launch_by_table(table, list_hosts, programs, exported);
         }
-        if !class.is_bound() {
-            let list_hosts = list_hosts
-                .or((plan.nodes() == 1).then_some("hostname"))
-                .ok_or("a list of the job's hosts")?;
-            return Ok(vec![
-                format!("{list_hosts} >\"$work/hosts\""),
-                format!("JOBTILE_HOSTFILE=\"$work/hosts\" {}", programs[0]),
-            ]);
+        if !self.first_class().is_bound() {
+            return self.launch_with_host_file(&programs[0]);
         }
-        let is_even = plan
-            .runs
-            .iter()
-            .all(|run| run.share.rules == plan.runs[0].share.rules)
-            && self.request.nodes().is_none_or(|(nodes, _)| {
-                nodes != plan.nodes()
-                    || plan
-                        .runs
-                        .iter()
-                        .all(|run| u64::from(run.share.processes()) >= plan.processes() / nodes)
-            });
-        if !is_even {
+        if !self.has_even_shares() {
             return Err("unequal shares on unequal nodes");
         }
-        let mut words = job.commands[0]
-            .iter()
-            .flatten()
-            .filter_map(|word| self.known(index, word));
-        let binds_itself = self.may_run_unbound() && list_hosts.is_some();
-        let program = if binds_itself {
-            format!("{} {}", uniform::BIND, programs[0])
-        } else {
-            programs[0].clone()
-        };
-        let mut lines = Vec::from_iter(binds_itself.then(|| uniform::binder(class.width)));
-        lines.extend(self.scheduler.launch(&Ranks {
-            request: &self.request,
-            processes: plan.processes(),
-            cores: class.width,
-            gpus: class.gpus,
-            is_cyclic: job.geometry.distribution == Distribution::Cyclic,
+        self.launch_equal_ranks(index, &programs[0], exported)
+    }
+
+    /// Returns the user's arguments for the launcher, each with a space after it. A single rank has no launcher.
+    fn launcher_arguments(&self) -> String {
+        let mut arguments = String::new();
+        if self.subject.preview.processes() > 1 {
+            for word in &self.subject.job.launcher_args {
+                arguments.push_str(&quote(word));
+                arguments.push(' ');
+            }
+        }
+        arguments
+    }
+
+    fn launch_by_table(
+        &self,
+        table: &Table,
+        list_hosts: &str,
+        programs: &[String],
+        exported: &str,
+    ) -> Result<Vec<String>, &'static str> {
+        let Program {
             launcher,
             mpi,
             plugin,
+        } = self.program;
+        let scheduler_launcher = self.scheduler.own_launcher();
+        let srun_lacks_plugin =
+            scheduler_launcher == Some(Launcher::Srun) && matches!(plugin, Plugin::Missing(_));
+        let launcher = if srun_lacks_plugin {
+            launcher
+        } else {
+            scheduler_launcher.unwrap_or(launcher)
+        };
+        table.lines(&Start {
+            srun_lacks_plugin,
+            launcher,
+            mpi,
+            plugin,
+            list_hosts,
+            programs,
+            exported,
+            extra: &self.launcher_arguments(),
+            sets_threads: !self.job_sets(THREAD_VARIABLES[0]),
+        })
+    }
+
+    /// Starts one unbound program, which finds the job's hosts in a file.
+    fn launch_with_host_file(&self, program: &str) -> Result<Vec<String>, &'static str> {
+        let list_hosts = match self.scheduler.list_hosts() {
+            Some(command) => command,
+            None if self.subject.preview.nodes() == 1 => "hostname",
+            None => return Err("a list of the job's hosts"),
+        };
+        Ok(vec![
+            format!("{list_hosts} >\"$work/hosts\""),
+            format!("JOBTILE_HOSTFILE=\"$work/hosts\" {program}"),
+        ])
+    }
+
+    /// Whether all nodes follow the same rules and, on a fixed number of nodes, none has less than an even share.
+    fn has_even_shares(&self) -> bool {
+        let plan = self.subject.preview;
+        let first_rules = &plan.runs[0].share.rules;
+        if plan.runs.iter().any(|run| run.share.rules != *first_rules) {
+            return false;
+        }
+        match self.request.nodes() {
+            Some((nodes, _)) if nodes == plan.nodes() => {
+                let even_share = plan.processes() / nodes;
+                plan.runs
+                    .iter()
+                    .all(|run| u64::from(run.share.processes()) >= even_share)
+            }
+            _ => true,
+        }
+    }
+
+    fn launch_equal_ranks(
+        &self,
+        index: u32,
+        program: &str,
+        exported: &str,
+    ) -> Result<Vec<String>, &'static str> {
+        let class = self.first_class();
+        let mut lines = Vec::new();
+        let mut command = self.launcher_arguments();
+        if self.may_run_unbound() && self.scheduler.list_hosts().is_some() {
+            lines.push(uniform::binder(class.width));
+            command.push_str(uniform::BIND);
+            command.push(' ');
+        }
+        command.push_str(program);
+        let ranks = Ranks {
+            request: &self.request,
+            processes: self.subject.preview.processes(),
+            cores: class.width,
+            gpus: class.gpus,
+            is_cyclic: self.subject.job.geometry.distribution == Distribution::Cyclic,
+            launcher: self.program.launcher,
+            mpi: self.program.mpi,
+            plugin: self.program.plugin,
             is_bourne: true,
             version: self.subject.cluster.version_of(self.scheduler.name()),
             exported,
-            command: &(extra + &program),
-            confuses_mpirun:
-                words.any(|word| [":", "--mca", "--map-by", "--bind-to"].contains(&word.as_str())),
-        })?);
+            command: &command,
+            confuses_mpirun: self.confuses_mpirun(index),
+        };
+        lines.extend(self.scheduler.launch(&ranks)?);
         Ok(lines)
     }
+
+    fn confuses_mpirun(&self, index: u32) -> bool {
+        let words = self.subject.job.commands[0].iter().flatten();
+        words
+            .filter_map(|word| self.known_text(index, word))
+            .any(|word| MPIRUN_WORDS.contains(&word.as_str()))
+    }
+}
+
+/// Returns the command that creates the directory of a file. `path` is quoted for the shell.
+fn make_parent_directory(path: &str) -> String {
+    format!("mkdir -p -- \"$(dirname -- {path})\"")
 }

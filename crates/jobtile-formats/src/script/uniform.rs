@@ -1,4 +1,4 @@
-//! Equal ranks on whole cores, which a launcher's own options can bind.
+//! Starts equal ranks on whole cores, which a launcher's own options can bind.
 
 use jobtile_core::cluster::Version;
 use jobtile_core::job::Launcher;
@@ -7,11 +7,14 @@ use super::table::{CPUS_IN_ORDER, WITHIN};
 use crate::launcher::Mpi;
 use crate::scheduler::{Plugin, Request};
 
+/// Equal ranks of one program, and what a script must know to start them.
 #[derive(Clone, Copy)]
 pub struct Ranks<'a> {
     pub request: &'a Request,
     pub processes: u64,
+    /// The cores of each rank.
     pub cores: u32,
+    /// The GPUs of each rank.
     pub gpus: u32,
     pub is_cyclic: bool,
     pub launcher: Launcher,
@@ -30,28 +33,33 @@ pub struct Ranks<'a> {
 }
 
 impl Ranks<'_> {
-    /// As an awk expression: the ranks on the host of line `NR`, when they are dealt evenly to a fixed number of nodes.
+    /// Returns an awk expression for the ranks on the host of line `NR`, when they are dealt evenly to a fixed number of nodes.
     pub fn on_each_host(&self) -> String {
         let nodes = self.request.nodes().map_or(1, |(nodes, _)| nodes);
         match (self.processes / nodes, self.processes % nodes) {
-            (each, 0) => each.to_string(),
-            (each, more) => format!("{each} + (NR <= {more})"),
+            (per_node, 0) => per_node.to_string(),
+            (per_node, remainder) => format!("{per_node} + (NR <= {remainder})"),
         }
     }
 
     /// The ranks on each node, if the request makes them the same on all.
     pub fn on_every_host(&self) -> Option<u32> {
-        self.request
-            .nodes()
-            .filter(|(nodes, each)| nodes * u64::from(*each) == self.processes)
-            .map(|(_, each)| each)
+        let (nodes, per_node) = self.request.nodes()?;
+        (nodes * u64::from(per_node) == self.processes).then_some(per_node)
     }
 
+    /// Checks that an MPI's own launcher can start these ranks. The error names what it cannot do.
     pub fn suit_mpirun(&self) -> Result<(), &'static str> {
+        if self.confuses_mpirun {
+            return Err("an argument that mpirun takes for its own");
+        }
+        if self.is_cyclic {
+            return Err("`distribution = \"cyclic\"`");
+        }
+        if self.gpus > 0 {
+            return Err("a GPU of its own for each rank");
+        }
         match self.launcher {
-            _ if self.confuses_mpirun => Err("an argument that mpirun takes for its own"),
-            _ if self.is_cyclic => Err("`distribution = \"cyclic\"`"),
-            _ if self.gpus > 0 => Err("a GPU of its own for each rank"),
             Launcher::Direct | Launcher::Srun | Launcher::Flux => Err("this `launcher`"),
             Launcher::Mpi
             | Launcher::Openmpi
@@ -65,7 +73,7 @@ impl Ranks<'_> {
 const SHARED_HOST: &str =
     "# The launcher would bind from a host's first core, where other jobs may be.";
 
-/// What stands before the program, once the lines of [`binder`] have run.
+/// The words that go before the program to bind it, once the lines of [`binder`] have run.
 pub const BIND: &str = "bash -c \"$bind\" bind";
 
 /// Defines the code by which each of a host's ranks binds itself, if together they fill all that they may use.
@@ -87,79 +95,111 @@ BIND
 
 /// Starts the ranks through their MPI. `slots` is a file of lines that begin with a host and its slots.
 pub fn launch(ranks: &Ranks<'_>, slots: &str) -> Result<Vec<String>, &'static str> {
-    let (processes, cores, command) = (ranks.processes, ranks.cores, ranks.command);
-    if processes == 1 {
-        return Ok(vec![command.into()]);
+    if ranks.processes == 1 {
+        return Ok(vec![ranks.command.into()]);
     }
     ranks.suit_mpirun()?;
-    let on_host = match (ranks.request.nodes(), ranks.request.terms.cores_a_slot) {
-        (Some(_), _) => ranks.on_each_host(),
-        (None, Some(_)) => "$2".into(),
-        (None, None) => format!("int($2 / {})", cores * ranks.request.slots_a_core),
-    };
-    let listed = |line: &str| {
-        format!(
-            "awk '{{ for (i = 0; i < {on_host} && rank < {processes}; i++) {line} }}' \\\n    \"{slots}\" >\"$work/ranks\""
-        )
-    };
     let mut lines = vec![
         "# Launchers take every slot for a rank, so each rank's host is written out.".to_owned(),
     ];
-    let open_mpi = format!(
-        "mpirun --rankfile \"$work/ranks\" {}-np {processes} {command}",
-        ranks.exported
-    );
-    let hosts = listed("{ print $1; rank++ }");
-    if !ranks.request.terms.alone {
-        let launch = match ranks.launcher {
-            Launcher::Hydra => "mpiexec.hydra -f \"$work/ranks\" -bind-to none -n".into(),
-            Launcher::Intel => {
-                "I_MPI_PIN=off I_MPI_JOB_RESPECT_PROCESS_PLACEMENT=0 mpiexec -machinefile \"$work/ranks\" -n".into()
-            }
-            Launcher::Pals => return Err("whole cores under PALS"),
-            _ => format!("mpirun --map-by seq --bind-to none --hostfile \"$work/ranks\" {}-np", ranks.exported),
-        };
-        lines.extend([
-            hosts,
-            SHARED_HOST.into(),
-            format!("{launch} {processes} {command}"),
-        ]);
-        return Ok(lines);
+    if ranks.request.terms.alone {
+        lines.extend(launch_bound(ranks, slots)?);
+    } else {
+        lines.push(write_rank_file(ranks, slots, PRINT_HOST));
+        lines.push(SHARED_HOST.into());
+        lines.push(launch_unbound(ranks)?);
     }
-    lines.extend(match ranks.launcher {
-        Launcher::Hydra => {
-            [hosts, format!("mpiexec.hydra -f \"$work/ranks\" -bind-to core:{cores} -n {processes} {command}")]
-        }
-        Launcher::Intel => [
-            format!(
-                "{hosts}\nexport I_MPI_JOB_RESPECT_PROCESS_PLACEMENT=0 I_MPI_PIN_CELL=core I_MPI_PIN_ORDER=compact"
-            ),
-            format!(
-                "I_MPI_PIN_DOMAIN=$(({cores} * $(lscpu --parse=core | grep -cx 0))) \\\n    \
-                 mpiexec -machinefile \"$work/ranks\" -n {processes} {command}"
-            ),
-        ],
-        // Its own options count hwthreads across the cores, so they cannot give a rank whole ones.
-        Launcher::Pals => return Err("whole cores under PALS"),
-        _ if cores == 1 => [listed("printf \"rank %d=%s slot=%d\\n\", rank++, $1, i"), open_mpi],
-        _ => [
-            listed(&format!(
-                "printf \"rank %d=%s slot=%d-%d\\n\", rank++, $1, i * {cores}, i * {cores} + {}",
-                cores - 1
-            )),
-            open_mpi,
-        ],
-    });
     Ok(lines)
 }
 
-/// The same, from a file that names a host once for each slot.
+/// The awk statement for a rank file that holds only each rank's host.
+const PRINT_HOST: &str = "{ print $1; rank++ }";
+
+/// Returns the command that writes `$work/ranks` by running the awk `statement` once for each rank.
+fn write_rank_file(ranks: &Ranks<'_>, slots: &str, statement: &str) -> String {
+    let request = ranks.request;
+    let on_host = if request.nodes().is_some() {
+        ranks.on_each_host()
+    } else if request.terms.cores_a_slot.is_some() {
+        "$2".into()
+    } else {
+        format!("int($2 / {})", ranks.cores * request.slots_a_core)
+    };
+    let processes = ranks.processes;
+    format!(
+        "awk '{{ for (i = 0; i < {on_host} && rank < {processes}; i++) {statement} }}' \\\n    \"{slots}\" >\"$work/ranks\""
+    )
+}
+
+/// Returns the launch line for hosts that other jobs may share.
+fn launch_unbound(ranks: &Ranks<'_>) -> Result<String, &'static str> {
+    let launcher = match ranks.launcher {
+        Launcher::Hydra => "mpiexec.hydra -f \"$work/ranks\" -bind-to none -n".into(),
+        Launcher::Intel => {
+            "I_MPI_PIN=off I_MPI_JOB_RESPECT_PROCESS_PLACEMENT=0 mpiexec -machinefile \"$work/ranks\" -n".into()
+        }
+        Launcher::Pals => return Err("whole cores under PALS"),
+        _ => format!("mpirun --map-by seq --bind-to none --hostfile \"$work/ranks\" {}-np", ranks.exported),
+    };
+    Ok(format!("{launcher} {} {}", ranks.processes, ranks.command))
+}
+
+/// Returns the lines that write the rank file and launch, for hosts that the job has to itself.
+fn launch_bound(ranks: &Ranks<'_>, slots: &str) -> Result<Vec<String>, &'static str> {
+    let Ranks {
+        processes,
+        cores,
+        command,
+        exported,
+        ..
+    } = *ranks;
+    match ranks.launcher {
+        Launcher::Hydra => Ok(vec![
+            write_rank_file(ranks, slots, PRINT_HOST),
+            format!(
+                "mpiexec.hydra -f \"$work/ranks\" -bind-to core:{cores} -n {processes} {command}"
+            ),
+        ]),
+        Launcher::Intel => {
+            let hosts = write_rank_file(ranks, slots, PRINT_HOST);
+            Ok(vec![
+                format!(
+                    "{hosts}\nexport I_MPI_JOB_RESPECT_PROCESS_PLACEMENT=0 I_MPI_PIN_CELL=core I_MPI_PIN_ORDER=compact"
+                ),
+                format!(
+                    "I_MPI_PIN_DOMAIN=$(({cores} * $(lscpu --parse=core | grep -cx 0))) \\\n    \
+                     mpiexec -machinefile \"$work/ranks\" -n {processes} {command}"
+                ),
+            ])
+        }
+        // The options of PALS count hwthreads across the cores, so they cannot give a rank whole ones.
+        Launcher::Pals => Err("whole cores under PALS"),
+        _ => {
+            let statement = if cores == 1 {
+                "printf \"rank %d=%s slot=%d\\n\", rank++, $1, i".to_owned()
+            } else {
+                format!(
+                    "printf \"rank %d=%s slot=%d-%d\\n\", rank++, $1, i * {cores}, i * {cores} + {}",
+                    cores - 1
+                )
+            };
+            Ok(vec![
+                write_rank_file(ranks, slots, &statement),
+                format!("mpirun --rankfile \"$work/ranks\" {exported}-np {processes} {command}"),
+            ])
+        }
+    }
+}
+
+/// Starts the ranks as [`launch`] does, from a file that names a host once for each slot.
 pub fn launch_from_lines(ranks: &Ranks<'_>, file: &str) -> Result<Vec<String>, &'static str> {
-    let counted = "!slots[$1]++ { hosts[++n] = $1 } END { for (i = 1; i <= n; i++) print hosts[i], slots[hosts[i]] }";
-    let counting = (ranks.processes > 1)
-        .then(|| format!("awk '{counted}' \\\n    \"{file}\" >\"$work/slots\""));
-    Ok(counting
-        .into_iter()
-        .chain(launch(ranks, "$work/slots")?)
-        .collect())
+    const COUNT_SLOTS: &str = "!slots[$1]++ { hosts[++n] = $1 } END { for (i = 1; i <= n; i++) print hosts[i], slots[hosts[i]] }";
+    let mut lines = Vec::new();
+    if ranks.processes > 1 {
+        lines.push(format!(
+            "awk '{COUNT_SLOTS}' \\\n    \"{file}\" >\"$work/slots\""
+        ));
+    }
+    lines.extend(launch(ranks, "$work/slots")?);
+    Ok(lines)
 }
