@@ -1,8 +1,7 @@
-//! Users' Grid Engine scripts.
+//! Reads the `#$` directives of users' Grid Engine scripts, and describes the variables that such scripts use.
 
-use jobtile_core::cluster::AllocationRule;
-use jobtile_core::cluster::MemoryScope;
-use jobtile_core::diagnostic::Diagnostic;
+use jobtile_core::cluster::{AllocationRule, MemoryScope};
+use jobtile_core::diagnostic::{Diagnostic, Span};
 use jobtile_core::hostlist::HostList;
 use jobtile_core::job::MAX_PROCESSES;
 use jobtile_core::words::list;
@@ -11,7 +10,7 @@ use super::GridEngine;
 use crate::batch::dialect::qsub_logs;
 use crate::batch::prelude::*;
 
-/// With those that Univa's and Altair's versions add.
+/// The options of `qsub`, with those that Univa's and Altair's versions add.
 const OPTIONS: Table = Table {
     style: Style::Words,
     options: "a= ac= ar= A= b= binding= c= ckpt= clear cwd C= dc= dl= e= h hard hold_jid= hold_jid_ad= i= j= js= jsv= l= m= \
@@ -19,6 +18,7 @@ const OPTIONS: Table = Table {
         adds=== clearp= clears== jc= masterl= mbind= mods=== par= petask= pty= rdi= rou= si= tcon= umask= xd= xdv=",
 };
 
+/// The names that sites give their memory resource.
 const MEMORY: [&str; 8] = [
     "h_vmem",
     "mem",
@@ -29,6 +29,7 @@ const MEMORY: [&str; 8] = [
     "vf",
     "h_data",
 ];
+/// The names that sites give their GPU resource.
 const GPUS: [&str; 5] = ["gpu", "gpus", "ngpus", "gpu_card", "num_gpus"];
 /// Environments that sites keep to one host, by custom.
 const ONE_HOST: [&str; 7] = [
@@ -41,261 +42,313 @@ const ONE_HOST: [&str; 7] = [
     "pthreads",
 ];
 
-/// A lower-case letter counts in thousands.
+/// Parses an amount of memory. A lower-case letter counts in thousands.
 fn size(text: &str) -> Option<u64> {
     let (number, unit) = values::amount(text)?;
     let power = ["", "k", "m", "g", "t"]
         .iter()
-        .position(|own| own.eq_ignore_ascii_case(unit))?;
-    values::bytes(
-        number,
-        if unit.contains(char::is_lowercase) {
-            1000u64
-        } else {
-            1024
-        }
-        .pow(power as u32),
-    )
+        .position(|letter| letter.eq_ignore_ascii_case(unit))?;
+    let base: u64 = if unit.contains(char::is_lowercase) {
+        1000
+    } else {
+        1024
+    };
+    values::bytes(number, base.pow(power as u32))
 }
 
-/// Seconds, or all three fields, of which any may be empty.
+/// Parses a time, given as seconds or as all three fields, of which any may be empty.
 fn time(text: &str) -> Option<u64> {
-    let filled: Vec<&str> = text
+    let fields: Vec<&str> = text
         .split(':')
         .map(|field| if field.is_empty() { "0" } else { field })
         .collect();
-    values::clock(&filled.join(":"), &[3600, 60, 1])
-        .filter(|seconds| filled.len() != 2 && *seconds > 0)
+    if fields.len() == 2 {
+        return None;
+    }
+    values::clock(&fields.join(":"), &[3600, 60, 1]).filter(|seconds| *seconds > 0)
 }
 
+/// Parses the minimum and maximum of a range of slots such as `4-16`, either end of which may be open.
 fn slot_range(text: &str) -> Option<(u64, u64)> {
-    let most = u64::from(MAX_PROCESSES);
-    let first = text
-        .split([',', '-'])
-        .next()
-        .filter(|first| !first.is_empty())
-        .unwrap_or("1");
-    let last = text
-        .rsplit([',', '-'])
-        .next()
-        .filter(|last| !last.is_empty())
-        .map_or(Some(most), |last| values::count(last, most));
-    Some((values::count(first, most)?, last?))
-        .filter(|(least, most)| least <= most && !text.is_empty())
+    if text.is_empty() {
+        return None;
+    }
+    let limit = u64::from(MAX_PROCESSES);
+    let min = match text.split([',', '-']).next()? {
+        "" => 1,
+        first => values::count(first, limit)?,
+    };
+    let max = match text.rsplit([',', '-']).next()? {
+        "" => limit,
+        last => values::count(last, limit)?,
+    };
+    (min <= max).then_some((min, max))
 }
 
-/// `*` stands for any text and `|` parts choices.
+/// Whether a name matches a pattern, in which `*` stands for any text and `|` separates choices.
 fn matches(pattern: &str, name: &str) -> bool {
-    pattern.split('|').any(|choice| {
-        let mut parts = choice.split('*');
-        let Some(mut rest) = name.strip_prefix(parts.next().unwrap_or_default()) else {
+    pattern
+        .split('|')
+        .any(|choice| matches_wildcards(choice, name))
+}
+
+fn matches_wildcards(pattern: &str, name: &str) -> bool {
+    let mut parts = pattern.split('*');
+    let Some(mut rest) = name.strip_prefix(parts.next().unwrap_or_default()) else {
+        return false;
+    };
+    let Some(last) = parts.next_back() else {
+        return rest.is_empty();
+    };
+    for part in parts {
+        let Some((_, after)) = rest.split_once(part) else {
             return false;
         };
-        let Some(last) = parts.next_back() else {
-            return rest.is_empty();
-        };
-        parts.all(|part| {
-            rest.split_once(part)
-                .map(|(_, after)| rest = after)
-                .is_some()
-        }) && rest.ends_with(last)
-    })
+        rest = after;
+    }
+    rest.ends_with(last)
 }
 
-fn read_environment(reader: &mut Reader<'_>, given: &Given) {
-    let range = reader.value(
-        &given.with_value(&given.values[1]),
-        slot_range,
-        "a name and a number of slots, as in -pe mpi 16",
-    );
-    let (
-        Some(At {
-            value: (least, most),
-            span,
-        }),
-        name,
-    ) = (range, given.text())
-    else {
-        return;
-    };
+/// Returns the allocation rules of the cluster's parallel environments that match `name`, and reports if none does.
+fn matching_rules(reader: &mut Reader<'_>, name: &str, span: &Span) -> Vec<AllocationRule> {
     let offered = &reader.cluster.parallel_environments;
-    let mut rules: Vec<_> = offered
+    let mut rules: Vec<AllocationRule> = offered
         .iter()
-        .filter(|own| matches(name, &own.name))
-        .map(|own| own.rule)
+        .filter(|environment| matches(name, &environment.name))
+        .map(|environment| environment.rule)
         .collect();
     rules.dedup();
     if rules.is_empty() && !offered.is_empty() {
-        let error = Diagnostic::error(format!("the cluster has no parallel environment `{name}`"));
-        reader.findings.add(
-            Rule::NeverGranted,
-            &span,
-            error.hint(format!(
-                "it has {}",
-                list(offered.iter().map(|own| &own.name))
-            )),
-        );
+        let names = list(offered.iter().map(|environment| &environment.name));
+        let error = Diagnostic::error(format!("the cluster has no parallel environment `{name}`"))
+            .hint(format!("it has {names}"));
+        reader.findings.add(Rule::NeverGranted, span, error);
     }
+    rules
+}
+
+fn is_named_for_one_host(name: &str) -> bool {
+    let stem = name.split(['.', '-', '_', '*']).next().unwrap_or(name);
+    ONE_HOST.contains(&stem)
+}
+
+/// Reads `-pe NAME SLOTS`.
+fn read_parallel_environment(reader: &mut Reader<'_>, given: &Given) {
+    let form = "a name and a number of slots, as in -pe mpi 16";
+    let Some(range) = reader.value(&given.with_value(&given.values[1]), slot_range, form) else {
+        return;
+    };
+    let (min, max) = range.value;
+    let span = range.span;
+    let name = given.text();
+    let rules = matching_rules(reader, name, &span);
+
     let part = reader.header.part();
-    (part.slots, part.most_slots) = (Some(At::new(least, &span)), (most > least).then_some(most));
-    (part.nodes, part.slots_a_node, part.spread) = Default::default();
+    part.slots = Some(At::new(min, &span));
+    part.most_slots = (max > min).then_some(max);
+    part.nodes = None;
+    part.slots_a_node = None;
+    part.spread = Spread::Fill;
     match rules[..] {
         [AllocationRule::FillUp] => {}
         [AllocationRule::RoundRobin] => part.spread = Spread::Even,
-        [AllocationRule::Fixed(each)] => {
-            let (each, slots) = (u64::from(each), least.next_multiple_of(each.into()));
-            part.slots_a_node = Some(At::new(each, &span));
-            if slots <= most {
+        [AllocationRule::Fixed(per_host)] => {
+            let per_host = u64::from(per_host);
+            let slots = min.next_multiple_of(per_host);
+            part.slots_a_node = Some(At::new(per_host, &span));
+            if slots <= max {
                 part.slots = Some(At::new(slots, &span));
             } else {
                 let error = Diagnostic::error(format!(
-                    "{name} gives {each} slots on every host, so it never gives {least}"
+                    "{name} gives {per_host} slots on every host, so it never gives {min}"
                 ));
-                reader.findings.add(
-                    Rule::NeverGranted,
-                    &span,
-                    error.hint(format!("ask for a multiple of {each}")),
-                );
+                let hint = format!("ask for a multiple of {per_host}");
+                reader
+                    .findings
+                    .add(Rule::NeverGranted, &span, error.hint(hint));
             }
         }
         [AllocationRule::OneHost] => part.nodes = Some(At::new((1, 1), &span)),
-        [] if ONE_HOST.contains(&name.split(['.', '-', '_', '*']).next().unwrap_or(name)) => {
-            part.nodes = Some(At::new((1, 1), &span))
-        }
+        [] if is_named_for_one_host(name) => part.nodes = Some(At::new((1, 1), &span)),
         _ => part.spread = Spread::Unknown,
     }
     reader.header.parallel_environment = Some(At::new(name.into(), &span));
 }
 
+/// Reads `-l hostname=...`. An expression that is more than names and wildcards is kept as it is written.
 fn read_hosts(reader: &mut Reader<'_>, given: &Given) {
-    let (text, known) = (
-        given.text().trim_matches(['(', ')']),
-        reader.cluster.hosts(),
-    );
-    let hosts: HostList = match text {
-        _ if text.contains(['!', '&', '?', '[', '@', '(']) => HostList::default(),
-        _ if text.contains('*') => known.iter().filter(|host| matches(text, host)).collect(),
-        _ => text.replace('|', ",").parse().unwrap_or_default(),
+    let text = given.text().trim_matches(['(', ')']);
+    let hosts: HostList = if text.contains(['!', '&', '?', '[', '@', '(']) {
+        HostList::default()
+    } else if text.contains('*') {
+        let known = reader.cluster.hosts();
+        known.iter().filter(|host| matches(text, host)).collect()
+    } else {
+        text.replace('|', ",").parse().unwrap_or_default()
     };
     if hosts.is_empty() {
-        reader.keep(given)
+        reader.keep(given);
     } else {
-        reader.header.hosts = Some(At::new(hosts, &given.span))
+        reader.header.hosts = Some(At::new(hosts, &given.span));
     }
 }
 
+fn read_memory(reader: &mut Reader<'_>, given: &Given) {
+    let Some(size) = reader.value(given, size, "a number with K, M, G or T and no B, as in 2G")
+    else {
+        return;
+    };
+    if values::whole(given.text()).is_some_and(|bytes| (1..1 << 20).contains(&bytes)) {
+        reader.unitless_memory(given, "counts bytes", "G");
+    }
+    let earlier_resource = reader.header.memory_resource.as_ref();
+    if size.value == 0 || earlier_resource.is_some_and(|earlier| *earlier != given.name) {
+        reader.keep(given);
+        return;
+    }
+    let per = match reader.cluster.sge.memory_scope {
+        MemoryScope::Slot => Per::Cpu,
+        MemoryScope::Host => Per::Node,
+        MemoryScope::Job => Per::Job,
+    };
+    reader.header.part().memory = Some(size.map(|bytes| (bytes, per)));
+    reader.header.memory_resource = Some(given.name.clone());
+}
+
+/// Reads one resource of `-l`.
 fn read_resource(reader: &mut Reader<'_>, given: &Given) {
-    let (site, name) = (&reader.cluster.sge, given.name.as_str());
+    let site = &reader.cluster.sge;
+    let name = given.name.as_str();
     let is_exclusive =
         ["excl", "exclusive"].contains(&name) || site.exclusive_resource.as_deref() == Some(name);
-    match name {
-        "h_rt" if given.text().eq_ignore_ascii_case("infinity") => reader.keep(given),
-        "h_rt" => reader.header.walltime = reader.value(given, time, "seconds, or all of HH:MM:SS"),
-        "h" | "hostname" => read_hosts(reader, given),
-        _ if is_exclusive => {
-            let is_on = given.values.is_empty() || values::flag(given.text()) != Some(false);
-            reader.header.exclusive = is_on.then(|| given.span.clone());
-        }
-        _ if given.text().eq_ignore_ascii_case("infinity") => reader.keep(given),
-        _ if MEMORY.contains(&name) || site.memory_resource.as_deref() == Some(name) => {
-            let Some(size) =
-                reader.value(given, size, "a number with K, M, G or T and no B, as in 2G")
-            else {
-                return;
-            };
-            if values::whole(given.text()).is_some_and(|bytes| (1..1 << 20).contains(&bytes)) {
-                reader.unitless_memory(given, "counts bytes", "G");
-            }
-            if size.value == 0
-                || reader
-                    .header
-                    .memory_resource
-                    .as_ref()
-                    .is_some_and(|earlier| earlier != name)
-            {
-                return reader.keep(given);
-            }
-            let per = match site.memory_scope {
-                MemoryScope::Slot => Per::Cpu,
-                MemoryScope::Host => Per::Node,
-                MemoryScope::Job => Per::Job,
-            };
-            reader.header.part().memory = Some(size.map(|bytes| (bytes, per)));
-            reader.header.memory_resource = Some(name.into());
-        }
-        _ if GPUS.contains(&name)
-            && let Some(count) = values::count(given.text(), 256) =>
-        {
-            reader.header.part().gpus = Some(At::new((count, Per::Node), &given.span));
-            reader.not_known(
-                &given.span,
-                format!(
-                    "`{name}` is read as GPUs on each host, but a site may count it for each slot"
-                ),
-            );
-        }
-        _ => reader.keep(given),
+    let is_memory = MEMORY.contains(&name) || site.memory_resource.as_deref() == Some(name);
+    let is_unlimited = given.text().eq_ignore_ascii_case("infinity");
+    if name == "h_rt" && !is_unlimited {
+        reader.header.walltime = reader.value(given, time, "seconds, or all of HH:MM:SS");
+    } else if name == "h" || name == "hostname" {
+        read_hosts(reader, given);
+    } else if is_exclusive && name != "h_rt" {
+        let is_on = given.values.is_empty() || values::flag(given.text()) != Some(false);
+        reader.header.exclusive = is_on.then(|| given.span.clone());
+    } else if is_unlimited {
+        reader.keep(given);
+    } else if is_memory {
+        read_memory(reader, given);
+    } else if GPUS.contains(&name)
+        && let Some(count) = values::count(given.text(), 256)
+    {
+        reader.header.part().gpus = Some(At::new((count, Per::Node), &given.span));
+        reader.not_known(
+            &given.span,
+            format!("`{name}` is read as GPUs on each host, but a site may count it for each slot"),
+        );
+    } else {
+        reader.keep(given);
     }
 }
 
-fn path(reader: &mut Reader<'_>, given: &Given) -> Option<At<Phrase>> {
-    let facts = [
-        ("$JOB_ID", Fact::ArrayId),
-        ("$JOB_NAME", Fact::JobName),
-        ("$TASK_ID", Fact::ArrayIndex),
-        ("$USER", Fact::User),
-        ("$HOME", Fact::Home),
+fn read_resource_list(reader: &mut Reader<'_>, given: &Given) {
+    for item in given.text().split([',', ' ']) {
+        if !item.is_empty() {
+            let resource = given.item(item);
+            reader.once(&resource);
+            read_resource(reader, &resource);
+        }
+    }
+}
+
+fn read_path(reader: &mut Reader<'_>, given: &Given) -> Option<At<Phrase>> {
+    let patterns = [
+        ("$JOB_ID", Piece::Fact(Fact::ArrayId)),
+        ("$JOB_NAME", Piece::Fact(Fact::JobName)),
+        ("$TASK_ID", Piece::Fact(Fact::ArrayIndex)),
+        ("$USER", Piece::Fact(Fact::User)),
+        ("$HOME", Piece::Fact(Fact::Home)),
+        ("$HOSTNAME", Piece::Unknown),
     ];
-    let mut patterns = facts
-        .map(|(pattern, fact)| (pattern, Piece::Fact(fact)))
-        .to_vec();
-    patterns.push(("$HOSTNAME", Piece::Unknown));
-    reader.path(
-        &given.with_value(given.text().trim_start_matches(':')),
-        &patterns,
+    let path = given.text().trim_start_matches(':');
+    reader.path(&given.with_value(path), &patterns)
+}
+
+fn is_legal_name(name: &str) -> bool {
+    !name.starts_with(|c: char| c.is_ascii_digit())
+        && !name.contains([' ', '/', ':', '@', '\\', '*', '?'])
+}
+
+fn read_name(reader: &mut Reader<'_>, given: &Given) -> Option<At<String>> {
+    let form = "a name that begins with no digit, and has no space and none of / : @ \\ * ?";
+    reader.value(given, |name| is_legal_name(name).then_some(()), form)?;
+    reader.text(given)
+}
+
+/// Parses the value of `-t`, which counts from 1 and has no `%` limit.
+fn task_range(text: &str) -> Option<Array> {
+    let array = values::array(text)?;
+    let counts_from_one = array.ranges.iter().all(|(first, ..)| *first > 0);
+    (counts_from_one && array.max_running.is_none()).then_some(array)
+}
+
+/// Reads `-tc`, which may stand before or after the `-t` that it limits.
+fn read_task_limit(reader: &mut Reader<'_>) {
+    let limit = match reader.earlier("tc").cloned() {
+        Some(given) => reader.value(&given, values::whole, "a whole number"),
+        None => None,
+    };
+    if let Some(array) = &mut reader.header.array {
+        array.value.max_running = value(&limit).filter(|limit| *limit > 0);
+    }
+}
+
+/// Warns of a quoted value that is not the last word of its line.
+fn check_quotes(reader: &mut Reader<'_>, directive: &Directive) {
+    let mut before_last = directive.words.iter().rev().skip(1);
+    let Some(word) = before_last.find(|word| word.span.text().ends_with(['"', '\''])) else {
+        return;
+    };
+    let warning = Diagnostic::warning(
+        "Grid Engine 8.1.9 takes the rest of the line for a part of this quoted value",
     )
+    .hint("leave the quotes out, or end the line here");
+    reader
+        .findings
+        .add(Rule::MalformedDirective, &word.span, warning);
+}
+
+/// Drops the `env` of `-binding env linear:4`, which has one value more than [`OPTIONS`] allows.
+fn without_binding_instance(directive: &Directive) -> Directive {
+    let mut directive = directive.clone();
+    let position = directive.words.windows(3).position(|words| {
+        words[0].text == "-binding" && ["env", "pe", "set"].contains(&words[1].text.as_str())
+    });
+    if let Some(position) = position {
+        directive.words.remove(position + 1);
+    }
+    directive
 }
 
 fn read_option(reader: &mut Reader<'_>, given: &Given) {
     match given.name.as_str() {
-        "pe" => read_environment(reader, given),
-        "N" => {
-            let legal = |name: &str| {
-                (!name.starts_with(|c: char| c.is_ascii_digit())
-                    && !name.contains([' ', '/', ':', '@', '\\', '*', '?']))
-                .then_some(())
-            };
-            reader.header.name = reader
-                .value(
-                    given,
-                    legal,
-                    "a name that begins with no digit, and has no space and none of / : @ \\ * ?",
-                )
-                .and_then(|_| reader.text(given));
-        }
+        "pe" => read_parallel_environment(reader, given),
+        "N" => reader.header.name = read_name(reader, given),
         "q" if given.text().contains('@') => reader.keep(given),
         "q" => reader.header.queue = reader.word(given),
         "A" => reader.header.account = reader.word(given),
         "cwd" => reader.header.starts_at_home = false,
         "wd" => {
-            (reader.header.directory, reader.header.starts_at_home) = (path(reader, given), false)
+            reader.header.directory = read_path(reader, given);
+            reader.header.starts_at_home = false;
         }
-        "i" => reader.header.stdin = path(reader, given),
-        "o" => reader.header.stdout = path(reader, given),
-        "e" => reader.header.stderr = path(reader, given),
+        "i" => reader.header.stdin = read_path(reader, given),
+        "o" => reader.header.stdout = read_path(reader, given),
+        "e" => reader.header.stderr = read_path(reader, given),
         "j" => reader.header.joins_output = value(&reader.flag(given)) == Some(true),
         "r" => reader.header.requeue = reader.flag(given),
         "S" => reader.header.shell = Some(given.text().into()),
         "v" => reader.environment(given),
         "V" => reader.header.passes_environment = true,
         "t" => {
-            let read = |text: &str| {
-                values::array(text).filter(|array| {
-                    array.ranges.iter().all(|(first, ..)| *first > 0) && array.max_running.is_none()
-                })
-            };
-            reader.header.array =
-                reader.value(given, read, "FIRST-LAST or FIRST-LAST:STEP, from 1 up");
+            let form = "FIRST-LAST or FIRST-LAST:STEP, from 1 up";
+            reader.header.array = reader.value(given, task_range, form);
         }
         "tc" => {}
         "m" => {
@@ -322,51 +375,22 @@ impl Dialect for GridEngine {
     }
 
     fn read(&self, directives: &[Directive], reader: &mut Reader<'_>) {
-        (reader.header.counts_cores, reader.header.starts_at_home) = (true, true);
+        reader.header.counts_cores = true;
+        reader.header.starts_at_home = true;
         let mut is_soft = false;
         for directive in directives {
-            if let Some(word) = directive
-                .words
-                .iter()
-                .rev()
-                .skip(1)
-                .find(|word| word.span.text().ends_with(['"', '\'']))
-            {
-                let warning = Diagnostic::warning(
-                    "Grid Engine 8.1.9 takes the rest of the line for a part of this quoted value",
-                );
-                reader.findings.add(
-                    Rule::MalformedDirective,
-                    &word.span,
-                    warning.hint("leave the quotes out, or end the line here"),
-                );
-            }
-            // `-binding env linear:4` has one value more.
-            let mut directive = directive.clone();
-            if let Some(at) = directive.words.windows(3).position(|words| {
-                words[0].text == "-binding"
-                    && ["env", "pe", "set"].contains(&words[1].text.as_str())
-            }) {
-                directive.words.remove(at + 1);
-            }
+            check_quotes(reader, directive);
+            let directive = without_binding_instance(directive);
             for given in reader.options(&directive, OPTIONS) {
                 match given.name.as_str() {
-                    "soft" | "hard" => is_soft = given.name == "soft",
+                    "soft" => is_soft = true,
+                    "hard" => is_soft = false,
                     "l" | "q" if is_soft => reader.keep(&Given {
                         written: format!("-soft {} -hard", given.written),
                         ..given
                     }),
-                    "l" => {
-                        for resource in given
-                            .text()
-                            .split([',', ' '])
-                            .filter(|item| !item.is_empty())
-                            .map(|item| given.item(item))
-                        {
-                            reader.once(&resource);
-                            read_resource(reader, &resource);
-                        }
-                    }
+                    "l" => read_resource_list(reader, &given),
+                    // These options may be repeated.
                     "v" | "ac" | "hold_jid" | "q" | "m" | "M" => read_option(reader, &given),
                     _ => {
                         reader.once(&given);
@@ -375,15 +399,7 @@ impl Dialect for GridEngine {
                 }
             }
         }
-        let most = reader
-            .earlier("tc")
-            .cloned()
-            .and_then(|given| reader.value(&given, values::whole, "a whole number"));
-        reader
-            .header
-            .array
-            .iter_mut()
-            .for_each(|array| array.value.max_running = value(&most).filter(|most| *most > 0));
+        read_task_limit(reader);
     }
 
     fn variables(&self) -> &'static [(&'static str, Fact)] {
@@ -421,14 +437,12 @@ impl Dialect for GridEngine {
     }
 
     fn hosts_of_slots(&self, slots: u64) -> Option<String> {
-        Some(
-            if slots == 1 {
-                "hostname"
-            } else {
-                "awk '{ for (i = 0; i < $2; i++) print $1 }' \"$PE_HOSTFILE\""
-            }
-            .into(),
-        )
+        let command = if slots == 1 {
+            "hostname"
+        } else {
+            "awk '{ for (i = 0; i < $2; i++) print $1 }' \"$PE_HOSTFILE\""
+        };
+        Some(command.into())
     }
 
     fn in_log_name(&self, fact: Fact) -> Option<&'static str> {
@@ -446,13 +460,15 @@ impl Dialect for GridEngine {
     }
 
     fn array_directives(&self, array: &Array, _: &str) -> Option<Vec<String>> {
-        let most = array.max_running.map(|most| format!("-tc {most}"));
-        matches!(array.ranges[..], [(1.., ..)]).then(|| {
-            [format!("-t {}", array.list())]
-                .into_iter()
-                .chain(most)
-                .collect()
-        })
+        // `-t` takes only one range, which must count from 1 up.
+        if !matches!(array.ranges[..], [(1.., ..)]) {
+            return None;
+        }
+        let mut directives = vec![format!("-t {}", array.list())];
+        if let Some(max_running) = array.max_running {
+            directives.push(format!("-tc {max_running}"));
+        }
+        Some(directives)
     }
 
     fn mail_directives(&self, mail: &Mail) -> Vec<String> {

@@ -1,7 +1,9 @@
-//! Grid Engine.
+//! The back end for Grid Engine and its descendants, such as Open Cluster Scheduler.
 
+mod choose;
 mod discover;
 mod import;
+mod knapsack;
 mod request;
 mod slot_trick;
 mod standalone;
@@ -21,7 +23,7 @@ use super::{
 use crate::batch::Dialect;
 use crate::command::{CommandLine, Reply, World};
 
-/// What a job finds in its environment. These must not reach a job that it submits.
+/// The variables that Grid Engine sets in a job. They must not reach a job that it submits.
 const JOB_VARIABLES: [&str; 10] = [
     "JOB_ID",
     "PE",
@@ -35,6 +37,7 @@ const JOB_VARIABLES: [&str; 10] = [
     "SGE_TASK_ID",
 ];
 
+/// The Grid Engine scheduler.
 pub struct GridEngine;
 
 impl Scheduler for GridEngine {
@@ -136,48 +139,25 @@ impl Scheduler for GridEngine {
         _: &dyn World,
     ) -> Result<CommandLine, Diagnostic> {
         // No -w e: it refuses a sound request for as long as another job has one of its hosts exclusively.
-        let command = CommandLine::new([
-            "qsub",
-            "-terse",
-            "-j",
-            "y",
-            "-o",
-            SCHEDULER_LOG,
-            "-wd",
-            submission.folder,
-        ])
-        .args(["-ac", &format!("jobtile={}", submission.token)])
-        .args(
-            (!submission.after.is_empty())
-                .then(|| {
-                    [
-                        "-hold_jid".into(),
-                        track::arrays_of(submission.after).join(","),
-                    ]
-                })
-                .into_iter()
-                .flatten(),
-        )
-        .args(submission.start.iter().flat_map(super::Start::qsub_option))
-        .args(
-            submission
-                .array
-                .iter()
-                .flat_map(|array| ["-t".into(), format!("1-{}", array.tasks)]),
-        )
-        .args(
-            submission
-                .array
-                .and_then(|array| array.max_running)
-                .iter()
-                .flat_map(|most| ["-tc".into(), most.to_string()]),
-        )
-        .args([submission.script])
-        .args(submission.array.map(|array| array.offset.to_string()));
-        Ok(CommandLine {
-            unset: JOB_VARIABLES.map(String::from).into(),
-            ..command
-        })
+        let mut command = CommandLine::new(["qsub", "-terse", "-j", "y"])
+            .args(["-o", SCHEDULER_LOG, "-wd", submission.folder])
+            .args(["-ac", &format!("jobtile={}", submission.token)]);
+        command.unset = JOB_VARIABLES.map(String::from).into();
+        if !submission.after.is_empty() {
+            let jobs = track::job_numbers(submission.after).join(",");
+            command = command.args(["-hold_jid", &jobs]);
+        }
+        if let Some(start) = &submission.start {
+            command = command.args(start.qsub_option());
+        }
+        let Some(array) = submission.array else {
+            return Ok(command.args([submission.script]));
+        };
+        command = command.args(["-t", &format!("1-{}", array.tasks)]);
+        if let Some(max_running) = array.max_running {
+            command = command.args(["-tc", &max_running.to_string()]);
+        }
+        Ok(command.args([submission.script, &array.offset.to_string()]))
     }
 
     fn shows_environment(&self) -> bool {
@@ -210,11 +190,11 @@ impl Scheduler for GridEngine {
 
     fn max_array_size(&self, _: &Request, world: &dyn World) -> Result<Option<u32>, Diagnostic> {
         let reply = world.ask(&["qconf", "-sconf"])?;
-        Ok(reply
+        let max_tasks = reply
             .stdout
             .lines()
-            .find_map(|line| line.strip_prefix("max_aj_tasks")?.trim().parse().ok())
-            .filter(|most| *most > 0))
+            .find_map(|line| line.strip_prefix("max_aj_tasks")?.trim().parse().ok());
+        Ok(max_tasks.filter(|max_tasks| *max_tasks > 0))
     }
 
     fn task_id(&self, array: &str, task: u32) -> String {
@@ -243,54 +223,39 @@ impl Scheduler for GridEngine {
     }
 
     fn accounted(&self, ids: &[String], world: &dyn World) -> Result<Vec<Observation>, Diagnostic> {
-        let each: Result<Vec<_>, _> = track::arrays_of(ids)
-            .into_iter()
-            .map(|id| track::accounted(id, world))
-            .collect();
-        Ok(each?.concat())
+        let mut observations = Vec::new();
+        for number in track::job_numbers(ids) {
+            observations.extend(track::accounted(number, world)?);
+        }
+        Ok(observations)
     }
 
     fn control(&self, control: Control, id: &str, world: &dyn World) -> Result<(), Diagnostic> {
-        let reply = world.run(&CommandLine::new([
-            control.pick("qdel", "qhold", "qrls"),
-            id,
-        ]))?;
-        let is_gone = control == Control::Cancel
-            && (reply.stdout.clone() + &reply.stderr).contains("does not exist");
-        if is_gone {
-            Ok(())
-        } else {
-            reply.success().map(drop)
+        let program = control.pick("qdel", "qhold", "qrls");
+        let reply = world.run(&CommandLine::new([program, id]))?;
+        let output = format!("{}{}", reply.stdout, reply.stderr);
+        if control == Control::Cancel && output.contains("does not exist") {
+            return Ok(());
         }
+        reply.success()?;
+        Ok(())
     }
 
     fn allocation(&self, world: &dyn World) -> Option<Result<Allocation, Diagnostic>> {
-        let (native_id, _) = (
-            world.variable("JOB_ID")?,
-            world.variable("SGE_JOB_SPOOL_DIR")?,
-        );
+        let native_id = world.variable("JOB_ID")?;
+        // `JOB_ID` is too common a name to show by itself that this is a Grid Engine job.
+        world.variable("SGE_JOB_SPOOL_DIR")?;
         let mut hosts = match world.variable("PE_HOSTFILE") {
-            Some(path) => world.read(&path).and_then(|text| {
-                host_grants(&text).ok_or_else(|| {
-                    Diagnostic::error(format!("{path} is not a list of hosts and slots")).note(text)
-                })
-            }),
-            None => {
-                let slots = world
-                    .variable("NSLOTS")
-                    .and_then(|slots| slots.parse().ok())
-                    .unwrap_or(1);
-                Ok(vec![HostGrant {
-                    host: world.variable("HOSTNAME")?,
-                    slots,
-                    ..HostGrant::default()
-                }])
-            }
+            Some(path) => match read_host_file(&path, world) {
+                Ok(hosts) => hosts,
+                Err(error) => return Some(Err(error)),
+            },
+            None => vec![serial_host(world)?],
         };
-        if let Ok([only]) = hosts.as_deref_mut() {
-            only.gpus = granted_gpus(world).unwrap_or_default();
+        if let [only_host] = &mut hosts[..] {
+            only_host.gpus = allocated_gpus(world).unwrap_or_default();
         }
-        Some(hosts.map(|hosts| Allocation {
+        Some(Ok(Allocation {
             native_id,
             queue: world.variable("QUEUE"),
             slots_a_core: None,
@@ -303,7 +268,7 @@ impl Scheduler for GridEngine {
     }
 
     fn prepare_launch(&self, command: CommandLine, _: &dyn World) -> CommandLine {
-        // They list the first host's CPUs, and would travel to the others with the rest of the environment.
+        // These variables list the first host's CPUs, and would travel to the others with the rest of the environment.
         CommandLine {
             unset: vec!["SGE_BINDING".into(), "SGE_BINDING_CPUSET".into()],
             ..command
@@ -325,23 +290,30 @@ fn cell_setting(file: &str, world: &dyn World) -> Option<String> {
         .unwrap_or("/var/lib/gridengine".into());
     let cell = world.variable("SGE_CELL").unwrap_or("default".into());
     let text = world.read(&format!("{root}/{cell}/common/{file}")).ok()?;
-    Some(text.trim().to_owned()).filter(|text| !text.is_empty())
+    let text = text.trim();
+    if text.is_empty() {
+        None
+    } else {
+        Some(text.to_owned())
+    }
 }
 
-/// A running job knows its resource maps only by their names.
+/// Whether a resource map holds GPUs. A running job knows its resource maps only by their names.
 fn is_of_gpus(resource: &str) -> bool {
     resource.to_ascii_lowercase().contains("gpu")
 }
 
-/// From an id such as `1` or `gpu1`.
+/// Reads a GPU's number from an id such as `1` or `gpu1`.
 fn gpu_number(id: &str) -> Option<u32> {
     id.trim_start_matches(|c: char| c.is_ascii_alphabetic() || c == '_')
         .parse()
         .ok()
 }
 
+/// Returns the GPUs that the running job was given.
+///
 /// Cluster Scheduler sets one variable for all the job's hosts, so it is right only in a job that has one.
-fn granted_gpus(world: &dyn World) -> Option<Vec<u32>> {
+fn allocated_gpus(world: &dyn World) -> Option<Vec<u32>> {
     let name = world
         .variable_names()
         .into_iter()
@@ -353,29 +325,54 @@ fn granted_gpus(world: &dyn World) -> Option<Vec<u32>> {
         .collect()
 }
 
-/// Lines of `HOST SLOTS QUEUE BINDING`. A host has one for each of its queues.
-fn host_grants(text: &str) -> Option<Vec<HostGrant>> {
-    let mut grants: Vec<HostGrant> = Vec::new();
+/// Returns the one host of a job that has no parallel environment.
+fn serial_host(world: &dyn World) -> Option<HostGrant> {
+    let slots = world
+        .variable("NSLOTS")
+        .and_then(|slots| slots.parse().ok())
+        .unwrap_or(1);
+    Some(HostGrant {
+        host: world.variable("HOSTNAME")?,
+        slots,
+        ..HostGrant::default()
+    })
+}
+
+fn read_host_file(path: &str, world: &dyn World) -> Result<Vec<HostGrant>, Diagnostic> {
+    let text = world.read(path)?;
+    parse_host_file(&text).ok_or_else(|| {
+        Diagnostic::error(format!("{path} is not a list of hosts and slots")).note(text)
+    })
+}
+
+/// Parses lines of `HOST SLOTS QUEUE BINDING`. A host has one line for each of its queues.
+fn parse_host_file(text: &str) -> Option<Vec<HostGrant>> {
+    let mut hosts: Vec<HostGrant> = Vec::new();
     for line in text.lines().filter(|line| !line.trim().is_empty()) {
         let fields: Vec<&str> = line.split_whitespace().collect();
-        let core = |pair: &str| {
-            pair.split_once(',')
-                .and_then(|(socket, core)| socket.parse().ok().zip(core.parse().ok()))
-        };
-        let cores = fields
-            .get(3)
-            .and_then(|pairs| pairs.split(':').map(core).collect())
-            .unwrap_or_default();
-        let grant = HostGrant {
-            host: fields[0].into(),
-            slots: fields.get(1)?.parse().ok()?,
-            cores,
-            ..HostGrant::default()
-        };
-        match grants.iter_mut().find(|old| old.host == grant.host) {
-            Some(old) => old.slots += grant.slots,
-            None => grants.push(grant),
+        let name = fields[0];
+        let slots: u32 = fields.get(1)?.parse().ok()?;
+        if let Some(earlier) = hosts.iter_mut().find(|earlier| earlier.host == name) {
+            earlier.slots += slots;
+            continue;
         }
+        let cores = fields.get(3).and_then(|binding| parse_binding(binding));
+        hosts.push(HostGrant {
+            host: name.into(),
+            slots,
+            cores: cores.unwrap_or_default(),
+            ..HostGrant::default()
+        });
     }
-    (!grants.is_empty()).then_some(grants)
+    if hosts.is_empty() { None } else { Some(hosts) }
+}
+
+/// Parses pairs of socket and core, as in `0,0:0,1`.
+fn parse_binding(binding: &str) -> Option<Vec<(u32, u32)>> {
+    let mut cores = Vec::new();
+    for pair in binding.split(':') {
+        let (socket, core) = pair.split_once(',')?;
+        cores.push((socket.parse().ok()?, core.parse().ok()?));
+    }
+    Some(cores)
 }

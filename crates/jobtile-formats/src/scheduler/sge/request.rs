@@ -1,10 +1,6 @@
-//! Chooses among the sure requests, and writes the choice as `qsub` options.
+//! Writes a job's request as `qsub` options, or explains why no request is sure to hold it.
 
-use std::cmp::Reverse;
-
-use jobtile_core::cluster::{
-    AllocationRule, Cluster, MemoryScope, ParallelEnvironment, SchedulerName,
-};
+use jobtile_core::cluster::{Cluster, MemoryScope, SchedulerName};
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::hostlist::HostList;
 use jobtile_core::job::Key;
@@ -13,70 +9,49 @@ use jobtile_core::request::{Memory, Need, Shape};
 use jobtile_core::units::{Bytes, MIB, Seconds};
 use jobtile_core::words::count;
 
-use super::slot_trick;
-use super::strategy::{Candidate, Search, Strategy};
+use super::strategy::{Candidate, Strategy};
+use super::{choose, slot_trick};
 use crate::scheduler::{Request, Subject, TIME_TO_END, add_native, legal_name, option_topics};
 
+/// Returns the name of the resource by which jobs ask for memory at this site.
 pub fn memory_resource(cluster: &Cluster) -> &str {
     cluster.sge.memory_resource.as_deref().unwrap_or("h_vmem")
 }
 
+/// Writes the best sure request for any of `needs`.
 pub fn request(subject: Subject<'_>, needs: &[Need]) -> Result<Request, Diagnostic> {
-    let (job, cluster) = (subject.job, subject.cluster);
-    let needs = &on_one_host_if_gpus(subject, needs)?;
-    let mut request = match job
-        .native(SchedulerName::Sge)
-        .and_then(|native| native.slot_per_process.as_deref())
-    {
+    let Subject { job, cluster, .. } = subject;
+    let needs = on_one_host_if_gpus(subject, needs)?;
+    let native = job.native(SchedulerName::Sge);
+    let mut request = match native.and_then(|native| native.slot_per_process.as_deref()) {
         Some(resource) => slot_trick::request(subject, &needs[0], resource)?,
-        None => {
-            let overridden = with_own_rules(cluster, needs);
-            written(
-                &best(subject, needs, &overridden).ok_or_else(|| refusal(subject, &needs[0]))?,
-                cluster,
-            )
-        }
+        None => sure_request(subject, &needs)?,
     };
-    if let Some(resource) = cluster
-        .sge
-        .gpu_resource
-        .as_ref()
-        .filter(|_| request.need.gpus > 0)
+    let gpus = request.need.gpus;
+    if gpus > 0
+        && let Some(resource) = &cluster.sge.gpu_resource
     {
-        request.add(format!("-l {resource}={}", request.need.gpus));
-        request.terms.gpus = Some(request.need.gpus);
+        request.add(format!("-l {resource}={gpus}"));
+        request.terms.gpus = Some(gpus);
     }
+    let name = format!("-N {}", legal_name(&job.name));
+    request.directives.insert(0, (name, None));
     // The #! line is ignored in Grid Engine's usual start mode.
-    request.directives.splice(
-        0..0,
-        [
-            (format!("-N {}", legal_name(&job.name)), None),
-            ("-S /bin/bash".into(), None),
-        ],
-    );
-    if cluster
-        .nodes()
-        .iter()
-        .all(|nodes| nodes.kind.features.is_empty())
-    {
-        job.geometry
-            .features
-            .iter()
-            .for_each(|feature| request.add(format!("-l {feature}")));
+    request.directives.insert(1, ("-S /bin/bash".into(), None));
+    if !subject.states_features() {
+        for feature in &job.geometry.features {
+            request.add(format!("-l {feature}"));
+        }
     }
-    request.directives.extend(
-        job.account
-            .iter()
-            .map(|account| (format!("-A {account}"), None)),
-    );
-    request.directives.extend(
-        job.walltime
-            .map(|walltime| (format!("-l h_rt={}", walltime.clock()), None)),
-    );
+    if let Some(account) = &job.account {
+        request.add(format!("-A {account}"));
+    }
+    if let Some(walltime) = job.walltime {
+        request.add(format!("-l h_rt={}", walltime.clock()));
+    }
     request.add(if job.requeue { "-r y" } else { "-r n" });
-    if job
-        .native(SchedulerName::Sge)
-        .is_some_and(|native| native.options.iter().any(|option| option.contains('#')))
+    if let Some(native) = native
+        && native.options.iter().any(|option| option.contains('#'))
     {
         let error = Diagnostic::error(
             "a native option holds `#`, where Grid Engine ends a directive even inside quotes",
@@ -89,17 +64,27 @@ pub fn request(subject: Subject<'_>, needs: &[Need]) -> Result<Request, Diagnost
     Ok(request)
 }
 
+fn sure_request(subject: Subject<'_>, needs: &[Need]) -> Result<Request, Diagnostic> {
+    let overridden = choose::overridden_environments(subject.cluster, needs);
+    match choose::best(subject, needs, &overridden) {
+        Some(candidate) => Ok(write_candidate(&candidate, subject.cluster)),
+        None => Err(refusal(subject, &needs[0])),
+    }
+}
+
+/// Asks for notice and for a little more time, so that the job can save its work.
+///
 /// Grid Engine kills without warning, both at `h_rt` and for `qdel`, unless it is asked for notice.
 ///
 /// `s_rt` would not do: the job is killed as soon as the queue's `notify` time after it has passed.
 pub fn leave_time_to_end(subject: Subject<'_>, request: &mut Request) {
     let cluster = subject.cluster;
     // A job that asks for these signals itself has a program that expects them.
-    if !request
+    let asks_for_notice = request
         .directives
         .iter()
-        .any(|(directive, _)| directive.contains("-notify") || directive.contains("s_rt="))
-    {
+        .any(|(directive, _)| directive.contains("-notify") || directive.contains("s_rt="));
+    if !asks_for_notice {
         request.explain(
             "-notify",
             "Without notice, a job that is deleted could not save its work.",
@@ -121,7 +106,8 @@ pub fn leave_time_to_end(subject: Subject<'_>, request: &mut Request) {
         walltime.0 >= 10 * TIME_TO_END
     };
     if may_pass_a_limit {
-        return request.end_early(subject.job);
+        request.end_early(subject.job);
+        return;
     }
     if let Some(limit) = request
         .directives
@@ -134,7 +120,7 @@ pub fn leave_time_to_end(subject: Subject<'_>, request: &mut Request) {
     }
 }
 
-/// The ids of a resource map are told rightly only to a job on one host.
+/// Keeps a job with GPUs to one host, since only there does Grid Engine tell it the right ids of a resource map.
 fn on_one_host_if_gpus(subject: Subject<'_>, needs: &[Need]) -> Result<Vec<Need>, Diagnostic> {
     let mut needs = needs.to_vec();
     if subject.cluster.sge.gpu_resource.is_some() && subject.job.geometry.wants_gpus() {
@@ -158,123 +144,7 @@ fn on_one_host_if_gpus(subject: Subject<'_>, needs: &[Need]) -> Result<Vec<Need>
     Ok(needs)
 }
 
-/// From Cluster Scheduler 9.1.4 on, `-par` gives an environment any rule. Older ones abound, so the version must be known.
-fn with_own_rules(cluster: &Cluster, needs: &[Need]) -> Vec<ParallelEnvironment> {
-    let mut all: Vec<ParallelEnvironment> = Vec::new();
-    if !cluster
-        .version_of(SchedulerName::Sge)
-        .is_some_and(|version| version.is_at_least(&[9, 1, 4]))
-    {
-        return all;
-    }
-    for need in needs {
-        let (Shape::Ranks { cores, .. } | Shape::Shares { cores, .. }) = need.shape else {
-            continue;
-        };
-        for (nodes, _) in need.nodes(cluster) {
-            let rule = AllocationRule::Fixed(cores * nodes.slots_a_core(None, 1));
-            for environment in &cluster.parallel_environments {
-                let overridden = ParallelEnvironment {
-                    rule,
-                    ..environment.clone()
-                };
-                if !all.contains(&overridden) {
-                    all.push(overridden);
-                }
-            }
-        }
-    }
-    all
-}
-
-/// Of the requests that ask for no more than the job needs, the one that leaves the scheduler most hosts to spare.
-/// Failing those, the smallest.
-fn best<'a>(
-    subject: Subject<'a>,
-    needs: &'a [Need],
-    overridden: &'a [ParallelEnvironment],
-) -> Option<Candidate<'a>> {
-    let (cluster, geometry) = (subject.cluster, &subject.job.geometry);
-    let queues = match Site::idle(cluster).queue(geometry) {
-        Some(named) => named.split(',').map(Some).collect(),
-        // Slots are counted queue by queue, so a choice of queue is left open only where that cannot matter.
-        None if cluster.queues().len() > 1 => std::iter::once(None)
-            .chain(cluster.queues().into_iter().map(Some))
-            .collect(),
-        None => vec![None],
-    };
-    let in_time = |queue: &&Option<&str>| {
-        let limit = queue.and_then(|queue| cluster.walltime_limits.get(queue));
-        queues.len() == 1
-            || limit
-                .zip(subject.job.walltime)
-                .is_none_or(|(limit, walltime)| walltime <= *limit)
-    };
-    let mut candidates = Vec::new();
-    for (need, &queue) in needs.iter().flat_map(|need| {
-        queues
-            .iter()
-            .filter(in_time)
-            .map(move |queue| (need, queue))
-    }) {
-        let mut sizes: Vec<u32> = need
-            .nodes(cluster)
-            .iter()
-            .map(|(nodes, _)| nodes.slots_a_core(queue, 1))
-            .collect();
-        sizes.sort_unstable();
-        sizes.dedup();
-        let offered = cluster
-            .parallel_environments
-            .iter()
-            .chain(overridden)
-            .filter(|environment| {
-                environment.queues.is_empty()
-                    || queue.is_none_or(|queue| environment.queues.iter().any(|own| own == queue))
-            });
-        for environment in std::iter::once(None).chain(offered.map(Some)) {
-            let search = |&slots_a_core| {
-                Search {
-                    cluster,
-                    need,
-                    environment,
-                    queue,
-                    slots_a_core,
-                    exclusive: geometry.exclusive,
-                }
-                .candidates()
-            };
-            let is_sure = |one: &Candidate<'_>| {
-                queue.is_some() || queues.len() == 1 || one.strategy <= Strategy::OneHost
-            };
-            candidates.extend(sizes.iter().flat_map(search).filter(is_sure));
-        }
-    }
-    candidates.into_iter().min_by_key(|one| {
-        let is_loose = one.strategy <= Strategy::OneHost && !one.exclusive;
-        let spare = if one.strategy <= Strategy::AnySpread {
-            one.hosts.len()
-        } else {
-            one.hosts.len() - one.hosts_taken
-        };
-        let waits = if spare == 0 {
-            one.hosts.intersection(&cluster.busy).len()
-        } else {
-            0
-        };
-        let surplus =
-            (one.slots / u64::from(one.slots_a_core)).saturating_sub(subject.preview.cores());
-        (
-            surplus,
-            !is_loose,
-            Reverse(spare),
-            waits,
-            one.strategy,
-            one.hosts_taken,
-        )
-    })
-}
-
+/// Says in a phrase what a candidate asks for, and why that is sure.
 fn reason(candidate: &Candidate<'_>) -> String {
     let (hosts, slots) = (&candidate.hosts, candidate.slots);
     let name = candidate
@@ -288,9 +158,9 @@ fn reason(candidate: &Candidate<'_>) -> String {
                 count(slots, "slot")
             )
         }
-        Strategy::FixedRule(each) => {
+        Strategy::FixedRule(per_host) => {
             format!(
-                "{} of {name}, whose fixed rule gives {each} on every host",
+                "{} of {name}, whose fixed rule gives {per_host} on every host",
                 count(slots, "slot")
             )
         }
@@ -316,29 +186,27 @@ fn reason(candidate: &Candidate<'_>) -> String {
 
 /// Restricts a request to some hosts, unless they are all that it could get anyway.
 pub fn name_hosts(request: &mut Request, cluster: &Cluster, hosts: &HostList, queue: Option<&str>) {
-    request
-        .directives
-        .extend(queue.map(|queue| (format!("-q {queue}"), None)));
+    if let Some(queue) = queue {
+        request.add(format!("-q {queue}"));
+    }
     let mut in_queue = cluster
         .nodes()
         .iter()
         .filter(|nodes| queue.is_none_or(|queue| nodes.serves(queue)));
     if in_queue.any(|nodes| !nodes.hosts.difference(hosts).is_empty()) {
-        request.add(format!(
-            "-l hostname={}",
-            hosts.iter().collect::<Vec<_>>().join("|")
-        ));
+        let names: Vec<String> = hosts.iter().collect();
+        request.add(format!("-l hostname={}", names.join("|")));
     }
 }
 
-fn written(candidate: &Candidate<'_>, cluster: &Cluster) -> Request {
+fn write_candidate(candidate: &Candidate<'_>, cluster: &Cluster) -> Request {
     let mut request = Request::new(
         candidate.need,
         reason(candidate),
-        candidate.slots / u64::from(candidate.slots_a_core),
+        candidate.slots / u64::from(candidate.slots_per_core),
     );
     request.need.hosts = candidate.hosts.clone();
-    request.slots_a_core = candidate.slots_a_core;
+    request.slots_a_core = candidate.slots_per_core;
     request.terms.alone = candidate.alone;
     if let Some(environment) = candidate.environment {
         request.explain(
@@ -350,20 +218,18 @@ fn written(candidate: &Candidate<'_>, cluster: &Cluster) -> Request {
         }
     }
     name_hosts(&mut request, cluster, &candidate.hosts, candidate.queue);
-    if let Some(resource) = cluster
-        .sge
-        .exclusive_resource
-        .as_ref()
-        .filter(|_| candidate.exclusive)
+    if candidate.exclusive
+        && let Some(resource) = &cluster.sge.exclusive_resource
     {
         request.add(format!("-l {resource}=true"));
     }
-    if let Some(each) = candidate.memory_a_slot {
-        let (asked, scope) = match cluster.sge.memory_scope {
-            MemoryScope::Slot => (each, "each slot"),
-            MemoryScope::Host => (Bytes(each.0 * candidate.most_slots_a_host), "each host"),
-            MemoryScope::Job => (Bytes(each.0 * candidate.slots), "the whole job"),
+    if let Some(per_slot) = candidate.memory_per_slot {
+        let (slots, scope) = match cluster.sge.memory_scope {
+            MemoryScope::Slot => (1, "each slot"),
+            MemoryScope::Host => (candidate.max_slots_per_host, "each host"),
+            MemoryScope::Job => (candidate.slots, "the whole job"),
         };
+        let asked = Bytes(per_slot.0 * slots);
         request.explain(
             format!("-l {}={}M", memory_resource(cluster), asked.0 / MIB),
             format!("Memory counts for {scope}."),
@@ -375,9 +241,10 @@ fn written(candidate: &Candidate<'_>, cluster: &Cluster) -> Request {
     request
 }
 
+/// Explains that no parallel environment suits a need, and how an administrator can add one.
 fn refusal(subject: Subject<'_>, need: &Need) -> Diagnostic {
     let cluster = subject.cluster;
-    let (slots, wanted) = match need.shape {
+    let (cores, wanted) = match need.shape {
         Shape::Ranks { cores, .. } => (
             cores,
             format!("keep each rank's {} on one host", count(cores, "core")),
@@ -395,22 +262,22 @@ fn refusal(subject: Subject<'_>, need: &Need) -> Diagnostic {
             format!("give {}", count(nodes, "whole host")),
         ),
     };
-    let slots = slots
-        * need
-            .nodes(cluster)
-            .first()
-            .map_or(1, |(nodes, _)| nodes.slots_a_core(None, 1));
+    let slots_per_core = match need.nodes(cluster).first() {
+        Some((nodes, _)) => nodes.slots_a_core(None, 1),
+        None => 1,
+    };
+    let slots = cores * slots_per_core;
     let mut error = Diagnostic::error(format!(
         "the job can be placed, but cannot be requested: no parallel environment is sure to {wanted}"
     ));
     for environment in &cluster.parallel_environments {
-        let loose = if environment.control_slaves {
+        let restriction = if environment.control_slaves {
             ""
         } else {
             ", and control_slaves FALSE lets no job start on a second host"
         };
         error = error.note(format!(
-            "{} has the rule {}{loose}",
+            "{} has the rule {}{restriction}",
             environment.name, environment.rule
         ));
     }

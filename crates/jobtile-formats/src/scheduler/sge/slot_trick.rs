@@ -1,10 +1,11 @@
-//! One slot for each rank, with so much of a per-slot consumable that a host can take only one.
+//! Asks for one slot for each rank, with so much of a per-slot consumable that a host can take only one.
 //!
-//! It needs nothing from the site, but guarantees nothing, so it is used only on request.
+//! The trick needs nothing from the site, but guarantees nothing, so it is used only on request.
 
-use jobtile_core::cluster::{AllocationRule, Nodes};
+use jobtile_core::cluster::{AllocationRule, Cluster, ParallelEnvironment};
 use jobtile_core::diagnostic::Diagnostic;
-use jobtile_core::job::Key;
+use jobtile_core::hostlist::HostList;
+use jobtile_core::job::{Job, Key};
 use jobtile_core::place::Site;
 use jobtile_core::request::{Memory, Need, Shape};
 use jobtile_core::units::{Bytes, MIB};
@@ -16,132 +17,158 @@ use crate::scheduler::{Request, Subject};
 /// The part of a host's consumable that is asked for, which leaves a little for the host itself.
 const PERCENT: u64 = 95;
 
+const REMOVE_IT: &str = "remove it, and a sure request is chosen";
+
+/// Equal hosts that the job could land on.
+struct HostGroup {
+    hosts: HostList,
+    /// The usable cores of each host.
+    cores: u32,
+    /// What each host holds of the consumable.
+    capacity: Bytes,
+}
+
+impl HostGroup {
+    /// Counts the slots that each host can give, if a slot takes `per_slot` of the consumable.
+    fn slots_per_host(&self, per_slot: Bytes) -> u64 {
+        self.capacity.0 / per_slot.0
+    }
+}
+
+/// Writes the request for a job that sets `slot_per_process` to the consumable `resource`.
 pub fn request(subject: Subject<'_>, need: &Need, resource: &str) -> Result<Request, Diagnostic> {
-    let (job, cluster) = (subject.job, subject.cluster);
-    let fail = |cause: String, cure: &str| {
-        Diagnostic::error(format!("`slot_per_process` {cause}"))
-            .at(job.draft.span(Key::Native))
-            .hint(cure)
-    };
+    let Subject { job, cluster, .. } = subject;
     let Shape::Ranks { processes, cores } = need.shape else {
-        return Err(fail(
-            "needs equal ranks, with no limits, totals or tile".into(),
-            "remove it, and a sure request is chosen",
-        ));
+        let cause = "needs equal ranks, with no limits, totals or tile";
+        return Err(refusal(job, cause, REMOVE_IT));
     };
     let queue = Site::idle(cluster).queue(&job.geometry);
-    let named = job
+    let allowed = job
         .geometry
         .hosts
         .clone()
         .unwrap_or_else(|| cluster.hosts());
-    let in_reach = cluster
-        .nodes()
-        .iter()
-        .filter(|nodes| queue.is_none_or(|queue| nodes.serves(queue)));
-    let hosts: Vec<(&Nodes, _, Bytes)> = in_reach
-        .filter_map(|nodes| {
-            Some((
-                nodes,
-                nodes.hosts.intersection(&named),
-                *nodes.consumables.get(resource)?,
-            ))
-        })
-        .filter(|(_, hosts, _)| !hosts.is_empty())
-        .collect();
-    let is_wide = |nodes: &Nodes| nodes.kind.usable.core_count() >= cores;
-    let Some(least) = hosts
-        .iter()
-        .filter(|(nodes, ..)| is_wide(nodes))
-        .map(|(.., own)| *own)
-        .min()
-    else {
+    let groups = host_groups(cluster, queue, &allowed, resource);
+    let wide_enough = groups.iter().filter(|group| group.cores >= cores);
+    let Some(min_capacity) = wide_enough.map(|group| group.capacity).min() else {
         let cause = format!(
             "names {resource}, but no host with {} has that as a consumable",
             count(cores, "core")
         );
-        return Err(fail(
-            cause,
-            "name a memory consumable that `jobtile cluster --format toml` lists",
-        ));
+        let hint = "name a memory consumable that `jobtile cluster --format toml` lists";
+        return Err(refusal(job, &cause, hint));
     };
-    let wanted = if let Some(Memory::PerCore(each)) = need.memory {
-        each.0 * u64::from(cores)
-    } else {
-        0
-    };
-    let figure = Bytes(
-        (least.0 / 100 * PERCENT / MIB)
-            .max(wanted.div_ceil(MIB))
-            .max(1)
-            * MIB,
-    );
-    let room: u64 = hosts
-        .iter()
-        .map(|(_, hosts, own)| hosts.len() * (own.0 / figure.0))
-        .sum();
-    if room < processes {
-        let cause = format!(
-            "cannot be met: the hosts have {} of {resource}={figure}, not {processes}",
-            count(room, "slot")
-        );
-        return Err(fail(cause, "remove it, and a sure request is chosen"));
+
+    let mut mebibytes = (min_capacity.0 / 100 * PERCENT / MIB).max(1);
+    if let Some(Memory::PerCore(per_core)) = need.memory {
+        let per_rank = per_core.0 * u64::from(cores);
+        mebibytes = mebibytes.max(per_rank.div_ceil(MIB));
     }
-    let spreads = cluster.parallel_environments.iter().filter(|environment| {
+    let per_slot = Bytes(mebibytes * MIB);
+    let total_slots: u64 = groups
+        .iter()
+        .map(|group| group.hosts.len() * group.slots_per_host(per_slot))
+        .sum();
+    if total_slots < processes {
+        let cause = format!(
+            "cannot be met: the hosts have {} of {resource}={per_slot}, not {processes}",
+            count(total_slots, "slot")
+        );
+        return Err(refusal(job, &cause, REMOVE_IT));
+    }
+    let Some(environment) = spanning_environment(cluster) else {
+        let cause = "needs a parallel environment that spans hosts";
+        return Err(refusal(job, cause, "ask an administrator for one"));
+    };
+
+    let verdict = verdict(&groups, resource, per_slot, cores);
+    let summary =
+        format!("one slot a rank with {resource}={mebibytes}M, which reserves no cores; {verdict}");
+    let mut request = Request::new(need, summary.clone(), processes * u64::from(cores));
+    request.explain(
+        format!("-pe {} {processes}", environment.name),
+        format!("Asks for {summary}."),
+    );
+    request.add(format!("-l {resource}={mebibytes}M"));
+    name_hosts(&mut request, cluster, &allowed, queue);
+    request.terms.cores_a_slot = Some(cores);
+    request.is_sure = false;
+    request.approximations.push((Key::Native, summary));
+    Ok(request)
+}
+
+fn refusal(job: &Job, cause: &str, hint: &str) -> Diagnostic {
+    Diagnostic::error(format!("`slot_per_process` {cause}"))
+        .at(job.draft.span(Key::Native))
+        .hint(hint)
+}
+
+/// Returns the allowed hosts of the queue that have the consumable.
+fn host_groups(
+    cluster: &Cluster,
+    queue: Option<&str>,
+    allowed: &HostList,
+    resource: &str,
+) -> Vec<HostGroup> {
+    let mut groups = Vec::new();
+    for nodes in cluster.nodes() {
+        if queue.is_some_and(|queue| !nodes.serves(queue)) {
+            continue;
+        }
+        let hosts = nodes.hosts.intersection(allowed);
+        if !hosts.is_empty()
+            && let Some(&capacity) = nodes.consumables.get(resource)
+        {
+            let cores = nodes.kind.usable.core_count();
+            groups.push(HostGroup {
+                hosts,
+                cores,
+                capacity,
+            });
+        }
+    }
+    groups
+}
+
+/// Finds a parallel environment that can give one slot on each of several hosts. One that fills hosts up comes last.
+fn spanning_environment(cluster: &Cluster) -> Option<&ParallelEnvironment> {
+    let spanning = cluster.parallel_environments.iter().filter(|environment| {
         environment.control_slaves
             && matches!(
                 environment.rule,
                 AllocationRule::Fixed(1) | AllocationRule::RoundRobin | AllocationRule::FillUp
             )
     });
-    let environment = spreads.min_by_key(|environment| environment.rule == AllocationRule::FillUp);
-    let environment = environment.ok_or_else(|| {
-        fail(
-            "needs a parallel environment that spans hosts".into(),
-            "ask an administrator for one",
-        )
-    })?;
+    spanning.min_by_key(|environment| environment.rule == AllocationRule::FillUp)
+}
 
-    let defeats =
-        hosts
-            .iter()
-            .filter(|(.., own)| *own >= figure)
-            .filter_map(|(nodes, hosts, own)| {
-                let (slots, own_cores) = (own.0 / figure.0, nodes.kind.usable.core_count());
-                let outcome = if slots * u64::from(cores) <= own_cores.into() {
-                    "they have cores for those"
-                } else {
-                    "the job would then fail"
-                };
-                match slots {
-                    _ if !is_wide(nodes) => Some(format!(
-                        "{hosts}, with too few cores ({own_cores}) and enough {resource}"
-                    )),
-                    2.. => Some(format!(
-                        "{hosts}, with {resource} for {slots} ranks ({outcome})"
-                    )),
-                    _ => None,
-                }
-            });
-    let defeats: Vec<String> = defeats.collect();
-    let verdict = if defeats.is_empty() {
+/// Says which hosts defeat the trick, by taking a rank that they are too small for or by taking several.
+fn verdict(groups: &[HostGroup], resource: &str, per_slot: Bytes, cores_per_rank: u32) -> String {
+    let mut defeats = Vec::new();
+    for group in groups {
+        let HostGroup { hosts, cores, .. } = group;
+        let slots = group.slots_per_host(per_slot);
+        if slots == 0 {
+            continue;
+        }
+        if *cores < cores_per_rank {
+            defeats.push(format!(
+                "{hosts}, with too few cores ({cores}) and enough {resource}"
+            ));
+        } else if slots >= 2 {
+            let outcome = if slots * u64::from(cores_per_rank) <= u64::from(*cores) {
+                "they have cores for those"
+            } else {
+                "the job would then fail"
+            };
+            defeats.push(format!(
+                "{hosts}, with {resource} for {slots} ranks ({outcome})"
+            ));
+        }
+    }
+    if defeats.is_empty() {
         "no host defeats it today".into()
     } else {
         format!("it is defeated by {}", defeats.join("; and by "))
-    };
-    let summary = format!(
-        "one slot a rank with {resource}={}M, which reserves no cores; {verdict}",
-        figure.0 / MIB
-    );
-    let mut request = Request::new(need, summary.clone(), processes * u64::from(cores));
-    request.explain(
-        format!("-pe {} {processes}", environment.name),
-        format!("Asks for {summary}."),
-    );
-    request.add(format!("-l {resource}={}M", figure.0 / MIB));
-    name_hosts(&mut request, cluster, &named, queue);
-    request.terms.cores_a_slot = Some(cores);
-    request.is_sure = false;
-    request.approximations.push((Key::Native, summary));
-    Ok(request)
+    }
 }

@@ -8,19 +8,25 @@ use jobtile_core::hostlist::HostList;
 use jobtile_core::request::{Memory, Need, Shape};
 use jobtile_core::units::{Bytes, MIB};
 
+use super::knapsack::{self, HostGroup};
 use super::request::memory_resource;
 
 /// Hosts are named one by one only up to this many.
-const MOST_NAMED: u64 = 4096;
+const MAX_NAMED_HOSTS: u64 = 4096;
 
-/// In the order of preference among requests that are otherwise equal.
+/// The best hosts to name are searched for only up to this many ranks or nodes.
+const MAX_SEARCHED_UNITS: usize = 1 << 18;
+
+/// A way to make a request sure, in the order of preference among requests that are otherwise equal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Strategy {
     /// One slot, with no parallel environment.
     Serial,
     /// Each rank needs one slot, so any spread will do.
     AnySpread,
+    /// The parallel environment gives this many slots on every host.
     FixedRule(u32),
+    /// The parallel environment keeps all slots on one host.
     OneHost,
     /// Exclusive hosts fill up whole, and each one's slots suit the job.
     WholeHosts,
@@ -30,6 +36,7 @@ pub enum Strategy {
     RoundRobin,
 }
 
+/// A request that is sure to hold the job, before it is written as options.
 #[derive(Clone, Debug)]
 pub struct Candidate<'a> {
     pub strategy: Strategy,
@@ -37,46 +44,95 @@ pub struct Candidate<'a> {
     pub environment: Option<&'a ParallelEnvironment>,
     pub queue: Option<&'a str>,
     pub slots: u64,
-    pub slots_a_core: u32,
+    pub slots_per_core: u32,
+    /// The hosts that the scheduler may choose from.
     pub hosts: HostList,
-    /// How many of those hosts it takes at most.
+    /// How many of those hosts the job takes at most.
     pub hosts_taken: u64,
-    pub most_slots_a_host: u64,
+    pub max_slots_per_host: u64,
     pub exclusive: bool,
-    pub memory_a_slot: Option<Bytes>,
+    pub memory_per_slot: Option<Bytes>,
     /// No other job can get a slot on its hosts.
     pub alone: bool,
 }
 
 /// Hosts that offer the same number of slots to this job.
-#[derive(Clone)]
 struct Supply<'a> {
     nodes: &'a Nodes,
     hosts: HostList,
     slots: u32,
 }
 
+fn total_slots(supplies: &[Supply<'_>]) -> u64 {
+    supplies
+        .iter()
+        .map(|supply| supply.hosts.len() * u64::from(supply.slots))
+        .sum()
+}
+
+fn total_hosts(supplies: &[Supply<'_>]) -> u64 {
+    supplies.iter().map(|supply| supply.hosts.len()).sum()
+}
+
+/// The search for candidates with one need, parallel environment and queue.
+///
+/// A *unit* is what must stay together on a host: a rank, or one node's share of the job.
 pub struct Search<'a> {
     pub cluster: &'a Cluster,
     pub need: &'a Need,
     pub environment: Option<&'a ParallelEnvironment>,
     pub queue: Option<&'a str>,
-    pub slots_a_core: u32,
+    /// Only hosts that count this many slots for a core are considered.
+    pub slots_per_core: u32,
     pub exclusive: bool,
 }
 
 impl<'a> Search<'a> {
-    /// The slots that one rank, or one node's share, needs together on a host. Whole nodes have no such figure.
-    fn unit(&self) -> Option<u32> {
+    /// Returns every sure request that the parallel environment's allocation rule allows.
+    pub fn candidates(&self) -> Vec<Candidate<'a>> {
+        let mut found = Vec::new();
+        let Some(environment) = self.environment else {
+            found.extend(self.equal_slots(Strategy::Serial, 1));
+            return found;
+        };
+        match environment.rule {
+            AllocationRule::Fixed(slots) => {
+                found.extend(self.equal_slots(Strategy::FixedRule(slots), slots));
+            }
+            AllocationRule::OneHost => match self.job_slots() {
+                Some(slots) => found.extend(self.equal_slots(Strategy::OneHost, slots)),
+                None => found.extend(self.for_each_host_size(Strategy::OneHost)),
+            },
+            AllocationRule::FillUp => {
+                found.extend(self.any_spread());
+                found.extend(self.named_hosts());
+                found.extend(self.for_each_host_size(Strategy::WholeHosts));
+                if self.is_ranks()
+                    && let Some(slots_per_unit) = self.slots_per_unit()
+                {
+                    found.extend(self.without_remainder(Strategy::WholeHosts, slots_per_unit));
+                }
+            }
+            AllocationRule::RoundRobin => {
+                found.extend(self.any_spread());
+                found.extend(self.named_hosts());
+                found.extend(self.round_robins());
+            }
+        }
+        found
+    }
+
+    /// Returns the slots that one unit needs. Whole nodes have no such figure.
+    fn slots_per_unit(&self) -> Option<u32> {
         match self.need.shape {
             Shape::Ranks { cores, .. } | Shape::Shares { cores, .. } => {
-                Some(cores * self.slots_a_core)
+                Some(cores * self.slots_per_core)
             }
             Shape::WholeNodes { .. } => None,
         }
     }
 
-    /// How many ranks or nodes.
+    /// Returns the number of ranks or nodes.
     fn units(&self) -> u64 {
         match self.need.shape {
             Shape::Ranks { processes, .. } => processes,
@@ -84,317 +140,334 @@ impl<'a> Search<'a> {
         }
     }
 
+    /// Returns the slots of all units together, if that is known and one host could count so many.
+    fn job_slots(&self) -> Option<u32> {
+        let slots = self.units() * u64::from(self.slots_per_unit()?);
+        u32::try_from(slots).ok()
+    }
+
     fn is_ranks(&self) -> bool {
         matches!(self.need.shape, Shape::Ranks { .. })
     }
 
-    /// What each slot must ask for, if a host may give as few as `least`.
-    fn memory_a_slot(&self, least: u32) -> Option<Bytes> {
-        let (bytes, slots) = match self.need.memory? {
-            Memory::PerCore(each) => (each.0, self.slots_a_core),
-            Memory::PerNode(each) => (each.0, least),
+    /// Returns the memory that each slot must ask for, if a host may give as few as `min_slots`.
+    fn memory_per_slot(&self, min_slots: u32) -> Option<Bytes> {
+        let (memory, slots) = match self.need.memory? {
+            Memory::PerCore(memory) => (memory, self.slots_per_core),
+            Memory::PerNode(memory) => (memory, min_slots),
         };
-        Some(Bytes(bytes.div_ceil(u64::from(slots) * MIB) * MIB))
+        Some(Bytes(memory.0.div_ceil(u64::from(slots) * MIB) * MIB))
     }
 
-    /// The hosts with the slots that they offer when idle, which a memory consumable may cut down.
-    fn supply(&self, least: u32) -> Vec<Supply<'a>> {
+    /// Returns all the slots that each of these hosts has in the queue.
+    fn queue_slots(&self, nodes: &Nodes) -> u32 {
+        nodes
+            .slots_in(self.queue)
+            .unwrap_or(nodes.kind.topology.core_count())
+    }
+
+    /// Returns what each of these hosts holds of the site's memory consumable.
+    fn consumable_memory(&self, nodes: &Nodes) -> Option<Bytes> {
+        nodes
+            .consumables
+            .get(memory_resource(self.cluster))
+            .copied()
+    }
+
+    /// Whether the queue, or else the parallel environment, reaches these hosts.
+    fn reaches(&self, nodes: &Nodes) -> bool {
+        if let Some(queue) = self.queue {
+            return nodes.serves(queue);
+        }
+        let Some(environment) = self.environment else {
+            return true;
+        };
+        environment.queues.is_empty() || environment.queues.iter().any(|queue| nodes.serves(queue))
+    }
+
+    /// Returns the hosts with the slots that they offer when idle, which a memory consumable may cut down.
+    fn supplies(&self, min_slots: u32) -> Vec<Supply<'a>> {
         let site = &self.cluster.sge;
-        let each = self
-            .memory_a_slot(least)
-            .or(site.default_memory)
-            .filter(|_| site.memory_scope != MemoryScope::Job);
-        let offered = |nodes: &Nodes| match (self.queue, self.environment) {
-            (Some(queue), _) => nodes.serves(queue),
-            (None, Some(environment)) => {
-                environment.queues.is_empty()
-                    || environment.queues.iter().any(|queue| nodes.serves(queue))
+        let memory_per_slot = self.memory_per_slot(min_slots).or(site.default_memory);
+        let mut supplies = Vec::new();
+        for (nodes, hosts) in self.need.nodes(self.cluster) {
+            if !self.reaches(nodes) || nodes.slots_a_core(self.queue, 1) != self.slots_per_core {
+                continue;
             }
-            (None, None) => true,
-        };
-        let eligible = self.need.nodes(self.cluster).into_iter();
-        let alike = eligible.filter(|(nodes, _)| {
-            offered(nodes) && nodes.slots_a_core(self.queue, 1) == self.slots_a_core
-        });
-        let supply = alike.map(|(nodes, hosts)| {
-            let all = nodes
-                .slots_in(self.queue)
-                .unwrap_or(nodes.kind.topology.core_count());
-            let by_memory = nodes
-                .consumables
-                .get(memory_resource(self.cluster))
-                .zip(each)
-                .map(|(own, each)| own.0 / each.0);
-            Supply {
-                nodes,
-                hosts,
-                slots: by_memory.map_or(all, |most| most.min(all.into()) as u32),
+            let mut slots = self.queue_slots(nodes);
+            if site.memory_scope != MemoryScope::Job
+                && let Some(per_slot) = memory_per_slot
+                && let Some(per_host) = self.consumable_memory(nodes)
+            {
+                slots = (per_host.0 / per_slot.0).min(slots.into()) as u32;
             }
-        });
-        supply.filter(|supply| supply.slots > 0).collect()
+            if slots > 0 {
+                supplies.push(Supply {
+                    nodes,
+                    hosts,
+                    slots,
+                });
+            }
+        }
+        supplies
     }
 
-    /// How many ranks or shares a host holds with this many slots.
-    fn holds(&self, nodes: &Nodes, slots: u32) -> u64 {
-        let all = nodes.kind.usable.core_count() * self.slots_a_core;
-        let Some(unit) = self.unit() else {
-            return (slots >= all.min(nodes.slots_in(self.queue).unwrap_or(all))).into();
+    /// Returns the different numbers of slots that hosts offer, in ascending order.
+    fn host_sizes(&self) -> Vec<u32> {
+        let supplies = self.supplies(self.slots_per_unit().unwrap_or(u32::MAX));
+        let mut sizes: Vec<u32> = supplies.iter().map(|supply| supply.slots).collect();
+        sizes.sort_unstable();
+        sizes.dedup();
+        sizes
+    }
+
+    /// Counts the units that a host holds with this many slots.
+    fn units_per_host(&self, nodes: &Nodes, slots: u32) -> u64 {
+        let usable_slots = nodes.kind.usable.core_count() * self.slots_per_core;
+        let Some(slots_per_unit) = self.slots_per_unit() else {
+            let queue_slots = nodes.slots_in(self.queue).unwrap_or(usable_slots);
+            let is_whole = slots >= usable_slots.min(queue_slots);
+            return u64::from(is_whole);
         };
-        let by_slots = u64::from(slots.min(all) / unit);
-        match (self.need.shape, self.need.memory, nodes.kind.memory) {
-            (Shape::Ranks { cores, .. }, Some(Memory::PerCore(each)), Some(own)) => {
-                by_slots.min(own.0 / each.0 / u64::from(cores))
+        let by_slots = u64::from(slots.min(usable_slots) / slots_per_unit);
+        let Shape::Ranks { cores, .. } = self.need.shape else {
+            return by_slots.min(1);
+        };
+        if let Some(Memory::PerCore(per_core)) = self.need.memory
+            && let Some(per_host) = nodes.kind.memory
+        {
+            return by_slots.min(per_host.0 / per_core.0 / u64::from(cores));
+        }
+        by_slots
+    }
+
+    /// Whether a request takes every slot of its hosts, so that it need not ask to have them exclusively.
+    fn takes_all_slots(&self, strategy: Strategy, supplies: &[Supply<'a>], min_slots: u32) -> bool {
+        let offers_all = supplies
+            .iter()
+            .all(|supply| supply.slots >= self.queue_slots(supply.nodes));
+        match strategy {
+            Strategy::NamedHosts => offers_all,
+            Strategy::FixedRule(_) | Strategy::OneHost => {
+                offers_all && supplies.iter().all(|supply| supply.slots == min_slots)
             }
-            (Shape::Ranks { .. }, ..) => by_slots,
-            _ => by_slots.min(1),
+            _ => false,
         }
     }
 
+    /// Whether the parallel environment lets a job have so many slots and hosts.
+    fn environment_allows(&self, slots: u64, hosts_taken: u64) -> bool {
+        let Some(environment) = self.environment else {
+            return true;
+        };
+        let has_slots = environment
+            .slots
+            .is_none_or(|max_slots| slots <= max_slots.into());
+        has_slots && (environment.control_slaves || hosts_taken == 1)
+    }
+
+    /// Whether every host has the memory, at a site that counts memory for each host.
+    ///
+    /// An amount for each host is the same on all, so the smallest must have what the largest needs.
+    fn hosts_have_memory(&self, supplies: &[Supply<'a>], min_slots: u32, max_slots: u64) -> bool {
+        if self.cluster.sge.memory_scope != MemoryScope::Host {
+            return true;
+        }
+        for supply in supplies {
+            if let Some(per_slot) = self.memory_per_slot(min_slots)
+                && let Some(per_host) = self.consumable_memory(supply.nodes)
+                && per_host.0 < per_slot.0 * max_slots
+            {
+                return false;
+            }
+        }
+        true
+    }
+
+    /// Builds the request for `slots` from these supplies, if the site could grant it.
+    ///
+    /// `min_slots` is the fewest slots that the job may get on a host.
     fn candidate(
         &self,
         strategy: Strategy,
         slots: u64,
-        from: &[Supply<'a>],
-        least: u32,
+        supplies: &[Supply<'a>],
+        min_slots: u32,
         hosts_taken: u64,
     ) -> Option<Candidate<'a>> {
         let mut hosts = HostList::default();
-        from.iter().for_each(|supply| hosts.extend(&supply.hosts));
-        let is_full = |supply: &Supply<'_>| {
-            supply.slots
-                >= supply
-                    .nodes
-                    .slots_in(self.queue)
-                    .unwrap_or(supply.nodes.kind.topology.core_count())
-        };
-        let takes_all = match strategy {
-            Strategy::NamedHosts => from.iter().all(is_full),
-            Strategy::FixedRule(_) | Strategy::OneHost => from
-                .iter()
-                .all(|supply| is_full(supply) && supply.slots == least),
-            _ => false,
-        };
+        for supply in supplies {
+            hosts.extend(&supply.hosts);
+        }
+        let takes_all = self.takes_all_slots(strategy, supplies, min_slots);
         let exclusive = matches!(strategy, Strategy::WholeHosts | Strategy::RoundRobin)
             || self.exclusive && !takes_all;
-        let room: u64 = from
-            .iter()
-            .map(|supply| supply.hosts.len() * u64::from(supply.slots))
-            .sum();
-        let is_allowed = self.environment.is_none_or(|environment| {
-            environment.slots.is_none_or(|most| slots <= most.into())
-                && (environment.control_slaves || hosts_taken == 1)
-        });
-        let most_slots_a_host = match strategy {
-            Strategy::FixedRule(each) => each.into(),
-            _ => slots.min(
-                from.iter()
-                    .map(|supply| supply.slots.into())
-                    .max()
-                    .unwrap_or(0),
-            ),
+        let max_slots_per_host = if let Strategy::FixedRule(per_host) = strategy {
+            per_host.into()
+        } else {
+            let largest_host = supplies.iter().map(|supply| supply.slots).max();
+            slots.min(largest_host.unwrap_or(0).into())
         };
-        // An amount for each host is the same on all, so the smallest must have what the largest needs.
-        let has_memory = |supply: &Supply<'_>| {
-            let own = supply.nodes.consumables.get(memory_resource(self.cluster));
-            own.zip(self.memory_a_slot(least))
-                .is_none_or(|(own, each)| own.0 >= each.0 * most_slots_a_host)
-        };
-        (is_allowed
-            && (self.cluster.sge.memory_scope != MemoryScope::Host || from.iter().all(has_memory))
-            && room >= slots
+        let can_be_granted = self.environment_allows(slots, hosts_taken)
+            && self.hosts_have_memory(supplies, min_slots, max_slots_per_host)
+            && total_slots(supplies) >= slots
             && hosts.len() >= hosts_taken
-            && (!exclusive || self.cluster.sge.exclusive_resource.is_some()))
-        .then(|| Candidate {
+            && (!exclusive || self.cluster.sge.exclusive_resource.is_some());
+        if !can_be_granted {
+            return None;
+        }
+        Some(Candidate {
             strategy,
             need: self.need,
             environment: self.environment,
             queue: self.queue,
             slots,
-            slots_a_core: self.slots_a_core,
+            slots_per_core: self.slots_per_core,
             hosts,
             hosts_taken,
-            most_slots_a_host,
+            max_slots_per_host,
             exclusive,
-            memory_a_slot: self.memory_a_slot(least),
+            memory_per_slot: self.memory_per_slot(min_slots),
             alone: exclusive || takes_all,
         })
     }
 
-    /// `slots` from each of as many hosts as it takes.
+    /// Asks for `slots` on each of as many hosts as the job needs.
     fn equal_slots(&self, strategy: Strategy, slots: u32) -> Option<Candidate<'a>> {
-        let mut from = self.supply(slots);
-        from.retain(|supply| {
-            supply.slots >= slots && (strategy != Strategy::WholeHosts || supply.slots == slots)
-        });
-        let each = from
+        let mut supplies = self.supplies(slots);
+        if strategy == Strategy::WholeHosts {
+            supplies.retain(|supply| supply.slots == slots);
+        } else {
+            supplies.retain(|supply| supply.slots >= slots);
+        }
+        let units_per_host = supplies
             .iter()
-            .map(|supply| self.holds(supply.nodes, slots))
-            .max()
-            .filter(|each| *each > 0)?;
-        from.retain(|supply| self.holds(supply.nodes, slots) == each);
-        let hosts = self.units().div_ceil(each);
+            .map(|supply| self.units_per_host(supply.nodes, slots))
+            .max()?;
+        if units_per_host == 0 {
+            return None;
+        }
+        supplies.retain(|supply| self.units_per_host(supply.nodes, slots) == units_per_host);
+        let hosts = self.units().div_ceil(units_per_host);
+        if hosts != 1 && matches!(strategy, Strategy::Serial | Strategy::OneHost) {
+            return None;
+        }
+        let job_slots = hosts * u64::from(slots);
         if strategy == Strategy::RoundRobin {
-            from.sort_by_key(|supply| supply.slots);
-            from = self.named(&from, |_, taken| hosts - taken)?;
+            supplies = self.smallest_hosts(supplies, hosts)?;
             // The round passes over a host that is in use, so it is even only if the others could not stand in for one.
-            let room: u64 = from
-                .iter()
-                .map(|supply| supply.hosts.len() * u64::from(supply.slots))
-                .sum();
-            if room - u64::from(from[0].slots) >= hosts * u64::from(slots) {
+            if total_slots(&supplies) - u64::from(supplies[0].slots) >= job_slots {
                 return None;
             }
         }
-        let is_single = matches!(strategy, Strategy::Serial | Strategy::OneHost);
-        self.candidate(strategy, hosts * u64::from(slots), &from, slots, hosts)
-            .filter(|_| hosts == 1 || !is_single)
+        self.candidate(strategy, job_slots, &supplies, slots, hosts)
     }
 
-    /// Takes from each supply in turn as many hosts as `wanted` says, given how many are taken so far. Idle ones go first.
-    fn named(
-        &self,
-        from: &[Supply<'a>],
-        mut wanted: impl FnMut(&Supply<'a>, u64) -> u64,
-    ) -> Option<Vec<Supply<'a>>> {
-        let (mut named, mut taken) = (Vec::new(), 0);
-        for supply in from {
-            let mut hosts = supply.hosts.difference(&self.cluster.busy);
-            hosts.extend(&supply.hosts.intersection(&self.cluster.busy));
-            let hosts = hosts.slice(0, wanted(supply, taken));
-            taken += hosts.len();
-            named.extend((!hosts.is_empty()).then(|| Supply {
-                hosts,
-                ..supply.clone()
-            }));
+    /// Asks for hosts of one size with all their slots, for each size that there is.
+    fn for_each_host_size(&self, strategy: Strategy) -> Vec<Candidate<'a>> {
+        let sizes = self.host_sizes().into_iter();
+        sizes
+            .filter_map(|slots| self.equal_slots(strategy, slots))
+            .collect()
+    }
+
+    /// Deals the units evenly over named hosts, for each number of units that a host could take.
+    fn round_robins(&self) -> Vec<Candidate<'a>> {
+        let Some(slots_per_unit) = self.slots_per_unit() else {
+            return Vec::new();
+        };
+        let max_slots = if self.is_ranks() {
+            self.host_sizes().last().copied().unwrap_or(0)
+        } else {
+            slots_per_unit
+        };
+        (slots_per_unit..=max_slots)
+            .step_by(slots_per_unit as usize)
+            .filter_map(|slots| self.equal_slots(Strategy::RoundRobin, slots))
+            .collect()
+    }
+
+    /// Names the `count` hosts that have the fewest slots.
+    fn smallest_hosts(&self, mut supplies: Vec<Supply<'a>>, count: u64) -> Option<Vec<Supply<'a>>> {
+        supplies.sort_by_key(|supply| supply.slots);
+        let mut counts = Vec::new();
+        let mut missing = count;
+        for supply in &supplies {
+            let taken = missing.min(supply.hosts.len());
+            counts.push(taken);
+            missing -= taken;
         }
-        (taken <= MOST_NAMED).then_some(named)
+        self.take_hosts(&supplies, &counts)
     }
 
-    /// Any of the hosts on which no slot is lost to the job.
-    fn without_remainder(&self, strategy: Strategy, unit: u32) -> Option<Candidate<'a>> {
-        let mut from = self.supply(unit);
-        from.retain(|supply| {
-            self.holds(supply.nodes, supply.slots) * u64::from(unit) == u64::from(supply.slots)
+    /// Takes so many hosts from each supply, idle ones first. Returns `None` if they are too many to name.
+    fn take_hosts(&self, supplies: &[Supply<'a>], counts: &[u64]) -> Option<Vec<Supply<'a>>> {
+        let mut taken = Vec::new();
+        for (supply, count) in supplies.iter().zip(counts) {
+            let mut idle_first = supply.hosts.difference(&self.cluster.busy);
+            idle_first.extend(&supply.hosts.intersection(&self.cluster.busy));
+            let hosts = idle_first.slice(0, *count);
+            if !hosts.is_empty() {
+                taken.push(Supply { hosts, ..*supply });
+            }
+        }
+        (total_hosts(&taken) <= MAX_NAMED_HOSTS).then_some(taken)
+    }
+
+    /// Leaves the spread to the scheduler, if each rank needs only one slot.
+    fn any_spread(&self) -> Option<Candidate<'a>> {
+        if !self.is_ranks() || self.slots_per_unit() != Some(1) {
+            return None;
+        }
+        self.without_remainder(Strategy::AnySpread, 1)
+    }
+
+    /// Asks for any of the hosts on which the job can use every slot.
+    fn without_remainder(&self, strategy: Strategy, slots_per_unit: u32) -> Option<Candidate<'a>> {
+        let mut supplies = self.supplies(slots_per_unit);
+        supplies.retain(|supply| {
+            let units = self.units_per_host(supply.nodes, supply.slots);
+            units * u64::from(slots_per_unit) == u64::from(supply.slots)
         });
-        let smallest = from.iter().map(|supply| supply.slots).min()?;
-        let hosts: u64 = from.iter().map(|supply| supply.hosts.len()).sum();
-        let slots = self.units() * u64::from(unit);
-        let taken = if strategy == Strategy::AnySpread {
+        let smallest_host = supplies.iter().map(|supply| supply.slots).min()?;
+        let slots = self.units() * u64::from(slots_per_unit);
+        let hosts_needed = if strategy == Strategy::AnySpread {
             slots.min(2)
         } else {
-            slots.div_ceil(smallest.into())
+            slots.div_ceil(smallest_host.into())
         };
-        self.candidate(strategy, slots, &from, unit, taken.min(hosts))
+        let hosts_taken = hosts_needed.min(total_hosts(&supplies));
+        self.candidate(strategy, slots, &supplies, slots_per_unit, hosts_taken)
     }
 
-    /// The hosts with the fewest slots in all that hold the job.
+    /// Names the hosts that hold the job with the fewest slots in all.
     fn named_hosts(&self) -> Option<Candidate<'a>> {
-        let least = self.unit().or_else(|| {
-            self.supply(u32::MAX)
-                .iter()
-                .map(|supply| supply.slots)
-                .min()
-        })?;
-        let mut from = self.supply(least);
-        from.retain(|supply| self.holds(supply.nodes, supply.slots) > 0);
-        let wanted = usize::try_from(self.units())
-            .ok()
-            .filter(|units| *units <= 1 << 18)?;
-        // For each number of ranks, the least (slots, hosts) that hold as many, built up from bundles of 1, 2, 4... hosts.
-        let mut best: Vec<Option<(u64, u64)>> = (0..=wanted)
-            .map(|ranks| (ranks == 0).then_some((0, 0)))
-            .collect();
-        let mut bundles: Vec<(usize, u64, usize, Vec<bool>)> = Vec::new();
-        for (position, supply) in from.iter().enumerate() {
-            let (mut left, mut size) = (supply.hosts.len().min(MOST_NAMED), 1);
-            while left > 0 {
-                let hosts = left.min(size);
-                let held = (hosts * self.holds(supply.nodes, supply.slots)) as usize;
-                let mut is_taken = vec![false; wanted + 1];
-                for ranks in (1..=wanted).rev() {
-                    let with = best[ranks.saturating_sub(held)].map(|(slots, count)| {
-                        (slots + hosts * u64::from(supply.slots), count + hosts)
-                    });
-                    is_taken[ranks] =
-                        with.is_some_and(|with| best[ranks].is_none_or(|without| with < without));
-                    best[ranks] = if is_taken[ranks] { with } else { best[ranks] };
-                }
-                bundles.push((position, hosts, held, is_taken));
-                (left, size) = (left - hosts, size * 2);
-            }
+        let min_slots = match self.slots_per_unit() {
+            Some(slots) => slots,
+            None => *self.host_sizes().first()?,
+        };
+        let mut supplies = self.supplies(min_slots);
+        supplies.retain(|supply| self.units_per_host(supply.nodes, supply.slots) > 0);
+        let units = usize::try_from(self.units()).ok()?;
+        if units > MAX_SEARCHED_UNITS {
+            return None;
         }
-        let ((slots, hosts), mut counts, mut ranks) = (best[wanted]?, vec![0; from.len()], wanted);
-        for (position, hosts, held, is_taken) in bundles.iter().rev() {
-            if is_taken[ranks] {
-                counts[*position] += hosts;
-                ranks = ranks.saturating_sub(*held);
-            }
+        let mut groups = Vec::new();
+        for supply in &supplies {
+            groups.push(HostGroup {
+                hosts: supply.hosts.len().min(MAX_NAMED_HOSTS),
+                slots_per_host: supply.slots.into(),
+                units_per_host: self.units_per_host(supply.nodes, supply.slots),
+            });
         }
-        let mut counts = counts.into_iter();
+        let (cost, counts) = knapsack::cheapest_hosts(&groups, units)?;
+        let named = self.take_hosts(&supplies, &counts)?;
         self.candidate(
             Strategy::NamedHosts,
-            slots,
-            &self.named(&from, |_, _| counts.next().unwrap_or(0))?,
-            least,
-            hosts,
+            cost.slots,
+            &named,
+            min_slots,
+            cost.hosts,
         )
-    }
-
-    pub fn candidates(&self) -> Vec<Candidate<'a>> {
-        let mut sizes: Vec<u32> = self
-            .supply(self.unit().unwrap_or(u32::MAX))
-            .iter()
-            .map(|supply| supply.slots)
-            .collect();
-        sizes.sort_unstable();
-        sizes.dedup();
-        let whole = |strategy| {
-            sizes
-                .iter()
-                .map(move |slots| self.equal_slots(strategy, *slots))
-        };
-        let all_slots = self
-            .unit()
-            .and_then(|unit| u32::try_from(self.units() * u64::from(unit)).ok());
-        let any_spread = (self.is_ranks() && self.unit() == Some(1))
-            .then(|| self.without_remainder(Strategy::AnySpread, 1))
-            .flatten();
-        let mut found = Vec::new();
-        match self.environment.map(|environment| environment.rule) {
-            None => found.push(self.equal_slots(Strategy::Serial, 1)),
-            Some(AllocationRule::Fixed(slots)) => {
-                found.push(self.equal_slots(Strategy::FixedRule(slots), slots))
-            }
-            Some(AllocationRule::OneHost) => match all_slots {
-                Some(slots) => found.push(self.equal_slots(Strategy::OneHost, slots)),
-                None => found.extend(whole(Strategy::OneHost)),
-            },
-            Some(AllocationRule::FillUp) => {
-                found.extend(
-                    [any_spread, self.named_hosts()]
-                        .into_iter()
-                        .chain(whole(Strategy::WholeHosts)),
-                );
-                found.push(
-                    self.unit()
-                        .filter(|_| self.is_ranks())
-                        .and_then(|unit| self.without_remainder(Strategy::WholeHosts, unit)),
-                );
-            }
-            Some(AllocationRule::RoundRobin) => {
-                found.extend([any_spread, self.named_hosts()]);
-                let most_a_host = if self.is_ranks() {
-                    sizes.last().copied().unwrap_or(0)
-                } else {
-                    self.unit().unwrap_or(0)
-                };
-                let shares = self
-                    .unit()
-                    .into_iter()
-                    .flat_map(|unit| (unit..=most_a_host).step_by(unit as usize));
-                found.extend(shares.map(|slots| self.equal_slots(Strategy::RoundRobin, slots)));
-            }
-        }
-        found.into_iter().flatten().collect()
     }
 }
