@@ -1,34 +1,85 @@
-//! Users' PBS and Torque scripts.
+//! Reads the `#PBS` directives of users' PBS and Torque scripts, and describes the variables that such scripts use.
 
-use super::import_resources::read_tasks;
+use super::import_parts::read_tasks;
 use super::{Pbs, TOKEN_VARIABLE};
 use crate::batch::dialect::qsub_logs;
 use crate::batch::prelude::*;
 
+/// The options of `qsub` in PBS.
 const PRO: Table = Table {
     style: Style::Getopt,
     options: "a= A= c= C= e= f G h I j= J= k= l= m= M= N= o= p= P= q= r= R= S= u= v= V W= X z",
 };
+/// The options of `qsub` in Torque.
 const TORQUE: Table = Table {
     style: Style::Getopt,
     options: "a= A= b= c= C= d= D= e= f F= h i= I j= k= K= l= L= m= M= n N= o= p= P= q= r= S= t= T= u= v= V w= W= x X z",
 };
 
+/// The patterns that PBS replaces in the path of a log.
+const PRO_LOG_PATTERNS: &[(&str, Fact)] = &[("^array_index^", Fact::ArrayIndex)];
+/// The variables that Torque replaces in the path of a log.
+const TORQUE_LOG_PATTERNS: &[(&str, Fact)] = &[
+    ("$PBS_JOBID", Fact::JobId),
+    ("${PBS_JOBID}", Fact::JobId),
+    ("$PBS_JOBNAME", Fact::JobName),
+    ("${PBS_JOBNAME}", Fact::JobName),
+    ("$PBS_ARRAYID", Fact::ArrayIndex),
+    ("${PBS_ARRAYID}", Fact::ArrayIndex),
+    ("$HOME", Fact::Home),
+    ("${HOME}", Fact::Home),
+    ("$USER", Fact::User),
+    ("${USER}", Fact::User),
+];
+
+/// Returns the length of a line's `#PBS`, with the blanks that may come before it.
+fn prefix_length(line: &str) -> Option<usize> {
+    let rest = line.trim_start().strip_prefix("#PBS")?;
+    Some(line.len() - rest.len())
+}
+
+fn is_legal_pro_name(name: &str) -> bool {
+    name.chars()
+        .all(|c| c.is_ascii_alphanumeric() || "-_+.".contains(c))
+}
+
+/// Parses the value of `-j` as whether output and errors go to one file.
+fn joins_output(text: &str) -> Option<bool> {
+    match text {
+        "oe" | "eo" => Some(true),
+        "n" => Some(false),
+        _ => None,
+    }
+}
+
+/// Whether the `-J` of PBS can state an array. It takes one range of several indices.
+fn suits_pro(array: &Array) -> bool {
+    matches!(array.ranges[..], [(first, last, _)] if first < last)
+}
+
+/// Parses the value of Torque's `-t`, which takes no step.
+fn torque_array(text: &str) -> Option<Array> {
+    if text.contains(':') {
+        None
+    } else {
+        values::array(text)
+    }
+}
+
+/// Returns the value that PBS gives `OMP_NUM_THREADS` in a chunk.
+///
+/// Left out, `ompthreads` is the chunk's CPUs. Where ranks share those, that is rarely meant, and is linted.
+fn chunk_threads(part: &Part) -> Option<&At<u64>> {
+    if part.threads.is_none() && part.slots_a_piece() == 1 {
+        part.cpus_a_piece.as_ref()
+    } else {
+        part.threads.as_ref()
+    }
+}
+
 impl Pbs {
     fn log_path(self, reader: &mut Reader<'_>, given: &Given) -> Option<At<Phrase>> {
-        let torque = [
-            ("$PBS_JOBID", Fact::JobId),
-            ("${PBS_JOBID}", Fact::JobId),
-            ("$PBS_JOBNAME", Fact::JobName),
-            ("${PBS_JOBNAME}", Fact::JobName),
-            ("$PBS_ARRAYID", Fact::ArrayIndex),
-            ("${PBS_ARRAYID}", Fact::ArrayIndex),
-            ("$HOME", Fact::Home),
-            ("${HOME}", Fact::Home),
-            ("$USER", Fact::User),
-            ("${USER}", Fact::User),
-        ];
-        let facts: &[(&str, Fact)] = self.pick(&[("^array_index^", Fact::ArrayIndex)], &torque);
+        let facts = self.pick(PRO_LOG_PATTERNS, TORQUE_LOG_PATTERNS);
         let patterns: Vec<_> = facts
             .iter()
             .map(|(pattern, fact)| (*pattern, Piece::Fact(*fact)))
@@ -39,31 +90,28 @@ impl Pbs {
         )
     }
 
+    fn read_name(self, reader: &mut Reader<'_>, given: &Given) -> Option<At<String>> {
+        if self == Self::Pro && !given.text().contains('$') {
+            let form = "only letters, digits and - _ + .";
+            reader.value(given, |name| is_legal_pro_name(name).then_some(()), form)?;
+        }
+        reader.text(given)
+    }
+
     fn read_option(self, reader: &mut Reader<'_>, given: &Given) {
         match given.name.as_str() {
-            "N" if self == Self::Pro && !given.text().contains('$') => {
-                let legal = |name: &str| {
-                    name.chars()
-                        .all(|c| c.is_ascii_alphanumeric() || "-_+.".contains(c))
-                        .then_some(())
-                };
-                reader.header.name = reader
-                    .value(given, legal, "only letters, digits and - _ + .")
-                    .and_then(|_| reader.text(given));
-            }
-            "N" => reader.header.name = reader.text(given),
+            "N" => reader.header.name = self.read_name(reader, given),
             "q" => reader.header.queue = reader.word(given),
             "A" => reader.header.account = reader.word(given),
             "o" => reader.header.stdout = self.log_path(reader, given),
             "e" => reader.header.stderr = self.log_path(reader, given),
             "j" => {
-                let read = |text: &str| ["oe", "eo", "n"].contains(&text).then_some(text != "n");
-                reader.header.joins_output =
-                    value(&reader.value(given, read, "oe, eo or n")) == Some(true);
+                let joins = reader.value(given, joins_output, "oe, eo or n");
+                reader.header.joins_output = value(&joins) == Some(true);
             }
             "d" | "w" => {
-                (reader.header.directory, reader.header.starts_at_home) =
-                    (reader.path(given, &[]), false)
+                reader.header.directory = reader.path(given, &[]);
+                reader.header.starts_at_home = false;
             }
             "r" => reader.header.requeue = reader.flag(given),
             "n" => reader.header.exclusive = Some(given.span.clone()),
@@ -71,23 +119,13 @@ impl Pbs {
             "v" => reader.environment(given),
             "V" => reader.header.passes_environment = true,
             "J" => {
-                let read = |text: &str| {
-                    values::array(text).filter(
-                        |array| matches!(array.ranges[..], [(first, last, _)] if first < last),
-                    )
-                };
-                reader.header.array = reader.value(
-                    given,
-                    read,
-                    "one range of several indices, as in 1-100 or 0-30:3",
-                );
+                let form = "one range of several indices, as in 1-100 or 0-30:3";
+                reader.header.array =
+                    reader.value(given, |text| values::array(text).filter(suits_pro), form);
             }
             "t" => {
-                reader.header.array = reader.value(
-                    given,
-                    |text| values::array(text).filter(|_| !text.contains(':')),
-                    "indices as in 1-100 or 1,5,20-40%3",
-                )
+                let form = "indices as in 1-100 or 1,5,20-40%3";
+                reader.header.array = reader.value(given, torque_array, form);
             }
             "m" => {
                 reader.header.mail.set_events(given.text());
@@ -103,11 +141,7 @@ impl Pbs {
 impl Dialect for Pbs {
     fn syntax(&self) -> Syntax {
         Syntax {
-            prefix: |line| {
-                line.trim_start()
-                    .starts_with("#PBS")
-                    .then(|| line.len() - line.trim_start().len() + 4)
-            },
+            prefix: prefix_length,
             tag: "PBS",
             late: Late::Ignored,
             comment: self.pick(Comment::Refused, Comment::Word),
@@ -123,12 +157,13 @@ impl Dialect for Pbs {
         for directive in directives {
             for given in reader.options(directive, self.pick(PRO, TORQUE)) {
                 match given.name.as_str() {
-                    "l" => resources.extend(
-                        values::split_outside_quotes(given.text(), ',')
-                            .into_iter()
-                            .filter(|item| !item.is_empty())
-                            .map(|item| given.item(item.trim())),
-                    ),
+                    "l" => {
+                        for item in values::split_outside_quotes(given.text(), ',') {
+                            if !item.is_empty() {
+                                resources.push(given.item(item.trim()));
+                            }
+                        }
+                    }
                     "L" => read_tasks(reader, &given),
                     "v" | "W" => self.read_option(reader, &given),
                     _ => {
@@ -138,17 +173,28 @@ impl Dialect for Pbs {
                 }
             }
         }
-        resources.iter().for_each(|given| reader.once(given));
+        for resource in &resources {
+            reader.once(resource);
+        }
         self.read_resources(reader, resources);
     }
 
     fn variables(&self) -> &'static [(&'static str, Fact)] {
+        // Builds a constant list of the variables that both schedulers set, followed by the given ones.
         macro_rules! with_shared {
-            ($($own:expr),*) => {&[
-                ("PBS_JOBID", Fact::JobId), ("PBS_JOBNAME", Fact::JobName), ("PBS_QUEUE", Fact::Queue), ("PBS_O_QUEUE", Fact::Queue),
-                ("PBS_O_WORKDIR", Fact::SubmitFolder), ("PBS_O_HOST", Fact::SubmitHost), ("PBS_O_HOME", Fact::Home),
-                ("PBS_NODEFILE", Fact::HostLines), $($own),*
-            ]};
+            ($($variable:expr),*) => {
+                &[
+                    ("PBS_JOBID", Fact::JobId),
+                    ("PBS_JOBNAME", Fact::JobName),
+                    ("PBS_QUEUE", Fact::Queue),
+                    ("PBS_O_QUEUE", Fact::Queue),
+                    ("PBS_O_WORKDIR", Fact::SubmitFolder),
+                    ("PBS_O_HOST", Fact::SubmitHost),
+                    ("PBS_O_HOME", Fact::Home),
+                    ("PBS_NODEFILE", Fact::HostLines),
+                    $($variable),*
+                ]
+            };
         }
         match self {
             Self::Pro => with_shared![
@@ -170,22 +216,16 @@ impl Dialect for Pbs {
     }
 
     fn exported_threads(&self, header: &Header) -> Option<At<u64>> {
-        // Left out, `ompthreads` is the chunk's CPUs. Where ranks share those, that is rarely meant, and is linted.
-        let of = |part: &Part| {
-            part.threads.clone().or(part
-                .cpus_a_piece
-                .clone()
-                .filter(|_| part.slots_a_piece() == 1))
-        };
-        let first = of(header
-            .parts
-            .first()
-            .filter(|_| *self == Self::Pro && !header.counts_cores)?)?;
-        header
-            .parts
-            .iter()
-            .all(|part| value(&of(part)) == Some(first.value))
-            .then_some(first)
+        if *self != Self::Pro || header.counts_cores {
+            return None;
+        }
+        let first = chunk_threads(header.parts.first()?)?;
+        for part in &header.parts {
+            if chunk_threads(part)?.value != first.value {
+                return None;
+            }
+        }
+        Some(first.clone())
     }
 
     fn shell_for(&self, fact: Fact) -> Option<&'static str> {
@@ -213,18 +253,19 @@ impl Dialect for Pbs {
     }
 
     fn array_directives(&self, array: &Array, _: &str) -> Option<Vec<String>> {
-        let fits = self.pick(
-            matches!(array.ranges[..], [(first, last, _)] if first < last),
-            array.ranges.iter().all(|(.., step)| *step == 1),
-        );
-        fits.then(|| {
-            vec![format!(
-                "{} {}{}",
-                self.pick("-J", "-t"),
-                array.list(),
-                array.throttle()
-            )]
-        })
+        let can_be_stated = match self {
+            Self::Pro => suits_pro(array),
+            Self::Torque => array.ranges.iter().all(|(.., step)| *step == 1),
+        };
+        if !can_be_stated {
+            return None;
+        }
+        let option = self.pick("-J", "-t");
+        Some(vec![format!(
+            "{option} {}{}",
+            array.list(),
+            array.throttle()
+        )])
     }
 
     fn mail_directives(&self, mail: &Mail) -> Vec<String> {

@@ -1,7 +1,8 @@
-//! OpenPBS and PBS Pro, and Torque, which has the same commands but another way to ask for nodes.
+//! The back end for OpenPBS and PBS Pro, and for Torque, which has the same commands but another way to ask for nodes.
 
 mod discover;
 mod import;
+mod import_parts;
 mod import_resources;
 mod request;
 mod standalone;
@@ -21,30 +22,108 @@ use super::{
 use crate::batch::Dialect;
 use crate::command::{CommandLine, Reply, World};
 
+/// The variable that marks a job, so that it can be found if the reply of `qsub` is lost.
 const TOKEN_VARIABLE: &str = "JOBTILE_TOKEN";
 
+/// The `PBS_` variables that configure the commands. All others describe a job, and must not reach a job that it submits.
+const SITE_VARIABLES: [&str; 5] = [
+    "PBS_CONF_FILE",
+    "PBS_DEFAULT",
+    "PBS_SERVER",
+    "PBS_EXEC",
+    "PBS_HOME",
+];
+
+/// The two schedulers of the PBS family.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Pbs {
+    /// OpenPBS or PBS Pro.
     Pro,
     Torque,
 }
 
 impl Pbs {
+    /// Returns the value that is meant for this scheduler.
     fn pick<T>(self, pro: T, torque: T) -> T {
         if self == Self::Pro { pro } else { torque }
     }
 
-    /// The text of the file that names the server.
+    /// Returns the text of the file that names the server.
     fn configuration(self, world: &dyn World) -> Option<String> {
-        let pro = world
-            .variable("PBS_CONF_FILE")
-            .unwrap_or("/etc/pbs.conf".into());
-        let torque = world
-            .variable("TORQUE_HOME")
-            .unwrap_or("/var/spool/torque".into())
-            + "/server_name";
-        world.read(&self.pick(pro, torque)).ok()
+        let path = match self {
+            Self::Pro => world
+                .variable("PBS_CONF_FILE")
+                .unwrap_or("/etc/pbs.conf".into()),
+            Self::Torque => {
+                let home = world
+                    .variable("TORQUE_HOME")
+                    .unwrap_or("/var/spool/torque".into());
+                format!("{home}/server_name")
+            }
+        };
+        world.read(&path).ok()
     }
+
+    /// Whether the cluster file says how to ask for a type of GPU.
+    fn knows_gpu_types(self, subject: Subject<'_>) -> bool {
+        let resource = subject.cluster.settings.get(Setting::PbsGpuTypeResource);
+        subject.states_gpu_types() || self == Self::Pro && resource.is_some()
+    }
+
+    /// Returns the value of `-W` that makes a job wait for the end of these jobs.
+    fn dependencies(self, ids: &[String]) -> String {
+        let mut conditions = Vec::new();
+        for id in ids {
+            if self == Self::Torque && id.contains("[]") {
+                conditions.push(format!("afteranyarray:{id}"));
+            } else {
+                conditions.push(format!("afterany:{id}"));
+            }
+        }
+        format!("depend={}", conditions.join(","))
+    }
+
+    /// Reads the running job's hosts, with their CPUs and GPUs.
+    fn allocated_hosts(
+        self,
+        node_file: &str,
+        world: &dyn World,
+    ) -> Result<Vec<HostGrant>, Diagnostic> {
+        // PBS writes a line for each MPI process, and Torque one for each core.
+        let cpus_per_line: u32 = match self {
+            Self::Pro => world
+                .variable("NCPUS")
+                .and_then(|count| count.parse().ok())
+                .unwrap_or(1),
+            Self::Torque => 1,
+        };
+        let gpu_file = world
+            .variable("PBS_GPUFILE")
+            .and_then(|path| world.read(&path).ok())
+            .unwrap_or_default();
+        let mut hosts = by_host::counted_lines(&world.read(node_file)?);
+        for host in &mut hosts {
+            let lines = host.slots;
+            host.slots = lines.saturating_mul(cpus_per_line);
+            host.tasks = Some(lines);
+            host.gpus = gpus_of_host(&gpu_file, &host.host);
+        }
+        Ok(hosts)
+    }
+}
+
+/// Reads a host's GPUs from `PBS_GPUFILE`, whose lines are like `node1-gpu0`.
+fn gpus_of_host(gpu_file: &str, host: &str) -> Vec<u32> {
+    gpu_file
+        .lines()
+        .filter_map(|line| line.strip_prefix(host)?.strip_prefix("-gpu")?.parse().ok())
+        .collect()
+}
+
+/// Returns the value of a directive's `-v` option.
+fn passed_variables(directive: &str) -> Option<String> {
+    let words = shlex::split(directive)?;
+    words.into_iter().skip_while(|word| word != "-v").nth(1)
 }
 
 impl Scheduler for Pbs {
@@ -73,13 +152,7 @@ impl Scheduler for Pbs {
     }
 
     fn answer(&self, key: Carried, subject: Subject<'_>) -> (Status, String) {
-        let knows_types = subject.states_gpu_types()
-            || *self == Self::Pro
-                && subject
-                    .cluster
-                    .settings
-                    .get(Setting::PbsGpuTypeResource)
-                    .is_some();
+        let knows_types = self.knows_gpu_types(subject);
         let (status, note) = match key {
             Carried::Memory => (
                 Status::Enforced,
@@ -146,60 +219,36 @@ impl Scheduler for Pbs {
         let log = format!("{}/{SCHEDULER_LOG}", submission.folder);
         let mut command = CommandLine::new(["qsub", "-j", "oe", "-o", &log]);
         let mut variables = vec![format!("{TOKEN_VARIABLE}={}", submission.token)];
-        let is_of_a_job = |name: &String| {
-            name.starts_with("PBS_")
-                && ![
-                    "PBS_CONF_FILE",
-                    "PBS_DEFAULT",
-                    "PBS_SERVER",
-                    "PBS_EXEC",
-                    "PBS_HOME",
-                ]
-                .contains(&name.as_str())
-        };
-        command.unset = world
-            .variable_names()
-            .into_iter()
-            .filter(is_of_a_job)
-            .chain(["NCPUS".into()])
-            .collect();
+        for name in world.variable_names() {
+            if name.starts_with("PBS_") && !SITE_VARIABLES.contains(&name.as_str()) {
+                command.unset.push(name);
+            }
+        }
+        command.unset.push("NCPUS".into());
         if !submission.after.is_empty() {
-            let each = submission.after.iter().map(|id| {
-                format!(
-                    "afterany{}:{id}",
-                    if *self == Self::Torque && id.contains("[]") {
-                        "array"
-                    } else {
-                        ""
-                    }
-                )
-            });
-            command = command.args([
-                "-W".into(),
-                format!("depend={}", each.collect::<Vec<_>>().join(",")),
-            ]);
+            command = command.args(["-W", &self.dependencies(submission.after)]);
         }
         if let Some(array) = submission.array {
-            // PBS refuses an array of one, so that goes as a plain job that is told its number.
-            let range = (array.tasks > 1).then(|| {
-                [
-                    self.pick("-J", "-t").into(),
-                    format!("1-{}{}", array.tasks, array.throttle()),
-                ]
-            });
-            command = command.args(range.into_iter().flatten());
             variables.push(format!("{OFFSET_VARIABLE}={}", array.offset));
-            variables.extend((array.tasks == 1).then(|| format!("{}=1", self.task_variable())));
+            if array.tasks > 1 {
+                let range = format!("1-{}{}", array.tasks, array.throttle());
+                command = command.args([self.pick("-J", "-t"), &range]);
+            } else if array.tasks == 1 {
+                // PBS refuses an array of one, so that goes as a plain job that is told its number.
+                variables.push(format!("{}=1", self.task_variable()));
+            }
         }
         // The option on the command line replaces that in the script.
         for (directive, _) in &submission.request.directives {
-            let words = shlex::split(directive).unwrap_or_default();
-            variables.extend(words.into_iter().skip_while(|word| word != "-v").nth(1));
+            if let Some(list) = passed_variables(directive) {
+                variables.push(list);
+            }
         }
-        command = command.args(["-v".into(), variables.join(",")]);
-        Ok(command
-            .args(submission.start.iter().flat_map(super::Start::qsub_option))
-            .args([submission.script]))
+        command = command.args(["-v", &variables.join(",")]);
+        if let Some(start) = &submission.start {
+            command = command.args(start.qsub_option());
+        }
+        Ok(command.args([submission.script]))
     }
 
     fn shows_environment(&self) -> bool {
@@ -231,15 +280,14 @@ impl Scheduler for Pbs {
     }
 
     fn max_array_size(&self, _: &Request, world: &dyn World) -> Result<Option<u32>, Diagnostic> {
-        let (reply, name) = (
-            world.ask(&["qstat", "-B", "-f"])?,
-            self.pick("max_array_size = ", "max_job_array_size = "),
-        );
-        Ok(reply
+        let reply = world.ask(&["qstat", "-B", "-f"])?;
+        let prefix = self.pick("max_array_size = ", "max_job_array_size = ");
+        let stated = reply
             .stdout
             .lines()
-            .find_map(|line| line.trim().strip_prefix(name)?.parse().ok())
-            .or(self.pick(Some(10_000), None)))
+            .find_map(|line| line.trim().strip_prefix(prefix)?.parse().ok());
+        let default = self.pick(Some(10_000), None);
+        Ok(stated.or(default))
     }
 
     fn task_id(&self, array: &str, task: u32) -> String {
@@ -276,15 +324,13 @@ impl Scheduler for Pbs {
     }
 
     fn control(&self, control: Control, id: &str, world: &dyn World) -> Result<(), Diagnostic> {
-        let reply = world.run(&CommandLine::new([
-            control.pick("qdel", "qhold", "qrls"),
-            id,
-        ]))?;
+        let program = control.pick("qdel", "qhold", "qrls");
+        let reply = world.run(&CommandLine::new([program, id]))?;
         if control == Control::Cancel && track::is_gone(&reply.stderr) {
-            Ok(())
-        } else {
-            reply.success().map(drop)
+            return Ok(());
         }
+        reply.success()?;
+        Ok(())
     }
 
     fn time_limit(&self, id: &str, world: &dyn World) -> Option<Seconds> {
@@ -292,41 +338,13 @@ impl Scheduler for Pbs {
     }
 
     fn allocation(&self, world: &dyn World) -> Option<Result<Allocation, Diagnostic>> {
-        let (native_id, path) = (
-            world.variable("PBS_JOBID")?,
-            world.variable("PBS_NODEFILE")?,
-        );
-        if world.variable("PBS_NUM_NODES").is_some() != (*self == Self::Torque) {
+        let native_id = world.variable("PBS_JOBID")?;
+        let node_file = world.variable("PBS_NODEFILE")?;
+        let is_torque_job = world.variable("PBS_NUM_NODES").is_some();
+        if is_torque_job != (*self == Self::Torque) {
             return None;
         }
-        // PBS writes a line for each MPI process, and Torque one for each core.
-        let each = world
-            .variable("NCPUS")
-            .and_then(|count| count.parse().ok())
-            .filter(|_| *self == Self::Pro)
-            .unwrap_or(1u32);
-        let gpu_file = world
-            .variable("PBS_GPUFILE")
-            .and_then(|path| world.read(&path).ok())
-            .unwrap_or_default();
-        let gpus = |host: &str| {
-            gpu_file
-                .lines()
-                .filter_map(|line| line.strip_prefix(host)?.strip_prefix("-gpu")?.parse().ok())
-                .collect()
-        };
-        let grant = |host: HostGrant| HostGrant {
-            slots: host.slots.saturating_mul(each),
-            tasks: Some(host.slots),
-            gpus: gpus(&host.host),
-            ..host
-        };
-        let hosts = world.read(&path).map(|text| {
-            by_host::counted_lines(&text)
-                .into_iter()
-                .map(grant)
-                .collect()
-        });
+        let hosts = self.allocated_hosts(&node_file, world);
         Some(hosts.map(|hosts| Allocation {
             native_id,
             queue: world.variable("PBS_QUEUE"),
@@ -336,9 +354,9 @@ impl Scheduler for Pbs {
     }
 
     fn remote_shell(&self, host: &str, _: &dyn World) -> Option<CommandLine> {
-        Some(self.pick(
-            CommandLine::new(["pbs_tmrsh", host]),
-            CommandLine::new(["pbsdsh", "-h", host]),
-        ))
+        match self {
+            Self::Pro => Some(CommandLine::new(["pbs_tmrsh", host])),
+            Self::Torque => Some(CommandLine::new(["pbsdsh", "-h", host])),
+        }
     }
 }

@@ -13,12 +13,15 @@ impl Standalone for Pbs {
     }
 
     fn log_directives(&self, stdout: Option<&str>, stderr: Option<&str>) -> Vec<String> {
-        let stderr = stderr.map_or("-j oe".into(), |path| format!("-e {path}"));
-        stdout
-            .map(|path| format!("-o {path}"))
-            .into_iter()
-            .chain([stderr])
-            .collect()
+        let mut directives = Vec::new();
+        if let Some(path) = stdout {
+            directives.push(format!("-o {path}"));
+        }
+        match stderr {
+            Some(path) => directives.push(format!("-e {path}")),
+            None => directives.push("-j oe".into()),
+        }
+        directives
     }
 
     fn placeholder(&self, name: &str) -> &'static str {
