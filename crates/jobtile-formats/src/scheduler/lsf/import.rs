@@ -1,14 +1,14 @@
-//! Users' `bsub` scripts.
+//! Reads the `#BSUB` directives of users' LSF scripts, and describes the variables that such scripts use.
 
 use jobtile_core::cluster::Setting;
-use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::hostlist::MAX_HOSTS;
 use jobtile_core::job::MAX_PROCESSES;
-use jobtile_core::topology::{MAX_GPUS, MAX_HWTHREADS};
 
 use super::Lsf;
+use super::import_resources::{read_gpus, read_requirement, read_size};
 use crate::batch::prelude::*;
 
+/// The options of `bsub`.
 const OPTIONS: Table = Table {
     style: Style::WordsOrLetters,
     options: "a= alloc_flags= app= ar B b= C= c= clusters= cn_cu= cn_mem= core_isolation= csm= cwd= D= data= datachk datagrp= E= e= \
@@ -17,225 +17,7 @@ const OPTIONS: Table = Table {
         smt= sp= stage= step_cgroup= T= t= ti tty U= u= ul v= W= w= wa= We= wt= x XF Zs",
 };
 
-/// Nothing for a number whose unit the site has not stated.
-fn size(reader: &mut Reader<'_>, given: &Given) -> Option<At<u64>> {
-    let unit = reader
-        .cluster
-        .settings
-        .get(Setting::LsfMemoryUnit)
-        .and_then(|unit| values::binary_size(&format!("1{unit}"), 1));
-    let size = reader.value(
-        given,
-        |text| values::binary_size(text.trim_end_matches('!'), unit.unwrap_or(1)),
-        "a number with MB, GB or TB",
-    )?;
-    if unit.is_none() && given.text().ends_with(|c: char| c.is_ascii_digit()) {
-        reader.unitless_memory(
-            given,
-            "is in the site's own, which may be KB, MB or GB",
-            "MB",
-        );
-        return None;
-    }
-    Some(size).filter(|size| size.value > 0)
-}
-
-/// Returns whether the whole of the section's text has a meaning here.
-fn read_section(reader: &mut Reader<'_>, option: &Given, section: &str, text: &str) -> bool {
-    let given = option.item(text.trim());
-    let given = given.with_value(given.text().trim());
-    match (section, given.name.trim()) {
-        ("span", "hosts") if given.text() == "1" => {
-            reader.header.part().nodes = Some(At::new((1, 1), &given.span))
-        }
-        ("span", "ptile") if !given.text().contains(['!', ':']) => {
-            reader.header.part().slots_a_node = reader.count(&given, MAX_HWTHREADS)
-        }
-        ("span", "block") => {
-            reader.header.part().slots_a_piece = value(&reader.count(&given, MAX_HWTHREADS))
-        }
-        ("rusage", "mem") if !given.text().contains([',', ':']) => {
-            let (amount, scope) = given.text().split_once('/').map_or(
-                (
-                    given.text(),
-                    reader.cluster.settings.get(Setting::LsfMemoryScope),
-                ),
-                |(amount, scope)| (amount, Some(scope)),
-            );
-            let Some(size) = size(reader, &given.with_value(amount)) else {
-                return false;
-            };
-            let per = match scope {
-                Some("task" | "slot") => Per::Cpu,
-                Some("job") => Per::Job,
-                Some(_) => Per::Node,
-                None => {
-                    reader.not_known(&given.span, "this memory is read as for each host, but a site may reserve it for each task; /host or /task settles it".into());
-                    Per::Node
-                }
-            };
-            reader.header.part().memory = Some(size.map(|bytes| (bytes, per)));
-        }
-        ("affinity", _)
-            if let Some(rest) = text
-                .trim()
-                .strip_prefix("core(")
-                .or(text.trim().strip_prefix("thread(")) =>
-        {
-            let count = rest.split([',', ')']).next().unwrap_or_default();
-            reader.header.part().cpus_a_piece = reader.count(
-                &Given {
-                    label: "core".into(),
-                    ..given.with_value(count)
-                },
-                MAX_HWTHREADS,
-            );
-            reader.header.counts_cores = false;
-            if rest.len() > count.len() + 1 {
-                reader.keep_as(
-                    &Given {
-                        written: format!("affinity[{text}]"),
-                        ..given
-                    },
-                    Topic::Refinement,
-                );
-            }
-        }
-        _ => return false,
-    }
-    true
-}
-
-fn read_requirement(reader: &mut Reader<'_>, given: &Given, mut text: &str) {
-    let mut kept = Vec::new();
-    while let Some((before, after)) = text.split_once('[') {
-        let Some((inner, rest)) = after.split_once(']') else {
-            reader.value(
-                given,
-                |_| None::<()>,
-                "a ] after each [, and quotes around the whole",
-            );
-            return;
-        };
-        let section = before.trim().rsplit([' ', '&']).next().unwrap_or_default();
-        kept.extend(
-            Some(
-                before.trim()[..before.trim().len() - section.len()]
-                    .trim_matches([' ', '&'])
-                    .to_owned(),
-            )
-            .filter(|other| !other.is_empty()),
-        );
-        if ![
-            "select", "order", "rusage", "span", "same", "cu", "affinity",
-        ]
-        .contains(&section)
-        {
-            reader.value(
-                given,
-                |_| None::<()>,
-                "select, order, rusage, span, same, cu or affinity before each [",
-            );
-            return;
-        }
-        let items = if section == "rusage" && !inner.contains("||") && !inner.contains("duration") {
-            inner.split([',', ':']).collect()
-        } else if section == "span" && !inner.contains(['!', ':']) {
-            inner.split(',').collect()
-        } else {
-            vec![inner]
-        };
-        let unread: Vec<&str> = items
-            .into_iter()
-            .filter(|item| !read_section(reader, given, section, item))
-            .collect();
-        kept.extend((!unread.is_empty()).then(|| format!("{section}[{}]", unread.join(":"))));
-        text = rest;
-    }
-    kept.extend(Some(text.trim().to_owned()).filter(|rest| !rest.is_empty()));
-    if !kept.is_empty() {
-        let quote = if kept.iter().any(|text| text.contains('"')) {
-            '\''
-        } else {
-            '"'
-        };
-        reader.keep(&Given {
-            written: format!("-R {quote}{}{quote}", kept.join(" ")),
-            ..given.clone()
-        });
-    }
-}
-
-/// `1*{...} + 32*{...}`.
-fn read_compound(reader: &mut Reader<'_>, given: &Given) {
-    let total = std::mem::take(&mut reader.header.parts)
-        .pop()
-        .and_then(|part| part.slots);
-    for term in values::split_outside_quotes(given.text(), '+') {
-        let (count, inner) = term
-            .trim()
-            .trim_end_matches('}')
-            .split_once('{')
-            .unwrap_or((term, ""));
-        let rest = value(&total)
-            .and_then(|total| total.checked_sub(reader.header.slots()))
-            .unwrap_or(1)
-            .to_string();
-        let count = Some(count.trim().trim_end_matches('*').trim())
-            .filter(|count| !count.is_empty())
-            .unwrap_or(&rest);
-        let slots = reader.count(&given.with_value(count), MAX_PROCESSES);
-        reader.header.parts.push(Part {
-            slots,
-            ..Part::default()
-        });
-        read_requirement(reader, given, inner);
-    }
-    if let Some(total) = total.filter(|total| total.value != reader.header.slots()) {
-        let error = Diagnostic::error(format!(
-            "the terms add up to {} slots, but -n asks for {}",
-            reader.header.slots(),
-            total.value
-        ));
-        reader.findings.add(
-            Rule::ConflictingOptions,
-            &given.span,
-            error.at([total.span]).hint("make them agree"),
-        );
-    }
-}
-
-fn read_gpus(reader: &mut Reader<'_>, option: &Given) {
-    reader.header.part().gpus = Some(At::new((1, Per::Node), &option.span));
-    for given in option
-        .text()
-        .split(':')
-        .filter(|item| *item != "-")
-        .map(|item| option.item(item))
-    {
-        match given.name.as_str() {
-            "num" => {
-                let (count, scope) = given
-                    .text()
-                    .split_once('/')
-                    .unwrap_or((given.text(), "host"));
-                let per = if scope == "task" {
-                    Per::Piece
-                } else {
-                    Per::Node
-                };
-                reader.header.part().gpus = reader
-                    .count(&given.with_value(count), MAX_GPUS)
-                    .map(|count| count.map(|count| (count, per)));
-            }
-            "gmodel" => reader.header.part().gpu_type = reader.word(&given),
-            "j_exclusive" if given.text() == "yes" => {}
-            _ => reader.keep_as(&given, Topic::Refinement),
-        }
-    }
-}
-
-fn path(reader: &mut Reader<'_>, given: &Given) -> Option<At<Phrase>> {
+fn read_path(reader: &mut Reader<'_>, given: &Given) -> Option<At<Phrase>> {
     reader.path(
         given,
         &[
@@ -246,67 +28,99 @@ fn path(reader: &mut Reader<'_>, given: &Given) -> Option<At<Phrase>> {
     )
 }
 
+/// Parses the minimum and maximum of `-n`, which is one number or `MIN,MAX`.
+fn slot_range(text: &str) -> Option<(u64, u64)> {
+    let (min, max) = text.split_once(',').unwrap_or((text, text));
+    let min = values::count(min, MAX_PROCESSES.into())?;
+    let max = values::count(max, MAX_PROCESSES.into())?;
+    (min <= max).then_some((min, max))
+}
+
+fn read_slots(reader: &mut Reader<'_>, given: &Given) {
+    let Some(range) = reader.value(given, slot_range, "a number of slots, or MIN,MAX") else {
+        return;
+    };
+    let (min, max) = range.value;
+    let part = reader.header.part();
+    part.slots = Some(At::new(min, &range.span));
+    part.most_slots = (max > min).then_some(max);
+}
+
+fn counts_from_one(array: &Array) -> bool {
+    array.ranges.iter().all(|(first, ..)| *first > 0)
+}
+
+/// Reads `-J name`, or `-J name[1-100]%10` for an array.
+fn read_name(reader: &mut Reader<'_>, given: &Given) {
+    let Some((name, indices)) = given.text().split_once('[') else {
+        reader.header.name = reader.text(&given.with_value(given.text()));
+        reader.header.array = None;
+        return;
+    };
+    reader.header.name = reader.text(&given.with_value(name));
+    let array = values::array(&indices.replacen(']', "", 1)).filter(counts_from_one);
+    let form = "indices from 1 up, as in name[1-100]%10";
+    reader.header.array = reader.value(given, |_| array, form);
+}
+
+/// Parses the value of `-W` as seconds. A host or model may follow after a `/`.
+fn walltime(text: &str) -> Option<u64> {
+    let time = text.split('/').next()?;
+    values::clock(time, &[3600, 60]).filter(|seconds| *seconds > 0)
+}
+
+/// Converts what LSF counts for each task to what a part counts, once a task's cores and a block's tasks are known.
+fn scale_to_blocks(part: &mut Part) {
+    let tasks_per_block = part.slots_a_piece();
+    let cores_per_task = part
+        .cpus_a_slot()
+        .max(value(&part.cpus_a_piece).unwrap_or(1));
+    if let Some(cpus) = &mut part.cpus_a_piece {
+        cpus.value = cores_per_task * tasks_per_block;
+    }
+    if let Some(memory) = &mut part.memory
+        && let (bytes, Per::Cpu) = &mut memory.value
+    {
+        *bytes = bytes.div_ceil(cores_per_task);
+    }
+    if let Some(gpus) = &mut part.gpus
+        && let (count, Per::Piece) = &mut gpus.value
+    {
+        *count *= tasks_per_block;
+    }
+}
+
 fn read_option(reader: &mut Reader<'_>, given: &Given) {
     match given.name.as_str() {
-        "n" => {
-            let read = |text: &str| {
-                let (least, most) = text.split_once(',').unwrap_or((text, text));
-                values::count(least, MAX_PROCESSES.into())
-                    .zip(values::count(most, MAX_PROCESSES.into()))
-                    .filter(|(least, most)| least <= most)
-            };
-            if let Some(At {
-                value: (least, most),
-                span,
-            }) = reader.value(given, read, "a number of slots, or MIN,MAX")
-            {
-                let part = reader.header.part();
-                (part.slots, part.most_slots) =
-                    (Some(At::new(least, &span)), (most > least).then_some(most));
-            }
-        }
+        "n" => read_slots(reader, given),
         "nnodes" => {
-            reader.header.part().nodes = reader
-                .count(given, MAX_HOSTS)
-                .map(|count| count.map(|count| (count, count)));
-            (reader.header.exclusive, reader.header.counts_cores) =
-                (Some(given.span.clone()), false);
+            let nodes = reader.count(given, MAX_HOSTS);
+            reader.header.part().nodes = nodes.map(|nodes| nodes.map(|count| (count, count)));
+            reader.header.exclusive = Some(given.span.clone());
+            reader.header.counts_cores = false;
         }
-        "J" => {
-            let (name, indices) = given
-                .text()
-                .split_once('[')
-                .map_or((given.text(), None), |(name, rest)| (name, Some(rest)));
-            reader.header.name = reader.text(&given.with_value(name));
-            let read = |_: &str| {
-                values::array(&indices?.replacen(']', "", 1))
-                    .filter(|array| array.ranges.iter().all(|(first, ..)| *first > 0))
-            };
-            reader.header.array = indices
-                .and_then(|_| reader.value(given, read, "indices from 1 up, as in name[1-100]%10"));
-        }
+        "J" => read_name(reader, given),
         "W" => {
-            let read = |text: &str| {
-                values::clock(text.split('/').next()?, &[3600, 60]).filter(|seconds| *seconds > 0)
-            };
-            reader.header.walltime = reader.value(given, read, "minutes or HH:MM, with no seconds");
+            let form = "minutes or HH:MM, with no seconds";
+            reader.header.walltime = reader.value(given, walltime, form);
         }
         "q" => reader.header.queue = reader.word(given),
         "P" => reader.header.account = reader.word(given),
         "sla" => reader.header.qos = reader.word(given),
         "x" => reader.header.exclusive = Some(given.span.clone()),
-        "cwd" => reader.header.directory = path(reader, given),
-        "i" => reader.header.stdin = path(reader, given),
-        "o" | "oo" => reader.header.stdout = path(reader, given),
+        "cwd" => reader.header.directory = read_path(reader, given),
+        "i" => reader.header.stdin = read_path(reader, given),
+        "o" | "oo" => reader.header.stdout = read_path(reader, given),
         "e" | "eo" => {
-            (reader.header.stderr, reader.header.joins_output) = (path(reader, given), false)
+            reader.header.stderr = read_path(reader, given);
+            reader.header.joins_output = false;
         }
         "r" | "rn" => reader.header.requeue = Some(At::new(given.name == "r", &given.span)),
         "env" if given.text().starts_with("all") && !given.text().contains('~') => {
             reader.environment(given)
         }
         "M" => {
-            size(reader, given);
+            read_size(reader, given);
             reader.keep(given);
         }
         "B" | "N" | "Ne" => {
@@ -336,55 +150,39 @@ impl Dialect for Lsf {
     }
 
     fn read(&self, directives: &[Directive], reader: &mut Reader<'_>) {
-        (reader.header.counts_cores, reader.header.joins_output) = (true, true);
-        let all: Vec<Given> = directives
+        reader.header.counts_cores = true;
+        reader.header.joins_output = true;
+        let mut options = Vec::new();
+        for directive in directives {
+            options.extend(reader.options(directive, OPTIONS));
+        }
+        // Requirements refer to the slots of `-n`, wherever that stands, so they are read last.
+        let (requirements, others): (Vec<_>, Vec<_>) = options
             .iter()
-            .flat_map(|directive| reader.options(directive, OPTIONS))
-            .collect();
-        let (later, first): (Vec<_>, Vec<_>) = all
-            .iter()
-            .partition(|given| ["R", "gpu"].contains(&given.name.as_str()));
-        for given in first {
+            .partition(|given| given.name == "R" || given.name == "gpu");
+        for given in others {
             if given.name != "f" {
                 reader.once(given);
             }
             read_option(reader, given);
         }
-        for given in later {
-            match given.text().trim_start() {
-                _ if given.name == "gpu" => read_gpus(reader, given),
-                text if text.contains('{') && !text.contains("||") => read_compound(reader, given),
-                text if text.contains('{') => reader.keep(given),
-                text => read_requirement(reader, given, text),
+        for given in requirements {
+            if given.name == "gpu" {
+                read_gpus(reader, given);
+            } else {
+                read_requirement(reader, given);
             }
         }
         reader.conflict(["n", "nnodes"], "ask for slots or for nodes");
         if reader.header.parts.iter().any(|part| part.memory.is_some()) {
-            reader
-                .header
-                .kept
-                .iter_mut()
-                .filter(|kept| kept.text.starts_with("-M"))
-                .for_each(|kept| kept.topic = Topic::Refinement);
+            for kept in &mut reader.header.kept {
+                if kept.text.starts_with("-M") {
+                    kept.topic = Topic::Refinement;
+                }
+            }
         }
-        // A task's cores are known by now, and a block holds several tasks.
         for part in &mut reader.header.parts {
-            let (tasks, cores) = (
-                part.slots_a_piece(),
-                part.cpus_a_slot()
-                    .max(value(&part.cpus_a_piece).unwrap_or(1)),
-            );
-            part.cpus_a_piece
-                .iter_mut()
-                .for_each(|cpus| cpus.value = cores * tasks);
-            part.memory
-                .iter_mut()
-                .filter(|memory| memory.value.1 == Per::Cpu)
-                .for_each(|memory| memory.value.0 = memory.value.0.div_ceil(cores));
-            part.gpus
-                .iter_mut()
-                .filter(|gpus| gpus.value.1 == Per::Piece)
-                .for_each(|gpus| gpus.value.0 *= tasks);
+            scale_to_blocks(part);
         }
     }
 
@@ -437,44 +235,47 @@ impl Dialect for Lsf {
     }
 
     fn array_directives(&self, array: &Array, name: &str) -> Option<Vec<String>> {
-        array.ranges.iter().all(|(first, ..)| *first > 0).then(|| {
-            vec![format!(
-                "-J \"{name}[{}]{}\"",
-                array.list(),
-                array.throttle()
-            )]
-        })
+        if !counts_from_one(array) {
+            return None;
+        }
+        Some(vec![format!(
+            "-J \"{name}[{}]{}\"",
+            array.list(),
+            array.throttle()
+        )])
     }
 
     fn mail_directives(&self, mail: &Mail) -> Vec<String> {
-        let events = Mail {
-            on_failure: mail.on_failure && !mail.at_end,
-            ..mail.clone()
+        let mut directives = Vec::new();
+        if mail.at_start {
+            directives.push("-B".into());
         }
-        .events(["-B", "-N", "-Ne"]);
-        events
-            .into_iter()
-            .map(String::from)
-            .chain(mail.address.iter().map(|address| format!("-u {address}")))
-            .collect()
+        // `-N` reports every end, and `-Ne` only a failure.
+        if mail.at_end {
+            directives.push("-N".into());
+        } else if mail.on_failure {
+            directives.push("-Ne".into());
+        }
+        if let Some(address) = &mail.address {
+            directives.push(format!("-u {address}"));
+        }
+        directives
     }
 
     fn send_unchanged(&self, script: &Unchanged<'_>) -> CommandLine {
-        let is_described = script
+        let mut command = CommandLine::new(["bsub"]);
+        let has_description = script
             .header
             .kept
             .iter()
             .any(|kept| kept.text.starts_with("-Jd"));
-        let mark = ["-Jd".into(), format!("jobtile:{}", script.token)]
-            .into_iter()
-            .filter(|_| !is_described);
-        let command = CommandLine::new(["bsub"]).args(mark);
-        match script.cluster.settings.get(Setting::LsfScript) {
-            Some("argument") => command.args([script.path]),
-            _ => CommandLine {
-                input: script.text.into(),
-                ..command
-            },
+        if !has_description {
+            command = command.args(["-Jd", &format!("jobtile:{}", script.token)]);
         }
+        if script.cluster.settings.get(Setting::LsfScript) == Some("argument") {
+            return command.args([script.path]);
+        }
+        command.input = script.text.into();
+        command
     }
 }

@@ -1,6 +1,7 @@
-//! IBM Spectrum LSF.
+//! The back end for IBM Spectrum LSF.
 
 mod import;
+mod import_resources;
 mod replies;
 mod request;
 mod standalone;
@@ -19,7 +20,24 @@ use super::{
 use crate::batch::Dialect;
 use crate::command::{CommandLine, Reply, World};
 
+/// The beginnings of the variables that LSF sets in a job. They must not reach a job that it submits.
+const JOB_VARIABLE_PREFIXES: [&str; 5] = [
+    "LSB_JOB",
+    "LSB_DJOB",
+    "LSB_HOSTS",
+    "LSB_MCPU",
+    "LSB_AFFINITY",
+];
+
+/// The LSF scheduler.
 pub struct Lsf;
+
+/// Returns the rest of the first line that begins with `prefix`.
+fn line_after(text: &str, prefix: &str) -> Option<String> {
+    text.lines()
+        .find_map(|line| line.strip_prefix(prefix))
+        .map(String::from)
+}
 
 impl Scheduler for Lsf {
     fn name(&self) -> SchedulerName {
@@ -48,16 +66,9 @@ impl Scheduler for Lsf {
     }
 
     fn answer(&self, key: Carried, subject: Subject<'_>) -> (Status, String) {
+        let memory_scope = subject.cluster.settings.get(Setting::LsfMemoryScope);
         let (status, note) = match key {
-            Carried::Memory
-                if subject
-                    .cluster
-                    .settings
-                    .get(Setting::LsfMemoryScope)
-                    .is_some() =>
-            {
-                (Status::Enforced, "rusage and -M")
-            }
+            Carried::Memory if memory_scope.is_some() => (Status::Enforced, "rusage and -M"),
             Carried::Memory => (
                 Status::Enforced,
                 "rusage and -M; before LSF 10.1.0.9, state `[lsf] memory_scope`",
@@ -95,88 +106,57 @@ impl Scheduler for Lsf {
         submission: &Submission<'_>,
         world: &dyn World,
     ) -> Result<CommandLine, Diagnostic> {
+        let Subject { job, cluster, .. } = submission.subject;
+        let mut command = CommandLine::new(["bsub"])
+            .args(["-cwd", submission.folder, "-o", SCHEDULER_LOG])
+            .args(["-Jd", &format!("jobtile:{}", submission.token)]);
         // Most sites read the directives only of a script on standard input.
-        let is_argument =
-            submission.subject.cluster.settings.get(Setting::LsfScript) == Some("argument");
-        let input = if is_argument {
-            String::new()
-        } else {
-            world.read(submission.script)?
-        };
-        let mut command = CommandLine {
-            input,
-            ..CommandLine::new(["bsub"])
+        let script_is_argument = cluster.settings.get(Setting::LsfScript) == Some("argument");
+        if !script_is_argument {
+            command.input = world.read(submission.script)?;
         }
-        .args([
-            "-cwd",
-            submission.folder,
-            "-o",
-            SCHEDULER_LOG,
-            "-Jd",
-            &format!("jobtile:{}", submission.token),
-        ]);
-        let is_of_a_job = |name: &String| {
-            [
-                "LSB_JOB",
-                "LSB_DJOB",
-                "LSB_HOSTS",
-                "LSB_MCPU",
-                "LSB_AFFINITY",
-            ]
-            .iter()
-            .any(|start| name.starts_with(start))
-        };
-        command.unset = world
-            .variable_names()
-            .into_iter()
-            .filter(is_of_a_job)
-            .collect();
-        command = command.args(
-            submission
-                .start
+        for name in world.variable_names() {
+            if JOB_VARIABLE_PREFIXES
                 .iter()
-                .flat_map(|start| ["-b", &start.local]),
-        );
+                .any(|prefix| name.starts_with(prefix))
+            {
+                command.unset.push(name);
+            }
+        }
+        if let Some(start) = &submission.start {
+            command = command.args(["-b", &start.local]);
+        }
         if !submission.after.is_empty() {
-            command = command.args([
-                "-w".into(),
-                submission
-                    .after
-                    .iter()
-                    .map(|id| format!("ended({id})"))
-                    .collect::<Vec<_>>()
-                    .join(" && "),
-            ]);
+            let conditions: Vec<String> = submission
+                .after
+                .iter()
+                .map(|id| format!("ended({id})"))
+                .collect();
+            command = command.args(["-w", &conditions.join(" && ")]);
         }
         if let Some(array) = submission.array {
+            let name = legal_name(&job.name);
+            let indexed_name = format!("{name}[1-{}]{}", array.tasks, array.throttle());
             command = command
-                .args([
-                    "-J".into(),
-                    format!(
-                        "{}[1-{}]{}",
-                        legal_name(&submission.subject.job.name),
-                        array.tasks,
-                        array.throttle()
-                    ),
-                ])
+                .args(["-J", &indexed_name])
                 .env(OFFSET_VARIABLE, array.offset.to_string());
         }
-        if !submission
-            .request
-            .directives
+        let directives = &submission.request.directives;
+        let states_environment = directives
             .iter()
-            .any(|(directive, _)| directive.starts_with("-env"))
-        {
-            command = command.args([
-                "-env",
-                if submission.array.is_some() {
-                    OFFSET_VARIABLE
-                } else {
-                    "none"
-                },
-            ]);
+            .any(|(directive, _)| directive.starts_with("-env"));
+        if !states_environment {
+            let passed = if submission.array.is_some() {
+                OFFSET_VARIABLE
+            } else {
+                "none"
+            };
+            command = command.args(["-env", passed]);
         }
-        Ok(command.args(is_argument.then_some(submission.script)))
+        if script_is_argument {
+            command = command.args([submission.script]);
+        }
+        Ok(command)
     }
 
     fn shows_environment(&self) -> bool {
@@ -186,48 +166,43 @@ impl Scheduler for Lsf {
     fn owns_variable(&self, name: &str) -> bool {
         ["LSB_", "LSF_", "LS_"]
             .iter()
-            .any(|start| name.starts_with(start))
+            .any(|prefix| name.starts_with(prefix))
     }
 
     fn identity(&self, world: &dyn World) -> Result<Option<ClusterIdentity>, Diagnostic> {
         let reply = world.ask(&["lsid"])?;
-        let after = |words: &str| {
-            reply
-                .stdout
-                .lines()
-                .find_map(|line| line.strip_prefix(words))
-                .map(String::from)
-        };
-        let named = after("My cluster name is ").zip(after("My master name is "));
-        Ok(named.map(|(name, server)| ClusterIdentity { name, server }))
+        let name = line_after(&reply.stdout, "My cluster name is ");
+        let server = line_after(&reply.stdout, "My master name is ");
+        Ok(name
+            .zip(server)
+            .map(|(name, server)| ClusterIdentity { name, server }))
     }
 
     fn submitted_id(&self, reply: &Reply) -> Result<String, SubmitFailure> {
-        let id = reply.stdout.lines().rev().find_map(|line| {
-            line.trim()
-                .strip_prefix("Job <")?
-                .split_once("> is submitted")
-        });
-        id.map(|(id, _)| id.to_owned()).ok_or_else(|| {
-            SubmitFailure::of(
-                reply,
-                &["LSF is down"],
-                &["timed out", "not responding"],
-                &["not submitted"],
-            )
-        })
+        for line in reply.stdout.lines().rev() {
+            if let Some(rest) = line.trim().strip_prefix("Job <")
+                && let Some((id, _)) = rest.split_once("> is submitted")
+            {
+                return Ok(id.to_owned());
+            }
+        }
+        let unreachable = ["LSF is down"];
+        let cut_short = ["timed out", "not responding"];
+        let refused = ["not submitted"];
+        Err(SubmitFailure::of(reply, &unreachable, &cut_short, &refused))
     }
 
     fn max_array_size(&self, _: &Request, world: &dyn World) -> Result<Option<u32>, Diagnostic> {
+        const DEFAULT_SIZE: u32 = 1000;
         let reply = world.ask(&["bparams", "-a"])?;
-        let stated = reply.stdout.lines().find_map(|line| {
-            line.trim()
-                .strip_prefix("MAX_JOB_ARRAY_SIZE")?
-                .trim_matches([' ', '='])
-                .parse()
-                .ok()
-        });
-        Ok(stated.or(Some(1000)))
+        for line in reply.stdout.lines() {
+            if let Some(rest) = line.trim().strip_prefix("MAX_JOB_ARRAY_SIZE")
+                && let Ok(size) = rest.trim_matches([' ', '=']).parse()
+            {
+                return Ok(Some(size));
+            }
+        }
+        Ok(Some(DEFAULT_SIZE))
     }
 
     fn task_id(&self, array: &str, task: u32) -> String {
@@ -240,11 +215,12 @@ impl Scheduler for Lsf {
 
     fn find(&self, _: &str, token: &str, world: &dyn World) -> Result<Option<String>, Diagnostic> {
         let reply = replies::bjobs("jobid job_description", &[], world)?;
-        Ok(reply
+        let mark = format!("|jobtile:{token}");
+        let id = reply
             .stdout
             .lines()
-            .find_map(|line| line.trim().strip_suffix(&format!("|jobtile:{token}")))
-            .map(String::from))
+            .find_map(|line| line.trim().strip_suffix(&mark));
+        Ok(id.map(String::from))
     }
 
     fn listed(&self, ids: &[String], world: &dyn World) -> Result<Vec<Observation>, Diagnostic> {
@@ -256,40 +232,28 @@ impl Scheduler for Lsf {
     }
 
     fn control(&self, control: Control, id: &str, world: &dyn World) -> Result<(), Diagnostic> {
-        let reply = world.run(&CommandLine::new([
-            control.pick("bkill", "bstop", "bresume"),
-            id,
-        ]))?;
-        let is_gone = ["already finished", "No matching job"]
-            .iter()
-            .any(|words| reply.stderr.contains(words));
+        let program = control.pick("bkill", "bstop", "bresume");
+        let reply = world.run(&CommandLine::new([program, id]))?;
+        let is_gone =
+            reply.stderr.contains("already finished") || reply.stderr.contains("No matching job");
         if control == Control::Cancel && is_gone {
-            Ok(())
-        } else {
-            reply.success().map(drop)
+            return Ok(());
         }
+        reply.success()?;
+        Ok(())
     }
 
     fn time_limit(&self, id: &str, world: &dyn World) -> Option<Seconds> {
-        // In minutes, as in `90.0` or `90.0/host`.
         let reply = replies::bjobs("runtimelimit", &[id], world).ok()?;
-        let minutes: f64 = reply
-            .stdout
-            .lines()
-            .next()?
-            .split('/')
-            .next()?
-            .trim()
-            .parse()
-            .ok()?;
+        // The limit is in minutes, as in `90.0` or `90.0/host`.
+        let limit = reply.stdout.lines().next()?;
+        let minutes: f64 = limit.split('/').next()?.trim().parse().ok()?;
         Some(Seconds((minutes * 60.0) as u64))
     }
 
     fn allocation(&self, world: &dyn World) -> Option<Result<Allocation, Diagnostic>> {
-        let (native_id, path) = (
-            world.variable("LSB_JOBID")?,
-            world.variable("LSB_DJOB_HOSTFILE")?,
-        );
+        let native_id = world.variable("LSB_JOBID")?;
+        let path = world.variable("LSB_DJOB_HOSTFILE")?;
         let mut hosts = world.read(&path).map(|text| by_host::counted_lines(&text));
         // Where whole nodes are asked for by number, the script runs on a launch host that is not one of them.
         if let Ok(hosts) = &mut hosts

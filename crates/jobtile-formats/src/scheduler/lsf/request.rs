@@ -1,6 +1,6 @@
-//! A need as `bsub` options.
+//! Writes a job's request as `bsub` options.
 
-use jobtile_core::cluster::{SchedulerName, Setting};
+use jobtile_core::cluster::{Cluster, SchedulerName, Setting};
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::place::Site;
 use jobtile_core::request::{Memory, Need};
@@ -10,21 +10,12 @@ use jobtile_core::units::MIB;
 use crate::scheduler::by_host::{Pieces, unlike_slots};
 use crate::scheduler::{Request, Subject, add_native, legal_name, option_topics};
 
+/// Writes the request for the first of `needs` that can be asked for with certainty.
 pub fn request(subject: Subject<'_>, needs: &[Need]) -> Result<Request, Diagnostic> {
-    let (job, cluster, geometry) = (subject.job, subject.cluster, &subject.job.geometry);
-    // LSF counts GPUs for a slot or a host, never for a block of slots.
-    let usable = needs
-        .iter()
-        .filter_map(|need| Some((need, Pieces::of(need, cluster, false)?)));
+    let Subject { job, cluster, .. } = subject;
+    let geometry = &job.geometry;
     let by_nodes = cluster.settings.get(Setting::LsfRequest) == Some("nodes");
-    let per_host = cluster.settings.get(Setting::LsfMemoryScope) == Some("host");
-    let is_sure = |(need, pieces): &(&Need, Pieces)| {
-        let is_by_host = need
-            .memory
-            .is_some_and(|memory| per_host || matches!(memory, Memory::PerNode(_)));
-        pieces.apart || !by_nodes && need.gpus == 0 && (pieces.count == 1 || !is_by_host)
-    };
-    let (need, mut pieces) = usable.into_iter().find(is_sure).ok_or_else(unlike_slots)?;
+    let (need, mut pieces) = first_sure_need(cluster, needs, by_nodes).ok_or_else(unlike_slots)?;
     pieces.whole |= by_nodes;
     let mut request = Request::new(need, pieces.summary(), pieces.most_cores(need, cluster));
     request.slots_a_core = pieces.slots_a_core;
@@ -34,130 +25,166 @@ pub fn request(subject: Subject<'_>, needs: &[Need]) -> Result<Request, Diagnost
     if by_nodes {
         request.add(format!("-nnodes {}", pieces.count));
     } else {
-        slots(&mut request, subject, &pieces);
+        add_slots(&mut request, subject, &pieces);
     }
     if !geometry.features.is_empty() && !subject.states_features() {
-        let term = |feature: &String| {
-            if feature.contains('|') {
-                format!("({})", feature.replace('|', " || "))
-            } else {
-                feature.clone()
-            }
-        };
-        let terms: Vec<String> = geometry.features.iter().map(term).collect();
-        request.add(format!("-R \"select[{}]\"", terms.join(" && ")));
+        request.add(format!("-R \"select[{}]\"", selection(&geometry.features)));
     }
-    let queue = Site::idle(cluster).queue(geometry);
-    let queue = queue.map(|queue| {
-        if queue.contains(',') {
-            format!("\"{}\"", queue.replace(',', " "))
-        } else {
-            queue.into()
-        }
-    });
     if !pieces.others(subject).is_empty() {
-        request.add(format!(
-            "-m \"{}\"",
-            need.hosts.iter().collect::<Vec<_>>().join(" ")
-        ));
+        let hosts: Vec<String> = need.hosts.iter().collect();
+        request.add(format!("-m \"{}\"", hosts.join(" ")));
         request.summary += &format!(", among {}", need.hosts);
     }
-    // LSF counts whole minutes, and reads two fields as hours and minutes.
-    let time = job
-        .walltime
-        .map(|walltime| walltime.0.div_ceil(60))
-        .map(|minutes| format!("{}:{:02}", minutes / 60, minutes % 60));
-    for (option, value) in [
-        ("-q", queue.as_deref()),
-        ("-P", job.account.as_deref()),
-        ("-sla", job.qos.as_deref()),
-        ("-W", time.as_deref()),
-    ] {
-        request
-            .directives
-            .extend(value.map(|value| (format!("{option} {value}"), None)));
+    if let Some(queue) = Site::idle(cluster).queue(geometry) {
+        if queue.contains(',') {
+            request.add(format!("-q \"{}\"", queue.replace(',', " ")));
+        } else {
+            request.add(format!("-q {queue}"));
+        }
     }
-    request
-        .directives
-        .extend((request.terms.alone && !by_nodes).then(|| ("-x".into(), None)));
+    if let Some(account) = &job.account {
+        request.add(format!("-P {account}"));
+    }
+    if let Some(qos) = &job.qos {
+        request.add(format!("-sla {qos}"));
+    }
+    if let Some(walltime) = job.walltime {
+        // LSF counts whole minutes, and reads two fields as hours and minutes.
+        let minutes = walltime.0.div_ceil(60);
+        request.add(format!("-W {}:{:02}", minutes / 60, minutes % 60));
+    }
+    if request.terms.alone && !by_nodes {
+        request.add("-x");
+    }
     request.add(if job.requeue { "-r" } else { "-rn" });
-    // `-R` may repeat, so it clashes only section by section.
-    let topics = |directive: &str| {
-        let sections = ["span[", "rusage[mem"]
-            .into_iter()
-            .filter(|section| directive.contains(section))
-            .map(String::from);
-        option_topics(directive)
-            .into_iter()
-            .filter(|topic| topic != "-R")
-            .map(|topic| topic.replace("-nnodes", "-n"))
-            .chain(sections)
-            .collect()
-    };
     add_native(&mut request, job, SchedulerName::Lsf, topics)?;
     Ok(request)
 }
 
-fn slots(request: &mut Request, subject: Subject<'_>, pieces: &Pieces) {
-    let (need, geometry) = (request.need.clone(), &subject.job.geometry);
-    request.add(format!("-n {}", pieces.count * u64::from(pieces.slots())));
-    match (pieces.count, pieces.slots()) {
-        (_, slots) if pieces.apart => request.add(format!("-R \"span[ptile={slots}]\"")),
-        (_, 1) => {}
-        (1, _) => request.add("-R \"span[hosts=1]\""),
-        (_, slots) => request.explain(
+/// Finds the first need that can be asked for with certainty, and its pieces.
+fn first_sure_need<'a>(
+    cluster: &Cluster,
+    needs: &'a [Need],
+    by_nodes: bool,
+) -> Option<(&'a Need, Pieces)> {
+    let site_counts_per_host = cluster.settings.get(Setting::LsfMemoryScope) == Some("host");
+    for need in needs {
+        let Some(pieces) = Pieces::of(need, cluster, false) else {
+            continue;
+        };
+        let has_memory_per_host = match need.memory {
+            Some(Memory::PerNode(_)) => true,
+            Some(Memory::PerCore(_)) => site_counts_per_host,
+            None => false,
+        };
+        // LSF counts GPUs for a slot or a host, never for a block of slots.
+        let may_share_hosts =
+            !by_nodes && need.gpus == 0 && (pieces.count == 1 || !has_memory_per_host);
+        if pieces.apart || may_share_hosts {
+            return Some((need, pieces));
+        }
+    }
+    None
+}
+
+/// Writes the job's features as an expression for `select[]`.
+fn selection(features: &[String]) -> String {
+    let mut terms = Vec::new();
+    for feature in features {
+        if feature.contains('|') {
+            terms.push(format!("({})", feature.replace('|', " || ")));
+        } else {
+            terms.push(feature.clone());
+        }
+    }
+    terms.join(" && ")
+}
+
+/// Returns what a directive speaks of, to find clashes. `-R` may repeat, so it clashes only section by section.
+fn topics(directive: &str) -> Vec<String> {
+    let mut topics = Vec::new();
+    for option in option_topics(directive) {
+        if option != "-R" {
+            topics.push(option.replace("-nnodes", "-n"));
+        }
+    }
+    for section in ["span[", "rusage[mem"] {
+        if directive.contains(section) {
+            topics.push(section.into());
+        }
+    }
+    topics
+}
+
+/// Adds the options that ask for slots, with their spread, memory and GPUs.
+fn add_slots(request: &mut Request, subject: Subject<'_>, pieces: &Pieces) {
+    let slots = pieces.slots();
+    request.add(format!("-n {}", pieces.count * u64::from(slots)));
+    if pieces.apart {
+        request.add(format!("-R \"span[ptile={slots}]\""));
+    } else if slots == 1 {
+        // Pieces of one slot may land anywhere.
+    } else if pieces.count == 1 {
+        request.add("-R \"span[hosts=1]\"");
+    } else {
+        request.explain(
             format!("-R \"span[block={slots}]\""),
             "Each rank's slots stay on one host.",
-        ),
+        );
     }
-    if let Some(wanted) = need.memory {
-        memory(request, subject, pieces, wanted);
+    if let Some(memory) = request.need.memory {
+        add_memory(request, subject, pieces, memory);
     }
-    if need.gpus > 0 {
-        let model = geometry
-            .gpu_type
-            .as_ref()
-            .map_or(String::new(), |name| format!(":gmodel={name}"));
+    let gpus = request.need.gpus;
+    if gpus > 0 {
+        let model = match &subject.job.geometry.gpu_type {
+            Some(name) => format!(":gmodel={name}"),
+            None => String::new(),
+        };
         request.explain(
-            format!("-gpu \"num={}/host:j_exclusive=yes{model}\"", need.gpus),
+            format!("-gpu \"num={gpus}/host:j_exclusive=yes{model}\""),
             "By default LSF shares a GPU with other jobs.",
         );
-        request.terms.gpus = Some(need.gpus);
+        request.terms.gpus = Some(gpus);
     }
 }
 
-/// A site that states its scope gets the same figure for the reservation and the limit. Elsewhere the reservation names
-/// its own scope, and the limit is the whole job's, which is the one figure that no site's reading makes too small.
-fn memory(request: &mut Request, subject: Subject<'_>, pieces: &Pieces, wanted: Memory) {
-    let setting = |setting| subject.cluster.settings.get(setting);
-    let (of_piece, usual_scope) = match wanted {
-        Memory::PerCore(each) => (each.0 * u64::from(pieces.cores), "slot"),
-        Memory::PerNode(all) => (*request.terms.memory_bytes.insert(all.0), "host"),
-    };
-    let figure = |scope: &str| {
-        let bytes = match scope {
-            "slot" => of_piece.div_ceil(pieces.slots().into()),
-            "host" => of_piece,
-            _ => of_piece * pieces.count,
-        };
-        match setting(Setting::LsfMemoryUnit) {
-            Some("KB") => bytes.div_ceil(MIB >> 10).to_string(),
-            Some("GB") => bytes.div_ceil(MIB << 10).to_string(),
-            Some(_) => bytes.div_ceil(MIB).to_string(),
-            None => format!("{}MB", bytes.div_ceil(MIB)),
+/// Adds the reservation and the limit of memory.
+///
+/// A site that states its scope gets the same figure for both. Elsewhere the reservation names its own scope, and the
+/// limit is the whole job's, which is the one figure that no site's reading makes too small.
+fn add_memory(request: &mut Request, subject: Subject<'_>, pieces: &Pieces, memory: Memory) {
+    let settings = &subject.cluster.settings;
+    let unit = settings.get(Setting::LsfMemoryUnit);
+    let per_piece = match memory {
+        Memory::PerCore(per_core) => per_core.0 * u64::from(pieces.cores),
+        Memory::PerNode(per_node) => {
+            request.terms.memory_bytes = Some(per_node.0);
+            per_node.0
         }
     };
-    let (reserved, limit) = match setting(Setting::LsfMemoryScope) {
-        Some(scope) => (figure(scope), figure(scope)),
-        None => (
-            format!(
-                "{}/{}",
-                figure(usual_scope),
-                usual_scope.replace("slot", "task")
-            ),
-            figure("job"),
-        ),
+    let per_slot = per_piece.div_ceil(pieces.slots().into());
+    let site_scope = settings.get(Setting::LsfMemoryScope);
+    let limit = match site_scope {
+        Some("slot") => in_unit(per_slot, unit),
+        Some("host") => in_unit(per_piece, unit),
+        _ => in_unit(per_piece * pieces.count, unit),
+    };
+    let reserved = match (site_scope, memory) {
+        (Some(_), _) => limit.clone(),
+        (None, Memory::PerCore(_)) => format!("{}/task", in_unit(per_slot, unit)),
+        (None, Memory::PerNode(_)) => format!("{}/host", in_unit(per_piece, unit)),
     };
     request.add(format!("-R \"rusage[mem={reserved}]\""));
     request.add(format!("-M {limit}"));
+}
+
+/// Writes an amount as a bare number of the site's unit, or with `MB` if the site states none.
+fn in_unit(bytes: u64, unit: Option<&str>) -> String {
+    match unit {
+        Some("KB") => bytes.div_ceil(MIB >> 10).to_string(),
+        Some("GB") => bytes.div_ceil(MIB << 10).to_string(),
+        Some(_) => bytes.div_ceil(MIB).to_string(),
+        None => format!("{}MB", bytes.div_ceil(MIB)),
+    }
 }

@@ -5,15 +5,16 @@ use crate::script::{Ranks, Standalone, uniform};
 
 impl Standalone for Lsf {
     fn environment_directive(&self, passes_all: bool) -> Option<&'static str> {
-        (!passes_all).then_some("-env PATH")
+        if passes_all { None } else { Some("-env PATH") }
     }
 
     /// With no file named, LSF mails the output.
     fn log_directives(&self, stdout: Option<&str>, stderr: Option<&str>) -> Vec<String> {
-        [format!("-oo {}", stdout.unwrap_or("lsf-%J.out"))]
-            .into_iter()
-            .chain(stderr.map(|path| format!("-eo {path}")))
-            .collect()
+        let mut directives = vec![format!("-oo {}", stdout.unwrap_or("lsf-%J.out"))];
+        if let Some(path) = stderr {
+            directives.push(format!("-eo {path}"));
+        }
+        directives
     }
 
     fn placeholder(&self, name: &str) -> &'static str {
