@@ -1,4 +1,4 @@
-//! Launches that their launcher refuses, as the job has no room for them.
+//! Predicts when a launcher refuses to start, because the job has no room for the launch.
 
 use jobtile_core::cluster::SchedulerName;
 use jobtile_core::diagnostic::Diagnostic;
@@ -10,71 +10,83 @@ use super::landing::Landing;
 use super::launch::{Launch, Starter};
 
 impl Batch {
-    /// It is only a warning where the site may give more than is asked for.
+    /// Returns the launcher's refusal, if any. It is only a warning where the site may give more than is asked for.
     pub(super) fn refusal_of(&self, launch: &Launch, landing: &Landing) -> Option<Diagnostic> {
-        if let Some(run) = landing.overloaded(launch).filter(|_| {
-            !self.hides_its_size()
-                && self
-                    .header
-                    .parts
-                    .iter()
-                    .all(|part| part.exact_slots_a_node().is_some())
-        }) {
-            let error = Diagnostic::error(format!(
-                "Open MPI refuses to bind the {} that it puts on one host: there are too few cores for them",
-                count(run.share.processes(), "rank")
-            ));
-            return Some(
-                error
-                    .at([launch.span.clone()])
-                    .hint("it takes every slot for a rank, whatever PE is; map by `ppr:RANKS:node` or by `node`"),
-            );
-        }
-        let is_own = matches!(launch.starter, Starter::Srun | Starter::Flux);
-        if let ([block], [part], true) = (&launch.blocks[..], &self.header.parts[..], is_own)
-            && let Some((wanted, (_, most))) = block.nodes.known().zip(value(&part.nodes))
-            && wanted > most
-        {
-            let (title, wanted) = (launch.starter.title(), count(wanted, "node"));
-            let error = Diagnostic::error(format!(
-                "{title} refuses to use {wanted}: the job has {most}"
-            ));
-            return Some(
-                error
-                    .at([launch.span.clone(), self.size_span()])
-                    .hint("use fewer, or ask for more"),
-            );
-        }
-        let is_strict = (is_own || launch.starter.is_open_mpi() && !launch.is_assumed)
-            && !launch.oversubscribes
-            && launch.opaque.is_none();
-        let (ranks, title) = (
-            self.ranks_of(launch)?.iter().sum::<u64>(),
-            launch.starter.title(),
-        );
-        let (all, room) = (count(ranks, "rank"), ranks.saturating_sub(landing.surplus));
-        let finding = match self.site_may_give_more(launch) {
-            None => Diagnostic::error(format!(
-                "{title} refuses to start {all}: the job has room for {room}"
-            )),
-            Some(unless) => Diagnostic::warning(format!(
-                "{title} refuses to start {all} unless {unless}: the job asks for room for {room}"
-            )),
-        };
-        (is_strict && landing.surplus > 0 && !self.hides_its_size()).then(|| {
-            finding
-                .at([launch.span.clone(), self.size_span()])
-                .hint(self.more_slots())
-        })
+        self.refusal_to_bind(launch, landing)
+            .or_else(|| self.refusal_of_nodes(launch))
+            .or_else(|| self.refusal_of_ranks(launch, landing))
     }
 
-    /// How a site could give a launch more than the request states, as many large ones do.
+    /// Open MPI 4 does not overload cores. That is certain to matter only if the request fixes the slots per node.
+    fn refusal_to_bind(&self, launch: &Launch, landing: &Landing) -> Option<Diagnostic> {
+        let run = landing.overloaded(launch)?;
+        let parts = &self.header.parts;
+        if self.hides_its_size() || parts.iter().any(|part| part.exact_slots_a_node().is_none()) {
+            return None;
+        }
+        let error = Diagnostic::error(format!(
+            "Open MPI refuses to bind the {} that it puts on one host: there are too few cores for them",
+            count(run.share.processes(), "rank")
+        ))
+        .at([launch.span.clone()])
+        .hint("it takes every slot for a rank, whatever PE is; map by `ppr:RANKS:node` or by `node`");
+        Some(error)
+    }
+
+    /// A scheduler's launcher does not use more nodes than the job has.
+    fn refusal_of_nodes(&self, launch: &Launch) -> Option<Diagnostic> {
+        let [block] = &launch.blocks[..] else {
+            return None;
+        };
+        let [part] = &self.header.parts[..] else {
+            return None;
+        };
+        let wanted = block.nodes.known()?;
+        let (_, max_nodes) = value(&part.nodes)?;
+        if !launch.starter.belongs_to_scheduler() || wanted <= max_nodes {
+            return None;
+        }
+        let error = Diagnostic::error(format!(
+            "{} refuses to use {}: the job has {max_nodes}",
+            launch.starter.title(),
+            count(wanted, "node")
+        ))
+        .at([launch.span.clone(), self.size_span()])
+        .hint("use fewer, or ask for more");
+        Some(error)
+    }
+
+    /// A scheduler's launcher and Open MPI start no more ranks than there are slots, unless they are told to.
+    fn refusal_of_ranks(&self, launch: &Launch, landing: &Landing) -> Option<Diagnostic> {
+        let is_known_open_mpi = launch.starter.is_open_mpi() && !launch.is_assumed;
+        let enforces_slots = (launch.starter.belongs_to_scheduler() || is_known_open_mpi)
+            && !launch.oversubscribes
+            && launch.opaque.is_none();
+        if !enforces_slots || landing.surplus == 0 || self.hides_its_size() {
+            return None;
+        }
+        let total: u64 = self.ranks_of(launch)?.iter().sum();
+        let title = launch.starter.title();
+        let ranks = count(total, "rank");
+        let room = total.saturating_sub(landing.surplus);
+        let finding = match self.site_may_give_more(launch) {
+            None => Diagnostic::error(format!(
+                "{title} refuses to start {ranks}: the job has room for {room}"
+            )),
+            Some(unless) => Diagnostic::warning(format!(
+                "{title} refuses to start {ranks} unless {unless}: the job asks for room for {room}"
+            )),
+        };
+        let finding = finding.at([launch.span.clone(), self.size_span()]);
+        Some(finding.hint(self.more_slots()))
+    }
+
+    /// Says how a site could give a launch more than the request states, as many large ones do.
     fn site_may_give_more(&self, launch: &Launch) -> Option<&'static str> {
-        let part = self
-            .header
-            .parts
-            .first()
-            .filter(|_| self.header.exclusive.is_none())?;
+        if self.header.exclusive.is_some() {
+            return None;
+        }
+        let part = self.header.parts.first()?;
         match self.dialect.name() {
             SchedulerName::Slurm
                 if part.nodes.is_some()
@@ -89,6 +101,7 @@ impl Batch {
         }
     }
 
+    /// Returns the hint for a launch that has more ranks than the job has slots.
     pub(super) fn more_slots(&self) -> &'static str {
         match self.dialect.name() {
             SchedulerName::Pbs => {

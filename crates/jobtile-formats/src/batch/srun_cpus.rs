@@ -5,12 +5,13 @@ use jobtile_core::cluster::{Cluster, SchedulerName};
 use super::header::Header;
 use super::launch::{Amount, Launch, Starter};
 
-/// Only 22.05 and 23.02 do not hand a job's `--cpus-per-task` on to its steps.
+/// Whether the cluster's Slurm is 22.05 or 23.02, which alone do not hand a job's `--cpus-per-task` on to its steps.
 pub fn drops_cpus(cluster: &Cluster) -> bool {
     let version = cluster.version_of(SchedulerName::Slurm);
     version.is_some_and(|version| version.is_at_least(&[22, 5]) && !version.is_at_least(&[23, 11]))
 }
 
+/// Gives each block of `srun` that states no CPUs those of an exported variable, or else those of the job.
 pub fn inherit(launches: &mut [Launch], header: &Header, cluster: &Cluster) {
     let is_dropped = drops_cpus(cluster);
     let variable = if is_dropped {
@@ -18,27 +19,24 @@ pub fn inherit(launches: &mut [Launch], header: &Header, cluster: &Cluster) {
     } else {
         "SLURM_CPUS_PER_TASK"
     };
-    for launch in launches
-        .iter_mut()
-        .filter(|launch| launch.starter == Starter::Srun)
-    {
+    for launch in launches {
+        if launch.starter != Starter::Srun {
+            continue;
+        }
         let exported = launch.command.setting(variable).map(Amount::of);
-        for (position, block) in launch
-            .blocks
-            .iter_mut()
-            .enumerate()
-            .filter(|(_, block)| block.cpus == Amount::Unstated)
-        {
-            let part = header
-                .parts
-                .get(block.part.unwrap_or(position))
-                .filter(|part| !part.cpus_follow_gpus);
-            let of_the_job = part
-                .and_then(|part| part.cpus_a_piece.as_ref())
-                .filter(|_| !is_dropped);
-            block.cpus = exported
-                .or(of_the_job.map(|cpus| Amount::Known(cpus.value)))
-                .unwrap_or(Amount::Unstated);
+        for (position, block) in launch.blocks.iter_mut().enumerate() {
+            if block.cpus != Amount::Unstated {
+                continue;
+            }
+            if let Some(exported) = exported {
+                block.cpus = exported;
+            } else if !is_dropped
+                && let Some(part) = header.parts.get(block.part.unwrap_or(position))
+                && !part.cpus_follow_gpus
+                && let Some(cpus) = &part.cpus_a_piece
+            {
+                block.cpus = Amount::Known(cpus.value);
+            }
         }
     }
 }

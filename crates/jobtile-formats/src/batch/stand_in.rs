@@ -1,4 +1,4 @@
-//! A made-up cluster, for a script that is read where its nodes are not known.
+//! Makes up a cluster for a script that is read where its nodes are not known.
 
 use jobtile_core::cluster::{AllocationRule, Cluster, Kind, Nodes, ParallelEnvironment};
 use jobtile_core::hostlist::{HostList, MAX_HOSTS};
@@ -6,91 +6,92 @@ use jobtile_core::topology::{Counts, MAX_GPUS, MAX_HWTHREADS};
 
 use super::header::{Header, Part, value};
 
-const LEAST_CORES: u64 = 32;
+const MIN_CORES: u64 = 32;
 
-/// The most pieces that must share a host.
-fn pieces_a_node(part: &Part) -> u64 {
-    let most_nodes = part
-        .exact_nodes()
-        .or(value(&part.nodes).map(|(_, most)| most));
-    let stated = value(&part.slots_a_node)
-        .unwrap_or(1)
-        .div_ceil(part.slots_a_piece());
-    most_nodes
-        .map_or(1, |nodes| part.pieces().div_ceil(nodes))
-        .max(stated)
+/// Returns `site` with made-up nodes of two sockets, which hold the request and have at least `min_cpus_per_node`.
+pub fn cluster(site: &Cluster, header: &Header, min_cpus_per_node: u64) -> Cluster {
+    with_nodes(site, header, min_cpus_per_node.max(MIN_CORES), 2)
 }
 
-/// `site` with two-socket nodes that hold the request, and `cpus_a_node` on each, in place of its own.
-pub fn cluster(site: &Cluster, header: &Header, cpus_a_node: u64) -> Cluster {
-    with_nodes(site, header, cpus_a_node.max(LEAST_CORES), 2)
+/// Does the same as [`cluster`], but the nodes have one socket and no core to spare.
+pub fn tight_cluster(site: &Cluster, header: &Header, min_cpus_per_node: u64) -> Cluster {
+    with_nodes(site, header, min_cpus_per_node, 1)
 }
 
-/// The same with one socket, and no core to spare.
-pub fn tight_cluster(site: &Cluster, header: &Header, cpus_a_node: u64) -> Cluster {
-    with_nodes(site, header, cpus_a_node, 1)
-}
-
-fn with_nodes(site: &Cluster, header: &Header, cpus_a_node: u64, sockets: u32) -> Cluster {
-    let most = |of: &dyn Fn(&Part) -> u64| header.parts.iter().map(of).max().unwrap_or(0);
-    let cores = most(&|part| pieces_a_node(part).saturating_mul(part.cpus_a_piece()))
-        .max(cpus_a_node)
-        .clamp(1, MAX_HWTHREADS.into());
-    let gpus = most(&|part| part.on_a_node(&part.gpus, pieces_a_node(part))).min(MAX_GPUS.into());
-    let topology = Counts {
-        gpus: gpus as u32,
-        ..Counts::new(sockets, (cores as u32).div_ceil(sockets), 1)
+fn with_nodes(site: &Cluster, header: &Header, min_cpus_per_node: u64, sockets: u32) -> Cluster {
+    let mut cores = min_cpus_per_node;
+    let mut gpus = 0;
+    for part in &header.parts {
+        let pieces = pieces_per_node(part);
+        cores = cores.max(pieces.saturating_mul(part.cpus_a_piece()));
+        gpus = gpus.max(part.on_a_node(&part.gpus, pieces));
     }
-    .topology();
-    let wanted: u64 = header
-        .parts
-        .iter()
-        .map(|part| {
-            part.pieces()
-                .max(value(&part.nodes).map_or(1, |(least, _)| least))
-        })
-        .sum();
-    let mut hosts = header
-        .hosts
-        .as_ref()
-        .map(|named| named.value.clone())
-        .unwrap_or_default();
-    if hosts.is_empty() || header.needs_all_hosts {
-        let more: HostList = format!("node[1-{}]", wanted.clamp(2, MAX_HOSTS))
-            .parse()
-            .unwrap_or_default();
-        hosts.extend(&more.difference(&hosts));
-    }
-    let mut cluster = Cluster::new("made-up nodes", None)
-        .with_nodes([Nodes::new(hosts, Kind::new(topology, None))]);
-    (cluster.settings, cluster.sge, cluster.launcher) =
-        (site.settings.clone(), site.sge.clone(), site.launcher);
+    let cores = cores.clamp(1, MAX_HWTHREADS.into()) as u32;
+    let counts = Counts {
+        gpus: gpus.min(MAX_GPUS.into()) as u32,
+        ..Counts::new(sockets, cores.div_ceil(sockets), 1)
+    };
+    let nodes = Nodes::new(host_names(header), Kind::new(counts.topology(), None));
+
+    let mut cluster = Cluster::new("made-up nodes", None).with_nodes([nodes]);
+    cluster.settings = site.settings.clone();
+    cluster.sge = site.sge.clone();
+    cluster.launcher = site.launcher;
     cluster
 }
 
-/// Adds the parallel environments that are usual at Grid Engine sites. `tiles` are the slots that a host must give.
-pub fn add_environments(cluster: &mut Cluster, tiles: impl Iterator<Item = u64>) {
-    let fixed = tiles.filter(|slots| *slots > 0).map(|slots| {
-        (
-            format!("mpi{slots}ppn"),
-            AllocationRule::Fixed(slots.min(MAX_HWTHREADS.into()) as u32),
-        )
-    });
-    let usual = [
-        ("smp".into(), AllocationRule::OneHost),
-        ("mpi".into(), AllocationRule::FillUp),
-    ];
-    let each = usual
-        .into_iter()
-        .chain(fixed)
-        .map(|(name, rule)| ParallelEnvironment {
-            name,
-            rule,
-            queues: Vec::new(),
-            slots: None,
-            control_slaves: true,
-        });
-    cluster.parallel_environments.extend(each);
+/// Returns the largest number of the part's pieces that must share a host.
+fn pieces_per_node(part: &Part) -> u64 {
+    let upper_end = value(&part.nodes).map(|(_, max)| max);
+    let implied = match part.exact_nodes().or(upper_end) {
+        Some(max_nodes) => part.pieces().div_ceil(max_nodes),
+        None => 1,
+    };
+    let stated_slots = value(&part.slots_a_node).unwrap_or(1);
+    implied.max(stated_slots.div_ceil(part.slots_a_piece()))
+}
+
+/// Returns the hosts that the script names, and if it may get others, enough of those for a host per piece.
+fn host_names(header: &Header) -> HostList {
+    let mut hosts = match &header.hosts {
+        Some(named) => named.value.clone(),
+        None => HostList::default(),
+    };
+    if hosts.is_empty() || header.needs_all_hosts {
+        let mut wanted: u64 = 0;
+        for part in &header.parts {
+            let min_nodes = value(&part.nodes).map_or(1, |(min, _)| min);
+            wanted += part.pieces().max(min_nodes);
+        }
+        let made_up: HostList = format!("node[1-{}]", wanted.clamp(2, MAX_HOSTS))
+            .parse()
+            .unwrap_or_default();
+        hosts.extend(&made_up.difference(&hosts));
+    }
+    hosts
+}
+
+/// Adds the parallel environments and resources that are usual at Grid Engine sites, and an environment with a fixed
+/// rule for each of `slots_per_host`.
+pub fn add_environments(cluster: &mut Cluster, slots_per_host: impl Iterator<Item = u64>) {
+    add_environment(cluster, "smp".into(), AllocationRule::OneHost);
+    add_environment(cluster, "mpi".into(), AllocationRule::FillUp);
+    for slots in slots_per_host {
+        if slots > 0 {
+            let rule = AllocationRule::Fixed(slots.min(MAX_HWTHREADS.into()) as u32);
+            add_environment(cluster, format!("mpi{slots}ppn"), rule);
+        }
+    }
     cluster.sge.exclusive_resource.get_or_insert("excl".into());
     cluster.sge.memory_resource.get_or_insert("h_vmem".into());
+}
+
+fn add_environment(cluster: &mut Cluster, name: String, rule: AllocationRule) {
+    cluster.parallel_environments.push(ParallelEnvironment {
+        name,
+        rule,
+        queues: Vec::new(),
+        slots: None,
+        control_slaves: true,
+    });
 }

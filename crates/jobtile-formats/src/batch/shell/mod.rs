@@ -1,7 +1,13 @@
 //! What a script's body does, as far as that can be told without running any of it.
+//!
+//! tree-sitter parses the body as bash, and an abstract interpreter, [`walk::Walk`], visits the tree in order. A value
+//! is a [`Phrase`], in which some parts may be unknown. `statement`, `command`, `word` and `arithmetic` each handle
+//! their kinds of syntax, and `output` knows what a few pipelines print. The result is a [`Body`].
 
+mod arithmetic;
+mod command;
 mod output;
-mod sum;
+mod statement;
 mod walk;
 mod word;
 
@@ -10,13 +16,16 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use jobtile_core::diagnostic::{Source, Span};
-use tree_sitter::{ParseOptions, Parser, Tree};
+use tree_sitter::{ParseOptions, ParseState, Parser, Tree};
 
-pub use self::sum::names;
+pub use self::arithmetic::names;
+use self::walk::Walk;
 use super::dialect::Dialect;
 use super::header::Header;
-use super::phrase::Phrase;
+use super::lines;
+use super::phrase::{Phrase, Piece};
 
+/// The variable that sets OpenMP's number of threads.
 pub const THREADS: &str = "OMP_NUM_THREADS";
 /// The variables that bear on where ranks and threads land.
 const WATCHED: [&str; 10] = [
@@ -31,199 +40,228 @@ const WATCHED: [&str; 10] = [
     "OMPI_MCA_hwloc_base_binding_policy",
     "OMPI_MCA_rmaps_base_mapping_policy",
 ];
-/// In hundreds of the parser's steps. Text that is no shell code can cost it the square of its length.
+/// The parser's limit, in hundreds of its steps. Text that is no shell code can cost it the square of its length.
 const MOST_EFFORT: u32 = 30_000;
 
+/// The language of a script's body.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Language {
+    /// sh, bash or a similar shell.
     Bourne,
+    /// csh or tcsh, whose simple commands and assignments are followed.
     Csh,
+    /// Another language, such as Python, which is not read.
     Other,
 }
 
 impl Language {
-    /// From a `#!` line or the path of a shell.
+    /// Recognises the language from a `#!` line or the path of a shell.
     pub fn of(interpreter: &str) -> Self {
-        let mut words = interpreter
-            .split_whitespace()
-            .map(|word| word.rsplit('/').next().unwrap_or(word));
-        match words
-            .find(|word| !["#!", "env"].contains(word) && !word.starts_with('-'))
-            .map(|word| word.trim_start_matches("#!"))
-        {
-            None | Some("sh" | "bash" | "dash" | "ksh" | "zsh") => Self::Bourne,
-            Some("csh" | "tcsh") => Self::Csh,
-            Some(_) => Self::Other,
+        for word in interpreter.split_whitespace() {
+            let name = file_name(word);
+            if name == "#!" || name == "env" || name.starts_with('-') {
+                continue;
+            }
+            return match name.trim_start_matches("#!") {
+                "sh" | "bash" | "dash" | "ksh" | "zsh" => Self::Bourne,
+                "csh" | "tcsh" => Self::Csh,
+                _ => Self::Other,
+            };
+        }
+        Self::Bourne
+    }
+}
+
+fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
+/// A word of a command, after expansion and splitting.
+#[derive(Clone, Debug)]
+pub struct Word {
+    /// What the word expands to.
+    pub value: Phrase,
+    /// Where it is written. Several words have one span where a variable holds them all.
+    pub span: Span,
+}
+
+impl Word {
+    /// Returns what follows the last slash, or an empty string if that is not known.
+    pub fn name(&self) -> &str {
+        match &self.value.0[..] {
+            [Piece::Text(text)] => file_name(text),
+            [.., Piece::Text(text)] if text.contains('/') => file_name(text),
+            _ => "",
         }
     }
 }
 
-/// Several words have one span where a variable holds them all.
-#[derive(Clone, Debug)]
-pub struct Word {
-    pub value: Phrase,
-    pub span: Span,
-}
-
+/// The state of a shell variable at some point of the script.
 #[derive(Clone, Debug)]
 pub struct Variable {
-    /// Nothing if it is not set.
+    /// Its value, or `None` if it has been unset.
     pub value: Option<Phrase>,
+    /// Whether commands get it in their environment.
     pub is_exported: bool,
+    /// Where it was last set.
     pub span: Span,
 }
 
+impl Variable {
+    fn exported(value: Phrase, span: Span) -> Self {
+        Self {
+            value: Some(value),
+            is_exported: true,
+            span,
+        }
+    }
+}
+
+/// A simple command, at any depth of the script.
 #[derive(Clone, Debug)]
 pub struct Command {
-    /// There is at least one.
+    /// Its name and arguments. There is at least one word.
     pub words: Vec<Word>,
     /// The position of the outermost statement that it is in.
     pub statement: usize,
-    /// The last place before it where other statements may be put.
+    /// The byte offset of the last place before it where other statements may be put.
     pub line: usize,
     /// The variables that are set for it alone.
     pub assignments: Vec<(String, Variable)>,
+    /// The [`WATCHED`] variables as they are when it runs.
     settings: Vec<(&'static str, Variable)>,
+    /// The file that its standard input is redirected from.
     input: Option<Phrase>,
-    /// It is in no branch, loop or function.
+    /// Whether it is outside every branch, loop and function.
     pub is_certain: bool,
     /// How many `$(...)` it is in.
     pub captured: u32,
+    /// Whether it, or a statement around it, ends in `&`.
     pub is_background: bool,
 }
 
 impl Command {
-    /// Without its folder.
+    /// Returns the command's name without its directory.
     pub fn name(&self) -> &str {
         self.words[0].name()
     }
 
-    /// One of the [`WATCHED`] variables, if the script has set it.
+    /// Returns one of the [`WATCHED`] variables, if the script has set it.
     pub fn variable(&self, name: &str) -> Option<&Variable> {
-        self.settings
-            .iter()
-            .find(|(own, _)| *own == name)
-            .map(|(_, variable)| variable)
+        let (_, variable) = self.settings.iter().find(|(watched, _)| *watched == name)?;
+        Some(variable)
     }
 
-    /// Its value, if the command gets to see it.
+    /// Returns the value of one of the [`WATCHED`] variables, if the command gets to see it.
     pub fn setting(&self, name: &str) -> Option<&Phrase> {
-        self.variable(name)
-            .filter(|variable| variable.is_exported)?
-            .value
-            .as_ref()
-    }
-}
-
-impl Word {
-    /// What follows the last slash, if that is known.
-    pub fn name(&self) -> &str {
-        match self.value.0.last() {
-            Some(super::phrase::Piece::Text(text))
-                if self.value.0.len() == 1 || text.contains('/') =>
-            {
-                text.rsplit('/').next().unwrap_or(text)
-            }
-            _ => "",
+        let variable = self.variable(name)?;
+        if !variable.is_exported {
+            return None;
         }
+        variable.value.as_ref()
     }
 }
 
 /// A place where a variable is read.
 #[derive(Clone, Debug)]
 pub struct Reference {
-    /// Its name alone.
+    /// The variable's name, without `$` or braces.
     pub span: Span,
+    /// The position of the outermost statement that it is in.
     pub statement: usize,
-    /// The script allows for its being unset.
+    /// Whether the script allows for the variable's being unset.
     pub is_guarded: bool,
-    /// The script has set it.
+    /// Whether the script itself has set the variable.
     pub is_own: bool,
 }
 
+/// What an outermost statement is.
 #[derive(Clone, Debug)]
 pub enum Kind {
     Comment,
+    /// It only sets these variables.
     Assignments(Vec<(String, Variable)>),
-    /// The position of a command that stands alone.
+    /// It is just the command at this position of [`Body::commands`].
     Command(usize),
     Other,
 }
 
+/// An outermost statement of the script.
 #[derive(Clone, Debug)]
 pub struct Statement {
+    /// Its text, with any `&` that follows it.
     pub span: Span,
+    /// What it is.
     pub kind: Kind,
 }
 
+/// All that is known of a script's body.
 #[derive(Clone, Debug)]
 pub struct Body {
+    /// The code.
     pub source: Arc<Source>,
+    /// The language that it is written in.
     pub language: Language,
-    /// The outermost ones.
+    /// The outermost statements, in order.
     pub statements: Vec<Statement>,
+    /// The simple commands at every depth, in order.
     pub commands: Vec<Command>,
+    /// The places where variables are read.
     pub references: Vec<Reference>,
     /// The first place that could not be followed.
     pub unread: Option<Span>,
 }
 
 impl Body {
-    /// The variables that its outermost statements export, each with the first of those that does.
-    pub fn exports(&self) -> BTreeMap<&str, usize> {
-        let each = self
-            .statements
-            .iter()
-            .enumerate()
-            .rev()
-            .flat_map(|(position, statement)| {
-                let set = if let Kind::Assignments(set) = &statement.kind {
-                    &set[..]
-                } else {
-                    &[]
-                };
-                set.iter()
-                    .filter(|(_, variable)| variable.is_exported)
-                    .map(move |(name, _)| (name.as_str(), position))
-            });
-        each.collect()
-    }
-
+    /// Follows the code in `source`, with the variables that the scheduler would set for `header`.
     pub fn read(
         source: &Arc<Source>,
         language: Language,
         dialect: &dyn Dialect,
         header: &Header,
     ) -> Self {
-        let (statements, commands, references) = Default::default();
-        let body = Self {
+        let mut body = Self {
             source: Arc::clone(source),
             language,
-            statements,
-            commands,
-            references,
+            statements: Vec::new(),
+            commands: Vec::new(),
+            references: Vec::new(),
             unread: None,
         };
-        match (language != Language::Other)
-            .then(|| parse(&source.text))
-            .flatten()
+        if language != Language::Other
+            && let Some(tree) = parse(&source.text)
         {
-            Some(tree) => walk::Walk::new(body, dialect, header).program(tree.root_node()),
-            None => Self {
-                unread: super::lines(source).next(),
-                ..body
-            },
+            return Walk::new(body, dialect, header).program(tree.root_node());
         }
+        body.unread = lines(source).next();
+        body
+    }
+
+    /// Returns the variables that the outermost statements export, each with the position of the first that does.
+    pub fn exports(&self) -> BTreeMap<&str, usize> {
+        let mut exports = BTreeMap::new();
+        for (position, statement) in self.statements.iter().enumerate() {
+            let Kind::Assignments(assignments) = &statement.kind else {
+                continue;
+            };
+            for (name, variable) in assignments {
+                if variable.is_exported {
+                    exports.entry(name.as_str()).or_insert(position);
+                }
+            }
+        }
+        exports
     }
 }
 
-/// Nothing if the text costs the parser too much.
+/// Parses code as bash. Returns `None` if that costs the parser too much.
 pub(crate) fn parse(code: &str) -> Option<Tree> {
-    let (mut parser, mut effort) = (Parser::new(), 0);
+    let mut parser = Parser::new();
     parser
         .set_language(&tree_sitter_bash::LANGUAGE.into())
         .ok()?;
-    let mut count = |_: &tree_sitter::ParseState| {
+    let mut effort = 0;
+    let mut limit_effort = |_: &ParseState| {
         effort += 1;
         if effort > MOST_EFFORT {
             ControlFlow::Break(())
@@ -231,9 +269,9 @@ pub(crate) fn parse(code: &str) -> Option<Tree> {
             ControlFlow::Continue(())
         }
     };
-    let options = ParseOptions::new().progress_callback(&mut count);
+    let options = ParseOptions::new().progress_callback(&mut limit_effort);
     parser.parse_with_options(
-        &mut |at, _| code.as_bytes().get(at..).unwrap_or_default(),
+        &mut |offset, _| code.as_bytes().get(offset..).unwrap_or_default(),
         None,
         Some(options),
     )

@@ -1,75 +1,99 @@
-//! What the few pipelines print with which scripts count their slots and hosts.
+//! Knows the output of the few pipelines with which scripts count their slots and hosts, such as
+//! `sort -u $PBS_NODEFILE | wc -l`.
 
 use super::Command;
-use super::word::calculated;
+use super::arithmetic::evaluate;
 use crate::batch::phrase::{Fact, Phrase};
 
+/// What flows from one stage of a pipeline to the next.
 enum Stream {
+    /// One line with this text.
     Line(Phrase),
     /// As many lines as this fact counts, each beginning with a host.
-    Hosts(Fact),
-    /// A count, and then the name of a file.
-    Counted(Phrase),
-    /// One line, with a host for each slot.
-    Words,
+    HostLines(Fact),
+    /// This count and then the name of a file, as `wc -l FILE` prints them.
+    CountAndFile(Phrase),
+    /// One line with a host for each slot.
+    HostWords,
 }
 
-fn opened(file: &Phrase) -> Option<Stream> {
-    let files = [
-        (Fact::HostLines, Fact::Slots),
-        (Fact::HostCounts, Fact::Nodes),
-    ];
-    files
-        .into_iter()
-        .find(|(own, _)| file.is(*own))
-        .map(|(_, lines)| Stream::Hosts(lines))
-}
-
-/// Nothing if that is not known.
+/// Returns the line that a pipeline prints, if that is known. `value_of` gives the job's number of slots or nodes.
 pub fn printed_by<'a>(
     stages: impl Iterator<Item = &'a Command>,
-    count: impl Fn(Fact) -> Phrase,
+    value_of: impl Fn(Fact) -> Phrase,
 ) -> Option<Phrase> {
     let mut stream = None;
     for command in stages {
-        if matches!(&command.words[1..], [only] if command.name() == "echo" && only.value.is(Fact::HostWords))
-        {
-            stream = Some(Stream::Words);
-            continue;
-        }
-        let arguments = command.words[1..].iter().map(|word| &word.value);
-        let named = arguments.clone().find_map(opened);
-        let options = arguments
-            .clone()
-            .filter(|word| opened(word).is_none())
-            .map(Phrase::text)
-            .collect::<Option<Vec<_>>>()
-            .map(|words| words.join(" "));
-        let is_named = named.is_some();
-        let input = named.or(command.input.as_ref().and_then(opened)).or(stream);
-        let is_first_field =
-            |text: &str| ["{print$1}", "-d-f1", "-f1-d"].contains(&text.replace(' ', "").as_str());
-        stream = Some(match (command.name(), options.as_deref()?, input) {
-            ("echo", text, _) if !text.starts_with('-') && !is_named => Stream::Line(text.into()),
-            ("expr", text, _) => Stream::Line(calculated(Some(text))),
-            ("bc", "", Some(Stream::Line(sum))) => Stream::Line(calculated(sum.text())),
-            ("cat" | "sort", "", Some(input)) => input,
-            ("uniq", "", Some(Stream::Hosts(_))) | ("sort", "-u", Some(Stream::Hosts(_))) => {
-                Stream::Hosts(Fact::Nodes)
-            }
-            ("wc", "-w", Some(Stream::Words)) => Stream::Line(count(Fact::Slots)),
-            ("wc", "-l", Some(Stream::Hosts(lines))) if is_named => Stream::Counted(count(lines)),
-            ("wc", "-l", Some(Stream::Hosts(lines))) => Stream::Line(count(lines)),
-            ("awk" | "cut", text, Some(Stream::Counted(count))) if is_first_field(text) => {
-                Stream::Line(count)
-            }
-            ("awk" | "cut", text, Some(hosts @ Stream::Hosts(_))) if is_first_field(text) => hosts,
-            _ => return None,
-        });
+        stream = Some(output_of(command, stream, &value_of)?);
     }
-    if let Some(Stream::Line(line)) = stream {
-        Some(line)
+    match stream {
+        Some(Stream::Line(line)) => Some(line),
+        _ => None,
+    }
+}
+
+/// Returns what one stage prints, given what the stage before it has `piped` to it.
+fn output_of(
+    command: &Command,
+    piped: Option<Stream>,
+    value_of: &impl Fn(Fact) -> Phrase,
+) -> Option<Stream> {
+    let arguments = &command.words[1..];
+    if let [only] = arguments
+        && command.name() == "echo"
+        && only.value.is(Fact::HostWords)
+    {
+        return Some(Stream::HostWords);
+    }
+
+    let mut file = None;
+    let mut other_arguments = Vec::new();
+    for argument in arguments {
+        match host_file(&argument.value) {
+            Some(contents) => file = file.or(Some(contents)),
+            None => other_arguments.push(argument.value.text()?),
+        }
+    }
+    let names_file = file.is_some();
+    let redirected = command.input.as_ref().and_then(host_file);
+    let input = file.or(redirected).or(piped);
+
+    let output = match (command.name(), other_arguments.join(" ").as_str(), input) {
+        ("echo", text, _) if !text.starts_with('-') && !names_file => Stream::Line(text.into()),
+        ("expr", text, _) => Stream::Line(evaluate(Some(text))),
+        ("bc", "", Some(Stream::Line(expression))) => Stream::Line(evaluate(expression.text())),
+        ("cat" | "sort", "", Some(input)) => input,
+        ("uniq", "", Some(Stream::HostLines(_))) | ("sort", "-u", Some(Stream::HostLines(_))) => {
+            Stream::HostLines(Fact::Nodes)
+        }
+        ("wc", "-w", Some(Stream::HostWords)) => Stream::Line(value_of(Fact::Slots)),
+        ("wc", "-l", Some(Stream::HostLines(lines))) if names_file => {
+            Stream::CountAndFile(value_of(lines))
+        }
+        ("wc", "-l", Some(Stream::HostLines(lines))) => Stream::Line(value_of(lines)),
+        ("awk" | "cut", text, Some(input)) if selects_first_field(text) => match input {
+            Stream::CountAndFile(count) => Stream::Line(count),
+            Stream::HostLines(lines) => Stream::HostLines(lines),
+            Stream::Line(_) | Stream::HostWords => return None,
+        },
+        _ => return None,
+    };
+    Some(output)
+}
+
+/// Returns the contents of a file, if `path` is one of the schedulers' host files.
+fn host_file(path: &Phrase) -> Option<Stream> {
+    if path.is(Fact::HostLines) {
+        Some(Stream::HostLines(Fact::Slots))
+    } else if path.is(Fact::HostCounts) {
+        Some(Stream::HostLines(Fact::Nodes))
     } else {
         None
     }
+}
+
+/// Whether these arguments make `awk` or `cut` print the first word of each line.
+fn selects_first_field(arguments: &str) -> bool {
+    let compact = arguments.replace(' ', "");
+    matches!(compact.as_str(), "{print$1}" | "-d-f1" | "-f1-d")
 }

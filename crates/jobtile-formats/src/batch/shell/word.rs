@@ -1,186 +1,205 @@
-//! Expands words.
+//! Expands words: quotes, variables, command substitutions and field splitting.
 
-use jobtile_core::expr::Expr;
+use std::sync::Arc;
+
 use jobtile_core::fields::is_variable;
 use tree_sitter::Node;
 
 use super::output::printed_by;
-use super::walk::{Walk, children};
+use super::walk::{Walk, children, named_children};
 use crate::batch::phrase::{Fact, Phrase, Piece};
 
-/// A part of a word, and whether the shell splits it at spaces.
-type Part = (Phrase, bool);
-
-/// The value of whole numbers with `+ - * /` and brackets.
-pub fn calculated(text: Option<&str>) -> Phrase {
-    let is_decimal = |text: &&str| {
-        !text
-            .split(|c: char| !c.is_ascii_alphanumeric())
-            .any(|number| number.len() > 1 && number.starts_with('0'))
-    };
-    Phrase::of_number(
-        text.filter(is_decimal)
-            .and_then(|text| text.parse::<Expr>().ok()?.constant())
-            .filter(|value| *value >= 0),
-    )
+/// A part of a word, after expansion.
+struct Segment {
+    value: Phrase,
+    /// Whether the shell splits it at spaces, as it does with an expansion outside quotes.
+    is_split: bool,
 }
 
-/// A backslash makes the next character plain, if `escapes` says so.
-fn unescaped(text: &str, escapes: fn(char) -> bool) -> Phrase {
-    let (mut plain, mut characters) = (String::new(), text.chars().peekable());
-    while let Some(c) = characters.next() {
-        plain.extend(
-            Some(
-                characters
-                    .next_if(|next| c == '\\' && escapes(*next))
-                    .map_or(Some(c), |next| (next != '\n').then_some(next)),
-            )
-            .flatten(),
-        );
+impl Segment {
+    fn whole(value: Phrase) -> Self {
+        Self {
+            value,
+            is_split: false,
+        }
+    }
+
+    fn splittable(value: Phrase) -> Self {
+        Self {
+            value,
+            is_split: true,
+        }
+    }
+}
+
+/// Removes each backslash before a character that `can_escape` accepts. An escaped line end is removed with it.
+fn unescape(text: &str, can_escape: fn(char) -> bool) -> Phrase {
+    let mut plain = String::new();
+    let mut characters = text.chars().peekable();
+    while let Some(character) = characters.next() {
+        if character != '\\' {
+            plain.push(character);
+            continue;
+        }
+        match characters.next_if(|&next| can_escape(next)) {
+            Some('\n') => {}
+            Some(escaped) => plain.push(escaped),
+            None => plain.push('\\'),
+        }
     }
     plain.as_str().into()
 }
 
+fn unescape_in_double_quotes(text: &str) -> Phrase {
+    unescape(text, |next| "$`\"\\\n".contains(next))
+}
+
+/// Expands text that has no quotes and no `$`. From a glob or a brace on, it is unknown.
+fn expand_literal(text: &str) -> Phrase {
+    if text == "~" || text.starts_with("~/") {
+        let mut path = Phrase::from(Fact::Home);
+        path.push(unescape(&text[1..], |_| true));
+        return path;
+    }
+    if text != "["
+        && let Some(pattern_start) = text.find(['*', '?', '[', '{'])
+        && !text[..pattern_start].ends_with('\\')
+    {
+        return Phrase::from_iter([text[..pattern_start].into(), Phrase::unknown()]);
+    }
+    unescape(text, |_| true)
+}
+
 impl Walk<'_> {
-    /// As in an assignment, where nothing is split.
-    pub fn joined(&mut self, node: Node<'_>) -> Phrase {
-        self.parts(node).into_iter().map(|(part, _)| part).collect()
+    /// Expands a word as in an assignment, where nothing is split.
+    pub fn expand(&mut self, node: Node<'_>) -> Phrase {
+        let segments = self.segments(node);
+        segments.into_iter().map(|segment| segment.value).collect()
     }
 
-    pub fn split(&mut self, node: Node<'_>) -> Vec<Phrase> {
-        let (mut words, mut word) = (Vec::new(), None::<Phrase>);
-        for (part, splits) in self.parts(node) {
-            if !splits {
-                word.get_or_insert_default().push(part);
+    /// Expands a word as in a command, where it may become several words or none.
+    pub fn expand_and_split(&mut self, node: Node<'_>) -> Vec<Phrase> {
+        let mut words = Vec::new();
+        let mut current: Option<Phrase> = None;
+        for segment in self.segments(node) {
+            if !segment.is_split {
+                current.get_or_insert_default().push(segment.value);
                 continue;
             }
-            for piece in part.0 {
+            for piece in segment.value.0 {
                 let Piece::Text(text) = &piece else {
-                    word.get_or_insert_default().push(Phrase(vec![piece]));
+                    current.get_or_insert_default().push(Phrase(vec![piece]));
                     continue;
                 };
                 for (position, field) in text.split([' ', '\t', '\n']).enumerate() {
-                    words.extend(word.take_if(|_| position > 0));
-                    if !field.is_empty() {
-                        word.get_or_insert_default()
-                            .push(if field.contains(['*', '?']) {
-                                Phrase::unknown()
-                            } else {
-                                field.into()
-                            });
+                    if position > 0
+                        && let Some(word) = current.take()
+                    {
+                        words.push(word);
+                    }
+                    if field.contains(['*', '?']) {
+                        current.get_or_insert_default().push(Phrase::unknown());
+                    } else if !field.is_empty() {
+                        current.get_or_insert_default().push(field.into());
                     }
                 }
             }
         }
-        words.into_iter().chain(word).collect()
-    }
-
-    fn parts(&mut self, node: Node<'_>) -> Vec<Part> {
-        self.deeper(node, |walk| walk.parts_by_kind(node))
-            .unwrap_or(vec![(Phrase::unknown(), false)])
-    }
-
-    fn parts_by_kind(&mut self, node: Node<'_>) -> Vec<Part> {
-        let (text, inner) = (self.text(node), children(node));
-        let whole = match node.kind() {
-            "concatenation" | "command_name" => {
-                return inner
-                    .into_iter()
-                    .flat_map(|child| self.parts(child))
-                    .collect();
-            }
-            "simple_expansion" | "expansion" => return vec![(self.expansion(&inner), true)],
-            "command_substitution" => return vec![(self.substitution(node), true)],
-            "arithmetic_expansion" => self.arithmetic(node),
-            "raw_string" => text.trim_matches('\'').into(),
-            "string" => self.quoted(node),
-            _ if node.named_child_count() > 0 || node.kind() == "ansi_c_string" => {
-                inner
-                    .into_iter()
-                    .filter(Node::is_named)
-                    .for_each(|child| self.statement(child));
-                Phrase::unknown()
-            }
-            _ if text == "~" || text.starts_with("~/") => {
-                [Fact::Home.into(), unescaped(&text[1..], |_| true)]
-                    .into_iter()
-                    .collect()
-            }
-            _ if let Some(at) = text
-                .find(['*', '?', '[', '{'])
-                .filter(|at| text != "[" && !text[..*at].ends_with('\\')) =>
-            {
-                [text[..at].into(), Phrase::unknown()].into_iter().collect()
-            }
-            _ => unescaped(&text, |_| true),
-        };
-        vec![(whole, false)]
-    }
-
-    fn quoted(&mut self, node: Node<'_>) -> Phrase {
-        let (source, mut phrase, mut done) = (
-            self.body.source.clone(),
-            Phrase::default(),
-            node.start_byte() + 1,
-        );
-        let plain = |from: usize, to: usize| {
-            unescaped(source.span(from..to).text(), |c| "$`\"\\\n".contains(c))
-        };
-        for child in children(node)
-            .into_iter()
-            .filter(|child| child.is_named() && child.kind() != "string_content")
-        {
-            // The parser counts the spaces before an expansion as a part of it.
-            let start = child.end_byte() - self.span(child).text().trim_start().len();
-            phrase.push(plain(done, start));
-            phrase.push(self.joined(child));
-            done = child.end_byte();
+        if let Some(word) = current {
+            words.push(word);
         }
-        phrase.push(plain(done, node.end_byte().saturating_sub(1)));
+        words
+    }
+
+    fn segments(&mut self, node: Node<'_>) -> Vec<Segment> {
+        match self.deeper(node, |walk| walk.segments_by_kind(node)) {
+            Some(segments) => segments,
+            None => vec![Segment::whole(Phrase::unknown())],
+        }
+    }
+
+    fn segments_by_kind(&mut self, node: Node<'_>) -> Vec<Segment> {
+        let segment = match node.kind() {
+            "concatenation" | "command_name" => {
+                let mut segments = Vec::new();
+                for child in children(node) {
+                    segments.extend(self.segments(child));
+                }
+                return segments;
+            }
+            "simple_expansion" | "expansion" => Segment::splittable(self.parameter(node)),
+            "command_substitution" => Segment::splittable(self.command_substitution(node)),
+            "arithmetic_expansion" => Segment::whole(self.arithmetic(node)),
+            "raw_string" => Segment::whole(self.span(node).text().trim_matches('\'').into()),
+            "string" => Segment::whole(self.double_quoted(node)),
+            kind if kind == "ansi_c_string" || node.named_child_count() > 0 => {
+                // Other syntax is not expanded, but the commands and references in it are noted.
+                self.statements(&named_children(node));
+                Segment::whole(Phrase::unknown())
+            }
+            _ => Segment::whole(expand_literal(self.span(node).text())),
+        };
+        vec![segment]
+    }
+
+    fn double_quoted(&mut self, node: Node<'_>) -> Phrase {
+        let source = Arc::clone(&self.body.source);
+        let mut phrase = Phrase::default();
+        let mut literal_start = node.start_byte() + 1;
+        for child in named_children(node) {
+            if child.kind() == "string_content" {
+                continue;
+            }
+            // The parser counts the spaces before an expansion as a part of it.
+            let expansion_start = child.end_byte() - self.span(child).text().trim_start().len();
+            let literal = source.span(literal_start..expansion_start);
+            phrase.push(unescape_in_double_quotes(literal.text()));
+            phrase.push(self.expand(child));
+            literal_start = child.end_byte();
+        }
+        let literal = source.span(literal_start..node.end_byte().saturating_sub(1));
+        phrase.push(unescape_in_double_quotes(literal.text()));
         phrase
     }
 
-    /// `$NAME`, `${NAME}` and `${NAME:-DEFAULT}`. Of other forms only the variables that they read are noted.
-    fn expansion(&mut self, inner: &[Node<'_>]) -> Phrase {
-        let inner = inner.get(1..).unwrap_or_default();
-        let inner = inner
-            .split_last()
-            .filter(|(last, _)| last.kind() == "}")
-            .map_or(inner, |(_, rest)| rest);
+    /// Expands `$NAME`, `${NAME}` and `${NAME:-DEFAULT}`. Of other forms only the variables that they read are noted.
+    fn parameter(&mut self, node: Node<'_>) -> Phrase {
+        let tokens = children(node);
+        let inner = match &tokens[..] {
+            [_open, inner @ .., close] if close.kind() == "}" => inner,
+            [_dollar, inner @ ..] => inner,
+            [] => &[],
+        };
         let operator = inner.get(1).map(|operator| operator.kind());
-        let has_default = matches!(operator, Some(":-" | "-" | ":=" | "=" | ":+" | "+"));
-        self.guards += u32::from(has_default);
-        let each = inner
-            .iter()
-            .filter(|child| child.is_named())
-            .map(|child| match child.kind() {
-                "variable_name" if is_variable(self.span(*child).text()) => {
-                    self.read(self.span(*child))
-                }
-                "variable_name" | "special_variable_name" => Some(Phrase::unknown()),
-                _ => Some(self.joined(*child)),
-            });
-        let mut values: Vec<Option<Phrase>> = each.collect();
-        self.guards -= u32::from(has_default);
-        if inner
-            .first()
-            .is_none_or(|first| first.kind() != "variable_name")
-        {
-            return Phrase::unknown();
+        let allows_unset = matches!(operator, Some(":-" | "-" | ":=" | "=" | ":+" | "+"));
+        self.guards += u32::from(allows_unset);
+        let mut operands = Vec::new();
+        for child in inner {
+            if child.is_named() {
+                operands.push(self.parameter_operand(*child));
+            }
         }
-        let value = values
-            .remove(0)
-            .filter(|value| !value.0.is_empty() || matches!(operator, Some("-" | "=")));
+        self.guards -= u32::from(allows_unset);
+
+        let name = match inner.first() {
+            Some(name) if name.kind() == "variable_name" => *name,
+            _ => return Phrase::unknown(),
+        };
+        // Without the colon, the default replaces only an unset variable, and not an empty one.
+        let keeps_empty = matches!(operator, Some("-" | "="));
+        let value = match operands.remove(0) {
+            Some(value) if keeps_empty || !value.0.is_empty() => value,
+            _ if operator.is_none() || matches!(operator, Some(":?" | "?")) => Phrase::default(),
+            _ => operands.into_iter().flatten().collect(),
+        };
         match operator {
-            None | Some(":?" | "?") => value.unwrap_or_default(),
-            Some(":-" | "-") => value.unwrap_or_else(|| values.into_iter().flatten().collect()),
+            None | Some(":?" | "?" | ":-" | "-") => value,
             Some(":=" | "=") => {
-                let value = value.unwrap_or_else(|| values.into_iter().flatten().collect());
                 self.set(
-                    &self.text(inner[0]),
+                    &self.text(name),
                     Some(value.clone()),
                     false,
-                    self.span(inner[0]),
+                    self.span(name),
                 );
                 value
             }
@@ -188,52 +207,36 @@ impl Walk<'_> {
         }
     }
 
-    fn substitution(&mut self, node: Node<'_>) -> Phrase {
-        let (first, inner): (usize, Vec<_>) = (
-            self.body.commands.len(),
-            node.named_children(&mut node.walk()).collect(),
-        );
-        self.captured += 1;
-        self.aside(|walk| inner.iter().for_each(|child| walk.statement(*child)));
-        self.captured -= 1;
-        let is_pipeline = matches!(inner[..], [only] if ["command", "pipeline", "redirected_statement"].contains(&only.kind()))
-            && !self.span(node).text().contains(['&', ';', '>']);
-        let stages = self.body.commands[first..]
-            .iter()
-            .filter(|command| command.captured == self.captured + 1);
-        is_pipeline
-            .then(|| printed_by(stages, |fact| self.fact(fact)))
-            .flatten()
-            .unwrap_or_else(Phrase::unknown)
+    /// Expands the variable in `${...}` or a word of its default. Returns `None` for a variable that is surely not set.
+    fn parameter_operand(&mut self, node: Node<'_>) -> Option<Phrase> {
+        match node.kind() {
+            "variable_name" if is_variable(self.span(node).text()) => self.read(self.span(node)),
+            "variable_name" | "special_variable_name" => Some(Phrase::unknown()),
+            _ => Some(self.expand(node)),
+        }
     }
 
-    pub fn arithmetic(&mut self, node: Node<'_>) -> Phrase {
-        let assigns = ["=", "++", "--"]
-            .iter()
-            .any(|operator| self.span(node).text().contains(operator));
-        let inner = children(node);
-        let mut open: Vec<_> = inner
-            .get(1..inner.len().saturating_sub(1))
-            .unwrap_or_default()
-            .iter()
-            .rev()
-            .copied()
-            .collect();
-        let mut sum = Phrase::default();
-        while let Some(node) = open.pop() {
-            let text = self.text(node);
-            match node.kind() {
-                "variable_name" | "word" if is_variable(&text) => {
-                    sum.push(self.read(self.span(node)).unwrap_or("0".into()));
-                    assigns.then(|| self.forget(&text, self.span(node)));
-                }
-                kind if kind.ends_with("_expression") => {
-                    open.extend(children(node).into_iter().rev())
-                }
-                _ if node.is_named() => sum.push(self.joined(node)),
-                _ => sum.push(text.as_str().into()),
-            }
+    /// Visits the commands in `$(...)`, and returns what they print if they are a pipeline that is known.
+    fn command_substitution(&mut self, node: Node<'_>) -> Phrase {
+        let first_command = self.body.commands.len();
+        let inner = named_children(node);
+        self.captured += 1;
+        self.tentatively(|walk| walk.statements(&inner));
+        self.captured -= 1;
+
+        let [statement] = inner[..] else {
+            return Phrase::unknown();
+        };
+        let is_pipeline = matches!(
+            statement.kind(),
+            "command" | "pipeline" | "redirected_statement"
+        );
+        if !is_pipeline || self.span(node).text().contains(['&', ';', '>']) {
+            return Phrase::unknown();
         }
-        calculated(sum.text())
+        let stages = self.body.commands[first_command..]
+            .iter()
+            .filter(|command| command.captured == self.captured + 1);
+        printed_by(stages, |fact| self.fact(fact)).unwrap_or_else(Phrase::unknown)
     }
 }
