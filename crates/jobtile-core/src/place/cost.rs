@@ -1,26 +1,35 @@
-//! What makes one placement of the same ranks worse than another.
+//! The objective function: a vector of counts that is minimized in lexicographic order.
+//!
+//! Ranks that straddle hardware domains matter most, then GPUs that are far from their rank, then
+//! the size of the nodes.
 
 use std::ops::{Add, AddAssign, Mul, Sub};
 
 /// The levels of the hardware that a rank should not straddle, the worst first. They index a [`Cost`].
 pub const LEVELS: [usize; 3] = [SOCKET, NUMA, L3];
+/// Ranks that straddle sockets.
 pub const SOCKET: usize = 0;
+/// Ranks that straddle NUMA domains.
 pub const NUMA: usize = 1;
+/// Ranks that straddle L3 caches.
 pub const L3: usize = 2;
 /// GPUs on another socket than their rank.
 pub const GPUS_OFF_SOCKET: usize = 3;
 /// GPUs that are not attached to their rank's CPUs, on whichever socket.
 pub const GPUS_NOT_NEAR: usize = 4;
-/// The size of the chosen nodes, which is what the job keeps from others.
+/// The GPUs of the chosen nodes. With their cores, this is what the job keeps from others.
 pub const NODE_GPUS: usize = 5;
+/// The cores of the chosen nodes.
 pub const NODE_CORES: usize = 6;
 
-/// Compared field by field, the first deciding.
+/// The cost of a placement. Costs are compared field by field, and the first difference decides.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Cost(pub [i64; 7]);
 
 impl Cost {
+    /// The cost of nothing.
     pub const ZERO: Self = Self([0; 7]);
+    /// A cost above that of any placement.
     pub const WORST: Self = Self([i64::MAX; 7]);
 }
 

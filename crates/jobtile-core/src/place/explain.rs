@@ -1,178 +1,33 @@
-//! Why a job cannot be placed: the fewest keys in conflict, the arithmetic for each kind of node, and what would work.
+//! Infeasibility analysis: puts into words why a job cannot be placed.
+//!
+//! An explanation has the fewest keys that conflict (from `trial`), the arithmetic for each kind of
+//! node, and the changes that would work (from `fixes`).
 
-use super::effort::Effort;
+use super::budget::StepBudget;
 use super::fixes::{Fix, Fixer};
-use super::menu::{Limiter, Menu};
-use super::offer::{Offer, Site};
+use super::hosts::{Limiter, NodeCapacity};
+use super::offer::Site;
 use super::rules::{Class, Unit};
-use super::solve::exists;
-use crate::diagnostic::{Diagnostic, Diagnostics};
-use crate::job::{Count, Draft, Geometry, Key, KeyPath, MixedNodes};
+use super::trial::Trial;
+use crate::diagnostic::Diagnostic;
+use crate::job::{Draft, Geometry, Key, KeyPath, MixedNodes};
 use crate::units::Bytes;
 use crate::words::{count, list};
 
-/// With more keys than this, the conflict is minimal but not proved the smallest.
-const MOST_KEYS_COMBINED: usize = 8;
 const MOST_KINDS_SHOWN: usize = 24;
 
+/// Why a job cannot be placed, and what would work.
 #[derive(Clone, Debug)]
 pub struct Explanation {
+    /// The keys that together make the job impossible.
     pub because: Vec<KeyPath>,
+    /// Changes that each make the job fit.
     pub fixes: Vec<Fix>,
+    /// The error that tells the user both.
     pub diagnostic: Diagnostic,
 }
 
-/// A job's geometry keys on one site, ready to be solved again with changes.
-pub(super) struct Trial<'a> {
-    pub draft: Draft,
-    pub geometry: Geometry,
-    pub site: Site<'a>,
-    pub offer: Offer,
-}
-
-impl<'a> Trial<'a> {
-    pub fn new(draft: &Draft, site: Site<'a>) -> Self {
-        let draft = draft.geometry_only();
-        let geometry = Geometry::read(&draft.table, &mut Diagnostics::default());
-        Self {
-            offer: site.offer(&geometry),
-            draft,
-            geometry,
-            site,
-        }
-    }
-
-    pub fn with_offer<T>(&self, other: &Geometry, then: impl FnOnce(&Offer) -> T) -> T {
-        let filters = |g: &'_ Geometry| {
-            let gpu_type = g.gpu_type.clone().filter(|_| g.wants_gpus());
-            (
-                g.queue.clone(),
-                g.features.clone(),
-                g.hosts.clone(),
-                gpu_type,
-                g.demands.clone(),
-            )
-        };
-        if filters(other) == filters(&self.geometry) {
-            then(&self.offer)
-        } else {
-            then(&self.site.offer(other))
-        }
-    }
-
-    pub fn exists(&self, geometry: &Geometry) -> Option<bool> {
-        self.with_offer(geometry, |offer| exists(geometry, offer))
-    }
-
-    /// Whether the job is still impossible without these keys. Without `processes`, any number of them will do.
-    fn is_impossible_without(&self, dropped: &[&KeyPath]) -> bool {
-        let mut draft = self.draft.clone();
-        dropped.iter().for_each(|path| draft.put(path, None));
-        let mut geometry = Geometry::read(&draft.table, &mut Diagnostics::default());
-        let mut free = Vec::new();
-        for (position, (component, own)) in geometry
-            .components
-            .iter_mut()
-            .zip(&self.geometry.components)
-            .enumerate()
-        {
-            let is_own = |path: &&KeyPath| {
-                path.key == Key::Processes
-                    && path.component.as_ref().is_none_or(|name| *name == own.name)
-            };
-            component.processes = own.processes;
-            component.cores = component.cores.take().filter(|_| own.cores.is_some());
-            free.extend(dropped.iter().any(is_own).then_some(position));
-        }
-        geometry.may_crowd = self.geometry.may_crowd;
-        let tries: &[Count] = if free.is_empty() {
-            &[Count::FILL]
-        } else {
-            &[Count::exactly(1), Count::FILL]
-        };
-        tries.iter().all(|count| {
-            free.iter()
-                .for_each(|position| geometry.components[*position].processes = *count);
-            self.exists(&geometry) == Some(false)
-        })
-    }
-
-    /// Keys that can also make room are dropped last, or their loss would be blamed on the others.
-    pub fn conflict(&self) -> Vec<KeyPath> {
-        if let Some(keys) = &self.geometry.contradiction {
-            return keys.to_vec();
-        }
-        let keys: Vec<KeyPath> = self
-            .draft
-            .keys()
-            .into_iter()
-            .filter(|path| path.key.is_geometry())
-            .collect();
-        let (enabling, restricting): (Vec<&KeyPath>, Vec<&KeyPath>) =
-            keys.iter().partition(|path| may_enable(path.key));
-        let mut dropped = Vec::new();
-        if restricting.len() <= MOST_KEYS_COMBINED {
-            let mut subsets: Vec<usize> = (1..1 << restricting.len()).collect();
-            subsets.sort_by_key(|subset| std::cmp::Reverse(subset.count_ones()));
-            let members = |subset: usize| {
-                (0..)
-                    .zip(&restricting)
-                    .filter(move |(bit, _)| subset >> bit & 1 == 1)
-                    .map(|(_, key)| *key)
-            };
-            let mut sets = subsets
-                .into_iter()
-                .map(|subset| members(subset).collect::<Vec<_>>());
-            dropped = sets
-                .find(|set| self.is_impossible_without(set))
-                .unwrap_or_default();
-        }
-        let unproved = restricting
-            .iter()
-            .filter(|_| restricting.len() > MOST_KEYS_COMBINED);
-        for path in unproved.chain(&enabling) {
-            dropped.push(path);
-            if !self.is_impossible_without(&dropped) {
-                dropped.pop();
-            }
-        }
-        keys.iter()
-            .filter(|path| !dropped.contains(path))
-            .cloned()
-            .collect()
-    }
-
-    /// The job with only the keys of a conflict, and those that may make room.
-    pub fn narrowed(&self, conflict: &[KeyPath]) -> Self {
-        let mut draft = self.draft.clone();
-        let is_idle = |path: &KeyPath| {
-            path.key.is_geometry() && !may_enable(path.key) && !conflict.contains(path)
-        };
-        self.draft
-            .keys()
-            .iter()
-            .filter(|path| is_idle(path))
-            .for_each(|path| draft.put(path, None));
-        Self::new(&draft, self.site)
-    }
-}
-
-fn may_enable(key: Key) -> bool {
-    use Key::{
-        CoresPerProcess, HwthreadsPerProcess, ProcessesPerCore, ProcessesPerGpu,
-        ProcessesPerHwthread,
-    };
-    matches!(
-        key,
-        CoresPerProcess
-            | HwthreadsPerProcess
-            | ProcessesPerCore
-            | ProcessesPerHwthread
-            | ProcessesPerGpu
-    ) || matches!(key, Key::TotalCores | Key::TotalHwthreads | Key::Queue)
-}
-
-/// The keys that [`explain`] blames.
+/// Returns the keys that [`explain`] blames.
 pub fn conflict(draft: &Draft, site: Site<'_>) -> Vec<KeyPath> {
     Trial::new(draft, site).conflict()
 }
@@ -181,40 +36,34 @@ pub fn conflict(draft: &Draft, site: Site<'_>) -> Vec<KeyPath> {
 pub fn explain(draft: &Draft, site: Site<'_>) -> Explanation {
     let trial = Trial::new(draft, site);
     let because = trial.conflict();
-    let fixes = Fixer(&trial).fixes(&because);
-    let effort = Effort::new(0);
-    let menus: Vec<Menu<'_>> = trial
+    let fixes = Fixer::new(&trial).fixes(&because);
+    let budget = StepBudget::new(0);
+    let nodes: Vec<NodeCapacity<'_>> = trial
         .offer
         .groups
         .iter()
-        .map(|group| Menu::new(&trial.geometry, group, 1, &effort))
+        .map(|group| NodeCapacity::new(&trial.geometry, group, 1, &budget))
         .collect();
-    let mut diagnostic = Diagnostic::error(headline(&trial, &because, &menus))
-        .at(because.iter().filter_map(|path| draft.span(path.clone())));
+
+    let spans = because.iter().filter_map(|path| draft.span(path.clone()));
+    let mut diagnostic = Diagnostic::error(headline(&trial, &because, &nodes)).at(spans);
     if trial.geometry.contradiction.is_none() {
-        diagnostic.notes.extend(
-            menus
-                .iter()
-                .take(MOST_KINDS_SHOWN)
-                .map(|menu| arithmetic(&trial.geometry, menu)),
-        );
-        if menus.len() > MOST_KINDS_SHOWN {
-            diagnostic.notes.push(format!(
-                "and {} more kinds of node",
-                menus.len() - MOST_KINDS_SHOWN
-            ));
+        for node in nodes.iter().take(MOST_KINDS_SHOWN) {
+            diagnostic.notes.push(describe_group(&trial.geometry, node));
         }
-        diagnostic.notes.extend(
-            trial
-                .offer
-                .ruled_out
-                .iter()
-                .map(|(hosts, reason)| format!("{hosts}: {reason}")),
-        );
+        if nodes.len() > MOST_KINDS_SHOWN {
+            let hidden = nodes.len() - MOST_KINDS_SHOWN;
+            diagnostic
+                .notes
+                .push(format!("and {hidden} more kinds of node"));
+        }
+        for (hosts, reason) in &trial.offer.ruled_out {
+            diagnostic.notes.push(format!("{hosts}: {reason}"));
+        }
     }
-    diagnostic
-        .hints
-        .extend(fixes.iter().map(|fix| format!("it fits {fix}")));
+    for fix in &fixes {
+        diagnostic.hints.push(format!("it fits {fix}"));
+    }
     Explanation {
         because,
         fixes,
@@ -222,105 +71,28 @@ pub fn explain(draft: &Draft, site: Site<'_>) -> Explanation {
     }
 }
 
-fn width(class: &Class) -> String {
-    match class.unit {
-        Unit::Core => format!(" of {}", count(class.width, "core")),
-        Unit::Hwthread => format!(" of {}", count(class.width, "hwthread")),
-        Unit::Floating => String::new(),
-    }
-}
-
-fn headline(trial: &Trial<'_>, because: &[KeyPath], menus: &[Menu<'_>]) -> String {
+/// Returns the most specific message that applies.
+fn headline(trial: &Trial<'_>, because: &[KeyPath], nodes: &[NodeCapacity<'_>]) -> String {
     let geometry = &trial.geometry;
-    let shown = |path: &KeyPath| {
-        trial
-            .draft
-            .get(path)
-            .map(|item| format!("`{path} = {}`", item.value))
-    };
-    let keys = list(because.iter().filter_map(shown));
+    let keys = list_settings(&trial.draft, because);
     if geometry.contradiction.is_some() {
         return format!("{keys} contradict each other: a rank is bound to cores or to hwthreads");
     }
-    if menus.is_empty() {
+    if nodes.is_empty() {
         return if keys.is_empty() {
             "no host is on offer".into()
         } else {
             format!("no host has {keys}")
         };
     }
-    let blames = |wanted: &[Key]| because.iter().all(|path| wanted.contains(&path.key));
-    let processes = geometry.components[0]
-        .processes
-        .fixed()
-        .filter(|_| geometry.components.len() == 1);
-    let exactly = geometry
-        .limits
-        .node
-        .as_ref()
-        .and_then(|limit| limit.constant())
-        .filter(|_| geometry.limits.exact);
-    if let Some((all, each)) = processes.zip(exactly).filter(|(all, each)| all % each != 0) {
-        return format!(
-            "{} cannot be divided into exactly {each} a node",
-            count(all as u64, "rank")
-        );
+    if let Some(message) = indivisible_ranks(geometry) {
+        return message;
     }
-    let tile = geometry.tile.map(|tile| {
-        if tile.range.min == tile.range.max {
-            tile.range.min
-        } else {
-            tile.step.into()
-        }
-    });
-    let cores = geometry
-        .totals
-        .cores
-        .filter(|range| range.min == range.max)
-        .map(|range| range.min);
-    if let Some((all, each)) = cores
-        .zip(tile)
-        .filter(|(all, each)| all % each != 0 && blames(&[Key::TotalCores, Key::TileSize]))
-    {
-        return format!(
-            "{} cannot be divided into tiles of {each}",
-            count(all as u64, "core")
-        );
+    if let Some(message) = indivisible_cores(geometry, because) {
+        return message;
     }
-    let rooms = menus
-        .iter()
-        .map(|menu| i64::from(menu.most[0].0) * menu.group.count);
-    let forbids = geometry.mixed_nodes == MixedNodes::Forbid
-        && because.iter().any(|path| path.key == Key::MixedNodes);
-    let room = if forbids && trial.site.grant.is_none() {
-        rooms.max().unwrap_or(0)
-    } else {
-        rooms.sum()
-    };
-    if let Some(wanted) = processes.filter(|wanted| *wanted > room && !geometry.totals.any()) {
-        let widths: Vec<String> = menus
-            .iter()
-            .map(|menu| width(&menu.rules.classes[0]))
-            .collect();
-        let width = if widths.iter().all(|width| *width == widths[0]) {
-            widths[0].as_str()
-        } else {
-            ""
-        };
-        return match room {
-            0 if because.len() == 1 => format!("none of these hosts holds a rank with {keys}"),
-            0 => format!("none of these hosts holds a rank{width}"),
-            _ if forbids => {
-                format!(
-                    "one kind of node holds at most {}{width}, not {wanted}",
-                    count(room as u64, "rank")
-                )
-            }
-            _ => format!(
-                "these hosts hold {}{width}, not {wanted}",
-                count(room as u64, "rank")
-            ),
-        };
+    if let Some(message) = too_many_ranks(trial, because, nodes, &keys) {
+        return message;
     }
     match because {
         [] => "these hosts cannot hold the job".into(),
@@ -329,10 +101,111 @@ fn headline(trial: &Trial<'_>, because: &[KeyPath], menus: &[Menu<'_>]) -> Strin
     }
 }
 
-/// One line on what a node of this group holds, and what keeps it from holding more.
-fn arithmetic(geometry: &Geometry, menu: &Menu<'_>) -> String {
-    let (group, topology) = (menu.group, menu.usable());
-    let own = if group.cores < topology.core_count() {
+fn list_settings(draft: &Draft, paths: &[KeyPath]) -> String {
+    let mut settings = Vec::new();
+    for path in paths {
+        if let Some(item) = draft.get(path) {
+            settings.push(format!("`{path} = {}`", item.value));
+        }
+    }
+    list(settings)
+}
+
+/// Returns the number of ranks, if the job has one component and that has a fixed number.
+fn fixed_ranks(geometry: &Geometry) -> Option<i64> {
+    match &geometry.components[..] {
+        [component] => component.processes.fixed(),
+        _ => None,
+    }
+}
+
+fn indivisible_ranks(geometry: &Geometry) -> Option<String> {
+    let ranks = fixed_ranks(geometry)?;
+    let per_node = geometry.limits.node.as_ref()?.constant()?;
+    if !geometry.limits.exact || ranks % per_node == 0 {
+        return None;
+    }
+    Some(format!(
+        "{} cannot be divided into exactly {per_node} a node",
+        count(ranks as u64, "rank")
+    ))
+}
+
+fn indivisible_cores(geometry: &Geometry, because: &[KeyPath]) -> Option<String> {
+    let cores = geometry.totals.cores?;
+    let tile = geometry.tile?;
+    let tile_size = if tile.range.min == tile.range.max {
+        tile.range.min
+    } else {
+        tile.step.into()
+    };
+    let is_only_cause = because
+        .iter()
+        .all(|path| matches!(path.key, Key::TotalCores | Key::TileSize));
+    if cores.min != cores.max || cores.min % tile_size == 0 || !is_only_cause {
+        return None;
+    }
+    Some(format!(
+        "{} cannot be divided into tiles of {tile_size}",
+        count(cores.min as u64, "core")
+    ))
+}
+
+fn too_many_ranks(
+    trial: &Trial<'_>,
+    because: &[KeyPath],
+    nodes: &[NodeCapacity<'_>],
+    keys: &str,
+) -> Option<String> {
+    let geometry = &trial.geometry;
+    let wanted = fixed_ranks(geometry)?;
+    let needs_one_kind = geometry.mixed_nodes == MixedNodes::Forbid
+        && because.iter().any(|path| path.key == Key::MixedNodes);
+    let by_group = nodes
+        .iter()
+        .map(|node| i64::from(node.max_alone[0].ranks) * node.group.count);
+    let room = if needs_one_kind && trial.site.grant.is_none() {
+        by_group.max().unwrap_or(0)
+    } else {
+        by_group.sum()
+    };
+    if wanted <= room || geometry.totals.any() {
+        return None;
+    }
+
+    let mut width = describe_width(&nodes[0].rules.classes[0]);
+    if nodes
+        .iter()
+        .any(|node| describe_width(&node.rules.classes[0]) != width)
+    {
+        width.clear();
+    }
+    let ranks = count(room as u64, "rank");
+    let message = if room == 0 && because.len() == 1 {
+        format!("none of these hosts holds a rank with {keys}")
+    } else if room == 0 {
+        format!("none of these hosts holds a rank{width}")
+    } else if needs_one_kind {
+        format!("one kind of node holds at most {ranks}{width}, not {wanted}")
+    } else {
+        format!("these hosts hold {ranks}{width}, not {wanted}")
+    };
+    Some(message)
+}
+
+fn describe_width(class: &Class) -> String {
+    match class.unit {
+        Unit::Core => format!(" of {}", count(class.width, "core")),
+        Unit::Hwthread => format!(" of {}", count(class.width, "hwthread")),
+        Unit::Floating => String::new(),
+    }
+}
+
+/// Returns one line on what a node of a group holds, and what keeps it from holding more.
+fn describe_group(geometry: &Geometry, node: &NodeCapacity<'_>) -> String {
+    let group = node.group;
+    let topology = node.usable();
+    let hardware = if group.cores < topology.core_count() {
         format!("{} of {} cores", group.cores, topology.core_count())
     } else {
         format!(
@@ -341,83 +214,93 @@ fn arithmetic(geometry: &Geometry, menu: &Menu<'_>) -> String {
             count(topology.sockets(), "socket")
         )
     };
-    let memory = group.memory.unwrap_or_default().rounded();
-    let holds = if group.gpus < geometry.gpus_per_node {
-        format!(
+    format!(
+        "{} ({hardware}): {}",
+        group.hosts,
+        describe_capacity(geometry, node)
+    )
+}
+
+fn describe_capacity(geometry: &Geometry, node: &NodeCapacity<'_>) -> String {
+    let group = node.group;
+    if group.gpus < geometry.gpus_per_node {
+        return format!(
             "{}, not {}",
             count(group.gpus, "GPU"),
             geometry.gpus_per_node
-        )
-    } else if let Some(wanted) = geometry
-        .memory_per_node
-        .filter(|wanted| group.memory.is_some_and(|own| own < *wanted))
+        );
+    }
+    if let Some(wanted) = geometry.memory_per_node
+        && let Some(memory) = group.memory
+        && memory < wanted
     {
-        format!("{memory} of memory, not {wanted}")
-    } else if menu.cores.min > menu.cores.max {
-        format!(
+        return format!("{} of memory, not {wanted}", memory.rounded());
+    }
+    if node.cores.min > node.cores.max {
+        return format!(
             "can give {}, and must give at least {}",
-            count(menu.cores.max as u64, "core"),
-            menu.cores.min
-        )
-    } else {
-        let classes = menu
-            .rules
-            .classes
-            .iter()
-            .zip(&menu.most)
-            .zip(&geometry.components)
-            .enumerate();
-        let each = classes.map(|(position, ((class, (most, limiter)), component))| {
-            let reason = match limiter {
-                Limiter::Cpus if class.unit == Unit::Hwthread => {
-                    format!(
-                        "{} / {}",
-                        count(menu.hwthreads() as u64, "hwthread"),
-                        class.width
-                    )
-                }
-                Limiter::Cpus => format!(
-                    "{} / {}",
-                    count(menu.cores.max as u64, "core"),
-                    class.width.max((!class.is_bound()).into())
-                ),
-                Limiter::Memory => format!("{memory} / {}", Bytes(class.memory)),
-                Limiter::Gpus => format!(
-                    "{} / {}",
-                    count(menu.gpus(), "GPU"),
-                    menu.gpus_a_rank(position)
-                ),
-                Limiter::NodeLimit => "the limit a node".into(),
-                Limiter::PlaceLimit => "the limit a socket, NUMA domain or core".into(),
-                Limiter::Grant => "the tasks granted".into(),
-                Limiter::Ceiling => "jobtile's own limit".into(),
-            };
-            let sharers = match limiter {
-                Limiter::Cpus => class.share,
-                Limiter::Gpus => menu.rules.processes_per_gpu,
-                _ => 1,
-            };
-            let shared = if sharers > 1 {
-                format!(", each shared by {sharers},")
-            } else {
-                String::new()
-            };
-            let name = if geometry.components.len() > 1 {
-                format!(" of {} alone", component.name)
-            } else {
-                String::new()
-            };
-            let in_all = if group.count > 1 && *most > 0 {
-                format!(" a node, {} in all", i64::from(*most) * group.count)
-            } else {
-                String::new()
-            };
-            format!(
-                "{reason}{shared} gives {}{name}{in_all}",
-                count(*most, "rank")
-            )
-        });
-        each.collect::<Vec<_>>().join("; ")
+            count(node.cores.max as u64, "core"),
+            node.cores.min
+        );
+    }
+    let classes: Vec<String> = (0..geometry.components.len())
+        .map(|class| describe_class(geometry, node, class))
+        .collect();
+    classes.join("; ")
+}
+
+/// Returns the division that gives the most ranks of a class, such as `8 cores / 2 gives 4 ranks`.
+fn describe_class(geometry: &Geometry, node: &NodeCapacity<'_>, class: usize) -> String {
+    let limit = node.max_alone[class];
+    let mut text = describe_limiter(node, class);
+    let sharers = match limit.limiter {
+        Limiter::Cpus => node.rules.classes[class].share,
+        Limiter::Gpus => node.rules.processes_per_gpu,
+        _ => 1,
     };
-    format!("{} ({own}): {holds}", group.hosts)
+    if sharers > 1 {
+        text += &format!(", each shared by {sharers},");
+    }
+    text += &format!(" gives {}", count(limit.ranks, "rank"));
+    if geometry.components.len() > 1 {
+        text += &format!(" of {} alone", geometry.components[class].name);
+    }
+    if node.group.count > 1 && limit.ranks > 0 {
+        text += &format!(
+            " a node, {} in all",
+            i64::from(limit.ranks) * node.group.count
+        );
+    }
+    text
+}
+
+fn describe_limiter(node: &NodeCapacity<'_>, index: usize) -> String {
+    let class = &node.rules.classes[index];
+    match node.max_alone[index].limiter {
+        Limiter::Cpus => {
+            let cores = count(node.cores.max as u64, "core");
+            match class.unit {
+                Unit::Hwthread => format!(
+                    "{} / {}",
+                    count(node.hwthreads() as u64, "hwthread"),
+                    class.width
+                ),
+                Unit::Core => format!("{cores} / {}", class.width),
+                Unit::Floating => format!("{cores} / 1"),
+            }
+        }
+        Limiter::Memory => {
+            let memory = node.group.memory.unwrap_or_default().rounded();
+            format!("{memory} / {}", Bytes(class.memory))
+        }
+        Limiter::Gpus => format!(
+            "{} / {}",
+            count(node.gpus(), "GPU"),
+            node.gpus_per_rank(index)
+        ),
+        Limiter::NodeLimit => "the limit a node".into(),
+        Limiter::PlaceLimit => "the limit a socket, NUMA domain or core".into(),
+        Limiter::Allocation => "the tasks granted".into(),
+        Limiter::Ceiling => "jobtile's own limit".into(),
+    }
 }

@@ -1,132 +1,223 @@
-//! Gives each rank of a node its GPUs, the nearest that are free.
+//! Greedy assignment with local search: gives each rank of a node its GPUs, the nearest that are free.
+//!
+//! Ranks first take GPUs that are attached to their cores, then those on their socket, then any.
+//! Where GPUs are shared, pairs of ranks then swap GPUs for as long as that brings them nearer.
 
 use super::cost::{Cost, GPUS_NOT_NEAR, GPUS_OFF_SOCKET};
-use super::layout::Layout;
+use super::layout::{ATTACHED, Layout, OTHER_SOCKET, SAME_SOCKET};
 use super::rules::Rules;
 
+/// The local search is skipped when the ranks hold more GPUs than this between them.
 const MOST_EXCHANGED: usize = 256;
 
-pub struct Wish {
-    /// The cells that the rank touches; none if it floats.
+/// Where a rank is, and how many GPUs it needs.
+pub struct GpuRequest {
+    /// The cells that the rank touches, which are none if it floats.
     pub cells: Vec<usize>,
     pub gpus: u32,
 }
 
-/// How many GPUs the rank at `position` among the node's `ranks` gets.
-pub fn wanted(rules: &Rules, class: usize, position: u32, ranks: u32) -> u32 {
-    if !rules.deals_gpus() || ranks == 0 {
-        return rules.classes[class].gpus;
-    }
-    (rules.gpus_per_node / ranks + u32::from(position < rules.gpus_per_node % ranks)).max(1)
-}
-
-/// Positions in the topology for each wish, and the cost. The wishes must fit in the job's GPUs.
-pub fn assign(layout: &Layout, rules: &Rules, wishes: &[Wish]) -> (Vec<Vec<usize>>, Cost) {
-    let all = layout.gpu_distances.len();
-    let usable = if rules.gpus_per_node > 0 {
-        all.min(rules.gpus_per_node as usize)
-    } else {
-        all
-    };
-    let demand: u32 = wishes.iter().map(|wish| wish.gpus).sum();
-    // With only some of the node's GPUs to use, each that is opened must be filled before the next.
-    let scarce = usable < all;
-    let share = if scarce || rules.deals_gpus() {
-        demand.div_ceil(usable as u32)
-    } else {
-        rules.processes_per_gpu
-    };
-    let distance = |wish: &Wish, gpu: usize| {
-        wish.cells
+impl GpuRequest {
+    /// Returns the distance from the rank to a GPU, or `None` if the rank floats.
+    fn distance_to(&self, layout: &Layout, gpu: usize) -> Option<u8> {
+        self.cells
             .iter()
             .map(|cell| layout.gpu_distances[gpu][*cell])
             .min()
-    };
+    }
 
+    /// Weighs the distance so that one GPU on another socket is worse than any number on the same.
+    fn penalty(&self, layout: &Layout, gpu: usize) -> u32 {
+        match self.distance_to(layout, gpu) {
+            None | Some(ATTACHED) => 0,
+            Some(SAME_SOCKET) => 1,
+            Some(_) => 1 << 16,
+        }
+    }
+}
+
+/// The GPUs of a node's ranks.
+pub struct GpuAssignment {
+    /// For each request, the positions of its GPUs in the topology.
+    pub by_rank: Vec<Vec<usize>>,
+    pub cost: Cost,
+}
+
+/// Returns how many GPUs the rank at `position` among the node's `ranks` ranks gets.
+pub fn count_for_rank(rules: &Rules, class: usize, position: u32, ranks: u32) -> u32 {
+    if !rules.splits_node_gpus() || ranks == 0 {
+        return rules.classes[class].gpus;
+    }
+    let gets_extra = position < rules.gpus_per_node % ranks;
+    (rules.gpus_per_node / ranks + u32::from(gets_extra)).max(1)
+}
+
+/// How many ranks have each GPU so far.
+struct GpuLoads {
+    ranks: Vec<u32>,
+    /// How many ranks may have one GPU.
+    share: u32,
+    /// How many GPUs have a rank.
+    in_use: usize,
+    /// How many GPUs the job may use.
+    max_in_use: usize,
+}
+
+impl GpuLoads {
+    fn new(layout: &Layout, rules: &Rules, requests: &[GpuRequest]) -> Self {
+        let gpus = layout.gpu_distances.len();
+        let max_in_use = if rules.gpus_per_node > 0 {
+            gpus.min(rules.gpus_per_node as usize)
+        } else {
+            gpus
+        };
+        let share = if max_in_use < gpus || rules.splits_node_gpus() {
+            let requested: u32 = requests.iter().map(|request| request.gpus).sum();
+            requested.div_ceil(max_in_use as u32)
+        } else {
+            rules.processes_per_gpu
+        };
+        Self {
+            ranks: vec![0; gpus],
+            share,
+            in_use: 0,
+            max_in_use,
+        }
+    }
+
+    fn free(&self) -> impl Iterator<Item = usize> {
+        (0..self.ranks.len()).filter(|gpu| {
+            let ranks = self.ranks[*gpu];
+            ranks < self.share && (ranks > 0 || self.in_use < self.max_in_use)
+        })
+    }
+
+    /// Picks the next GPU for a rank that has `held` so far. As a last resort, it is one of those.
+    fn pick(
+        &self,
+        layout: &Layout,
+        request: &GpuRequest,
+        held: &[usize],
+        max_distance: u8,
+    ) -> Option<usize> {
+        let candidates = self.free().filter(|gpu| {
+            let distance = request.distance_to(layout, *gpu).unwrap_or(OTHER_SOCKET);
+            distance <= max_distance && !held.contains(gpu)
+        });
+        let best = if self.max_in_use < self.ranks.len() {
+            // With only some of the node's GPUs to use, each must be filled before the next.
+            candidates.min_by_key(|gpu| self.share - self.ranks[*gpu])
+        } else {
+            candidates.min_by_key(|gpu| self.ranks[*gpu])
+        };
+        if best.is_none() && max_distance == OTHER_SOCKET {
+            return self.free().next();
+        }
+        best
+    }
+
+    fn add_rank(&mut self, gpu: usize) {
+        if self.ranks[gpu] == 0 {
+            self.in_use += 1;
+        }
+        self.ranks[gpu] += 1;
+    }
+}
+
+/// Assigns GPUs to the requests, which must fit in the job's GPUs.
+pub fn assign(layout: &Layout, rules: &Rules, requests: &[GpuRequest]) -> GpuAssignment {
     // Ranks with the least choice choose first, and floating ranks, to which all GPUs are near, last.
-    let mut order: Vec<usize> = (0..wishes.len())
-        .filter(|rank| wishes[*rank].gpus > 0)
+    let mut order: Vec<usize> = (0..requests.len())
+        .filter(|rank| requests[*rank].gpus > 0)
         .collect();
-    order.sort_by_key(|rank| wishes[*rank].cells.len().wrapping_sub(1));
-    let (mut held, mut load, mut opened) = (vec![Vec::new(); wishes.len()], vec![0u32; all], 0);
-    for reach in 0..=2 {
+    order.sort_by_key(|rank| {
+        let cells = &requests[*rank].cells;
+        (cells.is_empty(), cells.len())
+    });
+
+    let mut loads = GpuLoads::new(layout, rules, requests);
+    let mut held = vec![Vec::new(); requests.len()];
+    for max_distance in [ATTACHED, SAME_SOCKET, OTHER_SOCKET] {
         for &rank in &order {
-            while held[rank].len() < wishes[rank].gpus as usize {
-                let free = (0..all)
-                    .filter(|gpu| load[*gpu] < share && (load[*gpu] > 0 || opened < usable));
-                let near = free
-                    .clone()
-                    .filter(|gpu| distance(&wishes[rank], *gpu).unwrap_or(2) <= reach);
-                let new = near.filter(|gpu| !held[rank].contains(gpu));
-                let gpu = match new.min_by_key(|gpu| {
-                    if scarce {
-                        share - load[*gpu]
-                    } else {
-                        load[*gpu]
-                    }
-                }) {
-                    Some(gpu) => gpu,
-                    None if reach == 2
-                        && let Some(gpu) = free.into_iter().next() =>
-                    {
-                        gpu
-                    }
-                    None => break,
+            let request = &requests[rank];
+            while held[rank].len() < request.gpus as usize {
+                let Some(mut gpu) = loads.pick(layout, request, &held[rank], max_distance) else {
+                    break;
                 };
-                opened += usize::from(load[gpu] == 0);
-                load[gpu] += 1;
-                let gpu = traded(&mut held, rank, gpu);
+                loads.add_rank(gpu);
+                if held[rank].contains(&gpu) {
+                    gpu = trade_duplicate(&mut held, rank, gpu);
+                }
                 held[rank].push(gpu);
             }
         }
     }
-    if share > 1 && wishes.iter().any(|wish| wish.gpus > 1) {
-        exchange(&mut held, |rank, gpu| {
-            [0, 1, 1 << 16][usize::from(distance(&wishes[rank], gpu).unwrap_or(0))]
-        });
+    if loads.share > 1 && requests.iter().any(|request| request.gpus > 1) {
+        improve_by_swaps(&mut held, |rank, gpu| requests[rank].penalty(layout, gpu));
     }
+
     let mut cost = Cost::ZERO;
-    for (wish, gpus) in wishes.iter().zip(&mut held) {
+    for (request, gpus) in requests.iter().zip(&mut held) {
         gpus.sort_unstable();
-        for distance in gpus.iter().filter_map(|gpu| distance(wish, *gpu)) {
-            cost.0[GPUS_OFF_SOCKET] += i64::from(distance > 1);
-            cost.0[GPUS_NOT_NEAR] += i64::from(distance > 0);
+        for distance in gpus
+            .iter()
+            .filter_map(|gpu| request.distance_to(layout, *gpu))
+        {
+            cost.0[GPUS_OFF_SOCKET] += i64::from(distance > SAME_SOCKET);
+            cost.0[GPUS_NOT_NEAR] += i64::from(distance > ATTACHED);
         }
     }
-    (held, cost)
+    GpuAssignment {
+        by_rank: held,
+        cost,
+    }
 }
 
-/// If `rank` has `gpu` already, another rank takes it and gives up one that `rank` lacks.
-fn traded(held: &mut [Vec<usize>], rank: usize, gpu: usize) -> usize {
-    let own = held[rank].clone();
-    let mut offers = held
-        .iter_mut()
-        .filter(|other| own.contains(&gpu) && !other.contains(&gpu))
-        .flatten();
-    offers
-        .find(|offer| !own.contains(offer))
-        .map_or(gpu, |offer| std::mem::replace(offer, gpu))
-}
-
-/// A rank cannot hold one GPU twice, which can push it to a far one. Pairs of ranks exchange GPUs while that helps.
-fn exchange(held: &mut [Vec<usize>], cost: impl Fn(usize, usize) -> u32) {
-    let seats: Vec<(usize, usize)> = held
-        .iter()
-        .enumerate()
-        .flat_map(|(rank, own)| (0..own.len()).map(move |seat| (rank, seat)))
-        .collect();
-    let mut has_changed = seats.len() <= MOST_EXCHANGED;
-    while std::mem::take(&mut has_changed) {
-        for (&(a, i), &(b, j)) in seats
-            .iter()
-            .flat_map(|first| seats.iter().map(move |second| (first, second)))
+/// Gives `gpu`, which `rank` has already, to another rank in exchange for one that `rank` lacks.
+/// Returns that one, or `gpu` if no rank can trade.
+fn trade_duplicate(held: &mut [Vec<usize>], rank: usize, gpu: usize) -> usize {
+    let already_held = held[rank].clone();
+    for other_rank in held {
+        if other_rank.contains(&gpu) {
+            continue;
+        }
+        if let Some(offered) = other_rank
+            .iter_mut()
+            .find(|offered| !already_held.contains(offered))
         {
-            let (x, y) = (held[a][i], held[b][j]);
-            if !held[a].contains(&y)
-                && !held[b].contains(&x)
-                && cost(a, y) + cost(b, x) < cost(a, x) + cost(b, y)
-            {
-                (held[a][i], held[b][j], has_changed) = (y, x, true);
+            return std::mem::replace(offered, gpu);
+        }
+    }
+    gpu
+}
+
+/// A rank cannot hold one GPU twice, which can push it to a far one. Pairs of ranks swap GPUs for as
+/// long as that lowers the sum of `penalty(rank, gpu)`.
+fn improve_by_swaps(held: &mut [Vec<usize>], penalty: impl Fn(usize, usize) -> u32) {
+    let mut slots = Vec::new();
+    for (rank, gpus) in held.iter().enumerate() {
+        slots.extend((0..gpus.len()).map(|index| (rank, index)));
+    }
+    if slots.len() > MOST_EXCHANGED {
+        return;
+    }
+    let mut has_changed = true;
+    while has_changed {
+        has_changed = false;
+        for &(rank_a, index_a) in &slots {
+            for &(rank_b, index_b) in &slots {
+                let gpu_a = held[rank_a][index_a];
+                let gpu_b = held[rank_b][index_b];
+                if held[rank_a].contains(&gpu_b) || held[rank_b].contains(&gpu_a) {
+                    continue;
+                }
+                let now = penalty(rank_a, gpu_a) + penalty(rank_b, gpu_b);
+                let swapped = penalty(rank_a, gpu_b) + penalty(rank_b, gpu_a);
+                if swapped < now {
+                    held[rank_a][index_a] = gpu_b;
+                    held[rank_b][index_b] = gpu_a;
+                    has_changed = true;
+                }
             }
         }
     }

@@ -1,39 +1,59 @@
-//! A node reduced to what packing needs: groups of interchangeable cores, and the places that a rank can call home.
+//! Symmetry reduction of a node's topology, for packing.
+//!
+//! Cores that no rank can tell apart form a cell, so the search only counts how many of each cell
+//! are taken. A home is a set of cells that one rank may be spread over, such as a NUMA domain, a
+//! socket or the whole node.
+
+use std::cmp::Reverse;
 
 use super::cost::{Cost, LEVELS, SOCKET};
-use crate::topology::Topology;
+use crate::topology::{Core, Gpu, Topology};
+
+/// The distance from a GPU to a cell that it is attached to.
+pub const ATTACHED: u8 = 0;
+/// The distance from a GPU to the other cells of a socket that it is attached to.
+pub const SAME_SOCKET: u8 = 1;
+/// The distance from a GPU to any other cell.
+pub const OTHER_SOCKET: u8 = 2;
 
 /// Cores that share their socket, NUMA domain and L3 cache, and have equally many hwthreads.
 #[derive(Clone, Debug)]
 pub struct Cell {
-    /// Positions in the topology.
+    /// The positions of the cores in the topology.
     pub cores: Vec<usize>,
+    /// The hwthreads of each core.
     pub threads: u32,
-    /// Its domain at each level.
+    /// The cell's domain at each of the [`LEVELS`].
     pub domain: [usize; 3],
 }
 
 impl Cell {
+    /// Returns how many cores the cell has.
     pub fn size(&self) -> u32 {
         self.cores.len() as u32
     }
 }
 
-/// Cells that a rank may be spread over. Homes of one tier do not overlap, and no home lies within an earlier one.
+/// Cells that a rank may be spread over. Homes of one tier do not overlap, and no home lies within
+/// an earlier one.
 #[derive(Clone, Debug)]
 pub struct Home {
     pub cells: Vec<usize>,
+    /// Homes are numbered into tiers by rising cost, with single cells first.
     pub tier: usize,
+    /// The cost of a rank that touches all the cells.
     pub cost: Cost,
 }
 
+/// A node, reduced to what packing needs.
 #[derive(Clone, Debug)]
 pub struct Layout {
     pub cells: Vec<Cell>,
-    /// For each level, the cells of each domain.
+    /// For each of the [`LEVELS`], the cells of each domain.
     pub domains: [Vec<Vec<usize>>; 3],
+    /// The homes, by rising tier.
     pub homes: Vec<Home>,
-    /// For each GPU and cell: 0 if attached, 1 if on the same socket, else 2.
+    /// For each GPU, its distance to each cell.
     pub gpu_distances: Vec<Vec<u8>>,
 }
 
@@ -41,7 +61,11 @@ pub struct Layout {
 fn partition<T: PartialEq>(labels: impl Iterator<Item = T>) -> Vec<Vec<usize>> {
     let mut parts: Vec<(T, Vec<usize>)> = Vec::new();
     for (position, label) in labels.enumerate() {
-        match parts.iter_mut().rev().find(|(own, _)| *own == label) {
+        match parts
+            .iter_mut()
+            .rev()
+            .find(|(part_label, _)| *part_label == label)
+        {
             Some((_, part)) => part.push(position),
             None => parts.push((label, vec![position])),
         }
@@ -49,68 +73,82 @@ fn partition<T: PartialEq>(labels: impl Iterator<Item = T>) -> Vec<Vec<usize>> {
     parts.into_iter().map(|(_, part)| part).collect()
 }
 
+/// Returns the topology's number for the core's domain at each of the [`LEVELS`].
+fn domain_ids(core: &Core) -> [Option<u32>; 3] {
+    [Some(core.socket), core.numa, Some(core.l3)]
+}
+
 impl Layout {
+    /// Works out the layout of a topology.
     pub fn of(topology: &Topology) -> Self {
         let cores = topology.cores();
-        let labels = |core: usize| {
-            [
-                Some(cores[core].socket),
-                cores[core].numa,
-                Some(cores[core].l3),
-            ]
-        };
-        let mut cells: Vec<Cell> =
-            partition((0..cores.len()).map(|core| (labels(core), cores[core].cpus.len())))
-                .into_iter()
-                .map(|members| Cell {
-                    threads: cores[members[0]].cpus.len() as u32,
-                    cores: members,
-                    domain: [0; 3],
-                })
-                .collect();
-        let domains =
-            LEVELS.map(|level| partition(cells.iter().map(|cell| labels(cell.cores[0])[level])));
+        let mut cells = Vec::new();
+        for members in partition(cores.iter().map(|core| (domain_ids(core), core.cpus.len()))) {
+            cells.push(Cell {
+                threads: cores[members[0]].cpus.len() as u32,
+                cores: members,
+                domain: [0; 3],
+            });
+        }
+        let domains = LEVELS.map(|level| {
+            partition(
+                cells
+                    .iter()
+                    .map(|cell| domain_ids(&cores[cell.cores[0]])[level]),
+            )
+        });
         for level in LEVELS {
             for (domain, members) in domains[level].iter().enumerate() {
-                members
-                    .iter()
-                    .for_each(|cell| cells[*cell].domain[level] = domain);
+                for &cell in members {
+                    cells[cell].domain[level] = domain;
+                }
             }
         }
-        let distances = topology.gpus().iter().map(|gpu| {
-            let attached = |cell: &Cell| {
-                cell.cores
-                    .iter()
-                    .any(|core| cores[*core].cpus.intersects(&gpu.near))
-            };
-            let attached: Vec<bool> = cells.iter().map(attached).collect();
-            let beside = |cell: &Cell| {
-                domains[SOCKET][cell.domain[SOCKET]]
-                    .iter()
-                    .any(|other| attached[*other])
-            };
-            cells
-                .iter()
-                .zip(&attached)
-                .map(|(cell, near)| u8::from(!near) + u8::from(!beside(cell)))
-                .collect()
-        });
-        let gpu_distances = distances.collect();
         let mut layout = Self {
             cells,
             domains,
             homes: Vec::new(),
-            gpu_distances,
+            gpu_distances: Vec::new(),
         };
+        layout.gpu_distances = topology
+            .gpus()
+            .iter()
+            .map(|gpu| layout.distances_from(gpu, cores))
+            .collect();
         layout.homes = layout.find_homes();
         layout
     }
 
+    fn distances_from(&self, gpu: &Gpu, cores: &[Core]) -> Vec<u8> {
+        let mut is_attached = Vec::with_capacity(self.cells.len());
+        for cell in &self.cells {
+            is_attached.push(
+                cell.cores
+                    .iter()
+                    .any(|core| cores[*core].cpus.intersects(&gpu.near)),
+            );
+        }
+        let mut distances = Vec::with_capacity(self.cells.len());
+        for (index, cell) in self.cells.iter().enumerate() {
+            let socket = &self.sockets()[cell.domain[SOCKET]];
+            let distance = if is_attached[index] {
+                ATTACHED
+            } else if socket.iter().any(|other| is_attached[*other]) {
+                SAME_SOCKET
+            } else {
+                OTHER_SOCKET
+            };
+            distances.push(distance);
+        }
+        distances
+    }
+
+    /// Returns the cells of each socket.
     pub fn sockets(&self) -> &[Vec<usize>] {
         &self.domains[SOCKET]
     }
 
-    /// The cost of one rank that touches these cells.
+    /// Returns the cost of one rank that touches these cells.
     pub fn straddling(&self, cells: impl Iterator<Item = usize> + Clone) -> Cost {
         let mut cost = Cost::ZERO;
         for level in LEVELS {
@@ -122,58 +160,77 @@ impl Layout {
     }
 
     fn find_homes(&self) -> Vec<Home> {
+        // Each cell is a home. So are, for each subset of the levels, the cells that share their
+        // domains at those levels.
         let mut sets: Vec<Vec<usize>> = (0..self.cells.len()).map(|cell| vec![cell]).collect();
-        for kept_levels in 0..1 << LEVELS.len() {
-            let kept =
-                |cell: &Cell| LEVELS.map(|level| cell.domain[level] * (kept_levels >> level & 1));
+        for subset in 0..1usize << LEVELS.len() {
+            let labels = self.cells.iter().map(|cell| {
+                LEVELS.map(|level| {
+                    if subset >> level & 1 == 1 {
+                        cell.domain[level]
+                    } else {
+                        0
+                    }
+                })
+            });
             sets.extend(
-                partition(self.cells.iter().map(kept))
+                partition(labels)
                     .into_iter()
                     .filter(|cells| cells.len() > 1),
             );
         }
-        let mut ranked: Vec<_> = sets
-            .into_iter()
-            .map(|cells| {
-                (
-                    (self.straddling(cells.iter().copied()), cells.len() > 1),
-                    cells,
-                )
-            })
-            .collect();
+
+        let mut ranked = Vec::new();
+        for cells in sets {
+            let tier_key = (self.straddling(cells.iter().copied()), cells.len() > 1);
+            ranked.push((tier_key, cells));
+        }
         ranked.sort();
         ranked.dedup();
-        let tiers = ranked.chunk_by(|a, b| a.0 == b.0).enumerate();
-        let homes = tiers.flat_map(|(tier, homes)| homes.iter().map(move |home| (tier, home)));
+
+        let mut homes = Vec::new();
+        for (tier, members) in ranked.chunk_by(|(a, _), (b, _)| a == b).enumerate() {
+            for ((cost, _), cells) in members {
+                homes.push(Home {
+                    cells: cells.clone(),
+                    tier,
+                    cost: *cost,
+                });
+            }
+        }
         homes
-            .map(|(tier, ((cost, _), cells))| Home {
-                cells: cells.clone(),
-                tier,
-                cost: *cost,
-            })
-            .collect()
     }
 
-    /// The most cores that lie in `count` sockets.
+    /// Returns how many cores these cells have.
+    pub fn cores_in(&self, cells: &[usize]) -> u32 {
+        cells.iter().map(|cell| self.cells[*cell].size()).sum()
+    }
+
+    /// Returns the most cores that lie in `count` sockets.
     pub fn cores_in_sockets(&self, count: u32) -> u32 {
-        let size = |cells: &Vec<usize>| cells.iter().map(|cell| self.cells[*cell].size()).sum();
-        let mut sizes: Vec<u32> = self.sockets().iter().map(size).collect();
+        let mut sizes: Vec<u32> = self
+            .sockets()
+            .iter()
+            .map(|cells| self.cores_in(cells))
+            .collect();
         sizes.sort_unstable();
         sizes.iter().rev().take(count as usize).sum()
     }
 
-    /// The most hwthreads that `count` cores have.
+    /// Returns the most hwthreads that `count` cores have.
     pub fn hwthreads_in_cores(&self, mut count: u32) -> u32 {
         let mut cells: Vec<&Cell> = self.cells.iter().collect();
-        cells.sort_by_key(|cell| std::cmp::Reverse(cell.threads));
-        let hwthreads = cells.into_iter().map(|cell| {
+        cells.sort_by_key(|cell| Reverse(cell.threads));
+        let mut hwthreads = 0;
+        for cell in cells {
             let taken = count.min(cell.size());
             count -= taken;
-            taken * cell.threads
-        });
-        hwthreads.sum()
+            hwthreads += taken * cell.threads;
+        }
+        hwthreads
     }
 
+    /// Returns the most hwthreads that any core has.
     pub fn most_threads(&self) -> u32 {
         self.cells
             .iter()

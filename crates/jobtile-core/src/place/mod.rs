@@ -1,38 +1,43 @@
-//! Placement, in two stages: ranks to hosts ([`place`]), then ranks to CPUs and GPUs on each host ([`Share::bind`]).
+//! Placement, in two stages: ranks to hosts ([`place`]), then ranks to CPUs and GPUs on each host
+//! ([`Share::bind`]).
 //!
-//! The first stage works on groups of equal hosts and on runs of equally loaded nodes, so its cost follows the kinds
-//! of node. It tries node counts in rising order (`solve`), picks how many nodes each group gives (`choose`), and
-//! deals the ranks out to them (`deal`). `ledger` and `price` hold the bounds that make those searches short, `menu` what one
-//! node of a group can take, and `pack` the search inside a node.
+//! Both stages are exact searches by branch and bound, limited by a count of steps (`budget`).
+//! The first works on groups of equal hosts and on runs of equally loaded nodes, so its running
+//! time follows the number of kinds of node rather than the number of nodes.
+//!
+//! - The input is an `offer` of hosts, and the job's `rules` for each kind of node.
+//! - `solve` tries node counts in rising order, and `hosts` searches each count.
+//! - `pack` is the search inside one node, which both stages use. It builds on `layout`, `node`,
+//!   `pool` and `gpus`, and minimizes a `cost`.
+//! - `bind` is the second stage.
+//! - The output is a `plan`, with a `numbering` of its ranks.
+//! - `explain`, `fixes` and `waste` advise the user, by solving changed copies of the job (`trial`).
 
 mod bind;
-mod choose;
+mod budget;
 mod cost;
-mod deal;
-mod effort;
 mod explain;
 mod fixes;
 mod gpus;
+mod hosts;
 mod layout;
-mod ledger;
-mod menu;
+mod math;
 mod node;
 mod numbering;
 mod offer;
 mod pack;
 mod plan;
-mod price;
+mod pool;
 mod rules;
-mod seat;
-mod settle;
 mod solve;
+mod trial;
 mod waste;
 
 pub use bind::{Binding, RankBinding, Share};
 pub use explain::{Explanation, conflict, explain};
 pub use fixes::Fix;
 pub(crate) use layout::Layout;
-pub use numbering::{Numbering, Seat, Stretch};
+pub use numbering::{Numbering, RankRange as Stretch, Seat};
 pub use offer::{Grant, Granted, Group, Offer, Site};
 pub use plan::{Plan, Run};
 pub use rules::{Class, Rules, Unit};

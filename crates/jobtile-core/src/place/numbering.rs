@@ -1,170 +1,234 @@
-//! Which rank sits where, worked out from runs of equal nodes rather than listed.
+//! Block and cyclic distribution: which rank is where, computed from runs of equal nodes rather
+//! than listed.
+//!
+//! The components are numbered one after another, each in rounds over the nodes. In a block
+//! distribution there is one round, in which each node takes all its ranks. In a cyclic one, each
+//! node takes one rank per round until it is full.
 
 use serde::{Deserialize, Serialize};
 
+use super::math::last_true;
 use crate::job::Distribution;
 
+/// The mapping between rank numbers and their places in a plan.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Numbering {
+    /// The order in which ranks are numbered over the nodes.
     pub distribution: Distribution,
     /// For each run: its number of nodes, and the ranks of each component on one of them.
     pub runs: Vec<(u64, Vec<u32>)>,
 }
 
+/// The place of one rank in a plan.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Seat {
+    /// The index of the run that has the node.
     pub run: usize,
-    /// Counted over the whole plan.
+    /// The index of the node, counted over the whole plan.
     pub node: u64,
+    /// The index of the rank among those of its node.
     pub local_rank: u32,
 }
 
 /// Consecutive ranks on one node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Stretch {
+pub struct RankRange {
+    /// The number of the first rank.
     pub first_rank: u64,
+    /// How many ranks there are.
     pub count: u32,
+    /// The place of the first rank.
     pub seat: Seat,
+}
+
+/// One pass over the nodes, in which each takes some ranks of a component.
+#[derive(Clone, Copy)]
+struct Round {
+    component: usize,
+    index: u32,
+    /// The most ranks that a node takes in the round.
+    max_per_node: u32,
+}
+
+/// The nodes of one run, and the ranks that each of them takes in one round.
+struct RunInRound {
+    /// The place of the first of these ranks on the run's first node.
+    first_seat: Seat,
+    nodes: u64,
+    ranks_per_node: u32,
+}
+
+impl RunInRound {
+    fn ranks(&self) -> u64 {
+        self.nodes * u64::from(self.ranks_per_node)
+    }
+
+    /// Returns a range for each node, given the number of the first rank.
+    fn ranges(self, first_rank: u64) -> impl Iterator<Item = RankRange> {
+        (0..self.nodes).map(move |offset| RankRange {
+            first_rank: first_rank + offset * u64::from(self.ranks_per_node),
+            count: self.ranks_per_node,
+            seat: Seat {
+                node: self.first_seat.node + offset,
+                ..self.first_seat
+            },
+        })
+    }
 }
 
 impl Numbering {
     fn components(&self) -> std::ops::Range<usize> {
-        0..self.runs.first().map_or(0, |run| run.1.len())
+        0..self.runs.first().map_or(0, |(_, ranks)| ranks.len())
     }
 
+    /// Returns how many nodes there are.
     pub fn nodes(&self) -> u64 {
-        self.runs.iter().map(|run| run.0).sum()
+        self.runs.iter().map(|(nodes, _)| nodes).sum()
     }
 
+    /// Returns how many ranks a component has.
     pub fn processes_of(&self, component: usize) -> u64 {
-        self.before_round(component, u32::MAX)
+        self.ranks_before_round(component, u32::MAX)
     }
 
+    /// Returns how many ranks there are.
     pub fn processes(&self) -> u64 {
         self.components()
             .map(|component| self.processes_of(component))
             .sum()
     }
 
-    /// Each run with its first node.
-    fn placed_runs(&self) -> impl Iterator<Item = (usize, u64, u64, &[u32])> + Clone {
-        self.runs
-            .iter()
-            .enumerate()
-            .scan(0, |next, (run, (nodes, ranks))| {
-                *next += nodes;
-                Some((run, *next - nodes, *nodes, ranks.as_slice()))
-            })
-    }
-
-    /// How many ranks of a component there are among the first `round` of each node.
-    fn before_round(&self, component: usize, round: u32) -> u64 {
+    /// Returns how many ranks of a component there are among the first `round` of each node.
+    fn ranks_before_round(&self, component: usize, round: u32) -> u64 {
         self.runs
             .iter()
             .map(|(nodes, ranks)| nodes * u64::from(ranks[component].min(round)))
             .sum()
     }
 
-    /// How many ranks of a component a node takes in each round, and the number of rounds.
-    fn rounds(&self, component: usize) -> (u32, u32) {
-        let most = self
+    /// Returns the most ranks of a component that a node takes in a round, and the number of rounds.
+    fn round_size_and_count(&self, component: usize) -> (u32, u32) {
+        let max = self
             .runs
             .iter()
-            .map(|run| run.1[component])
+            .map(|(_, ranks)| ranks[component])
             .max()
             .unwrap_or(0);
         if self.distribution == Distribution::Cyclic {
-            (1, most)
+            (1, max)
         } else {
-            (most, 1)
+            (max, 1)
         }
     }
 
-    pub fn seat_of(&self, mut rank: u64) -> Option<Seat> {
-        let component = self.components().find(|component| {
-            let within = rank < self.processes_of(*component);
-            rank -= if within {
-                0
-            } else {
-                self.processes_of(*component)
-            };
-            within
-        })?;
-        let (each, rounds) = self.rounds(component);
-        let round = super::solve::greatest(0, i64::from(rounds) - 1, |round| {
-            self.before_round(component, round as u32) <= rank
-        }) as u32;
-        rank -= self.before_round(component, round);
-        self.placed_runs()
-            .find_map(|(run, first_node, nodes, ranks)| {
-                let here = u64::from(ranks[component].saturating_sub(round).min(each));
-                if rank >= here * nodes {
-                    rank -= here * nodes;
+    fn rounds_of(&self, component: usize) -> impl Iterator<Item = Round> {
+        let (max_per_node, rounds) = self.round_size_and_count(component);
+        (0..rounds).map(move |index| Round {
+            component,
+            index,
+            max_per_node,
+        })
+    }
+
+    /// Returns the runs that take any ranks in a round.
+    fn runs_in(&self, round: Round) -> impl Iterator<Item = RunInRound> {
+        let mut next_node = 0;
+        self.runs
+            .iter()
+            .enumerate()
+            .filter_map(move |(run, (nodes, ranks))| {
+                let node = next_node;
+                next_node += nodes;
+                let ranks_left = ranks[round.component].saturating_sub(round.index);
+                if ranks_left == 0 {
                     return None;
                 }
-                let local_rank =
-                    ranks[..component].iter().sum::<u32>() + round + (rank % here) as u32;
-                Some(Seat {
-                    run,
-                    node: first_node + rank / here,
-                    local_rank,
+                let local_rank = ranks[..round.component].iter().sum::<u32>() + round.index;
+                Some(RunInRound {
+                    first_seat: Seat {
+                        run,
+                        node,
+                        local_rank,
+                    },
+                    nodes: *nodes,
+                    ranks_per_node: ranks_left.min(round.max_per_node),
                 })
             })
     }
 
+    /// Returns the component of a rank, and the rank's position within the component.
+    fn component_of(&self, mut rank: u64) -> Option<(usize, u64)> {
+        for component in self.components() {
+            let processes = self.processes_of(component);
+            if rank < processes {
+                return Some((component, rank));
+            }
+            rank -= processes;
+        }
+        None
+    }
+
+    /// Returns the place of a rank, or `None` if there is no such rank.
+    pub fn seat_of(&self, rank: u64) -> Option<Seat> {
+        let (component, mut position) = self.component_of(rank)?;
+        let (max_per_node, rounds) = self.round_size_and_count(component);
+        let index = last_true(0, i64::from(rounds) - 1, |round| {
+            self.ranks_before_round(component, round as u32) <= position
+        }) as u32;
+        position -= self.ranks_before_round(component, index);
+        for run in self.runs_in(Round {
+            component,
+            index,
+            max_per_node,
+        }) {
+            if position < run.ranks() {
+                let per_node = u64::from(run.ranks_per_node);
+                let mut seat = run.first_seat;
+                seat.node += position / per_node;
+                seat.local_rank += (position % per_node) as u32;
+                return Some(seat);
+            }
+            position -= run.ranks();
+        }
+        None
+    }
+
+    /// Returns the number of the rank in a place, which must be one of the plan's.
     pub fn rank_of(&self, seat: Seat) -> u64 {
-        let (ranks, mut position, mut component) = (&self.runs[seat.run].1, seat.local_rank, 0);
+        let (_, ranks) = &self.runs[seat.run];
+        let mut rank = 0;
+        let mut component = 0;
+        let mut position = seat.local_rank;
         while position >= ranks[component] {
+            rank += self.processes_of(component);
             position -= ranks[component];
             component += 1;
         }
-        let each = self.rounds(component).0;
-        let round = position / each;
-        let on_earlier_nodes = self.placed_runs().map(|(_, first_node, nodes, ranks)| {
-            nodes.min(seat.node.saturating_sub(first_node))
-                * u64::from(ranks[component].saturating_sub(round).min(each))
-        });
-        (0..component)
-            .map(|earlier| self.processes_of(earlier))
-            .sum::<u64>()
-            + self.before_round(component, round)
-            + on_earlier_nodes.sum::<u64>()
-            + u64::from(position % each)
+        let (max_per_node, _) = self.round_size_and_count(component);
+        let index = position / max_per_node;
+        rank += self.ranks_before_round(component, index);
+        for run in self.runs_in(Round {
+            component,
+            index,
+            max_per_node,
+        }) {
+            let earlier_nodes = run.nodes.min(seat.node.saturating_sub(run.first_seat.node));
+            rank += earlier_nodes * u64::from(run.ranks_per_node);
+        }
+        rank + u64::from(position % max_per_node)
     }
 
-    /// All ranks in order.
-    pub fn stretches(&self) -> impl Iterator<Item = Stretch> {
-        let rounds = self.components().flat_map(|component| {
-            let (each, rounds) = self.rounds(component);
-            (0..rounds).map(move |round| (component, round, each))
-        });
-        let seats = rounds.flat_map(|(component, round, each)| {
-            self.placed_runs()
-                .filter(move |run| run.3[component] > round)
-                .flat_map(move |(run, first_node, nodes, ranks)| {
-                    let (local_rank, count) = (
-                        ranks[..component].iter().sum::<u32>() + round,
-                        each.min(ranks[component] - round),
-                    );
-                    (first_node..first_node + nodes).map(move |node| {
-                        (
-                            Seat {
-                                run,
-                                node,
-                                local_rank,
-                            },
-                            count,
-                        )
-                    })
-                })
-        });
-        seats.scan(0, |next, (seat, count)| {
-            *next += u64::from(count);
-            Some(Stretch {
-                first_rank: *next - u64::from(count),
-                count,
-                seat,
-            })
+    /// Returns all ranks in order. The ranges are made as they are read, since there may be millions.
+    pub fn stretches(&self) -> impl Iterator<Item = RankRange> {
+        let rounds = self
+            .components()
+            .flat_map(|component| self.rounds_of(component));
+        let runs = rounds.flat_map(|round| self.runs_in(round));
+        let mut next_rank = 0;
+        runs.flat_map(move |run| {
+            let first_rank = next_rank;
+            next_rank += run.ranks();
+            run.ranges(first_rank)
         })
     }
 }
@@ -184,13 +248,13 @@ mod tests {
                 distribution,
                 runs: runs.clone(),
             };
-            let each = |stretch: Stretch| {
-                (0..stretch.count).map(move |n| Seat {
-                    local_rank: stretch.seat.local_rank + n,
-                    ..stretch.seat
+            let seats_of = |range: RankRange| {
+                (0..range.count).map(move |n| Seat {
+                    local_rank: range.seat.local_rank + n,
+                    ..range.seat
                 })
             };
-            let seats: Vec<Seat> = numbering.stretches().flat_map(each).collect();
+            let seats: Vec<Seat> = numbering.stretches().flat_map(seats_of).collect();
             assert_eq!(
                 seats.iter().map(|seat| seat.node).collect::<Vec<_>>(),
                 nodes

@@ -1,25 +1,36 @@
-//! The hosts that a job may use, and how much of each.
+//! The input of the solver: the hosts that a job may use, and how much of each.
+//!
+//! Hosts that the solver cannot tell apart are merged into one group (symmetry reduction), so a
+//! large cluster with few kinds of node is a small problem.
 
 use std::sync::Arc;
 
+use super::math::min_limit;
 use crate::cluster::{Cluster, Kind, Nodes};
 use crate::diagnostic::Mistake;
 use crate::hostlist::HostList;
 use crate::job::{Geometry, Match};
 use crate::units::Bytes;
 
-/// What a scheduler gave on each of some hosts.
+const ALLOCATION_SYNTAX: &str = "write HOST:CORES for each host, as in n8a:8,n16b:16";
+
+/// What a scheduler allocated on each of some hosts.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Granted {
+    /// The hosts, which each give the same.
     pub hosts: HostList,
+    /// The cores per host.
     pub cores: u32,
+    /// The GPUs per host, or `None` for all that it has.
     pub gpus: Option<u32>,
+    /// The memory per host, or `None` for all that it has.
     pub memory: Option<Bytes>,
-    /// The most ranks for which memory and GPUs were set aside.
+    /// The most ranks per host for which memory and GPUs were set aside.
     pub ranks: Option<u32>,
 }
 
 impl Granted {
+    /// Returns an allocation of `cores` cores on each host, with no other limit.
     pub fn cores(hosts: HostList, cores: u32) -> Self {
         Self {
             hosts,
@@ -31,87 +42,131 @@ impl Granted {
     }
 }
 
+/// All that a scheduler allocated to a job.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Grant(pub Vec<Granted>);
 
 impl Grant {
-    /// Reads `n8a:8,c[1-4]:16`. A host without a count gives all its cores.
+    /// Reads text such as `n8a:8,c[1-4]:16`. A host without a count gives all its cores.
     pub fn parse(text: &str, cluster: &Cluster) -> Result<Self, Mistake> {
-        let cure = "write HOST:CORES for each host, as in n8a:8,n16b:16";
-        let (mut grant, mut all, mut in_brackets) = (Self::default(), HostList::default(), false);
-        let parts = text.split(|c: char| {
-            in_brackets = c == '[' || in_brackets && c != ']';
-            c == ',' && !in_brackets
-        });
-        for part in parts {
-            let (hosts, cores) = part
-                .split_once(':')
-                .map_or((part, None), |(hosts, cores)| (hosts, Some(cores.trim())));
-            let hosts: HostList = hosts.parse()?;
-            let cores = match cores.map(str::parse) {
-                Some(Ok(cores @ 1..)) if !hosts.is_empty() => Some(cores),
-                None if !hosts.is_empty() => None,
-                _ => {
-                    return Err(Mistake::new(
-                        format!("has `{part}`, which is not a host and a count of cores"),
-                        cure,
-                    ));
-                }
-            };
-            let unknown = hosts.difference(&cluster.hosts());
-            if !unknown.is_empty() {
-                return Err(Mistake::new(
-                    format!("names {unknown}, not in the cluster"),
-                    format!("it has {}", cluster.hosts()),
-                ));
-            }
-            for nodes in cluster.nodes() {
-                let (these, own) = (
-                    hosts.intersection(&nodes.hosts),
-                    nodes.kind.usable.core_count(),
-                );
-                match cores.unwrap_or(own) {
-                    _ if these.is_empty() => {}
-                    cores if cores <= own => grant.0.push(Granted::cores(these, cores)),
-                    cores => {
-                        return Err(Mistake::new(
-                            format!("gives {cores} cores of {these}, which has {own}"),
-                            cure,
-                        ));
-                    }
-                }
-            }
-            all.extend(&hosts);
+        let mut allocation = Self::default();
+        let mut named = HostList::default();
+        for entry in split_outside_brackets(text) {
+            let (hosts, cores) = parse_entry(entry)?;
+            allocation.add_hosts(&hosts, cores, cluster)?;
+            named.extend(&hosts);
         }
-        all.repeated().map_or(Ok(grant), |host| {
-            Err(Mistake::new(
+        if let Some(host) = named.repeated() {
+            return Err(Mistake::new(
                 format!("names {host} twice"),
                 "add up its cores",
-            ))
-        })
+            ));
+        }
+        Ok(allocation)
+    }
+
+    fn add_hosts(
+        &mut self,
+        hosts: &HostList,
+        cores: Option<u32>,
+        cluster: &Cluster,
+    ) -> Result<(), Mistake> {
+        let unknown = hosts.difference(&cluster.hosts());
+        if !unknown.is_empty() {
+            return Err(Mistake::new(
+                format!("names {unknown}, not in the cluster"),
+                format!("it has {}", cluster.hosts()),
+            ));
+        }
+        for nodes in cluster.nodes() {
+            let matching = hosts.intersection(&nodes.hosts);
+            if matching.is_empty() {
+                continue;
+            }
+            let available = nodes.kind.usable.core_count();
+            let cores = cores.unwrap_or(available);
+            if cores > available {
+                return Err(Mistake::new(
+                    format!("gives {cores} cores of {matching}, which has {available}"),
+                    ALLOCATION_SYNTAX,
+                ));
+            }
+            self.0.push(Granted::cores(matching, cores));
+        }
+        Ok(())
     }
 }
 
-/// Where a job is placed: an idle cluster, or the part of one that was granted.
+/// Splits text at its commas, except for those inside a host list's brackets.
+fn split_outside_brackets(text: &str) -> Vec<&str> {
+    let mut entries = Vec::new();
+    let mut start = 0;
+    let mut in_brackets = false;
+    for (position, character) in text.char_indices() {
+        match character {
+            '[' => in_brackets = true,
+            ']' => in_brackets = false,
+            ',' if !in_brackets => {
+                entries.push(&text[start..position]);
+                start = position + 1;
+            }
+            _ => {}
+        }
+    }
+    entries.push(&text[start..]);
+    entries
+}
+
+/// Reads `HOSTS` or `HOSTS:CORES`.
+fn parse_entry(entry: &str) -> Result<(HostList, Option<u32>), Mistake> {
+    let (hosts, cores) = match entry.split_once(':') {
+        Some((hosts, cores)) => (hosts, Some(cores.trim())),
+        None => (entry, None),
+    };
+    let hosts: HostList = hosts.parse()?;
+    if !hosts.is_empty() {
+        match cores.map(str::parse) {
+            None => return Ok((hosts, None)),
+            Some(Ok(cores @ 1..)) => return Ok((hosts, Some(cores))),
+            Some(_) => {}
+        }
+    }
+    Err(Mistake::new(
+        format!("has `{entry}`, which is not a host and a count of cores"),
+        ALLOCATION_SYNTAX,
+    ))
+}
+
+/// Where a job is placed: an idle cluster, or the part of one that was allocated.
 #[derive(Clone, Copy)]
 pub struct Site<'a> {
+    /// The whole cluster.
     pub cluster: &'a Cluster,
+    /// The job's allocation, or `None` if the whole cluster is taken to be idle.
     pub grant: Option<&'a Grant>,
 }
 
 /// Hosts that the solver cannot tell apart.
 #[derive(Clone, Debug)]
 pub struct Group {
+    /// The names of the hosts.
     pub hosts: HostList,
+    /// How many hosts there are.
     pub count: i64,
+    /// The hardware of each host.
     pub kind: Arc<Kind>,
+    /// The cores on offer per host.
     pub cores: u32,
+    /// The GPUs on offer per host.
     pub gpus: u32,
+    /// The memory on offer per host, if it is known.
     pub memory: Option<Bytes>,
+    /// The most ranks per host, if the allocation limits them.
     pub ranks: Option<u32>,
 }
 
 impl Group {
+    /// Returns a group whose hosts offer all that jobs may use of them.
     pub fn whole(hosts: HostList, kind: &Arc<Kind>) -> Self {
         Self {
             count: hosts.len() as i64,
@@ -123,48 +178,84 @@ impl Group {
             ranks: None,
         }
     }
+
+    fn offers_same_as(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.kind, &other.kind)
+            && self.cores == other.cores
+            && self.gpus == other.gpus
+            && self.memory == other.memory
+            && self.ranks == other.ranks
+    }
 }
 
+/// The hosts of a site that one job may use.
 #[derive(Clone, Debug, Default)]
 pub struct Offer {
+    /// The hosts that the job may use.
     pub groups: Vec<Group>,
     /// The hosts that are left out, and why.
     pub ruled_out: Vec<(HostList, String)>,
 }
 
 impl Offer {
+    /// Adds hosts, and merges them into an earlier group if that offers the same.
     pub fn add(&mut self, group: Group) {
-        let alike = |old: &&mut Group| {
-            Arc::ptr_eq(&old.kind, &group.kind)
-                && (old.cores, old.gpus, old.memory, old.ranks)
-                    == (group.cores, group.gpus, group.memory, group.ranks)
-        };
-        if let Some(old) = self.groups.iter_mut().find(alike) {
-            old.hosts.extend(&group.hosts);
-            old.count += group.count;
+        if let Some(existing) = self
+            .groups
+            .iter_mut()
+            .find(|existing| existing.offers_same_as(&group))
+        {
+            existing.hosts.extend(&group.hosts);
+            existing.count += group.count;
         } else if group.count > 0 {
             self.groups.push(group);
         }
     }
 
     fn rule_out(&mut self, hosts: &HostList, reason: String) {
-        match self.ruled_out.iter_mut().find(|(_, old)| *old == reason) {
-            _ if hosts.is_empty() => {}
-            Some((old, _)) => old.extend(hosts),
+        if hosts.is_empty() {
+            return;
+        }
+        match self
+            .ruled_out
+            .iter_mut()
+            .find(|(_, existing)| *existing == reason)
+        {
+            Some((existing, _)) => existing.extend(hosts),
             None => self.ruled_out.push((hosts.clone(), reason)),
         }
     }
 
+    /// Returns all the hosts that the job may use.
     pub fn hosts(&self) -> HostList {
         let mut hosts = HostList::default();
-        self.groups
-            .iter()
-            .for_each(|group| hosts.extend(&group.hosts));
+        for group in &self.groups {
+            hosts.extend(&group.hosts);
+        }
         hosts
     }
 }
 
+/// Returns the type of GPU that the job needs. A job without GPUs needs none, even if it names one.
+fn required_gpu_type(geometry: &Geometry) -> Option<&str> {
+    if geometry.wants_gpus() {
+        geometry.gpu_type.as_deref()
+    } else {
+        None
+    }
+}
+
+/// Returns whether two jobs are offered the same hosts on every site.
+pub(super) fn selects_same_hosts(a: &Geometry, b: &Geometry) -> bool {
+    a.queue == b.queue
+        && a.features == b.features
+        && a.hosts == b.hosts
+        && required_gpu_type(a) == required_gpu_type(b)
+        && a.demands == b.demands
+}
+
 impl<'a> Site<'a> {
+    /// Returns a site on which the whole cluster is free.
     pub fn idle(cluster: &'a Cluster) -> Self {
         Self {
             cluster,
@@ -172,105 +263,99 @@ impl<'a> Site<'a> {
         }
     }
 
-    /// The queue that the job goes to, if one is known. A grant has settled that already.
+    /// Returns the queue that the job goes to, if one is known. The default queue does not apply
+    /// within an allocation, which has settled that already.
     pub fn queue(&self, geometry: &'a Geometry) -> Option<&'a str> {
-        geometry.queue.as_deref().or(self
-            .cluster
-            .default_queue
-            .as_deref()
-            .filter(|_| self.grant.is_none()))
+        let named = geometry.queue.as_deref();
+        if self.grant.is_some() {
+            return named;
+        }
+        named.or(self.cluster.default_queue.as_deref())
     }
 
+    /// Returns the hosts that the job may use, and the reasons why it may not use the others.
     pub fn offer(&self, geometry: &Geometry) -> Offer {
         let mut offer = Offer::default();
-        let mut consider = |nodes: &Nodes, group: Group| {
-            if let Some(reason) = self.objection(nodes, geometry) {
-                return offer.rule_out(&group.hosts, reason);
-            }
-            let Some(named) = &geometry.hosts else {
-                return offer.add(group);
-            };
-            offer.rule_out(&group.hosts.difference(named), "not among `hosts`".into());
-            let hosts = group.hosts.intersection(named);
-            offer.add(Group {
-                count: hosts.len() as i64,
-                hosts,
-                ..group
-            });
-        };
-        let Some(grant) = self.grant else {
+        let Some(allocation) = self.grant else {
             for nodes in self.cluster.nodes() {
-                let whole = Group::whole(nodes.hosts.clone(), &nodes.kind);
-                let cores = nodes
-                    .slots_in(self.queue(geometry))
-                    .map_or(whole.cores, |slots| slots.min(whole.cores));
-                let gpus = nodes.kind.gpus_of_type(
-                    geometry
-                        .gpu_type
-                        .as_deref()
-                        .filter(|_| geometry.wants_gpus()),
-                );
-                consider(
-                    nodes,
-                    Group {
-                        cores,
-                        gpus,
-                        ..whole
-                    },
-                );
+                let mut group = Group::whole(nodes.hosts.clone(), &nodes.kind);
+                if let Some(slots) = nodes.slots_in(self.queue(geometry)) {
+                    group.cores = group.cores.min(slots);
+                }
+                group.gpus = nodes.kind.gpus_of_type(required_gpu_type(geometry));
+                self.add_or_rule_out(&mut offer, group, nodes, geometry);
             }
             return offer;
         };
-        for (granted, nodes) in grant
-            .0
-            .iter()
-            .flat_map(|one| self.cluster.nodes().iter().map(move |nodes| (one, nodes)))
-        {
-            let whole = Group::whole(granted.hosts.intersection(&nodes.hosts), &nodes.kind);
-            let gpus = granted.gpus.map_or(whole.gpus, |gpus| gpus.min(whole.gpus));
-            let memory = granted.memory.into_iter().chain(whole.memory).min();
-            consider(
-                nodes,
-                Group {
-                    cores: granted.cores.min(whole.cores),
-                    gpus,
-                    memory,
-                    ranks: granted.ranks,
-                    ..whole
-                },
-            );
+        for allocated in &allocation.0 {
+            for nodes in self.cluster.nodes() {
+                let mut group =
+                    Group::whole(allocated.hosts.intersection(&nodes.hosts), &nodes.kind);
+                group.cores = group.cores.min(allocated.cores);
+                if let Some(gpus) = allocated.gpus {
+                    group.gpus = group.gpus.min(gpus);
+                }
+                group.memory = min_limit(allocated.memory, group.memory);
+                group.ranks = allocated.ranks;
+                self.add_or_rule_out(&mut offer, group, nodes, geometry);
+            }
         }
         offer
     }
 
-    /// What a cluster states nowhere is unknown, and no ground to leave a node out.
-    fn objection(&self, nodes: &Nodes, geometry: &Geometry) -> Option<String> {
-        if let Some(queue) = self.queue(geometry).filter(|queue| !nodes.serves(queue)) {
+    fn add_or_rule_out(
+        &self,
+        offer: &mut Offer,
+        mut group: Group,
+        nodes: &Nodes,
+        geometry: &Geometry,
+    ) {
+        if let Some(reason) = self.reason_to_rule_out(nodes, geometry) {
+            offer.rule_out(&group.hosts, reason);
+            return;
+        }
+        if let Some(named) = &geometry.hosts {
+            offer.rule_out(&group.hosts.difference(named), "not among `hosts`".into());
+            group.hosts = group.hosts.intersection(named);
+            group.count = group.hosts.len() as i64;
+        }
+        offer.add(group);
+    }
+
+    /// Returns why the job cannot use these nodes. What a cluster states nowhere is unknown, and is
+    /// no reason to leave a node out.
+    fn reason_to_rule_out(&self, nodes: &Nodes, geometry: &Geometry) -> Option<String> {
+        if let Some(queue) = self.queue(geometry)
+            && !nodes.serves(queue)
+        {
             return Some(format!("not in the queue {queue}"));
         }
         for demand in &geometry.demands {
-            if let Match::Unmet(own) = demand.against(&nodes.facts, nodes.kind.memory) {
-                return Some(format!("with {own}"));
+            if let Match::Unmet(actual) = demand.against(&nodes.facts, nodes.kind.memory) {
+                return Some(format!("with {actual}"));
             }
         }
         let missing = geometry
             .features
             .iter()
             .find(|feature| !nodes.kind.has_feature(feature));
-        if let Some(feature) = missing.filter(|_| {
-            self.cluster
-                .nodes()
-                .iter()
-                .any(|any| !any.kind.features.is_empty())
-        }) {
+        if let Some(feature) = missing
+            && self.states_features()
+        {
             return Some(format!("without the feature {feature}"));
         }
-        let wanted = geometry
-            .gpu_type
-            .as_ref()
-            .filter(|_| geometry.wants_gpus())?;
-        let own: Vec<&str> = nodes.kind.gpu_type_names().collect();
-        let is_among = own.is_empty() || own.iter().any(|name| name.eq_ignore_ascii_case(wanted));
-        (!is_among).then(|| format!("with GPUs of type {}", own.join(" and ")))
+        let required = required_gpu_type(geometry)?;
+        let types: Vec<&str> = nodes.kind.gpu_type_names().collect();
+        if types.is_empty() || types.iter().any(|name| name.eq_ignore_ascii_case(required)) {
+            return None;
+        }
+        Some(format!("with GPUs of type {}", types.join(" and ")))
+    }
+
+    fn states_features(&self) -> bool {
+        self.cluster
+            .nodes()
+            .iter()
+            .any(|nodes| !nodes.kind.features.is_empty())
     }
 }

@@ -1,4 +1,4 @@
-//! A plan, kept as runs of equal nodes.
+//! The output of the solver: a plan, run-length encoded as runs of equal nodes.
 
 use std::sync::Arc;
 
@@ -13,17 +13,22 @@ use crate::units::Bytes;
 /// Nodes of one kind that hold the same ranks on the same CPUs.
 #[derive(Clone, Debug)]
 pub struct Run {
+    /// The names of the nodes.
     pub hosts: HostList,
     /// The part of the node that jobs may use.
     pub topology: Arc<Topology>,
     /// The node with its reserved CPUs.
     pub machine: Arc<Topology>,
+    /// The memory of a node, if it is known.
     pub memory: Option<Bytes>,
+    /// What each node holds and gives.
     pub share: Share,
+    /// The CPUs and GPUs of the ranks on each node.
     pub binding: Binding,
 }
 
 impl Run {
+    /// Returns the sockets in which a rank has CPUs.
     pub fn sockets_of(&self, rank: &RankBinding) -> IdSet {
         self.topology
             .cores_of(&rank.cpus)
@@ -31,6 +36,7 @@ impl Run {
             .collect()
     }
 
+    /// Returns the NUMA domains in which a rank has CPUs.
     pub fn numa_domains_of(&self, rank: &RankBinding) -> IdSet {
         self.topology
             .cores_of(&rank.cpus)
@@ -38,52 +44,48 @@ impl Run {
             .collect()
     }
 
-    /// A rank's GPUs that are not attached to any of its CPUs.
+    /// Returns how many of a bound rank's GPUs are not attached to any of its CPUs.
     pub fn far_gpus_of(&self, rank: &RankBinding) -> usize {
-        let own = self
-            .topology
-            .gpus()
-            .iter()
-            .filter(|gpu| rank.gpus.contains(&gpu.index));
-        own.filter(|gpu| !rank.floating && !gpu.near.intersects(&rank.cpus))
+        if rank.floating {
+            return 0;
+        }
+        let gpus = self.topology.gpus().iter();
+        gpus.filter(|gpu| rank.gpus.contains(&gpu.index) && !gpu.near.intersects(&rank.cpus))
             .count()
     }
 
+    /// Returns whether a rank is bound to CPUs in more than one socket.
     pub fn straddles(&self, rank: &RankBinding) -> bool {
         !rank.floating && self.topology.sockets() > 1 && self.sockets_of(rank).len() > 1
     }
 
-    /// The cores that the node gives and no rank can use.
+    /// Returns how many cores a node gives that no rank can use.
     pub fn idle_cores(&self) -> u32 {
-        let floats = self.binding.ranks.iter().any(|rank| rank.floating);
-        if floats {
-            0
-        } else {
-            self.share
-                .cores
-                .saturating_sub(self.binding.bound_cores(&self.topology))
+        if self.binding.ranks.iter().any(|rank| rank.floating) {
+            return 0;
         }
+        self.share
+            .cores
+            .saturating_sub(self.binding.bound_cores(&self.topology))
     }
 
-    /// Whether some CPU is in the masks of two bound ranks.
+    /// Returns whether some CPU is in the masks of two bound ranks.
     pub fn shares_cpus(&self) -> bool {
-        let bound = || {
-            self.binding
-                .ranks
-                .iter()
-                .filter(|rank| !rank.floating)
-                .flat_map(|rank| rank.cpus.iter())
-        };
-        bound().count() > bound().collect::<IdSet>().len()
+        let distinct: IdSet = self.binding.bound_cpus().collect();
+        self.binding.bound_cpus().count() > distinct.len()
     }
 }
 
+/// The host, CPUs and GPUs of every rank of a job.
 #[derive(Clone, Debug)]
 pub struct Plan {
-    /// False if a search was cut short, so that a better plan may exist.
+    /// This is false if a search was cut short, so that a better plan may exist.
     pub optimal: bool,
+    /// The order in which ranks are numbered over the nodes.
     pub distribution: Distribution,
+    /// The names of the job's components.
     pub components: Vec<String>,
+    /// The nodes, in order.
     pub runs: Vec<Run>,
 }
 
@@ -102,6 +104,7 @@ impl Plan {
         }
     }
 
+    /// Returns the mapping between rank numbers and their places in the plan.
     pub fn numbering(&self) -> Numbering {
         let runs = self
             .runs
@@ -114,28 +117,34 @@ impl Plan {
         }
     }
 
+    /// Returns the hosts of all runs, in order.
     pub fn hosts(&self) -> HostList {
         let mut hosts = HostList::default();
-        self.runs.iter().for_each(|run| hosts.extend(&run.hosts));
+        for run in &self.runs {
+            hosts.extend(&run.hosts);
+        }
         hosts
     }
 
-    /// The sum over all nodes.
-    pub fn sum(&self, on_a_node: impl Fn(&Run) -> u64) -> u64 {
+    /// Adds up a quantity over all nodes, given its value on one node of a run.
+    pub fn sum(&self, per_node: impl Fn(&Run) -> u64) -> u64 {
         self.runs
             .iter()
-            .map(|run| run.hosts.len() * on_a_node(run))
+            .map(|run| run.hosts.len() * per_node(run))
             .sum()
     }
 
+    /// Returns how many nodes the plan has.
     pub fn nodes(&self) -> u64 {
         self.sum(|_| 1)
     }
 
+    /// Returns how many ranks the plan has.
     pub fn processes(&self) -> u64 {
         self.sum(|run| run.share.processes().into())
     }
 
+    /// Returns how many cores the nodes give to the job.
     pub fn cores(&self) -> u64 {
         self.sum(|run| run.share.cores.into())
     }

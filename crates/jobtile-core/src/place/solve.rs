@@ -1,28 +1,35 @@
-//! The top of the search: which kinds of node, and how many nodes.
+//! Lexicographic optimization, the top of the search: which kinds of node, and how many nodes.
+//!
+//! The objectives are met one after another. Node counts are tried in rising order until one holds
+//! the job. On that many nodes, branch and bound finds the lowest cost. At that cost, a binary
+//! search makes the fullest node as empty as it can be. A job that asks for as many processes as
+//! fit first gets their number, by a binary search of its own.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 
-use super::choose::Chooser;
+use super::budget::StepBudget;
 use super::cost::Cost;
-use super::deal::{Deal, Wanted};
-use super::effort::Effort;
-use super::ledger::{Demand, Ledger};
-use super::menu::Menu;
+use super::hosts::{Assignment, Bounds, CostGoal, NodeCapacity, Remaining, finalize, select_nodes};
+use super::math::last_true;
 use super::offer::{Group, Offer};
 use super::plan::Plan;
 use super::rules::Rules;
-use super::settle;
 use crate::job::{Count, Geometry, MAX_PROCESSES, MixedNodes, Range, Totals, UNBOUNDED};
 
-/// The steps for finding a plan on one number of nodes, for improving it, and for everything.
+/// The steps for finding a plan on one number of nodes.
 const STEPS_TO_FIND: u64 = 400_000;
+/// The steps for lowering the cost of a plan.
 const STEPS_TO_IMPROVE: u64 = 1_500_000;
+/// The steps for everything that goes into placing one variant of a job.
 const STEPS: u64 = 6_000_000;
 /// An explanation solves many variants of a job, and passes over those that are hard.
-const STEPS_A_TRIAL: u64 = 20_000;
+const STEPS_PER_TRIAL: u64 = 20_000;
 
+/// The result of a search for a plan.
 #[derive(Clone, Debug)]
 pub enum Outcome {
+    /// The search found this plan.
     Placed(Plan),
     /// No valid plan exists.
     Impossible,
@@ -30,215 +37,216 @@ pub enum Outcome {
     Undecided,
 }
 
-/// The greatest number up to `high` that `holds`, given that `low` does and that none does after one that fails.
-pub(super) fn greatest(mut low: i64, mut high: i64, mut holds: impl FnMut(i64) -> bool) -> i64 {
-    let mut guess = high;
-    while low < high {
-        if holds(guess) {
-            low = guess;
-        } else {
-            high = guess - 1;
-        }
-        guess = (low + high + 1) / 2;
-    }
-    low
-}
-
-/// The best plan for the job on the hosts on offer.
+/// Finds the best plan for the job on the hosts on offer.
 pub fn place(geometry: &Geometry, offer: &Offer) -> Outcome {
-    best_variant(geometry, offer).1
+    let (_, outcome) = best_variant(geometry, offer);
+    outcome
 }
 
-/// The choice among the ranges of the job's totals that has the best plan, and that plan. Of equals, the first listed.
+/// Returns the choice among the ranges of the job's totals that has the best plan, and that plan.
+/// Of equally good choices, the first listed wins.
 pub fn best_variant(geometry: &Geometry, offer: &Offer) -> (Geometry, Outcome) {
-    let merit = |(_, outcome): &(Geometry, Outcome)| match outcome {
-        Outcome::Placed(plan) => {
-            let is_mixed = plan
-                .runs
-                .iter()
-                .any(|run| !Arc::ptr_eq(&run.topology, &plan.runs[0].topology));
-            let filled = geometry
-                .filler()
-                .map(|_| std::cmp::Reverse(plan.processes()));
-            (
-                0,
-                filled,
-                is_mixed && geometry.mixed_nodes != MixedNodes::Allow,
-                plan.nodes(),
-            )
-        }
-        Outcome::Undecided => (1, None, false, 0),
-        Outcome::Impossible => (2, None, false, 0),
-    };
-    let each = geometry.variants().map(|variant| {
+    let outcomes = geometry.variants().map(|variant| {
         let outcome = place_variant(&variant, offer);
         (variant, outcome)
     });
-    each.min_by_key(merit)
+    outcomes
+        .min_by_key(|(_, outcome)| VariantScore::of(geometry, outcome))
         .unwrap_or((geometry.clone(), Outcome::Impossible))
 }
 
+/// How good the outcome of a variant is. The best compares lowest.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum VariantScore {
+    Placed {
+        /// The processes count only if the job asks for as many as fit.
+        processes: Reverse<u64>,
+        has_unwanted_mix: bool,
+        nodes: u64,
+    },
+    Undecided,
+    Impossible,
+}
+
+impl VariantScore {
+    fn of(geometry: &Geometry, outcome: &Outcome) -> Self {
+        let plan = match outcome {
+            Outcome::Placed(plan) => plan,
+            Outcome::Undecided => return Self::Undecided,
+            Outcome::Impossible => return Self::Impossible,
+        };
+        let is_mixed = plan
+            .runs
+            .iter()
+            .any(|run| !Arc::ptr_eq(&run.topology, &plan.runs[0].topology));
+        let processes = if geometry.filler().is_some() {
+            plan.processes()
+        } else {
+            0
+        };
+        Self::Placed {
+            processes: Reverse(processes),
+            has_unwanted_mix: is_mixed && geometry.mixed_nodes != MixedNodes::Allow,
+            nodes: plan.nodes(),
+        }
+    }
+}
+
 fn place_variant(geometry: &Geometry, offer: &Offer) -> Outcome {
-    let effort = Effort::new(STEPS);
-    let filled = filled(geometry, offer, &effort);
-    let plan = filled.and_then(|geometry| {
-        let search = Search {
-            geometry: &geometry,
-            offer,
-            effort: &effort,
-        };
-        let one_kind = || {
-            if geometry.mixed_nodes == MixedNodes::Allow {
-                None
-            } else {
-                search.best(&search.kinds())
-            }
-        };
-        let is_mixed = geometry.mixed_nodes == MixedNodes::Allow || search.kinds().len() > 1;
-        let mixed = || {
-            (is_mixed && geometry.mixed_nodes != MixedNodes::Forbid)
-                .then(|| search.best(&[search.all()]))?
-        };
-        one_kind().or_else(mixed)
-    });
+    let budget = StepBudget::new(STEPS);
+    let plan = resolve_fill(geometry, offer, &budget)
+        .and_then(|geometry| Search::new(&geometry, offer, &budget).best_plan());
+    let is_exhaustive = budget.cutoffs() == 0;
     match plan {
         Some(plan) => Outcome::Placed(Plan {
-            optimal: effort.cuts() == 0,
+            optimal: is_exhaustive,
             ..plan
         }),
-        None if effort.cuts() == 0 => Outcome::Impossible,
+        None if is_exhaustive => Outcome::Impossible,
         None => Outcome::Undecided,
     }
 }
 
-/// Whether any plan exists, unless the search is cut short. Much cheaper than finding the best.
-pub(super) fn exists(geometry: &Geometry, offer: &Offer) -> Option<bool> {
-    let effort = Effort::new(STEPS_A_TRIAL);
-    let found = geometry.variants().any(|geometry| {
-        Search {
-            geometry: &geometry,
-            offer,
-            effort: &effort,
+/// Returns whether any plan exists, or `None` if the search is cut short. This is much cheaper than
+/// finding the best plan.
+pub(super) fn plan_exists(geometry: &Geometry, offer: &Offer) -> Option<bool> {
+    let budget = StepBudget::new(STEPS_PER_TRIAL);
+    for variant in geometry.variants() {
+        if Search::new(&variant, offer, &budget).plan_exists() {
+            return Some(true);
         }
-        .exists()
-    });
-    (found || effort.cuts() == 0).then_some(found)
+    }
+    if budget.cutoffs() == 0 {
+        Some(false)
+    } else {
+        None
+    }
 }
 
-/// The most processes within `range` that a component can have, the rest of the job being as it is.
+/// Returns the most processes within `range` that a component can have, the rest of the job being
+/// as it is.
 pub fn capacity(geometry: &Geometry, offer: &Offer, component: usize, range: Range) -> Option<i64> {
     let mut geometry = Geometry {
         may_crowd: false,
         ..geometry.clone()
     };
     geometry.components[component].processes = Count::Fill(range);
-    most_processes(&geometry, offer, &Effort::new(STEPS_A_TRIAL))
+    max_processes(&geometry, offer, &StepBudget::new(STEPS_PER_TRIAL))
 }
 
-fn most_processes(geometry: &Geometry, offer: &Offer, effort: &Effort) -> Option<i64> {
+/// Returns the most processes that the component with `fill` can have.
+fn max_processes(geometry: &Geometry, offer: &Offer, budget: &StepBudget) -> Option<i64> {
     let filler = geometry.filler()?;
     let range = geometry.components[filler].processes.on(0);
-    let mut rooms: Vec<(i64, i64)> = offer
-        .groups
-        .iter()
-        .map(|group| {
-            (
-                Menu::new(geometry, group, 1, effort).most[filler].0.into(),
-                group.count,
-            )
-        })
-        .collect();
-    rooms.sort_unstable();
-    let mut nodes = geometry.totals.nodes.map_or(UNBOUNDED, |range| range.max);
-    let room = rooms.into_iter().rev().map(|(most, count)| {
-        let taken = count.min(nodes);
-        nodes -= taken;
-        most * taken
-    });
+    let room = room_for_class(geometry, offer, filler, budget);
     let mut trial = geometry.clone();
-    let most = greatest(range.min - 1, range.max.min(room.sum()), |min| {
+    let max = last_true(range.min - 1, range.max.min(room), |min| {
         trial.components[filler].processes = Count::Fill(Range { min, ..range });
-        effort.at_most(STEPS_TO_FIND / 4, || {
-            Search {
-                geometry: &trial,
-                offer,
-                effort,
-            }
-            .exists()
+        budget.with_limit(STEPS_TO_FIND / 4, || {
+            Search::new(&trial, offer, budget).plan_exists()
         })
     });
-    (most >= range.min).then_some(most)
+    (max >= range.min).then_some(max)
 }
 
-/// The job with a number in place of `fill`. One kind of node is preferred if it can give the totals at their greatest.
-fn filled(geometry: &Geometry, offer: &Offer, effort: &Effort) -> Option<Geometry> {
+/// Returns the ranks of one class alone that fit on the largest nodes, as many as the job may have.
+fn room_for_class(geometry: &Geometry, offer: &Offer, class: usize, budget: &StepBudget) -> i64 {
+    let mut groups = Vec::new();
+    for group in &offer.groups {
+        let node = NodeCapacity::new(geometry, group, 1, budget);
+        groups.push((i64::from(node.max_alone[class].ranks), group.count));
+    }
+    groups.sort_unstable();
+    let mut nodes_left = geometry.totals.nodes.map_or(UNBOUNDED, |range| range.max);
+    let mut room = 0;
+    for (ranks_per_node, hosts) in groups.into_iter().rev() {
+        let taken = hosts.min(nodes_left);
+        nodes_left -= taken;
+        room += ranks_per_node * taken;
+    }
+    room
+}
+
+/// Returns the job with a number in place of `fill`. One kind of node is preferred if it can give
+/// the totals at their greatest.
+fn resolve_fill(geometry: &Geometry, offer: &Offer, budget: &StepBudget) -> Option<Geometry> {
+    let mut resolved = geometry.clone();
     let Some(filler) = geometry.filler() else {
-        return Some(geometry.clone());
+        return Some(resolved);
     };
-    let greatest = |total: Option<Range>| {
-        total.map(|range| {
-            if range.is_bounded() {
-                Range::exactly(range.max)
-            } else {
-                range
-            }
-        })
-    };
-    let Totals {
-        nodes,
-        sockets,
-        cores,
-        hwthreads,
-    } = geometry.totals;
-    let totals = Totals {
-        nodes: greatest(nodes),
-        sockets: greatest(sockets),
-        cores: greatest(cores),
-        hwthreads: greatest(hwthreads),
-    };
-    let one_kind = Geometry {
-        totals,
-        mixed_nodes: MixedNodes::Forbid,
-        ..geometry.clone()
-    };
-    let avoids = geometry.mixed_nodes == MixedNodes::Avoid && offer.groups.len() > 1;
-    let most = avoids
-        .then(|| most_processes(&one_kind, offer, effort))
-        .flatten();
-    let mut geometry = geometry.clone();
-    geometry.components[filler].processes =
-        Count::exactly(most.or_else(|| most_processes(&geometry, offer, effort))?);
-    Some(geometry)
+    let mut processes = None;
+    if geometry.mixed_nodes == MixedNodes::Avoid && offer.groups.len() > 1 {
+        let on_one_kind = Geometry {
+            totals: Totals {
+                nodes: geometry.totals.nodes.map(upper_end),
+                sockets: geometry.totals.sockets.map(upper_end),
+                cores: geometry.totals.cores.map(upper_end),
+                hwthreads: geometry.totals.hwthreads.map(upper_end),
+            },
+            mixed_nodes: MixedNodes::Forbid,
+            ..geometry.clone()
+        };
+        processes = max_processes(&on_one_kind, offer, budget);
+    }
+    let processes = processes.or_else(|| max_processes(geometry, offer, budget))?;
+    resolved.components[filler].processes = Count::exactly(processes);
+    Some(resolved)
+}
+
+/// Narrows a range to its upper end, if it has one.
+fn upper_end(range: Range) -> Range {
+    if range.is_bounded() {
+        Range::exactly(range.max)
+    } else {
+        range
+    }
 }
 
 struct Search<'a> {
     geometry: &'a Geometry,
     offer: &'a Offer,
-    effort: &'a Effort,
+    budget: &'a StepBudget,
 }
 
-/// What stays the same over a range of node counts, so that one set of menus serves them all.
+/// What stays the same over a range of node counts, so that one set of capacities serves them all.
 #[derive(PartialEq)]
 struct Phase {
+    /// For each group, how many ranks may share a CPU.
     crowding: Vec<u32>,
-    /// There are more nodes than processes.
+    /// Whether there are more nodes than processes.
     may_be_empty: bool,
 }
 
-/// A deal, and what is needed to look for a better one on as many nodes.
+/// An assignment, and what is needed to look for a better one on as many nodes.
 struct Found<'a> {
-    deal: Deal<'a>,
-    menus: &'a [&'a Menu<'a>],
+    assignment: Assignment<'a>,
+    capacities: &'a [&'a NodeCapacity<'a>],
     nodes: i64,
     may_be_empty: bool,
 }
 
+/// How good a plan is, with the most important field first. The best compares lowest.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct PlanScore {
+    nodes: i64,
+    cost: Cost,
+    max_ranks_per_node: i64,
+}
+
 impl<'a> Search<'a> {
-    fn all(&self) -> Vec<&'a Group> {
+    fn new(geometry: &'a Geometry, offer: &'a Offer, budget: &'a StepBudget) -> Self {
+        Self {
+            geometry,
+            offer,
+            budget,
+        }
+    }
+
+    fn all_groups(&self) -> Vec<&'a Group> {
         self.offer.groups.iter().collect()
     }
 
-    fn kinds(&self) -> Vec<Vec<&'a Group>> {
+    fn groups_by_kind(&self) -> Vec<Vec<&'a Group>> {
         let mut kinds: Vec<Vec<&Group>> = Vec::new();
         for group in &self.offer.groups {
             match kinds
@@ -252,208 +260,236 @@ impl<'a> Search<'a> {
         kinds
     }
 
-    fn exists(&self) -> bool {
-        let pools = if self.geometry.mixed_nodes == MixedNodes::Forbid {
-            self.kinds()
+    fn plan_exists(&self) -> bool {
+        let candidates = if self.geometry.mixed_nodes == MixedNodes::Forbid {
+            self.groups_by_kind()
         } else {
-            vec![self.all()]
+            vec![self.all_groups()]
         };
-        pools
+        candidates
             .iter()
-            .any(|pool| self.on_fewest_nodes(pool, UNBOUNDED, |_| ()).is_some())
+            .any(|groups| self.on_fewest_nodes(groups, UNBOUNDED, |_| ()).is_some())
     }
 
-    /// The best plan that takes its nodes from any one of the pools.
-    fn best(&self, pools: &[Vec<&Group>]) -> Option<Plan> {
-        let mut best: Option<((i64, Cost, i64), Plan)> = None;
+    fn best_plan(&self) -> Option<Plan> {
+        if self.geometry.mixed_nodes != MixedNodes::Allow {
+            let kinds = self.groups_by_kind();
+            let may_mix = self.geometry.mixed_nodes != MixedNodes::Forbid && kinds.len() > 1;
+            let plan = self.best_plan_among(kinds);
+            if plan.is_some() || !may_mix {
+                return plan;
+            }
+        }
+        self.best_plan_among(vec![self.all_groups()])
+    }
+
+    /// Returns the best plan that takes all its nodes from one of the candidate sets of groups.
+    fn best_plan_among(&self, mut candidates: Vec<Vec<&Group>>) -> Option<Plan> {
         // The largest nodes are likely to win, and the others are then ruled out by their number alone.
-        let mut pools: Vec<&Vec<&Group>> = pools.iter().collect();
-        pools.sort_by_key(|pool| {
-            std::cmp::Reverse(pool.first().map(|group| group.kind.usable.core_count()))
+        candidates.sort_by_key(|groups| {
+            Reverse(groups.first().map(|group| group.kind.usable.core_count()))
         });
-        for pool in pools {
-            let rival = best.as_ref().map(|(merit, _)| *merit);
-            let plan =
-                self.on_fewest_nodes(pool, rival.map_or(UNBOUNDED, |merit| merit.0), |found| {
-                    let nodes = found.nodes;
-                    let deal = self.improved(found);
-                    let merit = (nodes, deal.cost, deal.most_ranks());
-                    if rival.is_some_and(|rival| rival <= merit) {
-                        return None;
-                    }
-                    let runs = settle::runs(self.geometry, self.offer, deal.hands);
-                    runs.is_none().then(|| self.effort.cut());
-                    Some((merit, Plan::new(self.geometry, runs?)))
-                });
-            best = plan.flatten().or(best);
+        let mut best_score: Option<PlanScore> = None;
+        let mut best_plan = None;
+        for groups in &candidates {
+            let max_nodes = best_score.map_or(UNBOUNDED, |score| score.nodes);
+            let better = self.on_fewest_nodes(groups, max_nodes, |found| {
+                self.plan_if_better(found, best_score)
+            });
+            if let Some((score, plan)) = better.flatten() {
+                best_score = Some(score);
+                best_plan = Some(plan);
+            }
         }
-        best.map(|(_, plan)| plan)
+        best_plan
     }
 
-    fn phase(&self, pool: &[&Group], nodes: i64) -> Phase {
-        let (geometry, demand) = (self.geometry, Demand::of(self.geometry, nodes));
-        let crowding = |group: &&Group| {
-            let processes = demand.ranks.iter().map(|range| range.min);
-            Rules::of(geometry, &group.kind.usable, 1).crowding(
-                geometry,
-                &group.kind.usable,
-                processes,
-            )
+    /// Improves what was found, and makes a plan of it if it then beats the `rival`.
+    fn plan_if_better(
+        &self,
+        found: Found<'_>,
+        rival: Option<PlanScore>,
+    ) -> Option<(PlanScore, Plan)> {
+        let nodes = found.nodes;
+        let assignment = self.improve(found);
+        let score = PlanScore {
+            nodes,
+            cost: assignment.cost,
+            max_ranks_per_node: assignment.max_ranks_per_node(),
         };
-        let may_crowd = geometry.totals.cores.is_some() || geometry.totals.hwthreads.is_some();
+        if rival.is_some_and(|rival| rival <= score) {
+            return None;
+        }
+        let Some(runs) = finalize(self.geometry, self.offer, assignment.loads) else {
+            self.budget.record_cutoff();
+            return None;
+        };
+        Some((score, Plan::new(self.geometry, runs)))
+    }
+
+    fn phase(&self, groups: &[&Group], nodes: i64) -> Phase {
+        let geometry = self.geometry;
+        let job = Remaining::of(geometry, nodes);
+        let mut crowding = vec![1; groups.len()];
+        if geometry.totals.cores.is_some() || geometry.totals.hwthreads.is_some() {
+            for (index, group) in groups.iter().enumerate() {
+                let topology = &group.kind.usable;
+                let processes = job.ranks.iter().map(|range| range.min);
+                crowding[index] =
+                    Rules::of(geometry, topology, 1).crowding(geometry, topology, processes);
+            }
+        }
         Phase {
-            crowding: if may_crowd {
-                pool.iter().map(crowding).collect()
-            } else {
-                vec![1; pool.len()]
-            },
-            may_be_empty: nodes > demand.ranks.iter().map(|range| range.max).sum(),
+            crowding,
+            may_be_empty: nodes > job.max_ranks(),
         }
     }
 
-    /// The numbers of nodes that the totals allow and on which every component has a process.
-    fn node_counts(&self, pool: &[&Group], most: i64) -> Range {
+    /// Returns the numbers of nodes that the totals allow and on which every component has a process.
+    fn node_counts(&self, groups: &[&Group], max_nodes: i64) -> Range {
         let asked = self.geometry.totals.nodes.unwrap_or(Range::ANY);
+        let hosts = groups.iter().map(|group| group.count).sum();
         let mut range = Range {
             min: asked.min.max(1),
-            max: asked
-                .max
-                .min(most)
-                .min(pool.iter().map(|group| group.count).sum()),
+            max: asked.max.min(max_nodes).min(hosts),
         };
         for component in &self.geometry.components {
-            match component.processes {
-                Count::Linear {
-                    base,
-                    per_node: slope @ 1..,
-                } => {
-                    range.min = range.min.max((slope - base).div_euclid(slope));
-                    range.max = range.max.min((i64::from(MAX_PROCESSES) - base) / slope);
-                }
-                Count::Linear {
-                    base,
-                    per_node: slope @ ..=-1,
-                } => range.max = range.max.min((base - 1) / -slope),
-                _ => {}
+            let Count::Linear { base, per_node } = component.processes else {
+                continue;
+            };
+            if per_node > 0 {
+                range.min = range.min.max((per_node - base).div_euclid(per_node));
+                range.max = range.max.min((i64::from(MAX_PROCESSES) - base) / per_node);
+            } else if per_node < 0 {
+                range.max = range.max.min((base - 1) / -per_node);
             }
         }
         range
     }
 
+    /// Finds an assignment on the fewest nodes, and passes it to `then`. It cannot be returned,
+    /// because it borrows the capacities that are made here.
     fn on_fewest_nodes<T>(
         &self,
-        pool: &[&Group],
-        most: i64,
+        groups: &[&Group],
+        max_nodes: i64,
         then: impl FnOnce(Found<'_>) -> T,
     ) -> Option<T> {
-        let mut range = self.node_counts(pool, most);
-        while range.min <= range.max && self.geometry.contradiction.is_none() {
-            let phase = self.phase(pool, range.min);
-            let span = Range {
-                max: greatest(range.min, range.max, |nodes| {
-                    self.phase(pool, nodes) == phase
-                }),
-                ..range
+        if self.geometry.contradiction.is_some() {
+            return None;
+        }
+        let mut untried = self.node_counts(groups, max_nodes);
+        while untried.min <= untried.max {
+            let phase = self.phase(groups, untried.min);
+            let phase_end = last_true(untried.min, untried.max, |nodes| {
+                self.phase(groups, nodes) == phase
+            });
+            let counts = Range {
+                min: untried.min,
+                max: phase_end,
             };
-            range.min = span.max + 1;
+            untried.min = phase_end + 1;
             if phase.may_be_empty && !self.geometry.totals.any() {
                 continue;
             }
-            let menus = pool
+            let mut capacities = Vec::with_capacity(groups.len());
+            for (group, &crowding) in groups.iter().zip(&phase.crowding) {
+                capacities.push(NodeCapacity::new(
+                    self.geometry,
+                    group,
+                    crowding,
+                    self.budget,
+                ));
+            }
+            let usable: Vec<&NodeCapacity<'_>> = capacities
                 .iter()
-                .zip(&phase.crowding)
-                .map(|(group, crowding)| Menu::new(self.geometry, group, *crowding, self.effort));
-            let menus: Vec<Menu<'_>> = menus.collect();
-            let menus: Vec<&Menu<'_>> = menus
-                .iter()
-                .filter(|menu| menu.is_usable(phase.may_be_empty))
+                .filter(|node| node.is_usable(phase.may_be_empty))
                 .collect();
-            if let Some((nodes, deal)) = self.first_deal(&menus, span, phase.may_be_empty) {
-                return Some(then(Found {
-                    deal,
-                    menus: &menus,
-                    nodes,
-                    may_be_empty: phase.may_be_empty,
-                }));
+            if let Some(found) = self.first_assignment(&usable, counts, phase.may_be_empty) {
+                return Some(then(found));
             }
         }
         None
     }
 
-    fn first_deal<'m>(
+    /// Finds any assignment, on the lowest of the node `counts` that has one.
+    fn first_assignment<'c>(
         &self,
-        menus: &[&'m Menu<'m>],
-        span: Range,
+        capacities: &'c [&'c NodeCapacity<'c>],
+        counts: Range,
         may_be_empty: bool,
-    ) -> Option<(i64, Deal<'m>)> {
-        let mut widest = Demand::of(self.geometry, span.min);
-        for (range, component) in widest.ranks.iter_mut().zip(&self.geometry.components) {
-            range.max = range.max.max(component.processes.on(span.max).max);
+    ) -> Option<Found<'c>> {
+        let mut largest_job = Remaining::of(self.geometry, counts.min);
+        for (range, component) in largest_job.ranks.iter_mut().zip(&self.geometry.components) {
+            range.max = range.max.max(component.processes.on(counts.max).max);
         }
-        let ledger = Ledger::new(menus, &widest, may_be_empty, UNBOUNDED);
-        let window = ledger.window(span, |nodes| Demand::of(self.geometry, nodes));
-        let attempt = |nodes| {
-            let demand = Demand::of(self.geometry, nodes);
-            self.effort.at_most(STEPS_TO_FIND, || {
-                Chooser::choose(&ledger, &demand, nodes, Wanted::ANY, self.effort)
-            })
-        };
-        // Once a search is cut short, the fewest nodes cannot be proved any more, so the counts go up in strides.
-        let (mut nodes, mut stride) = (window.min, 1);
-        while nodes <= window.max && self.effort.step() {
-            let cuts = self.effort.cuts();
-            if let Some(deal) = attempt(nodes) {
-                return Some((nodes, deal));
+        let bounds = Bounds::new(capacities, &largest_job, may_be_empty, UNBOUNDED);
+        let counts =
+            bounds.feasible_node_counts(counts, |nodes| Remaining::of(self.geometry, nodes));
+
+        let mut nodes = counts.min;
+        let mut stride = 1;
+        while nodes <= counts.max && self.budget.step() {
+            let cutoffs = self.budget.cutoffs();
+            let job = Remaining::of(self.geometry, nodes);
+            let assignment = self.budget.with_limit(STEPS_TO_FIND, || {
+                select_nodes(&bounds, &job, nodes, CostGoal::ANY, self.budget)
+            });
+            if let Some(assignment) = assignment {
+                return Some(Found {
+                    assignment,
+                    capacities,
+                    nodes,
+                    may_be_empty,
+                });
             }
-            let next = nodes + stride;
-            stride = if self.effort.cuts() > cuts {
-                (stride * 2).max(nodes / 32)
-            } else {
-                stride
-            };
-            nodes = if nodes < window.max {
-                next.min(window.max)
-            } else {
-                next
-            };
+            if nodes == counts.max {
+                break;
+            }
+            let next = (nodes + stride).min(counts.max);
+            // Once a search is cut short, the fewest nodes cannot be proved any more, so the counts
+            // go up in growing strides.
+            if self.budget.cutoffs() > cutoffs {
+                stride = (stride * 2).max(nodes / 32);
+            }
+            nodes = next;
         }
         None
     }
 
-    /// The cheapest deal on as many nodes, and among those the one whose fullest node is the least full.
-    fn improved<'m>(&self, found: Found<'m>) -> Deal<'m> {
+    /// Returns the cheapest assignment on as many nodes, and among those the one whose fullest node
+    /// has the fewest ranks.
+    fn improve<'c>(&self, found: Found<'c>) -> Assignment<'c> {
         let Found {
-            mut deal,
-            menus,
+            assignment: mut best,
+            capacities,
             nodes,
             may_be_empty,
         } = found;
-        let demand = Demand::of(self.geometry, nodes);
-        let search = |most: i64, wanted: Wanted, steps: u64| {
-            let ledger = Ledger::new(menus, &demand, may_be_empty, most).with_costs();
-            self.effort.at_most(steps, || {
-                Chooser::choose(&ledger, &demand, nodes, wanted, self.effort)
+        let job = Remaining::of(self.geometry, nodes);
+        let search = |max_per_node: i64, goal: CostGoal, steps: u64| {
+            let bounds = Bounds::new(capacities, &job, may_be_empty, max_per_node).with_costs();
+            self.budget.with_limit(steps, || {
+                select_nodes(&bounds, &job, nodes, goal, self.budget)
             })
         };
-        let mut cheaper = Wanted {
-            ceiling: deal.cost,
-            enough: Cost::ZERO,
-        };
-        cheaper.beat(deal.cost);
-        deal = search(UNBOUNDED, cheaper, STEPS_TO_IMPROVE).unwrap_or(deal);
 
-        let (mut least, mut first) = ((demand.least_ranks() + nodes - 1) / nodes, true);
-        while least < deal.most_ranks() {
-            let most = if std::mem::take(&mut first) {
-                least
-            } else {
-                (least + deal.most_ranks() - 1) / 2
-            };
-            match search(most, Wanted::within(deal.cost), STEPS_TO_FIND) {
-                Some(flatter) => deal = flatter,
-                None => least = most + 1,
-            }
+        let mut goal = CostGoal::within(Cost::ZERO);
+        goal.require_below(best.cost);
+        if let Some(cheaper) = search(UNBOUNDED, goal, STEPS_TO_IMPROVE) {
+            best = cheaper;
         }
-        deal
+
+        // The binary search tries a perfectly even distribution first.
+        let mut low = (job.min_ranks() + nodes - 1) / nodes;
+        let mut guess = low;
+        while low < best.max_ranks_per_node() {
+            match search(guess, CostGoal::within(best.cost), STEPS_TO_FIND) {
+                Some(flatter) => best = flatter,
+                None => low = guess + 1,
+            }
+            guess = (low + best.max_ranks_per_node() - 1) / 2;
+        }
+        best
     }
 }
