@@ -1,12 +1,14 @@
 //! Finds the lines that a scheduler reads as directives, and splits them into words as it does.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use jobtile_core::cluster::SchedulerName;
-use jobtile_core::diagnostic::{Diagnostic, Source, Span};
+use jobtile_core::diagnostic::{Diagnostic, Source, Span, nearest};
 
 use super::rule::{Findings, Rule};
 
+/// What a scheduler does with a directive that follows the script's first command.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Late {
     Ignored,
@@ -14,6 +16,7 @@ pub enum Late {
     Read,
 }
 
+/// Where a comment begins on a directive's line.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Comment {
     /// At any `#` outside quotes.
@@ -22,170 +25,290 @@ pub enum Comment {
     Anywhere,
     /// At a word that begins with `#`.
     Word,
+    /// The scheduler allows no comment after a directive.
     Refused,
 }
 
+/// The rules by which a scheduler finds its directives in a script.
 #[derive(Clone, Copy)]
 pub struct Syntax {
-    /// The length of the prefix, if the line has one.
+    /// Returns the length of the directive prefix, if the line has one.
     pub prefix: fn(&str) -> Option<usize>,
     /// The prefix without its `#`, to find lines that nearly have it.
     pub tag: &'static str,
+    /// What happens to a directive after the first command.
     pub late: Late,
+    /// Where a comment begins on a directive's line.
     pub comment: Comment,
-    /// A `\` at the end joins the next line.
+    /// Whether a `\` at the end of a line joins the next line to it.
     pub continues: bool,
+    /// Whether the script must begin with a `#!` line.
     pub needs_interpreter: bool,
+    /// Whether the scheduler refuses a script with Windows line endings.
     pub refuses_crlf: bool,
 }
 
+/// One word of a directive.
 #[derive(Clone, Debug)]
 pub struct Word {
+    /// The word with its quotes and escapes removed.
     pub text: String,
+    /// The word as it is written.
     pub span: Span,
 }
 
+/// One directive, split into words.
 #[derive(Clone, Debug)]
 pub struct Directive {
+    /// The words after the prefix. There are none if the line is too damaged to read.
     pub words: Vec<Word>,
-    /// The whole of its lines.
+    /// The whole line, with any lines that continue it.
     pub span: Span,
+    /// The comment at the end of the line, with its `#`.
     pub comment: Option<String>,
 }
 
+/// The typographic characters that look like `-`.
 pub const DASHES: [char; 6] = ['‐', '‑', '‒', '–', '—', '−'];
 const QUOTES: [char; 6] = ['‘', '’', '‚', '“', '”', '„'];
 const SPACES: [char; 5] = ['\u{a0}', '\u{2009}', '\u{200b}', '\u{202f}', '\u{feff}'];
 
-/// A character that a word processor or a web page has put in place of a plain one.
+/// Returns an error if a word processor or a web page has replaced a plain character in the word.
 pub fn typographic(word: &Span) -> Option<Diagnostic> {
     let text = word.text();
-    let (odd, plain) = match text
-        .trim_start_matches('-')
-        .chars()
-        .next()
-        .filter(|first| DASHES.contains(first))
-    {
-        Some(dash) => (dash, "- or --"),
-        None => {
-            let odd = text
-                .chars()
-                .find(|c| QUOTES.contains(c) || SPACES.contains(c))?;
-            (
-                odd,
-                if QUOTES.contains(&odd) {
-                    "\" or '"
-                } else {
-                    "space"
-                },
-            )
-        }
-    };
     // Inside plain quotes it is the user's text.
-    (!text.contains(['"', '\''])).then(|| {
-        Diagnostic::error(format!(
-            "`{text}` holds the typographic character U+{:04X}",
-            u32::from(odd)
-        ))
-        .hint(format!("type a plain {plain} in its place"))
-    })
+    if text.contains(['"', '\'']) {
+        return None;
+    }
+    let (character, plain) = find_typographic(text)?;
+    let error = Diagnostic::error(format!(
+        "`{text}` holds the typographic character U+{:04X}",
+        u32::from(character)
+    ));
+    Some(error.hint(format!("type a plain {plain} in its place")))
 }
 
-/// Whether a line looks meant for a directive, and is none.
+/// Returns a typographic character of the text, and the name of the plain one that was meant.
+fn find_typographic(text: &str) -> Option<(char, &'static str)> {
+    let first = text.trim_start_matches('-').chars().next()?;
+    if DASHES.contains(&first) {
+        return Some((first, "- or --"));
+    }
+    for character in text.chars() {
+        if QUOTES.contains(&character) {
+            return Some((character, "\" or '"));
+        }
+        if SPACES.contains(&character) {
+            return Some((character, "space"));
+        }
+    }
+    None
+}
+
+fn is_space(character: char) -> bool {
+    character.is_whitespace() || SPACES.contains(&character)
+}
+
+/// Whether a line looks like an attempt at a directive, but is not read as one.
 pub fn nearly(line: &str, syntax: Syntax) -> bool {
-    let text = line.trim_start_matches(|c: char| c.is_whitespace() || SPACES.contains(&c));
+    // Grid Engine's `#$`, the wrong way round.
     if syntax.tag == "$"
-        && line
-            .strip_prefix("$# ")
-            .is_some_and(|rest| rest.trim_start().starts_with('-'))
+        && let Some(rest) = line.strip_prefix("$# ")
+        && rest.trim_start().starts_with('-')
     {
         return true;
     }
+    let text = line.trim_start_matches(is_space);
     let rest = text
         .strip_prefix("#!")
         .or(text.strip_prefix('#'))
         .unwrap_or(text);
-    let mut words = rest
-        .split(|c: char| c.is_whitespace() || SPACES.contains(&c))
-        .filter(|word| !word.is_empty());
-    let (Some(tag), Some(option)) = (words.next(), words.next()) else {
+    let mut words = rest.split(is_space).filter(|word| !word.is_empty());
+    let Some(tag) = words.next() else {
         return false;
     };
-    let is_exact = tag == syntax.tag;
-    let is_attached = rest.len() < text.len() && rest.starts_with(tag);
-    let is_slip = || {
-        let slips = jobtile_core::diagnostic::nearest(tag, [syntax.tag]).is_some()
-            || tag == "SLURM" && syntax.tag == "SBATCH";
-        syntax.tag.len() > 1
-            && (tag.eq_ignore_ascii_case(syntax.tag)
-                || slips && tag.chars().all(|c| c.is_ascii_uppercase()))
+    let Some(option) = words.next() else {
+        return false;
     };
-    let is_option = option.starts_with('-') && option.len() > 1 || option.starts_with(DASHES);
-    (syntax.prefix)(line).is_none()
-        && !tag.starts_with('#')
-        && is_option
-        && (is_exact || is_attached && is_slip())
+    let is_option = (option.starts_with('-') && option.len() > 1) || option.starts_with(DASHES);
+    if (syntax.prefix)(line).is_some() || tag.starts_with('#') || !is_option {
+        return false;
+    }
+    let is_attached_to_hash = rest.len() < text.len() && rest.starts_with(tag);
+    tag == syntax.tag || (is_attached_to_hash && is_misspelling(tag, syntax.tag))
 }
 
+fn is_misspelling(tag: &str, expected: &str) -> bool {
+    if expected.len() <= 1 {
+        return false;
+    }
+    if tag.eq_ignore_ascii_case(expected) {
+        return true;
+    }
+    let is_close = nearest(tag, [expected]).is_some() || (tag == "SLURM" && expected == "SBATCH");
+    is_close && tag.chars().all(|c| c.is_ascii_uppercase())
+}
+
+/// Whether a line is neither blank nor a comment.
 pub fn is_command(line: &str) -> bool {
     !line.trim().is_empty() && !line.trim_start().starts_with('#')
 }
 
+/// Returns the directives that a scheduler reads in a script, and reports those that it does not.
 pub fn scan(
     source: &Arc<Source>,
     name: SchedulerName,
     syntax: Syntax,
     findings: &mut Findings,
 ) -> Vec<Directive> {
-    let (title, mut directives, mut first_command) = (name.title(), Vec::new(), None::<Span>);
+    let title = name.title();
+    let mut directives = Vec::new();
+    let mut first_command: Option<Span> = None;
     let mut lines = super::lines(source);
     while let Some(mut line) = lines.next() {
         let Some(prefix) = (syntax.prefix)(line.text()) else {
-            if nearly(line.text(), syntax) && (first_command.is_none() || syntax.late == Late::Read)
-            {
-                let usual = crate::scheduler::named(name)
-                    .map_or("", |scheduler| scheduler.directive_prefix());
-                let warning =
-                    Diagnostic::warning(format!("{title} does not read this line as a directive"));
-                let cure = format!(
-                    "begin the line with exactly `{usual} `, or with `#{usual}` if it is meant to be off"
-                );
-                findings.add(Rule::DisabledDirective, &line, warning.hint(cure));
+            let would_be_read = first_command.is_none() || syntax.late == Late::Read;
+            if would_be_read && nearly(line.text(), syntax) {
+                findings.add(Rule::DisabledDirective, &line, disabled_warning(name));
             }
-            first_command = first_command.or(is_command(line.text()).then_some(line));
+            if first_command.is_none() && is_command(line.text()) {
+                first_command = Some(line);
+            }
             continue;
         };
-        while let Some(next) = (syntax.continues && line.text().ends_with('\\'))
-            .then(|| lines.next())
-            .flatten()
-        {
+        while syntax.continues && line.text().ends_with('\\') {
+            let Some(next) = lines.next() else { break };
             line = line.to(&next);
         }
-        if let Some(command) = first_command.as_ref().filter(|_| syntax.late != Late::Read) {
-            let finding = match syntax.late {
-                Late::Refused => Diagnostic::error(format!(
-                    "{title} refuses a directive after the first command"
-                )),
-                // It may belong to a script that this one writes.
-                _ if source.text[command.range.start..line.range.start].contains("<<") => continue,
-                _ => Diagnostic::warning(format!(
-                    "{title} ignores this directive, as it follows the first command"
-                )),
-            };
-            findings.add(
-                Rule::DirectiveAfterCommand,
-                &line,
-                finding
-                    .at([command.clone()])
-                    .hint("move it above that command"),
-            );
-            continue;
+        match &first_command {
+            Some(command) if syntax.late != Late::Read => {
+                report_late(&line, command, title, syntax.late, findings);
+            }
+            _ => directives.push(split(line, prefix, title, syntax.comment, findings)),
         }
-        directives.push(split(line, prefix, title, syntax.comment, findings));
     }
     directives
 }
 
+fn disabled_warning(name: SchedulerName) -> Diagnostic {
+    let title = name.title();
+    let prefix = crate::scheduler::named(name).map_or("", |scheduler| scheduler.directive_prefix());
+    let hint = format!(
+        "begin the line with exactly `{prefix} `, or with `#{prefix}` if it is meant to be off"
+    );
+    Diagnostic::warning(format!("{title} does not read this line as a directive")).hint(hint)
+}
+
+/// Reports a directive that follows the first `command`.
+fn report_late(line: &Span, command: &Span, title: &str, late: Late, findings: &mut Findings) {
+    let finding = if late == Late::Refused {
+        Diagnostic::error(format!(
+            "{title} refuses a directive after the first command"
+        ))
+    } else if line.source.text[command.range.start..line.range.start].contains("<<") {
+        // After a here-document begins, the directive may belong to a script that this one writes.
+        return;
+    } else {
+        Diagnostic::warning(format!(
+            "{title} ignores this directive, as it follows the first command"
+        ))
+    };
+    let finding = finding
+        .at([command.clone()])
+        .hint("move it above that command");
+    findings.add(Rule::DirectiveAfterCommand, line, finding);
+}
+
+/// Returns the part of a line at `range`, which counts from the start of the line.
+fn subspan(line: &Span, range: Range<usize>) -> Span {
+    let offset = line.range.start;
+    line.source.span(offset + range.start..offset + range.end)
+}
+
+/// A word whose end has not been reached yet.
+struct OpenWord {
+    start: usize,
+    text: String,
+}
+
+impl OpenWord {
+    fn close(self, line: &Span, end: usize) -> Word {
+        Word {
+            text: self.text,
+            span: subspan(line, self.start..end),
+        }
+    }
+}
+
+/// The words of a line, before they are checked.
+struct Tokens {
+    words: Vec<Word>,
+    /// The offset in the line at which a comment begins.
+    comment_start: Option<usize>,
+    unclosed_quote: Option<char>,
+}
+
+fn tokenize(line: &Span, prefix: usize, comments: Comment) -> Tokens {
+    let text = line.text();
+    let mut words = Vec::new();
+    let mut current: Option<OpenWord> = None;
+    let mut quote = None;
+    let mut comment_start = None;
+    let mut characters = text
+        .char_indices()
+        .skip_while(|(offset, _)| *offset < prefix)
+        .peekable();
+    while let Some((offset, c)) = characters.next() {
+        let allows_comment = match comments {
+            Comment::Anywhere => true,
+            Comment::Unquoted => quote.is_none(),
+            Comment::Word | Comment::Refused => current.is_none(),
+        };
+        if c == '#' && allows_comment {
+            comment_start = Some(offset);
+            break;
+        }
+        let is_continuation = c == '\\' && matches!(characters.peek(), Some((_, '\n')));
+        if is_continuation {
+            characters.next();
+        }
+        if quote.is_none() && (is_continuation || c.is_ascii_whitespace()) {
+            // A continuation ends the word only if the next line is indented.
+            let ends_word = !is_continuation || text[offset + 2..].starts_with([' ', '\t']);
+            if ends_word && let Some(word) = current.take() {
+                words.push(word.close(line, offset));
+            }
+            continue;
+        }
+        let word = current.get_or_insert(OpenWord {
+            start: offset,
+            text: String::new(),
+        });
+        if is_continuation {
+            continue;
+        }
+        match (c, quote) {
+            ('"' | '\'', None) => quote = Some(c),
+            (_, Some(open)) if c == open => quote = None,
+            ('\\', None) => match characters.next() {
+                Some((_, escaped)) => word.text.push(escaped),
+                None => word.text.push(c),
+            },
+            _ => word.text.push(c),
+        }
+    }
+    if let Some(word) = current {
+        words.push(word.close(line, comment_start.unwrap_or(text.len())));
+    }
+    Tokens {
+        words,
+        comment_start,
+        unclosed_quote: quote,
+    }
+}
+
+/// Splits a directive into words, and reports what is wrong with its comment, quotes and
+/// characters.
 fn split(
     line: Span,
     prefix: usize,
@@ -193,86 +316,41 @@ fn split(
     comments: Comment,
     findings: &mut Findings,
 ) -> Directive {
-    let span = |from: usize, to: usize| {
-        line.source
-            .span(line.range.start + from..line.range.start + to)
-    };
-    let (text, mut words, mut comment) = (line.text(), Vec::<Word>::new(), None);
-    let (mut word, mut quote, mut end) = (None::<(usize, String)>, None, text.len());
-    let mut characters = text
-        .char_indices()
-        .skip_while(|(at, _)| *at < prefix)
-        .peekable();
-    while let Some((at, c)) = characters.next() {
-        let starts_comment = c == '#'
-            && match comments {
-                Comment::Anywhere => true,
-                Comment::Unquoted => quote.is_none(),
-                Comment::Word | Comment::Refused => word.is_none(),
-            };
-        if starts_comment {
-            (comment, end) = (Some(text[at..].to_owned()), at);
-            break;
-        }
-        let is_joint = c == '\\' && characters.next_if(|(_, next)| *next == '\n').is_some();
-        if quote.is_none() && (is_joint || c.is_ascii_whitespace()) {
-            if !is_joint || text[at + 2..].starts_with([' ', '\t']) {
-                words.extend(word.take().map(|(start, text)| Word {
-                    text,
-                    span: span(start, at),
-                }));
-            }
-            continue;
-        }
-        let (_, letters) = word.get_or_insert((at, String::new()));
-        match (c, quote) {
-            _ if is_joint => {}
-            ('"' | '\'', None) => quote = Some(c),
-            (_, Some(open)) if c == open => quote = None,
-            ('\\', None) => letters.push(characters.next().map_or(c, |(_, next)| next)),
-            _ => letters.push(c),
-        }
+    let Tokens {
+        mut words,
+        comment_start,
+        unclosed_quote,
+    } = tokenize(&line, prefix, comments);
+    let comment = comment_start.map(|start| line.text()[start..].to_owned());
+    if comments == Comment::Refused
+        && let Some(start) = comment_start
+    {
+        let error = Diagnostic::error(format!("{title} refuses a comment after a directive"))
+            .hint("move it to a line of its own");
+        let span = subspan(&line, start..line.text().len());
+        findings.add(Rule::TrailingComment, &span, error);
     }
-    words.extend(word.map(|(start, text)| Word {
-        text,
-        span: span(start, end),
-    }));
-    if comment.is_some() && comments == Comment::Refused {
-        let error = Diagnostic::error(format!("{title} refuses a comment after a directive"));
-        findings.add(
-            Rule::TrailingComment,
-            &span(end, text.len()),
-            error.hint("move it to a line of its own"),
-        );
-    }
-    match (quote, words.last()) {
-        (Some(_), Some(last)) if comment.is_some() => {
-            let warning = Diagnostic::warning(format!(
-                "{title} ends a directive at `#`, even inside quotes"
-            ));
-            findings.add(
-                Rule::TrailingComment,
-                &last.span,
-                warning.hint("do without the `#`, or set the value in the script's body"),
-            );
-        }
-        (Some(open), Some(last)) => {
-            let error = Diagnostic::error(format!("the quote {open} is never closed"));
-            findings.add(
-                Rule::MalformedDirective,
-                &last.span,
-                error.hint("close it on the same line"),
-            );
+    if let Some(quote) = unclosed_quote
+        && let Some(last) = words.last()
+    {
+        if comment.is_some() {
+            let message = format!("{title} ends a directive at `#`, even inside quotes");
+            let warning = Diagnostic::warning(message)
+                .hint("do without the `#`, or set the value in the script's body");
+            findings.add(Rule::TrailingComment, &last.span, warning);
+        } else {
+            let error = Diagnostic::error(format!("the quote {quote} is never closed"))
+                .hint("close it on the same line");
+            findings.add(Rule::MalformedDirective, &last.span, error);
             words.clear();
         }
-        _ => {}
     }
-    if let Some((word, error)) = words
-        .iter()
-        .find_map(|word| Some((word, typographic(&word.span)?)))
-    {
-        findings.add(Rule::TypographicCharacter, &word.span, error);
-        words.clear();
+    for word in &words {
+        if let Some(error) = typographic(&word.span) {
+            findings.add(Rule::TypographicCharacter, &word.span, error);
+            words.clear();
+            break;
+        }
     }
     Directive {
         words,

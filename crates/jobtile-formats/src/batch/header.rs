@@ -4,6 +4,7 @@ use jobtile_core::diagnostic::Span;
 use jobtile_core::hostlist::HostList;
 
 use super::phrase::{Fact, Phrase};
+use super::reader::Given;
 
 /// A value, and where it was written.
 #[derive(Clone, Debug)]
@@ -13,6 +14,7 @@ pub struct At<T> {
 }
 
 impl<T> At<T> {
+    /// Pairs a value with the place where it was written.
     pub fn new(value: T, span: &Span) -> Self {
         Self {
             value,
@@ -20,6 +22,7 @@ impl<T> At<T> {
         }
     }
 
+    /// Changes the value and keeps the place.
     pub fn map<U>(self, change: impl FnOnce(T) -> U) -> At<U> {
         At {
             value: change(self.value),
@@ -28,10 +31,12 @@ impl<T> At<T> {
     }
 }
 
+/// Returns a stated value without its place.
 pub fn value<T: Copy>(stated: &Option<At<T>>) -> Option<T> {
     stated.as_ref().map(|stated| stated.value)
 }
 
+/// What an amount of memory or a number of GPUs is counted per.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Per {
     Cpu,
@@ -43,127 +48,158 @@ pub enum Per {
 /// How slots are spread when no number of nodes is stated.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Spread {
+    /// Each host is filled before the next is used.
     #[default]
     Fill,
+    /// The slots are dealt evenly to the hosts.
     Even,
-    /// By a rule of the site's that the cluster does not state.
+    /// The site has a rule that the cluster's description does not state.
     Unknown,
 }
 
-/// Equal slots. A slot is what a launcher starts one rank in; a piece is the slots that always share a host.
+/// A request for equal slots. A slot is what a launcher starts one rank in. A piece is a group of
+/// slots that always share a host, such as a chunk of PBS.
 #[derive(Clone, Debug, Default)]
 pub struct Part {
+    /// The number of slots, or the minimum where they are a range.
     pub slots: Option<At<u64>>,
-    /// The upper end, where the slots are a range.
+    /// The maximum, where the slots are a range.
     pub most_slots: Option<u64>,
+    /// The slots per piece.
     pub slots_a_piece: Option<u64>,
+    /// The CPUs per piece.
     pub cpus_a_piece: Option<At<u64>>,
-    /// They were asked for each GPU, and not for each task.
+    /// Whether the CPUs were requested per GPU, and not per task.
     pub cpus_follow_gpus: bool,
-    /// The least and the most.
+    /// The minimum and the maximum number of nodes.
     pub nodes: Option<At<(u64, u64)>>,
+    /// The slots per node.
     pub slots_a_node: Option<At<u64>>,
+    /// The slots per socket.
     pub slots_a_socket: Option<At<u64>>,
+    /// How the slots are spread if no number of nodes is stated.
     pub spread: Spread,
     /// The thread count that the scheduler is told to export.
     pub threads: Option<At<u64>>,
+    /// The memory in bytes, and what it is counted per.
     pub memory: Option<At<(u64, Per)>>,
+    /// The number of GPUs, and what it is counted per.
     pub gpus: Option<At<(u64, Per)>>,
+    /// The model of GPU.
     pub gpu_type: Option<At<String>>,
+    /// The features that the nodes must have.
     pub features: Vec<At<String>>,
     /// PBS's further resources of each chunk.
     pub chunk: Vec<At<String>>,
 }
 
 impl Part {
+    /// Whether the request states a number of slots, in all or per node.
     pub fn states_slots(&self) -> bool {
         self.slots.is_some() || self.slots_a_node.is_some()
     }
 
+    /// Returns the number of slots, whether it is stated or follows from the nodes.
     pub fn slots(&self) -> u64 {
-        let nodes = value(&self.nodes).map_or(1, |(least, _)| least);
+        let nodes = value(&self.nodes).map_or(1, |(min, _)| min);
         value(&self.slots).unwrap_or(nodes * value(&self.slots_a_node).unwrap_or(1))
     }
 
+    /// Returns the slots per piece, which is one by default.
     pub fn slots_a_piece(&self) -> u64 {
         self.slots_a_piece.unwrap_or(1)
     }
 
+    /// Returns the number of pieces.
     pub fn pieces(&self) -> u64 {
         self.slots().div_ceil(self.slots_a_piece())
     }
 
+    /// Returns the CPUs per piece, which is one per slot by default.
     pub fn cpus_a_piece(&self) -> u64 {
         value(&self.cpus_a_piece).unwrap_or(self.slots_a_piece())
     }
 
+    /// Returns the CPUs per slot, which is at least one.
     pub fn cpus_a_slot(&self) -> u64 {
         (self.cpus_a_piece() / self.slots_a_piece()).max(1)
     }
 
+    /// Returns the CPUs of the whole part.
     pub fn cpus(&self) -> u64 {
         self.pieces().saturating_mul(self.cpus_a_piece())
     }
 
-    /// The number of nodes, if the request leaves no choice.
+    /// Returns the number of nodes, if the request leaves no choice.
     pub fn exact_nodes(&self) -> Option<u64> {
-        match (value(&self.nodes), value(&self.slots_a_node)) {
-            (Some((least, most)), _) if least == most => Some(least),
-            (range, Some(each)) if self.slots.is_some() || range.is_none() => Some(
-                self.slots()
-                    .div_ceil(each)
-                    .max(range.map_or(1, |(least, _)| least)),
-            ),
-            _ => (self.pieces() == 1).then_some(1),
+        let range = value(&self.nodes);
+        if let Some((min, max)) = range
+            && min == max
+        {
+            return Some(min);
         }
+        if let Some(slots_per_node) = value(&self.slots_a_node)
+            && (self.slots.is_some() || range.is_none())
+        {
+            let min_nodes = range.map_or(1, |(min, _)| min);
+            return Some(self.slots().div_ceil(slots_per_node).max(min_nodes));
+        }
+        (self.pieces() == 1).then_some(1)
     }
 
-    /// The slots on every node, if the request makes them the same on all.
+    /// Returns the slots per node, if the request makes them the same on all nodes.
     pub fn exact_slots_a_node(&self) -> Option<u64> {
         let nodes = self.exact_nodes()?;
         let is_even = nodes == 1
             || nodes == self.pieces()
-            || value(&self.slots_a_node).is_some_and(|each| each * nodes == self.slots());
-        is_even.then(|| self.slots() / nodes)
-    }
-
-    /// How much of an amount falls on a node with so many pieces.
-    pub fn on_a_node(&self, amount: &Option<At<(u64, Per)>>, pieces: u64) -> u64 {
-        match value(amount) {
-            None => 0,
-            Some((each, Per::Cpu)) => {
-                each.saturating_mul(pieces.saturating_mul(self.cpus_a_piece()))
-            }
-            Some((each, Per::Piece)) => each.saturating_mul(pieces),
-            Some((each, Per::Node)) => each,
-            Some((all, Per::Job)) => all.div_ceil(self.exact_nodes().unwrap_or(self.pieces())),
+            || value(&self.slots_a_node).is_some_and(|per_node| per_node * nodes == self.slots());
+        if is_even {
+            Some(self.slots() / nodes)
+        } else {
+            None
         }
     }
 
-    /// Where its size is stated.
+    /// Returns how much of an amount falls on a node that holds `pieces` pieces.
+    pub fn on_a_node(&self, amount: &Option<At<(u64, Per)>>, pieces: u64) -> u64 {
+        let Some((amount, per)) = value(amount) else {
+            return 0;
+        };
+        match per {
+            Per::Cpu => amount.saturating_mul(pieces.saturating_mul(self.cpus_a_piece())),
+            Per::Piece => amount.saturating_mul(pieces),
+            Per::Node => amount,
+            Per::Job => amount.div_ceil(self.exact_nodes().unwrap_or(self.pieces())),
+        }
+    }
+
+    /// Returns the places where the part's size is stated, in the order of the file.
     pub fn spans(&self) -> Vec<Span> {
-        let counts = [&self.slots, &self.slots_a_node, &self.cpus_a_piece]
-            .into_iter()
-            .flatten()
-            .map(|count| &count.span);
-        let mut spans: Vec<Span> = counts
-            .chain(self.nodes.iter().map(|nodes| &nodes.span))
-            .cloned()
-            .collect();
+        let counts = [&self.slots, &self.slots_a_node, &self.cpus_a_piece];
+        let mut spans = Vec::new();
+        for count in counts.into_iter().flatten() {
+            spans.push(count.span.clone());
+        }
+        if let Some(nodes) = &self.nodes {
+            spans.push(nodes.span.clone());
+        }
         spans.sort_by_key(|span| span.range.start);
         spans.dedup();
         spans
     }
 }
 
+/// The indices of a job array.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Array {
-    /// Each is the first index, the last and the step.
+    /// Each range is its first index, its last index and its step.
     pub ranges: Vec<(u64, u64, u64)>,
+    /// The number of tasks that may run at once.
     pub max_running: Option<u64>,
 }
 
 impl Array {
+    /// Returns the number of indices.
     pub fn count(&self) -> u64 {
         self.ranges
             .iter()
@@ -171,28 +207,38 @@ impl Array {
             .sum()
     }
 
+    /// Returns every index, in the order of the ranges.
     pub fn indices(&self) -> impl Iterator<Item = u64> {
         self.ranges
             .iter()
             .flat_map(|(first, last, step)| (*first..=*last).step_by(*step as usize))
     }
 
-    /// As in `1,5-9:2`.
+    /// Writes the indices as in `1,5-9:2`.
     pub fn list(&self) -> String {
-        let each = self.ranges.iter().map(|range| match range {
-            (first, last, _) if first == last => first.to_string(),
-            (first, last, 1) => format!("{first}-{last}"),
-            (first, last, step) => format!("{first}-{last}:{step}"),
-        });
-        each.collect::<Vec<_>>().join(",")
+        let mut items = Vec::new();
+        for (first, last, step) in &self.ranges {
+            if first == last {
+                items.push(first.to_string());
+            } else if *step == 1 {
+                items.push(format!("{first}-{last}"));
+            } else {
+                items.push(format!("{first}-{last}:{step}"));
+            }
+        }
+        items.join(",")
     }
 
+    /// Writes the limit on running tasks as in `%4`. The text is empty if there is no limit.
     pub fn throttle(&self) -> String {
-        self.max_running
-            .map_or(String::new(), |most| format!("%{most}"))
+        match self.max_running {
+            Some(max) => format!("%{max}"),
+            None => String::new(),
+        }
     }
 }
 
+/// Where the scheduler is to send mail, and for which events.
 #[derive(Clone, Debug, Default)]
 pub struct Mail {
     pub address: Option<String>,
@@ -202,83 +248,106 @@ pub struct Mail {
 }
 
 impl Mail {
-    /// From `qsub`'s letters.
+    /// Sets the events from the letters of `qsub -m`.
     pub fn set_events(&mut self, letters: &str) {
-        [self.at_start, self.at_end, self.on_failure] =
-            ['b', 'e', 'a'].map(|letter| letters.contains(letter));
+        self.at_start = letters.contains('b');
+        self.at_end = letters.contains('e');
+        self.on_failure = letters.contains('a');
     }
 
-    /// The words for the start, the end and a failure, as far as mail is wanted for them.
+    /// Given a scheduler's words for the start, the end and a failure, returns those for which mail
+    /// is wanted.
     pub fn events<'a>(&self, words: [&'a str; 3]) -> Vec<&'a str> {
-        words
-            .into_iter()
-            .zip([self.at_start, self.at_end, self.on_failure])
-            .filter(|(_, is_wanted)| *is_wanted)
-            .map(|(word, _)| word)
-            .collect()
+        let [start, end, failure] = words;
+        let mut events = Vec::new();
+        if self.at_start {
+            events.push(start);
+        }
+        if self.at_end {
+            events.push(end);
+        }
+        if self.on_failure {
+            events.push(failure);
+        }
+        events
     }
 
+    /// Returns the `-m` and `-M` directives that ask `qsub` for this mail.
     pub fn qsub_directives(&self) -> Vec<String> {
-        let events =
-            Some(self.events(["b", "e", "a"]).concat()).filter(|letters| !letters.is_empty());
-        events
-            .map(|letters| format!("-m {letters}"))
-            .into_iter()
-            .chain(self.address.iter().map(|address| format!("-M {address}")))
-            .collect()
+        let mut directives = Vec::new();
+        let letters = self.events(["b", "e", "a"]).concat();
+        if !letters.is_empty() {
+            directives.push(format!("-m {letters}"));
+        }
+        if let Some(address) = &self.address {
+            directives.push(format!("-M {address}"));
+        }
+        directives
     }
 }
 
+/// What a [`Kept`] option is about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Topic {
     Mail,
-    /// It is also the job's `warn`.
+    /// The option is also read as the job's `warn`.
     Warn,
     Dependency,
-    /// It refines what a key of ours asks for, and would clash with the directives for that.
+    /// The option refines what a job's key asks for, and would clash with the directives for that
+    /// key.
     Refinement,
     Other,
 }
 
-/// An option that no key of ours stands for, as its scheduler spells it.
+/// An option that no key of a job stands for.
 #[derive(Clone, Debug)]
 pub struct Kept {
+    /// The option as its scheduler spells it.
     pub text: String,
     pub span: Span,
     pub topic: Topic,
 }
 
+/// Everything that a script's directives ask for.
 #[derive(Clone, Debug, Default)]
 pub struct Header {
-    /// There is at least one.
+    /// The parts of the request. There is at least one.
     pub parts: Vec<Part>,
-    /// A slot is a core, and the request knows nothing of ranks and threads.
+    /// Whether a slot is a core, so that the request knows nothing of ranks and threads.
     pub counts_cores: bool,
-    /// Its CPUs are whole cores, even where the scheduler would count hwthreads.
+    /// Whether the CPUs are whole cores, even where the scheduler would count hwthreads.
     pub one_thread_a_core: bool,
+    /// The directive that asks for whole nodes.
     pub exclusive: Option<Span>,
     pub name: Option<At<String>>,
     pub queue: Option<At<String>>,
     pub account: Option<At<String>>,
     pub qos: Option<At<String>>,
+    /// The time limit in seconds.
     pub walltime: Option<At<u64>>,
-    /// The hosts that it may get. With `needs_all_hosts` it gets each of them, and may get others too.
+    /// The hosts that the job may get.
     pub hosts: Option<At<HostList>>,
+    /// Whether the job gets every one of `hosts`, and perhaps others too.
     pub needs_all_hosts: bool,
     pub excluded_hosts: HostList,
+    /// The directive that deals the ranks to the nodes in turn.
     pub cyclic: Option<Span>,
-    /// Slurm fills a socket before it uses the next.
+    /// Whether Slurm fills a socket before it uses the next.
     pub fills_sockets: bool,
+    /// The working directory.
     pub directory: Option<At<Phrase>>,
+    /// Whether the job starts in the home directory, and not where it was submitted.
     pub starts_at_home: bool,
-    /// It asks in so many words for its submitter's whole environment.
+    /// Whether the script explicitly asks for its submitter's whole environment.
     pub passes_environment: bool,
     pub stdin: Option<At<Phrase>>,
     pub stdout: Option<At<Phrase>>,
     pub stderr: Option<At<Phrase>>,
-    /// Errors go where the output goes.
+    /// Whether standard error goes where standard output goes.
     pub joins_output: bool,
+    /// The variables that the directives set.
     pub environment: Vec<(String, At<Phrase>)>,
+    /// The interpreter that a directive names for the body.
     pub shell: Option<String>,
     pub array: Option<At<Array>>,
     /// The values of [`Fact::Item`], one for each index of the array.
@@ -289,17 +358,19 @@ pub struct Header {
     pub mail: Mail,
     pub kept: Vec<Kept>,
     /// Slurm's options as they were given, which variables in the user's shell may override.
-    pub stated: Vec<super::reader::Given>,
-    /// It names another cluster than the one that it is read for.
+    pub stated: Vec<Given>,
+    /// Whether the script names a cluster other than the one that it is read for.
     pub is_for_another_cluster: bool,
-    /// Grid Engine's.
+    /// Grid Engine's parallel environment.
     pub parallel_environment: Option<At<String>>,
+    /// The name of the resource by which memory was requested.
     pub memory_resource: Option<String>,
     /// What HTCondor starts in every slot, as shell code.
     pub command: Option<At<String>>,
 }
 
 impl Header {
+    /// Returns the last part, which is created if there is none yet.
     pub fn part(&mut self) -> &mut Part {
         if self.parts.is_empty() {
             self.parts.push(Part::default());
@@ -308,10 +379,12 @@ impl Header {
         &mut self.parts[last]
     }
 
+    /// Returns the slots of all parts together.
     pub fn slots(&self) -> u64 {
         self.parts.iter().map(Part::slots).sum()
     }
 
+    /// Returns the CPUs of all parts together.
     pub fn cpus(&self) -> u64 {
         self.parts
             .iter()
@@ -319,22 +392,27 @@ impl Header {
             .fold(0, u64::saturating_add)
     }
 
+    /// Returns the nodes of all parts together, if the request leaves no choice.
     pub fn exact_nodes(&self) -> Option<u64> {
-        let is_apart = |part: &Part| {
-            self.parts.len() == 1 || part.nodes.is_some() || part.slots_a_node.is_some()
-        };
-        self.parts
-            .iter()
-            .map(|part| part.exact_nodes().filter(|_| is_apart(part)))
-            .sum()
+        let mut total = 0;
+        for part in &self.parts {
+            let nodes = part.exact_nodes()?;
+            // A part that says nothing of nodes may share one with another part.
+            let may_share =
+                self.parts.len() > 1 && part.nodes.is_none() && part.slots_a_node.is_none();
+            if may_share {
+                return None;
+            }
+            total += nodes;
+        }
+        Some(total)
     }
 
-    /// The value of a count, if the request settles it. Those of one node are the first node's.
+    /// Returns the value of a count, if the request settles it. Counts per node are those of the
+    /// first node.
     pub fn count(&self, fact: Fact) -> Option<u64> {
-        let (first, array) = (
-            self.parts.first()?,
-            self.array.as_ref().map(|array| &array.value),
-        );
+        let first_part = self.parts.first()?;
+        let array = self.array.as_ref().map(|array| &array.value);
         match fact {
             Fact::FirstIndex => array?.ranges.iter().map(|(first, ..)| *first).min(),
             Fact::LastIndex => array?
@@ -342,22 +420,25 @@ impl Header {
                 .iter()
                 .map(|(first, last, step)| last - (last - first) % step)
                 .max(),
-            Fact::IndexStep => array
-                .filter(|array| array.ranges.len() == 1)
-                .map(|array| array.ranges[0].2),
+            Fact::IndexStep => match array?.ranges[..] {
+                [(_, _, step)] => Some(step),
+                _ => None,
+            },
             Fact::Indices => Some(array?.count()),
-            Fact::Slots => self
-                .parts
-                .iter()
-                .all(|part| part.most_slots.is_none())
-                .then(|| self.slots()),
+            Fact::Slots => {
+                let is_range = self.parts.iter().any(|part| part.most_slots.is_some());
+                if is_range { None } else { Some(self.slots()) }
+            }
             Fact::Nodes => self.exact_nodes(),
-            Fact::SlotsANode => value(&first.slots_a_node).or(first.exact_slots_a_node()),
-            Fact::CpusASlot => Some(value(&first.threads).unwrap_or(first.cpus_a_slot())),
-            Fact::CpusANode => first
-                .exact_slots_a_node()
-                .filter(|_| self.exclusive.is_none())
-                .map(|slots| slots * first.cpus_a_slot()),
+            Fact::SlotsANode => value(&first_part.slots_a_node).or(first_part.exact_slots_a_node()),
+            Fact::CpusASlot => Some(value(&first_part.threads).unwrap_or(first_part.cpus_a_slot())),
+            Fact::CpusANode => {
+                // An exclusive job gets all of a node's CPUs, however many those are.
+                if self.exclusive.is_some() {
+                    return None;
+                }
+                Some(first_part.exact_slots_a_node()? * first_part.cpus_a_slot())
+            }
             _ => None,
         }
     }

@@ -1,4 +1,5 @@
-//! What a body takes from its scheduler in ways that no renaming reaches.
+//! Finds what a script's body takes from its scheduler in ways that renaming variables cannot
+//! reach.
 
 use std::collections::HashSet;
 
@@ -6,7 +7,7 @@ use jobtile_core::cluster::SchedulerName;
 use jobtile_core::diagnostic::Span;
 
 use super::Batch;
-use super::dialect::{fact_of, variable_for};
+use super::dialect::{fact_of, has_variable_prefix, variable_for};
 use super::phrase::Fact;
 use super::shell::names;
 
@@ -14,63 +15,92 @@ const RUNS_ITS_ARGUMENTS: [&str; 10] = [
     "parallel", "xargs", "time", "timeout", "env", "nohup", "exec", "eval", "bash", "sh",
 ];
 
+/// Whether a name between `before` and `after` is read as a variable, as in `$NAME` or
+/// `env["NAME"]`. In `echo "SLURM_JOB_ID: $SLURM_JOB_ID"` the first name is only a label.
+fn is_read_as_variable(before: &str, after: &str) -> bool {
+    let is_expanded = before.ends_with(['$', '{']) && !after.starts_with('=');
+    let is_quoted = before.ends_with(['"', '\'']) && after.starts_with(['"', '\'']);
+    is_expanded || is_quoted
+}
+
 impl Batch {
-    /// The scheduler's variables in text that the script's own shell does not expand: in single quotes, in a quoted
-    /// here-document, or in another language.
+    /// Returns the scheduler's variables in text that the script's own shell does not expand: in
+    /// single quotes, in a quoted here-document, or in another language.
     pub(super) fn hidden_variables(&self) -> impl Iterator<Item = Span> {
-        let expanded: HashSet<usize> = self
-            .body
-            .references
-            .iter()
-            .map(|one| one.span.range.start)
+        let references = self.body.references.iter();
+        let expanded: HashSet<usize> = references
+            .map(|reference| reference.span.range.start)
             .collect();
-        let code = super::lines(&self.body.source)
-            .filter(|line| !line.text().trim_start().starts_with('#'));
-        code.flat_map(move |line| {
-            let text = line.text();
-            let is_read = |(at, name): &(usize, &str)| {
-                let (before, after) = (&text[..*at], &text[at + name.len()..]);
-                // In `echo "SLURM_JOB_ID: $SLURM_JOB_ID"` the first is only a label.
-                let is_word = before.ends_with(['$', '{']) && !after.starts_with('=')
-                    || before.ends_with(['"', '\'']) && after.starts_with(['"', '\'']);
-                self.dialect
-                    .variable_prefixes()
-                    .iter()
-                    .any(|prefix| name.starts_with(prefix))
-                    && is_word
-                    && !expanded.contains(&(line.range.start + at))
-            };
-            let span = |(at, name): (usize, &str)| {
-                line.source
-                    .span(line.range.start + at..line.range.start + at + name.len())
-            };
-            names(text).filter(is_read).map(span).collect::<Vec<_>>()
-        })
+        super::lines(&self.body.source)
+            .flat_map(move |line| self.hidden_variables_in(&line, &expanded))
     }
 
-    /// The variable of an array's index, if a program may count on finding it under that name.
+    /// `expanded` holds the offsets of the variables that the shell does expand.
+    fn hidden_variables_in(&self, line: &Span, expanded: &HashSet<usize>) -> Vec<Span> {
+        let text = line.text();
+        let mut hidden = Vec::new();
+        if text.trim_start().starts_with('#') {
+            return hidden;
+        }
+        for (offset, name) in names(text) {
+            let start = line.range.start + offset;
+            if has_variable_prefix(self.dialect, name)
+                && is_read_as_variable(&text[..offset], &text[offset + name.len()..])
+                && !expanded.contains(&start)
+            {
+                hidden.push(line.source.span(start..start + name.len()));
+            }
+        }
+        hidden
+    }
+
+    /// Returns the variable of an array's index, if a program may count on finding it under that
+    /// name.
     pub(super) fn inherited_index(&self) -> Option<&'static str> {
         if self.header.array.is_none() || self.dialect.name() == SchedulerName::Htcondor {
             return None;
         }
-        let is_index = |span: &Span| fact_of(self.dialect, span.text()) == Some(Fact::ArrayIndex);
-        let is_handed_on = self.body.references.iter().any(|one| is_index(&one.span))
-            && !self.hidden_variables().any(|span| is_index(&span));
-        variable_for(self.dialect, Fact::ArrayIndex).filter(|_| !is_handed_on)
+        let mut references = self.body.references.iter();
+        let is_read_by_shell = references.any(|reference| self.is_array_index(&reference.span));
+        // A script that reads the index itself is taken to pass it on to its programs.
+        if is_read_by_shell
+            && !self
+                .hidden_variables()
+                .any(|span| self.is_array_index(&span))
+        {
+            return None;
+        }
+        variable_for(self.dialect, Fact::ArrayIndex)
     }
 
-    /// The words that run one of the scheduler's commands, each with the command's name.
+    fn is_array_index(&self, variable: &Span) -> bool {
+        fact_of(self.dialect, variable.text()) == Some(Fact::ArrayIndex)
+    }
+
+    /// Returns the words that run one of the scheduler's commands, each with the command's name.
     pub(super) fn own_commands(&self) -> impl Iterator<Item = (&Span, &str)> {
-        let each = self.body.commands.iter().flat_map(|command| {
-            let arguments = command.words[1..]
-                .iter()
-                .filter(|_| RUNS_ITS_ARGUMENTS.contains(&command.name()));
-            let inner = arguments
-                .filter_map(|word| Some((&word.span, word.value.start().split(' ').next()?)));
-            [(&command.words[0].span, command.name())]
-                .into_iter()
-                .chain(inner)
-        });
-        each.filter(|(_, name)| self.dialect.commands().split(' ').any(|own| own == *name))
+        let mut found = Vec::new();
+        for command in &self.body.commands {
+            if self.is_scheduler_command(command.name()) {
+                found.push((&command.words[0].span, command.name()));
+            }
+            if !RUNS_ITS_ARGUMENTS.contains(&command.name()) {
+                continue;
+            }
+            for argument in &command.words[1..] {
+                let name = argument.value.start().split(' ').next().unwrap_or_default();
+                if self.is_scheduler_command(name) {
+                    found.push((&argument.span, name));
+                }
+            }
+        }
+        found.into_iter()
+    }
+
+    fn is_scheduler_command(&self, name: &str) -> bool {
+        self.dialect
+            .commands()
+            .split(' ')
+            .any(|command| command == name)
     }
 }

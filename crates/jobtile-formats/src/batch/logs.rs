@@ -1,59 +1,99 @@
-//! Where the scheduler writes the output of a script that is sent as it stands.
+//! Works out where the scheduler writes the output of a script that is submitted without any
+//! change.
 
 use super::Batch;
+use super::header::{At, Header};
 use super::phrase::{Fact, Phrase};
 
+/// The facts about a job that are known before it is submitted.
+struct Submission<'a> {
+    header: &'a Header,
+    name: &'a str,
+    home: &'a str,
+    user: &'a str,
+}
+
+impl Submission<'_> {
+    fn spell_fact(&self, fact: Fact) -> Option<String> {
+        let text = match fact {
+            Fact::JobName => self.name,
+            Fact::Home => self.home,
+            Fact::User => self.user,
+            Fact::JobId if self.header.array.is_none() => "{{id}}",
+            Fact::ArrayId => "{{number}}",
+            Fact::ArrayIndex => "{{task}}",
+            Fact::Item => "{{item}}",
+            _ => return None,
+        };
+        Some(text.to_owned())
+    }
+
+    fn spell(&self, path: &Phrase) -> Option<String> {
+        path.spelt(str::to_owned, |fact| self.spell_fact(fact))
+    }
+
+    /// Returns the path of one log. A stated path that ends in `/` gets the default name appended.
+    fn log_path(
+        &self,
+        directory: &str,
+        stated: Option<&At<Phrase>>,
+        default: Option<Phrase>,
+    ) -> Option<String> {
+        let Some(stated) = stated else {
+            return Some(resolve(directory, self.spell(&default?)?));
+        };
+        let mut path = self.spell(&stated.value)?;
+        if path.ends_with('/') {
+            path += &self.spell(&default?)?;
+        }
+        Some(resolve(directory, path))
+    }
+}
+
+/// Puts a relative path under `directory`.
+fn resolve(directory: &str, path: String) -> String {
+    if path.starts_with('/') {
+        path
+    } else {
+        format!("{directory}/{path}")
+    }
+}
+
 impl Batch {
-    /// The paths of the output and the errors where they can be told, with `{{id}}`, `{{number}}`, `{{task}}` and
-    /// `{{item}}` in them.
+    /// Returns the paths of standard output and standard error, where they can be worked out. They
+    /// may hold the placeholders `{{id}}`, `{{number}}`, `{{task}}` and `{{item}}`.
     pub fn logs(
         &self,
         name: &str,
-        submit_folder: &str,
+        submit_directory: &str,
         home: &str,
         user: &str,
     ) -> [Option<String>; 2] {
         let header = &self.header;
-        let fact = |fact| match fact {
-            Fact::JobName => Some(name.to_owned()),
-            Fact::Home => Some(home.to_owned()),
-            Fact::User => Some(user.to_owned()),
-            Fact::JobId if header.array.is_none() => Some("{{id}}".into()),
-            Fact::ArrayId => Some("{{number}}".into()),
-            Fact::ArrayIndex => Some("{{task}}".into()),
-            Fact::Item => Some("{{item}}".into()),
-            _ => None,
-        };
-        let spelt = |path: &Phrase| path.spelt(str::to_owned, fact);
-        let joined = |folder: &str, path: String| {
-            if path.starts_with('/') {
-                path
-            } else {
-                format!("{folder}/{path}")
-            }
+        let submission = Submission {
+            header,
+            name,
+            home,
+            user,
         };
         // PBS starts its jobs at home, but brings their output back.
-        let is_home = header.starts_at_home && self.dialect.first_lines().is_empty();
-        let folder = match &header.directory {
-            Some(directory) => spelt(&directory.value).map(|path| joined(submit_folder, path)),
-            None => Some(if is_home { home } else { submit_folder }.to_owned()),
-        };
-        let [stdout, stderr] = self.dialect.usual_logs(header);
-        let path = |stated: &Option<super::header::At<Phrase>>, usual: Option<Phrase>| {
-            let (stated, usual) = (
-                stated.as_ref().map(|stated| spelt(&stated.value)),
-                usual.as_ref().and_then(spelt),
-            );
-            let path = match stated {
-                Some(Some(folder)) if folder.ends_with('/') => folder + &usual?,
-                Some(path) => path?,
-                None => usual?,
+        let writes_at_home = header.starts_at_home && self.dialect.first_lines().is_empty();
+        let directory = if let Some(stated) = &header.directory {
+            let Some(path) = submission.spell(&stated.value) else {
+                return [None, None];
             };
-            Some(joined(folder.as_ref()?, path))
+            resolve(submit_directory, path)
+        } else if writes_at_home {
+            home.to_owned()
+        } else {
+            submit_directory.to_owned()
         };
-        [
-            path(&header.stdout, stdout),
-            path(&header.stderr, stderr).filter(|_| !header.joins_output),
-        ]
+        let [default_stdout, default_stderr] = self.dialect.usual_logs(header);
+        let stdout = submission.log_path(&directory, header.stdout.as_ref(), default_stdout);
+        if header.joins_output {
+            return [stdout, None];
+        }
+        let stderr = submission.log_path(&directory, header.stderr.as_ref(), default_stderr);
+        [stdout, stderr]
     }
 }

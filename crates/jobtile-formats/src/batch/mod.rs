@@ -1,8 +1,10 @@
-//! Users' batch scripts: read as their scheduler would, linted, planned as written, and carried over to another.
+//! Reads a user's batch script as its scheduler would, in order to lint it, plan it or translate
+//! it.
 //!
-//! A scheduler's [`Dialect`] turns directives into a [`Header`]. `shell` follows the body, and `launch` finds the lines
-//! that start ranks. `grant` and `landing` then play the scheduler and the launcher, for the plan and for `lint`;
-//! `layout` finds the geometry that was meant, for `draft` and `translate`.
+//! A scheduler's [`Dialect`] turns the directives into a [`Header`]. `shell` follows the body, and
+//! `launch` finds the lines that start ranks. `grant` and `landing` then simulate the scheduler and
+//! the launcher, for the plan and for `lint`. `layout` finds the geometry that the author meant,
+//! for `draft` and `translate`.
 
 mod as_written;
 mod damage;
@@ -42,6 +44,7 @@ pub use dialect::{Dialect, Unchanged};
 pub use header::Header;
 use jobtile_core::cluster::{Cluster, SchedulerName};
 use jobtile_core::diagnostic::{Diagnostic, Severity, Source, Span};
+use jobtile_core::place::Grant;
 pub use launch::Starter;
 pub use rule::Rule;
 pub use translate::Translation;
@@ -53,7 +56,7 @@ use self::reader::Reader;
 use self::rule::{Findings, Silence};
 use self::shell::{Body, Language};
 
-/// What a scheduler's reader needs.
+/// The items that a scheduler's implementation of [`Dialect`] needs.
 pub(crate) mod prelude {
     pub use super::dialect::{Dialect, Unchanged};
     pub use super::directive::{Comment, Directive, Late, Syntax};
@@ -66,67 +69,129 @@ pub(crate) mod prelude {
     pub use crate::command::CommandLine;
 }
 
-/// Slurm's own limit, unless a site raises it.
+/// The largest script that is read. This is Slurm's own limit, unless a site raises it.
 pub const MAX_SCRIPT_BYTES: usize = 4 << 20;
 
+/// The rules that report lines which the scheduler ignores.
+const IGNORED_LINE_RULES: [Rule; 6] = [
+    Rule::DirectiveAfterCommand,
+    Rule::DisabledDirective,
+    Rule::MalformedDirective,
+    Rule::MemoryWithoutUnit,
+    Rule::UnknownOption,
+    Rule::NotKnown,
+];
+
+/// Returns the span of each line, without its newline.
 pub(crate) fn lines(source: &Arc<Source>) -> impl Iterator<Item = Span> {
     source.text.split_inclusive('\n').scan(0, |start, line| {
-        let span = source.span(*start..*start + line.strip_suffix('\n').unwrap_or(line).len());
+        let length = line.strip_suffix('\n').unwrap_or(line).len();
+        let span = source.span(*start..*start + length);
         *start += line.len();
         Some(span)
     })
 }
 
-fn hoped_nodes(header: &Header, launches: &[Launch]) -> Option<u64> {
+/// Returns the number of nodes that the launches count on, where the request allows that number but
+/// does not fix it.
+fn nodes_assumed_by_launches(header: &Header, launches: &[Launch]) -> Option<u64> {
     let [part] = &header.parts[..] else {
         return None;
     };
-    let (least, most) = header::value(&part.nodes).unwrap_or((1, part.pieces()));
-    launches
-        .iter()
-        .filter_map(Launch::nodes_needed)
-        .max()
-        .filter(|nodes| part.exact_nodes().is_none() && (least..=most).contains(nodes))
+    let (min, max) = header::value(&part.nodes).unwrap_or((1, part.pieces()));
+    let nodes = launches.iter().filter_map(Launch::nodes_needed).max()?;
+    let is_allowed = part.exact_nodes().is_none() && (min..=max).contains(&nodes);
+    is_allowed.then_some(nodes)
 }
 
-/// The `#!` line. That of HTCondor's file says nothing of the command's language.
+/// Returns the `#!` line that gives the body's language.
 fn interpreter_line<'a>(source: &'a Source, dialect: &dyn Dialect) -> Option<&'a str> {
+    // The `#!` line of HTCondor's submit file says nothing of the command's language.
+    if dialect.name() == SchedulerName::Htcondor {
+        return None;
+    }
     source
         .text
         .lines()
         .next()
-        .filter(|first| first.starts_with("#!") && dialect.name() != SchedulerName::Htcondor)
+        .filter(|first| first.starts_with("#!"))
 }
 
+/// Cuts a span down to its first line.
 fn first_line(span: &Span) -> Span {
-    span.source
-        .span(span.range.start..span.range.start + span.text().lines().next().map_or(0, str::len))
+    let start = span.range.start;
+    let length = span.text().lines().next().map_or(0, str::len);
+    span.source.span(start..start + length)
 }
 
+/// Reads the code that the job runs. For HTCondor, that is the command in the submit file.
+fn read_body(source: &Arc<Source>, dialect: &dyn Dialect, header: &Header) -> Body {
+    let interpreter = header
+        .shell
+        .as_deref()
+        .or(interpreter_line(source, dialect));
+    let language = interpreter.map_or(Language::Bourne, Language::of);
+    if dialect.name() != SchedulerName::Htcondor {
+        return Body::read(source, language, dialect, header);
+    }
+    let command = header.command.as_ref().map_or("", |command| &command.value);
+    let code = Source::new(format!("the command of {}", source.name), command);
+    Body::read(&code, language, dialect, header)
+}
+
+fn read_launches(
+    body: &Body,
+    dialect: &dyn Dialect,
+    header: &Header,
+    context: Context<'_>,
+) -> Vec<Launch> {
+    let mpi = context
+        .cluster
+        .launcher
+        .and_then(Starter::of)
+        .or(context.mpi);
+    let is_submit_file = dialect.name() == SchedulerName::Htcondor;
+    let mut launches = Launch::all(body, mpi, is_submit_file);
+    own_table::read(body, header.exact_nodes(), &mut launches);
+    if dialect.name() == SchedulerName::Slurm {
+        srun_cpus::inherit(&mut launches, header, context.cluster);
+    }
+    launches
+}
+
+/// The site and the settings that a script is read against.
 #[derive(Clone, Copy)]
 pub struct Context<'a> {
+    /// The cluster that the script is meant to run on.
     pub cluster: &'a Cluster,
     /// The MPI that `mpirun` belongs to here, if that is known.
     pub mpi: Option<Starter>,
+    /// The lint rules that are silenced in the whole script.
     pub ignored: &'a [Rule],
 }
 
+/// A batch script that has been read and linted.
 pub struct Batch {
+    /// The script's text.
     pub source: Arc<Source>,
     /// The file as it is stored.
     pub bytes: Vec<u8>,
+    /// The scheduler whose directives were read.
     pub dialect: &'static dyn Dialect,
+    /// What the directives ask for.
     pub header: Header,
-    /// The nodes that it is checked against.
+    /// The cluster that the script is checked against.
     cluster: Cluster,
-    /// The site has no nodes that a scheduler gives out, so others stand in for them.
+    /// Whether made-up nodes stand in for the site's, because no scheduler here allocates any for
+    /// this script.
     pub is_made_up: bool,
     srun_drops_cpus: bool,
+    /// The simulated allocation, or the reason why the scheduler would never give one.
     grant: Result<Vec<Held>, Diagnostic>,
     directives: Vec<Directive>,
     body: Body,
     launches: Vec<Launch>,
-    /// The launch that the job is sized for: the first of the largest.
+    /// The position of the launch that the job is sized for: the first of the largest.
     main: Option<usize>,
     findings: Findings,
     silence: Silence,
@@ -144,7 +209,7 @@ impl std::fmt::Debug for Batch {
 }
 
 impl Batch {
-    /// `bytes` are the file as it is stored.
+    /// Reads and lints a script. `bytes` are the file as it is stored, and `source` is its text.
     pub fn read(
         source: &Arc<Source>,
         bytes: &[u8],
@@ -159,39 +224,14 @@ impl Batch {
             ));
             return Err(error.hint("move its data into a file of their own"));
         }
-        let (cluster, mut findings) = (context.cluster, Findings::default());
+        let cluster = context.cluster;
+        let mut findings = Findings::default();
         let silence = Silence::read(source, context.ignored, &mut findings);
         damage::find(source, bytes, dialect, &mut findings);
         let directives = dialect.directives(source, &mut findings);
         let header = Reader::header(dialect, &directives, cluster, &mut findings);
-        let interpreter = header
-            .shell
-            .as_deref()
-            .or(interpreter_line(source, dialect));
-        let is_description = dialect.name() == SchedulerName::Htcondor;
-        let code = if is_description {
-            Source::new(
-                format!("the command of {}", source.name),
-                header.command.as_ref().map_or("", |command| &command.value),
-            )
-        } else {
-            Arc::clone(source)
-        };
-        let body = Body::read(
-            &code,
-            interpreter.map_or(Language::Bourne, Language::of),
-            dialect,
-            &header,
-        );
-        let mut launches = Launch::all(
-            &body,
-            cluster.launcher.and_then(Starter::of).or(context.mpi),
-            is_description,
-        );
-        own_table::read(&body, header.exact_nodes(), &mut launches);
-        if dialect.name() == SchedulerName::Slurm {
-            srun_cpus::inherit(&mut launches, &header, cluster);
-        }
+        let body = read_body(source, dialect, &header);
+        let launches = read_launches(&body, dialect, &header, context);
         let is_made_up = cluster.scheduler == Some(SchedulerName::Local)
             || cluster.nodes().is_empty()
             || header.is_for_another_cluster;
@@ -205,7 +245,7 @@ impl Batch {
             dialect,
             cluster: &cluster,
             allocation: None,
-            hoped_nodes: hoped_nodes(&header, &launches),
+            hoped_nodes: nodes_assumed_by_launches(&header, &launches),
         }
         .grant();
         let mut batch = Self {
@@ -224,23 +264,23 @@ impl Batch {
             findings: Findings::default(),
             silence,
         };
-        let size = |launch: &Launch| {
-            (
-                !launch.is_chore(),
-                batch
-                    .ranks_of(launch)
-                    .map(|ranks| ranks.iter().sum::<u64>()),
-            )
-        };
-        batch.main = (0..batch.launches.len())
-            .rev()
-            .max_by_key(|position| size(&batch.launches[*position]));
+        batch.main = batch.find_main_launch();
         lint::all(&batch, &mut findings);
         batch.findings = findings;
         Ok(batch)
     }
 
-    /// Those that are not silenced.
+    /// Returns the position of the first of the largest launches. Housekeeping commands rank last.
+    fn find_main_launch(&self) -> Option<usize> {
+        // Of equal elements `max_by_key` returns the last, so the search runs backwards.
+        (0..self.launches.len()).rev().max_by_key(|position| {
+            let launch = &self.launches[*position];
+            let ranks = self.ranks_of(launch).map(|ranks| ranks.iter().sum::<u64>());
+            (!launch.is_chore(), ranks)
+        })
+    }
+
+    /// Returns the linter's findings, without those that are silenced.
     pub fn findings(&self) -> Vec<Diagnostic> {
         self.findings
             .0
@@ -250,40 +290,40 @@ impl Batch {
             .collect()
     }
 
+    /// Whether the script breaks a rule with an error that is not silenced.
     pub fn has_error(&self, rule: Rule) -> bool {
         self.findings()
             .iter()
             .any(|finding| finding.severity == Severity::Error && finding.rule == Some(rule.name()))
     }
 
-    /// Whether it is an error that rests on our picture of the site or of its options, which may be incomplete.
+    /// Whether a finding is an error that rests on jobtile's picture of the site or of the
+    /// scheduler's options, which may be incomplete.
     fn is_doubtful(&self, finding: &Diagnostic) -> bool {
-        let is_of_the_grant = self
+        let is_refusal = self
             .grant
             .as_ref()
             .is_err_and(|refusal| refusal.message == finding.message);
         finding.severity == Severity::Error
-            && (is_of_the_grant || finding.rule == Some(Rule::UnknownOption.name()))
+            && (is_refusal || finding.rule == Some(Rule::UnknownOption.name()))
     }
 
     /// Gives the doubtful errors the scheduler's own verdict on the script.
     pub fn weigh_doubts(&mut self, severity: Severity, verdict: &str) {
         let mut findings = std::mem::take(&mut self.findings);
-        for finding in findings
-            .0
-            .iter_mut()
-            .filter(|finding| self.is_doubtful(finding))
-        {
-            finding.severity = severity;
-            finding.notes.push(format!(
-                "{} was asked, and {verdict}",
-                self.dialect.name().title()
-            ));
+        let title = self.dialect.name().title();
+        for finding in &mut findings.0 {
+            if self.is_doubtful(finding) {
+                finding.severity = severity;
+                finding
+                    .notes
+                    .push(format!("{title} was asked, and {verdict}"));
+            }
         }
         self.findings = findings;
     }
 
-    /// The errors that leave in doubt what the script asks for.
+    /// Returns the errors that leave in doubt what the script asks for.
     pub fn obscuring(&self) -> Vec<Diagnostic> {
         self.findings
             .obscuring()
@@ -292,41 +332,36 @@ impl Batch {
             .collect()
     }
 
-    /// The findings that tell of lines which the scheduler passes over, and which the job therefore lacks too.
+    /// Returns a warning for each line that the scheduler ignores, and which a converted job
+    /// therefore lacks too.
     pub fn ignored_lines(&self) -> impl Iterator<Item = Diagnostic> {
-        let rules = [
-            Rule::DirectiveAfterCommand,
-            Rule::DisabledDirective,
-            Rule::MalformedDirective,
-            Rule::MemoryWithoutUnit,
-            Rule::UnknownOption,
-            Rule::NotKnown,
-        ];
-        let is_told = move |one: &Diagnostic| {
-            one.severity < Severity::Advice
-                && rules.iter().any(|rule| one.rule == Some(rule.name()))
-        };
-        self.findings()
-            .into_iter()
-            .filter(is_told)
-            .map(|one| Diagnostic {
-                severity: Severity::Warning,
-                ..one
-            })
+        let mut warnings = Vec::new();
+        for mut finding in self.findings() {
+            let is_ignored_line = IGNORED_LINE_RULES
+                .iter()
+                .any(|rule| finding.rule == Some(rule.name()));
+            if is_ignored_line && finding.severity < Severity::Advice {
+                finding.severity = Severity::Warning;
+                warnings.push(finding);
+            }
+        }
+        warnings.into_iter()
     }
 
+    /// Returns the cluster that the script is checked against, which may be made up.
     pub fn cluster(&self) -> &Cluster {
         &self.cluster
     }
 
-    /// What is found in HTCondor's command is shown at the line that the command came from.
+    /// Moves a finding in HTCondor's command to the line of the submit file that the command came
+    /// from.
     fn located(&self, mut finding: Diagnostic) -> Diagnostic {
         if let Some(command) = &self.header.command {
-            finding
-                .spans
-                .iter_mut()
-                .filter(|span| Arc::ptr_eq(&span.source, &self.body.source))
-                .for_each(|span| *span = command.span.clone());
+            for span in &mut finding.spans {
+                if Arc::ptr_eq(&span.source, &self.body.source) {
+                    *span = command.span.clone();
+                }
+            }
             finding.spans.dedup();
         }
         finding
@@ -336,39 +371,43 @@ impl Batch {
         self.launches.get(self.main?)
     }
 
-    fn granter<'a>(&'a self, allocation: Option<&'a jobtile_core::place::Grant>) -> Granter<'a> {
+    fn granter<'a>(&'a self, allocation: Option<&'a Grant>) -> Granter<'a> {
+        let hoped_nodes = match allocation {
+            Some(_) => None,
+            None => nodes_assumed_by_launches(&self.header, &self.launches),
+        };
         Granter {
             header: &self.header,
             dialect: self.dialect,
             cluster: &self.cluster,
             allocation,
-            hoped_nodes: hoped_nodes(&self.header, &self.launches).filter(|_| allocation.is_none()),
+            hoped_nodes,
         }
     }
 
-    /// As it follows `#!`. What is written for `sh` gets bash, which new lines may need.
+    /// Returns the body's interpreter as it follows `#!`. A script for `sh` gets bash, which added
+    /// lines may need.
     fn interpreter(&self) -> String {
         let line = interpreter_line(&self.source, self.dialect).map(|line| line[2..].trim());
-        let named = self
-            .header
-            .shell
-            .as_deref()
-            .filter(|shell| line.is_none_or(|line| Language::of(line) != Language::of(shell)))
-            .or(line);
-        named
-            .filter(|named| {
-                !named.is_empty() && !named.ends_with("/sh") && !named.ends_with("/dash")
-            })
-            .unwrap_or("/bin/bash")
-            .into()
+        // A directive's shell wins, unless the `#!` line names the same language.
+        let named = match (self.header.shell.as_deref(), line) {
+            (Some(shell), Some(line)) if Language::of(line) == Language::of(shell) => line,
+            (Some(shell), _) => shell,
+            (None, line) => line.unwrap_or_default(),
+        };
+        if named.is_empty() || named.ends_with("/sh") || named.ends_with("/dash") {
+            return "/bin/bash".into();
+        }
+        named.into()
     }
 
-    /// Bash code that runs a body which is in another language. csh closes a descriptor that it is handed, and
-    /// Python's workers open the program again, so it goes through a file.
+    /// Returns bash code that runs a body which is in another language. The body goes through a
+    /// file, because csh closes a descriptor that it is handed, and Python's workers open the
+    /// program again.
     fn fed_to_interpreter(&self, body: &str) -> String {
         let mut end = "END_OF_SCRIPT".to_owned();
         while body.contains(&end) {
-            end += &end.clone();
+            end = end.repeat(2);
         }
         format!(
             "job_body=$(mktemp) || exit\ntrap 'rm -f \"$job_body\"' EXIT\n\
@@ -377,16 +416,20 @@ impl Batch {
         )
     }
 
-    /// Where the job's size is stated, or else its first directive.
+    /// Returns the place where the job's size is stated, or else its first directive.
     fn size_span(&self) -> Span {
-        let stated = self
+        if let Some(span) = self
             .header
             .parts
             .iter()
             .flat_map(header::Part::spans)
-            .next();
-        stated
-            .or(self.directives.first().map(|first| first.span.clone()))
-            .unwrap_or(self.source.span(0..1))
+            .next()
+        {
+            return span;
+        }
+        match self.directives.first() {
+            Some(directive) => directive.span.clone(),
+            None => self.source.span(0..1),
+        }
     }
 }

@@ -1,13 +1,17 @@
-//! Tables of options, and the two ways in which commands match words against them.
+//! Tables of options, and the ways in which commands match words against them.
 
-/// Options apart by spaces. Each has its names apart by commas, the one that we call it by last, and then a `=` for
-/// each value that it takes, or `?` for one that may be attached.
+/// The options that a command accepts.
 #[derive(Clone, Copy)]
 pub struct Table {
+    /// The options, separated by spaces. Each lists its names, separated by commas and with the
+    /// canonical one last. Then comes a `=` for each value that it takes, or a `?` for an optional
+    /// value that must be attached.
     pub options: &'static str,
+    /// How the command matches a word against the names.
     pub style: Style,
 }
 
+/// How a command matches a word against the names of its options.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Style {
     /// Letters may be joined, and long names shortened.
@@ -18,22 +22,36 @@ pub enum Style {
     WordsOrLetters,
 }
 
+/// One option of a [`Table`].
 #[derive(Clone, Copy)]
 pub struct Entry {
     names: &'static str,
+    /// The number of values that the option requires.
     pub values: usize,
     may_attach: bool,
 }
 
 impl Entry {
+    /// Returns the option's canonical name.
     pub fn name(&self) -> &'static str {
         self.names.rsplit(',').next().unwrap_or_default()
     }
+
+    fn names(&self) -> impl Iterator<Item = &'static str> + use<> {
+        self.names.split(',')
+    }
+
+    fn has_long_name_starting_with(&self, prefix: &str) -> bool {
+        self.names()
+            .any(|name| name.len() > 1 && name.starts_with(prefix))
+    }
 }
 
+/// The result of looking a word up in a [`Table`].
 pub enum Match {
     /// The options that the word holds, and the offset of a value that is attached to the last.
     Options(Vec<Entry>, Option<usize>),
+    /// The word could be short for any of these names.
     Ambiguous(Vec<&'static str>),
     Unknown,
 }
@@ -50,57 +68,72 @@ impl Table {
         })
     }
 
+    /// Returns every name of every option, without dashes.
     pub fn names(self) -> impl Iterator<Item = &'static str> {
-        self.entries().flat_map(|entry| entry.names.split(','))
+        self.entries().flat_map(|entry| entry.names())
     }
 
     fn named(self, name: &str) -> Option<Entry> {
         self.entries()
-            .find(|entry| entry.names.split(',').any(|own| own == name))
+            .find(|entry| entry.names().any(|known| known == name))
     }
 
-    /// `word` begins with a dash.
+    /// Looks up a word, which must begin with a dash.
     pub fn find(self, word: &str) -> Match {
         let body = word.strip_prefix("--").unwrap_or(&word[1..]);
         let name = body.split('=').next().unwrap_or_default();
-        let attached = (name.len() < body.len()).then(|| word.len() - body.len() + name.len() + 1);
-        let whole = self
-            .named(name)
-            .map(|entry| Match::Options(vec![entry], attached));
+        let mut attached = None;
+        if name.len() < body.len() {
+            let dashes = word.len() - body.len();
+            attached = Some(dashes + name.len() + 1);
+        }
+        if self.style == Style::Getopt && !word.starts_with("--") {
+            return self.find_letters(word);
+        }
+        // For getopt, one letter after two dashes is a shortened long name, and not a short option.
+        let is_shortened = self.style == Style::Getopt && name.len() <= 1;
+        if !is_shortened && let Some(entry) = self.named(name) {
+            return Match::Options(vec![entry], attached);
+        }
         match self.style {
-            Style::Words => whole.unwrap_or(Match::Unknown),
-            Style::WordsOrLetters => whole.unwrap_or_else(|| match self.letters(word) {
-                // Letters after any other are more likely a misspelt name than a value.
-                Match::Options(entries, Some(2))
-                    if !word[2..].starts_with(char::is_alphabetic)
-                        || word[1..].starts_with(['R', 'q', 'J', 'P']) =>
-                {
-                    Match::Options(entries, Some(2))
-                }
-                _ => Match::Unknown,
-            }),
-            Style::Getopt if !word.starts_with("--") => self.letters(word),
-            Style::Getopt => whole.filter(|_| name.len() > 1).unwrap_or_else(|| {
-                let begins = |entry: &Entry| {
-                    entry
-                        .names
-                        .split(',')
-                        .any(|own| own.len() > 1 && own.starts_with(name))
-                };
-                match &self.entries().filter(begins).collect::<Vec<_>>()[..] {
-                    [] => Match::Unknown,
-                    [only] => Match::Options(vec![*only], attached),
-                    several => Match::Ambiguous(several.iter().map(Entry::name).collect()),
-                }
-            }),
+            Style::Words => Match::Unknown,
+            Style::WordsOrLetters => self.find_letter_with_value(word),
+            Style::Getopt => self.find_shortened(name, attached),
         }
     }
 
-    fn letters(self, word: &str) -> Match {
+    /// Matches the long options whose names begin with `prefix`.
+    fn find_shortened(self, prefix: &str, attached: Option<usize>) -> Match {
+        let candidates: Vec<Entry> = self
+            .entries()
+            .filter(|entry| entry.has_long_name_starting_with(prefix))
+            .collect();
+        match &candidates[..] {
+            [] => Match::Unknown,
+            [only] => Match::Options(vec![*only], attached),
+            several => Match::Ambiguous(several.iter().map(Entry::name).collect()),
+        }
+    }
+
+    /// Matches one letter with its value attached, such as `-n4`.
+    fn find_letter_with_value(self, word: &str) -> Match {
+        let Match::Options(entries, Some(2)) = self.find_letters(word) else {
+            return Match::Unknown;
+        };
+        // After any other option, letters are more likely a misspelt name than a value.
+        let takes_text = word[1..].starts_with(['R', 'q', 'J', 'P']);
+        if word[2..].starts_with(char::is_alphabetic) && !takes_text {
+            return Match::Unknown;
+        }
+        Match::Options(entries, Some(2))
+    }
+
+    /// Matches joined short options. The first one that takes a value takes the rest of the word.
+    fn find_letters(self, word: &str) -> Match {
         let mut entries = Vec::new();
-        for (at, letter) in word.char_indices().skip(1) {
-            let end = at + letter.len_utf8();
-            let Some(entry) = self.named(&word[at..end]) else {
+        for (start, letter) in word.char_indices().skip(1) {
+            let end = start + letter.len_utf8();
+            let Some(entry) = self.named(&word[start..end]) else {
                 return Match::Unknown;
             };
             entries.push(entry);

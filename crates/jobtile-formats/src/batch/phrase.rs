@@ -2,7 +2,7 @@
 
 use jobtile_core::job::Template;
 
-/// Longer text is taken for unknown, so that a few lines cannot double it without end.
+/// Longer text counts as unknown, so that a few lines of shell cannot double it without end.
 const MOST_BYTES: usize = 1 << 16;
 const MOST_PIECES: usize = 256;
 
@@ -33,24 +33,32 @@ pub enum Fact {
     HostLines,
     /// A file of hosts, each with its slots.
     HostCounts,
-    /// What those two files hold, on one line.
+    /// The contents of [`Self::HostLines`], on one line.
     HostWords,
+    /// The contents of [`Self::HostCounts`], on one line.
     HostCountWords,
-    /// Each host once.
+    /// A list that names each host once.
     HostNames,
 }
 
 impl Fact {
+    /// Whether the fact is a number that follows from the request.
     pub fn is_count(self) -> bool {
         matches!(
             self,
-            Self::Slots | Self::Nodes | Self::SlotsANode | Self::CpusASlot | Self::CpusANode
-        ) || matches!(
-            self,
-            Self::FirstIndex | Self::LastIndex | Self::IndexStep | Self::Indices
+            Self::Slots
+                | Self::Nodes
+                | Self::SlotsANode
+                | Self::CpusASlot
+                | Self::CpusANode
+                | Self::FirstIndex
+                | Self::LastIndex
+                | Self::IndexStep
+                | Self::Indices
         )
     }
 
+    /// Whether the fact is one of the forms of the job's host list.
     pub fn lists_hosts(self) -> bool {
         matches!(
             self,
@@ -63,21 +71,26 @@ impl Fact {
     }
 }
 
+/// One part of a [`Phrase`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Piece {
     Text(String),
     Fact(Fact),
+    /// Text that cannot be worked out without running the script.
     Unknown,
 }
 
+/// A string made of literal text, facts about the job, and unknown parts.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Phrase(pub Vec<Piece>);
 
 impl From<&str> for Phrase {
     fn from(text: &str) -> Self {
-        Self(Vec::from_iter(
-            (!text.is_empty()).then(|| Piece::Text(text.into())),
-        ))
+        if text.is_empty() {
+            Self::default()
+        } else {
+            Self(vec![Piece::Text(text.into())])
+        }
     }
 }
 
@@ -90,56 +103,69 @@ impl From<Fact> for Phrase {
 impl FromIterator<Self> for Phrase {
     fn from_iter<I: IntoIterator<Item = Self>>(parts: I) -> Self {
         let mut whole = Self::default();
-        parts.into_iter().for_each(|part| whole.push(part));
+        for part in parts {
+            whole.push(part);
+        }
         whole
     }
 }
 
 impl Phrase {
+    /// Returns a phrase of which nothing is known.
     pub fn unknown() -> Self {
         Self(vec![Piece::Unknown])
     }
 
+    /// Returns a number as text, or an unknown phrase for `None`.
     pub fn of_number(number: Option<impl ToString>) -> Self {
-        number.map_or_else(Self::unknown, |number| number.to_string().as_str().into())
+        match number {
+            Some(number) => Self::from(number.to_string().as_str()),
+            None => Self::unknown(),
+        }
     }
 
-    /// `patterns` are the spellings of facts in `text`, the longer of two alike first.
+    /// Parses text in which `patterns`, such as Slurm's `%j`, stand for pieces. Where one pattern
+    /// begins another, the longer must come first.
     pub fn of_pattern(mut text: &str, patterns: &[(&str, Piece)]) -> Self {
         let mut phrase = Self::default();
         while let Some(first) = text.chars().next() {
             let found = patterns
                 .iter()
                 .find(|(pattern, _)| text.starts_with(pattern));
-            let (length, piece) = found.map_or(
-                (first.len_utf8(), Piece::Text(first.into())),
-                |(pattern, piece)| (pattern.len(), piece.clone()),
-            );
+            let (length, piece) = match found {
+                Some((pattern, piece)) => (pattern.len(), piece.clone()),
+                None => (first.len_utf8(), Piece::Text(first.into())),
+            };
             phrase.push(Self(vec![piece]));
             text = &text[length..];
         }
         phrase
     }
 
+    /// Appends a phrase, joining adjacent text. The result becomes unknown if it grows too large.
     pub fn push(&mut self, more: Self) {
         for piece in more.0 {
             match (self.0.last_mut(), piece) {
-                (Some(Piece::Text(own)), Piece::Text(text)) => *own += &text,
+                (Some(Piece::Text(last)), Piece::Text(text)) => *last += &text,
                 (_, piece) => self.0.push(piece),
             }
         }
-        let size = |piece: &Piece| {
-            if let Piece::Text(text) = piece {
-                text.len()
-            } else {
-                0
-            }
-        };
-        if self.0.len() > MOST_PIECES || self.0.iter().map(size).sum::<usize>() > MOST_BYTES {
+        if self.0.len() > MOST_PIECES || self.text_bytes() > MOST_BYTES {
             *self = Self::unknown();
         }
     }
 
+    fn text_bytes(&self) -> usize {
+        let mut bytes = 0;
+        for piece in &self.0 {
+            if let Piece::Text(text) = piece {
+                bytes += text.len();
+            }
+        }
+        bytes
+    }
+
+    /// Returns the text, if all of the phrase is literal.
     pub fn text(&self) -> Option<&str> {
         match &self.0[..] {
             [] => Some(""),
@@ -148,7 +174,7 @@ impl Phrase {
         }
     }
 
-    /// The text up to the first part that is not known.
+    /// Returns the literal text that the phrase begins with.
     pub fn start(&self) -> &str {
         if let Some(Piece::Text(text)) = self.0.first() {
             text
@@ -157,41 +183,47 @@ impl Phrase {
         }
     }
 
-    /// Without the first bytes of [`Self::start`].
+    /// Returns the phrase without the first `bytes` of [`Self::start`].
     pub fn after(&self, bytes: usize) -> Self {
-        let mut rest = Self::from(&self.start()[bytes..]);
-        rest.0.extend(
-            self.0
-                .iter()
-                .skip((!self.start().is_empty()).into())
-                .cloned(),
-        );
+        let start = self.start();
+        let others = if start.is_empty() {
+            &self.0[..]
+        } else {
+            &self.0[1..]
+        };
+        let mut rest = Self::from(&start[bytes..]);
+        rest.0.extend_from_slice(others);
         rest
     }
 
+    /// Parses the phrase as a number, if all of it is literal.
     pub fn number<T: std::str::FromStr>(&self) -> Option<T> {
         self.text()?.trim().parse().ok()
     }
 
+    /// Whether the phrase is exactly this fact.
     pub fn is(&self, fact: Fact) -> bool {
         self.0 == [Piece::Fact(fact)]
     }
 
-    /// Nothing if some part has no spelling.
+    /// Writes the phrase out, or returns `None` if some piece has no spelling.
     pub fn spelt(
         &self,
-        text: impl Fn(&str) -> String,
-        fact: impl Fn(Fact) -> Option<String>,
+        spell_text: impl Fn(&str) -> String,
+        spell_fact: impl Fn(Fact) -> Option<String>,
     ) -> Option<String> {
-        let each = self.0.iter().map(|piece| match piece {
-            Piece::Text(own) => Some(text(own)),
-            Piece::Fact(own) => fact(*own),
-            Piece::Unknown => None,
-        });
-        each.collect()
+        let mut spelling = String::new();
+        for piece in &self.0 {
+            match piece {
+                Piece::Text(text) => spelling += &spell_text(text),
+                Piece::Fact(fact) => spelling += &spell_fact(*fact)?,
+                Piece::Unknown => return None,
+            }
+        }
+        Some(spelling)
     }
 
-    /// As it stands in a job file.
+    /// Writes the phrase as a job file's template, if it has a placeholder for each fact.
     pub fn template(&self) -> Option<String> {
         self.spelt(Template::escape, |fact| {
             let name = match fact {

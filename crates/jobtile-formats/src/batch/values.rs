@@ -1,4 +1,6 @@
-//! The forms of values that several schedulers share. Each function gives nothing for text of another form.
+//! Parses the forms of values that several schedulers share.
+//!
+//! Each function returns `None` for text of another form.
 
 use jobtile_core::units::{MAX_BYTES, MAX_SECONDS};
 
@@ -6,14 +8,20 @@ use super::header::Array;
 
 const MOST_MEMBERS: u64 = 1_000_000;
 
+/// Parses a whole number with no sign.
 pub fn whole(text: &str) -> Option<u64> {
-    text.parse().ok().filter(|_| !text.starts_with('+'))
+    if text.starts_with('+') {
+        return None;
+    }
+    text.parse().ok()
 }
 
-pub fn count(text: &str, most: u64) -> Option<u64> {
-    whole(text).filter(|count| (1..=most).contains(count))
+/// Parses a whole number from 1 to `max`.
+pub fn count(text: &str, max: u64) -> Option<u64> {
+    whole(text).filter(|count| (1..=max).contains(count))
 }
 
+/// Parses yes or no, in any of their usual spellings.
 pub fn flag(text: &str) -> Option<bool> {
     match text.to_ascii_lowercase().as_str() {
         "y" | "yes" | "true" | "t" | "1" => Some(true),
@@ -22,75 +30,90 @@ pub fn flag(text: &str) -> Option<bool> {
     }
 }
 
-/// A number, perhaps with a fraction, and the letters after it.
+/// Splits text into a number, perhaps with a fraction, and the unit after it.
 pub fn amount(text: &str) -> Option<(f64, &str)> {
-    let (number, unit) = text.split_at(
-        text.find(|c: char| !c.is_ascii_digit() && c != '.')
-            .unwrap_or(text.len()),
-    );
+    let end = text
+        .find(|c: char| !c.is_ascii_digit() && c != '.')
+        .unwrap_or(text.len());
+    let (number, unit) = text.split_at(end);
     Some((number.parse().ok()?, unit.trim_start()))
 }
 
-/// `K`, `M`, `G`, `T` or `P` in either case and with or without a `B`, in steps of 1024. `bare` is the unit of a number.
-pub fn binary_size(text: &str, bare: u64) -> Option<u64> {
+/// Parses a size into bytes. The unit is `K`, `M`, `G`, `T` or `P`, in either case and with or
+/// without a `B`, in steps of 1024. A number with no unit is multiplied by `default_unit`.
+pub fn binary_size(text: &str, default_unit: u64) -> Option<u64> {
     let (number, unit) = amount(text)?;
     let unit = match unit.to_ascii_lowercase().as_str() {
-        "" => bare,
+        "" => default_unit,
         "b" => 1,
-        unit => {
-            1 << (10
-                * (1 + ["k", "m", "g", "t", "p"]
-                    .iter()
-                    .position(|own| *own == unit.strip_suffix('b').unwrap_or(unit))?))
-        }
+        "k" | "kb" => 1 << 10,
+        "m" | "mb" => 1 << 20,
+        "g" | "gb" => 1 << 30,
+        "t" | "tb" => 1 << 40,
+        "p" | "pb" => 1 << 50,
+        _ => return None,
     };
     bytes(number, unit)
 }
 
+/// Multiplies a number by its unit and rounds up, unless the result is above [`MAX_BYTES`].
 pub fn bytes(number: f64, unit: u64) -> Option<u64> {
-    Some((number * unit as f64).ceil() as u64).filter(|bytes| *bytes <= MAX_BYTES)
+    let bytes = (number * unit as f64).ceil() as u64;
+    (bytes <= MAX_BYTES).then_some(bytes)
 }
 
-/// Fields apart by colons. The last is in the last of `units`, and so on to the left.
+/// Parses fields separated by colons into seconds. The last field is in the last of `units`, and so
+/// on to the left.
 pub fn clock(text: &str, units: &[u64]) -> Option<u64> {
-    let fields: Vec<&str> = text.rsplit(':').collect();
-    let each = fields.iter().zip(units.iter().rev()).map(|(field, unit)| {
-        whole(field)?
-            .checked_mul(*unit)
-            .filter(|part| *part <= MAX_SECONDS)
-    });
-    each.sum::<Option<u64>>()
-        .filter(|seconds| fields.len() <= units.len() && *seconds <= MAX_SECONDS)
+    let mut units = units.iter().rev();
+    let mut total = 0;
+    for field in text.rsplit(':') {
+        let unit = units.next()?;
+        let seconds = whole(field)?.checked_mul(*unit)?;
+        if seconds > MAX_SECONDS {
+            return None;
+        }
+        total += seconds;
+    }
+    (total <= MAX_SECONDS).then_some(total)
 }
 
-/// `1,5-9:2%4`.
+/// Parses the indices of a job array, such as `1,5-9:2%4`.
 pub fn array(text: &str) -> Option<Array> {
-    let (list, most) = text
-        .split_once('%')
-        .map_or((text, None), |(list, most)| (list, Some(most)));
-    let index = |text: &str| whole(text.trim()).filter(|index| *index < u32::MAX.into());
-    let ranges = list.split(',').map(|item| {
+    let mut array = Array::default();
+    let mut list = text;
+    if let Some((before, throttle)) = text.split_once('%') {
+        list = before;
+        let max_running = array_index(throttle)?;
+        if max_running > 0 {
+            array.max_running = Some(max_running);
+        }
+    }
+    for item in list.split(',') {
         let (range, step) = item.split_once(':').unwrap_or((item, "1"));
         let (first, last) = range.split_once('-').unwrap_or((range, range));
-        Some((index(first)?, index(last)?, index(step)?))
-            .filter(|(first, last, step)| first <= last && *step > 0)
-    });
-    let max_running = if let Some(most) = most {
-        Some(index(most)?).filter(|most| *most > 0)
-    } else {
-        None
-    };
-    Some(Array {
-        ranges: ranges.collect::<Option<_>>()?,
-        max_running,
-    })
-    .filter(|array| array.count() <= MOST_MEMBERS)
+        let first = array_index(first)?;
+        let last = array_index(last)?;
+        let step = array_index(step)?;
+        if first > last || step == 0 {
+            return None;
+        }
+        array.ranges.push((first, last, step));
+    }
+    (array.count() <= MOST_MEMBERS).then_some(array)
 }
 
-/// Brackets of any kind protect a separator too.
+fn array_index(text: &str) -> Option<u64> {
+    whole(text.trim()).filter(|index| *index < u32::MAX.into())
+}
+
+/// Splits text at each separator that is outside quotes and outside brackets of any kind.
 pub fn split_outside_quotes(text: &str, separator: char) -> Vec<&str> {
-    let (mut quote, mut depth) = (None, 0u32);
-    let parts = text.split(|c: char| {
+    let mut parts = Vec::new();
+    let mut start = 0;
+    let mut quote = None;
+    let mut depth = 0u32;
+    for (offset, c) in text.char_indices() {
         match (c, quote) {
             ('"' | '\'', None) => quote = Some(c),
             (_, Some(open)) if c == open => quote = None,
@@ -98,7 +121,11 @@ pub fn split_outside_quotes(text: &str, separator: char) -> Vec<&str> {
             (')' | ']' | '}', None) => depth = depth.saturating_sub(1),
             _ => {}
         }
-        c == separator && quote.is_none() && depth == 0
-    });
-    parts.collect()
+        if c == separator && quote.is_none() && depth == 0 {
+            parts.push(&text[start..offset]);
+            start = offset + c.len_utf8();
+        }
+    }
+    parts.push(&text[start..]);
+    parts
 }

@@ -1,7 +1,7 @@
-//! The script's request as the new scheduler takes it.
+//! Works out a script's request as the new scheduler takes it, leaving out what that cannot give.
 
 use jobtile_core::cluster::{Cluster, SchedulerName};
-use jobtile_core::diagnostic::{Diagnostic, Diagnostics, Severity};
+use jobtile_core::diagnostic::{Diagnostic, Diagnostics};
 use jobtile_core::job::{Draft, Job, Key, Status};
 use jobtile_core::place::{self, Outcome, Plan, Site};
 use jobtile_core::request::Shape;
@@ -9,10 +9,13 @@ use jobtile_core::value::Table;
 use jobtile_core::words::count;
 
 use crate::batch::dialect::Dialect;
+use crate::batch::layout::Group;
 use crate::batch::{Batch, Starter, stand_in};
 use crate::scheduler::{self, Chooser, Request, Subject, Ways};
+use crate::script::table_needs;
 
-/// What a script can do without, if the new site or scheduler has no place for it. A key goes with those beside it.
+/// The keys that a script can do without if the new site or scheduler has no place for them, in the
+/// order in which they are given up. The keys of one set go together.
 const DISPENSABLE: [&[Key]; 10] = [
     &[Key::Hosts],
     &[Key::Queue],
@@ -36,66 +39,132 @@ const DISPENSABLE: [&[Key]; 10] = [
     ],
 ];
 
-pub struct Asked {
+/// The keys that name some of a site's nodes.
+const NODE_SELECTORS: [Key; 4] = [Key::Hosts, Key::Queue, Key::Features, Key::GpuType];
+
+/// The keys whose values are names that a site defines.
+const SITE_NAMES: [Key; 6] = [
+    Key::Queue,
+    Key::Account,
+    Key::Qos,
+    Key::Features,
+    Key::GpuType,
+    Key::Hosts,
+];
+
+/// A script's request as a job, placed on the new site and written for the new scheduler.
+pub struct TargetRequest {
+    /// The new site, or made-up nodes in its place.
     pub cluster: Cluster,
+    /// The request as a job with no program.
     pub job: Job,
+    /// Where the job's ranks would land on the idle cluster.
     pub plan: Plan,
+    /// The ways in which the job could be asked for.
     pub ways: Ways,
+    /// The request that was chosen from those.
     pub request: Request,
 }
 
-/// The keys that stand in the way, and the error if they must stay.
-type Obstacle = (Vec<Key>, Vec<Diagnostic>);
+/// The reason why a draft cannot be asked of the new scheduler.
+struct Obstacle {
+    /// The keys that stand in the way.
+    keys: Vec<Key>,
+    /// The errors to report if those keys must stay.
+    errors: Vec<Diagnostic>,
+}
 
+impl Obstacle {
+    fn without_keys(errors: Vec<Diagnostic>) -> Self {
+        Self {
+            keys: Vec::new(),
+            errors,
+        }
+    }
+
+    /// Removes the first dispensable keys that stand in the way, and returns a warning that says
+    /// so. Returns `None` if there is nothing to remove.
+    fn remove_from(&self, draft: &mut Draft) -> Option<Diagnostic> {
+        let mut dropped = *DISPENSABLE
+            .iter()
+            .find(|set| set.iter().any(|key| self.keys.contains(key)))?;
+        let mut paths = draft.keys();
+        // GPUs of any type are nearer to the request than none.
+        if dropped.contains(&Key::GpuType) && paths.iter().any(|path| path.key == Key::GpuType) {
+            dropped = &[Key::GpuType];
+        }
+        paths.retain(|path| dropped.contains(&path.key));
+        let span = draft.span(paths.first()?.clone());
+        for path in &paths {
+            draft.put(path, None);
+        }
+        let stated = span.as_ref().map_or(dropped[0].name(), |span| span.text());
+        let message = if dropped == [Key::GpuType] {
+            format!("the GPUs' type in `{stated}` is left out")
+        } else {
+            format!("`{stated}` is left out")
+        };
+        let warning = Diagnostic::warning(message)
+            .note(self.errors[0].message.clone())
+            .at(span)
+            .hint("add the new site's own, if the job needs it");
+        Some(warning)
+    }
+}
+
+/// Places a draft on the cluster and writes its request. `has_groups` says that its ranks are
+/// unequal, so that they may have to be started from a table.
 fn attempt(
     draft: &Draft,
     cluster: &Cluster,
     target: &dyn Dialect,
-    is_by_table: bool,
-) -> Result<Asked, Obstacle> {
+    has_groups: bool,
+) -> Result<TargetRequest, Obstacle> {
     let mut diagnostics = Diagnostics::default();
-    let job =
-        Job::read(draft.clone(), cluster, &mut diagnostics).ok_or((Vec::new(), diagnostics.0))?;
+    let Some(job) = Job::read(draft.clone(), cluster, &mut diagnostics) else {
+        return Err(Obstacle::without_keys(diagnostics.0));
+    };
     let site = Site::idle(cluster);
     let Outcome::Placed(plan) = place::place(&job.geometry, &site.offer(&job.geometry)) else {
         let explanation = place::explain(draft, site);
-        let names_of_the_site = [Key::Hosts, Key::Queue, Key::Features, Key::GpuType];
-        let keys = explanation
-            .because
-            .iter()
-            .map(|path| path.key)
-            .filter(|key| names_of_the_site.contains(key));
-        return Err((keys.collect(), vec![explanation.diagnostic]));
+        let mut keys: Vec<Key> = explanation.because.iter().map(|path| path.key).collect();
+        keys.retain(|key| NODE_SELECTORS.contains(key));
+        return Err(Obstacle {
+            keys,
+            errors: vec![explanation.diagnostic],
+        });
     };
     let subject = Subject {
         job: &job,
         cluster,
         preview: &plan,
     };
-    let (ways, chooser) = (
-        Ways::of(subject),
-        Chooser {
-            subject,
-            scheduler: target,
-            live: None,
-        },
-    );
-    let fixed = ways.map(|needs| crate::script::table_needs(subject, needs));
-    let request = if is_by_table && !fixed.is_empty() && target.list_hosts().is_some() {
-        chooser.choose(&fixed, &|needs| target.request(subject, needs))
+    let ways = Ways::of(subject);
+    let chooser = Chooser {
+        subject,
+        scheduler: target,
+        live: None,
+    };
+    let table_ways = ways.map(|needs| table_needs(subject, needs));
+    let request = if has_groups && !table_ways.is_empty() && target.list_hosts().is_some() {
+        chooser.choose(&table_ways, &|needs| target.request(subject, needs))
     } else {
         chooser.choose(&ways, &|needs| target.request_for_script(subject, needs))
     };
-    let rows = scheduler::requirements(subject, Some(target), request.as_ref().ok());
-    if let Some(row) = rows.iter().find(|row| row.status == Status::Refused) {
-        let key = Key::named(row.key.rsplit('.').next().unwrap_or_default());
-        return Err((
-            Vec::from_iter(key),
-            vec![Diagnostic::error(row.note.clone()).at(row.span.clone())],
-        ));
+    let requirements = scheduler::requirements(subject, Some(target), request.as_ref().ok());
+    if let Some(refused) = requirements
+        .iter()
+        .find(|requirement| requirement.status == Status::Refused)
+    {
+        let key = Key::named(refused.key.rsplit('.').next().unwrap_or_default());
+        let error = Diagnostic::error(refused.note.clone()).at(refused.span.clone());
+        return Err(Obstacle {
+            keys: Vec::from_iter(key),
+            errors: vec![error],
+        });
     }
-    let request = request.map_err(|error| (Vec::new(), vec![error]))?;
-    Ok(Asked {
+    let request = request.map_err(|error| Obstacle::without_keys(vec![error]))?;
+    Ok(TargetRequest {
         cluster: cluster.clone(),
         job,
         plan,
@@ -104,46 +173,128 @@ fn attempt(
     })
 }
 
-impl Asked {
-    /// The site's nodes if they are the target's, and made-up ones if not.
-    fn cluster(batch: &Batch, target: &dyn Dialect, site: &Cluster) -> (Cluster, bool) {
-        let layout = batch.layout();
-        let tiles = || {
-            layout.iter().map(|group| {
-                group.cores
-                    * group
-                        .a_node
-                        .or(group
-                            .part
-                            .exact_nodes()
-                            .map(|nodes| group.processes.div_ceil(nodes)))
-                        .unwrap_or(1)
-            })
-        };
-        let is_made_up =
-            site.nodes().is_empty() || site.scheduler.is_some_and(|own| own != target.name());
-        let mut cluster = match tiles().max().unwrap_or(1) {
-            _ if !is_made_up => site.clone(),
-            // A table of places must not count on more cores than the ranks take.
-            cores if layout.len() > 1 && batch.header.exact_nodes().is_some() => {
-                stand_in::tight_cluster(site, &batch.header, cores)
+/// Returns the cores that a group's ranks need together on one node.
+fn cores_per_node(group: &Group<'_>) -> u64 {
+    let ranks = if let Some(ranks) = group.a_node {
+        ranks
+    } else if let Some(nodes) = group.part.exact_nodes() {
+        group.processes.div_ceil(nodes)
+    } else {
+        1
+    };
+    group.cores * ranks
+}
+
+/// Whether made-up nodes must stand in for the site's, because it has none under the target
+/// scheduler.
+fn needs_made_up_nodes(site: &Cluster, target: &dyn Dialect) -> bool {
+    site.nodes().is_empty() || site.scheduler.is_some_and(|name| name != target.name())
+}
+
+/// Returns the cluster that the new request is written for.
+fn target_cluster(batch: &Batch, target: &dyn Dialect, site: &Cluster) -> Cluster {
+    let layout = batch.layout();
+    let exact_nodes = batch.header.exact_nodes();
+    let max_cores = layout.iter().map(cores_per_node).max().unwrap_or(1);
+    let mut cluster = if !needs_made_up_nodes(site, target) {
+        site.clone()
+    } else if layout.len() > 1 && exact_nodes.is_some() {
+        // A table of places must not count on more cores than the ranks take.
+        stand_in::tight_cluster(site, &batch.header, max_cores)
+    } else {
+        stand_in::cluster(site, &batch.header, max_cores)
+    };
+    if target.name() == SchedulerName::Sge && cluster.parallel_environments.is_empty() {
+        let slots_per_node = layout
+            .iter()
+            .map(cores_per_node)
+            .filter(|slots| match exact_nodes {
+                Some(nodes) => nodes > 1,
+                None => *slots > 1,
+            });
+        stand_in::add_environments(&mut cluster, slots_per_node);
+    }
+    cluster
+}
+
+/// Returns a name for a job from the path of its script.
+fn default_name(path: &str) -> &str {
+    let file = path.rsplit('/').next().unwrap_or_default();
+    let stem = file.split('.').next().unwrap_or_default();
+    if stem.trim().is_empty() { "job" } else { stem }
+}
+
+/// Returns the script's request as the keys of a job for the target.
+fn request_keys(batch: &Batch, target: &dyn Dialect, notes: &mut Vec<Diagnostic>) -> Table {
+    let mut table = batch.request(false, notes);
+    table.remove(Key::GpuVisibility.name());
+    if !table.has("name") {
+        table.set("name", default_name(&batch.source.name));
+    }
+    if batch.dialect.name() == target.name() {
+        batch.add_native(&mut table, |_| true);
+    }
+    if batch
+        .main_launch()
+        .is_some_and(|launch| launch.starter == Starter::Slots)
+    {
+        table.set(Key::Launcher.name(), "direct");
+    }
+    let gets_slot_per_rank = target.name() == SchedulerName::Htcondor
+        && batch.header.exact_nodes() != Some(1)
+        && !table.has(Key::GpusPerNode.name())
+        && !table.has(Key::MemoryPerNode.name());
+    let counts_nodes = table.has(Key::TotalNodes.name()) || table.has(Key::ProcessesPerNode.name());
+    if gets_slot_per_rank && counts_nodes {
+        table.remove(Key::TotalNodes.name());
+        table.remove(Key::ProcessesPerNode.name());
+        notes.push(size_warning(
+            batch,
+            "each rank gets a slot, and HTCondor decides how many of those share a host",
+            "`jobtile submit` can keep them apart",
+        ));
+    }
+    table
+}
+
+/// Returns a warning that points at the place where the job's size is stated.
+fn size_warning(batch: &Batch, message: impl Into<String>, hint: &str) -> Diagnostic {
+    Diagnostic::warning(message)
+        .at([batch.size_span()])
+        .hint(hint)
+}
+
+impl TargetRequest {
+    /// Writes a script's request for `target` at `site`, and adds warnings to `notes`. Keys that
+    /// stand in the way are given up one set at a time, as far as they are dispensable.
+    pub fn new(
+        batch: &Batch,
+        target: &dyn Dialect,
+        site: &Cluster,
+        notes: &mut Vec<Diagnostic>,
+    ) -> Result<Self, Vec<Diagnostic>> {
+        let cluster = target_cluster(batch, target, site);
+        let has_groups = batch.layout().len() > 1;
+        let mut draft = Draft::from(request_keys(batch, target, notes));
+        draft.add_defaults(&cluster.defaults);
+        let asked = loop {
+            let obstacle = match attempt(&draft, &cluster, target, has_groups) {
+                Ok(asked) => break asked,
+                Err(obstacle) => obstacle,
+            };
+            match obstacle.remove_from(&mut draft) {
+                Some(warning) => notes.push(warning),
+                None => return Err(obstacle.errors),
             }
-            cores => stand_in::cluster(site, &batch.header, cores),
         };
-        if target.name() == SchedulerName::Sge && cluster.parallel_environments.is_empty() {
-            stand_in::add_environments(
-                &mut cluster,
-                tiles().filter(|slots| {
-                    batch
-                        .header
-                        .exact_nodes()
-                        .map_or(*slots > 1, |nodes| nodes > 1)
-                }),
-            );
+        asked.note_guesses(batch, target, site, notes);
+        if batch.dialect.name() != target.name() {
+            asked.note_old_names(batch, target, site, notes);
         }
-        (cluster, is_made_up)
+        Ok(asked)
     }
 
+    /// Returns the job, its cluster and its plan, as a scheduler takes them.
     pub fn subject(&self) -> Subject<'_> {
         Subject {
             job: &self.job,
@@ -152,157 +303,65 @@ impl Asked {
         }
     }
 
-    pub fn new(
+    /// Warns where the request rests on made-up facts, or may not get the job what it needs.
+    fn note_guesses(
+        &self,
         batch: &Batch,
         target: &dyn Dialect,
         site: &Cluster,
         notes: &mut Vec<Diagnostic>,
-    ) -> Result<Self, Vec<Diagnostic>> {
-        let ((cluster, is_made_up), title) =
-            (Self::cluster(batch, target, site), target.name().title());
-        let mut table: Table = batch.request(false, notes);
-        table.remove(Key::GpuVisibility.name());
-        if !table.has("name") {
-            let file = batch.source.name.rsplit('/').next().unwrap_or_default();
-            table.set(
-                "name",
-                file.split('.')
-                    .next()
-                    .filter(|stem| !stem.trim().is_empty())
-                    .unwrap_or("job"),
-            );
-        }
-        if batch.dialect.name() == target.name() {
-            batch.add_native(&mut table, |_| true);
-        }
-        if batch
-            .main_launch()
-            .is_some_and(|launch| launch.starter == Starter::Slots)
-        {
-            table.set(Key::Launcher.name(), "direct");
-        }
-        if target.name() == SchedulerName::Htcondor
-            && batch.header.exact_nodes() != Some(1)
-            && !table.has(Key::GpusPerNode.name())
-            && !table.has(Key::MemoryPerNode.name())
-        {
-            let keys = [Key::TotalNodes, Key::ProcessesPerNode]
-                .into_iter()
-                .filter(|key| table.has(key.name()))
-                .collect::<Vec<_>>();
-            let warning = Diagnostic::warning(
-                "each rank gets a slot, and HTCondor decides how many of those share a host",
-            );
-            notes.extend((!keys.is_empty()).then(|| {
-                warning
-                    .at([batch.size_span()])
-                    .hint("`jobtile submit` can keep them apart")
-            }));
-            keys.into_iter().for_each(|key| table.remove(key.name()));
-        }
-        let mut draft = Draft::from(table);
-        draft.add_defaults(&cluster.defaults);
-        let asked = loop {
-            let (keys, errors) = match attempt(&draft, &cluster, target, batch.layout().len() > 1) {
-                Ok(asked) => break asked,
-                Err(obstacle) => obstacle,
-            };
-            let mut gone = *DISPENSABLE
-                .iter()
-                .find(|set| set.iter().any(|key| keys.contains(key)))
-                .ok_or(errors.clone())?;
-            // GPUs of any type are nearer to the request than none.
-            if gone.contains(&Key::GpuType)
-                && draft.keys().iter().any(|path| path.key == Key::GpuType)
-            {
-                gone = &[Key::GpuType];
-            }
-            let paths: Vec<_> = draft
-                .keys()
-                .into_iter()
-                .filter(|path| gone.contains(&path.key))
-                .collect();
-            let span = draft.span(paths.first().ok_or(errors.clone())?.clone());
-            let stated = span.as_ref().map_or(gone[0].name(), |span| span.text());
-            let part = if gone == [Key::GpuType] {
-                "the GPUs' type in "
-            } else {
-                ""
-            };
-            let warning = Diagnostic::warning(format!("{part}`{stated}` is left out"))
-                .note(errors[0].message.clone());
-            notes.push(
-                warning
-                    .at(span.clone())
-                    .hint("add the new site's own, if the job needs it"),
-            );
-            paths.iter().for_each(|path| draft.put(path, None));
-        };
-        let mut note = |message: String, cure: &str| {
-            notes.push(
-                Diagnostic::new(Severity::Warning, message)
-                    .at([batch.size_span()])
-                    .hint(cure),
-            )
-        };
+    ) {
+        let request = &self.request;
         let name_a_cluster = "--cluster FILE gives the real ones";
-        if cluster.parallel_environments != site.parallel_environments
-            && asked
-                .request
-                .directives
-                .iter()
-                .any(|(one, _)| one.starts_with("-pe ") || one.starts_with("-l excl"))
+        let names_environment = request.directives.iter().any(|(directive, _)| {
+            directive.starts_with("-pe ") || directive.starts_with("-l excl")
+        });
+        if names_environment && self.cluster.parallel_environments != site.parallel_environments {
+            let message = "the names of the parallel environment and of the resources are made up";
+            notes.push(size_warning(batch, message, name_a_cluster));
+        }
+        let depends_on_node_size = !target.confines() || batch.layout().len() > 1;
+        if needs_made_up_nodes(site, target)
+            && matches!(request.need.shape, Shape::WholeNodes { .. })
+            && depends_on_node_size
         {
-            note(
-                "the names of the parallel environment and of the resources are made up".into(),
-                name_a_cluster,
-            );
+            let cores = count(self.plan.runs[0].topology.core_count(), "core");
+            let message = format!("it is written for made-up nodes of {cores}");
+            notes.push(size_warning(batch, message, name_a_cluster));
         }
-        let counts_on_nodes = !target.confines() || batch.layout().len() > 1;
-        if is_made_up
-            && matches!(asked.request.need.shape, Shape::WholeNodes { .. })
-            && counts_on_nodes
-        {
-            note(
-                format!(
-                    "it is written for made-up nodes of {}",
-                    count(asked.plan.runs[0].topology.core_count(), "core")
-                ),
-                name_a_cluster,
-            );
+        if !request.is_sure {
+            let message = format!("it asks for {}", request.summary);
+            let hint = "`jobtile submit` checks what it is granted";
+            notes.push(size_warning(batch, message, hint));
         }
-        if !asked.request.is_sure {
-            note(
-                format!("it asks for {}", asked.request.summary),
-                "`jobtile submit` checks what it is granted",
-            );
+    }
+
+    /// Warns of the old site's names that are passed on without having been checked at the new one.
+    fn note_old_names(
+        &self,
+        batch: &Batch,
+        target: &dyn Dialect,
+        site: &Cluster,
+        notes: &mut Vec<Diagnostic>,
+    ) {
+        let title = target.name().title();
+        let has_real_nodes = !needs_made_up_nodes(site, target);
+        for key in SITE_NAMES {
+            // Placing the job on real nodes has checked the names that select them.
+            if has_real_nodes && NODE_SELECTORS.contains(&key) {
+                continue;
+            }
+            if let Some(span) = self.job.draft.span(key)
+                && span.source == batch.source
+            {
+                let name = span.text();
+                let message =
+                    format!("`{name}` is a name of the old site's, and {title} is given the same");
+                let warning = Diagnostic::warning(message)
+                    .at([span])
+                    .hint("put in the new site's");
+                notes.push(warning);
+            }
         }
-        let is_moved = batch.dialect.name() != target.name();
-        for key in [
-            Key::Queue,
-            Key::Account,
-            Key::Qos,
-            Key::Features,
-            Key::GpuType,
-            Key::Hosts,
-        ]
-        .into_iter()
-        .filter(|key| is_moved && (is_made_up || matches!(key, Key::Account | Key::Qos)))
-        {
-            let span = asked
-                .job
-                .draft
-                .span(key)
-                .filter(|span| span.source == batch.source);
-            notes.extend(span.map(|span| {
-                Diagnostic::warning(format!(
-                    "`{}` is a name of the old site's, and {title} is given the same",
-                    span.text()
-                ))
-                .at([span])
-                .hint("put in the new site's")
-            }));
-        }
-        Ok(asked)
     }
 }

@@ -1,4 +1,4 @@
-//! What the old scheduler told its job, from what the new one does.
+//! Gives the body what the old scheduler told its job, from what the new scheduler tells it.
 
 use std::collections::HashMap;
 
@@ -13,7 +13,7 @@ use crate::batch::rewrite::{own_variable, set_hosts};
 use crate::batch::shell::THREADS;
 use crate::command::quote;
 
-/// So that a letter can follow it.
+/// Turns `$name` into `${name}`, so that a letter can follow it.
 fn braced(code: String) -> String {
     if code.ends_with(')') {
         code
@@ -22,163 +22,208 @@ fn braced(code: String) -> String {
     }
 }
 
-impl Translator<'_> {
-    fn as_shell(&self, phrase: &Phrase) -> Option<String> {
-        let fact = |fact| {
-            matches!(fact, Fact::Home | Fact::User).then(|| format!("\"${}\"", own_variable(fact)))
-        };
-        if phrase.0.is_empty() {
-            Some("''".into())
-        } else {
-            phrase.spelt(|text| quote(text).into(), fact)
+/// Writes a phrase as one word of shell, if it holds no facts but the user and the home directory.
+fn shell_word(phrase: &Phrase) -> Option<String> {
+    if phrase.0.is_empty() {
+        return Some("''".into());
+    }
+    phrase.spelt(
+        |text| quote(text).into(),
+        |fact| match fact {
+            Fact::Home | Fact::User => Some(format!("\"${}\"", own_variable(fact))),
+            _ => None,
+        },
+    )
+}
+
+/// Whether a scheduler gives each job a `TMPDIR` of its own.
+fn creates_tmpdir(scheduler: SchedulerName) -> bool {
+    matches!(
+        scheduler,
+        SchedulerName::Sge | SchedulerName::Pbs | SchedulerName::Torque
+    )
+}
+
+/// Returns shell code for the task's position in `array`, counted from `origin`. `variable` holds
+/// the task's index.
+fn position_from(origin: u64, variable: &str, array: &Array) -> String {
+    let shift = origin as i64 - array.ranges[0].0 as i64;
+    if shift == 0 {
+        return format!("${variable}");
+    }
+    let sign = if shift < 0 { '-' } else { '+' };
+    format!("$(({variable} {sign} {}))", shift.abs())
+}
+
+/// Returns shell code for a task's index in the `old` array, where `variable` holds its index in
+/// the `new` one.
+fn old_index(old: &Array, new: &Array, variable: &str) -> String {
+    if old == new {
+        return format!("${variable}");
+    }
+    match old.ranges[..] {
+        [(first, _, 1)] => position_from(first, variable, new),
+        [(first, _, step)] => {
+            // The position becomes a factor within another `$((...))`.
+            let position = position_from(0, variable, new)
+                .replace("$((", "(")
+                .replace("))", ")");
+            let position = position.trim_start_matches('$');
+            format!("$(({first} + {step} * {position}))")
         }
-    }
-
-    /// The threads that the old scheduler gave each rank, by a variable or by its cores, where the new one might not.
-    pub(super) fn unstated_threads(&self) -> Option<u64> {
-        let (batch, layout) = (self.batch, self.batch.layout());
-        let [only] = &layout[..] else { return None };
-        let is_given = only.threads > 1 || batch.dialect.exported_threads(&batch.header).is_some();
-        (is_given && !only.block.is_some_and(|block| batch.sets_threads(block)))
-            .then_some(only.threads)
-    }
-
-    /// The folder, the input and the variables that the old directives gave the job.
-    pub(super) fn surroundings(&mut self) {
-        let (batch, header) = (self.batch, &self.batch.header);
-        let mut lines: Vec<String> = self.asked.job.setup.clone();
-        let mut add = |stated: &At<Phrase>, line: &dyn Fn(&str) -> String| match self
-            .as_shell(&stated.value)
-        {
-            Some(word) => lines.push(line(&word)),
-            None => self.rewrite.note(
-                &stated.span,
-                format!("`{}` is not carried over", stated.span.text()),
-                "write it into the script's body",
-            ),
-        };
-        header
-            .directory
-            .iter()
-            .for_each(|directory| add(directory, &|word| format!("cd {word} || exit")));
-        header
-            .stdin
-            .iter()
-            .for_each(|path| add(path, &|word| format!("exec <{word}")));
-        header
-            .environment
-            .iter()
-            .for_each(|(name, value)| add(value, &|word| format!("export {name}={word}")));
-        let starts_at_home = !self.target.first_lines().is_empty();
-        match (header.starts_at_home, starts_at_home) {
-            (true, false) if !batch.finds_its_folder() => lines.insert(0, "cd || exit".into()),
-            (false, true) => {
-                _ = lines.splice(
-                    0..0,
-                    self.target
-                        .first_lines()
-                        .iter()
-                        .map(|line| format!("{line} || exit")),
-                )
+        _ => {
+            let mut commands = Vec::new();
+            for (first, last, step) in &old.ranges {
+                if first == last {
+                    commands.push(format!("echo {first}"));
+                } else {
+                    commands.push(format!("seq {first} {step} {last}"));
+                }
             }
-            _ => {}
+            let list = commands.join("; ");
+            let line = braced(position_from(1, variable, new));
+            format!("$({{ {list}; }} | sed -n \"{line}p\")")
         }
-        lines.extend(
-            self.unstated_threads()
-                .map(|threads| format!("export {THREADS}={threads}")),
-        );
-        self.prelude.extend(lines);
+    }
+}
+
+/// Shell code that tells which task of the old array is running.
+struct Task {
+    /// The index that the old scheduler would have given.
+    index: String,
+    /// The task's position among all tasks, counted from 1.
+    position: String,
+}
+
+impl Translator<'_> {
+    /// Returns the threads that the old scheduler gave each rank, by a variable or by its cores, if
+    /// the script does not set them itself. The new scheduler might not give the same.
+    pub(super) fn implicit_threads(&self) -> Option<u64> {
+        let batch = self.batch;
+        let layout = batch.layout();
+        let [group] = &layout[..] else { return None };
+        let is_given = group.threads > 1 || batch.dialect.exported_threads(&batch.header).is_some();
+        if !is_given || group.block.is_some_and(|block| batch.sets_threads(block)) {
+            return None;
+        }
+        Some(group.threads)
     }
 
-    /// The new scheduler's variable for a fact, if it will hold the same.
-    fn same_variable(
+    /// Adds lines to the prelude for the directory, the input and the variables that the old
+    /// directives gave the job.
+    pub(super) fn restore_environment(&mut self) {
+        let header = &self.batch.header;
+        // A scheduler has first lines only if it starts its jobs in the home directory.
+        let leave_home = self.target.first_lines();
+        if !header.starts_at_home {
+            for line in leave_home {
+                self.prelude.push(format!("{line} || exit"));
+            }
+        } else if leave_home.is_empty() && !self.batch.finds_its_folder() {
+            self.prelude.push("cd || exit".into());
+        }
+        self.prelude.extend_from_slice(&self.asked.job.setup);
+        if let Some(directory) = &header.directory
+            && let Some(word) = self.carry_over(directory)
+        {
+            self.prelude.push(format!("cd {word} || exit"));
+        }
+        if let Some(path) = &header.stdin
+            && let Some(word) = self.carry_over(path)
+        {
+            self.prelude.push(format!("exec <{word}"));
+        }
+        for (name, value) in &header.environment {
+            if let Some(word) = self.carry_over(value) {
+                self.prelude.push(format!("export {name}={word}"));
+            }
+        }
+        if let Some(threads) = self.implicit_threads() {
+            self.prelude.push(format!("export {THREADS}={threads}"));
+        }
+    }
+
+    /// Writes a directive's value as a word of shell, or warns that it cannot be done.
+    fn carry_over(&mut self, stated: &At<Phrase>) -> Option<String> {
+        let word = shell_word(&stated.value);
+        if word.is_none() {
+            let message = format!("`{}` is not carried over", stated.span.text());
+            self.rewrite
+                .note(&stated.span, message, "write it into the script's body");
+        }
+        word
+    }
+
+    /// Whether a fact has the same value under the `new` header and array as under the old ones.
+    fn keeps_value(&self, fact: Fact, new: &Header, array: Option<&Array>) -> bool {
+        let old = &self.batch.header;
+        match fact {
+            Fact::Nodes | Fact::HostNames => true,
+            Fact::ArrayIndex => array == old.array.as_ref().map(|array| &array.value),
+            fact if fact.lists_hosts() => old.slots() == new.slots(),
+            fact if fact.is_count() => {
+                old.count(fact).is_some() && old.count(fact) == new.count(fact)
+            }
+            _ => true,
+        }
+    }
+
+    /// Returns the new scheduler's variable for a fact, if it will hold the same as the old one.
+    fn equivalent_variable(
         &self,
-        fact: Fact,
+        mut fact: Fact,
         new: &Header,
         array: Option<&Array>,
     ) -> Option<&'static str> {
-        let old = &self.batch.header;
-        let is_same = match fact {
-            _ if self.target.name() == SchedulerName::Htcondor => false,
-            Fact::Nodes => true,
-            _ if fact.lists_hosts() => old.slots() == new.slots() || fact == Fact::HostNames,
-            Fact::ArrayIndex => array == old.array.as_ref().map(|array| &array.value),
-            _ if fact.is_count() => old.count(fact).is_some() && old.count(fact) == new.count(fact),
-            _ => true,
-        };
-        let fact = if fact == Fact::ArrayId && array.is_none() {
-            Fact::JobId
-        } else {
-            fact
-        };
+        if self.target.name() == SchedulerName::Htcondor || !self.keeps_value(fact, new, array) {
+            return None;
+        }
+        if fact == Fact::ArrayId && array.is_none() {
+            fact = Fact::JobId;
+        }
+        if self.target.unset(fact, new).is_some() {
+            return None;
+        }
         variable_for(self.target, fact)
-            .filter(|_| is_same && self.target.unset(fact, new).is_none())
     }
 
-    /// Shell code for the script's own index, and for the position of that from 1.
-    fn index(&self, array: Option<&Array>) -> (String, String) {
+    /// Returns shell code that identifies the running task, given the new scheduler's `array`.
+    fn task(&self, array: Option<&Array>) -> Task {
         let Some(At { value: old, .. }) = &self.batch.header.array else {
-            return ("0".into(), "1".into());
+            return Task {
+                index: "0".into(),
+                position: "1".into(),
+            };
         };
-        let (Some(new), Some(variable)) = (array, variable_for(self.target, Fact::ArrayIndex))
-        else {
-            return (
-                format!("${{1:-{}}}", old.ranges[0].0),
-                "$((${1:-0} + 1))".into(),
-            );
-        };
-        let shifted = |by: i64| match by - new.ranges[0].0 as i64 {
-            0 => format!("${variable}"),
-            by => format!(
-                "$(({variable} {} {}))",
-                if by < 0 { '-' } else { '+' },
-                by.abs()
-            ),
-        };
-        let index = match old.ranges[..] {
-            _ if old == new => format!("${variable}"),
-            [(first, _, 1)] => shifted(first as i64),
-            [(first, _, step)] => format!(
-                "$(({first} + {step} * {}))",
-                shifted(0)
-                    .replace("$((", "(")
-                    .replace("))", ")")
-                    .trim_start_matches('$')
-            ),
-            _ => {
-                let each = old.ranges.iter().map(|(first, last, step)| {
-                    if first == last {
-                        format!("echo {first}")
-                    } else {
-                        format!("seq {first} {step} {last}")
-                    }
-                });
-                format!(
-                    "$({{ {}; }} | sed -n \"{}p\")",
-                    each.collect::<Vec<_>>().join("; "),
-                    braced(shifted(1))
-                )
-            }
-        };
-        (index, braced(shifted(1)))
+        if let Some(new) = array
+            && let Some(variable) = variable_for(self.target, Fact::ArrayIndex)
+        {
+            return Task {
+                index: old_index(old, new, variable),
+                position: braced(position_from(1, variable, new)),
+            };
+        }
+        // Without an array, the index is the script's first argument.
+        Task {
+            index: format!("${{1:-{}}}", old.ranges[0].0),
+            position: "$((${1:-0} + 1))".into(),
+        }
     }
 
-    /// Shell code that sets our own variable for a fact.
-    fn setting(&self, fact: Fact, new: &Header, array: Option<&Array>) -> Option<String> {
-        let (old, target) = (&self.batch.header, self.target);
+    /// Returns shell code that sets the [`own_variable`] of a fact, if its value can be had.
+    fn assignment(&self, fact: Fact, new: &Header, array: Option<&Array>) -> Option<String> {
+        let old = &self.batch.header;
+        let target = self.target;
+        if fact.lists_hosts() {
+            let list = target.hosts_of_slots(new.slots())?;
+            let given = new.slots().to_string();
+            let wanted = old.slots().to_string();
+            return Some(set_hosts(fact, &list, &given, &wanted));
+        }
         let value = match fact {
-            Fact::Home | Fact::User => return Some(String::new()),
-            _ if fact.lists_hosts() => {
-                return Some(set_hosts(
-                    fact,
-                    &target.hosts_of_slots(new.slots())?,
-                    &new.slots().to_string(),
-                    &old.slots().to_string(),
-                ));
-            }
             Fact::Nodes => target.placeholder("nodes").into(),
             Fact::Slots => old.slots().to_string(),
-            _ if fact.is_count() => old.count(fact)?.to_string(),
+            fact if fact.is_count() => old.count(fact)?.to_string(),
             Fact::JobId | Fact::ArrayId => target
                 .shell_for(fact)
                 .unwrap_or(target.placeholder("job_id"))
@@ -186,89 +231,85 @@ impl Translator<'_> {
             Fact::JobName => quote(&self.asked.job.name).into(),
             Fact::SubmitFolder => "$PWD".into(),
             Fact::Queue => quote(self.asked.job.geometry.queue.as_deref()?).into(),
-            Fact::ArrayIndex => self.index(array).0,
+            Fact::ArrayIndex => self.task(array).index,
             Fact::Item => {
                 let items: Vec<_> = old.items.iter().map(|item| quote(item)).collect();
-                format!(
-                    "$(printf '%s\\n' {} | sed -n \"{}p\")",
-                    items.join(" "),
-                    self.index(array).1
-                )
+                let items = items.join(" ");
+                let line = self.task(array).position;
+                format!("$(printf '%s\\n' {items} | sed -n \"{line}p\")")
             }
             _ => return None,
         };
         Some(format!("{}={value}", own_variable(fact)))
     }
 
-    /// Scripts go there, and empty it.
-    fn note_scratch_folder(&mut self) {
-        let makes_one = |name| {
-            matches!(
-                name,
-                SchedulerName::Sge | SchedulerName::Pbs | SchedulerName::Torque
-            )
-        };
-        let is_lost = makes_one(self.batch.dialect.name()) && !makes_one(self.target.name());
-        let mut references = self
-            .batch
-            .body
-            .references
-            .iter()
-            .filter(|one| is_lost && !one.is_own);
-        if let Some(one) = references.find(|one| one.span.text() == "TMPDIR") {
-            let message = format!(
-                "`TMPDIR` was the job's own, and under {} it may be shared or not set",
-                self.title()
-            );
-            self.rewrite.note(
-                &one.span,
-                message,
-                "make one, as with `TMPDIR=$(mktemp -d)`",
-            );
+    /// Warns if the script reads a `TMPDIR` that is no longer the job's own, since scripts go there
+    /// and empty it.
+    fn note_lost_tmpdir(&mut self) {
+        if !creates_tmpdir(self.batch.dialect.name()) || creates_tmpdir(self.target.name()) {
+            return;
         }
+        let mut references = self.batch.body.references.iter();
+        let Some(reference) =
+            references.find(|reference| !reference.is_own && reference.span.text() == "TMPDIR")
+        else {
+            return;
+        };
+        let title = self.target_title();
+        let message =
+            format!("`TMPDIR` was the job's own, and under {title} it may be shared or not set");
+        let hint = "make one, as with `TMPDIR=$(mktemp -d)`";
+        self.rewrite.note(&reference.span, message, hint);
     }
 
-    pub(super) fn variables(&mut self, replaced: &[&Launch], array: Option<Array>) {
-        let (uses, new) = (
-            self.rewrite.uses(replaced, self.is_moved()),
-            self.new_header(),
-        );
-        let (mut names, mut lines) = (HashMap::new(), Vec::new());
-        for one in &uses {
-            if names.contains_key(&one.fact) {
+    /// Renames the old scheduler's variables in the body: to the new scheduler's where those hold
+    /// the same, and else to variables that the prelude sets.
+    pub(super) fn replace_variables(&mut self, replaced: &[&Launch], array: Option<&Array>) {
+        let uses = self.rewrite.uses(replaced, self.changes_scheduler());
+        let new = self.new_header();
+        let mut names = HashMap::new();
+        let mut lines = Vec::new();
+        for variable in &uses {
+            let fact = variable.fact;
+            if names.contains_key(&fact) {
                 continue;
             }
-            let same = self.same_variable(one.fact, &new, array.as_ref());
-            match same
-                .map(|_| String::new())
-                .or_else(|| self.setting(one.fact, &new, array.as_ref()))
-            {
-                Some(line) => lines.extend(Some(line).filter(|line| !line.is_empty())),
-                None => self.rewrite.note(
-                    &one.span,
-                    format!(
-                        "{} has nothing for `{}`, so `{}` is not set",
-                        self.title(),
-                        one.span.text(),
-                        own_variable(one.fact)
-                    ),
-                    "set it",
-                ),
+            if let Some(name) = self.equivalent_variable(fact, &new, array) {
+                names.insert(fact, name.to_owned());
+                continue;
             }
-            names.insert(one.fact, same.unwrap_or(own_variable(one.fact)).to_owned());
+            let name = own_variable(fact);
+            names.insert(fact, name.to_owned());
+            // `HOME` and `USER` are set under any scheduler.
+            if matches!(fact, Fact::Home | Fact::User) {
+                continue;
+            }
+            if let Some(line) = self.assignment(fact, &new, array) {
+                lines.push(line);
+            } else {
+                let title = self.target_title();
+                let old_name = variable.span.text();
+                let message =
+                    format!("{title} has nothing for `{old_name}`, so `{name}` is not set");
+                self.rewrite.note(&variable.span, message, "set it");
+            }
         }
         if let Some(name) = self.batch.inherited_index() {
-            let index = self.index(array.as_ref()).0;
-            lines.extend((index != format!("${name}")).then(|| format!("export {name}={index}")));
+            let index = self.task(array).index;
+            if index != format!("${name}") {
+                lines.push(format!("export {name}={index}"));
+            }
         }
-        if let Some(name) = variable_for(self.target, Fact::ArrayIndex)
-            .filter(|_| self.target.name() == SchedulerName::Htcondor && array.is_some())
+        if self.target.name() == SchedulerName::Htcondor
+            && array.is_some()
+            && let Some(name) = variable_for(self.target, Fact::ArrayIndex)
         {
-            self.add([format!("environment = \"{name}=$(Process)\"")]);
+            self.add_directives([format!("environment = \"{name}=$(Process)\"")]);
         }
         self.rewrite.rename(&uses, &names);
-        self.note_scratch_folder();
-        // Before any `cd`, since one of them may be the folder that the job starts in.
+        self.note_lost_tmpdir();
+        // These go before any `cd`, since one of them may read the directory that the job starts
+        // in.
         self.prelude.splice(0..0, lines);
     }
 }
