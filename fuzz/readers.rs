@@ -4,13 +4,20 @@
 
 use std::sync::Arc;
 
+use jobtile_batch::{BatchScript, Context};
 use jobtile_core::cluster::Cluster;
 use jobtile_core::diagnostic::{Diagnostic, Diagnostics, Source};
+use jobtile_core::expr::Expr;
+use jobtile_core::hostlist::HostList;
+use jobtile_core::idset::IdSet;
 use jobtile_core::job::{Job, Template};
-use jobtile_core::{expr::Expr, hostlist::HostList, idset::IdSet, location, units};
-use jobtile_formats::batch::{Batch, Context};
-use jobtile_formats::command::{CommandLine, NoReply, Reply, World};
-use jobtile_formats::{hwloc, job, report, rows, scheduler, sysfs, text, toml};
+use jobtile_core::{location, units};
+use jobtile_formats::hardware::{hwloc, sysfs};
+use jobtile_formats::job::{self, rows};
+use jobtile_formats::render::diagnostics;
+use jobtile_formats::syntax::{encoding, toml};
+use jobtile_schedulers::backends;
+use jobtile_schedulers::command::{CommandLine, NoReply, Reply, World};
 use jobtile_skew::balance::{Layout, Timings};
 use jobtile_skew::pattern::Pattern;
 use jobtile_skew::report::Report;
@@ -18,12 +25,14 @@ use jobtile_skew::simulate::{Network, goal, run};
 use jobtile_skew::trace::Loader;
 
 fn source(bytes: &[u8]) -> Option<Arc<Source>> {
-    text::decode("input", bytes).ok()
+    encoding::decode("input", bytes).ok()
 }
 
 /// A message must be fit to show, whatever it points at.
 fn shown<T>(result: Result<T, Diagnostic>) -> Option<T> {
-    result.map_err(|error| report::render(&[error], false)).ok()
+    result
+        .map_err(|error| diagnostics::render(&[error], false))
+        .ok()
 }
 
 /// TOML, JSON, JSDL, SAGA and PSI/J. What is read must be written again as the same job.
@@ -35,7 +44,7 @@ pub fn job(bytes: &[u8]) -> bool {
     let draft = job::read(&source, Default::default(), &mut diagnostics)
         .and_then(|all| all.draft(1, &mut diagnostics));
     let read = draft.and_then(|draft| Job::read(draft, &Cluster::default(), &mut diagnostics));
-    report::render(&diagnostics.0, false);
+    diagnostics::render(&diagnostics.0, false);
     let Some(read) = read else { return false };
     let table = job::canonical(&read.draft.table);
     let again = toml::read(&Source::new("again", toml::write(&table)), &mut diagnostics);
@@ -55,10 +64,10 @@ pub fn batch_script(bytes: &[u8]) -> bool {
     let (cluster, Some(source)) = (&Cluster::default(), source(bytes)) else {
         return false;
     };
-    let Some(dialect) = job::batch_dialect(&source, None) else {
+    let Some(dialect) = jobtile_batch::batch_dialect(&source, None) else {
         return false;
     };
-    let Some(batch) = shown(Batch::read(
+    let Some(batch) = shown(BatchScript::read(
         &source,
         bytes,
         dialect,
@@ -70,8 +79,8 @@ pub fn batch_script(bytes: &[u8]) -> bool {
     )) else {
         return false;
     };
-    report::render(&batch.findings(), false);
-    let target = scheduler::ALL[bytes.len() % scheduler::ALL.len()].dialect();
+    diagnostics::render(&batch.findings(), false);
+    let target = backends::ALL[bytes.len() % backends::ALL.len()].dialect();
     batch
         .obscuring()
         .is_empty()
@@ -95,7 +104,7 @@ pub fn cluster(bytes: &[u8]) -> bool {
         &mut |path| Err(Diagnostic::error(path)),
         &mut diagnostics,
     );
-    report::render(&diagnostics.0, false);
+    diagnostics::render(&diagnostics.0, false);
     read.map(|cluster| toml::write(&cluster.to_table()))
         .is_some()
 }
@@ -233,7 +242,7 @@ pub fn reply(bytes: &[u8]) -> bool {
         ["1".to_owned()],
     );
     let _ = sysfs::read(&world, &(0..2).collect(), true);
-    let each = scheduler::ALL.map(|one| {
+    let each = backends::ALL.map(|one| {
         let _ = (
             one.facts(&world),
             one.allocation(&world),

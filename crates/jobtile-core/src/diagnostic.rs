@@ -227,31 +227,31 @@ impl Diagnostics {
 
 /// Why a value cannot be read, before it is known where the value stands.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Mistake {
+pub struct ValueError {
     /// What is wrong, as a predicate that can follow a key's name, such as `is empty`.
-    pub cause: String,
+    pub message: String,
     /// What the user can do about it.
-    pub cure: String,
+    pub hint: String,
 }
 
-impl Mistake {
-    /// A mistake with its cause and the hint that goes with it.
-    pub fn new(cause: impl Into<String>, cure: impl Into<String>) -> Self {
+impl ValueError {
+    /// A mistake with its message and the hint that goes with it.
+    pub fn new(message: impl Into<String>, hint: impl Into<String>) -> Self {
         Self {
-            cause: cause.into(),
-            cure: cure.into(),
+            message: message.into(),
+            hint: hint.into(),
         }
     }
 
     /// The error that says that `subject`, usually a key, has this mistake.
     pub fn about(self, subject: &str) -> Diagnostic {
-        Diagnostic::error(format!("`{subject}` {}", self.cause)).hint(self.cure)
+        Diagnostic::error(format!("`{subject}` {}", self.message)).hint(self.hint)
     }
 }
 
-impl fmt::Display for Mistake {
+impl fmt::Display for ValueError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}; {}", self.cause, self.cure)
+        write!(f, "{}; {}", self.message, self.hint)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use crate::diagnostic::{Mistake, nearest};
+use crate::diagnostic::{ValueError, nearest};
 
 const MAX_LENGTH: usize = 200;
 
@@ -31,10 +31,10 @@ const NAMES: [(&str, Name); 8] = [
 ];
 
 impl FromStr for Name {
-    type Err = Mistake;
+    type Err = ValueError;
 
     /// SAGA's spellings differ from ours only in case and underscores, but for `TotalNodeCount`.
-    fn from_str(word: &str) -> Result<Self, Mistake> {
+    fn from_str(word: &str) -> Result<Self, ValueError> {
         let plain = word
             .replace('_', "")
             .to_ascii_lowercase()
@@ -49,7 +49,10 @@ impl FromStr for Name {
             Some(right) => format!("did you mean `{right}`?"),
             None => format!("the names are {}", known.join(", ")),
         };
-        Err(Mistake::new(format!("has the unknown name `{word}`"), cure))
+        Err(ValueError::new(
+            format!("has the unknown name `{word}`"),
+            cure,
+        ))
     }
 }
 
@@ -61,7 +64,7 @@ pub enum Expr {
     Binary(Box<Expr>, char, Box<Expr>),
 }
 
-fn apply(left: i64, operator: char, right: i64) -> Result<i64, Mistake> {
+fn apply(left: i64, operator: char, right: i64) -> Result<i64, ValueError> {
     let result = match operator {
         '+' => left.checked_add(right),
         '-' => left.checked_sub(right),
@@ -73,7 +76,7 @@ fn apply(left: i64, operator: char, right: i64) -> Result<i64, Mistake> {
             divide_rounding_down(left, right)
         }
     };
-    result.ok_or_else(|| Mistake::new("is too large to work out", "use smaller numbers"))
+    result.ok_or_else(|| ValueError::new("is too large to work out", "use smaller numbers"))
 }
 
 fn divide_rounding_down(left: i64, right: i64) -> Option<i64> {
@@ -86,13 +89,13 @@ fn divide_rounding_down(left: i64, right: i64) -> Option<i64> {
     }
 }
 
-fn division_by_zero() -> Mistake {
-    Mistake::new("divides by zero", "change the divisor")
+fn division_by_zero() -> ValueError {
+    ValueError::new("divides by zero", "change the divisor")
 }
 
 impl Expr {
     /// The expression's value, with `value_of` giving that of each name.
-    pub fn evaluate(&self, value_of: &impl Fn(Name) -> i64) -> Result<i64, Mistake> {
+    pub fn evaluate(&self, value_of: &impl Fn(Name) -> i64) -> Result<i64, ValueError> {
         match self {
             Self::Number(number) => Ok(*number),
             Self::Name(name) => Ok(value_of(*name)),
@@ -171,12 +174,12 @@ impl Parser<'_> {
         Some(symbol)
     }
 
-    fn unexpected(&self, wanted: &str) -> Mistake {
+    fn unexpected(&self, wanted: &str) -> ValueError {
         let cause = match self.rest {
             "" => format!("ends where {wanted} should follow"),
             rest => format!("has `{rest}` where {wanted} should be"),
         };
-        Mistake::new(
+        ValueError::new(
             cause,
             "an expression has whole numbers, names, + - * / and brackets, as in \"32 + nodes\"",
         )
@@ -186,8 +189,8 @@ impl Parser<'_> {
     fn chain(
         &mut self,
         operators: &str,
-        operand: fn(&mut Self) -> Result<Expr, Mistake>,
-    ) -> Result<Expr, Mistake> {
+        operand: fn(&mut Self) -> Result<Expr, ValueError>,
+    ) -> Result<Expr, ValueError> {
         let mut left = operand(self)?;
         while let Some(operator) = self.take(operators) {
             left = match (left, operand(self)?) {
@@ -201,16 +204,16 @@ impl Parser<'_> {
         Ok(left)
     }
 
-    fn sum(&mut self) -> Result<Expr, Mistake> {
+    fn sum(&mut self) -> Result<Expr, ValueError> {
         self.chain("+-", Self::product)
     }
 
-    fn product(&mut self) -> Result<Expr, Mistake> {
+    fn product(&mut self) -> Result<Expr, ValueError> {
         self.chain("*/", Self::atom)
     }
 
     /// Reads a number, a name or an expression in brackets.
-    fn atom(&mut self) -> Result<Expr, Mistake> {
+    fn atom(&mut self) -> Result<Expr, ValueError> {
         if self.take("(").is_some() {
             let inner = self.sum()?;
             if self.take(")").is_none() {
@@ -236,11 +239,11 @@ impl Parser<'_> {
 }
 
 impl FromStr for Expr {
-    type Err = Mistake;
+    type Err = ValueError;
 
-    fn from_str(text: &str) -> Result<Self, Mistake> {
+    fn from_str(text: &str) -> Result<Self, ValueError> {
         if text.len() > MAX_LENGTH {
-            return Err(Mistake::new(
+            return Err(ValueError::new(
                 format!("is longer than the limit of {MAX_LENGTH} characters"),
                 "simplify it",
             ));

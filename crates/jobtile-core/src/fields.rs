@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use crate::diagnostic::{Diagnostic, Diagnostics, Mistake, Span, nearest};
+use crate::diagnostic::{Diagnostic, Diagnostics, Span, ValueError, nearest};
 use crate::hostlist::HostList;
 use crate::value::{Table, Value};
 
@@ -26,13 +26,13 @@ impl<'a> Fields<'a> {
     pub fn get<T>(
         &mut self,
         key: &str,
-        read: impl FnOnce(&'a Value) -> Result<T, Mistake>,
+        read: impl FnOnce(&'a Value) -> Result<T, ValueError>,
     ) -> Option<T> {
         let item = self.table.get(key)?;
         match read(&item.value) {
             Ok(value) => Some(value),
-            Err(mistake) => {
-                let error = mistake.about(key).at(item.span.clone());
+            Err(error) => {
+                let error = error.about(key).at(item.span.clone());
                 self.diagnostics.push(error);
                 None
             }
@@ -43,7 +43,7 @@ impl<'a> Fields<'a> {
     pub fn require<T>(
         &mut self,
         key: &str,
-        read: impl FnOnce(&'a Value) -> Result<T, Mistake>,
+        read: impl FnOnce(&'a Value) -> Result<T, ValueError>,
     ) -> Option<T> {
         if !self.table.has(key) {
             let first = self.table.first().and_then(|entry| entry.key_span.clone());
@@ -126,7 +126,7 @@ impl<'a> Fields<'a> {
     pub fn check_format(&mut self) {
         self.get("format", |value| match value {
             Value::Integer(version) if *version == i64::from(FORMAT) => Ok(()),
-            other => Err(Mistake::new(
+            other => Err(ValueError::new(
                 format!("is {other}, and this jobtile reads format {FORMAT}"),
                 "upgrade jobtile",
             )),
@@ -174,15 +174,15 @@ fn by_meaning<'a>(wrong: &str, known: &[&'a str]) -> Option<&'a str> {
 }
 
 /// The mistake of giving one kind of value where `wanted` is expected.
-pub fn wrong_kind(value: &Value, wanted: &str, example: &str) -> Mistake {
-    Mistake::new(
+pub fn wrong_kind(value: &Value, wanted: &str, example: &str) -> ValueError {
+    ValueError::new(
         format!("must be {wanted}, not {}", value.kind()),
         format!("write it as in {example}"),
     )
 }
 
 /// Reads a table.
-pub fn table(value: &Value) -> Result<&Table, Mistake> {
+pub fn table(value: &Value) -> Result<&Table, ValueError> {
     if let Value::Table(table) = value {
         Ok(table)
     } else {
@@ -190,7 +190,7 @@ pub fn table(value: &Value) -> Result<&Table, Mistake> {
     }
 }
 
-fn tables<'a>(key: &str, value: &'a Value) -> Result<Vec<&'a Table>, Mistake> {
+fn tables<'a>(key: &str, value: &'a Value) -> Result<Vec<&'a Table>, ValueError> {
     match value {
         Value::List(items) => items.iter().map(|item| table(&item.value)).collect(),
         _ => Err(wrong_kind(
@@ -202,7 +202,7 @@ fn tables<'a>(key: &str, value: &'a Value) -> Result<Vec<&'a Table>, Mistake> {
 }
 
 /// Reads a boolean, or one of the texts `true`, `false`, `yes` and `no`.
-pub fn flag(value: &Value) -> Result<bool, Mistake> {
+pub fn flag(value: &Value) -> Result<bool, ValueError> {
     match value {
         Value::Bool(flag) => Ok(*flag),
         Value::Text(_) => choice(&[
@@ -216,10 +216,10 @@ pub fn flag(value: &Value) -> Result<bool, Mistake> {
 }
 
 /// Reads any text that can be passed to a process. A whole number stands for its digits.
-pub fn text(value: &Value) -> Result<String, Mistake> {
+pub fn text(value: &Value) -> Result<String, ValueError> {
     match value {
         Value::Text(text) if text.contains('\0') => {
-            Err(Mistake::new("holds a NUL character", "remove it"))
+            Err(ValueError::new("holds a NUL character", "remove it"))
         }
         Value::Text(text) => Ok(text.clone()),
         Value::Integer(number) => Ok(number.to_string()),
@@ -228,10 +228,10 @@ pub fn text(value: &Value) -> Result<String, Mistake> {
 }
 
 /// Reads text that is not empty or all white space.
-pub fn filled_text(value: &Value) -> Result<String, Mistake> {
+pub fn filled_text(value: &Value) -> Result<String, ValueError> {
     let text = text(value)?;
     if text.trim().is_empty() {
-        Err(Mistake::new(
+        Err(ValueError::new(
             "is empty",
             "give it a value, or remove the key",
         ))
@@ -241,13 +241,13 @@ pub fn filled_text(value: &Value) -> Result<String, Mistake> {
 }
 
 /// Reads a name for a scheduler, with only characters that are safe in a directive.
-pub fn word(value: &Value) -> Result<String, Mistake> {
+pub fn word(value: &Value) -> Result<String, ValueError> {
     let word = filled_text(value)?.trim().to_owned();
     match word
         .chars()
         .find(|c| !c.is_ascii_alphanumeric() && !"-_.+@/:".contains(*c))
     {
-        Some(invalid) => Err(Mistake::new(
+        Some(invalid) => Err(ValueError::new(
             format!("holds {invalid:?}"),
             "a name has letters, digits and - _ . + @ / :",
         )),
@@ -256,9 +256,9 @@ pub fn word(value: &Value) -> Result<String, Mistake> {
 }
 
 /// Reads alternative names with `separator` between them.
-fn any_of(value: &Value, separator: &str) -> Result<String, Mistake> {
+fn any_of(value: &Value, separator: &str) -> Result<String, ValueError> {
     let text = filled_text(value)?;
-    let names: Result<Vec<String>, Mistake> = text
+    let names: Result<Vec<String>, ValueError> = text
         .split(separator)
         .map(|name| word(&Value::Text(name.into())))
         .collect();
@@ -266,20 +266,20 @@ fn any_of(value: &Value, separator: &str) -> Result<String, Mistake> {
 }
 
 /// Reads one queue, or several as a list or with commas, and joins them with commas.
-pub fn queues(value: &Value) -> Result<String, Mistake> {
+pub fn queues(value: &Value) -> Result<String, ValueError> {
     let read = some_of(list_of(|value| any_of(value, ",")));
     Ok(read(value)?.join(","))
 }
 
 /// Reads one feature, or alternatives as in `a|b`.
-pub fn feature(value: &Value) -> Result<String, Mistake> {
+pub fn feature(value: &Value) -> Result<String, ValueError> {
     any_of(value, "|")
 }
 
 /// A reader of a list. A single value stands for a list of one.
 pub fn list_of<T>(
-    read: fn(&Value) -> Result<T, Mistake>,
-) -> impl Fn(&Value) -> Result<Vec<T>, Mistake> {
+    read: fn(&Value) -> Result<T, ValueError>,
+) -> impl Fn(&Value) -> Result<Vec<T>, ValueError> {
     move |value| match value {
         Value::List(items) => items.iter().map(|item| read(&item.value)).collect(),
         single => Ok(vec![read(single)?]),
@@ -288,12 +288,12 @@ pub fn list_of<T>(
 
 /// Wraps a reader of lists so that it rejects an empty list.
 pub fn some_of<T>(
-    read: impl Fn(&Value) -> Result<Vec<T>, Mistake>,
-) -> impl Fn(&Value) -> Result<Vec<T>, Mistake> {
+    read: impl Fn(&Value) -> Result<Vec<T>, ValueError>,
+) -> impl Fn(&Value) -> Result<Vec<T>, ValueError> {
     move |value| {
         let items = read(value)?;
         if items.is_empty() {
-            return Err(Mistake::new(
+            return Err(ValueError::new(
                 "is an empty list",
                 "give it a value, or remove the key",
             ));
@@ -303,7 +303,7 @@ pub fn some_of<T>(
 }
 
 /// A reader of a whole number from `min` to `max`.
-pub fn number(min: u32, max: u32) -> impl Fn(&Value) -> Result<u32, Mistake> {
+pub fn number(min: u32, max: u32) -> impl Fn(&Value) -> Result<u32, ValueError> {
     move |value| match value {
         Value::Integer(number) => within(*number, min, max),
         Value::Float(number) if number.fract() == 0.0 => within(*number as i64, min, max),
@@ -313,14 +313,14 @@ pub fn number(min: u32, max: u32) -> impl Fn(&Value) -> Result<u32, Mistake> {
 }
 
 /// Checks that `number` lies between `min` and `max`, inclusive.
-pub fn within(number: i64, min: u32, max: u32) -> Result<u32, Mistake> {
+pub fn within(number: i64, min: u32, max: u32) -> Result<u32, ValueError> {
     if number < min.into() {
-        Err(Mistake::new(
+        Err(ValueError::new(
             format!("is {number}, and must be at least {min}"),
             "raise it, or remove the key",
         ))
     } else if number > max.into() {
-        Err(Mistake::new(
+        Err(ValueError::new(
             format!("is {number}, above the limit of {max}"),
             "check the number",
         ))
@@ -331,7 +331,7 @@ pub fn within(number: i64, min: u32, max: u32) -> Result<u32, Mistake> {
 
 /// Reads a value with a notation of its own, such as a size. A bare number is given to the
 /// notation's parser too, so that the error is the parser's.
-pub fn parsed<T: FromStr<Err = Mistake>>(value: &Value) -> Result<T, Mistake> {
+pub fn parsed<T: FromStr<Err = ValueError>>(value: &Value) -> Result<T, ValueError> {
     if let Value::Float(number) = value {
         number.to_string().parse()
     } else {
@@ -340,17 +340,20 @@ pub fn parsed<T: FromStr<Err = Mistake>>(value: &Value) -> Result<T, Mistake> {
 }
 
 /// Reads a host list that is not empty, from one pattern or a list of patterns.
-pub fn hosts(value: &Value) -> Result<HostList, Mistake> {
+pub fn hosts(value: &Value) -> Result<HostList, ValueError> {
     let hosts: HostList = list_of(text)(value)?.join(",").parse()?;
     if hosts.is_empty() {
-        Err(Mistake::new("names no host", "name one, or remove the key"))
+        Err(ValueError::new(
+            "names no host",
+            "name one, or remove the key",
+        ))
     } else {
         Ok(hosts)
     }
 }
 
 /// A reader of one of the names in `choices`, in any case.
-pub fn choice<T: Copy>(choices: &[(&str, T)]) -> impl Fn(&Value) -> Result<T, Mistake> {
+pub fn choice<T: Copy>(choices: &[(&str, T)]) -> impl Fn(&Value) -> Result<T, ValueError> {
     move |value| {
         let text = text(value).unwrap_or_default();
         for (name, choice) in choices {
@@ -359,7 +362,7 @@ pub fn choice<T: Copy>(choices: &[(&str, T)]) -> impl Fn(&Value) -> Result<T, Mi
             }
         }
         let names: Vec<&str> = choices.iter().map(|(name, _)| *name).collect();
-        Err(Mistake::new(
+        Err(ValueError::new(
             format!("cannot be {value}"),
             format!("choose from {}", names.join(", ")),
         ))
@@ -367,11 +370,11 @@ pub fn choice<T: Copy>(choices: &[(&str, T)]) -> impl Fn(&Value) -> Result<T, Mi
 }
 
 /// Reads a program and its arguments, written as for [`arguments`].
-pub fn command(value: &Value) -> Result<Vec<String>, Mistake> {
+pub fn command(value: &Value) -> Result<Vec<String>, ValueError> {
     let words = arguments(value)?;
     match words.first() {
         Some(program) if !program.is_empty() => Ok(words),
-        _ => Err(Mistake::new(
+        _ => Err(ValueError::new(
             "names no program",
             "write it as in [\"./ocean\", \"in.nml\"]",
         )),
@@ -379,11 +382,11 @@ pub fn command(value: &Value) -> Result<Vec<String>, Mistake> {
 }
 
 /// Reads a list of words, or one string that is split as a shell would split it.
-pub fn arguments(value: &Value) -> Result<Vec<String>, Mistake> {
+pub fn arguments(value: &Value) -> Result<Vec<String>, ValueError> {
     match value {
         Value::List(_) => list_of(text)(value),
         _ => shlex::split(&text(value)?).ok_or_else(|| {
-            Mistake::new(
+            ValueError::new(
                 "has a quote that is never closed",
                 "close it, or write a list of words",
             )
@@ -404,9 +407,9 @@ pub fn environment(fields: &mut Fields<'_>) -> Vec<(String, String)> {
     })
 }
 
-fn variable_value(name: &str, value: &Value) -> Result<String, Mistake> {
+fn variable_value(name: &str, value: &Value) -> Result<String, ValueError> {
     if !is_variable(name) {
-        return Err(Mistake::new(
+        return Err(ValueError::new(
             "is not a variable's name",
             "use letters, digits and _, and no digit first",
         ));

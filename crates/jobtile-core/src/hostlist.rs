@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fmt;
 use std::str::FromStr;
 
-use crate::diagnostic::Mistake;
+use crate::diagnostic::ValueError;
 
 /// The most hosts that a list or a cluster may have.
 pub const MAX_HOSTS: u64 = 1_000_000;
@@ -237,7 +237,7 @@ impl HostList {
 
     /// Adds `stem` followed by every name that `pattern` stands for. `total` counts the hosts that
     /// have been added so far.
-    fn expand(&mut self, stem: &str, pattern: &str, total: &mut u64) -> Result<(), Mistake> {
+    fn expand(&mut self, stem: &str, pattern: &str, total: &mut u64) -> Result<(), ValueError> {
         let Some((before, rest)) = pattern.split_once('[') else {
             *total += 1;
             self.push(&format!("{stem}{}", checked(pattern)?));
@@ -281,7 +281,7 @@ struct NumberRange {
 }
 
 impl NumberRange {
-    fn parse(range: &str) -> Result<Self, Mistake> {
+    fn parse(range: &str) -> Result<Self, ValueError> {
         let (first, last) = range.split_once('-').unwrap_or((range, range));
         let (Some(low), Some(high)) = (host_number(first), host_number(last)) else {
             let cause = format!("has `[{range}]`, which is not a number or a range of numbers");
@@ -320,13 +320,13 @@ fn patterns(text: &str) -> impl Iterator<Item = &str> {
     parts.filter(|pattern| !pattern.is_empty())
 }
 
-fn malformed(cause: &str) -> Mistake {
-    Mistake::new(cause, "write hosts as in \"c[001-128],big1\"")
+fn malformed(cause: &str) -> ValueError {
+    ValueError::new(cause, "write hosts as in \"c[001-128],big1\"")
 }
 
-fn within_limit(total: u64) -> Result<(), Mistake> {
+fn within_limit(total: u64) -> Result<(), ValueError> {
     if total > MAX_HOSTS {
-        return Err(Mistake::new(
+        return Err(ValueError::new(
             format!("names more than {MAX_HOSTS} hosts, which is the limit"),
             "check the ranges",
         ));
@@ -335,7 +335,7 @@ fn within_limit(total: u64) -> Result<(), Mistake> {
 }
 
 /// Rejects characters that mean something in a directive or a host file, where names end up.
-fn checked(part: &str) -> Result<&str, Mistake> {
+fn checked(part: &str) -> Result<&str, ValueError> {
     match part
         .chars()
         .find(|c| !c.is_ascii_alphanumeric() && !"-._".contains(*c))
@@ -348,9 +348,9 @@ fn checked(part: &str) -> Result<&str, Mistake> {
 }
 
 impl FromStr for HostList {
-    type Err = Mistake;
+    type Err = ValueError;
 
-    fn from_str(text: &str) -> Result<Self, Mistake> {
+    fn from_str(text: &str) -> Result<Self, ValueError> {
         let mut list = Self::default();
         let mut total = 0;
         for pattern in patterns(text) {
@@ -413,9 +413,9 @@ impl From<HostList> for String {
 }
 
 impl TryFrom<String> for HostList {
-    type Error = Mistake;
+    type Error = ValueError;
 
-    fn try_from(text: String) -> Result<Self, Mistake> {
+    fn try_from(text: String) -> Result<Self, ValueError> {
         text.parse()
     }
 }

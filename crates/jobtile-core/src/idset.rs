@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::diagnostic::Mistake;
+use crate::diagnostic::ValueError;
 
 /// The greatest id that is read. Linux itself allows 8,192 CPUs.
 pub const MAX_ID: u32 = 65_535;
@@ -100,7 +100,7 @@ impl FromIterator<u32> for IdSet {
 }
 
 /// Reads `3` or `0-3` as its first and last id.
-fn parse_range(part: &str) -> Result<(u32, u32), Mistake> {
+fn parse_range(part: &str) -> Result<(u32, u32), ValueError> {
     let (first, last) = part.split_once('-').unwrap_or((part, part));
     if let Ok(first) = first.trim().parse::<u32>()
         && let Ok(last) = last.trim().parse::<u32>()
@@ -110,13 +110,13 @@ fn parse_range(part: &str) -> Result<(u32, u32), Mistake> {
         return Ok((first, last));
     }
     let cause = format!("has `{part}`, which is not an id or a rising range of ids up to {MAX_ID}");
-    Err(Mistake::new(cause, "write ids as in \"0-3,8\""))
+    Err(ValueError::new(cause, "write ids as in \"0-3,8\""))
 }
 
 impl FromStr for IdSet {
-    type Err = Mistake;
+    type Err = ValueError;
 
-    fn from_str(text: &str) -> Result<Self, Mistake> {
+    fn from_str(text: &str) -> Result<Self, ValueError> {
         let mut ranges = Vec::new();
         for part in text.split(',').map(str::trim) {
             if !part.is_empty() {
@@ -156,9 +156,9 @@ impl From<IdSet> for String {
 }
 
 impl TryFrom<String> for IdSet {
-    type Error = Mistake;
+    type Error = ValueError;
 
-    fn try_from(text: String) -> Result<Self, Mistake> {
+    fn try_from(text: String) -> Result<Self, ValueError> {
         text.parse()
     }
 }

@@ -7,7 +7,7 @@ use std::str::FromStr;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
-use crate::diagnostic::Mistake;
+use crate::diagnostic::ValueError;
 
 /// Where a transfer's file comes from or goes to.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -105,22 +105,22 @@ pub fn shown(text: &str) -> String {
     text
 }
 
-fn ssh(destination: &str, port: Option<&str>, path: &str) -> Result<Location, Mistake> {
+fn ssh(destination: &str, port: Option<&str>, path: &str) -> Result<Location, ValueError> {
     let cure = "write it as in sftp://user@host:22/absolute/path or sftp://host/~/path";
     let is_plain = destination
         .chars()
         .all(|c| c.is_ascii_alphanumeric() || "-_.@:[]".contains(c));
     if destination.is_empty() || destination.starts_with('-') || !is_plain {
-        return Err(Mistake::new("names no host that ssh can be given", cure));
+        return Err(ValueError::new("names no host that ssh can be given", cure));
     }
     if path.contains(char::is_control) {
-        return Err(Mistake::new(
+        return Err(ValueError::new(
             "holds a line break or another control character",
             "rename the file",
         ));
     }
     let Ok(port) = port.map(str::parse).transpose() else {
-        return Err(Mistake::new("has a port that is no number", cure));
+        return Err(ValueError::new("has a port that is no number", cure));
     };
     // Relative paths start in the home directory. They get a leading `./`, since one that began
     // with a dash would be an option.
@@ -150,9 +150,9 @@ fn split_port(authority: &str) -> (&str, Option<&str>) {
 }
 
 impl FromStr for Location {
-    type Err = Mistake;
+    type Err = ValueError;
 
-    fn from_str(text: &str) -> Result<Self, Mistake> {
+    fn from_str(text: &str) -> Result<Self, ValueError> {
         let Some(scheme) = scheme(text) else {
             // scp's own notation, `user@host:path`, has no scheme.
             if let Some((destination, path)) = text.split_once(':')
@@ -173,7 +173,7 @@ impl FromStr for Location {
             ("cluster", _) => Ok(Self::OnCluster(rest.into())),
             ("file", "" | "localhost") => Ok(Self::Path(decoded(path))),
             ("file", "." | "..") => Ok(Self::Path(decoded(&rest[2..]))),
-            ("file", host) => Err(Mistake::new(
+            ("file", host) => Err(ValueError::new(
                 format!("names the host {host} in a file URL"),
                 "write file:///absolute/path, file://./relative/path or sftp://host/path",
             )),

@@ -4,13 +4,13 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use crate::cluster::{Cluster, Kind, Nodes};
+use crate::cluster::{Cluster, NodeGroup, NodeType};
 use crate::expr::Name;
 use crate::hostlist::HostList;
 use crate::job::{Count, Geometry, Limits, MixedNodes, Range};
 use crate::place::{
-    Class, Group, Offer, Outcome, Plan, Rules, Run, Share, Site, Unit, best_variant, capacity,
-    place,
+    Class, EligibleNodes, Group, NodeRun, Outcome, Plan, Rules, Share, Site, Unit, best_variant,
+    capacity, place,
 };
 use crate::topology::Topology;
 use crate::units::Bytes;
@@ -35,7 +35,7 @@ pub enum Memory {
 
 /// One way to request a job that is sure to hold it, in terms that every scheduler has.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Need {
+pub struct RequestOption {
     pub shape: Shape,
     /// The hosts that the scheduler may choose from.
     pub hosts: HostList,
@@ -44,9 +44,9 @@ pub struct Need {
     pub gpus: u32,
 }
 
-impl Need {
+impl RequestOption {
     /// The hosts that may be chosen, grouped as the cluster groups them.
-    pub fn nodes<'a>(&self, cluster: &'a Cluster) -> Vec<(&'a Nodes, HostList)> {
+    pub fn nodes<'a>(&self, cluster: &'a Cluster) -> Vec<(&'a NodeGroup, HostList)> {
         let mut groups = Vec::new();
         for nodes in cluster.nodes() {
             let hosts = nodes.hosts.intersection(&self.hosts);
@@ -63,7 +63,7 @@ impl Need {
 ///
 /// Hosts that are down are left out if the job fits without them, so that it does not wait for a
 /// repair.
-pub fn needs(geometry: &Geometry, cluster: &Cluster, preview: &Plan) -> Vec<Need> {
+pub fn needs(geometry: &Geometry, cluster: &Cluster, preview: &Plan) -> Vec<RequestOption> {
     let geometry = &as_previewed(geometry, cluster, preview);
     let mut offer = Site::idle(cluster).offer(geometry);
     let mut plan = preview.clone();
@@ -80,7 +80,7 @@ pub fn needs(geometry: &Geometry, cluster: &Cluster, preview: &Plan) -> Vec<Need
         .nodes()
         .iter()
         .any(|nodes| nodes.counts_reserved_cpus() && !nodes.hosts.intersection(&hosts).is_empty());
-    let builder = NeedBuilder {
+    let builder = OptionBuilder {
         geometry,
         offer: &offer,
         plan: &plan,
@@ -122,8 +122,8 @@ fn as_previewed(geometry: &Geometry, cluster: &Cluster, preview: &Plan) -> Geome
     settled
 }
 
-fn without_hosts(offer: &Offer, excluded: &HostList) -> Offer {
-    let mut rest = Offer::default();
+fn without_hosts(offer: &EligibleNodes, excluded: &HostList) -> EligibleNodes {
+    let mut rest = EligibleNodes::default();
     for group in &offer.groups {
         let hosts = group.hosts.difference(excluded);
         rest.add(Group {
@@ -142,9 +142,9 @@ fn has_one_topology(plan: &Plan) -> bool {
 }
 
 /// Derives the ways to request a job from its plan on the hosts on offer.
-struct NeedBuilder<'a> {
+struct OptionBuilder<'a> {
     geometry: &'a Geometry,
-    offer: &'a Offer,
+    offer: &'a EligibleNodes,
     plan: &'a Plan,
     /// Whether all the job's nodes must be of one kind.
     one_kind: bool,
@@ -169,8 +169,8 @@ struct Cost {
     cores_per_node: u32,
 }
 
-fn offer_of(groups: Vec<Group>) -> Offer {
-    Offer {
+fn offer_of(groups: Vec<Group>) -> EligibleNodes {
+    EligibleNodes {
         groups,
         ruled_out: Vec::new(),
     }
@@ -208,12 +208,12 @@ fn have_same_hwthreads(a: &Topology, b: &Topology) -> bool {
 }
 
 /// The greatest value that `count` has on any node of the plan.
-fn max_per_node(plan: &Plan, count: impl Fn(&Run) -> u32) -> u32 {
+fn max_per_node(plan: &Plan, count: impl Fn(&NodeRun) -> u32) -> u32 {
     plan.runs.iter().map(count).max().unwrap_or(0)
 }
 
 /// How many different GPUs the ranks on each of the run's nodes are bound to.
-fn distinct_gpus(run: &Run) -> usize {
+fn distinct_gpus(run: &NodeRun) -> usize {
     let mut gpus: BTreeSet<u32> = BTreeSet::new();
     for rank in &run.binding.ranks {
         gpus.extend(rank.gpus.iter().copied());
@@ -221,9 +221,9 @@ fn distinct_gpus(run: &Run) -> usize {
     gpus.len()
 }
 
-impl NeedBuilder<'_> {
-    fn kinds(&self) -> Vec<&Arc<Kind>> {
-        let mut kinds: Vec<&Arc<Kind>> = Vec::new();
+impl OptionBuilder<'_> {
+    fn kinds(&self) -> Vec<&Arc<NodeType>> {
+        let mut kinds: Vec<&Arc<NodeType>> = Vec::new();
         for group in &self.offer.groups {
             if !kinds.iter().any(|kind| Arc::ptr_eq(kind, &group.kind)) {
                 kinds.push(&group.kind);
@@ -232,12 +232,12 @@ impl NeedBuilder<'_> {
         kinds
     }
 
-    fn wastes_gpus(&self, kind: &Kind) -> bool {
+    fn wastes_gpus(&self, kind: &NodeType) -> bool {
         !self.geometry.wants_gpus() && kind.topology.gpu_count() > 0
     }
 
     /// The requests for a number of ranks, which leave it to the scheduler to spread them.
-    fn as_ranks(&self) -> Vec<Need> {
+    fn as_ranks(&self) -> Vec<RequestOption> {
         let geometry = self.geometry;
         let rules = &self.plan.runs[0].share.rules;
         let class = rules.classes[0];
@@ -260,7 +260,7 @@ impl NeedBuilder<'_> {
         };
         let mut needs = Vec::new();
         for pool in self.pools() {
-            needs.push(Need {
+            needs.push(RequestOption {
                 shape: Shape::Ranks { processes, cores },
                 hosts: pool.hosts,
                 memory,
@@ -325,7 +325,7 @@ impl NeedBuilder<'_> {
 
     /// The groups of one kind, or of every kind, if together they hold the job. `capacities` has
     /// the number of ranks that each group holds.
-    fn pool(&self, capacities: &[(&Group, i64)], kind: Option<&Arc<Kind>>) -> Option<Pool> {
+    fn pool(&self, capacities: &[(&Group, i64)], kind: Option<&Arc<NodeType>>) -> Option<Pool> {
         let mut groups = Vec::new();
         let mut capacity = 0;
         for &(group, ranks) in capacities {
@@ -346,7 +346,7 @@ impl NeedBuilder<'_> {
 
     /// The requests for a number of nodes. Each group in turn is taken as a model: the job is
     /// planned as if all hosts were like it, and the request names the hosts that can stand in.
-    fn as_nodes(&self) -> Vec<Need> {
+    fn as_nodes(&self) -> Vec<RequestOption> {
         let all_hosts = self.offer.hosts();
         let mut found = Vec::new();
         for model in &self.offer.groups {
@@ -406,7 +406,7 @@ impl NeedBuilder<'_> {
     }
 
     /// Whether a host of `group` can hold what the plan puts on each node of `run`.
-    fn stands_in(&self, group: &Group, run: &Run) -> bool {
+    fn stands_in(&self, group: &Group, run: &NodeRun) -> bool {
         let topology = &group.kind.usable;
         let rules = &run.share.rules;
         let cores = self.cores_of(run);
@@ -439,7 +439,7 @@ impl NeedBuilder<'_> {
 
     /// Whether the job's keys come to the same `rules` on a node with this topology.
     fn gives_same_rules(&self, topology: &Topology, rules: &Rules) -> bool {
-        if self.geometry.allotment_only {
+        if self.geometry.allocation_only {
             return true;
         }
         let crowding = rules
@@ -453,7 +453,7 @@ impl NeedBuilder<'_> {
     }
 
     /// The cores that each node of `run` must have.
-    fn cores_of(&self, run: &Run) -> u32 {
+    fn cores_of(&self, run: &NodeRun) -> u32 {
         let geometry = self.geometry;
         if !geometry.exclusive || geometry.tile.is_some() || geometry.totals.any() {
             return run.share.cores;
@@ -468,7 +468,7 @@ impl NeedBuilder<'_> {
     }
 
     /// The GPUs that each node of `run` must have for its ranks.
-    fn gpus_of(&self, run: &Run) -> u32 {
+    fn gpus_of(&self, run: &NodeRun) -> u32 {
         let mut total: u32 = 0;
         let mut max_per_rank = 0;
         for rank in &run.binding.ranks {
@@ -482,7 +482,7 @@ impl NeedBuilder<'_> {
     }
 
     /// The memory that each node of `run` must have.
-    fn memory_of(&self, run: &Run) -> Bytes {
+    fn memory_of(&self, run: &NodeRun) -> Bytes {
         let mut for_ranks: u64 = 0;
         for (class, &ranks) in run.share.rules.classes.iter().zip(&run.share.ranks) {
             for_ranks = for_ranks.saturating_add(class.memory.saturating_mul(ranks.into()));
@@ -494,7 +494,7 @@ impl NeedBuilder<'_> {
     }
 
     /// A request for as many of `hosts` as the plan has nodes, each sized for its fullest node.
-    fn need(&self, plan: &Plan, hosts: HostList, whole: bool) -> Need {
+    fn need(&self, plan: &Plan, hosts: HostList, whole: bool) -> RequestOption {
         let nodes = plan.nodes();
         let ranks = max_per_node(plan, |run| run.share.processes());
         let cores = max_per_node(plan, |run| run.share.cores);
@@ -515,7 +515,7 @@ impl NeedBuilder<'_> {
             Some(memory) if memory.0 > 0 && has_one_topology(plan) => Some(Memory::PerNode(memory)),
             _ => None,
         };
-        Need {
+        RequestOption {
             shape,
             hosts,
             memory,

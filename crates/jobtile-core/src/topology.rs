@@ -260,7 +260,7 @@ impl Topology {
 
     /// The most hardware threads that any core has.
     pub fn threads_per_core(&self) -> u32 {
-        self.layout().most_threads()
+        self.layout().max_threads()
     }
 
     /// The same node with only these CPUs.

@@ -4,7 +4,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::diagnostic::Mistake;
+use crate::diagnostic::ValueError;
 
 /// The bytes in a mebibyte.
 pub const MIB: u64 = 1 << 20;
@@ -88,24 +88,24 @@ fn bytes_per_unit(unit: &str) -> Option<u64> {
 }
 
 impl FromStr for Bytes {
-    type Err = Mistake;
+    type Err = ValueError;
 
-    fn from_str(text: &str) -> Result<Self, Mistake> {
+    fn from_str(text: &str) -> Result<Self, ValueError> {
         let (number, unit) = split_number(text.trim());
         if unit.is_empty() && !number.is_empty() {
             let cure = format!("write \"{number}MiB\" or \"{number}GiB\"");
-            return Err(Mistake::new("needs a unit", cure));
+            return Err(ValueError::new("needs a unit", cure));
         }
         let scale = bytes_per_unit(&unit.to_ascii_lowercase());
         let Some(bytes) = scale.and_then(|scale| scaled(number, scale)) else {
-            return Err(Mistake::new(
+            return Err(ValueError::new(
                 format!("is {text:?}, which is not a size"),
                 "write a size such as \"4GiB\" or \"500MB\"; G and GiB are 2^30 bytes, GB is 10^9",
             ));
         };
         if bytes > MAX_BYTES {
             let cause = format!("is above the limit of {}", Self(MAX_BYTES));
-            return Err(Mistake::new(cause, "check the unit"));
+            return Err(ValueError::new(cause, "check the unit"));
         }
         Ok(Self(bytes))
     }
@@ -138,9 +138,9 @@ const DECIMAL_PREFIXES: [&str; 5] = ["", "k", "M", "G", "T"];
 pub struct Hertz(pub u64);
 
 impl FromStr for Hertz {
-    type Err = Mistake;
+    type Err = ValueError;
 
-    fn from_str(text: &str) -> Result<Self, Mistake> {
+    fn from_str(text: &str) -> Result<Self, ValueError> {
         match parse_rate(text, &["Hz", "hz", "HZ"]) {
             Some(rate) => Ok(Self(rate)),
             None => Err(not_a_rate(text, "2.4GHz")),
@@ -161,9 +161,9 @@ impl fmt::Display for Hertz {
 pub struct BitRate(pub u64);
 
 impl FromStr for BitRate {
-    type Err = Mistake;
+    type Err = ValueError;
 
-    fn from_str(text: &str) -> Result<Self, Mistake> {
+    fn from_str(text: &str) -> Result<Self, ValueError> {
         // `GB/s` would be bytes, so the case of the unit counts.
         match parse_rate(text, &["bit/s", "b/s", "bps", "bit"]) {
             Some(rate) => Ok(Self(rate)),
@@ -190,8 +190,8 @@ fn parse_rate(text: &str, spellings: &[&str]) -> Option<u64> {
     scaled(number, 1000u64.pow(power as u32))
 }
 
-fn not_a_rate(text: &str, example: &str) -> Mistake {
-    Mistake::new(
+fn not_a_rate(text: &str, example: &str) -> ValueError {
+    ValueError::new(
         format!("cannot be {text:?}"),
         format!("write a number and a unit, as in \"{example}\""),
     )
@@ -261,21 +261,21 @@ fn unit_seconds(mut text: &str) -> Option<u64> {
 }
 
 impl FromStr for Seconds {
-    type Err = Mistake;
+    type Err = ValueError;
 
-    fn from_str(text: &str) -> Result<Self, Mistake> {
+    fn from_str(text: &str) -> Result<Self, ValueError> {
         let text = text.trim();
         let cure = "write a time such as \"90m\", \"2h\", \"1d12h\" or \"36:00:00\"";
         if text.parse::<f64>().is_ok_and(f64::is_finite) {
             let cause = "needs a unit, because schedulers read a bare number differently";
-            return Err(Mistake::new(
+            return Err(ValueError::new(
                 cause,
                 format!("write \"{text}m\" for minutes or \"{text}h\" for hours"),
             ));
         }
         if text.matches(':').count() == 1 {
             let cause = format!("is {text:?}, which is minutes to Slurm and hours to LSF");
-            return Err(Mistake::new(
+            return Err(ValueError::new(
                 cause,
                 format!("write \"{text}:00\" for hours or \"00:{text}\" for minutes"),
             ));
@@ -286,13 +286,13 @@ impl FromStr for Seconds {
             unit_seconds(text)
         };
         match seconds {
-            None => Err(Mistake::new(
+            None => Err(ValueError::new(
                 format!("is {text:?}, which is not a time"),
                 cure,
             )),
-            Some(0) => Err(Mistake::new("is no time at all", cure)),
+            Some(0) => Err(ValueError::new("is no time at all", cure)),
             Some(seconds @ ..=MAX_SECONDS) => Ok(Self(seconds)),
-            Some(_) => Err(Mistake::new("is above the limit of ten years", cure)),
+            Some(_) => Err(ValueError::new("is above the limit of ten years", cure)),
         }
     }
 }

@@ -59,7 +59,7 @@ pub struct Table {
 }
 
 impl Table {
-    const MOST_SEARCHED: usize = 32;
+    const MAX_SEARCHED: usize = 32;
 
     fn position(&self, key: &str) -> Option<usize> {
         match &self.positions {
@@ -120,7 +120,7 @@ impl Table {
     /// Adds an entry at the end, even if its key is present. Look-ups find the first with a key.
     pub fn push(&mut self, entry: Entry) {
         self.entries.push(entry);
-        if self.len() <= Self::MOST_SEARCHED {
+        if self.len() <= Self::MAX_SEARCHED {
             return;
         }
         let already_indexed = if self.positions.is_some() {

@@ -20,7 +20,7 @@ const MIN_SECRET_LENGTH: usize = 6;
 const ENVIRONMENT_LISTS: [&str; 2] = ["env_list:", "Variable_List ="];
 
 /// Tells whether the name of a variable or an option suggests that its value is a secret.
-pub fn is_telling(name: &str) -> bool {
+pub fn suggests_secret(name: &str) -> bool {
     let name = name.to_ascii_uppercase().replace('-', "_");
     SECRET_WORDS.iter().any(|word| name.contains(word))
         || name.ends_with("_KEY")
@@ -33,8 +33,8 @@ pub struct Secrets(Vec<String>);
 impl Secrets {
     /// Collects the values of those variables whose names suggest a secret.
     pub fn among(variables: impl Iterator<Item = (String, String)>) -> Self {
-        let secret =
-            variables.filter(|(name, value)| is_telling(name) && value.len() >= MIN_SECRET_LENGTH);
+        let secret = variables
+            .filter(|(name, value)| suggests_secret(name) && value.len() >= MIN_SECRET_LENGTH);
         Self(secret.map(|(_, value)| value).collect())
     }
 
@@ -75,7 +75,7 @@ fn without_assignments(line: &str) -> String {
         rest = after;
         let outside_name =
             before.trim_end_matches(|c: char| c.is_ascii_alphanumeric() || "_-".contains(c));
-        if !is_telling(&before[outside_name.len()..]) {
+        if !suggests_secret(&before[outside_name.len()..]) {
             continue;
         }
         masked += STARS;

@@ -3,18 +3,19 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use jobtile_core::cluster::{self as model, Facts, Kind, Nodes};
+use jobtile_core::cluster::{self as model, Facts, NodeGroup, NodeType};
 use jobtile_core::diagnostic::Diagnostics;
 use jobtile_core::value::Table;
-use jobtile_formats::gpu::Devices;
-use jobtile_formats::{hwloc, scheduler};
+use jobtile_formats::hardware::gpu::Devices;
+use jobtile_formats::hardware::hwloc;
+use jobtile_schedulers::backends;
 
 use crate::error::Result;
 use crate::os::world::System;
 use crate::os::{facts, files, machine};
 
 /// The part of this machine that this process may use.
-pub fn this_machine(with_gpus: bool) -> Result<Nodes> {
+pub fn this_machine(with_gpus: bool) -> Result<NodeGroup> {
     let (hardware, allowed) = (machine::hardware(false)?, machine::inherited_cpus()?);
     let mut gpus = Vec::new();
     if with_gpus {
@@ -31,8 +32,8 @@ pub fn this_machine(with_gpus: bool) -> Result<Nodes> {
         hardware.topology.cpus().difference(&allowed),
         hardware.topology.with_gpus(gpus),
     );
-    let kind = Kind::new(topology, hardware.memory);
-    Ok(Nodes::new(
+    let kind = NodeType::new(topology, hardware.memory);
+    Ok(NodeGroup::new(
         [machine::hostname()].into_iter().collect(),
         if withheld.is_empty() {
             kind
@@ -48,12 +49,12 @@ pub fn with_facts(cluster: model::Cluster) -> model::Cluster {
         return cluster;
     };
     let here = || vec![(machine::hostname(), facts::measured())];
-    let found: HashMap<String, Facts> = scheduler::named(name)
+    let found: HashMap<String, Facts> = backends::named(name)
         .map_or_else(here, |scheduler| scheduler.facts(&System))
         .into_iter()
         .collect();
     let each = cluster.nodes().iter().flat_map(|nodes| {
-        let mut groups: Vec<Nodes> = Vec::new();
+        let mut groups: Vec<NodeGroup> = Vec::new();
         for host in nodes.hosts.iter() {
             let facts = nodes
                 .facts
@@ -61,7 +62,7 @@ pub fn with_facts(cluster: model::Cluster) -> model::Cluster {
                 .or(found.get(&host).cloned().unwrap_or_default());
             match groups.iter_mut().find(|group| group.facts == facts) {
                 Some(group) => group.hosts.push(&host),
-                None => groups.push(Nodes {
+                None => groups.push(NodeGroup {
                     hosts: [host].into_iter().collect(),
                     facts,
                     ..nodes.clone()

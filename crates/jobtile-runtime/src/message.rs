@@ -4,7 +4,7 @@ use std::fmt;
 
 use jobtile_core::diagnostic::{self, Diagnostic};
 use jobtile_core::location::masked;
-use jobtile_formats::report;
+use jobtile_formats::render::diagnostics;
 use serde::Serialize;
 
 /// Receives warnings and notes as they arise. `&|_| {}` ignores them.
@@ -86,7 +86,7 @@ impl Messages {
 
     /// As they display, with or without terminal colours.
     pub fn render(&self, colour: bool) -> String {
-        report::render(&self.0, colour)
+        diagnostics::render(&self.0, colour)
     }
 }
 

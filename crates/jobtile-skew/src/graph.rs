@@ -9,7 +9,7 @@ use petgraph::graph::DiGraph;
 /// The distance to a node that no path leads to.
 pub const UNREACHED: u64 = u64::MAX;
 /// The search for the diameter visits at most so many nodes and edges.
-const MOST_VISITS: usize = 400_000_000;
+const MAX_VISITS: usize = 400_000_000;
 
 /// Step n of `to` needs step n - `lag` of `from`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -179,7 +179,7 @@ impl Graph {
         let mut lower = vec![0; self.ranks];
         let mut found = Diameter::exactly(0, 0);
         let mut pivot = 0;
-        let rounds = (MOST_VISITS / 2 / (self.starts.len() + self.edges.len())).max(8);
+        let rounds = (MAX_VISITS / 2 / (self.starts.len() + self.edges.len())).max(8);
         for round in 0..rounds {
             let reach = self.distances([(pivot as u32, 0)]).into_iter().max()?;
             let to_pivot = reversed.distances([(pivot as u32, 0)]);

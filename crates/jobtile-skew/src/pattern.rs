@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
-use jobtile_core::diagnostic::{Diagnostic, Mistake, Source, Span};
+use jobtile_core::diagnostic::{Diagnostic, Source, Span, ValueError};
 use jobtile_core::words::{count, list, one_line};
 
 use crate::graph::{Edge, Graph};
@@ -323,7 +323,7 @@ impl Pattern {
     }
 
     /// Finds a rank by its number, or a group by its name.
-    pub fn rank(&self, who: &str) -> Result<u32, Mistake> {
+    pub fn rank(&self, who: &str) -> Result<u32, ValueError> {
         if let Some(position) = self.groups.iter().position(|name| name == who.trim()) {
             return Ok(position as u32);
         }
@@ -334,17 +334,17 @@ impl Pattern {
             return Ok(rank);
         }
         let ranks: Vec<u32> = (0..self.ranks).collect();
-        Err(Mistake::new(
+        Err(ValueError::new(
             format!("names `{who}`, which the pattern does not have"),
             format!("it has {}", self.called(&ranks)),
         ))
     }
 
     /// Reads `RANK@STEP`, or `RANK@STEP:TIME`.
-    pub fn stall(&self, text: &str) -> Result<Stall, Mistake> {
+    pub fn stall(&self, text: &str) -> Result<Stall, ValueError> {
         let hint = "write RANK@STEP, as in 5@3; steps count from 1";
         let Some((who, rest)) = text.rsplit_once('@') else {
-            return Err(Mistake::new(format!("is {text:?}"), hint));
+            return Err(ValueError::new(format!("is {text:?}"), hint));
         };
         let (step, time) = match rest.split_once(':') {
             Some((step, time)) => (step, Some(time)),
@@ -352,7 +352,7 @@ impl Pattern {
         };
         let rank = self.rank(who)?;
         let Ok(step @ 1..) = step.trim().parse::<u32>() else {
-            return Err(Mistake::new(format!("has the step `{step}`"), hint));
+            return Err(ValueError::new(format!("has the step `{step}`"), hint));
         };
         let nanoseconds = time.map(words::nanoseconds).transpose()?;
         Ok(Stall {

@@ -1,6 +1,6 @@
 //! Reads and writes times, lists of ranks and tables in the form that people use.
 
-use jobtile_core::diagnostic::Mistake;
+use jobtile_core::diagnostic::ValueError;
 
 /// The units of time that can be read, each with its nanoseconds.
 const UNITS: [(&str, f64); 8] = [
@@ -14,13 +14,13 @@ const UNITS: [(&str, f64); 8] = [
     ("h", 3.6e12),
 ];
 /// A list of ranks shows this many ranges, and counts the rest.
-const MOST_RANGES: usize = 8;
+const MAX_RANGES: usize = 8;
 
 /// Reads a time such as `5ms` or `1.5 s`, in nanoseconds. Only zero needs no unit.
-pub fn nanoseconds(text: &str) -> Result<u64, Mistake> {
+pub fn nanoseconds(text: &str) -> Result<u64, ValueError> {
     let text = text.trim().to_lowercase();
     parse_time(&text).ok_or_else(|| {
-        Mistake::new(
+        ValueError::new(
             format!("has {text:?}, which is not a time"),
             "write it with a unit, as in 200us, 5ms or 1.5s",
         )
@@ -67,7 +67,7 @@ pub fn ranks(numbers: &[u32]) -> String {
     let mut shown = Vec::new();
     let mut hidden = 0;
     for range in numbers.chunk_by(|a, b| a + 1 == *b) {
-        if shown.len() == MOST_RANGES {
+        if shown.len() == MAX_RANGES {
             hidden += range.len();
         } else if let [first, .., last] = range {
             shown.push(format!("{first}-{last}"));

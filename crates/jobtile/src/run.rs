@@ -2,11 +2,11 @@
 
 use std::path::Path;
 
-use jobtile_core::cluster::{self as model, SchedulerName};
+use jobtile_core::cluster as model;
+use jobtile_core::cluster::SchedulerName;
 use jobtile_core::diagnostic::{Diagnostic, Diagnostics};
-use jobtile_core::job::{Draft, Key};
+use jobtile_core::job::{Draft, InNestedRun, Key};
 use jobtile_core::value::{Table, Value};
-use jobtile_formats::script::THREAD_VARIABLES;
 use jobtile_runtime::error::{Error, Result};
 use jobtile_runtime::launch::sizing::sized_like_allocation;
 use jobtile_runtime::launch::start;
@@ -15,6 +15,7 @@ use jobtile_runtime::message::{Tell, emit};
 use jobtile_runtime::os::{files, transcript};
 use jobtile_runtime::records::exit;
 use jobtile_runtime::records::manifest::{JobManifest, RunContext};
+use jobtile_schedulers::script::THREAD_VARIABLES;
 
 use crate::api::cluster::Cluster;
 use crate::api::job::{Job, JobOptions};
@@ -46,7 +47,7 @@ pub fn run(
         ),
     };
     context.directory = files::absolute(".")?;
-    let _kept = context.job_folder.as_deref().map(transcript::keep_in);
+    let _kept = context.job_directory.as_deref().map(transcript::keep_in);
     let (mut code, mut is_stopped) = (0, false);
     let mut run_it = |job: &Job, tell: Tell<'_>| {
         job.resolved.refuse_clobbers()?;
@@ -141,19 +142,7 @@ fn refuse_waiting(job: &Job) -> Result<()> {
 /// What a `jobtile run` inside a script takes from the script's job: the geometry and the way ranks are started.
 /// The environment is the script's already, but thread counts that the job set must still win over the plan's.
 fn inherited(mut draft: Draft) -> Draft {
-    let is_kept = |key: Key| {
-        key.is_geometry()
-            || matches!(
-                key,
-                Key::Component
-                    | Key::Launcher
-                    | Key::LauncherArgs
-                    | Key::GpuVisibility
-                    | Key::PinThreads
-                    | Key::MemoryPolicy
-                    | Key::Limits
-            )
-    };
+    let is_kept = |key: Key| key.definition().in_nested_run == InNestedRun::Inherited;
     let own_threads = match draft.table.get("environment").map(|item| &item.value) {
         Some(Value::Table(variables)) => variables
             .iter()

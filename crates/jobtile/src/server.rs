@@ -4,7 +4,6 @@ use std::io::{self, BufRead, Write};
 use std::path::{Path, PathBuf};
 
 use jobtile_core::cluster::SchedulerName;
-use jobtile_formats::scheduler;
 use jobtile_runtime::cluster::with_facts;
 use jobtile_runtime::error::{Context, Result};
 use jobtile_runtime::message::{Messages, Tell};
@@ -12,6 +11,7 @@ use jobtile_runtime::os::digest::token;
 use jobtile_runtime::os::files;
 use jobtile_runtime::records::credentials::Credentials;
 use jobtile_runtime::records::manifest::{self, JobManifest, RunContext};
+use jobtile_schedulers::backends;
 use serde_json::{Value, json};
 
 use crate::api::cluster::Cluster;
@@ -126,7 +126,7 @@ fn answer(store: &Store, rpc: Rpc, tell: Tell<'_>) -> Result<Value> {
             let inbox = home
                 .make_shared_as(shared.as_deref())?
                 .join(format!("staged-{}", token()));
-            files::make_private_folder(&inbox)?;
+            files::make_private_directory(&inbox)?;
             Ok(json!(inbox))
         }
         Rpc::Receive(directory, entries) => {
@@ -221,7 +221,7 @@ fn answer(store: &Store, rpc: Rpc, tell: Tell<'_>) -> Result<Value> {
 }
 
 fn discover(name: Option<SchedulerName>, tell: Tell<'_>) -> Result<Discovered> {
-    let Cluster(found) = match name.map(scheduler::named) {
+    let Cluster(found) = match name.map(backends::named) {
         Some(Some(scheduler)) => Cluster::discover(scheduler, tell)?,
         Some(None) => Cluster::local()?,
         None => Cluster::here(tell)?,

@@ -2,7 +2,7 @@
 
 use crate::support::{Done, Sandbox};
 
-fn far(sandbox: &Sandbox, before: &str, after: &str) {
+fn remote(sandbox: &Sandbox, before: &str, after: &str) {
     let run =
         "for command; do :; done; cd \"$HOME/../far\"; HOME=$PWD JOBTILE_HOME= sh -c \"$command\"";
     sandbox.write(
@@ -34,7 +34,7 @@ fn laptop() -> Sandbox {
     sandbox
         .prefix
         .extend(variables.map(|(name, path)| format!("{name}={}", sandbox.path(path).display())));
-    far(&sandbox, "", "");
+    remote(&sandbox, "", "");
     sandbox.write("own/job.toml", "command = 'echo once'");
     sandbox
 }
@@ -48,11 +48,11 @@ fn a_job_whose_answer_is_lost_is_found_and_one_that_never_arrived_stays_away() {
         .says("nothing is copied from a home folder");
     let submit = || sandbox.jobtile(&["submit", "job.toml", "--set", "directory=/"]);
 
-    far(&sandbox, "", "| sed -u '/Done/Q'");
+    remote(&sandbox, "", "| sed -u '/Done/Q'");
     submit().exits(3).says("stored as j2");
-    far(&sandbox, "echo jobtile answers; exit", "");
+    remote(&sandbox, "echo jobtile answers; exit", "");
     submit().exits(3).says("stored as j3");
-    far(&sandbox, "echo 'no route' >&2; exit 255", "");
+    remote(&sandbox, "echo 'no route' >&2; exit 255", "");
     submit().exits(3).says("no route");
     assert_eq!(
         (
@@ -62,7 +62,7 @@ fn a_job_whose_answer_is_lost_is_found_and_one_that_never_arrived_stays_away() {
         (false.into(), true.into())
     );
 
-    far(&sandbox, "", "");
+    remote(&sandbox, "", "");
     sandbox.jobtile(&["wait", "j2"]).exits(0);
     assert_eq!(sandbox.jobtile(&["logs", "j2"]).stdout, "once\n");
     assert_eq!(sandbox.status("j3")["state"], "submitting");
@@ -81,7 +81,7 @@ fn a_job_whose_answer_is_lost_is_found_and_one_that_never_arrived_stays_away() {
 #[test]
 fn another_machine_and_a_host_that_is_an_option_are_refused() {
     let sandbox = laptop();
-    far(
+    remote(
         &sandbox,
         "echo jobtile is missing on Darwin arm64; exit",
         "",

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::diagnostic::Mistake;
+use crate::diagnostic::ValueError;
 use crate::fields::{self, Fields, choice, filled_text, parsed, word};
 use crate::job::Template;
 use crate::units::{BitRate, Bytes, Hertz};
@@ -132,7 +132,7 @@ pub struct TransferCommands {
     pub put: Option<Vec<String>>,
 }
 
-fn transfer_command(value: &Value) -> Result<Vec<String>, Mistake> {
+fn transfer_command(value: &Value) -> Result<Vec<String>, ValueError> {
     let words = fields::command(value)?;
     let templates: Vec<Template> = words
         .iter()
@@ -145,7 +145,7 @@ fn transfer_command(value: &Value) -> Result<Vec<String>, Mistake> {
     if names == ["from", "to"] {
         Ok(words)
     } else {
-        Err(Mistake::new("must name just {{from}} and {{to}}", cure))
+        Err(ValueError::new("must name just {{from}} and {{to}}", cure))
     }
 }
 

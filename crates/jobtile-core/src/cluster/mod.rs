@@ -3,6 +3,7 @@
 mod facts;
 mod hardware;
 mod read;
+mod scheduler;
 mod settings;
 mod version;
 mod write;
@@ -12,6 +13,7 @@ use std::sync::Arc;
 
 pub use facts::{Facts, FileSystem, TransferCommands};
 pub use hardware::{Hardware, read_topology};
+pub use scheduler::{NativeKey, SchedulerName};
 pub use settings::{Setting, Settings};
 pub use version::Version;
 pub use write::topology_table;
@@ -25,63 +27,6 @@ use crate::value::Table;
 
 /// The name of a cluster whose file gives none.
 pub const UNNAMED: &str = "cluster";
-
-/// The schedulers that jobtile can submit to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum SchedulerName {
-    /// This machine, with no scheduler.
-    Local,
-    Slurm,
-    Sge,
-    Pbs,
-    Torque,
-    Lsf,
-    Flux,
-    Htcondor,
-}
-
-impl SchedulerName {
-    /// Every scheduler, with its name in job and cluster files.
-    pub const ALL: [(&str, Self); 8] = [
-        ("local", Self::Local),
-        ("slurm", Self::Slurm),
-        ("sge", Self::Sge),
-        ("pbs", Self::Pbs),
-        ("torque", Self::Torque),
-        ("lsf", Self::Lsf),
-        ("flux", Self::Flux),
-        ("htcondor", Self::Htcondor),
-    ];
-
-    /// The scheduler's name in job and cluster files.
-    pub fn key(self) -> &'static str {
-        match self {
-            Self::Local => "local",
-            Self::Slurm => "slurm",
-            Self::Sge => "sge",
-            Self::Pbs => "pbs",
-            Self::Torque => "torque",
-            Self::Lsf => "lsf",
-            Self::Flux => "flux",
-            Self::Htcondor => "htcondor",
-        }
-    }
-
-    /// The scheduler's name in a sentence.
-    pub fn title(self) -> &'static str {
-        match self {
-            Self::Local => "this machine",
-            Self::Slurm => "Slurm",
-            Self::Sge => "Grid Engine",
-            Self::Pbs => "PBS",
-            Self::Torque => "Torque",
-            Self::Lsf => "LSF",
-            Self::Flux => "Flux",
-            Self::Htcondor => "HTCondor",
-        }
-    }
-}
 
 /// What "CPU" stands for in formats that use the word.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -112,7 +57,7 @@ impl CpuMeans {
 
 /// Nodes of equal shape, memory, GPUs and features.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Kind {
+pub struct NodeType {
     pub topology: Arc<Topology>,
     pub reserved_cpus: IdSet,
     /// The topology without the reserved CPUs.
@@ -123,7 +68,7 @@ pub struct Kind {
     pub features: Vec<String>,
 }
 
-impl Kind {
+impl NodeType {
     /// A kind with no reserved CPUs, no features and no known type of GPU.
     pub fn new(topology: Topology, memory: Option<Bytes>) -> Self {
         let topology = Arc::new(topology);
@@ -179,10 +124,10 @@ impl Kind {
 
 /// Hosts of one kind that the scheduler treats alike too.
 #[derive(Clone, Debug)]
-pub struct Nodes {
+pub struct NodeGroup {
     pub hosts: HostList,
     /// Within a cluster, equal kinds share one `Arc`, so they can be compared by address.
-    pub kind: Arc<Kind>,
+    pub kind: Arc<NodeType>,
     pub facts: Facts,
     pub queues: Vec<String>,
     /// How many CPUs or slots the scheduler counts on each host.
@@ -193,9 +138,9 @@ pub struct Nodes {
     pub consumables: BTreeMap<String, Bytes>,
 }
 
-impl Nodes {
+impl NodeGroup {
     /// Hosts of one kind, of which nothing else is known.
-    pub fn new(hosts: HostList, kind: Kind) -> Self {
+    pub fn new(hosts: HostList, kind: NodeType) -> Self {
         Self {
             hosts,
             kind: Arc::new(kind),
@@ -224,7 +169,7 @@ impl Nodes {
     }
 
     /// How many of the scheduler's slots make one core, or `usual` if the cluster does not say.
-    pub fn slots_a_core(&self, queue: Option<&str>, usual: u32) -> u32 {
+    pub fn slots_per_core(&self, queue: Option<&str>, usual: u32) -> u32 {
         let Some(slots) = self.slots_in(queue) else {
             return usual;
         };
@@ -335,7 +280,7 @@ pub struct Cluster {
     pub name: String,
     pub scheduler: Option<SchedulerName>,
     pub scheduler_version: Option<Version>,
-    nodes: Vec<Nodes>,
+    nodes: Vec<NodeGroup>,
     pub default_queue: Option<String>,
     /// The most members that the scheduler takes in one array.
     pub max_array_size: Option<u32>,
@@ -399,12 +344,12 @@ impl Cluster {
     }
 
     /// The groups of alike hosts, in the order in which they were added.
-    pub fn nodes(&self) -> &[Nodes] {
+    pub fn nodes(&self) -> &[NodeGroup] {
         &self.nodes
     }
 
     /// Adds hosts, merging them into a group that is alike if there is one.
-    pub fn add(&mut self, mut nodes: Nodes) {
+    pub fn add(&mut self, mut nodes: NodeGroup) {
         if let Some(same) = self
             .nodes
             .iter()
@@ -419,7 +364,7 @@ impl Cluster {
     }
 
     /// The same site with other nodes.
-    pub fn with_nodes(&self, nodes: impl IntoIterator<Item = Nodes>) -> Self {
+    pub fn with_nodes(&self, nodes: impl IntoIterator<Item = NodeGroup>) -> Self {
         let mut cluster = Self {
             nodes: Vec::new(),
             ..self.clone()
@@ -431,8 +376,8 @@ impl Cluster {
     }
 
     /// Each kind of node, with all the hosts of that kind.
-    pub fn kinds(&self) -> Vec<(&Arc<Kind>, HostList)> {
-        let mut kinds: Vec<(&Arc<Kind>, HostList)> = Vec::new();
+    pub fn kinds(&self) -> Vec<(&Arc<NodeType>, HostList)> {
+        let mut kinds: Vec<(&Arc<NodeType>, HostList)> = Vec::new();
         for nodes in &self.nodes {
             match kinds
                 .iter_mut()
@@ -455,7 +400,7 @@ impl Cluster {
     }
 
     /// The group that `host` belongs to.
-    pub fn nodes_of(&self, host: &str) -> Option<&Nodes> {
+    pub fn nodes_of(&self, host: &str) -> Option<&NodeGroup> {
         self.nodes.iter().find(|nodes| nodes.hosts.contains(host))
     }
 

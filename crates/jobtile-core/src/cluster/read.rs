@@ -7,10 +7,10 @@ use super::facts::{Facts, FileSystem, TransferCommands};
 use super::hardware::{COUNT_KEYS, Load, read_hardware};
 use super::settings::Settings;
 use super::{
-    AllocationRule, Application, Cluster, CpuMeans, Kind, MemoryScope, Nodes, ParallelEnvironment,
-    SchedulerName, SgeSite, Version,
+    AllocationRule, Application, Cluster, CpuMeans, MemoryScope, NodeGroup, NodeType,
+    ParallelEnvironment, SchedulerName, SgeSite, Version,
 };
-use crate::diagnostic::{Diagnostic, Diagnostics, Mistake, Span};
+use crate::diagnostic::{Diagnostic, Diagnostics, Span, ValueError};
 use crate::fields::{self, Fields, choice, filled_text, flag, list_of, number, parsed, word};
 use crate::hostlist::MAX_HOSTS;
 use crate::idset::IdSet;
@@ -20,7 +20,7 @@ use crate::value::{Table, Value};
 
 /// One `[[nodes]]` table, and where its `names` were written.
 struct NodesEntry {
-    nodes: Nodes,
+    nodes: NodeGroup,
     names_span: Option<Span>,
 }
 
@@ -97,10 +97,10 @@ impl Cluster {
 }
 
 /// A bare `24.10` would be read as the number 24.1, so only text will do.
-fn version(value: &Value) -> Result<Version, Mistake> {
+fn version(value: &Value) -> Result<Version, ValueError> {
     match value {
         Value::Text(text) => text.parse(),
-        _ => Err(Mistake::new(
+        _ => Err(ValueError::new(
             "is not text",
             "put it in quotes, as in \"24.11\"",
         )),
@@ -108,11 +108,11 @@ fn version(value: &Value) -> Result<Version, Mistake> {
 }
 
 /// Reads an ssh destination. One that began with a dash would be an option to ssh.
-fn destination(value: &Value) -> Result<String, Mistake> {
+fn destination(value: &Value) -> Result<String, ValueError> {
     let cure = "write HOST or USER@HOST, and put options in ~/.ssh/config";
-    let name = word(value).map_err(|mistake| Mistake::new(mistake.cause, cure))?;
+    let name = word(value).map_err(|error| ValueError::new(error.message, cure))?;
     if name.starts_with('-') {
-        return Err(Mistake::new("begins with a dash", cure));
+        return Err(ValueError::new("begins with a dash", cure));
     }
     Ok(name)
 }
@@ -121,7 +121,7 @@ fn destination(value: &Value) -> Result<String, Mistake> {
 fn map<T>(
     fields: &mut Fields<'_>,
     key: &str,
-    read: impl Fn(&Value) -> Result<T, Mistake>,
+    read: impl Fn(&Value) -> Result<T, ValueError>,
 ) -> BTreeMap<String, T> {
     let entries = fields.entries(key, |table, name| table.get(name, &read));
     entries.into_iter().collect()
@@ -132,7 +132,7 @@ fn defaults(fields: &mut Fields<'_>) -> Table {
     fields.table.clone()
 }
 
-fn nodes(fields: &mut Fields<'_>, load: Load<'_>) -> Option<Nodes> {
+fn nodes(fields: &mut Fields<'_>, load: Load<'_>) -> Option<NodeGroup> {
     #[rustfmt::skip]
     let other_keys = [
         "names", "memory", "gpus", "topology", "reserved_cpus", "gpu_type", "features", "queues",
@@ -176,25 +176,25 @@ fn nodes(fields: &mut Fields<'_>, load: Load<'_>) -> Option<Nodes> {
     if let Some(name) = only_gpu_type {
         gpu_types.push((name, topology.gpu_count()));
     }
-    let mut kind = Kind {
+    let mut kind = NodeType {
         gpu_types,
         features,
-        ..Kind::new(topology, memory.or(hardware.memory))
+        ..NodeType::new(topology, memory.or(hardware.memory))
     };
     if let Some(reserved_cpus) = reserved_cpus {
         kind = reserve(fields, kind, reserved_cpus)?;
     }
-    Some(Nodes {
+    Some(NodeGroup {
         facts,
         queues,
         slots,
         queue_slots,
         consumables,
-        ..Nodes::new(hosts?, kind)
+        ..NodeGroup::new(hosts?, kind)
     })
 }
 
-fn cpu_list(value: &Value) -> Result<IdSet, Mistake> {
+fn cpu_list(value: &Value) -> Result<IdSet, ValueError> {
     list_of(fields::text)(value)?.join(",").parse()
 }
 
@@ -218,7 +218,7 @@ fn total_of_gpu_types(
     Some(total)
 }
 
-fn reserve(fields: &mut Fields<'_>, kind: Kind, reserved: IdSet) -> Option<Kind> {
+fn reserve(fields: &mut Fields<'_>, kind: NodeType, reserved: IdSet) -> Option<NodeType> {
     let cpus = kind.topology.cpus();
     let unknown = reserved.difference(&cpus);
     if !unknown.is_empty() || reserved == cpus {
@@ -232,16 +232,16 @@ fn reserve(fields: &mut Fields<'_>, kind: Kind, reserved: IdSet) -> Option<Kind>
 }
 
 impl FromStr for AllocationRule {
-    type Err = Mistake;
+    type Err = ValueError;
 
-    fn from_str(text: &str) -> Result<Self, Mistake> {
+    fn from_str(text: &str) -> Result<Self, ValueError> {
         match text.trim() {
             "$pe_slots" => Ok(Self::OneHost),
             "$fill_up" => Ok(Self::FillUp),
             "$round_robin" => Ok(Self::RoundRobin),
             other => match other.parse() {
                 Ok(slots @ 1..) => Ok(Self::Fixed(slots)),
-                _ => Err(Mistake::new(
+                _ => Err(ValueError::new(
                     format!("cannot be {text:?}"),
                     "write a number, $pe_slots, $fill_up or $round_robin",
                 )),

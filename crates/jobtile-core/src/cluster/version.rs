@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::diagnostic::Mistake;
+use crate::diagnostic::ValueError;
 
 /// Numbers with dots between them, as in `24.11.5`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -33,9 +33,9 @@ impl Version {
 }
 
 impl FromStr for Version {
-    type Err = Mistake;
+    type Err = ValueError;
 
-    fn from_str(text: &str) -> Result<Self, Mistake> {
+    fn from_str(text: &str) -> Result<Self, ValueError> {
         let text = text.trim();
         let numbers: Option<Vec<u32>> = text.split('.').map(|number| number.parse().ok()).collect();
         match numbers {
@@ -43,7 +43,7 @@ impl FromStr for Version {
                 text: text.into(),
                 numbers,
             }),
-            None => Err(Mistake::new(
+            None => Err(ValueError::new(
                 format!("cannot be {text:?}"),
                 "write numbers with dots, as in \"24.11.5\"",
             )),

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use super::{
-    AllocationRule, Application, Cluster, CpuMeans, Kind, MemoryScope, Nodes, ParallelEnvironment,
-    SchedulerName, SgeSite,
+    AllocationRule, Application, Cluster, CpuMeans, MemoryScope, NodeGroup, NodeType,
+    ParallelEnvironment, SchedulerName, SgeSite,
 };
 use crate::fields::FORMAT;
 use crate::job::Launcher;
@@ -121,7 +121,7 @@ fn sge_table(sge: &SgeSite) -> Table {
 }
 
 /// Describes the nodes by counts if some give exactly their topology, and else core by core.
-fn nodes_table(nodes: &Nodes) -> Table {
+fn nodes_table(nodes: &NodeGroup) -> Table {
     let kind = &nodes.kind;
     let counts = kind.topology.counts();
     let mut table = Table::default().with("names", nodes.hosts.to_string());
@@ -165,7 +165,7 @@ fn nodes_table(nodes: &Nodes) -> Table {
 }
 
 /// The name of the type that all the GPUs have, or else a table with the count of each type.
-fn gpu_type_item(kind: &Kind) -> Option<Item> {
+fn gpu_type_item(kind: &NodeType) -> Option<Item> {
     if let [(name, count)] = &kind.gpu_types[..]
         && *count == kind.topology.gpu_count()
     {

@@ -13,7 +13,7 @@ use crate::location;
 /// Where the members' file names must be compared one by one, that is done in several passes of
 /// about this many names, so that memory does not grow with the sweep.
 const NAMES_PER_PASS: u32 = 8192;
-const MOST_PASSES: u32 = 16;
+const MAX_PASSES: u32 = 16;
 
 /// A file that a job writes.
 pub struct Written {
@@ -42,10 +42,10 @@ impl Written {
             return None;
         }
         let content = match &self.source {
-            Some(source) => digest(job.foreseen(source, index)),
+            Some(source) => digest(job.fill_for_member(source, index)),
             None => unique.into(),
         };
-        let path = job.foreseen(&self.path, index);
+        let path = job.fill_for_member(&self.path, index);
         let is_absolute = path.starts_with('/');
         let parts: Vec<&str> = path
             .split('/')
@@ -56,7 +56,7 @@ impl Written {
 
     /// The error for the member `index`, called `which` in the message, overwriting this file.
     pub fn clash(&self, job: &Job, index: u32, which: &str) -> Diagnostic {
-        let path = location::shown(&job.foreseen(&self.path, index));
+        let path = location::shown(&job.fill_for_member(&self.path, index));
         let message = format!("{which} would write over another's {}, {path}", self.what);
         let error = Diagnostic::error(message)
             .at(self.span.clone())
@@ -96,7 +96,7 @@ fn shareable_source(transfer: &Transfer) -> Option<Template> {
         return None;
     }
     let mut pieces = Vec::new();
-    if let Some(remote) = &transfer.far {
+    if let Some(remote) = &transfer.remote {
         pieces.extend_from_slice(&remote.0);
     }
     for (_, replacement) in &transfer.replace {
@@ -108,7 +108,7 @@ fn shareable_source(transfer: &Transfer) -> Option<Template> {
 impl Job {
     /// Fills in a template for the member `index`, leaving the placeholders that only a run can
     /// fill.
-    pub fn foreseen(&self, template: &Template, index: u32) -> String {
+    pub fn fill_for_member(&self, template: &Template, index: u32) -> String {
         template.fill(|name| {
             self.member_value(index, name)
                 .unwrap_or_else(|| in_braces(name))
@@ -171,7 +171,7 @@ impl Job {
             return;
         }
         // Jobs that append to one target take turns, so they do not overwrite each other.
-        if let Some(remote) = &transfer.far
+        if let Some(remote) = &transfer.remote
             && transfer.if_exists != IfExists::Append
             && !is_mail(remote)
         {
@@ -255,12 +255,12 @@ impl Job {
         let index = (1..=self.members()).find(|index| {
             varying_parts
                 .iter()
-                .any(|part| leads_up(&self.foreseen(part, *index)))
+                .any(|part| leads_up(&self.fill_for_member(part, *index)))
         })?;
         let message = format!(
             "in member {index} of the sweep, {written} is `{}`, \
              and `delete_after` would reach other jobs' files",
-            self.foreseen(&transfer.file, index)
+            self.fill_for_member(&transfer.file, index)
         );
         let error = Diagnostic::error(message)
             .at(transfer.span.clone())
@@ -295,7 +295,7 @@ impl Job {
             None if file.path.is_constant() => return Some(2),
             _ => {}
         }
-        let passes = u64::from(members.div_ceil(NAMES_PER_PASS).min(MOST_PASSES));
+        let passes = u64::from(members.div_ceil(NAMES_PER_PASS).min(MAX_PASSES));
         for pass in 0..passes {
             let mut contents = HashMap::new();
             for index in 1..=members {

@@ -1,6 +1,6 @@
 //! Checks of a job's keys that are each valid alone, but not together or not as the user meant.
 
-use super::Job;
+use super::JobValues;
 use super::read::default_name;
 use crate::diagnostic::Diagnostic;
 use crate::fields::Fields;
@@ -9,7 +9,7 @@ use crate::value::Value;
 const SHELL_OPERATORS: [&str; 10] = ["|", "||", "&&", ";", "&", "<", ">", ">>", "2>", "2>&1"];
 const LAUNCHER_PROGRAMS: [&str; 5] = ["mpirun", "mpiexec", "srun", "aprun", "jsrun"];
 
-impl Job {
+impl JobValues {
     pub(super) fn check_combinations(&self, fields: &mut Fields<'_>) {
         self.check_script(fields);
         self.check_warning_time(fields);

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Key;
 use crate::cluster::Facts;
-use crate::diagnostic::Mistake;
+use crate::diagnostic::ValueError;
 use crate::fields::{self, Fields, filled_text, list_of, parsed, word};
 use crate::units::{BitRate, Bytes, Hertz};
 use crate::value::Value;
@@ -68,7 +68,7 @@ fn version_numbers(version: &str) -> Vec<u64> {
 }
 
 impl Kernel {
-    fn read(value: &Value) -> Result<Self, Mistake> {
+    fn read(value: &Value) -> Result<Self, ValueError> {
         let Value::Table(table) = value else {
             return Ok(Self::Like(filled_text(value)?.trim().into()));
         };
@@ -80,7 +80,7 @@ impl Kernel {
                 return Ok(Self::AtLeast(numbers));
             }
         }
-        Err(Mistake::new(
+        Err(ValueError::new(
             "is no version",
             "write \"5.15\" or { min = \"5.10\" }",
         ))
@@ -97,7 +97,7 @@ impl Kernel {
 }
 
 /// Reads a range of clock rates as its minimum and maximum in hertz. A single rate is a minimum.
-fn speeds(value: &Value) -> Result<(u64, u64), Mistake> {
+fn speeds(value: &Value) -> Result<(u64, u64), ValueError> {
     let Value::Table(table) = value else {
         return Ok((parsed::<Hertz>(value)?.0, u64::MAX));
     };
@@ -108,7 +108,7 @@ fn speeds(value: &Value) -> Result<(u64, u64), Mistake> {
             "min" => min = parsed::<Hertz>(&entry.item.value)?.0,
             "max" => max = parsed::<Hertz>(&entry.item.value)?.0,
             other => {
-                return Err(Mistake::new(
+                return Err(ValueError::new(
                     format!("has the unknown key `{other}`"),
                     "write \"2GHz\" or a table of min and max",
                 ));
@@ -120,7 +120,7 @@ fn speeds(value: &Value) -> Result<(u64, u64), Mistake> {
 
 /// A condition that every host of the job must meet.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Demand {
+pub enum HostConstraint {
     /// The host has any of these architectures.
     Architecture(Vec<String>),
     OperatingSystem(Vec<String>),
@@ -151,7 +151,7 @@ impl Match {
     }
 }
 
-impl Demand {
+impl HostConstraint {
     pub(super) fn read_all(fields: &mut Fields<'_>) -> Vec<Self> {
         let mut demands = Vec::new();
         if let Some(names) = fields.get("architecture", fields::some_of(list_of(word))) {

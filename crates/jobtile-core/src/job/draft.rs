@@ -10,7 +10,7 @@ use crate::value::{Item, Table, Value};
 /// How far a requirement will be carried out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Status {
+pub enum Support {
     Enforced,
     Approximated,
     Refused,
@@ -22,7 +22,7 @@ pub enum Status {
 #[derive(Clone, Debug, serde::Serialize)]
 pub struct Requirement {
     pub key: String,
-    pub status: Status,
+    pub status: Support,
     pub note: String,
     /// The key that the requirement has become, if it is an element of a document.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -38,7 +38,7 @@ impl Requirement {
     /// A requirement that sets no key and is no detail.
     pub fn new(
         key: impl Into<String>,
-        status: Status,
+        status: Support,
         note: impl Into<String>,
         span: Option<Span>,
     ) -> Self {

@@ -1,7 +1,7 @@
 //! The keys that decide where ranks land: the application's (components, limits) and the
 //! allocation's (totals, tile).
 
-use super::{Demand, KeyPath};
+use super::{HostConstraint, KeyPath};
 use crate::expr::{Expr, Name};
 use crate::hostlist::HostList;
 use crate::units::Bytes;
@@ -220,7 +220,7 @@ pub struct Geometry {
     /// The other ways to meet totals or a tile that list several ranges.
     pub alternatives: Vec<(Totals, Option<Tile>)>,
     /// Whether the job gives totals or a tile and says nothing of processes.
-    pub allotment_only: bool,
+    pub allocation_only: bool,
     /// Whether ranks share cores when the totals are below what they need. A job with `fill` never
     /// asks for that.
     pub may_crowd: bool,
@@ -234,7 +234,7 @@ pub struct Geometry {
     pub queue: Option<String>,
     pub features: Vec<String>,
     pub hosts: Option<HostList>,
-    pub demands: Vec<Demand>,
+    pub demands: Vec<HostConstraint>,
     pub exclusive: bool,
     /// Two keys that give a rank's width in different units, and so cannot both hold.
     pub contradiction: Option<[KeyPath; 2]>,
@@ -279,12 +279,12 @@ impl Geometry {
     }
 
     /// A lower bound on the nodes of any plan, on any cluster.
-    pub fn least_nodes(&self) -> u64 {
+    pub fn min_nodes(&self) -> u64 {
         self.min_total(|totals| totals.nodes)
     }
 
     /// A lower bound on the cores of any plan, on any cluster.
-    pub fn least_cores(&self) -> u64 {
+    pub fn min_cores(&self) -> u64 {
         let may_share_cores = self
             .scopes()
             .any(|limits| limits.core.is_some() || limits.hwthread.is_some())
@@ -300,12 +300,12 @@ impl Geometry {
                 .sum()
         };
         let for_totals = self.min_total(|totals| totals.cores);
-        let for_tiles = self.least_nodes() * self.least_tile();
+        let for_tiles = self.min_nodes() * self.min_tile();
         for_ranks.max(for_totals).max(for_tiles)
     }
 
     /// A lower bound on the cores that each node gives, from the job's `tile_size`.
-    pub fn least_tile(&self) -> u64 {
+    pub fn min_tile(&self) -> u64 {
         let sizes = self.variants().map(|variant| match variant.tile {
             Some(tile) => tile.range.min.max(tile.step.into()) as u64,
             None => 1,
@@ -315,13 +315,13 @@ impl Geometry {
 
     /// Divides `total_memory` equally among a fixed number of ranks, or else among the job's cores
     /// or nodes.
-    pub(super) fn share_out(&mut self, total: Bytes) {
+    pub(super) fn divide_total_memory(&mut self, total: Bytes) {
         let fixed_ranks: Option<i64> = self
             .components
             .iter()
             .map(|component| component.processes.fixed())
             .sum();
-        if !self.allotment_only
+        if !self.allocation_only
             && let Some(ranks) = fixed_ranks
         {
             for component in &mut self.components {
@@ -335,7 +335,7 @@ impl Geometry {
             let cores = self.min_total(|totals| totals.cores);
             raise_to_share(&mut self.memory_per_core, total, cores);
         } else {
-            let nodes = self.least_nodes();
+            let nodes = self.min_nodes();
             raise_to_share(&mut self.memory_per_node, total, nodes);
         }
     }

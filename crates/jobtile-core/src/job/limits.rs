@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::diagnostic::Mistake;
+use crate::diagnostic::ValueError;
 use crate::fields::{self, Fields, parsed};
 use crate::units::{Bytes, Seconds};
 use crate::value::Value;
@@ -77,7 +77,7 @@ impl Limit {
     }
 
     /// Reads the limit's value as bytes, seconds or a count. Zero needs no unit.
-    pub fn amount(self, value: &Value) -> Result<u64, Mistake> {
+    pub fn amount(self, value: &Value) -> Result<u64, ValueError> {
         if let Value::Integer(0) = value {
             return Ok(0);
         }

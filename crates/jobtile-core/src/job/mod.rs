@@ -16,19 +16,23 @@ mod sweep;
 mod template;
 mod unfilled;
 
-pub use demands::{Demand, Match, architecture_family};
-pub use draft::{Draft, Origin, Requirement, Status};
+use std::ops::Deref;
+use std::sync::Arc;
+
+use crate::cluster::{Cluster, SchedulerName};
+use crate::diagnostic::{Diagnostic, Diagnostics};
+use crate::units::Seconds;
+
+pub use demands::{HostConstraint, Match, architecture_family};
+pub use draft::{Draft, Origin, Requirement, Support};
 pub use geometry::*;
-pub use key::{Key, KeyPath};
+pub use key::{Carrier, InNestedRun, InScript, Key, KeyPath, SchedulerKey, ValueType};
 pub use limits::Limit;
 pub use mounts::Mount;
+pub use read::JobValues;
 pub use staging::{IfExists, Transfer};
 pub use sweep::{Sweep, keep_spelling};
 pub use template::{Piece, Template};
-
-use crate::cluster::SchedulerName;
-use crate::diagnostic::Diagnostic;
-use crate::units::{Bytes, Seconds};
 
 /// The program that starts a job's ranks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
@@ -108,56 +112,35 @@ pub struct Native {
     pub slot_per_process: Option<String>,
 }
 
-/// A job whose keys have all been checked. Most fields hold the job file's key of the same name.
+/// A job whose keys have all been checked.
+///
+/// It cannot be changed, so its draft and its values always agree. [`Job::with`] makes another from an edited draft.
 #[derive(Clone, Debug)]
-pub struct Job {
-    /// The job as it was written, with the site's defaults added.
-    pub draft: Draft,
-    pub name: String,
-    pub geometry: Geometry,
-    /// The command of each component, if it has one.
-    pub commands: Vec<Option<Vec<Template>>>,
-    /// Why the job's `application` is not available on this cluster.
-    pub missing_application: Option<String>,
-    pub script: Option<String>,
-    pub setup: Vec<String>,
-    pub launcher: Option<Launcher>,
-    pub launcher_args: Vec<String>,
-    pub environment: Vec<(String, Template)>,
-    pub directory: Option<Template>,
-    pub stdin: Option<Template>,
-    /// The directory in which the job's MPI calls are recorded.
-    pub record: Option<Template>,
-    pub stdout: Option<Template>,
-    pub stderr: Option<Template>,
-    pub pin_threads: bool,
-    pub memory_policy: MemoryPolicy,
-    /// Whether a rank sees all the job's GPUs on its node.
-    pub sees_all_gpus: bool,
-    pub walltime: Option<Seconds>,
-    /// The shortest time in which the job's cores can use the CPU time that it asks for.
-    pub time_for_cpu_time: Option<Seconds>,
-    /// The earliest start, in seconds since 1970.
-    pub not_before: Option<i64>,
-    pub total_virtual_memory: Option<Bytes>,
-    pub total_disk: Option<Bytes>,
-    pub mounts: Vec<Mount>,
-    pub limits: Vec<(Limit, u64)>,
-    pub user: Option<String>,
-    pub group: Option<String>,
-    pub stage_in: Vec<Transfer>,
-    pub stage_out: Vec<Transfer>,
-    pub warn: Option<Warning>,
-    pub requeue: bool,
-    pub account: Option<String>,
-    pub qos: Option<String>,
-    pub after: Vec<String>,
-    pub after_any: Vec<String>,
-    pub sweep: Option<Sweep>,
-    native: Vec<(SchedulerName, Native)>,
+pub struct Job(Arc<JobValues>);
+
+impl Deref for Job {
+    type Target = JobValues;
+
+    fn deref(&self) -> &JobValues {
+        &self.0
+    }
 }
 
 impl Job {
+    /// The job that an edited copy of this one's draft stands for. Its warnings are not repeated.
+    pub fn with(
+        &self,
+        cluster: &Cluster,
+        edit: impl FnOnce(&mut Draft),
+    ) -> Result<Self, Diagnostics> {
+        let mut draft = self.draft.clone();
+        edit(&mut draft);
+        let mut diagnostics = Diagnostics::default();
+        Self::read(draft, cluster, &mut diagnostics).ok_or(diagnostics)
+    }
+}
+
+impl JobValues {
     /// The options that the job passes through to `scheduler`.
     pub fn native(&self, scheduler: SchedulerName) -> Option<&Native> {
         self.native

@@ -1,6 +1,6 @@
 //! Where the file systems that a job names are on a cluster.
 
-use super::{Piece, Status, Template};
+use super::{Piece, Support, Template};
 use crate::cluster::{Cluster, FileSystem};
 use crate::fields::is_variable;
 use crate::words::list;
@@ -22,7 +22,7 @@ pub struct Mount {
     /// Where the file system is, or `None` if the cluster has none such. A variable of the running
     /// job stands in the path as the placeholder `$NAME`.
     pub path: Option<Template>,
-    pub status: Status,
+    pub status: Support,
     pub note: String,
 }
 
@@ -102,7 +102,7 @@ impl Mount {
         }
         Self {
             path: Some(expanded(path)),
-            status: Status::Approximated,
+            status: Support::Approximated,
             note,
             needed,
         }
@@ -110,13 +110,13 @@ impl Mount {
 
     fn stated(needed: FileSystem, stated: &FileSystem) -> Self {
         let path = stated.path.as_deref();
-        let mut status = Status::Enforced;
+        let mut status = Support::Enforced;
         let mut note = format!("at {}", path.unwrap_or_default());
         if let Some(difference) = mismatch(&needed, stated) {
-            status = Status::Refused;
+            status = Support::Refused;
             note = format!("the cluster's {} {difference}", stated.name);
         } else if needed.space.is_some() {
-            status = Status::Approximated;
+            status = Support::Approximated;
             note += "; the job starts only if the space is free there, and none is set aside";
         }
         Self {
@@ -141,7 +141,7 @@ impl Mount {
         );
         Self {
             path: None,
-            status: Status::Refused,
+            status: Support::Refused,
             note,
             needed,
         }

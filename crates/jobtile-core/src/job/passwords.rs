@@ -109,7 +109,9 @@ impl Draft {
         {
             let original = sweep.clone();
             strip(sweep, None, &roles);
-            self.sweep_with_passwords = (*sweep != original).then_some(original);
+            if *sweep != original {
+                self.sweep_with_passwords = Some(original);
+            }
         }
     }
 }

@@ -6,9 +6,9 @@ use super::{
     Warning, keep_spelling,
 };
 use crate::cluster::{Application, Cluster, FileSystem, SchedulerName};
-use crate::diagnostic::{Diagnostics, Mistake};
+use crate::diagnostic::{Diagnostics, ValueError};
 use crate::fields::{self, Fields, choice, filled_text, flag, list_of, parsed, text, word};
-use crate::units::Seconds;
+use crate::units::{Bytes, Seconds};
 use crate::value::{Table, Value};
 use crate::words::list;
 
@@ -49,12 +49,12 @@ impl<'a> TemplateReader<'a> {
     }
 
     /// Parses `text`, rejects unknown placeholders, and fills in the paths of file systems.
-    pub(super) fn parse(&self, text: &str) -> Result<Template, Mistake> {
+    pub(super) fn parse(&self, text: &str) -> Result<Template, ValueError> {
         let template = text.parse::<Template>()?.check(&self.names)?;
         Ok(mounts::resolve(template, self.mounts))
     }
 
-    fn parse_all(&self, words: &[String]) -> Result<Vec<Template>, Mistake> {
+    fn parse_all(&self, words: &[String]) -> Result<Vec<Template>, ValueError> {
         words.iter().map(|word| self.parse(word)).collect()
     }
 
@@ -72,6 +72,55 @@ impl<'a> TemplateReader<'a> {
             self.parse_all(&fields::arguments(value)?)
         })
     }
+}
+
+/// The values of a [`Job`]. Most fields hold the job file's key of the same name.
+#[derive(Debug)]
+pub struct JobValues {
+    /// The job as it was written, with the site's defaults added.
+    pub draft: Draft,
+    pub name: String,
+    pub geometry: Geometry,
+    /// The command of each component, if it has one.
+    pub commands: Vec<Option<Vec<Template>>>,
+    /// Why the job's `application` is not available on this cluster.
+    pub missing_application: Option<String>,
+    pub script: Option<String>,
+    pub setup: Vec<String>,
+    pub launcher: Option<Launcher>,
+    pub launcher_args: Vec<String>,
+    pub environment: Vec<(String, Template)>,
+    pub directory: Option<Template>,
+    pub stdin: Option<Template>,
+    /// The directory in which the job's MPI calls are recorded.
+    pub record: Option<Template>,
+    pub stdout: Option<Template>,
+    pub stderr: Option<Template>,
+    pub pin_threads: bool,
+    pub memory_policy: MemoryPolicy,
+    /// Whether a rank sees all the job's GPUs on its node.
+    pub sees_all_gpus: bool,
+    pub walltime: Option<Seconds>,
+    /// The shortest time in which the job's cores can use the CPU time that it asks for.
+    pub time_for_cpu_time: Option<Seconds>,
+    /// The earliest start, in seconds since 1970.
+    pub not_before: Option<i64>,
+    pub total_virtual_memory: Option<Bytes>,
+    pub total_disk: Option<Bytes>,
+    pub mounts: Vec<Mount>,
+    pub limits: Vec<(Limit, u64)>,
+    pub user: Option<String>,
+    pub group: Option<String>,
+    pub stage_in: Vec<Transfer>,
+    pub stage_out: Vec<Transfer>,
+    pub warn: Option<Warning>,
+    pub requeue: bool,
+    pub account: Option<String>,
+    pub qos: Option<String>,
+    pub after: Vec<String>,
+    pub after_any: Vec<String>,
+    pub sweep: Option<Sweep>,
+    pub(super) native: Vec<(SchedulerName, Native)>,
 }
 
 impl Job {
@@ -116,7 +165,7 @@ impl Job {
         setup.extend(fields.get("setup", list_of(text)).unwrap_or_default());
         let environment = read_environment(fields, &templates, application);
 
-        let job = Self {
+        let mut values = JobValues {
             name: fields
                 .get("name", filled_text)
                 .unwrap_or_else(|| default_name(&commands)),
@@ -167,12 +216,13 @@ impl Job {
             setup,
             environment,
         };
-        job.check_combinations(fields);
-        job.warn_of_unfilled_text(&draft, fields.diagnostics);
+        values.check_combinations(fields);
+        values.warn_of_unfilled_text(&draft, fields.diagnostics);
         if diagnostics.has_errors() {
             return None;
         }
-        Some(Self { draft, ..job })
+        values.draft = draft;
+        Some(Self(std::sync::Arc::new(values)))
     }
 }
 
@@ -345,11 +395,11 @@ fn time_for_cpu_time(fields: &mut Fields<'_>, geometry: &Geometry) -> Option<Sec
     let is_one_node = geometry
         .variants()
         .all(|variant| variant.totals.nodes.is_some_and(|nodes| nodes.max == 1));
-    let cores = geometry.least_cores();
+    let cores = geometry.min_cores();
     let cores_per_node = if is_one_node {
         cores
     } else {
-        geometry.least_tile()
+        geometry.min_tile()
     };
     let for_job = time_on_cores(fields, "total_cpu_time", cores);
     let for_node = time_on_cores(fields, "cpu_time_per_node", cores_per_node);
@@ -362,10 +412,10 @@ fn time_on_cores(fields: &mut Fields<'_>, key: &str, cores: u64) -> Option<Secon
 }
 
 /// Reads a date and time as seconds since 1970.
-fn timestamp(value: &Value) -> Result<i64, Mistake> {
+fn timestamp(value: &Value) -> Result<i64, ValueError> {
     match text(value)?.trim().parse::<jiff::Timestamp>() {
         Ok(timestamp) => Ok(timestamp.as_second()),
-        Err(_) => Err(Mistake::new(
+        Err(_) => Err(ValueError::new(
             "is no date and time with an offset",
             "write it as in \"2030-01-31T18:00:00+01:00\", or with Z for UTC",
         )),
@@ -383,7 +433,7 @@ fn read_warning(fields: &mut Fields<'_>) -> Option<Warning> {
 }
 
 /// Reads a signal's name in any case, with or without `SIG`.
-fn signal_name(value: &Value) -> Result<&'static str, Mistake> {
+fn signal_name(value: &Value) -> Result<&'static str, ValueError> {
     let signals = ["USR1", "USR2", "TERM", "INT", "HUP"].map(|name| (name, name));
     let written = text(value)?.to_ascii_uppercase();
     let name = Value::Text(written.trim_start_matches("SIG").into());
@@ -391,10 +441,10 @@ fn signal_name(value: &Value) -> Result<&'static str, Mistake> {
 }
 
 /// Reads a native option. It becomes a line of a script, where a line break would start a command.
-fn directive(value: &Value) -> Result<String, Mistake> {
+fn directive(value: &Value) -> Result<String, ValueError> {
     let option = filled_text(value)?;
     if option.contains(char::is_control) {
-        return Err(Mistake::new(
+        return Err(ValueError::new(
             "holds a line break or another control character",
             "write one option an entry",
         ));
@@ -418,12 +468,9 @@ fn read_native(fields: &mut Fields<'_>) -> Vec<(SchedulerName, Native)> {
 }
 
 fn read_native_table(fields: &mut Fields<'_>, scheduler: SchedulerName) -> Native {
-    let keys: &[&str] = match scheduler {
-        SchedulerName::Pbs => &["options", "chunk"],
-        SchedulerName::Sge => &["options", "slot_per_process"],
-        _ => &["options"],
-    };
-    fields.allow_only(keys, &format!("[native.{}]", scheduler.key()));
+    let mut keys = vec!["options"];
+    keys.extend(scheduler.native_keys().iter().map(|key| key.name()));
+    fields.allow_only(&keys, &format!("[native.{}]", scheduler.key()));
     Native {
         options: fields
             .get("options", list_of(directive))

@@ -5,8 +5,8 @@ use super::geometry::{
     Component, Count, Distribution, Geometry, Limits, MAX_ALTERNATIVES, MAX_COMPONENTS,
     MAX_PROCESSES, MAX_PROCESSES_PER_NODE, MAX_TOTAL, MixedNodes, Range, Tile, Totals, UNBOUNDED,
 };
-use super::{Demand, Key, KeyPath};
-use crate::diagnostic::{Diagnostic, Diagnostics, Mistake};
+use super::{HostConstraint, Key, KeyPath};
+use crate::diagnostic::{Diagnostic, Diagnostics, ValueError};
 use crate::expr::{Expr, Name};
 use crate::fields::{
     self, Fields, choice, flag, list_of, number, parsed, within, word, wrong_kind,
@@ -42,7 +42,7 @@ impl Geometry {
         let mentions_processes = table
             .iter()
             .any(|entry| entry.key.contains("process") || entry.key == "component");
-        let allotment_only = (totals.any() || tile.is_some()) && !mentions_processes;
+        let allocation_only = (totals.any() || tile.is_some()) && !mentions_processes;
         let defaults = Component {
             name: "main".into(),
             processes: if totals.any() && limits.all().count() > 0 {
@@ -51,7 +51,7 @@ impl Geometry {
                 Count::exactly(1)
             },
             threads: Expr::Number(1),
-            cores: allotment_only.then_some(Expr::Number(0)),
+            cores: allocation_only.then_some(Expr::Number(0)),
             hwthreads: None,
             limits: Limits::default(),
             gpus: 0,
@@ -66,7 +66,7 @@ impl Geometry {
             totals,
             tile,
             alternatives,
-            allotment_only,
+            allocation_only,
             may_crowd: true,
             gpus_per_node: fields
                 .get("gpus_per_node", number(0, MAX_GPUS))
@@ -88,13 +88,13 @@ impl Geometry {
                 .get("features", list_of(fields::feature))
                 .unwrap_or_default(),
             hosts: fields.get("hosts", fields::hosts),
-            demands: Demand::read_all(fields),
+            demands: HostConstraint::read_all(fields),
             exclusive: fields.get("exclusive", flag).unwrap_or(false),
             contradiction,
         };
         geometry.may_crowd = geometry.filler().is_none();
         if let Some(total) = fields.get("total_memory", memory) {
-            geometry.share_out(total);
+            geometry.divide_total_memory(total);
         }
         geometry.check_fill(fields);
         geometry.check_process_count(fields);
@@ -209,7 +209,7 @@ fn allocations(fields: &mut Fields<'_>) -> Vec<(Totals, Option<Tile>)> {
 fn choices<T>(
     fields: &mut Fields<'_>,
     key: &str,
-    read: fn(&Value) -> Result<T, Mistake>,
+    read: fn(&Value) -> Result<T, ValueError>,
 ) -> Vec<Option<T>> {
     match fields.get(key, fields::some_of(list_of(read))) {
         Some(values) => values.into_iter().map(Some).collect(),
@@ -236,16 +236,16 @@ fn both_widths(table: &Table, component: Option<&str>) -> Option<[KeyPath; 2]> {
     }))
 }
 
-fn check_component_name(value: &Value, earlier: &[String]) -> Result<(), Mistake> {
+fn check_component_name(value: &Value, earlier: &[String]) -> Result<(), ValueError> {
     let name = word(value)?;
     if name.contains('.') {
-        return Err(Mistake::new(
+        return Err(ValueError::new(
             "holds a dot",
             "use - or _, so that --set can name it",
         ));
     }
     if earlier.contains(&name) {
-        return Err(Mistake::new(
+        return Err(ValueError::new(
             "is that of an earlier component",
             "choose another",
         ));
@@ -342,7 +342,7 @@ fn limits(fields: &mut Fields<'_>) -> Limits {
     limits
 }
 
-fn limit(value: &Value) -> Result<Expr, Mistake> {
+fn limit(value: &Value) -> Result<Expr, ValueError> {
     size(1, MAX_PROCESSES_PER_NODE)(value)
 }
 
@@ -352,7 +352,7 @@ struct NodeLimit {
     is_exact: bool,
 }
 
-fn node_limit(value: &Value) -> Result<NodeLimit, Mistake> {
+fn node_limit(value: &Value) -> Result<NodeLimit, ValueError> {
     let Value::Table(table) = value else {
         return Ok(NodeLimit {
             processes: limit(value)?,
@@ -364,14 +364,14 @@ fn node_limit(value: &Value) -> Result<NodeLimit, Mistake> {
             processes: limit(&only.item.value)?,
             is_exact: true,
         }),
-        _ => Err(Mistake::new(
+        _ => Err(ValueError::new(
             "is a table of other keys than `exactly`",
             "write 5 or { exactly = 5 }",
         )),
     }
 }
 
-fn expression(value: &Value) -> Result<Expr, Mistake> {
+fn expression(value: &Value) -> Result<Expr, ValueError> {
     match value {
         Value::Integer(number) => Ok(Expr::Number(*number)),
         // Programs that write JSON often have only one kind of number.
@@ -386,10 +386,10 @@ fn expression(value: &Value) -> Result<Expr, Mistake> {
 }
 
 /// A reader of a number from `min` to `max`, or of an expression over a node's sizes.
-fn size(min: u32, max: u32) -> impl Fn(&Value) -> Result<Expr, Mistake> {
+fn size(min: u32, max: u32) -> impl Fn(&Value) -> Result<Expr, ValueError> {
     move |value| match expression(value)? {
         Expr::Number(number) => Ok(Expr::Number(within(number, min, max)?.into())),
-        expr if expr.mentions(&|name| name == Name::Nodes) => Err(Mistake::new(
+        expr if expr.mentions(&|name| name == Name::Nodes) => Err(ValueError::new(
             "names `nodes`, which only `processes` may",
             "name a node's size, such as cores_per_node",
         )),
@@ -397,14 +397,14 @@ fn size(min: u32, max: u32) -> impl Fn(&Value) -> Result<Expr, Mistake> {
     }
 }
 
-fn processes(value: &Value) -> Result<Count, Mistake> {
+fn processes(value: &Value) -> Result<Count, ValueError> {
     if matches!(value, Value::Text(text) if text.trim().eq_ignore_ascii_case("fill")) {
         return Ok(Count::FILL);
     }
     let cure = "for a number that follows the node's size, write \"fill\" and give a total";
     let (base, per_node) = expression(value)?
         .linear()
-        .ok_or_else(|| Mistake::new("is not of the form a + b * nodes", cure))?;
+        .ok_or_else(|| ValueError::new("is not of the form a + b * nodes", cure))?;
     if per_node <= 0 {
         within(base.saturating_add(per_node), 1, MAX_PROCESSES)?;
     }
@@ -413,23 +413,23 @@ fn processes(value: &Value) -> Result<Count, Mistake> {
     Ok(Count::Linear { base, per_node })
 }
 
-fn memory(value: &Value) -> Result<Bytes, Mistake> {
+fn memory(value: &Value) -> Result<Bytes, ValueError> {
     match parsed(value)? {
-        Bytes(0) => Err(Mistake::new("is zero", "give a size, or remove the key")),
+        Bytes(0) => Err(ValueError::new("is zero", "give a size, or remove the key")),
         bytes => Ok(bytes),
     }
 }
 
 /// Reads a number from 1 to `max`, which may be written as an expression without names.
-fn constant(value: &Value, max: u32) -> Result<u32, Mistake> {
+fn constant(value: &Value, max: u32) -> Result<u32, ValueError> {
     match expression(value)? {
         Expr::Number(number) => within(number, 1, max),
-        _ => Err(Mistake::new("holds a name", "write a number")),
+        _ => Err(ValueError::new("holds a name", "write a number")),
     }
 }
 
 /// Reads a number, or a table of `min`, `max` and, if `stepped`, `multiple_of`.
-fn counts(value: &Value, limit: u32, stepped: bool) -> Result<Tile, Mistake> {
+fn counts(value: &Value, limit: u32, stepped: bool) -> Result<Tile, ValueError> {
     let Value::Table(table) = value else {
         let range = Range::exactly(constant(value, limit)?.into());
         return Ok(Tile { range, step: 1 });
@@ -440,7 +440,7 @@ fn counts(value: &Value, limit: u32, stepped: bool) -> Result<Tile, Mistake> {
         "write 4 or { min = 2, max = 4 }"
     };
     if table.is_empty() {
-        return Err(Mistake::new("is an empty table", cure));
+        return Err(ValueError::new("is an empty table", cure));
     }
     let mut min = 1;
     let mut max = UNBOUNDED;
@@ -450,11 +450,16 @@ fn counts(value: &Value, limit: u32, stepped: bool) -> Result<Tile, Mistake> {
             "min" => min = constant(&entry.item.value, limit)?.into(),
             "max" => max = constant(&entry.item.value, limit)?.into(),
             "multiple_of" if stepped => step = constant(&entry.item.value, limit)?,
-            other => return Err(Mistake::new(format!("has the unknown key `{other}`"), cure)),
+            other => {
+                return Err(ValueError::new(
+                    format!("has the unknown key `{other}`"),
+                    cure,
+                ));
+            }
         }
     }
     if min > max {
-        return Err(Mistake::new(
+        return Err(ValueError::new(
             format!("has min {min} above max {max}"),
             "swap them",
         ));
@@ -463,10 +468,10 @@ fn counts(value: &Value, limit: u32, stepped: bool) -> Result<Tile, Mistake> {
     Ok(Tile { range, step })
 }
 
-fn total(value: &Value) -> Result<Range, Mistake> {
+fn total(value: &Value) -> Result<Range, ValueError> {
     Ok(counts(value, MAX_TOTAL, false)?.range)
 }
 
-fn tile(value: &Value) -> Result<Tile, Mistake> {
+fn tile(value: &Value) -> Result<Tile, ValueError> {
     counts(value, MAX_HWTHREADS, true)
 }

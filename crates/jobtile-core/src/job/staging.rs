@@ -2,7 +2,7 @@
 
 use super::read::TemplateReader;
 use super::{Key, Piece, Template};
-use crate::diagnostic::{Diagnostic, Mistake, Span};
+use crate::diagnostic::{Diagnostic, Span, ValueError};
 use crate::fields::{self, Fields, choice, filled_text, flag};
 use crate::location::{self, Location};
 use crate::value::Value;
@@ -36,7 +36,7 @@ pub struct Transfer {
     /// The job's own file, relative to its `directory`.
     pub file: Template,
     /// The remote end. It is absent for a file that is only deleted.
-    pub far: Option<Template>,
+    pub remote: Option<Template>,
     pub if_exists: IfExists,
     pub delete_after: bool,
     /// Texts in the file, and what the job's copy has in their place.
@@ -105,10 +105,10 @@ fn target(to: Template, from: &Template) -> Template {
 }
 
 /// Reads the end of a transfer that is the job's own file.
-fn local_end(value: &Value, templates: &TemplateReader<'_>) -> Result<Template, Mistake> {
+fn local_end(value: &Value, templates: &TemplateReader<'_>) -> Result<Template, ValueError> {
     let path = filled_text(value)?;
     if is_url(&path) {
-        return Err(Mistake::new(
+        return Err(ValueError::new(
             "is a URL, and this end is the job's own file",
             "give a path",
         ));
@@ -117,7 +117,7 @@ fn local_end(value: &Value, templates: &TemplateReader<'_>) -> Result<Template, 
 }
 
 /// Reads the other end of a transfer, which is a path or a URL.
-fn remote_end(value: &Value, templates: &TemplateReader<'_>) -> Result<Template, Mistake> {
+fn remote_end(value: &Value, templates: &TemplateReader<'_>) -> Result<Template, ValueError> {
     let text = filled_text(value)?;
     let mut remote = templates.parse(&text)?;
     // The syntax is checked with `1` for each placeholder, which is valid in any part of a URL.
@@ -133,10 +133,10 @@ fn replacement(
     token: &str,
     value: &Value,
     templates: &TemplateReader<'_>,
-) -> Result<Template, Mistake> {
+) -> Result<Template, ValueError> {
     let text = fields::text(value)?;
     if token.is_empty() {
-        return Err(Mistake::new("is no text to look for", "remove it"));
+        return Err(ValueError::new("is no text to look for", "remove it"));
     }
     templates.parse(&text)
 }
@@ -232,7 +232,7 @@ impl Transfer {
             key,
             name: format!("{}.{position}", key.name()),
             file,
-            far: remote,
+            remote,
             if_exists,
             delete_after,
             replace,

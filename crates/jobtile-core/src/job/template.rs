@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use crate::diagnostic::{Mistake, nearest};
+use crate::diagnostic::{ValueError, nearest};
 
 /// The placeholders that every job has.
 pub const PLACEHOLDERS: [&str; 4] = ["index", "job_id", "nodes", "head_host"];
@@ -71,7 +71,7 @@ impl Template {
     }
 
     /// Fails if a placeholder is neither built in nor one of `sweep_keys`.
-    pub fn check(self, sweep_keys: &[String]) -> Result<Self, Mistake> {
+    pub fn check(self, sweep_keys: &[String]) -> Result<Self, ValueError> {
         for name in self.placeholders() {
             if !PLACEHOLDERS.contains(&name) && !sweep_keys.iter().any(|key| key == name) {
                 return Err(unknown_placeholder(name, sweep_keys));
@@ -86,7 +86,7 @@ pub(super) fn in_braces(name: &str) -> String {
     format!("{{{{{name}}}}}")
 }
 
-fn unknown_placeholder(wrong: &str, sweep_keys: &[String]) -> Mistake {
+fn unknown_placeholder(wrong: &str, sweep_keys: &[String]) -> ValueError {
     let mut known: Vec<&str> = PLACEHOLDERS.into();
     known.extend(sweep_keys.iter().map(String::as_str));
     let cure = match nearest(wrong, known.iter().copied()) {
@@ -97,13 +97,13 @@ fn unknown_placeholder(wrong: &str, sweep_keys: &[String]) -> Mistake {
         ),
     };
     let cause = format!("has the unknown placeholder `{}`", in_braces(wrong));
-    Mistake::new(cause, cure)
+    ValueError::new(cause, cure)
 }
 
 impl FromStr for Template {
-    type Err = Mistake;
+    type Err = ValueError;
 
-    fn from_str(mut rest: &str) -> Result<Self, Mistake> {
+    fn from_str(mut rest: &str) -> Result<Self, ValueError> {
         let mut pieces = Vec::new();
         let mut text = String::new();
         while let Some((before, mut after)) = rest.split_once("{{") {
@@ -119,7 +119,7 @@ impl FromStr for Template {
                 after = after_brace;
             }
             let Some((name, after_name)) = after.split_once("}}") else {
-                return Err(Mistake::new(
+                return Err(ValueError::new(
                     "has a `{{` that is never closed",
                     "write {{{{ for a literal {{",
                 ));

@@ -1,8 +1,7 @@
 //! Warns of text that looks as if it would be filled in, but reaches the job as it was typed.
 
-use super::mounts;
 use super::template::{PLACEHOLDERS, in_braces};
-use super::{Draft, Job, Key, Piece, Template};
+use super::{Draft, JobValues, Key, Piece, Template, mounts};
 use crate::diagnostic::{Diagnostic, Diagnostics, Span};
 use crate::value::Value;
 
@@ -86,7 +85,7 @@ fn mentions(value: &Value, name: &str) -> bool {
     }
 }
 
-impl Job {
+impl JobValues {
     pub(super) fn warn_of_unfilled_text(&self, draft: &Draft, diagnostics: &mut Diagnostics) {
         if diagnostics.has_errors() {
             return;
@@ -164,7 +163,7 @@ impl Job {
         }
         for transfer in self.transfers() {
             // A transfer gets one warning, even if both of its ends hold a variable.
-            let end = match &transfer.far {
+            let end = match &transfer.remote {
                 Some(remote) if variable_of(remote).is_some() => remote,
                 _ => &transfer.file,
             };

@@ -5,7 +5,8 @@
 
 use std::ops::{Add, AddAssign, Mul, Sub};
 
-/// The levels of the hardware that a rank should not straddle, the worst first. They index a [`Cost`].
+/// The levels of the hardware that a rank should not straddle, the worst first. They index a
+/// [`Cost`].
 pub const LEVELS: [usize; 3] = [SOCKET, NUMA, L3];
 /// Ranks that straddle sockets.
 pub const SOCKET: usize = 0;

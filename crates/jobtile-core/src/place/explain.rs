@@ -14,7 +14,7 @@ use crate::job::{Draft, Geometry, Key, KeyPath, MixedNodes};
 use crate::units::Bytes;
 use crate::words::{count, list};
 
-const MOST_KINDS_SHOWN: usize = 24;
+const MAX_KINDS_SHOWN: usize = 24;
 
 /// Why a job cannot be placed, and what would work.
 #[derive(Clone, Debug)]
@@ -48,11 +48,11 @@ pub fn explain(draft: &Draft, site: Site<'_>) -> Explanation {
     let spans = because.iter().filter_map(|path| draft.span(path.clone()));
     let mut diagnostic = Diagnostic::error(headline(&trial, &because, &nodes)).at(spans);
     if trial.geometry.contradiction.is_none() {
-        for node in nodes.iter().take(MOST_KINDS_SHOWN) {
+        for node in nodes.iter().take(MAX_KINDS_SHOWN) {
             diagnostic.notes.push(describe_group(&trial.geometry, node));
         }
-        if nodes.len() > MOST_KINDS_SHOWN {
-            let hidden = nodes.len() - MOST_KINDS_SHOWN;
+        if nodes.len() > MAX_KINDS_SHOWN {
+            let hidden = nodes.len() - MAX_KINDS_SHOWN;
             diagnostic
                 .notes
                 .push(format!("and {hidden} more kinds of node"));
@@ -164,7 +164,7 @@ fn too_many_ranks(
     let by_group = nodes
         .iter()
         .map(|node| i64::from(node.max_alone[0].ranks) * node.group.count);
-    let room = if needs_one_kind && trial.site.grant.is_none() {
+    let room = if needs_one_kind && trial.site.allocation.is_none() {
         by_group.max().unwrap_or(0)
     } else {
         by_group.sum()

@@ -22,8 +22,8 @@ use crate::value::{Item, Table, Value};
 use crate::words::list;
 
 /// How many values a linear scan tries.
-const MOST_SCANNED: i64 = 256;
-const MOST_KEYS_CHANGED: usize = 4;
+const MAX_SCANNED: i64 = 256;
+const MAX_KEYS_CHANGED: usize = 4;
 const MAX_QUEUES_SUGGESTED: usize = 3;
 /// How many changes are tried at each level of the search for a fix of several keys.
 const MAX_BRANCHES: usize = 3;
@@ -107,7 +107,7 @@ impl<'a> Fixer<'a> {
         }
         let fix = self
             .scale_down()
-            .or_else(|| self.multi_key_fix(conflict, MOST_KEYS_CHANGED));
+            .or_else(|| self.multi_key_fix(conflict, MAX_KEYS_CHANGED));
         Vec::from_iter(fix)
     }
 
@@ -131,7 +131,7 @@ impl<'a> Fixer<'a> {
         {
             let path = Key::ProcessesPerGpu.into();
             let current = self.trial.geometry.processes_per_gpu.into();
-            fixes.extend(self.bisect(current, current + MOST_SCANNED, |count| {
+            fixes.extend(self.bisect(current, current + MAX_SCANNED, |count| {
                 Fix::set(&path, count)
             }));
         }
@@ -234,7 +234,7 @@ impl<'a> Fixer<'a> {
     /// Finds the working value nearest to `from` on the way to `to`, by trying each in turn.
     fn scan(&self, from: i64, to: i64, fix: impl Fn(i64) -> Fix) -> Option<Fix> {
         let direction = (to - from).signum();
-        let max_distance = (to - from).abs().min(MOST_SCANNED);
+        let max_distance = (to - from).abs().min(MAX_SCANNED);
         (1..=max_distance).find_map(|distance| self.if_works(fix(from + direction * distance)))
     }
 

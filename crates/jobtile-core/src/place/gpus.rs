@@ -1,4 +1,5 @@
-//! Greedy assignment with local search: gives each rank of a node its GPUs, the nearest that are free.
+//! Greedy assignment with local search: gives each rank of a node its GPUs, the nearest that are
+//! free.
 //!
 //! Ranks first take GPUs that are attached to their cores, then those on their socket, then any.
 //! Where GPUs are shared, pairs of ranks then swap GPUs for as long as that brings them nearer.
@@ -8,7 +9,7 @@ use super::layout::{ATTACHED, Layout, OTHER_SOCKET, SAME_SOCKET};
 use super::rules::Rules;
 
 /// The local search is skipped when the ranks hold more GPUs than this between them.
-const MOST_EXCHANGED: usize = 256;
+const MAX_EXCHANGED: usize = 256;
 
 /// Where a rank is, and how many GPUs it needs.
 pub struct GpuRequest {
@@ -126,7 +127,8 @@ impl GpuLoads {
 
 /// Assigns GPUs to the requests, which must fit in the job's GPUs.
 pub fn assign(layout: &Layout, rules: &Rules, requests: &[GpuRequest]) -> GpuAssignment {
-    // Ranks with the least choice choose first, and floating ranks, to which all GPUs are near, last.
+    // Ranks with the least choice choose first, and floating ranks, to which all GPUs are near,
+    // last.
     let mut order: Vec<usize> = (0..requests.len())
         .filter(|rank| requests[*rank].gpus > 0)
         .collect();
@@ -191,14 +193,14 @@ fn trade_duplicate(held: &mut [Vec<usize>], rank: usize, gpu: usize) -> usize {
     gpu
 }
 
-/// A rank cannot hold one GPU twice, which can push it to a far one. Pairs of ranks swap GPUs for as
-/// long as that lowers the sum of `penalty(rank, gpu)`.
+/// A rank cannot hold one GPU twice, which can push it to a far one. Pairs of ranks swap GPUs for
+/// as long as that lowers the sum of `penalty(rank, gpu)`.
 fn improve_by_swaps(held: &mut [Vec<usize>], penalty: impl Fn(usize, usize) -> u32) {
     let mut slots = Vec::new();
     for (rank, gpus) in held.iter().enumerate() {
         slots.extend((0..gpus.len()).map(|index| (rank, index)));
     }
-    if slots.len() > MOST_EXCHANGED {
+    if slots.len() > MAX_EXCHANGED {
         return;
     }
     let mut has_changed = true;

@@ -231,7 +231,7 @@ impl Layout {
     }
 
     /// Returns the most hwthreads that any core has.
-    pub fn most_threads(&self) -> u32 {
+    pub fn max_threads(&self) -> u32 {
         self.cells
             .iter()
             .map(|cell| cell.threads)

@@ -25,7 +25,8 @@ pub fn min_limit<T: Ord>(a: Option<T>, b: Option<T>) -> Option<T> {
 
 /// Finds the greatest number up to `high` for which `holds` is true, by binary search.
 ///
-/// `holds` is taken to be true for `low`, and to stay false once it is false. `high` is tried first.
+/// `holds` is taken to be true for `low`, and to stay false once it is false. `high` is tried
+/// first.
 pub fn last_true(mut low: i64, mut high: i64, mut holds: impl FnMut(i64) -> bool) -> i64 {
     let mut guess = high;
     while low < high {

@@ -11,7 +11,8 @@
 //!   `pool` and `gpus`, and minimizes a `cost`.
 //! - `bind` is the second stage.
 //! - The output is a `plan`, with a `numbering` of its ranks.
-//! - `explain`, `fixes` and `waste` advise the user, by solving changed copies of the job (`trial`).
+//! - `explain`, `fixes` and `waste` advise the user, by solving changed copies of the job
+//!   (`trial`).
 
 mod bind;
 mod budget;
@@ -37,9 +38,9 @@ pub use bind::{Binding, RankBinding, Share};
 pub use explain::{Explanation, conflict, explain};
 pub use fixes::Fix;
 pub(crate) use layout::Layout;
-pub use numbering::{Numbering, RankRange as Stretch, Seat};
-pub use offer::{Grant, Granted, Group, Offer, Site};
-pub use plan::{Plan, Run};
+pub use numbering::{Numbering, RankLocation, RankRange};
+pub use offer::{Allocation, EligibleNodes, Group, HostAllocation, Site};
+pub use plan::{NodeRun, Plan};
 pub use rules::{Class, Rules, Unit};
 pub use solve::{Outcome, best_variant, capacity, place};
 pub use waste::waste;

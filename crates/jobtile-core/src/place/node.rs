@@ -9,7 +9,7 @@ use super::rules::{Class, Rules, Unit};
 use crate::topology::Topology;
 
 /// Beyond this many sockets, only the largest are tried.
-const MOST_SOCKETS_COMBINED: usize = 8;
+const MAX_SOCKETS_COMBINED: usize = 8;
 
 /// Splits the ranks of each class into those that are bound and those that float.
 pub fn bound_and_floating(
@@ -41,7 +41,7 @@ fn bind_overflowing(rules: &Rules, topology: &Topology, ranks: &[u32], bound: &m
         .iter()
         .any(|class| class.unit == Unit::Hwthread);
     let threads = if by_hwthread {
-        topology.layout().most_threads()
+        topology.layout().max_threads()
     } else {
         1
     };
@@ -86,7 +86,7 @@ pub fn socket_choices(layout: &Layout, sockets: Option<u32>) -> Vec<Vec<u32>> {
         return Vec::new();
     }
     if wanted == available
-        || available > MOST_SOCKETS_COMBINED
+        || available > MAX_SOCKETS_COMBINED
         || has_interchangeable_sockets(layout)
     {
         let mut by_size: Vec<usize> = (0..available).collect();

@@ -21,7 +21,7 @@ pub struct Numbering {
 
 /// The place of one rank in a plan.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Seat {
+pub struct RankLocation {
     /// The index of the run that has the node.
     pub run: usize,
     /// The index of the node, counted over the whole plan.
@@ -38,7 +38,7 @@ pub struct RankRange {
     /// How many ranks there are.
     pub count: u32,
     /// The place of the first rank.
-    pub seat: Seat,
+    pub location: RankLocation,
 }
 
 /// One pass over the nodes, in which each takes some ranks of a component.
@@ -53,7 +53,7 @@ struct Round {
 /// The nodes of one run, and the ranks that each of them takes in one round.
 struct RunInRound {
     /// The place of the first of these ranks on the run's first node.
-    first_seat: Seat,
+    first_location: RankLocation,
     nodes: u64,
     ranks_per_node: u32,
 }
@@ -68,9 +68,9 @@ impl RunInRound {
         (0..self.nodes).map(move |offset| RankRange {
             first_rank: first_rank + offset * u64::from(self.ranks_per_node),
             count: self.ranks_per_node,
-            seat: Seat {
-                node: self.first_seat.node + offset,
-                ..self.first_seat
+            location: RankLocation {
+                node: self.first_location.node + offset,
+                ..self.first_location
             },
         })
     }
@@ -106,7 +106,8 @@ impl Numbering {
             .sum()
     }
 
-    /// Returns the most ranks of a component that a node takes in a round, and the number of rounds.
+    /// Returns the most ranks of a component that a node takes in a round, and the number of
+    /// rounds.
     fn round_size_and_count(&self, component: usize) -> (u32, u32) {
         let max = self
             .runs
@@ -145,7 +146,7 @@ impl Numbering {
                 }
                 let local_rank = ranks[..round.component].iter().sum::<u32>() + round.index;
                 Some(RunInRound {
-                    first_seat: Seat {
+                    first_location: RankLocation {
                         run,
                         node,
                         local_rank,
@@ -169,7 +170,7 @@ impl Numbering {
     }
 
     /// Returns the place of a rank, or `None` if there is no such rank.
-    pub fn seat_of(&self, rank: u64) -> Option<Seat> {
+    pub fn location_of(&self, rank: u64) -> Option<RankLocation> {
         let (component, mut position) = self.component_of(rank)?;
         let (max_per_node, rounds) = self.round_size_and_count(component);
         let index = last_true(0, i64::from(rounds) - 1, |round| {
@@ -183,10 +184,10 @@ impl Numbering {
         }) {
             if position < run.ranks() {
                 let per_node = u64::from(run.ranks_per_node);
-                let mut seat = run.first_seat;
-                seat.node += position / per_node;
-                seat.local_rank += (position % per_node) as u32;
-                return Some(seat);
+                let mut location = run.first_location;
+                location.node += position / per_node;
+                location.local_rank += (position % per_node) as u32;
+                return Some(location);
             }
             position -= run.ranks();
         }
@@ -194,11 +195,11 @@ impl Numbering {
     }
 
     /// Returns the number of the rank in a place, which must be one of the plan's.
-    pub fn rank_of(&self, seat: Seat) -> u64 {
-        let (_, ranks) = &self.runs[seat.run];
+    pub fn rank_of(&self, location: RankLocation) -> u64 {
+        let (_, ranks) = &self.runs[location.run];
         let mut rank = 0;
         let mut component = 0;
-        let mut position = seat.local_rank;
+        let mut position = location.local_rank;
         while position >= ranks[component] {
             rank += self.processes_of(component);
             position -= ranks[component];
@@ -212,14 +213,17 @@ impl Numbering {
             index,
             max_per_node,
         }) {
-            let earlier_nodes = run.nodes.min(seat.node.saturating_sub(run.first_seat.node));
+            let earlier_nodes = run
+                .nodes
+                .min(location.node.saturating_sub(run.first_location.node));
             rank += earlier_nodes * u64::from(run.ranks_per_node);
         }
         rank + u64::from(position % max_per_node)
     }
 
-    /// Returns all ranks in order. The ranges are made as they are read, since there may be millions.
-    pub fn stretches(&self) -> impl Iterator<Item = RankRange> {
+    /// Returns all ranks in order. The ranges are made as they are read, since there may be
+    /// millions.
+    pub fn rank_ranges(&self) -> impl Iterator<Item = RankRange> {
         let rounds = self
             .components()
             .flat_map(|component| self.rounds_of(component));
@@ -248,24 +252,28 @@ mod tests {
                 distribution,
                 runs: runs.clone(),
             };
-            let seats_of = |range: RankRange| {
-                (0..range.count).map(move |n| Seat {
-                    local_rank: range.seat.local_rank + n,
-                    ..range.seat
+            let locations_of = |range: RankRange| {
+                (0..range.count).map(move |n| RankLocation {
+                    local_rank: range.location.local_rank + n,
+                    ..range.location
                 })
             };
-            let seats: Vec<Seat> = numbering.stretches().flat_map(seats_of).collect();
+            let locations: Vec<RankLocation> =
+                numbering.rank_ranges().flat_map(locations_of).collect();
             assert_eq!(
-                seats.iter().map(|seat| seat.node).collect::<Vec<_>>(),
+                locations
+                    .iter()
+                    .map(|location| location.node)
+                    .collect::<Vec<_>>(),
                 nodes
             );
-            for (rank, seat) in (0..).zip(seats) {
+            for (rank, location) in (0..).zip(locations) {
                 assert_eq!(
-                    (numbering.seat_of(rank), numbering.rank_of(seat)),
-                    (Some(seat), rank)
+                    (numbering.location_of(rank), numbering.rank_of(location)),
+                    (Some(location), rank)
                 );
             }
-            assert_eq!(numbering.seat_of(9), None);
+            assert_eq!(numbering.location_of(9), None);
         }
     }
 }

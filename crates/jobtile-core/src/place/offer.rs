@@ -6,8 +6,8 @@
 use std::sync::Arc;
 
 use super::math::min_limit;
-use crate::cluster::{Cluster, Kind, Nodes};
-use crate::diagnostic::Mistake;
+use crate::cluster::{Cluster, NodeGroup, NodeType};
+use crate::diagnostic::ValueError;
 use crate::hostlist::HostList;
 use crate::job::{Geometry, Match};
 use crate::units::Bytes;
@@ -16,7 +16,7 @@ const ALLOCATION_SYNTAX: &str = "write HOST:CORES for each host, as in n8a:8,n16
 
 /// What a scheduler allocated on each of some hosts.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Granted {
+pub struct HostAllocation {
     /// The hosts, which each give the same.
     pub hosts: HostList,
     /// The cores per host.
@@ -29,7 +29,7 @@ pub struct Granted {
     pub ranks: Option<u32>,
 }
 
-impl Granted {
+impl HostAllocation {
     /// Returns an allocation of `cores` cores on each host, with no other limit.
     pub fn cores(hosts: HostList, cores: u32) -> Self {
         Self {
@@ -44,11 +44,11 @@ impl Granted {
 
 /// All that a scheduler allocated to a job.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Grant(pub Vec<Granted>);
+pub struct Allocation(pub Vec<HostAllocation>);
 
-impl Grant {
+impl Allocation {
     /// Reads text such as `n8a:8,c[1-4]:16`. A host without a count gives all its cores.
-    pub fn parse(text: &str, cluster: &Cluster) -> Result<Self, Mistake> {
+    pub fn parse(text: &str, cluster: &Cluster) -> Result<Self, ValueError> {
         let mut allocation = Self::default();
         let mut named = HostList::default();
         for entry in split_outside_brackets(text) {
@@ -57,7 +57,7 @@ impl Grant {
             named.extend(&hosts);
         }
         if let Some(host) = named.repeated() {
-            return Err(Mistake::new(
+            return Err(ValueError::new(
                 format!("names {host} twice"),
                 "add up its cores",
             ));
@@ -70,10 +70,10 @@ impl Grant {
         hosts: &HostList,
         cores: Option<u32>,
         cluster: &Cluster,
-    ) -> Result<(), Mistake> {
+    ) -> Result<(), ValueError> {
         let unknown = hosts.difference(&cluster.hosts());
         if !unknown.is_empty() {
-            return Err(Mistake::new(
+            return Err(ValueError::new(
                 format!("names {unknown}, not in the cluster"),
                 format!("it has {}", cluster.hosts()),
             ));
@@ -86,12 +86,12 @@ impl Grant {
             let available = nodes.kind.usable.core_count();
             let cores = cores.unwrap_or(available);
             if cores > available {
-                return Err(Mistake::new(
+                return Err(ValueError::new(
                     format!("gives {cores} cores of {matching}, which has {available}"),
                     ALLOCATION_SYNTAX,
                 ));
             }
-            self.0.push(Granted::cores(matching, cores));
+            self.0.push(HostAllocation::cores(matching, cores));
         }
         Ok(())
     }
@@ -118,7 +118,7 @@ fn split_outside_brackets(text: &str) -> Vec<&str> {
 }
 
 /// Reads `HOSTS` or `HOSTS:CORES`.
-fn parse_entry(entry: &str) -> Result<(HostList, Option<u32>), Mistake> {
+fn parse_entry(entry: &str) -> Result<(HostList, Option<u32>), ValueError> {
     let (hosts, cores) = match entry.split_once(':') {
         Some((hosts, cores)) => (hosts, Some(cores.trim())),
         None => (entry, None),
@@ -131,7 +131,7 @@ fn parse_entry(entry: &str) -> Result<(HostList, Option<u32>), Mistake> {
             Some(_) => {}
         }
     }
-    Err(Mistake::new(
+    Err(ValueError::new(
         format!("has `{entry}`, which is not a host and a count of cores"),
         ALLOCATION_SYNTAX,
     ))
@@ -143,7 +143,7 @@ pub struct Site<'a> {
     /// The whole cluster.
     pub cluster: &'a Cluster,
     /// The job's allocation, or `None` if the whole cluster is taken to be idle.
-    pub grant: Option<&'a Grant>,
+    pub allocation: Option<&'a Allocation>,
 }
 
 /// Hosts that the solver cannot tell apart.
@@ -154,7 +154,7 @@ pub struct Group {
     /// How many hosts there are.
     pub count: i64,
     /// The hardware of each host.
-    pub kind: Arc<Kind>,
+    pub kind: Arc<NodeType>,
     /// The cores on offer per host.
     pub cores: u32,
     /// The GPUs on offer per host.
@@ -167,7 +167,7 @@ pub struct Group {
 
 impl Group {
     /// Returns a group whose hosts offer all that jobs may use of them.
-    pub fn whole(hosts: HostList, kind: &Arc<Kind>) -> Self {
+    pub fn whole(hosts: HostList, kind: &Arc<NodeType>) -> Self {
         Self {
             count: hosts.len() as i64,
             hosts,
@@ -190,14 +190,14 @@ impl Group {
 
 /// The hosts of a site that one job may use.
 #[derive(Clone, Debug, Default)]
-pub struct Offer {
+pub struct EligibleNodes {
     /// The hosts that the job may use.
     pub groups: Vec<Group>,
     /// The hosts that are left out, and why.
     pub ruled_out: Vec<(HostList, String)>,
 }
 
-impl Offer {
+impl EligibleNodes {
     /// Adds hosts, and merges them into an earlier group if that offers the same.
     pub fn add(&mut self, group: Group) {
         if let Some(existing) = self
@@ -259,7 +259,7 @@ impl<'a> Site<'a> {
     pub fn idle(cluster: &'a Cluster) -> Self {
         Self {
             cluster,
-            grant: None,
+            allocation: None,
         }
     }
 
@@ -267,16 +267,16 @@ impl<'a> Site<'a> {
     /// within an allocation, which has settled that already.
     pub fn queue(&self, geometry: &'a Geometry) -> Option<&'a str> {
         let named = geometry.queue.as_deref();
-        if self.grant.is_some() {
+        if self.allocation.is_some() {
             return named;
         }
         named.or(self.cluster.default_queue.as_deref())
     }
 
     /// Returns the hosts that the job may use, and the reasons why it may not use the others.
-    pub fn offer(&self, geometry: &Geometry) -> Offer {
-        let mut offer = Offer::default();
-        let Some(allocation) = self.grant else {
+    pub fn offer(&self, geometry: &Geometry) -> EligibleNodes {
+        let mut offer = EligibleNodes::default();
+        let Some(allocation) = self.allocation else {
             for nodes in self.cluster.nodes() {
                 let mut group = Group::whole(nodes.hosts.clone(), &nodes.kind);
                 if let Some(slots) = nodes.slots_in(self.queue(geometry)) {
@@ -305,9 +305,9 @@ impl<'a> Site<'a> {
 
     fn add_or_rule_out(
         &self,
-        offer: &mut Offer,
+        offer: &mut EligibleNodes,
         mut group: Group,
-        nodes: &Nodes,
+        nodes: &NodeGroup,
         geometry: &Geometry,
     ) {
         if let Some(reason) = self.reason_to_rule_out(nodes, geometry) {
@@ -324,7 +324,7 @@ impl<'a> Site<'a> {
 
     /// Returns why the job cannot use these nodes. What a cluster states nowhere is unknown, and is
     /// no reason to leave a node out.
-    fn reason_to_rule_out(&self, nodes: &Nodes, geometry: &Geometry) -> Option<String> {
+    fn reason_to_rule_out(&self, nodes: &NodeGroup, geometry: &Geometry) -> Option<String> {
         if let Some(queue) = self.queue(geometry)
             && !nodes.serves(queue)
         {

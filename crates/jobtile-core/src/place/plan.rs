@@ -12,7 +12,7 @@ use crate::units::Bytes;
 
 /// Nodes of one kind that hold the same ranks on the same CPUs.
 #[derive(Clone, Debug)]
-pub struct Run {
+pub struct NodeRun {
     /// The names of the nodes.
     pub hosts: HostList,
     /// The part of the node that jobs may use.
@@ -27,7 +27,7 @@ pub struct Run {
     pub binding: Binding,
 }
 
-impl Run {
+impl NodeRun {
     /// Returns the sockets in which a rank has CPUs.
     pub fn sockets_of(&self, rank: &RankBinding) -> IdSet {
         self.topology
@@ -45,7 +45,7 @@ impl Run {
     }
 
     /// Returns how many of a bound rank's GPUs are not attached to any of its CPUs.
-    pub fn far_gpus_of(&self, rank: &RankBinding) -> usize {
+    pub fn distant_gpus_of(&self, rank: &RankBinding) -> usize {
         if rank.floating {
             return 0;
         }
@@ -86,11 +86,11 @@ pub struct Plan {
     /// The names of the job's components.
     pub components: Vec<String>,
     /// The nodes, in order.
-    pub runs: Vec<Run>,
+    pub runs: Vec<NodeRun>,
 }
 
 impl Plan {
-    pub(super) fn new(geometry: &Geometry, runs: Vec<Run>) -> Self {
+    pub(super) fn new(geometry: &Geometry, runs: Vec<NodeRun>) -> Self {
         let components = geometry
             .components
             .iter()
@@ -127,7 +127,7 @@ impl Plan {
     }
 
     /// Adds up a quantity over all nodes, given its value on one node of a run.
-    pub fn sum(&self, per_node: impl Fn(&Run) -> u64) -> u64 {
+    pub fn sum(&self, per_node: impl Fn(&NodeRun) -> u64) -> u64 {
         self.runs
             .iter()
             .map(|run| run.hosts.len() * per_node(run))

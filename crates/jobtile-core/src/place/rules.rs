@@ -222,7 +222,7 @@ impl Rules {
         if !geometry.may_crowd {
             return 1;
         }
-        let threads = topology.layout().most_threads();
+        let threads = topology.layout().max_threads();
         let cores = geometry.totals.cores.filter(|range| range.is_bounded());
         let hwthreads = geometry.totals.hwthreads.filter(|range| range.is_bounded());
         let by_cores = cores.map(|range| range.max * i64::from(threads));

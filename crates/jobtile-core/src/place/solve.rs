@@ -12,7 +12,7 @@ use super::budget::StepBudget;
 use super::cost::Cost;
 use super::hosts::{Assignment, Bounds, CostGoal, NodeCapacity, Remaining, finalize, select_nodes};
 use super::math::last_true;
-use super::offer::{Group, Offer};
+use super::offer::{EligibleNodes, Group};
 use super::plan::Plan;
 use super::rules::Rules;
 use crate::job::{Count, Geometry, MAX_PROCESSES, MixedNodes, Range, Totals, UNBOUNDED};
@@ -38,14 +38,14 @@ pub enum Outcome {
 }
 
 /// Finds the best plan for the job on the hosts on offer.
-pub fn place(geometry: &Geometry, offer: &Offer) -> Outcome {
+pub fn place(geometry: &Geometry, offer: &EligibleNodes) -> Outcome {
     let (_, outcome) = best_variant(geometry, offer);
     outcome
 }
 
 /// Returns the choice among the ranges of the job's totals that has the best plan, and that plan.
 /// Of equally good choices, the first listed wins.
-pub fn best_variant(geometry: &Geometry, offer: &Offer) -> (Geometry, Outcome) {
+pub fn best_variant(geometry: &Geometry, offer: &EligibleNodes) -> (Geometry, Outcome) {
     let outcomes = geometry.variants().map(|variant| {
         let outcome = place_variant(&variant, offer);
         (variant, outcome)
@@ -92,7 +92,7 @@ impl VariantScore {
     }
 }
 
-fn place_variant(geometry: &Geometry, offer: &Offer) -> Outcome {
+fn place_variant(geometry: &Geometry, offer: &EligibleNodes) -> Outcome {
     let budget = StepBudget::new(STEPS);
     let plan = resolve_fill(geometry, offer, &budget)
         .and_then(|geometry| Search::new(&geometry, offer, &budget).best_plan());
@@ -109,7 +109,7 @@ fn place_variant(geometry: &Geometry, offer: &Offer) -> Outcome {
 
 /// Returns whether any plan exists, or `None` if the search is cut short. This is much cheaper than
 /// finding the best plan.
-pub(super) fn plan_exists(geometry: &Geometry, offer: &Offer) -> Option<bool> {
+pub(super) fn plan_exists(geometry: &Geometry, offer: &EligibleNodes) -> Option<bool> {
     let budget = StepBudget::new(STEPS_PER_TRIAL);
     for variant in geometry.variants() {
         if Search::new(&variant, offer, &budget).plan_exists() {
@@ -125,7 +125,12 @@ pub(super) fn plan_exists(geometry: &Geometry, offer: &Offer) -> Option<bool> {
 
 /// Returns the most processes within `range` that a component can have, the rest of the job being
 /// as it is.
-pub fn capacity(geometry: &Geometry, offer: &Offer, component: usize, range: Range) -> Option<i64> {
+pub fn capacity(
+    geometry: &Geometry,
+    offer: &EligibleNodes,
+    component: usize,
+    range: Range,
+) -> Option<i64> {
     let mut geometry = Geometry {
         may_crowd: false,
         ..geometry.clone()
@@ -135,7 +140,7 @@ pub fn capacity(geometry: &Geometry, offer: &Offer, component: usize, range: Ran
 }
 
 /// Returns the most processes that the component with `fill` can have.
-fn max_processes(geometry: &Geometry, offer: &Offer, budget: &StepBudget) -> Option<i64> {
+fn max_processes(geometry: &Geometry, offer: &EligibleNodes, budget: &StepBudget) -> Option<i64> {
     let filler = geometry.filler()?;
     let range = geometry.components[filler].processes.on(0);
     let room = room_for_class(geometry, offer, filler, budget);
@@ -150,7 +155,12 @@ fn max_processes(geometry: &Geometry, offer: &Offer, budget: &StepBudget) -> Opt
 }
 
 /// Returns the ranks of one class alone that fit on the largest nodes, as many as the job may have.
-fn room_for_class(geometry: &Geometry, offer: &Offer, class: usize, budget: &StepBudget) -> i64 {
+fn room_for_class(
+    geometry: &Geometry,
+    offer: &EligibleNodes,
+    class: usize,
+    budget: &StepBudget,
+) -> i64 {
     let mut groups = Vec::new();
     for group in &offer.groups {
         let node = NodeCapacity::new(geometry, group, 1, budget);
@@ -169,7 +179,11 @@ fn room_for_class(geometry: &Geometry, offer: &Offer, class: usize, budget: &Ste
 
 /// Returns the job with a number in place of `fill`. One kind of node is preferred if it can give
 /// the totals at their greatest.
-fn resolve_fill(geometry: &Geometry, offer: &Offer, budget: &StepBudget) -> Option<Geometry> {
+fn resolve_fill(
+    geometry: &Geometry,
+    offer: &EligibleNodes,
+    budget: &StepBudget,
+) -> Option<Geometry> {
     let mut resolved = geometry.clone();
     let Some(filler) = geometry.filler() else {
         return Some(resolved);
@@ -204,7 +218,7 @@ fn upper_end(range: Range) -> Range {
 
 struct Search<'a> {
     geometry: &'a Geometry,
-    offer: &'a Offer,
+    offer: &'a EligibleNodes,
     budget: &'a StepBudget,
 }
 
@@ -234,7 +248,7 @@ struct PlanScore {
 }
 
 impl<'a> Search<'a> {
-    fn new(geometry: &'a Geometry, offer: &'a Offer, budget: &'a StepBudget) -> Self {
+    fn new(geometry: &'a Geometry, offer: &'a EligibleNodes, budget: &'a StepBudget) -> Self {
         Self {
             geometry,
             offer,
@@ -285,7 +299,8 @@ impl<'a> Search<'a> {
 
     /// Returns the best plan that takes all its nodes from one of the candidate sets of groups.
     fn best_plan_among(&self, mut candidates: Vec<Vec<&Group>>) -> Option<Plan> {
-        // The largest nodes are likely to win, and the others are then ruled out by their number alone.
+        // The largest nodes are likely to win, and the others are then ruled out by their number
+        // alone.
         candidates.sort_by_key(|groups| {
             Reverse(groups.first().map(|group| group.kind.usable.core_count()))
         });
@@ -345,7 +360,8 @@ impl<'a> Search<'a> {
         }
     }
 
-    /// Returns the numbers of nodes that the totals allow and on which every component has a process.
+    /// Returns the numbers of nodes that the totals allow and on which every component has a
+    /// process.
     fn node_counts(&self, groups: &[&Group], max_nodes: i64) -> Range {
         let asked = self.geometry.totals.nodes.unwrap_or(Range::ANY);
         let hosts = groups.iter().map(|group| group.count).sum();

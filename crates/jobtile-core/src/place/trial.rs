@@ -5,20 +5,20 @@
 
 use std::cmp::Reverse;
 
-use super::offer::{Offer, Site, selects_same_hosts};
+use super::offer::{EligibleNodes, Site, selects_same_hosts};
 use super::solve::plan_exists;
 use crate::diagnostic::Diagnostics;
 use crate::job::{Count, Draft, Geometry, Key, KeyPath};
 
 /// With more keys than this, the conflict is minimal but not proved the smallest.
-const MOST_KEYS_COMBINED: usize = 8;
+const MAX_KEYS_COMBINED: usize = 8;
 
 /// A job's geometry keys on one site, ready to be solved again with changes.
 pub struct Trial<'a> {
     pub draft: Draft,
     pub geometry: Geometry,
     pub site: Site<'a>,
-    pub offer: Offer,
+    pub offer: EligibleNodes,
 }
 
 impl<'a> Trial<'a> {
@@ -36,7 +36,7 @@ impl<'a> Trial<'a> {
     }
 
     /// Calls `then` with the offer for a changed job. It is worked out again only if it can differ.
-    pub fn with_offer<T>(&self, changed: &Geometry, then: impl FnOnce(&Offer) -> T) -> T {
+    pub fn with_offer<T>(&self, changed: &Geometry, then: impl FnOnce(&EligibleNodes) -> T) -> T {
         if selects_same_hosts(changed, &self.geometry) {
             then(&self.offer)
         } else {
@@ -96,11 +96,12 @@ impl<'a> Trial<'a> {
         }
         let mut keys = self.draft.keys();
         keys.retain(|path| path.key.is_geometry());
-        // Keys that can also make room are dropped last, or their loss would be blamed on the others.
+        // Keys that can also make room are dropped last, or their loss would be blamed on the
+        // others.
         let (enabling, restricting): (Vec<&KeyPath>, Vec<&KeyPath>) =
             keys.iter().partition(|path| may_make_room(path.key));
         let mut dropped = Vec::new();
-        if restricting.len() <= MOST_KEYS_COMBINED {
+        if restricting.len() <= MAX_KEYS_COMBINED {
             dropped = self.largest_droppable_subset(&restricting);
         } else {
             self.drop_one_by_one(&restricting, &mut dropped);

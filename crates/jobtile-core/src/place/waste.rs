@@ -5,7 +5,7 @@
 
 use super::fixes::Fix;
 use super::offer::Site;
-use super::plan::{Plan, Run};
+use super::plan::{NodeRun, Plan};
 use super::rules::Class;
 use super::solve::{Outcome, place};
 use super::trial::Trial;
@@ -30,7 +30,7 @@ const ALLOCATION_KEYS: &[Key] = &[
 enum Waste {
     EmptyNodes,
     StraddlingRanks,
-    FarGpus,
+    DistantGpus,
     IdleCores,
     OverflowingRanks,
 }
@@ -59,7 +59,7 @@ impl Waste {
     const ALL: [Self; 5] = [
         Self::EmptyNodes,
         Self::StraddlingRanks,
-        Self::FarGpus,
+        Self::DistantGpus,
         Self::IdleCores,
         Self::OverflowingRanks,
     ];
@@ -68,13 +68,13 @@ impl Waste {
         plan.sum(|run| self.amount_per_node(run))
     }
 
-    fn amount_per_node(self, run: &Run) -> u64 {
+    fn amount_per_node(self, run: &NodeRun) -> u64 {
         let ranks = run.binding.ranks.iter();
         let is_empty = run.share.processes() == 0;
         match self {
             Self::EmptyNodes => is_empty.into(),
             Self::StraddlingRanks => ranks.filter(|rank| run.straddles(rank)).count() as u64,
-            Self::FarGpus => ranks.map(|rank| run.far_gpus_of(rank) as u64).sum(),
+            Self::DistantGpus => ranks.map(|rank| run.distant_gpus_of(rank) as u64).sum(),
             Self::IdleCores if is_empty => 0,
             Self::IdleCores => run.idle_cores().into(),
             Self::OverflowingRanks => {
@@ -91,7 +91,7 @@ impl Waste {
         match self {
             Self::EmptyNodes | Self::IdleCores => ALLOCATION_KEYS.to_vec(),
             Self::StraddlingRanks => vec![width_key(draft)],
-            Self::FarGpus => vec![Key::GpusPerProcess, Key::GpusPerNode],
+            Self::DistantGpus => vec![Key::GpusPerProcess, Key::GpusPerNode],
             Self::OverflowingRanks => vec![Key::ProcessesPerNode],
         }
     }
@@ -109,7 +109,7 @@ impl Waste {
                     "{ranks} will straddle sockets, so some memory is far"
                 ))
             }
-            Self::FarGpus => {
+            Self::DistantGpus => {
                 let gpus = count(amount, "GPU");
                 Diagnostic::advice(format!("{gpus} will be far from the CPUs of the rank"))
             }
@@ -153,7 +153,7 @@ impl Waste {
         match self {
             Self::EmptyNodes => vec![set(Key::Processes, plan.nodes())],
             Self::StraddlingRanks => fewer_or_narrower_ranks(draft, plan, class),
-            Self::FarGpus => {
+            Self::DistantGpus => {
                 let mut changes = fewer_or_narrower_ranks(draft, plan, class);
                 changes.push(set(Key::GpusPerProcess, (class.gpus / 2).max(1).into()));
                 changes
@@ -188,7 +188,8 @@ fn width_key(draft: &Draft) -> Key {
         .unwrap_or(Key::ThreadsPerProcess)
 }
 
-/// Returns changes to a few ranks fewer per node, to slightly narrower ranks, and to half the width.
+/// Returns changes to a few ranks fewer per node, to slightly narrower ranks, and to half the
+/// width.
 fn fewer_or_narrower_ranks(draft: &Draft, plan: &Plan, class: &Class) -> Vec<Fix> {
     let max_per_node = plan
         .runs

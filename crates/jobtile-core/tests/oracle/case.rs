@@ -1,7 +1,7 @@
 //! Small random jobs and clusters, described in terms that owe nothing to the solver.
 
-use jobtile_core::cluster::{Cluster, Kind, Nodes};
-use jobtile_core::place::{Grant, Granted};
+use jobtile_core::cluster::{Cluster, NodeGroup, NodeType};
+use jobtile_core::place::{Allocation, HostAllocation};
 use jobtile_core::topology::Counts;
 use jobtile_core::units::Bytes;
 use jobtile_core::value::{Item, Table};
@@ -78,7 +78,7 @@ pub struct Limits {
 #[derive(Clone, Copy, Debug)]
 pub struct Part {
     pub processes: u32,
-    pub more_a_node: u32,
+    pub more_per_node: u32,
     /// 0 floats.
     pub width: u32,
     pub names_hwthreads: bool,
@@ -156,7 +156,7 @@ impl Case {
         }
         let part = |dice: &mut Dice| Part {
             processes: dice.roll(1, if components == 1 { 8 } else { 5 - components }),
-            more_a_node: dice.one_in(12).into(),
+            more_per_node: dice.one_in(12).into(),
             width: [0, 1, 1, 1, 1, 2, 2, 2, 3, 3, 4, 5][dice.roll(0, 11) as usize],
             names_hwthreads: dice.one_in(8),
             gpus: if with_gpus { dice.roll(0, 2) } else { 0 },
@@ -216,7 +216,7 @@ impl Case {
             let table = Table::default()
                 .with(
                     "processes",
-                    format!("{} + {} * nodes", part.processes, part.more_a_node),
+                    format!("{} + {} * nodes", part.processes, part.more_per_node),
                 )
                 .with(width, part.width)
                 .with_some("gpus_per_process", (part.gpus > 0).then_some(part.gpus))
@@ -261,25 +261,27 @@ impl Case {
     }
 
     /// Node `i` is the host `hi`.
-    pub fn site(&self) -> (Cluster, Grant) {
-        let (mut cluster, mut grant) = (Cluster::default(), Grant::default());
+    pub fn site(&self) -> (Cluster, Allocation) {
+        let (mut cluster, mut allocation) = (Cluster::default(), Allocation::default());
         for (position, node) in self.nodes.iter().enumerate() {
             let hosts: jobtile_core::hostlist::HostList =
                 [format!("h{position}")].into_iter().collect();
-            let kind = Kind::new(
+            let kind = NodeType::new(
                 node.counts.topology(),
                 Some(Bytes(u64::from(node.gibibytes) << 30)),
             );
-            cluster.add(Nodes::new(hosts.clone(), kind));
-            grant.0.push(Granted::cores(hosts, node.granted));
+            cluster.add(NodeGroup::new(hosts.clone(), kind));
+            allocation
+                .0
+                .push(HostAllocation::cores(hosts, node.granted));
         }
-        (cluster, grant)
+        (cluster, allocation)
     }
 
     pub fn processes(&self, nodes: u32) -> Vec<u32> {
         self.parts
             .iter()
-            .map(|part| part.processes + part.more_a_node * nodes)
+            .map(|part| part.processes + part.more_per_node * nodes)
             .collect()
     }
 

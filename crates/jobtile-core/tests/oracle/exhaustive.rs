@@ -18,7 +18,7 @@ fn keep_least<K: std::hash::Hash + Eq>(map: &mut HashMap<K, [u32; 5]>, key: K, c
         .or_insert(cost);
 }
 
-fn least_with_gpus(on: &OnNode<'_>, ranks: &mut [Rank], next: usize) -> Option<[u32; 5]> {
+fn min_with_gpus(on: &OnNode<'_>, ranks: &mut [Rank], next: usize) -> Option<[u32; 5]> {
     let Some(rank) = ranks.get(next) else {
         return on.gpus_are_right(ranks).then(|| on.cost(ranks));
     };
@@ -38,7 +38,7 @@ fn least_with_gpus(on: &OnNode<'_>, ranks: &mut [Rank], next: usize) -> Option<[
         .collect();
     let costs = choices.into_iter().filter_map(|gpus| {
         ranks[next].gpus = gpus;
-        least_with_gpus(on, ranks, next + 1)
+        min_with_gpus(on, ranks, next + 1)
     });
     costs.min()
 }
@@ -46,7 +46,7 @@ fn least_with_gpus(on: &OnNode<'_>, ranks: &mut [Rank], next: usize) -> Option<[
 fn record(on: &OnNode<'_>, ranks: &mut [Rank], found: &mut Holdings) {
     let Some(cost) = on
         .is_complete(ranks)
-        .then(|| least_with_gpus(on, ranks, 0))
+        .then(|| min_with_gpus(on, ranks, 0))
         .flatten()
     else {
         return;

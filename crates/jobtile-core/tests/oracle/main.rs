@@ -12,7 +12,7 @@ use jobtile_core::place::{Outcome, Plan, Site, explain, place};
 use jobtile_core::value::{Item, Value};
 use rules::{OnNode, Rank, touched};
 
-const MOST_MASKS: f64 = 30_000.0;
+const MAX_MASKS: f64 = 30_000.0;
 /// Rare cases from longer runs: shared GPUs in pairs, and totals of hwthreads beside spare cores.
 const ONCE_WRONG: [u64; 9] = [
     4521, 5521, 6479, 7365, 11_710, 15_014, 16_315, 16_452, 21_643,
@@ -159,14 +159,14 @@ fn assert_no_faults(faults: &[String]) {
 fn agrees_with_the_oracle(components: u32, usual: u64) {
     let (mut faults, mut placed, mut refused) = (Vec::new(), 0, 0);
     for (seed, case) in
-        cases(components, usual).filter(|(_, case)| exhaustive::effort(case) < MOST_MASKS)
+        cases(components, usual).filter(|(_, case)| exhaustive::effort(case) < MAX_MASKS)
     {
-        let (cluster, grant) = case.site();
+        let (cluster, allocation) = case.site();
         let ours = match solve(
             &case.table().into(),
             Site {
                 cluster: &cluster,
-                grant: Some(&grant),
+                allocation: Some(&allocation),
             },
         ) {
             Outcome::Placed(plan) if plan.optimal => judge(&case, &plan).map(Some),
@@ -213,10 +213,10 @@ fn three_components_get_the_best_plan_or_none_exists() {
 fn every_refusal_blames_keys_of_the_job_and_every_fix_works() {
     let (mut faults, mut refusals, mut unfixed) = (Vec::new(), 0, 0);
     for (seed, case) in cases(1, 1000).chain(cases(2, 300)) {
-        let (draft, (cluster, grant)) = (Draft::from(case.table()), case.site());
+        let (draft, (cluster, allocation)) = (Draft::from(case.table()), case.site());
         let site = Site {
             cluster: &cluster,
-            grant: Some(&grant),
+            allocation: Some(&allocation),
         };
         let Outcome::Impossible = solve(&draft, site) else {
             continue;

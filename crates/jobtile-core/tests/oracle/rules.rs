@@ -173,7 +173,7 @@ impl OnNode<'_> {
                 .filter(|rank| touched(node, rank.cpus, level).count_ones() > 1)
                 .count() as u32
         };
-        let far = |rank: &Rank| {
+        let remote = |rank: &Rank| {
             bits(rank.gpus)
                 .filter(|gpu| touched(node, rank.cpus, 0) >> node.socket_of_gpu(*gpu) & 1 == 0)
                 .count() as u32
@@ -181,7 +181,7 @@ impl OnNode<'_> {
         [
             across(0),
             across(1),
-            ranks.iter().filter(|rank| rank.cpus != 0).map(far).sum(),
+            ranks.iter().filter(|rank| rank.cpus != 0).map(remote).sum(),
             node.counts.gpus,
             node.cores(),
         ]

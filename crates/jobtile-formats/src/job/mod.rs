@@ -3,23 +3,25 @@
 mod canonical;
 mod jsdl;
 mod psij;
+pub mod rows;
 mod saga;
 
 use std::sync::Arc;
 
-pub use canonical::{canonical, differing_keys};
-use jobtile_core::cluster::{CpuMeans, SchedulerName};
+use jobtile_core::cluster::CpuMeans;
 use jobtile_core::diagnostic::{Diagnostic, Diagnostics, Source};
 use jobtile_core::job::{Draft, Key};
-use jobtile_core::value::Table;
+use jobtile_core::value::{Table, Value};
+
+pub use canonical::{canonical, differing_keys};
 pub use jsdl::write::write as write_jsdl;
 pub use psij::write::write as write_psij;
 pub use saga::write::write as write_saga;
 
-use crate::batch::Dialect;
-
+/// How the formats that leave something open are read.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Options {
+    /// What "CPU" stands for.
     pub cpu_means: CpuMeans,
     /// Whether what strays from a format's standard is an error.
     pub is_strict: bool,
@@ -44,6 +46,7 @@ pub enum Contents {
 }
 
 impl Contents {
+    /// How many separate jobs there are.
     pub fn jobs(&self) -> u32 {
         if let Self::Jsdl(document) = self {
             document.jobs()
@@ -61,90 +64,88 @@ impl Contents {
     }
 }
 
+fn is_document(source: &Source) -> bool {
+    source.text.trim_start().starts_with(['<', '{'])
+}
+
+/// Whether a file is in none of the formats of a job, as opposed to being a job with mistakes.
+pub fn is_foreign(source: &Arc<Source>) -> bool {
+    if is_document(source) || saga::is_lines(source.text.trim_start()) {
+        return false;
+    }
+    let mut faults = Diagnostics::default();
+    let table = crate::syntax::toml::read(source, &mut faults);
+    faults.has_errors() && !table.iter().any(|entry| Key::named(&entry.key).is_some())
+}
+
+/// Reads a file of jobs. It gives `None` if the errors in `diagnostics` leave nothing to go on with.
 pub fn read(
     source: &Arc<Source>,
     options: Options,
     diagnostics: &mut Diagnostics,
 ) -> Option<Contents> {
-    let text = source.text.trim_start();
-    let of_table = |table: Table, diagnostics: &mut Diagnostics| {
-        if saga::is_table(&table) {
-            saga::read(&table, options.cpu_means, diagnostics)
-        } else {
-            table.into()
-        }
+    let contents = if source.text.trim_start().starts_with('<') {
+        jsdl::Document::read(source, options, diagnostics).map(Contents::Jsdl)
+    } else {
+        read_single(source, options, diagnostics).map(Contents::One)
     };
-    let read = match text.chars().next() {
-        Some('<') => {
-            let document = jsdl::Document::read(source, options, diagnostics);
-            return document
-                .map_err(|error| diagnostics.push(error))
-                .ok()
-                .map(Contents::Jsdl);
+    match contents {
+        Ok(contents) => Some(contents),
+        Err(error) => {
+            diagnostics.push(error);
+            None
         }
-        Some('{') => crate::json::read(source).map(|table| {
-            if psij::is_table(&table) {
-                psij::read(&table, diagnostics)
-            } else {
-                of_table(table, diagnostics)
-            }
-        }),
-        _ if saga::is_lines(text) => Ok(saga::read(
+    }
+}
+
+/// Reads any of the formats that hold one job.
+fn read_single(
+    source: &Arc<Source>,
+    options: Options,
+    diagnostics: &mut Diagnostics,
+) -> Result<Draft, Diagnostic> {
+    let text = source.text.trim_start();
+    let draft = if text.starts_with('{') {
+        let table = crate::syntax::json::read(source)?;
+        if psij::is_table(&table) {
+            psij::read(&table, diagnostics)
+        } else {
+            from_table(table, options, diagnostics)
+        }
+    } else if saga::is_lines(text) {
+        saga::read(
             &saga::lines(source, diagnostics),
             options.cpu_means,
             diagnostics,
-        )),
-        _ => {
-            let mut faults = Diagnostics::default();
-            let table = crate::toml::read(source, &mut faults);
-            let has_key = table.iter().any(|entry| Key::named(&entry.key).is_some());
-            match (faults.has_errors() && !has_key)
-                .then(|| crate::batch::no_job(source))
-                .flatten()
-            {
-                Some(error) => Err(error),
-                None => {
-                    diagnostics.0.append(&mut faults.0);
-                    Ok(of_table(table, diagnostics))
-                }
-            }
-        }
+        )
+    } else {
+        from_table(
+            crate::syntax::toml::read(source, diagnostics),
+            options,
+            diagnostics,
+        )
     };
-    let draft = read.map_err(|error| diagnostics.push(error)).ok()?;
+
     if draft.table.is_empty() && draft.remarks.is_empty() && !diagnostics.has_errors() {
-        diagnostics.push(
-            Diagnostic::error(format!("{} is empty: it sets no key", source.name))
-                .hint("a job needs at least a `command`"),
-        );
+        let error = Diagnostic::error(format!("{} is empty: it sets no key", source.name));
+        diagnostics.push(error.hint("a job needs at least a `command`"));
     }
-    if draft.table.has("scheduler")
-        || draft
-            .table
-            .get("nodes")
-            .is_some_and(|nodes| nodes.value.kind() == "a list")
-    {
-        diagnostics.push(
-            Diagnostic::error(format!("{} is a cluster file, not a job", source.name))
-                .hint("give it to --cluster"),
-        );
-        return None;
+    let lists_nodes = draft
+        .table
+        .get("nodes")
+        .is_some_and(|nodes| matches!(nodes.value, Value::List(_)));
+    if lists_nodes || draft.table.has("scheduler") {
+        let error = Diagnostic::error(format!("{} is a cluster file, not a job", source.name));
+        return Err(error.hint("give it to --cluster"));
     }
-    Some(Contents::One(draft))
+    Ok(draft)
 }
 
-/// The scheduler whose batch script this is. A job file may quote directives in its `script`.
-pub fn batch_dialect(
-    source: &Arc<Source>,
-    at_home: Option<SchedulerName>,
-) -> Option<&'static dyn Dialect> {
-    let is_document = source.text.trim_start().starts_with(['<', '{']);
-    let dialect = crate::batch::scheduler_of(source, at_home).filter(|_| !is_document)?;
-    let mut faults = Diagnostics::default();
-    let table = (!source.text.starts_with("#!"))
-        .then(|| crate::toml::read(source, &mut faults))
-        .filter(|_| !faults.has_errors());
-    let is_job = |key: &str| Key::named(key).is_some() && dialect.name() != SchedulerName::Htcondor;
-    table
-        .is_none_or(|table| !table.iter().any(|entry| is_job(&entry.key)))
-        .then_some(dialect)
+/// A table holds either SAGA's attributes or jobtile's own keys.
+fn from_table(table: Table, options: Options, diagnostics: &mut Diagnostics) -> Draft {
+    if saga::is_table(&table) {
+        saga::read(&table, options.cpu_means, diagnostics)
+    } else {
+        table.into()
+    }
 }

@@ -1,7 +1,7 @@
-//! The schema of a job. The match is exhaustive, so no key can be forgotten.
+//! The schema of a job. It follows from the table of keys.
 
-use jobtile_core::cluster::SchedulerName;
-use jobtile_core::job::{Key, Limit};
+use jobtile_core::cluster::{NativeKey, SchedulerName};
+use jobtile_core::job::{Key, Launcher, Limit, ValueType};
 use serde_json::{Value, json};
 
 use super::*;
@@ -13,8 +13,8 @@ fn range(keys: &[&'static str]) -> Value {
     ]))
 }
 
-fn transfers(is_in: bool) -> Value {
-    let keys = [
+fn transfer_keys() -> Vec<(&'static str, Value, &'static str)> {
+    vec![
         ("from", text(), "A path or a URL."),
         ("to", text(), "A path or a URL."),
         ("if_exists", one_of(["fail", "overwrite", "append"]), ""),
@@ -23,188 +23,86 @@ fn transfers(is_in: bool) -> Value {
             flag(),
             "Remove the job's copy when the job ends.",
         ),
-        (
-            "replace",
-            named(text()),
-            "Text in the file, and what takes its place.",
-        ),
-    ];
-    list(table(keys.into_iter().take(if is_in { 5 } else { 4 })))
+    ]
 }
 
 fn native() -> Value {
-    table(SchedulerName::ALL[1..].iter().map(|(key, name)| {
-        let own = match name {
-            SchedulerName::Pbs => Some((
-                "chunk",
-                one_or_more(text()),
-                "More resources for each chunk.",
-            )),
-            SchedulerName::Sge => Some((
-                "slot_per_process",
-                like("h_vmem"),
-                "Ask for one slot a rank, with most of a host's worth of this.",
-            )),
-            _ => None,
-        };
-        (
-            *key,
-            table(
-                [(
-                    "options",
-                    one_or_more(text()),
-                    "Directives without their prefix.",
-                )]
-                .into_iter()
-                .chain(own),
-            ),
-            "",
-        )
-    }))
+    let mut schedulers = Vec::new();
+    for (key, name) in SchedulerName::ALL {
+        if name == SchedulerName::Local {
+            continue;
+        }
+        let mut keys = vec![(
+            "options",
+            one_or_more(text()),
+            "Directives without their prefix.",
+        )];
+        for native_key in name.native_keys() {
+            let shape = match native_key {
+                NativeKey::Chunk => one_or_more(text()),
+                NativeKey::SlotPerProcess => like("h_vmem"),
+            };
+            keys.push((native_key.name(), shape, native_key.help()));
+        }
+        schedulers.push((key, table(keys), ""));
+    }
+    table(schedulers)
 }
 
-fn entry(key: Key) -> (Value, &'static str) {
-    use Key::*;
-    let (size, time, words) = (like("4GiB"), like("2h"), one_or_more(text()));
-    match key {
-        Format => (json!({"const": 1}), "The version of this format."),
-        Name => (text(), "Shown by `status`."),
-        Description => (text(), "Kept with the job."),
-        Annotations => (words, "Kept with the job."),
-        Command => (words, "The program and its arguments. No shell runs it."),
-        Arguments => (words, "Added to the command."),
-        Application => (like("blast@2.2"), "A program from the cluster's catalogue."),
-        Script => (
-            text(),
-            "In place of `command`: bash text that runs once, on the first host.",
-        ),
-        Launcher => (
-            one_of(jobtile_core::job::Launcher::ALL.map(|(name, _)| name)),
-            "How the ranks are started.",
-        ),
-        LauncherArgs => (words, "Added to the launcher's command line."),
-        Component => (
-            list(keys(Key::is_per_component)),
-            "Several programs in one MPI world.",
-        ),
-        Processes => (count(), "A number, `a + b * nodes`, or \"fill\"."),
-        ThreadsPerProcess => (
-            count(),
-            "Sets OMP_NUM_THREADS, and by default the cores of a rank.",
-        ),
-        CoresPerProcess => (
-            count(),
-            "Whole cores that a rank is bound to. With 0 it floats.",
-        ),
-        HwthreadsPerProcess => (count(), "Binds to hwthreads in place of cores."),
-        ProcessesPerNode => (
-            either([count(), table([("exactly", count(), "")])]),
-            "At most so many ranks on a node.",
-        ),
-        ProcessesPerSocket | ProcessesPerNuma | ProcessesPerCore | ProcessesPerHwthread => {
-            (count(), "At most so many ranks in one such place.")
+fn of_type(value_type: ValueType) -> Value {
+    match value_type {
+        ValueType::Text => text(),
+        ValueType::Like(example) => like(example),
+        ValueType::Words => one_or_more(text()),
+        ValueType::OneOf(words) => one_of(words.iter().copied()),
+        ValueType::Flag => flag(),
+        ValueType::Count => count(),
+        ValueType::CountOrExactly => either([count(), table([("exactly", count(), "")])]),
+        ValueType::Ranges(keys) => range(keys),
+        ValueType::Size => like("4GiB"),
+        ValueType::Time => like("2h"),
+        ValueType::Version => json!({"const": 1}),
+        ValueType::Launcher => one_of(Launcher::ALL.map(|(name, _)| name)),
+        ValueType::Components => list(keys(Key::is_per_component)),
+        ValueType::Release => either([text(), table([("min", text(), "")])]),
+        ValueType::ClockRates => {
+            let range = table([("min", like("2.5GHz"), ""), ("max", like("2.5GHz"), "")]);
+            one_or_more(either([like("2.5GHz"), range]))
         }
-        GpusPerProcess => (count(), "Each rank gets its own, the nearest."),
-        MemoryPerProcess | MemoryPerCore | MemoryPerNode | TotalMemory => {
-            (size, "With a unit: G and GiB are 2^30 bytes, GB is 10^9.")
+        ValueType::FileSystems => file_systems(),
+        ValueType::Limits => table(Limit::ALL.map(|(_, key, _)| (key, text(), ""))),
+        ValueType::Variables => environment(),
+        ValueType::Signal => table([("signal", like("USR1"), ""), ("before", like("10m"), "")]),
+        ValueType::Inputs => {
+            let mut keys = transfer_keys();
+            keys.push((
+                "replace",
+                named(text()),
+                "Text in the file, and what takes its place.",
+            ));
+            list(table(keys))
         }
-        TotalNodes | TotalSockets | TotalCores | TotalHwthreads => (
-            range(&["min", "max"]),
-            "The allotment holds exactly so many, or a range.",
-        ),
-        TileSize => (
-            range(&["min", "max", "multiple_of"]),
-            "The cores that every node gives.",
-        ),
-        GpusPerNode => (count(), "The job's GPUs on each node."),
-        ProcessesPerGpu => (count(), "How many ranks may share a GPU."),
-        GpuType => (text(), "The model of GPU."),
-        MixedNodes => (
-            one_of(["avoid", "allow", "forbid"]),
-            "Whether nodes of several kinds may be used.",
-        ),
-        Distribution => (
-            one_of(["block", "cyclic"]),
-            "The order of the ranks over the nodes.",
-        ),
-        Queue => (
-            one_or_more(text()),
-            "The queue, or several of which the first with room is taken.",
-        ),
-        Account | Qos => (text(), "Passed to the scheduler."),
-        Features | Architecture | OperatingSystem => (words, "What each host must have."),
-        Hosts => (words, "The hosts that are allowed, as in \"c[01-16]\"."),
-        Kernel => (
-            either([text(), table([("min", text(), "")])]),
-            "The release of each host's kernel.",
-        ),
-        CpuSpeed => (
-            one_or_more(either([
-                like("2.5GHz"),
-                table(["min", "max"].map(|key| (key, like("2.5GHz"), ""))),
-            ])),
-            "The least clock rate, or a range.",
-        ),
-        VirtualMemoryPerNode | TotalVirtualMemory => (size, "Memory and swap together."),
-        DiskPerNode | TotalDisk => (size, "The hosts' own disks for temporary files."),
-        NetworkBandwidth => (
-            like("10Gbit/s"),
-            "The least speed of each host's fastest link.",
-        ),
-        Exclusive => (flag(), "No other job on the nodes."),
-        CpuTimePerNode | TotalCpuTime => (
-            time,
-            "CPU time that the job's cores must have the time to use.",
-        ),
-        Filesystems => (file_systems(), "File systems that must exist."),
-        Limits => (
-            table(Limit::ALL.map(|(_, key, _)| (key, text(), ""))),
-            "Limits on each rank.",
-        ),
-        User | Group => (text(), "The job is refused unless it would run as this."),
-        NotBefore => (like("2031-01-01T06:00:00Z"), "The job starts no earlier."),
-        GpuVisibility => (
-            one_of(["process", "node"]),
-            "Whether a rank sees its own GPUs, or all the job's on its node.",
-        ),
-        PinThreads => (flag(), "Also set OMP_PLACES and OMP_PROC_BIND."),
-        MemoryPolicy => (
-            one_of(["local", "strict", "interleave", "inherit"]),
-            "The NUMA domains that a rank's memory comes from.",
-        ),
-        Walltime => (time, "The time limit, with a unit or as HH:MM:SS."),
-        Directory => (text(), "The folder that the job runs in."),
-        Stdin | Stdout | Stderr => (
-            text(),
-            "A path, in which placeholders such as {{job_id}} are filled in.",
-        ),
-        Record => (text(), "A folder in which to record the MPI calls."),
-        Setup => (words, "Bash lines that run once before the launch."),
-        Environment => (environment(), "Variables for every rank."),
-        After => (words, "Ids of jobs that must first succeed."),
-        AfterAny => (words, "Ids of jobs that must first end."),
-        Warn => (
-            table([("signal", like("USR1"), ""), ("before", like("10m"), "")]),
-            "Signal the ranks before the time limit.",
-        ),
-        Requeue => (flag(), "Let the scheduler restart the job."),
-        StageIn => (transfers(true), "Files to copy before the job."),
-        StageOut => (transfers(false), "Files to copy after the job."),
-        Sweep => (
-            json!({"type": "object", "properties": {"rows": {}, "series": {}, "otherwise": {}, "max_running": count()}}),
-            "A job for each combination of these values.",
-        ),
-        Native => (native(), "Options for one scheduler."),
+        ValueType::Outputs => list(table(transfer_keys())),
+        ValueType::Sweep => json!({
+            "type": "object",
+            "properties": {"rows": {}, "series": {}, "otherwise": {}, "max_running": count()},
+        }),
+        ValueType::Native => native(),
     }
 }
 
+/// The schema of a table that may hold the keys for which `is_wanted` holds.
 pub(super) fn keys(is_wanted: fn(Key) -> bool) -> Value {
-    table(Key::ALL.iter().filter(|key| is_wanted(**key)).map(|key| {
-        let (shape, meaning) = entry(*key);
-        (key.name(), shape, meaning)
-    }))
+    let mut properties = Vec::new();
+    for key in Key::ALL {
+        if is_wanted(*key) {
+            properties.push((key.name(), of_type(key.definition().value_type), key.help()));
+        }
+    }
+    table(properties)
 }
 
+/// The JSON Schema of a job file.
 pub fn job() -> Value {
     document("A jobtile job", keys(|_| true))
 }

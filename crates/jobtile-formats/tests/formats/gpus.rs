@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use jobtile_formats::gpu::{self, Devices, Inherited};
-use jobtile_formats::sysfs::Files;
+use jobtile_formats::hardware::gpu::{self, Devices, Inherited};
+use jobtile_formats::hardware::sysfs::Files;
 
 const NVIDIA: (&str, &str) = ("0x030200", "0x10de");
 const GEFORCE: (&str, &str) = ("0x030000", "0x10de");

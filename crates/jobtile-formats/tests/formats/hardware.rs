@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use jobtile_core::cluster::{Cluster, Kind, Nodes};
+use jobtile_core::cluster::{Cluster, NodeGroup, NodeType};
 use jobtile_core::diagnostic::Source;
 use jobtile_core::idset::IdSet;
 use jobtile_core::place::Site;
 use jobtile_core::topology::Topology;
-use jobtile_formats::sysfs::{self, Files};
-use jobtile_formats::{hwloc, toml};
+use jobtile_formats::hardware::hwloc;
+use jobtile_formats::hardware::sysfs::{self, Files};
+use jobtile_formats::syntax::toml;
 
 #[derive(Default)]
 struct Machine(BTreeMap<String, String>);
@@ -83,9 +84,9 @@ fn outline(topology: &Topology) -> Vec<String> {
 
 /// The masks and GPUs of a job's ranks on one such node, after a trip through a cluster file.
 fn placed(topology: Topology, job: &str) -> Vec<String> {
-    let cluster = Cluster::new("one", None).with_nodes([Nodes::new(
+    let cluster = Cluster::new("one", None).with_nodes([NodeGroup::new(
         "n1".parse().unwrap(),
-        Kind::new(topology.clone(), None),
+        NodeType::new(topology.clone(), None),
     )]);
     let cluster = crate::cluster(&toml::write(&cluster.to_table()));
     assert_eq!(*cluster.nodes()[0].kind.topology, topology);

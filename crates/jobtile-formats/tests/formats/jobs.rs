@@ -1,6 +1,6 @@
 //! Every format is read into the same keys.
 
-use jobtile_core::job::Status;
+use jobtile_core::job::Support;
 
 use crate::job;
 
@@ -75,7 +75,8 @@ fn elements_without_a_key_are_listed_and_not_dropped() {
     let draft = job(&jsdl(
         "<Resources><CPUArchitecture>fast</CPUArchitecture><Turbo xmlns='urn:other'/></Resources>",
     ))
-    .draft;
+    .draft
+    .clone();
     let remarks: Vec<_> = draft
         .remarks
         .iter()
@@ -84,8 +85,8 @@ fn elements_without_a_key_are_listed_and_not_dropped() {
     assert_eq!(
         remarks,
         [
-            ("Turbo", Status::Unknown),
-            ("CPUArchitecture", Status::Refused)
+            ("Turbo", Support::Unknown),
+            ("CPUArchitecture", Support::Refused)
         ]
     );
 }

@@ -1,16 +1,9 @@
-//! The formats crate through its functions: readers, pictures and schedulers, with no daemon and no file written.
+//! The formats crate through its functions: readers and pictures, with no file written.
 
-mod batch_scripts;
-mod choices;
 mod gpus;
-mod grants;
 mod hardware;
 mod jobs;
-mod other_replies;
 mod pictures;
-mod replies;
-mod requests;
-mod support;
 
 use jobtile_core::cluster::Cluster;
 use jobtile_core::diagnostic::{Diagnostic, Diagnostics, Source};
@@ -19,7 +12,8 @@ use jobtile_core::place::{Outcome, Plan, Site, place};
 
 fn cluster(text: &str) -> Cluster {
     let mut diagnostics = Diagnostics::default();
-    let table = jobtile_formats::toml::read(&Source::new("cluster", text), &mut diagnostics);
+    let table =
+        jobtile_formats::syntax::toml::read(&Source::new("cluster", text), &mut diagnostics);
     let cluster = Cluster::read(
         &table,
         &mut |path| Err(Diagnostic::error(path)),

@@ -1,7 +1,7 @@
 //! Pictures and listings of plans.
 
 use jobtile_core::place::{Plan, Site};
-use jobtile_formats::view::{listing, page, picture, terminal};
+use jobtile_formats::render::{listing, page, picture, terminal};
 
 fn plan(job: &str, nodes: &str) -> Plan {
     crate::plan(

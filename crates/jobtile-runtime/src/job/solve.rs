@@ -41,7 +41,7 @@ pub fn solve(job: &model::Job, site: Site<'_>) -> Result<place::Plan> {
     // A job that names several queues runs in one of them, so its plan must not take nodes from two.
     if let Some(queues) = site
         .queue(&job.geometry)
-        .filter(|queues| queues.contains(',') && site.grant.is_none())
+        .filter(|queues| queues.contains(',') && site.allocation.is_none())
     {
         let in_queue = |queue: &str| {
             let narrowed = job.with(site.cluster, |draft| {

@@ -1,10 +1,9 @@
 //! Refused requirements: a job does not run with one, unless it is waived by name.
 
 use jobtile_core::diagnostic::Diagnostic;
-use jobtile_core::job::{Key, KeyPath, Requirement, Status};
+use jobtile_core::job::{Key, KeyPath, Requirement, Support};
 use jobtile_core::place::{self, Outcome, Site};
-use jobtile_formats::command::World;
-use jobtile_formats::scheduler;
+use jobtile_schedulers::command::World;
 
 use super::ResolvedJob;
 use crate::error::{Error, ErrorKind, Result};
@@ -44,7 +43,7 @@ impl ResolvedJob {
                 let note = "the job cannot be placed with it";
                 draft.remarks.push(Requirement::new(
                     path.to_string(),
-                    Status::Refused,
+                    Support::Refused,
                     note,
                     span,
                 ));
@@ -128,9 +127,9 @@ impl ResolvedJob {
         } {
             rows.iter_mut()
                 .filter(|row| row.key == key.name())
-                .for_each(|row| (row.status, row.note) = (Status::Refused, cause.clone()));
+                .for_each(|row| (row.status, row.note) = (Support::Refused, cause.clone()));
         }
-        scheduler::with_elements(&self.model.draft, rows)
+        jobtile_schedulers::support::with_elements(&self.model.draft, rows)
     }
 
     /// Fails if a requirement is refused and not waived; warns of those that will be ignored.
@@ -140,7 +139,7 @@ impl ResolvedJob {
                 .iter()
                 .filter(move |one| one.status == status && !one.is_detail && !self.is_waived(one))
         };
-        let errors: Vec<Diagnostic> = with(Status::Refused)
+        let errors: Vec<Diagnostic> = with(Support::Refused)
             .map(|one| {
                 let error = Diagnostic::error(format!("`{}` is refused: {}", one.key, one.note))
                     .at(one.span.clone());
@@ -152,7 +151,7 @@ impl ResolvedJob {
         }
         emit(
             tell,
-            with(Status::Unknown).map(|one| {
+            with(Support::Unknown).map(|one| {
                 Diagnostic::warning(format!("`{}` is ignored: {}", one.key, one.note))
                     .at(one.span.clone())
             }),

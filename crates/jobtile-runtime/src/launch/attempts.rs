@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use jobtile_core::diagnostic::Diagnostic;
-use jobtile_formats::launcher::Dialect;
+use jobtile_schedulers::launchers::LauncherVersion;
 
 use super::Running;
 use super::clock::Clock;
@@ -15,7 +15,7 @@ use crate::mpi::linked::Installed;
 use crate::os::{transcript, world};
 
 /// The last attempt gets all the time that it wants, in case the launcher was only slow.
-const MOST_RESTARTS: u32 = 2;
+const MAX_RESTARTS: u32 = 2;
 /// The exit code of Open MPI 5 when one of its daemons has gone, as happens now and then while 5.0.11 starts them.
 const LOST_DAEMON: i32 = 250;
 
@@ -23,9 +23,9 @@ impl Running<'_> {
     /// How long a launcher may take to start the first rank.
     ///
     /// On hosts of different shapes, Open MPI 5.0.3 and 5.0.7 sometimes wait for ever for a daemon that has reported.
-    fn patience(&self, dialect: Dialect) -> Option<Duration> {
-        let may_stall =
-            matches!(dialect, Dialect::OpenMpi { major: 5.. }) && !self.hosts.is_here(self.plan);
+    fn patience(&self, dialect: LauncherVersion) -> Option<Duration> {
+        let may_stall = matches!(dialect, LauncherVersion::OpenMpi { major: 5.. })
+            && !self.hosts.is_here(self.plan);
         may_stall.then(|| world::patience() + Duration::from_secs(self.plan.nodes() / 10))
     }
 
@@ -45,14 +45,14 @@ impl Running<'_> {
             };
             let mut supervisor = Supervisor::new(self.folder, children);
             // Slurm sends a signal for srun to every process of the step, and USR1 would kill most programs.
-            if let (Dialect::Srun { .. }, Some((scheduler, _))) =
+            if let (LauncherVersion::Srun { .. }, Some((scheduler, _))) =
                 (launcher.dialect, &self.hosts.batch)
             {
-                supervisor.bell = scheduler.ring_steps(&world::System);
+                supervisor.bell = scheduler.signal_steps(&world::System);
             }
             let patience = self
                 .patience(launcher.dialect)
-                .filter(|_| restarts < MOST_RESTARTS);
+                .filter(|_| restarts < MAX_RESTARTS);
             if let Some(patience) = patience {
                 supervisor.expect_a_rank_within(patience);
             }
@@ -68,7 +68,7 @@ impl Running<'_> {
             // Some builds of Open MPI 5, such as Debian 13's, crash on any command line with several programs.
             let has_blocks = self.plan.components.len() > 1 && !is_one_block;
             let may_refuse_blocks =
-                has_blocks && matches!(launcher.dialect, Dialect::OpenMpi { major: 5.. });
+                has_blocks && matches!(launcher.dialect, LauncherVersion::OpenMpi { major: 5.. });
             let has_lost_a_daemon = patience.is_some()
                 && watched.failure.and_then(|status| status.code()) == Some(LOST_DAEMON);
             let warning = if has_lost_a_daemon {

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use jobtile_core::job::Job;
 use jobtile_core::units::MAX_SECONDS;
-use jobtile_formats::scheduler::Scheduler;
+use jobtile_schedulers::traits::Scheduler;
 
 use crate::os::signals;
 use crate::os::world::System;

@@ -1,9 +1,9 @@
 //! What could not be known when the job was submitted, and is checked where it starts.
 
 use jobtile_core::diagnostic::Diagnostic;
-use jobtile_core::job::{Demand, Key, Status};
+use jobtile_core::job::{HostConstraint, Key, Support};
 use jobtile_core::units::Bytes;
-use jobtile_formats::scheduler::answer_site::unknown_for;
+use jobtile_schedulers::support::site::unknown_for;
 
 use super::Running;
 use crate::error::{Error, Result};
@@ -12,8 +12,8 @@ use crate::rank::host_constraints::check_host;
 
 impl Running<'_> {
     /// Those that the cluster cannot answer for.
-    pub(super) fn open_demands(&self) -> Vec<Demand> {
-        let is_open = |demand: &&Demand| {
+    pub(super) fn open_demands(&self) -> Vec<HostConstraint> {
+        let is_open = |demand: &&HostConstraint| {
             !self.job.waives(demand.key().name())
                 && !unknown_for(demand, &self.hosts.cluster, &self.plan.hosts()).is_empty()
         };
@@ -45,7 +45,7 @@ impl Running<'_> {
         for mount in job
             .mounts
             .iter()
-            .filter(|mount| mount.status != Status::Refused)
+            .filter(|mount| mount.status != Support::Refused)
         {
             let (name, key) = (
                 &mount.needed.name,

@@ -25,9 +25,9 @@ fn scratch() -> PathBuf {
 
 impl RunDirectory {
     pub fn create(context: &RunContext, hosts: &RunHosts, plan: &Plan) -> Result<Self> {
-        let folder = match &context.job_folder {
+        let folder = match &context.job_directory {
             Some(job) => Self {
-                path: files::next_folder(&job.join("runs"), "", 1)?.1,
+                path: files::next_directory(&job.join("runs"), "", 1)?.1,
                 is_temporary: false,
             },
             None => {
@@ -36,7 +36,7 @@ impl RunDirectory {
                 } else {
                     Home::find()?.make_shared(&hosts.cluster)?.join("runs")
                 };
-                files::make_folder(&place)?;
+                files::make_directory(&place)?;
                 let made = tempfile::Builder::new()
                     .prefix("jobtile-")
                     .permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700))
@@ -60,7 +60,7 @@ impl RunDirectory {
 
     /// The jobtile that every host of the run can start.
     pub fn program(&self, context: &RunContext, hosts: &RunHosts, plan: &Plan) -> Result<PathBuf> {
-        let is_shared_already = context.job_folder.is_some() && !context.is_nested;
+        let is_shared_already = context.job_directory.is_some() && !context.is_nested;
         if is_shared_already || hosts.is_here(plan) {
             own_program()
         } else {

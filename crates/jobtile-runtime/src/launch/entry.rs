@@ -7,8 +7,8 @@ use std::process::Command;
 use std::time::Duration;
 
 use jobtile_core::diagnostic::Diagnostic;
-use jobtile_formats::scheduler;
-use jobtile_formats::scheduler::htcondor::{self, SLOTS_VARIABLE};
+use jobtile_schedulers::backends::htcondor::{self, SLOTS_VARIABLE};
+use jobtile_schedulers::backends::{self};
 
 use super::{background, rendezvous};
 use crate::error::{Context, Error, Result};
@@ -25,7 +25,7 @@ use crate::records::events::{
 };
 use crate::records::exit::{Cause, ExitRecord};
 use crate::records::manifest::{self, JobManifest, RunContext};
-use crate::records::sweep::member_folder;
+use crate::records::sweep::member_directory;
 
 /// A job that was given up for lost, or cancelled before its id was known, must not run after all.
 fn is_called_off(work: &Path) -> bool {
@@ -76,10 +76,10 @@ pub fn run(work: &Path, offset: &str) -> Result<i32> {
         .cluster
         .scheduler
         .filter(|_| !order.context.is_local)
-        .and_then(scheduler::named);
+        .and_then(backends::named);
     let mut work = work.to_owned();
     if let Some(members) = &prelude.members {
-        let carried = std::env::var(scheduler::OFFSET_VARIABLE)
+        let carried = std::env::var(jobtile_schedulers::submission::OFFSET_VARIABLE)
             .ok()
             .filter(|_| offset.is_empty() && scheduler.is_some());
         let Ok(offset) = carried.as_deref().unwrap_or(offset).parse::<u32>() else {
@@ -97,12 +97,12 @@ pub fn run(work: &Path, offset: &str) -> Result<i32> {
                 "the scheduler has not said which task of the array this is",
             ))
         })?;
-        work = member_folder(&work, index);
+        work = member_directory(&work, index);
         if is_called_off(&work) {
             return Ok(OWN_FAILURE);
         }
-        files::make_folder(&work)?;
-        (order.context.index, order.context.job_folder) = (Some(index), Some(work.clone()));
+        files::make_directory(&work)?;
+        (order.context.index, order.context.job_directory) = (Some(index), Some(work.clone()));
     }
     if let Some(slot) = htcondor::slot(&System)
         .filter(|_| scheduler.is_some() && std::env::var_os(SLOTS_VARIABLE).is_none())
@@ -193,7 +193,7 @@ fn has_succeeded(work: &Path) -> bool {
         return !work.join(Cancelled::FILE).exists()
             && members
                 .indices()
-                .all(|index| has_succeeded(&member_folder(work, index)));
+                .all(|index| has_succeeded(&member_directory(work, index)));
     }
     for _ in 0..=grace() {
         if let Ok(Some(ending)) = ExitRecord::load(work) {

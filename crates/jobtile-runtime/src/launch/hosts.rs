@@ -1,15 +1,16 @@
 //! The hosts that a run has: this machine, or what the batch job around it was granted.
 
-use jobtile_core::cluster as model;
-use jobtile_core::cluster::{Kind, Nodes};
+use jobtile_core::cluster::{self as model, NodeGroup, NodeType};
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::hostlist::HostList;
 use jobtile_core::job::{Key, MixedNodes};
-use jobtile_core::place::{Grant, Granted, Plan, Site};
+use jobtile_core::place::{Allocation, HostAllocation, Plan, Site};
 use jobtile_core::topology::{Counts, MAX_HWTHREADS};
 use jobtile_core::units::Bytes;
-use jobtile_formats::command::CommandLine;
-use jobtile_formats::scheduler::{Allocation, HostGrant, Scheduler, Terms};
+use jobtile_schedulers::command::CommandLine;
+use jobtile_schedulers::request::AllocationTerms;
+use jobtile_schedulers::submission::{HostSlots, NativeAllocation};
+use jobtile_schedulers::traits::Scheduler;
 
 use super::surroundings::{allocation, reach_all_cpus};
 use crate::cluster::this_machine;
@@ -24,8 +25,8 @@ use crate::records::manifest::RunContext;
 
 pub struct RunHosts {
     pub cluster: model::Cluster,
-    grant: Option<Grant>,
-    pub batch: Option<(&'static dyn Scheduler, Allocation)>,
+    grant: Option<Allocation>,
+    pub batch: Option<(&'static dyn Scheduler, NativeAllocation)>,
     /// We are in a step that is confined to a part of the job's CPUs on this host.
     pub is_in_narrow_step: bool,
 }
@@ -45,7 +46,7 @@ impl RunHosts {
                     .then(facts::measured)
                     .unwrap_or_default(),
             );
-            let cluster = job.cluster.with_nodes([Nodes {
+            let cluster = job.cluster.with_nodes([NodeGroup {
                 facts,
                 ..this_machine(model.geometry.wants_gpus())?
             }]);
@@ -56,14 +57,14 @@ impl RunHosts {
                 is_in_narrow_step: false,
             });
         };
-        let (mut cluster, mut grant) = (job.cluster.with_nodes([]), Grant::default());
+        let (mut cluster, mut grant) = (job.cluster.with_nodes([]), Allocation::default());
         for host in &allocation.hosts {
             let known = job
                 .cluster
                 .nodes_of(&host.host)
                 .or_else(|| job.cluster.nodes_of(host.host.split('.').next()?));
             let nodes = known.cloned().map_or_else(|| unlisted(host, tell), Ok)?;
-            let mut nodes = Nodes {
+            let mut nodes = NodeGroup {
                 hosts: [&host.host].into_iter().collect(),
                 ..nodes
             };
@@ -127,7 +128,7 @@ impl RunHosts {
         })?;
         let site = Site {
             cluster: &self.cluster,
-            grant: self.grant.as_ref(),
+            allocation: self.grant.as_ref(),
         };
         solve(&job.placeable(site)?.model, site)
     }
@@ -144,12 +145,12 @@ impl RunHosts {
 }
 
 /// A granted host that the cluster does not list: this machine, or one of which only the grant is known.
-fn unlisted(host: &HostGrant, tell: Tell<'_>) -> Result<Nodes> {
+fn unlisted(host: &HostSlots, tell: Tell<'_>) -> Result<NodeGroup> {
     if is_same_host(&host.host, &machine::hostname()) {
         let hardware = machine::hardware(true)?;
-        return Ok(Nodes::new(
+        return Ok(NodeGroup::new(
             Default::default(),
-            Kind::new(hardware.topology, hardware.memory),
+            NodeType::new(hardware.topology, hardware.memory),
         ));
     }
     emit(
@@ -159,9 +160,9 @@ fn unlisted(host: &HostGrant, tell: Tell<'_>) -> Result<Nodes> {
             host.host
         ))],
     );
-    Ok(Nodes::new(
+    Ok(NodeGroup::new(
         Default::default(),
-        Kind::new(
+        NodeType::new(
             Counts::new(1, host.slots.clamp(1, MAX_HWTHREADS), 1).topology(),
             None,
         ),
@@ -169,12 +170,12 @@ fn unlisted(host: &HostGrant, tell: Tell<'_>) -> Result<Nodes> {
 }
 
 /// A whole node with fewer cores than the cluster says: some sites keep cores back by a default option of every job.
-fn with_only(nodes: Nodes, cores: u32, slots: u32) -> Nodes {
+fn with_only(nodes: NodeGroup, cores: u32, slots: u32) -> NodeGroup {
     let topology = &nodes.kind.topology;
     let kind = (*nodes.kind)
         .clone()
         .reserving(topology.last_cores(topology.core_count() - cores));
-    Nodes {
+    NodeGroup {
         kind: kind.into(),
         slots: Some(slots),
         ..nodes
@@ -182,34 +183,38 @@ fn with_only(nodes: Nodes, cores: u32, slots: u32) -> Nodes {
 }
 
 /// How many of the allocation's slots make a core of these nodes.
-pub fn slots_a_core(nodes: &Nodes, scheduler: &dyn Scheduler, allocation: &Allocation) -> u32 {
+pub fn slots_per_core(
+    nodes: &NodeGroup,
+    scheduler: &dyn Scheduler,
+    allocation: &NativeAllocation,
+) -> u32 {
     let usual = if scheduler.counts_hwthreads() {
         nodes.kind.topology.threads_per_core()
     } else {
         1
     };
     nodes
-        .slots_a_core(allocation.queue.as_deref(), usual)
-        .min(allocation.slots_a_core.unwrap_or(u32::MAX))
+        .slots_per_core(allocation.queue.as_deref(), usual)
+        .min(allocation.slots_per_core.unwrap_or(u32::MAX))
 }
 
 fn granted(
-    host: &HostGrant,
-    nodes: &Nodes,
+    host: &HostSlots,
+    nodes: &NodeGroup,
     scheduler: &dyn Scheduler,
-    allocation: &Allocation,
-    terms: &Terms,
-) -> Granted {
-    let in_core = slots_a_core(nodes, scheduler, allocation);
+    allocation: &NativeAllocation,
+    terms: &AllocationTerms,
+) -> HostAllocation {
+    let in_core = slots_per_core(nodes, scheduler, allocation);
     let cores = terms
-        .cores_a_slot
+        .cores_per_slot
         .map_or(host.slots.div_ceil(in_core), |each| {
             host.tasks.unwrap_or(host.slots).saturating_mul(each)
         });
-    Granted {
+    HostAllocation {
         gpus: terms.gpus,
         memory: terms.memory_bytes.map(Bytes),
         ranks: host.tasks.filter(|_| terms.follows_tasks),
-        ..Granted::cores(nodes.hosts.clone(), cores)
+        ..HostAllocation::cores(nodes.hosts.clone(), cores)
     }
 }

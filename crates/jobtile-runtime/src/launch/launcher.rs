@@ -4,13 +4,13 @@ use std::path::Path;
 
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::job::{Job, Key, Launcher};
-use jobtile_formats::command::CommandLine;
-use jobtile_formats::gpu::VISIBILITY_VARIABLES;
-use jobtile_formats::launcher::{
-    Dialect, INTEL_BOOTSTRAP, Launch, Mpi, RING_FENCE, UNEQUAL_BLOCKS, intel_bootstrap,
-    rank_variable,
+use jobtile_formats::hardware::gpu::VISIBILITY_VARIABLES;
+use jobtile_schedulers::command::CommandLine;
+use jobtile_schedulers::launchers::srun_plugins::{MpiPlugins, Plugin};
+use jobtile_schedulers::launchers::{
+    INTEL_BOOTSTRAP, LaunchCommand, LauncherVersion, Mpi, RING_FENCE, UNEQUAL_BLOCKS,
+    intel_bootstrap, rank_variable,
 };
-use jobtile_formats::scheduler::{MpiPlugins, Plugin};
 
 use super::Running;
 use crate::error::{Error, Result};
@@ -75,9 +75,9 @@ impl Running<'_> {
     fn for_copies(&self) -> Option<Installed> {
         let own = self.schedulers_own()?;
         let dialect = if own == Launcher::Flux {
-            Dialect::Flux
+            LauncherVersion::Flux
         } else {
-            Dialect::Srun { plugin: None }
+            LauncherVersion::Srun { plugin: None }
         };
         Some(Installed {
             program: own.key().into(),
@@ -101,7 +101,7 @@ impl Running<'_> {
             Plugin::Missing(name) => Err(missing_plugin(&self.job.model, name, &plugins)),
             plugin => Ok(Some(Installed {
                 program: "srun".into(),
-                dialect: Dialect::Srun {
+                dialect: LauncherVersion::Srun {
                     plugin: plugin.name(),
                 },
             })),
@@ -250,8 +250,11 @@ impl Running<'_> {
     }
 
     /// Whether the launcher would overwrite each host's own grant of GPUs with this host's.
-    pub(super) fn withholds_gpu_variables(&self, dialect: Dialect) -> bool {
-        let carries_all = !matches!(dialect, Dialect::OpenMpi { .. } | Dialect::Srun { .. });
+    pub(super) fn withholds_gpu_variables(&self, dialect: LauncherVersion) -> bool {
+        let carries_all = !matches!(
+            dialect,
+            LauncherVersion::OpenMpi { .. } | LauncherVersion::Srun { .. }
+        );
         carries_all && !self.hosts.is_here(self.plan)
     }
 
@@ -301,7 +304,7 @@ impl Running<'_> {
             .batch
             .as_ref()
             .and_then(|(scheduler, _)| scheduler.rsh(&System));
-        let mut launch = Launch {
+        let mut launch = LaunchCommand {
             dialect: launcher.dialect,
             program: &launcher.program,
             plan: self.plan,
@@ -317,7 +320,10 @@ impl Running<'_> {
             launch.host_lines().as_bytes(),
             Durability::Unsynced,
         )?;
-        let is_hydra = matches!(launcher.dialect, Dialect::Hydra { .. } | Dialect::Intel);
+        let is_hydra = matches!(
+            launcher.dialect,
+            LauncherVersion::Hydra { .. } | LauncherVersion::Intel
+        );
         // Hydra would ask one srun for each part of a host as a node of its own, which Slurm refuses.
         let confuses_srun = launch.splits_hosts() && self.schedulers_own() == Some(Launcher::Srun);
         let own_shell;
@@ -340,10 +346,10 @@ impl Running<'_> {
             line = scheduler.prepare_launch(line, &System);
             line.unset.extend(self.secret_variables());
             let default = match launcher.dialect {
-                Dialect::Intel => {
+                LauncherVersion::Intel => {
                     intel_bootstrap(scheduler.name()).map(|way| (INTEL_BOOTSTRAP, way))
                 }
-                Dialect::Srun { .. } => Some(RING_FENCE),
+                LauncherVersion::Srun { .. } => Some(RING_FENCE),
                 _ => None,
             };
             if let Some((name, value)) =

@@ -73,7 +73,7 @@ impl Running<'_> {
             let staged = job
                 .stage_in
                 .iter()
-                .flat_map(|one| [self.far_path(one), Some(self.own_end(one))]);
+                .flat_map(|one| [self.remote_path(one), Some(self.own_end(one))]);
             let is_read = staged
                 .chain([self.path(&job.stdin)])
                 .flatten()
@@ -140,7 +140,7 @@ impl Running<'_> {
                 opened.push(None);
                 continue;
             };
-            path.parent().map_or(Ok(()), files::make_folder)?;
+            path.parent().map_or(Ok(()), files::make_directory)?;
             let is_joined = opened
                 .iter()
                 .flatten()

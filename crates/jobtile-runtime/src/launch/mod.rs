@@ -26,7 +26,7 @@ use std::path::{Path, PathBuf};
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::job::{Key, Template};
 use jobtile_core::place::Plan;
-use jobtile_formats::scheduler::{self, Subject};
+use jobtile_schedulers::request::RequestContext;
 
 use self::clock::Clock;
 use self::hosts::RunHosts;
@@ -81,13 +81,15 @@ pub fn start(
     }
     let plan = hosts.plan(job)?;
     if is_unchecked {
-        let subject = Subject {
+        let subject = RequestContext {
             job: &job.model,
             cluster: &hosts.cluster,
             preview: &plan,
         };
         job.insist(
-            &job.requirements(scheduler::requirements(subject, None, None)),
+            &job.requirements(jobtile_schedulers::support::requirements(
+                subject, None, None,
+            )),
             tell,
         )?;
         emit(tell, crate::job::solve::crowding(&job.model, &plan));
@@ -103,7 +105,7 @@ pub fn start(
     };
     running.check_conditions()?;
     if job.model.makes_directory() {
-        files::make_folder(&running.directory())?;
+        files::make_directory(&running.directory())?;
     }
     if !running.directory().is_dir() {
         let error = Diagnostic::error(format!(
@@ -152,7 +154,11 @@ pub fn after_setup(path: &Path) -> Result<i32> {
     if order.context.is_verbose {
         transcript::show();
     }
-    let _kept = order.context.job_folder.as_deref().map(transcript::keep_in);
+    let _kept = order
+        .context
+        .job_directory
+        .as_deref()
+        .map(transcript::keep_in);
     let job = Credentials::restore(Credentials::take_from(path)?, order.job()?)?;
     let folder = RunDirectory::existing(path);
     let hosts = RunHosts::here(&job, &order.context, &|_| {})?;
@@ -244,7 +250,7 @@ impl Running<'_> {
     fn shared_folder(&self) -> Result<PathBuf> {
         let jobs = self
             .context
-            .job_folder
+            .job_directory
             .as_ref()
             .and_then(|own| own.ancestors().find(|folder| folder.ends_with("jobs")));
         match jobs.and_then(Path::parent) {
@@ -256,7 +262,7 @@ impl Running<'_> {
     /// The folder of the stored job, unless this is only one of its script's steps.
     fn stored_folder(&self) -> Option<&Path> {
         self.context
-            .job_folder
+            .job_directory
             .as_deref()
             .filter(|_| !self.context.is_nested)
     }

@@ -7,8 +7,8 @@ use std::process::Stdio;
 
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::job::{Key, Launcher};
-use jobtile_core::place::{Run, Seat};
-use jobtile_formats::scheduler::HostGrant;
+use jobtile_core::place::{NodeRun, RankLocation};
+use jobtile_schedulers::submission::HostSlots;
 
 use super::clock::Clock;
 use super::supervisor::{Children, Supervisor, Watched};
@@ -27,20 +27,20 @@ use crate::records::plan::host_file;
 use crate::records::run_directory::RunDirectory;
 use crate::records::spec::{self, LaunchSpec, Named, RunSpec, named_file};
 
-/// Starts the ranks of one node, at the far end of a remote shell. `seat` is `RUN:NODE`.
-pub fn on_host(path: &Path, seat: &str) -> Result<i32> {
+/// Starts the ranks of one node, at the far end of a remote shell. `location` is `RUN:NODE`.
+pub fn on_host(path: &Path, location: &str) -> Result<i32> {
     let (folder, spec) = (
         RunDirectory::existing(path),
         files::require::<LaunchSpec>(&path.join(spec::FILE))?,
     );
-    let numbers = seat
+    let numbers = location
         .split_once(':')
         .and_then(|(run, node)| run.parse::<usize>().ok().zip(node.parse().ok()));
     let (run, node) = numbers
         .filter(|(run, _)| *run < spec.runs.len())
-        .ok_or_else(|| Error::bad_input(Diagnostic::error(format!("no node is {seat}"))))?;
+        .ok_or_else(|| Error::bad_input(Diagnostic::error(format!("no node is {location}"))))?;
     let ranks = (0..spec.runs[run].share.processes()).map(|local_rank| {
-        spec.numbering.rank_of(Seat {
+        spec.numbering.rank_of(RankLocation {
             run,
             node,
             local_rank,
@@ -141,7 +141,7 @@ impl Running<'_> {
         self.context
             .submitted_variables
             .iter()
-            .filter(|name| jobtile_formats::secrets::is_telling(name))
+            .filter(|name| jobtile_formats::secrets::suggests_secret(name))
             .cloned()
     }
 
@@ -210,7 +210,7 @@ impl Running<'_> {
         ending
     }
 
-    fn verdict(&self, watched: &Watched, starter: &str) -> ExitRecord {
+    fn verdict(&self, watched: &Watched, launch_kind: &str) -> ExitRecord {
         let own_failure = |reason: String| {
             emit(self.tell, [Diagnostic::error(&reason)]);
             ExitRecord::own_failure(reason)
@@ -222,7 +222,7 @@ impl Running<'_> {
             _ if watched.is_out_of_time => self.out_of_time(),
             (Some(failure), None, _) => failure,
             (None, None, _) if watched.has_stalled => own_failure(format!(
-                "{starter} seemed to hang, and began only as it was being ended"
+                "{launch_kind} seemed to hang, and began only as it was being ended"
             )),
             (failure, Some(signal), status) => {
                 let by_choice = (status.is_none() && silent.is_none() && watched.has_ended)
@@ -238,12 +238,12 @@ impl Running<'_> {
             }
             (None, None, status) if let Some((_, _, host)) = silent => {
                 let how = status
-                    .and_then(|status| ExitRecord::of(status, starter).reason)
-                    .unwrap_or(format!("{starter} ended"));
+                    .and_then(|status| ExitRecord::of(status, launch_kind).reason)
+                    .unwrap_or(format!("{launch_kind} ended"));
                 own_failure(format!("{how} before any rank had started on {host}"))
             }
             // MPI_Abort ends the job through the launcher, which then has the code.
-            (None, None, Some(status)) => ExitRecord::of(status, starter),
+            (None, None, Some(status)) => ExitRecord::of(status, launch_kind),
             (None, None, None) => self.folder.stopped().unwrap_or(ExitRecord::SUCCESS),
         }
     }
@@ -264,7 +264,7 @@ impl Running<'_> {
             }
             exact => exact.to_vec(),
         };
-        let run = |run: &Run| RunSpec {
+        let run = |run: &NodeRun| RunSpec {
             share: run.share.clone(),
             reserved_cpus: run.machine.cpus().difference(&run.topology.cpus()),
             mask_excludes_reserved: self.hosts.mask_excludes_reserved(&run.hosts),
@@ -313,7 +313,7 @@ impl Running<'_> {
         let Some((_, allocation)) = &self.hosts.batch else {
             return Ok(());
         };
-        let grants: HashMap<&str, &HostGrant> = allocation
+        let grants: HashMap<&str, &HostSlots> = allocation
             .hosts
             .iter()
             .map(|grant| (&*grant.host, grant))

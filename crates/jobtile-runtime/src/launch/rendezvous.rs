@@ -11,12 +11,12 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use jobtile_core::diagnostic::Diagnostic;
-use jobtile_formats::command::quote;
-use jobtile_formats::scheduler::htcondor::Slot;
+use jobtile_formats::syntax::shell::quote;
+use jobtile_schedulers::backends::htcondor::Slot;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Context, Error, Result};
-use crate::os::files::{self, Durability, next_folder};
+use crate::os::files::{self, Durability, next_directory};
 use crate::os::program::own_program;
 use crate::os::signals::{self, Signals, asks_to_end};
 use crate::records::exit::ExitRecord;
@@ -39,7 +39,7 @@ struct Errand {
 pub fn meet(work: &Path, slot: &Slot) -> Result<PathBuf> {
     let folder = work.join(format!("slots-{}", slot.attempt));
     let path = |number: u32| folder.join(format!("slot-{number}.json"));
-    files::make_folder(&if slot.number > 0 {
+    files::make_directory(&if slot.number > 0 {
         folder.join(&slot.grant.host)
     } else {
         folder.clone()
@@ -154,7 +154,7 @@ pub fn rsh(folder: &Path, arguments: &[OsString]) -> Result<i32> {
         return Err(Command::new(&words[0]).args(&words[1..]).exec())
             .context(|| format!("start {}", words[0].display()));
     }
-    let (_, place) = next_folder(&folder.join(host), "", 1)?;
+    let (_, place) = next_directory(&folder.join(host), "", 1)?;
     files::save(
         &place.join("errand.json"),
         &Errand { words },

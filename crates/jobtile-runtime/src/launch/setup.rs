@@ -5,10 +5,10 @@ use std::fs::File;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::process::{Command, ExitStatus};
 
-use jobtile_formats::command::quote;
-use jobtile_formats::script::THREAD_VARIABLES;
-use jobtile_formats::script::errexit::{Text, guarded};
+use jobtile_batch::errexit::{Text, guarded};
 use jobtile_formats::secrets::Secrets;
+use jobtile_formats::syntax::shell::quote;
+use jobtile_schedulers::script::THREAD_VARIABLES;
 use serde::{Deserialize, Serialize};
 
 use super::clock::Clock;

@@ -5,7 +5,7 @@ use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::job::Key;
 use jobtile_core::words::count;
 
-use super::hosts::slots_a_core;
+use super::hosts::slots_per_core;
 use super::surroundings::allocation;
 use crate::error::Result;
 use crate::message::{Tell, emit};
@@ -46,7 +46,7 @@ pub fn sized_like_allocation(
         .hosts
         .first()
         .and_then(|grant| job.cluster.nodes_of(&grant.host));
-    let each = first.map_or(1, |nodes| slots_a_core(nodes, scheduler, &allocation));
+    let each = first.map_or(1, |nodes| slots_per_core(nodes, scheduler, &allocation));
     draft.table.set(Key::Processes.name(), size.tasks);
     let width = if size.slots.is_multiple_of(each) {
         draft

@@ -4,7 +4,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitStatus};
 use std::time::{Duration, Instant};
 
-use jobtile_formats::command::{CommandLine, World};
+use jobtile_schedulers::command::{CommandLine, World};
 
 use super::clock::{Alarm, Clock};
 use super::keeper;

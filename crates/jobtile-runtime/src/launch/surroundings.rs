@@ -2,8 +2,10 @@
 
 use jobtile_core::cluster::SchedulerName;
 use jobtile_core::idset::IdSet;
-use jobtile_formats::command::World;
-use jobtile_formats::scheduler::{self, Allocation, Scheduler};
+use jobtile_schedulers::backends;
+use jobtile_schedulers::command::World;
+use jobtile_schedulers::submission::NativeAllocation;
+use jobtile_schedulers::traits::Scheduler;
 
 use crate::error::{Error, Result};
 use crate::hidden_command::HiddenCommand;
@@ -27,7 +29,7 @@ pub fn is_spare_task() -> bool {
         std::fs::read_link(format!("/proc/self/fd/{stream}"))
             .is_ok_and(|path| path.as_os_str() == "/dev/null")
     };
-    let mut tasks = scheduler::ALL
+    let mut tasks = backends::ALL
         .into_iter()
         .filter_map(|scheduler| scheduler.task(&System));
     claims::depth() == 0
@@ -38,8 +40,8 @@ pub fn is_spare_task() -> bool {
 /// The batch job whose hosts a run may use. A rank, or one of several tasks of a step, divides only its own CPUs.
 pub fn allocation(
     preferred: Option<SchedulerName>,
-) -> Result<Option<(&'static dyn Scheduler, Allocation)>> {
-    let mut schedulers = scheduler::ALL;
+) -> Result<Option<(&'static dyn Scheduler, NativeAllocation)>> {
+    let mut schedulers = backends::ALL;
     schedulers.sort_by_key(|scheduler| Some(scheduler.name()) != preferred);
     for scheduler in schedulers {
         let Some(allocation) = scheduler.allocation(&System) else {
@@ -58,7 +60,7 @@ pub fn allocation(
 /// An interactive shell is bound to the CPUs of one task. This widens our mask to all that the job has on this host.
 ///
 /// Returns false if the step's control group forbids that, so that only a new step can reach them.
-pub fn reach_all_cpus(scheduler: &dyn Scheduler, allocation: &Allocation) -> Result<bool> {
+pub fn reach_all_cpus(scheduler: &dyn Scheduler, allocation: &NativeAllocation) -> Result<bool> {
     let Some(own) = allocation
         .hosts
         .iter()

@@ -6,13 +6,13 @@ use std::ffi::OsString;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use jobtile_formats::command::{CommandLine, World};
+use jobtile_schedulers::command::{CommandLine, World};
 
 use super::linked::{self, Linked, WORDS_INSPECTED};
 use crate::os::files;
 use crate::os::world::System;
 
-const MOST_PROGRAMS: usize = 16;
+const MAX_PROGRAMS: usize = 16;
 const LONGEST_WRAPPER: u64 = 64 << 10;
 
 /// mpi4py chooses its library when it is imported, so only the interpreter can say which.
@@ -60,7 +60,7 @@ fn add_named(code: &str, folder: &Path, beside: &Path, programs: &mut Vec<PathBu
     for word in lines
         .flat_map(|line| line.split(|c: char| c.is_whitespace() || "\"'`;&|()<>=!".contains(c)))
     {
-        if programs.len() == MOST_PROGRAMS || !word.contains('/') && !is_python(word) {
+        if programs.len() == MAX_PROGRAMS || !word.contains('/') && !is_python(word) {
             continue;
         }
         // In `$(dirname "$0")/solver` only the last part is known, and it is most often beside the script.

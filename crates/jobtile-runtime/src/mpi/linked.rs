@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::job::Launcher;
-use jobtile_formats::command::{CommandLine, World};
-use jobtile_formats::launcher::{Dialect, Mpi, STANDARD_ABI_LIBRARY};
+use jobtile_schedulers::command::{CommandLine, World};
+use jobtile_schedulers::launchers::{LauncherVersion, Mpi, STANDARD_ABI_LIBRARY};
 
 use crate::os::files;
 use crate::os::world::System;
@@ -86,7 +86,7 @@ pub fn linked(command: &[OsString], folder: &Path) -> Option<Linked> {
 
 pub struct Installed {
     pub program: String,
-    pub dialect: Dialect,
+    pub dialect: LauncherVersion,
 }
 
 /// Nothing if there is no such program.
@@ -104,7 +104,8 @@ fn identify(folder: &Path, name: &str) -> Option<Result<Installed, Diagnostic>> 
             .run(&CommandLine::new([&program, "--version"]))
             .map_err(Diagnostic::from)
             .and_then(|reply| {
-                let dialect = Dialect::of_version(&format!("{}{}", reply.stdout, reply.stderr));
+                let dialect =
+                    LauncherVersion::of_version(&format!("{}{}", reply.stdout, reply.stderr));
                 Ok(Installed {
                     dialect: dialect
                         .ok_or_else(|| reply.unreadable("it names no launcher that is known"))?,

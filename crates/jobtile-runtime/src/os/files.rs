@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use jobtile_core::diagnostic::{Diagnostic, Source};
 use jobtile_core::fields::FORMAT;
-use jobtile_formats::text::{MAX_FILE_BYTES, decode};
+use jobtile_formats::syntax::encoding::{MAX_FILE_BYTES, decode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tempfile::NamedTempFile;
@@ -37,13 +37,13 @@ pub fn read_source(path: &Path) -> std::result::Result<Arc<Source>, Diagnostic> 
     decode(&path.to_string_lossy(), &read_input(path)?)
 }
 
-pub fn make_folder(path: &Path) -> Result<()> {
+pub fn make_directory(path: &Path) -> Result<()> {
     fs::create_dir_all(path).context(|| format!("make the folder {}", path.display()))
 }
 
 /// If the folder is new, only its owner can enter it.
-pub fn make_private_folder(path: &Path) -> Result<()> {
-    path.parent().map_or(Ok(()), make_folder)?;
+pub fn make_private_directory(path: &Path) -> Result<()> {
+    path.parent().map_or(Ok(()), make_directory)?;
     fs::DirBuilder::new()
         .recursive(true)
         .mode(0o700)
@@ -235,8 +235,8 @@ pub fn numbered(folder: &Path, prefix: &str) -> Vec<u64> {
 }
 
 /// Makes the first free numbered folder from `first` on. Making a folder is atomic on every file system.
-pub fn next_folder(parent: &Path, prefix: &str, first: u64) -> Result<(u64, PathBuf)> {
-    make_folder(parent)?;
+pub fn next_directory(parent: &Path, prefix: &str, first: u64) -> Result<(u64, PathBuf)> {
+    make_directory(parent)?;
     let mut number = first;
     loop {
         let path = parent.join(format!("{prefix}{number}"));
@@ -252,7 +252,7 @@ pub fn next_folder(parent: &Path, prefix: &str, first: u64) -> Result<(u64, Path
 }
 
 /// `$XDG_CONFIG_HOME` and its kin, with their usual place under the home folder.
-pub fn user_folder(variable: &str, usual: &str) -> Option<PathBuf> {
+pub fn user_directory(variable: &str, usual: &str) -> Option<PathBuf> {
     let from = |name: &str| {
         std::env::var_os(name)
             .map(PathBuf::from)

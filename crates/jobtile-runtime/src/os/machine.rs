@@ -6,9 +6,9 @@ use std::path::Path;
 use jobtile_core::cluster::Hardware;
 use jobtile_core::idset::IdSet;
 use jobtile_core::topology::{Gpu, GpuVendor};
-use jobtile_formats::command::World;
-use jobtile_formats::gpu::{self, Device, Inherited};
-use jobtile_formats::sysfs::{self, Files};
+use jobtile_formats::hardware::gpu::{self, Device, Inherited};
+use jobtile_formats::hardware::sysfs::{self, Files};
+use jobtile_schedulers::command::World;
 
 use super::kernel;
 use super::world::System;

@@ -73,7 +73,7 @@ pub fn pinned_program(shared: &Path) -> Result<PathBuf> {
     let (bytes, hash) = own_bytes()?;
     let copy = shared.join("bin").join(hash).join("jobtile");
     if !files::is_program(&copy) || !std::fs::read(&copy).is_ok_and(|there| there == bytes) {
-        copy.parent().map_or(Ok(()), files::make_folder)?;
+        copy.parent().map_or(Ok(()), files::make_directory)?;
         files::write_program(&copy, &bytes)?;
     }
     Ok(copy)

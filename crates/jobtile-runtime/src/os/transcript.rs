@@ -9,16 +9,16 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 use std::time::Instant;
 
-use jobtile_formats::command::CommandLine;
 use jobtile_formats::secrets::Secrets;
+use jobtile_schedulers::command::CommandLine;
 
 const FILE: &str = "commands.log";
 
 /// A list of 10,000 nodes helps nobody, so only the start of a long reply is kept.
-const MOST_LINES: usize = 100;
+const MAX_LINES: usize = 100;
 const LONGEST_LINE: usize = 2000;
 /// Discovery and the questions to the scheduler come before the job has a folder, so this many entries wait for one.
-const MOST_WAITING: usize = 100;
+const MAX_WAITING: usize = 100;
 
 #[derive(Default)]
 struct Destination {
@@ -75,7 +75,7 @@ fn write(text: &str) {
         Some(path) => append(path, &(entry + "\n")),
         None => {
             destination.waiting.push_back(entry + "\n");
-            if destination.waiting.len() > MOST_WAITING {
+            if destination.waiting.len() > MAX_WAITING {
                 destination.waiting.pop_front();
             }
         }
@@ -103,14 +103,14 @@ impl Drop for Kept {
 }
 
 fn add_lines(text: &mut String, mark: char, lines: &str) {
-    for line in lines.lines().take(MOST_LINES) {
+    for line in lines.lines().take(MAX_LINES) {
         let _ = write!(
             text,
             "\n  {mark} {}",
             &line[..line.floor_char_boundary(LONGEST_LINE)]
         );
     }
-    let more = lines.lines().skip(MOST_LINES).count();
+    let more = lines.lines().skip(MAX_LINES).count();
     if more > 0 {
         let _ = write!(text, "\n  {mark} ... and {more} more lines");
     }
@@ -125,7 +125,11 @@ pub struct Entry {
 pub fn begin(line: &CommandLine) -> Entry {
     let mut text = "$ ".to_owned();
     for (name, value) in &line.set {
-        let _ = write!(text, "{name}={} ", jobtile_formats::command::quote(value));
+        let _ = write!(
+            text,
+            "{name}={} ",
+            jobtile_formats::syntax::shell::quote(value)
+        );
     }
     let _ = write!(text, "{line}");
     add_lines(&mut text, '<', &line.input);

@@ -6,7 +6,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use jobtile_core::diagnostic::Diagnostic;
-use jobtile_formats::command::{CommandLine, NoReply, Reply, World};
+use jobtile_schedulers::command::{CommandLine, NoReply, Reply, World};
 
 use super::{signals, transcript};
 use crate::error::cause;

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::idset::IdSet;
-use jobtile_core::place::{Binding, Seat};
+use jobtile_core::place::{Binding, RankLocation};
 use jobtile_core::topology::Topology;
 use jobtile_core::words::count;
-use jobtile_formats::gpu::{Device, Devices};
+use jobtile_formats::hardware::gpu::{Device, Devices};
 
 use crate::error::{Error, Result, cause};
 use crate::message::emit;
@@ -23,14 +23,14 @@ use crate::records::spec::{LaunchSpec, Named, named_file};
 pub fn settle(
     folder: &RunDirectory,
     spec: &LaunchSpec,
-    seat: Seat,
+    location: RankLocation,
 ) -> Result<(HostRecord, Option<Claims>)> {
-    let path = folder.path.join(host_file(seat.node));
+    let path = folder.path.join(host_file(location.node));
     let known_or_chosen = |claims: Option<&Claims>| -> Result<HostRecord> {
         let record = match files::load(&path)? {
             Some(record) => record,
             None => {
-                let record = choose(folder, spec, seat, claims)?;
+                let record = choose(folder, spec, location, claims)?;
                 if files::save_first(&path, &record, Durability::Unsynced)? {
                     record
                 } else {
@@ -51,7 +51,7 @@ pub fn settle(
         if let Some(claims) = claims.filter(|_| record.is_bound) {
             claims
                 .hold(&record.binding.cpus)
-                .unwrap_or_else(|error| warn_unclaimed(seat, &error));
+                .unwrap_or_else(|error| warn_unclaimed(location, &error));
         }
         Ok(record)
     };
@@ -66,13 +66,13 @@ pub fn settle(
     match claimed {
         Ok((record, claims)) => Ok((record?, Some(claims))),
         Err(error) => {
-            warn_unclaimed(seat, &error);
+            warn_unclaimed(location, &error);
             Ok((known_or_chosen(None)?, None))
         }
     }
 }
 
-fn warn_unclaimed(seat: Seat, error: &std::io::Error) {
+fn warn_unclaimed(location: RankLocation, error: &std::io::Error) {
     let warning = format!(
         "cores cannot be claimed on {}, so other runs may choose the same: {}",
         machine::hostname(),
@@ -80,7 +80,7 @@ fn warn_unclaimed(seat: Seat, error: &std::io::Error) {
     );
     emit(
         &to_stderr,
-        (seat.local_rank == 0).then(|| {
+        (location.local_rank == 0).then(|| {
             Diagnostic::warning(warning).hint("set JOBTILE_LOCK_DIRECTORY to a node-local folder")
         }),
     );
@@ -121,13 +121,14 @@ fn named_by_scheduler(cores: Vec<(u32, u32)>, machine: &Topology) -> Option<IdSe
 fn choose(
     folder: &RunDirectory,
     spec: &LaunchSpec,
-    seat: Seat,
+    location: RankLocation,
     claims: Option<&Claims>,
 ) -> Result<HostRecord> {
-    let (run, host) = (&spec.runs[seat.run], machine::hostname());
+    let (run, host) = (&spec.runs[location.run], machine::hostname());
     super::host_constraints::check_host(&spec.demands, &to_stderr)?;
     let mut whole = machine::hardware(false)?.topology;
-    let named: Named = files::load(&folder.path.join(named_file(seat.node)))?.unwrap_or_default();
+    let named: Named =
+        files::load(&folder.path.join(named_file(location.node)))?.unwrap_or_default();
     let (mut gpus, mut devices) = Default::default();
     if spec.wants_gpus {
         let (cpus, variables) = (

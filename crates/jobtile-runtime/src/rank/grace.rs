@@ -16,8 +16,8 @@ pub const POLL: Duration = Duration::from_millis(500);
 /// A `tee` that still empties its pipe, or a daemon that has been told to stop, needs no longer.
 pub const GRACE_FOR_LEFTOVERS: Duration = Duration::from_secs(1);
 
-/// Notes the processes that `starter` has left running, which are killed when the tree is dropped.
-pub fn note_leftovers(tree: &Tree, starter: &str, folder: &RunDirectory) {
+/// Notes the processes that `launch_kind` has left running, which are killed when the tree is dropped.
+pub fn note_leftovers(tree: &Tree, launch_kind: &str, folder: &RunDirectory) {
     let mut names = tree.leftovers(GRACE_FOR_LEFTOVERS);
     if names.is_empty() {
         return;
@@ -27,7 +27,7 @@ pub fn note_leftovers(tree: &Tree, starter: &str, folder: &RunDirectory) {
     names.dedup();
     names.truncate(3);
     let remark = format!(
-        "{starter} ended with {number} still running ({}), and that work was killed",
+        "{launch_kind} ended with {number} still running ({}), and that work was killed",
         list(names)
     );
     folder.save_leftovers(&(remark + "; `wait` lets it finish"));

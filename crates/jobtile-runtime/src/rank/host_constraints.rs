@@ -1,14 +1,14 @@
 //! Checks a job's constraints on its hosts where it starts, for the hosts that the cluster could not answer for.
 
 use jobtile_core::diagnostic::Diagnostic;
-use jobtile_core::job::{Demand, Match};
+use jobtile_core::job::{HostConstraint, Match};
 
 use crate::error::{Error, Result};
 use crate::message::{Tell, emit};
 use crate::os::{facts, machine};
 
 /// Fails if this host does not meet one of them.
-pub fn check_host(demands: &[Demand], tell: Tell<'_>) -> Result<()> {
+pub fn check_host(demands: &[HostConstraint], tell: Tell<'_>) -> Result<()> {
     let Some(own) = (!demands.is_empty()).then(facts::measured) else {
         return Ok(());
     };

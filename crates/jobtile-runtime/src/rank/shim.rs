@@ -10,8 +10,8 @@ use std::time::{Duration, Instant};
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::idset::IdSet;
 use jobtile_core::job::MemoryPolicy;
-use jobtile_core::place::{RankBinding, Seat, Unit};
-use jobtile_formats::script::THREAD_VARIABLES;
+use jobtile_core::place::{RankBinding, RankLocation, Unit};
+use jobtile_schedulers::script::THREAD_VARIABLES;
 
 use super::grace::{GRACE_TO_END, POLL, note_leftovers};
 use super::singleton::{self, Trap};
@@ -119,17 +119,17 @@ pub fn rank(path: &Path, rank: &str) -> Result<i32> {
 /// The program's end, and whether it had been told to stop.
 fn supervise(folder: &RunDirectory, rank: &str, signals: &Signals) -> Result<(ExitRecord, bool)> {
     let spec: LaunchSpec = files::require(&folder.path.join(spec::FILE))?;
-    let seat = rank
+    let location = rank
         .parse()
         .ok()
-        .and_then(|rank| spec.numbering.seat_of(rank));
-    let seat = seat.ok_or_else(|| {
+        .and_then(|rank| spec.numbering.location_of(rank));
+    let location = location.ok_or_else(|| {
         Error::system(Diagnostic::error(format!(
             "the launcher started rank {rank}, which the plan does not have"
         )))
     })?;
-    let (record, _claims) = binding::settle(folder, &spec, seat)?;
-    let own = &record.binding.ranks[seat.local_rank as usize];
+    let (record, _claims) = binding::settle(folder, &spec, location)?;
+    let own = &record.binding.ranks[location.local_rank as usize];
     let subject = format!("rank {rank} on {}", machine::hostname());
     bind(own, &record, spec.memory_policy, &subject)?;
 
@@ -137,7 +137,7 @@ fn supervise(folder: &RunDirectory, rank: &str, signals: &Signals) -> Result<(Ex
     if let Some(signal) = posted.iter().copied().find(|signal| asks_to_end(*signal)) {
         return Ok((ExitRecord::interrupted(signal), true));
     }
-    let mut command = program(folder, &spec, &record, seat, rank)?;
+    let mut command = program(folder, &spec, &record, location, rank)?;
     limits::impose(&spec.limits, &mut command, &|messages| {
         if rank == "0" {
             to_stderr(messages)
@@ -293,12 +293,12 @@ fn program(
     folder: &RunDirectory,
     spec: &LaunchSpec,
     record: &HostRecord,
-    seat: Seat,
+    location: RankLocation,
     rank: &str,
 ) -> Result<Command> {
     let (own, share) = (
-        &record.binding.ranks[seat.local_rank as usize],
-        &spec.runs[seat.run].share,
+        &record.binding.ranks[location.local_rank as usize],
+        &spec.runs[location.run].share,
     );
     let words = &spec.commands[own.component];
     let mut command = Command::new(&words[0]);
@@ -321,8 +321,8 @@ fn program(
     let variables = [
         ("JOBTILE_RANK", rank.to_owned()),
         ("JOBTILE_SIZE", spec.numbering.processes().to_string()),
-        ("JOBTILE_LOCAL_RANK", seat.local_rank.to_string()),
-        ("JOBTILE_NODE_RANK", seat.node.to_string()),
+        ("JOBTILE_LOCAL_RANK", location.local_rank.to_string()),
+        ("JOBTILE_NODE_RANK", location.node.to_string()),
         ("JOBTILE_NODES", spec.numbering.nodes().to_string()),
         ("JOBTILE_HEAD_HOST", spec.head_host.clone()),
         ("JOBTILE_COMPONENT", spec.components[own.component].clone()),

@@ -9,7 +9,7 @@ use std::process::Command;
 
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::job::Job;
-use jobtile_formats::launcher::Mpi;
+use jobtile_schedulers::launchers::Mpi;
 use sha2::{Digest, Sha256};
 
 use crate::error::{Context, Error, Result, cause};
@@ -154,7 +154,7 @@ pub fn library(
     for compiler in compilers {
         match compile(&compiler, folder.path(), linked.as_ref()) {
             Ok(made) => {
-                files::make_folder(&cache.join("recorders"))?;
+                files::make_directory(&cache.join("recorders"))?;
                 files::write_program(
                     &cached,
                     &std::fs::read(made).context(|| "read the compiled recorder".into())?,
@@ -177,13 +177,13 @@ pub fn build_ahead(job: &Job, base: &Path, cache: &Path, tell: Tell<'_>) -> Resu
     let directory = base.join(
         job.directory
             .as_ref()
-            .map(|path| job.foreseen(path, 1))
+            .map(|path| job.fill_for_member(path, 1))
             .unwrap_or_default(),
     );
     let each = job.commands.iter().flatten().map(|words| {
         words
             .iter()
-            .map(|word| job.foreseen(word, 1).into())
+            .map(|word| job.fill_for_member(word, 1).into())
             .collect()
     });
     let known: Vec<Vec<OsString>> = each

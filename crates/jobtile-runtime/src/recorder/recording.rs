@@ -6,7 +6,7 @@ use std::process::Command;
 
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::words::count;
-use jobtile_formats::command::quote;
+use jobtile_formats::syntax::shell::quote;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Context, Result};
@@ -14,7 +14,7 @@ use crate::message::{Tell, emit};
 use crate::os::files::{self, Durability};
 
 pub const END_FILE: &str = "recording.json";
-pub const FOLDER_VARIABLE: &str = "JOBTILE_RECORDING";
+pub const DIRECTORY_VARIABLE: &str = "JOBTILE_RECORDING";
 pub const PRELOAD: &str = "LD_PRELOAD";
 
 #[derive(Serialize, Deserialize)]
@@ -49,14 +49,14 @@ pub fn rank_files(folder: &Path) -> std::io::Result<Vec<PathBuf>> {
 impl Recording {
     /// An earlier recording in the folder is moved to `earlier-1` in it, and so on.
     pub fn begin(folder: PathBuf, library: PathBuf, tell: Tell<'_>) -> Result<Self> {
-        files::make_folder(&folder)?;
+        files::make_directory(&folder)?;
         let earlier = rank_files(&folder).context(|| format!("read {}", folder.display()))?;
         if let Some(aside) = (1..)
             .map(|number| folder.join(format!("earlier-{number}")))
             .find(|path| !path.exists())
             .filter(|_| !earlier.is_empty())
         {
-            files::make_folder(&aside)?;
+            files::make_directory(&aside)?;
             for path in earlier
                 .into_iter()
                 .chain([folder.join(END_FILE)])
@@ -94,7 +94,7 @@ impl Recording {
             .collect();
         command
             .env(PRELOAD, all.join(OsStr::new(":")))
-            .env(FOLDER_VARIABLE, &self.folder);
+            .env(DIRECTORY_VARIABLE, &self.folder);
     }
 
     /// Returns whether any rank was recorded.

@@ -66,8 +66,14 @@ pub struct StagedOutput {
 }
 
 impl StagedOutput {
-    pub fn pack(&self, source: &Path, job_folder: &Path, name: &str, watch: &Watch<'_>) -> Attempt {
-        let folder = job_folder.join(OUTBOX).join(name);
+    pub fn pack(
+        &self,
+        source: &Path,
+        job_directory: &Path,
+        name: &str,
+        watch: &Watch<'_>,
+    ) -> Attempt {
+        let folder = job_directory.join(OUTBOX).join(name);
         local::remove(&folder)?;
         pending::copy(source, &folder.join(CONTENT), IfExists::Overwrite, watch)?;
         files::save(&folder.join(LABEL), self, Durability::Synced)

@@ -2,8 +2,10 @@
 
 use std::ffi::OsString;
 
-use jobtile_formats::gpu::VISIBILITY_VARIABLES;
-use jobtile_formats::scheduler::{OFFSET_VARIABLE, Request, Scheduler};
+use jobtile_formats::hardware::gpu::VISIBILITY_VARIABLES;
+use jobtile_schedulers::request::Request;
+use jobtile_schedulers::submission::OFFSET_VARIABLE;
+use jobtile_schedulers::traits::Scheduler;
 use serde::{Deserialize, Serialize};
 
 /// A value that the job's host or its scheduler has given one of these is truer than the submitter's.

@@ -53,7 +53,7 @@ impl Home {
     /// `$JOBTILE_HOME`, or else the one in the XDG state directory.
     pub fn find() -> Result<Self> {
         let chosen = std::env::var_os("JOBTILE_HOME").filter(|home| !home.is_empty());
-        let usual = files::user_folder("XDG_STATE_HOME", ".local/state");
+        let usual = files::user_directory("XDG_STATE_HOME", ".local/state");
         let Some(home) = chosen.map(PathBuf::from).or(usual) else {
             let error =
                 Diagnostic::error("there is no folder to keep jobs in, since HOME is not set");
@@ -80,7 +80,7 @@ impl Home {
 
     pub fn make_shared_as(&self, named: Option<&str>) -> Result<PathBuf> {
         let folder = self.shared_as(named)?;
-        files::make_private_folder(&folder)?;
+        files::make_private_directory(&folder)?;
         // Jobs run the programs in it, so another user must not have made it for us.
         if named.is_some() && folder.metadata().is_ok_and(|about| about.uid() != user()) {
             let error = Diagnostic::error(format!("{} belongs to another user", folder.display()));

@@ -7,8 +7,8 @@ use jobtile_core::cluster;
 use jobtile_core::diagnostic::{Diagnostics, Source};
 use jobtile_core::job::Draft;
 use jobtile_core::value::Table;
-use jobtile_formats::json;
-use jobtile_formats::scheduler::Terms;
+use jobtile_formats::syntax::json;
+use jobtile_schedulers::request::AllocationTerms;
 use serde::{Deserialize, Serialize};
 
 use super::client_files::ClientFiles;
@@ -29,8 +29,9 @@ pub struct RunContext {
     pub directory: PathBuf,
     pub job_id: Option<String>,
     /// The folder of a stored job, which keeps its logs and its plans.
-    pub job_folder: Option<PathBuf>,
-    pub terms: Terms,
+    #[serde(rename = "job_folder")]
+    pub job_directory: Option<PathBuf>,
+    pub terms: AllocationTerms,
     /// Which member of a sweep this is.
     pub index: Option<u32>,
     /// Use this machine, even inside a batch job.

@@ -30,8 +30,8 @@ impl NamedLogs {
     }
 
     /// Those of the shared folder that holds this job or member.
-    pub fn around(job_folder: &Path) -> Option<Self> {
-        let jobs = job_folder
+    pub fn around(job_directory: &Path) -> Option<Self> {
+        let jobs = job_directory
             .ancestors()
             .find(|folder| folder.ends_with("jobs"))?;
         Some(Self::new(jobs.parent()?.into()))
@@ -55,10 +55,10 @@ impl NamedLogs {
         files::load(&self.record_of(log)).ok()?
     }
 
-    /// The id of the job that has taken the name, unless that is the one in `job_folder`.
-    pub fn other_owner(&self, log: &Path, job_folder: &Path) -> Option<String> {
+    /// The id of the job that has taken the name, unless that is the one in `job_directory`.
+    pub fn other_owner(&self, log: &Path, job_directory: &Path) -> Option<String> {
         self.owner_of(log)
-            .filter(|owner| self.shared.join(&owner.folder) != job_folder)
+            .filter(|owner| self.shared.join(&owner.folder) != job_directory)
             .map(|owner| owner.id)
     }
 
@@ -87,7 +87,7 @@ impl NamedLogs {
         let Some((id, folder)) = to else {
             return Ok(());
         };
-        files::make_folder(&self.shared.join("logs"))?;
+        files::make_directory(&self.shared.join("logs"))?;
         let folder = folder.strip_prefix(&self.shared).unwrap_or(folder).into();
         files::save(
             &record,
@@ -101,8 +101,8 @@ impl NamedLogs {
     }
 
     /// For a job that is being removed.
-    pub fn forget(&self, log: &Path, job_folder: &Path) {
-        if self.other_owner(log, job_folder).is_none() {
+    pub fn forget(&self, log: &Path, job_directory: &Path) {
+        if self.other_owner(log, job_directory).is_none() {
             let _ = std::fs::remove_file(self.record_of(log));
         }
     }

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use jobtile_core::hostlist::HostList;
 use jobtile_core::idset::IdSet;
 use jobtile_core::job::Distribution;
-use jobtile_core::place::{Binding, Plan, Run, Share};
+use jobtile_core::place::{Binding, NodeRun, Plan, Share};
 use jobtile_core::topology::Topology;
 use jobtile_core::units::Bytes;
-use jobtile_formats::gpu::Devices;
+use jobtile_formats::hardware::gpu::Devices;
 use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
@@ -42,7 +42,7 @@ pub struct StoredPlan {
 
 impl From<&Plan> for StoredPlan {
     fn from(plan: &Plan) -> Self {
-        let run = |run: &Run| StoredRun {
+        let run = |run: &NodeRun| StoredRun {
             hosts: run.hosts.clone(),
             machine: Arc::clone(&run.machine),
             reserved_cpus: run.machine.cpus().difference(&run.topology.cpus()),
@@ -70,7 +70,7 @@ impl From<StoredPlan> for Plan {
                        binding,
                    }| {
             let topology = Arc::new(machine.restricted(&machine.cpus().difference(&reserved_cpus)));
-            Run {
+            NodeRun {
                 hosts,
                 topology,
                 machine,
@@ -135,7 +135,7 @@ pub fn as_run(folder: &Path) -> Result<(Plan, HostList)> {
             {
                 last.hosts.push(&host)
             }
-            _ => plan.runs.push(Run {
+            _ => plan.runs.push(NodeRun {
                 hosts: [host].into_iter().collect(),
                 topology,
                 machine,

@@ -4,9 +4,9 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use jobtile_core::idset::IdSet;
-use jobtile_core::job::{Demand, Limit, MemoryPolicy};
+use jobtile_core::job::{HostConstraint, Limit, MemoryPolicy};
 use jobtile_core::place::{Numbering, Share};
-use jobtile_formats::gpu::Inherited;
+use jobtile_formats::hardware::gpu::Inherited;
 use serde::{Deserialize, Serialize};
 
 pub const FILE: &str = "launch.json";
@@ -62,7 +62,7 @@ pub struct LaunchSpec {
     pub recording: Option<crate::recorder::recording::Recording>,
     pub limits: Vec<(Limit, u64)>,
     /// Each host checks these itself.
-    pub demands: Vec<Demand>,
+    pub demands: Vec<HostConstraint>,
     /// The launcher cannot ring the shims, so they look for signals in the run's folder.
     pub polls_for_signals: bool,
     /// The scheduler sends its notices to what it has started on each host.

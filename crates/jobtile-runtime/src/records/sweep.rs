@@ -35,6 +35,6 @@ impl Members {
     }
 }
 
-pub fn member_folder(sweep: &Path, index: u32) -> PathBuf {
+pub fn member_directory(sweep: &Path, index: u32) -> PathBuf {
     sweep.join("members").join(index.to_string())
 }

@@ -11,7 +11,7 @@ use super::{Attempt, Fault};
 use crate::os::files::{self, Durability};
 
 /// So many names beside a target are tried, in case other stores have had jobs with the same id.
-const MOST_NAMES: u32 = 100;
+const MAX_NAMES: u32 = 100;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Delivery {
@@ -29,7 +29,7 @@ impl Delivery {
         };
         // A file that is appended to collects the rows of many jobs, even if this one would be the first.
         let first = u32::from(self.if_exists == IfExists::Append);
-        for number in first..MOST_NAMES {
+        for number in first..MAX_NAMES {
             let suffix = match number {
                 0 => String::new(),
                 _ => files::suffixed(Path::new(""), &format!("failed-{id}"), number)

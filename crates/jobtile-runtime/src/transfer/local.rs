@@ -47,7 +47,7 @@ pub fn holds(target: &Path, new: &Path) -> bool {
 }
 
 /// Its owner can always write in it, or it could be neither filled nor moved. It keeps a group that it inherits.
-pub fn make_folder_like(path: &Path, mode: u32) -> io::Result<()> {
+pub fn make_directory_like(path: &Path, mode: u32) -> io::Result<()> {
     fs::create_dir_all(path)?;
     let inherited = path.metadata()?.permissions().mode() & libc::S_ISGID;
     fs::set_permissions(
@@ -83,7 +83,7 @@ pub fn duplicate(from: &Path, to: &Path, watch: &Watch<'_>) -> Attempt {
     for (part, about) in all {
         let (source, copy) = (below(from, &part), below(to, &part));
         match about.file_type() {
-            kind if kind.is_dir() => make_folder_like(&copy, about.permissions().mode())?,
+            kind if kind.is_dir() => make_directory_like(&copy, about.permissions().mode())?,
             kind if kind.is_symlink() => {
                 watch.warn_of_empty_link(&source);
                 std::os::unix::fs::symlink(fs::read_link(&source)?, &copy)?;

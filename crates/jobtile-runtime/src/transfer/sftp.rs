@@ -19,7 +19,7 @@ const LASTING: [&str; 4] = [
 
 const EMPTY: &str = ".jobtile-empty";
 /// Links may lead in a circle, which cannot be seen from here.
-const MOST_NESTED_LINKS: u32 = 8;
+const MAX_NESTED_LINKS: u32 = 8;
 
 pub struct Sftp<'a> {
     pub destination: &'a str,
@@ -119,7 +119,7 @@ impl Sftp<'_> {
             let part = part.ok_or_else(|| {
                 Fault::Permanent(format!("{name} is neither a file nor a folder"))
             })?;
-            if links == MOST_NESTED_LINKS {
+            if links == MAX_NESTED_LINKS {
                 return Err(Fault::Permanent(format!(
                     "the links in {} lead in a circle",
                     self.path

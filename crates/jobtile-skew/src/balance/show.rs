@@ -274,6 +274,6 @@ impl Balance {
         for line in self.sharing() {
             text += &format!("# {line}\n");
         }
-        Some(text + &jobtile_formats::toml::write(&job))
+        Some(text + &jobtile_formats::syntax::toml::write(&job))
     }
 }

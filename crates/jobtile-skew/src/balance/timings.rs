@@ -3,9 +3,8 @@
 use std::sync::Arc;
 
 use jobtile_core::diagnostic::{Diagnostic, Diagnostics, Source};
-
 use jobtile_core::words::list;
-use jobtile_formats::sheet::{Sheet, whole_number};
+use jobtile_formats::syntax::csv::{CsvTable, whole_number};
 
 use super::curve::Point;
 use crate::trace::Trace;
@@ -173,7 +172,7 @@ impl Timings {
         source: &Arc<Source>,
         diagnostics: &mut Diagnostics,
     ) -> Result<(), Diagnostic> {
-        let sheet = Sheet::read(source, is_header, diagnostics)?;
+        let sheet = CsvTable::read(source, is_header, diagnostics)?;
         let header = &sheet.header;
         let hint = "name the columns component, cores and seconds; or, for a row a step, NAME_compute for each component";
         if sheet.rows.is_empty() {
@@ -197,7 +196,7 @@ impl Timings {
 
     fn add_sizes(
         &mut self,
-        sheet: &Sheet,
+        sheet: &CsvTable,
         name_column: usize,
         cores_column: usize,
         seconds_column: usize,
@@ -236,7 +235,7 @@ impl Timings {
         Ok(())
     }
 
-    fn add_steps(&mut self, sheet: &Sheet) -> Result<(), Diagnostic> {
+    fn add_steps(&mut self, sheet: &CsvTable) -> Result<(), Diagnostic> {
         if self
             .components
             .iter()

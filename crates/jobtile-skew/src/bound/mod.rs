@@ -26,7 +26,7 @@ impl Restraint {
 }
 
 /// A restraint that keeps the skew within a wanted limit.
-pub struct Cure {
+pub struct Remedy {
     pub restraint: Restraint,
     pub max_skew: u64,
     /// The messages that the restraint adds in each step, on average.
@@ -181,13 +181,13 @@ impl Bound<'_> {
     }
 
     /// The cure that a restraint is, if it keeps the skew to `wanted`.
-    fn cure(&self, restraint: Restraint, messages: f64, wanted: u32) -> Option<Cure> {
+    fn remedy(&self, restraint: Restraint, messages: f64, wanted: u32) -> Option<Remedy> {
         let bound = Bound {
             pattern: self.pattern,
             restraint,
         };
         let max_skew = bound.max_skew()?.at_most;
-        (max_skew <= wanted.into()).then_some(Cure {
+        (max_skew <= wanted.into()).then_some(Remedy {
             restraint,
             max_skew,
             messages,
@@ -195,7 +195,7 @@ impl Bound<'_> {
     }
 
     /// The rarest synchronous sends that keep the skew to `wanted`, by binary search on their period.
-    fn synchronous_cure(&self, wanted: u32) -> Option<Cure> {
+    fn synchronous_cure(&self, wanted: u32) -> Option<Remedy> {
         let mut edges = 0.0;
         self.pattern.for_each_edge(|_| edges += 1.0);
         let mut best = None;
@@ -208,7 +208,7 @@ impl Bound<'_> {
                 sync_every: Some(every as u32),
                 ..self.restraint
             };
-            match self.cure(restraint, edges / every as f64, wanted) {
+            match self.remedy(restraint, edges / every as f64, wanted) {
                 Some(cure) => {
                     works = every;
                     best = Some(cure);
@@ -219,17 +219,17 @@ impl Bound<'_> {
         best
     }
 
-    fn barrier_cure(&self, wanted: u32) -> Option<Cure> {
+    fn barrier_cure(&self, wanted: u32) -> Option<Remedy> {
         let restraint = Restraint {
             barrier_every: Some(wanted),
             ..self.restraint
         };
         let messages = 2.0 * f64::from(self.pattern.ranks - 1) / f64::from(wanted);
-        self.cure(restraint, messages, wanted)
+        self.remedy(restraint, messages, wanted)
     }
 
     /// The ways to keep the skew to `wanted`, which is at least 1. The one that adds the fewest messages is first.
-    pub fn cures(&self, wanted: u32) -> Vec<Cure> {
+    pub fn cures(&self, wanted: u32) -> Vec<Remedy> {
         let mut cures = Vec::new();
         cures.extend(self.synchronous_cure(wanted));
         cures.extend(self.barrier_cure(wanted));

@@ -5,13 +5,13 @@ use jobtile_core::words::{count, list, one_line};
 use serde_json::json;
 
 use super::wave::Wave;
-use super::{Bound, Cure};
+use super::{Bound, Remedy};
 use crate::graph::{Diameter, UNREACHED};
 use crate::pattern::Stall;
 
 impl Bound<'_> {
     /// The cures, if the skew is above what is wanted.
-    fn needed_cures(&self, skew: Option<Diameter>, wanted: Option<u32>) -> Vec<Cure> {
+    fn needed_cures(&self, skew: Option<Diameter>, wanted: Option<u32>) -> Vec<Remedy> {
         let Some(wanted) = wanted else {
             return Vec::new();
         };
@@ -60,7 +60,7 @@ impl Bound<'_> {
         )
     }
 
-    fn in_words(&self, cure: &Cure) -> String {
+    fn in_words(&self, cure: &Remedy) -> String {
         let adds_barrier = cure.restraint.barrier_every != self.restraint.barrier_every;
         let change = match cure.restraint.barrier_every {
             Some(1) if adds_barrier => "a barrier after every step".into(),

@@ -7,8 +7,8 @@ use crate::graph::UNREACHED;
 use crate::pattern::{Pattern, Shape, Stall};
 use crate::words::{row, table};
 
-const MOST_BARS: u32 = 32;
-const MOST_A_SIDE: u32 = 16;
+const MAX_BARS: u32 = 32;
+const MAX_CELLS_PER_SIDE: u32 = 16;
 const BAR_CHARACTERS: u64 = 40;
 const STUCK: &str = "#c8401f";
 const INK: &str = "#1c2430";
@@ -53,9 +53,9 @@ impl Grid {
         if let Shape::Mesh { sides, .. } = &pattern.shape
             && let [.., height @ (2..), width @ (2..)] = sides[..]
         {
-            return Self::folded(height, width, MOST_A_SIDE);
+            return Self::folded(height, width, MAX_CELLS_PER_SIDE);
         }
-        Self::folded(pattern.ranks, 1, MOST_BARS)
+        Self::folded(pattern.ranks, 1, MAX_BARS)
     }
 
     fn folded(height: u32, width: u32, max_cells_per_side: u32) -> Self {

@@ -1,6 +1,6 @@
 //! The report as one HTML page. Each rank's time is cut into equal parts, so the page's size does not follow the run's.
 
-use jobtile_formats::view::page::escaped;
+use jobtile_formats::render::page::escaped;
 use serde_json::json;
 
 use super::Report;

@@ -8,7 +8,7 @@ use crate::progress::sparkline;
 use crate::trace::waits::Cause;
 use crate::words::{percent, ranks, row, table, time};
 
-const MOST_CULPRITS: usize = 8;
+const MAX_CULPRITS: usize = 8;
 /// Ranks that caused less than this share are not listed.
 const MIN_SHARE: f64 = 0.005;
 
@@ -49,7 +49,7 @@ impl Report<'_> {
             &"share",
             &"waited",
         ])];
-        for &number in self.culprits.iter().take(MOST_CULPRITS) {
+        for &number in self.culprits.iter().take(MAX_CULPRITS) {
             let rank = &self.trace.ranks[number as usize];
             let caused = self.caused(number);
             let share = caused / all_waiting;

@@ -159,7 +159,7 @@ impl Engine<'_> {
 
     fn link(&self, a: u32, b: u32) -> Link {
         if self.is_within_a_host(a, b) {
-            self.network.within_a_host
+            self.network.intra_host
         } else {
             self.network.link
         }

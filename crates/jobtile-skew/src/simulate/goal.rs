@@ -3,7 +3,7 @@
 use std::io::Read;
 
 use foldhash::HashMap;
-use jobtile_core::diagnostic::{Diagnostic, Mistake, Source};
+use jobtile_core::diagnostic::{Diagnostic, Source, ValueError};
 
 use super::schedule::{ANY, Kind, MAX_OPERATIONS, Operation, Schedule};
 use crate::pattern::MAX_RANKS;
@@ -16,11 +16,11 @@ const OPERATIONS: &str =
     "write `calc NS`, `send Nb to RANK [tag T]`, `recv Nb from RANK [tag T]` or `A requires B`";
 
 /// The result of parsing a part of a line. `read` adds the line's number to a mistake.
-type Parsed<T = ()> = Result<T, Box<Mistake>>;
+type Parsed<T = ()> = Result<T, Box<ValueError>>;
 
 #[cold]
 fn fail<T>(cause: impl Into<String>, hint: &str) -> Parsed<T> {
-    Err(Mistake::new(cause, hint).into())
+    Err(ValueError::new(cause, hint).into())
 }
 
 /// A cursor in some whole lines: the bytes that are still to be parsed.
@@ -338,8 +338,8 @@ impl Parser {
         while !text.0.is_empty() {
             let from_line_start = text.0;
             self.line = self.line.saturating_add(1);
-            if let Err(mistake) = self.one_line(&mut text) {
-                return Err(error_at(*mistake, name, self.line, from_line_start));
+            if let Err(error) = self.one_line(&mut text) {
+                return Err(error_at(*error, name, self.line, from_line_start));
             }
             text.eat(b"\n");
         }
@@ -374,7 +374,7 @@ impl Parser {
 }
 
 /// The error for a mistake in the line with which `rest` starts.
-fn error_at(mistake: Mistake, name: &str, line: u32, rest: &[u8]) -> Diagnostic {
+fn error_at(error: ValueError, name: &str, line: u32, rest: &[u8]) -> Diagnostic {
     let bytes = rest.split(|byte| *byte == b'\n').next().unwrap_or_default();
     let text: String = String::from_utf8_lossy(bytes)
         .trim_end()
@@ -385,9 +385,7 @@ fn error_at(mistake: Mistake, name: &str, line: u32, rest: &[u8]) -> Diagnostic 
     let above = line.saturating_sub(1) as usize;
     let source = Source::new(name, "\n".repeat(above) + &text);
     let span = source.span(above..above + text.len());
-    Diagnostic::error(mistake.cause)
-        .hint(mistake.cure)
-        .at([span])
+    Diagnostic::error(error.message).hint(error.hint).at([span])
 }
 
 /// Reads a GOAL schedule. It comes with a warning if a label is repeated.
@@ -412,14 +410,14 @@ pub fn read(
                 "this line is longer than the limit of {} KiB",
                 LONGEST_LINE >> 10
             );
-            let mistake = Mistake::new(cause, "write one statement a line");
-            return Err(error_at(mistake, name, parser.line + 1, &chunk));
+            let error = ValueError::new(cause, "write one statement a line");
+            return Err(error_at(error, name, parser.line + 1, &chunk));
         };
         parser.lines(name, &chunk[..=last_newline])?;
         chunk.drain(..=last_newline);
     }
-    if let Err(mistake) = parser.check_end() {
-        return Err(error_at(*mistake, name, parser.line, b" "));
+    if let Err(error) = parser.check_end() {
+        return Err(error_at(*error, name, parser.line, b" "));
     }
     let warning = parser.repeated_label.map(|line| {
         Diagnostic::warning(format!(

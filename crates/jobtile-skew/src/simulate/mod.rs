@@ -40,7 +40,7 @@ pub struct Network {
     /// The host of each rank, or nothing if they are not known.
     pub hosts: Vec<u32>,
     /// The link between two ranks of one host.
-    pub within_a_host: Link,
+    pub intra_host: Link,
     /// How many messages a rank can hold that it has not received. Further sends to it wait.
     pub buffer: Option<u32>,
     /// What it costs to match, for each entry of the list that is searched.
@@ -60,7 +60,7 @@ impl Default for Network {
             link,
             eager_limit: 65_535,
             hosts: Vec::new(),
-            within_a_host: link,
+            intra_host: link,
             buffer: None,
             match_cost: 0,
         }

@@ -12,7 +12,7 @@ use crate::graph::{Edge, Graph};
 use crate::pattern::{Pattern, Shape, Stall};
 
 /// Trials take no more threads than this, since login nodes are shared.
-const MOST_THREADS: usize = 8;
+const MAX_THREADS: usize = 8;
 /// This bit sets a collective's tag apart from that of any step's messages.
 const COLLECTIVE_TAG: u32 = 1 << 31;
 
@@ -168,7 +168,7 @@ impl Model<'_> {
         // Each thread holds a whole schedule.
         let fitting_in_memory = (MAX_OPERATIONS as u64 / 4 / operations).max(1) as usize;
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let threads = cores.min(MOST_THREADS).min(fitting_in_memory);
+        let threads = cores.min(MAX_THREADS).min(fitting_in_memory);
         let trials_per_thread = (trials as usize).div_ceil(threads);
         let mut ends = vec![0; trials as usize];
         let first_outcome = OnceLock::new();

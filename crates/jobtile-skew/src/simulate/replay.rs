@@ -1,6 +1,6 @@
 //! A recording as a schedule: its work takes the time that it took, and its messages what the model says.
 
-use jobtile_core::diagnostic::{Diagnostic, Mistake};
+use jobtile_core::diagnostic::{Diagnostic, ValueError};
 use jobtile_core::words::list;
 
 use super::collective::{Collective, Flow};
@@ -49,7 +49,7 @@ impl<'a> Replay<'a> {
     }
 
     /// The ranks that `who` names, as a component or as a rank's number, and all ranks of their component.
-    fn find_ranks(&self, who: &str) -> Result<(Vec<u32>, Vec<u32>), Mistake> {
+    fn find_ranks(&self, who: &str) -> Result<(Vec<u32>, Vec<u32>), ValueError> {
         let components = self.trace.components();
         let number = who.trim().parse::<u32>().ok();
         for (name, ranks) in &components {
@@ -63,7 +63,7 @@ impl<'a> Replay<'a> {
             }
         }
         let names = list(components.iter().map(|(name, _)| name));
-        Err(Mistake::new(
+        Err(ValueError::new(
             format!("names `{who}`, which is not in the recording"),
             format!(
                 "it has the ranks 0-{} of {names}",
@@ -73,7 +73,7 @@ impl<'a> Replay<'a> {
     }
 
     /// Makes a rank or a component take no longer in any step than its peers usually do.
-    pub fn speed_up(&mut self, who: &str) -> Result<(), Mistake> {
+    pub fn speed_up(&mut self, who: &str) -> Result<(), ValueError> {
         let (slow, component) = self.find_ranks(who)?;
         let mut peers = if slow.len() < component.len() {
             component
@@ -82,7 +82,7 @@ impl<'a> Replay<'a> {
         };
         peers.retain(|rank| slow.binary_search(rank).is_err());
         if peers.is_empty() {
-            return Err(Mistake::new(
+            return Err(ValueError::new(
                 "names all the ranks, so there are none to compare them with",
                 "name one rank",
             ));

@@ -10,7 +10,7 @@ use super::{Network, Outcome, Stuck};
 use crate::progress::sparkline;
 use crate::words::{self, percent, row, table};
 
-const MOST_LISTED: usize = 16;
+const MAX_LISTED: usize = 16;
 
 fn time(nanoseconds: u64) -> String {
     words::time(nanoseconds as f64)
@@ -77,11 +77,11 @@ impl Outcome {
 
     /// Adds a note for each of the first stuck operations.
     fn with_stuck(&self, mut diagnostic: Diagnostic, file: &str) -> Diagnostic {
-        for stuck in self.stuck.iter().take(MOST_LISTED) {
+        for stuck in self.stuck.iter().take(MAX_LISTED) {
             diagnostic = diagnostic.note(stuck.in_words(file));
         }
-        if self.stuck.len() > MOST_LISTED {
-            diagnostic = diagnostic.note(format!("and {} more", self.stuck.len() - MOST_LISTED));
+        if self.stuck.len() > MAX_LISTED {
+            diagnostic = diagnostic.note(format!("and {} more", self.stuck.len() - MAX_LISTED));
         }
         diagnostic
     }
@@ -197,7 +197,7 @@ impl Simulation<'_> {
             text += &format!("The longest backlog was {messages} messages, for rank {rank}.\n");
         }
         if !self.network.hosts.is_empty() {
-            let within = self.network.within_a_host;
+            let within = self.network.intra_host;
             text += &format!(
                 "{} of {} messages left their host. Within one, L is {} and G is {}.\n",
                 outcome.between_hosts, outcome.messages, within.latency, within.gap_per_byte
@@ -211,10 +211,10 @@ impl Simulation<'_> {
         let finish = &self.outcome.finish;
         let mut text = String::new();
         let mut ranks: Vec<usize> = (0..finish.len()).collect();
-        if ranks.len() > MOST_LISTED {
+        if ranks.len() > MAX_LISTED {
             ranks.sort_by_key(|rank| std::cmp::Reverse(finish[*rank]));
-            ranks.truncate(MOST_LISTED);
-            text += &format!("The last {MOST_LISTED} to finish:\n");
+            ranks.truncate(MAX_LISTED);
+            text += &format!("The last {MAX_LISTED} to finish:\n");
         }
         let mut rows = vec![row([&"rank", &"finish (ns)"])];
         for rank in ranks {

@@ -11,7 +11,7 @@ use crate::words::time;
 /// Clocks that differ by fewer nanoseconds than this are not reported.
 const NOTICEABLE: i64 = 1_000_000;
 /// The search for shifts needs a limit, because clocks that drift leave none that satisfy all messages.
-const MOST_ROUNDS: usize = 64;
+const MAX_ROUNDS: usize = 64;
 
 /// The clock of host `to` is behind that of host `from` by at least `nanoseconds`.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -61,7 +61,7 @@ impl Hosts {
 /// The smallest shift of each host's clock that meets the lags, by Bellman-Ford relaxation.
 fn find_shifts(lags: &[Lag], hosts: usize) -> Vec<i64> {
     let mut shifts = vec![0; hosts];
-    for _ in 0..MOST_ROUNDS.min(hosts) {
+    for _ in 0..MAX_ROUNDS.min(hosts) {
         for lag in lags {
             shifts[lag.to] = (shifts[lag.to] + lag.unmet(&shifts)).min(LONGEST_GAP);
         }

@@ -17,7 +17,7 @@ pub struct MemberRun {
 pub type Group = Vec<MemberRun>;
 
 /// The limit on members beyond the world's size, in all groups together. Spawned processes are such members; more than this is damage.
-const MOST_STRANGERS: u64 = 1 << 22;
+const MAX_STRANGERS: u64 = 1 << 22;
 
 /// The communicators of all ranks of a run.
 #[derive(Default)]
@@ -58,7 +58,7 @@ impl Communicators {
         let strangers = self
             .strangers
             .checked_add(members.saturating_sub(size.into()))?;
-        if strangers > MOST_STRANGERS {
+        if strangers > MAX_STRANGERS {
             return None;
         }
         self.strangers = strangers;

@@ -11,7 +11,7 @@ use super::{Rank, Trace, file, rank};
 use crate::words;
 
 /// A header that counts more is taken for damaged, as every rank costs memory whether it has a file or not.
-const MOST_RANKS_A_FILE: u64 = 1000;
+const MAX_RANKS_PER_FILE: u64 = 1000;
 
 /// The files that agree on the number of ranks.
 #[derive(Default)]
@@ -60,7 +60,7 @@ impl Loader {
             self.caveats.push(left_out(name));
             return Ok(());
         };
-        if u64::from(header.size) > self.files * MOST_RANKS_A_FILE {
+        if u64::from(header.size) > self.files * MAX_RANKS_PER_FILE {
             let counts = format!(
                 "it counts {} ranks, and the recording has {}",
                 header.size,

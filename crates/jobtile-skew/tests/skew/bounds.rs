@@ -116,7 +116,7 @@ fn the_search_finds_what_all_pairs_show() {
         let edges: Vec<Edge> = (0..dice.usize(..4 * ranks))
             .map(|_| edge(&mut dice))
             .collect();
-        let mut far: Vec<Vec<u64>> = (0..ranks)
+        let mut remote: Vec<Vec<u64>> = (0..ranks)
             .map(|from| {
                 (0..ranks)
                     .map(|to| if from == to { 0 } else { UNREACHED })
@@ -124,14 +124,15 @@ fn the_search_finds_what_all_pairs_show() {
             })
             .collect();
         for edge in edges.iter().cycle().take(ranks * edges.len()) {
-            far.iter_mut().for_each(|row| {
+            remote.iter_mut().for_each(|row| {
                 row[edge.to as usize] = row[edge.to as usize]
                     .min(row[edge.from as usize].saturating_add(edge.lag.into()))
             });
         }
         let (graph, most) = (
             Graph::new(ranks, edges),
-            far.iter()
+            remote
+                .iter()
                 .flatten()
                 .max()
                 .copied()
@@ -145,7 +146,7 @@ fn the_search_finds_what_all_pairs_show() {
             "seed {seed}"
         );
         let free: Vec<u32> = (0..ranks as u32)
-            .filter(|to| far.iter().any(|row| row[*to as usize] == UNREACHED))
+            .filter(|to| remote.iter().any(|row| row[*to as usize] == UNREACHED))
             .collect();
         assert_eq!(graph.runaways(), free, "seed {seed}");
     }

@@ -3,44 +3,45 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use jobtile_batch::{BatchScript, Context, LaunchKind, batch_dialect};
 use jobtile_core::cluster::{self, SchedulerName};
 use jobtile_core::diagnostic::{Diagnostic, Severity, Source};
-use jobtile_core::place::Grant;
-use jobtile_formats::batch::{Batch, Context, Rule, Starter};
-use jobtile_formats::job::batch_dialect;
-use jobtile_formats::scheduler::{Scheduler, Trial};
+use jobtile_core::place::Allocation;
 use jobtile_runtime::error::{Error, ErrorKind, Result};
 use jobtile_runtime::message::{Tell, emit};
 use jobtile_runtime::os::files;
 use jobtile_runtime::os::world::System;
+use jobtile_schedulers::directives::rule::Rule;
+use jobtile_schedulers::submission::Trial;
+use jobtile_schedulers::traits::Scheduler;
 
 use super::job::{Job, JobOptions};
 use super::plan::Plan;
 
 /// Which MPI's `mpirun` is on `PATH`, told from the names of its files alone.
-fn installed_mpi() -> Option<Starter> {
+fn installed_mpi() -> Option<LaunchKind> {
     let program = files::find_program(Path::new("mpirun"), Path::new(""))?
         .canonicalize()
         .ok()?;
     let beside = |name: &str| program.with_file_name(name).exists();
     let by_neighbours = [
-        ("prterun", Starter::OpenMpi5),
-        ("orterun", Starter::OpenMpi4),
-        ("mpiicx", Starter::Intel),
-        ("mpiicc", Starter::Intel),
-        ("mpiexec.hydra", Starter::Hydra),
+        ("prterun", LaunchKind::OpenMpi5),
+        ("orterun", LaunchKind::OpenMpi4),
+        ("mpiicx", LaunchKind::Intel),
+        ("mpiicc", LaunchKind::Intel),
+        ("mpiexec.hydra", LaunchKind::Hydra),
     ];
     let own = program
         .file_name()
-        .and_then(|name| Starter::named_in(name.to_str()?));
+        .and_then(|name| LaunchKind::named_in(name.to_str()?));
     own.or(by_neighbours
         .into_iter()
         .find(|(name, _)| beside(name))
-        .map(|(_, starter)| starter))
+        .map(|(_, launch_kind)| launch_kind))
 }
 
 /// The MPI here is the cluster's only if the cluster is here.
-fn site_mpi(cluster: &cluster::Cluster) -> Option<Starter> {
+fn site_mpi(cluster: &cluster::Cluster) -> Option<LaunchKind> {
     (cluster.is_discovered && cluster.scheduler != Some(SchedulerName::Local))
         .then(installed_mpi)
         .flatten()
@@ -52,7 +53,7 @@ pub(crate) fn read(
     bytes: &[u8],
     cluster: &cluster::Cluster,
     options: &JobOptions,
-) -> Result<Option<Arc<Batch>>> {
+) -> Result<Option<Arc<BatchScript>>> {
     let ignored = options
         .ignore
         .iter()
@@ -68,7 +69,7 @@ pub(crate) fn read(
             mpi: site_mpi(cluster),
             ignored: &ignored,
         };
-        Batch::read(source, bytes, dialect, context).map_err(Error::bad_input)
+        BatchScript::read(source, bytes, dialect, context).map_err(Error::bad_input)
     };
     let mut batch = read_for(cluster)?;
     let can_ask = cluster.is_discovered && cluster.scheduler == Some(dialect.name());
@@ -96,7 +97,7 @@ pub(crate) fn read(
 /// A script, and what its job could not take over.
 #[derive(Clone, Debug)]
 pub(crate) struct Origin {
-    pub batch: Arc<Batch>,
+    pub batch: Arc<BatchScript>,
     pub losses: Vec<Diagnostic>,
     /// No key of its job has been changed.
     pub is_unchanged: bool,
@@ -104,7 +105,7 @@ pub(crate) struct Origin {
 
 impl Job {
     /// The batch script that the job is, unless it has been changed.
-    pub(crate) fn own_script(&self) -> Option<&Batch> {
+    pub(crate) fn own_script(&self) -> Option<&BatchScript> {
         self.origin
             .as_ref()
             .filter(|origin| origin.is_unchanged)
@@ -112,7 +113,7 @@ impl Job {
     }
 
     /// That script, if the cluster's scheduler takes it as it stands.
-    pub(crate) fn script_for_its_cluster(&self) -> Option<&Batch> {
+    pub(crate) fn script_for_its_cluster(&self) -> Option<&BatchScript> {
         self.own_script()
             .filter(|batch| Some(batch.dialect.name()) == self.cluster().scheduler)
     }
@@ -133,13 +134,13 @@ impl Job {
 
 pub(crate) fn plan(
     name: &str,
-    batch: &Batch,
+    batch: &BatchScript,
     cluster: &cluster::Cluster,
     allocation: Option<&str>,
 ) -> Result<Plan> {
     let grant = allocation
         .map(|text| {
-            Grant::parse(
+            Allocation::parse(
                 text,
                 if batch.is_made_up {
                     batch.cluster()
@@ -149,7 +150,7 @@ pub(crate) fn plan(
             )
         })
         .transpose();
-    let grant = grant.map_err(|mistake| Error::bad_input(mistake.about("--allocation")))?;
+    let grant = grant.map_err(|error| Error::bad_input(error.about("--allocation")))?;
     let written = batch.as_written(grant.as_ref()).map_err(|error| {
         let because = serde_json::json!({"because": [], "fixes": [], "reason": error.message});
         Error::refused(error).with_json(
@@ -165,7 +166,7 @@ pub(crate) fn plan(
 }
 
 pub(crate) fn translate(
-    batch: &Batch,
+    batch: &BatchScript,
     target: &dyn Scheduler,
     cluster: &cluster::Cluster,
     tell: Tell<'_>,
@@ -181,7 +182,7 @@ pub(crate) fn translate(
 }
 
 /// Tells the findings, and fails if one is an error.
-pub(crate) fn insist(batch: &Batch, tell: Tell<'_>) -> Result<()> {
+pub(crate) fn insist(batch: &BatchScript, tell: Tell<'_>) -> Result<()> {
     let mut findings = batch.findings();
     let Some(error) = findings
         .iter()

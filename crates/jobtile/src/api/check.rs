@@ -5,13 +5,13 @@ use std::collections::HashSet;
 use std::fmt;
 use std::path::Path;
 
+use jobtile_batch::BatchScript;
 use jobtile_core::diagnostic::{Diagnostic, Severity};
 use jobtile_core::fields::FORMAT;
-use jobtile_core::job::{Requirement, Status};
+use jobtile_core::job::{Requirement, Support};
 use jobtile_core::place::{self, Site};
 use jobtile_core::words::{count, one_line};
-use jobtile_formats::batch::Batch;
-use jobtile_formats::{scheduler, view};
+use jobtile_formats::render;
 use jobtile_runtime::error::{Error, ErrorKind, Result};
 use jobtile_runtime::job::solve::{crowding, solve};
 use jobtile_runtime::message::Messages;
@@ -98,7 +98,7 @@ impl Check {
     }
 
     /// For another `scheduler` than the script's own, it is found what its translation leaves to a person.
-    fn of_script(jobs: &Jobs, batch: &Batch, scheduler: Option<&str>) -> Result<Self> {
+    fn of_script(jobs: &Jobs, batch: &BatchScript, scheduler: Option<&str>) -> Result<Self> {
         let (heard, title) = (RefCell::new(batch.findings()), batch.dialect.name().title());
         if scheduler.is_some_and(|name| name != batch.dialect.name().key())
             && batch.obscuring().is_empty()
@@ -206,7 +206,7 @@ impl Check {
             components: Vec::new(),
             runs: Vec::new(),
         };
-        let mut requirements = scheduler::requirements(
+        let mut requirements = jobtile_schedulers::support::requirements(
             job.subject(solved.as_ref().unwrap_or(&nothing)),
             scheduler,
             request.as_ref(),
@@ -217,9 +217,9 @@ impl Check {
                 .iter_mut()
                 .filter(|one| because.iter().any(|path| path.to_string() == one.key))
             {
-                let is_explained = one.status == Status::Refused;
+                let is_explained = one.status == Support::Refused;
                 (one.status, one.note) = (
-                    Status::Refused,
+                    Support::Refused,
                     if is_explained {
                         one.note.clone()
                     } else {
@@ -229,7 +229,7 @@ impl Check {
             }
         }
         let mut requirements = job.resolved.requirements(requirements);
-        let is_refused = |one: &&mut Requirement| one.status == Status::Refused;
+        let is_refused = |one: &&mut Requirement| one.status == Support::Refused;
         requirements
             .iter_mut()
             .filter(is_refused)
@@ -310,7 +310,7 @@ impl Check {
 }
 
 fn is_refused(one: &Requirement) -> bool {
-    one.status == Status::Refused && !one.is_detail && !one.note.ends_with(WAIVED)
+    one.status == Support::Refused && !one.is_detail && !one.note.ends_with(WAIVED)
 }
 
 impl fmt::Display for Check {
@@ -361,7 +361,7 @@ impl fmt::Display for Check {
             "{}{jobs} on {}\n\n{}",
             one_line(&self.name),
             one_line(&self.site),
-            view::table("", &rows)
+            render::table("", &rows)
         )?;
         match (self.errors(), self.refused()) {
             (0, 0) => writeln!(f, "No error, and nothing is refused."),

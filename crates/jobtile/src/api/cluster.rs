@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
-use jobtile_core::cluster as model;
-use jobtile_core::cluster::SchedulerName;
+use jobtile_core::cluster::{self as model, SchedulerName};
 use jobtile_core::diagnostic::{Diagnostic, Diagnostics};
-use jobtile_formats::{json, text, toml, view};
+use jobtile_formats::render;
+use jobtile_formats::syntax::{encoding, json, toml};
 use jobtile_runtime::cluster::this_machine;
 use jobtile_runtime::error::{Error, Result};
 use jobtile_runtime::os::files;
@@ -47,7 +47,7 @@ impl Cluster {
 
     /// `name` stands in messages, and the topology files that the text names are looked for beside it.
     pub fn parse(name: &str, bytes: &[u8]) -> Result<Self> {
-        let source = text::decode(name, bytes).map_err(Error::bad_input)?;
+        let source = encoding::decode(name, bytes).map_err(Error::bad_input)?;
         let mut diagnostics = Diagnostics::default();
         let table = match source.text.trim_start().chars().next() {
             Some('{') => json::read(&source).map_err(Error::bad_input)?,
@@ -70,12 +70,12 @@ impl Cluster {
     /// As `jobtile cluster` prints it.
     pub fn render(&self, format: ClusterFormat) -> String {
         match format {
-            ClusterFormat::Text => view::cluster::text(&self.0),
+            ClusterFormat::Text => render::cluster::text(&self.0),
             ClusterFormat::Toml => {
                 toml::write(&jobtile_runtime::cluster::with_facts(self.0.clone()).to_table())
             }
-            ClusterFormat::Json => format!("{:#}\n", view::cluster::json(&self.0)),
-            ClusterFormat::Svg => view::picture::cluster(&self.0),
+            ClusterFormat::Json => format!("{:#}\n", render::cluster::json(&self.0)),
+            ClusterFormat::Svg => render::picture::cluster(&self.0),
         }
     }
 }

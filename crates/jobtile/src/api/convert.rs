@@ -2,11 +2,11 @@
 
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::fields::{self, FORMAT};
-use jobtile_core::job::{Key, Status};
+use jobtile_core::job::{Key, Support};
 use jobtile_core::value::{Table, Value};
 use jobtile_core::words::list;
 use jobtile_formats::job::{canonical, write_jsdl, write_psij, write_saga};
-use jobtile_formats::toml;
+use jobtile_formats::syntax::toml;
 use jobtile_runtime::message::{Tell, emit};
 
 use super::job::Job;
@@ -70,7 +70,7 @@ impl Job {
             .remarks
             .iter()
             .chain(&draft.impossible)
-            .filter(|one| one.status > Status::Approximated);
+            .filter(|one| one.status > Support::Approximated);
         let mut losses: Vec<Diagnostic> = unheld
             .map(|one| {
                 Diagnostic::warning(format!("{} is left out: {}", one.key, one.note))

@@ -3,17 +3,18 @@
 use std::ffi::OsString;
 use std::path::Path;
 
+use jobtile_core::cluster;
 use jobtile_core::diagnostic::{Diagnostic, Diagnostics, Source};
-use jobtile_core::job::{Draft, Template};
+use jobtile_core::job::{self as model, Draft, Template};
 use jobtile_core::value::{Item, Value};
-use jobtile_core::{cluster, job as model};
-use jobtile_formats::batch::Rule;
-use jobtile_formats::{rows, toml};
+use jobtile_formats::job::rows;
+use jobtile_formats::syntax::toml;
 use jobtile_runtime::error::{Error, Result};
 use jobtile_runtime::job::ResolvedJob;
 use jobtile_runtime::message::Tell;
 use jobtile_runtime::os::files;
 use jobtile_runtime::records::manifest::{JobManifest, RunContext};
+use jobtile_schedulers::directives::rule::Rule;
 
 use super::cluster::Cluster;
 use super::jobs::Jobs;

@@ -10,7 +10,7 @@ use jobtile_core::fields::choice;
 use jobtile_core::job::Draft;
 use jobtile_core::value::Value;
 use jobtile_formats::job::{self as formats, Contents};
-use jobtile_formats::text;
+use jobtile_formats::syntax::encoding;
 use jobtile_runtime::error::{Error, ErrorKind, Result};
 use jobtile_runtime::message::{Messages, Tell, emit};
 use jobtile_runtime::os::files;
@@ -18,10 +18,10 @@ use jobtile_runtime::os::files;
 use super::batch_script::{self, Origin};
 use super::cluster::Cluster;
 use super::job::{Job, JobOptions, load_rows, name_of};
-use super::script_folder::ScriptFolder;
+use super::script_directory::ScriptDirectory;
 
 /// So many different messages are remembered, so that none is told for each of a file's jobs.
-const MOST_REMEMBERED: usize = 1000;
+const MAX_REMEMBERED: usize = 1000;
 
 /// The jobs of one file. Each is made when it is asked for.
 pub struct Jobs {
@@ -45,7 +45,7 @@ pub(crate) fn once(tell: Tell<'_>) -> impl Fn(&Messages) {
             .filter(|one| !said.contains(&one.message))
             .cloned()
             .collect::<Vec<_>>();
-        let room = MOST_REMEMBERED.saturating_sub(said.len());
+        let room = MAX_REMEMBERED.saturating_sub(said.len());
         said.extend(news.iter().take(room).map(|one| one.message.clone()));
         emit(tell, news);
     }
@@ -75,13 +75,13 @@ impl Jobs {
             .map(|means| choice(&CpuMeans::ALL)(&Value::Text(means.clone())));
         let chosen = chosen
             .transpose()
-            .map_err(|mistake| Error::bad_input(mistake.about("--cpu-means")))?;
+            .map_err(|error| Error::bad_input(error.about("--cpu-means")))?;
         let reading = formats::Options {
             cpu_means: chosen.or(cluster.cpu_means).unwrap_or_default(),
             is_strict: options.strict,
         };
         let (source, mut diagnostics) = (
-            text::decode(name, bytes).map_err(Error::bad_input)?,
+            encoding::decode(name, bytes).map_err(Error::bad_input)?,
             Diagnostics::default(),
         );
         let (contents, origin) = match batch_script::read(&source, bytes, cluster, options)? {
@@ -100,11 +100,19 @@ impl Jobs {
                     }),
                 )
             }
-            None => (
-                formats::read(&source, reading, &mut diagnostics)
-                    .ok_or_else(|| Error::from(diagnostics.clone()))?,
-                None,
-            ),
+            None => {
+                let contents = formats::read(&source, reading, &mut diagnostics);
+                if diagnostics.has_errors()
+                    && formats::is_foreign(&source)
+                    && let Some(error) = jobtile_batch::not_a_job(&source)
+                {
+                    return Err(Error::bad_input(error));
+                }
+                (
+                    contents.ok_or_else(|| Error::from(diagnostics.clone()))?,
+                    None,
+                )
+            }
         };
         if let Some(pick) = options
             .pick
@@ -242,7 +250,7 @@ impl Jobs {
                 ending = "sub";
             }
         }
-        let mut folder = ScriptFolder::open(folder, ending, scripts)?;
+        let mut folder = ScriptDirectory::open(folder, ending, scripts)?;
         let vet = |job: &Job, tell: Tell<'_>| {
             job.prepare(job.scheduler(scheduler)?, false, tell)
                 .map(drop)

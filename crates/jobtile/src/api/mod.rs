@@ -13,5 +13,5 @@ pub mod plan;
 pub mod poll;
 pub mod request;
 pub mod script;
-pub mod script_folder;
+pub mod script_directory;
 pub mod status;

@@ -57,20 +57,20 @@ impl Job {
             .iter()
             .filter(|one| one.if_exists == IfExists::Fail)
         {
-            let Some(far) = &one.far else { continue };
-            if far
+            let Some(remote) = &one.remote else { continue };
+            if remote
                 .placeholders()
                 .any(|name| model.member_value(1, name).is_none())
             {
                 continue;
             }
-            let last = if far.placeholders().next().is_some() {
+            let last = if remote.placeholders().next().is_some() {
                 model.members()
             } else {
                 1
             };
             for index in chosen.map_or_else(|| (1..=last).collect(), <[u32]>::to_vec) {
-                let path = match model.foreseen(far, index).parse() {
+                let path = match model.fill_for_member(remote, index).parse() {
                     Ok(Location::Path(path)) if context.client_files.is_none() => path,
                     Ok(Location::OnCluster(path)) if !is_on_laptop => path,
                     _ => continue,
@@ -79,10 +79,10 @@ impl Job {
                 let directory = model
                     .directory
                     .as_ref()
-                    .map(|directory| model.foreseen(directory, index));
+                    .map(|directory| model.fill_for_member(directory, index));
                 let own = base
                     .join(directory.unwrap_or_default())
-                    .join(files::with_home(&model.foreseen(&one.file, index)));
+                    .join(files::with_home(&model.fill_for_member(&one.file, index)));
                 let is_in_place = || !is_on_laptop && is_same_file(&own, &target);
                 if target.exists()
                     && !is_device(&target)
@@ -118,7 +118,7 @@ pub fn check_paths(job: &Job, context: &RunContext, chosen: Option<&[u32]>) -> R
     for one in model.stage_in.iter().filter(|_| {
         model.after.is_empty() && model.after_any.is_empty() && context.client_files.is_none()
     }) {
-        if let Some(Ok(Location::Path(path))) = known(&one.far).map(|far| far.parse())
+        if let Some(Ok(Location::Path(path))) = known(&one.remote).map(|remote| remote.parse())
             && !base.join(files::with_home(&path)).exists()
         {
             let error = Diagnostic::error(format!("cannot stage in {path}: there is no such file"))
@@ -144,5 +144,5 @@ pub fn check_paths(job: &Job, context: &RunContext, chosen: Option<&[u32]>) -> R
         .into_iter()
         .flatten();
     logs.map(|log| directory.join(log))
-        .try_for_each(|log| log.parent().map_or(Ok(()), files::make_folder))
+        .try_for_each(|log| log.parent().map_or(Ok(()), files::make_directory))
 }

@@ -4,8 +4,8 @@ use std::io::{self, Write};
 
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::job as model;
-use jobtile_core::place::{self, Grant, Site};
-use jobtile_formats::view::{listing, page, picture, terminal};
+use jobtile_core::place::{self, Allocation, Site};
+use jobtile_formats::render::{listing, page, picture, terminal};
 use jobtile_runtime::error::{Error, Result};
 use jobtile_runtime::job::solve::{crowding, solve};
 use jobtile_runtime::message::{Messages, Tell, emit};
@@ -57,12 +57,12 @@ impl Job {
 
     pub(crate) fn best_plan(&self, allocation: Option<&str>) -> Result<Plan> {
         let grant = allocation
-            .map(|text| Grant::parse(text, self.cluster()))
+            .map(|text| Allocation::parse(text, self.cluster()))
             .transpose();
-        let grant = grant.map_err(|mistake| Error::bad_input(mistake.about("--allocation")))?;
+        let grant = grant.map_err(|error| Error::bad_input(error.about("--allocation")))?;
         let site = Site {
             cluster: self.cluster(),
-            grant: grant.as_ref(),
+            allocation: grant.as_ref(),
         };
         let model = solve(self.model(), site)?;
         let mut remarks = place::waste(&self.model().draft, site, &model);
@@ -77,7 +77,7 @@ impl Job {
             .draft
             .remarks
             .iter()
-            .filter(|remark| remark.status > model::Status::Approximated);
+            .filter(|remark| remark.status > model::Support::Approximated);
         remarks.extend(unmet.map(|one| {
             Diagnostic::warning(format!(
                 "the plan does not follow {}: {}",
@@ -132,11 +132,11 @@ impl Plan {
         let (plan, numbering) = (&self.model, self.model.numbering());
         let hosts: Vec<String> = plan.hosts().iter().collect();
         (0..plan.processes()).filter_map(move |rank| {
-            let seat = numbering.seat_of(rank)?;
-            let own = &plan.runs[seat.run].binding.ranks[seat.local_rank as usize];
+            let location = numbering.location_of(rank)?;
+            let own = &plan.runs[location.run].binding.ranks[location.local_rank as usize];
             let (component, host) = (
                 plan.components[own.component].clone(),
-                hosts[seat.node as usize].clone(),
+                hosts[location.node as usize].clone(),
             );
             Some(Rank {
                 rank,

@@ -5,14 +5,18 @@ use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::fields::choice;
 use jobtile_core::job::{Geometry, Key, Launcher, MixedNodes};
 use jobtile_core::place::{Outcome, Plan, Site, place};
-use jobtile_core::request::{Need, Shape, needs};
+use jobtile_core::request::{RequestOption, Shape, needs};
 use jobtile_core::value::Value;
-use jobtile_formats::command::World;
-use jobtile_formats::scheduler::{self, Chooser, Request, Scheduler, Subject, Trial, Ways};
 use jobtile_runtime::error::{Error, Result};
 use jobtile_runtime::job::solve::{crowding, solve};
 use jobtile_runtime::message::{Tell, emit};
 use jobtile_runtime::os::world::System;
+use jobtile_schedulers::backends;
+use jobtile_schedulers::choice::{Chooser, Ways};
+use jobtile_schedulers::command::World;
+use jobtile_schedulers::request::{Request, RequestContext};
+use jobtile_schedulers::submission::Trial;
+use jobtile_schedulers::traits::Scheduler;
 
 use super::job::Job;
 
@@ -29,13 +33,13 @@ impl Job {
             .map(|name| choice(&SchedulerName::ALL)(&Value::Text(name.into())))
             .transpose();
         Ok(named
-            .map_err(|mistake| Error::bad_input(mistake.about("--for")))?
+            .map_err(|error| Error::bad_input(error.about("--for")))?
             .or(self.cluster().scheduler)
-            .and_then(scheduler::named))
+            .and_then(backends::named))
     }
 
-    pub(crate) fn subject<'a>(&'a self, preview: &'a Plan) -> Subject<'a> {
-        Subject {
+    pub(crate) fn subject<'a>(&'a self, preview: &'a Plan) -> RequestContext<'a> {
+        RequestContext {
             job: self.model(),
             cluster: self.cluster(),
             preview,
@@ -83,7 +87,7 @@ impl Job {
                     .hint("shorten `walltime`, or choose another `queue`"),
             ));
         }
-        let write = |needs: &[Need]| scheduler.request(self.subject(preview), needs);
+        let write = |needs: &[RequestOption]| scheduler.request(self.subject(preview), needs);
         let chooser = self.chooser(scheduler, preview, is_submitting);
         let mut request = chooser
             .choose(&self.ways(preview), &write)
@@ -111,7 +115,7 @@ impl Job {
     /// by a native option. The scheduler is asked, and its answer becomes the default.
     pub(crate) fn follow_site_to_queue(&mut self) {
         let (geometry, cluster) = (&self.model().geometry, self.cluster());
-        let Some(scheduler) = cluster.scheduler.and_then(scheduler::named) else {
+        let Some(scheduler) = cluster.scheduler.and_then(backends::named) else {
             return;
         };
         let Some(usual) = cluster.default_queue.as_deref() else {
@@ -148,7 +152,7 @@ impl Job {
             &preview,
         );
         let Ok(request) = scheduler.request(
-            Subject {
+            RequestContext {
                 job: self.model(),
                 cluster: &anywhere,
                 preview: &preview,
@@ -221,11 +225,13 @@ impl Job {
             .map(|scheduler| self.request(scheduler, &preview, is_submitting))
             .transpose()?;
         self.resolved.insist(
-            &self.resolved.requirements(scheduler::requirements(
-                self.subject(&preview),
-                scheduler,
-                request.as_ref(),
-            )),
+            &self
+                .resolved
+                .requirements(jobtile_schedulers::support::requirements(
+                    self.subject(&preview),
+                    scheduler,
+                    request.as_ref(),
+                )),
             tell,
         )?;
         self.resolved.refuse_clobbers()?;

@@ -5,20 +5,21 @@ use std::path::PathBuf;
 
 use jobtile_core::cluster::SchedulerName;
 use jobtile_core::diagnostic::Diagnostic;
-use jobtile_core::job::{Demand, Key, Launcher};
-use jobtile_formats::launcher::Mpi;
-use jobtile_formats::scheduler::answer_site::unknown_for;
-use jobtile_formats::scheduler::{MpiPlugins, Plugin, Scheduler};
-use jobtile_formats::script::{Program, Script};
+use jobtile_core::job::{HostConstraint, Key, Launcher};
 use jobtile_runtime::error::{Error, Result};
 use jobtile_runtime::launch::launcher::missing_plugin;
 use jobtile_runtime::message::{Tell, emit};
 use jobtile_runtime::mpi::{hidden, linked};
 use jobtile_runtime::os::world::System;
+use jobtile_schedulers::launchers::Mpi;
+use jobtile_schedulers::launchers::srun_plugins::{MpiPlugins, Plugin};
+use jobtile_schedulers::script::{Program, Script};
+use jobtile_schedulers::support::site::unknown_for;
+use jobtile_schedulers::traits::Scheduler;
 
 use super::job::Job;
 use super::request::Prepared;
-use super::script_folder::ScriptFolder;
+use super::script_directory::ScriptDirectory;
 
 fn unnamed() -> Error {
     Error::bad_input(
@@ -70,7 +71,7 @@ impl Job {
     pub(crate) fn add_scripts(
         &self,
         scheduler: Option<&str>,
-        folder: &mut ScriptFolder,
+        folder: &mut ScriptDirectory,
         tell: Tell<'_>,
     ) -> Result<()> {
         if self.own_script().is_some() {
@@ -101,8 +102,14 @@ impl Job {
         } else {
             Program::new(Launcher::Direct, None)
         };
-        let script = Script::new(chooser, scheduler.dialect(), &self.ways(&preview), program)
-            .map_err(Error::refused)?;
+        let script = Script::new(
+            chooser,
+            scheduler.dialect(),
+            &self.ways(&preview),
+            program,
+            jobtile_batch::errexit::user_code(self.model()),
+        )
+        .map_err(Error::refused)?;
         if is_parallel && program.mpi.is_none() && scheduler.name() != SchedulerName::Flux {
             let assumed = match program.plugin.name() {
                 Some(plugin) => format!("uses srun's plugin {plugin}"),
@@ -147,7 +154,7 @@ impl Job {
                     .at(self.model().draft.span(Key::Sweep))
             }),
         );
-        let is_open = |demand: &&Demand| {
+        let is_open = |demand: &&HostConstraint| {
             !unknown_for(demand, self.cluster(), &script.request.need.hosts).is_empty()
         };
         let unchecked = self
@@ -156,7 +163,7 @@ impl Job {
             .demands
             .iter()
             .filter(is_open)
-            .map(Demand::key);
+            .map(HostConstraint::key);
         let unchecked = unchecked
             .chain([Key::Filesystems, Key::User, Key::Group])
             .filter_map(|key| Some((key, self.model().draft.span(key)?)));

@@ -101,7 +101,7 @@ impl fmt::Display for Statuses {
         let heading = ["id", "scheduler's id", "name", "state", "code", "reason"]
             .map(String::from)
             .to_vec();
-        let table = jobtile_formats::view::table(
+        let table = jobtile_formats::render::table(
             "",
             &std::iter::once(heading).chain(rows).collect::<Vec<_>>(),
         );

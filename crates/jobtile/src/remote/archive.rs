@@ -13,7 +13,7 @@ use jobtile_core::units::MIB;
 use jobtile_runtime::error::{Error, Result};
 use jobtile_runtime::message::Tell;
 use jobtile_runtime::transfer::listing::{below, walk};
-use jobtile_runtime::transfer::local::make_folder_like;
+use jobtile_runtime::transfer::local::make_directory_like;
 use jobtile_runtime::transfer::{Fault, Watch};
 use serde::{Deserialize, Serialize};
 
@@ -55,7 +55,7 @@ impl Entry {
         Path::new(&self.path)
     }
 
-    pub fn is_folder(&self) -> bool {
+    pub fn is_directory(&self) -> bool {
         matches!(self.content, Content::Folder)
     }
 
@@ -174,7 +174,7 @@ pub fn upload(
 /// By rename, so that a running job keeps the file that it has open, and none finds half of one.
 fn place(entry: &Entry, path: &Path, input: &mut dyn Read) -> io::Result<()> {
     match &entry.content {
-        Content::Folder => make_folder_like(path, entry.mode),
+        Content::Folder => make_directory_like(path, entry.mode),
         Content::Link(target) => {
             let _ = fs::remove_file(path);
             std::os::unix::fs::symlink(target, path)

@@ -12,19 +12,18 @@ use std::path::PathBuf;
 use jobtile_core::cluster::SchedulerName;
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::hostlist::HostList;
-use jobtile_formats::scheduler::Control;
 use jobtile_runtime::error::ErrorKind;
 use jobtile_runtime::records::client_files::ClientFiles;
 use jobtile_runtime::records::credentials::Credentials;
 use jobtile_runtime::records::manifest::JobManifest;
 use jobtile_runtime::records::plan::StoredPlan;
+use jobtile_schedulers::submission::Control;
 use serde::{Deserialize, Serialize};
 
+pub use self::ssh::{Outcome, SshConnection};
 use crate::api::id::JobId;
 use crate::api::poll::{Detail, PollFailure};
 use crate::api::status::Status;
-
-pub use self::ssh::{Outcome, SshConnection};
 
 /// Comes before the answer, and so after whatever a login shell prints.
 pub const GREETING: &str = "jobtile answers";

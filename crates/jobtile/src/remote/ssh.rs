@@ -7,17 +7,17 @@ use std::path::PathBuf;
 use std::process::{ChildStdin, Command, Stdio};
 
 use jobtile_core::diagnostic::Diagnostic;
-use jobtile_formats::command::World;
 use jobtile_runtime::error::{Context, Error, Result, cause};
 use jobtile_runtime::message::{Tell, emit};
 use jobtile_runtime::os::program::own_bytes;
 use jobtile_runtime::os::world::{System, patience};
+use jobtile_schedulers::command::World;
 use serde::de::DeserializeOwned;
 
 use super::{Frame, GREETING, Rpc};
 
 /// Where the far side keeps things, as its own jobtile would choose.
-const FAR_HOME: &str = "${JOBTILE_HOME:-${XDG_STATE_HOME:-$HOME/.local/state}/jobtile}";
+const REMOTE_HOME: &str = "${JOBTILE_HOME:-${XDG_STATE_HOME:-$HOME/.local/state}/jobtile}";
 const MISSING: &str = "jobtile is missing on";
 /// The login shell may be csh, so the script is one line with no `!` or `'`, and bash reads the user's profile for it.
 fn in_bash(script: &str) -> String {
@@ -245,7 +245,7 @@ impl SshConnection {
     ) -> Outcome<T> {
         let mut attempt = |may_install: bool| -> Result<Option<Outcome<T>>> {
             let (bytes, hash) = own_bytes()?;
-            let path = format!("{FAR_HOME}/bin/{hash}/jobtile");
+            let path = format!("{REMOTE_HOME}/bin/{hash}/jobtile");
             let script = format!(
                 "p=\"{path}\"; test -x \"$p\" && test \"$(sha256sum <\"$p\" | cut -c -16)\" = {hash} \
                  && exec \"$p\" __serve {}; echo; echo {MISSING} $(uname -sm)",

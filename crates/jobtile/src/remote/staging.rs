@@ -53,28 +53,28 @@ impl Staged {
         };
         let (mut sources, mut in_place, mut targets) =
             (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
-        for (one, far) in model
+        for (one, remote) in model
             .transfers()
-            .filter_map(|one| Some((one, one.far.as_ref()?)))
+            .filter_map(|one| Some((one, one.remote.as_ref()?)))
         {
-            for index in 1..=if far.placeholders().next().is_some() {
+            for index in 1..=if remote.placeholders().next().is_some() {
                 model.members()
             } else {
                 1
             } {
                 let is_known = |piece: &&Piece| !matches!(piece, Piece::Placeholder(name) if model.member_value(index, name).is_none());
-                let known = Template(far.0.iter().take_while(is_known).cloned().collect());
+                let known = Template(remote.0.iter().take_while(is_known).cloned().collect());
                 let (Ok(Location::Path(_)), Ok(Location::Path(start))) = (
-                    model.foreseen(far, index).parse(),
-                    model.foreseen(&known, index).parse(),
+                    model.fill_for_member(remote, index).parse(),
+                    model.fill_for_member(&known, index).parse(),
                 ) else {
                     continue;
                 };
                 let directory = model
                     .directory
                     .as_ref()
-                    .map_or(".".into(), |folder| model.foreseen(folder, index));
-                let own = Path::new(&directory).join(model.foreseen(&one.file, index));
+                    .map_or(".".into(), |folder| model.fill_for_member(folder, index));
+                let own = Path::new(&directory).join(model.fill_for_member(&one.file, index));
                 let is_copied_as_it_is = one.replace.is_empty()
                     && one.if_exists != IfExists::Append
                     && !one.delete_after;
@@ -84,7 +84,7 @@ impl Staged {
                     jobtile_core::job::Key::StageOut => {
                         _ = targets.insert(client_files.path(&start).to_string_lossy().into())
                     }
-                    _ if known == *far
+                    _ if known == *remote
                         && is_in_place
                         && is_copied_as_it_is
                         && client_files.path(&start).starts_with(&client_files.folder)
@@ -92,7 +92,7 @@ impl Staged {
                     {
                         in_place.insert(client_files.path(&start));
                     }
-                    _ if known == *far => _ = sources.insert(client_files.path(&start)),
+                    _ if known == *remote => _ = sources.insert(client_files.path(&start)),
                     _ => {
                         let error = Diagnostic::error(
                             "this file is sent with the job, so its name cannot depend on the run",

@@ -1,13 +1,14 @@
 //! Learns the true topology of compute nodes, which schedulers report only as counts, through a short job on each kind.
 
-use jobtile_core::cluster::{Facts, Kind, Nodes, SchedulerName};
+use jobtile_core::cluster::{Facts, NodeGroup, NodeType, SchedulerName};
 use jobtile_core::diagnostic::{Diagnostic, Diagnostics};
 use jobtile_core::topology::Topology;
 use jobtile_core::value::Table;
-use jobtile_formats::scheduler::{self, Scheduler};
 use jobtile_runtime::error::{Error, Result};
 use jobtile_runtime::message::{Tell, emit};
 use jobtile_runtime::records::events::State;
+use jobtile_schedulers::backends;
+use jobtile_schedulers::traits::Scheduler;
 
 use crate::api::cluster::Cluster;
 use crate::api::job::{Job, JobOptions};
@@ -20,20 +21,20 @@ struct Described {
 }
 
 /// No more jobs than this are sent to ask hosts one by one.
-const MOST_HOSTS: u64 = 256;
+const MAX_HOSTS: u64 = 256;
 
 impl Cluster {
     /// A scheduler that reports only a count of CPUs cannot tell 16 cores from 8 with two hwthreads each.
-    fn groups_to_capture(&self, tell: Tell<'_>) -> Vec<Nodes> {
-        let scheduler = self.0.scheduler.and_then(scheduler::named);
+    fn groups_to_capture(&self, tell: Tell<'_>) -> Vec<NodeGroup> {
+        let scheduler = self.0.scheduler.and_then(backends::named);
         if !self.0.is_discovered && self.0.ssh.is_none()
             || scheduler.is_none_or(Scheduler::reports_shapes)
         {
             return self.0.nodes().to_vec();
         }
-        if self.0.hosts().len() > MOST_HOSTS {
+        if self.0.hosts().len() > MAX_HOSTS {
             let warning = format!(
-                "there are over {MOST_HOSTS} hosts, so one speaks for all with equal CPUs and memory"
+                "there are over {MAX_HOSTS} hosts, so one speaks for all with equal CPUs and memory"
             );
             emit(
                 tell,
@@ -44,7 +45,7 @@ impl Cluster {
         }
         let mut groups = Vec::new();
         for nodes in self.0.nodes() {
-            groups.extend(nodes.hosts.iter().map(|host| Nodes {
+            groups.extend(nodes.hosts.iter().map(|host| NodeGroup {
                 hosts: [host].into_iter().collect(),
                 ..nodes.clone()
             }));
@@ -135,17 +136,17 @@ impl Cluster {
             } else {
                 found.with_even_gpus(gpus)
             };
-            let kind = Kind {
+            let kind = NodeType {
                 gpu_types: old.gpu_types.clone(),
                 features: old.features.clone(),
-                ..Kind::new(topology, old.memory)
+                ..NodeType::new(topology, old.memory)
             };
             let kind = if old.reserved_cpus.is_empty() {
                 kind
             } else {
                 kind.reserving(old.reserved_cpus.clone())
             };
-            all.push(Nodes {
+            all.push(NodeGroup {
                 kind: kind.into(),
                 facts: nodes.facts.clone().or(facts),
                 ..nodes.clone()

@@ -4,10 +4,10 @@ use std::path::{Path, PathBuf};
 
 use jobtile_core::cluster::SchedulerName;
 use jobtile_core::diagnostic::Diagnostic;
-use jobtile_formats::command::World;
 use jobtile_runtime::error::{Error, Result};
-use jobtile_runtime::os::files::user_folder;
+use jobtile_runtime::os::files::user_directory;
 use jobtile_runtime::os::world::System;
+use jobtile_schedulers::command::World;
 
 pub enum Choice {
     Scheduler(SchedulerName),
@@ -23,7 +23,7 @@ pub fn folders() -> Vec<PathBuf> {
     let site = std::env::split_paths(&listed)
         .filter(|path| path.is_absolute())
         .chain(["/etc".into()]);
-    user_folder("XDG_CONFIG_HOME", ".config")
+    user_directory("XDG_CONFIG_HOME", ".config")
         .into_iter()
         .chain(site.map(|folder| folder.join("jobtile")))
         .collect()

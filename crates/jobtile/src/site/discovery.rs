@@ -2,17 +2,17 @@
 
 use std::path::Path;
 
-use jobtile_core::cluster as model;
-use jobtile_core::cluster::Version;
+use jobtile_core::cluster::{self as model, Version};
 use jobtile_core::diagnostic::Diagnostics;
 use jobtile_core::value::{Table, Value};
-use jobtile_formats::command::World;
-use jobtile_formats::scheduler::{self, Scheduler};
 use jobtile_runtime::error::{Error, Result};
 use jobtile_runtime::message::{Tell, emit};
 use jobtile_runtime::os::files;
 use jobtile_runtime::os::world::System;
 use jobtile_runtime::records::manifest;
+use jobtile_schedulers::backends;
+use jobtile_schedulers::command::World;
+use jobtile_schedulers::traits::Scheduler;
 
 use super::configuration::{Choice, choose};
 use crate::api::cluster::Cluster;
@@ -25,7 +25,7 @@ impl Cluster {
     pub fn find(choice: Option<&Path>, tell: Tell<'_>) -> Result<Self> {
         match choose(choice)? {
             None => Self::here(tell),
-            Some(Choice::Scheduler(name)) => scheduler::named(name)
+            Some(Choice::Scheduler(name)) => backends::named(name)
                 .map_or_else(Self::local, |scheduler| Self::discover(scheduler, tell)),
             Some(Choice::File(path)) => Self::read(&path)?.completed(tell),
         }
@@ -46,11 +46,11 @@ impl Cluster {
     pub(crate) fn here(tell: Tell<'_>) -> Result<Self> {
         let has_command =
             |name: &str| files::find_program(Path::new(name), Path::new("")).is_some();
-        let inside = scheduler::ALL
+        let inside = backends::ALL
             .into_iter()
             .find(|scheduler| scheduler.allocation(&System).is_some());
         let found = inside.or_else(|| {
-            scheduler::ALL
+            backends::ALL
                 .into_iter()
                 .find(|scheduler| scheduler.is_set_up(&System, &has_command))
         });
@@ -59,7 +59,7 @@ impl Cluster {
 
     /// A file that lists no nodes leaves them to be found, here or on its login node.
     fn completed(self, tell: Tell<'_>) -> Result<Self> {
-        let found = match (&self.0.ssh, self.0.scheduler.map(scheduler::named)) {
+        let found = match (&self.0.ssh, self.0.scheduler.map(backends::named)) {
             _ if !self.0.nodes().is_empty() => return Ok(self),
             (Some(host), _) => {
                 let Discovered { cluster, load } = Store::open()?

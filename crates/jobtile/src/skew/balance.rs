@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use jobtile_core::diagnostic::{Diagnostic, Diagnostics, Mistake};
+use jobtile_core::diagnostic::{Diagnostic, Diagnostics, ValueError};
 use jobtile_core::fields::choice;
 use jobtile_core::value::Value;
 use jobtile_core::words::list;
@@ -34,7 +34,7 @@ pub struct BalanceOptions {
 fn by_component(
     text: Option<&str>,
     names: &[String],
-) -> std::result::Result<Vec<Option<u64>>, Mistake> {
+) -> std::result::Result<Vec<Option<u64>>, ValueError> {
     let (mut common, mut own) = (None, vec![None; names.len()]);
     for part in text.into_iter().flat_map(|text| text.split(',')) {
         let (name, number) = part
@@ -47,7 +47,7 @@ fn by_component(
             .filter(|number| *number > 0)
             .map(u64::from);
         let number = number.ok_or_else(|| {
-            Mistake::new(
+            ValueError::new(
                 format!("has `{part}`"),
                 "write a number of 1 or more, or NAME=NUMBER,...",
             )
@@ -60,7 +60,7 @@ fn by_component(
             None => common = Some(number),
             Some(Some(position)) => own[position] = Some(number),
             Some(None) => {
-                return Err(Mistake::new(
+                return Err(ValueError::new(
                     format!("has `{part}`, which names no component"),
                     format!("there are {}", list(names)),
                 ));
@@ -128,7 +128,7 @@ pub fn balance(
         Format::Text => Ok(balance.text()),
         Format::Json => Ok(balance.json()),
         Format::Toml => balance.job().ok_or_else(|| {
-            about("--measured-on")(Mistake::new(
+            about("--measured-on")(ValueError::new(
                 "is needed to write a job",
                 "add it, and --cores",
             ))

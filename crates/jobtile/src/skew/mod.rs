@@ -19,7 +19,7 @@ mod simulate;
 
 use std::path::Path;
 
-use jobtile_core::diagnostic::{Diagnostic, Mistake};
+use jobtile_core::diagnostic::{Diagnostic, ValueError};
 use jobtile_runtime::error::{Error, Result};
 use jobtile_runtime::message::Tell;
 use jobtile_skew::report::Report;
@@ -55,8 +55,8 @@ impl Format {
     }
 }
 
-fn about(option: &str) -> impl Fn(Mistake) -> Error {
-    move |mistake| Error::bad_input(mistake.about(option))
+fn about(option: &str) -> impl Fn(ValueError) -> Error {
+    move |error| Error::bad_input(error.about(option))
 }
 
 /// What a recording shows; also as HTML and for Perfetto. What is missing from it is told.

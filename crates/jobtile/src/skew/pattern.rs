@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use jobtile_core::diagnostic::{Diagnostic, Mistake, Source};
+use jobtile_core::diagnostic::{Diagnostic, Source, ValueError};
 use jobtile_core::fields::FORMAT;
 use jobtile_runtime::error::{Error, Result};
 use jobtile_runtime::os::files;
@@ -29,7 +29,7 @@ pub struct PatternOptions {
 
 pub(super) fn positive(option: &str, number: Option<u32>) -> Result<Option<u32>> {
     if number == Some(0) {
-        Err(about(option)(Mistake::new("is 0", "give 1 or more")))
+        Err(about(option)(ValueError::new("is 0", "give 1 or more")))
     } else {
         Ok(number)
     }

@@ -3,9 +3,9 @@
 use std::io::Read;
 use std::path::Path;
 
-use jobtile_core::diagnostic::{Diagnostic, Mistake};
+use jobtile_core::diagnostic::{Diagnostic, ValueError};
 use jobtile_core::units::Bytes;
-use jobtile_formats::text;
+use jobtile_formats::syntax::encoding;
 use jobtile_runtime::error::{Error, Result, cause};
 use jobtile_runtime::message::{Tell, emit};
 use jobtile_skew::pattern::Pattern;
@@ -20,7 +20,7 @@ use super::{Format, about, recording};
 use crate::api::job::name_of;
 use crate::api::plan::Plan;
 
-const MOST_TRIALS: u32 = 1_000_000;
+const MAX_TRIALS: u32 = 1_000_000;
 /// The format is told from so many bytes.
 const HEAD: u64 = 1 << 16;
 
@@ -96,7 +96,7 @@ impl SimulateOptions {
             overhead_per_byte: self.overhead_per_byte.unwrap_or(usual.overhead_per_byte),
         };
         let latency = self.host_latency.unwrap_or(link.latency / 10);
-        let within_a_host = Link {
+        let intra_host = Link {
             latency,
             gap_per_byte: self.host_gap_per_byte.unwrap_or(link.gap_per_byte / 6),
             ..link
@@ -112,8 +112,8 @@ impl SimulateOptions {
             Some(plan) => plan
                 .model
                 .numbering()
-                .stretches()
-                .flat_map(|own| std::iter::repeat_n(own.seat.node as u32, own.count as usize))
+                .rank_ranges()
+                .flat_map(|own| std::iter::repeat_n(own.location.node as u32, own.count as usize))
                 .collect(),
             None => hosts,
         };
@@ -131,7 +131,7 @@ impl SimulateOptions {
             link,
             eager_limit,
             hosts,
-            within_a_host,
+            intra_host,
             buffer: self.buffer,
             match_cost,
         })
@@ -157,7 +157,7 @@ impl SimulateOptions {
             .iter()
             .any(|stall| stall.nanoseconds.is_none() || stall.step > steps)
         {
-            return Err(about("--stall")(Mistake::new(
+            return Err(about("--stall")(ValueError::new(
                 format!("needs one of the {steps} steps, and a length"),
                 "write RANK@STEP:TIME, as in 5@3:100ms",
             )));
@@ -184,7 +184,10 @@ impl SimulateOptions {
                 .filter(|percent| (0.0..1e6).contains(percent))
         };
         let noise = share(self.noise.as_deref().unwrap_or("0")).ok_or_else(|| {
-            about("--noise")(Mistake::new("is no share of a step", "write it as in 5%"))
+            about("--noise")(ValueError::new(
+                "is no share of a step",
+                "write it as in 5%",
+            ))
         })?;
         let bytes = self
             .bytes
@@ -255,9 +258,9 @@ impl Simulator<'_> {
             self.options.network(pattern.ranks, Vec::new())?,
             positive("--trials", self.options.trials)?.unwrap_or(1),
         );
-        if trials > MOST_TRIALS {
-            return Err(about("--trials")(Mistake::new(
-                format!("is above the limit of {MOST_TRIALS}"),
+        if trials > MAX_TRIALS {
+            return Err(about("--trials")(ValueError::new(
+                format!("is above the limit of {MAX_TRIALS}"),
                 "give fewer",
             )));
         }
@@ -360,10 +363,10 @@ pub fn simulate(
         return simulator.schedule(head.chain(input));
     }
     input
-        .take(text::MAX_FILE_BYTES)
+        .take(encoding::MAX_FILE_BYTES)
         .read_to_end(&mut head)
         .map_err(unreadable)?;
-    let source = text::decode(&simulator.name, &head).map_err(Error::bad_input)?;
+    let source = encoding::decode(&simulator.name, &head).map_err(Error::bad_input)?;
     if is_goal(&source.text) {
         return simulator.schedule(source.text.as_bytes());
     }

@@ -13,7 +13,7 @@ use jobtile_runtime::os::files::numbered;
 const FOLDER: &str = "counter";
 /// Where the first release kept the last number.
 const OLD_FILE: &str = "last-id";
-const MOST_TRIES: u32 = 10_000;
+const MAX_TRIES: u32 = 10_000;
 
 /// A folder that holds anything is not replaced by a rename, so only the first to do this counts.
 fn begin(home: &Path, last: u64) -> std::io::Result<()> {
@@ -43,7 +43,7 @@ fn begin(home: &Path, last: u64) -> std::io::Result<()> {
 pub fn next(home: &Path, floor: u64, last_stored: &dyn Fn() -> u64) -> Result<u64> {
     let folder = home.join(FOLDER);
     let counting = || format!("count in {}", folder.display());
-    for _ in 0..MOST_TRIES {
+    for _ in 0..MAX_TRIES {
         let Some(last) = numbered(&folder, "").pop() else {
             begin(home, last_stored()).context(counting)?;
             continue;

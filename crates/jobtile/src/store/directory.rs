@@ -79,8 +79,8 @@ impl StoreDirectory {
     }
 
     fn make(&self) -> Result<()> {
-        files::make_private_folder(&self.home.0)?;
-        files::make_private_folder(&self.jobs())
+        files::make_private_directory(&self.home.0)?;
+        files::make_private_directory(&self.jobs())
     }
 
     /// A name that tells this store from a user's others that send to the same cluster.
@@ -105,7 +105,7 @@ impl StoreDirectory {
             return Ok(());
         }
         let path = self.path_of(id);
-        files::make_folder(&path)?;
+        files::make_directory(&path)?;
         fs::File::open(&path)
             .and_then(|directory| directory.set_modified(std::time::UNIX_EPOCH))
             .context(|| format!("mark {}", path.display()))

@@ -18,10 +18,10 @@ mod wait;
 use std::io::Write;
 
 use jobtile_core::diagnostic::Diagnostic;
-use jobtile_formats::scheduler::Control;
 use jobtile_runtime::error::{Error, Result};
 use jobtile_runtime::message::{Tell, emit};
 use jobtile_runtime::records::home::Home;
+use jobtile_schedulers::submission::Control;
 
 use self::directory::StoreDirectory;
 use self::local::LocalStore;

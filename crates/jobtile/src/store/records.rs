@@ -5,11 +5,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use jobtile_core::cluster::SchedulerName;
-use jobtile_formats::scheduler::ClusterIdentity;
 use jobtile_runtime::os::digest::token;
 use jobtile_runtime::os::machine;
 use jobtile_runtime::records::events::{Record, State, now};
 use jobtile_runtime::records::sweep::Members;
+use jobtile_schedulers::submission::ClusterIdentity;
 use serde::{Deserialize, Serialize};
 
 use crate::api::status::Status;

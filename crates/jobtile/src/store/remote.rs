@@ -6,7 +6,6 @@ use std::path::PathBuf;
 use jobtile_core::cluster::SchedulerName;
 use jobtile_core::diagnostic::{Cause, Diagnostic};
 use jobtile_core::job::{Key, Sweep};
-use jobtile_formats::scheduler::Control;
 use jobtile_runtime::error::{Error, Result};
 use jobtile_runtime::message::{Tell, emit};
 use jobtile_runtime::os::files;
@@ -14,6 +13,7 @@ use jobtile_runtime::records::client_files::ClientFiles;
 use jobtile_runtime::records::credentials::Credentials;
 use jobtile_runtime::records::events::{FinalState, State, grace, now};
 use jobtile_runtime::records::manifest::RunContext;
+use jobtile_schedulers::submission::Control;
 use serde::de::DeserializeOwned;
 
 use super::records::{CachedRemoteStatus, RemoteJob, SubmitRecord};

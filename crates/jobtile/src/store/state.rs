@@ -5,9 +5,9 @@
 
 use std::path::PathBuf;
 
-use jobtile_formats::scheduler::{Observation, Phase};
 use jobtile_runtime::records::events::{FinalState, State};
 use jobtile_runtime::records::exit::{Cause, ExitRecord};
+use jobtile_schedulers::submission::{Observation, Phase};
 
 use super::records::LastObservation;
 use crate::api::status::Status;

@@ -6,7 +6,6 @@ use std::rc::Rc;
 
 use jobtile_core::cluster::SchedulerName;
 use jobtile_core::diagnostic::Diagnostic;
-use jobtile_formats::scheduler::{self, Scheduler};
 use jobtile_runtime::error::{Error, Result};
 use jobtile_runtime::os::files;
 use jobtile_runtime::os::world::System;
@@ -14,8 +13,10 @@ use jobtile_runtime::records::credentials::Credentials;
 use jobtile_runtime::records::environment::Environment;
 use jobtile_runtime::records::events::{Cancelled, FinalState, Record, Started, State, grace, now};
 use jobtile_runtime::records::exit::ExitRecord;
-use jobtile_runtime::records::sweep::member_folder;
+use jobtile_runtime::records::sweep::member_directory;
 use jobtile_runtime::transfer::local::is_same_file;
+use jobtile_schedulers::backends;
+use jobtile_schedulers::traits::Scheduler;
 
 use super::records::{Accepted, CachedRemoteStatus, LastObservation, SubmitRecord};
 use super::state::{self, Decision, Evidence};
@@ -76,7 +77,7 @@ impl StoredJob {
     /// Writes the record of a new job into its empty directory, which is removed if that fails.
     pub fn create(id: JobId, directory: PathBuf, mut record: SubmitRecord) -> Result<Self> {
         record.first_directory = Some(directory.clone());
-        if let Some(scheduler) = scheduler::named(record.scheduler) {
+        if let Some(scheduler) = backends::named(record.scheduler) {
             // A scheduler that does not answer is met, and reported, when the job is sent.
             record.cluster = scheduler.identity(&System).unwrap_or_default();
         }
@@ -170,7 +171,7 @@ impl StoredJob {
                 let Some(index) = indices.index(range.offset + position) else {
                     continue;
                 };
-                let work = member_folder(&self.record.work, index);
+                let work = member_directory(&self.record.work, index);
                 let record = SubmitRecord {
                     work: work.clone(),
                     ..array.record.clone()
@@ -230,7 +231,7 @@ impl StoredJob {
     /// Writes one of the job's records.
     pub fn put<R: Record>(&self, record: &R) -> Result<()> {
         let directory = self.place_of::<R>();
-        files::make_folder(directory)?;
+        files::make_directory(directory)?;
         record.save(directory)
     }
 
@@ -282,7 +283,7 @@ impl StoredJob {
     fn accepted_id(&self) -> Option<String> {
         if let Some(task) = &self.task {
             let array_id = task.array.native_id()?;
-            return Some(match scheduler::named(self.record.scheduler) {
+            return Some(match backends::named(self.record.scheduler) {
                 Some(scheduler) => scheduler.task_id(&array_id, task.number),
                 None => array_id,
             });

@@ -1,12 +1,12 @@
 //! A sweep's numbers from one to another in equal steps. The arithmetic is decimal, so 0 to 0.3 by
 //! 0.1 ends at 0.3.
 
-use crate::diagnostic::Mistake;
+use crate::diagnostic::ValueError;
 use crate::fields;
 use crate::value::{Table, Value};
 
 const CURE: &str = "write a list, or { from = 1, to = 100, step = 1 }";
-const MOST_DIGITS: u32 = 36;
+const MAX_DIGITS: u32 = 36;
 
 /// An arithmetic sequence. `from` and `step` are in units of the last of `decimals` places.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,10 +29,10 @@ struct Decimal {
 
 impl Decimal {
     /// Reads the number that was given for `key`.
-    fn read(key: &str, value: Option<&Value>) -> Result<Self, Mistake> {
+    fn read(key: &str, value: Option<&Value>) -> Result<Self, ValueError> {
         match value.and_then(Self::parse) {
             Some(number) => Ok(number),
-            None => Err(Mistake::new(format!("has no number for `{key}`"), CURE)),
+            None => Err(ValueError::new(format!("has no number for `{key}`"), CURE)),
         }
     }
 
@@ -58,15 +58,15 @@ impl Decimal {
     }
 
     /// The number in units of the last of `places` decimal places.
-    fn scaled_to(self, places: u32) -> Result<i128, Mistake> {
-        if places <= MOST_DIGITS
+    fn scaled_to(self, places: u32) -> Result<i128, ValueError> {
+        if places <= MAX_DIGITS
             && let Some(scaled) = times_power_of_ten(self.digits, places - self.places)
-            && scaled.unsigned_abs() < 10u128.pow(MOST_DIGITS)
+            && scaled.unsigned_abs() < 10u128.pow(MAX_DIGITS)
         {
             return Ok(scaled);
         }
-        Err(Mistake::new(
-            format!("needs more than {MOST_DIGITS} digits"),
+        Err(ValueError::new(
+            format!("needs more than {MAX_DIGITS} digits"),
             "list the values",
         ))
     }
@@ -77,19 +77,19 @@ fn times_power_of_ten(number: i128, exponent: u32) -> Option<i128> {
 }
 
 /// Reads `except`, which is one number or a list of them.
-fn read_exceptions(table: &Table) -> Result<Vec<Decimal>, Mistake> {
+fn read_exceptions(table: &Table) -> Result<Vec<Decimal>, ValueError> {
     match table.value("except") {
         Some(value) => fields::list_of(|value| Decimal::read("except", Some(value)))(value),
         None => Ok(Vec::new()),
     }
 }
 
-fn never_arrives(table: &Table) -> Mistake {
+fn never_arrives(table: &Table) -> ValueError {
     let [from, to, step] = ["from", "to", "step"].map(|key| match table.value(key) {
         Some(value) => value.to_string().replace('"', ""),
         None => "1".into(),
     });
-    Mistake::new(
+    ValueError::new(
         format!("never gets from {from} to {to} in steps of {step}"),
         CURE,
     )
@@ -97,11 +97,11 @@ fn never_arrives(table: &Table) -> Mistake {
 
 impl Counting {
     /// Reads a table of `from`, `to`, `step` and `except`.
-    pub fn read(table: &Table) -> Result<Self, Mistake> {
+    pub fn read(table: &Table) -> Result<Self, ValueError> {
         for entry in table.iter() {
             if !["from", "to", "step", "except"].contains(&entry.key.as_str()) {
                 let cause = format!("has the unknown key `{}`", entry.key);
-                return Err(Mistake::new(cause, CURE));
+                return Err(ValueError::new(cause, CURE));
             }
         }
         let from = Decimal::read("from", table.value("from"))?;

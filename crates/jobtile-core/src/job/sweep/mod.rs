@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use self::series::{Column, Series, cell};
 use super::template::{PLACEHOLDERS, Piece, Template, in_braces};
-use crate::diagnostic::{Diagnostic, Mistake};
+use crate::diagnostic::{Diagnostic, ValueError};
 use crate::fields::{Fields, number};
 use crate::value::{Item, Value};
 
@@ -116,7 +116,7 @@ impl Sweep {
         let names = axis.names();
         if let Some(name) = names.iter().find(|name| taken.contains(**name)) {
             let cause = format!("sets {}, which has a value already", in_braces(name));
-            return Some(Mistake::new(cause, "rename it").about(key));
+            return Some(ValueError::new(cause, "rename it").about(key));
         }
         for name in names {
             if !axis.always_sets(name) && self.fallback(name).is_none() {

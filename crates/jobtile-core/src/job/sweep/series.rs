@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::counting::Counting;
-use crate::diagnostic::{Diagnostic, Mistake};
+use crate::diagnostic::{Diagnostic, ValueError};
 use crate::fields::{self, Fields};
 use crate::value::{Item, Value};
 
@@ -24,13 +24,13 @@ impl Column {
         }
     }
 
-    fn from_value(value: &Value) -> Result<Self, Mistake> {
+    fn from_value(value: &Value) -> Result<Self, ValueError> {
         let column = match value {
             Value::Table(table) => Self::Counting(Counting::read(table)?),
             list => Self::Listed(fields::list_of(cell)(list)?),
         };
         if column.len() == 0 {
-            return Err(Mistake::new("has no value", "give it at least one"));
+            return Err(ValueError::new("has no value", "give it at least one"));
         }
         Ok(column)
     }
@@ -115,7 +115,7 @@ impl Series {
     }
 
     /// Reads `rows`, a list of tables with the same keys. A CSV file has become one by now.
-    pub(super) fn from_rows(value: &Value) -> Result<Self, Mistake> {
+    pub(super) fn from_rows(value: &Value) -> Result<Self, ValueError> {
         let Value::List(rows) = value else {
             return Err(fields::wrong_kind(
                 value,
@@ -124,7 +124,10 @@ impl Series {
             ));
         };
         let Some(first) = rows.first() else {
-            return Err(Mistake::new("has no row", "add one below the column names"));
+            return Err(ValueError::new(
+                "has no row",
+                "add one below the column names",
+            ));
         };
         let header = fields::table(&first.value)?;
         let mut columns = Vec::new();
@@ -191,7 +194,7 @@ impl Series {
 }
 
 /// Collects the key `name` from rows that must all have `width` keys.
-fn column_of_rows(rows: &[Item], name: &str, width: usize) -> Result<Column, Mistake> {
+fn column_of_rows(rows: &[Item], name: &str, width: usize) -> Result<Column, ValueError> {
     let mut cells = Vec::with_capacity(rows.len());
     for (position, row) in rows.iter().enumerate() {
         let row = fields::table(&row.value)?;
@@ -199,7 +202,7 @@ fn column_of_rows(rows: &[Item], name: &str, width: usize) -> Result<Column, Mis
             Some(value) if row.len() == width => cells.push(cell(value)?),
             _ => {
                 let cause = format!("has other keys in row {}", position + 1);
-                return Err(Mistake::new(cause, "give every row the same"));
+                return Err(ValueError::new(cause, "give every row the same"));
             }
         }
     }
@@ -207,7 +210,7 @@ fn column_of_rows(rows: &[Item], name: &str, width: usize) -> Result<Column, Mis
 }
 
 /// Reads one value of a sweep as the text that takes its placeholder's place.
-pub(super) fn cell(value: &Value) -> Result<String, Mistake> {
+pub(super) fn cell(value: &Value) -> Result<String, ValueError> {
     match value {
         Value::Bool(flag) => Ok(flag.to_string()),
         Value::Float(number) if number.is_finite() => Ok(format!("{number:?}")),

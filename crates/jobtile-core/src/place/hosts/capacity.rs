@@ -469,7 +469,8 @@ impl<'a> NodeCapacity<'a> {
         u64::from(used) > needed.max(1)
     }
 
-    /// Adds the loads in which the node has this packing and gives a number of cores within `cores`.
+    /// Adds the loads in which the node has this packing and gives a number of cores within
+    /// `cores`.
     fn add_loads(
         &self,
         cores: Range,

@@ -16,7 +16,7 @@ use crate::place::cost::Cost;
 use crate::place::rules::PlaceLimits;
 
 /// An assignment of more runs than this is not pursued.
-const MOST_RUNS: usize = 160;
+const MAX_RUNS: usize = 160;
 
 /// Some nodes of one group that each hold the same ranks in the same way.
 #[derive(Clone)]
@@ -169,7 +169,7 @@ impl Distributor<'_, '_> {
             });
             return;
         };
-        if self.path.len() >= MOST_RUNS {
+        if self.path.len() >= MAX_RUNS {
             self.budget.record_cutoff();
             return;
         }
@@ -205,7 +205,8 @@ impl Distributor<'_, '_> {
         shares
     }
 
-    /// Tries every count for the first class that `ranks` lacks, the nearest to its fair share first.
+    /// Tries every count for the first class that `ranks` lacks, the nearest to its fair share
+    /// first.
     fn branch_on_ranks(
         &mut self,
         state: &State,

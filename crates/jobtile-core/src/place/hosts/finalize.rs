@@ -13,8 +13,8 @@ use crate::hostlist::HostList;
 use crate::job::Geometry;
 use crate::place::bind::Share;
 use crate::place::math::{last_true, round_down, round_up};
-use crate::place::offer::{Group, Offer};
-use crate::place::plan::Run;
+use crate::place::offer::{EligibleNodes, Group};
+use crate::place::plan::NodeRun;
 use crate::place::rules::Unit;
 use crate::topology::MAX_HWTHREADS;
 
@@ -22,9 +22,9 @@ use crate::topology::MAX_HWTHREADS;
 /// the step limit.
 pub fn finalize(
     geometry: &Geometry,
-    offer: &Offer,
+    offer: &EligibleNodes,
     mut loads: Vec<NodeLoad<'_>>,
-) -> Option<Vec<Run>> {
+) -> Option<Vec<NodeRun>> {
     let core_step = loads.first()?.capacity.step;
     meet_total(geometry, &mut loads, Total::Cores, core_step);
     meet_total(geometry, &mut loads, Total::Hwthreads, 1);
@@ -56,7 +56,12 @@ pub fn finalize(
     Some(runs)
 }
 
-fn bind_run(geometry: &Geometry, group: &Group, hosts: HostList, mut share: Share) -> Option<Run> {
+fn bind_run(
+    geometry: &Geometry,
+    group: &Group,
+    hosts: HostList,
+    mut share: Share,
+) -> Option<NodeRun> {
     let topology = &group.kind.usable;
     let mut binding = share.bind(topology)?;
     // A job that asks for no cores beyond its ranks gets exactly those that they are bound to.
@@ -68,7 +73,7 @@ fn bind_run(geometry: &Geometry, group: &Group, hosts: HostList, mut share: Shar
         share.cores = binding.bound_cores(topology).max(1);
         binding = share.bind(topology)?;
     }
-    Some(Run {
+    Some(NodeRun {
         hosts,
         topology: topology.clone(),
         machine: group.kind.topology.clone(),
@@ -86,7 +91,7 @@ fn share_of(geometry: &Geometry, load: &NodeLoad<'_>) -> Share {
         .map(|_| gives.hwthreads.min as u32);
     let cores = cores_given(geometry, load, hwthreads) as u32;
     let mut rules = load.capacity.rules.clone();
-    if geometry.allotment_only {
+    if geometry.allocation_only {
         // The job names no thread count, so its one process has a thread for everything that its
         // node gives.
         rules.classes[0].threads = hwthreads.unwrap_or(cores);
@@ -113,7 +118,7 @@ fn cores_given(geometry: &Geometry, load: &NodeLoad<'_>, hwthreads: Option<u32>)
     if geometry.totals.cores.is_some() {
         return range.min;
     }
-    if geometry.tile.is_none() && (geometry.exclusive || geometry.allotment_only) {
+    if geometry.tile.is_none() && (geometry.exclusive || geometry.allocation_only) {
         return range.max;
     }
     if geometry.all_float() {

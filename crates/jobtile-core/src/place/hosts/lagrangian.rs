@@ -12,7 +12,8 @@ use super::remaining::Remaining;
 use crate::place::cost::{Cost, NODE_CORES, NODE_GPUS};
 use crate::place::math::gcd;
 
-/// The allowance for floating-point error: far more than rounding can add, and far less than a core.
+/// The allowance for floating-point error: far more than rounding can add, and far less than a
+/// core.
 const TOLERANCE: f64 = 1e-3;
 const BISECTION_STEPS: u32 = 80;
 
@@ -153,7 +154,8 @@ impl LagrangianBound {
 }
 
 /// Rounds `min` up to a sum that `nodes` nodes from `first_group` on might have in a field of their
-/// size. Such a sum is `nodes` times the size of any one of them, plus multiples of how they differ.
+/// size. Such a sum is `nodes` times the size of any one of them, plus multiples of how they
+/// differ.
 fn next_reachable(
     bounds: &Bounds<'_>,
     first_group: usize,

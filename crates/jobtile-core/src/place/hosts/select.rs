@@ -145,7 +145,8 @@ impl<'a> Selector<'a, '_> {
             }
             let sums = self.bounds.plus(sums, group, count);
             let Some(bound) = self.lower_bound(&sums, group + 1, nodes_left - count) else {
-                // Groups fall in size, so fewer nodes from this one cannot make up for a lack of room.
+                // Groups fall in size, so fewer nodes from this one cannot make up for a lack of
+                // room.
                 if self.lacks_room(&sums, group + 1, nodes_left - count) {
                     break;
                 }
@@ -178,7 +179,8 @@ impl<'a> Selector<'a, '_> {
         self.bounds.best_case(sums, first_group, nodes_left)[0] < ranks.min
     }
 
-    /// Takes `count` nodes of a group, which `sums` already includes, and goes on to the next group.
+    /// Takes `count` nodes of a group, which `sums` already includes, and goes on to the next
+    /// group.
     fn take(&mut self, sums: &ColumnSums, group: usize, count: i64, nodes_left: i64) {
         self.counts[group] = count;
         self.branch(sums, group + 1, nodes_left - count);

@@ -11,7 +11,7 @@ use crate::place::rules::Unit;
 impl Packer<'_> {
     /// Returns false only if the bound ranks need more CPUs than the packing may use.
     pub(super) fn has_enough_cpus(&self) -> bool {
-        let threads = self.problem.layout.most_threads();
+        let threads = self.problem.layout.max_threads();
         let mut cores = 0;
         let mut hwthreads = 0;
         for (index, pool) in self.pools.iter().enumerate() {

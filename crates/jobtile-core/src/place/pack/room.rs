@@ -105,7 +105,8 @@ impl Packer<'_> {
         )
     }
 
-    /// Returns how many more ranks of a class may touch both the socket and the NUMA domain of a cell.
+    /// Returns how many more ranks of a class may touch both the socket and the NUMA domain of a
+    /// cell.
     fn ranks_allowed_at(&self, state: &Packing, class: usize, cell: usize) -> u32 {
         let mut allowed = u32::MAX;
         for level in [SOCKET, NUMA] {

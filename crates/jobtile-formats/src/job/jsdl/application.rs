@@ -2,7 +2,7 @@
 //! stand side by side.
 
 use jobtile_core::fields;
-use jobtile_core::job::{Limit, Status, Template};
+use jobtile_core::job::{Limit, Support, Template};
 use jobtile_core::units::Seconds;
 use jobtile_core::value::{Table, Value};
 
@@ -132,10 +132,10 @@ impl<'a> Reader<'a> {
             }
             "JobProject" => match fields::word(&Value::Text(text.into())) {
                 Ok(account) => self.set(element, "account", account),
-                Err(mistake) => self.remark(
+                Err(error) => self.remark(
                     element,
-                    Status::Refused,
-                    format!("it cannot be an account, as it {}", mistake.cause),
+                    Support::Refused,
+                    format!("it cannot be an account, as it {}", error.message),
                 ),
             },
             "UserName" => self.set(element, "user", text),
@@ -144,7 +144,7 @@ impl<'a> Reader<'a> {
                 Some(launcher) => self.set(element, "launcher", launcher),
                 None => self.remark(
                     element,
-                    Status::Refused,
+                    Support::Refused,
                     format!("jobtile has no launcher for {text}"),
                 ),
             },
@@ -171,7 +171,7 @@ impl<'a> Reader<'a> {
             }
             _ => self.remark(
                 element,
-                Status::Refused,
+                Support::Refused,
                 "it has no meaning where it stands",
             ),
         }
@@ -198,7 +198,7 @@ impl<'a> Reader<'a> {
             }
             Some(name) => self.remark(
                 element,
-                Status::Refused,
+                Support::Refused,
                 format!("a shell cannot pass on a variable named {name:?}"),
             ),
             None => self.liberties.error(
@@ -239,7 +239,7 @@ impl<'a> Reader<'a> {
             } else {
                 self.remark(
                     element,
-                    Status::Approximated,
+                    Support::Approximated,
                     "it has no effect, as it is the version of no <ApplicationName>",
                 );
             }

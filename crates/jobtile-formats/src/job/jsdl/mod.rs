@@ -21,14 +21,14 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use jobtile_core::diagnostic::{Diagnostic, Diagnostics, Source};
-use jobtile_core::job::{Draft, Requirement, Status};
+use jobtile_core::job::{Draft, Requirement, Support};
 
 use self::read::Reader;
 use self::schema::Liberties;
 use self::sweep::Sweeps;
 use self::tree::{Element, Space};
 use super::Options;
-use crate::xml;
+use crate::syntax::xml;
 
 /// A document holds the job definitions of one JSDL file, each with its sweeps.
 pub struct Document {
@@ -58,7 +58,7 @@ fn collect_definitions(
         wrapping.truncate(remarks_before);
         wrapping.push(Reader::requirement(
             &element,
-            Status::Unknown,
+            Support::Unknown,
             "an extension outside <JobDefinition>",
         ));
     }

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 
 use jobtile_core::cluster::CpuMeans;
 use jobtile_core::diagnostic::Diagnostic;
-use jobtile_core::job::{Draft, Origin, Requirement, Status};
+use jobtile_core::job::{Draft, Origin, Requirement, Support};
 use jobtile_core::value::{Entry, Item, Table, Value};
 
 use super::schema::{Liberties, is_range_value};
@@ -92,12 +92,12 @@ impl<'a> Reader<'a> {
     }
 
     /// Makes a requirement that points at an element.
-    pub fn requirement(element: &Element, status: Status, note: impl Into<String>) -> Requirement {
+    pub fn requirement(element: &Element, status: Support, note: impl Into<String>) -> Requirement {
         Requirement::new(&element.name, status, note, Some(element.span.clone()))
     }
 
     /// Records how an element that sets no key is treated.
-    pub fn remark(&mut self, element: &Element, status: Status, note: impl Into<String>) {
+    pub fn remark(&mut self, element: &Element, status: Support, note: impl Into<String>) {
         self.draft
             .remarks
             .push(Self::requirement(element, status, note));
@@ -107,12 +107,12 @@ impl<'a> Reader<'a> {
     pub fn impossible(&mut self, element: &Element, note: impl Into<String>) {
         self.draft
             .impossible
-            .push(Self::requirement(element, Status::Refused, note));
+            .push(Self::requirement(element, Support::Refused, note));
     }
 
     /// Records that an element has no effect.
     pub fn asks_nothing(&mut self, element: &Element) {
-        self.remark(element, Status::Enforced, "it asks for nothing");
+        self.remark(element, Support::Enforced, "it asks for nothing");
     }
 
     /// Reports a warning about an element, which stays a warning under `--strict`.
@@ -131,7 +131,11 @@ impl<'a> Reader<'a> {
         } else {
             &element.uri
         };
-        self.remark(element, Status::Unknown, format!("an extension in {place}"));
+        self.remark(
+            element,
+            Support::Unknown,
+            format!("an extension in {place}"),
+        );
     }
 
     /// Records an element as an origin of `key`.
@@ -200,7 +204,7 @@ impl<'a> Reader<'a> {
         } else {
             self.remark(
                 element,
-                Status::Refused,
+                Support::Refused,
                 format!("an earlier element has set `{key}` to another value"),
             );
         }
@@ -251,7 +255,7 @@ impl<'a> Reader<'a> {
         if element.is_set("absent") {
             return;
         }
-        match crate::toml::read_exact_value(element.value(), &element.span) {
+        match crate::syntax::toml::read_exact_value(element.value(), &element.span) {
             Some(item) => self.draft.table.set(key, item),
             None => self.liberties.error(
                 element,

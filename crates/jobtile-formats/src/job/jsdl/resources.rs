@@ -2,7 +2,7 @@
 
 use jobtile_core::cluster::CpuMeans;
 use jobtile_core::hostlist::HostList;
-use jobtile_core::job::{MAX_TOTAL, Range, Status};
+use jobtile_core::job::{MAX_TOTAL, Range, Support};
 use jobtile_core::topology::MAX_HWTHREADS;
 use jobtile_core::units::{BitRate, Bytes, Hertz, MAX_BYTES, MAX_SECONDS, Seconds};
 use jobtile_core::value::{Item, Table, Value};
@@ -223,7 +223,7 @@ impl Reader<'_> {
         if !agrees {
             let note =
                 format!("{per_host} {unit}s on each host need exact totals that agree with that");
-            self.remark(element, Status::Refused, note);
+            self.remark(element, Support::Refused, note);
             return;
         }
         let note = format!(
@@ -231,9 +231,9 @@ impl Reader<'_> {
             nodes * per_host
         );
         let status = if nodes == 1 {
-            Status::Enforced
+            Support::Enforced
         } else {
-            Status::Approximated
+            Support::Approximated
         };
         self.remark(element, status, note);
     }
@@ -308,7 +308,7 @@ impl Reader<'_> {
             Ok(name) => self.set(parent, key, name),
             Err(_) => self.remark(
                 parent,
-                Status::Refused,
+                Support::Refused,
                 format!("no host has {:?}", element.value()),
             ),
         }
@@ -333,7 +333,7 @@ impl Reader<'_> {
             "OperatingSystem" if element.value().is_empty() => self.operating_system(element),
             _ => self.remark(
                 element,
-                Status::Refused,
+                Support::Refused,
                 "it does not hold a name as the standard has it",
             ),
         }
@@ -357,7 +357,7 @@ impl Reader<'_> {
             {
                 self.remark(
                     child,
-                    Status::Refused,
+                    Support::Refused,
                     "it names no system as the standard does",
                 );
             }

@@ -1,6 +1,6 @@
 //! Reads `DataStaging` elements, and stages the template files of a sweep.
 
-use jobtile_core::job::{Status, Template};
+use jobtile_core::job::{Support, Template};
 use jobtile_core::location::{self, Location};
 use jobtile_core::value::{Item, Table, Value};
 
@@ -51,9 +51,7 @@ impl Reader<'_> {
             Ok(template) => template.fill(|_| "1".into()),
             Err(_) => String::new(),
         };
-        let location: Location = sample
-            .parse()
-            .map_err(|mistake| format!("its URI {mistake}"))?;
+        let location: Location = sample.parse().map_err(|error| format!("its URI {error}"))?;
         let Location::Path(path) = location else {
             return Ok(with_credentials(&written, staging).unwrap_or(written));
         };
@@ -81,7 +79,7 @@ impl Reader<'_> {
         let target_has_uri = target.is_some_and(|target| target.child("URI").is_some());
         let Some(file) = self.file_name(element) else {
             if source_has_uri || target_has_uri {
-                self.remark(element, Status::Refused, "it names no file");
+                self.remark(element, Support::Refused, "it names no file");
             } else {
                 self.asks_nothing(element);
             }
@@ -98,7 +96,7 @@ impl Reader<'_> {
         if file.contains("://") || (deletes && has_no_name) {
             self.remark(
                 element,
-                Status::Refused,
+                Support::Refused,
                 "its <FileName> is no file or folder of the job's own",
             );
             return;
@@ -112,7 +110,7 @@ impl Reader<'_> {
             let Some(uri) = end.child("URI") else {
                 self.remark(
                     end,
-                    Status::Approximated,
+                    Support::Approximated,
                     "it has no URI, so the file is left for you to move",
                 );
                 continue;
@@ -120,7 +118,7 @@ impl Reader<'_> {
             let remote = match self.remote_end(uri, element) {
                 Ok(remote) => Self::item(uri, remote),
                 Err(reason) => {
-                    self.remark(element, Status::Refused, reason);
+                    self.remark(element, Support::Refused, reason);
                     return;
                 }
             };

@@ -4,7 +4,7 @@
 
 use jobtile_core::diagnostic::Diagnostics;
 use jobtile_core::fields::{self, Fields};
-use jobtile_core::job::{Requirement, Status, Sweep};
+use jobtile_core::job::{Requirement, Support, Sweep};
 use jobtile_core::value::{Item, Table};
 use roxmltree::Node;
 
@@ -236,7 +236,7 @@ impl Sweeps {
                     let element = parameter.child("Match").unwrap_or(parameter);
                     let note = format!("the sweep cannot be expanded, since {reason}");
                     self.impossible
-                        .push(Reader::requirement(element, Status::Refused, note));
+                        .push(Reader::requirement(element, Support::Refused, note));
                 }
             }
             if let Some(values) = self.function(assignment, liberties) {

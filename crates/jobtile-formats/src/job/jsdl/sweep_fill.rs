@@ -3,7 +3,7 @@
 
 use std::cmp::Reverse;
 
-use jobtile_core::job::{Requirement, Status, Template};
+use jobtile_core::job::{Requirement, Support, Template};
 use jobtile_core::value::Item;
 
 use super::read::Reader;
@@ -163,7 +163,7 @@ impl Reader<'_> {
             } else {
                 self.remark(
                     sweep,
-                    Status::Enforced,
+                    Support::Enforced,
                     "its members differ in more than texts, so each is a job of its own",
                 );
                 self.details(sweep, "");
@@ -181,7 +181,7 @@ impl Reader<'_> {
             self.put(&first.file, "directory", "sweep-{{job_id}}");
             self.remark(
                 &first.file,
-                Status::Enforced,
+                Support::Enforced,
                 "each job needs its own copy, so it runs in a folder sweep-JOB_ID",
             );
         }

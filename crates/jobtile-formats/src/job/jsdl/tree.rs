@@ -7,7 +7,7 @@ use jobtile_core::diagnostic::{Source, Span};
 use jobtile_core::job::{Piece, Template};
 use roxmltree::{Node, NodeId};
 
-use crate::xml;
+use crate::syntax::xml;
 
 /// This is the XML namespace of an element. `Foreign` stands for any that jobtile does not know.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

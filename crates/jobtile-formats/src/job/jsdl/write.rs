@@ -87,7 +87,7 @@ fn staging(transfer: &Transfer, written: &Table) -> Tag {
     if transfer.delete_after {
         tags.push(Tag::text("jsdl:DeleteOnTermination", true));
     }
-    if let Some(remote) = &transfer.far {
+    if let Some(remote) = &transfer.remote {
         tags.push(Tag::parent(
             remote_name,
             vec![Tag::template("jsdl:URI", uri(remote))],

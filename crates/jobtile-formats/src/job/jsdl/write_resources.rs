@@ -1,7 +1,7 @@
 //! Writes a job's `Resources` element.
 
 use jobtile_core::fields::parsed;
-use jobtile_core::job::{Demand, Geometry, Job, Range, architecture_family};
+use jobtile_core::job::{Geometry, HostConstraint, Job, Range, architecture_family};
 use jobtile_core::units::{BitRate, Bytes, MAX_BYTES, Seconds};
 use jobtile_core::value::{Table, Value};
 
@@ -75,7 +75,7 @@ fn operating_system(table: &Table) -> Option<Tag> {
 fn cpu_speed(geometry: &Geometry) -> Option<Tag> {
     let mut speeds = Vec::new();
     for demand in &geometry.demands {
-        let Demand::CpuSpeed(ranges) = demand else {
+        let HostConstraint::CpuSpeed(ranges) = demand else {
             continue;
         };
         for &(min, max) in ranges {

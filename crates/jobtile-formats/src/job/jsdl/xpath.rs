@@ -9,12 +9,12 @@ use xpath_eval::{
     EvaluationContext, ExpandedName, Expr, FilterExpr, NodeKind, PathExpr, PrimaryExpr, Value,
 };
 
-use crate::xml;
+use crate::syntax::xml;
 
 /// A path's size is limited because the parser recurses, and each step may visit the whole
 /// document.
-const MOST_CHARACTERS: usize = 1000;
-const MOST_BRACKETS: usize = 16;
+const MAX_CHARACTERS: usize = 1000;
+const MAX_BRACKETS: usize = 16;
 
 /// A place is the text of an element or of an attribute, or a part of that text.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -165,9 +165,9 @@ pub fn places<'a>(
     path: &str,
     uri_of: &dyn Fn(&str) -> Option<String>,
 ) -> Result<Vec<Place>, String> {
-    if path.len() > MOST_CHARACTERS || path.matches(['(', '[']).count() > MOST_BRACKETS {
+    if path.len() > MAX_CHARACTERS || path.matches(['(', '[']).count() > MAX_BRACKETS {
         return Err(format!(
-            "its XPath has over {MOST_CHARACTERS} characters or {MOST_BRACKETS} brackets"
+            "its XPath has over {MAX_CHARACTERS} characters or {MAX_BRACKETS} brackets"
         ));
     }
     let whole = xpath_eval::parse(path).map_err(|error| format!("it is no XPath: {error}"))?;

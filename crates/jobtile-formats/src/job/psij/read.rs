@@ -1,14 +1,14 @@
 //! Translates a JobSpec into the keys of a job.
 
 use jobtile_core::cluster::SchedulerName;
-use jobtile_core::diagnostic::{Diagnostic, Diagnostics, Mistake};
+use jobtile_core::diagnostic::{Diagnostic, Diagnostics, ValueError};
 use jobtile_core::fields::{self, Fields, filled_text, flag, list_of, number, text};
-use jobtile_core::job::{Draft, Key, MAX_PROCESSES, Requirement, Status, Template};
+use jobtile_core::job::{Draft, Key, MAX_PROCESSES, Requirement, Support, Template};
 use jobtile_core::units::{Bytes, Seconds};
 use jobtile_core::value::{Item, Table, Value};
 
 use super::{FIELDS, PATHS};
-use crate::command::quote;
+use crate::syntax::shell::quote;
 
 const RESOURCES: [&str; 8] = [
     "node_count",
@@ -48,7 +48,7 @@ fn put(
     }
 }
 
-fn remark(draft: &mut Draft, fields: &Fields<'_>, field: &str, status: Status, note: &str) {
+fn remark(draft: &mut Draft, fields: &Fields<'_>, field: &str, status: Support, note: &str) {
     draft
         .remarks
         .push(Requirement::new(field, status, note, fields.span(field)));
@@ -90,7 +90,7 @@ fn expanding(text: &str) -> Option<String> {
 }
 
 /// Reads PSI/J's `"9000.0 s"`, a number of seconds, or any time that a job file may hold.
-fn duration(value: &Value) -> Result<Seconds, Mistake> {
+fn duration(value: &Value) -> Result<Seconds, ValueError> {
     let written = if let Value::Text(text) = value {
         text.clone()
     } else {
@@ -103,10 +103,10 @@ fn duration(value: &Value) -> Result<Seconds, Mistake> {
 }
 
 /// Reads a size that is given as a number of bytes.
-fn byte_count(value: &Value) -> Result<Bytes, Mistake> {
+fn byte_count(value: &Value) -> Result<Bytes, ValueError> {
     format!("{}B", text(value)?)
         .parse()
-        .map_err(|_| Mistake::new("is no size", "write a number of bytes"))
+        .map_err(|_| ValueError::new("is no size", "write a number of bytes"))
 }
 
 /// Reads the `resources` table, and returns the number of processes.
@@ -187,7 +187,7 @@ fn read_custom(
             "sge" => SchedulerName::Sge,
             _ => {
                 let note = "it is for a scheduler that jobtile does not have";
-                remark(draft, fields, &entry.key, Status::Unknown, note);
+                remark(draft, fields, &entry.key, Support::Unknown, note);
                 continue;
             }
         };
@@ -225,7 +225,7 @@ fn read_attributes(draft: &mut Draft, fields: &mut Fields<'_>) {
             draft,
             fields,
             "reservation_id",
-            Status::Approximated,
+            Support::Approximated,
             "it reaches Slurm, LSF and Grid Engine; under PBS a reservation is a `queue`",
         );
     }
@@ -272,7 +272,7 @@ fn read_program(draft: &mut Draft, fields: &mut Fields<'_>, processes: u32) {
             draft,
             fields,
             "launcher",
-            Status::Approximated,
+            Support::Approximated,
             "the launcher of the program's MPI takes its place",
         );
     }
@@ -362,7 +362,7 @@ pub fn read(table: &Table, diagnostics: &mut Diagnostics) -> Draft {
             &mut draft,
             fields,
             "duration",
-            Status::Approximated,
+            Support::Approximated,
             "none is given, so the site's limit holds in place of PSI/J's 10 minutes",
         );
     }
@@ -371,7 +371,7 @@ pub fn read(table: &Table, diagnostics: &mut Diagnostics) -> Draft {
             &mut draft,
             fields,
             "inherit_environment",
-            Status::Refused,
+            Support::Refused,
             "a job always gets the submitter's environment",
         );
     }

@@ -152,7 +152,7 @@ pub fn lines(source: &Arc<Source>, diagnostics: &mut Diagnostics) -> Table {
         table.push(Entry {
             key: key.into(),
             key_span: Some(span_of(source, key)),
-            item: crate::toml::read_value(&span_of(source, value.trim()), ""),
+            item: crate::syntax::toml::read_value(&span_of(source, value.trim()), ""),
         });
     }
     table

@@ -1,9 +1,9 @@
 //! Translates SAGA's attributes into the keys of a job.
 
 use jobtile_core::cluster::CpuMeans;
-use jobtile_core::diagnostic::{Diagnostic, Diagnostics, Mistake};
+use jobtile_core::diagnostic::{Diagnostic, Diagnostics, ValueError};
 use jobtile_core::fields::{self, Fields};
-use jobtile_core::job::{Draft, Origin, Requirement, Status, Template};
+use jobtile_core::job::{Draft, Origin, Requirement, Support, Template};
 use jobtile_core::value::{Entry, Item, Table, Value};
 
 use super::values::{environment, is_empty, listed, timestamp, transfer, words};
@@ -60,18 +60,18 @@ struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    fn remark(&mut self, name: &str, status: Status, note: impl Into<String>) {
+    fn remark(&mut self, name: &str, status: Support, note: impl Into<String>) {
         self.draft
             .remarks
             .push(Requirement::new(name, status, note, self.fields.span(name)));
     }
 
     fn asks_nothing(&mut self, name: &str) {
-        self.remark(name, Status::Enforced, "it asks for nothing");
+        self.remark(name, Support::Enforced, "it asks for nothing");
     }
 
     fn refuse(&mut self, name: &str, note: impl Into<String>) {
-        self.remark(name, Status::Refused, note);
+        self.remark(name, Support::Refused, note);
     }
 
     /// Records that the attribute `name` is the origin of `key`.
@@ -95,7 +95,7 @@ impl Reader<'_> {
             && *earlier != item
         {
             let note = format!("an earlier attribute has set `{key}` to another value");
-            let conflict = Requirement::new(name, Status::Refused, note, item.span);
+            let conflict = Requirement::new(name, Support::Refused, note, item.span);
             self.draft.impossible.push(conflict);
             return;
         }
@@ -239,7 +239,7 @@ impl Reader<'_> {
             let note = format!(
                 "{processes} processes do not divide by {per_host}, so it is read as an upper limit"
             );
-            self.remark(name, Status::Approximated, note);
+            self.remark(name, Support::Approximated, note);
         } else {
             let exactly = Table::default().with("exactly", item.clone());
             self.set(name, "processes_per_node", Some(exactly));
@@ -262,7 +262,7 @@ impl Reader<'_> {
             self.draft.table.set(&self.total_cpus_key(), total);
             self.remark(
                 name,
-                Status::Approximated,
+                Support::Approximated,
                 "the total holds, but the hosts need not give equal shares",
             );
         } else {
@@ -284,7 +284,7 @@ impl Reader<'_> {
         match self.lowercase_text(name).as_str() {
             "true" if name == "Cleanup" => self.remark(
                 name,
-                Status::Enforced,
+                Support::Enforced,
                 "the job's copies of staged files are deleted",
             ),
             "true" => self.refuse(
@@ -294,7 +294,7 @@ impl Reader<'_> {
             "false" | "default" => self.asks_nothing(name),
             _ => {
                 let cause = format!("cannot be {}", item.value);
-                let error = Mistake::new(cause, "write True or False").about(name);
+                let error = ValueError::new(cause, "write True or False").about(name);
                 self.fields.report(&[name], error);
             }
         }
@@ -370,7 +370,7 @@ impl Reader<'_> {
                     let note = format!("jobtile knows `cpu` and `gpu` in it, but not `{other}`");
                     self.draft.remarks.push(Requirement::new(
                         name,
-                        Status::Refused,
+                        Support::Refused,
                         note,
                         item.span.clone(),
                     ));

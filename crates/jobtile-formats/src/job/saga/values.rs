@@ -1,18 +1,18 @@
 //! Parses the values of SAGA attributes.
 
-use jobtile_core::diagnostic::Mistake;
+use jobtile_core::diagnostic::ValueError;
 use jobtile_core::fields::{self, list_of};
 use jobtile_core::job::Template;
 use jobtile_core::value::{Table, Value};
 
 /// Reads a list, or a text that is split into words as a shell would split it.
-pub fn words(value: &Value) -> Result<Vec<String>, Mistake> {
+pub fn words(value: &Value) -> Result<Vec<String>, ValueError> {
     let words = fields::arguments(value)?;
     Ok(words.iter().map(|word| Template::escape(word)).collect())
 }
 
 /// Reads environment variables from a table, or from words of the form `NAME=value`.
-pub fn environment(value: &Value) -> Result<Table, Mistake> {
+pub fn environment(value: &Value) -> Result<Table, ValueError> {
     let mut pairs = Vec::new();
     if let Value::Table(table) = value {
         for entry in table.iter() {
@@ -25,7 +25,7 @@ pub fn environment(value: &Value) -> Result<Table, Mistake> {
     let mut variables = Table::default();
     for pair in &pairs {
         let Some((name, value)) = pair.split_once('=') else {
-            return Err(Mistake::new(format!("has `{pair}`"), "write NAME=value"));
+            return Err(ValueError::new(format!("has `{pair}`"), "write NAME=value"));
         };
         variables.set(name, value);
     }
@@ -33,7 +33,7 @@ pub fn environment(value: &Value) -> Result<Table, Mistake> {
 }
 
 /// Reads a list, or a text whose parts are separated by commas.
-pub fn listed(value: &Value) -> Result<Vec<String>, Mistake> {
+pub fn listed(value: &Value) -> Result<Vec<String>, ValueError> {
     match value {
         Value::Text(text) => Ok(text
             .split(',')
@@ -46,7 +46,7 @@ pub fn listed(value: &Value) -> Result<Vec<String>, Mistake> {
 
 /// Reads a directive such as `LOCAL > REMOTE`, and returns the job key that it belongs under and
 /// its table. SAGA's remote end is the job's end.
-pub fn transfer(directive: &str, cleans_up: bool) -> Result<(&'static str, Table), Mistake> {
+pub fn transfer(directive: &str, cleans_up: bool) -> Result<(&'static str, Table), ValueError> {
     let operator_start = directive.find(['<', '>']).unwrap_or(directive.len());
     let (local, rest) = directive.split_at(operator_start);
     let remote = rest.trim_start_matches(['<', '>']);
@@ -55,7 +55,7 @@ pub fn transfer(directive: &str, cleans_up: bool) -> Result<(&'static str, Table
     let remote = Template::escape(remote.trim());
     if local.is_empty() || remote.is_empty() || !matches!(operator, ">" | ">>" | "<" | "<<") {
         let cause = format!("has `{}`", jobtile_core::location::masked(directive));
-        return Err(Mistake::new(
+        return Err(ValueError::new(
             cause,
             "write LOCAL > REMOTE to copy in and LOCAL < REMOTE to copy out; >> and << append",
         ));
@@ -83,10 +83,13 @@ pub fn transfer(directive: &str, cleans_up: bool) -> Result<(&'static str, Table
 }
 
 /// Reads seconds since 1970, and writes them as a time in UTC.
-pub fn timestamp(value: &Value) -> Result<String, Mistake> {
+pub fn timestamp(value: &Value) -> Result<String, ValueError> {
     match fields::number(0, u32::MAX)(value) {
         Ok(seconds) => Ok(jobtile_core::units::utc(seconds.into())),
-        Err(mistake) => Err(Mistake::new(mistake.cause, "give it in seconds since 1970")),
+        Err(error) => Err(ValueError::new(
+            error.message,
+            "give it in seconds since 1970",
+        )),
     }
 }
 

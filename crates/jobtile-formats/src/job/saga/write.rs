@@ -84,7 +84,7 @@ fn total_gpus(job: &Job, table: &Table) -> Option<i64> {
 fn transfer_directives(job: &Job) -> Vec<String> {
     let mut directives = Vec::new();
     for transfer in job.transfers() {
-        let Some(remote) = &transfer.far else {
+        let Some(remote) = &transfer.remote else {
             continue;
         };
         let operator = match (transfer.key, transfer.if_exists) {

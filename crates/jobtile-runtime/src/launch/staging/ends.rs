@@ -2,9 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use jobtile_core::job::{Key, Status, Template, Transfer};
+use jobtile_core::job::{Key, Support, Template, Transfer};
 use jobtile_core::location::Location;
-use jobtile_formats::scheduler::answer_site::transfer_to;
+use jobtile_schedulers::support::site::transfer_to;
 
 use crate::launch::Running;
 use crate::os::files;
@@ -24,28 +24,28 @@ impl Running<'_> {
     }
 
     /// Nothing for a file that is only deleted.
-    pub(super) fn far_end(&self, one: &Transfer) -> Attempt<Option<Location>> {
+    pub(super) fn remote_end(&self, one: &Transfer) -> Attempt<Option<Location>> {
         let parsed = one
-            .far
+            .remote
             .as_ref()
-            .map(|far| self.fill(far).parse())
+            .map(|remote| self.fill(remote).parse())
             .transpose();
-        parsed.map_err(|mistake| Fault::Permanent(format!("it {mistake}")))
+        parsed.map_err(|error| Fault::Permanent(format!("it {error}")))
     }
 
     pub(super) fn is_skipped(&self, one: &Transfer) -> bool {
         let is_refused = |place| {
-            transfer_to(&place, one, &self.job.model, &self.job.cluster).0 == Status::Refused
+            transfer_to(&place, one, &self.job.model, &self.job.cluster).0 == Support::Refused
         };
         self.job.waives(&one.name)
             && self
-                .far_end(one)
+                .remote_end(one)
                 .map_or(true, |place| place.is_some_and(is_refused))
     }
 
     /// The far end, if this host can open it.
-    pub(in crate::launch) fn far_path(&self, one: &Transfer) -> Option<PathBuf> {
-        match (self.far_end(one).ok()??, &self.context.client_files) {
+    pub(in crate::launch) fn remote_path(&self, one: &Transfer) -> Option<PathBuf> {
+        match (self.remote_end(one).ok()??, &self.context.client_files) {
             (Location::Path(path), Some(client_files)) => Some(client_files.copy_of(&path)),
             (Location::Path(path) | Location::OnCluster(path), _) => {
                 Some(self.context.directory.join(files::with_home(&path)))
@@ -86,8 +86,8 @@ impl Running<'_> {
 
     /// Whether the two ends are one file, which then needs no copy and must not be deleted.
     pub(super) fn is_in_place(&self, one: &Transfer) -> bool {
-        self.far_path(one)
-            .is_some_and(|far| local::is_same_file(&far, &self.own_end(one)))
+        self.remote_path(one)
+            .is_some_and(|remote| local::is_same_file(&remote, &self.own_end(one)))
     }
 
     /// A file about the transfer that outlasts an attempt, so that a job that is started again knows what is done.

@@ -46,8 +46,11 @@ impl Running<'_> {
 
     /// Returns the files and folders that it has made.
     pub(super) fn copy_in(&self, one: &Transfer, watch: &Watch<'_>) -> Attempt<Snapshot> {
-        let (target, place) = (self.own_end(one), self.far_end(one)?.ok_or(Fault::Missing)?);
-        let source = self.far_path(one);
+        let (target, place) = (
+            self.own_end(one),
+            self.remote_end(one)?.ok_or(Fault::Missing)?,
+        );
+        let source = self.remote_path(one);
         let is_a_copy = self.is_in_place_on_laptop(one, &place);
         // Such a file has come with the job's folder.
         if is_a_copy && target.exists() && source.as_ref().is_some_and(|source| !source.exists()) {

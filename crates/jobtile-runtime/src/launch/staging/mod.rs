@@ -84,20 +84,20 @@ impl<'a> Staging<'a> {
         Ok(found)
     }
 
-    fn far_name(&self, one: &Transfer) -> String {
-        one.far
+    fn remote_name(&self, one: &Transfer) -> String {
+        one.remote
             .as_ref()
-            .map(|far| location::shown(&self.running.fill(far)))
+            .map(|remote| location::shown(&self.running.fill(remote)))
             .unwrap_or_default()
     }
 
     /// As in "in mesh.dat from data/mesh.dat".
     fn describe(&self, one: &Transfer) -> String {
-        let (file, far) = (self.running.own_name(one), self.far_name(one));
+        let (file, remote) = (self.running.own_name(one), self.remote_name(one));
         if one.key == Key::StageIn {
-            format!("in {file} from {far}")
+            format!("in {file} from {remote}")
         } else {
-            format!("out {file} to {far}")
+            format!("out {file} to {remote}")
         }
     }
 
@@ -187,10 +187,10 @@ impl<'a> Staging<'a> {
         if suffix.is_empty() {
             self.mark_done(one, &Snapshot::default());
         } else {
-            let (file, far) = (running.own_name(one), self.far_name(one));
-            let far = far.trim_end_matches('/');
+            let (file, remote) = (running.own_name(one), self.remote_name(one));
+            let remote = remote.trim_end_matches('/');
             ending.remark(
-                format!("the job did not succeed, so {file} has gone to {far}{suffix}, beside its target"),
+                format!("the job did not succeed, so {file} has gone to {remote}{suffix}, beside its target"),
                 running.tell,
             );
         }
@@ -215,7 +215,7 @@ impl<'a> Staging<'a> {
         };
         let is_cancelled = running
             .context
-            .job_folder
+            .job_directory
             .as_deref()
             .is_none_or(crate::records::events::is_cancelled);
         if job.requeue && ending.cause == Cause::Interrupted && !is_cancelled {
@@ -227,11 +227,11 @@ impl<'a> Staging<'a> {
         }
         let (mut failure, mut copied, mut kept) = (None::<ExitRecord>, Vec::new(), Vec::new());
         for (one, before) in &self.results {
-            if one.far.is_none() {
+            if one.remote.is_none() {
                 copied.push(None);
                 continue;
             }
-            kept.extend(running.far_path(one));
+            kept.extend(running.remote_path(one));
             match self.copy_out(one, before, &mut ending, &signals) {
                 Ok(snapshot) => copied.push(Some(snapshot)),
                 Err(fault) => {
@@ -308,7 +308,7 @@ impl<'a> Staging<'a> {
             .model
             .stage_in
             .iter()
-            .filter_map(|one| running.far_path(one));
+            .filter_map(|one| running.remote_path(one));
         let kept: std::collections::HashSet<PathBuf> = kept
             .iter()
             .cloned()

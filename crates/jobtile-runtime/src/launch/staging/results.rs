@@ -57,13 +57,13 @@ impl Running<'_> {
     /// The fault that the transfer is sure to meet at the job's end.
     pub(super) fn foresee_out(&self, one: &Transfer, watch: &Watch<'_>) -> Attempt {
         let Some(place) = self
-            .far_end(one)?
+            .remote_end(one)?
             .filter(|place| !self.goes_to_laptop(place))
         else {
             return Ok(());
         };
         let must_be_new = one.if_exists == IfExists::Fail && !self.was_sent(one);
-        let is_taken = match self.far_path(one) {
+        let is_taken = match self.remote_path(one) {
             Some(target) if is_device(&target) || self.is_in_place(one) => false,
             Some(target) if let Some(cause) = unwritable(&target) => {
                 return Err(Fault::Permanent(cause));
@@ -92,7 +92,10 @@ impl Running<'_> {
         has_succeeded: bool,
         watch: &Watch<'_>,
     ) -> Attempt<String> {
-        let (source, place) = (self.own_end(one), self.far_end(one)?.ok_or(Fault::Missing)?);
+        let (source, place) = (
+            self.own_end(one),
+            self.remote_end(one)?.ok_or(Fault::Missing)?,
+        );
         if !source.exists() {
             return Err(Fault::Missing);
         }
@@ -100,7 +103,7 @@ impl Running<'_> {
             if_exists: one.if_exists,
             failed_job: (!has_succeeded).then(|| self.job_id()),
         };
-        let is_on_a_server = self.far_path(one).is_none();
+        let is_on_a_server = self.remote_path(one).is_none();
         let is_replaceable = self.was_sent(one)
             || is_on_a_server && self.context.unfinished.holds(&place.to_string());
         if one.if_exists == IfExists::Fail && is_replaceable {
@@ -121,7 +124,7 @@ impl Running<'_> {
         if self.is_in_place(one) {
             return Ok(String::new());
         }
-        let (suffix, name) = match self.far_path(one) {
+        let (suffix, name) = match self.remote_path(one) {
             Some(target) => {
                 let copy = || {
                     let pending = Pending::beside(&target, watch)?;
@@ -159,9 +162,9 @@ impl Running<'_> {
     ) -> Attempt<String> {
         let (source, credentials) = (self.own_end(one), self.credentials(one));
         let is_each_jobs_own = one
-            .far
+            .remote
             .iter()
-            .any(|far| far.placeholders().any(|name| name == "job_id"));
+            .any(|remote| remote.placeholders().any(|name| name == "job_id"));
         if matches!(place, Location::Url { scheme, .. } if scheme.starts_with("mail")) {
             delivery.failed_job = None;
         }

@@ -8,7 +8,7 @@ use std::path::{Component, Path, PathBuf};
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_runtime::transfer::listing::{below, content_of_link, walk};
 
-use super::{MOST_FILES, Wishes, digest_of, named};
+use super::{MAX_FILES, Wishes, digest_of, named};
 use crate::remote::archive::Entry;
 
 /// Tools keep these for themselves, and a job hardly ever reads them.
@@ -98,7 +98,7 @@ impl<'a> Listing<'a> {
                 self.hidden.push(path);
                 continue;
             }
-            if self.files.len() == MOST_FILES {
+            if self.files.len() == MAX_FILES {
                 self.is_cut_short = true;
                 break;
             }
@@ -109,9 +109,9 @@ impl<'a> Listing<'a> {
                     None => self.empty_links.push(path.clone()),
                 }
             }
-            let is_folder = about.is_dir();
+            let is_directory = about.is_dir();
             self.files.push((path.clone(), about));
-            if is_folder {
+            if is_directory {
                 self.add_folder(&path)?;
             }
         }

@@ -32,9 +32,9 @@ use super::{Rpc, SshConnection};
 pub use self::update::{ActiveJob, JobsOnCluster, Prepared};
 
 /// More than this is rarely meant, and better copied by a tool that can resume.
-const MOST_BYTES: u64 = 1024 * MIB;
-const MOST_FILES: usize = 20_000;
-const MOST_NAMED: usize = 10;
+const MAX_BYTES: u64 = 1024 * MIB;
+const MAX_FILES: usize = 20_000;
+const MAX_NAMED: usize = 10;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Mirror {
@@ -88,20 +88,18 @@ fn digest_of(path: &Path, about: &std::fs::Metadata) -> io::Result<String> {
 fn named(paths: &[PathBuf]) -> String {
     let names = paths
         .iter()
-        .take(MOST_NAMED)
+        .take(MAX_NAMED)
         .map(|path| path.display().to_string());
     list(
-        names.chain(
-            (paths.len() > MOST_NAMED).then(|| format!("{} more", paths.len() - MOST_NAMED)),
-        ),
+        names.chain((paths.len() > MAX_NAMED).then(|| format!("{} more", paths.len() - MAX_NAMED))),
     )
 }
 
 fn too_large(folder: &Path, link: &SshConnection) -> Error {
     let (folder, host) = (folder.display(), &link.host);
     let error = Diagnostic::error(format!(
-        "{folder} has over {} or {MOST_FILES} files to copy to {host}",
-        Bytes(MOST_BYTES)
+        "{folder} has over {} or {MAX_FILES} files to copy to {host}",
+        Bytes(MAX_BYTES)
     ));
     let error = error.note("what its links lead to counts too");
     Error::refused(error.hint(
@@ -168,7 +166,7 @@ impl Mirror {
             .collect();
         archive::upload(folder, &lacking, &there, link, tell)?;
 
-        let copied = match lacking.iter().filter(|entry| !entry.is_folder()).count() {
+        let copied = match lacking.iter().filter(|entry| !entry.is_directory()).count() {
             _ if is_home => "nothing is copied from a home folder".into(),
             files => format!(
                 "{} copied from this folder",

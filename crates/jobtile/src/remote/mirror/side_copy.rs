@@ -10,10 +10,10 @@ use jobtile_runtime::error::{Context, Result};
 use jobtile_runtime::message::{Tell, emit};
 use jobtile_runtime::os::files;
 use jobtile_runtime::transfer::listing::walk_without_following;
-use jobtile_runtime::transfer::local::make_folder_like;
+use jobtile_runtime::transfer::local::make_directory_like;
 
 use super::manifest::{Manifest, Version};
-use super::{MOST_BYTES, MOST_FILES, digest_of, named};
+use super::{MAX_BYTES, MAX_FILES, digest_of, named};
 
 fn numbered(main: &Path) -> impl Iterator<Item = PathBuf> {
     (2..).map(|number| files::suffixed(main, "copy", number))
@@ -56,17 +56,17 @@ pub fn make(main: &Path, manifest: &mut Manifest, since: u64) -> io::Result<Opti
             all.push((path, about));
         }
     }
-    if results.len() > MOST_FILES || results.iter().sum::<u64>() > MOST_BYTES {
+    if results.len() > MAX_FILES || results.iter().sum::<u64>() > MAX_BYTES {
         return Ok(None);
     }
     let side = numbered(main)
         .find(|side| !has_existed(side))
         .unwrap_or_default();
-    make_folder_like(&side, 0o700)?;
+    make_directory_like(&side, 0o700)?;
     let mut inherited = BTreeMap::new();
     for (path, about) in all {
         if about.is_dir() {
-            make_folder_like(&side.join(&path), about.permissions().mode())?;
+            make_directory_like(&side.join(&path), about.permissions().mode())?;
         } else {
             copy_file(&main.join(&path), &side.join(&path), &about)?;
             inherited.insert(path, Version::of(&about));
@@ -89,7 +89,7 @@ fn merge(
         if about.is_dir() {
             if target.symlink_metadata().is_err() && !manifest.sent.contains_key(&path) {
                 // What it holds is named if it cannot be made.
-                let _ = make_folder_like(&target, about.permissions().mode());
+                let _ = make_directory_like(&target, about.permissions().mode());
             }
             continue;
         }

@@ -14,7 +14,7 @@ use jobtile_runtime::records::home::Home;
 use serde::{Deserialize, Serialize};
 
 use super::manifest::{Manifest, Sent};
-use super::{MOST_BYTES, Mirror, digest_of, named, side_copy};
+use super::{MAX_BYTES, Mirror, digest_of, named, side_copy};
 
 #[derive(Serialize, Deserialize)]
 pub struct Prepared {
@@ -119,7 +119,7 @@ impl Mirror {
                     {
                         changes.modes.push((
                             path.into(),
-                            if entry.is_folder() {
+                            if entry.is_directory() {
                                 entry.mode | 0o700
                             } else {
                                 entry.mode
@@ -134,7 +134,7 @@ impl Mirror {
                     changes.outdated.push(path.into())
                 }
                 (Some(_), _)
-                    if !entry.is_folder()
+                    if !entry.is_directory()
                         && earlier.map_or(!manifest.is_known && is_newer_there(), |earlier| {
                             earlier.digest == *digest
                         }) =>
@@ -146,7 +146,7 @@ impl Mirror {
             }
             if is_lacking {
                 changes.lacking.push(position);
-                new_folders.extend(entry.is_folder().then_some(path));
+                new_folders.extend(entry.is_directory().then_some(path));
             }
             changes.sent.insert(path.into(), now);
         }
@@ -188,7 +188,7 @@ impl Mirror {
         let folders = home
             .make_shared_as(self.shared_directory.as_deref())?
             .join("folders");
-        files::make_private_folder(&folders)?;
+        files::make_private_directory(&folders)?;
         Ok(folders.join(&self.name))
     }
 
@@ -226,7 +226,7 @@ impl Mirror {
         tell: Tell<'_>,
     ) -> Result<Option<Prepared>> {
         let main = self.main_copy(home)?;
-        files::make_private_folder(&main)?;
+        files::make_private_directory(&main)?;
         let updating = || format!("update {}", main.display());
         let active = store.active_jobs();
         let users_of = |copy: &Path| -> Vec<&ActiveJob> {
@@ -251,7 +251,7 @@ impl Mirror {
             .filter(counts)
             .map(|position| self.files[*position].0.bytes())
             .sum::<u64>()
-            > MOST_BYTES
+            > MAX_BYTES
         {
             return Ok(None);
         }

@@ -11,13 +11,15 @@ use jobtile_core::fields::FORMAT;
 use jobtile_core::units::Seconds;
 use jobtile_core::value::Table;
 use jobtile_core::words::{count, one_line};
-use jobtile_formats::command::World;
-use jobtile_formats::{scheduler, toml, view};
+use jobtile_formats::render;
+use jobtile_formats::syntax::toml;
 use jobtile_runtime::error::{Error, Result};
 use jobtile_runtime::message::Tell;
 use jobtile_runtime::mpi::linked;
 use jobtile_runtime::os::files;
 use jobtile_runtime::os::world::System;
+use jobtile_schedulers::backends;
+use jobtile_schedulers::command::World;
 use serde::Serialize;
 
 pub use self::probe::report_mask;
@@ -71,8 +73,8 @@ impl Doctor {
         let Seconds(patience) =
             patience
                 .parse()
-                .map_err(|mistake: jobtile_core::diagnostic::Mistake| {
-                    Error::bad_input(mistake.about("--wait"))
+                .map_err(|error: jobtile_core::diagnostic::ValueError| {
+                    Error::bad_input(error.about("--wait"))
                 })?;
         let patience = Duration::from_secs(patience);
         let (mut doctor, store) = (Self::default(), Store::open()?);
@@ -205,7 +207,7 @@ impl Doctor {
         patience: Duration,
         tell: Tell<'_>,
     ) {
-        let Some(scheduler) = site.0.scheduler.and_then(scheduler::named) else {
+        let Some(scheduler) = site.0.scheduler.and_then(backends::named) else {
             return;
         };
         let mut routes = Vec::new();
@@ -288,7 +290,7 @@ impl fmt::Display for Doctor {
                 ]
             })
             .collect();
-        writeln!(f, "{}", view::table("", &rows))?;
+        writeln!(f, "{}", render::table("", &rows))?;
         let file = configuration::folders()
             .first()
             .map_or("the cluster file".into(), |folder| {

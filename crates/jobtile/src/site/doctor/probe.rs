@@ -11,13 +11,13 @@ use jobtile_core::idset::IdSet;
 use jobtile_core::job::Launcher;
 use jobtile_core::value::Table;
 use jobtile_core::words::count;
-use jobtile_formats::command::{CommandLine, World};
 use jobtile_runtime::error::{Context, Error, Result};
 use jobtile_runtime::message::{Tell, emit};
 use jobtile_runtime::mpi::linked;
 use jobtile_runtime::os::world::System;
 use jobtile_runtime::os::{files, machine};
 use jobtile_runtime::records::events::State;
+use jobtile_schedulers::command::{CommandLine, World};
 
 use crate::api::cluster::Cluster;
 use crate::api::job::{Job, JobOptions};
@@ -233,7 +233,7 @@ impl Probe<'_> {
             .then(|| self.store.directory.home.make_shared(&self.cluster.0))
             .transpose()?;
         let made = |shared: &Path| {
-            files::make_folder(shared).and_then(|()| {
+            files::make_directory(shared).and_then(|()| {
                 tempfile::Builder::new()
                     .prefix("probe-")
                     .tempdir_in(shared)

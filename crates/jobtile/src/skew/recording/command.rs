@@ -6,15 +6,15 @@ use std::process::Command;
 use std::time::Duration;
 
 use jobtile_core::diagnostic::Diagnostic;
-use jobtile_formats::launcher::Mpi;
 use jobtile_runtime::error::{Context, Error, Result};
 use jobtile_runtime::message::Tell;
 use jobtile_runtime::os::files;
 use jobtile_runtime::os::signals::{self, Signals};
 use jobtile_runtime::recorder;
-use jobtile_runtime::recorder::recording::{FOLDER_VARIABLE, PRELOAD, Recording};
+use jobtile_runtime::recorder::recording::{DIRECTORY_VARIABLE, PRELOAD, Recording};
 use jobtile_runtime::records::exit::ExitRecord;
 use jobtile_runtime::records::home::Home;
+use jobtile_schedulers::launchers::Mpi;
 
 /// Open MPI passes to other hosts only the variables that it is told to.
 fn with_exports(words: &[OsString]) -> Command {
@@ -30,7 +30,7 @@ fn with_exports(words: &[OsString]) -> Command {
     if let Ok(list) = std::env::var(LIST) {
         command
             .args(&words[1..])
-            .env(LIST, format!("{list};{PRELOAD};{FOLDER_VARIABLE}"));
+            .env(LIST, format!("{list};{PRELOAD};{DIRECTORY_VARIABLE}"));
         return command;
     }
     for (position, word) in words.iter().enumerate() {
@@ -41,7 +41,7 @@ fn with_exports(words: &[OsString]) -> Command {
             is_launcher(word)
         } {
             is_launching = true;
-            command.args(["-x", PRELOAD, "-x", FOLDER_VARIABLE]);
+            command.args(["-x", PRELOAD, "-x", DIRECTORY_VARIABLE]);
         }
     }
     command

@@ -2,12 +2,14 @@
 
 use jobtile_core::cluster::SchedulerName;
 use jobtile_core::diagnostic::Diagnostic;
-use jobtile_formats::scheduler::{self, Control, Scheduler};
 use jobtile_runtime::error::{Error, Result};
 use jobtile_runtime::message::Tell;
 use jobtile_runtime::os::world::System;
 use jobtile_runtime::os::{machine, transcript};
 use jobtile_runtime::records::events::{Cancelled, Started, State, now};
+use jobtile_schedulers::backends;
+use jobtile_schedulers::submission::Control;
+use jobtile_schedulers::traits::Scheduler;
 
 use super::identity::LocalCluster;
 use super::{process, query};
@@ -74,7 +76,7 @@ pub fn control(
 
 fn control_parts(job: &StoredJob, control: Control, manner: Manner) -> Result<()> {
     for part in job.parts() {
-        match scheduler::named(job.record.scheduler) {
+        match backends::named(job.record.scheduler) {
             Some(scheduler) => through_scheduler(scheduler, &part.job, control, manner)?,
             None => on_this_machine(&part.job, control)?,
         }

@@ -5,10 +5,12 @@ use std::cell::RefCell;
 
 use jobtile_core::cluster::SchedulerName;
 use jobtile_core::diagnostic::Diagnostic;
-use jobtile_formats::scheduler::{self, ClusterIdentity, Scheduler};
 use jobtile_runtime::error::{Error, Result};
 use jobtile_runtime::os::machine;
 use jobtile_runtime::os::world::System;
+use jobtile_schedulers::backends;
+use jobtile_schedulers::submission::ClusterIdentity;
+use jobtile_schedulers::traits::Scheduler;
 
 use crate::store::stored::StoredJob;
 
@@ -40,7 +42,7 @@ impl LocalCluster {
 
     pub fn has(&self, job: &StoredJob) -> Answer<bool> {
         let record = &job.record;
-        let Some(scheduler) = scheduler::named(record.scheduler) else {
+        let Some(scheduler) = backends::named(record.scheduler) else {
             return Ok(true);
         };
         if let Some(known) = self.jobs.borrow().get(&record.token) {
@@ -69,7 +71,7 @@ impl LocalCluster {
     /// Refuses a job that has ended on another cluster. No scheduler lists it, so only the name can tell.
     pub fn require_same_name(&self, job: &StoredJob) -> Result<()> {
         let Some((scheduler, recorded)) =
-            scheduler::named(job.record.scheduler).zip(job.record.cluster.as_ref())
+            backends::named(job.record.scheduler).zip(job.record.cluster.as_ref())
         else {
             return Ok(());
         };

@@ -6,11 +6,11 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use jobtile_core::diagnostic::Diagnostic;
-use jobtile_formats::scheduler::SCHEDULER_LOG;
 use jobtile_runtime::error::{Context, Error, Result};
 use jobtile_runtime::os::{files, transcript};
 use jobtile_runtime::records::events::Logs;
 use jobtile_runtime::records::named_logs::NamedLogs;
+use jobtile_schedulers::submission::SCHEDULER_LOG;
 
 use crate::store::Store;
 use crate::store::records::UserScript;

@@ -14,12 +14,12 @@ mod user_script;
 use std::io::Write;
 
 use jobtile_core::diagnostic::Diagnostic;
-use jobtile_formats::scheduler::Control;
 use jobtile_runtime::error::{Error, Result};
 use jobtile_runtime::message::Tell;
 use jobtile_runtime::os::files;
 use jobtile_runtime::records::manifest::RunContext;
 use jobtile_runtime::records::plan;
+use jobtile_schedulers::submission::Control;
 
 use self::identity::LocalCluster;
 use super::stored::StoredJob;

@@ -7,13 +7,13 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use jobtile_core::diagnostic::Diagnostic;
-use jobtile_formats::scheduler::SCHEDULER_LOG;
 use jobtile_runtime::error::cause;
 use jobtile_runtime::hidden_command::HiddenCommand;
 use jobtile_runtime::launch::background::LOCK_FILE;
 use jobtile_runtime::os::{signals, tree};
 use jobtile_runtime::rank::grace::GRACE_TO_END;
 use jobtile_runtime::transfer::local::is_same_file;
+use jobtile_schedulers::submission::SCHEDULER_LOG;
 
 pub fn start(program: &Path, work: &Path, unset: &[&str]) -> Result<String, Diagnostic> {
     let started = File::create(work.join(LOCK_FILE)).and_then(|_| {

@@ -4,12 +4,14 @@ use std::collections::HashMap;
 
 use jobtile_core::cluster::SchedulerName;
 use jobtile_core::diagnostic::Diagnostic;
-use jobtile_formats::scheduler::{self, Observation, Phase, Scheduler};
 use jobtile_runtime::launch::background::is_alive;
 use jobtile_runtime::os::machine;
 use jobtile_runtime::os::world::System;
 use jobtile_runtime::records::events::{FinalState, State, grace, now};
 use jobtile_runtime::records::exit::ExitRecord;
+use jobtile_schedulers::backends;
+use jobtile_schedulers::submission::{Observation, Phase};
+use jobtile_schedulers::traits::Scheduler;
 
 use super::identity::{self, LocalCluster};
 use crate::api::poll::{Detail, Poll, PollFailure};
@@ -142,7 +144,7 @@ fn elsewhere(job: &StoredJob, failures: &mut Vec<PollFailure>) -> Status {
 
 /// Makes one query for all the jobs, and a second only for those that have left the queue with no record.
 fn ask(name: SchedulerName, jobs: &[&StoredJob], with_reasons: bool) -> Answer<Vec<Status>> {
-    let Some(scheduler) = scheduler::named(name) else {
+    let Some(scheduler) = backends::named(name) else {
         return Ok(jobs.iter().map(|job| on_this_machine(job)).collect());
     };
     let mut native_ids = Vec::new();

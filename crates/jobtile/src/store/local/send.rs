@@ -1,13 +1,14 @@
 //! The call of a scheduler's submit command, and what becomes of the stored job when it fails.
 
 use jobtile_core::diagnostic::{Cause, Diagnostic};
-use jobtile_formats::command::{CommandLine, NoReply, World};
-use jobtile_formats::scheduler::{Scheduler, SubmitFailure};
 use jobtile_runtime::error::{Error, ErrorKind};
 use jobtile_runtime::message::{Tell, emit};
 use jobtile_runtime::os::claims;
 use jobtile_runtime::os::world::System;
 use jobtile_runtime::records::manifest;
+use jobtile_schedulers::command::{CommandLine, NoReply, World};
+use jobtile_schedulers::submission::SubmitFailure;
+use jobtile_schedulers::traits::Scheduler;
 
 use crate::store::records::Accepted;
 use crate::store::stored::StoredJob;

@@ -4,9 +4,6 @@ use std::path::Path;
 
 use jobtile_core::cluster::SchedulerName;
 use jobtile_core::diagnostic::Diagnostic;
-use jobtile_formats::command::{CommandLine, World};
-use jobtile_formats::scheduler::{Array, Start, Submission, SubmitFailure};
-use jobtile_formats::script;
 use jobtile_runtime::error::{Error, Result};
 use jobtile_runtime::hidden_command::HiddenCommand;
 use jobtile_runtime::message::{Tell, emit};
@@ -20,6 +17,9 @@ use jobtile_runtime::records::environment::Environment;
 use jobtile_runtime::records::events::{Dependency, FinalState, Prelude, Record, State, now};
 use jobtile_runtime::records::manifest::{self, RunContext};
 use jobtile_runtime::records::sweep::Members;
+use jobtile_schedulers::command::{CommandLine, World};
+use jobtile_schedulers::script;
+use jobtile_schedulers::submission::{Array, Start, Submission, SubmitFailure};
 
 use super::dependencies::Dependencies;
 use super::{process, send, user_script};
@@ -124,7 +124,7 @@ fn batch_script_text(
         files::as_text(work)?,
     ]);
     Ok(match &prepared.batch {
-        Some((scheduler, request)) => script::handing_over(
+        Some((scheduler, request)) => script::submission_script(
             job.subject(&prepared.preview),
             *scheduler,
             request,
@@ -211,9 +211,9 @@ impl Sender<'_> {
     ) -> Result<()> {
         let work = &stored.record.work;
         if let Some(parent) = work.parent() {
-            files::make_private_folder(parent)?;
+            files::make_private_directory(parent)?;
         }
-        files::make_folder(work)?;
+        files::make_directory(work)?;
         if let Some(client_files) = context.client_files {
             context.client_files = Some(client_files.moved_into(work)?);
         }
@@ -222,7 +222,7 @@ impl Sender<'_> {
         }
 
         context.job_id = Some(stored.id.to_string());
-        context.job_folder = Some(work.clone());
+        context.job_directory = Some(work.clone());
         let mut has_environment = false;
         match &self.prepared.batch {
             Some((scheduler, request)) => {

@@ -2,8 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use jobtile_formats::batch::Batch;
-use jobtile_formats::batch::Unchanged;
+use jobtile_batch::BatchScript;
 use jobtile_runtime::error::Result;
 use jobtile_runtime::message::{Tell, emit};
 use jobtile_runtime::os::files::{self, Durability};
@@ -11,6 +10,7 @@ use jobtile_runtime::os::transcript;
 use jobtile_runtime::os::world::System;
 use jobtile_runtime::records::manifest::{self, JobManifest, RunContext};
 use jobtile_runtime::records::sweep::Members;
+use jobtile_schedulers::traits::Unchanged;
 
 use super::send;
 use crate::api::batch_script;
@@ -24,7 +24,7 @@ use crate::store::stored::StoredJob;
 pub fn submit(
     store: &Store,
     job: &Job,
-    script: &Batch,
+    script: &BatchScript,
     directory: PathBuf,
     tell: Tell<'_>,
 ) -> Result<JobId> {
@@ -82,7 +82,7 @@ pub fn submit(
 
 /// The name of the script's copy. It is the script's own if a scheduler takes that, since the names of the job and of its
 /// logs follow from it.
-fn file_name(script: &Batch) -> &str {
+fn file_name(script: &BatchScript) -> &str {
     match Path::new(&script.source.name)
         .file_name()
         .and_then(|name| name.to_str())
@@ -95,7 +95,7 @@ fn file_name(script: &Batch) -> &str {
 }
 
 /// The tasks of the script's own array.
-fn members(script: &Batch) -> Option<Members> {
+fn members(script: &BatchScript) -> Option<Members> {
     let array = script.header.array.as_ref()?;
     let chosen: Vec<u32> = array.value.indices().map(|index| index as u32).collect();
     let count = chosen.len() as u32;
@@ -107,10 +107,14 @@ fn members(script: &Batch) -> Option<Members> {
 }
 
 /// Returns the path of the script's copy.
-fn write_files(stored: &StoredJob, script: &Batch, manifest: &JobManifest) -> Result<PathBuf> {
+fn write_files(
+    stored: &StoredJob,
+    script: &BatchScript,
+    manifest: &JobManifest,
+) -> Result<PathBuf> {
     let directory = stored.directory.join("script");
     let path = directory.join(file_name(script));
-    files::make_folder(&directory)?;
+    files::make_directory(&directory)?;
     files::write(&path, &script.bytes, Durability::Synced)?;
     files::save(
         &stored.directory.join(manifest::FILE),

@@ -120,7 +120,7 @@ impl Bounds<'_> {
             .iter()
             .map(|node| node.layout().cores_in_sockets(1));
         self.max_cores_per_socket = socket_sizes.max().unwrap_or(1).into();
-        let core_sizes = self.groups.iter().map(|node| node.layout().most_threads());
+        let core_sizes = self.groups.iter().map(|node| node.layout().max_threads());
         self.max_threads_per_core = core_sizes.max().unwrap_or(1).into();
 
         self.add_per_node(Constraint::AtLeast(total), |node| match total {

@@ -8,7 +8,7 @@ use crate::place::cost::{Cost, NODE_CORES, NODE_GPUS};
 use crate::place::hosts::remaining::Remaining;
 
 /// Costs are bounded by zero for a node that holds more ranks than this.
-const MOST_COSTED: u32 = 1024;
+const MAX_COSTED: u32 = 1024;
 
 /// A node's size is the single entry `gpus * GPU_WEIGHT + cores`. With a column for each, the
 /// bound could take the fewest GPUs from some nodes and the fewest cores from others.
@@ -98,7 +98,7 @@ impl Bounds<'_> {
         // they are alone.
         let depends_on_others = node.max_alone.len() > 1
             && (node.rules.classes[class].overflows || node.rules.splits_node_gpus());
-        if max == 0 || max > MOST_COSTED || depends_on_others || cost_of(max) == Some(Cost::ZERO) {
+        if max == 0 || max > MAX_COSTED || depends_on_others || cost_of(max) == Some(Cost::ZERO) {
             return vec![MarginalCost {
                 cost: Cost::ZERO,
                 ranks: max.into(),

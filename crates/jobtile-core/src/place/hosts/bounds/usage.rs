@@ -7,7 +7,8 @@ use crate::place::hosts::totals::Total;
 use crate::place::math::{min_limit, round_up};
 use crate::place::rules::Unit;
 
-/// Fractions of a core are counted in these parts, which every usual share and thread count divides.
+/// Fractions of a core are counted in these parts, which every usual share and thread count
+/// divides.
 pub const PARTS: i64 = 720_720;
 
 /// Returns the least that a rank of a class uses of a total, in [`PARTS`].
@@ -28,7 +29,7 @@ fn min_usage_if_bound(node: &NodeCapacity<'_>, class: usize, total: Total) -> i6
         Unit::Floating => 0,
         Unit::Core => units,
         Unit::Hwthread => {
-            let threads = layout.most_threads();
+            let threads = layout.max_threads();
             let mut cores = units / i64::from(threads);
             if units > 0
                 && let Some(per_core) = min_limit(class.limits.core, node.rules.limits.core)

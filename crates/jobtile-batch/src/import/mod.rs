@@ -1,0 +1,4 @@
+//! Turns a script into the draft of a job.
+
+pub mod body;
+pub mod request;

@@ -1,0 +1,75 @@
+//! The lint rules that need more than one directive: those on the script's body, on the request as a whole, and on
+//! the placement of ranks and threads.
+
+mod binding;
+mod counts;
+pub mod encoding;
+mod idle;
+mod memory_trick;
+mod placement;
+pub mod refusal;
+mod request;
+mod spread;
+mod typing;
+mod variables;
+
+use jobtile_core::cluster::SchedulerName;
+use jobtile_core::diagnostic::Diagnostic;
+use jobtile_schedulers::directives::rule::{Findings, Rule};
+
+use crate::launch::LaunchKind;
+use crate::{BatchScript, first_line};
+
+/// Each launch is placed, so a generated script with thousands of them is only sampled.
+const MAX_LAUNCHES: usize = 64;
+
+/// Runs every rule of this module. The request and the placement are not checked if an earlier error leaves in doubt
+/// what the script asks for.
+pub fn all(batch: &BatchScript, findings: &mut Findings) {
+    let is_request_in_doubt = findings.obscuring().next().is_some();
+    if let Some(unread) = &batch.body.unread {
+        let advice = Diagnostic::advice(
+            "the script is not followed from here, so its launches may be missed",
+        );
+        findings.add(Rule::NotKnown, &first_line(unread), advice);
+    }
+    typing::check(batch, findings);
+    variables::check(batch, findings);
+    check_foreign_launchers(batch, findings);
+    if is_request_in_doubt {
+        return;
+    }
+
+    request::check(batch, findings);
+    for launch in batch.launches.iter().take(MAX_LAUNCHES) {
+        placement::check(batch, launch, findings);
+    }
+    if let Some(first_skipped) = batch.launches.get(MAX_LAUNCHES) {
+        let advice =
+            Diagnostic::advice(format!("only the first {MAX_LAUNCHES} launches are placed"));
+        findings.add(Rule::NotKnown, &first_skipped.span, advice);
+    }
+}
+
+/// Warns of a launcher that belongs to another scheduler than the script's.
+fn check_foreign_launchers(batch: &BatchScript, findings: &mut Findings) {
+    let scheduler = batch.dialect.name();
+    for launch in &batch.launches {
+        let owner = match launch.launch_kind {
+            LaunchKind::Srun => SchedulerName::Slurm,
+            LaunchKind::Flux => SchedulerName::Flux,
+            _ => continue,
+        };
+        if owner == scheduler {
+            continue;
+        }
+        let warning = Diagnostic::warning(format!(
+            "{} is {}'s, and this is a script for {}",
+            launch.launch_kind.title(),
+            owner.title(),
+            scheduler.title()
+        ))
+        .hint("start the ranks with the MPI's own mpirun");
+        findings.add(Rule::ForeignLauncher, &launch.span, warning);
+    }
+}

@@ -1,0 +1,140 @@
+//! Checks that the ranks and threads of a launch fit the request.
+//!
+//! The launch is placed on a simulated allocation, which gives a [`Case`]. The rules are methods of that type, in the
+//! sibling modules, and this module decides which of them run and in which order.
+
+use jobtile_core::cluster::SchedulerName;
+use jobtile_core::diagnostic::{Diagnostic, Span};
+use jobtile_core::place::NodeRun;
+use jobtile_schedulers::directives::header::Part;
+use jobtile_schedulers::directives::rule::{Findings, Rule};
+
+use crate::launch::{Amount, Block, Launch, LaunchKind};
+use crate::model::allocation::AllocatedHosts;
+use crate::model::placement::SimulatedLaunch;
+use crate::{BatchScript, first_line};
+
+/// A rule that a launch breaks, with a diagnostic that has at least one span.
+pub type Violation = (Rule, Diagnostic);
+
+/// One launch, placed on an allocation that the request permits.
+pub struct Case<'a> {
+    /// The script that holds the launch.
+    pub batch: &'a BatchScript,
+    /// The launch that is checked.
+    pub launch: &'a Launch,
+    /// Where the launcher puts the ranks.
+    pub landing: SimulatedLaunch,
+    /// The first part of the request.
+    pub part: &'a Part,
+    /// The number of ranks in each of the launch's blocks.
+    pub ranks_per_block: Vec<u64>,
+    /// The number of ranks in all blocks together.
+    pub ranks: u64,
+    /// The largest number of threads that any rank has.
+    pub threads: u64,
+}
+
+/// Places the launch and reports what is wrong with the result.
+pub fn check(batch: &BatchScript, launch: &Launch, findings: &mut Findings) {
+    let Ok(allocation) = &batch.allocation else {
+        return;
+    };
+    let Some(ranks_per_block) = batch.ranks_of(launch) else {
+        let advice = Diagnostic::advice(
+            "the number of ranks is known only when the script runs, so their placement is not checked",
+        );
+        findings.add(Rule::NotKnown, &launch.span, advice);
+        return;
+    };
+    let max_threads = launch.blocks.iter().filter_map(Block::threads).max();
+    let case = Case {
+        batch,
+        launch,
+        landing: batch.land(launch, &ranks_per_block, allocation),
+        part: &batch.header.parts[0],
+        ranks: ranks_per_block.iter().sum(),
+        ranks_per_block,
+        threads: max_threads.unwrap_or(1),
+    };
+
+    report(case.first_misfit(), findings);
+    report(case.dropped_cpus(), findings);
+    report(case.chunk_threads(), findings);
+    if let Some(option) = &launch.unfollowed_option
+        && launch.launch_kind != LaunchKind::Other
+    {
+        let advice = Diagnostic::advice(
+            "this places the ranks in a way that is not followed, so their binding is not checked",
+        );
+        findings.add(Rule::NotKnown, &first_line(option), advice);
+    }
+}
+
+fn report(violation: Option<Violation>, findings: &mut Findings) {
+    if let Some((rule, mut finding)) = violation {
+        let span = finding.spans.remove(0);
+        findings.add(rule, &span, finding);
+    }
+}
+
+impl Case<'_> {
+    /// Returns only the first fault, because it explains those that follow from it.
+    fn first_misfit(&self) -> Option<Violation> {
+        if let Some(violation) = self.too_many_ranks() {
+            return Some(violation);
+        }
+        if self.launch.is_chore() {
+            return None;
+        }
+        // Such a script has more threads than slots on purpose, so the other rules do not apply to it.
+        if let Some(trick) = self.memory_trick() {
+            return self.memory_trick_defeated(&trick);
+        }
+        self.too_many_threads()
+            .or_else(|| self.split_across_hosts())
+            .or_else(|| self.bad_binding())
+            .or_else(|| self.idle_cores())
+    }
+
+    /// Makes a warning at the launch line, with a note if the launcher's MPI is only assumed.
+    pub fn warning(&self, message: String) -> Diagnostic {
+        let warning = Diagnostic::warning(message).at([self.launch.span.clone()]);
+        if self.launch.is_assumed {
+            warning.note("nothing says which MPI this is, so Open MPI 5 is assumed")
+        } else {
+            warning
+        }
+    }
+
+    /// Returns where the number of threads is set, for the first block that has one.
+    pub fn threads_span(&self) -> Option<Span> {
+        let blocks = &self.launch.blocks;
+        let threads = blocks.iter().find_map(|block| block.threads.as_ref())?;
+        Some(threads.span.clone())
+    }
+
+    /// Iterates over the plan's runs of equal hosts, each with what the job holds there.
+    pub fn runs(&self) -> impl Iterator<Item = (&NodeRun, &AllocatedHosts)> {
+        self.landing.plan.runs.iter().zip(&self.landing.held)
+    }
+
+    /// Returns the number of threads of all ranks together.
+    pub fn total_threads(&self) -> u64 {
+        self.launch.all_threads(&self.ranks_per_block)
+    }
+
+    /// Whether the request leaves the CPUs to the site, as PBS's `select=2` does.
+    pub fn leaves_cpus_open(&self) -> bool {
+        let is_bare_pbs_chunk = self.batch.dialect.name() == SchedulerName::Pbs
+            && self.part.cpus_per_piece.is_none()
+            && self.part.slots_per_piece == Some(1)
+            && !self.batch.header.counts_cores;
+        self.batch.hides_its_size() || is_bare_pbs_chunk
+    }
+
+    /// Whether the request leaves the CPUs to the site, and the launch line says how many ranks go on each node.
+    pub fn launch_sizes_nodes(&self) -> bool {
+        self.leaves_cpus_open() && self.launch.blocks[0].ranks_per_node != Amount::Unstated
+    }
+}

@@ -1,0 +1,131 @@
+//! Predicts when a launcher refuses to start, because the job has no room for the launch.
+
+use jobtile_core::cluster::SchedulerName;
+use jobtile_core::diagnostic::Diagnostic;
+use jobtile_core::words::count;
+use jobtile_schedulers::directives::header::value;
+
+use crate::BatchScript;
+use crate::launch::{Launch, LaunchKind};
+use crate::model::placement::SimulatedLaunch;
+
+impl BatchScript {
+    /// Returns the launcher's refusal, if any. It is only a warning where the site may give more than is asked for.
+    pub(crate) fn refusal_of(
+        &self,
+        launch: &Launch,
+        landing: &SimulatedLaunch,
+    ) -> Option<Diagnostic> {
+        self.refusal_to_bind(launch, landing)
+            .or_else(|| self.refusal_of_nodes(launch))
+            .or_else(|| self.refusal_of_ranks(launch, landing))
+    }
+
+    /// Open MPI 4 does not overload cores. That is certain to matter only if the request fixes the slots per node.
+    fn refusal_to_bind(&self, launch: &Launch, landing: &SimulatedLaunch) -> Option<Diagnostic> {
+        let run = landing.overloaded(launch)?;
+        let parts = &self.header.parts;
+        if self.hides_its_size()
+            || parts
+                .iter()
+                .any(|part| part.exact_slots_per_node().is_none())
+        {
+            return None;
+        }
+        let error = Diagnostic::error(format!(
+            "Open MPI refuses to bind the {} that it puts on one host: there are too few cores for them",
+            count(run.share.processes(), "rank")
+        ))
+        .at([launch.span.clone()])
+        .hint("it takes every slot for a rank, whatever PE is; map by `ppr:RANKS:node` or by `node`");
+        Some(error)
+    }
+
+    /// A scheduler's launcher does not use more nodes than the job has.
+    fn refusal_of_nodes(&self, launch: &Launch) -> Option<Diagnostic> {
+        let [block] = &launch.blocks[..] else {
+            return None;
+        };
+        let [part] = &self.header.parts[..] else {
+            return None;
+        };
+        let wanted = block.nodes.known()?;
+        let (_, max_nodes) = value(&part.nodes)?;
+        if !launch.launch_kind.belongs_to_scheduler() || wanted <= max_nodes {
+            return None;
+        }
+        let error = Diagnostic::error(format!(
+            "{} refuses to use {}: the job has {max_nodes}",
+            launch.launch_kind.title(),
+            count(wanted, "node")
+        ))
+        .at([launch.span.clone(), self.size_span()])
+        .hint("use fewer, or ask for more");
+        Some(error)
+    }
+
+    /// A scheduler's launcher and Open MPI start no more ranks than there are slots, unless they are told to.
+    fn refusal_of_ranks(&self, launch: &Launch, landing: &SimulatedLaunch) -> Option<Diagnostic> {
+        let is_known_open_mpi = launch.launch_kind.is_open_mpi() && !launch.is_assumed;
+        let enforces_slots = (launch.launch_kind.belongs_to_scheduler() || is_known_open_mpi)
+            && !launch.oversubscribes
+            && launch.unfollowed_option.is_none();
+        if !enforces_slots || landing.surplus == 0 || self.hides_its_size() {
+            return None;
+        }
+        let total: u64 = self.ranks_of(launch)?.iter().sum();
+        let title = launch.launch_kind.title();
+        let ranks = count(total, "rank");
+        let room = total.saturating_sub(landing.surplus);
+        let finding = match self.site_may_give_more(launch) {
+            None => Diagnostic::error(format!(
+                "{title} refuses to start {ranks}: the job has room for {room}"
+            )),
+            Some(unless) => Diagnostic::warning(format!(
+                "{title} refuses to start {ranks} unless {unless}: the job asks for room for {room}"
+            )),
+        };
+        let finding = finding.at([launch.span.clone(), self.size_span()]);
+        Some(finding.hint(self.more_slots()))
+    }
+
+    /// Says how a site could give a launch more than the request states, as many large ones do.
+    fn site_may_give_more(&self, launch: &Launch) -> Option<&'static str> {
+        if self.header.exclusive.is_some() {
+            return None;
+        }
+        let part = self.header.parts.first()?;
+        match self.dialect.name() {
+            SchedulerName::Slurm
+                if part.nodes.is_some()
+                    && (launch.launch_kind == LaunchKind::Srun || !part.states_slots()) =>
+            {
+                Some("the site gives whole nodes")
+            }
+            SchedulerName::Pbs if part.slots_per_piece() == 1 && !self.header.counts_cores => {
+                Some("the site sets `mpiprocs`")
+            }
+            _ => None,
+        }
+    }
+
+    /// Returns the hint for a launch that has more ranks than the job has slots.
+    pub(crate) fn more_slots(&self) -> &'static str {
+        match self.dialect.name() {
+            SchedulerName::Pbs => {
+                "start fewer, or raise `mpiprocs` in the chunks, which is 1 unless it is given"
+            }
+            SchedulerName::Slurm
+                if self.header.parts[0].nodes.is_some() && self.header.exclusive.is_none() =>
+            {
+                "start fewer, ask for the tasks and their CPUs, or ask for whole nodes with --exclusive"
+            }
+            _ => "start fewer, or ask for more",
+        }
+    }
+
+    /// Whether the job's CPUs depend on nodes that are not known.
+    pub(crate) fn hides_its_size(&self) -> bool {
+        self.is_made_up && self.header.exclusive.is_some()
+    }
+}

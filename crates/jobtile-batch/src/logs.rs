@@ -1,0 +1,100 @@
+//! Works out where the scheduler writes the output of a script that is submitted without any
+//! change.
+
+use jobtile_schedulers::directives::header::{Header, Spanned};
+use jobtile_schedulers::directives::symbolic::{JobVariable, SymbolicText};
+
+use crate::BatchScript;
+
+/// The facts about a job that are known before it is submitted.
+struct Submission<'a> {
+    header: &'a Header,
+    name: &'a str,
+    home: &'a str,
+    user: &'a str,
+}
+
+impl Submission<'_> {
+    fn spell_fact(&self, fact: JobVariable) -> Option<String> {
+        let text = match fact {
+            JobVariable::JobName => self.name,
+            JobVariable::Home => self.home,
+            JobVariable::User => self.user,
+            JobVariable::JobId if self.header.array.is_none() => "{{id}}",
+            JobVariable::ArrayId => "{{number}}",
+            JobVariable::ArrayIndex => "{{task}}",
+            JobVariable::Item => "{{item}}",
+            _ => return None,
+        };
+        Some(text.to_owned())
+    }
+
+    fn spell(&self, path: &SymbolicText) -> Option<String> {
+        path.spelt(str::to_owned, |fact| self.spell_fact(fact))
+    }
+
+    /// Returns the path of one log. A stated path that ends in `/` gets the default name appended.
+    fn log_path(
+        &self,
+        directory: &str,
+        stated: Option<&Spanned<SymbolicText>>,
+        default: Option<SymbolicText>,
+    ) -> Option<String> {
+        let Some(stated) = stated else {
+            return Some(resolve(directory, self.spell(&default?)?));
+        };
+        let mut path = self.spell(&stated.value)?;
+        if path.ends_with('/') {
+            path += &self.spell(&default?)?;
+        }
+        Some(resolve(directory, path))
+    }
+}
+
+/// Puts a relative path under `directory`.
+fn resolve(directory: &str, path: String) -> String {
+    if path.starts_with('/') {
+        path
+    } else {
+        format!("{directory}/{path}")
+    }
+}
+
+impl BatchScript {
+    /// Returns the paths of standard output and standard error, where they can be worked out. They
+    /// may hold the placeholders `{{id}}`, `{{number}}`, `{{task}}` and `{{item}}`.
+    pub fn logs(
+        &self,
+        name: &str,
+        submit_directory: &str,
+        home: &str,
+        user: &str,
+    ) -> [Option<String>; 2] {
+        let header = &self.header;
+        let submission = Submission {
+            header,
+            name,
+            home,
+            user,
+        };
+        // PBS starts its jobs at home, but brings their output back.
+        let writes_at_home = header.starts_at_home && self.dialect.first_lines().is_empty();
+        let directory = if let Some(stated) = &header.directory {
+            let Some(path) = submission.spell(&stated.value) else {
+                return [None, None];
+            };
+            resolve(submit_directory, path)
+        } else if writes_at_home {
+            home.to_owned()
+        } else {
+            submit_directory.to_owned()
+        };
+        let [default_stdout, default_stderr] = self.dialect.default_logs(header);
+        let stdout = submission.log_path(&directory, header.stdout.as_ref(), default_stdout);
+        if header.joins_output {
+            return [stdout, None];
+        }
+        let stderr = submission.log_path(&directory, header.stderr.as_ref(), default_stderr);
+        [stdout, stderr]
+    }
+}

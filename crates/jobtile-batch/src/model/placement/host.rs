@@ -1,0 +1,172 @@
+//! Binds the ranks of one host to CPUs and GPUs, and describes the result as a run of a plan.
+
+use std::sync::Arc;
+
+use jobtile_core::idset::IdSet;
+use jobtile_core::place::{Binding, Class, NodeRun, RankBinding, Rules, Share, Unit};
+use jobtile_schedulers::directives::header::{Per, value};
+
+use crate::BatchScript;
+use crate::launch::{Block, Launch, LaunchKind};
+use crate::model::allocation::AllocatedHosts;
+use crate::model::default_binding::{Host, first_cores};
+
+/// Returns the run for the hosts of `held`, each of which gets `ranks_per_block`. `total_ranks` counts all hosts.
+pub fn run(
+    batch: &BatchScript,
+    launch: &Launch,
+    held: &AllocatedHosts,
+    ranks_per_block: &[u32],
+    total_ranks: u64,
+) -> NodeRun {
+    let header = &batch.header;
+    let kind = &held.nodes.kind;
+    let alternates_sockets = batch.dialect.alternates_sockets()
+        && header.parts[held.part].cpus_per_slot() == 1
+        && !header.fills_sockets;
+    let allocated = first_cores(&kind.usable, held.cores(), alternates_sockets);
+    let allowed = allowed_cpus(batch, launch, held, &allocated);
+
+    let mut widths = Vec::new();
+    for position in block_of_each_rank(ranks_per_block) {
+        widths.push(launch.blocks[position].cpus.known());
+    }
+    let is_oversubscribed = widths.len() as u64 > held.slots;
+    let host = Host {
+        topology: &kind.usable.restricted(&allowed),
+        machine: &kind.usable,
+        by_hwthread: held.cpus_per_core > 1,
+        widths,
+        total_ranks,
+    };
+    let masks = host.masks(launch, header.fills_sockets, is_oversubscribed);
+
+    let mut ranks = Vec::new();
+    for (local_rank, position) in block_of_each_rank(ranks_per_block).enumerate() {
+        let cpus = match &masks {
+            Some(masks) => masks[local_rank].clone(),
+            None => allowed.clone(),
+        };
+        ranks.push(RankBinding {
+            component: position,
+            cpus,
+            gpus: visible_gpus(batch, launch, held, local_rank as u64),
+            floating: masks.is_none(),
+            threads: threads_per_rank(&launch.blocks[position]),
+        });
+    }
+
+    let cpus = if batch.dialect.confines() {
+        allocated
+    } else {
+        let used = match &masks {
+            Some(masks) => masks.iter().flat_map(IdSet::iter).collect(),
+            None if ranks.is_empty() => IdSet::default(),
+            None => allowed.iter().collect(),
+        };
+        with_idle_cores(&used, &allocated, held)
+    };
+    let share = Share {
+        rules: Rules {
+            classes: launch.blocks.iter().map(class_of).collect(),
+            limits: Default::default(),
+            gpus_per_node: 0,
+            processes_per_gpu: 1,
+        },
+        ranks: ranks_per_block.to_vec(),
+        cores: held.cores() as u32,
+        hwthreads: None,
+        sockets: None,
+        alone: header.exclusive.is_some(),
+    };
+    NodeRun {
+        hosts: held.nodes.hosts.clone(),
+        topology: Arc::clone(&kind.usable),
+        machine: Arc::clone(&kind.topology),
+        memory: kind.memory,
+        share,
+        binding: Binding { cpus, ranks },
+    }
+}
+
+/// Iterates over the ranks of a host, and yields the position of each one's block.
+fn block_of_each_rank(ranks_per_block: &[u32]) -> impl Iterator<Item = usize> {
+    ranks_per_block
+        .iter()
+        .enumerate()
+        .flat_map(|(position, &ranks)| std::iter::repeat_n(position, ranks as usize))
+}
+
+/// Returns the CPUs among which the launcher may bind ranks.
+fn allowed_cpus(
+    batch: &BatchScript,
+    launch: &Launch,
+    held: &AllocatedHosts,
+    allocated: &IdSet,
+) -> IdSet {
+    let topology = &held.nodes.kind.usable;
+    let allowed = if batch.dialect.confines() {
+        allocated.clone()
+    } else {
+        topology.cpus()
+    };
+    let one_thread_per_core =
+        batch.header.one_thread_per_core || launch.counts_hwthreads == Some(false);
+    if launch.launch_kind == LaunchKind::Srun && one_thread_per_core {
+        return topology
+            .cores_of(&allowed)
+            .filter_map(|(_, core)| core.cpus.first())
+            .collect();
+    }
+    allowed
+}
+
+/// A rank sees all of the job's GPUs on its host, unless they were asked per task of a scheduler that enforces that.
+fn visible_gpus(
+    batch: &BatchScript,
+    launch: &Launch,
+    held: &AllocatedHosts,
+    local_rank: u64,
+) -> Vec<u32> {
+    let part = &batch.header.parts[held.part];
+    let has_gpus_per_rank = batch.dialect.confines()
+        && matches!(value(&part.gpus), Some((_, Per::Piece)))
+        && launch.launch_kind != LaunchKind::Nothing;
+    let gpus = if has_gpus_per_rank {
+        let per_rank = part.on_a_node(&part.gpus, 1);
+        let first = local_rank * per_rank;
+        first..held.gpus.min(first + per_rank)
+    } else {
+        0..held.gpus
+    };
+    gpus.map(|gpu| gpu as u32).collect()
+}
+
+/// Adds unused cores of `allocated` to the `used` CPUs, up to the number of cores that the job holds.
+fn with_idle_cores(used: &IdSet, allocated: &IdSet, held: &AllocatedHosts) -> IdSet {
+    let topology = &held.nodes.kind.usable;
+    let missing = (held.cores() as usize).saturating_sub(topology.cores_of(used).count());
+    let idle_cpus = topology
+        .cores_of(allocated)
+        .filter(|(_, core)| !core.cpus.intersects(used))
+        .take(missing)
+        .flat_map(|(_, core)| core.cpus.iter());
+    used.iter().chain(idle_cpus).collect()
+}
+
+fn threads_per_rank(block: &Block) -> u32 {
+    block.threads().unwrap_or(1) as u32
+}
+
+fn class_of(block: &Block) -> Class {
+    Class {
+        unit: Unit::Core,
+        width: 1,
+        threads: threads_per_rank(block),
+        share: 1,
+        overflows: false,
+        limits: Default::default(),
+        gpus: 0,
+        memory: 0,
+    }
+}

@@ -1,0 +1,106 @@
+//! Simulates the launcher: where a launch line puts its ranks on an allocation.
+//!
+//! `ranks` counts the ranks of each block and distributes them over the hosts, and `host` binds those of one host.
+
+mod host;
+mod ranks;
+
+use jobtile_core::job::Distribution;
+use jobtile_core::place::{NodeRun, Plan};
+
+use super::allocation::AllocatedHosts;
+use crate::BatchScript;
+use crate::launch::{Launch, LaunchKind, Level, names};
+
+/// The placement of a launch on an allocation.
+pub struct SimulatedLaunch {
+    /// The hosts and CPUs of every rank.
+    pub plan: Plan,
+    /// What the job holds on the hosts of each of the plan's runs.
+    pub held: Vec<AllocatedHosts>,
+    /// The number of ranks for which the launcher found no slot.
+    pub surplus: u64,
+}
+
+impl SimulatedLaunch {
+    /// Returns the first hosts on which Open MPI 4 is told to give its ranks more cores than there are.
+    pub fn overloaded(&self, launch: &Launch) -> Option<&NodeRun> {
+        let asks_for_cores =
+            launch.blocks[0].cpus.known().is_some() || launch.bind == Some(Level::Core);
+        let allows_overload = launch.oversubscribes || launch.span.text().contains("overload");
+        let is_open_mpi_4 = launch.launch_kind == LaunchKind::OpenMpi4 && !launch.is_assumed;
+        if !is_open_mpi_4 || !asks_for_cores || allows_overload {
+            return None;
+        }
+        self.plan.runs.iter().find(|run| run.shares_cpus())
+    }
+}
+
+impl BatchScript {
+    /// Returns how many ranks each block of a launch starts on the simulated allocation, if that is known.
+    pub(crate) fn ranks_of(&self, launch: &Launch) -> Option<Vec<u64>> {
+        self.ranks_on(launch, self.allocation.as_deref().unwrap_or_default())
+    }
+
+    /// Returns how many ranks each block of a launch starts on `allocation`, if that is known.
+    pub(crate) fn ranks_on(
+        &self,
+        launch: &Launch,
+        allocation: &[AllocatedHosts],
+    ) -> Option<Vec<u64>> {
+        let mut ranks_per_block = Vec::new();
+        for position in 0..launch.blocks.len() {
+            let ranks = ranks::count(&self.header, launch, position, allocation)?;
+            if ranks == 0 {
+                return None;
+            }
+            ranks_per_block.push(ranks);
+        }
+        Some(ranks_per_block)
+    }
+
+    /// Places the ranks of a launch on `allocation`, as its launcher would.
+    pub(crate) fn land(
+        &self,
+        launch: &Launch,
+        ranks_per_block: &[u64],
+        allocation: &[AllocatedHosts],
+    ) -> SimulatedLaunch {
+        let distributed = ranks::distribute(&self.header, launch, ranks_per_block, allocation);
+        let total_ranks = ranks_per_block.iter().sum();
+        let mut runs = Vec::new();
+        let mut held_per_run = Vec::new();
+        let mut first_host = 0;
+        for held in allocation {
+            let host_count = held.nodes.hosts.len() as usize;
+            let ranks_per_host = &distributed.ranks_per_host[first_host..first_host + host_count];
+            let mut skipped = 0;
+            for equal_hosts in ranks_per_host.chunk_by(PartialEq::eq) {
+                let mut held = held.clone();
+                held.nodes.hosts = held.nodes.hosts.slice(skipped, equal_hosts.len() as u64);
+                runs.push(host::run(self, launch, &held, &equal_hosts[0], total_ranks));
+                held_per_run.push(held);
+                skipped += equal_hosts.len() as u64;
+            }
+            first_host += host_count;
+        }
+
+        let inherits_cyclic =
+            launch.launch_kind == LaunchKind::Srun && self.header.cyclic.is_some();
+        let distribution = if launch.is_cyclic || inherits_cyclic {
+            Distribution::Cyclic
+        } else {
+            Distribution::Block
+        };
+        SimulatedLaunch {
+            plan: Plan {
+                optimal: true,
+                distribution,
+                components: names(launch.blocks.iter().map(Some)),
+                runs,
+            },
+            held: held_per_run,
+            surplus: distributed.surplus,
+        }
+    }
+}

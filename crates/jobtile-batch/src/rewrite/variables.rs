@@ -1,0 +1,186 @@
+//! Finds where a script reads its scheduler's variables, and renames them.
+
+use std::collections::{BTreeMap, HashMap};
+
+use jobtile_core::diagnostic::Span;
+use jobtile_schedulers::directives::symbolic::JobVariable;
+use jobtile_schedulers::launchers::RING_FENCE;
+
+use super::{EditRange, Rewrite};
+use crate::launch::Launch;
+use crate::variables::{fact_of, owner_of_variable};
+
+/// Returns the variable that stands for a fact where the script's new scheduler has none.
+pub fn own_variable(fact: JobVariable) -> &'static str {
+    match fact {
+        JobVariable::JobId => "job_id",
+        JobVariable::JobName => "job_name",
+        JobVariable::Queue => "job_queue",
+        JobVariable::User => "USER",
+        JobVariable::Home => "HOME",
+        JobVariable::SubmitDirectory => "job_folder",
+        JobVariable::SubmitHost => "job_submit_host",
+        JobVariable::ArrayId => "job_array_id",
+        JobVariable::ArrayIndex => "job_task",
+        JobVariable::FirstIndex => "job_first_task",
+        JobVariable::LastIndex => "job_last_task",
+        JobVariable::IndexStep => "job_task_step",
+        JobVariable::Indices => "job_tasks",
+        JobVariable::Item => "job_item",
+        JobVariable::Slots => "job_slots",
+        JobVariable::Nodes => "job_nodes",
+        JobVariable::SlotsPerNode => "job_slots_a_node",
+        JobVariable::CpusPerSlot => "job_cpus_a_slot",
+        JobVariable::CpusPerNode => "job_cpus_a_node",
+        JobVariable::HostLines => "job_nodefile",
+        JobVariable::HostCounts => "job_hostfile",
+        JobVariable::HostWords => "job_hosts",
+        JobVariable::HostCountWords => "job_host_slots",
+        JobVariable::HostNames => "job_nodelist",
+    }
+}
+
+/// A place where one of the scheduler's variables is read.
+pub struct Use {
+    /// What the variable holds.
+    pub fact: JobVariable,
+    /// The variable's name in the script.
+    pub span: Span,
+}
+
+/// The launches whose lines are written anew, by the offset at which they start.
+struct ReplacedLaunches<'a>(BTreeMap<usize, &'a Launch>);
+
+impl<'a> ReplacedLaunches<'a> {
+    fn new(launches: &[&'a Launch]) -> Self {
+        Self(
+            launches
+                .iter()
+                .map(|launch| (launch.span.range.start, *launch))
+                .collect(),
+        )
+    }
+
+    fn containing(&self, span: &Span) -> Option<&'a Launch> {
+        let offset = span.range.start;
+        let (_, launch) = self.0.range(..=offset).next_back()?;
+        launch.span.range.contains(&offset).then_some(*launch)
+    }
+
+    /// Whether a span is among a launcher's options, which go, and not in a program, which stays.
+    fn removes(&self, span: &Span) -> bool {
+        let Some(launch) = self.containing(span) else {
+            return false;
+        };
+        !launch
+            .blocks
+            .iter()
+            .any(|block| block.span().range.contains(&span.range.start))
+    }
+}
+
+impl Rewrite<'_> {
+    /// Returns the places where the scheduler's variables are still read once the options of the
+    /// `replaced` launches are gone.
+    ///
+    /// If the script `leaves_scheduler`, this also warns of the scheduler's commands, and of its
+    /// variables that cannot be renamed.
+    pub fn uses(&mut self, replaced: &[&Launch], leaves_scheduler: bool) -> Vec<Use> {
+        let batch = self.batch;
+        let title = batch.dialect.name().title();
+        let replaced = ReplacedLaunches::new(replaced);
+        let mut uses = Vec::new();
+        let mut noted = Vec::new();
+        for reference in &batch.body.references {
+            let span = &reference.span;
+            if reference.is_own || replaced.removes(span) {
+                continue;
+            }
+            let name = span.text();
+            if let Some(fact) = fact_of(batch.dialect, name) {
+                if batch.dialect.unset(fact, &batch.header).is_none() {
+                    uses.push(Use {
+                        fact,
+                        span: span.clone(),
+                    });
+                }
+            } else if leaves_scheduler && !noted.contains(&name) && self.needs_scheduler(name) {
+                noted.push(name);
+                let message = format!("`{name}` is {title}'s, and nothing takes its place");
+                self.note(span, message, "set it, or do without it");
+            }
+        }
+        if leaves_scheduler {
+            self.note_leftovers(&replaced);
+        }
+        uses
+    }
+
+    /// Whether a variable belongs to the script's scheduler, and would be missed without it.
+    fn needs_scheduler(&self, variable: &str) -> bool {
+        // jobtile's own scripts give this one a value, and it means nothing elsewhere.
+        if variable == RING_FENCE.0 {
+            return false;
+        }
+        let dialect = self.batch.dialect;
+        owner_of_variable(variable, dialect).is_some_and(|owner| owner.name() == dialect.name())
+    }
+
+    /// Warns of the scheduler's commands, and of its variables in text that the shell does not
+    /// expand.
+    fn note_leftovers(&mut self, replaced: &ReplacedLaunches<'_>) {
+        let batch = self.batch;
+        let title = batch.dialect.name().title();
+        for (span, name) in batch.scheduler_commands() {
+            if replaced.containing(span).is_none() {
+                let message = format!("`{name}` is a command of {title}'s");
+                self.note(span, message, "rewrite this line");
+            }
+        }
+        let exported_index = batch.inherited_index();
+        for span in batch.hidden_variables() {
+            let name = span.text();
+            if Some(name) == exported_index || replaced.removes(&span) {
+                continue;
+            }
+            let message = format!("`{name}` is {title}'s, and stands where it cannot be renamed");
+            self.note(&span, message, "put the new scheduler's in its place");
+        }
+    }
+
+    /// Gives each use the new name of its fact, where `names` has one.
+    pub fn rename(&mut self, uses: &[Use], names: &HashMap<JobVariable, String>) {
+        for Use { fact, span } in uses {
+            if let Some(name) = names.get(fact) {
+                self.edits
+                    .insert(EditRange::new(span.range.clone()), name.clone());
+            }
+        }
+    }
+}
+
+/// Returns shell code that prints a host for each of `wanted` slots, from the command `list`, which
+/// prints a line for each of `given` slots.
+fn resampled(list: &str, given: &str, wanted: &str) -> String {
+    if given == wanted {
+        return list.into();
+    }
+    format!(
+        "{list} | awk -v all={given} -v slots={wanted} '{{ while (n < NR * slots / all) {{ print $1; n++ }} }}'"
+    )
+}
+
+/// Returns shell code that sets the [`own_variable`] of a fact that lists hosts, for `wanted`
+/// slots. The command `list` prints a host for each of `given` slots.
+pub fn set_hosts(fact: JobVariable, list: &str, given: &str, wanted: &str) -> String {
+    let name = own_variable(fact);
+    let lines = resampled(list, given, wanted);
+    let counted = format!("{lines} | uniq -c | awk '{{ print $2, $1 }}'");
+    match fact {
+        JobVariable::HostNames => format!("{name}=$({list} | uniq | paste -sd ,)"),
+        JobVariable::HostWords => format!("{name}=$({lines} | paste -sd ' ')"),
+        JobVariable::HostCountWords => format!("{name}=$({counted} | paste -sd ' ')"),
+        JobVariable::HostCounts => format!("{name}=$(mktemp)\n{counted} >\"${name}\""),
+        _ => format!("{name}=$(mktemp)\n{lines} >\"${name}\""),
+    }
+}

@@ -1,0 +1,174 @@
+//! Follows simple commands, assignments and declarations.
+
+use jobtile_core::diagnostic::Span;
+use jobtile_core::fields::is_variable;
+use jobtile_schedulers::directives::symbolic::SymbolicText;
+use tree_sitter::Node;
+
+use super::walk::{Walk, children, named_children};
+use super::{Command, Language, THREADS, Variable, WATCHED, Word};
+
+/// Iterates over the arguments that may name a variable, as `x` and `x=1` do.
+fn variable_names(arguments: &[Word]) -> impl Iterator<Item = &str> {
+    arguments
+        .iter()
+        .filter_map(|word| word.value.start().split(['=', '+', '-']).next())
+        .filter(|name| is_variable(name))
+}
+
+impl Walk<'_> {
+    /// Visits `NAME=VALUE` as a statement of its own or in a declaration.
+    pub fn assign(&mut self, node: Node<'_>, exports: bool) {
+        if let Some((name, value)) = self.name_and_value(node) {
+            self.set(&name, Some(value), exports, self.span(node));
+        }
+    }
+
+    /// Expands an assignment. After `+=`, or one to an element of an array, the variable's value is unknown.
+    fn name_and_value(&mut self, assignment: Node<'_>) -> Option<(String, SymbolicText)> {
+        let value = match assignment.child_by_field_name("value") {
+            Some(value) => self.expand(value),
+            None => SymbolicText::default(),
+        };
+        let target = assignment.child_by_field_name("name")?;
+        let name = self.text(target.child_by_field_name("name").unwrap_or(target));
+        let appends = children(assignment)
+            .iter()
+            .any(|child| child.kind() == "+=");
+        if appends || target.kind() != "variable_name" {
+            return Some((name, SymbolicText::unknown()));
+        }
+        Some((name, value))
+    }
+
+    /// Visits `export`, `declare`, `local`, `unset` and their like.
+    pub fn declare(&mut self, node: Node<'_>) {
+        let words: Vec<String> = children(node)
+            .into_iter()
+            .map(|child| self.text(child))
+            .collect();
+        let keyword = &words[0];
+        let has_export_flag = words
+            .iter()
+            .any(|word| word.starts_with('-') && word.contains('x'));
+        let exports = keyword == "export" || has_export_flag;
+        for child in named_children(node) {
+            let name = self.text(child);
+            if child.kind() == "variable_assignment" {
+                self.assign(child, exports);
+            } else if !is_variable(&name) {
+                self.expand(child);
+            } else if keyword == "unset" {
+                self.set(&name, None, false, self.span(node));
+            } else if let Some(old) = self.variables.get(&name).cloned() {
+                self.set(&name, old.value, exports, old.span);
+            } else {
+                self.set(
+                    &name,
+                    Some(SymbolicText::unknown()),
+                    exports,
+                    self.span(node),
+                );
+            }
+        }
+    }
+
+    /// Visits a simple command, and adds it to the body unless it expands to no word.
+    pub fn command(&mut self, node: Node<'_>) {
+        let mut words = Vec::new();
+        let mut assignments = Vec::new();
+        for child in named_children(node) {
+            let span = self.span(child);
+            match child.kind() {
+                "variable_assignment" => {
+                    if let Some((name, value)) = self.name_and_value(child) {
+                        assignments.push((name, Variable::exported(value, span)));
+                    }
+                }
+                "file_redirect" | "herestring_redirect" | "subshell" | "ERROR" => {
+                    self.statement(child);
+                }
+                _ => {
+                    for value in self.expand_and_split(child) {
+                        let span = span.clone();
+                        words.push(Word { value, span });
+                    }
+                }
+            }
+        }
+        if words.is_empty() {
+            return;
+        }
+        let settings = self.watched_variables(node, &assignments);
+        self.apply_side_effects(&words, self.span(node));
+        self.body.commands.push(Command {
+            words,
+            statement: self.body.statements.len(),
+            line: self.statement_start,
+            assignments,
+            settings,
+            input: None,
+            is_certain: self.uncertainty == 0,
+            captured: self.captured,
+            is_background: false,
+        });
+    }
+
+    /// Returns the [`WATCHED`] variables as they are for a command that has `assignments` before its name.
+    fn watched_variables(
+        &self,
+        command: Node<'_>,
+        assignments: &[(String, Variable)],
+    ) -> Vec<(&'static str, Variable)> {
+        let mut watched = Vec::new();
+        for name in WATCHED {
+            let assignment = assignments.iter().rfind(|(assigned, _)| assigned == name);
+            if let Some((_, variable)) = assignment {
+                watched.push((name, variable.clone()));
+            } else if let Some(variable) = self.variables.get(name) {
+                watched.push((name, variable.clone()));
+            } else if self.in_function && name == THREADS {
+                // The script may set it before it calls the function.
+                let variable = Variable::exported(SymbolicText::unknown(), self.span(command));
+                watched.push((name, variable));
+            }
+        }
+        watched
+    }
+
+    /// Changes the variables that a command sets, as `read`, csh's `setenv` or one of the script's functions does.
+    fn apply_side_effects(&mut self, words: &[Word], span: Span) {
+        let is_csh = self.body.language == Language::Csh;
+        let command = words[0].value.text().unwrap_or_default();
+        let arguments = &words[1..];
+        match (command, arguments) {
+            ("setenv", [name, value]) if is_csh => {
+                self.set(name.value.start(), Some(value.value.clone()), true, span);
+            }
+            ("set", [name, sign, value]) if is_csh && sign.value.text() == Some("=") => {
+                self.set(name.value.start(), Some(value.value.clone()), false, span);
+            }
+            ("set", [pair])
+                if is_csh && let Some((name, _)) = pair.value.start().split_once('=') =>
+            {
+                self.set(name, Some(pair.value.after(name.len() + 1)), false, span);
+            }
+            ("set" | "@" | "foreach", _) if is_csh => {
+                if let Some(name) = variable_names(arguments).next() {
+                    self.forget(name, span);
+                }
+            }
+            ("read" | "let" | "eval" | "mapfile" | "readarray" | "getopts", _) => {
+                for name in variable_names(arguments) {
+                    self.forget(name, span.clone());
+                }
+            }
+            _ => {
+                let set_by_function = self.functions.get(command).cloned().unwrap_or_default();
+                for name in set_by_function {
+                    self.forget(&name, span.clone());
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,278 @@
+//! What a script's body does, as far as that can be told without running any of it.
+//!
+//! tree-sitter parses the body as bash, and an abstract interpreter, [`walk::Walk`], visits the tree in order. A value
+//! is a [`SymbolicText`], in which some parts may be unknown. `statement`, `command`, `word` and `arithmetic` each handle
+//! their kinds of syntax, and `output` knows what a few pipelines print. The result is a [`Body`].
+
+mod arithmetic;
+mod command;
+mod output;
+mod statement;
+mod walk;
+mod word;
+
+use std::collections::BTreeMap;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use jobtile_core::diagnostic::{Source, Span};
+use jobtile_schedulers::directives::header::Header;
+use jobtile_schedulers::directives::scanner::lines;
+use jobtile_schedulers::directives::symbolic::{Piece, SymbolicText};
+use jobtile_schedulers::traits::ScriptReader;
+use tree_sitter::{ParseOptions, ParseState, Parser, Tree};
+
+pub use self::arithmetic::names;
+use self::walk::Walk;
+
+/// The variable that sets OpenMP's number of threads.
+pub const THREADS: &str = "OMP_NUM_THREADS";
+/// The variables that bear on where ranks and threads land.
+const WATCHED: [&str; 10] = [
+    THREADS,
+    "OMP_PROC_BIND",
+    "OMP_PLACES",
+    "SRUN_CPUS_PER_TASK",
+    "SLURM_CPU_BIND",
+    "SLURM_HOSTFILE",
+    "I_MPI_PIN",
+    "I_MPI_PIN_DOMAIN",
+    "OMPI_MCA_hwloc_base_binding_policy",
+    "OMPI_MCA_rmaps_base_mapping_policy",
+];
+/// The parser's limit, in hundreds of its steps. Text that is no shell code can cost it the square of its length.
+const MAX_EFFORT: u32 = 30_000;
+
+/// The language of a script's body.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Language {
+    /// sh, bash or a similar shell.
+    Bourne,
+    /// csh or tcsh, whose simple commands and assignments are followed.
+    Csh,
+    /// Another language, such as Python, which is not read.
+    Other,
+}
+
+impl Language {
+    /// Recognises the language from a `#!` line or the path of a shell.
+    pub fn of(interpreter: &str) -> Self {
+        for word in interpreter.split_whitespace() {
+            let name = file_name(word);
+            if name == "#!" || name == "env" || name.starts_with('-') {
+                continue;
+            }
+            return match name.trim_start_matches("#!") {
+                "sh" | "bash" | "dash" | "ksh" | "zsh" => Self::Bourne,
+                "csh" | "tcsh" => Self::Csh,
+                _ => Self::Other,
+            };
+        }
+        Self::Bourne
+    }
+}
+
+fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
+/// A word of a command, after expansion and splitting.
+#[derive(Clone, Debug)]
+pub struct Word {
+    /// What the word expands to.
+    pub value: SymbolicText,
+    /// Where it is written. Several words have one span where a variable holds them all.
+    pub span: Span,
+}
+
+impl Word {
+    /// Returns what follows the last slash, or an empty string if that is not known.
+    pub fn name(&self) -> &str {
+        match &self.value.0[..] {
+            [Piece::Text(text)] => file_name(text),
+            [.., Piece::Text(text)] if text.contains('/') => file_name(text),
+            _ => "",
+        }
+    }
+}
+
+/// The state of a shell variable at some point of the script.
+#[derive(Clone, Debug)]
+pub struct Variable {
+    /// Its value, or `None` if it has been unset.
+    pub value: Option<SymbolicText>,
+    /// Whether commands get it in their environment.
+    pub is_exported: bool,
+    /// Where it was last set.
+    pub span: Span,
+}
+
+impl Variable {
+    fn exported(value: SymbolicText, span: Span) -> Self {
+        Self {
+            value: Some(value),
+            is_exported: true,
+            span,
+        }
+    }
+}
+
+/// A simple command, at any depth of the script.
+#[derive(Clone, Debug)]
+pub struct Command {
+    /// Its name and arguments. There is at least one word.
+    pub words: Vec<Word>,
+    /// The position of the outermost statement that it is in.
+    pub statement: usize,
+    /// The byte offset of the last place before it where other statements may be put.
+    pub line: usize,
+    /// The variables that are set for it alone.
+    pub assignments: Vec<(String, Variable)>,
+    /// The [`WATCHED`] variables as they are when it runs.
+    settings: Vec<(&'static str, Variable)>,
+    /// The file that its standard input is redirected from.
+    input: Option<SymbolicText>,
+    /// Whether it is outside every branch, loop and function.
+    pub is_certain: bool,
+    /// How many `$(...)` it is in.
+    pub captured: u32,
+    /// Whether it, or a statement around it, ends in `&`.
+    pub is_background: bool,
+}
+
+impl Command {
+    /// Returns the command's name without its directory.
+    pub fn name(&self) -> &str {
+        self.words[0].name()
+    }
+
+    /// Returns one of the [`WATCHED`] variables, if the script has set it.
+    pub fn variable(&self, name: &str) -> Option<&Variable> {
+        let (_, variable) = self.settings.iter().find(|(watched, _)| *watched == name)?;
+        Some(variable)
+    }
+
+    /// Returns the value of one of the [`WATCHED`] variables, if the command gets to see it.
+    pub fn setting(&self, name: &str) -> Option<&SymbolicText> {
+        let variable = self.variable(name)?;
+        if !variable.is_exported {
+            return None;
+        }
+        variable.value.as_ref()
+    }
+}
+
+/// A place where a variable is read.
+#[derive(Clone, Debug)]
+pub struct Reference {
+    /// The variable's name, without `$` or braces.
+    pub span: Span,
+    /// The position of the outermost statement that it is in.
+    pub statement: usize,
+    /// Whether the script allows for the variable's being unset.
+    pub is_guarded: bool,
+    /// Whether the script itself has set the variable.
+    pub is_own: bool,
+}
+
+/// What an outermost statement is.
+#[derive(Clone, Debug)]
+pub enum StatementKind {
+    Comment,
+    /// It only sets these variables.
+    Assignments(Vec<(String, Variable)>),
+    /// It is just the command at this position of [`Body::commands`].
+    Command(usize),
+    Other,
+}
+
+/// An outermost statement of the script.
+#[derive(Clone, Debug)]
+pub struct Statement {
+    /// Its text, with any `&` that follows it.
+    pub span: Span,
+    /// What it is.
+    pub kind: StatementKind,
+}
+
+/// All that is known of a script's body.
+#[derive(Clone, Debug)]
+pub struct Body {
+    /// The code.
+    pub source: Arc<Source>,
+    /// The language that it is written in.
+    pub language: Language,
+    /// The outermost statements, in order.
+    pub statements: Vec<Statement>,
+    /// The simple commands at every depth, in order.
+    pub commands: Vec<Command>,
+    /// The places where variables are read.
+    pub references: Vec<Reference>,
+    /// The first place that could not be followed.
+    pub unread: Option<Span>,
+}
+
+impl Body {
+    /// Follows the code in `source`, with the variables that the scheduler would set for `header`.
+    pub fn read(
+        source: &Arc<Source>,
+        language: Language,
+        dialect: &dyn ScriptReader,
+        header: &Header,
+    ) -> Self {
+        let mut body = Self {
+            source: Arc::clone(source),
+            language,
+            statements: Vec::new(),
+            commands: Vec::new(),
+            references: Vec::new(),
+            unread: None,
+        };
+        if language != Language::Other
+            && let Some(tree) = parse(&source.text)
+        {
+            return Walk::new(body, dialect, header).program(tree.root_node());
+        }
+        body.unread = lines(source).next();
+        body
+    }
+
+    /// Returns the variables that the outermost statements export, each with the position of the first that does.
+    pub fn exports(&self) -> BTreeMap<&str, usize> {
+        let mut exports = BTreeMap::new();
+        for (position, statement) in self.statements.iter().enumerate() {
+            let StatementKind::Assignments(assignments) = &statement.kind else {
+                continue;
+            };
+            for (name, variable) in assignments {
+                if variable.is_exported {
+                    exports.entry(name.as_str()).or_insert(position);
+                }
+            }
+        }
+        exports
+    }
+}
+
+/// Parses code as bash. Returns `None` if that costs the parser too much.
+pub(crate) fn parse(code: &str) -> Option<Tree> {
+    let mut parser = Parser::new();
+    parser
+        .set_language(&tree_sitter_bash::LANGUAGE.into())
+        .ok()?;
+    let mut effort = 0;
+    let mut limit_effort = |_: &ParseState| {
+        effort += 1;
+        if effort > MAX_EFFORT {
+            ControlFlow::Break(())
+        } else {
+            ControlFlow::Continue(())
+        }
+    };
+    let options = ParseOptions::new().progress_callback(&mut limit_effort);
+    parser.parse_with_options(
+        &mut |offset, _| code.as_bytes().get(offset..).unwrap_or_default(),
+        None,
+        Some(options),
+    )
+}

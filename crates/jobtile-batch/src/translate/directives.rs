@@ -1,0 +1,201 @@
+//! Writes the directives that are not part of the request: mail, logs and the array.
+
+use jobtile_core::cluster::SchedulerName;
+use jobtile_core::diagnostic::{Source, Span};
+use jobtile_schedulers::directives::header::{Array, Header, Spanned, Topic};
+use jobtile_schedulers::directives::reader::Reader;
+use jobtile_schedulers::directives::rule::Findings;
+use jobtile_schedulers::directives::symbolic::{JobVariable, Piece, SymbolicText};
+use jobtile_schedulers::request::legal_name;
+
+use super::Translator;
+
+const FIND_EQUIVALENT: &str = "look for its like, if the job needs it";
+
+/// Whether text holds only ASCII letters, digits and the given punctuation.
+fn is_plain(text: &str, punctuation: &str) -> bool {
+    text.chars()
+        .all(|c| c.is_ascii_alphanumeric() || punctuation.contains(c))
+}
+
+/// Whether any scheduler would take a path's text literally.
+fn is_plain_path(path: &SymbolicText) -> bool {
+    for piece in &path.0 {
+        if let Piece::Text(text) = piece
+            && !is_plain(text, "-_./+")
+        {
+            return false;
+        }
+    }
+    !path.start().starts_with('-')
+}
+
+fn holds_array_index(log: &Option<Spanned<SymbolicText>>) -> bool {
+    log.as_ref().is_some_and(|log| {
+        log.value
+            .0
+            .contains(&Piece::JobVariable(JobVariable::ArrayIndex))
+    })
+}
+
+/// Returns an array of the same size whose indices count up from `first`.
+fn renumbered(array: &Array, first: u64) -> Array {
+    let last = first + array.count() - 1;
+    Array {
+        ranges: vec![(first, last, 1)],
+        max_running: array.max_running,
+    }
+}
+
+impl Translator<'_> {
+    /// Returns what the target's own reader makes of the new directives.
+    pub(super) fn new_header(&self) -> Header {
+        let prefix = if self.target.name() == SchedulerName::Htcondor {
+            ""
+        } else {
+            self.target.directive_prefix()
+        };
+        let mut text = String::new();
+        for (directive, _) in &self.directives {
+            text += &format!("{prefix} {directive}\n");
+        }
+        text += "queue\n";
+        let source = Source::new("", text);
+        let mut findings = Findings::default();
+        let directives = self.target.directives(&source, &mut findings);
+        Reader::header(self.target, &directives, &self.asked.cluster, &mut findings)
+    }
+
+    /// Adds the target's standard directives and those for mail, and warns of the options that are
+    /// lost.
+    pub(super) fn add_options(&mut self) {
+        let header = &self.batch.header;
+        self.add_directives(self.target.preamble().iter().copied());
+        self.add_directives(self.target.environment_directive(header.passes_environment));
+        // With the same scheduler, the request passes the kept options on.
+        if !self.changes_scheduler() {
+            return;
+        }
+        let mail = match &header.mail.address {
+            Some(address) if !is_plain(address, "@.-_+,") => Vec::new(),
+            _ => self.target.mail_directives(&header.mail),
+        };
+        for kept in &header.kept {
+            let hint = match kept.topic {
+                Topic::Refinement => continue,
+                Topic::Mail if !mail.is_empty() => continue,
+                Topic::Dependency => "give the dependency when you submit, with the new jobs' ids",
+                Topic::Mail | Topic::Warn | Topic::Other => FIND_EQUIVALENT,
+            };
+            self.note_lost_option(&kept.text, &kept.span, hint);
+        }
+        for resource in header.parts.iter().flat_map(|part| &part.chunk) {
+            self.note_lost_option(&resource.value, &resource.span, FIND_EQUIVALENT);
+        }
+        self.add_directives(mail);
+    }
+
+    fn note_lost_option(&mut self, option: &str, span: &Span, hint: &str) {
+        let message = format!("`{option}` is not carried over to {}", self.target_title());
+        self.rewrite.note(span, message, hint);
+    }
+
+    /// Adds the directives that name the logs.
+    pub(super) fn add_logs(&mut self) {
+        let header = &self.batch.header;
+        let stdout = self.log_name(&header.stdout);
+        let stderr = if header.joins_output {
+            None
+        } else {
+            self.log_name(&header.stderr)
+        };
+        self.add_directives(
+            self.target
+                .log_directives(stdout.as_deref(), stderr.as_deref()),
+        );
+    }
+
+    /// Spells the path of a log for the target, or warns that it cannot be done.
+    fn log_name(&mut self, stated: &Option<Spanned<SymbolicText>>) -> Option<String> {
+        let Spanned { value: path, span } = stated.as_ref()?;
+        if is_plain_path(path)
+            && let Some(name) = path.spelt(str::to_owned, |fact| self.log_pattern(fact))
+        {
+            return Some(name);
+        }
+        let title = self.target_title();
+        let message =
+            format!("{title} cannot be given this name for a log, so it uses its usual one");
+        self.rewrite.note(span, message, "name the log anew");
+        None
+    }
+
+    /// Returns what stands for a fact in the name of one of the target's logs.
+    fn log_pattern(&self, fact: JobVariable) -> Option<String> {
+        let target = self.target;
+        let is_array = self.batch.header.array.is_some();
+        match fact {
+            JobVariable::JobName => Some(legal_name(&self.asked.job.name)),
+            JobVariable::ArrayId if !is_array => {
+                target.in_log_name(JobVariable::JobId).map(String::from)
+            }
+            // Only Slurm has a pattern for an id that each task of an array has to itself.
+            JobVariable::JobId if is_array && target.name() != SchedulerName::Slurm => {
+                let id = target.in_log_name(JobVariable::ArrayId)?;
+                let index = target.in_log_name(JobVariable::ArrayIndex)?;
+                Some(format!("{id}.{index}"))
+            }
+            _ => target.in_log_name(fact).map(String::from),
+        }
+    }
+
+    /// Adds the directives for the script's array. Returns the indices that the target gives its
+    /// tasks, or `None` if there is no array or the target cannot run it.
+    pub(super) fn add_array(&mut self) -> Option<Array> {
+        let header = &self.batch.header;
+        let Spanned { value: old, span } = header.array.as_ref()?;
+        let title = self.target_title();
+        let name = legal_name(&self.asked.job.name);
+        for new in [old.clone(), renumbered(old, 1), renumbered(old, 0)] {
+            let Some(directives) = self.target.array_directives(&new, &name) else {
+                continue;
+            };
+            let logs_hold_index =
+                holds_array_index(&header.stdout) || holds_array_index(&header.stderr);
+            if logs_hold_index && new != *old {
+                let indices = new.list();
+                let message =
+                    format!("{title} counts these tasks {indices}, and the logs' names do too");
+                self.rewrite
+                    .note(span, message, "the body still gets the old indices");
+            }
+            self.adapt_directives_to_array();
+            self.add_directives(directives);
+            return Some(new);
+        }
+        let message = format!(
+            "{title} cannot run this array, so the script runs the one index that is its argument"
+        );
+        let hint = format!("submit it once for each of {}", old.list());
+        self.rewrite.note(span, message, &hint);
+        None
+    }
+
+    fn adapt_directives_to_array(&mut self) {
+        match self.target.name() {
+            // LSF's directive for an array is the one for the job's name.
+            SchedulerName::Lsf => self
+                .directives
+                .retain(|(directive, _)| !directive.starts_with("-J ")),
+            // PBS takes an array only if it may be run again.
+            SchedulerName::Pbs => {
+                for (directive, _) in &mut self.directives {
+                    if directive == "-r n" {
+                        *directive = "-r y".into();
+                    }
+                }
+            }
+            _ => {}
+        }
+    }
+}

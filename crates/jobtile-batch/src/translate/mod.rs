@@ -1,0 +1,104 @@
+//! Translates a script for another scheduler.
+//!
+//! Only the directives, the launch lines and the scheduler's variables change. `request` works out
+//! what to ask of the new scheduler, and `directives` adds the remaining options. `launches` and
+//! `variables` edit the body, and `language` and `output` put the new file together.
+
+mod directives;
+mod language;
+mod launches;
+mod output;
+mod request;
+mod unportable;
+mod variables;
+
+use std::collections::BTreeMap;
+
+use jobtile_core::cluster::Cluster;
+use jobtile_core::diagnostic::Diagnostic;
+use jobtile_schedulers::traits::ScriptReader;
+
+use self::request::TargetRequest;
+use crate::launch::Launch;
+use crate::rewrite::Rewrite;
+use crate::{BatchScript, LaunchKind};
+
+/// A script that has been translated for another scheduler.
+pub struct Translation {
+    /// The new script.
+    pub text: String,
+    /// The warnings about what a person should check. The text lists them too.
+    pub notes: Vec<Diagnostic>,
+}
+
+/// The state of one translation.
+struct Translator<'a> {
+    batch: &'a BatchScript,
+    target: &'static dyn ScriptReader,
+    asked: TargetRequest,
+    /// The MPI that is installed here.
+    mpi: Option<LaunchKind>,
+    rewrite: Rewrite<'a>,
+    /// The new directives without the scheduler's prefix, each with a comment that gives its
+    /// reason.
+    directives: Vec<(String, Option<String>)>,
+    /// Lines of bash that come before the body.
+    prelude: Vec<String>,
+    /// The variables that the body exports, each with the first statement that does.
+    exports: BTreeMap<&'a str, usize>,
+}
+
+impl BatchScript {
+    /// Translates the script for `target`. `site` is where the new script is to run, and `mpi` is
+    /// the MPI installed there, as far as those are known.
+    pub fn translate(
+        &self,
+        target: &'static dyn ScriptReader,
+        site: &Cluster,
+        mpi: Option<LaunchKind>,
+    ) -> Result<Translation, Vec<Diagnostic>> {
+        let mut rewrite = Rewrite::new(self);
+        rewrite.notes.extend(self.ignored_lines());
+        let asked = TargetRequest::new(self, target, site, &mut rewrite.notes)?;
+        let directives = asked.request.directives.clone();
+        let mut translator = Translator {
+            batch: self,
+            target,
+            asked,
+            mpi,
+            rewrite,
+            directives,
+            prelude: Vec::new(),
+            exports: self.body.exports(),
+        };
+        translator.add_options();
+        translator.add_logs();
+        let array = translator.add_array();
+        translator.restore_environment();
+
+        // The new launch lines quote the programs, so they go in after the variables are renamed.
+        let new_launches = translator.new_launches();
+        let replaced: Vec<&Launch> = new_launches.iter().map(|(launch, _)| *launch).collect();
+        translator.replace_variables(&replaced, array.as_ref());
+        for (launch, lines) in new_launches {
+            translator.relaunch(launch, lines);
+        }
+        Ok(translator.finish())
+    }
+}
+
+impl Translator<'_> {
+    fn changes_scheduler(&self) -> bool {
+        self.batch.dialect.name() != self.target.name()
+    }
+
+    fn target_title(&self) -> &'static str {
+        self.target.name().title()
+    }
+
+    fn add_directives(&mut self, directives: impl IntoIterator<Item = impl Into<String>>) {
+        for directive in directives {
+            self.directives.push((directive.into(), None));
+        }
+    }
+}

@@ -1,0 +1,315 @@
+//! Gives the body what the old scheduler told its job, from what the new scheduler tells it.
+
+use std::collections::HashMap;
+
+use jobtile_core::cluster::SchedulerName;
+use jobtile_formats::syntax::shell::quote;
+use jobtile_schedulers::directives::header::{Array, Header, Spanned};
+use jobtile_schedulers::directives::symbolic::{JobVariable, SymbolicText};
+
+use super::Translator;
+use crate::launch::Launch;
+use crate::rewrite::{own_variable, set_hosts};
+use crate::shell::THREADS;
+use crate::variables::variable_for;
+
+/// Turns `$name` into `${name}`, so that a letter can follow it.
+fn braced(code: String) -> String {
+    if code.ends_with(')') {
+        code
+    } else {
+        format!("${{{}}}", &code[1..])
+    }
+}
+
+/// Writes a phrase as one word of shell, if it holds no facts but the user and the home directory.
+fn shell_word(phrase: &SymbolicText) -> Option<String> {
+    if phrase.0.is_empty() {
+        return Some("''".into());
+    }
+    phrase.spelt(
+        |text| quote(text).into(),
+        |fact| match fact {
+            JobVariable::Home | JobVariable::User => Some(format!("\"${}\"", own_variable(fact))),
+            _ => None,
+        },
+    )
+}
+
+/// Whether a scheduler gives each job a `TMPDIR` of its own.
+fn creates_tmpdir(scheduler: SchedulerName) -> bool {
+    matches!(
+        scheduler,
+        SchedulerName::Sge | SchedulerName::Pbs | SchedulerName::Torque
+    )
+}
+
+/// Returns shell code for the task's position in `array`, counted from `origin`. `variable` holds
+/// the task's index.
+fn position_from(origin: u64, variable: &str, array: &Array) -> String {
+    let shift = origin as i64 - array.ranges[0].0 as i64;
+    if shift == 0 {
+        return format!("${variable}");
+    }
+    let sign = if shift < 0 { '-' } else { '+' };
+    format!("$(({variable} {sign} {}))", shift.abs())
+}
+
+/// Returns shell code for a task's index in the `old` array, where `variable` holds its index in
+/// the `new` one.
+fn old_index(old: &Array, new: &Array, variable: &str) -> String {
+    if old == new {
+        return format!("${variable}");
+    }
+    match old.ranges[..] {
+        [(first, _, 1)] => position_from(first, variable, new),
+        [(first, _, step)] => {
+            // The position becomes a factor within another `$((...))`.
+            let position = position_from(0, variable, new)
+                .replace("$((", "(")
+                .replace("))", ")");
+            let position = position.trim_start_matches('$');
+            format!("$(({first} + {step} * {position}))")
+        }
+        _ => {
+            let mut commands = Vec::new();
+            for (first, last, step) in &old.ranges {
+                if first == last {
+                    commands.push(format!("echo {first}"));
+                } else {
+                    commands.push(format!("seq {first} {step} {last}"));
+                }
+            }
+            let list = commands.join("; ");
+            let line = braced(position_from(1, variable, new));
+            format!("$({{ {list}; }} | sed -n \"{line}p\")")
+        }
+    }
+}
+
+/// Shell code that tells which task of the old array is running.
+struct Task {
+    /// The index that the old scheduler would have given.
+    index: String,
+    /// The task's position among all tasks, counted from 1.
+    position: String,
+}
+
+impl Translator<'_> {
+    /// Returns the threads that the old scheduler gave each rank, by a variable or by its cores, if
+    /// the script does not set them itself. The new scheduler might not give the same.
+    pub(super) fn implicit_threads(&self) -> Option<u64> {
+        let batch = self.batch;
+        let layout = batch.layout();
+        let [group] = &layout[..] else { return None };
+        let is_given = group.threads > 1 || batch.dialect.exported_threads(&batch.header).is_some();
+        if !is_given || group.block.is_some_and(|block| batch.sets_threads(block)) {
+            return None;
+        }
+        Some(group.threads)
+    }
+
+    /// Adds lines to the prelude for the directory, the input and the variables that the old
+    /// directives gave the job.
+    pub(super) fn restore_environment(&mut self) {
+        let header = &self.batch.header;
+        // A scheduler has first lines only if it starts its jobs in the home directory.
+        let leave_home = self.target.first_lines();
+        if !header.starts_at_home {
+            for line in leave_home {
+                self.prelude.push(format!("{line} || exit"));
+            }
+        } else if leave_home.is_empty() && !self.batch.changes_directory_first() {
+            self.prelude.push("cd || exit".into());
+        }
+        self.prelude.extend_from_slice(&self.asked.job.setup);
+        if let Some(directory) = &header.directory
+            && let Some(word) = self.carry_over(directory)
+        {
+            self.prelude.push(format!("cd {word} || exit"));
+        }
+        if let Some(path) = &header.stdin
+            && let Some(word) = self.carry_over(path)
+        {
+            self.prelude.push(format!("exec <{word}"));
+        }
+        for (name, value) in &header.environment {
+            if let Some(word) = self.carry_over(value) {
+                self.prelude.push(format!("export {name}={word}"));
+            }
+        }
+        if let Some(threads) = self.implicit_threads() {
+            self.prelude.push(format!("export {THREADS}={threads}"));
+        }
+    }
+
+    /// Writes a directive's value as a word of shell, or warns that it cannot be done.
+    fn carry_over(&mut self, stated: &Spanned<SymbolicText>) -> Option<String> {
+        let word = shell_word(&stated.value);
+        if word.is_none() {
+            let message = format!("`{}` is not carried over", stated.span.text());
+            self.rewrite
+                .note(&stated.span, message, "write it into the script's body");
+        }
+        word
+    }
+
+    /// Whether a fact has the same value under the `new` header and array as under the old ones.
+    fn keeps_value(&self, fact: JobVariable, new: &Header, array: Option<&Array>) -> bool {
+        let old = &self.batch.header;
+        match fact {
+            JobVariable::Nodes | JobVariable::HostNames => true,
+            JobVariable::ArrayIndex => array == old.array.as_ref().map(|array| &array.value),
+            fact if fact.lists_hosts() => old.slots() == new.slots(),
+            fact if fact.is_count() => {
+                old.count(fact).is_some() && old.count(fact) == new.count(fact)
+            }
+            _ => true,
+        }
+    }
+
+    /// Returns the new scheduler's variable for a fact, if it will hold the same as the old one.
+    fn equivalent_variable(
+        &self,
+        mut fact: JobVariable,
+        new: &Header,
+        array: Option<&Array>,
+    ) -> Option<&'static str> {
+        if self.target.name() == SchedulerName::Htcondor || !self.keeps_value(fact, new, array) {
+            return None;
+        }
+        if fact == JobVariable::ArrayId && array.is_none() {
+            fact = JobVariable::JobId;
+        }
+        if self.target.unset(fact, new).is_some() {
+            return None;
+        }
+        variable_for(self.target, fact)
+    }
+
+    /// Returns shell code that identifies the running task, given the new scheduler's `array`.
+    fn task(&self, array: Option<&Array>) -> Task {
+        let Some(Spanned { value: old, .. }) = &self.batch.header.array else {
+            return Task {
+                index: "0".into(),
+                position: "1".into(),
+            };
+        };
+        if let Some(new) = array
+            && let Some(variable) = variable_for(self.target, JobVariable::ArrayIndex)
+        {
+            return Task {
+                index: old_index(old, new, variable),
+                position: braced(position_from(1, variable, new)),
+            };
+        }
+        // Without an array, the index is the script's first argument.
+        Task {
+            index: format!("${{1:-{}}}", old.ranges[0].0),
+            position: "$((${1:-0} + 1))".into(),
+        }
+    }
+
+    /// Returns shell code that sets the [`own_variable`] of a fact, if its value can be had.
+    fn assignment(&self, fact: JobVariable, new: &Header, array: Option<&Array>) -> Option<String> {
+        let old = &self.batch.header;
+        let target = self.target;
+        if fact.lists_hosts() {
+            let list = target.hosts_of_slots(new.slots())?;
+            let given = new.slots().to_string();
+            let wanted = old.slots().to_string();
+            return Some(set_hosts(fact, &list, &given, &wanted));
+        }
+        let value = match fact {
+            JobVariable::Nodes => target.placeholder("nodes").into(),
+            JobVariable::Slots => old.slots().to_string(),
+            fact if fact.is_count() => old.count(fact)?.to_string(),
+            JobVariable::JobId | JobVariable::ArrayId => target
+                .shell_for(fact)
+                .unwrap_or(target.placeholder("job_id"))
+                .into(),
+            JobVariable::JobName => quote(&self.asked.job.name).into(),
+            JobVariable::SubmitDirectory => "$PWD".into(),
+            JobVariable::Queue => quote(self.asked.job.geometry.queue.as_deref()?).into(),
+            JobVariable::ArrayIndex => self.task(array).index,
+            JobVariable::Item => {
+                let items: Vec<_> = old.items.iter().map(|item| quote(item)).collect();
+                let items = items.join(" ");
+                let line = self.task(array).position;
+                format!("$(printf '%s\\n' {items} | sed -n \"{line}p\")")
+            }
+            _ => return None,
+        };
+        Some(format!("{}={value}", own_variable(fact)))
+    }
+
+    /// Warns if the script reads a `TMPDIR` that is no longer the job's own, since scripts go there
+    /// and empty it.
+    fn note_lost_tmpdir(&mut self) {
+        if !creates_tmpdir(self.batch.dialect.name()) || creates_tmpdir(self.target.name()) {
+            return;
+        }
+        let mut references = self.batch.body.references.iter();
+        let Some(reference) =
+            references.find(|reference| !reference.is_own && reference.span.text() == "TMPDIR")
+        else {
+            return;
+        };
+        let title = self.target_title();
+        let message =
+            format!("`TMPDIR` was the job's own, and under {title} it may be shared or not set");
+        let hint = "make one, as with `TMPDIR=$(mktemp -d)`";
+        self.rewrite.note(&reference.span, message, hint);
+    }
+
+    /// Renames the old scheduler's variables in the body: to the new scheduler's where those hold
+    /// the same, and else to variables that the prelude sets.
+    pub(super) fn replace_variables(&mut self, replaced: &[&Launch], array: Option<&Array>) {
+        let uses = self.rewrite.uses(replaced, self.changes_scheduler());
+        let new = self.new_header();
+        let mut names = HashMap::new();
+        let mut lines = Vec::new();
+        for variable in &uses {
+            let fact = variable.fact;
+            if names.contains_key(&fact) {
+                continue;
+            }
+            if let Some(name) = self.equivalent_variable(fact, &new, array) {
+                names.insert(fact, name.to_owned());
+                continue;
+            }
+            let name = own_variable(fact);
+            names.insert(fact, name.to_owned());
+            // `HOME` and `USER` are set under any scheduler.
+            if matches!(fact, JobVariable::Home | JobVariable::User) {
+                continue;
+            }
+            if let Some(line) = self.assignment(fact, &new, array) {
+                lines.push(line);
+            } else {
+                let title = self.target_title();
+                let old_name = variable.span.text();
+                let message =
+                    format!("{title} has nothing for `{old_name}`, so `{name}` is not set");
+                self.rewrite.note(&variable.span, message, "set it");
+            }
+        }
+        if let Some(name) = self.batch.inherited_index() {
+            let index = self.task(array).index;
+            if index != format!("${name}") {
+                lines.push(format!("export {name}={index}"));
+            }
+        }
+        if self.target.name() == SchedulerName::Htcondor
+            && array.is_some()
+            && let Some(name) = variable_for(self.target, JobVariable::ArrayIndex)
+        {
+            self.add_directives([format!("environment = \"{name}=$(Process)\"")]);
+        }
+        self.rewrite.rename(&uses, &names);
+        self.note_lost_tmpdir();
+        // These go before any `cd`, since one of them may read the directory that the job starts
+        // in.
+        self.prelude.splice(0..0, lines);
+    }
+}

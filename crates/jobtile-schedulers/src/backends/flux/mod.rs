@@ -1,0 +1,294 @@
+//! The Flux back end. A batch job is a Flux instance of its own, in which `flux run` starts the
+//! ranks.
+
+mod read_script;
+mod request;
+mod resources;
+mod status;
+mod write_script;
+
+use jobtile_core::cluster::{Cluster, SchedulerName};
+use jobtile_core::diagnostic::{Diagnostic, Diagnostics};
+use jobtile_core::hostlist::HostList;
+use jobtile_core::job::{Launcher, SchedulerKey, Support};
+use jobtile_core::request::RequestOption;
+use jobtile_core::units::Seconds;
+
+use crate::command::{CommandLine, Reply, World};
+use crate::request::{Request, RequestContext, legal_name};
+use crate::submission::{
+    Array, ClusterIdentity, Control, NativeAllocation, Observation, SCHEDULER_LOG, Submission,
+    SubmitFailure,
+};
+use crate::traits::{Scheduler, ScriptReader};
+
+/// The scheduler Flux, and the dialect of its batch scripts.
+pub struct Flux;
+
+/// Returns the id of the batch job whose instance this process is in.
+fn enclosing_job(world: &dyn World) -> Option<String> {
+    world.variable("FLUX_URI")?;
+    let reply = world.ask(&["flux", "getattr", "jobid"]).ok()?;
+    status::decimal(reply.stdout.trim())
+}
+
+/// Begins a `flux` command for the instance that queues jobs. A job that is submitted to another
+/// job's instance would end with that job.
+fn flux(world: &dyn World) -> CommandLine {
+    match enclosing_job(world) {
+        Some(_) => CommandLine::new(["flux", "--parent"]),
+        None => CommandLine::new(["flux"]),
+    }
+}
+
+/// Makes the command that submits an array as copies of one job, and prints `array NAME` as its id.
+fn submit_copies(
+    submission: &Submission<'_>,
+    array: Array,
+    name: &str,
+    options: Vec<String>,
+    world: &dyn World,
+) -> CommandLine {
+    // `flux batch` makes no copies, so this tells `flux submit` what it would: one broker on each node.
+    let mut task_options = Vec::new();
+    for (directive, _) in &submission.request.directives {
+        for option in shlex::split(directive).unwrap_or_default() {
+            let option = option.replace("--nslots=", "--ntasks=");
+            task_options.push(option.replace("-per-slot=", "-per-task="));
+        }
+    }
+    let submit = flux(world)
+        .args(["submit", "--quiet", &format!("--cc=1-{}", array.tasks)])
+        .args(task_options)
+        .args(options)
+        .args([format!("--job-name={name}[{{cc}}]")])
+        .args(["-o", "per-resource.type=node"])
+        .args(["-o", "mpi=none"])
+        .args(["-o", "output.mode=append"])
+        .args(["flux", "start", "bash", submission.script])
+        .args([array.offset.to_string()]);
+    CommandLine::new(["sh", "-c", "\"$@\" && echo \"array $0\"", name]).args(submit.words)
+}
+
+/// Puts the token into a job's name, since the name is what a listing shows of a job in every
+/// version.
+fn marked_name(name: &str, token: &str) -> String {
+    format!("{}-{token}", legal_name(name))
+}
+
+impl Scheduler for Flux {
+    fn name(&self) -> SchedulerName {
+        SchedulerName::Flux
+    }
+
+    /// InfluxDB also has a command named `flux`, so an instance must answer.
+    fn is_set_up(&self, world: &dyn World, has_command: &dyn Fn(&str) -> bool) -> bool {
+        has_command("flux") && world.ask(&["flux", "getattr", "size"]).is_ok()
+    }
+
+    fn discover(
+        &self,
+        world: &dyn World,
+        diagnostics: &mut Diagnostics,
+    ) -> Result<Cluster, Diagnostic> {
+        resources::cluster(world, diagnostics)
+    }
+
+    fn version_command(&self) -> &'static [&'static str] {
+        &["flux", "version"]
+    }
+
+    fn request(
+        &self,
+        subject: RequestContext<'_>,
+        needs: &[RequestOption],
+    ) -> Result<Request, Diagnostic> {
+        request::request(subject, needs)
+    }
+
+    fn answer(&self, key: SchedulerKey, subject: RequestContext<'_>) -> (Support, String) {
+        let job = subject.job;
+        let nodes = subject.cluster.nodes();
+        let is_throttled = job
+            .sweep
+            .as_ref()
+            .is_some_and(|sweep| sweep.max_running.is_some());
+        let (status, note) = match key {
+            SchedulerKey::Memory
+                if job.geometry.exclusive
+                    && nodes.iter().all(|nodes| nodes.kind.memory.is_some()) =>
+            {
+                (
+                    Support::Enforced,
+                    "by taking whole nodes that have that much",
+                )
+            }
+            SchedulerKey::Memory => (
+                Support::Refused,
+                "Flux sets no memory aside; whole nodes do, with `exclusive` and their `memory` in the cluster file",
+            ),
+            SchedulerKey::Gpus
+                if job.geometry.gpu_type.is_some() && !subject.states_gpu_types() =>
+            {
+                (
+                    Support::Refused,
+                    "Flux knows no types of GPU; state `gpu_type` in the cluster file",
+                )
+            }
+            SchedulerKey::Gpus => (Support::Enforced, "--gpus-per-slot"),
+            SchedulerKey::Queue => (Support::Enforced, "--queue"),
+            SchedulerKey::Features => (Support::Enforced, "--requires"),
+            SchedulerKey::Exclusive => (Support::Enforced, "--exclusive"),
+            SchedulerKey::Walltime => (Support::Enforced, "--time-limit, and jobtile's own clock"),
+            SchedulerKey::Account => (Support::Enforced, "as the bank"),
+            SchedulerKey::Qos => (
+                Support::Refused,
+                "Flux has no quality of service; use `queue`",
+            ),
+            SchedulerKey::Requeue if job.requeue => (
+                Support::Refused,
+                "Flux never starts a job again; use `after_any`",
+            ),
+            SchedulerKey::Requeue => (Support::Enforced, "Flux never starts a job again"),
+            SchedulerKey::Sweep if is_throttled => (
+                Support::Approximated,
+                "Flux has no throttle, so the members go in waves of `max_running`",
+            ),
+            SchedulerKey::Sweep => (Support::Enforced, "copies of one job, sent together"),
+        };
+        (status, note.into())
+    }
+
+    fn confines(&self) -> bool {
+        true
+    }
+
+    fn directive_prefix(&self) -> &'static str {
+        "# flux:"
+    }
+
+    fn dialect(&self) -> &'static dyn ScriptReader {
+        &Self
+    }
+
+    fn submit_command(
+        &self,
+        submission: &Submission<'_>,
+        world: &dyn World,
+    ) -> Result<CommandLine, Diagnostic> {
+        let name = marked_name(&submission.subject.job.name, submission.token);
+        let awaited = status::active(submission.after, world)?;
+        let mut options = vec![
+            format!("--cwd={}", submission.folder),
+            format!("--output={SCHEDULER_LOG}"),
+        ];
+        if let Some(start) = &submission.start {
+            options.push(format!("--begin-time=+{}s", start.seconds_from_now));
+        }
+        for id in awaited {
+            options.push(format!("--dependency=afterany:{id}"));
+        }
+        if let Some(array) = submission.array {
+            return Ok(submit_copies(submission, array, &name, options, world));
+        }
+        Ok(flux(world)
+            .args(["batch"])
+            .args(options)
+            .args([&format!("--job-name={name}"), submission.script]))
+    }
+    fn identity(&self, world: &dyn World) -> Result<Option<ClusterIdentity>, Diagnostic> {
+        // An instance has no name, but the first of its hosts leads it.
+        let reply = world
+            .run(&flux(world).args(["getattr", "hostlist"]))?
+            .success()?;
+        let Ok(hosts) = reply.stdout.trim().parse::<HostList>() else {
+            return Ok(None);
+        };
+        let first = hosts.iter().next();
+        Ok(first.map(|server| ClusterIdentity {
+            name: String::new(),
+            server,
+        }))
+    }
+
+    fn submitted_id(&self, reply: &Reply) -> Result<String, SubmitFailure> {
+        status::submitted_id(reply)
+    }
+
+    fn max_array_size(&self, _: &Request, _: &dyn World) -> Result<Option<u32>, Diagnostic> {
+        Ok(Some(2500))
+    }
+
+    fn throttles(&self) -> bool {
+        false
+    }
+
+    fn task_id(&self, array: &str, task: u32) -> String {
+        format!("{array}[{task}]")
+    }
+
+    fn task_variable(&self) -> &'static str {
+        "FLUX_JOB_CC"
+    }
+
+    fn find(
+        &self,
+        name: &str,
+        token: &str,
+        world: &dyn World,
+    ) -> Result<Option<String>, Diagnostic> {
+        status::find(&marked_name(name, token), world)
+    }
+
+    fn listed(&self, ids: &[String], world: &dyn World) -> Result<Vec<Observation>, Diagnostic> {
+        status::states(ids, world)
+    }
+
+    /// Flux needs no query of accounts, since its listing has ended jobs too until they are purged.
+    fn accounted(&self, _: &[String], _: &dyn World) -> Result<Vec<Observation>, Diagnostic> {
+        Ok(Vec::new())
+    }
+
+    fn control(&self, control: Control, id: &str, world: &dyn World) -> Result<(), Diagnostic> {
+        let ids = status::active(&[id.into()], world)?;
+        let flux = flux(world);
+        let urgency = match control {
+            Control::Cancel => {
+                if !ids.is_empty() {
+                    world.run(&flux.args(["cancel"]).args(&ids))?.success()?;
+                }
+                return Ok(());
+            }
+            Control::Hold => "hold",
+            Control::Release => "default",
+        };
+        for id in &ids {
+            let command = flux.clone().args(["job", "urgency", id, urgency]);
+            world.run(&command)?.success()?;
+        }
+        Ok(())
+    }
+
+    fn time_limit(&self, id: &str, world: &dyn World) -> Option<Seconds> {
+        let reply = world
+            .run(&flux(world).args(["jobs", "--no-header", "--format={duration}", id]))
+            .ok()?;
+        Some(Seconds(reply.stdout.trim().parse::<f64>().ok()? as u64))
+    }
+
+    fn allocation(&self, world: &dyn World) -> Option<Result<NativeAllocation, Diagnostic>> {
+        let native_id = enclosing_job(world)?;
+        Some(
+            resources::allocated_hosts(world).map(|hosts| NativeAllocation {
+                native_id,
+                queue: None,
+                slots_per_core: Some(1),
+                hosts,
+            }),
+        )
+    }
+
+    fn own_launcher(&self) -> Option<Launcher> {
+        Some(Launcher::Flux)
+    }
+}

@@ -1,0 +1,244 @@
+//! Reads the directives of a user's `flux batch` script.
+
+use jobtile_core::diagnostic::Diagnostic;
+use jobtile_core::hostlist::MAX_HOSTS;
+use jobtile_core::job::MAX_PROCESSES;
+use jobtile_core::topology::{MAX_GPUS, MAX_HWTHREADS};
+use jobtile_core::units::MAX_SECONDS;
+
+use super::Flux;
+use crate::command::CommandLine;
+use crate::directives::header::{Array, Header, Mail, Per, Spanned, Topic};
+use crate::directives::options::{Style, Table};
+use crate::directives::reader::{ParsedOption, Reader};
+use crate::directives::rule::Rule;
+use crate::directives::scanner::{Comment, Directive, Late, Syntax};
+use crate::directives::symbolic::{JobVariable, Piece, SymbolicText};
+use crate::directives::values;
+use crate::traits::{ScriptReader, Unchanged};
+
+const OPTIONS: Table = Table {
+    style: Style::Getopt,
+    options: "n,nslots= c,cores-per-slot= g,gpus-per-slot= N,nodes= x,exclusive q,queue= B,bank= t,time-limit= urgency= job-name= \
+        o,setopt= S,setattr= add-file= dependency= requires= begin-time= env= env-remove= env-file= rlimit= input= output= error= \
+        u,unbuffered l,label-io cwd= flags= dry-run quiet debug signal= conf= broker-opts= dump? wrap v,verbose",
+};
+
+/// These options may be given more than once.
+const REPEATABLE: [&str; 10] = [
+    "setopt",
+    "setattr",
+    "add-file",
+    "dependency",
+    "requires",
+    "env",
+    "env-remove",
+    "rlimit",
+    "conf",
+    "flags",
+];
+
+/// Parses minutes, or a number with one unit, into seconds. The result 0 is no limit.
+fn time(text: &str) -> Option<u64> {
+    if text.starts_with("inf") {
+        return Some(0);
+    }
+    let (number, unit) = values::amount(text)?;
+    let seconds_per_unit = match unit {
+        "ms" => 0.001,
+        "s" => 1.0,
+        "" | "m" => 60.0,
+        "h" => 3600.0,
+        "d" => 86_400.0,
+        _ => return None,
+    };
+    let seconds = (number * seconds_per_unit).ceil() as u64;
+    (seconds <= MAX_SECONDS).then_some(seconds)
+}
+
+fn path(reader: &mut Reader<'_>, given: &ParsedOption) -> Option<Spanned<SymbolicText>> {
+    let patterns = [
+        ("{{id}}", Piece::JobVariable(JobVariable::JobId)),
+        ("{{jobid}}", Piece::JobVariable(JobVariable::JobId)),
+        ("{{name}}", Piece::JobVariable(JobVariable::JobName)),
+        ("{{", Piece::Unknown),
+    ];
+    reader.path(given, &patterns)
+}
+
+/// Returns the bank that a value of `--setattr` names, if it names one.
+fn bank(attribute: &str) -> Option<&str> {
+    attribute
+        .trim_start_matches("system.")
+        .strip_prefix("bank=")
+}
+
+fn read_option(reader: &mut Reader<'_>, given: &ParsedOption) {
+    match given.name.as_str() {
+        "nslots" => reader.header.part().slots = reader.count(given, MAX_PROCESSES),
+        "cores-per-slot" => {
+            reader.header.part().cpus_per_piece = reader.count(given, MAX_HWTHREADS)
+        }
+        "gpus-per-slot" if given.text() == "0" => {}
+        "gpus-per-slot" => {
+            let count = reader.count(given, MAX_GPUS);
+            reader.header.part().gpus =
+                count.map(|count| Spanned::new((count.value, Per::Piece), &count.span));
+        }
+        "nodes" => {
+            let count = reader.count(given, MAX_HOSTS);
+            reader.header.part().nodes =
+                count.map(|count| Spanned::new((count.value, count.value), &count.span));
+        }
+        "exclusive" => reader.header.exclusive = Some(given.span.clone()),
+        "queue" => reader.header.queue = reader.word(given),
+        "bank" => reader.header.account = reader.word(given),
+        "setattr" if let Some(bank) = bank(given.text()) => {
+            reader.header.account = reader.word(&given.with_value(bank))
+        }
+        "job-name" => reader.header.name = reader.text(given),
+        "time-limit" => {
+            let form = "minutes, or a number with one of s, m, h and d, as in 1.5h";
+            let limit = reader.value(given, time, form);
+            reader.header.walltime = limit.filter(|limit| limit.value > 0);
+        }
+        "cwd" => reader.header.directory = reader.path(given, &[]),
+        "input" => reader.header.stdin = path(reader, given),
+        "output" => reader.header.stdout = path(reader, given),
+        "error" => {
+            reader.header.stderr = path(reader, given);
+            reader.header.joins_output = false;
+        }
+        "env" if given.text().contains('=') && !given.text().contains([',', '$']) => {
+            reader.environment(given)
+        }
+        "dependency" => reader.keep_as(given, Topic::Dependency),
+        _ => reader.keep(given),
+    }
+}
+
+/// Returns where a directive's options begin. Any punctuation may come before `flux:`, but `##`
+/// turns the directive off.
+fn prefix_length(line: &str) -> Option<usize> {
+    if line.trim_start().starts_with("##") {
+        return None;
+    }
+    let tagged = line.trim_start_matches(|c: char| !c.is_alphanumeric() && c != '_');
+    let options = tagged
+        .strip_prefix("flux:")
+        .or_else(|| tagged.strip_prefix("FLUX:"))?;
+    Some(line.len() - options.len())
+}
+
+/// Returns what a directive has before its first colon.
+fn prefix(directive: &Directive) -> &str {
+    directive.span.text().split(':').next().unwrap_or_default()
+}
+
+/// Works out and checks what the slots and the nodes mean together. `first` is the first directive.
+fn finish_size(reader: &mut Reader<'_>, first: &Directive) {
+    let is_sized = reader.earlier("nslots").is_some() || reader.earlier("nodes").is_some();
+    let part = reader.header.part();
+    let Some(nodes) = part.nodes.clone() else {
+        if !is_sized {
+            let warning =
+                Diagnostic::warning("Flux refuses a job that has neither slots nor nodes")
+                    .hint("add -n or -N, here or on the command line");
+            reader
+                .findings
+                .add(Rule::MissingRequest, &first.span, warning);
+        }
+        return;
+    };
+    let Some(slots) = part.slots.clone() else {
+        // Nodes without slots are whole nodes.
+        reader.header.exclusive = Some(nodes.span);
+        return;
+    };
+    let (node_count, _) = nodes.value;
+    if slots.value < node_count {
+        let error = Diagnostic::error("Flux refuses more nodes than slots")
+            .at([nodes.span])
+            .hint("ask for a slot on each node at least");
+        reader
+            .findings
+            .add(Rule::ConflictingOptions, &slots.span, error);
+    } else {
+        part.slots_per_node = Some(slots.map(|slots| slots.div_ceil(node_count)));
+    }
+}
+
+impl ScriptReader for Flux {
+    fn syntax(&self) -> Syntax {
+        Syntax {
+            prefix: prefix_length,
+            tag: "flux",
+            late: Late::Refused,
+            comment: Comment::Word,
+            continues: false,
+            needs_interpreter: true,
+            refuses_crlf: false,
+        }
+    }
+
+    fn read(&self, directives: &[Directive], reader: &mut Reader<'_>) {
+        reader.header.joins_output = true;
+        let Some(first) = directives.first() else {
+            return;
+        };
+        for directive in directives {
+            if prefix(directive) != prefix(first) {
+                let error =
+                    Diagnostic::error("Flux refuses directives that do not all begin alike")
+                        .hint(format!("begin it with `{}:`", prefix(first)));
+                reader
+                    .findings
+                    .add(Rule::MalformedDirective, &directive.span, error);
+            }
+            for given in reader.options(directive, OPTIONS) {
+                if !REPEATABLE.contains(&given.name.as_str()) {
+                    reader.once(&given);
+                }
+                read_option(reader, &given);
+            }
+        }
+        finish_size(reader, first);
+    }
+
+    fn variables(&self) -> &'static [(&'static str, JobVariable)] {
+        &[]
+    }
+
+    fn variable_prefixes(&self) -> &'static [&'static str] {
+        &["FLUX_"]
+    }
+
+    fn commands(&self) -> &'static str {
+        "flux"
+    }
+
+    fn hosts_of_slots(&self, slots: u64) -> Option<String> {
+        Some(format!("flux run --ntasks={slots} hostname | sort"))
+    }
+
+    fn in_log_name(&self, fact: JobVariable) -> Option<&'static str> {
+        matches!(fact, JobVariable::JobId | JobVariable::ArrayId).then_some("{{id}}")
+    }
+
+    /// Flux's default log cannot be named, because its name spells the id otherwise than jobtile does.
+    fn default_logs(&self, _: &Header) -> [Option<SymbolicText>; 2] {
+        [None, None]
+    }
+
+    fn array_directives(&self, _: &Array, _: &str) -> Option<Vec<String>> {
+        None
+    }
+
+    fn mail_directives(&self, _: &Mail) -> Vec<String> {
+        Vec::new()
+    }
+
+    fn send_unchanged(&self, script: &Unchanged<'_>) -> CommandLine {
+        super::flux(script.world).args(["batch", script.path])
+    }
+}

@@ -1,0 +1,375 @@
+//! The HTCondor back end. HTCondor has no directives: a job is a submit description of its own,
+//! which `condor_submit` is given on standard input.
+
+mod ads;
+mod macros;
+mod read_script;
+mod request;
+mod submit;
+mod write_script;
+
+use std::collections::BTreeSet;
+
+use jobtile_core::cluster::{Cluster, SchedulerName};
+use jobtile_core::diagnostic::{Diagnostic, Diagnostics};
+use jobtile_core::job::{SchedulerKey, Support};
+use jobtile_core::request::RequestOption;
+use jobtile_core::units::Seconds;
+
+use crate::command::{CommandLine, Reply, World};
+use crate::request::{Request, RequestContext};
+use crate::submission::{
+    ClusterIdentity, Control, HostSlots, NativeAllocation, Observation, Submission, SubmitFailure,
+};
+use crate::traits::{Scheduler, ScriptReader};
+
+/// This variable names the directory in which the slots of a parallel job have met. The
+/// directory holds `hosts`, and `rsh` to reach them.
+pub const SLOTS_VARIABLE: &str = "JOBTILE_SLOTS";
+
+/// One slot of a job that has several.
+pub struct Slot {
+    /// The slot's number within the job, from 0.
+    pub number: u32,
+    /// How many slots the job has.
+    pub count: u32,
+    /// This text tells the present start of the job from earlier ones.
+    pub attempt: String,
+    /// The slot's host and CPUs.
+    pub grant: HostSlots,
+}
+
+/// Returns the slot that this process is in, if it is one of several.
+pub fn slot(world: &dyn World) -> Option<Result<Slot, Diagnostic>> {
+    let number: u32 = world.variable("_CONDOR_PROCNO")?.parse().ok()?;
+    let count: u32 = world.variable("_CONDOR_NPROCS")?.parse().ok()?;
+    if count < 2 {
+        return None;
+    }
+    let job = world
+        .read(&world.variable("_CONDOR_JOB_AD")?)
+        .unwrap_or_default();
+    let attempt = ads::attribute(&job, "NumShadowStarts")
+        .unwrap_or("0")
+        .into();
+    Some(this_host(world).map(|grant| Slot {
+        number,
+        count,
+        attempt,
+        grant,
+    }))
+}
+
+/// Reads the host and the CPUs of this process's slot from its machine ad.
+fn this_host(world: &dyn World) -> Result<HostSlots, Diagnostic> {
+    let path = world.variable("_CONDOR_MACHINE_AD").unwrap_or_default();
+    let ad = world.read(&path)?;
+    if let Some(host) = ads::attribute(&ad, "Machine")
+        && let Some(cpus) = ads::attribute(&ad, "Cpus")
+        && let Ok(slots) = cpus.parse()
+    {
+        return Ok(HostSlots {
+            host: host.into(),
+            slots,
+            ..HostSlots::default()
+        });
+    }
+    Err(Diagnostic::error(format!(
+        "{path} gives no Machine and Cpus"
+    )))
+}
+
+/// Asks for the value of a setting in HTCondor's configuration.
+fn setting(name: &str, world: &dyn World) -> Result<String, Diagnostic> {
+    let reply = world.ask(&["condor_config_val", name])?;
+    Ok(reply.stdout.trim().to_owned())
+}
+
+/// The scheduler HTCondor, and the dialect of its submit descriptions.
+pub struct HtCondor;
+
+impl Scheduler for HtCondor {
+    fn name(&self) -> SchedulerName {
+        SchedulerName::Htcondor
+    }
+
+    /// HTCondor's clients come with Python packages, so only a queue's address shows that there is a pool.
+    fn is_set_up(&self, world: &dyn World, has_command: &dyn Fn(&str) -> bool) -> bool {
+        if !has_command("condor_submit") {
+            return false;
+        }
+        if let Ok(path) = setting("SCHEDD_ADDRESS_FILE", world)
+            && world.read(&path).is_ok()
+        {
+            return true;
+        }
+        setting("SCHEDD_HOST", world).is_ok()
+    }
+
+    fn discover(
+        &self,
+        world: &dyn World,
+        diagnostics: &mut Diagnostics,
+    ) -> Result<Cluster, Diagnostic> {
+        ads::cluster(world, diagnostics)
+    }
+
+    fn version_command(&self) -> &'static [&'static str] {
+        &["condor_version"]
+    }
+
+    fn request(
+        &self,
+        subject: RequestContext<'_>,
+        needs: &[RequestOption],
+    ) -> Result<Request, Diagnostic> {
+        request::slot_per_host(subject, needs)
+    }
+
+    fn answer(&self, key: SchedulerKey, subject: RequestContext<'_>) -> (Support, String) {
+        let (status, note) = match key {
+            SchedulerKey::Memory => (Support::Enforced, "request_memory"),
+            SchedulerKey::Gpus
+                if subject.job.geometry.gpu_type.is_some() && !subject.states_gpu_types() =>
+            {
+                (
+                    Support::Refused,
+                    "state `gpu_type` in the cluster file, or give require_gpus as a native option",
+                )
+            }
+            SchedulerKey::Gpus => (Support::Enforced, "request_gpus"),
+            SchedulerKey::Queue => (
+                Support::Refused,
+                "HTCondor has no queues; use `hosts` or `features`",
+            ),
+            SchedulerKey::Features if subject.states_features() => {
+                (Support::Enforced, "by naming hosts that have them")
+            }
+            SchedulerKey::Features => (
+                Support::Refused,
+                "state `features` in the cluster file, or give native requirements",
+            ),
+            SchedulerKey::Exclusive => (Support::Enforced, "by asking for all of a host's CPUs"),
+            SchedulerKey::Walltime => (
+                Support::Enforced,
+                "allowed_execute_duration, and jobtile's own clock",
+            ),
+            SchedulerKey::Account => (Support::Enforced, "accounting_group"),
+            SchedulerKey::Qos => (Support::Refused, "HTCondor has no quality of service"),
+            SchedulerKey::Requeue if subject.job.requeue => {
+                (Support::Enforced, "HTCondor starts an evicted job again")
+            }
+            SchedulerKey::Requeue => (Support::Enforced, "periodic_remove ends an evicted job"),
+            SchedulerKey::Sweep => (
+                Support::Enforced,
+                "one cluster of jobs; on several hosts, a cluster for each member",
+            ),
+        };
+        (status, note.into())
+    }
+
+    fn counts_hwthreads(&self) -> bool {
+        true
+    }
+
+    fn directive_prefix(&self) -> &'static str {
+        "#condor"
+    }
+
+    fn dialect(&self) -> &'static dyn ScriptReader {
+        &Self
+    }
+
+    fn submit_command(
+        &self,
+        submission: &Submission<'_>,
+        world: &dyn World,
+    ) -> Result<CommandLine, Diagnostic> {
+        Ok(submit::command(submission, world))
+    }
+
+    /// A job's environment is in its ad, which other users can read.
+    fn shows_environment(&self) -> bool {
+        true
+    }
+
+    fn owns_variable(&self, name: &str) -> bool {
+        name.starts_with("_CONDOR_")
+            || ["CONDOR_CONFIG", "BATCH_SYSTEM", self.task_variable()].contains(&name)
+    }
+
+    fn identity(&self, world: &dyn World) -> Result<Option<ClusterIdentity>, Diagnostic> {
+        // Each access point of a pool numbers its own jobs.
+        let server = setting("SCHEDD_HOST", world).or_else(|_| setting("FULL_HOSTNAME", world))?;
+        Ok(Some(ClusterIdentity {
+            name: String::new(),
+            server,
+        }))
+    }
+
+    /// `-terse` prints the first and the last job, as in `12.0 - 12.9`.
+    fn submitted_id(&self, reply: &Reply) -> Result<String, SubmitFailure> {
+        for line in reply.stdout.lines().rev() {
+            if let Some((cluster, _)) = line.trim().split_once(".0 - ")
+                && cluster.parse::<u64>().is_ok()
+            {
+                return Ok(cluster.into());
+            }
+        }
+        Err(SubmitFailure::of(
+            reply,
+            &["Can't find address", "Failed to connect"],
+            &["Failed to commit", "timed out"],
+            &["ERROR"],
+        ))
+    }
+
+    /// In the parallel universe, `queue 10` makes one job of ten parts.
+    fn max_array_size(&self, request: &Request, _: &dyn World) -> Result<Option<u32>, Diagnostic> {
+        let is_parallel = request.nodes().is_some_and(|(nodes, _)| nodes > 1);
+        Ok(Some(if is_parallel { 1 } else { 20_000 }))
+    }
+
+    fn task_id(&self, array: &str, task: u32) -> String {
+        format!("{array}.{}", task - 1)
+    }
+
+    fn task_variable(&self) -> &'static str {
+        "JOBTILE_TASK"
+    }
+
+    fn find(&self, _: &str, token: &str, world: &dyn World) -> Result<Option<String>, Diagnostic> {
+        let reply = world.ask(&[
+            "condor_q",
+            "-constraint",
+            &format!("JobtileToken == \"{token}\""),
+            "-af",
+            "ClusterId",
+        ])?;
+        Ok(reply
+            .stdout
+            .split_whitespace()
+            .find(|id| id.parse::<u64>().is_ok())
+            .map(String::from))
+    }
+
+    fn listed(&self, ids: &[String], world: &dyn World) -> Result<Vec<Observation>, Diagnostic> {
+        ads::listed(ids, world)
+    }
+
+    fn accounted(&self, ids: &[String], world: &dyn World) -> Result<Vec<Observation>, Diagnostic> {
+        ads::history(ids, world)
+    }
+
+    fn control(&self, control: Control, id: &str, world: &dyn World) -> Result<(), Diagnostic> {
+        let (cluster, job) = match id.split_once('.') {
+            Some((cluster, job)) => (cluster, Some(job)),
+            None => (id, None),
+        };
+        let command = match control {
+            Control::Cancel => CommandLine::new(["condor_rm", id]),
+            // To hold a running job is to kill it, and its release would start it again.
+            Control::Hold => {
+                let member = job.map_or(String::new(), |job| format!(" && ProcId == {job}"));
+                CommandLine::new([
+                    "condor_hold",
+                    "-constraint",
+                    &format!("ClusterId == {cluster}{member} && JobStatus == 1"),
+                ])
+            }
+            Control::Release => CommandLine::new(["condor_release", id]),
+        };
+        // A throttled sweep would otherwise go on making jobs that are not held.
+        if control != Control::Cancel && job.is_none() && ads::is_throttled(cluster, world)? {
+            let paused = if control == Control::Hold { "1" } else { "0" };
+            world.ask(&["condor_qedit", cluster, "JobMaterializePaused", paused])?;
+        }
+        let reply = world.run(&command)?;
+        let output = reply.stdout.clone() + &reply.stderr;
+        let found_none = ["not found", "Couldn't find", "not held to be released"]
+            .iter()
+            .any(|words| output.contains(words));
+        if !found_none {
+            reply.success()?;
+        }
+        Ok(())
+    }
+    fn obstacle(&self, request: &Request, world: &dyn World) -> Option<Diagnostic> {
+        let (nodes, _) = request.nodes().filter(|(nodes, _)| *nodes > 1)?;
+        let reply = world
+            .ask(&[
+                "condor_status",
+                "-constraint",
+                "DedicatedScheduler =!= undefined",
+                "-af",
+                "Machine",
+            ])
+            .ok()?;
+        let dedicated: BTreeSet<&str> = reply.stdout.split_whitespace().collect();
+        if dedicated.len() as u64 >= nodes {
+            return None;
+        }
+        let error = Diagnostic::error(format!(
+            "the job needs {nodes} hosts at once, which takes a dedicated scheduler, and {} of the pool's have one",
+            dedicated.len()
+        ));
+        let listed = if dedicated.is_empty() {
+            "nothing"
+        } else {
+            reply.stdout.trim()
+        };
+        let error = error.note(format!("`{}` listed {listed}", reply.command));
+        let hint = "make the job fit one host, or ask the administrators for the parallel universe";
+        Some(error.hint(hint))
+    }
+    fn time_limit(&self, id: &str, world: &dyn World) -> Option<Seconds> {
+        // The job's queue is on another host, whose name begins its global id.
+        let job = world.read(&world.variable("_CONDOR_JOB_AD")?).ok()?;
+        let schedd = ads::attribute(&job, "GlobalJobId")?.split('#').next()?;
+        // `-name` would need that name to be in the DNS, and the collector knows it anyway.
+        let constraint = format!("Name == \"{schedd}\"");
+        let reply = world
+            .ask(&[
+                "condor_q",
+                "-global",
+                "-schedd-constraint",
+                &constraint,
+                id,
+                "-af",
+                "AllowedExecuteDuration",
+            ])
+            .ok()?;
+        reply.stdout.trim().parse().ok().map(Seconds)
+    }
+
+    fn allocation(&self, world: &dyn World) -> Option<Result<NativeAllocation, Diagnostic>> {
+        let job = world.read(&world.variable("_CONDOR_JOB_AD")?).ok()?;
+        let native_id = format!(
+            "{}.{}",
+            ads::attribute(&job, "ClusterId")?,
+            ads::attribute(&job, "ProcId")?
+        );
+        let hosts = match world.variable(SLOTS_VARIABLE) {
+            Some(directory) => world
+                .read(&format!("{directory}/hosts"))
+                .map(|text| crate::request::slots::parse_host_file(&text)),
+            None => this_host(world).map(|host| vec![host]),
+        };
+        Some(hosts.map(|hosts| NativeAllocation {
+            native_id,
+            queue: None,
+            slots_per_core: None,
+            hosts,
+        }))
+    }
+
+    fn remote_shell(&self, host: &str, world: &dyn World) -> Option<CommandLine> {
+        Some(CommandLine::new([&self.rsh(world)?, "--exact", host]))
+    }
+
+    fn rsh(&self, world: &dyn World) -> Option<String> {
+        world
+            .variable(SLOTS_VARIABLE)
+            .map(|directory| directory + "/rsh")
+    }
+}

@@ -1,0 +1,490 @@
+//! Reads the commands of a user's submit description into a job's header.
+
+mod lines;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use jobtile_core::diagnostic::{Diagnostic, Source, nearest};
+use jobtile_core::fields;
+use jobtile_core::job::MAX_PROCESSES;
+use jobtile_core::topology::{MAX_GPUS, MAX_HWTHREADS};
+use jobtile_core::units::{MAX_SECONDS, MIB};
+
+use super::HtCondor;
+use super::macros::{CLUSTER, ITEM, Macros, PROCESS, as_shell, split};
+use crate::command::CommandLine;
+use crate::directives::header::{Array, Header, Mail, NativeOption, Per, Spanned, Topic, value};
+use crate::directives::reader::{ParsedOption, Reader};
+use crate::directives::rule::{Findings, Rule};
+use crate::directives::scanner::{Comment, Directive, Late, Syntax};
+use crate::directives::symbolic::{JobVariable, SymbolicText};
+use crate::directives::values;
+use crate::traits::{ScriptReader, Unchanged};
+
+/// The commands that jobtile knows. Any other name is a macro, so only a name that is near to
+/// one of these is suspect.
+const COMMANDS: &str = "executable arguments environment getenv input output error log universe initialdir initial_dir \
+    request_cpus request_memory request_gpus request_disk machine_count batch_name accounting_group accounting_group_user \
+    allowed_execute_duration allowed_job_duration max_materialize max_idle max_retries notification notify_user priority rank \
+    requirements require_gpus should_transfer_files when_to_transfer_output transfer_executable transfer_input_files \
+    transfer_output_files transfer_output_remaps transfer_input transfer_output transfer_error stream_output stream_error \
+    stream_input periodic_remove periodic_hold periodic_release on_exit_remove on_exit_hold hold container_image docker_image log_xml";
+
+/// These commands give the size of a slot, or the number of slots.
+const SIZE_COMMANDS: [&str; 4] = [
+    "request_cpus",
+    "request_gpus",
+    "request_memory",
+    "machine_count",
+];
+
+/// Reads how many jobs a `queue` makes, from a count or from the items of `queue NAME in (a, b)`.
+fn read_queue(reader: &mut Reader<'_>, given: &ParsedOption, macros: &mut Macros) {
+    let expanded = macros.expand(given.text());
+    let text = expanded.text().unwrap_or(given.text());
+    let words: Vec<&str> = text
+        .split([' ', '\t', '\n', ',', '(', ')'])
+        .filter(|word| !word.is_empty())
+        .collect();
+    let count = match &words[..] {
+        [] => 1,
+        [_] => value(&reader.count(&given.with_value(text), 1_000_000u32)).unwrap_or(1),
+        ["in", items @ ..] => read_items(reader, macros, "item", items),
+        [name, "in", items @ ..] if values::whole(name).is_none() => {
+            read_items(reader, macros, name, items)
+        }
+        _ => {
+            let message = "the jobs that this line queues are known only when it is submitted";
+            reader.not_known(&given.span, message.into());
+            reader.keep(given);
+            1
+        }
+    };
+    if count > 1 || !reader.header.items.is_empty() {
+        let array = Array {
+            ranges: vec![(0, count.max(1) - 1, 1)],
+            max_running: None,
+        };
+        reader.header.array = Some(Spanned::new(array, &given.span));
+    }
+}
+
+/// Notes the items of a `queue` and the macro that takes them, and returns their number.
+fn read_items(reader: &mut Reader<'_>, macros: &mut Macros, name: &str, items: &[&str]) -> u64 {
+    macros.item = Some(name.to_ascii_lowercase());
+    reader.header.items = items.iter().map(|item| (*item).into()).collect();
+    items.len() as u64
+}
+
+/// Reads a positive number, unless the value is an expression that HTCondor works out when it
+/// matches the job.
+fn figure(
+    reader: &mut Reader<'_>,
+    given: &ParsedOption,
+    read: impl Fn(&str) -> Option<u64>,
+    form: &str,
+) -> Option<Spanned<u64>> {
+    let mut text = given.text();
+    if let Some((before_comment, _)) = text.split_once('#') {
+        text = before_comment.trim();
+        let error = Diagnostic::error("HTCondor takes a comment after a value for a part of it");
+        reader.findings.add(
+            Rule::TrailingComment,
+            &given.span,
+            error.hint("move it to a line of its own"),
+        );
+    }
+    if text.starts_with(|c: char| c.is_ascii_alphabetic())
+        || text.contains(['*', '(', '+', '/', '?'])
+    {
+        reader.not_known(
+            &given.span,
+            format!(
+                "`{}` is an expression, so its value is not known",
+                given.label
+            ),
+        );
+        reader.keep(given);
+        return None;
+    }
+    reader
+        .value(&given.with_value(text), read, form)
+        .filter(|figure| figure.value > 0)
+}
+
+fn whole_figure(reader: &mut Reader<'_>, given: &ParsedOption, max: u32) -> Option<Spanned<u64>> {
+    figure(
+        reader,
+        given,
+        |text| values::whole(text).filter(|count| *count <= max.into()),
+        "a whole number",
+    )
+}
+
+fn read_size(reader: &mut Reader<'_>, given: &ParsedOption, is_parallel: bool) {
+    match given.name.as_str() {
+        "request_cpus" => {
+            reader.header.part().cpus_per_piece = whole_figure(reader, given, MAX_HWTHREADS)
+        }
+        "request_gpus" => {
+            reader.header.part().gpus = whole_figure(reader, given, MAX_GPUS).map(per_slot)
+        }
+        "machine_count" if is_parallel => {
+            reader.header.part().slots = whole_figure(reader, given, MAX_PROCESSES)
+        }
+        "request_memory" => {
+            let form = "a number with K, M, G or T, as in 2GB";
+            let size = figure(reader, given, |text| values::binary_size(text, MIB), form);
+            reader.header.part().memory = size.map(per_slot);
+        }
+        _ => reader.keep(given),
+    }
+}
+
+fn per_slot(amount: Spanned<u64>) -> Spanned<(u64, Per)> {
+    amount.map(|amount| (amount, Per::Piece))
+}
+
+/// Reads `environment`, which is a quoted list of words, or items with semicolons between them.
+fn read_environment(reader: &mut Reader<'_>, given: &ParsedOption, value: &SymbolicText) {
+    let items = if value.start().starts_with('"') {
+        split(value)
+    } else {
+        given
+            .text()
+            .split(';')
+            .map(|item| item.trim().into())
+            .collect()
+    };
+    for item in items {
+        if let Some((name, _)) = item.start().split_once('=')
+            && fields::is_variable(name)
+        {
+            let value = Spanned::new(item.after(name.len() + 1), &given.span);
+            reader.header.environment.push((name.into(), value));
+        }
+    }
+}
+
+/// Returns a command's value as a path, unless it is empty.
+fn path(value: SymbolicText, given: &ParsedOption) -> Option<Spanned<SymbolicText>> {
+    if value.0.is_empty() {
+        return None;
+    }
+    Some(Spanned::new(value, &given.span))
+}
+
+fn read_command(reader: &mut Reader<'_>, given: &ParsedOption, value: SymbolicText) {
+    match given.name.as_str() {
+        "batch_name" => reader.header.name = reader.text(given),
+        "accounting_group" => reader.header.account = reader.word(given),
+        "allowed_execute_duration" => {
+            reader.header.walltime = figure(
+                reader,
+                given,
+                |text| values::count(text, MAX_SECONDS),
+                "seconds",
+            )
+        }
+        "initialdir" | "initial_dir" => reader.header.directory = path(value, given),
+        "input" => reader.header.stdin = path(value, given),
+        "output" => reader.header.stdout = path(value, given),
+        "error" => reader.header.stderr = path(value, given),
+        "max_materialize" => {
+            if let Some(array) = &mut reader.header.array {
+                array.value.max_running = value.number().filter(|max| *max > 0);
+            }
+        }
+        "environment" => read_environment(reader, given, &value),
+        "notification" => {
+            let event = given.text().to_ascii_lowercase();
+            reader.header.mail.at_end = event == "always" || event == "complete";
+            reader.header.mail.on_failure = event != "never";
+            reader.keep_as(given, Topic::Mail);
+        }
+        "notify_user" => reader.mail_address(given),
+        "universe"
+            if ["vanilla", "parallel"].contains(&given.text().to_ascii_lowercase().as_str()) => {}
+        "getenv" => reader.header.passes_environment = values::flag(given.text()) == Some(true),
+        "executable" | "arguments" => {}
+        // A shared file system is what every other scheduler has.
+        "should_transfer_files" | "transfer_executable"
+            if values::flag(given.text()) == Some(false) => {}
+        _ => reader.header.kept.push(NativeOption {
+            text: given.written.clone(),
+            span: given.span.clone(),
+            topic: Topic::Other,
+        }),
+    }
+}
+
+/// Reads the program and its arguments as shell code.
+fn read_program(reader: &mut Reader<'_>, commands: &[ParsedOption], macros: &Macros) {
+    let Some(executable) = commands.iter().find(|given| given.name == "executable") else {
+        return;
+    };
+    let arguments = commands.iter().find(|given| given.name == "arguments");
+    let mut program = macros.expand(executable.text());
+    if !executable.text().contains('/') {
+        program = [SymbolicText::from("./"), program].into_iter().collect();
+    }
+    let mut words = vec![program];
+    if let Some(arguments) = arguments {
+        words.extend(split(&macros.expand(arguments.text())));
+    }
+    let code = match &words[..] {
+        [shell, option, code] if shell.start().ends_with("sh") && option.text() == Some("-c") => {
+            code.text().map(|code| code.trim().to_owned())
+        }
+        [first, rest @ ..] if first.text() == Some("/usr/bin/env") && !rest.is_empty() => {
+            shell_command(rest)
+        }
+        _ => shell_command(&words),
+    };
+    let span = &arguments.unwrap_or(executable).span;
+    if code.is_none() {
+        let message = "the command holds a macro whose value is known only when it is submitted";
+        reader.not_known(span, message.into());
+    }
+    reader.header.command = code.map(|code| Spanned::new(code + "\n", span));
+}
+
+fn shell_command(words: &[SymbolicText]) -> Option<String> {
+    let words: Vec<String> = words.iter().map(as_shell).collect::<Option<_>>()?;
+    Some(words.join(" "))
+}
+
+/// Turns a directive into a command whose name has one spelling.
+fn as_command(directive: &Directive) -> ParsedOption {
+    let label = &directive.words[0].text;
+    let text = &directive.words[1].text;
+    let name = label
+        .to_ascii_lowercase()
+        .replace("requestcpus", "request_cpus")
+        .replace("requestmemory", "request_memory")
+        .replace("requestgpus", "request_gpus");
+    let sign = if name == "queue" { "" } else { " =" };
+    let written = format!("{label}{sign} {text}").replace(char::is_control, " ");
+    ParsedOption {
+        name,
+        label: label.clone(),
+        values: vec![text.clone()],
+        span: directive.span.clone(),
+        written,
+    }
+}
+
+/// The commands and macros that are in force at some line of a submit description.
+struct Description<'a> {
+    macros: Macros,
+    /// The last command of each name.
+    commands: Vec<ParsedOption>,
+    /// The words that follow a `(` anywhere in the file, which may be uses of macros.
+    used_macros: HashSet<&'a str>,
+}
+
+impl<'a> Description<'a> {
+    fn new(lowercase_text: &'a str) -> Self {
+        let used_macros = lowercase_text
+            .split('(')
+            .skip(1)
+            .filter_map(|rest| rest.split([')', ':', ',', '\n']).next())
+            .collect();
+        Self {
+            macros: Macros::default(),
+            commands: Vec::new(),
+            used_macros,
+        }
+    }
+
+    /// Takes in a command, which also defines the macro of its name.
+    fn define(&mut self, given: ParsedOption) {
+        // A value may use the macro's earlier value. The limit keeps it from doubling on every line.
+        let earlier = match self.macros.texts.get(&given.name) {
+            Some(earlier) if earlier.len() < 1 << 12 => earlier.as_str(),
+            _ => "",
+        };
+        let text = given.text().replace(&format!("$({})", given.name), earlier);
+        self.macros.texts.insert(given.name.clone(), text);
+        self.commands.retain(|command| command.name != given.name);
+        self.commands.push(given);
+    }
+
+    fn is_parallel(&self) -> bool {
+        let universe = self.macros.texts.get("universe");
+        universe.is_some_and(|name| name.eq_ignore_ascii_case("parallel"))
+    }
+
+    /// Reads the commands in force at a `queue`. After the first `queue`, only the sizes are read.
+    fn read_commands(&self, reader: &mut Reader<'_>, is_first_queue: bool) {
+        for given in &self.commands {
+            let value = self.macros.expand(given.text());
+            let given = given.with_value(value.text().unwrap_or(given.text()));
+            if SIZE_COMMANDS.contains(&given.name.as_str()) {
+                read_size(reader, &given, self.is_parallel());
+                continue;
+            }
+            if !is_first_queue {
+                continue;
+            }
+            if !is_known(&given.name) {
+                if self.used_macros.contains(given.name.as_str()) {
+                    continue;
+                }
+                warn_of_misspelling(reader, &given);
+            }
+            read_command(reader, &given, value);
+        }
+    }
+}
+
+/// Whether a name is that of a command, or of an attribute that is added to the job's ad.
+fn is_known(name: &str) -> bool {
+    COMMANDS.split_whitespace().any(|known| known == name)
+        || name.starts_with('+')
+        || name.starts_with("my.")
+}
+
+fn warn_of_misspelling(reader: &mut Reader<'_>, given: &ParsedOption) {
+    let Some(right) = nearest(&given.name, COMMANDS.split_whitespace()) else {
+        return;
+    };
+    let warning = Diagnostic::warning(format!(
+        "`{}` is no command, so HTCondor takes it for a macro that nothing uses",
+        given.label
+    ));
+    let warning = warning.hint(format!("did you mean `{right}`?"));
+    reader
+        .findings
+        .add(Rule::UnknownOption, &given.span, warning);
+}
+
+impl ScriptReader for HtCondor {
+    fn syntax(&self) -> Syntax {
+        Syntax {
+            prefix: |_| None,
+            tag: "",
+            late: Late::Read,
+            comment: Comment::Refused,
+            continues: true,
+            needs_interpreter: false,
+            refuses_crlf: false,
+        }
+    }
+
+    fn directives(&self, source: &Arc<Source>, findings: &mut Findings) -> Vec<Directive> {
+        lines::directives(source, findings)
+    }
+
+    fn read(&self, directives: &[Directive], reader: &mut Reader<'_>) {
+        let Some(last) = directives.last() else {
+            return;
+        };
+        let lowercase_text = last.span.source.text.to_ascii_lowercase();
+        let mut description = Description::new(&lowercase_text);
+        let mut has_queue = false;
+        for directive in directives {
+            let given = as_command(directive);
+            if given.name != "queue" {
+                description.define(given);
+            } else if !has_queue {
+                has_queue = true;
+                read_queue(reader, &given, &mut description.macros);
+                description.read_commands(reader, true);
+                read_program(reader, &description.commands, &description.macros);
+            } else if description.is_parallel() {
+                reader.next_part();
+                description.read_commands(reader, false);
+            } else {
+                let message = "this line queues further jobs, and only the first `queue` is read";
+                let warning = Diagnostic::warning(message);
+                reader.findings.add(Rule::NotKnown, &given.span, warning);
+                reader.keep(&given);
+                break;
+            }
+        }
+        if !has_queue {
+            let warning = Diagnostic::warning("there is no `queue`, so HTCondor starts no job");
+            reader.findings.add(
+                Rule::MissingRequest,
+                &last.span,
+                warning.hint("end the file with a line `queue`"),
+            );
+        }
+    }
+
+    /// HTCondor fills these in itself. They are variables only in the shell code that stands for its command.
+    fn variables(&self) -> &'static [(&'static str, JobVariable)] {
+        &[
+            (PROCESS, JobVariable::ArrayIndex),
+            (CLUSTER, JobVariable::ArrayId),
+            (CLUSTER, JobVariable::JobId),
+            (ITEM, JobVariable::Item),
+        ]
+    }
+
+    fn variable_prefixes(&self) -> &'static [&'static str] {
+        &["_CONDOR_"]
+    }
+
+    fn unset(&self, _: JobVariable, _: &Header) -> Option<&'static str> {
+        None
+    }
+
+    fn commands(&self) -> &'static str {
+        "condor_submit condor_q condor_chirp condor_config_val"
+    }
+
+    fn hosts_of_slots(&self, slots: u64) -> Option<String> {
+        (slots == 1).then(|| "hostname".into())
+    }
+
+    fn in_log_name(&self, fact: JobVariable) -> Option<&'static str> {
+        match fact {
+            JobVariable::JobId | JobVariable::ArrayId => Some("$(Cluster)"),
+            JobVariable::ArrayIndex => Some("$(Process)"),
+            _ => None,
+        }
+    }
+
+    fn default_logs(&self, _: &Header) -> [Option<SymbolicText>; 2] {
+        [None, None]
+    }
+
+    fn array_directives(&self, array: &Array, _: &str) -> Option<Vec<String>> {
+        // HTCondor numbers its jobs from 0, one by one.
+        if !matches!(array.ranges[..], [(0, _, 1)]) {
+            return None;
+        }
+        let mut commands = Vec::new();
+        if let Some(max) = array.max_running {
+            commands.push(format!("max_materialize = {max}"));
+        }
+        commands.push(format!("queue {}", array.count()));
+        Some(commands)
+    }
+
+    fn mail_directives(&self, mail: &Mail) -> Vec<String> {
+        let mut commands = Vec::new();
+        // HTCondor takes one event, and has none for the start.
+        let events = mail.events(["", "Complete", "Error"]);
+        if let Some(event) = events.iter().find(|event| !event.is_empty()) {
+            commands.push(format!("notification = {event}"));
+        }
+        if let Some(address) = &mail.address {
+            commands.push(format!("notify_user = {address}"));
+        }
+        commands
+    }
+
+    fn send_unchanged(&self, script: &Unchanged<'_>) -> CommandLine {
+        CommandLine::new([
+            "condor_submit",
+            "-terse",
+            "-append",
+            &format!("MY.JobtileToken = \"{}\"", script.token),
+            script.path,
+        ])
+    }
+}

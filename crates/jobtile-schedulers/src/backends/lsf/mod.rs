@@ -1,0 +1,280 @@
+//! The back end for IBM Spectrum LSF.
+
+mod read_script;
+mod replies;
+mod request;
+mod write_script;
+
+use jobtile_core::cluster::{Cluster, SchedulerName, Setting};
+use jobtile_core::diagnostic::{Diagnostic, Diagnostics};
+use jobtile_core::job::{SchedulerKey, Support};
+use jobtile_core::request::RequestOption;
+use jobtile_core::units::Seconds;
+
+use crate::command::{CommandLine, Reply, World};
+use crate::request::{Request, RequestContext, legal_name, slots};
+use crate::submission::{
+    ClusterIdentity, Control, NativeAllocation, OFFSET_VARIABLE, Observation, SCHEDULER_LOG,
+    Submission, SubmitFailure,
+};
+use crate::traits::{Scheduler, ScriptReader};
+
+/// The beginnings of the variables that LSF sets in a job. They must not reach a job that it submits.
+const JOB_VARIABLE_PREFIXES: [&str; 5] = [
+    "LSB_JOB",
+    "LSB_DJOB",
+    "LSB_HOSTS",
+    "LSB_MCPU",
+    "LSB_AFFINITY",
+];
+
+/// The LSF scheduler.
+pub struct Lsf;
+
+/// Returns the rest of the first line that begins with `prefix`.
+fn line_after(text: &str, prefix: &str) -> Option<String> {
+    text.lines()
+        .find_map(|line| line.strip_prefix(prefix))
+        .map(String::from)
+}
+
+impl Scheduler for Lsf {
+    fn name(&self) -> SchedulerName {
+        SchedulerName::Lsf
+    }
+
+    fn is_set_up(&self, world: &dyn World, has_command: &dyn Fn(&str) -> bool) -> bool {
+        has_command("bsub")
+            && (world.variable("LSF_ENVDIR").is_some() || world.read("/etc/lsf.conf").is_ok())
+    }
+
+    fn discover(
+        &self,
+        world: &dyn World,
+        diagnostics: &mut Diagnostics,
+    ) -> Result<Cluster, Diagnostic> {
+        replies::cluster(world, diagnostics)
+    }
+
+    fn version_command(&self) -> &'static [&'static str] {
+        &["bsub", "-V"]
+    }
+
+    fn request(
+        &self,
+        subject: RequestContext<'_>,
+        needs: &[RequestOption],
+    ) -> Result<Request, Diagnostic> {
+        request::request(subject, needs)
+    }
+
+    fn answer(&self, key: SchedulerKey, subject: RequestContext<'_>) -> (Support, String) {
+        let memory_scope = subject.cluster.settings.get(Setting::LsfMemoryScope);
+        let (status, note) = match key {
+            SchedulerKey::Memory if memory_scope.is_some() => (Support::Enforced, "rusage and -M"),
+            SchedulerKey::Memory => (
+                Support::Enforced,
+                "rusage and -M; before LSF 10.1.0.9, state `[lsf] memory_scope`",
+            ),
+            SchedulerKey::Sweep => (Support::Enforced, "-J"),
+            SchedulerKey::Gpus => (Support::Enforced, "-gpu, for this job alone"),
+            SchedulerKey::Queue => (Support::Enforced, "-q"),
+            SchedulerKey::Features => (
+                Support::Enforced,
+                "by the hosts' features in the cluster file, or else as resources in select[]",
+            ),
+            SchedulerKey::Exclusive => (Support::Enforced, "-x, if the queue allows it"),
+            SchedulerKey::Walltime => (Support::Enforced, "-W, and jobtile's own clock"),
+            SchedulerKey::Account => (Support::Enforced, "-P"),
+            SchedulerKey::Qos => (Support::Enforced, "-sla"),
+            SchedulerKey::Requeue => (Support::Enforced, "-r or -rn"),
+        };
+        (status, note.into())
+    }
+
+    fn takes_queue_lists(&self) -> bool {
+        true
+    }
+
+    fn directive_prefix(&self) -> &'static str {
+        "#BSUB"
+    }
+
+    fn dialect(&self) -> &'static dyn ScriptReader {
+        &Self
+    }
+
+    fn submit_command(
+        &self,
+        submission: &Submission<'_>,
+        world: &dyn World,
+    ) -> Result<CommandLine, Diagnostic> {
+        let RequestContext { job, cluster, .. } = submission.subject;
+        let mut command = CommandLine::new(["bsub"])
+            .args(["-cwd", submission.folder, "-o", SCHEDULER_LOG])
+            .args(["-Jd", &format!("jobtile:{}", submission.token)]);
+        // Most sites read the directives only of a script on standard input.
+        let script_is_argument = cluster.settings.get(Setting::LsfScript) == Some("argument");
+        if !script_is_argument {
+            command.input = world.read(submission.script)?;
+        }
+        for name in world.variable_names() {
+            if JOB_VARIABLE_PREFIXES
+                .iter()
+                .any(|prefix| name.starts_with(prefix))
+            {
+                command.unset.push(name);
+            }
+        }
+        if let Some(start) = &submission.start {
+            command = command.args(["-b", &start.local]);
+        }
+        if !submission.after.is_empty() {
+            let conditions: Vec<String> = submission
+                .after
+                .iter()
+                .map(|id| format!("ended({id})"))
+                .collect();
+            command = command.args(["-w", &conditions.join(" && ")]);
+        }
+        if let Some(array) = submission.array {
+            let name = legal_name(&job.name);
+            let indexed_name = format!("{name}[1-{}]{}", array.tasks, array.throttle());
+            command = command
+                .args(["-J", &indexed_name])
+                .env(OFFSET_VARIABLE, array.offset.to_string());
+        }
+        let directives = &submission.request.directives;
+        let states_environment = directives
+            .iter()
+            .any(|(directive, _)| directive.starts_with("-env"));
+        if !states_environment {
+            let passed = if submission.array.is_some() {
+                OFFSET_VARIABLE
+            } else {
+                "none"
+            };
+            command = command.args(["-env", passed]);
+        }
+        if script_is_argument {
+            command = command.args([submission.script]);
+        }
+        Ok(command)
+    }
+
+    fn shows_environment(&self) -> bool {
+        true
+    }
+
+    fn owns_variable(&self, name: &str) -> bool {
+        ["LSB_", "LSF_", "LS_"]
+            .iter()
+            .any(|prefix| name.starts_with(prefix))
+    }
+
+    fn identity(&self, world: &dyn World) -> Result<Option<ClusterIdentity>, Diagnostic> {
+        let reply = world.ask(&["lsid"])?;
+        let name = line_after(&reply.stdout, "My cluster name is ");
+        let server = line_after(&reply.stdout, "My master name is ");
+        Ok(name
+            .zip(server)
+            .map(|(name, server)| ClusterIdentity { name, server }))
+    }
+
+    fn submitted_id(&self, reply: &Reply) -> Result<String, SubmitFailure> {
+        for line in reply.stdout.lines().rev() {
+            if let Some(rest) = line.trim().strip_prefix("Job <")
+                && let Some((id, _)) = rest.split_once("> is submitted")
+            {
+                return Ok(id.to_owned());
+            }
+        }
+        let unreachable = ["LSF is down"];
+        let cut_short = ["timed out", "not responding"];
+        let refused = ["not submitted"];
+        Err(SubmitFailure::of(reply, &unreachable, &cut_short, &refused))
+    }
+
+    fn max_array_size(&self, _: &Request, world: &dyn World) -> Result<Option<u32>, Diagnostic> {
+        const DEFAULT_SIZE: u32 = 1000;
+        let reply = world.ask(&["bparams", "-a"])?;
+        for line in reply.stdout.lines() {
+            if let Some(rest) = line.trim().strip_prefix("MAX_JOB_ARRAY_SIZE")
+                && let Ok(size) = rest.trim_matches([' ', '=']).parse()
+            {
+                return Ok(Some(size));
+            }
+        }
+        Ok(Some(DEFAULT_SIZE))
+    }
+
+    fn task_id(&self, array: &str, task: u32) -> String {
+        format!("{array}[{task}]")
+    }
+
+    fn task_variable(&self) -> &'static str {
+        "LSB_JOBINDEX"
+    }
+
+    fn find(&self, _: &str, token: &str, world: &dyn World) -> Result<Option<String>, Diagnostic> {
+        let reply = replies::bjobs("jobid job_description", &[], world)?;
+        let mark = format!("|jobtile:{token}");
+        let id = reply
+            .stdout
+            .lines()
+            .find_map(|line| line.trim().strip_suffix(&mark));
+        Ok(id.map(String::from))
+    }
+
+    fn listed(&self, ids: &[String], world: &dyn World) -> Result<Vec<Observation>, Diagnostic> {
+        replies::states(ids, world)
+    }
+
+    fn accounted(&self, ids: &[String], world: &dyn World) -> Result<Vec<Observation>, Diagnostic> {
+        replies::history(ids, world)
+    }
+
+    fn control(&self, control: Control, id: &str, world: &dyn World) -> Result<(), Diagnostic> {
+        let program = control.pick("bkill", "bstop", "bresume");
+        let reply = world.run(&CommandLine::new([program, id]))?;
+        let is_gone =
+            reply.stderr.contains("already finished") || reply.stderr.contains("No matching job");
+        if control == Control::Cancel && is_gone {
+            return Ok(());
+        }
+        reply.success()?;
+        Ok(())
+    }
+
+    fn time_limit(&self, id: &str, world: &dyn World) -> Option<Seconds> {
+        let reply = replies::bjobs("runtimelimit", &[id], world).ok()?;
+        // The limit is in minutes, as in `90.0` or `90.0/host`.
+        let limit = reply.stdout.lines().next()?;
+        let minutes: f64 = limit.split('/').next()?.trim().parse().ok()?;
+        Some(Seconds((minutes * 60.0) as u64))
+    }
+
+    fn allocation(&self, world: &dyn World) -> Option<Result<NativeAllocation, Diagnostic>> {
+        let native_id = world.variable("LSB_JOBID")?;
+        let path = world.variable("LSB_DJOB_HOSTFILE")?;
+        let mut hosts = world.read(&path).map(|text| slots::parse_host_file(&text));
+        // Where whole nodes are asked for by number, the script runs on a launch host that is not one of them.
+        if let Ok(hosts) = &mut hosts
+            && hosts.len() > 1
+            && hosts[0].slots == 1
+            && world.variable("CSM_ALLOCATION_ID").is_some()
+        {
+            hosts.remove(0);
+        }
+        Some(hosts.map(|hosts| NativeAllocation {
+            native_id,
+            queue: world.variable("LSB_QUEUE"),
+            slots_per_core: None,
+            hosts,
+        }))
+    }
+
+    fn remote_shell(&self, host: &str, _: &dyn World) -> Option<CommandLine> {
+        Some(CommandLine::new(["blaunch", "-no-shell", "-n", host]))
+    }
+}

@@ -1,0 +1,193 @@
+//! Writes a job's request as `bsub` options.
+
+use jobtile_core::cluster::{Cluster, SchedulerName, Setting};
+use jobtile_core::diagnostic::Diagnostic;
+use jobtile_core::place::Site;
+use jobtile_core::request::{Memory, RequestOption};
+use jobtile_core::topology::MAX_HWTHREADS;
+use jobtile_core::units::MIB;
+
+use crate::request::slots::{Pieces, unlike_slots};
+use crate::request::{Request, RequestContext, add_native, legal_name, option_topics};
+
+/// Writes the request for the first of `needs` that can be asked for with certainty.
+pub fn request(
+    subject: RequestContext<'_>,
+    needs: &[RequestOption],
+) -> Result<Request, Diagnostic> {
+    let RequestContext { job, cluster, .. } = subject;
+    let geometry = &job.geometry;
+    let by_nodes = cluster.settings.get(Setting::LsfRequest) == Some("nodes");
+    let (need, mut pieces) = first_sure_need(cluster, needs, by_nodes).ok_or_else(unlike_slots)?;
+    pieces.whole |= by_nodes;
+    let mut request = Request::new(need, pieces.summary(), pieces.max_cores(need, cluster));
+    request.slots_per_core = pieces.slots_per_core;
+    request.terms.alone = pieces.whole || geometry.exclusive;
+    request.terms.cores_per_slot = pieces.whole.then_some(MAX_HWTHREADS);
+    request.add(format!("-J {}", legal_name(&job.name)));
+    if by_nodes {
+        request.add(format!("-nnodes {}", pieces.count));
+    } else {
+        add_slots(&mut request, subject, &pieces);
+    }
+    if !geometry.features.is_empty() && !subject.states_features() {
+        request.add(format!("-R \"select[{}]\"", selection(&geometry.features)));
+    }
+    if !pieces.others(subject).is_empty() {
+        let hosts: Vec<String> = need.hosts.iter().collect();
+        request.add(format!("-m \"{}\"", hosts.join(" ")));
+        request.summary += &format!(", among {}", need.hosts);
+    }
+    if let Some(queue) = Site::idle(cluster).queue(geometry) {
+        if queue.contains(',') {
+            request.add(format!("-q \"{}\"", queue.replace(',', " ")));
+        } else {
+            request.add(format!("-q {queue}"));
+        }
+    }
+    if let Some(account) = &job.account {
+        request.add(format!("-P {account}"));
+    }
+    if let Some(qos) = &job.qos {
+        request.add(format!("-sla {qos}"));
+    }
+    if let Some(walltime) = job.walltime {
+        // LSF counts whole minutes, and reads two fields as hours and minutes.
+        let minutes = walltime.0.div_ceil(60);
+        request.add(format!("-W {}:{:02}", minutes / 60, minutes % 60));
+    }
+    if request.terms.alone && !by_nodes {
+        request.add("-x");
+    }
+    request.add(if job.requeue { "-r" } else { "-rn" });
+    add_native(&mut request, job, SchedulerName::Lsf, topics)?;
+    Ok(request)
+}
+
+/// Finds the first need that can be asked for with certainty, and its pieces.
+fn first_sure_need<'a>(
+    cluster: &Cluster,
+    needs: &'a [RequestOption],
+    by_nodes: bool,
+) -> Option<(&'a RequestOption, Pieces)> {
+    let site_counts_per_host = cluster.settings.get(Setting::LsfMemoryScope) == Some("host");
+    for need in needs {
+        let Some(pieces) = Pieces::of(need, cluster, false) else {
+            continue;
+        };
+        let has_memory_per_host = match need.memory {
+            Some(Memory::PerNode(_)) => true,
+            Some(Memory::PerCore(_)) => site_counts_per_host,
+            None => false,
+        };
+        // LSF counts GPUs for a slot or a host, never for a block of slots.
+        let may_share_hosts =
+            !by_nodes && need.gpus == 0 && (pieces.count == 1 || !has_memory_per_host);
+        if pieces.apart || may_share_hosts {
+            return Some((need, pieces));
+        }
+    }
+    None
+}
+
+/// Writes the job's features as an expression for `select[]`.
+fn selection(features: &[String]) -> String {
+    let mut terms = Vec::new();
+    for feature in features {
+        if feature.contains('|') {
+            terms.push(format!("({})", feature.replace('|', " || ")));
+        } else {
+            terms.push(feature.clone());
+        }
+    }
+    terms.join(" && ")
+}
+
+/// Returns what a directive speaks of, to find clashes. `-R` may repeat, so it clashes only section by section.
+fn topics(directive: &str) -> Vec<String> {
+    let mut topics = Vec::new();
+    for option in option_topics(directive) {
+        if option != "-R" {
+            topics.push(option.replace("-nnodes", "-n"));
+        }
+    }
+    for section in ["span[", "rusage[mem"] {
+        if directive.contains(section) {
+            topics.push(section.into());
+        }
+    }
+    topics
+}
+
+/// Adds the options that ask for slots, with their spread, memory and GPUs.
+fn add_slots(request: &mut Request, subject: RequestContext<'_>, pieces: &Pieces) {
+    let slots = pieces.slots();
+    request.add(format!("-n {}", pieces.count * u64::from(slots)));
+    if pieces.apart {
+        request.add(format!("-R \"span[ptile={slots}]\""));
+    } else if slots == 1 {
+        // Pieces of one slot may land anywhere.
+    } else if pieces.count == 1 {
+        request.add("-R \"span[hosts=1]\"");
+    } else {
+        request.explain(
+            format!("-R \"span[block={slots}]\""),
+            "Each rank's slots stay on one host.",
+        );
+    }
+    if let Some(memory) = request.need.memory {
+        add_memory(request, subject, pieces, memory);
+    }
+    let gpus = request.need.gpus;
+    if gpus > 0 {
+        let model = match &subject.job.geometry.gpu_type {
+            Some(name) => format!(":gmodel={name}"),
+            None => String::new(),
+        };
+        request.explain(
+            format!("-gpu \"num={gpus}/host:j_exclusive=yes{model}\""),
+            "By default LSF shares a GPU with other jobs.",
+        );
+        request.terms.gpus = Some(gpus);
+    }
+}
+
+/// Adds the reservation and the limit of memory.
+///
+/// A site that states its scope gets the same figure for both. Elsewhere the reservation names its own scope, and the
+/// limit is the whole job's, which is the one figure that no site's reading makes too small.
+fn add_memory(request: &mut Request, subject: RequestContext<'_>, pieces: &Pieces, memory: Memory) {
+    let settings = &subject.cluster.settings;
+    let unit = settings.get(Setting::LsfMemoryUnit);
+    let per_piece = match memory {
+        Memory::PerCore(per_core) => per_core.0 * u64::from(pieces.cores),
+        Memory::PerNode(per_node) => {
+            request.terms.memory_bytes = Some(per_node.0);
+            per_node.0
+        }
+    };
+    let per_slot = per_piece.div_ceil(pieces.slots().into());
+    let site_scope = settings.get(Setting::LsfMemoryScope);
+    let limit = match site_scope {
+        Some("slot") => in_unit(per_slot, unit),
+        Some("host") => in_unit(per_piece, unit),
+        _ => in_unit(per_piece * pieces.count, unit),
+    };
+    let reserved = match (site_scope, memory) {
+        (Some(_), _) => limit.clone(),
+        (None, Memory::PerCore(_)) => format!("{}/task", in_unit(per_slot, unit)),
+        (None, Memory::PerNode(_)) => format!("{}/host", in_unit(per_piece, unit)),
+    };
+    request.add(format!("-R \"rusage[mem={reserved}]\""));
+    request.add(format!("-M {limit}"));
+}
+
+/// Writes an amount as a bare number of the site's unit, or with `MB` if the site states none.
+fn in_unit(bytes: u64, unit: Option<&str>) -> String {
+    match unit {
+        Some("KB") => bytes.div_ceil(MIB >> 10).to_string(),
+        Some("GB") => bytes.div_ceil(MIB << 10).to_string(),
+        Some(_) => bytes.div_ceil(MIB).to_string(),
+        None => format!("{}MB", bytes.div_ceil(MIB)),
+    }
+}

@@ -1,0 +1,292 @@
+//! Reads the `#PBS` directives of users' PBS and Torque scripts, and describes the variables that such scripts use.
+
+mod parts;
+mod resources;
+
+use self::parts::read_tasks;
+use super::{Pbs, TOKEN_VARIABLE};
+use crate::command::CommandLine;
+use crate::directives::header::{Array, Header, Mail, Part, Spanned, Topic, qsub_logs, value};
+use crate::directives::options::{Style, Table};
+use crate::directives::reader::{ParsedOption, Reader};
+use crate::directives::scanner::{Comment, Directive, Late, Syntax};
+use crate::directives::symbolic::{JobVariable, Piece, SymbolicText};
+use crate::directives::values;
+use crate::traits::{ScriptReader, Unchanged};
+
+/// The options of `qsub` in PBS.
+const PRO: Table = Table {
+    style: Style::Getopt,
+    options: "a= A= c= C= e= f G h I j= J= k= l= m= M= N= o= p= P= q= r= R= S= u= v= V W= X z",
+};
+/// The options of `qsub` in Torque.
+const TORQUE: Table = Table {
+    style: Style::Getopt,
+    options: "a= A= b= c= C= d= D= e= f F= h i= I j= k= K= l= L= m= M= n N= o= p= P= q= r= S= t= T= u= v= V w= W= x X z",
+};
+
+/// The patterns that PBS replaces in the path of a log.
+const PRO_LOG_PATTERNS: &[(&str, JobVariable)] = &[("^array_index^", JobVariable::ArrayIndex)];
+/// The variables that Torque replaces in the path of a log.
+const TORQUE_LOG_PATTERNS: &[(&str, JobVariable)] = &[
+    ("$PBS_JOBID", JobVariable::JobId),
+    ("${PBS_JOBID}", JobVariable::JobId),
+    ("$PBS_JOBNAME", JobVariable::JobName),
+    ("${PBS_JOBNAME}", JobVariable::JobName),
+    ("$PBS_ARRAYID", JobVariable::ArrayIndex),
+    ("${PBS_ARRAYID}", JobVariable::ArrayIndex),
+    ("$HOME", JobVariable::Home),
+    ("${HOME}", JobVariable::Home),
+    ("$USER", JobVariable::User),
+    ("${USER}", JobVariable::User),
+];
+
+/// Returns the length of a line's `#PBS`, with the blanks that may come before it.
+fn prefix_length(line: &str) -> Option<usize> {
+    let rest = line.trim_start().strip_prefix("#PBS")?;
+    Some(line.len() - rest.len())
+}
+
+fn is_legal_pro_name(name: &str) -> bool {
+    name.chars()
+        .all(|c| c.is_ascii_alphanumeric() || "-_+.".contains(c))
+}
+
+/// Parses the value of `-j` as whether output and errors go to one file.
+fn joins_output(text: &str) -> Option<bool> {
+    match text {
+        "oe" | "eo" => Some(true),
+        "n" => Some(false),
+        _ => None,
+    }
+}
+
+/// Whether the `-J` of PBS can state an array. It takes one range of several indices.
+fn suits_pro(array: &Array) -> bool {
+    matches!(array.ranges[..], [(first, last, _)] if first < last)
+}
+
+/// Parses the value of Torque's `-t`, which takes no step.
+fn torque_array(text: &str) -> Option<Array> {
+    if text.contains(':') {
+        None
+    } else {
+        values::array(text)
+    }
+}
+
+/// Returns the value that PBS gives `OMP_NUM_THREADS` in a chunk.
+///
+/// Left out, `ompthreads` is the chunk's CPUs. Where ranks share those, that is rarely meant, and is linted.
+fn chunk_threads(part: &Part) -> Option<&Spanned<u64>> {
+    if part.threads.is_none() && part.slots_per_piece() == 1 {
+        part.cpus_per_piece.as_ref()
+    } else {
+        part.threads.as_ref()
+    }
+}
+
+impl Pbs {
+    fn log_path(
+        self,
+        reader: &mut Reader<'_>,
+        given: &ParsedOption,
+    ) -> Option<Spanned<SymbolicText>> {
+        let facts = self.pick(PRO_LOG_PATTERNS, TORQUE_LOG_PATTERNS);
+        let patterns: Vec<_> = facts
+            .iter()
+            .map(|(pattern, fact)| (*pattern, Piece::JobVariable(*fact)))
+            .collect();
+        reader.path(
+            &given.with_value(given.text().trim_start_matches("localhost:")),
+            &patterns,
+        )
+    }
+
+    fn read_name(self, reader: &mut Reader<'_>, given: &ParsedOption) -> Option<Spanned<String>> {
+        if self == Self::Pro && !given.text().contains('$') {
+            let form = "only letters, digits and - _ + .";
+            reader.value(given, |name| is_legal_pro_name(name).then_some(()), form)?;
+        }
+        reader.text(given)
+    }
+
+    fn read_option(self, reader: &mut Reader<'_>, given: &ParsedOption) {
+        match given.name.as_str() {
+            "N" => reader.header.name = self.read_name(reader, given),
+            "q" => reader.header.queue = reader.word(given),
+            "A" => reader.header.account = reader.word(given),
+            "o" => reader.header.stdout = self.log_path(reader, given),
+            "e" => reader.header.stderr = self.log_path(reader, given),
+            "j" => {
+                let joins = reader.value(given, joins_output, "oe, eo or n");
+                reader.header.joins_output = value(&joins) == Some(true);
+            }
+            "d" | "w" => {
+                reader.header.directory = reader.path(given, &[]);
+                reader.header.starts_at_home = false;
+            }
+            "r" => reader.header.requeue = reader.flag(given),
+            "n" => reader.header.exclusive = Some(given.span.clone()),
+            "S" => reader.header.shell = Some(given.text().into()),
+            "v" => reader.environment(given),
+            "V" => reader.header.passes_environment = true,
+            "J" => {
+                let form = "one range of several indices, as in 1-100 or 0-30:3";
+                reader.header.array =
+                    reader.value(given, |text| values::array(text).filter(suits_pro), form);
+            }
+            "t" => {
+                let form = "indices as in 1-100 or 1,5,20-40%3";
+                reader.header.array = reader.value(given, torque_array, form);
+            }
+            "m" => {
+                reader.header.mail.set_events(given.text());
+                reader.keep_as(given, Topic::Mail);
+            }
+            "M" => reader.mail_address(given),
+            "W" if given.text().starts_with("depend=") => reader.keep_as(given, Topic::Dependency),
+            _ => reader.keep(given),
+        }
+    }
+}
+
+impl ScriptReader for Pbs {
+    fn syntax(&self) -> Syntax {
+        Syntax {
+            prefix: prefix_length,
+            tag: "PBS",
+            late: Late::Ignored,
+            comment: self.pick(Comment::Refused, Comment::Word),
+            continues: true,
+            needs_interpreter: false,
+            refuses_crlf: true,
+        }
+    }
+
+    fn read(&self, directives: &[Directive], reader: &mut Reader<'_>) {
+        reader.header.starts_at_home = true;
+        let mut resources = Vec::new();
+        for directive in directives {
+            for given in reader.options(directive, self.pick(PRO, TORQUE)) {
+                match given.name.as_str() {
+                    "l" => {
+                        for item in values::split_outside_quotes(given.text(), ',') {
+                            if !item.is_empty() {
+                                resources.push(given.item(item.trim()));
+                            }
+                        }
+                    }
+                    "L" => read_tasks(reader, &given),
+                    "v" | "W" => self.read_option(reader, &given),
+                    _ => {
+                        reader.once(&given);
+                        self.read_option(reader, &given);
+                    }
+                }
+            }
+        }
+        for resource in &resources {
+            reader.once(resource);
+        }
+        self.read_resources(reader, resources);
+    }
+
+    fn variables(&self) -> &'static [(&'static str, JobVariable)] {
+        // Builds a constant list of the variables that both schedulers set, followed by the given ones.
+        macro_rules! with_shared {
+            ($($variable:expr),*) => {
+                &[
+                    ("PBS_JOBID", JobVariable::JobId),
+                    ("PBS_JOBNAME", JobVariable::JobName),
+                    ("PBS_QUEUE", JobVariable::Queue),
+                    ("PBS_O_QUEUE", JobVariable::Queue),
+                    ("PBS_O_WORKDIR", JobVariable::SubmitDirectory),
+                    ("PBS_O_HOST", JobVariable::SubmitHost),
+                    ("PBS_O_HOME", JobVariable::Home),
+                    ("PBS_NODEFILE", JobVariable::HostLines),
+                    $($variable),*
+                ]
+            };
+        }
+        match self {
+            Self::Pro => with_shared![
+                ("PBS_ARRAY_INDEX", JobVariable::ArrayIndex),
+                ("PBS_ARRAY_ID", JobVariable::ArrayId),
+                ("NCPUS", JobVariable::CpusPerSlot)
+            ],
+            Self::Torque => with_shared![
+                ("PBS_ARRAYID", JobVariable::ArrayIndex),
+                ("PBS_NP", JobVariable::Slots),
+                ("PBS_NUM_NODES", JobVariable::Nodes),
+                ("PBS_NUM_PPN", JobVariable::SlotsPerNode)
+            ],
+        }
+    }
+
+    fn variable_prefixes(&self) -> &'static [&'static str] {
+        &["PBS_"]
+    }
+
+    fn exported_threads(&self, header: &Header) -> Option<Spanned<u64>> {
+        if *self != Self::Pro || header.counts_cores {
+            return None;
+        }
+        let first = chunk_threads(header.parts.first()?)?;
+        for part in &header.parts {
+            if chunk_threads(part)?.value != first.value {
+                return None;
+            }
+        }
+        Some(first.clone())
+    }
+
+    fn shell_for(&self, fact: JobVariable) -> Option<&'static str> {
+        (fact == JobVariable::ArrayId).then_some("${PBS_JOBID%%[[.]*}")
+    }
+
+    fn commands(&self) -> &'static str {
+        "qsub qstat qdel qalter pbsdsh pbsnodes pbs_tmrsh"
+    }
+
+    fn hosts_of_slots(&self, _: u64) -> Option<String> {
+        Some("cat \"$PBS_NODEFILE\"".into())
+    }
+
+    fn in_log_name(&self, fact: JobVariable) -> Option<&'static str> {
+        match (self, fact) {
+            (Self::Pro, JobVariable::ArrayIndex) => Some("^array_index^"),
+            (Self::Torque, JobVariable::JobId) => Some("${PBS_JOBID}"),
+            _ => None,
+        }
+    }
+
+    fn default_logs(&self, header: &Header) -> [Option<SymbolicText>; 2] {
+        qsub_logs(header, self.pick(".", "-"))
+    }
+
+    fn array_directives(&self, array: &Array, _: &str) -> Option<Vec<String>> {
+        let can_be_stated = match self {
+            Self::Pro => suits_pro(array),
+            Self::Torque => array.ranges.iter().all(|(.., step)| *step == 1),
+        };
+        if !can_be_stated {
+            return None;
+        }
+        let option = self.pick("-J", "-t");
+        Some(vec![format!(
+            "{option} {}{}",
+            array.list(),
+            array.throttle()
+        )])
+    }
+
+    fn mail_directives(&self, mail: &Mail) -> Vec<String> {
+        mail.qsub_directives()
+    }
+
+    /// The token reaches the job only with `-V`, since a `-v` here would replace the script's own.
+    fn send_unchanged(&self, script: &Unchanged<'_>) -> CommandLine {
+        CommandLine::new(["qsub", script.path]).env(TOKEN_VARIABLE, script.token)
+    }
+}

@@ -1,0 +1,274 @@
+//! Reads the resources that describe the parts of a job: `select` in PBS, and `nodes` and `-L` in Torque.
+
+use jobtile_core::cluster::Setting;
+use jobtile_core::diagnostic::{Diagnostic, nearest};
+use jobtile_core::hostlist::{HostList, MAX_HOSTS};
+use jobtile_core::job::MAX_PROCESSES;
+use jobtile_core::topology::{MAX_GPUS, MAX_HWTHREADS};
+
+use crate::directives::header::{Part, Per, Spanned, Topic, value};
+use crate::directives::reader::{ParsedOption, Reader};
+use crate::directives::rule::Rule;
+use crate::directives::values;
+
+/// The resources whose names are most often mistyped. Sites add their own, so other names are no fault.
+const RESOURCES: [&str; 9] = [
+    "walltime",
+    "select",
+    "place",
+    "nodes",
+    "ncpus",
+    "mpiprocs",
+    "ompthreads",
+    "ngpus",
+    "procs",
+];
+
+/// The words that may follow `gpus=N` in Torque's `nodes`.
+const GPU_MODES: [&str; 5] = [
+    "default",
+    "shared",
+    "exclusive_process",
+    "exclusive_thread",
+    "reseterr",
+];
+
+/// Parses a whole number of bytes, or of 8-byte words if the unit ends in `w`.
+fn size(text: &str) -> Option<u64> {
+    if text.contains(['.', ' ']) {
+        return None;
+    }
+    match text.strip_suffix(['w', 'W']) {
+        Some(words) => Some(values::binary_size(words, 1)? * 8),
+        None => values::binary_size(text, 1),
+    }
+}
+
+/// Reads an amount of memory. Zero asks for none.
+pub fn read_memory(
+    reader: &mut Reader<'_>,
+    given: &ParsedOption,
+    per: Per,
+) -> Option<Spanned<(u64, Per)>> {
+    let size = reader.value(given, size, "a whole number with kb, mb, gb or tb")?;
+    if values::whole(given.text()).is_some_and(|bytes| (1..1 << 20).contains(&bytes)) {
+        reader.unitless_memory(given, "counts bytes", "gb");
+    }
+    if size.value == 0 {
+        return None;
+    }
+    Some(size.map(|bytes| (bytes, per)))
+}
+
+/// Reads a number of GPUs.
+pub fn read_gpus(
+    reader: &mut Reader<'_>,
+    given: &ParsedOption,
+    per: Per,
+) -> Option<Spanned<(u64, Per)>> {
+    let count = reader.count(given, MAX_GPUS)?;
+    Some(count.map(|count| (count, per)))
+}
+
+/// Reports a value as malformed. `form` says what to write instead.
+pub fn reject(reader: &mut Reader<'_>, given: &ParsedOption, form: &str) {
+    reader.value(given, |_| None::<()>, form);
+}
+
+/// Warns if an unknown resource's name is close to that of a usual one.
+pub fn check_spelling(reader: &mut Reader<'_>, given: &ParsedOption) {
+    let name = given.name.as_str();
+    let Some(suggestion) = nearest(name, RESOURCES) else {
+        return;
+    };
+    if suggestion == name || ["gpus", "pcpus"].contains(&name) {
+        return;
+    }
+    let warning = Diagnostic::warning(format!(
+        "`{name}` is no resource, unless the site has added it"
+    ))
+    .hint(format!("did you mean `{suggestion}`?"));
+    reader
+        .findings
+        .add(Rule::UnknownOption, &given.span, warning);
+}
+
+/// Reads a count, and takes 1 for one that is malformed.
+fn count_or_one(reader: &mut Reader<'_>, given: &ParsedOption, max: impl Into<u64>) -> u64 {
+    value(&reader.count(given, max)).unwrap_or(1)
+}
+
+fn add_host(reader: &mut Reader<'_>, given: &ParsedOption, name: &str) {
+    let given_host = given.with_value(name);
+    let Some(host) = reader.value(&given_host, |text| text.parse().ok(), "a host's name") else {
+        return;
+    };
+    let hosts = reader
+        .header
+        .hosts
+        .get_or_insert_with(|| Spanned::new(HostList::default(), &given.span));
+    hosts.value.extend(&host.value);
+}
+
+fn have_equal_pieces(a: &Part, b: &Part) -> bool {
+    a.slots_per_piece == b.slots_per_piece
+        && value(&a.cpus_per_piece) == value(&b.cpus_per_piece)
+        && value(&a.memory) == value(&b.memory)
+        && value(&a.gpus) == value(&b.gpus)
+}
+
+/// Adds a part of so many pieces. Pieces that differ only in the host that they name become one part.
+fn add_part(
+    reader: &mut Reader<'_>,
+    given: &ParsedOption,
+    mut part: Part,
+    mut pieces: u64,
+    slots_per_piece: u64,
+) {
+    part.slots_per_piece = Some(slots_per_piece);
+    let header = &mut reader.header;
+    if header.hosts.is_some()
+        && let Some(previous) = header.parts.pop_if(|last| have_equal_pieces(last, &part))
+    {
+        pieces += previous.pieces();
+    }
+    let slots = pieces * slots_per_piece;
+    part.slots = reader.value(
+        &given.with_value(&slots.to_string()),
+        |text| values::count(text, MAX_PROCESSES.into()),
+        "fewer",
+    );
+    reader.header.parts.push(part);
+}
+
+/// Reads `select=2:ncpus=8+1:ncpus=4`.
+pub fn read_select(reader: &mut Reader<'_>, select: &ParsedOption) {
+    for chunk in select.text().split('+') {
+        read_chunk(reader, select, chunk);
+    }
+}
+
+fn read_chunk(reader: &mut Reader<'_>, select: &ParsedOption, chunk: &str) {
+    let settings = &reader.cluster.settings;
+    let memory_resource = settings.get(Setting::PbsMemoryResource).unwrap_or("mem");
+    let gpu_resource = settings.get(Setting::PbsGpuResource).unwrap_or("ngpus");
+    let gpu_type_resource = settings.get(Setting::PbsGpuTypeResource).unwrap_or("");
+    let mut part = Part::default();
+    let mut count = 1;
+    let mut ranks = 1;
+    for (position, text) in chunk.split(':').enumerate() {
+        let given = select.item(text);
+        if given.values.is_empty() {
+            if position == 0 {
+                count = count_or_one(reader, &select.with_value(text), MAX_HOSTS);
+            } else {
+                let form = "NAME=VALUE after each colon, as in ncpus=8";
+                reject(reader, &select.with_value(text), form);
+            }
+            continue;
+        }
+        let is_zero = given.text() == "0";
+        match given.name.as_str() {
+            "ncpus" | "mpiprocs" if is_zero => {}
+            "ncpus" => part.cpus_per_piece = reader.count(&given, MAX_HWTHREADS),
+            "mpiprocs" => ranks = count_or_one(reader, &given, MAX_HWTHREADS),
+            "ompthreads" => part.threads = reader.count(&given, MAX_HWTHREADS),
+            "host" | "vnode" => add_host(reader, &given, given.text()),
+            "walltime" | "place" => {
+                let error = Diagnostic::error(format!(
+                    "`{}` is for the whole job, and cannot stand in a chunk",
+                    given.name
+                ))
+                .hint("put a comma before it in place of the colon");
+                reader
+                    .findings
+                    .add(Rule::MalformedValue, &given.span, error);
+            }
+            name if name == memory_resource => {
+                part.memory = read_memory(reader, &given, Per::Piece)
+            }
+            name if name == gpu_resource && is_zero => {}
+            name if name == gpu_resource => part.gpus = read_gpus(reader, &given, Per::Piece),
+            name if name == gpu_type_resource => part.gpu_type = reader.word(&given),
+            _ => {
+                check_spelling(reader, &given);
+                part.chunk.push(Spanned::new(text.into(), &given.span));
+            }
+        }
+    }
+    add_part(reader, select, part, count, ranks);
+}
+
+/// Reads `nodes=2:ppn=8+node7:ppn=4`, up to any `#`.
+pub fn read_nodes(reader: &mut Reader<'_>, nodes: &ParsedOption) {
+    let groups = nodes.text().split('#').next().unwrap_or_default();
+    for group in groups.split('+') {
+        read_node_group(reader, nodes, group);
+    }
+}
+
+/// Whether a name is `ppn` or `gpus` with its number straight after it.
+fn lacks_equals_sign(name: &str) -> bool {
+    let rest = name.strip_prefix("ppn").or(name.strip_prefix("gpus"));
+    rest.is_some_and(|rest| rest.chars().all(|c| c.is_ascii_digit()))
+}
+
+/// Reports a group of nodes as malformed, and points to the field that is at fault.
+fn reject_field(reader: &mut Reader<'_>, group: ParsedOption, field: &ParsedOption, form: &str) {
+    let span = field.span.clone();
+    reject(reader, &ParsedOption { span, ..group }, form);
+}
+
+fn read_node_group(reader: &mut Reader<'_>, nodes: &ParsedOption, group: &str) {
+    let mut fields = group.split(':');
+    let first = fields.next().unwrap_or_default();
+    let count = if first.starts_with(|c: char| c.is_ascii_alphabetic()) {
+        add_host(reader, nodes, first);
+        1
+    } else {
+        count_or_one(reader, &nodes.with_value(first), MAX_HOSTS)
+    };
+    let mut part = Part::default();
+    let mut slots_per_node = 1;
+    for field in fields {
+        let given = nodes.item(field);
+        let name = given.name.as_str();
+        if name == "ppn" {
+            slots_per_node = count_or_one(reader, &given, MAX_HWTHREADS);
+        } else if name == "gpus" {
+            part.gpus = read_gpus(reader, &given, Per::Node);
+        } else if GPU_MODES.contains(&name) && part.gpus.is_some() {
+            let written = name.to_owned();
+            reader.keep_as(&ParsedOption { written, ..given }, Topic::Refinement);
+        } else if lacks_equals_sign(name) {
+            let form = "an = before the number, as in ppn=12";
+            reject_field(reader, nodes.with_value(group), &given, form);
+        } else if given.values.is_empty() {
+            if let Some(feature) = reader.word(&given.with_value(name)) {
+                part.features.push(feature);
+            }
+        } else {
+            let form = "only ppn=N, gpus=N and properties after the colons, and a comma before other resources";
+            reject_field(reader, nodes.with_value(group), &given, form);
+        }
+    }
+    add_part(reader, nodes, part, count, slots_per_node);
+}
+
+/// Reads Torque's `-L tasks=4:lprocs=2`.
+pub fn read_tasks(reader: &mut Reader<'_>, option: &ParsedOption) {
+    let mut part = Part::default();
+    for field in option.text().split(':') {
+        let given = option.item(field);
+        match given.name.as_str() {
+            "tasks" => part.slots = reader.count(&given, MAX_PROCESSES),
+            "lprocs" if given.text() != "all" => {
+                part.cpus_per_piece = reader.count(&given, MAX_HWTHREADS)
+            }
+            "memory" => part.memory = read_memory(reader, &given, Per::Piece),
+            "gpus" => part.gpus = read_gpus(reader, &given, Per::Piece),
+            _ => reader.keep_as(&given, Topic::Refinement),
+        }
+    }
+    reader.header.parts.push(part);
+}

@@ -1,0 +1,255 @@
+//! Writes a job's request as PBS chunks, or as Torque's nodes.
+
+use jobtile_core::cluster::Setting;
+use jobtile_core::diagnostic::Diagnostic;
+use jobtile_core::hostlist::HostList;
+use jobtile_core::job::{Key, MixedNodes};
+use jobtile_core::place::{Site, Unit};
+use jobtile_core::request::{Memory, RequestOption};
+use jobtile_core::topology::MAX_HWTHREADS;
+use jobtile_core::units::MIB;
+
+use super::Pbs;
+use crate::request::slots::{Pieces, unlike_slots};
+use crate::request::{Request, RequestContext, add_native, legal_name, option_topics};
+use crate::traits::Scheduler;
+
+/// Whether Torque's scheduler could put two nodes of the request on one host.
+fn may_be_packed(subject: RequestContext<'_>, pieces: &Pieces) -> bool {
+    let mut sizes = subject
+        .cluster
+        .nodes()
+        .iter()
+        .map(|nodes| nodes.slots.unwrap_or(nodes.kind.topology.core_count()));
+    pieces.apart && pieces.count > 1 && sizes.any(|slots| slots >= 2 * pieces.slots())
+}
+
+/// Whether the job depends on more of a host than its number of CPUs.
+fn is_choosy(dialect: Pbs, subject: RequestContext<'_>, pieces: &Pieces) -> bool {
+    let geometry = &subject.job.geometry;
+    let classes = &subject.preview.runs[0].share.rules.classes;
+    pieces.whole
+        || classes.iter().any(|class| class.unit == Unit::Hwthread)
+        || geometry.hosts.is_some()
+        || !geometry.demands.is_empty()
+        || geometry.gpu_type.is_some() && subject.states_gpu_types()
+        || geometry.mixed_nodes == MixedNodes::Forbid
+        || geometry
+            .features
+            .iter()
+            .any(|feature| feature.contains('|'))
+        || dialect == Pbs::Pro && !geometry.features.is_empty()
+}
+
+/// Whether a host that was not planned for could fail the job, rather than only mix its kinds of node.
+///
+/// Neither PBS nor Torque can leave hosts out, so the request must then name those that it wants.
+fn must_name_hosts(dialect: Pbs, subject: RequestContext<'_>, pieces: &Pieces) -> bool {
+    let cluster = subject.cluster;
+    let packs_nodes =
+        dialect == Pbs::Torque && cluster.settings.get(Setting::TorqueNodes) == Some("packed");
+    if packs_nodes && may_be_packed(subject, pieces) {
+        return true;
+    }
+    let unplanned = pieces.strangers(subject);
+    if unplanned.is_empty() {
+        return false;
+    }
+    if is_choosy(dialect, subject, pieces) {
+        return true;
+    }
+    cluster.nodes().iter().any(|nodes| {
+        let is_unplanned = !nodes.hosts.intersection(&unplanned).is_empty();
+        is_unplanned && nodes.slots_per_core(None, 1) != pieces.slots_per_core
+    })
+}
+
+/// Finds the first need that can be asked for with certainty, and its pieces.
+fn first_sure_need<'a>(
+    dialect: Pbs,
+    subject: RequestContext<'_>,
+    needs: &'a [RequestOption],
+) -> Option<(&'a RequestOption, Pieces)> {
+    for need in needs {
+        let Some(pieces) = Pieces::of(need, subject.cluster, false) else {
+            continue;
+        };
+        // Named hosts need a fixed number of them. Chunks that share a host would each ask for the node's memory.
+        let has_node_memory = matches!(need.memory, Some(Memory::PerNode(_)));
+        if pieces.apart || !must_name_hosts(dialect, subject, &pieces) && !has_node_memory {
+            return Some((need, pieces));
+        }
+    }
+    None
+}
+
+/// Writes the request for the first of `needs` that can be asked for with certainty.
+pub fn request(
+    dialect: Pbs,
+    subject: RequestContext<'_>,
+    needs: &[RequestOption],
+) -> Result<Request, Diagnostic> {
+    let RequestContext { job, cluster, .. } = subject;
+    let (need, pieces) = first_sure_need(dialect, subject, needs).ok_or_else(unlike_slots)?;
+    let mut request = Request::new(need, pieces.summary(), pieces.max_cores(need, cluster));
+    request.slots_per_core = pieces.slots_per_core;
+    request.terms.alone = pieces.whole || job.geometry.exclusive;
+    if need.gpus > 0 && pieces.apart {
+        request.terms.gpus = Some(need.gpus);
+    }
+    request.add(format!("-N {}", legal_name(&job.name)));
+    request.add("-S /bin/bash");
+
+    let mut named = None;
+    if must_name_hosts(dialect, subject, &pieces) {
+        let mut idle_first = pieces.hosts.difference(&cluster.busy);
+        idle_first.extend(&pieces.hosts.intersection(&cluster.busy));
+        let hosts = idle_first.slice(0, pieces.count);
+        request.summary += &format!(", named as {hosts}");
+        request.need.hosts = hosts.clone();
+        named = Some(hosts);
+    } else if job.geometry.mixed_nodes == MixedNodes::Avoid
+        && pieces.count > 1
+        && !pieces.strangers(subject).is_empty()
+    {
+        request.approximations.push((
+            Key::MixedNodes,
+            "the scheduler may mix kinds of node; `forbid` names the hosts".into(),
+        ));
+    }
+    let bytes_per_piece = match need.memory {
+        Some(Memory::PerCore(per_core)) => Some(per_core.0 * u64::from(pieces.cores)),
+        Some(Memory::PerNode(per_node)) => {
+            request.terms.memory_bytes = Some(per_node.0);
+            Some(per_node.0)
+        }
+        None => None,
+    };
+    match dialect {
+        Pbs::Pro => add_chunks(&mut request, subject, &pieces, named, bytes_per_piece),
+        Pbs::Torque => add_nodes(&mut request, subject, &pieces, named, bytes_per_piece),
+    }
+    // An exclusive node is the job's whole, however few of its cores the request had to name.
+    if pieces.whole {
+        request.terms.cores_per_slot = Some(MAX_HWTHREADS);
+    }
+
+    if let Some(queue) = Site::idle(cluster).queue(&job.geometry) {
+        request.add(format!("-q {queue}"));
+    }
+    if let Some(account) = &job.account {
+        request.add(format!("-A {account}"));
+    }
+    if let Some(walltime) = job.walltime {
+        request.add(format!("-l walltime={}", walltime.clock()));
+    }
+    // PBS takes an array only if it may be run again.
+    let may_run_again = job.requeue || dialect == Pbs::Pro && job.members() > 1;
+    request.add(if may_run_again { "-r y" } else { "-r n" });
+    add_native(&mut request, job, dialect.name(), option_topics)?;
+    Ok(request)
+}
+
+/// Adds the `select` and `place` resources of PBS.
+fn add_chunks(
+    request: &mut Request,
+    subject: RequestContext<'_>,
+    pieces: &Pieces,
+    named: Option<HostList>,
+    bytes_per_piece: Option<u64>,
+) {
+    let settings = &subject.cluster.settings;
+    let processes = if pieces.cores.is_multiple_of(pieces.ranks) {
+        pieces.ranks
+    } else {
+        1
+    };
+    // Left out, `mpiprocs` is 1 and `ompthreads` all of the chunk's CPUs.
+    let mut chunk = format!(
+        "ncpus={}:mpiprocs={processes}:ompthreads={}",
+        pieces.slots(),
+        pieces.slots() / processes
+    );
+    if let Some(bytes) = bytes_per_piece {
+        let resource = settings.get(Setting::PbsMemoryResource).unwrap_or("mem");
+        chunk += &format!(":{resource}={}mb", bytes.div_ceil(MIB));
+    }
+    if request.need.gpus > 0 {
+        let resource = settings.get(Setting::PbsGpuResource).unwrap_or("ngpus");
+        chunk += &format!(":{resource}={}", request.need.gpus);
+        if let Some(resource) = settings.get(Setting::PbsGpuTypeResource)
+            && let Some(model) = &subject.job.geometry.gpu_type
+        {
+            chunk += &format!(":{resource}={model}");
+        }
+    }
+    if let Some(native) = subject.job.native(Pbs::Pro.name()) {
+        for resource in &native.chunk {
+            chunk += &format!(":{resource}");
+        }
+    }
+    let select = match named {
+        Some(hosts) => {
+            let chunks: Vec<String> = hosts
+                .iter()
+                .map(|host| format!("1:host={host}:{chunk}"))
+                .collect();
+            chunks.join("+")
+        }
+        None => format!("{}:{chunk}", pieces.count),
+    };
+    request.add(format!("-l select={select}"));
+    let arrangement = if pieces.apart { "scatter" } else { "free" };
+    let sharing = if request.terms.alone { ":exclhost" } else { "" };
+    request.add(format!("-l place={arrangement}{sharing}"));
+    request.terms.cores_per_slot = Some(pieces.cores / processes);
+}
+
+/// Adds Torque's `nodes` resource, and the memory for each core.
+fn add_nodes(
+    request: &mut Request,
+    subject: RequestContext<'_>,
+    pieces: &Pieces,
+    named: Option<HostList>,
+    bytes_per_piece: Option<u64>,
+) {
+    let settings = &subject.cluster.settings;
+    let mut node = format!("ppn={}", pieces.slots());
+    if request.need.gpus > 0 {
+        node += &format!(":gpus={}", request.need.gpus);
+    }
+    for feature in &subject.job.geometry.features {
+        // A choice of features is made by naming the hosts.
+        if !feature.contains('|') {
+            node += &format!(":{feature}");
+        }
+    }
+    if named.is_none()
+        && may_be_packed(subject, pieces)
+        && settings.get(Setting::TorqueNodes) != Some("exact")
+    {
+        request.is_sure = false;
+        request.summary += ", if the site keeps such nodes apart (JOBNODEMATCHPOLICY EXACTNODE), which `[torque] nodes` can state";
+    }
+    let nodes = match named {
+        Some(hosts) => {
+            let nodes: Vec<String> = hosts.iter().map(|host| format!("{host}:{node}")).collect();
+            nodes.join("+")
+        }
+        None => format!("{}:{node}", pieces.count),
+    };
+    request.add(format!("-l nodes={nodes}"));
+    if request.terms.alone {
+        request.add("-n");
+    }
+    if let Some(bytes) = bytes_per_piece {
+        let resource = settings
+            .get(Setting::TorqueMemoryResource)
+            .unwrap_or("pmem");
+        let mebibytes = bytes.div_ceil(MIB * u64::from(pieces.slots()));
+        request.explain(
+            format!("-l {resource}={mebibytes}mb"),
+            "Memory counts for each core; `mem` is ignored on more than one node.",
+        );
+    }
+}

@@ -1,0 +1,384 @@
+//! The back end for Grid Engine and its descendants, such as Open Cluster Scheduler.
+
+mod choose;
+mod discover;
+mod knapsack;
+mod read_script;
+mod request;
+mod slot_trick;
+mod status;
+mod strategy;
+mod write_script;
+
+use jobtile_core::cluster::{Cluster, SchedulerName};
+use jobtile_core::diagnostic::{Diagnostic, Diagnostics};
+use jobtile_core::job::{SchedulerKey, Support};
+use jobtile_core::request::RequestOption;
+
+use crate::command::{CommandLine, Reply, World};
+use crate::request::{Request, RequestContext, legal_name};
+use crate::submission::{
+    ClusterIdentity, Control, HostSlots, NativeAllocation, Observation, SCHEDULER_LOG, Submission,
+    SubmitFailure,
+};
+use crate::traits::{Scheduler, ScriptReader};
+
+/// The variables that Grid Engine sets in a job. They must not reach a job that it submits.
+const JOB_VARIABLES: [&str; 10] = [
+    "JOB_ID",
+    "PE",
+    "PE_HOSTFILE",
+    "NSLOTS",
+    "NHOSTS",
+    "NQUEUES",
+    "QUEUE",
+    "SGE_BINDING",
+    "SGE_BINDING_CPUSET",
+    "SGE_TASK_ID",
+];
+
+/// The Grid Engine scheduler.
+pub struct GridEngine;
+
+impl Scheduler for GridEngine {
+    fn name(&self) -> SchedulerName {
+        SchedulerName::Sge
+    }
+
+    fn is_set_up(&self, world: &dyn World, has_command: &dyn Fn(&str) -> bool) -> bool {
+        has_command("qconf") && cell_setting("act_qmaster", world).is_some()
+    }
+
+    fn discover(
+        &self,
+        world: &dyn World,
+        diagnostics: &mut Diagnostics,
+    ) -> Result<Cluster, Diagnostic> {
+        discover::cluster(world, diagnostics)
+    }
+
+    fn version_command(&self) -> &'static [&'static str] {
+        &["qconf", "-help"]
+    }
+
+    fn request(
+        &self,
+        subject: RequestContext<'_>,
+        needs: &[RequestOption],
+    ) -> Result<Request, Diagnostic> {
+        request::request(subject, needs)
+    }
+
+    fn leave_time_to_end(&self, subject: RequestContext<'_>, request: &mut Request) {
+        request::leave_time_to_end(subject, request);
+    }
+
+    fn answer(&self, key: SchedulerKey, subject: RequestContext<'_>) -> (Support, String) {
+        let resource = request::memory_resource(subject.cluster);
+        let is_consumed = subject
+            .cluster
+            .nodes()
+            .iter()
+            .any(|nodes| nodes.consumables.contains_key(resource));
+        match key {
+            SchedulerKey::Memory if is_consumed => {
+                (Support::Enforced, format!("set aside as {resource}"))
+            }
+            SchedulerKey::Memory => (
+                Support::Approximated,
+                format!("asked for as {resource}, which the cluster is not known to set aside"),
+            ),
+            SchedulerKey::Gpus => match &subject.cluster.sge.gpu_resource {
+                Some(resource) if is_of_gpus(resource) => {
+                    (Support::Enforced, format!("by the resource map {resource}"))
+                }
+                _ => (
+                    Support::Refused,
+                    "the site has no resource map of GPUs; ask with [native.sge] options".into(),
+                ),
+            },
+            SchedulerKey::Queue => (Support::Enforced, "-q".into()),
+            SchedulerKey::Features => (
+                Support::Enforced,
+                "by the hosts' features in the cluster file, or else as -l resources".into(),
+            ),
+            SchedulerKey::Exclusive => (
+                Support::Enforced,
+                "by the site's exclusive resource, or by taking all of each host's slots".into(),
+            ),
+            SchedulerKey::Walltime => {
+                (Support::Enforced, "-l h_rt, and jobtile's own clock".into())
+            }
+            SchedulerKey::Account => (Support::Enforced, "-A".into()),
+            SchedulerKey::Qos => (
+                Support::Refused,
+                "Grid Engine has no quality of service; use `queue`".into(),
+            ),
+            SchedulerKey::Sweep => (Support::Enforced, "-t and -tc".into()),
+            SchedulerKey::Requeue => (Support::Enforced, "-r".into()),
+        }
+    }
+
+    fn lacks_facts(&self, cluster: &Cluster) -> bool {
+        cluster.parallel_environments.is_empty()
+    }
+
+    fn reports_shapes(&self) -> bool {
+        true
+    }
+
+    fn takes_queue_lists(&self) -> bool {
+        true
+    }
+
+    fn directive_prefix(&self) -> &'static str {
+        "#$"
+    }
+
+    fn dialect(&self) -> &'static dyn ScriptReader {
+        &Self
+    }
+
+    fn submit_command(
+        &self,
+        submission: &Submission<'_>,
+        _: &dyn World,
+    ) -> Result<CommandLine, Diagnostic> {
+        // No -w e: it refuses a sound request for as long as another job has one of its hosts exclusively.
+        let mut command = CommandLine::new(["qsub", "-terse", "-j", "y"])
+            .args(["-o", SCHEDULER_LOG, "-wd", submission.folder])
+            .args(["-ac", &format!("jobtile={}", submission.token)]);
+        command.unset = JOB_VARIABLES.map(String::from).into();
+        if !submission.after.is_empty() {
+            let jobs = status::job_numbers(submission.after).join(",");
+            command = command.args(["-hold_jid", &jobs]);
+        }
+        if let Some(start) = &submission.start {
+            command = command.args(start.qsub_option());
+        }
+        let Some(array) = submission.array else {
+            return Ok(command.args([submission.script]));
+        };
+        command = command.args(["-t", &format!("1-{}", array.tasks)]);
+        if let Some(max_running) = array.max_running {
+            command = command.args(["-tc", &max_running.to_string()]);
+        }
+        Ok(command.args([submission.script, &array.offset.to_string()]))
+    }
+
+    fn shows_environment(&self) -> bool {
+        true
+    }
+
+    fn owns_variable(&self, name: &str) -> bool {
+        name.starts_with("SGE_")
+            || [
+                "JOB_NAME",
+                "JOB_SCRIPT",
+                "REQUEST",
+                "RESTARTED",
+                "ARC",
+                "ENVIRONMENT",
+            ]
+            .contains(&name)
+    }
+
+    fn identity(&self, world: &dyn World) -> Result<Option<ClusterIdentity>, Diagnostic> {
+        let name = cell_setting("cluster_name", world)
+            .or(world.variable("SGE_CELL"))
+            .unwrap_or("default".into());
+        Ok(cell_setting("act_qmaster", world).map(|server| ClusterIdentity { name, server }))
+    }
+
+    fn submitted_id(&self, reply: &Reply) -> Result<String, SubmitFailure> {
+        status::submitted_id(reply)
+    }
+
+    fn max_array_size(&self, _: &Request, world: &dyn World) -> Result<Option<u32>, Diagnostic> {
+        let reply = world.ask(&["qconf", "-sconf"])?;
+        let max_tasks = reply
+            .stdout
+            .lines()
+            .find_map(|line| line.strip_prefix("max_aj_tasks")?.trim().parse().ok());
+        Ok(max_tasks.filter(|max_tasks| *max_tasks > 0))
+    }
+
+    fn task_id(&self, array: &str, task: u32) -> String {
+        format!("{array}.{task}")
+    }
+
+    fn task_variable(&self) -> &'static str {
+        "SGE_TASK_ID"
+    }
+
+    fn find(
+        &self,
+        name: &str,
+        token: &str,
+        world: &dyn World,
+    ) -> Result<Option<String>, Diagnostic> {
+        status::find(&legal_name(name), token, world)
+    }
+
+    fn listed(&self, ids: &[String], world: &dyn World) -> Result<Vec<Observation>, Diagnostic> {
+        status::listed(ids, world)
+    }
+
+    fn reasons(&self, ids: &[String], world: &dyn World) -> Vec<(String, String)> {
+        status::reasons(ids, world)
+    }
+
+    fn accounted(&self, ids: &[String], world: &dyn World) -> Result<Vec<Observation>, Diagnostic> {
+        let mut observations = Vec::new();
+        for number in status::job_numbers(ids) {
+            observations.extend(status::accounted(number, world)?);
+        }
+        Ok(observations)
+    }
+
+    fn control(&self, control: Control, id: &str, world: &dyn World) -> Result<(), Diagnostic> {
+        let program = control.pick("qdel", "qhold", "qrls");
+        let reply = world.run(&CommandLine::new([program, id]))?;
+        let output = format!("{}{}", reply.stdout, reply.stderr);
+        if control == Control::Cancel && output.contains("does not exist") {
+            return Ok(());
+        }
+        reply.success()?;
+        Ok(())
+    }
+
+    fn allocation(&self, world: &dyn World) -> Option<Result<NativeAllocation, Diagnostic>> {
+        let native_id = world.variable("JOB_ID")?;
+        // `JOB_ID` is too common a name to show by itself that this is a Grid Engine job.
+        world.variable("SGE_JOB_SPOOL_DIR")?;
+        let mut hosts = match world.variable("PE_HOSTFILE") {
+            Some(path) => match read_host_file(&path, world) {
+                Ok(hosts) => hosts,
+                Err(error) => return Some(Err(error)),
+            },
+            None => vec![serial_host(world)?],
+        };
+        if let [only_host] = &mut hosts[..] {
+            only_host.gpus = allocated_gpus(world).unwrap_or_default();
+        }
+        Some(Ok(NativeAllocation {
+            native_id,
+            queue: world.variable("QUEUE"),
+            slots_per_core: None,
+            hosts,
+        }))
+    }
+
+    fn counts_suspended_time(&self) -> bool {
+        true
+    }
+
+    fn prepare_launch(&self, command: CommandLine, _: &dyn World) -> CommandLine {
+        // These variables list the first host's CPUs, and would travel to the others with the rest of the environment.
+        CommandLine {
+            unset: vec!["SGE_BINDING".into(), "SGE_BINDING_CPUSET".into()],
+            ..command
+        }
+    }
+
+    fn remote_shell(&self, host: &str, _: &dyn World) -> Option<CommandLine> {
+        Some(CommandLine::new([
+            "qrsh", "-inherit", "-noshell", "-nostdin", "-V", host,
+        ]))
+    }
+}
+
+/// The content of one of the cell's small files.
+fn cell_setting(file: &str, world: &dyn World) -> Option<String> {
+    // Debian's commands are wrappers that set the root themselves.
+    let root = world
+        .variable("SGE_ROOT")
+        .unwrap_or("/var/lib/gridengine".into());
+    let cell = world.variable("SGE_CELL").unwrap_or("default".into());
+    let text = world.read(&format!("{root}/{cell}/common/{file}")).ok()?;
+    let text = text.trim();
+    if text.is_empty() {
+        None
+    } else {
+        Some(text.to_owned())
+    }
+}
+
+/// Whether a resource map holds GPUs. A running job knows its resource maps only by their names.
+fn is_of_gpus(resource: &str) -> bool {
+    resource.to_ascii_lowercase().contains("gpu")
+}
+
+/// Reads a GPU's number from an id such as `1` or `gpu1`.
+fn gpu_number(id: &str) -> Option<u32> {
+    id.trim_start_matches(|c: char| c.is_ascii_alphabetic() || c == '_')
+        .parse()
+        .ok()
+}
+
+/// Returns the GPUs that the running job was given.
+///
+/// Cluster Scheduler sets one variable for all the job's hosts, so it is right only in a job that has one.
+fn allocated_gpus(world: &dyn World) -> Option<Vec<u32>> {
+    let name = world
+        .variable_names()
+        .into_iter()
+        .find(|name| name.starts_with("SGE_HGR_") && is_of_gpus(name))?;
+    world
+        .variable(&name)?
+        .split_whitespace()
+        .map(gpu_number)
+        .collect()
+}
+
+/// Returns the one host of a job that has no parallel environment.
+fn serial_host(world: &dyn World) -> Option<HostSlots> {
+    let slots = world
+        .variable("NSLOTS")
+        .and_then(|slots| slots.parse().ok())
+        .unwrap_or(1);
+    Some(HostSlots {
+        host: world.variable("HOSTNAME")?,
+        slots,
+        ..HostSlots::default()
+    })
+}
+
+fn read_host_file(path: &str, world: &dyn World) -> Result<Vec<HostSlots>, Diagnostic> {
+    let text = world.read(path)?;
+    parse_host_file(&text).ok_or_else(|| {
+        Diagnostic::error(format!("{path} is not a list of hosts and slots")).note(text)
+    })
+}
+
+/// Parses lines of `HOST SLOTS QUEUE BINDING`. A host has one line for each of its queues.
+fn parse_host_file(text: &str) -> Option<Vec<HostSlots>> {
+    let mut hosts: Vec<HostSlots> = Vec::new();
+    for line in text.lines().filter(|line| !line.trim().is_empty()) {
+        let fields: Vec<&str> = line.split_whitespace().collect();
+        let name = fields[0];
+        let slots: u32 = fields.get(1)?.parse().ok()?;
+        if let Some(earlier) = hosts.iter_mut().find(|earlier| earlier.host == name) {
+            earlier.slots += slots;
+            continue;
+        }
+        let cores = fields.get(3).and_then(|binding| parse_binding(binding));
+        hosts.push(HostSlots {
+            host: name.into(),
+            slots,
+            cores: cores.unwrap_or_default(),
+            ..HostSlots::default()
+        });
+    }
+    if hosts.is_empty() { None } else { Some(hosts) }
+}
+
+/// Parses pairs of socket and core, as in `0,0:0,1`.
+fn parse_binding(binding: &str) -> Option<Vec<(u32, u32)>> {
+    let mut cores = Vec::new();
+    for pair in binding.split(':') {
+        let (socket, core) = pair.split_once(',')?;
+        cores.push((socket.parse().ok()?, core.parse().ok()?));
+    }
+    Some(cores)
+}

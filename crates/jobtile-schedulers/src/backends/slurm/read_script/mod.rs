@@ -1,0 +1,386 @@
+//! Reads the directives of a user's `sbatch` script.
+
+mod geometry;
+mod gpus;
+
+use jobtile_core::diagnostic::Diagnostic;
+use jobtile_core::fields;
+use jobtile_core::units::MAX_SECONDS;
+use jobtile_core::value::Value;
+
+use self::geometry::{finish_part, read_geometry};
+use super::Slurm;
+use crate::command::{CommandLine, World};
+use crate::directives::header::{Array, Header, Mail, Spanned, Topic};
+use crate::directives::options::{Style, Table};
+use crate::directives::reader::{ParsedOption, Reader};
+use crate::directives::rule::Rule;
+use crate::directives::scanner::{Comment, Directive, Late, Syntax};
+use crate::directives::symbolic::{JobVariable, Piece, SymbolicText};
+use crate::directives::values;
+use crate::traits::{ScriptReader, Unchanged};
+
+/// The options of `sbatch`. Those after `wrap` belong to NVIDIA's Pyxis, which many sites have.
+const OPTIONS: Table = Table {
+    style: Style::Getopt,
+    options: "A,account= acctg-freq= a,array= batch= bb= bbf= b,begin= D,chdir,workdir= cluster-constraint= M,cluster,clusters= \
+        comment= consolidate-segments C,constraint= container= container-id= container-type= contiguous S,core-spec= cores-per-socket= cpu-freq= \
+        cpus-per-gpu= c,cpus-per-task= deadline= delay-boot= d,dependency= m,distribution= e,error= x,exclude= exclusive? export= \
+        export-file= external extra= B,extra-node-info= get-user-env? gid= gpu-bind= gpu-freq= G,gpus= gpus-per-node= gpus-per-socket= \
+        gpus-per-task= gres= gres-flags= hint= H,hold ignore-pbs i,input= J,job-name= kill-on-invalid-dep= L,licenses= mail-type= \
+        mail-user= mcs-label= mem= mem-bind= mem-per-cpu= mem-per-gpu= mem-update= mincpus= network= nice? k,no-kill? no-requeue F,nodefile= \
+        w,nodelist= N,nodes= n,ntasks= ntasks-per-core= ntasks-per-gpu= tasks-per-node,ntasks-per-node= ntasks-per-socket= \
+        ntasks-per-tres= oom-kill-step? open-mode= o,output= O,overcommit s,share,oversubscribe parsable p,partition= power= prefer= \
+        priority= profile= propagate? q,qos= Q,quiet reboot requeue? reservation= resources= resv-ports? runtime= segment= signal= sockets-per-node= \
+        spread-job spread-segments stepmgr switches= test-only thread-spec= threads-per-core= t,time= time-min= tmp= tres-bind= \
+        tres-per-task= uid= use-min-nodes v,verbose W,wait wait-all-nodes= wckey= wrap= \
+        container-image= container-mounts= container-workdir= container-name= container-save= container-env= container-writable \
+        container-readonly container-mount-home no-container-mount-home container-remap-root no-container-remap-root \
+        container-entrypoint no-container-entrypoint container-entrypoint-log",
+};
+
+const MAIL_TYPES: &str = "NONE BEGIN END FAIL REQUEUE ALL INVALID_DEPEND STAGE_OUT TIME_LIMIT TIME_LIMIT_90 TIME_LIMIT_80 TIME_LIMIT_50 ARRAY_TASKS";
+
+/// Parses a time limit into seconds, where 0 is no limit. Slurm rounds up to whole minutes.
+fn time(text: &str) -> Option<u64> {
+    if ["-1", "infinite", "unlimited"].contains(&text.to_ascii_lowercase().as_str()) {
+        return Some(0);
+    }
+    let colons = text.matches(':').count();
+    let seconds = if let Some((days, rest)) = text.split_once('-') {
+        // After the days, the first field is always the hours.
+        let units = [3600, 60, 1].get(..=colons)?;
+        values::clock(days, &[86_400])? + values::clock(rest, units)?
+    } else if colons == 0 {
+        values::clock(text, &[60])?
+    } else {
+        values::clock(text, &[3600, 60, 1])?
+    };
+    let seconds = seconds.next_multiple_of(60);
+    (seconds <= MAX_SECONDS).then_some(seconds)
+}
+
+fn log_path(reader: &mut Reader<'_>, given: &ParsedOption) -> Option<Spanned<SymbolicText>> {
+    let patterns = [
+        ("%%", Piece::Text("%".into())),
+        ("%j", Piece::JobVariable(JobVariable::JobId)),
+        ("%J", Piece::JobVariable(JobVariable::JobId)),
+        ("%A", Piece::JobVariable(JobVariable::ArrayId)),
+        ("%a", Piece::JobVariable(JobVariable::ArrayIndex)),
+        ("%x", Piece::JobVariable(JobVariable::JobName)),
+        ("%u", Piece::JobVariable(JobVariable::User)),
+        ("%", Piece::Unknown),
+    ];
+    path(reader, given, &patterns)
+}
+
+fn path(
+    reader: &mut Reader<'_>,
+    given: &ParsedOption,
+    patterns: &[(&str, Piece)],
+) -> Option<Spanned<SymbolicText>> {
+    if given.text().starts_with('~') {
+        let warning =
+            Diagnostic::warning("no shell reads a directive, so `~` is a folder of that name");
+        reader.findings.add(
+            Rule::VariableInDirective,
+            &given.span,
+            warning.hint("write the whole path"),
+        );
+    }
+    reader.path(given, patterns)
+}
+
+fn read_option(reader: &mut Reader<'_>, given: &ParsedOption) {
+    match given.name.as_str() {
+        "job-name" => reader.header.name = reader.text(given),
+        "partition" if given.text().contains(',') => {
+            reader.header.queue = reader.value(
+                given,
+                parse_partitions,
+                "partitions with commas between them",
+            );
+        }
+        "partition" => reader.header.queue = reader.word(given),
+        "clusters" => {
+            reader.header.is_for_another_cluster = given.text() != reader.cluster.name;
+            reader.keep(given);
+        }
+        "requeue" if !given.values.is_empty() => reader.keep(given),
+        "account" => reader.header.account = reader.word(given),
+        "qos" => reader.header.qos = reader.word(given),
+        "time" => match reader.value(given, time, "minutes, MM:SS, HH:MM:SS or D-HH:MM:SS") {
+            Some(Spanned { value: 0, .. }) => reader.keep(given),
+            limit => reader.header.walltime = limit,
+        },
+        "workdir" => reader.header.directory = path(reader, given, &[]),
+        "input" => reader.header.stdin = log_path(reader, given),
+        "output" => reader.header.stdout = log_path(reader, given),
+        "error" => {
+            reader.header.stderr = log_path(reader, given);
+            reader.header.joins_output = false;
+        }
+        "array" => {
+            reader.header.array =
+                reader.value(given, parse_array, "indices as in 1-100, 1,5,9 or 0-30:3%4")
+        }
+        "requeue" | "no-requeue" => {
+            reader.header.requeue = Some(Spanned::new(given.name == "requeue", &given.span))
+        }
+        "export" if exports_all_or_values(given.text()) => reader.environment(given),
+        "ignore-pbs" => {}
+        "dependency" => reader.keep_as(given, Topic::Dependency),
+        "mail-user" => reader.mail_address(given),
+        "mail-type" => read_mail_type(reader, given),
+        "signal" => read_signal(reader, given),
+        _ => reader.keep(given),
+    }
+}
+
+/// Parses a list of partitions with commas between them.
+fn parse_partitions(text: &str) -> Option<String> {
+    fields::queues(&Value::Text(text.into())).ok()
+}
+
+fn parse_array(text: &str) -> Option<Array> {
+    values::array(text.trim_matches(['[', ']']))
+}
+
+/// Whether the list of `--export` begins with `ALL` or with an assignment.
+fn exports_all_or_values(list: &str) -> bool {
+    let first = list.split(',').next().unwrap_or_default();
+    first.eq_ignore_ascii_case("all") || first.contains('=')
+}
+
+/// Returns the list of `--mail-type` in upper case, if Slurm knows every event in it.
+fn parse_mail_events(text: &str) -> Option<String> {
+    let events = text.to_ascii_uppercase();
+    for event in events.split(',') {
+        if !MAIL_TYPES.split(' ').any(|known| known == event) {
+            return None;
+        }
+    }
+    Some(events)
+}
+
+fn read_mail_type(reader: &mut Reader<'_>, given: &ParsedOption) {
+    let form = "some of BEGIN, END, FAIL, ALL and NONE, with commas";
+    let Some(events) = reader.value(given, parse_mail_events, form) else {
+        return;
+    };
+    let mail = &mut reader.header.mail;
+    let mut topic = Topic::Mail;
+    for event in events.value.split(',') {
+        match event {
+            "BEGIN" => mail.at_start = true,
+            "END" => mail.at_end = true,
+            "FAIL" => mail.on_failure = true,
+            "ALL" => {
+                mail.at_start = true;
+                mail.at_end = true;
+                mail.on_failure = true;
+            }
+            "NONE" => {}
+            _ => topic = Topic::Other,
+        }
+    }
+    reader.keep_as(given, topic);
+}
+
+/// Reads `--signal=NAME[@SECONDS]`, which warns a job before its time limit.
+fn read_signal(reader: &mut Reader<'_>, given: &ParsedOption) {
+    let (name, before) = given.text().split_once('@').unwrap_or((given.text(), "60"));
+    let name = name.trim_start_matches("SIG");
+    if ["USR1", "USR2", "TERM", "INT", "HUP"].contains(&name)
+        && let Some(seconds) = values::count(before, 65_535)
+    {
+        reader.keep_as(given, Topic::Warn);
+        reader.header.warn = Some(Spanned::new((name.to_owned(), seconds), &given.span));
+    } else {
+        reader.keep_as(given, Topic::Other);
+        reader.header.warn = None;
+    }
+}
+
+/// Whether a directive begins the next part of a heterogeneous job.
+fn separates_parts(directive: &Directive) -> bool {
+    match &directive.words[..] {
+        [word] => word.text == "hetjob" || word.text == "packjob",
+        _ => false,
+    }
+}
+
+/// Warns of the first `#PBS` or `#BSUB` line, unless the script has Slurm ignore them.
+fn warn_of_foreign_directives(directives: &[Directive], reader: &mut Reader<'_>) {
+    let Some(first) = directives.first() else {
+        return;
+    };
+    let source = &first.span.source;
+    if source.text.contains("--ignore-pbs") {
+        return;
+    }
+    let foreign = crate::directives::scanner::lines(source)
+        .find(|line| line.text().starts_with("#PBS ") || line.text().starts_with("#BSUB "));
+    let Some(line) = foreign else { return };
+    let message = "Slurm obeys #PBS and #BSUB lines too, and they win over #SBATCH lines";
+    let warning = Diagnostic::warning(message)
+        .note("jobtile reads only the #SBATCH lines")
+        .hint("add `#SBATCH --ignore-pbs`");
+    reader.findings.add(Rule::ForeignDirective, &line, warning);
+}
+
+impl ScriptReader for Slurm {
+    fn syntax(&self) -> Syntax {
+        Syntax {
+            prefix: |line| line.starts_with("#SBATCH").then_some("#SBATCH".len()),
+            tag: "SBATCH",
+            late: Late::Ignored,
+            comment: Comment::Unquoted,
+            continues: false,
+            needs_interpreter: true,
+            refuses_crlf: true,
+        }
+    }
+
+    fn read(&self, directives: &[Directive], reader: &mut Reader<'_>) {
+        reader.header.joins_output = true;
+        for directive in directives {
+            if separates_parts(directive) {
+                finish_part(reader);
+                reader.next_part();
+                continue;
+            }
+            for given in reader.options(directive, OPTIONS) {
+                if given.name != "mail-type" {
+                    reader.once(&given);
+                }
+                reader.header.stated.push(given.clone());
+                if !read_geometry(reader, &given) {
+                    read_option(reader, &given);
+                }
+            }
+        }
+        finish_part(reader);
+        warn_of_foreign_directives(directives, reader);
+    }
+    fn variables(&self) -> &'static [(&'static str, JobVariable)] {
+        &[
+            ("SLURM_JOB_ID", JobVariable::JobId),
+            ("SLURM_JOBID", JobVariable::JobId),
+            ("SLURM_JOB_NAME", JobVariable::JobName),
+            ("SLURM_JOB_PARTITION", JobVariable::Queue),
+            ("SLURM_SUBMIT_DIR", JobVariable::SubmitDirectory),
+            ("SLURM_SUBMIT_HOST", JobVariable::SubmitHost),
+            ("SLURM_ARRAY_JOB_ID", JobVariable::ArrayId),
+            ("SLURM_ARRAY_TASK_ID", JobVariable::ArrayIndex),
+            ("SLURM_ARRAY_TASK_MIN", JobVariable::FirstIndex),
+            ("SLURM_ARRAY_TASK_MAX", JobVariable::LastIndex),
+            ("SLURM_ARRAY_TASK_STEP", JobVariable::IndexStep),
+            ("SLURM_ARRAY_TASK_COUNT", JobVariable::Indices),
+            ("SLURM_JOB_NODELIST", JobVariable::HostNames),
+            ("SLURM_NODELIST", JobVariable::HostNames),
+            ("SLURM_NTASKS", JobVariable::Slots),
+            ("SLURM_NPROCS", JobVariable::Slots),
+            ("SLURM_JOB_NUM_NODES", JobVariable::Nodes),
+            ("SLURM_NNODES", JobVariable::Nodes),
+            ("SLURM_NTASKS_PER_NODE", JobVariable::SlotsPerNode),
+            ("SLURM_CPUS_PER_TASK", JobVariable::CpusPerSlot),
+            ("SLURM_CPUS_ON_NODE", JobVariable::CpusPerNode),
+        ]
+    }
+
+    fn variable_prefixes(&self) -> &'static [&'static str] {
+        &["SLURM_", "SLURMD_"]
+    }
+
+    fn unset(&self, fact: JobVariable, header: &Header) -> Option<&'static str> {
+        let part = header.parts.first()?;
+        match fact {
+            JobVariable::ArrayId | JobVariable::ArrayIndex if header.array.is_none() => {
+                Some("there is no --array")
+            }
+            JobVariable::Slots if !part.states_slots() => Some("there is no --ntasks"),
+            JobVariable::SlotsPerNode if part.slots_per_node.is_none() => {
+                Some("there is no --ntasks-per-node")
+            }
+            JobVariable::CpusPerSlot if part.cpus_per_piece.is_none() || part.cpus_follow_gpus => {
+                Some("there is no --cpus-per-task")
+            }
+            _ => None,
+        }
+    }
+
+    fn alternates_sockets(&self) -> bool {
+        true
+    }
+
+    fn commands(&self) -> &'static str {
+        "sbatch srun scontrol squeue scancel sacct sinfo sbcast sstat"
+    }
+
+    fn hosts_of_slots(&self, slots: u64) -> Option<String> {
+        Some(format!(
+            "srun --ntasks={slots} --cpus-per-task=\"${{SLURM_CPUS_PER_TASK:-1}}\" hostname | sort"
+        ))
+    }
+
+    fn in_log_name(&self, fact: JobVariable) -> Option<&'static str> {
+        match fact {
+            JobVariable::JobId => Some("%j"),
+            JobVariable::ArrayId => Some("%A"),
+            JobVariable::ArrayIndex => Some("%a"),
+            JobVariable::User => Some("%u"),
+            _ => None,
+        }
+    }
+
+    fn default_logs(&self, header: &Header) -> [Option<SymbolicText>; 2] {
+        let name = if header.array.is_some() {
+            "slurm-%A_%a.out"
+        } else {
+            "slurm-%A.out"
+        };
+        let patterns = [
+            ("%A", Piece::JobVariable(JobVariable::ArrayId)),
+            ("%a", Piece::JobVariable(JobVariable::ArrayIndex)),
+        ];
+        [Some(SymbolicText::of_pattern(name, &patterns)), None]
+    }
+
+    fn array_directives(&self, array: &Array, _: &str) -> Option<Vec<String>> {
+        Some(vec![format!(
+            "--array={}{}",
+            array.list(),
+            array.throttle()
+        )])
+    }
+
+    fn mail_directives(&self, mail: &Mail) -> Vec<String> {
+        let mut directives = Vec::new();
+        let events = mail.events(["BEGIN", "END", "FAIL"]).join(",");
+        if !events.is_empty() {
+            directives.push(format!("--mail-type={events}"));
+        }
+        if let Some(address) = &mail.address {
+            directives.push(format!("--mail-user={address}"));
+        }
+        directives
+    }
+
+    fn overridden(&self, header: &Header, world: &dyn World) -> Vec<Diagnostic> {
+        super::environment::overridden(&header.stated, world)
+    }
+
+    fn send_unchanged(&self, script: &Unchanged<'_>) -> CommandLine {
+        let has_comment = script
+            .header
+            .kept
+            .iter()
+            .any(|kept| kept.text.starts_with("--com"));
+        let mut command = CommandLine::new(["sbatch", "--parsable"]);
+        if !has_comment {
+            command = command.args([format!("--comment=jobtile:{}", script.token)]);
+        }
+        command.args([script.path])
+    }
+}

@@ -1,0 +1,323 @@
+//! Turns a job's need into `sbatch` options, and merges the job's native options with them.
+
+use std::sync::Arc;
+
+use jobtile_core::cluster::{Cluster, NodeType, SchedulerName, Setting};
+use jobtile_core::diagnostic::Diagnostic;
+use jobtile_core::hostlist::HostList;
+use jobtile_core::job::MixedNodes;
+use jobtile_core::place::Site;
+use jobtile_core::request::{Memory, RequestOption, Shape};
+use jobtile_core::units::Seconds;
+
+use super::request_geometry::geometry_options;
+use crate::request::{Request, RequestContext, add_native, legal_name};
+
+/// Writes the directives for the first of `needs` whose form of memory the site accepts.
+pub fn request(
+    subject: RequestContext<'_>,
+    needs: &[RequestOption],
+) -> Result<Request, Diagnostic> {
+    let only_per_node = subject.cluster.settings.get(Setting::SlurmMemoryScope) == Some("node");
+    let need = needs
+        .iter()
+        .find(|need| !(only_per_node && matches!(need.memory, Some(Memory::PerCore(_)))))
+        .unwrap_or(&needs[0]);
+    let job = subject.job;
+    let geometry = &job.geometry;
+    let mut request = geometry_options(subject, need);
+    request
+        .directives
+        .insert(0, (format!("--job-name={}", legal_name(&job.name)), None));
+    let queue = Site::idle(subject.cluster).queue(geometry);
+    if let Some(queue) = queue
+        && names_partition(subject, need)
+    {
+        request.add(format!("--partition={queue}"));
+    }
+    if let Some(account) = &job.account {
+        request.add(format!("--account={account}"));
+    }
+    if let Some(qos) = &job.qos {
+        request.add(format!("--qos={qos}"));
+    }
+    if !geometry.features.is_empty() {
+        request.add(format!("--constraint={}", constraint(&geometry.features)));
+    }
+    choose_hosts(&mut request, subject, queue);
+    if let Some(walltime) = job.walltime {
+        // Slurm counts whole minutes.
+        request.add(format!(
+            "--time={}",
+            Seconds(walltime.0.next_multiple_of(60)).clock()
+        ));
+    }
+    // Many sites requeue by default, and a job that did not ask for it would overwrite its own results.
+    request.add(if job.requeue {
+        "--requeue"
+    } else {
+        "--no-requeue"
+    });
+    add_native_options(&mut request, subject)?;
+    Ok(request)
+}
+
+/// Adds the job's native options, and joins the lists that both they and the request have.
+fn add_native_options(
+    request: &mut Request,
+    subject: RequestContext<'_>,
+) -> Result<(), Diagnostic> {
+    let can_join_exclusions = native_options(subject)
+        .all(|option| is_exclusion_list(option) || !has_topic(option, "exclude"));
+    add_native(request, subject.job, SchedulerName::Slurm, |option| {
+        let is_joined = can_join_exclusions && is_exclusion_list(option);
+        if is_joined || uses_one_thread(option).is_some() {
+            Vec::new()
+        } else {
+            topics(option)
+        }
+    })?;
+    // The request already says what a native option about hwthreads does, in a way that fits its
+    // count of CPUs. Only the request's own directive has a comment.
+    request
+        .directives
+        .retain(|(directive, comment)| uses_one_thread(directive).is_none() || comment.is_some());
+    for option in LISTS {
+        join_lists(request, option);
+    }
+    Ok(())
+}
+
+fn is_exclusion_list(directive: &str) -> bool {
+    list_of(directive, "--exclude=").is_some()
+}
+
+fn has_topic(directive: &str, wanted: &str) -> bool {
+    topics(directive).iter().any(|topic| topic == wanted)
+}
+fn constraint(features: &[String]) -> String {
+    let mut terms = Vec::new();
+    for feature in features {
+        terms.push(if feature.contains('|') && features.len() > 1 {
+            format!("({feature})")
+        } else {
+            feature.clone()
+        });
+    }
+    terms.join("&")
+}
+
+/// Whether the request names its partition. A site may choose the partition by rules of its
+/// own, so it is left to the site unless the request counts on it.
+fn names_partition(subject: RequestContext<'_>, need: &RequestOption) -> bool {
+    let geometry = &subject.job.geometry;
+    let counts_on_the_nodes = matches!(need.shape, Shape::WholeNodes { .. })
+        || geometry.hosts.is_some()
+        || !geometry.demands.is_empty()
+        || geometry.mixed_nodes == MixedNodes::Forbid;
+    let has_native_partition = native_options(subject).any(|option| has_topic(option, "partition"));
+    geometry.queue.is_some()
+        || !subject.cluster.site_chooses_queue
+        || counts_on_the_nodes && !has_native_partition
+}
+
+/// Returns the options that the job passes to Slurm as they are written.
+pub(super) fn native_options(subject: RequestContext<'_>) -> impl Iterator<Item = &String> {
+    subject
+        .job
+        .native(SchedulerName::Slurm)
+        .into_iter()
+        .flat_map(|native| &native.options)
+}
+
+/// Whether an option leaves a job one hwthread of each core. Returns `None` if the option is
+/// about something else.
+pub(super) fn uses_one_thread(directive: &str) -> Option<bool> {
+    match directive.trim().split_once(['=', ' '])? {
+        ("--hint", "nomultithread") => Some(true),
+        ("--hint", "multithread") => Some(false),
+        ("--threads-per-core", count) => Some(count.parse::<u32>().ok()? == 1),
+        _ => None,
+    }
+}
+
+/// Merges the needs for several kinds of node into one, and returns it with the directive that has
+/// Slurm keep the job to whichever kind is free first. That takes a feature for each kind that no
+/// other node of the partition has.
+pub fn of_any_one_kind(
+    subject: RequestContext<'_>,
+    needs: &[RequestOption],
+) -> Option<(RequestOption, String)> {
+    let cluster = subject.cluster;
+    let geometry = &subject.job.geometry;
+    let has_constraint = native_options(subject).any(|option| has_topic(option, "constraint"));
+    if has_constraint || !geometry.features.is_empty() {
+        return None;
+    }
+    let queue = Site::idle(cluster).queue(geometry);
+    let first = needs.iter().find(|need| may_span_nodes(need))?;
+    let mut hosts = HostList::default();
+    let mut features = Vec::new();
+    for need in needs {
+        if need.shape != first.shape || need.memory != first.memory || need.gpus != first.gpus {
+            continue;
+        }
+        let new_hosts = need.hosts.difference(&hosts);
+        if new_hosts.is_empty() {
+            continue;
+        }
+        let Some(&(nodes, _)) = need.nodes(cluster).first() else {
+            continue;
+        };
+        features.push(unique_feature(&nodes.kind, cluster, queue)?);
+        hosts.extend(&new_hosts);
+    }
+    if features.len() < 2 {
+        return None;
+    }
+    let merged = RequestOption {
+        hosts,
+        ..first.clone()
+    };
+    Some((merged, format!("--constraint=[{}]", features.join("|"))))
+}
+
+fn may_span_nodes(need: &RequestOption) -> bool {
+    !matches!(
+        need.shape,
+        Shape::Shares { nodes: 1, .. } | Shape::WholeNodes { nodes: 1, .. }
+    )
+}
+
+/// Finds a feature that no node of another kind has in the partition.
+fn unique_feature<'a>(
+    kind: &'a Arc<NodeType>,
+    cluster: &Cluster,
+    queue: Option<&str>,
+) -> Option<&'a str> {
+    for feature in &kind.features {
+        let is_shared = cluster.nodes().iter().any(|nodes| {
+            queue.is_none_or(|queue| nodes.serves(queue))
+                && !Arc::ptr_eq(&nodes.kind, kind)
+                && nodes.kind.features.contains(feature)
+        });
+        if !is_shared {
+            return Some(feature);
+        }
+    }
+    None
+}
+
+/// The lists of these options are joined, because `sbatch` would take only the last of each.
+const LISTS: [&str; 3] = ["--gres=", "--exclude=", "--tres-per-task="];
+
+/// Returns the list that a directive gives `option`, if it is plain enough to be joined with another.
+fn list_of<'a>(directive: &'a str, option: &str) -> Option<&'a str> {
+    let list = directive.strip_prefix(option)?;
+    let is_file_of_hosts = option == "--exclude=" && list.contains('/');
+    if is_file_of_hosts || list.contains([' ', '"', '\'']) {
+        return None;
+    }
+    Some(list)
+}
+
+/// Moves the lists of all later directives for `option` into the first.
+fn join_lists(request: &mut Request, option: &str) {
+    let directives = &mut request.directives;
+    let first = directives
+        .iter()
+        .position(|(directive, _)| list_of(directive, option).is_some());
+    let Some(first) = first else { return };
+    let later: Vec<_> = directives
+        .extract_if(first + 1.., |(directive, _)| {
+            list_of(directive, option).is_some()
+        })
+        .collect();
+    let (joined, _) = &mut directives[first];
+    for (directive, _) in later {
+        joined.push(',');
+        joined.push_str(&directive[option.len()..]);
+    }
+}
+
+/// `--nodelist` demands every host that it names, so a choice among hosts is made by excluding the others.
+fn choose_hosts(request: &mut Request, subject: RequestContext<'_>, queue: Option<&str>) {
+    let hosts = request.need.hosts.clone();
+    let mut others = HostList::default();
+    let mut may_return = HostList::default();
+    for nodes in subject.cluster.nodes() {
+        if queue.is_some_and(|queue| !nodes.serves(queue)) {
+            continue;
+        }
+        // Slurm passes over a host that is down by itself, and may use it once it is mended.
+        let suits =
+            subject.job.geometry.hosts.is_none() && !nodes.hosts.intersection(&hosts).is_empty();
+        if suits && !matches!(request.need.shape, Shape::WholeNodes { .. }) {
+            may_return.extend(&nodes.hosts.intersection(&subject.cluster.down));
+        }
+        others.extend(&nodes.hosts.difference(&hosts).difference(&may_return));
+    }
+    if others.is_empty() {
+        return;
+    }
+    request.summary += &format!(", among {hosts}");
+    if request
+        .nodes()
+        .is_some_and(|(nodes, _)| nodes == hosts.len())
+        && names_partition(subject, &request.need)
+    {
+        request.add(format!("--nodelist={}", hosts.without_suffixes()));
+    } else {
+        request.explain(
+            format!("--exclude={}", others.without_suffixes()),
+            "These nodes cannot hold a share of the job, or are of another kind.",
+        );
+    }
+}
+
+/// Names what each option in a directive is about, so that clashing options can be found.
+pub fn topics(directive: &str) -> Vec<String> {
+    let mut topics = Vec::new();
+    if let Some(list) = list_of(directive, "--gres=") {
+        if list
+            .split(',')
+            .any(|item| item.split(':').next() == Some("gpu"))
+        {
+            topics.push("gpus".into());
+        }
+        return topics;
+    }
+    for word in directive.split_whitespace() {
+        if !word.starts_with('-') {
+            continue;
+        }
+        let name = match word.strip_prefix("--") {
+            Some(long) => long.split('=').next().unwrap_or_default(),
+            None => word.get(1..2).unwrap_or_default(),
+        };
+        topics.push(topic(name).into());
+    }
+    topics
+}
+
+/// Returns the topic of an option's name. For most options that is the long name.
+fn topic(name: &str) -> &str {
+    match name {
+        "n" | "N" | "c" | "ntasks" | "nodes" | "cpus-per-task" | "threads-per-core" | "hint" => {
+            "geometry"
+        }
+        _ if name.starts_with("ntasks-per-") => "geometry",
+        "mem" | "mem-per-cpu" | "mem-per-gpu" => "memory",
+        "G" | "gpus" | "gpus-per-task" | "gpus-per-node" | "gres" => "gpus",
+        "no-requeue" => "requeue",
+        "J" => "job-name",
+        "p" => "partition",
+        "A" => "account",
+        "q" => "qos",
+        "C" => "constraint",
+        "t" => "time",
+        "x" => "exclude",
+        "w" => "nodelist",
+        _ => name,
+    }
+}

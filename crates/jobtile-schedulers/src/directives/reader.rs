@@ -1,0 +1,535 @@
+//! What every scheduler's reader does with its directives: matches options, reads values and
+//! reports faults.
+
+use std::collections::HashMap;
+
+use jobtile_core::cluster::{Cluster, SchedulerName};
+use jobtile_core::diagnostic::{Diagnostic, Severity, Span, nearest};
+use jobtile_core::fields;
+use jobtile_core::value::Value;
+use jobtile_core::words::list;
+
+use super::header::{Header, NativeOption, Part, Spanned, Topic};
+use super::options::{Entry, Match, Style, Table};
+use super::rule::{Findings, Rule};
+use super::scanner::{Directive, Word};
+use super::symbolic::{Piece, SymbolicText};
+use super::values;
+use crate::traits::ScriptReader;
+
+/// An option, or one resource in an option's list.
+#[derive(Clone, Debug)]
+pub struct ParsedOption {
+    /// The option's canonical name, without dashes.
+    pub name: String,
+    /// The option as the user spelt it, for messages.
+    pub label: String,
+    /// The option's values, without quotes.
+    pub values: Vec<String>,
+    /// The option and its values in the script.
+    pub span: Span,
+    /// The text that would give this option in a directive of its own.
+    pub written: String,
+}
+
+impl ParsedOption {
+    /// Returns the first value, or empty text if there is none.
+    pub fn text(&self) -> &str {
+        self.values.first().map_or("", String::as_str)
+    }
+
+    /// Treats one `NAME=VALUE` within this option's value as an option of its own.
+    pub fn item(&self, text: &str) -> Self {
+        let (name, values) = match text.split_once('=') {
+            Some((name, value)) => (name, vec![value.to_owned()]),
+            None => (text, Vec::new()),
+        };
+        let span = match self.span.text().find(text) {
+            Some(offset) => {
+                let start = self.span.range.start + offset;
+                self.span.source.span(start..start + text.len())
+            }
+            None => self.span.clone(),
+        };
+        let written = if text.contains(' ') {
+            format!("{} \"{text}\"", self.label)
+        } else {
+            format!("{} {text}", self.label)
+        };
+        Self {
+            name: name.into(),
+            label: name.into(),
+            values,
+            span,
+            written,
+        }
+    }
+
+    /// Returns the same option with another value.
+    pub fn with_value(&self, text: &str) -> Self {
+        Self {
+            values: vec![text.into()],
+            ..self.clone()
+        }
+    }
+}
+
+/// Collects a [`Header`], and the findings about it, while a scheduler reads its directives.
+pub struct Reader<'a> {
+    /// The scheduler whose directives are read.
+    pub scheduler: SchedulerName,
+    /// The cluster that the script is read for.
+    pub cluster: &'a Cluster,
+    /// What the directives so far ask for.
+    pub header: Header,
+    /// The findings about the script so far.
+    pub findings: &'a mut Findings,
+    /// The options of the current part that were passed to [`Self::once`], by name.
+    seen: HashMap<String, ParsedOption>,
+}
+
+/// Whether a shell would expand a variable or a command in the text.
+fn has_variable(text: &str) -> bool {
+    for after_dollar in text.split('$').skip(1) {
+        if after_dollar.starts_with(|c: char| c.is_ascii_alphanumeric() || "_{(".contains(c)) {
+            return true;
+        }
+    }
+    text.contains('`')
+}
+
+/// Returns an error for a long option with one dash, such as `-time=5`, which getopt reads as a
+/// short option and its value.
+fn missing_dash(word: &str, table: Table) -> Option<Diagnostic> {
+    if table.style != Style::Getopt {
+        return None;
+    }
+    let (long, _) = word[1..].split_once('=')?;
+    if long.len() <= 2 || !table.names().any(|name| name == long) {
+        return None;
+    }
+    let short = &word[..2];
+    let error = Diagnostic::error(format!("with one dash, `-{long}` is `{short}` and a value"));
+    Some(error.hint(format!("write `--{long}`")))
+}
+
+/// Returns an option's word without the value that is attached at the offset `attached`.
+fn label_of(word: &str, attached: Option<usize>) -> &str {
+    let label = &word[..attached.unwrap_or(word.len())];
+    if label.starts_with("--") {
+        label.trim_end_matches('=')
+    } else {
+        label
+    }
+}
+
+/// Guesses why a word that is not an option follows the option `previous`.
+fn stray_word_hint(word: &Word, previous: Option<&ParsedOption>) -> String {
+    let Some(previous) = previous else {
+        return "if the line is a comment, begin it with `# ` alone; an option begins with a dash"
+            .into();
+    };
+    if previous.text() == "=" || word.text.starts_with('=') {
+        "remove the spaces around `=`".into()
+    } else if previous.text().ends_with(',') {
+        "remove the space after the comma".into()
+    } else if previous.values.is_empty() {
+        format!(
+            "if it is the value of {0}, write {0}={1}",
+            previous.label, word.text
+        )
+    } else {
+        "quote a value that holds spaces, and begin a comment with `#`".into()
+    }
+}
+
+/// Returns the long option whose name is most like `name`.
+fn similar_option(name: &str, table: Table) -> Option<&'static str> {
+    if name.len() <= 2 {
+        return None;
+    }
+    // `nearest` compares names in their spelling with underscores.
+    let candidates: Vec<String> = table
+        .names()
+        .filter(|known| known.len() > 2)
+        .map(|known| known.replace('-', "_"))
+        .collect();
+    let similar = nearest(name, candidates.iter().map(String::as_str))?;
+    table
+        .names()
+        .find(|known| known.replace('-', "_") == similar)
+}
+
+/// Whether the first letter of `name` is an option that takes a value.
+fn starts_with_valued_option(name: &str, table: Table) -> bool {
+    let Some(letter) = name.chars().next() else {
+        return false;
+    };
+    match table.find(&format!("-{letter}")) {
+        Match::Options(entries, _) => entries[0].values > 0,
+        Match::Ambiguous(_) | Match::Unknown => false,
+    }
+}
+
+/// Returns a hint for an unknown option, if it looks like a mistake.
+fn unknown_option_hint(label: &str, found: Match, table: Table) -> Option<String> {
+    if let Match::Ambiguous(names) = found {
+        let options = list(names.iter().map(|name| format!("--{name}")));
+        return Some(format!("it could be short for {options}"));
+    }
+    let name = label.trim_start_matches('-');
+    if let Some(similar) = similar_option(name, table) {
+        let dashes = if table.style == Style::Getopt {
+            "--"
+        } else {
+            "-"
+        };
+        return Some(format!("did you mean `{dashes}{similar}`?"));
+    }
+    if table.style == Style::Getopt && !label.starts_with("--") {
+        return Some("remove it; it may be another scheduler's".into());
+    }
+    if table.style == Style::Words && starts_with_valued_option(name, table) {
+        return Some("put a space between an option and its value".into());
+    }
+    None
+}
+
+impl<'a> Reader<'a> {
+    /// Reads a script's directives as `dialect` does.
+    pub fn header(
+        dialect: &dyn ScriptReader,
+        directives: &[Directive],
+        cluster: &'a Cluster,
+        findings: &'a mut Findings,
+    ) -> Header {
+        let mut reader = Self {
+            scheduler: dialect.name(),
+            cluster,
+            header: Header::default(),
+            findings,
+            seen: HashMap::new(),
+        };
+        dialect.read(directives, &mut reader);
+        // A header has at least one part, even if no directive states a size.
+        reader.header.part();
+        reader.header
+    }
+
+    /// Returns the options in a directive, and reports the words that do not match `table`.
+    pub fn options(&mut self, directive: &Directive, table: Table) -> Vec<ParsedOption> {
+        let mut options = Vec::new();
+        let mut words = directive.words.iter().peekable();
+        while let Some(word) = words.next() {
+            if !word.text.starts_with('-') {
+                self.report_stray_word(word, directive, options.last());
+                // In `--time = 5`, the `=` was taken for the value.
+                options.retain(|given| given.text() != "=");
+                break;
+            }
+            let found = table.find(&word.text);
+            let Match::Options(entries, attached) = found else {
+                let last = words
+                    .next_if(|next| !next.text.starts_with('-'))
+                    .unwrap_or(word);
+                self.report_unknown_option(word, &word.span.to(&last.span), found, table);
+                continue;
+            };
+            if let Some(error) = missing_dash(&word.text, table) {
+                self.findings
+                    .add(Rule::MalformedDirective, &word.span, error);
+                continue;
+            }
+            let label = label_of(&word.text, attached);
+            for (position, entry) in entries.iter().enumerate() {
+                let mut values = Vec::new();
+                let is_last = position + 1 == entries.len();
+                if is_last && let Some(offset) = attached {
+                    values.push(word.text[offset..].to_owned());
+                }
+                let mut span = word.span.clone();
+                while values.len() < entry.values {
+                    let Some(next) = words.next() else { break };
+                    values.push(next.text.clone());
+                    span = span.to(&next.span);
+                }
+                if let Some(given) = self.complete_option(entry, label, values, span) {
+                    options.push(given);
+                }
+            }
+        }
+        options
+    }
+
+    /// Builds an option from its values, or reports that it has too few.
+    fn complete_option(
+        &mut self,
+        entry: &Entry,
+        label: &str,
+        values: Vec<String>,
+        span: Span,
+    ) -> Option<ParsedOption> {
+        if values.len() < entry.values {
+            let error = Diagnostic::error(format!("`{label}` lacks a value"))
+                .hint("write it on the same line");
+            self.findings.add(Rule::MalformedValue, &span, error);
+            return None;
+        }
+        let written = span
+            .text()
+            .replace("\\\n", "")
+            .replace(char::is_control, " ");
+        Some(ParsedOption {
+            name: entry.name().into(),
+            label: label.into(),
+            values,
+            span,
+            written,
+        })
+    }
+
+    /// Reports a word that stands where an option should, together with the rest of its line.
+    fn report_stray_word(
+        &mut self,
+        word: &Word,
+        directive: &Directive,
+        previous: Option<&ParsedOption>,
+    ) {
+        let title = self.scheduler.title();
+        let text = &word.text;
+        let finding = if self.scheduler == SchedulerName::Torque {
+            Diagnostic::warning(format!(
+                "`{text}` is not an option, so {title} passes over it"
+            ))
+        } else {
+            Diagnostic::error(format!(
+                "`{text}` is not an option, so {title} refuses the script"
+            ))
+        };
+        let finding = finding.hint(stray_word_hint(word, previous));
+        let last = directive.words.last().unwrap_or(word);
+        self.findings
+            .add(Rule::MalformedDirective, &word.span.to(&last.span), finding);
+    }
+
+    /// Reports an option that the table lacks. Unless it looks like a mistake it is kept, with its
+    /// value, which `span` includes.
+    fn report_unknown_option(&mut self, word: &Word, span: &Span, found: Match, table: Table) {
+        let title = self.scheduler.title();
+        let label = word.text.split('=').next().unwrap_or_default();
+        if let Some(hint) = unknown_option_hint(label, found, table) {
+            let error = Diagnostic::error(format!("{title} has no option `{label}`")).hint(hint);
+            self.findings.add(Rule::UnknownOption, &word.span, error);
+            return;
+        }
+        self.header.kept.push(NativeOption {
+            text: span.text().replace(char::is_control, " "),
+            span: span.clone(),
+            topic: Topic::Other,
+        });
+        let warning = Diagnostic::warning(format!(
+            "`{label}` is no option that {title} is known to have"
+        ))
+        .hint("check its spelling, unless a plugin or a newer version adds it");
+        self.findings.add(Rule::UnknownOption, &word.span, warning);
+    }
+
+    /// Records an option that should be given once, and warns if it replaces another value.
+    pub fn once(&mut self, given: &ParsedOption) {
+        let Some(earlier) = self.seen.insert(given.name.clone(), given.clone()) else {
+            return;
+        };
+        if earlier.values == given.values {
+            return;
+        }
+        let message = format!(
+            "`{}` is given twice, and only the later value counts",
+            given.label
+        );
+        let warning = Diagnostic::warning(message)
+            .at([earlier.span])
+            .hint("remove one");
+        self.findings
+            .add(Rule::RepeatedOption, &given.span, warning);
+    }
+
+    /// Starts another part of the job, to which the following options belong.
+    pub fn next_part(&mut self) {
+        self.header.part();
+        self.header.parts.push(Part::default());
+        self.seen.clear();
+    }
+
+    /// Returns the option of this name that [`Self::once`] has recorded for the current part.
+    pub fn earlier(&self, name: &str) -> Option<&ParsedOption> {
+        self.seen.get(name)
+    }
+
+    /// Parses an option's value with `read`, and reports it if that fails. `form` completes the
+    /// hint "write ...".
+    pub fn value<T>(
+        &mut self,
+        given: &ParsedOption,
+        read: impl FnOnce(&str) -> Option<T>,
+        form: &str,
+    ) -> Option<Spanned<T>> {
+        if let Some(value) = read(given.text()) {
+            return Some(Spanned::new(value, &given.span));
+        }
+        if has_variable(given.text()) {
+            self.report_variable(given, Severity::Error);
+            return None;
+        }
+        let hint = match given.text().strip_prefix('=') {
+            Some(rest) if !rest.is_empty() => {
+                format!("a short option takes no `=`: write {} {rest}", given.label)
+            }
+            _ => format!("write {form}"),
+        };
+        let error = Diagnostic::error(format!("`{}` cannot be `{}`", given.label, given.text()));
+        self.findings
+            .add(Rule::MalformedValue, &given.span, error.hint(hint));
+        None
+    }
+
+    /// Reads a whole number from 1 to `max`.
+    pub fn count(&mut self, given: &ParsedOption, max: impl Into<u64>) -> Option<Spanned<u64>> {
+        let max = max.into();
+        let form = format!("a whole number from 1 to {max}");
+        self.value(given, |text| values::count(text, max), &form)
+    }
+
+    /// Reads yes or no.
+    pub fn flag(&mut self, given: &ParsedOption) -> Option<Spanned<bool>> {
+        self.value(given, values::flag, "y or n")
+    }
+
+    /// Reports a shell variable in an option's value, if there is one.
+    fn report_variable(&mut self, given: &ParsedOption, severity: Severity) {
+        let text = given.text();
+        if !has_variable(text) {
+            return;
+        }
+        let message = format!("no shell reads a directive, so `{text}` stays as it is written");
+        let finding = Diagnostic::new(severity, message)
+            .hint("write the value itself, or give the option on the command line");
+        self.findings
+            .add(Rule::VariableInDirective, &given.span, finding);
+    }
+
+    /// Reads any text that is not blank.
+    pub fn text(&mut self, given: &ParsedOption) -> Option<Spanned<String>> {
+        self.report_variable(given, Severity::Warning);
+        if given.text().trim().is_empty() {
+            return None;
+        }
+        Some(Spanned::new(given.text().to_owned(), &given.span))
+    }
+
+    /// Reads a name that the site defines, such as a queue. A value that a job's key cannot hold,
+    /// such as a list, is kept as an option.
+    pub fn word(&mut self, given: &ParsedOption) -> Option<Spanned<String>> {
+        let Ok(word) = fields::word(&Value::Text(given.text().into())) else {
+            self.keep(given);
+            return None;
+        };
+        Some(Spanned::new(word, &given.span))
+    }
+
+    /// Reads a path in which the scheduler expands `patterns`.
+    pub fn path(
+        &mut self,
+        given: &ParsedOption,
+        patterns: &[(&str, Piece)],
+    ) -> Option<Spanned<SymbolicText>> {
+        let path = SymbolicText::of_pattern(given.text(), patterns);
+        if path.0.is_empty() {
+            return None;
+        }
+        // A pattern such as `$JOB_ID` is the scheduler's to expand, so only literal text is
+        // checked.
+        let has_unexpanded = path
+            .0
+            .iter()
+            .any(|piece| matches!(piece, Piece::Text(text) if has_variable(text)));
+        if has_unexpanded {
+            self.report_variable(given, Severity::Warning);
+        }
+        Some(Spanned::new(path, &given.span))
+    }
+
+    /// Reads a list of `NAME=VALUE`. A name alone is skipped: it passes on the submitter's value,
+    /// as jobtile does anyway.
+    pub fn environment(&mut self, given: &ParsedOption) {
+        self.report_variable(given, Severity::Warning);
+        for item in values::split_outside_quotes(given.text(), ',') {
+            let Some((name, value)) = item.trim().split_once('=') else {
+                continue;
+            };
+            if fields::is_variable(name) {
+                let value = SymbolicText::from(value.trim_matches(['\'', '"']));
+                let value = Spanned::new(value, &given.span);
+                self.header.environment.push((name.into(), value));
+            }
+        }
+    }
+
+    /// Keeps an option that no key of a job stands for.
+    pub fn keep(&mut self, given: &ParsedOption) {
+        self.keep_as(given, Topic::Other);
+    }
+
+    /// Keeps an option as [`Self::keep`] does, under a topic.
+    pub fn keep_as(&mut self, given: &ParsedOption, topic: Topic) {
+        self.report_variable(given, Severity::Warning);
+        self.header.kept.push(NativeOption {
+            text: given.written.clone(),
+            span: given.span.clone(),
+            topic,
+        });
+    }
+
+    /// Reads the address for mail, and keeps the option.
+    pub fn mail_address(&mut self, given: &ParsedOption) {
+        self.header.mail.address = Some(given.text().into());
+        self.keep_as(given, Topic::Mail);
+    }
+
+    /// Reports two options that exclude each other, and returns whether both are given.
+    pub fn conflict(&mut self, names: [&str; 2], hint: &str) -> bool {
+        let [Some(first), Some(second)] = names.map(|name| self.seen.get(name)) else {
+            return false;
+        };
+        let error = Diagnostic::error(format!(
+            "{} refuses `{}` together with `{}`",
+            self.scheduler.title(),
+            second.label,
+            first.label
+        ));
+        self.findings.add(
+            Rule::ConflictingOptions,
+            &second.span,
+            error.at([first.span.clone()]).hint(hint),
+        );
+        true
+    }
+
+    /// Warns of memory with no unit. `meaning` completes "so it ...", and the hint suggests `unit`.
+    pub fn unitless_memory(&mut self, given: &ParsedOption, meaning: &str, unit: &str) {
+        let warning = Diagnostic::warning(format!(
+            "`{}` has no unit, so it {meaning}",
+            given.span.text()
+        ));
+        self.findings.add(
+            Rule::MemoryWithoutUnit,
+            &given.span,
+            warning.hint(format!("add one, as in {}{unit}", given.text())),
+        );
+    }
+
+    /// Notes something in the script that jobtile cannot check.
+    pub fn not_known(&mut self, span: &Span, what: String) {
+        self.findings
+            .add(Rule::NotKnown, span, Diagnostic::advice(what));
+    }
+}

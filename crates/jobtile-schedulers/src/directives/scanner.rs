@@ -1,0 +1,370 @@
+//! Finds the lines that a scheduler reads as directives, and splits them into words as it does.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use jobtile_core::cluster::SchedulerName;
+use jobtile_core::diagnostic::{Diagnostic, Source, Span, nearest};
+
+use super::rule::{Findings, Rule};
+
+/// What a scheduler does with a directive that follows the script's first command.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Late {
+    Ignored,
+    Refused,
+    Read,
+}
+
+/// Where a comment begins on a directive's line.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Comment {
+    /// At any `#` outside quotes.
+    Unquoted,
+    /// At any `#` at all.
+    Anywhere,
+    /// At a word that begins with `#`.
+    Word,
+    /// The scheduler allows no comment after a directive.
+    Refused,
+}
+
+/// The rules by which a scheduler finds its directives in a script.
+#[derive(Clone, Copy)]
+pub struct Syntax {
+    /// Returns the length of the directive prefix, if the line has one.
+    pub prefix: fn(&str) -> Option<usize>,
+    /// The prefix without its `#`, to find lines that nearly have it.
+    pub tag: &'static str,
+    /// What happens to a directive after the first command.
+    pub late: Late,
+    /// Where a comment begins on a directive's line.
+    pub comment: Comment,
+    /// Whether a `\` at the end of a line joins the next line to it.
+    pub continues: bool,
+    /// Whether the script must begin with a `#!` line.
+    pub needs_interpreter: bool,
+    /// Whether the scheduler refuses a script with Windows line endings.
+    pub refuses_crlf: bool,
+}
+
+/// One word of a directive.
+#[derive(Clone, Debug)]
+pub struct Word {
+    /// The word with its quotes and escapes removed.
+    pub text: String,
+    /// The word as it is written.
+    pub span: Span,
+}
+
+/// One directive, split into words.
+#[derive(Clone, Debug)]
+pub struct Directive {
+    /// The words after the prefix. There are none if the line is too damaged to read.
+    pub words: Vec<Word>,
+    /// The whole line, with any lines that continue it.
+    pub span: Span,
+    /// The comment at the end of the line, with its `#`.
+    pub comment: Option<String>,
+}
+
+/// The typographic characters that look like `-`.
+pub const DASHES: [char; 6] = ['‐', '‑', '‒', '–', '—', '−'];
+const QUOTES: [char; 6] = ['‘', '’', '‚', '“', '”', '„'];
+const SPACES: [char; 5] = ['\u{a0}', '\u{2009}', '\u{200b}', '\u{202f}', '\u{feff}'];
+
+/// Returns an error if a word processor or a web page has replaced a plain character in the word.
+pub fn typographic(word: &Span) -> Option<Diagnostic> {
+    let text = word.text();
+    // Inside plain quotes it is the user's text.
+    if text.contains(['"', '\'']) {
+        return None;
+    }
+    let (character, plain) = find_typographic(text)?;
+    let error = Diagnostic::error(format!(
+        "`{text}` holds the typographic character U+{:04X}",
+        u32::from(character)
+    ));
+    Some(error.hint(format!("type a plain {plain} in its place")))
+}
+
+/// Returns a typographic character of the text, and the name of the plain one that was meant.
+fn find_typographic(text: &str) -> Option<(char, &'static str)> {
+    let first = text.trim_start_matches('-').chars().next()?;
+    if DASHES.contains(&first) {
+        return Some((first, "- or --"));
+    }
+    for character in text.chars() {
+        if QUOTES.contains(&character) {
+            return Some((character, "\" or '"));
+        }
+        if SPACES.contains(&character) {
+            return Some((character, "space"));
+        }
+    }
+    None
+}
+
+fn is_space(character: char) -> bool {
+    character.is_whitespace() || SPACES.contains(&character)
+}
+
+/// Whether a line looks like an attempt at a directive, but is not read as one.
+pub fn nearly(line: &str, syntax: Syntax) -> bool {
+    // Grid Engine's `#$`, the wrong way round.
+    if syntax.tag == "$"
+        && let Some(rest) = line.strip_prefix("$# ")
+        && rest.trim_start().starts_with('-')
+    {
+        return true;
+    }
+    let text = line.trim_start_matches(is_space);
+    let rest = text
+        .strip_prefix("#!")
+        .or(text.strip_prefix('#'))
+        .unwrap_or(text);
+    let mut words = rest.split(is_space).filter(|word| !word.is_empty());
+    let Some(tag) = words.next() else {
+        return false;
+    };
+    let Some(option) = words.next() else {
+        return false;
+    };
+    let is_option = (option.starts_with('-') && option.len() > 1) || option.starts_with(DASHES);
+    if (syntax.prefix)(line).is_some() || tag.starts_with('#') || !is_option {
+        return false;
+    }
+    let is_attached_to_hash = rest.len() < text.len() && rest.starts_with(tag);
+    tag == syntax.tag || (is_attached_to_hash && is_misspelling(tag, syntax.tag))
+}
+
+fn is_misspelling(tag: &str, expected: &str) -> bool {
+    if expected.len() <= 1 {
+        return false;
+    }
+    if tag.eq_ignore_ascii_case(expected) {
+        return true;
+    }
+    let is_close = nearest(tag, [expected]).is_some() || (tag == "SLURM" && expected == "SBATCH");
+    is_close && tag.chars().all(|c| c.is_ascii_uppercase())
+}
+
+/// Whether a line is neither blank nor a comment.
+pub fn is_command(line: &str) -> bool {
+    !line.trim().is_empty() && !line.trim_start().starts_with('#')
+}
+
+/// Returns the directives that a scheduler reads in a script, and reports those that it does not.
+pub fn scan(
+    source: &Arc<Source>,
+    name: SchedulerName,
+    syntax: Syntax,
+    findings: &mut Findings,
+) -> Vec<Directive> {
+    let title = name.title();
+    let mut directives = Vec::new();
+    let mut first_command: Option<Span> = None;
+    let mut lines = self::lines(source);
+    while let Some(mut line) = lines.next() {
+        let Some(prefix) = (syntax.prefix)(line.text()) else {
+            let would_be_read = first_command.is_none() || syntax.late == Late::Read;
+            if would_be_read && nearly(line.text(), syntax) {
+                findings.add(Rule::DisabledDirective, &line, disabled_warning(name));
+            }
+            if first_command.is_none() && is_command(line.text()) {
+                first_command = Some(line);
+            }
+            continue;
+        };
+        while syntax.continues && line.text().ends_with('\\') {
+            let Some(next) = lines.next() else { break };
+            line = line.to(&next);
+        }
+        match &first_command {
+            Some(command) if syntax.late != Late::Read => {
+                report_late(&line, command, title, syntax.late, findings);
+            }
+            _ => directives.push(split(line, prefix, title, syntax.comment, findings)),
+        }
+    }
+    directives
+}
+
+fn disabled_warning(name: SchedulerName) -> Diagnostic {
+    let title = name.title();
+    let prefix = crate::backends::named(name).map_or("", |scheduler| scheduler.directive_prefix());
+    let hint = format!(
+        "begin the line with exactly `{prefix} `, or with `#{prefix}` if it is meant to be off"
+    );
+    Diagnostic::warning(format!("{title} does not read this line as a directive")).hint(hint)
+}
+
+/// Reports a directive that follows the first `command`.
+fn report_late(line: &Span, command: &Span, title: &str, late: Late, findings: &mut Findings) {
+    let finding = if late == Late::Refused {
+        Diagnostic::error(format!(
+            "{title} refuses a directive after the first command"
+        ))
+    } else if line.source.text[command.range.start..line.range.start].contains("<<") {
+        // After a here-document begins, the directive may belong to a script that this one writes.
+        return;
+    } else {
+        Diagnostic::warning(format!(
+            "{title} ignores this directive, as it follows the first command"
+        ))
+    };
+    let finding = finding
+        .at([command.clone()])
+        .hint("move it above that command");
+    findings.add(Rule::DirectiveAfterCommand, line, finding);
+}
+
+/// Returns the part of a line at `range`, which counts from the start of the line.
+fn subspan(line: &Span, range: Range<usize>) -> Span {
+    let offset = line.range.start;
+    line.source.span(offset + range.start..offset + range.end)
+}
+
+/// A word whose end has not been reached yet.
+struct OpenWord {
+    start: usize,
+    text: String,
+}
+
+impl OpenWord {
+    fn close(self, line: &Span, end: usize) -> Word {
+        Word {
+            text: self.text,
+            span: subspan(line, self.start..end),
+        }
+    }
+}
+
+/// The words of a line, before they are checked.
+struct Tokens {
+    words: Vec<Word>,
+    /// The offset in the line at which a comment begins.
+    comment_start: Option<usize>,
+    unclosed_quote: Option<char>,
+}
+
+fn tokenize(line: &Span, prefix: usize, comments: Comment) -> Tokens {
+    let text = line.text();
+    let mut words = Vec::new();
+    let mut current: Option<OpenWord> = None;
+    let mut quote = None;
+    let mut comment_start = None;
+    let mut characters = text
+        .char_indices()
+        .skip_while(|(offset, _)| *offset < prefix)
+        .peekable();
+    while let Some((offset, c)) = characters.next() {
+        let allows_comment = match comments {
+            Comment::Anywhere => true,
+            Comment::Unquoted => quote.is_none(),
+            Comment::Word | Comment::Refused => current.is_none(),
+        };
+        if c == '#' && allows_comment {
+            comment_start = Some(offset);
+            break;
+        }
+        let is_continuation = c == '\\' && matches!(characters.peek(), Some((_, '\n')));
+        if is_continuation {
+            characters.next();
+        }
+        if quote.is_none() && (is_continuation || c.is_ascii_whitespace()) {
+            // A continuation ends the word only if the next line is indented.
+            let ends_word = !is_continuation || text[offset + 2..].starts_with([' ', '\t']);
+            if ends_word && let Some(word) = current.take() {
+                words.push(word.close(line, offset));
+            }
+            continue;
+        }
+        let word = current.get_or_insert(OpenWord {
+            start: offset,
+            text: String::new(),
+        });
+        if is_continuation {
+            continue;
+        }
+        match (c, quote) {
+            ('"' | '\'', None) => quote = Some(c),
+            (_, Some(open)) if c == open => quote = None,
+            ('\\', None) => match characters.next() {
+                Some((_, escaped)) => word.text.push(escaped),
+                None => word.text.push(c),
+            },
+            _ => word.text.push(c),
+        }
+    }
+    if let Some(word) = current {
+        words.push(word.close(line, comment_start.unwrap_or(text.len())));
+    }
+    Tokens {
+        words,
+        comment_start,
+        unclosed_quote: quote,
+    }
+}
+
+/// Splits a directive into words, and reports what is wrong with its comment, quotes and
+/// characters.
+fn split(
+    line: Span,
+    prefix: usize,
+    title: &str,
+    comments: Comment,
+    findings: &mut Findings,
+) -> Directive {
+    let Tokens {
+        mut words,
+        comment_start,
+        unclosed_quote,
+    } = tokenize(&line, prefix, comments);
+    let comment = comment_start.map(|start| line.text()[start..].to_owned());
+    if comments == Comment::Refused
+        && let Some(start) = comment_start
+    {
+        let error = Diagnostic::error(format!("{title} refuses a comment after a directive"))
+            .hint("move it to a line of its own");
+        let span = subspan(&line, start..line.text().len());
+        findings.add(Rule::TrailingComment, &span, error);
+    }
+    if let Some(quote) = unclosed_quote
+        && let Some(last) = words.last()
+    {
+        if comment.is_some() {
+            let message = format!("{title} ends a directive at `#`, even inside quotes");
+            let warning = Diagnostic::warning(message)
+                .hint("do without the `#`, or set the value in the script's body");
+            findings.add(Rule::TrailingComment, &last.span, warning);
+        } else {
+            let error = Diagnostic::error(format!("the quote {quote} is never closed"))
+                .hint("close it on the same line");
+            findings.add(Rule::MalformedDirective, &last.span, error);
+            words.clear();
+        }
+    }
+    for word in &words {
+        if let Some(error) = typographic(&word.span) {
+            findings.add(Rule::TypographicCharacter, &word.span, error);
+            words.clear();
+            break;
+        }
+    }
+    Directive {
+        words,
+        span: line,
+        comment,
+    }
+}
+
+/// Returns the span of each line, without its newline.
+pub fn lines(source: &Arc<Source>) -> impl Iterator<Item = Span> {
+    source.text.split_inclusive('\n').scan(0, |start, line| {
+        let length = line.strip_suffix('\n').unwrap_or(line).len();
+        let span = source.span(*start..*start + length);
+        *start += line.len();
+        Some(span)
+    })
+}

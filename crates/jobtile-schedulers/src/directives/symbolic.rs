@@ -1,0 +1,239 @@
+//! Text of which parts are known only when the job runs.
+
+use jobtile_core::job::Template;
+
+/// Longer text counts as unknown, so that a few lines of shell cannot double it without end.
+const MAX_BYTES: usize = 1 << 16;
+const MAX_PIECES: usize = 256;
+
+/// Something that a scheduler tells its job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum JobVariable {
+    JobId,
+    JobName,
+    Queue,
+    User,
+    Home,
+    SubmitDirectory,
+    SubmitHost,
+    ArrayId,
+    ArrayIndex,
+    FirstIndex,
+    LastIndex,
+    IndexStep,
+    Indices,
+    /// The value that HTCondor's `queue` gives each job.
+    Item,
+    Slots,
+    Nodes,
+    SlotsPerNode,
+    CpusPerSlot,
+    CpusPerNode,
+    /// A file that names a host once for each slot.
+    HostLines,
+    /// A file of hosts, each with its slots.
+    HostCounts,
+    /// The contents of [`Self::HostLines`], on one line.
+    HostWords,
+    /// The contents of [`Self::HostCounts`], on one line.
+    HostCountWords,
+    /// A list that names each host once.
+    HostNames,
+}
+
+impl JobVariable {
+    /// Whether the fact is a number that follows from the request.
+    pub fn is_count(self) -> bool {
+        matches!(
+            self,
+            Self::Slots
+                | Self::Nodes
+                | Self::SlotsPerNode
+                | Self::CpusPerSlot
+                | Self::CpusPerNode
+                | Self::FirstIndex
+                | Self::LastIndex
+                | Self::IndexStep
+                | Self::Indices
+        )
+    }
+
+    /// Whether the fact is one of the forms of the job's host list.
+    pub fn lists_hosts(self) -> bool {
+        matches!(
+            self,
+            Self::HostLines
+                | Self::HostCounts
+                | Self::HostWords
+                | Self::HostCountWords
+                | Self::HostNames
+        )
+    }
+}
+
+/// One part of a [`SymbolicText`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Piece {
+    Text(String),
+    JobVariable(JobVariable),
+    /// Text that cannot be worked out without running the script.
+    Unknown,
+}
+
+/// A string made of literal text, facts about the job, and unknown parts.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct SymbolicText(pub Vec<Piece>);
+
+impl From<&str> for SymbolicText {
+    fn from(text: &str) -> Self {
+        if text.is_empty() {
+            Self::default()
+        } else {
+            Self(vec![Piece::Text(text.into())])
+        }
+    }
+}
+
+impl From<JobVariable> for SymbolicText {
+    fn from(fact: JobVariable) -> Self {
+        Self(vec![Piece::JobVariable(fact)])
+    }
+}
+
+impl FromIterator<Self> for SymbolicText {
+    fn from_iter<I: IntoIterator<Item = Self>>(parts: I) -> Self {
+        let mut whole = Self::default();
+        for part in parts {
+            whole.push(part);
+        }
+        whole
+    }
+}
+
+impl SymbolicText {
+    /// Returns a phrase of which nothing is known.
+    pub fn unknown() -> Self {
+        Self(vec![Piece::Unknown])
+    }
+
+    /// Returns a number as text, or an unknown phrase for `None`.
+    pub fn of_number(number: Option<impl ToString>) -> Self {
+        match number {
+            Some(number) => Self::from(number.to_string().as_str()),
+            None => Self::unknown(),
+        }
+    }
+
+    /// Parses text in which `patterns`, such as Slurm's `%j`, stand for pieces. Where one pattern
+    /// begins another, the longer must come first.
+    pub fn of_pattern(mut text: &str, patterns: &[(&str, Piece)]) -> Self {
+        let mut phrase = Self::default();
+        while let Some(first) = text.chars().next() {
+            let found = patterns
+                .iter()
+                .find(|(pattern, _)| text.starts_with(pattern));
+            let (length, piece) = match found {
+                Some((pattern, piece)) => (pattern.len(), piece.clone()),
+                None => (first.len_utf8(), Piece::Text(first.into())),
+            };
+            phrase.push(Self(vec![piece]));
+            text = &text[length..];
+        }
+        phrase
+    }
+
+    /// Appends a phrase, joining adjacent text. The result becomes unknown if it grows too large.
+    pub fn push(&mut self, more: Self) {
+        for piece in more.0 {
+            match (self.0.last_mut(), piece) {
+                (Some(Piece::Text(last)), Piece::Text(text)) => *last += &text,
+                (_, piece) => self.0.push(piece),
+            }
+        }
+        if self.0.len() > MAX_PIECES || self.text_bytes() > MAX_BYTES {
+            *self = Self::unknown();
+        }
+    }
+
+    fn text_bytes(&self) -> usize {
+        let mut bytes = 0;
+        for piece in &self.0 {
+            if let Piece::Text(text) = piece {
+                bytes += text.len();
+            }
+        }
+        bytes
+    }
+
+    /// Returns the text, if all of the phrase is literal.
+    pub fn text(&self) -> Option<&str> {
+        match &self.0[..] {
+            [] => Some(""),
+            [Piece::Text(text)] => Some(text),
+            _ => None,
+        }
+    }
+
+    /// Returns the literal text that the phrase begins with.
+    pub fn start(&self) -> &str {
+        if let Some(Piece::Text(text)) = self.0.first() {
+            text
+        } else {
+            ""
+        }
+    }
+
+    /// Returns the phrase without the first `bytes` of [`Self::start`].
+    pub fn after(&self, bytes: usize) -> Self {
+        let start = self.start();
+        let others = if start.is_empty() {
+            &self.0[..]
+        } else {
+            &self.0[1..]
+        };
+        let mut rest = Self::from(&start[bytes..]);
+        rest.0.extend_from_slice(others);
+        rest
+    }
+
+    /// Parses the phrase as a number, if all of it is literal.
+    pub fn number<T: std::str::FromStr>(&self) -> Option<T> {
+        self.text()?.trim().parse().ok()
+    }
+
+    /// Whether the phrase is exactly this fact.
+    pub fn is(&self, fact: JobVariable) -> bool {
+        self.0 == [Piece::JobVariable(fact)]
+    }
+
+    /// Writes the phrase out, or returns `None` if some piece has no spelling.
+    pub fn spelt(
+        &self,
+        spell_text: impl Fn(&str) -> String,
+        spell_fact: impl Fn(JobVariable) -> Option<String>,
+    ) -> Option<String> {
+        let mut spelling = String::new();
+        for piece in &self.0 {
+            match piece {
+                Piece::Text(text) => spelling += &spell_text(text),
+                Piece::JobVariable(fact) => spelling += &spell_fact(*fact)?,
+                Piece::Unknown => return None,
+            }
+        }
+        Some(spelling)
+    }
+
+    /// Writes the phrase as a job file's template, if it has a placeholder for each fact.
+    pub fn template(&self) -> Option<String> {
+        self.spelt(Template::escape, |fact| {
+            let name = match fact {
+                JobVariable::JobId | JobVariable::ArrayId => "job_id",
+                JobVariable::ArrayIndex => "task",
+                JobVariable::Item => "item",
+                JobVariable::Nodes => "nodes",
+                _ => return None,
+            };
+            Some(format!("{{{{{name}}}}}"))
+        })
+    }
+}

@@ -1,0 +1,214 @@
+//! Starts equal ranks on whole cores, which a launcher's own options can bind.
+
+use jobtile_core::cluster::Version;
+use jobtile_core::job::Launcher;
+
+use super::Mpi;
+use super::srun_plugins::Plugin;
+use crate::request::Request;
+
+/// Equal ranks of one program, and what a script must know to start them.
+#[derive(Clone, Copy)]
+pub struct Ranks<'a> {
+    pub request: &'a Request,
+    pub processes: u64,
+    /// The cores of each rank.
+    pub cores: u32,
+    /// The GPUs of each rank.
+    pub gpus: u32,
+    pub is_cyclic: bool,
+    pub launcher: Launcher,
+    pub mpi: Option<Mpi>,
+    pub plugin: Plugin,
+    /// The launch line is read by a shell of the Bourne family, and not by csh or the like.
+    pub is_bourne: bool,
+    /// The version of the scheduler, if it is known.
+    pub version: Option<&'a Version>,
+    /// Open MPI's options for the variables that the script sets.
+    pub exported: &'a str,
+    /// The launcher's further arguments and the program, quoted for the shell.
+    pub command: &'a str,
+    /// An argument of the program is one that `mpirun` takes for its own.
+    pub confuses_mpirun: bool,
+}
+
+impl Ranks<'_> {
+    /// Returns an awk expression for the ranks on the host of line `NR`, when they are dealt evenly to a fixed number of nodes.
+    pub fn on_each_host(&self) -> String {
+        let nodes = self.request.nodes().map_or(1, |(nodes, _)| nodes);
+        match (self.processes / nodes, self.processes % nodes) {
+            (per_node, 0) => per_node.to_string(),
+            (per_node, remainder) => format!("{per_node} + (NR <= {remainder})"),
+        }
+    }
+
+    /// The ranks on each node, if the request makes them the same on all.
+    pub fn on_every_host(&self) -> Option<u32> {
+        let (nodes, per_node) = self.request.nodes()?;
+        (nodes * u64::from(per_node) == self.processes).then_some(per_node)
+    }
+
+    /// Checks that an MPI's own launcher can start these ranks. The error names what it cannot do.
+    pub fn suit_mpirun(&self) -> Result<(), &'static str> {
+        if self.confuses_mpirun {
+            return Err("an argument that mpirun takes for its own");
+        }
+        if self.is_cyclic {
+            return Err("`distribution = \"cyclic\"`");
+        }
+        if self.gpus > 0 {
+            return Err("a GPU of its own for each rank");
+        }
+        match self.launcher {
+            Launcher::Direct | Launcher::Srun | Launcher::Flux => Err("this `launcher`"),
+            Launcher::Mpi
+            | Launcher::Openmpi
+            | Launcher::Hydra
+            | Launcher::Intel
+            | Launcher::Pals => Ok(()),
+        }
+    }
+}
+
+const SHARED_HOST: &str =
+    "# The launcher would bind from a host's first core, where other jobs may be.";
+
+/// The words that go before the program to bind it, once the lines of [`binder`] have run.
+pub const BIND: &str = "bash -c \"$bind\" bind";
+
+/// Defines the code by which each of a host's ranks binds itself, if together they fill all that they may use.
+pub fn binder(cores: u32) -> String {
+    format!(
+        r#"# Ranks that fill all the cores that they may use share those out. Others are on a host with other jobs, and stay unbound.
+bind=$(cat <<'BIND'
+rank=${{OMPI_COMM_WORLD_LOCAL_RANK:-$MPI_LOCALRANKID}} ranks=${{OMPI_COMM_WORLD_LOCAL_SIZE:-$MPI_LOCALNRANKS}}
+cpus=$({CPUS_IN_ORDER} |
+    awk -F, -v mask="$(taskset -pc $$ | sed 's/.* //')" -v rank="$rank" -v ranks="$ranks" '
+{WITHIN}
+        within($4, mask) {{ seen += !cores[$3]++; if (int((seen - 1) / {cores}) == rank) cpus = cpus "," $4 }}
+        END {{ print (seen == ranks * {cores} ? substr(cpus, 2) : mask) }}')
+exec taskset -c "$cpus" "$@" # Open MPI 5.0.3 would drop a quote at the very end.
+BIND
+)"#
+    )
+}
+
+/// Starts the ranks through their MPI. `slots` is a file of lines that begin with a host and its slots.
+pub fn launch(ranks: &Ranks<'_>, slots: &str) -> Result<Vec<String>, &'static str> {
+    if ranks.processes == 1 {
+        return Ok(vec![ranks.command.into()]);
+    }
+    ranks.suit_mpirun()?;
+    let mut lines = vec![
+        "# Launchers take every slot for a rank, so each rank's host is written out.".to_owned(),
+    ];
+    if ranks.request.terms.alone {
+        lines.extend(launch_bound(ranks, slots)?);
+    } else {
+        lines.push(write_rank_file(ranks, slots, PRINT_HOST));
+        lines.push(SHARED_HOST.into());
+        lines.push(launch_unbound(ranks)?);
+    }
+    Ok(lines)
+}
+
+/// The awk statement for a rank file that holds only each rank's host.
+const PRINT_HOST: &str = "{ print $1; rank++ }";
+
+/// Returns the command that writes `$work/ranks` by running the awk `statement` once for each rank.
+fn write_rank_file(ranks: &Ranks<'_>, slots: &str, statement: &str) -> String {
+    let request = ranks.request;
+    let on_host = if request.nodes().is_some() {
+        ranks.on_each_host()
+    } else if request.terms.cores_per_slot.is_some() {
+        "$2".into()
+    } else {
+        format!("int($2 / {})", ranks.cores * request.slots_per_core)
+    };
+    let processes = ranks.processes;
+    format!(
+        "awk '{{ for (i = 0; i < {on_host} && rank < {processes}; i++) {statement} }}' \\\n    \"{slots}\" >\"$work/ranks\""
+    )
+}
+
+/// Returns the launch line for hosts that other jobs may share.
+fn launch_unbound(ranks: &Ranks<'_>) -> Result<String, &'static str> {
+    let launcher = match ranks.launcher {
+        Launcher::Hydra => "mpiexec.hydra -f \"$work/ranks\" -bind-to none -n".into(),
+        Launcher::Intel => {
+            "I_MPI_PIN=off I_MPI_JOB_RESPECT_PROCESS_PLACEMENT=0 mpiexec -machinefile \"$work/ranks\" -n".into()
+        }
+        Launcher::Pals => return Err("whole cores under PALS"),
+        _ => format!("mpirun --map-by seq --bind-to none --hostfile \"$work/ranks\" {}-np", ranks.exported),
+    };
+    Ok(format!("{launcher} {} {}", ranks.processes, ranks.command))
+}
+
+/// Returns the lines that write the rank file and launch, for hosts that the job has to itself.
+fn launch_bound(ranks: &Ranks<'_>, slots: &str) -> Result<Vec<String>, &'static str> {
+    let Ranks {
+        processes,
+        cores,
+        command,
+        exported,
+        ..
+    } = *ranks;
+    match ranks.launcher {
+        Launcher::Hydra => Ok(vec![
+            write_rank_file(ranks, slots, PRINT_HOST),
+            format!(
+                "mpiexec.hydra -f \"$work/ranks\" -bind-to core:{cores} -n {processes} {command}"
+            ),
+        ]),
+        Launcher::Intel => {
+            let hosts = write_rank_file(ranks, slots, PRINT_HOST);
+            Ok(vec![
+                format!(
+                    "{hosts}\nexport I_MPI_JOB_RESPECT_PROCESS_PLACEMENT=0 I_MPI_PIN_CELL=core I_MPI_PIN_ORDER=compact"
+                ),
+                format!(
+                    "I_MPI_PIN_DOMAIN=$(({cores} * $(lscpu --parse=core | grep -cx 0))) \\\n    \
+                     mpiexec -machinefile \"$work/ranks\" -n {processes} {command}"
+                ),
+            ])
+        }
+        // The options of PALS count hwthreads across the cores, so they cannot give a rank whole ones.
+        Launcher::Pals => Err("whole cores under PALS"),
+        _ => {
+            let statement = if cores == 1 {
+                "printf \"rank %d=%s slot=%d\\n\", rank++, $1, i".to_owned()
+            } else {
+                format!(
+                    "printf \"rank %d=%s slot=%d-%d\\n\", rank++, $1, i * {cores}, i * {cores} + {}",
+                    cores - 1
+                )
+            };
+            Ok(vec![
+                write_rank_file(ranks, slots, &statement),
+                format!("mpirun --rankfile \"$work/ranks\" {exported}-np {processes} {command}"),
+            ])
+        }
+    }
+}
+
+/// Starts the ranks as [`launch`] does, from a file that names a host once for each slot.
+pub fn launch_from_lines(ranks: &Ranks<'_>, file: &str) -> Result<Vec<String>, &'static str> {
+    const COUNT_SLOTS: &str = "!slots[$1]++ { hosts[++n] = $1 } END { for (i = 1; i <= n; i++) print hosts[i], slots[hosts[i]] }";
+    let mut lines = Vec::new();
+    if ranks.processes > 1 {
+        lines.push(format!(
+            "awk '{COUNT_SLOTS}' \\\n    \"{file}\" >\"$work/slots\""
+        ));
+    }
+    lines.extend(launch(ranks, "$work/slots")?);
+    Ok(lines)
+}
+
+/// A command that prints a line of `socket,node,core,cpu` for each CPU of the host, sorted by those fields.
+pub const CPUS_IN_ORDER: &str =
+    "lscpu --parse=socket,node,core,cpu | grep -v '^#' | sort -t, -n -k1,1 -k2,2 -k3,3 -k4,4";
+
+/// An awk function that tells whether a number is in a list such as `0-3,8`.
+pub const WITHIN: &str = r#"        function within(n, list,  i, k, parts, ends) {
+            for (i = split(list, parts, ","); i; i--) if ((k = split(parts[i], ends, "-")) && n >= ends[1] && n <= ends[k]) return 1
+        }"#;

@@ -1,0 +1,15 @@
+//! Schedulers and MPI launchers, as values to commands and replies to values. Nothing here does I/O.
+//!
+//! [`traits`] says what a back end provides, and [`backends`] holds them. They run their commands through a
+//! [`command::World`] that the caller supplies.
+
+pub mod backends;
+pub mod choice;
+pub mod command;
+pub mod directives;
+pub mod launchers;
+pub mod request;
+pub mod script;
+pub mod submission;
+pub mod support;
+pub mod traits;

@@ -1,0 +1,249 @@
+//! The values of a job's life at its scheduler: its submission, its reported state and its
+//! allocation.
+
+use jobtile_core::diagnostic::Diagnostic;
+use serde::{Deserialize, Serialize};
+
+use crate::command::Reply;
+use crate::request::{Request, RequestContext};
+
+/// A job array that runs part of a sweep. Its tasks count from 1.
+#[derive(Clone, Copy)]
+pub struct Array {
+    /// How many members of the sweep come before the first task. The script is told this number.
+    pub offset: u32,
+    pub tasks: u32,
+    /// The limit on how many tasks run at once.
+    pub max_running: Option<u32>,
+}
+
+impl Array {
+    /// Returns the `%N` that follows an array's range to limit its running tasks, or an empty string.
+    pub(crate) fn throttle(self) -> String {
+        match self.max_running {
+            Some(max) => format!("%{max}"),
+            None => String::new(),
+        }
+    }
+}
+
+/// This variable carries an array's offset where a script can be given no argument.
+pub const OFFSET_VARIABLE: &str = "JOBTILE_OFFSET";
+
+/// When a job that is deferred may start.
+#[derive(Clone)]
+pub struct Start {
+    /// The delay from the time of submission.
+    pub seconds_from_now: i64,
+    /// The next whole minute after that delay on this machine's clock, as `YYYY:MM:DD:hh:mm`.
+    pub local: String,
+}
+
+impl Start {
+    /// Returns the start as the option that POSIX's `qsub` takes.
+    pub(crate) fn qsub_option(&self) -> [String; 2] {
+        ["-a".into(), self.local.replace(':', "")]
+    }
+}
+
+/// Everything that a back end needs to write the command that submits a job.
+pub struct Submission<'a> {
+    /// The path of the batch script.
+    pub script: &'a str,
+    /// The job starts here, and the scheduler's own output goes to [`SCHEDULER_LOG`] in it.
+    pub folder: &'a str,
+    /// This text marks the job, so that it can be found if the reply is lost.
+    pub token: &'a str,
+    /// The scheduler's ids of the jobs that must end first.
+    pub after: &'a [String],
+    /// The array to submit, if the job is part of a sweep.
+    pub array: Option<Array>,
+    /// The earliest start, if the job is deferred.
+    pub start: Option<Start>,
+    pub request: &'a Request,
+    pub subject: RequestContext<'a>,
+}
+
+/// Tells apart clusters that share a home directory, since each numbers its own jobs.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ClusterIdentity {
+    /// The cluster's name, which is not enough: two clusters may both have kept their scheduler's
+    /// default.
+    pub name: String,
+    /// The cluster's controlling host, which may change.
+    pub server: String,
+}
+
+/// The name of the file in a job's directory that gets the scheduler's own output.
+pub const SCHEDULER_LOG: &str = "scheduler.log";
+
+/// Why a submission gave no job id, and whether a job may exist all the same.
+pub enum SubmitFailure {
+    /// The scheduler said no, so there is no job.
+    Rejected(Diagnostic),
+    /// The scheduler could not be reached, so there is no job.
+    Unreachable(Diagnostic),
+    /// There may be a job.
+    Uncertain(Diagnostic),
+}
+
+impl SubmitFailure {
+    /// Classifies a reply that holds no id by the phrases in its standard error. Whatever is not
+    /// surely a refusal may have been accepted.
+    pub(crate) fn of(
+        reply: &Reply,
+        unreachable: &[&str],
+        cut_short: &[&str],
+        refusal: &[&str],
+    ) -> Self {
+        if reply.succeeded {
+            Self::Uncertain(reply.unreadable("it holds no job id"))
+        } else if says_any(reply, unreachable) {
+            Self::Unreachable(reply.failure())
+        } else if says_any(reply, refusal) && !says_any(reply, cut_short) {
+            Self::Rejected(reply.failure())
+        } else {
+            Self::Uncertain(reply.failure())
+        }
+    }
+}
+
+/// A job's state at its scheduler, in terms that all schedulers share.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    Queued,
+    Held,
+    /// The job is listed, but will not run without help.
+    Stuck,
+    Running,
+    Succeeded,
+    Failed,
+    TimedOut,
+    Cancelled,
+    /// The scheduler named a state that jobtile does not know. The job counts as not ended.
+    Unknown,
+}
+
+impl Phase {
+    /// Whether the job is over, however it ended.
+    pub fn has_ended(self) -> bool {
+        matches!(
+            self,
+            Self::Succeeded | Self::Failed | Self::TimedOut | Self::Cancelled
+        )
+    }
+}
+
+/// What a scheduler reports of one job or one task of an array.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Observation {
+    pub id: String,
+    pub phase: Phase,
+    pub reason: Option<String>,
+    pub exit_code: Option<i32>,
+    pub signal: Option<i32>,
+}
+
+impl Observation {
+    /// Makes an observation that has no exit code and no signal.
+    pub(crate) fn new(id: &str, phase: Phase, reason: Option<String>) -> Self {
+        Self {
+            id: id.into(),
+            phase,
+            reason,
+            exit_code: None,
+            signal: None,
+        }
+    }
+}
+
+/// The part of an allocation that is on one host.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct HostSlots {
+    pub host: String,
+    /// The CPUs or slots, as the scheduler counts them.
+    pub slots: u32,
+    /// How many tasks the scheduler's own launcher would start on the host, if that is known.
+    pub tasks: Option<u32>,
+    /// The allocated cores, as (socket, core within it), if the scheduler names them.
+    pub cores: Vec<(u32, u32)>,
+    /// The numbers of the allocated GPUs, if no variable on that host names them.
+    pub gpus: Vec<u32>,
+}
+
+/// The resources of the batch job that this process is in.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NativeAllocation {
+    /// The scheduler's id of the job.
+    pub native_id: String,
+    pub queue: Option<String>,
+    /// The maximum number of each core's hwthreads that the slots count, if there is one.
+    pub slots_per_core: Option<u32>,
+    pub hosts: Vec<HostSlots>,
+}
+
+/// What a scheduler would do with a job, asked without queueing it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Trial {
+    /// The job would start at `moment`, which is in seconds since 1970.
+    Starts { moment: i64, queue: Option<String> },
+    /// The job would be refused, with this message from the scheduler.
+    Refused(String),
+}
+
+/// The tasks that an allocation was asked for, in the scheduler's own count of CPUs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TaskSize {
+    pub tasks: u32,
+    pub slots: u32,
+    pub gpus: u32,
+}
+
+/// One of the processes that the scheduler's own launcher has started together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Task {
+    pub number: u32,
+    pub count: u32,
+    /// The task's step, or a step around that, has a pseudo-terminal.
+    pub is_under_pty: bool,
+}
+
+/// An action on a job that has been submitted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Control {
+    Cancel,
+    Hold,
+    Release,
+}
+
+impl Control {
+    /// Returns the argument that has this action's name.
+    pub(crate) fn pick<T>(self, cancel: T, hold: T, release: T) -> T {
+        match self {
+            Self::Cancel => cancel,
+            Self::Hold => hold,
+            Self::Release => release,
+        }
+    }
+}
+
+/// Expands a list of ranges such as `3-9`, `1-4,7` or `1-10:3`.
+pub(crate) fn task_numbers(text: &str) -> Option<Vec<u32>> {
+    let mut numbers = Vec::new();
+    for part in text.split(',') {
+        let (range, step) = part.split_once(':').unwrap_or((part, "1"));
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        let first: u32 = first.parse().ok()?;
+        let last: u32 = last.parse().ok()?;
+        let step: usize = step.parse().ok()?;
+        if last >= 1 << 24 || step == 0 {
+            return None;
+        }
+        numbers.extend((first..=last).step_by(step));
+    }
+    Some(numbers)
+}
+
+fn says_any(reply: &Reply, phrases: &[&str]) -> bool {
+    phrases.iter().any(|phrase| reply.stderr.contains(phrase))
+}

@@ -1,0 +1,264 @@
+//! Answers for each key of a job whether it is enforced, approximated or refused. The matches
+//! are exhaustive, so no key can be forgotten.
+
+pub mod site;
+
+use std::collections::HashMap;
+
+use jobtile_core::cluster::SchedulerName;
+use jobtile_core::job::{
+    Carrier, Draft, Key, Launcher, Origin, Requirement, SchedulerKey, Support,
+};
+use jobtile_core::words::count;
+
+use crate::launchers::{UNEQUAL_BLOCKS, equal_blocks};
+use crate::request::{Request, RequestContext};
+use crate::traits::Scheduler;
+
+fn without_scheduler(key: SchedulerKey) -> (Support, String) {
+    let (status, note) = match key {
+        SchedulerKey::Memory => (
+            Support::Approximated,
+            "the machine has that much, but nothing sets it aside or limits the job to it",
+        ),
+        SchedulerKey::Gpus => (
+            Support::Approximated,
+            "each rank sees only its own, but other programs may use them too",
+        ),
+        SchedulerKey::Exclusive => (
+            Support::Approximated,
+            "all cores are claimed, which keeps off only jobtile's other runs",
+        ),
+        SchedulerKey::Sweep => (Support::Enforced, "a job for each member"),
+        SchedulerKey::Walltime => (Support::Enforced, "by jobtile's own clock"),
+        SchedulerKey::Queue
+        | SchedulerKey::Features
+        | SchedulerKey::Account
+        | SchedulerKey::Qos
+        | SchedulerKey::Requeue => (
+            Support::Approximated,
+            "it has no effect without a scheduler",
+        ),
+    };
+    (status, note.into())
+}
+
+/// Says why the job's launcher will not be able to start it, if that is so.
+fn unavailable(subject: RequestContext<'_>, scheduler: Option<&dyn Scheduler>) -> Option<String> {
+    let launcher = subject.job.launcher?;
+    match launcher {
+        Launcher::Srun | Launcher::Flux if scheduler?.own_launcher() != Some(launcher) => {
+            Some(format!(
+                "`{}` starts ranks only under its own scheduler",
+                launcher.key()
+            ))
+        }
+        Launcher::Pals
+            if !subject.preview.runs.is_empty() && equal_blocks(subject.preview).is_none() =>
+        {
+            Some(UNEQUAL_BLOCKS.into())
+        }
+        _ => None,
+    }
+}
+
+/// Puts rows for the document's own elements, in the document's order, before the rows of a job's keys.
+pub fn with_elements(draft: &Draft, mut rows: Vec<Requirement>) -> Vec<Requirement> {
+    let mut positions = HashMap::new();
+    for (position, row) in rows.iter().enumerate() {
+        positions.insert(row.key.clone(), position);
+    }
+    let mut elements: Vec<Requirement> = draft
+        .remarks
+        .iter()
+        .chain(&draft.impossible)
+        .cloned()
+        .collect();
+    for origin in &draft.origins {
+        let (status, note) = answer_element(origin, &mut rows, &positions);
+        let mut element = Requirement::new(&origin.element, status, note, origin.span.clone());
+        if !origin.key.is_empty() {
+            element.sets = Some(origin.key.clone());
+        }
+        element.is_detail = origin.is_detail;
+        elements.push(element);
+    }
+    elements.sort_by_key(|row| row.span.as_ref().map(|span| span.range.start));
+    elements.extend(rows);
+    elements
+}
+
+/// Answers for an element from the row of the key that it sets. That row becomes a detail if the
+/// element's own row is not one.
+fn answer_element(
+    origin: &Origin,
+    rows: &mut [Requirement],
+    positions: &HashMap<String, usize>,
+) -> (Support, String) {
+    if origin.key.is_empty() {
+        return (Support::Enforced, "it asks for nothing by itself".into());
+    }
+    let outer = origin.key.split('.').next().unwrap_or_default();
+    if origin.is_replaced {
+        let note = format!("for other readers; jobtile's own element gives `{outer}`");
+        return (Support::Enforced, note);
+    }
+    let Some(&position) = positions.get(&origin.key).or(positions.get(outer)) else {
+        let note = "it is left out, as the command line says";
+        return (Support::Approximated, note.into());
+    };
+    let row = &mut rows[position];
+    if !origin.is_detail {
+        row.is_detail = true;
+    }
+    let note = match &origin.reading {
+        Some(reading) => format!("{reading}; {}", row.note),
+        None => row.note.clone(),
+    };
+    (row.status, note)
+}
+
+/// Returns a row for each key of a job. `request` is absent where there is no scheduler, or the job
+/// cannot be requested.
+pub fn requirements(
+    subject: RequestContext<'_>,
+    scheduler: Option<&dyn Scheduler>,
+    request: Option<&Request>,
+) -> Vec<Requirement> {
+    let draft = &subject.job.draft;
+    let mut rows = Vec::new();
+    for path in draft.keys() {
+        if let Some((status, note)) = answer_key(path.key, subject, scheduler, request) {
+            let span = draft.span(path.clone());
+            rows.push(Requirement::new(path.to_string(), status, note, span));
+        }
+    }
+    rows.extend(site::of_entries(subject));
+    if let Some(means) = draft.cpu_means {
+        let note = format!("a CPU is read as a {}", means.key());
+        rows.push(Requirement::new("cpu_means", Support::Enforced, note, None));
+    }
+    if let Some(request) = request {
+        let (status, note) = answer_request(request, subject);
+        rows.push(Requirement::new("request", status, note, None));
+    }
+    let has_cores_to_itself = scheduler.is_some_and(Scheduler::confines)
+        || request.is_some_and(|request| request.terms.alone);
+    if has_cores_to_itself {
+        let note = "each rank's mask is set and read back";
+        rows.push(Requirement::new("binding", Support::Enforced, note, None));
+    } else if scheduler.is_none() || request.is_some() {
+        let note = "cores are claimed against jobtile's other runs on a host, but other programs may use them too";
+        rows.push(Requirement::new(
+            "binding",
+            Support::Approximated,
+            note,
+            None,
+        ));
+    }
+    rows
+}
+
+/// Answers for one key. Returns `None` for a key that has no row.
+fn answer_key(
+    key: Key,
+    subject: RequestContext<'_>,
+    scheduler: Option<&dyn Scheduler>,
+    request: Option<&Request>,
+) -> Option<(Support, String)> {
+    let carrier = key.definition().carrier;
+    if !matches!(carrier, Carrier::Nobody)
+        && let Some(note) = approximation(request, key)
+    {
+        return Some((Support::Approximated, note.into()));
+    }
+    if key == Key::Launcher
+        && let Some(note) = unavailable(subject, scheduler)
+    {
+        return Some((Support::Refused, note));
+    }
+    let name = scheduler.map_or(SchedulerName::Local, Scheduler::name);
+    Some(match carrier {
+        Carrier::Nobody => return None,
+        Carrier::Placement => (Support::Enforced, "by the plan".into()),
+        Carrier::Launch(note) => (Support::Enforced, note.into()),
+        Carrier::Scheduler(carried) => {
+            let (status, mut note) = answer_carried(carried, subject, scheduler);
+            if key == Key::TotalMemory {
+                note = format!("shared out equally; {note}");
+            }
+            (status, note)
+        }
+        Carrier::Native if subject.job.native(name).is_some() => (
+            Support::Enforced,
+            format!("those for {} are passed on", name.title()),
+        ),
+        Carrier::Native => (Support::Enforced, "they are for other schedulers".into()),
+        Carrier::Site => site::of_key(key, subject, name)?,
+    })
+}
+
+/// Returns the request's note on how it differs from a key, if it does.
+fn approximation(request: Option<&Request>, key: Key) -> Option<&str> {
+    let (_, note) = request?
+        .approximations
+        .iter()
+        .find(|(approximated, _)| *approximated == key)?;
+    Some(note)
+}
+
+/// Answers for a key that only a scheduler can carry out.
+fn answer_carried(
+    key: SchedulerKey,
+    subject: RequestContext<'_>,
+    scheduler: Option<&dyn Scheduler>,
+) -> (Support, String) {
+    let geometry = &subject.job.geometry;
+    if key == SchedulerKey::Gpus && !geometry.wants_gpus() {
+        return (Support::Enforced, "no GPU is asked for".into());
+    }
+    if key == SchedulerKey::Exclusive && !geometry.exclusive {
+        return (Support::Enforced, "nodes may be shared".into());
+    }
+    let Some(scheduler) = scheduler else {
+        return without_scheduler(key);
+    };
+    let name = scheduler.name();
+    let lists_queues = geometry
+        .queue
+        .as_ref()
+        .is_some_and(|queue| queue.contains(','));
+    if key == SchedulerKey::Queue && lists_queues && !scheduler.takes_queue_lists() {
+        let note = format!("{} takes only one queue for a job", name.title());
+        return (Support::Refused, note);
+    }
+    if key == SchedulerKey::Features
+        && geometry
+            .features
+            .iter()
+            .any(|feature| feature.contains('|'))
+        && matches!(name, SchedulerName::Sge | SchedulerName::Torque)
+        && !subject.states_features()
+    {
+        let note = "a choice of features takes the nodes' `features` in the cluster file";
+        return (Support::Refused, note.into());
+    }
+    scheduler.answer(key, subject)
+}
+
+/// Answers for the request as a whole, which is exact if it surely holds the job and no more.
+fn answer_request(request: &Request, subject: RequestContext<'_>) -> (Support, String) {
+    let surplus = request.cores.saturating_sub(subject.preview.cores());
+    if !request.is_sure {
+        (Support::Approximated, request.summary.clone())
+    } else if surplus == 0 {
+        (Support::Enforced, request.summary.clone())
+    } else {
+        let note = format!(
+            "{}; up to {} stay unbound",
+            request.summary,
+            count(surplus, "core")
+        );
+        (Support::Approximated, note)
+    }
+}
