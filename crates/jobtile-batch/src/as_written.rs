@@ -93,7 +93,7 @@ impl BatchScript {
         }
 
         if header.exclusive.is_none() {
-            let sentence = if self.dialect.confines() {
+            let sentence = if self.dialect.capabilities().confines {
                 format!("Where other jobs run, {title} gives other cores than these.")
             } else {
                 format!(

@@ -3,6 +3,7 @@
 //! The request decides. The launch line counts where the request is silent, or where the launch exceeds it.
 
 use jobtile_core::cluster::SchedulerName;
+use jobtile_schedulers::capabilities::RequestForm;
 use jobtile_schedulers::directives::header::{Part, value};
 
 use crate::BatchScript;
@@ -184,7 +185,9 @@ impl<'a> Evidence<'_, 'a> {
             None
         } else if ranks <= part.cpus() {
             Some(Shape::new(ranks, self.even_share(ranks)))
-        } else if part.cpus_per_piece.is_none() && self.batch.dialect.name() == SchedulerName::Pbs {
+        } else if part.cpus_per_piece.is_none()
+            && self.batch.dialect.capabilities().request_form == RequestForm::Chunks
+        {
             Some(Shape::new(ranks, self.stated_width().unwrap_or(1)))
         } else {
             None

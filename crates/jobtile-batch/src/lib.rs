@@ -12,7 +12,6 @@ pub mod errexit;
 mod generated_table;
 mod import;
 mod launch;
-mod launch_options;
 mod layout;
 mod lint;
 mod logs;
@@ -26,21 +25,21 @@ use std::sync::Arc;
 
 use jobtile_core::cluster::{Cluster, SchedulerName};
 use jobtile_core::diagnostic::{Diagnostic, Severity, Source, Span};
+use jobtile_core::job::Launcher;
 use jobtile_core::place::Allocation;
 use jobtile_schedulers::directives::header::{self, Header};
 use jobtile_schedulers::directives::reader::Reader;
 use jobtile_schedulers::directives::rule::{Findings, Rule, Silence};
-use jobtile_schedulers::directives::scanner::Directive;
+use jobtile_schedulers::directives::scanner::DirectiveLine;
 use jobtile_schedulers::traits::ScriptReader;
-
-use self::launch::Launch;
-use self::model::allocation::{AllocatedHosts, Allocator};
-use self::model::srun_cpus;
-use self::shell::{Body, Language};
 
 pub use self::as_written::AsWritten;
 pub use self::detect::{batch_dialect, not_a_job};
+use self::launch::Launch;
 pub use self::launch::LaunchKind;
+use self::model::allocation::{AllocatedHosts, Allocator};
+use self::model::srun_cpus;
+use self::shell::{Body, Language};
 pub use self::translate::Translation;
 
 /// The largest script that is read. This is Slurm's own limit, unless a site raises it.
@@ -71,7 +70,7 @@ fn nodes_assumed_by_launches(header: &Header, launches: &[Launch]) -> Option<u64
 /// Returns the `#!` line that gives the body's language.
 fn interpreter_line<'a>(source: &'a Source, dialect: &dyn ScriptReader) -> Option<&'a str> {
     // The `#!` line of HTCondor's submit file says nothing of the command's language.
-    if dialect.name() == SchedulerName::Htcondor {
+    if dialect.capabilities().takes_submit_file {
         return None;
     }
     source
@@ -95,7 +94,7 @@ fn read_body(source: &Arc<Source>, dialect: &dyn ScriptReader, header: &Header) 
         .as_deref()
         .or(interpreter_line(source, dialect));
     let language = interpreter.map_or(Language::Bourne, Language::of);
-    if dialect.name() != SchedulerName::Htcondor {
+    if !dialect.capabilities().takes_submit_file {
         return Body::read(source, language, dialect, header);
     }
     let command = header.command.as_ref().map_or("", |command| &command.value);
@@ -114,10 +113,10 @@ fn read_launches(
         .launcher
         .and_then(LaunchKind::of)
         .or(context.mpi);
-    let is_submit_file = dialect.name() == SchedulerName::Htcondor;
+    let is_submit_file = dialect.capabilities().takes_submit_file;
     let mut launches = Launch::all(body, mpi, is_submit_file);
     generated_table::read(body, header.exact_nodes(), &mut launches);
-    if dialect.name() == SchedulerName::Slurm {
+    if dialect.capabilities().own_launcher == Some(Launcher::Srun) {
         srun_cpus::inherit(&mut launches, header, context.cluster);
     }
     launches
@@ -152,7 +151,7 @@ pub struct BatchScript {
     srun_drops_cpus: bool,
     /// The simulated allocation, or the reason why the scheduler would never give one.
     allocation: Result<Vec<AllocatedHosts>, Diagnostic>,
-    directives: Vec<Directive>,
+    directives: Vec<DirectiveLine>,
     body: Body,
     launches: Vec<Launch>,
     /// The position of the launch that the job is sized for: the first of the largest.
@@ -193,7 +192,7 @@ impl BatchScript {
         let silence = Silence::read(source, context.ignored, &mut findings);
         lint::encoding::find(source, bytes, dialect, &mut findings);
         let directives = dialect.directives(source, &mut findings);
-        let header = Reader::header(dialect, &directives, cluster, &mut findings);
+        let header = dialect.header(&directives, cluster, &mut findings);
         let body = read_body(source, dialect, &header);
         let launches = read_launches(&body, dialect, &header, context);
         let is_made_up = cluster.scheduler == Some(SchedulerName::Local)

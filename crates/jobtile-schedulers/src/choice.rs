@@ -179,10 +179,7 @@ impl Chooser<'_> {
             self.scheduler
                 .of_any_one_kind(self.subject, &ways.unmixed, world)?;
         let mut request = write(&[need]).ok()?;
-        request.explain(
-            directive,
-            "All nodes are of one kind, which the scheduler chooses.",
-        );
+        request.add(directive.because("All nodes are of one kind, which the scheduler chooses."));
         request.summary += ", all of one kind";
         request.leaves_kind_open = true;
         Some(Candidate {

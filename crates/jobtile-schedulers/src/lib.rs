@@ -4,6 +4,7 @@
 //! [`command::World`] that the caller supplies.
 
 pub mod backends;
+pub mod capabilities;
 pub mod choice;
 pub mod command;
 pub mod directives;

@@ -1,6 +1,8 @@
 //! The values of a job's life at its scheduler: its submission, its reported state and its
 //! allocation.
 
+use std::collections::HashMap;
+
 use jobtile_core::diagnostic::Diagnostic;
 use serde::{Deserialize, Serialize};
 
@@ -246,4 +248,37 @@ pub(crate) fn task_numbers(text: &str) -> Option<Vec<u32>> {
 
 fn says_any(reply: &Reply, phrases: &[&str]) -> bool {
     phrases.iter().any(|phrase| reply.stderr.contains(phrase))
+}
+
+/// This variable names the directory in which the slots of a parallel job have met. The
+/// directory holds `hosts`, and `rsh` to reach them.
+pub const SLOTS_VARIABLE: &str = "JOBTILE_SLOTS";
+
+/// One slot of a job that has several.
+pub struct Slot {
+    /// The slot's number within the job, from 0.
+    pub number: u32,
+    /// How many slots the job has.
+    pub count: u32,
+    /// This text tells the present start of the job from earlier ones.
+    pub attempt: String,
+    /// The slot's host and CPUs.
+    pub allocation: HostSlots,
+}
+
+/// Reads a host file, which names a host once for each of its slots.
+pub fn parse_host_file(text: &str) -> Vec<HostSlots> {
+    let mut hosts: Vec<HostSlots> = Vec::new();
+    let mut positions = HashMap::new();
+    for name in text.split_whitespace() {
+        let position = *positions.entry(name).or_insert(hosts.len());
+        if position == hosts.len() {
+            hosts.push(HostSlots {
+                host: name.into(),
+                ..HostSlots::default()
+            });
+        }
+        hosts[position].slots += 1;
+    }
+    hosts
 }

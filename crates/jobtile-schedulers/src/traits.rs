@@ -7,22 +7,28 @@ use jobtile_core::diagnostic::{Diagnostic, Diagnostics, Source};
 use jobtile_core::job::{Launcher, SchedulerKey, Support};
 use jobtile_core::request::RequestOption;
 use jobtile_core::units::Seconds;
+use jobtile_core::words::count;
 
+use crate::capabilities::Capabilities;
 use crate::command::{CommandLine, Reply, World};
 use crate::directives::header::{Array, Header, Mail, Spanned};
 use crate::directives::reader::Reader;
 use crate::directives::rule::Findings;
-use crate::directives::scanner::{self, Directive, Syntax};
+use crate::directives::scanner::{self, DirectiveLine, Syntax};
 use crate::directives::symbolic::{JobVariable, SymbolicText};
 use crate::launchers::equal_ranks::Ranks;
-use crate::request::{Request, RequestContext, TIME_TO_END};
+use crate::request::{Directive, Request, RequestContext, TIME_TO_END};
 use crate::submission::{
-    ClusterIdentity, Control, NativeAllocation, Observation, Submission, SubmitFailure, Task,
+    ClusterIdentity, Control, NativeAllocation, Observation, Slot, Submission, SubmitFailure, Task,
     TaskSize, Trial,
 };
 
 pub trait Scheduler: Sync {
+    /// The name by which files and messages know it.
     fn name(&self) -> SchedulerName;
+
+    /// What it can do, and how it behaves.
+    fn capabilities(&self) -> &'static Capabilities;
 
     /// Whether the scheduler is set up here. Several may have their commands installed.
     fn is_set_up(&self, world: &dyn World, has_command: &dyn Fn(&str) -> bool) -> bool;
@@ -66,7 +72,7 @@ pub trait Scheduler: Sync {
         _: RequestContext<'_>,
         _needs: &[RequestOption],
         _: Option<&dyn World>,
-    ) -> Option<(RequestOption, String)> {
+    ) -> Option<(RequestOption, Directive)> {
         None
     }
 
@@ -85,16 +91,6 @@ pub trait Scheduler: Sync {
         None
     }
 
-    /// Whether it tells hosts of different sockets and hwthreads apart.
-    fn reports_shapes(&self) -> bool {
-        false
-    }
-
-    /// Whether a job may name several queues, to run in the first that has room.
-    fn takes_queue_lists(&self) -> bool {
-        false
-    }
-
     /// Whether the cluster file leaves out something that every request needs.
     fn lacks_facts(&self, _: &Cluster) -> bool {
         false
@@ -102,16 +98,6 @@ pub trait Scheduler: Sync {
 
     /// How far a key that the scheduler must carry is carried.
     fn answer(&self, key: SchedulerKey, subject: RequestContext<'_>) -> (Support, String);
-
-    /// Whether it keeps a job's processes on the CPUs that it granted.
-    fn confines(&self) -> bool {
-        false
-    }
-
-    /// Whether its CPUs are hwthreads, where the cluster does not say.
-    fn counts_hwthreads(&self) -> bool {
-        false
-    }
 
     fn directive_prefix(&self) -> &'static str;
 
@@ -123,11 +109,6 @@ pub trait Scheduler: Sync {
         submission: &Submission<'_>,
         world: &dyn World,
     ) -> Result<CommandLine, Diagnostic>;
-
-    /// Whether other users can read the variables that a job is submitted with. Then `submit_command` passes none on.
-    fn shows_environment(&self) -> bool {
-        false
-    }
 
     /// Whether the value that it gives a job for this variable must win over the submitter's.
     fn owns_variable(&self, _name: &str) -> bool {
@@ -145,11 +126,6 @@ pub trait Scheduler: Sync {
         request: &Request,
         world: &dyn World,
     ) -> Result<Option<u32>, Diagnostic>;
-
-    /// Whether it can limit how many tasks of an array run at once.
-    fn throttles(&self) -> bool {
-        true
-    }
 
     fn task_id(&self, array: &str, task: u32) -> String;
 
@@ -196,11 +172,6 @@ pub trait Scheduler: Sync {
         None
     }
 
-    /// Whether the time for which a job is suspended counts against its limit.
-    fn counts_suspended_time(&self) -> bool {
-        false
-    }
-
     /// The batch job that this process is in, if any.
     fn allocation(&self, world: &dyn World) -> Option<Result<NativeAllocation, Diagnostic>>;
 
@@ -234,7 +205,9 @@ pub trait Scheduler: Sync {
         None
     }
 
-    fn own_launcher(&self) -> Option<Launcher> {
+    /// The slot that this process is in, where the scheduler starts a job in each of several and gives it no way
+    /// from one to another.
+    fn slot(&self, _: &dyn World) -> Option<Result<Slot, Diagnostic>> {
         None
     }
 }
@@ -315,12 +288,18 @@ pub trait ScriptReader: ScriptWriter {
     fn syntax(&self) -> Syntax;
 
     /// Returns the directives that the scheduler reads in a script.
-    fn directives(&self, source: &Arc<Source>, findings: &mut Findings) -> Vec<Directive> {
-        scanner::scan(source, self.name(), self.syntax(), findings)
+    fn directives(&self, source: &Arc<Source>, findings: &mut Findings) -> Vec<DirectiveLine> {
+        scanner::scan(
+            source,
+            self.name(),
+            self.directive_prefix(),
+            self.syntax(),
+            findings,
+        )
     }
 
     /// Reads the directives into the reader's header.
-    fn read(&self, directives: &[Directive], reader: &mut Reader<'_>);
+    fn read(&self, directives: &[DirectiveLine], reader: &mut Reader<'_>);
 
     /// Returns the variables that the scheduler sets. Of two for one fact, the first is the usual
     /// one.
@@ -342,11 +321,6 @@ pub trait ScriptReader: ScriptWriter {
     /// Returns the `OMP_NUM_THREADS` that the scheduler itself sets.
     fn exported_threads(&self, _: &Header) -> Option<Spanned<u64>> {
         None
-    }
-
-    /// Whether the scheduler takes single CPUs from each socket in turn.
-    fn alternates_sockets(&self) -> bool {
-        false
     }
 
     /// Returns the names of the scheduler's commands, separated by spaces.
@@ -379,4 +353,37 @@ pub trait ScriptReader: ScriptWriter {
 
     /// Returns the command that submits a script without any change.
     fn send_unchanged(&self, script: &Unchanged<'_>) -> CommandLine;
+
+    /// Says how to ask for ranks so that the cores of each stay on one host.
+    fn whole_ranks_hint(&self, ranks: u64, threads: u64) -> String {
+        format!("ask for {} of {threads} cores", count(ranks, "slot"))
+    }
+
+    /// Changes a job's directives to suit those that make it an array.
+    fn adapt_to_array(&self, _directives: &mut Vec<Directive>) {}
+
+    /// Whether a text is a file for this scheduler even though it has no directives.
+    fn recognises(&self, _text: &str) -> bool {
+        false
+    }
+
+    /// The scheduler that a script with this one's prefix is written for, where several have that prefix. `site` is
+    /// the scheduler of the cluster.
+    fn meant_by(&self, _text: &str, _site: Option<SchedulerName>) -> SchedulerName {
+        self.name()
+    }
+
+    /// Returns what the directives ask for on `cluster`. No back end changes this.
+    fn header(
+        &self,
+        directives: &[DirectiveLine],
+        cluster: &Cluster,
+        findings: &mut Findings,
+    ) -> Header {
+        let mut reader = Reader::new(self.name(), self.capabilities(), cluster, findings);
+        self.read(directives, &mut reader);
+        // A header has at least one part, even if no directive states a size.
+        reader.header.part();
+        reader.header
+    }
 }

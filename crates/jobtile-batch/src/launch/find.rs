@@ -2,8 +2,7 @@
 
 use jobtile_schedulers::directives::header::Spanned;
 
-use super::{Amount, Block, Launch, LaunchKind, is_chore_command, outer_threads, span_of};
-use crate::launch_options;
+use super::{Amount, Block, Launch, LaunchKind, is_chore_command, options, outer_threads, span_of};
 use crate::shell::{Body, Command, THREADS, Word};
 
 /// Commands that only wrap the one that follows their own options.
@@ -88,7 +87,7 @@ impl Launch {
         let mut launch = Self::plain(launch_kind.unwrap_or(LaunchKind::OpenMpi5), command, words);
         launch.is_assumed = launch_kind.is_none();
         launch.mpi = mpi;
-        launch_options::read(&mut launch, name, arguments);
+        options::read(&mut launch, name, arguments);
         for block in &mut launch.blocks {
             if block.program.is_empty() {
                 return None;
@@ -154,10 +153,10 @@ fn mpi_of_launcher(
         return Some(LaunchKind::Intel);
     }
     let by_path = LaunchKind::named_in(words[0].span.text());
-    let by_options = launch_options::mpi_of(&words[1..]);
+    let by_options = options::mpi_of(&words[1..]);
     for hinted in [by_path, by_options].into_iter().flatten() {
         // Within a family, the loaded module says more exactly which MPI it is.
-        if !loaded.is_some_and(|loaded| launch_options::share_options(hinted, loaded)) {
+        if !loaded.is_some_and(|loaded| options::share_options(hinted, loaded)) {
             return Some(hinted);
         }
     }

@@ -1,10 +1,11 @@
 //! The lines of a script that start ranks, in terms that all launchers share.
 //!
 //! This module holds the model. `find` picks the launches out of the script's commands, and
-//! [`crate::launch_options`] reads their options.
+//! [`self::options`] reads their options.
 
 mod find;
 mod launch_kind;
+mod options;
 
 use jobtile_core::diagnostic::Span;
 use jobtile_core::job::MAX_PROCESSES;

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use jobtile_core::cluster::SchedulerName;
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::idset::IdSet;
+use jobtile_core::job::Launcher;
 use jobtile_core::place::NodeRun;
 use jobtile_core::words::count;
 use jobtile_schedulers::directives::rule::Rule;
@@ -203,7 +204,7 @@ impl Case<'_> {
     /// Finds an `srun` that does not inherit the job's `--cpus-per-task`.
     pub(super) fn dropped_cpus(&self) -> Option<Violation> {
         let is_affected = self.launch.launch_kind == LaunchKind::Srun
-            && self.batch.dialect.name() == SchedulerName::Slurm
+            && self.batch.dialect.capabilities().own_launcher == Some(Launcher::Srun)
             && self.batch.srun_drops_cpus
             && self.ranks > 1
             && !self.launch.is_chore()

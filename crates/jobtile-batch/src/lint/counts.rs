@@ -3,6 +3,7 @@
 use jobtile_core::cluster::SchedulerName;
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::words::count;
+use jobtile_schedulers::capabilities::RequestForm;
 use jobtile_schedulers::directives::rule::Rule;
 
 use super::placement::{Case, Violation};
@@ -77,7 +78,8 @@ impl Case<'_> {
 
     /// Finds a PBS chunk of several ranks, each of which gets a thread for every CPU of the whole chunk.
     pub(super) fn chunk_threads(&self) -> Option<Violation> {
-        let pbs_sets_threads = self.batch.dialect.name() == SchedulerName::Pbs
+        let pbs_sets_threads = self.batch.dialect.capabilities().request_form
+            == RequestForm::Chunks
             && !self.batch.header.counts_cores
             && self.part.threads.is_none()
             && self.launch.blocks[0].threads.is_none();

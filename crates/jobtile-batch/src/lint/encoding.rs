@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use jobtile_core::diagnostic::{Diagnostic, Source};
 use jobtile_formats::syntax::shell::quote;
+use jobtile_schedulers::directives::lines::lines;
 use jobtile_schedulers::directives::rule::{Findings, Rule};
-use jobtile_schedulers::directives::scanner::lines;
 use jobtile_schedulers::traits::ScriptReader;
 
 /// Checks the script, of which `source` is the decoded text and `bytes` are the file as it is stored.

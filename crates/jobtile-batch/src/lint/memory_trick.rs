@@ -6,6 +6,7 @@ use jobtile_core::diagnostic::{Diagnostic, Span};
 use jobtile_core::hostlist::HostList;
 use jobtile_core::units::Bytes;
 use jobtile_core::words::count;
+use jobtile_schedulers::capabilities::RequestForm;
 use jobtile_schedulers::directives::header::Per;
 use jobtile_schedulers::directives::rule::Rule;
 
@@ -37,7 +38,9 @@ impl Case<'_> {
             return None;
         };
         let has_slot_per_threaded_rank = self.threads > 1 && self.ranks == self.part.slots();
-        if self.batch.dialect.name() != SchedulerName::Sge || !has_slot_per_threaded_rank {
+        if self.batch.dialect.capabilities().request_form != RequestForm::ParallelEnvironment
+            || !has_slot_per_threaded_rank
+        {
             return None;
         }
 

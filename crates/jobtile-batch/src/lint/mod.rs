@@ -15,6 +15,8 @@ mod variables;
 
 use jobtile_core::cluster::SchedulerName;
 use jobtile_core::diagnostic::Diagnostic;
+use jobtile_core::job::Launcher;
+use jobtile_schedulers::backends;
 use jobtile_schedulers::directives::rule::{Findings, Rule};
 
 use crate::launch::LaunchKind;
@@ -55,10 +57,13 @@ pub fn all(batch: &BatchScript, findings: &mut Findings) {
 fn check_foreign_launchers(batch: &BatchScript, findings: &mut Findings) {
     let scheduler = batch.dialect.name();
     for launch in &batch.launches {
-        let owner = match launch.launch_kind {
-            LaunchKind::Srun => SchedulerName::Slurm,
-            LaunchKind::Flux => SchedulerName::Flux,
+        let launcher = match launch.launch_kind {
+            LaunchKind::Srun => Launcher::Srun,
+            LaunchKind::Flux => Launcher::Flux,
             _ => continue,
+        };
+        let Some(owner) = backends::owner_of(launcher).map(|owner| owner.name()) else {
+            continue;
         };
         if owner == scheduler {
             continue;

@@ -6,6 +6,7 @@
 use jobtile_core::cluster::SchedulerName;
 use jobtile_core::diagnostic::{Diagnostic, Span};
 use jobtile_core::place::NodeRun;
+use jobtile_schedulers::capabilities::RequestForm;
 use jobtile_schedulers::directives::header::Part;
 use jobtile_schedulers::directives::rule::{Findings, Rule};
 
@@ -126,7 +127,8 @@ impl Case<'_> {
 
     /// Whether the request leaves the CPUs to the site, as PBS's `select=2` does.
     pub fn leaves_cpus_open(&self) -> bool {
-        let is_bare_pbs_chunk = self.batch.dialect.name() == SchedulerName::Pbs
+        let is_bare_pbs_chunk = self.batch.dialect.capabilities().request_form
+            == RequestForm::Chunks
             && self.part.cpus_per_piece.is_none()
             && self.part.slots_per_piece == Some(1)
             && !self.batch.header.counts_cores;

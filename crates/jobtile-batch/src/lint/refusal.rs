@@ -3,6 +3,7 @@
 use jobtile_core::cluster::SchedulerName;
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::words::count;
+use jobtile_schedulers::capabilities::RequestForm;
 use jobtile_schedulers::directives::header::value;
 
 use crate::BatchScript;
@@ -95,14 +96,14 @@ impl BatchScript {
             return None;
         }
         let part = self.header.parts.first()?;
-        match self.dialect.name() {
-            SchedulerName::Slurm
+        match self.dialect.capabilities().request_form {
+            RequestForm::Tasks
                 if part.nodes.is_some()
                     && (launch.launch_kind == LaunchKind::Srun || !part.states_slots()) =>
             {
                 Some("the site gives whole nodes")
             }
-            SchedulerName::Pbs if part.slots_per_piece() == 1 && !self.header.counts_cores => {
+            RequestForm::Chunks if part.slots_per_piece() == 1 && !self.header.counts_cores => {
                 Some("the site sets `mpiprocs`")
             }
             _ => None,
@@ -111,11 +112,11 @@ impl BatchScript {
 
     /// Returns the hint for a launch that has more ranks than the job has slots.
     pub(crate) fn more_slots(&self) -> &'static str {
-        match self.dialect.name() {
-            SchedulerName::Pbs => {
+        match self.dialect.capabilities().request_form {
+            RequestForm::Chunks => {
                 "start fewer, or raise `mpiprocs` in the chunks, which is 1 unless it is given"
             }
-            SchedulerName::Slurm
+            RequestForm::Tasks
                 if self.header.parts[0].nodes.is_some() && self.header.exclusive.is_none() =>
             {
                 "start fewer, ask for the tasks and their CPUs, or ask for whole nodes with --exclusive"

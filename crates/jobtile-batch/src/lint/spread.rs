@@ -104,27 +104,11 @@ impl Case<'_> {
         let warning = Diagnostic::warning(message)
             .at([self.batch.size_span()])
             .at(self.threads_span())
-            .hint(self.whole_ranks_hint());
+            .hint(
+                self.batch
+                    .dialect
+                    .whole_ranks_hint(self.ranks, self.threads),
+            );
         (rule, warning)
-    }
-
-    /// Says how to ask the script's scheduler to keep the slots of each rank on one host.
-    fn whole_ranks_hint(&self) -> String {
-        let ranks = self.ranks;
-        let threads = self.threads;
-        match self.batch.dialect.name() {
-            SchedulerName::Slurm => format!("ask for --ntasks={ranks} --cpus-per-task={threads}"),
-            SchedulerName::Lsf if ranks == 1 => "add -R \"span[hosts=1]\"".into(),
-            SchedulerName::Lsf => format!("add -R \"span[block={threads}]\""),
-            SchedulerName::Sge if ranks == 1 => {
-                "use a parallel environment whose rule is $pe_slots, often called smp".into()
-            }
-            SchedulerName::Sge => {
-                format!("use a parallel environment whose rule is a multiple of {threads}")
-            }
-            SchedulerName::Torque => format!("ask for nodes={ranks}:ppn={threads}"),
-            SchedulerName::Pbs => format!("ask for select={ranks}:ncpus={threads}"),
-            _ => format!("ask for {} of {threads} cores", count(ranks, "slot")),
-        }
     }
 }

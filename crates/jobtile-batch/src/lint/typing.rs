@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 
 use jobtile_core::diagnostic::Diagnostic;
+use jobtile_schedulers::directives::lines::lines;
 use jobtile_schedulers::directives::rule::{Findings, Rule};
-use jobtile_schedulers::directives::scanner::{DASHES, lines};
+use jobtile_schedulers::directives::scanner::DASHES;
 
 use crate::BatchScript;
 use crate::shell::Body;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use jobtile_core::diagnostic::Span;
 use jobtile_schedulers::directives::symbolic::JobVariable;
-use jobtile_schedulers::launchers::RING_FENCE;
+use jobtile_schedulers::launchers::srun::RING_FENCE;
 
 use super::{EditRange, Rewrite};
 use crate::launch::Launch;

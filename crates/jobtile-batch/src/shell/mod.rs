@@ -17,7 +17,7 @@ use std::sync::Arc;
 
 use jobtile_core::diagnostic::{Source, Span};
 use jobtile_schedulers::directives::header::Header;
-use jobtile_schedulers::directives::scanner::lines;
+use jobtile_schedulers::directives::lines::lines;
 use jobtile_schedulers::directives::symbolic::{Piece, SymbolicText};
 use jobtile_schedulers::traits::ScriptReader;
 use tree_sitter::{ParseOptions, ParseState, Parser, Tree};

@@ -50,20 +50,21 @@ fn renumbered(array: &Array, first: u64) -> Array {
 impl Translator<'_> {
     /// Returns what the target's own reader makes of the new directives.
     pub(super) fn new_header(&self) -> Header {
-        let prefix = if self.target.name() == SchedulerName::Htcondor {
+        let prefix = if self.target.capabilities().takes_submit_file {
             ""
         } else {
             self.target.directive_prefix()
         };
         let mut text = String::new();
-        for (directive, _) in &self.directives {
+        for directive in &self.directives {
             text += &format!("{prefix} {directive}\n");
         }
         text += "queue\n";
         let source = Source::new("", text);
         let mut findings = Findings::default();
         let directives = self.target.directives(&source, &mut findings);
-        Reader::header(self.target, &directives, &self.asked.cluster, &mut findings)
+        self.target
+            .header(&directives, &self.asked.cluster, &mut findings)
     }
 
     /// Adds the target's standard directives and those for mail, and warns of the options that are
@@ -139,8 +140,7 @@ impl Translator<'_> {
             JobVariable::ArrayId if !is_array => {
                 target.in_log_name(JobVariable::JobId).map(String::from)
             }
-            // Only Slurm has a pattern for an id that each task of an array has to itself.
-            JobVariable::JobId if is_array && target.name() != SchedulerName::Slurm => {
+            JobVariable::JobId if is_array && !target.capabilities().gives_tasks_job_ids => {
                 let id = target.in_log_name(JobVariable::ArrayId)?;
                 let index = target.in_log_name(JobVariable::ArrayIndex)?;
                 Some(format!("{id}.{index}"))
@@ -169,7 +169,7 @@ impl Translator<'_> {
                 self.rewrite
                     .note(span, message, "the body still gets the old indices");
             }
-            self.adapt_directives_to_array();
+            self.target.adapt_to_array(&mut self.directives);
             self.add_directives(directives);
             return Some(new);
         }
@@ -179,23 +179,5 @@ impl Translator<'_> {
         let hint = format!("submit it once for each of {}", old.list());
         self.rewrite.note(span, message, &hint);
         None
-    }
-
-    fn adapt_directives_to_array(&mut self) {
-        match self.target.name() {
-            // LSF's directive for an array is the one for the job's name.
-            SchedulerName::Lsf => self
-                .directives
-                .retain(|(directive, _)| !directive.starts_with("-J ")),
-            // PBS takes an array only if it may be run again.
-            SchedulerName::Pbs => {
-                for (directive, _) in &mut self.directives {
-                    if directive == "-r n" {
-                        *directive = "-r y".into();
-                    }
-                }
-            }
-            _ => {}
-        }
     }
 }

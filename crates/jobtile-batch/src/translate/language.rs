@@ -6,6 +6,9 @@ use jobtile_core::fields::is_variable;
 use super::Translator;
 use crate::shell::Language;
 
+/// The option with which `qsub` is told the shell of a script.
+const SHELL_OPTION: &str = "-S";
+
 fn means_same_in_csh(word: &str) -> bool {
     !word.contains(['\n', '!', '(', '%', '\\']) && !word.contains(":-")
 }
@@ -43,10 +46,6 @@ fn shell_path(interpreter: &str) -> String {
     }
 }
 
-fn names_shell(directive: &str) -> bool {
-    directive.starts_with("-S ")
-}
-
 /// The prelude and the body as one program.
 pub struct Joined {
     /// The program, without a `#!` line.
@@ -63,7 +62,7 @@ impl Translator<'_> {
             return Some(self.prelude.clone());
         }
         // HTCondor's body is the argument of a shell.
-        if self.target.name() == SchedulerName::Htcondor {
+        if self.target.capabilities().takes_submit_file {
             return None;
         }
         if language == Language::Csh {
@@ -72,7 +71,7 @@ impl Translator<'_> {
         let needs_shell = self
             .directives
             .iter()
-            .any(|(directive, _)| names_shell(directive));
+            .any(|directive| directive.option == SHELL_OPTION);
         if needs_shell || !self.prelude.is_empty() {
             return None;
         }
@@ -104,9 +103,9 @@ impl Translator<'_> {
                 }
             }
         };
-        for (directive, _) in &mut self.directives {
-            if names_shell(directive) {
-                *directive = format!("-S {}", shell_path(&joined.interpreter));
+        for directive in &mut self.directives {
+            if directive.option == SHELL_OPTION {
+                directive.value = Some(shell_path(&joined.interpreter));
             }
         }
         joined

@@ -6,8 +6,8 @@ use jobtile_core::job::{Distribution, Launcher};
 use jobtile_core::words::count;
 use jobtile_schedulers::choice::Chooser;
 use jobtile_schedulers::directives::header::{Per, value};
-use jobtile_schedulers::launchers::Mpi;
 use jobtile_schedulers::launchers::equal_ranks::Ranks;
+use jobtile_schedulers::launchers::{self, Mpi};
 use jobtile_schedulers::script::{Program, Script};
 
 use super::Translator;
@@ -123,7 +123,7 @@ impl<'a> Translator<'a> {
 
     /// Whether the new line runs the same launcher as the old one.
     fn keeps_launcher(&self, launch: &Launch, program: &Program) -> bool {
-        let new = match self.target.own_launcher() {
+        let new = match self.target.capabilities().own_launcher {
             Some(launcher) => launcher,
             None if program.launcher == Launcher::Mpi => Launcher::Openmpi,
             None => program.launcher,
@@ -145,21 +145,21 @@ impl<'a> Translator<'a> {
         }
         let loaded = launch.mpi.or(self.mpi).and_then(LaunchKind::launcher);
         let launcher = self.asked.cluster.launcher.or(named).or(loaded)?;
-        Mpi::of_launcher(launcher).is_some().then_some(launcher)
+        launchers::family(launcher).is_some().then_some(launcher)
     }
 
     fn choose_program(&mut self, launch: &Launch) -> Program {
         let launcher = self.mpi_launcher(launch);
         if launch.launch_kind == LaunchKind::Slots {
-            let needs_mpirun =
-                self.target.own_launcher().is_none() && self.target.list_hosts().is_some();
+            let needs_mpirun = self.target.capabilities().own_launcher.is_none()
+                && self.target.list_hosts().is_some();
             if needs_mpirun {
                 return Program::new(launcher.unwrap_or(Launcher::Mpi), None);
             }
             return Program::new(Launcher::Direct, None);
         }
         match launcher {
-            Some(launcher) => Program::new(launcher, Mpi::of_launcher(launcher)),
+            Some(launcher) => Program::new(launcher, launchers::family(launcher)),
             None => {
                 self.note_unknown_mpi(launch);
                 Program::new(Launcher::Mpi, None)
@@ -180,7 +180,7 @@ impl<'a> Translator<'a> {
             .others
             .iter()
             .any(|span| span.text().starts_with("--mpi"));
-        let outcome = match self.target.own_launcher() {
+        let outcome = match self.target.capabilities().own_launcher {
             Some(Launcher::Flux) => return,
             Some(_) if names_plugin => return,
             Some(_) => "srun may need --mpi",
@@ -225,7 +225,7 @@ impl<'a> Translator<'a> {
     /// planned.
     fn plain_mpirun(&self, ranks: &Ranks<'_>) -> Option<String> {
         let is_open_mpi = matches!(ranks.launcher, Launcher::Mpi | Launcher::Openmpi)
-            && self.target.own_launcher().is_none()
+            && self.target.capabilities().own_launcher.is_none()
             && self.target.list_hosts().is_some();
         if !is_open_mpi || ranks.processes == 1 || ranks.is_cyclic {
             return None;
@@ -316,7 +316,7 @@ impl<'a> Translator<'a> {
             let available = asked.plan.cores() / processes;
             wanted.min(available).max(1)
         };
-        let has_gpus_per_rank = self.target.confines()
+        let has_gpus_per_rank = self.target.capabilities().confines
             && matches!(value(&group.part.gpus), Some((_, Per::Piece)))
             && asked.request.nodes().is_none();
         let gpus = if has_gpus_per_rank {

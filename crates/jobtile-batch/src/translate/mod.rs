@@ -16,6 +16,7 @@ use std::collections::BTreeMap;
 
 use jobtile_core::cluster::Cluster;
 use jobtile_core::diagnostic::Diagnostic;
+use jobtile_schedulers::request::Directive;
 use jobtile_schedulers::traits::ScriptReader;
 
 use self::request::TargetRequest;
@@ -39,9 +40,8 @@ struct Translator<'a> {
     /// The MPI that is installed here.
     mpi: Option<LaunchKind>,
     rewrite: Rewrite<'a>,
-    /// The new directives without the scheduler's prefix, each with a comment that gives its
-    /// reason.
-    directives: Vec<(String, Option<String>)>,
+    /// The directives of the new script.
+    directives: Vec<Directive>,
     /// Lines of bash that come before the body.
     prelude: Vec<String>,
     /// The variables that the body exports, each with the first statement that does.
@@ -98,7 +98,7 @@ impl Translator<'_> {
 
     fn add_directives(&mut self, directives: impl IntoIterator<Item = impl Into<String>>) {
         for directive in directives {
-            self.directives.push((directive.into(), None));
+            self.directives.push(Directive::verbatim(directive));
         }
     }
 }

@@ -32,7 +32,7 @@ impl Translator<'_> {
         let notes: Vec<Diagnostic> = notes.into_iter().map(|note| batch.located(note)).collect();
         let mut header = self.header_lines(&notes);
 
-        if self.target.name() == SchedulerName::Htcondor {
+        if self.target.capabilities().takes_submit_file {
             if !opening.is_empty() {
                 header.insert(0, opening.into());
             }
@@ -73,11 +73,8 @@ impl Translator<'_> {
     fn header_lines(&self, notes: &[Diagnostic]) -> Vec<String> {
         let prefix = self.target.directive_prefix();
         let mut lines = Vec::new();
-        for (directive, comment) in &self.directives {
-            if let Some(comment) = comment {
-                lines.push(format!("# {comment}"));
-            }
-            lines.push(format!("{prefix} {directive}"));
+        for directive in &self.directives {
+            lines.extend(directive.lines(prefix));
         }
         for note in notes {
             lines.push(format!("# CHECK: {}.", one_line(&note.message)));

@@ -7,6 +7,7 @@ use jobtile_core::place::{self, Outcome, Plan, Site};
 use jobtile_core::request::Shape;
 use jobtile_core::value::Table;
 use jobtile_core::words::count;
+use jobtile_schedulers::capabilities::RequestForm;
 use jobtile_schedulers::choice::{Chooser, Ways};
 use jobtile_schedulers::request::{Request, RequestContext};
 use jobtile_schedulers::script::table_needs;
@@ -207,7 +208,9 @@ fn target_cluster(batch: &BatchScript, target: &dyn ScriptReader, site: &Cluster
     } else {
         synthetic_cluster::cluster(site, &batch.header, max_cores)
     };
-    if target.name() == SchedulerName::Sge && cluster.parallel_environments.is_empty() {
+    if target.capabilities().request_form == RequestForm::ParallelEnvironment
+        && cluster.parallel_environments.is_empty()
+    {
         let slots_per_node = layout
             .iter()
             .map(cores_per_node)
@@ -247,7 +250,7 @@ fn request_keys(
     {
         table.set(Key::Launcher.name(), "direct");
     }
-    let gets_slot_per_rank = target.name() == SchedulerName::Htcondor
+    let gets_slot_per_rank = target.capabilities().request_form == RequestForm::MatchedSlots
         && batch.header.exact_nodes() != Some(1)
         && !table.has(Key::GpusPerNode.name())
         && !table.has(Key::MemoryPerNode.name());
@@ -257,7 +260,10 @@ fn request_keys(
         table.remove(Key::ProcessesPerNode.name());
         notes.push(size_warning(
             batch,
-            "each rank gets a slot, and HTCondor decides how many of those share a host",
+            format!(
+                "each rank gets a slot, and {} decides how many of those share a host",
+                target.name().title()
+            ),
             "`jobtile submit` can keep them apart",
         ));
     }
@@ -320,14 +326,13 @@ impl TargetRequest {
     ) {
         let request = &self.request;
         let name_a_cluster = "--cluster FILE gives the real ones";
-        let names_environment = request.directives.iter().any(|(directive, _)| {
-            directive.starts_with("-pe ") || directive.starts_with("-l excl")
-        });
-        if names_environment && self.cluster.parallel_environments != site.parallel_environments {
+        if request.names_site_objects
+            && self.cluster.parallel_environments != site.parallel_environments
+        {
             let message = "the names of the parallel environment and of the resources are made up";
             notes.push(size_warning(batch, message, name_a_cluster));
         }
-        let depends_on_node_size = !target.confines() || batch.layout().len() > 1;
+        let depends_on_node_size = !target.capabilities().confines || batch.layout().len() > 1;
         if needs_made_up_nodes(site, target)
             && matches!(request.need.shape, Shape::WholeNodes { .. })
             && depends_on_node_size

@@ -31,7 +31,7 @@ impl BatchScript {
         let expanded: HashSet<usize> = references
             .map(|reference| reference.span.range.start)
             .collect();
-        jobtile_schedulers::directives::scanner::lines(&self.body.source)
+        jobtile_schedulers::directives::lines::lines(&self.body.source)
             .flat_map(move |line| self.hidden_variables_in(&line, &expanded))
     }
 
@@ -57,7 +57,7 @@ impl BatchScript {
     /// Returns the variable of an array's index, if a program may count on finding it under that
     /// name.
     pub(crate) fn inherited_index(&self) -> Option<&'static str> {
-        if self.header.array.is_none() || self.dialect.name() == SchedulerName::Htcondor {
+        if self.header.array.is_none() || self.dialect.capabilities().takes_submit_file {
             return None;
         }
         let mut references = self.body.references.iter();

@@ -36,14 +36,6 @@ fn shell_word(phrase: &SymbolicText) -> Option<String> {
     )
 }
 
-/// Whether a scheduler gives each job a `TMPDIR` of its own.
-fn creates_tmpdir(scheduler: SchedulerName) -> bool {
-    matches!(
-        scheduler,
-        SchedulerName::Sge | SchedulerName::Pbs | SchedulerName::Torque
-    )
-}
-
 /// Returns shell code for the task's position in `array`, counted from `origin`. `variable` holds
 /// the task's index.
 fn position_from(origin: u64, variable: &str, array: &Array) -> String {
@@ -175,7 +167,7 @@ impl Translator<'_> {
         new: &Header,
         array: Option<&Array>,
     ) -> Option<&'static str> {
-        if self.target.name() == SchedulerName::Htcondor || !self.keeps_value(fact, new, array) {
+        if self.target.capabilities().takes_submit_file || !self.keeps_value(fact, new, array) {
             return None;
         }
         if fact == JobVariable::ArrayId && array.is_none() {
@@ -246,7 +238,9 @@ impl Translator<'_> {
     /// Warns if the script reads a `TMPDIR` that is no longer the job's own, since scripts go there
     /// and empty it.
     fn note_lost_tmpdir(&mut self) {
-        if !creates_tmpdir(self.batch.dialect.name()) || creates_tmpdir(self.target.name()) {
+        if !self.batch.dialect.capabilities().creates_tmpdir
+            || self.target.capabilities().creates_tmpdir
+        {
             return;
         }
         let mut references = self.batch.body.references.iter();
@@ -300,7 +294,7 @@ impl Translator<'_> {
                 lines.push(format!("export {name}={index}"));
             }
         }
-        if self.target.name() == SchedulerName::Htcondor
+        if self.target.capabilities().takes_submit_file
             && array.is_some()
             && let Some(name) = variable_for(self.target, JobVariable::ArrayIndex)
         {

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use jobtile_core::diagnostic::Diagnostic;
-use jobtile_schedulers::launchers::LauncherVersion;
+use jobtile_schedulers::launchers::{LauncherVersion, driver};
 
 use super::Running;
 use super::clock::Clock;
@@ -21,11 +21,9 @@ const LOST_DAEMON: i32 = 250;
 
 impl Running<'_> {
     /// How long a launcher may take to start the first rank.
-    ///
-    /// On hosts of different shapes, Open MPI 5.0.3 and 5.0.7 sometimes wait for ever for a daemon that has reported.
-    fn patience(&self, dialect: LauncherVersion) -> Option<Duration> {
-        let may_stall = matches!(dialect, LauncherVersion::OpenMpi { major: 5.. })
-            && !self.hosts.is_here(self.plan);
+    fn patience(&self, version: LauncherVersion) -> Option<Duration> {
+        let may_stall =
+            driver(version.launcher).starts_unreliably(version) && !self.hosts.is_here(self.plan);
         may_stall.then(|| world::patience() + Duration::from_secs(self.plan.nodes() / 10))
     }
 
@@ -38,20 +36,20 @@ impl Running<'_> {
         let (mut is_one_block, mut restarts) = (false, 0);
         loop {
             let line = self.launcher_command(launcher, program, is_one_block)?;
-            let children = if launcher.dialect.forwards_usr1() {
+            let children = if driver(launcher.version.launcher).behaviour().forwards_usr1 {
                 Children::Launcher
             } else {
                 Children::RemoteShells
             };
             let mut supervisor = Supervisor::new(self.folder, children);
             // Slurm sends a signal for srun to every process of the step, and USR1 would kill most programs.
-            if let (LauncherVersion::Srun { .. }, Some((scheduler, _))) =
-                (launcher.dialect, &self.hosts.batch)
+            if let Some((scheduler, _)) = &self.hosts.batch
+                && scheduler.capabilities().own_launcher == Some(launcher.version.launcher)
             {
                 supervisor.bell = scheduler.signal_steps(&world::System);
             }
             let patience = self
-                .patience(launcher.dialect)
+                .patience(launcher.version)
                 .filter(|_| restarts < MAX_RESTARTS);
             if let Some(patience) = patience {
                 supervisor.expect_a_rank_within(patience);
@@ -65,10 +63,9 @@ impl Running<'_> {
             if was_stopped || self.folder.has_begun() {
                 return Ok(watched);
             }
-            // Some builds of Open MPI 5, such as Debian 13's, crash on any command line with several programs.
             let has_blocks = self.plan.components.len() > 1 && !is_one_block;
             let may_refuse_blocks =
-                has_blocks && matches!(launcher.dialect, LauncherVersion::OpenMpi { major: 5.. });
+                has_blocks && driver(launcher.version.launcher).starts_unreliably(launcher.version);
             let has_lost_a_daemon = patience.is_some()
                 && watched.failure.and_then(|status| status.code()) == Some(LOST_DAEMON);
             let warning = if has_lost_a_daemon {

@@ -70,7 +70,7 @@ impl Clock {
     }
 
     pub fn follow(&mut self, scheduler: &'static dyn Scheduler, native_id: &str) {
-        self.counts_suspended_time = scheduler.counts_suspended_time();
+        self.counts_suspended_time = scheduler.capabilities().counts_suspended_time;
         self.batch_job = Some((scheduler, native_id.into()));
     }
 

@@ -7,8 +7,8 @@ use std::process::Command;
 use std::time::Duration;
 
 use jobtile_core::diagnostic::Diagnostic;
-use jobtile_schedulers::backends::htcondor::{self, SLOTS_VARIABLE};
-use jobtile_schedulers::backends::{self};
+use jobtile_schedulers::backends;
+use jobtile_schedulers::submission::SLOTS_VARIABLE;
 
 use super::{background, rendezvous};
 use crate::error::{Context, Error, Result};
@@ -104,8 +104,8 @@ pub fn run(work: &Path, offset: &str) -> Result<i32> {
         files::make_directory(&work)?;
         (order.context.index, order.context.job_directory) = (Some(index), Some(work.clone()));
     }
-    if let Some(slot) = htcondor::slot(&System)
-        .filter(|_| scheduler.is_some() && std::env::var_os(SLOTS_VARIABLE).is_none())
+    if std::env::var_os(SLOTS_VARIABLE).is_none()
+        && let Some(slot) = scheduler.and_then(|scheduler| scheduler.slot(&System))
     {
         let slot = slot.map_err(Error::system)?;
         // That of an earlier attempt must not pass for this one's.
@@ -142,12 +142,13 @@ pub fn run(work: &Path, offset: &str) -> Result<i32> {
     if let Some(scheduler) = scheduler.filter(|_| was_cancelled) {
         scheduler.confirm_cancellation(&System);
     }
-    // To Grid Engine, 99 means "run me again" and 100 "keep me in an error state".
-    Ok(if matches!(ending.code, 99 | 100) {
-        1
-    } else {
-        ending.code
-    })
+    let is_reserved = scheduler.is_some_and(|scheduler| {
+        scheduler
+            .capabilities()
+            .reserved_exit_codes
+            .contains(&ending.code)
+    });
+    Ok(if is_reserved { 1 } else { ending.code })
 }
 
 fn attempt(

@@ -70,7 +70,7 @@ impl RunHosts {
             };
             let granted = granted(host, &nodes, scheduler, &allocation, &context.terms);
             if context.terms.alone
-                && scheduler.confines()
+                && scheduler.capabilities().confines
                 && granted.cores < nodes.kind.usable.core_count()
             {
                 nodes = with_only(nodes, granted.cores, host.slots);
@@ -101,7 +101,7 @@ impl RunHosts {
             .and_then(|host| self.cluster.nodes_of(&host));
         self.batch
             .as_ref()
-            .is_some_and(|(scheduler, _)| scheduler.confines())
+            .is_some_and(|(scheduler, _)| scheduler.capabilities().confines)
             && nodes.is_some_and(|nodes| !nodes.counts_reserved_cpus())
     }
 
@@ -188,7 +188,7 @@ pub fn slots_per_core(
     scheduler: &dyn Scheduler,
     allocation: &NativeAllocation,
 ) -> u32 {
-    let usual = if scheduler.counts_hwthreads() {
+    let usual = if scheduler.capabilities().counts_hwthreads {
         nodes.kind.topology.threads_per_core()
     } else {
         1

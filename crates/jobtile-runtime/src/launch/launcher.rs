@@ -7,10 +7,7 @@ use jobtile_core::job::{Job, Key, Launcher};
 use jobtile_formats::hardware::gpu::VISIBILITY_VARIABLES;
 use jobtile_schedulers::command::CommandLine;
 use jobtile_schedulers::launchers::srun_plugins::{MpiPlugins, Plugin};
-use jobtile_schedulers::launchers::{
-    INTEL_BOOTSTRAP, LaunchCommand, LauncherVersion, Mpi, RING_FENCE, UNEQUAL_BLOCKS,
-    intel_bootstrap, rank_variable,
-};
+use jobtile_schedulers::launchers::{self, LaunchCommand, LauncherVersion, Mpi};
 
 use super::Running;
 use crate::error::{Error, Result};
@@ -68,20 +65,16 @@ impl Running<'_> {
         self.hosts
             .batch
             .as_ref()
-            .and_then(|(scheduler, _)| scheduler.own_launcher())
+            .and_then(|(scheduler, _)| scheduler.capabilities().own_launcher)
     }
 
     /// `srun` or `flux run`, for plain copies. Nothing where the scheduler has no launcher.
     fn for_copies(&self) -> Option<Installed> {
         let own = self.schedulers_own()?;
-        let dialect = if own == Launcher::Flux {
-            LauncherVersion::Flux
-        } else {
-            LauncherVersion::Srun { plugin: None }
-        };
+        let version = LauncherVersion::of(own);
         Some(Installed {
             program: own.key().into(),
-            dialect,
+            version,
         })
     }
 
@@ -101,8 +94,9 @@ impl Running<'_> {
             Plugin::Missing(name) => Err(missing_plugin(&self.job.model, name, &plugins)),
             plugin => Ok(Some(Installed {
                 program: "srun".into(),
-                dialect: LauncherVersion::Srun {
+                version: LauncherVersion {
                     plugin: plugin.name(),
+                    ..LauncherVersion::of(Launcher::Srun)
                 },
             })),
         }
@@ -150,7 +144,7 @@ impl Running<'_> {
         let needs_own =
             own == Some(Launcher::Flux) && named == Launcher::Mpi || self.hosts.is_in_narrow_step;
         if own == Some(named) || needs_own {
-            return self.for_mpi(family.or(Mpi::of_launcher(named)), likely);
+            return self.for_mpi(family.or(launchers::family(named)), likely);
         }
         if matches!(asked, Launcher::Srun | Launcher::Flux) {
             let cause = format!(
@@ -160,7 +154,7 @@ impl Running<'_> {
             return Err(self.refusal(cause, "use `jobtile submit`, or remove `launcher`"));
         }
         if let Some(hidden) = &hidden {
-            match Mpi::of_launcher(named) {
+            match launchers::family(named) {
                 Some(own) if own.starts(hidden.mpi) => {}
                 Some(own) if asked == named => emit(self.tell, [other_mpi(hidden.mpi, own)]),
                 _ if let Ok(Some(found)) = linked::launcher_of(hidden.mpi, None, Some(hidden)) => {
@@ -170,7 +164,7 @@ impl Running<'_> {
                 _ => {}
             }
         }
-        if linked.is_some() || Mpi::of_launcher(named).is_some() {
+        if linked.is_some() || launchers::family(named).is_some() {
             return self.launcher_of_known_mpi(named, linked.as_ref()).map(Some);
         }
         self.launcher_of_unknown_mpi(is_here)
@@ -179,7 +173,7 @@ impl Running<'_> {
     /// The program links an MPI, or the job or the site has `named` the launcher of one.
     fn launcher_of_known_mpi(&self, named: Launcher, linked: Option<&Linked>) -> Result<Installed> {
         let (asked, family) = (self.asked_launcher(), linked.map(|linked| linked.mpi));
-        if let Some((named, own)) = Mpi::of_launcher(asked)
+        if let Some((named, own)) = launchers::family(asked)
             .zip(family)
             .filter(|(named, own)| !named.starts(*own))
         {
@@ -190,12 +184,12 @@ impl Running<'_> {
             );
             return Err(self.refusal(cause, "remove `launcher`"));
         }
-        let wanted = Mpi::of_launcher(asked)
+        let wanted = launchers::family(asked)
             .or(family)
-            .or(Mpi::of_launcher(named))
+            .or(launchers::family(named))
             .unwrap_or(Mpi::OpenMpi);
         let named = Some(named)
-            .filter(|named| Mpi::of_launcher(*named).is_some_and(|mpi| mpi.starts(wanted)));
+            .filter(|named| launchers::family(*named).is_some_and(|mpi| mpi.starts(wanted)));
         if let Some(found) = linked::launcher_of(wanted, named, linked).map_err(Error::system)? {
             return Ok(found);
         }
@@ -250,12 +244,11 @@ impl Running<'_> {
     }
 
     /// Whether the launcher would overwrite each host's own grant of GPUs with this host's.
-    pub(super) fn withholds_gpu_variables(&self, dialect: LauncherVersion) -> bool {
-        let carries_all = !matches!(
-            dialect,
-            LauncherVersion::OpenMpi { .. } | LauncherVersion::Srun { .. }
-        );
-        carries_all && !self.hosts.is_here(self.plan)
+    pub(super) fn withholds_gpu_variables(&self, version: LauncherVersion) -> bool {
+        launchers::driver(version.launcher)
+            .behaviour()
+            .overwrites_environment
+            && !self.hosts.is_here(self.plan)
     }
 
     /// A program that stands in for `rsh HOST WORD...` through the scheduler's remote shell. Returns its path.
@@ -289,9 +282,10 @@ impl Running<'_> {
         program: &Path,
         is_one_block: bool,
     ) -> Result<CommandLine> {
+        let driver = launchers::driver(launcher.version.launcher);
         let (host_file, variable) = (
             self.folder.path.join("ranks"),
-            rank_variable(launcher.dialect.launcher()),
+            driver.behaviour().rank_variable,
         );
         let shim = [
             files::as_text(program)?,
@@ -305,7 +299,7 @@ impl Running<'_> {
             .as_ref()
             .and_then(|(scheduler, _)| scheduler.rsh(&System));
         let mut launch = LaunchCommand {
-            dialect: launcher.dialect,
+            version: launcher.version,
             program: &launcher.program,
             plan: self.plan,
             host_file: files::as_text(&host_file)?,
@@ -317,21 +311,20 @@ impl Running<'_> {
         };
         files::write(
             &host_file,
-            launch.host_lines().as_bytes(),
+            driver.host_lines(&launch).as_bytes(),
             Durability::Unsynced,
         )?;
-        let is_hydra = matches!(
-            launcher.dialect,
-            LauncherVersion::Hydra { .. } | LauncherVersion::Intel
-        );
         // Hydra would ask one srun for each part of a host as a node of its own, which Slurm refuses.
-        let confuses_srun = launch.splits_hosts() && self.schedulers_own() == Some(Launcher::Srun);
+        let confuses_srun =
+            driver.splits_hosts(&launch) && self.schedulers_own() == Some(Launcher::Srun);
         let own_shell;
-        if confuses_srun || is_hydra && self.context.terms.gets_notices {
+        if confuses_srun
+            || driver.behaviour().has_fragile_proxies && self.context.terms.gets_notices
+        {
             own_shell = self.write_remote_shell()?;
             launch.remote_shell = Some(&own_shell);
         }
-        if launch.splits_hosts() {
+        if driver.splits_hosts(&launch) {
             let warning = Diagnostic::warning(
                 "this Hydra takes ranks of one host that are not consecutive for ranks of different hosts",
             );
@@ -339,25 +332,19 @@ impl Running<'_> {
             emit(self.tell, [warning.note(note)]);
         }
         let cure = "give every node the same ranks, as with `processes_per_node = { exactly = 4 }`";
-        let mut line = launch
-            .command()
-            .ok_or_else(|| self.refusal(UNEQUAL_BLOCKS.into(), cure))?;
+        let mut line = driver
+            .command(&launch)
+            .map_err(|why| self.refusal(why.into(), cure))?;
         if let Some((scheduler, _)) = &self.hosts.batch {
             line = scheduler.prepare_launch(line, &System);
             line.unset.extend(self.secret_variables());
-            let default = match launcher.dialect {
-                LauncherVersion::Intel => {
-                    intel_bootstrap(scheduler.name()).map(|way| (INTEL_BOOTSTRAP, way))
-                }
-                LauncherVersion::Srun { .. } => Some(RING_FENCE),
-                _ => None,
-            };
+            let default = driver.default_variable(scheduler.capabilities());
             if let Some((name, value)) =
                 default.filter(|(name, _)| std::env::var_os(name).is_none())
             {
                 line = line.env(name, value);
             }
-            if self.withholds_gpu_variables(launcher.dialect) {
+            if self.withholds_gpu_variables(launcher.version) {
                 line.unset.extend(VISIBILITY_VARIABLES.map(String::from));
             }
         }

@@ -8,6 +8,7 @@ use std::process::Stdio;
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::job::{Key, Launcher};
 use jobtile_core::place::{NodeRun, RankLocation};
+use jobtile_schedulers::launchers::driver;
 use jobtile_schedulers::submission::HostSlots;
 
 use super::clock::Clock;
@@ -75,7 +76,7 @@ impl Running<'_> {
         spec.has_launcher = launcher.is_some();
         spec.polls_for_signals = launcher
             .as_ref()
-            .is_some_and(|launcher| !launcher.dialect.forwards_usr1());
+            .is_some_and(|launcher| !driver(launcher.version.launcher).behaviour().forwards_usr1);
         files::save(
             &self.folder.path.join(spec::FILE),
             &spec,
@@ -83,7 +84,7 @@ impl Running<'_> {
         )?;
         let saves_gpu_variables = launcher
             .as_ref()
-            .is_some_and(|one| self.withholds_gpu_variables(one.dialect));
+            .is_some_and(|one| self.withholds_gpu_variables(one.version));
         self.save_named(saves_gpu_variables)?;
         let (watched, name) = match &launcher {
             Some(launcher) => (

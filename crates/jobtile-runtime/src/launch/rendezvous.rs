@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_formats::syntax::shell::quote;
-use jobtile_schedulers::backends::htcondor::Slot;
+use jobtile_schedulers::submission::Slot;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Context, Error, Result};
@@ -40,15 +40,15 @@ pub fn meet(work: &Path, slot: &Slot) -> Result<PathBuf> {
     let folder = work.join(format!("slots-{}", slot.attempt));
     let path = |number: u32| folder.join(format!("slot-{number}.json"));
     files::make_directory(&if slot.number > 0 {
-        folder.join(&slot.grant.host)
+        folder.join(&slot.allocation.host)
     } else {
         folder.clone()
     })?;
     files::save(
         &path(slot.number),
         &Arrival {
-            host: slot.grant.host.clone(),
-            cpus: slot.grant.slots,
+            host: slot.allocation.host.clone(),
+            cpus: slot.allocation.slots,
         },
         Durability::Synced,
     )?;
@@ -78,7 +78,7 @@ pub fn meet(work: &Path, slot: &Slot) -> Result<PathBuf> {
 
 /// Runs what is left for this slot's host, until the job is over.
 pub fn serve(folder: &Path, slot: &Slot, is_over: impl Fn() -> bool) -> Result<i32> {
-    let (signals, own) = (Signals::hold(), folder.join(&slot.grant.host));
+    let (signals, own) = (Signals::hold(), folder.join(&slot.allocation.host));
     let (mut running, mut next): (Vec<(PathBuf, Child)>, _) = (Vec::new(), 1);
     while !is_over() {
         let place = own.join(next.to_string());

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::job::Launcher;
 use jobtile_schedulers::command::{CommandLine, World};
-use jobtile_schedulers::launchers::{LauncherVersion, Mpi, STANDARD_ABI_LIBRARY};
+use jobtile_schedulers::launchers::{self, LauncherVersion, Mpi, STANDARD_ABI_LIBRARY};
 
 use crate::os::files;
 use crate::os::world::System;
@@ -86,7 +86,7 @@ pub fn linked(command: &[OsString], folder: &Path) -> Option<Linked> {
 
 pub struct Installed {
     pub program: String,
-    pub dialect: LauncherVersion,
+    pub version: LauncherVersion,
 }
 
 /// Nothing if there is no such program.
@@ -104,10 +104,9 @@ fn identify(folder: &Path, name: &str) -> Option<Result<Installed, Diagnostic>> 
             .run(&CommandLine::new([&program, "--version"]))
             .map_err(Diagnostic::from)
             .and_then(|reply| {
-                let dialect =
-                    LauncherVersion::of_version(&format!("{}{}", reply.stdout, reply.stderr));
+                let version = launchers::identify(&format!("{}{}", reply.stdout, reply.stderr));
                 Ok(Installed {
-                    dialect: dialect
+                    version: version
                         .ok_or_else(|| reply.unreadable("it names no launcher that is known"))?,
                     program,
                 })
@@ -141,13 +140,13 @@ pub fn launcher_of(
     );
     // `hydra` stands for the whole family, of which Intel's is one.
     let suits = |own: Launcher| {
-        Mpi::of_launcher(own).is_some_and(|own| own.starts(mpi))
+        launchers::family(own).is_some_and(|own| own.starts(mpi))
             && named.is_none_or(|named| named == own || named == Launcher::Hydra)
     };
     all.find(|found| {
         found
             .as_ref()
-            .map_or(true, |found| suits(found.dialect.launcher()))
+            .map_or(true, |found| suits(found.version.launcher))
     })
     .transpose()
 }

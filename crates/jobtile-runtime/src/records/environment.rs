@@ -61,7 +61,7 @@ impl Environment {
                 || request
                     .directives
                     .iter()
-                    .any(|(directive, _)| is_set_by(directive));
+                    .any(|directive| is_set_by(&directive.to_string()));
             if gives_way {
                 fallbacks.push(variable)
             } else {

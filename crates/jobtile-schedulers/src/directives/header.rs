@@ -3,8 +3,8 @@
 use jobtile_core::diagnostic::Span;
 use jobtile_core::hostlist::HostList;
 
-use super::reader::ParsedOption;
 use super::symbolic::{JobVariable, SymbolicText};
+use crate::directives::parsed_option::ParsedOption;
 
 /// A value, and where it was written.
 #[derive(Clone, Debug)]

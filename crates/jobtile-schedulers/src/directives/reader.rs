@@ -11,73 +11,18 @@ use jobtile_core::words::list;
 
 use super::header::{Header, NativeOption, Part, Spanned, Topic};
 use super::options::{Entry, Match, Style, Table};
+use super::parsed_option::ParsedOption;
 use super::rule::{Findings, Rule};
-use super::scanner::{Directive, Word};
+use super::scanner::{DirectiveLine, Word};
 use super::symbolic::{Piece, SymbolicText};
 use super::values;
-use crate::traits::ScriptReader;
-
-/// An option, or one resource in an option's list.
-#[derive(Clone, Debug)]
-pub struct ParsedOption {
-    /// The option's canonical name, without dashes.
-    pub name: String,
-    /// The option as the user spelt it, for messages.
-    pub label: String,
-    /// The option's values, without quotes.
-    pub values: Vec<String>,
-    /// The option and its values in the script.
-    pub span: Span,
-    /// The text that would give this option in a directive of its own.
-    pub written: String,
-}
-
-impl ParsedOption {
-    /// Returns the first value, or empty text if there is none.
-    pub fn text(&self) -> &str {
-        self.values.first().map_or("", String::as_str)
-    }
-
-    /// Treats one `NAME=VALUE` within this option's value as an option of its own.
-    pub fn item(&self, text: &str) -> Self {
-        let (name, values) = match text.split_once('=') {
-            Some((name, value)) => (name, vec![value.to_owned()]),
-            None => (text, Vec::new()),
-        };
-        let span = match self.span.text().find(text) {
-            Some(offset) => {
-                let start = self.span.range.start + offset;
-                self.span.source.span(start..start + text.len())
-            }
-            None => self.span.clone(),
-        };
-        let written = if text.contains(' ') {
-            format!("{} \"{text}\"", self.label)
-        } else {
-            format!("{} {text}", self.label)
-        };
-        Self {
-            name: name.into(),
-            label: name.into(),
-            values,
-            span,
-            written,
-        }
-    }
-
-    /// Returns the same option with another value.
-    pub fn with_value(&self, text: &str) -> Self {
-        Self {
-            values: vec![text.into()],
-            ..self.clone()
-        }
-    }
-}
+use crate::capabilities::Capabilities;
 
 /// Collects a [`Header`], and the findings about it, while a scheduler reads its directives.
 pub struct Reader<'a> {
     /// The scheduler whose directives are read.
     pub scheduler: SchedulerName,
+    ignores_stray_words: bool,
     /// The cluster that the script is read for.
     pub cluster: &'a Cluster,
     /// What the directives so far ask for.
@@ -196,28 +141,25 @@ fn unknown_option_hint(label: &str, found: Match, table: Table) -> Option<String
 }
 
 impl<'a> Reader<'a> {
-    /// Reads a script's directives as `dialect` does.
-    pub fn header(
-        dialect: &dyn ScriptReader,
-        directives: &[Directive],
+    /// A reader that has read nothing yet.
+    pub fn new(
+        scheduler: SchedulerName,
+        capabilities: &Capabilities,
         cluster: &'a Cluster,
         findings: &'a mut Findings,
-    ) -> Header {
-        let mut reader = Self {
-            scheduler: dialect.name(),
+    ) -> Self {
+        Self {
+            scheduler,
+            ignores_stray_words: capabilities.ignores_stray_words,
             cluster,
             header: Header::default(),
             findings,
             seen: HashMap::new(),
-        };
-        dialect.read(directives, &mut reader);
-        // A header has at least one part, even if no directive states a size.
-        reader.header.part();
-        reader.header
+        }
     }
 
     /// Returns the options in a directive, and reports the words that do not match `table`.
-    pub fn options(&mut self, directive: &Directive, table: Table) -> Vec<ParsedOption> {
+    pub fn options(&mut self, directive: &DirectiveLine, table: Table) -> Vec<ParsedOption> {
         let mut options = Vec::new();
         let mut words = directive.words.iter().peekable();
         while let Some(word) = words.next() {
@@ -292,12 +234,12 @@ impl<'a> Reader<'a> {
     fn report_stray_word(
         &mut self,
         word: &Word,
-        directive: &Directive,
+        directive: &DirectiveLine,
         previous: Option<&ParsedOption>,
     ) {
         let title = self.scheduler.title();
         let text = &word.text;
-        let finding = if self.scheduler == SchedulerName::Torque {
+        let finding = if self.ignores_stray_words {
             Diagnostic::warning(format!(
                 "`{text}` is not an option, so {title} passes over it"
             ))

@@ -155,7 +155,7 @@ impl Silence {
             silenced.insert((*rule, Scope::File));
         }
         let mut for_next_line = Vec::new();
-        for line in super::scanner::lines(source) {
+        for line in super::lines::lines(source) {
             let mut words = jobtile_comment(line.text())
                 .unwrap_or_default()
                 .split([' ', '\t', ',', ':', '='])

@@ -59,7 +59,7 @@ pub struct Word {
 
 /// One directive, split into words.
 #[derive(Clone, Debug)]
-pub struct Directive {
+pub struct DirectiveLine {
     /// The words after the prefix. There are none if the line is too damaged to read.
     pub words: Vec<Word>,
     /// The whole line, with any lines that continue it.
@@ -158,18 +158,23 @@ pub fn is_command(line: &str) -> bool {
 pub fn scan(
     source: &Arc<Source>,
     name: SchedulerName,
+    written_prefix: &str,
     syntax: Syntax,
     findings: &mut Findings,
-) -> Vec<Directive> {
+) -> Vec<DirectiveLine> {
     let title = name.title();
     let mut directives = Vec::new();
     let mut first_command: Option<Span> = None;
-    let mut lines = self::lines(source);
+    let mut lines = super::lines::lines(source);
     while let Some(mut line) = lines.next() {
         let Some(prefix) = (syntax.prefix)(line.text()) else {
             let would_be_read = first_command.is_none() || syntax.late == Late::Read;
             if would_be_read && nearly(line.text(), syntax) {
-                findings.add(Rule::DisabledDirective, &line, disabled_warning(name));
+                findings.add(
+                    Rule::DisabledDirective,
+                    &line,
+                    disabled_warning(name, written_prefix),
+                );
             }
             if first_command.is_none() && is_command(line.text()) {
                 first_command = Some(line);
@@ -190,9 +195,8 @@ pub fn scan(
     directives
 }
 
-fn disabled_warning(name: SchedulerName) -> Diagnostic {
+fn disabled_warning(name: SchedulerName, prefix: &str) -> Diagnostic {
     let title = name.title();
-    let prefix = crate::backends::named(name).map_or("", |scheduler| scheduler.directive_prefix());
     let hint = format!(
         "begin the line with exactly `{prefix} `, or with `#{prefix}` if it is meant to be off"
     );
@@ -315,7 +319,7 @@ fn split(
     title: &str,
     comments: Comment,
     findings: &mut Findings,
-) -> Directive {
+) -> DirectiveLine {
     let Tokens {
         mut words,
         comment_start,
@@ -352,19 +356,9 @@ fn split(
             break;
         }
     }
-    Directive {
+    DirectiveLine {
         words,
         span: line,
         comment,
     }
-}
-
-/// Returns the span of each line, without its newline.
-pub fn lines(source: &Arc<Source>) -> impl Iterator<Item = Span> {
-    source.text.split_inclusive('\n').scan(0, |start, line| {
-        let length = line.strip_suffix('\n').unwrap_or(line).len();
-        let span = source.span(*start..*start + length);
-        *start += line.len();
-        Some(span)
-    })
 }

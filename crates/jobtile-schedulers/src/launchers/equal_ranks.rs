@@ -3,8 +3,8 @@
 use jobtile_core::cluster::Version;
 use jobtile_core::job::Launcher;
 
-use super::Mpi;
 use super::srun_plugins::Plugin;
+use super::{Mpi, driver, family};
 use crate::request::Request;
 
 /// Equal ranks of one program, and what a script must know to start them.
@@ -33,6 +33,27 @@ pub struct Ranks<'a> {
 }
 
 impl Ranks<'_> {
+    /// Returns the command that writes `$work/ranks` by running the awk `statement` once for each rank.
+    pub(super) fn write_rank_file(&self, slots: &str, statement: &str) -> String {
+        let request = self.request;
+        let on_host = if request.nodes().is_some() {
+            self.on_each_host()
+        } else if request.terms.cores_per_slot.is_some() {
+            "$2".into()
+        } else {
+            format!("int($2 / {})", self.cores * request.slots_per_core)
+        };
+        let processes = self.processes;
+        format!(
+            "awk '{{ for (i = 0; i < {on_host} && rank < {processes}; i++) {statement} }}' \\\n    \"{slots}\" >\"$work/ranks\""
+        )
+    }
+
+    /// Returns the command that writes the host of each rank to `$work/ranks`.
+    pub(super) fn write_hosts(&self, slots: &str) -> String {
+        self.write_rank_file(slots, "{ print $1; rank++ }")
+    }
+
     /// Returns an awk expression for the ranks on the host of line `NR`, when they are dealt evenly to a fixed number of nodes.
     pub fn on_each_host(&self) -> String {
         let nodes = self.request.nodes().map_or(1, |(nodes, _)| nodes);
@@ -59,14 +80,10 @@ impl Ranks<'_> {
         if self.gpus > 0 {
             return Err("a GPU of its own for each rank");
         }
-        match self.launcher {
-            Launcher::Direct | Launcher::Srun | Launcher::Flux => Err("this `launcher`"),
-            Launcher::Mpi
-            | Launcher::Openmpi
-            | Launcher::Hydra
-            | Launcher::Intel
-            | Launcher::Pals => Ok(()),
+        if self.launcher != Launcher::Mpi && family(self.launcher).is_none() {
+            return Err("this `launcher`");
         }
+        Ok(())
     }
 }
 
@@ -103,92 +120,13 @@ pub fn launch(ranks: &Ranks<'_>, slots: &str) -> Result<Vec<String>, &'static st
         "# Launchers take every slot for a rank, so each rank's host is written out.".to_owned(),
     ];
     if ranks.request.terms.alone {
-        lines.extend(launch_bound(ranks, slots)?);
+        lines.extend(driver(ranks.launcher).bound_lines(ranks, slots)?);
     } else {
-        lines.push(write_rank_file(ranks, slots, PRINT_HOST));
+        lines.push(ranks.write_hosts(slots));
         lines.push(SHARED_HOST.into());
-        lines.push(launch_unbound(ranks)?);
+        lines.push(driver(ranks.launcher).unbound_line(ranks)?);
     }
     Ok(lines)
-}
-
-/// The awk statement for a rank file that holds only each rank's host.
-const PRINT_HOST: &str = "{ print $1; rank++ }";
-
-/// Returns the command that writes `$work/ranks` by running the awk `statement` once for each rank.
-fn write_rank_file(ranks: &Ranks<'_>, slots: &str, statement: &str) -> String {
-    let request = ranks.request;
-    let on_host = if request.nodes().is_some() {
-        ranks.on_each_host()
-    } else if request.terms.cores_per_slot.is_some() {
-        "$2".into()
-    } else {
-        format!("int($2 / {})", ranks.cores * request.slots_per_core)
-    };
-    let processes = ranks.processes;
-    format!(
-        "awk '{{ for (i = 0; i < {on_host} && rank < {processes}; i++) {statement} }}' \\\n    \"{slots}\" >\"$work/ranks\""
-    )
-}
-
-/// Returns the launch line for hosts that other jobs may share.
-fn launch_unbound(ranks: &Ranks<'_>) -> Result<String, &'static str> {
-    let launcher = match ranks.launcher {
-        Launcher::Hydra => "mpiexec.hydra -f \"$work/ranks\" -bind-to none -n".into(),
-        Launcher::Intel => {
-            "I_MPI_PIN=off I_MPI_JOB_RESPECT_PROCESS_PLACEMENT=0 mpiexec -machinefile \"$work/ranks\" -n".into()
-        }
-        Launcher::Pals => return Err("whole cores under PALS"),
-        _ => format!("mpirun --map-by seq --bind-to none --hostfile \"$work/ranks\" {}-np", ranks.exported),
-    };
-    Ok(format!("{launcher} {} {}", ranks.processes, ranks.command))
-}
-
-/// Returns the lines that write the rank file and launch, for hosts that the job has to itself.
-fn launch_bound(ranks: &Ranks<'_>, slots: &str) -> Result<Vec<String>, &'static str> {
-    let Ranks {
-        processes,
-        cores,
-        command,
-        exported,
-        ..
-    } = *ranks;
-    match ranks.launcher {
-        Launcher::Hydra => Ok(vec![
-            write_rank_file(ranks, slots, PRINT_HOST),
-            format!(
-                "mpiexec.hydra -f \"$work/ranks\" -bind-to core:{cores} -n {processes} {command}"
-            ),
-        ]),
-        Launcher::Intel => {
-            let hosts = write_rank_file(ranks, slots, PRINT_HOST);
-            Ok(vec![
-                format!(
-                    "{hosts}\nexport I_MPI_JOB_RESPECT_PROCESS_PLACEMENT=0 I_MPI_PIN_CELL=core I_MPI_PIN_ORDER=compact"
-                ),
-                format!(
-                    "I_MPI_PIN_DOMAIN=$(({cores} * $(lscpu --parse=core | grep -cx 0))) \\\n    \
-                     mpiexec -machinefile \"$work/ranks\" -n {processes} {command}"
-                ),
-            ])
-        }
-        // The options of PALS count hwthreads across the cores, so they cannot give a rank whole ones.
-        Launcher::Pals => Err("whole cores under PALS"),
-        _ => {
-            let statement = if cores == 1 {
-                "printf \"rank %d=%s slot=%d\\n\", rank++, $1, i".to_owned()
-            } else {
-                format!(
-                    "printf \"rank %d=%s slot=%d-%d\\n\", rank++, $1, i * {cores}, i * {cores} + {}",
-                    cores - 1
-                )
-            };
-            Ok(vec![
-                write_rank_file(ranks, slots, &statement),
-                format!("mpirun --rankfile \"$work/ranks\" {exported}-np {processes} {command}"),
-            ])
-        }
-    }
 }
 
 /// Starts the ranks as [`launch`] does, from a file that names a host once for each slot.

@@ -1,284 +1,128 @@
-//! MPI launchers: which one a program needs, and the command line that puts rank R on host H, unbound.
+//! MPI launchers: which one a program needs, and the lines with which each puts rank R on host H.
+//!
+//! Each launcher is one file that implements [`Driver`], and one arm of [`driver`].
 
 pub mod equal_ranks;
+mod flux;
+mod hydra;
+mod intel;
 mod launch;
+mod mpi;
+mod openmpi;
+mod pals;
+pub mod srun;
 pub mod srun_plugins;
 
-use jobtile_core::cluster::SchedulerName;
 use jobtile_core::job::Launcher;
-use jobtile_core::place::{NodeRun, Plan};
+use jobtile_core::place::Plan;
 
-pub use self::launch::LaunchCommand;
-use self::srun_plugins::Plugin;
-use crate::command::export_default;
+use self::equal_ranks::Ranks;
+use crate::capabilities::Capabilities;
+use crate::command::CommandLine;
 
-/// The reason why PALS cannot start a plan for which [`equal_blocks`] finds nothing.
-pub const UNEQUAL_BLOCKS: &str =
-    "PALS starts consecutive ranks in equal numbers on each node, and the plan has others";
+pub use self::launch::{LaunchCommand, LauncherVersion, TableLaunch};
+pub use self::mpi::{Mpi, STANDARD_ABI_LIBRARY};
 
-/// By default Flux binds each task, and kills the job 30 s after the first has ended.
-pub const FLUX_UNBOUND: &str =
-    "-o cpu-affinity=off -o gpu-affinity=off -o exit-on-error -o exit-timeout=none";
-
-/// The library of MPI 5's standard interface. Either family may have one, so its name alone does not tell which.
-pub const STANDARD_ABI_LIBRARY: &str = "libmpi_abi.so";
-
-/// A family of MPI libraries whose programs the same launchers can start.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mpi {
-    /// Open MPI, and IBM's Spectrum MPI, which is made from it.
-    OpenMpi,
-    /// MPICH and those that share its interface, such as MVAPICH and Intel MPI.
-    Mpich,
-    /// Cray MPICH, which has no launcher but the site's.
-    Cray,
-}
-
-impl Mpi {
-    /// Tells the family from the name of a shared library. The families have never used the same major version.
-    pub fn of_library(name: &str) -> Option<Self> {
-        let (stem, version) = name.split_once(".so")?;
-        let major = version
-            .split('.')
-            .nth(1)
-            .and_then(|major| major.parse::<u32>().ok());
-        match stem {
-            "libmpi_mpifh"
-            | "libmpi_usempif08"
-            | "libmpi_usempi_ignore_tkr"
-            | "libmpi_ibm"
-            | "libopen-pal" => Some(Self::OpenMpi),
-            "libmpifort" | "libmpicxx" => Some(Self::Mpich),
-            "libmpi" => match major {
-                Some(20..) => Some(Self::OpenMpi),
-                Some(12) => Some(Self::Mpich),
-                _ => None,
-            },
-            stem if is_cray_library(stem) => Some(Self::Cray),
-            stem if stem.starts_with("libmpich") => Some(Self::Mpich),
-            _ => None,
-        }
-    }
-
-    /// Returns the family that a launcher belongs to, if it belongs to one.
-    pub fn of_launcher(launcher: Launcher) -> Option<Self> {
-        match launcher {
-            Launcher::Openmpi => Some(Self::OpenMpi),
-            Launcher::Hydra | Launcher::Intel => Some(Self::Mpich),
-            Launcher::Pals => Some(Self::Cray),
-            Launcher::Mpi | Launcher::Direct | Launcher::Srun | Launcher::Flux => None,
-        }
-    }
-
-    /// Returns the family's name as messages spell it.
-    pub fn title(self) -> &'static str {
-        match self {
-            Self::OpenMpi => "Open MPI",
-            Self::Mpich => "MPICH",
-            Self::Cray => "Cray MPICH",
-        }
-    }
-
-    /// The names under which the family's launcher is installed.
-    pub fn programs(self) -> &'static [&'static str] {
-        match self {
-            Self::OpenMpi => &["mpirun.openmpi", "mpirun", "mpiexec"],
-            Self::Mpich => &["mpiexec.hydra", "mpiexec", "mpirun"],
-            Self::Cray => &["mpiexec"],
-        }
-    }
-
-    /// Whether the launcher of this MPI can start a program of the other. PALS speaks to any MPICH.
-    pub fn starts(self, program: Self) -> bool {
-        self == program || (self == Self::Cray && program == Self::Mpich)
-    }
-}
-
-/// Cray names its MPI library after the compiler, as in `libmpi_gnu_123`.
-fn is_cray_library(stem: &str) -> bool {
-    const COMPILERS: [&str; 6] = ["gnu", "cray", "intel", "nvidia", "amd", "aocc"];
-    let Some(suffix) = stem.strip_prefix("libmpi_") else {
-        return false;
-    };
-    COMPILERS
-        .iter()
-        .any(|compiler| suffix.starts_with(compiler))
-}
-
-/// A launcher, with what must be known of its version to write its command line.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum LauncherVersion {
-    OpenMpi {
-        major: u32,
-    },
-    Hydra {
-        has_rankmap: bool,
-    },
-    Intel,
-    Pals,
-    /// `plugin` is the value for `--mpi`, where Slurm's default does not suit the program.
-    Srun {
-        plugin: Option<&'static str>,
-    },
-    Flux,
-}
-
-impl LauncherVersion {
-    /// Tells the dialect from what a launcher prints for `--version`.
-    pub fn of_version(text: &str) -> Option<Self> {
-        if text.contains("Intel(R) MPI") {
-            Some(Self::Intel)
-        } else if text.starts_with("mpiexec version") {
-            Some(Self::Pals)
-        } else if text.contains("HYDRA") {
-            let has_rankmap = major_after(text, "Version:").is_none_or(|major| major >= 5);
-            Some(Self::Hydra { has_rankmap })
-        } else if text.contains("Spectrum MPI") {
-            Some(Self::OpenMpi { major: 4 })
-        } else {
-            let major =
-                major_after(text, "(Open MPI)").or_else(|| major_after(text, "(OpenRTE)"))?;
-            Some(Self::OpenMpi { major })
-        }
-    }
-
-    /// Whether the launcher is known to pass SIGUSR1 on to every rank, and to live on.
-    pub fn forwards_usr1(self) -> bool {
-        !matches!(self, Self::Intel | Self::Pals | Self::Flux)
-    }
-
-    /// Returns the value of the `launcher` key that stands for this dialect.
-    pub fn launcher(self) -> Launcher {
-        match self {
-            Self::OpenMpi { .. } => Launcher::Openmpi,
-            Self::Hydra { .. } => Launcher::Hydra,
-            Self::Intel => Launcher::Intel,
-            Self::Pals => Launcher::Pals,
-            Self::Srun { .. } => Launcher::Srun,
-            Self::Flux => Launcher::Flux,
-        }
-    }
-}
-
-/// Reads the major number of the version that follows `marker`.
-fn major_after(text: &str, marker: &str) -> Option<u32> {
-    let (_, version) = text.split_once(marker)?;
-    version.trim_start().split('.').next()?.parse().ok()
-}
-
-/// Returns the variable in which a launcher tells a process its rank.
-///
-/// A rank may inherit stale variables of other launchers, so it is told which one to read.
-pub fn rank_variable(launcher: Launcher) -> &'static str {
+/// The driver of a launcher. A job that names none in particular is written for Open MPI.
+pub fn driver(launcher: Launcher) -> &'static dyn Driver {
     match launcher {
-        Launcher::Mpi | Launcher::Direct | Launcher::Openmpi => "OMPI_COMM_WORLD_RANK",
-        Launcher::Hydra | Launcher::Intel => "PMI_RANK",
-        Launcher::Pals => "PALS_RANKID",
-        Launcher::Srun => "SLURM_PROCID",
-        Launcher::Flux => "FLUX_TASK_RANK",
+        Launcher::Mpi | Launcher::Direct | Launcher::Openmpi => &openmpi::OpenMpi,
+        Launcher::Hydra => &hydra::Hydra,
+        Launcher::Intel => &intel::Intel,
+        Launcher::Pals => &pals::Pals,
+        Launcher::Srun => &srun::Srun,
+        Launcher::Flux => &flux::FluxRun,
     }
 }
 
-/// In a job with fewer hosts than `TreeWidth`, Slurm's usual PMIx barrier waits only for the ranks of one host. Open MPI
-/// then sends to ranks that are still in `MPI_Init`, which crash.
-pub const RING_FENCE: (&str, &str) = ("SLURM_PMIX_FENCE", "ring");
-
-/// Returns the line that a script needs before `srun` starts a program of this MPI on several hosts.
-pub fn before_srun(mpi: Option<Mpi>) -> Option<String> {
-    if mpi != Some(Mpi::OpenMpi) {
+/// The family of MPIs that a launcher belongs to, if it belongs to one.
+pub fn family(launcher: Launcher) -> Option<Mpi> {
+    if matches!(launcher, Launcher::Mpi | Launcher::Direct) {
         return None;
     }
-    let (name, value) = RING_FENCE;
-    Some(export_default(name, value) + " # Slurm's usual barrier may not wait for other hosts.")
+    driver(launcher).behaviour().mpi
 }
 
-/// Returns the `--mpi` option of `srun` for a script. In a Bourne shell it leaves the user's own choice of plugin in force.
-pub fn plugin_in_script(plugin: Plugin, is_bourne: bool) -> Option<String> {
-    let name = plugin.name()?;
-    Some(if is_bourne {
-        format!("--mpi=\"${{SLURM_MPI_TYPE:-{name}}}\"")
-    } else {
-        format!("--mpi={name}")
-    })
+/// Tells a launcher from what it prints for `--version`.
+pub fn identify(text: &str) -> Option<LauncherVersion> {
+    // A launcher that is derived from another comes later in the list, and may name that one too.
+    Launcher::ALL
+        .into_iter()
+        .rev()
+        .find_map(|(_, launcher)| driver(launcher).identify(text))
 }
 
-/// The variable that tells Intel's launcher how to reach other hosts.
-pub const INTEL_BOOTSTRAP: &str = "I_MPI_HYDRA_BOOTSTRAP";
+/// The facts in which launchers differ.
+pub struct Behaviour {
+    /// The family of MPIs that it belongs to. A scheduler's own launcher has none.
+    pub mpi: Option<Mpi>,
+    /// The variable in which it tells a process its rank. A rank may inherit stale ones of other launchers, so it is
+    /// told which one to read.
+    pub rank_variable: &'static str,
+    /// It is known to pass SIGUSR1 on to every rank, and to live on.
+    pub forwards_usr1: bool,
+    /// It hands its whole environment to other hosts, over what the scheduler has set there.
+    pub overwrites_environment: bool,
+    /// It has a proxy on each host that dies of a signal which is meant as a notice.
+    pub has_fragile_proxies: bool,
+    /// It can start only consecutive ranks in equal numbers on each node.
+    pub needs_equal_blocks: bool,
+}
 
-/// Returns the value for [`INTEL_BOOTSTRAP`]. Intel's launcher uses ssh unless it is told the scheduler.
-pub fn intel_bootstrap(scheduler: SchedulerName) -> Option<&'static str> {
-    match scheduler {
-        SchedulerName::Slurm | SchedulerName::Sge | SchedulerName::Pbs | SchedulerName::Lsf => {
-            Some(scheduler.key())
-        }
-        _ => None,
+/// How one launcher is recognised and called. An error names what a script without jobtile cannot do with it.
+pub trait Driver: Sync {
+    /// The facts in which it differs from others.
+    fn behaviour(&self) -> Behaviour;
+
+    /// Its version, if `text` is what it prints for `--version`.
+    fn identify(&self, text: &str) -> Option<LauncherVersion>;
+
+    /// The text of the host file for [`Self::command`].
+    fn host_lines(&self, launch: &LaunchCommand<'_>) -> String {
+        launch.lines_for(&launch.nodes(), false)
     }
-}
 
-/// Returns the runs of a plan whose nodes have at least one rank.
-fn busy_runs(plan: &Plan) -> impl Iterator<Item = &NodeRun> {
-    plan.runs.iter().filter(|run| run.share.processes() > 0)
-}
+    /// The command that starts a shim for each rank of a plan, unbound. The error says why it cannot.
+    fn command(&self, launch: &LaunchCommand<'_>) -> Result<CommandLine, &'static str>;
 
-/// Counts the nodes of a plan that have at least one rank.
-fn busy_nodes(plan: &Plan) -> u64 {
-    plan.sum(|run| (run.share.processes() > 0).into())
-}
-
-/// Returns the ranks per node, if the plan is in equal blocks of consecutive ranks.
-///
-/// PALS is known to take no other order.
-pub fn equal_blocks(plan: &Plan) -> Option<u32> {
-    let ranks_per_node = busy_runs(plan).next()?.share.processes();
-    if busy_nodes(plan) == 1 {
-        return Some(ranks_per_node);
+    /// Why it cannot start a plan at all, if that is so.
+    fn obstacle(&self, _: &Plan) -> Option<&'static str> {
+        None
     }
-    let block_size = u64::from(ranks_per_node);
-    let mut first_rank = 0;
-    for rank_range in plan.numbering().rank_ranges() {
-        let next_rank = first_rank + u64::from(rank_range.count);
-        let node = rank_range.location.node;
-        if node != first_rank / block_size || node != (next_rank - 1) / block_size {
-            return None;
-        }
-        first_rank = next_rank;
-    }
-    Some(ranks_per_node)
-}
 
-/// Returns the options with which `flux run` asks for the plan's resources.
-///
-/// Flux must be asked for resources again, and sets aside as many slots on each node as the fullest needs.
-pub fn flux_resources(plan: &Plan) -> [String; 2] {
-    let ranks = plan.processes();
-    let nodes: u64 = busy_runs(plan).map(|run| run.hosts.len()).sum();
-    let min_cores = busy_runs(plan)
-        .map(|run| run.share.cores)
-        .min()
-        .unwrap_or(1);
-    if ranks.div_ceil(nodes) <= min_cores.into() {
-        [format!("--nodes={nodes}"), format!("--ntasks={ranks}")]
-    } else if ranks.is_multiple_of(nodes) {
-        [
-            format!("--nodes={nodes}"),
-            format!("--tasks-per-node={}", ranks / nodes),
-        ]
-    } else {
-        let width = (1..=min_cores)
-            .rfind(|width| tasks_that_fit(plan, *width) >= ranks)
-            .unwrap_or(1);
-        [
-            format!("--ntasks={ranks}"),
-            format!("--cores-per-task={width}"),
-        ]
+    /// Whether ranks of one host will not know that they share it.
+    fn splits_hosts(&self, _: &LaunchCommand<'_>) -> bool {
+        false
     }
-}
 
-/// Counts the tasks of `width` cores that the plan's nodes hold.
-fn tasks_that_fit(plan: &Plan, width: u32) -> u64 {
-    busy_runs(plan)
-        .map(|run| run.hosts.len() * u64::from(run.share.cores / width))
-        .sum()
+    /// Whether this version sometimes fails before any rank has started, and then works when it is run again.
+    fn starts_unreliably(&self, _: LauncherVersion) -> bool {
+        false
+    }
+
+    /// A variable that it needs in a job of this scheduler, unless the user has set it.
+    fn default_variable(&self, _: &Capabilities) -> Option<(&'static str, &'static str)> {
+        None
+    }
+
+    /// The lines of a script that start the ranks of a table, each of which binds itself.
+    fn table_lines(&self, launch: &TableLaunch<'_>) -> Result<String, &'static str>;
+
+    /// The lines of a script that start and bind equal ranks, on hosts that the job has to itself. `slots` is a file of
+    /// lines that begin with a host and its slots.
+    fn bound_lines(&self, _: &Ranks<'_>, _slots: &str) -> Result<Vec<String>, &'static str> {
+        Err("this `launcher`")
+    }
+
+    /// The line of a script that starts equal ranks unbound, on the hosts in `$work/ranks`.
+    fn unbound_line(&self, _: &Ranks<'_>) -> Result<String, &'static str> {
+        Err("this `launcher`")
+    }
+
+    /// The line of a script that starts equal ranks unbound, on the host that it runs on.
+    fn single_host_line(&self, _: &Ranks<'_>) -> Option<String> {
+        None
+    }
 }
 
 #[cfg(test)]
@@ -286,49 +130,36 @@ mod tests {
     use super::*;
 
     #[test]
-    fn libraries_tell_their_family() {
-        for (name, mpi) in [
-            ("libmpi.so.40", Some(Mpi::OpenMpi)),
-            ("libmpi_mpifh.so.40", Some(Mpi::OpenMpi)),
-            ("libmpi.so.12", Some(Mpi::Mpich)),
-            ("libmpich.so.12", Some(Mpi::Mpich)),
-            ("libmpi_gnu_123.so.12", Some(Mpi::Cray)),
-            ("libmpfr.so.6", None),
-        ] {
-            assert_eq!(Mpi::of_library(name), mpi, "{name}");
-        }
-    }
-
-    #[test]
-    fn launchers_tell_their_dialect() {
-        for (text, dialect) in [
+    fn launchers_tell_their_version() {
+        for (text, expected) in [
             (
                 "mpirun (Open MPI) 5.0.11\n",
-                Some(LauncherVersion::OpenMpi { major: 5 }),
+                Some((Launcher::Openmpi, Some(5))),
             ),
             (
                 "mpiexec (OpenRTE) 4.1.4\n",
-                Some(LauncherVersion::OpenMpi { major: 4 }),
-            ),
-            (
-                "HYDRA build details:\n    Version:    4.0.2\n",
-                Some(LauncherVersion::Hydra { has_rankmap: false }),
-            ),
-            (
-                "Intel(R) MPI Library for Linux* OS, Version 2021.17",
-                Some(LauncherVersion::Intel),
-            ),
-            (
-                "mpiexec version 1.2.12 revision d3dd612f9372",
-                Some(LauncherVersion::Pals),
+                Some((Launcher::Openmpi, Some(4))),
             ),
             (
                 "mpirun (IBM Spectrum MPI) 10.4.0.03rtm0",
-                Some(LauncherVersion::OpenMpi { major: 4 }),
+                Some((Launcher::Openmpi, Some(4))),
+            ),
+            (
+                "HYDRA build details:\n    Version:    4.0.2\n",
+                Some((Launcher::Hydra, Some(4))),
+            ),
+            (
+                "Intel(R) MPI Library for Linux* OS, Version 2021.17\nHYDRA",
+                Some((Launcher::Intel, None)),
+            ),
+            (
+                "mpiexec version 1.2.12 revision d3dd612f9372",
+                Some((Launcher::Pals, None)),
             ),
             ("usage: mpirun", None),
         ] {
-            assert_eq!(LauncherVersion::of_version(text), dialect, "{text}");
+            let found = identify(text).map(|version| (version.launcher, version.major));
+            assert_eq!(found, expected, "{text}");
         }
     }
 }

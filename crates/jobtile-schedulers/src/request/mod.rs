@@ -1,7 +1,10 @@
 //! The request that a job makes of a scheduler, and the helpers with which back ends write its
 //! directives.
 
+mod directive;
 pub mod slots;
+
+pub use self::directive::Directive;
 
 use jobtile_core::cluster::{Cluster, SchedulerName};
 use jobtile_core::diagnostic::Diagnostic;
@@ -68,9 +71,8 @@ pub struct AllocationTerms {
 pub struct Request {
     /// The need that the directives express.
     pub need: RequestOption,
-    /// The directives without the scheduler's prefix, each with a comment if its reason is not
-    /// obvious.
-    pub directives: Vec<(String, Option<String>)>,
+    /// The directives, in the order in which they are written.
+    pub directives: Vec<Directive>,
     /// A phrase that says what is asked for and why.
     pub summary: String,
     /// The maximum number of cores that the request can take.
@@ -81,6 +83,8 @@ pub struct Request {
     pub is_sure: bool,
     /// The scheduler chooses a kind of node, and keeps the job to it.
     pub leaves_kind_open: bool,
+    /// It names a parallel environment or a resource that only this site has.
+    pub names_site_objects: bool,
     /// The keys in which the request differs from the job, each with a note on how.
     pub approximations: Vec<(Key, String)>,
     /// What the running job will need to know of this request.
@@ -98,20 +102,15 @@ impl Request {
             slots_per_core: 1,
             is_sure: true,
             leaves_kind_open: false,
+            names_site_objects: false,
             approximations: Vec::new(),
             terms: AllocationTerms::default(),
         }
     }
 
     /// Appends a directive.
-    pub(crate) fn add(&mut self, directive: impl Into<String>) {
-        self.directives.push((directive.into(), None));
-    }
-
-    /// Appends a directive with a comment that gives its reason.
-    pub(crate) fn explain(&mut self, directive: impl Into<String>, comment: impl Into<String>) {
-        self.directives
-            .push((directive.into(), Some(comment.into())));
+    pub(crate) fn add(&mut self, directive: Directive) {
+        self.directives.push(directive);
     }
 
     /// Takes the time to end out of the job's `walltime`.
@@ -191,8 +190,8 @@ pub(crate) fn add_native(
     let generated = request.directives.len();
     for option in &native.options {
         let native_topics = topics(option);
-        for (directive, _) in &request.directives[..generated] {
-            if topics(directive)
+        for directive in &request.directives[..generated] {
+            if topics(&directive.to_string())
                 .iter()
                 .any(|topic| native_topics.contains(topic))
             {
@@ -204,7 +203,7 @@ pub(crate) fn add_native(
                     .hint("remove the option, or the key that says the same"));
             }
         }
-        request.add(option);
+        request.add(Directive::verbatim(option));
     }
     Ok(())
 }

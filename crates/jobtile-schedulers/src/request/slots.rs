@@ -12,24 +12,6 @@ use jobtile_core::units::{Bytes, MIB};
 use jobtile_core::words::count;
 
 use super::RequestContext;
-use crate::submission::HostSlots;
-
-/// Reads a host file, which names a host once for each of its slots.
-pub fn parse_host_file(text: &str) -> Vec<HostSlots> {
-    let mut hosts: Vec<HostSlots> = Vec::new();
-    let mut positions = HashMap::new();
-    for name in text.split_whitespace() {
-        let position = *positions.entry(name).or_insert(hosts.len());
-        if position == hosts.len() {
-            hosts.push(HostSlots {
-                host: name.into(),
-                ..HostSlots::default()
-            });
-        }
-        hosts[position].slots += 1;
-    }
-    hosts
-}
 
 /// A host as these schedulers report it: its CPUs, with no word of sockets or hwthreads.
 #[derive(Clone, Default)]

@@ -36,11 +36,8 @@ fn header(
         count(plan.processes(), "rank"),
         count(plan.cores(), "core")
     )];
-    for (directive, comment) in &request.directives {
-        if let Some(comment) = comment {
-            lines.push(format!("# {comment}"));
-        }
-        lines.push(format!("{prefix} {directive}"));
+    for directive in &request.directives {
+        lines.extend(directive.lines(prefix));
     }
     for directive in extra_directives {
         lines.push(format!("{prefix} {directive}"));

@@ -12,7 +12,7 @@ use crate::choice::{Chooser, Ways};
 use crate::command::export_default;
 use crate::launchers::equal_ranks::{self, Ranks};
 use crate::launchers::srun_plugins::{MpiPlugins, Plugin};
-use crate::launchers::{INTEL_BOOTSTRAP, Mpi, intel_bootstrap};
+use crate::launchers::{Mpi, driver, family};
 use crate::request::{Request, RequestContext};
 use crate::traits::{Bare, ScriptWriter};
 
@@ -137,7 +137,7 @@ impl<'a> Script<'a> {
     /// Whether the ranks may meet other jobs on their hosts, and are then left unbound.
     pub fn may_run_unbound(&self) -> bool {
         let has_ranks = self.subject.preview.processes() > 1 && self.subject.job.script.is_none();
-        has_ranks && !self.scheduler.confines() && !self.request.terms.alone
+        has_ranks && !self.scheduler.capabilities().confines && !self.request.terms.alone
     }
 
     /// Returns the class of the first rank. Without a table, all ranks are of this class.
@@ -199,7 +199,7 @@ impl<'a> Script<'a> {
             variables.push((THREAD_VARIABLES[0].into(), class.threads.to_string()));
         }
         // The threads of ranks that are not bound would all be pinned from the host's first core.
-        let has_own_cores = self.scheduler.confines()
+        let has_own_cores = self.scheduler.capabilities().confines
             || self.request.terms.alone && self.scheduler.list_hosts().is_some();
         if self.subject.job.pin_threads && has_own_cores {
             let places = if class.unit == Unit::Hwthread {
@@ -233,12 +233,13 @@ impl<'a> Script<'a> {
             lines.push(format!("export {name}={value}"));
             exported += &format!("-x {name} ");
         }
-        if self.program.launcher == Launcher::Intel
-            && let Some(bootstrap) = intel_bootstrap(self.scheduler.name())
+        // A scheduler's own launcher gets its variables with its own line.
+        if family(self.program.launcher).is_some()
+            && let Some((name, value)) =
+                driver(self.program.launcher).default_variable(self.scheduler.capabilities())
         {
-            lines.push(export_default(INTEL_BOOTSTRAP, bootstrap));
+            lines.push(export_default(name, value));
         }
-
         let programs = self.programs(index);
         let launch = self.launch(index, &programs, &exported).map_err(cannot)?;
         if job.script.is_none()
@@ -301,7 +302,7 @@ impl<'a> Script<'a> {
         self.request
             .directives
             .iter()
-            .any(|(requested, _)| option_name(requested) == option)
+            .any(|requested| option_name(&requested.option) == option)
     }
 
     /// Returns the lines that enter the job's directory, redirect its streams and run its `setup`.
@@ -436,7 +437,7 @@ impl<'a> Script<'a> {
             mpi,
             plugin,
         } = self.program;
-        let scheduler_launcher = self.scheduler.own_launcher();
+        let scheduler_launcher = self.scheduler.capabilities().own_launcher;
         let srun_lacks_plugin =
             scheduler_launcher == Some(Launcher::Srun) && matches!(plugin, Plugin::Missing(_));
         let launcher = if srun_lacks_plugin {

@@ -15,10 +15,8 @@ use jobtile_core::topology::GpuVendor;
 use super::limits::is_by_hwthread;
 use crate::launchers::equal_ranks::{CPUS_IN_ORDER, WITHIN};
 use crate::launchers::srun_plugins::Plugin;
-use crate::launchers::{self, FLUX_UNBOUND, Mpi};
+use crate::launchers::{self, Mpi, TableLaunch};
 use crate::request::{Request, RequestContext};
-
-const BIND: &str = "bash \"$work/bind\" \"$work\"";
 
 /// Keeps the needs for which every allocation looks the same, as far as the table can tell.
 pub fn needs(subject: RequestContext<'_>, needs: &[RequestOption]) -> Vec<RequestOption> {
@@ -263,7 +261,7 @@ impl Table {
         }
         lines.push(format!(
             "read -r _ program threads places < <(sed -n \"$(({} + 1))p\" \"$1/ranks\")",
-            launchers::rank_variable(start.launcher)
+            launchers::driver(start.launcher).behaviour().rank_variable
         ));
         if let Some(name) = self.gpu_variable() {
             lines.push(format!(
@@ -292,87 +290,16 @@ impl Table {
         format!("cat >\"$work/bind\" <<'BIND'\n{}\nBIND", lines.join("\n"))
     }
 
-    /// Open MPI 5 takes a host file only for one program, so with several each lists the hosts of its own ranks.
-    fn open_mpi(&self, start: &Start<'_>) -> String {
-        const MPIRUN: &str = "mpirun --map-by seq --bind-to none --oversubscribe";
-        let Start {
-            extra, exported, ..
-        } = *start;
-        let numbering = self.plan.numbering();
-        let as_one = format!(
-            "{MPIRUN} {extra}--hostfile \"$work/hosts\" -n {} {exported}{BIND}",
-            self.plan.processes()
-        );
-        if self.plan.components.len() == 1 {
-            return as_one;
-        }
-        let mut blocks = Vec::new();
-        for component in 0..self.plan.components.len() {
-            let ranks = numbering.processes_of(component);
-            blocks.push(format!(
-                "--host \"$(hosts_of {component})\" -n {ranks} {exported}{BIND}"
-            ));
-        }
-        format!(
-            "hosts_of() {{ awk -v program=\"$1\" '$2 == program {{ print $1 }}' \"$work/ranks\" | paste -sd,; }}\n\
-             {MPIRUN} {extra}\\\n    {} || {{\n    \
-             status=$?\n    \
-             [ ! -e \"$work/begun\" ] || exit \"$status\"\n    \
-             echo 'This mpirun did not start several programs, so they start as one, all with MPI_APPNUM 0.' >&2\n    \
-             {as_one}\n}}",
-            blocks.join(" : \\\n    ")
-        )
-    }
-
-    /// Writes the end of an `mpiexec` line: the user's arguments, and a block of ranks for each component.
-    fn program_blocks(&self, start: &Start<'_>) -> String {
-        let numbering = self.plan.numbering();
-        let blocks: Vec<String> = (0..self.plan.components.len())
-            .map(|component| format!("-n {} {BIND}", numbering.processes_of(component)))
-            .collect();
-        format!("{}\\\n    {}", start.extra, blocks.join(" : \\\n    "))
-    }
-
-    fn srun(&self, start: &Start<'_>) -> String {
-        let barrier = match launchers::before_srun(start.mpi) {
-            Some(line) if self.plan.nodes() > 1 => line + "\n",
-            _ => String::new(),
-        };
-        let plugin = match launchers::plugin_in_script(start.plugin, true) {
-            Some(option) => option + " ",
-            None => String::new(),
-        };
-        let processes = self.plan.processes();
-        let extra = start.extra;
-        format!(
-            "{barrier}unset SLURM_NTASKS_PER_NODE SLURM_CPUS_PER_TASK SLURM_TRES_PER_TASK\n\
-             SLURM_HOSTFILE=\"$work/hosts\" srun --ntasks={processes} --distribution=arbitrary --overcommit \\\n    \
-             --cpu-bind=none --kill-on-bad-exit=1 {plugin}{extra}{BIND}"
-        )
-    }
-
     fn launch(&self, start: &Start<'_>) -> Result<String, &'static str> {
-        let blocks = self.program_blocks(start);
-        Ok(match start.launcher {
-            Launcher::Mpi | Launcher::Openmpi => self.open_mpi(start),
-            Launcher::Hydra => format!("mpiexec.hydra -f \"$work/hosts\" -bind-to none {blocks}"),
-            Launcher::Intel => format!(
-                "I_MPI_PIN=off I_MPI_JOB_RESPECT_PROCESS_PLACEMENT=0 mpiexec -machinefile \"$work/hosts\" {blocks}"
-            ),
-            Launcher::Pals => {
-                let per_node = launchers::equal_blocks(&self.plan)
-                    .ok_or("unequal blocks of ranks under PALS")?;
-                format!(
-                    "uniq \"$work/hosts\" >\"$work/nodes\"\nmpiexec --hostfile \"$work/nodes\" --ppn {per_node} --cpu-bind none --no-transfer {blocks}"
-                )
-            }
-            Launcher::Srun => self.srun(start),
-            Launcher::Flux => format!(
-                "flux run {} --taskmap=hostfile:\"$work/hosts\" \\\n    {FLUX_UNBOUND} {}{BIND}",
-                launchers::flux_resources(&self.plan).join(" "),
-                start.extra
-            ),
-            Launcher::Direct => return Err("`launcher = \"direct\"`"),
+        if start.launcher == Launcher::Direct {
+            return Err("`launcher = \"direct\"`");
+        }
+        launchers::driver(start.launcher).table_lines(&TableLaunch {
+            plan: &self.plan,
+            mpi: start.mpi,
+            plugin: start.plugin,
+            exported: start.exported,
+            extra: start.extra,
         })
     }
 

@@ -11,7 +11,7 @@ use jobtile_core::job::{
 };
 use jobtile_core::words::count;
 
-use crate::launchers::{UNEQUAL_BLOCKS, equal_blocks};
+use crate::launchers::{driver, family};
 use crate::request::{Request, RequestContext};
 use crate::traits::Scheduler;
 
@@ -46,20 +46,18 @@ fn without_scheduler(key: SchedulerKey) -> (Support, String) {
 /// Says why the job's launcher will not be able to start it, if that is so.
 fn unavailable(subject: RequestContext<'_>, scheduler: Option<&dyn Scheduler>) -> Option<String> {
     let launcher = subject.job.launcher?;
-    match launcher {
-        Launcher::Srun | Launcher::Flux if scheduler?.own_launcher() != Some(launcher) => {
-            Some(format!(
-                "`{}` starts ranks only under its own scheduler",
-                launcher.key()
-            ))
-        }
-        Launcher::Pals
-            if !subject.preview.runs.is_empty() && equal_blocks(subject.preview).is_none() =>
-        {
-            Some(UNEQUAL_BLOCKS.into())
-        }
-        _ => None,
+    let belongs_to_scheduler =
+        !matches!(launcher, Launcher::Mpi | Launcher::Direct) && family(launcher).is_none();
+    if belongs_to_scheduler && scheduler?.capabilities().own_launcher != Some(launcher) {
+        return Some(format!(
+            "`{}` starts ranks only under its own scheduler",
+            launcher.key()
+        ));
     }
+    if subject.preview.runs.is_empty() {
+        return None;
+    }
+    driver(launcher).obstacle(subject.preview).map(String::from)
 }
 
 /// Puts rows for the document's own elements, in the document's order, before the rows of a job's keys.
@@ -142,7 +140,7 @@ pub fn requirements(
         let (status, note) = answer_request(request, subject);
         rows.push(Requirement::new("request", status, note, None));
     }
-    let has_cores_to_itself = scheduler.is_some_and(Scheduler::confines)
+    let has_cores_to_itself = scheduler.is_some_and(|scheduler| scheduler.capabilities().confines)
         || request.is_some_and(|request| request.terms.alone);
     if has_cores_to_itself {
         let note = "each rank's mask is set and read back";
@@ -194,7 +192,7 @@ fn answer_key(
             format!("those for {} are passed on", name.title()),
         ),
         Carrier::Native => (Support::Enforced, "they are for other schedulers".into()),
-        Carrier::Site => site::of_key(key, subject, name)?,
+        Carrier::Site => site::of_key(key, subject, scheduler)?,
     })
 }
 
@@ -228,7 +226,7 @@ fn answer_carried(
         .queue
         .as_ref()
         .is_some_and(|queue| queue.contains(','));
-    if key == SchedulerKey::Queue && lists_queues && !scheduler.takes_queue_lists() {
+    if key == SchedulerKey::Queue && lists_queues && !scheduler.capabilities().takes_queue_lists {
         let note = format!("{} takes only one queue for a job", name.title());
         return (Support::Refused, note);
     }
@@ -237,7 +235,7 @@ fn answer_carried(
             .features
             .iter()
             .any(|feature| feature.contains('|'))
-        && matches!(name, SchedulerName::Sge | SchedulerName::Torque)
+        && !scheduler.capabilities().takes_feature_choices
         && !subject.states_features()
     {
         let note = "a choice of features takes the nodes' `features` in the cluster file";

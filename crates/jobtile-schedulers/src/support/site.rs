@@ -13,6 +13,7 @@ use jobtile_core::units::{Bytes, utc};
 use jobtile_core::words::count;
 
 use crate::request::RequestContext;
+use crate::traits::Scheduler;
 
 /// Linux gives a pipe this many bytes.
 const DEFAULT_PIPE_SIZE: u64 = 1 << 16;
@@ -181,25 +182,27 @@ fn of_cpu_time(job: &Job) -> Option<(Support, String)> {
     })
 }
 
-fn of_not_before(job: &Job, scheduler: SchedulerName) -> Option<(Support, String)> {
+fn of_not_before(job: &Job, scheduler: Option<&dyn Scheduler>) -> Option<(Support, String)> {
     let start = utc(job.not_before?);
-    Some(if scheduler == SchedulerName::Htcondor {
-        (
-            Support::Approximated,
-            format!("if it is started early, it waits in its slots until {start}"),
-        )
-    } else {
-        (
-            Support::Enforced,
-            format!("it does not start before {start}"),
-        )
-    })
+    Some(
+        if scheduler.is_some_and(|scheduler| !scheduler.capabilities().defers_start) {
+            (
+                Support::Approximated,
+                format!("if it is started early, it waits in its slots until {start}"),
+            )
+        } else {
+            (
+                Support::Enforced,
+                format!("it does not start before {start}"),
+            )
+        },
+    )
 }
 /// Answers for a key that depends on the site. Returns `None` if the job has no value for it.
 pub(crate) fn of_key(
     key: Key,
     subject: RequestContext<'_>,
-    scheduler: SchedulerName,
+    scheduler: Option<&dyn Scheduler>,
 ) -> Option<(Support, String)> {
     let job = subject.job;
     match key {

@@ -76,11 +76,13 @@ impl Dice {
     }
 }
 
-fn option<'a>(request: &'a Request, start: &str) -> Option<&'a str> {
-    request
-        .directives
+/// What follows `start` in the first directive that begins so.
+fn option(request: &Request, start: &str) -> Option<String> {
+    let lines = crate::lines(request);
+    lines
         .iter()
-        .find_map(|(line, _)| line.strip_prefix(start))
+        .find_map(|line| line.strip_prefix(start))
+        .map(String::from)
 }
 
 fn number(request: &Request, start: &str) -> Option<u32> {
@@ -97,7 +99,8 @@ fn sge_allocation(
     cluster: &Cluster,
     hosts: &[(String, &NodeGroup, u32)],
 ) -> Option<Vec<u32>> {
-    let environment = option(request, "-pe ").and_then(|text| text.split_once(' '));
+    let environment = option(request, "-pe ");
+    let environment = environment.as_ref().and_then(|text| text.split_once(' '));
     let rule = environment.map(|(name, _)| {
         cluster
             .parallel_environments
@@ -202,7 +205,7 @@ fn dealt(
 
 /// The number that follows `start` anywhere in the directives.
 fn inner(request: &Request, start: &str) -> Option<u32> {
-    request.directives.iter().find_map(|(line, _)| {
+    crate::lines(request).iter().find_map(|line| {
         line.split_once(start)?
             .1
             .split(|c: char| !c.is_ascii_digit())
@@ -256,7 +259,7 @@ fn torque_allocation(
     };
     dealt(
         hosts,
-        request.directives.iter().any(|(line, _)| line == "-n"),
+        crate::lines(request).iter().any(|line| line == "-n"),
         [count, each, most],
         |host, nodes| {
             let is_named =
@@ -276,10 +279,9 @@ fn lsf_allocation(
         .or(inner(request, "block="))
         .or(inner(request, "hosts=").map(|_| slots))
         .unwrap_or(1);
-    let is_per_task = request
-        .directives
+    let is_per_task = crate::lines(request)
         .iter()
-        .any(|(line, _)| line.contains("/task"));
+        .any(|line| line.contains("/task"));
     dealt(
         hosts,
         option(request, "-x").is_some(),

@@ -95,13 +95,9 @@ fn slurm_chooses_the_kind_itself_where_features_tell_them_apart() {
     };
     let cluster = crate::cluster(&(kind("rome", 8) + &kind("milan", 16)));
     let request = chosen(SchedulerName::Slurm, "processes = 24", &cluster);
-    let directives: Vec<&str> = request
-        .directives
-        .iter()
-        .map(|(directive, _)| directive.as_str())
-        .collect();
+    let directives = crate::lines(&request);
     assert!(
-        directives.contains(&"--constraint=[milan|rome]"),
+        directives.contains(&"--constraint=[milan|rome]".into()),
         "{directives:?}"
     );
     assert!(

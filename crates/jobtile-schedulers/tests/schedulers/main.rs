@@ -11,6 +11,7 @@ use jobtile_core::cluster::Cluster;
 use jobtile_core::diagnostic::{Diagnostic, Diagnostics, Source};
 use jobtile_core::job::Job;
 use jobtile_core::place::{Outcome, Plan, Site, place};
+use jobtile_schedulers::request::Request;
 
 fn cluster(text: &str) -> Cluster {
     let mut diagnostics = Diagnostics::default();
@@ -43,4 +44,9 @@ fn plan(job: &Job, site: Site<'_>) -> Option<Plan> {
     } else {
         None
     }
+}
+
+/// The directives of a request as they are written.
+fn lines(request: &Request) -> Vec<String> {
+    request.directives.iter().map(ToString::to_string).collect()
 }

@@ -63,10 +63,9 @@ fn directives(scheduler: SchedulerName, job: &str, cluster: &Cluster) -> String 
             .iter()
             .any(|start| line.starts_with(start))
     };
-    request
-        .directives
+    crate::lines(&request)
         .iter()
-        .map(|(line, _)| line.as_str())
+        .map(|line| line.as_str())
         .filter(|line| !is_routine(line))
         .collect::<Vec<_>>()
         .join(" ")
@@ -160,10 +159,9 @@ fn the_memory_trick_takes_its_figure_from_the_hosts_and_names_those_that_defeat_
         .unwrap();
     assert!(
         !request.is_sure
-            && request
-                .directives
+            && crate::lines(&request)
                 .iter()
-                .any(|(line, _)| line == "-pe mpi 5")
+                .any(|line| line == "-pe mpi 5")
     );
     for part in [
         "h_vmem=15564M",

@@ -245,7 +245,7 @@ impl Jobs {
             });
             if job
                 .scheduler(scheduler)?
-                .is_some_and(|scheduler| scheduler.name() == SchedulerName::Htcondor)
+                .is_some_and(|scheduler| scheduler.capabilities().takes_submit_file)
             {
                 ending = "sub";
             }

@@ -14,6 +14,7 @@ use jobtile_runtime::os::world::System;
 use jobtile_schedulers::backends;
 use jobtile_schedulers::choice::{Chooser, Ways};
 use jobtile_schedulers::command::World;
+use jobtile_schedulers::launchers::driver;
 use jobtile_schedulers::request::{Request, RequestContext};
 use jobtile_schedulers::submission::Trial;
 use jobtile_schedulers::traits::Scheduler;
@@ -98,8 +99,9 @@ impl Job {
 
     pub(crate) fn ways(&self, preview: &Plan) -> Ways {
         let ways = Ways::of(self.subject(preview));
-        // PALS takes only equal blocks, which a free spread of ranks need not be.
-        if self.model().launcher.or(self.cluster().launcher) == Some(Launcher::Pals) {
+        // A free spread of ranks need not be in equal blocks.
+        let launcher = self.model().launcher.or(self.cluster().launcher);
+        if launcher.is_some_and(|launcher| driver(launcher).behaviour().needs_equal_blocks) {
             return ways.map(|needs| {
                 needs
                     .iter()

@@ -11,8 +11,8 @@ use jobtile_runtime::launch::launcher::missing_plugin;
 use jobtile_runtime::message::{Tell, emit};
 use jobtile_runtime::mpi::{hidden, linked};
 use jobtile_runtime::os::world::System;
-use jobtile_schedulers::launchers::Mpi;
 use jobtile_schedulers::launchers::srun_plugins::{MpiPlugins, Plugin};
+use jobtile_schedulers::launchers::{self, Mpi};
 use jobtile_schedulers::script::{Program, Script};
 use jobtile_schedulers::support::site::unknown_for;
 use jobtile_schedulers::traits::Scheduler;
@@ -34,7 +34,8 @@ pub(crate) fn withheld_environment(scheduler: &dyn Scheduler) -> Option<Diagnost
         scheduler.name().title()
     ));
     scheduler
-        .shows_environment()
+        .capabilities()
+        .shows_environment
         .then(|| note.hint("load modules and set other variables in the job itself"))
 }
 
@@ -96,7 +97,7 @@ impl Job {
             && self.model().launcher != Some(Launcher::Direct);
         let chooser = self.chooser(scheduler, &preview, false);
         let can_ask_srun =
-            chooser.live.is_some() && scheduler.own_launcher() == Some(Launcher::Srun);
+            chooser.live.is_some() && scheduler.capabilities().own_launcher == Some(Launcher::Srun);
         let program = if is_parallel {
             self.likely_program(can_ask_srun)
         } else {
@@ -110,10 +111,15 @@ impl Job {
             jobtile_batch::errexit::user_code(self.model()),
         )
         .map_err(Error::refused)?;
-        if is_parallel && program.mpi.is_none() && scheduler.name() != SchedulerName::Flux {
+        if is_parallel
+            && program.mpi.is_none()
+            && scheduler.capabilities().own_launcher != Some(Launcher::Flux)
+        {
             let assumed = match program.plugin.name() {
                 Some(plugin) => format!("uses srun's plugin {plugin}"),
-                None if scheduler.own_launcher().is_some() => "relies on the site's default".into(),
+                None if scheduler.capabilities().own_launcher.is_some() => {
+                    "relies on the site's default".into()
+                }
                 None => "is written for Open MPI".into(),
             };
             let note = Diagnostic::advice(format!(
@@ -132,7 +138,7 @@ impl Job {
                 Diagnostic::warning(format!("the script asks for {}", script.request.summary))
             }),
         );
-        if script.may_run_unbound() && scheduler.name() != SchedulerName::Htcondor {
+        if script.may_run_unbound() && !scheduler.capabilities().takes_submit_file {
             let note = Diagnostic::advice(
                 "on a host that the job shares with others and is not confined on, the script leaves its ranks unbound",
             );
@@ -230,25 +236,24 @@ impl Job {
                 .filter(|asked| *asked != Launcher::Mpi),
         );
         let suits = |named: &Launcher| {
-            Mpi::of_launcher(*named)
+            launchers::family(*named)
                 .is_some_and(|own| family.is_none_or(|family| own.starts(family)))
         };
         let installed = || {
             Some(
                 linked::launcher_of(family?, None, linked.as_ref())
                     .ok()??
-                    .dialect
-                    .launcher(),
+                    .version
+                    .launcher,
             )
         };
-        let usual = family
-            .map(|family| [Launcher::Openmpi, Launcher::Hydra, Launcher::Pals][family as usize]);
+        let usual = family.map(Mpi::usual_launcher);
         let launcher = asked
             .or(self.cluster().launcher.filter(suits))
             .or_else(installed)
             .or(usual)
             .unwrap_or(Launcher::Mpi);
-        let mut program = Program::new(launcher, Mpi::of_launcher(launcher).or(family));
+        let mut program = Program::new(launcher, launchers::family(launcher).or(family));
         if self
             .model()
             .launcher_args

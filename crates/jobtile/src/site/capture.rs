@@ -28,7 +28,7 @@ impl Cluster {
     fn groups_to_capture(&self, tell: Tell<'_>) -> Vec<NodeGroup> {
         let scheduler = self.0.scheduler.and_then(backends::named);
         if !self.0.is_discovered && self.0.ssh.is_none()
-            || scheduler.is_none_or(Scheduler::reports_shapes)
+            || scheduler.is_none_or(|scheduler| scheduler.capabilities().reports_shapes)
         {
             return self.0.nodes().to_vec();
         }

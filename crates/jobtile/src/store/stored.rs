@@ -203,11 +203,8 @@ impl StoredJob {
         if self.record.user_script.is_none() {
             return position + 1;
         }
-        if self.record.scheduler == SchedulerName::Htcondor {
-            index + 1
-        } else {
-            index
-        }
+        let scheduler = backends::named(self.record.scheduler);
+        index + scheduler.map_or(0, |scheduler| scheduler.capabilities().task_of_index_zero)
     }
 
     fn place_of<R: Record>(&self) -> &Path {

@@ -128,7 +128,11 @@ impl Allocator<'_> {
         taken: &HostList,
     ) -> Result<Vec<AllocatedHosts>, Diagnostic> {
         let part = &self.header.parts[position];
-        let mut offers = self.offers(position, taken, self.dialect.counts_hwthreads())?;
+        let mut offers = self.offers(
+            position,
+            taken,
+            self.dialect.capabilities().counts_hwthreads,
+        )?;
         if let Some(allocation) = self.choose(part, &mut offers) {
             return Ok(allocation);
         }
@@ -259,7 +263,7 @@ impl Allocator<'_> {
             pieces * part.cpus_per_piece()
         };
         // Slurm gives whole cores.
-        if self.dialect.confines() {
+        if self.dialect.capabilities().confines {
             cpus = cpus.next_multiple_of(offered.cpus_per_core);
         }
         let slots = if part.states_slots() || !is_exclusive {

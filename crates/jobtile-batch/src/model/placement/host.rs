@@ -21,7 +21,7 @@ pub fn run(
 ) -> NodeRun {
     let header = &batch.header;
     let kind = &held.nodes.kind;
-    let alternates_sockets = batch.dialect.alternates_sockets()
+    let alternates_sockets = batch.dialect.capabilities().alternates_sockets
         && header.parts[held.part].cpus_per_slot() == 1
         && !header.fills_sockets;
     let allocated = first_cores(&kind.usable, held.cores(), alternates_sockets);
@@ -56,7 +56,7 @@ pub fn run(
         });
     }
 
-    let cpus = if batch.dialect.confines() {
+    let cpus = if batch.dialect.capabilities().confines {
         allocated
     } else {
         let used = match &masks {
@@ -105,7 +105,7 @@ fn allowed_cpus(
     allocated: &IdSet,
 ) -> IdSet {
     let topology = &held.nodes.kind.usable;
-    let allowed = if batch.dialect.confines() {
+    let allowed = if batch.dialect.capabilities().confines {
         allocated.clone()
     } else {
         topology.cpus()
@@ -129,7 +129,7 @@ fn visible_gpus(
     local_rank: u64,
 ) -> Vec<u32> {
     let part = &batch.header.parts[held.part];
-    let has_gpus_per_rank = batch.dialect.confines()
+    let has_gpus_per_rank = batch.dialect.capabilities().confines
         && matches!(value(&part.gpus), Some((_, Per::Piece)))
         && launch.launch_kind != LaunchKind::Nothing;
     let gpus = if has_gpus_per_rank {

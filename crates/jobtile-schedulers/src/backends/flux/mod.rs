@@ -14,6 +14,7 @@ use jobtile_core::job::{Launcher, SchedulerKey, Support};
 use jobtile_core::request::RequestOption;
 use jobtile_core::units::Seconds;
 
+use crate::capabilities::{Capabilities, RequestForm};
 use crate::command::{CommandLine, Reply, World};
 use crate::request::{Request, RequestContext, legal_name};
 use crate::submission::{
@@ -51,8 +52,8 @@ fn submit_copies(
 ) -> CommandLine {
     // `flux batch` makes no copies, so this tells `flux submit` what it would: one broker on each node.
     let mut task_options = Vec::new();
-    for (directive, _) in &submission.request.directives {
-        for option in shlex::split(directive).unwrap_or_default() {
+    for directive in &submission.request.directives {
+        for option in shlex::split(&directive.to_string()).unwrap_or_default() {
             let option = option.replace("--nslots=", "--ntasks=");
             task_options.push(option.replace("-per-slot=", "-per-task="));
         }
@@ -76,9 +77,35 @@ fn marked_name(name: &str, token: &str) -> String {
     format!("{}-{token}", legal_name(name))
 }
 
+const CAPABILITIES: Capabilities = Capabilities {
+    confines: true,
+    counts_hwthreads: false,
+    alternates_sockets: false,
+    reports_shapes: false,
+    request_form: RequestForm::Slots,
+    takes_queue_lists: false,
+    takes_feature_choices: true,
+    defers_start: true,
+    throttles_arrays: false,
+    task_of_index_zero: 0,
+    gives_tasks_job_ids: false,
+    shows_environment: false,
+    creates_tmpdir: false,
+    counts_suspended_time: false,
+    reserved_exit_codes: &[],
+    takes_submit_file: false,
+    ignores_stray_words: false,
+    own_launcher: Some(Launcher::Flux),
+    intel_bootstrap: None,
+};
+
 impl Scheduler for Flux {
     fn name(&self) -> SchedulerName {
         SchedulerName::Flux
+    }
+
+    fn capabilities(&self) -> &'static Capabilities {
+        &CAPABILITIES
     }
 
     /// InfluxDB also has a command named `flux`, so an instance must answer.
@@ -159,10 +186,6 @@ impl Scheduler for Flux {
         (status, note.into())
     }
 
-    fn confines(&self) -> bool {
-        true
-    }
-
     fn directive_prefix(&self) -> &'static str {
         "# flux:"
     }
@@ -217,10 +240,6 @@ impl Scheduler for Flux {
 
     fn max_array_size(&self, _: &Request, _: &dyn World) -> Result<Option<u32>, Diagnostic> {
         Ok(Some(2500))
-    }
-
-    fn throttles(&self) -> bool {
-        false
     }
 
     fn task_id(&self, array: &str, task: u32) -> String {
@@ -286,9 +305,5 @@ impl Scheduler for Flux {
                 hosts,
             }),
         )
-    }
-
-    fn own_launcher(&self) -> Option<Launcher> {
-        Some(Launcher::Flux)
     }
 }

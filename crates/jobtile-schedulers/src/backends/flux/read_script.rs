@@ -10,9 +10,10 @@ use super::Flux;
 use crate::command::CommandLine;
 use crate::directives::header::{Array, Header, Mail, Per, Spanned, Topic};
 use crate::directives::options::{Style, Table};
-use crate::directives::reader::{ParsedOption, Reader};
+use crate::directives::parsed_option::ParsedOption;
+use crate::directives::reader::Reader;
 use crate::directives::rule::Rule;
-use crate::directives::scanner::{Comment, Directive, Late, Syntax};
+use crate::directives::scanner::{Comment, DirectiveLine, Late, Syntax};
 use crate::directives::symbolic::{JobVariable, Piece, SymbolicText};
 use crate::directives::values;
 use crate::traits::{ScriptReader, Unchanged};
@@ -131,12 +132,12 @@ fn prefix_length(line: &str) -> Option<usize> {
 }
 
 /// Returns what a directive has before its first colon.
-fn prefix(directive: &Directive) -> &str {
+fn prefix(directive: &DirectiveLine) -> &str {
     directive.span.text().split(':').next().unwrap_or_default()
 }
 
 /// Works out and checks what the slots and the nodes mean together. `first` is the first directive.
-fn finish_size(reader: &mut Reader<'_>, first: &Directive) {
+fn finish_size(reader: &mut Reader<'_>, first: &DirectiveLine) {
     let is_sized = reader.earlier("nslots").is_some() || reader.earlier("nodes").is_some();
     let part = reader.header.part();
     let Some(nodes) = part.nodes.clone() else {
@@ -181,7 +182,7 @@ impl ScriptReader for Flux {
         }
     }
 
-    fn read(&self, directives: &[Directive], reader: &mut Reader<'_>) {
+    fn read(&self, directives: &[DirectiveLine], reader: &mut Reader<'_>) {
         reader.header.joins_output = true;
         let Some(first) = directives.first() else {
             return;

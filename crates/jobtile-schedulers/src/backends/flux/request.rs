@@ -2,11 +2,12 @@
 
 use jobtile_core::cluster::SchedulerName;
 use jobtile_core::diagnostic::Diagnostic;
+use jobtile_core::job::SchedulerKey;
 use jobtile_core::place::Site;
 use jobtile_core::request::RequestOption;
 
 use crate::request::slots::Pieces;
-use crate::request::{Request, RequestContext, add_native, legal_name};
+use crate::request::{Directive, Request, RequestContext, add_native, legal_name};
 
 /// Writes the directives for the first of `needs` that suits the job.
 pub fn request(
@@ -22,28 +23,34 @@ pub fn request(
     let pieces = Pieces::in_cores(need, cluster);
     let mut request = Request::new(need, pieces.summary(), pieces.max_cores(need, cluster));
     request.terms.alone = pieces.whole;
-    request.add(format!("--job-name={}", legal_name(&job.name)));
+    request.add(Directive::new("--job-name", legal_name(&job.name)));
     if pieces.apart {
-        request.add(format!("--nodes={}", pieces.count));
+        request.add(Directive::new("--nodes", pieces.count));
     }
     if pieces.whole {
-        request.add("--exclusive");
+        request.add(Directive::flag("--exclusive").carrying(SchedulerKey::Exclusive));
     } else {
-        request.add(format!("--nslots={}", pieces.count));
-        request.add(format!("--cores-per-slot={}", pieces.cores));
+        request.add(Directive::new("--nslots", pieces.count));
+        request.add(Directive::new("--cores-per-slot", pieces.cores));
         if need.gpus > 0 {
-            request.add(format!("--gpus-per-slot={}", need.gpus));
+            request.add(Directive::new("--gpus-per-slot", need.gpus).carrying(SchedulerKey::Gpus));
         }
     }
     add_constraints(&mut request, subject, need, &pieces);
     if let Some(queue) = Site::idle(cluster).queue(&job.geometry) {
-        request.add(format!("--queue={queue}"));
+        request.add(Directive::new("--queue", queue).carrying(SchedulerKey::Queue));
     }
     if let Some(bank) = &job.account {
-        request.add(format!("--setattr=system.bank={bank}"));
+        request.add(
+            Directive::new("--setattr", format!("system.bank={bank}"))
+                .carrying(SchedulerKey::Account),
+        );
     }
     if let Some(walltime) = job.walltime {
-        request.add(format!("--time-limit={}s", walltime.0));
+        request.add(
+            Directive::new("--time-limit", format!("{}s", walltime.0))
+                .carrying(SchedulerKey::Walltime),
+        );
     }
     add_native(&mut request, job, SchedulerName::Flux, topics)?;
     Ok(request)
@@ -78,7 +85,8 @@ fn add_constraints(
         terms.retain(|term| term.starts_with("host:"));
     }
     if !terms.is_empty() {
-        request.add(format!("--requires='{}'", terms.join(" ")));
+        request
+            .add(Directive::new("--requires", format!("'{}'", terms.join(" "))).choosing_hosts());
     }
 }
 

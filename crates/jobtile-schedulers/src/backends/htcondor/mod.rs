@@ -16,31 +16,17 @@ use jobtile_core::job::{SchedulerKey, Support};
 use jobtile_core::request::RequestOption;
 use jobtile_core::units::Seconds;
 
+use crate::capabilities::{Capabilities, RequestForm};
 use crate::command::{CommandLine, Reply, World};
 use crate::request::{Request, RequestContext};
 use crate::submission::{
-    ClusterIdentity, Control, HostSlots, NativeAllocation, Observation, Submission, SubmitFailure,
+    ClusterIdentity, Control, HostSlots, NativeAllocation, Observation, SLOTS_VARIABLE, Slot,
+    Submission, SubmitFailure, parse_host_file,
 };
 use crate::traits::{Scheduler, ScriptReader};
 
-/// This variable names the directory in which the slots of a parallel job have met. The
-/// directory holds `hosts`, and `rsh` to reach them.
-pub const SLOTS_VARIABLE: &str = "JOBTILE_SLOTS";
-
-/// One slot of a job that has several.
-pub struct Slot {
-    /// The slot's number within the job, from 0.
-    pub number: u32,
-    /// How many slots the job has.
-    pub count: u32,
-    /// This text tells the present start of the job from earlier ones.
-    pub attempt: String,
-    /// The slot's host and CPUs.
-    pub grant: HostSlots,
-}
-
 /// Returns the slot that this process is in, if it is one of several.
-pub fn slot(world: &dyn World) -> Option<Result<Slot, Diagnostic>> {
+fn slot(world: &dyn World) -> Option<Result<Slot, Diagnostic>> {
     let number: u32 = world.variable("_CONDOR_PROCNO")?.parse().ok()?;
     let count: u32 = world.variable("_CONDOR_NPROCS")?.parse().ok()?;
     if count < 2 {
@@ -52,11 +38,11 @@ pub fn slot(world: &dyn World) -> Option<Result<Slot, Diagnostic>> {
     let attempt = ads::attribute(&job, "NumShadowStarts")
         .unwrap_or("0")
         .into();
-    Some(this_host(world).map(|grant| Slot {
+    Some(this_host(world).map(|allocation| Slot {
         number,
         count,
         attempt,
-        grant,
+        allocation,
     }))
 }
 
@@ -88,9 +74,36 @@ fn setting(name: &str, world: &dyn World) -> Result<String, Diagnostic> {
 /// The scheduler HTCondor, and the dialect of its submit descriptions.
 pub struct HtCondor;
 
+const CAPABILITIES: Capabilities = Capabilities {
+    confines: false,
+    counts_hwthreads: true,
+    alternates_sockets: false,
+    reports_shapes: false,
+    request_form: RequestForm::MatchedSlots,
+    takes_queue_lists: false,
+    takes_feature_choices: true,
+    defers_start: false,
+    throttles_arrays: true,
+    task_of_index_zero: 1,
+    gives_tasks_job_ids: false,
+    // A job's environment is in its ad, which other users can read.
+    shows_environment: true,
+    creates_tmpdir: false,
+    counts_suspended_time: false,
+    reserved_exit_codes: &[],
+    takes_submit_file: true,
+    ignores_stray_words: false,
+    own_launcher: None,
+    intel_bootstrap: None,
+};
+
 impl Scheduler for HtCondor {
     fn name(&self) -> SchedulerName {
         SchedulerName::Htcondor
+    }
+
+    fn capabilities(&self) -> &'static Capabilities {
+        &CAPABILITIES
     }
 
     /// HTCondor's clients come with Python packages, so only a queue's address shows that there is a pool.
@@ -168,10 +181,6 @@ impl Scheduler for HtCondor {
         (status, note.into())
     }
 
-    fn counts_hwthreads(&self) -> bool {
-        true
-    }
-
     fn directive_prefix(&self) -> &'static str {
         "#condor"
     }
@@ -186,11 +195,6 @@ impl Scheduler for HtCondor {
         world: &dyn World,
     ) -> Result<CommandLine, Diagnostic> {
         Ok(submit::command(submission, world))
-    }
-
-    /// A job's environment is in its ad, which other users can read.
-    fn shows_environment(&self) -> bool {
-        true
     }
 
     fn owns_variable(&self, name: &str) -> bool {
@@ -352,7 +356,7 @@ impl Scheduler for HtCondor {
         let hosts = match world.variable(SLOTS_VARIABLE) {
             Some(directory) => world
                 .read(&format!("{directory}/hosts"))
-                .map(|text| crate::request::slots::parse_host_file(&text)),
+                .map(|text| parse_host_file(&text)),
             None => this_host(world).map(|host| vec![host]),
         };
         Some(hosts.map(|hosts| NativeAllocation {
@@ -371,5 +375,9 @@ impl Scheduler for HtCondor {
         world
             .variable(SLOTS_VARIABLE)
             .map(|directory| directory + "/rsh")
+    }
+
+    fn slot(&self, world: &dyn World) -> Option<Result<Slot, Diagnostic>> {
+        slot(world)
     }
 }

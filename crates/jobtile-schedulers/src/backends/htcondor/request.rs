@@ -2,12 +2,12 @@
 
 use jobtile_core::cluster::{SchedulerName, Setting};
 use jobtile_core::diagnostic::Diagnostic;
-use jobtile_core::job::{Job, Key};
+use jobtile_core::job::{Job, Key, SchedulerKey};
 use jobtile_core::request::{Memory, RequestOption, Shape};
 use jobtile_core::units::MIB;
 
 use crate::request::slots::{Pieces, unlike_slots};
-use crate::request::{Request, RequestContext, add_native, legal_name};
+use crate::request::{Directive, Request, RequestContext, add_native, legal_name};
 
 const DEDICATED: &str = ", through the pool's dedicated scheduler";
 
@@ -112,34 +112,36 @@ fn write(
     let mut request = Request::new(need, pieces.summary(), pieces.max_cores(need, cluster));
     request.slots_per_core = pieces.slots_per_core;
     request.terms.alone = pieces.whole;
-    request.add(format!("batch_name = {}", legal_name(&job.name)));
+    request.add(Directive::new("batch_name", legal_name(&job.name)));
     if pieces.count > 1 {
-        request.explain(
-            "universe = parallel",
-            "The job stays idle in a pool that has no dedicated scheduler.",
+        request.add(
+            Directive::new("universe", "parallel")
+                .because("The job stays idle in a pool that has no dedicated scheduler."),
         );
-        request.add(format!("machine_count = {}", pieces.count));
+        request.add(Directive::new("machine_count", pieces.count));
         request.summary += DEDICATED;
     } else {
-        request.add("universe = vanilla");
+        request.add(Directive::new("universe", "vanilla"));
     }
     add_resources(&mut request, need, pieces, used_cores);
     add_requirements(&mut request, subject, need, pieces);
     if let Some(group) = &job.account {
-        request.add(format!("accounting_group = {group}"));
+        request.add(Directive::new("accounting_group", group).carrying(SchedulerKey::Account));
     }
     if let Some(walltime) = job.walltime {
-        request.add(format!("allowed_execute_duration = {}", walltime.0));
+        request.add(
+            Directive::new("allowed_execute_duration", walltime.0).carrying(SchedulerKey::Walltime),
+        );
         if let Some(name) = cluster.settings.get(Setting::HtcondorWalltimeAttribute) {
-            request.add(format!("MY.{name} = {}", walltime.0));
+            request.add(Directive::new(format!("MY.{name}"), walltime.0));
         }
     }
     add_periodic_remove(&mut request, job, pieces);
-    request.explain(
-        "should_transfer_files = NO",
-        "The job's files are on a file system that the hosts share.",
+    request.add(
+        Directive::new("should_transfer_files", "NO")
+            .because("The job's files are on a file system that the hosts share."),
     );
-    request.add("transfer_executable = false");
+    request.add(Directive::new("transfer_executable", "false"));
     add_native_commands(&mut request, job)?;
     Ok(request)
 }
@@ -147,17 +149,18 @@ fn write(
 /// Asks for the CPUs, the memory and the GPUs of each slot.
 fn add_resources(request: &mut Request, need: &RequestOption, pieces: &Pieces, used_cores: u32) {
     if pieces.whole {
-        request.explain(
-            "request_cpus = int(TARGET.TotalCpus)",
-            "All the CPUs of each host.",
+        request.add(
+            Directive::new("request_cpus", "int(TARGET.TotalCpus)")
+                .carrying(SchedulerKey::Exclusive)
+                .because("All the CPUs of each host."),
         );
     } else if pieces.cores > used_cores {
-        request.explain(
-            format!("request_cpus = {}", pieces.slots()),
-            "Over half a host, so that no two slots share one.",
+        request.add(
+            Directive::new("request_cpus", pieces.slots())
+                .because("Over half a host, so that no two slots share one."),
         );
     } else {
-        request.add(format!("request_cpus = {}", pieces.slots()));
+        request.add(Directive::new("request_cpus", pieces.slots()));
     }
     if let Some(memory) = need.memory {
         let bytes = match memory {
@@ -167,11 +170,14 @@ fn add_resources(request: &mut Request, need: &RequestOption, pieces: &Pieces, u
                 per_node.0
             }
         };
-        request.add(format!("request_memory = {}M", bytes.div_ceil(MIB)));
+        request.add(
+            Directive::new("request_memory", format!("{}M", bytes.div_ceil(MIB)))
+                .carrying(SchedulerKey::Memory),
+        );
     }
     if need.gpus > 0 {
         request.terms.gpus = Some(need.gpus);
-        request.add(format!("request_gpus = {}", need.gpus));
+        request.add(Directive::new("request_gpus", need.gpus).carrying(SchedulerKey::Gpus));
     }
 }
 
@@ -203,7 +209,7 @@ fn add_requirements(
         requirements.push("MY.LastVacateTime =?= undefined".into());
     }
     if !requirements.is_empty() {
-        request.add(format!("requirements = {}", requirements.join(" && ")));
+        request.add(Directive::new("requirements", requirements.join(" && ")).choosing_hosts());
     }
 }
 
@@ -229,9 +235,10 @@ fn add_periodic_remove(request: &mut Request, job: &Job, pieces: &Pieces) {
     } else {
         "A job that is out of time would otherwise be held, and an evicted one start again."
     };
-    request.explain(
-        format!("periodic_remove = {}", conditions.join(" || ")),
-        comment,
+    request.add(
+        Directive::new("periodic_remove", conditions.join(" || "))
+            .carrying(SchedulerKey::Requeue)
+            .because(comment),
     );
 }
 
@@ -271,12 +278,12 @@ fn add_native_commands(request: &mut Request, job: &Job) -> Result<(), Diagnosti
     }
     let generated = request.directives.len();
     add_native(request, job, SchedulerName::Htcondor, topics)?;
-    for (line, _) in &mut request.directives[generated..] {
-        if command_name(line).as_deref() == Some("requirements") {
-            let (_, condition) = line.split_once('=').unwrap_or_default();
-            *line = format!(
-                "requirements = ($(requirements:true)) && ({})",
-                condition.trim()
+    for directive in &mut request.directives[generated..] {
+        if command_name(&directive.option).as_deref() == Some("requirements") {
+            let (_, condition) = directive.option.split_once('=').unwrap_or_default();
+            *directive = Directive::new(
+                "requirements",
+                format!("($(requirements:true)) && ({})", condition.trim()),
             );
         }
     }

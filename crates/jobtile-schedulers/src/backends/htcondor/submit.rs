@@ -1,9 +1,9 @@
 //! Writes the command that submits a job to HTCondor, with the submit description as its input.
 
+use super::HtCondor;
 use super::write_script::{escaped, quoted_list};
-use super::{HtCondor, SLOTS_VARIABLE};
 use crate::command::{CommandLine, World};
-use crate::submission::{SCHEDULER_LOG, Submission};
+use crate::submission::{SCHEDULER_LOG, SLOTS_VARIABLE, Submission};
 use crate::traits::Scheduler;
 
 /// This script submits the job on its standard input, and then the gate job in `$0`, which lets the
@@ -42,8 +42,8 @@ pub fn command(submission: &Submission<'_>, world: &dyn World) -> CommandLine {
 
 fn description(submission: &Submission<'_>) -> String {
     let mut lines = Vec::new();
-    for (line, _) in &submission.request.directives {
-        lines.push(line.clone());
+    for line in &submission.request.directives {
+        lines.push(line.to_string());
     }
     let arguments = match submission.array {
         Some(array) => quoted_list([submission.script, &array.offset.to_string()]),

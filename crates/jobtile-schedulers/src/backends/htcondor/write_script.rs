@@ -5,6 +5,7 @@ use jobtile_core::job::Launcher;
 use jobtile_core::request::RequestOption;
 
 use super::{HtCondor, request};
+use crate::launchers::driver;
 use crate::launchers::equal_ranks::Ranks;
 use crate::request::{Request, RequestContext};
 use crate::traits::{Bare, Scheduler, ScriptWriter};
@@ -200,10 +201,7 @@ impl ScriptWriter for HtCondor {
 
     fn launch(&self, ranks: &Ranks<'_>) -> Result<Vec<String>, &'static str> {
         let Ranks {
-            processes,
-            command,
-            exported,
-            ..
+            processes, command, ..
         } = *ranks;
         let slots = ranks.request.nodes().map_or(processes, |(nodes, _)| nodes);
         if slots == processes && (processes == 1 || ranks.launcher == Launcher::Direct) {
@@ -212,14 +210,11 @@ impl ScriptWriter for HtCondor {
         // A rank that has a slot to itself gets its GPUs from HTCondor, and not from the launcher.
         let gpus = if slots == processes { 0 } else { ranks.gpus };
         Ranks { gpus, ..*ranks }.suit_mpirun()?;
-        let line = match (ranks.launcher, slots) {
-            (Launcher::Hydra, 1) => format!("mpiexec.hydra -bind-to none -n {processes} {command}"),
-            (Launcher::Intel, 1) => format!("I_MPI_PIN=off mpiexec -n {processes} {command}"),
-            (Launcher::Mpi | Launcher::Openmpi, 1) => {
-                format!("{MPIRUN} {exported}-np {processes} {command}")
-            }
-            (Launcher::Mpi | Launcher::Openmpi, _) => return Ok(open_mpi_on_slots(ranks, slots)),
-            _ => return Err("another MPI than Open MPI on several of HTCondor's slots"),
+        if slots > 1 && matches!(ranks.launcher, Launcher::Mpi | Launcher::Openmpi) {
+            return Ok(open_mpi_on_slots(ranks, slots));
+        }
+        let (1, Some(line)) = (slots, driver(ranks.launcher).single_host_line(ranks)) else {
+            return Err("another MPI than Open MPI on several of HTCondor's slots");
         };
         Ok(vec![NO_BINDING_NOTE.into(), line])
     }

@@ -11,11 +11,12 @@ use jobtile_core::job::{SchedulerKey, Support};
 use jobtile_core::request::RequestOption;
 use jobtile_core::units::Seconds;
 
+use crate::capabilities::{Capabilities, RequestForm};
 use crate::command::{CommandLine, Reply, World};
 use crate::request::{Request, RequestContext, legal_name, slots};
 use crate::submission::{
     ClusterIdentity, Control, NativeAllocation, OFFSET_VARIABLE, Observation, SCHEDULER_LOG,
-    Submission, SubmitFailure,
+    Submission, SubmitFailure, parse_host_file,
 };
 use crate::traits::{Scheduler, ScriptReader};
 
@@ -38,9 +39,35 @@ fn line_after(text: &str, prefix: &str) -> Option<String> {
         .map(String::from)
 }
 
+const CAPABILITIES: Capabilities = Capabilities {
+    confines: false,
+    counts_hwthreads: false,
+    alternates_sockets: false,
+    reports_shapes: false,
+    request_form: RequestForm::Slots,
+    takes_queue_lists: true,
+    takes_feature_choices: true,
+    defers_start: true,
+    throttles_arrays: true,
+    task_of_index_zero: 0,
+    gives_tasks_job_ids: false,
+    shows_environment: true,
+    creates_tmpdir: false,
+    counts_suspended_time: false,
+    reserved_exit_codes: &[],
+    takes_submit_file: false,
+    ignores_stray_words: false,
+    own_launcher: None,
+    intel_bootstrap: Some("lsf"),
+};
+
 impl Scheduler for Lsf {
     fn name(&self) -> SchedulerName {
         SchedulerName::Lsf
+    }
+
+    fn capabilities(&self) -> &'static Capabilities {
+        &CAPABILITIES
     }
 
     fn is_set_up(&self, world: &dyn World, has_command: &dyn Fn(&str) -> bool) -> bool {
@@ -90,10 +117,6 @@ impl Scheduler for Lsf {
             SchedulerKey::Requeue => (Support::Enforced, "-r or -rn"),
         };
         (status, note.into())
-    }
-
-    fn takes_queue_lists(&self) -> bool {
-        true
     }
 
     fn directive_prefix(&self) -> &'static str {
@@ -147,7 +170,7 @@ impl Scheduler for Lsf {
         let directives = &submission.request.directives;
         let states_environment = directives
             .iter()
-            .any(|(directive, _)| directive.starts_with("-env"));
+            .any(|directive| directive.option.starts_with("-env"));
         if !states_environment {
             let passed = if submission.array.is_some() {
                 OFFSET_VARIABLE
@@ -160,10 +183,6 @@ impl Scheduler for Lsf {
             command = command.args([submission.script]);
         }
         Ok(command)
-    }
-
-    fn shows_environment(&self) -> bool {
-        true
     }
 
     fn owns_variable(&self, name: &str) -> bool {
@@ -257,7 +276,7 @@ impl Scheduler for Lsf {
     fn allocation(&self, world: &dyn World) -> Option<Result<NativeAllocation, Diagnostic>> {
         let native_id = world.variable("LSB_JOBID")?;
         let path = world.variable("LSB_DJOB_HOSTFILE")?;
-        let mut hosts = world.read(&path).map(|text| slots::parse_host_file(&text));
+        let mut hosts = world.read(&path).map(|text| parse_host_file(&text));
         // Where whole nodes are asked for by number, the script runs on a launch host that is not one of them.
         if let Ok(hosts) = &mut hosts
             && hosts.len() > 1

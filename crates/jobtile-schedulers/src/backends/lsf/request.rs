@@ -2,13 +2,14 @@
 
 use jobtile_core::cluster::{Cluster, SchedulerName, Setting};
 use jobtile_core::diagnostic::Diagnostic;
+use jobtile_core::job::SchedulerKey;
 use jobtile_core::place::Site;
 use jobtile_core::request::{Memory, RequestOption};
 use jobtile_core::topology::MAX_HWTHREADS;
 use jobtile_core::units::MIB;
 
 use crate::request::slots::{Pieces, unlike_slots};
-use crate::request::{Request, RequestContext, add_native, legal_name, option_topics};
+use crate::request::{Directive, Request, RequestContext, add_native, legal_name, option_topics};
 
 /// Writes the request for the first of `needs` that can be asked for with certainty.
 pub fn request(
@@ -24,42 +25,56 @@ pub fn request(
     request.slots_per_core = pieces.slots_per_core;
     request.terms.alone = pieces.whole || geometry.exclusive;
     request.terms.cores_per_slot = pieces.whole.then_some(MAX_HWTHREADS);
-    request.add(format!("-J {}", legal_name(&job.name)));
+    request.add(Directive::new("-J", legal_name(&job.name)));
     if by_nodes {
-        request.add(format!("-nnodes {}", pieces.count));
+        request.add(Directive::new("-nnodes", pieces.count));
     } else {
         add_slots(&mut request, subject, &pieces);
     }
     if !geometry.features.is_empty() && !subject.states_features() {
-        request.add(format!("-R \"select[{}]\"", selection(&geometry.features)));
+        request.add(
+            Directive::new(
+                "-R",
+                format!("\"select[{}]\"", selection(&geometry.features)),
+            )
+            .carrying(SchedulerKey::Features),
+        );
     }
     if !pieces.others(subject).is_empty() {
         let hosts: Vec<String> = need.hosts.iter().collect();
-        request.add(format!("-m \"{}\"", hosts.join(" ")));
+        request.add(Directive::new("-m", format!("\"{}\"", hosts.join(" "))).choosing_hosts());
         request.summary += &format!(", among {}", need.hosts);
     }
     if let Some(queue) = Site::idle(cluster).queue(geometry) {
         if queue.contains(',') {
-            request.add(format!("-q \"{}\"", queue.replace(',', " ")));
+            request.add(
+                Directive::new("-q", format!("\"{}\"", queue.replace(',', " ")))
+                    .carrying(SchedulerKey::Queue),
+            );
         } else {
-            request.add(format!("-q {queue}"));
+            request.add(Directive::new("-q", queue).carrying(SchedulerKey::Queue));
         }
     }
     if let Some(account) = &job.account {
-        request.add(format!("-P {account}"));
+        request.add(Directive::new("-P", account).carrying(SchedulerKey::Account));
     }
     if let Some(qos) = &job.qos {
-        request.add(format!("-sla {qos}"));
+        request.add(Directive::new("-sla", qos).carrying(SchedulerKey::Qos));
     }
     if let Some(walltime) = job.walltime {
         // LSF counts whole minutes, and reads two fields as hours and minutes.
         let minutes = walltime.0.div_ceil(60);
-        request.add(format!("-W {}:{:02}", minutes / 60, minutes % 60));
+        request.add(
+            Directive::new("-W", format!("{}:{:02}", minutes / 60, minutes % 60))
+                .carrying(SchedulerKey::Walltime),
+        );
     }
     if request.terms.alone && !by_nodes {
-        request.add("-x");
+        request.add(Directive::flag("-x").carrying(SchedulerKey::Exclusive));
     }
-    request.add(if job.requeue { "-r" } else { "-rn" });
+    request.add(
+        Directive::flag(if job.requeue { "-r" } else { "-rn" }).carrying(SchedulerKey::Requeue),
+    );
     add_native(&mut request, job, SchedulerName::Lsf, topics)?;
     Ok(request)
 }
@@ -122,17 +137,17 @@ fn topics(directive: &str) -> Vec<String> {
 /// Adds the options that ask for slots, with their spread, memory and GPUs.
 fn add_slots(request: &mut Request, subject: RequestContext<'_>, pieces: &Pieces) {
     let slots = pieces.slots();
-    request.add(format!("-n {}", pieces.count * u64::from(slots)));
+    request.add(Directive::new("-n", pieces.count * u64::from(slots)));
     if pieces.apart {
-        request.add(format!("-R \"span[ptile={slots}]\""));
+        request.add(Directive::new("-R", format!("\"span[ptile={slots}]\"")));
     } else if slots == 1 {
         // Pieces of one slot may land anywhere.
     } else if pieces.count == 1 {
-        request.add("-R \"span[hosts=1]\"");
+        request.add(Directive::new("-R", "\"span[hosts=1]\""));
     } else {
-        request.explain(
-            format!("-R \"span[block={slots}]\""),
-            "Each rank's slots stay on one host.",
+        request.add(
+            Directive::new("-R", format!("\"span[block={slots}]\""))
+                .because("Each rank's slots stay on one host."),
         );
     }
     if let Some(memory) = request.need.memory {
@@ -144,9 +159,13 @@ fn add_slots(request: &mut Request, subject: RequestContext<'_>, pieces: &Pieces
             Some(name) => format!(":gmodel={name}"),
             None => String::new(),
         };
-        request.explain(
-            format!("-gpu \"num={gpus}/host:j_exclusive=yes{model}\""),
-            "By default LSF shares a GPU with other jobs.",
+        request.add(
+            Directive::new(
+                "-gpu",
+                format!("\"num={gpus}/host:j_exclusive=yes{model}\""),
+            )
+            .carrying(SchedulerKey::Gpus)
+            .because("By default LSF shares a GPU with other jobs."),
         );
         request.terms.gpus = Some(gpus);
     }
@@ -178,8 +197,10 @@ fn add_memory(request: &mut Request, subject: RequestContext<'_>, pieces: &Piece
         (None, Memory::PerCore(_)) => format!("{}/task", in_unit(per_slot, unit)),
         (None, Memory::PerNode(_)) => format!("{}/host", in_unit(per_piece, unit)),
     };
-    request.add(format!("-R \"rusage[mem={reserved}]\""));
-    request.add(format!("-M {limit}"));
+    request.add(
+        Directive::new("-R", format!("\"rusage[mem={reserved}]\"")).carrying(SchedulerKey::Memory),
+    );
+    request.add(Directive::new("-M", limit).carrying(SchedulerKey::Memory));
 }
 
 /// Writes an amount as a bare number of the site's unit, or with `MB` if the site states none.

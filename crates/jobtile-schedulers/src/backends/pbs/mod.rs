@@ -4,6 +4,7 @@ mod discover;
 mod read_script;
 mod request;
 mod status;
+mod variant;
 mod write_script;
 
 use jobtile_core::cluster::{Cluster, SchedulerName, Setting};
@@ -12,11 +13,12 @@ use jobtile_core::job::{SchedulerKey, Support};
 use jobtile_core::request::RequestOption;
 use jobtile_core::units::Seconds;
 
+use crate::capabilities::{Capabilities, RequestForm};
 use crate::command::{CommandLine, Reply, World};
 use crate::request::{Request, RequestContext, legal_name, slots};
 use crate::submission::{
     ClusterIdentity, Control, HostSlots, NativeAllocation, OFFSET_VARIABLE, Observation,
-    SCHEDULER_LOG, Submission, SubmitFailure,
+    SCHEDULER_LOG, Submission, SubmitFailure, parse_host_file,
 };
 use crate::traits::{Scheduler, ScriptReader};
 
@@ -99,7 +101,7 @@ impl Pbs {
             .variable("PBS_GPUFILE")
             .and_then(|path| world.read(&path).ok())
             .unwrap_or_default();
-        let mut hosts = slots::parse_host_file(&world.read(node_file)?);
+        let mut hosts = parse_host_file(&world.read(node_file)?);
         for host in &mut hosts {
             let lines = host.slots;
             host.slots = lines.saturating_mul(cpus_per_line);
@@ -124,9 +126,46 @@ fn passed_variables(directive: &str) -> Option<String> {
     words.into_iter().skip_while(|word| word != "-v").nth(1)
 }
 
+const PRO: Capabilities = Capabilities {
+    confines: false,
+    counts_hwthreads: false,
+    alternates_sockets: false,
+    reports_shapes: false,
+    request_form: RequestForm::Chunks,
+    takes_queue_lists: false,
+    takes_feature_choices: true,
+    defers_start: true,
+    throttles_arrays: true,
+    task_of_index_zero: 0,
+    gives_tasks_job_ids: false,
+    shows_environment: true,
+    creates_tmpdir: true,
+    counts_suspended_time: false,
+    reserved_exit_codes: &[],
+    takes_submit_file: false,
+    ignores_stray_words: false,
+    own_launcher: None,
+    intel_bootstrap: Some("pbs"),
+};
+
+const TORQUE: Capabilities = Capabilities {
+    request_form: RequestForm::Slots,
+    takes_feature_choices: false,
+    ignores_stray_words: true,
+    intel_bootstrap: None,
+    ..PRO
+};
+
 impl Scheduler for Pbs {
     fn name(&self) -> SchedulerName {
         self.pick(SchedulerName::Pbs, SchedulerName::Torque)
+    }
+
+    fn capabilities(&self) -> &'static Capabilities {
+        match self {
+            Self::Pro => &PRO,
+            Self::Torque => &TORQUE,
+        }
     }
 
     fn is_set_up(&self, world: &dyn World, has_command: &dyn Fn(&str) -> bool) -> bool {
@@ -243,8 +282,8 @@ impl Scheduler for Pbs {
             }
         }
         // The option on the command line replaces that in the script.
-        for (directive, _) in &submission.request.directives {
-            if let Some(list) = passed_variables(directive) {
+        for directive in &submission.request.directives {
+            if let Some(list) = passed_variables(&directive.option) {
                 variables.push(list);
             }
         }
@@ -253,10 +292,6 @@ impl Scheduler for Pbs {
             command = command.args(start.qsub_option());
         }
         Ok(command.args([submission.script]))
-    }
-
-    fn shows_environment(&self) -> bool {
-        true
     }
 
     fn owns_variable(&self, name: &str) -> bool {

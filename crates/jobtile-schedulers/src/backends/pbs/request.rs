@@ -3,7 +3,7 @@
 use jobtile_core::cluster::Setting;
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::hostlist::HostList;
-use jobtile_core::job::{Key, MixedNodes};
+use jobtile_core::job::{Key, MixedNodes, SchedulerKey};
 use jobtile_core::place::{Site, Unit};
 use jobtile_core::request::{Memory, RequestOption};
 use jobtile_core::topology::MAX_HWTHREADS;
@@ -11,7 +11,7 @@ use jobtile_core::units::MIB;
 
 use super::Pbs;
 use crate::request::slots::{Pieces, unlike_slots};
-use crate::request::{Request, RequestContext, add_native, legal_name, option_topics};
+use crate::request::{Directive, Request, RequestContext, add_native, legal_name, option_topics};
 use crate::traits::Scheduler;
 
 /// Whether Torque's scheduler could put two nodes of the request on one host.
@@ -97,8 +97,8 @@ pub fn request(
     if need.gpus > 0 && pieces.apart {
         request.terms.gpus = Some(need.gpus);
     }
-    request.add(format!("-N {}", legal_name(&job.name)));
-    request.add("-S /bin/bash");
+    request.add(Directive::new("-N", legal_name(&job.name)));
+    request.add(Directive::new("-S", "/bin/bash"));
 
     let mut named = None;
     if must_name_hosts(dialect, subject, &pieces) {
@@ -135,17 +135,20 @@ pub fn request(
     }
 
     if let Some(queue) = Site::idle(cluster).queue(&job.geometry) {
-        request.add(format!("-q {queue}"));
+        request.add(Directive::new("-q", queue).carrying(SchedulerKey::Queue));
     }
     if let Some(account) = &job.account {
-        request.add(format!("-A {account}"));
+        request.add(Directive::new("-A", account).carrying(SchedulerKey::Account));
     }
     if let Some(walltime) = job.walltime {
-        request.add(format!("-l walltime={}", walltime.clock()));
+        request
+            .add(Directive::new("-l walltime", walltime.clock()).carrying(SchedulerKey::Walltime));
     }
     // PBS takes an array only if it may be run again.
     let may_run_again = job.requeue || dialect == Pbs::Pro && job.members() > 1;
-    request.add(if may_run_again { "-r y" } else { "-r n" });
+    request.add(
+        Directive::new("-r", if may_run_again { "y" } else { "n" }).carrying(SchedulerKey::Requeue),
+    );
     add_native(&mut request, job, dialect.name(), option_topics)?;
     Ok(request)
 }
@@ -198,10 +201,13 @@ fn add_chunks(
         }
         None => format!("{}:{chunk}", pieces.count),
     };
-    request.add(format!("-l select={select}"));
+    request.add(Directive::new("-l select", select).choosing_hosts());
     let arrangement = if pieces.apart { "scatter" } else { "free" };
     let sharing = if request.terms.alone { ":exclhost" } else { "" };
-    request.add(format!("-l place={arrangement}{sharing}"));
+    request.add(
+        Directive::new("-l place", format!("{arrangement}{sharing}"))
+            .carrying(SchedulerKey::Exclusive),
+    );
     request.terms.cores_per_slot = Some(pieces.cores / processes);
 }
 
@@ -238,18 +244,19 @@ fn add_nodes(
         }
         None => format!("{}:{node}", pieces.count),
     };
-    request.add(format!("-l nodes={nodes}"));
+    request.add(Directive::new("-l nodes", nodes).choosing_hosts());
     if request.terms.alone {
-        request.add("-n");
+        request.add(Directive::flag("-n").carrying(SchedulerKey::Exclusive));
     }
     if let Some(bytes) = bytes_per_piece {
         let resource = settings
             .get(Setting::TorqueMemoryResource)
             .unwrap_or("pmem");
         let mebibytes = bytes.div_ceil(MIB * u64::from(pieces.slots()));
-        request.explain(
-            format!("-l {resource}={mebibytes}mb"),
-            "Memory counts for each core; `mem` is ignored on more than one node.",
+        request.add(
+            Directive::new(format!("-l {resource}"), format!("{mebibytes}mb"))
+                .carrying(SchedulerKey::Memory)
+                .because("Memory counts for each core; `mem` is ignored on more than one node."),
         );
     }
 }

@@ -5,6 +5,7 @@ mod discover;
 mod knapsack;
 mod read_script;
 mod request;
+mod resources;
 mod slot_trick;
 mod status;
 mod strategy;
@@ -15,6 +16,8 @@ use jobtile_core::diagnostic::{Diagnostic, Diagnostics};
 use jobtile_core::job::{SchedulerKey, Support};
 use jobtile_core::request::RequestOption;
 
+use self::resources::memory_resource;
+use crate::capabilities::{Capabilities, RequestForm};
 use crate::command::{CommandLine, Reply, World};
 use crate::request::{Request, RequestContext, legal_name};
 use crate::submission::{
@@ -40,9 +43,36 @@ const JOB_VARIABLES: [&str; 10] = [
 /// The Grid Engine scheduler.
 pub struct GridEngine;
 
+const CAPABILITIES: Capabilities = Capabilities {
+    confines: false,
+    counts_hwthreads: false,
+    alternates_sockets: false,
+    reports_shapes: true,
+    request_form: RequestForm::ParallelEnvironment,
+    takes_queue_lists: true,
+    takes_feature_choices: false,
+    defers_start: true,
+    throttles_arrays: true,
+    task_of_index_zero: 0,
+    gives_tasks_job_ids: false,
+    shows_environment: true,
+    creates_tmpdir: true,
+    counts_suspended_time: true,
+    // 99 means "run me again", and 100 "keep me in an error state".
+    reserved_exit_codes: &[99, 100],
+    takes_submit_file: false,
+    ignores_stray_words: false,
+    own_launcher: None,
+    intel_bootstrap: Some("sge"),
+};
+
 impl Scheduler for GridEngine {
     fn name(&self) -> SchedulerName {
         SchedulerName::Sge
+    }
+
+    fn capabilities(&self) -> &'static Capabilities {
+        &CAPABILITIES
     }
 
     fn is_set_up(&self, world: &dyn World, has_command: &dyn Fn(&str) -> bool) -> bool {
@@ -74,7 +104,7 @@ impl Scheduler for GridEngine {
     }
 
     fn answer(&self, key: SchedulerKey, subject: RequestContext<'_>) -> (Support, String) {
-        let resource = request::memory_resource(subject.cluster);
+        let resource = memory_resource(subject.cluster);
         let is_consumed = subject
             .cluster
             .nodes()
@@ -123,14 +153,6 @@ impl Scheduler for GridEngine {
         cluster.parallel_environments.is_empty()
     }
 
-    fn reports_shapes(&self) -> bool {
-        true
-    }
-
-    fn takes_queue_lists(&self) -> bool {
-        true
-    }
-
     fn directive_prefix(&self) -> &'static str {
         "#$"
     }
@@ -164,10 +186,6 @@ impl Scheduler for GridEngine {
             command = command.args(["-tc", &max_running.to_string()]);
         }
         Ok(command.args([submission.script, &array.offset.to_string()]))
-    }
-
-    fn shows_environment(&self) -> bool {
-        true
     }
 
     fn owns_variable(&self, name: &str) -> bool {
@@ -267,10 +285,6 @@ impl Scheduler for GridEngine {
             slots_per_core: None,
             hosts,
         }))
-    }
-
-    fn counts_suspended_time(&self) -> bool {
-        true
     }
 
     fn prepare_launch(&self, command: CommandLine, _: &dyn World) -> CommandLine {

@@ -7,14 +7,16 @@ use jobtile_core::job::MAX_PROCESSES;
 use jobtile_core::words::list;
 
 use super::GridEngine;
+use super::resources::memory_resource;
 use crate::command::CommandLine;
 use crate::directives::header::{
     Array, Header, Mail, Per, Spanned, Spread, Topic, qsub_logs, value,
 };
 use crate::directives::options::{Style, Table};
-use crate::directives::reader::{ParsedOption, Reader};
+use crate::directives::parsed_option::ParsedOption;
+use crate::directives::reader::Reader;
 use crate::directives::rule::Rule;
-use crate::directives::scanner::{Comment, Directive, Late, Syntax};
+use crate::directives::scanner::{Comment, DirectiveLine, Late, Syntax};
 use crate::directives::symbolic::{JobVariable, Piece, SymbolicText};
 use crate::directives::values;
 use crate::traits::{ScriptReader, Unchanged};
@@ -309,7 +311,7 @@ fn read_task_limit(reader: &mut Reader<'_>) {
 }
 
 /// Warns of a quoted value that is not the last word of its line.
-fn check_quotes(reader: &mut Reader<'_>, directive: &Directive) {
+fn check_quotes(reader: &mut Reader<'_>, directive: &DirectiveLine) {
     let mut before_last = directive.words.iter().rev().skip(1);
     let Some(word) = before_last.find(|word| word.span.text().ends_with(['"', '\''])) else {
         return;
@@ -324,7 +326,7 @@ fn check_quotes(reader: &mut Reader<'_>, directive: &Directive) {
 }
 
 /// Drops the `env` of `-binding env linear:4`, which has one value more than [`OPTIONS`] allows.
-fn without_binding_instance(directive: &Directive) -> Directive {
+fn without_binding_instance(directive: &DirectiveLine) -> DirectiveLine {
     let mut directive = directive.clone();
     let position = directive.words.windows(3).position(|words| {
         words[0].text == "-binding" && ["env", "pe", "set"].contains(&words[1].text.as_str())
@@ -383,7 +385,7 @@ impl ScriptReader for GridEngine {
         }
     }
 
-    fn read(&self, directives: &[Directive], reader: &mut Reader<'_>) {
+    fn read(&self, directives: &[DirectiveLine], reader: &mut Reader<'_>) {
         reader.header.counts_cores = true;
         reader.header.starts_at_home = true;
         let mut is_soft = false;
@@ -494,5 +496,13 @@ impl ScriptReader for GridEngine {
             &format!("jobtile={}", script.token),
             script.path,
         ])
+    }
+
+    fn whole_ranks_hint(&self, ranks: u64, threads: u64) -> String {
+        if ranks == 1 {
+            "use a parallel environment whose rule is $pe_slots, often called smp".into()
+        } else {
+            format!("use a parallel environment whose rule is a multiple of {threads}")
+        }
     }
 }

@@ -3,20 +3,18 @@
 use jobtile_core::cluster::{Cluster, MemoryScope, SchedulerName};
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::hostlist::HostList;
-use jobtile_core::job::Key;
+use jobtile_core::job::{Key, SchedulerKey};
 use jobtile_core::place::Site;
 use jobtile_core::request::{Memory, RequestOption, Shape};
 use jobtile_core::units::{Bytes, MIB, Seconds};
 use jobtile_core::words::count;
 
+use super::resources::{memory_resource, name_hosts};
 use super::strategy::{Candidate, Strategy};
 use super::{choose, slot_trick};
-use crate::request::{Request, RequestContext, TIME_TO_END, add_native, legal_name, option_topics};
-
-/// Returns the name of the resource by which jobs ask for memory at this site.
-pub fn memory_resource(cluster: &Cluster) -> &str {
-    cluster.sge.memory_resource.as_deref().unwrap_or("h_vmem")
-}
+use crate::request::{
+    Directive, Request, RequestContext, TIME_TO_END, add_native, legal_name, option_topics,
+};
 
 /// Writes the best sure request for any of `needs`.
 pub fn request(
@@ -34,25 +32,29 @@ pub fn request(
     if gpus > 0
         && let Some(resource) = &cluster.sge.gpu_resource
     {
-        request.add(format!("-l {resource}={gpus}"));
+        request.add(Directive::new(format!("-l {resource}"), gpus).carrying(SchedulerKey::Gpus));
         request.terms.gpus = Some(gpus);
     }
-    let name = format!("-N {}", legal_name(&job.name));
-    request.directives.insert(0, (name, None));
+    let name = Directive::new("-N", legal_name(&job.name));
+    request.directives.insert(0, name);
     // The #! line is ignored in Grid Engine's usual start mode.
-    request.directives.insert(1, ("-S /bin/bash".into(), None));
+    request
+        .directives
+        .insert(1, Directive::new("-S", "/bin/bash"));
     if !subject.states_features() {
         for feature in &job.geometry.features {
-            request.add(format!("-l {feature}"));
+            request.add(Directive::new("-l", feature).carrying(SchedulerKey::Features));
         }
     }
     if let Some(account) = &job.account {
-        request.add(format!("-A {account}"));
+        request.add(Directive::new("-A", account).carrying(SchedulerKey::Account));
     }
     if let Some(walltime) = job.walltime {
-        request.add(format!("-l h_rt={}", walltime.clock()));
+        request.add(Directive::new("-l h_rt", walltime.clock()).carrying(SchedulerKey::Walltime));
     }
-    request.add(if job.requeue { "-r y" } else { "-r n" });
+    request.add(
+        Directive::new("-r", if job.requeue { "y" } else { "n" }).carrying(SchedulerKey::Requeue),
+    );
     if let Some(native) = native
         && native.options.iter().any(|option| option.contains('#'))
     {
@@ -63,6 +65,10 @@ pub fn request(
             .at(job.draft.span(Key::Native))
             .hint("set variables in [environment] instead"));
     }
+    request.names_site_objects = request
+        .directives
+        .iter()
+        .any(|directive| directive.option == "-pe" || directive.keys == [SchedulerKey::Exclusive]);
     add_native(&mut request, job, SchedulerName::Sge, option_topics)?;
     Ok(request)
 }
@@ -86,14 +92,13 @@ fn sure_request(
 pub fn leave_time_to_end(subject: RequestContext<'_>, request: &mut Request) {
     let cluster = subject.cluster;
     // A job that asks for these signals itself has a program that expects them.
-    let asks_for_notice = request
-        .directives
-        .iter()
-        .any(|(directive, _)| directive.contains("-notify") || directive.contains("s_rt="));
+    let asks_for_notice = request.directives.iter().any(|directive| {
+        directive.option.contains("-notify") || directive.option.contains("s_rt=")
+    });
     if !asks_for_notice {
-        request.explain(
-            "-notify",
-            "Without notice, a job that is deleted could not save its work.",
+        request.add(
+            Directive::flag("-notify")
+                .because("Without notice, a job that is deleted could not save its work."),
         );
         request.terms.gets_notices = true;
     }
@@ -118,11 +123,12 @@ pub fn leave_time_to_end(subject: RequestContext<'_>, request: &mut Request) {
     if let Some(limit) = request
         .directives
         .iter_mut()
-        .find(|(directive, _)| directive.starts_with("-l h_rt="))
+        .find(|directive| directive.option == "-l h_rt")
     {
         let comment =
             format!("jobtile ends the ranks after {walltime}. The rest is for saving their work.");
-        *limit = (format!("-l h_rt={}", longer.clock()), Some(comment));
+        limit.value = Some(longer.clock().to_string());
+        limit.comment = Some(comment);
     }
 }
 
@@ -193,21 +199,6 @@ fn reason(candidate: &Candidate<'_>) -> String {
     }
 }
 
-/// Restricts a request to some hosts, unless they are all that it could get anyway.
-pub fn name_hosts(request: &mut Request, cluster: &Cluster, hosts: &HostList, queue: Option<&str>) {
-    if let Some(queue) = queue {
-        request.add(format!("-q {queue}"));
-    }
-    let mut in_queue = cluster
-        .nodes()
-        .iter()
-        .filter(|nodes| queue.is_none_or(|queue| nodes.serves(queue)));
-    if in_queue.any(|nodes| !nodes.hosts.difference(hosts).is_empty()) {
-        let names: Vec<String> = hosts.iter().collect();
-        request.add(format!("-l hostname={}", names.join("|")));
-    }
-}
-
 fn write_candidate(candidate: &Candidate<'_>, cluster: &Cluster) -> Request {
     let mut request = Request::new(
         candidate.need,
@@ -218,19 +209,22 @@ fn write_candidate(candidate: &Candidate<'_>, cluster: &Cluster) -> Request {
     request.slots_per_core = candidate.slots_per_core;
     request.terms.alone = candidate.alone;
     if let Some(environment) = candidate.environment {
-        request.explain(
-            format!("-pe {} {}", environment.name, candidate.slots),
-            format!("Asks for {}.", reason(candidate)),
+        request.add(
+            Directive::new("-pe", format!("{} {}", environment.name, candidate.slots))
+                .carrying(SchedulerKey::Exclusive)
+                .because(format!("Asks for {}.", reason(candidate))),
         );
         if !cluster.parallel_environments.contains(environment) {
-            request.add(format!("-par {}", environment.rule));
+            request.add(Directive::new("-par", environment.rule));
         }
     }
     name_hosts(&mut request, cluster, &candidate.hosts, candidate.queue);
     if candidate.exclusive
         && let Some(resource) = &cluster.sge.exclusive_resource
     {
-        request.add(format!("-l {resource}=true"));
+        request.add(
+            Directive::new(format!("-l {resource}"), "true").carrying(SchedulerKey::Exclusive),
+        );
     }
     if let Some(per_slot) = candidate.memory_per_slot {
         let (slots, scope) = match cluster.sge.memory_scope {
@@ -239,9 +233,13 @@ fn write_candidate(candidate: &Candidate<'_>, cluster: &Cluster) -> Request {
             MemoryScope::Job => (candidate.slots, "the whole job"),
         };
         let asked = Bytes(per_slot.0 * slots);
-        request.explain(
-            format!("-l {}={}M", memory_resource(cluster), asked.0 / MIB),
-            format!("Memory counts for {scope}."),
+        request.add(
+            Directive::new(
+                format!("-l {}", memory_resource(cluster)),
+                format!("{}M", asked.0 / MIB),
+            )
+            .carrying(SchedulerKey::Memory)
+            .because(format!("Memory counts for {scope}.")),
         );
     }
     if let Some(Memory::PerNode(memory)) = candidate.need.memory {

@@ -5,14 +5,14 @@
 use jobtile_core::cluster::{AllocationRule, Cluster, ParallelEnvironment};
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::hostlist::HostList;
-use jobtile_core::job::{Job, Key};
+use jobtile_core::job::{Job, Key, SchedulerKey};
 use jobtile_core::place::Site;
 use jobtile_core::request::{Memory, RequestOption, Shape};
 use jobtile_core::units::{Bytes, MIB};
 use jobtile_core::words::count;
 
-use super::request::name_hosts;
-use crate::request::{Request, RequestContext};
+use super::resources::name_hosts;
+use crate::request::{Directive, Request, RequestContext};
 
 /// The part of a host's consumable that is asked for, which leaves a little for the host itself.
 const PERCENT: u64 = 95;
@@ -89,11 +89,15 @@ pub fn request(
     let summary =
         format!("one slot a rank with {resource}={mebibytes}M, which reserves no cores; {verdict}");
     let mut request = Request::new(need, summary.clone(), processes * u64::from(cores));
-    request.explain(
-        format!("-pe {} {processes}", environment.name),
-        format!("Asks for {summary}."),
+    request.add(
+        Directive::new("-pe", format!("{} {processes}", environment.name))
+            .carrying(SchedulerKey::Exclusive)
+            .because(format!("Asks for {summary}.")),
     );
-    request.add(format!("-l {resource}={mebibytes}M"));
+    request.add(
+        Directive::new(format!("-l {resource}"), format!("{mebibytes}M"))
+            .carrying(SchedulerKey::Memory),
+    );
     name_hosts(&mut request, cluster, &allowed, queue);
     request.terms.cores_per_slot = Some(cores);
     request.is_sure = false;

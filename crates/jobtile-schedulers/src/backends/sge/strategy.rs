@@ -9,7 +9,7 @@ use jobtile_core::request::{Memory, RequestOption, Shape};
 use jobtile_core::units::{Bytes, MIB};
 
 use super::knapsack::{self, HostGroup};
-use super::request::memory_resource;
+use super::resources::memory_resource;
 
 /// Hosts are named one by one only up to this many.
 const MAX_NAMED_HOSTS: u64 = 4096;

@@ -4,7 +4,7 @@ use jobtile_core::diagnostic::Diagnostic;
 
 use super::request::topics;
 use crate::command::{CommandLine, World};
-use crate::directives::reader::ParsedOption;
+use crate::directives::parsed_option::ParsedOption;
 use crate::request::Request;
 
 /// These say which Slurm to talk to. All other `SLURM_*` describe a job that the submitter is in.
@@ -111,8 +111,8 @@ pub fn overridden(stated: &[ParsedOption], world: &dyn World) -> Vec<Diagnostic>
 /// Lists the variables that would override a request, or that describe a job the submitter is in.
 pub fn to_unset(request: &Request, world: &dyn World) -> Vec<String> {
     let mut requested_topics = Vec::new();
-    for (directive, _) in &request.directives {
-        requested_topics.extend(topics(directive));
+    for directive in &request.directives {
+        requested_topics.extend(topics(&directive.to_string()));
     }
     let mut names = world.variable_names();
     names.retain(|name| must_unset(name, &requested_topics));

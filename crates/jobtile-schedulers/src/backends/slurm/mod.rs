@@ -4,6 +4,7 @@
 mod allocation;
 mod discover;
 mod environment;
+mod native;
 mod read_script;
 mod request;
 mod request_geometry;
@@ -18,8 +19,9 @@ use jobtile_core::request::RequestOption;
 use jobtile_core::units::Seconds;
 
 use self::environment::{SITE_VARIABLES, unfiltered};
+use crate::capabilities::{Capabilities, RequestForm};
 use crate::command::{CommandLine, NoReply, Reply, World};
-use crate::request::{Request, RequestContext};
+use crate::request::{Directive, Request, RequestContext};
 use crate::submission::{
     ClusterIdentity, Control, NativeAllocation, Observation, SCHEDULER_LOG, Submission,
     SubmitFailure, Task, TaskSize, Trial,
@@ -35,9 +37,9 @@ fn sbatch(request: &Request, world: &dyn World) -> CommandLine {
     command.unset = environment::to_unset(request, world);
     // A site's wrapper may set a default for the hwthreads of a core, which would override the
     // directive but not the same option on the command line.
-    for (directive, _) in &request.directives {
-        if directive.starts_with("--threads-per-core=") {
-            command = command.args([directive]);
+    for directive in &request.directives {
+        if directive.option == "--threads-per-core" {
+            command = command.args([directive.to_string()]);
         }
     }
     command
@@ -94,9 +96,35 @@ fn end_array(id: &str, world: &dyn World) -> Result<(), Diagnostic> {
     scancel(id, &["--state=RUNNING", "--batch", "--signal=TERM"], world)
 }
 
+const CAPABILITIES: Capabilities = Capabilities {
+    confines: true,
+    counts_hwthreads: true,
+    alternates_sockets: true,
+    reports_shapes: true,
+    request_form: RequestForm::Tasks,
+    takes_queue_lists: true,
+    takes_feature_choices: true,
+    defers_start: true,
+    throttles_arrays: true,
+    task_of_index_zero: 0,
+    gives_tasks_job_ids: true,
+    shows_environment: false,
+    creates_tmpdir: false,
+    counts_suspended_time: false,
+    reserved_exit_codes: &[],
+    takes_submit_file: false,
+    ignores_stray_words: false,
+    own_launcher: Some(Launcher::Srun),
+    intel_bootstrap: Some("slurm"),
+};
+
 impl Scheduler for Slurm {
     fn name(&self) -> SchedulerName {
         SchedulerName::Slurm
+    }
+
+    fn capabilities(&self) -> &'static Capabilities {
+        &CAPABILITIES
     }
 
     fn is_set_up(&self, world: &dyn World, has_command: &dyn Fn(&str) -> bool) -> bool {
@@ -150,22 +178,6 @@ impl Scheduler for Slurm {
         (Support::Enforced, note.into())
     }
 
-    fn confines(&self) -> bool {
-        true
-    }
-
-    fn counts_hwthreads(&self) -> bool {
-        true
-    }
-
-    fn reports_shapes(&self) -> bool {
-        true
-    }
-
-    fn takes_queue_lists(&self) -> bool {
-        true
-    }
-
     fn directive_prefix(&self) -> &'static str {
         "#SBATCH"
     }
@@ -217,7 +229,7 @@ impl Scheduler for Slurm {
         subject: RequestContext<'_>,
         needs: &[RequestOption],
         world: Option<&dyn World>,
-    ) -> Option<(RequestOption, String)> {
+    ) -> Option<(RequestOption, Directive)> {
         // A job has only one constraint, and the user's own must stay.
         if world.is_some_and(|world| world.variable("SBATCH_CONSTRAINT").is_some()) {
             return None;
@@ -227,7 +239,7 @@ impl Scheduler for Slurm {
 
     fn try_request(&self, request: &Request, world: &dyn World) -> Option<Trial> {
         let mut script = String::from("#!/bin/bash\n");
-        for (directive, _) in &request.directives {
+        for directive in &request.directives {
             script += &format!("#SBATCH {directive}\n");
         }
         script += "true\n";
@@ -373,9 +385,5 @@ impl Scheduler for Slurm {
             "--whole",
             "--mpi=none",
         ]))
-    }
-
-    fn own_launcher(&self) -> Option<Launcher> {
-        Some(Launcher::Srun)
     }
 }

@@ -5,13 +5,14 @@ use std::sync::Arc;
 use jobtile_core::cluster::{Cluster, NodeType, SchedulerName, Setting};
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::hostlist::HostList;
-use jobtile_core::job::MixedNodes;
+use jobtile_core::job::{MixedNodes, SchedulerKey};
 use jobtile_core::place::Site;
 use jobtile_core::request::{Memory, RequestOption, Shape};
 use jobtile_core::units::Seconds;
 
+use super::native::{native_options, uses_one_thread};
 use super::request_geometry::geometry_options;
-use crate::request::{Request, RequestContext, add_native, legal_name};
+use crate::request::{Directive, Request, RequestContext, add_native, legal_name};
 
 /// Writes the directives for the first of `needs` whose form of memory the site accepts.
 pub fn request(
@@ -28,36 +29,42 @@ pub fn request(
     let mut request = geometry_options(subject, need);
     request
         .directives
-        .insert(0, (format!("--job-name={}", legal_name(&job.name)), None));
+        .insert(0, Directive::new("--job-name", legal_name(&job.name)));
     let queue = Site::idle(subject.cluster).queue(geometry);
     if let Some(queue) = queue
         && names_partition(subject, need)
     {
-        request.add(format!("--partition={queue}"));
+        request.add(Directive::new("--partition", queue).carrying(SchedulerKey::Queue));
     }
     if let Some(account) = &job.account {
-        request.add(format!("--account={account}"));
+        request.add(Directive::new("--account", account).carrying(SchedulerKey::Account));
     }
     if let Some(qos) = &job.qos {
-        request.add(format!("--qos={qos}"));
+        request.add(Directive::new("--qos", qos).carrying(SchedulerKey::Qos));
     }
     if !geometry.features.is_empty() {
-        request.add(format!("--constraint={}", constraint(&geometry.features)));
+        request.add(
+            Directive::new("--constraint", constraint(&geometry.features))
+                .carrying(SchedulerKey::Features),
+        );
     }
     choose_hosts(&mut request, subject, queue);
     if let Some(walltime) = job.walltime {
         // Slurm counts whole minutes.
-        request.add(format!(
-            "--time={}",
-            Seconds(walltime.0.next_multiple_of(60)).clock()
-        ));
+        request.add(
+            Directive::new("--time", Seconds(walltime.0.next_multiple_of(60)).clock())
+                .carrying(SchedulerKey::Walltime),
+        );
     }
     // Many sites requeue by default, and a job that did not ask for it would overwrite its own results.
-    request.add(if job.requeue {
-        "--requeue"
-    } else {
-        "--no-requeue"
-    });
+    request.add(
+        Directive::flag(if job.requeue {
+            "--requeue"
+        } else {
+            "--no-requeue"
+        })
+        .carrying(SchedulerKey::Requeue),
+    );
     add_native_options(&mut request, subject)?;
     Ok(request)
 }
@@ -78,10 +85,10 @@ fn add_native_options(
         }
     })?;
     // The request already says what a native option about hwthreads does, in a way that fits its
-    // count of CPUs. Only the request's own directive has a comment.
-    request
-        .directives
-        .retain(|(directive, comment)| uses_one_thread(directive).is_none() || comment.is_some());
+    // count of CPUs.
+    request.directives.retain(|directive| {
+        directive.value.is_some() || uses_one_thread(&directive.option).is_none()
+    });
     for option in LISTS {
         join_lists(request, option);
     }
@@ -121,33 +128,13 @@ fn names_partition(subject: RequestContext<'_>, need: &RequestOption) -> bool {
         || counts_on_the_nodes && !has_native_partition
 }
 
-/// Returns the options that the job passes to Slurm as they are written.
-pub(super) fn native_options(subject: RequestContext<'_>) -> impl Iterator<Item = &String> {
-    subject
-        .job
-        .native(SchedulerName::Slurm)
-        .into_iter()
-        .flat_map(|native| &native.options)
-}
-
-/// Whether an option leaves a job one hwthread of each core. Returns `None` if the option is
-/// about something else.
-pub(super) fn uses_one_thread(directive: &str) -> Option<bool> {
-    match directive.trim().split_once(['=', ' '])? {
-        ("--hint", "nomultithread") => Some(true),
-        ("--hint", "multithread") => Some(false),
-        ("--threads-per-core", count) => Some(count.parse::<u32>().ok()? == 1),
-        _ => None,
-    }
-}
-
 /// Merges the needs for several kinds of node into one, and returns it with the directive that has
 /// Slurm keep the job to whichever kind is free first. That takes a feature for each kind that no
 /// other node of the partition has.
 pub fn of_any_one_kind(
     subject: RequestContext<'_>,
     needs: &[RequestOption],
-) -> Option<(RequestOption, String)> {
+) -> Option<(RequestOption, Directive)> {
     let cluster = subject.cluster;
     let geometry = &subject.job.geometry;
     let has_constraint = native_options(subject).any(|option| has_topic(option, "constraint"));
@@ -179,7 +166,10 @@ pub fn of_any_one_kind(
         hosts,
         ..first.clone()
     };
-    Some((merged, format!("--constraint=[{}]", features.join("|"))))
+    Some((
+        merged,
+        Directive::new("--constraint", format!("[{}]", features.join("|"))),
+    ))
 }
 
 fn may_span_nodes(need: &RequestOption) -> bool {
@@ -223,21 +213,24 @@ fn list_of<'a>(directive: &'a str, option: &str) -> Option<&'a str> {
 
 /// Moves the lists of all later directives for `option` into the first.
 fn join_lists(request: &mut Request, option: &str) {
-    let directives = &mut request.directives;
-    let first = directives
-        .iter()
-        .position(|(directive, _)| list_of(directive, option).is_some());
-    let Some(first) = first else { return };
-    let later: Vec<_> = directives
-        .extract_if(first + 1.., |(directive, _)| {
-            list_of(directive, option).is_some()
-        })
-        .collect();
-    let (joined, _) = &mut directives[first];
-    for (directive, _) in later {
-        joined.push(',');
-        joined.push_str(&directive[option.len()..]);
+    let mut lists = Vec::new();
+    let mut first = None;
+    let mut kept = Vec::new();
+    for directive in std::mem::take(&mut request.directives) {
+        if let Some(list) = list_of(&directive.to_string(), option) {
+            lists.push(list.to_owned());
+            if first.is_some() {
+                continue;
+            }
+            first = Some(kept.len());
+        }
+        kept.push(directive);
     }
+    if let Some(first) = first {
+        kept[first].option = option.trim_end_matches('=').into();
+        kept[first].value = Some(lists.join(","));
+    }
+    request.directives = kept;
 }
 
 /// `--nodelist` demands every host that it names, so a choice among hosts is made by excluding the others.
@@ -266,11 +259,12 @@ fn choose_hosts(request: &mut Request, subject: RequestContext<'_>, queue: Optio
         .is_some_and(|(nodes, _)| nodes == hosts.len())
         && names_partition(subject, &request.need)
     {
-        request.add(format!("--nodelist={}", hosts.without_suffixes()));
+        request.add(Directive::new("--nodelist", hosts.without_suffixes()).choosing_hosts());
     } else {
-        request.explain(
-            format!("--exclude={}", others.without_suffixes()),
-            "These nodes cannot hold a share of the job, or are of another kind.",
+        request.add(
+            Directive::new("--exclude", others.without_suffixes())
+                .choosing_hosts()
+                .because("These nodes cannot hold a share of the job, or are of another kind."),
         );
     }
 }

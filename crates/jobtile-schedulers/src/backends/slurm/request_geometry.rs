@@ -2,13 +2,13 @@
 
 use jobtile_core::cluster::{NodeGroup, Setting};
 use jobtile_core::hostlist::HostList;
-use jobtile_core::job::{Geometry, Job, Key};
+use jobtile_core::job::{Geometry, Job, Key, SchedulerKey};
 use jobtile_core::request::{Memory, RequestOption, Shape};
 use jobtile_core::units::{Bytes, MIB};
 use jobtile_core::words::count;
 
-use super::request::{native_options, uses_one_thread};
-use crate::request::{Request, RequestContext};
+use super::native::{native_options, uses_one_thread};
+use crate::request::{Directive, Request, RequestContext};
 
 /// The groups of nodes that a need may use, each with those of its hosts that the need allows.
 type Eligible<'a> = [(&'a NodeGroup, HostList)];
@@ -32,20 +32,21 @@ pub(super) fn geometry_options(subject: RequestContext<'_>, need: &RequestOption
     request.slots_per_core = cpus_per_core;
     request.terms.alone = geometry.exclusive || matches!(need.shape, Shape::WholeNodes { .. });
     if request.terms.alone {
-        request.add("--exclusive");
+        request.add(Directive::flag("--exclusive").carrying(SchedulerKey::Exclusive));
     }
     // A site's default may be to count cores or hwthreads, and decides what a CPU is.
     if cpus_per_core > 1 {
-        request.explain(
-            format!("--threads-per-core={cpus_per_core}"),
-            format!("The CPUs are hwthreads, of which a core has {cpus_per_core}."),
+        request.add(
+            Directive::new("--threads-per-core", cpus_per_core).because(format!(
+                "The CPUs are hwthreads, of which a core has {cpus_per_core}."
+            )),
         );
     } else if wants_one_thread {
-        request.explain("--threads-per-core=1", "The CPUs are cores.");
+        request.add(Directive::new("--threads-per-core", "1").because("The CPUs are cores."));
     } else if !is_uniform && !request.terms.alone {
-        request.explain(
-            "--threads-per-core=1",
-            "The nodes differ in hwthreads a core, so count cores.",
+        request.add(
+            Directive::new("--threads-per-core", "1")
+                .because("The nodes differ in hwthreads a core, so count cores."),
         );
     }
     if need.gpus > 0 && request.nodes().is_some() {
@@ -54,16 +55,23 @@ pub(super) fn geometry_options(subject: RequestContext<'_>, need: &RequestOption
     match accepted_memory(subject, need, &eligible) {
         Some(Memory::PerCore(memory)) => {
             let mebibytes = memory.0.div_ceil(MIB * u64::from(cpus_per_core));
-            request.add(format!("--mem-per-cpu={mebibytes}M"));
+            request.add(
+                Directive::new("--mem-per-cpu", format!("{mebibytes}M"))
+                    .carrying(SchedulerKey::Memory),
+            );
         }
         Some(Memory::PerNode(memory)) => {
-            request.add(format!("--mem={}M", memory.0.div_ceil(MIB)));
+            request.add(
+                Directive::new("--mem", format!("{}M", memory.0.div_ceil(MIB)))
+                    .carrying(SchedulerKey::Memory),
+            );
             request.terms.memory_bytes = Some(memory.0);
         }
         None if states_memory(subject.job) => {
-            request.explain(
-                "--mem=0",
-                "All the memory of each node, since the nodes differ.",
+            request.add(
+                Directive::new("--mem", "0")
+                    .carrying(SchedulerKey::Memory)
+                    .because("All the memory of each node, since the nodes differ."),
             );
         }
         None => {}
@@ -90,12 +98,12 @@ fn shape_options(
                 count(cores, "core")
             );
             let mut request = Request::new(need, summary, processes * u64::from(cores));
-            request.add(format!("--ntasks={processes}"));
-            request.add(format!("--cpus-per-task={}", cores * cpus_per_core));
+            request.add(Directive::new("--ntasks", processes));
+            request.add(Directive::new("--cpus-per-task", cores * cpus_per_core));
             request.terms.follows_tasks = need.gpus > 0 || need.memory.is_some();
             if need.gpus > 0 {
                 let gpus = typed_gpus(need.gpus, geometry);
-                request.add(format!("--gpus-per-task={gpus}"));
+                request.add(Directive::new("--gpus-per-task", gpus).carrying(SchedulerKey::Gpus));
             }
             request
         }
@@ -115,10 +123,13 @@ fn shape_options(
             } else {
                 1
             };
-            request.add(format!("--nodes={nodes}"));
+            request.add(Directive::new("--nodes", nodes));
             // Beside --ntasks this option is no upper limit, whatever the manual says; beside --nodes it is exact.
-            request.add(format!("--ntasks-per-node={tasks}"));
-            request.add(format!("--cpus-per-task={}", cores / tasks * cpus_per_core));
+            request.add(Directive::new("--ntasks-per-node", tasks));
+            request.add(Directive::new(
+                "--cpus-per-task",
+                cores / tasks * cpus_per_core,
+            ));
             request
         }
         Shape::WholeNodes { nodes, .. } => {
@@ -127,7 +138,7 @@ fn shape_options(
                 count(nodes, "whole node")
             );
             let mut request = Request::new(need, summary, cores_of_largest(nodes, eligible));
-            request.add(format!("--nodes={nodes}"));
+            request.add(Directive::new("--nodes", nodes));
             request
         }
     }
@@ -173,7 +184,7 @@ fn add_gpus_per_node(
     request.terms.gpus = (min_gpus >= gpus).then_some(gpus);
     if min_gpus > 0 {
         let gpus = typed_gpus(gpus.min(min_gpus), geometry);
-        request.add(format!("--gres=gpu:{gpus}"));
+        request.add(Directive::new("--gres", format!("gpu:{gpus}")).carrying(SchedulerKey::Gpus));
     }
 }
 

@@ -2,8 +2,8 @@
 
 use super::Slurm;
 use crate::launchers::equal_ranks::Ranks;
+use crate::launchers::srun::{before_srun, plugin_in_script};
 use crate::launchers::srun_plugins::Plugin;
-use crate::launchers::{before_srun, plugin_in_script};
 use crate::traits::ScriptWriter;
 
 const HOSTS: &str = "scontrol show hostnames";

@@ -187,7 +187,7 @@ impl Doctor {
                 (FinalState::Warning, "it is not tried through ssh; run `jobtile doctor` on the login node".into())
             }
             Some(found) => {
-                (FinalState::Ok, format!("{}, for `launcher = \"{}\"`", found.program, found.dialect.launcher().key()))
+                (FinalState::Ok, format!("{}, for `launcher = \"{}\"`", found.program, found.version.launcher.key()))
             }
             None => (
                 FinalState::Warning,
@@ -211,7 +211,7 @@ impl Doctor {
             return;
         };
         let mut routes = Vec::new();
-        if let Some(own) = scheduler.own_launcher() {
+        if let Some(own) = scheduler.capabilities().own_launcher {
             routes.push((own.key(), Route::Own(own)));
         }
         // Without an MPI, the first probe was of plain copies.

@@ -153,7 +153,7 @@ fn members(job: &Job, prepared: &Prepared, chosen: Option<Vec<u32>>) -> Result<O
             Err(_) => {}
         }
         // Where an array has no throttle, the sweep is sent in waves.
-        if !scheduler.throttles() {
+        if !scheduler.capabilities().throttles_arrays {
             limits.extend(sweep.max_running);
         }
     }
@@ -227,7 +227,7 @@ impl Sender<'_> {
         match &self.prepared.batch {
             Some((scheduler, request)) => {
                 context.terms = request.terms;
-                has_environment = scheduler.shows_environment();
+                has_environment = scheduler.capabilities().shows_environment;
             }
             None => context.is_local = true,
         }
@@ -308,7 +308,7 @@ impl Sender<'_> {
         let command = scheduler
             .submit_command(&submission, &System)
             .map_err(SubmitFailure::Unreachable)?;
-        if scheduler.shows_environment() {
+        if scheduler.capabilities().shows_environment {
             let mut left_out = command.unset.clone();
             left_out.extend(send::OUTER_VARIABLES.map(String::from));
             if let Err(error) = part.put(&Environment::of_this_process(

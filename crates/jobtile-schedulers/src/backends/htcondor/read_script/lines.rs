@@ -6,12 +6,12 @@ use std::sync::Arc;
 use jobtile_core::diagnostic::{Diagnostic, Source, Span};
 
 use crate::directives::rule::{Findings, Rule};
-use crate::directives::scanner::{Directive, Word, typographic};
+use crate::directives::scanner::{DirectiveLine, Word, typographic};
 
 /// Returns the commands of a submit description, and reports the lines that are none.
-pub fn directives(source: &Arc<Source>, findings: &mut Findings) -> Vec<Directive> {
+pub fn directives(source: &Arc<Source>, findings: &mut Findings) -> Vec<DirectiveLine> {
     let mut directives = Vec::new();
-    let mut lines = crate::directives::scanner::lines(source);
+    let mut lines = crate::directives::lines::lines(source);
     while let Some(line) = lines.next() {
         let keyword = first_word(line.text());
         if keyword.is_empty() || keyword.starts_with('#') {
@@ -64,7 +64,7 @@ fn with_continuations(
 }
 
 /// Reads `NAME = VALUE`, or `queue` and what follows it.
-fn command(line: &Span, keyword: &str) -> Option<Directive> {
+fn command(line: &Span, keyword: &str) -> Option<DirectiveLine> {
     let text: String = line.text().split("\\\n").map(str::trim_start).collect();
     let (name, value) = if keyword == "queue" {
         ("queue", &text["queue".len()..])
@@ -78,7 +78,7 @@ fn command(line: &Span, keyword: &str) -> Option<Directive> {
         text: text.trim().into(),
         span: line.clone(),
     });
-    Some(Directive {
+    Some(DirectiveLine {
         words: words.into(),
         span: line.clone(),
         comment: None,

@@ -15,9 +15,10 @@ use super::HtCondor;
 use super::macros::{CLUSTER, ITEM, Macros, PROCESS, as_shell, split};
 use crate::command::CommandLine;
 use crate::directives::header::{Array, Header, Mail, NativeOption, Per, Spanned, Topic, value};
-use crate::directives::reader::{ParsedOption, Reader};
+use crate::directives::parsed_option::ParsedOption;
+use crate::directives::reader::Reader;
 use crate::directives::rule::{Findings, Rule};
-use crate::directives::scanner::{Comment, Directive, Late, Syntax};
+use crate::directives::scanner::{Comment, DirectiveLine, Late, Syntax};
 use crate::directives::symbolic::{JobVariable, SymbolicText};
 use crate::directives::values;
 use crate::traits::{ScriptReader, Unchanged};
@@ -256,7 +257,7 @@ fn shell_command(words: &[SymbolicText]) -> Option<String> {
 }
 
 /// Turns a directive into a command whose name has one spelling.
-fn as_command(directive: &Directive) -> ParsedOption {
+fn as_command(directive: &DirectiveLine) -> ParsedOption {
     let label = &directive.words[0].text;
     let text = &directive.words[1].text;
     let name = label
@@ -373,11 +374,11 @@ impl ScriptReader for HtCondor {
         }
     }
 
-    fn directives(&self, source: &Arc<Source>, findings: &mut Findings) -> Vec<Directive> {
+    fn directives(&self, source: &Arc<Source>, findings: &mut Findings) -> Vec<DirectiveLine> {
         lines::directives(source, findings)
     }
 
-    fn read(&self, directives: &[Directive], reader: &mut Reader<'_>) {
+    fn read(&self, directives: &[DirectiveLine], reader: &mut Reader<'_>) {
         let Some(last) = directives.last() else {
             return;
         };
@@ -487,4 +488,45 @@ impl ScriptReader for HtCondor {
             script.path,
         ])
     }
+
+    fn recognises(&self, text: &str) -> bool {
+        is_submit_file(text)
+    }
+}
+
+/// Settings that mark a submit file of HTCondor, even without a `queue` statement.
+const CONDOR_SETTINGS: [&str; 5] = [
+    "universe",
+    "request_cpus",
+    "request_memory",
+    "machine_count",
+    "should_transfer_files",
+];
+
+fn is_submit_file(text: &str) -> bool {
+    if let Some(first) = text.lines().next()
+        && first.starts_with("#!")
+        && !first.contains("condor")
+    {
+        return false;
+    }
+    let mut has_executable = false;
+    let mut has_queue = false;
+    for line in text.lines() {
+        let name = line.split('=').next().unwrap_or_default().trim();
+        if CONDOR_SETTINGS
+            .iter()
+            .any(|setting| name.eq_ignore_ascii_case(setting))
+        {
+            return true;
+        }
+        if name.eq_ignore_ascii_case("executable") {
+            has_executable = true;
+        }
+        let first_word = line.split_whitespace().next().unwrap_or_default();
+        if first_word.eq_ignore_ascii_case("queue") && !line.contains('=') {
+            has_queue = true;
+        }
+    }
+    has_executable && has_queue
 }

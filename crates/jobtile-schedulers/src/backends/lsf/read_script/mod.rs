@@ -11,10 +11,12 @@ use super::Lsf;
 use crate::command::CommandLine;
 use crate::directives::header::{Array, Header, Mail, Part, Per, Spanned, Topic, value};
 use crate::directives::options::{Style, Table};
-use crate::directives::reader::{ParsedOption, Reader};
-use crate::directives::scanner::{Comment, Directive, Late, Syntax};
+use crate::directives::parsed_option::ParsedOption;
+use crate::directives::reader::Reader;
+use crate::directives::scanner::{Comment, DirectiveLine, Late, Syntax};
 use crate::directives::symbolic::{JobVariable, Piece, SymbolicText};
 use crate::directives::values;
+use crate::request::Directive;
 use crate::traits::{ScriptReader, Unchanged};
 
 /// The options of `bsub`.
@@ -158,7 +160,7 @@ impl ScriptReader for Lsf {
         }
     }
 
-    fn read(&self, directives: &[Directive], reader: &mut Reader<'_>) {
+    fn read(&self, directives: &[DirectiveLine], reader: &mut Reader<'_>) {
         reader.header.counts_cores = true;
         reader.header.joins_output = true;
         let mut options = Vec::new();
@@ -286,5 +288,18 @@ impl ScriptReader for Lsf {
         }
         command.input = script.text.into();
         command
+    }
+
+    fn whole_ranks_hint(&self, ranks: u64, threads: u64) -> String {
+        if ranks == 1 {
+            "add -R \"span[hosts=1]\"".into()
+        } else {
+            format!("add -R \"span[block={threads}]\"")
+        }
+    }
+
+    /// The directive for an array is the one for the job's name.
+    fn adapt_to_array(&self, directives: &mut Vec<Directive>) {
+        directives.retain(|directive| directive.option != "-J");
     }
 }

@@ -3,15 +3,19 @@
 mod parts;
 mod resources;
 
+use jobtile_core::cluster::SchedulerName;
+
 use self::parts::read_tasks;
 use super::{Pbs, TOKEN_VARIABLE};
 use crate::command::CommandLine;
 use crate::directives::header::{Array, Header, Mail, Part, Spanned, Topic, qsub_logs, value};
 use crate::directives::options::{Style, Table};
-use crate::directives::reader::{ParsedOption, Reader};
-use crate::directives::scanner::{Comment, Directive, Late, Syntax};
+use crate::directives::parsed_option::ParsedOption;
+use crate::directives::reader::Reader;
+use crate::directives::scanner::{Comment, DirectiveLine, Late, Syntax};
 use crate::directives::symbolic::{JobVariable, Piece, SymbolicText};
 use crate::directives::values;
+use crate::request::Directive;
 use crate::traits::{ScriptReader, Unchanged};
 
 /// The options of `qsub` in PBS.
@@ -164,7 +168,7 @@ impl ScriptReader for Pbs {
         }
     }
 
-    fn read(&self, directives: &[Directive], reader: &mut Reader<'_>) {
+    fn read(&self, directives: &[DirectiveLine], reader: &mut Reader<'_>) {
         reader.header.starts_at_home = true;
         let mut resources = Vec::new();
         for directive in directives {
@@ -288,5 +292,25 @@ impl ScriptReader for Pbs {
     /// The token reaches the job only with `-V`, since a `-v` here would replace the script's own.
     fn send_unchanged(&self, script: &Unchanged<'_>) -> CommandLine {
         CommandLine::new(["qsub", script.path]).env(TOKEN_VARIABLE, script.token)
+    }
+
+    fn whole_ranks_hint(&self, ranks: u64, threads: u64) -> String {
+        match self {
+            Self::Pro => format!("ask for select={ranks}:ncpus={threads}"),
+            Self::Torque => format!("ask for nodes={ranks}:ppn={threads}"),
+        }
+    }
+
+    /// PBS takes an array only if it may be run again.
+    fn adapt_to_array(&self, directives: &mut Vec<Directive>) {
+        for directive in directives {
+            if *self == Self::Pro && directive.option == "-r" {
+                directive.value = Some("y".into());
+            }
+        }
+    }
+
+    fn meant_by(&self, text: &str, site: Option<SchedulerName>) -> SchedulerName {
+        super::variant::pbs_or_torque(text, site)
     }
 }

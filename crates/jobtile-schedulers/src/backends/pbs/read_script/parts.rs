@@ -7,7 +7,8 @@ use jobtile_core::job::MAX_PROCESSES;
 use jobtile_core::topology::{MAX_GPUS, MAX_HWTHREADS};
 
 use crate::directives::header::{Part, Per, Spanned, Topic, value};
-use crate::directives::reader::{ParsedOption, Reader};
+use crate::directives::parsed_option::ParsedOption;
+use crate::directives::reader::Reader;
 use crate::directives::rule::Rule;
 use crate::directives::values;
 

@@ -7,7 +7,8 @@ use jobtile_core::topology::MAX_HWTHREADS;
 use super::parts::{check_spelling, read_gpus, read_memory, read_nodes, read_select, reject};
 use crate::backends::pbs::Pbs;
 use crate::directives::header::{Header, Per, Spanned};
-use crate::directives::reader::{ParsedOption, Reader};
+use crate::directives::parsed_option::ParsedOption;
+use crate::directives::reader::Reader;
 use crate::directives::rule::Rule;
 use crate::directives::values;
 

@@ -9,8 +9,10 @@ use jobtile_core::units::MIB;
 use jobtile_core::value::Value;
 
 use super::gpus::{read_per_gpu_options, set_gpus};
+use super::size;
 use crate::directives::header::{Per, Spanned, Topic};
-use crate::directives::reader::{ParsedOption, Reader};
+use crate::directives::parsed_option::ParsedOption;
+use crate::directives::reader::Reader;
 use crate::directives::rule::Rule;
 use crate::directives::values;
 
@@ -19,16 +21,6 @@ fn parse_size(text: &str) -> Option<u64> {
         return None;
     }
     values::binary_size(text, MIB)
-}
-
-/// Reads an amount of memory in bytes, rounded up to whole mebibytes.
-pub(super) fn size(reader: &mut Reader<'_>, given: &ParsedOption) -> Option<Spanned<u64>> {
-    let size = reader.value(
-        given,
-        parse_size,
-        "a whole number with K, M, G or T, as in 1500M",
-    )?;
-    Some(size.map(|bytes| bytes.next_multiple_of(MIB)))
 }
 
 /// Parses a number of nodes, in which `k` stands for 1024.

@@ -5,9 +5,10 @@ use jobtile_core::hostlist::MAX_HOSTS;
 use jobtile_core::job::{MAX_PROCESSES, MAX_PROCESSES_PER_NODE};
 use jobtile_core::topology::MAX_HWTHREADS;
 
-use super::geometry::size;
+use super::size;
 use crate::directives::header::{Part, Per, Spanned, value};
-use crate::directives::reader::{ParsedOption, Reader};
+use crate::directives::parsed_option::ParsedOption;
+use crate::directives::reader::Reader;
 use crate::directives::values;
 
 fn is_gpu_type(text: &str) -> bool {

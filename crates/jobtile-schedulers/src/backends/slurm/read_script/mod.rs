@@ -5,7 +5,7 @@ mod gpus;
 
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::fields;
-use jobtile_core::units::MAX_SECONDS;
+use jobtile_core::units::{MAX_SECONDS, MIB};
 use jobtile_core::value::Value;
 
 use self::geometry::{finish_part, read_geometry};
@@ -13,9 +13,10 @@ use super::Slurm;
 use crate::command::{CommandLine, World};
 use crate::directives::header::{Array, Header, Mail, Spanned, Topic};
 use crate::directives::options::{Style, Table};
-use crate::directives::reader::{ParsedOption, Reader};
+use crate::directives::parsed_option::ParsedOption;
+use crate::directives::reader::Reader;
 use crate::directives::rule::Rule;
-use crate::directives::scanner::{Comment, Directive, Late, Syntax};
+use crate::directives::scanner::{Comment, DirectiveLine, Late, Syntax};
 use crate::directives::symbolic::{JobVariable, Piece, SymbolicText};
 use crate::directives::values;
 use crate::traits::{ScriptReader, Unchanged};
@@ -203,7 +204,7 @@ fn read_signal(reader: &mut Reader<'_>, given: &ParsedOption) {
 }
 
 /// Whether a directive begins the next part of a heterogeneous job.
-fn separates_parts(directive: &Directive) -> bool {
+fn separates_parts(directive: &DirectiveLine) -> bool {
     match &directive.words[..] {
         [word] => word.text == "hetjob" || word.text == "packjob",
         _ => false,
@@ -211,7 +212,7 @@ fn separates_parts(directive: &Directive) -> bool {
 }
 
 /// Warns of the first `#PBS` or `#BSUB` line, unless the script has Slurm ignore them.
-fn warn_of_foreign_directives(directives: &[Directive], reader: &mut Reader<'_>) {
+fn warn_of_foreign_directives(directives: &[DirectiveLine], reader: &mut Reader<'_>) {
     let Some(first) = directives.first() else {
         return;
     };
@@ -219,7 +220,7 @@ fn warn_of_foreign_directives(directives: &[Directive], reader: &mut Reader<'_>)
     if source.text.contains("--ignore-pbs") {
         return;
     }
-    let foreign = crate::directives::scanner::lines(source)
+    let foreign = crate::directives::lines::lines(source)
         .find(|line| line.text().starts_with("#PBS ") || line.text().starts_with("#BSUB "));
     let Some(line) = foreign else { return };
     let message = "Slurm obeys #PBS and #BSUB lines too, and they win over #SBATCH lines";
@@ -242,7 +243,7 @@ impl ScriptReader for Slurm {
         }
     }
 
-    fn read(&self, directives: &[Directive], reader: &mut Reader<'_>) {
+    fn read(&self, directives: &[DirectiveLine], reader: &mut Reader<'_>) {
         reader.header.joins_output = true;
         for directive in directives {
             if separates_parts(directive) {
@@ -308,10 +309,6 @@ impl ScriptReader for Slurm {
             }
             _ => None,
         }
-    }
-
-    fn alternates_sockets(&self) -> bool {
-        true
     }
 
     fn commands(&self) -> &'static str {
@@ -383,4 +380,18 @@ impl ScriptReader for Slurm {
         }
         command.args([script.path])
     }
+
+    fn whole_ranks_hint(&self, ranks: u64, threads: u64) -> String {
+        format!("ask for --ntasks={ranks} --cpus-per-task={threads}")
+    }
+}
+
+/// Reads an amount of memory in bytes, rounded up to whole mebibytes.
+fn size(reader: &mut Reader<'_>, given: &ParsedOption) -> Option<Spanned<u64>> {
+    let size = reader.value(
+        given,
+        parse_size,
+        "a whole number with K, M, G or T, as in 1500M",
+    )?;
+    Some(size.map(|bytes| bytes.next_multiple_of(MIB)))
 }

@@ -9,7 +9,7 @@ mod tables;
 
 use jobtile_schedulers::directives::options::Match;
 
-use crate::launch::{Amount, Block, Launch, LaunchKind};
+use super::{Amount, Block, Launch, LaunchKind};
 use crate::shell::Word;
 
 /// What `jsrun` is told of its resource sets. A count that cannot be read is 0.
