@@ -7,7 +7,7 @@ const SAVER: &str = "#!/bin/bash\ntrap 'echo term >>log' TERM; echo $$ >pid\n\
                      until [ -s log ]; do sleep 0.05; done; sleep 1; echo saved >>log";
 
 fn supervisor(sandbox: &Sandbox) -> u32 {
-    until("it starts", || !sandbox.read("pid").is_empty());
+    until("it starts", || !sandbox.read_or_empty("pid").is_empty());
     sandbox.status("j1")["native_id"]
         .as_str()
         .unwrap()

@@ -129,13 +129,10 @@ fn files_go_with_the_job_and_results_come_back_once() {
     std::fs::remove_file(sandbox.path("own/taken")).unwrap();
     sandbox.jobtile(&["wait", "j1"]).exits(0);
     assert_eq!(
-        [
-            sandbox.read("own/taken"),
-            sandbox.read("all"),
-            sandbox.read("far/run/a")
-        ],
-        ["in\n", "in\n", ""]
+        [sandbox.read("own/taken"), sandbox.read("all")],
+        ["in\n", "in\n"]
     );
+    assert!(sandbox.path("far/run").is_dir() && !sandbox.path("far/run/a").exists());
 }
 
 /// A laptop that submits from a folder of its own, whose copy is returned as a pattern for the shell.

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use crate::support::{Done, Sandbox};
+use crate::support::{Done, Sandbox, with_enough_time};
 use crate::with_clusters;
 
 const DOWN: &str = "echo 'error: Unable to contact slurm controller (connect failure)' >&2; exit 1";
@@ -30,13 +30,21 @@ impl Site {
         let mut command = self.0.command(arguments);
         command
             .env("JOBTILE_CLUSTER", "gpu.toml")
-            .env("JOBTILE_TIMEOUT", "3")
+            .env("JOBTILE_TIMEOUT", "120")
             .env("JOBTILE_OUTAGE", "0");
         command
     }
 
     fn jobtile(&self, arguments: &[&str]) -> Done {
         Done::of(&mut self.command(arguments))
+    }
+
+    /// For a stand-in that hangs.
+    fn jobtile_within(&self, seconds: u64, arguments: &[&str]) -> Done {
+        Done::of(
+            self.command(arguments)
+                .env("JOBTILE_TIMEOUT", seconds.to_string()),
+        )
     }
 
     /// As if the grace for late records had run out.
@@ -70,9 +78,9 @@ fn a_scheduler_that_is_down_or_says_no_leaves_nothing_stored() {
 fn discovery_gives_up_after_a_bounded_wait() {
     let site = Site::new("");
     site.stand_in("sinfo", "sleep 600");
-    site.jobtile(&["submit", "job", "--cluster", "slurm"])
+    site.jobtile_within(1, &["submit", "job", "--cluster", "slurm"])
         .exits(3)
-        .says("gave no answer in 3 s");
+        .says("gave no answer in 1 s");
     site.stand_in("sinfo", "echo nonsense");
     site.jobtile(&["cluster", "--cluster", "slurm"])
         .exits(3)
@@ -82,10 +90,12 @@ fn discovery_gives_up_after_a_bounded_wait() {
 
 #[test]
 fn a_submission_whose_reply_is_lost_is_found_by_its_token() {
-    let site = Site::new("sleep 600");
-    site.jobtile(&["submit", "job"])
-        .exits(3)
-        .says("stored as j1");
+    let (site, done) = with_enough_time("sbatch takes the job", |seconds| {
+        let site = Site::new("touch taken; sleep 600");
+        let done = site.jobtile_within(seconds, &["submit", "job"]);
+        site.0.path("taken").exists().then_some((site, done))
+    });
+    done.exits(3).says("stored as j1");
     site.stand_in("squeue", DOWN);
     assert_eq!(
         (site.state_later(), site.0.status("j1")["stale"].clone()),

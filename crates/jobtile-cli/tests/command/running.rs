@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::process::Stdio;
 
-use crate::support::{Done, Sandbox, signal, until};
+use crate::support::{Done, Sandbox, signal, until, with_enough_time};
 
 fn sandbox(script: &str, keys: &str) -> Sandbox {
     let sandbox = Sandbox::new();
@@ -141,7 +141,9 @@ fn signals_reach_the_ranks_once_and_leave_them_time() {
             .spawn()
             .unwrap();
         for (word, name) in [("up", "USR1"), ("usr1", "TERM")] {
-            until(word, || sandbox.read("log").matches(word).count() == 2);
+            until(word, || {
+                sandbox.read_or_empty("log").matches(word).count() == 2
+            });
             signal(run.id(), name);
         }
         assert_eq!(run.wait().unwrap().code(), Some(5));
@@ -158,7 +160,7 @@ fn ranks_die_with_a_jobtile_that_is_killed() {
         .spawn()
         .unwrap();
     until("the ranks start", || {
-        !sandbox.read("child0").is_empty() && !sandbox.read("child1").is_empty()
+        !sandbox.read_or_empty("child0").is_empty() && !sandbox.read_or_empty("child1").is_empty()
     });
     run.kill().and_then(|()| run.wait()).unwrap();
     until("they end", || {
@@ -182,7 +184,9 @@ fn a_run_that_finds_the_machine_taken_says_so_and_floats() {
         .stderr(Stdio::null())
         .spawn()
         .unwrap();
-    until("the first starts", || !sandbox.read("up").is_empty());
+    until("the first starts", || {
+        !sandbox.read_or_empty("up").is_empty()
+    });
     let floats = || {
         sandbox
             .jobtile(&["run", "--", "printenv", "JOBTILE_FLOATING"])
@@ -209,12 +213,13 @@ fn a_run_in_a_script_inherits_the_geometry() {
 
 #[test]
 fn a_warning_signal_comes_before_the_time_limit() {
-    let sandbox = sandbox(
-        "trap 'echo warned; exit 0' USR2; while :; do sleep 0.05; done",
-        "walltime = '10m'\nwarn = { signal = 'USR2', before = '9m57s' }",
-    );
-    assert_eq!(
-        sandbox.jobtile(&["run", "job"]).exits(0).stdout,
-        "warned\nwarned\n"
-    );
+    let script = "trap 'echo warned; exit 0' USR2; echo >>ready; while :; do sleep 0.05; done";
+    let done = with_enough_time("both ranks set their traps", |seconds| {
+        let before = 600 - seconds;
+        let keys = format!("walltime = '10m'\nwarn = {{ signal = 'USR2', before = '{before}s' }}");
+        let sandbox = sandbox(script, &keys);
+        let done = sandbox.jobtile(&["run", "job"]);
+        (sandbox.read_or_empty("ready").lines().count() == 2).then_some(done)
+    });
+    assert_eq!(done.exits(0).stdout, "warned\nwarned\n");
 }

@@ -93,7 +93,16 @@ impl Sandbox {
         fs::set_permissions(self.path(name), fs::Permissions::from_mode(0o755)).unwrap();
     }
 
+    #[track_caller]
     pub fn read(&self, name: &str) -> String {
+        match fs::read_to_string(self.path(name)) {
+            Ok(text) => text,
+            Err(error) => panic!("cannot read {name}: {error}"),
+        }
+    }
+
+    /// For a file that is still awaited, or that only explains a failure.
+    pub fn read_or_empty(&self, name: &str) -> String {
         fs::read_to_string(self.path(name)).unwrap_or_default()
     }
 
@@ -172,8 +181,9 @@ impl Sandbox {
 
     /// Whether the process whose id is in this file has ended.
     pub fn is_gone(&self, file: &str) -> bool {
-        let stat = fs::read_to_string(Path::new("/proc").join(self.read(file).trim()).join("stat"));
-        !self.read(file).is_empty() && stat.map_or(true, |stat| stat.contains(") Z "))
+        let id = self.read_or_empty(file);
+        let stat = fs::read_to_string(Path::new("/proc").join(id.trim()).join("stat"));
+        !id.is_empty() && stat.map_or(true, |stat| stat.contains(") Z "))
     }
 
     pub fn status(&self, id: &str) -> Value {
@@ -195,6 +205,18 @@ pub fn until(what: &str, mut holds: impl FnMut() -> bool) {
         );
         std::thread::sleep(Duration::from_millis(50));
     }
+}
+
+/// For what must happen before a timer of jobtile's runs out, which a test cannot hold back.
+/// `attempt` is given 1, 2, 4... units of time, and returns `None` if the machine was too slow for that many.
+#[track_caller]
+pub fn with_enough_time<T>(what: &str, mut attempt: impl FnMut(u64) -> Option<T>) -> T {
+    for units in [1, 2, 4, 8, 16, 32] {
+        if let Some(result) = attempt(units) {
+            return result;
+        }
+    }
+    panic!("never happened in time: {what}");
 }
 
 pub fn signal(id: u32, name: &str) {

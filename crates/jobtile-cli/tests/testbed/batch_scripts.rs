@@ -66,12 +66,15 @@ fn compare(scheduler: &str, mpi: &str, cases: &[(&str, &str, &str)]) {
         } else {
             Vec::new()
         };
-        let (real, found) = (places(reported(&sandbox.read("out"))), rules(&sandbox));
+        let (real, found) = (
+            places(reported(&sandbox.read_or_empty("out"))),
+            rules(&sandbox),
+        );
         if real != expected || found.join(" ") != *rule || plan.json()["as_written"] != true {
             faults.push(format!(
                 "{directives}: {body}\n  planned {expected:?}\n  real    {real:?}\n  found {found:?}\n{}",
                 sandbox
-                    .read("out")
+                    .read_or_empty("out")
                     .lines()
                     .filter(|line| !line.starts_with("rank "))
                     .take(6)
@@ -292,7 +295,7 @@ fn torque_and_lsf_scripts_run_on_both_once_translated() {
             );
             let (code, context) = (
                 run(&sandbox, scheduler).code,
-                sandbox.read("job.sh") + &sandbox.read("out"),
+                sandbox.read("job.sh") + &sandbox.read_or_empty("out"),
             );
             assert!(
                 code == 0

@@ -159,7 +159,8 @@ fn slurms_own_term_is_not_doubled() {
     shell(&sandbox, &format!("scancel {id}")).exits(0);
     sandbox.jobtile(&["wait", "j1"]).exits(125);
     until("they have saved", || {
-        sandbox.read("logs/0").contains("saved") && sandbox.read("logs/1").contains("saved")
+        sandbox.read_or_empty("logs/0").contains("saved")
+            && sandbox.read_or_empty("logs/1").contains("saved")
     });
     assert_eq!(
         [sandbox.read("logs/0"), sandbox.read("logs/1")],

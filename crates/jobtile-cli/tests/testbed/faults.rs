@@ -184,7 +184,7 @@ fn a_checkpoint_chain_is_warned_requeued_and_carried_on() {
         let second = sandbox.submit(&format!(
             "command = 'grep -c saved log'\nafter_any = ['{first}']"
         ));
-        until("it runs", || sandbox.read("log") == "started\n");
+        until("it runs", || sandbox.read_or_empty("log") == "started\n");
         let id = sandbox.status(&first)["native_id"]
             .as_str()
             .unwrap()

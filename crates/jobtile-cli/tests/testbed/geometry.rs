@@ -139,7 +139,7 @@ fn a_job_stays_inside_what_slurm_has_left_it() {
     sandbox.write("hog", "#!/bin/sh\nJOBTILE_RANK=0 JOBTILE_SIZE=1 OMP_NUM_THREADS=1 ./probe >hog.out; until [ -e done ] || [ ! -e probe ]; do sleep 0.2; done");
     shell(&sandbox, "sbatch -p gpu -c 3 --gpus=1 -o /dev/null hog").exits(0);
     crate::support::until("the other job runs", || {
-        sandbox.read("hog.out").ends_with('\n')
+        sandbox.read_or_empty("hog.out").ends_with('\n')
     });
     let keys = "command = './probe'\nqueue = 'gpu'\nprocesses = 3\nthreads_per_process = 2\ngpus_per_process = 1";
     let (hog, own) = (

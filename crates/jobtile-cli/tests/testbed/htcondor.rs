@@ -35,7 +35,7 @@ fn a_job_on_several_hosts_runs_on_and_once_evicted_does_not_start_again() {
         "command = ['sh', '-c', 'echo >>starts; sleep 20; echo >>late; sleep 300']\n{ON_TWO_HOSTS}"
     ));
     until("both ranks have run for a while", || {
-        sandbox.read("late").len() == 2
+        sandbox.read_or_empty("late").len() == 2
     });
     shell(
         &sandbox,
@@ -61,7 +61,9 @@ fn hold_keeps_waiting_members_back_and_leaves_running_ones_alone() {
     let id = sandbox.submit(&format!(
         "{command}\n[sweep]\ni = [1, 2, 3]\nmax_running = 1"
     ));
-    until("the first member runs", || sandbox.read("starts") == "1\n");
+    until("the first member runs", || {
+        sandbox.read_or_empty("starts") == "1\n"
+    });
     sandbox.jobtile(&["hold", &id]).exits(0);
     sandbox.write("go", "");
     sandbox.jobtile(&["wait", &format!("{id}.1")]).exits(0);
@@ -163,7 +165,7 @@ fn a_pool_without_a_dedicated_scheduler_refuses_several_hosts_at_once() {
 fn a_raised_limit_holds() {
     let sandbox = inside(&["htcondor"]);
     let id = sandbox.submit("command = ['sh', '-c', 'echo >up; sleep 30']\nwalltime = '20s'");
-    until("it runs", || !sandbox.read("up").is_empty());
+    until("it runs", || !sandbox.read_or_empty("up").is_empty());
     shell(
         &sandbox,
         &format!(

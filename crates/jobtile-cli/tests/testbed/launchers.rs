@@ -132,7 +132,7 @@ fn run_uses_the_grant_of_a_batch_job_that_jobtile_did_not_submit() {
         compile(&sandbox, "openmpi");
         sandbox.write("own.sh", "#!/bin/sh\n./jobtile run -n 5 -t 8 -- ./hello\n");
         let code = shell(&sandbox, &format!("{submit} own.sh")).code;
-        assert_eq!(code, 0, "{}", sandbox.read("out"));
+        assert_eq!(code, 0, "{}", sandbox.read_or_empty("out"));
         assert_apart(&reported(&sandbox.read("out")), 5, 8);
     }
 }
@@ -188,7 +188,9 @@ fn signals_pass_through_launchers_as_they_are() {
             .spawn()
             .unwrap();
         for (word, name) in [("up", "USR2"), ("usr2", "TERM")] {
-            until(word, || sandbox.read("log").matches(word).count() == 2);
+            until(word, || {
+                sandbox.read_or_empty("log").matches(word).count() == 2
+            });
             signal(run.id(), name);
         }
         assert_eq!(

@@ -159,7 +159,7 @@ fn launches(cluster: &str, mpi: &Installation, takes_several_programs: bool) {
                 &head,
                 &format!("{script} && sbatch --wait -o out -e err {submit}"),
             );
-            let (output, errors) = (head.read("out"), head.read("err"));
+            let (output, errors) = (head.read_or_empty("out"), head.read_or_empty("err"));
             assert_eq!(
                 done.code,
                 0,

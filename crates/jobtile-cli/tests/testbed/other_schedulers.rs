@@ -67,7 +67,7 @@ impl Site {
 
     fn ended(&self) -> String {
         until("the job ends", || {
-            self.sandbox.read("out").contains("ended ")
+            self.sandbox.read_or_empty("out").contains("ended ")
         });
         self.sandbox.read("out")
     }

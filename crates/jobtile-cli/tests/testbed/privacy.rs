@@ -24,7 +24,8 @@ fn only_the_job_sees_it(scheduler: &str, show: &str) {
         )
         .exits(0);
         until("the ranks start", || {
-            !sandbox.read("seen.0").is_empty() && !sandbox.read("seen.1").is_empty()
+            !sandbox.read_or_empty("seen.0").is_empty()
+                && !sandbox.read_or_empty("seen.1").is_empty()
         });
         assert_eq!(
             [sandbox.read("seen.0"), sandbox.read("seen.1")],

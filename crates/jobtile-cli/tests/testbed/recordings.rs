@@ -1,11 +1,11 @@
 //! Real MPI programs, recorded on one host and on several.
 
 use std::process::Command;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use crate::support::{Done, Sandbox, repository, signal, until};
+use crate::support::{Done, Sandbox, repository, signal, until, with_enough_time};
 use crate::{inside, on_both};
 
 const LIBRARIES: [(&str, &str); 2] = [
@@ -48,15 +48,48 @@ fn record(sandbox: &Sandbox, line: &str) -> Value {
     report(sandbox)
 }
 
-#[track_caller]
-fn assert_blames(report: &Value, rank: u32) {
+/// Whether the rank caused most of the waiting.
+fn blames(report: &Value, rank: u32) -> bool {
+    let culprit = &report["culprits"][0];
     let seconds = |value: &Value| value.as_f64().unwrap();
-    let share =
-        seconds(&report["culprits"][0]["caused_wait_seconds"]) / seconds(&report["wait_seconds"]);
-    assert!(
-        report["culprits"][0]["rank"] == rank && share > 0.5,
-        "{report:#}"
-    );
+    culprit["rank"] == rank
+        && seconds(&culprit["caused_wait_seconds"]) > seconds(&report["wait_seconds"]) / 2.0
+}
+
+/// A busy machine makes other ranks late too, so `record` is given longer delays until this rank stands out.
+#[track_caller]
+fn blamed(rank: u32, mut record: impl FnMut(u64) -> Value) -> Value {
+    with_enough_time(&format!("rank {rank} is blamed"), |factor| {
+        let report = record(factor);
+        if blames(&report, rank) {
+            return Some(report);
+        }
+        eprintln!("{report:#}");
+        None
+    })
+}
+
+/// The call that a rank is in, by the header of its trace.
+#[derive(Clone, Copy, PartialEq)]
+enum Call {
+    None,
+    Send,
+    Receive,
+    CollectiveOfWorld,
+    CollectiveOfPart,
+}
+
+fn current_call(sandbox: &Sandbox, rank: usize) -> Option<Call> {
+    let trace = std::fs::read(sandbox.path(&format!("trace/rank-{rank}.trace"))).ok()?;
+    let (event, communicator) = (trace.get(240)?, trace.get(244..248)?);
+    match event {
+        0 => Some(Call::None),
+        1 => Some(Call::Send),
+        2 => Some(Call::Receive),
+        3 if communicator == [0; 4] => Some(Call::CollectiveOfWorld),
+        3 => Some(Call::CollectiveOfPart),
+        _ => None,
+    }
 }
 
 #[test]
@@ -66,31 +99,38 @@ fn every_way_to_pass_a_message_is_paired_and_blamed() {
         let sandbox = Sandbox::new();
         compile(&sandbox, &format!("mpicxx.{mpi} -x c++"), "late.c");
         for way in ["wildcards", "probes", "persistent", "halves", "threads"] {
-            let found = record(&sandbox, &format!("{launcher} -np 4 ./late {way} 2 150"));
-            assert_blames(&found, 2);
+            let found = with_enough_time(&format!("{mpi} {way}: rank 2 stands out"), |factor| {
+                let delay_ms = 150 * factor;
+                let line = format!("{launcher} -np 4 ./late {way} 2 {delay_ms}");
+                let found = record(&sandbox, &line);
+                let replay = sandbox
+                    .jobtile(&[
+                        "skew",
+                        "simulate",
+                        "trace",
+                        "--not-slow",
+                        "2",
+                        "--format",
+                        "json",
+                    ])
+                    .exits(0)
+                    .json();
+                let nanoseconds = |key: &str| replay[key].as_u64().unwrap();
+                let half_of_six_delays = 3 * delay_ms * 1_000_000;
+                if blames(&found, 2)
+                    && nanoseconds("max") + half_of_six_delays < nanoseconds("unchanged")
+                {
+                    return Some(found);
+                }
+                eprintln!("{found:#}\n{replay}");
+                None
+            });
             let missing = found["missing"].as_array().unwrap();
             assert!(
                 missing
                     .iter()
                     .all(|line| line.as_str().unwrap().contains("several threads")),
                 "{mpi} {way}: {found:#}"
-            );
-            let replay = sandbox
-                .jobtile(&[
-                    "skew",
-                    "simulate",
-                    "trace",
-                    "--not-slow",
-                    "2",
-                    "--format",
-                    "json",
-                ])
-                .exits(0)
-                .json();
-            assert!(
-                replay["max"].as_u64().unwrap() + 500_000_000
-                    < replay["unchanged"].as_u64().unwrap(),
-                "{mpi} {way}: {replay}"
             );
         }
         let flood = record(&sandbox, &format!("{launcher} -np 4 ./late flood 0 300"));
@@ -118,8 +158,9 @@ fn fortran_is_recorded_once_through_each_binding() {
                 &format!("mpif90.{mpi} -DBINDING={binding}"),
                 "late.F90",
             );
-            let found = record(&sandbox, &format!("{launcher} -np 4 ./late"));
-            assert_blames(&found, 2);
+            let found = blamed(2, |seconds| {
+                record(&sandbox, &format!("{launcher} -np 4 ./late {seconds}"))
+            });
             assert_eq!(
                 (&found["steps"], &found["missing"]),
                 (&json!(6), &json!([])),
@@ -134,7 +175,7 @@ fn fortran_is_recorded_once_through_each_binding() {
 fn a_job_that_is_killed_shows_what_it_was_waiting_for() {
     let sandbox = Sandbox::new();
     compile(&sandbox, "mpicc.openmpi", "late.c");
-    let killed = |arguments: &str| {
+    let killed = |arguments: &str, calls: [Call; 4]| {
         sandbox.write(
             "job",
             &format!("command = './late {arguments}'\nprocesses = 4\ncores_per_process = 0\ntotal_cores = 1"),
@@ -144,23 +185,34 @@ fn a_job_that_is_killed_shows_what_it_was_waiting_for() {
             .command(&["run", "job", "--record", "trace"])
             .spawn()
             .unwrap();
-        let traces = || -> Option<Vec<Vec<u8>>> {
-            (0..4)
-                .map(|rank| std::fs::read(sandbox.path(&format!("trace/rank-{rank}.trace"))).ok())
-                .collect()
-        };
-        until("every rank has started and is stuck", || {
-            traces().is_some_and(|before| {
-                std::thread::sleep(Duration::from_secs(3));
-                traces() == Some(before)
-            })
+        let mut before_the_first = Instant::now();
+        until("a rank has started", || {
+            let now = Instant::now();
+            let has_started = (0..4).any(|rank| current_call(&sandbox, rank).is_some());
+            if !has_started {
+                before_the_first = now;
+            }
+            has_started
         });
+        until("every rank is stuck", || {
+            (0..4).all(|rank| current_call(&sandbox, rank) == Some(calls[rank]))
+        });
+        // The last wait then outweighs all those of the start, however slow that was.
+        std::thread::sleep(3 * before_the_first.elapsed() + Duration::from_secs(1));
         signal(run.id(), "TERM");
         assert_eq!(run.wait().unwrap().code(), Some(143));
         report(&sandbox)
     };
-    let stuck = killed("halves 1 1000000");
-    assert_blames(&stuck, 1);
+    let stuck = killed(
+        "halves 1 1000000",
+        [
+            Call::Receive,
+            Call::None,
+            Call::Receive,
+            Call::CollectiveOfPart,
+        ],
+    );
+    assert!(blames(&stuck, 1), "{stuck:#}");
     assert!(
         stuck["missing"][0]
             .as_str()
@@ -169,7 +221,7 @@ fn a_job_that_is_killed_shows_what_it_was_waiting_for() {
         "{stuck:#}"
     );
     assert_eq!(
-        killed("deadlock 9 0")["summary"],
+        killed("deadlock 9 0", [Call::Send; 4])["summary"],
         "The run ended in a deadlock of ranks 0-3."
     );
 }
@@ -233,14 +285,14 @@ fn two_components_on_several_nodes_blame_the_slow_one_and_get_a_better_split() {
 fn a_launcher_of_the_users_own_is_recorded_on_every_host() {
     let sandbox = inside(&["sge"]);
     compile(&sandbox, "mpicc.openmpi", "late.c");
-    let script = "./jobtile skew record --out trace -- mpirun.openmpi --allow-run-as-root --bind-to none -N 1 ./late wildcards 1 200";
-    sandbox
-        .jobtile(&[
-            "wait",
-            &sandbox.submit(&format!("total_nodes = 2\nscript = '{script}'")),
-        ])
-        .exits(0);
-    let found = report(&sandbox);
-    assert_blames(&found, 1);
+    let found = blamed(1, |factor| {
+        let script = format!(
+            "./jobtile skew record --out trace -- mpirun.openmpi --allow-run-as-root --bind-to none -N 1 ./late wildcards 1 {}",
+            200 * factor
+        );
+        let id = sandbox.submit(&format!("total_nodes = 2\nscript = '{script}'"));
+        sandbox.jobtile(&["wait", &id]).exits(0);
+        report(&sandbox)
+    });
     assert_eq!(found["complete"], true);
 }

@@ -31,7 +31,7 @@ fn ranks_of(scheduler: &str, mpi: &str, keys: &str) -> Vec<Rank> {
         0,
         "{}\n{}",
         sandbox.read("job.sh"),
-        sandbox.read("out")
+        sandbox.read_or_empty("out")
     );
     reported(&sandbox.read("out"))
 }

@@ -214,7 +214,7 @@ fn suspended_time_does_not_count_and_a_raised_limit_holds() {
             let id = sandbox.submit(&format!(
                 "command = ['sh', '-c', 'echo >{name}; for i in $(seq {seconds}); do sleep 1; done']\nwalltime = '25s'"
             ));
-            until("it runs", || !sandbox.read(name).is_empty());
+            until("it runs", || !sandbox.read_or_empty(name).is_empty());
             (
                 sandbox.status(&id)["native_id"]
                     .as_str()

@@ -62,7 +62,9 @@ impl Sshd {
                 .unwrap(),
         );
         until("sshd listens", || {
-            sandbox.read(&format!("{name}.log")).contains("listening")
+            sandbox
+                .read_or_empty(&format!("{name}.log"))
+                .contains("listening")
         });
         child
     }

@@ -35,7 +35,7 @@ impl<'a> Nginx<'a> {
             .stderr(Stdio::null())
             .spawn();
         let server = Self(sandbox, child.unwrap());
-        until("nginx listens", || !sandbox.read("pid").is_empty());
+        until("nginx listens", || !sandbox.read_or_empty("pid").is_empty());
         server
     }
 }
