@@ -54,6 +54,20 @@ fn damaged(mut bytes: Vec<u8>, random: &mut fastrand::Rng) -> Vec<u8> {
     bytes
 }
 
+/// About half of the cases that the reader takes.
+fn least_taken(reader: &str) -> usize {
+    match reader {
+        "cluster" | "schedule" => 10,
+        "job" => 20,
+        "topology" | "notation" => 35,
+        "reply" | "graph" => 65,
+        "table" => 90,
+        "batch_script" => 125,
+        "recording" => 300,
+        _ => panic!("state how many cases {reader} must take"),
+    }
+}
+
 #[test]
 fn damaged_input_is_read_or_refused_without_a_panic() {
     for line in include_str!("../../../fuzz/seeds.txt").lines() {
@@ -68,9 +82,10 @@ fn damaged_input_is_read_or_refused_without_a_panic() {
             std::panic::catch_unwind(|| read(&bytes))
                 .unwrap_or_else(|_| panic!("{name}, seed {seed}: {}", bytes.escape_ascii()))
         };
+        let (taken, least) = ((0..CASES).filter(is_taken).count(), least_taken(name));
         assert!(
-            (0..CASES).filter(is_taken).count() > 0,
-            "{name} took nothing, so only its first lines were tried"
+            taken >= least,
+            "{name} took {taken} of {CASES} and not {least}, so too few cases get past its first checks"
         );
     }
 }
