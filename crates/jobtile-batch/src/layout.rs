@@ -2,7 +2,6 @@
 //!
 //! The request decides. The launch line counts where the request is silent, or where the launch exceeds it.
 
-use jobtile_core::cluster::SchedulerName;
 use jobtile_schedulers::capabilities::RequestForm;
 use jobtile_schedulers::directives::header::{Part, value};
 

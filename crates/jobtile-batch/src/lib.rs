@@ -28,18 +28,18 @@ use jobtile_core::diagnostic::{Diagnostic, Severity, Source, Span};
 use jobtile_core::job::Launcher;
 use jobtile_core::place::Allocation;
 use jobtile_schedulers::directives::header::{self, Header};
-use jobtile_schedulers::directives::reader::Reader;
 use jobtile_schedulers::directives::rule::{Findings, Rule, Silence};
 use jobtile_schedulers::directives::scanner::DirectiveLine;
 use jobtile_schedulers::traits::ScriptReader;
 
-pub use self::as_written::AsWritten;
-pub use self::detect::{batch_dialect, not_a_job};
 use self::launch::Launch;
-pub use self::launch::LaunchKind;
 use self::model::allocation::{AllocatedHosts, Allocator};
 use self::model::srun_cpus;
 use self::shell::{Body, Language};
+
+pub use self::as_written::AsWritten;
+pub use self::detect::{batch_dialect, not_a_job};
+pub use self::launch::LaunchKind;
 pub use self::translate::Translation;
 
 /// The largest script that is read. This is Slurm's own limit, unless a site raises it.

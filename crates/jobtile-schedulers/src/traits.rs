@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jobtile_core::cluster::{Cluster, Facts, SchedulerName};
 use jobtile_core::diagnostic::{Diagnostic, Diagnostics, Source};
-use jobtile_core::job::{Launcher, SchedulerKey, Support};
+use jobtile_core::job::{SchedulerKey, Support};
 use jobtile_core::request::RequestOption;
 use jobtile_core::units::Seconds;
 use jobtile_core::words::count;

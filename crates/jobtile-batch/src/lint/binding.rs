@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use jobtile_core::cluster::SchedulerName;
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::idset::IdSet;
 use jobtile_core::job::Launcher;

@@ -1,6 +1,5 @@
 //! Finds launches with more ranks or threads than the job has slots or CPUs for.
 
-use jobtile_core::cluster::SchedulerName;
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::words::count;
 use jobtile_schedulers::capabilities::RequestForm;

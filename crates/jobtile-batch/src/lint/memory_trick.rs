@@ -1,7 +1,6 @@
 //! Checks Grid Engine's memory trick: a script asks for one slot per threaded rank, with so much memory per slot that
 //! a host takes few of them and has cores left for the threads. A host with more memory per core defeats the trick.
 
-use jobtile_core::cluster::SchedulerName;
 use jobtile_core::diagnostic::{Diagnostic, Span};
 use jobtile_core::hostlist::HostList;
 use jobtile_core::units::Bytes;

@@ -13,7 +13,6 @@ mod spread;
 mod typing;
 mod variables;
 
-use jobtile_core::cluster::SchedulerName;
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::job::Launcher;
 use jobtile_schedulers::backends;

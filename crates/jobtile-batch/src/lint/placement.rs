@@ -3,7 +3,6 @@
 //! The launch is placed on a simulated allocation, which gives a [`Case`]. The rules are methods of that type, in the
 //! sibling modules, and this module decides which of them run and in which order.
 
-use jobtile_core::cluster::SchedulerName;
 use jobtile_core::diagnostic::{Diagnostic, Span};
 use jobtile_core::place::NodeRun;
 use jobtile_schedulers::capabilities::RequestForm;

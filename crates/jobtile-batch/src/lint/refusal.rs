@@ -1,6 +1,5 @@
 //! Predicts when a launcher refuses to start, because the job has no room for the launch.
 
-use jobtile_core::cluster::SchedulerName;
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::words::count;
 use jobtile_schedulers::capabilities::RequestForm;

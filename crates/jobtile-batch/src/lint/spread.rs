@@ -1,6 +1,6 @@
 //! Finds requests whose slots the scheduler may spread over hosts in a way that the launch cannot use.
 
-use jobtile_core::cluster::{NodeGroup, SchedulerName};
+use jobtile_core::cluster::NodeGroup;
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::words::count;
 use jobtile_schedulers::directives::header::{Spread, value};

@@ -1,9 +1,7 @@
 //! Writes the directives that are not part of the request: mail, logs and the array.
 
-use jobtile_core::cluster::SchedulerName;
 use jobtile_core::diagnostic::{Source, Span};
 use jobtile_schedulers::directives::header::{Array, Header, Spanned, Topic};
-use jobtile_schedulers::directives::reader::Reader;
 use jobtile_schedulers::directives::rule::Findings;
 use jobtile_schedulers::directives::symbolic::{JobVariable, Piece, SymbolicText};
 use jobtile_schedulers::request::legal_name;

@@ -1,6 +1,5 @@
 //! Joins jobtile's own lines, which are bash, to a body that may be in another language.
 
-use jobtile_core::cluster::SchedulerName;
 use jobtile_core::fields::is_variable;
 
 use super::Translator;

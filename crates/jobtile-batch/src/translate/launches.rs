@@ -6,8 +6,8 @@ use jobtile_core::job::{Distribution, Launcher};
 use jobtile_core::words::count;
 use jobtile_schedulers::choice::Chooser;
 use jobtile_schedulers::directives::header::{Per, value};
+use jobtile_schedulers::launchers;
 use jobtile_schedulers::launchers::equal_ranks::Ranks;
-use jobtile_schedulers::launchers::{self, Mpi};
 use jobtile_schedulers::script::{Program, Script};
 
 use super::Translator;

@@ -1,6 +1,5 @@
 //! Puts the new directives, the warnings and the edited body together into the new script.
 
-use jobtile_core::cluster::SchedulerName;
 use jobtile_core::diagnostic::{Diagnostic, Source};
 use jobtile_core::words::one_line;
 use jobtile_schedulers::directives::header::Header;

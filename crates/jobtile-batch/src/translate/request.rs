@@ -1,6 +1,6 @@
 //! Works out a script's request as the new scheduler takes it, leaving out what that cannot give.
 
-use jobtile_core::cluster::{Cluster, SchedulerName};
+use jobtile_core::cluster::Cluster;
 use jobtile_core::diagnostic::{Diagnostic, Diagnostics};
 use jobtile_core::job::{Draft, Job, Key, Support};
 use jobtile_core::place::{self, Outcome, Plan, Site};

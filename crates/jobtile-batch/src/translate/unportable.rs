@@ -3,7 +3,6 @@
 
 use std::collections::HashSet;
 
-use jobtile_core::cluster::SchedulerName;
 use jobtile_core::diagnostic::Span;
 use jobtile_schedulers::directives::symbolic::JobVariable;
 

@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 
-use jobtile_core::cluster::SchedulerName;
 use jobtile_formats::syntax::shell::quote;
 use jobtile_schedulers::directives::header::{Array, Header, Spanned};
 use jobtile_schedulers::directives::symbolic::{JobVariable, SymbolicText};

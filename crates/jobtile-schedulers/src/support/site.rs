@@ -1,7 +1,7 @@
 //! Answers for the keys whose fate follows from what the site has rather than from its
 //! scheduler.
 
-use jobtile_core::cluster::{Cluster, NodeGroup, SchedulerName};
+use jobtile_core::cluster::{Cluster, NodeGroup};
 use jobtile_core::fields;
 use jobtile_core::hostlist::HostList;
 use jobtile_core::job::{

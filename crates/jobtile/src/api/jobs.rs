@@ -4,12 +4,13 @@ use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
-use jobtile_core::cluster::{self, CpuMeans, SchedulerName};
+use jobtile_core::cluster::{self, CpuMeans};
 use jobtile_core::diagnostic::{Diagnostic, Diagnostics};
 use jobtile_core::fields::choice;
 use jobtile_core::job::Draft;
 use jobtile_core::value::Value;
-use jobtile_formats::job::{self as formats, Contents};
+use jobtile_formats::job as formats;
+use jobtile_formats::job::Contents;
 use jobtile_formats::syntax::encoding;
 use jobtile_runtime::error::{Error, ErrorKind, Result};
 use jobtile_runtime::message::{Messages, Tell, emit};

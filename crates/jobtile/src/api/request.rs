@@ -3,7 +3,7 @@
 use jobtile_core::cluster::SchedulerName;
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::fields::choice;
-use jobtile_core::job::{Geometry, Key, Launcher, MixedNodes};
+use jobtile_core::job::{Geometry, Key, MixedNodes};
 use jobtile_core::place::{Outcome, Plan, Site, place};
 use jobtile_core::request::{RequestOption, Shape, needs};
 use jobtile_core::value::Value;

@@ -8,7 +8,6 @@ use jobtile_runtime::error::{Error, Result};
 use jobtile_runtime::message::{Tell, emit};
 use jobtile_runtime::records::events::State;
 use jobtile_schedulers::backends;
-use jobtile_schedulers::traits::Scheduler;
 
 use crate::api::cluster::Cluster;
 use crate::api::job::{Job, JobOptions};

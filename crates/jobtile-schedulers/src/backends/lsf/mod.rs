@@ -13,7 +13,7 @@ use jobtile_core::units::Seconds;
 
 use crate::capabilities::{Capabilities, RequestForm};
 use crate::command::{CommandLine, Reply, World};
-use crate::request::{Request, RequestContext, legal_name, slots};
+use crate::request::{Request, RequestContext, legal_name};
 use crate::submission::{
     ClusterIdentity, Control, NativeAllocation, OFFSET_VARIABLE, Observation, SCHEDULER_LOG,
     Submission, SubmitFailure, parse_host_file,

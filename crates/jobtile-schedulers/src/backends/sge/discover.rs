@@ -13,7 +13,6 @@ use jobtile_core::units::{Bytes, MIB, Seconds};
 use jobtile_formats::syntax::xml;
 use roxmltree::Node;
 
-use super::resources::memory_resource;
 use crate::command::{CommandLine, World};
 
 /// The settings of a host, queue or parallel environment, by name.

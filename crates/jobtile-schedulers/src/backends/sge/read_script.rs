@@ -7,7 +7,6 @@ use jobtile_core::job::MAX_PROCESSES;
 use jobtile_core::words::list;
 
 use super::GridEngine;
-use super::resources::memory_resource;
 use crate::command::CommandLine;
 use crate::directives::header::{
     Array, Header, Mail, Per, Spanned, Spread, Topic, qsub_logs, value,

@@ -2,7 +2,6 @@
 
 use jobtile_core::cluster::{Cluster, MemoryScope, SchedulerName};
 use jobtile_core::diagnostic::Diagnostic;
-use jobtile_core::hostlist::HostList;
 use jobtile_core::job::{Key, SchedulerKey};
 use jobtile_core::place::Site;
 use jobtile_core::request::{Memory, RequestOption, Shape};

@@ -1,7 +1,6 @@
 //! The options that a job passes to Slurm as they are written.
 
 use jobtile_core::cluster::SchedulerName;
-use jobtile_core::value::Item;
 
 use crate::request::RequestContext;
 

@@ -5,7 +5,6 @@ use jobtile_core::fields;
 use jobtile_core::hostlist::{HostList, MAX_HOSTS};
 use jobtile_core::job::{MAX_PROCESSES, MAX_PROCESSES_PER_NODE};
 use jobtile_core::topology::MAX_HWTHREADS;
-use jobtile_core::units::MIB;
 use jobtile_core::value::Value;
 
 use super::gpus::{read_per_gpu_options, set_gpus};
@@ -15,13 +14,6 @@ use crate::directives::parsed_option::ParsedOption;
 use crate::directives::reader::Reader;
 use crate::directives::rule::Rule;
 use crate::directives::values;
-
-fn parse_size(text: &str) -> Option<u64> {
-    if text.contains(['.', ' ']) {
-        return None;
-    }
-    values::binary_size(text, MIB)
-}
 
 /// Parses a number of nodes, in which `k` stands for 1024.
 fn node_count(text: &str) -> Option<u64> {

@@ -395,3 +395,10 @@ fn size(reader: &mut Reader<'_>, given: &ParsedOption) -> Option<Spanned<u64>> {
     )?;
     Some(size.map(|bytes| bytes.next_multiple_of(MIB)))
 }
+
+fn parse_size(text: &str) -> Option<u64> {
+    if text.contains(['.', ' ']) {
+        return None;
+    }
+    values::binary_size(text, MIB)
+}
