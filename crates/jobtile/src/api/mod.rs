@@ -7,11 +7,8 @@ pub mod convert;
 pub mod findings;
 pub mod id;
 pub mod job;
-pub mod jobs;
-pub mod paths;
 pub mod plan;
 pub mod poll;
-pub mod request;
-pub mod script;
-pub mod script_directory;
 pub mod status;
+
+pub use self::job::{jobs, paths, request};

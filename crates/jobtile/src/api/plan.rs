@@ -1,156 +1,87 @@
-//! Plans and refusals.
+//! A plan says where every rank of a job lands, and can be written in several formats.
 
 use std::io::{self, Write};
 
 use jobtile_core::diagnostic::Diagnostic;
-use jobtile_core::job as model;
-use jobtile_core::place::{self, Allocation, Site};
+use jobtile_core::place;
 use jobtile_formats::render::{listing, page, picture, terminal};
-use jobtile_runtime::error::{Error, Result};
-use jobtile_runtime::job::solve::{crowding, solve};
 use jobtile_runtime::message::{Messages, Tell, emit};
-
-use super::job::Job;
 
 /// Where every rank of a job lands.
 #[derive(Clone, Debug)]
 pub struct Plan {
+    /// The name of the job, which stands in the title.
     pub(crate) name: String,
+    /// The placement of the ranks.
     pub(crate) model: place::Plan,
+    /// Messages about what the plan wastes or leaves out.
     pub(crate) remarks: Vec<Diagnostic>,
-    /// For a batch script as it is written: what may turn out otherwise.
+    /// What may turn out otherwise when the job runs. Only the plan of a batch script as it is written has this.
     pub(crate) left_open: Option<Vec<String>>,
 }
 
-/// How [`Plan::render`] writes.
+/// The forms in which [`Plan::render`] writes a plan.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum PlanFormat {
-    /// For a terminal.
+    /// A table for a terminal.
     Text,
-    /// With terminal colours.
+    /// The same table, with terminal colours.
     ColouredText,
     /// The JSON that the manual describes.
     Json,
-    /// A picture.
+    /// A picture of the nodes and their ranks.
     Svg,
-    /// A page that needs no other file.
+    /// A web page that needs no other file.
     Html,
     /// The host of each rank, one a line.
     Hostfile,
-    /// For Open MPI.
+    /// A rankfile for Open MPI.
     Rankfile,
-}
-
-impl Job {
-    /// The plan on an idle cluster, or on an `allocation` such as `n8a:8,n16b:16`.
-    ///
-    /// That of a batch script shows what its own launch line does, and may break the rules of a valid plan.
-    pub fn plan(&self, allocation: Option<&str>) -> Result<Plan> {
-        match self.own_script() {
-            Some(batch) => {
-                super::batch_script::plan(&batch.source.name, batch, self.cluster(), allocation)
-            }
-            None => self.best_plan(allocation),
-        }
-    }
-
-    pub(crate) fn best_plan(&self, allocation: Option<&str>) -> Result<Plan> {
-        let grant = allocation
-            .map(|text| Allocation::parse(text, self.cluster()))
-            .transpose();
-        let grant = grant.map_err(|error| Error::bad_input(error.about("--allocation")))?;
-        let site = Site {
-            cluster: self.cluster(),
-            allocation: grant.as_ref(),
-        };
-        let model = solve(self.model(), site)?;
-        let mut remarks = place::waste(&self.model().draft, site, &model);
-        remarks.extend(
-            crowding(self.model(), &model)
-                .into_iter()
-                .chain(self.unknown_hosts())
-                .chain(self.losses()),
-        );
-        let unmet = self
-            .model()
-            .draft
-            .remarks
-            .iter()
-            .filter(|remark| remark.status > model::Support::Approximated);
-        remarks.extend(unmet.map(|one| {
-            Diagnostic::warning(format!(
-                "the plan does not follow {}: {}",
-                one.key, one.note
-            ))
-            .at(one.span.clone())
-        }));
-        Ok(Plan {
-            name: self.model().name.clone(),
-            model,
-            remarks,
-            left_open: None,
-        })
-    }
-
-    pub(crate) fn unknown_hosts(&self) -> Option<Diagnostic> {
-        let unknown = self
-            .model()
-            .geometry
-            .hosts
-            .as_ref()?
-            .difference(&self.cluster().hosts());
-        let warning = Diagnostic::warning(format!("the cluster has no host {unknown}"))
-            .at(self.model().draft.span(model::Key::Hosts));
-        (!unknown.is_empty()).then(|| warning.hint(format!("it has {}", self.cluster().hosts())))
-    }
 }
 
 /// One process of a [`Plan`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Rank {
-    /// Its number, from 0.
+    /// The rank's number, counted from 0.
     pub rank: u64,
     /// The name of its component.
     pub component: String,
     /// The name of its node.
     pub host: String,
-    /// The kernel's ids.
+    /// The CPUs that it runs on, by the kernel's ids.
     pub cpus: Vec<u32>,
-    /// The node's own indices.
+    /// The GPUs that it uses, by their indices on the node.
     pub gpus: Vec<u32>,
-    /// It has no CPUs of its own, and may use all of these.
+    /// Whether it has no CPUs to itself, and may use any of `cpus`.
     pub floating: bool,
-    /// Its `OMP_NUM_THREADS`.
+    /// The number of its threads, which it finds in `OMP_NUM_THREADS`.
     pub threads: u32,
 }
 
 impl Plan {
     /// All ranks in order. Each is made when it is asked for.
     pub fn ranks(&self) -> impl Iterator<Item = Rank> {
-        let (plan, numbering) = (&self.model, self.model.numbering());
+        let plan = &self.model;
+        let numbering = plan.numbering();
         let hosts: Vec<String> = plan.hosts().iter().collect();
         (0..plan.processes()).filter_map(move |rank| {
             let location = numbering.location_of(rank)?;
-            let own = &plan.runs[location.run].binding.ranks[location.local_rank as usize];
-            let (component, host) = (
-                plan.components[own.component].clone(),
-                hosts[location.node as usize].clone(),
-            );
+            let binding = &plan.runs[location.run].binding.ranks[location.local_rank as usize];
             Some(Rank {
                 rank,
-                component,
-                host,
-                cpus: own.cpus.iter().collect(),
-                gpus: own.gpus.clone(),
-                floating: own.floating,
-                threads: own.threads,
+                component: plan.components[binding.component].clone(),
+                host: hosts[location.node as usize].clone(),
+                cpus: binding.cpus.iter().collect(),
+                gpus: binding.gpus.clone(),
+                floating: binding.floating,
+                threads: binding.threads,
             })
         })
     }
 
-    /// As `jobtile plan` prints it.
+    /// Returns the plan as `jobtile plan` prints it.
     pub fn render(&self, format: PlanFormat, tell: Tell<'_>) -> String {
         let mut text = Vec::new();
         // Writing to memory cannot fail.
@@ -158,53 +89,61 @@ impl Plan {
         String::from_utf8_lossy(&text).into()
     }
 
-    /// How many nodes it takes.
+    /// How many nodes the plan takes.
     pub fn nodes(&self) -> u64 {
         self.model.nodes()
     }
 
-    /// How many ranks it has.
+    /// How many ranks the plan has.
     pub fn processes(&self) -> u64 {
         self.model.processes()
     }
 
-    /// What the plan wastes or leaves out.
+    /// Messages about what the plan wastes or leaves out.
     pub fn remarks(&self) -> Messages {
         Messages(self.remarks.clone())
     }
 
-    /// As [`render`](Self::render), in little memory however many ranks there are.
+    /// Writes what [`render`](Self::render) returns, in little memory however many ranks there are.
     pub fn write(&self, format: PlanFormat, out: &mut dyn Write, tell: Tell<'_>) -> io::Result<()> {
-        let (plan, open) = (&self.model, self.left_open.as_deref());
-        let name = &if open.is_some() {
-            format!("{} as written", self.name)
-        } else {
-            self.name.clone()
+        self.tell_omissions(format, tell);
+        let plan = &self.model;
+        let left_open = self.left_open.as_deref();
+        let title = match left_open {
+            Some(_) => format!("{} as written", self.name),
+            None => self.name.clone(),
         };
-        if !matches!(
-            format,
-            PlanFormat::Text | PlanFormat::ColouredText | PlanFormat::Json
-        ) {
-            emit(tell, open.into_iter().flatten().map(Diagnostic::advice));
-        }
-        if format == PlanFormat::Rankfile && listing::splits_cores(plan) {
-            emit(
-                tell,
-                [Diagnostic::warning(
-                    "a rankfile counts whole cores, so it gives these ranks more hwthreads than the plan does",
-                )],
-            );
-        }
         match format {
             PlanFormat::Text | PlanFormat::ColouredText => {
-                out.write_all(terminal::plan(name, plan, format != PlanFormat::Text).as_bytes())?;
-                out.write_all(open.map_or(String::new(), terminal::left_open).as_bytes())
+                let is_coloured = format == PlanFormat::ColouredText;
+                out.write_all(terminal::plan(&title, plan, is_coloured).as_bytes())?;
+                if let Some(left_open) = left_open {
+                    out.write_all(terminal::left_open(left_open).as_bytes())?;
+                }
+                Ok(())
             }
-            PlanFormat::Json => listing::json(plan, open, out),
-            PlanFormat::Svg => out.write_all(picture::plan(name, plan).as_bytes()),
-            PlanFormat::Html => out.write_all(page::plan(name, plan).as_bytes()),
+            PlanFormat::Json => listing::json(plan, left_open, out),
+            PlanFormat::Svg => out.write_all(picture::plan(&title, plan).as_bytes()),
+            PlanFormat::Html => out.write_all(page::plan(&title, plan).as_bytes()),
             PlanFormat::Hostfile => listing::hostfile(plan, out),
             PlanFormat::Rankfile => listing::rankfile(plan, out),
+        }
+    }
+
+    /// Tells what the format cannot hold.
+    fn tell_omissions(&self, format: PlanFormat, tell: Tell<'_>) {
+        let shows_left_open = matches!(
+            format,
+            PlanFormat::Text | PlanFormat::ColouredText | PlanFormat::Json
+        );
+        if !shows_left_open && let Some(left_open) = &self.left_open {
+            emit(tell, left_open.iter().map(Diagnostic::advice));
+        }
+        if format == PlanFormat::Rankfile && listing::splits_cores(&self.model) {
+            let warning = Diagnostic::warning(
+                "a rankfile counts whole cores, so it gives these ranks more hwthreads than the plan does",
+            );
+            emit(tell, [warning]);
         }
     }
 }
