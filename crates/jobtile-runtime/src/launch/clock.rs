@@ -1,4 +1,5 @@
-//! The job's own clock, which lets it end in good order before the scheduler kills it. It keeps the scheduler's time.
+//! The job's own clock, which lets it end in good order before the scheduler kills it. It counts time as the scheduler
+//! does.
 
 use std::time::{Duration, Instant};
 
@@ -9,34 +10,46 @@ use jobtile_schedulers::traits::Scheduler;
 use crate::os::signals;
 use crate::os::world::System;
 
-/// A process cannot tell that it was stopped, but for a sleep that lasts too long. So the clock sleeps in short steps.
+/// A process can tell that it was stopped only from a sleep that lasts too long, so the clock sleeps in short steps.
 const STEP: Duration = Duration::from_secs(1);
-const LONGEST_OVERSLEEP: Duration = Duration::from_secs(2);
-/// Slurm and LSF round a limit up to whole minutes, which is not to raise it.
+/// A sleep that overruns by more than this means that the process was stopped.
+const MAX_OVERSLEEP: Duration = Duration::from_secs(2);
+/// Slurm and LSF round a limit up to whole minutes, which must not be taken for a raised limit.
 const ROUNDING: Duration = Duration::from_secs(60);
 
+/// Something that the clock says is due.
 pub enum Alarm {
+    /// The job's `warn` signal, which has this number, is to be sent.
     Warning(i32),
+    /// The time limit has been reached.
     Limit,
 }
 
+/// The signal that a job wants some time before its limit.
+#[derive(Clone, Copy)]
+struct Warning {
+    before: Duration,
+    signal: i32,
+}
+
+/// Measures the time that a job has used, and says when its warning and its limit are due.
 #[derive(Clone)]
 pub struct Clock {
     start: Instant,
+    /// The time for which the job was stopped, and which the scheduler does not count.
     suspended: Duration,
     counts_suspended_time: bool,
     limit: Option<Duration>,
     /// How long before the limit the ranks are told to end.
     early_by: Duration,
-    /// How long before the limit a signal is sent, and which.
-    warning: Option<(Duration, i32)>,
+    warning: Option<Warning>,
     has_warned: bool,
-    /// The batch job whose limit this is.
+    /// The scheduler and the native id of the batch job whose limit this is.
     batch_job: Option<(&'static dyn Scheduler, String)>,
 }
 
 impl Default for Clock {
-    /// One that never rings.
+    /// Returns a clock without alarms.
     fn default() -> Self {
         Self {
             start: Instant::now(),
@@ -52,69 +65,35 @@ impl Default for Clock {
 }
 
 impl Clock {
-    /// `early_by` is the seconds that the scheduler does not leave the job after its limit.
+    /// Starts the clock of a job. Its limit is due `early_by` seconds early, for a scheduler that leaves a job no time
+    /// to end after its limit.
     pub fn start(job: &Job, early_by: u64) -> Self {
-        let warning = job.warn.as_ref().and_then(|warn| {
-            Some((
-                Duration::from_secs(warn.before.0),
-                signals::number(warn.signal)?,
-            ))
-        });
-        let limit = job.walltime.map(|walltime| Duration::from_secs(walltime.0));
+        let mut warning = None;
+        if let Some(warn) = &job.warn
+            && let Some(signal) = signals::number(warn.signal)
+        {
+            let before = Duration::from_secs(warn.before.0);
+            warning = Some(Warning { before, signal });
+        }
         Self {
-            limit,
+            limit: job.walltime.map(|walltime| Duration::from_secs(walltime.0)),
             early_by: Duration::from_secs(early_by),
             warning,
             ..Self::default()
         }
     }
 
+    /// Ties the clock to a batch job, whose limit may be raised while it runs.
     pub fn follow(&mut self, scheduler: &'static dyn Scheduler, native_id: &str) {
         self.counts_suspended_time = scheduler.capabilities().counts_suspended_time;
         self.batch_job = Some((scheduler, native_id.into()));
     }
 
-    fn used(&self) -> Duration {
-        self.start.elapsed().saturating_sub(self.suspended)
-    }
-
-    /// The next alarm, and the time used at which it rings.
-    fn next(&self) -> Option<(Alarm, Duration)> {
-        let limit = self.limit?.saturating_sub(self.early_by);
-        match self.warning {
-            Some((before, signal)) if !self.has_warned => {
-                Some((Alarm::Warning(signal), limit.saturating_sub(before)))
-            }
-            _ => Some((Alarm::Limit, limit)),
-        }
-    }
-
-    fn take_raised_limit(&mut self) {
-        let (Some(limit), Some((scheduler, id))) = (self.limit, &self.batch_job) else {
-            return;
-        };
-        let Some(current) = scheduler
-            .time_limit(id, &System)
-            .map(|seconds| Duration::from_secs(seconds.0.min(MAX_SECONDS)))
-        else {
-            return;
-        };
-        if current >= limit + ROUNDING {
-            self.limit = Some(current);
-            if self
-                .warning
-                .is_some_and(|(before, _)| self.used() + before < current)
-            {
-                self.has_warned = false;
-            }
-        }
-    }
-
-    /// An alarm that is due. Each rings once, and only after the scheduler has been asked for the limit.
-    pub fn ring(&mut self) -> Option<Alarm> {
-        self.next().filter(|(_, time)| *time <= self.used())?;
-        self.take_raised_limit();
-        let (alarm, _) = self.next().filter(|(_, time)| *time <= self.used())?;
+    /// Returns an alarm that is due. Each is returned once, and only after the scheduler has been asked for the limit.
+    pub fn take_due_alarm(&mut self) -> Option<Alarm> {
+        self.due_alarm()?;
+        self.adopt_raised_limit();
+        let alarm = self.due_alarm()?;
         match alarm {
             Alarm::Warning(_) => self.has_warned = true,
             Alarm::Limit => self.limit = None,
@@ -122,20 +101,62 @@ impl Clock {
         Some(alarm)
     }
 
-    /// Calls `sleep` with the longest that it may take, which is at most `longest`.
-    pub fn during<T>(&mut self, longest: Duration, sleep: impl FnOnce(Duration) -> T) -> T {
-        let Some((_, time)) = self.next() else {
-            return sleep(longest);
+    /// Calls `wait` with a timeout that is at most `max_sleep`, and that ends no later than the next alarm.
+    pub fn sleep<T>(&mut self, max_sleep: Duration, wait: impl FnOnce(Duration) -> T) -> T {
+        let Some((_, due_at)) = self.next_alarm() else {
+            return wait(max_sleep);
         };
-        let (asked, began) = (
-            longest.min(STEP).min(time.saturating_sub(self.used())),
-            Instant::now(),
-        );
-        let woken_by = sleep(asked);
-        let overslept = began.elapsed().saturating_sub(asked);
-        if overslept > LONGEST_OVERSLEEP && !self.counts_suspended_time {
+        let timeout = max_sleep.min(STEP).min(due_at.saturating_sub(self.used()));
+        let began = Instant::now();
+        let woken_by = wait(timeout);
+        let overslept = began.elapsed().saturating_sub(timeout);
+        if overslept > MAX_OVERSLEEP && !self.counts_suspended_time {
             self.suspended += overslept;
         }
         woken_by
+    }
+
+    fn used(&self) -> Duration {
+        self.start.elapsed().saturating_sub(self.suspended)
+    }
+
+    /// Returns the next alarm, and how much time the job will have used when it is due.
+    fn next_alarm(&self) -> Option<(Alarm, Duration)> {
+        let limit = self.limit?.saturating_sub(self.early_by);
+        if let Some(warning) = self.warning
+            && !self.has_warned
+        {
+            let due_at = limit.saturating_sub(warning.before);
+            return Some((Alarm::Warning(warning.signal), due_at));
+        }
+        Some((Alarm::Limit, limit))
+    }
+
+    fn due_alarm(&self) -> Option<Alarm> {
+        let (alarm, due_at) = self.next_alarm()?;
+        (due_at <= self.used()).then_some(alarm)
+    }
+
+    /// Asks the scheduler for the job's limit, and takes it over if it has been raised.
+    fn adopt_raised_limit(&mut self) {
+        let Some(limit) = self.limit else {
+            return;
+        };
+        let Some((scheduler, native_id)) = &self.batch_job else {
+            return;
+        };
+        let Some(seconds) = scheduler.time_limit(native_id, &System) else {
+            return;
+        };
+        let new_limit = Duration::from_secs(seconds.0.min(MAX_SECONDS));
+        if new_limit < limit + ROUNDING {
+            return;
+        }
+        self.limit = Some(new_limit);
+        if let Some(warning) = self.warning
+            && self.used() + warning.before < new_limit
+        {
+            self.has_warned = false;
+        }
     }
 }

@@ -1,86 +1,81 @@
-//! What could not be known when the job was submitted, and is checked where it starts.
+//! Checks, where a job starts, what could not be known when it was submitted.
 
 use jobtile_core::diagnostic::Diagnostic;
-use jobtile_core::job::{HostConstraint, Key, Support};
+use jobtile_core::job::{HostConstraint, Key, Mount, Support};
 use jobtile_core::units::Bytes;
 use jobtile_schedulers::support::site::unknown_for;
 
-use super::Running;
+use super::{Run, path_variable};
 use crate::error::{Error, Result};
 use crate::os::{facts, machine};
 use crate::rank::host_constraints::check_host;
 
-impl Running<'_> {
-    /// Those that the cluster cannot answer for.
-    pub(super) fn open_demands(&self) -> Vec<HostConstraint> {
-        let is_open = |demand: &&HostConstraint| {
-            !self.job.waives(demand.key().name())
-                && !unknown_for(demand, &self.hosts.cluster, &self.plan.hosts()).is_empty()
-        };
-        self.job
-            .model
-            .geometry
-            .demands
-            .iter()
-            .filter(is_open)
-            .cloned()
-            .collect()
-    }
+fn waivable_refusal(key: &str, cause: String) -> Error {
+    let hint = format!("to run without it, add --waive {key}");
+    Error::refused(Diagnostic::error(cause).hint(hint))
+}
 
-    pub(super) fn check_conditions(&self) -> Result<()> {
-        let job = &self.job.model;
-        let refuse = |key: &str, cause: String| {
-            Err(Error::refused(
-                Diagnostic::error(cause).hint(format!("to run without it, add --waive {key}")),
-            ))
-        };
-        for (key, cause) in self
-            .job
-            .foreign_identities()
-            .into_iter()
-            .filter(|(key, _)| !self.job.waives(key.name()))
-        {
-            refuse(key.name(), cause)?;
-        }
-        for mount in job
-            .mounts
-            .iter()
-            .filter(|mount| mount.status != Support::Refused)
-        {
-            let (name, key) = (
-                &mount.needed.name,
-                format!("{}.{}", Key::Filesystems.name(), mount.needed.name),
-            );
-            let Some(path) = mount.path.as_ref().filter(|_| !self.job.waives(&key)) else {
+impl Run<'_> {
+    /// Returns the host constraints that the cluster's description cannot answer, so that each host must check them.
+    pub(super) fn unchecked_constraints(&self) -> Vec<HostConstraint> {
+        let mut constraints = Vec::new();
+        for constraint in &self.job.model.geometry.demands {
+            if self.job.waives(constraint.key().name()) {
                 continue;
-            };
-            let unset = path
-                .placeholders()
-                .find(|name| self.variable(name).is_none());
-            let (path, host) = (self.fill(path), machine::hostname());
-            match facts::free_space(path.as_ref()) {
-                _ if let Some(variable) = unset => refuse(
-                    &key,
-                    format!("the file system {name} is at {variable}, which is not set on {host}"),
-                )?,
-                None => refuse(
-                    &key,
-                    format!("{host} has no {path}, which is the file system {name}"),
-                )?,
-                Some(free) if Some(Bytes(free)) < mount.needed.space => refuse(
-                    &key,
-                    format!(
-                        "the file system {name} has only {} free on {host}",
-                        Bytes(free).rounded()
-                    ),
-                )?,
-                Some(_) => {}
+            }
+            if !unknown_for(constraint, &self.hosts.cluster, &self.plan.hosts()).is_empty() {
+                constraints.push(constraint.clone());
             }
         }
-        if job.script.is_some() {
-            check_host(&self.open_demands(), self.tell)
-        } else {
-            Ok(())
+        constraints
+    }
+
+    /// Refuses a job whose identity, file systems or host are not what it asks for.
+    pub(super) fn check_conditions(&self) -> Result<()> {
+        for (key, cause) in self.job.foreign_identities() {
+            if !self.job.waives(key.name()) {
+                return Err(waivable_refusal(key.name(), cause));
+            }
         }
+        for mount in &self.job.model.mounts {
+            if mount.status != Support::Refused {
+                self.check_mount(mount)?;
+            }
+        }
+        if self.job.model.script.is_some() {
+            check_host(&self.unchecked_constraints(), self.tell)?;
+        }
+        Ok(())
+    }
+
+    fn check_mount(&self, mount: &Mount) -> Result<()> {
+        let name = &mount.needed.name;
+        let key = format!("{}.{name}", Key::Filesystems.name());
+        let Some(template) = &mount.path else {
+            return Ok(());
+        };
+        if self.job.waives(&key) {
+            return Ok(());
+        }
+        let unset_variable = template
+            .placeholders()
+            .find(|variable| path_variable(variable).is_none());
+        let host = machine::hostname();
+        if let Some(variable) = unset_variable {
+            let cause =
+                format!("the file system {name} is at {variable}, which is not set on {host}");
+            return Err(waivable_refusal(&key, cause));
+        }
+        let path = self.fill(template);
+        let Some(free) = facts::free_space(path.as_ref()).map(Bytes) else {
+            let cause = format!("{host} has no {path}, which is the file system {name}");
+            return Err(waivable_refusal(&key, cause));
+        };
+        if mount.needed.space.is_some_and(|needed| free < needed) {
+            let free = free.rounded();
+            let cause = format!("the file system {name} has only {free} free on {host}");
+            return Err(waivable_refusal(&key, cause));
+        }
+        Ok(())
     }
 }

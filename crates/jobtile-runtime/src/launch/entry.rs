@@ -1,4 +1,5 @@
-//! What a submitted job does on its first host. It writes its own end record, which outlives the scheduler's memory.
+//! The entry point of a submitted job on its first host. The job writes its own exit record, which lasts longer than
+//! the scheduler remembers the job.
 
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
@@ -8,9 +9,10 @@ use std::time::Duration;
 
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_schedulers::backends;
-use jobtile_schedulers::submission::SLOTS_VARIABLE;
+use jobtile_schedulers::submission::{OFFSET_VARIABLE, SLOTS_VARIABLE};
+use jobtile_schedulers::traits::Scheduler;
 
-use super::{background, rendezvous};
+use super::{background, exit_or_report, rendezvous};
 use crate::error::{Context, Error, Result};
 use crate::hidden_command::HiddenCommand;
 use crate::job::ResolvedJob;
@@ -27,140 +29,175 @@ use crate::records::exit::{Cause, ExitRecord};
 use crate::records::manifest::{self, JobManifest, RunContext};
 use crate::records::sweep::member_directory;
 
-/// A job that was given up for lost, or cancelled before its id was known, must not run after all.
-fn is_called_off(work: &Path) -> bool {
-    [FinalState::FILE, Cancelled::FILE]
-        .iter()
-        .any(|file| work.join(file).exists())
-}
+/// How often a job on this machine looks whether one that it comes after is still alive.
+const DEPENDENCY_POLL: Duration = Duration::from_millis(200);
 
-/// `offset` is the number of members before this array of a sweep.
-pub fn run(work: &Path, offset: &str) -> Result<i32> {
-    if is_called_off(work) {
+/// Runs the job that is stored in `root`, and returns the exit code for the scheduler.
+///
+/// For a sweep, `offset` is the number of members that come before this array.
+pub fn run(root: &Path, offset: &str) -> Result<i32> {
+    if is_called_off(root) {
         return Ok(OWN_FAILURE);
     }
-    let (mut order, prelude): (JobManifest, Prelude) = (
-        files::require(&work.join(manifest::FILE))?,
-        files::require(&work.join(Prelude::FILE))?,
-    );
-    let root = work;
-    let again_with = |variables: &[(OsString, OsString)]| {
-        let error = Command::new(own_program()?)
-            .arg(HiddenCommand::Batch.name())
-            .arg(root)
-            .arg(offset)
-            .envs(variables.iter().cloned())
-            .exec();
-        Err(error).context(|| "set the job's environment".into())
-    };
-    if order.context.terms.gets_notices {
+    let mut manifest: JobManifest = files::require(&root.join(manifest::FILE))?;
+    let prelude: Prelude = files::require(&root.join(Prelude::FILE))?;
+    if manifest.context.terms.gets_notices {
         signals::take_notices();
     }
-    let reset = prelude
-        .variables
-        .iter()
-        .filter(|(name, value)| std::env::var(name).ok().as_ref() != Some(value));
-    let mut missing: Vec<(OsString, OsString)> = reset
-        .map(|(name, value)| (name.into(), value.into()))
-        .collect();
+
+    let mut missing = reset_variables(&prelude);
     if prelude.has_environment {
-        let environment: Environment = files::require(&work.join(Environment::FILE))?;
+        let environment: Environment = files::require(&root.join(Environment::FILE))?;
         missing.extend(environment.missing());
-        order.context.submitted_variables = environment.names();
+        manifest.context.submitted_variables = environment.names();
     }
     if !missing.is_empty() {
-        return again_with(&missing);
+        return restart_with(root, offset, missing);
     }
-    let job = Credentials::restore(Credentials::load(work)?, order.job()?)?;
-    let scheduler = job
-        .cluster
-        .scheduler
-        .filter(|_| !order.context.is_local)
-        .and_then(backends::named);
-    let mut work = work.to_owned();
+
+    let job = Credentials::restore(Credentials::load(root)?, manifest.job()?)?;
+    let mut context = manifest.context;
+    let scheduler = if context.is_local {
+        None
+    } else {
+        job.cluster.scheduler.and_then(backends::named)
+    };
+
+    let mut directory = root.to_owned();
     if let Some(members) = &prelude.members {
-        let carried = std::env::var(jobtile_schedulers::submission::OFFSET_VARIABLE)
-            .ok()
-            .filter(|_| offset.is_empty() && scheduler.is_some());
-        let Ok(offset) = carried.as_deref().unwrap_or(offset).parse::<u32>() else {
-            return background::run_members(&work, &job, members.count);
+        let Some(offset) = array_offset(offset, scheduler) else {
+            return background::run_members(root, &job, members.count);
         };
-        let task = scheduler.map_or(Some(1), |scheduler| {
-            std::env::var(scheduler.task_variable())
-                .ok()?
-                .parse::<u32>()
-                .ok()
-        });
-        let index = task.and_then(|task| members.index((offset + task).checked_sub(1)?));
-        let index = index.ok_or_else(|| {
-            Error::system(Diagnostic::error(
+        let position = array_task(scheduler).and_then(|task| (offset + task).checked_sub(1));
+        let Some(index) = position.and_then(|position| members.index(position)) else {
+            return Err(Error::system(Diagnostic::error(
                 "the scheduler has not said which task of the array this is",
-            ))
-        })?;
-        work = member_directory(&work, index);
-        if is_called_off(&work) {
+            )));
+        };
+        directory = member_directory(root, index);
+        if is_called_off(&directory) {
             return Ok(OWN_FAILURE);
         }
-        files::make_directory(&work)?;
-        (order.context.index, order.context.job_directory) = (Some(index), Some(work.clone()));
+        files::make_directory(&directory)?;
+        context.index = Some(index);
+        context.job_directory = Some(directory.clone());
     }
+
     if std::env::var_os(SLOTS_VARIABLE).is_none()
-        && let Some(slot) = scheduler.and_then(|scheduler| scheduler.slot(&System))
+        && let Some(scheduler) = scheduler
+        && let Some(slot) = scheduler.slot(&System)
     {
         let slot = slot.map_err(Error::system)?;
-        // That of an earlier attempt must not pass for this one's.
-        let earlier = ExitRecord::load(&work).ok().flatten();
-        let folder = rendezvous::meet(&work, &slot)?;
+        // A requeued job finds the exit record of its earlier attempt, which must not be taken for this one's.
+        let earlier_exit = ExitRecord::load(&directory).ok().flatten();
+        let meeting_place = rendezvous::meet(&directory, &slot)?;
         if slot.number > 0 {
-            return rendezvous::serve(&folder, &slot, || {
-                ExitRecord::load(&work).is_ok_and(|ending| ending.is_some() && ending != earlier)
+            return rendezvous::serve(&meeting_place, &slot, || {
+                ExitRecord::load(&directory)
+                    .is_ok_and(|exit| exit.is_some() && exit != earlier_exit)
             });
         }
-        return again_with(&[(SLOTS_VARIABLE.into(), files::as_text(&folder)?.into())]);
+        let value = files::as_text(&meeting_place)?;
+        return restart_with(root, offset, vec![(SLOTS_VARIABLE.into(), value.into())]);
     }
-    let _kept = transcript::keep_in(&work);
-    order.context.is_repeat = work.join(Started::FILE).exists();
-    let native_id = scheduler
-        .and_then(|scheduler| scheduler.allocation(&System)?.ok())
-        .map(|allocation| allocation.native_id);
-    let started = Started {
-        native_id: native_id.unwrap_or(std::process::id().to_string()),
-        at: now(),
-    };
-    let ending = attempt(&work, &job, &order.context, &prelude, started).unwrap_or_else(|error| {
-        to_stderr(error.messages());
-        ExitRecord::own_failure(error.summary())
-    });
-    emit(&to_stderr, ending.report());
-    let was_cancelled = ending.cause == Cause::Interrupted && is_cancelled(&work);
-    if ending.cause != Cause::Interrupted || was_cancelled {
-        for secrets in [Credentials::FILE, Environment::FILE] {
-            let _ = std::fs::remove_file(work.join(secrets));
-        }
-    }
-    ending.save(&work)?;
-    if let Some(scheduler) = scheduler.filter(|_| was_cancelled) {
-        scheduler.confirm_cancellation(&System);
-    }
-    let is_reserved = scheduler.is_some_and(|scheduler| {
-        scheduler
-            .capabilities()
-            .reserved_exit_codes
-            .contains(&ending.code)
-    });
-    Ok(if is_reserved { 1 } else { ending.code })
+
+    run_and_record(&directory, &job, context, &prelude, scheduler)
 }
 
+/// A job that was given up for lost, or cancelled before its id was known, must not run after all.
+fn is_called_off(directory: &Path) -> bool {
+    directory.join(FinalState::FILE).exists() || directory.join(Cancelled::FILE).exists()
+}
+
+/// Returns the submitter's variables that the scheduler has reset or stripped.
+fn reset_variables(prelude: &Prelude) -> Vec<(OsString, OsString)> {
+    let mut variables = Vec::new();
+    for (name, value) in &prelude.variables {
+        if std::env::var(name).ok().as_ref() != Some(value) {
+            variables.push((name.into(), value.into()));
+        }
+    }
+    variables
+}
+
+/// Replaces this process with one that calls [`run`] again with more variables. It returns only if that fails.
+fn restart_with(root: &Path, offset: &str, variables: Vec<(OsString, OsString)>) -> Result<i32> {
+    let error = Command::new(own_program()?)
+        .arg(HiddenCommand::Batch.name())
+        .arg(root)
+        .arg(offset)
+        .envs(variables)
+        .exec();
+    Err(error).context(|| "set the job's environment".into())
+}
+
+/// Returns the number of members before this array, or `None` if this process is to run the whole sweep.
+fn array_offset(argument: &str, scheduler: Option<&dyn Scheduler>) -> Option<u32> {
+    if argument.is_empty() && scheduler.is_some() {
+        return std::env::var(OFFSET_VARIABLE).ok()?.parse().ok();
+    }
+    argument.parse().ok()
+}
+
+/// Returns which task of the scheduler's array this is, counted from 1.
+fn array_task(scheduler: Option<&dyn Scheduler>) -> Option<u32> {
+    match scheduler {
+        Some(scheduler) => std::env::var(scheduler.task_variable()).ok()?.parse().ok(),
+        None => Some(1),
+    }
+}
+
+/// Runs the job or the member that `directory` belongs to, and saves how it ended there.
+fn run_and_record(
+    directory: &Path,
+    job: &ResolvedJob,
+    mut context: RunContext,
+    prelude: &Prelude,
+    scheduler: Option<&dyn Scheduler>,
+) -> Result<i32> {
+    let _transcript = transcript::keep_in(directory);
+    context.is_repeat = directory.join(Started::FILE).exists();
+    let native_id = match scheduler.and_then(|scheduler| scheduler.allocation(&System)) {
+        Some(Ok(allocation)) => allocation.native_id,
+        _ => std::process::id().to_string(),
+    };
+    let result = attempt(directory, job, &context, prelude, native_id);
+    let exit = exit_or_report(result, &to_stderr);
+    emit(&to_stderr, exit.report());
+
+    // A job that was interrupted but not cancelled may be requeued, and then needs its secrets again.
+    let was_cancelled = exit.cause == Cause::Interrupted && is_cancelled(directory);
+    if exit.cause != Cause::Interrupted || was_cancelled {
+        for secrets in [Credentials::FILE, Environment::FILE] {
+            let _ = std::fs::remove_file(directory.join(secrets));
+        }
+    }
+    exit.save(directory)?;
+
+    let Some(scheduler) = scheduler else {
+        return Ok(exit.code);
+    };
+    if was_cancelled {
+        scheduler.confirm_cancellation(&System);
+    }
+    let reserved_codes = scheduler.capabilities().reserved_exit_codes;
+    if reserved_codes.contains(&exit.code) {
+        return Ok(1);
+    }
+    Ok(exit.code)
+}
+
+/// Waits for the job's dependencies and its earliest start, and then runs it.
 fn attempt(
-    work: &Path,
+    directory: &Path,
     job: &ResolvedJob,
     context: &RunContext,
     prelude: &Prelude,
-    started: Started,
+    native_id: String,
 ) -> Result<ExitRecord> {
     for dependency in &prelude.dependencies {
         while context.is_local && background::is_alive(&dependency.root) {
-            std::thread::sleep(Duration::from_millis(200));
+            std::thread::sleep(DEPENDENCY_POLL);
         }
         if dependency.must_succeed && !has_succeeded(&dependency.work) {
             let reason = format!("{}, which it comes after, did not succeed", dependency.id);
@@ -170,37 +207,37 @@ fn attempt(
             });
         }
     }
-    std::thread::sleep(Duration::from_secs(
-        job.model
-            .not_before
-            .map_or(0, |moment| (moment - now() as i64).max(0) as u64),
-    ));
+    if let Some(earliest_start) = job.model.not_before {
+        let seconds = (earliest_start - now() as i64).max(0);
+        std::thread::sleep(Duration::from_secs(seconds as u64));
+    }
     let started = Started {
+        native_id,
         at: now(),
-        ..started
     };
-    // An earlier attempt of a requeued job has left its own.
-    let _ = std::fs::remove_file(work.join(ExitRecord::FILE));
-    started.save(work)?;
+    // A requeued job finds the exit record of its earlier attempt, so remove it first.
+    let _ = std::fs::remove_file(directory.join(ExitRecord::FILE));
+    started.save(directory)?;
     super::start(job, context, false, &to_stderr)
 }
 
-fn has_succeeded(work: &Path) -> bool {
-    if let Ok(Some(Prelude {
-        members: Some(members),
-        ..
-    })) = Prelude::load(work)
+/// Whether a stored job, or every member of a sweep, has succeeded. It waits a while for an exit record to appear.
+fn has_succeeded(directory: &Path) -> bool {
+    if let Ok(Some(prelude)) = Prelude::load(directory)
+        && let Some(members) = prelude.members
     {
-        return !work.join(Cancelled::FILE).exists()
-            && members
-                .indices()
-                .all(|index| has_succeeded(&member_directory(work, index)));
+        if directory.join(Cancelled::FILE).exists() {
+            return false;
+        }
+        return members
+            .indices()
+            .all(|index| has_succeeded(&member_directory(directory, index)));
     }
     for _ in 0..=grace() {
-        if let Ok(Some(ending)) = ExitRecord::load(work) {
-            return ending.has_succeeded() && !work.join(Cancelled::FILE).exists();
+        if let Ok(Some(exit)) = ExitRecord::load(directory) {
+            return exit.has_succeeded() && !directory.join(Cancelled::FILE).exists();
         }
-        if is_called_off(work) {
+        if is_called_off(directory) {
             break;
         }
         std::thread::sleep(Duration::from_secs(1));

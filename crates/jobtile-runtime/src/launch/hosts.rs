@@ -1,6 +1,6 @@
-//! The hosts that a run has: this machine, or what the batch job around it was granted.
+//! The hosts that a run has: this machine, or the allocation of the batch job around it.
 
-use jobtile_core::cluster::{self as model, NodeGroup, NodeType};
+use jobtile_core::cluster::{Cluster, NodeGroup, NodeType};
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::hostlist::HostList;
 use jobtile_core::job::{Key, MixedNodes};
@@ -12,7 +12,7 @@ use jobtile_schedulers::request::AllocationTerms;
 use jobtile_schedulers::submission::{HostSlots, NativeAllocation};
 use jobtile_schedulers::traits::Scheduler;
 
-use super::surroundings::{allocation, reach_all_cpus};
+use super::surroundings::{self, reach_all_cpus};
 use crate::cluster::this_machine;
 use crate::error::Result;
 use crate::job::ResolvedJob;
@@ -23,95 +23,118 @@ use crate::os::machine::{self, is_same_host, is_this_host};
 use crate::os::world::System;
 use crate::records::manifest::RunContext;
 
+/// The batch job that a run is in.
+pub struct BatchJob {
+    /// The scheduler that has started the job.
+    pub scheduler: &'static dyn Scheduler,
+    /// The job's hosts and slots, as the scheduler gives them.
+    pub allocation: NativeAllocation,
+}
+
+/// The hosts that a run may place its ranks on.
 pub struct RunHosts {
-    pub cluster: model::Cluster,
-    grant: Option<Allocation>,
-    pub batch: Option<(&'static dyn Scheduler, NativeAllocation)>,
-    /// We are in a step that is confined to a part of the job's CPUs on this host.
+    /// The job's cluster, with only these hosts.
+    pub cluster: Cluster,
+    /// What the batch job has of each host, in the terms of the solver.
+    allocation: Option<Allocation>,
+    /// The batch job, or `None` if the run has only this machine.
+    pub batch: Option<BatchJob>,
+    /// This process is in a step that is confined to a part of the job's CPUs on this host.
     pub is_in_narrow_step: bool,
 }
 
 impl RunHosts {
+    /// Finds the hosts that this process may use.
     pub fn here(job: &ResolvedJob, context: &RunContext, tell: Tell<'_>) -> Result<Self> {
-        let batch = if context.is_local {
-            None
-        } else {
-            allocation(job.cluster.scheduler)?
-        };
-        let Some((scheduler, allocation)) = batch else {
-            let (model, facts) = (
-                &job.model,
-                job.model
-                    .needs_facts()
-                    .then(facts::measured)
-                    .unwrap_or_default(),
-            );
-            let cluster = job.cluster.with_nodes([NodeGroup {
-                facts,
-                ..this_machine(model.geometry.wants_gpus())?
-            }]);
-            return Ok(Self {
-                cluster,
-                grant: None,
-                batch: None,
-                is_in_narrow_step: false,
-            });
-        };
-        let (mut cluster, mut grant) = (job.cluster.with_nodes([]), Allocation::default());
-        for host in &allocation.hosts {
-            let known = job
-                .cluster
-                .nodes_of(&host.host)
-                .or_else(|| job.cluster.nodes_of(host.host.split('.').next()?));
-            let nodes = known.cloned().map_or_else(|| unlisted(host, tell), Ok)?;
-            let mut nodes = NodeGroup {
-                hosts: [&host.host].into_iter().collect(),
-                ..nodes
+        if !context.is_local
+            && let Some((scheduler, allocation)) = surroundings::allocation(job.cluster.scheduler)?
+        {
+            let batch = BatchJob {
+                scheduler,
+                allocation,
             };
-            let granted = granted(host, &nodes, scheduler, &allocation, &context.terms);
-            if context.terms.alone
-                && scheduler.capabilities().confines
-                && granted.cores < nodes.kind.usable.core_count()
+            return Self::of_batch_job(job, batch, &context.terms, tell);
+        }
+        Self::of_this_machine(job)
+    }
+
+    fn of_this_machine(job: &ResolvedJob) -> Result<Self> {
+        let facts = if job.model.needs_facts() {
+            facts::measured()
+        } else {
+            Default::default()
+        };
+        let nodes = NodeGroup {
+            facts,
+            ..this_machine(job.model.geometry.wants_gpus())?
+        };
+        Ok(Self {
+            cluster: job.cluster.with_nodes([nodes]),
+            allocation: None,
+            batch: None,
+            is_in_narrow_step: false,
+        })
+    }
+
+    fn of_batch_job(
+        job: &ResolvedJob,
+        batch: BatchJob,
+        terms: &AllocationTerms,
+        tell: Tell<'_>,
+    ) -> Result<Self> {
+        let mut cluster = job.cluster.with_nodes([]);
+        let mut allocation = Allocation::default();
+        for slots in &batch.allocation.hosts {
+            let mut nodes = match listed_nodes(&job.cluster, &slots.host) {
+                Some(nodes) => nodes.clone(),
+                None => unlisted_nodes(slots, tell)?,
+            };
+            nodes.hosts = [&slots.host].into_iter().collect();
+            let share = host_allocation(slots, &nodes, &batch, terms);
+            if terms.alone
+                && batch.scheduler.capabilities().confines
+                && share.cores < nodes.kind.usable.core_count()
             {
-                nodes = with_only(nodes, granted.cores, host.slots);
+                nodes = with_fewer_cores(nodes, share.cores, slots.slots);
             }
-            grant.0.push(granted);
+            allocation.0.push(share);
             cluster.add(nodes);
         }
-        let is_in_narrow_step = !reach_all_cpus(scheduler, &allocation)?;
+        let is_in_narrow_step = !reach_all_cpus(batch.scheduler, &batch.allocation)?;
         Ok(Self {
             cluster,
-            grant: Some(grant),
-            batch: Some((scheduler, allocation)),
+            allocation: Some(allocation),
+            batch: Some(batch),
             is_in_narrow_step,
         })
     }
 
-    /// The words that start a command on another host of the job.
+    /// Returns the words that start a command on another host of the job.
     pub fn remote_shell(&self, host: &str) -> Option<CommandLine> {
-        let (scheduler, _) = self.batch.as_ref()?;
-        Some(scheduler.prepare_launch(scheduler.remote_shell(host, &System)?, &System))
+        let scheduler = self.batch.as_ref()?.scheduler;
+        let shell = scheduler.remote_shell(host, &System)?;
+        Some(scheduler.prepare_launch(shell, &System))
     }
 
     /// Whether the scheduler itself keeps a job off the reserved CPUs of these equal hosts.
     pub fn mask_excludes_reserved(&self, hosts: &HostList) -> bool {
-        let nodes = hosts
-            .iter()
-            .next()
-            .and_then(|host| self.cluster.nodes_of(&host));
-        self.batch
-            .as_ref()
-            .is_some_and(|(scheduler, _)| scheduler.capabilities().confines)
-            && nodes.is_some_and(|nodes| !nodes.counts_reserved_cpus())
+        if let Some(batch) = &self.batch
+            && batch.scheduler.capabilities().confines
+            && let Some(host) = hosts.iter().next()
+            && let Some(nodes) = self.cluster.nodes_of(&host)
+        {
+            return !nodes.counts_reserved_cpus();
+        }
+        false
     }
 
-    /// The choice of hosts has been made by now, so the keys that made it no longer count.
+    /// Places the job on these hosts. The hosts have been chosen by now, so the keys that chose them no longer count.
     pub fn plan(&self, job: &ResolvedJob) -> Result<Plan> {
         let geometry = &job.model.geometry;
-        let has_other_hosts = geometry
-            .hosts
-            .as_ref()
-            .is_some_and(|named| named.intersection(&self.cluster.hosts()).is_empty());
+        let names_only_other_hosts = match &geometry.hosts {
+            Some(named) => named.intersection(&self.cluster.hosts()).is_empty(),
+            None => false,
+        };
         let job = job.with(|draft| {
             for key in [Key::Queue, Key::GpuType, Key::Features] {
                 draft.table.remove(key.name());
@@ -122,99 +145,107 @@ impl RunHosts {
             if geometry.mixed_nodes != MixedNodes::Forbid {
                 draft.table.set(Key::MixedNodes.name(), "allow");
             }
-            if has_other_hosts {
+            if names_only_other_hosts {
                 draft.table.remove(Key::Hosts.name());
             }
         })?;
         let site = Site {
             cluster: &self.cluster,
-            allocation: self.grant.as_ref(),
+            allocation: self.allocation.as_ref(),
         };
         solve(&job.placeable(site)?.model, site)
     }
 
-    /// Whether every rank of the plan is on the machine that we are on.
+    /// Whether every rank of the plan is on this machine.
     pub fn is_here(&self, plan: &Plan) -> bool {
-        let mut busy = plan
-            .runs
-            .iter()
-            .filter(|run| run.share.processes() > 0)
-            .flat_map(|run| run.hosts.iter());
-        self.batch.is_none() || busy.all(|host| is_this_host(&host))
+        if self.batch.is_none() {
+            return true;
+        }
+        let mut busy_runs = plan.runs.iter().filter(|run| run.share.processes() > 0);
+        busy_runs.all(|run| run.hosts.iter().all(|host| is_this_host(&host)))
     }
 }
 
-/// A granted host that the cluster does not list: this machine, or one of which only the grant is known.
-fn unlisted(host: &HostSlots, tell: Tell<'_>) -> Result<NodeGroup> {
-    if is_same_host(&host.host, &machine::hostname()) {
+/// Looks a host up in the cluster by its full name, and then by its name without the domain.
+fn listed_nodes<'a>(cluster: &'a Cluster, host: &str) -> Option<&'a NodeGroup> {
+    if let Some(nodes) = cluster.nodes_of(host) {
+        return Some(nodes);
+    }
+    cluster.nodes_of(host.split('.').next()?)
+}
+
+/// Describes an allocated host that the cluster does not list. This machine is measured, and of any other only the
+/// slots are known.
+fn unlisted_nodes(slots: &HostSlots, tell: Tell<'_>) -> Result<NodeGroup> {
+    let node_type = if is_same_host(&slots.host, &machine::hostname()) {
         let hardware = machine::hardware(true)?;
-        return Ok(NodeGroup::new(
-            Default::default(),
-            NodeType::new(hardware.topology, hardware.memory),
-        ));
-    }
-    emit(
-        tell,
-        [Diagnostic::warning(format!(
+        NodeType::new(hardware.topology, hardware.memory)
+    } else {
+        let warning = Diagnostic::warning(format!(
             "{} is not in the cluster, so each of its slots is taken for a core",
-            host.host
-        ))],
-    );
-    Ok(NodeGroup::new(
-        Default::default(),
-        NodeType::new(
-            Counts::new(1, host.slots.clamp(1, MAX_HWTHREADS), 1).topology(),
-            None,
-        ),
-    ))
+            slots.host
+        ));
+        emit(tell, [warning]);
+        let cores = slots.slots.clamp(1, MAX_HWTHREADS);
+        NodeType::new(Counts::new(1, cores, 1).topology(), None)
+    };
+    Ok(NodeGroup::new(HostList::default(), node_type))
 }
 
-/// A whole node with fewer cores than the cluster says: some sites keep cores back by a default option of every job.
-fn with_only(nodes: NodeGroup, cores: u32, slots: u32) -> NodeGroup {
+/// Describes a whole node that has fewer cores than the cluster says. Some sites keep cores back by a default option of
+/// every job.
+fn with_fewer_cores(nodes: NodeGroup, cores: u32, slots: u32) -> NodeGroup {
     let topology = &nodes.kind.topology;
-    let kind = (*nodes.kind)
-        .clone()
-        .reserving(topology.last_cores(topology.core_count() - cores));
+    let reserved = topology.last_cores(topology.core_count() - cores);
+    let node_type = NodeType::clone(&nodes.kind).reserving(reserved);
     NodeGroup {
-        kind: kind.into(),
+        kind: node_type.into(),
         slots: Some(slots),
         ..nodes
     }
 }
 
-/// How many of the allocation's slots make a core of these nodes.
+/// Returns how many of the allocation's slots make a core of these nodes.
 pub fn slots_per_core(
     nodes: &NodeGroup,
     scheduler: &dyn Scheduler,
     allocation: &NativeAllocation,
 ) -> u32 {
-    let usual = if scheduler.capabilities().counts_hwthreads {
+    let default = if scheduler.capabilities().counts_hwthreads {
         nodes.kind.topology.threads_per_core()
     } else {
         1
     };
-    nodes
-        .slots_per_core(allocation.queue.as_deref(), usual)
-        .min(allocation.slots_per_core.unwrap_or(u32::MAX))
+    let configured = nodes.slots_per_core(allocation.queue.as_deref(), default);
+    match allocation.slots_per_core {
+        Some(allocated) => configured.min(allocated),
+        None => configured,
+    }
 }
 
-fn granted(
-    host: &HostSlots,
+/// Converts the slots that a batch job has on one host to cores, GPUs and memory.
+fn host_allocation(
+    slots: &HostSlots,
     nodes: &NodeGroup,
-    scheduler: &dyn Scheduler,
-    allocation: &NativeAllocation,
+    batch: &BatchJob,
     terms: &AllocationTerms,
 ) -> HostAllocation {
-    let in_core = slots_per_core(nodes, scheduler, allocation);
-    let cores = terms
-        .cores_per_slot
-        .map_or(host.slots.div_ceil(in_core), |each| {
-            host.tasks.unwrap_or(host.slots).saturating_mul(each)
-        });
+    let slots_per_core = slots_per_core(nodes, batch.scheduler, &batch.allocation);
+    let cores = match terms.cores_per_slot {
+        Some(cores_per_slot) => slots
+            .tasks
+            .unwrap_or(slots.slots)
+            .saturating_mul(cores_per_slot),
+        None => slots.slots.div_ceil(slots_per_core),
+    };
     HostAllocation {
         gpus: terms.gpus,
         memory: terms.memory_bytes.map(Bytes),
-        ranks: host.tasks.filter(|_| terms.follows_tasks),
+        ranks: if terms.follows_tasks {
+            slots.tasks
+        } else {
+            None
+        },
         ..HostAllocation::cores(nodes.hosts.clone(), cores)
     }
 }

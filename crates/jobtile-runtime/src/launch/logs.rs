@@ -1,166 +1,224 @@
-//! Opens a job's logs. No file is emptied for one: what has its name is moved aside, and its job is told where to.
+//! Opens a job's logs. No file is emptied to make a log: a file that has the log's name is moved aside, and the job
+//! that wrote it is told where it has gone.
 
 use std::fs::{File, Metadata};
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::job::{Key, Template};
 
-use super::Running;
+use super::Run;
 use crate::error::{Context, Error, Result};
 use crate::message::emit;
 use crate::os::files;
+use crate::records::events::note_logs;
 use crate::records::named_logs::NamedLogs;
 use crate::transfer::local::is_same_file;
 
-fn is_open_as(about: &Metadata, stream: BorrowedFd<'_>) -> bool {
-    let open = stream
-        .try_clone_to_owned()
-        .map(File::from)
-        .and_then(|file| file.metadata());
-    open.is_ok_and(|open| (open.dev(), open.ino()) == (about.dev(), about.ino()))
+struct OpenLog {
+    path: PathBuf,
+    file: File,
 }
 
-/// Nothing for a device, or for a file that this process writes to already.
+/// Whether `stream` writes to the file that has this metadata.
+fn is_open_as(metadata: &Metadata, stream: BorrowedFd<'_>) -> bool {
+    let Ok(descriptor) = stream.try_clone_to_owned() else {
+        return false;
+    };
+    let Ok(open) = File::from(descriptor).metadata() else {
+        return false;
+    };
+    open.dev() == metadata.dev() && open.ino() == metadata.ino()
+}
+
+/// Returns the metadata of the regular file at `path`, unless this process writes to it already.
 fn file_in_the_way(path: &Path) -> Option<Metadata> {
-    let about = path.metadata().ok().filter(Metadata::is_file)?;
-    let is_ours = is_open_as(&about, std::io::stdout().as_fd())
-        || is_open_as(&about, std::io::stderr().as_fd());
-    (!is_ours).then_some(about)
+    let metadata = path.metadata().ok()?;
+    if !metadata.is_file()
+        || is_open_as(&metadata, io::stdout().as_fd())
+        || is_open_as(&metadata, io::stderr().as_fd())
+    {
+        return None;
+    }
+    Some(metadata)
 }
 
-impl Running<'_> {
-    fn named_logs(&self) -> Option<NamedLogs> {
-        self.shared_folder().ok().map(NamedLogs::new)
-    }
+fn separates_shell_words(character: char) -> bool {
+    character.is_whitespace() || "=<>;|&()'\"".contains(character)
+}
 
-    /// Whether the job's own text names this file.
-    fn mentions(&self, path: &Path) -> bool {
-        let job = &self.job.model;
-        let arguments = job
-            .commands
-            .iter()
-            .flatten()
-            .flatten()
-            .chain(job.environment.iter().map(|(_, value)| value));
-        let mut texts: Vec<String> = arguments.map(|word| self.fill(word)).collect();
-        texts.extend(job.script.iter().chain(&job.setup).cloned());
-        let is_it =
-            |word: &str| !word.is_empty() && is_same_file(&self.directory().join(word), path);
-        let name = path
-            .file_name()
-            .map(|name| String::from_utf8_lossy(name.as_bytes()))
-            .unwrap_or_default();
-        let mut texts = texts.iter().filter(|text| text.contains(&*name));
-        texts.any(|text| {
-            is_it(text)
-                || text
-                    .split(|c: char| c.is_whitespace() || "=<>;|&()'\"".contains(c))
-                    .any(is_it)
-        })
-    }
-
+impl Run<'_> {
+    /// Refuses a job whose log would take the place of a file that it reads.
     pub(super) fn refuse_logs_that_are_inputs(&self) -> Result<()> {
+        if self.context.is_repeat {
+            return Ok(());
+        }
         let job = &self.job.model;
         for (key, log) in [(Key::Stdout, &job.stdout), (Key::Stderr, &job.stderr)] {
-            let Some(path) = self.path(log) else { continue };
-            let Some(about) = file_in_the_way(&path).filter(|_| !self.context.is_repeat) else {
+            let Some(path) = self.resolve_path(log) else {
                 continue;
             };
-            let staged = job
-                .stage_in
-                .iter()
-                .flat_map(|one| [self.remote_path(one), Some(self.own_end(one))]);
-            let is_read = staged
-                .chain([self.path(&job.stdin)])
-                .flatten()
-                .any(|input| is_same_file(&input, &path));
-            // A job may well look into its own log, which is then there from its last run.
-            let is_an_old_log = || {
-                self.named_logs()
-                    .is_some_and(|logs| logs.owner_of(&path).is_some())
+            let Some(metadata) = file_in_the_way(&path) else {
+                continue;
             };
-            if is_read || about.len() > 0 && self.mentions(&path) && !is_an_old_log() {
+            // A job may well look into its own log, which is then there from its last run.
+            if self.is_declared_input(&path)
+                || (metadata.len() > 0 && self.mentions(&path) && !self.is_earlier_log(&path))
+            {
                 return Err(Error::refused(job.log_is_an_input(key)));
             }
         }
         Ok(())
     }
 
-    fn make_room_for(&self, path: &Path, written: &Template) -> Result<()> {
+    /// Whether the file is the job's `stdin`, or either end of a stage-in.
+    fn is_declared_input(&self, path: &Path) -> bool {
+        let mut inputs = Vec::new();
+        for transfer in &self.job.model.stage_in {
+            inputs.extend(self.remote_path(transfer));
+            inputs.push(self.local_path(transfer));
+        }
+        inputs.extend(self.resolve_path(&self.job.model.stdin));
+        inputs.iter().any(|input| is_same_file(input, path))
+    }
+
+    /// Whether the job's commands, variables or shell code name this file.
+    fn mentions(&self, path: &Path) -> bool {
+        let job = &self.job.model;
+        let mut texts = Vec::new();
+        for command in job.commands.iter().flatten() {
+            texts.extend(command.iter().map(|word| self.fill(word)));
+        }
+        for (_, value) in &job.environment {
+            texts.push(self.fill(value));
+        }
+        texts.extend(job.script.clone());
+        texts.extend_from_slice(&job.setup);
+
+        let file_name = path.file_name().unwrap_or_default().to_string_lossy();
+        for text in &texts {
+            if !text.contains(&*file_name) {
+                continue;
+            }
+            let mut words = text.split(separates_shell_words);
+            if self.names_file(text, path) || words.any(|word| self.names_file(word, path)) {
+                return true;
+            }
+        }
+        false
+    }
+
+    fn names_file(&self, word: &str, path: &Path) -> bool {
+        !word.is_empty() && is_same_file(&self.working_directory().join(word), path)
+    }
+
+    fn is_earlier_log(&self, path: &Path) -> bool {
+        self.named_logs()
+            .is_some_and(|logs| logs.owner_of(path).is_some())
+    }
+
+    fn named_logs(&self) -> Option<NamedLogs> {
+        self.shared_directory().ok().map(NamedLogs::new)
+    }
+
+    /// Points this process's output at the job's logs, so that its own messages and those of its children go there.
+    pub(super) fn open_logs(&self) -> Result<()> {
+        let job = &self.job.model;
+        let stdout = self.open_log(&job.stdout, "stdout", None)?;
+        let stderr = self.open_log(&job.stderr, "stderr", stdout.as_ref())?;
+        if let Some(directory) = self.stored_job_directory()
+            && let Some(stdout) = &stdout
+            && let Some(stderr) = &stderr
+        {
+            note_logs(directory, stdout.path.clone(), stderr.path.clone())?;
+        }
+        // Both streams are redirected even if the first fails.
+        let stdout_result = match &stdout {
+            Some(log) => rustix::stdio::dup2_stdout(&log.file),
+            None => Ok(()),
+        };
+        let stderr_result = match &stderr {
+            Some(log) => rustix::stdio::dup2_stderr(&log.file),
+            None => Ok(()),
+        };
+        let result = stdout_result.and(stderr_result);
+        result.context(|| "redirect the output".into())
+    }
+
+    /// Opens the log that the job names, or else the file `default_name` in a stored job's directory.
+    ///
+    /// `other_log` is the log of the other stream if that is open already, since both may be one file.
+    fn open_log(
+        &self,
+        template: &Option<Template>,
+        default_name: &str,
+        other_log: Option<&OpenLog>,
+    ) -> Result<Option<OpenLog>> {
+        let path = if let Some(path) = self.resolve_path(template) {
+            path
+        } else if let Some(directory) = self.stored_job_directory() {
+            directory.join(default_name)
+        } else {
+            return Ok(None);
+        };
+        if let Some(parent) = path.parent() {
+            files::make_directory(parent)?;
+        }
+        let is_joined = other_log.is_some_and(|other| is_same_file(&other.path, &path));
+        if !is_joined && let Some(template) = template {
+            self.make_room_for(&path, template)?;
+        }
+        // The log is opened for appending because several processes write to it at once.
+        let opened = File::options().create(true).append(true).open(&path);
+        let file = opened.context(|| format!("write {}", path.display()))?;
+        Ok(Some(OpenLog { path, file }))
+    }
+
+    /// Moves an earlier file at a log's `path` aside, and records that the name now belongs to this job.
+    fn make_room_for(&self, path: &Path, template: &Template) -> Result<()> {
+        let job_directory = self.stored_job_directory();
         let is_continued =
-            self.context.is_repeat || self.job.model.requeue && self.stored_folder().is_none();
+            self.context.is_repeat || (self.job.model.requeue && job_directory.is_none());
         let is_stream = path.exists() && file_in_the_way(path).is_none();
         if is_continued || is_stream {
             return Ok(());
         }
-        let logs = self
-            .named_logs()
-            .filter(|_| written.placeholders().all(|name| name != "job_id"));
+
+        // A name with the job's id in it never passes from one job to another.
+        let mut logs = self.named_logs();
+        if template.placeholders().any(|name| name == "job_id") {
+            logs = None;
+        }
         let owner = logs.as_ref().and_then(|logs| logs.owner_of(path));
-        let mut aside = None;
-        if file_in_the_way(path).is_some_and(|about| about.len() > 0 || owner.is_some()) {
+        let mut moved_to = None;
+        if let Some(metadata) = file_in_the_way(path)
+            && (metadata.len() > 0 || owner.is_some())
+        {
             let suffix = owner.as_ref().map_or("earlier", |owner| &owner.id);
-            let moved = path
-                .canonicalize()
-                .and_then(|real| files::move_aside(&real, suffix));
-            let moved = moved.context(|| format!("move the earlier {} aside", path.display()))?;
-            emit(
-                self.tell,
-                [Diagnostic::advice(format!(
-                    "the earlier {} is kept as {}",
-                    self.fill(written),
-                    moved.display()
-                ))],
-            );
-            aside = Some(moved);
+            moved_to = Some(self.move_log_aside(path, template, suffix)?);
         }
-        match logs {
-            Some(logs) => logs.hand_over(
-                path,
-                aside,
-                self.stored_folder().map(|folder| (self.job_id(), folder)),
-            ),
-            None => Ok(()),
-        }
+        let Some(logs) = logs else {
+            return Ok(());
+        };
+        let new_owner = job_directory.map(|directory| (self.job_id(), directory));
+        logs.hand_over(path, moved_to, new_owner)
     }
 
-    /// Points this process's own output at the job's logs, so that all below it, and its own messages, go there.
-    pub(super) fn open_logs(&self) -> Result<()> {
-        let (job, stored) = (&self.job.model, self.stored_folder());
-        let mut opened: Vec<Option<(PathBuf, File)>> = Vec::new();
-        for (written, usual) in [(&job.stdout, "stdout"), (&job.stderr, "stderr")] {
-            let Some(path) = self
-                .path(written)
-                .or_else(|| stored.map(|folder| folder.join(usual)))
-            else {
-                opened.push(None);
-                continue;
-            };
-            path.parent().map_or(Ok(()), files::make_directory)?;
-            let is_joined = opened
-                .iter()
-                .flatten()
-                .any(|(other, _)| is_same_file(other, &path));
-            if let Some(written) = written.as_ref().filter(|_| !is_joined) {
-                self.make_room_for(&path, written)?;
-            }
-            // Several processes write to it at once.
-            let file = File::options().create(true).append(true).open(&path);
-            opened.push(Some((
-                path.clone(),
-                file.context(|| format!("write {}", path.display()))?,
-            )));
-        }
-        if let (Some(folder), [Some((stdout, _)), Some((stderr, _))]) = (stored, &opened[..]) {
-            crate::records::events::note_logs(folder, stdout.clone(), stderr.clone())?;
-        }
-        let [out, err] = [0, 1].map(|stream| opened[stream].as_ref().map(|(_, file)| file));
-        out.map_or(Ok(()), rustix::stdio::dup2_stdout)
-            .and(err.map_or(Ok(()), rustix::stdio::dup2_stderr))
-            .context(|| "redirect the output".into())
+    /// Renames an earlier log, tells the user, and returns the new path.
+    fn move_log_aside(&self, path: &Path, template: &Template, suffix: &str) -> Result<PathBuf> {
+        let new_path = path
+            .canonicalize()
+            .and_then(|real_path| files::move_aside(&real_path, suffix))
+            .context(|| format!("move the earlier {} aside", path.display()))?;
+        let note = format!(
+            "the earlier {} is kept as {}",
+            self.fill(template),
+            new_path.display()
+        );
+        emit(self.tell, [Diagnostic::advice(note)]);
+        Ok(new_path)
     }
 }

@@ -1,7 +1,11 @@
-//! Runs a job now: on this machine, or on the hosts that the batch job around us was granted.
+//! Runs a job now: on this machine, or on the hosts of the batch job that this process is in.
 //!
-//! The processes are: this supervisor; bash and its keeper, if there is a `setup` or a `script`; the launcher, which only
-//! puts rank R on host H; and a shim for each rank, which binds it. They speak through small files in the run's folder.
+//! A run consists of these processes, which communicate through small files in the run directory:
+//!
+//! - the supervisor, which is this process;
+//! - bash and its parent, the keeper, if the job has a `setup` or a `script`;
+//! - the launcher, which only puts rank R on host H;
+//! - a shim for each rank, which binds it.
 
 mod attempts;
 pub mod background;
@@ -12,7 +16,9 @@ pub mod entry;
 mod hosts;
 mod keeper;
 pub mod launcher;
+mod launcher_command;
 mod logs;
+mod outcome;
 mod ranks;
 pub mod rendezvous;
 mod setup;
@@ -21,18 +27,21 @@ pub mod staging;
 mod supervisor;
 pub mod surroundings;
 
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::job::{Key, Template};
 use jobtile_core::place::Plan;
 use jobtile_schedulers::request::RequestContext;
+use jobtile_schedulers::support;
 
 use self::clock::Clock;
 use self::hosts::RunHosts;
 use self::staging::Staging;
 use crate::error::{Error, Result};
 use crate::job::ResolvedJob;
+use crate::job::solve::crowding;
 use crate::message::{Tell, emit};
 use crate::os::program::to_stderr;
 use crate::os::{files, transcript};
@@ -44,226 +53,253 @@ use crate::records::run_directory::RunDirectory;
 
 pub use self::ranks::on_host;
 
-/// Everything that a launch needs.
-pub struct Running<'a> {
+/// One run of a job that has been planned. The modules below this one each add the methods of one stage.
+struct Run<'a> {
     job: &'a ResolvedJob,
     context: &'a RunContext,
     hosts: &'a RunHosts,
     plan: &'a Plan,
-    folder: &'a RunDirectory,
+    run_directory: &'a RunDirectory,
     tell: Tell<'a>,
 }
 
-/// Plans the job on what is here, and runs it to its end. `is_unchecked` says that no `submit` has vetted it.
+/// Plans the job on the hosts that are available here, and runs it to its end.
+///
+/// `is_unchecked` says that no `submit` has checked the job's requirements.
 pub fn start(
     job: &ResolvedJob,
     context: &RunContext,
     is_unchecked: bool,
     tell: Tell<'_>,
 ) -> Result<ExitRecord> {
-    let mut clock = Clock::start(
-        &job.model,
-        if context.is_nested {
-            0
-        } else {
-            context.terms.ends_early_by
-        },
-    );
+    let ends_early_by = if context.is_nested {
+        0
+    } else {
+        context.terms.ends_early_by
+    };
+    let mut clock = Clock::start(&job.model, ends_early_by);
     job.require_runnable()?;
     let hosts = RunHosts::here(job, context, tell)?;
     // Only for a submitted job is `walltime` the limit that the scheduler was given.
-    if let Some((scheduler, allocation)) = hosts
-        .batch
-        .as_ref()
-        .filter(|_| !is_unchecked && context.job_id.is_some() && !context.is_nested)
-    {
-        clock.follow(*scheduler, &allocation.native_id);
+    let is_submitted = !is_unchecked && context.job_id.is_some() && !context.is_nested;
+    if is_submitted && let Some(batch) = &hosts.batch {
+        clock.follow(batch.scheduler, &batch.allocation.native_id);
     }
+
     let plan = hosts.plan(job)?;
     if is_unchecked {
-        let subject = RequestContext {
+        let request = RequestContext {
             job: &job.model,
             cluster: &hosts.cluster,
             preview: &plan,
         };
-        job.insist(
-            &job.requirements(jobtile_schedulers::support::requirements(
-                subject, None, None,
-            )),
-            tell,
-        )?;
-        emit(tell, crate::job::solve::crowding(&job.model, &plan));
+        let requirements = job.requirements(support::requirements(request, None, None));
+        job.insist(&requirements, tell)?;
+        emit(tell, crowding(&job.model, &plan));
     }
-    let folder = RunDirectory::create(context, &hosts, &plan)?;
-    let running = Running {
+
+    let run_directory = RunDirectory::create(context, &hosts, &plan)?;
+    let run = Run {
         job,
         context,
         hosts: &hosts,
         plan: &plan,
-        folder: &folder,
+        run_directory: &run_directory,
         tell,
     };
-    running.check_conditions()?;
-    if job.model.makes_directory() {
-        files::make_directory(&running.directory())?;
-    }
-    if !running.directory().is_dir() {
-        let error = Diagnostic::error(format!(
-            "the folder {} does not exist",
-            running.directory().display()
-        ));
-        return Err(Error::bad_input(
-            error
-                .at(job.model.draft.span(Key::Directory))
-                .hint("make it, or change `directory`"),
-        ));
-    }
-    running.refuse_logs_that_are_inputs()?;
-    let staging = match Staging::begin(&running) {
-        Ok(staging) => staging,
-        Err(ending) => return Ok(ending),
-    };
-    // Word of the transfers must not go into a log that is being staged out itself.
-    let own_streams = job.model.transfers().next().map(|_| {
-        [rustix::stdio::stdout(), rustix::stdio::stderr()].map(|stream| stream.try_clone_to_owned())
-    });
-    let ran = running.open_logs().and_then(|()| {
-        if job.model.script.is_some() || !job.model.setup.is_empty() {
-            running.through_bash(clock)
-        } else {
-            running.launch(clock)
-        }
-    });
-    let Some([Ok(stdout), Ok(stderr)]) = own_streams else {
-        return ran.map(|ending| staging.finish(ending));
-    };
-    let _ = (
-        rustix::stdio::dup2_stdout(stdout),
-        rustix::stdio::dup2_stderr(stderr),
-    );
-    let ending = ran.unwrap_or_else(|error| {
-        tell(error.messages());
-        ExitRecord::own_failure(error.summary())
-    });
-    Ok(staging.finish(ending))
+    run.check_conditions()?;
+    run.prepare_working_directory()?;
+    run.refuse_logs_that_are_inputs()?;
+    run.execute_with_staging(clock)
 }
 
-/// The launch, in the environment that `setup` has left.
+/// Launches the ranks in the environment that `setup` has left. `path` is the run directory.
 pub fn after_setup(path: &Path) -> Result<i32> {
-    let order: JobManifest = files::require(&path.join(manifest::FILE))?;
-    if order.context.is_verbose {
+    let manifest: JobManifest = files::require(&path.join(manifest::FILE))?;
+    if manifest.context.is_verbose {
         transcript::show();
     }
-    let _kept = order
-        .context
-        .job_directory
-        .as_deref()
-        .map(transcript::keep_in);
-    let job = Credentials::restore(Credentials::take_from(path)?, order.job()?)?;
-    let folder = RunDirectory::existing(path);
-    let hosts = RunHosts::here(&job, &order.context, &|_| {})?;
+    let job_directory = manifest.context.job_directory.as_deref();
+    let _transcript = job_directory.map(transcript::keep_in);
+    let job = Credentials::restore(Credentials::take_from(path)?, manifest.job()?)?;
+    let run_directory = RunDirectory::existing(path);
+    let hosts = RunHosts::here(&job, &manifest.context, &|_| {})?;
     let context = RunContext {
         is_set_up: true,
-        ..order.context
+        ..manifest.context
     };
-    let running = Running {
+    let run = Run {
         job: &job,
         context: &context,
         hosts: &hosts,
-        plan: &folder.plan()?,
-        folder: &folder,
+        plan: &run_directory.plan()?,
+        run_directory: &run_directory,
         tell: &to_stderr,
     };
-    let ending = running.launch(Clock::default()).unwrap_or_else(|error| {
-        to_stderr(error.messages());
-        ExitRecord::own_failure(error.summary())
-    });
-    folder.save_ending(&ending).map(|()| ending.code)
+    let exit = exit_or_report(run.launch(Clock::default()), &to_stderr);
+    run_directory.save_ending(&exit)?;
+    Ok(exit.code)
 }
 
-impl Running<'_> {
+/// Returns how a run ended. An error is reported, and counts as a failure of jobtile itself.
+fn exit_or_report(result: Result<ExitRecord>, tell: Tell<'_>) -> ExitRecord {
+    match result {
+        Ok(exit) => exit,
+        Err(error) => {
+            tell(error.messages());
+            ExitRecord::own_failure(error.summary())
+        }
+    }
+}
+
+/// Returns the value of the `$NAME` in the path of a file system.
+fn path_variable(placeholder: &str) -> Option<String> {
+    match std::env::var(placeholder.trim_start_matches('$')) {
+        Ok(value) if !value.is_empty() => Some(value),
+        _ if placeholder == "$TMPDIR" => Some("/tmp".into()),
+        _ => None,
+    }
+}
+
+/// Copies of this process's output streams, from before they were pointed at the job's logs.
+struct SavedStreams {
+    stdout: OwnedFd,
+    stderr: OwnedFd,
+}
+
+impl SavedStreams {
+    fn save() -> Option<Self> {
+        Some(Self {
+            stdout: rustix::stdio::stdout().try_clone_to_owned().ok()?,
+            stderr: rustix::stdio::stderr().try_clone_to_owned().ok()?,
+        })
+    }
+
+    fn restore(self) {
+        let _ = rustix::stdio::dup2_stdout(self.stdout);
+        let _ = rustix::stdio::dup2_stderr(self.stderr);
+    }
+}
+
+impl Run<'_> {
+    fn prepare_working_directory(&self) -> Result<()> {
+        let directory = self.working_directory();
+        if self.job.model.makes_directory() {
+            files::make_directory(&directory)?;
+        }
+        if directory.is_dir() {
+            return Ok(());
+        }
+        let error = Diagnostic::error(format!("the folder {} does not exist", directory.display()))
+            .at(self.job.model.draft.span(Key::Directory))
+            .hint("make it, or change `directory`");
+        Err(Error::bad_input(error))
+    }
+
+    fn execute_with_staging(&self, clock: Clock) -> Result<ExitRecord> {
+        let staging = match Staging::begin(self) {
+            Ok(staging) => staging,
+            Err(exit) => return Ok(exit),
+        };
+        // Messages about the transfers must not go into a log that is itself being staged out.
+        let saved_streams = if self.has_transfers() {
+            SavedStreams::save()
+        } else {
+            None
+        };
+        let result = self.execute(clock);
+        let exit = match saved_streams {
+            Some(streams) => {
+                streams.restore();
+                exit_or_report(result, self.tell)
+            }
+            None => result?,
+        };
+        Ok(staging.finish(exit))
+    }
+
+    fn execute(&self, clock: Clock) -> Result<ExitRecord> {
+        self.open_logs()?;
+        if self.job.model.script.is_some() || !self.job.model.setup.is_empty() {
+            self.through_bash(clock)
+        } else {
+            self.launch(clock)
+        }
+    }
+
+    fn has_transfers(&self) -> bool {
+        self.job.model.transfers().next().is_some()
+    }
+
     fn job_id(&self) -> String {
-        let native = self
-            .hosts
-            .batch
-            .as_ref()
-            .map(|(_, allocation)| allocation.native_id.clone());
-        let member = self
-            .context
-            .index
-            .map_or(String::new(), |index| format!(".{index}"));
-        self.context
-            .job_id
-            .clone()
-            .or(native)
-            .unwrap_or_else(|| self.folder.name())
-            + &member
+        let id = if let Some(id) = &self.context.job_id {
+            id.clone()
+        } else if let Some(batch) = &self.hosts.batch {
+            batch.allocation.native_id.clone()
+        } else {
+            self.run_directory.name()
+        };
+        match self.context.index {
+            Some(index) => format!("{id}.{index}"),
+            None => id,
+        }
     }
 
     fn head_host(&self) -> String {
         self.plan.runs[0].hosts.iter().next().unwrap_or_default()
     }
 
-    /// The value of the `$NAME` that a file system is at.
-    fn variable(&self, placeholder: &str) -> Option<String> {
-        let own = std::env::var(placeholder.trim_start_matches('$'))
-            .ok()
-            .filter(|value| !value.is_empty());
-        own.or((placeholder == "$TMPDIR").then(|| "/tmp".into()))
-    }
-
+    /// Replaces the template's placeholders with their values in this run.
     fn fill(&self, template: &Template) -> String {
-        template.fill(|name| self.value_of(name))
+        template.fill(|name| self.placeholder_value(name))
     }
 
-    fn value_of(&self, name: &str) -> String {
+    fn placeholder_value(&self, name: &str) -> String {
         match name {
             "job_id" => self.job_id(),
             "nodes" => self.plan.nodes().to_string(),
             "head_host" => self.head_host(),
-            variable if variable.starts_with('$') => self.variable(variable).unwrap_or_default(),
-            _ => self
-                .job
-                .model
-                .member_value(self.context.index.unwrap_or(1), name)
-                .unwrap_or_default(),
+            variable if variable.starts_with('$') => path_variable(variable).unwrap_or_default(),
+            _ => {
+                let member = self.context.index.unwrap_or(1);
+                let value = self.job.model.member_value(member, name);
+                value.unwrap_or_default()
+            }
         }
     }
 
-    fn directory(&self) -> PathBuf {
-        let named = self
-            .job
-            .model
-            .directory
-            .as_ref()
-            .map(|path| self.context.directory.join(self.fill(path)));
-        named.unwrap_or_else(|| self.context.directory.clone())
-    }
-
-    fn path(&self, template: &Option<Template>) -> Option<PathBuf> {
-        template
-            .as_ref()
-            .map(|path| self.directory().join(self.fill(path)))
-    }
-
-    /// The user's folder that all nodes see.
-    fn shared_folder(&self) -> Result<PathBuf> {
-        let jobs = self
-            .context
-            .job_directory
-            .as_ref()
-            .and_then(|own| own.ancestors().find(|folder| folder.ends_with("jobs")));
-        match jobs.and_then(Path::parent) {
-            Some(shared) => Ok(shared.into()),
-            None => Home::find()?.shared(&self.hosts.cluster),
+    /// Returns the directory that the job's programs start in.
+    fn working_directory(&self) -> PathBuf {
+        match &self.job.model.directory {
+            Some(path) => self.context.directory.join(self.fill(path)),
+            None => self.context.directory.clone(),
         }
     }
 
-    /// The folder of the stored job, unless this is only one of its script's steps.
-    fn stored_folder(&self) -> Option<&Path> {
-        self.context
-            .job_directory
-            .as_deref()
-            .filter(|_| !self.context.is_nested)
+    /// Resolves one of the job's optional paths, which are relative to the working directory.
+    fn resolve_path(&self, template: &Option<Template>) -> Option<PathBuf> {
+        let template = template.as_ref()?;
+        Some(self.working_directory().join(self.fill(template)))
+    }
+
+    /// Returns the user's directory that all nodes see.
+    fn shared_directory(&self) -> Result<PathBuf> {
+        if let Some(job_directory) = &self.context.job_directory
+            && let Some(jobs) = job_directory
+                .ancestors()
+                .find(|path| path.ends_with("jobs"))
+            && let Some(shared) = jobs.parent()
+        {
+            return Ok(shared.into());
+        }
+        Home::find()?.shared(&self.hosts.cluster)
+    }
+
+    /// Returns the directory of the stored job, unless this run is only a step of that job's script.
+    fn stored_job_directory(&self) -> Option<&Path> {
+        if self.context.is_nested {
+            return None;
+        }
+        self.context.job_directory.as_deref()
     }
 }

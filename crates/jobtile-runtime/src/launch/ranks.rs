@@ -1,4 +1,4 @@
-//! Starts a shim for every rank: by itself, through a remote shell, or through the launcher of the program's MPI.
+//! Starts a shim for every rank: by forking, through remote shells, or through the launcher of the program's MPI.
 
 use std::collections::HashMap;
 use std::ffi::OsString;
@@ -6,14 +6,15 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use jobtile_core::diagnostic::Diagnostic;
-use jobtile_core::job::{Key, Launcher};
+use jobtile_core::job::{Key, Launcher, Template};
 use jobtile_core::place::{NodeRun, RankLocation};
+use jobtile_formats::secrets::suggests_secret;
 use jobtile_schedulers::launchers::driver;
 use jobtile_schedulers::submission::HostSlots;
 
 use super::clock::Clock;
-use super::supervisor::{Children, Supervisor, Watched};
-use super::{Running, setup};
+use super::supervisor::{ChildKind, Supervisor, WaitOutcome};
+use super::{Run, setup};
 use crate::error::{Error, Result};
 use crate::hidden_command::HiddenCommand;
 use crate::message::emit;
@@ -22,24 +23,31 @@ use crate::os::machine::{self, is_this_host};
 use crate::os::{claims, signals, transcript, world};
 use crate::recorder;
 use crate::recorder::recording::Recording;
-use crate::records::exit::{Cause, ExitRecord, TIME_LIMIT};
+use crate::records::exit::ExitRecord;
 use crate::records::home::Home;
-use crate::records::plan::host_file;
 use crate::records::run_directory::RunDirectory;
 use crate::records::spec::{self, LaunchSpec, Named, RunSpec, named_file};
 
-/// Starts the ranks of one node, at the far end of a remote shell. `location` is `RUN:NODE`.
+/// A node of the plan that holds at least one rank.
+pub(super) struct BusyNode {
+    /// The position in the plan of the run of equal nodes that it belongs to.
+    run: usize,
+    /// The node's number among all nodes of the plan.
+    pub number: u64,
+    /// The node's host name.
+    pub host: String,
+}
+
+/// Starts the ranks of one node, at the remote end of a remote shell.
+///
+/// `path` is the run directory, and `location` is `RUN:NODE`.
 pub fn on_host(path: &Path, location: &str) -> Result<i32> {
-    let (folder, spec) = (
-        RunDirectory::existing(path),
-        files::require::<LaunchSpec>(&path.join(spec::FILE))?,
-    );
-    let numbers = location
-        .split_once(':')
-        .and_then(|(run, node)| run.parse::<usize>().ok().zip(node.parse().ok()));
-    let (run, node) = numbers
-        .filter(|(run, _)| *run < spec.runs.len())
-        .ok_or_else(|| Error::bad_input(Diagnostic::error(format!("no node is {location}"))))?;
+    let run_directory = RunDirectory::existing(path);
+    let spec: LaunchSpec = files::require(&path.join(spec::FILE))?;
+    let Some((run, node)) = parse_location(location, &spec) else {
+        let error = Diagnostic::error(format!("no node is {location}"));
+        return Err(Error::bad_input(error));
+    };
     let ranks = (0..spec.runs[run].share.processes()).map(|local_rank| {
         spec.numbering.rank_of(RankLocation {
             run,
@@ -50,245 +58,165 @@ pub fn on_host(path: &Path, location: &str) -> Result<i32> {
     if spec.gets_notices {
         signals::take_notices();
     }
-    let mut supervisor = Supervisor::new(&folder, Children::RemoteShims);
+    let mut supervisor = Supervisor::new(&run_directory, ChildKind::RemoteShims);
     supervisor.start_shims(ranks)?;
-    // The failure itself is in the run's folder, and Grid Engine gives meanings of its own to some codes.
-    Ok(supervisor.wait(Clock::default()).failure.is_some().into())
+    let outcome = supervisor.wait(Clock::default());
+    // The failure itself is in the run directory, and Grid Engine gives meanings of its own to some codes.
+    Ok(if outcome.failure.is_some() { 1 } else { 0 })
 }
 
-impl Running<'_> {
+/// Reads `RUN:NODE`, where the run must be one of the spec's.
+fn parse_location(location: &str, spec: &LaunchSpec) -> Option<(usize, u64)> {
+    let (run, node) = location.split_once(':')?;
+    let run: usize = run.parse().ok()?;
+    if run >= spec.runs.len() {
+        return None;
+    }
+    Some((run, node.parse().ok()?))
+}
+
+impl Run<'_> {
+    /// Starts all ranks, and waits for them to end.
     pub(super) fn launch(&self, clock: Clock) -> Result<ExitRecord> {
-        let mut spec = self.spec()?;
-        let (launcher, program) = (
-            self.launcher(&spec)?,
-            self.folder.program(self.context, self.hosts, self.plan)?,
-        );
+        let mut spec = self.launch_spec()?;
+        let launcher = self.choose_launcher(&spec)?;
+        let program = self.shim_program()?;
         if launcher.is_none() && !self.job.model.launcher_args.is_empty() {
             let warning = Diagnostic::warning(
                 "`launcher_args` has no effect, since the ranks are started without a launcher",
-            );
-            emit(
-                self.tell,
-                [warning.at(self.job.model.draft.span(Key::LauncherArgs))],
-            );
+            )
+            .at(self.job.model.draft.span(Key::LauncherArgs));
+            emit(self.tell, [warning]);
         }
+
         spec.recording = self.begin_recording(&spec)?;
-        spec.has_launcher = launcher.is_some();
-        spec.polls_for_signals = launcher
-            .as_ref()
-            .is_some_and(|launcher| !driver(launcher.version.launcher).behaviour().forwards_usr1);
-        files::save(
-            &self.folder.path.join(spec::FILE),
-            &spec,
-            Durability::Unsynced,
-        )?;
+        if let Some(launcher) = &launcher {
+            spec.has_launcher = true;
+            spec.polls_for_signals = !driver(launcher.version.launcher).behaviour().forwards_usr1;
+        }
+        let spec_path = self.run_directory.path.join(spec::FILE);
+        files::save(&spec_path, &spec, Durability::Unsynced)?;
         let saves_gpu_variables = launcher
             .as_ref()
-            .is_some_and(|one| self.withholds_gpu_variables(one.version));
-        self.save_named(saves_gpu_variables)?;
-        let (watched, name) = match &launcher {
-            Some(launcher) => (
-                self.through_launcher(launcher, &program, &clock)?,
-                launcher.program.as_str(),
-            ),
-            None if self.hosts.is_here(self.plan) => {
-                let mut supervisor = Supervisor::new(self.folder, Children::Shims);
-                supervisor.start_shims(0..self.plan.processes())?;
-                (supervisor.wait(clock), "a shim")
-            }
-            None => (
-                self.through_remote_shells(&program, clock)?,
-                "a remote shell",
-            ),
-        };
-        spec.recording
-            .inspect(|recording| _ = recording.end(self.tell));
-        // It holds the job's environment, which has no business in a stored job.
-        let _ = std::fs::remove_file(self.folder.path.join(spec::FILE));
-        Ok(self.with_remarks(self.verdict(&watched, name), &watched))
+            .is_some_and(|launcher| self.withholds_gpu_variables(launcher.version));
+        self.save_named_resources(saves_gpu_variables)?;
+
+        let outcome;
+        let child_name;
+        if let Some(launcher) = &launcher {
+            outcome = self.through_launcher(launcher, &program, &clock)?;
+            child_name = launcher.program.as_str();
+        } else if self.hosts.is_here(self.plan) {
+            outcome = self.through_forks(clock)?;
+            child_name = "a shim";
+        } else {
+            outcome = self.through_remote_shells(&program, clock)?;
+            child_name = "a remote shell";
+        }
+
+        if let Some(recording) = spec.recording {
+            let _ = recording.end(self.tell);
+        }
+        // The spec holds the job's environment, which must not stay in a stored job.
+        let _ = std::fs::remove_file(&spec_path);
+        let exit = self.exit_of_ranks(&outcome, child_name);
+        Ok(self.with_remarks(exit, &outcome))
     }
 
-    fn through_remote_shells(&self, program: &Path, clock: Clock) -> Result<Watched> {
-        let (mut supervisor, mut entries) = (
-            Supervisor::new(self.folder, Children::RemoteShells),
-            Vec::new(),
-        );
-        for (run, node, host) in self.busy_nodes() {
-            let Some(shell) = self.hosts.remote_shell(&host) else {
-                return Err(Error::system(Diagnostic::error(format!(
-                    "nothing here can start a process on {host}"
-                ))));
+    fn through_forks(&self, clock: Clock) -> Result<WaitOutcome> {
+        let mut supervisor = Supervisor::new(self.run_directory, ChildKind::Shims);
+        supervisor.start_shims(0..self.plan.processes())?;
+        Ok(supervisor.wait(clock))
+    }
+
+    fn through_remote_shells(&self, program: &Path, clock: Clock) -> Result<WaitOutcome> {
+        let mut supervisor = Supervisor::new(self.run_directory, ChildKind::RemoteShells);
+        let mut transcript_entries = Vec::new();
+        for node in self.busy_nodes() {
+            let Some(shell) = self.hosts.remote_shell(&node.host) else {
+                let cause = format!("nothing here can start a process on {}", node.host);
+                return Err(Error::system(Diagnostic::error(cause)));
             };
-            let (program, folder) = (files::as_text(program)?, files::as_text(&self.folder.path)?);
             let mut line = shell.args([
-                program,
+                files::as_text(program)?,
                 HiddenCommand::Host.name(),
-                folder,
-                &format!("{run}:{node}"),
+                files::as_text(&self.run_directory.path)?,
+                &format!("{}:{}", node.run, node.number),
             ]);
             line.unset.extend(self.secret_variables());
-            entries.push(transcript::begin(&line));
+            transcript_entries.push(transcript::begin(&line));
             supervisor.start(world::command(&line).stdin(Stdio::null()))?;
         }
-        let watched = supervisor.wait(clock);
-        if let Some(last) = entries.pop() {
-            last.end(watched.failure.unwrap_or_default(), &[]);
+        let outcome = supervisor.wait(clock);
+        if let Some(last) = transcript_entries.pop() {
+            last.end(outcome.failure.unwrap_or_default(), &[]);
         }
-        Ok(watched)
+        Ok(outcome)
     }
 
-    /// The shims hand these to the ranks. Grid Engine would write a launcher's variables where other users can read them.
+    /// Returns the variables that are kept from launchers, because Grid Engine would write a launcher's variables where
+    /// other users can read them. The shims hand them to the ranks.
     pub(super) fn secret_variables(&self) -> impl Iterator<Item = String> {
-        self.context
-            .submitted_variables
-            .iter()
-            .filter(|name| jobtile_formats::secrets::suggests_secret(name))
-            .cloned()
+        let names = self.context.submitted_variables.iter();
+        names.filter(|name| suggests_secret(name)).cloned()
     }
 
-    /// The steps of a script record where its job says.
-    pub(super) fn recording_folder(&self) -> Option<PathBuf> {
-        self.path(&self.job.model.record)
+    /// Returns where the ranks' MPI calls are recorded. The steps of a script record where its job says.
+    pub(super) fn recording_directory(&self) -> Option<PathBuf> {
+        self.resolve_path(&self.job.model.record)
             .or(self.context.recording.clone())
     }
 
     fn begin_recording(&self, spec: &LaunchSpec) -> Result<Option<Recording>> {
-        let Some(folder) = self.recording_folder() else {
+        let Some(directory) = self.recording_directory() else {
             return Ok(None);
         };
         let cache = Home::find()?.make_shared(&self.hosts.cluster)?;
         let (library, _) = recorder::library(&spec.commands, &spec.directory, &cache, self.tell)?;
-        Recording::begin(folder, library, self.tell).map(Some)
+        Recording::begin(directory, library, self.tell).map(Some)
     }
 
-    /// The run, number and name of each node that holds a rank.
-    fn busy_nodes(&self) -> impl Iterator<Item = (usize, u64, String)> {
-        let nodes = self
-            .plan
-            .runs
-            .iter()
-            .enumerate()
-            .flat_map(|(position, run)| run.hosts.iter().map(move |host| (position, host)));
-        (0..)
-            .zip(nodes)
-            .filter(|(_, (run, _))| self.plan.runs[*run].share.processes() > 0)
-            .map(|(node, (run, host))| (run, node, host))
-    }
-
-    pub(super) fn out_of_time(&self) -> ExitRecord {
-        let limit = self
-            .job
-            .model
-            .walltime
-            .map(|walltime| format!("the time limit of {walltime} was reached"));
-        ExitRecord {
-            cause: Cause::TimeLimit,
-            code: TIME_LIMIT,
-            reason: limit,
-            ..ExitRecord::SUCCESS
-        }
-    }
-
-    /// Adds what makes a success doubtful.
-    pub(super) fn with_remarks(&self, mut ending: ExitRecord, watched: &Watched) -> ExitRecord {
-        if let Some(remark) = self
-            .folder
-            .leftovers()
-            .filter(|remark| !ending.remarks.contains(remark))
-        {
-            ending.remark(remark, self.tell);
-        }
-        if let Some(signal) = watched.warned_by.filter(|_| ending.has_succeeded()) {
-            let signal = signals::name(signal);
-            ending.was_warned = true;
-            ending.remark(
-                format!(
-                    "it ended after its warning signal {signal}, so its work may not be finished"
-                ),
-                self.tell,
-            );
-        }
-        ending
-    }
-
-    fn verdict(&self, watched: &Watched, launch_kind: &str) -> ExitRecord {
-        let own_failure = |reason: String| {
-            emit(self.tell, [Diagnostic::error(&reason)]);
-            ExitRecord::own_failure(reason)
-        };
-        let silent = self
-            .busy_nodes()
-            .find(|(_, node, _)| !self.folder.path.join(host_file(*node)).exists());
-        match (self.folder.failure(), watched.interrupted, watched.failure) {
-            _ if watched.is_out_of_time => self.out_of_time(),
-            (Some(failure), None, _) => failure,
-            (None, None, _) if watched.has_stalled => own_failure(format!(
-                "{launch_kind} seemed to hang, and began only as it was being ended"
-            )),
-            (failure, Some(signal), status) => {
-                let by_choice = (status.is_none() && silent.is_none() && watched.has_ended)
-                    .then_some(ExitRecord::SUCCESS);
-                let ending = failure
-                    .or(self.folder.stopped())
-                    .or(by_choice)
-                    .filter(|ending| ending.signal.is_none());
-                ending.map_or(ExitRecord::interrupted(signal), |ending| ExitRecord {
-                    cause: Cause::Interrupted,
-                    ..ending
-                })
+    /// Returns the nodes that hold a rank, in the plan's order.
+    pub(super) fn busy_nodes(&self) -> Vec<BusyNode> {
+        let mut nodes = Vec::new();
+        let mut number = 0;
+        for (run, node_run) in self.plan.runs.iter().enumerate() {
+            let is_busy = node_run.share.processes() > 0;
+            for host in node_run.hosts.iter() {
+                if is_busy {
+                    nodes.push(BusyNode { run, number, host });
+                }
+                number += 1;
             }
-            (None, None, status) if let Some((_, _, host)) = silent => {
-                let how = status
-                    .and_then(|status| ExitRecord::of(status, launch_kind).reason)
-                    .unwrap_or(format!("{launch_kind} ended"));
-                own_failure(format!("{how} before any rank had started on {host}"))
-            }
-            // MPI_Abort ends the job through the launcher, which then has the code.
-            (None, None, Some(status)) => ExitRecord::of(status, launch_kind),
-            (None, None, None) => self.folder.stopped().unwrap_or(ExitRecord::SUCCESS),
         }
+        nodes
     }
 
-    fn spec(&self) -> Result<LaunchSpec> {
+    /// Builds what the shims need to know. [`Self::launch`] adds what depends on the launcher and the recorder.
+    fn launch_spec(&self) -> Result<LaunchSpec> {
         let job = &self.job.model;
-        let command = |words: &Option<Vec<_>>| match &self.job.exact_command[..] {
-            [] => {
-                let mut words = words.iter().flatten().map(|word| self.fill(word));
-                let program = words.next().map(|name| {
-                    self.staged_program(&name)
-                        .map_or(name.into(), OsString::from)
-                });
-                program
-                    .into_iter()
-                    .chain(words.map(OsString::from))
-                    .collect()
-            }
-            exact => exact.to_vec(),
-        };
-        let run = |run: &NodeRun| RunSpec {
-            share: run.share.clone(),
-            reserved_cpus: run.machine.cpus().difference(&run.topology.cpus()),
-            mask_excludes_reserved: self.hosts.mask_excludes_reserved(&run.hosts),
-            cores: run.machine.core_count(),
-            gpus: run.machine.gpu_count(),
-        };
-        let directory: PathBuf = if self.context.is_set_up {
+        let directory = if self.context.is_set_up {
             files::absolute(".")?
         } else {
-            self.directory()
+            self.working_directory()
         };
+        let runs = self.plan.runs.iter().map(|run| self.run_spec(run));
+        let commands = job.commands.iter().map(|words| self.command(words));
+        let mut environment = Vec::new();
+        for (name, value) in &job.environment {
+            environment.push((name.clone(), self.fill(value)));
+        }
         Ok(LaunchSpec {
             numbering: self.plan.numbering(),
-            runs: self.plan.runs.iter().map(run).collect(),
+            runs: runs.collect(),
             components: self.plan.components.clone(),
-            commands: job.commands.iter().map(command).collect(),
-            stdin: self.path(&job.stdin),
-            carried: setup::changed_variables(self.folder, &self.context.submitted_variables)?,
-            environment: job
-                .environment
-                .iter()
-                .map(|(name, value)| (name.clone(), self.fill(value)))
-                .collect(),
+            commands: commands.collect(),
+            stdin: self.resolve_path(&job.stdin),
+            carried: setup::carried_variables(
+                self.run_directory,
+                &self.context.submitted_variables,
+            )?,
+            environment,
             job_id: self.job_id(),
             head_host: self.head_host(),
             depth: claims::depth(),
@@ -301,7 +229,7 @@ impl Running<'_> {
             memory_policy: job.memory_policy,
             recording: None,
             limits: job.limits.clone(),
-            demands: self.open_demands(),
+            demands: self.unchecked_constraints(),
             polls_for_signals: false,
             has_launcher: false,
             gets_notices: self.context.terms.gets_notices,
@@ -309,34 +237,66 @@ impl Running<'_> {
         })
     }
 
-    /// `with_gpu_variables` keeps those of this host, whose ranks the launcher starts without the scheduler.
-    fn save_named(&self, with_gpu_variables: bool) -> Result<()> {
-        let Some((_, allocation)) = &self.hosts.batch else {
+    fn run_spec(&self, run: &NodeRun) -> RunSpec {
+        RunSpec {
+            share: run.share.clone(),
+            reserved_cpus: run.machine.cpus().difference(&run.topology.cpus()),
+            mask_excludes_reserved: self.hosts.mask_excludes_reserved(&run.hosts),
+            cores: run.machine.core_count(),
+            gpus: run.machine.gpu_count(),
+        }
+    }
+
+    /// Returns the command of one component, with its placeholders filled in.
+    fn command(&self, words: &Option<Vec<Template>>) -> Vec<OsString> {
+        if !self.job.exact_command.is_empty() {
+            return self.job.exact_command.clone();
+        }
+        let Some([program, arguments @ ..]) = words.as_deref() else {
+            return Vec::new();
+        };
+        let name = self.fill(program);
+        let mut command = match self.staged_program(&name) {
+            Some(path) => vec![OsString::from(path)],
+            None => vec![OsString::from(name)],
+        };
+        for argument in arguments {
+            command.push(self.fill(argument).into());
+        }
+        command
+    }
+
+    /// Saves for each node the cores and GPUs that the scheduler has named in the allocation.
+    ///
+    /// `with_gpu_variables` also saves this host's GPU variables, since the launcher starts its ranks without the
+    /// scheduler.
+    fn save_named_resources(&self, with_gpu_variables: bool) -> Result<()> {
+        let Some(batch) = &self.hosts.batch else {
             return Ok(());
         };
-        let grants: HashMap<&str, &HostSlots> = allocation
-            .hosts
-            .iter()
-            .map(|grant| (&*grant.host, grant))
-            .collect();
-        for (_, node, host) in self.busy_nodes() {
-            let Some(grant) = grants.get(host.as_str()) else {
+        let mut slots_by_host: HashMap<&str, &HostSlots> = HashMap::new();
+        for slots in &batch.allocation.hosts {
+            slots_by_host.insert(&slots.host, slots);
+        }
+        for node in self.busy_nodes() {
+            let Some(slots) = slots_by_host.get(node.host.as_str()) else {
                 continue;
             };
-            let gpu_variables =
-                (with_gpu_variables && is_this_host(&host)).then(machine::gpu_variables);
-            if !grant.cores.is_empty() || !grant.gpus.is_empty() || gpu_variables.is_some() {
-                let named = Named {
-                    cores: grant.cores.clone(),
-                    gpus: grant.gpus.clone(),
-                    gpu_variables,
-                };
-                files::save(
-                    &self.folder.path.join(named_file(node)),
-                    &named,
-                    Durability::Unsynced,
-                )?;
+            let gpu_variables = if with_gpu_variables && is_this_host(&node.host) {
+                Some(machine::gpu_variables())
+            } else {
+                None
+            };
+            if slots.cores.is_empty() && slots.gpus.is_empty() && gpu_variables.is_none() {
+                continue;
             }
+            let named = Named {
+                cores: slots.cores.clone(),
+                gpus: slots.gpus.clone(),
+                gpu_variables,
+            };
+            let path = self.run_directory.path.join(named_file(node.number));
+            files::save(&path, &named, Durability::Unsynced)?;
         }
         Ok(())
     }

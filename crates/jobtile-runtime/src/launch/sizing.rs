@@ -1,18 +1,20 @@
-//! The size of a run that states none, which follows from the allocation around it.
+//! Gives a run that states no size the size of the allocation around it.
 
-use crate::job::ResolvedJob;
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::job::Key;
 use jobtile_core::words::count;
+use jobtile_schedulers::submission::NativeAllocation;
 
 use super::hosts::slots_per_core;
 use super::surroundings::allocation;
 use crate::error::Result;
+use crate::job::ResolvedJob;
 use crate::message::{Tell, emit};
 use crate::os::world::System;
 use crate::records::manifest::RunContext;
 
-/// A job that says nothing of its size gets the tasks of the allocation around it, as with the scheduler's own launcher.
+/// Returns the job with one rank for each task of the allocation around it, as the scheduler's own launcher would
+/// start. It is `None` if the job states a size, or if there are no tasks to follow.
 pub fn sized_like_allocation(
     job: &ResolvedJob,
     context: &mut RunContext,
@@ -26,33 +28,20 @@ pub fn sized_like_allocation(
         return Ok(None);
     };
     let Some(size) = scheduler.task_size(&allocation, &System) else {
-        let slots: u64 = allocation
-            .hosts
-            .iter()
-            .map(|host| u64::from(host.slots))
-            .sum();
-        if slots > 1 {
-            let note = Diagnostic::advice(format!(
-                "the job has {slots} slots, and one rank is started on one core"
-            ));
-            emit(
-                tell,
-                [note.hint("slots do not say how they are to be divided, so give -n and -t")],
-            );
-        }
+        note_unused_slots(&allocation, tell);
         return Ok(None);
     };
-    let first = allocation
-        .hosts
-        .first()
-        .and_then(|grant| job.cluster.nodes_of(&grant.host));
-    let each = first.map_or(1, |nodes| slots_per_core(nodes, scheduler, &allocation));
+
+    let first_host = allocation.hosts.first();
+    let slots_per_core = match first_host.and_then(|slots| job.cluster.nodes_of(&slots.host)) {
+        Some(nodes) => slots_per_core(nodes, scheduler, &allocation),
+        None => 1,
+    };
     draft.table.set(Key::Processes.name(), size.tasks);
-    let width = if size.slots.is_multiple_of(each) {
-        draft
-            .table
-            .set(Key::ThreadsPerProcess.name(), size.slots / each);
-        count(size.slots / each, "core")
+    let rank_width = if size.slots.is_multiple_of(slots_per_core) {
+        let cores = size.slots / slots_per_core;
+        draft.table.set(Key::ThreadsPerProcess.name(), cores);
+        count(cores, "core")
     } else {
         draft.table.set(Key::HwthreadsPerProcess.name(), size.slots);
         count(size.slots, "hwthread")
@@ -61,14 +50,24 @@ pub fn sized_like_allocation(
         draft.table.set(Key::GpusPerProcess.name(), size.gpus);
     }
     context.terms.follows_tasks = true;
+
     if size.tasks > 1 || size.slots > 1 {
         let ranks = count(size.tasks, "rank");
-        emit(
-            tell,
-            [Diagnostic::advice(format!(
-                "starting {ranks} of {width}, as the allocation was asked for"
-            ))],
-        );
+        let note = format!("starting {ranks} of {rank_width}, as the allocation was asked for");
+        emit(tell, [Diagnostic::advice(note)]);
     }
     job.with(|sized| *sized = draft).map(Some)
+}
+
+/// Tells the user that only one of the allocation's slots will be used.
+fn note_unused_slots(allocation: &NativeAllocation, tell: Tell<'_>) {
+    let hosts = allocation.hosts.iter();
+    let slots: u64 = hosts.map(|host| u64::from(host.slots)).sum();
+    if slots > 1 {
+        let note = Diagnostic::advice(format!(
+            "the job has {slots} slots, and one rank is started on one core"
+        ))
+        .hint("slots do not say how they are to be divided, so give -n and -t");
+        emit(tell, [note]);
+    }
 }

@@ -1,4 +1,6 @@
-//! The batch job that a run finds itself in: whether the run may use all of it, and the size that it suggests.
+//! Finds the batch job that a run is started in, and decides whether the run may use all of it.
+
+use std::fs::{self, File};
 
 use jobtile_core::cluster::SchedulerName;
 use jobtile_core::idset::IdSet;
@@ -16,28 +18,35 @@ use crate::os::{claims, files, kernel};
 
 /// The shell of `srun --pty` is its step's first task, and the only one with a terminal.
 fn is_interactive(scheduler: &dyn Scheduler) -> bool {
-    scheduler
-        .task(&System)
-        .is_some_and(|task| task.is_under_pty && task.number == 0)
-        && std::fs::File::open("/dev/tty").is_ok()
-}
-
-/// `srun --pty` starts its command in every task, and cuts all but the first off from every stream. A shell ends there
-/// at once. A run must too, since that of the first task takes the whole allocation.
-pub fn is_spare_task() -> bool {
-    let is_null = |stream: u8| {
-        std::fs::read_link(format!("/proc/self/fd/{stream}"))
-            .is_ok_and(|path| path.as_os_str() == "/dev/null")
+    let Some(task) = scheduler.task(&System) else {
+        return false;
     };
-    let mut tasks = backends::ALL
-        .into_iter()
-        .filter_map(|scheduler| scheduler.task(&System));
-    claims::depth() == 0
-        && tasks.any(|task| task.is_under_pty && task.number > 0)
-        && (0..3).all(is_null)
+    task.is_under_pty && task.number == 0 && File::open("/dev/tty").is_ok()
 }
 
-/// The batch job whose hosts a run may use. A rank, or one of several tasks of a step, divides only its own CPUs.
+/// Whether this process is in a task of `srun --pty` other than the first.
+///
+/// `srun --pty` starts its command in every task, and cuts all but the first off from every stream. A shell ends there
+/// at once. A run must too, since the run of the first task takes the whole allocation.
+pub fn is_spare_task() -> bool {
+    if claims::depth() > 0 {
+        return false;
+    }
+    let is_later_task = backends::ALL
+        .into_iter()
+        .filter_map(|scheduler| scheduler.task(&System))
+        .any(|task| task.is_under_pty && task.number > 0);
+    is_later_task && (0..3).all(is_dev_null)
+}
+
+fn is_dev_null(descriptor: u8) -> bool {
+    let target = fs::read_link(format!("/proc/self/fd/{descriptor}"));
+    target.is_ok_and(|path| path.as_os_str() == "/dev/null")
+}
+
+/// Returns the batch job whose hosts a run may use. The `preferred` scheduler is asked first.
+///
+/// A rank, or one of several tasks of a step, gets `None`, because it may divide only its own CPUs.
 pub fn allocation(
     preferred: Option<SchedulerName>,
 ) -> Result<Option<(&'static dyn Scheduler, NativeAllocation)>> {
@@ -57,21 +66,19 @@ pub fn allocation(
     Ok(None)
 }
 
-/// An interactive shell is bound to the CPUs of one task. This widens our mask to all that the job has on this host.
+/// Widens this process's mask to all the CPUs that the job has on this host, since an interactive shell is bound to the
+/// CPUs of one task.
 ///
 /// Returns false if the step's control group forbids that, so that only a new step can reach them.
 pub fn reach_all_cpus(scheduler: &dyn Scheduler, allocation: &NativeAllocation) -> Result<bool> {
-    let Some(own) = allocation
-        .hosts
-        .iter()
-        .find(|grant| is_this_host(&grant.host))
-    else {
+    let mut hosts = allocation.hosts.iter();
+    let Some(this_host) = hosts.find(|slots| is_this_host(&slots.host)) else {
         return Ok(true);
     };
     if !is_interactive(scheduler) {
         return Ok(true);
     }
-    let Some(shell) = scheduler.remote_shell(&own.host, &System) else {
+    let Some(shell) = scheduler.remote_shell(&this_host.host, &System) else {
         return Ok(true);
     };
     let line = scheduler
@@ -83,8 +90,11 @@ pub fn reach_all_cpus(scheduler: &dyn Scheduler, allocation: &NativeAllocation) 
         .success()
         .map_err(Error::system)?;
     let last_line = reply.stdout.lines().last().unwrap_or_default();
-    let cpus: IdSet = last_line
-        .parse()
-        .map_err(|_| Error::system(reply.unreadable("it is no list of CPUs")))?;
-    Ok(kernel::set_affinity(&cpus).is_ok() && machine::inherited_cpus()? == cpus)
+    let Ok(cpus) = last_line.parse::<IdSet>() else {
+        return Err(Error::system(reply.unreadable("it is no list of CPUs")));
+    };
+    if kernel::set_affinity(&cpus).is_err() {
+        return Ok(false);
+    }
+    Ok(machine::inherited_cpus()? == cpus)
 }

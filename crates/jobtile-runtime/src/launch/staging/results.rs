@@ -1,194 +1,210 @@
-//! Copies one result from the job, and finds beforehand what would keep it from that.
+//! Copies one result from the job, and checks before the job starts that nothing will prevent it.
 
+use std::io;
 use std::path::Path;
 
 use jobtile_core::job::{IfExists, Transfer};
 use jobtile_core::location::{self, Location};
+use rustix::fs::Access;
 
-use crate::launch::Running;
+use super::DONE_RECORD;
+use crate::launch::Run;
 use crate::records::client_files::StagedOutput;
 use crate::transfer::pending::{Pending, is_device};
 use crate::transfer::{Attempt, Delivery, Fault, Remote, Unfinished, Watch, listing, local};
 
-/// Why nothing could be made at this path.
-fn unwritable(target: &Path) -> Option<String> {
-    let folder = target.ancestors().skip(1).find(|folder| folder.exists())?;
-    if !folder.is_dir() {
-        return Some(format!("{} is no folder", folder.display()));
+/// Fails if nothing can be made at this path.
+fn check_writable(target: &Path) -> Attempt {
+    let Some(directory) = target.ancestors().skip(1).find(|path| path.exists()) else {
+        return Ok(());
+    };
+    if !directory.is_dir() {
+        let cause = format!("{} is no folder", directory.display());
+        return Err(Fault::Permanent(cause));
     }
-    let refusal = rustix::fs::access(folder, rustix::fs::Access::WRITE_OK).err()?;
-    Some(format!(
-        "cannot write in {}: {}",
-        folder.display(),
-        Fault::from(std::io::Error::from(refusal))
-    ))
+    if let Err(error) = rustix::fs::access(directory, Access::WRITE_OK) {
+        let fault = Fault::from(io::Error::from(error));
+        let cause = format!("cannot write in {}: {fault}", directory.display());
+        return Err(Fault::Permanent(cause));
+    }
+    Ok(())
 }
 
-fn with_suffix(place: &Location, suffix: &str) -> Location {
-    let mut place = place.clone();
-    match &mut place {
-        _ if suffix.is_empty() => {}
+/// Returns the location with `suffix` added to the name of its file.
+fn with_suffix(location: &Location, suffix: &str) -> Location {
+    let mut location = location.clone();
+    if suffix.is_empty() {
+        return location;
+    }
+    match &mut location {
         Location::Url { url, .. } => {
             let (path, query) = url.split_at(url.find('?').unwrap_or(url.len()));
-            *url = format!(
-                "{}{}{query}",
-                path.trim_end_matches('/'),
-                location::encoded(suffix)
-            );
+            let path = path.trim_end_matches('/');
+            *url = format!("{path}{}{query}", location::encoded(suffix));
         }
         Location::Path(path) | Location::OnCluster(path) | Location::Ssh { path, .. } => {
             *path = format!("{}{suffix}", path.trim_end_matches('/'));
         }
     }
-    place
+    location
 }
 
-impl Running<'_> {
-    /// An earlier attempt of this job has put the target there.
-    fn was_sent(&self, one: &Transfer) -> bool {
-        self.record_of(one, "done")
-            .is_some_and(|mark| mark.exists())
+/// Whether the target's name has the job's id in it, so that no other job writes there.
+fn has_target_per_job(transfer: &Transfer) -> bool {
+    match &transfer.remote {
+        Some(remote) => remote.placeholders().any(|name| name == "job_id"),
+        None => false,
     }
+}
 
-    fn goes_to_laptop(&self, place: &Location) -> bool {
-        self.context.client_files.is_some() && matches!(place, Location::Path(_))
-    }
-
-    /// The fault that the transfer is sure to meet at the job's end.
-    pub(super) fn foresee_out(&self, one: &Transfer, watch: &Watch<'_>) -> Attempt {
-        let Some(place) = self
-            .remote_end(one)?
-            .filter(|place| !self.goes_to_laptop(place))
-        else {
+impl Run<'_> {
+    /// Fails with the fault that the transfer is sure to meet at the job's end, if there is one.
+    pub(super) fn check_target(&self, transfer: &Transfer, watch: &Watch<'_>) -> Attempt {
+        let Some(location) = self.remote_location(transfer)? else {
             return Ok(());
         };
-        let must_be_new = one.if_exists == IfExists::Fail && !self.was_sent(one);
-        let is_taken = match self.remote_path(one) {
-            Some(target) if is_device(&target) || self.is_in_place(one) => false,
-            Some(target) if let Some(cause) = unwritable(&target) => {
-                return Err(Fault::Permanent(cause));
+        let goes_to_client =
+            self.context.client_files.is_some() && matches!(location, Location::Path(_));
+        if goes_to_client {
+            return Ok(());
+        }
+        let must_be_new = transfer.if_exists == IfExists::Fail && !self.was_sent(transfer);
+        let unfinished = &self.context.unfinished;
+
+        if let Some(target) = self.remote_path(transfer) {
+            if is_device(&target) || self.is_in_place(transfer) {
+                return Ok(());
             }
-            Some(target) => {
-                must_be_new
-                    && target.exists()
-                    && !self.context.unfinished.holds(&target.to_string_lossy())
+            check_writable(&target)?;
+            if must_be_new && target.exists() && !unfinished.holds(&target.to_string_lossy()) {
+                return Err(Fault::Exists);
             }
-            None => {
-                let credentials = self.credentials(one);
-                must_be_new
-                    && !self.context.unfinished.holds(&place.to_string())
-                    && self
-                        .remote(one, &place, credentials.as_deref())?
-                        .is_known_to_exist(watch)
+        } else if must_be_new && !unfinished.holds(&location.to_string()) {
+            let credentials = self.credentials(transfer);
+            let server = self.server(transfer, &location, credentials.as_deref())?;
+            if server.is_known_to_exist(watch) {
+                return Err(Fault::Exists);
             }
-        };
-        if is_taken { Err(Fault::Exists) } else { Ok(()) }
+        }
+        Ok(())
     }
 
-    /// Returns the suffix that the target's name has got, if the job has failed and the name was taken.
+    /// Whether an earlier attempt of this job has put the target there.
+    fn was_sent(&self, transfer: &Transfer) -> bool {
+        self.record_path(transfer, DONE_RECORD)
+            .is_some_and(|path| path.exists())
+    }
+
+    /// Copies a result to its target. Returns the suffix that was added to the target's name, which is empty unless
+    /// the job has failed and the name was taken.
     pub(super) fn copy_out(
         &self,
-        one: &Transfer,
+        transfer: &Transfer,
         has_succeeded: bool,
         watch: &Watch<'_>,
     ) -> Attempt<String> {
-        let (source, place) = (
-            self.own_end(one),
-            self.remote_end(one)?.ok_or(Fault::Missing)?,
-        );
+        let source = self.local_path(transfer);
+        let location = self.remote_location(transfer)?.ok_or(Fault::Missing)?;
         if !source.exists() {
             return Err(Fault::Missing);
         }
+        let target_path = self.remote_path(transfer);
         let mut delivery = Delivery {
-            if_exists: one.if_exists,
-            failed_job: (!has_succeeded).then(|| self.job_id()),
+            if_exists: transfer.if_exists,
+            failed_job: None,
         };
-        let is_on_a_server = self.remote_path(one).is_none();
-        let is_replaceable = self.was_sent(one)
-            || is_on_a_server && self.context.unfinished.holds(&place.to_string());
-        if one.if_exists == IfExists::Fail && is_replaceable {
+        if !has_succeeded {
+            delivery.failed_job = Some(self.job_id());
+        }
+        let is_on_a_server = target_path.is_none();
+        let is_replaceable = self.was_sent(transfer)
+            || (is_on_a_server && self.context.unfinished.holds(&location.to_string()));
+        if transfer.if_exists == IfExists::Fail && is_replaceable {
             delivery.if_exists = IfExists::Overwrite;
         }
         watch.total.set(Some(listing::size(&source)));
-        if let (Location::Path(path), Some(client_files), Some(folder)) =
-            (&place, &self.context.client_files, self.stored_folder())
+
+        // A result for the client waits in the job's directory until the client fetches it.
+        if let Location::Path(path) = &location
+            && let Some(client_files) = &self.context.client_files
+            && let Some(job_directory) = self.stored_job_directory()
         {
-            let parcel = StagedOutput {
+            let staged_output = StagedOutput {
                 target: client_files.path(path),
                 delivery,
             };
-            return parcel
-                .pack(&source, folder, &one.name, watch)
-                .map(|()| String::new());
-        }
-        if self.is_in_place(one) {
+            staged_output.pack(&source, job_directory, &transfer.name, watch)?;
             return Ok(String::new());
         }
-        let (suffix, name) = match self.remote_path(one) {
-            Some(target) => {
-                let copy = || {
-                    let pending = Pending::beside(&target, watch)?;
-                    local::duplicate(&source, &pending.path, watch)?;
-                    if has_succeeded {
-                        self.context.unfinished.make_way(&target)?;
-                    }
-                    pending.deliver(&delivery, watch)
-                };
-                (
-                    watch.with_retries(copy)?,
-                    target.to_string_lossy().into_owned(),
-                )
-            }
-            None => (
-                self.upload(one, &place, delivery, watch)?,
-                place.to_string(),
-            ),
-        };
-        if let Some(folder) = self
-            .stored_folder()
-            .filter(|_| !has_succeeded && suffix.is_empty())
+        if self.is_in_place(transfer) {
+            return Ok(String::new());
+        }
+
+        let suffix;
+        let target_name;
+        if let Some(target) = target_path {
+            suffix = watch.with_retries(|| {
+                let pending = Pending::beside(&target, watch)?;
+                local::duplicate(&source, &pending.path, watch)?;
+                if has_succeeded {
+                    self.context.unfinished.make_way(&target)?;
+                }
+                pending.deliver(&delivery, watch)
+            })?;
+            target_name = target.to_string_lossy().into_owned();
+        } else {
+            suffix = self.upload(transfer, &location, delivery, watch)?;
+            target_name = location.to_string();
+        }
+        if !has_succeeded
+            && suffix.is_empty()
+            && let Some(job_directory) = self.stored_job_directory()
         {
-            Unfinished::note_in(folder, &name, &self.job_id());
+            Unfinished::note_in(job_directory, &target_name, &self.job_id());
         }
         Ok(suffix)
     }
 
+    /// Sends a result to a server, and returns the suffix that was added to its name.
     fn upload(
         &self,
-        one: &Transfer,
-        place: &Location,
+        transfer: &Transfer,
+        location: &Location,
         mut delivery: Delivery,
         watch: &Watch<'_>,
     ) -> Attempt<String> {
-        let (source, credentials) = (self.own_end(one), self.credentials(one));
-        let is_each_jobs_own = one
-            .remote
-            .iter()
-            .any(|remote| remote.placeholders().any(|name| name == "job_id"));
-        if matches!(place, Location::Url { scheme, .. } if scheme.starts_with("mail")) {
+        let source = self.local_path(transfer);
+        let credentials = self.credentials(transfer);
+        if matches!(location, Location::Url { scheme, .. } if scheme.starts_with("mail")) {
             delivery.failed_job = None;
         }
-        let is_blind = delivery.failed_job.is_some() && !is_each_jobs_own;
+        let may_replace_good_result =
+            delivery.failed_job.is_some() && !has_target_per_job(transfer);
         // No server appends, so the file is fetched and put back, and no other job must do that meanwhile.
-        let mut _turn = None;
+        let mut _lock = None;
         if delivery.if_exists == IfExists::Append {
             let shared = self
-                .shared_folder()
+                .shared_directory()
                 .map_err(|error| Fault::Permanent(error.summary()))?;
-            _turn = Some(Pending::turn(&shared, place.to_string().as_bytes(), watch)?);
+            _lock = Some(Pending::turn(
+                &shared,
+                location.to_string().as_bytes(),
+                watch,
+            )?);
         }
         delivery.carry_out(&mut |suffix, if_exists| {
-            let place = with_suffix(place, suffix);
-            match self.remote(one, &place, credentials.as_deref())? {
-                // A site's command may replace a file without a word.
-                remote @ Remote::Site { .. }
-                    if if_exists == IfExists::Fail && remote.is_known_to_exist(watch) =>
-                {
-                    Err(Fault::Exists)
+            let location = with_suffix(location, suffix);
+            let server = self.server(transfer, &location, credentials.as_deref())?;
+            // A site's command may replace a file without a word.
+            if matches!(server, Remote::Site { .. }) {
+                if if_exists == IfExists::Fail && server.is_known_to_exist(watch) {
+                    return Err(Fault::Exists);
                 }
-                Remote::Site { .. } if is_blind && suffix.is_empty() => Err(Fault::Exists),
-                remote => remote.put(&source, if_exists, watch),
+                if may_replace_good_result && suffix.is_empty() {
+                    return Err(Fault::Exists);
+                }
             }
+            server.put(&source, if_exists, watch)
         })
     }
 }
