@@ -3,7 +3,7 @@
 use jobtile_core::diagnostic::{Diagnostic, Severity};
 use jobtile_core::place::{Allocation, Plan};
 use jobtile_core::words::count;
-use jobtile_schedulers::directives::header::{Part, Spread, value};
+use jobtile_schedulers::directives::header::{CountRange, Part, Spread, value};
 
 use crate::BatchScript;
 use crate::launch::{Amount, Block, Launch, LaunchKind};
@@ -20,7 +20,7 @@ pub struct AsWritten {
 impl BatchScript {
     /// Plans the main launch on `allocation`, or on the idle cluster if there is none.
     pub fn as_written(&self, allocation: Option<&Allocation>) -> Result<AsWritten, Diagnostic> {
-        let held = self
+        let hosts = self
             .allocator(allocation)
             .allocation()
             .map_err(into_error)?;
@@ -31,26 +31,26 @@ impl BatchScript {
                 "`jobtile convert --to toml` gives its request as a job, which can be planned",
             ));
         };
-        let Some(ranks_per_block) = self.ranks_on(launch, &held) else {
+        let Some(ranks_per_block) = self.ranks_on(launch, &hosts) else {
             let error = Diagnostic::error("the number of ranks is known only when the script runs")
                 .at([launch.span.clone()])
                 .hint("write the number, or plan the request alone: --set processes=N");
             return Err(self.located(error));
         };
-        let landing = self.land(launch, &ranks_per_block, &held);
-        if let Some(refusal) = self.refusal_of(launch, &landing) {
+        let simulated = self.simulate(launch, &ranks_per_block, &hosts);
+        if let Some(refusal) = self.refusal_of(launch, &simulated) {
             return Err(self.located(into_error(refusal)));
         }
 
-        let mut open = self.left_by_scheduler(&held, allocation.is_some());
+        let mut open = self.left_by_scheduler(&hosts, allocation.is_some());
         open.extend(self.left_by_launcher(launch));
-        if landing.overloaded(launch).is_some() {
+        if simulated.overloaded(launch).is_some() {
             open.push(
                 "On this allotment Open MPI would refuse to start, as the ranks need more cores than a host has.".into(),
             );
         }
         Ok(AsWritten {
-            plan: landing.plan,
+            plan: simulated.plan,
             open,
         })
     }
@@ -61,7 +61,10 @@ impl BatchScript {
         let title = self.dialect.name().title();
         let mut open = Vec::new();
 
-        let nodes: u64 = allocation.iter().map(|held| held.nodes.hosts.len()).sum();
+        let nodes: u64 = allocation
+            .iter()
+            .map(|allocated| allocated.nodes.hosts.len())
+            .sum();
         let names_its_hosts = header
             .hosts
             .as_ref()
@@ -164,7 +167,7 @@ fn open_spread(part: &Part, title: &str) -> String {
         format!(
             "The parallel environment's rule is not known, so the {slots} may be spread otherwise."
         )
-    } else if let Some((min, max)) = value(&part.nodes)
+    } else if let Some(CountRange { min, max }) = value(&part.nodes)
         && min == max
     {
         let nodes = count(min, "node");

@@ -6,7 +6,7 @@ use jobtile_core::cluster::SchedulerName;
 use jobtile_core::diagnostic::{Diagnostic, Diagnostics, Source};
 use jobtile_core::job::Key;
 use jobtile_schedulers::backends;
-use jobtile_schedulers::directives::scanner::nearly;
+use jobtile_schedulers::directives::scanner::resembles_directive;
 use jobtile_schedulers::traits::ScriptReader;
 
 use crate::shell::Language;
@@ -53,7 +53,7 @@ pub fn directive_lines(text: &str, dialect: &dyn ScriptReader) -> (usize, usize)
                 directives += 1;
             }
         }
-        if nearly(line, syntax) {
+        if resembles_directive(line, syntax) {
             near_misses += 1;
         }
     }

@@ -22,7 +22,7 @@ pub struct Group<'a> {
     /// The threads per rank.
     pub threads: u64,
     /// The ranks per node, if the request or the launch says.
-    pub a_node: Option<u64>,
+    pub ranks_per_node: Option<u64>,
     /// How many of the scheduler's CPUs were taken for one core.
     pub cpus_per_core: u64,
 }
@@ -69,7 +69,7 @@ impl<'a> Evidence<'_, 'a> {
             processes: shape.ranks,
             cores,
             threads,
-            a_node: self
+            ranks_per_node: self
                 .requested_ranks_per_node(shape.ranks)
                 .or(self.launched_ranks_per_node(shape.ranks)),
             cpus_per_core,

@@ -6,7 +6,7 @@ use jobtile_schedulers::directives::symbolic::{JobVariable, SymbolicText};
 
 use crate::BatchScript;
 
-/// The facts about a job that are known before it is submitted.
+/// What is known about a job before it is submitted.
 struct Submission<'a> {
     header: &'a Header,
     name: &'a str,
@@ -15,8 +15,8 @@ struct Submission<'a> {
 }
 
 impl Submission<'_> {
-    fn spell_fact(&self, fact: JobVariable) -> Option<String> {
-        let text = match fact {
+    fn spell_variable(&self, variable: JobVariable) -> Option<String> {
+        let text = match variable {
             JobVariable::JobName => self.name,
             JobVariable::Home => self.home,
             JobVariable::User => self.user,
@@ -30,7 +30,7 @@ impl Submission<'_> {
     }
 
     fn spell(&self, path: &SymbolicText) -> Option<String> {
-        path.spelt(str::to_owned, |fact| self.spell_fact(fact))
+        path.spelt(str::to_owned, |variable| self.spell_variable(variable))
     }
 
     /// Returns the path of one log. A stated path that ends in `/` gets the default name appended.
@@ -89,12 +89,12 @@ impl BatchScript {
         } else {
             submit_directory.to_owned()
         };
-        let [default_stdout, default_stderr] = self.dialect.default_logs(header);
-        let stdout = submission.log_path(&directory, header.stdout.as_ref(), default_stdout);
+        let defaults = self.dialect.default_logs(header);
+        let stdout = submission.log_path(&directory, header.stdout.as_ref(), defaults.stdout);
         if header.joins_output {
             return [stdout, None];
         }
-        let stderr = submission.log_path(&directory, header.stderr.as_ref(), default_stderr);
+        let stderr = submission.log_path(&directory, header.stderr.as_ref(), defaults.stderr);
         [stdout, stderr]
     }
 }

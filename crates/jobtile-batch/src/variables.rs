@@ -10,7 +10,7 @@ pub fn owner_of_variable<'a>(
 ) -> Option<&'a dyn ScriptReader> {
     // A name with no prefix, such as `QUEUE`, is anybody's, unless the script's own scheduler sets
     // it.
-    if fact_of(preferred, name).is_some() {
+    if meaning_of(preferred, name).is_some() {
         return Some(preferred);
     }
     let mut first_with_prefix = None;
@@ -22,7 +22,7 @@ pub fn owner_of_variable<'a>(
         if !has_variable_prefix(dialect, name) {
             continue;
         }
-        if fact_of(dialect, name).is_some() {
+        if meaning_of(dialect, name).is_some() {
             return Some(dialect);
         }
         if first_with_prefix.is_none() {
@@ -40,20 +40,20 @@ pub fn has_variable_prefix(dialect: &dyn ScriptReader, name: &str) -> bool {
         .any(|prefix| name.starts_with(prefix))
 }
 
-/// Returns the fact that one of a scheduler's variables holds.
-pub fn fact_of(dialect: &dyn ScriptReader, variable: &str) -> Option<JobVariable> {
+/// Returns what the scheduler's variable of this name means.
+pub fn meaning_of(dialect: &dyn ScriptReader, name: &str) -> Option<JobVariable> {
     dialect
         .variables()
         .iter()
-        .find(|(name, _)| *name == variable)
-        .map(|(_, fact)| *fact)
+        .find(|(listed, _)| *listed == name)
+        .map(|(_, variable)| *variable)
 }
 
-/// Returns the scheduler's usual variable for a fact.
-pub fn variable_for(dialect: &dyn ScriptReader, fact: JobVariable) -> Option<&'static str> {
+/// Returns the scheduler's usual name for a job variable.
+pub fn variable_for(dialect: &dyn ScriptReader, variable: JobVariable) -> Option<&'static str> {
     dialect
         .variables()
         .iter()
-        .find(|(_, listed)| *listed == fact)
+        .find(|(_, listed)| *listed == variable)
         .map(|(name, _)| *name)
 }

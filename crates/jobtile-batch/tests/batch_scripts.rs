@@ -714,6 +714,24 @@ fn several_programs_keep_their_ranks_in_a_translation() {
     }
 }
 
+#[test]
+fn no_memory_per_slot_is_not_the_memory_trick() {
+    let cluster = read_cluster(
+        &std::fs::read_to_string(repository().join("examples/mixed-cluster.toml")).unwrap(),
+    );
+    for (resource, rule) in [
+        ("h_vmem=15G", "memory-trick-defeated"),
+        ("h_vmem=0", "threads-exceed-cores"),
+        ("mem_free=0", "threads-exceed-cores"),
+    ] {
+        let script = format!(
+            "#!/bin/bash\n#$ -pe mpi 5 -l {resource}\nexport OMP_NUM_THREADS=12\nmpirun -np 5 ./solver\n"
+        );
+        let batch = try_read(script.as_bytes(), &cluster).unwrap();
+        assert_eq!(rules(&batch, Severity::Warning), [rule], "{resource}");
+    }
+}
+
 fn read_cluster(text: &str) -> Cluster {
     let mut diagnostics = Diagnostics::default();
     let table = jobtile_formats::syntax::toml::read(

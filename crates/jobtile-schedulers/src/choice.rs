@@ -28,18 +28,18 @@ pub struct Ways {
 
 impl Ways {
     /// Works out the ways to ask for a job, as far as its `mixed_nodes` allows them.
-    pub fn of(subject: RequestContext<'_>) -> Self {
-        match subject.job.geometry.mixed_nodes {
+    pub fn of(context: RequestContext<'_>) -> Self {
+        match context.job.geometry.mixed_nodes {
             MixedNodes::Allow => Self {
                 unmixed: Vec::new(),
-                mixed: needs_with(subject, MixedNodes::Allow),
+                mixed: needs_with(context, MixedNodes::Allow),
             },
-            MixedNodes::Avoid if subject.cluster.kinds().len() > 1 => Self {
-                unmixed: needs_with(subject, MixedNodes::Avoid),
-                mixed: needs_with(subject, MixedNodes::Allow),
+            MixedNodes::Avoid if context.cluster.kinds().len() > 1 => Self {
+                unmixed: needs_with(context, MixedNodes::Avoid),
+                mixed: needs_with(context, MixedNodes::Allow),
             },
             wish => Self {
-                unmixed: needs_with(subject, wish),
+                unmixed: needs_with(context, wish),
                 mixed: Vec::new(),
             },
         }
@@ -60,12 +60,12 @@ impl Ways {
 }
 
 /// Returns the job's needs as they are with another value of `mixed_nodes`.
-fn needs_with(subject: RequestContext<'_>, mixed_nodes: MixedNodes) -> Vec<RequestOption> {
+fn needs_with(context: RequestContext<'_>, mixed_nodes: MixedNodes) -> Vec<RequestOption> {
     let geometry = Geometry {
         mixed_nodes,
-        ..subject.job.geometry.clone()
+        ..context.job.geometry.clone()
     };
-    needs(&geometry, subject.cluster, subject.preview)
+    needs(&geometry, context.cluster, context.preview)
 }
 
 /// A function that turns the best of some needs into a request.

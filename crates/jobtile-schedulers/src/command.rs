@@ -1,107 +1,129 @@
 //! Commands as values. This crate builds them and reads their replies; its caller runs them.
 
 use std::fmt;
+use std::path::PathBuf;
 
-use jobtile_core::diagnostic::Diagnostic;
+use jobtile_core::diagnostic::{Cause, Diagnostic};
 use jobtile_formats::syntax::shell::quote;
 
+/// An error quotes at most this many lines of each of a command's streams.
+const MAX_QUOTED_LINES: usize = 40;
+
+/// With these words in standard error, a query says that it did not reach the scheduler.
+const OUTAGE_MESSAGES: [&str; 3] = ["timed out", "not responding", "unable to contact"];
+
+/// A command to run, with its environment and its input. It is displayed as a line of shell.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct CommandLine {
     /// The program and its arguments.
     pub words: Vec<String>,
+    /// The names and values of the variables to set for the command.
     pub set: Vec<(String, String)>,
+    /// The names of the variables that the command must not inherit.
     pub unset: Vec<String>,
-    /// Its standard input.
+    /// The command's standard input.
     pub input: String,
-    /// Where it runs, if not here.
-    pub directory: Option<std::path::PathBuf>,
+    /// The command's working directory, if it is not that of this process.
+    pub directory: Option<PathBuf>,
 }
 
 impl CommandLine {
+    /// Makes a command of a program and its arguments.
     pub fn new<S: Into<String>>(words: impl IntoIterator<Item = S>) -> Self {
         Self::default().args(words)
     }
 
+    /// Appends arguments.
     pub fn args<S: Into<String>>(mut self, words: impl IntoIterator<Item = S>) -> Self {
         self.words.extend(words.into_iter().map(Into::into));
         self
     }
 
+    /// Sets a variable for the command.
     pub fn env(mut self, name: &str, value: impl Into<String>) -> Self {
         self.set.push((name.into(), value.into()));
         self
     }
 }
 
-/// A line of a script that leaves the user's own value in force. `value` is not quoted.
-pub fn export_default(name: &str, value: &str) -> String {
-    format!("export {name}=${{{name}:-{value}}}")
-}
-
 impl fmt::Display for CommandLine {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(
-            &self
-                .words
-                .iter()
-                .map(|word| quote(word))
-                .collect::<Vec<_>>()
-                .join(" "),
-        )
+        let words: Vec<_> = self.words.iter().map(|word| quote(word)).collect();
+        f.write_str(&words.join(" "))
     }
 }
 
+/// Returns a line of shell that exports a variable, unless the user has set it. `value` is not
+/// quoted.
+pub(crate) fn export_default(name: &str, value: &str) -> String {
+    format!("export {name}=${{{name}:-{value}}}")
+}
+
+/// The outcome of a command that ran to its end.
 #[derive(Clone, Debug, Default)]
 pub struct Reply {
+    /// The command, as messages show it.
     pub command: String,
+    /// Whether the command exited with 0.
     pub succeeded: bool,
+    /// What the command wrote to standard output.
     pub stdout: String,
+    /// What the command wrote to standard error.
     pub stderr: String,
 }
 
 impl Reply {
-    fn quoted(&self, message: String) -> Diagnostic {
-        let shortened = |text: &str| text.trim().lines().take(40).collect::<Vec<_>>().join("\n");
-        let streams = [shortened(&self.stderr), shortened(&self.stdout)]
-            .into_iter()
-            .filter(|text| !text.is_empty());
-        streams.fold(Diagnostic::error(message), |error, text| {
-            error.note(format!("it said: {text}"))
-        })
-    }
-
-    pub fn failure(&self) -> Diagnostic {
-        self.quoted(format!("`{}` failed", self.command))
-    }
-
-    pub fn unreadable(&self, cause: &str) -> Diagnostic {
-        self.quoted(format!(
-            "the reply of `{}` cannot be read: {cause}",
-            self.command
-        ))
-        .caused_by(jobtile_core::diagnostic::Cause::UnreadableReply)
-    }
-
-    /// A query that times out may still exit with 0, and its empty list would pass for an empty queue.
-    pub fn success(self) -> Result<Self, Diagnostic> {
-        let complains = || {
-            ["timed out", "not responding", "unable to contact"]
-                .iter()
-                .any(|words| self.stderr.to_lowercase().contains(words))
-        };
-        if self.succeeded && !(self.stdout.trim().is_empty() && complains()) {
-            Ok(self)
-        } else {
-            Err(self.failure())
+    /// Makes an error that quotes the beginning of each stream that is not empty.
+    fn error_with_output(&self, message: String) -> Diagnostic {
+        let mut error = Diagnostic::error(message);
+        for stream in [&self.stderr, &self.stdout] {
+            let lines: Vec<&str> = stream.trim().lines().take(MAX_QUOTED_LINES).collect();
+            if !lines.is_empty() {
+                error = error.note(format!("it said: {}", lines.join("\n")));
+            }
         }
+        error
+    }
+
+    /// Returns the error that says that the command failed, and quotes its output.
+    pub fn failure(&self) -> Diagnostic {
+        self.error_with_output(format!("`{}` failed", self.command))
+    }
+
+    /// Returns the error that says that the output cannot be parsed, and quotes it.
+    pub fn unreadable(&self, cause: &str) -> Diagnostic {
+        let message = format!("the reply of `{}` cannot be read: {cause}", self.command);
+        self.error_with_output(message)
+            .caused_by(Cause::UnreadableReply)
+    }
+
+    /// Returns the reply if the command succeeded, and else its [`Self::failure`].
+    pub fn success(self) -> Result<Self, Diagnostic> {
+        if !self.succeeded {
+            return Err(self.failure());
+        }
+        // A query that times out may still exit with 0, and its empty list would pass for an empty
+        // queue.
+        if self.stdout.trim().is_empty() && self.reports_outage() {
+            return Err(self.failure());
+        }
+        Ok(self)
+    }
+
+    fn reports_outage(&self) -> bool {
+        let stderr = self.stderr.to_lowercase();
+        OUTAGE_MESSAGES
+            .iter()
+            .any(|message| stderr.contains(message))
     }
 }
 
+/// The reason why a command gave no [`Reply`].
 #[derive(Clone, Debug)]
 pub enum NoReply {
     /// The command never began, so it did nothing.
     NotStarted(Diagnostic),
-    /// It may have done its work.
+    /// The command did not end in time, but it may have done its work.
     TimedOut(Diagnostic),
 }
 
@@ -113,16 +135,24 @@ impl From<NoReply> for Diagnostic {
     }
 }
 
-/// The outside world, as a scheduler module sees it.
+/// The outside world, as a back end sees it. All of a back end's I/O goes through this trait, so
+/// tests can supply recorded replies.
 pub trait World {
+    /// Runs a command and waits for it. A command that fails still gives a [`Reply`].
     fn run(&self, command: &CommandLine) -> Result<Reply, NoReply>;
+
+    /// Returns the value of an environment variable.
     fn variable(&self, name: &str) -> Option<String>;
+
+    /// Returns the names of all environment variables.
     fn variable_names(&self) -> Vec<String>;
+
+    /// Returns the text of a file.
     fn read(&self, path: &str) -> Result<String, Diagnostic>;
 
-    /// The reply of a command that must succeed.
+    /// Runs a command that must succeed, and returns its reply.
     fn ask(&self, words: &[&str]) -> Result<Reply, Diagnostic> {
-        self.run(&CommandLine::new(words.iter().copied()))?
-            .success()
+        let command = CommandLine::new(words.iter().copied());
+        self.run(&command)?.success()
     }
 }

@@ -3,6 +3,9 @@
 //! [`traits`] says what a back end provides, and [`backends`] holds them. They run their commands through a
 //! [`command::World`] that the caller supplies.
 
+#![warn(missing_docs)]
+
+pub mod answer;
 pub mod backends;
 pub mod capabilities;
 pub mod choice;

@@ -229,23 +229,6 @@ impl Control {
     }
 }
 
-/// Expands a list of ranges such as `3-9`, `1-4,7` or `1-10:3`.
-pub(crate) fn task_numbers(text: &str) -> Option<Vec<u32>> {
-    let mut numbers = Vec::new();
-    for part in text.split(',') {
-        let (range, step) = part.split_once(':').unwrap_or((part, "1"));
-        let (first, last) = range.split_once('-').unwrap_or((range, range));
-        let first: u32 = first.parse().ok()?;
-        let last: u32 = last.parse().ok()?;
-        let step: usize = step.parse().ok()?;
-        if last >= 1 << 24 || step == 0 {
-            return None;
-        }
-        numbers.extend((first..=last).step_by(step));
-    }
-    Some(numbers)
-}
-
 fn says_any(reply: &Reply, phrases: &[&str]) -> bool {
     phrases.iter().any(|phrase| reply.stderr.contains(phrase))
 }

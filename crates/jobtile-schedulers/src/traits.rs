@@ -1,21 +1,32 @@
-//! What a back end must provide: how jobs are sent and followed, how scripts are written, and how they are read.
+//! What a back end must provide. To add a scheduler, implement these three traits and list the new
+//! type in [`crate::backends::ALL`]:
+//!
+//! - [`Scheduler`] describes the cluster, requests and submits jobs, follows them, and tells a
+//!   running job what it was allocated.
+//! - [`ScriptWriter`] gives the parts of a script that runs without jobtile.
+//! - [`ScriptReader`] reads a user's own batch script, and helps to translate one.
+//!
+//! No method does I/O by itself. It returns a [`CommandLine`], or runs one through the [`World`]
+//! that it is given. A method with a default is for something that only some schedulers can do or
+//! need, so a new back end can begin with the required ones.
 
 use std::sync::Arc;
 
 use jobtile_core::cluster::{Cluster, Facts, SchedulerName};
 use jobtile_core::diagnostic::{Diagnostic, Diagnostics, Source};
-use jobtile_core::job::{SchedulerKey, Support};
+use jobtile_core::job::SchedulerKey;
 use jobtile_core::request::RequestOption;
 use jobtile_core::units::Seconds;
 use jobtile_core::words::count;
 
+use crate::answer::Answer;
 use crate::capabilities::Capabilities;
 use crate::command::{CommandLine, Reply, World};
-use crate::directives::header::{Array, Header, Mail, Spanned};
+use crate::directives::header::{Array, DefaultLogs, Header, Mail, Spanned};
 use crate::directives::reader::Reader;
 use crate::directives::rule::Findings;
 use crate::directives::scanner::{self, DirectiveLine, Syntax};
-use crate::directives::symbolic::{JobVariable, SymbolicText};
+use crate::directives::symbolic::JobVariable;
 use crate::launchers::equal_ranks::Ranks;
 use crate::request::{Directive, Request, RequestContext, TIME_TO_END};
 use crate::submission::{
@@ -23,116 +34,131 @@ use crate::submission::{
     TaskSize, Trial,
 };
 
+/// A scheduler, as jobtile uses it to run jobs. The methods stand in the order of a job's life.
 pub trait Scheduler: Sync {
-    /// The name by which files and messages know it.
+    // The scheduler itself.
+
+    /// Returns the name by which files and messages know the scheduler.
     fn name(&self) -> SchedulerName;
 
-    /// What it can do, and how it behaves.
+    /// Returns what the scheduler can do, and how it behaves.
     fn capabilities(&self) -> &'static Capabilities;
 
-    /// Whether the scheduler is set up here. Several may have their commands installed.
+    /// Returns the text that begins a directive in a script, such as `#SBATCH`.
+    fn directive_prefix(&self) -> &'static str;
+
+    /// Returns the same back end as a reader and writer of scripts.
+    fn dialect(&self) -> &'static dyn ScriptReader;
+
+    // Discovering the cluster.
+
+    /// Whether the scheduler is set up on this machine. Its commands alone do not show that, since
+    /// those of several schedulers may be installed.
     fn is_set_up(&self, world: &dyn World, has_command: &dyn Fn(&str) -> bool) -> bool;
 
+    /// Returns a command whose output begins with the scheduler's version.
+    fn version_command(&self) -> &'static [&'static str];
+
+    /// Asks the scheduler for its nodes, queues and settings. Problems that do not prevent a
+    /// description of the cluster go to `diagnostics`.
     fn discover(
         &self,
         world: &dyn World,
         diagnostics: &mut Diagnostics,
     ) -> Result<Cluster, Diagnostic>;
 
-    /// A command whose output begins with the version.
-    fn version_command(&self) -> &'static [&'static str];
-
-    /// Further facts of its hosts, where they take a query that is too dear to make for every job.
-    fn facts(&self, _: &dyn World) -> Vec<(String, Facts)> {
+    /// Returns further facts about the hosts, where those take a query that is too expensive to
+    /// make for every job.
+    fn facts(&self, _world: &dyn World) -> Vec<(String, Facts)> {
         Vec::new()
     }
 
-    /// The best of `needs` that the site allows, or why the job cannot be requested.
+    /// Whether the cluster file leaves out something that every request needs.
+    fn lacks_facts(&self, _cluster: &Cluster) -> bool {
+        false
+    }
+
+    /// Tells which cluster the scheduler's commands reach from here. Returns `None` if that cannot
+    /// be told.
+    fn identity(&self, world: &dyn World) -> Result<Option<ClusterIdentity>, Diagnostic>;
+
+    // Writing a request.
+
+    /// Says how well the scheduler carries out one of the keys that a job leaves to it.
+    fn answer(&self, key: SchedulerKey, context: RequestContext<'_>) -> Answer;
+
+    /// Writes the request for the best of `needs` that the site allows. They come with the best
+    /// first. The error says why the job cannot be requested.
     fn request(
         &self,
-        subject: RequestContext<'_>,
+        context: RequestContext<'_>,
         needs: &[RequestOption],
     ) -> Result<Request, Diagnostic>;
 
-    /// Changes a request so that its job has [`TIME_TO_END`] before the scheduler kills it.
-    fn leave_time_to_end(&self, subject: RequestContext<'_>, request: &mut Request) {
-        // Most schedulers give the ranks a grace of their own, but none for a stage-out after that.
-        let is_long = subject
-            .job
-            .walltime
-            .is_some_and(|walltime| walltime.0 >= 10 * TIME_TO_END);
-        if is_long && subject.job.stage_out.iter().any(|one| one.remote.is_some()) {
-            request.end_early(subject.job);
-        }
-    }
-
-    /// One need for all the kinds of node in `needs`, and a directive that has the scheduler keep the job to any one.
+    /// Merges `needs`, which are for different types of node, into one. Returns it with the
+    /// directive that has the scheduler keep the job to any one of those types, or `None` if that
+    /// choice cannot be left to the scheduler.
     fn of_any_one_kind(
         &self,
-        _: RequestContext<'_>,
+        _context: RequestContext<'_>,
         _needs: &[RequestOption],
-        _: Option<&dyn World>,
+        _world: Option<&dyn World>,
     ) -> Option<(RequestOption, Directive)> {
         None
     }
 
-    /// Nothing if the scheduler cannot be asked, or gave no answer.
-    fn try_request(&self, _: &Request, _: &dyn World) -> Option<Trial> {
+    /// Changes a request so that its job has time to save its work and to stage out before the
+    /// scheduler kills it.
+    fn leave_time_to_end(&self, context: RequestContext<'_>, request: &mut Request) {
+        // Most schedulers give the ranks a grace of their own, but none for a stage-out after that.
+        let job = context.job;
+        let is_long = job
+            .walltime
+            .is_some_and(|walltime| walltime.0 >= 10 * TIME_TO_END);
+        let copies_out = job
+            .stage_out
+            .iter()
+            .any(|transfer| transfer.remote.is_some());
+        if is_long && copies_out {
+            request.end_early(job);
+        }
+    }
+
+    // Checking a request without submitting it.
+
+    /// Asks the scheduler what it would do with a request. Returns `None` if it cannot be asked, or
+    /// gave no answer.
+    fn try_request(&self, _request: &Request, _world: &dyn World) -> Option<Trial> {
         None
     }
 
-    /// The same for a user's own script.
-    fn try_script(&self, _text: &str, _: &dyn World) -> Option<Trial> {
+    /// Asks the scheduler what it would do with a user's own script. Returns `None` if it cannot be
+    /// asked, or gave no answer.
+    fn try_script(&self, _text: &str, _world: &dyn World) -> Option<Trial> {
         None
     }
 
-    /// Why a request that the scheduler would take could never start.
-    fn obstacle(&self, _: &Request, _: &dyn World) -> Option<Diagnostic> {
+    /// Explains why a request that the scheduler would accept could never start, if that is so.
+    fn obstacle(&self, _request: &Request, _world: &dyn World) -> Option<Diagnostic> {
         None
     }
 
-    /// Whether the cluster file leaves out something that every request needs.
-    fn lacks_facts(&self, _: &Cluster) -> bool {
-        false
-    }
+    // Submitting.
 
-    /// How far a key that the scheduler must carry is carried.
-    fn answer(&self, key: SchedulerKey, subject: RequestContext<'_>) -> (Support, String);
-
-    fn directive_prefix(&self) -> &'static str;
-
-    /// How its scripts are read, and written to run without jobtile.
-    fn dialect(&self) -> &'static dyn ScriptReader;
-
+    /// Returns the command that submits a job. The caller runs it, and passes the reply to
+    /// [`Self::submitted_id`].
     fn submit_command(
         &self,
         submission: &Submission<'_>,
         world: &dyn World,
     ) -> Result<CommandLine, Diagnostic>;
 
-    /// Whether the value that it gives a job for this variable must win over the submitter's.
-    fn owns_variable(&self, _name: &str) -> bool {
-        false
-    }
-
-    /// Which cluster its commands reach from here. Nothing if that cannot be told.
-    fn identity(&self, world: &dyn World) -> Result<Option<ClusterIdentity>, Diagnostic>;
-
+    /// Reads the new job's id from the reply to the submit command. The error says whether the job
+    /// may have been submitted all the same.
     fn submitted_id(&self, reply: &Reply) -> Result<String, SubmitFailure>;
 
-    /// The most tasks in one array, if the site sets a limit.
-    fn max_array_size(
-        &self,
-        request: &Request,
-        world: &dyn World,
-    ) -> Result<Option<u32>, Diagnostic>;
-
-    fn task_id(&self, array: &str, task: u32) -> String;
-
-    /// The variable that tells a task its number.
-    fn task_variable(&self) -> &'static str;
-
-    /// The id of the job that carries a token, if the scheduler lists one.
+    /// Returns the id of the job with this name that carries `token`, if the scheduler lists one.
+    /// This recovers a submission whose reply was lost.
     fn find(
         &self,
         name: &str,
@@ -140,123 +166,185 @@ pub trait Scheduler: Sync {
         world: &dyn World,
     ) -> Result<Option<String>, Diagnostic>;
 
-    /// One query for all the jobs that it still lists.
+    /// Whether the value that the scheduler gives a job for this variable must win over the
+    /// submitter's value.
+    fn owns_variable(&self, _name: &str) -> bool {
+        false
+    }
+
+    // Job arrays.
+
+    /// Returns the maximum number of tasks in one array, if the site sets a limit.
+    fn max_array_size(
+        &self,
+        request: &Request,
+        world: &dyn World,
+    ) -> Result<Option<u32>, Diagnostic>;
+
+    /// Returns the id by which the scheduler knows one task of the array whose id is `array`.
+    fn task_id(&self, array: &str, task: u32) -> String;
+
+    /// Returns the name of the variable that tells a task of an array its number.
+    fn task_variable(&self) -> &'static str;
+
+    // Following and controlling submitted jobs.
+
+    /// Returns the states of those of the jobs that the scheduler still lists, from one query.
     fn listed(&self, ids: &[String], world: &dyn World) -> Result<Vec<Observation>, Diagnostic>;
 
-    /// Why jobs wait, by id, where that takes a query of its own.
-    fn reasons(&self, _ids: &[String], _: &dyn World) -> Vec<(String, String)> {
+    /// Returns pairs of a job's id and the reason why it waits, where the reasons take a query of
+    /// their own.
+    fn reasons(&self, _ids: &[String], _world: &dyn World) -> Vec<(String, String)> {
         Vec::new()
     }
 
-    /// What its accounts say of jobs that it no longer lists. A site without accounts says nothing.
+    /// Returns what the scheduler's accounting says of jobs that it no longer lists. The list is
+    /// empty at a site without accounting.
     fn accounted(&self, ids: &[String], world: &dyn World) -> Result<Vec<Observation>, Diagnostic>;
 
+    /// Returns a running job's time limit, which may have been raised since it was submitted.
+    fn time_limit(&self, _id: &str, _world: &dyn World) -> Option<Seconds> {
+        None
+    }
+
+    /// Has the scheduler carry out a [`Control`], such as a cancellation, on a job.
     fn control(&self, control: Control, id: &str, world: &dyn World) -> Result<(), Diagnostic>;
 
-    /// Sends TERM to a running job's script and to nothing else, and cancels an array's tasks that do not run.
-    /// Nothing if the scheduler cannot do that.
+    /// Sends SIGTERM to a running job's script and to nothing else, and cancels those tasks of an
+    /// array that do not run. Returns `None` if the scheduler cannot do that.
     fn ask_to_end(
         &self,
         _id: &str,
         _is_array: bool,
-        _: &dyn World,
+        _world: &dyn World,
     ) -> Option<Result<(), Diagnostic>> {
         None
     }
 
-    /// Has the accounts show the job that we are in as cancelled, once it has ended as [`Self::ask_to_end`] asked.
-    fn confirm_cancellation(&self, _: &dyn World) {}
+    // Inside a running job.
 
-    /// A running job's time limit, which may have been raised since it was submitted.
-    fn time_limit(&self, _id: &str, _: &dyn World) -> Option<Seconds> {
-        None
-    }
-
-    /// The batch job that this process is in, if any.
+    /// Returns the allocation of the batch job that this process is in, or `None` if it is in no
+    /// job of this scheduler.
     fn allocation(&self, world: &dyn World) -> Option<Result<NativeAllocation, Diagnostic>>;
 
-    /// Nothing if the scheduler counts only slots, which do not say how many ranks were meant.
-    fn task_size(&self, _: &NativeAllocation, _: &dyn World) -> Option<TaskSize> {
+    /// Returns the size of the tasks that the allocation was requested for. Returns `None` if the
+    /// scheduler counts only slots, which do not say how many ranks were meant.
+    fn task_size(&self, _allocation: &NativeAllocation, _world: &dyn World) -> Option<TaskSize> {
         None
     }
 
-    /// The task that this process is in, if the scheduler's own launcher has started it.
-    fn task(&self, _: &dyn World) -> Option<Task> {
+    /// Returns the task that this process is in, if the scheduler's own launcher has started it.
+    fn task(&self, _world: &dyn World) -> Option<Task> {
         None
     }
 
-    /// Changes to a launcher's environment, so that its processes get all the job's CPUs on each host.
-    fn prepare_launch(&self, command: CommandLine, _: &dyn World) -> CommandLine {
+    /// Returns the slot that this process is in, where the scheduler starts a job once in each of
+    /// several slots and gives it no way from one to another.
+    fn slot(&self, _world: &dyn World) -> Option<Result<Slot, Diagnostic>> {
+        None
+    }
+
+    /// Changes a launcher's environment so that its processes get all the job's CPUs on each host.
+    fn prepare_launch(&self, command: CommandLine, _world: &dyn World) -> CommandLine {
         command
     }
 
-    /// Sends SIGURG to all that its own launcher has started, where a signal to the launcher would harm the ranks.
-    fn signal_steps(&self, _: &dyn World) -> Option<CommandLine> {
+    /// Returns the words that start one command on one host of the job, with all the job's CPUs
+    /// there.
+    fn remote_shell(&self, _host: &str, _world: &dyn World) -> Option<CommandLine> {
         None
     }
 
-    /// Starts one command on one host of the job, with all the job's CPUs there.
-    fn remote_shell(&self, _host: &str, _: &dyn World) -> Option<CommandLine> {
+    /// Returns a program that stands in for ssh, where MPI launchers do not know the scheduler.
+    fn rsh(&self, _world: &dyn World) -> Option<String> {
         None
     }
 
-    /// A program that stands in for ssh, where MPI launchers do not know the scheduler.
-    fn rsh(&self, _: &dyn World) -> Option<String> {
+    /// Returns a command that sends SIGURG to all that the scheduler's own launcher has started,
+    /// where a signal to the launcher would harm the ranks.
+    fn signal_steps(&self, _world: &dyn World) -> Option<CommandLine> {
         None
     }
 
-    /// The slot that this process is in, where the scheduler starts a job in each of several and gives it no way
-    /// from one to another.
-    fn slot(&self, _: &dyn World) -> Option<Result<Slot, Diagnostic>> {
-        None
-    }
+    /// Has the accounting show the job that this process is in as cancelled, once it has ended as
+    /// [`Self::ask_to_end`] asked.
+    fn confirm_cancellation(&self, _world: &dyn World) {}
 }
 
-/// A program that needs no shell around it: its command, and the variables to set for it.
+/// A program that needs no shell around it.
 pub struct Bare {
+    /// The program and its arguments.
     pub words: Vec<String>,
+    /// The names and values of the variables to set for it.
     pub variables: Vec<(String, String)>,
 }
 
-/// The parts of a script without jobtile that differ between schedulers. Their lines may use the directory `$work`.
+/// A placeholder of a job file whose value is known only when the job runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Placeholder {
+    /// `{{job_id}}`, the scheduler's id of the job.
+    JobId,
+    /// `{{nodes}}`, the number of the job's nodes.
+    Nodes,
+    /// `{{head_host}}`, the name of the host that runs the job's script.
+    HeadHost,
+}
+
+impl Placeholder {
+    /// Returns the placeholder that a job file writes as `{{name}}`.
+    pub(crate) fn named(name: &str) -> Option<Self> {
+        match name {
+            "job_id" => Some(Self::JobId),
+            "nodes" => Some(Self::Nodes),
+            "head_host" => Some(Self::HeadHost),
+            _ => None,
+        }
+    }
+}
+
+/// The parts of a script without jobtile that differ between schedulers. The lines that they give
+/// may use the directory `$work`.
 pub trait ScriptWriter: Scheduler {
     /// Returns the request for a script, which may differ from the one that `submit` makes.
     fn request_for_script(
         &self,
-        subject: RequestContext<'_>,
+        context: RequestContext<'_>,
         needs: &[RequestOption],
     ) -> Result<Request, Diagnostic> {
-        self.request(subject, needs)
+        self.request(context, needs)
     }
 
-    /// Directives that make the script behave alike everywhere.
+    /// Returns the directives that make the script behave alike everywhere.
     fn preamble(&self) -> &'static [&'static str] {
         &[]
     }
 
-    /// The directive for the submitter's whole environment, or for as little of it as programs need to be found.
+    /// Returns the directive that passes on the submitter's whole environment, or else as little of
+    /// it as is needed to find programs.
     fn environment_directive(&self, _passes_all: bool) -> Option<&'static str> {
         None
     }
 
-    /// Commands that make the script behave alike everywhere, such as going to the directory of submission.
+    /// Returns the commands that make the script behave alike everywhere, such as going to the
+    /// directory of submission.
     fn first_lines(&self) -> &'static [&'static str] {
         &[]
     }
 
-    /// The directives that send the job's output and errors to these files.
+    /// Returns the directives that send the job's output and errors to these files.
     fn log_directives(&self, stdout: Option<&str>, stderr: Option<&str>) -> Vec<String>;
 
-    /// The shell's spelling of `{{job_id}}`, `{{nodes}}` or `{{head_host}}`.
-    fn placeholder(&self, name: &str) -> &'static str;
+    /// Returns shell code that expands to a placeholder's value inside double quotes.
+    fn placeholder(&self, placeholder: Placeholder) -> &'static str;
 
-    /// A command that prints the job's hosts, one a line.
+    /// Returns a command that prints the job's hosts, one per line, if the scheduler has one.
     fn list_hosts(&self) -> Option<&'static str>;
 
     /// Returns the lines that start equal ranks. The error names what the script cannot do.
     fn launch(&self, ranks: &Ranks<'_>) -> Result<Vec<String>, &'static str>;
 
-    /// Puts the whole file together. `header` holds comments and directives, and `bare` does the same as `body` if anything can.
+    /// Puts the whole file together. `header` holds comments and directives. `bare` is a program
+    /// that does the same as `body`, if there is one.
     fn file(&self, header: Vec<String>, body: Vec<String>, _bare: Option<Bare>) -> String {
         format!(
             "#!/bin/bash\n{}\n\n{}\n",
@@ -284,8 +372,23 @@ pub struct Unchanged<'a> {
 
 /// A scheduler's language of batch scripts: its directives, variables and commands.
 pub trait ScriptReader: ScriptWriter {
+    // Recognising a script.
+
     /// Returns the rules by which the scheduler finds its directives.
     fn syntax(&self) -> Syntax;
+
+    /// Whether a text is a file for this scheduler even though it has no directives.
+    fn recognises(&self, _text: &str) -> bool {
+        false
+    }
+
+    /// Tells which scheduler a script with this one's prefix is written for, where several have
+    /// that prefix. `site` is the scheduler of the cluster.
+    fn meant_by(&self, _text: &str, _site: Option<SchedulerName>) -> SchedulerName {
+        self.name()
+    }
+
+    // Reading the directives.
 
     /// Returns the directives that the scheduler reads in a script.
     fn directives(&self, source: &Arc<Source>, findings: &mut Findings) -> Vec<DirectiveLine> {
@@ -301,78 +404,6 @@ pub trait ScriptReader: ScriptWriter {
     /// Reads the directives into the reader's header.
     fn read(&self, directives: &[DirectiveLine], reader: &mut Reader<'_>);
 
-    /// Returns the variables that the scheduler sets. Of two for one fact, the first is the usual
-    /// one.
-    fn variables(&self) -> &'static [(&'static str, JobVariable)];
-
-    /// Returns the prefixes of the names of all the scheduler's variables.
-    fn variable_prefixes(&self) -> &'static [&'static str];
-
-    /// Explains why the variable for a fact is not set for this request, or returns `None` if it
-    /// is.
-    fn unset(&self, fact: JobVariable, header: &Header) -> Option<&'static str> {
-        let needs_array = matches!(fact, JobVariable::ArrayIndex | JobVariable::ArrayId);
-        if needs_array && header.array.is_none() {
-            return Some("the job is no array");
-        }
-        None
-    }
-
-    /// Returns the `OMP_NUM_THREADS` that the scheduler itself sets.
-    fn exported_threads(&self, _: &Header) -> Option<Spanned<u64>> {
-        None
-    }
-
-    /// Returns the names of the scheduler's commands, separated by spaces.
-    fn commands(&self) -> &'static str;
-
-    /// Returns shell code for a fact that the scheduler has no variable for.
-    fn shell_for(&self, _: JobVariable) -> Option<&'static str> {
-        None
-    }
-
-    /// Returns a command that prints a host for each of the job's `slots`.
-    fn hosts_of_slots(&self, slots: u64) -> Option<String>;
-
-    /// Returns the pattern that stands for a fact in the name of a log.
-    fn in_log_name(&self, fact: JobVariable) -> Option<&'static str>;
-
-    /// Returns the default paths of standard output and standard error, where those are known.
-    fn default_logs(&self, header: &Header) -> [Option<SymbolicText>; 2];
-
-    /// Returns the directives for an array, or `None` if the scheduler cannot give these indices.
-    fn array_directives(&self, array: &Array, name: &str) -> Option<Vec<String>>;
-
-    /// Returns the directives that ask for this mail.
-    fn mail_directives(&self, mail: &Mail) -> Vec<String>;
-
-    /// Returns a warning for each directive that something in the user's environment overrides.
-    fn overridden(&self, _: &Header, _: &dyn World) -> Vec<Diagnostic> {
-        Vec::new()
-    }
-
-    /// Returns the command that submits a script without any change.
-    fn send_unchanged(&self, script: &Unchanged<'_>) -> CommandLine;
-
-    /// Says how to ask for ranks so that the cores of each stay on one host.
-    fn whole_ranks_hint(&self, ranks: u64, threads: u64) -> String {
-        format!("ask for {} of {threads} cores", count(ranks, "slot"))
-    }
-
-    /// Changes a job's directives to suit those that make it an array.
-    fn adapt_to_array(&self, _directives: &mut Vec<Directive>) {}
-
-    /// Whether a text is a file for this scheduler even though it has no directives.
-    fn recognises(&self, _text: &str) -> bool {
-        false
-    }
-
-    /// The scheduler that a script with this one's prefix is written for, where several have that prefix. `site` is
-    /// the scheduler of the cluster.
-    fn meant_by(&self, _text: &str, _site: Option<SchedulerName>) -> SchedulerName {
-        self.name()
-    }
-
     /// Returns what the directives ask for on `cluster`. No back end changes this.
     fn header(
         &self,
@@ -386,4 +417,71 @@ pub trait ScriptReader: ScriptWriter {
         reader.header.part();
         reader.header
     }
+
+    /// Returns a warning for each directive that something in the user's environment overrides.
+    fn overridden(&self, _header: &Header, _world: &dyn World) -> Vec<Diagnostic> {
+        Vec::new()
+    }
+
+    // Reading the body.
+
+    /// Returns the names of the variables that the scheduler sets, each with its meaning. Of two
+    /// names with one meaning, the first is the usual one.
+    fn variables(&self) -> &'static [(&'static str, JobVariable)];
+
+    /// Returns the prefixes of the names of all the scheduler's variables.
+    fn variable_prefixes(&self) -> &'static [&'static str];
+
+    /// Explains why the scheduler does not set a variable for this request, or returns `None` if it
+    /// does.
+    fn unset(&self, variable: JobVariable, header: &Header) -> Option<&'static str> {
+        let needs_array = matches!(variable, JobVariable::ArrayIndex | JobVariable::ArrayId);
+        if needs_array && header.array.is_none() {
+            return Some("the job is no array");
+        }
+        None
+    }
+
+    /// Returns the `OMP_NUM_THREADS` that the scheduler itself sets.
+    fn exported_threads(&self, _header: &Header) -> Option<Spanned<u64>> {
+        None
+    }
+
+    /// Returns the names of the scheduler's commands, separated by spaces.
+    fn commands(&self) -> &'static str;
+
+    /// Says how to ask for ranks so that the cores of each stay on one host.
+    fn whole_ranks_hint(&self, ranks: u64, threads: u64) -> String {
+        format!("ask for {} of {threads} cores", count(ranks, "slot"))
+    }
+
+    // Submitting a script as it is.
+
+    /// Returns the command that submits a script without any change.
+    fn send_unchanged(&self, script: &Unchanged<'_>) -> CommandLine;
+
+    /// Returns the default paths of standard output and standard error, where those are known.
+    fn default_logs(&self, header: &Header) -> DefaultLogs;
+
+    // Translating another scheduler's script for this one.
+
+    /// Returns the directives for an array, or `None` if the scheduler cannot give these indices.
+    fn array_directives(&self, array: &Array, name: &str) -> Option<Vec<String>>;
+
+    /// Changes a job's directives to suit those that make it an array.
+    fn adapt_to_array(&self, _directives: &mut Vec<Directive>) {}
+
+    /// Returns the directives that ask for this mail.
+    fn mail_directives(&self, mail: &Mail) -> Vec<String>;
+
+    /// Returns the pattern that stands for a variable in the name of a log.
+    fn in_log_name(&self, variable: JobVariable) -> Option<&'static str>;
+
+    /// Returns shell code for a value that the scheduler puts in no variable.
+    fn shell_for(&self, _variable: JobVariable) -> Option<&'static str> {
+        None
+    }
+
+    /// Returns a command that prints a host for each of the job's `slots`.
+    fn hosts_of_slots(&self, slots: u64) -> Option<String>;
 }

@@ -61,7 +61,7 @@ impl Launch {
             oversubscribes: false,
             unfollowed_option: None,
             exports: Vec::new(),
-            others: Vec::new(),
+            other_options: Vec::new(),
         }
     }
 

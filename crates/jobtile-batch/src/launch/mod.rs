@@ -188,7 +188,7 @@ pub struct Launch {
     /// The variables that its options set for the ranks. One with no value is only passed on.
     pub exports: Vec<(String, Option<Word>)>,
     /// The options that have no bearing on placement.
-    pub others: Vec<Span>,
+    pub other_options: Vec<Span>,
 }
 
 /// Reads the first number of `OMP_NUM_THREADS`. Further numbers in its value are for nested regions.
@@ -244,7 +244,7 @@ impl Launch {
 
     /// Iterates over the options that would be lost if jobtile wrote the launch line anew.
     pub fn lost_options(&self) -> impl Iterator<Item = &Span> {
-        self.others
+        self.other_options
             .iter()
             .filter(|option| !self.is_rewritten(option.text()))
     }
@@ -258,7 +258,7 @@ impl Launch {
     }
 
     /// Returns the threads of all its ranks together.
-    pub fn all_threads(&self, ranks_per_block: &[u64]) -> u64 {
+    pub fn total_threads(&self, ranks_per_block: &[u64]) -> u64 {
         self.blocks
             .iter()
             .zip(ranks_per_block)

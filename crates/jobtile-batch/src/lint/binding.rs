@@ -40,8 +40,8 @@ fn cores_in(run: &NodeRun, mask: &IdSet) -> u64 {
 }
 
 /// Returns how many threads a mask is meant for: one per hwthread if the job uses those, and else one per core.
-fn capacity(run: &NodeRun, held: &AllocatedHosts, mask: &IdSet) -> u64 {
-    let uses_hwthreads = held.cpus_per_core > 1 || threads_per_host(run) > held.cores();
+fn capacity(run: &NodeRun, allocated: &AllocatedHosts, mask: &IdSet) -> u64 {
+    let uses_hwthreads = allocated.cpus_per_core > 1 || threads_per_host(run) > allocated.cores();
     if uses_hwthreads {
         mask.len() as u64
     } else {
@@ -82,9 +82,10 @@ impl Case<'_> {
 
     /// Finds a rank that is bound to fewer CPUs than it has threads.
     fn stacked_threads(&self) -> Option<Violation> {
-        for (run, held) in self.runs() {
+        for (run, allocated) in self.runs() {
             for rank in &run.binding.ranks {
-                if rank.floating || u64::from(rank.threads) <= capacity(run, held, &rank.cpus) {
+                if rank.floating || u64::from(rank.threads) <= capacity(run, allocated, &rank.cpus)
+                {
                     continue;
                 }
                 let message = format!(
@@ -102,11 +103,11 @@ impl Case<'_> {
 
     /// Finds a host on which the ranks of this launch compete for CPUs.
     fn stacked_ranks(&self) -> Option<Violation> {
-        for (run, held) in self.runs() {
+        for (run, allocated) in self.runs() {
             let loads = load_per_mask(run);
             let warning = self
-                .overloaded_host(run, held)
-                .or_else(|| self.overloaded_mask(run, held, &loads))
+                .overloaded_host(run, allocated)
+                .or_else(|| self.overloaded_mask(run, allocated, &loads))
                 .or_else(|| self.pinned_in_shared_mask(&loads));
             if let Some(warning) = warning {
                 return Some((Rule::StackedRanks, warning.hint(self.binding_hint())));
@@ -115,11 +116,11 @@ impl Case<'_> {
         None
     }
 
-    fn overloaded_host(&self, run: &NodeRun, held: &AllocatedHosts) -> Option<Diagnostic> {
+    fn overloaded_host(&self, run: &NodeRun, allocated: &AllocatedHosts) -> Option<Diagnostic> {
         let threads = threads_per_host(run);
-        let is_overloaded = threads > held.cpus
+        let is_overloaded = threads > allocated.cpus
             && self.batch.header.exclusive.is_none()
-            && self.landing.plan.nodes() > 1
+            && self.simulated.plan.nodes() > 1
             && !self.leaves_cpus_open();
         if !is_overloaded {
             return None;
@@ -128,14 +129,14 @@ impl Case<'_> {
             "{} puts {} with {threads} threads on a host where the job has {}",
             self.launch.launch_kind.title(),
             count(run.binding.ranks.len() as u64, "rank"),
-            count(held.cpus, "CPU")
+            count(allocated.cpus, "CPU")
         )))
     }
 
     fn overloaded_mask(
         &self,
         run: &NodeRun,
-        held: &AllocatedHosts,
+        allocated: &AllocatedHosts,
         loads: &BTreeMap<&IdSet, Load>,
     ) -> Option<Diagnostic> {
         if self.leaves_cpus_open() {
@@ -143,7 +144,7 @@ impl Case<'_> {
         }
         let (mask, load) = loads
             .iter()
-            .find(|(mask, load)| load.ranks > 1 && load.threads > capacity(run, held, mask))?;
+            .find(|(mask, load)| load.ranks > 1 && load.threads > capacity(run, allocated, mask))?;
         Some(self.warning(format!(
             "{} puts {} ranks with {} threads on the same {}",
             self.launch.launch_kind.title(),

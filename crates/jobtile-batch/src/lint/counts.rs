@@ -10,7 +10,7 @@ use super::placement::{Case, Violation};
 impl Case<'_> {
     fn allocated_cpus(&self) -> u64 {
         self.runs()
-            .map(|(run, held)| run.hosts.len() * held.cpus)
+            .map(|(run, allocated)| run.hosts.len() * allocated.cpus)
             .sum()
     }
 
@@ -22,17 +22,17 @@ impl Case<'_> {
 
     /// Finds more ranks than the job has slots or CPUs.
     pub(super) fn too_many_ranks(&self) -> Option<Violation> {
-        if let Some(refusal) = self.batch.refusal_of(self.launch, &self.landing) {
+        if let Some(refusal) = self.batch.refusal_of(self.launch, &self.simulated) {
             return Some((Rule::RanksExceedRequest, refusal));
         }
-        let lacks_slots = self.landing.surplus > 0
+        let lacks_slots = self.simulated.surplus > 0
             && self.launch.unfollowed_option.is_none()
             && !self.launch.oversubscribes
             && !self.batch.hides_its_size()
             && !self.launch_sizes_nodes();
         let cpus = self.allocated_cpus();
         let available = if lacks_slots {
-            count(self.ranks - self.landing.surplus, "slot")
+            count(self.ranks - self.simulated.surplus, "slot")
         } else if self.ranks > cpus && !self.leaves_cpus_open() {
             count(cpus, "CPU")
         } else {

@@ -41,7 +41,7 @@ impl Case<'_> {
     }
 
     fn empty_nodes(&self) -> Option<Diagnostic> {
-        let plan = &self.landing.plan;
+        let plan = &self.simulated.plan;
         let empty = plan.sum(|run| u64::from(run.share.processes() == 0));
         if empty == 0 || self.batch.header.exact_nodes().is_none() {
             return None;
@@ -59,7 +59,7 @@ impl Case<'_> {
     fn unused_cores(&self) -> Option<Diagnostic> {
         let header = &self.batch.header;
         let used = self.used_cores();
-        let requested = header.cpus() / self.landing.held[0].cpus_per_core;
+        let requested = header.cpus() / self.simulated.allocated[0].cpus_per_core;
         if used < requested {
             let warning = Diagnostic::warning(format!(
                 "the job asks for {requested} cores, and this uses {used}"
@@ -69,12 +69,12 @@ impl Case<'_> {
         }
 
         let exclusive = header.exclusive.as_ref()?;
-        let allocated = self.landing.plan.cores();
-        if self.batch.is_made_up || 2 * used > allocated {
+        let allocated_cores = self.simulated.plan.cores();
+        if self.batch.is_made_up || 2 * used > allocated_cores {
             return None;
         }
         let advice = Diagnostic::advice(format!(
-            "the job takes whole nodes of {allocated} cores in all, and uses {used}"
+            "the job takes whole nodes of {allocated_cores} cores in all, and uses {used}"
         ))
         .at([exclusive.clone()]);
         Some(advice.hint(UNUSED_CORES_HINT))

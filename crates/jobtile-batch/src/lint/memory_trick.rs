@@ -33,9 +33,10 @@ impl Case<'_> {
     /// Returns `None` if the script does not try the trick.
     pub(super) fn memory_trick(&self) -> Option<MemoryTrick> {
         let memory = self.part.memory.as_ref()?;
-        let (bytes_per_slot, Per::Cpu) = memory.value else {
+        let bytes_per_slot = memory.value.quantity;
+        if memory.value.per != Per::Cpu || bytes_per_slot == 0 {
             return None;
-        };
+        }
         let has_slot_per_threaded_rank = self.threads > 1 && self.ranks == self.part.slots();
         if self.batch.dialect.capabilities().request_form != RequestForm::ParallelEnvironment
             || !has_slot_per_threaded_rank

@@ -24,7 +24,7 @@ pub struct Case<'a> {
     /// The launch that is checked.
     pub launch: &'a Launch,
     /// Where the launcher puts the ranks.
-    pub landing: SimulatedLaunch,
+    pub simulated: SimulatedLaunch,
     /// The first part of the request.
     pub part: &'a Part,
     /// The number of ranks in each of the launch's blocks.
@@ -51,7 +51,7 @@ pub fn check(batch: &BatchScript, launch: &Launch, findings: &mut Findings) {
     let case = Case {
         batch,
         launch,
-        landing: batch.land(launch, &ranks_per_block, allocation),
+        simulated: batch.simulate(launch, &ranks_per_block, allocation),
         part: &batch.header.parts[0],
         ranks: ranks_per_block.iter().sum(),
         ranks_per_block,
@@ -116,12 +116,16 @@ impl Case<'_> {
 
     /// Iterates over the plan's runs of equal hosts, each with what the job holds there.
     pub fn runs(&self) -> impl Iterator<Item = (&NodeRun, &AllocatedHosts)> {
-        self.landing.plan.runs.iter().zip(&self.landing.held)
+        self.simulated
+            .plan
+            .runs
+            .iter()
+            .zip(&self.simulated.allocated)
     }
 
     /// Returns the number of threads of all ranks together.
     pub fn total_threads(&self) -> u64 {
-        self.launch.all_threads(&self.ranks_per_block)
+        self.launch.total_threads(&self.ranks_per_block)
     }
 
     /// Whether the request leaves the CPUs to the site, as PBS's `select=2` does.

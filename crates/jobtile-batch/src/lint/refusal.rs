@@ -14,16 +14,16 @@ impl BatchScript {
     pub(crate) fn refusal_of(
         &self,
         launch: &Launch,
-        landing: &SimulatedLaunch,
+        simulated: &SimulatedLaunch,
     ) -> Option<Diagnostic> {
-        self.refusal_to_bind(launch, landing)
+        self.refusal_to_bind(launch, simulated)
             .or_else(|| self.refusal_of_nodes(launch))
-            .or_else(|| self.refusal_of_ranks(launch, landing))
+            .or_else(|| self.refusal_of_ranks(launch, simulated))
     }
 
     /// Open MPI 4 does not overload cores. That is certain to matter only if the request fixes the slots per node.
-    fn refusal_to_bind(&self, launch: &Launch, landing: &SimulatedLaunch) -> Option<Diagnostic> {
-        let run = landing.overloaded(launch)?;
+    fn refusal_to_bind(&self, launch: &Launch, simulated: &SimulatedLaunch) -> Option<Diagnostic> {
+        let run = simulated.overloaded(launch)?;
         let parts = &self.header.parts;
         if self.hides_its_size()
             || parts
@@ -50,7 +50,7 @@ impl BatchScript {
             return None;
         };
         let wanted = block.nodes.known()?;
-        let (_, max_nodes) = value(&part.nodes)?;
+        let max_nodes = value(&part.nodes)?.max;
         if !launch.launch_kind.belongs_to_scheduler() || wanted <= max_nodes {
             return None;
         }
@@ -65,18 +65,18 @@ impl BatchScript {
     }
 
     /// A scheduler's launcher and Open MPI start no more ranks than there are slots, unless they are told to.
-    fn refusal_of_ranks(&self, launch: &Launch, landing: &SimulatedLaunch) -> Option<Diagnostic> {
+    fn refusal_of_ranks(&self, launch: &Launch, simulated: &SimulatedLaunch) -> Option<Diagnostic> {
         let is_known_open_mpi = launch.launch_kind.is_open_mpi() && !launch.is_assumed;
         let enforces_slots = (launch.launch_kind.belongs_to_scheduler() || is_known_open_mpi)
             && !launch.oversubscribes
             && launch.unfollowed_option.is_none();
-        if !enforces_slots || landing.surplus == 0 || self.hides_its_size() {
+        if !enforces_slots || simulated.surplus == 0 || self.hides_its_size() {
             return None;
         }
         let total: u64 = self.ranks_of(launch)?.iter().sum();
         let title = launch.launch_kind.title();
         let ranks = count(total, "rank");
-        let room = total.saturating_sub(landing.surplus);
+        let room = total.saturating_sub(simulated.surplus);
         let finding = match self.site_may_give_more(launch) {
             None => Diagnostic::error(format!(
                 "{title} refuses to start {ranks}: the job has room for {room}"

@@ -1,4 +1,4 @@
-//! Finds requests that the cluster can never grant.
+//! Finds requests that the cluster can never allocate.
 
 use jobtile_core::diagnostic::{Diagnostic, Severity};
 use jobtile_core::units::Seconds;

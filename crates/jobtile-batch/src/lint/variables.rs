@@ -6,7 +6,7 @@ use jobtile_schedulers::directives::rule::{Findings, Rule};
 use crate::BatchScript;
 use crate::launch::Launch;
 use crate::shell::{Reference, THREADS};
-use crate::variables::{fact_of, owner_of_variable, variable_for};
+use crate::variables::{meaning_of, owner_of_variable, variable_for};
 
 /// Checks the schedulers' variables that the script reads, and the thread count of each launch.
 pub fn check(batch: &BatchScript, findings: &mut Findings) {
@@ -28,19 +28,19 @@ fn check_reference(batch: &BatchScript, reference: &Reference, findings: &mut Fi
     let Some(owner) = owner_of_variable(name, dialect) else {
         return;
     };
-    let fact = fact_of(owner, name);
+    let variable = meaning_of(owner, name);
     if owner.name() != dialect.name() {
         let warning = Diagnostic::warning(format!(
             "`{name}` is {}'s, so under {title} it is empty",
             owner.name().title()
         ));
-        let hint = match fact.and_then(|fact| variable_for(dialect, fact)) {
+        let hint = match variable.and_then(|variable| variable_for(dialect, variable)) {
             Some(equivalent) => format!("use `{equivalent}`"),
             None => format!("do without it; {title} has none like it"),
         };
         findings.add(Rule::ForeignVariable, &reference.span, warning.hint(hint));
-    } else if let Some(fact) = fact
-        && let Some(cause) = dialect.unset(fact, &batch.header)
+    } else if let Some(variable) = variable
+        && let Some(cause) = dialect.unset(variable, &batch.header)
     {
         let warning = Diagnostic::warning(format!("{title} gives `{name}` no value, as {cause}"));
         let hint = format!("add that, here or on the command line, or write ${{{name}:-1}}");

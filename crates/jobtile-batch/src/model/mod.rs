@@ -1,4 +1,4 @@
-//! A model of schedulers and launchers: what a script is allocated, and where its ranks then land.
+//! A model of schedulers and launchers: what a script is allocated, and where its ranks are then placed.
 
 pub mod allocation;
 pub mod default_binding;

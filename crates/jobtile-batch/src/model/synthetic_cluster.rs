@@ -23,7 +23,7 @@ fn with_nodes(site: &Cluster, header: &Header, min_cpus_per_node: u64, sockets: 
     for part in &header.parts {
         let pieces = pieces_per_node(part);
         cores = cores.max(pieces.saturating_mul(part.cpus_per_piece()));
-        gpus = gpus.max(part.on_a_node(&part.gpus, pieces));
+        gpus = gpus.max(part.amount_per_node(&part.gpus, pieces));
     }
     let cores = cores.clamp(1, MAX_HWTHREADS.into()) as u32;
     let counts = Counts {
@@ -41,7 +41,7 @@ fn with_nodes(site: &Cluster, header: &Header, min_cpus_per_node: u64, sockets: 
 
 /// Returns the largest number of the part's pieces that must share a host.
 fn pieces_per_node(part: &Part) -> u64 {
-    let upper_end = value(&part.nodes).map(|(_, max)| max);
+    let upper_end = value(&part.nodes).map(|nodes| nodes.max);
     let implied = match part.exact_nodes().or(upper_end) {
         Some(max_nodes) => part.pieces().div_ceil(max_nodes),
         None => 1,
@@ -59,7 +59,7 @@ fn host_names(header: &Header) -> HostList {
     if hosts.is_empty() || header.needs_all_hosts {
         let mut wanted: u64 = 0;
         for part in &header.parts {
-            let min_nodes = value(&part.nodes).map_or(1, |(min, _)| min);
+            let min_nodes = value(&part.nodes).map_or(1, |nodes| nodes.min);
             wanted += part.pieces().max(min_nodes);
         }
         let made_up: HostList = format!("node[1-{}]", wanted.clamp(2, MAX_HOSTS))

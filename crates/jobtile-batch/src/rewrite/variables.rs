@@ -8,11 +8,11 @@ use jobtile_schedulers::launchers::srun::RING_FENCE;
 
 use super::{EditRange, Rewrite};
 use crate::launch::Launch;
-use crate::variables::{fact_of, owner_of_variable};
+use crate::variables::{meaning_of, owner_of_variable};
 
-/// Returns the variable that stands for a fact where the script's new scheduler has none.
-pub fn own_variable(fact: JobVariable) -> &'static str {
-    match fact {
+/// Returns the name that a job variable gets where the script's new scheduler has none.
+pub fn own_variable(variable: JobVariable) -> &'static str {
+    match variable {
         JobVariable::JobId => "job_id",
         JobVariable::JobName => "job_name",
         JobVariable::Queue => "job_queue",
@@ -43,7 +43,7 @@ pub fn own_variable(fact: JobVariable) -> &'static str {
 /// A place where one of the scheduler's variables is read.
 pub struct Use {
     /// What the variable holds.
-    pub fact: JobVariable,
+    pub variable: JobVariable,
     /// The variable's name in the script.
     pub span: Span,
 }
@@ -97,10 +97,10 @@ impl Rewrite<'_> {
                 continue;
             }
             let name = span.text();
-            if let Some(fact) = fact_of(batch.dialect, name) {
-                if batch.dialect.unset(fact, &batch.header).is_none() {
+            if let Some(variable) = meaning_of(batch.dialect, name) {
+                if batch.dialect.unset(variable, &batch.header).is_none() {
                     uses.push(Use {
-                        fact,
+                        variable,
                         span: span.clone(),
                     });
                 }
@@ -148,10 +148,10 @@ impl Rewrite<'_> {
         }
     }
 
-    /// Gives each use the new name of its fact, where `names` has one.
+    /// Gives each use the new name of its job variable, where `names` has one.
     pub fn rename(&mut self, uses: &[Use], names: &HashMap<JobVariable, String>) {
-        for Use { fact, span } in uses {
-            if let Some(name) = names.get(fact) {
+        for Use { variable, span } in uses {
+            if let Some(name) = names.get(variable) {
                 self.edits
                     .insert(EditRange::new(span.range.clone()), name.clone());
             }
@@ -160,23 +160,23 @@ impl Rewrite<'_> {
 }
 
 /// Returns shell code that prints a host for each of `wanted` slots, from the command `list`, which
-/// prints a line for each of `given` slots.
-fn resampled(list: &str, given: &str, wanted: &str) -> String {
-    if given == wanted {
+/// prints a line for each of `allocated` slots.
+fn resampled(list: &str, allocated: &str, wanted: &str) -> String {
+    if allocated == wanted {
         return list.into();
     }
     format!(
-        "{list} | awk -v all={given} -v slots={wanted} '{{ while (n < NR * slots / all) {{ print $1; n++ }} }}'"
+        "{list} | awk -v all={allocated} -v slots={wanted} '{{ while (n < NR * slots / all) {{ print $1; n++ }} }}'"
     )
 }
 
-/// Returns shell code that sets the [`own_variable`] of a fact that lists hosts, for `wanted`
-/// slots. The command `list` prints a host for each of `given` slots.
-pub fn set_hosts(fact: JobVariable, list: &str, given: &str, wanted: &str) -> String {
-    let name = own_variable(fact);
-    let lines = resampled(list, given, wanted);
+/// Returns shell code that sets the [`own_variable`] of a job variable that lists hosts, for `wanted`
+/// slots. The command `list` prints a host for each of `allocated` slots.
+pub fn set_hosts(variable: JobVariable, list: &str, allocated: &str, wanted: &str) -> String {
+    let name = own_variable(variable);
+    let lines = resampled(list, allocated, wanted);
     let counted = format!("{lines} | uniq -c | awk '{{ print $2, $1 }}'");
-    match fact {
+    match variable {
         JobVariable::HostNames => format!("{name}=$({list} | uniq | paste -sd ,)"),
         JobVariable::HostWords => format!("{name}=$({lines} | paste -sd ' ')"),
         JobVariable::HostCountWords => format!("{name}=$({counted} | paste -sd ' ')"),

@@ -10,7 +10,7 @@ use super::arithmetic::evaluate;
 enum Stream {
     /// One line with this text.
     Line(SymbolicText),
-    /// As many lines as this fact counts, each beginning with a host.
+    /// As many lines as this job variable counts, each beginning with a host.
     HostLines(JobVariable),
     /// This count and then the name of a file, as `wc -l FILE` prints them.
     CountAndFile(SymbolicText),

@@ -9,7 +9,7 @@ use jobtile_schedulers::traits::ScriptReader;
 use tree_sitter::Node;
 
 use super::{Body, Reference, THREADS, Variable};
-use crate::variables::{fact_of, owner_of_variable};
+use crate::variables::{meaning_of, owner_of_variable};
 
 /// The walk recurses, so it does not enter nodes below this depth.
 const MAX_DEPTH: u32 = 100;
@@ -59,8 +59,8 @@ impl<'a> Walk<'a> {
             let value = SymbolicText::of_number(Some(threads.value));
             variables.insert(THREADS.into(), Variable::exported(value, threads.span));
         }
-        for (name, given) in &header.environment {
-            let variable = Variable::exported(given.value.clone(), given.span.clone());
+        for (name, value) in &header.environment {
+            let variable = Variable::exported(value.value.clone(), value.span.clone());
             variables.insert(name.clone(), variable);
         }
         Self {
@@ -127,11 +127,11 @@ impl<'a> Walk<'a> {
 
     /// Returns the value that a variable has when the job starts, or `None` if it is surely not set.
     fn inherited(&self, name: &str) -> Option<SymbolicText> {
-        if let Some(fact) = fact_of(self.dialect, name) {
-            if self.dialect.unset(fact, self.header).is_some() {
+        if let Some(variable) = meaning_of(self.dialect, name) {
+            if self.dialect.unset(variable, self.header).is_some() {
                 return None;
             }
-            return Some(self.fact(fact));
+            return Some(self.variable(variable));
         }
         if let Some(owner) = owner_of_variable(name, self.dialect)
             && owner.name() != self.dialect.name()
@@ -145,11 +145,11 @@ impl<'a> Walk<'a> {
         }
     }
 
-    /// Returns a fact as a number if the request settles it, and else as a placeholder.
-    pub fn fact(&self, fact: JobVariable) -> SymbolicText {
-        match self.header.count(fact) {
+    /// Returns a job variable as a number if the request settles it, and else as a placeholder.
+    pub fn variable(&self, variable: JobVariable) -> SymbolicText {
+        match self.header.count(variable) {
             Some(count) => SymbolicText::of_number(Some(count)),
-            None => fact.into(),
+            None => variable.into(),
         }
     }
 

@@ -148,7 +148,7 @@ impl Walk<'_> {
 
     fn double_quoted(&mut self, node: Node<'_>) -> SymbolicText {
         let source = Arc::clone(&self.body.source);
-        let mut phrase = SymbolicText::default();
+        let mut expanded = SymbolicText::default();
         let mut literal_start = node.start_byte() + 1;
         for child in named_children(node) {
             if child.kind() == "string_content" {
@@ -157,13 +157,13 @@ impl Walk<'_> {
             // The parser counts the spaces before an expansion as a part of it.
             let expansion_start = child.end_byte() - self.span(child).text().trim_start().len();
             let literal = source.span(literal_start..expansion_start);
-            phrase.push(unescape_in_double_quotes(literal.text()));
-            phrase.push(self.expand(child));
+            expanded.push(unescape_in_double_quotes(literal.text()));
+            expanded.push(self.expand(child));
             literal_start = child.end_byte();
         }
         let literal = source.span(literal_start..node.end_byte().saturating_sub(1));
-        phrase.push(unescape_in_double_quotes(literal.text()));
-        phrase
+        expanded.push(unescape_in_double_quotes(literal.text()));
+        expanded
     }
 
     /// Expands `$NAME`, `${NAME}` and `${NAME:-DEFAULT}`. Of other forms only the variables that they read are noted.
@@ -243,6 +243,6 @@ impl Walk<'_> {
         let stages = self.body.commands[first_command..]
             .iter()
             .filter(|command| command.captured == self.captured + 1);
-        printed_by(stages, |fact| self.fact(fact)).unwrap_or_else(SymbolicText::unknown)
+        printed_by(stages, |variable| self.variable(variable)).unwrap_or_else(SymbolicText::unknown)
     }
 }

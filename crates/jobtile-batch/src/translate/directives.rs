@@ -1,7 +1,7 @@
 //! Writes the directives that are not part of the request: mail, logs and the array.
 
 use jobtile_core::diagnostic::{Source, Span};
-use jobtile_schedulers::directives::header::{Array, Header, Spanned, Topic};
+use jobtile_schedulers::directives::header::{Array, Header, IndexRange, Spanned, Topic};
 use jobtile_schedulers::directives::rule::Findings;
 use jobtile_schedulers::directives::symbolic::{JobVariable, Piece, SymbolicText};
 use jobtile_schedulers::request::legal_name;
@@ -40,7 +40,11 @@ fn holds_array_index(log: &Option<Spanned<SymbolicText>>) -> bool {
 fn renumbered(array: &Array, first: u64) -> Array {
     let last = first + array.count() - 1;
     Array {
-        ranges: vec![(first, last, 1)],
+        ranges: vec![IndexRange {
+            first,
+            last,
+            step: 1,
+        }],
         max_running: array.max_running,
     }
 }
@@ -79,14 +83,14 @@ impl Translator<'_> {
             Some(address) if !is_plain(address, "@.-_+,") => Vec::new(),
             _ => self.target.mail_directives(&header.mail),
         };
-        for kept in &header.kept {
-            let hint = match kept.topic {
+        for native in &header.native_options {
+            let hint = match native.topic {
                 Topic::Refinement => continue,
                 Topic::Mail if !mail.is_empty() => continue,
                 Topic::Dependency => "give the dependency when you submit, with the new jobs' ids",
                 Topic::Mail | Topic::Warn | Topic::Other => FIND_EQUIVALENT,
             };
-            self.note_lost_option(&kept.text, &kept.span, hint);
+            self.note_lost_option(&native.text, &native.span, hint);
         }
         for resource in header.parts.iter().flat_map(|part| &part.chunk) {
             self.note_lost_option(&resource.value, &resource.span, FIND_EQUIVALENT);
@@ -118,7 +122,7 @@ impl Translator<'_> {
     fn log_name(&mut self, stated: &Option<Spanned<SymbolicText>>) -> Option<String> {
         let Spanned { value: path, span } = stated.as_ref()?;
         if is_plain_path(path)
-            && let Some(name) = path.spelt(str::to_owned, |fact| self.log_pattern(fact))
+            && let Some(name) = path.spelt(str::to_owned, |variable| self.log_pattern(variable))
         {
             return Some(name);
         }
@@ -129,11 +133,11 @@ impl Translator<'_> {
         None
     }
 
-    /// Returns what stands for a fact in the name of one of the target's logs.
-    fn log_pattern(&self, fact: JobVariable) -> Option<String> {
+    /// Returns what stands for a job variable in the name of one of the target's logs.
+    fn log_pattern(&self, variable: JobVariable) -> Option<String> {
         let target = self.target;
         let is_array = self.batch.header.array.is_some();
-        match fact {
+        match variable {
             JobVariable::JobName => Some(legal_name(&self.asked.job.name)),
             JobVariable::ArrayId if !is_array => {
                 target.in_log_name(JobVariable::JobId).map(String::from)
@@ -143,7 +147,7 @@ impl Translator<'_> {
                 let index = target.in_log_name(JobVariable::ArrayIndex)?;
                 Some(format!("{id}.{index}"))
             }
-            _ => target.in_log_name(fact).map(String::from),
+            _ => target.in_log_name(variable).map(String::from),
         }
     }
 

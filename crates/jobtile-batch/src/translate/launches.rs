@@ -47,7 +47,7 @@ fn repeated_options(launch: &Launch, program: &Program) -> String {
     }
     // Where the MPI is known, the new line chooses `--mpi` itself.
     if program.mpi.is_none() {
-        for span in &launch.others {
+        for span in &launch.other_options {
             if span.text().starts_with("--mpi") {
                 options += span.text();
                 options.push(' ');
@@ -177,7 +177,7 @@ impl<'a> Translator<'a> {
             return;
         }
         let names_plugin = launch
-            .others
+            .other_options
             .iter()
             .any(|span| span.text().starts_with("--mpi"));
         let outcome = match self.target.capabilities().own_launcher {
@@ -233,7 +233,7 @@ impl<'a> Translator<'a> {
         // Open MPI binds from a host's first core, where other jobs may be.
         let may_bind = ranks.request.terms.alone;
         let cores = ranks.cores;
-        let placement = if let Some(per_node) = ranks.on_every_host() {
+        let placement = if let Some(per_node) = ranks.ranks_per_host() {
             if may_bind {
                 format!("--map-by ppr:{per_node}:node:PE={cores} --bind-to core")
             } else {
@@ -265,7 +265,7 @@ impl<'a> Translator<'a> {
             (0..groups).map(marker).collect()
         };
         let chooser = Chooser {
-            subject: self.asked.subject(),
+            subject: self.asked.context(),
             scheduler: self.target,
             live: None,
         };
@@ -317,7 +317,7 @@ impl<'a> Translator<'a> {
             wanted.min(available).max(1)
         };
         let has_gpus_per_rank = self.target.capabilities().confines
-            && matches!(value(&group.part.gpus), Some((_, Per::Piece)))
+            && value(&group.part.gpus).is_some_and(|gpus| gpus.per == Per::Piece)
             && asked.request.nodes().is_none();
         let gpus = if has_gpus_per_rank {
             asked.request.need.gpus
@@ -354,7 +354,7 @@ impl<'a> Translator<'a> {
     /// left the ranks unbound.
     fn note_oversubscription(&mut self, launch: &Launch) {
         let ranks = self.batch.ranks_of(launch).unwrap_or_default();
-        let threads = launch.all_threads(&ranks);
+        let threads = launch.total_threads(&ranks);
         let cores = self.asked.plan.cores();
         if threads > cores && !self.batch.fills_its_nodes(launch) {
             let message = format!(

@@ -137,25 +137,25 @@ fn attempt(
             errors: vec![explanation.diagnostic],
         });
     };
-    let subject = RequestContext {
+    let context = RequestContext {
         job: &job,
         cluster,
         preview: &plan,
     };
-    let ways = Ways::of(subject);
+    let ways = Ways::of(context);
     let chooser = Chooser {
-        subject,
+        subject: context,
         scheduler: target,
         live: None,
     };
-    let table_ways = ways.map(|needs| table_needs(subject, needs));
+    let table_ways = ways.map(|needs| table_needs(context, needs));
     let request = if has_groups && !table_ways.is_empty() && target.list_hosts().is_some() {
-        chooser.choose(&table_ways, &|needs| target.request(subject, needs))
+        chooser.choose(&table_ways, &|needs| target.request(context, needs))
     } else {
-        chooser.choose(&ways, &|needs| target.request_for_script(subject, needs))
+        chooser.choose(&ways, &|needs| target.request_for_script(context, needs))
     };
     let requirements =
-        jobtile_schedulers::support::requirements(subject, Some(target), request.as_ref().ok());
+        jobtile_schedulers::support::requirements(context, Some(target), request.as_ref().ok());
     if let Some(refused) = requirements
         .iter()
         .find(|requirement| requirement.status == Support::Refused)
@@ -179,7 +179,7 @@ fn attempt(
 
 /// Returns the cores that a group's ranks need together on one node.
 fn cores_per_node(group: &Group<'_>) -> u64 {
-    let ranks = if let Some(ranks) = group.a_node {
+    let ranks = if let Some(ranks) = group.ranks_per_node {
         ranks
     } else if let Some(nodes) = group.part.exact_nodes() {
         group.processes.div_ceil(nodes)
@@ -308,7 +308,7 @@ impl TargetRequest {
     }
 
     /// Returns the job, its cluster and its plan, as a scheduler takes them.
-    pub fn subject(&self) -> RequestContext<'_> {
+    pub fn context(&self) -> RequestContext<'_> {
         RequestContext {
             job: &self.job,
             cluster: &self.cluster,

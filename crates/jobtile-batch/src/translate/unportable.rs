@@ -8,7 +8,7 @@ use jobtile_schedulers::directives::symbolic::JobVariable;
 
 use crate::BatchScript;
 use crate::shell::names;
-use crate::variables::{fact_of, has_variable_prefix, variable_for};
+use crate::variables::{has_variable_prefix, meaning_of, variable_for};
 
 const RUNS_ITS_ARGUMENTS: [&str; 10] = [
     "parallel", "xargs", "time", "timeout", "env", "nohup", "exec", "eval", "bash", "sh",
@@ -73,7 +73,7 @@ impl BatchScript {
     }
 
     fn is_array_index(&self, variable: &Span) -> bool {
-        fact_of(self.dialect, variable.text()) == Some(JobVariable::ArrayIndex)
+        meaning_of(self.dialect, variable.text()) == Some(JobVariable::ArrayIndex)
     }
 
     /// Returns the words that run one of the scheduler's commands, each with the command's name.

@@ -3,8 +3,9 @@
 use std::collections::HashMap;
 
 use jobtile_formats::syntax::shell::quote;
-use jobtile_schedulers::directives::header::{Array, Header, Spanned};
+use jobtile_schedulers::directives::header::{Array, Header, IndexRange, Spanned};
 use jobtile_schedulers::directives::symbolic::{JobVariable, SymbolicText};
+use jobtile_schedulers::traits::Placeholder;
 
 use super::Translator;
 use crate::launch::Launch;
@@ -21,15 +22,17 @@ fn braced(code: String) -> String {
     }
 }
 
-/// Writes a phrase as one word of shell, if it holds no facts but the user and the home directory.
-fn shell_word(phrase: &SymbolicText) -> Option<String> {
-    if phrase.0.is_empty() {
+/// Writes a symbolic text as one word of shell, if it holds no job variables but the user and the home directory.
+fn shell_word(value: &SymbolicText) -> Option<String> {
+    if value.0.is_empty() {
         return Some("''".into());
     }
-    phrase.spelt(
+    value.spelt(
         |text| quote(text).into(),
-        |fact| match fact {
-            JobVariable::Home | JobVariable::User => Some(format!("\"${}\"", own_variable(fact))),
+        |variable| match variable {
+            JobVariable::Home | JobVariable::User => {
+                Some(format!("\"${}\"", own_variable(variable)))
+            }
             _ => None,
         },
     )
@@ -38,7 +41,7 @@ fn shell_word(phrase: &SymbolicText) -> Option<String> {
 /// Returns shell code for the task's position in `array`, counted from `origin`. `variable` holds
 /// the task's index.
 fn position_from(origin: u64, variable: &str, array: &Array) -> String {
-    let shift = origin as i64 - array.ranges[0].0 as i64;
+    let shift = origin as i64 - array.ranges[0].first as i64;
     if shift == 0 {
         return format!("${variable}");
     }
@@ -53,8 +56,8 @@ fn old_index(old: &Array, new: &Array, variable: &str) -> String {
         return format!("${variable}");
     }
     match old.ranges[..] {
-        [(first, _, 1)] => position_from(first, variable, new),
-        [(first, _, step)] => {
+        [IndexRange { first, step: 1, .. }] => position_from(first, variable, new),
+        [IndexRange { first, step, .. }] => {
             // The position becomes a factor within another `$((...))`.
             let position = position_from(0, variable, new)
                 .replace("$((", "(")
@@ -64,7 +67,7 @@ fn old_index(old: &Array, new: &Array, variable: &str) -> String {
         }
         _ => {
             let mut commands = Vec::new();
-            for (first, last, step) in &old.ranges {
+            for IndexRange { first, last, step } in &old.ranges {
                 if first == last {
                     commands.push(format!("echo {first}"));
                 } else {
@@ -145,37 +148,37 @@ impl Translator<'_> {
         word
     }
 
-    /// Whether a fact has the same value under the `new` header and array as under the old ones.
-    fn keeps_value(&self, fact: JobVariable, new: &Header, array: Option<&Array>) -> bool {
+    /// Whether a job variable has the same value under the `new` header and array as under the old ones.
+    fn keeps_value(&self, variable: JobVariable, new: &Header, array: Option<&Array>) -> bool {
         let old = &self.batch.header;
-        match fact {
+        match variable {
             JobVariable::Nodes | JobVariable::HostNames => true,
             JobVariable::ArrayIndex => array == old.array.as_ref().map(|array| &array.value),
-            fact if fact.lists_hosts() => old.slots() == new.slots(),
-            fact if fact.is_count() => {
-                old.count(fact).is_some() && old.count(fact) == new.count(fact)
+            variable if variable.lists_hosts() => old.slots() == new.slots(),
+            variable if variable.is_count() => {
+                old.count(variable).is_some() && old.count(variable) == new.count(variable)
             }
             _ => true,
         }
     }
 
-    /// Returns the new scheduler's variable for a fact, if it will hold the same as the old one.
+    /// Returns the new scheduler's name for a job variable, if it will hold the same as the old one.
     fn equivalent_variable(
         &self,
-        mut fact: JobVariable,
+        mut variable: JobVariable,
         new: &Header,
         array: Option<&Array>,
     ) -> Option<&'static str> {
-        if self.target.capabilities().takes_submit_file || !self.keeps_value(fact, new, array) {
+        if self.target.capabilities().takes_submit_file || !self.keeps_value(variable, new, array) {
             return None;
         }
-        if fact == JobVariable::ArrayId && array.is_none() {
-            fact = JobVariable::JobId;
+        if variable == JobVariable::ArrayId && array.is_none() {
+            variable = JobVariable::JobId;
         }
-        if self.target.unset(fact, new).is_some() {
+        if self.target.unset(variable, new).is_some() {
             return None;
         }
-        variable_for(self.target, fact)
+        variable_for(self.target, variable)
     }
 
     /// Returns shell code that identifies the running task, given the new scheduler's `array`.
@@ -196,28 +199,33 @@ impl Translator<'_> {
         }
         // Without an array, the index is the script's first argument.
         Task {
-            index: format!("${{1:-{}}}", old.ranges[0].0),
+            index: format!("${{1:-{}}}", old.ranges[0].first),
             position: "$((${1:-0} + 1))".into(),
         }
     }
 
-    /// Returns shell code that sets the [`own_variable`] of a fact, if its value can be had.
-    fn assignment(&self, fact: JobVariable, new: &Header, array: Option<&Array>) -> Option<String> {
+    /// Returns shell code that sets the [`own_variable`] of a job variable, if its value can be had.
+    fn assignment(
+        &self,
+        variable: JobVariable,
+        new: &Header,
+        array: Option<&Array>,
+    ) -> Option<String> {
         let old = &self.batch.header;
         let target = self.target;
-        if fact.lists_hosts() {
+        if variable.lists_hosts() {
             let list = target.hosts_of_slots(new.slots())?;
-            let given = new.slots().to_string();
+            let allocated = new.slots().to_string();
             let wanted = old.slots().to_string();
-            return Some(set_hosts(fact, &list, &given, &wanted));
+            return Some(set_hosts(variable, &list, &allocated, &wanted));
         }
-        let value = match fact {
-            JobVariable::Nodes => target.placeholder("nodes").into(),
+        let value = match variable {
+            JobVariable::Nodes => target.placeholder(Placeholder::Nodes).into(),
             JobVariable::Slots => old.slots().to_string(),
-            fact if fact.is_count() => old.count(fact)?.to_string(),
+            variable if variable.is_count() => old.count(variable)?.to_string(),
             JobVariable::JobId | JobVariable::ArrayId => target
-                .shell_for(fact)
-                .unwrap_or(target.placeholder("job_id"))
+                .shell_for(variable)
+                .unwrap_or(target.placeholder(Placeholder::JobId))
                 .into(),
             JobVariable::JobName => quote(&self.asked.job.name).into(),
             JobVariable::SubmitDirectory => "$PWD".into(),
@@ -231,7 +239,7 @@ impl Translator<'_> {
             }
             _ => return None,
         };
-        Some(format!("{}={value}", own_variable(fact)))
+        Some(format!("{}={value}", own_variable(variable)))
     }
 
     /// Warns if the script reads a `TMPDIR` that is no longer the job's own, since scripts go there
@@ -262,29 +270,29 @@ impl Translator<'_> {
         let new = self.new_header();
         let mut names = HashMap::new();
         let mut lines = Vec::new();
-        for variable in &uses {
-            let fact = variable.fact;
-            if names.contains_key(&fact) {
+        for usage in &uses {
+            let variable = usage.variable;
+            if names.contains_key(&variable) {
                 continue;
             }
-            if let Some(name) = self.equivalent_variable(fact, &new, array) {
-                names.insert(fact, name.to_owned());
+            if let Some(name) = self.equivalent_variable(variable, &new, array) {
+                names.insert(variable, name.to_owned());
                 continue;
             }
-            let name = own_variable(fact);
-            names.insert(fact, name.to_owned());
+            let name = own_variable(variable);
+            names.insert(variable, name.to_owned());
             // `HOME` and `USER` are set under any scheduler.
-            if matches!(fact, JobVariable::Home | JobVariable::User) {
+            if matches!(variable, JobVariable::Home | JobVariable::User) {
                 continue;
             }
-            if let Some(line) = self.assignment(fact, &new, array) {
+            if let Some(line) = self.assignment(variable, &new, array) {
                 lines.push(line);
             } else {
                 let title = self.target_title();
-                let old_name = variable.span.text();
+                let old_name = usage.span.text();
                 let message =
                     format!("{title} has nothing for `{old_name}`, so `{name}` is not set");
-                self.rewrite.note(&variable.span, message, "set it");
+                self.rewrite.note(&usage.span, message, "set it");
             }
         }
         if let Some(name) = self.batch.inherited_index() {

@@ -1,4 +1,5 @@
-//! Schedulers, each a module that turns values into commands and replies into values.
+//! The back ends, one module for each scheduler. Each implements the traits of [`crate::traits`], by
+//! turning values into commands and replies into values.
 
 mod flux;
 mod htcondor;
@@ -12,7 +13,7 @@ use jobtile_core::job::Launcher;
 
 use crate::traits::Scheduler;
 
-/// Every scheduler that has a back end, which is all but this machine.
+/// The back ends of all schedulers. Only [`SchedulerName::Local`] has none.
 pub const ALL: [&dyn Scheduler; SchedulerName::ALL.len() - 1] = [
     &slurm::Slurm,
     &sge::GridEngine,
@@ -23,12 +24,12 @@ pub const ALL: [&dyn Scheduler; SchedulerName::ALL.len() - 1] = [
     &htcondor::HtCondor,
 ];
 
-/// Nothing for this machine.
+/// Returns a scheduler's back end, or `None` for [`SchedulerName::Local`].
 pub fn named(name: SchedulerName) -> Option<&'static dyn Scheduler> {
     ALL.into_iter().find(|scheduler| scheduler.name() == name)
 }
 
-/// The scheduler that a launcher is a part of.
+/// Returns the scheduler that a launcher is a part of, such as Slurm for `srun`.
 pub fn owner_of(launcher: Launcher) -> Option<&'static dyn Scheduler> {
     ALL.into_iter()
         .find(|scheduler| scheduler.capabilities().own_launcher == Some(launcher))

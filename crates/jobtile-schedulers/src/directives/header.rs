@@ -45,6 +45,41 @@ pub enum Per {
     Job,
 }
 
+/// An amount of memory in bytes, or a number of GPUs, with what it is counted per.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ScopedAmount {
+    /// The bytes or the GPUs.
+    pub quantity: u64,
+    /// What gets that quantity.
+    pub per: Per,
+}
+
+impl ScopedAmount {
+    /// Makes the amount of `quantity` for each `per`.
+    pub(crate) fn new(quantity: u64, per: Per) -> Self {
+        Self { quantity, per }
+    }
+}
+
+/// A number of nodes or slots that the scheduler may choose within limits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CountRange {
+    /// The smallest number that the job accepts.
+    pub min: u64,
+    /// The largest number that the job accepts.
+    pub max: u64,
+}
+
+impl CountRange {
+    /// Makes the range that holds only `count`.
+    pub fn exactly(count: u64) -> Self {
+        Self {
+            min: count,
+            max: count,
+        }
+    }
+}
+
 /// How slots are spread when no number of nodes is stated.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Spread {
@@ -72,7 +107,7 @@ pub struct Part {
     /// Whether the CPUs were requested per GPU, and not per task.
     pub cpus_follow_gpus: bool,
     /// The minimum and the maximum number of nodes.
-    pub nodes: Option<Spanned<(u64, u64)>>,
+    pub nodes: Option<Spanned<CountRange>>,
     /// The slots per node.
     pub slots_per_node: Option<Spanned<u64>>,
     /// The slots per socket.
@@ -82,9 +117,9 @@ pub struct Part {
     /// The thread count that the scheduler is told to export.
     pub threads: Option<Spanned<u64>>,
     /// The memory in bytes, and what it is counted per.
-    pub memory: Option<Spanned<(u64, Per)>>,
+    pub memory: Option<Spanned<ScopedAmount>>,
     /// The number of GPUs, and what it is counted per.
-    pub gpus: Option<Spanned<(u64, Per)>>,
+    pub gpus: Option<Spanned<ScopedAmount>>,
     /// The model of GPU.
     pub gpu_type: Option<Spanned<String>>,
     /// The features that the nodes must have.
@@ -101,7 +136,7 @@ impl Part {
 
     /// Returns the number of slots, whether it is stated or follows from the nodes.
     pub fn slots(&self) -> u64 {
-        let nodes = value(&self.nodes).map_or(1, |(min, _)| min);
+        let nodes = value(&self.nodes).map_or(1, |nodes| nodes.min);
         value(&self.slots).unwrap_or(nodes * value(&self.slots_per_node).unwrap_or(1))
     }
 
@@ -133,7 +168,7 @@ impl Part {
     /// Returns the number of nodes, if the request leaves no choice.
     pub fn exact_nodes(&self) -> Option<u64> {
         let range = value(&self.nodes);
-        if let Some((min, max)) = range
+        if let Some(CountRange { min, max }) = range
             && min == max
         {
             return Some(min);
@@ -141,7 +176,7 @@ impl Part {
         if let Some(slots_per_node) = value(&self.slots_per_node)
             && (self.slots.is_some() || range.is_none())
         {
-            let min_nodes = range.map_or(1, |(min, _)| min);
+            let min_nodes = range.map_or(1, |nodes| nodes.min);
             return Some(self.slots().div_ceil(slots_per_node).max(min_nodes));
         }
         (self.pieces() == 1).then_some(1)
@@ -161,15 +196,15 @@ impl Part {
     }
 
     /// Returns how much of an amount falls on a node that holds `pieces` pieces.
-    pub fn on_a_node(&self, amount: &Option<Spanned<(u64, Per)>>, pieces: u64) -> u64 {
-        let Some((amount, per)) = value(amount) else {
+    pub fn amount_per_node(&self, amount: &Option<Spanned<ScopedAmount>>, pieces: u64) -> u64 {
+        let Some(ScopedAmount { quantity, per }) = value(amount) else {
             return 0;
         };
         match per {
-            Per::Cpu => amount.saturating_mul(pieces.saturating_mul(self.cpus_per_piece())),
-            Per::Piece => amount.saturating_mul(pieces),
-            Per::Node => amount,
-            Per::Job => amount.div_ceil(self.exact_nodes().unwrap_or(self.pieces())),
+            Per::Cpu => quantity.saturating_mul(pieces.saturating_mul(self.cpus_per_piece())),
+            Per::Piece => quantity.saturating_mul(pieces),
+            Per::Node => quantity,
+            Per::Job => quantity.div_ceil(self.exact_nodes().unwrap_or(self.pieces())),
         }
     }
 
@@ -189,11 +224,37 @@ impl Part {
     }
 }
 
+/// Evenly spaced indices of a job array, as in `5-9:2`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct IndexRange {
+    /// The first index.
+    pub first: u64,
+    /// The upper limit, which is an index only if the steps reach it.
+    pub last: u64,
+    /// The distance from one index to the next, which is at least 1.
+    pub step: u64,
+}
+
+impl IndexRange {
+    /// Returns every index of the range.
+    pub(crate) fn indices(self) -> impl Iterator<Item = u64> {
+        (self.first..=self.last).step_by(self.step as usize)
+    }
+
+    fn count(self) -> u64 {
+        (self.last - self.first) / self.step + 1
+    }
+
+    fn highest_index(self) -> u64 {
+        self.last - (self.last - self.first) % self.step
+    }
+}
+
 /// The indices of a job array.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Array {
-    /// Each range is its first index, its last index and its step.
-    pub ranges: Vec<(u64, u64, u64)>,
+    /// The ranges, in the order in which they were written.
+    pub ranges: Vec<IndexRange>,
     /// The number of tasks that may run at once.
     pub max_running: Option<u64>,
 }
@@ -201,23 +262,18 @@ pub struct Array {
 impl Array {
     /// Returns the number of indices.
     pub fn count(&self) -> u64 {
-        self.ranges
-            .iter()
-            .map(|(first, last, step)| (last - first) / step + 1)
-            .sum()
+        self.ranges.iter().map(|range| range.count()).sum()
     }
 
     /// Returns every index, in the order of the ranges.
     pub fn indices(&self) -> impl Iterator<Item = u64> {
-        self.ranges
-            .iter()
-            .flat_map(|(first, last, step)| (*first..=*last).step_by(*step as usize))
+        self.ranges.iter().flat_map(|range| range.indices())
     }
 
     /// Writes the indices as in `1,5-9:2`.
     pub fn list(&self) -> String {
         let mut items = Vec::new();
-        for (first, last, step) in &self.ranges {
+        for IndexRange { first, last, step } in &self.ranges {
             if first == last {
                 items.push(first.to_string());
             } else if *step == 1 {
@@ -286,7 +342,16 @@ impl Mail {
     }
 }
 
-/// What a [`NativeOption`] option is about.
+/// A signal that the scheduler sends some time before a job's time limit.
+#[derive(Clone, Debug)]
+pub struct WarningSignal {
+    /// The signal's name.
+    pub signal: String,
+    /// The seconds from the signal to the time limit.
+    pub seconds_before: u64,
+}
+
+/// What a [`NativeOption`] is about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Topic {
     Mail,
@@ -353,10 +418,10 @@ pub struct Header {
     /// The values of [`JobVariable::Item`], one for each index of the array.
     pub items: Vec<String>,
     pub requeue: Option<Spanned<bool>>,
-    /// A signal's name, and the seconds before the time limit.
-    pub warn: Option<Spanned<(String, u64)>>,
+    /// The signal that warns the job of its time limit.
+    pub warn: Option<Spanned<WarningSignal>>,
     pub mail: Mail,
-    pub kept: Vec<NativeOption>,
+    pub native_options: Vec<NativeOption>,
     /// Slurm's options as they were given, which variables in the user's shell may override.
     pub stated: Vec<ParsedOption>,
     /// Whether the script names a cluster other than the one that it is read for.
@@ -410,18 +475,18 @@ impl Header {
 
     /// Returns the value of a count, if the request settles it. Counts per node are those of the
     /// first node.
-    pub fn count(&self, fact: JobVariable) -> Option<u64> {
+    pub fn count(&self, variable: JobVariable) -> Option<u64> {
         let first_part = self.parts.first()?;
         let array = self.array.as_ref().map(|array| &array.value);
-        match fact {
-            JobVariable::FirstIndex => array?.ranges.iter().map(|(first, ..)| *first).min(),
+        match variable {
+            JobVariable::FirstIndex => array?.ranges.iter().map(|range| range.first).min(),
             JobVariable::LastIndex => array?
                 .ranges
                 .iter()
-                .map(|(first, last, step)| last - (last - first) % step)
+                .map(|range| range.highest_index())
                 .max(),
             JobVariable::IndexStep => match array?.ranges[..] {
-                [(_, _, step)] => Some(step),
+                [range] => Some(range.step),
                 _ => None,
             },
             JobVariable::Indices => Some(array?.count()),
@@ -448,17 +513,32 @@ impl Header {
     }
 }
 
+/// Where a scheduler writes a job's output if no directive says. A path is `None` if it is not
+/// known, or if there is no such file.
+#[derive(Clone, Debug, Default)]
+pub struct DefaultLogs {
+    /// The path of standard output.
+    pub stdout: Option<SymbolicText>,
+    /// The path of standard error.
+    pub stderr: Option<SymbolicText>,
+}
+
 /// Returns `qsub`'s default logs, `NAME.o12` and `NAME.e12`. In an array, `separator` and the index
 /// follow.
-pub fn qsub_logs(header: &Header, separator: &str) -> [Option<SymbolicText>; 2] {
-    [".o", ".e"].map(|kind| {
-        let mut name = SymbolicText::from(JobVariable::JobName);
-        name.push(kind.into());
-        name.push(JobVariable::ArrayId.into());
-        if header.array.is_some() {
-            name.push(separator.into());
-            name.push(JobVariable::ArrayIndex.into());
-        }
-        Some(name)
-    })
+pub fn qsub_logs(header: &Header, separator: &str) -> DefaultLogs {
+    DefaultLogs {
+        stdout: Some(qsub_log(header, ".o", separator)),
+        stderr: Some(qsub_log(header, ".e", separator)),
+    }
+}
+
+fn qsub_log(header: &Header, extension: &str, separator: &str) -> SymbolicText {
+    let mut name = SymbolicText::from(JobVariable::JobName);
+    name.push(extension.into());
+    name.push(JobVariable::ArrayId.into());
+    if header.array.is_some() {
+        name.push(separator.into());
+        name.push(JobVariable::ArrayIndex.into());
+    }
+    name
 }

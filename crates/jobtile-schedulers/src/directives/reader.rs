@@ -166,7 +166,7 @@ impl<'a> Reader<'a> {
             if !word.text.starts_with('-') {
                 self.report_stray_word(word, directive, options.last());
                 // In `--time = 5`, the `=` was taken for the value.
-                options.retain(|given| given.text() != "=");
+                options.retain(|option| option.text() != "=");
                 break;
             }
             let found = table.find(&word.text);
@@ -195,8 +195,8 @@ impl<'a> Reader<'a> {
                     values.push(next.text.clone());
                     span = span.to(&next.span);
                 }
-                if let Some(given) = self.complete_option(entry, label, values, span) {
-                    options.push(given);
+                if let Some(option) = self.complete_option(entry, label, values, span) {
+                    options.push(option);
                 }
             }
         }
@@ -264,7 +264,7 @@ impl<'a> Reader<'a> {
             self.findings.add(Rule::UnknownOption, &word.span, error);
             return;
         }
-        self.header.kept.push(NativeOption {
+        self.header.native_options.push(NativeOption {
             text: span.text().replace(char::is_control, " "),
             span: span.clone(),
             topic: Topic::Other,
@@ -277,22 +277,22 @@ impl<'a> Reader<'a> {
     }
 
     /// Records an option that should be given once, and warns if it replaces another value.
-    pub fn once(&mut self, given: &ParsedOption) {
-        let Some(earlier) = self.seen.insert(given.name.clone(), given.clone()) else {
+    pub fn once(&mut self, option: &ParsedOption) {
+        let Some(earlier) = self.seen.insert(option.name.clone(), option.clone()) else {
             return;
         };
-        if earlier.values == given.values {
+        if earlier.values == option.values {
             return;
         }
         let message = format!(
             "`{}` is given twice, and only the later value counts",
-            given.label
+            option.label
         );
         let warning = Diagnostic::warning(message)
             .at([earlier.span])
             .hint("remove one");
         self.findings
-            .add(Rule::RepeatedOption, &given.span, warning);
+            .add(Rule::RepeatedOption, &option.span, warning);
     }
 
     /// Starts another part of the job, to which the following options belong.
@@ -311,44 +311,49 @@ impl<'a> Reader<'a> {
     /// hint "write ...".
     pub fn value<T>(
         &mut self,
-        given: &ParsedOption,
+        option: &ParsedOption,
         read: impl FnOnce(&str) -> Option<T>,
         form: &str,
     ) -> Option<Spanned<T>> {
-        if let Some(value) = read(given.text()) {
-            return Some(Spanned::new(value, &given.span));
+        if let Some(value) = read(option.text()) {
+            return Some(Spanned::new(value, &option.span));
         }
-        if has_variable(given.text()) {
-            self.report_variable(given, Severity::Error);
-            return None;
-        }
-        let hint = match given.text().strip_prefix('=') {
-            Some(rest) if !rest.is_empty() => {
-                format!("a short option takes no `=`: write {} {rest}", given.label)
-            }
-            _ => format!("write {form}"),
-        };
-        let error = Diagnostic::error(format!("`{}` cannot be `{}`", given.label, given.text()));
-        self.findings
-            .add(Rule::MalformedValue, &given.span, error.hint(hint));
+        self.reject(option, form);
         None
     }
 
+    /// Reports an option's value as malformed. `form` completes the hint "write ...".
+    pub fn reject(&mut self, option: &ParsedOption, form: &str) {
+        if has_variable(option.text()) {
+            self.report_variable(option, Severity::Error);
+            return;
+        }
+        let hint = match option.text().strip_prefix('=') {
+            Some(rest) if !rest.is_empty() => {
+                format!("a short option takes no `=`: write {} {rest}", option.label)
+            }
+            _ => format!("write {form}"),
+        };
+        let error = Diagnostic::error(format!("`{}` cannot be `{}`", option.label, option.text()));
+        self.findings
+            .add(Rule::MalformedValue, &option.span, error.hint(hint));
+    }
+
     /// Reads a whole number from 1 to `max`.
-    pub fn count(&mut self, given: &ParsedOption, max: impl Into<u64>) -> Option<Spanned<u64>> {
+    pub fn count(&mut self, option: &ParsedOption, max: impl Into<u64>) -> Option<Spanned<u64>> {
         let max = max.into();
         let form = format!("a whole number from 1 to {max}");
-        self.value(given, |text| values::count(text, max), &form)
+        self.value(option, |text| values::count(text, max), &form)
     }
 
     /// Reads yes or no.
-    pub fn flag(&mut self, given: &ParsedOption) -> Option<Spanned<bool>> {
-        self.value(given, values::flag, "y or n")
+    pub fn flag(&mut self, option: &ParsedOption) -> Option<Spanned<bool>> {
+        self.value(option, values::flag, "y or n")
     }
 
     /// Reports a shell variable in an option's value, if there is one.
-    fn report_variable(&mut self, given: &ParsedOption, severity: Severity) {
-        let text = given.text();
+    fn report_variable(&mut self, option: &ParsedOption, severity: Severity) {
+        let text = option.text();
         if !has_variable(text) {
             return;
         }
@@ -356,35 +361,35 @@ impl<'a> Reader<'a> {
         let finding = Diagnostic::new(severity, message)
             .hint("write the value itself, or give the option on the command line");
         self.findings
-            .add(Rule::VariableInDirective, &given.span, finding);
+            .add(Rule::VariableInDirective, &option.span, finding);
     }
 
     /// Reads any text that is not blank.
-    pub fn text(&mut self, given: &ParsedOption) -> Option<Spanned<String>> {
-        self.report_variable(given, Severity::Warning);
-        if given.text().trim().is_empty() {
+    pub fn text(&mut self, option: &ParsedOption) -> Option<Spanned<String>> {
+        self.report_variable(option, Severity::Warning);
+        if option.text().trim().is_empty() {
             return None;
         }
-        Some(Spanned::new(given.text().to_owned(), &given.span))
+        Some(Spanned::new(option.text().to_owned(), &option.span))
     }
 
     /// Reads a name that the site defines, such as a queue. A value that a job's key cannot hold,
     /// such as a list, is kept as an option.
-    pub fn word(&mut self, given: &ParsedOption) -> Option<Spanned<String>> {
-        let Ok(word) = fields::word(&Value::Text(given.text().into())) else {
-            self.keep(given);
+    pub fn word(&mut self, option: &ParsedOption) -> Option<Spanned<String>> {
+        let Ok(word) = fields::word(&Value::Text(option.text().into())) else {
+            self.keep(option);
             return None;
         };
-        Some(Spanned::new(word, &given.span))
+        Some(Spanned::new(word, &option.span))
     }
 
     /// Reads a path in which the scheduler expands `patterns`.
     pub fn path(
         &mut self,
-        given: &ParsedOption,
+        option: &ParsedOption,
         patterns: &[(&str, Piece)],
     ) -> Option<Spanned<SymbolicText>> {
-        let path = SymbolicText::of_pattern(given.text(), patterns);
+        let path = SymbolicText::of_pattern(option.text(), patterns);
         if path.0.is_empty() {
             return None;
         }
@@ -395,46 +400,46 @@ impl<'a> Reader<'a> {
             .iter()
             .any(|piece| matches!(piece, Piece::Text(text) if has_variable(text)));
         if has_unexpanded {
-            self.report_variable(given, Severity::Warning);
+            self.report_variable(option, Severity::Warning);
         }
-        Some(Spanned::new(path, &given.span))
+        Some(Spanned::new(path, &option.span))
     }
 
     /// Reads a list of `NAME=VALUE`. A name alone is skipped: it passes on the submitter's value,
     /// as jobtile does anyway.
-    pub fn environment(&mut self, given: &ParsedOption) {
-        self.report_variable(given, Severity::Warning);
-        for item in values::split_outside_quotes(given.text(), ',') {
+    pub fn environment(&mut self, option: &ParsedOption) {
+        self.report_variable(option, Severity::Warning);
+        for item in values::split_outside_quotes(option.text(), ',') {
             let Some((name, value)) = item.trim().split_once('=') else {
                 continue;
             };
             if fields::is_variable(name) {
                 let value = SymbolicText::from(value.trim_matches(['\'', '"']));
-                let value = Spanned::new(value, &given.span);
+                let value = Spanned::new(value, &option.span);
                 self.header.environment.push((name.into(), value));
             }
         }
     }
 
     /// Keeps an option that no key of a job stands for.
-    pub fn keep(&mut self, given: &ParsedOption) {
-        self.keep_as(given, Topic::Other);
+    pub fn keep(&mut self, option: &ParsedOption) {
+        self.keep_as(option, Topic::Other);
     }
 
     /// Keeps an option as [`Self::keep`] does, under a topic.
-    pub fn keep_as(&mut self, given: &ParsedOption, topic: Topic) {
-        self.report_variable(given, Severity::Warning);
-        self.header.kept.push(NativeOption {
-            text: given.written.clone(),
-            span: given.span.clone(),
+    pub fn keep_as(&mut self, option: &ParsedOption, topic: Topic) {
+        self.report_variable(option, Severity::Warning);
+        self.header.native_options.push(NativeOption {
+            text: option.written.clone(),
+            span: option.span.clone(),
             topic,
         });
     }
 
     /// Reads the address for mail, and keeps the option.
-    pub fn mail_address(&mut self, given: &ParsedOption) {
-        self.header.mail.address = Some(given.text().into());
-        self.keep_as(given, Topic::Mail);
+    pub fn mail_address(&mut self, option: &ParsedOption) {
+        self.header.mail.address = Some(option.text().into());
+        self.keep_as(option, Topic::Mail);
     }
 
     /// Reports two options that exclude each other, and returns whether both are given.
@@ -457,15 +462,15 @@ impl<'a> Reader<'a> {
     }
 
     /// Warns of memory with no unit. `meaning` completes "so it ...", and the hint suggests `unit`.
-    pub fn unitless_memory(&mut self, given: &ParsedOption, meaning: &str, unit: &str) {
+    pub fn unitless_memory(&mut self, option: &ParsedOption, meaning: &str, unit: &str) {
         let warning = Diagnostic::warning(format!(
             "`{}` has no unit, so it {meaning}",
-            given.span.text()
+            option.span.text()
         ));
         self.findings.add(
             Rule::MemoryWithoutUnit,
-            &given.span,
-            warning.hint(format!("add one, as in {}{unit}", given.text())),
+            &option.span,
+            warning.hint(format!("add one, as in {}{unit}", option.text())),
         );
     }
 

@@ -110,7 +110,7 @@ fn is_space(character: char) -> bool {
 }
 
 /// Whether a line looks like an attempt at a directive, but is not read as one.
-pub fn nearly(line: &str, syntax: Syntax) -> bool {
+pub fn resembles_directive(line: &str, syntax: Syntax) -> bool {
     // Grid Engine's `#$`, the wrong way round.
     if syntax.tag == "$"
         && let Some(rest) = line.strip_prefix("$# ")
@@ -169,7 +169,7 @@ pub fn scan(
     while let Some(mut line) = lines.next() {
         let Some(prefix) = (syntax.prefix)(line.text()) else {
             let would_be_read = first_command.is_none() || syntax.late == Late::Read;
-            if would_be_read && nearly(line.text(), syntax) {
+            if would_be_read && resembles_directive(line.text(), syntax) {
                 findings.add(
                     Rule::DisabledDirective,
                     &line,

@@ -42,7 +42,7 @@ pub enum JobVariable {
 }
 
 impl JobVariable {
-    /// Whether the fact is a number that follows from the request.
+    /// Whether the job variable is a number that follows from the request.
     pub fn is_count(self) -> bool {
         matches!(
             self,
@@ -58,7 +58,7 @@ impl JobVariable {
         )
     }
 
-    /// Whether the fact is one of the forms of the job's host list.
+    /// Whether the job variable is one of the forms of the job's host list.
     pub fn lists_hosts(self) -> bool {
         matches!(
             self,
@@ -80,7 +80,7 @@ pub enum Piece {
     Unknown,
 }
 
-/// A string made of literal text, facts about the job, and unknown parts.
+/// A string made of literal text, job variables, and unknown parts.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct SymbolicText(pub Vec<Piece>);
 
@@ -95,8 +95,8 @@ impl From<&str> for SymbolicText {
 }
 
 impl From<JobVariable> for SymbolicText {
-    fn from(fact: JobVariable) -> Self {
-        Self(vec![Piece::JobVariable(fact)])
+    fn from(variable: JobVariable) -> Self {
+        Self(vec![Piece::JobVariable(variable)])
     }
 }
 
@@ -111,12 +111,12 @@ impl FromIterator<Self> for SymbolicText {
 }
 
 impl SymbolicText {
-    /// Returns a phrase of which nothing is known.
+    /// Returns a symbolic text of which nothing is known.
     pub fn unknown() -> Self {
         Self(vec![Piece::Unknown])
     }
 
-    /// Returns a number as text, or an unknown phrase for `None`.
+    /// Returns a number as text, or unknown text for `None`.
     pub fn of_number(number: Option<impl ToString>) -> Self {
         match number {
             Some(number) => Self::from(number.to_string().as_str()),
@@ -127,7 +127,7 @@ impl SymbolicText {
     /// Parses text in which `patterns`, such as Slurm's `%j`, stand for pieces. Where one pattern
     /// begins another, the longer must come first.
     pub fn of_pattern(mut text: &str, patterns: &[(&str, Piece)]) -> Self {
-        let mut phrase = Self::default();
+        let mut parsed = Self::default();
         while let Some(first) = text.chars().next() {
             let found = patterns
                 .iter()
@@ -136,13 +136,13 @@ impl SymbolicText {
                 Some((pattern, piece)) => (pattern.len(), piece.clone()),
                 None => (first.len_utf8(), Piece::Text(first.into())),
             };
-            phrase.push(Self(vec![piece]));
+            parsed.push(Self(vec![piece]));
             text = &text[length..];
         }
-        phrase
+        parsed
     }
 
-    /// Appends a phrase, joining adjacent text. The result becomes unknown if it grows too large.
+    /// Appends a symbolic text, joining adjacent text. The result becomes unknown if it grows too large.
     pub fn push(&mut self, more: Self) {
         for piece in more.0 {
             match (self.0.last_mut(), piece) {
@@ -165,7 +165,7 @@ impl SymbolicText {
         bytes
     }
 
-    /// Returns the text, if all of the phrase is literal.
+    /// Returns the text as a string, if all of it is literal.
     pub fn text(&self) -> Option<&str> {
         match &self.0[..] {
             [] => Some(""),
@@ -174,7 +174,7 @@ impl SymbolicText {
         }
     }
 
-    /// Returns the literal text that the phrase begins with.
+    /// Returns the literal part that the text begins with.
     pub fn start(&self) -> &str {
         if let Some(Piece::Text(text)) = self.0.first() {
             text
@@ -183,7 +183,7 @@ impl SymbolicText {
         }
     }
 
-    /// Returns the phrase without the first `bytes` of [`Self::start`].
+    /// Returns the text without the first `bytes` of [`Self::start`].
     pub fn after(&self, bytes: usize) -> Self {
         let start = self.start();
         let others = if start.is_empty() {
@@ -196,37 +196,37 @@ impl SymbolicText {
         rest
     }
 
-    /// Parses the phrase as a number, if all of it is literal.
+    /// Parses the text as a number, if all of it is literal.
     pub fn number<T: std::str::FromStr>(&self) -> Option<T> {
         self.text()?.trim().parse().ok()
     }
 
-    /// Whether the phrase is exactly this fact.
-    pub fn is(&self, fact: JobVariable) -> bool {
-        self.0 == [Piece::JobVariable(fact)]
+    /// Whether the text is exactly this job variable.
+    pub fn is(&self, variable: JobVariable) -> bool {
+        self.0 == [Piece::JobVariable(variable)]
     }
 
-    /// Writes the phrase out, or returns `None` if some piece has no spelling.
+    /// Writes the text out, or returns `None` if some piece has no spelling.
     pub fn spelt(
         &self,
         spell_text: impl Fn(&str) -> String,
-        spell_fact: impl Fn(JobVariable) -> Option<String>,
+        spell_variable: impl Fn(JobVariable) -> Option<String>,
     ) -> Option<String> {
         let mut spelling = String::new();
         for piece in &self.0 {
             match piece {
                 Piece::Text(text) => spelling += &spell_text(text),
-                Piece::JobVariable(fact) => spelling += &spell_fact(*fact)?,
+                Piece::JobVariable(variable) => spelling += &spell_variable(*variable)?,
                 Piece::Unknown => return None,
             }
         }
         Some(spelling)
     }
 
-    /// Writes the phrase as a job file's template, if it has a placeholder for each fact.
+    /// Writes the text as a job file's template, if it has a placeholder for each job variable.
     pub fn template(&self) -> Option<String> {
-        self.spelt(Template::escape, |fact| {
-            let name = match fact {
+        self.spelt(Template::escape, |variable| {
+            let name = match variable {
                 JobVariable::JobId | JobVariable::ArrayId => "job_id",
                 JobVariable::ArrayIndex => "task",
                 JobVariable::Item => "item",

@@ -4,9 +4,10 @@
 
 use jobtile_core::units::{MAX_BYTES, MAX_SECONDS};
 
-use super::header::Array;
+use super::header::{Array, IndexRange};
 
 const MAX_MEMBERS: u64 = 1_000_000;
+const MAX_TASK_NUMBER: u64 = (1 << 24) - 1;
 
 /// Parses a whole number with no sign.
 pub fn whole(text: &str) -> Option<u64> {
@@ -90,17 +91,38 @@ pub fn array(text: &str) -> Option<Array> {
         }
     }
     for item in list.split(',') {
-        let (range, step) = item.split_once(':').unwrap_or((item, "1"));
-        let (first, last) = range.split_once('-').unwrap_or((range, range));
-        let first = array_index(first)?;
-        let last = array_index(last)?;
-        let step = array_index(step)?;
-        if first > last || step == 0 {
+        let range = index_range(item, array_index)?;
+        if range.first > range.last {
             return None;
         }
-        array.ranges.push((first, last, step));
+        array.ranges.push(range);
     }
     (array.count() <= MAX_MEMBERS).then_some(array)
+}
+
+/// Expands a list of ranges in a scheduler's reply, such as `3-9`, `1-4,7` or `1-10:3`.
+pub fn task_numbers(text: &str) -> Option<Vec<u32>> {
+    let mut numbers = Vec::new();
+    for item in text.split(',') {
+        let range = index_range(item, |number| number.parse().ok())?;
+        if range.first > u32::MAX.into() || range.last > MAX_TASK_NUMBER {
+            return None;
+        }
+        numbers.extend(range.indices().map(|number| number as u32));
+    }
+    Some(numbers)
+}
+
+/// Parses `7`, `5-9` or `5-9:2`, with `parse_number` for each of the numbers.
+fn index_range(text: &str, parse_number: fn(&str) -> Option<u64>) -> Option<IndexRange> {
+    let (limits, step) = text.split_once(':').unwrap_or((text, "1"));
+    let (first, last) = limits.split_once('-').unwrap_or((limits, limits));
+    let range = IndexRange {
+        first: parse_number(first)?,
+        last: parse_number(last)?,
+        step: parse_number(step)?,
+    };
+    (range.step > 0).then_some(range)
 }
 
 fn array_index(text: &str) -> Option<u64> {

@@ -37,7 +37,7 @@ impl Ranks<'_> {
     pub(super) fn write_rank_file(&self, slots: &str, statement: &str) -> String {
         let request = self.request;
         let on_host = if request.nodes().is_some() {
-            self.on_each_host()
+            self.awk_ranks_per_host()
         } else if request.terms.cores_per_slot.is_some() {
             "$2".into()
         } else {
@@ -55,7 +55,7 @@ impl Ranks<'_> {
     }
 
     /// Returns an awk expression for the ranks on the host of line `NR`, when they are dealt evenly to a fixed number of nodes.
-    pub fn on_each_host(&self) -> String {
+    pub fn awk_ranks_per_host(&self) -> String {
         let nodes = self.request.nodes().map_or(1, |(nodes, _)| nodes);
         match (self.processes / nodes, self.processes % nodes) {
             (per_node, 0) => per_node.to_string(),
@@ -64,13 +64,13 @@ impl Ranks<'_> {
     }
 
     /// The ranks on each node, if the request makes them the same on all.
-    pub fn on_every_host(&self) -> Option<u32> {
+    pub fn ranks_per_host(&self) -> Option<u32> {
         let (nodes, per_node) = self.request.nodes()?;
         (nodes * u64::from(per_node) == self.processes).then_some(per_node)
     }
 
     /// Checks that an MPI's own launcher can start these ranks. The error names what it cannot do.
-    pub fn suit_mpirun(&self) -> Result<(), &'static str> {
+    pub fn check_mpirun(&self) -> Result<(), &'static str> {
         if self.confuses_mpirun {
             return Err("an argument that mpirun takes for its own");
         }
@@ -115,7 +115,7 @@ pub fn launch(ranks: &Ranks<'_>, slots: &str) -> Result<Vec<String>, &'static st
     if ranks.processes == 1 {
         return Ok(vec![ranks.command.into()]);
     }
-    ranks.suit_mpirun()?;
+    ranks.check_mpirun()?;
     let mut lines = vec![
         "# Launchers take every slot for a rank, so each rank's host is written out.".to_owned(),
     ];

@@ -86,7 +86,7 @@ impl LaunchCommand<'_> {
     }
 
     /// Returns a line with the name of each of `nodes`. A launcher that `resolves_names` gets `localhost` outside a batch
-    /// job, since a laptop's own name may not resolve. Others know a host only by its own name.
+    /// job, since a workstation's own name may not resolve. Others know a host only by its own name.
     pub(super) fn lines_for(&self, nodes: &[usize], resolves_names: bool) -> String {
         let mut hosts: Vec<String> = self.plan.hosts().iter().collect();
         if resolves_names && self.is_local {

@@ -180,12 +180,12 @@ impl Pieces {
 
     fn others_that(
         &self,
-        subject: RequestContext<'_>,
+        context: RequestContext<'_>,
         qualifies: impl Fn(&NodeGroup) -> bool,
     ) -> HostList {
-        let queue = Site::idle(subject.cluster).queue(&subject.job.geometry);
+        let queue = Site::idle(context.cluster).queue(&context.job.geometry);
         let mut others = HostList::default();
-        for nodes in subject.cluster.nodes() {
+        for nodes in context.cluster.nodes() {
             if queue.is_none_or(|queue| nodes.serves(queue)) && qualifies(nodes) {
                 others.extend(&nodes.hosts.difference(&self.hosts));
             }
@@ -194,14 +194,14 @@ impl Pieces {
     }
 
     /// Returns the hosts of the job's queue that are not the need's.
-    pub fn others(&self, subject: RequestContext<'_>) -> HostList {
-        self.others_that(subject, |_| true)
+    pub fn others(&self, context: RequestContext<'_>) -> HostList {
+        self.others_that(context, |_| true)
     }
 
     /// Returns those of [`Self::others`] that have the slots for a piece, so that the scheduler
     /// might choose them.
-    pub fn strangers(&self, subject: RequestContext<'_>) -> HostList {
-        self.others_that(subject, |nodes| {
+    pub fn unplanned_hosts(&self, context: RequestContext<'_>) -> HostList {
+        self.others_that(context, |nodes| {
             nodes.kind.topology.core_count() * slots_per_core(nodes, self.counts_hwthreads)
                 >= self.slots()
         })

@@ -15,13 +15,13 @@ pub fn cannot(what: &str) -> Diagnostic {
 
 /// Returns an error that names the job's keys for which `is_refused` holds, if there are any.
 pub fn refusal(
-    subject: RequestContext<'_>,
+    context: RequestContext<'_>,
     is_refused: fn(RequestContext<'_>, Key) -> bool,
 ) -> Option<Diagnostic> {
-    let draft = &subject.job.draft;
+    let draft = &context.job.draft;
     let mut keys = Vec::new();
     for path in draft.keys() {
-        if is_refused(subject, path.key) {
+        if is_refused(context, path.key) {
             keys.push(path.key);
         }
     }
@@ -35,11 +35,11 @@ pub fn refusal(
 }
 
 /// Whether the job's value for this key can be carried out only by jobtile.
-pub fn needs_jobtile(subject: RequestContext<'_>, key: Key) -> bool {
+pub fn needs_jobtile(context: RequestContext<'_>, key: Key) -> bool {
     match key.definition().in_script {
         InScript::Kept => false,
         InScript::Refused => true,
-        InScript::ByValue => !is_harmless(subject.job, key),
+        InScript::ByValue => !is_harmless(context.job, key),
     }
 }
 
@@ -62,9 +62,9 @@ fn is_harmless(job: &Job, key: Key) -> bool {
 }
 
 /// Whether the job's value for this key gives a layout that no launcher's options describe.
-pub fn needs_table(subject: RequestContext<'_>, key: Key) -> bool {
-    let job = subject.job;
-    let plan = subject.preview;
+pub fn needs_table(context: RequestContext<'_>, key: Key) -> bool {
+    let job = context.job;
+    let plan = context.preview;
     if job.script.is_some() || job.geometry.allocation_only {
         return false;
     }

@@ -24,13 +24,13 @@ pub const THREAD_VARIABLES: [&str; 5] = [
 
 /// Returns the comments and directives at the top of a script.
 fn header(
-    subject: RequestContext<'_>,
+    context: RequestContext<'_>,
     prefix: &str,
     request: &Request,
     extra_directives: &[String],
 ) -> Vec<String> {
-    let name = one_line(&subject.job.name);
-    let plan = subject.preview;
+    let name = one_line(&context.job.name);
+    let plan = context.preview;
     let mut lines = vec![format!(
         "# The job {name} has {} on {}.",
         count(plan.processes(), "rank"),
@@ -47,12 +47,12 @@ fn header(
 
 /// The script that `submit` sends. It holds none of the user's text, so nothing in a job can pass for a directive.
 pub fn submission_script(
-    subject: RequestContext<'_>,
+    context: RequestContext<'_>,
     scheduler: &dyn Scheduler,
     request: &Request,
     command: &CommandLine,
 ) -> String {
-    let header = header(subject, scheduler.directive_prefix(), request, &[]);
+    let header = header(context, scheduler.directive_prefix(), request, &[]);
     format!(
         "#!/bin/bash\n{}\n\nexec {command} \"$@\"\n",
         header.join("\n")

@@ -14,7 +14,7 @@ use crate::launchers::equal_ranks::{self, Ranks};
 use crate::launchers::srun_plugins::{MpiPlugins, Plugin};
 use crate::launchers::{Mpi, driver, family};
 use crate::request::{Request, RequestContext};
-use crate::traits::{Bare, ScriptWriter};
+use crate::traits::{Bare, Placeholder, ScriptWriter};
 
 /// Characters that shellcheck takes for a mistake when they stand in single quotes.
 const CODE_CHARACTERS: [char; 8] = ['$', '`', '\\', '~', '‘', '’', '“', '”'];
@@ -61,7 +61,7 @@ pub struct UserCode {
 
 /// A job's script, as far as it is the same for all the members of a sweep.
 pub struct Script<'a> {
-    subject: RequestContext<'a>,
+    context: RequestContext<'a>,
     scheduler: &'static dyn ScriptWriter,
     pub request: Request,
     program: Program,
@@ -86,15 +86,15 @@ fn choose_table(
     scheduler: &dyn ScriptWriter,
     ways: &Ways,
 ) -> Option<(Table, Request)> {
-    let subject = chooser.subject;
-    let ways = ways.map(|needs| table::needs(subject, needs));
+    let context = chooser.subject;
+    let ways = ways.map(|needs| table::needs(context, needs));
     if ways.is_empty() || scheduler.list_hosts().is_none() {
         return None;
     }
     let request = chooser
-        .choose(&ways, &|needs| scheduler.request(subject, needs))
+        .choose(&ways, &|needs| scheduler.request(context, needs))
         .ok()?;
-    let table = Table::new(subject, &request)?;
+    let table = Table::new(context, &request)?;
     Some((table, request))
 }
 
@@ -107,21 +107,21 @@ impl<'a> Script<'a> {
         program: Program,
         user_code: UserCode,
     ) -> Result<Self, Diagnostic> {
-        let subject = chooser.subject;
-        if let Some(error) = refusal(subject, needs_jobtile) {
+        let context = chooser.subject;
+        if let Some(error) = refusal(context, needs_jobtile) {
             return Err(error);
         }
         let request =
-            chooser.choose(ways, &|needs| scheduler.request_for_script(subject, needs))?;
+            chooser.choose(ways, &|needs| scheduler.request_for_script(context, needs))?;
         let mut script = Self {
-            subject,
+            context,
             scheduler,
             request,
             program,
             user_code,
             table: None,
         };
-        let obstacle = refusal(subject, needs_table).or_else(|| script.text(1).err());
+        let obstacle = refusal(context, needs_table).or_else(|| script.text(1).err());
         let Some(obstacle) = obstacle else {
             return Ok(script);
         };
@@ -136,18 +136,18 @@ impl<'a> Script<'a> {
 
     /// Whether the ranks may meet other jobs on their hosts, and are then left unbound.
     pub fn may_run_unbound(&self) -> bool {
-        let has_ranks = self.subject.preview.processes() > 1 && self.subject.job.script.is_none();
+        let has_ranks = self.context.preview.processes() > 1 && self.context.job.script.is_none();
         has_ranks && !self.scheduler.capabilities().confines && !self.request.terms.alone
     }
 
     /// Returns the class of the first rank. Without a table, all ranks are of this class.
     fn first_class(&self) -> Class {
-        self.subject.preview.runs[0].share.rules.classes[0]
+        self.context.preview.runs[0].share.rules.classes[0]
     }
 
     /// Whether the job's `[environment]` sets this variable.
     fn job_sets(&self, variable: &str) -> bool {
-        let environment = &self.subject.job.environment;
+        let environment = &self.context.job.environment;
         environment.iter().any(|(name, _)| name == variable)
     }
 
@@ -166,27 +166,30 @@ impl<'a> Script<'a> {
 
     /// Writes a placeholder as its value, or as shell code that finds the value when the job runs.
     fn placeholder(&self, index: u32, name: &str) -> String {
-        if let Some(value) = self.subject.job.member_value(index, name) {
+        if let Some(value) = self.context.job.member_value(index, name) {
             quote(&value).into()
         } else if name == "$TMPDIR" {
             "\"${TMPDIR:-/tmp}\"".into()
         } else if let Some(variable) = name.strip_prefix('$') {
             format!("\"${{{variable}:?}}\"")
+        } else if let Some(placeholder) = Placeholder::named(name) {
+            format!("\"{}\"", self.scheduler.placeholder(placeholder))
         } else {
-            format!("\"{}\"", self.scheduler.placeholder(name))
+            // Reading a job refuses any other name. Should one come through, it stays visible.
+            quote(&format!("{{{{{name}}}}}")).into()
         }
     }
 
     /// Fills in a template, and leaves out the placeholders that are known only when the job runs.
     fn fill(&self, index: u32, template: &Template) -> String {
-        let job = self.subject.job;
+        let job = self.context.job;
         template.fill(|name| job.member_value(index, name).unwrap_or_default())
     }
 
     /// Returns the text of a template, if all of it is known before the job runs.
     fn known_text(&self, index: u32, template: &Template) -> Option<String> {
         for name in template.placeholders() {
-            self.subject.job.member_value(index, name)?;
+            self.context.job.member_value(index, name)?;
         }
         Some(self.fill(index, template))
     }
@@ -201,7 +204,7 @@ impl<'a> Script<'a> {
         // The threads of ranks that are not bound would all be pinned from the host's first core.
         let has_own_cores = self.scheduler.capabilities().confines
             || self.request.terms.alone && self.scheduler.list_hosts().is_some();
-        if self.subject.job.pin_threads && has_own_cores {
+        if self.context.job.pin_threads && has_own_cores {
             let places = if class.unit == Unit::Hwthread {
                 "threads"
             } else {
@@ -216,7 +219,7 @@ impl<'a> Script<'a> {
 
     /// Returns the script of the sweep's member `index`.
     pub fn text(&self, index: u32) -> Result<String, Diagnostic> {
-        let job = self.subject.job;
+        let job = self.context.job;
         let logs = LogNames {
             stdout: self.log_name(index, job.stdout.as_ref()),
             stderr: self.log_name(index, job.stderr.as_ref()),
@@ -258,7 +261,7 @@ impl<'a> Script<'a> {
         lines.extend(launch);
 
         let prefix = self.scheduler.directive_prefix();
-        let header = header(self.subject, prefix, &self.request, &self.directives(&logs));
+        let header = header(self.context, prefix, &self.request, &self.directives(&logs));
         Ok(self.scheduler.file(header, lines, bare))
     }
 
@@ -266,7 +269,7 @@ impl<'a> Script<'a> {
     ///
     /// A log's directory must exist before the job starts, so only a plain name in the job's own directory will do.
     fn log_name(&self, index: u32, path: Option<&Template>) -> Option<String> {
-        let job = self.subject.job;
+        let job = self.context.job;
         if job.directory.is_some() || job.requeue {
             return None;
         }
@@ -307,7 +310,7 @@ impl<'a> Script<'a> {
 
     /// Returns the lines that enter the job's directory, redirect its streams and run its `setup`.
     fn opening_lines(&self, index: u32, logs: &LogNames) -> Vec<String> {
-        let job = self.subject.job;
+        let job = self.context.job;
         let mut lines = vec!["set -e".to_owned()];
         for line in self.scheduler.first_lines() {
             lines.push(line.to_string());
@@ -354,7 +357,7 @@ impl<'a> Script<'a> {
     /// Returns each component's command, quoted for the shell.
     fn programs(&self, index: u32) -> Vec<String> {
         let mut programs = Vec::new();
-        for command in &self.subject.job.commands {
+        for command in &self.context.job.commands {
             let words: Vec<String> = command
                 .iter()
                 .flatten()
@@ -367,7 +370,7 @@ impl<'a> Script<'a> {
 
     /// Whether the script quotes any text that shellcheck would take for code.
     fn has_text_like_code(&self, index: u32) -> bool {
-        let job = self.subject.job;
+        let job = self.context.job;
         let arguments = job.commands.iter().flatten().flatten();
         let values = job.environment.iter().map(|(_, value)| value);
         let paths = [&job.directory, &job.stdin, &job.stdout, &job.stderr];
@@ -377,7 +380,7 @@ impl<'a> Script<'a> {
 
     /// Returns the program without a shell, if its arguments and variables are known before the job runs.
     fn bare(&self, index: u32) -> Option<Bare> {
-        let job = self.subject.job;
+        let job = self.context.job;
         let mut words = Vec::new();
         for word in job.commands[0].iter().flatten() {
             words.push(self.known_text(index, word)?);
@@ -416,8 +419,8 @@ impl<'a> Script<'a> {
     /// Returns the user's arguments for the launcher, each with a space after it. A single rank has no launcher.
     fn launcher_arguments(&self) -> String {
         let mut arguments = String::new();
-        if self.subject.preview.processes() > 1 {
-            for word in &self.subject.job.launcher_args {
+        if self.context.preview.processes() > 1 {
+            for word in &self.context.job.launcher_args {
                 arguments.push_str(&quote(word));
                 arguments.push(' ');
             }
@@ -462,7 +465,7 @@ impl<'a> Script<'a> {
     fn launch_with_host_file(&self, program: &str) -> Result<Vec<String>, &'static str> {
         let list_hosts = match self.scheduler.list_hosts() {
             Some(command) => command,
-            None if self.subject.preview.nodes() == 1 => "hostname",
+            None if self.context.preview.nodes() == 1 => "hostname",
             None => return Err("a list of the job's hosts"),
         };
         Ok(vec![
@@ -473,7 +476,7 @@ impl<'a> Script<'a> {
 
     /// Whether all nodes follow the same rules and, on a fixed number of nodes, none has less than an even share.
     fn has_even_shares(&self) -> bool {
-        let plan = self.subject.preview;
+        let plan = self.context.preview;
         let first_rules = &plan.runs[0].share.rules;
         if plan.runs.iter().any(|run| run.share.rules != *first_rules) {
             return false;
@@ -506,15 +509,15 @@ impl<'a> Script<'a> {
         command.push_str(program);
         let ranks = Ranks {
             request: &self.request,
-            processes: self.subject.preview.processes(),
+            processes: self.context.preview.processes(),
             cores: class.width,
             gpus: class.gpus,
-            is_cyclic: self.subject.job.geometry.distribution == Distribution::Cyclic,
+            is_cyclic: self.context.job.geometry.distribution == Distribution::Cyclic,
             launcher: self.program.launcher,
             mpi: self.program.mpi,
             plugin: self.program.plugin,
             is_bourne: true,
-            version: self.subject.cluster.version_of(self.scheduler.name()),
+            version: self.context.cluster.version_of(self.scheduler.name()),
             exported,
             command: &command,
             confuses_mpirun: self.confuses_mpirun(index),
@@ -524,7 +527,7 @@ impl<'a> Script<'a> {
     }
 
     fn confuses_mpirun(&self, index: u32) -> bool {
-        let words = self.subject.job.commands[0].iter().flatten();
+        let words = self.context.job.commands[0].iter().flatten();
         words
             .filter_map(|word| self.known_text(index, word))
             .any(|word| MPIRUN_WORDS.contains(&word.as_str()))

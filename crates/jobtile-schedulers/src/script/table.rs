@@ -19,19 +19,19 @@ use crate::launchers::{self, Mpi, TableLaunch};
 use crate::request::{Request, RequestContext};
 
 /// Keeps the needs for which every allocation looks the same, as far as the table can tell.
-pub fn needs(subject: RequestContext<'_>, needs: &[RequestOption]) -> Vec<RequestOption> {
+pub fn needs(context: RequestContext<'_>, needs: &[RequestOption]) -> Vec<RequestOption> {
     needs
         .iter()
-        .filter_map(|need| narrowed(subject, need))
+        .filter_map(|need| narrowed(context, need))
         .collect()
 }
 
 /// Narrows a need for whole nodes to the commonest kind of node. Ranks that may land anywhere have no table.
-fn narrowed(subject: RequestContext<'_>, need: &RequestOption) -> Option<RequestOption> {
+fn narrowed(context: RequestContext<'_>, need: &RequestOption) -> Option<RequestOption> {
     match need.shape {
         Shape::Ranks { .. } => None,
         Shape::WholeNodes { nodes, .. } if need.hosts.len() > nodes => {
-            let kinds = subject.cluster.kinds().into_iter();
+            let kinds = context.cluster.kinds().into_iter();
             let hosts = kinds
                 .map(|(_, hosts)| hosts.intersection(&need.hosts))
                 .filter(|hosts| hosts.len() >= nodes)
@@ -68,17 +68,17 @@ pub struct Table {
 
 impl Table {
     /// Places the job on an allocation such as the request will get. Returns `None` if that cannot be foreseen.
-    pub fn new(subject: RequestContext<'_>, request: &Request) -> Option<Self> {
+    pub fn new(context: RequestContext<'_>, request: &Request) -> Option<Self> {
         let need = &request.need;
         let (nodes, _) = request.nodes()?;
-        let groups = need.nodes(subject.cluster);
+        let groups = need.nodes(context.cluster);
         let (first, _) = groups.first()?;
         let is_named = need.hosts.len() == nodes
             && groups
                 .iter()
                 .any(|(group, _)| !Arc::ptr_eq(&group.kind, &first.kind));
         let hosts = need.hosts.slice(0, nodes);
-        let uniform_cluster = subject.cluster.with_nodes([NodeGroup {
+        let uniform_cluster = context.cluster.with_nodes([NodeGroup {
             hosts: hosts.clone(),
             ..(*first).clone()
         }]);
@@ -93,7 +93,7 @@ impl Table {
         }]);
         let site = Site {
             cluster: if is_named {
-                subject.cluster
+                context.cluster
             } else {
                 &uniform_cluster
             },
@@ -101,7 +101,7 @@ impl Table {
         };
         let geometry = Geometry {
             mixed_nodes: MixedNodes::Allow,
-            ..subject.job.geometry.clone()
+            ..context.job.geometry.clone()
         };
         let Outcome::Placed(plan) = place(&geometry, &site.offer(&geometry)) else {
             return None;

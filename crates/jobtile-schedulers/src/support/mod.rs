@@ -11,41 +11,35 @@ use jobtile_core::job::{
 };
 use jobtile_core::words::count;
 
+use crate::answer::Answer;
 use crate::launchers::{driver, family};
 use crate::request::{Request, RequestContext};
 use crate::traits::Scheduler;
 
-fn without_scheduler(key: SchedulerKey) -> (Support, String) {
-    let (status, note) = match key {
-        SchedulerKey::Memory => (
-            Support::Approximated,
+fn without_scheduler(key: SchedulerKey) -> Answer {
+    match key {
+        SchedulerKey::Memory => Answer::approximated(
             "the machine has that much, but nothing sets it aside or limits the job to it",
         ),
-        SchedulerKey::Gpus => (
-            Support::Approximated,
-            "each rank sees only its own, but other programs may use them too",
-        ),
-        SchedulerKey::Exclusive => (
-            Support::Approximated,
-            "all cores are claimed, which keeps off only jobtile's other runs",
-        ),
-        SchedulerKey::Sweep => (Support::Enforced, "a job for each member"),
-        SchedulerKey::Walltime => (Support::Enforced, "by jobtile's own clock"),
+        SchedulerKey::Gpus => {
+            Answer::approximated("each rank sees only its own, but other programs may use them too")
+        }
+        SchedulerKey::Exclusive => {
+            Answer::approximated("all cores are claimed, which keeps off only jobtile's other runs")
+        }
+        SchedulerKey::Sweep => Answer::enforced("a job for each member"),
+        SchedulerKey::Walltime => Answer::enforced("by jobtile's own clock"),
         SchedulerKey::Queue
         | SchedulerKey::Features
         | SchedulerKey::Account
         | SchedulerKey::Qos
-        | SchedulerKey::Requeue => (
-            Support::Approximated,
-            "it has no effect without a scheduler",
-        ),
-    };
-    (status, note.into())
+        | SchedulerKey::Requeue => Answer::approximated("it has no effect without a scheduler"),
+    }
 }
 
 /// Says why the job's launcher will not be able to start it, if that is so.
-fn unavailable(subject: RequestContext<'_>, scheduler: Option<&dyn Scheduler>) -> Option<String> {
-    let launcher = subject.job.launcher?;
+fn unavailable(context: RequestContext<'_>, scheduler: Option<&dyn Scheduler>) -> Option<String> {
+    let launcher = context.job.launcher?;
     let belongs_to_scheduler =
         !matches!(launcher, Launcher::Mpi | Launcher::Direct) && family(launcher).is_none();
     if belongs_to_scheduler && scheduler?.capabilities().own_launcher != Some(launcher) {
@@ -54,10 +48,10 @@ fn unavailable(subject: RequestContext<'_>, scheduler: Option<&dyn Scheduler>) -
             launcher.key()
         ));
     }
-    if subject.preview.runs.is_empty() {
+    if context.preview.runs.is_empty() {
         return None;
     }
-    driver(launcher).obstacle(subject.preview).map(String::from)
+    driver(launcher).obstacle(context.preview).map(String::from)
 }
 
 /// Puts rows for the document's own elements, in the document's order, before the rows of a job's keys.
@@ -73,7 +67,7 @@ pub fn with_elements(draft: &Draft, mut rows: Vec<Requirement>) -> Vec<Requireme
         .cloned()
         .collect();
     for origin in &draft.origins {
-        let (status, note) = answer_element(origin, &mut rows, &positions);
+        let Answer { status, note } = answer_element(origin, &mut rows, &positions);
         let mut element = Requirement::new(&origin.element, status, note, origin.span.clone());
         if !origin.key.is_empty() {
             element.sets = Some(origin.key.clone());
@@ -92,18 +86,18 @@ fn answer_element(
     origin: &Origin,
     rows: &mut [Requirement],
     positions: &HashMap<String, usize>,
-) -> (Support, String) {
+) -> Answer {
     if origin.key.is_empty() {
-        return (Support::Enforced, "it asks for nothing by itself".into());
+        return Answer::enforced("it asks for nothing by itself");
     }
     let outer = origin.key.split('.').next().unwrap_or_default();
     if origin.is_replaced {
         let note = format!("for other readers; jobtile's own element gives `{outer}`");
-        return (Support::Enforced, note);
+        return Answer::enforced(note);
     }
     let Some(&position) = positions.get(&origin.key).or(positions.get(outer)) else {
         let note = "it is left out, as the command line says";
-        return (Support::Approximated, note.into());
+        return Answer::approximated(note);
     };
     let row = &mut rows[position];
     if !origin.is_detail {
@@ -113,31 +107,34 @@ fn answer_element(
         Some(reading) => format!("{reading}; {}", row.note),
         None => row.note.clone(),
     };
-    (row.status, note)
+    Answer {
+        status: row.status,
+        note,
+    }
 }
 
 /// Returns a row for each key of a job. `request` is absent where there is no scheduler, or the job
 /// cannot be requested.
 pub fn requirements(
-    subject: RequestContext<'_>,
+    context: RequestContext<'_>,
     scheduler: Option<&dyn Scheduler>,
     request: Option<&Request>,
 ) -> Vec<Requirement> {
-    let draft = &subject.job.draft;
+    let draft = &context.job.draft;
     let mut rows = Vec::new();
     for path in draft.keys() {
-        if let Some((status, note)) = answer_key(path.key, subject, scheduler, request) {
+        if let Some(Answer { status, note }) = answer_key(path.key, context, scheduler, request) {
             let span = draft.span(path.clone());
             rows.push(Requirement::new(path.to_string(), status, note, span));
         }
     }
-    rows.extend(site::of_entries(subject));
+    rows.extend(site::of_entries(context));
     if let Some(means) = draft.cpu_means {
         let note = format!("a CPU is read as a {}", means.key());
         rows.push(Requirement::new("cpu_means", Support::Enforced, note, None));
     }
     if let Some(request) = request {
-        let (status, note) = answer_request(request, subject);
+        let Answer { status, note } = answer_request(request, context);
         rows.push(Requirement::new("request", status, note, None));
     }
     let has_cores_to_itself = scheduler.is_some_and(|scheduler| scheduler.capabilities().confines)
@@ -160,39 +157,38 @@ pub fn requirements(
 /// Answers for one key. Returns `None` for a key that has no row.
 fn answer_key(
     key: Key,
-    subject: RequestContext<'_>,
+    context: RequestContext<'_>,
     scheduler: Option<&dyn Scheduler>,
     request: Option<&Request>,
-) -> Option<(Support, String)> {
+) -> Option<Answer> {
     let carrier = key.definition().carrier;
     if !matches!(carrier, Carrier::Nobody)
         && let Some(note) = approximation(request, key)
     {
-        return Some((Support::Approximated, note.into()));
+        return Some(Answer::approximated(note));
     }
     if key == Key::Launcher
-        && let Some(note) = unavailable(subject, scheduler)
+        && let Some(note) = unavailable(context, scheduler)
     {
-        return Some((Support::Refused, note));
+        return Some(Answer::refused(note));
     }
     let name = scheduler.map_or(SchedulerName::Local, Scheduler::name);
     Some(match carrier {
         Carrier::Nobody => return None,
-        Carrier::Placement => (Support::Enforced, "by the plan".into()),
-        Carrier::Launch(note) => (Support::Enforced, note.into()),
+        Carrier::Placement => Answer::enforced("by the plan"),
+        Carrier::Launch(note) => Answer::enforced(note),
         Carrier::Scheduler(carried) => {
-            let (status, mut note) = answer_carried(carried, subject, scheduler);
+            let mut answer = answer_carried(carried, context, scheduler);
             if key == Key::TotalMemory {
-                note = format!("shared out equally; {note}");
+                answer.note = format!("shared out equally; {}", answer.note);
             }
-            (status, note)
+            answer
         }
-        Carrier::Native if subject.job.native(name).is_some() => (
-            Support::Enforced,
-            format!("those for {} are passed on", name.title()),
-        ),
-        Carrier::Native => (Support::Enforced, "they are for other schedulers".into()),
-        Carrier::Site => site::of_key(key, subject, scheduler)?,
+        Carrier::Native if context.job.native(name).is_some() => {
+            Answer::enforced(format!("those for {} are passed on", name.title()))
+        }
+        Carrier::Native => Answer::enforced("they are for other schedulers"),
+        Carrier::Site => site::of_key(key, context, scheduler)?,
     })
 }
 
@@ -208,15 +204,15 @@ fn approximation(request: Option<&Request>, key: Key) -> Option<&str> {
 /// Answers for a key that only a scheduler can carry out.
 fn answer_carried(
     key: SchedulerKey,
-    subject: RequestContext<'_>,
+    context: RequestContext<'_>,
     scheduler: Option<&dyn Scheduler>,
-) -> (Support, String) {
-    let geometry = &subject.job.geometry;
+) -> Answer {
+    let geometry = &context.job.geometry;
     if key == SchedulerKey::Gpus && !geometry.wants_gpus() {
-        return (Support::Enforced, "no GPU is asked for".into());
+        return Answer::enforced("no GPU is asked for");
     }
     if key == SchedulerKey::Exclusive && !geometry.exclusive {
-        return (Support::Enforced, "nodes may be shared".into());
+        return Answer::enforced("nodes may be shared");
     }
     let Some(scheduler) = scheduler else {
         return without_scheduler(key);
@@ -228,7 +224,7 @@ fn answer_carried(
         .is_some_and(|queue| queue.contains(','));
     if key == SchedulerKey::Queue && lists_queues && !scheduler.capabilities().takes_queue_lists {
         let note = format!("{} takes only one queue for a job", name.title());
-        return (Support::Refused, note);
+        return Answer::refused(note);
     }
     if key == SchedulerKey::Features
         && geometry
@@ -236,27 +232,27 @@ fn answer_carried(
             .iter()
             .any(|feature| feature.contains('|'))
         && !scheduler.capabilities().takes_feature_choices
-        && !subject.states_features()
+        && !context.states_features()
     {
         let note = "a choice of features takes the nodes' `features` in the cluster file";
-        return (Support::Refused, note.into());
+        return Answer::refused(note);
     }
-    scheduler.answer(key, subject)
+    scheduler.answer(key, context)
 }
 
 /// Answers for the request as a whole, which is exact if it surely holds the job and no more.
-fn answer_request(request: &Request, subject: RequestContext<'_>) -> (Support, String) {
-    let surplus = request.cores.saturating_sub(subject.preview.cores());
+fn answer_request(request: &Request, context: RequestContext<'_>) -> Answer {
+    let surplus = request.cores.saturating_sub(context.preview.cores());
     if !request.is_sure {
-        (Support::Approximated, request.summary.clone())
+        Answer::approximated(request.summary.clone())
     } else if surplus == 0 {
-        (Support::Enforced, request.summary.clone())
+        Answer::enforced(request.summary.clone())
     } else {
         let note = format!(
             "{}; up to {} stay unbound",
             request.summary,
             count(surplus, "core")
         );
-        (Support::Approximated, note)
+        Answer::approximated(note)
     }
 }

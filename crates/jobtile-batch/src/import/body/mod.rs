@@ -7,7 +7,7 @@ mod script;
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::job::Key;
 use jobtile_core::value::{Item, Table};
-use jobtile_schedulers::directives::header::{Array, Spanned};
+use jobtile_schedulers::directives::header::{Array, IndexRange, Spanned};
 use jobtile_schedulers::directives::symbolic::{JobVariable, Piece, SymbolicText};
 
 use super::request::{number, put};
@@ -16,7 +16,7 @@ use crate::shell::THREADS;
 
 /// Returns an array's indices as the values of a sweep: a range where one will do, or else a list.
 fn sweep_values(array: &Array) -> Item {
-    let [(first, last, step)] = array.ranges[..] else {
+    let [IndexRange { first, last, step }] = array.ranges[..] else {
         return array.indices().map(number).collect::<Vec<_>>().into();
     };
     let mut range = Table::default()
@@ -57,9 +57,9 @@ impl BatchScript {
         self.add_sweep(table);
     }
 
-    /// Writes a phrase as it stands in a job file, if that can be done.
-    fn template(&self, phrase: &SymbolicText) -> Option<String> {
-        self.template_after(SymbolicText::default(), &phrase.0)
+    /// Writes a symbolic text as it stands in a job file, if that can be done.
+    fn template(&self, text: &SymbolicText) -> Option<String> {
+        self.template_after(SymbolicText::default(), &text.0)
     }
 
     /// Like [`Self::template`], for a path, which may begin with the home or the submit directory.
@@ -76,9 +76,9 @@ impl BatchScript {
         }
     }
 
-    /// Appends `pieces` to `phrase`, with the facts that the header settles filled in, and writes
+    /// Appends `pieces` to `text`, with the job variables that the header settles filled in, and writes
     /// the result as a template.
-    fn template_after(&self, mut phrase: SymbolicText, pieces: &[Piece]) -> Option<String> {
+    fn template_after(&self, mut text: SymbolicText, pieces: &[Piece]) -> Option<String> {
         for piece in pieces {
             let part = match piece {
                 Piece::JobVariable(JobVariable::JobName) => {
@@ -89,9 +89,9 @@ impl BatchScript {
                 }
                 other => SymbolicText(vec![other.clone()]),
             };
-            phrase.push(part);
+            text.push(part);
         }
-        phrase.template()
+        text.template()
     }
 
     /// Returns the variables that the scheduler gives the job, unless one cannot be written as a

@@ -67,36 +67,36 @@ impl Converter<'_> {
     fn replace_variables(&mut self, replaced: &[&Launch]) {
         let uses = self.rewrite.uses(replaced, true);
         let mut names = HashMap::new();
-        for variable in &uses {
-            let name = own_variable(variable.fact).to_owned();
-            let is_first_use = names.insert(variable.fact, name).is_none();
+        for usage in &uses {
+            let name = own_variable(usage.variable).to_owned();
+            let is_first_use = names.insert(usage.variable, name).is_none();
             if is_first_use {
-                self.provide(variable.fact);
+                self.provide(usage.variable);
             }
         }
         self.rewrite.rename(&uses, &names);
     }
 
-    /// Sets the variable for a fact: in the job's `environment` if possible, and else in the
+    /// Sets a job variable: in the job's `environment` if possible, and else in the
     /// prelude.
-    fn provide(&mut self, fact: JobVariable) {
+    fn provide(&mut self, variable: JobVariable) {
         let batch = self.batch;
-        let name = own_variable(fact);
-        if let Some(count) = batch.header.count(fact) {
+        let name = own_variable(variable);
+        if let Some(count) = batch.header.count(variable) {
             self.environment.set(name, count.to_string());
             return;
         }
-        if let Some(text) = batch.template(&fact.into()) {
+        if let Some(text) = batch.template(&variable.into()) {
             self.environment.set(name, text);
             return;
         }
-        let line = match fact {
+        let line = match variable {
             JobVariable::Home | JobVariable::User => return,
             JobVariable::Slots => format!("export {name}={}", self.slots()),
             JobVariable::SubmitDirectory => format!("export {name}=$PWD"),
-            fact if fact.lists_hosts() => {
+            variable if variable.lists_hosts() => {
                 let list = "cat \"$JOBTILE_HOSTFILE\"";
-                let assignment = set_hosts(fact, list, "\"$JOBTILE_NODES\"", &self.slots());
+                let assignment = set_hosts(variable, list, "\"$JOBTILE_NODES\"", &self.slots());
                 format!("{assignment}\nexport {name}")
             }
             _ => {

@@ -4,7 +4,7 @@ use jobtile_core::diagnostic::{Diagnostic, Span};
 use jobtile_core::job::Key;
 use jobtile_core::units::Bytes;
 use jobtile_core::value::{Item, Table};
-use jobtile_schedulers::directives::header::{Header, Part, Per, Spanned};
+use jobtile_schedulers::directives::header::{Header, Part, Per, ScopedAmount, Spanned};
 
 use super::{number, put};
 use crate::layout::Group;
@@ -40,7 +40,8 @@ impl Group<'_> {
             Per::Piece => (self.processes / self.part.pieces()).max(1),
             Per::Node => {
                 let nodes = self.part.exact_nodes().unwrap_or(1);
-                self.a_node.unwrap_or(self.processes.div_ceil(nodes))
+                self.ranks_per_node
+                    .unwrap_or(self.processes.div_ceil(nodes))
             }
             Per::Job => self.processes,
         }
@@ -67,7 +68,7 @@ impl Group<'_> {
         if self.cores != self.threads {
             put(table, Key::CoresPerProcess, number(self.cores), cpus_span);
         }
-        if let Some(per_node) = self.a_node {
+        if let Some(per_node) = self.ranks_per_node {
             let span = span_or(&part.slots_per_node, fallback);
             put(table, Key::ProcessesPerNode, number(per_node), span);
         }
@@ -81,7 +82,10 @@ impl Group<'_> {
         let Some(memory) = &self.part.memory else {
             return;
         };
-        let (bytes, per) = memory.value;
+        let ScopedAmount {
+            quantity: bytes,
+            per,
+        } = memory.value;
         let (key, bytes) = match per {
             Per::Cpu if is_only_part => {
                 (Key::MemoryPerCore, bytes.saturating_mul(self.cpus_per_core))
@@ -111,7 +115,7 @@ impl Group<'_> {
         match per {
             Per::Node => Some(gpus),
             Per::Job => {
-                if self.part.nodes.is_none() && self.a_node.is_none() {
+                if self.part.nodes.is_none() && self.ranks_per_node.is_none() {
                     return None;
                 }
                 Some(gpus.div_ceil(self.part.exact_nodes()?))
@@ -128,7 +132,10 @@ impl Group<'_> {
         let Some(Spanned { value, span }) = &self.part.gpus else {
             return;
         };
-        let (requested, per) = *value;
+        let ScopedAmount {
+            quantity: requested,
+            per,
+        } = *value;
         let per_node = self.gpus_per_node(requested, per);
         let gpus = per_node.unwrap_or(requested);
         let ranks = match per_node {
@@ -254,8 +261,7 @@ fn add_nodes(header: &Header, table: &mut Table, fallback: &Span) {
     } else if header.parts.len() == 1
         && let Some(stated) = stated
     {
-        let (min, max) = stated.value;
-        range(min, max)
+        range(stated.value.min, stated.value.max)
     } else {
         return;
     };

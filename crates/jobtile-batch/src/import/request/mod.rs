@@ -24,9 +24,9 @@ impl BatchScript {
     /// Adds the kept options of the wanted topics as `native` ones for the script's own scheduler.
     pub(crate) fn add_native(&self, table: &mut Table, is_wanted: impl Fn(Topic) -> bool) {
         let mut options = Vec::new();
-        for kept in &self.header.kept {
-            if kept.topic != Topic::Refinement && is_wanted(kept.topic) {
-                options.push(Item::at(kept.text.as_str(), kept.span.clone()));
+        for native in &self.header.native_options {
+            if native.topic != Topic::Refinement && is_wanted(native.topic) {
+                options.push(Item::at(native.text.as_str(), native.span.clone()));
             }
         }
         let mut chunk = Vec::new();
@@ -63,16 +63,16 @@ impl BatchScript {
         }
         self.add_geometry(&mut table, keeps_range, notes);
         add_site(&self.header, &mut table);
-        for kept in &self.header.kept {
-            if kept.topic != Topic::Refinement {
+        for native in &self.header.native_options {
+            if native.topic != Topic::Refinement {
                 continue;
             }
             let message = format!(
                 "`{}` is left out, as the job's own keys speak of the same",
-                kept.text
+                native.text
             );
             let warning = Diagnostic::warning(message)
-                .at([kept.span.clone()])
+                .at([native.span.clone()])
                 .hint("see whether the new request will do");
             notes.push(warning);
         }
@@ -127,13 +127,13 @@ fn add_warn(header: &Header, table: &mut Table) -> bool {
     let Some(warn) = &header.warn else {
         return false;
     };
-    let (signal, before) = &warn.value;
-    if value(&header.walltime).is_none_or(|limit| limit <= *before) {
+    let before = warn.value.seconds_before;
+    if value(&header.walltime).is_none_or(|limit| limit <= before) {
         return false;
     }
     let settings = Table::default()
-        .with("signal", signal.as_str())
-        .with("before", Seconds(*before).to_string());
+        .with("signal", warn.value.signal.as_str())
+        .with("before", Seconds(before).to_string());
     put(table, Key::Warn, settings, &warn.span);
     true
 }

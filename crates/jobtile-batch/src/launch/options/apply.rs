@@ -106,7 +106,7 @@ fn try_option(launch: &mut Launch, name: &str, values: &[Word], span: &Span) -> 
             };
             launch.bind = Some(level);
         }
-        _ => launch.others.push(span.clone()),
+        _ => launch.other_options.push(span.clone()),
     }
     Some(())
 }

@@ -170,7 +170,7 @@ fn attached_value(option: &Word, offset: Option<usize>) -> Option<Word> {
 
 fn note_unknown_option(launch: &mut Launch, option: &Word) {
     if option.value.start().contains('=') {
-        launch.others.push(option.span.clone());
+        launch.other_options.push(option.span.clone());
         return;
     }
     // The option may take the next word for its value, so the rest of the line is in doubt.

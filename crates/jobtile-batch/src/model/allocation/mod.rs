@@ -15,7 +15,7 @@ use jobtile_core::hostlist::HostList;
 use jobtile_core::place::Allocation;
 use jobtile_core::units::Bytes;
 use jobtile_core::words::count;
-use jobtile_schedulers::directives::header::{Header, Part, Spread, value};
+use jobtile_schedulers::directives::header::{CountRange, Header, Part, Spread, value};
 use jobtile_schedulers::traits::ScriptReader;
 
 use self::fill::fill_after_one_each;
@@ -114,9 +114,9 @@ impl Allocator<'_> {
                     return Err(refusal);
                 }
             };
-            for held in of_part {
-                taken.extend(&held.nodes.hosts);
-                allocation.push(held);
+            for allocated in of_part {
+                taken.extend(&allocated.nodes.hosts);
+                allocation.push(allocated);
             }
         }
         Ok(allocation)
@@ -174,7 +174,10 @@ impl Allocator<'_> {
             .iter()
             .filter_map(|offer| self.take_in_order(part, std::slice::from_ref(offer)));
         candidates.min_by_key(|allocation| {
-            let hosts: u64 = allocation.iter().map(|held| held.nodes.hosts.len()).sum();
+            let hosts: u64 = allocation
+                .iter()
+                .map(|allocated| allocated.nodes.hosts.len())
+                .sum();
             let wastes_gpus =
                 part.gpus.is_none() && allocation[0].nodes.kind.usable.gpu_count() > 0;
             (hosts, wastes_gpus)
@@ -201,8 +204,8 @@ impl Allocator<'_> {
             let mut skipped = 0;
             for equal_hosts in of_offer.chunk_by(PartialEq::eq) {
                 let length = equal_hosts.len() as u64;
-                let hosts = offer.held.nodes.hosts.slice(skipped, length);
-                allocation.push(self.holding(part, &offer.held, hosts, equal_hosts[0]));
+                let hosts = offer.allocated.nodes.hosts.slice(skipped, length);
+                allocation.push(self.holding(part, &offer.allocated, hosts, equal_hosts[0]));
                 skipped += length;
             }
             first_host += host_count;
@@ -216,9 +219,15 @@ impl Allocator<'_> {
         part: &Part,
         offers: &'o [HostOffer],
     ) -> Option<Vec<(&'o HostOffer, usize)>> {
-        let (min_nodes, max_nodes) = match part.exact_nodes().or(self.expected_nodes) {
-            Some(nodes) => (nodes, nodes),
-            None => value(&part.nodes).unwrap_or((1, u64::MAX)),
+        let CountRange {
+            min: min_nodes,
+            max: max_nodes,
+        } = match part.exact_nodes().or(self.expected_nodes) {
+            Some(nodes) => CountRange::exactly(nodes),
+            None => value(&part.nodes).unwrap_or(CountRange {
+                min: 1,
+                max: u64::MAX,
+            }),
         };
         let pieces = part.pieces();
         let mut chosen = Vec::new();
@@ -237,7 +246,7 @@ impl Allocator<'_> {
                 to_hold_pieces.max(min_nodes.saturating_sub(nodes))
             };
             let allowed = max_nodes.min(pieces) - nodes;
-            let hosts = wanted.min(offer.held.nodes.hosts.len()).min(allowed);
+            let hosts = wanted.min(offer.allocated.nodes.hosts.len()).min(allowed);
             chosen.push((offer, hosts as usize));
             nodes += hosts;
             capacity += hosts * offer.max_pieces;
@@ -278,7 +287,7 @@ impl Allocator<'_> {
             },
             slots,
             cpus,
-            gpus: part.on_a_node(&part.gpus, pieces),
+            gpus: part.amount_per_node(&part.gpus, pieces),
             ..*offered
         }
     }
@@ -304,7 +313,7 @@ impl Allocator<'_> {
         for offer in offers.iter().take(MAX_NOTES) {
             error = error.note(format!(
                 "{}: room for {} on each, with {}",
-                offer.held.nodes.hosts,
+                offer.allocated.nodes.hosts,
                 offer.max_pieces * part.slots_per_piece(),
                 self.limiting_resource(part, offer)
             ));

@@ -12,7 +12,7 @@ use super::{AllocatedHosts, Allocator};
 /// Equal hosts that a part may get.
 pub(crate) struct HostOffer {
     /// The hosts, and all that the job could hold on each.
-    pub held: AllocatedHosts,
+    pub allocated: AllocatedHosts,
     /// How many of the part's pieces fit on each host.
     pub max_pieces: u64,
     /// Whether the job must get these hosts, because the script or the user names them.
@@ -37,10 +37,10 @@ impl Allocator<'_> {
             nodes.hosts = nodes.hosts.difference(taken);
             let whole = self.whole_hosts(nodes, position, by_hwthread);
             let free = &whole.nodes.hosts;
-            if let Some(Allocation(given)) = self.allocation {
-                for granted in given {
-                    let hosts = granted.hosts.intersection(free);
-                    let cpus = u64::from(granted.cores) * whole.cpus_per_core;
+            if let Some(Allocation(groups)) = self.allocation {
+                for group in groups {
+                    let hosts = group.hosts.intersection(free);
+                    let cpus = u64::from(group.cores) * whole.cpus_per_core;
                     offers.extend(self.offer(&whole, hosts, cpus, true));
                 }
             } else {
@@ -62,7 +62,7 @@ impl Allocator<'_> {
         if hosts.is_empty() {
             return None;
         }
-        let held = AllocatedHosts {
+        let allocated = AllocatedHosts {
             nodes: NodeGroup {
                 hosts,
                 ..whole.nodes.clone()
@@ -71,8 +71,8 @@ impl Allocator<'_> {
             ..*whole
         };
         Some(HostOffer {
-            max_pieces: self.max_pieces(&self.header.parts[held.part], &held),
-            held,
+            max_pieces: self.max_pieces(&self.header.parts[allocated.part], &allocated),
+            allocated,
             is_required,
         })
     }
@@ -120,13 +120,13 @@ impl Allocator<'_> {
     }
 
     /// Returns how many of the part's pieces a host has CPUs, memory and GPUs for.
-    fn max_pieces(&self, part: &Part, held: &AllocatedHosts) -> u64 {
-        let memory = self.memory_of(&held.nodes);
-        let by_cpus = max_pieces_by_cpus(part, held);
+    fn max_pieces(&self, part: &Part, allocated: &AllocatedHosts) -> u64 {
+        let memory = self.memory_of(&allocated.nodes);
+        let by_cpus = max_pieces_by_cpus(part, allocated);
         for pieces in 1..=by_cpus {
             let lacks_memory =
-                memory.is_some_and(|memory| part.on_a_node(&part.memory, pieces) > memory.0);
-            if lacks_memory || !has_gpus_for(part, held, pieces) {
+                memory.is_some_and(|memory| part.amount_per_node(&part.memory, pieces) > memory.0);
+            if lacks_memory || !has_gpus_for(part, allocated, pieces) {
                 return pieces - 1;
             }
         }
@@ -135,32 +135,32 @@ impl Allocator<'_> {
 
     /// Names what keeps the offer's hosts from holding one more piece, as in "16 CPUs".
     pub(crate) fn limiting_resource(&self, part: &Part, offer: &HostOffer) -> String {
-        let held = &offer.held;
-        if offer.max_pieces == max_pieces_by_cpus(part, held) {
-            count(held.cpus, "CPU")
-        } else if let Some(memory) = self.memory_of(&held.nodes)
-            && has_gpus_for(part, held, offer.max_pieces + 1)
+        let allocated = &offer.allocated;
+        if offer.max_pieces == max_pieces_by_cpus(part, allocated) {
+            count(allocated.cpus, "CPU")
+        } else if let Some(memory) = self.memory_of(&allocated.nodes)
+            && has_gpus_for(part, allocated, offer.max_pieces + 1)
         {
             format!("{} of memory", memory.rounded())
         } else {
-            count(held.gpus, "GPU")
+            count(allocated.gpus, "GPU")
         }
     }
 }
 
 /// Returns how many pieces a host has CPUs for, within the request's limits per node and per socket.
-fn max_pieces_by_cpus(part: &Part, held: &AllocatedHosts) -> u64 {
-    let mut pieces = held.cpus / part.cpus_per_piece();
+fn max_pieces_by_cpus(part: &Part, allocated: &AllocatedHosts) -> u64 {
+    let mut pieces = allocated.cpus / part.cpus_per_piece();
     if let Some(slots_per_node) = value(&part.slots_per_node) {
         pieces = pieces.min(slots_per_node / part.slots_per_piece());
     }
     if let Some(slots_per_socket) = value(&part.slots_per_socket) {
-        let sockets = u64::from(held.nodes.kind.usable.sockets());
+        let sockets = u64::from(allocated.nodes.kind.usable.sockets());
         pieces = pieces.min(slots_per_socket * sockets / part.slots_per_piece());
     }
     pieces
 }
 
-fn has_gpus_for(part: &Part, held: &AllocatedHosts, pieces: u64) -> bool {
-    part.on_a_node(&part.gpus, pieces) <= held.gpus
+fn has_gpus_for(part: &Part, allocated: &AllocatedHosts, pieces: u64) -> bool {
+    part.amount_per_node(&part.gpus, pieces) <= allocated.gpus
 }

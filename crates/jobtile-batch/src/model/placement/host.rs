@@ -11,31 +11,31 @@ use crate::launch::{Block, Launch, LaunchKind};
 use crate::model::allocation::AllocatedHosts;
 use crate::model::default_binding::{Host, first_cores};
 
-/// Returns the run for the hosts of `held`, each of which gets `ranks_per_block`. `total_ranks` counts all hosts.
+/// Returns the run for the hosts of `allocated`, each of which gets `ranks_per_block`. `total_ranks` counts all hosts.
 pub fn run(
     batch: &BatchScript,
     launch: &Launch,
-    held: &AllocatedHosts,
+    allocated: &AllocatedHosts,
     ranks_per_block: &[u32],
     total_ranks: u64,
 ) -> NodeRun {
     let header = &batch.header;
-    let kind = &held.nodes.kind;
+    let kind = &allocated.nodes.kind;
     let alternates_sockets = batch.dialect.capabilities().alternates_sockets
-        && header.parts[held.part].cpus_per_slot() == 1
+        && header.parts[allocated.part].cpus_per_slot() == 1
         && !header.fills_sockets;
-    let allocated = first_cores(&kind.usable, held.cores(), alternates_sockets);
-    let allowed = allowed_cpus(batch, launch, held, &allocated);
+    let allocated_cpus = first_cores(&kind.usable, allocated.cores(), alternates_sockets);
+    let allowed = allowed_cpus(batch, launch, allocated, &allocated_cpus);
 
     let mut widths = Vec::new();
     for position in block_of_each_rank(ranks_per_block) {
         widths.push(launch.blocks[position].cpus.known());
     }
-    let is_oversubscribed = widths.len() as u64 > held.slots;
+    let is_oversubscribed = widths.len() as u64 > allocated.slots;
     let host = Host {
         topology: &kind.usable.restricted(&allowed),
         machine: &kind.usable,
-        by_hwthread: held.cpus_per_core > 1,
+        by_hwthread: allocated.cpus_per_core > 1,
         widths,
         total_ranks,
     };
@@ -50,21 +50,21 @@ pub fn run(
         ranks.push(RankBinding {
             component: position,
             cpus,
-            gpus: visible_gpus(batch, launch, held, local_rank as u64),
+            gpus: visible_gpus(batch, launch, allocated, local_rank as u64),
             floating: masks.is_none(),
             threads: threads_per_rank(&launch.blocks[position]),
         });
     }
 
     let cpus = if batch.dialect.capabilities().confines {
-        allocated
+        allocated_cpus
     } else {
         let used = match &masks {
             Some(masks) => masks.iter().flat_map(IdSet::iter).collect(),
             None if ranks.is_empty() => IdSet::default(),
             None => allowed.iter().collect(),
         };
-        with_idle_cores(&used, &allocated, held)
+        with_idle_cores(&used, &allocated_cpus, allocated)
     };
     let share = Share {
         rules: Rules {
@@ -74,13 +74,13 @@ pub fn run(
             processes_per_gpu: 1,
         },
         ranks: ranks_per_block.to_vec(),
-        cores: held.cores() as u32,
+        cores: allocated.cores() as u32,
         hwthreads: None,
         sockets: None,
         alone: header.exclusive.is_some(),
     };
     NodeRun {
-        hosts: held.nodes.hosts.clone(),
+        hosts: allocated.nodes.hosts.clone(),
         topology: Arc::clone(&kind.usable),
         machine: Arc::clone(&kind.topology),
         memory: kind.memory,
@@ -101,12 +101,12 @@ fn block_of_each_rank(ranks_per_block: &[u32]) -> impl Iterator<Item = usize> {
 fn allowed_cpus(
     batch: &BatchScript,
     launch: &Launch,
-    held: &AllocatedHosts,
-    allocated: &IdSet,
+    allocated: &AllocatedHosts,
+    allocated_cpus: &IdSet,
 ) -> IdSet {
-    let topology = &held.nodes.kind.usable;
+    let topology = &allocated.nodes.kind.usable;
     let allowed = if batch.dialect.capabilities().confines {
-        allocated.clone()
+        allocated_cpus.clone()
     } else {
         topology.cpus()
     };
@@ -125,29 +125,29 @@ fn allowed_cpus(
 fn visible_gpus(
     batch: &BatchScript,
     launch: &Launch,
-    held: &AllocatedHosts,
+    allocated: &AllocatedHosts,
     local_rank: u64,
 ) -> Vec<u32> {
-    let part = &batch.header.parts[held.part];
+    let part = &batch.header.parts[allocated.part];
     let has_gpus_per_rank = batch.dialect.capabilities().confines
-        && matches!(value(&part.gpus), Some((_, Per::Piece)))
+        && value(&part.gpus).is_some_and(|gpus| gpus.per == Per::Piece)
         && launch.launch_kind != LaunchKind::Nothing;
     let gpus = if has_gpus_per_rank {
-        let per_rank = part.on_a_node(&part.gpus, 1);
+        let per_rank = part.amount_per_node(&part.gpus, 1);
         let first = local_rank * per_rank;
-        first..held.gpus.min(first + per_rank)
+        first..allocated.gpus.min(first + per_rank)
     } else {
-        0..held.gpus
+        0..allocated.gpus
     };
     gpus.map(|gpu| gpu as u32).collect()
 }
 
 /// Adds unused cores of `allocated` to the `used` CPUs, up to the number of cores that the job holds.
-fn with_idle_cores(used: &IdSet, allocated: &IdSet, held: &AllocatedHosts) -> IdSet {
-    let topology = &held.nodes.kind.usable;
-    let missing = (held.cores() as usize).saturating_sub(topology.cores_of(used).count());
+fn with_idle_cores(used: &IdSet, allocated_cpus: &IdSet, allocated: &AllocatedHosts) -> IdSet {
+    let topology = &allocated.nodes.kind.usable;
+    let missing = (allocated.cores() as usize).saturating_sub(topology.cores_of(used).count());
     let idle_cpus = topology
-        .cores_of(allocated)
+        .cores_of(allocated_cpus)
         .filter(|(_, core)| !core.cpus.intersects(used))
         .take(missing)
         .flat_map(|(_, core)| core.cpus.iter());

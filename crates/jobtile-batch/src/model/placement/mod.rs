@@ -17,7 +17,7 @@ pub struct SimulatedLaunch {
     /// The hosts and CPUs of every rank.
     pub plan: Plan,
     /// What the job holds on the hosts of each of the plan's runs.
-    pub held: Vec<AllocatedHosts>,
+    pub allocated: Vec<AllocatedHosts>,
     /// The number of ranks for which the launcher found no slot.
     pub surplus: u64,
 }
@@ -60,7 +60,7 @@ impl BatchScript {
     }
 
     /// Places the ranks of a launch on `allocation`, as its launcher would.
-    pub(crate) fn land(
+    pub(crate) fn simulate(
         &self,
         launch: &Launch,
         ranks_per_block: &[u64],
@@ -69,17 +69,26 @@ impl BatchScript {
         let distributed = ranks::distribute(&self.header, launch, ranks_per_block, allocation);
         let total_ranks = ranks_per_block.iter().sum();
         let mut runs = Vec::new();
-        let mut held_per_run = Vec::new();
+        let mut allocated_per_run = Vec::new();
         let mut first_host = 0;
-        for held in allocation {
-            let host_count = held.nodes.hosts.len() as usize;
+        for allocated in allocation {
+            let host_count = allocated.nodes.hosts.len() as usize;
             let ranks_per_host = &distributed.ranks_per_host[first_host..first_host + host_count];
             let mut skipped = 0;
             for equal_hosts in ranks_per_host.chunk_by(PartialEq::eq) {
-                let mut held = held.clone();
-                held.nodes.hosts = held.nodes.hosts.slice(skipped, equal_hosts.len() as u64);
-                runs.push(host::run(self, launch, &held, &equal_hosts[0], total_ranks));
-                held_per_run.push(held);
+                let mut allocated = allocated.clone();
+                allocated.nodes.hosts = allocated
+                    .nodes
+                    .hosts
+                    .slice(skipped, equal_hosts.len() as u64);
+                runs.push(host::run(
+                    self,
+                    launch,
+                    &allocated,
+                    &equal_hosts[0],
+                    total_ranks,
+                ));
+                allocated_per_run.push(allocated);
                 skipped += equal_hosts.len() as u64;
             }
             first_host += host_count;
@@ -99,7 +108,7 @@ impl BatchScript {
                 components: names(launch.blocks.iter().map(Some)),
                 runs,
             },
-            held: held_per_run,
+            allocated: allocated_per_run,
             surplus: distributed.surplus,
         }
     }

@@ -32,20 +32,27 @@ fn usable_hosts<'a>(
     };
     allocation
         .iter()
-        .flat_map(|held| std::iter::repeat_n(held, held.nodes.hosts.len() as usize))
+        .flat_map(|allocated| std::iter::repeat_n(allocated, allocated.nodes.hosts.len() as usize))
         .enumerate()
-        .filter(move |(_, held)| !is_heterogeneous_step || held.part == part)
+        .filter(move |(_, allocated)| !is_heterogeneous_step || allocated.part == part)
         .take(max_hosts)
 }
 
 /// Returns the number of ranks that the launch line's options put on a host, if they say.
-fn stated_ranks_per_host(launch: &Launch, block: &Block, held: &AllocatedHosts) -> Option<u64> {
+fn stated_ranks_per_host(
+    launch: &Launch,
+    block: &Block,
+    allocated: &AllocatedHosts,
+) -> Option<u64> {
     let of_first_block = launch.blocks[0].ranks_per_node.known();
     if let Some(ranks) = block.ranks_per_node.known().or(of_first_block) {
         return Some(ranks);
     }
     let ranks_per_place = launch.ranks_per_place?;
-    let places = count_of(&held.nodes.kind.usable, launch.map.unwrap_or(Level::Node));
+    let places = count_of(
+        &allocated.nodes.kind.usable,
+        launch.map.unwrap_or(Level::Node),
+    );
     Some(ranks_per_place * places)
 }
 
@@ -85,7 +92,7 @@ fn default_count(
                 return Some(part.slots());
             }
             if !is_per_node {
-                let min_nodes = value(&part.nodes).map_or(1, |(min, _)| min);
+                let min_nodes = value(&part.nodes).map_or(1, |nodes| nodes.min);
                 let nodes = block.nodes.known().unwrap_or(min_nodes);
                 return Some(nodes * value(&part.slots_per_node).unwrap_or(1));
             }
@@ -95,7 +102,7 @@ fn default_count(
 
     if is_per_node {
         hosts
-            .map(|(_, held)| stated_ranks_per_host(launch, block, held))
+            .map(|(_, allocated)| stated_ranks_per_host(launch, block, allocated))
             .sum()
     } else if launch.launch_kind == LaunchKind::Flux {
         Some(block.nodes.known().unwrap_or(1))
@@ -104,7 +111,7 @@ fn default_count(
     } else if allocation.is_empty() {
         Some(header.slots())
     } else {
-        Some(hosts.map(|(_, held)| held.slots).sum())
+        Some(hosts.map(|(_, allocated)| allocated.slots).sum())
     }
 }
 
@@ -115,7 +122,10 @@ pub fn distribute(
     ranks_per_block: &[u64],
     allocation: &[AllocatedHosts],
 ) -> Distributed {
-    let host_count: u64 = allocation.iter().map(|held| held.nodes.hosts.len()).sum();
+    let host_count: u64 = allocation
+        .iter()
+        .map(|allocated| allocated.nodes.hosts.len())
+        .sum();
     let mut ranks_per_host = vec![vec![0u32; ranks_per_block.len()]; host_count as usize];
     // A scheduler's launcher hands out CPUs, and an MPI's hands out slots. `used` is in the launcher's unit.
     let counts_cpus = launch.launch_kind.belongs_to_scheduler();
@@ -131,10 +141,14 @@ pub fn distribute(
         };
 
         let mut capacities = Vec::new();
-        for (host, held) in hosts.clone() {
-            let units = if counts_cpus { held.cpus } else { held.slots };
+        for (host, allocated) in hosts.clone() {
+            let units = if counts_cpus {
+                allocated.cpus
+            } else {
+                allocated.slots
+            };
             let free = units.saturating_sub(used[host]) / units_per_rank;
-            let capacity = if let Some(stated) = stated_ranks_per_host(launch, block, held) {
+            let capacity = if let Some(stated) = stated_ranks_per_host(launch, block, allocated) {
                 let placed: u32 = ranks_per_host[host].iter().sum();
                 let remaining = stated.saturating_sub(placed.into());
                 // The other launchers start the stated number whatever the host's slots are.
@@ -145,7 +159,7 @@ pub fn distribute(
                 }
             } else if launch.launch_kind == LaunchKind::Srun
                 && ranks <= header.slots()
-                && let Some(inherited) = value(&header.parts[held.part].slots_per_node)
+                && let Some(inherited) = value(&header.parts[allocated.part].slots_per_node)
             {
                 inherited.min(free)
             } else {

@@ -10,10 +10,11 @@ mod write_script;
 use jobtile_core::cluster::{Cluster, SchedulerName};
 use jobtile_core::diagnostic::{Diagnostic, Diagnostics};
 use jobtile_core::hostlist::HostList;
-use jobtile_core::job::{Launcher, SchedulerKey, Support};
+use jobtile_core::job::{Launcher, SchedulerKey};
 use jobtile_core::request::RequestOption;
 use jobtile_core::units::Seconds;
 
+use crate::answer::Answer;
 use crate::capabilities::{Capabilities, RequestForm};
 use crate::command::{CommandLine, Reply, World};
 use crate::request::{Request, RequestContext, legal_name};
@@ -23,7 +24,7 @@ use crate::submission::{
 };
 use crate::traits::{Scheduler, ScriptReader};
 
-/// The scheduler Flux, and the dialect of its batch scripts.
+/// The scheduler Flux, and the reader and writer of its batch scripts.
 pub struct Flux;
 
 /// Returns the id of the batch job whose instance this process is in.
@@ -127,63 +128,50 @@ impl Scheduler for Flux {
 
     fn request(
         &self,
-        subject: RequestContext<'_>,
+        context: RequestContext<'_>,
         needs: &[RequestOption],
     ) -> Result<Request, Diagnostic> {
-        request::request(subject, needs)
+        request::request(context, needs)
     }
 
-    fn answer(&self, key: SchedulerKey, subject: RequestContext<'_>) -> (Support, String) {
-        let job = subject.job;
-        let nodes = subject.cluster.nodes();
+    fn answer(&self, key: SchedulerKey, context: RequestContext<'_>) -> Answer {
+        let job = context.job;
+        let nodes = context.cluster.nodes();
         let is_throttled = job
             .sweep
             .as_ref()
             .is_some_and(|sweep| sweep.max_running.is_some());
-        let (status, note) = match key {
+        match key {
             SchedulerKey::Memory
                 if job.geometry.exclusive
                     && nodes.iter().all(|nodes| nodes.kind.memory.is_some()) =>
             {
-                (
-                    Support::Enforced,
-                    "by taking whole nodes that have that much",
-                )
+                Answer::enforced("by taking whole nodes that have that much")
             }
-            SchedulerKey::Memory => (
-                Support::Refused,
+            SchedulerKey::Memory => Answer::refused(
                 "Flux sets no memory aside; whole nodes do, with `exclusive` and their `memory` in the cluster file",
             ),
             SchedulerKey::Gpus
-                if job.geometry.gpu_type.is_some() && !subject.states_gpu_types() =>
+                if job.geometry.gpu_type.is_some() && !context.states_gpu_types() =>
             {
-                (
-                    Support::Refused,
-                    "Flux knows no types of GPU; state `gpu_type` in the cluster file",
-                )
+                Answer::refused("Flux knows no types of GPU; state `gpu_type` in the cluster file")
             }
-            SchedulerKey::Gpus => (Support::Enforced, "--gpus-per-slot"),
-            SchedulerKey::Queue => (Support::Enforced, "--queue"),
-            SchedulerKey::Features => (Support::Enforced, "--requires"),
-            SchedulerKey::Exclusive => (Support::Enforced, "--exclusive"),
-            SchedulerKey::Walltime => (Support::Enforced, "--time-limit, and jobtile's own clock"),
-            SchedulerKey::Account => (Support::Enforced, "as the bank"),
-            SchedulerKey::Qos => (
-                Support::Refused,
-                "Flux has no quality of service; use `queue`",
-            ),
-            SchedulerKey::Requeue if job.requeue => (
-                Support::Refused,
-                "Flux never starts a job again; use `after_any`",
-            ),
-            SchedulerKey::Requeue => (Support::Enforced, "Flux never starts a job again"),
-            SchedulerKey::Sweep if is_throttled => (
-                Support::Approximated,
+            SchedulerKey::Gpus => Answer::enforced("--gpus-per-slot"),
+            SchedulerKey::Queue => Answer::enforced("--queue"),
+            SchedulerKey::Features => Answer::enforced("--requires"),
+            SchedulerKey::Exclusive => Answer::enforced("--exclusive"),
+            SchedulerKey::Walltime => Answer::enforced("--time-limit, and jobtile's own clock"),
+            SchedulerKey::Account => Answer::enforced("as the bank"),
+            SchedulerKey::Qos => Answer::refused("Flux has no quality of service; use `queue`"),
+            SchedulerKey::Requeue if job.requeue => {
+                Answer::refused("Flux never starts a job again; use `after_any`")
+            }
+            SchedulerKey::Requeue => Answer::enforced("Flux never starts a job again"),
+            SchedulerKey::Sweep if is_throttled => Answer::approximated(
                 "Flux has no throttle, so the members go in waves of `max_running`",
             ),
-            SchedulerKey::Sweep => (Support::Enforced, "copies of one job, sent together"),
-        };
-        (status, note.into())
+            SchedulerKey::Sweep => Answer::enforced("copies of one job, sent together"),
+        }
     }
 
     fn directive_prefix(&self) -> &'static str {

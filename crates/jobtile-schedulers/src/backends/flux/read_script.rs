@@ -8,7 +8,9 @@ use jobtile_core::units::MAX_SECONDS;
 
 use super::Flux;
 use crate::command::CommandLine;
-use crate::directives::header::{Array, Header, Mail, Per, Spanned, Topic};
+use crate::directives::header::{
+    Array, CountRange, DefaultLogs, Header, Mail, Per, ScopedAmount, Spanned, Topic,
+};
 use crate::directives::options::{Style, Table};
 use crate::directives::parsed_option::ParsedOption;
 use crate::directives::reader::Reader;
@@ -57,14 +59,14 @@ fn time(text: &str) -> Option<u64> {
     (seconds <= MAX_SECONDS).then_some(seconds)
 }
 
-fn path(reader: &mut Reader<'_>, given: &ParsedOption) -> Option<Spanned<SymbolicText>> {
+fn path(reader: &mut Reader<'_>, option: &ParsedOption) -> Option<Spanned<SymbolicText>> {
     let patterns = [
         ("{{id}}", Piece::JobVariable(JobVariable::JobId)),
         ("{{jobid}}", Piece::JobVariable(JobVariable::JobId)),
         ("{{name}}", Piece::JobVariable(JobVariable::JobName)),
         ("{{", Piece::Unknown),
     ];
-    reader.path(given, &patterns)
+    reader.path(option, &patterns)
 }
 
 /// Returns the bank that a value of `--setattr` names, if it names one.
@@ -74,47 +76,46 @@ fn bank(attribute: &str) -> Option<&str> {
         .strip_prefix("bank=")
 }
 
-fn read_option(reader: &mut Reader<'_>, given: &ParsedOption) {
-    match given.name.as_str() {
-        "nslots" => reader.header.part().slots = reader.count(given, MAX_PROCESSES),
+fn read_option(reader: &mut Reader<'_>, option: &ParsedOption) {
+    match option.name.as_str() {
+        "nslots" => reader.header.part().slots = reader.count(option, MAX_PROCESSES),
         "cores-per-slot" => {
-            reader.header.part().cpus_per_piece = reader.count(given, MAX_HWTHREADS)
+            reader.header.part().cpus_per_piece = reader.count(option, MAX_HWTHREADS)
         }
-        "gpus-per-slot" if given.text() == "0" => {}
+        "gpus-per-slot" if option.text() == "0" => {}
         "gpus-per-slot" => {
-            let count = reader.count(given, MAX_GPUS);
+            let count = reader.count(option, MAX_GPUS);
             reader.header.part().gpus =
-                count.map(|count| Spanned::new((count.value, Per::Piece), &count.span));
+                count.map(|count| count.map(|gpus| ScopedAmount::new(gpus, Per::Piece)));
         }
         "nodes" => {
-            let count = reader.count(given, MAX_HOSTS);
-            reader.header.part().nodes =
-                count.map(|count| Spanned::new((count.value, count.value), &count.span));
+            let count = reader.count(option, MAX_HOSTS);
+            reader.header.part().nodes = count.map(|count| count.map(CountRange::exactly));
         }
-        "exclusive" => reader.header.exclusive = Some(given.span.clone()),
-        "queue" => reader.header.queue = reader.word(given),
-        "bank" => reader.header.account = reader.word(given),
-        "setattr" if let Some(bank) = bank(given.text()) => {
-            reader.header.account = reader.word(&given.with_value(bank))
+        "exclusive" => reader.header.exclusive = Some(option.span.clone()),
+        "queue" => reader.header.queue = reader.word(option),
+        "bank" => reader.header.account = reader.word(option),
+        "setattr" if let Some(bank) = bank(option.text()) => {
+            reader.header.account = reader.word(&option.with_value(bank))
         }
-        "job-name" => reader.header.name = reader.text(given),
+        "job-name" => reader.header.name = reader.text(option),
         "time-limit" => {
             let form = "minutes, or a number with one of s, m, h and d, as in 1.5h";
-            let limit = reader.value(given, time, form);
+            let limit = reader.value(option, time, form);
             reader.header.walltime = limit.filter(|limit| limit.value > 0);
         }
-        "cwd" => reader.header.directory = reader.path(given, &[]),
-        "input" => reader.header.stdin = path(reader, given),
-        "output" => reader.header.stdout = path(reader, given),
+        "cwd" => reader.header.directory = reader.path(option, &[]),
+        "input" => reader.header.stdin = path(reader, option),
+        "output" => reader.header.stdout = path(reader, option),
         "error" => {
-            reader.header.stderr = path(reader, given);
+            reader.header.stderr = path(reader, option);
             reader.header.joins_output = false;
         }
-        "env" if given.text().contains('=') && !given.text().contains([',', '$']) => {
-            reader.environment(given)
+        "env" if option.text().contains('=') && !option.text().contains([',', '$']) => {
+            reader.environment(option)
         }
-        "dependency" => reader.keep_as(given, Topic::Dependency),
-        _ => reader.keep(given),
+        "dependency" => reader.keep_as(option, Topic::Dependency),
+        _ => reader.keep(option),
     }
 }
 
@@ -156,7 +157,7 @@ fn finish_size(reader: &mut Reader<'_>, first: &DirectiveLine) {
         reader.header.exclusive = Some(nodes.span);
         return;
     };
-    let (node_count, _) = nodes.value;
+    let node_count = nodes.value.min;
     if slots.value < node_count {
         let error = Diagnostic::error("Flux refuses more nodes than slots")
             .at([nodes.span])
@@ -196,11 +197,11 @@ impl ScriptReader for Flux {
                     .findings
                     .add(Rule::MalformedDirective, &directive.span, error);
             }
-            for given in reader.options(directive, OPTIONS) {
-                if !REPEATABLE.contains(&given.name.as_str()) {
-                    reader.once(&given);
+            for option in reader.options(directive, OPTIONS) {
+                if !REPEATABLE.contains(&option.name.as_str()) {
+                    reader.once(&option);
                 }
-                read_option(reader, &given);
+                read_option(reader, &option);
             }
         }
         finish_size(reader, first);
@@ -222,13 +223,13 @@ impl ScriptReader for Flux {
         Some(format!("flux run --ntasks={slots} hostname | sort"))
     }
 
-    fn in_log_name(&self, fact: JobVariable) -> Option<&'static str> {
-        matches!(fact, JobVariable::JobId | JobVariable::ArrayId).then_some("{{id}}")
+    fn in_log_name(&self, variable: JobVariable) -> Option<&'static str> {
+        matches!(variable, JobVariable::JobId | JobVariable::ArrayId).then_some("{{id}}")
     }
 
     /// Flux's default log cannot be named, because its name spells the id otherwise than jobtile does.
-    fn default_logs(&self, _: &Header) -> [Option<SymbolicText>; 2] {
-        [None, None]
+    fn default_logs(&self, _: &Header) -> DefaultLogs {
+        DefaultLogs::default()
     }
 
     fn array_directives(&self, _: &Array, _: &str) -> Option<Vec<String>> {

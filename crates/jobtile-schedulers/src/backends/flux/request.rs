@@ -11,10 +11,10 @@ use crate::request::{Directive, Request, RequestContext, add_native, legal_name}
 
 /// Writes the directives for the first of `needs` that suits the job.
 pub fn request(
-    subject: RequestContext<'_>,
+    context: RequestContext<'_>,
     needs: &[RequestOption],
 ) -> Result<Request, Diagnostic> {
-    let RequestContext { job, cluster, .. } = subject;
+    let RequestContext { job, cluster, .. } = context;
     // Only a fixed number of nodes can be exclusive.
     let need = needs
         .iter()
@@ -36,7 +36,7 @@ pub fn request(
             request.add(Directive::new("--gpus-per-slot", need.gpus).carrying(SchedulerKey::Gpus));
         }
     }
-    add_constraints(&mut request, subject, need, &pieces);
+    add_constraints(&mut request, context, need, &pieces);
     if let Some(queue) = Site::idle(cluster).queue(&job.geometry) {
         request.add(Directive::new("--queue", queue).carrying(SchedulerKey::Queue));
     }
@@ -59,12 +59,12 @@ pub fn request(
 /// Adds `--requires`, which keeps the job to its features and to the need's hosts.
 fn add_constraints(
     request: &mut Request,
-    subject: RequestContext<'_>,
+    context: RequestContext<'_>,
     need: &RequestOption,
     pieces: &Pieces,
 ) {
     let mut terms = Vec::new();
-    for feature in &subject.job.geometry.features {
+    for feature in &context.job.geometry.features {
         if feature.contains('|') {
             terms.push(format!("({feature})"));
         } else {
@@ -72,16 +72,16 @@ fn add_constraints(
         }
     }
     let unwanted_hosts = if !pieces.whole && need.gpus == 0 {
-        pieces.strangers(subject)
+        pieces.unplanned_hosts(context)
     } else {
-        pieces.others(subject)
+        pieces.others(context)
     };
     if !unwanted_hosts.is_empty() {
         terms.push(format!("host:{}", need.hosts));
         request.summary += &format!(", among {}", need.hosts);
     }
     // Where the cluster states features, the need's hosts already have those of the job.
-    if subject.states_features() {
+    if context.states_features() {
         terms.retain(|term| term.starts_with("host:"));
     }
     if !terms.is_empty() {

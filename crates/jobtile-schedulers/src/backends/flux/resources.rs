@@ -9,8 +9,9 @@ use jobtile_core::idset::IdSet;
 use serde::Deserialize;
 
 use crate::command::{CommandLine, World};
+use crate::directives::values::task_numbers;
 use crate::request::slots::{Reported, add_hosts};
-use crate::submission::{HostSlots, task_numbers};
+use crate::submission::HostSlots;
 
 #[derive(Deserialize)]
 struct ResourceSet {

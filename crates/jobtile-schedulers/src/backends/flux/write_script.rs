@@ -2,7 +2,7 @@
 
 use super::Flux;
 use crate::launchers::equal_ranks::Ranks;
-use crate::traits::ScriptWriter;
+use crate::traits::{Placeholder, ScriptWriter};
 
 impl ScriptWriter for Flux {
     fn log_directives(&self, stdout: Option<&str>, stderr: Option<&str>) -> Vec<String> {
@@ -16,11 +16,11 @@ impl ScriptWriter for Flux {
         directives
     }
 
-    fn placeholder(&self, name: &str) -> &'static str {
-        match name {
-            "job_id" => "$(flux getattr jobid)",
-            "nodes" => "$(flux getattr size)",
-            _ => "$(hostname)",
+    fn placeholder(&self, placeholder: Placeholder) -> &'static str {
+        match placeholder {
+            Placeholder::JobId => "$(flux getattr jobid)",
+            Placeholder::Nodes => "$(flux getattr size)",
+            Placeholder::HeadHost => "$(hostname)",
         }
     }
 

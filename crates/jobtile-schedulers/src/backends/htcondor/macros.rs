@@ -62,19 +62,19 @@ impl Macros {
     }
 
     fn expand_within(&self, mut text: &str, budget: &mut u32) -> SymbolicText {
-        let mut phrase = SymbolicText::default();
+        let mut expanded = SymbolicText::default();
         while let Some((before, after)) = text.split_once('$') {
-            phrase.push(before.into());
+            expanded.push(before.into());
             if let Some((reference, rest)) = Reference::parse(after) {
-                phrase.push(self.resolve(reference, budget));
+                expanded.push(self.resolve(reference, budget));
                 text = rest;
             } else {
-                phrase.push("$".into());
+                expanded.push("$".into());
                 text = after;
             }
         }
-        phrase.push(text.into());
-        phrase
+        expanded.push(text.into());
+        expanded
     }
 
     fn resolve(&self, reference: Reference<'_>, budget: &mut u32) -> SymbolicText {
@@ -144,8 +144,8 @@ pub fn as_shell(word: &SymbolicText) -> Option<String> {
     word.spelt(|text| quote(text).into(), shell_variable)
 }
 
-fn shell_variable(fact: JobVariable) -> Option<String> {
-    let name = match fact {
+fn shell_variable(variable: JobVariable) -> Option<String> {
+    let name = match variable {
         JobVariable::ArrayIndex => PROCESS,
         JobVariable::ArrayId => CLUSTER,
         JobVariable::Item => ITEM,

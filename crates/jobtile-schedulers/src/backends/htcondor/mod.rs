@@ -12,10 +12,11 @@ use std::collections::BTreeSet;
 
 use jobtile_core::cluster::{Cluster, SchedulerName};
 use jobtile_core::diagnostic::{Diagnostic, Diagnostics};
-use jobtile_core::job::{SchedulerKey, Support};
+use jobtile_core::job::SchedulerKey;
 use jobtile_core::request::RequestOption;
 use jobtile_core::units::Seconds;
 
+use crate::answer::Answer;
 use crate::capabilities::{Capabilities, RequestForm};
 use crate::command::{CommandLine, Reply, World};
 use crate::request::{Request, RequestContext};
@@ -71,7 +72,7 @@ fn setting(name: &str, world: &dyn World) -> Result<String, Diagnostic> {
     Ok(reply.stdout.trim().to_owned())
 }
 
-/// The scheduler HTCondor, and the dialect of its submit descriptions.
+/// The scheduler HTCondor, and the reader and writer of its submit descriptions.
 pub struct HtCondor;
 
 const CAPABILITIES: Capabilities = Capabilities {
@@ -133,52 +134,46 @@ impl Scheduler for HtCondor {
 
     fn request(
         &self,
-        subject: RequestContext<'_>,
+        context: RequestContext<'_>,
         needs: &[RequestOption],
     ) -> Result<Request, Diagnostic> {
-        request::slot_per_host(subject, needs)
+        request::slot_per_host(context, needs)
     }
 
-    fn answer(&self, key: SchedulerKey, subject: RequestContext<'_>) -> (Support, String) {
-        let (status, note) = match key {
-            SchedulerKey::Memory => (Support::Enforced, "request_memory"),
+    fn answer(&self, key: SchedulerKey, context: RequestContext<'_>) -> Answer {
+        match key {
+            SchedulerKey::Memory => Answer::enforced("request_memory"),
             SchedulerKey::Gpus
-                if subject.job.geometry.gpu_type.is_some() && !subject.states_gpu_types() =>
+                if context.job.geometry.gpu_type.is_some() && !context.states_gpu_types() =>
             {
-                (
-                    Support::Refused,
+                Answer::refused(
                     "state `gpu_type` in the cluster file, or give require_gpus as a native option",
                 )
             }
-            SchedulerKey::Gpus => (Support::Enforced, "request_gpus"),
-            SchedulerKey::Queue => (
-                Support::Refused,
-                "HTCondor has no queues; use `hosts` or `features`",
-            ),
-            SchedulerKey::Features if subject.states_features() => {
-                (Support::Enforced, "by naming hosts that have them")
+            SchedulerKey::Gpus => Answer::enforced("request_gpus"),
+            SchedulerKey::Queue => {
+                Answer::refused("HTCondor has no queues; use `hosts` or `features`")
             }
-            SchedulerKey::Features => (
-                Support::Refused,
-                "state `features` in the cluster file, or give native requirements",
-            ),
-            SchedulerKey::Exclusive => (Support::Enforced, "by asking for all of a host's CPUs"),
-            SchedulerKey::Walltime => (
-                Support::Enforced,
-                "allowed_execute_duration, and jobtile's own clock",
-            ),
-            SchedulerKey::Account => (Support::Enforced, "accounting_group"),
-            SchedulerKey::Qos => (Support::Refused, "HTCondor has no quality of service"),
-            SchedulerKey::Requeue if subject.job.requeue => {
-                (Support::Enforced, "HTCondor starts an evicted job again")
+            SchedulerKey::Features if context.states_features() => {
+                Answer::enforced("by naming hosts that have them")
             }
-            SchedulerKey::Requeue => (Support::Enforced, "periodic_remove ends an evicted job"),
-            SchedulerKey::Sweep => (
-                Support::Enforced,
-                "one cluster of jobs; on several hosts, a cluster for each member",
-            ),
-        };
-        (status, note.into())
+            SchedulerKey::Features => {
+                Answer::refused("state `features` in the cluster file, or give native requirements")
+            }
+            SchedulerKey::Exclusive => Answer::enforced("by asking for all of a host's CPUs"),
+            SchedulerKey::Walltime => {
+                Answer::enforced("allowed_execute_duration, and jobtile's own clock")
+            }
+            SchedulerKey::Account => Answer::enforced("accounting_group"),
+            SchedulerKey::Qos => Answer::refused("HTCondor has no quality of service"),
+            SchedulerKey::Requeue if context.job.requeue => {
+                Answer::enforced("HTCondor starts an evicted job again")
+            }
+            SchedulerKey::Requeue => Answer::enforced("periodic_remove ends an evicted job"),
+            SchedulerKey::Sweep => {
+                Answer::enforced("one cluster of jobs; on several hosts, a cluster for each member")
+            }
+        }
     }
 
     fn directive_prefix(&self) -> &'static str {

@@ -23,16 +23,16 @@ struct Slots<'a> {
 
 impl<'a> Slots<'a> {
     /// Returns `None` if the need cannot be asked for as one slot on each host.
-    fn of(need: &'a RequestOption, subject: RequestContext<'_>) -> Option<Self> {
-        let mut pieces = Pieces::of(need, subject.cluster, true)?;
-        let is_one_shared_slot = pieces.count == 1 && !subject.job.geometry.exclusive;
+    fn of(need: &'a RequestOption, context: RequestContext<'_>) -> Option<Self> {
+        let mut pieces = Pieces::of(need, context.cluster, true)?;
+        let is_one_shared_slot = pieces.count == 1 && !context.job.geometry.exclusive;
         if !pieces.apart && !is_one_shared_slot {
             return None;
         }
         let used_cores = pieces.cores;
         let needs_whole_nodes = pieces.whole;
         if pieces.count > 1 {
-            let groups = need.nodes(subject.cluster);
+            let groups = need.nodes(context.cluster);
             let sizes: Vec<u32> = groups
                 .iter()
                 .map(|(nodes, _)| nodes.kind.topology.core_count())
@@ -53,22 +53,22 @@ impl<'a> Slots<'a> {
 /// Requests one slot on each host. Two slots that shared a host would each have limits of their
 /// own, which the ranks there could not pool.
 pub fn slot_per_host(
-    subject: RequestContext<'_>,
+    context: RequestContext<'_>,
     needs: &[RequestOption],
 ) -> Result<Request, Diagnostic> {
     let slots = needs
         .iter()
-        .filter_map(|need| Slots::of(need, subject))
+        .filter_map(|need| Slots::of(need, context))
         .min_by_key(|slots| {
             let is_parallel = slots.pieces.count > 1;
             (
                 is_parallel,
-                slots.pieces.max_cores(slots.need, subject.cluster),
+                slots.pieces.max_cores(slots.need, context.cluster),
             )
         })
         .ok_or_else(unlike_slots)?;
     let pieces = &slots.pieces;
-    let mut request = write(subject, slots.need, pieces, slots.used_cores)?;
+    let mut request = write(context, slots.need, pieces, slots.used_cores)?;
     if pieces.cores > slots.used_cores && !slots.needs_whole_nodes {
         let size = if pieces.whole {
             "all".into()
@@ -86,29 +86,29 @@ pub fn slot_per_host(
 /// Requests a slot for each rank, where the job says nothing of nodes and does not fit on one.
 /// Any other job gets a slot on each host.
 pub fn slot_per_rank(
-    subject: RequestContext<'_>,
+    context: RequestContext<'_>,
     needs: &[RequestOption],
 ) -> Result<Request, Diagnostic> {
-    if subject.preview.nodes() > 1 && !subject.job.geometry.exclusive {
+    if context.preview.nodes() > 1 && !context.job.geometry.exclusive {
         for need in needs {
             let ignores_nodes = matches!(need.shape, Shape::Ranks { .. })
                 && !matches!(need.memory, Some(Memory::PerNode(_)));
-            if ignores_nodes && let Some(pieces) = Pieces::of(need, subject.cluster, true) {
-                return write(subject, need, &pieces, pieces.cores);
+            if ignores_nodes && let Some(pieces) = Pieces::of(need, context.cluster, true) {
+                return write(context, need, &pieces, pieces.cores);
             }
         }
     }
-    slot_per_host(subject, needs)
+    slot_per_host(context, needs)
 }
 
 /// Writes the request for a slot for each piece. The job has a use for `used_cores` of a slot's cores.
 fn write(
-    subject: RequestContext<'_>,
+    context: RequestContext<'_>,
     need: &RequestOption,
     pieces: &Pieces,
     used_cores: u32,
 ) -> Result<Request, Diagnostic> {
-    let RequestContext { job, cluster, .. } = subject;
+    let RequestContext { job, cluster, .. } = context;
     let mut request = Request::new(need, pieces.summary(), pieces.max_cores(need, cluster));
     request.slots_per_core = pieces.slots_per_core;
     request.terms.alone = pieces.whole;
@@ -124,7 +124,7 @@ fn write(
         request.add(Directive::new("universe", "vanilla"));
     }
     add_resources(&mut request, need, pieces, used_cores);
-    add_requirements(&mut request, subject, need, pieces);
+    add_requirements(&mut request, context, need, pieces);
     if let Some(group) = &job.account {
         request.add(Directive::new("accounting_group", group).carrying(SchedulerKey::Account));
     }
@@ -184,14 +184,14 @@ fn add_resources(request: &mut Request, need: &RequestOption, pieces: &Pieces, u
 /// Keeps the job to the need's hosts, and an evicted parallel job from starting again.
 fn add_requirements(
     request: &mut Request,
-    subject: RequestContext<'_>,
+    context: RequestContext<'_>,
     need: &RequestOption,
     pieces: &Pieces,
 ) {
     let unwanted_hosts = if pieces.whole {
-        pieces.others(subject)
+        pieces.others(context)
     } else {
-        pieces.strangers(subject)
+        pieces.unplanned_hosts(context)
     };
     let mut requirements = Vec::new();
     if !unwanted_hosts.is_empty() {
@@ -205,7 +205,7 @@ fn add_requirements(
         ));
     }
     // The dedicated scheduler would start an evicted job again on the same claims before it is removed.
-    if !subject.job.requeue && pieces.count != 1 {
+    if !context.job.requeue && pieces.count != 1 {
         requirements.push("MY.LastVacateTime =?= undefined".into());
     }
     if !requirements.is_empty() {

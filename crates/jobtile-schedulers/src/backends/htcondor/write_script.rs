@@ -8,7 +8,7 @@ use super::{HtCondor, request};
 use crate::launchers::driver;
 use crate::launchers::equal_ranks::Ranks;
 use crate::request::{Request, RequestContext};
-use crate::traits::{Bare, Scheduler, ScriptWriter};
+use crate::traits::{Bare, Placeholder, Scheduler, ScriptWriter};
 
 /// Every slot but the first runs this, to fetch and start the command for Open MPI's daemon.
 /// HTCondor's own helper for that adds an option that the daemon of Open MPI 5 refuses. The
@@ -165,10 +165,10 @@ fn shell_commands(body: Vec<String>) -> Vec<String> {
 impl ScriptWriter for HtCondor {
     fn request_for_script(
         &self,
-        subject: RequestContext<'_>,
+        context: RequestContext<'_>,
         needs: &[RequestOption],
     ) -> Result<Request, Diagnostic> {
-        request::slot_per_rank(subject, needs)
+        request::slot_per_rank(context, needs)
     }
 
     fn environment_directive(&self, passes_all: bool) -> Option<&'static str> {
@@ -187,11 +187,11 @@ impl ScriptWriter for HtCondor {
         ]
     }
 
-    fn placeholder(&self, name: &str) -> &'static str {
-        match name {
-            "job_id" => "$(condor_q -jobads \"$_CONDOR_JOB_AD\" -af ClusterId)",
-            "nodes" => "${_CONDOR_NPROCS-1}",
-            _ => "$(hostname)",
+    fn placeholder(&self, placeholder: Placeholder) -> &'static str {
+        match placeholder {
+            Placeholder::JobId => "$(condor_q -jobads \"$_CONDOR_JOB_AD\" -af ClusterId)",
+            Placeholder::Nodes => "${_CONDOR_NPROCS-1}",
+            Placeholder::HeadHost => "$(hostname)",
         }
     }
 
@@ -209,7 +209,7 @@ impl ScriptWriter for HtCondor {
         }
         // A rank that has a slot to itself gets its GPUs from HTCondor, and not from the launcher.
         let gpus = if slots == processes { 0 } else { ranks.gpus };
-        Ranks { gpus, ..*ranks }.suit_mpirun()?;
+        Ranks { gpus, ..*ranks }.check_mpirun()?;
         if slots > 1 && matches!(ranks.launcher, Launcher::Mpi | Launcher::Openmpi) {
             return Ok(open_mpi_on_slots(ranks, slots));
         }

@@ -7,10 +7,11 @@ mod write_script;
 
 use jobtile_core::cluster::{Cluster, SchedulerName, Setting};
 use jobtile_core::diagnostic::{Diagnostic, Diagnostics};
-use jobtile_core::job::{SchedulerKey, Support};
+use jobtile_core::job::SchedulerKey;
 use jobtile_core::request::RequestOption;
 use jobtile_core::units::Seconds;
 
+use crate::answer::Answer;
 use crate::capabilities::{Capabilities, RequestForm};
 use crate::command::{CommandLine, Reply, World};
 use crate::request::{Request, RequestContext, legal_name};
@@ -89,34 +90,31 @@ impl Scheduler for Lsf {
 
     fn request(
         &self,
-        subject: RequestContext<'_>,
+        context: RequestContext<'_>,
         needs: &[RequestOption],
     ) -> Result<Request, Diagnostic> {
-        request::request(subject, needs)
+        request::request(context, needs)
     }
 
-    fn answer(&self, key: SchedulerKey, subject: RequestContext<'_>) -> (Support, String) {
-        let memory_scope = subject.cluster.settings.get(Setting::LsfMemoryScope);
-        let (status, note) = match key {
-            SchedulerKey::Memory if memory_scope.is_some() => (Support::Enforced, "rusage and -M"),
-            SchedulerKey::Memory => (
-                Support::Enforced,
-                "rusage and -M; before LSF 10.1.0.9, state `[lsf] memory_scope`",
-            ),
-            SchedulerKey::Sweep => (Support::Enforced, "-J"),
-            SchedulerKey::Gpus => (Support::Enforced, "-gpu, for this job alone"),
-            SchedulerKey::Queue => (Support::Enforced, "-q"),
-            SchedulerKey::Features => (
-                Support::Enforced,
+    fn answer(&self, key: SchedulerKey, context: RequestContext<'_>) -> Answer {
+        let memory_scope = context.cluster.settings.get(Setting::LsfMemoryScope);
+        match key {
+            SchedulerKey::Memory if memory_scope.is_some() => Answer::enforced("rusage and -M"),
+            SchedulerKey::Memory => {
+                Answer::enforced("rusage and -M; before LSF 10.1.0.9, state `[lsf] memory_scope`")
+            }
+            SchedulerKey::Sweep => Answer::enforced("-J"),
+            SchedulerKey::Gpus => Answer::enforced("-gpu, for this job alone"),
+            SchedulerKey::Queue => Answer::enforced("-q"),
+            SchedulerKey::Features => Answer::enforced(
                 "by the hosts' features in the cluster file, or else as resources in select[]",
             ),
-            SchedulerKey::Exclusive => (Support::Enforced, "-x, if the queue allows it"),
-            SchedulerKey::Walltime => (Support::Enforced, "-W, and jobtile's own clock"),
-            SchedulerKey::Account => (Support::Enforced, "-P"),
-            SchedulerKey::Qos => (Support::Enforced, "-sla"),
-            SchedulerKey::Requeue => (Support::Enforced, "-r or -rn"),
-        };
-        (status, note.into())
+            SchedulerKey::Exclusive => Answer::enforced("-x, if the queue allows it"),
+            SchedulerKey::Walltime => Answer::enforced("-W, and jobtile's own clock"),
+            SchedulerKey::Account => Answer::enforced("-P"),
+            SchedulerKey::Qos => Answer::enforced("-sla"),
+            SchedulerKey::Requeue => Answer::enforced("-r or -rn"),
+        }
     }
 
     fn directive_prefix(&self) -> &'static str {

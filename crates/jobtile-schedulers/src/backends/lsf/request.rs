@@ -13,10 +13,10 @@ use crate::request::{Directive, Request, RequestContext, add_native, legal_name,
 
 /// Writes the request for the first of `needs` that can be asked for with certainty.
 pub fn request(
-    subject: RequestContext<'_>,
+    context: RequestContext<'_>,
     needs: &[RequestOption],
 ) -> Result<Request, Diagnostic> {
-    let RequestContext { job, cluster, .. } = subject;
+    let RequestContext { job, cluster, .. } = context;
     let geometry = &job.geometry;
     let by_nodes = cluster.settings.get(Setting::LsfRequest) == Some("nodes");
     let (need, mut pieces) = first_sure_need(cluster, needs, by_nodes).ok_or_else(unlike_slots)?;
@@ -29,9 +29,9 @@ pub fn request(
     if by_nodes {
         request.add(Directive::new("-nnodes", pieces.count));
     } else {
-        add_slots(&mut request, subject, &pieces);
+        add_slots(&mut request, context, &pieces);
     }
-    if !geometry.features.is_empty() && !subject.states_features() {
+    if !geometry.features.is_empty() && !context.states_features() {
         request.add(
             Directive::new(
                 "-R",
@@ -40,7 +40,7 @@ pub fn request(
             .carrying(SchedulerKey::Features),
         );
     }
-    if !pieces.others(subject).is_empty() {
+    if !pieces.others(context).is_empty() {
         let hosts: Vec<String> = need.hosts.iter().collect();
         request.add(Directive::new("-m", format!("\"{}\"", hosts.join(" "))).choosing_hosts());
         request.summary += &format!(", among {}", need.hosts);
@@ -135,7 +135,7 @@ fn topics(directive: &str) -> Vec<String> {
 }
 
 /// Adds the options that ask for slots, with their spread, memory and GPUs.
-fn add_slots(request: &mut Request, subject: RequestContext<'_>, pieces: &Pieces) {
+fn add_slots(request: &mut Request, context: RequestContext<'_>, pieces: &Pieces) {
     let slots = pieces.slots();
     request.add(Directive::new("-n", pieces.count * u64::from(slots)));
     if pieces.apart {
@@ -151,11 +151,11 @@ fn add_slots(request: &mut Request, subject: RequestContext<'_>, pieces: &Pieces
         );
     }
     if let Some(memory) = request.need.memory {
-        add_memory(request, subject, pieces, memory);
+        add_memory(request, context, pieces, memory);
     }
     let gpus = request.need.gpus;
     if gpus > 0 {
-        let model = match &subject.job.geometry.gpu_type {
+        let model = match &context.job.geometry.gpu_type {
             Some(name) => format!(":gmodel={name}"),
             None => String::new(),
         };
@@ -175,8 +175,8 @@ fn add_slots(request: &mut Request, subject: RequestContext<'_>, pieces: &Pieces
 ///
 /// A site that states its scope gets the same figure for both. Elsewhere the reservation names its own scope, and the
 /// limit is the whole job's, which is the one figure that no site's reading makes too small.
-fn add_memory(request: &mut Request, subject: RequestContext<'_>, pieces: &Pieces, memory: Memory) {
-    let settings = &subject.cluster.settings;
+fn add_memory(request: &mut Request, context: RequestContext<'_>, pieces: &Pieces, memory: Memory) {
+    let settings = &context.cluster.settings;
     let unit = settings.get(Setting::LsfMemoryUnit);
     let per_piece = match memory {
         Memory::PerCore(per_core) => per_core.0 * u64::from(pieces.cores),

@@ -2,7 +2,7 @@
 
 use super::Lsf;
 use crate::launchers::equal_ranks::{self, Ranks};
-use crate::traits::ScriptWriter;
+use crate::traits::{Placeholder, ScriptWriter};
 
 impl ScriptWriter for Lsf {
     fn environment_directive(&self, passes_all: bool) -> Option<&'static str> {
@@ -18,11 +18,11 @@ impl ScriptWriter for Lsf {
         directives
     }
 
-    fn placeholder(&self, name: &str) -> &'static str {
-        match name {
-            "job_id" => "${LSB_JOBID}",
-            "nodes" => "$(sort -u \"$LSB_DJOB_HOSTFILE\" | wc -l)",
-            _ => "$(hostname)",
+    fn placeholder(&self, placeholder: Placeholder) -> &'static str {
+        match placeholder {
+            Placeholder::JobId => "${LSB_JOBID}",
+            Placeholder::Nodes => "$(sort -u \"$LSB_DJOB_HOSTFILE\" | wc -l)",
+            Placeholder::HeadHost => "$(hostname)",
         }
     }
 

@@ -9,10 +9,11 @@ mod write_script;
 
 use jobtile_core::cluster::{Cluster, SchedulerName, Setting};
 use jobtile_core::diagnostic::{Diagnostic, Diagnostics};
-use jobtile_core::job::{SchedulerKey, Support};
+use jobtile_core::job::SchedulerKey;
 use jobtile_core::request::RequestOption;
 use jobtile_core::units::Seconds;
 
+use crate::answer::Answer;
 use crate::capabilities::{Capabilities, RequestForm};
 use crate::command::{CommandLine, Reply, World};
 use crate::request::{Request, RequestContext, legal_name};
@@ -65,9 +66,9 @@ impl Pbs {
     }
 
     /// Whether the cluster file says how to ask for a type of GPU.
-    fn knows_gpu_types(self, subject: RequestContext<'_>) -> bool {
-        let resource = subject.cluster.settings.get(Setting::PbsGpuTypeResource);
-        subject.states_gpu_types() || self == Self::Pro && resource.is_some()
+    fn knows_gpu_types(self, context: RequestContext<'_>) -> bool {
+        let resource = context.cluster.settings.get(Setting::PbsGpuTypeResource);
+        context.states_gpu_types() || self == Self::Pro && resource.is_some()
     }
 
     /// Returns the value of `-W` that makes a job wait for the end of these jobs.
@@ -186,64 +187,55 @@ impl Scheduler for Pbs {
 
     fn request(
         &self,
-        subject: RequestContext<'_>,
+        context: RequestContext<'_>,
         needs: &[RequestOption],
     ) -> Result<Request, Diagnostic> {
-        request::request(*self, subject, needs)
+        request::request(*self, context, needs)
     }
 
-    fn answer(&self, key: SchedulerKey, subject: RequestContext<'_>) -> (Support, String) {
-        let knows_types = self.knows_gpu_types(subject);
-        let (status, note) = match key {
-            SchedulerKey::Memory => (
-                Support::Enforced,
-                self.pick("mem in each chunk", "pmem for each core"),
-            ),
-            SchedulerKey::Gpus if subject.job.geometry.gpu_type.is_some() && !knows_types => (
-                Support::Refused,
-                "a GPU's type is a site's own resource; state it in the cluster file",
-            ),
-            SchedulerKey::Gpus if *self == Self::Torque => (
-                Support::Enforced,
-                "gpus on each node; ranks get those in PBS_GPUFILE",
-            ),
-            SchedulerKey::Gpus => (
-                Support::Approximated,
+    fn answer(&self, key: SchedulerKey, context: RequestContext<'_>) -> Answer {
+        let knows_types = self.knows_gpu_types(context);
+        match key {
+            SchedulerKey::Memory => {
+                Answer::enforced(self.pick("mem in each chunk", "pmem for each core"))
+            }
+            SchedulerKey::Gpus if context.job.geometry.gpu_type.is_some() && !knows_types => {
+                Answer::refused(
+                    "a GPU's type is a site's own resource; state it in the cluster file",
+                )
+            }
+            SchedulerKey::Gpus if *self == Self::Torque => {
+                Answer::enforced("gpus on each node; ranks get those in PBS_GPUFILE")
+            }
+            SchedulerKey::Gpus => Answer::approximated(
                 "they are reserved, but a rank gets the right ones only if the site sets CUDA_VISIBLE_DEVICES",
             ),
             SchedulerKey::Features if *self == Self::Torque => {
-                (Support::Enforced, "as node properties")
+                Answer::enforced("as node properties")
             }
-            SchedulerKey::Features if subject.states_features() => {
-                (Support::Enforced, "by naming hosts that have them")
+            SchedulerKey::Features if context.states_features() => {
+                Answer::enforced("by naming hosts that have them")
             }
-            SchedulerKey::Features => (
-                Support::Refused,
-                "features are a site's own resources; use [native.pbs] chunk",
-            ),
-            SchedulerKey::Queue => (Support::Enforced, "-q"),
-            SchedulerKey::Exclusive => (Support::Enforced, self.pick("place=exclhost", "-n")),
-            SchedulerKey::Walltime => (Support::Enforced, "-l walltime, and jobtile's own clock"),
-            SchedulerKey::Account => (Support::Enforced, "-A"),
-            SchedulerKey::Qos => (
-                Support::Refused,
-                "a quality of service is a site's own resource; use native options",
-            ),
+            SchedulerKey::Features => {
+                Answer::refused("features are a site's own resources; use [native.pbs] chunk")
+            }
+            SchedulerKey::Queue => Answer::enforced("-q"),
+            SchedulerKey::Exclusive => Answer::enforced(self.pick("place=exclhost", "-n")),
+            SchedulerKey::Walltime => Answer::enforced("-l walltime, and jobtile's own clock"),
+            SchedulerKey::Account => Answer::enforced("-A"),
+            SchedulerKey::Qos => {
+                Answer::refused("a quality of service is a site's own resource; use native options")
+            }
             SchedulerKey::Requeue
-                if *self == Self::Pro && !subject.job.requeue && subject.job.members() > 1 =>
+                if *self == Self::Pro && !context.job.requeue && context.job.members() > 1 =>
             {
-                (
-                    Support::Approximated,
-                    "PBS takes an array only if it may be run again",
-                )
+                Answer::approximated("PBS takes an array only if it may be run again")
             }
-            SchedulerKey::Requeue => (Support::Enforced, "-r"),
-            SchedulerKey::Sweep => (
-                Support::Enforced,
-                self.pick("-J, whose throttle needs PBS 2021 or later", "-t"),
-            ),
-        };
-        (status, note.into())
+            SchedulerKey::Requeue => Answer::enforced("-r"),
+            SchedulerKey::Sweep => {
+                Answer::enforced(self.pick("-J, whose throttle needs PBS 2021 or later", "-t"))
+            }
+        }
     }
 
     fn directive_prefix(&self) -> &'static str {

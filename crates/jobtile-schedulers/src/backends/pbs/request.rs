@@ -15,8 +15,8 @@ use crate::request::{Directive, Request, RequestContext, add_native, legal_name,
 use crate::traits::Scheduler;
 
 /// Whether Torque's scheduler could put two nodes of the request on one host.
-fn may_be_packed(subject: RequestContext<'_>, pieces: &Pieces) -> bool {
-    let mut sizes = subject
+fn may_be_packed(context: RequestContext<'_>, pieces: &Pieces) -> bool {
+    let mut sizes = context
         .cluster
         .nodes()
         .iter()
@@ -25,14 +25,14 @@ fn may_be_packed(subject: RequestContext<'_>, pieces: &Pieces) -> bool {
 }
 
 /// Whether the job depends on more of a host than its number of CPUs.
-fn is_choosy(dialect: Pbs, subject: RequestContext<'_>, pieces: &Pieces) -> bool {
-    let geometry = &subject.job.geometry;
-    let classes = &subject.preview.runs[0].share.rules.classes;
+fn is_choosy(dialect: Pbs, context: RequestContext<'_>, pieces: &Pieces) -> bool {
+    let geometry = &context.job.geometry;
+    let classes = &context.preview.runs[0].share.rules.classes;
     pieces.whole
         || classes.iter().any(|class| class.unit == Unit::Hwthread)
         || geometry.hosts.is_some()
         || !geometry.demands.is_empty()
-        || geometry.gpu_type.is_some() && subject.states_gpu_types()
+        || geometry.gpu_type.is_some() && context.states_gpu_types()
         || geometry.mixed_nodes == MixedNodes::Forbid
         || geometry
             .features
@@ -44,18 +44,18 @@ fn is_choosy(dialect: Pbs, subject: RequestContext<'_>, pieces: &Pieces) -> bool
 /// Whether a host that was not planned for could fail the job, rather than only mix its kinds of node.
 ///
 /// Neither PBS nor Torque can leave hosts out, so the request must then name those that it wants.
-fn must_name_hosts(dialect: Pbs, subject: RequestContext<'_>, pieces: &Pieces) -> bool {
-    let cluster = subject.cluster;
+fn must_name_hosts(dialect: Pbs, context: RequestContext<'_>, pieces: &Pieces) -> bool {
+    let cluster = context.cluster;
     let packs_nodes =
         dialect == Pbs::Torque && cluster.settings.get(Setting::TorqueNodes) == Some("packed");
-    if packs_nodes && may_be_packed(subject, pieces) {
+    if packs_nodes && may_be_packed(context, pieces) {
         return true;
     }
-    let unplanned = pieces.strangers(subject);
+    let unplanned = pieces.unplanned_hosts(context);
     if unplanned.is_empty() {
         return false;
     }
-    if is_choosy(dialect, subject, pieces) {
+    if is_choosy(dialect, context, pieces) {
         return true;
     }
     cluster.nodes().iter().any(|nodes| {
@@ -67,16 +67,16 @@ fn must_name_hosts(dialect: Pbs, subject: RequestContext<'_>, pieces: &Pieces) -
 /// Finds the first need that can be asked for with certainty, and its pieces.
 fn first_sure_need<'a>(
     dialect: Pbs,
-    subject: RequestContext<'_>,
+    context: RequestContext<'_>,
     needs: &'a [RequestOption],
 ) -> Option<(&'a RequestOption, Pieces)> {
     for need in needs {
-        let Some(pieces) = Pieces::of(need, subject.cluster, false) else {
+        let Some(pieces) = Pieces::of(need, context.cluster, false) else {
             continue;
         };
         // Named hosts need a fixed number of them. Chunks that share a host would each ask for the node's memory.
         let has_node_memory = matches!(need.memory, Some(Memory::PerNode(_)));
-        if pieces.apart || !must_name_hosts(dialect, subject, &pieces) && !has_node_memory {
+        if pieces.apart || !must_name_hosts(dialect, context, &pieces) && !has_node_memory {
             return Some((need, pieces));
         }
     }
@@ -86,11 +86,11 @@ fn first_sure_need<'a>(
 /// Writes the request for the first of `needs` that can be asked for with certainty.
 pub fn request(
     dialect: Pbs,
-    subject: RequestContext<'_>,
+    context: RequestContext<'_>,
     needs: &[RequestOption],
 ) -> Result<Request, Diagnostic> {
-    let RequestContext { job, cluster, .. } = subject;
-    let (need, pieces) = first_sure_need(dialect, subject, needs).ok_or_else(unlike_slots)?;
+    let RequestContext { job, cluster, .. } = context;
+    let (need, pieces) = first_sure_need(dialect, context, needs).ok_or_else(unlike_slots)?;
     let mut request = Request::new(need, pieces.summary(), pieces.max_cores(need, cluster));
     request.slots_per_core = pieces.slots_per_core;
     request.terms.alone = pieces.whole || job.geometry.exclusive;
@@ -101,7 +101,7 @@ pub fn request(
     request.add(Directive::new("-S", "/bin/bash"));
 
     let mut named = None;
-    if must_name_hosts(dialect, subject, &pieces) {
+    if must_name_hosts(dialect, context, &pieces) {
         let mut idle_first = pieces.hosts.difference(&cluster.busy);
         idle_first.extend(&pieces.hosts.intersection(&cluster.busy));
         let hosts = idle_first.slice(0, pieces.count);
@@ -110,7 +110,7 @@ pub fn request(
         named = Some(hosts);
     } else if job.geometry.mixed_nodes == MixedNodes::Avoid
         && pieces.count > 1
-        && !pieces.strangers(subject).is_empty()
+        && !pieces.unplanned_hosts(context).is_empty()
     {
         request.approximations.push((
             Key::MixedNodes,
@@ -126,8 +126,8 @@ pub fn request(
         None => None,
     };
     match dialect {
-        Pbs::Pro => add_chunks(&mut request, subject, &pieces, named, bytes_per_piece),
-        Pbs::Torque => add_nodes(&mut request, subject, &pieces, named, bytes_per_piece),
+        Pbs::Pro => add_chunks(&mut request, context, &pieces, named, bytes_per_piece),
+        Pbs::Torque => add_nodes(&mut request, context, &pieces, named, bytes_per_piece),
     }
     // An exclusive node is the job's whole, however few of its cores the request had to name.
     if pieces.whole {
@@ -156,12 +156,12 @@ pub fn request(
 /// Adds the `select` and `place` resources of PBS.
 fn add_chunks(
     request: &mut Request,
-    subject: RequestContext<'_>,
+    context: RequestContext<'_>,
     pieces: &Pieces,
     named: Option<HostList>,
     bytes_per_piece: Option<u64>,
 ) {
-    let settings = &subject.cluster.settings;
+    let settings = &context.cluster.settings;
     let processes = if pieces.cores.is_multiple_of(pieces.ranks) {
         pieces.ranks
     } else {
@@ -181,12 +181,12 @@ fn add_chunks(
         let resource = settings.get(Setting::PbsGpuResource).unwrap_or("ngpus");
         chunk += &format!(":{resource}={}", request.need.gpus);
         if let Some(resource) = settings.get(Setting::PbsGpuTypeResource)
-            && let Some(model) = &subject.job.geometry.gpu_type
+            && let Some(model) = &context.job.geometry.gpu_type
         {
             chunk += &format!(":{resource}={model}");
         }
     }
-    if let Some(native) = subject.job.native(Pbs::Pro.name()) {
+    if let Some(native) = context.job.native(Pbs::Pro.name()) {
         for resource in &native.chunk {
             chunk += &format!(":{resource}");
         }
@@ -214,24 +214,24 @@ fn add_chunks(
 /// Adds Torque's `nodes` resource, and the memory for each core.
 fn add_nodes(
     request: &mut Request,
-    subject: RequestContext<'_>,
+    context: RequestContext<'_>,
     pieces: &Pieces,
     named: Option<HostList>,
     bytes_per_piece: Option<u64>,
 ) {
-    let settings = &subject.cluster.settings;
+    let settings = &context.cluster.settings;
     let mut node = format!("ppn={}", pieces.slots());
     if request.need.gpus > 0 {
         node += &format!(":gpus={}", request.need.gpus);
     }
-    for feature in &subject.job.geometry.features {
+    for feature in &context.job.geometry.features {
         // A choice of features is made by naming the hosts.
         if !feature.contains('|') {
             node += &format!(":{feature}");
         }
     }
     if named.is_none()
-        && may_be_packed(subject, pieces)
+        && may_be_packed(context, pieces)
         && settings.get(Setting::TorqueNodes) != Some("exact")
     {
         request.is_sure = false;

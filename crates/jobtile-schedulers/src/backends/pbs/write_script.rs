@@ -2,7 +2,7 @@
 
 use super::Pbs;
 use crate::launchers::equal_ranks::{self, Ranks};
-use crate::traits::ScriptWriter;
+use crate::traits::{Placeholder, ScriptWriter};
 
 impl ScriptWriter for Pbs {
     fn environment_directive(&self, passes_all: bool) -> Option<&'static str> {
@@ -25,11 +25,11 @@ impl ScriptWriter for Pbs {
         directives
     }
 
-    fn placeholder(&self, name: &str) -> &'static str {
-        match name {
-            "job_id" => "${PBS_JOBID}",
-            "nodes" => "$(sort -u \"$PBS_NODEFILE\" | wc -l)",
-            _ => "$(hostname)",
+    fn placeholder(&self, placeholder: Placeholder) -> &'static str {
+        match placeholder {
+            Placeholder::JobId => "${PBS_JOBID}",
+            Placeholder::Nodes => "$(sort -u \"$PBS_NODEFILE\" | wc -l)",
+            Placeholder::HeadHost => "$(hostname)",
         }
     }
 

@@ -44,19 +44,19 @@ pub fn overridden_environments(
 /// Returns the request that leaves the scheduler most hosts to spare, of those that ask for no more than the job needs.
 /// If all ask for more, returns the smallest.
 pub fn best<'a>(
-    subject: RequestContext<'a>,
+    context: RequestContext<'a>,
     needs: &'a [RequestOption],
     overridden: &'a [ParallelEnvironment],
 ) -> Option<Candidate<'a>> {
-    let queues = queue_choices(subject);
+    let queues = queue_choices(context);
     let has_choice = queues.len() != 1;
     let mut candidates = Vec::new();
     for need in needs {
         for &queue in &queues {
-            if has_choice && exceeds_time_limit(subject, queue) {
+            if has_choice && exceeds_time_limit(context, queue) {
                 continue;
             }
-            let mut found = candidates_in_queue(subject, need, queue, overridden);
+            let mut found = candidates_in_queue(context, need, queue, overridden);
             // Slots are counted queue by queue, so a choice of queue is left open only where that cannot matter.
             if has_choice && queue.is_none() {
                 found.retain(|candidate| candidate.strategy <= Strategy::OneHost);
@@ -66,13 +66,13 @@ pub fn best<'a>(
     }
     candidates
         .into_iter()
-        .min_by_key(|candidate| Preference::of(candidate, subject))
+        .min_by_key(|candidate| Preference::of(candidate, context))
 }
 
 /// Returns the queues that a request could name. `None` leaves the queue to the scheduler.
-fn queue_choices(subject: RequestContext<'_>) -> Vec<Option<&str>> {
-    let cluster = subject.cluster;
-    if let Some(named) = Site::idle(cluster).queue(&subject.job.geometry) {
+fn queue_choices(context: RequestContext<'_>) -> Vec<Option<&str>> {
+    let cluster = context.cluster;
+    if let Some(named) = Site::idle(cluster).queue(&context.job.geometry) {
         return named.split(',').map(Some).collect();
     }
     let mut choices = vec![None];
@@ -83,10 +83,10 @@ fn queue_choices(subject: RequestContext<'_>) -> Vec<Option<&str>> {
     choices
 }
 
-fn exceeds_time_limit(subject: RequestContext<'_>, queue: Option<&str>) -> bool {
+fn exceeds_time_limit(context: RequestContext<'_>, queue: Option<&str>) -> bool {
     if let Some(queue) = queue
-        && let Some(limit) = subject.cluster.walltime_limits.get(queue)
-        && let Some(walltime) = subject.job.walltime
+        && let Some(limit) = context.cluster.walltime_limits.get(queue)
+        && let Some(walltime) = context.job.walltime
     {
         walltime > *limit
     } else {
@@ -96,12 +96,12 @@ fn exceeds_time_limit(subject: RequestContext<'_>, queue: Option<&str>) -> bool 
 
 /// Returns the sure requests for one need in one queue, with no parallel environment and with each that the queue has.
 fn candidates_in_queue<'a>(
-    subject: RequestContext<'a>,
+    context: RequestContext<'a>,
     need: &'a RequestOption,
     queue: Option<&'a str>,
     overridden: &'a [ParallelEnvironment],
 ) -> Vec<Candidate<'a>> {
-    let cluster = subject.cluster;
+    let cluster = context.cluster;
     let mut slot_ratios = Vec::new();
     for (nodes, _) in need.nodes(cluster) {
         slot_ratios.push(nodes.slots_per_core(queue, 1));
@@ -125,7 +125,7 @@ fn candidates_in_queue<'a>(
                 environment,
                 queue,
                 slots_per_core,
-                exclusive: subject.job.geometry.exclusive,
+                exclusive: context.job.geometry.exclusive,
             };
             candidates.extend(search.candidates());
         }
@@ -155,20 +155,20 @@ struct Preference {
 }
 
 impl Preference {
-    fn of(candidate: &Candidate<'_>, subject: RequestContext<'_>) -> Self {
+    fn of(candidate: &Candidate<'_>, context: RequestContext<'_>) -> Self {
         let spare_hosts = if candidate.strategy <= Strategy::AnySpread {
             candidate.hosts.len()
         } else {
             candidate.hosts.len() - candidate.hosts_taken
         };
         let awaited_hosts = if spare_hosts == 0 {
-            candidate.hosts.intersection(&subject.cluster.busy).len()
+            candidate.hosts.intersection(&context.cluster.busy).len()
         } else {
             0
         };
         let cores = candidate.slots / u64::from(candidate.slots_per_core);
         Self {
-            surplus_cores: cores.saturating_sub(subject.preview.cores()),
+            surplus_cores: cores.saturating_sub(context.preview.cores()),
             takes_whole_hosts: candidate.strategy > Strategy::OneHost || candidate.exclusive,
             spare_hosts: Reverse(spare_hosts),
             awaited_hosts,

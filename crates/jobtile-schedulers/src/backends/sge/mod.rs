@@ -13,10 +13,11 @@ mod write_script;
 
 use jobtile_core::cluster::{Cluster, SchedulerName};
 use jobtile_core::diagnostic::{Diagnostic, Diagnostics};
-use jobtile_core::job::{SchedulerKey, Support};
+use jobtile_core::job::SchedulerKey;
 use jobtile_core::request::RequestOption;
 
 use self::resources::memory_resource;
+use crate::answer::Answer;
 use crate::capabilities::{Capabilities, RequestForm};
 use crate::command::{CommandLine, Reply, World};
 use crate::request::{Request, RequestContext, legal_name};
@@ -93,59 +94,52 @@ impl Scheduler for GridEngine {
 
     fn request(
         &self,
-        subject: RequestContext<'_>,
+        context: RequestContext<'_>,
         needs: &[RequestOption],
     ) -> Result<Request, Diagnostic> {
-        request::request(subject, needs)
+        request::request(context, needs)
     }
 
-    fn leave_time_to_end(&self, subject: RequestContext<'_>, request: &mut Request) {
-        request::leave_time_to_end(subject, request);
+    fn leave_time_to_end(&self, context: RequestContext<'_>, request: &mut Request) {
+        request::leave_time_to_end(context, request);
     }
 
-    fn answer(&self, key: SchedulerKey, subject: RequestContext<'_>) -> (Support, String) {
-        let resource = memory_resource(subject.cluster);
-        let is_consumed = subject
+    fn answer(&self, key: SchedulerKey, context: RequestContext<'_>) -> Answer {
+        let resource = memory_resource(context.cluster);
+        let is_consumed = context
             .cluster
             .nodes()
             .iter()
             .any(|nodes| nodes.consumables.contains_key(resource));
         match key {
             SchedulerKey::Memory if is_consumed => {
-                (Support::Enforced, format!("set aside as {resource}"))
+                Answer::enforced(format!("set aside as {resource}"))
             }
-            SchedulerKey::Memory => (
-                Support::Approximated,
-                format!("asked for as {resource}, which the cluster is not known to set aside"),
-            ),
-            SchedulerKey::Gpus => match &subject.cluster.sge.gpu_resource {
+            SchedulerKey::Memory => Answer::approximated(format!(
+                "asked for as {resource}, which the cluster is not known to set aside"
+            )),
+            SchedulerKey::Gpus => match &context.cluster.sge.gpu_resource {
                 Some(resource) if is_of_gpus(resource) => {
-                    (Support::Enforced, format!("by the resource map {resource}"))
+                    Answer::enforced(format!("by the resource map {resource}"))
                 }
-                _ => (
-                    Support::Refused,
-                    "the site has no resource map of GPUs; ask with [native.sge] options".into(),
+                _ => Answer::refused(
+                    "the site has no resource map of GPUs; ask with [native.sge] options",
                 ),
             },
-            SchedulerKey::Queue => (Support::Enforced, "-q".into()),
-            SchedulerKey::Features => (
-                Support::Enforced,
-                "by the hosts' features in the cluster file, or else as -l resources".into(),
+            SchedulerKey::Queue => Answer::enforced("-q"),
+            SchedulerKey::Features => Answer::enforced(
+                "by the hosts' features in the cluster file, or else as -l resources",
             ),
-            SchedulerKey::Exclusive => (
-                Support::Enforced,
-                "by the site's exclusive resource, or by taking all of each host's slots".into(),
+            SchedulerKey::Exclusive => Answer::enforced(
+                "by the site's exclusive resource, or by taking all of each host's slots",
             ),
-            SchedulerKey::Walltime => {
-                (Support::Enforced, "-l h_rt, and jobtile's own clock".into())
+            SchedulerKey::Walltime => Answer::enforced("-l h_rt, and jobtile's own clock"),
+            SchedulerKey::Account => Answer::enforced("-A"),
+            SchedulerKey::Qos => {
+                Answer::refused("Grid Engine has no quality of service; use `queue`")
             }
-            SchedulerKey::Account => (Support::Enforced, "-A".into()),
-            SchedulerKey::Qos => (
-                Support::Refused,
-                "Grid Engine has no quality of service; use `queue`".into(),
-            ),
-            SchedulerKey::Sweep => (Support::Enforced, "-t and -tc".into()),
-            SchedulerKey::Requeue => (Support::Enforced, "-r".into()),
+            SchedulerKey::Sweep => Answer::enforced("-t and -tc"),
+            SchedulerKey::Requeue => Answer::enforced("-r"),
         }
     }
 

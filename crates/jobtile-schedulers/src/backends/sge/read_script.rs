@@ -9,7 +9,8 @@ use jobtile_core::words::list;
 use super::GridEngine;
 use crate::command::CommandLine;
 use crate::directives::header::{
-    Array, Header, Mail, Per, Spanned, Spread, Topic, qsub_logs, value,
+    Array, CountRange, DefaultLogs, Header, Mail, Per, ScopedAmount, Spanned, Spread, Topic,
+    qsub_logs, value,
 };
 use crate::directives::options::{Style, Table};
 use crate::directives::parsed_option::ParsedOption;
@@ -79,7 +80,7 @@ fn time(text: &str) -> Option<u64> {
 }
 
 /// Parses the minimum and maximum of a range of slots such as `4-16`, either end of which may be open.
-fn slot_range(text: &str) -> Option<(u64, u64)> {
+fn slot_range(text: &str) -> Option<CountRange> {
     if text.is_empty() {
         return None;
     }
@@ -92,7 +93,7 @@ fn slot_range(text: &str) -> Option<(u64, u64)> {
         "" => limit,
         last => values::count(last, limit)?,
     };
-    (min <= max).then_some((min, max))
+    (min <= max).then_some(CountRange { min, max })
 }
 
 /// Whether a name matches a pattern, in which `*` stands for any text and `|` separates choices.
@@ -143,14 +144,14 @@ fn is_named_for_one_host(name: &str) -> bool {
 }
 
 /// Reads `-pe NAME SLOTS`.
-fn read_parallel_environment(reader: &mut Reader<'_>, given: &ParsedOption) {
+fn read_parallel_environment(reader: &mut Reader<'_>, option: &ParsedOption) {
     let form = "a name and a number of slots, as in -pe mpi 16";
-    let Some(range) = reader.value(&given.with_value(&given.values[1]), slot_range, form) else {
+    let Some(range) = reader.value(&option.with_value(&option.values[1]), slot_range, form) else {
         return;
     };
-    let (min, max) = range.value;
+    let CountRange { min, max } = range.value;
     let span = range.span;
-    let name = given.text();
+    let name = option.text();
     let rules = matching_rules(reader, name, &span);
 
     let part = reader.header.part();
@@ -178,16 +179,18 @@ fn read_parallel_environment(reader: &mut Reader<'_>, given: &ParsedOption) {
                     .add(Rule::NeverGranted, &span, error.hint(hint));
             }
         }
-        [AllocationRule::OneHost] => part.nodes = Some(Spanned::new((1, 1), &span)),
-        [] if is_named_for_one_host(name) => part.nodes = Some(Spanned::new((1, 1), &span)),
+        [AllocationRule::OneHost] => part.nodes = Some(Spanned::new(CountRange::exactly(1), &span)),
+        [] if is_named_for_one_host(name) => {
+            part.nodes = Some(Spanned::new(CountRange::exactly(1), &span))
+        }
         _ => part.spread = Spread::Unknown,
     }
     reader.header.parallel_environment = Some(Spanned::new(name.into(), &span));
 }
 
 /// Reads `-l hostname=...`. An expression that is more than names and wildcards is kept as it is written.
-fn read_hosts(reader: &mut Reader<'_>, given: &ParsedOption) {
-    let text = given.text().trim_matches(['(', ')']);
+fn read_hosts(reader: &mut Reader<'_>, option: &ParsedOption) {
+    let text = option.text().trim_matches(['(', ')']);
     let hosts: HostList = if text.contains(['!', '&', '?', '[', '@', '(']) {
         HostList::default()
     } else if text.contains('*') {
@@ -197,23 +200,26 @@ fn read_hosts(reader: &mut Reader<'_>, given: &ParsedOption) {
         text.replace('|', ",").parse().unwrap_or_default()
     };
     if hosts.is_empty() {
-        reader.keep(given);
+        reader.keep(option);
     } else {
-        reader.header.hosts = Some(Spanned::new(hosts, &given.span));
+        reader.header.hosts = Some(Spanned::new(hosts, &option.span));
     }
 }
 
-fn read_memory(reader: &mut Reader<'_>, given: &ParsedOption) {
-    let Some(size) = reader.value(given, size, "a number with K, M, G or T and no B, as in 2G")
-    else {
+fn read_memory(reader: &mut Reader<'_>, option: &ParsedOption) {
+    let Some(size) = reader.value(
+        option,
+        size,
+        "a number with K, M, G or T and no B, as in 2G",
+    ) else {
         return;
     };
-    if values::whole(given.text()).is_some_and(|bytes| (1..1 << 20).contains(&bytes)) {
-        reader.unitless_memory(given, "counts bytes", "G");
+    if values::whole(option.text()).is_some_and(|bytes| (1..1 << 20).contains(&bytes)) {
+        reader.unitless_memory(option, "counts bytes", "G");
     }
     let earlier_resource = reader.header.memory_resource.as_ref();
-    if size.value == 0 || earlier_resource.is_some_and(|earlier| *earlier != given.name) {
-        reader.keep(given);
+    if size.value == 0 || earlier_resource.is_some_and(|earlier| *earlier != option.name) {
+        reader.keep(option);
         return;
     }
     let per = match reader.cluster.sge.memory_scope {
@@ -221,53 +227,56 @@ fn read_memory(reader: &mut Reader<'_>, given: &ParsedOption) {
         MemoryScope::Host => Per::Node,
         MemoryScope::Job => Per::Job,
     };
-    reader.header.part().memory = Some(size.map(|bytes| (bytes, per)));
-    reader.header.memory_resource = Some(given.name.clone());
+    reader.header.part().memory = Some(size.map(|bytes| ScopedAmount::new(bytes, per)));
+    reader.header.memory_resource = Some(option.name.clone());
 }
 
 /// Reads one resource of `-l`.
-fn read_resource(reader: &mut Reader<'_>, given: &ParsedOption) {
+fn read_resource(reader: &mut Reader<'_>, option: &ParsedOption) {
     let site = &reader.cluster.sge;
-    let name = given.name.as_str();
+    let name = option.name.as_str();
     let is_exclusive =
         ["excl", "exclusive"].contains(&name) || site.exclusive_resource.as_deref() == Some(name);
     let is_memory = MEMORY.contains(&name) || site.memory_resource.as_deref() == Some(name);
-    let is_unlimited = given.text().eq_ignore_ascii_case("infinity");
+    let is_unlimited = option.text().eq_ignore_ascii_case("infinity");
     if name == "h_rt" && !is_unlimited {
-        reader.header.walltime = reader.value(given, time, "seconds, or all of HH:MM:SS");
+        reader.header.walltime = reader.value(option, time, "seconds, or all of HH:MM:SS");
     } else if name == "h" || name == "hostname" {
-        read_hosts(reader, given);
+        read_hosts(reader, option);
     } else if is_exclusive && name != "h_rt" {
-        let is_on = given.values.is_empty() || values::flag(given.text()) != Some(false);
-        reader.header.exclusive = is_on.then(|| given.span.clone());
+        let is_on = option.values.is_empty() || values::flag(option.text()) != Some(false);
+        reader.header.exclusive = is_on.then(|| option.span.clone());
     } else if is_unlimited {
-        reader.keep(given);
+        reader.keep(option);
     } else if is_memory {
-        read_memory(reader, given);
+        read_memory(reader, option);
     } else if GPUS.contains(&name)
-        && let Some(count) = values::count(given.text(), 256)
+        && let Some(count) = values::count(option.text(), 256)
     {
-        reader.header.part().gpus = Some(Spanned::new((count, Per::Node), &given.span));
+        reader.header.part().gpus = Some(Spanned::new(
+            ScopedAmount::new(count, Per::Node),
+            &option.span,
+        ));
         reader.not_known(
-            &given.span,
+            &option.span,
             format!("`{name}` is read as GPUs on each host, but a site may count it for each slot"),
         );
     } else {
-        reader.keep(given);
+        reader.keep(option);
     }
 }
 
-fn read_resource_list(reader: &mut Reader<'_>, given: &ParsedOption) {
-    for item in given.text().split([',', ' ']) {
+fn read_resource_list(reader: &mut Reader<'_>, option: &ParsedOption) {
+    for item in option.text().split([',', ' ']) {
         if !item.is_empty() {
-            let resource = given.item(item);
+            let resource = option.item(item);
             reader.once(&resource);
             read_resource(reader, &resource);
         }
     }
 }
 
-fn read_path(reader: &mut Reader<'_>, given: &ParsedOption) -> Option<Spanned<SymbolicText>> {
+fn read_path(reader: &mut Reader<'_>, option: &ParsedOption) -> Option<Spanned<SymbolicText>> {
     let patterns = [
         ("$JOB_ID", Piece::JobVariable(JobVariable::ArrayId)),
         ("$JOB_NAME", Piece::JobVariable(JobVariable::JobName)),
@@ -276,8 +285,8 @@ fn read_path(reader: &mut Reader<'_>, given: &ParsedOption) -> Option<Spanned<Sy
         ("$HOME", Piece::JobVariable(JobVariable::Home)),
         ("$HOSTNAME", Piece::Unknown),
     ];
-    let path = given.text().trim_start_matches(':');
-    reader.path(&given.with_value(path), &patterns)
+    let path = option.text().trim_start_matches(':');
+    reader.path(&option.with_value(path), &patterns)
 }
 
 fn is_legal_name(name: &str) -> bool {
@@ -285,23 +294,23 @@ fn is_legal_name(name: &str) -> bool {
         && !name.contains([' ', '/', ':', '@', '\\', '*', '?'])
 }
 
-fn read_name(reader: &mut Reader<'_>, given: &ParsedOption) -> Option<Spanned<String>> {
+fn read_name(reader: &mut Reader<'_>, option: &ParsedOption) -> Option<Spanned<String>> {
     let form = "a name that begins with no digit, and has no space and none of / : @ \\ * ?";
-    reader.value(given, |name| is_legal_name(name).then_some(()), form)?;
-    reader.text(given)
+    reader.value(option, |name| is_legal_name(name).then_some(()), form)?;
+    reader.text(option)
 }
 
 /// Parses the value of `-t`, which counts from 1 and has no `%` limit.
 fn task_range(text: &str) -> Option<Array> {
     let array = values::array(text)?;
-    let counts_from_one = array.ranges.iter().all(|(first, ..)| *first > 0);
+    let counts_from_one = array.ranges.iter().all(|range| range.first > 0);
     (counts_from_one && array.max_running.is_none()).then_some(array)
 }
 
 /// Reads `-tc`, which may stand before or after the `-t` that it limits.
 fn read_task_limit(reader: &mut Reader<'_>) {
     let limit = match reader.earlier("tc").cloned() {
-        Some(given) => reader.value(&given, values::whole, "a whole number"),
+        Some(option) => reader.value(&option, values::whole, "a whole number"),
         None => None,
     };
     if let Some(array) = &mut reader.header.array {
@@ -336,38 +345,38 @@ fn without_binding_instance(directive: &DirectiveLine) -> DirectiveLine {
     directive
 }
 
-fn read_option(reader: &mut Reader<'_>, given: &ParsedOption) {
-    match given.name.as_str() {
-        "pe" => read_parallel_environment(reader, given),
-        "N" => reader.header.name = read_name(reader, given),
-        "q" if given.text().contains('@') => reader.keep(given),
-        "q" => reader.header.queue = reader.word(given),
-        "A" => reader.header.account = reader.word(given),
+fn read_option(reader: &mut Reader<'_>, option: &ParsedOption) {
+    match option.name.as_str() {
+        "pe" => read_parallel_environment(reader, option),
+        "N" => reader.header.name = read_name(reader, option),
+        "q" if option.text().contains('@') => reader.keep(option),
+        "q" => reader.header.queue = reader.word(option),
+        "A" => reader.header.account = reader.word(option),
         "cwd" => reader.header.starts_at_home = false,
         "wd" => {
-            reader.header.directory = read_path(reader, given);
+            reader.header.directory = read_path(reader, option);
             reader.header.starts_at_home = false;
         }
-        "i" => reader.header.stdin = read_path(reader, given),
-        "o" => reader.header.stdout = read_path(reader, given),
-        "e" => reader.header.stderr = read_path(reader, given),
-        "j" => reader.header.joins_output = value(&reader.flag(given)) == Some(true),
-        "r" => reader.header.requeue = reader.flag(given),
-        "S" => reader.header.shell = Some(given.text().into()),
-        "v" => reader.environment(given),
+        "i" => reader.header.stdin = read_path(reader, option),
+        "o" => reader.header.stdout = read_path(reader, option),
+        "e" => reader.header.stderr = read_path(reader, option),
+        "j" => reader.header.joins_output = value(&reader.flag(option)) == Some(true),
+        "r" => reader.header.requeue = reader.flag(option),
+        "S" => reader.header.shell = Some(option.text().into()),
+        "v" => reader.environment(option),
         "V" => reader.header.passes_environment = true,
         "t" => {
             let form = "FIRST-LAST or FIRST-LAST:STEP, from 1 up";
-            reader.header.array = reader.value(given, task_range, form);
+            reader.header.array = reader.value(option, task_range, form);
         }
         "tc" => {}
         "m" => {
-            reader.header.mail.set_events(given.text());
-            reader.keep_as(given, Topic::Mail);
+            reader.header.mail.set_events(option.text());
+            reader.keep_as(option, Topic::Mail);
         }
-        "M" => reader.mail_address(given),
-        "hold_jid" | "hold_jid_ad" => reader.keep_as(given, Topic::Dependency),
-        _ => reader.keep(given),
+        "M" => reader.mail_address(option),
+        "hold_jid" | "hold_jid_ad" => reader.keep_as(option, Topic::Dependency),
+        _ => reader.keep(option),
     }
 }
 
@@ -391,20 +400,20 @@ impl ScriptReader for GridEngine {
         for directive in directives {
             check_quotes(reader, directive);
             let directive = without_binding_instance(directive);
-            for given in reader.options(&directive, OPTIONS) {
-                match given.name.as_str() {
+            for option in reader.options(&directive, OPTIONS) {
+                match option.name.as_str() {
                     "soft" => is_soft = true,
                     "hard" => is_soft = false,
                     "l" | "q" if is_soft => reader.keep(&ParsedOption {
-                        written: format!("-soft {} -hard", given.written),
-                        ..given
+                        written: format!("-soft {} -hard", option.written),
+                        ..option
                     }),
-                    "l" => read_resource_list(reader, &given),
+                    "l" => read_resource_list(reader, &option),
                     // These options may be repeated.
-                    "v" | "ac" | "hold_jid" | "q" | "m" | "M" => read_option(reader, &given),
+                    "v" | "ac" | "hold_jid" | "q" | "m" | "M" => read_option(reader, &option),
                     _ => {
-                        reader.once(&given);
-                        read_option(reader, &given);
+                        reader.once(&option);
+                        read_option(reader, &option);
                     }
                 }
             }
@@ -434,8 +443,8 @@ impl ScriptReader for GridEngine {
         &["SGE_", "NSLOTS", "NHOSTS", "PE_HOSTFILE"]
     }
 
-    fn unset(&self, fact: JobVariable, header: &Header) -> Option<&'static str> {
-        match fact {
+    fn unset(&self, variable: JobVariable, header: &Header) -> Option<&'static str> {
+        match variable {
             JobVariable::ArrayIndex if header.array.is_none() => Some("there is no -t"),
             JobVariable::HostCounts if header.parallel_environment.is_none() => {
                 Some("there is no -pe")
@@ -457,8 +466,8 @@ impl ScriptReader for GridEngine {
         Some(command.into())
     }
 
-    fn in_log_name(&self, fact: JobVariable) -> Option<&'static str> {
-        match fact {
+    fn in_log_name(&self, variable: JobVariable) -> Option<&'static str> {
+        match variable {
             JobVariable::JobId | JobVariable::ArrayId => Some("$JOB_ID"),
             JobVariable::ArrayIndex => Some("$TASK_ID"),
             JobVariable::User => Some("$USER"),
@@ -467,13 +476,13 @@ impl ScriptReader for GridEngine {
         }
     }
 
-    fn default_logs(&self, header: &Header) -> [Option<SymbolicText>; 2] {
+    fn default_logs(&self, header: &Header) -> DefaultLogs {
         qsub_logs(header, ".")
     }
 
     fn array_directives(&self, array: &Array, _: &str) -> Option<Vec<String>> {
         // `-t` takes only one range, which must count from 1 up.
-        if !matches!(array.ranges[..], [(1.., ..)]) {
+        if !matches!(array.ranges[..], [range] if range.first > 0) {
             return None;
         }
         let mut directives = vec![format!("-t {}", array.list())];

@@ -17,15 +17,15 @@ use crate::request::{
 
 /// Writes the best sure request for any of `needs`.
 pub fn request(
-    subject: RequestContext<'_>,
+    context: RequestContext<'_>,
     needs: &[RequestOption],
 ) -> Result<Request, Diagnostic> {
-    let RequestContext { job, cluster, .. } = subject;
-    let needs = on_one_host_if_gpus(subject, needs)?;
+    let RequestContext { job, cluster, .. } = context;
+    let needs = on_one_host_if_gpus(context, needs)?;
     let native = job.native(SchedulerName::Sge);
     let mut request = match native.and_then(|native| native.slot_per_process.as_deref()) {
-        Some(resource) => slot_trick::request(subject, &needs[0], resource)?,
-        None => sure_request(subject, &needs)?,
+        Some(resource) => slot_trick::request(context, &needs[0], resource)?,
+        None => sure_request(context, &needs)?,
     };
     let gpus = request.need.gpus;
     if gpus > 0
@@ -40,7 +40,7 @@ pub fn request(
     request
         .directives
         .insert(1, Directive::new("-S", "/bin/bash"));
-    if !subject.states_features() {
+    if !context.states_features() {
         for feature in &job.geometry.features {
             request.add(Directive::new("-l", feature).carrying(SchedulerKey::Features));
         }
@@ -73,13 +73,13 @@ pub fn request(
 }
 
 fn sure_request(
-    subject: RequestContext<'_>,
+    context: RequestContext<'_>,
     needs: &[RequestOption],
 ) -> Result<Request, Diagnostic> {
-    let overridden = choose::overridden_environments(subject.cluster, needs);
-    match choose::best(subject, needs, &overridden) {
-        Some(candidate) => Ok(write_candidate(&candidate, subject.cluster)),
-        None => Err(refusal(subject, &needs[0])),
+    let overridden = choose::overridden_environments(context.cluster, needs);
+    match choose::best(context, needs, &overridden) {
+        Some(candidate) => Ok(write_candidate(&candidate, context.cluster)),
+        None => Err(refusal(context, &needs[0])),
     }
 }
 
@@ -88,8 +88,8 @@ fn sure_request(
 /// Grid Engine kills without warning, both at `h_rt` and for `qdel`, unless it is asked for notice.
 ///
 /// `s_rt` would not do: the job is killed as soon as the queue's `notify` time after it has passed.
-pub fn leave_time_to_end(subject: RequestContext<'_>, request: &mut Request) {
-    let cluster = subject.cluster;
+pub fn leave_time_to_end(context: RequestContext<'_>, request: &mut Request) {
+    let cluster = context.cluster;
     // A job that asks for these signals itself has a program that expects them.
     let asks_for_notice = request.directives.iter().any(|directive| {
         directive.option.contains("-notify") || directive.option.contains("s_rt=")
@@ -101,7 +101,7 @@ pub fn leave_time_to_end(subject: RequestContext<'_>, request: &mut Request) {
         );
         request.terms.gets_notices = true;
     }
-    let Some(walltime) = subject.job.walltime else {
+    let Some(walltime) = context.job.walltime else {
         return;
     };
     let longer = Seconds(walltime.0 + TIME_TO_END);
@@ -116,7 +116,7 @@ pub fn leave_time_to_end(subject: RequestContext<'_>, request: &mut Request) {
         walltime.0 >= 10 * TIME_TO_END
     };
     if may_pass_a_limit {
-        request.end_early(subject.job);
+        request.end_early(context.job);
         return;
     }
     if let Some(limit) = request
@@ -133,11 +133,11 @@ pub fn leave_time_to_end(subject: RequestContext<'_>, request: &mut Request) {
 
 /// Keeps a job with GPUs to one host, since only there does Grid Engine tell it the right ids of a resource map.
 fn on_one_host_if_gpus(
-    subject: RequestContext<'_>,
+    context: RequestContext<'_>,
     needs: &[RequestOption],
 ) -> Result<Vec<RequestOption>, Diagnostic> {
     let mut needs = needs.to_vec();
-    if subject.cluster.sge.gpu_resource.is_some() && subject.job.geometry.wants_gpus() {
+    if context.cluster.sge.gpu_resource.is_some() && context.job.geometry.wants_gpus() {
         needs.retain(|need| {
             matches!(
                 need.shape,
@@ -248,8 +248,8 @@ fn write_candidate(candidate: &Candidate<'_>, cluster: &Cluster) -> Request {
 }
 
 /// Explains that no parallel environment suits a need, and how an administrator can add one.
-fn refusal(subject: RequestContext<'_>, need: &RequestOption) -> Diagnostic {
-    let cluster = subject.cluster;
+fn refusal(context: RequestContext<'_>, need: &RequestOption) -> Diagnostic {
+    let cluster = context.cluster;
     let (cores, wanted) = match need.shape {
         Shape::Ranks { cores, .. } => (
             cores,
@@ -264,7 +264,7 @@ fn refusal(subject: RequestContext<'_>, need: &RequestOption) -> Diagnostic {
             ),
         ),
         Shape::WholeNodes { nodes, .. } => (
-            subject.preview.runs[0].topology.core_count(),
+            context.preview.runs[0].topology.core_count(),
             format!("give {}", count(nodes, "whole host")),
         ),
     };
@@ -290,11 +290,11 @@ fn refusal(subject: RequestContext<'_>, need: &RequestOption) -> Diagnostic {
     if cluster.parallel_environments.is_empty() {
         error = error.note("the cluster states no parallel environment; `jobtile cluster --format toml` lists them on the cluster itself");
     }
-    if subject.job.geometry.exclusive && cluster.sge.exclusive_resource.is_none() {
+    if context.job.geometry.exclusive && cluster.sge.exclusive_resource.is_none() {
         error = error.note("the site has no resource for exclusive hosts");
     }
     let queue = Site::idle(cluster)
-        .queue(&subject.job.geometry)
+        .queue(&context.job.geometry)
         .or(cluster.queues().first().copied())
         .unwrap_or("all.q");
     error.hint(format!(

@@ -37,11 +37,11 @@ impl HostGroup {
 
 /// Writes the request for a job that sets `slot_per_process` to the consumable `resource`.
 pub fn request(
-    subject: RequestContext<'_>,
+    context: RequestContext<'_>,
     need: &RequestOption,
     resource: &str,
 ) -> Result<Request, Diagnostic> {
-    let RequestContext { job, cluster, .. } = subject;
+    let RequestContext { job, cluster, .. } = context;
     let Shape::Ranks { processes, cores } = need.shape else {
         let cause = "needs equal ranks, with no limits, totals or tile";
         return Err(refusal(job, cause, REMOVE_IT));

@@ -7,7 +7,8 @@ use jobtile_formats::syntax::xml;
 use roxmltree::Node;
 
 use crate::command::{CommandLine, Reply, World};
-use crate::submission::{Observation, Phase, SubmitFailure, task_numbers};
+use crate::directives::values::task_numbers;
+use crate::submission::{Observation, Phase, SubmitFailure};
 
 /// Reads the new job's id from the reply of `qsub`.
 pub fn submitted_id(reply: &Reply) -> Result<String, SubmitFailure> {

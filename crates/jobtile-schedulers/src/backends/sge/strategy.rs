@@ -284,7 +284,7 @@ impl<'a> Search<'a> {
         true
     }
 
-    /// Builds the request for `slots` from these supplies, if the site could grant it.
+    /// Builds the request for `slots` from these supplies, if the site could allocate it.
     ///
     /// `min_slots` is the fewest slots that the job may get on a host.
     fn candidate(

@@ -2,7 +2,7 @@
 
 use super::GridEngine;
 use crate::launchers::equal_ranks::{self, Ranks};
-use crate::traits::ScriptWriter;
+use crate::traits::{Placeholder, ScriptWriter};
 
 impl ScriptWriter for GridEngine {
     fn preamble(&self) -> &'static [&'static str] {
@@ -25,11 +25,11 @@ impl ScriptWriter for GridEngine {
         directives
     }
 
-    fn placeholder(&self, name: &str) -> &'static str {
-        match name {
-            "job_id" => "${JOB_ID}",
-            "nodes" => "${NHOSTS}",
-            _ => "${HOSTNAME}",
+    fn placeholder(&self, placeholder: Placeholder) -> &'static str {
+        match placeholder {
+            Placeholder::JobId => "${JOB_ID}",
+            Placeholder::Nodes => "${NHOSTS}",
+            Placeholder::HeadHost => "${HOSTNAME}",
         }
     }
 

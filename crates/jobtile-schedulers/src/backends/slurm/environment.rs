@@ -86,22 +86,22 @@ fn is_memory(option: &str) -> bool {
 pub fn overridden(stated: &[ParsedOption], world: &dyn World) -> Vec<Diagnostic> {
     let mut warnings = Vec::new();
     for name in world.variable_names() {
-        let Some(option) = option_of(&name) else {
+        let Some(option_name) = option_of(&name) else {
             continue;
         };
         let Some(value) = world.variable(&name) else {
             continue;
         };
-        let rival = stated
-            .iter()
-            .rfind(|given| given.name == option || is_memory(&given.name) && is_memory(&option));
-        let Some(given) = rival else { continue };
-        if given.name == option && given.text() == value {
+        let rival = stated.iter().rfind(|option| {
+            option.name == option_name || is_memory(&option.name) && is_memory(&option_name)
+        });
+        let Some(option) = rival else { continue };
+        if option.name == option_name && option.text() == value {
             continue;
         }
         let message = format!("{name}={value} is set in your shell, and wins over this directive");
         let warning = Diagnostic::warning(message)
-            .at([given.span.clone()])
+            .at([option.span.clone()])
             .hint(format!("for the script's own value, `unset {name}`"));
         warnings.push(warning);
     }

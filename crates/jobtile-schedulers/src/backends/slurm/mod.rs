@@ -14,11 +14,12 @@ mod write_script;
 
 use jobtile_core::cluster::{Cluster, Facts, SchedulerName};
 use jobtile_core::diagnostic::{Diagnostic, Diagnostics};
-use jobtile_core::job::{Launcher, SchedulerKey, Support};
+use jobtile_core::job::{Launcher, SchedulerKey};
 use jobtile_core::request::RequestOption;
 use jobtile_core::units::Seconds;
 
 use self::environment::{SITE_VARIABLES, unfiltered};
+use crate::answer::Answer;
 use crate::capabilities::{Capabilities, RequestForm};
 use crate::command::{CommandLine, NoReply, Reply, World};
 use crate::request::{Directive, Request, RequestContext};
@@ -28,7 +29,7 @@ use crate::submission::{
 };
 use crate::traits::{Scheduler, ScriptReader};
 
-/// The scheduler Slurm, and the dialect of its batch scripts.
+/// The scheduler Slurm, and the reader and writer of its batch scripts.
 pub struct Slurm;
 
 /// Begins the `sbatch` command for a request.
@@ -156,13 +157,13 @@ impl Scheduler for Slurm {
 
     fn request(
         &self,
-        subject: RequestContext<'_>,
+        context: RequestContext<'_>,
         needs: &[RequestOption],
     ) -> Result<Request, Diagnostic> {
-        request::request(subject, needs)
+        request::request(context, needs)
     }
 
-    fn answer(&self, key: SchedulerKey, _: RequestContext<'_>) -> (Support, String) {
+    fn answer(&self, key: SchedulerKey, _: RequestContext<'_>) -> Answer {
         let note = match key {
             SchedulerKey::Memory => "set aside by Slurm",
             SchedulerKey::Gpus => "granted by Slurm; each rank gets the nearest of those",
@@ -175,7 +176,7 @@ impl Scheduler for Slurm {
             SchedulerKey::Sweep => "--array",
             SchedulerKey::Requeue => "--requeue or --no-requeue",
         };
-        (Support::Enforced, note.into())
+        Answer::enforced(note)
     }
 
     fn directive_prefix(&self) -> &'static str {
@@ -226,7 +227,7 @@ impl Scheduler for Slurm {
 
     fn of_any_one_kind(
         &self,
-        subject: RequestContext<'_>,
+        context: RequestContext<'_>,
         needs: &[RequestOption],
         world: Option<&dyn World>,
     ) -> Option<(RequestOption, Directive)> {
@@ -234,7 +235,7 @@ impl Scheduler for Slurm {
         if world.is_some_and(|world| world.variable("SBATCH_CONSTRAINT").is_some()) {
             return None;
         }
-        request::of_any_one_kind(subject, needs)
+        request::of_any_one_kind(context, needs)
     }
 
     fn try_request(&self, request: &Request, world: &dyn World) -> Option<Trial> {

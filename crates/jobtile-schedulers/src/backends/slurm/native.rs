@@ -5,8 +5,8 @@ use jobtile_core::cluster::SchedulerName;
 use crate::request::RequestContext;
 
 /// Returns the options that the job passes to Slurm as they are written.
-pub(super) fn native_options(subject: RequestContext<'_>) -> impl Iterator<Item = &String> {
-    subject
+pub(super) fn native_options(context: RequestContext<'_>) -> impl Iterator<Item = &String> {
+    context
         .job
         .native(SchedulerName::Slurm)
         .into_iter()

@@ -16,23 +16,23 @@ use crate::request::{Directive, Request, RequestContext, add_native, legal_name}
 
 /// Writes the directives for the first of `needs` whose form of memory the site accepts.
 pub fn request(
-    subject: RequestContext<'_>,
+    context: RequestContext<'_>,
     needs: &[RequestOption],
 ) -> Result<Request, Diagnostic> {
-    let only_per_node = subject.cluster.settings.get(Setting::SlurmMemoryScope) == Some("node");
+    let only_per_node = context.cluster.settings.get(Setting::SlurmMemoryScope) == Some("node");
     let need = needs
         .iter()
         .find(|need| !(only_per_node && matches!(need.memory, Some(Memory::PerCore(_)))))
         .unwrap_or(&needs[0]);
-    let job = subject.job;
+    let job = context.job;
     let geometry = &job.geometry;
-    let mut request = geometry_options(subject, need);
+    let mut request = geometry_options(context, need);
     request
         .directives
         .insert(0, Directive::new("--job-name", legal_name(&job.name)));
-    let queue = Site::idle(subject.cluster).queue(geometry);
+    let queue = Site::idle(context.cluster).queue(geometry);
     if let Some(queue) = queue
-        && names_partition(subject, need)
+        && names_partition(context, need)
     {
         request.add(Directive::new("--partition", queue).carrying(SchedulerKey::Queue));
     }
@@ -48,7 +48,7 @@ pub fn request(
                 .carrying(SchedulerKey::Features),
         );
     }
-    choose_hosts(&mut request, subject, queue);
+    choose_hosts(&mut request, context, queue);
     if let Some(walltime) = job.walltime {
         // Slurm counts whole minutes.
         request.add(
@@ -65,18 +65,18 @@ pub fn request(
         })
         .carrying(SchedulerKey::Requeue),
     );
-    add_native_options(&mut request, subject)?;
+    add_native_options(&mut request, context)?;
     Ok(request)
 }
 
 /// Adds the job's native options, and joins the lists that both they and the request have.
 fn add_native_options(
     request: &mut Request,
-    subject: RequestContext<'_>,
+    context: RequestContext<'_>,
 ) -> Result<(), Diagnostic> {
-    let can_join_exclusions = native_options(subject)
+    let can_join_exclusions = native_options(context)
         .all(|option| is_exclusion_list(option) || !has_topic(option, "exclude"));
-    add_native(request, subject.job, SchedulerName::Slurm, |option| {
+    add_native(request, context.job, SchedulerName::Slurm, |option| {
         let is_joined = can_join_exclusions && is_exclusion_list(option);
         if is_joined || uses_one_thread(option).is_some() {
             Vec::new()
@@ -116,15 +116,15 @@ fn constraint(features: &[String]) -> String {
 
 /// Whether the request names its partition. A site may choose the partition by rules of its
 /// own, so it is left to the site unless the request counts on it.
-fn names_partition(subject: RequestContext<'_>, need: &RequestOption) -> bool {
-    let geometry = &subject.job.geometry;
+fn names_partition(context: RequestContext<'_>, need: &RequestOption) -> bool {
+    let geometry = &context.job.geometry;
     let counts_on_the_nodes = matches!(need.shape, Shape::WholeNodes { .. })
         || geometry.hosts.is_some()
         || !geometry.demands.is_empty()
         || geometry.mixed_nodes == MixedNodes::Forbid;
-    let has_native_partition = native_options(subject).any(|option| has_topic(option, "partition"));
+    let has_native_partition = native_options(context).any(|option| has_topic(option, "partition"));
     geometry.queue.is_some()
-        || !subject.cluster.site_chooses_queue
+        || !context.cluster.site_chooses_queue
         || counts_on_the_nodes && !has_native_partition
 }
 
@@ -132,12 +132,12 @@ fn names_partition(subject: RequestContext<'_>, need: &RequestOption) -> bool {
 /// Slurm keep the job to whichever kind is free first. That takes a feature for each kind that no
 /// other node of the partition has.
 pub fn of_any_one_kind(
-    subject: RequestContext<'_>,
+    context: RequestContext<'_>,
     needs: &[RequestOption],
 ) -> Option<(RequestOption, Directive)> {
-    let cluster = subject.cluster;
-    let geometry = &subject.job.geometry;
-    let has_constraint = native_options(subject).any(|option| has_topic(option, "constraint"));
+    let cluster = context.cluster;
+    let geometry = &context.job.geometry;
+    let has_constraint = native_options(context).any(|option| has_topic(option, "constraint"));
     if has_constraint || !geometry.features.is_empty() {
         return None;
     }
@@ -234,19 +234,19 @@ fn join_lists(request: &mut Request, option: &str) {
 }
 
 /// `--nodelist` demands every host that it names, so a choice among hosts is made by excluding the others.
-fn choose_hosts(request: &mut Request, subject: RequestContext<'_>, queue: Option<&str>) {
+fn choose_hosts(request: &mut Request, context: RequestContext<'_>, queue: Option<&str>) {
     let hosts = request.need.hosts.clone();
     let mut others = HostList::default();
     let mut may_return = HostList::default();
-    for nodes in subject.cluster.nodes() {
+    for nodes in context.cluster.nodes() {
         if queue.is_some_and(|queue| !nodes.serves(queue)) {
             continue;
         }
         // Slurm passes over a host that is down by itself, and may use it once it is mended.
         let suits =
-            subject.job.geometry.hosts.is_none() && !nodes.hosts.intersection(&hosts).is_empty();
+            context.job.geometry.hosts.is_none() && !nodes.hosts.intersection(&hosts).is_empty();
         if suits && !matches!(request.need.shape, Shape::WholeNodes { .. }) {
-            may_return.extend(&nodes.hosts.intersection(&subject.cluster.down));
+            may_return.extend(&nodes.hosts.intersection(&context.cluster.down));
         }
         others.extend(&nodes.hosts.difference(&hosts).difference(&may_return));
     }
@@ -257,7 +257,7 @@ fn choose_hosts(request: &mut Request, subject: RequestContext<'_>, queue: Optio
     if request
         .nodes()
         .is_some_and(|(nodes, _)| nodes == hosts.len())
-        && names_partition(subject, &request.need)
+        && names_partition(context, &request.need)
     {
         request.add(Directive::new("--nodelist", hosts.without_suffixes()).choosing_hosts());
     } else {

@@ -14,14 +14,14 @@ use crate::request::{Directive, Request, RequestContext};
 type Eligible<'a> = [(&'a NodeGroup, HostList)];
 
 /// Begins a request with the options that give its size.
-pub(super) fn geometry_options(subject: RequestContext<'_>, need: &RequestOption) -> Request {
-    let geometry = &subject.job.geometry;
-    let eligible = need.nodes(subject.cluster);
+pub(super) fn geometry_options(context: RequestContext<'_>, need: &RequestOption) -> Request {
+    let geometry = &context.job.geometry;
+    let eligible = need.nodes(context.cluster);
     let is_uniform = eligible
         .iter()
         .all(|(nodes, _)| cpus_per_core_of(nodes) == cpus_per_core_of(eligible[0].0));
     let wants_one_thread =
-        native_options(subject).any(|option| uses_one_thread(option) == Some(true));
+        native_options(context).any(|option| uses_one_thread(option) == Some(true));
     let cpus_per_core = if is_uniform && !wants_one_thread {
         cpus_per_core_of(eligible[0].0)
     } else {
@@ -52,7 +52,7 @@ pub(super) fn geometry_options(subject: RequestContext<'_>, need: &RequestOption
     if need.gpus > 0 && request.nodes().is_some() {
         add_gpus_per_node(&mut request, need.gpus, geometry, &eligible);
     }
-    match accepted_memory(subject, need, &eligible) {
+    match accepted_memory(context, need, &eligible) {
         Some(Memory::PerCore(memory)) => {
             let mebibytes = memory.0.div_ceil(MIB * u64::from(cpus_per_core));
             request.add(
@@ -67,7 +67,7 @@ pub(super) fn geometry_options(subject: RequestContext<'_>, need: &RequestOption
             );
             request.terms.memory_bytes = Some(memory.0);
         }
-        None if states_memory(subject.job) => {
+        None if states_memory(context.job) => {
             request.add(
                 Directive::new("--mem", "0")
                     .carrying(SchedulerKey::Memory)
@@ -190,14 +190,14 @@ fn add_gpus_per_node(
 
 /// Returns the need's memory, turned into memory per core if the site accepts only that form.
 fn accepted_memory(
-    subject: RequestContext<'_>,
+    context: RequestContext<'_>,
     need: &RequestOption,
     eligible: &Eligible<'_>,
 ) -> Option<Memory> {
     let Some(Memory::PerNode(per_node)) = need.memory else {
         return need.memory;
     };
-    if subject.cluster.settings.get(Setting::SlurmMemoryScope) != Some("cpu") {
+    if context.cluster.settings.get(Setting::SlurmMemoryScope) != Some("cpu") {
         return need.memory;
     }
     let cores = match need.shape {

@@ -6,7 +6,8 @@ use jobtile_core::units::{MAX_SECONDS, Seconds};
 
 use super::environment::unfiltered;
 use crate::command::{Reply, World};
-use crate::submission::{Observation, Phase, SubmitFailure, task_numbers};
+use crate::directives::values::task_numbers;
+use crate::submission::{Observation, Phase, SubmitFailure};
 
 /// So many ids fit in one argument with room to spare.
 const IDS_PER_QUERY: usize = 5000;

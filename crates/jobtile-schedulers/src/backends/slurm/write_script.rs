@@ -4,7 +4,7 @@ use super::Slurm;
 use crate::launchers::equal_ranks::Ranks;
 use crate::launchers::srun::{before_srun, plugin_in_script};
 use crate::launchers::srun_plugins::Plugin;
-use crate::traits::ScriptWriter;
+use crate::traits::{Placeholder, ScriptWriter};
 
 const HOSTS: &str = "scontrol show hostnames";
 
@@ -29,11 +29,11 @@ impl ScriptWriter for Slurm {
         directives
     }
 
-    fn placeholder(&self, name: &str) -> &'static str {
-        match name {
-            "job_id" => "${SLURM_JOB_ID}",
-            "nodes" => "${SLURM_JOB_NUM_NODES}",
-            _ => "${SLURMD_NODENAME}",
+    fn placeholder(&self, placeholder: Placeholder) -> &'static str {
+        match placeholder {
+            Placeholder::JobId => "${SLURM_JOB_ID}",
+            Placeholder::Nodes => "${SLURM_JOB_NUM_NODES}",
+            Placeholder::HeadHost => "${SLURMD_NODENAME}",
         }
     }
 
@@ -42,7 +42,7 @@ impl ScriptWriter for Slurm {
     }
 
     fn launch(&self, ranks: &Ranks<'_>) -> Result<Vec<String>, &'static str> {
-        if ranks.is_cyclic && ranks.request.nodes().is_some() && ranks.on_every_host().is_none() {
+        if ranks.is_cyclic && ranks.request.nodes().is_some() && ranks.ranks_per_host().is_none() {
             return Err("a cyclic order over unevenly filled nodes");
         }
         if matches!(ranks.plugin, Plugin::Missing(_)) {
@@ -70,7 +70,7 @@ impl ScriptWriter for Slurm {
             Some(_) => {
                 let awk = format!(
                     "{{ for (i = 0; i < {}; i++) print $1 }}",
-                    ranks.on_each_host()
+                    ranks.awk_ranks_per_host()
                 );
                 lines.insert(
                     0,

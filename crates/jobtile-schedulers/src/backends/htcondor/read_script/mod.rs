@@ -14,7 +14,10 @@ use jobtile_core::units::{MAX_SECONDS, MIB};
 use super::HtCondor;
 use super::macros::{CLUSTER, ITEM, Macros, PROCESS, as_shell, split};
 use crate::command::CommandLine;
-use crate::directives::header::{Array, Header, Mail, NativeOption, Per, Spanned, Topic, value};
+use crate::directives::header::{
+    Array, DefaultLogs, Header, IndexRange, Mail, NativeOption, Per, ScopedAmount, Spanned, Topic,
+    value,
+};
 use crate::directives::parsed_option::ParsedOption;
 use crate::directives::reader::Reader;
 use crate::directives::rule::{Findings, Rule};
@@ -41,33 +44,37 @@ const SIZE_COMMANDS: [&str; 4] = [
 ];
 
 /// Reads how many jobs a `queue` makes, from a count or from the items of `queue NAME in (a, b)`.
-fn read_queue(reader: &mut Reader<'_>, given: &ParsedOption, macros: &mut Macros) {
-    let expanded = macros.expand(given.text());
-    let text = expanded.text().unwrap_or(given.text());
+fn read_queue(reader: &mut Reader<'_>, option: &ParsedOption, macros: &mut Macros) {
+    let expanded = macros.expand(option.text());
+    let text = expanded.text().unwrap_or(option.text());
     let words: Vec<&str> = text
         .split([' ', '\t', '\n', ',', '(', ')'])
         .filter(|word| !word.is_empty())
         .collect();
     let count = match &words[..] {
         [] => 1,
-        [_] => value(&reader.count(&given.with_value(text), 1_000_000u32)).unwrap_or(1),
+        [_] => value(&reader.count(&option.with_value(text), 1_000_000u32)).unwrap_or(1),
         ["in", items @ ..] => read_items(reader, macros, "item", items),
         [name, "in", items @ ..] if values::whole(name).is_none() => {
             read_items(reader, macros, name, items)
         }
         _ => {
             let message = "the jobs that this line queues are known only when it is submitted";
-            reader.not_known(&given.span, message.into());
-            reader.keep(given);
+            reader.not_known(&option.span, message.into());
+            reader.keep(option);
             1
         }
     };
     if count > 1 || !reader.header.items.is_empty() {
         let array = Array {
-            ranges: vec![(0, count.max(1) - 1, 1)],
+            ranges: vec![IndexRange {
+                first: 0,
+                last: count.max(1) - 1,
+                step: 1,
+            }],
             max_running: None,
         };
-        reader.header.array = Some(Spanned::new(array, &given.span));
+        reader.header.array = Some(Spanned::new(array, &option.span));
     }
 }
 
@@ -82,17 +89,17 @@ fn read_items(reader: &mut Reader<'_>, macros: &mut Macros, name: &str, items: &
 /// matches the job.
 fn figure(
     reader: &mut Reader<'_>,
-    given: &ParsedOption,
+    option: &ParsedOption,
     read: impl Fn(&str) -> Option<u64>,
     form: &str,
 ) -> Option<Spanned<u64>> {
-    let mut text = given.text();
+    let mut text = option.text();
     if let Some((before_comment, _)) = text.split_once('#') {
         text = before_comment.trim();
         let error = Diagnostic::error("HTCondor takes a comment after a value for a part of it");
         reader.findings.add(
             Rule::TrailingComment,
-            &given.span,
+            &option.span,
             error.hint("move it to a line of its own"),
         );
     }
@@ -100,59 +107,59 @@ fn figure(
         || text.contains(['*', '(', '+', '/', '?'])
     {
         reader.not_known(
-            &given.span,
+            &option.span,
             format!(
                 "`{}` is an expression, so its value is not known",
-                given.label
+                option.label
             ),
         );
-        reader.keep(given);
+        reader.keep(option);
         return None;
     }
     reader
-        .value(&given.with_value(text), read, form)
+        .value(&option.with_value(text), read, form)
         .filter(|figure| figure.value > 0)
 }
 
-fn whole_figure(reader: &mut Reader<'_>, given: &ParsedOption, max: u32) -> Option<Spanned<u64>> {
+fn whole_figure(reader: &mut Reader<'_>, option: &ParsedOption, max: u32) -> Option<Spanned<u64>> {
     figure(
         reader,
-        given,
+        option,
         |text| values::whole(text).filter(|count| *count <= max.into()),
         "a whole number",
     )
 }
 
-fn read_size(reader: &mut Reader<'_>, given: &ParsedOption, is_parallel: bool) {
-    match given.name.as_str() {
+fn read_size(reader: &mut Reader<'_>, option: &ParsedOption, is_parallel: bool) {
+    match option.name.as_str() {
         "request_cpus" => {
-            reader.header.part().cpus_per_piece = whole_figure(reader, given, MAX_HWTHREADS)
+            reader.header.part().cpus_per_piece = whole_figure(reader, option, MAX_HWTHREADS)
         }
         "request_gpus" => {
-            reader.header.part().gpus = whole_figure(reader, given, MAX_GPUS).map(per_slot)
+            reader.header.part().gpus = whole_figure(reader, option, MAX_GPUS).map(per_slot)
         }
         "machine_count" if is_parallel => {
-            reader.header.part().slots = whole_figure(reader, given, MAX_PROCESSES)
+            reader.header.part().slots = whole_figure(reader, option, MAX_PROCESSES)
         }
         "request_memory" => {
             let form = "a number with K, M, G or T, as in 2GB";
-            let size = figure(reader, given, |text| values::binary_size(text, MIB), form);
+            let size = figure(reader, option, |text| values::binary_size(text, MIB), form);
             reader.header.part().memory = size.map(per_slot);
         }
-        _ => reader.keep(given),
+        _ => reader.keep(option),
     }
 }
 
-fn per_slot(amount: Spanned<u64>) -> Spanned<(u64, Per)> {
-    amount.map(|amount| (amount, Per::Piece))
+fn per_slot(amount: Spanned<u64>) -> Spanned<ScopedAmount> {
+    amount.map(|quantity| ScopedAmount::new(quantity, Per::Piece))
 }
 
 /// Reads `environment`, which is a quoted list of words, or items with semicolons between them.
-fn read_environment(reader: &mut Reader<'_>, given: &ParsedOption, value: &SymbolicText) {
+fn read_environment(reader: &mut Reader<'_>, option: &ParsedOption, value: &SymbolicText) {
     let items = if value.start().starts_with('"') {
         split(value)
     } else {
-        given
+        option
             .text()
             .split(';')
             .map(|item| item.trim().into())
@@ -162,59 +169,59 @@ fn read_environment(reader: &mut Reader<'_>, given: &ParsedOption, value: &Symbo
         if let Some((name, _)) = item.start().split_once('=')
             && fields::is_variable(name)
         {
-            let value = Spanned::new(item.after(name.len() + 1), &given.span);
+            let value = Spanned::new(item.after(name.len() + 1), &option.span);
             reader.header.environment.push((name.into(), value));
         }
     }
 }
 
 /// Returns a command's value as a path, unless it is empty.
-fn path(value: SymbolicText, given: &ParsedOption) -> Option<Spanned<SymbolicText>> {
+fn path(value: SymbolicText, option: &ParsedOption) -> Option<Spanned<SymbolicText>> {
     if value.0.is_empty() {
         return None;
     }
-    Some(Spanned::new(value, &given.span))
+    Some(Spanned::new(value, &option.span))
 }
 
-fn read_command(reader: &mut Reader<'_>, given: &ParsedOption, value: SymbolicText) {
-    match given.name.as_str() {
-        "batch_name" => reader.header.name = reader.text(given),
-        "accounting_group" => reader.header.account = reader.word(given),
+fn read_command(reader: &mut Reader<'_>, option: &ParsedOption, value: SymbolicText) {
+    match option.name.as_str() {
+        "batch_name" => reader.header.name = reader.text(option),
+        "accounting_group" => reader.header.account = reader.word(option),
         "allowed_execute_duration" => {
             reader.header.walltime = figure(
                 reader,
-                given,
+                option,
                 |text| values::count(text, MAX_SECONDS),
                 "seconds",
             )
         }
-        "initialdir" | "initial_dir" => reader.header.directory = path(value, given),
-        "input" => reader.header.stdin = path(value, given),
-        "output" => reader.header.stdout = path(value, given),
-        "error" => reader.header.stderr = path(value, given),
+        "initialdir" | "initial_dir" => reader.header.directory = path(value, option),
+        "input" => reader.header.stdin = path(value, option),
+        "output" => reader.header.stdout = path(value, option),
+        "error" => reader.header.stderr = path(value, option),
         "max_materialize" => {
             if let Some(array) = &mut reader.header.array {
                 array.value.max_running = value.number().filter(|max| *max > 0);
             }
         }
-        "environment" => read_environment(reader, given, &value),
+        "environment" => read_environment(reader, option, &value),
         "notification" => {
-            let event = given.text().to_ascii_lowercase();
+            let event = option.text().to_ascii_lowercase();
             reader.header.mail.at_end = event == "always" || event == "complete";
             reader.header.mail.on_failure = event != "never";
-            reader.keep_as(given, Topic::Mail);
+            reader.keep_as(option, Topic::Mail);
         }
-        "notify_user" => reader.mail_address(given),
+        "notify_user" => reader.mail_address(option),
         "universe"
-            if ["vanilla", "parallel"].contains(&given.text().to_ascii_lowercase().as_str()) => {}
-        "getenv" => reader.header.passes_environment = values::flag(given.text()) == Some(true),
+            if ["vanilla", "parallel"].contains(&option.text().to_ascii_lowercase().as_str()) => {}
+        "getenv" => reader.header.passes_environment = values::flag(option.text()) == Some(true),
         "executable" | "arguments" => {}
         // A shared file system is what every other scheduler has.
         "should_transfer_files" | "transfer_executable"
-            if values::flag(given.text()) == Some(false) => {}
-        _ => reader.header.kept.push(NativeOption {
-            text: given.written.clone(),
-            span: given.span.clone(),
+            if values::flag(option.text()) == Some(false) => {}
+        _ => reader.header.native_options.push(NativeOption {
+            text: option.written.clone(),
+            span: option.span.clone(),
             topic: Topic::Other,
         }),
     }
@@ -222,10 +229,10 @@ fn read_command(reader: &mut Reader<'_>, given: &ParsedOption, value: SymbolicTe
 
 /// Reads the program and its arguments as shell code.
 fn read_program(reader: &mut Reader<'_>, commands: &[ParsedOption], macros: &Macros) {
-    let Some(executable) = commands.iter().find(|given| given.name == "executable") else {
+    let Some(executable) = commands.iter().find(|command| command.name == "executable") else {
         return;
     };
-    let arguments = commands.iter().find(|given| given.name == "arguments");
+    let arguments = commands.iter().find(|command| command.name == "arguments");
     let mut program = macros.expand(executable.text());
     if !executable.text().contains('/') {
         program = [SymbolicText::from("./"), program].into_iter().collect();
@@ -235,7 +242,7 @@ fn read_program(reader: &mut Reader<'_>, commands: &[ParsedOption], macros: &Mac
         words.extend(split(&macros.expand(arguments.text())));
     }
     let code = match &words[..] {
-        [shell, option, code] if shell.start().ends_with("sh") && option.text() == Some("-c") => {
+        [shell, flag, code] if shell.start().ends_with("sh") && flag.text() == Some("-c") => {
             code.text().map(|code| code.trim().to_owned())
         }
         [first, rest @ ..] if first.text() == Some("/usr/bin/env") && !rest.is_empty() => {
@@ -300,16 +307,18 @@ impl<'a> Description<'a> {
     }
 
     /// Takes in a command, which also defines the macro of its name.
-    fn define(&mut self, given: ParsedOption) {
+    fn define(&mut self, option: ParsedOption) {
         // A value may use the macro's earlier value. The limit keeps it from doubling on every line.
-        let earlier = match self.macros.texts.get(&given.name) {
+        let earlier = match self.macros.texts.get(&option.name) {
             Some(earlier) if earlier.len() < 1 << 12 => earlier.as_str(),
             _ => "",
         };
-        let text = given.text().replace(&format!("$({})", given.name), earlier);
-        self.macros.texts.insert(given.name.clone(), text);
-        self.commands.retain(|command| command.name != given.name);
-        self.commands.push(given);
+        let text = option
+            .text()
+            .replace(&format!("$({})", option.name), earlier);
+        self.macros.texts.insert(option.name.clone(), text);
+        self.commands.retain(|command| command.name != option.name);
+        self.commands.push(option);
     }
 
     fn is_parallel(&self) -> bool {
@@ -319,23 +328,23 @@ impl<'a> Description<'a> {
 
     /// Reads the commands in force at a `queue`. After the first `queue`, only the sizes are read.
     fn read_commands(&self, reader: &mut Reader<'_>, is_first_queue: bool) {
-        for given in &self.commands {
-            let value = self.macros.expand(given.text());
-            let given = given.with_value(value.text().unwrap_or(given.text()));
-            if SIZE_COMMANDS.contains(&given.name.as_str()) {
-                read_size(reader, &given, self.is_parallel());
+        for option in &self.commands {
+            let value = self.macros.expand(option.text());
+            let option = option.with_value(value.text().unwrap_or(option.text()));
+            if SIZE_COMMANDS.contains(&option.name.as_str()) {
+                read_size(reader, &option, self.is_parallel());
                 continue;
             }
             if !is_first_queue {
                 continue;
             }
-            if !is_known(&given.name) {
-                if self.used_macros.contains(given.name.as_str()) {
+            if !is_known(&option.name) {
+                if self.used_macros.contains(option.name.as_str()) {
                     continue;
                 }
-                warn_of_misspelling(reader, &given);
+                warn_of_misspelling(reader, &option);
             }
-            read_command(reader, &given, value);
+            read_command(reader, &option, value);
         }
     }
 }
@@ -347,18 +356,18 @@ fn is_known(name: &str) -> bool {
         || name.starts_with("my.")
 }
 
-fn warn_of_misspelling(reader: &mut Reader<'_>, given: &ParsedOption) {
-    let Some(right) = nearest(&given.name, COMMANDS.split_whitespace()) else {
+fn warn_of_misspelling(reader: &mut Reader<'_>, option: &ParsedOption) {
+    let Some(right) = nearest(&option.name, COMMANDS.split_whitespace()) else {
         return;
     };
     let warning = Diagnostic::warning(format!(
         "`{}` is no command, so HTCondor takes it for a macro that nothing uses",
-        given.label
+        option.label
     ));
     let warning = warning.hint(format!("did you mean `{right}`?"));
     reader
         .findings
-        .add(Rule::UnknownOption, &given.span, warning);
+        .add(Rule::UnknownOption, &option.span, warning);
 }
 
 impl ScriptReader for HtCondor {
@@ -386,12 +395,12 @@ impl ScriptReader for HtCondor {
         let mut description = Description::new(&lowercase_text);
         let mut has_queue = false;
         for directive in directives {
-            let given = as_command(directive);
-            if given.name != "queue" {
-                description.define(given);
+            let option = as_command(directive);
+            if option.name != "queue" {
+                description.define(option);
             } else if !has_queue {
                 has_queue = true;
-                read_queue(reader, &given, &mut description.macros);
+                read_queue(reader, &option, &mut description.macros);
                 description.read_commands(reader, true);
                 read_program(reader, &description.commands, &description.macros);
             } else if description.is_parallel() {
@@ -400,8 +409,8 @@ impl ScriptReader for HtCondor {
             } else {
                 let message = "this line queues further jobs, and only the first `queue` is read";
                 let warning = Diagnostic::warning(message);
-                reader.findings.add(Rule::NotKnown, &given.span, warning);
-                reader.keep(&given);
+                reader.findings.add(Rule::NotKnown, &option.span, warning);
+                reader.keep(&option);
                 break;
             }
         }
@@ -441,21 +450,28 @@ impl ScriptReader for HtCondor {
         (slots == 1).then(|| "hostname".into())
     }
 
-    fn in_log_name(&self, fact: JobVariable) -> Option<&'static str> {
-        match fact {
+    fn in_log_name(&self, variable: JobVariable) -> Option<&'static str> {
+        match variable {
             JobVariable::JobId | JobVariable::ArrayId => Some("$(Cluster)"),
             JobVariable::ArrayIndex => Some("$(Process)"),
             _ => None,
         }
     }
 
-    fn default_logs(&self, _: &Header) -> [Option<SymbolicText>; 2] {
-        [None, None]
+    fn default_logs(&self, _: &Header) -> DefaultLogs {
+        DefaultLogs::default()
     }
 
     fn array_directives(&self, array: &Array, _: &str) -> Option<Vec<String>> {
         // HTCondor numbers its jobs from 0, one by one.
-        if !matches!(array.ranges[..], [(0, _, 1)]) {
+        if !matches!(
+            array.ranges[..],
+            [IndexRange {
+                first: 0,
+                step: 1,
+                ..
+            }]
+        ) {
             return None;
         }
         let mut commands = Vec::new();

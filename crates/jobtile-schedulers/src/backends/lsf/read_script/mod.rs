@@ -9,7 +9,9 @@ use jobtile_core::job::MAX_PROCESSES;
 use self::resources::{read_gpus, read_requirement, read_size};
 use super::Lsf;
 use crate::command::CommandLine;
-use crate::directives::header::{Array, Header, Mail, Part, Per, Spanned, Topic, value};
+use crate::directives::header::{
+    Array, CountRange, DefaultLogs, Header, Mail, Part, Per, Spanned, Topic, value,
+};
 use crate::directives::options::{Style, Table};
 use crate::directives::parsed_option::ParsedOption;
 use crate::directives::reader::Reader;
@@ -28,9 +30,9 @@ const OPTIONS: Table = Table {
         smt= sp= stage= step_cgroup= T= t= ti tty U= u= ul v= W= w= wa= We= wt= x XF Zs",
 };
 
-fn read_path(reader: &mut Reader<'_>, given: &ParsedOption) -> Option<Spanned<SymbolicText>> {
+fn read_path(reader: &mut Reader<'_>, option: &ParsedOption) -> Option<Spanned<SymbolicText>> {
     reader.path(
-        given,
+        option,
         &[
             ("%J", Piece::JobVariable(JobVariable::ArrayId)),
             ("%I", Piece::JobVariable(JobVariable::ArrayIndex)),
@@ -40,38 +42,38 @@ fn read_path(reader: &mut Reader<'_>, given: &ParsedOption) -> Option<Spanned<Sy
 }
 
 /// Parses the minimum and maximum of `-n`, which is one number or `MIN,MAX`.
-fn slot_range(text: &str) -> Option<(u64, u64)> {
+fn slot_range(text: &str) -> Option<CountRange> {
     let (min, max) = text.split_once(',').unwrap_or((text, text));
     let min = values::count(min, MAX_PROCESSES.into())?;
     let max = values::count(max, MAX_PROCESSES.into())?;
-    (min <= max).then_some((min, max))
+    (min <= max).then_some(CountRange { min, max })
 }
 
-fn read_slots(reader: &mut Reader<'_>, given: &ParsedOption) {
-    let Some(range) = reader.value(given, slot_range, "a number of slots, or MIN,MAX") else {
+fn read_slots(reader: &mut Reader<'_>, option: &ParsedOption) {
+    let Some(range) = reader.value(option, slot_range, "a number of slots, or MIN,MAX") else {
         return;
     };
-    let (min, max) = range.value;
+    let CountRange { min, max } = range.value;
     let part = reader.header.part();
     part.slots = Some(Spanned::new(min, &range.span));
     part.max_slots = (max > min).then_some(max);
 }
 
 fn counts_from_one(array: &Array) -> bool {
-    array.ranges.iter().all(|(first, ..)| *first > 0)
+    array.ranges.iter().all(|range| range.first > 0)
 }
 
 /// Reads `-J name`, or `-J name[1-100]%10` for an array.
-fn read_name(reader: &mut Reader<'_>, given: &ParsedOption) {
-    let Some((name, indices)) = given.text().split_once('[') else {
-        reader.header.name = reader.text(&given.with_value(given.text()));
+fn read_name(reader: &mut Reader<'_>, option: &ParsedOption) {
+    let Some((name, indices)) = option.text().split_once('[') else {
+        reader.header.name = reader.text(&option.with_value(option.text()));
         reader.header.array = None;
         return;
     };
-    reader.header.name = reader.text(&given.with_value(name));
+    reader.header.name = reader.text(&option.with_value(name));
     let array = values::array(&indices.replacen(']', "", 1)).filter(counts_from_one);
     let form = "indices from 1 up, as in name[1-100]%10";
-    reader.header.array = reader.value(given, |_| array, form);
+    reader.header.array = reader.value(option, |_| array, form);
 }
 
 /// Parses the value of `-W` as seconds. A host or model may follow after a `/`.
@@ -90,60 +92,60 @@ fn scale_to_blocks(part: &mut Part) {
         cpus.value = cores_per_task * tasks_per_block;
     }
     if let Some(memory) = &mut part.memory
-        && let (bytes, Per::Cpu) = &mut memory.value
+        && memory.value.per == Per::Cpu
     {
-        *bytes = bytes.div_ceil(cores_per_task);
+        memory.value.quantity = memory.value.quantity.div_ceil(cores_per_task);
     }
     if let Some(gpus) = &mut part.gpus
-        && let (count, Per::Piece) = &mut gpus.value
+        && gpus.value.per == Per::Piece
     {
-        *count *= tasks_per_block;
+        gpus.value.quantity *= tasks_per_block;
     }
 }
 
-fn read_option(reader: &mut Reader<'_>, given: &ParsedOption) {
-    match given.name.as_str() {
-        "n" => read_slots(reader, given),
+fn read_option(reader: &mut Reader<'_>, option: &ParsedOption) {
+    match option.name.as_str() {
+        "n" => read_slots(reader, option),
         "nnodes" => {
-            let nodes = reader.count(given, MAX_HOSTS);
-            reader.header.part().nodes = nodes.map(|nodes| nodes.map(|count| (count, count)));
-            reader.header.exclusive = Some(given.span.clone());
+            let nodes = reader.count(option, MAX_HOSTS);
+            reader.header.part().nodes = nodes.map(|nodes| nodes.map(CountRange::exactly));
+            reader.header.exclusive = Some(option.span.clone());
             reader.header.counts_cores = false;
         }
-        "J" => read_name(reader, given),
+        "J" => read_name(reader, option),
         "W" => {
             let form = "minutes or HH:MM, with no seconds";
-            reader.header.walltime = reader.value(given, walltime, form);
+            reader.header.walltime = reader.value(option, walltime, form);
         }
-        "q" => reader.header.queue = reader.word(given),
-        "P" => reader.header.account = reader.word(given),
-        "sla" => reader.header.qos = reader.word(given),
-        "x" => reader.header.exclusive = Some(given.span.clone()),
-        "cwd" => reader.header.directory = read_path(reader, given),
-        "i" => reader.header.stdin = read_path(reader, given),
-        "o" | "oo" => reader.header.stdout = read_path(reader, given),
+        "q" => reader.header.queue = reader.word(option),
+        "P" => reader.header.account = reader.word(option),
+        "sla" => reader.header.qos = reader.word(option),
+        "x" => reader.header.exclusive = Some(option.span.clone()),
+        "cwd" => reader.header.directory = read_path(reader, option),
+        "i" => reader.header.stdin = read_path(reader, option),
+        "o" | "oo" => reader.header.stdout = read_path(reader, option),
         "e" | "eo" => {
-            reader.header.stderr = read_path(reader, given);
+            reader.header.stderr = read_path(reader, option);
             reader.header.joins_output = false;
         }
-        "r" | "rn" => reader.header.requeue = Some(Spanned::new(given.name == "r", &given.span)),
-        "env" if given.text().starts_with("all") && !given.text().contains('~') => {
-            reader.environment(given)
+        "r" | "rn" => reader.header.requeue = Some(Spanned::new(option.name == "r", &option.span)),
+        "env" if option.text().starts_with("all") && !option.text().contains('~') => {
+            reader.environment(option)
         }
         "M" => {
-            read_size(reader, given);
-            reader.keep(given);
+            read_size(reader, option);
+            reader.keep(option);
         }
         "B" | "N" | "Ne" => {
             let mail = &mut reader.header.mail;
-            mail.at_start |= given.name == "B";
-            mail.at_end |= given.name == "N";
-            mail.on_failure |= given.name != "B";
-            reader.keep_as(given, Topic::Mail);
+            mail.at_start |= option.name == "B";
+            mail.at_end |= option.name == "N";
+            mail.on_failure |= option.name != "B";
+            reader.keep_as(option, Topic::Mail);
         }
-        "u" => reader.mail_address(given),
-        "w" => reader.keep_as(given, Topic::Dependency),
-        _ => reader.keep(given),
+        "u" => reader.mail_address(option),
+        "w" => reader.keep_as(option, Topic::Dependency),
+        _ => reader.keep(option),
     }
 }
 
@@ -170,25 +172,25 @@ impl ScriptReader for Lsf {
         // Requirements refer to the slots of `-n`, wherever that stands, so they are read last.
         let (requirements, others): (Vec<_>, Vec<_>) = options
             .iter()
-            .partition(|given| given.name == "R" || given.name == "gpu");
-        for given in others {
-            if given.name != "f" {
-                reader.once(given);
+            .partition(|option| option.name == "R" || option.name == "gpu");
+        for option in others {
+            if option.name != "f" {
+                reader.once(option);
             }
-            read_option(reader, given);
+            read_option(reader, option);
         }
-        for given in requirements {
-            if given.name == "gpu" {
-                read_gpus(reader, given);
+        for option in requirements {
+            if option.name == "gpu" {
+                read_gpus(reader, option);
             } else {
-                read_requirement(reader, given);
+                read_requirement(reader, option);
             }
         }
         reader.conflict(["n", "nnodes"], "ask for slots or for nodes");
         if reader.header.parts.iter().any(|part| part.memory.is_some()) {
-            for kept in &mut reader.header.kept {
-                if kept.text.starts_with("-M") {
-                    kept.topic = Topic::Refinement;
+            for native in &mut reader.header.native_options {
+                if native.text.starts_with("-M") {
+                    native.topic = Topic::Refinement;
                 }
             }
         }
@@ -220,8 +222,9 @@ impl ScriptReader for Lsf {
         &["LSB_", "LS_SUBCWD"]
     }
 
-    fn unset(&self, fact: JobVariable, header: &Header) -> Option<&'static str> {
-        (fact == JobVariable::ArrayIndex && header.array.is_none()).then_some("-J names no indices")
+    fn unset(&self, variable: JobVariable, header: &Header) -> Option<&'static str> {
+        (variable == JobVariable::ArrayIndex && header.array.is_none())
+            .then_some("-J names no indices")
     }
 
     fn commands(&self) -> &'static str {
@@ -232,8 +235,8 @@ impl ScriptReader for Lsf {
         Some("cat \"$LSB_DJOB_HOSTFILE\"".into())
     }
 
-    fn in_log_name(&self, fact: JobVariable) -> Option<&'static str> {
-        match fact {
+    fn in_log_name(&self, variable: JobVariable) -> Option<&'static str> {
+        match variable {
             JobVariable::JobId | JobVariable::ArrayId => Some("%J"),
             JobVariable::ArrayIndex => Some("%I"),
             _ => None,
@@ -241,8 +244,8 @@ impl ScriptReader for Lsf {
     }
 
     /// LSF mails the output.
-    fn default_logs(&self, _: &Header) -> [Option<SymbolicText>; 2] {
-        [None, None]
+    fn default_logs(&self, _: &Header) -> DefaultLogs {
+        DefaultLogs::default()
     }
 
     fn array_directives(&self, array: &Array, name: &str) -> Option<Vec<String>> {
@@ -277,9 +280,9 @@ impl ScriptReader for Lsf {
         let mut command = CommandLine::new(["bsub"]);
         let has_description = script
             .header
-            .kept
+            .native_options
             .iter()
-            .any(|kept| kept.text.starts_with("-Jd"));
+            .any(|native| native.text.starts_with("-Jd"));
         if !has_description {
             command = command.args(["-Jd", &format!("jobtile:{}", script.token)]);
         }

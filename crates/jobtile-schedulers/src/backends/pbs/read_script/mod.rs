@@ -8,7 +8,9 @@ use jobtile_core::cluster::SchedulerName;
 use self::parts::read_tasks;
 use super::{Pbs, TOKEN_VARIABLE};
 use crate::command::CommandLine;
-use crate::directives::header::{Array, Header, Mail, Part, Spanned, Topic, qsub_logs, value};
+use crate::directives::header::{
+    Array, DefaultLogs, Header, Mail, Part, Spanned, Topic, qsub_logs, value,
+};
 use crate::directives::options::{Style, Table};
 use crate::directives::parsed_option::ParsedOption;
 use crate::directives::reader::Reader;
@@ -67,7 +69,7 @@ fn joins_output(text: &str) -> Option<bool> {
 
 /// Whether the `-J` of PBS can state an array. It takes one range of several indices.
 fn suits_pro(array: &Array) -> bool {
-    matches!(array.ranges[..], [(first, last, _)] if first < last)
+    matches!(array.ranges[..], [range] if range.first < range.last)
 }
 
 /// Parses the value of Torque's `-t`, which takes no step.
@@ -94,63 +96,65 @@ impl Pbs {
     fn log_path(
         self,
         reader: &mut Reader<'_>,
-        given: &ParsedOption,
+        option: &ParsedOption,
     ) -> Option<Spanned<SymbolicText>> {
         let facts = self.pick(PRO_LOG_PATTERNS, TORQUE_LOG_PATTERNS);
         let patterns: Vec<_> = facts
             .iter()
-            .map(|(pattern, fact)| (*pattern, Piece::JobVariable(*fact)))
+            .map(|(pattern, variable)| (*pattern, Piece::JobVariable(*variable)))
             .collect();
         reader.path(
-            &given.with_value(given.text().trim_start_matches("localhost:")),
+            &option.with_value(option.text().trim_start_matches("localhost:")),
             &patterns,
         )
     }
 
-    fn read_name(self, reader: &mut Reader<'_>, given: &ParsedOption) -> Option<Spanned<String>> {
-        if self == Self::Pro && !given.text().contains('$') {
+    fn read_name(self, reader: &mut Reader<'_>, option: &ParsedOption) -> Option<Spanned<String>> {
+        if self == Self::Pro && !option.text().contains('$') {
             let form = "only letters, digits and - _ + .";
-            reader.value(given, |name| is_legal_pro_name(name).then_some(()), form)?;
+            reader.value(option, |name| is_legal_pro_name(name).then_some(()), form)?;
         }
-        reader.text(given)
+        reader.text(option)
     }
 
-    fn read_option(self, reader: &mut Reader<'_>, given: &ParsedOption) {
-        match given.name.as_str() {
-            "N" => reader.header.name = self.read_name(reader, given),
-            "q" => reader.header.queue = reader.word(given),
-            "A" => reader.header.account = reader.word(given),
-            "o" => reader.header.stdout = self.log_path(reader, given),
-            "e" => reader.header.stderr = self.log_path(reader, given),
+    fn read_option(self, reader: &mut Reader<'_>, option: &ParsedOption) {
+        match option.name.as_str() {
+            "N" => reader.header.name = self.read_name(reader, option),
+            "q" => reader.header.queue = reader.word(option),
+            "A" => reader.header.account = reader.word(option),
+            "o" => reader.header.stdout = self.log_path(reader, option),
+            "e" => reader.header.stderr = self.log_path(reader, option),
             "j" => {
-                let joins = reader.value(given, joins_output, "oe, eo or n");
+                let joins = reader.value(option, joins_output, "oe, eo or n");
                 reader.header.joins_output = value(&joins) == Some(true);
             }
             "d" | "w" => {
-                reader.header.directory = reader.path(given, &[]);
+                reader.header.directory = reader.path(option, &[]);
                 reader.header.starts_at_home = false;
             }
-            "r" => reader.header.requeue = reader.flag(given),
-            "n" => reader.header.exclusive = Some(given.span.clone()),
-            "S" => reader.header.shell = Some(given.text().into()),
-            "v" => reader.environment(given),
+            "r" => reader.header.requeue = reader.flag(option),
+            "n" => reader.header.exclusive = Some(option.span.clone()),
+            "S" => reader.header.shell = Some(option.text().into()),
+            "v" => reader.environment(option),
             "V" => reader.header.passes_environment = true,
             "J" => {
                 let form = "one range of several indices, as in 1-100 or 0-30:3";
                 reader.header.array =
-                    reader.value(given, |text| values::array(text).filter(suits_pro), form);
+                    reader.value(option, |text| values::array(text).filter(suits_pro), form);
             }
             "t" => {
                 let form = "indices as in 1-100 or 1,5,20-40%3";
-                reader.header.array = reader.value(given, torque_array, form);
+                reader.header.array = reader.value(option, torque_array, form);
             }
             "m" => {
-                reader.header.mail.set_events(given.text());
-                reader.keep_as(given, Topic::Mail);
+                reader.header.mail.set_events(option.text());
+                reader.keep_as(option, Topic::Mail);
             }
-            "M" => reader.mail_address(given),
-            "W" if given.text().starts_with("depend=") => reader.keep_as(given, Topic::Dependency),
-            _ => reader.keep(given),
+            "M" => reader.mail_address(option),
+            "W" if option.text().starts_with("depend=") => {
+                reader.keep_as(option, Topic::Dependency)
+            }
+            _ => reader.keep(option),
         }
     }
 }
@@ -172,20 +176,20 @@ impl ScriptReader for Pbs {
         reader.header.starts_at_home = true;
         let mut resources = Vec::new();
         for directive in directives {
-            for given in reader.options(directive, self.pick(PRO, TORQUE)) {
-                match given.name.as_str() {
+            for option in reader.options(directive, self.pick(PRO, TORQUE)) {
+                match option.name.as_str() {
                     "l" => {
-                        for item in values::split_outside_quotes(given.text(), ',') {
+                        for item in values::split_outside_quotes(option.text(), ',') {
                             if !item.is_empty() {
-                                resources.push(given.item(item.trim()));
+                                resources.push(option.item(item.trim()));
                             }
                         }
                     }
-                    "L" => read_tasks(reader, &given),
-                    "v" | "W" => self.read_option(reader, &given),
+                    "L" => read_tasks(reader, &option),
+                    "v" | "W" => self.read_option(reader, &option),
                     _ => {
-                        reader.once(&given);
-                        self.read_option(reader, &given);
+                        reader.once(&option);
+                        self.read_option(reader, &option);
                     }
                 }
             }
@@ -245,8 +249,8 @@ impl ScriptReader for Pbs {
         Some(first.clone())
     }
 
-    fn shell_for(&self, fact: JobVariable) -> Option<&'static str> {
-        (fact == JobVariable::ArrayId).then_some("${PBS_JOBID%%[[.]*}")
+    fn shell_for(&self, variable: JobVariable) -> Option<&'static str> {
+        (variable == JobVariable::ArrayId).then_some("${PBS_JOBID%%[[.]*}")
     }
 
     fn commands(&self) -> &'static str {
@@ -257,22 +261,22 @@ impl ScriptReader for Pbs {
         Some("cat \"$PBS_NODEFILE\"".into())
     }
 
-    fn in_log_name(&self, fact: JobVariable) -> Option<&'static str> {
-        match (self, fact) {
+    fn in_log_name(&self, variable: JobVariable) -> Option<&'static str> {
+        match (self, variable) {
             (Self::Pro, JobVariable::ArrayIndex) => Some("^array_index^"),
             (Self::Torque, JobVariable::JobId) => Some("${PBS_JOBID}"),
             _ => None,
         }
     }
 
-    fn default_logs(&self, header: &Header) -> [Option<SymbolicText>; 2] {
+    fn default_logs(&self, header: &Header) -> DefaultLogs {
         qsub_logs(header, self.pick(".", "-"))
     }
 
     fn array_directives(&self, array: &Array, _: &str) -> Option<Vec<String>> {
         let can_be_stated = match self {
             Self::Pro => suits_pro(array),
-            Self::Torque => array.ranges.iter().all(|(.., step)| *step == 1),
+            Self::Torque => array.ranges.iter().all(|range| range.step == 1),
         };
         if !can_be_stated {
             return None;

@@ -6,7 +6,7 @@ use jobtile_core::hostlist::{HostList, MAX_HOSTS};
 use jobtile_core::job::MAX_PROCESSES;
 use jobtile_core::topology::{MAX_GPUS, MAX_HWTHREADS};
 
-use crate::directives::header::{Part, Per, Spanned, Topic, value};
+use crate::directives::header::{Part, Per, ScopedAmount, Spanned, Topic, value};
 use crate::directives::parsed_option::ParsedOption;
 use crate::directives::reader::Reader;
 use crate::directives::rule::Rule;
@@ -48,37 +48,32 @@ fn size(text: &str) -> Option<u64> {
 /// Reads an amount of memory. Zero asks for none.
 pub fn read_memory(
     reader: &mut Reader<'_>,
-    given: &ParsedOption,
+    option: &ParsedOption,
     per: Per,
-) -> Option<Spanned<(u64, Per)>> {
-    let size = reader.value(given, size, "a whole number with kb, mb, gb or tb")?;
-    if values::whole(given.text()).is_some_and(|bytes| (1..1 << 20).contains(&bytes)) {
-        reader.unitless_memory(given, "counts bytes", "gb");
+) -> Option<Spanned<ScopedAmount>> {
+    let size = reader.value(option, size, "a whole number with kb, mb, gb or tb")?;
+    if values::whole(option.text()).is_some_and(|bytes| (1..1 << 20).contains(&bytes)) {
+        reader.unitless_memory(option, "counts bytes", "gb");
     }
     if size.value == 0 {
         return None;
     }
-    Some(size.map(|bytes| (bytes, per)))
+    Some(size.map(|bytes| ScopedAmount::new(bytes, per)))
 }
 
 /// Reads a number of GPUs.
 pub fn read_gpus(
     reader: &mut Reader<'_>,
-    given: &ParsedOption,
+    option: &ParsedOption,
     per: Per,
-) -> Option<Spanned<(u64, Per)>> {
-    let count = reader.count(given, MAX_GPUS)?;
-    Some(count.map(|count| (count, per)))
-}
-
-/// Reports a value as malformed. `form` says what to write instead.
-pub fn reject(reader: &mut Reader<'_>, given: &ParsedOption, form: &str) {
-    reader.value(given, |_| None::<()>, form);
+) -> Option<Spanned<ScopedAmount>> {
+    let count = reader.count(option, MAX_GPUS)?;
+    Some(count.map(|count| ScopedAmount::new(count, per)))
 }
 
 /// Warns if an unknown resource's name is close to that of a usual one.
-pub fn check_spelling(reader: &mut Reader<'_>, given: &ParsedOption) {
-    let name = given.name.as_str();
+pub fn check_spelling(reader: &mut Reader<'_>, option: &ParsedOption) {
+    let name = option.name.as_str();
     let Some(suggestion) = nearest(name, RESOURCES) else {
         return;
     };
@@ -91,23 +86,23 @@ pub fn check_spelling(reader: &mut Reader<'_>, given: &ParsedOption) {
     .hint(format!("did you mean `{suggestion}`?"));
     reader
         .findings
-        .add(Rule::UnknownOption, &given.span, warning);
+        .add(Rule::UnknownOption, &option.span, warning);
 }
 
 /// Reads a count, and takes 1 for one that is malformed.
-fn count_or_one(reader: &mut Reader<'_>, given: &ParsedOption, max: impl Into<u64>) -> u64 {
-    value(&reader.count(given, max)).unwrap_or(1)
+fn count_or_one(reader: &mut Reader<'_>, option: &ParsedOption, max: impl Into<u64>) -> u64 {
+    value(&reader.count(option, max)).unwrap_or(1)
 }
 
-fn add_host(reader: &mut Reader<'_>, given: &ParsedOption, name: &str) {
-    let given_host = given.with_value(name);
+fn add_host(reader: &mut Reader<'_>, option: &ParsedOption, name: &str) {
+    let given_host = option.with_value(name);
     let Some(host) = reader.value(&given_host, |text| text.parse().ok(), "a host's name") else {
         return;
     };
     let hosts = reader
         .header
         .hosts
-        .get_or_insert_with(|| Spanned::new(HostList::default(), &given.span));
+        .get_or_insert_with(|| Spanned::new(HostList::default(), &option.span));
     hosts.value.extend(&host.value);
 }
 
@@ -121,7 +116,7 @@ fn have_equal_pieces(a: &Part, b: &Part) -> bool {
 /// Adds a part of so many pieces. Pieces that differ only in the host that they name become one part.
 fn add_part(
     reader: &mut Reader<'_>,
-    given: &ParsedOption,
+    option: &ParsedOption,
     mut part: Part,
     mut pieces: u64,
     slots_per_piece: u64,
@@ -135,7 +130,7 @@ fn add_part(
     }
     let slots = pieces * slots_per_piece;
     part.slots = reader.value(
-        &given.with_value(&slots.to_string()),
+        &option.with_value(&slots.to_string()),
         |text| values::count(text, MAX_PROCESSES.into()),
         "fewer",
     );
@@ -158,42 +153,42 @@ fn read_chunk(reader: &mut Reader<'_>, select: &ParsedOption, chunk: &str) {
     let mut count = 1;
     let mut ranks = 1;
     for (position, text) in chunk.split(':').enumerate() {
-        let given = select.item(text);
-        if given.values.is_empty() {
+        let option = select.item(text);
+        if option.values.is_empty() {
             if position == 0 {
                 count = count_or_one(reader, &select.with_value(text), MAX_HOSTS);
             } else {
                 let form = "NAME=VALUE after each colon, as in ncpus=8";
-                reject(reader, &select.with_value(text), form);
+                reader.reject(&select.with_value(text), form);
             }
             continue;
         }
-        let is_zero = given.text() == "0";
-        match given.name.as_str() {
+        let is_zero = option.text() == "0";
+        match option.name.as_str() {
             "ncpus" | "mpiprocs" if is_zero => {}
-            "ncpus" => part.cpus_per_piece = reader.count(&given, MAX_HWTHREADS),
-            "mpiprocs" => ranks = count_or_one(reader, &given, MAX_HWTHREADS),
-            "ompthreads" => part.threads = reader.count(&given, MAX_HWTHREADS),
-            "host" | "vnode" => add_host(reader, &given, given.text()),
+            "ncpus" => part.cpus_per_piece = reader.count(&option, MAX_HWTHREADS),
+            "mpiprocs" => ranks = count_or_one(reader, &option, MAX_HWTHREADS),
+            "ompthreads" => part.threads = reader.count(&option, MAX_HWTHREADS),
+            "host" | "vnode" => add_host(reader, &option, option.text()),
             "walltime" | "place" => {
                 let error = Diagnostic::error(format!(
                     "`{}` is for the whole job, and cannot stand in a chunk",
-                    given.name
+                    option.name
                 ))
                 .hint("put a comma before it in place of the colon");
                 reader
                     .findings
-                    .add(Rule::MalformedValue, &given.span, error);
+                    .add(Rule::MalformedValue, &option.span, error);
             }
             name if name == memory_resource => {
-                part.memory = read_memory(reader, &given, Per::Piece)
+                part.memory = read_memory(reader, &option, Per::Piece)
             }
             name if name == gpu_resource && is_zero => {}
-            name if name == gpu_resource => part.gpus = read_gpus(reader, &given, Per::Piece),
-            name if name == gpu_type_resource => part.gpu_type = reader.word(&given),
+            name if name == gpu_resource => part.gpus = read_gpus(reader, &option, Per::Piece),
+            name if name == gpu_type_resource => part.gpu_type = reader.word(&option),
             _ => {
-                check_spelling(reader, &given);
-                part.chunk.push(Spanned::new(text.into(), &given.span));
+                check_spelling(reader, &option);
+                part.chunk.push(Spanned::new(text.into(), &option.span));
             }
         }
     }
@@ -217,7 +212,7 @@ fn lacks_equals_sign(name: &str) -> bool {
 /// Reports a group of nodes as malformed, and points to the field that is at fault.
 fn reject_field(reader: &mut Reader<'_>, group: ParsedOption, field: &ParsedOption, form: &str) {
     let span = field.span.clone();
-    reject(reader, &ParsedOption { span, ..group }, form);
+    reader.reject(&ParsedOption { span, ..group }, form);
 }
 
 fn read_node_group(reader: &mut Reader<'_>, nodes: &ParsedOption, group: &str) {
@@ -232,43 +227,43 @@ fn read_node_group(reader: &mut Reader<'_>, nodes: &ParsedOption, group: &str) {
     let mut part = Part::default();
     let mut slots_per_node = 1;
     for field in fields {
-        let given = nodes.item(field);
-        let name = given.name.as_str();
+        let option = nodes.item(field);
+        let name = option.name.as_str();
         if name == "ppn" {
-            slots_per_node = count_or_one(reader, &given, MAX_HWTHREADS);
+            slots_per_node = count_or_one(reader, &option, MAX_HWTHREADS);
         } else if name == "gpus" {
-            part.gpus = read_gpus(reader, &given, Per::Node);
+            part.gpus = read_gpus(reader, &option, Per::Node);
         } else if GPU_MODES.contains(&name) && part.gpus.is_some() {
             let written = name.to_owned();
-            reader.keep_as(&ParsedOption { written, ..given }, Topic::Refinement);
+            reader.keep_as(&ParsedOption { written, ..option }, Topic::Refinement);
         } else if lacks_equals_sign(name) {
             let form = "an = before the number, as in ppn=12";
-            reject_field(reader, nodes.with_value(group), &given, form);
-        } else if given.values.is_empty() {
-            if let Some(feature) = reader.word(&given.with_value(name)) {
+            reject_field(reader, nodes.with_value(group), &option, form);
+        } else if option.values.is_empty() {
+            if let Some(feature) = reader.word(&option.with_value(name)) {
                 part.features.push(feature);
             }
         } else {
             let form = "only ppn=N, gpus=N and properties after the colons, and a comma before other resources";
-            reject_field(reader, nodes.with_value(group), &given, form);
+            reject_field(reader, nodes.with_value(group), &option, form);
         }
     }
     add_part(reader, nodes, part, count, slots_per_node);
 }
 
 /// Reads Torque's `-L tasks=4:lprocs=2`.
-pub fn read_tasks(reader: &mut Reader<'_>, option: &ParsedOption) {
+pub fn read_tasks(reader: &mut Reader<'_>, tasks: &ParsedOption) {
     let mut part = Part::default();
-    for field in option.text().split(':') {
-        let given = option.item(field);
-        match given.name.as_str() {
-            "tasks" => part.slots = reader.count(&given, MAX_PROCESSES),
-            "lprocs" if given.text() != "all" => {
-                part.cpus_per_piece = reader.count(&given, MAX_HWTHREADS)
+    for field in tasks.text().split(':') {
+        let option = tasks.item(field);
+        match option.name.as_str() {
+            "tasks" => part.slots = reader.count(&option, MAX_PROCESSES),
+            "lprocs" if option.text() != "all" => {
+                part.cpus_per_piece = reader.count(&option, MAX_HWTHREADS)
             }
-            "memory" => part.memory = read_memory(reader, &given, Per::Piece),
-            "gpus" => part.gpus = read_gpus(reader, &given, Per::Piece),
-            _ => reader.keep_as(&given, Topic::Refinement),
+            "memory" => part.memory = read_memory(reader, &option, Per::Piece),
+            "gpus" => part.gpus = read_gpus(reader, &option, Per::Piece),
+            _ => reader.keep_as(&option, Topic::Refinement),
         }
     }
     reader.header.parts.push(part);

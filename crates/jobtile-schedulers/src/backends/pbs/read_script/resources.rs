@@ -4,9 +4,9 @@ use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::job::MAX_PROCESSES;
 use jobtile_core::topology::MAX_HWTHREADS;
 
-use super::parts::{check_spelling, read_gpus, read_memory, read_nodes, read_select, reject};
+use super::parts::{check_spelling, read_gpus, read_memory, read_nodes, read_select};
 use crate::backends::pbs::Pbs;
-use crate::directives::header::{Header, Per, Spanned};
+use crate::directives::header::{CountRange, Header, Per, Spanned};
 use crate::directives::parsed_option::ParsedOption;
 use crate::directives::reader::Reader;
 use crate::directives::rule::Rule;
@@ -16,11 +16,11 @@ impl Pbs {
     /// Reads all of a script's resources at once, since they bear on each other.
     pub(super) fn read_resources(self, reader: &mut Reader<'_>, mut resources: Vec<ParsedOption>) {
         self.check_conflicts(reader);
-        let has_select = resources.iter().any(|given| given.name == "select");
+        let has_select = resources.iter().any(|option| option.name == "select");
         read_layout(reader, &mut resources);
         read_cray_layout(reader, &mut resources);
-        for given in &resources {
-            self.read_job_resource(reader, given, has_select);
+        for option in &resources {
+            self.read_job_resource(reader, option, has_select);
         }
     }
 
@@ -43,27 +43,27 @@ impl Pbs {
     }
 
     /// Reads a resource that is for the whole job.
-    fn read_job_resource(self, reader: &mut Reader<'_>, given: &ParsedOption, has_select: bool) {
-        match given.name.as_str() {
+    fn read_job_resource(self, reader: &mut Reader<'_>, option: &ParsedOption, has_select: bool) {
+        match option.name.as_str() {
             "walltime" => {
                 let form = "seconds, MM:SS or HH:MM:SS";
-                reader.header.walltime = reader.value(given, |text| self.walltime(text), form);
+                reader.header.walltime = reader.value(option, |text| self.walltime(text), form);
             }
-            "place" => read_place(reader, given),
-            "mem" | "pmem" if !has_select => read_job_memory(reader, given),
-            "mem" | "pmem" | "vmem" | "pvmem" => keep_memory(reader, given),
+            "place" => read_place(reader, option),
+            "mem" | "pmem" if !has_select => read_job_memory(reader, option),
+            "mem" | "pmem" | "vmem" | "pvmem" => keep_memory(reader, option),
             "ngpus" if !has_select => {
-                reader.header.part().gpus = read_gpus(reader, given, Per::Job)
+                reader.header.part().gpus = read_gpus(reader, option, Per::Job)
             }
-            "naccesspolicy" if given.text().eq_ignore_ascii_case("singlejob") => {
-                reader.header.exclusive = Some(given.span.clone());
+            "naccesspolicy" if option.text().eq_ignore_ascii_case("singlejob") => {
+                reader.header.exclusive = Some(option.span.clone());
             }
-            "ppn" => keep_misplaced(reader, given, "nodes"),
-            "mpiprocs" | "ompthreads" => keep_misplaced(reader, given, "select"),
-            "qos" => reader.header.qos = reader.word(given),
+            "ppn" => keep_misplaced(reader, option, "nodes"),
+            "mpiprocs" | "ompthreads" => keep_misplaced(reader, option, "select"),
+            "qos" => reader.header.qos = reader.word(option),
             _ => {
-                check_spelling(reader, given);
-                reader.keep(given);
+                check_spelling(reader, option);
+                reader.keep(option);
             }
         }
     }
@@ -78,7 +78,9 @@ impl Pbs {
 
 /// Removes every resource of this name from the list, and returns the last, which is the one that counts.
 fn take(resources: &mut Vec<ParsedOption>, name: &str) -> Option<ParsedOption> {
-    resources.extract_if(.., |given| given.name == name).last()
+    resources
+        .extract_if(.., |option| option.name == name)
+        .last()
 }
 
 /// Reads the first of `select`, `nodes`, `procs` and `ncpus` that is given, and removes them all from the list.
@@ -112,8 +114,8 @@ fn read_cray_layout(reader: &mut Reader<'_>, resources: &mut Vec<ParsedOption>) 
     let per_node = take(resources, "mppnppn");
     let depth = take(resources, "mppdepth");
     if !reader.header.parts.is_empty() {
-        for given in [Some(width), per_node, depth].iter().flatten() {
-            reader.keep(given);
+        for option in [Some(width), per_node, depth].iter().flatten() {
+            reader.keep(option);
         }
         return;
     }
@@ -132,7 +134,10 @@ fn scatter(header: &mut Header) {
         let Some(slots) = &part.slots else {
             continue;
         };
-        part.nodes = Some(Spanned::new((part.pieces(), part.pieces()), &slots.span));
+        part.nodes = Some(Spanned::new(
+            CountRange::exactly(part.pieces()),
+            &slots.span,
+        ));
         part.slots_per_node = Some(Spanned::new(part.slots_per_piece(), &slots.span));
     }
 }
@@ -144,33 +149,33 @@ fn read_place(reader: &mut Reader<'_>, place: &ParsedOption) {
             "free" | "shared" => {}
             "scatter" | "vscatter" => scatter(header),
             "pack" if header.parts.len() <= 1 => {
-                header.part().nodes = Some(Spanned::new((1, 1), &place.span))
+                header.part().nodes = Some(Spanned::new(CountRange::exactly(1), &place.span))
             }
             "pack" => reader.keep(place),
             "excl" | "exclhost" => header.exclusive = Some(place.span.clone()),
             word if word.starts_with("group=") => reader.keep(place),
             _ => {
                 let form = "free, pack, scatter or vscatter, and perhaps :excl";
-                reject(reader, place, form);
+                reader.reject(place, form);
             }
         }
     }
 }
 
 /// Reads `mem`, which is for the whole job, or `pmem`, which is for each CPU. Only the first of them is read.
-fn read_job_memory(reader: &mut Reader<'_>, given: &ParsedOption) {
+fn read_job_memory(reader: &mut Reader<'_>, option: &ParsedOption) {
     if reader.header.part().memory.is_some() {
-        keep_memory(reader, given);
+        keep_memory(reader, option);
         return;
     }
-    let per = if given.name == "mem" {
+    let per = if option.name == "mem" {
         Per::Job
     } else {
         Per::Cpu
     };
-    let memory = read_memory(reader, given, per);
+    let memory = read_memory(reader, option, per);
     if per == Per::Job && reader.header.parts.len() > 1 {
-        reader.keep(given);
+        reader.keep(option);
         return;
     }
     for part in &mut reader.header.parts {
@@ -179,21 +184,21 @@ fn read_job_memory(reader: &mut Reader<'_>, given: &ParsedOption) {
 }
 
 /// Checks an amount of memory, and keeps it as it is written.
-fn keep_memory(reader: &mut Reader<'_>, given: &ParsedOption) {
-    read_memory(reader, given, Per::Job);
-    reader.keep(given);
+fn keep_memory(reader: &mut Reader<'_>, option: &ParsedOption) {
+    read_memory(reader, option, Per::Job);
+    reader.keep(option);
 }
 
 /// Warns of a resource that stands alone although it belongs in `owner`, and keeps it as it is written.
-fn keep_misplaced(reader: &mut Reader<'_>, given: &ParsedOption, owner: &str) {
-    let name = &given.name;
+fn keep_misplaced(reader: &mut Reader<'_>, option: &ParsedOption, owner: &str) {
+    let name = &option.name;
     let warning = Diagnostic::warning(format!("`{name}` counts only as a part of `{owner}`"));
     let hint = format!(
         "join it with a colon, as in {owner}=2:{name}={}",
-        given.text()
+        option.text()
     );
     reader
         .findings
-        .add(Rule::UnknownOption, &given.span, warning.hint(hint));
-    reader.keep(given);
+        .add(Rule::UnknownOption, &option.span, warning.hint(hint));
+    reader.keep(option);
 }

@@ -9,7 +9,7 @@ use jobtile_core::value::Value;
 
 use super::gpus::{read_per_gpu_options, set_gpus};
 use super::size;
-use crate::directives::header::{Per, Spanned, Topic};
+use crate::directives::header::{CountRange, Per, ScopedAmount, Spanned, Topic};
 use crate::directives::parsed_option::ParsedOption;
 use crate::directives::reader::Reader;
 use crate::directives::rule::Rule;
@@ -24,7 +24,7 @@ fn node_count(text: &str) -> Option<u64> {
 }
 
 /// Parses the value of `--nodes` into a minimum and a maximum.
-fn node_range(text: &str) -> Option<(u64, u64)> {
+fn node_range(text: &str) -> Option<CountRange> {
     let without_step = text.split(':').next()?;
     let mut counts = Vec::new();
     for count in without_step.split(['-', ',']) {
@@ -32,7 +32,7 @@ fn node_range(text: &str) -> Option<(u64, u64)> {
     }
     let min = *counts.first()?;
     let max = *counts.last()?;
-    (min <= max).then_some((min, max))
+    (min <= max).then_some(CountRange { min, max })
 }
 
 fn parse_hosts(text: &str) -> Option<HostList> {
@@ -41,12 +41,12 @@ fn parse_hosts(text: &str) -> Option<HostList> {
 }
 
 /// Reads a list of hosts. A value with a slash names a file of hosts, and is kept as it is written.
-fn hosts(reader: &mut Reader<'_>, given: &ParsedOption) -> Option<Spanned<HostList>> {
-    if given.text().contains('/') {
-        reader.keep(given);
+fn hosts(reader: &mut Reader<'_>, option: &ParsedOption) -> Option<Spanned<HostList>> {
+    if option.text().contains('/') {
+        reader.keep(option);
         return None;
     }
-    reader.value(given, parse_hosts, "hosts as in c[01-04],big1")
+    reader.value(option, parse_hosts, "hosts as in c[01-04],big1")
 }
 
 /// Splits a constraint such as `a&(b|c)` into its terms. Returns `None` for counts, brackets and
@@ -67,121 +67,127 @@ fn features(constraint: &str) -> Option<Vec<String>> {
     Some(terms)
 }
 
-fn read_memory(reader: &mut Reader<'_>, given: &ParsedOption, per: Per) {
-    match size(reader, given) {
-        Some(Spanned { value: 0, .. }) => reader.keep(given),
-        Some(size) => reader.header.part().memory = Some(size.map(|bytes| (bytes, per))),
+fn read_memory(reader: &mut Reader<'_>, option: &ParsedOption, per: Per) {
+    match size(reader, option) {
+        Some(Spanned { value: 0, .. }) => reader.keep(option),
+        Some(size) => {
+            reader.header.part().memory = Some(size.map(|bytes| ScopedAmount::new(bytes, per)))
+        }
         None => reader.header.part().memory = None,
     }
 }
 
 /// Keeps one item of an option's list as an option of its own.
-fn keep_item(reader: &mut Reader<'_>, given: &ParsedOption, option: &str, item: &str) {
-    let mut kept = given.with_value(item);
-    kept.written = format!("{option}={item}");
+fn keep_item(reader: &mut Reader<'_>, option: &ParsedOption, spelling: &str, item: &str) {
+    let mut kept = option.with_value(item);
+    kept.written = format!("{spelling}={item}");
     reader.keep(&kept);
 }
 
-fn read_tres_per_task(reader: &mut Reader<'_>, given: &ParsedOption) {
-    for item in given.text().split(',') {
+fn read_tres_per_task(reader: &mut Reader<'_>, option: &ParsedOption) {
+    for item in option.text().split(',') {
         match item.trim_start_matches("gres/").split_at_checked(4) {
             Some(("cpu=" | "cpu:", count)) => {
-                let count = given.with_value(count);
+                let count = option.with_value(count);
                 reader.header.part().cpus_per_piece = reader.count(&count, MAX_HWTHREADS);
             }
             Some(("gpu=" | "gpu:", gpus)) => {
-                let gpus = given.with_value(&gpus.replace('=', ":"));
+                let gpus = option.with_value(&gpus.replace('=', ":"));
                 set_gpus(reader, &gpus, Per::Piece);
             }
-            _ => keep_item(reader, given, "--tres-per-task", item),
+            _ => keep_item(reader, option, "--tres-per-task", item),
         }
     }
 }
 
-fn read_gres(reader: &mut Reader<'_>, given: &ParsedOption) {
-    for item in given.text().split(',') {
+fn read_gres(reader: &mut Reader<'_>, option: &ParsedOption) {
+    for item in option.text().split(',') {
         let resource = item.trim_start_matches("gres/");
         if resource == "gpu" {
-            set_gpus(reader, &given.with_value("1"), Per::Node);
+            set_gpus(reader, &option.with_value("1"), Per::Node);
         } else if let Some(gpus) = resource.strip_prefix("gpu:") {
-            set_gpus(reader, &given.with_value(gpus), Per::Node);
+            set_gpus(reader, &option.with_value(gpus), Per::Node);
         } else {
-            keep_item(reader, given, "--gres", item);
+            keep_item(reader, option, "--gres", item);
         }
     }
 }
 
-fn read_constraint(reader: &mut Reader<'_>, given: &ParsedOption) {
-    let Some(terms) = features(given.text()) else {
-        reader.keep(given);
+fn read_constraint(reader: &mut Reader<'_>, option: &ParsedOption) {
+    let Some(terms) = features(option.text()) else {
+        reader.keep(option);
         return;
     };
     let terms = terms
         .into_iter()
-        .map(|term| Spanned::new(term, &given.span));
+        .map(|term| Spanned::new(term, &option.span));
     reader.header.part().features = terms.collect();
 }
 
-fn read_exclude(reader: &mut Reader<'_>, given: &ParsedOption) {
-    let Some(excluded) = hosts(reader, given) else {
+fn read_exclude(reader: &mut Reader<'_>, option: &ParsedOption) {
+    let Some(excluded) = hosts(reader, option) else {
         return;
     };
-    let mut kept = given.clone();
+    let mut kept = option.clone();
     kept.written = format!("--exclude={}", excluded.value.without_suffixes());
     reader.keep(&kept);
     reader.header.excluded_hosts = excluded.value;
 }
 
 /// Reads `--distribution`, whose first level orders tasks over nodes and the second over sockets.
-fn read_distribution(reader: &mut Reader<'_>, given: &ParsedOption) {
-    let mut levels = given.text().split([':', ',']);
+fn read_distribution(reader: &mut Reader<'_>, option: &ParsedOption) {
+    let mut levels = option.text().split([':', ',']);
     match levels.next() {
-        Some("cyclic") => reader.header.cyclic = Some(given.span.clone()),
+        Some("cyclic") => reader.header.cyclic = Some(option.span.clone()),
         Some("block" | "*") => {}
-        _ => reader.keep(given),
+        _ => reader.keep(option),
     }
     reader.header.fills_sockets = levels.next() == Some("block");
 }
 
 /// Reads an option if it bears on the job's size or hosts, and returns whether it does.
-pub(super) fn read_geometry(reader: &mut Reader<'_>, given: &ParsedOption) -> bool {
-    match given.name.as_str() {
-        "ntasks" => reader.header.part().slots = reader.count(given, MAX_PROCESSES),
-        "cpus-per-task" => reader.header.part().cpus_per_piece = reader.count(given, MAX_HWTHREADS),
+pub(super) fn read_geometry(reader: &mut Reader<'_>, option: &ParsedOption) -> bool {
+    match option.name.as_str() {
+        "ntasks" => reader.header.part().slots = reader.count(option, MAX_PROCESSES),
+        "cpus-per-task" => {
+            reader.header.part().cpus_per_piece = reader.count(option, MAX_HWTHREADS)
+        }
         "nodes" => {
             reader.header.part().nodes =
-                reader.value(given, node_range, "a count, or a range such as 2-4")
+                reader.value(option, node_range, "a count, or a range such as 2-4")
         }
         "ntasks-per-node" => {
-            reader.header.part().slots_per_node = reader.count(given, MAX_PROCESSES_PER_NODE)
+            reader.header.part().slots_per_node = reader.count(option, MAX_PROCESSES_PER_NODE)
         }
         "ntasks-per-socket" => {
-            reader.header.part().slots_per_socket = reader.count(given, MAX_PROCESSES_PER_NODE)
+            reader.header.part().slots_per_socket = reader.count(option, MAX_PROCESSES_PER_NODE)
         }
-        "hint" if given.text() == "nomultithread" => reader.header.one_thread_per_core = true,
-        "threads-per-core" | "ntasks-per-core" if given.text() == "1" => {
+        "hint" if option.text() == "nomultithread" => reader.header.one_thread_per_core = true,
+        "threads-per-core" | "ntasks-per-core" if option.text() == "1" => {
             reader.header.one_thread_per_core = true
         }
-        "hint" | "threads-per-core" | "ntasks-per-core" => reader.keep_as(given, Topic::Refinement),
-        "exclusive" if given.values.is_empty() => {
-            reader.header.exclusive = Some(given.span.clone())
+        "hint" | "threads-per-core" | "ntasks-per-core" => {
+            reader.keep_as(option, Topic::Refinement)
         }
-        "mem" => read_memory(reader, given, Per::Node),
-        "mem-per-cpu" => read_memory(reader, given, Per::Cpu),
-        "gpus" => set_gpus(reader, given, Per::Job),
-        "gpus-per-node" => set_gpus(reader, given, Per::Node),
-        "gpus-per-task" => set_gpus(reader, given, Per::Piece),
-        "tres-per-task" => read_tres_per_task(reader, given),
+        "exclusive" if option.values.is_empty() => {
+            reader.header.exclusive = Some(option.span.clone())
+        }
+        "mem" => read_memory(reader, option, Per::Node),
+        "mem-per-cpu" => read_memory(reader, option, Per::Cpu),
+        "gpus" => set_gpus(reader, option, Per::Job),
+        "gpus-per-node" => set_gpus(reader, option, Per::Node),
+        "gpus-per-task" => set_gpus(reader, option, Per::Piece),
+        "tres-per-task" => read_tres_per_task(reader, option),
         // `finish_part` reads these, when the GPUs are known.
         "ntasks-per-gpu" | "cpus-per-gpu" | "mem-per-gpu" => {}
-        "gres" => read_gres(reader, given),
-        "constraint" => read_constraint(reader, given),
+        "gres" => read_gres(reader, option),
+        "constraint" => read_constraint(reader, option),
         "nodelist" => {
-            reader.header.hosts = hosts(reader, given);
+            reader.header.hosts = hosts(reader, option);
             reader.header.needs_all_hosts = true;
         }
-        "exclude" => read_exclude(reader, given),
-        "distribution" => read_distribution(reader, given),
+        "exclude" => read_exclude(reader, option),
+        "distribution" => read_distribution(reader, option),
         _ => return false,
     }
     true
@@ -219,7 +225,7 @@ fn count_named_hosts(reader: &mut Reader<'_>) {
         } else {
             min
         };
-        part.nodes = Some(Spanned::new((min, max), &named.span));
+        part.nodes = Some(Spanned::new(CountRange { min, max }, &named.span));
     }
 }
 
@@ -230,9 +236,9 @@ fn check_tasks_against_nodes(reader: &mut Reader<'_>) {
         return;
     };
     let Some(nodes) = &mut part.nodes else { return };
-    let (min, max) = nodes.value;
+    let CountRange { min, max } = nodes.value;
     let finding = if tasks.value < min {
-        nodes.value = (tasks.value, tasks.value);
+        nodes.value = CountRange::exactly(tasks.value);
         let message = format!(
             "{min} nodes are too many for the tasks, so Slurm gives {}",
             tasks.value

@@ -6,7 +6,7 @@ use jobtile_core::job::{MAX_PROCESSES, MAX_PROCESSES_PER_NODE};
 use jobtile_core::topology::MAX_HWTHREADS;
 
 use super::size;
-use crate::directives::header::{Part, Per, Spanned, value};
+use crate::directives::header::{Part, Per, ScopedAmount, Spanned, value};
 use crate::directives::parsed_option::ParsedOption;
 use crate::directives::reader::Reader;
 use crate::directives::values;
@@ -33,25 +33,29 @@ fn gpus(text: &str) -> Option<(Option<String>, u64)> {
 }
 
 /// Reads an option that asks for GPUs. A list of several types is kept as it is written.
-pub fn set_gpus(reader: &mut Reader<'_>, given: &ParsedOption, per: Per) {
-    if given.text().contains(',') {
-        reader.keep(given);
+pub fn set_gpus(reader: &mut Reader<'_>, option: &ParsedOption, per: Per) {
+    if option.text().contains(',') {
+        reader.keep(option);
         return;
     }
-    let Some(Spanned { value, span }) = reader.value(given, gpus, "a count, or TYPE:COUNT") else {
+    let Some(Spanned { value, span }) = reader.value(option, gpus, "a count, or TYPE:COUNT") else {
         return;
     };
     let (gpu_type, count) = value;
     if count > 0 {
         let part = reader.header.part();
-        part.gpus = Some(Spanned::new((count, per), &span));
+        part.gpus = Some(Spanned::new(ScopedAmount::new(count, per), &span));
         part.gpu_type = gpu_type.map(|name| Spanned::new(name, &span));
     }
 }
 
 /// Turns tasks per GPU into tasks per job or per node. Returns whether that was possible.
 fn set_tasks(part: &mut Part, per_gpu: Spanned<u64>) -> bool {
-    let Some((gpus, per)) = value(&part.gpus) else {
+    let Some(ScopedAmount {
+        quantity: gpus,
+        per,
+    }) = value(&part.gpus)
+    else {
         return false;
     };
     if part.states_slots() {
@@ -70,7 +74,11 @@ fn set_tasks(part: &mut Part, per_gpu: Spanned<u64>) -> bool {
 
 /// Turns CPUs per GPU into CPUs per task. Returns whether that was possible.
 fn set_cpus(part: &mut Part, per_gpu: Spanned<u64>) -> bool {
-    let Some((gpus, per)) = value(&part.gpus) else {
+    let Some(ScopedAmount {
+        quantity: gpus,
+        per,
+    }) = value(&part.gpus)
+    else {
         return false;
     };
     if part.cpus_per_piece.is_some() {
@@ -97,7 +105,11 @@ fn set_cpus(part: &mut Part, per_gpu: Spanned<u64>) -> bool {
 
 /// Turns memory per GPU into memory per task, node or job. Returns whether that was possible.
 fn set_memory(part: &mut Part, per_gpu: Spanned<u64>) -> bool {
-    let Some((gpus, per)) = value(&part.gpus) else {
+    let Some(ScopedAmount {
+        quantity: gpus,
+        per,
+    }) = value(&part.gpus)
+    else {
         return false;
     };
     if part.memory.is_some() || per_gpu.value == 0 {
@@ -106,29 +118,29 @@ fn set_memory(part: &mut Part, per_gpu: Spanned<u64>) -> bool {
     let Some(bytes) = per_gpu.value.checked_mul(gpus) else {
         return false;
     };
-    part.memory = Some(Spanned::new((bytes, per), &per_gpu.span));
+    part.memory = Some(Spanned::new(ScopedAmount::new(bytes, per), &per_gpu.span));
     true
 }
 
 /// Reads the options that count per GPU, once the GPUs are known. An option that does not come to
 /// the same for every task is kept as it is written.
 pub fn read_per_gpu_options(reader: &mut Reader<'_>) {
-    if let Some(given) = reader.earlier("ntasks-per-gpu").cloned()
-        && let Some(tasks) = reader.count(&given, MAX_HWTHREADS)
+    if let Some(option) = reader.earlier("ntasks-per-gpu").cloned()
+        && let Some(tasks) = reader.count(&option, MAX_HWTHREADS)
         && !set_tasks(reader.header.part(), tasks)
     {
-        reader.keep(&given);
+        reader.keep(&option);
     }
-    if let Some(given) = reader.earlier("cpus-per-gpu").cloned()
-        && let Some(cpus) = reader.count(&given, MAX_HWTHREADS)
+    if let Some(option) = reader.earlier("cpus-per-gpu").cloned()
+        && let Some(cpus) = reader.count(&option, MAX_HWTHREADS)
         && !set_cpus(reader.header.part(), cpus)
     {
-        reader.keep(&given);
+        reader.keep(&option);
     }
-    if let Some(given) = reader.earlier("mem-per-gpu").cloned()
-        && let Some(bytes) = size(reader, &given)
+    if let Some(option) = reader.earlier("mem-per-gpu").cloned()
+        && let Some(bytes) = size(reader, &option)
         && !set_memory(reader.header.part(), bytes)
     {
-        reader.keep(&given);
+        reader.keep(&option);
     }
 }

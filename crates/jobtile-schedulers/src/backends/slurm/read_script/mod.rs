@@ -11,7 +11,7 @@ use jobtile_core::value::Value;
 use self::geometry::{finish_part, read_geometry};
 use super::Slurm;
 use crate::command::{CommandLine, World};
-use crate::directives::header::{Array, Header, Mail, Spanned, Topic};
+use crate::directives::header::{Array, DefaultLogs, Header, Mail, Spanned, Topic, WarningSignal};
 use crate::directives::options::{Style, Table};
 use crate::directives::parsed_option::ParsedOption;
 use crate::directives::reader::Reader;
@@ -61,7 +61,7 @@ fn time(text: &str) -> Option<u64> {
     (seconds <= MAX_SECONDS).then_some(seconds)
 }
 
-fn log_path(reader: &mut Reader<'_>, given: &ParsedOption) -> Option<Spanned<SymbolicText>> {
+fn log_path(reader: &mut Reader<'_>, option: &ParsedOption) -> Option<Spanned<SymbolicText>> {
     let patterns = [
         ("%%", Piece::Text("%".into())),
         ("%j", Piece::JobVariable(JobVariable::JobId)),
@@ -72,69 +72,72 @@ fn log_path(reader: &mut Reader<'_>, given: &ParsedOption) -> Option<Spanned<Sym
         ("%u", Piece::JobVariable(JobVariable::User)),
         ("%", Piece::Unknown),
     ];
-    path(reader, given, &patterns)
+    path(reader, option, &patterns)
 }
 
 fn path(
     reader: &mut Reader<'_>,
-    given: &ParsedOption,
+    option: &ParsedOption,
     patterns: &[(&str, Piece)],
 ) -> Option<Spanned<SymbolicText>> {
-    if given.text().starts_with('~') {
+    if option.text().starts_with('~') {
         let warning =
             Diagnostic::warning("no shell reads a directive, so `~` is a folder of that name");
         reader.findings.add(
             Rule::VariableInDirective,
-            &given.span,
+            &option.span,
             warning.hint("write the whole path"),
         );
     }
-    reader.path(given, patterns)
+    reader.path(option, patterns)
 }
 
-fn read_option(reader: &mut Reader<'_>, given: &ParsedOption) {
-    match given.name.as_str() {
-        "job-name" => reader.header.name = reader.text(given),
-        "partition" if given.text().contains(',') => {
+fn read_option(reader: &mut Reader<'_>, option: &ParsedOption) {
+    match option.name.as_str() {
+        "job-name" => reader.header.name = reader.text(option),
+        "partition" if option.text().contains(',') => {
             reader.header.queue = reader.value(
-                given,
+                option,
                 parse_partitions,
                 "partitions with commas between them",
             );
         }
-        "partition" => reader.header.queue = reader.word(given),
+        "partition" => reader.header.queue = reader.word(option),
         "clusters" => {
-            reader.header.is_for_another_cluster = given.text() != reader.cluster.name;
-            reader.keep(given);
+            reader.header.is_for_another_cluster = option.text() != reader.cluster.name;
+            reader.keep(option);
         }
-        "requeue" if !given.values.is_empty() => reader.keep(given),
-        "account" => reader.header.account = reader.word(given),
-        "qos" => reader.header.qos = reader.word(given),
-        "time" => match reader.value(given, time, "minutes, MM:SS, HH:MM:SS or D-HH:MM:SS") {
-            Some(Spanned { value: 0, .. }) => reader.keep(given),
+        "requeue" if !option.values.is_empty() => reader.keep(option),
+        "account" => reader.header.account = reader.word(option),
+        "qos" => reader.header.qos = reader.word(option),
+        "time" => match reader.value(option, time, "minutes, MM:SS, HH:MM:SS or D-HH:MM:SS") {
+            Some(Spanned { value: 0, .. }) => reader.keep(option),
             limit => reader.header.walltime = limit,
         },
-        "workdir" => reader.header.directory = path(reader, given, &[]),
-        "input" => reader.header.stdin = log_path(reader, given),
-        "output" => reader.header.stdout = log_path(reader, given),
+        "workdir" => reader.header.directory = path(reader, option, &[]),
+        "input" => reader.header.stdin = log_path(reader, option),
+        "output" => reader.header.stdout = log_path(reader, option),
         "error" => {
-            reader.header.stderr = log_path(reader, given);
+            reader.header.stderr = log_path(reader, option);
             reader.header.joins_output = false;
         }
         "array" => {
-            reader.header.array =
-                reader.value(given, parse_array, "indices as in 1-100, 1,5,9 or 0-30:3%4")
+            reader.header.array = reader.value(
+                option,
+                parse_array,
+                "indices as in 1-100, 1,5,9 or 0-30:3%4",
+            )
         }
         "requeue" | "no-requeue" => {
-            reader.header.requeue = Some(Spanned::new(given.name == "requeue", &given.span))
+            reader.header.requeue = Some(Spanned::new(option.name == "requeue", &option.span))
         }
-        "export" if exports_all_or_values(given.text()) => reader.environment(given),
+        "export" if exports_all_or_values(option.text()) => reader.environment(option),
         "ignore-pbs" => {}
-        "dependency" => reader.keep_as(given, Topic::Dependency),
-        "mail-user" => reader.mail_address(given),
-        "mail-type" => read_mail_type(reader, given),
-        "signal" => read_signal(reader, given),
-        _ => reader.keep(given),
+        "dependency" => reader.keep_as(option, Topic::Dependency),
+        "mail-user" => reader.mail_address(option),
+        "mail-type" => read_mail_type(reader, option),
+        "signal" => read_signal(reader, option),
+        _ => reader.keep(option),
     }
 }
 
@@ -164,9 +167,9 @@ fn parse_mail_events(text: &str) -> Option<String> {
     Some(events)
 }
 
-fn read_mail_type(reader: &mut Reader<'_>, given: &ParsedOption) {
+fn read_mail_type(reader: &mut Reader<'_>, option: &ParsedOption) {
     let form = "some of BEGIN, END, FAIL, ALL and NONE, with commas";
-    let Some(events) = reader.value(given, parse_mail_events, form) else {
+    let Some(events) = reader.value(option, parse_mail_events, form) else {
         return;
     };
     let mail = &mut reader.header.mail;
@@ -185,20 +188,27 @@ fn read_mail_type(reader: &mut Reader<'_>, given: &ParsedOption) {
             _ => topic = Topic::Other,
         }
     }
-    reader.keep_as(given, topic);
+    reader.keep_as(option, topic);
 }
 
 /// Reads `--signal=NAME[@SECONDS]`, which warns a job before its time limit.
-fn read_signal(reader: &mut Reader<'_>, given: &ParsedOption) {
-    let (name, before) = given.text().split_once('@').unwrap_or((given.text(), "60"));
+fn read_signal(reader: &mut Reader<'_>, option: &ParsedOption) {
+    let (name, before) = option
+        .text()
+        .split_once('@')
+        .unwrap_or((option.text(), "60"));
     let name = name.trim_start_matches("SIG");
     if ["USR1", "USR2", "TERM", "INT", "HUP"].contains(&name)
         && let Some(seconds) = values::count(before, 65_535)
     {
-        reader.keep_as(given, Topic::Warn);
-        reader.header.warn = Some(Spanned::new((name.to_owned(), seconds), &given.span));
+        reader.keep_as(option, Topic::Warn);
+        let warning = WarningSignal {
+            signal: name.to_owned(),
+            seconds_before: seconds,
+        };
+        reader.header.warn = Some(Spanned::new(warning, &option.span));
     } else {
-        reader.keep_as(given, Topic::Other);
+        reader.keep_as(option, Topic::Other);
         reader.header.warn = None;
     }
 }
@@ -251,13 +261,13 @@ impl ScriptReader for Slurm {
                 reader.next_part();
                 continue;
             }
-            for given in reader.options(directive, OPTIONS) {
-                if given.name != "mail-type" {
-                    reader.once(&given);
+            for option in reader.options(directive, OPTIONS) {
+                if option.name != "mail-type" {
+                    reader.once(&option);
                 }
-                reader.header.stated.push(given.clone());
-                if !read_geometry(reader, &given) {
-                    read_option(reader, &given);
+                reader.header.stated.push(option.clone());
+                if !read_geometry(reader, &option) {
+                    read_option(reader, &option);
                 }
             }
         }
@@ -294,9 +304,9 @@ impl ScriptReader for Slurm {
         &["SLURM_", "SLURMD_"]
     }
 
-    fn unset(&self, fact: JobVariable, header: &Header) -> Option<&'static str> {
+    fn unset(&self, variable: JobVariable, header: &Header) -> Option<&'static str> {
         let part = header.parts.first()?;
-        match fact {
+        match variable {
             JobVariable::ArrayId | JobVariable::ArrayIndex if header.array.is_none() => {
                 Some("there is no --array")
             }
@@ -321,8 +331,8 @@ impl ScriptReader for Slurm {
         ))
     }
 
-    fn in_log_name(&self, fact: JobVariable) -> Option<&'static str> {
-        match fact {
+    fn in_log_name(&self, variable: JobVariable) -> Option<&'static str> {
+        match variable {
             JobVariable::JobId => Some("%j"),
             JobVariable::ArrayId => Some("%A"),
             JobVariable::ArrayIndex => Some("%a"),
@@ -331,7 +341,7 @@ impl ScriptReader for Slurm {
         }
     }
 
-    fn default_logs(&self, header: &Header) -> [Option<SymbolicText>; 2] {
+    fn default_logs(&self, header: &Header) -> DefaultLogs {
         let name = if header.array.is_some() {
             "slurm-%A_%a.out"
         } else {
@@ -341,7 +351,10 @@ impl ScriptReader for Slurm {
             ("%A", Piece::JobVariable(JobVariable::ArrayId)),
             ("%a", Piece::JobVariable(JobVariable::ArrayIndex)),
         ];
-        [Some(SymbolicText::of_pattern(name, &patterns)), None]
+        DefaultLogs {
+            stdout: Some(SymbolicText::of_pattern(name, &patterns)),
+            stderr: None,
+        }
     }
 
     fn array_directives(&self, array: &Array, _: &str) -> Option<Vec<String>> {
@@ -371,9 +384,9 @@ impl ScriptReader for Slurm {
     fn send_unchanged(&self, script: &Unchanged<'_>) -> CommandLine {
         let has_comment = script
             .header
-            .kept
+            .native_options
             .iter()
-            .any(|kept| kept.text.starts_with("--com"));
+            .any(|native| native.text.starts_with("--com"));
         let mut command = CommandLine::new(["sbatch", "--parsable"]);
         if !has_comment {
             command = command.args([format!("--comment=jobtile:{}", script.token)]);
@@ -387,9 +400,9 @@ impl ScriptReader for Slurm {
 }
 
 /// Reads an amount of memory in bytes, rounded up to whole mebibytes.
-fn size(reader: &mut Reader<'_>, given: &ParsedOption) -> Option<Spanned<u64>> {
+fn size(reader: &mut Reader<'_>, option: &ParsedOption) -> Option<Spanned<u64>> {
     let size = reader.value(
-        given,
+        option,
         parse_size,
         "a whole number with K, M, G or T, as in 1500M",
     )?;

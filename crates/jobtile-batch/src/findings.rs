@@ -1,0 +1,102 @@
+//! Hands out what the linter has found in a script, without the findings that the user silenced.
+
+use std::sync::Arc;
+
+use jobtile_core::diagnostic::{Diagnostic, Severity};
+use jobtile_schedulers::directives::rule::Rule;
+
+use crate::BatchScript;
+
+/// The rules that report lines which the scheduler ignores.
+const IGNORED_LINE_RULES: [Rule; 6] = [
+    Rule::DirectiveAfterCommand,
+    Rule::DisabledDirective,
+    Rule::MalformedDirective,
+    Rule::MemoryWithoutUnit,
+    Rule::UnknownOption,
+    Rule::NotKnown,
+];
+
+impl BatchScript {
+    /// Returns the linter's findings, without those that are silenced.
+    pub fn findings(&self) -> Vec<Diagnostic> {
+        self.findings
+            .0
+            .iter()
+            .filter(|finding| !self.silence.covers(finding))
+            .map(|finding| self.located(finding.clone()))
+            .collect()
+    }
+
+    /// Whether the script breaks a rule with an error that is not silenced.
+    pub fn has_error(&self, rule: Rule) -> bool {
+        self.findings()
+            .iter()
+            .any(|finding| finding.severity == Severity::Error && finding.rule == Some(rule.name()))
+    }
+
+    /// Whether a finding is an error that rests on jobtile's picture of the site or of the
+    /// scheduler's options, which may be incomplete.
+    fn is_doubtful(&self, finding: &Diagnostic) -> bool {
+        let is_refusal = self
+            .allocation
+            .as_ref()
+            .is_err_and(|refusal| refusal.message == finding.message);
+        finding.severity == Severity::Error
+            && (is_refusal || finding.rule == Some(Rule::UnknownOption.name()))
+    }
+
+    /// Gives the doubtful errors the scheduler's own verdict on the script.
+    pub fn weigh_doubts(&mut self, severity: Severity, verdict: &str) {
+        let mut findings = std::mem::take(&mut self.findings);
+        let title = self.dialect.name().title();
+        for finding in &mut findings.0 {
+            if self.is_doubtful(finding) {
+                finding.severity = severity;
+                finding
+                    .notes
+                    .push(format!("{title} was asked, and {verdict}"));
+            }
+        }
+        self.findings = findings;
+    }
+
+    /// Returns the errors that leave in doubt what the script asks for.
+    pub fn obscuring(&self) -> Vec<Diagnostic> {
+        self.findings
+            .obscuring()
+            .filter(|finding| !self.silence.covers(finding))
+            .cloned()
+            .collect()
+    }
+
+    /// Returns a warning for each line that the scheduler ignores, and which a converted job
+    /// therefore lacks too.
+    pub fn ignored_lines(&self) -> impl Iterator<Item = Diagnostic> {
+        let mut warnings = Vec::new();
+        for mut finding in self.findings() {
+            let is_ignored_line = IGNORED_LINE_RULES
+                .iter()
+                .any(|rule| finding.rule == Some(rule.name()));
+            if is_ignored_line && finding.severity < Severity::Advice {
+                finding.severity = Severity::Warning;
+                warnings.push(finding);
+            }
+        }
+        warnings.into_iter()
+    }
+
+    /// Moves a finding in HTCondor's command to the line of the submit file that the command came
+    /// from.
+    pub(crate) fn located(&self, mut finding: Diagnostic) -> Diagnostic {
+        if let Some(command) = &self.header.command {
+            for span in &mut finding.spans {
+                if Arc::ptr_eq(&span.source, &self.body.source) {
+                    *span = command.span.clone();
+                }
+            }
+            finding.spans.dedup();
+        }
+        finding
+    }
+}

@@ -1,0 +1,129 @@
+//! Reads a script from beginning to end: its directives, its body, its launches, the allocation
+//! that it would get, and what the linter finds.
+
+use std::sync::Arc;
+
+use jobtile_core::cluster::SchedulerName;
+use jobtile_core::diagnostic::{Diagnostic, Source};
+use jobtile_core::job::Launcher;
+use jobtile_schedulers::directives::header::Header;
+use jobtile_schedulers::directives::rule::{Findings, Silence};
+use jobtile_schedulers::traits::ScriptReader;
+
+use crate::interpreter::interpreter_line;
+use crate::launch::{Launch, LaunchKind};
+use crate::model::allocation::Allocator;
+use crate::model::{srun_cpus, synthetic_cluster};
+use crate::shell::{Body, Language};
+use crate::{BatchScript, Context, generated_table, lint, nodes_assumed_by_launches};
+
+/// The largest script that is read. This is Slurm's own limit, unless a site raises it.
+const MAX_SCRIPT_BYTES: usize = 4 << 20;
+
+impl BatchScript {
+    /// Reads and lints a script. `bytes` are the file as it is stored, and `source` is its text.
+    pub fn read(
+        source: &Arc<Source>,
+        bytes: &[u8],
+        dialect: &'static dyn ScriptReader,
+        context: Context<'_>,
+    ) -> Result<Self, Diagnostic> {
+        if bytes.len() > MAX_SCRIPT_BYTES {
+            let error = Diagnostic::error(format!(
+                "{} is larger than the limit of {} MiB for a batch script",
+                source.name,
+                MAX_SCRIPT_BYTES >> 20
+            ));
+            return Err(error.hint("move its data into a file of their own"));
+        }
+        let cluster = context.cluster;
+        let mut findings = Findings::default();
+        let silence = Silence::read(source, context.ignored, &mut findings);
+        lint::encoding::find(source, bytes, dialect, &mut findings);
+        let directives = dialect.directives(source, &mut findings);
+        let header = dialect.header(&directives, cluster, &mut findings);
+        let body = read_body(source, dialect, &header);
+        let launches = read_launches(&body, dialect, &header, context);
+        let is_made_up = cluster.scheduler == Some(SchedulerName::Local)
+            || cluster.nodes().is_empty()
+            || header.is_for_another_cluster;
+        let cluster = if is_made_up {
+            synthetic_cluster::cluster(cluster, &header, 0)
+        } else {
+            cluster.clone()
+        };
+        let allocation = Allocator {
+            header: &header,
+            dialect,
+            cluster: &cluster,
+            allocation: None,
+            expected_nodes: nodes_assumed_by_launches(&header, &launches),
+        }
+        .allocation();
+        let mut batch = Self {
+            source: Arc::clone(source),
+            bytes: bytes.into(),
+            dialect,
+            header,
+            cluster,
+            is_made_up,
+            srun_drops_cpus: srun_cpus::drops_cpus(context.cluster),
+            allocation,
+            directives,
+            body,
+            launches,
+            main: None,
+            findings: Findings::default(),
+            silence,
+        };
+        batch.main = batch.find_main_launch();
+        lint::all(&batch, &mut findings);
+        batch.findings = findings;
+        Ok(batch)
+    }
+
+    /// Returns the position of the first of the largest launches. Housekeeping commands rank last.
+    fn find_main_launch(&self) -> Option<usize> {
+        // Of equal elements `max_by_key` returns the last, so the search runs backwards.
+        (0..self.launches.len()).rev().max_by_key(|position| {
+            let launch = &self.launches[*position];
+            let ranks = self.ranks_of(launch).map(|ranks| ranks.iter().sum::<u64>());
+            (!launch.is_chore(), ranks)
+        })
+    }
+}
+
+/// Reads the code that the job runs. For HTCondor, that is the command in the submit file.
+fn read_body(source: &Arc<Source>, dialect: &dyn ScriptReader, header: &Header) -> Body {
+    let interpreter = header
+        .shell
+        .as_deref()
+        .or(interpreter_line(source, dialect));
+    let language = interpreter.map_or(Language::Bourne, Language::of);
+    if !dialect.capabilities().takes_submit_file {
+        return Body::read(source, language, dialect, header);
+    }
+    let command = header.command.as_ref().map_or("", |command| &command.value);
+    let code = Source::new(format!("the command of {}", source.name), command);
+    Body::read(&code, language, dialect, header)
+}
+
+fn read_launches(
+    body: &Body,
+    dialect: &dyn ScriptReader,
+    header: &Header,
+    context: Context<'_>,
+) -> Vec<Launch> {
+    let mpi = context
+        .cluster
+        .launcher
+        .and_then(LaunchKind::of)
+        .or(context.mpi);
+    let is_submit_file = dialect.capabilities().takes_submit_file;
+    let mut launches = Launch::all(body, mpi, is_submit_file);
+    generated_table::read(body, header.exact_nodes(), &mut launches);
+    if dialect.capabilities().own_launcher == Some(Launcher::Srun) {
+        srun_cpus::inherit(&mut launches, header, context.cluster);
+    }
+    launches
+}
