@@ -74,7 +74,9 @@ type Write<'a> = &'a dyn Fn(&[RequestOption]) -> Result<Request, Diagnostic>;
 /// Picks the request for a job that will start soonest on one scheduler.
 #[derive(Clone, Copy)]
 pub struct Chooser<'a> {
+    /// The job, its cluster and its plan.
     pub subject: RequestContext<'a>,
+    /// The scheduler that is to run the job.
     pub scheduler: &'a dyn Scheduler,
     /// The world and the time in seconds since 1970, if the scheduler is here and may be asked.
     pub live: Option<(&'a dyn World, i64)>,

@@ -14,6 +14,7 @@ use crate::request::{Request, RequestContext};
 pub struct Array {
     /// How many members of the sweep come before the first task. The script is told this number.
     pub offset: u32,
+    /// The number of tasks.
     pub tasks: u32,
     /// The limit on how many tasks run at once.
     pub max_running: Option<u32>,
@@ -62,7 +63,9 @@ pub struct Submission<'a> {
     pub array: Option<Array>,
     /// The earliest start, if the job is deferred.
     pub start: Option<Start>,
+    /// What is asked of the scheduler.
     pub request: &'a Request,
+    /// The job, its cluster and its plan.
     pub subject: RequestContext<'a>,
 }
 
@@ -113,14 +116,21 @@ impl SubmitFailure {
 /// A job's state at its scheduler, in terms that all schedulers share.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
+    /// The job waits for its turn.
     Queued,
+    /// The job waits until it is released.
     Held,
     /// The job is listed, but will not run without help.
     Stuck,
+    /// The job has started, and has not ended.
     Running,
+    /// The job has ended without a failure.
     Succeeded,
+    /// The job has ended with a failure.
     Failed,
+    /// The job was ended at its time limit.
     TimedOut,
+    /// The job was ended at somebody's request.
     Cancelled,
     /// The scheduler named a state that jobtile does not know. The job counts as not ended.
     Unknown,
@@ -139,10 +149,15 @@ impl Phase {
 /// What a scheduler reports of one job or one task of an array.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Observation {
+    /// The scheduler's id of the job or the task.
     pub id: String,
+    /// Its state.
     pub phase: Phase,
+    /// The scheduler's explanation of that state, if it gives one.
     pub reason: Option<String>,
+    /// The exit code of the job's script, if the scheduler reports one.
     pub exit_code: Option<i32>,
+    /// The signal that ended the job, if the scheduler reports one.
     pub signal: Option<i32>,
 }
 
@@ -162,6 +177,7 @@ impl Observation {
 /// The part of an allocation that is on one host.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct HostSlots {
+    /// The host's name.
     pub host: String,
     /// The CPUs or slots, as the scheduler counts them.
     pub slots: u32,
@@ -178,17 +194,24 @@ pub struct HostSlots {
 pub struct NativeAllocation {
     /// The scheduler's id of the job.
     pub native_id: String,
+    /// The queue that the job runs in, if the scheduler says.
     pub queue: Option<String>,
     /// The maximum number of each core's hwthreads that the slots count, if there is one.
     pub slots_per_core: Option<u32>,
+    /// What the job has on each of its hosts.
     pub hosts: Vec<HostSlots>,
 }
 
 /// What a scheduler would do with a job, asked without queueing it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Trial {
-    /// The job would start at `moment`, which is in seconds since 1970.
-    Starts { moment: i64, queue: Option<String> },
+    /// The job would be accepted, and would start.
+    Starts {
+        /// The estimated start, in seconds since 1970.
+        moment: i64,
+        /// The queue that the job would run in, if the scheduler says.
+        queue: Option<String>,
+    },
     /// The job would be refused, with this message from the scheduler.
     Refused(String),
 }
@@ -196,15 +219,20 @@ pub enum Trial {
 /// The tasks that an allocation was asked for, in the scheduler's own count of CPUs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TaskSize {
+    /// The number of tasks.
     pub tasks: u32,
+    /// The CPUs of each task.
     pub slots: u32,
+    /// The GPUs of each task.
     pub gpus: u32,
 }
 
 /// One of the processes that the scheduler's own launcher has started together.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Task {
+    /// The task's number within its step, from 0.
     pub number: u32,
+    /// The number of tasks in the step.
     pub count: u32,
     /// The task's step, or a step around that, has a pseudo-terminal.
     pub is_under_pty: bool,
@@ -213,8 +241,11 @@ pub struct Task {
 /// An action on a job that has been submitted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Control {
+    /// Ends the job, or takes it out of the queue.
     Cancel,
+    /// Keeps a queued job from starting.
     Hold,
+    /// Lets a held job start.
     Release,
 }
 
@@ -250,7 +281,7 @@ pub struct Slot {
 }
 
 /// Reads a host file, which names a host once for each of its slots.
-pub fn parse_host_file(text: &str) -> Vec<HostSlots> {
+pub(crate) fn parse_host_file(text: &str) -> Vec<HostSlots> {
     let mut hosts: Vec<HostSlots> = Vec::new();
     let mut positions = HashMap::new();
     for name in text.split_whitespace() {

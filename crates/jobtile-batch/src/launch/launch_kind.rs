@@ -47,7 +47,7 @@ impl LaunchKind {
     }
 
     /// Whether this is Open MPI's launcher, of any version.
-    pub fn is_open_mpi(self) -> bool {
+    pub(crate) fn is_open_mpi(self) -> bool {
         matches!(self, Self::OpenMpi4 | Self::OpenMpi5)
     }
 

@@ -9,7 +9,9 @@ use crate::directives::parsed_option::ParsedOption;
 /// A value, and where it was written.
 #[derive(Clone, Debug)]
 pub struct Spanned<T> {
+    /// The parsed value.
     pub value: T,
+    /// The place in the script.
     pub span: Span,
 }
 
@@ -39,9 +41,13 @@ pub fn value<T: Copy>(stated: &Option<Spanned<T>>) -> Option<T> {
 /// What an amount of memory or a number of GPUs is counted per.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Per {
+    /// The amount is for each CPU.
     Cpu,
+    /// The amount is for each piece of a [`Part`].
     Piece,
+    /// The amount is for each node.
     Node,
+    /// The amount is for the whole job.
     Job,
 }
 
@@ -286,7 +292,7 @@ impl Array {
     }
 
     /// Writes the limit on running tasks as in `%4`. The text is empty if there is no limit.
-    pub fn throttle(&self) -> String {
+    pub(crate) fn throttle(&self) -> String {
         match self.max_running {
             Some(max) => format!("%{max}"),
             None => String::new(),
@@ -297,15 +303,19 @@ impl Array {
 /// Where the scheduler is to send mail, and for which events.
 #[derive(Clone, Debug, Default)]
 pub struct Mail {
+    /// The recipient, if it is not the scheduler's default.
     pub address: Option<String>,
+    /// Whether mail is wanted when the job starts.
     pub at_start: bool,
+    /// Whether mail is wanted when the job ends.
     pub at_end: bool,
+    /// Whether mail is wanted when the job fails.
     pub on_failure: bool,
 }
 
 impl Mail {
     /// Sets the events from the letters of `qsub -m`.
-    pub fn set_events(&mut self, letters: &str) {
+    pub(crate) fn set_events(&mut self, letters: &str) {
         self.at_start = letters.contains('b');
         self.at_end = letters.contains('e');
         self.on_failure = letters.contains('a');
@@ -329,7 +339,7 @@ impl Mail {
     }
 
     /// Returns the `-m` and `-M` directives that ask `qsub` for this mail.
-    pub fn qsub_directives(&self) -> Vec<String> {
+    pub(crate) fn qsub_directives(&self) -> Vec<String> {
         let mut directives = Vec::new();
         let letters = self.events(["b", "e", "a"]).concat();
         if !letters.is_empty() {
@@ -354,13 +364,16 @@ pub struct WarningSignal {
 /// What a [`NativeOption`] is about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Topic {
+    /// The option is also read into the header's [`Mail`].
     Mail,
     /// The option is also read as the job's `warn`.
     Warn,
+    /// The option makes the job wait for other jobs.
     Dependency,
     /// The option refines what a job's key asks for, and would clash with the directives for that
     /// key.
     Refinement,
+    /// The option is about anything else.
     Other,
 }
 
@@ -369,7 +382,9 @@ pub enum Topic {
 pub struct NativeOption {
     /// The option as its scheduler spells it.
     pub text: String,
+    /// Where the option was written.
     pub span: Span,
+    /// What the option is about.
     pub topic: Topic,
 }
 
@@ -384,9 +399,13 @@ pub struct Header {
     pub one_thread_per_core: bool,
     /// The directive that asks for whole nodes.
     pub exclusive: Option<Span>,
+    /// The job's name.
     pub name: Option<Spanned<String>>,
+    /// The queue or partition.
     pub queue: Option<Spanned<String>>,
+    /// The account or project that is charged.
     pub account: Option<Spanned<String>>,
+    /// The quality of service.
     pub qos: Option<Spanned<String>>,
     /// The time limit in seconds.
     pub walltime: Option<Spanned<u64>>,
@@ -394,6 +413,7 @@ pub struct Header {
     pub hosts: Option<Spanned<HostList>>,
     /// Whether the job gets every one of `hosts`, and perhaps others too.
     pub needs_all_hosts: bool,
+    /// The hosts that the job must not get.
     pub excluded_hosts: HostList,
     /// The directive that deals the ranks to the nodes in turn.
     pub cyclic: Option<Span>,
@@ -405,8 +425,11 @@ pub struct Header {
     pub starts_at_home: bool,
     /// Whether the script explicitly asks for its submitter's whole environment.
     pub passes_environment: bool,
+    /// The path of standard input.
     pub stdin: Option<Spanned<SymbolicText>>,
+    /// The path of standard output.
     pub stdout: Option<Spanned<SymbolicText>>,
+    /// The path of standard error.
     pub stderr: Option<Spanned<SymbolicText>>,
     /// Whether standard error goes where standard output goes.
     pub joins_output: bool,
@@ -414,13 +437,17 @@ pub struct Header {
     pub environment: Vec<(String, Spanned<SymbolicText>)>,
     /// The interpreter that a directive names for the body.
     pub shell: Option<String>,
+    /// The indices, if the job is an array.
     pub array: Option<Spanned<Array>>,
     /// The values of [`JobVariable::Item`], one for each index of the array.
     pub items: Vec<String>,
+    /// Whether the scheduler may start the job again.
     pub requeue: Option<Spanned<bool>>,
     /// The signal that warns the job of its time limit.
     pub warn: Option<Spanned<WarningSignal>>,
+    /// The mail that the scheduler is to send.
     pub mail: Mail,
+    /// The options that no key of a job stands for.
     pub native_options: Vec<NativeOption>,
     /// Slurm's options as they were given, which variables in the user's shell may override.
     pub stated: Vec<ParsedOption>,
@@ -525,7 +552,7 @@ pub struct DefaultLogs {
 
 /// Returns `qsub`'s default logs, `NAME.o12` and `NAME.e12`. In an array, `separator` and the index
 /// follow.
-pub fn qsub_logs(header: &Header, separator: &str) -> DefaultLogs {
+pub(crate) fn qsub_logs(header: &Header, separator: &str) -> DefaultLogs {
     DefaultLogs {
         stdout: Some(qsub_log(header, ".o", separator)),
         stderr: Some(qsub_log(header, ".e", separator)),

@@ -8,4 +8,4 @@ pub mod reader;
 pub mod rule;
 pub mod scanner;
 pub mod symbolic;
-pub mod values;
+pub(crate) mod values;

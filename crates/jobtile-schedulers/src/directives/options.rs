@@ -53,6 +53,7 @@ pub enum Match {
     Options(Vec<Entry>, Option<usize>),
     /// The word could be short for any of these names.
     Ambiguous(Vec<&'static str>),
+    /// The word is no option of the table.
     Unknown,
 }
 

@@ -51,7 +51,7 @@ impl ParsedOption {
     }
 
     /// Returns the same option with another value.
-    pub fn with_value(&self, text: &str) -> Self {
+    pub(crate) fn with_value(&self, text: &str) -> Self {
         Self {
             values: vec![text.into()],
             ..self.clone()

@@ -142,7 +142,7 @@ fn unknown_option_hint(label: &str, found: Match, table: Table) -> Option<String
 
 impl<'a> Reader<'a> {
     /// A reader that has read nothing yet.
-    pub fn new(
+    pub(crate) fn new(
         scheduler: SchedulerName,
         capabilities: &Capabilities,
         cluster: &'a Cluster,
@@ -159,7 +159,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Returns the options in a directive, and reports the words that do not match `table`.
-    pub fn options(&mut self, directive: &DirectiveLine, table: Table) -> Vec<ParsedOption> {
+    pub(crate) fn options(&mut self, directive: &DirectiveLine, table: Table) -> Vec<ParsedOption> {
         let mut options = Vec::new();
         let mut words = directive.words.iter().peekable();
         while let Some(word) = words.next() {
@@ -277,7 +277,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Records an option that should be given once, and warns if it replaces another value.
-    pub fn once(&mut self, option: &ParsedOption) {
+    pub(crate) fn once(&mut self, option: &ParsedOption) {
         let Some(earlier) = self.seen.insert(option.name.clone(), option.clone()) else {
             return;
         };
@@ -296,20 +296,20 @@ impl<'a> Reader<'a> {
     }
 
     /// Starts another part of the job, to which the following options belong.
-    pub fn next_part(&mut self) {
+    pub(crate) fn next_part(&mut self) {
         self.header.part();
         self.header.parts.push(Part::default());
         self.seen.clear();
     }
 
     /// Returns the option of this name that [`Self::once`] has recorded for the current part.
-    pub fn earlier(&self, name: &str) -> Option<&ParsedOption> {
+    pub(crate) fn earlier(&self, name: &str) -> Option<&ParsedOption> {
         self.seen.get(name)
     }
 
     /// Parses an option's value with `read`, and reports it if that fails. `form` completes the
     /// hint "write ...".
-    pub fn value<T>(
+    pub(crate) fn value<T>(
         &mut self,
         option: &ParsedOption,
         read: impl FnOnce(&str) -> Option<T>,
@@ -323,7 +323,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Reports an option's value as malformed. `form` completes the hint "write ...".
-    pub fn reject(&mut self, option: &ParsedOption, form: &str) {
+    pub(crate) fn reject(&mut self, option: &ParsedOption, form: &str) {
         if has_variable(option.text()) {
             self.report_variable(option, Severity::Error);
             return;
@@ -340,14 +340,18 @@ impl<'a> Reader<'a> {
     }
 
     /// Reads a whole number from 1 to `max`.
-    pub fn count(&mut self, option: &ParsedOption, max: impl Into<u64>) -> Option<Spanned<u64>> {
+    pub(crate) fn count(
+        &mut self,
+        option: &ParsedOption,
+        max: impl Into<u64>,
+    ) -> Option<Spanned<u64>> {
         let max = max.into();
         let form = format!("a whole number from 1 to {max}");
         self.value(option, |text| values::count(text, max), &form)
     }
 
     /// Reads yes or no.
-    pub fn flag(&mut self, option: &ParsedOption) -> Option<Spanned<bool>> {
+    pub(crate) fn flag(&mut self, option: &ParsedOption) -> Option<Spanned<bool>> {
         self.value(option, values::flag, "y or n")
     }
 
@@ -365,7 +369,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Reads any text that is not blank.
-    pub fn text(&mut self, option: &ParsedOption) -> Option<Spanned<String>> {
+    pub(crate) fn text(&mut self, option: &ParsedOption) -> Option<Spanned<String>> {
         self.report_variable(option, Severity::Warning);
         if option.text().trim().is_empty() {
             return None;
@@ -375,7 +379,7 @@ impl<'a> Reader<'a> {
 
     /// Reads a name that the site defines, such as a queue. A value that a job's key cannot hold,
     /// such as a list, is kept as an option.
-    pub fn word(&mut self, option: &ParsedOption) -> Option<Spanned<String>> {
+    pub(crate) fn word(&mut self, option: &ParsedOption) -> Option<Spanned<String>> {
         let Ok(word) = fields::word(&Value::Text(option.text().into())) else {
             self.keep(option);
             return None;
@@ -384,7 +388,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Reads a path in which the scheduler expands `patterns`.
-    pub fn path(
+    pub(crate) fn path(
         &mut self,
         option: &ParsedOption,
         patterns: &[(&str, Piece)],
@@ -407,7 +411,7 @@ impl<'a> Reader<'a> {
 
     /// Reads a list of `NAME=VALUE`. A name alone is skipped: it passes on the submitter's value,
     /// as jobtile does anyway.
-    pub fn environment(&mut self, option: &ParsedOption) {
+    pub(crate) fn environment(&mut self, option: &ParsedOption) {
         self.report_variable(option, Severity::Warning);
         for item in values::split_outside_quotes(option.text(), ',') {
             let Some((name, value)) = item.trim().split_once('=') else {
@@ -422,12 +426,12 @@ impl<'a> Reader<'a> {
     }
 
     /// Keeps an option that no key of a job stands for.
-    pub fn keep(&mut self, option: &ParsedOption) {
+    pub(crate) fn keep(&mut self, option: &ParsedOption) {
         self.keep_as(option, Topic::Other);
     }
 
     /// Keeps an option as [`Self::keep`] does, under a topic.
-    pub fn keep_as(&mut self, option: &ParsedOption, topic: Topic) {
+    pub(crate) fn keep_as(&mut self, option: &ParsedOption, topic: Topic) {
         self.report_variable(option, Severity::Warning);
         self.header.native_options.push(NativeOption {
             text: option.written.clone(),
@@ -437,13 +441,13 @@ impl<'a> Reader<'a> {
     }
 
     /// Reads the address for mail, and keeps the option.
-    pub fn mail_address(&mut self, option: &ParsedOption) {
+    pub(crate) fn mail_address(&mut self, option: &ParsedOption) {
         self.header.mail.address = Some(option.text().into());
         self.keep_as(option, Topic::Mail);
     }
 
     /// Reports two options that exclude each other, and returns whether both are given.
-    pub fn conflict(&mut self, names: [&str; 2], hint: &str) -> bool {
+    pub(crate) fn conflict(&mut self, names: [&str; 2], hint: &str) -> bool {
         let [Some(first), Some(second)] = names.map(|name| self.seen.get(name)) else {
             return false;
         };
@@ -462,7 +466,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Warns of memory with no unit. `meaning` completes "so it ...", and the hint suggests `unit`.
-    pub fn unitless_memory(&mut self, option: &ParsedOption, meaning: &str, unit: &str) {
+    pub(crate) fn unitless_memory(&mut self, option: &ParsedOption, meaning: &str, unit: &str) {
         let warning = Diagnostic::warning(format!(
             "`{}` has no unit, so it {meaning}",
             option.span.text()
@@ -475,7 +479,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Notes something in the script that jobtile cannot check.
-    pub fn not_known(&mut self, span: &Span, what: String) {
+    pub(crate) fn not_known(&mut self, span: &Span, what: String) {
         self.findings
             .add(Rule::NotKnown, span, Diagnostic::advice(what));
     }

@@ -12,7 +12,12 @@ macro_rules! rules {
     ($($variant:ident $name:literal),* $(,)?) => {
         /// A check of the linter. `docs/lint-rules.md` describes each one.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-        pub enum Rule { $($variant),* }
+        pub enum Rule {
+            $(
+                #[doc = concat!("The rule `", $name, "`.")]
+                $variant
+            ),*
+        }
 
         impl Rule {
             /// Every rule, in the order of declaration.

@@ -11,8 +11,11 @@ use super::rule::{Findings, Rule};
 /// What a scheduler does with a directive that follows the script's first command.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Late {
+    /// The scheduler takes the directive for a comment.
     Ignored,
+    /// The scheduler refuses the script.
     Refused,
+    /// The scheduler reads the directive like any other.
     Read,
 }
 
@@ -74,7 +77,7 @@ const QUOTES: [char; 6] = ['‘', '’', '‚', '“', '”', '„'];
 const SPACES: [char; 5] = ['\u{a0}', '\u{2009}', '\u{200b}', '\u{202f}', '\u{feff}'];
 
 /// Returns an error if a word processor or a web page has replaced a plain character in the word.
-pub fn typographic(word: &Span) -> Option<Diagnostic> {
+pub(crate) fn typographic(word: &Span) -> Option<Diagnostic> {
     let text = word.text();
     // Inside plain quotes it is the user's text.
     if text.contains(['"', '\'']) {
@@ -150,12 +153,12 @@ fn is_misspelling(tag: &str, expected: &str) -> bool {
 }
 
 /// Whether a line is neither blank nor a comment.
-pub fn is_command(line: &str) -> bool {
+pub(crate) fn is_command(line: &str) -> bool {
     !line.trim().is_empty() && !line.trim_start().starts_with('#')
 }
 
 /// Returns the directives that a scheduler reads in a script, and reports those that it does not.
-pub fn scan(
+pub(crate) fn scan(
     source: &Arc<Source>,
     name: SchedulerName,
     written_prefix: &str,

@@ -9,25 +9,43 @@ const MAX_PIECES: usize = 256;
 /// Something that a scheduler tells its job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum JobVariable {
+    /// The scheduler's id of the job, or of one task of an array.
     JobId,
+    /// The job's name.
     JobName,
+    /// The queue that the job runs in.
     Queue,
+    /// The name of the user who submitted the job.
     User,
+    /// That user's home directory.
     Home,
+    /// The directory that the job was submitted from.
     SubmitDirectory,
+    /// The host that the job was submitted from.
     SubmitHost,
+    /// The id that all tasks of an array share.
     ArrayId,
+    /// The task's index in its array.
     ArrayIndex,
+    /// The array's lowest index.
     FirstIndex,
+    /// The array's highest index.
     LastIndex,
+    /// The distance between the array's indices.
     IndexStep,
+    /// The number of the array's indices.
     Indices,
     /// The value that HTCondor's `queue` gives each job.
     Item,
+    /// The number of the job's slots.
     Slots,
+    /// The number of the job's nodes.
     Nodes,
+    /// The number of slots on a node.
     SlotsPerNode,
+    /// The number of CPUs in a slot.
     CpusPerSlot,
+    /// The number of the job's CPUs on a node.
     CpusPerNode,
     /// A file that names a host once for each slot.
     HostLines,
@@ -74,7 +92,9 @@ impl JobVariable {
 /// One part of a [`SymbolicText`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Piece {
+    /// Literal text.
     Text(String),
+    /// A value that the scheduler gives the job when it runs.
     JobVariable(JobVariable),
     /// Text that cannot be worked out without running the script.
     Unknown,
@@ -126,7 +146,7 @@ impl SymbolicText {
 
     /// Parses text in which `patterns`, such as Slurm's `%j`, stand for pieces. Where one pattern
     /// begins another, the longer must come first.
-    pub fn of_pattern(mut text: &str, patterns: &[(&str, Piece)]) -> Self {
+    pub(crate) fn of_pattern(mut text: &str, patterns: &[(&str, Piece)]) -> Self {
         let mut parsed = Self::default();
         while let Some(first) = text.chars().next() {
             let found = patterns

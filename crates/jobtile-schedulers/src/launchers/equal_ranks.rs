@@ -10,15 +10,21 @@ use crate::request::Request;
 /// Equal ranks of one program, and what a script must know to start them.
 #[derive(Clone, Copy)]
 pub struct Ranks<'a> {
+    /// The request whose allocation the ranks run in.
     pub request: &'a Request,
+    /// The number of ranks.
     pub processes: u64,
     /// The cores of each rank.
     pub cores: u32,
     /// The GPUs of each rank.
     pub gpus: u32,
+    /// The ranks are dealt to the nodes in turn.
     pub is_cyclic: bool,
+    /// The launcher that starts the ranks.
     pub launcher: Launcher,
+    /// The MPI that the program uses, if one is known.
     pub mpi: Option<Mpi>,
+    /// The MPI plugin that `srun` must use.
     pub plugin: Plugin,
     /// The launch line is read by a shell of the Bourne family, and not by csh or the like.
     pub is_bourne: bool,
@@ -55,7 +61,7 @@ impl Ranks<'_> {
     }
 
     /// Returns an awk expression for the ranks on the host of line `NR`, when they are dealt evenly to a fixed number of nodes.
-    pub fn awk_ranks_per_host(&self) -> String {
+    pub(crate) fn awk_ranks_per_host(&self) -> String {
         let nodes = self.request.nodes().map_or(1, |(nodes, _)| nodes);
         match (self.processes / nodes, self.processes % nodes) {
             (per_node, 0) => per_node.to_string(),
@@ -70,7 +76,7 @@ impl Ranks<'_> {
     }
 
     /// Checks that an MPI's own launcher can start these ranks. The error names what it cannot do.
-    pub fn check_mpirun(&self) -> Result<(), &'static str> {
+    pub(crate) fn check_mpirun(&self) -> Result<(), &'static str> {
         if self.confuses_mpirun {
             return Err("an argument that mpirun takes for its own");
         }
@@ -91,10 +97,10 @@ const SHARED_HOST: &str =
     "# The launcher would bind from a host's first core, where other jobs may be.";
 
 /// The words that go before the program to bind it, once the lines of [`binder`] have run.
-pub const BIND: &str = "bash -c \"$bind\" bind";
+pub(crate) const BIND: &str = "bash -c \"$bind\" bind";
 
 /// Defines the code by which each of a host's ranks binds itself, if together they fill all that they may use.
-pub fn binder(cores: u32) -> String {
+pub(crate) fn binder(cores: u32) -> String {
     format!(
         r#"# Ranks that fill all the cores that they may use share those out. Others are on a host with other jobs, and stay unbound.
 bind=$(cat <<'BIND'
@@ -111,7 +117,7 @@ BIND
 }
 
 /// Starts the ranks through their MPI. `slots` is a file of lines that begin with a host and its slots.
-pub fn launch(ranks: &Ranks<'_>, slots: &str) -> Result<Vec<String>, &'static str> {
+pub(crate) fn launch(ranks: &Ranks<'_>, slots: &str) -> Result<Vec<String>, &'static str> {
     if ranks.processes == 1 {
         return Ok(vec![ranks.command.into()]);
     }
@@ -130,7 +136,10 @@ pub fn launch(ranks: &Ranks<'_>, slots: &str) -> Result<Vec<String>, &'static st
 }
 
 /// Starts the ranks as [`launch`] does, from a file that names a host once for each slot.
-pub fn launch_from_lines(ranks: &Ranks<'_>, file: &str) -> Result<Vec<String>, &'static str> {
+pub(crate) fn launch_from_lines(
+    ranks: &Ranks<'_>,
+    file: &str,
+) -> Result<Vec<String>, &'static str> {
     const COUNT_SLOTS: &str = "!slots[$1]++ { hosts[++n] = $1 } END { for (i = 1; i <= n; i++) print hosts[i], slots[hosts[i]] }";
     let mut lines = Vec::new();
     if ranks.processes > 1 {
@@ -143,10 +152,10 @@ pub fn launch_from_lines(ranks: &Ranks<'_>, file: &str) -> Result<Vec<String>, &
 }
 
 /// A command that prints a line of `socket,node,core,cpu` for each CPU of the host, sorted by those fields.
-pub const CPUS_IN_ORDER: &str =
+pub(crate) const CPUS_IN_ORDER: &str =
     "lscpu --parse=socket,node,core,cpu | grep -v '^#' | sort -t, -n -k1,1 -k2,2 -k3,3 -k4,4";
 
 /// An awk function that tells whether a number is in a list such as `0-3,8`.
-pub const WITHIN: &str = r#"        function within(n, list,  i, k, parts, ends) {
+pub(crate) const WITHIN: &str = r#"        function within(n, list,  i, k, parts, ends) {
             for (i = split(list, parts, ","); i; i--) if ((k = split(parts[i], ends, "-")) && n >= ends[1] && n <= ends[k]) return 1
         }"#;

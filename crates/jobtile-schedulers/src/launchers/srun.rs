@@ -8,7 +8,7 @@ use crate::capabilities::Capabilities;
 use crate::command::{CommandLine, export_default};
 
 /// Slurm's own launcher.
-pub struct Srun;
+pub(crate) struct Srun;
 
 impl Driver for Srun {
     fn behaviour(&self) -> Behaviour {
@@ -68,7 +68,7 @@ impl Driver for Srun {
 pub const RING_FENCE: (&str, &str) = ("SLURM_PMIX_FENCE", "ring");
 
 /// Returns the line that a script needs before `srun` starts a program of this MPI on several hosts.
-pub fn before_srun(mpi: Option<Mpi>) -> Option<String> {
+pub(crate) fn before_srun(mpi: Option<Mpi>) -> Option<String> {
     if mpi != Some(Mpi::OpenMpi) {
         return None;
     }
@@ -77,7 +77,7 @@ pub fn before_srun(mpi: Option<Mpi>) -> Option<String> {
 }
 
 /// Returns the `--mpi` option of `srun` for a script. In a Bourne shell it leaves the user's own choice of plugin in force.
-pub fn plugin_in_script(plugin: Plugin, is_bourne: bool) -> Option<String> {
+pub(crate) fn plugin_in_script(plugin: Plugin, is_bourne: bool) -> Option<String> {
     let name = plugin.name()?;
     Some(if is_bourne {
         format!("--mpi=\"${{SLURM_MPI_TYPE:-{name}}}\"")

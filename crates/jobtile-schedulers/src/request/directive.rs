@@ -27,7 +27,7 @@ impl Directive {
     }
 
     /// An option with no value.
-    pub fn flag(option: impl Into<String>) -> Self {
+    pub(crate) fn flag(option: impl Into<String>) -> Self {
         Self {
             option: option.into(),
             value: None,
@@ -42,13 +42,13 @@ impl Directive {
     }
 
     /// Notes that the directive carries out `key`.
-    pub fn carrying(mut self, key: SchedulerKey) -> Self {
+    pub(crate) fn carrying(mut self, key: SchedulerKey) -> Self {
         self.keys.push(key);
         self
     }
 
     /// Notes that the directive keeps the job to some hosts, which are those with its features, GPUs and memory.
-    pub fn choosing_hosts(self) -> Self {
+    pub(crate) fn choosing_hosts(self) -> Self {
         self.carrying(SchedulerKey::Features)
             .carrying(SchedulerKey::Gpus)
             .carrying(SchedulerKey::Memory)

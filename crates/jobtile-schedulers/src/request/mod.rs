@@ -1,8 +1,11 @@
 //! The request that a job makes of a scheduler, and the helpers with which back ends write its
 //! directives.
+//!
+//! A "need" in this crate is a [`RequestOption`]: one way to ask for a job, in terms that all
+//! schedulers share. The word "option" alone means an option of a scheduler's command.
 
 mod directive;
-pub mod slots;
+pub(crate) mod slots;
 
 pub use self::directive::Directive;
 
@@ -14,7 +17,7 @@ use jobtile_core::request::{RequestOption, Shape};
 use serde::{Deserialize, Serialize};
 
 /// The seconds that a job needs after its limit: half for the ranks to save their work, and half for a stage-out.
-pub const TIME_TO_END: u64 = 60;
+pub(crate) const TIME_TO_END: u64 = 60;
 
 /// A job, with the cluster on which it is to run.
 #[derive(Clone, Copy)]

@@ -28,7 +28,9 @@ const MPIRUN_WORDS: [&str; 4] = [":", "--mca", "--map-by", "--bind-to"];
 /// What is known about how the job's program is started.
 #[derive(Clone, Copy)]
 pub struct Program {
+    /// The launcher that starts the ranks.
     pub launcher: Launcher,
+    /// The MPI that the program uses, if one is known.
     pub mpi: Option<Mpi>,
     /// The MPI plugin that `srun` must use.
     pub plugin: Plugin,
@@ -63,6 +65,7 @@ pub struct UserCode {
 pub struct Script<'a> {
     context: RequestContext<'a>,
     scheduler: &'static dyn ScriptWriter,
+    /// The request that the script's directives make.
     pub request: Request,
     program: Program,
     user_code: UserCode,
