@@ -1,5 +1,7 @@
 //! The models of jobs and clusters, and the placement solver. Nothing in this crate does I/O.
 
+#![warn(missing_docs)]
+
 pub mod cluster;
 pub mod diagnostic;
 pub mod expr;
@@ -7,9 +9,13 @@ pub mod fields;
 pub mod hostlist;
 pub mod idset;
 pub mod job;
+mod key;
+mod launcher;
 pub mod location;
+mod named_enum;
 pub mod place;
 pub mod request;
+mod template;
 pub mod topology;
 pub mod units;
 pub mod value;

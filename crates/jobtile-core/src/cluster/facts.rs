@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::diagnostic::ValueError;
 use crate::fields::{self, Fields, choice, filled_text, parsed, word};
-use crate::job::Template;
+use crate::template::Template;
 use crate::units::{BitRate, Bytes, Hertz};
 use crate::value::{Table, Value};
 

@@ -20,7 +20,8 @@ pub use write::topology_table;
 
 use crate::hostlist::HostList;
 use crate::idset::IdSet;
-use crate::job::Launcher;
+use crate::launcher::Launcher;
+use crate::named_enum::named_enum;
 use crate::topology::Topology;
 use crate::units::{Bytes, Seconds};
 use crate::value::Table;
@@ -28,30 +29,17 @@ use crate::value::Table;
 /// The name of a cluster whose file gives none.
 pub const UNNAMED: &str = "cluster";
 
-/// What "CPU" stands for in formats that use the word.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum CpuMeans {
-    Socket,
-    #[default]
-    Core,
-    Hwthread,
-}
-
-impl CpuMeans {
-    /// Every meaning, with its name in a cluster file.
-    pub const ALL: [(&str, Self); 3] = [
-        ("socket", Self::Socket),
-        ("core", Self::Core),
-        ("hwthread", Self::Hwthread),
-    ];
-
-    /// The meaning's name in a cluster file.
-    pub fn key(self) -> &'static str {
-        match self {
-            Self::Socket => "socket",
-            Self::Core => "core",
-            Self::Hwthread => "hwthread",
-        }
+named_enum! {
+    /// What "CPU" stands for in formats that use the word.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub enum CpuMeans {
+        /// A CPU is a whole socket.
+        Socket = "socket",
+        /// A CPU is a physical core.
+        #[default]
+        Core = "core",
+        /// A CPU is a hardware thread.
+        Hwthread = "hwthread",
     }
 }
 
@@ -226,29 +214,17 @@ pub struct ParallelEnvironment {
     pub control_slaves: bool,
 }
 
-/// Whether Grid Engine's memory resource is requested per slot, per host or per job.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum MemoryScope {
-    #[default]
-    Slot,
-    Host,
-    Job,
-}
-
-impl MemoryScope {
-    /// Every scope, with its name in a cluster file.
-    pub const ALL: [(&str, Self); 3] = [
-        ("slot", Self::Slot),
-        ("host", Self::Host),
-        ("job", Self::Job),
-    ];
-
-    fn key(self) -> &'static str {
-        match self {
-            Self::Slot => "slot",
-            Self::Host => "host",
-            Self::Job => "job",
-        }
+named_enum! {
+    /// Whether Grid Engine's memory resource is requested per slot, per host or per job.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub enum MemoryScope {
+        /// The requested amount is consumed for each slot.
+        #[default]
+        Slot = "slot",
+        /// The requested amount is consumed once on each host.
+        Host = "host",
+        /// The requested amount is consumed once for the job.
+        Job = "job",
     }
 }
 

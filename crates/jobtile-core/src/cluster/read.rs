@@ -14,7 +14,8 @@ use crate::diagnostic::{Diagnostic, Diagnostics, Span, ValueError};
 use crate::fields::{self, Fields, choice, filled_text, flag, list_of, number, parsed, word};
 use crate::hostlist::MAX_HOSTS;
 use crate::idset::IdSet;
-use crate::job::{Key, Launcher};
+use crate::key::Key;
+use crate::launcher::Launcher;
 use crate::topology::MAX_GPUS;
 use crate::value::{Table, Value};
 

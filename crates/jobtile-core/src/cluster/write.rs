@@ -8,7 +8,7 @@ use super::{
     ParallelEnvironment, SchedulerName, SgeSite,
 };
 use crate::fields::FORMAT;
-use crate::job::Launcher;
+use crate::launcher::Launcher;
 use crate::topology::{Core, Gpu, GpuVendor, Topology};
 use crate::value::{Item, Table};
 

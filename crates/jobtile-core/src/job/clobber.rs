@@ -5,10 +5,10 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::Component::CurDir;
 use std::path::{Path, PathBuf};
 
-use super::template::in_braces;
 use super::{IfExists, Job, Key, Piece, Template, Transfer};
 use crate::diagnostic::{Diagnostic, Span};
 use crate::location;
+use crate::template::in_braces;
 
 /// Where the members' file names must be compared one by one, that is done in several passes of
 /// about this many names, so that memory does not grow with the sweep.

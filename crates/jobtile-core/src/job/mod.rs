@@ -2,10 +2,9 @@
 
 mod clobber;
 mod combinations;
-mod demands;
+mod constraints;
 mod draft;
 mod geometry;
-mod key;
 mod limits;
 mod mounts;
 mod passwords;
@@ -13,7 +12,7 @@ mod read;
 mod read_geometry;
 mod staging;
 mod sweep;
-mod template;
+mod template_reader;
 mod unfilled;
 
 use std::ops::Deref;
@@ -21,76 +20,37 @@ use std::sync::Arc;
 
 use crate::cluster::{Cluster, SchedulerName};
 use crate::diagnostic::{Diagnostic, Diagnostics};
+use crate::named_enum::named_enum;
 use crate::units::Seconds;
 
-pub use demands::{HostConstraint, Match, architecture_family};
+pub use crate::key::{Carrier, InNestedRun, InScript, Key, KeyPath, SchedulerKey, ValueType};
+pub use crate::launcher::Launcher;
+pub use crate::template::{Piece, Template};
+pub use constraints::{HostConstraint, Match, architecture_family};
 pub use draft::{Draft, Origin, Requirement, Support};
 pub use geometry::*;
-pub use key::{Carrier, InNestedRun, InScript, Key, KeyPath, SchedulerKey, ValueType};
 pub use limits::Limit;
 pub use mounts::Mount;
 pub use read::JobValues;
 pub use staging::{IfExists, Transfer};
 pub use sweep::{Sweep, keep_spelling};
-pub use template::{Piece, Template};
 
-/// The program that starts a job's ranks.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Launcher {
-    /// The launcher that belongs to the program's MPI library.
-    Mpi,
-    /// Plain copies, with no MPI.
-    Direct,
-    Openmpi,
-    Hydra,
-    Intel,
-    Pals,
-    Srun,
-    Flux,
-}
-
-impl Launcher {
-    /// Every launcher, with its name in job and cluster files.
-    pub const ALL: [(&str, Self); 8] = [
-        ("mpi", Self::Mpi),
-        ("direct", Self::Direct),
-        ("openmpi", Self::Openmpi),
-        ("hydra", Self::Hydra),
-        ("intel", Self::Intel),
-        ("pals", Self::Pals),
-        ("srun", Self::Srun),
-        ("flux", Self::Flux),
-    ];
-
-    /// The launcher's name in job and cluster files.
-    pub fn key(self) -> &'static str {
-        match self {
-            Self::Mpi => "mpi",
-            Self::Direct => "direct",
-            Self::Openmpi => "openmpi",
-            Self::Hydra => "hydra",
-            Self::Intel => "intel",
-            Self::Pals => "pals",
-            Self::Srun => "srun",
-            Self::Flux => "flux",
-        }
+named_enum! {
+    /// Where a rank's memory comes from.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+    #[serde(rename_all = "lowercase")]
+    pub enum MemoryPolicy {
+        /// Memory comes from the NUMA domains of the rank's CPUs, and from others once those are
+        /// full.
+        #[default]
+        Local = "local",
+        /// Memory comes only from the NUMA domains of the rank's CPUs.
+        Strict = "strict",
+        /// Pages are spread in turn over the NUMA domains of the rank's CPUs.
+        Interleave = "interleave",
+        /// The rank keeps the policy that it inherits.
+        Inherit = "inherit",
     }
-}
-
-/// Where a rank's memory comes from.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum MemoryPolicy {
-    /// Memory comes from the NUMA domains of the rank's CPUs, and from others once those are full.
-    #[default]
-    Local,
-    /// Memory comes only from the NUMA domains of the rank's CPUs.
-    Strict,
-    /// Pages are spread in turn over the NUMA domains of the rank's CPUs.
-    Interleave,
-    /// The rank keeps the policy that it inherits.
-    Inherit,
 }
 
 /// A signal that the job is sent shortly before its time limit.

@@ -1,6 +1,7 @@
 //! Turns a draft into a job: looks in the site's catalogue, and checks every key.
 
 use super::mounts::{self, Mount};
+use super::template_reader::TemplateReader;
 use super::{
     Draft, Geometry, Job, Key, Launcher, Limit, MemoryPolicy, Native, Sweep, Template, Transfer,
     Warning, keep_spelling,
@@ -12,13 +13,6 @@ use crate::units::{Bytes, Seconds};
 use crate::value::{Table, Value};
 use crate::words::list;
 
-const MEMORY_POLICIES: [(&str, MemoryPolicy); 4] = [
-    ("local", MemoryPolicy::Local),
-    ("strict", MemoryPolicy::Strict),
-    ("interleave", MemoryPolicy::Interleave),
-    ("inherit", MemoryPolicy::Inherit),
-];
-
 /// The keys in whose values placeholders are not filled in.
 const UNFILLED_KEYS: [&str; 6] = [
     "script",
@@ -28,51 +22,6 @@ const UNFILLED_KEYS: [&str; 6] = [
     "annotations",
     "name",
 ];
-
-/// Reads text with placeholders, knowing which placeholders this job has.
-pub(super) struct TemplateReader<'a> {
-    /// The placeholders that the job's sweep and file systems add to the built-in ones.
-    names: Vec<String>,
-    mounts: &'a [Mount],
-}
-
-impl<'a> TemplateReader<'a> {
-    fn new(sweep: Option<&Sweep>, mounts: &'a [Mount]) -> Self {
-        let mut names = Vec::new();
-        if let Some(sweep) = sweep {
-            names.extend(sweep.names().map(String::from));
-        }
-        for mount in mounts {
-            names.push(format!("{}{}", mounts::PLACEHOLDER, mount.needed.name));
-        }
-        Self { names, mounts }
-    }
-
-    /// Parses `text`, rejects unknown placeholders, and fills in the paths of file systems.
-    pub(super) fn parse(&self, text: &str) -> Result<Template, ValueError> {
-        let template = text.parse::<Template>()?.check(&self.names)?;
-        Ok(mounts::resolve(template, self.mounts))
-    }
-
-    fn parse_all(&self, words: &[String]) -> Result<Vec<Template>, ValueError> {
-        words.iter().map(|word| self.parse(word)).collect()
-    }
-
-    fn path(&self, fields: &mut Fields<'_>, key: &str) -> Option<Template> {
-        let path = fields.get(key, |value| self.parse(&filled_text(value)?))?;
-        Some(mounts::from_home(path))
-    }
-
-    fn command(&self, fields: &mut Fields<'_>) -> Option<Vec<Template>> {
-        fields.get("command", |value| self.parse_all(&fields::command(value)?))
-    }
-
-    fn arguments(&self, fields: &mut Fields<'_>) -> Option<Vec<Template>> {
-        fields.get("arguments", |value| {
-            self.parse_all(&fields::arguments(value)?)
-        })
-    }
-}
 
 /// The values of a [`Job`]. Most fields hold the job file's key of the same name.
 #[derive(Debug)]
@@ -181,7 +130,7 @@ impl Job {
             stderr: templates.path(fields, "stderr"),
             pin_threads: fields.get("pin_threads", flag).unwrap_or(false),
             memory_policy: fields
-                .get("memory_policy", choice(&MEMORY_POLICIES))
+                .get("memory_policy", choice(&MemoryPolicy::ALL))
                 .unwrap_or_default(),
             sees_all_gpus: fields
                 .get(

@@ -1,29 +1,26 @@
 //! Files that are copied in before the ranks start, and out after they end.
 
-use super::read::TemplateReader;
+use super::template_reader::TemplateReader;
 use super::{Key, Piece, Template};
 use crate::diagnostic::{Diagnostic, Span, ValueError};
 use crate::fields::{self, Fields, choice, filled_text, flag};
 use crate::location::{self, Location};
+use crate::named_enum::named_enum;
 use crate::value::Value;
 
-/// What a transfer does when its target exists already.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum IfExists {
-    #[default]
-    Fail,
-    Overwrite,
-    Append,
-}
-
-impl IfExists {
-    /// Every choice, with its name in the job file.
-    pub const ALL: [(&str, Self); 3] = [
-        ("fail", Self::Fail),
-        ("overwrite", Self::Overwrite),
-        ("append", Self::Append),
-    ];
+named_enum! {
+    /// What a transfer does when its target exists already.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+    #[serde(rename_all = "lowercase")]
+    pub enum IfExists {
+        /// The transfer fails, and the target stays as it is.
+        #[default]
+        Fail = "fail",
+        /// The copy replaces the target.
+        Overwrite = "overwrite",
+        /// The copy is added to the end of the target.
+        Append = "append",
+    }
 }
 
 /// One table of `[[stage_in]]` or `[[stage_out]]`.

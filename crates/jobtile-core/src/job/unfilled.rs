@@ -1,8 +1,8 @@
 //! Warns of text that looks as if it would be filled in, but reaches the job as it was typed.
 
-use super::template::{PLACEHOLDERS, in_braces};
 use super::{Draft, JobValues, Key, Piece, Template, mounts};
 use crate::diagnostic::{Diagnostic, Diagnostics, Span};
+use crate::template::{PLACEHOLDERS, in_braces};
 use crate::value::Value;
 
 /// The name in the first `$NAME` or `${NAME}`.

@@ -5,15 +5,9 @@
 
 use std::ops::{Add, AddAssign, Mul, Sub};
 
-/// The levels of the hardware that a rank should not straddle, the worst first. They index a
-/// [`Cost`].
-pub const LEVELS: [usize; 3] = [SOCKET, NUMA, L3];
-/// Ranks that straddle sockets.
-pub const SOCKET: usize = 0;
-/// Ranks that straddle NUMA domains.
-pub const NUMA: usize = 1;
-/// Ranks that straddle L3 caches.
-pub const L3: usize = 2;
+// The first fields of a cost count the ranks that straddle domains at each level of the hardware.
+pub use crate::topology::layout::{LEVELS, NUMA, SOCKET};
+
 /// GPUs on another socket than their rank.
 pub const GPUS_OFF_SOCKET: usize = 3;
 /// GPUs that are not attached to their rank's CPUs, on whichever socket.
@@ -32,6 +26,15 @@ impl Cost {
     pub const ZERO: Self = Self([0; 7]);
     /// A cost above that of any placement.
     pub const WORST: Self = Self([i64::MAX; 7]);
+
+    /// Returns the cost of one rank, given whether it straddles domains at each of the [`LEVELS`].
+    pub fn of_straddling(straddles: [bool; 3]) -> Self {
+        let mut cost = Self::ZERO;
+        for level in LEVELS {
+            cost.0[level] = straddles[level].into();
+        }
+        cost
+    }
 }
 
 impl Add for Cost {

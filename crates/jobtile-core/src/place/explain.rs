@@ -4,9 +4,9 @@
 //! node, and the changes that would work (from `fixes`).
 
 use super::budget::StepBudget;
+use super::eligible::Site;
 use super::fixes::{Fix, Fixer};
 use super::hosts::{Limiter, NodeCapacity};
-use super::offer::Site;
 use super::rules::{Class, Unit};
 use super::trial::Trial;
 use crate::diagnostic::Diagnostic;

@@ -5,8 +5,8 @@
 //! Where GPUs are shared, pairs of ranks then swap GPUs for as long as that brings them nearer.
 
 use super::cost::{Cost, GPUS_NOT_NEAR, GPUS_OFF_SOCKET};
-use super::layout::{ATTACHED, Layout, OTHER_SOCKET, SAME_SOCKET};
 use super::rules::Rules;
+use crate::topology::layout::{ATTACHED, Layout, OTHER_SOCKET, SAME_SOCKET};
 
 /// The local search is skipped when the ranks hold more GPUs than this between them.
 const MAX_EXCHANGED: usize = 256;

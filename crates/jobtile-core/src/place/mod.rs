@@ -5,10 +5,10 @@
 //! The first works on groups of equal hosts and on runs of equally loaded nodes, so its running
 //! time follows the number of kinds of node rather than the number of nodes.
 //!
-//! - The input is an `offer` of hosts, and the job's `rules` for each kind of node.
+//! - The input is the `eligible` hosts, and the job's `rules` for each kind of node.
 //! - `solve` tries node counts in rising order, and `hosts` searches each count.
-//! - `pack` is the search inside one node, which both stages use. It builds on `layout`, `node`,
-//!   `pool` and `gpus`, and minimizes a `cost`.
+//! - `pack` is the search inside one node, which both stages use. It builds on the topology's
+//!   `layout` and on `node`, `pool` and `gpus`, and minimizes a `cost`.
 //! - `bind` is the second stage.
 //! - The output is a `plan`, with a `numbering` of its ranks.
 //! - `explain`, `fixes` and `waste` advise the user, by solving changed copies of the job
@@ -17,15 +17,14 @@
 mod bind;
 mod budget;
 mod cost;
+mod eligible;
 mod explain;
 mod fixes;
 mod gpus;
 mod hosts;
-mod layout;
 mod math;
 mod node;
 mod numbering;
-mod offer;
 mod pack;
 mod plan;
 mod pool;
@@ -35,11 +34,10 @@ mod trial;
 mod waste;
 
 pub use bind::{Binding, RankBinding, Share};
+pub use eligible::{Allocation, EligibleNodes, Group, HostAllocation, Site};
 pub use explain::{Explanation, conflict, explain};
 pub use fixes::Fix;
-pub(crate) use layout::Layout;
 pub use numbering::{Numbering, RankLocation, RankRange};
-pub use offer::{Allocation, EligibleNodes, Group, HostAllocation, Site};
 pub use plan::{NodeRun, Plan};
 pub use rules::{Class, Rules, Unit};
 pub use solve::{Outcome, best_variant, capacity, place};

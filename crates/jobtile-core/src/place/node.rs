@@ -4,9 +4,9 @@
 use std::cmp::Reverse;
 
 use super::cost::SOCKET;
-use super::layout::Layout;
 use super::rules::{Class, Rules, Unit};
 use crate::topology::Topology;
+use crate::topology::layout::Layout;
 
 /// Beyond this many sockets, only the largest are tried.
 const MAX_SOCKETS_COMBINED: usize = 8;

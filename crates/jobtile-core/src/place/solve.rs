@@ -10,9 +10,9 @@ use std::sync::Arc;
 
 use super::budget::StepBudget;
 use super::cost::Cost;
+use super::eligible::{EligibleNodes, Group};
 use super::hosts::{Assignment, Bounds, CostGoal, NodeCapacity, Remaining, finalize, select_nodes};
 use super::math::last_true;
-use super::offer::{EligibleNodes, Group};
 use super::plan::Plan;
 use super::rules::Rules;
 use crate::job::{Count, Geometry, MAX_PROCESSES, MixedNodes, Range, Totals, UNBOUNDED};

@@ -5,7 +5,7 @@
 
 use std::cmp::Reverse;
 
-use super::offer::{EligibleNodes, Site, selects_same_hosts};
+use super::eligible::{EligibleNodes, Site, selects_same_hosts};
 use super::solve::plan_exists;
 use crate::diagnostic::Diagnostics;
 use crate::job::{Count, Draft, Geometry, Key, KeyPath};

@@ -3,8 +3,8 @@
 //! For each kind of waste that the plan has, a few likely changes are solved again. The first whose
 //! plan has none of that waste becomes a hint.
 
+use super::eligible::Site;
 use super::fixes::Fix;
-use super::offer::Site;
 use super::plan::{NodeRun, Plan};
 use super::rules::Class;
 use super::solve::{Outcome, place};

@@ -1,5 +1,6 @@
 //! Descriptions of a machine's CPUs, memory and GPUs.
 
+mod files;
 pub mod gpu;
 pub mod hwloc;
 pub mod sysfs;

@@ -8,36 +8,12 @@ use jobtile_core::idset::IdSet;
 use jobtile_core::topology::{Core, Topology};
 use jobtile_core::units::Bytes;
 
+pub use super::files::Files;
+use super::files::{numbered, set};
+use super::gpu;
+
 const CPUS: &str = "/sys/devices/system/cpu";
 const NODES: &str = "/sys/devices/system/node";
-
-/// This gives access to the files of a machine, which may be a recording of one.
-pub trait Files {
-    /// Returns the text of a file, if it can be read.
-    fn read(&self, path: &str) -> Option<String>;
-    /// Returns the names in a directory.
-    fn list(&self, path: &str) -> Vec<String>;
-}
-
-/// Reads a set from the file `list`, or else from the file `mask`, which is all that old kernels
-/// have.
-pub(crate) fn set(files: &dyn Files, list: &str, mask: &str) -> Option<IdSet> {
-    if let Some(text) = files.read(list)
-        && let Ok(set) = text.parse()
-    {
-        return Some(set);
-    }
-    IdSet::from_mask(&files.read(mask)?)
-}
-
-/// Returns the numbers that follow `prefix` in the names in a directory.
-pub(crate) fn numbered(files: &dyn Files, directory: &str, prefix: &str) -> IdSet {
-    files
-        .list(directory)
-        .iter()
-        .filter_map(|name| name.strip_prefix(prefix)?.parse().ok())
-        .collect()
-}
 
 /// Returns the first CPU of the set that holds `cpu`, which serves as that set's label. Sets are
 /// remembered in `known`, so that each is read once and not for every CPU.
@@ -140,7 +116,7 @@ pub fn read(files: &dyn Files, allowed: &IdSet, with_gpus: bool) -> Result<Hardw
         return Err(error.hint("describe the machine in a cluster file"));
     }
     let devices = if with_gpus {
-        super::gpu::find(files, &usable, None)
+        gpu::find(files, &usable, None)
     } else {
         Vec::new()
     };

@@ -6,9 +6,9 @@ mod series;
 use std::collections::BTreeSet;
 
 use self::series::{Column, Series, cell};
-use super::template::{PLACEHOLDERS, Piece, Template, in_braces};
 use crate::diagnostic::{Diagnostic, ValueError};
 use crate::fields::{Fields, number};
+use crate::template::{PLACEHOLDERS, Piece, Template, in_braces};
 use crate::value::{Item, Value};
 
 /// The most members that a sweep may have.

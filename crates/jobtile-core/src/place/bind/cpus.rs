@@ -8,10 +8,10 @@ use std::cmp::Reverse;
 use super::Share;
 use crate::idset::IdSet;
 use crate::place::cost::SOCKET;
-use crate::place::layout::Layout;
 use crate::place::pack::{Batch, Packing};
 use crate::place::pool::{CpuCount, Hwthread, Pool};
 use crate::topology::Topology;
+use crate::topology::layout::Layout;
 
 /// A bound rank before it has a number.
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]

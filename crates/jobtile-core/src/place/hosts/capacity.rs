@@ -12,14 +12,14 @@ use super::totals::PerTotal;
 use crate::job::{Geometry, MAX_PROCESSES_PER_NODE, Range};
 use crate::place::budget::StepBudget;
 use crate::place::cost::{Cost, NODE_CORES, NODE_GPUS};
-use crate::place::layout::Layout;
+use crate::place::eligible::Group;
 use crate::place::math::{last_true, min_limit, round_down, round_up};
 use crate::place::node::{bound_and_floating, socket_choices};
-use crate::place::offer::Group;
 use crate::place::pack::{PackProblem, Packing, Strategy};
 use crate::place::pool::CpuCount;
 use crate::place::rules::{Rules, Unit};
 use crate::topology::Topology;
+use crate::topology::layout::Layout;
 
 /// One way for a node to hold some ranks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

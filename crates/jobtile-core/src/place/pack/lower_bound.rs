@@ -5,8 +5,8 @@
 
 use super::{Packer, Packing};
 use crate::place::cost::{Cost, GPUS_NOT_NEAR, GPUS_OFF_SOCKET, LEVELS};
-use crate::place::layout::{ATTACHED, SAME_SOCKET};
 use crate::place::rules::Unit;
+use crate::topology::layout::{ATTACHED, SAME_SOCKET};
 
 impl Packer<'_> {
     /// Returns false only if the bound ranks need more CPUs than the packing may use.
@@ -89,7 +89,7 @@ impl Packer<'_> {
         let mut is_open = vec![false; layout.domains[level].len()];
         for decision in &self.decisions[step..] {
             let home = &layout.homes[decision.home];
-            if decision.class == class && home.cost.0[level] == 0 {
+            if decision.class == class && !home.straddles[level] {
                 is_open[layout.cells[home.cells[0]].domain[level]] = true;
             }
         }

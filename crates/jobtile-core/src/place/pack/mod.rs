@@ -16,9 +16,9 @@ use std::cmp::Reverse;
 use super::budget::StepBudget;
 use super::cost::Cost;
 use super::gpus::{self, GpuRequest};
-use super::layout::{ATTACHED, Layout};
 use super::pool::{CpuCount, Pool};
 use super::rules::{Class, Rules, Unit};
+use crate::topology::layout::{ATTACHED, Layout};
 
 /// The steps for one packing.
 const STEPS: u64 = 20_000;
@@ -367,7 +367,7 @@ impl Packer<'_> {
         } = self.problem;
         let pool = self.pool_of[batch.class];
         let mut next = state.clone();
-        next.cost += layout.straddling(batch.cells()) * batch.count.into();
+        next.cost += Cost::of_straddling(layout.straddles(batch.cells())) * batch.count.into();
         next.batches.push(batch.clone());
         for cell in batch.cells() {
             let cores = self.cores_open_to(state, pool, cell);

@@ -8,7 +8,7 @@ use jobtile_core::topology::{Gpu, GpuVendor};
 
 use super::Device;
 use super::bus::{Chosen, PciDevice, for_computing};
-use crate::hardware::sysfs::{Files, numbered, set};
+use crate::hardware::files::{Files, numbered, set};
 
 const BUS: &str = "/sys/bus/pci/devices";
 const NVIDIA_GPUS: &str = "/proc/driver/nvidia/gpus";

@@ -251,7 +251,7 @@ impl<'a> Reader<'a> {
         let arguments = self.elements_named("Argument");
         let mut words = Vec::new();
         for element in &arguments {
-            words.push(Self::item(element, self.path(element)));
+            words.push(element.item(self.path(element)));
         }
         for element in &executables {
             let program = self.path(element);
@@ -265,7 +265,7 @@ impl<'a> Reader<'a> {
                     "give each argument an <Argument> of its own",
                 );
             }
-            let mut command = vec![Self::item(element, program)];
+            let mut command = vec![element.item(program)];
             command.extend_from_slice(&words);
             self.set(element, "command", command);
         }

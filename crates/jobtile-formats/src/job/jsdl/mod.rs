@@ -9,12 +9,8 @@ mod schema;
 mod staging;
 mod sweep;
 mod sweep_fill;
-mod tag;
 mod tree;
 pub mod write;
-mod write_application;
-mod write_resources;
-mod write_sweep;
 mod xpath;
 
 use std::collections::HashSet;
@@ -56,11 +52,8 @@ fn collect_definitions(
     }
     if definitions.len() == definitions_before {
         wrapping.truncate(remarks_before);
-        wrapping.push(Reader::requirement(
-            &element,
-            Support::Unknown,
-            "an extension outside <JobDefinition>",
-        ));
+        wrapping
+            .push(element.requirement(Support::Unknown, "an extension outside <JobDefinition>"));
     }
 }
 

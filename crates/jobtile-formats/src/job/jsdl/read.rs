@@ -5,11 +5,11 @@ use std::collections::HashSet;
 
 use jobtile_core::cluster::CpuMeans;
 use jobtile_core::diagnostic::Diagnostic;
-use jobtile_core::job::{Draft, Origin, Requirement, Support};
+use jobtile_core::job::{Draft, Origin, Support};
 use jobtile_core::value::{Entry, Item, Table, Value};
 
 use super::schema::{Liberties, is_range_value};
-use super::sweep_fill::Filling;
+use super::sweep_fill::{Filling, Replacement};
 use super::tree::{Element, Space};
 
 const CONTAINERS: [&str; 10] = [
@@ -26,7 +26,7 @@ const CONTAINERS: [&str; 10] = [
 ];
 
 /// A reader builds the draft of one job. The sibling modules add its methods for applications,
-/// resources, staging and sweeps.
+/// resources and staging.
 pub struct Reader<'a> {
     pub cpu_means: CpuMeans,
     pub liberties: Liberties<'a>,
@@ -91,23 +91,16 @@ impl<'a> Reader<'a> {
             .collect()
     }
 
-    /// Makes a requirement that points at an element.
-    pub fn requirement(element: &Element, status: Support, note: impl Into<String>) -> Requirement {
-        Requirement::new(&element.name, status, note, Some(element.span.clone()))
-    }
-
     /// Records how an element that sets no key is treated.
     pub fn remark(&mut self, element: &Element, status: Support, note: impl Into<String>) {
-        self.draft
-            .remarks
-            .push(Self::requirement(element, status, note));
+        self.draft.remarks.push(element.requirement(status, note));
     }
 
     /// Records that no cluster can give what an element asks for.
     pub fn impossible(&mut self, element: &Element, note: impl Into<String>) {
         self.draft
             .impossible
-            .push(Self::requirement(element, Support::Refused, note));
+            .push(element.requirement(Support::Refused, note));
     }
 
     /// Records that an element has no effect.
@@ -169,15 +162,10 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// Gives a value the span of an element.
-    pub fn item(element: &Element, value: impl Into<Item>) -> Item {
-        Item::at(value, element.span.clone())
-    }
-
     /// Sets `key`, which may be `table.key`, unless it is already set. Returns false if an earlier
     /// element has given it another value.
     pub fn put(&mut self, element: &Element, key: &str, value: impl Into<Item>) -> bool {
-        let item = Self::item(element, value);
+        let item = element.item(value);
         let mut table = &mut self.draft.table;
         let mut key = key;
         if let Some((outer, inner)) = key.split_once('.') {
@@ -213,16 +201,49 @@ impl<'a> Reader<'a> {
     /// Appends to the list under `key`, and returns the list's new length.
     pub fn push(&mut self, element: &Element, key: &str, value: impl Into<Item>) -> usize {
         if !self.draft.table.has(key) {
-            self.draft
-                .table
-                .set(key, Self::item(element, Vec::<Item>::new()));
+            self.draft.table.set(key, element.item(Vec::<Item>::new()));
         }
         let Some(Value::List(items)) = self.draft.table.get_mut(key).map(|item| &mut item.value)
         else {
             return 0;
         };
-        items.push(Self::item(element, value));
+        items.push(element.item(value));
         items.len()
+    }
+
+    /// Adds the `[sweep]` and the replacements in template files to the draft.
+    fn finish_sweep(&mut self) {
+        let table = self.filling.table.take();
+        let replacements = std::mem::take(&mut self.filling.replacements);
+        self.draft.impossible.append(&mut self.filling.impossible);
+        for sweep in self.elements_named("Sweep") {
+            if table.is_some() {
+                self.became(sweep, "sweep");
+            } else {
+                self.remark(
+                    sweep,
+                    Support::Enforced,
+                    "its members differ in more than texts, so each is a job of its own",
+                );
+                self.details(sweep, "");
+            }
+        }
+        if let Some(table) = table {
+            self.draft.table.set("sweep", table);
+        }
+        for Replacement { file, token, new } in &replacements {
+            self.replace_in(file, token, new.clone());
+        }
+        if let Some(first) = replacements.first()
+            && !self.draft.table.has("directory")
+        {
+            self.put(&first.file, "directory", "sweep-{{job_id}}");
+            self.remark(
+                &first.file,
+                Support::Enforced,
+                "each job needs its own copy, so it runs in a folder sweep-JOB_ID",
+            );
+        }
     }
 
     /// Reads the elements in jobtile's namespace. They override the standard elements, which stand
@@ -272,7 +293,7 @@ fn inner_table<'a>(outer: &'a mut Table, key: &str, element: &Element) -> &'a mu
         outer.get(key).map(|item| &item.value),
         Some(Value::Table(_))
     ) {
-        outer.set(key, Reader::item(element, Table::default()));
+        outer.set(key, element.item(Table::default()));
     }
     match outer.get_mut(key).map(|item| &mut item.value) {
         Some(Value::Table(inner)) => inner,

@@ -116,13 +116,13 @@ impl Reader<'_> {
                 continue;
             };
             let remote = match self.remote_end(uri, element) {
-                Ok(remote) => Self::item(uri, remote),
+                Ok(remote) => uri.item(remote),
                 Err(reason) => {
                     self.remark(element, Support::Refused, reason);
                     return;
                 }
             };
-            let local = Self::item(element, file.as_str());
+            let local = element.item(file.as_str());
             let table = if key == "stage_in" {
                 Table::default().with("from", remote).with("to", local)
             } else {
@@ -133,7 +133,7 @@ impl Reader<'_> {
         // A file that is left for the user to fetch must still be there.
         if deletes && (target.is_none() || target_has_uri) {
             if transfers.is_empty() {
-                let table = Table::default().with("from", Self::item(element, file));
+                let table = Table::default().with("from", element.item(file));
                 transfers.push(("stage_out", table));
             }
             if let Some((_, last)) = transfers.last_mut() {
@@ -183,7 +183,7 @@ impl Reader<'_> {
             _ => false,
         };
         if !is_staged {
-            let end = Self::item(template, file.as_str());
+            let end = template.item(file.as_str());
             self.push(
                 template,
                 "stage_in",
@@ -209,7 +209,7 @@ impl Reader<'_> {
                     Some(Value::Table(earlier)) => earlier.clone(),
                     _ => Table::default(),
                 };
-                replacements.set(token, Self::item(template, new.as_str()));
+                replacements.set(token, template.item(new.as_str()));
                 transfer.set("replace", replacements);
             }
         }

@@ -8,7 +8,6 @@ use jobtile_core::job::{Requirement, Support, Sweep};
 use jobtile_core::value::{Item, Table};
 use roxmltree::Node;
 
-use super::read::Reader;
 use super::schema::Liberties;
 use super::tree::Element;
 use super::xpath::{self, Place};
@@ -133,7 +132,7 @@ fn read_loop(function: &Element, liberties: &mut Liberties<'_>) -> Option<Item> 
     if !exceptions.is_empty() {
         table.set("except", exceptions);
     }
-    Some(Reader::item(function, table))
+    Some(function.item(table))
 }
 
 fn overlap(a: &Place, b: &Place) -> bool {
@@ -236,7 +235,7 @@ impl Sweeps {
                     let element = parameter.child("Match").unwrap_or(parameter);
                     let note = format!("the sweep cannot be expanded, since {reason}");
                     self.impossible
-                        .push(Reader::requirement(element, Support::Refused, note));
+                        .push(element.requirement(Support::Refused, note));
                 }
             }
             if let Some(values) = self.function(assignment, liberties) {
@@ -391,7 +390,7 @@ impl Sweeps {
                 values.push(value.text.clone());
             }
         }
-        Some(Reader::item(function, values))
+        Some(function.item(values))
     }
 
     fn places(&self) -> impl Iterator<Item = &Place> + Clone {

@@ -3,10 +3,9 @@
 
 use std::cmp::Reverse;
 
-use jobtile_core::job::{Requirement, Support, Template};
+use jobtile_core::job::{Requirement, Template};
 use jobtile_core::value::Item;
 
-use super::read::Reader;
 use super::schema::Liberties;
 use super::sweep::{MARK, Sweeps, Target};
 use super::tree::Element;
@@ -15,17 +14,24 @@ use super::xpath::Place;
 /// A filling is what a sweep adds to a job beyond the text of its elements.
 #[derive(Default)]
 pub struct Filling {
+    /// Whether the definition has any assignment.
     pub is_sweep: bool,
-    table: Option<Item>,
-    replacements: Vec<Replacement>,
-    impossible: Vec<Requirement>,
+    /// The job's `[sweep]`, if the members form a job array.
+    pub table: Option<Item>,
+    /// The tokens to replace in template files.
+    pub replacements: Vec<Replacement>,
+    /// The parameters that cannot be expanded.
+    pub impossible: Vec<Requirement>,
 }
 
-/// In the template file `file`, `new` takes the place of `token`.
-struct Replacement {
-    file: Element,
-    token: String,
-    new: String,
+/// A token that is replaced in a template file.
+pub struct Replacement {
+    /// The `TemplateFile` element.
+    pub file: Element,
+    /// The text to look for.
+    pub token: String,
+    /// The text that takes its place.
+    pub new: String,
 }
 
 impl Sweeps {
@@ -148,42 +154,5 @@ fn fill_index(element: &mut Element, index: u32) {
     element.text = element.text.replace("{{index}}", &index.to_string());
     for child in &mut element.children {
         fill_index(child, index);
-    }
-}
-
-impl Reader<'_> {
-    /// Adds the `[sweep]` and the replacements in template files to the draft.
-    pub fn finish_sweep(&mut self) {
-        let table = self.filling.table.take();
-        let replacements = std::mem::take(&mut self.filling.replacements);
-        self.draft.impossible.append(&mut self.filling.impossible);
-        for sweep in self.elements_named("Sweep") {
-            if table.is_some() {
-                self.became(sweep, "sweep");
-            } else {
-                self.remark(
-                    sweep,
-                    Support::Enforced,
-                    "its members differ in more than texts, so each is a job of its own",
-                );
-                self.details(sweep, "");
-            }
-        }
-        if let Some(table) = table {
-            self.draft.table.set("sweep", table);
-        }
-        for Replacement { file, token, new } in &replacements {
-            self.replace_in(file, token, new.clone());
-        }
-        if let Some(first) = replacements.first()
-            && !self.draft.table.has("directory")
-        {
-            self.put(&first.file, "directory", "sweep-{{job_id}}");
-            self.remark(
-                &first.file,
-                Support::Enforced,
-                "each job needs its own copy, so it runs in a folder sweep-JOB_ID",
-            );
-        }
     }
 }

@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use jobtile_core::diagnostic::{Source, Span};
 use jobtile_core::job::{Piece, Template};
+use jobtile_core::job::{Requirement, Support};
+use jobtile_core::value::Item;
 use roxmltree::{Node, NodeId};
 
 use crate::syntax::xml;
@@ -123,6 +125,16 @@ pub struct Element {
 }
 
 impl Element {
+    /// Makes a requirement that points at this element.
+    pub fn requirement(&self, support: Support, note: impl Into<String>) -> Requirement {
+        Requirement::new(&self.name, support, note, Some(self.span.clone()))
+    }
+
+    /// Gives a value the span of this element.
+    pub fn item(&self, value: impl Into<Item>) -> Item {
+        Item::at(value, self.span.clone())
+    }
+
     /// Copies a parsed element, with everything below it.
     pub fn of(source: &Arc<Source>, node: Node<'_, '_>) -> Self {
         let uri = node.tag_name().namespace().unwrap_or_default();

@@ -1,5 +1,6 @@
 //! Reads and writes PSI/J's JobSpec, in the form that its JSON serialiser gives it.
 
+mod executors;
 mod read;
 pub mod write;
 

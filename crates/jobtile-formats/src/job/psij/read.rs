@@ -7,6 +7,7 @@ use jobtile_core::job::{Draft, Key, MAX_PROCESSES, Requirement, Support, Templat
 use jobtile_core::units::{Bytes, Seconds};
 use jobtile_core::value::{Item, Table, Value};
 
+use super::executors::{EXECUTORS, Executor};
 use super::{FIELDS, PATHS};
 use crate::syntax::shell::quote;
 
@@ -179,26 +180,12 @@ fn read_custom(
             value
         };
         let (prefix, name) = entry.key.split_once('.').unwrap_or_default();
-        let scheduler = match prefix {
-            "slurm" => SchedulerName::Slurm,
-            "pbs" | "pbspro" => SchedulerName::Pbs,
-            "pbs_classic" => SchedulerName::Torque,
-            "lsf" => SchedulerName::Lsf,
-            "sge" => SchedulerName::Sge,
-            _ => {
-                let note = "it is for a scheduler that jobtile does not have";
-                remark(draft, fields, &entry.key, Support::Unknown, note);
-                continue;
-            }
+        let Some(executor) = Executor::with_prefix(prefix) else {
+            let note = "it is for a scheduler that jobtile does not have";
+            remark(draft, fields, &entry.key, Support::Unknown, note);
+            continue;
         };
-        let option = if scheduler != SchedulerName::Slurm {
-            format!("-{name} {value}")
-        } else if value.is_empty() {
-            format!("--{name}")
-        } else {
-            format!("--{name}={value}")
-        };
-        options.push((scheduler, option));
+        options.push((executor.scheduler, executor.option(name, &value)));
     }
 }
 
@@ -218,9 +205,11 @@ fn read_attributes(draft: &mut Draft, fields: &mut Fields<'_>) {
     }
     let mut options = Vec::new();
     if let Some(name) = fields.get("reservation_id", fields::word) {
-        options.push((SchedulerName::Slurm, format!("--reservation={name}")));
-        options.push((SchedulerName::Lsf, format!("-U {name}")));
-        options.push((SchedulerName::Sge, format!("-ar {name}")));
+        for executor in EXECUTORS {
+            if let Some(option) = executor.reservation_option {
+                options.push((executor.scheduler, executor.option(option, &name)));
+            }
+        }
         remark(
             draft,
             fields,

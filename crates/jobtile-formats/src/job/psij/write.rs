@@ -1,10 +1,10 @@
 //! Writes a job as a JobSpec that PSI/J's own loader accepts.
 
-use jobtile_core::cluster::SchedulerName;
 use jobtile_core::diagnostic::Diagnostics;
 use jobtile_core::job::{Job, Key, Launcher, Template};
 use jobtile_core::value::Table;
 
+use super::executors::EXECUTORS;
 use crate::job::{canonical, differing_keys};
 
 fn resources(job: &Job, processes: Option<u64>) -> Table {
@@ -59,38 +59,29 @@ fn resources(job: &Job, processes: Option<u64>) -> Table {
     table.with("__version", 1u32)
 }
 
-/// Splits a scheduler's option into its name, without dashes, and its value.
-fn split_option(scheduler: SchedulerName, option: &str) -> Option<(&str, &str)> {
-    let (dashes, separator) = match scheduler {
-        SchedulerName::Slurm => ("--", '='),
-        _ => ("-", ' '),
-    };
-    let rest = option.strip_prefix(dashes)?;
-    Some(rest.split_once(separator).unwrap_or((rest, "")))
-}
-
 fn attributes(job: &Job) -> Table {
     let mut custom = Table::default();
     let mut reservation = None;
-    for (prefix, scheduler) in [
-        ("slurm", SchedulerName::Slurm),
-        ("pbs", SchedulerName::Pbs),
-        ("pbs_classic", SchedulerName::Torque),
-        ("lsf", SchedulerName::Lsf),
-        ("sge", SchedulerName::Sge),
-    ] {
-        let Some(native) = job.native(scheduler) else {
+    for (position, executor) in EXECUTORS.iter().enumerate() {
+        let Some(native) = job.native(executor.scheduler) else {
             continue;
         };
         for option in &native.options {
-            let Some((name, value)) = split_option(scheduler, option) else {
+            let Some((name, value)) = executor.split_option(option) else {
                 continue;
             };
-            match (prefix, name) {
-                ("slurm", "reservation") => reservation = Some(value),
-                ("lsf", "U") | ("sge", "ar") if reservation == Some(value) => {}
-                _ => custom.set(&format!("{prefix}.{name}"), value.trim_matches('"')),
+            // The first executor's reservation becomes `reservation_id`, which then stands for an
+            // equal reservation of any other.
+            if executor.reservation_option == Some(name) {
+                if position == 0 {
+                    reservation = Some(value);
+                }
+                if reservation == Some(value) {
+                    continue;
+                }
             }
+            let prefix = executor.prefixes[0];
+            custom.set(&format!("{prefix}.{name}"), value.trim_matches('"'));
         }
     }
     // PSI/J's loader reads its own "9000.0 s" as no time at all.

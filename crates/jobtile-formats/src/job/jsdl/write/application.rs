@@ -4,9 +4,9 @@ use jobtile_core::fields;
 use jobtile_core::job::{Job, Key, Launcher, Limit, Template};
 use jobtile_core::value::Table;
 
-use super::application::PATHS;
 use super::tag::Tag;
-use super::write::{tables_of, text_of, texts_of};
+use super::{tables_of, text_of, texts_of};
+use crate::job::jsdl::application::PATHS;
 
 const VARIATIONS: &str = "http://www.ogf.org/jsdl/2007/02/jsdl-spmd/";
 

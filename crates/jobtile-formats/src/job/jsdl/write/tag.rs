@@ -4,7 +4,7 @@ use jobtile_core::fields;
 use jobtile_core::job::Template;
 use quick_xml::events::{BytesDecl, BytesText, Event};
 
-use super::tree::Space;
+use crate::job::jsdl::tree::Space;
 
 /// A tag is an element that is to be written. Its text is left out if it has children.
 #[derive(Clone, Default)]

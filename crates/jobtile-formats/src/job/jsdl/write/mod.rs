@@ -1,25 +1,30 @@
 //! Writes a job as JSDL. The nearest standard elements are written and read back. Whatever then
 //! differs from the job goes into jobtile's own namespace, so that nothing is lost.
 
+mod application;
+mod resources;
+mod sweep;
+mod tag;
+
 use jobtile_core::diagnostic::{Diagnostics, Source};
 use jobtile_core::fields::{self, list_of};
 use jobtile_core::job::{IfExists, Job, Key, Piece, Template, Transfer};
 use jobtile_core::location::{self, Location};
 use jobtile_core::value::{Table, Value};
 
-use super::tag::Tag;
-use super::write_application::application;
-use super::write_resources::resources;
-use super::{Document, write_sweep};
+use self::application::application;
+use self::resources::resources;
+use self::tag::Tag;
+use super::Document;
 use crate::job::{Options, canonical, differing_keys};
 
 /// Returns the text under `key`, if there is one.
-pub fn text_of(table: &Table, key: &str) -> Option<String> {
+fn text_of(table: &Table, key: &str) -> Option<String> {
     fields::text(&table.get(key)?.value).ok()
 }
 
 /// Returns the text, or the list of texts, under `key`.
-pub fn texts_of(table: &Table, key: &str) -> Vec<String> {
+fn texts_of(table: &Table, key: &str) -> Vec<String> {
     table
         .get(key)
         .and_then(|item| list_of(fields::text)(&item.value).ok())
@@ -27,7 +32,7 @@ pub fn texts_of(table: &Table, key: &str) -> Vec<String> {
 }
 
 /// Returns the tables in the list under `key`.
-pub fn tables_of<'a>(table: &'a Table, key: &str) -> Vec<&'a Table> {
+fn tables_of<'a>(table: &'a Table, key: &str) -> Vec<&'a Table> {
     let Some(Value::List(items)) = table.get(key).map(|item| &item.value) else {
         return Vec::new();
     };
@@ -139,7 +144,7 @@ pub fn write(job: &Job, processes: Option<u64>) -> (String, Vec<String>) {
         "jsdl:JobDefinition",
         vec![description(job, table, processes)],
     );
-    write_sweep::add(&mut root, job, table);
+    sweep::add(&mut root, job, table);
 
     let standard_table = read_back(&root).unwrap_or_default();
     let mut keys = differing_keys(table, &canonical(&standard_table));

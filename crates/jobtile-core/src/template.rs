@@ -49,7 +49,7 @@ impl Template {
         })
     }
 
-    pub(super) fn is_constant(&self) -> bool {
+    pub(crate) fn is_constant(&self) -> bool {
         self.placeholders().next().is_none()
     }
 
@@ -82,7 +82,7 @@ impl Template {
 }
 
 /// Writes `name` as the placeholder `{{name}}`.
-pub(super) fn in_braces(name: &str) -> String {
+pub(crate) fn in_braces(name: &str) -> String {
     format!("{{{{{name}}}}}")
 }
 

@@ -5,9 +5,9 @@ use jobtile_core::job::{Geometry, HostConstraint, Job, Range, architecture_famil
 use jobtile_core::units::{BitRate, Bytes, MAX_BYTES, Seconds};
 use jobtile_core::value::{Table, Value};
 
-use super::resources::{AMOUNTS, Amount, Unit};
 use super::tag::{Tag, is_xml_name};
-use super::write::{text_of, texts_of};
+use super::{text_of, texts_of};
+use crate::job::jsdl::resources::{AMOUNTS, Amount, Unit};
 
 const SYSTEMS: [&str; 6] = ["LINUX", "MACOS", "AIX", "Solaris", "FreeBSD", "WINNT"];
 

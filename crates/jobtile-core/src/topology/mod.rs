@@ -1,13 +1,15 @@
 //! The hardware of one node.
 
+pub(crate) mod layout;
+
 use std::collections::HashMap;
 use std::sync::OnceLock;
 
 use serde::{Deserialize, Serialize};
 
+use self::layout::Layout;
 use crate::expr::Name;
 use crate::idset::IdSet;
-use crate::place::Layout;
 
 /// The most hardware threads that a node may have.
 pub const MAX_HWTHREADS: u32 = 16_384;
@@ -330,6 +332,7 @@ impl Topology {
         (counts.topology() == *self).then_some(counts)
     }
 
+    /// The node reduced to cells of interchangeable cores. It is worked out on first use.
     pub(crate) fn layout(&self) -> &Layout {
         self.layout.get_or_init(|| Layout::of(self))
     }

@@ -7,9 +7,9 @@ use jobtile_core::fields;
 use jobtile_core::job::{Job, Piece, Template};
 use jobtile_core::value::{Table, Value};
 
+use super::tables_of;
 use super::tag::Tag;
-use super::tree::Space;
-use super::write::tables_of;
+use crate::job::jsdl::tree::Space;
 
 /// Collects the XPath of each place at or below `tag` where the placeholder `name` stands.
 fn find_placeholder(tag: &Tag, path: &str, name: &str, found: &mut Vec<String>) {

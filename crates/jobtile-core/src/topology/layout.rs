@@ -6,8 +6,16 @@
 
 use std::cmp::Reverse;
 
-use super::cost::{Cost, LEVELS, SOCKET};
-use crate::topology::{Core, Gpu, Topology};
+use super::{Core, Gpu, Topology};
+
+/// The levels of the hardware at which cores are grouped into domains, the widest first.
+pub const LEVELS: [usize; 3] = [SOCKET, NUMA, L3];
+/// The level of sockets.
+pub const SOCKET: usize = 0;
+/// The level of NUMA domains.
+pub const NUMA: usize = 1;
+/// The level of L3 caches.
+pub const L3: usize = 2;
 
 /// The distance from a GPU to a cell that it is attached to.
 pub const ATTACHED: u8 = 0;
@@ -39,10 +47,11 @@ impl Cell {
 #[derive(Clone, Debug)]
 pub struct Home {
     pub cells: Vec<usize>,
-    /// Homes are numbered into tiers by rising cost, with single cells first.
+    /// Homes are numbered into tiers by what they straddle, the narrowest first. Single cells
+    /// come before all others.
     pub tier: usize,
-    /// The cost of a rank that touches all the cells.
-    pub cost: Cost,
+    /// For each of the [`LEVELS`], whether the cells lie in more than one domain.
+    pub straddles: [bool; 3],
 }
 
 /// A node, reduced to what packing needs.
@@ -148,15 +157,15 @@ impl Layout {
         &self.domains[SOCKET]
     }
 
-    /// Returns the cost of one rank that touches these cells.
-    pub fn straddling(&self, cells: impl Iterator<Item = usize> + Clone) -> Cost {
-        let mut cost = Cost::ZERO;
+    /// Returns, for each of the [`LEVELS`], whether these cells lie in more than one domain.
+    pub fn straddles(&self, cells: impl Iterator<Item = usize> + Clone) -> [bool; 3] {
+        let mut straddles = [false; 3];
         for level in LEVELS {
             let mut domains = cells.clone().map(|cell| self.cells[cell].domain[level]);
             let first = domains.next();
-            cost.0[level] = domains.any(|domain| Some(domain) != first).into();
+            straddles[level] = domains.any(|domain| Some(domain) != first);
         }
-        cost
+        straddles
     }
 
     fn find_homes(&self) -> Vec<Home> {
@@ -182,7 +191,7 @@ impl Layout {
 
         let mut ranked = Vec::new();
         for cells in sets {
-            let tier_key = (self.straddling(cells.iter().copied()), cells.len() > 1);
+            let tier_key = (self.straddles(cells.iter().copied()), cells.len() > 1);
             ranked.push((tier_key, cells));
         }
         ranked.sort();
@@ -190,11 +199,11 @@ impl Layout {
 
         let mut homes = Vec::new();
         for (tier, members) in ranked.chunk_by(|(a, _), (b, _)| a == b).enumerate() {
-            for ((cost, _), cells) in members {
+            for ((straddles, _), cells) in members {
                 homes.push(Home {
                     cells: cells.clone(),
                     tier,
-                    cost: *cost,
+                    straddles: *straddles,
                 });
             }
         }
