@@ -8,7 +8,9 @@ use std::sync::Arc;
 /// The decoded text of a file, or of a command-line argument.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Source {
+    /// What messages call the source, such as the file's path.
     pub name: String,
+    /// The whole text.
     pub text: String,
 }
 
@@ -47,7 +49,9 @@ impl Source {
 /// A range of bytes in a source.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Span {
+    /// The source that the range is in.
     pub source: Arc<Source>,
+    /// The offsets in the source's text.
     pub range: Range<usize>,
 }
 
@@ -86,8 +90,11 @@ impl fmt::Debug for Span {
 )]
 #[serde(rename_all = "lowercase")]
 pub enum Severity {
+    /// Something is wrong, and the work cannot go on.
     Error,
+    /// Something is probably wrong, but the work goes on.
     Warning,
+    /// Nothing is wrong, but there is a better way.
     Advice,
     /// A report of how far a wait or a transfer has come. One with an empty message says that it is
     /// over.
@@ -97,11 +104,16 @@ pub enum Severity {
 /// A message for the user, with the places that it is about and hints on what to do.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Diagnostic {
+    /// How serious the matter is.
     pub severity: Severity,
+    /// What the matter is.
     pub message: String,
+    /// The places in the user's input that the message is about.
     #[serde(skip)]
     pub spans: Vec<Span>,
+    /// Further facts that explain the message.
     pub notes: Vec<String>,
+    /// What the user can do about it.
     pub hints: Vec<String>,
     /// The name of the lint rule that made the diagnostic, if one did.
     #[serde(skip)]
@@ -122,7 +134,8 @@ pub enum Cause {
     UnreadableReply,
     /// The connection to a login node broke in the middle of a call. Trying again may help.
     ConnectionLost,
-    /// A submission has failed, but the scheduler may have the job all the same. It must not be submitted again.
+    /// A submission has failed, but the scheduler may have the job all the same. It must not be
+    /// submitted again.
     MayBeQueued,
 }
 
@@ -235,7 +248,7 @@ pub struct ValueError {
 }
 
 impl ValueError {
-    /// A mistake with its message and the hint that goes with it.
+    /// Makes an error from its message and the hint that goes with it.
     pub fn new(message: impl Into<String>, hint: impl Into<String>) -> Self {
         Self {
             message: message.into(),
@@ -243,7 +256,7 @@ impl ValueError {
         }
     }
 
-    /// The error that says that `subject`, usually a key, has this mistake.
+    /// The diagnostic that reports this error for `subject`, which is usually a key.
     pub fn about(self, subject: &str) -> Diagnostic {
         Diagnostic::error(format!("`{subject}` {}", self.message)).hint(self.hint)
     }

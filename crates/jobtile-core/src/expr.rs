@@ -9,13 +9,21 @@ const MAX_LENGTH: usize = 200;
 /// A quantity that an expression may name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Name {
+    /// The number of the job's nodes.
     Nodes,
+    /// The sockets of one node.
     SocketsPerNode,
+    /// The cores of one node.
     CoresPerNode,
+    /// The hardware threads of one node.
     HwthreadsPerNode,
+    /// The GPUs of one node.
     GpusPerNode,
+    /// The cores of a node's smallest socket.
     CoresPerSocket,
+    /// The hardware threads of a node's smallest socket.
     HwthreadsPerSocket,
+    /// The hardware threads of a node's smallest core.
     HwthreadsPerCore,
 }
 
@@ -45,13 +53,13 @@ impl FromStr for Name {
             }
         }
         let known = NAMES.map(|(spelling, _)| spelling);
-        let cure = match nearest(word, known) {
+        let hint = match nearest(word, known) {
             Some(right) => format!("did you mean `{right}`?"),
             None => format!("the names are {}", known.join(", ")),
         };
         Err(ValueError::new(
             format!("has the unknown name `{word}`"),
-            cure,
+            hint,
         ))
     }
 }
@@ -59,8 +67,11 @@ impl FromStr for Name {
 /// An expression of whole numbers, names and `+ - * /`. Division rounds down.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Expr {
+    /// A constant.
     Number(i64),
+    /// A quantity whose value depends on the nodes.
     Name(Name),
+    /// The left operand, one of `+ - * /`, and the right operand.
     Binary(Box<Expr>, char, Box<Expr>),
 }
 
@@ -175,12 +186,12 @@ impl Parser<'_> {
     }
 
     fn unexpected(&self, wanted: &str) -> ValueError {
-        let cause = match self.rest {
+        let message = match self.rest {
             "" => format!("ends where {wanted} should follow"),
             rest => format!("has `{rest}` where {wanted} should be"),
         };
         ValueError::new(
-            cause,
+            message,
             "an expression has whole numbers, names, + - * / and brackets, as in \"32 + nodes\"",
         )
     }
@@ -287,8 +298,8 @@ mod tests {
     }
 
     #[test]
-    fn mistakes_name_their_cause() {
-        for (text, cause) in [
+    fn errors_name_their_cause() {
+        for (text, message) in [
             ("nodes / 0", "zero"),
             ("2.5", "operator"),
             ("(1", "`)`"),
@@ -298,7 +309,7 @@ mod tests {
                 text.parse::<Expr>()
                     .unwrap_err()
                     .to_string()
-                    .contains(cause),
+                    .contains(message),
                 "{text}"
             );
         }

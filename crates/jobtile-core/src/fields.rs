@@ -1,4 +1,4 @@
-//! Takes typed values out of a table, and reports every mistake rather than the first.
+//! Takes typed values out of a table, and reports every error rather than the first.
 
 use std::str::FromStr;
 
@@ -9,9 +9,11 @@ use crate::value::{Table, Value};
 /// The version of every file and JSON result that this release writes.
 pub const FORMAT: u32 = 1;
 
-/// A table that is being read, and the list to which its mistakes are added.
+/// A table that is being read, and the list to which its errors are added.
 pub struct Fields<'a> {
+    /// The table that values are taken from.
     pub table: &'a Table,
+    /// Where errors and warnings about the values go.
     pub diagnostics: &'a mut Diagnostics,
 }
 
@@ -173,7 +175,7 @@ fn by_meaning<'a>(wrong: &str, known: &[&'a str]) -> Option<&'a str> {
     known.iter().copied().find(|key| key.starts_with(ours))
 }
 
-/// The mistake of giving one kind of value where `wanted` is expected.
+/// The error of giving one kind of value where `wanted` is expected.
 pub fn wrong_kind(value: &Value, wanted: &str, example: &str) -> ValueError {
     ValueError::new(
         format!("must be {wanted}, not {}", value.kind()),

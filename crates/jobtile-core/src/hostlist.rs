@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use crate::diagnostic::ValueError;
 
-/// The most hosts that a list or a cluster may have.
+/// The maximum number of hosts that a list or a cluster may have.
 pub const MAX_HOSTS: u64 = 1_000_000;
 
 /// Numbers of more digits are treated as text.
@@ -284,12 +284,12 @@ impl NumberRange {
     fn parse(range: &str) -> Result<Self, ValueError> {
         let (first, last) = range.split_once('-').unwrap_or((range, range));
         let (Some(low), Some(high)) = (host_number(first), host_number(last)) else {
-            let cause = format!("has `[{range}]`, which is not a number or a range of numbers");
-            return Err(malformed(&cause));
+            let message = format!("has `[{range}]`, which is not a number or a range of numbers");
+            return Err(malformed(&message));
         };
         if low > high {
-            let cause = format!("has the range `{range}`, which runs backwards");
-            return Err(malformed(&cause));
+            let message = format!("has the range `{range}`, which runs backwards");
+            return Err(malformed(&message));
         }
         Ok(Self {
             low,
@@ -320,8 +320,8 @@ fn patterns(text: &str) -> impl Iterator<Item = &str> {
     parts.filter(|pattern| !pattern.is_empty())
 }
 
-fn malformed(cause: &str) -> ValueError {
-    ValueError::new(cause, "write hosts as in \"c[001-128],big1\"")
+fn malformed(message: &str) -> ValueError {
+    ValueError::new(message, "write hosts as in \"c[001-128],big1\"")
 }
 
 fn within_limit(total: u64) -> Result<(), ValueError> {
@@ -458,17 +458,17 @@ mod tests {
 
     #[test]
     fn set_operations_work_on_ranges() {
-        let all = hosts("c[0001-8000],big");
+        let list = hosts("c[0001-8000],big");
         assert_eq!(
-            all.intersection(&hosts("big,c[0007-0009],c7")).to_string(),
+            list.intersection(&hosts("big,c[0007-0009],c7")).to_string(),
             "c[0007-0009],big"
         );
         assert_eq!(
-            all.difference(&hosts("c[0002-7999]")).to_string(),
+            list.difference(&hosts("c[0002-7999]")).to_string(),
             "c[0001,8000],big"
         );
-        assert_eq!(all.slice(7998, 3).to_string(), "c[7999-8000],big");
-        assert_eq!(all.repeated(), None);
+        assert_eq!(list.slice(7998, 3).to_string(), "c[7999-8000],big");
+        assert_eq!(list.repeated(), None);
         assert_eq!(hosts("c[1-20],x,c12").repeated().as_deref(), Some("c12"));
     }
 

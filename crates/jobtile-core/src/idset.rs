@@ -109,8 +109,9 @@ fn parse_range(part: &str) -> Result<(u32, u32), ValueError> {
     {
         return Ok((first, last));
     }
-    let cause = format!("has `{part}`, which is not an id or a rising range of ids up to {MAX_ID}");
-    Err(ValueError::new(cause, "write ids as in \"0-3,8\""))
+    let message =
+        format!("has `{part}`, which is not an id or a rising range of ids up to {MAX_ID}");
+    Err(ValueError::new(message, "write ids as in \"0-3,8\""))
 }
 
 impl FromStr for IdSet {

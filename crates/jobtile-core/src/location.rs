@@ -18,14 +18,20 @@ pub enum Location {
     OnCluster(String),
     /// A path on a host that is reached through ssh.
     Ssh {
+        /// The host as ssh takes it: `HOST` or `USER@HOST`.
         destination: String,
+        /// The port, if the URL gives one.
         port: Option<u16>,
+        /// The file's path on that host.
         path: String,
     },
     /// Any other URL. `url` is without the credentials.
     Url {
+        /// The scheme, such as `https`.
         scheme: String,
+        /// The URL without its credentials.
         url: String,
+        /// The `USER:PASSWORD` that stood in the URL.
         credentials: Option<String>,
     },
 }
@@ -106,12 +112,12 @@ pub fn shown(text: &str) -> String {
 }
 
 fn ssh(destination: &str, port: Option<&str>, path: &str) -> Result<Location, ValueError> {
-    let cure = "write it as in sftp://user@host:22/absolute/path or sftp://host/~/path";
+    let hint = "write it as in sftp://user@host:22/absolute/path or sftp://host/~/path";
     let is_plain = destination
         .chars()
         .all(|c| c.is_ascii_alphanumeric() || "-_.@:[]".contains(c));
     if destination.is_empty() || destination.starts_with('-') || !is_plain {
-        return Err(ValueError::new("names no host that ssh can be given", cure));
+        return Err(ValueError::new("names no host that ssh can be given", hint));
     }
     if path.contains(char::is_control) {
         return Err(ValueError::new(
@@ -120,7 +126,7 @@ fn ssh(destination: &str, port: Option<&str>, path: &str) -> Result<Location, Va
         ));
     }
     let Ok(port) = port.map(str::parse).transpose() else {
-        return Err(ValueError::new("has a port that is no number", cure));
+        return Err(ValueError::new("has a port that is no number", hint));
     };
     // Relative paths start in the home directory. They get a leading `./`, since one that began
     // with a dash would be an option.

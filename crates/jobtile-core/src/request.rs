@@ -1,4 +1,4 @@
-//! Works out what to ask a scheduler for, so that every allocation that it may grant holds the job.
+//! Works out what to ask a scheduler for, so that every allocation that it may make holds the job.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -19,26 +19,47 @@ use crate::units::Bytes;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Shape {
     /// So many ranks of `cores` cores each, anywhere, with each rank's cores on one host.
-    Ranks { processes: u64, cores: u32 },
+    Ranks {
+        /// How many ranks there are.
+        processes: u64,
+        /// The cores per rank.
+        cores: u32,
+    },
     /// The same cores on each of so many nodes, for at most `ranks` ranks.
-    Shares { nodes: u64, cores: u32, ranks: u32 },
+    Shares {
+        /// How many nodes there are.
+        nodes: u64,
+        /// The cores per node.
+        cores: u32,
+        /// The maximum number of ranks on a node.
+        ranks: u32,
+    },
     /// So many whole nodes, each for at most `ranks` ranks.
-    WholeNodes { nodes: u64, ranks: u32 },
+    WholeNodes {
+        /// How many nodes there are.
+        nodes: u64,
+        /// The maximum number of ranks on a node.
+        ranks: u32,
+    },
 }
 
 /// The memory that is requested, and what it is counted by.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Memory {
+    /// This much is requested for each core.
     PerCore(Bytes),
+    /// This much is requested on each node.
     PerNode(Bytes),
 }
 
 /// One way to request a job that is sure to hold it, in terms that every scheduler has.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RequestOption {
+    /// How many ranks, cores or nodes are requested.
     pub shape: Shape,
     /// The hosts that the scheduler may choose from.
     pub hosts: HostList,
+    /// The memory to request, if the job needs any set aside.
     pub memory: Option<Memory>,
     /// The GPUs per rank if the shape is `Ranks`, and else per node.
     pub gpus: u32,
@@ -65,46 +86,46 @@ impl RequestOption {
 /// repair.
 pub fn needs(geometry: &Geometry, cluster: &Cluster, preview: &Plan) -> Vec<RequestOption> {
     let geometry = &as_previewed(geometry, cluster, preview);
-    let mut offer = Site::idle(cluster).offer(geometry);
+    let mut eligible = Site::idle(cluster).offer(geometry);
     let mut plan = preview.clone();
     if !cluster.down.is_empty() {
-        let working = without_hosts(&offer, &cluster.down);
+        let working = without_hosts(&eligible, &cluster.down);
         if let Outcome::Placed(plan_on_working) = place(geometry, &working) {
-            offer = working;
+            eligible = working;
             plan = plan_on_working;
         }
     }
-    let one_kind = geometry.mixed_nodes != MixedNodes::Allow && has_one_topology(&plan);
-    let hosts = offer.hosts();
+    let one_type = geometry.mixed_nodes != MixedNodes::Allow && has_one_topology(&plan);
+    let hosts = eligible.hosts();
     let may_get_reserved = cluster
         .nodes()
         .iter()
         .any(|nodes| nodes.counts_reserved_cpus() && !nodes.hosts.intersection(&hosts).is_empty());
     let builder = OptionBuilder {
         geometry,
-        offer: &offer,
+        eligible: &eligible,
         plan: &plan,
-        one_kind,
+        one_type,
         may_get_reserved,
     };
 
-    let mut needs = builder.as_ranks();
+    let mut options = builder.as_ranks();
     let by_nodes = builder.as_nodes();
-    // A request for ranks must name one kind of host. One node is always of one kind, so a request
+    // A request for ranks must name one type of host. One node is always of one type, so a request
     // for a single node may name every host that holds the job, and is the better one.
-    if one_kind && plan.processes() > 1 && builder.kinds().len() > 1 && !needs.is_empty() {
+    if one_type && plan.processes() > 1 && builder.node_types().len() > 1 && !options.is_empty() {
         let on_one_node = by_nodes
             .iter()
-            .find(|need| matches!(need.shape, Shape::Shares { nodes: 1, .. }));
-        if let Some(need) = on_one_node {
-            needs.insert(0, need.clone());
+            .find(|option| matches!(option.shape, Shape::Shares { nodes: 1, .. }));
+        if let Some(option) = on_one_node {
+            options.insert(0, option.clone());
         }
     }
-    needs.extend(by_nodes);
+    options.extend(by_nodes);
     // The last resort is to take the very hosts of the plan, whole.
-    needs.push(builder.need(&plan, plan.hosts(), true));
-    needs.dedup();
-    needs
+    options.push(builder.option(&plan, plan.hosts(), true));
+    options.dedup();
+    options
 }
 
 /// The geometry with its choices settled: one variant, and a fixed number in place of `fill`.
@@ -122,9 +143,9 @@ fn as_previewed(geometry: &Geometry, cluster: &Cluster, preview: &Plan) -> Geome
     settled
 }
 
-fn without_hosts(offer: &EligibleNodes, excluded: &HostList) -> EligibleNodes {
+fn without_hosts(eligible: &EligibleNodes, excluded: &HostList) -> EligibleNodes {
     let mut rest = EligibleNodes::default();
-    for group in &offer.groups {
+    for group in &eligible.groups {
         let hosts = group.hosts.difference(excluded);
         rest.add(Group {
             count: hosts.len() as i64,
@@ -141,13 +162,13 @@ fn has_one_topology(plan: &Plan) -> bool {
         .all(|run| Arc::ptr_eq(&run.topology, &plan.runs[0].topology))
 }
 
-/// Derives the ways to request a job from its plan on the hosts on offer.
+/// Derives the ways to request a job from its plan on the eligible hosts.
 struct OptionBuilder<'a> {
     geometry: &'a Geometry,
-    offer: &'a EligibleNodes,
+    eligible: &'a EligibleNodes,
     plan: &'a Plan,
-    /// Whether all the job's nodes must be of one kind.
-    one_kind: bool,
+    /// Whether all the job's nodes must be of one type.
+    one_type: bool,
     /// Whether a part of a node might be made up of CPUs that the job may not use.
     may_get_reserved: bool,
 }
@@ -169,7 +190,7 @@ struct Cost {
     cores_per_node: u32,
 }
 
-fn offer_of(groups: Vec<Group>) -> EligibleNodes {
+fn eligible_nodes(groups: Vec<Group>) -> EligibleNodes {
     EligibleNodes {
         groups,
         ruled_out: Vec::new(),
@@ -201,7 +222,7 @@ fn binds_to_hwthreads(rules: &Rules) -> bool {
         .any(|class| class.unit == Unit::Hwthread)
 }
 
-/// Whether two nodes agree in both the fewest and the most hwthreads that a core has.
+/// Whether two nodes agree in both the minimum and the maximum number of hwthreads that a core has.
 fn have_same_hwthreads(a: &Topology, b: &Topology) -> bool {
     a.size(Name::HwthreadsPerCore) == b.size(Name::HwthreadsPerCore)
         && a.threads_per_core() == b.threads_per_core()
@@ -222,18 +243,21 @@ fn distinct_gpus(run: &NodeRun) -> usize {
 }
 
 impl OptionBuilder<'_> {
-    fn kinds(&self) -> Vec<&Arc<NodeType>> {
-        let mut kinds: Vec<&Arc<NodeType>> = Vec::new();
-        for group in &self.offer.groups {
-            if !kinds.iter().any(|kind| Arc::ptr_eq(kind, &group.kind)) {
-                kinds.push(&group.kind);
+    fn node_types(&self) -> Vec<&Arc<NodeType>> {
+        let mut node_types: Vec<&Arc<NodeType>> = Vec::new();
+        for group in &self.eligible.groups {
+            if !node_types
+                .iter()
+                .any(|node_type| Arc::ptr_eq(node_type, &group.kind))
+            {
+                node_types.push(&group.kind);
             }
         }
-        kinds
+        node_types
     }
 
-    fn wastes_gpus(&self, kind: &NodeType) -> bool {
-        !self.geometry.wants_gpus() && kind.topology.gpu_count() > 0
+    fn wastes_gpus(&self, node_type: &NodeType) -> bool {
+        !self.geometry.wants_gpus() && node_type.topology.gpu_count() > 0
     }
 
     /// The requests for a number of ranks, which leave it to the scheduler to spread them.
@@ -258,16 +282,16 @@ impl OptionBuilder<'_> {
             Some(memory) => Some(Memory::PerCore(memory)),
             None => geometry.memory_per_node.map(Memory::PerNode),
         };
-        let mut needs = Vec::new();
+        let mut options = Vec::new();
         for pool in self.pools() {
-            needs.push(RequestOption {
+            options.push(RequestOption {
                 shape: Shape::Ranks { processes, cores },
                 hosts: pool.hosts,
                 memory,
                 gpus: class.gpus,
             });
         }
-        needs
+        options
     }
 
     /// Whether the job is met however the scheduler spreads its ranks over nodes.
@@ -305,16 +329,16 @@ impl OptionBuilder<'_> {
             ..Range::ANY
         };
         let mut capacities = Vec::new();
-        for group in &self.offer.groups {
-            let offer = offer_of(vec![group.clone()]);
-            if let Some(ranks) = capacity(&first_component, &offer, 0, at_least_one) {
+        for group in &self.eligible.groups {
+            let eligible = eligible_nodes(vec![group.clone()]);
+            if let Some(ranks) = capacity(&first_component, &eligible, 0, at_least_one) {
                 capacities.push((group, ranks));
             }
         }
         let mut pools = Vec::new();
-        if self.one_kind && self.plan.processes() > 1 {
-            for kind in self.kinds() {
-                pools.extend(self.pool(&capacities, Some(kind)));
+        if self.one_type && self.plan.processes() > 1 {
+            for node_type in self.node_types() {
+                pools.extend(self.pool(&capacities, Some(node_type)));
             }
         } else {
             pools.extend(self.pool(&capacities, None));
@@ -323,13 +347,17 @@ impl OptionBuilder<'_> {
         pools
     }
 
-    /// The groups of one kind, or of every kind, if together they hold the job. `capacities` has
+    /// The groups of one type, or of every type, if together they hold the job. `capacities` has
     /// the number of ranks that each group holds.
-    fn pool(&self, capacities: &[(&Group, i64)], kind: Option<&Arc<NodeType>>) -> Option<Pool> {
+    fn pool(
+        &self,
+        capacities: &[(&Group, i64)],
+        node_type: Option<&Arc<NodeType>>,
+    ) -> Option<Pool> {
         let mut groups = Vec::new();
         let mut capacity = 0;
         for &(group, ranks) in capacities {
-            if kind.is_none_or(|kind| Arc::ptr_eq(kind, &group.kind)) {
+            if node_type.is_none_or(|node_type| Arc::ptr_eq(node_type, &group.kind)) {
                 groups.push(group.clone());
                 capacity += ranks;
             }
@@ -338,19 +366,19 @@ impl OptionBuilder<'_> {
             return None;
         }
         Some(Pool {
-            hosts: offer_of(groups).hosts(),
+            hosts: eligible_nodes(groups).hosts(),
             capacity,
-            wastes_gpus: kind.is_some_and(|kind| self.wastes_gpus(kind)),
+            wastes_gpus: node_type.is_some_and(|node_type| self.wastes_gpus(node_type)),
         })
     }
 
     /// The requests for a number of nodes. Each group in turn is taken as a model: the job is
     /// planned as if all hosts were like it, and the request names the hosts that can stand in.
     fn as_nodes(&self) -> Vec<RequestOption> {
-        let all_hosts = self.offer.hosts();
+        let all_hosts = self.eligible.hosts();
         let mut found = Vec::new();
-        for model in &self.offer.groups {
-            let uniform = offer_of(vec![Group {
+        for model in &self.eligible.groups {
+            let uniform = eligible_nodes(vec![Group {
                 hosts: all_hosts.clone(),
                 count: all_hosts.len() as i64,
                 ..model.clone()
@@ -369,23 +397,23 @@ impl OptionBuilder<'_> {
                 cores_per_node: model.cores,
             };
             let whole = self.needs_whole_nodes(&plan);
-            found.push((cost, self.need(&plan, hosts, whole)));
+            found.push((cost, self.option(&plan, hosts, whole)));
         }
         found.sort_by_key(|(cost, _)| *cost);
-        found.into_iter().map(|(_, need)| need).collect()
+        found.into_iter().map(|(_, option)| option).collect()
     }
 
     /// The hosts that can take the place of any node of a plan that was made for `model`.
     fn stand_ins(&self, model: &Group, plan: &Plan) -> HostList {
-        let may_mix = !self.one_kind || plan.nodes() == 1;
+        let may_mix = !self.one_type || plan.nodes() == 1;
         let mut groups = Vec::new();
-        for group in &self.offer.groups {
+        for group in &self.eligible.groups {
             let is_allowed = may_mix || Arc::ptr_eq(&group.kind, &model.kind);
             if is_allowed && plan.runs.iter().all(|run| self.stands_in(group, run)) {
                 groups.push(group.clone());
             }
         }
-        offer_of(groups).hosts()
+        eligible_nodes(groups).hosts()
     }
 
     /// Whether it matters which of a node's cores the job gets.
@@ -494,7 +522,7 @@ impl OptionBuilder<'_> {
     }
 
     /// A request for as many of `hosts` as the plan has nodes, each sized for its fullest node.
-    fn need(&self, plan: &Plan, hosts: HostList, whole: bool) -> RequestOption {
+    fn option(&self, plan: &Plan, hosts: HostList, whole: bool) -> RequestOption {
         let nodes = plan.nodes();
         let ranks = max_per_node(plan, |run| run.share.processes());
         let cores = max_per_node(plan, |run| run.share.cores);

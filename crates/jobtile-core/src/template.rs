@@ -10,7 +10,9 @@ pub const PLACEHOLDERS: [&str; 4] = ["index", "job_id", "nodes", "head_host"];
 /// A stretch of literal text, or the name of a placeholder.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Piece {
+    /// Text that stands for itself.
     Text(String),
+    /// The name between the braces of `{{name}}`.
     Placeholder(String),
 }
 
@@ -89,15 +91,15 @@ pub(crate) fn in_braces(name: &str) -> String {
 fn unknown_placeholder(wrong: &str, sweep_keys: &[String]) -> ValueError {
     let mut known: Vec<&str> = PLACEHOLDERS.into();
     known.extend(sweep_keys.iter().map(String::as_str));
-    let cure = match nearest(wrong, known.iter().copied()) {
+    let hint = match nearest(wrong, known.iter().copied()) {
         Some(right) => format!("did you mean `{}`?", in_braces(right)),
         None => format!(
             "choose from {}, or write {{{{{{{{ for a literal {{{{",
             known.join(", ")
         ),
     };
-    let cause = format!("has the unknown placeholder `{}`", in_braces(wrong));
-    ValueError::new(cause, cure)
+    let message = format!("has the unknown placeholder `{}`", in_braces(wrong));
+    ValueError::new(message, hint)
 }
 
 impl FromStr for Template {

@@ -14,18 +14,26 @@ use crate::diagnostic::Span;
 /// A value as TOML or JSON has them.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Value {
+    /// True or false.
     Bool(bool),
+    /// A whole number.
     Integer(i64),
+    /// A number that is written with a fraction or an exponent.
     Float(f64),
+    /// A string.
     Text(String),
+    /// An array, whose items may be of different types.
     List(Vec<Item>),
+    /// A table, or in JSON an object.
     Table(Table),
 }
 
 /// A value and where it was written. The place does not count when items are compared.
 #[derive(Clone, Debug)]
 pub struct Item {
+    /// The value itself.
     pub value: Value,
+    /// Where the value was written, unless jobtile made it.
     pub span: Option<Span>,
 }
 
@@ -38,8 +46,11 @@ impl PartialEq for Item {
 /// A key of a table, with its item.
 #[derive(Clone, Debug)]
 pub struct Entry {
+    /// The key, without quotes.
     pub key: String,
+    /// Where the key was written.
     pub key_span: Option<Span>,
+    /// The key's value.
     pub item: Item,
 }
 

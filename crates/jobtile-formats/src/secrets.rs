@@ -27,7 +27,7 @@ pub fn suggests_secret(name: &str) -> bool {
         || name.ends_with("_PASS")
 }
 
-/// These are the values that are known to be secret.
+/// The values that are known to be secret.
 pub struct Secrets(Vec<String>);
 
 impl Secrets {

@@ -8,12 +8,15 @@ use crate::template::Template;
 use crate::units::{BitRate, Bytes, Hertz};
 use crate::value::{Table, Value};
 
-/// The properties of a node that a job's demands are matched against. Each is `None` where it is
-/// unknown.
+/// The properties of a node that a job's constraints are matched against. Each is `None` where it
+/// is unknown.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Facts {
+    /// The CPU architecture, such as `x86_64`.
     pub architecture: Option<String>,
+    /// The release of the kernel, as `uname -r` prints it.
     pub kernel: Option<String>,
+    /// The clock rate of the CPUs.
     pub cpu_speed: Option<Hertz>,
     /// Memory and swap together.
     pub virtual_memory: Option<Bytes>,
@@ -84,11 +87,13 @@ const FILE_SYSTEM_TYPES: [(&str, &str); 4] = [
 /// A file system as a site offers it, or as a job needs it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct FileSystem {
+    /// The name by which jobs refer to it, such as `SCRATCH`.
     pub name: String,
     /// Where it is mounted. The path may begin with `~` or a `$VARIABLE`.
     pub path: Option<String>,
     /// JSDL's type of file system, such as `temporary`.
     pub kind: Option<&'static str>,
+    /// The space that it has, or that the job needs in it.
     pub space: Option<Bytes>,
 }
 
@@ -127,8 +132,11 @@ impl FileSystem {
 /// The site's commands for the URLs of one scheme. `{{from}}` and `{{to}}` are filled in.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TransferCommands {
+    /// The scheme, such as `s3`.
     pub scheme: String,
+    /// The command that copies a URL to a file.
     pub get: Option<Vec<String>>,
+    /// The command that copies a file to a URL.
     pub put: Option<Vec<String>>,
 }
 
@@ -141,11 +149,11 @@ fn transfer_command(value: &Value) -> Result<Vec<String>, ValueError> {
     let mut names: Vec<&str> = templates.iter().flat_map(Template::placeholders).collect();
     names.sort_unstable();
     names.dedup();
-    let cure = "write it as in [\"copy\", \"{{from}}\", \"{{to}}\"]";
+    let hint = "write it as in [\"copy\", \"{{from}}\", \"{{to}}\"]";
     if names == ["from", "to"] {
         Ok(words)
     } else {
-        Err(ValueError::new("must name just {{from}} and {{to}}", cure))
+        Err(ValueError::new("must name just {{from}} and {{to}}", hint))
     }
 }
 

@@ -25,7 +25,9 @@ const GPU_VENDORS: [(&str, GpuVendor); 4] = [
 /// What a description of one machine holds.
 #[derive(Clone, Debug)]
 pub struct Hardware {
+    /// The machine's cores and GPUs.
     pub topology: Topology,
+    /// The machine's physical memory, if the description gives it.
     pub memory: Option<Bytes>,
 }
 

@@ -1,4 +1,4 @@
-//! A cluster: its nodes, grouped into kinds, and what its scheduler offers.
+//! A cluster: its nodes, grouped by type, and what its scheduler offers.
 
 mod facts;
 mod hardware;
@@ -46,18 +46,22 @@ named_enum! {
 /// Nodes of equal shape, memory, GPUs and features.
 #[derive(Clone, Debug, PartialEq)]
 pub struct NodeType {
+    /// All the hardware of a node, including its reserved CPUs.
     pub topology: Arc<Topology>,
+    /// The CPUs that no rank gets.
     pub reserved_cpus: IdSet,
     /// The topology without the reserved CPUs.
     pub usable: Arc<Topology>,
+    /// The memory of a node, if it is known.
     pub memory: Option<Bytes>,
     /// Each type of GPU with its number per node. The list is empty if the type is unknown.
     pub gpu_types: Vec<(String, u32)>,
+    /// The site's labels for the nodes, which a job can ask for with `features`.
     pub features: Vec<String>,
 }
 
 impl NodeType {
-    /// A kind with no reserved CPUs, no features and no known type of GPU.
+    /// A node type with no reserved CPUs, no features and no known type of GPU.
     pub fn new(topology: Topology, memory: Option<Bytes>) -> Self {
         let topology = Arc::new(topology);
         let usable = Arc::clone(&topology);
@@ -99,7 +103,7 @@ impl NodeType {
         self.gpu_types.iter().map(|(name, _)| name.as_str())
     }
 
-    /// The same kind with these CPUs kept from jobs.
+    /// The same node type with these CPUs kept from jobs.
     pub fn reserving(self, reserved_cpus: IdSet) -> Self {
         let usable_cpus = self.topology.cpus().difference(&reserved_cpus);
         Self {
@@ -110,13 +114,16 @@ impl NodeType {
     }
 }
 
-/// Hosts of one kind that the scheduler treats alike too.
+/// Hosts of one type that the scheduler treats alike too.
 #[derive(Clone, Debug)]
 pub struct NodeGroup {
+    /// The names of the hosts.
     pub hosts: HostList,
-    /// Within a cluster, equal kinds share one `Arc`, so they can be compared by address.
+    /// Within a cluster, equal types share one `Arc`, so they can be compared by address.
     pub kind: Arc<NodeType>,
+    /// What else is known of each host.
     pub facts: Facts,
+    /// The queues that the hosts are in. If none is listed, they may be in any.
     pub queues: Vec<String>,
     /// How many CPUs or slots the scheduler counts on each host.
     pub slots: Option<u32>,
@@ -127,11 +134,11 @@ pub struct NodeGroup {
 }
 
 impl NodeGroup {
-    /// Hosts of one kind, of which nothing else is known.
-    pub fn new(hosts: HostList, kind: NodeType) -> Self {
+    /// Hosts of one type, of which nothing else is known.
+    pub fn new(hosts: HostList, node_type: NodeType) -> Self {
         Self {
             hosts,
-            kind: Arc::new(kind),
+            kind: Arc::new(node_type),
             facts: Facts::default(),
             queues: Vec::new(),
             slots: None,
@@ -204,11 +211,13 @@ pub enum AllocationRule {
 /// A Grid Engine parallel environment, which a job names with `-pe`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ParallelEnvironment {
+    /// The name that `-pe` takes.
     pub name: String,
+    /// How it spreads slots over hosts.
     pub rule: AllocationRule,
     /// The queues that offer it; all of them if empty.
     pub queues: Vec<String>,
-    /// The most slots that it hands out at once.
+    /// The maximum number of slots that it hands out at once.
     pub slots: Option<u32>,
     /// Whether a job may start processes on its other hosts.
     pub control_slaves: bool,
@@ -231,8 +240,11 @@ named_enum! {
 /// The names that a Grid Engine site has given to its resources.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct SgeSite {
+    /// The resource that asks for hosts with no other job on them.
     pub exclusive_resource: Option<String>,
+    /// The resource that asks for memory, such as `h_vmem`.
     pub memory_resource: Option<String>,
+    /// What an amount of the memory resource is counted for.
     pub memory_scope: MemoryScope,
     /// A resource map of Cluster Scheduler, whose ids are the numbers of a host's GPUs.
     pub gpu_resource: Option<String>,
@@ -243,36 +255,55 @@ pub struct SgeSite {
 /// A program in the site's catalogue, which a job can name with `application`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Application {
+    /// The program's name in the catalogue.
     pub name: String,
+    /// The version, which a job can ask for as `name@version`.
     pub version: Option<String>,
+    /// The program and its first arguments.
     pub command: Vec<String>,
+    /// Shell lines that run before the job's own `setup`.
     pub setup: Vec<String>,
+    /// The variables that the program needs. A job's own variables override them.
     pub environment: Vec<(String, String)>,
 }
 
 /// A site's nodes and settings, read from a cluster file or reported by the scheduler.
 #[derive(Clone, Debug, Default)]
 pub struct Cluster {
+    /// The cluster's name, or [`UNNAMED`].
     pub name: String,
+    /// The cluster's scheduler, if it is known.
     pub scheduler: Option<SchedulerName>,
+    /// The scheduler's version, if it is known. See [`Cluster::version_of`].
     pub scheduler_version: Option<Version>,
     nodes: Vec<NodeGroup>,
+    /// The queue of a job that names none.
     pub default_queue: Option<String>,
-    /// The most members that the scheduler takes in one array.
+    /// The maximum number of members that the scheduler takes in one array.
     pub max_array_size: Option<u32>,
+    /// The maximum walltime of each queue that has one.
     pub walltime_limits: BTreeMap<String, Seconds>,
     /// The job keys that apply where a job does not give them.
     pub defaults: Table,
+    /// The site's launcher, for a job that names none.
     pub launcher: Option<Launcher>,
+    /// A directory that every node sees, if the job store is not one.
     pub shared_directory: Option<String>,
+    /// What "CPU" stands for in JSDL and SAGA documents.
     pub cpu_means: Option<CpuMeans>,
+    /// The parallel environments of a Grid Engine site.
     pub parallel_environments: Vec<ParallelEnvironment>,
+    /// The resources of a Grid Engine site.
     pub sge: SgeSite,
+    /// How the site has set up any other scheduler.
     pub settings: Settings,
     /// The login node, if the scheduler is not on this machine.
     pub ssh: Option<String>,
+    /// The site's catalogue of programs.
     pub applications: Vec<Application>,
+    /// The file systems that the site states.
     pub filesystems: Vec<FileSystem>,
+    /// The site's commands for copying URLs, by scheme.
     pub transfers: Vec<TransferCommands>,
     /// Whether the scheduler has just reported the cluster. No cluster file holds this field or
     /// those after it.
@@ -280,7 +311,9 @@ pub struct Cluster {
     /// Whether the default queue is only the scheduler's, which the site's own rules may overrule
     /// for each job.
     pub site_chooses_queue: bool,
+    /// The hosts that are down or closed now.
     pub down: HostList,
+    /// The hosts that other jobs are using now.
     pub busy: HostList,
     /// The cores that are still free on busy hosts, where the scheduler says so.
     pub free_cores: BTreeMap<String, u32>,
@@ -351,19 +384,19 @@ impl Cluster {
         cluster
     }
 
-    /// Each kind of node, with all the hosts of that kind.
+    /// Each node type, with all the hosts of that type.
     pub fn kinds(&self) -> Vec<(&Arc<NodeType>, HostList)> {
-        let mut kinds: Vec<(&Arc<NodeType>, HostList)> = Vec::new();
+        let mut node_types: Vec<(&Arc<NodeType>, HostList)> = Vec::new();
         for nodes in &self.nodes {
-            match kinds
+            match node_types
                 .iter_mut()
-                .find(|(kind, _)| Arc::ptr_eq(kind, &nodes.kind))
+                .find(|(node_type, _)| Arc::ptr_eq(node_type, &nodes.kind))
             {
                 Some((_, hosts)) => hosts.extend(&nodes.hosts),
-                None => kinds.push((&nodes.kind, nodes.hosts.clone())),
+                None => node_types.push((&nodes.kind, nodes.hosts.clone())),
             }
         }
-        kinds
+        node_types
     }
 
     /// All the cluster's hosts.

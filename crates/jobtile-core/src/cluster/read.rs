@@ -26,7 +26,7 @@ struct NodesEntry {
 }
 
 impl Cluster {
-    /// Reads a cluster file, adding its mistakes to `diagnostics`. `load` reads the hwloc file that
+    /// Reads a cluster file, adding its errors to `diagnostics`. `load` reads the hwloc file that
     /// a `topology` key names.
     pub fn read(table: &Table, load: Load<'_>, diagnostics: &mut Diagnostics) -> Option<Self> {
         let fields = &mut Fields::new(table, diagnostics);
@@ -110,10 +110,10 @@ fn version(value: &Value) -> Result<Version, ValueError> {
 
 /// Reads an ssh destination. One that began with a dash would be an option to ssh.
 fn destination(value: &Value) -> Result<String, ValueError> {
-    let cure = "write HOST or USER@HOST, and put options in ~/.ssh/config";
-    let name = word(value).map_err(|error| ValueError::new(error.message, cure))?;
+    let hint = "write HOST or USER@HOST, and put options in ~/.ssh/config";
+    let name = word(value).map_err(|error| ValueError::new(error.message, hint))?;
     if name.starts_with('-') {
-        return Err(ValueError::new("begins with a dash", cure));
+        return Err(ValueError::new("begins with a dash", hint));
     }
     Ok(name)
 }
@@ -177,13 +177,13 @@ fn nodes(fields: &mut Fields<'_>, load: Load<'_>) -> Option<NodeGroup> {
     if let Some(name) = only_gpu_type {
         gpu_types.push((name, topology.gpu_count()));
     }
-    let mut kind = NodeType {
+    let mut node_type = NodeType {
         gpu_types,
         features,
         ..NodeType::new(topology, memory.or(hardware.memory))
     };
     if let Some(reserved_cpus) = reserved_cpus {
-        kind = reserve(fields, kind, reserved_cpus)?;
+        node_type = reserve(fields, node_type, reserved_cpus)?;
     }
     Some(NodeGroup {
         facts,
@@ -191,7 +191,7 @@ fn nodes(fields: &mut Fields<'_>, load: Load<'_>) -> Option<NodeGroup> {
         slots,
         queue_slots,
         consumables,
-        ..NodeGroup::new(hosts?, kind)
+        ..NodeGroup::new(hosts?, node_type)
     })
 }
 
@@ -219,8 +219,8 @@ fn total_of_gpu_types(
     Some(total)
 }
 
-fn reserve(fields: &mut Fields<'_>, kind: NodeType, reserved: IdSet) -> Option<NodeType> {
-    let cpus = kind.topology.cpus();
+fn reserve(fields: &mut Fields<'_>, node_type: NodeType, reserved: IdSet) -> Option<NodeType> {
+    let cpus = node_type.topology.cpus();
     let unknown = reserved.difference(&cpus);
     if !unknown.is_empty() || reserved == cpus {
         let message = format!("`reserved_cpus` must be some, not all, of the node's CPUs {cpus}");
@@ -229,7 +229,7 @@ fn reserve(fields: &mut Fields<'_>, kind: NodeType, reserved: IdSet) -> Option<N
         fields.report(&["reserved_cpus"], error);
         return None;
     }
-    Some(kind.reserving(reserved))
+    Some(node_type.reserving(reserved))
 }
 
 impl FromStr for AllocationRule {

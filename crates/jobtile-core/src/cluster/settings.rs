@@ -9,16 +9,27 @@ use crate::value::Table;
 /// One thing that differs between sites, named after its scheduler and its key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Setting {
+    /// Whether the site takes only `--mem-per-cpu` or only `--mem`.
     SlurmMemoryScope,
+    /// The site's name for `mem`.
     PbsMemoryResource,
+    /// The site's name for `ngpus`.
     PbsGpuResource,
+    /// The resource that selects a type of GPU.
     PbsGpuTypeResource,
+    /// Whether memory is requested as `pmem` or as `pvmem`.
     TorqueMemoryResource,
+    /// Whether the nodes of a request are sure to be different hosts.
     TorqueNodes,
+    /// Whether jobs ask for slots, or for whole nodes with `-nnodes`.
     LsfRequest,
+    /// Whether `bsub` takes the script on its standard input or as an argument.
     LsfScript,
+    /// The unit of the bare numbers in which the site counts memory.
     LsfMemoryUnit,
+    /// Whether an amount of memory counts for a slot, a host or the job.
     LsfMemoryScope,
+    /// The site's own job attribute that also gets the time limit.
     HtcondorWalltimeAttribute,
 }
 

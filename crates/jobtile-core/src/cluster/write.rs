@@ -122,8 +122,8 @@ fn sge_table(sge: &SgeSite) -> Table {
 
 /// Describes the nodes by counts if some give exactly their topology, and else core by core.
 fn nodes_table(nodes: &NodeGroup) -> Table {
-    let kind = &nodes.kind;
-    let counts = kind.topology.counts();
+    let node_type = &nodes.kind;
+    let counts = node_type.topology.counts();
     let mut table = Table::default().with("names", nodes.hosts.to_string());
     if let Some(counts) = counts {
         table.set("sockets", counts.sockets);
@@ -135,7 +135,7 @@ fn nodes_table(nodes: &NodeGroup) -> Table {
             table.set("numa_domains", counts.numa_domains);
         }
     }
-    if let Some(memory) = kind.memory {
+    if let Some(memory) = node_type.memory {
         table.set("memory", memory.to_string());
     }
     if let Some(counts) = counts
@@ -143,35 +143,35 @@ fn nodes_table(nodes: &NodeGroup) -> Table {
     {
         table.set("gpus", counts.gpus);
     }
-    if let Some(gpu_type) = gpu_type_item(kind) {
+    if let Some(gpu_type) = gpu_type_item(node_type) {
         table.set("gpu_type", gpu_type);
     }
-    if !kind.reserved_cpus.is_empty() {
-        table.set("reserved_cpus", kind.reserved_cpus.to_string());
+    if !node_type.reserved_cpus.is_empty() {
+        table.set("reserved_cpus", node_type.reserved_cpus.to_string());
     }
     let queue_slots = nonempty_map(&nodes.queue_slots, |slots| *slots);
     let consumables = nonempty_map(&nodes.consumables, ToString::to_string);
     table = table
-        .with_some("features", nonempty_list(kind.features.clone()))
+        .with_some("features", nonempty_list(node_type.features.clone()))
         .with_some("queues", nonempty_list(nodes.queues.clone()))
         .with_some("slots", nodes.slots)
         .with_some("queue_slots", queue_slots)
         .with_some("consumables", consumables);
     table = nodes.facts.add_to(table);
     if counts.is_none() {
-        table.set("topology", topology_table(&kind.topology));
+        table.set("topology", topology_table(&node_type.topology));
     }
     table
 }
 
 /// The name of the type that all the GPUs have, or else a table with the count of each type.
-fn gpu_type_item(kind: &NodeType) -> Option<Item> {
-    if let [(name, count)] = &kind.gpu_types[..]
-        && *count == kind.topology.gpu_count()
+fn gpu_type_item(node_type: &NodeType) -> Option<Item> {
+    if let [(name, count)] = &node_type.gpu_types[..]
+        && *count == node_type.topology.gpu_count()
     {
         return Some(name.clone().into());
     }
-    let counts = kind.gpu_types.iter().cloned().collect();
+    let counts = node_type.gpu_types.iter().cloned().collect();
     nonempty_map(&counts, |count| *count).map(Item::from)
 }
 

@@ -17,6 +17,7 @@ const MAX_PASSES: u32 = 16;
 
 /// A file that a job writes.
 pub struct Written {
+    /// The file's path, with its placeholders.
     pub path: Template,
     /// What the file is copied from. Jobs may write the same file if they all copy it from one
     /// source, and leave it there.

@@ -53,6 +53,7 @@ fn is_architecture(actual: &str, wanted: &str) -> bool {
 pub enum Kernel {
     /// `5.15` stands for 5.15.0-91 too, and not for 5.150.
     Like(String),
+    /// Any release whose leading numbers are these or later ones.
     AtLeast(Vec<u64>),
 }
 
@@ -123,21 +124,28 @@ fn speeds(value: &Value) -> Result<(u64, u64), ValueError> {
 pub enum HostConstraint {
     /// The host has any of these architectures.
     Architecture(Vec<String>),
+    /// The host runs any of these operating systems.
     OperatingSystem(Vec<String>),
+    /// The host's kernel has such a release.
     Kernel(Kernel),
     /// The clock rate lies in any of these ranges, each a minimum and a maximum in hertz.
     CpuSpeed(Vec<(u64, u64)>),
+    /// The host has this much memory and swap together, or more.
     VirtualMemory(Bytes),
+    /// The host's own disk for temporary files has this size, or more.
     Disk(Bytes),
+    /// The host's fastest link has this speed, or more.
     NetworkBandwidth(BitRate),
 }
 
-/// Whether a host meets a demand.
+/// Whether a host meets a constraint.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Match {
+    /// The host meets it.
     Met,
     /// The host does not meet it. The text says what the host has instead.
     Unmet(String),
+    /// The cluster does not state the fact that would decide it.
     Unknown,
 }
 
@@ -153,32 +161,32 @@ impl Match {
 
 impl HostConstraint {
     pub(super) fn read_all(fields: &mut Fields<'_>) -> Vec<Self> {
-        let mut demands = Vec::new();
+        let mut constraints = Vec::new();
         if let Some(names) = fields.get("architecture", fields::some_of(list_of(word))) {
-            demands.push(Self::Architecture(names));
+            constraints.push(Self::Architecture(names));
         }
         if let Some(names) = fields.get("operating_system", fields::some_of(list_of(word))) {
-            demands.push(Self::OperatingSystem(names));
+            constraints.push(Self::OperatingSystem(names));
         }
         if let Some(kernel) = fields.get("kernel", Kernel::read) {
-            demands.push(Self::Kernel(kernel));
+            constraints.push(Self::Kernel(kernel));
         }
         if let Some(ranges) = fields.get("cpu_speed", fields::some_of(list_of(speeds))) {
-            demands.push(Self::CpuSpeed(ranges));
+            constraints.push(Self::CpuSpeed(ranges));
         }
         if let Some(size) = fields.get("virtual_memory_per_node", parsed) {
-            demands.push(Self::VirtualMemory(size));
+            constraints.push(Self::VirtualMemory(size));
         }
         if let Some(size) = fields.get("disk_per_node", parsed) {
-            demands.push(Self::Disk(size));
+            constraints.push(Self::Disk(size));
         }
         if let Some(rate) = fields.get("network_bandwidth", parsed) {
-            demands.push(Self::NetworkBandwidth(rate));
+            constraints.push(Self::NetworkBandwidth(rate));
         }
-        demands
+        constraints
     }
 
-    /// The job file's key that makes this demand.
+    /// The job file's key that makes this constraint.
     pub fn key(&self) -> Key {
         match self {
             Self::Architecture(_) => Key::Architecture,
@@ -191,7 +199,7 @@ impl HostConstraint {
         }
     }
 
-    /// How jobtile interprets the demand, in words for the user.
+    /// How jobtile interprets the constraint, in words for the user.
     pub fn reading(&self) -> &'static str {
         match self {
             Self::Architecture(_) => "matched against each host's architecture",
@@ -210,12 +218,12 @@ impl HostConstraint {
         }
     }
 
-    /// Whether a host with these facts and this physical `memory` meets the demand.
+    /// Whether a host with these facts and this physical `memory` meets the constraint.
     pub fn against(&self, facts: &Facts, memory: Option<Bytes>) -> Match {
         self.against_known(facts, memory).unwrap_or(Match::Unknown)
     }
 
-    /// Returns `None` if the fact that decides the demand is unknown.
+    /// Returns `None` if the fact that decides the constraint is unknown.
     fn against_known(&self, facts: &Facts, memory: Option<Bytes>) -> Option<Match> {
         let result = match self {
             Self::Architecture(names) => {
@@ -239,7 +247,7 @@ impl HostConstraint {
                 Match::new(is_met, format!("CPUs of {speed}"))
             }
             Self::VirtualMemory(min) => {
-                // Physical memory can show that the demand is met, but not that it is unmet.
+                // Physical memory can show that the constraint is met, but not that it is unmet.
                 let enough_memory = memory.filter(|memory| memory >= min);
                 let size = facts.virtual_memory.or(enough_memory)?;
                 Match::new(
@@ -289,9 +297,11 @@ mod tests {
     fn kernels_are_compared_by_their_numbers() {
         let like = Kernel::Like("5.1".into());
         assert!(like.admits("5.1.3-x") && like.admits("5.1") && !like.admits("5.15.0"));
-        let least = Kernel::AtLeast(vec![5, 9]);
+        let minimum = Kernel::AtLeast(vec![5, 9]);
         assert!(
-            least.admits("5.15.0-91-generic") && least.admits("6.1") && !least.admits("4.18.0")
+            minimum.admits("5.15.0-91-generic")
+                && minimum.admits("6.1")
+                && !minimum.admits("4.18.0")
         );
     }
 }

@@ -11,8 +11,11 @@ use crate::value::{Item, Table, Value};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Support {
+    /// The requirement is carried out as it was written.
     Enforced,
+    /// Something close to the requirement is carried out.
     Approximated,
+    /// The requirement cannot be carried out.
     Refused,
     /// The requirement is an extension of another tool.
     Unknown,
@@ -21,8 +24,11 @@ pub enum Support {
 /// Something that a job asks for, and how far it will be carried out.
 #[derive(Clone, Debug, serde::Serialize)]
 pub struct Requirement {
+    /// The name under which it is listed: a key of the job, or an element of a document.
     pub key: String,
+    /// How far it will be carried out.
     pub status: Support,
+    /// How it is carried out, or why it is not, in words for the user.
     pub note: String,
     /// The key that the requirement has become, if it is an element of a document.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -30,6 +36,7 @@ pub struct Requirement {
     /// Whether another requirement says the same.
     #[serde(skip)]
     pub is_detail: bool,
+    /// Where the job asks for it.
     #[serde(skip)]
     pub span: Option<Span>,
 }
@@ -56,7 +63,9 @@ impl Requirement {
 /// An element of a document, and the key that it has become, such as `walltime` or `stage_in.2`.
 #[derive(Clone, Debug)]
 pub struct Origin {
+    /// The element's name in the document.
     pub element: String,
+    /// The key that it has become. This is empty if it has become none.
     pub key: String,
     /// Whether the element only holds other elements, or is part of one that speaks for it.
     pub is_detail: bool,
@@ -64,6 +73,7 @@ pub struct Origin {
     pub is_replaced: bool,
     /// How the document's reader interpreted the element, if it had to.
     pub reading: Option<String>,
+    /// Where the element is written.
     pub span: Option<Span>,
 }
 
@@ -84,7 +94,9 @@ impl Origin {
 /// A job in jobtile's own keys, before they are checked.
 #[derive(Clone, Debug, Default)]
 pub struct Draft {
+    /// The keys and their values.
     pub table: Table,
+    /// Which element of a document in another format each key comes from.
     pub origins: Vec<Origin>,
     /// `USER:PASSWORD` for each transfer that has them, by the transfer's name.
     pub credentials: BTreeMap<String, String>,
@@ -92,7 +104,7 @@ pub struct Draft {
     pub sweep_with_passwords: Option<Item>,
     /// What the document asks for that has no key of ours, and what its reader had to interpret.
     pub remarks: Vec<Requirement>,
-    /// Demands that no cluster can meet, such as exactly 3.14 CPUs.
+    /// Requirements that no cluster can meet, such as exactly 3.14 CPUs.
     pub impossible: Vec<Requirement>,
     /// What "CPU" was taken to mean, if the document counts CPUs.
     pub cpu_means: Option<CpuMeans>,

@@ -6,13 +6,13 @@ use crate::expr::{Expr, Name};
 use crate::hostlist::HostList;
 use crate::units::Bytes;
 
-/// The most ranks that a job may have.
+/// The maximum number of ranks that a job may have.
 pub const MAX_PROCESSES: u32 = 100_000_000;
-/// The most ranks that a job may put on one node.
+/// The maximum number of ranks that a job may put on one node.
 pub const MAX_PROCESSES_PER_NODE: u32 = 65_536;
-/// The most components that a job may have.
+/// The maximum number of components that a job may have.
 pub const MAX_COMPONENTS: usize = 32;
-/// The most combinations of ranges that a job's totals and tile may list.
+/// The maximum number of combinations of ranges that a job's totals and tile may list.
 pub const MAX_ALTERNATIVES: usize = 256;
 /// The greatest value of a total, such as `total_cores`.
 pub const MAX_TOTAL: u32 = 2_000_000_000;
@@ -23,7 +23,9 @@ pub const UNBOUNDED: i64 = 1 << 40;
 /// An inclusive range of counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Range {
+    /// The lowest count in the range.
     pub min: i64,
+    /// The highest count in the range.
     pub max: i64,
 }
 
@@ -57,7 +59,12 @@ impl Range {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Count {
     /// The component has `base + per_node * nodes` ranks.
-    Linear { base: i64, per_node: i64 },
+    Linear {
+        /// The ranks that the component has whatever the number of nodes.
+        base: i64,
+        /// The ranks that are added for each node of the job.
+        per_node: i64,
+    },
     /// The component has as many ranks as fit, within the range.
     Fill(Range),
 }
@@ -95,12 +102,17 @@ impl Count {
 /// Upper limits on the ranks per node, socket, NUMA domain, core and hwthread.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Limits {
+    /// The limit of `processes_per_node`.
     pub node: Option<Expr>,
     /// Whether each node has exactly `node` ranks, and not only at most that many.
     pub exact: bool,
+    /// The limit of `processes_per_socket`.
     pub socket: Option<Expr>,
+    /// The limit of `processes_per_numa`.
     pub numa: Option<Expr>,
+    /// The limit of `processes_per_core`.
     pub core: Option<Expr>,
+    /// The limit of `processes_per_hwthread`.
     pub hwthread: Option<Expr>,
 }
 
@@ -122,15 +134,21 @@ impl Limits {
 /// A group of ranks that run the same program with the same resources each.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Component {
+    /// The name by which messages and `--set` know the component.
     pub name: String,
+    /// How many ranks the component has.
     pub processes: Count,
+    /// The threads per rank, which by default decide its cores too.
     pub threads: Expr,
     /// The cores per rank. With `Number(0)` the ranks float: they are bound to no core.
     pub cores: Option<Expr>,
+    /// The hardware threads per rank, if ranks are bound to those in place of cores.
     pub hwthreads: Option<Expr>,
     /// Limits on this component's own ranks.
     pub limits: Limits,
+    /// The GPUs per rank.
     pub gpus: u32,
+    /// The memory per rank.
     pub memory: Option<Bytes>,
 }
 
@@ -164,9 +182,13 @@ impl Component {
 /// The size of the whole allocation, as far as the job states it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Totals {
+    /// The range of `total_nodes`.
     pub nodes: Option<Range>,
+    /// The range of `total_sockets`.
     pub sockets: Option<Range>,
+    /// The range of `total_cores`.
     pub cores: Option<Range>,
+    /// The range of `total_hwthreads`.
     pub hwthreads: Option<Range>,
 }
 
@@ -187,16 +209,21 @@ impl Totals {
 /// The numbers of cores that a node may give: the multiples of `step` in `range`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Tile {
+    /// The minimum and maximum number of cores.
     pub range: Range,
+    /// The number that the cores must be a multiple of.
     pub step: u32,
 }
 
-/// Whether a job may run on nodes of different kinds.
+/// Whether a job may run on nodes of different types.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum MixedNodes {
+    /// Types are mixed only if no single type holds the job.
     #[default]
     Avoid,
+    /// Types are mixed whenever that gives a better plan.
     Allow,
+    /// Types are never mixed.
     Forbid,
 }
 
@@ -204,18 +231,23 @@ pub enum MixedNodes {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Distribution {
+    /// A node gets all its ranks before the next node gets any.
     #[default]
     Block,
+    /// The nodes get one rank each in turn.
     Cyclic,
 }
 
 /// Everything in a job that bears on which nodes it gets and where its ranks land.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Geometry {
+    /// The job's components. A job without `[[component]]` has one.
     pub components: Vec<Component>,
     /// Limits on all ranks together.
     pub limits: Limits,
+    /// The size of the whole allocation.
     pub totals: Totals,
+    /// The cores that every node gives, if the job says so.
     pub tile: Option<Tile>,
     /// The other ways to meet totals or a tile that list several ranges.
     pub alternatives: Vec<(Totals, Option<Tile>)>,
@@ -224,17 +256,29 @@ pub struct Geometry {
     /// Whether ranks share cores when the totals are below what they need. A job with `fill` never
     /// asks for that.
     pub may_crowd: bool,
+    /// The GPUs that the job has on each node, or 0 if it does not say.
     pub gpus_per_node: u32,
+    /// How many ranks may share a GPU.
     pub processes_per_gpu: u32,
+    /// The model of GPU that the job asks for.
     pub gpu_type: Option<String>,
+    /// The memory that the job needs for each core.
     pub memory_per_core: Option<Bytes>,
+    /// The memory that the job needs on each node.
     pub memory_per_node: Option<Bytes>,
+    /// Whether the job may run on nodes of different types.
     pub mixed_nodes: MixedNodes,
+    /// The order of the ranks over the nodes.
     pub distribution: Distribution,
+    /// The queue that the job names, or several with commas between them.
     pub queue: Option<String>,
+    /// The features that every host must have.
     pub features: Vec<String>,
+    /// The only hosts that the job may use, if it names any.
     pub hosts: Option<HostList>,
+    /// The other conditions that every host must meet.
     pub demands: Vec<HostConstraint>,
+    /// Whether the job wants no other job on its nodes.
     pub exclusive: bool,
     /// Two keys that give a rank's width in different units, and so cannot both hold.
     pub contradiction: Option<[KeyPath; 2]>,

@@ -10,17 +10,29 @@ use crate::value::Value;
 /// A resource of a process that the job may cap.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Limit {
+    /// The size of a file that a process writes (`RLIMIT_FSIZE`).
     FileSize,
+    /// The size of a core dump (`RLIMIT_CORE`).
     CoreDump,
+    /// The size of the data segment (`RLIMIT_DATA`).
     DataSegment,
+    /// The memory that is locked into RAM (`RLIMIT_MEMLOCK`).
     LockedMemory,
+    /// The resident memory.
     Memory,
+    /// The number of open files (`RLIMIT_NOFILE`).
     OpenDescriptors,
+    /// The size of a pipe's buffer.
     PipeSize,
+    /// The size of the stack (`RLIMIT_STACK`).
     StackSize,
+    /// The CPU time (`RLIMIT_CPU`).
     CpuTime,
+    /// The number of the user's processes (`RLIMIT_NPROC`).
     Processes,
+    /// The size of the address space (`RLIMIT_AS`).
     VirtualMemory,
+    /// The number of threads.
     Threads,
 }
 

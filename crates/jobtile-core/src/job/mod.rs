@@ -65,6 +65,7 @@ pub struct Warning {
 /// Options that are passed through to one scheduler as they were written.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Native {
+    /// The directives, without their prefix.
     pub options: Vec<String>,
     /// PBS: more resources for each chunk.
     pub chunk: Vec<String>,
@@ -74,7 +75,8 @@ pub struct Native {
 
 /// A job whose keys have all been checked.
 ///
-/// It cannot be changed, so its draft and its values always agree. [`Job::with`] makes another from an edited draft.
+/// It cannot be changed, so its draft and its values always agree. [`Job::with`] makes another from
+/// an edited draft.
 #[derive(Clone, Debug)]
 pub struct Job(Arc<JobValues>);
 

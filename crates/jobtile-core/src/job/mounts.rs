@@ -18,11 +18,14 @@ const WELL_KNOWN: [(&str, &str); 4] = [
 /// A file system that a job needs, and how far the cluster provides it.
 #[derive(Clone, Debug)]
 pub struct Mount {
+    /// The file system as the job describes it.
     pub needed: FileSystem,
     /// Where the file system is, or `None` if the cluster has none such. A variable of the running
     /// job stands in the path as the placeholder `$NAME`.
     pub path: Option<Template>,
+    /// How far the cluster provides it.
     pub status: Support,
+    /// The reason for `status`, in words for the user.
     pub note: String,
 }
 

@@ -28,52 +28,81 @@ const UNFILLED_KEYS: [&str; 6] = [
 pub struct JobValues {
     /// The job as it was written, with the site's defaults added.
     pub draft: Draft,
+    /// The job's name, which by default is that of its program.
     pub name: String,
+    /// The keys that bear on placement.
     pub geometry: Geometry,
     /// The command of each component, if it has one.
     pub commands: Vec<Option<Vec<Template>>>,
     /// Why the job's `application` is not available on this cluster.
     pub missing_application: Option<String>,
+    /// Bash text that runs once, on the first host, in place of a command.
     pub script: Option<String>,
+    /// The shell lines that run before the launch: the application's, and then the job's.
     pub setup: Vec<String>,
+    /// The launcher that the job names.
     pub launcher: Option<Launcher>,
+    /// Arguments that are added to the launcher's command line.
     pub launcher_args: Vec<String>,
+    /// The variables of every rank, including those of the application.
     pub environment: Vec<(String, Template)>,
+    /// The directory that the job runs in.
     pub directory: Option<Template>,
+    /// The file that rank 0 reads as its standard input.
     pub stdin: Option<Template>,
     /// The directory in which the job's MPI calls are recorded.
     pub record: Option<Template>,
+    /// The file for the job's standard output.
     pub stdout: Option<Template>,
+    /// The file for the job's standard error.
     pub stderr: Option<Template>,
+    /// Whether `OMP_PLACES` and `OMP_PROC_BIND` are set.
     pub pin_threads: bool,
+    /// Which NUMA domains a rank's memory comes from.
     pub memory_policy: MemoryPolicy,
     /// Whether a rank sees all the job's GPUs on its node.
     pub sees_all_gpus: bool,
+    /// The time limit. Without the key it is `time_for_cpu_time`.
     pub walltime: Option<Seconds>,
     /// The shortest time in which the job's cores can use the CPU time that it asks for.
     pub time_for_cpu_time: Option<Seconds>,
     /// The earliest start, in seconds since 1970.
     pub not_before: Option<i64>,
+    /// The memory and swap that the job's hosts must have together.
     pub total_virtual_memory: Option<Bytes>,
+    /// The disk for temporary files that the job's hosts must have together.
     pub total_disk: Option<Bytes>,
+    /// The file systems that the job needs.
     pub mounts: Vec<Mount>,
+    /// The limits on each rank, in bytes, seconds or as a count.
     pub limits: Vec<(Limit, u64)>,
+    /// The user that the job must run as.
     pub user: Option<String>,
+    /// The group that the job must run as.
     pub group: Option<String>,
+    /// The files that are copied before the ranks start.
     pub stage_in: Vec<Transfer>,
+    /// The files that are copied after the ranks end.
     pub stage_out: Vec<Transfer>,
+    /// The signal that the ranks get before the time limit.
     pub warn: Option<Warning>,
+    /// Whether the scheduler may start the job again.
     pub requeue: bool,
+    /// The account that is charged.
     pub account: Option<String>,
+    /// The quality of service.
     pub qos: Option<String>,
+    /// The ids of the jobs that must succeed first.
     pub after: Vec<String>,
+    /// The ids of the jobs that must end first, in any way.
     pub after_any: Vec<String>,
+    /// The values by which the members of a job array differ.
     pub sweep: Option<Sweep>,
     pub(super) native: Vec<(SchedulerName, Native)>,
 }
 
 impl Job {
-    /// Checks a draft and builds the job from it. Every mistake is added to `diagnostics`, and
+    /// Checks a draft and builds the job from it. Every error is added to `diagnostics`, and
     /// `None` is returned if they then hold an error.
     pub fn read(
         mut draft: Draft,
@@ -250,7 +279,7 @@ fn read_environment(
         }
     }
     for (name, value) in job_variables {
-        // Going through the table again gives a mistake the variable's place in the file.
+        // Going through the table again gives an error the variable's place in the file.
         let template = fields.within("environment", |variables| {
             variables.get(&name, |_| templates.parse(&value))
         });

@@ -33,7 +33,7 @@ const DISTRIBUTIONS: [(&str, Distribution); 2] = [
 
 impl Geometry {
     /// Reads the geometry keys of a job. Wrong values are reported and replaced by defaults, so
-    /// that one pass finds every mistake.
+    /// that one pass finds every error.
     pub fn read(table: &Table, diagnostics: &mut Diagnostics) -> Self {
         let fields = &mut Fields::new(table, diagnostics);
         let mut alternatives = allocations(fields);
@@ -401,10 +401,10 @@ fn processes(value: &Value) -> Result<Count, ValueError> {
     if matches!(value, Value::Text(text) if text.trim().eq_ignore_ascii_case("fill")) {
         return Ok(Count::FILL);
     }
-    let cure = "for a number that follows the node's size, write \"fill\" and give a total";
+    let hint = "for a number that follows the node's size, write \"fill\" and give a total";
     let (base, per_node) = expression(value)?
         .linear()
-        .ok_or_else(|| ValueError::new("is not of the form a + b * nodes", cure))?;
+        .ok_or_else(|| ValueError::new("is not of the form a + b * nodes", hint))?;
     if per_node <= 0 {
         within(base.saturating_add(per_node), 1, MAX_PROCESSES)?;
     }
@@ -434,13 +434,13 @@ fn counts(value: &Value, limit: u32, stepped: bool) -> Result<Tile, ValueError> 
         let range = Range::exactly(constant(value, limit)?.into());
         return Ok(Tile { range, step: 1 });
     };
-    let cure = if stepped {
+    let hint = if stepped {
         "write 8 or { multiple_of = 8 }"
     } else {
         "write 4 or { min = 2, max = 4 }"
     };
     if table.is_empty() {
-        return Err(ValueError::new("is an empty table", cure));
+        return Err(ValueError::new("is an empty table", hint));
     }
     let mut min = 1;
     let mut max = UNBOUNDED;
@@ -453,7 +453,7 @@ fn counts(value: &Value, limit: u32, stepped: bool) -> Result<Tile, ValueError> 
             other => {
                 return Err(ValueError::new(
                     format!("has the unknown key `{other}`"),
-                    cure,
+                    hint,
                 ));
             }
         }

@@ -34,10 +34,13 @@ pub struct Transfer {
     pub file: Template,
     /// The remote end. It is absent for a file that is only deleted.
     pub remote: Option<Template>,
+    /// What happens if the target exists already.
     pub if_exists: IfExists,
+    /// Whether the job's own file is removed when the job ends.
     pub delete_after: bool,
     /// Texts in the file, and what the job's copy has in their place.
     pub replace: Vec<(String, Template)>,
+    /// Where the transfer is written.
     pub span: Option<Span>,
 }
 

@@ -1,7 +1,7 @@
 //! The input of the solver: the hosts that a job may use, and how much of each.
 //!
 //! Hosts that the solver cannot tell apart are merged into one group (symmetry reduction), so a
-//! large cluster with few kinds of node is a small problem.
+//! large cluster with few node types is a small problem.
 
 use std::sync::Arc;
 
@@ -25,7 +25,7 @@ pub struct HostAllocation {
     pub gpus: Option<u32>,
     /// The memory per host, or `None` for all that it has.
     pub memory: Option<Bytes>,
-    /// The most ranks per host for which memory and GPUs were set aside.
+    /// The maximum number of ranks per host for which memory and GPUs were set aside.
     pub ranks: Option<u32>,
 }
 
@@ -155,31 +155,31 @@ pub struct Group {
     pub count: i64,
     /// The hardware of each host.
     pub kind: Arc<NodeType>,
-    /// The cores on offer per host.
+    /// The cores available per host.
     pub cores: u32,
-    /// The GPUs on offer per host.
+    /// The GPUs available per host.
     pub gpus: u32,
-    /// The memory on offer per host, if it is known.
+    /// The memory available per host, if it is known.
     pub memory: Option<Bytes>,
-    /// The most ranks per host, if the allocation limits them.
+    /// The maximum number of ranks per host, if the allocation limits them.
     pub ranks: Option<u32>,
 }
 
 impl Group {
-    /// Returns a group whose hosts offer all that jobs may use of them.
-    pub fn whole(hosts: HostList, kind: &Arc<NodeType>) -> Self {
+    /// Returns a group whose hosts give all that jobs may use of them.
+    pub fn whole(hosts: HostList, node_type: &Arc<NodeType>) -> Self {
         Self {
             count: hosts.len() as i64,
             hosts,
-            kind: Arc::clone(kind),
-            cores: kind.usable.core_count(),
-            gpus: kind.usable.gpu_count(),
-            memory: kind.memory,
+            kind: Arc::clone(node_type),
+            cores: node_type.usable.core_count(),
+            gpus: node_type.usable.gpu_count(),
+            memory: node_type.memory,
             ranks: None,
         }
     }
 
-    fn offers_same_as(&self, other: &Self) -> bool {
+    fn gives_same_as(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.kind, &other.kind)
             && self.cores == other.cores
             && self.gpus == other.gpus
@@ -198,12 +198,12 @@ pub struct EligibleNodes {
 }
 
 impl EligibleNodes {
-    /// Adds hosts, and merges them into an earlier group if that offers the same.
+    /// Adds hosts, and merges them into an earlier group if that gives the same.
     pub fn add(&mut self, group: Group) {
         if let Some(existing) = self
             .groups
             .iter_mut()
-            .find(|existing| existing.offers_same_as(&group))
+            .find(|existing| existing.gives_same_as(&group))
         {
             existing.hosts.extend(&group.hosts);
             existing.count += group.count;
@@ -245,7 +245,7 @@ fn required_gpu_type(geometry: &Geometry) -> Option<&str> {
     }
 }
 
-/// Returns whether two jobs are offered the same hosts on every site.
+/// Returns whether two jobs may use the same hosts on every site.
 pub(super) fn selects_same_hosts(a: &Geometry, b: &Geometry) -> bool {
     a.queue == b.queue
         && a.features == b.features
@@ -275,7 +275,7 @@ impl<'a> Site<'a> {
 
     /// Returns the hosts that the job may use, and the reasons why it may not use the others.
     pub fn offer(&self, geometry: &Geometry) -> EligibleNodes {
-        let mut offer = EligibleNodes::default();
+        let mut eligible = EligibleNodes::default();
         let Some(allocation) = self.allocation else {
             for nodes in self.cluster.nodes() {
                 let mut group = Group::whole(nodes.hosts.clone(), &nodes.kind);
@@ -283,9 +283,9 @@ impl<'a> Site<'a> {
                     group.cores = group.cores.min(slots);
                 }
                 group.gpus = nodes.kind.gpus_of_type(required_gpu_type(geometry));
-                self.add_or_rule_out(&mut offer, group, nodes, geometry);
+                self.add_or_rule_out(&mut eligible, group, nodes, geometry);
             }
-            return offer;
+            return eligible;
         };
         for allocated in &allocation.0 {
             for nodes in self.cluster.nodes() {
@@ -297,29 +297,29 @@ impl<'a> Site<'a> {
                 }
                 group.memory = min_limit(allocated.memory, group.memory);
                 group.ranks = allocated.ranks;
-                self.add_or_rule_out(&mut offer, group, nodes, geometry);
+                self.add_or_rule_out(&mut eligible, group, nodes, geometry);
             }
         }
-        offer
+        eligible
     }
 
     fn add_or_rule_out(
         &self,
-        offer: &mut EligibleNodes,
+        eligible: &mut EligibleNodes,
         mut group: Group,
         nodes: &NodeGroup,
         geometry: &Geometry,
     ) {
         if let Some(reason) = self.reason_to_rule_out(nodes, geometry) {
-            offer.rule_out(&group.hosts, reason);
+            eligible.rule_out(&group.hosts, reason);
             return;
         }
         if let Some(named) = &geometry.hosts {
-            offer.rule_out(&group.hosts.difference(named), "not among `hosts`".into());
+            eligible.rule_out(&group.hosts.difference(named), "not among `hosts`".into());
             group.hosts = group.hosts.intersection(named);
             group.count = group.hosts.len() as i64;
         }
-        offer.add(group);
+        eligible.add(group);
     }
 
     /// Returns why the job cannot use these nodes. What a cluster states nowhere is unknown, and is
@@ -330,8 +330,8 @@ impl<'a> Site<'a> {
         {
             return Some(format!("not in the queue {queue}"));
         }
-        for demand in &geometry.demands {
-            if let Match::Unmet(actual) = demand.against(&nodes.facts, nodes.kind.memory) {
+        for constraint in &geometry.demands {
+            if let Match::Unmet(actual) = constraint.against(&nodes.facts, nodes.kind.memory) {
                 return Some(format!("with {actual}"));
             }
         }

@@ -1,6 +1,6 @@
 //! Infeasibility analysis: puts into words why a job cannot be placed.
 //!
-//! An explanation has the fewest keys that conflict (from `trial`), the arithmetic for each kind of
+//! An explanation has the fewest keys that conflict (from `trial`), the arithmetic for each type of
 //! node, and the changes that would work (from `fixes`).
 
 use super::budget::StepBudget;
@@ -14,7 +14,7 @@ use crate::job::{Draft, Geometry, Key, KeyPath, MixedNodes};
 use crate::units::Bytes;
 use crate::words::{count, list};
 
-const MAX_KINDS_SHOWN: usize = 24;
+const MAX_TYPES_SHOWN: usize = 24;
 
 /// Why a job cannot be placed, and what would work.
 #[derive(Clone, Debug)]
@@ -39,7 +39,7 @@ pub fn explain(draft: &Draft, site: Site<'_>) -> Explanation {
     let fixes = Fixer::new(&trial).fixes(&because);
     let budget = StepBudget::new(0);
     let nodes: Vec<NodeCapacity<'_>> = trial
-        .offer
+        .eligible
         .groups
         .iter()
         .map(|group| NodeCapacity::new(&trial.geometry, group, 1, &budget))
@@ -48,16 +48,16 @@ pub fn explain(draft: &Draft, site: Site<'_>) -> Explanation {
     let spans = because.iter().filter_map(|path| draft.span(path.clone()));
     let mut diagnostic = Diagnostic::error(headline(&trial, &because, &nodes)).at(spans);
     if trial.geometry.contradiction.is_none() {
-        for node in nodes.iter().take(MAX_KINDS_SHOWN) {
+        for node in nodes.iter().take(MAX_TYPES_SHOWN) {
             diagnostic.notes.push(describe_group(&trial.geometry, node));
         }
-        if nodes.len() > MAX_KINDS_SHOWN {
-            let hidden = nodes.len() - MAX_KINDS_SHOWN;
+        if nodes.len() > MAX_TYPES_SHOWN {
+            let hidden = nodes.len() - MAX_TYPES_SHOWN;
             diagnostic
                 .notes
                 .push(format!("and {hidden} more kinds of node"));
         }
-        for (hosts, reason) in &trial.offer.ruled_out {
+        for (hosts, reason) in &trial.eligible.ruled_out {
             diagnostic.notes.push(format!("{hosts}: {reason}"));
         }
     }
@@ -159,12 +159,12 @@ fn too_many_ranks(
 ) -> Option<String> {
     let geometry = &trial.geometry;
     let wanted = fixed_ranks(geometry)?;
-    let needs_one_kind = geometry.mixed_nodes == MixedNodes::Forbid
+    let needs_one_type = geometry.mixed_nodes == MixedNodes::Forbid
         && because.iter().any(|path| path.key == Key::MixedNodes);
     let by_group = nodes
         .iter()
         .map(|node| i64::from(node.max_alone[0].ranks) * node.group.count);
-    let room = if needs_one_kind && trial.site.allocation.is_none() {
+    let room = if needs_one_type && trial.site.allocation.is_none() {
         by_group.max().unwrap_or(0)
     } else {
         by_group.sum()
@@ -185,7 +185,7 @@ fn too_many_ranks(
         format!("none of these hosts holds a rank with {keys}")
     } else if room == 0 {
         format!("none of these hosts holds a rank{width}")
-    } else if needs_one_kind {
+    } else if needs_one_type {
         format!("one kind of node holds at most {ranks}{width}, not {wanted}")
     } else {
         format!("these hosts hold {ranks}{width}, not {wanted}")
@@ -249,7 +249,8 @@ fn describe_capacity(geometry: &Geometry, node: &NodeCapacity<'_>) -> String {
     classes.join("; ")
 }
 
-/// Returns the division that gives the most ranks of a class, such as `8 cores / 2 gives 4 ranks`.
+/// Returns the division that gives the largest number of ranks of a class, such as `8 cores / 2
+/// gives 4 ranks`.
 fn describe_class(geometry: &Geometry, node: &NodeCapacity<'_>, class: usize) -> String {
     let limit = node.max_alone[class];
     let mut text = describe_limiter(node, class);

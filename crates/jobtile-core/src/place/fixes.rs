@@ -135,7 +135,7 @@ impl<'a> Fixer<'a> {
                 Fix::set(&path, count)
             }));
         }
-        if !self.trial.offer.ruled_out.is_empty() {
+        if !self.trial.eligible.ruled_out.is_empty() {
             let path = Key::Queue.into();
             let queues = self.trial.site.cluster.queues().into_iter();
             let working = queues.filter_map(|queue| self.if_works(Fix::set(&path, queue)));
@@ -311,7 +311,7 @@ impl<'a> Fixer<'a> {
         fixes
     }
 
-    /// Returns a number, or the most that an expression comes to on any node.
+    /// Returns a number, or the maximum that an expression comes to on any node.
     fn number(&self, value: &Value) -> i64 {
         if let Value::Integer(number) = value {
             return *number;
@@ -364,14 +364,14 @@ impl<'a> Fixer<'a> {
         fixes
     }
 
-    /// Returns the most processes from `min` to `max` that a component can have.
+    /// Returns the maximum number of processes from `min` to `max` that a component can have.
     fn max_processes(&self, component: usize, min: i64, max: i64) -> Option<i64> {
         if min > max {
             return None;
         }
         capacity(
             &self.trial.geometry,
-            &self.trial.offer,
+            &self.trial.eligible,
             component,
             Range { min, max },
         )

@@ -15,6 +15,7 @@ const MAX_EXCHANGED: usize = 256;
 pub struct GpuRequest {
     /// The cells that the rank touches, which are none if it floats.
     pub cells: Vec<usize>,
+    /// How many GPUs the rank needs.
     pub gpus: u32,
 }
 
@@ -41,6 +42,7 @@ impl GpuRequest {
 pub struct GpuAssignment {
     /// For each request, the positions of its GPUs in the topology.
     pub by_rank: Vec<Vec<usize>>,
+    /// The cost of the GPUs that are far from their ranks.
     pub cost: Cost,
 }
 

@@ -3,9 +3,9 @@
 //!
 //! Both stages are exact searches by branch and bound, limited by a count of steps (`budget`).
 //! The first works on groups of equal hosts and on runs of equally loaded nodes, so its running
-//! time follows the number of kinds of node rather than the number of nodes.
+//! time follows the number of node types rather than the number of nodes.
 //!
-//! - The input is the `eligible` hosts, and the job's `rules` for each kind of node.
+//! - The input is the `eligible` hosts, and the job's `rules` for each node type.
 //! - `solve` tries node counts in rising order, and `hosts` searches each count.
 //! - `pack` is the search inside one node, which both stages use. It builds on the topology's
 //!   `layout` and on `node`, `pool` and `gpus`, and minimizes a `cost`.

@@ -46,7 +46,7 @@ pub struct RankRange {
 struct Round {
     component: usize,
     index: u32,
-    /// The most ranks that a node takes in the round.
+    /// The maximum number of ranks that a node takes in the round.
     max_per_node: u32,
 }
 
@@ -106,8 +106,8 @@ impl Numbering {
             .sum()
     }
 
-    /// Returns the most ranks of a component that a node takes in a round, and the number of
-    /// rounds.
+    /// Returns the maximum number of ranks of a component that a node takes in a round, and the
+    /// number of rounds.
     fn round_size_and_count(&self, component: usize) -> (u32, u32) {
         let max = self
             .runs

@@ -10,7 +10,7 @@ use crate::job::{Distribution, Geometry};
 use crate::topology::Topology;
 use crate::units::Bytes;
 
-/// Nodes of one kind that hold the same ranks on the same CPUs.
+/// Nodes of one type that hold the same ranks on the same CPUs.
 #[derive(Clone, Debug)]
 pub struct NodeRun {
     /// The names of the nodes.

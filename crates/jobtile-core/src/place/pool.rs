@@ -12,21 +12,27 @@ use super::rules::{Rules, Unit};
 /// A number of cores, and a number of hwthreads on them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct CpuCount {
+    /// The number of cores.
     pub cores: u32,
+    /// The number of hwthreads on those cores.
     pub hwthreads: u32,
 }
 
 /// A hwthread, as a core and a position within that core.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Hwthread {
+    /// The position of the core.
     pub core: u32,
+    /// The position of the hwthread within the core.
     pub thread: u32,
 }
 
 /// Some ranks that each have the same number of units in a cell.
 #[derive(Clone, Copy)]
 pub struct Occupant {
+    /// How many ranks there are.
     pub ranks: u32,
+    /// The units that each of them has in the cell.
     pub units: u32,
 }
 
@@ -45,10 +51,11 @@ impl Occupant {
 /// Classes that may use the same cores. Different pools never do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Pool {
+    /// Whether the pool's ranks are bound to cores or to hwthreads.
     pub unit: Unit,
     /// How many ranks may use one unit.
     pub share: u32,
-    /// The most ranks on one core.
+    /// The maximum number of ranks on one core.
     pub per_core: Option<u32>,
     /// A class with its own limit of ranks per core gets cores, and so a pool, to itself.
     owner: Option<usize>,

@@ -1,4 +1,4 @@
-//! The constraints of the placement problem: a job's geometry worked out in numbers for one kind
+//! The constraints of the placement problem: a job's geometry worked out in numbers for one type
 //! of node.
 //!
 //! A job may state its widths and limits as expressions, such as `cores_per_socket`. They are
@@ -26,15 +26,15 @@ pub enum Unit {
 /// Upper limits on the ranks in one place.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct PlaceLimits {
-    /// The most ranks on a node.
+    /// The maximum number of ranks on a node.
     pub node: Option<u32>,
     /// Whether `node` is the exact number too.
     pub exact: bool,
-    /// The most ranks that touch a socket, and then a NUMA domain.
+    /// The maximum number of ranks that touch a socket, and then a NUMA domain.
     pub domain: [Option<u32>; 2],
-    /// The most ranks on a core.
+    /// The maximum number of ranks on a core.
     pub core: Option<u32>,
-    /// The most ranks on a hwthread.
+    /// The maximum number of ranks on a hwthread.
     pub hwthread: Option<u32>,
 }
 
@@ -59,7 +59,7 @@ pub struct Class {
     pub memory: u64,
 }
 
-/// What a job needs on one kind of node.
+/// What a job needs on one node type.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Rules {
     /// There is a class for each component, in the same order.

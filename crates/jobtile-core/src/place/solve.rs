@@ -1,4 +1,4 @@
-//! Lexicographic optimization, the top of the search: which kinds of node, and how many nodes.
+//! Lexicographic optimization, the top of the search: which node types, and how many nodes.
 //!
 //! The objectives are met one after another. Node counts are tried in rising order until one holds
 //! the job. On that many nodes, branch and bound finds the lowest cost. At that cost, a binary
@@ -37,17 +37,17 @@ pub enum Outcome {
     Undecided,
 }
 
-/// Finds the best plan for the job on the hosts on offer.
-pub fn place(geometry: &Geometry, offer: &EligibleNodes) -> Outcome {
-    let (_, outcome) = best_variant(geometry, offer);
+/// Finds the best plan for the job on the eligible hosts.
+pub fn place(geometry: &Geometry, eligible: &EligibleNodes) -> Outcome {
+    let (_, outcome) = best_variant(geometry, eligible);
     outcome
 }
 
 /// Returns the choice among the ranges of the job's totals that has the best plan, and that plan.
 /// Of equally good choices, the first listed wins.
-pub fn best_variant(geometry: &Geometry, offer: &EligibleNodes) -> (Geometry, Outcome) {
+pub fn best_variant(geometry: &Geometry, eligible: &EligibleNodes) -> (Geometry, Outcome) {
     let outcomes = geometry.variants().map(|variant| {
-        let outcome = place_variant(&variant, offer);
+        let outcome = place_variant(&variant, eligible);
         (variant, outcome)
     });
     outcomes
@@ -92,10 +92,10 @@ impl VariantScore {
     }
 }
 
-fn place_variant(geometry: &Geometry, offer: &EligibleNodes) -> Outcome {
+fn place_variant(geometry: &Geometry, eligible: &EligibleNodes) -> Outcome {
     let budget = StepBudget::new(STEPS);
-    let plan = resolve_fill(geometry, offer, &budget)
-        .and_then(|geometry| Search::new(&geometry, offer, &budget).best_plan());
+    let plan = resolve_fill(geometry, eligible, &budget)
+        .and_then(|geometry| Search::new(&geometry, eligible, &budget).best_plan());
     let is_exhaustive = budget.cutoffs() == 0;
     match plan {
         Some(plan) => Outcome::Placed(Plan {
@@ -109,10 +109,10 @@ fn place_variant(geometry: &Geometry, offer: &EligibleNodes) -> Outcome {
 
 /// Returns whether any plan exists, or `None` if the search is cut short. This is much cheaper than
 /// finding the best plan.
-pub(super) fn plan_exists(geometry: &Geometry, offer: &EligibleNodes) -> Option<bool> {
+pub(super) fn plan_exists(geometry: &Geometry, eligible: &EligibleNodes) -> Option<bool> {
     let budget = StepBudget::new(STEPS_PER_TRIAL);
     for variant in geometry.variants() {
-        if Search::new(&variant, offer, &budget).plan_exists() {
+        if Search::new(&variant, eligible, &budget).plan_exists() {
             return Some(true);
         }
     }
@@ -123,11 +123,11 @@ pub(super) fn plan_exists(geometry: &Geometry, offer: &EligibleNodes) -> Option<
     }
 }
 
-/// Returns the most processes within `range` that a component can have, the rest of the job being
-/// as it is.
+/// Returns the maximum number of processes within `range` that a component can have, the rest of
+/// the job being as it is.
 pub fn capacity(
     geometry: &Geometry,
-    offer: &EligibleNodes,
+    eligible: &EligibleNodes,
     component: usize,
     range: Range,
 ) -> Option<i64> {
@@ -136,19 +136,23 @@ pub fn capacity(
         ..geometry.clone()
     };
     geometry.components[component].processes = Count::Fill(range);
-    max_processes(&geometry, offer, &StepBudget::new(STEPS_PER_TRIAL))
+    max_processes(&geometry, eligible, &StepBudget::new(STEPS_PER_TRIAL))
 }
 
-/// Returns the most processes that the component with `fill` can have.
-fn max_processes(geometry: &Geometry, offer: &EligibleNodes, budget: &StepBudget) -> Option<i64> {
+/// Returns the maximum number of processes that the component with `fill` can have.
+fn max_processes(
+    geometry: &Geometry,
+    eligible: &EligibleNodes,
+    budget: &StepBudget,
+) -> Option<i64> {
     let filler = geometry.filler()?;
     let range = geometry.components[filler].processes.on(0);
-    let room = room_for_class(geometry, offer, filler, budget);
+    let room = room_for_class(geometry, eligible, filler, budget);
     let mut trial = geometry.clone();
     let max = last_true(range.min - 1, range.max.min(room), |min| {
         trial.components[filler].processes = Count::Fill(Range { min, ..range });
         budget.with_limit(STEPS_TO_FIND / 4, || {
-            Search::new(&trial, offer, budget).plan_exists()
+            Search::new(&trial, eligible, budget).plan_exists()
         })
     });
     (max >= range.min).then_some(max)
@@ -157,12 +161,12 @@ fn max_processes(geometry: &Geometry, offer: &EligibleNodes, budget: &StepBudget
 /// Returns the ranks of one class alone that fit on the largest nodes, as many as the job may have.
 fn room_for_class(
     geometry: &Geometry,
-    offer: &EligibleNodes,
+    eligible: &EligibleNodes,
     class: usize,
     budget: &StepBudget,
 ) -> i64 {
     let mut groups = Vec::new();
-    for group in &offer.groups {
+    for group in &eligible.groups {
         let node = NodeCapacity::new(geometry, group, 1, budget);
         groups.push((i64::from(node.max_alone[class].ranks), group.count));
     }
@@ -177,11 +181,11 @@ fn room_for_class(
     room
 }
 
-/// Returns the job with a number in place of `fill`. One kind of node is preferred if it can give
+/// Returns the job with a number in place of `fill`. One node type is preferred if it can give
 /// the totals at their greatest.
 fn resolve_fill(
     geometry: &Geometry,
-    offer: &EligibleNodes,
+    eligible: &EligibleNodes,
     budget: &StepBudget,
 ) -> Option<Geometry> {
     let mut resolved = geometry.clone();
@@ -189,8 +193,8 @@ fn resolve_fill(
         return Some(resolved);
     };
     let mut processes = None;
-    if geometry.mixed_nodes == MixedNodes::Avoid && offer.groups.len() > 1 {
-        let on_one_kind = Geometry {
+    if geometry.mixed_nodes == MixedNodes::Avoid && eligible.groups.len() > 1 {
+        let on_one_type = Geometry {
             totals: Totals {
                 nodes: geometry.totals.nodes.map(upper_end),
                 sockets: geometry.totals.sockets.map(upper_end),
@@ -200,9 +204,9 @@ fn resolve_fill(
             mixed_nodes: MixedNodes::Forbid,
             ..geometry.clone()
         };
-        processes = max_processes(&on_one_kind, offer, budget);
+        processes = max_processes(&on_one_type, eligible, budget);
     }
-    let processes = processes.or_else(|| max_processes(geometry, offer, budget))?;
+    let processes = processes.or_else(|| max_processes(geometry, eligible, budget))?;
     resolved.components[filler].processes = Count::exactly(processes);
     Some(resolved)
 }
@@ -218,7 +222,7 @@ fn upper_end(range: Range) -> Range {
 
 struct Search<'a> {
     geometry: &'a Geometry,
-    offer: &'a EligibleNodes,
+    eligible: &'a EligibleNodes,
     budget: &'a StepBudget,
 }
 
@@ -248,35 +252,35 @@ struct PlanScore {
 }
 
 impl<'a> Search<'a> {
-    fn new(geometry: &'a Geometry, offer: &'a EligibleNodes, budget: &'a StepBudget) -> Self {
+    fn new(geometry: &'a Geometry, eligible: &'a EligibleNodes, budget: &'a StepBudget) -> Self {
         Self {
             geometry,
-            offer,
+            eligible,
             budget,
         }
     }
 
     fn all_groups(&self) -> Vec<&'a Group> {
-        self.offer.groups.iter().collect()
+        self.eligible.groups.iter().collect()
     }
 
-    fn groups_by_kind(&self) -> Vec<Vec<&'a Group>> {
-        let mut kinds: Vec<Vec<&Group>> = Vec::new();
-        for group in &self.offer.groups {
-            match kinds
+    fn groups_by_type(&self) -> Vec<Vec<&'a Group>> {
+        let mut node_types: Vec<Vec<&Group>> = Vec::new();
+        for group in &self.eligible.groups {
+            match node_types
                 .iter_mut()
-                .find(|kind| Arc::ptr_eq(&kind[0].kind, &group.kind))
+                .find(|node_type| Arc::ptr_eq(&node_type[0].kind, &group.kind))
             {
-                Some(kind) => kind.push(group),
-                None => kinds.push(vec![group]),
+                Some(node_type) => node_type.push(group),
+                None => node_types.push(vec![group]),
             }
         }
-        kinds
+        node_types
     }
 
     fn plan_exists(&self) -> bool {
         let candidates = if self.geometry.mixed_nodes == MixedNodes::Forbid {
-            self.groups_by_kind()
+            self.groups_by_type()
         } else {
             vec![self.all_groups()]
         };
@@ -287,9 +291,9 @@ impl<'a> Search<'a> {
 
     fn best_plan(&self) -> Option<Plan> {
         if self.geometry.mixed_nodes != MixedNodes::Allow {
-            let kinds = self.groups_by_kind();
-            let may_mix = self.geometry.mixed_nodes != MixedNodes::Forbid && kinds.len() > 1;
-            let plan = self.best_plan_among(kinds);
+            let node_types = self.groups_by_type();
+            let may_mix = self.geometry.mixed_nodes != MixedNodes::Forbid && node_types.len() > 1;
+            let plan = self.best_plan_among(node_types);
             if plan.is_some() || !may_mix {
                 return plan;
             }
@@ -335,7 +339,7 @@ impl<'a> Search<'a> {
         if rival.is_some_and(|rival| rival <= score) {
             return None;
         }
-        let Some(runs) = finalize(self.geometry, self.offer, assignment.loads) else {
+        let Some(runs) = finalize(self.geometry, self.eligible, assignment.loads) else {
             self.budget.record_cutoff();
             return None;
         };

@@ -15,10 +15,14 @@ const MAX_KEYS_COMBINED: usize = 8;
 
 /// A job's geometry keys on one site, ready to be solved again with changes.
 pub struct Trial<'a> {
+    /// The keys as they stand in this trial.
     pub draft: Draft,
+    /// What the draft's keys say of placement.
     pub geometry: Geometry,
+    /// Where the job is to be placed.
     pub site: Site<'a>,
-    pub offer: EligibleNodes,
+    /// The hosts that this geometry may use there.
+    pub eligible: EligibleNodes,
 }
 
 impl<'a> Trial<'a> {
@@ -26,19 +30,24 @@ impl<'a> Trial<'a> {
     pub fn new(draft: &Draft, site: Site<'a>) -> Self {
         let draft = draft.geometry_only();
         let geometry = Geometry::read(&draft.table, &mut Diagnostics::default());
-        let offer = site.offer(&geometry);
+        let eligible = site.offer(&geometry);
         Self {
             draft,
             geometry,
             site,
-            offer,
+            eligible,
         }
     }
 
-    /// Calls `then` with the offer for a changed job. It is worked out again only if it can differ.
-    pub fn with_offer<T>(&self, changed: &Geometry, then: impl FnOnce(&EligibleNodes) -> T) -> T {
+    /// Calls `then` with the eligible hosts of a changed job. They are worked out again only if
+    /// they can differ.
+    pub fn with_eligible<T>(
+        &self,
+        changed: &Geometry,
+        then: impl FnOnce(&EligibleNodes) -> T,
+    ) -> T {
         if selects_same_hosts(changed, &self.geometry) {
-            then(&self.offer)
+            then(&self.eligible)
         } else {
             then(&self.site.offer(changed))
         }
@@ -46,7 +55,7 @@ impl<'a> Trial<'a> {
 
     /// Returns whether a changed job has a plan, or `None` if the search is cut short.
     pub fn plan_exists(&self, changed: &Geometry) -> Option<bool> {
-        self.with_offer(changed, |offer| plan_exists(changed, offer))
+        self.with_eligible(changed, |eligible| plan_exists(changed, eligible))
     }
 
     /// Returns whether the job is still impossible without these keys. Without `processes`, any

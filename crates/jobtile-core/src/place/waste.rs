@@ -137,7 +137,7 @@ impl Waste {
             let Some(geometry) = fix.geometry(&trial.draft) else {
                 continue;
             };
-            let outcome = trial.with_offer(&geometry, |offer| place(&geometry, offer));
+            let outcome = trial.with_eligible(&geometry, |eligible| place(&geometry, eligible));
             if let Outcome::Placed(changed) = outcome
                 && self.amount_in(&changed) == 0
             {

@@ -46,6 +46,7 @@ impl Cell {
 /// an earlier one.
 #[derive(Clone, Debug)]
 pub struct Home {
+    /// The positions of the cells in the layout.
     pub cells: Vec<usize>,
     /// Homes are numbered into tiers by what they straddle, the narrowest first. Single cells
     /// come before all others.
@@ -57,6 +58,7 @@ pub struct Home {
 /// A node, reduced to what packing needs.
 #[derive(Clone, Debug)]
 pub struct Layout {
+    /// The cells, in the order of their first cores.
     pub cells: Vec<Cell>,
     /// For each of the [`LEVELS`], the cells of each domain.
     pub domains: [Vec<Vec<usize>>; 3],
@@ -215,7 +217,7 @@ impl Layout {
         cells.iter().map(|cell| self.cells[*cell].size()).sum()
     }
 
-    /// Returns the most cores that lie in `count` sockets.
+    /// Returns the maximum number of cores that lie in `count` sockets.
     pub fn cores_in_sockets(&self, count: u32) -> u32 {
         let mut sizes: Vec<u32> = self
             .sockets()
@@ -226,7 +228,7 @@ impl Layout {
         sizes.iter().rev().take(count as usize).sum()
     }
 
-    /// Returns the most hwthreads that `count` cores have.
+    /// Returns the maximum number of hwthreads that `count` cores have.
     pub fn hwthreads_in_cores(&self, mut count: u32) -> u32 {
         let mut cells: Vec<&Cell> = self.cells.iter().collect();
         cells.sort_by_key(|cell| Reverse(cell.threads));
@@ -239,7 +241,7 @@ impl Layout {
         hwthreads
     }
 
-    /// Returns the most hwthreads that any core has.
+    /// Returns the maximum number of hwthreads that any core has.
     pub fn max_threads(&self) -> u32 {
         self.cells
             .iter()

@@ -11,9 +11,9 @@ use self::layout::Layout;
 use crate::expr::Name;
 use crate::idset::IdSet;
 
-/// The most hardware threads that a node may have.
+/// The maximum number of hardware threads that a node may have.
 pub const MAX_HWTHREADS: u32 = 16_384;
-/// The most GPUs that a node may have.
+/// The maximum number of GPUs that a node may have.
 pub const MAX_GPUS: u32 = 256;
 
 /// A physical core, and its place in the node.
@@ -21,8 +21,9 @@ pub const MAX_GPUS: u32 = 256;
 pub struct Core {
     /// The kernel's ids of its hardware threads.
     pub cpus: IdSet,
-    /// Sockets and L3 caches are numbered from 0 without gaps.
+    /// The core's socket. The sockets are numbered from 0 without gaps.
     pub socket: u32,
+    /// The core's L3 cache. The caches are numbered from 0 without gaps.
     pub l3: u32,
     /// The kernel's id of the NUMA domain, if the core is in one.
     pub numa: Option<u32>,
@@ -32,10 +33,14 @@ pub struct Core {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum GpuVendor {
+    /// The description of the node does not name the maker.
     #[default]
     Unknown,
+    /// NVIDIA, whose runtime is CUDA.
     Nvidia,
+    /// AMD, whose runtime is ROCm.
     Amd,
+    /// Intel, whose runtime is Level Zero.
     Intel,
 }
 
@@ -47,6 +52,7 @@ pub struct Gpu {
     pub index: u32,
     /// The CPUs that it is attached to.
     pub near: IdSet,
+    /// The GPU's maker.
     pub vendor: GpuVendor,
 }
 
@@ -72,10 +78,15 @@ impl PartialEq for Topology {
 /// A node as a cluster file or a scheduler describes it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Counts {
+    /// The sockets of the node.
     pub sockets: u32,
+    /// The cores of each socket.
     pub cores_per_socket: u32,
+    /// The hardware threads of each core.
     pub threads_per_core: u32,
+    /// The NUMA domains of the whole node.
     pub numa_domains: u32,
+    /// The GPUs of the whole node.
     pub gpus: u32,
 }
 
@@ -260,7 +271,7 @@ impl Topology {
         sizes.min().unwrap_or(0)
     }
 
-    /// The most hardware threads that any core has.
+    /// The maximum number of hardware threads that any core has.
     pub fn threads_per_core(&self) -> u32 {
         self.layout().max_threads()
     }

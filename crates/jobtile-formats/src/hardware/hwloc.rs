@@ -72,8 +72,8 @@ struct Reader<'a, 'input> {
     machine: Node<'a, 'input>,
 }
 
-fn error(source: &Arc<Source>, node: Node<'_, '_>, cause: impl Into<String>) -> Diagnostic {
-    Diagnostic::error(cause)
+fn error(source: &Arc<Source>, node: Node<'_, '_>, message: impl Into<String>) -> Diagnostic {
+    Diagnostic::error(message)
         .at([xml::span(source, node)])
         .hint("write the file with `lstopo node.xml` on the node")
 }
@@ -86,8 +86,8 @@ impl<'a, 'input> Reader<'a, 'input> {
             return Ok(Self { source, machine });
         }
         let name = root.tag_name().name();
-        let cause = format!("this is no hwloc topology: its root is <{name}>");
-        Err(error(source, root, cause))
+        let message = format!("this is no hwloc topology: its root is <{name}>");
+        Err(error(source, root, message))
     }
 
     /// Reads the mask in the attribute `name`.
@@ -116,8 +116,8 @@ impl<'a, 'input> Reader<'a, 'input> {
         {
             return Ok(index);
         }
-        let cause = format!("`os_index` is missing, or is not a number up to {MAX_ID}");
-        Err(error(self.source, node, cause))
+        let message = format!("`os_index` is missing, or is not a number up to {MAX_ID}");
+        Err(error(self.source, node, message))
     }
 
     fn numa_domains(&self) -> Result<Vec<NumaDomain>, Diagnostic> {
@@ -157,9 +157,9 @@ impl<'a, 'input> Reader<'a, 'input> {
             }
             let cpu = self.os_index(unit)?;
             if !seen.insert(cpu) || seen.len() > MAX_HWTHREADS as usize {
-                let cause =
+                let message =
                     format!("CPU {cpu} is listed twice, or the node has more than {MAX_HWTHREADS}");
-                return Err(error(self.source, unit, cause));
+                return Err(error(self.source, unit, message));
             }
             if !allows(allowed, cpu) || !allows(online, cpu) {
                 continue;
@@ -217,8 +217,8 @@ impl<'a, 'input> Reader<'a, 'input> {
             }
         }
         if gpus.len() > MAX_GPUS as usize {
-            let cause = format!("the node has more GPUs than the limit of {MAX_GPUS}");
-            return Err(error(self.source, self.machine, cause));
+            let message = format!("the node has more GPUs than the limit of {MAX_GPUS}");
+            return Err(error(self.source, self.machine, message));
         }
         Ok(gpus)
     }

@@ -39,9 +39,12 @@ fn spmd_launcher(variation: &str) -> Option<&'static str> {
     }
 }
 
-/// What a file holds: one job, which may be a sweep, or in JSDL several that differ in more than a sweep's values.
+/// What a file holds: one job, which may be a sweep, or in JSDL several that differ in more than a
+/// sweep's values.
 pub enum Contents {
+    /// The file holds one job, which may be a sweep.
     One(Draft),
+    /// The file is a JSDL document, which may stand for several jobs.
     Jsdl(jsdl::Document),
 }
 
@@ -55,7 +58,8 @@ impl Contents {
         }
     }
 
-    /// `index` counts from 1. A draft may come with errors, so that its keys can still be checked in the same pass.
+    /// `index` counts from 1. A draft may come with errors, so that its keys can still be checked
+    /// in the same pass.
     pub fn draft(&self, index: u32, diagnostics: &mut Diagnostics) -> Option<Draft> {
         match self {
             Self::One(draft) => Some(draft.clone()),
@@ -68,7 +72,7 @@ fn is_document(source: &Source) -> bool {
     source.text.trim_start().starts_with(['<', '{'])
 }
 
-/// Whether a file is in none of the formats of a job, as opposed to being a job with mistakes.
+/// Whether a file is in none of the formats of a job, as opposed to being a job with errors.
 pub fn is_foreign(source: &Arc<Source>) -> bool {
     if is_document(source) || saga::is_lines(source.text.trim_start()) {
         return false;
@@ -78,7 +82,8 @@ pub fn is_foreign(source: &Arc<Source>) -> bool {
     faults.has_errors() && !table.iter().any(|entry| Key::named(&entry.key).is_some())
 }
 
-/// Reads a file of jobs. It gives `None` if the errors in `diagnostics` leave nothing to go on with.
+/// Reads a file of jobs. It gives `None` if the errors in `diagnostics` leave nothing to go on
+/// with.
 pub fn read(
     source: &Arc<Source>,
     options: Options,

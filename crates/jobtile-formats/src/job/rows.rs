@@ -16,9 +16,9 @@ fn is_decimal(cell: &str) -> bool {
 
 /// Warns of columns of numbers with commas. A spreadsheet that saves with semicolons writes decimal
 /// commas, which few programs read, so those become points. Elsewhere `1,5` may be a list.
-fn mend_commas(sheet: &mut CsvTable, diagnostics: &mut Diagnostics) {
-    for (column, name) in sheet.header.cells.iter().enumerate() {
-        let holds_numbers = sheet
+fn mend_commas(csv: &mut CsvTable, diagnostics: &mut Diagnostics) {
+    for (column, name) in csv.header.cells.iter().enumerate() {
+        let holds_numbers = csv
             .rows
             .iter()
             .map(|row| &row.cells[column])
@@ -26,17 +26,13 @@ fn mend_commas(sheet: &mut CsvTable, diagnostics: &mut Diagnostics) {
         if !holds_numbers {
             continue;
         }
-        let Some(row) = sheet
-            .rows
-            .iter()
-            .find(|row| row.cells[column].contains(','))
-        else {
+        let Some(row) = csv.rows.iter().find(|row| row.cells[column].contains(',')) else {
             continue;
         };
         let cell = &row.cells[column];
         let subject = format!("{cell} in the column `{name}`");
         let span = row.span.clone();
-        let warning = if sheet.separator == ';' {
+        let warning = if csv.separator == ';' {
             Diagnostic::warning(format!("{subject} is read as {}", cell.replace(',', ".")))
                 .hint("if it is a list, save the table with tabs")
         } else {
@@ -44,8 +40,8 @@ fn mend_commas(sheet: &mut CsvTable, diagnostics: &mut Diagnostics) {
                 .hint("if it is a decimal number, write a point")
         };
         diagnostics.push(warning.at([span]));
-        if sheet.separator == ';' {
-            for row in &mut sheet.rows {
+        if csv.separator == ';' {
+            for row in &mut csv.rows {
                 row.cells[column] = row.cells[column].replace(',', ".");
             }
         }
@@ -59,9 +55,9 @@ fn is_header(cells: &[String]) -> bool {
 
 /// Reads each row as a table from the column's name to the cell's text.
 pub fn read(source: &Arc<Source>, diagnostics: &mut Diagnostics) -> Result<Vec<Table>, Diagnostic> {
-    let mut sheet = CsvTable::read(source, is_header, diagnostics)?;
-    mend_commas(&mut sheet, diagnostics);
-    let CsvTable { header, rows, .. } = sheet;
+    let mut csv = CsvTable::read(source, is_header, diagnostics)?;
+    mend_commas(&mut csv, diagnostics);
+    let CsvTable { header, rows, .. } = csv;
     if header.cells.iter().any(String::is_empty) {
         return Err(header.error("a column has no name", "name each column in the first row"));
     }

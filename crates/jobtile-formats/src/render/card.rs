@@ -21,11 +21,15 @@ pub const LONGEST_LABEL: u64 = 10_000;
 
 /// A card holds what is needed to draw a node.
 pub struct Card<'a> {
+    /// The names of the hosts that the card stands for.
     pub hosts: String,
     /// A card that stands for several nodes is drawn as a stack.
     pub is_stack: bool,
+    /// A line that describes the node.
     pub caption: String,
+    /// The hardware to draw.
     pub machine: &'a Topology,
+    /// Tells how the CPU with a given id is used.
     pub use_of: &'a dyn Fn(u32) -> Use,
     /// If this is set, each hwthread gets a tile, and otherwise each core.
     pub splits_cores: bool,

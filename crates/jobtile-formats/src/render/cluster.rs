@@ -27,15 +27,15 @@ fn headline(cluster: &Cluster) -> String {
     )
 }
 
-fn gpu_cell(kind: &NodeType) -> String {
-    let gpus = kind.topology.gpu_count();
+fn gpu_cell(node_type: &NodeType) -> String {
+    let gpus = node_type.topology.gpu_count();
     if gpus == 0 {
         return String::new();
     }
-    if kind.gpu_types.is_empty() {
+    if node_type.gpu_types.is_empty() {
         return gpus.to_string();
     }
-    let types: Vec<String> = kind
+    let types: Vec<String> = node_type
         .gpu_types
         .iter()
         .map(|(name, count)| format!("{count} {name}"))
@@ -69,17 +69,18 @@ fn node_table(cluster: &Cluster) -> String {
     ];
     let mut rows = vec![headings.map(String::from).to_vec()];
     for nodes in cluster.nodes() {
-        let kind = &nodes.kind;
+        let node_type = &nodes.kind;
         rows.push(vec![
             nodes.hosts.to_string(),
             nodes.hosts.len().to_string(),
-            shape(&kind.topology),
-            kind.topology.numa_domains().to_string(),
-            kind.memory
+            shape(&node_type.topology),
+            node_type.topology.numa_domains().to_string(),
+            node_type
+                .memory
                 .map_or("unknown".into(), |memory| memory.rounded()),
-            gpu_cell(kind),
-            kind.reserved_cpus.to_string(),
-            kind.features.join(","),
+            gpu_cell(node_type),
+            node_type.reserved_cpus.to_string(),
+            node_type.features.join(","),
             queue_cell(cluster, &nodes.queues),
         ]);
     }
@@ -111,17 +112,17 @@ pub fn text(cluster: &Cluster) -> String {
     text
 }
 
-/// Describes a cluster as JSON, with one entry for each kind of node.
+/// Describes a cluster as JSON, with one entry for each node type.
 pub fn json(cluster: &Cluster) -> serde_json::Value {
-    let nodes = cluster.kinds().into_iter().map(|(kind, hosts)| {
-        let topology = &kind.topology;
+    let nodes = cluster.kinds().into_iter().map(|(node_type, hosts)| {
+        let topology = &node_type.topology;
         json!({
             "names": hosts.to_string(),
             "sockets": topology.sockets(),
             "numa_domains": topology.numa_domains(),
             "cores": topology.core_count(),
             "hwthreads": topology.hwthreads(),
-            "memory_bytes": kind.memory.map(|memory| memory.0),
+            "memory_bytes": node_type.memory.map(|memory| memory.0),
             "gpus": topology.gpu_count(),
         })
     });

@@ -7,9 +7,9 @@ use svg::node::element::{Group, Rectangle, Text};
 
 use super::run_view::Use;
 
-/// This is the margin inside a card, and around the picture.
+/// The margin inside a card, and around the picture.
 pub const PAD: u32 = 12;
-/// This is the height of a line of text.
+/// The height of a line of text.
 pub const LINE: u32 = 18;
 /// Cards are wrapped into rows at this width.
 pub const WIDTH: u32 = 980;
@@ -17,10 +17,13 @@ const COLOURS: [&str; 8] = [
     "#8ecdf5", "#ffb866", "#8fd9a0", "#f7a8cf", "#f2e27c", "#b9aef5", "#6fd6d0", "#f59a8e",
 ];
 
-/// This is a part of a picture, with its size. Its top left corner is at the origin.
+/// A part of a picture, with its size. Its top left corner is at the origin.
 pub struct Drawn {
+    /// The SVG elements.
     pub group: Group,
+    /// The width, in pixels.
     pub width: u32,
+    /// The height, in pixels.
     pub height: u32,
 }
 

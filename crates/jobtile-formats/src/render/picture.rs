@@ -112,38 +112,42 @@ pub fn plan(name: &str, plan: &Plan) -> String {
     document(&title, flow(cards, 6, WIDTH), &uses, &footnote)
 }
 
-fn kind_card(kind: &NodeType, hosts: &HostList) -> Drawn {
+fn node_type_card(node_type: &NodeType, hosts: &HostList) -> Drawn {
     let mut caption = format!(
         "{} of {}",
         count(hosts.len(), "node"),
-        shape(&kind.topology)
+        shape(&node_type.topology)
     );
-    if let Some(memory) = kind.memory {
+    if let Some(memory) = node_type.memory {
         caption += &format!(", {}", memory.rounded());
     }
     let card = Card {
         hosts: hosts.to_string(),
         is_stack: hosts.len() > 1,
         caption,
-        machine: &kind.topology,
+        machine: &node_type.topology,
         use_of: &|cpu| {
-            if kind.reserved_cpus.contains(cpu) {
+            if node_type.reserved_cpus.contains(cpu) {
                 Use::Reserved
             } else {
                 Use::Free
             }
         },
-        splits_cores: kind.topology.threads_per_core() > 1,
+        splits_cores: node_type.topology.threads_per_core() > 1,
         run: None,
     };
     card.draw()
 }
 
-/// Draws a cluster, with a card for each kind of node.
+/// Draws a cluster, with a card for each node type.
 pub fn cluster(cluster: &Cluster) -> String {
-    let kinds = cluster.kinds();
-    let cards = kinds.iter().map(|(kind, hosts)| kind_card(kind, hosts));
-    let has_reserved = kinds.iter().any(|(kind, _)| !kind.reserved_cpus.is_empty());
+    let node_types = cluster.kinds();
+    let cards = node_types
+        .iter()
+        .map(|(node_type, hosts)| node_type_card(node_type, hosts));
+    let has_reserved = node_types
+        .iter()
+        .any(|(node_type, _)| !node_type.reserved_cpus.is_empty());
     let uses: &[Use] = if has_reserved { &[Use::Reserved] } else { &[] };
     let title = format!("{}: {}", cluster.name, count(cluster.hosts().len(), "node"));
     document(

@@ -39,12 +39,17 @@ pub const LEGEND: [(Use, &str); 5] = [
 /// These describe one local rank of a run. A field is empty if it has nothing to say.
 #[derive(Default)]
 pub struct Facts {
-    /// These are the rank's numbers on the nodes of the run.
+    /// The rank's numbers on the nodes of the run.
     pub ranks: String,
+    /// The name of the rank's component.
     pub component: String,
+    /// The CPUs that the rank is bound to.
     pub cpus: String,
+    /// The NUMA domains of those CPUs.
     pub numa: String,
+    /// The rank's GPUs.
     pub gpus: String,
+    /// The rank's memory.
     pub memory: String,
 }
 
@@ -64,6 +69,7 @@ impl Facts {
 
 /// A view of a run knows how each CPU is used, and which number each rank has.
 pub struct RunView<'a> {
+    /// The nodes that are shown.
     pub run: &'a NodeRun,
     plan: &'a Plan,
     numbering: &'a Numbering,

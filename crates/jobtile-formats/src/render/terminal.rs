@@ -12,7 +12,7 @@ const CORES_PER_LINE: usize = 64;
 /// A node with more ranks than this has only some of them listed.
 const RANKS_LISTED: usize = 8;
 const LETTERS: &[u8] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
-/// These are backgrounds from the 256-colour palette on which black reads well.
+/// Backgrounds from the 256-colour palette on which black reads well.
 const COLOURS: [u8; 8] = [117, 215, 114, 218, 229, 147, 80, 210];
 
 fn mark(usage: Use) -> char {

@@ -10,7 +10,7 @@ use serde_json::value::RawValue;
 
 const MAX_DEPTH: usize = 32;
 
-/// These are an object's members as they are written, including repeated keys.
+/// An object's members as they are written, including repeated keys.
 struct Members<'a>(Vec<(&'a RawValue, &'a RawValue)>);
 
 impl<'de> Deserialize<'de> for Members<'de> {

@@ -15,8 +15,8 @@ pub fn quote(word: &str) -> Cow<'_, str> {
     if is_plain || is_option {
         return word.into();
     }
-    // Grid Engine obeys a line that starts with #$ wherever it stands, even inside a quoted argument.
-    // Flux refuses a late directive in the same way.
+    // Grid Engine obeys a line that starts with #$ wherever it stands, even inside a quoted
+    // argument. Flux refuses a late directive in the same way.
     format!(
         "'{}'",
         word.replace('\'', r"'\''")

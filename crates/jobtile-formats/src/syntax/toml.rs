@@ -10,7 +10,7 @@ use jobtile_core::value::{Entry, Item, Table, Value};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-/// Reports the first mistake of each line, and returns what could be read of the other lines.
+/// Reports the first error of each line, and returns what could be read of the other lines.
 pub fn read(source: &Arc<Source>, diagnostics: &mut Diagnostics) -> Table {
     let (parsed, errors) = DeTable::parse_recoverable(&source.text);
     let mut broken_lines = Vec::new();

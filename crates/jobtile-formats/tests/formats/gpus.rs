@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use jobtile_core::topology::Gpu;
 use jobtile_formats::hardware::gpu::{self, Devices, Inherited};
 use jobtile_formats::hardware::sysfs::Files;
 
@@ -22,10 +23,12 @@ impl Files for Machine {
     }
 
     fn list(&self, path: &str) -> Vec<String> {
-        let below = self
-            .0
-            .keys()
-            .filter_map(|own| own.strip_prefix(path)?.strip_prefix('/')?.split('/').next());
+        let below = self.0.keys().filter_map(|file| {
+            file.strip_prefix(path)?
+                .strip_prefix('/')?
+                .split('/')
+                .next()
+        });
         let mut names: Vec<String> = below.map(String::from).collect();
         names.dedup();
         names
@@ -60,16 +63,14 @@ impl Machine {
         self
     }
 
-    fn offer(&self, variables: &str) -> (Vec<jobtile_core::topology::Gpu>, Devices) {
+    fn visible(&self, variables: &str) -> (Vec<Gpu>, Devices) {
         let value = |name: &str| {
             variables
                 .split(' ')
-                .find_map(|one| one.strip_prefix(name)?.strip_prefix('='))
+                .find_map(|setting| setting.strip_prefix(name)?.strip_prefix('='))
         };
-        let (inherited, cpus) = (
-            Inherited::read(|name| value(name).map(String::from)),
-            "0-7".parse().unwrap(),
-        );
+        let inherited = Inherited::read(|name| value(name).map(String::from));
+        let cpus = "0-7".parse().unwrap();
         Devices::visible(
             &gpu::find(self, &cpus, inherited.maker()),
             &cpus,
@@ -79,18 +80,16 @@ impl Machine {
         )
     }
 
-    /// For each GPU on offer, the variable that shows it and the CPUs near it.
+    /// For each visible GPU, the variable that shows it and the CPUs near it.
     fn ranks(&self, variables: &str) -> Vec<String> {
-        let (gpus, devices) = self.offer(variables);
-        let shown = |gpu: &jobtile_core::topology::Gpu| {
+        let (gpus, devices) = self.visible(variables);
+        let mut ranks = Vec::new();
+        for gpu in &gpus {
             let (name, value) = devices.variables(&[gpu.index]).pop().unwrap();
-            format!(
-                "{}={value} near {}",
-                name.split('_').next().unwrap(),
-                gpu.near
-            )
-        };
-        gpus.iter().map(shown).collect()
+            let runtime = name.split('_').next().unwrap();
+            ranks.push(format!("{runtime}={value} near {}", gpu.near));
+        }
+        ranks
     }
 }
 
@@ -165,7 +164,7 @@ fn a_container_has_only_the_gpus_whose_files_it_has() {
 }
 
 #[test]
-fn names_stay_as_granted_and_locality_is_claimed_only_where_it_is_known() {
+fn names_stay_as_allocated_and_locality_is_claimed_only_where_it_is_known() {
     let host = |minors| with_nvidia_driver(minors).with("/usr/bin/nvidia-modprobe", "");
     let by_uuid = "CUDA_VISIBLE_DEVICES=GPU-4a000000,GPU-2a000000-1111";
     assert_eq!(
@@ -247,7 +246,7 @@ fn a_flat_hierarchy_stays_and_makes_a_gpu_of_each_tile() {
     );
     let overwrites = |variables| {
         machine
-            .offer(variables)
+            .visible(variables)
             .1
             .variables(&[0])
             .iter()
@@ -261,7 +260,7 @@ fn another_makers_gpus_stay_hidden() {
     let machine = Machine::of(&[("01:00.0", GEFORCE), ("0c:00.0", RADEON)]);
     let unsets_rocr = |variables| {
         machine
-            .offer(variables)
+            .visible(variables)
             .1
             .to_unset()
             .any(|name| name == "ROCR_VISIBLE_DEVICES")

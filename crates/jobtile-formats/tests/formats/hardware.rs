@@ -45,14 +45,13 @@ impl Machine {
         let mut machine = Self::default().put("devices/system/cpu/online", online);
         for cores in sockets {
             let package = ids(&cores.join(",")).to_string();
-            for (core, cpu) in cores
-                .iter()
-                .flat_map(|core| ids(core).iter().map(|cpu| (core, cpu)).collect::<Vec<_>>())
-            {
-                let folder = format!("devices/system/cpu/cpu{cpu}/topology");
-                machine = machine
-                    .put(&format!("{folder}/thread_siblings_list"), core)
-                    .put(&format!("{folder}/core_siblings_list"), &package);
+            for core in cores {
+                for cpu in ids(core).iter() {
+                    let directory = format!("devices/system/cpu/cpu{cpu}/topology");
+                    machine = machine
+                        .put(&format!("{directory}/thread_siblings_list"), core)
+                        .put(&format!("{directory}/core_siblings_list"), &package);
+                }
             }
         }
         machine
@@ -154,11 +153,11 @@ fn ranks_follow_gpus_whose_order_is_not_that_of_the_sockets() {
         ("03", "0x068000", "0x10de", "0-1"),
         ("81", "0x030200", "0x10de", "0-1"),
     ] {
-        let folder = format!("bus/pci/devices/0000:{id}:00.0");
+        let directory = format!("bus/pci/devices/0000:{id}:00.0");
         machine = machine
-            .put(&format!("{folder}/class"), class)
-            .put(&format!("{folder}/vendor"), vendor)
-            .put(&format!("{folder}/local_cpulist"), near);
+            .put(&format!("{directory}/class"), class)
+            .put(&format!("{directory}/vendor"), vendor)
+            .put(&format!("{directory}/local_cpulist"), near);
     }
     assert_eq!(
         placed(
@@ -229,7 +228,7 @@ fn a_version_1_file_gives_only_its_allowed_cpus() {
 fn damaged_topologies_are_refused_at_their_line() {
     let wrapped =
         |inner: &str| format!("<topology>\n<object type='Machine'>\n{inner}</object></topology>");
-    for (text, cause, line) in [
+    for (text, message, line) in [
         (wrapped("<object type='PU'/>"), "os_index", 3),
         (
             wrapped("<object type='PU' os_index='1'/><object type='PU' os_index='1'/>"),
@@ -247,7 +246,7 @@ fn damaged_topologies_are_refused_at_their_line() {
     ] {
         let error = hwloc::read(&Source::new("node.xml", text)).unwrap_err();
         assert!(
-            error.message.contains(cause) && error.spans[0].line() == line,
+            error.message.contains(message) && error.spans[0].line() == line,
             "{error:?}"
         );
     }

@@ -23,10 +23,8 @@ fn written(
 #[test]
 fn a_picture_does_not_grow_with_equal_nodes() {
     let nodes = "names = 'c[0001-8000]'\ncores_per_socket = 64";
-    let (few, many) = (
-        plan("processes = 256", nodes),
-        plan("processes = 1024000", nodes),
-    );
+    let few = plan("processes = 256", nodes);
+    let many = plan("processes = 1024000", nodes);
     assert!(picture::plan("", &many).len() < picture::plan("", &few).len() * 5 / 4);
     assert_eq!(
         terminal::plan("", &many, false).lines().count(),
@@ -40,7 +38,8 @@ fn a_name_stays_text_and_a_tile_tells_of_its_rank() {
         "gpus_per_process = 1\nmemory_per_process = '2G'",
         "names = 'n1'\ncores_per_socket = 2\ngpus = 1",
     );
-    let (name, svg) = ("\"><script>&\x1b", picture::plan("\"><script>&\x1b", &plan));
+    let name = "\"><script>&\x1b";
+    let svg = picture::plan(name, &plan);
     let document = roxmltree::Document::parse(&svg).unwrap();
     let texts: Vec<&str> = document
         .descendants()
@@ -68,10 +67,8 @@ fn colour_adds_nothing_that_the_plain_map_lacks() {
         "processes = 3\nexclusive = true",
         "names = 'n1'\ncores_per_socket = 3\nreserved_cpus = '0'",
     );
-    let (plain, coloured) = (
-        terminal::plan("job", &plan, false),
-        terminal::plan("job", &plan, true),
-    );
+    let plain = terminal::plan("job", &plan, false);
+    let coloured = terminal::plan("job", &plan, true);
     assert!(
         plain.contains("[#AB]") && plain.contains("[C__]") && plain.contains("# reserved"),
         "{plain}"

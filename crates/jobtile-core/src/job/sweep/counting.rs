@@ -5,7 +5,7 @@ use crate::diagnostic::ValueError;
 use crate::fields;
 use crate::value::{Table, Value};
 
-const CURE: &str = "write a list, or { from = 1, to = 100, step = 1 }";
+const HINT: &str = "write a list, or { from = 1, to = 100, step = 1 }";
 const MAX_DIGITS: u32 = 36;
 
 /// An arithmetic sequence. `from` and `step` are in units of the last of `decimals` places.
@@ -32,7 +32,7 @@ impl Decimal {
     fn read(key: &str, value: Option<&Value>) -> Result<Self, ValueError> {
         match value.and_then(Self::parse) {
             Some(number) => Ok(number),
-            None => Err(ValueError::new(format!("has no number for `{key}`"), CURE)),
+            None => Err(ValueError::new(format!("has no number for `{key}`"), HINT)),
         }
     }
 
@@ -91,7 +91,7 @@ fn never_arrives(table: &Table) -> ValueError {
     });
     ValueError::new(
         format!("never gets from {from} to {to} in steps of {step}"),
-        CURE,
+        HINT,
     )
 }
 
@@ -100,8 +100,8 @@ impl Counting {
     pub fn read(table: &Table) -> Result<Self, ValueError> {
         for entry in table.iter() {
             if !["from", "to", "step", "except"].contains(&entry.key.as_str()) {
-                let cause = format!("has the unknown key `{}`", entry.key);
-                return Err(ValueError::new(cause, CURE));
+                let message = format!("has the unknown key `{}`", entry.key);
+                return Err(ValueError::new(message, HINT));
             }
         }
         let from = Decimal::read("from", table.value("from"))?;

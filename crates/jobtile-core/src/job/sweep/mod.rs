@@ -11,7 +11,7 @@ use crate::fields::{Fields, number};
 use crate::template::{PLACEHOLDERS, Piece, Template, in_braces};
 use crate::value::{Item, Value};
 
-/// The most members that a sweep may have.
+/// The maximum number of members that a sweep may have.
 pub const MAX_MEMBERS: u32 = 1_000_000;
 
 /// Turns into text each of a sweep's numbers that would not be printed as it was typed, such as
@@ -67,7 +67,7 @@ pub struct Sweep {
 }
 
 impl Sweep {
-    /// Reads the `[sweep]` table, reporting its mistakes to `fields`.
+    /// Reads the `[sweep]` table, reporting its errors to `fields`.
     pub fn read(fields: &mut Fields<'_>) -> Self {
         let mut sweep = Self {
             axes: Vec::new(),
@@ -115,8 +115,8 @@ impl Sweep {
     ) -> Option<Diagnostic> {
         let names = axis.names();
         if let Some(name) = names.iter().find(|name| taken.contains(**name)) {
-            let cause = format!("sets {}, which has a value already", in_braces(name));
-            return Some(ValueError::new(cause, "rename it").about(key));
+            let message = format!("sets {}, which has a value already", in_braces(name));
+            return Some(ValueError::new(message, "rename it").about(key));
         }
         for name in names {
             if !axis.always_sets(name) && self.fallback(name).is_none() {

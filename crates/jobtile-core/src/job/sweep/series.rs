@@ -201,8 +201,8 @@ fn column_of_rows(rows: &[Item], name: &str, width: usize) -> Result<Column, Val
         match row.value(name) {
             Some(value) if row.len() == width => cells.push(cell(value)?),
             _ => {
-                let cause = format!("has other keys in row {}", position + 1);
-                return Err(ValueError::new(cause, "give every row the same"));
+                let message = format!("has other keys in row {}", position + 1);
+                return Err(ValueError::new(message, "give every row the same"));
             }
         }
     }

@@ -18,6 +18,7 @@ use crate::topology::layout::Layout;
 pub struct BoundRank {
     /// Here a hwthread's core is a position in the topology.
     hwthreads: Vec<Hwthread>,
+    /// The cells that the rank touches.
     pub cells: Vec<usize>,
 }
 

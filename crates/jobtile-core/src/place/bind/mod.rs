@@ -21,7 +21,7 @@ use crate::topology::Topology;
 /// All that a host needs to know of a job to bind its own ranks.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Share {
-    /// The job's rules on this kind of node.
+    /// The job's rules on this node type.
     pub rules: Rules,
     /// How many ranks of each component the host has.
     pub ranks: Vec<u32>,

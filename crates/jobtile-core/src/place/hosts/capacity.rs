@@ -1,8 +1,8 @@
 //! Memoized subproblems: what one node of a group can hold of a job.
 //!
-//! The most ranks of each class follow from division, or from a binary search over packings where
-//! a limit per socket, NUMA domain or core applies. The ways to hold a given mix of ranks come from
-//! `pack`, and are cached because the searches ask for the same mix many times.
+//! The maximum number of ranks of each class follows from division, or from a binary search over
+//! packings where a limit per socket, NUMA domain or core applies. The ways to hold a given mix of
+//! ranks come from `pack`, and are cached because the searches ask for the same mix many times.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -26,16 +26,20 @@ use crate::topology::layout::Layout;
 pub struct Load {
     /// How much the node can then give of each total.
     pub gives: PerTotal<Range>,
+    /// The cost of one node that holds the ranks in this way.
     pub cost: Cost,
 }
 
 /// What keeps a node from holding more ranks of a class. In a tie, the first listed is named.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Limiter {
+    /// The node's cores or hwthreads.
     Cpus,
     /// The job's limit per node.
     NodeLimit,
+    /// The node's memory.
     Memory,
+    /// The node's GPUs.
     Gpus,
     /// The job's limit per socket, NUMA domain or core.
     PlaceLimit,
@@ -45,10 +49,12 @@ pub enum Limiter {
     Ceiling,
 }
 
-/// The most ranks of one class that a node holds, and the reason.
+/// The maximum number of ranks of one class that a node holds, and the reason.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct RankLimit {
+    /// How many ranks the node holds.
     pub ranks: u32,
+    /// What keeps it from holding more.
     pub limiter: Limiter,
 }
 
@@ -66,15 +72,18 @@ struct CachedLoads {
 
 /// What one node of a group can hold of a job.
 pub struct NodeCapacity<'a> {
+    /// The group that the node belongs to.
     pub group: &'a Group,
+    /// The job's rules on the group's node type.
     pub rules: Rules,
     geometry: &'a Geometry,
     budget: &'a StepBudget,
     /// A node gives a multiple of `step` cores within this range, which is empty if the node is of
     /// no use.
     pub cores: Range,
+    /// The number that the node's cores must be a multiple of.
     pub step: i64,
-    /// The most ranks of each class, if the class were alone on the node.
+    /// The maximum number of ranks of each class, if the class were alone on the node.
     pub max_alone: Vec<RankLimit>,
     /// The loads for each mix of ranks that has been asked about.
     cache: RefCell<HashMap<Vec<u32>, CachedLoads>>,
@@ -94,7 +103,7 @@ fn ranks_that_fit(units: i64, width: u32, share: u32) -> u32 {
     capped(units as u64 * u64::from(share) / width)
 }
 
-/// Returns the most cores that a node of the group can give to the job.
+/// Returns the maximum number of cores that a node of the group can give to the job.
 fn max_cores(geometry: &Geometry, group: &Group) -> i64 {
     let lacks_memory = group
         .memory
@@ -168,7 +177,7 @@ impl<'a> NodeCapacity<'a> {
         self.rules.gpus_on(self.usable()).min(self.group.gpus)
     }
 
-    /// Returns the most hwthreads that the node can give.
+    /// Returns the maximum number of hwthreads that the node can give.
     pub fn hwthreads(&self) -> i64 {
         let in_cores = self
             .layout()
@@ -246,7 +255,8 @@ impl<'a> NodeCapacity<'a> {
         ranks_that_fit(units.into(), class.width, class.share)
     }
 
-    /// Returns the most ranks of a class that the node holds if the class is alone on it.
+    /// Returns the maximum number of ranks of a class that the node holds if the class is alone on
+    /// it.
     fn rank_limit(&self, index: usize) -> RankLimit {
         let class = &self.rules.classes[index];
         if self.cores.min > self.cores.max {
@@ -308,7 +318,7 @@ impl<'a> NodeCapacity<'a> {
         tightest.unwrap_or(RankLimit::new(MAX_PROCESSES_PER_NODE, Limiter::Ceiling))
     }
 
-    /// Returns the most CPUs that a packing may use.
+    /// Returns the maximum number of CPUs that a packing may use.
     fn max_cpus(&self) -> CpuCount {
         let hwthreads = if self.geometry.totals.hwthreads.is_some() {
             self.hwthreads() as u32
@@ -321,7 +331,8 @@ impl<'a> NodeCapacity<'a> {
         }
     }
 
-    /// Returns the most sockets that the node may give, if the job has a total of them.
+    /// Returns the maximum number of sockets that the node may give, if the job has a total of
+    /// them.
     fn max_sockets(&self) -> Option<u32> {
         let total = self.geometry.totals.sockets?;
         Some(total.max.min(self.usable().sockets().into()) as u32)

@@ -21,17 +21,22 @@ const MAX_RUNS: usize = 160;
 /// Some nodes of one group that each hold the same ranks in the same way.
 #[derive(Clone)]
 pub struct NodeLoad<'a> {
+    /// What a node of the group can hold.
     pub capacity: &'a NodeCapacity<'a>,
+    /// How many nodes there are.
     pub nodes: i64,
     /// The ranks of each class on one node.
     pub ranks: Vec<u32>,
+    /// How each node holds its ranks.
     pub load: Load,
 }
 
 /// A way to put all the ranks of a job on nodes.
 #[derive(Clone)]
 pub struct Assignment<'a> {
+    /// The nodes that are used, with their ranks.
     pub loads: Vec<NodeLoad<'a>>,
+    /// The cost of all the nodes together.
     pub cost: Cost,
 }
 

@@ -1,8 +1,8 @@
 //! Turns an assignment into the runs of a plan.
 //!
 //! An assignment leaves a range for what each node gives. The amounts are fixed by water-filling:
-//! the nodes that give the least are raised first, until the job's totals are met. The nodes then
-//! get their host names, and their ranks are bound.
+//! the nodes with the smallest shares are raised first, until the job's totals are met. The nodes
+//! then get their host names, and their ranks are bound.
 
 use std::cmp::Reverse;
 
@@ -22,16 +22,17 @@ use crate::topology::MAX_HWTHREADS;
 /// the step limit.
 pub fn finalize(
     geometry: &Geometry,
-    offer: &EligibleNodes,
+    eligible: &EligibleNodes,
     mut loads: Vec<NodeLoad<'_>>,
 ) -> Option<Vec<NodeRun>> {
     let core_step = loads.first()?.capacity.step;
     meet_total(geometry, &mut loads, Total::Cores, core_step);
     meet_total(geometry, &mut loads, Total::Hwthreads, 1);
 
-    // The groups come in the order of the offer, and within each the fullest nodes come first.
+    // The groups come in the order of the eligible hosts, and within each the fullest nodes come
+    // first.
     loads.sort_by_key(|load| {
-        let position = offer
+        let position = eligible
             .groups
             .iter()
             .position(|group| std::ptr::eq(group, load.capacity.group));

@@ -10,6 +10,7 @@ use crate::place::math::{round_down, round_up};
 pub struct Remaining {
     /// The ranks of each class.
     pub ranks: Vec<Range>,
+    /// How much of each total the nodes must still give.
     pub totals: PerTotal<Range>,
 }
 

@@ -5,8 +5,11 @@ use std::ops::{Index, IndexMut};
 /// A resource of which the job can ask for a total over all its nodes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Total {
+    /// The job's `total_cores`.
     Cores,
+    /// The job's `total_sockets`.
     Sockets,
+    /// The job's `total_hwthreads`.
     Hwthreads,
 }
 
@@ -18,8 +21,11 @@ impl Total {
 /// One value for each [`Total`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct PerTotal<T> {
+    /// The value for [`Total::Cores`].
     pub cores: T,
+    /// The value for [`Total::Sockets`].
     pub sockets: T,
+    /// The value for [`Total::Hwthreads`].
     pub hwthreads: T,
 }
 

@@ -26,15 +26,20 @@ const STEPS: u64 = 20_000;
 /// The units that one rank has in one cell.
 #[derive(Clone, Copy, Debug)]
 pub struct Part {
+    /// The cell's position in the layout.
     pub cell: usize,
+    /// The rank's cores or hwthreads in that cell.
     pub units: u32,
 }
 
 /// `count` ranks of a class, each of which is split over cells in the same way.
 #[derive(Clone, Debug)]
 pub struct Batch {
+    /// The class's position in the rules.
     pub class: usize,
+    /// How many ranks there are.
     pub count: u32,
+    /// What each of the ranks has in each cell that it touches.
     pub split: Vec<Part>,
 }
 
@@ -54,11 +59,13 @@ impl Batch {
 /// The cells of the bound ranks of a node. During the search, some ranks are still missing.
 #[derive(Clone, Debug, Default)]
 pub struct Packing {
+    /// The ranks that are placed.
     pub batches: Vec<Batch>,
     /// What each pool takes of each cell, at `cell * pools + pool`.
     pub taken: Vec<CpuCount>,
     /// The sum of `taken`.
     pub used: CpuCount,
+    /// The cost of the ranks that are placed.
     pub cost: Cost,
 }
 
@@ -103,17 +110,20 @@ pub enum Strategy {
 /// Some ranks, and the part of a node that they may use.
 #[derive(Clone, Copy)]
 pub struct PackProblem<'a> {
+    /// The node that the ranks are packed into.
     pub layout: &'a Layout,
+    /// The job's rules on that node.
     pub rules: &'a Rules,
     /// The ranks of each class that are bound.
     pub bound: &'a [u32],
     /// The ranks of each class that float.
     pub floating: &'a [u32],
-    /// The cores on offer in each cell.
+    /// The cores available in each cell.
     pub open: &'a [u32],
-    /// The most CPUs that the packing may use. `u32::MAX` hwthreads means that they are not
-    /// counted.
+    /// The maximum number of CPUs that the packing may use. `u32::MAX` hwthreads means that they
+    /// are not counted.
     pub max_cpus: CpuCount,
+    /// How the ranks are spread over the node.
     pub strategy: Strategy,
     /// Whether any packing will do, whatever its cost.
     pub accepts_any: bool,

@@ -29,7 +29,7 @@ impl Packer<'_> {
         })
     }
 
-    /// Returns the cores of a cell that are on offer and not taken by another pool.
+    /// Returns the cores of a cell that are available and not taken by another pool.
     pub(super) fn cores_open_to(&self, state: &Packing, pool: usize, cell: usize) -> u32 {
         let by_pool = &state.taken[cell * self.pools.len()..][..self.pools.len()];
         let taken: u32 = by_pool.iter().map(|cpus| cpus.cores).sum();
@@ -62,7 +62,7 @@ impl Packer<'_> {
         free.min(visits_left * u64::from(slots_per_visit))
     }
 
-    /// Returns the most units that one more rank can have in a cell.
+    /// Returns the maximum number of units that one more rank can have in a cell.
     pub(super) fn max_units_per_rank(&self, state: &Packing, class: usize, cell: usize) -> u32 {
         if self.ranks_allowed_at(state, class, cell) == 0 {
             return 0;

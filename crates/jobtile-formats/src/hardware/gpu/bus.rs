@@ -9,18 +9,21 @@ const INTEL: u16 = 0x8086;
 const VGA: u16 = 0x0300;
 const OTHER_DISPLAY: u16 = 0x0380;
 const ACCELERATOR: u16 = 0x1200;
-/// These are the ES1000 and the Rage XL, which drive the consoles of older servers.
+/// The ES1000 and the Rage XL, which drive the consoles of older servers.
 const AMD_CONSOLE_CHIPS: [u16; 2] = [0x515e, 0x4752];
 
-/// This is one function of a device on the PCI bus.
+/// One function of a device on the PCI bus.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct PciDevice {
     /// An address is written as in `0000:3b:00.0`.
     pub address: String,
+    /// The PCI class and subclass, such as `0x0302`.
     pub class: u16,
+    /// The PCI vendor id.
     pub vendor: u16,
+    /// The PCI device id.
     pub model: u16,
-    /// This is the kernel's driver, if one is known to be bound.
+    /// The kernel's driver, if one is known to be bound.
     pub driver: Option<String>,
 }
 
@@ -77,10 +80,11 @@ impl PciDevice {
     }
 }
 
-/// These are the GPUs of the one vendor that jobs use on a machine.
+/// The GPUs of the one vendor that jobs use on a machine.
 pub(crate) struct Chosen<'a> {
+    /// The vendor whose GPUs are used.
     pub vendor: GpuVendor,
-    /// These are all the devices that the vendor's runtime numbers, in bus order. The flag tells
+    /// All the devices that the vendor's runtime numbers, in bus order. The flag tells
     /// whether ranks may be given the device.
     pub devices: Vec<(&'a PciDevice, bool)>,
 }

@@ -13,9 +13,11 @@ pub use self::visibility::{Devices, Inherited, VISIBILITY_VARIABLES};
 /// A device is a GPU together with what its driver says of it.
 #[derive(Clone, Debug)]
 pub struct Device {
+    /// The GPU as the solver sees it.
     pub gpu: Gpu,
+    /// The GPU's unique id, if its driver gives one.
     pub uuid: Option<String>,
-    /// This is the number in the name of its device file.
+    /// The number in the name of its device file.
     pub minor: Option<u32>,
     /// This counts the parts that Intel's runtime can show as devices of their own.
     pub tiles: u32,

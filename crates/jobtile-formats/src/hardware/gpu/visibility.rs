@@ -21,7 +21,7 @@ const SLURM_NUMBERS: [&str; 2] = ["SLURM_STEP_GPUS", "SLURM_JOB_GPUS"];
 /// Each of these variables limits the GPUs that some runtime shows.
 pub const VISIBILITY_VARIABLES: [&str; 5] = [CUDA, ROCR, HIP, LEVEL_ZERO, OPENCL];
 
-/// These are the variables of a process that affect which GPUs it sees.
+/// The variables of a process that affect which GPUs it sees.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Inherited(BTreeMap<String, String>);
 
@@ -130,11 +130,13 @@ impl Inherited {
     }
 }
 
-/// These are the GPUs that a run may give out, with what each is called in a visibility variable.
+/// The GPUs that a run may give out, with what each is called in a visibility variable.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Devices {
+    /// The index of each GPU, with its name in a visibility variable.
     pub names: Vec<(u32, String)>,
+    /// The vendor, which decides the variables that are set.
     pub vendor: GpuVendor,
     /// If this is set, the names are positions on the PCI bus, which is not the order that drivers
     /// use unless they are told to.

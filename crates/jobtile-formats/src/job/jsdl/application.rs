@@ -256,12 +256,12 @@ impl<'a> Reader<'a> {
         for element in &executables {
             let program = self.path(element);
             if element.value().contains(char::is_whitespace) {
-                let cause =
+                let message =
                     "all of <Executable> is the program's name, spaces too, and no shell reads it"
                         .into();
                 self.warn(
                     element,
-                    cause,
+                    message,
                     "give each argument an <Argument> of its own",
                 );
             }

@@ -92,11 +92,15 @@ impl Document {
                 .hint(format!("a JSDL job is a <JobDefinition> in {core}")));
         }
         if found[0].id != bare_root.id {
-            let cause = format!(
+            let message = format!(
                 "the root is <{name}>, with {} inside",
                 jobtile_core::words::count(found.len() as u64, "JobDefinition")
             );
-            liberties.take(&bare_root, cause, "a JSDL document is one <JobDefinition>");
+            liberties.take(
+                &bare_root,
+                message,
+                "a JSDL document is one <JobDefinition>",
+            );
         }
         let mut definitions = Vec::new();
         for mut definition in found {

@@ -57,10 +57,10 @@ fn number(element: &Element, written: &str, liberties: &mut Liberties<'_>) -> Op
             "give it a number",
         );
     } else if number.is_none() {
-        let cause = format!("<{name}> holds {written:?}, which is not a number");
+        let message = format!("<{name}> holds {written:?}, which is not a number");
         liberties.error(
             element,
-            cause,
+            message,
             "write a plain number such as 4 or 2.5e9, with no unit",
         );
     }

@@ -28,15 +28,19 @@ const CONTAINERS: [&str; 10] = [
 /// A reader builds the draft of one job. The sibling modules add its methods for applications,
 /// resources and staging.
 pub struct Reader<'a> {
+    /// What the document's counts of CPUs stand for.
     pub cpu_means: CpuMeans,
+    /// Where departures from the standard are reported.
     pub liberties: Liberties<'a>,
+    /// The draft so far.
     pub draft: Draft,
-    /// These are the elements inside the containers, in the document's order.
+    /// The elements inside the containers, in the document's order.
     pub elements: Vec<&'a Element>,
+    /// What the sweeps add to this job.
     pub filling: Filling,
-    /// These are the names of the file systems that the draft already has.
+    /// The names of the file systems that the draft already has.
     pub file_systems: HashSet<String>,
-    /// This is the number of sockets or hwthreads that each host is to give, with the element that
+    /// The number of sockets or hwthreads that each host is to give, with the element that
     /// asks for it.
     pub cpus_per_host: Option<(Element, i64)>,
 }
@@ -92,8 +96,8 @@ impl<'a> Reader<'a> {
     }
 
     /// Records how an element that sets no key is treated.
-    pub fn remark(&mut self, element: &Element, status: Support, note: impl Into<String>) {
-        self.draft.remarks.push(element.requirement(status, note));
+    pub fn remark(&mut self, element: &Element, support: Support, note: impl Into<String>) {
+        self.draft.remarks.push(element.requirement(support, note));
     }
 
     /// Records that no cluster can give what an element asks for.
@@ -109,9 +113,9 @@ impl<'a> Reader<'a> {
     }
 
     /// Reports a warning about an element, which stays a warning under `--strict`.
-    pub fn warn(&mut self, element: &Element, cause: String, hint: &str) {
+    pub fn warn(&mut self, element: &Element, message: String, hint: &str) {
         self.liberties.diagnostics.push(
-            Diagnostic::warning(cause)
+            Diagnostic::warning(message)
                 .at([element.span.clone()])
                 .hint(hint),
         );

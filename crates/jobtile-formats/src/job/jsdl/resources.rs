@@ -15,16 +15,22 @@ use super::tree::Element;
 /// This says what an amount measures.
 #[derive(Clone, Copy)]
 pub enum Unit {
+    /// A size, in bytes.
     Bytes,
+    /// A time, in seconds.
     Seconds,
+    /// A speed, in bits per second.
     BitRate,
 }
 
 /// An amount is a JSDL element that asks for a quantity of something, with the job key it becomes.
 #[derive(Clone, Copy)]
 pub struct Amount {
+    /// The name of the JSDL element.
     pub element: &'static str,
+    /// The key of the job that it becomes.
     pub key: &'static str,
+    /// What its number measures.
     pub unit: Unit,
 }
 
@@ -34,7 +40,7 @@ impl Amount {
     }
 }
 
-/// These are all the amounts, in the schema's order.
+/// All the amounts, in the schema's order.
 pub const AMOUNTS: [Amount; 9] = [
     Amount::new("IndividualCPUTime", "cpu_time_per_node", Unit::Seconds),
     Amount::new(
@@ -112,11 +118,11 @@ impl Reader<'_> {
         if element.child("LowerBoundedRange").is_some()
             && element.child("UpperBoundedRange").is_some()
         {
-            let cause =
+            let message =
                 format!("<{name}> allows what either of its bounds allows, not what both do");
             self.warn(
                 element,
-                cause,
+                message,
                 "for the numbers between them, write a <Range>",
             );
         }
@@ -230,12 +236,12 @@ impl Reader<'_> {
             "the job gets {} {unit}s on {nodes} hosts, which need not give equal shares",
             nodes * per_host
         );
-        let status = if nodes == 1 {
+        let support = if nodes == 1 {
             Support::Enforced
         } else {
             Support::Approximated
         };
-        self.remark(element, status, note);
+        self.remark(element, support, note);
     }
 
     /// Sets the counts of threads and processes that follow from the size of the allocation.
@@ -376,12 +382,12 @@ impl Reader<'_> {
         let (hosts, invalid): (Vec<&str>, Vec<&str>) =
             names.partition(|name| name.parse::<HostList>().is_ok());
         if !invalid.is_empty() {
-            let cause = format!("no host can be named {}", list(&invalid));
+            let message = format!("no host can be named {}", list(&invalid));
             if hosts.is_empty() {
-                self.impossible(element, cause);
+                self.impossible(element, message);
                 return;
             }
-            self.warn(element, cause, "the other hosts are still candidates");
+            self.warn(element, message, "the other hosts are still candidates");
         }
         if hosts.is_empty() {
             self.asks_nothing(element);

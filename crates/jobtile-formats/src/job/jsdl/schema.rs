@@ -125,29 +125,31 @@ fn known_name(written: &str) -> Option<&'static str> {
 
 /// This reports what strays from the standard, as warnings, or under `--strict` as errors.
 pub struct Liberties<'a> {
+    /// Whether a departure from the standard is an error.
     pub is_strict: bool,
+    /// Where the warnings and errors go.
     pub diagnostics: &'a mut Diagnostics,
 }
 
 impl Liberties<'_> {
     /// Reports a deviation that jobtile can read past.
-    pub fn take(&mut self, element: &Element, cause: impl Into<String>, hint: impl Into<String>) {
+    pub fn take(&mut self, element: &Element, message: impl Into<String>, hint: impl Into<String>) {
         let severity = if self.is_strict {
             Severity::Error
         } else {
             Severity::Warning
         };
         self.diagnostics.push(
-            Diagnostic::new(severity, cause)
+            Diagnostic::new(severity, message)
                 .at([element.span.clone()])
                 .hint(hint),
         );
     }
 
     /// Reports a deviation that is an error even without `--strict`.
-    pub fn error(&mut self, element: &Element, cause: impl Into<String>, hint: &str) {
+    pub fn error(&mut self, element: &Element, message: impl Into<String>, hint: &str) {
         self.diagnostics.push(
-            Diagnostic::error(cause)
+            Diagnostic::error(message)
                 .at([element.span.clone()])
                 .hint(hint),
         );
@@ -209,14 +211,14 @@ impl Liberties<'_> {
             }
         }
         if !ignored.is_empty() {
-            let cause = format!(
+            let message = format!(
                 "<{}> has no attribute {}, so that is ignored",
                 element.name,
                 ignored.join(" or ")
             );
             self.take(
                 element,
-                cause,
+                message,
                 "remove it, or give it a namespace of its own",
             );
         }
@@ -304,13 +306,13 @@ impl Liberties<'_> {
             if !is_extension {
                 self.identify(child, element, found.map(|found| &slots[found]));
             } else if found.is_none() || child.uri.is_empty() {
-                let cause = format!(
+                let message = format!(
                     "<{}> is an extension, which cannot stand in <{}> like this",
                     child.name, element.name
                 );
                 self.take(
                     child,
-                    cause,
+                    message,
                     "give it a namespace, and move it to the end of <JobDescription>",
                 );
             }

@@ -36,11 +36,15 @@ pub const MARK: &str = "\u{1}";
 /// A target is something that an assignment replaces.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Target {
+    /// A text in the document is replaced.
     Text(Place),
     /// A token is replaced in the template files of `Sweeps::file_sweeps[file_sweep]`.
     Token {
+        /// The text to look for.
         token: String,
+        /// What takes its place in the members that assign it no value.
         default: Option<String>,
+        /// The position of the `FileSweep` element that names the token.
         file_sweep: usize,
     },
 }
@@ -54,8 +58,10 @@ struct Level {
 
 /// A class holds targets that always get the same value, and so share the placeholder `name`.
 pub struct Class {
+    /// The name of the placeholder.
     pub name: String,
     assignments: Vec<usize>,
+    /// The targets that the placeholder stands in for.
     pub targets: Vec<Target>,
     original: String,
 }
@@ -65,13 +71,17 @@ pub struct Class {
 pub struct Sweeps {
     /// Each target comes with the numbers of the assignments that name it.
     targets: Vec<(Target, Vec<usize>)>,
+    /// How many `Assignment` elements have been read.
     pub assignment_count: usize,
+    /// The `FileSweep` elements, in the document's order.
     pub file_sweeps: Vec<Element>,
-    /// These are the `Value` elements that hold elements in place of text.
+    /// The `Value` elements that hold elements in place of text.
     pub fragments: Vec<Element>,
+    /// The parameters that cannot be expanded.
     pub impossible: Vec<Requirement>,
+    /// The targets, grouped by placeholder.
     pub classes: Vec<Class>,
-    /// This is the job's `[sweep]`, if the members form a job array.
+    /// The job's `[sweep]`, if the members form a job array.
     pub table: Option<Item>,
     /// This gives each member's values, if the members are separate jobs.
     pub separate_jobs: Option<Sweep>,

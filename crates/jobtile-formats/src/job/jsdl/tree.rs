@@ -11,17 +11,26 @@ use roxmltree::{Node, NodeId};
 
 use crate::syntax::xml;
 
-/// This is the XML namespace of an element. `Foreign` stands for any that jobtile does not know.
+/// The XML namespace of an element. `Foreign` stands for any that jobtile does not know.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Space {
+    /// JSDL 1.0 itself.
     Core,
+    /// The POSIX application.
     Posix,
+    /// The HPC Profile application.
     Hpc,
+    /// The SPMD application.
     Spmd,
+    /// The parameter sweep extension.
     Sweep,
+    /// The functions of a sweep, such as `LoopInteger`.
     Functions,
+    /// The sweep over tokens in files.
     FileSweep,
+    /// The extension that holds jobtile's own keys.
     Jobtile,
+    /// Any namespace that jobtile does not know.
     Foreign,
 }
 
@@ -103,24 +112,35 @@ impl Space {
 /// An attribute of an element is qualified if its name has a namespace.
 #[derive(Clone, Debug)]
 pub struct Attribute {
+    /// The name, without its prefix.
     pub name: String,
+    /// Whether the name has a namespace.
     pub is_qualified: bool,
+    /// The value, with its entities resolved.
     pub value: String,
 }
 
 /// An element owns its text and its children. `id` is its node in the parsed document.
 #[derive(Clone, Debug)]
 pub struct Element {
+    /// The element's node in the parsed document.
     pub id: NodeId,
+    /// Which of the known namespaces the element is in.
     pub space: Space,
+    /// The namespace as it was written, which is empty if there is none.
     pub uri: Arc<str>,
+    /// The name, without its prefix.
     pub name: String,
+    /// The attributes, in the document's order.
     pub attributes: Vec<Attribute>,
+    /// The text that stands directly in the element.
     pub text: String,
-    /// These are the parts of the text that a sweep fills, in rising order, each with its
+    /// The parts of the text that a sweep fills, in rising order, each with its
     /// placeholder.
     pub holes: Vec<(Range<usize>, String)>,
+    /// The elements inside it, in the document's order.
     pub children: Vec<Element>,
+    /// Where the element is written.
     pub span: Span,
 }
 

@@ -19,11 +19,13 @@ const MAX_BRACKETS: usize = 16;
 /// A place is the text of an element or of an attribute, or a part of that text.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Place {
+    /// The element's node in the parsed document.
     pub element: NodeId,
+    /// The attribute's name, or `None` for the element's own text.
     pub attribute: Option<String>,
-    /// This is the selected part in bytes, or `None` for the whole text.
+    /// The selected part in bytes, or `None` for the whole text.
     pub part: Option<Range<usize>>,
-    /// This is the text that stands there in the document.
+    /// The text that stands there in the document.
     pub original: String,
 }
 

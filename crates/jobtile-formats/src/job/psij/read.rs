@@ -49,10 +49,10 @@ fn put(
     }
 }
 
-fn remark(draft: &mut Draft, fields: &Fields<'_>, field: &str, status: Support, note: &str) {
+fn remark(draft: &mut Draft, fields: &Fields<'_>, field: &str, support: Support, note: &str) {
     draft
         .remarks
-        .push(Requirement::new(field, status, note, fields.span(field)));
+        .push(Requirement::new(field, support, note, fields.span(field)));
 }
 
 /// Quotes a text for the shell, except that an empty text gets no quotes.

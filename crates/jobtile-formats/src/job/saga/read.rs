@@ -60,10 +60,13 @@ struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    fn remark(&mut self, name: &str, status: Support, note: impl Into<String>) {
-        self.draft
-            .remarks
-            .push(Requirement::new(name, status, note, self.fields.span(name)));
+    fn remark(&mut self, name: &str, support: Support, note: impl Into<String>) {
+        self.draft.remarks.push(Requirement::new(
+            name,
+            support,
+            note,
+            self.fields.span(name),
+        ));
     }
 
     fn asks_nothing(&mut self, name: &str) {
@@ -293,8 +296,8 @@ impl Reader<'_> {
             ),
             "false" | "default" => self.asks_nothing(name),
             _ => {
-                let cause = format!("cannot be {}", item.value);
-                let error = ValueError::new(cause, "write True or False").about(name);
+                let message = format!("cannot be {}", item.value);
+                let error = ValueError::new(message, "write True or False").about(name);
                 self.fields.report(&[name], error);
             }
         }

@@ -54,9 +54,9 @@ pub fn transfer(directive: &str, cleans_up: bool) -> Result<(&'static str, Table
     let local = Template::escape(local.trim());
     let remote = Template::escape(remote.trim());
     if local.is_empty() || remote.is_empty() || !matches!(operator, ">" | ">>" | "<" | "<<") {
-        let cause = format!("has `{}`", jobtile_core::location::masked(directive));
+        let message = format!("has `{}`", jobtile_core::location::masked(directive));
         return Err(ValueError::new(
-            cause,
+            message,
             "write LOCAL > REMOTE to copy in and LOCAL < REMOTE to copy out; >> and << append",
         ));
     }

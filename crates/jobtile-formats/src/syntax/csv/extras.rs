@@ -241,13 +241,13 @@ fn without_comments_and_headers(
         } else if repeats(&row, header) {
             headers.push(row);
         } else if row.cells.len() < width || row.filled() > width {
-            let cause = format!(
+            let message = format!(
                 "this row has {} values, and the header names {width} columns",
                 row.cells.len()
             );
             let hint =
                 "the first row must be the column names; quote a value that holds the separator";
-            return Err(row.error(cause, hint));
+            return Err(row.error(message, hint));
         } else {
             row.cells.truncate(width);
             rows.push(row);

@@ -18,17 +18,21 @@ const SEPARATORS: [char; 4] = ['\t', ';', ',', '|'];
 
 /// A row holds the cells of one record. Its span is the record's first line.
 pub struct Row {
+    /// The text of each cell.
     pub cells: Vec<String>,
+    /// Where the record's first line is.
     pub span: Span,
     is_comment: bool,
     has_quotes: bool,
 }
 
-/// A sheet is a table's header and its rows of data.
+/// A table's header and its rows of data.
 pub struct CsvTable {
+    /// The row that names the columns.
     pub header: Row,
     /// Each row has as many cells as the header.
     pub rows: Vec<Row>,
+    /// The character between the cells of a row.
     pub separator: char,
 }
 
@@ -42,8 +46,10 @@ impl Row {
     }
 
     /// Makes an error that points at this row.
-    pub fn error(&self, cause: impl Into<String>, hint: impl Into<String>) -> Diagnostic {
-        Diagnostic::error(cause).at([self.span.clone()]).hint(hint)
+    pub fn error(&self, message: impl Into<String>, hint: impl Into<String>) -> Diagnostic {
+        Diagnostic::error(message)
+            .at([self.span.clone()])
+            .hint(hint)
     }
 }
 
@@ -55,7 +61,7 @@ fn sample(source: &Arc<Source>, separator: char) -> Vec<Row> {
         .collect()
 }
 
-/// These are the signs that a separator is the wrong one, the gravest first.
+/// The signs that a separator is the wrong one, the gravest first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Misfit {
     header_has_other_separator: bool,

@@ -28,8 +28,11 @@ pub enum Constraint {
     /// The nodes have room for the ranks of the only class beyond those that the maximum of a
     /// total pays for, at a rate of `ranks` ranks for `units` units.
     BeyondRate {
+        /// The total whose maximum pays for ranks.
         total: Total,
+        /// How many ranks `units` units pay for.
         ranks: i64,
+        /// How many units of the total pay for `ranks` ranks.
         units: i64,
     },
 }

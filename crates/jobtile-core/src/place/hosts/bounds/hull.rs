@@ -5,10 +5,12 @@
 
 use crate::place::math::round_up;
 
-/// A number of ranks on a node, and the least that the node then gives of a total.
+/// A number of ranks on a node, and the minimum that the node then gives of a total.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Point {
+    /// The ranks on the node.
     pub ranks: i64,
+    /// The minimum that the node then gives.
     pub given: i64,
 }
 
@@ -33,7 +35,7 @@ impl LowerHull {
         Self(corners)
     }
 
-    /// Returns the least that `nodes` nodes give together when they hold at least `ranks` ranks.
+    /// Returns the minimum that `nodes` nodes give together when they hold at least `ranks` ranks.
     pub fn min_sum(&self, ranks: i64, nodes: i64) -> i64 {
         let segment = self
             .0

@@ -33,8 +33,8 @@ pub type ColumnSums = Vec<i64>;
 
 /// The table of bounds for one job on some groups of hosts.
 pub struct Bounds<'a> {
-    /// The rows: a node of each group, from the one that holds the most ranks down. Wherever the
-    /// searches number a group, the number is an index into this list.
+    /// The rows: a node of each group, from the one that holds the largest number of ranks down.
+    /// Wherever the searches number a group, the number is an index into this list.
     pub groups: Vec<&'a NodeCapacity<'a>>,
     /// The meaning of the first columns. Column `c` is the room for class `c` alone.
     pub constraints: Vec<Constraint>,
@@ -42,9 +42,9 @@ pub struct Bounds<'a> {
     columns: Vec<Vec<i64>>,
     /// For each column, the groups from the greatest entry down.
     ranking: Vec<Vec<usize>>,
-    /// The least that a rank of each class uses of each total, in [`PARTS`].
+    /// The minimum that a rank of each class uses of each total, in [`PARTS`].
     usage: PerTotal<Vec<i64>>,
-    /// The least that a node gives of each total, as a function of its ranks.
+    /// The minimum that a node gives of each total, as a function of its ranks.
     hulls: PerTotal<LowerHull>,
     max_cores_per_socket: i64,
     max_threads_per_core: i64,
@@ -55,7 +55,7 @@ pub struct Bounds<'a> {
     /// The first of the columns that hold the cost of a node's first rank, field by field. The
     /// node's size follows them. Both are negated.
     first_cost_column: Option<usize>,
-    /// For each group, the most ranks on one node, over all classes.
+    /// For each group, the maximum number of ranks on one node, over all classes.
     pub max_ranks: Vec<i64>,
     /// For each group, the fewest ranks on one node, over all classes.
     pub min_ranks: Vec<i64>,
@@ -148,7 +148,7 @@ impl<'a> Bounds<'a> {
             .collect()
     }
 
-    /// Returns `sums` plus the most that `nodes` more nodes can add to each column, if they come
+    /// Returns `sums` plus the maximum that `nodes` more nodes can add to each column, if they come
     /// from the groups from `first_group` on.
     pub fn best_case(&self, sums: &ColumnSums, first_group: usize, nodes: i64) -> ColumnSums {
         let mut best = sums.clone();

@@ -11,7 +11,7 @@ use crate::place::rules::Unit;
 /// divides.
 pub const PARTS: i64 = 720_720;
 
-/// Returns the least that a rank of a class uses of a total, in [`PARTS`].
+/// Returns the minimum that a rank of a class uses of a total, in [`PARTS`].
 pub fn min_usage(node: &NodeCapacity<'_>, class: usize, total: Total) -> i64 {
     if node.rules.classes[class].overflows {
         0
@@ -47,7 +47,7 @@ fn min_usage_if_bound(node: &NodeCapacity<'_>, class: usize, total: Total) -> i6
     }
 }
 
-/// Returns the least that a node gives of a total when it holds `ranks` ranks of the first class.
+/// Returns the minimum that a node gives of a total when it holds `ranks` ranks of the first class.
 pub fn min_given(node: &NodeCapacity<'_>, total: Total, ranks: i64) -> i64 {
     let bound_ranks = if node.rules.classes[0].overflows {
         ranks.min(node.bound_in_full_node(0).into())

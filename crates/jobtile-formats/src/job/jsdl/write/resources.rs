@@ -74,8 +74,8 @@ fn operating_system(table: &Table) -> Option<Tag> {
 
 fn cpu_speed(geometry: &Geometry) -> Option<Tag> {
     let mut speeds = Vec::new();
-    for demand in &geometry.demands {
-        let HostConstraint::CpuSpeed(ranges) = demand else {
+    for constraint in &geometry.demands {
+        let HostConstraint::CpuSpeed(ranges) = constraint else {
             continue;
         };
         for &(min, max) in ranges {

@@ -11,8 +11,11 @@ use crate::job::jsdl::tree::Space;
 pub struct Tag {
     /// The name includes the namespace's prefix.
     pub name: String,
+    /// The name and value of each attribute.
     pub attributes: Vec<(String, String)>,
+    /// The content of an element that has no children.
     pub text: Template,
+    /// The elements inside it.
     pub children: Vec<Tag>,
 }
 
