@@ -1,65 +1,87 @@
 //! Small random jobs and clusters, described in terms that owe nothing to the solver.
 
 use jobtile_core::cluster::{Cluster, NodeGroup, NodeType};
+use jobtile_core::hostlist::HostList;
 use jobtile_core::place::{Allocation, HostAllocation};
 use jobtile_core::topology::Counts;
 use jobtile_core::units::Bytes;
-use jobtile_core::value::{Item, Table};
+use jobtile_core::value::Table;
 
-pub struct Dice(pub u64);
+use crate::dice::Dice;
 
-impl Dice {
-    /// SplitMix64, so that a seed means the same case for ever.
-    pub fn roll(&mut self, least: u32, most: u32) -> u32 {
-        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let mixed = (self.0 ^ self.0 >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let mixed = (mixed ^ mixed >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
-        least + ((mixed ^ mixed >> 31) % u64::from(most - least + 1)) as u32
-    }
-
-    fn one_in(&mut self, odds: u32) -> bool {
-        self.roll(1, odds) == 1
-    }
-
-    fn maybe(&mut self, odds: u32, least: u32, most: u32) -> Option<u32> {
-        self.one_in(odds).then(|| self.roll(least, most))
-    }
-
-    fn total(&mut self, odds: u32, most: u32) -> Option<(u32, u32)> {
-        let least = self.maybe(odds, 1, most)?;
-        Some((least, least + self.maybe(3, 1, 3).unwrap_or(0)))
-    }
+/// A level of a node's hardware. One socket, NUMA domain, core or hwthread is called a place.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Level {
+    Socket,
+    Numa,
+    Core,
+    Hwthread,
 }
 
+impl Level {
+    pub const ALL: [Self; 4] = [Self::Socket, Self::Numa, Self::Core, Self::Hwthread];
+}
+
+/// One host of a case.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Node {
     pub counts: Counts,
     pub gibibytes: u32,
-    pub granted: u32,
+    /// How many of its cores are in the job's allocation.
+    pub allocated: u32,
 }
 
 impl Node {
+    /// Returns a node that is allocated whole.
+    fn random(dice: &mut Dice, with_gpus: bool) -> Self {
+        let mut counts = dice.pick(&[
+            Counts::new(1, 2, 1),
+            Counts::new(1, 4, 1),
+            Counts::new(2, 2, 1),
+            Counts::new(2, 3, 1),
+            Counts::new(2, 4, 1),
+            Counts::new(3, 2, 1),
+            Counts::new(3, 3, 1),
+            Counts::new(1, 2, 2),
+            Counts::new(2, 2, 2),
+            Counts::new(1, 3, 2),
+        ]);
+        if counts.cores_per_socket == 4 {
+            counts.numa_domains *= dice.roll(1, 2);
+        }
+        if with_gpus {
+            counts.gpus = dice.roll(0, 4);
+        }
+        Self {
+            counts,
+            gibibytes: dice.roll(1, 2) * 4,
+            allocated: counts.sockets * counts.cores_per_socket,
+        }
+    }
+
     pub fn cores(&self) -> u32 {
         self.counts.sockets * self.counts.cores_per_socket
     }
 
-    pub fn hwthreads(&self) -> u32 {
-        self.cores() * self.counts.threads_per_core
+    /// Returns how many places the node has at a level.
+    pub fn places(&self, level: Level) -> u32 {
+        match level {
+            Level::Socket => self.counts.sockets,
+            Level::Numa => self.counts.numa_domains,
+            Level::Core => self.cores(),
+            Level::Hwthread => self.cores() * self.counts.threads_per_core,
+        }
     }
 
-    pub fn kind(&self) -> (Counts, u32) {
-        (self.counts, self.gibibytes)
-    }
-
-    /// The socket, NUMA domain, core and hwthread of a CPU.
-    pub fn places(&self, cpu: u32) -> [u32; 4] {
+    /// Returns the number of the place that holds a CPU.
+    pub fn place_of(&self, cpu: u32, level: Level) -> u32 {
         let core = cpu % self.cores();
-        [
-            core / self.counts.cores_per_socket,
-            core * self.counts.numa_domains / self.cores(),
-            core,
-            cpu,
-        ]
+        match level {
+            Level::Socket => core / self.counts.cores_per_socket,
+            Level::Numa => core * self.counts.numa_domains / self.cores(),
+            Level::Core => core,
+            Level::Hwthread => cpu,
+        }
     }
 
     pub fn socket_of_gpu(&self, gpu: u32) -> u32 {
@@ -67,78 +89,183 @@ impl Node {
     }
 }
 
+/// Returns whether the nodes are of more than one type.
+pub fn are_mixed(nodes: &[&Node]) -> bool {
+    nodes
+        .iter()
+        .any(|node| node.counts != nodes[0].counts || node.gibibytes != nodes[0].gibibytes)
+}
+
+/// The limits on the ranks per node and per place.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Limits {
     pub node: Option<u32>,
+    /// Whether a node must have exactly `node` ranks.
     pub exact: bool,
-    /// A socket, NUMA domain, core and hwthread.
-    pub place: [Option<u32>; 4],
+    socket: Option<u32>,
+    numa: Option<u32>,
+    core: Option<u32>,
+    hwthread: Option<u32>,
 }
 
+impl Limits {
+    /// The higher `rarity` is, the fewer limits are set.
+    fn random(dice: &mut Dice, rarity: u32) -> Self {
+        Self {
+            node: dice.maybe(2 * rarity, 1, 4),
+            exact: dice.one_in(4),
+            socket: dice.maybe(3 * rarity, 1, 3),
+            numa: dice.maybe(6 * rarity, 1, 2),
+            core: dice.maybe(5 * rarity, 1, 2),
+            hwthread: dice.maybe(7 * rarity, 1, 2),
+        }
+    }
+
+    /// Returns the limit on the ranks in one place of a level.
+    pub fn per(&self, level: Level) -> Option<u32> {
+        match level {
+            Level::Socket => self.socket,
+            Level::Numa => self.numa,
+            Level::Core => self.core,
+            Level::Hwthread => self.hwthread,
+        }
+    }
+
+    fn added_to(&self, mut table: Table) -> Table {
+        if let Some(count) = self.node {
+            if self.exact {
+                table.set(
+                    "processes_per_node",
+                    Table::default().with("exactly", count),
+                );
+            } else {
+                table.set("processes_per_node", count);
+            }
+        }
+        table
+            .with_some("processes_per_socket", self.socket)
+            .with_some("processes_per_numa", self.numa)
+            .with_some("processes_per_core", self.core)
+            .with_some("processes_per_hwthread", self.hwthread)
+    }
+}
+
+/// A component of the job.
 #[derive(Clone, Copy, Debug)]
 pub struct Part {
     pub processes: u32,
+    /// The ranks that are added to `processes` for each node of the job.
     pub more_per_node: u32,
-    /// 0 floats.
+    /// The cores or hwthreads of a rank. With 0 the ranks float.
     pub width: u32,
+    /// Whether the width is written as `hwthreads_per_process`.
     pub names_hwthreads: bool,
     pub gpus: u32,
     pub gibibytes: u32,
     pub limits: Limits,
 }
 
+impl Part {
+    fn random(dice: &mut Dice, components: u32, with_gpus: bool) -> Self {
+        let max_processes = if components == 1 { 8 } else { 5 - components };
+        Self {
+            processes: dice.roll(1, max_processes),
+            more_per_node: dice.one_in(12).into(),
+            width: dice.pick(&[0, 1, 1, 1, 1, 2, 2, 2, 3, 3, 4, 5]),
+            names_hwthreads: dice.one_in(8),
+            gpus: if with_gpus { dice.roll(0, 2) } else { 0 },
+            gibibytes: dice.maybe(6, 1, 3).unwrap_or(0),
+            limits: if components > 1 {
+                Limits::random(dice, 4)
+            } else {
+                Limits::default()
+            },
+        }
+    }
+
+    fn table(&self) -> Table {
+        let width_key = if self.width == 0 {
+            "cores_per_process"
+        } else if self.names_hwthreads {
+            "hwthreads_per_process"
+        } else {
+            "threads_per_process"
+        };
+        let processes = format!("{} + {} * nodes", self.processes, self.more_per_node);
+        let mut table = Table::default()
+            .with("processes", processes)
+            .with(width_key, self.width);
+        if self.gpus > 0 {
+            table.set("gpus_per_process", self.gpus);
+        }
+        if self.gibibytes > 0 {
+            table.set("memory_per_process", format!("{}GiB", self.gibibytes));
+        }
+        self.limits.added_to(table)
+    }
+}
+
+/// The range of one of the job's totals, including both ends.
+#[derive(Clone, Copy, Debug)]
+pub struct Total {
+    pub min: u32,
+    pub max: u32,
+}
+
+impl Total {
+    fn random(dice: &mut Dice, odds: u32, highest_min: u32) -> Option<Self> {
+        let min = dice.maybe(odds, 1, highest_min)?;
+        let max = min + dice.maybe(3, 1, 3).unwrap_or(0);
+        Some(Self { min, max })
+    }
+
+    fn table(self) -> Table {
+        Table::default().with("min", self.min).with("max", self.max)
+    }
+}
+
+/// Returns whether an amount meets a total, which the job may lack.
+pub fn meets(total: Option<Total>, amount: u32) -> bool {
+    total.is_none_or(|total| (total.min..=total.max).contains(&amount))
+}
+
+/// The cores that every node must give.
+#[derive(Clone, Copy, Debug)]
+pub struct Tile {
+    size: u32,
+    allows_multiples: bool,
+}
+
+impl Tile {
+    fn random(dice: &mut Dice) -> Option<Self> {
+        Some(Self {
+            size: dice.maybe(7, 2, 4)?,
+            allows_multiples: dice.one_in(2),
+        })
+    }
+
+    pub fn allows(self, cores: u32) -> bool {
+        cores == self.size || (self.allows_multiples && cores.is_multiple_of(self.size))
+    }
+}
+
+/// A job, and the nodes that are allocated to it.
 #[derive(Clone, Debug)]
 pub struct Case {
     pub nodes: Vec<Node>,
     pub parts: Vec<Part>,
     pub limits: Limits,
-    /// `processes_per_node` is the node's cores and this many more.
+    /// If this is set, `processes_per_node` is the node's cores and this many more.
     pub beyond_cores: Option<u32>,
-    /// Nodes, sockets, cores, hwthreads.
-    pub totals: [Option<(u32, u32)>; 4],
-    /// The size, and whether its multiples will do.
-    pub tile: Option<(u32, bool)>,
+    pub total_nodes: Option<Total>,
+    pub total_sockets: Option<Total>,
+    pub total_cores: Option<Total>,
+    pub total_hwthreads: Option<Total>,
+    pub tile: Option<Tile>,
     pub processes_per_gpu: u32,
     pub mixed_nodes: &'static str,
     pub exclusive: bool,
     pub cyclic: bool,
-}
-
-fn node(dice: &mut Dice, with_gpus: bool) -> Node {
-    let shapes = [
-        (1, 2, 1),
-        (1, 4, 1),
-        (2, 2, 1),
-        (2, 3, 1),
-        (2, 4, 1),
-        (3, 2, 1),
-        (3, 3, 1),
-        (1, 2, 2),
-        (2, 2, 2),
-        (1, 3, 2),
-    ];
-    let (sockets, cores, threads) = shapes[dice.roll(0, 9) as usize];
-    let mut counts = Counts::new(sockets, cores, threads);
-    counts.numa_domains *= if cores == 4 { dice.roll(1, 2) } else { 1 };
-    counts.gpus = if with_gpus { dice.roll(0, 4) } else { 0 };
-    Node {
-        counts,
-        gibibytes: dice.roll(1, 2) * 4,
-        granted: sockets * cores,
-    }
-}
-
-fn limits(dice: &mut Dice, rarity: u32) -> Limits {
-    Limits {
-        node: dice.maybe(2 * rarity, 1, 4),
-        exact: dice.one_in(4),
-        place: [
-            dice.maybe(3 * rarity, 1, 3),
-            dice.maybe(6 * rarity, 1, 2),
-            dice.maybe(5 * rarity, 1, 2),
-            dice.maybe(7 * rarity, 1, 2),
-        ],
-    }
 }
 
 impl Case {
@@ -146,138 +273,103 @@ impl Case {
         let with_gpus = dice.one_in(5);
         let mut nodes = Vec::new();
         for _ in 0..dice.roll(1, 3) {
-            let kind = node(dice, with_gpus);
+            let whole = Node::random(dice, with_gpus);
             for _ in 0..dice.roll(1, 2) {
-                nodes.push(Node {
-                    granted: dice.maybe(8, 1, kind.granted).unwrap_or(kind.granted),
-                    ..kind
-                });
+                let allocated = dice.maybe(8, 1, whole.allocated).unwrap_or(whole.allocated);
+                nodes.push(Node { allocated, ..whole });
             }
         }
-        let part = |dice: &mut Dice| Part {
-            processes: dice.roll(1, if components == 1 { 8 } else { 5 - components }),
-            more_per_node: dice.one_in(12).into(),
-            width: [0, 1, 1, 1, 1, 2, 2, 2, 3, 3, 4, 5][dice.roll(0, 11) as usize],
-            names_hwthreads: dice.one_in(8),
-            gpus: if with_gpus { dice.roll(0, 2) } else { 0 },
-            gibibytes: dice.maybe(6, 1, 3).unwrap_or(0),
-            limits: if components > 1 {
-                limits(dice, 4)
-            } else {
-                Limits::default()
-            },
-        };
-        let parts = (0..components).map(|_| part(dice)).collect();
-        let mut limits = limits(dice, 2);
-        let beyond_cores = dice.maybe(12, 0, 2).filter(|_| components == 1);
-        limits.node = limits.node.filter(|_| beyond_cores.is_none());
+        let mut parts = Vec::new();
+        for _ in 0..components {
+            parts.push(Part::random(dice, components, with_gpus));
+        }
+        let mut limits = Limits::random(dice, 2);
+        let mut beyond_cores = dice.maybe(12, 0, 2);
+        if components != 1 {
+            beyond_cores = None;
+        }
+        if beyond_cores.is_some() {
+            limits.node = None;
+        }
         Self {
             nodes,
             parts,
             limits,
             beyond_cores,
-            totals: [
-                dice.total(6, 4),
-                dice.total(10, 5),
-                dice.total(7, 12),
-                dice.total(14, 12),
-            ],
-            tile: dice.maybe(7, 2, 4).map(|size| (size, dice.one_in(2))),
+            total_nodes: Total::random(dice, 6, 4),
+            total_sockets: Total::random(dice, 10, 5),
+            total_cores: Total::random(dice, 7, 12),
+            total_hwthreads: Total::random(dice, 14, 12),
+            tile: Tile::random(dice),
             processes_per_gpu: if with_gpus { dice.roll(1, 2) } else { 1 },
-            mixed_nodes: ["avoid", "avoid", "allow", "forbid"][dice.roll(0, 3) as usize],
+            mixed_nodes: dice.pick(&["avoid", "avoid", "allow", "forbid"]),
             exclusive: dice.one_in(8),
             cyclic: dice.one_in(4),
         }
     }
 
+    /// Writes the job in the keys of a job file.
     pub fn table(&self) -> Table {
-        let with_limits = |table: Table, limits: &Limits| {
-            let node = |count: u32| {
-                if limits.exact {
-                    Table::default().with("exactly", count).into()
-                } else {
-                    Item::from(count)
-                }
-            };
-            let places = ["socket", "numa", "core", "hwthread"]
-                .into_iter()
-                .zip(limits.place);
-            let table = table.with_some("processes_per_node", limits.node.map(node));
-            places.fold(table, |table, (place, limit)| {
-                table.with_some(&format!("processes_per_{place}"), limit)
-            })
+        let table = if let [only] = &self.parts[..] {
+            only.table()
+        } else {
+            let components: Vec<Table> = self.parts.iter().map(Part::table).collect();
+            Table::default().with("component", components)
         };
-        let part = |part: &Part| {
-            let width = match (part.width, part.names_hwthreads) {
-                (0, _) => "cores_per_process",
-                (_, true) => "hwthreads_per_process",
-                _ => "threads_per_process",
-            };
-            let table = Table::default()
-                .with(
-                    "processes",
-                    format!("{} + {} * nodes", part.processes, part.more_per_node),
-                )
-                .with(width, part.width)
-                .with_some("gpus_per_process", (part.gpus > 0).then_some(part.gpus))
-                .with_some(
-                    "memory_per_process",
-                    (part.gibibytes > 0).then(|| format!("{}GiB", part.gibibytes)),
-                );
-            with_limits(table, &part.limits)
-        };
-        let table = match &self.parts[..] {
-            [only] => part(only),
-            all => Table::default().with("component", all.iter().map(part).collect::<Vec<_>>()),
-        };
-        let range = |(min, max): (u32, u32)| Table::default().with("min", min).with("max", max);
-        let totals = ["nodes", "sockets", "cores", "hwthreads"]
-            .into_iter()
-            .zip(self.totals);
-        let tile = |(size, multiples)| {
-            if multiples {
-                Table::default().with("multiple_of", size).into()
+        let mut table = self
+            .limits
+            .added_to(table)
+            .with_some("total_nodes", self.total_nodes.map(Total::table))
+            .with_some("total_sockets", self.total_sockets.map(Total::table))
+            .with_some("total_cores", self.total_cores.map(Total::table))
+            .with_some("total_hwthreads", self.total_hwthreads.map(Total::table));
+        if let Some(more) = self.beyond_cores {
+            table.set("processes_per_node", format!("cores_per_node + {more}"));
+        }
+        if let Some(tile) = self.tile {
+            if tile.allows_multiples {
+                table.set("tile_size", Table::default().with("multiple_of", tile.size));
             } else {
-                Item::from(size)
+                table.set("tile_size", tile.size);
             }
-        };
-        totals
-            .fold(with_limits(table, &self.limits), |table, (unit, total)| {
-                table.with_some(&format!("total_{unit}"), total.map(range))
-            })
-            .with_some(
-                "processes_per_node",
-                self.beyond_cores
-                    .map(|more| format!("cores_per_node + {more}")),
-            )
-            .with_some("tile_size", self.tile.map(tile))
-            .with_some(
-                "processes_per_gpu",
-                (self.processes_per_gpu > 1).then_some(self.processes_per_gpu),
-            )
-            .with("mixed_nodes", self.mixed_nodes)
-            .with_some("exclusive", self.exclusive.then_some(true))
-            .with_some("distribution", self.cyclic.then_some("cyclic"))
+        }
+        if self.processes_per_gpu > 1 {
+            table.set("processes_per_gpu", self.processes_per_gpu);
+        }
+        table.set("mixed_nodes", self.mixed_nodes);
+        if self.exclusive {
+            table.set("exclusive", true);
+        }
+        if self.cyclic {
+            table.set("distribution", "cyclic");
+        }
+        table
     }
 
-    /// Node `i` is the host `hi`.
+    /// Builds the cluster and the allocation. The node at position 2 is the host `h2`.
     pub fn site(&self) -> (Cluster, Allocation) {
-        let (mut cluster, mut allocation) = (Cluster::default(), Allocation::default());
+        let mut cluster = Cluster::default();
+        let mut allocation = Allocation::default();
         for (position, node) in self.nodes.iter().enumerate() {
-            let hosts: jobtile_core::hostlist::HostList =
-                [format!("h{position}")].into_iter().collect();
-            let kind = NodeType::new(
-                node.counts.topology(),
-                Some(Bytes(u64::from(node.gibibytes) << 30)),
-            );
-            cluster.add(NodeGroup::new(hosts.clone(), kind));
+            let hosts = HostList::from_iter([format!("h{position}")]);
+            let memory = Bytes(u64::from(node.gibibytes) << 30);
+            let node_type = NodeType::new(node.counts.topology(), Some(memory));
+            cluster.add(NodeGroup::new(hosts.clone(), node_type));
             allocation
                 .0
-                .push(HostAllocation::cores(hosts, node.granted));
+                .push(HostAllocation::cores(hosts, node.allocated));
         }
         (cluster, allocation)
     }
 
+    pub fn has_total(&self) -> bool {
+        self.total_nodes.is_some()
+            || self.total_sockets.is_some()
+            || self.total_cores.is_some()
+            || self.total_hwthreads.is_some()
+    }
+
+    /// Returns the ranks of each part, if the job has this many nodes.
     pub fn processes(&self, nodes: u32) -> Vec<u32> {
         self.parts
             .iter()
@@ -285,36 +377,36 @@ impl Case {
             .collect()
     }
 
-    pub fn by_hwthread(&self, part: &Part) -> bool {
-        part.names_hwthreads
-            || self.totals[3].is_some()
-            || self.limits.place[3].is_some()
-            || part.limits.place[3].is_some()
+    /// Returns whether the part's ranks are bound to cores or to hwthreads.
+    pub fn binding_level(&self, part: &Part) -> Level {
+        let by_hwthread = part.names_hwthreads
+            || self.total_hwthreads.is_some()
+            || self.limits.hwthread.is_some()
+            || part.limits.hwthread.is_some();
+        if by_hwthread {
+            Level::Hwthread
+        } else {
+            Level::Core
+        }
     }
 
-    pub fn hwthreads_needed(&self, part: &Part, node: &Node) -> u32 {
-        part.width
-            * if self.by_hwthread(part) {
-                1
-            } else {
-                node.counts.threads_per_core
-            }
-    }
-
+    /// Returns how many ranks must share a CPU to stay within the totals of cores and hwthreads.
     pub fn crowding(&self, node: &Node, nodes: u32) -> u32 {
-        let rooms = [
-            self.totals[2].map(|cores| cores.1 * node.counts.threads_per_core),
-            self.totals[3].map(|total| total.1),
-        ];
-        let each = self
-            .parts
-            .iter()
-            .zip(self.processes(nodes))
-            .map(|(part, count)| count * self.hwthreads_needed(part, node));
-        rooms
-            .into_iter()
-            .flatten()
-            .min()
-            .map_or(1, |room| each.sum::<u32>().div_ceil(room).max(1))
+        let threads_per_core = node.counts.threads_per_core;
+        let mut hwthreads = 0;
+        for (part, count) in self.parts.iter().zip(self.processes(nodes)) {
+            hwthreads += match self.binding_level(part) {
+                Level::Hwthread => count * part.width,
+                _ => count * part.width * threads_per_core,
+            };
+        }
+        let mut crowding = 1;
+        if let Some(total) = self.total_cores {
+            crowding = crowding.max(hwthreads.div_ceil(total.max * threads_per_core));
+        }
+        if let Some(total) = self.total_hwthreads {
+            crowding = crowding.max(hwthreads.div_ceil(total.max));
+        }
+        crowding
     }
 }

@@ -1,229 +1,261 @@
-//! The best merits of any valid plan, found by trying every mask for every rank on every set of nodes.
+//! Finds the best merits of any valid plan, by trying every mask for every rank on every set of
+//! nodes.
 
 use std::collections::HashMap;
 
-use crate::case::{Case, Node};
-use crate::rules::{OnNode, Rank};
+use crate::case::{Case, Level, Node, Total, are_mixed, meets};
+use crate::rules::{Cost, Merits, OnNode, Rank, bits, count_of_part, users_of_gpu};
 
-/// Mixed kinds, nodes, the summed costs, and the most ranks on a node: the order in which plans are preferred.
-pub type Merits = (bool, u32, [u32; 5], u32);
-
-/// The ranks of each part, and the sockets, cores and hwthreads given. Totals that the job lacks count as 0.
-type Holding = (Vec<u32>, [u32; 3]);
-type Holdings = HashMap<Holding, [u32; 5]>;
-
-fn keep_least<K: std::hash::Hash + Eq>(map: &mut HashMap<K, [u32; 5]>, key: K, cost: [u32; 5]) {
-    map.entry(key)
-        .and_modify(|old| *old = cost.min(*old))
-        .or_insert(cost);
+/// What one or more nodes hold and give. An amount of which the job has no total is kept as 0.
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+struct Holding {
+    /// The ranks of each part.
+    ranks: Vec<u32>,
+    sockets: u32,
+    cores: u32,
+    hwthreads: u32,
+    /// The ranks on the fullest node.
+    fullest: u32,
 }
 
-fn min_with_gpus(on: &OnNode<'_>, ranks: &mut [Rank], next: usize) -> Option<[u32; 5]> {
+impl Holding {
+    fn plus(&self, other: &Self) -> Self {
+        Self {
+            ranks: self
+                .ranks
+                .iter()
+                .zip(&other.ranks)
+                .map(|(a, b)| a + b)
+                .collect(),
+            sockets: self.sockets + other.sockets,
+            cores: self.cores + other.cores,
+            hwthreads: self.hwthreads + other.hwthreads,
+            fullest: self.fullest.max(other.fullest),
+        }
+    }
+
+    /// Returns whether this is more than the job takes. `wanted` has the ranks of each part.
+    fn exceeds(&self, case: &Case, wanted: &[u32]) -> bool {
+        self.ranks
+            .iter()
+            .zip(wanted)
+            .any(|(held, wanted)| held > wanted)
+            || case
+                .total_sockets
+                .is_some_and(|total| self.sockets > total.max)
+            || case.total_cores.is_some_and(|total| self.cores > total.max)
+            || case
+                .total_hwthreads
+                .is_some_and(|total| self.hwthreads > total.max)
+    }
+
+    fn is_whole_job(&self, case: &Case, wanted: &[u32]) -> bool {
+        self.ranks == wanted
+            && meets(case.total_sockets, self.sockets)
+            && meets(case.total_cores, self.cores)
+            && meets(case.total_hwthreads, self.hwthreads)
+    }
+}
+
+/// The minimum cost of each holding that is possible.
+type Holdings = HashMap<Holding, Cost>;
+
+fn keep_min(holdings: &mut Holdings, holding: Holding, cost: Cost) {
+    let min = holdings.entry(holding).or_insert(cost);
+    *min = cost.min(*min);
+}
+
+/// Returns the minimum cost over every way to give GPUs to the ranks from position `next` on.
+fn min_with_gpus(on: &OnNode<'_>, ranks: &mut [Rank], next: usize) -> Option<Cost> {
     let Some(rank) = ranks.get(next) else {
         return on.gpus_are_right(ranks).then(|| on.cost(ranks));
     };
     let wanted = on.case.parts[rank.part].gpus;
-    let has_room = |ranks: &[Rank], gpu: u32| {
-        (ranks
-            .iter()
-            .filter(|rank| rank.gpus >> gpu & 1 == 1)
-            .count() as u32)
-            < on.case.processes_per_gpu
-    };
-    let choices: Vec<u32> = (0..1u32 << on.node.counts.gpus)
-        .filter(|gpus| {
-            gpus.count_ones() == wanted
-                && crate::rules::bits(*gpus).all(|gpu| has_room(&ranks[..next], gpu))
-        })
-        .collect();
-    let costs = choices.into_iter().filter_map(|gpus| {
-        ranks[next].gpus = gpus;
-        min_with_gpus(on, ranks, next + 1)
-    });
-    costs.min()
+    let mut costs = Vec::new();
+    for gpus in 0..1u32 << on.node.counts.gpus {
+        if gpus.count_ones() != wanted {
+            continue;
+        }
+        if bits(gpus).all(|gpu| users_of_gpu(&ranks[..next], gpu) < on.case.processes_per_gpu) {
+            ranks[next].gpus = gpus;
+            costs.extend(min_with_gpus(on, ranks, next + 1));
+        }
+    }
+    costs.into_iter().min()
 }
 
+fn counted(total: Option<Total>, amount: u32) -> u32 {
+    if total.is_some() { amount } else { 0 }
+}
+
+/// Records every amount that the node may give with exactly these ranks.
 fn record(on: &OnNode<'_>, ranks: &mut [Rank], found: &mut Holdings) {
-    let Some(cost) = on
-        .is_complete(ranks)
-        .then(|| min_with_gpus(on, ranks, 0))
-        .flatten()
-    else {
+    if !on.is_complete(ranks) {
+        return;
+    }
+    let Some(cost) = min_with_gpus(on, ranks, 0) else {
         return;
     };
-    let (case, node) = (on.case, on.node);
-    let counts: Vec<u32> = (0..case.parts.len())
-        .map(|part| ranks.iter().filter(|rank| rank.part == part).count() as u32)
+    let case = on.case;
+    let counts = on.node.counts;
+    let by_part: Vec<u32> = (0..case.parts.len())
+        .map(|part| count_of_part(ranks, part))
         .collect();
-    for cores in (1..=node.granted).filter(|cores| on.may_give(ranks, *cores)) {
-        for sockets in on
-            .used(ranks, 0)
-            .max(cores.div_ceil(node.counts.cores_per_socket))
-            ..=cores.min(node.counts.sockets)
-        {
-            for hwthreads in on.used(ranks, 3).max(cores)..=cores * node.counts.threads_per_core {
-                let given = [sockets, cores, hwthreads];
-                let given = std::array::from_fn(|total| {
-                    if case.totals[total + 1].is_some() {
-                        given[total]
-                    } else {
-                        0
-                    }
-                });
-                keep_least(found, (counts.clone(), given), cost);
+    for cores in 1..=on.node.allocated {
+        if !on.may_give(ranks, cores) {
+            continue;
+        }
+        let min_sockets = on
+            .used(ranks, Level::Socket)
+            .max(cores.div_ceil(counts.cores_per_socket));
+        let min_hwthreads = on.used(ranks, Level::Hwthread).max(cores);
+        for sockets in min_sockets..=cores.min(counts.sockets) {
+            for hwthreads in min_hwthreads..=cores * counts.threads_per_core {
+                let holding = Holding {
+                    ranks: by_part.clone(),
+                    sockets: counted(case.total_sockets, sockets),
+                    cores: counted(case.total_cores, cores),
+                    hwthreads: counted(case.total_hwthreads, hwthreads),
+                    fullest: ranks.len() as u32,
+                };
+                keep_min(found, holding, cost);
             }
         }
     }
 }
 
+/// Records `ranks`, and every valid way to add to them from `choices`.
 fn extend(
     on: &OnNode<'_>,
     choices: &[Rank],
-    most: &[u32],
+    max_ranks: &[u32],
     ranks: &mut Vec<Rank>,
     found: &mut Holdings,
 ) {
     record(on, ranks, found);
     for (position, choice) in choices.iter().enumerate() {
-        if (ranks.iter().filter(|rank| rank.part == choice.part).count() as u32) < most[choice.part]
-        {
-            ranks.push(*choice);
-            if on.upper_limits_hold(ranks) {
-                extend(on, &choices[position..], most, ranks, found);
-            }
-            ranks.pop();
+        if count_of_part(ranks, choice.part) >= max_ranks[choice.part] {
+            continue;
         }
+        ranks.push(*choice);
+        if on.upper_limits_hold(ranks) {
+            extend(on, &choices[position..], max_ranks, ranks, found);
+        }
+        ranks.pop();
     }
 }
 
-fn holdings(case: &Case, node: &Node, crowding: u32, most: &[u32]) -> Holdings {
-    let on = OnNode {
-        case,
-        node,
-        crowding,
-    };
+/// Returns everything that one node can hold.
+fn holdings(on: &OnNode<'_>) -> Holdings {
+    let case = on.case;
     let mut choices = Vec::new();
     for (position, part) in case.parts.iter().enumerate() {
-        // A rank on whole cores stands for itself by their first hwthreads.
-        let units = if case.by_hwthread(part) {
-            node.hwthreads()
-        } else {
-            node.cores()
-        };
-        let masks = (0..1u32 << units).filter(|mask| {
-            mask.count_ones() == part.width || *mask == 0 && case.beyond_cores.is_some()
-        });
-        choices.extend(masks.map(|cpus| Rank {
-            part: position,
-            cpus,
-            gpus: 0,
-        }));
+        // The mask of a rank on whole cores has the first hwthread of each.
+        let units = on.node.places(case.binding_level(part));
+        for cpus in 0..1u32 << units {
+            if cpus.count_ones() == part.width || (cpus == 0 && case.beyond_cores.is_some()) {
+                choices.push(Rank {
+                    part: position,
+                    cpus,
+                    gpus: 0,
+                });
+            }
+        }
     }
+    let max_ranks = case.processes(case.nodes.len() as u32);
     let mut found = Holdings::new();
-    extend(&on, &choices, most, &mut Vec::new(), &mut found);
+    extend(on, &choices, &max_ranks, &mut Vec::new(), &mut found);
     found
 }
 
-/// A rough count of the masks that [`best`] would try on the largest node.
-pub fn effort(case: &Case) -> f64 {
-    let on_node = |node: &Node| {
-        let nodes = case.nodes.len() as u32;
-        let each = case
-            .parts
-            .iter()
-            .zip(case.processes(nodes))
-            .map(|(part, count)| {
-                let (level, share) = OnNode {
-                    case,
-                    node,
-                    crowding: case.crowding(node, nodes),
-                }
-                .unit(part);
-                let units = if level == 3 {
-                    node.hwthreads()
-                } else {
-                    node.cores()
-                };
-                let masks = (0..1u32 << units)
-                    .filter(|mask| mask.count_ones() == part.width)
-                    .count() as f64;
-                let ranks = count.min(units * share / part.width.max(1));
-                (1..=ranks)
-                    .map(|rank| (masks + f64::from(rank * u32::from(share > 1))) / f64::from(rank))
-                    .product::<f64>()
-                    .max(1.0)
-            });
-        each.product::<f64>()
-    };
-    case.nodes.iter().map(on_node).fold(0.0, f64::max)
+fn effort_on_node(case: &Case, node: &Node) -> f64 {
+    let node_count = case.nodes.len() as u32;
+    let on = OnNode::new(case, node, node_count);
+    let mut effort = 1.0;
+    for (part, count) in case.parts.iter().zip(case.processes(node_count)) {
+        let unit = on.unit(part);
+        let units = node.places(unit.level);
+        let masks = (0..1u32 << units)
+            .filter(|mask| mask.count_ones() == part.width)
+            .count() as f64;
+        let ranks = count.min(units * unit.share / part.width.max(1));
+        let mut combinations = 1.0_f64;
+        for rank in 1..=ranks {
+            let repeats = if unit.share > 1 { rank } else { 0 };
+            combinations *= (masks + f64::from(repeats)) / f64::from(rank);
+        }
+        effort *= combinations.max(1.0);
+    }
+    effort
 }
 
-pub fn best(case: &Case) -> Option<Merits> {
-    let most = case.processes(case.nodes.len() as u32);
-    let mut known: HashMap<(Node, u32), Holdings> = HashMap::new();
-    let mut best: Option<Merits> = None;
-    for subset in 1..1u32 << case.nodes.len() {
-        let nodes: Vec<&Node> = crate::rules::bits(subset)
-            .map(|position| &case.nodes[position as usize])
-            .collect();
-        let (count, is_mixed) = (
-            subset.count_ones(),
-            nodes.iter().any(|node| node.kind() != nodes[0].kind()),
-        );
-        let is_within = |total: usize, given: u32| {
-            case.totals[total].is_none_or(|(min, max)| (min..=max).contains(&given))
-        };
-        if !is_within(0, count) || is_mixed && case.mixed_nodes == "forbid" {
-            continue;
-        }
-        let wanted = case.processes(count);
-        let may_be_empty = count > wanted.iter().sum();
-        let mut sums = HashMap::from([(((vec![0; wanted.len()], [0; 3]), 0), [0; 5])]);
-        for node in nodes {
-            let crowding = case.crowding(node, count);
-            let own = known
-                .entry((*node, crowding))
-                .or_insert_with(|| holdings(case, node, crowding, &most));
-            let mut next = HashMap::new();
-            for (((ranks, given), fullest), cost) in &sums {
-                for ((more, also), extra) in own
-                    .iter()
-                    .filter(|(holding, _)| may_be_empty || holding.0.iter().any(|n| *n > 0))
-                {
-                    let ranks: Vec<u32> = ranks.iter().zip(more).map(|(a, b)| a + b).collect();
-                    let given: [u32; 3] = std::array::from_fn(|total| given[total] + also[total]);
-                    let is_over = (0..3).any(|total| {
-                        case.totals[total + 1].is_some_and(|(_, max)| given[total] > max)
-                    });
-                    if !is_over
-                        && ranks
-                            .iter()
-                            .zip(&wanted)
-                            .all(|(held, wanted)| held <= wanted)
-                    {
-                        let key = ((ranks, given), more.iter().sum::<u32>().max(*fullest));
-                        keep_least(
-                            &mut next,
-                            key,
-                            std::array::from_fn(|field| cost[field] + extra[field]),
-                        );
-                    }
+/// Returns a rough count of the masks that [`best`] would try on the largest node.
+pub fn effort(case: &Case) -> f64 {
+    case.nodes
+        .iter()
+        .map(|node| effort_on_node(case, node))
+        .fold(0.0, f64::max)
+}
+
+/// What each node can hold under each crowding that has been asked about.
+type Cache = HashMap<(Node, u32), Holdings>;
+
+/// Returns the best merits of a plan that uses exactly these nodes.
+fn best_on(case: &Case, nodes: &[&Node], cache: &mut Cache) -> Option<Merits> {
+    let node_count = nodes.len() as u32;
+    let is_mixed = are_mixed(nodes);
+    if !meets(case.total_nodes, node_count) || (is_mixed && case.mixed_nodes == "forbid") {
+        return None;
+    }
+    let wanted = case.processes(node_count);
+    let may_be_empty = node_count > wanted.iter().sum();
+    let nothing = Holding {
+        ranks: vec![0; wanted.len()],
+        ..Holding::default()
+    };
+    let mut sums = Holdings::from([(nothing, Cost::default())]);
+    for node in nodes {
+        let on = OnNode::new(case, node, node_count);
+        let of_node = cache
+            .entry((**node, on.crowding))
+            .or_insert_with(|| holdings(&on));
+        let mut next = Holdings::new();
+        for (so_far, cost) in &sums {
+            for (holding, extra_cost) in of_node.iter() {
+                if holding.fullest == 0 && !may_be_empty {
+                    continue;
+                }
+                let sum = so_far.plus(holding);
+                if !sum.exceeds(case, &wanted) {
+                    keep_min(&mut next, sum, *cost + *extra_cost);
                 }
             }
-            sums = next;
         }
-        let whole = sums.iter().filter(|(((ranks, given), _), _)| {
-            *ranks == wanted && (0..3).all(|total| is_within(total + 1, given[total]))
-        });
-        let merits = whole.map(|((_, fullest), cost)| {
-            (
-                is_mixed && case.mixed_nodes == "avoid",
-                count,
-                *cost,
-                *fullest,
-            )
-        });
-        best = merits.chain(best).min();
+        sums = next;
     }
-    best
+    let mut candidates = Vec::new();
+    for (sum, cost) in sums {
+        if sum.is_whole_job(case, &wanted) {
+            candidates.push(Merits {
+                mixes_unwillingly: is_mixed && case.mixed_nodes == "avoid",
+                nodes: node_count,
+                cost,
+                fullest: sum.fullest,
+            });
+        }
+    }
+    candidates.into_iter().min()
+}
+
+/// Returns the merits of the best plan, or `None` if there is no valid plan.
+pub fn best(case: &Case) -> Option<Merits> {
+    let mut cache = Cache::new();
+    let mut candidates = Vec::new();
+    for subset in 1..1u32 << case.nodes.len() {
+        let nodes: Vec<&Node> = bits(subset)
+            .map(|position| &case.nodes[position as usize])
+            .collect();
+        candidates.extend(best_on(case, &nodes, &mut cache));
+    }
+    candidates.into_iter().min()
 }
