@@ -5,8 +5,8 @@
 //! Where GPUs are shared, pairs of ranks then swap GPUs for as long as that brings them nearer.
 
 use super::cost::{Cost, GPUS_NOT_NEAR, GPUS_OFF_SOCKET};
-use super::layout::{ATTACHED, Layout, OTHER_SOCKET, SAME_SOCKET};
 use super::rules::Rules;
+use crate::topology::layout::{ATTACHED, Layout, OTHER_SOCKET, SAME_SOCKET};
 
 /// The local search is skipped when the ranks hold more GPUs than this between them.
 const MAX_EXCHANGED: usize = 256;
@@ -15,6 +15,7 @@ const MAX_EXCHANGED: usize = 256;
 pub struct GpuRequest {
     /// The cells that the rank touches, which are none if it floats.
     pub cells: Vec<usize>,
+    /// How many GPUs the rank needs.
     pub gpus: u32,
 }
 
@@ -41,6 +42,7 @@ impl GpuRequest {
 pub struct GpuAssignment {
     /// For each request, the positions of its GPUs in the topology.
     pub by_rank: Vec<Vec<usize>>,
+    /// The cost of the GPUs that are far from their ranks.
     pub cost: Cost,
 }
 

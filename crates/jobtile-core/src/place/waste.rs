@@ -3,8 +3,8 @@
 //! For each kind of waste that the plan has, a few likely changes are solved again. The first whose
 //! plan has none of that waste becomes a hint.
 
+use super::eligible::Site;
 use super::fixes::Fix;
-use super::offer::Site;
 use super::plan::{NodeRun, Plan};
 use super::rules::Class;
 use super::solve::{Outcome, place};
@@ -137,7 +137,7 @@ impl Waste {
             let Some(geometry) = fix.geometry(&trial.draft) else {
                 continue;
             };
-            let outcome = trial.with_offer(&geometry, |offer| place(&geometry, offer));
+            let outcome = trial.with_eligible(&geometry, |eligible| place(&geometry, eligible));
             if let Outcome::Placed(changed) = outcome
                 && self.amount_in(&changed) == 0
             {

@@ -8,16 +8,17 @@ use std::cmp::Reverse;
 use super::Share;
 use crate::idset::IdSet;
 use crate::place::cost::SOCKET;
-use crate::place::layout::Layout;
 use crate::place::pack::{Batch, Packing};
 use crate::place::pool::{CpuCount, Hwthread, Pool};
 use crate::topology::Topology;
+use crate::topology::layout::Layout;
 
 /// A bound rank before it has a number.
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct BoundRank {
     /// Here a hwthread's core is a position in the topology.
     hwthreads: Vec<Hwthread>,
+    /// The cells that the rank touches.
     pub cells: Vec<usize>,
 }
 

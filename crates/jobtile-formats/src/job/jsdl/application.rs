@@ -251,21 +251,21 @@ impl<'a> Reader<'a> {
         let arguments = self.elements_named("Argument");
         let mut words = Vec::new();
         for element in &arguments {
-            words.push(Self::item(element, self.path(element)));
+            words.push(element.item(self.path(element)));
         }
         for element in &executables {
             let program = self.path(element);
             if element.value().contains(char::is_whitespace) {
-                let cause =
+                let message =
                     "all of <Executable> is the program's name, spaces too, and no shell reads it"
                         .into();
                 self.warn(
                     element,
-                    cause,
+                    message,
                     "give each argument an <Argument> of its own",
                 );
             }
-            let mut command = vec![Self::item(element, program)];
+            let mut command = vec![element.item(program)];
             command.extend_from_slice(&words);
             self.set(element, "command", command);
         }

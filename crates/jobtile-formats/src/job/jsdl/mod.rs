@@ -9,12 +9,8 @@ mod schema;
 mod staging;
 mod sweep;
 mod sweep_fill;
-mod tag;
 mod tree;
 pub mod write;
-mod write_application;
-mod write_resources;
-mod write_sweep;
 mod xpath;
 
 use std::collections::HashSet;
@@ -56,11 +52,8 @@ fn collect_definitions(
     }
     if definitions.len() == definitions_before {
         wrapping.truncate(remarks_before);
-        wrapping.push(Reader::requirement(
-            &element,
-            Support::Unknown,
-            "an extension outside <JobDefinition>",
-        ));
+        wrapping
+            .push(element.requirement(Support::Unknown, "an extension outside <JobDefinition>"));
     }
 }
 
@@ -99,11 +92,15 @@ impl Document {
                 .hint(format!("a JSDL job is a <JobDefinition> in {core}")));
         }
         if found[0].id != bare_root.id {
-            let cause = format!(
+            let message = format!(
                 "the root is <{name}>, with {} inside",
                 jobtile_core::words::count(found.len() as u64, "JobDefinition")
             );
-            liberties.take(&bare_root, cause, "a JSDL document is one <JobDefinition>");
+            liberties.take(
+                &bare_root,
+                message,
+                "a JSDL document is one <JobDefinition>",
+            );
         }
         let mut definitions = Vec::new();
         for mut definition in found {

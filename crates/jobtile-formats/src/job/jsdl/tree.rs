@@ -5,21 +5,32 @@ use std::sync::Arc;
 
 use jobtile_core::diagnostic::{Source, Span};
 use jobtile_core::job::{Piece, Template};
+use jobtile_core::job::{Requirement, Support};
+use jobtile_core::value::Item;
 use roxmltree::{Node, NodeId};
 
 use crate::syntax::xml;
 
-/// This is the XML namespace of an element. `Foreign` stands for any that jobtile does not know.
+/// The XML namespace of an element. `Foreign` stands for any that jobtile does not know.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Space {
+    /// JSDL 1.0 itself.
     Core,
+    /// The POSIX application.
     Posix,
+    /// The HPC Profile application.
     Hpc,
+    /// The SPMD application.
     Spmd,
+    /// The parameter sweep extension.
     Sweep,
+    /// The functions of a sweep, such as `LoopInteger`.
     Functions,
+    /// The sweep over tokens in files.
     FileSweep,
+    /// The extension that holds jobtile's own keys.
     Jobtile,
+    /// Any namespace that jobtile does not know.
     Foreign,
 }
 
@@ -101,28 +112,49 @@ impl Space {
 /// An attribute of an element is qualified if its name has a namespace.
 #[derive(Clone, Debug)]
 pub struct Attribute {
+    /// The name, without its prefix.
     pub name: String,
+    /// Whether the name has a namespace.
     pub is_qualified: bool,
+    /// The value, with its entities resolved.
     pub value: String,
 }
 
 /// An element owns its text and its children. `id` is its node in the parsed document.
 #[derive(Clone, Debug)]
 pub struct Element {
+    /// The element's node in the parsed document.
     pub id: NodeId,
+    /// Which of the known namespaces the element is in.
     pub space: Space,
+    /// The namespace as it was written, which is empty if there is none.
     pub uri: Arc<str>,
+    /// The name, without its prefix.
     pub name: String,
+    /// The attributes, in the document's order.
     pub attributes: Vec<Attribute>,
+    /// The text that stands directly in the element.
     pub text: String,
-    /// These are the parts of the text that a sweep fills, in rising order, each with its
+    /// The parts of the text that a sweep fills, in rising order, each with its
     /// placeholder.
     pub holes: Vec<(Range<usize>, String)>,
+    /// The elements inside it, in the document's order.
     pub children: Vec<Element>,
+    /// Where the element is written.
     pub span: Span,
 }
 
 impl Element {
+    /// Makes a requirement that points at this element.
+    pub fn requirement(&self, support: Support, note: impl Into<String>) -> Requirement {
+        Requirement::new(&self.name, support, note, Some(self.span.clone()))
+    }
+
+    /// Gives a value the span of this element.
+    pub fn item(&self, value: impl Into<Item>) -> Item {
+        Item::at(value, self.span.clone())
+    }
+
     /// Copies a parsed element, with everything below it.
     pub fn of(source: &Arc<Source>, node: Node<'_, '_>) -> Self {
         let uri = node.tag_name().namespace().unwrap_or_default();

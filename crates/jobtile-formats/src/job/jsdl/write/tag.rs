@@ -4,15 +4,18 @@ use jobtile_core::fields;
 use jobtile_core::job::Template;
 use quick_xml::events::{BytesDecl, BytesText, Event};
 
-use super::tree::Space;
+use crate::job::jsdl::tree::Space;
 
 /// A tag is an element that is to be written. Its text is left out if it has children.
 #[derive(Clone, Default)]
 pub struct Tag {
     /// The name includes the namespace's prefix.
     pub name: String,
+    /// The name and value of each attribute.
     pub attributes: Vec<(String, String)>,
+    /// The content of an element that has no children.
     pub text: Template,
+    /// The elements inside it.
     pub children: Vec<Tag>,
 }
 

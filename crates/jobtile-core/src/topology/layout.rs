@@ -6,8 +6,16 @@
 
 use std::cmp::Reverse;
 
-use super::cost::{Cost, LEVELS, SOCKET};
-use crate::topology::{Core, Gpu, Topology};
+use super::{Core, Gpu, Topology};
+
+/// The levels of the hardware at which cores are grouped into domains, the widest first.
+pub const LEVELS: [usize; 3] = [SOCKET, NUMA, L3];
+/// The level of sockets.
+pub const SOCKET: usize = 0;
+/// The level of NUMA domains.
+pub const NUMA: usize = 1;
+/// The level of L3 caches.
+pub const L3: usize = 2;
 
 /// The distance from a GPU to a cell that it is attached to.
 pub const ATTACHED: u8 = 0;
@@ -38,16 +46,19 @@ impl Cell {
 /// an earlier one.
 #[derive(Clone, Debug)]
 pub struct Home {
+    /// The positions of the cells in the layout.
     pub cells: Vec<usize>,
-    /// Homes are numbered into tiers by rising cost, with single cells first.
+    /// Homes are numbered into tiers by what they straddle, the narrowest first. Single cells
+    /// come before all others.
     pub tier: usize,
-    /// The cost of a rank that touches all the cells.
-    pub cost: Cost,
+    /// For each of the [`LEVELS`], whether the cells lie in more than one domain.
+    pub straddles: [bool; 3],
 }
 
 /// A node, reduced to what packing needs.
 #[derive(Clone, Debug)]
 pub struct Layout {
+    /// The cells, in the order of their first cores.
     pub cells: Vec<Cell>,
     /// For each of the [`LEVELS`], the cells of each domain.
     pub domains: [Vec<Vec<usize>>; 3],
@@ -148,15 +159,15 @@ impl Layout {
         &self.domains[SOCKET]
     }
 
-    /// Returns the cost of one rank that touches these cells.
-    pub fn straddling(&self, cells: impl Iterator<Item = usize> + Clone) -> Cost {
-        let mut cost = Cost::ZERO;
+    /// Returns, for each of the [`LEVELS`], whether these cells lie in more than one domain.
+    pub fn straddles(&self, cells: impl Iterator<Item = usize> + Clone) -> [bool; 3] {
+        let mut straddles = [false; 3];
         for level in LEVELS {
             let mut domains = cells.clone().map(|cell| self.cells[cell].domain[level]);
             let first = domains.next();
-            cost.0[level] = domains.any(|domain| Some(domain) != first).into();
+            straddles[level] = domains.any(|domain| Some(domain) != first);
         }
-        cost
+        straddles
     }
 
     fn find_homes(&self) -> Vec<Home> {
@@ -182,7 +193,7 @@ impl Layout {
 
         let mut ranked = Vec::new();
         for cells in sets {
-            let tier_key = (self.straddling(cells.iter().copied()), cells.len() > 1);
+            let tier_key = (self.straddles(cells.iter().copied()), cells.len() > 1);
             ranked.push((tier_key, cells));
         }
         ranked.sort();
@@ -190,11 +201,11 @@ impl Layout {
 
         let mut homes = Vec::new();
         for (tier, members) in ranked.chunk_by(|(a, _), (b, _)| a == b).enumerate() {
-            for ((cost, _), cells) in members {
+            for ((straddles, _), cells) in members {
                 homes.push(Home {
                     cells: cells.clone(),
                     tier,
-                    cost: *cost,
+                    straddles: *straddles,
                 });
             }
         }
@@ -206,7 +217,7 @@ impl Layout {
         cells.iter().map(|cell| self.cells[*cell].size()).sum()
     }
 
-    /// Returns the most cores that lie in `count` sockets.
+    /// Returns the maximum number of cores that lie in `count` sockets.
     pub fn cores_in_sockets(&self, count: u32) -> u32 {
         let mut sizes: Vec<u32> = self
             .sockets()
@@ -217,7 +228,7 @@ impl Layout {
         sizes.iter().rev().take(count as usize).sum()
     }
 
-    /// Returns the most hwthreads that `count` cores have.
+    /// Returns the maximum number of hwthreads that `count` cores have.
     pub fn hwthreads_in_cores(&self, mut count: u32) -> u32 {
         let mut cells: Vec<&Cell> = self.cells.iter().collect();
         cells.sort_by_key(|cell| Reverse(cell.threads));
@@ -230,7 +241,7 @@ impl Layout {
         hwthreads
     }
 
-    /// Returns the most hwthreads that any core has.
+    /// Returns the maximum number of hwthreads that any core has.
     pub fn max_threads(&self) -> u32 {
         self.cells
             .iter()
