@@ -1,4 +1,4 @@
-//! Errors and messages, as callers see them.
+//! The error type that callers see, and the helpers that turn the system's errors into it.
 
 use std::fmt;
 
@@ -6,6 +6,7 @@ use jobtile_core::diagnostic::{Cause, Diagnostic, Diagnostics, Span};
 
 use crate::message::Messages;
 
+/// The result of anything that can fail with an [`Error`].
 pub type Result<T> = std::result::Result<T, Error>;
 
 /// Which side is at fault.
@@ -61,7 +62,7 @@ impl Error {
         }
     }
 
-    /// The first message's own sentence.
+    /// The text of the first of the most severe messages, without its notes and hints.
     #[doc(hidden)]
     pub fn summary(&self) -> String {
         let first = self
@@ -121,29 +122,26 @@ impl From<Diagnostics> for Error {
     }
 }
 
+/// Turns an I/O error into an [`Error`] that says what could not be done.
 pub trait Context<T> {
-    /// `action` completes "cannot ...".
+    /// The message is "cannot ACTION: CAUSE".
     fn context(self, action: impl FnOnce() -> String) -> Result<T>;
 }
 
 impl<T, E: Into<std::io::Error>> Context<T> for std::result::Result<T, E> {
     fn context(self, action: impl FnOnce() -> String) -> Result<T> {
         self.map_err(|error| {
-            Error::system(Diagnostic::error(format!(
-                "cannot {}: {}",
-                action(),
-                cause(&error.into())
-            )))
+            let message = format!("cannot {}: {}", action(), cause(&error.into()));
+            Error::system(Diagnostic::error(message))
         })
     }
 }
 
 /// The system's words for an error, without its number.
 pub fn cause(error: &std::io::Error) -> String {
-    error
-        .to_string()
-        .split(" (os error")
-        .next()
-        .unwrap_or_default()
-        .to_owned()
+    let text = error.to_string();
+    match text.split_once(" (os error") {
+        Some((words, _)) => words.to_owned(),
+        None => text,
+    }
 }

@@ -29,7 +29,7 @@ pub enum Severity {
     Progress,
 }
 
-/// A place, a cause and a cure.
+/// One error, warning, piece of advice or report of progress, with its place in the user's file.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Message {
@@ -39,15 +39,15 @@ pub struct Message {
     pub text: String,
     /// The file that it is about.
     pub file: Option<String>,
-    /// In that file, from 1.
+    /// The line in that file, counted from 1.
     pub line: Option<usize>,
-    /// In characters, from 1.
+    /// The column in that line, in characters and counted from 1.
     pub column: Option<usize>,
     /// The lint rule that found it.
     pub rule: Option<String>,
     /// Further facts.
     pub notes: Vec<String>,
-    /// The cures.
+    /// What the user can do about it.
     pub hints: Vec<String>,
     /// For progress whose end is known: the part that is done.
     pub percent: Option<u8>,
@@ -55,25 +55,23 @@ pub struct Message {
 
 impl Message {
     #[doc(hidden)]
-    pub fn of(one: &Diagnostic) -> Self {
-        let (place, all) = (one.spans.first(), |texts: &[String]| {
-            texts.iter().map(|text| masked(text)).collect()
-        });
+    pub fn of(source: &Diagnostic) -> Self {
+        let place = source.spans.first();
         Self {
-            severity: match one.severity {
+            severity: match source.severity {
                 diagnostic::Severity::Error => Severity::Error,
                 diagnostic::Severity::Warning => Severity::Warning,
                 diagnostic::Severity::Advice => Severity::Advice,
                 diagnostic::Severity::Progress => Severity::Progress,
             },
-            text: masked(&one.message),
+            text: masked(&source.message),
             file: place.map(|span| span.source.name.clone()),
             line: place.map(|span| span.line()),
             column: place.map(|span| span.column()),
-            rule: one.rule.map(String::from),
-            notes: all(&one.notes),
-            hints: all(&one.hints),
-            percent: one.percent,
+            rule: source.rule.map(String::from),
+            notes: source.notes.iter().map(|note| masked(note)).collect(),
+            hints: source.hints.iter().map(|hint| masked(hint)).collect(),
+            percent: source.percent,
         }
     }
 }
@@ -84,7 +82,7 @@ impl Messages {
         self.0.iter().map(Message::of)
     }
 
-    /// As they display, with or without terminal colours.
+    /// The messages as they display, with or without terminal colours.
     pub fn render(&self, colour: bool) -> String {
         diagnostics::render(&self.0, colour)
     }
@@ -96,6 +94,7 @@ impl fmt::Display for Messages {
     }
 }
 
+/// Hands diagnostics to a receiver in one call, unless there are none.
 pub fn emit(tell: Tell<'_>, diagnostics: impl IntoIterator<Item = Diagnostic>) {
     let messages = Messages(diagnostics.into_iter().collect());
     if !messages.0.is_empty() {

@@ -4,6 +4,7 @@ use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::job::{Key, KeyPath, Requirement, Support};
 use jobtile_core::place::{self, Outcome, Site};
 use jobtile_schedulers::command::World;
+use jobtile_schedulers::support::with_elements;
 
 use super::ResolvedJob;
 use crate::error::{Error, ErrorKind, Result};
@@ -74,18 +75,18 @@ impl ResolvedJob {
         Some(in_conflict.unwrap_or(first_waived))
     }
 
-    /// `limits` waives `limits.pipe_size` too.
+    /// Whether the user has waived this key. Waiving a table such as `limits` waives `limits.pipe_size` too.
     pub fn waives(&self, key: &str) -> bool {
-        let outer = key
-            .split('.')
-            .next()
-            .filter(|outer| *outer != Key::Component.name())
-            .unwrap_or(key);
+        let table = match key.split_once('.') {
+            Some((table, _)) if table != Key::Component.name() => table,
+            _ => key,
+        };
         self.waived
             .iter()
-            .any(|name| name.eq_ignore_ascii_case(key) || name.eq_ignore_ascii_case(outer))
+            .any(|name| name.eq_ignore_ascii_case(key) || name.eq_ignore_ascii_case(table))
     }
 
+    /// Whether the user has waived the requirement, by its own name or by that of the key that it sets.
     pub fn is_waived(&self, requirement: &Requirement) -> bool {
         self.waives(&requirement.key)
             || requirement
@@ -96,69 +97,59 @@ impl ResolvedJob {
 
     /// The `user` and the `group` that the job names, if they are not this process's, each with the cause.
     pub fn foreign_identities(&self) -> Vec<(Key, String)> {
-        let named = [
-            (Key::User, &self.model.user, "-u"),
-            (Key::Group, &self.model.group, "-g"),
-        ];
-        let each = named.into_iter().filter_map(|(key, wanted, option)| {
-            // A static binary has no name service.
-            let own = |words: &[&str]| {
-                System
-                    .ask(words)
-                    .map(|reply| reply.stdout.trim().to_owned())
-                    .unwrap_or_default()
-            };
-            let (wanted, name) = (wanted.as_ref()?.trim(), own(&["id", option, "-n"]));
-            let cause = format!(
-                "the job would run as the {} {name}, not {wanted}; jobtile changes no identity",
-                key.name()
-            );
-            (wanted != name && wanted != own(&["id", option])).then_some((key, cause))
-        });
-        each.collect()
+        let mut foreign = Vec::new();
+        if let Some(user) = &self.model.user {
+            foreign.extend(identity_mismatch(Key::User, user.trim(), "-u"));
+        }
+        if let Some(group) = &self.model.group {
+            foreign.extend(identity_mismatch(Key::Group, group.trim(), "-g"));
+        }
+        foreign
     }
 
     /// The rows of the job's keys, with what only this machine knows and with the document's elements.
     pub fn requirements(&self, mut rows: Vec<Requirement>) -> Vec<Requirement> {
-        for (key, cause) in if self.cluster.ssh.is_none() {
-            self.foreign_identities()
-        } else {
-            Vec::new()
-        } {
-            rows.iter_mut()
-                .filter(|row| row.key == key.name())
-                .for_each(|row| (row.status, row.note) = (Support::Refused, cause.clone()));
+        // Through ssh, the job runs under the remote side's identity.
+        if self.cluster.ssh.is_none() {
+            for (key, cause) in self.foreign_identities() {
+                for row in rows.iter_mut().filter(|row| row.key == key.name()) {
+                    row.status = Support::Refused;
+                    row.note = cause.clone();
+                }
+            }
         }
-        jobtile_schedulers::support::with_elements(&self.model.draft, rows)
+        with_elements(&self.model.draft, rows)
     }
 
     /// Fails if a requirement is refused and not waived; warns of those that will be ignored.
     pub fn insist(&self, requirements: &[Requirement], tell: Tell<'_>) -> Result<()> {
-        let with = |status| {
-            requirements
-                .iter()
-                .filter(move |one| one.status == status && !one.is_detail && !self.is_waived(one))
-        };
-        let errors: Vec<Diagnostic> = with(Support::Refused)
-            .map(|one| {
-                let error = Diagnostic::error(format!("`{}` is refused: {}", one.key, one.note))
-                    .at(one.span.clone());
-                error.hint(format!("to run without it, add --waive {}", one.key))
-            })
-            .collect();
+        let mut errors = Vec::new();
+        let mut warnings = Vec::new();
+        for requirement in requirements {
+            if requirement.is_detail || self.is_waived(requirement) {
+                continue;
+            }
+            let Requirement {
+                key, note, span, ..
+            } = requirement;
+            if requirement.status == Support::Refused {
+                let error = Diagnostic::error(format!("`{key}` is refused: {note}"))
+                    .at(span.clone())
+                    .hint(format!("to run without it, add --waive {key}"));
+                errors.push(error);
+            } else if requirement.status == Support::Unknown {
+                let warning = Diagnostic::warning(format!("`{key}` is ignored: {note}"));
+                warnings.push(warning.at(span.clone()));
+            }
+        }
         if !errors.is_empty() {
             return Err(Error::new(ErrorKind::Refused, errors));
         }
-        emit(
-            tell,
-            with(Support::Unknown).map(|one| {
-                Diagnostic::warning(format!("`{}` is ignored: {}", one.key, one.note))
-                    .at(one.span.clone())
-            }),
-        );
+        emit(tell, warnings);
         Ok(())
     }
 
+    /// Fails if the job has no program to run.
     pub fn require_runnable(&self) -> Result<()> {
         let kind = if self.model.missing_application.is_some() {
             ErrorKind::Refused
@@ -170,9 +161,34 @@ impl ResolvedJob {
             .map_err(|error| Error::new(kind, vec![error]))
     }
 
+    /// Fails if running the job would destroy one of its files.
     pub fn refuse_clobbers(&self) -> Result<()> {
-        Some(self.model.clobbers())
-            .filter(|errors| !errors.is_empty())
-            .map_or(Ok(()), |errors| Err(Error::new(ErrorKind::Refused, errors)))
+        let errors = self.model.clobbers();
+        if !errors.is_empty() {
+            return Err(Error::new(ErrorKind::Refused, errors));
+        }
+        Ok(())
+    }
+}
+
+/// Compares the user or the group that a job names with this process's, by name and then by number. `option` selects
+/// which of the two `id` prints.
+fn identity_mismatch(key: Key, wanted: &str, option: &str) -> Option<(Key, String)> {
+    let name = ask_id(&["id", option, "-n"]);
+    if wanted == name || wanted == ask_id(&["id", option]) {
+        return None;
+    }
+    let cause = format!(
+        "the job would run as the {} {name}, not {wanted}; jobtile changes no identity",
+        key.name()
+    );
+    Some((key, cause))
+}
+
+/// A static binary has no name service, so it asks the `id` command.
+fn ask_id(words: &[&str]) -> String {
+    match System.ask(words) {
+        Ok(reply) => reply.stdout.trim().to_owned(),
+        Err(_) => String::new(),
     }
 }

@@ -1,6 +1,7 @@
-//! Short names that are made from a content, or by chance.
+//! Short names that are made from a content, or at random.
 
 use std::hash::{BuildHasher, RandomState};
+use std::time::SystemTime;
 
 use sha2::{Digest, Sha256};
 
@@ -12,8 +13,10 @@ pub fn short_hash(bytes: &[u8]) -> String {
         .collect()
 }
 
-/// 16 hexadecimal digits that no other call gives.
+/// Returns 16 hexadecimal digits that no other call gives, on this host or another.
 pub fn token() -> String {
-    let moment = (std::time::SystemTime::now(), std::process::id());
+    // `RandomState` takes its keys from the kernel, so hosts differ. A forked child inherits the keys, so the time
+    // and the process id are hashed. `fastrand` gives neither guarantee.
+    let moment = (SystemTime::now(), std::process::id());
     format!("{:016x}", RandomState::new().hash_one(moment))
 }

@@ -1,4 +1,6 @@
-//! The system calls that have no safe wrapper wide enough. All the crate's `unsafe` is here and in `signals`.
+//! The system calls that have no safe wrapper wide enough.
+//!
+//! All of the crate's `unsafe` is here and in `signals`.
 #![allow(unsafe_code)]
 
 use std::ffi::c_ulong;
@@ -24,12 +26,18 @@ fn checked(result: libc::c_long) -> io::Result<libc::c_long> {
 
 fn mask_of(ids: &IdSet) -> Vec<c_ulong> {
     let mut mask = vec![0; (ids.iter().max().unwrap_or(0) / BITS) as usize + 1];
-    ids.iter()
-        .for_each(|id| mask[(id / BITS) as usize] |= 1 << (id % BITS));
+    for id in ids.iter() {
+        mask[(id / BITS) as usize] |= 1 << (id % BITS);
+    }
     mask
 }
 
-/// `cpu_set_t` holds only 1,024 CPUs, so the buffer grows until the kernel's mask fits.
+fn is_set(mask: &[c_ulong], id: u32) -> bool {
+    mask[(id / BITS) as usize] >> (id % BITS) & 1 == 1
+}
+
+/// The CPUs that this thread may run on. `cpu_set_t` holds only 1,024 CPUs, so the buffer grows until the kernel's
+/// mask fits.
 pub fn affinity() -> io::Result<IdSet> {
     let mut mask: Vec<c_ulong> = vec![0; 1024 / BITS as usize];
     loop {
@@ -42,37 +50,36 @@ pub fn affinity() -> io::Result<IdSet> {
                 mask.as_mut_ptr(),
             )
         };
-        let ids = mask.len() as u32 * BITS;
-        match checked(result) {
-            Ok(_) => {
-                return Ok((0..ids)
-                    .filter(|id| mask[(id / BITS) as usize] >> (id % BITS) & 1 == 1)
-                    .collect());
-            }
-            Err(error) if error.raw_os_error() == Some(libc::EINVAL) && ids <= MAX_ID => {
-                mask.resize(mask.len() * 2, 0)
-            }
-            Err(error) => return Err(error),
+        let capacity = mask.len() as u32 * BITS;
+        let Err(error) = checked(result) else {
+            return Ok((0..capacity).filter(|id| is_set(&mask, *id)).collect());
+        };
+        let is_too_small = error.raw_os_error() == Some(libc::EINVAL);
+        if !is_too_small || capacity > MAX_ID {
+            return Err(error);
         }
+        mask.resize(mask.len() * 2, 0);
     }
 }
 
-/// The kernel drops, without a word, any CPU that it will not give, so the caller must read the mask back.
+/// Binds this thread to CPUs. The kernel silently drops any CPU that it will not give, so the caller must read the
+/// mask back.
 pub fn set_affinity(cpus: &IdSet) -> io::Result<()> {
     let mask = mask_of(cpus);
     // SAFETY: the kernel reads at most the given size from the buffer.
-    checked(unsafe {
+    let result = unsafe {
         libc::syscall(
             libc::SYS_sched_setaffinity,
             0,
             size_of_val(&mask[..]),
             mask.as_ptr(),
         )
-    })
-    .map(drop)
+    };
+    checked(result)?;
+    Ok(())
 }
 
-/// The policy passes to every process that this one starts.
+/// Sets which NUMA domains this process takes memory from. The policy passes to every process that it starts.
 pub fn set_memory_policy(policy: MemoryPolicy, domains: &IdSet) -> io::Result<()> {
     let mode = match policy {
         MemoryPolicy::Inherit => return Ok(()),
@@ -82,15 +89,16 @@ pub fn set_memory_policy(policy: MemoryPolicy, domains: &IdSet) -> io::Result<()
     };
     let mask = mask_of(domains);
     // SAFETY: the kernel reads one bit fewer than it is told of, which is all of the buffer.
-    checked(unsafe {
+    let result = unsafe {
         libc::syscall(
             libc::SYS_set_mempolicy,
             mode,
             mask.as_ptr(),
             mask.len() * BITS as usize + 1,
         )
-    })
-    .map(drop)
+    };
+    checked(result)?;
+    Ok(())
 }
 
 /// Asks about, or takes, a lock on some bytes that belongs to the open file rather than to the process.
@@ -109,24 +117,29 @@ fn byte_lock(
         l_pid: 0,
     };
     // SAFETY: the descriptor is open, and `lock` outlives the call.
-    checked(unsafe { libc::fcntl(file.as_raw_fd(), command, &raw mut lock) }.into()).map(|_| lock)
+    let result = unsafe { libc::fcntl(file.as_raw_fd(), command, &raw mut lock) };
+    checked(result.into())?;
+    Ok(lock)
 }
 
+/// Takes a shared lock on one byte, which lasts until the file is closed.
 pub fn share_byte(file: &File, position: i64) -> io::Result<()> {
     byte_lock(file, libc::F_OFD_SETLK, libc::F_RDLCK, position, 1).map(drop)
 }
 
+/// Whether another open file holds a lock on any of these bytes.
 pub fn is_locked_elsewhere(file: &File, start: i64, length: i64) -> io::Result<bool> {
-    byte_lock(file, libc::F_OFD_GETLK, libc::F_WRLCK, start, length)
-        .map(|lock| i32::from(lock.l_type) != libc::F_UNLCK)
+    let lock = byte_lock(file, libc::F_OFD_GETLK, libc::F_WRLCK, start, length)?;
+    Ok(i32::from(lock.l_type) != libc::F_UNLCK)
 }
 
 /// The command starts with these limits, and this process keeps its own.
 pub fn limit(command: &mut Command, limits: Vec<(Resource, Rlimit)>) {
     let impose = move || {
-        limits
-            .iter()
-            .try_for_each(|(resource, limit)| Ok(setrlimit(*resource, *limit)?))
+        for &(resource, limit) in &limits {
+            setrlimit(resource, limit)?;
+        }
+        Ok(())
     };
     // SAFETY: the closure allocates nothing and takes no lock.
     unsafe { command.pre_exec(impose) };

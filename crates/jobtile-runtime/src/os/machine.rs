@@ -14,9 +14,9 @@ use super::kernel;
 use super::world::System;
 use crate::error::{Context, Error, Result};
 
-struct Live;
+struct RealFiles;
 
-impl Files for Live {
+impl Files for RealFiles {
     fn read(&self, path: &str) -> Option<String> {
         fs::read_to_string(path).ok()
     }
@@ -30,6 +30,7 @@ impl Files for Live {
     }
 }
 
+/// This machine's name, or `localhost` if the name is empty or holds characters that a host's name cannot.
 pub fn hostname() -> String {
     let name = rustix::system::uname()
         .nodename()
@@ -42,17 +43,21 @@ pub fn hostname() -> String {
     if is_legal { name } else { "localhost".into() }
 }
 
+/// The CPUs that this process may run on.
 pub fn inherited_cpus() -> Result<IdSet> {
     kernel::affinity().context(|| "read this process's CPU mask".into())
 }
 
-/// The whole machine, whatever this process may use of it.
+/// The hardware of the whole machine, whatever this process may use of it.
 pub fn hardware(with_gpus: bool) -> Result<Hardware> {
-    let online = Live
+    let online = RealFiles
         .read("/sys/devices/system/cpu/online")
         .and_then(|text| text.parse().ok());
-    let mut hardware = sysfs::read(&Live, &online.map_or_else(inherited_cpus, Ok)?, false)
-        .map_err(Error::system)?;
+    let cpus = match online {
+        Some(cpus) => cpus,
+        None => inherited_cpus()?,
+    };
+    let mut hardware = sysfs::read(&RealFiles, &cpus, false).map_err(Error::system)?;
     if with_gpus {
         let devices = gpus(&hardware.topology.cpus(), &gpu_variables());
         hardware.topology = hardware
@@ -62,37 +67,39 @@ pub fn hardware(with_gpus: bool) -> Result<Hardware> {
     Ok(hardware)
 }
 
+/// The variables of this process that say which GPUs it may use.
 pub fn gpu_variables() -> Inherited {
     Inherited::read(|name| std::env::var(name).ok())
 }
 
-/// `cpus` are the machine's.
+/// Finds this machine's GPUs. `cpus` are all of the machine's CPUs.
 pub fn gpus(cpus: &IdSet, inherited: &Inherited) -> Vec<Device> {
-    let mut devices = gpu::find(&Live, cpus, inherited.maker());
+    let mut devices = gpu::find(&RealFiles, cpus, inherited.maker());
     // Under WSL 2 all cards hide behind this one device, and only NVIDIA's own tool can count them.
     if devices.is_empty()
         && Path::new("/dev/dxg").exists()
         && let Ok(reply) = System.ask(&["nvidia-smi", "--list-gpus"])
     {
-        for (index, _) in (0..).zip(reply.stdout.lines().filter(|line| line.starts_with("GPU "))) {
-            devices.push(
-                Gpu {
-                    index,
-                    near: cpus.clone(),
-                    vendor: GpuVendor::Nvidia,
-                }
-                .into(),
-            );
+        let cards = reply.stdout.lines().filter(|line| line.starts_with("GPU "));
+        for index in 0..cards.count() as u32 {
+            let gpu = Gpu {
+                index,
+                near: cpus.clone(),
+                vendor: GpuVendor::Nvidia,
+            };
+            devices.push(gpu.into());
         }
     }
     devices
 }
 
+/// Whether two names stand for one host. One of them may have a domain that the other lacks.
 pub fn is_same_host(a: &str, b: &str) -> bool {
     a == b || a.split('.').next() == Some(b) || b.split('.').next() == Some(a)
 }
 
+/// Whether a name stands for this machine, as the kernel or as Slurm calls it.
 pub fn is_this_host(host: &str) -> bool {
     is_same_host(&hostname(), host)
-        || std::env::var("SLURMD_NODENAME").is_ok_and(|own| is_same_host(&own, host))
+        || std::env::var("SLURMD_NODENAME").is_ok_and(|node_name| is_same_host(&node_name, host))
 }

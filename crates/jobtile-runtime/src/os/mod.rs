@@ -7,6 +7,7 @@ pub mod files;
 pub mod kernel;
 pub mod machine;
 pub mod program;
+pub mod runner;
 pub mod signals;
 pub mod transcript;
 pub mod tree;

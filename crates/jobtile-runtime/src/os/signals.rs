@@ -1,8 +1,11 @@
-//! Signals, taken one at a time in the ordinary flow of a process that has a single thread.
+//! Signals are blocked and then taken one at a time, in the ordinary flow of a process that has a single thread.
+//!
+//! There are no signal handlers. This module also ties children to their parent's life, and forks.
 #![allow(unsafe_code)]
 
 use std::mem::MaybeUninit;
 use std::os::unix::process::CommandExt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -14,11 +17,13 @@ use super::program::OWN_FAILURE;
 /// Tells a process that its parent has died. No launcher forwards it, and no scheduler sends it.
 pub const ORPHANED: i32 = libc::SIGPWR;
 
-/// TERM as it is passed on to a shim, which can thus tell it from one that a scheduler has sent to every process.
+/// This stands for TERM when that is passed on to a shim. The shim can thus tell it from a TERM that a scheduler
+/// has sent to every process.
 pub const PASSED_TERM: i32 = libc::SIGSTKFLT;
 
 static TAKES_NOTICES: AtomicBool = AtomicBool::new(false);
 
+/// The signals that messages show by name.
 const NAMES: [(&str, i32); 15] = [
     ("HUP", SIGHUP),
     ("INT", SIGINT),
@@ -37,38 +42,43 @@ const NAMES: [(&str, i32); 15] = [
     ("XFSZ", libc::SIGXFSZ),
 ];
 
+/// The name of a signal in messages, such as `SIGTERM`, or `signal 14` for one that is not in the table.
 pub fn name(signal: i32) -> String {
-    NAMES
-        .iter()
-        .find(|(_, number)| *number == signal)
-        .map_or(format!("signal {signal}"), |(name, _)| format!("SIG{name}"))
+    match NAMES.iter().find(|(_, number)| *number == signal) {
+        Some((name, _)) => format!("SIG{name}"),
+        None => format!("signal {signal}"),
+    }
 }
 
+/// The number of the signal with this name, which is written without `SIG`.
 pub fn number(name: &str) -> Option<i32> {
-    NAMES
-        .iter()
-        .find(|(own, _)| *own == name)
-        .map(|(_, number)| *number)
+    let (_, number) = NAMES.iter().find(|(known, _)| *known == name)?;
+    Some(*number)
 }
 
+/// Whether the signal is a request to end, which a program may catch.
 pub fn asks_to_end(signal: i32) -> bool {
     [SIGHUP, SIGINT, SIGQUIT, SIGTERM].contains(&signal)
 }
 
-/// A negative `target` is a process group. One that has gone is no error.
+/// Sends a signal to a process, or to a process group if `target` is negative. A target that has gone is no error.
 pub fn send(target: i32, signal: i32) {
     // SAFETY: `kill` touches no memory.
     unsafe { libc::kill(target, signal) };
 }
 
+/// A signal that this process has taken from its queue.
 #[derive(Clone, Copy, Debug)]
 pub struct Received {
+    /// The signal's number.
     pub signal: i32,
-    /// The terminal sent it to the whole foreground group, so our children have it too.
+    /// Whether the terminal sent it to the whole foreground group, so that the children there have it too.
     pub is_from_terminal: bool,
+    /// The id of the process that sent it.
     pub sender: i32,
 }
 
+/// The set of signals that this process has blocked, in order to take them with [`Signals::next`].
 pub struct Signals(libc::sigset_t);
 
 fn set_of(signals: impl IntoIterator<Item = i32>) -> libc::sigset_t {
@@ -76,9 +86,9 @@ fn set_of(signals: impl IntoIterator<Item = i32>) -> libc::sigset_t {
     // SAFETY: `sigemptyset` fills the whole set before anything reads it.
     unsafe {
         libc::sigemptyset(set.as_mut_ptr());
-        signals
-            .into_iter()
-            .for_each(|signal| _ = libc::sigaddset(set.as_mut_ptr(), signal));
+        for signal in signals {
+            libc::sigaddset(set.as_mut_ptr(), signal);
+        }
         set.assume_init()
     }
 }
@@ -107,20 +117,19 @@ impl Signals {
         Self(set)
     }
 
-    /// Nothing if the time ran out or a child changed state.
-    pub fn next(&self, most: Duration) -> Option<Received> {
+    /// Waits for one of the held signals. Returns `None` if the time ran out, a child changed state, or the signal
+    /// was a notice that is dropped.
+    pub fn next(&self, max_wait: Duration) -> Option<Received> {
         let timeout = libc::timespec {
-            tv_sec: most.as_secs().min(86_400) as _,
-            tv_nsec: most.subsec_nanos().into(),
+            tv_sec: max_wait.as_secs().min(86_400) as _,
+            tv_nsec: max_wait.subsec_nanos().into(),
         };
         let mut info = MaybeUninit::<libc::siginfo_t>::zeroed();
-        // SAFETY: all three pointers are valid for the call, and a zeroed `siginfo_t` is valid.
-        let (signal, info) = unsafe {
-            (
-                libc::sigtimedwait(&raw const self.0, info.as_mut_ptr(), &raw const timeout),
-                info.assume_init(),
-            )
-        };
+        // SAFETY: all three pointers are valid for the call.
+        let signal =
+            unsafe { libc::sigtimedwait(&raw const self.0, info.as_mut_ptr(), &raw const timeout) };
+        // SAFETY: a zeroed `siginfo_t` is valid, and so is one that the kernel has filled.
+        let info = unsafe { info.assume_init() };
         let signal = match signal {
             ..=0 | libc::SIGCHLD => return None,
             SIGUSR1 if takes_notices() => return None,
@@ -146,6 +155,7 @@ pub fn take_notices() {
     unsafe { libc::sigprocmask(libc::SIG_BLOCK, &raw const set, std::ptr::null_mut()) };
 }
 
+/// Whether [`take_notices`] is in effect in this process.
 pub fn takes_notices() -> bool {
     TAKES_NOTICES.load(Ordering::Relaxed)
 }
@@ -158,7 +168,8 @@ pub fn watch_parent() {
 
 /// The child starts with no signal blocked, and gets `signal` if this process dies before it.
 pub fn tie(command: &mut Command, signal: i32) -> &mut Command {
-    let (none, parent) = (set_of([]), std::process::id());
+    let none = set_of([]);
+    let parent = std::process::id();
     let prepare = move || {
         // SAFETY: the call is safe between fork and exec, and the set is initialised.
         unsafe { libc::sigprocmask(libc::SIG_SETMASK, &raw const none, std::ptr::null_mut()) };
@@ -190,17 +201,18 @@ pub fn fork(signal: i32, work: impl FnOnce() -> i32) -> std::io::Result<i32> {
         ..0 => Err(std::io::Error::last_os_error()),
         0 => {
             die_with(parent, signal);
+            // The notices go to the parent's whole process group, so the child leaves that.
             if TAKES_NOTICES.swap(false, Ordering::Relaxed) {
                 let _ = rustix::process::setpgid(None, None);
             }
-            std::process::exit(
-                std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)).unwrap_or(OWN_FAILURE),
-            )
+            let code = catch_unwind(AssertUnwindSafe(work)).unwrap_or(OWN_FAILURE);
+            std::process::exit(code)
         }
         child => Ok(child),
     }
 }
 
+/// Makes a new child get `signal` when `parent` dies, or exit at once if that has happened already.
 fn die_with(parent: u32, signal: i32) {
     // SAFETY: these calls touch no memory, and are safe between fork and exec.
     unsafe {
@@ -211,8 +223,12 @@ fn die_with(parent: u32, signal: i32) {
     }
 }
 
-/// The child outlives this process and its terminal.
+/// Makes the child outlive this process and its terminal.
 pub fn detach(command: &mut Command) -> &mut Command {
+    let start_session = || {
+        rustix::process::setsid()?;
+        Ok(())
+    };
     // SAFETY: `setsid` is safe between fork and exec.
-    unsafe { command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?)) }
+    unsafe { command.pre_exec(start_session) }
 }

@@ -1,4 +1,4 @@
-//! Each outside command with its reply and its time: for the `log` crate, and for the stored job that it concerns.
+//! Logs each outside command with its reply and its time: to the `log` crate, and to the stored job that it concerns.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -10,14 +10,15 @@ use std::process::{Command, ExitStatus};
 use std::time::Instant;
 
 use jobtile_formats::secrets::Secrets;
+use jobtile_formats::syntax::shell::quote;
 use jobtile_schedulers::command::CommandLine;
 
 const FILE: &str = "commands.log";
 
 /// A list of 10,000 nodes helps nobody, so only the start of a long reply is kept.
 const MAX_LINES: usize = 100;
-const LONGEST_LINE: usize = 2000;
-/// Discovery and the questions to the scheduler come before the job has a folder, so this many entries wait for one.
+const MAX_LINE_BYTES: usize = 2000;
+/// Discovery and the questions to the scheduler come before the job has a directory, so this many entries wait for one.
 const MAX_WAITING: usize = 100;
 
 #[derive(Default)]
@@ -40,20 +41,21 @@ pub fn show() {
     let _ = builder.try_init();
 }
 
+/// Whether commands are being printed, as under `--verbose`.
 pub fn is_shown() -> bool {
     log::log_enabled!(log::Level::Debug)
 }
 
-/// Shows what a stored job has kept in `folder`.
-pub fn show_stored(folder: &Path) {
+/// Shows what a stored job has kept in `directory`.
+pub fn show_stored(directory: &Path) {
     if is_shown()
-        && let Ok(text) = std::fs::read_to_string(folder.join(FILE))
+        && let Ok(text) = std::fs::read_to_string(directory.join(FILE))
     {
         log::debug!("{}", text.trim_end());
     }
 }
 
-/// A job goes on if its log cannot be written.
+/// Appends to a job's log. Errors are ignored, since a job goes on if its log cannot be written.
 fn append(path: &Path, text: &str) {
     if let Ok(mut file) = std::fs::File::options()
         .create(true)
@@ -65,30 +67,33 @@ fn append(path: &Path, text: &str) {
     }
 }
 
+/// Logs one entry, with the time in front and with secrets masked.
 fn write(text: &str) {
     let variables = std::env::vars_os()
         .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
     let text = Secrets::among(variables).masked(text);
-    let entry = format!("[{:.3}] {text}", jiff::Timestamp::now());
+    let mut entry = format!("[{:.3}] {text}", jiff::Timestamp::now());
     log::debug!("{entry}");
-    DESTINATION.with_borrow_mut(|destination| match &destination.file {
-        Some(path) => append(path, &(entry + "\n")),
-        None => {
-            destination.waiting.push_back(entry + "\n");
-            if destination.waiting.len() > MAX_WAITING {
-                destination.waiting.pop_front();
-            }
+    entry.push('\n');
+    DESTINATION.with_borrow_mut(|destination| {
+        if let Some(path) = &destination.file {
+            append(path, &entry);
+            return;
+        }
+        destination.waiting.push_back(entry);
+        if destination.waiting.len() > MAX_WAITING {
+            destination.waiting.pop_front();
         }
     });
 }
 
-/// While this lives, entries go to a job's log.
+/// While this guard lives, entries go to a job's log. It holds the log that was in use before.
 pub struct Kept(Option<PathBuf>);
 
-/// The entries that led up to this call go there too.
-pub fn keep_in(folder: &Path) -> Kept {
+/// Sends entries to the log in a job's directory, beginning with those that led up to this call.
+pub fn keep_in(directory: &Path) -> Kept {
     DESTINATION.with_borrow_mut(|destination| {
-        let path = folder.join(FILE);
+        let path = directory.join(FILE);
         if !destination.waiting.is_empty() {
             append(&path, &destination.waiting.drain(..).collect::<String>());
         }
@@ -102,12 +107,13 @@ impl Drop for Kept {
     }
 }
 
+/// Adds the first lines of a command's input or output, each indented behind `mark`.
 fn add_lines(text: &mut String, mark: char, lines: &str) {
     for line in lines.lines().take(MAX_LINES) {
         let _ = write!(
             text,
             "\n  {mark} {}",
-            &line[..line.floor_char_boundary(LONGEST_LINE)]
+            &line[..line.floor_char_boundary(MAX_LINE_BYTES)]
         );
     }
     let more = lines.lines().skip(MAX_LINES).count();
@@ -122,14 +128,11 @@ pub struct Entry {
     start: Instant,
 }
 
+/// Logs that a command is starting, with its variables and its input.
 pub fn begin(line: &CommandLine) -> Entry {
     let mut text = "$ ".to_owned();
     for (name, value) in &line.set {
-        let _ = write!(
-            text,
-            "{name}={} ",
-            jobtile_formats::syntax::shell::quote(value)
-        );
+        let _ = write!(text, "{name}={} ", quote(value));
     }
     let _ = write!(text, "{line}");
     add_lines(&mut text, '<', &line.input);
@@ -140,17 +143,19 @@ pub fn begin(line: &CommandLine) -> Entry {
     }
 }
 
+/// Logs that a command is starting, with only its program and its arguments.
 pub fn begin_command(command: &Command) -> Entry {
     let words = std::iter::once(command.get_program()).chain(command.get_args());
     begin(&CommandLine::new(words.map(|word| word.to_string_lossy())))
 }
 
 impl Entry {
-    /// `streams` are what it printed, where that did not go to the job's own output.
+    /// Logs the command's exit. `streams` are what it printed, where that did not go to the job's own output.
     pub fn end(self, status: ExitStatus, streams: &[&str]) {
         self.end_with(&status.to_string(), streams);
     }
 
+    /// Logs the command's end, with `outcome` in place of an exit status.
     pub fn end_with(self, outcome: &str, streams: &[&str]) {
         let mut text = format!(
             "{}: {outcome}, after {:.3} s",

@@ -1,4 +1,4 @@
-//! The processes below this one, orphans included, so that none is left behind.
+//! Finds, reaps and kills the processes below this one, orphans included, so that none is left behind.
 
 use std::fs;
 use std::os::unix::process::ExitStatusExt;
@@ -9,6 +9,7 @@ use rustix::process::{self, Pid, WaitOptions};
 
 use super::signals;
 
+/// The processes below this one. Those that still run are killed when the tree is dropped.
 pub struct Tree {
     /// Children that were there before, as after `helper & exec jobtile run`. They are not ours to end.
     strangers: Vec<i32>,
@@ -22,75 +23,94 @@ pub fn all() -> impl Iterator<Item = i32> {
         .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
 }
 
-/// A process's name, and the fields that follow it in its `stat` file: first its state, then its parent.
-fn stat(id: i32) -> Option<(String, Vec<String>)> {
+/// The first fields of a process's `/proc/PID/stat` file.
+struct Stat {
+    name: String,
+    is_stopped: bool,
+    parent: Option<i32>,
+}
+
+fn stat(id: i32) -> Option<Stat> {
     let text = fs::read_to_string(format!("/proc/{id}/stat")).ok()?;
-    let (name, rest) = text.split_once('(')?.1.rsplit_once(')')?;
-    Some((
-        name.into(),
-        rest.split_whitespace().take(2).map(String::from).collect(),
-    ))
+    // The name stands in parentheses, and may itself hold some.
+    let (_, after_id) = text.split_once('(')?;
+    let (name, after_name) = after_id.rsplit_once(')')?;
+    let mut fields = after_name.split_whitespace();
+    let state = fields.next();
+    let parent = fields.next().and_then(|field| field.parse().ok());
+    Some(Stat {
+        name: name.into(),
+        is_stopped: state == Some("T"),
+        parent,
+    })
 }
 
+/// The id of a process's parent. Returns `None` if the process has gone or has no parent.
 pub fn parent_of(id: i32) -> Option<i32> {
-    stat(id)?
-        .1
-        .get(1)?
-        .parse()
-        .ok()
-        .filter(|parent| *parent > 0)
+    stat(id)?.parent.filter(|parent| *parent > 0)
 }
 
+/// The process's parent, that one's parent, and so on up to the first process.
 pub fn ancestors_of(id: i32) -> impl Iterator<Item = i32> {
     std::iter::successors(parent_of(id), |id| parent_of(*id))
 }
 
+/// Whether a signal has suspended the process.
 pub fn is_stopped(id: i32) -> bool {
-    stat(id).is_some_and(|(_, fields)| fields.first().is_some_and(|state| state == "T"))
+    stat(id).is_some_and(|stat| stat.is_stopped)
 }
 
+/// Whether the process is named `jobtile`, or runs the same file as this one.
 pub fn is_jobtile(id: i32) -> bool {
-    stat(id).is_some_and(|(name, _)| name == "jobtile")
-        || fs::read_link(format!("/proc/{id}/exe"))
-            .is_ok_and(|own| std::env::current_exe().is_ok_and(|ours| ours == own))
-}
-
-pub fn children_of(parent: i32) -> Vec<i32> {
-    if let Ok(list) = fs::read_to_string(format!("/proc/{parent}/task/{parent}/children")) {
-        return list
-            .split_whitespace()
-            .filter_map(|id| id.parse().ok())
-            .collect();
+    if stat(id).is_some_and(|stat| stat.name == "jobtile") {
+        return true;
     }
-    all().filter(|id| parent_of(*id) == Some(parent)).collect()
+    let Ok(program) = fs::read_link(format!("/proc/{id}/exe")) else {
+        return false;
+    };
+    std::env::current_exe().is_ok_and(|this_program| this_program == program)
 }
 
-pub fn descendants_of(root: i32) -> Vec<i32> {
-    let children_of_all_threads = |id: i32| {
-        let threads = fs::read_dir(format!("/proc/{id}/task"))
-            .into_iter()
-            .flatten()
-            .flatten();
-        let lists: Vec<String> = threads
-            .filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok())
-            .collect();
-        if lists.is_empty() {
-            children_of(id)
-        } else {
-            lists
-                .join(" ")
-                .split_whitespace()
-                .filter_map(|id| id.parse().ok())
-                .collect()
-        }
-    };
-    children_of_all_threads(root)
-        .into_iter()
-        .flat_map(|child| [vec![child], descendants_of(child)].concat())
+fn parse_ids(list: &str) -> Vec<i32> {
+    list.split_whitespace()
+        .filter_map(|id| id.parse().ok())
         .collect()
 }
 
-fn own_children() -> Vec<i32> {
+/// The children of a process's main thread. Where the kernel keeps no such list, all of `/proc` is searched.
+pub fn children_of(parent: i32) -> Vec<i32> {
+    match fs::read_to_string(format!("/proc/{parent}/task/{parent}/children")) {
+        Ok(list) => parse_ids(&list),
+        Err(_) => all().filter(|id| parent_of(*id) == Some(parent)).collect(),
+    }
+}
+
+fn children_of_all_threads(parent: i32) -> Vec<i32> {
+    let mut lists = Vec::new();
+    if let Ok(threads) = fs::read_dir(format!("/proc/{parent}/task")) {
+        for thread in threads.flatten() {
+            if let Ok(list) = fs::read_to_string(thread.path().join("children")) {
+                lists.push(list);
+            }
+        }
+    }
+    if lists.is_empty() {
+        return children_of(parent);
+    }
+    parse_ids(&lists.join(" "))
+}
+
+/// All processes below `root`, each before its own children.
+pub fn descendants_of(root: i32) -> Vec<i32> {
+    let mut descendants = Vec::new();
+    for child in children_of_all_threads(root) {
+        descendants.push(child);
+        descendants.extend(descendants_of(child));
+    }
+    descendants
+}
+
+fn children_of_this_process() -> Vec<i32> {
     // Asking the kernel first spares the search of /proc in the usual case, where there is none.
     let options = process::WaitIdOptions::EXITED
         | process::WaitIdOptions::NOHANG
@@ -107,30 +127,47 @@ impl Tree {
     pub fn adopt() -> Self {
         let _ = process::set_child_subreaper(Some(process::getpid()));
         Self {
-            strangers: own_children(),
+            strangers: children_of_this_process(),
         }
     }
 
-    /// The names of the children that still run when those that are about to end have had `patience`.
+    /// Waits at most `patience` for the children to end, and returns the names of those that still run.
     pub fn leftovers(&self, patience: Duration) -> Vec<String> {
         let start = Instant::now();
         loop {
             while self.reap().is_some() {}
-            let mut children = own_children();
-            children.retain(|id| !self.strangers.contains(id));
+            let children = self.children();
             if children.is_empty() || start.elapsed() >= patience {
                 return children
                     .into_iter()
-                    .filter_map(|id| Some(stat(id)?.0))
+                    .filter_map(stat)
+                    .map(|stat| stat.name)
                     .collect();
             }
-            std::thread::sleep(
-                (start.elapsed() / 4).clamp(Duration::from_millis(1), Duration::from_millis(100)),
-            );
+            let pause =
+                (start.elapsed() / 4).clamp(Duration::from_millis(1), Duration::from_millis(100));
+            std::thread::sleep(pause);
         }
     }
 
-    /// A child that has ended, if there is one.
+    /// The children that are this tree's to end.
+    fn children(&self) -> Vec<i32> {
+        let mut children = children_of_this_process();
+        children.retain(|id| !self.strangers.contains(id));
+        children
+    }
+
+    /// Collects children that have ended, up to `child`. Returns its status if it is among them, and does not wait.
+    pub fn reap_until(&self, child: i32) -> Option<ExitStatus> {
+        while let Some((id, status)) = self.reap() {
+            if id == child {
+                return Some(status);
+            }
+        }
+        None
+    }
+
+    /// Collects a child that has ended, if there is one, and returns its id and its status.
     pub fn reap(&self) -> Option<(i32, ExitStatus)> {
         let (id, status) = process::wait(WaitOptions::NOHANG).ok()??;
         Some((
@@ -142,22 +179,26 @@ impl Tree {
 
 impl Drop for Tree {
     fn drop(&mut self) {
+        // The children of a killed child are adopted, and are killed in the next round.
         loop {
-            let mut children = own_children();
-            children.retain(|id| !self.strangers.contains(id));
+            let children = self.children();
             if children.is_empty() {
                 return;
             }
             // A child that has become another user's cannot be killed, and must not be waited for.
-            let is_ours = |id: &i32| {
-                Pid::from_raw(*id).is_some_and(|id| process::test_kill_process(id).is_ok())
-            };
-            let (ours, foreign): (Vec<i32>, Vec<i32>) = children.into_iter().partition(is_ours);
+            let (killable, foreign): (Vec<i32>, Vec<i32>) =
+                children.into_iter().partition(|id| can_signal(*id));
             self.strangers.extend(foreign);
-            ours.iter()
-                .for_each(|id| signals::send(*id, signals::SIGKILL));
-            ours.iter()
-                .for_each(|id| _ = process::waitpid(Pid::from_raw(*id), WaitOptions::empty()));
+            for &id in &killable {
+                signals::send(id, signals::SIGKILL);
+            }
+            for &id in &killable {
+                let _ = process::waitpid(Pid::from_raw(id), WaitOptions::empty());
+            }
         }
     }
+}
+
+fn can_signal(id: i32) -> bool {
+    Pid::from_raw(id).is_some_and(|pid| process::test_kill_process(pid).is_ok())
 }

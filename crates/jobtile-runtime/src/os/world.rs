@@ -1,126 +1,109 @@
-//! Runs schedulers' commands, and never waits for one without end.
+//! The real [`World`] of the schedulers' back ends. It runs their commands, and never waits for one without end.
 
-use std::io::{Read, Seek, Write};
-use std::os::unix::process::CommandExt;
+use std::io;
 use std::process::Command;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_schedulers::command::{CommandLine, NoReply, Reply, World};
 
-use super::{signals, transcript};
+use super::runner::{self, Failure, Logging, Monitor, Options, Stopping};
 use crate::error::cause;
 
+/// A message shows at most this many bytes of a command line.
+const MAX_SHOWN_BYTES: usize = 300;
+
+/// This machine's commands, environment and files.
 pub struct System;
 
-/// A number of seconds from the environment.
-pub fn seconds(variable: &str, usual: u64) -> Duration {
-    Duration::from_secs(
-        std::env::var(variable)
-            .ok()
-            .and_then(|text| text.trim().parse::<u32>().ok())
-            .map_or(usual, u64::from),
-    )
+/// Reads a number of seconds from an environment variable. Returns `default` if the variable holds none.
+pub fn seconds(variable: &str, default: u64) -> Duration {
+    if let Ok(text) = std::env::var(variable)
+        && let Ok(seconds) = text.trim().parse::<u32>()
+    {
+        return Duration::from_secs(seconds.into());
+    }
+    Duration::from_secs(default)
 }
 
+/// How long a scheduler's command may take to answer.
 pub fn patience() -> Duration {
     seconds("JOBTILE_TIMEOUT", 30)
 }
 
+/// Turns a command line into a command, with its directory and variables but without its input.
 pub fn command(line: &CommandLine) -> Command {
     let mut command = Command::new(&line.words[0]);
-    line.directory
-        .iter()
-        .for_each(|directory| _ = command.current_dir(directory));
-    line.unset
-        .iter()
-        .for_each(|name| _ = command.env_remove(name));
-    command
-        .args(&line.words[1..])
-        .envs(line.set.iter().map(|(name, value)| (name, value)));
+    command.args(&line.words[1..]);
+    if let Some(directory) = &line.directory {
+        command.current_dir(directory);
+    }
+    for name in &line.unset {
+        command.env_remove(name);
+    }
+    for (name, value) in &line.set {
+        command.env(name, value);
+    }
     command
 }
 
-/// For a command's streams. Files, unlike pipes, neither fill up nor stay open in something that it left running.
-pub fn scratch_file() -> std::io::Result<std::fs::File> {
-    rustix::fs::memfd_create("reply", rustix::fs::MemfdFlags::CLOEXEC)
-        .map(std::fs::File::from)
-        .or_else(|_| tempfile::tempfile())
+/// Gives up on a command that has run for longer than this.
+struct TimeLimit(Duration);
+
+impl Monitor for TimeLimit {
+    type Stop = ();
+
+    fn pause(&self, _process_id: u32, elapsed: Duration) -> Result<(), ()> {
+        if elapsed > self.0 {
+            return Err(());
+        }
+        // Most commands answer at once, so the polls begin fast and slow down.
+        let pause = (elapsed / 8).clamp(Duration::from_millis(1), Duration::from_millis(100));
+        std::thread::sleep(pause);
+        Ok(())
+    }
+}
+
+/// A command line as messages show it.
+fn abbreviated(line: &CommandLine) -> String {
+    let text = line.to_string();
+    if text.len() <= MAX_SHOWN_BYTES {
+        return text;
+    }
+    format!("{} ...", &text[..text.floor_char_boundary(MAX_SHOWN_BYTES)])
+}
+
+fn cannot_run(line: &CommandLine, error: &io::Error) -> Diagnostic {
+    Diagnostic::error(format!("cannot run `{}`: {}", line.words[0], cause(error)))
 }
 
 impl World for System {
     fn run(&self, line: &CommandLine) -> Result<Reply, NoReply> {
-        let shown = match line.to_string() {
-            long if long.len() > 300 => format!("{} ...", &long[..long.floor_char_boundary(300)]),
-            short => short,
+        let options = Options {
+            input: &line.input,
+            logging: Logging::Full(line),
+            stopping: Stopping::KillGroup,
         };
-        let failed = |error: std::io::Error| {
-            Diagnostic::error(format!("cannot run `{}`: {}", line.words[0], cause(&error)))
-        };
-        let entry = transcript::begin(line);
-        let started = scratch_file().and_then(|stdout| {
-            let (stderr, mut command) = (scratch_file()?, command(line));
-            let mut input = scratch_file()?;
-            input
-                .write_all(line.input.as_bytes())
-                .and_then(|()| input.rewind())?;
-            command
-                .stdin(input)
-                .stdout(stdout.try_clone()?)
-                .stderr(stderr.try_clone()?)
-                .process_group(0);
-            Ok((
-                signals::tie(&mut command, signals::SIGTERM).spawn()?,
-                stdout,
-                stderr,
-            ))
-        });
-        let (mut child, stdout, stderr) = match started {
-            Ok(started) => started,
-            Err(error) => {
-                entry.end_with(&cause(&error), &[]);
-                return Err(NoReply::NotStarted(failed(error)));
+        let limit = patience();
+        match runner::run(&mut command(line), options, &TimeLimit(limit)) {
+            Ok(output) => Ok(Reply {
+                command: abbreviated(line),
+                succeeded: output.status.success(),
+                stdout: output.stdout,
+                stderr: output.stderr,
+            }),
+            Err(Failure::NoStreams(error) | Failure::NotStarted(error)) => {
+                Err(NoReply::NotStarted(cannot_run(line, &error)))
             }
-        };
-        let start = Instant::now();
-        let status = loop {
-            if let Some(status) = child
-                .try_wait()
-                .map_err(|error| NoReply::TimedOut(failed(error)))?
-            {
-                break status;
+            // The command may have done its work, as it may before a timeout.
+            Err(Failure::Lost(error)) => Err(NoReply::TimedOut(cannot_run(line, &error))),
+            Err(Failure::Stopped(())) => {
+                let shown = abbreviated(line);
+                let message = format!("`{shown}` gave no answer in {} s", limit.as_secs());
+                let hint = "the scheduler may be down; JOBTILE_TIMEOUT sets the wait, in seconds";
+                Err(NoReply::TimedOut(Diagnostic::error(message).hint(hint)))
             }
-            if start.elapsed() > patience() {
-                signals::send(-(child.id() as i32), signals::SIGKILL);
-                let _ = child.wait();
-                entry.end_with("no answer", &[]);
-                let error = Diagnostic::error(format!(
-                    "`{shown}` gave no answer in {} s",
-                    patience().as_secs()
-                ));
-                return Err(NoReply::TimedOut(error.hint(
-                    "the scheduler may be down; JOBTILE_TIMEOUT sets the wait, in seconds",
-                )));
-            }
-            std::thread::sleep(
-                (start.elapsed() / 8).clamp(Duration::from_millis(1), Duration::from_millis(100)),
-            );
-        };
-        let text = |mut file: std::fs::File| {
-            let mut bytes = Vec::new();
-            file.rewind()
-                .and_then(|()| file.read_to_end(&mut bytes))
-                .map_err(|error| NoReply::TimedOut(failed(error)))?;
-            Ok(String::from_utf8_lossy(&bytes).into_owned())
-        };
-        let (stdout, stderr) = (text(stdout)?, text(stderr)?);
-        entry.end(status, &[&stdout, &stderr]);
-        Ok(Reply {
-            command: shown,
-            succeeded: status.success(),
-            stdout,
-            stderr,
-        })
+        }
     }
 
     fn variable(&self, name: &str) -> Option<String> {

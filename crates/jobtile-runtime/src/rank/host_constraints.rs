@@ -7,27 +7,25 @@ use crate::error::{Error, Result};
 use crate::message::{Tell, emit};
 use crate::os::{facts, machine};
 
-/// Fails if this host does not meet one of them.
-pub fn check_host(demands: &[HostConstraint], tell: Tell<'_>) -> Result<()> {
-    let Some(own) = (!demands.is_empty()).then(facts::measured) else {
+/// Fails if this host does not meet one of the constraints, and warns of those that cannot be measured.
+pub fn check_host(constraints: &[HostConstraint], tell: Tell<'_>) -> Result<()> {
+    if constraints.is_empty() {
         return Ok(());
-    };
-    for demand in demands {
-        let (host, key) = (machine::hostname(), demand.key().name());
-        match demand.against(&own, None) {
+    }
+    let measured = facts::measured();
+    let host = machine::hostname();
+    for constraint in constraints {
+        let key = constraint.key().name();
+        match constraint.against(&measured, None) {
             Match::Met => {}
-            Match::Unknown => emit(
-                tell,
-                [Diagnostic::warning(format!(
-                    "whether {host} meets `{key}` cannot be measured"
-                ))],
-            ),
-            Match::Unmet(own) => {
-                let error =
-                    Diagnostic::error(format!("{host} has {own}, which does not meet `{key}`"));
-                return Err(Error::refused(error.hint(
-                    "`jobtile cluster --capture --format toml` records each host's facts",
-                )));
+            Match::Unknown => {
+                let message = format!("whether {host} meets `{key}` cannot be measured");
+                emit(tell, [Diagnostic::warning(message)]);
+            }
+            Match::Unmet(actual) => {
+                let message = format!("{host} has {actual}, which does not meet `{key}`");
+                let hint = "`jobtile cluster --capture --format toml` records each host's facts";
+                return Err(Error::refused(Diagnostic::error(message).hint(hint)));
             }
         }
     }

@@ -1,4 +1,5 @@
-//! A job's `[limits]`: the kernel's own where it has one, and else a watch on the rank's processes.
+//! Enforces a job's `[limits]`: through the kernel's own limit where it has one, and else by watching the rank's
+//! processes.
 
 use std::process::Command;
 
@@ -28,61 +29,93 @@ fn resource(limit: Limit) -> Option<Resource> {
     })
 }
 
-/// Only root can raise a hard limit, so where the site's is lower it stays.
+/// Makes the command start with the kernel's limits set. Only root can raise a hard limit, so where the site's is
+/// lower it stays, with a warning.
 pub fn impose(limits: &[(Limit, u64)], command: &mut Command, tell: Tell<'_>) {
-    let each = limits.iter().filter_map(|(limit, amount)| {
-        let resource = resource(*limit)?;
+    let mut rlimits = Vec::new();
+    for &(limit, amount) in limits {
+        let Some(resource) = resource(limit) else {
+            continue;
+        };
         let hard = getrlimit(resource).maximum.unwrap_or(Limit::UNLIMITED);
-        let warning = format!(
-            "`limits.{}` is {}, which is the most that this host allows",
-            limit.key(),
-            limit.written(hard)
-        );
-        emit(tell, (hard < *amount).then(|| Diagnostic::warning(warning)));
+        if hard < amount {
+            let message = format!(
+                "`limits.{}` is {}, which is the most that this host allows",
+                limit.key(),
+                limit.written(hard)
+            );
+            emit(tell, [Diagnostic::warning(message)]);
+        }
         // With a second to spare, the program gets SIGXCPU and not SIGKILL.
-        let own = |amount: u64| Some(amount.min(hard)).filter(|amount| *amount != Limit::UNLIMITED);
-        Some((
-            resource,
-            Rlimit {
-                current: own(*amount),
-                maximum: own(amount.saturating_add((*limit == Limit::CpuTime).into())),
-            },
-        ))
-    });
-    kernel::limit(command, each.collect());
+        let maximum = if limit == Limit::CpuTime {
+            amount.saturating_add(1)
+        } else {
+            amount
+        };
+        let rlimit = Rlimit {
+            current: finite(amount.min(hard)),
+            maximum: finite(maximum.min(hard)),
+        };
+        rlimits.push((resource, rlimit));
+    }
+    kernel::limit(command, rlimits);
 }
 
+/// An amount as [`Rlimit`] takes it, where `None` is no limit.
+fn finite(amount: u64) -> Option<u64> {
+    if amount == Limit::UNLIMITED {
+        None
+    } else {
+        Some(amount)
+    }
+}
+
+/// Whether one of the limits is not enforced by the kernel, so that the shim must poll [`excess`].
 pub fn need_watching(limits: &[(Limit, u64)]) -> bool {
     limits
         .iter()
         .any(|(limit, _)| matches!(limit, Limit::Memory | Limit::Threads))
 }
 
-/// What the processes below this one use beyond a limit. Pages that they share count for each.
+/// Describes the first limit that the processes below this one exceed together. A page that they share counts once
+/// for each of them.
 pub fn excess(limits: &[(Limit, u64)]) -> Option<String> {
-    let all = descendants_of(std::process::id() as i32);
-    let states: Vec<String> = all
+    let statuses: Vec<String> = descendants_of(std::process::id() as i32)
         .iter()
         .filter_map(|id| std::fs::read_to_string(format!("/proc/{id}/status")).ok())
         .collect();
-    let sum = |label: &str| -> u64 {
-        let lines = states
-            .iter()
-            .flat_map(|state| state.lines())
-            .filter_map(|line| line.strip_prefix(label));
-        lines
-            .filter_map(|rest| rest.split_whitespace().next()?.parse::<u64>().ok())
-            .sum()
-    };
-    limits.iter().find_map(|(limit, most)| {
+    for &(limit, max) in limits {
         let (used, shown) = match limit {
-            Limit::Memory => (
-                sum("VmRSS:") * 1024,
-                Bytes(sum("VmRSS:") * 1024).rounded() + " of memory",
-            ),
-            Limit::Threads => (sum("Threads:"), format!("{} threads", sum("Threads:"))),
-            _ => return None,
+            Limit::Memory => {
+                let bytes = sum_of_field(&statuses, "VmRSS:") * 1024;
+                (bytes, Bytes(bytes).rounded() + " of memory")
+            }
+            Limit::Threads => {
+                let threads = sum_of_field(&statuses, "Threads:");
+                (threads, format!("{threads} threads"))
+            }
+            _ => continue,
         };
-        (used > *most).then(|| format!("was killed with {shown}, above `limits.{}`", limit.key()))
-    })
+        if used > max {
+            return Some(format!(
+                "was killed with {shown}, above `limits.{}`",
+                limit.key()
+            ));
+        }
+    }
+    None
+}
+
+/// Adds up the numbers that follow `label` in the texts of several `/proc/PID/status` files.
+fn sum_of_field(statuses: &[String], label: &str) -> u64 {
+    let mut sum = 0;
+    for line in statuses.iter().flat_map(|status| status.lines()) {
+        if let Some(rest) = line.strip_prefix(label)
+            && let Some(word) = rest.split_whitespace().next()
+            && let Ok(number) = word.parse::<u64>()
+        {
+            sum += number;
+        }
+    }
+    sum
 }

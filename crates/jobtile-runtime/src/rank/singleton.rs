@@ -12,16 +12,17 @@ use std::process::Command;
 
 /// One of these is set where the launcher serves MPICH.
 const LAUNCHER_VARIABLES: [&str; 4] = ["PMI_FD", "PMI_PORT", "PMI_RANK", "PALS_RANKID"];
-/// Far above the descriptors that scripts name.
+/// The channel's descriptor is far above those that scripts name.
 const LOWEST_DESCRIPTOR: i32 = 100;
 
+/// A PMI channel that nobody answers. A rank that writes to it has called `MPI_Init` without its launcher.
 pub struct Trap {
     ours: UnixStream,
     _theirs: OwnedFd,
 }
 
 impl Trap {
-    /// Nothing if the launcher has given the rank a real channel.
+    /// Gives the command the channel. Returns `None` if the launcher has given the rank a real one.
     pub fn set(command: &mut Command) -> io::Result<Option<Self>> {
         if LAUNCHER_VARIABLES
             .iter()
@@ -41,20 +42,22 @@ impl Trap {
         }))
     }
 
+    /// Whether the rank has written to the channel.
     pub fn was_sprung(&self) -> bool {
         (&self.ours).read(&mut [0]).is_ok_and(|bytes| bytes > 0)
     }
 }
 
+/// The message for a rank that has sprung the trap. `subject` names the rank.
 pub fn explanation(subject: &str) -> String {
-    let cure = if std::env::var_os("SLURM_STEP_ID").is_some()
-        && std::env::var_os("OMPI_COMM_WORLD_RANK").is_none()
-    {
+    let is_under_srun = std::env::var_os("SLURM_STEP_ID").is_some()
+        && std::env::var_os("OMPI_COMM_WORLD_RANK").is_none();
+    let hint = if is_under_srun {
         "set `launcher_args = [\"--mpi=pmi2\"]`, or load its mpiexec in `setup`"
     } else {
         "put its mpiexec on PATH, and set `launcher = \"hydra\"`"
     };
     format!(
-        "{subject} uses MPICH or a relative, and without its launcher each rank would run alone; {cure}"
+        "{subject} uses MPICH or a relative, and without its launcher each rank would run alone; {hint}"
     )
 }

@@ -1,4 +1,5 @@
-//! The library that is preloaded into MPI programs. MPIs have no common ABI, so it is compiled where it is first needed.
+//! The recorder is a library that is preloaded into MPI programs. MPIs have no common ABI, so it is compiled where it
+//! is first needed, and cached.
 
 pub mod recording;
 
@@ -15,7 +16,7 @@ use sha2::{Digest, Sha256};
 use crate::error::{Context, Error, Result, cause};
 use crate::message::{Tell, emit};
 use crate::mpi::linked::{self, Linked};
-use crate::os::files;
+use crate::os::{files, transcript};
 
 const SOURCE: &str = concat!(
     include_str!("log.c"),
@@ -24,7 +25,7 @@ const SOURCE: &str = concat!(
 );
 const COMPILER_VARIABLE: &str = "JOBTILE_MPICC";
 
-/// Those that came with the program's library first.
+/// The MPI compilers to try, beginning with those that came with the program's MPI library.
 fn compilers(linked: Option<&Linked>) -> Vec<PathBuf> {
     if let Some(chosen) = std::env::var_os(COMPILER_VARIABLE).filter(|name| !name.is_empty()) {
         return vec![chosen.into()];
@@ -35,69 +36,93 @@ fn compilers(linked: Option<&Linked>) -> Vec<PathBuf> {
         Some(Mpi::Cray) => &["cc", "mpicc"],
         Some(_) => &["mpicc.mpich", "mpicc", "mpiicx", "mpiicc"],
     };
-    let folders = linked
-        .into_iter()
-        .flat_map(Linked::program_folders)
-        .chain(files::search_path());
-    folders
-        .flat_map(|folder| names.iter().map(move |name| folder.join(name)))
-        .filter(|path| files::is_program(path))
-        .collect()
+    let mut directories = Vec::new();
+    if let Some(linked) = linked {
+        directories.extend(linked.program_folders());
+    }
+    directories.extend(files::search_path());
+
+    let mut compilers = Vec::new();
+    for directory in directories {
+        for name in names {
+            let path = directory.join(name);
+            if files::is_program(&path) {
+                compilers.push(path);
+            }
+        }
+    }
+    compilers
 }
 
-/// The error says why this compiler will not do.
+/// Compiles the source in `directory`, and returns the library. The error says why this compiler will not do.
 fn compile(
     compiler: &Path,
-    folder: &Path,
+    directory: &Path,
     linked: Option<&Linked>,
 ) -> std::result::Result<PathBuf, String> {
-    let attempt = |variables: &[&str]| {
-        let mut command = Command::new(compiler);
-        command.args([
-            "-O2",
-            "-std=gnu11",
-            "-fPIC",
-            "-shared",
-            "-o",
-            "recorder.so",
-            "recorder.c",
-            "-ldl",
-            "-lpthread",
-        ]);
-        let entry = crate::os::transcript::begin_command(&command);
-        let output = command
-            .envs(variables.iter().map(|name| (name, "cc")))
-            .current_dir(folder)
-            .output()
-            .map_err(|error| cause(&error))?;
-        let said = String::from_utf8_lossy(&output.stderr);
-        entry.end(output.status, &[&said]);
-        let line = said
-            .lines()
-            .find(|line| line.contains("error"))
-            .or(said.lines().find(|line| line.contains(char::is_alphabetic)));
-        output
-            .status
-            .success()
-            .then_some(())
-            .ok_or_else(|| line.unwrap_or("it failed").to_owned())
-    };
-    // A wrapper may name a compiler that was there only when it was built.
-    attempt(&[])
-        .or_else(|first| attempt(&["OMPI_CC", "MPICH_CC", "I_MPI_CC"]).map_err(|_| first))?;
-    let made = folder.join("recorder.so");
-    let is_other = linked.is_some_and(|wanted| {
-        linked::linked_by(&made)
-            .is_some_and(|own| !own.mpi.starts(wanted.mpi) && !wanted.mpi.starts(own.mpi))
-    });
-    if is_other {
-        Err("it is for another MPI than the program's".into())
-    } else {
-        Ok(made)
+    if let Err(reason) = run_compiler(compiler, directory, &[]) {
+        // A wrapper may name a compiler that was there only when it was built.
+        let variables = ["OMPI_CC", "MPICH_CC", "I_MPI_CC"];
+        if run_compiler(compiler, directory, &variables).is_err() {
+            return Err(reason);
+        }
     }
+    let compiled = directory.join("recorder.so");
+    if let Some(wanted) = linked
+        && let Some(actual) = linked::linked_by(&compiled)
+        && !actual.mpi.starts(wanted.mpi)
+        && !wanted.mpi.starts(actual.mpi)
+    {
+        return Err("it is for another MPI than the program's".into());
+    }
+    Ok(compiled)
 }
 
-/// The recorder for the MPI that one of these commands links, from `cache` or built into it.
+/// Runs an MPI's compiler wrapper with `cc_variables` set to `cc`. The error is the most telling line that it printed.
+fn run_compiler(
+    compiler: &Path,
+    directory: &Path,
+    cc_variables: &[&str],
+) -> std::result::Result<(), String> {
+    let mut command = Command::new(compiler);
+    command
+        .args(["-O2", "-std=gnu11", "-fPIC", "-shared"])
+        .args(["-o", "recorder.so", "recorder.c"])
+        .args(["-ldl", "-lpthread"])
+        .current_dir(directory);
+    for name in cc_variables {
+        command.env(name, "cc");
+    }
+    let entry = transcript::begin_command(&command);
+    let output = command.output().map_err(|error| cause(&error))?;
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    entry.end(output.status, &[&stderr]);
+    if output.status.success() {
+        return Ok(());
+    }
+    let error_line = stderr.lines().find(|line| line.contains("error"));
+    let first_line = stderr
+        .lines()
+        .find(|line| line.contains(char::is_alphabetic));
+    Err(error_line.or(first_line).unwrap_or("it failed").to_owned())
+}
+
+/// The recorder's name in the cache. It changes with the source, and with the file that stands for the MPI.
+fn cached_name(mpi_file: Option<&PathBuf>) -> String {
+    let identity = mpi_file.map(|path| {
+        let modified = path.metadata().and_then(|metadata| metadata.modified());
+        (path.canonicalize().ok(), modified.ok())
+    });
+    let digest = Sha256::digest(format!("{identity:?}{SOURCE}"));
+    let digits: String = digest[..12]
+        .iter()
+        .map(|byte| format!("{byte:02x}"))
+        .collect();
+    digits + ".so"
+}
+
+/// Returns the recorder for the MPI that one of these commands links, and that MPI. The recorder is built into `cache`
+/// unless it is there.
 pub fn library(
     commands: &[Vec<OsString>],
     directory: &Path,
@@ -107,120 +132,102 @@ pub fn library(
     let linked = commands
         .iter()
         .find_map(|command| linked::linked(command, directory));
-    let (compilers, family) = (
-        compilers(linked.as_ref()),
-        linked.as_ref().map(|linked| linked.mpi),
-    );
-    if let Some(compiler) = compilers.first().filter(|_| linked.is_none()) {
-        let warning = Diagnostic::warning(format!(
+    let linked = linked.as_ref();
+    let compilers = compilers(linked);
+    if linked.is_none()
+        && let Some(compiler) = compilers.first()
+    {
+        let message = format!(
             "the command names no program that links MPI, so the recorder is for that of {}",
             compiler.display()
-        ));
-        emit(
-            tell,
-            [warning.hint(format!(
-                "a program of another MPI would crash; {COMPILER_VARIABLE} names its compiler"
-            ))],
         );
+        let hint =
+            format!("a program of another MPI would crash; {COMPILER_VARIABLE} names its compiler");
+        emit(tell, [Diagnostic::warning(message).hint(hint)]);
     }
-    let own = linked
-        .as_ref()
-        .and_then(|linked| linked.library.as_ref())
-        .or(compilers.first());
-    let identity = own.map(|path| {
-        (
-            path.canonicalize().ok(),
-            path.metadata().and_then(|about| about.modified()).ok(),
-        )
-    });
-    let digest = Sha256::digest(format!("{identity:?}{SOURCE}"));
-    let cached = cache.join("recorders").join(
-        digest[..12]
-            .iter()
-            .map(|byte| format!("{byte:02x}"))
-            .collect::<String>()
-            + ".so",
-    );
-    if cached.exists() {
-        return Ok((cached, family));
+
+    let mpi_library = linked.and_then(|linked| linked.library.as_ref());
+    let recorders = cache.join("recorders");
+    let cached = recorders.join(cached_name(mpi_library.or(compilers.first())));
+    if !cached.exists() {
+        let bytes = build(&compilers, linked)?;
+        files::make_directory(&recorders)?;
+        files::write_program(&cached, &bytes)?;
     }
-    let folder =
+    Ok((cached, linked.map(|linked| linked.mpi)))
+}
+
+/// Builds the recorder with the first of the compilers that works, and returns the library's content.
+fn build(compilers: &[PathBuf], linked: Option<&Linked>) -> Result<Vec<u8>> {
+    let scratch =
         tempfile::tempdir().context(|| "make a folder to compile the recorder in".into())?;
-    std::fs::write(folder.path().join("recorder.c"), SOURCE)
+    std::fs::write(scratch.path().join("recorder.c"), SOURCE)
         .context(|| "write the recorder's source".into())?;
     let mut error = Diagnostic::error(
         "recording needs the C compiler of the program's MPI, and none that works was found",
     );
     for compiler in compilers {
-        match compile(&compiler, folder.path(), linked.as_ref()) {
-            Ok(made) => {
-                files::make_directory(&cache.join("recorders"))?;
-                files::write_program(
-                    &cached,
-                    &std::fs::read(made).context(|| "read the compiled recorder".into())?,
-                )?;
-                return Ok((cached, family));
+        match compile(compiler, scratch.path(), linked) {
+            Ok(compiled) => {
+                return std::fs::read(compiled).context(|| "read the compiled recorder".into());
             }
-            Err(why) => error = error.note(format!("{}: {why}", compiler.display())),
+            Err(reason) => error = error.note(format!("{}: {reason}", compiler.display())),
         }
     }
-    Err(Error::system(error.hint(format!(
+    let hint = format!(
         "load the module that has `mpicc`, or name it in {COMPILER_VARIABLE}; it is needed once for each MPI"
-    ))))
+    );
+    Err(Error::system(error.hint(hint)))
 }
 
-/// Compute nodes often have no compiler, so a job's recorder is built when it is submitted, if its MPI is known by then.
+/// Builds a job's recorder when the job is submitted, if its MPI is known by then. Compute nodes often have no compiler.
 pub fn build_ahead(job: &Job, base: &Path, cache: &Path, tell: Tell<'_>) -> Result<()> {
     if job.record.is_none() || !job.setup.is_empty() {
         return Ok(());
     }
-    let directory = base.join(
-        job.directory
-            .as_ref()
-            .map(|path| job.fill_for_member(path, 1))
-            .unwrap_or_default(),
-    );
-    let each = job.commands.iter().flatten().map(|words| {
-        words
+    let written_directory = job
+        .directory
+        .as_ref()
+        .map(|path| job.fill_for_member(path, 1));
+    let directory = base.join(written_directory.unwrap_or_default());
+    let mut mpi_commands = Vec::new();
+    for words in job.commands.iter().flatten() {
+        let command: Vec<OsString> = words
             .iter()
             .map(|word| job.fill_for_member(word, 1).into())
-            .collect()
-    });
-    let known: Vec<Vec<OsString>> = each
-        .filter(|words: &Vec<OsString>| linked::linked(words, &directory).is_some())
-        .collect();
-    if known.is_empty() {
-        Ok(())
-    } else {
-        library(&known, &directory, cache, tell).map(drop)
+            .collect();
+        if linked::linked(&command, &directory).is_some() {
+            mpi_commands.push(command);
+        }
     }
+    if !mpi_commands.is_empty() {
+        library(&mpi_commands, &directory, cache, tell)?;
+    }
+    Ok(())
 }
 
-/// The loader splits its list at spaces and colons, so a library with one in its path is copied to a folder without.
+/// Returns a path from which the library can be preloaded. The loader splits its list at spaces and colons, so a
+/// library with one in its path is copied to the recording's directory.
 pub fn loadable(library: PathBuf, recording: &Path) -> Result<PathBuf> {
-    let is_plain = |path: &Path| {
-        !path
-            .as_os_str()
-            .as_bytes()
-            .iter()
-            .any(|byte| b" :$".contains(byte))
-    };
-    if is_plain(&library) {
+    if can_be_preloaded(&library) {
         return Ok(library);
-    } else if !is_plain(recording) {
-        let error = Diagnostic::error(format!(
+    }
+    if !can_be_preloaded(recording) {
+        let message = format!(
             "a library cannot be preloaded from {} or from {}",
             library.display(),
             recording.display()
-        ));
-        return Err(Error::bad_input(error.hint(
-            "record into a folder with no space, colon or dollar sign in its path",
-        )));
+        );
+        let hint = "record into a folder with no space, colon or dollar sign in its path";
+        return Err(Error::bad_input(Diagnostic::error(message).hint(hint)));
     }
+    let bytes = std::fs::read(&library).context(|| format!("read {}", library.display()))?;
     let copy = recording.join("recorder.so");
-    files::write_program(
-        &copy,
-        &std::fs::read(&library).context(|| format!("read {}", library.display()))?,
-    )
-    .map(|()| copy)
+    files::write_program(&copy, &bytes)?;
+    Ok(copy)
+}
+
+fn can_be_preloaded(path: &Path) -> bool {
+    let bytes = path.as_os_str().as_bytes();
+    !bytes.iter().any(|byte| b" :$".contains(byte))
 }

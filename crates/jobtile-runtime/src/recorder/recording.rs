@@ -1,6 +1,6 @@
-//! The folder of a recording: beginning one, and ending it.
+//! Begins and ends a recording, which is a directory with one trace file for each rank.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -13,113 +13,119 @@ use crate::error::{Context, Result};
 use crate::message::{Tell, emit};
 use crate::os::files::{self, Durability};
 
+/// The file in a recording that holds its [`End`].
 pub const END_FILE: &str = "recording.json";
+/// The variable that tells the recorder where to write.
 pub const DIRECTORY_VARIABLE: &str = "JOBTILE_RECORDING";
+/// The variable that lists the libraries that the loader adds to a program.
 pub const PRELOAD: &str = "LD_PRELOAD";
 
+/// The record that is written when the recorded run has ended.
 #[derive(Serialize, Deserialize)]
 pub struct End {
+    /// The time of the end, in nanoseconds since 1970.
     pub ended_ns: i64,
 }
 
+/// A recording that has begun: its directory, and the recorder that writes to it.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Recording {
-    folder: PathBuf,
+    #[serde(rename = "folder")]
+    directory: PathBuf,
     library: PathBuf,
 }
 
-pub fn rank_files(folder: &Path) -> std::io::Result<Vec<PathBuf>> {
-    let number = |path: &Path| {
-        path.file_name()?
-            .to_str()?
-            .strip_prefix("rank-")?
-            .strip_suffix(".trace")?
-            .parse::<u64>()
-            .ok()
+/// The trace files in a recording's directory, in the order of their ranks.
+pub fn rank_files(directory: &Path) -> std::io::Result<Vec<PathBuf>> {
+    let mut paths = Vec::new();
+    for entry in directory.read_dir()?.flatten() {
+        let path = entry.path();
+        if rank_of(&path).is_some() {
+            paths.push(path);
+        }
+    }
+    paths.sort_by_cached_key(|path| rank_of(path));
+    Ok(paths)
+}
+
+/// The number in the name `rank-N.trace`.
+fn rank_of(path: &Path) -> Option<u64> {
+    let name = path.file_name()?.to_str()?;
+    let digits = name.strip_prefix("rank-")?.strip_suffix(".trace")?;
+    digits.parse().ok()
+}
+
+/// Moves the files of an earlier recording into the first free `earlier-N` below its directory, and returns that.
+fn move_earlier_aside(directory: &Path, mut paths: Vec<PathBuf>) -> Result<PathBuf> {
+    let mut number = 1;
+    let aside = loop {
+        let candidate = directory.join(format!("earlier-{number}"));
+        if !candidate.exists() {
+            break candidate;
+        }
+        number += 1;
     };
-    let mut all: Vec<PathBuf> = folder
-        .read_dir()?
-        .filter_map(|entry| Some(entry.ok()?.path()))
-        .filter(|path| number(path).is_some())
-        .collect();
-    all.sort_by_cached_key(|path| number(path));
-    Ok(all)
+    files::make_directory(&aside)?;
+    paths.push(directory.join(END_FILE));
+    for path in paths {
+        if path.exists() {
+            let moved = aside.join(path.file_name().unwrap_or_default());
+            std::fs::rename(&path, moved).context(|| format!("move {}", path.display()))?;
+        }
+    }
+    Ok(aside)
 }
 
 impl Recording {
-    /// An earlier recording in the folder is moved to `earlier-1` in it, and so on.
-    pub fn begin(folder: PathBuf, library: PathBuf, tell: Tell<'_>) -> Result<Self> {
-        files::make_directory(&folder)?;
-        let earlier = rank_files(&folder).context(|| format!("read {}", folder.display()))?;
-        if let Some(aside) = (1..)
-            .map(|number| folder.join(format!("earlier-{number}")))
-            .find(|path| !path.exists())
-            .filter(|_| !earlier.is_empty())
-        {
-            files::make_directory(&aside)?;
-            for path in earlier
-                .into_iter()
-                .chain([folder.join(END_FILE)])
-                .filter(|path| path.exists())
-            {
-                std::fs::rename(&path, aside.join(path.file_name().unwrap_or_default()))
-                    .context(|| format!("move {}", path.display()))?;
-            }
+    /// Prepares a directory for a recording. An earlier recording in it is moved to `earlier-1` there, and so on.
+    pub fn begin(directory: PathBuf, library: PathBuf, tell: Tell<'_>) -> Result<Self> {
+        files::make_directory(&directory)?;
+        let earlier = rank_files(&directory).context(|| format!("read {}", directory.display()))?;
+        if !earlier.is_empty() {
+            let aside = move_earlier_aside(&directory, earlier)?;
+            let message = format!("the recording that was there is now in {}", aside.display());
+            emit(tell, [Diagnostic::advice(message)]);
+        }
+        let library = super::loadable(library, &directory)?;
+        Ok(Self { directory, library })
+    }
+
+    /// Makes the command load the recorder, after any libraries that it would preload anyway.
+    pub fn attach(&self, command: &mut Command) {
+        let preloaded = match command.get_envs().find(|(name, _)| *name == PRELOAD) {
+            Some((_, value)) => value.map(OsString::from),
+            None => std::env::var_os(PRELOAD),
+        };
+        let mut list = preloaded.unwrap_or_default();
+        if !list.is_empty() {
+            list.push(":");
+        }
+        list.push(&self.library);
+        command.env(PRELOAD, list);
+        command.env(DIRECTORY_VARIABLE, &self.directory);
+    }
+
+    /// Marks the recording as ended and tells the user of it. Returns whether any rank was recorded.
+    pub fn end(&self, tell: Tell<'_>) -> bool {
+        let ranks = rank_files(&self.directory).map_or(0, |paths| paths.len());
+        let end = End {
+            ended_ns: jiff::Timestamp::now().as_nanosecond() as i64,
+        };
+        let _ = files::save(&self.directory.join(END_FILE), &end, Durability::Synced);
+        if ranks == 0 {
+            let hint = "the program must call MPI_Init, and link MPI dynamically";
             emit(
                 tell,
-                [Diagnostic::advice(format!(
-                    "the recording that was there is now in {}",
-                    aside.display()
-                ))],
+                [Diagnostic::warning("no rank was recorded").hint(hint)],
             );
+            return false;
         }
-        Ok(Self {
-            library: super::loadable(library, &folder)?,
-            folder,
-        })
-    }
-
-    pub fn attach(&self, command: &mut Command) {
-        let own = command
-            .get_envs()
-            .find(|(name, _)| *name == PRELOAD)
-            .map(|(_, value)| value.map(OsString::from));
-        let others = own
-            .unwrap_or_else(|| std::env::var_os(PRELOAD))
-            .filter(|list| !list.is_empty());
-        let all: Vec<&OsStr> = others
-            .as_deref()
-            .into_iter()
-            .chain([self.library.as_os_str()])
-            .collect();
-        command
-            .env(PRELOAD, all.join(OsStr::new(":")))
-            .env(DIRECTORY_VARIABLE, &self.folder);
-    }
-
-    /// Returns whether any rank was recorded.
-    pub fn end(&self, tell: Tell<'_>) -> bool {
-        let (ranks, shown) = (
-            rank_files(&self.folder).map_or(0, |all| all.len()),
-            self.folder.to_string_lossy(),
+        let message = format!(
+            "recorded {}; see them with: jobtile skew report {}",
+            count(ranks as u64, "rank"),
+            quote(&self.directory.to_string_lossy())
         );
-        let _ = files::save(
-            &self.folder.join(END_FILE),
-            &End {
-                ended_ns: jiff::Timestamp::now().as_nanosecond() as i64,
-            },
-            Durability::Synced,
-        );
-        let word = match ranks {
-            0 => Diagnostic::warning("no rank was recorded")
-                .hint("the program must call MPI_Init, and link MPI dynamically"),
-            _ => Diagnostic::advice(format!(
-                "recorded {}; see them with: jobtile skew report {}",
-                count(ranks as u64, "rank"),
-                quote(&shown)
-            )),
-        };
-        emit(tell, [word]);
-        ranks > 0
+        emit(tell, [Diagnostic::advice(message)]);
+        true
     }
 }

@@ -1,5 +1,6 @@
 //! The passwords of a job's transfers, which are kept apart from the job.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use jobtile_core::job::Draft;
@@ -13,7 +14,8 @@ use crate::job::ResolvedJob;
 /// The passwords of the job's transfers. Only its owner can read the file, and it is removed when the job has ended.
 #[derive(Serialize, Deserialize)]
 pub struct Credentials {
-    pub of: std::collections::BTreeMap<String, String>,
+    /// `USER:PASSWORD` for each transfer that has them, by the transfer's name.
+    pub of: BTreeMap<String, String>,
     /// The job's sweep, if its values hold any.
     #[serde(default)]
     pub sweep: Option<serde_json::Value>,
@@ -25,31 +27,37 @@ impl Record for Credentials {
 }
 
 impl Credentials {
+    /// The passwords of a job. Returns `None` if it has none.
     pub fn of_job(draft: &Draft) -> Option<Self> {
-        let sweep = draft
-            .sweep_with_passwords
-            .as_ref()
-            .map(|item| serde_json::json!(item.value));
-        (sweep.is_some() || !draft.credentials.is_empty()).then(|| Self {
+        if draft.credentials.is_empty() && draft.sweep_with_passwords.is_none() {
+            return None;
+        }
+        let sweep = draft.sweep_with_passwords.as_ref();
+        Some(Self {
             of: draft.credentials.clone(),
-            sweep,
+            sweep: sweep.map(|item| serde_json::json!(item.value)),
         })
     }
 
-    /// Leaves them for the process on the other side of bash, whose commands may use the sweep's values.
-    pub fn leave_in(folder: &Path, draft: &Draft) -> Result<()> {
-        Self::of_job(draft)
-            .filter(|own| own.sweep.is_some())
-            .map_or(Ok(()), |own| own.save(folder))
+    /// Stores the passwords if the sweep holds some. They are for the jobtile process that bash starts after `setup`,
+    /// whose commands may use the sweep's values.
+    pub fn leave_in(directory: &Path, draft: &Draft) -> Result<()> {
+        if let Some(credentials) = Self::of_job(draft)
+            && credentials.sweep.is_some()
+        {
+            credentials.save(directory)?;
+        }
+        Ok(())
     }
 
-    pub fn take_from(folder: &Path) -> Result<Option<Self>> {
-        let left = Self::load(folder);
-        let _ = std::fs::remove_file(folder.join(Self::FILE));
+    /// Reads the passwords from a directory, and removes their file.
+    pub fn take_from(directory: &Path) -> Result<Option<Self>> {
+        let left = Self::load(directory);
+        let _ = std::fs::remove_file(directory.join(Self::FILE));
         left
     }
 
-    /// The job with its passwords.
+    /// Puts stored passwords back into a job.
     pub fn restore(stored: Option<Self>, job: ResolvedJob) -> Result<ResolvedJob> {
         let Some(stored) = stored else {
             return Ok(job);

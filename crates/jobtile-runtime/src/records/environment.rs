@@ -9,7 +9,7 @@ use jobtile_schedulers::traits::Scheduler;
 use serde::{Deserialize, Serialize};
 
 /// A value that the job's host or its scheduler has given one of these is truer than the submitter's.
-const OF_THE_HOST: [&str; 16] = [
+const HOST_VARIABLES: [&str; 16] = [
     "HOME",
     "HOST",
     "HOSTNAME",
@@ -28,6 +28,7 @@ const OF_THE_HOST: [&str; 16] = [
     "_",
 ];
 
+/// The submitter's environment variables, as they are stored for the job.
 #[derive(Serialize, Deserialize)]
 pub struct Environment {
     /// These replace what the job finds.
@@ -37,35 +38,30 @@ pub struct Environment {
 }
 
 impl Environment {
-    /// `left_out` describe a job that the submitter is in.
+    /// Takes this process's environment. The variables in `left_out` describe a job that the submitter is in.
     pub fn of_this_process(
         scheduler: &dyn Scheduler,
         request: &Request,
         left_out: &[String],
     ) -> Self {
-        let (mut variables, mut fallbacks) = (Vec::new(), Vec::new());
-        for variable in std::env::vars_os() {
-            let name = variable.0.to_string_lossy().into_owned();
+        let mut variables = Vec::new();
+        let mut fallbacks = Vec::new();
+        for (exact_name, value) in std::env::vars_os() {
+            let name = exact_name.to_string_lossy().into_owned();
             if left_out.contains(&name) || name == OFFSET_VARIABLE {
                 continue;
             }
-            let is_set_by = |directive: &str| {
-                directive.split([' ', ',']).any(|word| {
-                    word.strip_prefix(&name)
-                        .is_some_and(|rest| rest.starts_with('='))
-                })
-            };
-            let gives_way = OF_THE_HOST.contains(&name.as_str())
+            let is_fallback = HOST_VARIABLES.contains(&name.as_str())
                 || VISIBILITY_VARIABLES.contains(&name.as_str())
                 || scheduler.owns_variable(&name)
                 || request
                     .directives
                     .iter()
-                    .any(|(directive, _)| is_set_by(directive));
-            if gives_way {
-                fallbacks.push(variable)
+                    .any(|(directive, _)| sets_variable(directive, &name));
+            if is_fallback {
+                fallbacks.push((exact_name, value));
             } else {
-                variables.push(variable)
+                variables.push((exact_name, value));
             }
         }
         Self {
@@ -87,7 +83,7 @@ impl Environment {
         wrong.chain(absent).cloned().collect()
     }
 
-    /// Those that are the same on every host.
+    /// The names of the variables that replace the job's, and so are the same on every host.
     pub fn names(&self) -> Vec<String> {
         self.variables
             .iter()
@@ -95,4 +91,13 @@ impl Environment {
             .map(String::from)
             .collect()
     }
+}
+
+/// Whether a directive holds `NAME=`, as a word or as an item of a list with commas.
+fn sets_variable(directive: &str, name: &str) -> bool {
+    let mut words = directive.split([' ', ',']);
+    words.any(|word| {
+        word.strip_prefix(name)
+            .is_some_and(|rest| rest.starts_with('='))
+    })
 }

@@ -14,72 +14,94 @@ use crate::error::Result;
 use crate::os::files::{self, Durability};
 use crate::os::world::seconds;
 
-/// Seconds since 1970.
+/// The time in seconds since 1970.
 pub fn now() -> u64 {
     SystemTime::now()
         .duration_since(UNIX_EPOCH)
         .map_or(0, |since| since.as_secs())
 }
 
+/// A value that has a file of its own in a job's directory.
 pub trait Record: Serialize + DeserializeOwned {
+    /// The name of the file.
     const FILE: &str;
-    /// Whether the job itself writes or reads it, so that it lives in the folder that the nodes see.
+    /// Whether the job itself writes or reads it, so that it lives in the directory that the nodes see.
     const IS_SHARED: bool;
 
-    fn load(folder: &Path) -> Result<Option<Self>> {
-        files::load(&folder.join(Self::FILE))
+    /// Reads the record from a directory. Returns `None` if it is not there.
+    fn load(directory: &Path) -> Result<Option<Self>> {
+        files::load(&directory.join(Self::FILE))
     }
 
-    fn save(&self, folder: &Path) -> Result<()> {
-        files::save(&folder.join(Self::FILE), self, Durability::Synced)
+    /// Writes the record to a directory, so that it survives a crash of the machine.
+    fn save(&self, directory: &Path) -> Result<()> {
+        files::save(&directory.join(Self::FILE), self, Durability::Synced)
     }
 }
 
+/// A job that must have ended before another one runs.
 #[derive(Serialize, Deserialize)]
 pub struct Dependency {
+    /// The job's id.
     pub id: String,
+    /// The job's directory that the nodes see, which holds its end.
     pub work: PathBuf,
-    /// The folder of the whole job, which differs for a member of a sweep.
+    /// The directory of the whole job, which differs for a member of a sweep.
     pub root: PathBuf,
+    /// Whether the job must have succeeded, and not merely ended.
     pub must_succeed: bool,
 }
 
 /// What the job does before it runs.
 #[derive(Serialize, Deserialize)]
 pub struct Prelude {
+    /// The jobs that this one comes after.
     pub dependencies: Vec<Dependency>,
-    /// The submitter's, for the variables that schedulers reset or strip.
+    /// The submitter's values of the variables that schedulers reset or strip.
     pub variables: Vec<(String, String)>,
+    /// The members, if the job is a sweep.
     #[serde(default)]
     pub members: Option<Members>,
-    /// The others are in a file of their own too.
+    /// Whether the submitter's other variables are stored too, as an [`Environment`].
     #[serde(default)]
     pub has_environment: bool,
 }
 
+/// The record that a user has cancelled the job.
 #[derive(Serialize, Deserialize)]
 pub struct Cancelled {
+    /// The time, in seconds since 1970.
     pub at: u64,
 }
 
+/// The record that the job has started on its first host.
 #[derive(Serialize, Deserialize)]
 pub struct Started {
+    /// The scheduler's id for the job.
     pub native_id: String,
+    /// The time, in seconds since 1970.
     pub at: u64,
 }
 
+/// Where the job's output goes.
 #[derive(Serialize, Deserialize)]
 pub struct Logs {
+    /// The file of its standard output.
     pub stdout: PathBuf,
+    /// The file of its standard error.
     pub stderr: PathBuf,
 }
 
 /// The final state of a job that could not say so itself, kept because schedulers forget.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct FinalState {
+    /// The state that the job ended in.
     pub state: State,
+    /// A sentence for the user that says why.
     pub reason: Option<String>,
+    /// The program's exit code, if it exited by itself.
     pub exit_code: Option<i32>,
+    /// The signal that ended the program, if one did.
     pub signal: Option<i32>,
 }
 
@@ -160,6 +182,7 @@ impl fmt::Display for State {
 }
 
 impl FinalState {
+    /// A final state with neither an exit code nor a signal.
     pub fn of(state: State, reason: impl Into<Option<String>>) -> Self {
         Self {
             state,
@@ -169,25 +192,26 @@ impl FinalState {
         }
     }
 
-    pub fn with_remarks(self, remarks: Vec<String>) -> Self {
-        let all: Vec<String> = self.reason.into_iter().chain(remarks).collect();
-        Self {
-            reason: (!all.is_empty()).then(|| all.join("; ")),
-            ..self
+    /// Adds remarks to the reason.
+    pub fn with_remarks(mut self, remarks: Vec<String>) -> Self {
+        let mut sentences = Vec::from_iter(self.reason.take());
+        sentences.extend(remarks);
+        if !sentences.is_empty() {
+            self.reason = Some(sentences.join("; "));
         }
+        self
     }
 }
 
 impl From<ExitRecord> for FinalState {
-    fn from(
-        ExitRecord {
+    fn from(record: ExitRecord) -> Self {
+        let ExitRecord {
             cause,
             code,
             signal,
             reason,
             ..
-        }: ExitRecord,
-    ) -> Self {
+        } = record;
         match cause {
             Cause::TimeLimit => Self::of(State::Timeout, reason),
             Cause::Dependency => Self::of(State::Cancelled, reason),
@@ -214,18 +238,19 @@ impl From<ExitRecord> for FinalState {
     }
 }
 
-/// How long a job may be in neither the queue nor the accounts, with no record, before it is lost.
+/// How many seconds a job may be in neither the queue nor the accounts, with no record, before it is lost.
 pub fn grace() -> u64 {
     seconds("JOBTILE_GRACE", 90).as_secs()
 }
 
+/// Records where the job's output goes.
 pub fn note_logs(work: &Path, stdout: PathBuf, stderr: PathBuf) -> Result<()> {
     Logs { stdout, stderr }.save(work)
 }
 
-/// For a member of a sweep, the whole may have been.
+/// Whether the job has been cancelled or, for a member of a sweep, the whole sweep has.
 pub fn is_cancelled(work: &Path) -> bool {
     work.ancestors()
         .take(3)
-        .any(|folder| folder.join(Cancelled::FILE).exists())
+        .any(|directory| directory.join(Cancelled::FILE).exists())
 }

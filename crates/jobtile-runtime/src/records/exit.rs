@@ -10,8 +10,10 @@ use crate::message::{Tell, emit};
 use crate::os::program::OWN_FAILURE;
 use crate::os::signals;
 
+/// The exit code of a run that reached its time limit, which is that of `timeout`.
 pub const TIME_LIMIT: i32 = 124;
 
+/// What ended a run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Cause {
@@ -19,6 +21,7 @@ pub enum Cause {
     Program,
     /// A signal from outside asked the job to end.
     Interrupted,
+    /// The job reached its time limit.
     TimeLimit,
     /// The job did not start, since one that it comes after did not succeed.
     Dependency,
@@ -26,12 +29,16 @@ pub enum Cause {
     Jobtile,
 }
 
+/// How a run or one of its processes ended.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ExitRecord {
+    /// What ended it.
     pub cause: Cause,
-    /// As a shell reports it: 128 + N for signal N.
+    /// The exit code as a shell reports it, which is 128 + N for signal N.
     pub code: i32,
+    /// The signal that ended it, if one did.
     pub signal: Option<i32>,
+    /// A sentence for the user that says why it did not succeed.
     pub reason: Option<String>,
     /// What the user must know even of a job that has succeeded.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -42,6 +49,7 @@ pub struct ExitRecord {
 }
 
 impl ExitRecord {
+    /// The end of a program that exited with the code 0.
     pub const SUCCESS: Self = Self {
         cause: Cause::Program,
         code: 0,
@@ -51,23 +59,24 @@ impl ExitRecord {
         was_warned: false,
     };
 
-    /// `subject` names the process in the reason.
+    /// The end of a process. `subject` names the process in the reason.
     pub fn of(status: ExitStatus, subject: &str) -> Self {
-        let (code, signal) = (
-            status.code().unwrap_or(128 + status.signal().unwrap_or(0)),
-            status.signal(),
-        );
-        let reason = signal.map_or(format!("{subject} exited with code {code}"), |signal| {
-            format!("{subject} died of {}", signals::name(signal))
-        });
+        let signal = status.signal();
+        let code = status.code().unwrap_or(128 + signal.unwrap_or(0));
+        let reason = match signal {
+            Some(signal) => Some(format!("{subject} died of {}", signals::name(signal))),
+            None if code != 0 => Some(format!("{subject} exited with code {code}")),
+            None => None,
+        };
         Self {
             code,
             signal,
-            reason: (code != 0).then_some(reason),
+            reason,
             ..Self::SUCCESS
         }
     }
 
+    /// The end of a run that a signal from outside has stopped.
     pub fn interrupted(signal: i32) -> Self {
         let reason = Some(format!("stopped by {}", signals::name(signal)));
         Self {
@@ -79,6 +88,7 @@ impl ExitRecord {
         }
     }
 
+    /// The end of a run that jobtile could not carry out.
     pub fn own_failure(reason: String) -> Self {
         Self {
             cause: Cause::Jobtile,
@@ -88,11 +98,12 @@ impl ExitRecord {
         }
     }
 
+    /// Whether the program ended by itself with the code 0.
     pub fn has_succeeded(&self) -> bool {
         self.cause == Cause::Program && self.code == 0
     }
 
-    /// It is told now, and kept for `status`.
+    /// Shows a warning now, and keeps it for `status`.
     pub fn remark(&mut self, remark: String, tell: Tell<'_>) {
         emit(tell, [Diagnostic::warning(&remark)]);
         self.remarks.push(remark);
@@ -100,12 +111,11 @@ impl ExitRecord {
 
     /// What the user is told at the end. jobtile's own failures have been told in full where they arose.
     pub fn report(&self) -> Option<Diagnostic> {
-        let is_news = self.cause != Cause::Jobtile
-            && self.signal != Some(libc::SIGPIPE)
-            && self.signal != Some(signals::SIGINT);
-        self.reason
-            .as_ref()
-            .filter(|_| is_news)
-            .map(Diagnostic::error)
+        // A shell is silent about these two signals as well.
+        let is_quiet_signal = matches!(self.signal, Some(libc::SIGPIPE | signals::SIGINT));
+        if self.cause == Cause::Jobtile || is_quiet_signal {
+            return None;
+        }
+        self.reason.as_ref().map(Diagnostic::error)
     }
 }

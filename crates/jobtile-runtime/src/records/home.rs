@@ -15,23 +15,22 @@ fn user() -> u32 {
     rustix::process::geteuid().as_raw()
 }
 
-/// Whether no other user can put anything in the folder.
-fn is_ours_alone(about: &fs::Metadata) -> bool {
-    about.is_dir() && about.uid() == user() && about.mode() & 0o022 == 0
+/// Whether no other user can put anything in the directory.
+fn is_ours_alone(metadata: &fs::Metadata) -> bool {
+    metadata.is_dir() && metadata.uid() == user() && metadata.mode() & 0o022 == 0
 }
 
-/// A site's cluster file names one folder for all its users, and each then gets a part of it.
-fn own_part(named: PathBuf) -> PathBuf {
-    let Ok(about) = named.metadata() else {
+/// A site's cluster file names one directory for all its users, and each then gets a part of it.
+fn part_for_this_user(named: PathBuf) -> PathBuf {
+    let Ok(metadata) = named.metadata() else {
         return named;
     };
-    if is_ours_alone(&about) {
+    if is_ours_alone(&metadata) {
         return named;
     }
-    let (inside, mut beside) = (
-        named.join(format!("user-{}", user())),
-        named.components().collect::<PathBuf>().into_os_string(),
-    );
+    let inside = named.join(format!("user-{}", user()));
+    let without_slash: PathBuf = named.components().collect();
+    let mut beside = without_slash.into_os_string();
     beside.push(format!("-user-{}", user()));
     // If it did not exist until another user's first job made it, it is that user's.
     let is_closed = access(&named, Access::WRITE_OK).is_err() && !inside.exists();
@@ -50,7 +49,7 @@ fn own_part(named: PathBuf) -> PathBuf {
 pub struct Home(pub PathBuf);
 
 impl Home {
-    /// `$JOBTILE_HOME`, or else the one in the XDG state directory.
+    /// Finds the store's directory: `$JOBTILE_HOME`, or else the one in the XDG state directory.
     pub fn find() -> Result<Self> {
         let chosen = std::env::var_os("JOBTILE_HOME").filter(|home| !home.is_empty());
         let usual = files::user_directory("XDG_STATE_HOME", ".local/state");
@@ -62,32 +61,39 @@ impl Home {
         files::absolute(home).map(Self)
     }
 
-    /// This user's folder that all the cluster's nodes see. It may not exist yet.
+    /// This user's directory that all the cluster's nodes see. It may not exist yet.
     pub fn shared(&self, cluster: &Cluster) -> Result<PathBuf> {
         self.shared_as(cluster.shared_directory.as_deref())
     }
 
     fn shared_as(&self, named: Option<&str>) -> Result<PathBuf> {
         match named {
-            Some(named) => files::absolute(files::with_home(named)).map(own_part),
+            Some(named) => files::absolute(files::with_home(named)).map(part_for_this_user),
             None => Ok(self.0.clone()),
         }
     }
 
+    /// Makes the directory that [`Self::shared`] names, and returns it.
     pub fn make_shared(&self, cluster: &Cluster) -> Result<PathBuf> {
         self.make_shared_as(cluster.shared_directory.as_deref())
     }
 
+    /// Does what [`Self::make_shared`] does, for a cluster whose `shared_directory` is `named`.
     pub fn make_shared_as(&self, named: Option<&str>) -> Result<PathBuf> {
-        let folder = self.shared_as(named)?;
-        files::make_private_directory(&folder)?;
+        let directory = self.shared_as(named)?;
+        files::make_private_directory(&directory)?;
         // Jobs run the programs in it, so another user must not have made it for us.
-        if named.is_some() && folder.metadata().is_ok_and(|about| about.uid() != user()) {
-            let error = Diagnostic::error(format!("{} belongs to another user", folder.display()));
+        if named.is_some()
+            && directory
+                .metadata()
+                .is_ok_and(|metadata| metadata.uid() != user())
+        {
+            let error =
+                Diagnostic::error(format!("{} belongs to another user", directory.display()));
             return Err(Error::system(error.hint(
                 "name a folder of your own as `shared_directory` in the cluster file",
             )));
         }
-        Ok(folder)
+        Ok(directory)
     }
 }

@@ -12,30 +12,35 @@ use jobtile_schedulers::request::AllocationTerms;
 use serde::{Deserialize, Serialize};
 
 use super::client_files::ClientFiles;
+use crate::cluster::from_table;
 use crate::error::{Error, Result};
 use crate::job::ResolvedJob;
 use crate::os::files;
 use crate::transfer::Unfinished;
 
+/// The file that holds a [`JobManifest`].
 pub const FILE: &str = "order.json";
-/// Names the folder of the run whose `script` we are in.
+/// The variable that names the directory of the run whose `script` this process is in.
 pub const VARIABLE: &str = "JOBTILE_SCRIPT_RUN";
 
-/// What surrounds a run.
+/// What a run needs to know beyond its job: where it starts, and what it is a part of.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct RunContext {
     /// Relative paths start here.
     pub directory: PathBuf,
+    /// The id of the stored job that the run belongs to.
     pub job_id: Option<String>,
-    /// The folder of a stored job, which keeps its logs and its plans.
+    /// The directory of a stored job, which keeps its logs and its plans.
     #[serde(rename = "job_folder")]
     pub job_directory: Option<PathBuf>,
+    /// The terms on which the job's allocation was asked for.
     pub terms: AllocationTerms,
     /// Which member of a sweep this is.
     pub index: Option<u32>,
-    /// Use this machine, even inside a batch job.
+    /// Whether the run uses only this machine, even inside a batch job.
     pub is_local: bool,
+    /// The client's files, if the job was submitted through ssh.
     #[serde(rename = "laptop")]
     pub client_files: Option<ClientFiles>,
     /// Where the script around this run has its steps recorded.
@@ -51,14 +56,16 @@ pub struct RunContext {
     /// An earlier attempt of the job has written logs.
     #[serde(skip)]
     pub is_repeat: bool,
+    /// Whether the run was started from inside another run.
     #[serde(skip)]
     pub is_nested: bool,
-    /// `setup` has run, and has changed to the job's folder.
+    /// `setup` has run, and has changed to the job's directory.
     #[serde(skip)]
     pub is_set_up: bool,
 }
 
 impl RunContext {
+    /// The context of a run that starts in the current directory, and is a part of nothing.
     pub fn new(is_local: bool) -> Result<Self> {
         Ok(Self {
             directory: files::absolute(".")?,
@@ -68,9 +75,10 @@ impl RunContext {
     }
 }
 
+/// A job with its cluster and its context, in the form in which it is written to disk.
 #[derive(Serialize, Deserialize)]
 pub struct JobManifest {
-    /// In the keys of the job file and the cluster file, whose meaning every release keeps.
+    /// The job and the cluster are kept in the keys of their files, whose meaning every release keeps.
     job: serde_json::Value,
     cluster: serde_json::Value,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -84,46 +92,49 @@ pub struct JobManifest {
         skip_serializing_if = "Option::is_none"
     )]
     pub user_script: Option<(String, String)>,
+    /// What the run needs to know beyond its job.
     #[serde(rename = "setting")]
     pub context: RunContext,
 }
 
+/// Reads stored JSON as a table of keys. `name` stands for the file in messages.
 pub fn table(name: &str, value: &serde_json::Value) -> Result<Table> {
     json::read(&Source::new(name, format!("{value:#}"))).map_err(Error::system)
 }
 
 impl JobManifest {
+    /// The manifest of a job that is to run on `cluster`.
     pub fn new(job: &ResolvedJob, cluster: &cluster::Cluster, context: RunContext) -> Self {
-        let (exact_command, cluster) = (
-            job.exact_command.clone(),
-            serde_json::json!(cluster.to_table()),
-        );
         Self {
             job: serde_json::json!(job.model.draft.table),
-            cluster,
-            exact_command,
+            cluster: serde_json::json!(cluster.to_table()),
+            exact_command: job.exact_command.clone(),
             waived: job.waived.clone(),
             user_script: None,
             context,
         }
     }
 
+    /// The manifest of the run whose `script` this process is in, if it is in one.
     pub fn around_us() -> Result<Option<Self>> {
-        std::env::var_os(VARIABLE).map_or(Ok(None), |folder| {
-            files::load(&Path::new(&folder).join(FILE))
-        })
+        match std::env::var_os(VARIABLE) {
+            Some(directory) => files::load(&Path::new(&directory).join(FILE)),
+            None => Ok(None),
+        }
     }
 
+    /// Reads the cluster again from its keys.
     pub fn cluster(&self) -> Result<cluster::Cluster> {
         let table = table("the job's cluster", &self.cluster)?;
-        crate::cluster::from_table(&table, Path::new(""), Diagnostics::default())
+        from_table(&table, Path::new(""), Diagnostics::default())
     }
 
+    /// Reads the job's keys, without giving them their meaning.
     pub fn draft(&self) -> Result<Draft> {
         table("the job", &self.job).map(Draft::from)
     }
 
-    /// Its warnings were shown when it was first read.
+    /// Reads the job again. Its warnings were shown when it was first read, and are not repeated.
     pub fn job(&self) -> Result<ResolvedJob> {
         let job = ResolvedJob::read_again(self.draft()?, self.cluster()?)?;
         Ok(ResolvedJob {

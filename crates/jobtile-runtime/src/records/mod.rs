@@ -1,4 +1,6 @@
-//! The files through which the processes of a job speak, and in which its end is kept. Their format is promised to stay.
+//! The files through which the processes of a job communicate, and in which its end is kept.
+//!
+//! A job may be read by a later release than the one that stored it, so the names of files and fields must stay.
 
 pub mod client_files;
 pub mod credentials;

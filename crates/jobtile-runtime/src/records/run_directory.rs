@@ -1,4 +1,4 @@
-//! The folder through which the processes of one run speak.
+//! The directory through which the processes of one run communicate.
 
 use std::fs;
 use std::io::Write;
@@ -11,13 +11,24 @@ use super::plan::{HOST_FILE_PREFIX, PLAN_FILE, StoredPlan};
 use crate::error::Result;
 use crate::os::files::{self, Durability};
 
+const FAILURE_FILE: &str = "failure.json";
+const STOPPED_FILE: &str = "stopped.json";
+const RESULT_FILE: &str = "ending.json";
+const WARNING_FILE: &str = "warning";
+const LEFTOVERS_FILE: &str = "leftovers";
+/// This file holds one byte for each posted signal.
+const SIGNALS_FILE: &str = "signals";
+
+/// The directory of one run, which all of its hosts see.
 pub struct RunDirectory {
+    /// Where the directory is.
     pub path: PathBuf,
-    /// A run that belongs to no stored job leaves nothing behind.
+    /// Whether it is removed when this is dropped. A run that belongs to no stored job leaves nothing behind.
     pub is_temporary: bool,
 }
 
 impl RunDirectory {
+    /// Refers to a directory that another process has made, and will remove if need be.
     pub fn existing(path: &Path) -> Self {
         Self {
             path: path.into(),
@@ -25,6 +36,7 @@ impl RunDirectory {
         }
     }
 
+    /// The last part of the directory's path.
     pub fn name(&self) -> String {
         self.path
             .file_name()
@@ -33,10 +45,12 @@ impl RunDirectory {
             .into()
     }
 
+    /// The file that lists the run's hosts.
     pub fn hostfile(&self) -> PathBuf {
         self.path.join("hosts")
     }
 
+    /// Stores the run's plan.
     pub fn save_plan(&self, plan: &Plan) -> Result<()> {
         files::save(
             &self.path.join(PLAN_FILE),
@@ -45,97 +59,101 @@ impl RunDirectory {
         )
     }
 
+    /// Reads the plan that was stored.
     pub fn plan(&self) -> Result<Plan> {
         files::require::<StoredPlan>(&self.path.join(PLAN_FILE)).map(Plan::from)
     }
 
-    /// Whether any shim has left a record. The folder is listed, which makes NFS ask its server.
+    /// Whether any shim has left a record. The directory is listed, which makes NFS ask its server.
     pub fn has_begun(&self) -> bool {
         let Ok(entries) = fs::read_dir(&self.path) else {
             return true;
         };
-        entries.flatten().any(|entry| {
-            entry
-                .file_name()
-                .to_string_lossy()
-                .starts_with(HOST_FILE_PREFIX)
-        }) || self.failure().is_some()
+        for entry in entries.flatten() {
+            let name = entry.file_name();
+            if name.to_string_lossy().starts_with(HOST_FILE_PREFIX) {
+                return true;
+            }
+        }
+        self.failure().is_some()
     }
 
-    /// The first failure is the job's, since the other ranks die of it and launchers garble the codes.
-    pub fn save_failure(&self, ending: &ExitRecord) -> Result<bool> {
-        files::save_first(
-            &self.path.join("failure.json"),
-            ending,
-            Durability::Unsynced,
-        )
+    /// Records a failure, and returns whether it was the first. The first failure is the job's, since the other
+    /// ranks die of it and launchers garble the codes.
+    pub fn save_failure(&self, exit: &ExitRecord) -> Result<bool> {
+        files::save_first(&self.path.join(FAILURE_FILE), exit, Durability::Unsynced)
     }
 
+    /// The first failure that was recorded.
     pub fn failure(&self) -> Option<ExitRecord> {
-        files::load(&self.path.join("failure.json")).ok().flatten()
+        files::load(&self.path.join(FAILURE_FILE)).ok().flatten()
     }
 
-    /// The end of the first rank that was told to stop, which is no failure of its own.
-    pub fn save_stopped(&self, ending: &ExitRecord) -> Result<bool> {
-        files::save_first(
-            &self.path.join("stopped.json"),
-            ending,
-            Durability::Unsynced,
-        )
+    /// Records the end of a rank that was told to stop, which is no failure of its own. Returns whether it was the
+    /// first.
+    pub fn save_stopped(&self, exit: &ExitRecord) -> Result<bool> {
+        files::save_first(&self.path.join(STOPPED_FILE), exit, Durability::Unsynced)
     }
 
+    /// The end of the first rank that was told to stop.
     pub fn stopped(&self) -> Option<ExitRecord> {
-        files::load(&self.path.join("stopped.json")).ok().flatten()
+        files::load(&self.path.join(STOPPED_FILE)).ok().flatten()
     }
 
     /// Tells the launch on the other side of bash that the next signal is the job's `warn`, and no order to end.
     pub fn announce_warning(&self) {
-        let _ = fs::write(self.path.join("warning"), "");
+        let _ = fs::write(self.path.join(WARNING_FILE), "");
     }
 
+    /// Whether a warning was announced. The announcement is removed, so it counts for one signal only.
     pub fn take_warning(&self) -> bool {
-        fs::remove_file(self.path.join("warning")).is_ok()
+        fs::remove_file(self.path.join(WARNING_FILE)).is_ok()
     }
 
     /// Notes that processes were killed because the one that had started them had ended.
     pub fn save_leftovers(&self, remark: &str) {
         let _ = files::write(
-            &self.path.join("leftovers"),
+            &self.path.join(LEFTOVERS_FILE),
             remark.as_bytes(),
             Durability::Unsynced,
         );
     }
 
+    /// The remark that [`Self::save_leftovers`] has stored.
     pub fn leftovers(&self) -> Option<String> {
-        fs::read_to_string(self.path.join("leftovers")).ok()
+        fs::read_to_string(self.path.join(LEFTOVERS_FILE)).ok()
     }
 
-    /// The launch's result, for the supervisor on the other side of bash.
-    pub fn save_ending(&self, ending: &ExitRecord) -> Result<()> {
-        files::save(&self.path.join("ending.json"), ending, Durability::Unsynced)
+    /// Stores the launch's result, for the supervisor on the other side of bash.
+    pub fn save_ending(&self, exit: &ExitRecord) -> Result<()> {
+        files::save(&self.path.join(RESULT_FILE), exit, Durability::Unsynced)
     }
 
+    /// The result that [`Self::save_ending`] has stored.
     pub fn ending(&self) -> Option<ExitRecord> {
-        files::load(&self.path.join("ending.json")).ok().flatten()
+        files::load(&self.path.join(RESULT_FILE)).ok().flatten()
     }
 
-    /// Launchers turn most signals into a quick kill, so the signal is written here and the shims are only rung.
+    /// Posts a signal for the ranks. Launchers turn most signals into a quick kill, so the signal is written here
+    /// and the shims are only woken.
     pub fn post_signal(&self, signal: i32) -> std::io::Result<()> {
         let mut file = fs::File::options()
             .create(true)
             .append(true)
-            .open(self.path.join("signals"))?;
-        file.write_all(&[signal as u8])
-            .and_then(|()| file.sync_data())
+            .open(self.path.join(SIGNALS_FILE))?;
+        file.write_all(&[signal as u8])?;
+        file.sync_data()
     }
 
-    /// Before a launch is tried again, whose ranks must not act on the order that ended the first.
+    /// Forgets the posted signals before a launch is tried again. Its ranks must not act on the signal that ended
+    /// the first.
     pub fn clear_signals(&self) {
-        let _ = fs::remove_file(self.path.join("signals"));
+        let _ = fs::remove_file(self.path.join(SIGNALS_FILE));
     }
 
+    /// All signals that have been posted, in their order.
     pub fn posted_signals(&self) -> Vec<i32> {
-        fs::read(self.path.join("signals"))
+        fs::read(self.path.join(SIGNALS_FILE))
             .unwrap_or_default()
             .into_iter()
             .map(i32::from)

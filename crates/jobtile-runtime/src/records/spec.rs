@@ -1,4 +1,4 @@
-//! What the shims are told. Its size follows the kinds of node, not the job's size.
+//! What the shims of a run are told. Its size depends on the number of node types, and not on the number of nodes.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -9,25 +9,33 @@ use jobtile_core::place::{Numbering, Share};
 use jobtile_formats::hardware::gpu::Inherited;
 use serde::{Deserialize, Serialize};
 
+use crate::recorder::recording::Recording;
+
+/// The file in a run's directory that holds its [`LaunchSpec`].
 pub const FILE: &str = "launch.json";
 
-/// What the scheduler named on one node.
+/// The cores and GPUs that the scheduler has named for the job on one node.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Named {
-    /// As (socket, core within it).
+    /// The cores, each as a socket and a core within that.
     pub cores: Vec<(u32, u32)>,
+    /// The numbers of the GPUs.
     pub gpus: Vec<u32>,
     /// The variables of the host that starts the launcher, which is kept from carrying them to the others.
     pub gpu_variables: Option<Inherited>,
 }
 
+/// The file in a run's directory that holds a node's [`Named`].
 pub fn named_file(node: u64) -> String {
     format!("named-{node}.json")
 }
 
+/// What the shims are told of consecutive nodes that have the same type and the same share of the job.
 #[derive(Serialize, Deserialize)]
 pub struct RunSpec {
+    /// The part of the job that each of these nodes runs.
     pub share: Share,
+    /// The CPUs that the cluster keeps from jobs on such a node.
     pub reserved_cpus: IdSet,
     /// The scheduler leaves the reserved CPUs out of a job's mask, so that mask is more exact than the cluster's list.
     pub mask_excludes_reserved: bool,
@@ -37,33 +45,50 @@ pub struct RunSpec {
     pub gpus: u32,
 }
 
+/// All that a shim needs to bind and start any rank of the run.
 #[derive(Serialize, Deserialize)]
 pub struct LaunchSpec {
+    /// Which node each rank is on.
     pub numbering: Numbering,
+    /// The groups of like nodes, in the plan's order.
     pub runs: Vec<RunSpec>,
+    /// The names of the job's components.
     pub components: Vec<String>,
+    /// The command of each component.
     pub commands: Vec<Vec<OsString>>,
+    /// The directory that the ranks start in.
     pub directory: PathBuf,
+    /// The file that rank 0 reads as its standard input.
     pub stdin: Option<PathBuf>,
-    /// What a remote shell might not carry, such as the exports of `setup`.
+    /// The variables that a remote shell might not carry, such as the exports of `setup`.
     pub carried: Vec<(OsString, OsString)>,
-    /// The job's own, which wins over everything else.
+    /// The job's own variables, which win over all others.
     pub environment: Vec<(String, String)>,
+    /// The value of `JOBTILE_JOB_ID`.
     pub job_id: String,
+    /// The value of `JOBTILE_HEAD_HOST`.
     pub head_host: String,
+    /// How many runs this one is nested in.
     pub depth: u16,
+    /// Whether the run is inside a scheduler's allocation.
     pub is_batch_job: bool,
     /// The ranks are meant to be one MPI world, so one that starts MPI by itself is an error.
     pub expects_one_world: bool,
+    /// Whether the job asks for GPUs.
     pub wants_gpus: bool,
+    /// Whether each rank may also see the GPUs of its host's other ranks.
     pub sees_all_gpus: bool,
+    /// Whether OpenMP is told to pin each thread within its rank's mask.
     pub pin_threads: bool,
+    /// Which NUMA domains the ranks take memory from.
     pub memory_policy: MemoryPolicy,
-    pub recording: Option<crate::recorder::recording::Recording>,
+    /// The recording that the ranks write to, if the run is recorded.
+    pub recording: Option<Recording>,
+    /// The limits of each rank, with their amounts.
     pub limits: Vec<(Limit, u64)>,
-    /// Each host checks these itself.
+    /// The constraints that each host checks for itself.
     pub demands: Vec<HostConstraint>,
-    /// The launcher cannot ring the shims, so they look for signals in the run's folder.
+    /// The launcher cannot wake the shims with a signal, so they poll for signals in the run's directory.
     pub polls_for_signals: bool,
     /// The scheduler sends its notices to what it has started on each host.
     pub gets_notices: bool,

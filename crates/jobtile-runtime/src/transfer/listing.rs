@@ -1,4 +1,4 @@
-//! Lists the files below a folder, and tells later whether they have changed.
+//! Lists the files below a directory, and tells later whether they have changed.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -10,67 +10,87 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 
-/// Paths relative to a root, which is the first and is empty. Folders come before what they hold.
+/// Paths relative to a root, which is the first and is empty. Directories come before what they hold.
 pub type Listing = Vec<(PathBuf, Metadata)>;
 
-/// As `join`, but with no slash at the end for an empty part.
+/// Joins two paths as `join` does, but leaves no slash at the end for an empty part.
 pub fn below(root: &Path, part: &Path) -> PathBuf {
     root.components().chain(part.components()).collect()
 }
 
-/// What a link leads to, unless that is nothing, a device, or a folder that the link was reached through.
+/// What a link leads to, unless that is nothing, a device, or a directory that the link was reached through.
 pub fn content_of_link(link: &Path) -> Option<Metadata> {
-    let (about, target) = (link.metadata().ok()?, link.canonicalize().ok()?);
-    let leads_back = |folder: &Path| {
-        folder
+    let metadata = link.metadata().ok()?;
+    let target = link.canonicalize().ok()?;
+    if metadata.is_file() {
+        return Some(metadata);
+    }
+    if !metadata.is_dir() {
+        return None;
+    }
+    for ancestor in link.ancestors().skip(1) {
+        if ancestor
             .canonicalize()
-            .is_ok_and(|folder| folder.starts_with(&target))
-    };
-    (about.is_file() || about.is_dir() && !link.ancestors().skip(1).any(leads_back))
-        .then_some(about)
-}
-
-fn list(root: &Path, first: Metadata, follows_links: bool) -> io::Result<Listing> {
-    let (mut all, mut next) = (vec![(PathBuf::new(), first)], 0);
-    while let Some((folder, about)) = all.get(next).cloned() {
-        next += 1;
-        if !about.is_dir() {
-            continue;
-        }
-        for entry in fs::read_dir(root.join(&folder))? {
-            let entry = entry?;
-            let own = entry.metadata()?;
-            let content = if follows_links && own.is_symlink() {
-                content_of_link(&entry.path())
-            } else {
-                None
-            };
-            all.push((folder.join(entry.file_name()), content.unwrap_or(own)));
+            .is_ok_and(|real| real.starts_with(&target))
+        {
+            return None;
         }
     }
-    Ok(all)
+    Some(metadata)
 }
 
-/// A path and all below it. A link stands for its content, if it has any.
+/// Lists a tree breadth first. A link that dangles or leads in a circle is listed as a link, and is no error.
+fn list(root: &Path, root_metadata: Metadata, follows_links: bool) -> io::Result<Listing> {
+    // The listing is its own queue: the entries from `next` on have not been looked into.
+    let mut listing = vec![(PathBuf::new(), root_metadata)];
+    let mut next = 0;
+    while let Some((part, metadata)) = listing.get(next) {
+        next += 1;
+        if !metadata.is_dir() {
+            continue;
+        }
+        let directory = part.clone();
+        for entry in fs::read_dir(root.join(&directory))? {
+            let entry = entry?;
+            let mut metadata = entry.metadata()?;
+            if follows_links
+                && metadata.is_symlink()
+                && let Some(content) = content_of_link(&entry.path())
+            {
+                metadata = content;
+            }
+            listing.push((directory.join(entry.file_name()), metadata));
+        }
+    }
+    Ok(listing)
+}
+
+/// Lists a path and all below it. A link stands for its content, if it has any.
 pub fn walk(root: &Path) -> io::Result<Listing> {
     list(root, root.metadata()?, true)
 }
 
-/// The same, where every link stands for itself.
+/// Lists a path and all below it. Every link stands for itself.
 pub fn walk_without_following(root: &Path) -> io::Result<Listing> {
     list(root, root.symlink_metadata()?, false)
 }
 
+/// The bytes in all files at or below a path. It is 0 if the path cannot be listed.
 pub fn size(path: &Path) -> u64 {
-    walk(path)
-        .into_iter()
-        .flatten()
-        .filter(|(_, about)| about.is_file())
-        .map(|(_, about)| about.len())
-        .sum()
+    match walk(path) {
+        Ok(listing) => file_bytes(&listing),
+        Err(_) => 0,
+    }
 }
 
-/// Differs after a file has been written. It compares the file with itself, so no two clocks need agree.
+/// The bytes in all files of a listing.
+pub(super) fn file_bytes(listing: &Listing) -> u64 {
+    let files = listing.iter().filter(|(_, metadata)| metadata.is_file());
+    files.map(|(_, metadata)| metadata.len()).sum()
+}
+
+/// A file's stamp differs after the file has been written. It compares the file with itself, so no two clocks need
+/// agree.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stamp {
     bytes: u64,
@@ -79,14 +99,16 @@ pub struct Stamp {
 }
 
 impl Stamp {
-    pub fn of(about: &Metadata) -> Self {
+    /// The stamp of the file with this metadata.
+    pub fn of(metadata: &Metadata) -> Self {
         Self {
-            bytes: about.len(),
-            modified: about.modified().unwrap_or(UNIX_EPOCH).max(UNIX_EPOCH),
-            inode: about.ino(),
+            bytes: metadata.len(),
+            modified: metadata.modified().unwrap_or(UNIX_EPOCH).max(UNIX_EPOCH),
+            inode: metadata.ino(),
         }
     }
 
+    /// The stamp of the file that a path leads to, if there is one.
     pub fn at(path: &Path) -> Option<Self> {
         path.metadata().ok().as_ref().map(Self::of)
     }
@@ -128,32 +150,37 @@ impl From<Snapshot> for StoredSnapshot {
 }
 
 impl Snapshot {
+    /// The snapshot of the entries in a listing.
     pub fn of(listing: &Listing) -> Self {
         Self(
             listing
                 .iter()
-                .map(|(part, about)| (part.clone(), Stamp::of(about)))
+                .map(|(part, metadata)| (part.clone(), Stamp::of(metadata)))
                 .collect(),
         )
     }
 
-    /// It is empty if there is nothing at the path.
+    /// Takes a snapshot of a path. It is empty if there is nothing at the path.
     pub fn take(root: &Path) -> io::Result<Self> {
-        match root.symlink_metadata() {
-            Ok(own) => Ok(Self::of(&list(root, root.metadata().unwrap_or(own), true)?)),
-            Err(_) => Ok(Self::default()),
-        }
+        let Ok(link_metadata) = root.symlink_metadata() else {
+            return Ok(Self::default());
+        };
+        let metadata = root.metadata().unwrap_or(link_metadata);
+        Ok(Self::of(&list(root, metadata, true)?))
     }
 
+    /// Whether there was nothing at the path.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
+    /// Whether there was an entry at this relative path.
     pub fn has(&self, part: &Path) -> bool {
         self.0.contains_key(part)
     }
 
-    pub fn has_unchanged(&self, part: &Path, about: &Metadata) -> bool {
-        self.0.get(part) == Some(&Stamp::of(about))
+    /// Whether the entry at this relative path was there, and has not been written since.
+    pub fn has_unchanged(&self, part: &Path, metadata: &Metadata) -> bool {
+        self.0.get(part) == Some(&Stamp::of(metadata))
     }
 }
