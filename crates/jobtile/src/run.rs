@@ -1,13 +1,15 @@
-//! `jobtile run`: reads a job, and runs each of its members now.
+//! Implements `jobtile run`, which reads a job and runs each of its members now.
 
+use std::env;
 use std::path::Path;
 
-use jobtile_core::cluster as model;
-use jobtile_core::cluster::SchedulerName;
+use jiff::Timestamp;
+use jobtile_core::cluster::{self as model, SchedulerName};
 use jobtile_core::diagnostic::{Diagnostic, Diagnostics};
 use jobtile_core::job::{Draft, InNestedRun, Key};
 use jobtile_core::value::{Table, Value};
 use jobtile_runtime::error::{Error, Result};
+use jobtile_runtime::job::ResolvedJob;
 use jobtile_runtime::launch::sizing::sized_like_allocation;
 use jobtile_runtime::launch::start;
 use jobtile_runtime::launch::surroundings::{self, allocation};
@@ -22,7 +24,8 @@ use crate::api::job::{Job, JobOptions};
 use crate::api::jobs::Jobs;
 use crate::site::configuration::{Choice, choose};
 
-/// `jobtile run`. It takes over this process's signals and children, and returns the job's exit code.
+/// Runs the jobs in `file`, or without one the job that `options` describe, and returns the exit
+/// code. It takes over this process's signals and children.
 pub fn run(
     file: Option<&Path>,
     cluster: Option<&Path>,
@@ -32,139 +35,172 @@ pub fn run(
     if surroundings::is_spare_task() {
         return Ok(0);
     }
+    // Inside the script of another job, the run is a step of that job.
     let outer = JobManifest::around_us()?;
-    let (site, mut context) = match &outer {
-        Some(order) => (
-            order.cluster()?,
-            RunContext {
-                is_nested: true,
-                ..order.context.clone()
-            },
-        ),
-        None => (
-            site(cluster, tell)?,
-            RunContext::new(is_forced_local(cluster))?,
-        ),
+    let site = match &outer {
+        Some(outer) => outer.cluster()?,
+        None => find_site(cluster, tell)?,
+    };
+    let mut context = match &outer {
+        Some(outer) => RunContext {
+            is_nested: true,
+            ..outer.context.clone()
+        },
+        None => RunContext::new(is_forced_local(cluster))?,
     };
     context.directory = files::absolute(".")?;
-    let _kept = context.job_directory.as_deref().map(transcript::keep_in);
-    let (mut code, mut is_stopped) = (0, false);
-    let mut run_it = |job: &Job, tell: Tell<'_>| {
+    let _transcript = context.job_directory.as_deref().map(transcript::keep_in);
+    let mut runner = Runner {
+        context: &context,
+        is_nested: outer.is_some(),
+        exit_code: 0,
+        is_interrupted: false,
+    };
+
+    if let Some(path) = file {
+        let jobs = Jobs::read(path, &Cluster(site), options)?;
+        jobs.vetted(tell, &require_runnable_now, &mut |job, tell| {
+            runner.run(job, tell)
+        })?;
+        return Ok(runner.exit_code);
+    }
+
+    let draft = match &outer {
+        Some(outer) => inherited_settings(outer.draft()?),
+        None => Draft::default(),
+    };
+    let job = Job::from_draft(draft, Diagnostics::default(), site, options, tell)?;
+    let model = job.model();
+    if model.commands.iter().all(Option::is_none) && model.missing_application.is_none() {
+        let error = Diagnostic::error("there is nothing to run")
+            .hint("name a job file, or a program after --");
+        return Err(Error::bad_input(error));
+    }
+    runner.run(&job, tell)?;
+    Ok(runner.exit_code)
+}
+
+/// Runs jobs one after another, and keeps how they have ended.
+struct Runner<'a> {
+    context: &'a RunContext,
+    /// Whether this is a step in the script of another job.
+    is_nested: bool,
+    /// The first exit code that was not 0, if there was one.
+    exit_code: i32,
+    /// Whether a run has been interrupted, after which nothing more is started.
+    is_interrupted: bool,
+}
+
+impl Runner<'_> {
+    fn run(&mut self, job: &Job, tell: Tell<'_>) -> Result<()> {
+        refuse_waiting(job)?;
         job.resolved.refuse_clobbers()?;
-        job.file_in_the_way(&context, None)
-            .map_or(Ok(()), |error| Err(Error::refused(error)))?;
+        if let Some(error) = job.file_in_the_way(self.context, None) {
+            return Err(Error::refused(error));
+        }
         emit(tell, job.losses());
-        let mut context = context.clone();
-        let sized = if outer.is_none() && job.origin.is_none() {
-            sized_like_allocation(&job.resolved, &mut context, tell)?
-        } else {
-            None
-        };
-        let job = sized.as_ref().unwrap_or(&job.resolved);
-        for index in 1..=if is_stopped { 0 } else { job.model.members() } {
-            // The run of a script's step has no sweep of its own, but is part of its script's member.
-            let context = RunContext {
-                index: job.model.sweep.as_ref().map(|_| index).or(context.index),
-                ..context.clone()
-            };
-            let ending = start(job, &context, index == 1, tell)?;
-            let is_member = job.model.sweep.is_some();
-            emit(
-                tell,
-                ending.report().map(|report| {
-                    if is_member {
-                        report.note(format!("in member {index}"))
-                    } else {
-                        report
-                    }
-                }),
-            );
-            (code, is_stopped) = (
-                if code == 0 { ending.code } else { code },
-                ending.cause == exit::Cause::Interrupted,
-            );
-            if is_stopped {
+
+        let mut context = self.context.clone();
+        if !self.is_nested
+            && job.origin.is_none()
+            && let Some(sized) = sized_like_allocation(&job.resolved, &mut context, tell)?
+        {
+            return self.run_members(&sized, &context, tell);
+        }
+        self.run_members(&job.resolved, &context, tell)
+    }
+
+    fn run_members(
+        &mut self,
+        job: &ResolvedJob,
+        context: &RunContext,
+        tell: Tell<'_>,
+    ) -> Result<()> {
+        let is_sweep = job.model.sweep.is_some();
+        for index in 1..=job.model.members() {
+            if self.is_interrupted {
                 break;
             }
+            // A step of a script has no sweep of its own, and keeps the index of its script's
+            // member.
+            let mut context = context.clone();
+            if is_sweep {
+                context.index = Some(index);
+            }
+            let ending = start(job, &context, index == 1, tell)?;
+            if let Some(mut report) = ending.report() {
+                if is_sweep {
+                    report = report.note(format!("in member {index}"));
+                }
+                emit(tell, [report]);
+            }
+            if self.exit_code == 0 {
+                self.exit_code = ending.code;
+            }
+            self.is_interrupted = ending.cause == exit::Cause::Interrupted;
         }
         Ok(())
-    };
-    if let Some(path) = file {
-        let vet = |job: &Job, _: Tell<'_>| {
-            refuse_waiting(job).and_then(|()| job.resolved.require_runnable())
-        };
-        Jobs::read(path, &Cluster(site), options)?.vetted(tell, &vet, &mut |job, tell| {
-            refuse_waiting(job).and_then(|()| run_it(job, tell))
-        })?;
-        return Ok(code);
     }
-    let draft = outer
-        .as_ref()
-        .map(JobManifest::draft)
-        .transpose()?
-        .map(inherited)
-        .unwrap_or_default();
-    let job = Job::from_draft(draft, Diagnostics::default(), site, options, tell)?;
-    if job.model().commands.iter().all(Option::is_none) && job.model().missing_application.is_none()
-    {
-        return Err(Error::bad_input(
-            Diagnostic::error("there is nothing to run")
-                .hint("name a job file, or a program after --"),
-        ));
-    }
-    refuse_waiting(&job)
-        .and_then(|()| run_it(&job, tell))
-        .map(|()| code)
 }
 
+fn require_runnable_now(job: &Job, _: Tell<'_>) -> Result<()> {
+    refuse_waiting(job)?;
+    job.resolved.require_runnable()
+}
+
+/// Refuses a job that must wait for other jobs, or for a time that has not come.
 fn refuse_waiting(job: &Job) -> Result<()> {
-    let is_early = job
-        .model()
+    let model = job.model();
+    let mut keys = vec![Key::After, Key::AfterAny];
+    if model
         .not_before
-        .is_some_and(|moment| moment > jiff::Timestamp::now().as_second());
-    let mut keys = [Key::After, Key::AfterAny]
-        .into_iter()
-        .chain(is_early.then_some(Key::NotBefore));
-    let Some(key) = keys.find(|key| job.model().draft.table.has(key.name())) else {
-        return Ok(());
-    };
-    let error = Diagnostic::error(format!(
-        "`run` starts at once, so it cannot wait for `{}`",
-        key.name()
-    ));
-    Err(Error::refused(
-        error
-            .at(job.model().draft.span(key))
-            .hint("use `jobtile submit`"),
-    ))
+        .is_some_and(|moment| moment > Timestamp::now().as_second())
+    {
+        keys.push(Key::NotBefore);
+    }
+    for key in keys {
+        let name = key.name();
+        if model.draft.table.has(name) {
+            let error = Diagnostic::error(format!(
+                "`run` starts at once, so it cannot wait for `{name}`"
+            ))
+            .at(model.draft.span(key))
+            .hint("use `jobtile submit`");
+            return Err(Error::refused(error));
+        }
+    }
+    Ok(())
 }
 
-/// What a `jobtile run` inside a script takes from the script's job: the geometry and the way ranks are started.
-/// The environment is the script's already, but thread counts that the job set must still win over the plan's.
-fn inherited(mut draft: Draft) -> Draft {
-    let is_kept = |key: Key| key.definition().in_nested_run == InNestedRun::Inherited;
-    let own_threads = match draft.table.get("environment").map(|item| &item.value) {
-        Some(Value::Table(variables)) => variables
-            .iter()
-            .filter(|entry| THREAD_VARIABLES.contains(&entry.key.as_str()))
-            .filter_map(|entry| Some((entry.key.clone(), std::env::var(&entry.key).ok()?)))
-            .collect(),
-        _ => Vec::new(),
-    };
+/// Keeps what a `jobtile run` inside a script takes from the script's job: the geometry and the way
+/// that ranks are started.
+fn inherited_settings(mut draft: Draft) -> Draft {
+    // The environment is the script's already, but thread counts that the job has set must still
+    // win over the plan's.
+    let mut thread_counts = Table::default();
+    if let Some(item) = draft.table.get("environment")
+        && let Value::Table(variables) = &item.value
+    {
+        for variable in variables.iter() {
+            if THREAD_VARIABLES.contains(&variable.key.as_str())
+                && let Ok(value) = env::var(&variable.key)
+            {
+                thread_counts.set(&variable.key, value);
+            }
+        }
+    }
     draft
         .table
-        .retain(|entry| Key::named(&entry.key).is_some_and(is_kept));
-    draft.table.set(
-        "environment",
-        own_threads
-            .into_iter()
-            .fold(Table::default(), |table, (name, value)| {
-                table.with(&name, value)
-            }),
-    );
+        .retain(|entry| Key::named(&entry.key).is_some_and(is_inherited));
+    draft.table.set("environment", thread_counts);
     draft
 }
 
+fn is_inherited(key: Key) -> bool {
+    key.definition().in_nested_run == InNestedRun::Inherited
+}
+
+/// Whether the user has asked for this machine alone, whatever allocation it is in.
 fn is_forced_local(choice: Option<&Path>) -> bool {
     matches!(
         choose(choice),
@@ -172,51 +208,50 @@ fn is_forced_local(choice: Option<&Path>) -> bool {
     )
 }
 
-/// The site's settings for `run`. Only a cluster file, or the scheduler of the batch job around us, has any.
-fn site(choice: Option<&Path>, tell: Tell<'_>) -> Result<model::Cluster> {
-    let stated = if let Some(Choice::File(path)) = choose(choice)? {
-        Some(Cluster::read(&path)?)
-    } else {
-        None
+/// Finds the site's settings for `run`. Only a cluster file, or the scheduler of the batch job
+/// around this process, has any.
+fn find_site(choice: Option<&Path>, tell: Tell<'_>) -> Result<model::Cluster> {
+    let Some(Choice::File(path)) = choose(choice)? else {
+        return match cluster_of_allocation(choice, tell)? {
+            Some(found) => Ok(found.0),
+            None => Ok(model::Cluster::new("local", Some(SchedulerName::Local))),
+        };
     };
-    if let Some(host) = stated.as_ref().and_then(|stated| stated.0.ssh.as_ref()) {
+    let stated = Cluster::read(&path)?;
+    if let Some(host) = &stated.0.ssh {
         let error = Diagnostic::error(format!(
             "`run` starts ranks from here, and the cluster is reached through {host}"
-        ));
-        return Err(Error::refused(
-            error.hint("use `jobtile submit --wait`, or add --cluster local"),
-        ));
+        ))
+        .hint("use `jobtile submit --wait`, or add --cluster local");
+        return Err(Error::refused(error));
     }
-    if let Some(Cluster(whole)) = stated
-        .as_ref()
-        .filter(|stated| !stated.0.nodes().is_empty())
+    if stated.0.nodes().is_empty()
+        && let Some(found) = cluster_of_allocation(choice, tell)?
     {
-        return Ok(whole.clone());
+        return Ok(stated.merged_with(found)?.0);
     }
-    let batch = if is_forced_local(choice) {
-        None
-    } else {
-        allocation(None)?
+    Ok(stated.0)
+}
+
+/// Asks the scheduler of the batch job around this process, if there is one, for its cluster. If
+/// the scheduler does not answer, that is only a warning.
+fn cluster_of_allocation(choice: Option<&Path>, tell: Tell<'_>) -> Result<Option<Cluster>> {
+    if is_forced_local(choice) {
+        return Ok(None);
+    }
+    let Some((scheduler, _)) = allocation(None)? else {
+        return Ok(None);
     };
-    let discovered = batch.and_then(|(scheduler, _)| {
-        let warning = |error: Error| {
-            Diagnostic::warning(format!(
-                "the other hosts' shapes are unknown: {}",
-                error.summary()
-            ))
-        };
-        let mut found = Cluster::discover(scheduler, tell)
-            .map_err(|error| emit(tell, [warning(error)]))
-            .ok()?;
-        // The job around us has its queue already.
-        found.0.site_chooses_queue = false;
-        Some(found)
-    });
-    Ok(match (stated, discovered) {
-        (Some(stated), Some(found)) => stated.adding_to(found)?.0,
-        (stated, found) => stated.or(found).map_or_else(
-            || model::Cluster::new("local", Some(SchedulerName::Local)),
-            |cluster| cluster.0,
-        ),
-    })
+    match Cluster::discover(scheduler, tell) {
+        Ok(mut found) => {
+            // The batch job has its queue already.
+            found.0.site_chooses_queue = false;
+            Ok(Some(found))
+        }
+        Err(error) => {
+            let warning = format!("the other hosts' shapes are unknown: {}", error.summary());
+            emit(tell, [Diagnostic::warning(warning)]);
+            Ok(None)
+        }
+    }
 }

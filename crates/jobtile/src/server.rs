@@ -1,7 +1,8 @@
-//! The remote end of an ssh connection, which answers one call from its standard input.
+//! Answers one call from the standard input. This is the remote end of an ssh connection.
 
 use std::io::{self, BufRead, Write};
 use std::path::{Path, PathBuf};
+use std::{fs, process, thread};
 
 use jobtile_core::cluster::SchedulerName;
 use jobtile_runtime::cluster::with_facts;
@@ -11,21 +12,21 @@ use jobtile_runtime::os::digest::token;
 use jobtile_runtime::os::files;
 use jobtile_runtime::records::credentials::Credentials;
 use jobtile_runtime::records::manifest::{self, JobManifest, RunContext};
-use jobtile_schedulers::backends;
 use serde_json::{Value, json};
 
 use crate::api::cluster::Cluster;
 use crate::api::id::JobId;
 use crate::api::job::Job;
 use crate::api::poll::Detail;
-use crate::remote::mirror::{ActiveJob, JobsOnCluster};
+use crate::remote::mirror::{ActiveJob, JobsOnCluster, SubmitDirectory};
 use crate::remote::{
-    Discovered, Frame, GREETING, Load, Planned, Rpc, Submitted, Surveyed, archive, staging,
+    Discovered, Frame, GREETING, Load, Planned, Polled, Rpc, Submitted, archive, staging,
 };
 use crate::store::Store;
 use crate::store::local::{resubmit, submit};
 use crate::store::poll::{self, Poller};
 
+/// Writes a frame as one line, and then the raw bytes that it announces.
 fn send(frame: &Frame, bytes: &[u8]) -> io::Result<()> {
     let mut out = io::stdout().lock();
     serde_json::to_writer(&mut out, frame)?;
@@ -41,13 +42,11 @@ struct Output {
 
 impl Write for Output {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        send(
-            &Frame::Output {
-                is_stdout: self.is_stdout,
-                bytes: bytes.len() as u64,
-            },
-            bytes,
-        )?;
+        let frame = Frame::Output {
+            is_stdout: self.is_stdout,
+            bytes: bytes.len() as u64,
+        };
+        send(&frame, bytes)?;
         Ok(bytes.len())
     }
 
@@ -56,7 +55,7 @@ impl Write for Output {
     }
 }
 
-/// Answers the call. `client` is the name of the store on the other side.
+/// Answers the call. `client` is the name of the client's store.
 pub fn serve(client: &Path) -> Result<i32> {
     writeln!(io::stdout(), "\n{GREETING}").context(|| "answer".into())?;
     let mut line = String::new();
@@ -87,7 +86,7 @@ pub fn serve(client: &Path) -> Result<i32> {
 
 /// Hands warnings and notes to the client.
 fn relay(messages: &Messages) {
-    let _ = send(&Frame::Said(messages.0.clone()), &[]);
+    let _ = send(&Frame::Messages(messages.0.clone()), &[]);
 }
 
 fn final_frame(result: Result<Value>, is_stored: bool) -> Frame {
@@ -101,16 +100,18 @@ fn final_frame(result: Result<Value>, is_stored: bool) -> Frame {
     }
 }
 
-/// Answers a call that makes a job under the id that the client has chosen. `inbox` holds the files that came with it.
+/// Answers a call that makes a job under the id that the client has chosen. `inbox` holds the files
+/// that came with it.
 fn answer_submission(mut store: Store, id: JobId, inbox: Option<PathBuf>, rpc: Rpc) -> Frame {
     if store.directory.has(id) {
         return Frame::Done(json!(Submitted::IdInUse(store.directory.last_number())));
     }
     store.directory.given_id = Some(id);
     let result = answer(&store, rpc, &relay);
-    // A job that was stored has moved the files into its own directory, so this removes only those of one that was not.
+    // A job that was stored has moved the files into its own directory, so this removes only
+    // those of one that was not.
     if let Some(inbox) = inbox {
-        let _ = std::fs::remove_dir_all(inbox);
+        let _ = fs::remove_dir_all(inbox);
     }
     final_frame(result, store.directory.has(id))
 }
@@ -168,20 +169,21 @@ fn answer(store: &Store, rpc: Rpc, tell: Tell<'_>) -> Result<Value> {
         }
         Rpc::ListOutputs(id) => {
             let job = store.directory.job(&id.to_string())?;
-            let parts = job.members().into_iter().chain([job]);
-            Ok(json!(staging::waiting(
-                parts.map(|part| (part.id, part.record.work))
-            )?))
+            let mut outputs = Vec::new();
+            for member in job.members() {
+                outputs.extend(staging::list_outputs(member.id, &member.record.work)?);
+            }
+            outputs.extend(staging::list_outputs(job.id, &job.record.work)?);
+            Ok(json!(outputs))
         }
         Rpc::Fetch(outputs) => {
             let mut out = io::BufWriter::with_capacity(1 << 18, Output { is_stdout: true });
-            Ok(json!(
-                staging::write_out(&outputs, &mut out)? && out.flush().is_ok()
-            ))
+            staging::write_outputs(&outputs, &mut out)?;
+            Ok(json!(out.flush().is_ok()))
         }
         Rpc::Fetched(directories) => {
             for directory in directories {
-                let _ = std::fs::remove_dir_all(directory);
+                let _ = fs::remove_dir_all(directory);
             }
             Ok(Value::Null)
         }
@@ -193,7 +195,7 @@ fn answer(store: &Store, rpc: Rpc, tell: Tell<'_>) -> Result<Value> {
             for id in overdue {
                 store.directory.give_up(id)?;
             }
-            Ok(json!(survey(store, &ids, detail)))
+            Ok(json!(poll_arrived(store, &ids, detail)))
         }
         Rpc::Control(id, control) => {
             store.control(&id.to_string(), control, tell)?;
@@ -221,9 +223,8 @@ fn answer(store: &Store, rpc: Rpc, tell: Tell<'_>) -> Result<Value> {
 }
 
 fn discover(name: Option<SchedulerName>, tell: Tell<'_>) -> Result<Discovered> {
-    let Cluster(found) = match name.map(backends::named) {
-        Some(Some(scheduler)) => Cluster::discover(scheduler, tell)?,
-        Some(None) => Cluster::local()?,
+    let Cluster(found) = match name {
+        Some(name) => Cluster::of_scheduler(name, tell)?,
         None => Cluster::here(tell)?,
     };
     let cluster = with_facts(found);
@@ -237,13 +238,15 @@ fn discover(name: Option<SchedulerName>, tell: Tell<'_>) -> Result<Discovered> {
 }
 
 /// The states of those of the jobs that have arrived.
-fn survey(store: &Store, ids: &[JobId], detail: Detail) -> Surveyed {
+fn poll_arrived(store: &Store, ids: &[JobId], detail: Detail) -> Polled {
     let mut has_arrived = Vec::new();
     let mut entries = Vec::new();
     for id in ids {
         let entry = store.directory.entry(&id.to_string());
         has_arrived.push(entry.is_ok());
-        entries.extend(entry.ok());
+        if let Ok(entry) = entry {
+            entries.push(entry);
+        }
     }
     let poll = Poller::new(store).poll(&entries, detail, &|_| {});
     let mut found = poll.statuses.into_iter();
@@ -251,17 +254,18 @@ fn survey(store: &Store, ids: &[JobId], detail: Detail) -> Surveyed {
     for has_arrived in has_arrived {
         statuses.push(if has_arrived { found.next() } else { None });
     }
-    Surveyed {
+    Polled {
         statuses,
         failures: poll.failures,
     }
 }
 
-/// Nothing else would end a `logs -f` whose reader has gone while the job is silent.
+/// Ends this process when the client closes its input. Nothing else would end a `logs -f` whose
+/// reader has gone while the job is silent.
 fn exit_with_the_client() {
-    std::thread::spawn(|| {
+    thread::spawn(|| {
         let drained = io::copy(&mut io::stdin(), &mut io::sink());
-        std::process::exit(if drained.is_ok() { 0 } else { 1 })
+        process::exit(if drained.is_ok() { 0 } else { 1 })
     });
 }
 
@@ -279,22 +283,25 @@ fn clean(store: &Store, ids: Vec<String>, tell: Tell<'_>) -> Result<Vec<String>>
 }
 
 impl JobsOnCluster for Store {
-    fn submitted_from(&self, id: &str) -> Option<(PathBuf, bool)> {
+    fn submitted_from(&self, id: &str) -> Option<SubmitDirectory> {
         let job = self.directory.job(id).ok()?;
         let manifest: JobManifest = files::load(&job.root().join(manifest::FILE)).ok()??;
-        Some((manifest.context.directory, job.ended().is_none()))
+        Some(SubmitDirectory {
+            path: manifest.context.directory,
+            is_in_use: job.ended().is_none(),
+        })
     }
 
     fn active_jobs(&self) -> Vec<ActiveJob> {
         let mut active = Vec::new();
         for status in poll::all(self, &|_| {}).statuses {
             if !status.state.has_ended()
-                && let Some((directory, _)) = self.submitted_from(&status.id)
+                && let Some(directory) = self.submitted_from(&status.id)
                 && let Ok(job) = self.directory.job(&status.id)
             {
                 active.push(ActiveJob {
                     id: status.id,
-                    directory,
+                    directory: directory.path,
                     submitted: job.record.created,
                 });
             }

@@ -1,4 +1,5 @@
-//! The site that jobtile is used at: its configuration, its scheduler and its nodes.
+//! Finds out about the site that jobtile is used at: its configuration, its scheduler and its
+//! nodes.
 
 pub mod capture;
 pub mod configuration;

@@ -84,7 +84,7 @@ pub fn remove_ended(
     }
 
     if !due.is_empty() {
-        counter::keep(&directory.home.0, directory.last_number())?;
+        counter::ensure_exists(&directory.home.0, directory.last_number())?;
     }
     for id in &due {
         if let Ok(job) = directory.job(id) {

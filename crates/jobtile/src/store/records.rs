@@ -13,7 +13,7 @@ use jobtile_schedulers::submission::ClusterIdentity;
 use serde::{Deserialize, Serialize};
 
 use crate::api::status::Status;
-use crate::remote::staging::Staged;
+use crate::remote::staging::StagedFiles;
 
 /// What was submitted. It is stored before the scheduler is called, so that no crash can lose a job that it has taken.
 #[derive(Clone, Serialize, Deserialize)]
@@ -104,7 +104,7 @@ pub struct RemoteJob {
     pub mirrored: Option<(PathBuf, Option<String>)>,
     /// The files of this machine that the job stages in or out.
     #[serde(default)]
-    pub staged: Option<Staged>,
+    pub staged: Option<StagedFiles>,
 }
 
 /// What the remote store last said of a job.

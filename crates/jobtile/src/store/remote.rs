@@ -26,9 +26,9 @@ use crate::api::jobs::once;
 use crate::api::plan::Plan;
 use crate::api::poll::{Detail, Poll, PollFailure};
 use crate::api::status::Status;
-use crate::remote::mirror::{Mirror, Sent, Wishes};
-use crate::remote::staging::Staged;
-use crate::remote::{Load, Outcome, Planned, Rpc, SshConnection, Submitted, Surveyed};
+use crate::remote::mirror::{Mirror, MirrorOptions, RemoteCopy};
+use crate::remote::staging::StagedFiles;
+use crate::remote::{Load, Outcome, Planned, Polled, Rpc, SshConnection, Submitted};
 
 /// The store that `host` keeps for ours.
 pub struct RemoteStore<'a> {
@@ -41,13 +41,13 @@ pub struct RemoteStore<'a> {
 /// The files that have been sent ahead of a job.
 struct SentFiles {
     /// The copy of the directory that the job is submitted from.
-    mirror: Option<Sent>,
+    mirror: Option<RemoteCopy>,
     client_files: Option<ClientFiles>,
 }
 
 impl SentFiles {
     fn directory(&self) -> Option<PathBuf> {
-        self.mirror.as_ref().map(|sent| sent.folder.clone())
+        self.mirror.as_ref().map(|copy| copy.directory.clone())
     }
 }
 
@@ -90,12 +90,12 @@ impl JobStore for RemoteStore<'_> {
         })?;
         sent.resolved.cluster.ssh = None;
         let model = job.model();
-        let wishes = Wishes {
+        let options = MirrorOptions {
             job_file: unneeded_file_of(job),
             follows: [&model.after[..], &model.after_any].concat(),
-            ..Wishes::default()
+            ..MirrorOptions::default()
         };
-        let files = self.send_files(&remote, wishes, &connection, tell)?;
+        let files = self.send_files(&remote, options, &connection, tell)?;
         self.store_and_send(job.name(), &remote, |stored| {
             let rpc = Rpc::Submit {
                 id: stored.id,
@@ -125,11 +125,11 @@ impl JobStore for RemoteStore<'_> {
         if let Some(staged) = &mut remote.staged {
             staged.unfinished.load_from(&old.directory);
         }
-        let wishes = Wishes {
+        let options = MirrorOptions {
             follows: vec![old.id.to_string()],
-            ..Wishes::default()
+            ..MirrorOptions::default()
         };
-        let files = self.send_files(&remote, wishes, &connection, tell)?;
+        let files = self.send_files(&remote, options, &connection, tell)?;
         self.store_and_send(&old.record.name, &remote, |new| {
             let rpc = Rpc::Resubmit {
                 id: new.id,
@@ -151,7 +151,7 @@ impl JobStore for RemoteStore<'_> {
                 .map(|job| job.id)
                 .collect(),
         };
-        let answer: Surveyed = match self.call(&rpc, &|_| {}) {
+        let answer: Polled = match self.call(&rpc, &|_| {}) {
             Ok(answer) => answer,
             Err(error) => return self.last_known(jobs, &error),
         };
@@ -185,7 +185,7 @@ impl JobStore for RemoteStore<'_> {
         stderr: &mut dyn Write,
     ) -> Result<bool> {
         self.connect()?
-            .logs(&Rpc::Logs { id: job.id, follow }, [stdout, stderr])
+            .receive(&Rpc::Logs { id: job.id, follow }, stdout, stderr)
     }
 
     fn plan(&self, job: &StoredJob) -> Result<Plan> {
@@ -233,7 +233,7 @@ impl RemoteStore<'_> {
             host: self.host.into(),
             members,
             mirrored,
-            staged: Staged::of(&job.resolved)?,
+            staged: StagedFiles::of(&job.resolved)?,
         })
     }
 
@@ -306,13 +306,13 @@ impl RemoteStore<'_> {
     fn send_files(
         &self,
         remote: &RemoteJob,
-        mut wishes: Wishes,
+        mut options: MirrorOptions,
         connection: &SshConnection,
         tell: Tell<'_>,
     ) -> Result<SentFiles> {
         if let Some(staged) = &remote.staged {
-            wishes.left_out = staged.sources.clone();
-            wishes.included = staged.in_place.clone();
+            options.excluded = staged.sources.clone();
+            options.included = staged.in_place.clone();
         }
         let mut files = SentFiles {
             mirror: None,
@@ -325,7 +325,7 @@ impl RemoteStore<'_> {
             files.mirror = Some(Mirror::send(
                 directory,
                 shared.clone(),
-                wishes,
+                options,
                 home,
                 connection,
                 tell,

@@ -1,4 +1,4 @@
-//! Tries a new site, and says what its cluster file needs.
+//! Tries a new site with a few tiny jobs, and says what its cluster file needs.
 
 mod probe;
 
@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use jobtile_core::cluster::SchedulerName;
+use jobtile_core::diagnostic::ValueError;
 use jobtile_core::fields::FORMAT;
 use jobtile_core::units::Seconds;
 use jobtile_core::value::Table;
@@ -21,25 +22,38 @@ use jobtile_runtime::os::world::System;
 use jobtile_schedulers::backends;
 use jobtile_schedulers::command::World;
 use serde::Serialize;
+use serde_json::json;
 
 pub use self::probe::report_mask;
-use self::probe::{Outcome, Probe, Ran, Route};
+use self::probe::{LaunchMethod, Outcome, Probe, Report};
 use super::configuration;
 use crate::api::cluster::Cluster;
 use crate::store::Store;
 
+/// How one check has turned out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-enum FinalState {
+enum CheckStatus {
     Ok,
     Warning,
     Failed,
 }
 
+impl CheckStatus {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Ok => "ok",
+            Self::Warning => "warning",
+            Self::Failed => "failed",
+        }
+    }
+}
+
+/// One check, which is one row of the table.
 #[derive(Debug, Serialize)]
 struct Finding {
     name: &'static str,
-    status: FinalState,
+    status: CheckStatus,
     note: String,
 }
 
@@ -47,262 +61,270 @@ struct Finding {
 #[derive(Debug, Default)]
 pub struct Doctor {
     findings: Vec<Finding>,
-    /// What the cluster file lacks.
+    /// The settings that the cluster file lacks.
     settings: Table,
 }
 
-/// Where a site may have a folder that all its nodes see, the configured one first.
-fn candidates(cluster: &Cluster) -> Vec<Option<String>> {
-    let named = ["SCRATCH", "WORK", "HOME"]
-        .into_iter()
-        .filter_map(|name| System.variable(name))
-        .map(PathBuf::from);
-    let folders = named
-        .chain(files::absolute("."))
-        .filter(|folder| cluster.0.ssh.is_none() && folder.is_dir());
-    let mut all = vec![cluster.0.shared_directory.clone()];
-    for folder in folders.filter_map(|folder| Some(folder.join(".jobtile").to_str()?.to_owned())) {
-        all.extend((!all.contains(&Some(folder.clone()))).then_some(Some(folder)));
-    }
-    all
-}
-
 impl Doctor {
-    /// Submits a probe of two ranks by each way of starting them, and gives each up after `patience`, a time such as `5m`.
+    /// Submits a probe of two ranks by each way of starting them, and gives each up after
+    /// `patience`, a time such as `5m`.
     pub fn examine(cluster: &Cluster, patience: &str, tell: Tell<'_>) -> Result<Self> {
-        let Seconds(patience) =
-            patience
-                .parse()
-                .map_err(|error: jobtile_core::diagnostic::ValueError| {
-                    Error::bad_input(error.about("--wait"))
-                })?;
-        let patience = Duration::from_secs(patience);
-        let (mut doctor, store) = (Self::default(), Store::open()?);
-        if !doctor.scheduler(cluster) {
+        let Seconds(seconds) = patience
+            .parse()
+            .map_err(|error: ValueError| Error::bad_input(error.about("--wait")))?;
+        let timeout = Duration::from_secs(seconds);
+        let store = Store::open()?;
+        let mut doctor = Self::default();
+        if !doctor.check_scheduler(cluster) {
             return Ok(doctor);
         }
-        let has_mpi = doctor.mpi(cluster);
+        let has_mpi = doctor.check_mpi(cluster);
+
+        // A probe that never starts is taken to mean that the nodes do not see its directory.
         let mut unseen = Vec::new();
-        for folder in candidates(cluster) {
+        for directory in shared_directory_candidates(cluster) {
             let mut site = cluster.clone();
-            site.0.shared_directory = folder.clone();
+            site.0.shared_directory = directory.clone();
             let place = if site.0.ssh.is_some() {
                 "the store on the login node".into()
             } else {
                 store.directory.home.shared(&site.0)?.display().to_string()
             };
-            let outcome = Probe {
+            let probe = Probe {
                 cluster: &site,
                 store: &store,
-                route: Route::Usual,
+                method: LaunchMethod::Default,
+                timeout,
+            };
+            match probe.run(tell) {
+                Outcome::NeverStarted => unseen.push(place),
+                Outcome::Failed(reason) => {
+                    doctor.add("probe", CheckStatus::Failed, reason);
+                    return Ok(doctor);
+                }
+                Outcome::Ran(report) => {
+                    doctor.add_shared_directory(directory, &place, &unseen);
+                    doctor.add_report(report);
+                    doctor.check_other_methods(&probe, has_mpi, tell);
+                    return Ok(doctor);
+                }
             }
-            .run(patience, tell);
-            if let Outcome::NeverStarted = outcome {
-                unseen.push(place);
-                continue;
-            }
-            if let Outcome::Ran(_) = outcome {
-                let others = if unseen.is_empty() {
-                    String::new()
-                } else {
-                    format!(", but not {}", unseen.join(" or "))
-                };
-                doctor.add(
-                    "shared folder",
-                    if unseen.is_empty() {
-                        FinalState::Ok
-                    } else {
-                        FinalState::Warning
-                    },
-                    format!("the nodes see {place}{others}"),
-                );
-                doctor.settings = doctor
-                    .settings
-                    .with_some("shared_directory", folder.filter(|_| !unseen.is_empty()));
-            }
-            let has_run = matches!(outcome, Outcome::Ran(_));
-            doctor.conclude(outcome);
-            if has_run {
-                doctor.other_routes(&site, &store, has_mpi, patience, tell);
-            }
-            return Ok(doctor);
         }
-        doctor.add(
-            "shared folder",
-            FinalState::Failed,
-            format!(
-                "no probe started from {}; set `shared_directory` to a folder that every node sees",
-                unseen.join(" or ")
-            ),
+        let note = format!(
+            "no probe started from {}; set `shared_directory` to a folder that every node sees",
+            unseen.join(" or ")
         );
+        doctor.add("shared folder", CheckStatus::Failed, note);
         Ok(doctor)
-    }
-
-    fn add(&mut self, name: &'static str, status: FinalState, note: String) {
-        self.findings.push(Finding { name, status, note });
-    }
-
-    /// Returns whether there is one to submit to.
-    fn scheduler(&mut self, Cluster(cluster): &Cluster) -> bool {
-        let nodes = format!(
-            "{} of {}",
-            count(cluster.hosts().len(), "node"),
-            count(cluster.kinds().len() as u64, "kind")
-        );
-        let version = cluster
-            .scheduler_version
-            .as_ref()
-            .map_or(String::new(), |version| format!(" {version}"));
-        let (status, note) = match cluster.scheduler {
-            None => (
-                FinalState::Failed,
-                "the cluster file names none; add `scheduler`".into(),
-            ),
-            Some(SchedulerName::Local) => (
-                FinalState::Ok,
-                "none is used, so jobs run on this machine".into(),
-            ),
-            Some(name) if cluster.down.is_empty() => (
-                FinalState::Ok,
-                format!("{}{version}, with {nodes}", name.title()),
-            ),
-            Some(name) => (
-                FinalState::Warning,
-                format!(
-                    "{}{version}, with {nodes}; {} cannot be used now",
-                    name.title(),
-                    cluster.down
-                ),
-            ),
-        };
-        self.add("scheduler", status, note);
-        status != FinalState::Failed
-    }
-
-    /// Returns whether there is one here to build the probe with.
-    fn mpi(&mut self, Cluster(cluster): &Cluster) -> bool {
-        let found = cluster.ssh.is_none().then(linked::on_path).flatten();
-        let (status, note) = match &found {
-            _ if cluster.ssh.is_some() => {
-                (FinalState::Warning, "it is not tried through ssh; run `jobtile doctor` on the login node".into())
-            }
-            Some(found) => {
-                (FinalState::Ok, format!("{}, for `launcher = \"{}\"`", found.program, found.dialect.launcher().key()))
-            }
-            None => (
-                FinalState::Warning,
-                "none is on PATH; load one and try again, and put that line in `setup` under [defaults]".into(),
-            ),
-        };
-        self.add("MPI", status, note);
-        found.is_some()
-    }
-
-    /// A site's jobs take these too: by naming them, in standalone scripts, or where no MPI's launcher is found.
-    fn other_routes(
-        &mut self,
-        site: &Cluster,
-        store: &Store,
-        has_mpi: bool,
-        patience: Duration,
-        tell: Tell<'_>,
-    ) {
-        let Some(scheduler) = site.0.scheduler.and_then(backends::named) else {
-            return;
-        };
-        let mut routes = Vec::new();
-        if let Some(own) = scheduler.own_launcher() {
-            routes.push((own.key(), Route::Own(own)));
-        }
-        // Without an MPI, the first probe was of plain copies.
-        if has_mpi {
-            routes.push(("plain copies", Route::Copies));
-        }
-        for (name, route) in routes {
-            match (Probe {
-                cluster: site,
-                store,
-                route,
-            })
-            .run(patience, tell)
-            {
-                Outcome::Ran(Ran {
-                    strayed: Some(why), ..
-                })
-                | Outcome::Failed(why) => self.add(name, FinalState::Failed, why),
-                Outcome::Ran(ran) => self.add(name, FinalState::Ok, ran.to_string()),
-                Outcome::NeverStarted => self.add(
-                    name,
-                    FinalState::Failed,
-                    "its probe was given hosts, but never started".into(),
-                ),
-            }
-        }
-    }
-
-    fn conclude(&mut self, outcome: Outcome) {
-        let ran = match outcome {
-            Outcome::Ran(ran) => ran,
-            Outcome::Failed(why) => return self.add("probe", FinalState::Failed, why),
-            Outcome::NeverStarted => return,
-        };
-        self.add("probe", FinalState::Ok, ran.to_string());
-        match ran.strayed {
-            None => self.add(
-                "binding",
-                FinalState::Ok,
-                "each rank had the CPUs of its plan".into(),
-            ),
-            Some(why) => self.add("binding", FinalState::Failed, why),
-        }
-        match ran.unlike.is_empty() {
-            true => self.add("nodes", FinalState::Ok, "those of the probe are as `jobtile plan` shows them".into()),
-            false => self.add("nodes", FinalState::Warning, format!("the CPUs of {} are not as `jobtile plan` shows them; `jobtile cluster --capture --format toml` writes the true ones", ran.unlike)),
-        }
     }
 
     /// Whether no check failed.
     pub fn passed(&self) -> bool {
         self.findings
             .iter()
-            .all(|finding| finding.status != FinalState::Failed)
+            .all(|finding| finding.status != CheckStatus::Failed)
     }
 
-    /// As `--format json` prints it.
+    /// The findings as `--format json` prints them.
     pub fn json(&self) -> String {
-        format!(
-            "{:#}\n",
-            serde_json::json!({"format": FORMAT, "checks": self.findings, "cluster_file": self.settings})
-        )
+        let json =
+            json!({"format": FORMAT, "checks": self.findings, "cluster_file": self.settings});
+        format!("{json:#}\n")
     }
+
+    fn add(&mut self, name: &'static str, status: CheckStatus, note: impl Into<String>) {
+        self.findings.push(Finding {
+            name,
+            status,
+            note: note.into(),
+        });
+    }
+
+    /// Returns whether there is a scheduler to submit to.
+    fn check_scheduler(&mut self, Cluster(cluster): &Cluster) -> bool {
+        let Some(scheduler) = cluster.scheduler else {
+            let note = "the cluster file names none; add `scheduler`";
+            self.add("scheduler", CheckStatus::Failed, note);
+            return false;
+        };
+        if scheduler == SchedulerName::Local {
+            let note = "none is used, so jobs run on this machine";
+            self.add("scheduler", CheckStatus::Ok, note);
+            return true;
+        }
+        let version = match &cluster.scheduler_version {
+            Some(version) => format!(" {version}"),
+            None => String::new(),
+        };
+        let summary = format!(
+            "{}{version}, with {} of {}",
+            scheduler.title(),
+            count(cluster.hosts().len(), "node"),
+            count(cluster.kinds().len() as u64, "kind")
+        );
+        if cluster.down.is_empty() {
+            self.add("scheduler", CheckStatus::Ok, summary);
+        } else {
+            let note = format!("{summary}; {} cannot be used now", cluster.down);
+            self.add("scheduler", CheckStatus::Warning, note);
+        }
+        true
+    }
+
+    /// Returns whether there is an MPI here to build the probe with.
+    fn check_mpi(&mut self, Cluster(cluster): &Cluster) -> bool {
+        if cluster.ssh.is_some() {
+            let note = "it is not tried through ssh; run `jobtile doctor` on the login node";
+            self.add("MPI", CheckStatus::Warning, note);
+            return false;
+        }
+        let Some(mpi) = linked::on_path() else {
+            let note = "none is on PATH; load one and try again, \
+                        and put that line in `setup` under [defaults]";
+            self.add("MPI", CheckStatus::Warning, note);
+            return false;
+        };
+        let launcher = mpi.dialect.launcher().key();
+        let note = format!("{}, for `launcher = \"{launcher}\"`", mpi.program);
+        self.add("MPI", CheckStatus::Ok, note);
+        true
+    }
+
+    /// Notes that the nodes see `directory`, which the user knows as `place`. The cluster file must
+    /// name it if other places were tried first.
+    fn add_shared_directory(&mut self, directory: Option<String>, place: &str, unseen: &[String]) {
+        if unseen.is_empty() {
+            self.add(
+                "shared folder",
+                CheckStatus::Ok,
+                format!("the nodes see {place}"),
+            );
+            return;
+        }
+        let note = format!("the nodes see {place}, but not {}", unseen.join(" or "));
+        self.add("shared folder", CheckStatus::Warning, note);
+        if let Some(directory) = directory {
+            self.settings.set("shared_directory", directory);
+        }
+    }
+
+    /// Notes what the first probe has shown of the binding and of the nodes.
+    fn add_report(&mut self, report: Report) {
+        self.add("probe", CheckStatus::Ok, report.to_string());
+        match report.deviation {
+            None => self.add(
+                "binding",
+                CheckStatus::Ok,
+                "each rank had the CPUs of its plan",
+            ),
+            Some(deviation) => self.add("binding", CheckStatus::Failed, deviation),
+        }
+        if report.misdescribed.is_empty() {
+            let note = "those of the probe are as `jobtile plan` shows them";
+            self.add("nodes", CheckStatus::Ok, note);
+        } else {
+            let note = format!(
+                "the CPUs of {} are not as `jobtile plan` shows them; \
+                 `jobtile cluster --capture --format toml` writes the true ones",
+                report.misdescribed
+            );
+            self.add("nodes", CheckStatus::Warning, note);
+        }
+    }
+
+    /// Repeats the first probe with the other ways of starting ranks. A site's jobs use those too:
+    /// by naming them, in standalone scripts, or where no MPI's launcher is found.
+    fn check_other_methods(&mut self, first: &Probe<'_>, has_mpi: bool, tell: Tell<'_>) {
+        let Some(scheduler) = first.cluster.0.scheduler.and_then(backends::named) else {
+            return;
+        };
+        if let Some(launcher) = scheduler.own_launcher() {
+            let probe = Probe {
+                method: LaunchMethod::Scheduler(launcher),
+                ..*first
+            };
+            self.add_outcome(launcher.key(), probe.run(tell));
+        }
+        // Without an MPI, the first probe was of plain copies.
+        if has_mpi {
+            let probe = Probe {
+                method: LaunchMethod::PlainCopies,
+                ..*first
+            };
+            self.add_outcome("plain copies", probe.run(tell));
+        }
+    }
+
+    fn add_outcome(&mut self, name: &'static str, outcome: Outcome) {
+        match outcome {
+            Outcome::Ran(report) => match report.deviation {
+                Some(deviation) => self.add(name, CheckStatus::Failed, deviation),
+                None => self.add(name, CheckStatus::Ok, report.to_string()),
+            },
+            Outcome::Failed(reason) => self.add(name, CheckStatus::Failed, reason),
+            Outcome::NeverStarted => {
+                let note = "its probe was given hosts, but never started";
+                self.add(name, CheckStatus::Failed, note);
+            }
+        }
+    }
+}
+
+/// The values of `shared_directory` under which all of a site's nodes may see the same files. The
+/// configured one comes first, and is `None` if the cluster file has none.
+fn shared_directory_candidates(Cluster(cluster): &Cluster) -> Vec<Option<String>> {
+    let mut candidates = vec![cluster.shared_directory.clone()];
+    if cluster.ssh.is_some() {
+        return candidates;
+    }
+    let mut parents = Vec::new();
+    for name in ["SCRATCH", "WORK", "HOME"] {
+        if let Some(value) = System.variable(name) {
+            parents.push(PathBuf::from(value));
+        }
+    }
+    if let Ok(current) = files::absolute(".") {
+        parents.push(current);
+    }
+    for parent in parents {
+        if parent.is_dir()
+            && let Some(directory) = parent.join(".jobtile").to_str()
+        {
+            let candidate = Some(directory.to_owned());
+            if !candidates.contains(&candidate) {
+                candidates.push(candidate);
+            }
+        }
+    }
+    candidates
 }
 
 impl fmt::Display for Doctor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let rows: Vec<_> = self
-            .findings
-            .iter()
-            .map(|one| {
-                vec![
-                    one.name.into(),
-                    format!("{:?}", one.status).to_lowercase(),
-                    one_line(&one.note),
-                ]
-            })
-            .collect();
+        let mut rows = Vec::new();
+        for finding in &self.findings {
+            rows.push(vec![
+                finding.name.into(),
+                finding.status.name().into(),
+                one_line(&finding.note),
+            ]);
+        }
         writeln!(f, "{}", render::table("", &rows))?;
-        let file = configuration::folders()
-            .first()
-            .map_or("the cluster file".into(), |folder| {
-                folder.join("cluster.toml").display().to_string()
-            });
-        match (self.settings.is_empty(), self.passed()) {
-            (false, _) => write!(f, "Put this in {file}:\n\n{}", toml::write(&self.settings)),
-            (true, true) => writeln!(f, "Jobs run here with nothing added to {file}."),
-            (true, false) => writeln!(
+
+        let file = match configuration::directories().first() {
+            Some(directory) => directory.join("cluster.toml").display().to_string(),
+            None => "the cluster file".into(),
+        };
+        if !self.settings.is_empty() {
+            write!(f, "Put this in {file}:\n\n{}", toml::write(&self.settings))
+        } else if self.passed() {
+            writeln!(f, "Jobs run here with nothing added to {file}.")
+        } else {
+            writeln!(
                 f,
-                "What the site needs for every job, such as an `account` or a `queue`, goes under [defaults] in {file}."
-            ),
+                "What the site needs for every job, such as an `account` or a `queue`, \
+                 goes under [defaults] in {file}."
+            )
         }
     }
 }

@@ -1,7 +1,10 @@
-//! Whether a job is on the cluster that is reached from here. Clusters may share a home folder, and so the store, while
-//! each has its own job with the same number.
+//! Tells whether a job is on the cluster that is reached from here.
+//!
+//! Clusters may share a home directory, and so the store, while each has its own job with the same
+//! number.
 
 use std::cell::RefCell;
+use std::collections::HashMap;
 
 use jobtile_core::cluster::SchedulerName;
 use jobtile_core::diagnostic::Diagnostic;
@@ -14,71 +17,31 @@ use jobtile_schedulers::traits::Scheduler;
 
 use crate::store::stored::StoredJob;
 
+/// A scheduler's answer, or why it has given none.
 type Answer<T> = std::result::Result<T, Diagnostic>;
 
-/// Asks each scheduler only once who it is, and for each job only once.
+/// The cluster that is reached from here. It asks each scheduler only once for its identity, and
+/// only once about each job.
 #[derive(Default)]
 pub struct LocalCluster {
-    clusters: RefCell<Vec<(SchedulerName, Option<ClusterIdentity>)>>,
-    jobs: RefCell<std::collections::HashMap<String, bool>>,
+    identities: RefCell<Vec<(SchedulerName, Option<ClusterIdentity>)>>,
+    /// For each job's token, whether the job is here.
+    jobs: RefCell<HashMap<String, bool>>,
 }
 
 impl LocalCluster {
-    fn cluster(&self, scheduler: &dyn Scheduler) -> Answer<Option<ClusterIdentity>> {
-        if let Some((_, known)) = self
-            .clusters
-            .borrow()
-            .iter()
-            .find(|(name, _)| *name == scheduler.name())
-        {
-            return Ok(known.clone());
-        }
-        let found = scheduler.identity(&System)?;
-        self.clusters
-            .borrow_mut()
-            .push((scheduler.name(), found.clone()));
-        Ok(found)
-    }
-
+    /// Whether the job was submitted to this cluster.
     pub fn has(&self, job: &StoredJob) -> Answer<bool> {
-        let record = &job.record;
-        let Some(scheduler) = backends::named(record.scheduler) else {
+        let Some(scheduler) = backends::named(job.record.scheduler) else {
             return Ok(true);
         };
-        if let Some(known) = self.jobs.borrow().get(&record.token) {
-            return Ok(*known);
+        let token = &job.record.token;
+        if let Some(is_here) = self.jobs.borrow().get(token) {
+            return Ok(*is_here);
         }
-        // The job's token proves it where the names do not.
-        let is_listed = || {
-            scheduler
-                .find(&record.name, &record.token, &System)
-                .map(|id| id.is_some())
-        };
-        let is_here = match record
-            .cluster
-            .as_ref()
-            .map(|recorded| (recorded, self.cluster(scheduler)))
-        {
-            Some((recorded, Ok(Some(own)))) if own == *recorded => true,
-            Some((recorded, Ok(Some(own)))) => own.name == recorded.name && is_listed()?,
-            Some((_, Err(failure))) => return Err(failure),
-            Some((_, Ok(None))) | None => record.submit_host == machine::hostname() || is_listed()?,
-        };
-        self.jobs.borrow_mut().insert(record.token.clone(), is_here);
+        let is_here = self.ask_about(job, scheduler)?;
+        self.jobs.borrow_mut().insert(token.clone(), is_here);
         Ok(is_here)
-    }
-
-    /// Refuses a job that has ended on another cluster. No scheduler lists it, so only the name can tell.
-    pub fn require_same_name(&self, job: &StoredJob) -> Result<()> {
-        let Some((scheduler, recorded)) =
-            backends::named(job.record.scheduler).zip(job.record.cluster.as_ref())
-        else {
-            return Ok(());
-        };
-        match self.cluster(scheduler).map_err(Error::system)? {
-            Some(own) if own.name != recorded.name => Err(Error::refused(elsewhere(job))),
-            _ => Ok(()),
-        }
     }
 
     /// Refuses a job of another cluster.
@@ -90,25 +53,69 @@ impl LocalCluster {
         }
         Err(Error::refused(elsewhere(job)))
     }
-}
 
-/// Where a job is that is not here, as a phrase.
-pub fn whereabouts(job: &StoredJob) -> String {
-    match &job.record.cluster {
-        Some(ClusterIdentity { name, server }) if name.is_empty() => {
-            format!("is on another cluster, that of {server}")
+    /// Refuses a job that has ended on another cluster. No scheduler lists it, so only the
+    /// cluster's name can tell.
+    pub fn require_same_name(&self, job: &StoredJob) -> Result<()> {
+        if let Some(scheduler) = backends::named(job.record.scheduler)
+            && let Some(recorded) = &job.record.cluster
+            && let Some(current) = self.identity(scheduler).map_err(Error::system)?
+            && current.name != recorded.name
+        {
+            return Err(Error::refused(elsewhere(job)));
         }
-        Some(ClusterIdentity { name, server }) => {
-            format!("is on another cluster, {name} at {server}")
+        Ok(())
+    }
+
+    fn ask_about(&self, job: &StoredJob, scheduler: &dyn Scheduler) -> Answer<bool> {
+        let record = &job.record;
+        if let Some(recorded) = &record.cluster
+            && let Some(current) = self.identity(scheduler)?
+        {
+            if current == *recorded {
+                return Ok(true);
+            }
+            if current.name != recorded.name {
+                return Ok(false);
+            }
+        } else if record.submit_host == machine::hostname() {
+            return Ok(true);
         }
-        None => "is not known here, and may be on another cluster".into(),
+        // Where the names leave it open, the job is here if the scheduler lists its token.
+        let native_id = scheduler.find(&record.name, &record.token, &System)?;
+        Ok(native_id.is_some())
+    }
+
+    fn identity(&self, scheduler: &dyn Scheduler) -> Answer<Option<ClusterIdentity>> {
+        for (name, identity) in self.identities.borrow().iter() {
+            if *name == scheduler.name() {
+                return Ok(identity.clone());
+            }
+        }
+        let identity = scheduler.identity(&System)?;
+        self.identities
+            .borrow_mut()
+            .push((scheduler.name(), identity.clone()));
+        Ok(identity)
     }
 }
 
+/// Says where a job is that is not here, as a phrase that follows the job's id.
+pub fn whereabouts(job: &StoredJob) -> String {
+    let Some(ClusterIdentity { name, server }) = &job.record.cluster else {
+        return "is not known here, and may be on another cluster".into();
+    };
+    if name.is_empty() {
+        format!("is on another cluster, that of {server}")
+    } else {
+        format!("is on another cluster, {name} at {server}")
+    }
+}
+
+/// The error for a job that is not on this cluster.
 pub fn elsewhere(job: &StoredJob) -> Diagnostic {
     let id = job.id.whole();
-    Diagnostic::error(format!("{id} {}", whereabouts(job))).hint(format!(
-        "use jobtile on {}, where it was submitted",
-        job.record.submit_host
-    ))
+    let host = &job.record.submit_host;
+    Diagnostic::error(format!("{id} {}", whereabouts(job)))
+        .hint(format!("use jobtile on {host}, where it was submitted"))
 }

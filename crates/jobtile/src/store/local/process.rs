@@ -1,10 +1,14 @@
-//! Jobs that run in the background on this machine. The id is the process's, and a lock shows that it still lives.
+//! Starts and ends the jobs that run in the background on this machine.
+//!
+//! Such a job's native id is the process id of its supervisor, and a lock shows that it still
+//! lives.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::process::Command;
+use std::process::{Child, Command};
 use std::time::{Duration, Instant};
+use std::{io, thread};
 
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_runtime::error::cause;
@@ -15,77 +19,98 @@ use jobtile_runtime::rank::grace::GRACE_TO_END;
 use jobtile_runtime::transfer::local::is_same_file;
 use jobtile_schedulers::submission::SCHEDULER_LOG;
 
+/// Starts `program` as the supervisor of the job in `work`, without the variables `unset`, and
+/// returns its process id.
 pub fn start(program: &Path, work: &Path, unset: &[&str]) -> Result<String, Diagnostic> {
-    let started = File::create(work.join(LOCK_FILE)).and_then(|_| {
-        // The job holds the lock as its standard input, which is empty, from before it starts until it ends.
-        let (lock, log) = (
-            File::open(work.join(LOCK_FILE))?,
-            File::create(work.join(SCHEDULER_LOG))?,
-        );
-        lock.lock_shared()?;
-        let mut command = Command::new(program);
-        unset.iter().for_each(|name| _ = command.env_remove(name));
-        command
-            .arg(HiddenCommand::Batch.name())
-            .arg(work)
-            .current_dir(work)
-            .stdin(lock)
-            .stdout(log.try_clone()?)
-            .stderr(log);
-        signals::detach(&mut command).spawn()
-    });
-    started
-        .map(|child| child.id().to_string())
-        .map_err(|error| Diagnostic::error(format!("cannot start the job: {}", cause(&error))))
+    match spawn_supervisor(program, work, unset) {
+        Ok(child) => Ok(child.id().to_string()),
+        Err(error) => Err(Diagnostic::error(format!(
+            "cannot start the job: {}",
+            cause(&error)
+        ))),
+    }
 }
 
-/// Whether the process is the job's supervisor, or one that this has forked.
-fn works_for(id: i32, root: &Path) -> bool {
-    let line = std::fs::read(format!("/proc/{id}/cmdline")).unwrap_or_default();
-    let words: Vec<&[u8]> = line.split(|byte| *byte == 0).collect();
-    matches!(words[..], [_, b"__batch", ..])
-        && std::fs::read_link(format!("/proc/{id}/cwd"))
-            .is_ok_and(|folder| is_same_file(&folder, root))
+fn spawn_supervisor(program: &Path, work: &Path, unset: &[&str]) -> io::Result<Child> {
+    // The job holds the lock as its standard input, which is empty, from before it starts until it
+    // ends.
+    let lock_path = work.join(LOCK_FILE);
+    File::create(&lock_path)?;
+    let lock = File::open(&lock_path)?;
+    let log = File::create(work.join(SCHEDULER_LOG))?;
+    lock.lock_shared()?;
+
+    let mut command = Command::new(program);
+    for name in unset {
+        command.env_remove(name);
+    }
+    command
+        .arg(HiddenCommand::Batch.name())
+        .arg(work)
+        .current_dir(work)
+        .stdin(lock)
+        .stdout(log.try_clone()?)
+        .stderr(log);
+    signals::detach(&mut command).spawn()
 }
 
-/// The job's processes that have nothing of jobtile's above them any more. Each has inherited the job's host file.
-fn orphans(work: &Path) -> Vec<i32> {
-    let mark = [b"JOBTILE_HOSTFILE=", work.join("").as_os_str().as_bytes()].concat();
-    let is_the_jobs = |id: &i32| {
-        let variables = std::fs::read(format!("/proc/{id}/environ")).unwrap_or_default();
-        variables
-            .split(|byte| *byte == 0)
-            .any(|variable| variable.starts_with(&mark))
-    };
-    // A job that this one has submitted has the variable too.
-    let is_watched = |id: &i32| {
-        std::iter::once(*id)
-            .chain(tree::ancestors_of(*id))
-            .any(tree::is_jobtile)
-    };
-    tree::all()
-        .filter(is_the_jobs)
-        .filter(|id| !is_watched(id))
-        .collect()
+/// Ends a job. `supervisor` is the id that its first process had, which may have passed to another
+/// process since.
+pub fn cancel(supervisor: Option<i32>, root: &Path, work: &Path) {
+    match supervisor {
+        Some(pid) if is_supervisor(pid, root) => signals::send(pid, signals::SIGTERM),
+        _ => end_orphans(work),
+    }
+}
+
+/// Whether the process is the supervisor of the job in `root`, or one that this has forked.
+fn is_supervisor(pid: i32, root: &Path) -> bool {
+    let command_line = fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+    let subcommand = command_line.split(|byte| *byte == 0).nth(1);
+    if subcommand != Some(HiddenCommand::Batch.name().as_bytes()) {
+        return false;
+    }
+    fs::read_link(format!("/proc/{pid}/cwd")).is_ok_and(|directory| is_same_file(&directory, root))
 }
 
 /// Ends what a job has left running because all of jobtile's own processes were killed.
 pub fn end_orphans(work: &Path) {
-    let (start, mut left) = (Instant::now(), orphans(work));
-    left.iter()
-        .for_each(|id| signals::send(*id, signals::SIGTERM));
-    while !left.is_empty() && start.elapsed() < GRACE_TO_END {
-        std::thread::sleep(Duration::from_millis(200));
-        left = orphans(work);
+    let start = Instant::now();
+    let mut remaining = orphans(work);
+    for &pid in &remaining {
+        signals::send(pid, signals::SIGTERM);
     }
-    left.iter()
-        .for_each(|id| signals::send(*id, signals::SIGKILL));
+    while !remaining.is_empty() && start.elapsed() < GRACE_TO_END {
+        thread::sleep(Duration::from_millis(200));
+        remaining = orphans(work);
+    }
+    for pid in remaining {
+        signals::send(pid, signals::SIGKILL);
+    }
 }
 
-/// `supervisor` is the id that the job's first process had. It may have passed to another process since.
-pub fn cancel(supervisor: Option<i32>, root: &Path, work: &Path) {
-    match supervisor.filter(|id| works_for(*id, root)) {
-        Some(id) => signals::send(id, signals::SIGTERM),
-        None => end_orphans(work),
+/// The job's processes that have nothing of jobtile's above them any more. They are known by the
+/// job's host file, which each has inherited.
+fn orphans(work: &Path) -> Vec<i32> {
+    let prefix = [b"JOBTILE_HOSTFILE=", work.join("").as_os_str().as_bytes()].concat();
+    let mut orphans = Vec::new();
+    for pid in tree::all() {
+        // A job that this one has submitted has the variable too, but has its own supervisor.
+        if has_variable(pid, &prefix) && !is_supervised(pid) {
+            orphans.push(pid);
+        }
     }
+    orphans
+}
+
+/// Whether the process has a variable whose `NAME=value` begins with `prefix`.
+fn has_variable(pid: i32, prefix: &[u8]) -> bool {
+    let environment = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
+    environment
+        .split(|byte| *byte == 0)
+        .any(|variable| variable.starts_with(prefix))
+}
+
+fn is_supervised(pid: i32) -> bool {
+    tree::is_jobtile(pid) || tree::ancestors_of(pid).any(tree::is_jobtile)
 }
