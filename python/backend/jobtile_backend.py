@@ -21,11 +21,16 @@ DATA = Path("jobtile._native.data")
 
 
 def built_program() -> str:
+    """Builds the command with cargo, and returns its path."""
     if not shutil.which("cargo"):
         raise SystemExit("building jobtile from its source needs Rust's cargo; the wheel needs none")
     command = ["cargo", "build", "--locked", "--package=jobtile-cli", "--release"]
     lines = subprocess.check_output([*command, "--message-format=json-render-diagnostics"]).splitlines()
-    return str(next(path for line in lines if (path := json.loads(line).get("executable"))))
+    for line in lines:
+        executable = json.loads(line).get("executable")
+        if executable:
+            return str(executable)
+    raise SystemExit("cargo built no executable")
 
 
 def build_wheel(

@@ -1,4 +1,4 @@
-"""Clusters."""
+"""Clusters, which are the nodes that jobs may run on."""
 
 from __future__ import annotations
 
@@ -36,5 +36,6 @@ class Cluster:
         return self.render("svg")
 
 
-def found(cluster: Cluster | PathLike | None) -> Cluster:
+def as_cluster(cluster: Cluster | PathLike | None) -> Cluster:
+    """The cluster itself, or the one that a path or a name stands for."""
     return cluster if isinstance(cluster, Cluster) else Cluster(cluster)

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-import json
 import logging
 import sys
 import warnings
 from dataclasses import dataclass
 from typing import Any
 
+from jobtile import _native
+
 
 @dataclass(frozen=True)
 class Diagnostic:
-    """A place, a cause and a cure. The severity is `error`, `warning` or `advice`."""
+    """One message, with its place and its hints. The severity is `error`, `warning` or `advice`."""
 
     severity: str
     text: str
@@ -56,44 +57,51 @@ class JobtileWarning(UserWarning):
     """Something can go wrong. Its argument is the `Diagnostic`."""
 
 
-def diagnostics(messages: str) -> tuple[Diagnostic, ...]:
-    return tuple(
-        Diagnostic(
-            severity=one["severity"],
-            text=one["text"],
-            file=one["file"],
-            line=one["line"],
-            column=one["column"],
-            rule=one["rule"],
-            notes=tuple(one["notes"]),
-            hints=tuple(one["hints"]),
-        )
-        for one in json.loads(messages)
+def diagnostic(message: _native.MessageFields) -> Diagnostic:
+    return Diagnostic(
+        severity=message["severity"],
+        text=message["text"],
+        file=message["file"],
+        line=message["line"],
+        column=message["column"],
+        rule=message["rule"],
+        notes=tuple(message["notes"]),
+        hints=tuple(message["hints"]),
     )
 
 
-def error(kind: str, text: str, messages: str, details: str | None) -> JobtileError:
-    made = {"Refused": Refused, "BadInput": BadInput, "SystemFailure": SystemFailure}[kind](text)
-    made.diagnostics = diagnostics(messages)
-    conflict = json.loads(details or "{}").get("unsatisfiable")
-    if conflict and isinstance(made, Refused):
-        made.because = tuple(conflict["because"])
-        made.fixes = tuple(
-            {key: None if value == "" else value for key, value in fix["set"].items()} for fix in conflict["fixes"]
-        )
-    return made
+def _changes(fix: dict[str, Any]) -> dict[str, Any]:
+    """A fix as `Job.replace` takes it, where `None` and not an empty text removes a key."""
+    return {key: None if value == "" else value for key, value in fix["set"].items()}
+
+
+def error(
+    kind: type[JobtileError], text: str, messages: list[_native.MessageFields], details: dict[str, Any] | None
+) -> JobtileError:
+    """Makes the exception for an error of the library. The native module calls this."""
+    exception = kind(text)
+    exception.diagnostics = tuple(diagnostic(message) for message in messages)
+    conflict = details.get("unsatisfiable") if details else None
+    if conflict and isinstance(exception, Refused):
+        exception.because = tuple(conflict["because"])
+        exception.fixes = tuple(_changes(fix) for fix in conflict["fixes"])
+    return exception
 
 
 def _callers_level() -> int:
+    """The `stacklevel` of the nearest frame outside this package, at which a warning should point."""
     level = 1
-    while sys._getframe(level).f_globals.get("__package__") == "jobtile" and sys._getframe(level).f_back:
+    frame = sys._getframe(level)
+    while frame.f_globals.get("__package__") == "jobtile" and frame.f_back:
+        frame = frame.f_back
         level += 1
     return level
 
 
-def tell(messages: str) -> None:
-    for one in diagnostics(messages):
-        if one.severity in ("error", "warning"):
-            warnings.warn(JobtileWarning(one), stacklevel=_callers_level())
-        elif one.text:
-            logging.getLogger("jobtile").info("%s", one)
+def tell(messages: list[_native.MessageFields]) -> None:
+    """Raises the library's warnings, and logs its notes. The native module calls this."""
+    for message in map(diagnostic, messages):
+        if message.severity in ("error", "warning"):
+            warnings.warn(JobtileWarning(message), stacklevel=_callers_level())
+        elif message.text:
+            logging.getLogger("jobtile").info("%s", message)

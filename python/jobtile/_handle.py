@@ -24,7 +24,9 @@ class JobFailed(JobtileError):
 
     def __str__(self) -> str:
         how = {"timeout": "timed out", "lost": "was lost"}.get(self.status.state, self.status.state)
-        return f"{self.status.id} {how}" + (f": {self.status.reason}" if self.status.reason else "")
+        if self.status.reason:
+            return f"{self.status.id} {how}: {self.status.reason}"
+        return f"{self.status.id} {how}"
 
 
 class Handle(Future[Status]):
@@ -39,13 +41,13 @@ class Handle(Future[Status]):
         self.id = id
         self._last: Status | None = None
         self._listeners: list[Callable[[Status], object]] = []
-        self._hearing = threading.RLock()
+        self._update_lock = threading.RLock()
         WATCHER.follow(self)
 
     def status(self) -> Status:
-        """Asks now."""
+        """Asks for the job's state now."""
         status = statuses(self.id)[0]
-        self._hear(status)
+        self._update(status)
         return status
 
     def running(self) -> bool:
@@ -54,26 +56,30 @@ class Handle(Future[Status]):
     def cancel(self) -> bool:
         """Ends the job, even one that is running. False if it has ended by itself."""
         if not self.done() and not self.status().has_ended:
-            _native.control("cancel", self.id)
-            with self._hearing:
+            _native.cancel(self.id)
+            with self._update_lock:
                 self._cancel()
         return self.cancelled()
 
     def hold(self) -> None:
-        _native.control("hold", self.id)
+        _native.hold(self.id)
 
     def release(self) -> None:
-        _native.control("release", self.id)
+        _native.release(self.id)
 
     def resubmit(self) -> Handle:
         """Sends a job that did not succeed again; of a sweep, only those members."""
         return Handle(_native.resubmit(self.id))
 
     def stdout(self) -> str:
-        return _native.logs(self.id)[0]
+        """The job's standard output so far."""
+        stdout, _ = _native.logs(self.id)
+        return stdout
 
     def stderr(self) -> str:
-        return _native.logs(self.id)[1]
+        """The job's standard error so far."""
+        _, stderr = _native.logs(self.id)
+        return stderr
 
     def plan(self) -> Plan:
         """The plan that the job really ran with."""
@@ -81,34 +87,45 @@ class Handle(Future[Status]):
 
     @functools.cached_property
     def members(self) -> tuple[Handle, ...]:
-        """Those of a sweep, in order."""
+        """The handles of a sweep's members, in order."""
         return tuple(Handle(member.id) for member in self.status().members)
 
     def add_status_callback(self, listener: Callable[[Status], object]) -> None:
         """Calls `listener` with the last state seen and each new one, perhaps in another thread."""
-        with self._hearing:
+        with self._update_lock:
             self._listeners.append(listener)
             if self._last:
                 listener(self._last)
 
     def __repr__(self) -> str:
-        state = "cancelled" if self.cancelled() else self._last.state if self._last else "submitted"
+        if self.cancelled():
+            state = "cancelled"
+        elif self._last:
+            state = self._last.state
+        else:
+            state = "submitted"
         return f"<Handle {self.id}: {state}>"
 
     def _cancel(self) -> None:
         if not self.done() and super().cancel():
+            # Only this wakes `concurrent.futures.wait` and `as_completed`.
             self.set_running_or_notify_cancel()
 
-    def _hear(self, status: Status) -> None:
-        with self._hearing:
+    def _notify_listeners(self, status: Status) -> None:
+        for listener in self._listeners:
+            try:
+                listener(status)
+            except Exception:
+                logging.getLogger("jobtile").exception("a callback for %s failed", self.id)
+
+    def _update(self, status: Status) -> None:
+        with self._update_lock:
             if self.done():
                 return
-            is_news, self._last = self._last is None or self._last.state != status.state, status
-            for listener in self._listeners if is_news else ():
-                try:
-                    listener(status)
-                except Exception:
-                    logging.getLogger("jobtile").exception("a callback for %s failed", self.id)
+            has_changed = self._last is None or self._last.state != status.state
+            self._last = status
+            if has_changed:
+                self._notify_listeners(status)
             if status.state == "cancelled":
                 self._cancel()
             elif status.state == "succeeded":
@@ -117,7 +134,7 @@ class Handle(Future[Status]):
                 self.set_exception(JobFailed(status))
 
     def _give_up(self, error: JobtileError) -> None:
-        with self._hearing:
+        with self._update_lock:
             if not self.done():
                 self.set_exception(error)
 
@@ -126,5 +143,5 @@ def attach(id: str) -> Handle:
     """The handle of a job that was submitted earlier, from Python or by the command."""
     status = statuses(id)[0]
     handle = Handle(id)
-    handle._hear(status)
+    handle._update(status)
     return handle

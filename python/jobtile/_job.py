@@ -1,4 +1,4 @@
-"""Jobs."""
+"""Jobs and their checks."""
 
 from __future__ import annotations
 
@@ -12,16 +12,18 @@ from pathlib import Path
 from typing import Any, Literal
 
 from jobtile import _native, _program
-from jobtile._cluster import Cluster, found
-from jobtile._errors import Diagnostic, diagnostics
+from jobtile._cluster import Cluster, as_cluster
+from jobtile._errors import Diagnostic, diagnostic
 from jobtile._handle import Handle
 from jobtile._plan import Plan
 from jobtile._program import PathLike
-from jobtile._values import plain, toml
+from jobtile._values import plain
 
 
 @dataclass(frozen=True)
 class _Source:
+    """A job's text with its options, which the native module reads anew for each cluster."""
+
     name: str
     data: bytes
     settings: tuple[str, ...] = ()
@@ -61,7 +63,9 @@ class Job:
     """
 
     def __init__(self, **keys: Any) -> None:
-        self._source = _Source("Job(...)", json.dumps(plain(keys), indent=1, ensure_ascii=False).encode())
+        # Messages quote the line that is at fault, so each key gets a line of its own.
+        text = json.dumps(plain(keys), indent=1, ensure_ascii=False)
+        self._source = _Source("Job(...)", text.encode())
 
     @classmethod
     def _of(cls, source: _Source) -> Job:
@@ -81,9 +85,11 @@ class Job:
 
     def replace(self, changes: Mapping[str, Any] | None = None, /, **keys: Any) -> Job:
         """With other values, as by `--set`. `None` removes a key, and `changes` may name `component.NAME.KEY`."""
-        pairs = {**(changes or {}), **keys}.items()
-        settings = (f"{key}={'' if value is None else toml(plain(value))}" for key, value in pairs)
-        return self._of(dataclasses.replace(self._source, settings=(*self._source.settings, *settings)))
+        settings = list(self._source.settings)
+        for key, value in {**(changes or {}), **keys}.items():
+            text = "" if value is None else _native.to_toml(plain(value))
+            settings.append(f"{key}={text}")
+        return self._of(dataclasses.replace(self._source, settings=tuple(settings)))
 
     def sweep(
         self,
@@ -104,6 +110,7 @@ class Job:
         return self._of(dataclasses.replace(self._source, ignored=(*self._source.ignored, *rules)))
 
     def dumps(self, format: Literal["toml", "json", "jsdl", "saga", "psij"] = "toml") -> str:
+        """Writes the job in a format, as `jobtile convert` does."""
         return _native.convert(self._source, format)
 
     def to_dict(self) -> dict[str, Any]:
@@ -111,28 +118,32 @@ class Job:
 
     def plan(self, cluster: Cluster | PathLike | None = None, *, allocation: str | None = None) -> Plan:
         """On the idle cluster, or on an allocation such as `"n8a:8,n16b:16"`. Raises `Refused` if there is none."""
-        return Plan(_native.plan(self._source, found(cluster)._native, allocation))
+        return Plan(_native.plan(self._source, as_cluster(cluster)._native, allocation))
 
     def check(self, cluster: Cluster | PathLike | None = None, *, scheduler: str | None = None) -> Check:
-        passed, text, findings, listed = _native.check(self._source, found(cluster)._native, scheduler)
-        requirements = (
-            Requirement(one["key"], one["status"], one["note"]) for one in json.loads(listed)["requirements"]
+        """What the cluster would do with each requirement, for its own scheduler unless another is named."""
+        fields = _native.check(self._source, as_cluster(cluster)._native, scheduler)
+        return Check(
+            passed=fields["passed"],
+            requirements=tuple(Requirement(**requirement) for requirement in fields["requirements"]),
+            findings=tuple(diagnostic(finding) for finding in fields["findings"]),
+            _text=fields["text"],
         )
-        return Check(passed, tuple(requirements), diagnostics(findings), text)
 
     def script(self, cluster: Cluster | PathLike | None = None, *, scheduler: str | None = None) -> str:
         """A batch script that needs no jobtile where it runs."""
-        return _native.script(self._source, found(cluster)._native, scheduler)
+        return _native.script(self._source, as_cluster(cluster)._native, scheduler)
 
     def submit(self, cluster: Cluster | PathLike | None = None) -> Handle:
         """Without a scheduler, the job starts in the background on this machine."""
-        return Handle(_native.submit(self._source, found(cluster)._native))
+        return Handle(_native.submit(self._source, as_cluster(cluster)._native))
 
     def run(self, cluster: Cluster | PathLike | None = None) -> int:
         """Runs it now, as `jobtile run` does, and returns its exit code."""
         choice = cluster._choice if isinstance(cluster, Cluster) else cluster
         options = [f"--waive={key}" for key in self._source.waived]
-        options += [] if choice is None else [f"--cluster={os.fspath(choice)}"]
+        if choice is not None:
+            options.append(f"--cluster={os.fspath(choice)}")
         with tempfile.NamedTemporaryFile("w", suffix=".toml", encoding="utf-8") as file:
             file.write(self.dumps())
             file.flush()

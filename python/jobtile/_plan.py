@@ -1,4 +1,4 @@
-"""Plans."""
+"""Plans, which say where every rank of a job lands."""
 
 from __future__ import annotations
 
@@ -23,10 +23,16 @@ class Rank:
     threads: int
 
 
-def _rank(listed: dict[str, Any]) -> Rank:
-    ranges = (part.split("-") for part in listed["cpus"].split(",") if part)
-    cpus = tuple(cpu for ends in ranges for cpu in range(int(ends[0]), int(ends[-1]) + 1))
-    return Rank(**{**listed, "cpus": cpus, "gpus": tuple(listed["gpus"])})
+def _rank(fields: _native.RankFields) -> Rank:
+    return Rank(
+        rank=fields["rank"],
+        component=fields["component"],
+        host=fields["host"],
+        cpus=tuple(fields["cpus"]),
+        gpus=tuple(fields["gpus"]),
+        floating=fields["floating"],
+        threads=fields["threads"],
+    )
 
 
 class Plan:
@@ -37,17 +43,20 @@ class Plan:
 
     @property
     def processes(self) -> int:
-        return self._native.size()[0]
+        return self._native.processes()
 
     @property
     def nodes(self) -> int:
-        return self._native.size()[1]
+        return self._native.nodes()
 
     @functools.cached_property
     def ranks(self) -> tuple[Rank, ...]:
-        return tuple(map(_rank, self.to_dict()["ranks"]))
+        return tuple(_rank(fields) for fields in self._native.ranks())
 
-    def render(self, format: Literal["text", "json", "svg", "html", "hostfile", "rankfile"] = "text") -> str:
+    def render(
+        self, format: Literal["text", "coloured-text", "json", "svg", "html", "hostfile", "rankfile"] = "text"
+    ) -> str:
+        """Writes the plan as `jobtile plan` prints it."""
         return self._native.render(format)
 
     def to_dict(self) -> dict[str, Any]:

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import json
 from dataclasses import dataclass
-from typing import Any
 
 from jobtile import _native
+from jobtile._errors import JobtileError
 from jobtile._program import program
 
 
@@ -29,11 +28,32 @@ class Status:
         return self.state not in ("submitting", "queued", "held", "running")
 
 
-def _status(listed: dict[str, Any]) -> Status:
-    return Status(**{**listed, "members": tuple(map(_status, listed.get("members", ())))})
+def _status(fields: _native.StatusFields) -> Status:
+    return Status(
+        id=fields["id"],
+        native_id=fields["native_id"],
+        name=fields["name"],
+        state=fields["state"],
+        reason=fields["reason"],
+        stale=fields["stale"],
+        exit_code=fields["exit_code"],
+        signal=fields["signal"],
+        members=tuple(_status(member) for member in fields.get("members", [])),
+    )
 
 
 def statuses(*ids: str) -> list[Status]:
-    """Of these jobs, or of all in the store, from one query."""
+    """The states of these jobs, or of all in the store, from one query."""
     program()
-    return [_status(job) for job in json.loads(_native.status(list(ids)))["jobs"]]
+    return [_status(fields) for fields in _native.status(list(ids))]
+
+
+def status_of_each(ids: list[str]) -> list[Status | JobtileError]:
+    """The state of each job from one query, or the error that concerns it, as when it has been cleaned away."""
+    program()
+    try:
+        results = _native.status_of_each(ids)
+    except JobtileError as error:
+        # The store cannot be opened, which concerns every job.
+        return [error] * len(ids)
+    return [result if isinstance(result, JobtileError) else _status(result) for result in results]

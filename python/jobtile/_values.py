@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import math
 import numbers
 import os
@@ -14,7 +13,7 @@ from jobtile._handle import Handle
 
 
 def plain(value: Any) -> Any:
-    """In the types that JSON has."""
+    """Converts a value to the types that JSON has. A mapping loses its keys whose value is `None`."""
     if value is None or isinstance(value, (str, bool)):
         return value
     if isinstance(value, numbers.Integral):
@@ -30,16 +29,7 @@ def plain(value: Any) -> Any:
     if isinstance(value, Handle):
         return value.id
     if isinstance(value, Mapping):
-        return {str(key): plain(own) for key, own in value.items() if own is not None}
+        return {str(key): plain(item) for key, item in value.items() if item is not None}
     if isinstance(value, Iterable):
         return [plain(item) for item in value]
     raise TypeError(f"a job cannot hold a value of the type {type(value).__name__}")
-
-
-def toml(value: Any) -> str:
-    """A plain value on one line."""
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{toml(key)} = {toml(own)}" for key, own in value.items()) + "}"
-    if isinstance(value, list):
-        return "[" + ", ".join(map(toml, value)) + "]"
-    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")

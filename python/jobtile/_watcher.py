@@ -8,36 +8,45 @@ import time
 from typing import Protocol
 
 from jobtile._errors import JobtileError
-from jobtile._status import Status, statuses
+from jobtile._status import Status, status_of_each
 
-SHORTEST_PAUSE = 0.5
-LONGEST_PAUSE = 30.0
+MIN_PAUSE = 0.5
+MAX_PAUSE = 30.0
+# The pause between two queries is this share of the time since the last handle was added.
+PAUSE_SHARE = 1 / 8
 # Schedulers fail now and then, and the job goes on meanwhile.
-MOST_FAILURES = 5
+MAX_FAILURES = 5
 
 
 class Follower(Protocol):
+    """What the watcher needs of a handle."""
+
     id: str
 
     def done(self) -> bool: ...
-    def _hear(self, status: Status) -> None: ...
+    def _update(self, status: Status) -> None: ...
     def _give_up(self, error: JobtileError) -> None: ...
 
 
 class Watcher:
+    """Its thread starts with the first follower, and ends when all are done."""
+
     def __init__(self) -> None:
         self._reset()
         os.register_at_fork(after_in_child=self._reset)
 
     def _reset(self) -> None:
         self._lock = threading.Condition()
+        # Each follower, with the number of queries in a row that have failed for it.
         self._failures: dict[Follower, int] = {}
         self._is_running = False
-        self._last_news = 0.0
+        self._last_added = 0.0
 
     def follow(self, follower: Follower) -> None:
+        """Updates `follower` until it is done."""
         with self._lock:
-            self._failures[follower], self._last_news = 0, time.monotonic()
+            self._failures[follower] = 0
+            self._last_added = time.monotonic()
             self._lock.notify()
             if not self._is_running:
                 self._is_running = True
@@ -45,35 +54,29 @@ class Watcher:
 
     def _watch(self) -> None:
         while True:
-            time.sleep(SHORTEST_PAUSE)
+            time.sleep(MIN_PAUSE)
             with self._lock:
-                self._failures = {one: count for one, count in self._failures.items() if not one.done()}
-                followers, asked = list(self._failures), time.monotonic()
+                followers = [follower for follower in self._failures if not follower.done()]
+                self._failures = {follower: self._failures[follower] for follower in followers}
                 if not followers:
                     self._is_running = False
                     return
-            self._ask(followers)
+                queried_at = time.monotonic()
+            self._query(followers)
             with self._lock:
-                if self._last_news < asked:
-                    self._lock.wait(min((asked - self._last_news) / 8, LONGEST_PAUSE))
+                if self._last_added < queried_at:
+                    self._lock.wait(min((queried_at - self._last_added) * PAUSE_SHARE, MAX_PAUSE))
 
-    def _ask(self, followers: list[Follower]) -> None:
-        try:
-            heard = statuses(*(one.id for one in followers))
-        except JobtileError as error:
-            if len(followers) > 1:
-                # One job that was cleaned away must not fail the others.
-                middle = len(followers) // 2
-                self._ask(followers[:middle])
-                self._ask(followers[middle:])
-                return
-            self._failures[followers[0]] += 1
-            if self._failures[followers[0]] >= MOST_FAILURES:
-                followers[0]._give_up(error)
-            return
-        for follower, status in zip(followers, heard):
-            self._failures[follower] = 0
-            follower._hear(status)
+    def _query(self, followers: list[Follower]) -> None:
+        results = status_of_each([follower.id for follower in followers])
+        for follower, result in zip(followers, results):
+            if isinstance(result, JobtileError):
+                self._failures[follower] += 1
+                if self._failures[follower] >= MAX_FAILURES:
+                    follower._give_up(result)
+            else:
+                self._failures[follower] = 0
+                follower._update(result)
 
 
 WATCHER = Watcher()

@@ -34,7 +34,9 @@ def _fields(holder: object, names: tuple[str, ...]) -> dict[str, Any]:
 def _job(spec: psij.JobSpec) -> jobtile.Job:
     # A program names the launcher of the site that it was written for, and jobtile finds that of this one.
     launcher = "mpirun" if spec.launcher in ("srun", "aprun", "jsrun") else spec.launcher
-    fields = _fields(spec, SPEC + FILES) | {"launcher": launcher, "attributes": _fields(spec.attributes, ATTRIBUTES)}
+    fields = _fields(spec, SPEC + FILES)
+    fields["launcher"] = launcher
+    fields["attributes"] = _fields(spec.attributes, ATTRIBUTES)
     fields["resources"] = _fields(spec.resources, COUNTS + RESOURCES)
     return jobtile.Job.loads(json.dumps(plain(fields), indent=1))
 
@@ -74,32 +76,33 @@ class JobtileExecutor(psij.JobExecutor):
     def attach(self, job: psij.Job, native_id: str) -> None:
         if job.status.state != psij.JobState.NEW:
             raise psij.InvalidJobException("only a new job can be attached")
-        job.executor, job._native_id = self, native_id
+        job.executor = self
+        job._native_id = native_id
         try:
             self._follow(job, jobtile.attach(native_id))
         except jobtile.BadInput as error:
-            self._move(job, psij.JobStatus(psij.JobState.FAILED, message=str(error)))
+            self._advance(job, psij.JobStatus(psij.JobState.FAILED, message=str(error)))
 
-    def _move(self, job: psij.Job, status: psij.JobStatus) -> None:
+    def _advance(self, job: psij.Job, status: psij.JobStatus) -> None:
         """PSI/J's states only go forward, and its programs count on seeing ACTIVE before an end."""
         if job.status.final or not status.state.is_greater_than(job.status.state):
             return
         if status.state in (psij.JobState.COMPLETED, psij.JobState.FAILED):
-            self._move(job, psij.JobStatus(psij.JobState.ACTIVE))
+            self._advance(job, psij.JobStatus(psij.JobState.ACTIVE))
         self._set_job_status(job, status)
 
     def _follow(self, job: psij.Job, handle: jobtile.Handle) -> None:
-        def hear(status: jobtile.Status) -> None:
+        def on_status(status: jobtile.Status) -> None:
             code = 128 + status.signal if status.signal else status.exit_code
             state = STATES.get(status.state, psij.JobState.QUEUED)
-            self._move(job, psij.JobStatus(state, message=status.reason, exit_code=code))
+            self._advance(job, psij.JobStatus(state, message=status.reason, exit_code=code))
 
-        def end(_: object) -> None:
+        def on_done(_: object) -> None:
             if handle.cancelled():
-                self._move(job, psij.JobStatus(psij.JobState.CANCELED))
+                self._advance(job, psij.JobStatus(psij.JobState.CANCELED))
             elif handle.exception():
-                self._move(job, psij.JobStatus(psij.JobState.FAILED, message=str(handle.exception())))
+                self._advance(job, psij.JobStatus(psij.JobState.FAILED, message=str(handle.exception())))
 
         self._handles[job.id] = handle
-        handle.add_status_callback(hear)
-        handle.add_done_callback(end)
+        handle.add_status_callback(on_status)
+        handle.add_done_callback(on_done)

@@ -5,9 +5,8 @@ The arguments are those of `jobtile skew`, and each result is that command's JSO
 
 from __future__ import annotations
 
-import json
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from jobtile import _native, _program
@@ -20,24 +19,30 @@ __all__ = ["Result", "balance", "bound", "record", "report", "simulate"]
 class Result(dict[str, Any]):
     """A dictionary that prints as the command's text."""
 
-    def __init__(self, render: Callable[[str], str]) -> None:
-        super().__init__(json.loads(render("json")))
-        self._render = render
+    def __init__(self, native: _native.SkewResult) -> None:
+        super().__init__(native.to_dict())
+        self._native = native
 
     def render(self, format: Literal["text", "json", "svg", "html", "perfetto", "toml"] = "text") -> str:
-        """Works the result out again in another of the command's formats."""
-        return self._render(format)
+        """Writes the result in one of the command's formats, without working it out again."""
+        return self._native.render(format)
 
     def __str__(self) -> str:
         return self.render()
 
 
-def _several(values: str | Sequence[object]) -> list[str]:
+def _as_texts(values: str | Sequence[object]) -> list[str]:
     return [values] if isinstance(values, str) else [str(value) for value in values]
 
 
-def _text(value: object) -> str | None:
+def _as_text(value: object) -> str | None:
     return None if value is None else str(value)
+
+
+def _pattern_options(
+    ranks: int | None, stall: str | Sequence[str], sync_every: int | None, barrier_every: int | None
+) -> dict[str, object]:
+    return {"ranks": ranks, "stalls": _as_texts(stall), "sync_every": sync_every, "barrier_every": barrier_every}
 
 
 def bound(
@@ -50,8 +55,8 @@ def bound(
     max_skew: int | None = None,
 ) -> Result:
     """How many steps the ranks of a pattern, such as `"ring"` or `"grid:2x4"`, can get ahead of each other."""
-    shape = {"ranks": ranks, "stalls": _several(stall), "sync_every": sync_every, "barrier_every": barrier_every}
-    return Result(lambda format: _native.bound(os.fspath(pattern), json.dumps(shape), max_skew, format))
+    options = _pattern_options(ranks, stall, sync_every, barrier_every)
+    return Result(_native.bound(os.fspath(pattern), options, max_skew))
 
 
 def simulate(
@@ -76,11 +81,19 @@ def simulate(
     `network` may give `latency`, `overhead`, `gap`, `gap_per_byte`, `overhead_per_byte`, `eager_limit`, `buffer`,
     `match_cost`, `host_latency` and `host_gap_per_byte`.
     """
-    shape = {"ranks": ranks, "stalls": _several(stall), "sync_every": sync_every, "barrier_every": barrier_every}
-    options = {"pattern": shape, "steps": steps, "step_times": _several(step_time), "bytes": _text(bytes)}
-    options |= {"noise": noise, "seed": seed, "trials": trials, "not_slow": _several(not_slow), **network}
-    hosts = plan._native if plan else None
-    return Result(lambda format: _native.simulate(os.fspath(what), json.dumps(options), hosts, format))
+    options: dict[str, object] = {
+        "pattern": _pattern_options(ranks, stall, sync_every, barrier_every),
+        "steps": steps,
+        "step_times": _as_texts(step_time),
+        "bytes": _as_text(bytes),
+        "noise": noise,
+        "seed": seed,
+        "trials": trials,
+        "not_slow": _as_texts(not_slow),
+        **network,
+    }
+    native_plan = plan._native if plan else None
+    return Result(_native.simulate(os.fspath(what), options, native_plan))
 
 
 def record(command: Sequence[PathLike], out: PathLike) -> int:
@@ -90,8 +103,7 @@ def record(command: Sequence[PathLike], out: PathLike) -> int:
 
 def report(folder: PathLike) -> Result:
     """Which rank of a recording kept the others waiting."""
-    path = os.path.abspath(folder)
-    return Result(lambda format: _native.report(path, format))
+    return Result(_native.report(os.path.abspath(folder)))
 
 
 def balance(
@@ -103,7 +115,12 @@ def balance(
     model: Literal["cime", "linear", "measured"] | None = None,
 ) -> Result:
     """The best split of cores between the components of a coupled model, from CSV files or recordings."""
-    options = {"cores": cores, "layout": layout, "multiple_of": _text(multiple_of)}
-    options |= {"measured_on": measured_on, "model": model}
+    options: dict[str, object] = {
+        "cores": cores,
+        "layout": layout,
+        "multiple_of": _as_text(multiple_of),
+        "measured_on": measured_on,
+        "model": model,
+    }
     paths = [os.path.abspath(path) for path in timings]
-    return Result(lambda format: _native.balance(paths, json.dumps(options), format))
+    return Result(_native.balance(paths, options))

@@ -6,6 +6,7 @@ import threading
 
 import jobtile
 import pytest
+from jobtile import _program, _status, _watcher
 
 PATIENCE = 120
 FOR_EVER = jobtile.Job(command=["sleep", "600"])
@@ -42,6 +43,32 @@ def test_a_sweep_has_a_handle_for_each_member():
     assert sweep.exception(PATIENCE).status.reason == "2 succeeded, 1 failed"
     assert [member.exception(PATIENCE) is None for member in sweep.members] == [True, False, True]
     assert sweep.members[2].stdout() == "a b 3\n"
+
+
+def test_a_job_that_was_cleaned_away_fails_only_its_own_handle(monkeypatch):
+    cleaned = jobtile.Job(command="true").submit()
+    cleaned.result(PATIENCE)
+    subprocess.run([_program.program(), "clean", cleaned.id], check=True)
+    queries = []
+
+    def counted(ids):
+        queries.append(ids)
+        return _status.status_of_each(ids)
+
+    monkeypatch.setattr(_watcher, "status_of_each", counted)
+    running = FOR_EVER.submit()
+    try:
+        quick = jobtile.Job(command="true").submit()
+        orphan = jobtile.Handle(cleaned.id)
+        with pytest.raises(jobtile.BadInput, match=cleaned.id):
+            orphan.result(PATIENCE)
+        assert quick.result(PATIENCE).state == "succeeded"
+        assert not running.done()
+    finally:
+        running.cancel()
+    with_orphan = [ids for ids in queries if cleaned.id in ids]
+    assert len(with_orphan) == _watcher.MAX_FAILURES
+    assert all(running.id in ids for ids in with_orphan)
 
 
 def test_ctrl_c_ends_the_wait_and_not_the_job():

@@ -1,3 +1,4 @@
+import copy
 import json
 import pickle
 import subprocess
@@ -9,6 +10,7 @@ import jobtile
 import jsonschema
 import pytest
 import tomllib
+from jobtile import _program
 
 REPOSITORY = Path(__file__).parents[2]
 
@@ -73,6 +75,42 @@ def test_the_skew_functions_give_the_commands_results():
     assert jobtile.skew.report(REPOSITORY / "samples/format-1/recording")["culprits"][0]["rank"] == 3
     with pytest.raises(ValueError, match="latancy"):
         jobtile.skew.simulate("ring", ranks=2, latancy=1)
+
+
+def test_a_skew_result_is_worked_out_once(folder):
+    pattern = folder / "pattern.txt"
+    pattern.write_text("0 1\n1 0\n")
+    result = jobtile.skew.simulate(pattern, steps=3, step_time="1m30s")
+    command = [_program.program(), "skew", "simulate", pattern, "--steps=3", "--step-time=90s"]
+    text = subprocess.check_output(command, text=True)
+    pattern.unlink()
+    assert str(result) == str(copy.deepcopy(result)) == text
+    assert result == json.loads(result.render("json"))
+    with pytest.raises(jobtile.BadInput, match="no form as Svg"):
+        result.render("svg")
+    with pytest.raises(ValueError, match="none of text, json, svg"):
+        result.render("pdf")
+    for wrong in (-1, 1.5, "8"):
+        with pytest.raises(ValueError, match="an option is wrong"):
+            jobtile.skew.bound("ring", ranks=wrong)
+
+
+def test_a_check_lists_its_requirements():
+    job = jobtile.Job(command="true", processes=9, threads_per_process=8)
+    check = job.check("lab.toml")
+    statuses = {requirement.key: requirement.status for requirement in check.requirements}
+    assert (check.passed, statuses["processes"], statuses["command"]) == (False, "refused", "enforced")
+    assert check.findings[0].severity == "error"
+    assert check.findings[0].text in str(check)
+
+
+def test_replace_takes_every_plain_value():
+    job = jobtile.Job(command="true")
+    changed = job.replace(exclusive=True, environment={"A": 1.5, "B": 2**70, "C": None}).to_dict()
+    assert changed["exclusive"] is True
+    assert changed["environment"] == {"A": "1.5", "B": str(2**70)}
+    with pytest.raises(TypeError, match="NoneType"):
+        job.replace(arguments=["a", None])
 
 
 def test_the_schemas_take_the_examples_and_refuse_a_slip():

@@ -1,16 +1,17 @@
-//! A first job file.
+//! `jobtile init` writes a first job file.
 
 use std::io::{self, Write};
 use std::path::Path;
 
 use jobtile::internal::toml_text;
 
-use crate::args::Init;
+use crate::args::InitArgs;
+use crate::exit::{BAD_INPUT, ExitCode};
 use crate::output::{note, print};
 
 const TEMPLATE: &str = include_str!("init.toml");
 
-fn text(init: &Init) -> String {
+fn text(init: &InitArgs) -> String {
     let words: Vec<String> = init
         .command
         .iter()
@@ -28,15 +29,25 @@ fn text(init: &Init) -> String {
         .replace("@COMMAND@", &command)
 }
 
-/// Fails rather than write over a file.
-pub fn write(init: &Init) -> io::Result<()> {
+/// Writes the job file, unless there is a file of its name already.
+pub fn write(init: &InitArgs) -> ExitCode {
     if init.file == Path::new("-") {
-        return print(&text(init));
+        print(&text(init))?;
+        return Ok(0);
     }
-    std::fs::File::create_new(&init.file)?.write_all(text(init).as_bytes())?;
+    let name = init.file.display();
+    let mut file = match std::fs::File::create_new(&init.file) {
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
+            note(&format!(
+                "error: {name} is there already\n  = help: name another file, as in `jobtile init other.toml`\n"
+            ));
+            return Ok(BAD_INPUT);
+        }
+        created => created?,
+    };
+    file.write_all(text(init).as_bytes())?;
     note(&format!(
-        "Wrote {0}. `jobtile plan {0}` shows where its ranks would land.\n",
-        init.file.display()
+        "Wrote {name}. `jobtile plan {name}` shows where its ranks would land.\n"
     ));
-    Ok(())
+    Ok(0)
 }

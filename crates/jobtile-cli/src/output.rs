@@ -1,6 +1,7 @@
-//! Results go to stdout and all else to stderr.
+//! Writes results to stdout, and messages and progress to stderr.
 
 use std::io::{self, IsTerminal, Write};
+use std::os::fd::AsFd;
 use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -9,11 +10,14 @@ use jobtile::{Message, Messages, Severity};
 
 const BAR_WIDTH: usize = 20;
 const ERASE_LINE: &str = "\r\x1b[K";
+/// The shell's exit code for a command that is not there.
+const NOT_FOUND: i32 = 127;
 
-/// A line of progress is on the terminal, and the cursor at its end.
+/// Whether a line of progress is on the terminal, with the cursor at its end.
 static SHOWS_PROGRESS: AtomicBool = AtomicBool::new(false);
 static MAY_PAGE: AtomicBool = AtomicBool::new(true);
 
+/// Applies `--color` and `--no-pager`.
 pub fn configure(colour: clap::ColorChoice, may_page: bool) {
     let colour = match colour {
         clap::ColorChoice::Auto => ColorChoice::Auto,
@@ -24,104 +28,113 @@ pub fn configure(colour: clap::ColorChoice, may_page: bool) {
     MAY_PAGE.store(may_page, Ordering::Relaxed);
 }
 
+/// Whether results may have terminal colours.
 pub fn stdout_has_colour() -> bool {
     AutoStream::choice(&io::stdout()) != ColorChoice::Never
 }
 
-/// The rows and columns of a terminal on which the cursor can be moved.
-fn screen(stream: impl IsTerminal + std::os::fd::AsFd) -> Option<(usize, usize)> {
-    let is_able =
-        stream.is_terminal() && std::env::var_os("TERM").is_some_and(|name| name != "dumb");
-    let size = rustix::termios::tcgetwinsize(stream)
-        .ok()
-        .filter(|size| is_able && size.ws_col > 0)?;
-    Some((size.ws_row.into(), size.ws_col.into()))
+/// The size of a terminal, in characters.
+struct Screen {
+    rows: usize,
+    columns: usize,
 }
 
-fn show_progress(progress: &Message, columns: usize) {
-    let filled = progress
-        .percent
-        .map(|percent| usize::from(percent) * BAR_WIDTH / 100);
-    let bar = filled.map_or(String::new(), |filled| {
-        format!("[{:BAR_WIDTH$}] ", "#".repeat(filled))
-    });
-    note(
-        &(bar + &progress.text)
-            .replace(char::is_control, " ")
-            .chars()
-            .take(columns - 1)
-            .collect::<String>(),
-    );
-    SHOWS_PROGRESS.store(true, Ordering::Relaxed);
-}
-
-pub fn tell(messages: &Messages) {
-    let progress = messages
-        .iter()
-        .next()
-        .filter(|first| first.severity == Severity::Progress);
-    match progress.and_then(|progress| Some((progress, screen(io::stderr())?))) {
-        Some((progress, (_, columns))) => show_progress(&progress, columns),
-        None => note(&messages.render(AutoStream::choice(&io::stderr()) != ColorChoice::Never)),
+impl Screen {
+    /// The terminal behind a stream, if it is one on which the cursor can be moved.
+    fn of(stream: impl IsTerminal + AsFd) -> Option<Self> {
+        if !stream.is_terminal() || std::env::var_os("TERM").is_none_or(|name| name == "dumb") {
+            return None;
+        }
+        let size = rustix::termios::tcgetwinsize(stream).ok()?;
+        if size.ws_col == 0 {
+            return None;
+        }
+        Some(Self {
+            rows: size.ws_row.into(),
+            columns: size.ws_col.into(),
+        })
     }
 }
 
-/// There is nowhere left to report a failure to write to stderr.
+fn show_progress(progress: &Message, columns: usize) {
+    let mut line = String::new();
+    if let Some(percent) = progress.percent {
+        let filled = "#".repeat(usize::from(percent) * BAR_WIDTH / 100);
+        line += &format!("[{filled:BAR_WIDTH$}] ");
+    }
+    line += &progress.text.replace(char::is_control, " ");
+    // A line that wraps could not be erased.
+    let visible: String = line.chars().take(columns - 1).collect();
+    note(&visible);
+    SHOWS_PROGRESS.store(true, Ordering::Relaxed);
+}
+
+/// Shows the library's messages. On a terminal, progress takes one line that is written over.
+pub fn tell(messages: &Messages) {
+    if let Some(first) = messages.iter().next()
+        && first.severity == Severity::Progress
+        && let Some(screen) = Screen::of(io::stderr())
+    {
+        show_progress(&first, screen.columns);
+        return;
+    }
+    let has_colour = AutoStream::choice(&io::stderr()) != ColorChoice::Never;
+    note(&messages.render(has_colour));
+}
+
+/// Writes to stderr, in place of any line of progress.
 pub fn note(text: &str) {
     let erase = if SHOWS_PROGRESS.swap(false, Ordering::Relaxed) {
         ERASE_LINE
     } else {
         ""
     };
+    // There is nowhere left to report a failure to write to stderr.
     let _ = io::stderr().write_all(format!("{erase}{text}").as_bytes());
 }
 
 /// A reader that has seen enough and closed the pipe is no error.
 fn unless_closed(written: io::Result<()>) -> io::Result<()> {
-    written.or_else(|error| {
-        if error.kind() == io::ErrorKind::BrokenPipe {
-            Ok(())
-        } else {
-            Err(error)
-        }
-    })
+    match written {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        other => other,
+    }
 }
 
+/// Lets `write` write a result to stdout, through a buffer.
 pub fn stream(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
+    // This erases any line of progress.
     note("");
     let mut out = io::BufWriter::new(io::stdout().lock());
     unless_closed(write(&mut out).and_then(|()| out.flush()))
 }
 
+/// Writes a result to stdout.
 pub fn print(text: &str) -> io::Result<()> {
     stream(|out| out.write_all(text.as_bytes()))
 }
 
-/// Through the user's pager, if it is longer than their terminal.
+/// Writes a result through the user's pager if it is longer than their terminal, and else to stdout.
 pub fn page(text: &str) -> io::Result<()> {
     let is_long = MAY_PAGE.load(Ordering::Relaxed)
-        && screen(io::stdout()).is_some_and(|(rows, _)| text.lines().count() >= rows);
-    let pager = ["JOBTILE_PAGER", "PAGER"]
-        .into_iter()
-        .find_map(|name| std::env::var(name).ok())
+        && Screen::of(io::stdout()).is_some_and(|screen| text.lines().count() >= screen.rows);
+    let pager = std::env::var("JOBTILE_PAGER")
+        .or_else(|_| std::env::var("PAGER"))
         .unwrap_or("less".into());
     if !is_long || pager.trim().is_empty() {
         return print(text);
     }
-    let mut command = Command::new("sh");
-    command
+    let mut child = Command::new("sh")
         .args(["-c", &pager])
         .stdin(Stdio::piped())
-        .env("LESS", std::env::var_os("LESS").unwrap_or("FRX".into()));
-    let mut child = command.spawn()?;
-    let written = child
-        .stdin
-        .take()
-        .map_or(Ok(()), |mut input| input.write_all(text.as_bytes()));
-    // The shell's code for a command that is not there.
-    if child.wait()?.code() == Some(127) {
-        print(text)
-    } else {
-        unless_closed(written)
+        .env("LESS", std::env::var_os("LESS").unwrap_or("FRX".into()))
+        .spawn()?;
+    let written = match child.stdin.take() {
+        Some(mut input) => input.write_all(text.as_bytes()),
+        None => Ok(()),
+    };
+    if child.wait()?.code() == Some(NOT_FOUND) {
+        return print(text);
     }
+    unless_closed(written)
 }

@@ -12,6 +12,8 @@ pub const MIB: u64 = 1 << 20;
 pub const MAX_BYTES: u64 = 1 << 56;
 /// The longest time that is read: ten years.
 pub const MAX_SECONDS: u64 = 3650 * 86_400;
+/// The nanoseconds in a second.
+pub const NANOSECONDS_PER_SECOND: u64 = 1_000_000_000;
 
 /// A size of memory or disk.
 #[derive(
@@ -238,26 +240,54 @@ fn clock_seconds(text: &str) -> Option<u64> {
     Some(u64::from(days) * 86_400 + u64::from(hours) * 3600 + u64::from(minutes * 60 + seconds))
 }
 
-/// Reads numbers with units, as in `1d12h` or `1.5 hours`.
-fn unit_seconds(mut text: &str) -> Option<u64> {
+/// The seconds in a unit of a second or more that is written in lower case.
+fn seconds_per_unit(unit: &str) -> Option<u64> {
+    match unit {
+        "d" | "day" | "days" => Some(86_400),
+        "h" | "hr" | "hrs" | "hour" | "hours" => Some(3600),
+        "m" | "min" | "mins" | "minute" | "minutes" => Some(60),
+        "s" | "sec" | "secs" | "second" | "seconds" => Some(1),
+        _ => None,
+    }
+}
+
+/// The nanoseconds in any unit of time that is written in lower case.
+pub fn nanoseconds_per_unit(unit: &str) -> Option<u64> {
+    match unit {
+        "ns" => Some(1),
+        "us" | "µs" => Some(1_000),
+        "ms" => Some(1_000_000),
+        _ => Some(seconds_per_unit(unit)? * NANOSECONDS_PER_SECOND),
+    }
+}
+
+/// Adds up numbers with units, as in `1d12h` or `1.5 hours`. `scale_of` says which units there are.
+fn sum_of_units(mut text: &str, scale_of: fn(&str) -> Option<u64>) -> Option<u64> {
     let mut total = 0u64;
     while !text.is_empty() {
         let (number, rest) = split_number(text);
         let unit_end = rest
-            .find(|c: char| !c.is_ascii_alphabetic())
+            .find(|c: char| !c.is_alphabetic())
             .unwrap_or(rest.len());
         let (unit, rest) = rest.split_at(unit_end);
-        let scale = match unit.to_ascii_lowercase().as_str() {
-            "d" | "day" | "days" => 86_400,
-            "h" | "hr" | "hrs" | "hour" | "hours" => 3600,
-            "m" | "min" | "mins" | "minute" | "minutes" => 60,
-            "s" | "sec" | "secs" | "second" | "seconds" => 1,
-            _ => return None,
-        };
+        let scale = scale_of(&unit.to_ascii_lowercase())?;
         total = total.saturating_add(scaled(number, scale)?);
         text = rest.trim_start();
     }
     Some(total)
+}
+
+/// Reads a time as [`Seconds`] does, but to the nanosecond, and with `ms`, `us` and `ns` too. It
+/// may be zero, and one that is too long gives `u64::MAX`.
+pub fn parse_nanoseconds(text: &str) -> Option<u64> {
+    let text = text.trim();
+    if text.is_empty() {
+        None
+    } else if text.contains(':') {
+        Some(clock_seconds(text)?.saturating_mul(NANOSECONDS_PER_SECOND))
+    } else {
+        sum_of_units(text, nanoseconds_per_unit)
+    }
 }
 
 impl FromStr for Seconds {
@@ -283,7 +313,7 @@ impl FromStr for Seconds {
         let seconds = if text.contains(':') {
             clock_seconds(text)
         } else {
-            unit_seconds(text)
+            sum_of_units(text, seconds_per_unit)
         };
         match seconds {
             None => Err(ValueError::new(
@@ -380,6 +410,7 @@ mod tests {
             "",
             "2h30",
             "soon",
+            "5ms",
             "99999999d",
         ] {
             assert!(text.parse::<Seconds>().is_err(), "{text}");

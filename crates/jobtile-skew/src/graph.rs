@@ -14,8 +14,11 @@ const MAX_VISITS: usize = 400_000_000;
 /// Step n of `to` needs step n - `lag` of `from`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Edge {
+    /// The node that is needed.
     pub from: u32,
+    /// The node that needs it.
     pub to: u32,
+    /// How many steps `to` may be ahead of `from`.
     pub lag: u32,
 }
 
@@ -31,7 +34,9 @@ pub struct Graph {
 /// The greatest skew. The two figures differ only if the search was cut short.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Diameter {
+    /// The greatest skew that the search found.
     pub at_least: u64,
+    /// The skew that is proven not to be passed.
     pub at_most: u64,
     /// The rank whose stall gives a skew of `at_least`.
     pub from: u32,
@@ -140,31 +145,33 @@ impl Graph {
     }
 
     /// For each node, the number of its strongly connected component. No edge leaves component 0.
-    pub fn groups(&self) -> Vec<u32> {
+    pub fn strong_components(&self) -> Vec<u32> {
         let nodes = self.starts.len() - 1;
         let mut graph = DiGraph::<(), ()>::with_capacity(nodes, self.edges.len());
         for _ in 0..nodes {
             graph.add_node(());
         }
         graph.extend_with_edges(self.edges.iter().map(|edge| (edge.from, edge.to)));
-        let mut groups = vec![0; nodes];
+        let mut component_of = vec![0; nodes];
         for (number, members) in (0..).zip(kosaraju_scc(&graph)) {
             for node in members {
-                groups[node.index()] = number;
+                component_of[node.index()] = number;
             }
         }
-        groups
+        component_of
     }
 
     /// The ranks that some other rank cannot hold back.
     pub fn runaways(&self) -> Vec<u32> {
-        let groups = self.groups();
+        let component_of = self.strong_components();
         let last = (0..self.ranks as u32)
-            .min_by_key(|rank| groups[*rank as usize])
+            .min_by_key(|rank| component_of[*rank as usize])
             .unwrap_or(0);
         let is_held_by_all = !self.reversed().distances([(last, 0)]).contains(&UNREACHED);
         (0..self.ranks as u32)
-            .filter(|rank| !is_held_by_all || groups[*rank as usize] != groups[last as usize])
+            .filter(|rank| {
+                !is_held_by_all || component_of[*rank as usize] != component_of[last as usize]
+            })
             .collect()
     }
 

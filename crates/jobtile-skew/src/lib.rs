@@ -1,6 +1,8 @@
 //! Skew between ranks: how far they can drift, who keeps the others waiting, and how to split the cores. Nothing in this
 //! crate opens a file.
 
+#![warn(missing_docs)]
+
 pub mod balance;
 pub mod bound;
 pub mod graph;

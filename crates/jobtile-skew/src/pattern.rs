@@ -33,11 +33,21 @@ pub enum Shape {
     /// Each rank needs the one before it, and the first needs the last.
     Ring,
     /// Each rank needs its neighbours in a grid, or in a torus if it wraps.
-    Mesh { sides: Vec<u32>, wraps: bool },
+    Mesh {
+        /// The number of ranks along each dimension.
+        sides: Vec<u32>,
+        /// Whether the last rank of each dimension neighbours the first.
+        wraps: bool,
+    },
     /// All ranks meet in a collective.
     Allreduce,
     /// Rank 0 needs all others, with this lag. If it answers, they need it with a lag of 1.
-    Star { lag: u32, answers: bool },
+    Star {
+        /// How many steps rank 0 may be ahead of the others.
+        lag: u32,
+        /// Whether rank 0 sends to the others in turn.
+        answers: bool,
+    },
     /// The edges of a graph from a file.
     Listed(Vec<Edge>),
 }
@@ -45,8 +55,11 @@ pub enum Shape {
 /// A pattern of communication that repeats in every step.
 #[derive(Clone, Debug)]
 pub struct Pattern {
+    /// The pattern's name, or that of its file.
     pub name: String,
+    /// Which rank needs which.
     pub shape: Shape,
+    /// The number of ranks.
     pub ranks: u32,
     /// The names of the groups, if a file names groups in place of ranks. Otherwise it is empty.
     pub groups: Vec<String>,
@@ -55,7 +68,9 @@ pub struct Pattern {
 /// A rank that is stuck in a step, which counts from 1.
 #[derive(Clone, Copy, Debug)]
 pub struct Stall {
+    /// The rank that is stuck.
     pub rank: u32,
+    /// The step that it cannot finish.
     pub step: u32,
     /// How long the stall lasts, if that is given.
     pub nanoseconds: Option<u64>,
@@ -271,7 +286,7 @@ impl Pattern {
             return None;
         };
         let without_lag = edges.iter().filter(|edge| edge.lag == 0).copied().collect();
-        let groups = Graph::new(self.ranks as usize, without_lag).groups();
+        let groups = Graph::new(self.ranks as usize, without_lag).strong_components();
         let first = edges
             .iter()
             .find(|edge| edge.lag == 0 && groups[edge.from as usize] == groups[edge.to as usize])?;
@@ -289,7 +304,7 @@ impl Pattern {
         }
         let error = Diagnostic::error(format!(
             "deadlock: a cycle of needs without lag keeps {} from any step",
-            self.called(&stuck)
+            self.describe_ranks(&stuck)
         ));
         Some((
             stuck,
@@ -298,7 +313,7 @@ impl Pattern {
     }
 
     /// Ranks or groups, as they stand in a sentence.
-    pub fn called(&self, ranks: &[u32]) -> String {
+    pub fn describe_ranks(&self, ranks: &[u32]) -> String {
         if self.groups.is_empty() {
             words::ranks(ranks)
         } else {
@@ -336,7 +351,7 @@ impl Pattern {
         let ranks: Vec<u32> = (0..self.ranks).collect();
         Err(ValueError::new(
             format!("names `{who}`, which the pattern does not have"),
-            format!("it has {}", self.called(&ranks)),
+            format!("it has {}", self.describe_ranks(&ranks)),
         ))
     }
 

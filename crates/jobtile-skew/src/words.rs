@@ -1,22 +1,16 @@
-//! Reads and writes times, lists of ranks and tables in the form that people use.
+//! Reads and writes times, lists of ranks and the rows of tables in the form that people use.
 
 use jobtile_core::diagnostic::ValueError;
+use jobtile_core::units::{
+    MAX_SECONDS, NANOSECONDS_PER_SECOND, nanoseconds_per_unit, parse_nanoseconds,
+};
 
-/// The units of time that can be read, each with its nanoseconds.
-const UNITS: [(&str, f64); 8] = [
-    ("ns", 1.0),
-    ("us", 1e3),
-    ("µs", 1e3),
-    ("ms", 1e6),
-    ("s", 1e9),
-    ("m", 6e10),
-    ("min", 6e10),
-    ("h", 3.6e12),
-];
+/// The longest time that is read, which is that of a walltime.
+const MAX_NANOSECONDS: u64 = MAX_SECONDS * NANOSECONDS_PER_SECOND;
 /// A list of ranks shows this many ranges, and counts the rest.
 const MAX_RANGES: usize = 8;
 
-/// Reads a time such as `5ms` or `1.5 s`, in nanoseconds. Only zero needs no unit.
+/// Reads a time such as `5ms`, `1.5 s` or any walltime, in nanoseconds. Only zero needs no unit.
 pub fn nanoseconds(text: &str) -> Result<u64, ValueError> {
     let text = text.trim().to_lowercase();
     parse_time(&text).ok_or_else(|| {
@@ -28,16 +22,19 @@ pub fn nanoseconds(text: &str) -> Result<u64, ValueError> {
 }
 
 fn parse_time(text: &str) -> Option<u64> {
+    let time = parse_float_with_unit(text).or_else(|| parse_nanoseconds(text))?;
+    (time <= MAX_NANOSECONDS).then_some(time)
+}
+
+/// Reads one number and its unit. Unlike a walltime's, the number may have an exponent, as in `1e-4s`.
+fn parse_float_with_unit(text: &str) -> Option<u64> {
     let (number, unit) = text.split_at(text.trim_end_matches(char::is_alphabetic).len());
     let number: f64 = number.trim().parse().ok()?;
     if number == 0.0 {
         return Some(0);
     }
-    let (_, scale) = UNITS.iter().find(|(name, _)| *name == unit)?;
-    let amount = number * scale;
-    (0.0..1e17)
-        .contains(&amount)
-        .then_some(amount.round() as u64)
+    let amount = number * nanoseconds_per_unit(unit)? as f64;
+    (amount >= 0.0).then_some(amount.round() as u64)
 }
 
 /// Writes a time in the largest unit that fits, with three digits or more.
@@ -83,31 +80,60 @@ pub fn ranks(numbers: &[u32]) -> String {
     text
 }
 
-/// Lays out rows in columns that are as wide as their widest cell.
-pub fn table(rows: &[Vec<String>]) -> String {
-    let columns = rows.iter().map(Vec::len).max().unwrap_or(0);
-    let mut widths = vec![0; columns];
-    for row in rows {
-        for (cell, width) in row.iter().zip(&mut widths) {
-            *width = cell.chars().count().max(*width);
-        }
-    }
-    let mut text = String::new();
-    for row in rows {
-        let mut line = String::new();
-        for (cell, width) in row.iter().zip(&widths) {
-            line += &format!("{cell:width$}  ");
-        }
-        text += line.trim_end();
-        text.push('\n');
-    }
-    text
-}
-
-/// Makes a row for `table`, with each cell on one line.
+/// Makes a row of a table, with each cell on one line.
 pub fn row<const N: usize>(cells: [&dyn std::fmt::Display; N]) -> Vec<String> {
     cells
         .iter()
         .map(|cell| jobtile_core::words::one_line(&cell.to_string()))
         .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use jobtile_core::units::Seconds;
+
+    use super::*;
+
+    #[test]
+    fn every_walltime_is_a_time() {
+        for text in [
+            "1m30s",
+            "5sec",
+            "1.5 Hours",
+            "1d 12h",
+            "36:00:00",
+            "1-06:00:00",
+            "3650d",
+        ] {
+            let Seconds(seconds) = text.parse().unwrap();
+            assert_eq!(
+                nanoseconds(text),
+                Ok(seconds * NANOSECONDS_PER_SECOND),
+                "{text}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_time_may_be_finer_than_a_second() {
+        for (text, expected) in [
+            ("0", 0),
+            ("7ns", 7),
+            ("2.5 µs", 2_500),
+            ("1e-4s", 100_000),
+            ("1ms200us", 1_200_000),
+            ("1m0.5s", 60_500_000_000),
+        ] {
+            assert_eq!(nanoseconds(text), Ok(expected), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_time_has_one_reading_and_a_limit() {
+        for text in [
+            "", "5", "ms", "-1ms", "1m30", "01:00", "3651d", "1e999s", "nan s",
+        ] {
+            assert!(nanoseconds(text).is_err(), "{text}");
+        }
+    }
 }

@@ -18,12 +18,13 @@ pub use crate::run::run;
 pub use crate::site::configuration::named_clusters;
 pub use crate::site::doctor::Doctor;
 pub use crate::skew::recording::command::record;
+pub use jobtile_core::value::{Table, Value};
 pub use jobtile_runtime::os::program::{OWN_FAILURE, use_program};
 pub use jobtile_runtime::os::transcript::show as show_commands;
 
-/// The text in quotes, as in a job file.
+/// Puts text in quotes, as in a job file.
 pub fn toml_text(text: &str) -> String {
-    jobtile_core::value::Value::Text(text.into()).to_string()
+    Value::Text(text.into()).to_string()
 }
 
 /// The JSON Schema of job files.
@@ -40,6 +41,7 @@ pub fn cluster_schema() -> String {
 pub fn run_hidden_command(arguments: &[OsString]) -> Option<i32> {
     program::mark_as_command();
     let command = HiddenCommand::named(arguments.first()?.to_str()?)?;
+    // Each command takes a path first, and some take one or more words after it.
     let path = arguments.get(1).map_or(Path::new(""), Path::new);
     let rest = arguments.get(2..).unwrap_or_default();
     let argument = rest

@@ -31,6 +31,9 @@
 //! ```
 //!
 //! A job runs the `jobtile` command as its shim, so [`Store::submit`] needs that on `PATH`, in this crate's version.
+//!
+//! The format enums parse from their names, as in `"json".parse::<PlanFormat>()`. With the feature `clap`,
+//! [`PlanFormat`], [`ClusterFormat`] and [`JobFormat`] are also `clap::ValueEnum`s.
 
 #![warn(missing_docs)]
 
@@ -48,7 +51,7 @@ pub use jobtile_runtime::error::{Error, ErrorKind};
 pub use jobtile_runtime::message::{Message, Messages, Severity, Tell};
 pub use jobtile_runtime::records::events::State;
 
-pub use self::api::check::{Check, CheckFormat};
+pub use self::api::check::{Check, CheckFormat, Requirement, Support};
 pub use self::api::cluster::{Cluster, ClusterFormat};
 pub use self::api::convert::JobFormat;
 pub use self::api::id::JobId;

@@ -2,7 +2,7 @@
 
 /// How a time is estimated for a number of cores that was not measured.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Model {
+pub enum CurveModel {
     /// The highest of the lines through neighbouring points, up to the first that does not fall.
     Cime,
     /// The line between the two neighbouring points.
@@ -11,7 +11,7 @@ pub enum Model {
     Measured,
 }
 
-impl Model {
+impl CurveModel {
     /// Each model with its name on the command line.
     pub const ALL: [(&str, Self); 3] = [
         ("cime", Self::Cime),
@@ -29,7 +29,7 @@ pub struct Point {
 
 /// A component's time as a function of its cores.
 pub struct Curve {
-    model: Model,
+    model: CurveModel,
     points: Vec<Point>,
 }
 
@@ -46,9 +46,9 @@ fn amdahl(base: Point, scaling: f64, cores: f64) -> f64 {
 impl Curve {
     /// Makes a curve of `measured` points, which rise in cores. Below them the component scales perfectly; above them, up
     /// to `max_cores`, the share that scaled between the last two goes on doing so.
-    pub fn new(measured: &[Point], max_cores: f64, model: Model) -> Self {
+    pub fn new(measured: &[Point], max_cores: f64, model: CurveModel) -> Self {
         let mut points = measured.to_vec();
-        if model == Model::Measured {
+        if model == CurveModel::Measured {
             return Self { model, points };
         }
         let first = measured[0];
@@ -94,13 +94,13 @@ impl Curve {
             return self.at_point(cores);
         }
         match self.model {
-            Model::Measured => self.at_point(cores),
-            Model::Linear => {
+            CurveModel::Measured => self.at_point(cores),
+            CurveModel::Linear => {
                 let next = self.points.partition_point(|point| point.cores < cores);
                 let next = next.clamp(1, self.points.len() - 1);
                 on_line(self.points[next - 1], self.points[next], cores)
             }
-            Model::Cime => {
+            CurveModel::Cime => {
                 let mut highest = 0.0f64;
                 for pair in self.points.windows(2) {
                     highest = highest.max(on_line(pair[0], pair[1], cores));

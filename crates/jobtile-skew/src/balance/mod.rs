@@ -8,7 +8,7 @@ mod timings;
 
 use jobtile_core::diagnostic::Diagnostic;
 
-pub use self::curve::Model;
+pub use self::curve::CurveModel;
 use self::curve::{Curve, Point};
 pub use self::layout::Layout;
 use self::search::Search;
@@ -20,13 +20,16 @@ const MAX_BLOCKS: u64 = 2_000_000;
 
 /// What to balance: the components' timings, how they share the cores, and how many cores there are.
 pub struct Question {
+    /// What was measured of each component.
     pub timings: Timings,
+    /// Which components take turns, and which run side by side.
     pub layout: Layout,
     /// The cores to split. Without them, the run whose steps were measured is only assessed.
     pub cores: Option<u64>,
     /// For each component, the number of which its cores must be a multiple.
     pub multiples: Vec<u64>,
-    pub model: Model,
+    /// How a time is estimated at a size that was not measured.
+    pub model: CurveModel,
 }
 
 /// The answer to a `Question`: the cores of each component, and how long a step then takes.
@@ -87,7 +90,7 @@ impl Question {
             }
         }
         for &index in &used {
-            if self.cores.is_some() && components[index].steps_on.is_none() {
+            if self.cores.is_some() && components[index].measured_cores.is_none() {
                 let name = &names[index];
                 let message =
                     format!("the table of steps does not say how many cores `{name}` had");
@@ -107,11 +110,11 @@ impl Question {
         if points.is_empty() {
             // With measured steps only the curve's ratios count, so any time will do.
             points.push(Point {
-                cores: component.steps_on? as f64,
+                cores: component.measured_cores? as f64,
                 seconds: 1.0,
             });
         }
-        let max_cores = total_cores.max(component.steps_on.unwrap_or(0));
+        let max_cores = total_cores.max(component.measured_cores.unwrap_or(0));
         Some(Curve::new(&points, max_cores as f64, self.model))
     }
 
@@ -142,7 +145,7 @@ impl Question {
             cores = split;
         } else {
             for component in self.used() {
-                cores[component] = components[component].steps_on.unwrap_or(0);
+                cores[component] = components[component].measured_cores.unwrap_or(0);
             }
         }
         let alone = (0..cores.len())

@@ -75,7 +75,7 @@ impl<'a> Search<'a> {
             return 1.0;
         };
         let seconds = curve.seconds(cores as f64);
-        match self.question.timings.components[component].steps_on {
+        match self.question.timings.components[component].measured_cores {
             Some(base) if self.steps.is_some() => seconds / curve.seconds(base as f64),
             _ => seconds,
         }

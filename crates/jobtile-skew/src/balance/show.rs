@@ -4,11 +4,12 @@ use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::fields::FORMAT;
 use jobtile_core::value::Table;
 use jobtile_core::words::{count, list, one_line};
-use serde_json::{Map, json};
+use jobtile_formats::render::table;
+use serde_json::{Map, Value, json};
 
-use super::curve::{Curve, Model};
+use super::curve::{Curve, CurveModel};
 use super::{Balance, common_divisor};
-use crate::words::{percent, row, table, time};
+use crate::words::{percent, row, time};
 
 /// The model may stray this far from the measured curve without a warning.
 const TOLERANCE: f64 = 0.02;
@@ -82,7 +83,7 @@ impl Balance {
         let cores = self.cores[component] as f64;
         let points = self.question.timings.components[component].points();
         let [smallest, .., largest] = points[..] else {
-            if model == Model::Measured {
+            if model == CurveModel::Measured {
                 return None;
             }
             let warning = Diagnostic::warning(format!(
@@ -98,7 +99,7 @@ impl Balance {
             return Some(warning.hint("measure it at that size before you rely on the split"));
         }
         let modelled = Curve::new(&points, total_cores, model).seconds(cores);
-        let interpolated = Curve::new(&points, total_cores, Model::Linear).seconds(cores);
+        let interpolated = Curve::new(&points, total_cores, CurveModel::Linear).seconds(cores);
         if modelled > interpolated * (1.0 + TOLERANCE) {
             let warning = Diagnostic::warning(format!(
                 "the timings of {name} are not convex, so on {cores} cores CIME's model is {} above them",
@@ -143,7 +144,7 @@ impl Balance {
     }
 
     /// The number of cores that no executable gets.
-    fn idle(&self) -> u64 {
+    pub fn idle(&self) -> u64 {
         let Some(total) = self.question.cores else {
             return 0;
         };
@@ -160,6 +161,17 @@ impl Balance {
     fn known_cores(&self, component: usize) -> Option<u64> {
         let cores = self.cores[component];
         (cores > 0).then_some(cores)
+    }
+
+    /// The name and the cores of each component in the layout. The cores are `None` if they are not known.
+    pub fn split(&self) -> impl Iterator<Item = (&str, Option<u64>)> {
+        let used = self.question.used().into_iter();
+        used.map(|component| (self.name(component), self.known_cores(component)))
+    }
+
+    /// The mean seconds of a step of the whole model.
+    pub fn seconds_per_step(&self) -> f64 {
+        self.seconds
     }
 
     /// The split as text for a terminal.
@@ -195,7 +207,7 @@ impl Balance {
                 &seconds(self.alone[component]),
             ]));
         }
-        text += &format!("\n{}", table(&rows));
+        text += &format!("\n{}", table("", &rows));
 
         for line in self.sharing() {
             text += &format!("\n{line}\n");
@@ -208,7 +220,7 @@ impl Balance {
     }
 
     /// The split as JSON.
-    pub fn json(&self) -> String {
+    pub fn json(&self) -> Value {
         let mut cores = Map::new();
         let mut seconds_alone = Map::new();
         for component in self.question.used() {
@@ -230,7 +242,7 @@ impl Balance {
             .into_iter()
             .map(|remark| remark.message)
             .collect();
-        let result = json!({
+        json!({
             "format": FORMAT,
             "cores": cores,
             "seconds": self.seconds,
@@ -240,8 +252,7 @@ impl Balance {
             "idle_cores": self.idle(),
             "executables": executables,
             "warnings": warnings,
-        });
-        format!("{result:#}\n")
+        })
     }
 
     /// The split as a job file, or `None` if the sizes are unknown.

@@ -68,14 +68,16 @@ pub struct Component {
     /// The steps of one run.
     pub(super) steps: Vec<Step>,
     /// The component's cores in that run.
-    pub steps_on: Option<u64>,
+    pub measured_cores: Option<u64>,
     pub(super) threads: u64,
 }
 
 /// What was measured of all components. `names` and `components` have the same order.
 #[derive(Debug, Default)]
 pub struct Timings {
+    /// The name of each component.
     pub names: Vec<String>,
+    /// The measurements of each component, in the order of `names`.
     pub components: Vec<Component>,
     /// How long the run with the steps took, if its waiting is known.
     pub(super) run_seconds: Option<f64>,
@@ -296,7 +298,7 @@ impl Timings {
                 .iter()
                 .map(|rank| steps.busy(trace, *rank, &waits[*rank as usize]))
                 .collect();
-            if !trace.is_whole() || busy_by_rank.iter().all(Vec::is_empty) {
+            if !trace.is_complete() || busy_by_rank.iter().all(Vec::is_empty) {
                 let error = Diagnostic::error(format!(
                     "{name} does not show whole steps of {component_name}"
                 ));
@@ -320,7 +322,7 @@ impl Timings {
 
             let component = self.named(component_name)?;
             component.steps = component_steps;
-            component.steps_on = Some(cores);
+            component.measured_cores = Some(cores);
             component.threads = threads;
             component.measured.push(Point {
                 cores: cores as f64,

@@ -2,9 +2,10 @@
 //!
 //! The named patterns have closed forms, so their size costs nothing.
 
-mod show;
+mod analysis;
 mod wave;
 
+pub use self::analysis::Analysis;
 use crate::graph::{Diameter, Edge, Graph, UNREACHED};
 use crate::pattern::{Pattern, Shape, Stall};
 
@@ -27,7 +28,9 @@ impl Restraint {
 
 /// A restraint that keeps the skew within a wanted limit.
 pub struct Remedy {
+    /// The synchronous sends or barriers to use.
     pub restraint: Restraint,
+    /// The greatest skew that is left with them.
     pub max_skew: u64,
     /// The messages that the restraint adds in each step, on average.
     pub messages: f64,
@@ -35,7 +38,9 @@ pub struct Remedy {
 
 /// The limit on the skew of a pattern under a restraint.
 pub struct Bound<'a> {
+    /// Which rank needs which.
     pub pattern: &'a Pattern,
+    /// What else holds the ranks together.
     pub restraint: Restraint,
 }
 
@@ -180,7 +185,7 @@ impl Bound<'_> {
         steps_done
     }
 
-    /// The cure that a restraint is, if it keeps the skew to `wanted`.
+    /// The remedy that a restraint is, if it keeps the skew to `wanted`.
     fn remedy(&self, restraint: Restraint, messages: f64, wanted: u32) -> Option<Remedy> {
         let bound = Bound {
             pattern: self.pattern,
@@ -195,7 +200,7 @@ impl Bound<'_> {
     }
 
     /// The rarest synchronous sends that keep the skew to `wanted`, by binary search on their period.
-    fn synchronous_cure(&self, wanted: u32) -> Option<Remedy> {
+    fn synchronous_remedy(&self, wanted: u32) -> Option<Remedy> {
         let mut edges = 0.0;
         self.pattern.for_each_edge(|_| edges += 1.0);
         let mut best = None;
@@ -209,9 +214,9 @@ impl Bound<'_> {
                 ..self.restraint
             };
             match self.remedy(restraint, edges / every as f64, wanted) {
-                Some(cure) => {
+                Some(remedy) => {
                     works = every;
-                    best = Some(cure);
+                    best = Some(remedy);
                 }
                 None => fails = every,
             }
@@ -219,7 +224,7 @@ impl Bound<'_> {
         best
     }
 
-    fn barrier_cure(&self, wanted: u32) -> Option<Remedy> {
+    fn barrier_remedy(&self, wanted: u32) -> Option<Remedy> {
         let restraint = Restraint {
             barrier_every: Some(wanted),
             ..self.restraint
@@ -229,11 +234,11 @@ impl Bound<'_> {
     }
 
     /// The ways to keep the skew to `wanted`, which is at least 1. The one that adds the fewest messages is first.
-    pub fn cures(&self, wanted: u32) -> Vec<Remedy> {
-        let mut cures = Vec::new();
-        cures.extend(self.synchronous_cure(wanted));
-        cures.extend(self.barrier_cure(wanted));
-        cures.sort_by(|a, b| a.messages.total_cmp(&b.messages));
-        cures
+    pub fn remedies(&self, wanted: u32) -> Vec<Remedy> {
+        let mut remedies = Vec::new();
+        remedies.extend(self.synchronous_remedy(wanted));
+        remedies.extend(self.barrier_remedy(wanted));
+        remedies.sort_by(|a, b| a.messages.total_cmp(&b.messages));
+        remedies
     }
 }

@@ -1,11 +1,12 @@
 //! The steps done under a stall, drawn as bars, or for a grid as a map. Many ranks are folded into each cell.
 
+use jobtile_formats::render::grid;
 use svg::Document;
 use svg::node::element::{Rectangle, Text, Title};
 
 use crate::graph::UNREACHED;
 use crate::pattern::{Pattern, Shape, Stall};
-use crate::words::{row, table};
+use crate::words::row;
 
 const MAX_BARS: u32 = 32;
 const MAX_CELLS_PER_SIDE: u32 = 16;
@@ -136,14 +137,14 @@ impl<'a> Wave<'a> {
     fn label(&self, cell: &Cell) -> String {
         let (first, last) = cell.ranks.unwrap_or_default();
         if first == last {
-            self.pattern.called(&[first])
+            self.pattern.describe_ranks(&[first])
         } else if !self.is_map() && self.pattern.groups.is_empty() {
             format!("ranks {first}-{last}")
         } else {
             format!(
                 "{} to {}",
-                self.pattern.called(&[first]),
-                self.pattern.called(&[last])
+                self.pattern.describe_ranks(&[first]),
+                self.pattern.describe_ranks(&[last])
             )
         }
     }
@@ -190,7 +191,7 @@ impl<'a> Wave<'a> {
                 cells => Self::map_row(cells),
             });
         }
-        let mut text = table(&rows);
+        let mut text = grid(&rows);
         if !self.note.is_empty() {
             text += &format!("{}\n", self.note);
         }

@@ -32,7 +32,9 @@ fn what_if(who: impl Display) -> String {
 impl Report<'_> {
     /// Some nanoseconds of waiting, as a share of all recorded ranks' time.
     pub(super) fn share_of_time(&self, waiting: f64) -> f64 {
-        waiting / self.trace.end as f64 / self.trace.those(|rank| rank.is_recorded).len() as f64
+        waiting
+            / self.trace.end as f64
+            / self.trace.ranks_where(|rank| rank.is_recorded).len() as f64
     }
 
     /// Of several components, the worst is named unless one of its ranks stands out.
@@ -52,14 +54,14 @@ impl Report<'_> {
 
     fn busy_per_step(&self, rank: u32) -> Vec<f64> {
         self.steps
-            .busy(self.trace, rank, &self.waits[rank as usize])
+            .busy(&self.trace, rank, &self.waits[rank as usize])
     }
 
     /// The busy time in each step of the ranks other than `rank` for which a condition holds.
     fn others_busy_per_step(&self, rank: u32, holds: impl Fn(&Rank) -> bool) -> Vec<Vec<f64>> {
         let others = self
             .trace
-            .those(holds)
+            .ranks_where(holds)
             .into_iter()
             .filter(|other| *other != rank);
         others.map(|other| self.busy_per_step(other)).collect()
@@ -77,7 +79,7 @@ impl Report<'_> {
     /// a hair gets all the blame, so what counts is how long they were busy.
     fn stands_out(&self, rank: u32, component: &[u32]) -> bool {
         let peers = component.iter().copied().filter(|other| *other != rank);
-        let recorded = self.trace.those(|rank| rank.is_recorded);
+        let recorded = self.trace.ranks_where(|rank| rank.is_recorded);
         let outsiders = recorded
             .into_iter()
             .filter(|other| component.binary_search(other).is_err());
@@ -110,7 +112,7 @@ impl Report<'_> {
     }
 
     /// The main finding, in one sentence on one line.
-    pub(super) fn headline(&self) -> String {
+    pub fn headline(&self) -> String {
         one_line(&self.main_finding())
     }
 

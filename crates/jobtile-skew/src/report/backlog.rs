@@ -10,11 +10,11 @@ const MIN_LEAD: u32 = 4;
 /// The ranks that got well ahead of a rank that needs them and cannot hold them back.
 pub fn runaways(steps: &Steps, graph: &Graph) -> Vec<u32> {
     let ranks = steps.ranks();
-    let groups = graph.groups();
+    let component_of = graph.strong_components();
     let mut runaways = Vec::new();
     for (node, &rank) in (0u32..).zip(&ranks) {
         for edge in graph.leaving(node) {
-            let is_held_back = groups[node as usize] == groups[edge.to as usize];
+            let is_held_back = component_of[node as usize] == component_of[edge.to as usize];
             if is_held_back {
                 continue;
             }

@@ -6,6 +6,8 @@ mod page;
 mod perfetto;
 mod text;
 
+use std::borrow::Cow;
+
 use jobtile_core::fields::FORMAT;
 use serde_json::{Value, json};
 
@@ -33,7 +35,7 @@ fn seconds(nanoseconds: f64) -> f64 {
 
 /// The analysis of a trace, which can be written as text, JSON, HTML or a Perfetto trace.
 pub struct Report<'a> {
-    trace: &'a Trace,
+    trace: Cow<'a, Trace>,
     waits: Vec<Vec<Wait>>,
     blame: Blame,
     /// The ranks that caused any waiting, the worst first.
@@ -54,8 +56,17 @@ pub struct Report<'a> {
 impl<'a> Report<'a> {
     /// Analyses a trace.
     pub fn of(trace: &'a Trace) -> Self {
+        Self::analyse(Cow::Borrowed(trace))
+    }
+
+    /// Analyses a trace and keeps it, so that the report borrows nothing.
+    pub fn owning(trace: Trace) -> Self {
+        Self::analyse(Cow::Owned(trace))
+    }
+
+    fn analyse(trace: Cow<'a, Trace>) -> Self {
         let waits = trace.waits();
-        let steps = Steps::of(trace);
+        let steps = Steps::of(&trace);
         let blame = blame(&waits, &trace.blind_waits());
         let mut culprits: Vec<u32> = (0..trace.ranks.len() as u32)
             .filter(|rank| blame.caused[*rank as usize] >= 1.0)
@@ -65,7 +76,7 @@ impl<'a> Report<'a> {
         let mut runaways = Vec::new();
         let mut bound = None;
         if steps.count > 0 {
-            let graph = steps.graph(trace);
+            let graph = steps.graph(&trace);
             runaways = backlog::runaways(&steps, &graph);
             bound = graph.diameter();
         }
@@ -78,7 +89,7 @@ impl<'a> Report<'a> {
         Self {
             skew: steps.progress.skew_over_time(),
             bound,
-            backlog: Backlog::longest(trace, &runaways),
+            backlog: Backlog::longest(&trace, &runaways),
             load_balance: work.iter().sum::<f64>() / work.len() as f64 / max_work,
             communication: max_work / trace.end as f64,
             trace,
@@ -88,6 +99,31 @@ impl<'a> Report<'a> {
             steps,
             runaways,
         }
+    }
+
+    /// The trace that was analysed.
+    pub fn trace(&self) -> &Trace {
+        &self.trace
+    }
+
+    /// The ranks that caused any waiting, the worst first.
+    pub fn culprits(&self) -> &[u32] {
+        &self.culprits
+    }
+
+    /// The length of the run in seconds.
+    pub fn run_seconds(&self) -> f64 {
+        seconds(self.trace.end as f64)
+    }
+
+    /// The seconds that all ranks together spent waiting.
+    pub fn wait_seconds(&self) -> f64 {
+        seconds(self.all_waiting(None))
+    }
+
+    /// The mean of the ranks' work over the maximum.
+    pub fn load_balance(&self) -> f64 {
+        self.load_balance
     }
 
     /// The nanoseconds that a rank spent waiting.
@@ -116,7 +152,8 @@ impl<'a> Report<'a> {
         total
     }
 
-    fn max_skew(&self) -> Option<u32> {
+    /// The most steps that ever lay between the first and the last rank, or `None` if there are no steps.
+    pub fn max_skew(&self) -> Option<u32> {
         if self.steps.count == 0 {
             return None;
         }
@@ -149,8 +186,8 @@ impl<'a> Report<'a> {
         })
     }
 
-    /// The report as one line of JSON.
-    pub fn json(&self) -> String {
+    /// The report as JSON.
+    pub fn json(&self) -> Value {
         let culprits: Vec<Value> = self
             .culprits
             .iter()
@@ -173,13 +210,13 @@ impl<'a> Report<'a> {
             .iter()
             .map(|caveat| &caveat.message)
             .collect();
-        let result = json!({
+        json!({
             "format": FORMAT,
             "summary": self.headline(),
             "ranks": self.trace.ranks.len(),
-            "seconds": seconds(self.trace.end as f64),
-            "complete": self.trace.is_whole(),
-            "wait_seconds": seconds(self.all_waiting(None)),
+            "seconds": self.run_seconds(),
+            "complete": self.trace.is_complete(),
+            "wait_seconds": self.wait_seconds(),
             "culprits": culprits,
             "components": components,
             "steps": self.steps.count,
@@ -192,7 +229,6 @@ impl<'a> Report<'a> {
             "communication_efficiency": self.communication,
             "advice": self.advice(),
             "missing": missing,
-        });
-        format!("{result}\n")
+        })
     }
 }

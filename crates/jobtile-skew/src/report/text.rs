@@ -2,11 +2,12 @@
 
 use jobtile_core::units::Bytes;
 use jobtile_core::words::{count, list};
+use jobtile_formats::render::grid;
 
 use super::Report;
 use crate::progress::sparkline;
 use crate::trace::waits::Cause;
-use crate::words::{percent, ranks, row, table, time};
+use crate::words::{percent, ranks, row, time};
 
 const MAX_CULPRITS: usize = 8;
 /// Ranks that caused less than this share are not listed.
@@ -150,7 +151,7 @@ impl Report<'_> {
         }
         let mut text = format!("{}\n\n", self.headline());
         for rows in self.tables().iter().chain([&facts]) {
-            text += &table(rows);
+            text += &grid(rows);
             text.push('\n');
         }
         text += "What to change:\n";

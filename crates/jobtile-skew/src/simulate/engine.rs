@@ -18,6 +18,7 @@ const DONE: u32 = u32::MAX;
 /// An operation that never ended.
 #[derive(Clone, Copy, Debug)]
 pub struct Stuck {
+    /// The rank whose operation it is.
     pub rank: u32,
     pub(super) operation: Operation,
     /// Whether the operation has started. If not, it still waits for others of its rank.
@@ -29,11 +30,15 @@ pub struct Stuck {
 pub struct Outcome {
     /// When each rank finished, in nanoseconds.
     pub finish: Vec<u64>,
+    /// The number of events that were simulated.
     pub events: u32,
     /// The operations that started and never ended. For a rank that has none, the first that never started.
     pub stuck: Vec<Stuck>,
+    /// The number of operations that never started.
     pub never_started: u64,
+    /// The number of messages that no receive took.
     pub unreceived: u64,
+    /// The number of messages that were sent.
     pub messages: u64,
     /// The number of messages that left their host.
     pub between_hosts: u64,

@@ -3,6 +3,8 @@
 use std::sync::OnceLock;
 
 use jobtile_core::diagnostic::Diagnostic;
+use rayon::iter::{IntoParallelIterator, ParallelIterator};
+use rayon::{ThreadBuilder, ThreadPoolBuilder};
 
 use super::collective::{Collective, Flow};
 use super::schedule::{Kind, MAX_OPERATIONS, Operation, Schedule};
@@ -18,14 +20,19 @@ const COLLECTIVE_TAG: u32 = 1 << 31;
 
 /// A program that repeats a pattern for some steps.
 pub struct Model<'a> {
+    /// The messages of each step.
     pub pattern: &'a Pattern,
+    /// The synchronous sends and barriers that are added to them.
     pub restraint: Restraint,
+    /// The number of steps.
     pub steps: u32,
     /// The nanoseconds that each rank works in a step.
     pub step_times: Vec<u64>,
     /// The mean of a random delay in each step, as a share of the step. The delays are exponential.
     pub noise: f64,
+    /// The seed of the random delays.
     pub seed: u64,
+    /// The steps in which a rank is held up, and for how long.
     pub stalls: Vec<Stall>,
     /// The size of each message.
     pub bytes: u64,
@@ -168,25 +175,26 @@ impl Model<'_> {
         // Each thread holds a whole schedule.
         let fitting_in_memory = (MAX_OPERATIONS as u64 / 4 / operations).max(1) as usize;
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let threads = cores.min(MAX_THREADS).min(fitting_in_memory);
-        let trials_per_thread = (trials as usize).div_ceil(threads);
-        let mut ends = vec![0; trials as usize];
+        let threads = cores
+            .min(MAX_THREADS)
+            .min(fitting_in_memory)
+            .min(trials.max(1) as usize);
         let first_outcome = OnceLock::new();
-        std::thread::scope(|scope| {
-            let starts = (0..).step_by(trials_per_thread);
-            for (part, start) in ends.chunks_mut(trials_per_thread).zip(starts) {
-                let first_outcome = &first_outcome;
-                scope.spawn(move || {
-                    for (end, number) in part.iter_mut().zip(start..) {
-                        let outcome = self.trial(number, peers, network);
-                        *end = outcome.end();
-                        if number == 0 {
-                            first_outcome.get_or_init(|| outcome);
-                        }
-                    }
-                });
+        let end_of_trial = |number| {
+            let outcome = self.trial(number, peers, network);
+            let end = outcome.end();
+            if number == 0 {
+                first_outcome.get_or_init(|| outcome);
             }
-        });
+            end
+        };
+        // Rayon's global pool would outlive this call, and a process that forks later must have only one thread.
+        let ends = ThreadPoolBuilder::new()
+            .num_threads(threads)
+            .build_scoped(ThreadBuilder::run, |pool| {
+                pool.install(|| (0..trials).into_par_iter().map(end_of_trial).collect())
+            })
+            .map_err(|error| Diagnostic::error(format!("cannot start a thread: {error}")))?;
         Ok((first_outcome.into_inner().unwrap_or_default(), ends))
     }
 }

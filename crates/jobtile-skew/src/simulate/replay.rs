@@ -78,7 +78,7 @@ impl<'a> Replay<'a> {
         let mut peers = if slow.len() < component.len() {
             component
         } else {
-            self.trace.those(|rank| rank.is_recorded)
+            self.trace.ranks_where(|rank| rank.is_recorded)
         };
         peers.retain(|rank| slow.binary_search(rank).is_err());
         if peers.is_empty() {

@@ -3,12 +3,13 @@
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::fields::FORMAT;
 use jobtile_core::words::{count, one_line};
+use jobtile_formats::render::table;
 use serde_json::{Value, json};
 
 use super::schedule::{ANY, Kind, Operation};
 use super::{Network, Outcome, Stuck};
 use crate::progress::sparkline;
-use crate::words::{self, percent, row, table};
+use crate::words::{self, percent, row};
 
 const MAX_LISTED: usize = 16;
 
@@ -132,17 +133,15 @@ impl Outcome {
         }
         warnings
     }
-
-    fn has_steps(&self) -> bool {
-        !self.progress.0.is_empty()
-    }
 }
 
 /// An outcome with what is needed to report it.
-pub struct Simulation<'a> {
-    pub name: &'a str,
-    pub network: &'a Network,
-    pub outcome: Outcome,
+pub struct Simulation {
+    name: String,
+    network: Network,
+    outcome: Outcome,
+    /// Each time at which the skew changed, with the new skew. It is empty for a schedule without steps.
+    skew: Vec<(u64, u32)>,
     /// When each trial ended, if there were several.
     pub trials: Vec<u64>,
     /// For a recording: how long it really took.
@@ -151,14 +150,42 @@ pub struct Simulation<'a> {
     pub unchanged: Option<u64>,
 }
 
-impl Simulation<'_> {
+impl Simulation {
+    /// The report on one run of the schedule called `name`.
+    pub fn new(name: String, network: Network, outcome: Outcome) -> Self {
+        let skew = if outcome.progress.0.is_empty() {
+            Vec::new()
+        } else {
+            outcome.progress.skew_over_time()
+        };
+        Self {
+            name,
+            network,
+            outcome,
+            skew,
+            trials: Vec::new(),
+            measured: None,
+            unchanged: None,
+        }
+    }
+
+    /// The outcome of the run, or of the first trial.
+    pub fn outcome(&self) -> &Outcome {
+        &self.outcome
+    }
+
+    /// The most steps that ever lay between the first and the last rank, or `None` if there are no steps.
+    pub fn max_skew(&self) -> Option<u32> {
+        self.skew.iter().map(|(_, skew)| *skew).max()
+    }
+
     /// The outcome as text for a terminal.
     pub fn text(&self) -> String {
         let outcome = &self.outcome;
         let end = outcome.end();
         let mut text = format!(
             "{}, {}: done after {} ({end} ns), in {} events.\n",
-            one_line(self.name),
+            one_line(&self.name),
             count(outcome.finish.len() as u64, "rank"),
             time(end),
             outcome.events
@@ -184,12 +211,11 @@ impl Simulation<'_> {
                 time(max)
             );
         }
-        if outcome.has_steps() {
-            let max_skew = outcome.max_skew();
+        if let Some(max_skew) = self.max_skew() {
             text += &format!("The greatest skew was {}.", count(max_skew, "step"));
             if max_skew > 1 {
                 text += " Over time: ";
-                text += &sparkline(&outcome.progress.skew_over_time(), end);
+                text += &sparkline(&self.skew, end);
             }
             text.push('\n');
         }
@@ -220,11 +246,11 @@ impl Simulation<'_> {
         for rank in ranks {
             rows.push(row([&rank, &finish[rank]]));
         }
-        text + &table(&rows)
+        text + &table("", &rows)
     }
 
-    /// The outcome as one line of JSON.
-    pub fn json(&self) -> String {
+    /// The outcome as JSON.
+    pub fn json(&self) -> Value {
         let outcome = &self.outcome;
         let (backlog, backlog_rank) = outcome.backlog;
         let mut result = json!({
@@ -234,8 +260,8 @@ impl Simulation<'_> {
             "messages": outcome.messages,
             "backlog": {"messages": backlog, "rank": backlog_rank},
         });
-        if outcome.has_steps() {
-            result["max_skew"] = json!(outcome.max_skew());
+        if let Some(max_skew) = self.max_skew() {
+            result["max_skew"] = json!(max_skew);
         }
         if self.trials.len() > 1 {
             result["trials"] = json!(self.trials);
@@ -250,6 +276,6 @@ impl Simulation<'_> {
             result["unchanged"] = json!(unchanged);
         }
         result["finish"] = json!(outcome.finish);
-        format!("{result}\n")
+        result
     }
 }

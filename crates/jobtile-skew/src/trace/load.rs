@@ -36,7 +36,7 @@ fn left_out(name: &str) -> Diagnostic {
 
 /// Adds a caveat about the ranks for which a condition holds, if there are any.
 fn warn_of_ranks(trace: &mut Trace, holds: impl Fn(&Rank) -> bool, what: &str) {
-    let ranks = trace.those(holds);
+    let ranks = trace.ranks_where(holds);
     if !ranks.is_empty() {
         let warning = format!("{}: {what}", words::ranks(&ranks));
         trace.caveats.push(Diagnostic::warning(warning));
@@ -135,7 +135,7 @@ impl Loader {
             |rank| rank.has_overlaps,
             "several threads were inside MPI at once, and are taken as one",
         );
-        if unpaired > 0 && trace.is_whole() {
+        if unpaired > 0 && trace.is_complete() {
             let messages = count(unpaired, "message");
             let warning = format!("the other end of {messages} is not in the recording");
             trace.caveats.push(Diagnostic::warning(warning));

@@ -20,7 +20,9 @@ pub use self::load::Loader;
 /// What an operation is: an end of a message, or a collective with its pattern of dependence.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Kind {
+    /// A send to one rank.
     Send,
+    /// A receive from one rank.
     Receive,
     /// A probe waits for the message that the next receive with its envelope takes.
     Probe,
@@ -44,13 +46,19 @@ impl Kind {
 /// A send, receive, probe or collective of one rank.
 #[derive(Clone, Copy, Debug)]
 pub struct Operation {
+    /// What the operation does.
     pub kind: Kind,
+    /// Whether it is a send that waits for its receive.
     pub is_synchronous: bool,
+    /// The number of its communicator.
     pub communicator: u32,
     /// The other end or the root, as a rank of the world.
     pub peer: Option<u32>,
+    /// The message's MPI tag.
     pub tag: i32,
+    /// The size of the message.
     pub bytes: u64,
+    /// When it was posted, in nanoseconds.
     pub posted: i64,
     /// When it was seen to be complete, if ever.
     pub done: Option<i64>,
@@ -61,7 +69,9 @@ pub struct Operation {
 /// A stretch of time inside MPI. A polling loop counts as one.
 #[derive(Clone, Debug)]
 pub struct Call {
+    /// When the call began, in nanoseconds.
     pub start: i64,
+    /// When the call returned, in nanoseconds.
     pub end: i64,
     /// The number of operations posted up to here.
     pub posted: u32,
@@ -74,15 +84,23 @@ pub struct Call {
 /// All that was recorded of one rank.
 #[derive(Clone, Debug, Default)]
 pub struct Rank {
+    /// Whether the recording has a file for this rank.
     pub is_recorded: bool,
     /// Whether the rank reached `MPI_Finalize`.
     pub has_finished: bool,
+    /// The host on which it ran.
     pub host: Arc<str>,
+    /// The name of its component.
     pub component: Arc<str>,
+    /// The number of its threads.
     pub threads: u32,
+    /// When its recording began, in nanoseconds.
     pub begin: i64,
+    /// When its recording ended, in nanoseconds.
     pub end: i64,
+    /// Its operations, in the order in which they were posted.
     pub operations: Vec<Operation>,
+    /// Its MPI calls, in order.
     pub calls: Vec<Call>,
     awaited: Vec<u32>,
     /// Whether the file is damaged or cut short, so that what the rank did later is unknown.
@@ -119,6 +137,7 @@ impl Rank {
 /// One call of a collective, by all of a communicator's members.
 #[derive(Clone, Debug)]
 pub struct Meeting {
+    /// The ranks of the communicator.
     pub members: Arc<[u32]>,
     /// The time and the rank of each arrival, the earliest first.
     pub arrivals: Vec<(i64, u32)>,
@@ -127,9 +146,13 @@ pub struct Meeting {
 }
 
 /// The recording of a whole run. Times are nanoseconds from the first rank's start.
+#[derive(Clone)]
 pub struct Trace {
+    /// Every rank, by its number.
     pub ranks: Vec<Rank>,
+    /// The collectives that the ranks took part in.
     pub meetings: Vec<Meeting>,
+    /// The length of the run, in nanoseconds.
     pub end: i64,
     /// What is missing or uncertain.
     pub caveats: Vec<Diagnostic>,
@@ -137,7 +160,7 @@ pub struct Trace {
 
 impl Trace {
     /// The numbers of the ranks for which a condition holds.
-    pub fn those(&self, holds: impl Fn(&Rank) -> bool) -> Vec<u32> {
+    pub fn ranks_where(&self, holds: impl Fn(&Rank) -> bool) -> Vec<u32> {
         let mut numbers = Vec::new();
         for (number, rank) in (0..).zip(&self.ranks) {
             if holds(rank) {
@@ -148,7 +171,7 @@ impl Trace {
     }
 
     /// Whether every rank was recorded up to `MPI_Finalize`.
-    pub fn is_whole(&self) -> bool {
+    pub fn is_complete(&self) -> bool {
         self.ranks.iter().all(|rank| rank.has_finished)
     }
 

@@ -170,7 +170,7 @@ impl Steps {
         counts.sort_unstable();
         let middle = counts.len().saturating_sub(1) / 2;
         let usual = counts.get(middle).copied().unwrap_or(0);
-        if trace.is_whole() || usual == 0 {
+        if trace.is_complete() || usual == 0 {
             for times in &mut ends {
                 *times = resample(times, usual);
             }

@@ -5,8 +5,11 @@ use super::{Call, Kind, Meeting, Operation, Rank, Trace};
 /// Why a rank waited. Of two waits that end together, the one with the greater cause counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Cause {
+    /// A send waited for its receive to be posted.
     LateReceiver,
+    /// A collective waited for another of its members.
     Collective,
+    /// A receive waited for its message to be sent.
     LateSender,
 }
 
@@ -27,8 +30,11 @@ impl Cause {
 /// A stretch of time in which a rank waited for another.
 #[derive(Clone, Copy, Debug)]
 pub struct Wait {
+    /// When the wait began, in nanoseconds.
     pub start: i64,
+    /// When the wait ended, in nanoseconds.
     pub end: i64,
+    /// What the rank waited for.
     pub cause: Cause,
     /// The rank that was waited for, which may have been waiting itself.
     pub late: u32,

@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use jobtile_core::diagnostic::{Diagnostic, Source};
-use jobtile_skew::balance::{Layout, Model, Question, Timings};
+use jobtile_skew::balance::{CurveModel, Layout, Question, Timings};
 use serde_json::{Value, json};
 
 fn balance(table: &str, layout: Option<&str>, cores: u64) -> Result<Value, Diagnostic> {
@@ -13,18 +13,14 @@ fn balance(table: &str, layout: Option<&str>, cores: u64) -> Result<Value, Diagn
         Layout::read(layout, &timings.names)?,
         vec![1; timings.names.len()],
     );
-    Ok(serde_json::from_str(
-        &Question {
-            timings,
-            layout,
-            cores: Some(cores),
-            multiples,
-            model: Model::Linear,
-        }
-        .answer()??
-        .json(),
-    )
-    .unwrap())
+    let question = Question {
+        timings,
+        layout,
+        cores: Some(cores),
+        multiples,
+        model: CurveModel::Linear,
+    };
+    Ok(question.answer()??.json())
 }
 
 #[test]
@@ -88,15 +84,15 @@ fn with_steps_the_split_is_the_best_for_the_sum_of_their_maxima() {
     timings
         .components
         .iter_mut()
-        .for_each(|one| one.steps_on = Some(50));
+        .for_each(|one| one.measured_cores = Some(50));
     let question = Question {
         layout: Layout::read(None, &timings.names).unwrap(),
         timings,
         cores: Some(100),
         multiples: vec![1, 1],
-        model: Model::Cime,
+        model: CurveModel::Cime,
     };
-    let found: Value = serde_json::from_str(&question.answer().unwrap().unwrap().json()).unwrap();
+    let found: Value = question.answer().unwrap().unwrap().json();
     let cost = |a: f64| {
         [1.0, 1.0, 1.0, 25.0]
             .map(|own| f64::max(own * 50.0 / a, 200.0 / (100.0 - a)))

@@ -1,7 +1,7 @@
 //! The closed forms, the search of a graph and a simulated stall must all agree.
 
 use fastrand::Rng;
-use jobtile_skew::bound::{Bound, Restraint};
+use jobtile_skew::bound::{Analysis, Bound, Restraint};
 use jobtile_skew::graph::{Edge, Graph, UNREACHED};
 use jobtile_skew::pattern::{Pattern, Shape, Stall};
 use jobtile_skew::simulate::Network;
@@ -31,28 +31,16 @@ fn a_named_pattern_has_the_bounds_of_its_graph() {
             .flat_map(|sync| (0..named.ranks).map(move |rank| (sync, rank)))
         {
             let [named, listed] = [&named, &listed].map(|pattern| {
-                let bound = Bound {
-                    pattern,
-                    restraint: Restraint {
-                        sync_every,
-                        barrier_every: None,
-                    },
+                let restraint = Restraint {
+                    sync_every,
+                    barrier_every: None,
                 };
-                bound.json(
-                    &[
-                        Stall {
-                            rank,
-                            step: 2,
-                            nanoseconds: None,
-                        },
-                        Stall {
-                            rank: 1,
-                            step: 4,
-                            nanoseconds: None,
-                        },
-                    ],
-                    Some(2),
-                )
+                let stalls = [(rank, 2), (1, 4)].map(|(rank, step)| Stall {
+                    rank,
+                    step,
+                    nanoseconds: None,
+                });
+                Analysis::new(pattern.clone(), restraint, stalls.into(), Some(2)).json()
             });
             assert_eq!(named, listed);
         }

@@ -84,7 +84,7 @@ fn load(files: &[Vec<u8>]) -> Option<Trace> {
 }
 
 fn report(files: &[Vec<u8>]) -> Value {
-    serde_json::from_str(&Report::of(&load(files).unwrap()).json()).unwrap()
+    Report::owning(load(files).unwrap()).json()
 }
 
 fn stalling(length: i64) -> impl Fn(usize, usize) -> i64 {
@@ -201,7 +201,7 @@ fn a_wrong_count_of_ranks_in_the_first_file_costs_only_that_file() {
         let mut files = ring(8, stalling(1000 * MS), |_| 0);
         files[0][24..28].copy_from_slice(&size.to_le_bytes());
         assert_eq!(
-            load(&files).unwrap().those(|rank| rank.is_recorded),
+            load(&files).unwrap().ranks_where(|rank| rank.is_recorded),
             [1, 2, 3, 4, 5, 6, 7]
         );
         assert_eq!(report(&files)["culprits"][0]["rank"], 5);

@@ -6,7 +6,7 @@ use jobtile_core::cluster::{self as model, SchedulerName};
 use jobtile_core::diagnostic::{Diagnostic, Diagnostics};
 use jobtile_formats::render;
 use jobtile_formats::syntax::{encoding, json, toml};
-use jobtile_runtime::cluster::this_machine;
+use jobtile_runtime::cluster::{from_table, this_machine, with_facts};
 use jobtile_runtime::error::{Error, Result};
 use jobtile_runtime::os::files;
 
@@ -15,16 +15,22 @@ use jobtile_runtime::os::files;
 pub struct Cluster(pub(crate) model::Cluster);
 
 /// How [`Cluster::render`] writes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString, strum::VariantNames)]
+#[cfg_attr(feature = "clap", derive(clap::ValueEnum))]
+#[strum(serialize_all = "kebab-case")]
 #[non_exhaustive]
 pub enum ClusterFormat {
     /// For a terminal.
+    #[cfg_attr(feature = "clap", value(help = None))]
     Text,
     /// A cluster file.
+    #[cfg_attr(feature = "clap", value(help = None))]
     Toml,
     /// The JSON that the manual describes.
+    #[cfg_attr(feature = "clap", value(help = None))]
     Json,
     /// A picture.
+    #[cfg_attr(feature = "clap", value(help = None))]
     Svg,
 }
 
@@ -37,15 +43,14 @@ impl Cluster {
         Ok(Self(cluster))
     }
 
-    /// A cluster file as it stands, with no nodes found for it.
+    /// Reads a cluster file as it stands, and asks no scheduler for its nodes.
     pub fn read(path: &Path) -> Result<Self> {
-        Self::parse(
-            &path.to_string_lossy(),
-            &files::read_input(path).map_err(Error::bad_input)?,
-        )
+        let bytes = files::read_input(path).map_err(Error::bad_input)?;
+        Self::parse(&path.to_string_lossy(), &bytes)
     }
 
-    /// `name` stands in messages, and the topology files that the text names are looked for beside it.
+    /// Reads the text of a cluster file. `name` stands for it in messages, and the topology files that the text names
+    /// are looked for beside it.
     pub fn parse(name: &str, bytes: &[u8]) -> Result<Self> {
         let source = encoding::decode(name, bytes).map_err(Error::bad_input)?;
         let mut diagnostics = Diagnostics::default();
@@ -59,21 +64,15 @@ impl Cluster {
             }
             _ => toml::read(&source, &mut diagnostics),
         };
-        jobtile_runtime::cluster::from_table(
-            &table,
-            Path::new(name).parent().unwrap_or(Path::new("")),
-            diagnostics,
-        )
-        .map(Self)
+        let directory = Path::new(name).parent().unwrap_or(Path::new(""));
+        from_table(&table, directory, diagnostics).map(Self)
     }
 
-    /// As `jobtile cluster` prints it.
+    /// Writes the cluster as `jobtile cluster` prints it.
     pub fn render(&self, format: ClusterFormat) -> String {
         match format {
             ClusterFormat::Text => render::cluster::text(&self.0),
-            ClusterFormat::Toml => {
-                toml::write(&jobtile_runtime::cluster::with_facts(self.0.clone()).to_table())
-            }
+            ClusterFormat::Toml => toml::write(&with_facts(self.0.clone()).to_table()),
             ClusterFormat::Json => format!("{:#}\n", render::cluster::json(&self.0)),
             ClusterFormat::Svg => render::picture::cluster(&self.0),
         }

@@ -23,22 +23,31 @@ pub struct Plan {
 }
 
 /// How [`Plan::render`] writes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString, strum::VariantNames)]
+#[cfg_attr(feature = "clap", derive(clap::ValueEnum))]
+#[strum(serialize_all = "kebab-case")]
 #[non_exhaustive]
 pub enum PlanFormat {
     /// For a terminal.
+    #[cfg_attr(feature = "clap", value(help = None))]
     Text,
     /// With terminal colours.
+    #[cfg_attr(feature = "clap", value(skip))]
     ColouredText,
     /// The JSON that the manual describes.
+    #[cfg_attr(feature = "clap", value(help = None))]
     Json,
     /// A picture.
+    #[cfg_attr(feature = "clap", value(help = None))]
     Svg,
     /// A page that needs no other file.
+    #[cfg_attr(feature = "clap", value(help = None))]
     Html,
     /// The host of each rank, one a line.
+    #[cfg_attr(feature = "clap", value(help = None))]
     Hostfile,
     /// For Open MPI.
+    #[cfg_attr(feature = "clap", value(help = None))]
     Rankfile,
 }
 

@@ -4,6 +4,7 @@ use std::fmt;
 
 use jobtile_core::fields::FORMAT;
 use jobtile_core::words::one_line;
+use jobtile_formats::render;
 use jobtile_runtime::os::program::OWN_FAILURE;
 use jobtile_runtime::records::events::State;
 use jobtile_runtime::records::exit::TIME_LIMIT;
@@ -13,7 +14,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Status {
-    /// As in `j7`, or `j7.2` for a member of a sweep.
+    /// jobtile's id, as in `j7`, or `j7.2` for a member of a sweep.
     pub id: String,
     /// The scheduler's own id.
     pub native_id: Option<String>,
@@ -23,11 +24,11 @@ pub struct Status {
     pub state: State,
     /// Why it waits, or how it ended.
     pub reason: Option<String>,
-    /// The scheduler did not answer, so this is the last state known.
+    /// Whether the scheduler did not answer, so that this is the last state known.
     pub stale: bool,
-    /// If it ended by itself.
+    /// The job's exit code, if it ended by itself.
     pub exit_code: Option<i32>,
-    /// If one ended it.
+    /// The signal that ended the job, if one did.
     pub signal: Option<i32>,
     /// The members of a sweep that was asked about by its id.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -40,14 +41,33 @@ impl Status {
         match self.state {
             State::Succeeded => 0,
             State::Timeout => TIME_LIMIT,
-            State::Failed => self
-                .signal
-                .map(|signal| 128 + signal)
-                .or(self.exit_code)
-                .filter(|code| *code != 0)
-                .unwrap_or(OWN_FAILURE),
+            State::Failed => match (self.signal, self.exit_code) {
+                (Some(signal), _) => 128 + signal,
+                (None, Some(0) | None) => OWN_FAILURE,
+                (None, Some(code)) => code,
+            },
             _ => OWN_FAILURE,
         }
+    }
+
+    /// The job's row in the table of states.
+    fn row(&self) -> Vec<String> {
+        let mut state = self.state.to_string();
+        if self.stale {
+            state += " (stale)";
+        }
+        let code = match self.state {
+            State::Succeeded | State::Failed => self.code().to_string(),
+            _ => String::new(),
+        };
+        vec![
+            self.id.clone(),
+            self.native_id.clone().unwrap_or_default(),
+            one_line(&self.name),
+            state,
+            code,
+            one_line(self.reason.as_deref().unwrap_or_default()),
+        ]
     }
 }
 
@@ -64,7 +84,7 @@ impl std::ops::Deref for Statuses {
 }
 
 impl Statuses {
-    /// As `--format json` prints it.
+    /// The states as `status --format json` prints them.
     pub fn json(&self) -> String {
         format!(
             "{:#}\n",
@@ -75,36 +95,43 @@ impl Statuses {
 
 impl fmt::Display for Statuses {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let rows = self
-            .0
-            .iter()
-            .flat_map(|job| std::iter::once(job).chain(&job.members))
-            .map(|job| {
-                let code = if matches!(job.state, State::Succeeded | State::Failed) {
-                    job.code().to_string()
-                } else {
-                    String::new()
-                };
-                let (state, reason) = (
-                    format!("{}{}", job.state, if job.stale { " (stale)" } else { "" }),
-                    job.reason.as_deref().unwrap_or_default(),
-                );
-                vec![
-                    job.id.clone(),
-                    job.native_id.clone().unwrap_or_default(),
-                    one_line(&job.name),
-                    state,
-                    code,
-                    one_line(reason),
-                ]
-            });
-        let heading = ["id", "scheduler's id", "name", "state", "code", "reason"]
-            .map(String::from)
-            .to_vec();
-        let table = jobtile_formats::render::table(
-            "",
-            &std::iter::once(heading).chain(rows).collect::<Vec<_>>(),
+        if self.0.is_empty() {
+            return Ok(());
+        }
+        let headings = ["id", "scheduler's id", "name", "state", "code", "reason"];
+        let mut rows = vec![headings.map(String::from).to_vec()];
+        for job in &self.0 {
+            rows.push(job.row());
+            rows.extend(job.members.iter().map(Status::row));
+        }
+        f.write_str(&render::table("", &rows))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn queued(id: &str, name: &str) -> Status {
+        Status {
+            id: id.into(),
+            native_id: None,
+            name: name.into(),
+            state: State::Queued,
+            reason: None,
+            stale: false,
+            exit_code: None,
+            signal: None,
+            members: Vec::new(),
+        }
+    }
+
+    #[test]
+    fn a_name_in_wide_characters_keeps_the_table_aligned() {
+        let table = Statuses(vec![queued("j1", "海洋模型"), queued("j2", "ocean")]).to_string();
+        assert_eq!(
+            table,
+            "id  name      state\nj1  海洋模型  queued\nj2  ocean     queued\n"
         );
-        f.write_str(if self.0.is_empty() { "" } else { &table })
     }
 }

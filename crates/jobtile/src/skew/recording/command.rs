@@ -2,13 +2,14 @@
 
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
-use std::process::Command;
+use std::process::{Child, Command, ExitStatus};
 use std::time::Duration;
 
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_runtime::error::{Context, Error, Result};
 use jobtile_runtime::message::Tell;
 use jobtile_runtime::os::files;
+use jobtile_runtime::os::program::OWN_FAILURE;
 use jobtile_runtime::os::signals::{self, Signals};
 use jobtile_runtime::recorder;
 use jobtile_runtime::recorder::recording::{DIRECTORY_VARIABLE, PRELOAD, Recording};
@@ -16,92 +17,116 @@ use jobtile_runtime::records::exit::ExitRecord;
 use jobtile_runtime::records::home::Home;
 use jobtile_schedulers::launchers::Mpi;
 
-/// Open MPI passes to other hosts only the variables that it is told to.
-fn with_exports(words: &[OsString]) -> Command {
-    const LIST: &str = "OMPI_MCA_mca_base_env_list";
-    let is_launcher = |word: &OsString| {
-        let name = Path::new(word)
-            .file_name()
-            .and_then(OsStr::to_str)
-            .unwrap_or_default();
-        ["mpirun", "mpiexec", "orterun"].contains(&name.strip_suffix(".openmpi").unwrap_or(name))
-    };
-    let (mut command, mut is_launching) = (Command::new(&words[0]), false);
-    if let Ok(list) = std::env::var(LIST) {
-        command
-            .args(&words[1..])
-            .env(LIST, format!("{list};{PRELOAD};{DIRECTORY_VARIABLE}"));
-        return command;
+/// The variable that lists what Open MPI exports. Open MPI refuses `-x` while it is set.
+const EXPORT_LIST: &str = "OMPI_MCA_mca_base_env_list";
+
+fn is_open_mpi_launcher(word: &OsStr) -> bool {
+    let name = Path::new(word)
+        .file_name()
+        .and_then(OsStr::to_str)
+        .unwrap_or_default();
+    let name = name.strip_suffix(".openmpi").unwrap_or(name);
+    matches!(name, "mpirun" | "mpiexec" | "orterun")
+}
+
+/// Adds the arguments, and has the recorder's variables exported. Open MPI passes to other hosts only the variables
+/// that it is told to.
+fn add_arguments_with_exports(command: &mut Command, program: &OsStr, arguments: &[OsString]) {
+    const EXPORTS: [&str; 4] = ["-x", PRELOAD, "-x", DIRECTORY_VARIABLE];
+    if let Ok(list) = std::env::var(EXPORT_LIST) {
+        command.args(arguments);
+        command.env(
+            EXPORT_LIST,
+            format!("{list};{PRELOAD};{DIRECTORY_VARIABLE}"),
+        );
+        return;
     }
-    for (position, word) in words.iter().enumerate() {
-        command.args((position > 0).then_some(word));
-        if if is_launching {
+    let mut has_seen_launcher = is_open_mpi_launcher(program);
+    if has_seen_launcher {
+        command.args(EXPORTS);
+    }
+    for word in arguments {
+        command.arg(word);
+        // Each program of a line with several, which `:` separates, has its own exports.
+        let starts_a_program = if has_seen_launcher {
             word == ":"
         } else {
-            is_launcher(word)
-        } {
-            is_launching = true;
-            command.args(["-x", PRELOAD, "-x", DIRECTORY_VARIABLE]);
+            is_open_mpi_launcher(word)
+        };
+        if starts_a_program {
+            has_seen_launcher = true;
+            command.args(EXPORTS);
         }
     }
-    command
+}
+
+/// The commands among which the MPI program is looked for. Any word may be the program, and the launcher's own
+/// libraries count last.
+fn candidate_programs(
+    program: &OsString,
+    arguments: &[OsString],
+    directory: &Path,
+) -> Vec<Vec<OsString>> {
+    let mut candidates = Vec::new();
+    for word in arguments.iter().chain([program]) {
+        let path = directory.join(word);
+        if files::is_program(&path) {
+            candidates.push(vec![path.into()]);
+        } else {
+            candidates.push(vec![word.clone()]);
+        }
+    }
+    candidates
+}
+
+/// Waits for the command, and passes signals on to it.
+fn wait_and_relay(child: &mut Child, signals: &Signals) -> Result<ExitStatus> {
+    loop {
+        if let Some(status) = child.try_wait().context(|| "wait for the command".into())? {
+            return Ok(status);
+        }
+        // A signal from the terminal reaches the command directly.
+        if let Some(received) = signals.next(Duration::MAX)
+            && !received.is_from_terminal
+        {
+            signals::send(child.id() as i32, received.signal);
+        }
+    }
 }
 
 /// `jobtile skew record`. It takes over this process's signals, and returns the command's exit code.
-pub fn record(folder: &Path, words: &[OsString], tell: Tell<'_>) -> Result<i32> {
-    let (here, program) = (
-        files::absolute(".")?,
-        words.first().cloned().unwrap_or_default(),
-    );
-    if files::find_program(program.as_ref(), &here).is_none() {
+pub fn record(directory: &Path, words: &[OsString], tell: Tell<'_>) -> Result<i32> {
+    let current_directory = files::absolute(".")?;
+    let program = words.first().cloned().unwrap_or_default();
+    if files::find_program(program.as_ref(), &current_directory).is_none() {
+        let error = Diagnostic::error(format!("there is no program {}", program.display()));
         return Err(Error::bad_input(
-            Diagnostic::error(format!("there is no program {}", program.display()))
-                .hint("give the whole command after --"),
+            error.hint("give the whole command after --"),
         ));
     }
-    // Any word may be the program, and the launcher's own libraries count last.
-    let each: Vec<Vec<OsString>> = words[1..]
-        .iter()
-        .chain([&program])
-        .map(|word| {
-            vec![
-                Some(here.join(word))
-                    .filter(|path| files::is_program(path))
-                    .map_or(word.clone(), Into::into),
-            ]
-        })
-        .collect();
-    let (library, mpi) = recorder::library(&each, &here, &Home::find()?.0, tell)?;
-    let recording = Recording::begin(files::absolute(folder)?, library, tell)?;
+    let arguments = &words[1..];
+    let candidates = candidate_programs(&program, arguments, &current_directory);
+    let (library, mpi) =
+        recorder::library(&candidates, &current_directory, &Home::find()?.0, tell)?;
+    let recording = Recording::begin(files::absolute(directory)?, library, tell)?;
+
     let mut command = Command::new(&program);
-    command.args(&words[1..]);
-    let (mut command, signals) = (
-        if mpi.is_none_or(|mpi| mpi != Mpi::OpenMpi) {
-            command
-        } else {
-            with_exports(words)
-        },
-        Signals::hold(),
-    );
+    if mpi == Some(Mpi::OpenMpi) {
+        add_arguments_with_exports(&mut command, &program, arguments);
+    } else {
+        command.args(arguments);
+    }
+    let signals = Signals::hold();
     recording.attach(&mut command);
     let mut child = signals::tie(&mut command, signals::SIGTERM)
         .spawn()
         .context(|| format!("start {}", program.display()))?;
-    let status = loop {
-        if let Some(status) = child.try_wait().context(|| "wait for the command".into())? {
-            break status;
-        }
-        // The terminal's own reach the command directly.
-        signals
-            .next(Duration::MAX)
-            .filter(|next| !next.is_from_terminal)
-            .into_iter()
-            .for_each(|next| signals::send(child.id() as i32, next.signal));
-    };
+    let status = wait_and_relay(&mut child, &signals)?;
+
     let code = ExitRecord::of(status, "the command").code;
-    Ok(if recording.end(tell) || code != 0 {
-        code
-    } else {
-        jobtile_runtime::os::program::OWN_FAILURE
-    })
+    let has_recorded = recording.end(tell);
+    if code == 0 && !has_recorded {
+        return Ok(OWN_FAILURE);
+    }
+    Ok(code)
 }

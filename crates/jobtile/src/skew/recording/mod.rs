@@ -1,4 +1,4 @@
-//! Reads a recording.
+//! Reads the directory of a recording as a trace.
 
 pub mod command;
 
@@ -11,44 +11,42 @@ use jobtile_runtime::os::files;
 use jobtile_runtime::recorder::recording::{END_FILE, End, rank_files};
 use jobtile_skew::trace::{Loader, Trace};
 
-pub fn load(folder: &Path, tell: Tell<'_>) -> Result<Trace> {
-    let unreadable = |path: &Path, error: std::io::Error| {
-        format!("cannot read {}: {}", path.display(), cause(&error))
-    };
-    let none = |cause: String| {
-        Diagnostic::error(cause)
-            .hint("a recording is a folder that `jobtile skew record` or `jobtile run --record` has filled")
-    };
-    let paths =
-        rank_files(folder).map_err(|error| Error::bad_input(none(unreadable(folder, error))))?;
+fn cannot_read(path: &Path, error: &std::io::Error) -> String {
+    format!("cannot read {}: {}", path.display(), cause(error))
+}
+
+fn not_a_recording(message: String) -> Diagnostic {
+    Diagnostic::error(message).hint(
+        "a recording is a folder that `jobtile skew record` or `jobtile run --record` has filled",
+    )
+}
+
+/// Reads the recording in a directory, and tells what is missing from it.
+pub fn load(directory: &Path, tell: Tell<'_>) -> Result<Trace> {
+    let paths = rank_files(directory)
+        .map_err(|error| Error::bad_input(not_a_recording(cannot_read(directory, &error))))?;
     let mut loader = Loader::of(paths.len());
     for path in paths {
         match std::fs::read(&path) {
             Ok(bytes) => loader
                 .add(&path.to_string_lossy(), &bytes)
                 .map_err(Error::bad_input)?,
-            Err(error) => emit(tell, [Diagnostic::warning(unreadable(&path, error))]),
+            Err(error) => emit(tell, [Diagnostic::warning(cannot_read(&path, &error))]),
         }
     }
-    let ended = files::load::<End>(&folder.join(END_FILE))
-        .ok()
-        .flatten()
-        .map(|end| end.ended_ns);
-    let empty = |caveats: Vec<Diagnostic>| {
-        Error::new(
-            ErrorKind::BadInput,
-            [
-                caveats,
-                vec![none(format!(
-                    "{} holds no rank that can be read",
-                    folder.display()
-                ))],
-            ]
-            .concat(),
-        )
+    let ended = match files::load::<End>(&directory.join(END_FILE)) {
+        Ok(Some(end)) => Some(end.ended_ns),
+        _ => None,
     };
-    loader
-        .finish(ended)
-        .map_err(empty)
-        .inspect(|trace| emit(tell, trace.caveats.clone()))
+    match loader.finish(ended) {
+        Ok(trace) => {
+            emit(tell, trace.caveats.clone());
+            Ok(trace)
+        }
+        Err(mut caveats) => {
+            let message = format!("{} holds no rank that can be read", directory.display());
+            caveats.push(not_a_recording(message));
+            Err(Error::new(ErrorKind::BadInput, caveats))
+        }
+    }
 }

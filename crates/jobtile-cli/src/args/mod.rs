@@ -1,9 +1,16 @@
-//! The command line.
+//! The definition of the command line.
+//!
+//! clap turns doc comments into help text, so other comments in this module are plain ones.
+
+pub mod skew;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
+use jobtile::{ClusterFormat, JobFormat, PlanFormat};
+
+use self::skew::Skew;
 
 /// Describe an MPI or threaded job once, see where every rank will land, and run it with exactly that binding.
 #[derive(Parser)]
@@ -33,85 +40,17 @@ pub struct Cli {
 #[command(defer = true)]
 pub enum Command {
     /// Write a commented job file to start from
-    Init(Init),
+    Init(InitArgs),
     /// Try this site with a tiny job, and say what its cluster file needs
-    Doctor {
-        #[command(flatten)]
-        site: Site,
-        /// How long the job may queue
-        #[arg(long, value_name = "TIME", default_value = "5m")]
-        wait: String,
-        #[arg(long, value_enum, default_value = "text")]
-        format: ReportFormat,
-    },
+    Doctor(DoctorArgs),
     /// Show where each rank lands, or why the job cannot be placed
-    Plan {
-        /// The job file (TOML, JSON, JSDL, SAGA or PSI/J) or batch script, or - for standard input
-        #[arg(required_unless_present = "stored")]
-        job: Option<PathBuf>,
-        /// Show the plan that a submitted job really ran with
-        #[arg(long = "job", value_name = "ID", conflicts_with_all = ["job", "allocation", "cluster", "set", "cpu_means"])]
-        stored: Option<String>,
-        /// Plan on what a scheduler granted, as in n8a:8,n16b:16
-        #[arg(long, value_name = "HOST:CORES,...")]
-        allocation: Option<String>,
-        #[arg(long, value_enum, default_value = "text")]
-        format: PlanFormat,
-        #[command(flatten)]
-        reading: Reading,
-    },
+    Plan(PlanArgs),
     /// Lint batch scripts, or list each requirement of a job as enforced, approximated, refused or unknown
-    Check {
-        /// Job files or batch scripts, or - for standard input
-        #[arg(required = true, value_name = "JOB")]
-        jobs: Vec<PathBuf>,
-        /// The scheduler to check for, if not the cluster's own
-        #[arg(long = "for", value_name = "SCHEDULER")]
-        scheduler: Option<String>,
-        #[arg(long, value_enum, default_value = "text")]
-        format: CheckFormat,
-        #[command(flatten)]
-        reading: Reading,
-    },
+    Check(CheckArgs),
     /// Run a job now, bound: on this machine, or on the granted hosts inside a batch job
-    Run {
-        /// The job file, or - for standard input
-        job: Option<PathBuf>,
-        /// The number of ranks
-        #[arg(short = 'n', long, value_name = "N")]
-        processes: Option<String>,
-        /// The threads, and so the cores, of each rank
-        #[arg(short = 't', long, value_name = "THREADS")]
-        threads: Option<String>,
-        /// Record the MPI calls into this folder, for `jobtile skew report`
-        #[arg(long, value_name = "FOLDER")]
-        record: Option<String>,
-
-        #[command(flatten)]
-        reading: Reading,
-        /// The program and its arguments, in place of the job's
-        #[arg(last = true, value_name = "PROGRAM")]
-        command: Vec<OsString>,
-    },
+    Run(RunArgs),
     /// Send a job to the scheduler, and print its id
-    Submit {
-        /// The job file, or - for standard input
-        job: PathBuf,
-        /// Wait for the job, and exit with its code
-        #[arg(long)]
-        wait: bool,
-        /// Print the script that would be sent, and send nothing
-        #[arg(long, conflicts_with = "wait")]
-        dry_run: bool,
-        /// Record the MPI calls into this folder, for `jobtile skew report`
-        #[arg(long, value_name = "FOLDER")]
-        record: Option<String>,
-
-        #[arg(long, value_enum, default_value = "text", conflicts_with = "dry_run")]
-        format: ReportFormat,
-        #[command(flatten)]
-        reading: Reading,
-    },
+    Submit(SubmitArgs),
     /// Show the state of submitted jobs
     Status {
         /// The jobs; all of them if none is named
@@ -150,43 +89,14 @@ pub enum Command {
     /// Let held jobs start
     Release(Ids),
     /// Print a batch script that needs no jobtile where it runs, or translate one for another scheduler
-    Script {
-        /// The job file, or - for standard input
-        job: PathBuf,
-        /// The scheduler to write for, if not the cluster's own: slurm, sge, pbs, torque, lsf, flux or htcondor
-        #[arg(long = "for", value_name = "SCHEDULER")]
-        scheduler: Option<String>,
-        /// Write a file for each job of a sweep into this folder
-        #[arg(long, value_name = "FOLDER")]
-        out_dir: Option<PathBuf>,
-        #[command(flatten)]
-        reading: Reading,
-    },
+    Script(ScriptArgs),
     /// Print the same job in another format, and name whatever that cannot hold
-    Convert {
-        /// The job file, or - for standard input
-        job: PathBuf,
-        #[arg(long, value_enum, value_name = "FORMAT")]
-        to: JobFormat,
-        #[command(flatten)]
-        reading: Reading,
-    },
+    Convert(ConvertArgs),
     /// Find how far ranks can drift, who keeps the others waiting, and how to split the cores
     #[command(subcommand)]
-    Skew(crate::skew::Skew),
+    Skew(Skew),
     /// Show the scheduler's nodes, this machine, or a cluster file
-    Cluster {
-        #[command(flatten)]
-        site: Site,
-        /// Run a short job on each kind of node to learn its true topology
-        #[arg(long)]
-        capture: bool,
-        /// List the clusters that the configuration names
-        #[arg(long, conflicts_with_all = ["cluster", "capture", "format"])]
-        list: bool,
-        #[arg(long, value_enum, default_value = "text")]
-        format: ClusterFormat,
-    },
+    Cluster(ClusterArgs),
     /// Print the JSON Schema of a job file or a cluster file, for editors
     Schema {
         #[arg(value_enum)]
@@ -206,7 +116,126 @@ pub enum Command {
 }
 
 #[derive(Args)]
-pub struct Init {
+pub struct DoctorArgs {
+    #[command(flatten)]
+    pub site: Site,
+    /// How long the job may queue
+    #[arg(long, value_name = "TIME", default_value = "5m")]
+    pub wait: String,
+    #[arg(long, value_enum, default_value = "text")]
+    pub format: ReportFormat,
+}
+
+#[derive(Args)]
+pub struct PlanArgs {
+    /// The job file (TOML, JSON, JSDL, SAGA or PSI/J) or batch script, or - for standard input
+    #[arg(required_unless_present = "stored")]
+    pub job: Option<PathBuf>,
+    /// Show the plan that a submitted job really ran with
+    #[arg(long = "job", value_name = "ID", conflicts_with_all = ["job", "allocation", "cluster", "set", "cpu_means"])]
+    pub stored: Option<String>,
+    /// Plan on what a scheduler granted, as in n8a:8,n16b:16
+    #[arg(long, value_name = "HOST:CORES,...")]
+    pub allocation: Option<String>,
+    #[arg(long, value_enum, default_value = "text")]
+    pub format: PlanFormat,
+    #[command(flatten)]
+    pub reading: Reading,
+}
+
+#[derive(Args)]
+pub struct CheckArgs {
+    /// Job files or batch scripts, or - for standard input
+    #[arg(required = true, value_name = "JOB")]
+    pub jobs: Vec<PathBuf>,
+    /// The scheduler to check for, if not the cluster's own
+    #[arg(long = "for", value_name = "SCHEDULER")]
+    pub scheduler: Option<String>,
+    #[arg(long, value_enum, default_value = "text")]
+    pub format: CheckOutput,
+    #[command(flatten)]
+    pub reading: Reading,
+}
+
+#[derive(Args)]
+pub struct RunArgs {
+    /// The job file, or - for standard input
+    pub job: Option<PathBuf>,
+    /// The number of ranks
+    #[arg(short = 'n', long, value_name = "N")]
+    pub processes: Option<String>,
+    /// The threads, and so the cores, of each rank
+    #[arg(short = 't', long, value_name = "THREADS")]
+    pub threads: Option<String>,
+    /// Record the MPI calls into this folder, for `jobtile skew report`
+    #[arg(long, value_name = "FOLDER")]
+    pub record: Option<String>,
+    #[command(flatten)]
+    pub reading: Reading,
+    /// The program and its arguments, in place of the job's
+    #[arg(last = true, value_name = "PROGRAM")]
+    pub command: Vec<OsString>,
+}
+
+#[derive(Args)]
+pub struct SubmitArgs {
+    /// The job file, or - for standard input
+    pub job: PathBuf,
+    /// Wait for the job, and exit with its code
+    #[arg(long)]
+    pub wait: bool,
+    /// Print the script that would be sent, and send nothing
+    #[arg(long, conflicts_with = "wait")]
+    pub dry_run: bool,
+    /// Record the MPI calls into this folder, for `jobtile skew report`
+    #[arg(long, value_name = "FOLDER")]
+    pub record: Option<String>,
+    #[arg(long, value_enum, default_value = "text", conflicts_with = "dry_run")]
+    pub format: ReportFormat,
+    #[command(flatten)]
+    pub reading: Reading,
+}
+
+#[derive(Args)]
+pub struct ScriptArgs {
+    /// The job file, or - for standard input
+    pub job: PathBuf,
+    /// The scheduler to write for, if not the cluster's own: slurm, sge, pbs, torque, lsf, flux or htcondor
+    #[arg(long = "for", value_name = "SCHEDULER")]
+    pub scheduler: Option<String>,
+    /// Write a file for each job of a sweep into this folder
+    #[arg(long, value_name = "FOLDER")]
+    pub out_dir: Option<PathBuf>,
+    #[command(flatten)]
+    pub reading: Reading,
+}
+
+#[derive(Args)]
+pub struct ConvertArgs {
+    /// The job file, or - for standard input
+    pub job: PathBuf,
+    #[arg(long, value_enum, value_name = "FORMAT")]
+    pub to: JobFormat,
+    #[command(flatten)]
+    pub reading: Reading,
+}
+
+#[derive(Args)]
+pub struct ClusterArgs {
+    #[command(flatten)]
+    pub site: Site,
+    /// Run a short job on each kind of node to learn its true topology
+    #[arg(long)]
+    pub capture: bool,
+    /// List the clusters that the configuration names
+    #[arg(long, conflicts_with_all = ["cluster", "capture", "format"])]
+    pub list: bool,
+    #[arg(long, value_enum, default_value = "text")]
+    pub format: ClusterFormat,
+}
+
+#[derive(Args)]
+pub struct InitArgs {
     /// The file to make, or - for standard output
     #[arg(default_value = "job.toml")]
     pub file: PathBuf,
@@ -240,6 +269,7 @@ pub struct Site {
     pub cluster: Option<PathBuf>,
 }
 
+// How a job file is read.
 #[derive(Args)]
 pub struct Reading {
     #[command(flatten)]
@@ -270,35 +300,9 @@ pub enum ReportFormat {
     Json,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub enum PlanFormat {
-    Text,
-    Json,
-    Svg,
-    Html,
-    Hostfile,
-    Rankfile,
-}
-
+// The library's `CheckFormat` is for programs, and lacks the text, which goes to two streams as each file is checked.
 #[derive(Clone, Copy, ValueEnum)]
-pub enum ClusterFormat {
-    Text,
-    Toml,
-    Json,
-    Svg,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-pub enum JobFormat {
-    Toml,
-    Json,
-    Jsdl,
-    Saga,
-    Psij,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-pub enum CheckFormat {
+pub enum CheckOutput {
     Text,
     Json,
     /// One line a finding, for editors
