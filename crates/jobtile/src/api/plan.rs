@@ -21,22 +21,31 @@ pub struct Plan {
 }
 
 /// The forms in which [`Plan::render`] writes a plan.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString, strum::VariantNames)]
+#[cfg_attr(feature = "clap", derive(clap::ValueEnum))]
+#[strum(serialize_all = "kebab-case")]
 #[non_exhaustive]
 pub enum PlanFormat {
     /// A table for a terminal.
+    #[cfg_attr(feature = "clap", value(help = None))]
     Text,
     /// The same table, with terminal colours.
+    #[cfg_attr(feature = "clap", value(skip))]
     ColouredText,
     /// The JSON that the manual describes.
+    #[cfg_attr(feature = "clap", value(help = None))]
     Json,
     /// A picture of the nodes and their ranks.
+    #[cfg_attr(feature = "clap", value(help = None))]
     Svg,
     /// A web page that needs no other file.
+    #[cfg_attr(feature = "clap", value(help = None))]
     Html,
     /// The host of each rank, one a line.
+    #[cfg_attr(feature = "clap", value(help = None))]
     Hostfile,
     /// A rankfile for Open MPI.
+    #[cfg_attr(feature = "clap", value(help = None))]
     Rankfile,
 }
 
