@@ -64,13 +64,13 @@ pub fn batch_script(bytes: &[u8]) -> bool {
     let (cluster, Some(source)) = (&Cluster::default(), source(bytes)) else {
         return false;
     };
-    let Some(dialect) = jobtile_batch::batch_dialect(&source, None) else {
+    let Some(script_reader) = jobtile_batch::script_reader_for(&source, None) else {
         return false;
     };
     let Some(batch) = shown(BatchScript::read(
         &source,
         bytes,
-        dialect,
+        script_reader,
         Context {
             cluster,
             mpi: None,
@@ -80,7 +80,7 @@ pub fn batch_script(bytes: &[u8]) -> bool {
         return false;
     };
     diagnostics::render(&batch.findings(), false);
-    let target = backends::ALL[bytes.len() % backends::ALL.len()].dialect();
+    let target = backends::ALL[bytes.len() % backends::ALL.len()].script_reader();
     batch
         .obscuring()
         .is_empty()

@@ -46,7 +46,7 @@ impl BatchScript {
         open.extend(self.left_by_launcher(launch));
         if simulated.overloaded(launch).is_some() {
             open.push(
-                "On this allotment Open MPI would refuse to start, as the ranks need more cores than a host has.".into(),
+                "On this allocation Open MPI would refuse to start, as the ranks need more cores than a host has.".into(),
             );
         }
         Ok(AsWritten {
@@ -58,7 +58,7 @@ impl BatchScript {
     /// Says what the scheduler may do otherwise than in `allocation`. `is_given` says that the user has named it.
     fn left_by_scheduler(&self, allocation: &[AllocatedHosts], is_given: bool) -> Vec<String> {
         let header = &self.header;
-        let title = self.dialect.name().title();
+        let title = self.script_reader.name().title();
         let mut open = Vec::new();
 
         let nodes: u64 = allocation
@@ -75,7 +75,7 @@ impl BatchScript {
                     .into(),
             );
         } else if !is_given && !names_its_hosts && self.cluster.hosts().len() > nodes {
-            let kinds = if self.cluster.kinds().len() > 1 {
+            let kinds = if self.cluster.node_types().len() > 1 {
                 ", perhaps of another kind"
             } else {
                 ""
@@ -96,7 +96,7 @@ impl BatchScript {
         }
 
         if header.exclusive.is_none() {
-            let sentence = if self.dialect.capabilities().confines {
+            let sentence = if self.script_reader.capabilities().confines {
                 format!("Where other jobs run, {title} gives other cores than these.")
             } else {
                 format!(

@@ -41,8 +41,8 @@ fn any_starts_with(texts: &[&str], prefixes: &[&str]) -> bool {
 }
 
 /// Counts the lines that are a scheduler's directives, and the lines that nearly are.
-pub fn directive_lines(text: &str, dialect: &dyn ScriptReader) -> (usize, usize) {
-    let syntax = dialect.syntax();
+pub fn directive_lines(text: &str, script_reader: &dyn ScriptReader) -> (usize, usize) {
+    let syntax = script_reader.syntax();
     let mut directives = 0;
     let mut near_misses = 0;
     for line in text.lines() {
@@ -69,15 +69,17 @@ pub fn scheduler_of(
     let text = &source.text;
     let recognised = backends::ALL
         .into_iter()
-        .find(|scheduler| scheduler.dialect().recognises(text));
+        .find(|scheduler| scheduler.script_reader().recognises(text));
     let name = match recognised {
         Some(scheduler) => scheduler.name(),
         None => {
             let owner_of_prefix = backends::named(scheduler_by_directives(text, site_scheduler)?)?;
-            owner_of_prefix.dialect().meant_by(text, site_scheduler)
+            owner_of_prefix
+                .script_reader()
+                .meant_by(text, site_scheduler)
         }
     };
-    backends::named(name).map(|scheduler| scheduler.dialect())
+    backends::named(name).map(|scheduler| scheduler.script_reader())
 }
 
 /// Picks the scheduler with the best claim to the text. A tie goes to the first in
@@ -89,7 +91,7 @@ fn scheduler_by_directives(
     let mut best = None;
     let mut best_score = (false, 0, 0);
     for scheduler in backends::ALL {
-        let (directives, near_misses) = directive_lines(text, scheduler.dialect());
+        let (directives, near_misses) = directive_lines(text, scheduler.script_reader());
         let is_for_site = directives > 0 && Some(scheduler.name()) == site_scheduler;
         let score = (is_for_site, directives, near_misses);
         if score > best_score {
@@ -159,21 +161,25 @@ fn guess_program(lines: &[&str]) -> Option<Guess> {
 }
 
 /// The scheduler whose batch script this is. A job file may quote directives in its `script`.
-pub fn batch_dialect(
+pub fn script_reader_for(
     source: &Arc<Source>,
     at_home: Option<SchedulerName>,
 ) -> Option<&'static dyn ScriptReader> {
     if source.text.trim_start().starts_with(['<', '{']) {
         return None;
     }
-    let dialect = scheduler_of(source, at_home)?;
+    let script_reader = scheduler_of(source, at_home)?;
     // A submit file may well be TOML, and have settings that are a job's keys too.
-    if source.text.starts_with("#!") || dialect.capabilities().takes_submit_file {
-        return Some(dialect);
+    if source.text.starts_with("#!") || script_reader.capabilities().takes_submit_file {
+        return Some(script_reader);
     }
     let mut faults = Diagnostics::default();
     let table = jobtile_formats::syntax::toml::read(source, &mut faults);
     let is_job_file =
         !faults.has_errors() && table.iter().any(|entry| Key::named(&entry.key).is_some());
-    if is_job_file { None } else { Some(dialect) }
+    if is_job_file {
+        None
+    } else {
+        Some(script_reader)
+    }
 }

@@ -49,7 +49,7 @@ impl BatchScript {
     /// Gives the doubtful errors the scheduler's own verdict on the script.
     pub fn weigh_doubts(&mut self, severity: Severity, verdict: &str) {
         let mut findings = std::mem::take(&mut self.findings);
-        let title = self.dialect.name().title();
+        let title = self.script_reader.name().title();
         for finding in &mut findings.0 {
             if self.is_doubtful(finding) {
                 finding.severity = severity;

@@ -9,10 +9,10 @@ use crate::shell::Language;
 /// Returns the `#!` line that gives the body's language.
 pub(crate) fn interpreter_line<'a>(
     source: &'a Source,
-    dialect: &dyn ScriptReader,
+    script_reader: &dyn ScriptReader,
 ) -> Option<&'a str> {
     // The `#!` line of HTCondor's submit file says nothing of the command's language.
-    if dialect.capabilities().takes_submit_file {
+    if script_reader.capabilities().takes_submit_file {
         return None;
     }
     source
@@ -26,7 +26,7 @@ impl BatchScript {
     /// Returns the body's interpreter as it follows `#!`. A script for `sh` gets bash, which added
     /// lines may need.
     pub(crate) fn interpreter(&self) -> String {
-        let line = interpreter_line(&self.source, self.dialect).map(|line| line[2..].trim());
+        let line = interpreter_line(&self.source, self.script_reader).map(|line| line[2..].trim());
         // A directive's shell wins, unless the `#!` line names the same language.
         let named = match (self.header.shell.as_deref(), line) {
             (Some(shell), Some(line)) if Language::of(line) == Language::of(shell) => line,

@@ -185,7 +185,7 @@ impl<'a> Evidence<'_, 'a> {
         } else if ranks <= part.cpus() {
             Some(Shape::new(ranks, self.even_share(ranks)))
         } else if part.cpus_per_piece.is_none()
-            && self.batch.dialect.capabilities().request_form == RequestForm::Chunks
+            && self.batch.script_reader.capabilities().request_form == RequestForm::Chunks
         {
             Some(Shape::new(ranks, self.stated_width().unwrap_or(1)))
         } else {
@@ -243,7 +243,7 @@ fn site_cpus_per_core(batch: &BatchScript) -> Option<u64> {
     let is_same_scheduler = batch
         .cluster
         .scheduler
-        .is_none_or(|scheduler| scheduler == batch.dialect.name());
+        .is_none_or(|scheduler| scheduler == batch.script_reader.name());
     if batch.is_made_up || !is_same_scheduler {
         return None;
     }
@@ -308,7 +308,7 @@ impl BatchScript {
         let Some(threads) = &block.threads else {
             return false;
         };
-        let by_scheduler = self.dialect.exported_threads(&self.header);
+        let by_scheduler = self.script_reader.exported_threads(&self.header);
         by_scheduler.is_none_or(|exported| exported.span != threads.span)
     }
 

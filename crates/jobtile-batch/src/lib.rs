@@ -23,6 +23,11 @@
 //! first line that fails.
 
 #![warn(missing_docs)]
+#![deny(
+    clippy::disallowed_macros,
+    clippy::disallowed_methods,
+    clippy::disallowed_types
+)]
 
 mod as_written;
 mod detect;
@@ -57,7 +62,7 @@ use self::model::allocation::{AllocatedHosts, Allocator};
 use self::shell::Body;
 
 pub use self::as_written::AsWritten;
-pub use self::detect::{batch_dialect, not_a_job};
+pub use self::detect::{not_a_job, script_reader_for};
 pub use self::launch::LaunchKind;
 pub use self::translate::Translation;
 
@@ -101,7 +106,7 @@ pub struct BatchScript {
     /// The file as it is stored.
     pub bytes: Vec<u8>,
     /// The scheduler whose directives were read.
-    pub dialect: &'static dyn ScriptReader,
+    pub script_reader: &'static dyn ScriptReader,
     /// What the directives ask for.
     pub header: Header,
     /// The cluster that the script is checked against.
@@ -127,7 +132,7 @@ impl std::fmt::Debug for BatchScript {
             f,
             "{} for {}",
             self.source.name,
-            self.dialect.name().title()
+            self.script_reader.name().title()
         )
     }
 }
@@ -149,7 +154,7 @@ impl BatchScript {
         };
         Allocator {
             header: &self.header,
-            dialect: self.dialect,
+            script_reader: self.script_reader,
             cluster: &self.cluster,
             allocation,
             expected_nodes,

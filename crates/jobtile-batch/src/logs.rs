@@ -78,7 +78,7 @@ impl BatchScript {
             user,
         };
         // PBS starts its jobs at home, but brings their output back.
-        let writes_at_home = header.starts_at_home && self.dialect.first_lines().is_empty();
+        let writes_at_home = header.starts_at_home && self.script_reader.first_lines().is_empty();
         let directory = if let Some(stated) = &header.directory {
             let Some(path) = submission.spell(&stated.value) else {
                 return [None, None];
@@ -89,7 +89,7 @@ impl BatchScript {
         } else {
             submit_directory.to_owned()
         };
-        let defaults = self.dialect.default_logs(header);
+        let defaults = self.script_reader.default_logs(header);
         let stdout = submission.log_path(&directory, header.stdout.as_ref(), defaults.stdout);
         if header.joins_output {
             return [stdout, None];

@@ -25,7 +25,7 @@ impl BatchScript {
     pub fn read(
         source: &Arc<Source>,
         bytes: &[u8],
-        dialect: &'static dyn ScriptReader,
+        script_reader: &'static dyn ScriptReader,
         context: Context<'_>,
     ) -> Result<Self, Diagnostic> {
         if bytes.len() > MAX_SCRIPT_BYTES {
@@ -39,11 +39,11 @@ impl BatchScript {
         let cluster = context.cluster;
         let mut findings = Findings::default();
         let silence = Silence::read(source, context.ignored, &mut findings);
-        lint::encoding::find(source, bytes, dialect, &mut findings);
-        let directives = dialect.directives(source, &mut findings);
-        let header = dialect.header(&directives, cluster, &mut findings);
-        let body = read_body(source, dialect, &header);
-        let launches = read_launches(&body, dialect, &header, context);
+        lint::encoding::find(source, bytes, script_reader, &mut findings);
+        let directives = script_reader.directives(source, &mut findings);
+        let header = script_reader.header(&directives, cluster, &mut findings);
+        let body = read_body(source, script_reader, &header);
+        let launches = read_launches(&body, script_reader, &header, context);
         let is_made_up = cluster.scheduler == Some(SchedulerName::Local)
             || cluster.nodes().is_empty()
             || header.is_for_another_cluster;
@@ -54,7 +54,7 @@ impl BatchScript {
         };
         let allocation = Allocator {
             header: &header,
-            dialect,
+            script_reader,
             cluster: &cluster,
             allocation: None,
             expected_nodes: nodes_assumed_by_launches(&header, &launches),
@@ -63,7 +63,7 @@ impl BatchScript {
         let mut batch = Self {
             source: Arc::clone(source),
             bytes: bytes.into(),
-            dialect,
+            script_reader,
             header,
             cluster,
             is_made_up,
@@ -94,23 +94,23 @@ impl BatchScript {
 }
 
 /// Reads the code that the job runs. For HTCondor, that is the command in the submit file.
-fn read_body(source: &Arc<Source>, dialect: &dyn ScriptReader, header: &Header) -> Body {
+fn read_body(source: &Arc<Source>, script_reader: &dyn ScriptReader, header: &Header) -> Body {
     let interpreter = header
         .shell
         .as_deref()
-        .or(interpreter_line(source, dialect));
+        .or(interpreter_line(source, script_reader));
     let language = interpreter.map_or(Language::Bourne, Language::of);
-    if !dialect.capabilities().takes_submit_file {
-        return Body::read(source, language, dialect, header);
+    if !script_reader.capabilities().takes_submit_file {
+        return Body::read(source, language, script_reader, header);
     }
     let command = header.command.as_ref().map_or("", |command| &command.value);
     let code = Source::new(format!("the command of {}", source.name), command);
-    Body::read(&code, language, dialect, header)
+    Body::read(&code, language, script_reader, header)
 }
 
 fn read_launches(
     body: &Body,
-    dialect: &dyn ScriptReader,
+    script_reader: &dyn ScriptReader,
     header: &Header,
     context: Context<'_>,
 ) -> Vec<Launch> {
@@ -119,10 +119,10 @@ fn read_launches(
         .launcher
         .and_then(LaunchKind::of)
         .or(context.mpi);
-    let is_submit_file = dialect.capabilities().takes_submit_file;
+    let is_submit_file = script_reader.capabilities().takes_submit_file;
     let mut launches = Launch::all(body, mpi, is_submit_file);
     generated_table::read(body, header.exact_nodes(), &mut launches);
-    if dialect.capabilities().own_launcher == Some(Launcher::Srun) {
+    if script_reader.capabilities().own_launcher == Some(Launcher::Srun) {
         srun_cpus::inherit(&mut launches, header, context.cluster);
     }
     launches

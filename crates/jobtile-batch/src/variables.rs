@@ -18,31 +18,31 @@ pub fn owner_of_variable<'a>(
         first_with_prefix = Some(preferred);
     }
     for scheduler in jobtile_schedulers::backends::ALL {
-        let dialect = scheduler.dialect();
-        if !has_variable_prefix(dialect, name) {
+        let script_reader = scheduler.script_reader();
+        if !has_variable_prefix(script_reader, name) {
             continue;
         }
-        if meaning_of(dialect, name).is_some() {
-            return Some(dialect);
+        if meaning_of(script_reader, name).is_some() {
+            return Some(script_reader);
         }
         if first_with_prefix.is_none() {
-            first_with_prefix = Some(dialect);
+            first_with_prefix = Some(script_reader);
         }
     }
     first_with_prefix
 }
 
 /// Whether a name begins as the names of a scheduler's variables do.
-pub fn has_variable_prefix(dialect: &dyn ScriptReader, name: &str) -> bool {
-    dialect
+pub fn has_variable_prefix(script_reader: &dyn ScriptReader, name: &str) -> bool {
+    script_reader
         .variable_prefixes()
         .iter()
         .any(|prefix| name.starts_with(prefix))
 }
 
 /// Returns what the scheduler's variable of this name means.
-pub fn meaning_of(dialect: &dyn ScriptReader, name: &str) -> Option<JobVariable> {
-    dialect
+pub fn meaning_of(script_reader: &dyn ScriptReader, name: &str) -> Option<JobVariable> {
+    script_reader
         .variables()
         .iter()
         .find(|(listed, _)| *listed == name)
@@ -50,8 +50,11 @@ pub fn meaning_of(dialect: &dyn ScriptReader, name: &str) -> Option<JobVariable>
 }
 
 /// Returns the scheduler's usual name for a job variable.
-pub fn variable_for(dialect: &dyn ScriptReader, variable: JobVariable) -> Option<&'static str> {
-    dialect
+pub fn variable_for(
+    script_reader: &dyn ScriptReader,
+    variable: JobVariable,
+) -> Option<&'static str> {
+    script_reader
         .variables()
         .iter()
         .find(|(_, listed)| *listed == variable)

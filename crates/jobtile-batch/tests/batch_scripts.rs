@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::path::PathBuf;
 
-use jobtile_batch::{BatchScript, Context, batch_dialect};
+use jobtile_batch::{BatchScript, Context, script_reader_for};
 use jobtile_core::cluster::Cluster;
 use jobtile_core::diagnostic::{Diagnostics, Severity};
 use jobtile_core::job::{Job, Range};
@@ -21,7 +21,7 @@ fn try_read(bytes: &[u8], cluster: &Cluster) -> Option<BatchScript> {
     BatchScript::read(
         &source,
         bytes,
-        batch_dialect(&source, cluster.scheduler)?,
+        script_reader_for(&source, cluster.scheduler)?,
         Context {
             cluster,
             mpi: None,
@@ -91,7 +91,7 @@ fn samples() -> Vec<(HashMap<String, String>, Vec<u8>)> {
 fn the_samples_have_their_findings_and_their_values() {
     for (row, bytes) in samples() {
         let (batch, file) = (try_read(&bytes, &Cluster::default()).unwrap(), &row["file"]);
-        assert_eq!(batch.dialect.name().key(), row["scheduler"], "{file}");
+        assert_eq!(batch.script_reader.name().key(), row["scheduler"], "{file}");
         if !row["lint"].is_empty() {
             let found = rules(&batch, Severity::Warning);
             assert!(
@@ -490,7 +490,7 @@ fn translated(script: &str, target: &str) -> String {
         .find(|one| one.name().key() == target)
         .unwrap();
     read(script)
-        .translate(target.dialect(), &Cluster::default(), None)
+        .translate(target.script_reader(), &Cluster::default(), None)
         .unwrap()
         .text
 }
@@ -655,13 +655,13 @@ fn a_translation_reads_back_with_the_same_geometry() {
         );
         for target in ALL {
             let text = batch
-                .translate(target.dialect(), &Cluster::default(), None)
+                .translate(target.script_reader(), &Cluster::default(), None)
                 .unwrap_or_else(|errors| panic!("{script}{errors:?}"))
                 .text;
             let (back, context) = (read(&text), format!("{script}\n{text}"));
             let new = job(&back);
             assert_eq!(
-                (back.dialect.name(), rules(&back, Severity::Error)),
+                (back.script_reader.name(), rules(&back, Severity::Error)),
                 (target.name(), Vec::new()),
                 "{context}"
             );
@@ -670,7 +670,10 @@ fn a_translation_reads_back_with_the_same_geometry() {
                 "{context}"
             );
             assert_eq!(new.walltime, job(&batch).walltime, "{context}");
-            let (found, is_condor) = (geometry(&new), target.dialect().list_hosts().is_none());
+            let (found, is_condor) = (
+                geometry(&new),
+                target.script_reader().list_hosts().is_none(),
+            );
             assert_eq!(found, [(Some(ranks), Some(threads))], "{context}");
             let by_limit = new
                 .geometry
@@ -700,10 +703,10 @@ fn several_programs_keep_their_ranks_in_a_translation() {
     );
     for target in ALL
         .into_iter()
-        .filter(|target| target.dialect().list_hosts().is_some())
+        .filter(|target| target.script_reader().list_hosts().is_some())
     {
         let text = batch
-            .translate(target.dialect(), &Cluster::default(), None)
+            .translate(target.script_reader(), &Cluster::default(), None)
             .unwrap()
             .text;
         assert_eq!(

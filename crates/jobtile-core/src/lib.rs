@@ -1,6 +1,11 @@
 //! The models of jobs and clusters, and the placement solver. Nothing in this crate does I/O.
 
 #![warn(missing_docs)]
+#![deny(
+    clippy::disallowed_macros,
+    clippy::disallowed_methods,
+    clippy::disallowed_types
+)]
 
 pub mod cluster;
 pub mod diagnostic;

@@ -86,7 +86,7 @@ impl RequestOption {
 /// repair.
 pub fn needs(geometry: &Geometry, cluster: &Cluster, preview: &Plan) -> Vec<RequestOption> {
     let geometry = &as_previewed(geometry, cluster, preview);
-    let mut eligible = Site::idle(cluster).offer(geometry);
+    let mut eligible = Site::idle(cluster).eligible_nodes(geometry);
     let mut plan = preview.clone();
     if !cluster.down.is_empty() {
         let working = without_hosts(&eligible, &cluster.down);
@@ -133,7 +133,7 @@ fn as_previewed(geometry: &Geometry, cluster: &Cluster, preview: &Plan) -> Geome
     let mut settled = if geometry.alternatives.is_empty() {
         geometry.clone()
     } else {
-        best_variant(geometry, &Site::idle(cluster).offer(geometry)).0
+        best_variant(geometry, &Site::idle(cluster).eligible_nodes(geometry)).0
     };
     // Smaller nodes would meet `fill` too, with fewer ranks than the user was shown.
     if let Some(filler) = geometry.filler() {
@@ -248,9 +248,9 @@ impl OptionBuilder<'_> {
         for group in &self.eligible.groups {
             if !node_types
                 .iter()
-                .any(|node_type| Arc::ptr_eq(node_type, &group.kind))
+                .any(|node_type| Arc::ptr_eq(node_type, &group.node_type))
             {
-                node_types.push(&group.kind);
+                node_types.push(&group.node_type);
             }
         }
         node_types
@@ -357,7 +357,7 @@ impl OptionBuilder<'_> {
         let mut groups = Vec::new();
         let mut capacity = 0;
         for &(group, ranks) in capacities {
-            if node_type.is_none_or(|node_type| Arc::ptr_eq(node_type, &group.kind)) {
+            if node_type.is_none_or(|node_type| Arc::ptr_eq(node_type, &group.node_type)) {
                 groups.push(group.clone());
                 capacity += ranks;
             }
@@ -392,7 +392,7 @@ impl OptionBuilder<'_> {
             }
             let cost = Cost {
                 nodes: plan.nodes(),
-                wastes_gpus: self.wastes_gpus(&model.kind),
+                wastes_gpus: self.wastes_gpus(&model.node_type),
                 eligible_hosts: Reverse(hosts.len()),
                 cores_per_node: model.cores,
             };
@@ -408,7 +408,7 @@ impl OptionBuilder<'_> {
         let may_mix = !self.one_type || plan.nodes() == 1;
         let mut groups = Vec::new();
         for group in &self.eligible.groups {
-            let is_allowed = may_mix || Arc::ptr_eq(&group.kind, &model.kind);
+            let is_allowed = may_mix || Arc::ptr_eq(&group.node_type, &model.node_type);
             if is_allowed && plan.runs.iter().all(|run| self.stands_in(group, run)) {
                 groups.push(group.clone());
             }
@@ -435,7 +435,7 @@ impl OptionBuilder<'_> {
 
     /// Whether a host of `group` can hold what the plan puts on each node of `run`.
     fn stands_in(&self, group: &Group, run: &NodeRun) -> bool {
-        let topology = &group.kind.usable;
+        let topology = &group.node_type.usable;
         let rules = &run.share.rules;
         let cores = self.cores_of(run);
         if group.cores < cores || (group.gpus as usize) < distinct_gpus(run) {

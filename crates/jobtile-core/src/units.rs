@@ -95,8 +95,8 @@ impl FromStr for Bytes {
     fn from_str(text: &str) -> Result<Self, ValueError> {
         let (number, unit) = split_number(text.trim());
         if unit.is_empty() && !number.is_empty() {
-            let cure = format!("write \"{number}MiB\" or \"{number}GiB\"");
-            return Err(ValueError::new("needs a unit", cure));
+            let hint = format!("write \"{number}MiB\" or \"{number}GiB\"");
+            return Err(ValueError::new("needs a unit", hint));
         }
         let scale = bytes_per_unit(&unit.to_ascii_lowercase());
         let Some(bytes) = scale.and_then(|scale| scaled(number, scale)) else {
@@ -295,7 +295,7 @@ impl FromStr for Seconds {
 
     fn from_str(text: &str) -> Result<Self, ValueError> {
         let text = text.trim();
-        let cure = "write a time such as \"90m\", \"2h\", \"1d12h\" or \"36:00:00\"";
+        let hint = "write a time such as \"90m\", \"2h\", \"1d12h\" or \"36:00:00\"";
         if text.parse::<f64>().is_ok_and(f64::is_finite) {
             let cause = "needs a unit, because schedulers read a bare number differently";
             return Err(ValueError::new(
@@ -318,11 +318,11 @@ impl FromStr for Seconds {
         match seconds {
             None => Err(ValueError::new(
                 format!("is {text:?}, which is not a time"),
-                cure,
+                hint,
             )),
-            Some(0) => Err(ValueError::new("is no time at all", cure)),
+            Some(0) => Err(ValueError::new("is no time at all", hint)),
             Some(seconds @ ..=MAX_SECONDS) => Ok(Self(seconds)),
-            Some(_) => Err(ValueError::new("is above the limit of ten years", cure)),
+            Some(_) => Err(ValueError::new("is above the limit of ten years", hint)),
         }
     }
 }

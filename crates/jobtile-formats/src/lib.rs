@@ -2,6 +2,11 @@
 //! Nothing here does I/O.
 
 #![warn(missing_docs)]
+#![deny(
+    clippy::disallowed_macros,
+    clippy::disallowed_methods,
+    clippy::disallowed_types
+)]
 
 pub mod hardware;
 pub mod job;

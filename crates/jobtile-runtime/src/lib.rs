@@ -2,6 +2,8 @@
 //!
 //! It holds all of jobtile's system calls, and owns the files that a job's nodes write or read.
 
+#![warn(missing_docs)]
+
 pub mod cluster;
 pub mod error;
 pub mod hidden_command;

@@ -34,7 +34,7 @@ impl Ways {
                 unmixed: Vec::new(),
                 mixed: needs_with(context, MixedNodes::Allow),
             },
-            MixedNodes::Avoid if context.cluster.kinds().len() > 1 => Self {
+            MixedNodes::Avoid if context.cluster.node_types().len() > 1 => Self {
                 unmixed: needs_with(context, MixedNodes::Avoid),
                 mixed: needs_with(context, MixedNodes::Allow),
             },
@@ -75,7 +75,7 @@ type Write<'a> = &'a dyn Fn(&[RequestOption]) -> Result<Request, Diagnostic>;
 #[derive(Clone, Copy)]
 pub struct Chooser<'a> {
     /// The job, its cluster and its plan.
-    pub subject: RequestContext<'a>,
+    pub context: RequestContext<'a>,
     /// The scheduler that is to run the job.
     pub scheduler: &'a dyn Scheduler,
     /// The world and the time in seconds since 1970, if the scheduler is here and may be asked.
@@ -107,8 +107,8 @@ impl Chooser<'_> {
 
     /// Returns the cluster with its present load, if that can be known and bears on the choice.
     fn relevant_load(&self, first: &[Candidate]) -> Option<Cow<'_, Cluster>> {
-        let RequestContext { job, cluster, .. } = self.subject;
-        let eligible = Site::idle(cluster).offer(&job.geometry).hosts();
+        let RequestContext { job, cluster, .. } = self.context;
+        let eligible = Site::idle(cluster).eligible_nodes(&job.geometry).hosts();
         let has_choice = first.len() > 1 || first[0].request.need.hosts.len() < eligible.len();
         // Today's load says nothing of what a sweep's later members will meet, or a job that must first wait.
         let starts_later = job.members() > 1
@@ -129,16 +129,18 @@ impl Chooser<'_> {
     /// Returns a candidate's request, with a note if it mixes kinds of node against the job's wish.
     fn accept(&self, candidate: &Candidate) -> Request {
         let mut request = candidate.request.clone();
-        let nodes = request.need.nodes(self.subject.cluster);
+        let nodes = request.need.nodes(self.context.cluster);
         let may_mix = candidate.is_mixed
-            && self.subject.preview.processes() > 1
+            && self.context.preview.processes() > 1
             && request.nodes().is_none_or(|(count, _)| count > 1)
-            && nodes.iter().any(|(group, _)| group.kind != nodes[0].0.kind);
+            && nodes
+                .iter()
+                .any(|(group, _)| group.node_type != nodes[0].0.node_type);
         let is_noted = request
             .approximations
             .iter()
             .any(|(key, _)| *key == Key::MixedNodes);
-        if may_mix && !is_noted && self.subject.job.geometry.mixed_nodes == MixedNodes::Avoid {
+        if may_mix && !is_noted && self.context.job.geometry.mixed_nodes == MixedNodes::Avoid {
             let note = "kinds of node may mix, since keeping to one could cost a wait; `forbid` keeps to one";
             request.approximations.push((Key::MixedNodes, note.into()));
         }
@@ -179,7 +181,7 @@ impl Chooser<'_> {
         let world = self.live.map(|(world, _)| world);
         let (need, directive) =
             self.scheduler
-                .of_any_one_kind(self.subject, &ways.unmixed, world)?;
+                .of_any_one_kind(self.context, &ways.unmixed, world)?;
         let mut request = write(&[need]).ok()?;
         request.add(directive.because("All nodes are of one kind, which the scheduler chooses."));
         request.summary += ", all of one kind";
@@ -205,7 +207,7 @@ impl Chooser<'_> {
                     continue;
                 };
                 // Where a job's size follows that of its nodes, smaller ones would give it less than the user was shown.
-                if request.cores < self.subject.preview.cores() {
+                if request.cores < self.context.preview.cores() {
                     continue;
                 }
                 let has_chosen_hosts = request.need.hosts != need.hosts;
@@ -255,7 +257,7 @@ impl Chooser<'_> {
     /// Picks a candidate by how much of each the cluster has free now.
     fn by_load(&self, candidates: &[Candidate], load: &Cluster) -> usize {
         // A native option may rule out the very kind that we would keep to, and we cannot tell.
-        if let Some(native) = self.subject.job.native(self.scheduler.name())
+        if let Some(native) = self.context.job.native(self.scheduler.name())
             && native.options.iter().any(|option| chooses_hosts(option))
             && let Some(position) = candidates.iter().position(|candidate| candidate.is_mixed)
         {
@@ -263,7 +265,7 @@ impl Chooser<'_> {
         }
         let free: Vec<f64> = candidates
             .iter()
-            .map(|candidate| free_share(&candidate.request, self.subject.cluster, load))
+            .map(|candidate| free_share(&candidate.request, self.context.cluster, load))
             .collect();
         if let Some(position) = free.iter().position(|share| *share >= 1.0) {
             return position;
@@ -336,7 +338,7 @@ fn free_share(request: &Request, cluster: &Cluster, load: &Cluster) -> f64 {
     let mut free = 0;
     for (nodes, hosts) in request.need.nodes(cluster) {
         let idle = hosts.difference(&load.busy).difference(&load.down);
-        free += idle.len() * pieces_on_host(request, width, nodes.kind.usable.core_count());
+        free += idle.len() * pieces_on_host(request, width, nodes.node_type.usable.core_count());
     }
     // Of a busy host only the free cores are known, and not its memory or its GPUs.
     if !request.terms.alone && request.need.gpus == 0 {

@@ -4,6 +4,11 @@
 //! [`command::World`] that the caller supplies.
 
 #![warn(missing_docs)]
+#![deny(
+    clippy::disallowed_macros,
+    clippy::disallowed_methods,
+    clippy::disallowed_types
+)]
 
 pub mod answer;
 pub mod backends;

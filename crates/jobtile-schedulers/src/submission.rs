@@ -54,7 +54,7 @@ pub struct Submission<'a> {
     /// The path of the batch script.
     pub script: &'a str,
     /// The job starts here, and the scheduler's own output goes to [`SCHEDULER_LOG`] in it.
-    pub folder: &'a str,
+    pub directory: &'a str,
     /// This text marks the job, so that it can be found if the reply is lost.
     pub token: &'a str,
     /// The scheduler's ids of the jobs that must end first.
@@ -66,7 +66,7 @@ pub struct Submission<'a> {
     /// What is asked of the scheduler.
     pub request: &'a Request,
     /// The job, its cluster and its plan.
-    pub subject: RequestContext<'a>,
+    pub context: RequestContext<'a>,
 }
 
 /// Tells apart clusters that share a home directory, since each numbers its own jobs.

@@ -48,7 +48,7 @@ pub trait Scheduler: Sync {
     fn directive_prefix(&self) -> &'static str;
 
     /// Returns the same back end as a reader and writer of scripts.
-    fn dialect(&self) -> &'static dyn ScriptReader;
+    fn script_reader(&self) -> &'static dyn ScriptReader;
 
     // Discovering the cluster.
 

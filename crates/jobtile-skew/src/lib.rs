@@ -2,6 +2,11 @@
 //! crate opens a file.
 
 #![warn(missing_docs)]
+#![deny(
+    clippy::disallowed_macros,
+    clippy::disallowed_methods,
+    clippy::disallowed_types
+)]
 
 pub mod balance;
 pub mod bound;

@@ -53,10 +53,9 @@ pub use jobtile_runtime::records::events::State;
 
 pub use self::api::check::{Check, CheckFormat, Requirement, Support};
 pub use self::api::cluster::{Cluster, ClusterFormat};
-pub use self::api::convert::JobFormat;
 pub use self::api::id::JobId;
-pub use self::api::job::{Job, JobOptions};
-pub use self::api::jobs::Jobs;
+pub use self::api::job::jobs::Jobs;
+pub use self::api::job::{Job, JobFormat, JobOptions};
 pub use self::api::plan::{Plan, PlanFormat, Rank};
 pub use self::api::status::{Status, Statuses};
 pub use self::store::Store;

@@ -20,8 +20,8 @@ use jobtile_runtime::records::manifest::{JobManifest, RunContext};
 use jobtile_schedulers::script::THREAD_VARIABLES;
 
 use crate::api::cluster::Cluster;
+use crate::api::job::jobs::Jobs;
 use crate::api::job::{Job, JobOptions};
-use crate::api::jobs::Jobs;
 use crate::site::configuration::{Choice, choose};
 
 /// Runs the jobs in `file`, or without one the job that `options` describe, and returns the exit
@@ -36,7 +36,7 @@ pub fn run(
         return Ok(0);
     }
     // Inside the script of another job, the run is a step of that job.
-    let outer = JobManifest::around_us()?;
+    let outer = JobManifest::of_enclosing_job()?;
     let site = match &outer {
         Some(outer) => outer.cluster()?,
         None => find_site(cluster, tell)?,
@@ -59,7 +59,7 @@ pub fn run(
 
     if let Some(path) = file {
         let jobs = Jobs::read(path, &Cluster(site), options)?;
-        jobs.vetted(tell, &require_runnable_now, &mut |job, tell| {
+        jobs.check_all_then(tell, &require_runnable_now, &mut |job, tell| {
             runner.run(job, tell)
         })?;
         return Ok(runner.exit_code);
@@ -127,17 +127,17 @@ impl Runner<'_> {
             if is_sweep {
                 context.index = Some(index);
             }
-            let ending = start(job, &context, index == 1, tell)?;
-            if let Some(mut report) = ending.report() {
+            let exit_record = start(job, &context, index == 1, tell)?;
+            if let Some(mut report) = exit_record.report() {
                 if is_sweep {
                     report = report.note(format!("in member {index}"));
                 }
                 emit(tell, [report]);
             }
             if self.exit_code == 0 {
-                self.exit_code = ending.code;
+                self.exit_code = exit_record.code;
             }
-            self.is_interrupted = ending.cause == exit::Cause::Interrupted;
+            self.is_interrupted = exit_record.cause == exit::Cause::Interrupted;
         }
         Ok(())
     }

@@ -204,7 +204,7 @@ impl Case<'_> {
     /// Finds an `srun` that does not inherit the job's `--cpus-per-task`.
     pub(super) fn dropped_cpus(&self) -> Option<Violation> {
         let is_affected = self.launch.launch_kind == LaunchKind::Srun
-            && self.batch.dialect.capabilities().own_launcher == Some(Launcher::Srun)
+            && self.batch.script_reader.capabilities().own_launcher == Some(Launcher::Srun)
             && self.batch.srun_drops_cpus
             && self.ranks > 1
             && !self.launch.is_chore()

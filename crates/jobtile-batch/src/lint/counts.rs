@@ -77,7 +77,7 @@ impl Case<'_> {
 
     /// Finds a PBS chunk of several ranks, each of which gets a thread for every CPU of the whole chunk.
     pub(super) fn chunk_threads(&self) -> Option<Violation> {
-        let pbs_sets_threads = self.batch.dialect.capabilities().request_form
+        let pbs_sets_threads = self.batch.script_reader.capabilities().request_form
             == RequestForm::Chunks
             && !self.batch.header.counts_cores
             && self.part.threads.is_none()

@@ -12,14 +12,14 @@ use jobtile_schedulers::traits::ScriptReader;
 pub fn find(
     source: &Arc<Source>,
     bytes: &[u8],
-    dialect: &dyn ScriptReader,
+    script_reader: &dyn ScriptReader,
     findings: &mut Findings,
 ) {
     let Some(first_line) = lines(source).next() else {
         return;
     };
-    let title = dialect.name().title();
-    let syntax = dialect.syntax();
+    let title = script_reader.name().title();
+    let syntax = script_reader.syntax();
     let file = quote(&source.name);
 
     let is_utf16 = bytes.contains(&0);

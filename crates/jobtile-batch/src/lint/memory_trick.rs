@@ -38,7 +38,7 @@ impl Case<'_> {
             return None;
         }
         let has_slot_per_threaded_rank = self.threads > 1 && self.ranks == self.part.slots();
-        if self.batch.dialect.capabilities().request_form != RequestForm::ParallelEnvironment
+        if self.batch.script_reader.capabilities().request_form != RequestForm::ParallelEnvironment
             || !has_slot_per_threaded_rank
         {
             return None;
@@ -56,7 +56,7 @@ impl Case<'_> {
             if ranks == 0 {
                 continue;
             }
-            let cores = u64::from(nodes.kind.usable.core_count());
+            let cores = u64::from(nodes.node_type.usable.core_count());
             if ranks * self.threads > cores {
                 overfilled.push(OverfilledHosts {
                     hosts: nodes.hosts,

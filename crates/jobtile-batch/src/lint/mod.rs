@@ -54,7 +54,7 @@ pub fn all(batch: &BatchScript, findings: &mut Findings) {
 
 /// Warns of a launcher that belongs to another scheduler than the script's.
 fn check_foreign_launchers(batch: &BatchScript, findings: &mut Findings) {
-    let scheduler = batch.dialect.name();
+    let scheduler = batch.script_reader.name();
     for launch in &batch.launches {
         let launcher = match launch.launch_kind {
             LaunchKind::Srun => Launcher::Srun,

@@ -130,7 +130,7 @@ impl Case<'_> {
 
     /// Whether the request leaves the CPUs to the site, as PBS's `select=2` does.
     pub fn leaves_cpus_open(&self) -> bool {
-        let is_bare_pbs_chunk = self.batch.dialect.capabilities().request_form
+        let is_bare_pbs_chunk = self.batch.script_reader.capabilities().request_form
             == RequestForm::Chunks
             && self.part.cpus_per_piece.is_none()
             && self.part.slots_per_piece == Some(1)

@@ -95,7 +95,7 @@ impl BatchScript {
             return None;
         }
         let part = self.header.parts.first()?;
-        match self.dialect.capabilities().request_form {
+        match self.script_reader.capabilities().request_form {
             RequestForm::Tasks
                 if part.nodes.is_some()
                     && (launch.launch_kind == LaunchKind::Srun || !part.states_slots()) =>
@@ -111,7 +111,7 @@ impl BatchScript {
 
     /// Returns the hint for a launch that has more ranks than the job has slots.
     pub(crate) fn more_slots(&self) -> &'static str {
-        match self.dialect.capabilities().request_form {
+        match self.script_reader.capabilities().request_form {
             RequestForm::Chunks => {
                 "start fewer, or raise `mpiprocs` in the chunks, which is 1 unless it is given"
             }

@@ -43,7 +43,7 @@ fn report(batch: &BatchScript, mut finding: Diagnostic, is_certain: bool, findin
     let is_same_scheduler = batch
         .cluster
         .scheduler
-        .is_none_or(|scheduler| scheduler == batch.dialect.name());
+        .is_none_or(|scheduler| scheduler == batch.script_reader.name());
     finding.severity = if is_certain && is_same_scheduler {
         Severity::Error
     } else {

@@ -9,7 +9,7 @@ use jobtile_schedulers::directives::rule::Rule;
 use super::placement::{Case, Violation};
 
 fn slots_per_host(nodes: &NodeGroup) -> u64 {
-    u64::from(nodes.slots.unwrap_or(nodes.kind.usable.core_count()))
+    u64::from(nodes.slots.unwrap_or(nodes.node_type.usable.core_count()))
 }
 
 impl Case<'_> {
@@ -106,7 +106,7 @@ impl Case<'_> {
             .at(self.threads_span())
             .hint(
                 self.batch
-                    .dialect
+                    .script_reader
                     .whole_ranks_hint(self.ranks, self.threads),
             );
         (rule, warning)

@@ -22,25 +22,25 @@ pub fn check(batch: &BatchScript, findings: &mut Findings) {
 
 /// Warns of another scheduler's variable, and of one that the script's scheduler does not set for this request.
 fn check_reference(batch: &BatchScript, reference: &Reference, findings: &mut Findings) {
-    let dialect = batch.dialect;
-    let title = dialect.name().title();
+    let script_reader = batch.script_reader;
+    let title = script_reader.name().title();
     let name = reference.span.text();
-    let Some(owner) = owner_of_variable(name, dialect) else {
+    let Some(owner) = owner_of_variable(name, script_reader) else {
         return;
     };
     let variable = meaning_of(owner, name);
-    if owner.name() != dialect.name() {
+    if owner.name() != script_reader.name() {
         let warning = Diagnostic::warning(format!(
             "`{name}` is {}'s, so under {title} it is empty",
             owner.name().title()
         ));
-        let hint = match variable.and_then(|variable| variable_for(dialect, variable)) {
+        let hint = match variable.and_then(|variable| variable_for(script_reader, variable)) {
             Some(equivalent) => format!("use `{equivalent}`"),
             None => format!("do without it; {title} has none like it"),
         };
         findings.add(Rule::ForeignVariable, &reference.span, warning.hint(hint));
     } else if let Some(variable) = variable
-        && let Some(cause) = dialect.unset(variable, &batch.header)
+        && let Some(cause) = script_reader.unset(variable, &batch.header)
     {
         let warning = Diagnostic::warning(format!("{title} gives `{name}` no value, as {cause}"));
         let hint = format!("add that, here or on the command line, or write ${{{name}:-1}}");

@@ -87,7 +87,7 @@ impl Rewrite<'_> {
     /// variables that cannot be renamed.
     pub fn uses(&mut self, replaced: &[&Launch], leaves_scheduler: bool) -> Vec<Use> {
         let batch = self.batch;
-        let title = batch.dialect.name().title();
+        let title = batch.script_reader.name().title();
         let replaced = ReplacedLaunches::new(replaced);
         let mut uses = Vec::new();
         let mut noted = Vec::new();
@@ -97,8 +97,8 @@ impl Rewrite<'_> {
                 continue;
             }
             let name = span.text();
-            if let Some(variable) = meaning_of(batch.dialect, name) {
-                if batch.dialect.unset(variable, &batch.header).is_none() {
+            if let Some(variable) = meaning_of(batch.script_reader, name) {
+                if batch.script_reader.unset(variable, &batch.header).is_none() {
                     uses.push(Use {
                         variable,
                         span: span.clone(),
@@ -122,15 +122,16 @@ impl Rewrite<'_> {
         if variable == RING_FENCE.0 {
             return false;
         }
-        let dialect = self.batch.dialect;
-        owner_of_variable(variable, dialect).is_some_and(|owner| owner.name() == dialect.name())
+        let script_reader = self.batch.script_reader;
+        owner_of_variable(variable, script_reader)
+            .is_some_and(|owner| owner.name() == script_reader.name())
     }
 
     /// Warns of the scheduler's commands, and of its variables in text that the shell does not
     /// expand.
     fn note_leftovers(&mut self, replaced: &ReplacedLaunches<'_>) {
         let batch = self.batch;
-        let title = batch.dialect.name().title();
+        let title = batch.script_reader.name().title();
         for (span, name) in batch.scheduler_commands() {
             if replaced.containing(span).is_none() {
                 let message = format!("`{name}` is a command of {title}'s");

@@ -217,7 +217,7 @@ impl Body {
     pub fn read(
         source: &Arc<Source>,
         language: Language,
-        dialect: &dyn ScriptReader,
+        script_reader: &dyn ScriptReader,
         header: &Header,
     ) -> Self {
         let mut body = Self {
@@ -231,7 +231,7 @@ impl Body {
         if language != Language::Other
             && let Some(tree) = parse(&source.text)
         {
-            return Walk::new(body, dialect, header).program(tree.root_node());
+            return Walk::new(body, script_reader, header).program(tree.root_node());
         }
         body.unread = lines(source).next();
         body

@@ -19,7 +19,7 @@ pub struct Walk<'a> {
     /// What has been found so far.
     pub body: Body,
     header: &'a Header,
-    dialect: &'a dyn ScriptReader,
+    script_reader: &'a dyn ScriptReader,
     /// The variables that the script or its directives have set so far.
     pub variables: HashMap<String, Variable>,
     /// Each changed variable with its state before the change, so that a branch can be taken back.
@@ -53,9 +53,9 @@ pub fn named_children(node: Node<'_>) -> Vec<Node<'_>> {
 
 impl<'a> Walk<'a> {
     /// Starts with the variables that the scheduler exports on behalf of the directives.
-    pub fn new(body: Body, dialect: &'a dyn ScriptReader, header: &'a Header) -> Self {
+    pub fn new(body: Body, script_reader: &'a dyn ScriptReader, header: &'a Header) -> Self {
         let mut variables = HashMap::new();
-        if let Some(threads) = dialect.exported_threads(header) {
+        if let Some(threads) = script_reader.exported_threads(header) {
             let value = SymbolicText::of_number(Some(threads.value));
             variables.insert(THREADS.into(), Variable::exported(value, threads.span));
         }
@@ -66,7 +66,7 @@ impl<'a> Walk<'a> {
         Self {
             body,
             header,
-            dialect,
+            script_reader,
             variables,
             journal: Vec::new(),
             functions: HashMap::new(),
@@ -127,14 +127,14 @@ impl<'a> Walk<'a> {
 
     /// Returns the value that a variable has when the job starts, or `None` if it is surely not set.
     fn inherited(&self, name: &str) -> Option<SymbolicText> {
-        if let Some(variable) = meaning_of(self.dialect, name) {
-            if self.dialect.unset(variable, self.header).is_some() {
+        if let Some(variable) = meaning_of(self.script_reader, name) {
+            if self.script_reader.unset(variable, self.header).is_some() {
                 return None;
             }
             return Some(self.variable(variable));
         }
-        if let Some(owner) = owner_of_variable(name, self.dialect)
-            && owner.name() != self.dialect.name()
+        if let Some(owner) = owner_of_variable(name, self.script_reader)
+            && owner.name() != self.script_reader.name()
         {
             return None;
         }

@@ -265,7 +265,7 @@ impl<'a> Translator<'a> {
             (0..groups).map(marker).collect()
         };
         let chooser = Chooser {
-            subject: self.asked.context(),
+            context: self.asked.context(),
             scheduler: self.target,
             live: None,
         };
@@ -274,7 +274,7 @@ impl<'a> Translator<'a> {
             self.target,
             &self.asked.ways,
             program,
-            crate::errexit::user_code(chooser.subject.job),
+            crate::errexit::user_code(chooser.context.job),
         )
         .map_err(|error| error.message)?;
         script

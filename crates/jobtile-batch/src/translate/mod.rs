@@ -89,7 +89,7 @@ impl BatchScript {
 
 impl Translator<'_> {
     fn changes_scheduler(&self) -> bool {
-        self.batch.dialect.name() != self.target.name()
+        self.batch.script_reader.name() != self.target.name()
     }
 
     fn target_title(&self) -> &'static str {

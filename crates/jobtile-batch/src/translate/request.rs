@@ -128,7 +128,8 @@ fn attempt(
         return Err(Obstacle::without_keys(diagnostics.0));
     };
     let site = Site::idle(cluster);
-    let Outcome::Placed(plan) = place::place(&job.geometry, &site.offer(&job.geometry)) else {
+    let Outcome::Placed(plan) = place::place(&job.geometry, &site.eligible_nodes(&job.geometry))
+    else {
         let explanation = place::explain(draft, site);
         let mut keys: Vec<Key> = explanation.because.iter().map(|path| path.key).collect();
         keys.retain(|key| NODE_SELECTORS.contains(key));
@@ -144,7 +145,7 @@ fn attempt(
     };
     let ways = Ways::of(context);
     let chooser = Chooser {
-        subject: context,
+        context,
         scheduler: target,
         live: None,
     };
@@ -241,7 +242,7 @@ fn request_keys(
     if !table.has("name") {
         table.set("name", default_name(&batch.source.name));
     }
-    if batch.dialect.name() == target.name() {
+    if batch.script_reader.name() == target.name() {
         batch.add_native(&mut table, |_| true);
     }
     if batch
@@ -301,7 +302,7 @@ impl TargetRequest {
             }
         };
         asked.note_guesses(batch, target, site, notes);
-        if batch.dialect.name() != target.name() {
+        if batch.script_reader.name() != target.name() {
             asked.note_old_names(batch, target, site, notes);
         }
         Ok(asked)

@@ -43,7 +43,7 @@ impl BatchScript {
         }
         for (offset, name) in names(text) {
             let start = line.range.start + offset;
-            if has_variable_prefix(self.dialect, name)
+            if has_variable_prefix(self.script_reader, name)
                 && is_read_as_variable(&text[..offset], &text[offset + name.len()..])
                 && !expanded.contains(&start)
             {
@@ -56,7 +56,7 @@ impl BatchScript {
     /// Returns the variable of an array's index, if a program may count on finding it under that
     /// name.
     pub(crate) fn inherited_index(&self) -> Option<&'static str> {
-        if self.header.array.is_none() || self.dialect.capabilities().takes_submit_file {
+        if self.header.array.is_none() || self.script_reader.capabilities().takes_submit_file {
             return None;
         }
         let mut references = self.body.references.iter();
@@ -69,11 +69,11 @@ impl BatchScript {
         {
             return None;
         }
-        variable_for(self.dialect, JobVariable::ArrayIndex)
+        variable_for(self.script_reader, JobVariable::ArrayIndex)
     }
 
     fn is_array_index(&self, variable: &Span) -> bool {
-        meaning_of(self.dialect, variable.text()) == Some(JobVariable::ArrayIndex)
+        meaning_of(self.script_reader, variable.text()) == Some(JobVariable::ArrayIndex)
     }
 
     /// Returns the words that run one of the scheduler's commands, each with the command's name.
@@ -97,7 +97,7 @@ impl BatchScript {
     }
 
     fn is_scheduler_command(&self, name: &str) -> bool {
-        self.dialect
+        self.script_reader
             .commands()
             .split(' ')
             .any(|command| command == name)

@@ -96,7 +96,11 @@ impl Translator<'_> {
         let batch = self.batch;
         let layout = batch.layout();
         let [group] = &layout[..] else { return None };
-        let is_given = group.threads > 1 || batch.dialect.exported_threads(&batch.header).is_some();
+        let is_given = group.threads > 1
+            || batch
+                .script_reader
+                .exported_threads(&batch.header)
+                .is_some();
         if !is_given || group.block.is_some_and(|block| batch.sets_threads(block)) {
             return None;
         }
@@ -245,7 +249,7 @@ impl Translator<'_> {
     /// Warns if the script reads a `TMPDIR` that is no longer the job's own, since scripts go there
     /// and empty it.
     fn note_lost_tmpdir(&mut self) {
-        if !self.batch.dialect.capabilities().creates_tmpdir
+        if !self.batch.script_reader.capabilities().creates_tmpdir
             || self.target.capabilities().creates_tmpdir
         {
             return;

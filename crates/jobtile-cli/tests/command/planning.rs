@@ -255,7 +255,7 @@ fn queues_features_and_hosts_narrow_the_choice_where_the_cluster_states_them() {
 #[test]
 fn waste_is_named_with_a_change_that_ends_it() {
     let sandbox = with_clusters();
-    for (job, cluster, waste, cure) in [
+    for (job, cluster, waste, hint) in [
         (
             "processes = 3\nthreads_per_process = 6",
             "gpu.toml",
@@ -284,7 +284,7 @@ fn waste_is_named_with_a_change_that_ends_it() {
         ask(&sandbox, "plan", job, cluster, &[])
             .exits(0)
             .says(waste)
-            .says(cure);
+            .says(hint);
     }
 }
 

@@ -120,7 +120,7 @@ pub struct NodeGroup {
     /// The names of the hosts.
     pub hosts: HostList,
     /// Within a cluster, equal types share one `Arc`, so they can be compared by address.
-    pub kind: Arc<NodeType>,
+    pub node_type: Arc<NodeType>,
     /// What else is known of each host.
     pub facts: Facts,
     /// The queues that the hosts are in. If none is listed, they may be in any.
@@ -138,7 +138,7 @@ impl NodeGroup {
     pub fn new(hosts: HostList, node_type: NodeType) -> Self {
         Self {
             hosts,
-            kind: Arc::new(node_type),
+            node_type: Arc::new(node_type),
             facts: Facts::default(),
             queues: Vec::new(),
             slots: None,
@@ -168,10 +168,10 @@ impl NodeGroup {
         let Some(slots) = self.slots_in(queue) else {
             return usual;
         };
-        let mut cores = self.kind.topology.core_count();
+        let mut cores = self.node_type.topology.core_count();
         if !slots.is_multiple_of(cores) {
             // The scheduler's count leaves out the reserved cores.
-            cores = self.kind.usable.core_count();
+            cores = self.node_type.usable.core_count();
         }
         (slots / cores).max(1)
     }
@@ -179,14 +179,14 @@ impl NodeGroup {
     /// Whether the scheduler hands out the reserved CPUs too. It does unless its `slots` leave them
     /// out.
     pub fn counts_reserved_cpus(&self) -> bool {
-        !self.kind.reserved_cpus.is_empty()
+        !self.node_type.reserved_cpus.is_empty()
             && self
                 .slots
-                .is_none_or(|slots| slots.is_multiple_of(self.kind.topology.core_count()))
+                .is_none_or(|slots| slots.is_multiple_of(self.node_type.topology.core_count()))
     }
 
     fn is_like(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.kind, &other.kind)
+        Arc::ptr_eq(&self.node_type, &other.node_type)
             && self.facts == other.facts
             && self.queues == other.queues
             && self.slots == other.slots
@@ -359,12 +359,10 @@ impl Cluster {
 
     /// Adds hosts, merging them into a group that is alike if there is one.
     pub fn add(&mut self, mut nodes: NodeGroup) {
-        if let Some(same) = self
-            .nodes
-            .iter()
-            .find(|old| Arc::ptr_eq(&old.kind, &nodes.kind) || old.kind == nodes.kind)
-        {
-            nodes.kind = Arc::clone(&same.kind);
+        if let Some(same) = self.nodes.iter().find(|old| {
+            Arc::ptr_eq(&old.node_type, &nodes.node_type) || old.node_type == nodes.node_type
+        }) {
+            nodes.node_type = Arc::clone(&same.node_type);
         }
         match self.nodes.iter_mut().find(|old| old.is_like(&nodes)) {
             Some(old) => old.hosts.extend(&nodes.hosts),
@@ -385,15 +383,15 @@ impl Cluster {
     }
 
     /// Each node type, with all the hosts of that type.
-    pub fn kinds(&self) -> Vec<(&Arc<NodeType>, HostList)> {
+    pub fn node_types(&self) -> Vec<(&Arc<NodeType>, HostList)> {
         let mut node_types: Vec<(&Arc<NodeType>, HostList)> = Vec::new();
         for nodes in &self.nodes {
             match node_types
                 .iter_mut()
-                .find(|(node_type, _)| Arc::ptr_eq(node_type, &nodes.kind))
+                .find(|(node_type, _)| Arc::ptr_eq(node_type, &nodes.node_type))
             {
                 Some((_, hosts)) => hosts.extend(&nodes.hosts),
-                None => node_types.push((&nodes.kind, nodes.hosts.clone())),
+                None => node_types.push((&nodes.node_type, nodes.hosts.clone())),
             }
         }
         node_types

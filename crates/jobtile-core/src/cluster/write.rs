@@ -122,7 +122,7 @@ fn sge_table(sge: &SgeSite) -> Table {
 
 /// Describes the nodes by counts if some give exactly their topology, and else core by core.
 fn nodes_table(nodes: &NodeGroup) -> Table {
-    let node_type = &nodes.kind;
+    let node_type = &nodes.node_type;
     let counts = node_type.topology.counts();
     let mut table = Table::default().with("names", nodes.hosts.to_string());
     if let Some(counts) = counts {

@@ -277,7 +277,7 @@ pub struct Geometry {
     /// The only hosts that the job may use, if it names any.
     pub hosts: Option<HostList>,
     /// The other conditions that every host must meet.
-    pub demands: Vec<HostConstraint>,
+    pub constraints: Vec<HostConstraint>,
     /// Whether the job wants no other job on its nodes.
     pub exclusive: bool,
     /// Two keys that give a rank's width in different units, and so cannot both hold.

@@ -118,7 +118,7 @@ impl JobValues {
 
     /// Whether the job asks anything of its hosts beyond their shape and memory.
     pub fn needs_facts(&self) -> bool {
-        !self.geometry.demands.is_empty()
+        !self.geometry.constraints.is_empty()
             || self.total_disk.is_some()
             || self.total_virtual_memory.is_some()
     }

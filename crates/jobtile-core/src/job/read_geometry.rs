@@ -88,7 +88,7 @@ impl Geometry {
                 .get("features", list_of(fields::feature))
                 .unwrap_or_default(),
             hosts: fields.get("hosts", fields::hosts),
-            demands: HostConstraint::read_all(fields),
+            constraints: HostConstraint::read_all(fields),
             exclusive: fields.get("exclusive", flag).unwrap_or(false),
             contradiction,
         };

@@ -123,16 +123,16 @@ keys! {
     /// With a unit: G and GiB are 2^30 bytes, GB is 10^9.
     MemoryPerProcess = "memory_per_process", "'1GiB'", Size,
         Role::Constraint, PerComponent, Scheduler(SchedulerKey::Memory), Kept, Inherited;
-    /// The allotment holds exactly so many, or a range.
+    /// The allocation holds exactly so many, or a range.
     TotalNodes = "total_nodes", "1", ValueType::Ranges(&["min", "max"]),
         Role::Size, JobOnly, Placement, Kept, Inherited;
-    /// The allotment holds exactly so many, or a range.
+    /// The allocation holds exactly so many, or a range.
     TotalSockets = "total_sockets", "1", ValueType::Ranges(&["min", "max"]),
         Role::Size, JobOnly, Placement, Kept, Inherited;
-    /// The allotment holds exactly so many, or a range.
+    /// The allocation holds exactly so many, or a range.
     TotalCores = "total_cores", "4", ValueType::Ranges(&["min", "max"]),
         Role::Size, JobOnly, Placement, Kept, Inherited;
-    /// The allotment holds exactly so many, or a range.
+    /// The allocation holds exactly so many, or a range.
     TotalHwthreads = "total_hwthreads", "4", ValueType::Ranges(&["min", "max"]),
         Role::Size, JobOnly, Placement, Kept, Inherited;
     /// The cores that every node gives.

@@ -83,7 +83,7 @@ impl Allocation {
             if matching.is_empty() {
                 continue;
             }
-            let available = nodes.kind.usable.core_count();
+            let available = nodes.node_type.usable.core_count();
             let cores = cores.unwrap_or(available);
             if cores > available {
                 return Err(ValueError::new(
@@ -154,7 +154,7 @@ pub struct Group {
     /// How many hosts there are.
     pub count: i64,
     /// The hardware of each host.
-    pub kind: Arc<NodeType>,
+    pub node_type: Arc<NodeType>,
     /// The cores available per host.
     pub cores: u32,
     /// The GPUs available per host.
@@ -171,7 +171,7 @@ impl Group {
         Self {
             count: hosts.len() as i64,
             hosts,
-            kind: Arc::clone(node_type),
+            node_type: Arc::clone(node_type),
             cores: node_type.usable.core_count(),
             gpus: node_type.usable.gpu_count(),
             memory: node_type.memory,
@@ -180,7 +180,7 @@ impl Group {
     }
 
     fn gives_same_as(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.kind, &other.kind)
+        Arc::ptr_eq(&self.node_type, &other.node_type)
             && self.cores == other.cores
             && self.gpus == other.gpus
             && self.memory == other.memory
@@ -251,7 +251,7 @@ pub(super) fn selects_same_hosts(a: &Geometry, b: &Geometry) -> bool {
         && a.features == b.features
         && a.hosts == b.hosts
         && required_gpu_type(a) == required_gpu_type(b)
-        && a.demands == b.demands
+        && a.constraints == b.constraints
 }
 
 impl<'a> Site<'a> {
@@ -274,15 +274,15 @@ impl<'a> Site<'a> {
     }
 
     /// Returns the hosts that the job may use, and the reasons why it may not use the others.
-    pub fn offer(&self, geometry: &Geometry) -> EligibleNodes {
+    pub fn eligible_nodes(&self, geometry: &Geometry) -> EligibleNodes {
         let mut eligible = EligibleNodes::default();
         let Some(allocation) = self.allocation else {
             for nodes in self.cluster.nodes() {
-                let mut group = Group::whole(nodes.hosts.clone(), &nodes.kind);
+                let mut group = Group::whole(nodes.hosts.clone(), &nodes.node_type);
                 if let Some(slots) = nodes.slots_in(self.queue(geometry)) {
                     group.cores = group.cores.min(slots);
                 }
-                group.gpus = nodes.kind.gpus_of_type(required_gpu_type(geometry));
+                group.gpus = nodes.node_type.gpus_of_type(required_gpu_type(geometry));
                 self.add_or_rule_out(&mut eligible, group, nodes, geometry);
             }
             return eligible;
@@ -290,7 +290,7 @@ impl<'a> Site<'a> {
         for allocated in &allocation.0 {
             for nodes in self.cluster.nodes() {
                 let mut group =
-                    Group::whole(allocated.hosts.intersection(&nodes.hosts), &nodes.kind);
+                    Group::whole(allocated.hosts.intersection(&nodes.hosts), &nodes.node_type);
                 group.cores = group.cores.min(allocated.cores);
                 if let Some(gpus) = allocated.gpus {
                     group.gpus = group.gpus.min(gpus);
@@ -330,22 +330,22 @@ impl<'a> Site<'a> {
         {
             return Some(format!("not in the queue {queue}"));
         }
-        for constraint in &geometry.demands {
-            if let Match::Unmet(actual) = constraint.against(&nodes.facts, nodes.kind.memory) {
+        for constraint in &geometry.constraints {
+            if let Match::Unmet(actual) = constraint.against(&nodes.facts, nodes.node_type.memory) {
                 return Some(format!("with {actual}"));
             }
         }
         let missing = geometry
             .features
             .iter()
-            .find(|feature| !nodes.kind.has_feature(feature));
+            .find(|feature| !nodes.node_type.has_feature(feature));
         if let Some(feature) = missing
             && self.states_features()
         {
             return Some(format!("without the feature {feature}"));
         }
         let required = required_gpu_type(geometry)?;
-        let types: Vec<&str> = nodes.kind.gpu_type_names().collect();
+        let types: Vec<&str> = nodes.node_type.gpu_type_names().collect();
         if types.is_empty() || types.iter().any(|name| name.eq_ignore_ascii_case(required)) {
             return None;
         }
@@ -356,6 +356,6 @@ impl<'a> Site<'a> {
         self.cluster
             .nodes()
             .iter()
-            .any(|nodes| !nodes.kind.features.is_empty())
+            .any(|nodes| !nodes.node_type.features.is_empty())
     }
 }

@@ -325,7 +325,7 @@ impl<'a> Fixer<'a> {
             .cluster
             .nodes()
             .iter()
-            .map(|nodes| &nodes.kind.usable);
+            .map(|nodes| &nodes.node_type.usable);
         let values = topologies
             .filter_map(|topology| expr.evaluate(&|name| topology.size(name).into()).ok());
         values.max().unwrap_or(1).clamp(0, MAX_TOTAL.into())
@@ -435,7 +435,8 @@ impl<'a> Fixer<'a> {
             hosts: None,
             ..self.trial.geometry.clone()
         };
-        let Outcome::Placed(plan) = place(&geometry, &self.trial.site.offer(&geometry)) else {
+        let Outcome::Placed(plan) = place(&geometry, &self.trial.site.eligible_nodes(&geometry))
+        else {
             return None;
         };
         let hosts = plan.hosts();
@@ -449,7 +450,7 @@ impl<'a> Fixer<'a> {
 
     fn other_gpu_type(&self, path: &KeyPath) -> Option<Fix> {
         let nodes = self.trial.site.cluster.nodes().iter();
-        let mut names = nodes.flat_map(|nodes| nodes.kind.gpu_type_names());
+        let mut names = nodes.flat_map(|nodes| nodes.node_type.gpu_type_names());
         names.find_map(|name| self.if_works(Fix::set(path, name.to_string())))
     }
 }

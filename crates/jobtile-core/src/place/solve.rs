@@ -269,7 +269,7 @@ impl<'a> Search<'a> {
         for group in &self.eligible.groups {
             match node_types
                 .iter_mut()
-                .find(|node_type| Arc::ptr_eq(&node_type[0].kind, &group.kind))
+                .find(|node_type| Arc::ptr_eq(&node_type[0].node_type, &group.node_type))
             {
                 Some(node_type) => node_type.push(group),
                 None => node_types.push(vec![group]),
@@ -306,7 +306,11 @@ impl<'a> Search<'a> {
         // The largest nodes are likely to win, and the others are then ruled out by their number
         // alone.
         candidates.sort_by_key(|groups| {
-            Reverse(groups.first().map(|group| group.kind.usable.core_count()))
+            Reverse(
+                groups
+                    .first()
+                    .map(|group| group.node_type.usable.core_count()),
+            )
         });
         let mut best_score: Option<PlanScore> = None;
         let mut best_plan = None;
@@ -352,7 +356,7 @@ impl<'a> Search<'a> {
         let mut crowding = vec![1; groups.len()];
         if geometry.totals.cores.is_some() || geometry.totals.hwthreads.is_some() {
             for (index, group) in groups.iter().enumerate() {
-                let topology = &group.kind.usable;
+                let topology = &group.node_type.usable;
                 let processes = job.ranks.iter().map(|range| range.min);
                 crowding[index] =
                     Rules::of(geometry, topology, 1).crowding(geometry, topology, processes);

@@ -30,7 +30,7 @@ impl<'a> Trial<'a> {
     pub fn new(draft: &Draft, site: Site<'a>) -> Self {
         let draft = draft.geometry_only();
         let geometry = Geometry::read(&draft.table, &mut Diagnostics::default());
-        let eligible = site.offer(&geometry);
+        let eligible = site.eligible_nodes(&geometry);
         Self {
             draft,
             geometry,
@@ -49,7 +49,7 @@ impl<'a> Trial<'a> {
         if selects_same_hosts(changed, &self.geometry) {
             then(&self.eligible)
         } else {
-            then(&self.site.offer(changed))
+            then(&self.site.eligible_nodes(changed))
         }
     }
 

@@ -26,7 +26,7 @@ fn solve(draft: &Draft, site: Site<'_>) -> Outcome {
     let mut diagnostics = Diagnostics::default();
     let geometry = Geometry::read(&draft.table, &mut diagnostics);
     assert!(!diagnostics.has_errors(), "{diagnostics:?}");
-    place(&geometry, &site.offer(&geometry))
+    place(&geometry, &site.eligible_nodes(&geometry))
 }
 
 /// Returns `usual` cases, or `ORACLE_CASES` of them, each with its seed.

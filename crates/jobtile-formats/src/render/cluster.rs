@@ -12,7 +12,7 @@ use super::run_view::shape;
 fn headline(cluster: &Cluster) -> String {
     let mut cores = 0;
     for nodes in cluster.nodes() {
-        cores += nodes.hosts.len() * u64::from(nodes.kind.topology.core_count());
+        cores += nodes.hosts.len() * u64::from(nodes.node_type.topology.core_count());
     }
     let scheduler = match (cluster.scheduler, &cluster.scheduler_version) {
         (Some(scheduler), Some(version)) => format!(" ({} {version})", scheduler.title()),
@@ -69,7 +69,7 @@ fn node_table(cluster: &Cluster) -> String {
     ];
     let mut rows = vec![headings.map(String::from).to_vec()];
     for nodes in cluster.nodes() {
-        let node_type = &nodes.kind;
+        let node_type = &nodes.node_type;
         rows.push(vec![
             nodes.hosts.to_string(),
             nodes.hosts.len().to_string(),
@@ -114,7 +114,7 @@ pub fn text(cluster: &Cluster) -> String {
 
 /// Describes a cluster as JSON, with one entry for each node type.
 pub fn json(cluster: &Cluster) -> serde_json::Value {
-    let nodes = cluster.kinds().into_iter().map(|(node_type, hosts)| {
+    let nodes = cluster.node_types().into_iter().map(|(node_type, hosts)| {
         let topology = &node_type.topology;
         json!({
             "names": hosts.to_string(),

@@ -16,7 +16,7 @@ struct Lines<'a> {
     before: Option<&'a str>,
     middle: &'a str,
     separator: &'a str,
-    ending: &'a dyn Fn(&NodeRun, &RankBinding) -> String,
+    line_end: &'a dyn Fn(&NodeRun, &RankBinding) -> String,
 }
 
 impl Lines<'_> {
@@ -24,7 +24,7 @@ impl Lines<'_> {
         let mut endings: Vec<Vec<String>> = Vec::new();
         for run in &plan.runs {
             let ranks = run.binding.ranks.iter();
-            endings.push(ranks.map(|rank| (self.ending)(run, rank)).collect());
+            endings.push(ranks.map(|rank| (self.line_end)(run, rank)).collect());
         }
         let hosts: Vec<String> = plan.hosts().iter().collect();
         let mut buffer = Vec::with_capacity(2 * FLUSH_BYTES);
@@ -33,7 +33,7 @@ impl Lines<'_> {
             let host = hosts[rank_range.location.node as usize].as_bytes();
             let first = rank_range.location.local_rank as usize;
             let end = first + rank_range.count as usize;
-            for ending in &endings[rank_range.location.run][first..end] {
+            for line_end in &endings[rank_range.location.run][first..end] {
                 if digits != b"0" {
                     buffer.extend_from_slice(self.separator.as_bytes());
                 }
@@ -43,7 +43,7 @@ impl Lines<'_> {
                     buffer.extend_from_slice(self.middle.as_bytes());
                 }
                 buffer.extend_from_slice(host);
-                buffer.extend_from_slice(ending.as_bytes());
+                buffer.extend_from_slice(line_end.as_bytes());
                 increment(&mut digits);
             }
             if buffer.len() >= FLUSH_BYTES {
@@ -75,13 +75,13 @@ pub fn hostfile(plan: &Plan, out: &mut dyn Write) -> io::Result<()> {
         before: None,
         middle: "",
         separator: "\n",
-        ending: &|_, _| String::new(),
+        line_end: &|_, _| String::new(),
     }
     .write(plan, out)
 }
 
 /// Lists the rank's cores, by their positions in the machine.
-fn rankfile_ending(run: &NodeRun, rank: &RankBinding) -> String {
+fn rankfile_line_end(run: &NodeRun, rank: &RankBinding) -> String {
     let cores: IdSet = run
         .machine
         .cores_of(&rank.cpus)
@@ -97,7 +97,7 @@ pub fn rankfile(plan: &Plan, out: &mut dyn Write) -> io::Result<()> {
         before: Some("rank "),
         middle: "=",
         separator: "\n",
-        ending: &rankfile_ending,
+        line_end: &rankfile_line_end,
     }
     .write(plan, out)
 }
@@ -121,7 +121,7 @@ pub fn splits_cores(plan: &Plan) -> bool {
     })
 }
 
-fn json_ending(plan: &Plan, rank: &RankBinding) -> String {
+fn json_line_end(plan: &Plan, rank: &RankBinding) -> String {
     format!(
         "\", \"component\": {}, \"cpus\": \"{}\", \"gpus\": {:?}, \"floating\": {}, \"threads\": {}}}",
         json!(plan.components[rank.component]),
@@ -162,7 +162,7 @@ pub fn json(plan: &Plan, left_open: Option<&[String]>, out: &mut dyn Write) -> i
         before: Some("  {\"rank\": "),
         middle: ", \"host\": \"",
         separator: ",\n",
-        ending: &|_, rank| json_ending(plan, rank),
+        line_end: &|_, rank| json_line_end(plan, rank),
     }
     .write(plan, out)?;
     writeln!(out, " ]}}")

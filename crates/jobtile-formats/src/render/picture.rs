@@ -141,7 +141,7 @@ fn node_type_card(node_type: &NodeType, hosts: &HostList) -> Drawn {
 
 /// Draws a cluster, with a card for each node type.
 pub fn cluster(cluster: &Cluster) -> String {
-    let node_types = cluster.kinds();
+    let node_types = cluster.node_types();
     let cards = node_types
         .iter()
         .map(|(node_type, hosts)| node_type_card(node_type, hosts));

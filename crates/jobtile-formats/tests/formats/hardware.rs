@@ -88,7 +88,7 @@ fn placed(topology: Topology, job: &str) -> Vec<String> {
         NodeType::new(topology.clone(), None),
     )]);
     let cluster = crate::cluster(&toml::write(&cluster.to_table()));
-    assert_eq!(*cluster.nodes()[0].kind.topology, topology);
+    assert_eq!(*cluster.nodes()[0].node_type.topology, topology);
     let plan = crate::plan(&crate::job(job), Site::idle(&cluster)).unwrap();
     assert!(plan.optimal);
     plan.runs[0]

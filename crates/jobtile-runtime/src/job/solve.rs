@@ -26,7 +26,7 @@ pub fn solve(job: &Job, site: Site<'_>) -> Result<Plan> {
         let chosen = outcomes.iter().position(Result::is_ok).unwrap_or(0);
         return outcomes.swap_remove(chosen);
     }
-    match place::place(&job.geometry, &site.offer(&job.geometry)) {
+    match place::place(&job.geometry, &site.eligible_nodes(&job.geometry)) {
         Outcome::Placed(plan) => Ok(plan),
         Outcome::Impossible => {
             let explanation = place::explain(&job.draft, site);

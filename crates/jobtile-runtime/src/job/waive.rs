@@ -64,7 +64,7 @@ impl ResolvedJob {
             .into_iter()
             .find(|path| path.key.is_geometry() && is_waived(path))?;
         if !matches!(
-            place::place(&job.geometry, &site.offer(&job.geometry)),
+            place::place(&job.geometry, &site.eligible_nodes(&job.geometry)),
             Outcome::Impossible
         ) {
             return None;
@@ -122,7 +122,7 @@ impl ResolvedJob {
     }
 
     /// Fails if a requirement is refused and not waived; warns of those that will be ignored.
-    pub fn insist(&self, requirements: &[Requirement], tell: Tell<'_>) -> Result<()> {
+    pub fn require_no_errors(&self, requirements: &[Requirement], tell: Tell<'_>) -> Result<()> {
         let mut errors = Vec::new();
         let mut warnings = Vec::new();
         for requirement in requirements {

@@ -96,6 +96,6 @@ impl Run<'_> {
 
     /// Returns how long an unreliable launcher may take to start the first rank.
     fn first_rank_timeout(&self) -> Duration {
-        world::patience() + Duration::from_secs(self.plan.nodes() / 10)
+        world::command_timeout() + Duration::from_secs(self.plan.nodes() / 10)
     }
 }

@@ -54,7 +54,7 @@ pub fn run_members(directory: &Path, job: &ResolvedJob, member_count: u32) -> Re
 /// Returns how many members may run at the same time.
 fn max_running(job: &ResolvedJob) -> Result<u32> {
     let machine_cores = match job.cluster.nodes().first() {
-        Some(nodes) => nodes.kind.usable.core_count(),
+        Some(nodes) => nodes.node_type.usable.core_count(),
         None => 1,
     };
     let member_cores = solve(&job.model, Site::idle(&job.cluster))?.cores();

@@ -19,7 +19,7 @@ impl Run<'_> {
     /// Returns the host constraints that the cluster's description cannot answer, so that each host must check them.
     pub(super) fn unchecked_constraints(&self) -> Vec<HostConstraint> {
         let mut constraints = Vec::new();
-        for constraint in &self.job.model.geometry.demands {
+        for constraint in &self.job.model.geometry.constraints {
             if self.job.waives(constraint.key().name()) {
                 continue;
             }

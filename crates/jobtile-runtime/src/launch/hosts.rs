@@ -93,7 +93,7 @@ impl RunHosts {
             let share = host_allocation(slots, &nodes, &batch, terms);
             if terms.alone
                 && batch.scheduler.capabilities().confines
-                && share.cores < nodes.kind.usable.core_count()
+                && share.cores < nodes.node_type.usable.core_count()
             {
                 nodes = with_fewer_cores(nodes, share.cores, slots.slots);
             }
@@ -195,11 +195,11 @@ fn unlisted_nodes(slots: &HostSlots, tell: Tell<'_>) -> Result<NodeGroup> {
 /// Describes a whole node that has fewer cores than the cluster says. Some sites keep cores back by a default option of
 /// every job.
 fn with_fewer_cores(nodes: NodeGroup, cores: u32, slots: u32) -> NodeGroup {
-    let topology = &nodes.kind.topology;
+    let topology = &nodes.node_type.topology;
     let reserved = topology.last_cores(topology.core_count() - cores);
-    let node_type = NodeType::clone(&nodes.kind).reserving(reserved);
+    let node_type = NodeType::clone(&nodes.node_type).reserving(reserved);
     NodeGroup {
-        kind: node_type.into(),
+        node_type: node_type.into(),
         slots: Some(slots),
         ..nodes
     }
@@ -212,7 +212,7 @@ pub fn slots_per_core(
     allocation: &NativeAllocation,
 ) -> u32 {
     let default = if scheduler.capabilities().counts_hwthreads {
-        nodes.kind.topology.threads_per_core()
+        nodes.node_type.topology.threads_per_core()
     } else {
         1
     };

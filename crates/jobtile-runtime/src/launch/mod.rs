@@ -94,7 +94,7 @@ pub fn start(
             preview: &plan,
         };
         let requirements = job.requirements(support::requirements(request, None, None));
-        job.insist(&requirements, tell)?;
+        job.require_no_errors(&requirements, tell)?;
         emit(tell, crowding(&job.model, &plan));
     }
 

@@ -229,7 +229,7 @@ impl Run<'_> {
             memory_policy: job.memory_policy,
             recording: None,
             limits: job.limits.clone(),
-            demands: self.unchecked_constraints(),
+            constraints: self.unchecked_constraints(),
             polls_for_signals: false,
             has_launcher: false,
             gets_notices: self.context.terms.gets_notices,

@@ -256,7 +256,7 @@ impl Run<'_> {
         let bash_failure = outcome
             .failure
             .map(|status| self.failure_of_bash(status, bash_file));
-        let recorded = self.run_directory.ending().or(bash_failure);
+        let recorded = self.run_directory.exit_record().or(bash_failure);
         if outcome.is_out_of_time {
             return self.out_of_time();
         }

@@ -131,13 +131,13 @@ impl Tree {
         }
     }
 
-    /// Waits at most `patience` for the children to end, and returns the names of those that still run.
-    pub fn leftovers(&self, patience: Duration) -> Vec<String> {
+    /// Waits at most `timeout` for the children to end, and returns the names of those that still run.
+    pub fn leftovers(&self, timeout: Duration) -> Vec<String> {
         let start = Instant::now();
         loop {
             while self.reap().is_some() {}
             let children = self.children();
-            if children.is_empty() || start.elapsed() >= patience {
+            if children.is_empty() || start.elapsed() >= timeout {
                 return children
                     .into_iter()
                     .filter_map(stat)

@@ -27,7 +27,7 @@ pub fn seconds(variable: &str, default: u64) -> Duration {
 }
 
 /// How long a scheduler's command may take to answer.
-pub fn patience() -> Duration {
+pub fn command_timeout() -> Duration {
     seconds("JOBTILE_TIMEOUT", 30)
 }
 
@@ -84,7 +84,7 @@ impl World for System {
             logging: Logging::Full(line),
             stopping: Stopping::KillGroup,
         };
-        let limit = patience();
+        let limit = command_timeout();
         match runner::run(&mut command(line), options, &TimeLimit(limit)) {
             Ok(output) => Ok(Reply {
                 command: abbreviated(line),

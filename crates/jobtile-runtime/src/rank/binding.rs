@@ -136,7 +136,7 @@ fn choose(
 ) -> Result<HostRecord> {
     let run = &spec.runs[location.run];
     let host = machine::hostname();
-    check_host(&spec.demands, &to_stderr)?;
+    check_host(&spec.constraints, &to_stderr)?;
     let mut whole = machine::hardware(false)?.topology;
     let named_path = directory.path.join(named_file(location.node));
     let named: Named = files::load(&named_path)?.unwrap_or_default();

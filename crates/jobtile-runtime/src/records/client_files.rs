@@ -24,7 +24,8 @@ const INBOX: &str = "inbox";
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ClientFiles {
     /// The client's directory that relative paths start at.
-    pub folder: PathBuf,
+    #[serde(rename = "folder")]
+    pub directory: PathBuf,
     /// The client's home directory.
     pub home: PathBuf,
     /// The cluster's copy of the sources, each under its whole path.
@@ -36,7 +37,7 @@ impl ClientFiles {
     pub fn path(&self, written: &str) -> PathBuf {
         let whole = match written.strip_prefix("~/") {
             Some(rest) => self.home.join(rest),
-            None => self.folder.join(written),
+            None => self.directory.join(written),
         };
         let mut path = PathBuf::new();
         for component in whole.components() {

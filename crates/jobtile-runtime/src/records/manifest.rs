@@ -116,7 +116,7 @@ impl JobManifest {
     }
 
     /// The manifest of the run whose `script` this process is in, if it is in one.
-    pub fn around_us() -> Result<Option<Self>> {
+    pub fn of_enclosing_job() -> Result<Option<Self>> {
         match std::env::var_os(VARIABLE) {
             Some(directory) => files::load(&Path::new(&directory).join(FILE)),
             None => Ok(None),

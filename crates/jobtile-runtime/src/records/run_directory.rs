@@ -130,7 +130,7 @@ impl RunDirectory {
     }
 
     /// The result that [`Self::save_ending`] has stored.
-    pub fn ending(&self) -> Option<ExitRecord> {
+    pub fn exit_record(&self) -> Option<ExitRecord> {
         files::load(&self.path.join(RESULT_FILE)).ok().flatten()
     }
 

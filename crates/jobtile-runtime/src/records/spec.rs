@@ -87,7 +87,8 @@ pub struct LaunchSpec {
     /// The limits of each rank, with their amounts.
     pub limits: Vec<(Limit, u64)>,
     /// The constraints that each host checks for itself.
-    pub demands: Vec<HostConstraint>,
+    #[serde(rename = "demands")]
+    pub constraints: Vec<HostConstraint>,
     /// The launcher cannot wake the shims with a signal, so they poll for signals in the run's directory.
     pub polls_for_signals: bool,
     /// The scheduler sends its notices to what it has started on each host.

@@ -36,7 +36,7 @@ impl RequestContext<'_> {
         self.cluster
             .nodes()
             .iter()
-            .any(|nodes| !nodes.kind.features.is_empty())
+            .any(|nodes| !nodes.node_type.features.is_empty())
     }
 
     /// Whether the cluster gives the GPU types of any node.
@@ -44,7 +44,7 @@ impl RequestContext<'_> {
         self.cluster
             .nodes()
             .iter()
-            .any(|nodes| !nodes.kind.gpu_types.is_empty())
+            .any(|nodes| !nodes.node_type.gpu_types.is_empty())
     }
 }
 

@@ -101,7 +101,7 @@ fn rounded_memory(bytes: u64) -> Option<Bytes> {
 
 fn slots_per_core(nodes: &NodeGroup, counts_hwthreads: bool) -> u32 {
     let default = if counts_hwthreads {
-        nodes.kind.topology.threads_per_core()
+        nodes.node_type.topology.threads_per_core()
     } else {
         1
     };
@@ -152,7 +152,7 @@ impl Pieces {
         let smallest = need
             .nodes(cluster)
             .iter()
-            .map(|(nodes, _)| nodes.kind.usable.core_count())
+            .map(|(nodes, _)| nodes.node_type.usable.core_count())
             .min()
             .unwrap_or(1);
         let (count, cores, ranks) = match need.shape {
@@ -202,7 +202,7 @@ impl Pieces {
     /// might choose them.
     pub fn unplanned_hosts(&self, context: RequestContext<'_>) -> HostList {
         self.others_that(context, |nodes| {
-            nodes.kind.topology.core_count() * slots_per_core(nodes, self.counts_hwthreads)
+            nodes.node_type.topology.core_count() * slots_per_core(nodes, self.counts_hwthreads)
                 >= self.slots()
         })
     }
@@ -241,7 +241,7 @@ impl Pieces {
             let groups = need.nodes(cluster);
             let sizes = groups
                 .iter()
-                .map(|(nodes, _)| nodes.kind.usable.core_count());
+                .map(|(nodes, _)| nodes.node_type.usable.core_count());
             cores = sizes.max().unwrap_or(cores);
         }
         self.count * u64::from(cores)

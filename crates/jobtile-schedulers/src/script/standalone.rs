@@ -89,7 +89,7 @@ fn choose_table(
     scheduler: &dyn ScriptWriter,
     ways: &Ways,
 ) -> Option<(Table, Request)> {
-    let context = chooser.subject;
+    let context = chooser.context;
     let ways = ways.map(|needs| table::needs(context, needs));
     if ways.is_empty() || scheduler.list_hosts().is_none() {
         return None;
@@ -110,7 +110,7 @@ impl<'a> Script<'a> {
         program: Program,
         user_code: UserCode,
     ) -> Result<Self, Diagnostic> {
-        let context = chooser.subject;
+        let context = chooser.context;
         if let Some(error) = refusal(context, needs_jobtile) {
             return Err(error);
         }

@@ -31,7 +31,7 @@ fn narrowed(context: RequestContext<'_>, need: &RequestOption) -> Option<Request
     match need.shape {
         Shape::Ranks { .. } => None,
         Shape::WholeNodes { nodes, .. } if need.hosts.len() > nodes => {
-            let kinds = context.cluster.kinds().into_iter();
+            let kinds = context.cluster.node_types().into_iter();
             let hosts = kinds
                 .map(|(_, hosts)| hosts.intersection(&need.hosts))
                 .filter(|hosts| hosts.len() >= nodes)
@@ -76,7 +76,7 @@ impl Table {
         let is_named = need.hosts.len() == nodes
             && groups
                 .iter()
-                .any(|(group, _)| !Arc::ptr_eq(&group.kind, &first.kind));
+                .any(|(group, _)| !Arc::ptr_eq(&group.node_type, &first.node_type));
         let hosts = need.hosts.slice(0, nodes);
         let uniform_cluster = context.cluster.with_nodes([NodeGroup {
             hosts: hosts.clone(),
@@ -103,7 +103,7 @@ impl Table {
             mixed_nodes: MixedNodes::Allow,
             ..context.job.geometry.clone()
         };
-        let Outcome::Placed(plan) = place(&geometry, &site.offer(&geometry)) else {
+        let Outcome::Placed(plan) = place(&geometry, &site.eligible_nodes(&geometry)) else {
             return None;
         };
         let by_hwthread = is_by_hwthread(&plan);

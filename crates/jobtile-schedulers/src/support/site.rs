@@ -24,7 +24,7 @@ const MAX_PIPE_SIZE: u64 = 1 << 20;
 /// Returns the hosts that the job may use on the idle cluster.
 fn eligible_hosts(context: RequestContext<'_>) -> HostList {
     Site::idle(context.cluster)
-        .offer(&context.job.geometry)
+        .eligible_nodes(&context.job.geometry)
         .hosts()
 }
 
@@ -32,7 +32,7 @@ fn eligible_hosts(context: RequestContext<'_>) -> HostList {
 pub fn unknown_for(constraint: &HostConstraint, cluster: &Cluster, hosts: &HostList) -> HostList {
     let mut unknown = HostList::default();
     for nodes in cluster.nodes() {
-        if constraint.against(&nodes.facts, nodes.kind.memory) == Match::Unknown {
+        if constraint.against(&nodes.facts, nodes.node_type.memory) == Match::Unknown {
             unknown.extend(&nodes.hosts.intersection(hosts));
         }
     }
@@ -44,7 +44,7 @@ fn of_constraint(constraint: &HostConstraint, context: RequestContext<'_>) -> An
     let unknown = unknown_for(constraint, context.cluster, &eligible_hosts(context));
     let is_unmet = context.cluster.nodes().iter().all(|nodes| {
         matches!(
-            constraint.against(&nodes.facts, nodes.kind.memory),
+            constraint.against(&nodes.facts, nodes.node_type.memory),
             Match::Unmet(_)
         )
     });
@@ -148,7 +148,7 @@ fn of_virtual_memory(wanted: Bytes, context: RequestContext<'_>) -> Answer {
             return nodes.facts.virtual_memory;
         }
         // Where the swap is unknown, the memory can show that there is enough, but not that there is too little.
-        let memory = nodes.kind.memory?;
+        let memory = nodes.node_type.memory?;
         let is_enough = memory.0.saturating_mul(context.preview.nodes()) >= wanted.0;
         is_enough.then_some(memory)
     })
@@ -202,8 +202,10 @@ pub(crate) fn of_key(
         Key::TotalCpuTime | Key::CpuTimePerNode => of_cpu_time(job),
         Key::NotBefore => of_not_before(job, scheduler),
         _ => {
-            let demands = &job.geometry.demands;
-            let constraint = demands.iter().find(|constraint| constraint.key() == key)?;
+            let constraints = &job.geometry.constraints;
+            let constraint = constraints
+                .iter()
+                .find(|constraint| constraint.key() == key)?;
             Some(of_constraint(constraint, context))
         }
     }

@@ -61,7 +61,7 @@ impl Dice {
             .iter()
             .flat_map(|nodes| nodes.hosts.iter().map(move |host| (host, nodes)))
         {
-            let cores = nodes.kind.topology.core_count();
+            let cores = nodes.node_type.topology.core_count();
             let free = if self.below(3) == 0 {
                 self.below(cores)
             } else {
@@ -90,7 +90,7 @@ fn number(request: &Request, start: &str) -> Option<u32> {
 }
 
 fn mebibytes(nodes: &NodeGroup) -> u32 {
-    (nodes.kind.memory.unwrap().0 >> 20) as u32
+    (nodes.node_type.memory.unwrap().0 >> 20) as u32
 }
 
 /// What Grid Engine makes of the directives, by its manual and by what it was seen to do.
@@ -113,7 +113,7 @@ fn sge_allocation(
         let is_named = option(request, "-l hostname=")
             .is_none_or(|names| names.split('|').any(|name| name == host));
         let is_open =
-            option(request, "-l excl=").is_none() || *free == nodes.kind.topology.core_count();
+            option(request, "-l excl=").is_none() || *free == nodes.node_type.topology.core_count();
         if is_named && is_open {
             (mebibytes(nodes) / number(request, "-l h_vmem=").unwrap_or(2048)).min(*free)
         } else {
@@ -158,7 +158,7 @@ fn slurm_allocation(
     let mut left = number(request, "--ntasks=")
         .unwrap_or_else(|| number(request, "--nodes=").unwrap() * share.unwrap());
     let granted = hosts.iter().map(|(host, nodes, free)| {
-        let cores = nodes.kind.topology.core_count();
+        let cores = nodes.node_type.topology.core_count();
         let is_open = listed("--exclude=", host) != Some(true)
             && listed("--nodelist=", host) != Some(false)
             && (!is_exclusive || *free == cores)
@@ -189,7 +189,7 @@ fn dealt(
     is_open: impl Fn(&str, &NodeGroup) -> u32,
 ) -> Option<Vec<u32>> {
     let granted = hosts.iter().map(|(host, nodes, free)| {
-        let cores = nodes.kind.topology.core_count();
+        let cores = nodes.node_type.topology.core_count();
         let taken = (free / each).min(is_open(host, nodes)).min(most).min(count)
             * u32::from(!is_exclusive || *free == cores);
         count -= taken;
@@ -378,7 +378,7 @@ fn every_allocation_holds_the_job(scheduler: SchedulerName, model: Model) {
         let idle: Vec<_> = dice
             .load(&cluster)
             .into_iter()
-            .map(|(host, nodes, _)| (host, nodes, nodes.kind.topology.core_count()))
+            .map(|(host, nodes, _)| (host, nodes, nodes.node_type.topology.core_count()))
             .collect();
         assert!(
             model(&request, &cluster, &idle).is_some(),

@@ -20,7 +20,7 @@ fn chosen(scheduler: SchedulerName, job: &str, cluster: &Cluster) -> Request {
     let world = crate::replies::Replay::default().on("", "!Unable to contact");
     let live = cluster.is_discovered.then_some((&world as _, 0));
     Chooser {
-        subject,
+        context: subject,
         scheduler,
         live,
     }

@@ -39,7 +39,7 @@ fn job(text: &str) -> Job {
 }
 
 fn plan(job: &Job, site: Site<'_>) -> Option<Plan> {
-    if let Outcome::Placed(plan) = place(&job.geometry, &site.offer(&job.geometry)) {
+    if let Outcome::Placed(plan) = place(&job.geometry, &site.eligible_nodes(&job.geometry)) {
         Some(plan)
     } else {
         None

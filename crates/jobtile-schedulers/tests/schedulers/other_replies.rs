@@ -62,7 +62,7 @@ fn kinds(scheduler: SchedulerName, world: &Replay) -> Vec<String> {
         .unwrap()
         .discover(world, &mut Diagnostics::default())
         .unwrap();
-    let kinds = cluster.kinds();
+    let kinds = cluster.node_types();
     kinds
         .iter()
         .map(|(kind, hosts)| {

@@ -99,7 +99,7 @@ fn slurm_nodes_fold_into_kinds() {
         )
         .unwrap();
     let kinds: Vec<_> = cluster
-        .kinds()
+        .node_types()
         .iter()
         .map(|(kind, hosts)| {
             format!(
@@ -142,23 +142,26 @@ fn slurm_nodes_lose_what_is_reserved_and_keep_each_type_of_gpu() {
         panic!("{cluster:?}")
     };
     assert_eq!(
-        (gpu.kind.reserved_cpus.to_string(), gpu.slots),
+        (gpu.node_type.reserved_cpus.to_string(), gpu.slots),
         ("0,8,16,24".into(), Some(28))
     );
     assert_eq!(
-        (cpu.kind.reserved_cpus.to_string(), cpu.slots),
+        (cpu.node_type.reserved_cpus.to_string(), cpu.slots),
         ("7,15".into(), Some(14))
     );
     assert_eq!(
-        (gpu.kind.memory.unwrap().0 >> 30, cluster.free_cores["g1"]),
+        (
+            gpu.node_type.memory.unwrap().0 >> 30,
+            cluster.free_cores["g1"]
+        ),
         (60, 10)
     );
     assert_eq!(
-        [Some("a100"), Some("1g.10gb"), None].map(|name| gpu.kind.gpus_of_type(name)),
+        [Some("a100"), Some("1g.10gb"), None].map(|name| gpu.node_type.gpus_of_type(name)),
         [2, 14, 16]
     );
     let written = crate::cluster(&jobtile_formats::syntax::toml::write(&cluster.to_table()));
-    assert_eq!(written.nodes()[0].kind, gpu.kind);
+    assert_eq!(written.nodes()[0].node_type, gpu.node_type);
 }
 
 #[test]
@@ -359,7 +362,7 @@ fn grid_engine_environments_and_resources_are_found() {
     let n16a = cluster.nodes_of("n16a").unwrap();
     assert_eq!(
         (
-            n16a.kind.topology.sockets(),
+            n16a.node_type.topology.sockets(),
             n16a.slots,
             n16a.consumables["h_vmem"].0
         ),

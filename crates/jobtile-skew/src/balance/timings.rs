@@ -114,12 +114,12 @@ fn is_header(names: &[String]) -> bool {
 fn is_time_column(name: &str) -> bool {
     name.ends_with(SCALING)
         || name.ends_with(WAITING)
-        || FIXED.iter().any(|ending| name.ends_with(ending))
+        || FIXED.iter().any(|suffix| name.ends_with(suffix))
 }
 
 /// The position of the column for one part of a component's steps.
-fn part_column(columns: &[String], component: &str, ending: &str) -> Option<usize> {
-    let name = format!("{component}{ending}");
+fn part_column(columns: &[String], component: &str, suffix: &str) -> Option<usize> {
+    let name = format!("{component}{suffix}");
     columns.iter().position(|column| *column == name)
 }
 
@@ -174,18 +174,18 @@ impl Timings {
         source: &Arc<Source>,
         diagnostics: &mut Diagnostics,
     ) -> Result<(), Diagnostic> {
-        let sheet = CsvTable::read(source, is_header, diagnostics)?;
-        let header = &sheet.header;
+        let table = CsvTable::read(source, is_header, diagnostics)?;
+        let header = &table.header;
         let hint = "name the columns component, cores and seconds; or, for a row a step, NAME_compute for each component";
-        if sheet.rows.is_empty() {
+        if table.rows.is_empty() {
             return Err(header.error("the table has no rows below its header", hint));
         }
         if has_steps(&header.cells) {
-            return self.add_steps(&sheet);
+            return self.add_steps(&table);
         }
         let found = COLUMNS.map(|spellings| column(&header.cells, spellings));
         if let [Some(name), Some(cores), Some(seconds)] = found {
-            return self.add_sizes(&sheet, name, cores, seconds);
+            return self.add_sizes(&table, name, cores, seconds);
         }
         let mut missing = Vec::new();
         for (spellings, position) in COLUMNS.iter().zip(found) {
@@ -198,12 +198,12 @@ impl Timings {
 
     fn add_sizes(
         &mut self,
-        sheet: &CsvTable,
+        table: &CsvTable,
         name_column: usize,
         cores_column: usize,
         seconds_column: usize,
     ) -> Result<(), Diagnostic> {
-        for (row, numbers) in sheet.rows.iter().zip(sheet.numbers(&[seconds_column])?) {
+        for (row, numbers) in table.rows.iter().zip(table.numbers(&[seconds_column])?) {
             let name = &row.cells[name_column];
             let cores = &row.cells[cores_column];
             let seconds = numbers[0];
@@ -237,33 +237,33 @@ impl Timings {
         Ok(())
     }
 
-    fn add_steps(&mut self, sheet: &CsvTable) -> Result<(), Diagnostic> {
+    fn add_steps(&mut self, table: &CsvTable) -> Result<(), Diagnostic> {
         if self
             .components
             .iter()
             .any(|component| !component.steps.is_empty())
         {
-            return Err(sheet.header.error(
+            return Err(table.header.error(
                 "these are the steps of a second run",
                 "give those of one, and the others as times at their sizes",
             ));
         }
         let mut positions = Vec::new();
         let mut columns = Vec::new();
-        for (position, cell) in sheet.header.cells.iter().enumerate() {
+        for (position, cell) in table.header.cells.iter().enumerate() {
             let name = plain(cell);
             if is_time_column(&name) {
                 positions.push(position);
                 columns.push(name);
             }
         }
-        let rows = sheet.numbers(&positions)?;
+        let rows = table.numbers(&positions)?;
         for name in columns
             .iter()
             .filter_map(|column| column.strip_suffix(SCALING))
         {
             let scaling = [part_column(&columns, name, SCALING)];
-            let fixed = FIXED.map(|ending| part_column(&columns, name, ending));
+            let fixed = FIXED.map(|suffix| part_column(&columns, name, suffix));
             let steps: Vec<Step> = rows
                 .iter()
                 .map(|row| Step {

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use jobtile_batch::{BatchScript, Context, LaunchKind, batch_dialect};
+use jobtile_batch::{BatchScript, Context, LaunchKind, script_reader_for};
 use jobtile_core::cluster::{Cluster, SchedulerName};
 use jobtile_core::diagnostic::{Diagnostic, Severity, Source};
 use jobtile_runtime::error::{Error, ErrorKind, Result};
@@ -46,23 +46,24 @@ pub(crate) fn read(
     for name in ignore {
         ignored.push(Rule::named(name.trim()).map_err(Error::bad_input)?);
     }
-    let Some(dialect) = batch_dialect(source, cluster.scheduler) else {
+    let Some(script_reader) = script_reader_for(source, cluster.scheduler) else {
         return Ok(None);
     };
-    let mut batch = BatchScript::read(source, bytes, dialect, context(cluster, &ignored))
+    let mut batch = BatchScript::read(source, bytes, script_reader, context(cluster, &ignored))
         .map_err(Error::bad_input)?;
 
     // If the scheduler is here, a trial submission settles whether it would take the script.
-    let can_ask = cluster.is_discovered && cluster.scheduler == Some(dialect.name());
+    let can_ask = cluster.is_discovered && cluster.scheduler == Some(script_reader.name());
     if can_ask && has_doubts(&batch) {
-        match dialect.try_script(&source.text, &System) {
+        match script_reader.try_script(&source.text, &System) {
             Some(Trial::Starts { queue, .. }) => {
                 // The site's own rules may have chosen another queue than the default.
                 if batch.header.queue.is_none() && queue.is_some() {
                     let mut routed = cluster.clone();
                     routed.default_queue = queue;
-                    batch = BatchScript::read(source, bytes, dialect, context(&routed, &ignored))
-                        .map_err(Error::bad_input)?;
+                    batch =
+                        BatchScript::read(source, bytes, script_reader, context(&routed, &ignored))
+                            .map_err(Error::bad_input)?;
                 }
                 batch.weigh_doubts(Severity::Warning, "would start the script all the same");
             }
@@ -122,10 +123,10 @@ pub(crate) fn translate(
     tell: Tell<'_>,
 ) -> Result<String> {
     let translation = batch
-        .translate(target.dialect(), cluster, site_mpi(cluster))
+        .translate(target.script_reader(), cluster, site_mpi(cluster))
         .map_err(|errors| Error::new(ErrorKind::Refused, errors))?;
     emit(tell, translation.notes);
-    if batch.dialect.name() != target.name() && !batch.header.passes_environment {
+    if batch.script_reader.name() != target.name() && !batch.header.passes_environment {
         emit(tell, withheld_environment(target));
     }
     Ok(translation.text)
@@ -144,7 +145,7 @@ pub(crate) fn withheld_environment(scheduler: &dyn Scheduler) -> Option<Diagnost
 }
 
 /// Tells the script's findings, or fails with them if one is an error.
-pub(crate) fn insist(batch: &BatchScript, tell: Tell<'_>) -> Result<()> {
+pub(crate) fn require_no_errors(batch: &BatchScript, tell: Tell<'_>) -> Result<()> {
     let mut findings = batch.findings();
     let first_error = findings
         .iter()

@@ -3,12 +3,9 @@
 pub mod batch_script;
 pub mod check;
 pub mod cluster;
-pub mod convert;
 pub mod findings;
 pub mod id;
 pub mod job;
 pub mod plan;
 pub mod poll;
 pub mod status;
-
-pub use self::job::{jobs, paths, request};

@@ -11,7 +11,6 @@ use jobtile_runtime::error::{Error, Result};
 use jobtile_runtime::message::{Tell, emit};
 use jobtile_runtime::records::events::State;
 use jobtile_schedulers::backends;
-use jobtile_schedulers::traits::Scheduler;
 use serde::Deserialize;
 
 use crate::api::cluster::Cluster;
@@ -83,7 +82,8 @@ impl Cluster {
     fn groups_to_capture(&self, tell: Tell<'_>) -> Vec<NodeGroup> {
         let is_from_file = !self.0.is_discovered && self.0.ssh.is_none();
         let scheduler = self.0.scheduler.and_then(backends::named);
-        if is_from_file || scheduler.is_none_or(Scheduler::reports_shapes) {
+        if is_from_file || scheduler.is_none_or(|scheduler| scheduler.capabilities().reports_shapes)
+        {
             return self.0.nodes().to_vec();
         }
         if self.0.hosts().len() > MAX_HOSTS {
@@ -152,7 +152,7 @@ fn read_description(store: &Store, id: &str) -> Result<Option<NodeDescription>> 
 /// Gives a group the topology that its node reports. The memory, the number of GPUs and the
 /// reserved CPUs stay as the scheduler has them.
 fn with_description(group: NodeGroup, description: NodeDescription) -> NodeGroup {
-    let old = &group.kind;
+    let old = &group.node_type;
     let gpus = old.topology.gpu_count();
     let mut topology = description.topology;
     if topology.gpu_count() != gpus {
@@ -167,7 +167,7 @@ fn with_description(group: NodeGroup, description: NodeDescription) -> NodeGroup
         kind = kind.reserving(old.reserved_cpus.clone());
     }
     NodeGroup {
-        kind: kind.into(),
+        node_type: kind.into(),
         facts: group.facts.or(description.facts),
         ..group
     }

@@ -22,7 +22,7 @@ use super::{JobStore, Store, failed_dependency, note_ended};
 use crate::api::batch_script;
 use crate::api::id::JobId;
 use crate::api::job::Job;
-use crate::api::jobs::once;
+use crate::api::job::jobs::without_repeats;
 use crate::api::plan::Plan;
 use crate::api::poll::{Detail, Poll, PollFailure};
 use crate::api::status::Status;
@@ -63,9 +63,9 @@ struct RemoteDependencies {
 impl JobStore for RemoteStore<'_> {
     fn submit(&self, job: &Job, tell: Tell<'_>) -> Result<JobId> {
         // The remote side finds the same faults, but cannot point at the user's lines.
-        let tell = &once(tell);
+        let tell = &without_repeats(tell);
         match job.script_for_its_cluster() {
-            Some(script) => batch_script::insist(script, tell)?,
+            Some(script) => batch_script::require_no_errors(script, tell)?,
             None => drop(job.prepare_submission(false, tell)?),
         }
         if let Some(error) = job.file_in_the_way(&RunContext::new(false)?, None) {

@@ -271,7 +271,7 @@ impl BatchScript {
         self.body.references.iter().any(|reference| {
             reference.statement == position
                 && !reference.is_own
-                && owner_of_variable(reference.span.text(), self.dialect).is_some()
+                && owner_of_variable(reference.span.text(), self.script_reader).is_some()
         })
     }
 }

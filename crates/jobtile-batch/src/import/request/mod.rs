@@ -50,7 +50,7 @@ impl BatchScript {
         if !chunk.is_empty() {
             settings.set("chunk", chunk);
         }
-        let native = Table::default().with(self.dialect.name().key(), settings);
+        let native = Table::default().with(self.script_reader.name().key(), settings);
         put(table, Key::Native, native, &span);
     }
 

@@ -28,12 +28,12 @@ impl Allocator<'_> {
         // Features and GPU types are checked only if the cluster's description has any.
         let features: Vec<&str> = cluster_nodes
             .iter()
-            .flat_map(|nodes| &nodes.kind.features)
+            .flat_map(|nodes| &nodes.node_type.features)
             .map(String::as_str)
             .collect();
         if !features.is_empty() {
             for feature in &part.features {
-                eligible.retain(|nodes| nodes.kind.has_feature(&feature.value));
+                eligible.retain(|nodes| nodes.node_type.has_feature(&feature.value));
                 if eligible.is_empty() {
                     let wanted = format!("the feature {}", feature.value);
                     return Err(no_node_has(&wanted, features, Some(&feature.span)));
@@ -43,14 +43,14 @@ impl Allocator<'_> {
 
         let gpu_types: Vec<&str> = cluster_nodes
             .iter()
-            .flat_map(|nodes| nodes.kind.gpu_type_names())
+            .flat_map(|nodes| nodes.node_type.gpu_type_names())
             .collect();
         if !gpu_types.is_empty()
             && let Some(gpu_type) = &part.gpu_type
         {
             eligible.retain(|nodes| {
                 nodes
-                    .kind
+                    .node_type
                     .gpu_type_names()
                     .any(|name| name == gpu_type.value)
             });

@@ -1,11 +1,11 @@
 //! Simulates the scheduler: finds one allocation that a request permits on the idle cluster, or says why there is none.
 //!
 //! The parts of the request are allocated one after another. For each, `eligible` drops the nodes that it may not
-//! get, `offer` works out how much of it fits on each of the others, and this module chooses among them.
+//! get, `capacity` works out how much of it fits on each of the others, and this module chooses among them.
 
+mod capacity;
 mod eligible;
 mod fill;
-mod offer;
 
 use std::cmp::Reverse;
 
@@ -18,9 +18,9 @@ use jobtile_core::words::count;
 use jobtile_schedulers::directives::header::{CountRange, Header, Part, Spread, value};
 use jobtile_schedulers::traits::ScriptReader;
 
+use self::capacity::HostCapacity;
 use self::fill::fill_after_one_each;
 pub use self::fill::fill_evenly;
-use self::offer::HostOffer;
 
 const MAX_NOTES: usize = 6;
 
@@ -54,7 +54,7 @@ pub struct Allocator<'a> {
     /// What the script asks for.
     pub header: &'a Header,
     /// The scheduler that the script is written for.
-    pub dialect: &'a dyn ScriptReader,
+    pub script_reader: &'a dyn ScriptReader,
     /// The cluster, which is taken to be idle.
     pub cluster: &'a Cluster,
     /// The hosts and cores to use, if the user has named them.
@@ -86,7 +86,7 @@ impl Allocator<'_> {
         {
             return Some(*amount);
         }
-        nodes.kind.memory
+        nodes.node_type.memory
     }
 
     fn queue(&self) -> Option<&str> {
@@ -128,68 +128,76 @@ impl Allocator<'_> {
         taken: &HostList,
     ) -> Result<Vec<AllocatedHosts>, Diagnostic> {
         let part = &self.header.parts[position];
-        let mut offers = self.offers(
+        let mut capacities = self.capacities(
             position,
             taken,
-            self.dialect.capabilities().counts_hwthreads,
+            self.script_reader.capabilities().counts_hwthreads,
         )?;
-        if let Some(allocation) = self.choose(part, &mut offers) {
+        if let Some(allocation) = self.choose(part, &mut capacities) {
             return Ok(allocation);
         }
         // A site may count hwthreads where its scheduler usually counts cores.
-        let mut offers_by_hwthread = self.offers(position, taken, true)?;
+        let mut offers_by_hwthread = self.capacities(position, taken, true)?;
         self.choose(part, &mut offers_by_hwthread)
-            .ok_or_else(|| self.too_large(part, &offers))
+            .ok_or_else(|| self.too_large(part, &capacities))
     }
 
-    /// Chooses hosts for the part. If there are none, `offers` is left with the required and then the largest first.
-    fn choose(&self, part: &Part, offers: &mut [HostOffer]) -> Option<Vec<AllocatedHosts>> {
+    /// Chooses hosts for the part. If there are none, `capacities` is left with the required and then the largest first.
+    fn choose(&self, part: &Part, capacities: &mut [HostCapacity]) -> Option<Vec<AllocatedHosts>> {
         let is_free_to_choose =
-            part.spread != Spread::Even && !offers.iter().any(|offer| offer.is_required);
+            part.spread != Spread::Even && !capacities.iter().any(|capacity| capacity.is_required);
         let preferred = if is_free_to_choose {
-            self.best_of_one_kind(part, offers)
+            self.best_of_one_kind(part, capacities)
         } else if self.allocation.is_some() {
-            self.take_in_order(part, offers)
+            self.take_in_order(part, capacities)
         } else {
             None
         };
         if preferred.is_some() {
             return preferred;
         }
-        offers.sort_by_key(|offer| {
+        capacities.sort_by_key(|capacity| {
             // The required hosts keep their order.
-            let size = if offer.is_required {
+            let size = if capacity.is_required {
                 0
             } else {
-                offer.max_pieces
+                capacity.max_pieces
             };
-            (!offer.is_required, Reverse(size))
+            (!capacity.is_required, Reverse(size))
         });
-        self.take_in_order(part, offers)
+        self.take_in_order(part, capacities)
     }
 
     /// Of the offers that hold the part alone, takes the one that needs the fewest hosts and then wastes no GPUs.
-    fn best_of_one_kind(&self, part: &Part, offers: &[HostOffer]) -> Option<Vec<AllocatedHosts>> {
-        let candidates = offers
+    fn best_of_one_kind(
+        &self,
+        part: &Part,
+        capacities: &[HostCapacity],
+    ) -> Option<Vec<AllocatedHosts>> {
+        let candidates = capacities
             .iter()
-            .filter_map(|offer| self.take_in_order(part, std::slice::from_ref(offer)));
+            .filter_map(|capacity| self.take_in_order(part, std::slice::from_ref(capacity)));
         candidates.min_by_key(|allocation| {
             let hosts: u64 = allocation
                 .iter()
                 .map(|allocated| allocated.nodes.hosts.len())
                 .sum();
             let wastes_gpus =
-                part.gpus.is_none() && allocation[0].nodes.kind.usable.gpu_count() > 0;
+                part.gpus.is_none() && allocation[0].nodes.node_type.usable.gpu_count() > 0;
             (hosts, wastes_gpus)
         })
     }
 
     /// Takes hosts in order until they hold the part.
-    fn take_in_order(&self, part: &Part, offers: &[HostOffer]) -> Option<Vec<AllocatedHosts>> {
-        let chosen = self.hosts_per_offer(part, offers)?;
+    fn take_in_order(
+        &self,
+        part: &Part,
+        capacities: &[HostCapacity],
+    ) -> Option<Vec<AllocatedHosts>> {
+        let chosen = self.hosts_per_offer(part, capacities)?;
         let mut capacities = Vec::new();
-        for &(offer, hosts) in &chosen {
-            capacities.extend(std::iter::repeat_n(offer.max_pieces, hosts));
+        for &(capacity, hosts) in &chosen {
+            capacities.extend(std::iter::repeat_n(capacity.max_pieces, hosts));
         }
         let pieces_per_host = if part.spread == Spread::Even || self.expected_nodes.is_some() {
             fill_evenly(part.pieces(), &capacities)
@@ -199,13 +207,13 @@ impl Allocator<'_> {
 
         let mut allocation = Vec::new();
         let mut first_host = 0;
-        for (offer, host_count) in chosen {
+        for (capacity, host_count) in chosen {
             let of_offer = &pieces_per_host[first_host..first_host + host_count];
             let mut skipped = 0;
             for equal_hosts in of_offer.chunk_by(PartialEq::eq) {
                 let length = equal_hosts.len() as u64;
-                let hosts = offer.allocated.nodes.hosts.slice(skipped, length);
-                allocation.push(self.holding(part, &offer.allocated, hosts, equal_hosts[0]));
+                let hosts = capacity.allocated.nodes.hosts.slice(skipped, length);
+                allocation.push(self.holding(part, &capacity.allocated, hosts, equal_hosts[0]));
                 skipped += length;
             }
             first_host += host_count;
@@ -217,8 +225,8 @@ impl Allocator<'_> {
     fn hosts_per_offer<'o>(
         &self,
         part: &Part,
-        offers: &'o [HostOffer],
-    ) -> Option<Vec<(&'o HostOffer, usize)>> {
+        capacities: &'o [HostCapacity],
+    ) -> Option<Vec<(&'o HostCapacity, usize)>> {
         let CountRange {
             min: min_nodes,
             max: max_nodes,
@@ -232,26 +240,28 @@ impl Allocator<'_> {
         let pieces = part.pieces();
         let mut chosen = Vec::new();
         let mut nodes = 0;
-        let mut capacity = 0;
-        for offer in offers {
-            if offer.max_pieces == 0 {
+        let mut room = 0;
+        for capacity in capacities {
+            if capacity.max_pieces == 0 {
                 continue;
             }
-            let wants_every_host =
-                part.spread == Spread::Even || (offer.is_required && self.header.parts.len() == 1);
+            let wants_every_host = part.spread == Spread::Even
+                || (capacity.is_required && self.header.parts.len() == 1);
             let wanted = if wants_every_host {
                 pieces
             } else {
-                let to_hold_pieces = pieces.saturating_sub(capacity).div_ceil(offer.max_pieces);
+                let to_hold_pieces = pieces.saturating_sub(room).div_ceil(capacity.max_pieces);
                 to_hold_pieces.max(min_nodes.saturating_sub(nodes))
             };
             let allowed = max_nodes.min(pieces) - nodes;
-            let hosts = wanted.min(offer.allocated.nodes.hosts.len()).min(allowed);
-            chosen.push((offer, hosts as usize));
+            let hosts = wanted
+                .min(capacity.allocated.nodes.hosts.len())
+                .min(allowed);
+            chosen.push((capacity, hosts as usize));
             nodes += hosts;
-            capacity += hosts * offer.max_pieces;
+            room += hosts * capacity.max_pieces;
         }
-        if capacity < pieces || nodes < min_nodes.min(pieces) {
+        if room < pieces || nodes < min_nodes.min(pieces) {
             return None;
         }
         Some(chosen)
@@ -272,7 +282,7 @@ impl Allocator<'_> {
             pieces * part.cpus_per_piece()
         };
         // Slurm gives whole cores.
-        if self.dialect.capabilities().confines {
+        if self.script_reader.capabilities().confines {
             cpus = cpus.next_multiple_of(offered.cpus_per_core);
         }
         let slots = if part.states_slots() || !is_exclusive {
@@ -293,7 +303,7 @@ impl Allocator<'_> {
     }
 
     /// Makes the error for a part that the offers do not hold.
-    fn too_large(&self, part: &Part, offers: &[HostOffer]) -> Diagnostic {
+    fn too_large(&self, part: &Part, capacities: &[HostCapacity]) -> Diagnostic {
         let opening = if self.allocation.is_some() {
             "--allocation does not hold"
         } else {
@@ -310,12 +320,12 @@ impl Allocator<'_> {
             .at(part.spans())
             .at(part.memory.as_ref().map(|memory| memory.span.clone()))
             .at(part.gpus.as_ref().map(|gpus| gpus.span.clone()));
-        for offer in offers.iter().take(MAX_NOTES) {
+        for capacity in capacities.iter().take(MAX_NOTES) {
             error = error.note(format!(
                 "{}: room for {} on each, with {}",
-                offer.allocated.nodes.hosts,
-                offer.max_pieces * part.slots_per_piece(),
-                self.limiting_resource(part, offer)
+                capacity.allocated.nodes.hosts,
+                capacity.max_pieces * part.slots_per_piece(),
+                self.limiting_resource(part, capacity)
             ));
         }
         error.hint("ask for less on each node, or for fewer nodes")

@@ -20,8 +20,8 @@ pub fn run(
     total_ranks: u64,
 ) -> NodeRun {
     let header = &batch.header;
-    let kind = &allocated.nodes.kind;
-    let alternates_sockets = batch.dialect.capabilities().alternates_sockets
+    let kind = &allocated.nodes.node_type;
+    let alternates_sockets = batch.script_reader.capabilities().alternates_sockets
         && header.parts[allocated.part].cpus_per_slot() == 1
         && !header.fills_sockets;
     let allocated_cpus = first_cores(&kind.usable, allocated.cores(), alternates_sockets);
@@ -56,7 +56,7 @@ pub fn run(
         });
     }
 
-    let cpus = if batch.dialect.capabilities().confines {
+    let cpus = if batch.script_reader.capabilities().confines {
         allocated_cpus
     } else {
         let used = match &masks {
@@ -104,8 +104,8 @@ fn allowed_cpus(
     allocated: &AllocatedHosts,
     allocated_cpus: &IdSet,
 ) -> IdSet {
-    let topology = &allocated.nodes.kind.usable;
-    let allowed = if batch.dialect.capabilities().confines {
+    let topology = &allocated.nodes.node_type.usable;
+    let allowed = if batch.script_reader.capabilities().confines {
         allocated_cpus.clone()
     } else {
         topology.cpus()
@@ -129,7 +129,7 @@ fn visible_gpus(
     local_rank: u64,
 ) -> Vec<u32> {
     let part = &batch.header.parts[allocated.part];
-    let has_gpus_per_rank = batch.dialect.capabilities().confines
+    let has_gpus_per_rank = batch.script_reader.capabilities().confines
         && value(&part.gpus).is_some_and(|gpus| gpus.per == Per::Piece)
         && launch.launch_kind != LaunchKind::Nothing;
     let gpus = if has_gpus_per_rank {
@@ -144,7 +144,7 @@ fn visible_gpus(
 
 /// Adds unused cores of `allocated` to the `used` CPUs, up to the number of cores that the job holds.
 fn with_idle_cores(used: &IdSet, allocated_cpus: &IdSet, allocated: &AllocatedHosts) -> IdSet {
-    let topology = &allocated.nodes.kind.usable;
+    let topology = &allocated.nodes.node_type.usable;
     let missing = (allocated.cores() as usize).saturating_sub(topology.cores_of(used).count());
     let idle_cpus = topology
         .cores_of(allocated_cpus)

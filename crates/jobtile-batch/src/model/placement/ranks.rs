@@ -50,7 +50,7 @@ fn stated_ranks_per_host(
     }
     let ranks_per_place = launch.ranks_per_place?;
     let places = count_of(
-        &allocated.nodes.kind.usable,
+        &allocated.nodes.node_type.usable,
         launch.map.unwrap_or(Level::Node),
     );
     Some(ranks_per_place * places)

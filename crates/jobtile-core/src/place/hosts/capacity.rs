@@ -122,7 +122,7 @@ fn max_cores(geometry: &Geometry, group: &Group) -> i64 {
         cores = cores.min(total.max);
     }
     if let Some(total) = geometry.totals.sockets {
-        let layout = group.kind.usable.layout();
+        let layout = group.node_type.usable.layout();
         cores = cores.min(layout.cores_in_sockets(total.max.min(64) as u32).into());
     }
     if let Some(memory) = group.memory
@@ -148,7 +148,7 @@ impl<'a> NodeCapacity<'a> {
         };
         let mut node = Self {
             group,
-            rules: Rules::of(geometry, &group.kind.usable, crowding),
+            rules: Rules::of(geometry, &group.node_type.usable, crowding),
             geometry,
             budget,
             cores,
@@ -164,7 +164,7 @@ impl<'a> NodeCapacity<'a> {
 
     /// Returns the part of the node that jobs may use.
     pub fn usable(&self) -> &'a Topology {
-        &self.group.kind.usable
+        &self.group.node_type.usable
     }
 
     /// Returns the layout of the part of the node that jobs may use.
@@ -192,8 +192,8 @@ impl<'a> NodeCapacity<'a> {
     /// Returns the cost of taking the node at all, which is its GPUs and cores.
     pub fn size(&self) -> Cost {
         let mut cost = Cost::ZERO;
-        cost.0[NODE_GPUS] = self.group.kind.topology.gpu_count().into();
-        cost.0[NODE_CORES] = self.group.kind.topology.core_count().into();
+        cost.0[NODE_GPUS] = self.group.node_type.topology.gpu_count().into();
+        cost.0[NODE_CORES] = self.group.node_type.topology.core_count().into();
         cost
     }
 

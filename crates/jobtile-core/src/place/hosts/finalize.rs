@@ -63,7 +63,7 @@ fn bind_run(
     hosts: HostList,
     mut share: Share,
 ) -> Option<NodeRun> {
-    let topology = &group.kind.usable;
+    let topology = &group.node_type.usable;
     let mut binding = share.bind(topology)?;
     // A job that asks for no cores beyond its ranks gets exactly those that they are bound to.
     if !geometry.exclusive
@@ -77,8 +77,8 @@ fn bind_run(
     Some(NodeRun {
         hosts,
         topology: topology.clone(),
-        machine: group.kind.topology.clone(),
-        memory: group.kind.memory,
+        machine: group.node_type.topology.clone(),
+        memory: group.node_type.memory,
         share,
         binding,
     })

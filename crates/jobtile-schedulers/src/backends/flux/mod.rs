@@ -144,7 +144,7 @@ impl Scheduler for Flux {
         match key {
             SchedulerKey::Memory
                 if job.geometry.exclusive
-                    && nodes.iter().all(|nodes| nodes.kind.memory.is_some()) =>
+                    && nodes.iter().all(|nodes| nodes.node_type.memory.is_some()) =>
             {
                 Answer::enforced("by taking whole nodes that have that much")
             }
@@ -178,7 +178,7 @@ impl Scheduler for Flux {
         "# flux:"
     }
 
-    fn dialect(&self) -> &'static dyn ScriptReader {
+    fn script_reader(&self) -> &'static dyn ScriptReader {
         &Self
     }
 
@@ -187,10 +187,10 @@ impl Scheduler for Flux {
         submission: &Submission<'_>,
         world: &dyn World,
     ) -> Result<CommandLine, Diagnostic> {
-        let name = marked_name(&submission.subject.job.name, submission.token);
+        let name = marked_name(&submission.context.job.name, submission.token);
         let awaited = status::active(submission.after, world)?;
         let mut options = vec![
-            format!("--cwd={}", submission.folder),
+            format!("--cwd={}", submission.directory),
             format!("--output={SCHEDULER_LOG}"),
         ];
         if let Some(start) = &submission.start {

@@ -180,7 +180,7 @@ impl Scheduler for HtCondor {
         "#condor"
     }
 
-    fn dialect(&self) -> &'static dyn ScriptReader {
+    fn script_reader(&self) -> &'static dyn ScriptReader {
         &Self
     }
 

@@ -35,7 +35,7 @@ impl<'a> Slots<'a> {
             let groups = need.nodes(context.cluster);
             let sizes: Vec<u32> = groups
                 .iter()
-                .map(|(nodes, _)| nodes.kind.topology.core_count())
+                .map(|(nodes, _)| nodes.node_type.topology.core_count())
                 .collect();
             let over_half = sizes.iter().max()? / 2 + 1;
             pieces.cores = used_cores.max(over_half);

@@ -51,7 +51,7 @@ fn description(submission: &Submission<'_>) -> String {
     };
     lines.push("executable = /bin/bash".into());
     lines.push(format!("arguments = {arguments}"));
-    lines.push(format!("initialdir = {}", escaped(submission.folder)));
+    lines.push(format!("initialdir = {}", escaped(submission.directory)));
     lines.push(format!("error = {SCHEDULER_LOG}"));
     lines.push(format!("MY.JobtileToken = \"{}\"", submission.token));
     if let Some(array) = submission.array {

@@ -121,7 +121,7 @@ impl Scheduler for Lsf {
         "#BSUB"
     }
 
-    fn dialect(&self) -> &'static dyn ScriptReader {
+    fn script_reader(&self) -> &'static dyn ScriptReader {
         &Self
     }
 
@@ -130,9 +130,9 @@ impl Scheduler for Lsf {
         submission: &Submission<'_>,
         world: &dyn World,
     ) -> Result<CommandLine, Diagnostic> {
-        let RequestContext { job, cluster, .. } = submission.subject;
+        let RequestContext { job, cluster, .. } = submission.context;
         let mut command = CommandLine::new(["bsub"])
-            .args(["-cwd", submission.folder, "-o", SCHEDULER_LOG])
+            .args(["-cwd", submission.directory, "-o", SCHEDULER_LOG])
             .args(["-Jd", &format!("jobtile:{}", submission.token)]);
         // Most sites read the directives only of a script on standard input.
         let script_is_argument = cluster.settings.get(Setting::LsfScript) == Some("argument");

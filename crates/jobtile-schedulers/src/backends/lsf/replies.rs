@@ -164,11 +164,15 @@ pub fn history(ids: &[String], world: &dyn World) -> Result<Vec<Observation>, Di
     // `bhist` writes prose, which it folds at any character onto a line that begins with 21 spaces.
     let fold = format!("\n{:21}", "");
     let text = format!("\n{}", reply.stdout).replace(&fold, "");
-    Ok(text.split("\nJob <").skip(1).filter_map(ending).collect())
+    Ok(text
+        .split("\nJob <")
+        .skip(1)
+        .filter_map(final_observation)
+        .collect())
 }
 
 /// Reads how a job ended from its history, which begins with its id.
-fn ending(history: &str) -> Option<Observation> {
+fn final_observation(history: &str) -> Option<Observation> {
     let (id, _) = history.split_once('>')?;
     if history.contains(": Done successfully") {
         Some(succeeded(id))

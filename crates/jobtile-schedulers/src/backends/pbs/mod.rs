@@ -242,7 +242,7 @@ impl Scheduler for Pbs {
         "#PBS"
     }
 
-    fn dialect(&self) -> &'static dyn ScriptReader {
+    fn script_reader(&self) -> &'static dyn ScriptReader {
         self.pick(&Self::Pro, &Self::Torque)
     }
 
@@ -251,7 +251,7 @@ impl Scheduler for Pbs {
         submission: &Submission<'_>,
         world: &dyn World,
     ) -> Result<CommandLine, Diagnostic> {
-        let log = format!("{}/{SCHEDULER_LOG}", submission.folder);
+        let log = format!("{}/{SCHEDULER_LOG}", submission.directory);
         let mut command = CommandLine::new(["qsub", "-j", "oe", "-o", &log]);
         let mut variables = vec![format!("{TOKEN_VARIABLE}={}", submission.token)];
         for name in world.variable_names() {

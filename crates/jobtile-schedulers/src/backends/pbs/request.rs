@@ -20,7 +20,7 @@ fn may_be_packed(context: RequestContext<'_>, pieces: &Pieces) -> bool {
         .cluster
         .nodes()
         .iter()
-        .map(|nodes| nodes.slots.unwrap_or(nodes.kind.topology.core_count()));
+        .map(|nodes| nodes.slots.unwrap_or(nodes.node_type.topology.core_count()));
     pieces.apart && pieces.count > 1 && sizes.any(|slots| slots >= 2 * pieces.slots())
 }
 
@@ -31,7 +31,7 @@ fn is_choosy(dialect: Pbs, context: RequestContext<'_>, pieces: &Pieces) -> bool
     pieces.whole
         || classes.iter().any(|class| class.unit == Unit::Hwthread)
         || geometry.hosts.is_some()
-        || !geometry.demands.is_empty()
+        || !geometry.constraints.is_empty()
         || geometry.gpu_type.is_some() && context.states_gpu_types()
         || geometry.mixed_nodes == MixedNodes::Forbid
         || geometry

@@ -169,7 +169,12 @@ pub fn traced(ids: &[String], world: &dyn World) -> Result<Vec<Observation>, Dia
         let reply = world.ask(&["tracejob", "-q", "-n", "7", without_server(id)])?;
         let mut last_first = reply.stdout.split_whitespace().rev();
         if let Some(status) = last_first.find_map(|word| word.strip_prefix("Exit_status=")) {
-            observations.push(ending(Pbs::Torque, id, status.parse().ok(), None));
+            observations.push(final_observation(
+                Pbs::Torque,
+                id,
+                status.parse().ok(),
+                None,
+            ));
         }
     }
     Ok(observations)
@@ -192,7 +197,7 @@ fn observation(dialect: Pbs, id: &str, record: &Record) -> Observation {
             let status = record
                 .get("exit_status")
                 .and_then(|status| status.parse().ok());
-            return ending(dialect, id, status, comment);
+            return final_observation(dialect, id, status, comment);
         }
         state => (Phase::Unknown, Some(format!("state {state}"))),
     };
@@ -200,7 +205,12 @@ fn observation(dialect: Pbs, id: &str, record: &Record) -> Observation {
 }
 
 /// Reads how a job ended from its exit status. A negative one is the scheduler's own, and one above 256 is a signal.
-fn ending(dialect: Pbs, id: &str, status: Option<i32>, comment: Option<String>) -> Observation {
+fn final_observation(
+    dialect: Pbs,
+    id: &str,
+    status: Option<i32>,
+    comment: Option<String>,
+) -> Observation {
     let Some(status) = status else {
         return Observation::new(id, Phase::Cancelled, comment);
     };

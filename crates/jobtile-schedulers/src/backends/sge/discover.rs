@@ -117,7 +117,7 @@ pub fn cluster(world: &dyn World, diagnostics: &mut Diagnostics) -> Result<Clust
         queue_slots.retain(|_, slots| *slots != max_slots);
         cluster.add(NodeGroup {
             hosts: [name].into_iter().collect(),
-            kind: Arc::clone(kind),
+            node_type: Arc::clone(kind),
             facts: facts(host, kind.memory),
             queues,
             slots: Some(max_slots),

@@ -151,7 +151,7 @@ impl Scheduler for GridEngine {
         "#$"
     }
 
-    fn dialect(&self) -> &'static dyn ScriptReader {
+    fn script_reader(&self) -> &'static dyn ScriptReader {
         &Self
     }
 
@@ -162,7 +162,7 @@ impl Scheduler for GridEngine {
     ) -> Result<CommandLine, Diagnostic> {
         // No -w e: it refuses a sound request for as long as another job has one of its hosts exclusively.
         let mut command = CommandLine::new(["qsub", "-terse", "-j", "y"])
-            .args(["-o", SCHEDULER_LOG, "-wd", submission.folder])
+            .args(["-o", SCHEDULER_LOG, "-wd", submission.directory])
             .args(["-ac", &format!("jobtile={}", submission.token)]);
         command.unset = JOB_VARIABLES.map(String::from).into();
         if !submission.after.is_empty() {

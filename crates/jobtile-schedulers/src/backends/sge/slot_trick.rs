@@ -127,7 +127,7 @@ fn host_groups(
         if !hosts.is_empty()
             && let Some(&capacity) = nodes.consumables.get(resource)
         {
-            let cores = nodes.kind.usable.core_count();
+            let cores = nodes.node_type.usable.core_count();
             groups.push(HostGroup {
                 hosts,
                 cores,

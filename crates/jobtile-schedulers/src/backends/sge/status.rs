@@ -215,7 +215,7 @@ pub fn accounted(id: &str, world: &dyn World) -> Result<Vec<Observation>, Diagno
     }
     let mut observations = Vec::new();
     for (full_id, record) in last_records {
-        let Some(observation) = ending(&full_id, record) else {
+        let Some(observation) = final_observation(&full_id, record) else {
             return Err(reply.unreadable("it has no `failed` or `exit_status`"));
         };
         observations.push(observation);
@@ -228,7 +228,7 @@ fn number_field(record: &str, name: &str) -> Option<i32> {
 }
 
 /// Reads how a job ended from its record of `qacct`.
-fn ending(id: &str, record: &str) -> Option<Observation> {
+fn final_observation(id: &str, record: &str) -> Option<Observation> {
     /// The `failed` code of a job that was killed at a limit.
     const LIMIT_ENFORCED: i32 = 37;
     /// The `failed` code of a job that died after it had started.

@@ -163,7 +163,7 @@ impl<'a> Search<'a> {
     fn queue_slots(&self, nodes: &NodeGroup) -> u32 {
         nodes
             .slots_in(self.queue)
-            .unwrap_or(nodes.kind.topology.core_count())
+            .unwrap_or(nodes.node_type.topology.core_count())
     }
 
     /// Returns what each of these hosts holds of the site's memory consumable.
@@ -223,7 +223,7 @@ impl<'a> Search<'a> {
 
     /// Counts the units that a host holds with this many slots.
     fn units_per_host(&self, nodes: &NodeGroup, slots: u32) -> u64 {
-        let usable_slots = nodes.kind.usable.core_count() * self.slots_per_core;
+        let usable_slots = nodes.node_type.usable.core_count() * self.slots_per_core;
         let Some(slots_per_unit) = self.slots_per_unit() else {
             let queue_slots = nodes.slots_in(self.queue).unwrap_or(usable_slots);
             let is_whole = slots >= usable_slots.min(queue_slots);
@@ -234,7 +234,7 @@ impl<'a> Search<'a> {
             return by_slots.min(1);
         };
         if let Some(Memory::PerCore(per_core)) = self.need.memory
-            && let Some(per_host) = nodes.kind.memory
+            && let Some(per_host) = nodes.node_type.memory
         {
             return by_slots.min(per_host.0 / per_core.0 / u64::from(cores));
         }

@@ -183,7 +183,7 @@ impl Scheduler for Slurm {
         "#SBATCH"
     }
 
-    fn dialect(&self) -> &'static dyn ScriptReader {
+    fn script_reader(&self) -> &'static dyn ScriptReader {
         &Self
     }
 
@@ -201,12 +201,12 @@ impl Scheduler for Slurm {
             .iter()
             .map(|id| status::split(id).0)
             .collect();
-        let log_directory = write_script::file_pattern(submission.folder);
+        let log_directory = write_script::file_pattern(submission.directory);
         let mut command = sbatch(submission.request, world)
             .args(["--parsable", "--open-mode=append"])
             .args([
                 format!("--comment=jobtile:{}", submission.token),
-                format!("--chdir={}", submission.folder),
+                format!("--chdir={}", submission.directory),
                 format!("--output={log_directory}/{SCHEDULER_LOG}"),
             ]);
         if let Some(start) = &submission.start {

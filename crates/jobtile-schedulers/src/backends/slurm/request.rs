@@ -120,7 +120,7 @@ fn names_partition(context: RequestContext<'_>, need: &RequestOption) -> bool {
     let geometry = &context.job.geometry;
     let counts_on_the_nodes = matches!(need.shape, Shape::WholeNodes { .. })
         || geometry.hosts.is_some()
-        || !geometry.demands.is_empty()
+        || !geometry.constraints.is_empty()
         || geometry.mixed_nodes == MixedNodes::Forbid;
     let has_native_partition = native_options(context).any(|option| has_topic(option, "partition"));
     geometry.queue.is_some()
@@ -156,7 +156,7 @@ pub fn of_any_one_kind(
         let Some(&(nodes, _)) = need.nodes(cluster).first() else {
             continue;
         };
-        features.push(unique_feature(&nodes.kind, cluster, queue)?);
+        features.push(unique_feature(&nodes.node_type, cluster, queue)?);
         hosts.extend(&new_hosts);
     }
     if features.len() < 2 {
@@ -188,8 +188,8 @@ fn unique_feature<'a>(
     for feature in &kind.features {
         let is_shared = cluster.nodes().iter().any(|nodes| {
             queue.is_none_or(|queue| nodes.serves(queue))
-                && !Arc::ptr_eq(&nodes.kind, kind)
-                && nodes.kind.features.contains(feature)
+                && !Arc::ptr_eq(&nodes.node_type, kind)
+                && nodes.node_type.features.contains(feature)
         });
         if !is_shared {
             return Some(feature);

@@ -80,7 +80,7 @@ pub(super) fn geometry_options(context: RequestContext<'_>, need: &RequestOption
 }
 
 fn cpus_per_core_of(nodes: &NodeGroup) -> u32 {
-    nodes.slots_per_core(None, nodes.kind.topology.threads_per_core())
+    nodes.slots_per_core(None, nodes.node_type.topology.threads_per_core())
 }
 
 /// Makes a request for the tasks, CPUs and nodes of a need's shape.
@@ -148,7 +148,7 @@ fn shape_options(
 fn cores_of_largest(node_count: u64, eligible: &Eligible<'_>) -> u64 {
     let mut sizes = Vec::new();
     for (nodes, hosts) in eligible {
-        sizes.push((u64::from(nodes.kind.usable.core_count()), hosts.len()));
+        sizes.push((u64::from(nodes.node_type.usable.core_count()), hosts.len()));
     }
     sizes.sort_unstable();
     let mut remaining = node_count;
@@ -178,7 +178,7 @@ fn add_gpus_per_node(
     // Named hosts that differ must all meet one figure. Being the job's alone, they give it the rest too.
     let min_gpus = eligible
         .iter()
-        .map(|(nodes, _)| nodes.kind.gpus_of_type(geometry.gpu_type.as_deref()))
+        .map(|(nodes, _)| nodes.node_type.gpus_of_type(geometry.gpu_type.as_deref()))
         .min()
         .unwrap_or(0);
     request.terms.gpus = (min_gpus >= gpus).then_some(gpus);
@@ -204,7 +204,7 @@ fn accepted_memory(
         Shape::Ranks { cores, .. } | Shape::Shares { cores, .. } => cores,
         Shape::WholeNodes { .. } => eligible
             .iter()
-            .map(|(nodes, _)| nodes.kind.usable.core_count())
+            .map(|(nodes, _)| nodes.node_type.usable.core_count())
             .min()
             .unwrap_or(1),
     };

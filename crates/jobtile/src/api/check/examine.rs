@@ -15,11 +15,11 @@ use jobtile_schedulers::support;
 use super::Check;
 use super::requirement::Answer;
 use crate::api::job::Job;
-use crate::api::jobs::Jobs;
+use crate::api::job::jobs::Jobs;
 
 /// Lints a batch script. For another `scheduler` than its own, it also finds what a translation leaves to a person.
 pub(super) fn script(jobs: &Jobs, batch: &BatchScript, scheduler: Option<&str>) -> Result<Check> {
-    let written_for = batch.dialect.name();
+    let written_for = batch.script_reader.name();
     let mut findings = batch.findings();
     if scheduler.is_some_and(|name| name != written_for.key()) && batch.obscuring().is_empty() {
         findings.extend(translation_findings(jobs, scheduler)?);
@@ -104,7 +104,7 @@ pub(super) fn job(
         components: Vec::new(),
         runs: Vec::new(),
     };
-    let subject = job.subject(plan.as_ref().unwrap_or(&empty_plan));
+    let subject = job.context(plan.as_ref().unwrap_or(&empty_plan));
     let mut requirements = support::requirements(subject, scheduler, request.as_ref());
     if plan.is_none() && model.draft.impossible.is_empty() {
         refuse_conflicting(job, site, &mut requirements);

@@ -19,8 +19,8 @@ use serde_json::json;
 use self::requirement::Answer;
 pub use self::requirement::{Requirement, Support};
 use super::findings;
-use super::job::name_of;
-use super::jobs::{Jobs, Written};
+use super::job::jobs::{Jobs, Written};
+use super::job::source_name;
 
 /// What a cluster would do with each requirement of a job. It displays as a table.
 #[derive(Clone, Debug, Default)]
@@ -92,8 +92,8 @@ impl Check {
     /// A check that has failed with this error, for a list in which other files could be read.
     pub fn unreadable(path: &Path, error: &Error) -> Self {
         Self {
-            name: name_of(path),
-            file: name_of(path),
+            name: source_name(path),
+            file: source_name(path),
             findings: error.messages().0.clone(),
             is_unreadable: true,
             ..Self::default()

@@ -13,11 +13,11 @@ use jobtile_runtime::message::{Messages, Tell, emit};
 use jobtile_runtime::os::files;
 
 use super::script_directory::ScriptDirectory;
-use super::{Job, JobOptions, name_of, read, request, script};
+use super::{Job, JobOptions, read, request, script, source_name};
 use crate::api::batch_script::Origin;
 use crate::api::cluster::Cluster;
 
-/// How many different messages [`once`] remembers.
+/// How many different messages [`without_repeats`] remembers.
 const MAX_REMEMBERED: usize = 1000;
 
 /// The jobs of one file. Each is made when it is asked for.
@@ -37,7 +37,7 @@ impl Jobs {
     /// Reads a file, or standard input for `-`. The format is told from the content.
     pub fn read(path: &Path, cluster: &Cluster, options: &JobOptions) -> Result<Self> {
         let bytes = files::read_input(path).map_err(Error::bad_input)?;
-        Self::parse(&name_of(path), &bytes, cluster, options)
+        Self::parse(&source_name(path), &bytes, cluster, options)
     }
 
     /// Reads the bytes of a file. Messages call the file `name`, and a sweep's CSV file is looked for beside it.
@@ -84,7 +84,7 @@ impl Jobs {
         tell: Tell<'_>,
         act: &mut dyn FnMut(&Job, Tell<'_>) -> Result<()>,
     ) -> Result<()> {
-        self.vetted(tell, &|job, tell| require_fit(job, None, tell), act)
+        self.check_all_then(tell, &|job, tell| require_fit(job, None, tell), act)
     }
 
     /// Writes `job-1.sh`, `job-2.sh` and so on for all the file's jobs and their sweeps' members, and returns their
@@ -100,7 +100,7 @@ impl Jobs {
         let mut extension = "sh";
         for index in self.indices() {
             let job = self.job(index, &|_| {})?;
-            count += match job.own_script() {
+            count += match job.unchanged_script() {
                 Some(_) => 1,
                 None => u64::from(job.model().members()),
             };
@@ -111,7 +111,7 @@ impl Jobs {
             }
         }
         let mut directory = ScriptDirectory::open(directory, extension, count)?;
-        self.vetted(
+        self.check_all_then(
             tell,
             &|job, tell| require_fit(job, scheduler, tell),
             &mut |job, tell| script::write_files(job, scheduler, &mut directory, tell),
@@ -163,19 +163,19 @@ impl Jobs {
         Error::new(error.kind(), messages)
     }
 
-    /// Hands each job to `act`. If there are several, all must first pass `vet`, and no two may write the same file.
-    pub(crate) fn vetted(
+    /// Hands each job to `act`. If there are several, all must first pass `check`, and no two may write the same file.
+    pub(crate) fn check_all_then(
         &self,
         tell: Tell<'_>,
-        vet: &dyn Fn(&Job, Tell<'_>) -> Result<()>,
+        check: &dyn Fn(&Job, Tell<'_>) -> Result<()>,
         act: &mut dyn FnMut(&Job, Tell<'_>) -> Result<()>,
     ) -> Result<()> {
-        let tell = &once(tell);
+        let tell = &without_repeats(tell);
         if self.are_several() {
             let mut written = Written::default();
             for index in self.indices() {
                 let job = self.job(index, tell)?;
-                vet(&job, tell).map_err(|error| self.about(index, error))?;
+                check(&job, tell).map_err(|error| self.about(index, error))?;
                 if let Some(clash) = written.add(&job, index) {
                     return Err(Error::new(ErrorKind::Refused, vec![clash]));
                 }
@@ -196,7 +196,7 @@ fn require_fit(job: &Job, scheduler: Option<&str>, tell: Tell<'_>) -> Result<()>
 }
 
 /// Wraps `tell` so that a message is not repeated, as it would be for each of a file's jobs.
-pub(crate) fn once(tell: Tell<'_>) -> impl Fn(&Messages) {
+pub(crate) fn without_repeats(tell: Tell<'_>) -> impl Fn(&Messages) {
     let seen = RefCell::new(HashSet::new());
     move |messages: &Messages| {
         let mut seen = seen.borrow_mut();

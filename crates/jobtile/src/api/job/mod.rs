@@ -2,6 +2,7 @@
 //!
 //! The methods of [`Job`] are all here, and the child modules do the work.
 
+mod convert;
 pub mod jobs;
 mod options;
 pub mod paths;
@@ -28,9 +29,10 @@ use jobtile_schedulers::directives::rule::Rule;
 use jobtile_schedulers::request::{Request, RequestContext};
 use jobtile_schedulers::traits::Scheduler;
 
+pub use self::convert::JobFormat;
 use self::jobs::Jobs;
 pub use self::options::JobOptions;
-pub(crate) use self::read::name_of;
+pub(crate) use self::read::source_name;
 use self::request::Prepared;
 use super::batch_script::Origin;
 use super::cluster::Cluster;
@@ -76,7 +78,7 @@ impl Job {
     ///
     /// The plan of a batch script shows what its own launch line does, and may break the rules of a valid plan.
     pub fn plan(&self, allocation: Option<&str>) -> Result<Plan> {
-        match self.own_script() {
+        match self.unchanged_script() {
             Some(batch) => placement::as_written(batch, self.cluster(), allocation),
             None => self.best_plan(allocation),
         }
@@ -87,6 +89,11 @@ impl Job {
     /// A job that is a batch script is translated: its body stays, and what a person should look over is told.
     pub fn script(&self, scheduler: Option<&str>, tell: Tell<'_>) -> Result<String> {
         script::text(self, scheduler, tell)
+    }
+
+    /// Writes the same job in another format, and tells what that format cannot hold.
+    pub fn convert(&self, to: JobFormat, tell: Tell<'_>) -> String {
+        convert::convert(self, to, tell)
     }
 
     /// Makes a job of a draft, with the site's defaults and the caller's changes. `diagnostics` are those that were
@@ -148,7 +155,7 @@ impl Job {
     }
 
     /// The batch script that the job was read from, unless the caller has changed the job.
-    pub(crate) fn own_script(&self) -> Option<&BatchScript> {
+    pub(crate) fn unchanged_script(&self) -> Option<&BatchScript> {
         match &self.origin {
             Some(origin) if origin.is_unchanged => Some(&origin.batch),
             _ => None,
@@ -157,8 +164,8 @@ impl Job {
 
     /// The job's unchanged batch script, if that is written for the cluster's scheduler.
     pub(crate) fn script_for_its_cluster(&self) -> Option<&BatchScript> {
-        self.own_script()
-            .filter(|batch| Some(batch.dialect.name()) == self.cluster().scheduler)
+        self.unchanged_script()
+            .filter(|batch| Some(batch.script_reader.name()) == self.cluster().scheduler)
     }
 
     /// Warnings about what the job could not take over from its batch script.
@@ -196,7 +203,7 @@ impl Job {
     }
 
     /// What a scheduler needs to know to write a request. `preview` is the job's plan on the idle cluster.
-    pub(crate) fn subject<'a>(&'a self, preview: &'a place::Plan) -> RequestContext<'a> {
+    pub(crate) fn context<'a>(&'a self, preview: &'a place::Plan) -> RequestContext<'a> {
         RequestContext {
             job: self.model(),
             cluster: self.cluster(),

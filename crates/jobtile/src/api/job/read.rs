@@ -31,7 +31,7 @@ pub(super) struct ParsedFile {
 }
 
 /// What messages call the file at this path.
-pub(crate) fn name_of(path: &Path) -> String {
+pub(crate) fn source_name(path: &Path) -> String {
     if path == Path::new("-") {
         "standard input".into()
     } else {

@@ -97,9 +97,9 @@ pub(super) fn prepare(
         None => None,
     };
 
-    let requirements = support::requirements(job.subject(&preview), scheduler, request.as_ref());
+    let requirements = support::requirements(job.context(&preview), scheduler, request.as_ref());
     let requirements = job.resolved.requirements(requirements);
-    job.resolved.insist(&requirements, tell)?;
+    job.resolved.require_no_errors(&requirements, tell)?;
     job.resolved.refuse_clobbers()?;
 
     let mut warnings = place::waste(&job.model().draft, site, &preview);
@@ -121,7 +121,7 @@ pub(super) fn choose(
     is_submitting: bool,
 ) -> Result<Request> {
     require_walltime_within_limit(job)?;
-    let context = job.subject(preview);
+    let context = job.context(preview);
     let mut request = chooser(job, scheduler, preview, is_submitting)
         .choose(&ways(job, preview), &|needs: &[RequestOption]| {
             scheduler.request(context, needs)
@@ -172,7 +172,7 @@ pub(super) fn chooser<'a>(
         None
     };
     Chooser {
-        subject: job.subject(preview),
+        context: job.context(preview),
         scheduler,
         live,
     }
@@ -180,7 +180,7 @@ pub(super) fn chooser<'a>(
 
 /// The ways to ask for the job's resources that its launcher can work with.
 pub(super) fn ways(job: &Job, preview: &Plan) -> Ways {
-    let ways = Ways::of(job.subject(preview));
+    let ways = Ways::of(job.context(preview));
     let launcher = job.model().launcher.or(job.cluster().launcher);
     if !launcher.is_some_and(|launcher| driver(launcher).behaviour().needs_equal_blocks) {
         return ways;

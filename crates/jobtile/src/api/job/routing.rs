@@ -53,7 +53,7 @@ fn ask_for_queue(job: &Job, cluster: &Cluster, scheduler: &dyn Scheduler) -> Opt
 }
 
 fn place_on_idle(geometry: &Geometry, cluster: &Cluster) -> Option<Plan> {
-    match place(geometry, &Site::idle(cluster).offer(geometry)) {
+    match place(geometry, &Site::idle(cluster).eligible_nodes(geometry)) {
         Outcome::Placed(plan) => Some(plan),
         _ => None,
     }

@@ -16,7 +16,7 @@ use crate::api::batch_script;
 
 /// The job's only script. A sweep with several members is an error.
 pub(super) fn text(job: &Job, scheduler: Option<&str>, tell: Tell<'_>) -> Result<String> {
-    if let Some(batch) = job.own_script() {
+    if let Some(batch) = job.unchanged_script() {
         let target = job.scheduler(scheduler)?.ok_or_else(no_scheduler)?;
         return batch_script::translate(batch, target, job.cluster(), tell);
     }
@@ -39,7 +39,7 @@ pub(super) fn write_files(
     directory: &mut ScriptDirectory,
     tell: Tell<'_>,
 ) -> Result<()> {
-    if job.own_script().is_some() {
+    if job.unchanged_script().is_some() {
         return directory.add(&text(job, scheduler, tell)?);
     }
     let prepared = request::prepare(job, job.scheduler(scheduler)?, false, tell)?;
@@ -76,7 +76,7 @@ fn build<'a>(job: &'a Job, prepared: &'a Prepared, tell: Tell<'_>) -> Result<Scr
     };
     let script = Script::new(
         chooser,
-        scheduler.dialect(),
+        scheduler.script_reader(),
         &request::ways(job, preview),
         program,
         errexit::user_code(model),
@@ -131,7 +131,7 @@ fn tell_limits(job: &Job, script: &Script<'_>, scheduler: &dyn Scheduler, tell: 
 fn unchecked_keys(job: &Job, script: &Script<'_>) -> Vec<Diagnostic> {
     let model = job.model();
     let mut keys = Vec::new();
-    for constraint in &model.geometry.demands {
+    for constraint in &model.geometry.constraints {
         if !unknown_for(constraint, job.cluster(), &script.request.need.hosts).is_empty() {
             keys.push(constraint.key());
         }

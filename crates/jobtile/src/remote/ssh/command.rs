@@ -5,7 +5,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::PathBuf;
 use std::process::Command;
 
-use jobtile_runtime::os::world::{System, patience};
+use jobtile_runtime::os::world::{System, command_timeout};
 use jobtile_schedulers::command::World;
 
 /// The command that runs `script` on `host`, in a bash that has read the user's profile.
@@ -40,7 +40,10 @@ fn options(host: &str) -> Vec<String> {
         options.push(format!("ControlPath={}/%C", directory.display()));
     }
     if has_line(&configuration, "connecttimeout none") {
-        options.push(format!("ConnectTimeout={}", patience().as_secs().max(1)));
+        options.push(format!(
+            "ConnectTimeout={}",
+            command_timeout().as_secs().max(1)
+        ));
     }
     if has_line(&configuration, "serveraliveinterval 0") {
         options.push("ServerAliveInterval=15".into());

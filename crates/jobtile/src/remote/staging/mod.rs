@@ -49,7 +49,7 @@ impl StagedFiles {
     pub fn of(job: &ResolvedJob) -> Result<Option<Self>> {
         let mut staged = Self {
             client_files: ClientFiles {
-                folder: files::absolute(".")?,
+                directory: files::absolute(".")?,
                 home: env::var_os("HOME").unwrap_or_default().into(),
                 inbox: PathBuf::new(),
             },
@@ -135,7 +135,7 @@ impl StagedFiles {
             && !transfer.delete_after;
         is_same_path
             && is_plain_copy
-            && source.starts_with(&self.client_files.folder)
+            && source.starts_with(&self.client_files.directory)
             && source.exists()
     }
 

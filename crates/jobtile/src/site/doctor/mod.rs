@@ -67,9 +67,9 @@ pub struct Doctor {
 
 impl Doctor {
     /// Submits a probe of two ranks by each way of starting them, and gives each up after
-    /// `patience`, a time such as `5m`.
-    pub fn examine(cluster: &Cluster, patience: &str, tell: Tell<'_>) -> Result<Self> {
-        let Seconds(seconds) = patience
+    /// `timeout`, a time such as `5m`.
+    pub fn examine(cluster: &Cluster, timeout: &str, tell: Tell<'_>) -> Result<Self> {
+        let Seconds(seconds) = timeout
             .parse()
             .map_err(|error: ValueError| Error::bad_input(error.about("--wait")))?;
         let timeout = Duration::from_secs(seconds);
@@ -160,7 +160,7 @@ impl Doctor {
             "{}{version}, with {} of {}",
             scheduler.title(),
             count(cluster.hosts().len(), "node"),
-            count(cluster.kinds().len() as u64, "kind")
+            count(cluster.node_types().len() as u64, "kind")
         );
         if cluster.down.is_empty() {
             self.add("scheduler", CheckStatus::Ok, summary);
@@ -184,7 +184,7 @@ impl Doctor {
             self.add("MPI", CheckStatus::Warning, note);
             return false;
         };
-        let launcher = mpi.dialect.launcher().key();
+        let launcher = mpi.version.launcher.key();
         let note = format!("{}, for `launcher = \"{launcher}\"`", mpi.program);
         self.add("MPI", CheckStatus::Ok, note);
         true
@@ -238,7 +238,7 @@ impl Doctor {
         let Some(scheduler) = first.cluster.0.scheduler.and_then(backends::named) else {
             return;
         };
-        if let Some(launcher) = scheduler.own_launcher() {
+        if let Some(launcher) = scheduler.capabilities().own_launcher {
             let probe = Probe {
                 method: LaunchMethod::Scheduler(launcher),
                 ..*first

@@ -264,7 +264,7 @@ impl Probe<'_> {
         for run in &plan.model.runs {
             for host in run.hosts.iter() {
                 if let Some(nodes) = self.cluster.0.nodes_of(&host)
-                    && nodes.kind.topology.cores() != run.machine.cores()
+                    && nodes.node_type.topology.cores() != run.machine.cores()
                 {
                     hosts.push(&host);
                 }

@@ -16,7 +16,7 @@ use jobtile_skew::simulate::{Network, Outcome, goal, run};
 use jobtile_skew::trace::Trace;
 
 use super::options::{SimulateOptions, only_for};
-use crate::api::job::name_of;
+use crate::api::job::source_name;
 use crate::skew::{about, pattern, recording};
 
 /// A file's format is recognised from this many bytes at its start.
@@ -30,7 +30,7 @@ pub(super) fn simulate(
 ) -> Result<Simulation> {
     let path = Path::new(what);
     let simulator = Simulator {
-        name: name_of(path),
+        name: source_name(path),
         options,
         tell,
     };

@@ -26,8 +26,8 @@ use super::{process, send, user_script};
 use crate::api::batch_script;
 use crate::api::id::JobId;
 use crate::api::job::Job;
-use crate::api::paths::check_paths;
-use crate::api::request::Prepared;
+use crate::api::job::paths::check_paths;
+use crate::api::job::request::Prepared;
 use crate::store::Store;
 use crate::store::records::SubmitRecord;
 use crate::store::stored::StoredJob;
@@ -35,7 +35,7 @@ use crate::store::stored::StoredJob;
 /// The script that [`submit`] would send. Nothing is stored.
 pub fn dry_run(store: &Store, job: &Job, tell: Tell<'_>) -> Result<String> {
     if let Some(script) = job.script_for_its_cluster() {
-        batch_script::insist(script, tell)?;
+        batch_script::require_no_errors(script, tell)?;
         return Ok(script.source.text.clone());
     }
     let shared = store.directory.home.shared(job.cluster())?;
@@ -125,7 +125,7 @@ fn batch_script_text(
     ]);
     Ok(match &prepared.batch {
         Some((scheduler, request)) => script::submission_script(
-            job.subject(&prepared.preview),
+            job.context(&prepared.preview),
             *scheduler,
             request,
             &command,
@@ -297,13 +297,13 @@ impl Sender<'_> {
         let folder = work.to_string_lossy();
         let submission = Submission {
             script: &format!("{folder}/batch.sh"),
-            folder: &folder,
+            directory: &folder,
             token: &part.record.token,
             after,
             array,
             start: self.job.model().not_before.and_then(deferred_start),
             request,
-            subject: self.job.subject(&self.prepared.preview),
+            context: self.job.context(&self.prepared.preview),
         };
         let command = scheduler
             .submit_command(&submission, &System)

@@ -28,9 +28,9 @@ pub fn submit(
     directory: PathBuf,
     tell: Tell<'_>,
 ) -> Result<JobId> {
-    batch_script::insist(script, tell)?;
+    batch_script::require_no_errors(script, tell)?;
     let header = &script.header;
-    emit(tell, script.dialect.overridden(header, &System));
+    emit(tell, script.script_reader.overridden(header, &System));
 
     let file_name = file_name(script);
     let name = header.name.as_ref().map_or(file_name, |name| &name.value);
@@ -45,7 +45,7 @@ pub fn submit(
             logs,
             items: header.items.clone().into(),
         }),
-        ..SubmitRecord::new(name, script.dialect.name(), job_directory.clone())
+        ..SubmitRecord::new(name, script.script_reader.name(), job_directory.clone())
     };
     let stored = StoredJob::create(id, job_directory, record)?;
     let _transcript = transcript::keep_in(&stored.directory);
@@ -64,7 +64,7 @@ pub fn submit(
     let Some(part) = stored.parts().into_iter().next() else {
         return Ok(id);
     };
-    let mut command = script.dialect.send_unchanged(&Unchanged {
+    let mut command = script.script_reader.send_unchanged(&Unchanged {
         path: &path.to_string_lossy(),
         text: &script.source.text,
         token: &part.job.record.token,
@@ -73,7 +73,7 @@ pub fn submit(
         world: &System,
     });
     command.directory = Some(directory);
-    match send::run(script.dialect, command) {
+    match send::run(script.script_reader, command) {
         Ok(native_id) => send::note_accepted(&part.job, native_id, tell),
         Err(failure) => return Err(send::give_up(stored, failure, false)),
     }

@@ -74,7 +74,7 @@ fn operating_system(table: &Table) -> Option<Tag> {
 
 fn cpu_speed(geometry: &Geometry) -> Option<Tag> {
     let mut speeds = Vec::new();
-    for constraint in &geometry.demands {
+    for constraint in &geometry.constraints {
         let HostConstraint::CpuSpeed(ranges) = constraint else {
             continue;
         };

@@ -9,7 +9,7 @@ use jobtile_formats::job::{canonical, write_jsdl, write_psij, write_saga};
 use jobtile_formats::syntax::toml;
 use jobtile_runtime::message::{Tell, emit};
 
-use super::job::Job;
+use super::Job;
 
 /// What [`Job::convert`] writes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString, strum::VariantNames)]
@@ -121,77 +121,75 @@ fn lost_keys(draft: &Draft, title: &str, keys: &[String]) -> Option<Diagnostic> 
     Some(Diagnostic::warning(message).at(spans))
 }
 
-impl Job {
-    /// The same job in another format. What that cannot hold is told.
-    pub fn convert(&self, to: JobFormat, tell: Tell<'_>) -> String {
-        let mut has_lost_a_name = false;
-        let merged = self.with(|draft| has_lost_a_name = merge_single_component(&mut draft.table));
-        let job = merged.as_ref().unwrap_or(self);
-        let draft = &job.model().draft;
+/// Writes the job in another format, and tells what that cannot hold.
+pub(super) fn convert(original: &Job, to: JobFormat, tell: Tell<'_>) -> String {
+    let mut has_lost_a_name = false;
+    let merged = original.with(|draft| has_lost_a_name = merge_single_component(&mut draft.table));
+    let job = merged.as_ref().unwrap_or(original);
+    let draft = &job.model().draft;
 
-        let mut losses = unsupported_requirements(draft);
-        losses.extend(job.losses());
-        if merged.is_ok() && has_lost_a_name {
-            losses.push(Diagnostic::warning(
-                "the name of the only component is left out",
-            ));
-        }
-        losses.extend(omitted_passwords(draft));
-        let text = job.write_as(to, &mut losses);
-        emit(tell, losses);
-        text
+    let mut losses = unsupported_requirements(draft);
+    losses.extend(job.losses());
+    if merged.is_ok() && has_lost_a_name {
+        losses.push(Diagnostic::warning(
+            "the name of the only component is left out",
+        ));
     }
+    losses.extend(omitted_passwords(draft));
+    let text = write_as(job, to, &mut losses);
+    emit(tell, losses);
+    text
+}
 
-    /// Writes the job, and adds to `losses` what this format in particular cannot hold.
-    fn write_as(&self, format: JobFormat, losses: &mut Vec<Diagnostic>) -> String {
-        let model = self.model();
-        match format {
-            JobFormat::Toml => toml::write(&self.canonical_table()),
-            JobFormat::Json => format!("{:#}\n", serde_json::json!(self.canonical_table())),
-            JobFormat::Jsdl => {
-                let (text, extensions) = write_jsdl(model, self.planned_processes());
-                if !extensions.is_empty() {
-                    losses.push(Diagnostic::advice(format!(
-                        "only jobtile will read {} exactly, from its own namespace",
-                        quoted_list(&extensions)
-                    )));
-                }
-                text
+/// Writes the job, and adds to `losses` what this format in particular cannot hold.
+fn write_as(job: &Job, format: JobFormat, losses: &mut Vec<Diagnostic>) -> String {
+    let model = job.model();
+    match format {
+        JobFormat::Toml => toml::write(&canonical_table(job)),
+        JobFormat::Json => format!("{:#}\n", serde_json::json!(canonical_table(job))),
+        JobFormat::Jsdl => {
+            let (text, extensions) = write_jsdl(model, planned_processes(job));
+            if !extensions.is_empty() {
+                losses.push(Diagnostic::advice(format!(
+                    "only jobtile will read {} exactly, from its own namespace",
+                    quoted_list(&extensions)
+                )));
             }
-            JobFormat::Saga => {
-                let (text, lost) = write_saga(model);
-                losses.extend(lost_keys(&model.draft, "SAGA", &lost));
-                text
+            text
+        }
+        JobFormat::Saga => {
+            let (text, lost) = write_saga(model);
+            losses.extend(lost_keys(&model.draft, "SAGA", &lost));
+            text
+        }
+        JobFormat::Psij => {
+            let (text, lost) = write_psij(model, planned_processes(job));
+            if model.walltime.is_none() {
+                losses.push(Diagnostic::warning(
+                    "the job has no `walltime`, and PSI/J then gives it 10 minutes",
+                ));
             }
-            JobFormat::Psij => {
-                let (text, lost) = write_psij(model, self.planned_processes());
-                if model.walltime.is_none() {
-                    losses.push(Diagnostic::warning(
-                        "the job has no `walltime`, and PSI/J then gives it 10 minutes",
-                    ));
-                }
-                losses.extend(lost_keys(&model.draft, "PSI/J", &lost));
-                text
-            }
+            losses.extend(lost_keys(&model.draft, "PSI/J", &lost));
+            text
         }
     }
+}
 
-    fn canonical_table(&self) -> Table {
-        Table::default()
-            .with("format", FORMAT)
-            .followed_by(canonical(&self.model().draft.table))
-    }
+fn canonical_table(job: &Job) -> Table {
+    Table::default()
+        .with("format", FORMAT)
+        .followed_by(canonical(&job.model().draft.table))
+}
 
-    /// The number of processes in the best plan, if the job leaves that number open and can be placed.
-    fn planned_processes(&self) -> Option<u64> {
-        let components = &self.model().geometry.components;
-        if components
-            .iter()
-            .all(|component| component.processes.fixed().is_some())
-        {
-            return None;
-        }
-        let plan = self.best_plan(None).ok()?;
-        Some(plan.processes())
+/// The number of processes in the best plan, if the job leaves that number open and can be placed.
+fn planned_processes(job: &Job) -> Option<u64> {
+    let components = &job.model().geometry.components;
+    if components
+        .iter()
+        .all(|component| component.processes.fixed().is_some())
+    {
+        return None;
     }
+    let plan = job.best_plan(None).ok()?;
+    Some(plan.processes())
 }

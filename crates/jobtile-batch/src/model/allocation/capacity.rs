@@ -10,7 +10,7 @@ use jobtile_schedulers::directives::header::{Part, value};
 use super::{AllocatedHosts, Allocator};
 
 /// Equal hosts that a part may get.
-pub(crate) struct HostOffer {
+pub(crate) struct HostCapacity {
     /// The hosts, and all that the job could hold on each.
     pub allocated: AllocatedHosts,
     /// How many of the part's pieces fit on each host.
@@ -21,18 +21,18 @@ pub(crate) struct HostOffer {
 
 impl Allocator<'_> {
     /// Returns the offers for the part at `position`, among the hosts that are not `taken`.
-    pub(crate) fn offers(
+    pub(crate) fn capacities(
         &self,
         position: usize,
         taken: &HostList,
         by_hwthread: bool,
-    ) -> Result<Vec<HostOffer>, Diagnostic> {
+    ) -> Result<Vec<HostCapacity>, Diagnostic> {
         let part = &self.header.parts[position];
         let required = match &self.header.hosts {
             Some(named) if self.header.needs_all_hosts => named.value.clone(),
             _ => HostList::default(),
         };
-        let mut offers = Vec::new();
+        let mut capacities = Vec::new();
         for mut nodes in self.eligible(part)? {
             nodes.hosts = nodes.hosts.difference(taken);
             let whole = self.whole_hosts(nodes, position, by_hwthread);
@@ -41,24 +41,34 @@ impl Allocator<'_> {
                 for group in groups {
                     let hosts = group.hosts.intersection(free);
                     let cpus = u64::from(group.cores) * whole.cpus_per_core;
-                    offers.extend(self.offer(&whole, hosts, cpus, true));
+                    capacities.extend(self.capacity(&whole, hosts, cpus, true));
                 }
             } else {
-                offers.extend(self.offer(&whole, free.intersection(&required), whole.cpus, true));
-                offers.extend(self.offer(&whole, free.difference(&required), whole.cpus, false));
+                capacities.extend(self.capacity(
+                    &whole,
+                    free.intersection(&required),
+                    whole.cpus,
+                    true,
+                ));
+                capacities.extend(self.capacity(
+                    &whole,
+                    free.difference(&required),
+                    whole.cpus,
+                    false,
+                ));
             }
         }
-        Ok(offers)
+        Ok(capacities)
     }
 
     /// Offers `cpus` on each of `hosts`, which are among those of `whole`. Returns `None` if `hosts` is empty.
-    fn offer(
+    fn capacity(
         &self,
         whole: &AllocatedHosts,
         hosts: HostList,
         cpus: u64,
         is_required: bool,
-    ) -> Option<HostOffer> {
+    ) -> Option<HostCapacity> {
         if hosts.is_empty() {
             return None;
         }
@@ -70,7 +80,7 @@ impl Allocator<'_> {
             cpus,
             ..*whole
         };
-        Some(HostOffer {
+        Some(HostCapacity {
             max_pieces: self.max_pieces(&self.header.parts[allocated.part], &allocated),
             allocated,
             is_required,
@@ -86,12 +96,12 @@ impl Allocator<'_> {
     ) -> AllocatedHosts {
         // The slots that another scheduler counts say nothing of what the script's scheduler would count.
         if let Some(scheduler) = self.cluster.scheduler
-            && scheduler != self.dialect.name()
+            && scheduler != self.script_reader.name()
         {
             nodes.slots = None;
             nodes.queue_slots.clear();
         }
-        let usable = &nodes.kind.usable;
+        let usable = &nodes.node_type.usable;
         let default_cpus_per_core = if by_hwthread {
             usable.threads_per_core()
         } else {
@@ -107,7 +117,7 @@ impl Allocator<'_> {
         }
         let gpu_type = self.header.parts[position].gpu_type.as_ref();
         let gpus = nodes
-            .kind
+            .node_type
             .gpus_of_type(gpu_type.map(|gpu_type| gpu_type.value.as_str()));
         AllocatedHosts {
             part: position,
@@ -134,12 +144,12 @@ impl Allocator<'_> {
     }
 
     /// Names what keeps the offer's hosts from holding one more piece, as in "16 CPUs".
-    pub(crate) fn limiting_resource(&self, part: &Part, offer: &HostOffer) -> String {
-        let allocated = &offer.allocated;
-        if offer.max_pieces == max_pieces_by_cpus(part, allocated) {
+    pub(crate) fn limiting_resource(&self, part: &Part, capacity: &HostCapacity) -> String {
+        let allocated = &capacity.allocated;
+        if capacity.max_pieces == max_pieces_by_cpus(part, allocated) {
             count(allocated.cpus, "CPU")
         } else if let Some(memory) = self.memory_of(&allocated.nodes)
-            && has_gpus_for(part, allocated, offer.max_pieces + 1)
+            && has_gpus_for(part, allocated, capacity.max_pieces + 1)
         {
             format!("{} of memory", memory.rounded())
         } else {
@@ -155,7 +165,7 @@ fn max_pieces_by_cpus(part: &Part, allocated: &AllocatedHosts) -> u64 {
         pieces = pieces.min(slots_per_node / part.slots_per_piece());
     }
     if let Some(slots_per_socket) = value(&part.slots_per_socket) {
-        let sockets = u64::from(allocated.nodes.kind.usable.sockets());
+        let sockets = u64::from(allocated.nodes.node_type.usable.sockets());
         pieces = pieces.min(slots_per_socket * sockets / part.slots_per_piece());
     }
     pieces
