@@ -1,13 +1,16 @@
 //! The CPUs that `srun` gives each task when its own options do not say, which differs between versions of Slurm.
 
-use jobtile_core::cluster::{Cluster, SchedulerName};
+use jobtile_core::cluster::Cluster;
+use jobtile_core::launcher::Launcher;
+use jobtile_schedulers::backends;
 use jobtile_schedulers::directives::header::Header;
 
 use crate::launch::{Amount, Launch, LaunchKind};
 
 /// Whether the cluster's Slurm is 22.05 or 23.02, which alone do not hand a job's `--cpus-per-task` on to its steps.
 pub fn drops_cpus(cluster: &Cluster) -> bool {
-    let version = cluster.version_of(SchedulerName::Slurm);
+    let slurm = backends::owner_of(Launcher::Srun);
+    let version = slurm.and_then(|slurm| cluster.version_of(slurm.name()));
     version.is_some_and(|version| version.is_at_least(&[22, 5]) && !version.is_at_least(&[23, 11]))
 }
 

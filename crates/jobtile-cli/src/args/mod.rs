@@ -47,7 +47,7 @@ pub enum Command {
     Plan(PlanArgs),
     /// Lint batch scripts, or list each requirement of a job as enforced, approximated, refused or unknown
     Check(CheckArgs),
-    /// Run a job now, bound: on this machine, or on the granted hosts inside a batch job
+    /// Run a job now, bound: on this machine, or on the allocated hosts inside a batch job
     Run(RunArgs),
     /// Send a job to the scheduler, and print its id
     Submit(SubmitArgs),
@@ -134,7 +134,7 @@ pub struct PlanArgs {
     /// Show the plan that a submitted job really ran with
     #[arg(long = "job", value_name = "ID", conflicts_with_all = ["job", "allocation", "cluster", "set", "cpu_means"])]
     pub stored: Option<String>,
-    /// Plan on what a scheduler granted, as in n8a:8,n16b:16
+    /// Plan on an allocation, as in n8a:8,n16b:16
     #[arg(long, value_name = "HOST:CORES,...")]
     pub allocation: Option<String>,
     #[arg(long, value_enum, default_value = "text")]

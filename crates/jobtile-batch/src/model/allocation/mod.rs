@@ -194,23 +194,23 @@ impl Allocator<'_> {
         part: &Part,
         capacities: &[HostCapacity],
     ) -> Option<Vec<AllocatedHosts>> {
-        let chosen = self.hosts_per_offer(part, capacities)?;
-        let mut capacities = Vec::new();
+        let chosen = self.hosts_per_group(part, capacities)?;
+        let mut max_pieces = Vec::new();
         for &(capacity, hosts) in &chosen {
-            capacities.extend(std::iter::repeat_n(capacity.max_pieces, hosts));
+            max_pieces.extend(std::iter::repeat_n(capacity.max_pieces, hosts));
         }
         let pieces_per_host = if part.spread == Spread::Even || self.expected_nodes.is_some() {
-            fill_evenly(part.pieces(), &capacities)
+            fill_evenly(part.pieces(), &max_pieces)
         } else {
-            fill_after_one_each(part.pieces(), &capacities)
+            fill_after_one_each(part.pieces(), &max_pieces)
         };
 
         let mut allocation = Vec::new();
         let mut first_host = 0;
         for (capacity, host_count) in chosen {
-            let of_offer = &pieces_per_host[first_host..first_host + host_count];
+            let of_group = &pieces_per_host[first_host..first_host + host_count];
             let mut skipped = 0;
-            for equal_hosts in of_offer.chunk_by(PartialEq::eq) {
+            for equal_hosts in of_group.chunk_by(PartialEq::eq) {
                 let length = equal_hosts.len() as u64;
                 let hosts = capacity.allocated.nodes.hosts.slice(skipped, length);
                 allocation.push(self.holding(part, &capacity.allocated, hosts, equal_hosts[0]));
@@ -222,7 +222,7 @@ impl Allocator<'_> {
     }
 
     /// Returns how many hosts to take from each offer, or `None` if the offers do not hold the part.
-    fn hosts_per_offer<'o>(
+    fn hosts_per_group<'o>(
         &self,
         part: &Part,
         capacities: &'o [HostCapacity],
