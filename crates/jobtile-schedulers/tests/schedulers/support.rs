@@ -83,7 +83,7 @@ struct Answer {
 
 /// The answer for `key` in the job `text`. A job without the key is enforced.
 fn answer(scheduler: &dyn Scheduler, cluster: &Cluster, text: &str, key: Key) -> Answer {
-    let job = crate::job(text);
+    let job = crate::job(&format!("format = 1\n{text}"));
     let preview = crate::plan(&job, Site::idle(cluster)).unwrap_or_else(|| panic!("{text}"));
     let context = RequestContext {
         job: &job,
