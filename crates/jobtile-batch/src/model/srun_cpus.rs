@@ -1,7 +1,7 @@
 //! The CPUs that `srun` gives each task when its own options do not say, which differs between versions of Slurm.
 
 use jobtile_core::cluster::Cluster;
-use jobtile_core::launcher::Launcher;
+use jobtile_core::job::Launcher;
 use jobtile_schedulers::backends;
 use jobtile_schedulers::directives::header::Header;
 
