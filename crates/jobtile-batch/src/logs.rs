@@ -12,6 +12,9 @@ struct Submission<'a> {
     name: &'a str,
     home: &'a str,
     user: &'a str,
+    /// What the scheduler appends to a path that the script states.
+    suffix: SymbolicText,
+    is_directory: &'a dyn Fn(&str) -> bool,
 }
 
 impl Submission<'_> {
@@ -33,21 +36,23 @@ impl Submission<'_> {
         path.spelt(str::to_owned, |variable| self.spell_variable(variable))
     }
 
-    /// Returns the path of one log. A stated path that ends in `/` gets the default name appended.
+    /// Returns the path of one log. A stated path that is a directory gets the name `in_directory` appended.
     fn log_path(
         &self,
         directory: &str,
         stated: Option<&Spanned<SymbolicText>>,
         default: Option<SymbolicText>,
+        in_directory: Option<SymbolicText>,
     ) -> Option<String> {
         let Some(stated) = stated else {
             return Some(resolve(directory, self.spell(&default?)?));
         };
-        let mut path = self.spell(&stated.value)?;
-        if path.ends_with('/') {
-            path += &self.spell(&default?)?;
+        let path = resolve(directory, self.spell(&stated.value)?);
+        if path.ends_with('/') || (self.is_directory)(&path) {
+            let name = self.spell(&in_directory?)?;
+            return Some(format!("{}/{name}", path.trim_end_matches('/')));
         }
-        Some(resolve(directory, path))
+        Some(path + &self.spell(&self.suffix)?)
     }
 }
 
@@ -62,13 +67,14 @@ fn resolve(directory: &str, path: String) -> String {
 
 impl BatchScript {
     /// Returns the paths of standard output and standard error, where they can be worked out. They
-    /// may hold the placeholders `{{id}}`, `{{number}}`, `{{task}}` and `{{item}}`.
+    /// may hold the placeholders `{{id}}`, `{{number}}`, `{{task}}`, `{{task_id}}` and `{{item}}`.
     pub fn logs(
         &self,
         name: &str,
         submit_directory: &str,
         home: &str,
         user: &str,
+        is_directory: &dyn Fn(&str) -> bool,
     ) -> [Option<String>; 2] {
         let header = &self.header;
         let submission = Submission {
@@ -76,6 +82,8 @@ impl BatchScript {
             name,
             home,
             user,
+            suffix: self.script_reader.log_suffix(header),
+            is_directory,
         };
         // PBS starts its jobs at home, but brings their output back.
         let writes_at_home = header.starts_at_home && self.script_reader.first_lines().is_empty();
@@ -90,11 +98,22 @@ impl BatchScript {
             submit_directory.to_owned()
         };
         let defaults = self.script_reader.default_logs(header);
-        let stdout = submission.log_path(&directory, header.stdout.as_ref(), defaults.stdout);
+        let within = self.script_reader.logs_in_directory(header);
+        let stdout = submission.log_path(
+            &directory,
+            header.stdout.as_ref(),
+            defaults.stdout,
+            within.stdout,
+        );
         if header.joins_output {
             return [stdout, None];
         }
-        let stderr = submission.log_path(&directory, header.stderr.as_ref(), defaults.stderr);
+        let stderr = submission.log_path(
+            &directory,
+            header.stderr.as_ref(),
+            defaults.stderr,
+            within.stderr,
+        );
         [stdout, stderr]
     }
 }

@@ -6,6 +6,9 @@ pub enum HiddenCommand {
     /// Runs a submitted job on its first host.
     #[strum(serialize = "__batch")]
     Batch,
+    /// Stands in for the shell of a user's own script, and records how that ends.
+    #[strum(serialize = "__shell")]
+    Shell,
     /// Starts the ranks, in the environment that `setup` has left.
     #[strum(serialize = "__launch")]
     Launch,

@@ -27,6 +27,13 @@ pub struct Capabilities {
     pub task_of_index_zero: u32,
     /// Each task of an array has a job id of its own, which the name of a log can hold.
     pub gives_tasks_job_ids: bool,
+    /// A single task of an array can be held, and waited for.
+    pub controls_single_tasks: bool,
+    /// Its remote shell hands on no environment, and sends a command's output to the job's own log.
+    pub has_bare_remote_shell: bool,
+    /// How its own command cancels a running job, if that leaves the ranks no time to save their work. A job then
+    /// watches for `jobtile cancel`, and ends by itself.
+    pub abrupt_end: Option<&'static str>,
     /// Other users can read the variables that a job is submitted with, so its submit command passes none on.
     pub shows_environment: bool,
     /// It gives each job a `TMPDIR` of its own.

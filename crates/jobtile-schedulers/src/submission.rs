@@ -82,6 +82,11 @@ pub struct ClusterIdentity {
 /// The name of the file in a job's directory that gets the scheduler's own output.
 pub const SCHEDULER_LOG: &str = "scheduler.log";
 
+/// The same for one task of an array, where the tasks would replace each other's log. `offset` is the array's.
+pub fn scheduler_log_of_task(offset: u32, task: impl std::fmt::Display) -> String {
+    format!("{SCHEDULER_LOG}-{offset}-{task}")
+}
+
 /// Why a submission gave no job id, and whether a job may exist all the same.
 pub enum SubmitFailure {
     /// The scheduler said no, so there is no job.
@@ -128,6 +133,8 @@ pub enum Phase {
     Succeeded,
     /// The job has ended with a failure.
     Failed,
+    /// The scheduler has given the job up without starting it, since it can never have what it asks for.
+    Unsatisfiable,
     /// The job was ended at its time limit.
     TimedOut,
     /// The job was ended at somebody's request.
@@ -141,7 +148,7 @@ impl Phase {
     pub fn has_ended(self) -> bool {
         matches!(
             self,
-            Self::Succeeded | Self::Failed | Self::TimedOut | Self::Cancelled
+            Self::Succeeded | Self::Failed | Self::Unsatisfiable | Self::TimedOut | Self::Cancelled
         )
     }
 }

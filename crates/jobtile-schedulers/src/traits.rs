@@ -26,7 +26,7 @@ use crate::directives::header::{Array, DefaultLogs, Header, Mail, Spanned};
 use crate::directives::reader::Reader;
 use crate::directives::rule::Findings;
 use crate::directives::scanner::{self, DirectiveLine, Syntax};
-use crate::directives::symbolic::JobVariable;
+use crate::directives::symbolic::{JobVariable, SymbolicText};
 use crate::launchers::equal_ranks::Ranks;
 use crate::request::{Directive, Request, RequestContext, TIME_TO_END};
 use crate::submission::{
@@ -145,6 +145,17 @@ pub trait Scheduler: Sync {
 
     // Submitting.
 
+    /// Returns the ids that make a new job wait for these jobs and tasks. Those that the scheduler would refuse,
+    /// because they have ended, are left out.
+    fn awaitable(&self, ids: &[String], _world: &dyn World) -> Result<Vec<String>, Diagnostic> {
+        Ok(ids.to_vec())
+    }
+
+    /// Whether a job that has just been given an id is gone already, as where a job that it was to wait for had ended.
+    fn was_dropped(&self, _id: &str, _world: &dyn World) -> bool {
+        false
+    }
+
     /// Returns the command that submits a job. The caller runs it, and passes the reply to
     /// [`Self::submitted_id`].
     fn submit_command(
@@ -210,6 +221,20 @@ pub trait Scheduler: Sync {
     /// Has the scheduler carry out a [`Control`], such as a cancellation, on a job.
     fn control(&self, control: Control, id: &str, world: &dyn World) -> Result<(), Diagnostic>;
 
+    /// Cancels several jobs or tasks.
+    fn cancel_each(&self, ids: &[String], world: &dyn World) -> Result<(), Diagnostic> {
+        for id in ids {
+            self.control(Control::Cancel, id, world)?;
+        }
+        Ok(())
+    }
+
+    /// Lets a job go on that is [stuck](crate::submission::Phase::Stuck) only because one that it waited for was
+    /// deleted. Returns whether it did.
+    fn free_from_deleted_jobs(&self, _id: &str, _world: &dyn World) -> bool {
+        false
+    }
+
     /// Sends SIGTERM to a running job's script and to nothing else, and cancels those tasks of an
     /// array that do not run. Returns `None` if the scheduler cannot do that.
     fn ask_to_end(
@@ -226,6 +251,16 @@ pub trait Scheduler: Sync {
     /// Returns the allocation of the batch job that this process is in, or `None` if it is in no
     /// job of this scheduler.
     fn allocation(&self, world: &dyn World) -> Option<Result<NativeAllocation, Diagnostic>>;
+
+    /// Asks the scheduler for the CPUs of an allocation that jobtile has not requested, where the job's own variables
+    /// and files give only a lower bound.
+    fn count_cpus(
+        &self,
+        _allocation: &mut NativeAllocation,
+        _world: &dyn World,
+    ) -> Result<(), Diagnostic> {
+        Ok(())
+    }
 
     /// Returns the size of the tasks that the allocation was requested for. Returns `None` if the
     /// scheduler counts only slots, which do not say how many ranks were meant.
@@ -366,6 +401,8 @@ pub struct Unchanged<'a> {
     pub header: &'a Header,
     /// The cluster that the script is submitted to.
     pub cluster: &'a Cluster,
+    /// A program to be started in place of the job's shell, if [`ScriptReader::forgets_ends`].
+    pub shell_wrapper: Option<&'a str>,
     /// The machine that it is submitted from.
     pub world: &'a dyn World,
 }
@@ -457,11 +494,32 @@ pub trait ScriptReader: ScriptWriter {
 
     // Submitting a script as it is.
 
+    /// Whether this site may forget how a script has ended, so that its shell is to be wrapped in a program that
+    /// records it.
+    fn forgets_ends(&self, _header: &Header, _world: &dyn World) -> bool {
+        false
+    }
+
     /// Returns the command that submits a script without any change.
     fn send_unchanged(&self, script: &Unchanged<'_>) -> CommandLine;
 
     /// Returns the default paths of standard output and standard error, where those are known.
     fn default_logs(&self, header: &Header) -> DefaultLogs;
+
+    /// Returns the names of the logs where a directive names only a directory for them.
+    fn logs_in_directory(&self, header: &Header) -> DefaultLogs {
+        self.default_logs(header)
+    }
+
+    /// Returns what the scheduler appends to the path of a log that a directive names.
+    fn log_suffix(&self, _header: &Header) -> SymbolicText {
+        SymbolicText::from("")
+    }
+
+    /// Spells a job's id as it stands in the name of a log.
+    fn id_in_log_name(&self, id: &str) -> String {
+        id.to_owned()
+    }
 
     // Translating another scheduler's script for this one.
 

@@ -7,7 +7,7 @@ use std::path::Path;
 use jobtile_formats::schema;
 use jobtile_runtime::error::{Context, Result};
 use jobtile_runtime::hidden_command::HiddenCommand;
-use jobtile_runtime::launch::{self, entry, rendezvous};
+use jobtile_runtime::launch::{self, entry, rendezvous, user_script};
 use jobtile_runtime::os::{facts, machine, program};
 use jobtile_runtime::rank::shim;
 
@@ -50,6 +50,7 @@ pub fn run_hidden_command(arguments: &[OsString]) -> Option<i32> {
         .unwrap_or_default();
     let result = match command {
         HiddenCommand::Batch => entry::run(path, argument),
+        HiddenCommand::Shell => user_script::run(path, rest),
         HiddenCommand::Launch => launch::after_setup(path),
         HiddenCommand::Host => launch::on_host(path, argument),
         HiddenCommand::Relay => shim::relay(path, argument),

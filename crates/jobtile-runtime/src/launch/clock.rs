@@ -1,6 +1,7 @@
 //! The job's own clock, which lets it end in good order before the scheduler kills it. It counts time as the scheduler
 //! does.
 
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use jobtile_core::job::Job;
@@ -9,6 +10,7 @@ use jobtile_schedulers::traits::Scheduler;
 
 use crate::os::signals;
 use crate::os::world::System;
+use crate::records::events::{Record, Stopping, is_cancelled, now};
 
 /// A process can tell that it was stopped only from a sleep that lasts too long, so the clock sleeps in short steps.
 const STEP: Duration = Duration::from_secs(1);
@@ -16,6 +18,8 @@ const STEP: Duration = Duration::from_secs(1);
 const MAX_OVERSLEEP: Duration = Duration::from_secs(2);
 /// Slurm and LSF round a limit up to whole minutes, which must not be taken for a raised limit.
 const ROUNDING: Duration = Duration::from_secs(60);
+/// How often a job looks whether it has been cancelled, where no signal tells it.
+const CANCELLATION_POLL: Duration = Duration::from_secs(2);
 
 /// Something that the clock says is due.
 pub enum Alarm {
@@ -23,6 +27,8 @@ pub enum Alarm {
     Warning(i32),
     /// The time limit has been reached.
     Limit,
+    /// The job has been cancelled.
+    Cancellation,
 }
 
 /// The signal that a job wants some time before its limit.
@@ -46,6 +52,10 @@ pub struct Clock {
     has_warned: bool,
     /// The scheduler and the native id of the batch job whose limit this is.
     batch_job: Option<(&'static dyn Scheduler, String)>,
+    /// How much longer than the job's limit the scheduler's is.
+    extra_time: u64,
+    /// The directory of a job that watches for its cancellation, and when it looks next.
+    watched: Option<(PathBuf, Instant)>,
 }
 
 impl Default for Clock {
@@ -60,6 +70,8 @@ impl Default for Clock {
             warning: None,
             has_warned: false,
             batch_job: None,
+            extra_time: 0,
+            watched: None,
         }
     }
 }
@@ -84,25 +96,55 @@ impl Clock {
     }
 
     /// Ties the clock to a batch job, whose limit may be raised while it runs.
-    pub fn follow(&mut self, scheduler: &'static dyn Scheduler, native_id: &str) {
+    pub fn follow(&mut self, scheduler: &'static dyn Scheduler, native_id: &str, extra_time: u64) {
         self.counts_suspended_time = scheduler.capabilities().counts_suspended_time;
         self.batch_job = Some((scheduler, native_id.into()));
+        self.extra_time = extra_time;
+    }
+
+    /// Makes the clock look for the record that the job in `directory` has been cancelled.
+    pub fn watch_for_cancellation(&mut self, directory: &Path) {
+        self.watched = Some((directory.into(), Instant::now()));
+    }
+
+    /// Whether the job is found to be cancelled. If so it says that it is stopping, or `cancel` would have it killed.
+    fn notices_cancellation(&mut self) -> bool {
+        let Some((directory, next_look)) = &mut self.watched else {
+            return false;
+        };
+        if Instant::now() < *next_look {
+            return false;
+        }
+        *next_look = Instant::now() + CANCELLATION_POLL;
+        if !is_cancelled(directory) {
+            return false;
+        }
+        let _ = Stopping { at: now() }.save(directory);
+        self.watched = None;
+        true
     }
 
     /// Returns an alarm that is due. Each is returned once, and only after the scheduler has been asked for the limit.
     pub fn take_due_alarm(&mut self) -> Option<Alarm> {
+        if self.notices_cancellation() {
+            return Some(Alarm::Cancellation);
+        }
         self.due_alarm()?;
         self.adopt_raised_limit();
         let alarm = self.due_alarm()?;
         match alarm {
             Alarm::Warning(_) => self.has_warned = true,
             Alarm::Limit => self.limit = None,
+            Alarm::Cancellation => {}
         }
         Some(alarm)
     }
 
     /// Calls `wait` with a timeout that is at most `max_sleep`, and that ends no later than the next alarm.
-    pub fn sleep<T>(&mut self, max_sleep: Duration, wait: impl FnOnce(Duration) -> T) -> T {
+    pub fn sleep<T>(&mut self, mut max_sleep: Duration, wait: impl FnOnce(Duration) -> T) -> T {
+        if let Some((_, next_look)) = &self.watched {
+            max_sleep = max_sleep.min(next_look.saturating_duration_since(Instant::now()));
+        }
         let Some((_, due_at)) = self.next_alarm() else {
             return wait(max_sleep);
         };
@@ -148,7 +190,8 @@ impl Clock {
         let Some(seconds) = scheduler.time_limit(native_id, &System) else {
             return;
         };
-        let new_limit = Duration::from_secs(seconds.0.min(MAX_SECONDS));
+        let new_limit =
+            Duration::from_secs(seconds.0.min(MAX_SECONDS).saturating_sub(self.extra_time));
         if new_limit < limit + ROUNDING {
             return;
         }

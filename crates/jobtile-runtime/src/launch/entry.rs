@@ -105,7 +105,7 @@ pub fn run(root: &Path, offset: &str) -> Result<i32> {
 }
 
 /// A job that was given up for lost, or cancelled before its id was known, must not run after all.
-fn is_called_off(directory: &Path) -> bool {
+pub(super) fn is_called_off(directory: &Path) -> bool {
     directory.join(FinalState::FILE).exists() || directory.join(Cancelled::FILE).exists()
 }
 

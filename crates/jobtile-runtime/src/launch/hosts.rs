@@ -47,8 +47,17 @@ impl RunHosts {
     /// Finds the hosts that this process may use.
     pub fn here(job: &ResolvedJob, context: &RunContext, tell: Tell<'_>) -> Result<Self> {
         if !context.is_local
-            && let Some((scheduler, allocation)) = surroundings::allocation(job.cluster.scheduler)?
+            && let Some((scheduler, mut allocation)) =
+                surroundings::allocation(job.cluster.scheduler)?
         {
+            if context.terms.cores_per_slot.is_none()
+                && let Err(error) = scheduler.count_cpus(&mut allocation, &System)
+            {
+                let warning = Diagnostic::warning(
+                    "the job's CPUs are not known, so each line of its node file is taken for one",
+                );
+                emit(tell, [warning.note(error.message)]);
+            }
             let batch = BatchJob {
                 scheduler,
                 allocation,
@@ -114,6 +123,13 @@ impl RunHosts {
         let scheduler = self.batch.as_ref()?.scheduler;
         let shell = scheduler.remote_shell(host, &System)?;
         Some(scheduler.prepare_launch(shell, &System))
+    }
+
+    /// Whether the scheduler's remote shell carries neither the environment nor the output.
+    pub fn has_bare_remote_shell(&self) -> bool {
+        self.batch
+            .as_ref()
+            .is_some_and(|batch| batch.scheduler.capabilities().has_bare_remote_shell)
     }
 
     /// Whether the scheduler itself keeps a job off the reserved CPUs of these equal hosts.

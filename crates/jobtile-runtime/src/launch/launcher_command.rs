@@ -5,7 +5,7 @@ use std::path::Path;
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::job::Launcher;
 use jobtile_formats::hardware::gpu::VISIBILITY_VARIABLES;
-use jobtile_schedulers::command::CommandLine;
+use jobtile_schedulers::command::{CommandLine, World};
 use jobtile_schedulers::launchers::{self, LaunchCommand, LauncherVersion};
 use jobtile_schedulers::traits::Scheduler;
 
@@ -15,6 +15,7 @@ use crate::hidden_command::HiddenCommand;
 use crate::message::emit;
 use crate::mpi::linked::Installed;
 use crate::os::files::{self, Durability};
+use crate::os::machine;
 use crate::os::world::System;
 
 impl Run<'_> {
@@ -37,12 +38,14 @@ impl Run<'_> {
             driver.behaviour().rank_variable,
         ];
         let remote_shell = scheduler.and_then(|scheduler| scheduler.rsh(&System));
+        let this_host = machine::hostname();
         let mut launch = LaunchCommand {
             version: launcher.version,
             program: &launcher.program,
             plan: self.plan,
             host_file: files::as_text(&host_file)?,
             is_local: scheduler.is_none(),
+            this_host: &this_host,
             remote_shell: remote_shell.as_deref(),
             is_one_block,
             extra: &self.job.model.launcher_args,
@@ -56,8 +59,10 @@ impl Run<'_> {
             driver.splits_hosts(&launch) && self.native_launcher() == Some(Launcher::Srun);
         let needs_shield =
             driver.behaviour().has_fragile_proxies && self.context.terms.gets_notices;
+        // An MPI that was built without the scheduler's library would use ssh, which the hosts may not allow.
+        let would_use_ssh = self.hosts.has_bare_remote_shell() && !self.hosts.is_here(self.plan);
         let generated_shell;
-        if confuses_srun || needs_shield {
+        if confuses_srun || needs_shield || would_use_ssh {
             generated_shell = self.write_remote_shell()?;
             launch.remote_shell = Some(&generated_shell);
         }
@@ -112,7 +117,16 @@ impl Run<'_> {
         const HOST: &str = "@HOST@";
         // From 23.11 on, Slurm has Hydra put an option that is meant for srun before the host.
         const SKIP_OPTIONS: &str = "while [ \"${1#-}\" != \"$1\" ]; do shift; done";
-        let line = self.hosts.remote_shell(HOST).unwrap_or_default();
+        let mut line = self.hosts.remote_shell(HOST).unwrap_or_default();
+        if self.hosts.has_bare_remote_shell() {
+            // The launcher's daemons need these to start at all.
+            line = line.args(["/usr/bin/env"]);
+            for name in ["PATH", "LD_LIBRARY_PATH"] {
+                if let Some(value) = System.variable(name) {
+                    line = line.args([format!("{name}={value}")]);
+                }
+            }
+        }
         let shell = line.to_string().replace(HOST, "\"$host\"");
         // Hydra's proxy would die of the scheduler's notice, and take all ranks along before they have saved anything.
         let shield = if self.context.terms.gets_notices {

@@ -20,12 +20,14 @@ mod launcher_command;
 mod logs;
 mod outcome;
 mod ranks;
+mod remote_output;
 pub mod rendezvous;
 mod setup;
 pub mod sizing;
 pub mod staging;
 mod supervisor;
 pub mod surroundings;
+pub mod user_script;
 
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
@@ -83,7 +85,16 @@ pub fn start(
     // Only for a submitted job is `walltime` the limit that the scheduler was given.
     let is_submitted = !is_unchecked && context.job_id.is_some() && !context.is_nested;
     if is_submitted && let Some(batch) = &hosts.batch {
-        clock.follow(batch.scheduler, &batch.allocation.native_id);
+        clock.follow(
+            batch.scheduler,
+            &batch.allocation.native_id,
+            context.terms.extra_time,
+        );
+        if batch.scheduler.capabilities().abrupt_end.is_some()
+            && let Some(directory) = &context.job_directory
+        {
+            clock.watch_for_cancellation(directory);
+        }
     }
 
     let plan = hosts.plan(job)?;

@@ -9,6 +9,7 @@ use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::job::{Key, Launcher, Template};
 use jobtile_core::place::{NodeRun, RankLocation};
 use jobtile_formats::secrets::suggests_secret;
+use jobtile_schedulers::command::{CommandLine, World};
 use jobtile_schedulers::launchers::driver;
 use jobtile_schedulers::submission::HostSlots;
 
@@ -20,9 +21,11 @@ use crate::hidden_command::HiddenCommand;
 use crate::message::emit;
 use crate::os::files::{self, Durability};
 use crate::os::machine::{self, is_this_host};
+use crate::os::world::System;
 use crate::os::{claims, signals, transcript, world};
 use crate::recorder;
 use crate::recorder::recording::Recording;
+use crate::records::environment;
 use crate::records::exit::ExitRecord;
 use crate::records::home::Home;
 use crate::records::run_directory::RunDirectory;
@@ -133,10 +136,18 @@ impl Run<'_> {
         let mut supervisor = Supervisor::new(self.run_directory, ChildKind::RemoteShells);
         let mut transcript_entries = Vec::new();
         for node in self.busy_nodes() {
-            let Some(shell) = self.hosts.remote_shell(&node.host) else {
+            let Some(mut shell) = self.hosts.remote_shell(&node.host) else {
                 let cause = format!("nothing here can start a process on {}", node.host);
                 return Err(Error::system(Diagnostic::error(cause)));
             };
+            let mut input = Stdio::null();
+            if self.hosts.has_bare_remote_shell() && is_this_host(&node.host) {
+                shell = CommandLine::default();
+                input = Stdio::inherit();
+            } else if self.hosts.has_bare_remote_shell() {
+                let output = &mut supervisor.remote_output;
+                shell = shell.args(output.add_node(&self.run_directory.path, node.number)?);
+            }
             let mut line = shell.args([
                 files::as_text(program)?,
                 HiddenCommand::Host.name(),
@@ -145,7 +156,7 @@ impl Run<'_> {
             ]);
             line.unset.extend(self.secret_variables());
             transcript_entries.push(transcript::begin(&line));
-            supervisor.start(world::command(&line).stdin(Stdio::null()))?;
+            supervisor.start(world::command(&line).stdin(input))?;
         }
         let outcome = supervisor.wait(clock);
         if let Some(last) = transcript_entries.pop() {
@@ -159,6 +170,18 @@ impl Run<'_> {
     pub(super) fn secret_variables(&self) -> impl Iterator<Item = String> {
         let names = self.context.submitted_variables.iter();
         names.filter(|name| suggests_secret(name)).cloned()
+    }
+
+    /// Returns the names of the variables that the shims must set, since they may not reach another host by themselves.
+    fn variables_to_carry(&self) -> Vec<String> {
+        let mut names = self.context.submitted_variables.clone();
+        if let Some(batch) = &self.hosts.batch
+            && self.hosts.has_bare_remote_shell()
+        {
+            let all = System.variable_names().into_iter();
+            names.extend(all.filter(|name| !environment::belongs_to_host(name, batch.scheduler)));
+        }
+        names
     }
 
     /// Returns where the ranks' MPI calls are recorded. The steps of a script record where its job says.
@@ -212,10 +235,7 @@ impl Run<'_> {
             components: self.plan.components.clone(),
             commands: commands.collect(),
             stdin: self.resolve_path(&job.stdin),
-            carried: setup::carried_variables(
-                self.run_directory,
-                &self.context.submitted_variables,
-            )?,
+            carried: setup::carried_variables(self.run_directory, &self.variables_to_carry())?,
             environment,
             job_id: self.job_id(),
             head_host: self.head_host(),

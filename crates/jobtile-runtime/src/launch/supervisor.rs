@@ -8,6 +8,7 @@ use jobtile_schedulers::command::{CommandLine, World};
 
 use super::clock::{Alarm, Clock};
 use super::keeper;
+use super::remote_output::RemoteOutput;
 use crate::error::{Context, Result};
 use crate::os::program::exit_code;
 use crate::os::signals::{
@@ -71,6 +72,8 @@ pub struct Supervisor<'a> {
     posted_signals_seen: usize,
     /// A command that tells a launcher's shims that a signal has been posted, in place of a USR1 to the launcher.
     pub notify_command: Option<CommandLine>,
+    /// The output of other hosts that comes through files.
+    pub remote_output: RemoteOutput,
 }
 
 impl<'a> Supervisor<'a> {
@@ -87,6 +90,7 @@ impl<'a> Supervisor<'a> {
             first_rank_by: None,
             posted_signals_seen: 0,
             notify_command: None,
+            remote_output: RemoteOutput::default(),
         }
     }
 
@@ -152,7 +156,7 @@ impl<'a> Supervisor<'a> {
             if self.kind == ChildKind::RemoteShims {
                 self.pass_on_posted_signals();
             }
-            let max_sleep = self.max_sleep(now);
+            let max_sleep = self.max_sleep(now).min(self.remote_output.copy_lines());
             if let Some(received) = clock.sleep(max_sleep, |timeout| self.signals.next(timeout)) {
                 self.handle_signal(received);
             }
@@ -183,6 +187,7 @@ impl<'a> Supervisor<'a> {
         {
             self.outcome.interrupted = Some(pending.signal);
         }
+        self.remote_output.copy_rest();
         self.outcome.has_ended = self.children.is_empty();
         self.outcome
     }
@@ -210,6 +215,11 @@ impl<'a> Supervisor<'a> {
             }
             Alarm::Limit => {
                 self.outcome.is_out_of_time = true;
+                self.pass_on(SIGTERM);
+                self.kill_within(GRACE_TO_END);
+            }
+            Alarm::Cancellation => {
+                self.outcome.interrupted.get_or_insert(SIGTERM);
                 self.pass_on(SIGTERM);
                 self.kill_within(GRACE_TO_END);
             }

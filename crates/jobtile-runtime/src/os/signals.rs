@@ -105,9 +105,17 @@ fn is_ignored(signal: i32) -> bool {
 impl Signals {
     /// From now on these signals wait for [`Self::next`]. Those that the caller ignores, as under `nohup`, stay ignored.
     pub fn hold() -> Self {
-        let forwarded = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2]
-            .into_iter()
-            .filter(|signal| !is_ignored(*signal));
+        let forwarded = [
+            SIGHUP,
+            SIGINT,
+            SIGQUIT,
+            SIGTERM,
+            SIGUSR1,
+            SIGUSR2,
+            libc::SIGALRM,
+        ]
+        .into_iter()
+        .filter(|signal| !is_ignored(*signal));
         let set = set_of(forwarded.chain([libc::SIGCHLD, ORPHANED, PASSED_TERM, SIGURG]));
         // SAFETY: the set is initialised. Children could not be waited for if SIGCHLD stayed ignored.
         unsafe {
@@ -134,6 +142,8 @@ impl Signals {
             ..=0 | libc::SIGCHLD => return None,
             SIGUSR1 if takes_notices() => return None,
             SIGUSR2 if takes_notices() => SIGTERM,
+            // Flux sends this at a job's time limit.
+            libc::SIGALRM => SIGTERM,
             other => other,
         };
         // SAFETY: the field is an integer, which the zeroed structure holds whatever the signal.

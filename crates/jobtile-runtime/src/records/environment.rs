@@ -51,9 +51,7 @@ impl Environment {
             if left_out.contains(&name) || name == OFFSET_VARIABLE {
                 continue;
             }
-            let is_fallback = HOST_VARIABLES.contains(&name.as_str())
-                || VISIBILITY_VARIABLES.contains(&name.as_str())
-                || scheduler.owns_variable(&name)
+            let is_fallback = belongs_to_host(&name, scheduler)
                 || request
                     .directives
                     .iter()
@@ -91,6 +89,13 @@ impl Environment {
             .map(String::from)
             .collect()
     }
+}
+
+/// Whether each host of a job has a value of its own for this variable.
+pub fn belongs_to_host(name: &str, scheduler: &dyn Scheduler) -> bool {
+    HOST_VARIABLES.contains(&name)
+        || VISIBILITY_VARIABLES.contains(&name)
+        || scheduler.owns_variable(name)
 }
 
 /// Whether a directive holds `NAME=`, as a word or as an item of a list with commas.

@@ -74,6 +74,17 @@ pub struct Cancelled {
     pub at: u64,
 }
 
+/// The record that a running job has seen that it is cancelled, and is ending its ranks.
+#[derive(Serialize, Deserialize)]
+pub struct Stopping {
+    /// The time, in seconds since 1970.
+    pub at: u64,
+}
+
+/// How the shell of a user's own script has ended. The scheduler may still be copying its logs.
+#[derive(Serialize, Deserialize)]
+pub struct ScriptExit(pub ExitRecord);
+
 /// The record that the job has started on its first host.
 #[derive(Serialize, Deserialize)]
 pub struct Started {
@@ -117,6 +128,16 @@ impl Record for Environment {
 
 impl Record for Cancelled {
     const FILE: &str = "cancelled.json";
+    const IS_SHARED: bool = true;
+}
+
+impl Record for Stopping {
+    const FILE: &str = "stopping.json";
+    const IS_SHARED: bool = true;
+}
+
+impl Record for ScriptExit {
+    const FILE: &str = "script-end.json";
     const IS_SHARED: bool = true;
 }
 
@@ -250,7 +271,12 @@ pub fn note_logs(work: &Path, stdout: PathBuf, stderr: PathBuf) -> Result<()> {
 
 /// Whether the job has been cancelled or, for a member of a sweep, the whole sweep has.
 pub fn is_cancelled(work: &Path) -> bool {
-    work.ancestors()
-        .take(3)
-        .any(|directory| directory.join(Cancelled::FILE).exists())
+    work.ancestors().take(3).any(has_now::<Cancelled>)
+}
+
+/// Whether a directory holds a record. Opening the directory makes NFS ask its server, where it would otherwise remember
+/// for up to a minute that the file was missing.
+pub fn has_now<R: Record>(directory: &Path) -> bool {
+    let _ = std::fs::File::open(directory);
+    directory.join(R::FILE).exists()
 }

@@ -425,6 +425,8 @@ pub struct Header {
     pub starts_at_home: bool,
     /// Whether the script explicitly asks for its submitter's whole environment.
     pub passes_environment: bool,
+    /// The list of variables that the script passes with `qsub -v`, as it is written.
+    pub variable_list: Option<String>,
     /// The path of standard input.
     pub stdin: Option<Spanned<SymbolicText>>,
     /// The path of standard output.

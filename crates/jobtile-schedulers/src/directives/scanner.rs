@@ -176,7 +176,7 @@ pub(crate) fn scan(
                 findings.add(
                     Rule::DisabledDirective,
                     &line,
-                    disabled_warning(name, written_prefix),
+                    disabled_warning(name, written_prefix, syntax),
                 );
             }
             if first_command.is_none() && is_command(line.text()) {
@@ -198,10 +198,14 @@ pub(crate) fn scan(
     directives
 }
 
-fn disabled_warning(name: SchedulerName, prefix: &str) -> Diagnostic {
+fn disabled_warning(name: SchedulerName, prefix: &str, syntax: Syntax) -> Diagnostic {
     let title = name.title();
+    let mut off = format!("#{prefix}");
+    if (syntax.prefix)(&off).is_some() {
+        off = format!("{prefix} #");
+    }
     let hint = format!(
-        "begin the line with exactly `{prefix} `, or with `#{prefix}` if it is meant to be off"
+        "begin the line with exactly `{prefix} `, or with `{off}` if it is meant to be off"
     );
     Diagnostic::warning(format!("{title} does not read this line as a directive")).hint(hint)
 }

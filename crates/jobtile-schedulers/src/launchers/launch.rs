@@ -62,6 +62,8 @@ pub struct LaunchCommand<'a> {
     pub host_file: &'a str,
     /// All ranks are on the machine that launches them, outside any batch job.
     pub is_local: bool,
+    /// The name by which the machine that launches the ranks knows itself.
+    pub this_host: &'a str,
     /// Stands in for ssh, where the launcher cannot reach the job's other hosts by itself.
     pub remote_shell: Option<&'a str>,
     /// All components are started as one program, and so share one `MPI_APPNUM`.

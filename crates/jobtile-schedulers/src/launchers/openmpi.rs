@@ -37,6 +37,18 @@ impl Driver for OpenMpi {
         })
     }
 
+    /// Open MPI does not know its own host by the long name that PBS may give it.
+    fn host_lines(&self, launch: &LaunchCommand<'_>) -> String {
+        let long_name_start = format!("{}.", launch.this_host);
+        let mut text = String::new();
+        for host in launch.lines_for(&launch.nodes(), false).lines() {
+            let is_this_host = host.starts_with(&long_name_start);
+            text += if is_this_host { launch.this_host } else { host };
+            text.push('\n');
+        }
+        text
+    }
+
     /// Every version takes `--hostfile` for one block. For several, Open MPI 5 aborts on that option, and before
     /// 5.0.10 finds no node with `--default-hostfile`, so there each block lists the hosts of its own ranks.
     fn command(&self, launch: &LaunchCommand<'_>) -> Result<CommandLine, &'static str> {
@@ -53,6 +65,8 @@ impl Driver for OpenMpi {
                 &format!("{agent}_no_tree_spawn"),
                 "1",
             ]);
+            // A daemon that leaves its session is neither counted nor ended by the scheduler.
+            line = line.args(["--leave-session-attached"]);
         }
         line = line
             .args(["--map-by", "seq", "--bind-to", "none"])

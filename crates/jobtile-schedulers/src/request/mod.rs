@@ -11,9 +11,10 @@ pub use self::directive::Directive;
 
 use jobtile_core::cluster::{Cluster, SchedulerName};
 use jobtile_core::diagnostic::Diagnostic;
-use jobtile_core::job::{Job, Key};
+use jobtile_core::job::{Job, Key, SchedulerKey};
 use jobtile_core::place::Plan;
 use jobtile_core::request::{RequestOption, Shape};
+use jobtile_core::units::Seconds;
 use serde::{Deserialize, Serialize};
 
 /// The seconds that a job needs after its limit: half for the ranks to save their work, and half for a stage-out.
@@ -31,6 +32,15 @@ pub struct RequestContext<'a> {
 }
 
 impl RequestContext<'_> {
+    /// Returns the queue to name in the request. The default queue is left to the site where it was only discovered.
+    pub(crate) fn named_queue(&self) -> Option<&str> {
+        let queue = self.job.geometry.queue.as_deref();
+        if self.cluster.site_chooses_queue {
+            return queue;
+        }
+        queue.or(self.cluster.default_queue.as_deref())
+    }
+
     /// Whether the cluster gives the features of any node.
     pub(crate) fn states_features(self) -> bool {
         self.cluster
@@ -65,6 +75,8 @@ pub struct AllocationTerms {
     pub alone: bool,
     /// The ranks are told to end so many seconds before `walltime`.
     pub ends_early_by: u64,
+    /// The scheduler was asked for so many seconds more than `walltime`.
+    pub extra_time: u64,
     /// USR1 is the notice of a suspension and USR2 that of a kill, so neither is meant for the ranks.
     pub gets_notices: bool,
 }
@@ -125,6 +137,37 @@ impl Request {
             self.terms.ends_early_by
         );
         self.approximations.push((Key::Walltime, note));
+    }
+
+    /// Asks for the time to end on top of the job's `walltime`, or takes it out of that where the sum might pass a
+    /// limit. `spell` writes a time as the scheduler takes it.
+    pub(crate) fn add_time_to_end(
+        &mut self,
+        context: RequestContext<'_>,
+        are_limits_known: bool,
+        spell: impl Fn(Seconds) -> String,
+    ) {
+        let Some(walltime) = context.job.walltime else {
+            return;
+        };
+        let longer = Seconds(walltime.0 + TIME_TO_END);
+        // Users often ask for just as much as a queue allows, and a job that asks for more is refused or waits for ever.
+        let mut limits = context.cluster.walltime_limits.values();
+        let passes_a_limit = limits.any(|limit| (walltime..longer).contains(limit));
+        let may_pass_a_limit = !are_limits_known && walltime.0 >= 10 * TIME_TO_END;
+        if passes_a_limit || may_pass_a_limit {
+            self.end_early(context.job);
+            return;
+        }
+        for directive in &mut self.directives {
+            if directive.keys.contains(&SchedulerKey::Walltime) {
+                directive.value = Some(spell(longer));
+                directive.comment = Some(format!(
+                    "jobtile ends the ranks after {walltime}. The rest is for saving their work."
+                ));
+                self.terms.extra_time = TIME_TO_END;
+            }
+        }
     }
 
     /// Returns the fixed number of nodes and the maximum of ranks on each, or `None` if the ranks

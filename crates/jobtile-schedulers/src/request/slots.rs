@@ -21,6 +21,8 @@ pub struct Reported {
     pub gpus: u32,
     pub memory: u64,
     pub features: Vec<String>,
+    /// The queues that the host serves. If none is listed, it serves all.
+    pub queues: Vec<String>,
     pub is_down: bool,
     pub is_busy: bool,
     /// The CPUs that a busy host has free, if the scheduler says.
@@ -58,6 +60,7 @@ pub fn add_hosts(
             .or_insert_with_key(Hardware::template);
         cluster.add(NodeGroup {
             hosts: [host.name].into_iter().collect(),
+            queues: host.queues,
             ..template.clone()
         });
     }

@@ -137,6 +137,12 @@ pub fn requirements(
         let Answer { status, note } = answer_request(request, context);
         rows.push(Requirement::new("request", status, note, None));
     }
+    if let Some(abrupt_end) = scheduler.and_then(|scheduler| scheduler.capabilities().abrupt_end)
+        && request.is_some()
+    {
+        let Answer { status, note } = answer_signals(context, abrupt_end);
+        rows.push(Requirement::new("signals", status, note, None));
+    }
     let has_cores_to_itself = scheduler.is_some_and(|scheduler| scheduler.capabilities().confines)
         || request.is_some_and(|request| request.terms.alone);
     if has_cores_to_itself {
@@ -152,6 +158,18 @@ pub fn requirements(
         ));
     }
     rows
+}
+
+/// Says what the ranks get at the end of a job, under a scheduler whose own way to end one is abrupt.
+fn answer_signals(context: RequestContext<'_>, abrupt_end: &str) -> Answer {
+    if context.job.walltime.is_some() {
+        return Answer::enforced(format!(
+            "at `cancel` and at `walltime`, each rank gets one TERM and 30 s; but {abrupt_end}"
+        ));
+    }
+    Answer::approximated(format!(
+        "at `cancel`, each rank gets one TERM and 30 s; but {abrupt_end}, and without `walltime` the queue's own limit is as abrupt"
+    ))
 }
 
 /// Answers for one key. Returns `None` for a key that has no row.

@@ -1,17 +1,19 @@
 //! The files of a stored job that only the submitting side reads and writes. Those that the job's nodes see are in
 //! [`jobtile_runtime::records`].
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use jobtile_core::cluster::SchedulerName;
 use jobtile_runtime::os::digest::token;
 use jobtile_runtime::os::machine;
 use jobtile_runtime::records::events::{Record, State, now};
+use jobtile_runtime::records::home::Home;
 use jobtile_runtime::records::sweep::Members;
 use jobtile_schedulers::submission::ClusterIdentity;
 use serde::{Deserialize, Serialize};
 
+use crate::api::id::JobId;
 use crate::api::status::Status;
 use crate::remote::staging::StagedFiles;
 
@@ -74,6 +76,13 @@ impl SubmitRecord {
             remote: None,
         }
     }
+
+    /// Puts the directory that the nodes see under `shared`, unless that is the store itself.
+    pub fn place_work(&mut self, id: JobId, shared: &Path, store: &Home) {
+        if shared != store.0 {
+            self.work = shared.join("jobs").join(format!("{id}-{}", self.token));
+        }
+    }
 }
 
 impl Record for SubmitRecord {
@@ -84,7 +93,7 @@ impl Record for SubmitRecord {
 /// What is needed to find the logs of a script that was sent as it stands.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct UserScript {
-    /// Its output and errors where their names are known, with `{{id}}`, `{{number}}`, `{{task}}` and `{{item}}` to
+    /// Its output and errors where their names are known, with `{{id}}`, `{{number}}`, `{{task}}`, `{{task_id}}` and `{{item}}` to
     /// fill in.
     pub logs: [Option<String>; 2],
     /// The item of each task, as in HTCondor's `queue x in (a, b)`. They are shared, since every member has a copy of

@@ -1,7 +1,7 @@
 //! The state machine of a job, as pure functions of its records and of what its scheduler says.
 //!
-//! Only a job's own exit record proves a success. The exception is a user's script that was sent as it stands, which
-//! leaves none. Nothing here reads a file or the clock: the caller gathers the [`Evidence`] and stores the [`Decision`].
+//! Only a job's own exit record proves a success. The exception is a user's script that was sent as it stands, for which
+//! the scheduler's word counts first. Nothing here reads a file or the clock: the caller gathers the [`Evidence`] and stores the [`Decision`].
 
 use std::path::PathBuf;
 
@@ -92,9 +92,12 @@ pub fn from_queue(observation: &Observation, has_dependencies: bool) -> Option<D
             Some(active(State::Held, Some(reason)))
         }
         Phase::Running => Some(active(State::Running, None)),
-        Phase::Unknown | Phase::Cancelled | Phase::TimedOut | Phase::Succeeded | Phase::Failed => {
-            None
-        }
+        Phase::Unknown
+        | Phase::Unsatisfiable
+        | Phase::Cancelled
+        | Phase::TimedOut
+        | Phase::Succeeded
+        | Phase::Failed => None,
     }
 }
 
@@ -132,7 +135,7 @@ pub fn from_evidence(observation: Option<&Observation>, evidence: &Evidence) -> 
     }
 }
 
-/// The end of a job that was cancelled, or that reached the scheduler's time limit.
+/// The end of a job that was cancelled, that reached the scheduler's time limit, or that the scheduler gave up.
 fn stopped(observation: Option<&Observation>, evidence: &Evidence) -> Option<FinalState> {
     if evidence.is_cancelled {
         return Some(FinalState::of(State::Cancelled, None));
@@ -140,6 +143,7 @@ fn stopped(observation: Option<&Observation>, evidence: &Evidence) -> Option<Fin
     let reason = observation?.reason.clone();
     match observation?.phase {
         Phase::Cancelled => Some(FinalState::of(State::Cancelled, reason)),
+        Phase::Unsatisfiable => Some(FinalState::of(State::Failed, reason)),
         Phase::TimedOut => {
             let reason = reason.unwrap_or_else(|| "the scheduler's time limit was reached".into());
             Some(FinalState::of(State::Timeout, reason))
@@ -148,7 +152,7 @@ fn stopped(observation: Option<&Observation>, evidence: &Evidence) -> Option<Fin
     }
 }
 
-/// A user's script leaves no record, so the scheduler's word is all that is known of its end.
+/// The end of a user's script, if the scheduler still knows it.
 fn end_of_user_script(
     observation: Option<&Observation>,
     evidence: &Evidence,
@@ -429,6 +433,8 @@ mod tests {
             (Some(Phase::Failed),    &[UserScript],                    Awaited),
             (Some(Phase::Failed),    &[UserScript, GraceIsOver],       Ends(State::Failed, None)),
             (None,                   &[UserScript, GraceIsOver],       Ends(State::Lost, None)),
+            (None,                   &[UserScript, Exited(4)],         Ends(State::Failed, Some(4))),
+            (Some(Phase::Unsatisfiable), &[NotStarted],                Ends(State::Failed, None)),
         ];
         for (phase, facts, expected) in table {
             assert_eq!(

@@ -11,7 +11,9 @@ use jobtile_runtime::os::files;
 use jobtile_runtime::os::world::System;
 use jobtile_runtime::records::credentials::Credentials;
 use jobtile_runtime::records::environment::Environment;
-use jobtile_runtime::records::events::{Cancelled, FinalState, Record, Started, State, grace, now};
+use jobtile_runtime::records::events::{
+    Cancelled, FinalState, Record, ScriptExit, Started, State, grace, now,
+};
 use jobtile_runtime::records::exit::ExitRecord;
 use jobtile_runtime::records::sweep::member_directory;
 use jobtile_runtime::transfer::local::is_same_file;
@@ -28,6 +30,8 @@ use crate::api::status::Status;
 pub struct ArrayTask {
     /// The array, which shares the sweep's own directory.
     pub array: Rc<StoredJob>,
+    /// How many members come before the array.
+    pub offset: u32,
     /// The scheduler's number for the member.
     pub number: u32,
 }
@@ -179,6 +183,7 @@ impl StoredJob {
                 let mut member = Self::new(self.id.with_member(index), work, record);
                 member.task = Some(ArrayTask {
                     array: Rc::clone(&array),
+                    offset: range.offset,
                     number: self.task_number(position, index),
                 });
                 members.push(member);
@@ -235,6 +240,14 @@ impl StoredJob {
     /// Removes one of the job's records, if it is there.
     pub fn retract<R: Record>(&self) {
         let _ = std::fs::remove_file(self.place_of::<R>().join(R::FILE));
+    }
+
+    /// Makes the job's directory that the nodes see.
+    pub fn make_work_directory(&self) -> Result<()> {
+        if let Some(parent) = self.record.work.parent() {
+            files::make_private_directory(parent)?;
+        }
+        files::make_directory(&self.record.work)
     }
 
     /// Removes a job that the scheduler never had.
@@ -382,7 +395,12 @@ impl StoredJob {
 
     /// Reads all that the state machine needs.
     pub fn evidence(&self) -> Evidence {
-        let (exit, exit_damage) = match ExitRecord::load(&self.record.work) {
+        let work = &self.record.work;
+        let loaded = match self.record.user_script {
+            Some(_) => ScriptExit::load(work).map(|exit| exit.map(|exit| exit.0)),
+            None => ExitRecord::load(work),
+        };
+        let (exit, exit_damage) = match loaded {
             Ok(exit) => (exit, None),
             Err(error) => (None, Some(error.summary())),
         };

@@ -1,15 +1,20 @@
 //! The Flux back end. A batch job is a Flux instance of its own, in which `flux run` starts the
 //! ranks.
 
+mod queues;
 mod read_script;
 mod request;
 mod resources;
 mod status;
+mod time;
 mod write_script;
+
+use std::collections::HashSet;
 
 use jobtile_core::cluster::{Cluster, SchedulerName};
 use jobtile_core::diagnostic::{Diagnostic, Diagnostics};
 use jobtile_core::hostlist::HostList;
+use jobtile_core::idset::IdSet;
 use jobtile_core::job::{Launcher, SchedulerKey};
 use jobtile_core::request::RequestOption;
 use jobtile_core::units::Seconds;
@@ -19,8 +24,8 @@ use crate::capabilities::{Capabilities, RequestForm};
 use crate::command::{CommandLine, Reply, World};
 use crate::request::{Request, RequestContext, legal_name};
 use crate::submission::{
-    Array, ClusterIdentity, Control, NativeAllocation, Observation, SCHEDULER_LOG, Submission,
-    SubmitFailure,
+    Array, ClusterIdentity, Control, NativeAllocation, Observation, Phase, SCHEDULER_LOG,
+    Submission, SubmitFailure,
 };
 use crate::traits::{Scheduler, ScriptReader};
 
@@ -43,6 +48,36 @@ fn flux(world: &dyn World) -> CommandLine {
     }
 }
 
+/// Returns the host of each broker of the instance that queues jobs, in the order of their ranks.
+fn brokers(world: &dyn World) -> Result<HostList, Diagnostic> {
+    let reply = world
+        .run(&flux(world).args(["getattr", "hostlist"]))?
+        .success()?;
+    let hosts = reply.stdout.trim().parse();
+    hosts.map_err(|_| reply.unreadable("it is no list of hosts"))
+}
+
+/// Returns the option that keeps a job to the first broker of each host, if any host has several.
+///
+/// Under `flux start --test-size`, each of them would hand out all the host's cores.
+fn one_broker_per_host(world: &dyn World) -> Result<Option<String>, Diagnostic> {
+    let brokers = brokers(world)?;
+    let mut hosts = HashSet::new();
+    let mut first_ranks = Vec::new();
+    for (rank, host) in brokers.iter().enumerate() {
+        if hosts.insert(host) {
+            first_ranks.push(rank as u32);
+        }
+    }
+    if first_ranks.len() as u64 == brokers.len() {
+        return Ok(None);
+    }
+    Ok(Some(format!(
+        "--requires=rank:{}",
+        IdSet::from_iter(first_ranks)
+    )))
+}
+
 /// Makes the command that submits an array as copies of one job, and prints `array NAME` as its id.
 fn submit_copies(
     submission: &Submission<'_>,
@@ -59,8 +94,13 @@ fn submit_copies(
             task_options.push(option.replace("-per-slot=", "-per-task="));
         }
     }
+    // `1-1` is no set of ids to Flux.
+    let copies = match array.tasks {
+        1 => "--cc=1".into(),
+        tasks => format!("--cc=1-{tasks}"),
+    };
     let submit = flux(world)
-        .args(["submit", "--quiet", &format!("--cc=1-{}", array.tasks)])
+        .args(["submit", "--quiet", &copies])
         .args(task_options)
         .args(options)
         .args([format!("--job-name={name}[{{cc}}]")])
@@ -70,6 +110,17 @@ fn submit_copies(
         .args(["flux", "start", "bash", submission.script])
         .args([array.offset.to_string()]);
     CommandLine::new(["sh", "-c", "\"$@\" && echo \"array $0\"", name]).args(submit.words)
+}
+
+/// Fails unless a command succeeded, or failed only on jobs that have moved on since they were listed.
+fn success_but_for(reply: Reply, excuses: &[&str]) -> Result<(), Diagnostic> {
+    let mut errors = reply.stderr.lines();
+    let is_excused = !reply.stderr.is_empty()
+        && errors.all(|line| excuses.iter().any(|excuse| line.contains(excuse)));
+    if !is_excused {
+        reply.success()?;
+    }
+    Ok(())
 }
 
 /// Puts the token into a job's name, since the name is what a listing shows of a job in every
@@ -90,6 +141,9 @@ const CAPABILITIES: Capabilities = Capabilities {
     throttles_arrays: false,
     task_of_index_zero: 0,
     gives_tasks_job_ids: false,
+    controls_single_tasks: true,
+    has_bare_remote_shell: false,
+    abrupt_end: Some("`flux cancel` kills the job a few seconds after its TERM"),
     shows_environment: false,
     creates_tmpdir: false,
     counts_suspended_time: false,
@@ -182,13 +236,23 @@ impl Scheduler for Flux {
         &Self
     }
 
+    fn leave_time_to_end(&self, context: RequestContext<'_>, request: &mut Request) {
+        let cluster = context.cluster;
+        let are_limits_known = cluster.is_discovered || !cluster.walltime_limits.is_empty();
+        request.add_time_to_end(context, are_limits_known, |time| format!("{}s", time.0));
+    }
+
+    fn awaitable(&self, ids: &[String], world: &dyn World) -> Result<Vec<String>, Diagnostic> {
+        let active = status::active(ids, world)?;
+        Ok(active.into_iter().map(|job| job.id).collect())
+    }
+
     fn submit_command(
         &self,
         submission: &Submission<'_>,
         world: &dyn World,
     ) -> Result<CommandLine, Diagnostic> {
         let name = marked_name(&submission.context.job.name, submission.token);
-        let awaited = status::active(submission.after, world)?;
         let mut options = vec![
             format!("--cwd={}", submission.directory),
             format!("--output={SCHEDULER_LOG}"),
@@ -196,7 +260,8 @@ impl Scheduler for Flux {
         if let Some(start) = &submission.start {
             options.push(format!("--begin-time=+{}s", start.seconds_from_now));
         }
-        for id in awaited {
+        options.extend(one_broker_per_host(world)?);
+        for id in submission.after {
             options.push(format!("--dependency=afterany:{id}"));
         }
         if let Some(array) = submission.array {
@@ -207,15 +272,10 @@ impl Scheduler for Flux {
             .args(options)
             .args([&format!("--job-name={name}"), submission.script]))
     }
+
     fn identity(&self, world: &dyn World) -> Result<Option<ClusterIdentity>, Diagnostic> {
         // An instance has no name, but the first of its hosts leads it.
-        let reply = world
-            .run(&flux(world).args(["getattr", "hostlist"]))?
-            .success()?;
-        let Ok(hosts) = reply.stdout.trim().parse::<HostList>() else {
-            return Ok(None);
-        };
-        let first = hosts.iter().next();
+        let first = brokers(world)?.iter().next();
         Ok(first.map(|server| ClusterIdentity {
             name: String::new(),
             server,
@@ -257,23 +317,29 @@ impl Scheduler for Flux {
     }
 
     fn control(&self, control: Control, id: &str, world: &dyn World) -> Result<(), Diagnostic> {
-        let ids = status::active(&[id.into()], world)?;
-        let flux = flux(world);
         let urgency = match control {
-            Control::Cancel => {
-                if !ids.is_empty() {
-                    world.run(&flux.args(["cancel"]).args(&ids))?.success()?;
-                }
-                return Ok(());
-            }
+            Control::Cancel => return self.cancel_each(&[id.into()], world),
             Control::Hold => "hold",
             Control::Release => "default",
         };
-        for id in &ids {
-            let command = flux.clone().args(["job", "urgency", id, urgency]);
-            world.run(&command)?.success()?;
+        let flux = flux(world);
+        for job in status::active(&[id.into()], world)? {
+            if job.phase == Phase::Running {
+                continue;
+            }
+            let reply = world.run(&flux.clone().args(["job", "urgency", &job.id, urgency]))?;
+            success_but_for(reply, &["once resources are allocated", "is inactive"])?;
         }
         Ok(())
+    }
+
+    fn cancel_each(&self, ids: &[String], world: &dyn World) -> Result<(), Diagnostic> {
+        let active = self.awaitable(ids, world)?;
+        if active.is_empty() {
+            return Ok(());
+        }
+        let reply = world.run(&flux(world).args(["cancel"]).args(active))?;
+        success_but_for(reply, &["is inactive"])
     }
 
     fn time_limit(&self, id: &str, world: &dyn World) -> Option<Seconds> {

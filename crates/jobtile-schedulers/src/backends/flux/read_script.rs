@@ -4,9 +4,8 @@ use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::hostlist::MAX_HOSTS;
 use jobtile_core::job::MAX_PROCESSES;
 use jobtile_core::topology::{MAX_GPUS, MAX_HWTHREADS};
-use jobtile_core::units::MAX_SECONDS;
 
-use super::Flux;
+use super::{Flux, status, time};
 use crate::command::CommandLine;
 use crate::directives::header::{
     Array, CountRange, DefaultLogs, Header, Mail, Per, ScopedAmount, Spanned, Topic,
@@ -17,7 +16,6 @@ use crate::directives::reader::Reader;
 use crate::directives::rule::Rule;
 use crate::directives::scanner::{Comment, DirectiveLine, Late, Syntax};
 use crate::directives::symbolic::{JobVariable, Piece, SymbolicText};
-use crate::directives::values;
 use crate::traits::{ScriptReader, Unchanged};
 
 const OPTIONS: Table = Table {
@@ -40,24 +38,6 @@ const REPEATABLE: [&str; 10] = [
     "conf",
     "flags",
 ];
-
-/// Parses minutes, or a number with one unit, into seconds. The result 0 is no limit.
-fn time(text: &str) -> Option<u64> {
-    if text.starts_with("inf") {
-        return Some(0);
-    }
-    let (number, unit) = values::amount(text)?;
-    let seconds_per_unit = match unit {
-        "ms" => 0.001,
-        "s" => 1.0,
-        "" | "m" => 60.0,
-        "h" => 3600.0,
-        "d" => 86_400.0,
-        _ => return None,
-    };
-    let seconds = (number * seconds_per_unit).ceil() as u64;
-    (seconds <= MAX_SECONDS).then_some(seconds)
-}
 
 fn path(reader: &mut Reader<'_>, option: &ParsedOption) -> Option<Spanned<SymbolicText>> {
     let patterns = [
@@ -101,7 +81,7 @@ fn read_option(reader: &mut Reader<'_>, option: &ParsedOption) {
         "job-name" => reader.header.name = reader.text(option),
         "time-limit" => {
             let form = "minutes, or a number with one of s, m, h and d, as in 1.5h";
-            let limit = reader.value(option, time, form);
+            let limit = reader.value(option, |text| time::seconds(text, 60.0), form);
             reader.header.walltime = limit.filter(|limit| limit.value > 0);
         }
         "cwd" => reader.header.directory = reader.path(option, &[]),
@@ -119,12 +99,8 @@ fn read_option(reader: &mut Reader<'_>, option: &ParsedOption) {
     }
 }
 
-/// Returns where a directive's options begin. Any punctuation may come before `flux:`, but `##`
-/// turns the directive off.
+/// Returns where a directive's options begin. Any punctuation may come before `flux:`, even `##`.
 fn prefix_length(line: &str) -> Option<usize> {
-    if line.trim_start().starts_with("##") {
-        return None;
-    }
     let tagged = line.trim_start_matches(|c: char| !c.is_alphanumeric() && c != '_');
     let options = tagged
         .strip_prefix("flux:")
@@ -190,9 +166,13 @@ impl ScriptReader for Flux {
         };
         for directive in directives {
             if prefix(directive) != prefix(first) {
-                let error =
-                    Diagnostic::error("Flux refuses directives that do not all begin alike")
-                        .hint(format!("begin it with `{}:`", prefix(first)));
+                let error = Diagnostic::error(
+                    "Flux refuses directives that do not all begin alike",
+                )
+                .hint(format!(
+                    "begin it with `{0}:`, or with `{0}: #` if it is meant to be off",
+                    prefix(first)
+                ));
                 reader
                     .findings
                     .add(Rule::MalformedDirective, &directive.span, error);
@@ -227,9 +207,16 @@ impl ScriptReader for Flux {
         matches!(variable, JobVariable::JobId | JobVariable::ArrayId).then_some("{{id}}")
     }
 
-    /// Flux's default log cannot be named, because its name spells the id otherwise than jobtile does.
     fn default_logs(&self, _: &Header) -> DefaultLogs {
-        DefaultLogs::default()
+        let pattern = [("{{id}}", Piece::JobVariable(JobVariable::JobId))];
+        DefaultLogs {
+            stdout: Some(SymbolicText::of_pattern("flux-{{id}}.out", &pattern)),
+            stderr: None,
+        }
+    }
+
+    fn id_in_log_name(&self, id: &str) -> String {
+        status::in_base_58(id).unwrap_or_else(|| id.into())
     }
 
     fn array_directives(&self, _: &Array, _: &str) -> Option<Vec<String>> {

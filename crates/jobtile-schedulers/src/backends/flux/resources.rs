@@ -1,6 +1,6 @@
 //! Reads Flux's resource sets, which describe both a cluster and a job's part of it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use jobtile_core::cluster::{Cluster, SchedulerName};
 use jobtile_core::diagnostic::{Diagnostic, Diagnostics};
@@ -8,6 +8,7 @@ use jobtile_core::hostlist::HostList;
 use jobtile_core::idset::IdSet;
 use serde::Deserialize;
 
+use super::queues::Queues;
 use crate::command::{CommandLine, World};
 use crate::directives::values::task_numbers;
 use crate::request::slots::{Reported, add_hosts};
@@ -54,7 +55,8 @@ struct Host {
 }
 
 impl Execution {
-    /// Returns the hosts in the order of their ranks, or `None` if the set is malformed.
+    /// Returns the hosts in the order of their ranks, or `None` if the set is malformed. Of several brokers on one host,
+    /// only the first counts.
     fn hosts(&self) -> Option<Vec<Host>> {
         let mut by_rank = BTreeMap::new();
         for entry in &self.entries {
@@ -84,8 +86,11 @@ impl Execution {
             return None;
         }
         let mut hosts = Vec::new();
+        let mut seen = HashSet::new();
         for (name, host) in names.iter().zip(by_rank.into_values()) {
-            hosts.push(Host { name, ..host });
+            if seen.insert(name.clone()) {
+                hosts.push(Host { name, ..host });
+            }
         }
         Some(hosts)
     }
@@ -107,6 +112,7 @@ fn hosts(flux: CommandLine, states: &str, world: &dyn World) -> Result<Vec<Host>
 pub fn cluster(world: &dyn World, diagnostics: &mut Diagnostics) -> Result<Cluster, Diagnostic> {
     let flux = super::flux(world);
     let all_hosts = hosts(flux.clone(), "all", world)?;
+    let queues = Queues::ask(flux.clone(), world)?;
     // An empty set has been printed in several ways.
     let down: HostList = hosts(flux.clone(), "down", world)
         .unwrap_or_default()
@@ -120,6 +126,10 @@ pub fn cluster(world: &dyn World, diagnostics: &mut Diagnostics) -> Result<Clust
         .collect();
     let mut reported = Vec::new();
     for host in all_hosts {
+        let served = queues.of_node(&host.properties);
+        if served.is_empty() && !queues.are_unnamed() {
+            continue;
+        }
         let used_cores = used.get(&host.name);
         reported.push(Reported {
             is_down: down.contains(&host.name),
@@ -129,10 +139,12 @@ pub fn cluster(world: &dyn World, diagnostics: &mut Diagnostics) -> Result<Clust
             cpus: host.cores,
             gpus: host.gpus.len() as u32,
             features: host.properties,
+            queues: served,
             ..Reported::default()
         });
     }
     let mut cluster = Cluster::new("flux", Some(SchedulerName::Flux));
+    queues.describe(&mut cluster);
     if !add_hosts(&mut cluster, reported, diagnostics) {
         return Err(Diagnostic::error(
             "`flux resource R` lists no node that has a core",
@@ -140,6 +152,7 @@ pub fn cluster(world: &dyn World, diagnostics: &mut Diagnostics) -> Result<Clust
     }
     Ok(cluster)
 }
+
 /// Returns the hosts of the instance that this process is in, which are its batch job's allocation.
 pub fn allocated_hosts(world: &dyn World) -> Result<Vec<HostSlots>, Diagnostic> {
     let mut allocated = Vec::new();

@@ -21,6 +21,19 @@ pub fn decimal(id: &str) -> Option<String> {
     Some(number.to_string())
 }
 
+/// Writes a decimal id as Flux does in the names of files.
+pub fn in_base_58(id: &str) -> Option<String> {
+    let mut number: u64 = id.parse().ok()?;
+    let mut digits = String::new();
+    loop {
+        digits.insert(0, BASE_58.as_bytes()[(number % 58) as usize].into());
+        number /= 58;
+        if number == 0 {
+            return Some(format!("f{digits}"));
+        }
+    }
+}
+
 fn parse_base_58(digits: &str) -> Option<u64> {
     let mut number: u64 = 0;
     for digit in digits.chars() {
@@ -67,9 +80,11 @@ impl Listed {
         Some(array)
     }
 
-    /// Whether `id` is this job's id, its name or the name of its array.
-    fn goes_by(&self, id: &str) -> bool {
-        self.observation.id == id || self.name == id || self.array() == Some(id)
+    /// Whether `ids` hold this job's id, its name or the name of its array.
+    fn is_among(&self, ids: &HashSet<&str>) -> bool {
+        ids.contains(self.observation.id.as_str())
+            || ids.contains(self.name.as_str())
+            || self.array().is_some_and(|array| ids.contains(array))
     }
 }
 
@@ -95,6 +110,7 @@ fn parse_line(line: &str) -> Option<Listed> {
         "COMPLETED" => (Phase::Succeeded, None),
         "CANCELED" => (Phase::Cancelled, non_blank(note)),
         "TIMEOUT" => (Phase::TimedOut, None),
+        "FAILED" if note.contains("unsatisfiable") => (Phase::Unsatisfiable, non_blank(note)),
         "FAILED" => (Phase::Failed, non_blank(note)),
         other => (Phase::Unknown, Some(format!("state {other}"))),
     };
@@ -155,15 +171,16 @@ pub fn states(ids: &[String], world: &dyn World) -> Result<Vec<Observation>, Dia
     Ok(observations)
 }
 
-/// Returns Flux's own ids of those among these jobs, copies and arrays that have not ended.
-pub fn active(ids: &[String], world: &dyn World) -> Result<Vec<String>, Diagnostic> {
+/// Returns the states of those among these jobs, copies and arrays that have not ended, under Flux's own ids.
+pub fn active(ids: &[String], world: &dyn World) -> Result<Vec<Observation>, Diagnostic> {
     if ids.is_empty() {
         return Ok(Vec::new());
     }
+    let ids: HashSet<&str> = ids.iter().map(String::as_str).collect();
     let mut active = Vec::new();
     for job in listing(world)? {
-        if !job.observation.phase.has_ended() && ids.iter().any(|id| job.goes_by(id)) {
-            active.push(job.observation.id);
+        if !job.observation.phase.has_ended() && job.is_among(&ids) {
+            active.push(job.observation);
         }
     }
     Ok(active)

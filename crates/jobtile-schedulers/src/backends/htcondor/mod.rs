@@ -88,6 +88,9 @@ const CAPABILITIES: Capabilities = Capabilities {
     task_of_index_zero: 1,
     gives_tasks_job_ids: false,
     // A job's environment is in its ad, which other users can read.
+    controls_single_tasks: true,
+    has_bare_remote_shell: false,
+    abrupt_end: None,
     shows_environment: true,
     creates_tmpdir: false,
     counts_suspended_time: false,

@@ -4,6 +4,7 @@ use jobtile_core::cluster::Cluster;
 use jobtile_core::diagnostic::{Diagnostic, Diagnostics};
 
 use super::Pbs;
+use super::queues::{Membership, Queues};
 use crate::command::World;
 use crate::request::slots::{Reported, add_hosts};
 use crate::traits::Scheduler;
@@ -28,7 +29,10 @@ struct Record<'a> {
 impl<'a> Record<'a> {
     /// Returns an attribute's value, which is empty if the node has none.
     fn get(&self, key: &str) -> &'a str {
-        let attribute = self.attributes.iter().find(|(name, _)| *name == key);
+        let attribute = self
+            .attributes
+            .iter()
+            .find(|(name, _)| name.eq_ignore_ascii_case(key));
         attribute.map_or("", |(_, value)| value)
     }
 
@@ -42,6 +46,13 @@ impl<'a> Record<'a> {
             host
         } else {
             self.name
+        }
+    }
+
+    fn membership(&self, dialect: Pbs) -> Membership<'a> {
+        Membership {
+            queue: self.get("queue"),
+            labels: self.get(dialect.pick("resources_available.qlist", "properties")),
         }
     }
 
@@ -107,15 +118,28 @@ pub fn cluster(
     const RECENT_HOSTS: usize = 64;
 
     let reply = world.ask(&["pbsnodes", dialect.pick("-av", "-a")])?;
+    let queues = Queues::ask(world)?;
     let mut hosts: Vec<Reported> = Vec::new();
     for record in records(&reply.stdout) {
         let name = record.host(dialect);
+        let mut served = Vec::new();
+        if !queues.share_all_nodes() {
+            served = queues.reaching(&record.membership(dialect));
+            if served.is_empty() {
+                continue;
+            }
+        }
         let mut recent = hosts.iter_mut().rev().take(RECENT_HOSTS);
         if let Some(host) = recent.find(|host| host.name == name) {
             record.add_to(host, dialect);
+            // The first vnode of a host may hold no CPU, and be bound to no queue.
+            if record.count("resources_available.ncpus") > Some(0) {
+                host.queues = served;
+            }
         } else {
             let mut host = Reported {
                 name: name.into(),
+                queues: served,
                 ..Reported::default()
             };
             record.add_to(&mut host, dialect);
@@ -123,6 +147,7 @@ pub fn cluster(
         }
     }
     let mut cluster = Cluster::new(dialect.name().key(), Some(dialect.name()));
+    queues.describe(&mut cluster);
     if add_hosts(&mut cluster, hosts, diagnostics) {
         Ok(cluster)
     } else {

@@ -1,9 +1,14 @@
 //! The back end for OpenPBS and PBS Pro, and for Torque, which has the same commands but another way to ask for nodes.
 
+mod allocation;
+mod dependencies;
 mod discover;
+mod queues;
 mod read_script;
+mod records;
 mod request;
 mod status;
+mod unchanged;
 mod variant;
 mod write_script;
 
@@ -16,10 +21,10 @@ use jobtile_core::units::Seconds;
 use crate::answer::Answer;
 use crate::capabilities::{Capabilities, RequestForm};
 use crate::command::{CommandLine, Reply, World};
-use crate::request::{Request, RequestContext, legal_name};
+use crate::request::{Request, RequestContext};
 use crate::submission::{
-    ClusterIdentity, Control, HostSlots, NativeAllocation, OFFSET_VARIABLE, Observation,
-    SCHEDULER_LOG, Submission, SubmitFailure, parse_host_file,
+    ClusterIdentity, Control, NativeAllocation, OFFSET_VARIABLE, Observation, SCHEDULER_LOG,
+    Submission, SubmitFailure, scheduler_log_of_task,
 };
 use crate::traits::{Scheduler, ScriptReader};
 
@@ -34,6 +39,9 @@ const SITE_VARIABLES: [&str; 5] = [
     "PBS_EXEC",
     "PBS_HOME",
 ];
+
+/// `qdel` deletes one job after another, and must answer within the time that a command has.
+const MAX_IDS_PER_COMMAND: usize = 200;
 
 /// The two schedulers of the PBS family.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -71,54 +79,32 @@ impl Pbs {
         context.states_gpu_types() || self == Self::Pro && resource.is_some()
     }
 
-    /// Returns the value of `-W` that makes a job wait for the end of these jobs.
-    fn dependencies(self, ids: &[String]) -> String {
-        let mut conditions = Vec::new();
-        for id in ids {
-            if self == Self::Torque && id.contains("[]") {
-                conditions.push(format!("afteranyarray:{id}"));
-            } else {
-                conditions.push(format!("afterany:{id}"));
-            }
-        }
-        format!("depend={}", conditions.join(","))
-    }
-
-    /// Reads the running job's hosts, with their CPUs and GPUs.
-    fn allocated_hosts(
-        self,
-        node_file: &str,
-        world: &dyn World,
-    ) -> Result<Vec<HostSlots>, Diagnostic> {
-        // PBS writes a line for each MPI process, and Torque one for each core.
-        let cpus_per_line: u32 = match self {
-            Self::Pro => world
-                .variable("NCPUS")
-                .and_then(|count| count.parse().ok())
-                .unwrap_or(1),
-            Self::Torque => 1,
+    /// Returns the name of the scheduler's log. Each task's is copied there whole, so each needs a name of its own.
+    fn log_name(self, submission: &Submission<'_>) -> String {
+        let Some(array) = submission.array else {
+            return SCHEDULER_LOG.into();
         };
-        let gpu_file = world
-            .variable("PBS_GPUFILE")
-            .and_then(|path| world.read(&path).ok())
-            .unwrap_or_default();
-        let mut hosts = parse_host_file(&world.read(node_file)?);
-        for host in &mut hosts {
-            let lines = host.slots;
-            host.slots = lines.saturating_mul(cpus_per_line);
-            host.tasks = Some(lines);
-            host.gpus = gpus_of_host(&gpu_file, &host.host);
+        if array.tasks == 1 {
+            return scheduler_log_of_task(array.offset, 1);
         }
-        Ok(hosts)
+        match self {
+            Self::Pro => scheduler_log_of_task(array.offset, "^array_index^"),
+            // Torque adds a dash and the task's number by itself.
+            Self::Torque => format!("{SCHEDULER_LOG}-{}", array.offset),
+        }
     }
-}
 
-/// Reads a host's GPUs from `PBS_GPUFILE`, whose lines are like `node1-gpu0`.
-fn gpus_of_host(gpu_file: &str, host: &str) -> Vec<u32> {
-    gpu_file
-        .lines()
-        .filter_map(|line| line.strip_prefix(host)?.strip_prefix("-gpu")?.parse().ok())
-        .collect()
+    /// Returns the path of one of the scheduler's programs, which a job need not have on its `PATH`.
+    fn program(self, name: &str, world: &dyn World) -> String {
+        let configuration = self.configuration(world).unwrap_or_default();
+        match configuration
+            .lines()
+            .find_map(|line| line.strip_prefix("PBS_EXEC="))
+        {
+            Some(directory) => format!("{}/bin/{name}", directory.trim()),
+            None => name.into(),
+        }
+    }
 }
 
 /// Returns the value of a directive's `-v` option.
@@ -139,6 +125,11 @@ const PRO: Capabilities = Capabilities {
     throttles_arrays: true,
     task_of_index_zero: 0,
     gives_tasks_job_ids: false,
+    controls_single_tasks: false,
+    has_bare_remote_shell: true,
+    abrupt_end: Some(
+        "`qdel` sends TERM to every process on the first host, and kills the job after the queue's `kill_delay`",
+    ),
     shows_environment: true,
     creates_tmpdir: true,
     counts_suspended_time: false,
@@ -152,6 +143,10 @@ const PRO: Capabilities = Capabilities {
 const TORQUE: Capabilities = Capabilities {
     request_form: RequestForm::Slots,
     takes_feature_choices: false,
+    controls_single_tasks: true,
+    abrupt_end: Some(
+        "`qdel` sends TERM to every process on the first host, and kills those on the others at once",
+    ),
     ignores_stray_words: true,
     intel_bootstrap: None,
     ..PRO
@@ -196,9 +191,10 @@ impl Scheduler for Pbs {
     fn answer(&self, key: SchedulerKey, context: RequestContext<'_>) -> Answer {
         let knows_types = self.knows_gpu_types(context);
         match key {
-            SchedulerKey::Memory => {
-                Answer::enforced(self.pick("mem in each chunk", "pmem for each core"))
-            }
+            SchedulerKey::Memory => Answer::enforced(self.pick(
+                "mem in each chunk",
+                "pmem for ranks of one core, and else mem",
+            )),
             SchedulerKey::Gpus if context.job.geometry.gpu_type.is_some() && !knows_types => {
                 Answer::refused(
                     "a GPU's type is a site's own resource; state it in the cluster file",
@@ -246,12 +242,29 @@ impl Scheduler for Pbs {
         self.pick(&Self::Pro, &Self::Torque)
     }
 
+    fn leave_time_to_end(&self, context: RequestContext<'_>, request: &mut Request) {
+        // A queue that states no limit may have one in a hook, or may route by the time.
+        let cluster = context.cluster;
+        let queue = context.named_queue().or(cluster.default_queue.as_deref());
+        let is_limit_known = cluster.walltime_limit(queue).is_some();
+        request.add_time_to_end(context, is_limit_known, |time| time.clock().to_string());
+    }
+
+    fn awaitable(&self, ids: &[String], world: &dyn World) -> Result<Vec<String>, Diagnostic> {
+        dependencies::awaitable(*self, ids, world)
+    }
+
+    /// Torque refuses such a job. PBS gives it an id, and deletes it.
+    fn was_dropped(&self, id: &str, world: &dyn World) -> bool {
+        *self == Self::Pro && records::job(id, world).is_ok_and(|job| job.is_none())
+    }
+
     fn submit_command(
         &self,
         submission: &Submission<'_>,
         world: &dyn World,
     ) -> Result<CommandLine, Diagnostic> {
-        let log = format!("{}/{SCHEDULER_LOG}", submission.directory);
+        let log = format!("{}/{}", submission.directory, self.log_name(submission));
         let mut command = CommandLine::new(["qsub", "-j", "oe", "-o", &log]);
         let mut variables = vec![format!("{TOKEN_VARIABLE}={}", submission.token)];
         for name in world.variable_names() {
@@ -261,7 +274,7 @@ impl Scheduler for Pbs {
         }
         command.unset.push("NCPUS".into());
         if !submission.after.is_empty() {
-            command = command.args(["-W", &self.dependencies(submission.after)]);
+            command = command.args(["-W", &dependencies::option(*self, submission.after)]);
         }
         if let Some(array) = submission.array {
             variables.push(format!("{OFFSET_VARIABLE}={}", array.offset));
@@ -311,12 +324,10 @@ impl Scheduler for Pbs {
     }
 
     fn max_array_size(&self, _: &Request, world: &dyn World) -> Result<Option<u32>, Diagnostic> {
-        let reply = world.ask(&["qstat", "-B", "-f"])?;
-        let prefix = self.pick("max_array_size = ", "max_job_array_size = ");
-        let stated = reply
-            .stdout
-            .lines()
-            .find_map(|line| line.trim().strip_prefix(prefix)?.parse().ok());
+        let server = records::server(world)?;
+        let stated = server
+            .get(self.pick("max_array_size", "max_job_array_size"))
+            .and_then(|size| size.parse().ok());
         let default = self.pick(Some(10_000), None);
         Ok(stated.or(default))
     }
@@ -335,11 +346,7 @@ impl Scheduler for Pbs {
         token: &str,
         world: &dyn World,
     ) -> Result<Option<String>, Diagnostic> {
-        status::find(
-            &legal_name(name),
-            &format!("{TOKEN_VARIABLE}={token}"),
-            world,
-        )
+        status::find(*self, name, &format!("{TOKEN_VARIABLE}={token}"), world)
     }
 
     fn listed(&self, ids: &[String], world: &dyn World) -> Result<Vec<Observation>, Diagnostic> {
@@ -355,13 +362,24 @@ impl Scheduler for Pbs {
     }
 
     fn control(&self, control: Control, id: &str, world: &dyn World) -> Result<(), Diagnostic> {
-        let program = control.pick("qdel", "qhold", "qrls");
-        let reply = world.run(&CommandLine::new([program, id]))?;
-        if control == Control::Cancel && status::is_gone(&reply.stderr) {
-            return Ok(());
+        if *self == Self::Pro && control == Control::Cancel {
+            dependencies::detach_dependants(id, world)?;
         }
-        reply.success()?;
+        let command = CommandLine::new([control.pick("qdel", "qhold", "qrls"), id]);
+        records::success_but_for_gone_jobs(world.run(&command)?)?;
         Ok(())
+    }
+
+    fn cancel_each(&self, ids: &[String], world: &dyn World) -> Result<(), Diagnostic> {
+        for some in ids.chunks(MAX_IDS_PER_COMMAND) {
+            let command = CommandLine::new(["qdel"]).args(some);
+            records::success_but_for_gone_jobs(world.run(&command)?)?;
+        }
+        Ok(())
+    }
+
+    fn free_from_deleted_jobs(&self, id: &str, world: &dyn World) -> bool {
+        *self == Self::Pro && dependencies::free(id, world).unwrap_or(false)
     }
 
     fn time_limit(&self, id: &str, world: &dyn World) -> Option<Seconds> {
@@ -369,24 +387,23 @@ impl Scheduler for Pbs {
     }
 
     fn allocation(&self, world: &dyn World) -> Option<Result<NativeAllocation, Diagnostic>> {
-        let native_id = world.variable("PBS_JOBID")?;
-        let node_file = world.variable("PBS_NODEFILE")?;
-        let is_torque_job = world.variable("PBS_NUM_NODES").is_some();
-        if is_torque_job != (*self == Self::Torque) {
-            return None;
-        }
-        let hosts = self.allocated_hosts(&node_file, world);
-        Some(hosts.map(|hosts| NativeAllocation {
-            native_id,
-            queue: world.variable("PBS_QUEUE"),
-            slots_per_core: None,
-            hosts,
-        }))
+        allocation::read(*self, world)
     }
 
-    fn remote_shell(&self, host: &str, _: &dyn World) -> Option<CommandLine> {
+    fn count_cpus(
+        &self,
+        allocation: &mut NativeAllocation,
+        world: &dyn World,
+    ) -> Result<(), Diagnostic> {
         match self {
-            Self::Pro => Some(CommandLine::new(["pbs_tmrsh", host])),
+            Self::Pro => allocation::count_cpus(allocation, world),
+            Self::Torque => Ok(()),
+        }
+    }
+
+    fn remote_shell(&self, host: &str, world: &dyn World) -> Option<CommandLine> {
+        match self {
+            Self::Pro => Some(CommandLine::new([&self.program("pbs_tmrsh", world), host])),
             Self::Torque => Some(CommandLine::new(["pbsdsh", "-h", host])),
         }
     }

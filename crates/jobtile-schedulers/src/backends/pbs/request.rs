@@ -1,10 +1,13 @@
 //! Writes a job's request as PBS chunks, or as Torque's nodes.
 
-use jobtile_core::cluster::Setting;
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use jobtile_core::cluster::{Cluster, Setting};
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::hostlist::HostList;
 use jobtile_core::job::{Key, MixedNodes, SchedulerKey};
-use jobtile_core::place::{Site, Unit};
+use jobtile_core::place::Unit;
 use jobtile_core::request::{Memory, RequestOption};
 use jobtile_core::topology::MAX_HWTHREADS;
 use jobtile_core::units::MIB;
@@ -134,7 +137,7 @@ pub fn request(
         request.terms.cores_per_slot = Some(MAX_HWTHREADS);
     }
 
-    if let Some(queue) = Site::idle(cluster).queue(&job.geometry) {
+    if let Some(queue) = context.named_queue() {
         request.add(Directive::new("-q", queue).carrying(SchedulerKey::Queue));
     }
     if let Some(account) = &job.account {
@@ -211,7 +214,101 @@ fn add_chunks(
     request.terms.cores_per_slot = Some(pieces.cores / processes);
 }
 
-/// Adds Torque's `nodes` resource, and the memory for each core.
+/// So many of Torque's nodes, each of which holds so many pieces.
+struct Nodes {
+    count: u64,
+    pieces: u32,
+}
+
+/// Divides the pieces among Torque's nodes, the largest first.
+///
+/// Torque refuses more nodes than it has hosts, and its own scheduler never puts two on one host. So where there are
+/// too few hosts for a node a piece, each node takes several, and as few as will do.
+fn fold(
+    need: &RequestOption,
+    cluster: &Cluster,
+    pieces: &Pieces,
+    bytes_per_piece: Option<u64>,
+) -> Vec<Nodes> {
+    let unfolded = vec![Nodes {
+        count: pieces.count,
+        pieces: 1,
+    }];
+    if pieces.apart {
+        return unfolded;
+    }
+    let mut capacities = Vec::new();
+    for (nodes, hosts) in need.nodes(cluster) {
+        let node_type = &nodes.node_type;
+        let mut capacity = node_type.usable.core_count() / pieces.cores;
+        if let Some(by_gpus) = node_type.usable.gpu_count().checked_div(need.gpus) {
+            capacity = capacity.min(by_gpus);
+        }
+        if let Some((memory, bytes)) = node_type.memory.zip(bytes_per_piece) {
+            capacity = (memory.0 / bytes.max(1)).min(capacity.into()) as u32;
+        }
+        capacities.push(Nodes {
+            count: hosts.len(),
+            pieces: capacity,
+        });
+    }
+    capacities.sort_by_key(|nodes| Reverse(nodes.pieces));
+    let largest = capacities.first().map_or(0, |nodes| nodes.pieces);
+    let Some(max) = (1..=largest).find(|max| room(&capacities, *max) >= pieces.count) else {
+        return unfolded;
+    };
+
+    let mut counts_by_size: BTreeMap<u32, u64> = BTreeMap::new();
+    let mut rest = pieces.count;
+    for nodes in &capacities {
+        let size = nodes.pieces.min(max);
+        if size == 0 {
+            break;
+        }
+        let full = (rest / u64::from(size)).min(nodes.count);
+        *counts_by_size.entry(size).or_default() += full;
+        rest -= full * u64::from(size);
+        if full < nodes.count && rest > 0 {
+            *counts_by_size.entry(rest as u32).or_default() += 1;
+            rest = 0;
+        }
+    }
+    counts_by_size.retain(|_, count| *count > 0);
+    let largest_first = counts_by_size.into_iter().rev();
+    largest_first
+        .map(|(pieces, count)| Nodes { count, pieces })
+        .collect()
+}
+
+/// Counts the pieces that hosts of these capacities hold, with at most `max` on each.
+fn room(capacities: &[Nodes], max: u32) -> u64 {
+    let rooms = capacities
+        .iter()
+        .map(|nodes| nodes.count * u64::from(nodes.pieces.min(max)));
+    rooms.sum()
+}
+
+/// Writes what follows the count or the host in Torque's `nodes`, for a node that holds `multiple` pieces.
+fn node_properties(
+    request: &Request,
+    context: RequestContext<'_>,
+    pieces: &Pieces,
+    multiple: u32,
+) -> String {
+    let mut node = format!("ppn={}", pieces.slots() * multiple);
+    if request.need.gpus > 0 {
+        node += &format!(":gpus={}", request.need.gpus * multiple);
+    }
+    for feature in &context.job.geometry.features {
+        // A choice of features is made by naming the hosts.
+        if !feature.contains('|') {
+            node += &format!(":{feature}");
+        }
+    }
+    node
+}
+
+/// Adds Torque's `nodes` resource, and the memory.
 fn add_nodes(
     request: &mut Request,
     context: RequestContext<'_>,
@@ -220,16 +317,6 @@ fn add_nodes(
     bytes_per_piece: Option<u64>,
 ) {
     let settings = &context.cluster.settings;
-    let mut node = format!("ppn={}", pieces.slots());
-    if request.need.gpus > 0 {
-        node += &format!(":gpus={}", request.need.gpus);
-    }
-    for feature in &context.job.geometry.features {
-        // A choice of features is made by naming the hosts.
-        if !feature.contains('|') {
-            node += &format!(":{feature}");
-        }
-    }
     if named.is_none()
         && may_be_packed(context, pieces)
         && settings.get(Setting::TorqueNodes) != Some("exact")
@@ -237,26 +324,48 @@ fn add_nodes(
         request.is_sure = false;
         request.summary += ", if the site keeps such nodes apart (JOBNODEMATCHPOLICY EXACTNODE), which `[torque] nodes` can state";
     }
-    let nodes = match named {
-        Some(hosts) => {
-            let nodes: Vec<String> = hosts.iter().map(|host| format!("{host}:{node}")).collect();
-            nodes.join("+")
+    let mut groups = Vec::new();
+    if let Some(hosts) = named {
+        let node = node_properties(request, context, pieces, 1);
+        groups.extend(hosts.iter().map(|host| format!("{host}:{node}")));
+    } else {
+        for nodes in fold(&request.need, context.cluster, pieces, bytes_per_piece) {
+            let node = node_properties(request, context, pieces, nodes.pieces);
+            groups.push(format!("{}:{node}", nodes.count));
         }
-        None => format!("{}:{node}", pieces.count),
-    };
-    request.add(Directive::new("-l nodes", nodes).choosing_hosts());
+    }
+    request.add(Directive::new("-l nodes", groups.join("+")).choosing_hosts());
     if request.terms.alone {
         request.add(Directive::flag("-n").carrying(SchedulerKey::Exclusive));
     }
     if let Some(bytes) = bytes_per_piece {
-        let resource = settings
-            .get(Setting::TorqueMemoryResource)
-            .unwrap_or("pmem");
-        let mebibytes = bytes.div_ceil(MIB * u64::from(pieces.slots()));
-        request.add(
-            Directive::new(format!("-l {resource}"), format!("{mebibytes}mb"))
-                .carrying(SchedulerKey::Memory)
-                .because("Memory counts for each core; `mem` is ignored on more than one node."),
-        );
+        add_torque_memory(request, context, pieces, bytes);
     }
+}
+
+/// `pmem` is set aside for each slot, but is also the limit of each process. So it suits only ranks of one slot.
+fn add_torque_memory(
+    request: &mut Request,
+    context: RequestContext<'_>,
+    pieces: &Pieces,
+    bytes_per_piece: u64,
+) {
+    let settings = &context.cluster.settings;
+    let per_process = settings
+        .get(Setting::TorqueMemoryResource)
+        .unwrap_or("pmem");
+    let has_a_slot_per_rank = pieces.slots() == pieces.ranks
+        && !pieces.whole
+        && matches!(request.need.memory, Some(Memory::PerCore(_)));
+    let directive = if has_a_slot_per_rank {
+        let mebibytes = bytes_per_piece.div_ceil(MIB * u64::from(pieces.slots()));
+        Directive::new(format!("-l {per_process}"), format!("{mebibytes}mb"))
+    } else {
+        let per_job = per_process.trim_start_matches('p');
+        let mebibytes = bytes_per_piece.div_ceil(MIB) * pieces.count;
+        Directive::new(format!("-l {per_job}"), format!("{mebibytes}mb")).because(format!(
+            "This is the whole job's memory. `{per_process}` would hold each rank to one core's share."
+        ))
+    };
+    request.add(directive.carrying(SchedulerKey::Memory));
 }

@@ -1,14 +1,14 @@
-//! Reads job ids and states from the plain `qstat -f` that both PBS and Torque have.
-//!
-//! Some releases of PBS write invalid JSON, so that format is not used.
+//! Reads the ids and states of jobs.
 
 use std::collections::{BTreeSet, HashMap};
 
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::units::Seconds;
 
-use super::Pbs;
-use crate::command::{CommandLine, Reply, World};
+use super::records::{self, Record, array_id, without_server};
+use super::{Pbs, dependencies};
+use crate::command::{Reply, World};
+use crate::request::legal_name;
 use crate::submission::{Observation, Phase, SubmitFailure};
 
 const UNREACHABLE: [&str; 3] = [
@@ -17,48 +17,9 @@ const UNREACHABLE: [&str; 3] = [
     "Cannot connect to",
 ];
 const CUT_SHORT: [&str; 3] = ["timed out", "End of File", "Premature end"];
-const GONE: [&str; 3] = [
-    "Unknown Job Id",
-    "Job has finished",
-    "not configured to maintain job history",
-];
 
 /// So many lost jobs at once mean trouble that Torque's logs will not explain.
 const MAX_TRACED_JOBS: usize = 20;
-
-/// One job of `qstat -f`.
-struct Record {
-    id: String,
-    /// The keys are in lower case.
-    attributes: HashMap<String, String>,
-}
-
-impl Record {
-    fn get(&self, key: &str) -> Option<&str> {
-        self.attributes.get(key).map(String::as_str)
-    }
-}
-
-/// Returns `12[3].server` without its server, whose name is cut or lengthened from one command to the next.
-fn without_server(id: &str) -> &str {
-    id.split('.').next().unwrap_or_default()
-}
-
-/// Returns the id of a task's array, as `12[].server` for `12[3].server`. Any other id stays as it is.
-fn array_id(id: &str) -> String {
-    if let Some((before, _)) = id.split_once('[')
-        && let Some((_, after)) = id.split_once(']')
-    {
-        format!("{before}[]{after}")
-    } else {
-        id.to_owned()
-    }
-}
-
-/// Whether a command's errors say that the server no longer has the job.
-pub fn is_gone(stderr: &str) -> bool {
-    GONE.iter().any(|words| stderr.contains(words))
-}
 
 fn is_id(line: &str) -> bool {
     let number = without_server(line).trim_end_matches("[]");
@@ -83,59 +44,49 @@ pub fn submitted_id(reply: &Reply) -> Result<String, SubmitFailure> {
     }
 }
 
-/// Parses the output of `qstat -f`. A long value goes on in lines that begin with a tab, and one may hold a raw newline.
-fn records(text: &str) -> Vec<Record> {
-    let mut records: Vec<Record> = Vec::new();
-    for line in text.replace("\n\t", "").lines() {
-        if let Some(id) = line.trim_start().strip_prefix("Job Id:") {
-            records.push(Record {
-                id: id.trim().into(),
-                attributes: HashMap::new(),
-            });
-        } else if let Some(attribute) = line.strip_prefix("    ")
-            && let Some((key, value)) = attribute.split_once(" = ")
-            && let Some(record) = records.last_mut()
-        {
-            let key = key.trim().to_ascii_lowercase();
-            record
-                .attributes
-                .entry(key)
-                .or_insert_with(|| value.trim().into());
+/// Finds the job of this name whose variables hold `mark`.
+pub fn find(
+    dialect: Pbs,
+    name: &str,
+    mark: &str,
+    world: &dyn World,
+) -> Result<Option<String>, Diagnostic> {
+    // Torque numbers the names of an array's tasks, so there all the user's jobs are searched.
+    if dialect == Pbs::Torque {
+        let user = world.variable("USER");
+        let selection = user.as_deref().map_or(Vec::new(), |user| vec!["-u", user]);
+        return find_among(&[], &selection, mark, world);
+    }
+    // A user's script keeps a name that jobtile would have changed.
+    for name in BTreeSet::from([name, &legal_name(name)]) {
+        if let Some(id) = find_among(&[], &["-N", name], mark, world)? {
+            return Ok(Some(id));
+        }
+        // A site that keeps no history refuses this.
+        if let Ok(Some(id)) = find_among(&["-x"], &["-N", name], mark, world) {
+            return Ok(Some(id));
         }
     }
-    records
+    Ok(None)
 }
 
-/// Runs `qstat -f`. Unknown jobs make it fail after it has printed the others, which is no error here.
-fn qstat_full(options: &[&str], ids: &[String], world: &dyn World) -> Result<Reply, Diagnostic> {
-    let command = CommandLine::new(["qstat", "-f"])
-        .args(options.iter().copied())
-        .args(ids);
-    let reply = world.run(&command)?;
-    let is_only_gone = !reply.stderr.trim().is_empty()
-        && reply
-            .stderr
-            .lines()
-            .all(|line| line.trim().is_empty() || is_gone(line));
-    if is_only_gone {
-        Ok(reply)
-    } else {
-        reply.success()
+fn find_among(
+    options: &[&str],
+    selection: &[&str],
+    mark: &str,
+    world: &dyn World,
+) -> Result<Option<String>, Diagnostic> {
+    let reply = world.ask(&[&["qselect"], options, selection].concat())?;
+    // The tasks of an array have the same variables, so one speaks for all.
+    let mut ids: Vec<String> = reply.stdout.split_whitespace().map(String::from).collect();
+    ids.dedup_by_key(|id| array_id(id));
+    for record in records::jobs(options, &ids, world)? {
+        let variables = record.get("variable_list").unwrap_or_default();
+        if variables.split(',').any(|variable| variable == mark) {
+            return Ok(Some(array_id(&record.id)));
+        }
     }
-}
-
-/// Finds the job of this name whose record holds `mark`.
-pub fn find(name: &str, mark: &str, world: &dyn World) -> Result<Option<String>, Diagnostic> {
-    let reply = world.ask(&["qselect", "-N", name])?;
-    let ids: Vec<String> = reply.stdout.split_whitespace().map(String::from).collect();
-    if ids.is_empty() {
-        return Ok(None);
-    }
-    let text = qstat_full(&[], &ids, world)?.stdout.replace("\n\t", "");
-    let Some(record) = text.split("Job Id:").find(|record| record.contains(mark)) else {
-        return Ok(None);
-    };
-    Ok(record.split_whitespace().next().map(String::from))
+    Ok(None)
 }
 
 /// Returns the states of those jobs and tasks that `qstat` lists with these further options.
@@ -147,16 +98,23 @@ pub fn states(
 ) -> Result<Vec<Observation>, Diagnostic> {
     let arrays: BTreeSet<String> = ids.iter().map(|id| array_id(id)).collect();
     let arrays = Vec::from_iter(arrays);
-    let reply = qstat_full(&[options, &["-t"]].concat(), &arrays, world)?;
-    let records = records(&reply.stdout);
-    if records.is_empty() && !reply.stdout.trim().is_empty() {
-        return Err(reply.unreadable("it holds no job"));
-    }
+    let records = records::jobs(&[options, &["-t"]].concat(), &arrays, world)?;
+    let deleted = match dialect {
+        Pbs::Pro => dependencies::deleted(&records, world)?,
+        Pbs::Torque => BTreeSet::new(),
+    };
     let wanted: HashMap<&str, &String> = ids.iter().map(|id| (without_server(id), id)).collect();
     let mut observations = Vec::new();
     for record in &records {
-        if let Some(id) = wanted.get(without_server(&record.id)) {
-            observations.push(observation(dialect, id, record));
+        let Some(id) = wanted.get(without_server(&record.id)) else {
+            continue;
+        };
+        let awaited = dependencies::awaited_by(record);
+        if let Some(other) = awaited.iter().find(|other| deleted.contains(*other)) {
+            let reason = format!("it waits for {other}, which was deleted");
+            observations.push(Observation::new(id, Phase::Stuck, Some(reason)));
+        } else {
+            observations.extend(observation(dialect, id, record));
         }
     }
     Ok(observations)
@@ -180,28 +138,62 @@ pub fn traced(ids: &[String], world: &dyn World) -> Result<Vec<Observation>, Dia
     Ok(observations)
 }
 
-fn observation(dialect: Pbs, id: &str, record: &Record) -> Observation {
+/// Returns `None` if the record says only that the job is over, and not how.
+fn observation(dialect: Pbs, id: &str, record: &Record) -> Option<Observation> {
     let comment = record.get("comment").map(String::from);
-    let can_never_run = comment
-        .as_ref()
-        .is_some_and(|comment| comment.starts_with("Can Never Run"));
-    let waits_for_jobs = record.get("depend").is_some() && record.get("hold_types") == Some("s");
+    let status = record
+        .get("exit_status")
+        .and_then(|status| status.parse().ok());
     let (phase, reason) = match record.get("job_state").unwrap_or_default() {
-        "Q" if can_never_run => (Phase::Stuck, comment),
-        "Q" | "W" | "T" | "M" => (Phase::Queued, comment),
-        "H" if waits_for_jobs => (Phase::Queued, Some("waits for other jobs".into())),
-        "H" => (Phase::Held, comment),
+        "Q" | "H" | "W" | "T" | "M" => waiting(record),
         "S" | "U" => (Phase::Held, Some("suspended".into())),
         "R" | "E" | "B" => (Phase::Running, None),
-        "F" | "C" | "X" => {
-            let status = record
-                .get("exit_status")
-                .and_then(|status| status.parse().ok());
-            return final_observation(dialect, id, status, comment);
-        }
+        // Without a history, PBS keeps no more of a task than that it is over.
+        "X" if status.is_none() => return None,
+        "F" | "C" | "X" => return Some(final_observation(dialect, id, status, comment)),
         state => (Phase::Unknown, Some(format!("state {state}"))),
     };
-    Observation::new(id, phase, reason)
+    Some(Observation::new(id, phase, reason))
+}
+
+/// Tells why a job waits. The holds say more than the state: PBS leaves the tasks of a held array `Q`, and Torque
+/// throttles an array by holding its tasks.
+fn waiting(record: &Record) -> (Phase, Option<String>) {
+    // A task has its array's comment, which need not be about waiting.
+    let comment = record
+        .get("comment")
+        .filter(|comment| !comment.starts_with("Job Array Began"));
+    let holds = record.get("hold_types").unwrap_or_default();
+    let has_dependencies = record
+        .get("depend")
+        .is_some_and(|list| list.contains("after"));
+    if holds.contains(['u', 'o', 'p']) || (holds.contains('s') && !has_dependencies) {
+        (Phase::Held, Some(comment.unwrap_or("it is on hold").into()))
+    } else if holds.contains(['s', 'a']) {
+        (Phase::Queued, Some("waits for other jobs".into()))
+    } else if holds.contains('l') {
+        (Phase::Queued, Some("waits for other members".into()))
+    } else if record.get("job_state") == Some("H") {
+        (Phase::Held, comment.map(String::from))
+    } else if comment.is_some_and(|comment| comment.starts_with("Can Never Run")) {
+        (Phase::Stuck, comment.map(String::from))
+    } else {
+        (Phase::Queued, comment.map(String::from))
+    }
+}
+
+/// Says why the scheduler itself has ended a job with this negative status.
+fn explanation(dialect: Pbs, status: i32) -> String {
+    let cause = match (dialect, status) {
+        (Pbs::Pro, -25 | -24) => "it used more CPUs than it had asked for",
+        (Pbs::Pro, -26) => "it passed its limit on virtual memory",
+        (Pbs::Pro, -27) | (Pbs::Torque, -10) => "it passed its limit on memory",
+        (Pbs::Pro, -28) | (Pbs::Torque, -12) => "it passed its limit on CPU time",
+        (Pbs::Torque, -9) => "its output files could not be made",
+        (_, -2 | -1) | (Pbs::Torque, -8) => "it could not be started",
+        _ => return format!("the scheduler ended it with status {status}"),
+    };
+    format!("the scheduler ended it, since {cause}")
 }
 
 /// Reads how a job ended from its exit status. A negative one is the scheduler's own, and one above 256 is a signal.
@@ -218,6 +210,14 @@ fn final_observation(
     if status == walltime_exceeded {
         return Observation::new(id, Phase::TimedOut, None);
     }
+    // PBS ends its comment so only after `qdel`.
+    if status > 0
+        && comment
+            .as_ref()
+            .is_some_and(|comment| comment.contains(" and terminated"))
+    {
+        return Observation::new(id, Phase::Cancelled, comment);
+    }
     let phase = if status == 0 {
         Phase::Succeeded
     } else {
@@ -225,7 +225,7 @@ fn final_observation(
     };
     let mut observation = Observation::new(id, phase, None);
     match status {
-        ..0 => observation.reason = Some(format!("the scheduler ended it with status {status}")),
+        ..0 => observation.reason = Some(explanation(dialect, status)),
         0..=256 => observation.exit_code = Some(status),
         257.. => observation.signal = Some(status - 256),
     }
@@ -234,7 +234,6 @@ fn final_observation(
 
 /// Returns a job's present time limit.
 pub fn time_limit(id: &str, world: &dyn World) -> Option<Seconds> {
-    let reply = qstat_full(&[], &[id.into()], world).ok()?;
-    let records = records(&reply.stdout);
-    records.first()?.get("resource_list.walltime")?.parse().ok()
+    let record = records::job(id, world).ok()??;
+    record.get("resource_list.walltime")?.parse().ok()
 }

@@ -5,15 +5,13 @@ use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::job::{Key, SchedulerKey};
 use jobtile_core::place::Site;
 use jobtile_core::request::{Memory, RequestOption, Shape};
-use jobtile_core::units::{Bytes, MIB, Seconds};
+use jobtile_core::units::{Bytes, MIB};
 use jobtile_core::words::count;
 
 use super::resources::{memory_resource, name_hosts};
 use super::strategy::{Candidate, Strategy};
 use super::{choose, slot_trick};
-use crate::request::{
-    Directive, Request, RequestContext, TIME_TO_END, add_native, legal_name, option_topics,
-};
+use crate::request::{Directive, Request, RequestContext, add_native, legal_name, option_topics};
 
 /// Writes the best sure request for any of `needs`.
 pub fn request(
@@ -101,34 +99,8 @@ pub fn leave_time_to_end(context: RequestContext<'_>, request: &mut Request) {
         );
         request.terms.gets_notices = true;
     }
-    let Some(walltime) = context.job.walltime else {
-        return;
-    };
-    let longer = Seconds(walltime.0 + TIME_TO_END);
-    // Users often ask for just as much as a queue allows, and a job that asks for more waits for ever.
     let are_limits_known = cluster.is_discovered || !cluster.walltime_limits.is_empty();
-    let may_pass_a_limit = if are_limits_known {
-        cluster
-            .walltime_limits
-            .values()
-            .any(|limit| (walltime..longer).contains(limit))
-    } else {
-        walltime.0 >= 10 * TIME_TO_END
-    };
-    if may_pass_a_limit {
-        request.end_early(context.job);
-        return;
-    }
-    if let Some(limit) = request
-        .directives
-        .iter_mut()
-        .find(|directive| directive.option == "-l h_rt")
-    {
-        let comment =
-            format!("jobtile ends the ranks after {walltime}. The rest is for saving their work.");
-        limit.value = Some(longer.clock().to_string());
-        limit.comment = Some(comment);
-    }
+    request.add_time_to_end(context, are_limits_known, |time| time.clock().to_string());
 }
 
 /// Keeps a job with GPUs to one host, since only there does Grid Engine tell it the right ids of a resource map.

@@ -12,7 +12,7 @@ use jobtile_schedulers::submission::Control;
 use jobtile_schedulers::traits::Scheduler;
 
 use super::identity::LocalCluster;
-use super::{process, query};
+use super::{process, query, stopping};
 use crate::api::poll::Detail;
 use crate::store::note_ended;
 use crate::store::stored::StoredJob;
@@ -75,6 +75,18 @@ pub fn control(
 }
 
 fn control_parts(job: &StoredJob, control: Control, manner: Manner) -> Result<()> {
+    if let Some(scheduler) = backends::named(job.record.scheduler) {
+        let capabilities = scheduler.capabilities();
+        if matches!(manner, Manner::WithTimeToSave { .. }) && capabilities.abrupt_end.is_some() {
+            return stopping::let_it_stop(scheduler, job).map_err(Error::system);
+        }
+        if control != Control::Cancel && job.task.is_some() && !capabilities.controls_single_tasks {
+            let title = scheduler.name().title();
+            let error = Diagnostic::error(format!("{title} holds and releases only whole arrays"))
+                .hint(format!("name the whole sweep, {}", job.id.whole()));
+            return Err(Error::refused(error));
+        }
+    }
     for part in job.parts() {
         match backends::named(job.record.scheduler) {
             Some(scheduler) => through_scheduler(scheduler, &part.job, control, manner)?,

@@ -3,8 +3,9 @@
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::job::Key;
 use jobtile_runtime::error::{Error, Result};
-use jobtile_runtime::message::Tell;
+use jobtile_runtime::message::{Tell, emit};
 use jobtile_runtime::records::events::{Dependency, State};
+use jobtile_schedulers::backends;
 
 use super::identity::LocalCluster;
 use crate::api::job::Job;
@@ -82,6 +83,16 @@ impl Dependencies {
                         error.hint("wait for it with `jobtile wait` first"),
                     ));
                 }
+            }
+            if other.task.is_some()
+                && let Some(scheduler) = backends::named(other.record.scheduler)
+                && !scheduler.capabilities().controls_single_tasks
+            {
+                let title = scheduler.name().title();
+                let note = format!(
+                    "{title} cannot wait for one member, so the job is kept back until those sent with {id} have ended too"
+                );
+                emit(tell, [Diagnostic::advice(note)]);
             }
             self.active.push(Dependency {
                 id: id.clone(),

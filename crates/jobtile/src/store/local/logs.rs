@@ -10,7 +10,8 @@ use jobtile_runtime::error::{Context, Error, Result};
 use jobtile_runtime::os::{files, transcript};
 use jobtile_runtime::records::events::Logs;
 use jobtile_runtime::records::named_logs::NamedLogs;
-use jobtile_schedulers::submission::SCHEDULER_LOG;
+use jobtile_schedulers::backends;
+use jobtile_schedulers::submission::{SCHEDULER_LOG, scheduler_log_of_task};
 
 use crate::store::Store;
 use crate::store::records::UserScript;
@@ -52,6 +53,11 @@ fn user_script_logs(job: &StoredJob, script: &UserScript) -> Option<Logs> {
         .split(|c: char| !c.is_ascii_digit())
         .next()
         .unwrap_or_default();
+    let id = match backends::named(job.record.scheduler) {
+        Some(scheduler) => scheduler.script_reader().id_in_log_name(&native_id),
+        None => native_id.clone(),
+    };
+    let task_id = job.native_id()?;
     let task = job.id.member.unwrap_or(0).to_string();
     let item = job
         .id
@@ -60,7 +66,8 @@ fn user_script_logs(job: &StoredJob, script: &UserScript) -> Option<Logs> {
     let [stdout, stderr] = script.logs.clone().map(|pattern| {
         let path = pattern
             .unwrap_or_default()
-            .replace("{{id}}", &native_id)
+            .replace("{{id}}", &id)
+            .replace("{{task_id}}", &task_id)
             .replace("{{number}}", number)
             .replace("{{task}}", &task)
             .replace("{{item}}", item.map_or("", String::as_str));
@@ -128,6 +135,10 @@ impl Offsets {
         stderr: &mut dyn Write,
     ) -> io::Result<()> {
         for part in job.members().iter().chain([job]) {
+            if let Some(task) = &part.task {
+                let name = scheduler_log_of_task(task.offset, task.number);
+                self.copy_rest(&part.root().join(name), stderr)?;
+            }
             let Some(logs) = logs_of(part) else { continue };
             if taken_over(part, &logs.stdout).is_none() {
                 self.copy_rest(&logs.stdout, stdout)?;

@@ -8,6 +8,7 @@ mod process;
 mod query;
 pub mod resubmit;
 mod send;
+mod stopping;
 pub mod submit;
 mod user_script;
 

@@ -160,6 +160,8 @@ fn ask(name: SchedulerName, jobs: &[&StoredJob], with_reasons: bool) -> Answer<V
         }
     }
 
+    free_stranded_jobs(scheduler, jobs, &native_ids, &mut observations);
+
     let mut unexplained = Vec::new();
     for (job, native_id) in jobs.iter().zip(&native_ids) {
         let Some(native_id) = native_id else { continue };
@@ -193,6 +195,32 @@ fn ask(name: SchedulerName, jobs: &[&StoredJob], with_reasons: bool) -> Answer<V
         });
     }
     Ok(statuses)
+}
+
+/// Lets those of our jobs go on that wait for one which was deleted behind jobtile's back.
+fn free_stranded_jobs(
+    scheduler: &dyn Scheduler,
+    jobs: &[&StoredJob],
+    native_ids: &[Option<String>],
+    observations: &mut HashMap<String, Observation>,
+) {
+    // The members of an array are freed together.
+    let mut is_free_by_directory = HashMap::new();
+    for (job, native_id) in jobs.iter().zip(native_ids) {
+        if let Some(observation) = native_id.as_ref().and_then(|id| observations.get_mut(id))
+            && observation.phase == Phase::Stuck
+            && job.record.user_script.is_none()
+        {
+            let sent_as = job.task.as_ref().map_or(*job, |task| &task.array);
+            let is_free = is_free_by_directory
+                .entry(&sent_as.directory)
+                .or_insert_with(|| scheduler.free_from_deleted_jobs(&observation.id, &System));
+            if *is_free {
+                observation.phase = Phase::Queued;
+                observation.reason = None;
+            }
+        }
+    }
 }
 
 /// Asks why the queued jobs wait, where the list of jobs has not said so.

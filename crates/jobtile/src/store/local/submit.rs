@@ -14,9 +14,11 @@ use jobtile_runtime::os::world::System;
 use jobtile_runtime::recorder;
 use jobtile_runtime::records::credentials::Credentials;
 use jobtile_runtime::records::environment::Environment;
-use jobtile_runtime::records::events::{Dependency, FinalState, Prelude, Record, State, now};
+use jobtile_runtime::records::events::{
+    Dependency, FinalState, Prelude, Record, Started, State, has_now, now,
+};
 use jobtile_runtime::records::manifest::{self, RunContext};
-use jobtile_runtime::records::sweep::Members;
+use jobtile_runtime::records::sweep::{Members, member_directory};
 use jobtile_schedulers::command::{CommandLine, World};
 use jobtile_schedulers::script;
 use jobtile_schedulers::submission::{Array, Start, Submission, SubmitFailure};
@@ -83,9 +85,7 @@ pub fn submit(
         members,
         ..SubmitRecord::new(job.name(), scheduler, directory.clone())
     };
-    if shared != home.0 {
-        record.work = shared.join("jobs").join(format!("{id}-{}", record.token));
-    }
+    record.place_work(id, &shared, home);
     let stored = StoredJob::create(id, directory, record)?;
     let _transcript = transcript::keep_in(&stored.directory);
 
@@ -193,6 +193,26 @@ fn deferred_start(moment: i64) -> Option<Start> {
     })
 }
 
+/// Whether a job, or any member of one of its arrays, has left a sign of having started.
+fn has_begun(part: &StoredJob, array: Option<Array>) -> bool {
+    let work = &part.record.work;
+    let Some(array) = array else {
+        return has_now::<Started>(work);
+    };
+    let Ok(Some(Prelude {
+        members: Some(members),
+        ..
+    })) = Prelude::load(work)
+    else {
+        return true;
+    };
+    let mut indices = members
+        .indices()
+        .skip(array.offset as usize)
+        .take(array.tasks as usize);
+    indices.any(|index| has_now::<Started>(&member_directory(work, index)))
+}
+
 /// A job that has passed all checks, on its way to the scheduler.
 struct Sender<'a> {
     job: &'a Job,
@@ -210,10 +230,7 @@ impl Sender<'_> {
         dependencies: Vec<Dependency>,
     ) -> Result<()> {
         let work = &stored.record.work;
-        if let Some(parent) = work.parent() {
-            files::make_private_directory(parent)?;
-        }
-        files::make_directory(work)?;
+        stored.make_work_directory()?;
         if let Some(client_files) = context.client_files {
             context.client_files = Some(client_files.moved_into(work)?);
         }
@@ -270,7 +287,7 @@ impl Sender<'_> {
                 tasks: range.size,
                 max_running,
             });
-            let native_id = match self.send(&part.job, &after, array) {
+            let native_id = match self.send_after(&part.job, &after, array) {
                 Ok(native_id) => native_id,
                 Err(failure) => return Err(send::give_up(stored, failure, position > 0)),
             };
@@ -281,6 +298,42 @@ impl Sender<'_> {
             send::note_accepted(&part.job, native_id, tell);
         }
         Ok(())
+    }
+
+    /// Sends a job that waits for those of `after` that have not ended. If one ends at that very moment, the scheduler
+    /// may refuse or drop the job, which is then sent again.
+    fn send_after(
+        &self,
+        part: &StoredJob,
+        after: &[String],
+        array: Option<Array>,
+    ) -> std::result::Result<String, SubmitFailure> {
+        let scheduler = match &self.prepared.batch {
+            Some((scheduler, _)) if !after.is_empty() => scheduler,
+            _ => return self.send(part, after, array),
+        };
+        let mut awaited = scheduler
+            .awaitable(after, &System)
+            .map_err(SubmitFailure::Unreachable)?;
+        loop {
+            let result = self.send(part, &awaited, array);
+            let has_no_job = match &result {
+                Ok(id) => {
+                    !awaited.is_empty()
+                        && scheduler.was_dropped(id, &System)
+                        && !has_begun(part, array)
+                }
+                Err(SubmitFailure::Rejected(_)) => true,
+                Err(_) => false,
+            };
+            if !has_no_job {
+                return result;
+            }
+            match scheduler.awaitable(after, &System) {
+                Ok(remaining) if remaining.len() < awaited.len() => awaited = remaining,
+                _ => return result,
+            }
+        }
     }
 
     fn send(

@@ -1,11 +1,14 @@
-//! Submits a user's own script as it stands. It leaves no record, so the scheduler's word is all that is known of it.
+//! Submits a user's own script as it stands. Its end is known from the scheduler, or else from a wrapper round its
+//! shell.
 
 use std::path::{Path, PathBuf};
 
 use jobtile_batch::BatchScript;
 use jobtile_runtime::error::Result;
+use jobtile_runtime::launch::user_script;
 use jobtile_runtime::message::{Tell, emit};
 use jobtile_runtime::os::files::{self, Durability};
+use jobtile_runtime::os::program::pinned_program;
 use jobtile_runtime::os::transcript;
 use jobtile_runtime::os::world::System;
 use jobtile_runtime::records::manifest::{self, JobManifest, RunContext};
@@ -36,10 +39,17 @@ pub fn submit(
     let name = header.name.as_ref().map_or(file_name, |name| &name.value);
     let home = std::env::var("HOME").unwrap_or_default();
     let user = std::env::var("USER").unwrap_or_default();
-    let logs = script.logs(name, files::as_text(&directory)?, &home, &user);
+    let logs = script.logs(name, files::as_text(&directory)?, &home, &user, &|path| {
+        Path::new(path).is_dir()
+    });
+
+    let mut shared = None;
+    if script.script_reader.forgets_ends(header, &System) {
+        shared = Some(store.directory.home.make_shared(job.cluster())?);
+    }
 
     let (id, job_directory) = store.directory.new_job(0)?;
-    let record = SubmitRecord {
+    let mut record = SubmitRecord {
         members: members(script),
         user_script: Some(UserScript {
             logs,
@@ -47,14 +57,17 @@ pub fn submit(
         }),
         ..SubmitRecord::new(name, script.script_reader.name(), job_directory.clone())
     };
+    if let Some(shared) = &shared {
+        record.place_work(id, shared, &store.directory.home);
+    }
     let stored = StoredJob::create(id, job_directory, record)?;
     let _transcript = transcript::keep_in(&stored.directory);
     let manifest = job.manifest(RunContext {
         directory: directory.clone(),
         ..RunContext::default()
     });
-    let path = match write_files(&stored, script, &manifest) {
-        Ok(path) => path,
+    let written = match write_files(&stored, script, &manifest, shared.as_deref()) {
+        Ok(written) => written,
         Err(error) => {
             stored.discard();
             return Err(error);
@@ -65,7 +78,8 @@ pub fn submit(
         return Ok(id);
     };
     let mut command = script.script_reader.send_unchanged(&Unchanged {
-        path: &path.to_string_lossy(),
+        path: &written.script,
+        shell_wrapper: written.shell_wrapper.as_deref(),
         text: &script.source.text,
         token: &part.job.record.token,
         header,
@@ -106,12 +120,19 @@ fn members(script: &BatchScript) -> Option<Members> {
     })
 }
 
-/// Returns the path of the script's copy.
+/// The paths that the scheduler is given.
+struct Written {
+    script: String,
+    shell_wrapper: Option<String>,
+}
+
+/// Stores the script's copy. With a `shared` directory, it also writes the wrapper for the script's shell.
 fn write_files(
     stored: &StoredJob,
     script: &BatchScript,
     manifest: &JobManifest,
-) -> Result<PathBuf> {
+    shared: Option<&Path>,
+) -> Result<Written> {
     let directory = stored.directory.join("script");
     let path = directory.join(file_name(script));
     files::make_directory(&directory)?;
@@ -121,5 +142,27 @@ fn write_files(
         manifest,
         Durability::Synced,
     )?;
-    Ok(path)
+    let mut shell_wrapper = None;
+    if let Some(shared) = shared {
+        shell_wrapper = Some(write_shell_wrapper(stored, script, shared)?);
+    }
+    Ok(Written {
+        script: path.to_string_lossy().into_owned(),
+        shell_wrapper,
+    })
+}
+
+fn write_shell_wrapper(stored: &StoredJob, script: &BatchScript, shared: &Path) -> Result<String> {
+    let work = &stored.record.work;
+    stored.make_work_directory()?;
+    let text = user_script::wrapper(
+        &pinned_program(shared)?,
+        work,
+        stored.record.scheduler,
+        script.header.array.is_some(),
+        script.header.shell.as_deref(),
+    )?;
+    let path = work.join("shell");
+    files::write_program(&path, text.as_bytes())?;
+    Ok(files::as_text(&path)?.into())
 }

@@ -6,8 +6,8 @@ mod resources;
 use jobtile_core::cluster::SchedulerName;
 
 use self::parts::read_tasks;
-use super::{Pbs, TOKEN_VARIABLE};
-use crate::command::CommandLine;
+use super::{Pbs, unchanged};
+use crate::command::{CommandLine, World};
 use crate::directives::header::{
     Array, DefaultLogs, Header, Mail, Part, Spanned, Topic, qsub_logs, value,
 };
@@ -135,7 +135,10 @@ impl Pbs {
             "r" => reader.header.requeue = reader.flag(option),
             "n" => reader.header.exclusive = Some(option.span.clone()),
             "S" => reader.header.shell = Some(option.text().into()),
-            "v" => reader.environment(option),
+            "v" => {
+                reader.header.variable_list = Some(option.text().into());
+                reader.environment(option);
+            }
             "V" => reader.header.passes_environment = true,
             "J" => {
                 let form = "one range of several indices, as in 1-100 or 0-30:3";
@@ -293,9 +296,23 @@ impl ScriptReader for Pbs {
         mail.qsub_directives()
     }
 
-    /// The token reaches the job only with `-V`, since a `-v` here would replace the script's own.
+    fn logs_in_directory(&self, header: &Header) -> DefaultLogs {
+        match self {
+            Self::Pro => unchanged::logs_in_directory(),
+            Self::Torque => self.default_logs(header),
+        }
+    }
+
+    fn log_suffix(&self, header: &Header) -> SymbolicText {
+        unchanged::log_suffix(*self, header)
+    }
+
+    fn forgets_ends(&self, header: &Header, world: &dyn World) -> bool {
+        unchanged::forgets_ends(*self, header, world)
+    }
+
     fn send_unchanged(&self, script: &Unchanged<'_>) -> CommandLine {
-        CommandLine::new(["qsub", script.path]).env(TOKEN_VARIABLE, script.token)
+        unchanged::command(script)
     }
 
     fn whole_ranks_hint(&self, ranks: u64, threads: u64) -> String {
