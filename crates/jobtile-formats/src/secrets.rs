@@ -65,6 +65,40 @@ impl Secrets {
     }
 }
 
+/// Replaces a name wherever it stands as a word of its own, even where a scheduler has folded a line within it.
+pub fn without_name(text: &str, name: &str, replacement: &str) -> String {
+    let mut masked = String::new();
+    let mut rest = text;
+    while let Some(next) = rest.chars().next() {
+        let starts_word = !masked.ends_with(char::is_alphanumeric) || name.starts_with('/');
+        if starts_word
+            && !name.is_empty()
+            && let Some(after) = strip_folded_prefix(rest, name)
+            && !after.starts_with(char::is_alphanumeric)
+        {
+            masked += replacement;
+            rest = after;
+        } else {
+            masked.push(next);
+            rest = &rest[next.len_utf8()..];
+        }
+    }
+    masked
+}
+
+/// PBS goes on with a long line after a tab, and LSF after spaces.
+fn strip_folded_prefix<'a>(mut text: &'a str, prefix: &str) -> Option<&'a str> {
+    for (position, character) in prefix.char_indices() {
+        if position > 0
+            && let Some(next_line) = text.strip_prefix('\n')
+        {
+            text = next_line.trim_start_matches([' ', '\t']);
+        }
+        text = text.strip_prefix(character)?;
+    }
+    Some(text)
+}
+
 /// Masks the value of each `NAME=VALUE` whose name tells of a secret.
 fn without_assignments(line: &str) -> String {
     let mut masked = String::new();
@@ -99,6 +133,15 @@ fn value_end(before_name: &str, text: &str) -> Option<usize> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_name_is_masked_as_a_whole_word_even_across_a_fold() {
+        let text = "Job_Owner = ann@head\n    Error_Path = /u/a\n\tnn/x cannot ann_1 planned";
+        assert_eq!(
+            without_name(text, "ann", "USER"),
+            "Job_Owner = USER@head\n    Error_Path = /u/USER/x cannot USER_1 planned"
+        );
+    }
 
     #[test]
     fn secrets_are_masked_and_the_rest_stays() {

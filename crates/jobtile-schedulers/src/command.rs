@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use jobtile_core::diagnostic::{Cause, Diagnostic};
 use jobtile_formats::syntax::shell::quote;
+use serde::{Deserialize, Serialize};
 
 /// An error quotes at most this many lines of each of a command's streams.
 const MAX_QUOTED_LINES: usize = 40;
@@ -43,6 +44,15 @@ impl CommandLine {
     pub fn env(mut self, name: &str, value: impl Into<String>) -> Self {
         self.set.push((name.into(), value.into()));
         self
+    }
+
+    /// Writes the command as a line of shell that also sets its variables.
+    pub fn with_variables(&self) -> String {
+        let mut text = String::new();
+        for (name, value) in &self.set {
+            text += &format!("{name}={} ", quote(value));
+        }
+        text + &self.to_string()
     }
 }
 
@@ -115,6 +125,44 @@ impl Reply {
         OUTAGE_MESSAGES
             .iter()
             .any(|message| stderr.contains(message))
+    }
+}
+
+/// A command with its reply, as a bundle of evidence holds it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Exchange {
+    /// The command as a line of shell, after the variables that it was given.
+    pub command: String,
+    /// The command's standard input.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub input: String,
+    /// Whether the command exited with 0.
+    pub succeeded: bool,
+    /// What the command wrote to standard output.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub stdout: String,
+    /// What the command wrote to standard error, or why it gave no reply.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub stderr: String,
+}
+
+impl Exchange {
+    /// Notes what has come of a command.
+    pub fn of(line: &CommandLine, result: &Result<Reply, NoReply>) -> Self {
+        let reply = match result {
+            Ok(reply) => reply.clone(),
+            Err(failure) => Reply {
+                stderr: Diagnostic::from(failure.clone()).message,
+                ..Reply::default()
+            },
+        };
+        Self {
+            command: line.with_variables(),
+            input: line.input.clone(),
+            succeeded: reply.succeeded,
+            stdout: reply.stdout,
+            stderr: reply.stderr,
+        }
     }
 }
 

@@ -16,10 +16,10 @@ use crate::site::doctor;
 
 pub use crate::run::run;
 pub use crate::site::configuration::named_clusters;
-pub use crate::site::doctor::Doctor;
+pub use crate::site::doctor::{Bundle, Doctor, DoctorOptions, SUBMITTED_VARIABLE};
 pub use crate::skew::recording::command::record;
 pub use jobtile_core::value::{Table, Value};
-pub use jobtile_runtime::os::program::{OWN_FAILURE, use_program};
+pub use jobtile_runtime::os::program::{OWN_FAILURE, restart_with, use_program};
 pub use jobtile_runtime::os::transcript::show as show_commands;
 
 /// Puts text in quotes, as in a job file.

@@ -119,7 +119,13 @@ pub enum Command {
 pub struct DoctorArgs {
     #[command(flatten)]
     pub site: Site,
-    /// How long the job may queue
+    /// Run the whole conformance suite: output, environment, memory, sweeps, dependencies, signals and more
+    #[arg(long)]
+    pub full: bool,
+    /// Save every command and reply in this new file, with your names and secrets masked
+    #[arg(long, value_name = "FILE")]
+    pub bundle: Option<PathBuf>,
+    /// How long the jobs may queue
     #[arg(long, value_name = "TIME", default_value = "5m")]
     pub wait: String,
     #[arg(long, value_enum, default_value = "text")]

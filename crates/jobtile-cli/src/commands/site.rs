@@ -1,6 +1,8 @@
 //! The commands that look at a cluster.
 
-use jobtile::internal::{Doctor, named_clusters};
+use jobtile::internal::{
+    Bundle, Doctor, DoctorOptions, SUBMITTED_VARIABLE, named_clusters, restart_with,
+};
 use jobtile::{ClusterFormat, Store};
 
 use crate::args::{ClusterArgs, DoctorArgs, ReportFormat};
@@ -9,7 +11,24 @@ use crate::output::{page, print, tell};
 
 /// `jobtile doctor`.
 pub fn doctor(args: &DoctorArgs) -> ExitCode {
-    let doctor = Doctor::examine(&args.site.find()?, &args.wait, &tell)?;
+    if args.full {
+        restart_with(SUBMITTED_VARIABLE)?;
+    }
+    let bundle = args.bundle.as_deref().map(Bundle::create).transpose()?;
+    let cluster = match args.site.find() {
+        Ok(cluster) => cluster,
+        Err(error) => {
+            if let Some(bundle) = bundle {
+                bundle.write_failure(&error)?;
+            }
+            return Err(error.into());
+        }
+    };
+    let options = DoctorOptions {
+        wait: &args.wait,
+        is_full: args.full,
+    };
+    let doctor = Doctor::examine(&cluster, &options, bundle, &tell)?;
     match args.format {
         ReportFormat::Text => print(&doctor.to_string())?,
         ReportFormat::Json => print(&doctor.json())?,

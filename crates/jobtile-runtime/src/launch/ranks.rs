@@ -146,7 +146,7 @@ impl Run<'_> {
                 input = Stdio::inherit();
             } else if self.hosts.has_bare_remote_shell() {
                 let output = &mut supervisor.remote_output;
-                shell = shell.args(output.add_node(&self.run_directory.path, node.number)?);
+                shell = output.wrap(shell, &self.run_directory.path, node.number)?;
             }
             let mut line = shell.args([
                 files::as_text(program)?,

@@ -1,15 +1,18 @@
-//! Brings back the output of ranks that a bare remote shell has started.
+//! Brings back the output and the exit code of ranks that a bare remote shell has started.
 //!
 //! Such a shell would send it to the scheduler's own log. So each host writes to files of its own in the run directory,
 //! as several hosts cannot append to one file over NFS, and the supervisor copies those to its own streams.
+//! The code comes through a file too, since Torque's `pbsdsh` exits with 0 whatever became of its command.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use jobtile_schedulers::command::CommandLine;
+
 use crate::error::{Context, Result};
-use crate::os::files;
+use crate::os::files::{self, Durability};
 
 const MIN_PAUSE: Duration = Duration::from_millis(200);
 /// With many hosts the pauses grow, so that the copying takes about one part in this many of the time.
@@ -18,6 +21,11 @@ const PAUSE_PER_WORK: u32 = 10;
 const PIECE_BYTES: u64 = 1 << 20;
 /// While ranks run, one turn copies no more pieces of a file than this, so that signals are still taken.
 const PIECES_PER_TURN: usize = 16;
+
+/// Runs the remote shell, and exits with the code that the other side has left. What the shell says counts only if there
+/// is none.
+const LOCAL_SIDE: &str = r#"said=$("$@" 2>&1); read -r code <"$0.code" || { echo "$said" >&2; code=125; }; exit "$code""#;
+const REMOTE_SIDE: &str = r#""$@" >>"$0.out" 2>>"$0.err"; echo $? >"$0.code""#;
 
 /// One stream of one host.
 struct Source {
@@ -65,9 +73,15 @@ impl Source {
 }
 
 impl RemoteOutput {
-    /// Makes the files for one node, and returns the words that run a command with its output going there.
-    pub fn add_node(&mut self, run_directory: &Path, node: u64) -> Result<Vec<String>> {
+    /// Makes the files for one node, and returns its remote `shell` with the words round it that use them.
+    pub fn wrap(
+        &mut self,
+        shell: CommandLine,
+        run_directory: &Path,
+        node: u64,
+    ) -> Result<CommandLine> {
         let base = run_directory.join(format!("output-{node}"));
+        files::write(&base.with_extension("code"), b"", Durability::Unsynced)?;
         for (extension, is_stderr) in [("out", false), ("err", true)] {
             let path = base.with_extension(extension);
             File::create(&path).context(|| format!("write {}", path.display()))?;
@@ -77,10 +91,10 @@ impl RemoteOutput {
                 copied: 0,
             });
         }
-        let code = r#"exec "$@" >>"$0.out" 2>>"$0.err""#;
-        Ok(["/bin/sh", "-c", code, files::as_text(&base)?]
-            .map(String::from)
-            .into())
+        let base = files::as_text(&base)?;
+        Ok(CommandLine::new(["/bin/sh", "-c", LOCAL_SIDE, base])
+            .args(shell.words)
+            .args(["/bin/sh", "-c", REMOTE_SIDE, base]))
     }
 
     /// Copies the lines that are new, and returns how long to wait before the next call.

@@ -1,7 +1,9 @@
 //! This program itself: where its file is, which jobs start as their shim, and how it reports its own failures.
 
 use std::io::Write;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::sync::OnceLock;
 
 use jobtile_core::diagnostic::Diagnostic;
@@ -39,6 +41,18 @@ pub fn own_program() -> Result<PathBuf> {
     Err(Error::system(
         error.hint("jobs need it to start their ranks"),
     ))
+}
+
+/// Returns if this process has the variable, and otherwise starts it anew with that. No other way to set one is safe.
+pub fn restart_with((name, value): (&str, &str)) -> Result<()> {
+    if std::env::var(name).is_ok_and(|present| present == value) {
+        return Ok(());
+    }
+    let error = Command::new(own_program()?)
+        .args(std::env::args_os().skip(1))
+        .env(name, value)
+        .exec();
+    Err(error).context(|| format!("set {name}"))
 }
 
 /// Prints messages on standard error, without colours.

@@ -10,10 +10,10 @@ use std::process::{Command, ExitStatus};
 use std::time::Instant;
 
 use jobtile_formats::secrets::Secrets;
-use jobtile_formats::syntax::shell::quote;
-use jobtile_schedulers::command::CommandLine;
+use jobtile_schedulers::command::{CommandLine, Exchange, NoReply, Reply};
 
-const FILE: &str = "commands.log";
+/// The log of commands in a stored job's directory.
+pub const FILE: &str = "commands.log";
 
 /// A list of 10,000 nodes helps nobody, so only the start of a long reply is kept.
 const MAX_LINES: usize = 100;
@@ -29,6 +29,26 @@ struct Destination {
 
 thread_local! {
     static DESTINATION: RefCell<Destination> = RefCell::default();
+    static COLLECTED: RefCell<Option<Vec<Exchange>>> = const { RefCell::new(None) };
+}
+
+/// Keeps every command of a scheduler with its whole reply from now on, for [`take_collected`].
+pub fn collect() {
+    COLLECTED.set(Some(Vec::new()));
+}
+
+/// Returns the commands since [`collect`] was called. No secret in them is masked.
+pub fn take_collected() -> Vec<Exchange> {
+    COLLECTED.take().unwrap_or_default()
+}
+
+/// Keeps a command and its reply, if they are being collected.
+pub(super) fn add_to_collected(line: &CommandLine, result: &Result<Reply, NoReply>) {
+    COLLECTED.with_borrow_mut(|collected| {
+        if let Some(exchanges) = collected {
+            exchanges.push(Exchange::of(line, result));
+        }
+    });
 }
 
 /// Prints the commands of this process on standard error from now on.
@@ -130,11 +150,7 @@ pub struct Entry {
 
 /// Logs that a command is starting, with its variables and its input.
 pub fn begin(line: &CommandLine) -> Entry {
-    let mut text = "$ ".to_owned();
-    for (name, value) in &line.set {
-        let _ = write!(text, "{name}={} ", quote(value));
-    }
-    let _ = write!(text, "{line}");
+    let mut text = format!("$ {}", line.with_variables());
     add_lines(&mut text, '<', &line.input);
     write(&text);
     Entry {

@@ -8,6 +8,7 @@ use jobtile_core::diagnostic::Diagnostic;
 use jobtile_schedulers::command::{CommandLine, NoReply, Reply, World};
 
 use super::runner::{self, Failure, Logging, Monitor, Options, Stopping};
+use super::transcript;
 use crate::error::cause;
 
 /// A message shows at most this many bytes of a command line.
@@ -77,33 +78,39 @@ fn cannot_run(line: &CommandLine, error: &io::Error) -> Diagnostic {
     Diagnostic::error(format!("cannot run `{}`: {}", line.words[0], cause(error)))
 }
 
+fn run(line: &CommandLine) -> Result<Reply, NoReply> {
+    let options = Options {
+        input: &line.input,
+        logging: Logging::Full(line),
+        stopping: Stopping::KillGroup,
+    };
+    let limit = command_timeout();
+    match runner::run(&mut command(line), options, &TimeLimit(limit)) {
+        Ok(output) => Ok(Reply {
+            command: abbreviated(line),
+            succeeded: output.status.success(),
+            stdout: output.stdout,
+            stderr: output.stderr,
+        }),
+        Err(Failure::NoStreams(error) | Failure::NotStarted(error)) => {
+            Err(NoReply::NotStarted(cannot_run(line, &error)))
+        }
+        // The command may have done its work, as it may before a timeout.
+        Err(Failure::Lost(error)) => Err(NoReply::TimedOut(cannot_run(line, &error))),
+        Err(Failure::Stopped(())) => {
+            let shown = abbreviated(line);
+            let message = format!("`{shown}` gave no answer in {} s", limit.as_secs());
+            let hint = "the scheduler may be down; JOBTILE_TIMEOUT sets the wait, in seconds";
+            Err(NoReply::TimedOut(Diagnostic::error(message).hint(hint)))
+        }
+    }
+}
+
 impl World for System {
     fn run(&self, line: &CommandLine) -> Result<Reply, NoReply> {
-        let options = Options {
-            input: &line.input,
-            logging: Logging::Full(line),
-            stopping: Stopping::KillGroup,
-        };
-        let limit = command_timeout();
-        match runner::run(&mut command(line), options, &TimeLimit(limit)) {
-            Ok(output) => Ok(Reply {
-                command: abbreviated(line),
-                succeeded: output.status.success(),
-                stdout: output.stdout,
-                stderr: output.stderr,
-            }),
-            Err(Failure::NoStreams(error) | Failure::NotStarted(error)) => {
-                Err(NoReply::NotStarted(cannot_run(line, &error)))
-            }
-            // The command may have done its work, as it may before a timeout.
-            Err(Failure::Lost(error)) => Err(NoReply::TimedOut(cannot_run(line, &error))),
-            Err(Failure::Stopped(())) => {
-                let shown = abbreviated(line);
-                let message = format!("`{shown}` gave no answer in {} s", limit.as_secs());
-                let hint = "the scheduler may be down; JOBTILE_TIMEOUT sets the wait, in seconds";
-                Err(NoReply::TimedOut(Diagnostic::error(message).hint(hint)))
-            }
-        }
+        let result = run(line);
+        transcript::add_to_collected(line, &result);
+        result
     }
 
     fn variable(&self, name: &str) -> Option<String> {

@@ -3,6 +3,7 @@
 mod allocations;
 mod choices;
 mod other_replies;
+mod replays;
 mod replies;
 mod requests;
 mod support;

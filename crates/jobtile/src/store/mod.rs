@@ -16,6 +16,7 @@ mod stored;
 mod wait;
 
 use std::io::Write;
+use std::path::PathBuf;
 
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_runtime::error::{Error, Result};
@@ -152,6 +153,11 @@ impl Store {
     pub fn plan(&self, id: &str) -> Result<Plan> {
         let job = self.directory.job(id)?;
         self.side(job.remote_host()).plan(&job)
+    }
+
+    /// The job's directory that the nodes see.
+    pub(crate) fn work_directory(&self, id: &str) -> Result<PathBuf> {
+        Ok(self.directory.job(id)?.record.work)
     }
 
     /// Ends a job. A job that has ended is left as it is.

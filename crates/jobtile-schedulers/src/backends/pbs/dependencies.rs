@@ -109,9 +109,18 @@ pub fn detach_dependants(id: &str, world: &dyn World) -> Result<(), Diagnostic> 
     if !matches!(job.get("job_state"), Some("Q" | "H" | "W" | "T")) {
         return Ok(());
     }
-    for dependant in records::jobs(&[], &listed_as(&job, "beforeany"), world)? {
-        // Another user's job cannot be changed, which is no reason to keep this one.
-        let _ = stop_waiting_for(&dependant, &BTreeSet::from([job.id.clone()]), world);
+    let dependants = records::jobs(&[], &listed_as(&job, "beforeany"), world)?;
+    if dependants.is_empty() {
+        return Ok(());
+    }
+    // Another user's job cannot be changed, and a site may refuse the array. Neither is a reason to keep this job.
+    for dependant in &dependants {
+        let _ = stop_waiting_for(dependant, &BTreeSet::from([job.id.clone()]), world);
+    }
+    // The job still lists them, and would take them along if it were deleted while it waits for others itself.
+    let awaited = BTreeSet::from_iter(awaited_by(&job));
+    if !awaited.is_empty() && world.ask(&["qhold", id]).is_ok() {
+        let _ = stop_waiting_for(&job, &awaited, world);
     }
     Ok(())
 }

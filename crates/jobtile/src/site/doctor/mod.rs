@@ -1,13 +1,16 @@
 //! Tries a new site with a few tiny jobs, and says what its cluster file needs.
 
+mod bundle;
+mod jobs;
 mod probe;
+mod suite;
 
 use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use jobtile_core::cluster::SchedulerName;
-use jobtile_core::diagnostic::ValueError;
+use jobtile_core::diagnostic::{Diagnostic, ValueError};
 use jobtile_core::fields::FORMAT;
 use jobtile_core::units::Seconds;
 use jobtile_core::value::Table;
@@ -15,7 +18,7 @@ use jobtile_core::words::{count, one_line};
 use jobtile_formats::render;
 use jobtile_formats::syntax::toml;
 use jobtile_runtime::error::{Error, Result};
-use jobtile_runtime::message::Tell;
+use jobtile_runtime::message::{Tell, emit};
 use jobtile_runtime::mpi::linked;
 use jobtile_runtime::os::files;
 use jobtile_runtime::os::world::System;
@@ -24,11 +27,15 @@ use jobtile_schedulers::command::World;
 use serde::Serialize;
 use serde_json::json;
 
-pub use self::probe::report_mask;
+use self::jobs::Jobs;
 use self::probe::{LaunchMethod, Outcome, Probe, Report};
+use self::suite::{Shortfall, Suite};
 use super::configuration;
 use crate::api::cluster::Cluster;
-use crate::store::Store;
+
+pub use self::bundle::Bundle;
+pub use self::probe::report_mask;
+pub use self::suite::SUBMITTED_VARIABLE;
 
 /// How one check has turned out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -65,20 +72,49 @@ pub struct Doctor {
     settings: Table,
 }
 
+/// How a site is tried.
+pub struct DoctorOptions<'a> {
+    /// How long no job may move before all are given up, as a time such as `5m`.
+    pub wait: &'a str,
+    /// Whether the conformance suite is run too. It needs [`SUBMITTED_VARIABLE`] in this process's environment.
+    pub is_full: bool,
+}
+
 impl Doctor {
-    /// Submits a probe of two ranks by each way of starting them, and gives each up after
-    /// `timeout`, a time such as `5m`.
-    pub fn examine(cluster: &Cluster, timeout: &str, tell: Tell<'_>) -> Result<Self> {
-        let Seconds(seconds) = timeout
-            .parse()
-            .map_err(|error: ValueError| Error::bad_input(error.about("--wait")))?;
-        let timeout = Duration::from_secs(seconds);
-        let store = Store::open()?;
+    /// Submits a probe of two ranks by each way of starting them, and then perhaps the suite. A `bundle` is written
+    /// however that ends.
+    pub fn examine(
+        cluster: &Cluster,
+        options: &DoctorOptions<'_>,
+        bundle: Option<Bundle>,
+        tell: Tell<'_>,
+    ) -> Result<Self> {
         let mut doctor = Self::default();
-        if !doctor.check_scheduler(cluster) {
-            return Ok(doctor);
+        let jobs = match begin(cluster, options, tell) {
+            Ok(jobs) => jobs,
+            Err(error) => {
+                if let Some(bundle) = bundle {
+                    bundle.write_failure(&error)?;
+                }
+                return Err(error);
+            }
+        };
+        let result = doctor.check_all(cluster, &jobs, options.is_full);
+        jobs.end_all();
+        let mut written = Ok(());
+        if let Some(bundle) = bundle {
+            written = bundle.write(Some(cluster), json!(doctor.findings), &jobs.evidence());
         }
-        let has_mpi = doctor.check_mpi(cluster);
+        jobs.finish()?;
+        result.and(written)?;
+        Ok(doctor)
+    }
+
+    fn check_all(&mut self, cluster: &Cluster, jobs: &Jobs<'_>, is_full: bool) -> Result<()> {
+        if !self.check_scheduler(cluster) {
+            return Ok(());
+        }
+        let has_mpi = self.check_mpi(cluster);
 
         // A probe that never starts is taken to mean that the nodes do not see its directory.
         let mut unseen = Vec::new();
@@ -88,25 +124,33 @@ impl Doctor {
             let place = if site.0.ssh.is_some() {
                 "the store on the login node".into()
             } else {
-                store.directory.home.shared(&site.0)?.display().to_string()
+                jobs.store
+                    .directory
+                    .home
+                    .shared(&site.0)?
+                    .display()
+                    .to_string()
             };
             let probe = Probe {
                 cluster: &site,
-                store: &store,
+                jobs,
                 method: LaunchMethod::Default,
-                timeout,
+                is_hybrid: false,
             };
-            match probe.run(tell) {
+            match probe.run() {
                 Outcome::NeverStarted => unseen.push(place),
                 Outcome::Failed(reason) => {
-                    doctor.add("probe", CheckStatus::Failed, reason);
-                    return Ok(doctor);
+                    self.add("probe", CheckStatus::Failed, reason);
+                    return Ok(());
                 }
                 Outcome::Ran(report) => {
-                    doctor.add_shared_directory(directory, &place, &unseen);
-                    doctor.add_report(report);
-                    doctor.check_other_methods(&probe, has_mpi, tell);
-                    return Ok(doctor);
+                    self.add_shared_directory(directory, &place, &unseen);
+                    self.add_report(report);
+                    self.check_other_methods(&probe, has_mpi);
+                    if is_full {
+                        self.run_suite(&probe, has_mpi)?;
+                    }
+                    return Ok(());
                 }
             }
         }
@@ -114,8 +158,34 @@ impl Doctor {
             "no probe started from {}; set `shared_directory` to a folder that every node sees",
             unseen.join(" or ")
         );
-        doctor.add("shared folder", CheckStatus::Failed, note);
-        Ok(doctor)
+        self.add("shared folder", CheckStatus::Failed, note);
+        Ok(())
+    }
+
+    /// Runs the conformance suite where the first probe has run.
+    fn run_suite(&mut self, first: &Probe<'_>, has_mpi: bool) -> Result<()> {
+        let hybrid = Probe {
+            is_hybrid: true,
+            ..*first
+        };
+        self.add_outcome("hybrid ranks", hybrid.run());
+        let directory = probe::make_directory(first.cluster, &first.jobs.store)?;
+        let suite = Suite {
+            cluster: first.cluster,
+            jobs: first.jobs,
+            directory: directory.path(),
+            has_mpi,
+        };
+        let verdicts = suite.run();
+        // No job may be left to run in the directory, which is about to be removed.
+        first.jobs.end_all();
+        for (name, verdict) in verdicts? {
+            match verdict {
+                Ok(note) => self.add(name, CheckStatus::Ok, note),
+                Err(Shortfall(note)) => self.add(name, CheckStatus::Failed, note),
+            }
+        }
+        Ok(())
     }
 
     /// Whether no check failed.
@@ -234,7 +304,7 @@ impl Doctor {
 
     /// Repeats the first probe with the other ways of starting ranks. A site's jobs use those too:
     /// by naming them, in standalone scripts, or where no MPI's launcher is found.
-    fn check_other_methods(&mut self, first: &Probe<'_>, has_mpi: bool, tell: Tell<'_>) {
+    fn check_other_methods(&mut self, first: &Probe<'_>, has_mpi: bool) {
         let Some(scheduler) = first.cluster.0.scheduler.and_then(backends::named) else {
             return;
         };
@@ -243,7 +313,7 @@ impl Doctor {
                 method: LaunchMethod::Scheduler(launcher),
                 ..*first
             };
-            self.add_outcome(launcher.key(), probe.run(tell));
+            self.add_outcome(launcher.key(), probe.run());
         }
         // Without an MPI, the first probe was of plain copies.
         if has_mpi {
@@ -251,7 +321,7 @@ impl Doctor {
                 method: LaunchMethod::PlainCopies,
                 ..*first
             };
-            self.add_outcome("plain copies", probe.run(tell));
+            self.add_outcome("plain copies", probe.run());
         }
     }
 
@@ -268,6 +338,31 @@ impl Doctor {
             }
         }
     }
+}
+
+/// Checks the options, and says what the suite will take.
+fn begin<'a>(cluster: &Cluster, options: &DoctorOptions<'_>, tell: Tell<'a>) -> Result<Jobs<'a>> {
+    let Seconds(seconds) = options
+        .wait
+        .parse()
+        .map_err(|error: ValueError| Error::bad_input(error.about("--wait")))?;
+    if let Some(host) = &cluster.0.ssh
+        && options.is_full
+    {
+        let error = Diagnostic::error("the suite is not run through ssh")
+            .hint(format!("run `jobtile doctor --full` on {host}"));
+        return Err(Error::refused(error));
+    }
+    let jobs = Jobs::new(Duration::from_secs(seconds), tell)?;
+    if options.is_full {
+        let note = format!(
+            "the suite sends about 25 short jobs of at most 8 cores, and takes 2 to 5 minutes if none has to queue; \
+             it gives up once no job has moved for {}",
+            jobs.timeout()
+        );
+        emit(tell, [Diagnostic::advice(note)]);
+    }
+    Ok(jobs)
 }
 
 /// The values of `shared_directory` under which all of a site's nodes may see the same files. The

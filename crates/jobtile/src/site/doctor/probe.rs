@@ -1,18 +1,16 @@
 //! Runs the probe, a tiny job whose ranks print their CPUs, and compares its output with its plan.
 
+use std::collections::HashMap;
 use std::io::{self, Write};
 use std::path::Path;
-use std::time::{Duration, Instant};
-use std::{fmt, fs, thread};
+use std::{fmt, fs};
 
-use jobtile_core::diagnostic::{Diagnostic, Diagnostics};
 use jobtile_core::hostlist::HostList;
 use jobtile_core::idset::IdSet;
 use jobtile_core::job::{Launcher, Template};
 use jobtile_core::value::Table;
 use jobtile_core::words::count;
 use jobtile_runtime::error::{Context, Error, Result};
-use jobtile_runtime::message::{Tell, emit};
 use jobtile_runtime::mpi::linked;
 use jobtile_runtime::os::world::System;
 use jobtile_runtime::os::{files, machine};
@@ -20,25 +18,22 @@ use jobtile_runtime::records::events::State;
 use jobtile_schedulers::command::{CommandLine, World};
 use tempfile::TempDir;
 
+use super::jobs::Jobs;
 use crate::api::cluster::Cluster;
-use crate::api::job::{Job, JobOptions};
 use crate::api::plan::{Plan, Rank};
 use crate::api::status::Status;
 use crate::store::Store;
-
-/// The shortest time between two queries for the probe's state.
-const MIN_PAUSE: Duration = Duration::from_secs(1);
 
 /// One trial of a site.
 pub struct Probe<'a> {
     /// The cluster, with the shared directory that is being tried.
     pub cluster: &'a Cluster,
-    /// The store that the job is submitted to.
-    pub store: &'a Store,
+    /// The jobs that it becomes one of.
+    pub jobs: &'a Jobs<'a>,
     /// How the ranks are started.
     pub method: LaunchMethod,
-    /// How long the job has to end before it is cancelled.
-    pub timeout: Duration,
+    /// Whether it has several ranks on each host, with several threads each.
+    pub is_hybrid: bool,
 }
 
 /// A way in which a site's jobs have their ranks started.
@@ -65,6 +60,7 @@ pub enum Outcome {
 /// What a probe that has succeeded shows.
 pub struct Report {
     ranks: usize,
+    threads: u32,
     hosts: HostList,
     is_mpi: bool,
     /// How the first rank that differs from the plan does so.
@@ -75,7 +71,10 @@ pub struct Report {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let ranks = count(self.ranks as u64, "rank");
+        let mut ranks = count(self.ranks as u64, "rank");
+        if self.threads > 1 {
+            ranks += &format!(" of {} threads", self.threads);
+        }
         let world = if self.is_mpi {
             " in one MPI world"
         } else {
@@ -90,66 +89,57 @@ pub fn report_mask() -> Result<i32> {
     let rank = System.variable("JOBTILE_RANK").unwrap_or_default();
     let size = System.variable("JOBTILE_SIZE").unwrap_or_default();
     let cpus = machine::inherited_cpus()?;
-    writeln!(io::stdout(), "probe {rank} {size} {cpus}").context(|| "write".into())?;
+    let host = machine::hostname();
+    writeln!(io::stdout(), "probe {rank} {size} {host} {cpus}").context(|| "write".into())?;
     Ok(0)
 }
 
 impl Probe<'_> {
     /// Submits the probe, and waits for it. An error on the way counts as its failure.
-    pub fn run(&self, tell: Tell<'_>) -> Outcome {
-        match self.try_run(tell) {
+    pub fn run(&self) -> Outcome {
+        match self.try_run() {
             Ok(outcome) => outcome,
             Err(error) => Outcome::Failed(in_one_line(&error)),
         }
     }
 
-    fn try_run(&self, tell: Tell<'_>) -> Result<Outcome> {
-        let temporary = self.make_directory()?;
+    fn try_run(&self) -> Result<Outcome> {
+        let temporary = match self.cluster.0.ssh {
+            Some(_) => None,
+            None => Some(make_directory(self.cluster, &self.jobs.store)?),
+        };
         let directory = temporary.as_ref().map(TempDir::path);
         let program = directory.and_then(|directory| self.build(directory));
-        let job = self.largest_job(self.job_table(directory, program.as_deref()))?;
-        let id = self.store.submit(&job, &|_| {})?;
+        let table = self.job_table(directory, program.as_deref());
+        let sizes = if self.is_hybrid {
+            hybrid_sizes()
+        } else {
+            two_ranks()
+        };
+        let id = self
+            .jobs
+            .submit(&self.jobs.largest(&table, &sizes, self.cluster)?)?;
 
-        let status = self.wait(&id, tell)?;
-        let has_started = self
-            .store
-            .logs(&id, false, &mut io::sink(), &mut io::sink())?;
-        if !status.state.has_ended() {
-            self.store.cancel(&id, &|_| {})?;
-        }
-
+        let status = self
+            .jobs
+            .wait_until(&id, |status| status.state == State::Held)?;
+        let output = self.jobs.output(&id)?;
         let state = status.state;
+        if !state.has_ended() {
+            self.jobs.store.cancel(&id, &|_| {})?;
+        }
         if state == State::Succeeded {
-            let report = self.report(&id, program.is_some())?;
-            if report.deviation.is_none() {
-                self.store.clean(&[id], None, &|_| {})?;
+            let report = self.report(&id, &output.stdout, program.is_some())?;
+            if report.deviation.is_some() {
+                self.jobs.keep(&id);
             }
             return Ok(Outcome::Ran(report));
         }
-        if !has_started && matches!(state, State::Failed | State::Lost | State::Held) {
+        if !output.has_started && matches!(state, State::Failed | State::Lost | State::Held) {
             return Ok(Outcome::NeverStarted);
         }
-        let reason = status.reason.unwrap_or_default();
-        let failure = if state.has_ended() {
-            format!("{id} is {state}: {reason}; see `jobtile logs {id}`")
-        } else {
-            format!("it was still {state} ({reason}), and is cancelled; --wait gives it longer")
-        };
-        Ok(Outcome::Failed(failure))
-    }
-
-    /// Makes the job's directory within the shared one. A probe through ssh has none.
-    fn make_directory(&self) -> Result<Option<TempDir>> {
-        if self.cluster.0.ssh.is_some() {
-            return Ok(None);
-        }
-        let shared = self.store.directory.home.make_shared(&self.cluster.0)?;
-        files::make_directory(&shared)?;
-        let directory = tempfile::Builder::new()
-            .prefix("probe-")
-            .tempdir_in(&shared)
-            .context(|| format!("write in {}", shared.display()))?;
-        Ok(Some(directory))
+        self.jobs.keep(&id);
+        Ok(Outcome::Failed(unexpected(&status)))
     }
 
     /// Compiles the MPI program, and returns its path as a job file would write it. Returns `None`
@@ -197,63 +187,16 @@ impl Probe<'_> {
         table
     }
 
-    /// The job with ranks on two hosts if the site can be asked for that, or else with two ranks
-    /// anywhere, or else with one.
-    fn largest_job(&self, table: Table) -> Result<Job> {
-        let two_ranks = table.clone().with("processes", 2u32);
-        let two_hosts = two_ranks.clone().with("processes_per_node", 1u32);
-        for candidate in [two_hosts, two_ranks] {
-            if let Ok(job) = self.read_job(candidate)
-                && self.store.dry_run(&job, &|_| {}).is_ok()
-            {
-                return Ok(job);
-            }
-        }
-        self.read_job(table)
-    }
-
-    fn read_job(&self, table: Table) -> Result<Job> {
-        Job::from_draft(
-            table.into(),
-            Diagnostics::default(),
-            self.cluster.0.clone(),
-            &JobOptions::default(),
-            &|_| {},
-        )
-    }
-
-    /// Returns the job's last status, which is not an end if the time has run out or the job is
-    /// held.
-    fn wait(&self, id: &str, tell: Tell<'_>) -> Result<Status> {
-        let start = Instant::now();
-        let mut reported = None;
-        loop {
-            let status = self.store.status(&[id.into()], &|_| {})?[0].clone();
-            let state = status.state;
-            if state.has_ended() || state == State::Held || start.elapsed() > self.timeout {
-                emit(tell, [Diagnostic::progress("", None)]);
-                return Ok(status);
-            }
-            if reported != Some(state) {
-                reported = Some(state);
-                let progress = format!("the probe {id} is {state}");
-                emit(tell, [Diagnostic::progress(progress, None)]);
-            }
-            thread::sleep(MIN_PAUSE.max(start.elapsed() / 10));
-        }
-    }
-
     /// Compares what the job has printed with the plan that it ran with.
-    fn report(&self, id: &str, is_mpi: bool) -> Result<Report> {
-        let plan = self.store.plan(id)?;
-        let mut output = Vec::new();
-        self.store.logs(id, false, &mut output, &mut io::sink())?;
+    fn report(&self, id: &str, stdout: &str, is_mpi: bool) -> Result<Report> {
+        let plan = self.jobs.store.plan(id)?;
         let ranks: Vec<Rank> = plan.ranks().collect();
         Ok(Report {
             ranks: ranks.len(),
+            threads: ranks.first().map_or(1, |rank| rank.threads),
             hosts: plan.model.hosts(),
             is_mpi,
-            deviation: first_deviation(id, &ranks, &String::from_utf8_lossy(&output)),
+            deviation: first_deviation(id, &ranks, stdout),
             misdescribed: self.misdescribed_hosts(&plan),
         })
     }
@@ -277,17 +220,24 @@ impl Probe<'_> {
 /// Describes the first rank of job `id` whose line in `output` is missing or differs from the plan.
 fn first_deviation(id: &str, ranks: &[Rank], output: &str) -> Option<String> {
     let size = ranks.len();
-    for Rank { rank, cpus, .. } in ranks {
-        let prefix = format!("probe {rank} {size} ");
-        let printed = output
-            .lines()
-            .find_map(|line| line.strip_prefix(&prefix)?.parse::<IdSet>().ok());
-        let Some(printed) = printed else {
+    // A scheduler may know a host by another name than its own, so the names need only pair up.
+    let mut planned_by_found = HashMap::new();
+    let mut found_by_planned = HashMap::new();
+    for Rank {
+        rank, cpus, host, ..
+    } in ranks
+    {
+        let Some((found_host, printed)) = printed_by(*rank, size, output) else {
             return Some(format!(
                 "rank {rank} did not find itself in a world of {size}; \
                  see `jobtile logs {id}`, and try another `launcher`"
             ));
         };
+        if *planned_by_found.entry(found_host).or_insert(host) != host
+            || *found_by_planned.entry(host).or_insert(found_host) != found_host
+        {
+            return Some(format!("rank {rank} ran on {found_host}, not on {host}"));
+        }
         let planned: IdSet = cpus.iter().copied().collect();
         if printed != planned {
             return Some(format!(
@@ -298,8 +248,57 @@ fn first_deviation(id: &str, ranks: &[Rank], output: &str) -> Option<String> {
     None
 }
 
+/// Returns the host and the CPUs that a rank has printed.
+fn printed_by(rank: u64, size: usize, output: &str) -> Option<(&str, IdSet)> {
+    let prefix = format!("probe {rank} {size} ");
+    let line = output.lines().find_map(|line| line.strip_prefix(&prefix))?;
+    let (host, cpus) = line.split_once(' ')?;
+    Some((host, cpus.parse().ok()?))
+}
+
+/// Says how a job has ended, or that it has not, where it should have done otherwise.
+pub fn unexpected(status: &Status) -> String {
+    let Status { id, state, .. } = status;
+    let reason = status.reason.as_deref().unwrap_or("no reason is given");
+    if state.has_ended() {
+        format!("{id} is {state}: {reason}; see `jobtile logs {id}`")
+    } else {
+        format!("{id} was still {state} ({reason}), and is cancelled; --wait gives it longer")
+    }
+}
+
+/// Makes a directory within the shared one, which is removed when it is dropped.
+pub fn make_directory(cluster: &Cluster, store: &Store) -> Result<TempDir> {
+    let shared = store.directory.home.make_shared(&cluster.0)?;
+    files::make_directory(&shared)?;
+    tempfile::Builder::new()
+        .prefix("probe-")
+        .tempdir_in(&shared)
+        .context(|| format!("write in {}", shared.display()))
+}
+
+/// Two ranks on two hosts, two ranks anywhere, and one rank.
+pub fn two_ranks() -> Vec<Table> {
+    let anywhere = Table::default().with("processes", 2u32);
+    let apart = anywhere.clone().with("processes_per_node", 1u32);
+    vec![apart, anywhere, Table::default()]
+}
+
+/// Two ranks of two threads on each of two hosts, and then ever smaller jobs.
+fn hybrid_sizes() -> Vec<Table> {
+    let four_ranks = Table::default()
+        .with("processes", 4u32)
+        .with("processes_per_node", 2u32);
+    let mut sizes = Vec::new();
+    for size in [four_ranks].into_iter().chain(two_ranks()) {
+        sizes.push(size.with("threads_per_process", 2u32));
+    }
+    sizes.push(Table::default());
+    sizes
+}
+
 /// Joins an error's messages with their notes and hints, for a cell of the table.
-fn in_one_line(error: &Error) -> String {
+pub fn in_one_line(error: &Error) -> String {
     let mut parts = Vec::new();
     for message in error.messages().iter() {
         parts.push(message.text);
