@@ -81,7 +81,17 @@ fn add_row(blocks: &mut [Block], row: &Command, hosts: u64) -> Option<()> {
         return None;
     }
     block.ranks = Amount::Known(ranks);
-    block.threads = Some(Spanned::new(Amount::of(&threads.value), &threads.span));
+
+    // A block has one number of threads, and that of any one row would miscount the others.
+    let mut amount = Amount::of(&threads.value);
+    if block
+        .threads
+        .as_ref()
+        .is_some_and(|earlier| earlier.value != amount)
+    {
+        amount = Amount::Unknown;
+    }
+    block.threads = Some(Spanned::new(amount, &threads.span));
 
     let first_cores = places.first()?.span.text().split(':').next()?;
     let width = match first_cores.parse::<IdSet>() {

@@ -58,8 +58,10 @@ impl Case<'_> {
             return None;
         }
         let need = if self.ranks == 1 { "needs" } else { "need" };
+        let is_even = self.total_threads() == self.ranks * self.threads;
+        let up_to = if is_even { "" } else { "up to " };
         let message = format!(
-            "{} of {} threads {need} {} CPUs, and the job has {cpus}",
+            "{} of {up_to}{} threads {need} {} CPUs, and the job has {cpus}",
             count(self.ranks, "rank"),
             self.threads,
             self.total_threads()

@@ -1,7 +1,7 @@
 //! Reads the directives of a user's `flux batch` script.
 
 use jobtile_core::diagnostic::Diagnostic;
-use jobtile_core::hostlist::MAX_HOSTS;
+use jobtile_core::hostlist::{HostList, MAX_HOSTS};
 use jobtile_core::job::MAX_PROCESSES;
 use jobtile_core::topology::{MAX_GPUS, MAX_HWTHREADS};
 
@@ -56,6 +56,37 @@ fn bank(attribute: &str) -> Option<&str> {
         .strip_prefix("bank=")
 }
 
+/// Reads the hosts that `--requires` keeps the job to. Only terms that must all hold are followed.
+fn read_constraint(reader: &mut Reader<'_>, option: &ParsedOption) {
+    let terms: Vec<&str> = option.text().split_whitespace().collect();
+    if option.text().contains(['|', '(']) || terms.contains(&"or") || terms.contains(&"not") {
+        reader.keep(option);
+        return;
+    }
+    let mut says_more = false;
+    for term in terms {
+        let hosts = match term.split_once(':') {
+            Some(("host" | "hosts" | "hostlist", list)) => list.parse::<HostList>().ok(),
+            _ => None,
+        };
+        let Some(mut hosts) = hosts else {
+            says_more = true;
+            continue;
+        };
+        if let Some(earlier) = &reader.header.hosts {
+            hosts = hosts.intersection(&earlier.value);
+        }
+        if hosts.is_empty() {
+            says_more = true;
+        } else {
+            reader.header.hosts = Some(Spanned::new(hosts, &option.span));
+        }
+    }
+    if says_more {
+        reader.keep(option);
+    }
+}
+
 fn read_option(reader: &mut Reader<'_>, option: &ParsedOption) {
     match option.name.as_str() {
         "nslots" => reader.header.part().slots = reader.count(option, MAX_PROCESSES),
@@ -94,6 +125,7 @@ fn read_option(reader: &mut Reader<'_>, option: &ParsedOption) {
         "env" if option.text().contains('=') && !option.text().contains([',', '$']) => {
             reader.environment(option)
         }
+        "requires" => read_constraint(reader, option),
         "dependency" => reader.keep_as(option, Topic::Dependency),
         _ => reader.keep(option),
     }
