@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
+use jobtile_core::cluster::SchedulerName;
 use jobtile_core::diagnostic::{Diagnostic, Severity};
-use jobtile_schedulers::directives::rule::Rule;
+use jobtile_schedulers::directives::rule::{Findings, Rule};
 
-use crate::BatchScript;
+use crate::{BatchScript, lint};
 
 /// The rules that report lines which the scheduler ignores.
 const IGNORED_LINE_RULES: [Rule; 6] = [
@@ -20,7 +21,18 @@ const IGNORED_LINE_RULES: [Rule; 6] = [
 impl BatchScript {
     /// Returns the linter's findings, without those that are silenced.
     pub fn findings(&self) -> Vec<Diagnostic> {
-        self.findings
+        self.unsilenced(&self.findings)
+    }
+
+    /// Returns [`Self::findings`], and what `scheduler` would refuse if it has the same prefix as the script's own.
+    pub fn findings_for(&self, scheduler: SchedulerName) -> Vec<Diagnostic> {
+        let mut findings = self.findings.clone();
+        lint::sibling::check(self, scheduler, &mut findings);
+        self.unsilenced(&findings)
+    }
+
+    fn unsilenced(&self, findings: &Findings) -> Vec<Diagnostic> {
+        findings
             .0
             .iter()
             .filter(|finding| !self.silence.covers(finding))

@@ -77,6 +77,9 @@ impl BatchScript {
             silence,
         };
         batch.main = batch.find_main_launch();
+        if let Some(scheduler) = context.cluster.scheduler {
+            lint::sibling::check(&batch, scheduler, &mut findings);
+        }
         lint::all(&batch, &mut findings);
         batch.findings = findings;
         Ok(batch)

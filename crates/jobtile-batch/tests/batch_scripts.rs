@@ -1,34 +1,22 @@
 //! Users' batch scripts: the samples, the examples of the lint rules, translation, and damaged text.
 
+mod support;
+
 use std::collections::HashMap;
 use std::path::PathBuf;
 
-use jobtile_batch::{BatchScript, Context, script_reader_for};
+use jobtile_batch::BatchScript;
 use jobtile_core::cluster::Cluster;
 use jobtile_core::diagnostic::{Diagnostics, Severity};
 use jobtile_core::job::{Job, Range};
 use jobtile_core::units::Bytes;
-use jobtile_formats::syntax::encoding;
 use jobtile_schedulers::backends::ALL;
 use jobtile_schedulers::directives::rule::Rule;
 
+use self::support::{read_cluster, try_read};
+
 fn repository() -> PathBuf {
     PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("../..")
-}
-
-fn try_read(bytes: &[u8], cluster: &Cluster) -> Option<BatchScript> {
-    let source = encoding::decode("job.sh", bytes).ok()?;
-    BatchScript::read(
-        &source,
-        bytes,
-        script_reader_for(&source, cluster.scheduler)?,
-        Context {
-            cluster,
-            mpi: None,
-            ignored: &[],
-        },
-    )
-    .ok()
 }
 
 #[track_caller]
@@ -735,16 +723,77 @@ fn no_memory_per_slot_is_not_the_memory_trick() {
     }
 }
 
-fn read_cluster(text: &str) -> Cluster {
-    let mut diagnostics = Diagnostics::default();
-    let table = jobtile_formats::syntax::toml::read(
-        &jobtile_core::diagnostic::Source::new("cluster", text),
-        &mut diagnostics,
+/// The end of a standalone script whose ranks find their places in a table, with `rows` for that table.
+fn table_of_ranks(rows: &str, launcher: &str) -> String {
+    format!(
+        "printf '%q ' ./a >\"$work/program0\"\nprintf '%q ' ./b >\"$work/program1\"\n{rows}\n\
+         {launcher} bash \"$work/bind\" \"$work\"\n"
+    )
+}
+
+#[test]
+fn a_table_of_ranks_of_several_widths_is_counted_on_the_hosts_that_it_asks_for() {
+    let cluster = read_cluster(
+        "[[nodes]]\nnames = 'n8a,n8b'\nsockets = 1\ncores_per_socket = 8\n\
+         [[nodes]]\nnames = 'n16a,n16b'\nsockets = 2\ncores_per_socket = 8",
     );
-    let cluster = Cluster::read(
-        &table,
-        &mut |path| Err(jobtile_core::diagnostic::Diagnostic::error(path)),
-        &mut diagnostics,
-    );
-    cluster.unwrap_or_else(|| panic!("{diagnostics:?}"))
+    let of_two_programs = "ranks n16a 0 8 0-7\nranks n16a 1 4 8-11\nranks n16b 1 4 0-3 4-7";
+    let within_a_program = "ranks n16a 0 8 0-7\nranks n16a 1 4 8-11 12-15\nranks n16b 1 16 0-15";
+    let too_wide = "ranks n16a 0 16 0-15\nranks n16b 1 8 0-7 8-15 16-23";
+    for (header, launcher) in [
+        (
+            "# flux: -N2 -x --requires='host:n16a,n16b'",
+            "flux run -N2 -n4",
+        ),
+        ("#SBATCH -N2 --exclusive -w n16a,n16b", "srun -n4"),
+        (
+            "#PBS -l select=2:ncpus=16:mpiprocs=2:ompthreads=8,place=scatter:exclhost",
+            "mpirun -np 4",
+        ),
+        ("#PBS -l nodes=2:ppn=16 -n", "mpirun -np 4"),
+        ("#BSUB -n 32 -R span[ptile=16] -x", "mpirun -np 4"),
+        ("#$ -pe mpi 32", "mpirun -np 4"),
+    ] {
+        for (rows, expected) in [
+            (of_two_programs, &[][..]),
+            (within_a_program, &[]),
+            (too_wide, &["threads-exceed-cores"]),
+        ] {
+            let script = format!("#!/bin/bash\n{header}\n{}", table_of_ranks(rows, launcher));
+            let batch = try_read(script.as_bytes(), &cluster).unwrap();
+            let mut found = rules(&batch, Severity::Warning);
+            found.retain(|rule| rule == "threads-exceed-cores");
+            assert_eq!(found, expected, "{script}");
+        }
+    }
+}
+
+#[test]
+fn flux_is_kept_to_hosts_only_by_terms_that_must_all_hold() {
+    for (constraint, hosts) in [
+        ("host:n[1-3]", Some(3)),
+        ("'fast host:n1,n2'", Some(2)),
+        ("host:n[1-3] --requires=host:n[3-9]", Some(1)),
+        ("'host:n1 or fast'", None),
+        ("'not host:n1'", None),
+        ("-host:n1", None),
+    ] {
+        let batch = read(&format!(
+            "#!/bin/bash\n# flux: -n1 --requires={constraint}\n"
+        ));
+        let named = batch.header.hosts.map(|named| named.value.len());
+        assert_eq!(named, hosts, "{constraint}");
+    }
+}
+
+#[test]
+fn flux_reads_a_directive_after_any_comment_prefix() {
+    let doubled = read("#!/bin/bash\n## flux: -n4\n");
+    assert_eq!(doubled.header.slots(), 4);
+    assert_eq!(rules(&doubled, Severity::Warning), [""; 0]);
+    let mixed = read("#!/bin/bash\n# flux: -n4\n## flux: -t 5\n");
+    assert_eq!(rules(&mixed, Severity::Error), ["malformed-directive"]);
+    let turned_off = read("#!/bin/bash\n# flux: -n4\n# flux: # -t 5\n");
+    assert_eq!(rules(&turned_off, Severity::Warning), [""; 0]);
+    assert!(turned_off.header.walltime.is_none());
 }

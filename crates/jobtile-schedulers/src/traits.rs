@@ -455,6 +455,12 @@ pub trait ScriptReader: ScriptWriter {
         reader.header
     }
 
+    /// Returns as much of a request as the scheduler compares with its nodes on submission, if that is not all of
+    /// it. Where only the rest does not fit, the job is accepted and waits for ever.
+    fn checked_at_submission(&self, _header: &Header) -> Option<Header> {
+        None
+    }
+
     /// Returns a warning for each directive that something in the user's environment overrides.
     fn overridden(&self, _header: &Header, _world: &dyn World) -> Vec<Diagnostic> {
         Vec::new()

@@ -9,6 +9,7 @@ mod memory_trick;
 mod placement;
 pub mod refusal;
 mod request;
+pub mod sibling;
 mod spread;
 mod typing;
 mod variables;

@@ -5,18 +5,37 @@ use jobtile_core::units::Seconds;
 use jobtile_schedulers::directives::rule::{Findings, Rule};
 
 use crate::BatchScript;
+use crate::model::allocation::Allocator;
 
 /// Checks the request against the cluster's nodes and against its queue's time limit.
 pub fn check(batch: &BatchScript, findings: &mut Findings) {
     if let Err(refusal) = &batch.allocation {
-        let is_certain = refusal.severity == Severity::Error;
-        report(batch, refusal.clone(), is_certain, findings);
+        if is_queued_all_the_same(batch) {
+            let title = batch.script_reader.name().title();
+            let note = format!("{title} accepts such a job, and it then waits for ever");
+            report(batch, refusal.clone().note(note), false, findings);
+        } else {
+            let is_certain = refusal.severity == Severity::Error;
+            report(batch, refusal.clone(), is_certain, findings);
+        }
     }
     if let Some(error) = walltime_over_limit(batch) {
         // A QOS may raise the queue's limit.
         let is_certain = batch.header.qos.is_none();
         report(batch, error, is_certain, findings);
     }
+}
+
+/// Whether the cluster can meet as much of the request as the scheduler looks at on submission.
+fn is_queued_all_the_same(batch: &BatchScript) -> bool {
+    let Some(checked) = batch.script_reader.checked_at_submission(&batch.header) else {
+        return false;
+    };
+    let allocator = Allocator {
+        header: &checked,
+        ..batch.allocator(None)
+    };
+    allocator.allocation().is_ok()
 }
 
 fn walltime_over_limit(batch: &BatchScript) -> Option<Diagnostic> {

@@ -295,6 +295,16 @@ impl<'a> Reader<'a> {
             .add(Rule::RepeatedOption, &option.span, warning);
     }
 
+    /// Records an option that may be repeated, so that [`Self::conflict`] finds it.
+    pub(crate) fn record(&mut self, option: &ParsedOption) {
+        self.seen.insert(option.name.clone(), option.clone());
+    }
+
+    /// Whether the cluster is known to run the scheduler whose directives are read.
+    pub(crate) fn is_for_own_cluster(&self) -> bool {
+        self.cluster.scheduler == Some(self.scheduler)
+    }
+
     /// Starts another part of the job, to which the following options belong.
     pub(crate) fn next_part(&mut self) {
         self.header.part();

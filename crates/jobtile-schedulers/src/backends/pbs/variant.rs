@@ -2,37 +2,86 @@
 
 use jobtile_core::cluster::SchedulerName;
 
-/// Tells PBS from Torque. Both have the same prefix, and PBS takes Torque's way of asking for nodes
-/// too.
+/// The letters of the options that only PBS has.
+const PRO_OPTIONS: &str = "JR";
+/// The letters of the options that only Torque has.
+const TORQUE_OPTIONS: &str = "bdDEFiKLntTw";
+/// The letters of the options that take no value.
+const FLAGS: &str = "EfGhInVxXz";
+
+const TORQUE_VARIABLES: [&str; 3] = ["PBS_ARRAYID", "PBS_NP", "PBS_NUM_"];
+
+/// Tells PBS from Torque. Both have the same prefix, and PBS takes Torque's way of asking for nodes too.
+///
+/// What only one of them understands outweighs the site's scheduler, so that a script can be brought from elsewhere
+/// and translated.
 pub fn pbs_or_torque(text: &str, site_scheduler: Option<SchedulerName>) -> SchedulerName {
-    let mut words = Vec::new();
-    for line in text.lines() {
-        if line.trim_start().starts_with("#PBS") {
-            for word in line.split([' ', '\t', ',']) {
-                words.push(word.trim_start_matches("-l"));
-            }
-        }
-    }
-    if any_starts_with(&words, &["select=", "place=", "-J"]) {
+    let options = options(text);
+    let has_option = |letters: &str| options.iter().any(|(letter, _)| letters.contains(*letter));
+    let resources = items(&options, 'l');
+    let has_resource = |name: &str| resources.iter().any(|item| item.starts_with(name));
+    let nodes_have = |field: &str| {
+        resources
+            .iter()
+            .any(|item| item.starts_with("nodes=") && item.contains(field))
+    };
+
+    if has_option(PRO_OPTIONS) || has_resource("select=") || has_resource("place=") {
         return SchedulerName::Pbs;
     }
-    if any_starts_with(&words, &["procs=", "-t", "-d", "-n", "-w", "-L"]) {
+    let is_for_moab = items(&options, 'W')
+        .iter()
+        .any(|item| item.starts_with("x="));
+    if has_option(TORQUE_OPTIONS) || has_resource("procs=") || nodes_have(":gpus=") || is_for_moab {
         return SchedulerName::Torque;
     }
     if let Some(name @ (SchedulerName::Pbs | SchedulerName::Torque)) = site_scheduler {
         return name;
     }
-    let torque_variables = ["PBS_ARRAYID", "PBS_NP", "PBS_NUM_"];
-    if any_starts_with(&words, &["nodes=", "pmem="])
-        || torque_variables.iter().any(|name| text.contains(name))
+    if nodes_have(":ncpus=") || nodes_have(":cpp=") {
+        return SchedulerName::Pbs;
+    }
+    if has_resource("nodes=")
+        || has_resource("pmem=")
+        || TORQUE_VARIABLES.iter().any(|name| text.contains(name))
     {
         return SchedulerName::Torque;
     }
     SchedulerName::Pbs
 }
 
-fn any_starts_with(texts: &[&str], prefixes: &[&str]) -> bool {
-    texts
-        .iter()
-        .any(|text| prefixes.iter().any(|prefix| text.starts_with(prefix)))
+/// Returns the letter and the value of each option, as far as they can be told before the scheduler is known.
+fn options(text: &str) -> Vec<(char, &str)> {
+    let mut options = Vec::new();
+    for line in text.lines() {
+        let Some(directive) = line.trim_start().strip_prefix("#PBS") else {
+            continue;
+        };
+        let mut words = directive
+            .split_whitespace()
+            .take_while(|word| !word.starts_with('#'));
+        while let Some(word) = words.next() {
+            let mut characters = word.chars();
+            let (Some('-'), Some(letter)) = (characters.next(), characters.next()) else {
+                continue;
+            };
+            let mut value = characters.as_str();
+            if value.is_empty() && !FLAGS.contains(letter) {
+                value = words.next().unwrap_or_default();
+            }
+            options.push((letter, value));
+        }
+    }
+    options
+}
+
+/// Returns the items in the lists of all options with this letter.
+fn items<'a>(options: &[(char, &'a str)], wanted: char) -> Vec<&'a str> {
+    let mut items = Vec::new();
+    for (letter, list) in options {
+        if *letter == wanted {
+            items.extend(list.trim_matches(['"', '\'']).split(','));
+        }
+    }
+    items
 }

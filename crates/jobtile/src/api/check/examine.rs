@@ -10,7 +10,7 @@ use jobtile_runtime::error::{ErrorKind, Result};
 use jobtile_runtime::job::solve::{crowding, solve};
 use jobtile_runtime::message::Messages;
 use jobtile_runtime::records::manifest::RunContext;
-use jobtile_schedulers::support;
+use jobtile_schedulers::{backends, support};
 
 use super::Check;
 use super::requirement::Answer;
@@ -20,7 +20,13 @@ use crate::api::job::jobs::Jobs;
 /// Lints a batch script. For another `scheduler` than its own, it also finds what a translation leaves to a person.
 pub(super) fn script(jobs: &Jobs, batch: &BatchScript, scheduler: Option<&str>) -> Result<Check> {
     let written_for = batch.script_reader.name();
-    let mut findings = batch.findings();
+    let target = backends::ALL
+        .into_iter()
+        .find(|known| Some(known.name().key()) == scheduler);
+    let mut findings = match target {
+        Some(target) => batch.findings_for(target.name()),
+        None => batch.findings(),
+    };
     if scheduler.is_some_and(|name| name != written_for.key()) && batch.obscuring().is_empty() {
         findings.extend(translation_findings(jobs, scheduler)?);
     }

@@ -1,10 +1,16 @@
 //! Reads the `#PBS` directives of users' PBS and Torque scripts, and describes the variables that such scripts use.
 
+mod attributes;
+mod catalog;
+mod combinations;
+mod forms;
 mod parts;
+mod resource_list;
 mod resources;
 
 use jobtile_core::cluster::SchedulerName;
 
+use self::combinations::check_rerunnable;
 use self::parts::read_tasks;
 use super::{Pbs, unchanged};
 use crate::command::{CommandLine, World};
@@ -28,7 +34,7 @@ const PRO: Table = Table {
 /// The options of `qsub` in Torque.
 const TORQUE: Table = Table {
     style: Style::Getopt,
-    options: "a= A= b= c= C= d= D= e= f F= h i= I j= k= K= l= L= m= M= n N= o= p= P= q= r= S= t= T= u= v= V w= W= x X z",
+    options: "a= A= b= c= C= d= D= e= E f F= h i= I j= k= K= l= L= m= M= n N= o= p= P= q= r= S= t= T= u= v= V w= W= x X z",
 };
 
 /// The patterns that PBS replaces in the path of a log.
@@ -54,8 +60,12 @@ fn prefix_length(line: &str) -> Option<usize> {
 }
 
 fn is_legal_pro_name(name: &str) -> bool {
-    name.chars()
-        .all(|c| c.is_ascii_alphanumeric() || "-_+.".contains(c))
+    let is_legal = |c: char| c.is_ascii_alphanumeric() || "-_+.".contains(c);
+    (1..=230).contains(&name.len()) && name.chars().all(is_legal)
+}
+
+fn is_legal_torque_name(name: &str) -> bool {
+    name.len() <= 256 && name.chars().all(|c| c.is_ascii_graphic())
 }
 
 /// Parses the value of `-j` as whether output and errors go to one file.
@@ -72,13 +82,13 @@ fn suits_pro(array: &Array) -> bool {
     matches!(array.ranges[..], [range] if range.first < range.last)
 }
 
-/// Parses the value of Torque's `-t`, which takes no step.
+/// Parses the value of Torque's `-t`, which takes no step and passes over a spare comma.
 fn torque_array(text: &str) -> Option<Array> {
     if text.contains(':') {
-        None
-    } else {
-        values::array(text)
+        return None;
     }
+    let ranges: Vec<&str> = text.split(',').filter(|range| !range.is_empty()).collect();
+    values::array(&ranges.join(","))
 }
 
 /// Returns the value that PBS gives `OMP_NUM_THREADS` in a chunk.
@@ -111,13 +121,24 @@ impl Pbs {
 
     fn read_name(self, reader: &mut Reader<'_>, option: &ParsedOption) -> Option<Spanned<String>> {
         if self == Self::Pro && !option.text().contains('$') {
-            let form = "only letters, digits and - _ + .";
+            let form = "only letters, digits and - _ + . and at most 230 of them";
             reader.value(option, |name| is_legal_pro_name(name).then_some(()), form)?;
+        }
+        if self == Self::Torque {
+            let form = "at most 256 characters of ASCII, and no space";
+            reader.value(
+                option,
+                |name| is_legal_torque_name(name).then_some(()),
+                form,
+            )?;
         }
         reader.text(option)
     }
 
     fn read_option(self, reader: &mut Reader<'_>, option: &ParsedOption) {
+        if !self.check_form(reader, option) {
+            return;
+        }
         match option.name.as_str() {
             "N" => reader.header.name = self.read_name(reader, option),
             "q" => reader.header.queue = reader.word(option),
@@ -137,6 +158,8 @@ impl Pbs {
             "S" => reader.header.shell = Some(option.text().into()),
             "v" => {
                 reader.header.variable_list = Some(option.text().into());
+                // A later list replaces an earlier one.
+                reader.header.environment.clear();
                 reader.environment(option);
             }
             "V" => reader.header.passes_environment = true,
@@ -181,26 +204,44 @@ impl ScriptReader for Pbs {
         for directive in directives {
             for option in reader.options(directive, self.pick(PRO, TORQUE)) {
                 match option.name.as_str() {
-                    "l" => {
-                        for item in values::split_outside_quotes(option.text(), ',') {
-                            if !item.is_empty() {
-                                resources.push(option.item(item.trim()));
-                            }
+                    "l" => resources.extend(self.split_resources(reader, &option)),
+                    "L" => {
+                        reader.record(&option);
+                        if self.check_form(reader, &option) {
+                            read_tasks(reader, &option);
                         }
                     }
-                    "L" => read_tasks(reader, &option),
-                    "v" | "W" => self.read_option(reader, &option),
+                    "W" => {
+                        self.check_attributes(reader, &option);
+                        self.read_option(reader, &option);
+                    }
                     _ => {
                         reader.once(&option);
                         self.read_option(reader, &option);
+                        check_rerunnable(reader);
                     }
                 }
             }
         }
-        for resource in &resources {
-            reader.once(resource);
-        }
+        let resources = self.resources_that_count(reader, resources);
+        self.check_combinations(reader);
         self.read_resources(reader, resources);
+    }
+
+    fn checked_at_submission(&self, header: &Header) -> Option<Header> {
+        // PBS leaves the nodes to its scheduler. Torque looks for those of `nodes`, but not at their memory.
+        let mut checked = Header {
+            queue: header.queue.clone(),
+            ..Header::default()
+        };
+        if *self == Self::Torque && header.parts.iter().all(|part| part.nodes.is_some()) {
+            checked = header.clone();
+            for part in &mut checked.parts {
+                part.memory = None;
+            }
+        }
+        checked.part();
+        Some(checked)
     }
 
     fn variables(&self) -> &'static [(&'static str, JobVariable)] {

@@ -1,29 +1,21 @@
 //! Reads the resources that describe the parts of a job: `select` in PBS, and `nodes` and `-L` in Torque.
 
-use jobtile_core::cluster::Setting;
-use jobtile_core::diagnostic::{Diagnostic, nearest};
+use std::collections::HashSet;
+
+use jobtile_core::cluster::{SchedulerName, Setting};
+use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::hostlist::{HostList, MAX_HOSTS};
 use jobtile_core::job::MAX_PROCESSES;
 use jobtile_core::topology::{MAX_GPUS, MAX_HWTHREADS};
 
+use super::catalog::{PRO_JOB, in_lower_case};
+use super::forms::is_among;
+use crate::backends::pbs::Pbs;
 use crate::directives::header::{Part, Per, ScopedAmount, Spanned, Topic, value};
 use crate::directives::parsed_option::ParsedOption;
 use crate::directives::reader::Reader;
 use crate::directives::rule::Rule;
 use crate::directives::values;
-
-/// The resources whose names are most often mistyped. Sites add their own, so other names are no fault.
-const RESOURCES: [&str; 9] = [
-    "walltime",
-    "select",
-    "place",
-    "nodes",
-    "ncpus",
-    "mpiprocs",
-    "ompthreads",
-    "ngpus",
-    "procs",
-];
 
 /// The words that may follow `gpus=N` in Torque's `nodes`.
 const GPU_MODES: [&str; 5] = [
@@ -45,12 +37,31 @@ fn size(text: &str) -> Option<u64> {
     }
 }
 
+/// Returns the number and the unit of a size, if more follows. Torque reads no further than a unit of two letters.
+fn size_before_more(text: &str) -> Option<&str> {
+    let digits = text.find(|c: char| !c.is_ascii_digit())?;
+    let (start, rest) = text.split_at_checked(digits + 2)?;
+    (!rest.is_empty() && size(start).is_some()).then_some(start)
+}
+
 /// Reads an amount of memory. Zero asks for none.
 pub fn read_memory(
     reader: &mut Reader<'_>,
     option: &ParsedOption,
     per: Per,
 ) -> Option<Spanned<ScopedAmount>> {
+    if reader.scheduler == SchedulerName::Torque
+        && let Some(start) = size_before_more(option.text())
+    {
+        let warning = Diagnostic::warning(format!(
+            "Torque reads only `{start}`, and passes over the rest of the value"
+        ))
+        .hint("put a comma before another resource");
+        reader
+            .findings
+            .add(Rule::MalformedDirective, &option.span, warning);
+        return read_memory(reader, &option.with_value(start), per);
+    }
     let size = reader.value(option, size, "a whole number with kb, mb, gb or tb")?;
     if values::whole(option.text()).is_some_and(|bytes| (1..1 << 20).contains(&bytes)) {
         reader.unitless_memory(option, "counts bytes", "gb");
@@ -69,24 +80,6 @@ pub fn read_gpus(
 ) -> Option<Spanned<ScopedAmount>> {
     let count = reader.count(option, MAX_GPUS)?;
     Some(count.map(|count| ScopedAmount::new(count, per)))
-}
-
-/// Warns if an unknown resource's name is close to that of a usual one.
-pub fn check_spelling(reader: &mut Reader<'_>, option: &ParsedOption) {
-    let name = option.name.as_str();
-    let Some(suggestion) = nearest(name, RESOURCES) else {
-        return;
-    };
-    if suggestion == name || ["gpus", "pcpus"].contains(&name) {
-        return;
-    }
-    let warning = Diagnostic::warning(format!(
-        "`{name}` is no resource, unless the site has added it"
-    ))
-    .hint(format!("did you mean `{suggestion}`?"));
-    reader
-        .findings
-        .add(Rule::UnknownOption, &option.span, warning);
 }
 
 /// Reads a count, and takes 1 for one that is malformed.
@@ -139,8 +132,13 @@ fn add_part(
 
 /// Reads `select=2:ncpus=8+1:ncpus=4`.
 pub fn read_select(reader: &mut Reader<'_>, select: &ParsedOption) {
+    // A chunk may be asked for no times, as long as some other is asked for.
+    let is_wanted = |chunk: &str| chunk.split(':').next() != Some("0");
+    let wants_any = select.text().split('+').any(is_wanted);
     for chunk in select.text().split('+') {
-        read_chunk(reader, select, chunk);
+        if is_wanted(chunk) || !wants_any {
+            read_chunk(reader, select, chunk);
+        }
     }
 }
 
@@ -152,8 +150,9 @@ fn read_chunk(reader: &mut Reader<'_>, select: &ParsedOption, chunk: &str) {
     let mut part = Part::default();
     let mut count = 1;
     let mut ranks = 1;
+    let mut names = HashSet::new();
     for (position, text) in chunk.split(':').enumerate() {
-        let option = select.item(text);
+        let option = in_lower_case(select.item(text));
         if option.values.is_empty() {
             if position == 0 {
                 count = count_or_one(reader, &select.with_value(text), MAX_HOSTS);
@@ -163,14 +162,21 @@ fn read_chunk(reader: &mut Reader<'_>, select: &ParsedOption, chunk: &str) {
             }
             continue;
         }
+        if !names.insert(option.name.clone()) {
+            reader.reject(
+                &select.with_value(chunk),
+                &format!("`{}` only once in a chunk", option.name),
+            );
+            continue;
+        }
         let is_zero = option.text() == "0";
         match option.name.as_str() {
-            "ncpus" | "mpiprocs" if is_zero => {}
+            "ncpus" | "mpiprocs" | "ompthreads" if is_zero => {}
             "ncpus" => part.cpus_per_piece = reader.count(&option, MAX_HWTHREADS),
             "mpiprocs" => ranks = count_or_one(reader, &option, MAX_HWTHREADS),
             "ompthreads" => part.threads = reader.count(&option, MAX_HWTHREADS),
             "host" | "vnode" => add_host(reader, &option, option.text()),
-            "walltime" | "place" => {
+            name if is_among(name, PRO_JOB) => {
                 let error = Diagnostic::error(format!(
                     "`{}` is for the whole job, and cannot stand in a chunk",
                     option.name
@@ -187,7 +193,7 @@ fn read_chunk(reader: &mut Reader<'_>, select: &ParsedOption, chunk: &str) {
             name if name == gpu_resource => part.gpus = read_gpus(reader, &option, Per::Piece),
             name if name == gpu_type_resource => part.gpu_type = reader.word(&option),
             _ => {
-                check_spelling(reader, &option);
+                check_kept_in_chunk(reader, &option);
                 part.chunk.push(Spanned::new(text.into(), &option.span));
             }
         }
@@ -195,11 +201,42 @@ fn read_chunk(reader: &mut Reader<'_>, select: &ParsedOption, chunk: &str) {
     add_part(reader, select, part, count, ranks);
 }
 
-/// Reads `nodes=2:ppn=8+node7:ppn=4`, up to any `#`.
-pub fn read_nodes(reader: &mut Reader<'_>, nodes: &ParsedOption) {
-    let groups = nodes.text().split('#').next().unwrap_or_default();
+/// Checks a resource of a chunk that no key of a job stands for.
+fn check_kept_in_chunk(reader: &mut Reader<'_>, option: &ParsedOption) {
+    match option.name.as_str() {
+        "mem" | "vmem" | "hbmem" => {
+            read_memory(reader, option, Per::Piece);
+        }
+        "ppn" => {
+            let warning = Diagnostic::warning(
+                "`ppn` is no resource of a chunk, unless the site has added it",
+            )
+            .hint(format!("write ncpus={0}:mpiprocs={0}", option.text()));
+            reader
+                .findings
+                .add(Rule::UnknownOption, &option.span, warning);
+        }
+        _ => Pbs::Pro.check_resource_name(reader, option),
+    }
+}
+
+/// Reads `nodes=2:ppn=8+node7:ppn=4`, and the `#excl` that may follow.
+pub fn read_nodes(pbs: Pbs, reader: &mut Reader<'_>, nodes: &ParsedOption) {
+    let (groups, suffix) = nodes.text().split_once('#').unwrap_or((nodes.text(), ""));
     for group in groups.split('+') {
-        read_node_group(reader, nodes, group);
+        read_node_group(pbs, reader, nodes, group);
+    }
+    if pbs == Pbs::Pro && suffix == "excl" {
+        reader.header.exclusive = Some(nodes.span.clone());
+    }
+    if pbs == Pbs::Torque && is_among(suffix, "excl shared") && reader.is_for_own_cluster() {
+        let warning = Diagnostic::warning(format!(
+            "Torque 6 finds no nodes for a request that ends in `#{suffix}`"
+        ))
+        .hint("remove that; -n asks for whole nodes");
+        reader
+            .findings
+            .add(Rule::MalformedValue, &nodes.span, warning);
     }
 }
 
@@ -215,7 +252,7 @@ fn reject_field(reader: &mut Reader<'_>, group: ParsedOption, field: &ParsedOpti
     reader.reject(&ParsedOption { span, ..group }, form);
 }
 
-fn read_node_group(reader: &mut Reader<'_>, nodes: &ParsedOption, group: &str) {
+fn read_node_group(pbs: Pbs, reader: &mut Reader<'_>, nodes: &ParsedOption, group: &str) {
     let mut fields = group.split(':');
     let first = fields.next().unwrap_or_default();
     let count = if first.starts_with(|c: char| c.is_ascii_alphabetic()) {
@@ -226,12 +263,20 @@ fn read_node_group(reader: &mut Reader<'_>, nodes: &ParsedOption, group: &str) {
     };
     let mut part = Part::default();
     let mut slots_per_node = 1;
+    let mut cpus_per_slot = None;
     for field in fields {
-        let option = nodes.item(field);
+        let mut option = nodes.item(field);
+        if pbs == Pbs::Pro && !option.values.is_empty() {
+            option.name.make_ascii_lowercase();
+        }
         let name = option.name.as_str();
         if name == "ppn" {
             slots_per_node = count_or_one(reader, &option, MAX_HWTHREADS);
-        } else if name == "gpus" {
+        } else if pbs == Pbs::Pro && is_among(name, "cpp ncpus") && !option.values.is_empty() {
+            if option.text() != "0" {
+                cpus_per_slot = reader.count(&option, MAX_HWTHREADS);
+            }
+        } else if pbs == Pbs::Torque && name == "gpus" {
             part.gpus = read_gpus(reader, &option, Per::Node);
         } else if GPU_MODES.contains(&name) && part.gpus.is_some() {
             let written = name.to_owned();
@@ -244,10 +289,14 @@ fn read_node_group(reader: &mut Reader<'_>, nodes: &ParsedOption, group: &str) {
                 part.features.push(feature);
             }
         } else {
-            let form = "only ppn=N, gpus=N and properties after the colons, and a comma before other resources";
+            let form = pbs.pick(
+                "only ppn=N, ncpus=N and properties after the colons, and a comma before other resources",
+                "only ppn=N, gpus=N and properties after the colons, and a comma before other resources",
+            );
             reject_field(reader, nodes.with_value(group), &option, form);
         }
     }
+    part.cpus_per_piece = cpus_per_slot.map(|cpus| cpus.map(|cpus| cpus * slots_per_node));
     add_part(reader, nodes, part, count, slots_per_node);
 }
 
