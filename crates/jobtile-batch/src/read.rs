@@ -50,7 +50,7 @@ impl BatchScript {
         let cluster = if is_made_up {
             synthetic_cluster::cluster(cluster, &header, 0)
         } else {
-            cluster.clone()
+            synthetic_cluster::with_assumed_gpus(cluster, &header)
         };
         let allocation = Allocator {
             header: &header,

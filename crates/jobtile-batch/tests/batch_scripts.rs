@@ -735,6 +735,22 @@ fn no_memory_per_slot_is_not_the_memory_trick() {
     }
 }
 
+#[test]
+fn gpus_are_refused_only_where_the_hosts_are_known_to_lack_them() {
+    let script = b"#!/bin/bash\n#BSUB -q \"gpu other\" -n 4 -W 1:00 -R \"span[hosts=1]\"\n#BSUB -gpu \"num=1/task\"\n./train\n";
+    for (gpus, errors) in [
+        ("'unknown'", &[][..]),
+        ("4", &[]),
+        ("0", &["never-granted"]),
+    ] {
+        let cluster = read_cluster(&format!(
+            "scheduler = 'lsf'\ndefault_queue = 'cpu'\n[[nodes]]\nnames = 'a'\nsockets = 1\ncores_per_socket = 8\nqueues = ['gpu']\ngpus = {gpus}"
+        ));
+        let batch = try_read(script, &cluster).unwrap();
+        assert_eq!(rules(&batch, Severity::Error), errors, "{gpus}");
+    }
+}
+
 fn read_cluster(text: &str) -> Cluster {
     let mut diagnostics = Diagnostics::default();
     let table = jobtile_formats::syntax::toml::read(

@@ -17,6 +17,18 @@ pub fn tight_cluster(site: &Cluster, header: &Header, min_cpus_per_node: u64) ->
     with_nodes(site, header, min_cpus_per_node, 1)
 }
 
+/// Returns `site` with enough GPUs for the request on the hosts whose number is unknown.
+pub fn with_assumed_gpus(site: &Cluster, header: &Header) -> Cluster {
+    if !site.has_unknown_gpus() {
+        return site.clone();
+    }
+    let mut gpus = 0;
+    for part in &header.parts {
+        gpus = gpus.max(part.amount_per_node(&part.gpus, part.pieces()));
+    }
+    site.assuming_gpus(gpus.min(MAX_GPUS.into()) as u32)
+}
+
 fn with_nodes(site: &Cluster, header: &Header, min_cpus_per_node: u64, sockets: u32) -> Cluster {
     let mut cores = min_cpus_per_node;
     let mut gpus = 0;

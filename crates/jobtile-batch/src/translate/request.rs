@@ -202,7 +202,7 @@ fn target_cluster(batch: &BatchScript, target: &dyn ScriptReader, site: &Cluster
     let exact_nodes = batch.header.exact_nodes();
     let max_cores = layout.iter().map(cores_per_node).max().unwrap_or(1);
     let mut cluster = if !needs_made_up_nodes(site, target) {
-        site.clone()
+        synthetic_cluster::with_assumed_gpus(site, &batch.header)
     } else if layout.len() > 1 && exact_nodes.is_some() {
         // A table of places must not count on more cores than the ranks take.
         synthetic_cluster::tight_cluster(site, &batch.header, max_cores)

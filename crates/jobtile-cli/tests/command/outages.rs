@@ -417,7 +417,10 @@ fn every_scheduler_gets_its_own_arrays_dependencies_and_holds() {
     let lsf = [
         ("bsub", "echo 'Job <4> is submitted'"),
         ("bparams", "echo MAX_JOB_ARRAY_SIZE = 4"),
-        ("bjobs", ""),
+        (
+            "bjobs",
+            r#"echo '{"COMMAND":"bjobs","RECORDS":[{"JOBID":"4","JOBINDEX":"2","STAT":"PEND"}]}'"#,
+        ),
         ("bstop", ""),
         (
             "lsid",

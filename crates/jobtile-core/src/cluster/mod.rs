@@ -29,6 +29,9 @@ use crate::value::Table;
 /// The name of a cluster whose file gives none.
 pub const UNNAMED: &str = "cluster";
 
+/// The value of `gpus` for nodes whose number of GPUs is not known.
+pub const UNKNOWN_GPUS: &str = "unknown";
+
 named_enum! {
     /// What "CPU" stands for in formats that use the word.
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -56,6 +59,8 @@ pub struct NodeType {
     pub memory: Option<Bytes>,
     /// Each type of GPU with its number per node. The list is empty if the type is unknown.
     pub gpu_types: Vec<(String, u32)>,
+    /// Whether the number of GPUs is unknown. Any that the topology has are then only assumed.
+    pub has_unknown_gpus: bool,
     /// The site's labels for the nodes, which a job can ask for with `features`.
     pub features: Vec<String>,
 }
@@ -71,6 +76,7 @@ impl NodeType {
             reserved_cpus: IdSet::default(),
             memory,
             gpu_types: Vec::new(),
+            has_unknown_gpus: false,
             features: Vec::new(),
         }
     }
@@ -144,6 +150,23 @@ impl NodeGroup {
             slots: None,
             queue_slots: BTreeMap::new(),
             consumables: BTreeMap::new(),
+        }
+    }
+
+    /// The same hosts with `count` GPUs each, if their number is unknown.
+    pub fn assuming_gpus(&self, count: u32) -> Self {
+        let old = &self.node_type;
+        if !old.has_unknown_gpus {
+            return self.clone();
+        }
+        let node_type = NodeType {
+            topology: Arc::new(Topology::clone(&old.topology).with_even_gpus(count)),
+            usable: Arc::new(Topology::clone(&old.usable).with_even_gpus(count)),
+            ..NodeType::clone(old)
+        };
+        Self {
+            node_type: Arc::new(node_type),
+            ..self.clone()
         }
     }
 
@@ -380,6 +403,18 @@ impl Cluster {
             cluster.add(group);
         }
         cluster
+    }
+
+    /// Whether the number of GPUs is unknown for any host.
+    pub fn has_unknown_gpus(&self) -> bool {
+        self.nodes
+            .iter()
+            .any(|nodes| nodes.node_type.has_unknown_gpus)
+    }
+
+    /// The same site with `count` GPUs on each host whose number is unknown.
+    pub fn assuming_gpus(&self, count: u32) -> Self {
+        self.with_nodes(self.nodes.iter().map(|nodes| nodes.assuming_gpus(count)))
     }
 
     /// Each node type, with all the hosts of that type.

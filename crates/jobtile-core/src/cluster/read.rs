@@ -144,7 +144,18 @@ fn nodes(fields: &mut Fields<'_>, load: Load<'_>) -> Option<NodeGroup> {
     let hosts = fields.require("names", fields::hosts);
     let hardware = read_hardware(fields, load);
     let memory = fields.get("memory", parsed);
-    let mut gpus = fields.get("gpus", number(0, MAX_GPUS));
+    let has_unknown_gpus = matches!(
+        fields.table.value("gpus"),
+        Some(Value::Text(text)) if text == super::UNKNOWN_GPUS
+    );
+    let mut gpus = None;
+    if !has_unknown_gpus {
+        gpus = fields.get("gpus", number(0, MAX_GPUS));
+    } else if fields.table.value("gpu_type").is_some() {
+        let error = Diagnostic::error("`gpu_type` needs the number of GPUs")
+            .hint("give `gpus` a number, or remove `gpu_type`");
+        fields.report(&["gpus", "gpu_type"], error);
+    }
     let reserved_cpus = fields.get("reserved_cpus", cpu_list);
     let mut gpu_types = Vec::new();
     let mut only_gpu_type = None;
@@ -179,6 +190,7 @@ fn nodes(fields: &mut Fields<'_>, load: Load<'_>) -> Option<NodeGroup> {
     }
     let mut node_type = NodeType {
         gpu_types,
+        has_unknown_gpus,
         features,
         ..NodeType::new(topology, memory.or(hardware.memory))
     };

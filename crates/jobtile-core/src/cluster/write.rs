@@ -138,7 +138,9 @@ fn nodes_table(nodes: &NodeGroup) -> Table {
     if let Some(memory) = node_type.memory {
         table.set("memory", memory.to_string());
     }
-    if let Some(counts) = counts
+    if node_type.has_unknown_gpus {
+        table.set("gpus", super::UNKNOWN_GPUS);
+    } else if let Some(counts) = counts
         && counts.gpus > 0
     {
         table.set("gpus", counts.gpus);

@@ -5,7 +5,8 @@
 //! The first works on groups of equal hosts and on runs of equally loaded nodes, so its running
 //! time follows the number of node types rather than the number of nodes.
 //!
-//! - The input is the `eligible` hosts, and the job's `rules` for each node type.
+//! - The input is the `eligible` hosts, and the job's `rules` for each node type. `unknown_gpus`
+//!   fills in what the cluster leaves open.
 //! - `solve` tries node counts in rising order, and `hosts` searches each count.
 //! - `pack` is the search inside one node, which both stages use. It builds on the topology's
 //!   `layout` and on `node`, `pool` and `gpus`, and minimizes a `cost`.
@@ -31,6 +32,7 @@ mod pool;
 mod rules;
 mod solve;
 mod trial;
+mod unknown_gpus;
 mod waste;
 
 pub use bind::{Binding, RankBinding, Share};
@@ -41,4 +43,5 @@ pub use numbering::{Numbering, RankLocation, RankRange};
 pub use plan::{NodeRun, Plan};
 pub use rules::{Class, Rules, Unit};
 pub use solve::{Outcome, best_variant, capacity, place};
+pub use unknown_gpus::gpus_to_assume;
 pub use waste::waste;

@@ -28,6 +28,9 @@ fn headline(cluster: &Cluster) -> String {
 }
 
 fn gpu_cell(node_type: &NodeType) -> String {
+    if node_type.has_unknown_gpus {
+        return "unknown".into();
+    }
     let gpus = node_type.topology.gpu_count();
     if gpus == 0 {
         return String::new();
@@ -123,7 +126,7 @@ pub fn json(cluster: &Cluster) -> serde_json::Value {
             "cores": topology.core_count(),
             "hwthreads": topology.hwthreads(),
             "memory_bytes": node_type.memory.map(|memory| memory.0),
-            "gpus": topology.gpu_count(),
+            "gpus": (!node_type.has_unknown_gpus).then(|| topology.gpu_count()),
         })
     });
     let environments = cluster.parallel_environments.iter().map(|environment| {

@@ -1,6 +1,6 @@
 //! The schema of a cluster file.
 
-use jobtile_core::cluster::{CpuMeans, MemoryScope, SchedulerName, Settings};
+use jobtile_core::cluster::{CpuMeans, MemoryScope, SchedulerName, Settings, UNKNOWN_GPUS};
 use jobtile_core::job::Launcher;
 use serde_json::{Value, json};
 
@@ -20,7 +20,7 @@ fn nodes() -> Value {
         key("topology", json!({"type": ["string", "object"]}))
             .help("In place of the counts: an hwloc XML file."),
         key("memory", like("64GiB")),
-        key("gpus", count()),
+        key("gpus", either([count(), one_of([UNKNOWN_GPUS])])),
         key("gpu_type", either([text(), named(count())])).help("Or the number of each type."),
         key("reserved_cpus", text()).help("CPU ids that no rank gets."),
         key("features", words()),

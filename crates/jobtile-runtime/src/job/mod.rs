@@ -6,8 +6,9 @@ mod waive;
 use std::ffi::OsString;
 
 use jobtile_core::cluster::Cluster;
-use jobtile_core::diagnostic::Diagnostics;
+use jobtile_core::diagnostic::{Diagnostic, Diagnostics};
 use jobtile_core::job::{Draft, Job};
+use jobtile_core::place::gpus_to_assume;
 
 use crate::cluster::with_facts;
 use crate::error::Result;
@@ -41,6 +42,12 @@ impl ResolvedJob {
         emit(tell, diagnostics.0);
         if model.needs_facts() {
             cluster = with_facts(cluster);
+        }
+        if let Some(gpus) = gpus_to_assume(&model.geometry, &cluster) {
+            cluster = cluster.assuming_gpus(gpus);
+            let message = format!("the hosts' GPUs are not known, so each is taken to have {gpus}");
+            let hint = "state them in a cluster file, as `jobtile cluster --capture` does";
+            emit(tell, [Diagnostic::advice(message).hint(hint)]);
         }
         let job = Self {
             model,

@@ -93,9 +93,17 @@ impl RunHosts {
     ) -> Result<Self> {
         let mut cluster = job.cluster.with_nodes([]);
         let mut allocation = Allocation::default();
+        // Where the hosts' GPUs are unknown, each has what was requested, or else what this one has been given.
+        let mut assumed_gpus = terms.gpus;
+        if assumed_gpus.is_none()
+            && job.model.geometry.wants_gpus()
+            && job.cluster.has_unknown_gpus()
+        {
+            assumed_gpus = Some(this_machine(true)?.node_type.topology.gpu_count());
+        }
         for slots in &batch.allocation.hosts {
             let mut nodes = match listed_nodes(&job.cluster, &slots.host) {
-                Some(nodes) => nodes.clone(),
+                Some(nodes) => nodes.assuming_gpus(assumed_gpus.unwrap_or(0)),
                 None => unlisted_nodes(slots, tell)?,
             };
             nodes.hosts = [&slots.host].into_iter().collect();

@@ -2,6 +2,7 @@
 
 mod allocations;
 mod choices;
+mod lsf;
 mod other_replies;
 mod replies;
 mod requests;

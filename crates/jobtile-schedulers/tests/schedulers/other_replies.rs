@@ -1,8 +1,8 @@
-//! The replies of PBS, Torque, LSF, Flux and HTCondor: as their manuals describe them, and as others have recorded them.
+//! The replies of PBS, Torque, Flux and HTCondor: as their manuals describe them, and as others have recorded them.
 //!
 //! The recordings have licences of their own, so they are not here. `CAPTURES` names their folder.
 
-use jobtile_core::cluster::SchedulerName::{self, Flux, Htcondor, Lsf, Pbs, Torque};
+use jobtile_core::cluster::SchedulerName::{self, Flux, Htcondor, Pbs, Torque};
 use jobtile_core::diagnostic::Diagnostics;
 use jobtile_schedulers::backends::named;
 use jobtile_schedulers::submission::{Observation, SubmitFailure};
@@ -80,11 +80,6 @@ fn kinds(scheduler: SchedulerName, world: &Replay) -> Vec<String> {
 fn an_id_is_found_among_notices_and_a_failure_is_sorted() {
     for (scheduler, text, wanted) in [
         (Pbs, "You have 12 jobs\n34[].server\n", "34[].server"),
-        (
-            Lsf,
-            "Memory is 4096\nJob <12> is submitted to default queue <normal>.",
-            "12",
-        ),
         (Flux, "ƒ2\n", "1"),
         (Flux, "fuZZybuNNy", "6731191091817518"),
         (Htcondor, "Warning: 2 things\n12.0 - 12.9\n", "12"),
@@ -93,16 +88,6 @@ fn an_id_is_found_among_notices_and_a_failure_is_sorted() {
             Torque,
             "!qsub: cannot connect to server head (errno=111)",
             "unreachable",
-        ),
-        (
-            Lsf,
-            "!Bad resource requirement syntax. Job not submitted.",
-            "rejected",
-        ),
-        (
-            Lsf,
-            "!LSF daemon (LIM) not responding ... still trying",
-            "uncertain",
         ),
         (
             Flux,
@@ -159,26 +144,6 @@ fn a_bad_or_missing_record_of_pbs_costs_no_other_job_its_state() {
 }
 
 #[test]
-fn lsf_tells_why_a_job_waits_and_how_it_ended_long_ago() {
-    let text = "1|0|PEND|-|-|Not enough job slot(s): 2 hosts;\n Load unavailable: 1 host;\n2|3|EXIT|140|TERM_RUNLIMIT: x|-\n2|4|UNKWN|-|-|-";
-    let wanted = [
-        "1 Queued: Not enough job slot(s): 2 hosts",
-        "2[3] TimedOut code 140: TERM_RUNLIMIT: x",
-        "2[4] Unknown: state UNKWN",
-    ];
-    assert_eq!(listed(Lsf, "1 2[3] 2[4]", text), wanted);
-    let history = format!(
-        "Job <5>, User <u>, Command <x>\nMon May  6 10:00:00: Done successfully. The CPU time used is 1 seconds;\n---\n\n\
-         Job <6[2]>, User <u>\nMon May  6 10:00:00: Exited with exit co\n{:21}de 3. The CPU time;\n\nJob <7>, User <u>\nMon: Running;",
-        ""
-    );
-    assert_eq!(
-        accounted(Lsf, "5 6[2] 7", &history),
-        ["5 Succeeded code 0", "6[2] Failed code 3"]
-    );
-}
-
-#[test]
 fn every_spelling_of_a_flux_id_is_one_job_and_copies_go_by_name() {
     let text = "ƒ2|SCHED|0||a||\n58|FAILED|16|-9|b||node lost\nand more\nf23|RUN|16||c-0f[2]||\nƒ24|TIMEOUT|16|-14|other||";
     assert_eq!(
@@ -231,13 +196,6 @@ fn recorded_nodes_fold_into_kinds() {
     );
     assert_eq!(
         kinds(
-            Lsf,
-            &on("bhosts", "lsf/bhosts-w.txt").on("lshosts", captured("lsf/lshosts-w.txt"))
-        ),
-        ["1x8"]
-    );
-    assert_eq!(
-        kinds(
             Flux,
             &on("flux resource R -s all", "flux/R-small.json").on("", "")
         ),
@@ -285,42 +243,4 @@ fn recorded_jobs_have_their_states() {
         captured("torque/qstat-f-stray-newlines.txt"),
     );
     assert_eq!(torque, ["555716 Running", "546437 Failed signal 15"]);
-    assert!(
-        listed(
-            Lsf,
-            "864220165",
-            format!("!{}", captured("lsf/bjobs-unknown-id.stderr.txt"))
-        )
-        .is_empty()
-    );
-    assert_eq!(
-        named(Lsf)
-            .unwrap()
-            .submitted_id(&reply(&captured("lsf/bsub.txt")))
-            .ok()
-            .unwrap(),
-        "764254593"
-    );
-
-    // These were recorded with other columns than we ask for, so they are put into ours.
-    let ours = |line: &str| {
-        let fields: Vec<&str> = line.split('|').collect();
-        format!("{}|0|{}|-|{}|-\n", fields[0], fields[1], fields[2])
-    };
-    let lsf = listed(
-        Lsf,
-        "1",
-        captured("lsf/bjobs-delimited.txt")
-            .lines()
-            .take(2)
-            .map(ours)
-            .collect::<String>(),
-    );
-    assert_eq!(
-        lsf,
-        [
-            "764213236 TimedOut: TERM_RUNLIMIT: job killed after reaching LSF run time limit",
-            "764220165 Queued"
-        ]
-    );
 }

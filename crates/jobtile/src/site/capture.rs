@@ -149,13 +149,13 @@ fn read_description(store: &Store, id: &str) -> Result<Option<NodeDescription>> 
     Ok(serde_json::from_slice(line).ok())
 }
 
-/// Gives a group the topology that its node reports. The memory, the number of GPUs and the
-/// reserved CPUs stay as the scheduler has them.
+/// Gives a group the topology that its node reports. The memory, the reserved CPUs and a known
+/// number of GPUs stay as the scheduler has them.
 fn with_description(group: NodeGroup, description: NodeDescription) -> NodeGroup {
     let old = &group.node_type;
     let gpus = old.topology.gpu_count();
     let mut topology = description.topology;
-    if topology.gpu_count() != gpus {
+    if !old.has_unknown_gpus && topology.gpu_count() != gpus {
         topology = topology.with_even_gpus(gpus);
     }
     let mut kind = NodeType {

@@ -1,13 +1,18 @@
 //! The back end for IBM Spectrum LSF.
 
+mod control;
+mod discover;
+mod history;
+mod queues;
 mod read_script;
-mod replies;
 mod request;
+mod status;
 mod write_script;
 
 use jobtile_core::cluster::{Cluster, SchedulerName, Setting};
 use jobtile_core::diagnostic::{Diagnostic, Diagnostics};
 use jobtile_core::job::SchedulerKey;
+use jobtile_core::place::Site;
 use jobtile_core::request::RequestOption;
 use jobtile_core::units::Seconds;
 
@@ -38,6 +43,29 @@ fn line_after(text: &str, prefix: &str) -> Option<String> {
     text.lines()
         .find_map(|line| line.strip_prefix(prefix))
         .map(String::from)
+}
+
+/// Returns the value of `-env` for the command line, where it replaces any in the script. The submitter's variables
+/// reach the job through a file, so only an array's offset has to go this way.
+fn passed_variables(submission: &Submission<'_>) -> Option<String> {
+    let mut native = None;
+    for directive in &submission.request.directives {
+        let words = shlex::split(&directive.option).unwrap_or_default();
+        native = words
+            .into_iter()
+            .skip_while(|word| word != "-env")
+            .nth(1)
+            .or(native);
+    }
+    let is_array = submission.array.is_some();
+    match native.as_deref().map(str::trim) {
+        None | Some("none") if is_array => Some(OFFSET_VARIABLE.into()),
+        None => Some("none".into()),
+        Some(list) if is_array && list.split([',', ' ']).next() != Some("all") => {
+            Some(format!("{list}, {OFFSET_VARIABLE}"))
+        }
+        Some(_) => None,
+    }
 }
 
 const CAPABILITIES: Capabilities = Capabilities {
@@ -84,7 +112,7 @@ impl Scheduler for Lsf {
         world: &dyn World,
         diagnostics: &mut Diagnostics,
     ) -> Result<Cluster, Diagnostic> {
-        replies::cluster(world, diagnostics)
+        discover::cluster(world, diagnostics)
     }
 
     fn version_command(&self) -> &'static [&'static str] {
@@ -128,6 +156,19 @@ impl Scheduler for Lsf {
         &Self
     }
 
+    fn leave_time_to_end(&self, context: RequestContext<'_>, request: &mut Request) {
+        // A queue that states no limit may have one in an application profile or in the site's `esub`.
+        let cluster = context.cluster;
+        let queues = Site::idle(cluster).queue(&context.job.geometry);
+        let is_limit_known =
+            queues.is_some_and(|queues| cluster.walltime_limit(queues.split(',')).is_some());
+        request.add_time_to_end(context, is_limit_known, request::run_limit);
+    }
+
+    fn awaitable(&self, ids: &[String], world: &dyn World) -> Result<Vec<String>, Diagnostic> {
+        status::unfinished(ids, world)
+    }
+
     fn submit_command(
         &self,
         submission: &Submission<'_>,
@@ -168,17 +209,8 @@ impl Scheduler for Lsf {
                 .args(["-J", &indexed_name])
                 .env(OFFSET_VARIABLE, array.offset.to_string());
         }
-        let directives = &submission.request.directives;
-        let states_environment = directives
-            .iter()
-            .any(|directive| directive.option.starts_with("-env"));
-        if !states_environment {
-            let passed = if submission.array.is_some() {
-                OFFSET_VARIABLE
-            } else {
-                "none"
-            };
-            command = command.args(["-env", passed]);
+        if let Some(passed) = passed_variables(submission) {
+            command = command.args(["-env", &passed]);
         }
         if script_is_argument {
             command = command.args([submission.script]);
@@ -205,6 +237,8 @@ impl Scheduler for Lsf {
         for line in reply.stdout.lines().rev() {
             if let Some(rest) = line.trim().strip_prefix("Job <")
                 && let Some((id, _)) = rest.split_once("> is submitted")
+                // To `bkill`, the id 0 means all of the user's jobs.
+                && id.parse::<u64>().is_ok_and(|number| number > 0)
             {
                 return Ok(id.to_owned());
             }
@@ -237,41 +271,31 @@ impl Scheduler for Lsf {
     }
 
     fn find(&self, _: &str, token: &str, world: &dyn World) -> Result<Option<String>, Diagnostic> {
-        let reply = replies::bjobs("jobid job_description", &[], world)?;
-        let mark = format!("|jobtile:{token}");
-        let id = reply
-            .stdout
-            .lines()
-            .find_map(|line| line.trim().strip_suffix(&mark));
-        Ok(id.map(String::from))
+        status::find(&format!("jobtile:{token}"), world)
     }
 
     fn listed(&self, ids: &[String], world: &dyn World) -> Result<Vec<Observation>, Diagnostic> {
-        replies::states(ids, world)
+        status::states(ids, world)
     }
 
     fn accounted(&self, ids: &[String], world: &dyn World) -> Result<Vec<Observation>, Diagnostic> {
-        replies::history(ids, world)
+        history::ends(ids, world)
     }
 
     fn control(&self, control: Control, id: &str, world: &dyn World) -> Result<(), Diagnostic> {
-        let program = control.pick("bkill", "bstop", "bresume");
-        let reply = world.run(&CommandLine::new([program, id]))?;
-        let is_gone =
-            reply.stderr.contains("already finished") || reply.stderr.contains("No matching job");
-        if control == Control::Cancel && is_gone {
-            return Ok(());
+        match control {
+            Control::Cancel => control::cancel(&[id.into()], world),
+            Control::Hold => control::hold(id, world),
+            Control::Release => control::release(id, world),
         }
-        reply.success()?;
-        Ok(())
+    }
+
+    fn cancel_each(&self, ids: &[String], world: &dyn World) -> Result<(), Diagnostic> {
+        control::cancel(ids, world)
     }
 
     fn time_limit(&self, id: &str, world: &dyn World) -> Option<Seconds> {
-        let reply = replies::bjobs("runtimelimit", &[id], world).ok()?;
-        // The limit is in minutes, as in `90.0` or `90.0/host`.
-        let limit = reply.stdout.lines().next()?;
-        let minutes: f64 = limit.split('/').next()?.trim().parse().ok()?;
-        Some(Seconds((minutes * 60.0) as u64))
+        status::time_limit(id, world)
     }
 
     fn allocation(&self, world: &dyn World) -> Option<Result<NativeAllocation, Diagnostic>> {

@@ -2,11 +2,11 @@
 
 use jobtile_core::cluster::{Cluster, SchedulerName, Setting};
 use jobtile_core::diagnostic::Diagnostic;
-use jobtile_core::job::SchedulerKey;
+use jobtile_core::job::{Key, MixedNodes, SchedulerKey};
 use jobtile_core::place::Site;
-use jobtile_core::request::{Memory, RequestOption};
+use jobtile_core::request::{Memory, RequestOption, Shape};
 use jobtile_core::topology::MAX_HWTHREADS;
-use jobtile_core::units::MIB;
+use jobtile_core::units::{MIB, Seconds};
 
 use crate::request::slots::{Pieces, unlike_slots};
 use crate::request::{Directive, Request, RequestContext, add_native, legal_name, option_topics};
@@ -40,12 +40,8 @@ pub fn request(
             .carrying(SchedulerKey::Features),
         );
     }
-    if !pieces.others(context).is_empty() {
-        let hosts: Vec<String> = need.hosts.iter().collect();
-        request.add(Directive::new("-m", format!("\"{}\"", hosts.join(" "))).choosing_hosts());
-        request.summary += &format!(", among {}", need.hosts);
-    }
-    if let Some(queue) = Site::idle(cluster).queue(geometry) {
+    add_hosts(&mut request, context, &pieces);
+    if let Some(queue) = context.named_queue() {
         if queue.contains(',') {
             request.add(
                 Directive::new("-q", format!("\"{}\"", queue.replace(',', " ")))
@@ -62,12 +58,7 @@ pub fn request(
         request.add(Directive::new("-sla", qos).carrying(SchedulerKey::Qos));
     }
     if let Some(walltime) = job.walltime {
-        // LSF counts whole minutes, and reads two fields as hours and minutes.
-        let minutes = walltime.0.div_ceil(60);
-        request.add(
-            Directive::new("-W", format!("{}:{:02}", minutes / 60, minutes % 60))
-                .carrying(SchedulerKey::Walltime),
-        );
+        request.add(Directive::new("-W", run_limit(walltime)).carrying(SchedulerKey::Walltime));
     }
     if request.terms.alone && !by_nodes {
         request.add(Directive::flag("-x").carrying(SchedulerKey::Exclusive));
@@ -77,6 +68,65 @@ pub fn request(
     );
     add_native(&mut request, job, SchedulerName::Lsf, topics)?;
     Ok(request)
+}
+
+/// Writes a time for `-W`. LSF counts whole minutes, and reads two fields as hours and minutes.
+pub fn run_limit(time: Seconds) -> String {
+    let minutes = time.0.div_ceil(60);
+    format!("{}:{:02}", minutes / 60, minutes % 60)
+}
+
+/// Names what the job asks of its hosts that only LSF can tell of each, if there is such a thing.
+fn known_only_to_lsf(context: RequestContext<'_>, need: &RequestOption) -> Option<&'static str> {
+    let RequestContext { job, cluster, .. } = context;
+    let geometry = &job.geometry;
+    let groups = need.nodes(cluster);
+    let has_queue = Site::idle(cluster).queue(geometry).is_some();
+    if geometry.wants_gpus()
+        && groups
+            .iter()
+            .any(|(nodes, _)| nodes.node_type.has_unknown_gpus)
+    {
+        Some("have GPUs")
+    } else if has_queue && groups.iter().any(|(nodes, _)| nodes.queues.is_empty()) {
+        Some("are in the queue")
+    } else if geometry.wants_gpus() && geometry.gpu_type.is_some() && !context.states_gpu_types() {
+        Some("have that type of GPU")
+    } else if !geometry.features.is_empty() && !context.states_features() {
+        Some("have the features")
+    } else {
+        None
+    }
+}
+
+/// Adds `-m` if the job must keep to some of its queue's hosts.
+///
+/// Where it is not known which hosts suit the job, LSF might refuse those of our choice or never start the job on them.
+/// Then only the job's own keys narrow the hosts.
+fn add_hosts(request: &mut Request, context: RequestContext<'_>, pieces: &Pieces) {
+    let RequestContext { job, cluster, .. } = context;
+    let geometry = &job.geometry;
+    let mut others = pieces.others(context);
+    if geometry.mixed_nodes != MixedNodes::Forbid
+        && let Some(unknown) = known_only_to_lsf(context, &request.need)
+    {
+        let eligible = Site::idle(cluster).eligible_nodes(geometry).hosts();
+        if !others.intersection(&eligible).is_empty() {
+            others = others.difference(&eligible);
+            request.need.hosts = eligible;
+            request.summary += &format!(", of any kind, since it is not known which {unknown}");
+            request.is_sure = matches!(request.need.shape, Shape::Ranks { .. });
+            if geometry.mixed_nodes == MixedNodes::Avoid && pieces.count > 1 {
+                let note = format!("kinds of node may mix, since it is not known which {unknown}");
+                request.approximations.push((Key::MixedNodes, note));
+            }
+        }
+    }
+    if !others.is_empty() {
+        let hosts: Vec<String> = request.need.hosts.iter().collect();
+        request.add(Directive::new("-m", format!("\"{}\"", hosts.join(" "))).choosing_hosts());
+        request.summary += &format!(", among {}", request.need.hosts);
+    }
 }
 
 /// Finds the first need that can be asked for with certainty, and its pieces.

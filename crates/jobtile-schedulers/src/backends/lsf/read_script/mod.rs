@@ -8,6 +8,7 @@ use jobtile_core::job::MAX_PROCESSES;
 
 use self::resources::{read_gpus, read_requirement, read_size};
 use super::Lsf;
+use super::queues::can_be_named;
 use crate::command::CommandLine;
 use crate::directives::header::{
     Array, CountRange, DefaultLogs, Header, Mail, Part, Per, Spanned, Topic, value,
@@ -25,9 +26,9 @@ use crate::traits::{ScriptReader, Unchanged};
 const OPTIONS: Table = Table {
     style: Style::WordsOrLetters,
     options: "a= alloc_flags= app= ar B b= C= c= clusters= cn_cu= cn_mem= core_isolation= csm= cwd= D= data= datachk datagrp= E= e= \
-        env= eo= Ep= eptl= ext,extsched= F= f= freq= G= g= gpu= H hl hostfile= I Ip Is IS ISp ISs IX i= is= J= Jd= jobaff= jsdl,jsdl_strict= jsm= K k= L= ln_mem= \
-        ln_slots= Lp= M= m= mig= N n= Ne network= nnodes= notify= o= oo= outdir= P= p= pack= Q= q= R= r rcacct= rn rnc= S= s= sla= \
-        smt= sp= stage= step_cgroup= T= t= ti tty U= u= ul v= W= w= wa= We= wt= x XF Zs",
+        env= eo= Ep= eptl= ext,extsched= F= f= freq= G= g= gpu= H hl hostfile= I Ip Is IS ISp ISs IX i= is= J= Jd= jobaff= jsdl,jsdl_strict= jsm= json= K k= L= ln_mem= \
+        ln_slots= Lp= M= m= mig= N n= Ne network= nnodes= notify= o= oo= outdir= P= p= pack= ptl= Q= q= R= r rcacct= rn rnc= S= s= sla= \
+        smt= sp= stage= step_cgroup= T= t= ti tty U= u= ul v= W= w= wa= We= wt= x XF yaml= Zs",
 };
 
 fn read_path(reader: &mut Reader<'_>, option: &ParsedOption) -> Option<Spanned<SymbolicText>> {
@@ -57,6 +58,16 @@ fn read_slots(reader: &mut Reader<'_>, option: &ParsedOption) {
     let part = reader.header.part();
     part.slots = Some(Spanned::new(min, &range.span));
     part.max_slots = (max > min).then_some(max);
+}
+
+/// Reads `-q`, which may name several queues with spaces between them.
+fn read_queues(reader: &mut Reader<'_>, option: &ParsedOption) {
+    let names: Vec<&str> = option.text().split_whitespace().collect();
+    reader.header.queue = if names.len() > 1 && names.iter().all(|name| can_be_named(name)) {
+        Some(Spanned::new(names.join(","), &option.span))
+    } else {
+        reader.word(option)
+    };
 }
 
 fn counts_from_one(array: &Array) -> bool {
@@ -117,7 +128,7 @@ fn read_option(reader: &mut Reader<'_>, option: &ParsedOption) {
             let form = "minutes or HH:MM, with no seconds";
             reader.header.walltime = reader.value(option, walltime, form);
         }
-        "q" => reader.header.queue = reader.word(option),
+        "q" => read_queues(reader, option),
         "P" => reader.header.account = reader.word(option),
         "sla" => reader.header.qos = reader.word(option),
         "x" => reader.header.exclusive = Some(option.span.clone()),
