@@ -797,3 +797,33 @@ fn flux_reads_a_directive_after_any_comment_prefix() {
     assert_eq!(rules(&turned_off, Severity::Warning), [""; 0]);
     assert!(turned_off.header.walltime.is_none());
 }
+
+#[test]
+fn gpus_are_refused_only_where_the_hosts_are_known_to_lack_them() {
+    let script = b"#!/bin/bash\n#BSUB -q \"gpu other\" -n 4 -W 1:00 -R \"span[hosts=1]\"\n#BSUB -gpu \"num=1/task\"\n./train\n";
+    for (gpus, errors) in [
+        ("'unknown'", &[][..]),
+        ("4", &[]),
+        ("0", &["never-granted"]),
+    ] {
+        let cluster = read_cluster(&format!(
+            "scheduler = 'lsf'\ndefault_queue = 'cpu'\n[[nodes]]\nnames = 'a'\nsockets = 1\ncores_per_socket = 8\nqueues = ['gpu']\ngpus = {gpus}"
+        ));
+        let batch = try_read(script, &cluster).unwrap();
+        assert_eq!(rules(&batch, Severity::Error), errors, "{gpus}");
+    }
+}
+
+fn read_cluster(text: &str) -> Cluster {
+    let mut diagnostics = Diagnostics::default();
+    let table = jobtile_formats::syntax::toml::read(
+        &jobtile_core::diagnostic::Source::new("cluster", text),
+        &mut diagnostics,
+    );
+    let cluster = Cluster::read(
+        &table,
+        &mut |path| Err(jobtile_core::diagnostic::Diagnostic::error(path)),
+        &mut diagnostics,
+    );
+    cluster.unwrap_or_else(|| panic!("{diagnostics:?}"))
+}
