@@ -813,17 +813,3 @@ fn gpus_are_refused_only_where_the_hosts_are_known_to_lack_them() {
         assert_eq!(rules(&batch, Severity::Error), errors, "{gpus}");
     }
 }
-
-fn read_cluster(text: &str) -> Cluster {
-    let mut diagnostics = Diagnostics::default();
-    let table = jobtile_formats::syntax::toml::read(
-        &jobtile_core::diagnostic::Source::new("cluster", text),
-        &mut diagnostics,
-    );
-    let cluster = Cluster::read(
-        &table,
-        &mut |path| Err(jobtile_core::diagnostic::Diagnostic::error(path)),
-        &mut diagnostics,
-    );
-    cluster.unwrap_or_else(|| panic!("{diagnostics:?}"))
-}
