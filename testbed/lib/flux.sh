@@ -31,6 +31,13 @@ hosts = [$(printf '{ host = "%s" }, ' "${HOSTS[@]}")]
 [resource]
 exclude = "0"
 EOT
+    # Only resources that are stated can have properties, by which queues choose their nodes.
+    local host
+    for host in "${HOSTS[@]}"; do
+        load_shape "$host"
+        printf '[[resource.config]]\nhosts = "%s"\ncores = "0-%d"\n' "$host" $((cpus - 1))
+    done >>"$DIR/config/testbed.toml"
+    printf '[[resource.config]]\nhosts = "n16a,n16b"\nproperties = ["wide"]\n' >>"$DIR/config/testbed.toml"
 }
 
 flux_all_free() { [[ $(flux_ask resource list -s free -no '{nnodes}') == "${#COMPUTE_NODES[@]}" ]]; }

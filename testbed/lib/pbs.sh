@@ -14,7 +14,8 @@ pbs_configure() {
     cp "$RAM"/etc/{hosts,nsswitch.conf,passwd,group} /etc
     cp "$RAM/etc/openmpi-mca-params.conf" /etc/openmpi
     ln -sf /var/spool/pbs.conf /etc/pbs.conf
-    echo "PATH=\$PATH:$PREFIX/bin" >/etc/profile.d/pbs.sh
+    # Grid Engine's commands of the same names are in /usr/bin.
+    echo "PATH=$PREFIX/bin:\$PATH" >/etc/profile.d/pbs.sh
 }
 
 # pbs_prepare_host HOST IS_SERVER
@@ -46,7 +47,8 @@ pbs_start() {
     pbs_prepare_host "$HEAD" 1
     on "$HEAD" "$PREFIX/libexec/pbs_habitat"
     on "$HEAD" pbs_comm
-    on "$HEAD" pbs_sched
+    # After a crash it starts itself again, by the path that it was called under.
+    on "$HEAD" "$PREFIX/sbin/pbs_sched"
     on "$HEAD" pbs_server
     wait_for 'the server' on "$HEAD" qstat -B
     on "$HEAD" qmgr -c 'set server mailer = /bin/true, acl_roots = root'

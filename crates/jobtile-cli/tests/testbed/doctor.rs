@@ -5,6 +5,63 @@ use serde_json::json;
 use crate::inside;
 use crate::support::Done;
 
+/// Runs the conformance suite as an ordinary user, and checks what it leaves behind.
+pub fn passes_the_suite(cluster: &str) {
+    let mut sandbox = inside(&[cluster, "--user"]);
+    *sandbox.prefix.last_mut().unwrap() = "1200".into();
+    let arguments = [
+        "doctor",
+        "--full",
+        "--format",
+        "json",
+        "--bundle",
+        "bundle.json",
+    ];
+    let done = Done::of(sandbox.command(&arguments).env("API_TOKEN", "open-sesame"));
+    let report = done.exits(0).says("minutes").json();
+    let checks = report["checks"].as_array().unwrap();
+    for name in [
+        "hybrid ranks",
+        "sweep",
+        "dependencies",
+        "hold",
+        "time limit",
+        "batch script",
+    ] {
+        let check = checks.iter().find(|check| check["name"] == name);
+        assert_eq!(check.unwrap()["status"], "ok", "{report:#}");
+    }
+    let jobs = sandbox.jobtile(&["status", "--format", "json"]).json();
+    assert_eq!(jobs["jobs"], json!([]));
+    let bundle = sandbox.read("bundle.json");
+    assert!(bundle.contains("\"commands\""));
+    assert!(!bundle.contains("tester") && !bundle.contains("open-sesame"));
+}
+
+#[test]
+#[ignore = "needs the testbed"]
+fn slurm_passes_the_suite() {
+    passes_the_suite("slurm");
+}
+
+#[test]
+#[ignore = "needs the testbed"]
+fn slurm_24_passes_the_suite() {
+    passes_the_suite("slurm-24");
+}
+
+#[test]
+#[ignore = "needs the testbed"]
+fn grid_engine_passes_the_suite() {
+    passes_the_suite("sge");
+}
+
+#[test]
+#[ignore = "needs the testbed"]
+fn htcondor_passes_the_suite() {
+    passes_the_suite("htcondor");
+}
+
 #[test]
 #[ignore = "needs the testbed"]
 fn a_store_that_the_nodes_do_not_see_is_found_out_and_replaced() {

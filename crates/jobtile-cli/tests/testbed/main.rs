@@ -11,6 +11,7 @@ mod geometry;
 mod grid_engine;
 mod hidden_mpi;
 mod htcondor;
+mod installed;
 mod laptop;
 mod launchers;
 mod life;

@@ -1,4 +1,4 @@
-//! The schedulers that the testbed lacks. Their commands are played by `stand-in.sh`, which hands each job the node file
+//! LSF and HTCondor 25, whose daemons the testbed lacks. Their commands are played by `stand-in.sh`, which hands each job the node file
 //! and variables that the scheduler's manual describes; the launchers, the hosts and the masks are real.
 //!
 //! `HTCONDOR` names the folder of HTCondor's client programs.
@@ -7,7 +7,7 @@ use crate::sshd::Sshd;
 use crate::support::{Done, Sandbox, until};
 use crate::{FIVE_BY_EIGHT, Rank, assert_apart, compile, finished, inside, reported, shell};
 
-const COMMANDS: &str = "qsub qstat bsub bjobs condor_submit condor_q condor_chirp condor_config_val flux pbs_tmrsh pbsdsh blaunch";
+const COMMANDS: &str = "bsub bjobs blaunch condor_submit condor_q condor_chirp condor_config_val";
 const CLUSTER: &str = "[[nodes]]\nnames = 'n8a'\nsockets = 1\ncores_per_socket = 8\n\
                        [[nodes]]\nnames = 'n16a,n16b'\nsockets = 2\ncores_per_socket = 8";
 const FIVE_PLACES: &str = "n16b 16\nn8a 8\nn16a 16\n";
@@ -102,9 +102,7 @@ impl Site {
         }
         let submit = match scheduler {
             "lsf" => "bsub <",
-            "flux" => "flux batch",
-            "htcondor" => "condor_submit",
-            _ => "qsub",
+            _ => "condor_submit",
         };
         shell(&self.sandbox, &format!("{submit} job.sh")).exits(0);
         assert!(
@@ -122,7 +120,7 @@ fn a_submitted_job_is_bound_within_what_each_scheduler_says_that_it_granted() {
     let site = Site::new();
     for mpi in ["openmpi", "mpich"] {
         compile(&site.sandbox, mpi);
-        for scheduler in ["pbs", "torque", "lsf", "htcondor"] {
+        for scheduler in ["lsf", "htcondor"] {
             assert_apart(
                 &site.submitted(
                     scheduler,
@@ -134,7 +132,7 @@ fn a_submitted_job_is_bound_within_what_each_scheduler_says_that_it_granted() {
             );
         }
     }
-    for scheduler in ["pbs", "torque", "lsf", "htcondor", "flux"] {
+    for scheduler in ["lsf", "htcondor"] {
         let ranks = site.submitted(
             scheduler,
             "n16a 12\nn16b 12\n",
@@ -151,17 +149,8 @@ fn a_script_is_bound_within_the_same() {
     let site = Site::new();
     for mpi in ["openmpi", "mpich"] {
         compile(&site.sandbox, mpi);
-        for scheduler in ["pbs", "torque", "lsf"] {
-            assert_apart(
-                &reported(&site.scripted(
-                    scheduler,
-                    FIVE_PLACES,
-                    &format!("command = './hello'\n{FIVE_BY_EIGHT}"),
-                )),
-                5,
-                8,
-            );
-        }
+        let job = format!("command = './hello'\n{FIVE_BY_EIGHT}");
+        assert_apart(&reported(&site.scripted("lsf", FIVE_PLACES, &job)), 5, 8);
         let shared = reported(&site.scripted(
             "lsf",
             "n16a 12\nn16b 12\n",
@@ -181,35 +170,7 @@ fn a_script_is_bound_within_the_same() {
                 ("n16b", 16)
             ]
         );
-        let apart =
-            "command = './hello'\nprocesses = 4\nthreads_per_process = 3\nprocesses_per_socket = 1";
-        let ranks = reported(&site.scripted("pbs", "n16a 16\nn16b 16\n", apart));
-        assert_apart(&ranks, 4, 3);
-        assert_eq!(
-            ranks.iter().map(|rank| rank.cpus[0]).collect::<Vec<_>>(),
-            [0, 8, 0, 8]
-        );
     }
-    let probe = |size: u32| {
-        format!(
-            "command = ['sh', '-c', 'JOBTILE_RANK=$FLUX_TASK_RANK JOBTILE_SIZE={size} ./probe']"
-        )
-    };
-    assert_apart(
-        &reported(&site.scripted(
-            "flux",
-            FIVE_PLACES,
-            &format!("{}\n{FIVE_BY_EIGHT}", probe(5)),
-        )),
-        5,
-        8,
-    );
-    let apart = format!("{}\nprocesses = 4\nprocesses_per_socket = 1", probe(4));
-    assert_apart(
-        &reported(&site.scripted("flux", "n16a 16\nn16b 16\n", &apart)),
-        4,
-        1,
-    );
 }
 
 #[test]
@@ -278,7 +239,7 @@ fn hydras_own_host_keeps_its_grant_of_gpus() {
         "rsh",
         "#!/bin/sh\nshift; CUDA_VISIBLE_DEVICES=6,7 exec sh -c \"$*\"\n",
     );
-    let job = "PBS_JOBID=1 PBS_NODEFILE=$PWD/nodes CUDA_VISIBLE_DEVICES=4,5 HYDRA_LAUNCHER=rsh HYDRA_LAUNCHER_EXEC=$PWD/rsh";
+    let job = "LSB_JOBID=1 LSB_DJOB_HOSTFILE=$PWD/nodes CUDA_VISIBLE_DEVICES=4,5 HYDRA_LAUNCHER=rsh HYDRA_LAUNCHER_EXEC=$PWD/rsh";
     let run = "./jobtile run --cluster site.toml -n 4 --set launcher=hydra --set gpus_per_process=1 -- ./probe";
     let ranks = reported(&shell(&sandbox, &format!("{job} {run}")).exits(0).stdout);
     assert_eq!(
@@ -302,7 +263,7 @@ fn cpus_that_turn_out_to_be_hwthreads_still_hold_the_job() {
     let run = "./jobtile run --cluster site.toml -n 2 -t 8 --set launcher=direct -- ./probe";
     let done = shell(
         &sandbox,
-        &format!("PBS_JOBID=1 PBS_NODEFILE=$PWD/nodes {run}"),
+        &format!("LSB_JOBID=1 LSB_DJOB_HOSTFILE=$PWD/nodes {run}"),
     )
     .exits(0)
     .says("are hwthreads");

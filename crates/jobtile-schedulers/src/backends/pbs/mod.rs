@@ -23,7 +23,7 @@ use crate::capabilities::{Capabilities, RequestForm};
 use crate::command::{CommandLine, Reply, World};
 use crate::request::{Request, RequestContext};
 use crate::submission::{
-    ClusterIdentity, Control, NativeAllocation, OFFSET_VARIABLE, Observation, SCHEDULER_LOG,
+    ClusterIdentity, Control, NativeAllocation, OFFSET_VARIABLE, Observation, Phase, SCHEDULER_LOG,
     Submission, SubmitFailure, scheduler_log_of_task,
 };
 use crate::traits::{Scheduler, ScriptReader};
@@ -366,8 +366,22 @@ impl Scheduler for Pbs {
             dependencies::detach_dependants(id, world)?;
         }
         let command = CommandLine::new([control.pick("qdel", "qhold", "qrls"), id]);
-        records::success_but_for_gone_jobs(world.run(&command)?)?;
-        Ok(())
+        let Err(error) = records::success_but_for_gone_jobs(world.run(&command)?) else {
+            return Ok(());
+        };
+        // Torque's `qhold` and `qrls` fail without a word on a job that it has forgotten, and OpenPBS's on one that has
+        // just started. Neither job waits any more.
+        if control != Control::Cancel {
+            let ids = [id.to_owned()];
+            // An array is listed as running while some of its tasks still wait.
+            let is_running = |job: &Observation| job.phase == Phase::Running && !id.contains("[]");
+            if self.awaitable(&ids, world)?.is_empty()
+                || self.listed(&ids, world)?.iter().any(is_running)
+            {
+                return Ok(());
+            }
+        }
+        Err(error)
     }
 
     fn cancel_each(&self, ids: &[String], world: &dyn World) -> Result<(), Diagnostic> {

@@ -20,7 +20,7 @@ const AGENT: &str = r#"cd "$0"; while :; do
     if [ -e request ]; then mv request taken; sh taken >out 2>err; echo $? >code.new; mv code.new code; fi; sleep 0.1
 done"#;
 const CLIENT: &str = r#"#!/bin/bash
-cd "$(dirname "$0")"; rm -f code; echo "${*@Q}" >request.new; mv request.new request
+cd "$(dirname "$0")"; rm -f code; echo "PATH=${PATH@Q} ${*@Q}" >request.new; mv request.new request
 until [ -e code ]; do sleep 0.1; done; cat out; cat err >&2; exit "$(cat code)""#;
 
 pub struct Site<'a> {
@@ -67,7 +67,7 @@ impl<'a> Site<'a> {
         let path = format!("{}/{name}", self.directory);
         let command = CommandLine {
             input: text.into(),
-            ..CommandLine::new(["install", "/dev/stdin", &path])
+            ..CommandLine::new(["sh", "-c", "cat >\"$0\" && chmod +x \"$0\"", &path])
         };
         self.world.run(&command).unwrap().success().unwrap();
         path
@@ -82,7 +82,9 @@ impl<'a> Site<'a> {
         sending: Sending<'_>,
     ) -> Result<String, SubmitFailure> {
         let job = crate::job(&format!("name = '{name}'\nwalltime = '5m'\n{keys}"));
-        let preview = crate::plan(&job, place::Site::idle(&self.cluster)).unwrap();
+        let Some(preview) = crate::plan(&job, place::Site::idle(&self.cluster)) else {
+            panic!("{name} does not fit {:?}", self.cluster);
+        };
         let context = RequestContext {
             job: &job,
             cluster: &self.cluster,

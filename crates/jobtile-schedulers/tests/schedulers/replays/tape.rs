@@ -65,7 +65,7 @@ impl Tape {
             if let Some(answer) = attempt() {
                 return answer;
             }
-            let may_wait = self.is_recording && start.elapsed() < Duration::from_secs(120);
+            let may_wait = self.is_recording && start.elapsed() < Duration::from_secs(45);
             assert!(may_wait, "the replies do not show that {what}");
             self.exchanges.borrow_mut().truncate(recorded);
             std::thread::sleep(Duration::from_millis(500));
