@@ -1,4 +1,4 @@
-//! `init`, `doctor`, configured clusters, and what the command gives to shells, editors and terminals.
+//! `init`, configured clusters, and what the command gives to shells, editors and terminals.
 
 use serde_json::Value;
 
@@ -100,37 +100,6 @@ fn a_users_cluster_hides_the_sites_of_the_same_name() {
     cluster(&["--cluster", "bgi"])
         .exits(2)
         .says("did you mean `big`?");
-}
-
-#[test]
-fn doctor_tries_this_machine_and_fails_a_site_that_refuses() {
-    let sandbox = crate::with_clusters();
-    sandbox.write("mpicc", "#!/bin/sh\nexit 1\n");
-    let checks = sandbox
-        .jobtile(&["doctor", "--format", "json"])
-        .exits(0)
-        .json()["checks"]
-        .clone();
-    assert!(
-        checks
-            .as_array()
-            .unwrap()
-            .iter()
-            .any(|check| check["name"] == "binding" && check["status"] == "ok"),
-        "{checks}"
-    );
-    sandbox.write(
-        "qsub",
-        "#!/bin/sh\necho 'Unable to run job: no project given.' >&2; exit 1\n",
-    );
-    let refused = sandbox
-        .jobtile(&["doctor", "--cluster", "mixed.toml"])
-        .exits(1)
-        .stdout;
-    assert!(
-        refused.contains("no project given") && refused.contains("[defaults]"),
-        "{refused}"
-    );
 }
 
 #[test]

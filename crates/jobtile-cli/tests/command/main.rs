@@ -2,6 +2,7 @@
 
 mod batch_scripts;
 mod conversions;
+mod doctor;
 mod documents;
 mod endings;
 mod first_steps;

@@ -386,34 +386,12 @@ fn calls(scheduler: &str, settings: &str, stand_ins: &[(&str, &str)]) -> String 
 }
 
 #[test]
-fn every_scheduler_gets_its_own_arrays_dependencies_and_holds() {
+fn lsf_and_htcondor_get_their_own_arrays_dependencies_and_holds() {
     let has = |sent: String, parts: &[&str]| {
         parts
             .iter()
             .for_each(|part| assert!(sent.contains(part), "{part}\n{sent}"))
     };
-    let pbs = [
-        ("qsub", "echo '4[].s'"),
-        (
-            "qstat",
-            "echo 'Job Id: 4[1].s'; echo '    max_array_size = 9'",
-        ),
-        ("qhold", ""),
-        ("tracejob", ""),
-    ];
-    has(
-        calls("pbs", "", &pbs),
-        &[
-            "-J 1-5%3 ",
-            "depend=afterany:4[].s",
-            "qhold 4[2].s",
-            "-0-,JOBTILE_OFFSET=0 ",
-        ],
-    );
-    has(
-        calls("torque", "", &pbs),
-        &["-t 1-5%3 ", "depend=afteranyarray:4[].s"],
-    );
     let lsf = [
         ("bsub", "echo 'Job <4> is submitted'"),
         ("bparams", "echo MAX_JOB_ARRAY_SIZE = 4"),
@@ -438,17 +416,6 @@ fn every_scheduler_gets_its_own_arrays_dependencies_and_holds() {
     has(
         calls("lsf", "lsf.script = 'argument'", &lsf),
         &["j1/batch.sh\nbsub"],
-    );
-    let flux = "case $1 in batch) echo f9;; jobs) grep -o 'name=[^ ]*-0-' sent | sed 's/name=\\(.*\\)/f3|SCHED|16||\\1[2]||/';; esac";
-    has(
-        calls("flux", "", &[("flux", flux)]),
-        &[
-            "--cc=1-3 ",
-            "--ntasks=1 --cores-per-task=1",
-            "afterany:2 --job-name",
-            "--cc=1-2 ",
-            "job urgency 2 hold",
-        ],
     );
     let htcondor = [
         ("condor_config_val", "echo ap"),

@@ -250,23 +250,43 @@ fn torque_allocation(
     _: &Cluster,
     hosts: &[(String, &NodeGroup, u32)],
 ) -> Option<Vec<u32>> {
-    let (parts, each) = (option(request, "-l nodes=")?, inner(request, "ppn=")?);
-    let count = inner(request, "nodes=").unwrap_or(parts.split('+').count() as u32);
-    let most = if request.is_sure && inner(request, "nodes=").is_some() {
-        count
-    } else {
-        1
-    };
-    dealt(
-        hosts,
-        crate::lines(request).iter().any(|line| line == "-n"),
-        [count, each, most],
-        |host, nodes| {
-            let is_named =
-                inner(request, "nodes=").is_some() || parts.contains(&format!("{host}:"));
-            u32::from(is_named) * (mebibytes(nodes) / inner(request, "pmem=").unwrap_or(1) / each)
-        },
-    )
+    let nodes = option(request, "-l nodes=")?;
+    // Each group is a count or a host, with its `ppn`.
+    let mut groups = Vec::new();
+    for group in nodes.split('+') {
+        let (first, properties) = group.split_once(":ppn=")?;
+        let each: u32 = properties.split(':').next()?.parse().ok()?;
+        groups.push((first, first.parse().unwrap_or(1), each));
+    }
+    let slots: u32 = groups.iter().map(|(_, count, each)| count * each).sum();
+    // The whole job's memory is divided evenly among its slots.
+    let per_slot = inner(request, "-l pmem=").or(inner(request, "-l mem=").map(|all| all / slots));
+    let is_exclusive = crate::lines(request).iter().any(|line| line == "-n");
+    let mut granted = vec![0; hosts.len()];
+    for (first, count, each) in groups {
+        let is_named = first.parse::<u32>().is_err();
+        let most = if request.is_sure && !is_named {
+            count
+        } else {
+            1
+        };
+        let mut unused = hosts.to_vec();
+        for ((.., free), taken) in unused.iter_mut().zip(&granted) {
+            if *taken > 0 {
+                *free = 0;
+            }
+        }
+        let more = dealt(&unused, is_exclusive, [count, each, most], |host, nodes| {
+            if is_named && host != first {
+                return 0;
+            }
+            mebibytes(nodes) / per_slot.unwrap_or(1) / each
+        })?;
+        for (taken, more) in granted.iter_mut().zip(more) {
+            *taken += more;
+        }
+    }
+    Some(granted)
 }
 
 fn lsf_allocation(

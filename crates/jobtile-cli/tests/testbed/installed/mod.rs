@@ -13,7 +13,16 @@ const ALL: [&str; 3] = ["pbs", "torque", "flux"];
 fn on(clusters: &[&str], test: fn(&str, &Sandbox)) {
     std::thread::scope(|scope| {
         for cluster in clusters {
-            scope.spawn(move || test(cluster, &inside(&[cluster, "--user"])));
+            scope.spawn(move || {
+                let sandbox = inside(&[cluster, "--user"]);
+                // The jobs of a test that has failed must not fail the next.
+                let clear = match *cluster {
+                    "flux" => "flux cancel --all",
+                    _ => "qselect | xargs -r qdel",
+                };
+                shell(&sandbox, clear);
+                test(cluster, &sandbox);
+            });
         }
     });
 }
