@@ -22,7 +22,7 @@ pbs_configure() {
 pbs_prepare_host() {
     on "$1" bash -es <<EOT
 mount -t tmpfs -o mode=755 tmpfs /var/spool
-printf '%s\n' PBS_EXEC=$PREFIX PBS_HOME=/var/spool/pbs PBS_SERVER=$HEAD PBS_CORE_LIMIT=0 PBS_SCP=/bin/false \
+printf '%s\n' PBS_EXEC=$PREFIX PBS_HOME=/var/spool/pbs PBS_SERVER=$HEAD${TESTBED_DOMAIN:+.$TESTBED_DOMAIN} PBS_CORE_LIMIT=0 PBS_SCP=/bin/false \
     PBS_START_SERVER=$2 PBS_START_SCHED=$2 PBS_START_COMM=$2 PBS_START_MOM=$((1 - $2)) >/var/spool/pbs.conf
 mkdir -p /var/spool/pbs && cd /var/spool/pbs
 mkdir -p aux checkpoint spool undelivered {mom,server,sched,comm}_logs sched_priv \

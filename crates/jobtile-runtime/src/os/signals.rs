@@ -3,6 +3,7 @@
 //! There are no signal handlers. This module also ties children to their parent's life, and forks.
 #![allow(unsafe_code)]
 
+use std::cell::Cell;
 use std::mem::MaybeUninit;
 use std::os::unix::process::CommandExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -79,7 +80,11 @@ pub struct Received {
 }
 
 /// The set of signals that this process has blocked, in order to take them with [`Signals::next`].
-pub struct Signals(libc::sigset_t);
+pub struct Signals {
+    set: libc::sigset_t,
+    /// Whether Flux has said that the job's time is up.
+    has_had_alarm: Cell<bool>,
+}
 
 fn set_of(signals: impl IntoIterator<Item = i32>) -> libc::sigset_t {
     let mut set = MaybeUninit::uninit();
@@ -102,6 +107,12 @@ fn is_ignored(signal: i32) -> bool {
     }
 }
 
+fn is_pending(signal: i32) -> bool {
+    let mut set = set_of([]);
+    // SAFETY: the set is initialised, and outlives both calls.
+    unsafe { libc::sigpending(&raw mut set) == 0 && libc::sigismember(&raw const set, signal) == 1 }
+}
+
 impl Signals {
     /// From now on these signals wait for [`Self::next`]. Those that the caller ignores, as under `nohup`, stay ignored.
     pub fn hold() -> Self {
@@ -122,7 +133,10 @@ impl Signals {
             libc::signal(libc::SIGCHLD, libc::SIG_DFL);
             libc::sigprocmask(libc::SIG_BLOCK, &raw const set, std::ptr::null_mut());
         }
-        Self(set)
+        Self {
+            set,
+            has_had_alarm: Cell::new(false),
+        }
     }
 
     /// Waits for one of the held signals. Returns `None` if the time ran out, a child changed state, or the signal
@@ -134,16 +148,21 @@ impl Signals {
         };
         let mut info = MaybeUninit::<libc::siginfo_t>::zeroed();
         // SAFETY: all three pointers are valid for the call.
-        let signal =
-            unsafe { libc::sigtimedwait(&raw const self.0, info.as_mut_ptr(), &raw const timeout) };
+        let signal = unsafe {
+            libc::sigtimedwait(&raw const self.set, info.as_mut_ptr(), &raw const timeout)
+        };
         // SAFETY: a zeroed `siginfo_t` is valid, and so is one that the kernel has filled.
         let info = unsafe { info.assume_init() };
         let signal = match signal {
             ..=0 | libc::SIGCHLD => return None,
             SIGUSR1 if takes_notices() => return None,
             SIGUSR2 if takes_notices() => SIGTERM,
-            // Flux sends this at a job's time limit.
-            libc::SIGALRM => SIGTERM,
+            // Flux sends ALRM at a job's time limit, and HUP right after it, which would kill ranks that are saving.
+            libc::SIGALRM => {
+                self.has_had_alarm.set(true);
+                SIGTERM
+            }
+            SIGHUP if self.has_had_alarm.get() || is_pending(libc::SIGALRM) => SIGTERM,
             other => other,
         };
         // SAFETY: the field is an integer, which the zeroed structure holds whatever the signal.

@@ -1,7 +1,7 @@
 //! What is particular to Flux.
 
 use super::{Setting, has_two_queues, on, send};
-use crate::{reported, shell};
+use crate::shell;
 
 #[test]
 #[ignore = "needs the installed schedulers"]
@@ -36,7 +36,11 @@ fn several_brokers_on_one_host_are_one_host() {
             sandbox,
             &format!("flux start --test-size=4 sh -c '{session}'"),
         );
-        assert_eq!(reported(&done.exits(0).stdout).len(), 2);
+        let stdout = done.exits(0).stdout;
+        assert!(
+            stdout.contains("rank 0 of 2") && stdout.contains("rank 1 of 2"),
+            "{stdout}"
+        );
     });
 }
 
@@ -50,7 +54,8 @@ fn a_script_that_is_sent_unchanged_has_its_logs() {
             "#!/bin/sh\n## flux: -n1\necho here; exit 3\n",
         );
         sandbox.jobtile(&["wait", &id]).exits(3);
-        assert_eq!(sandbox.jobtile(&["logs", &id]).stdout, "here\n");
+        // The broker adds a line about the exit code.
+        assert!(sandbox.jobtile(&["logs", &id]).stdout.starts_with("here\n"));
     });
 }
 

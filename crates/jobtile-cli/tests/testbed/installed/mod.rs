@@ -72,7 +72,10 @@ fn has_two_queues(sandbox: &Sandbox) {
         let ranks = finished(sandbox, &sandbox.submit(&format!("{job}\n{queue}")));
         assert_eq!(ranks[0].host.starts_with("n16"), is_big);
     }
-    let captured = sandbox.jobtile(&["cluster", "--capture"]).exits(0).stdout;
+    let captured = sandbox
+        .jobtile(&["cluster", "--capture", "--format", "toml"])
+        .exits(0)
+        .stdout;
     assert!(captured.contains("sockets = 2"), "{captured}");
     assert!(captured.contains("queues = [\"big\"]"), "{captured}");
 }
@@ -96,7 +99,8 @@ fn ranks_are_bound_as_planned_under_each_launcher_and_in_a_script_of_their_own()
             "command = './probe'\nlauncher = 'direct'\nprocesses = 19\nthreads_per_process = 4";
         assert_apart(&finished(sandbox, &sandbox.submit(copies)), 19, 4);
 
-        let job = "command = './hello'\nprocesses = 2\nthreads_per_process = 4\nprocesses_per_node = 1\nexclusive = true";
+        // Without jobtile, an MPI reaches other hosts only through TM or ssh, and these hosts have neither.
+        let job = "command = './hello'\nprocesses = 2\nthreads_per_process = 4\ntotal_nodes = 1\nexclusive = true";
         sandbox.write("job.toml", job);
         let script = sandbox.jobtile(&["script", "job.toml"]).exits(0).stdout;
         let id = send(sandbox, "job.sh", &script);

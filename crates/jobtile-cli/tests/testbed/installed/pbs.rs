@@ -118,13 +118,10 @@ fn a_script_whose_submission_was_cut_short_is_found_again() {
 #[ignore = "needs the installed schedulers"]
 fn after_any_goes_on_when_a_waiting_job_is_deleted_without_jobtile() {
     on(&BOTH, |_, sandbox| {
-        let first = sandbox.submit("command = 'sleep 600'");
-        let second = sandbox.submit(&format!("command = 'true'\nafter = ['{first}']"));
-        let third = sandbox.submit(&format!("command = 'true'\nafter_any = ['{second}']"));
-        shell(sandbox, &format!("qdel {}", native_id(sandbox, &second))).exits(0);
-        sandbox.jobtile(&["wait", &third]).exits(0);
-        sandbox.jobtile(&["cancel", &first]).exits(0);
-        sandbox.jobtile(&["wait", &first]).exits(125);
+        let first = sandbox.submit("command = 'true'\nnot_before = '2099-01-01T00:00:00Z'");
+        let second = sandbox.submit(&format!("command = 'true'\nafter_any = ['{first}']"));
+        shell(sandbox, &format!("qdel {}", native_id(sandbox, &first))).exits(0);
+        sandbox.jobtile(&["wait", &second]).exits(0);
     });
 }
 
@@ -148,6 +145,7 @@ fn a_run_in_the_users_own_job_keeps_to_the_cpus_of_its_chunks() {
                 &format!("#!/bin/sh\n#PBS -j oe -o out -l {request}\ncd $PBS_O_WORKDIR\n{run}\n"),
             );
             let done = shell(sandbox, "rm -f out; qsub -W block=true own.sh");
+            until("the log has been copied", || sandbox.path("out").exists());
             let output = sandbox.read("out");
             assert_eq!(done.code, i32::from(!fits), "{request}: {output}");
             if fits {

@@ -113,14 +113,15 @@ pub fn detach_dependants(id: &str, world: &dyn World) -> Result<(), Diagnostic> 
     if dependants.is_empty() {
         return Ok(());
     }
-    // Another user's job cannot be changed, and a site may refuse the array. Neither is a reason to keep this job.
-    for dependant in &dependants {
-        let _ = stop_waiting_for(dependant, &BTreeSet::from([job.id.clone()]), world);
-    }
-    // The job still lists them, and would take them along if it were deleted while it waits for others itself.
+    // The job would take them along if it were deleted while it waits for others itself. It is freed first, since a
+    // change to its list renews its ties to them, and one that had started meanwhile would be killed for that.
     let awaited = BTreeSet::from_iter(awaited_by(&job));
     if !awaited.is_empty() && world.ask(&["qhold", id]).is_ok() {
         let _ = stop_waiting_for(&job, &awaited, world);
+    }
+    // Another user's job cannot be changed, and a site may refuse the array. Neither is a reason to keep this job.
+    for dependant in &dependants {
+        let _ = stop_waiting_for(dependant, &BTreeSet::from([job.id.clone()]), world);
     }
     Ok(())
 }

@@ -98,9 +98,14 @@ pub fn jobs(
     if ids.is_empty() {
         return Ok(Vec::new());
     }
-    let command = CommandLine::new(["qstat", "-f"])
+    let mut command = CommandLine::new(["qstat", "-f"])
         .args(options.iter().copied())
         .args(ids);
+    // Until its login shell has run, a job has only the daemon's search path, where `qstat` need not be.
+    if let Some(submitters_path) = world.variable("PBS_O_PATH") {
+        let path = world.variable("PATH").unwrap_or_default();
+        command = command.env("PATH", format!("{submitters_path}:{path}"));
+    }
     let reply = success_but_for_gone_jobs(world.run(&command)?)?;
     let records = parse(&reply, "Job Id:")?;
     // A job that were passed over for a damaged record would be taken for gone.
