@@ -6,6 +6,7 @@ from jobtile._errors import BadInput, Diagnostic, JobtileError, JobtileWarning, 
 from jobtile._handle import Handle, JobFailed, attach
 from jobtile._job import Check, Job, Requirement
 from jobtile._plan import Plan, Rank
+from jobtile._report import Finding, Report, report
 from jobtile._status import Status, statuses
 
 __all__ = [
@@ -13,6 +14,7 @@ __all__ = [
     "Check",
     "Cluster",
     "Diagnostic",
+    "Finding",
     "Handle",
     "Job",
     "JobFailed",
@@ -21,10 +23,12 @@ __all__ = [
     "Plan",
     "Rank",
     "Refused",
+    "Report",
     "Requirement",
     "Status",
     "SystemFailure",
     "attach",
+    "report",
     "skew",
     "statuses",
 ]

@@ -11,6 +11,7 @@ from concurrent.futures import Future
 from jobtile import _native
 from jobtile._errors import JobtileError
 from jobtile._plan import Plan
+from jobtile._report import Report, report
 from jobtile._status import Status, statuses
 from jobtile._watcher import WATCHER
 
@@ -67,9 +68,14 @@ class Handle(Future[Status]):
     def release(self) -> None:
         _native.release(self.id)
 
-    def resubmit(self) -> Handle:
-        """Sends a job that did not succeed again; of a sweep, only those members."""
-        return Handle(_native.resubmit(self.id))
+    def resubmit(self, **changes: str | int | bool | None) -> Handle:
+        """Sends a job that did not succeed again; of a sweep, only those members. `None` removes a key."""
+        settings = [f"{key}={'' if value is None else _native.to_toml(value)}" for key, value in changes.items()]
+        return Handle(_native.resubmit(self.id, settings))
+
+    def report(self) -> Report:
+        """What the job has used and wasted so far, or why it waits."""
+        return report(self.id)
 
     def stdout(self) -> str:
         """The job's standard output so far."""

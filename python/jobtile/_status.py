@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from jobtile import _native
 from jobtile._errors import JobtileError
@@ -22,6 +22,10 @@ class Status:
     exit_code: int | None
     signal: int | None
     members: tuple[Status, ...] = ()
+    submitted: str | None = None
+    elapsed_seconds: int | None = None
+    nodes: str | None = None
+    values: dict[str, str] = field(default_factory=dict, hash=False)
 
     @property
     def has_ended(self) -> bool:
@@ -39,6 +43,10 @@ def _status(fields: _native.StatusFields) -> Status:
         exit_code=fields["exit_code"],
         signal=fields["signal"],
         members=tuple(_status(member) for member in fields.get("members", [])),
+        submitted=fields["submitted"],
+        elapsed_seconds=fields["elapsed_seconds"],
+        nodes=fields["nodes"],
+        values=fields.get("values", {}),
     )
 
 

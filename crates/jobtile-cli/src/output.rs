@@ -10,6 +10,7 @@ use jobtile::{Message, Messages, Severity};
 
 const BAR_WIDTH: usize = 20;
 const ERASE_LINE: &str = "\r\x1b[K";
+const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 /// The shell's exit code for a command that is not there.
 const NOT_FOUND: i32 = 127;
 
@@ -112,6 +113,27 @@ pub fn stream(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Resul
 /// Writes a result to stdout.
 pub fn print(text: &str) -> io::Result<()> {
     stream(|out| out.write_all(text.as_bytes()))
+}
+
+/// Writes a result in place of the last on a terminal, cut to its height unless it `is_final`, and elsewhere after it.
+/// Returns whether anybody still reads.
+pub fn redraw(text: &str, is_final: bool) -> io::Result<bool> {
+    let frame = match Screen::of(io::stdout()) {
+        Some(_) if is_final => format!("{CLEAR_SCREEN}{text}"),
+        Some(screen) => {
+            let mut rows = 0;
+            let fitting = text.split_inclusive('\n').take_while(|line| {
+                rows += line.chars().count().div_ceil(screen.columns);
+                rows < screen.rows
+            });
+            format!("{CLEAR_SCREEN}{}", fitting.collect::<String>())
+        }
+        None => format!("{text}\n"),
+    };
+    match io::stdout().write_all(frame.as_bytes()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
+        written => written.map(|()| true),
+    }
 }
 
 /// Writes a result through the user's pager if it is longer than their terminal, and else to stdout.

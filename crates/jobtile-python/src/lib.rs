@@ -27,7 +27,8 @@ mod native {
     use crate::skew::{SkewResult, balance, bound, report, simulate};
     #[pymodule_export]
     use crate::store::{
-        cancel, hold, logs, release, resubmit, status, status_of_each, stored_plan,
+        JobReport, cancel, hold, job_report, logs, release, resubmit, status, status_of_each,
+        stored_plan,
     };
     #[pymodule_export]
     use crate::value::to_toml;

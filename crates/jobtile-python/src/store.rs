@@ -4,7 +4,7 @@ use jobtile::{Messages, Store};
 use pyo3::prelude::*;
 use pythonize::pythonize;
 
-use crate::call::{call, exception};
+use crate::call::{call, exception, parse_format};
 use crate::plan::Plan;
 
 /// A scheduler that does not answer shows in a status's `stale`, so it draws no warning at each query.
@@ -51,8 +51,25 @@ pub fn release(py: Python<'_>, id: &str) -> PyResult<()> {
 
 /// Submits a job that has ended once more, and returns the new id.
 #[pyfunction]
-pub fn resubmit(py: Python<'_>, id: &str) -> PyResult<String> {
-    call(py, |tell| Store::open()?.resubmit(id, tell))
+pub fn resubmit(py: Python<'_>, id: &str, set: Vec<String>) -> PyResult<String> {
+    call(py, |tell| Store::open()?.resubmit_with(id, &set, tell))
+}
+
+/// What a job has used and wasted.
+#[pyclass(frozen)]
+pub struct JobReport(jobtile::Report);
+
+#[pymethods]
+impl JobReport {
+    fn render(&self, format: &str) -> PyResult<String> {
+        Ok(self.0.render(parse_format(format)?))
+    }
+}
+
+/// The report of any job.
+#[pyfunction]
+pub fn job_report(py: Python<'_>, id: &str) -> PyResult<JobReport> {
+    call(py, |_| Store::open()?.report(id, &ignore)).map(JobReport)
 }
 
 /// The job's standard output and standard error so far.

@@ -27,6 +27,9 @@ pub enum HiddenCommand {
     /// Is a rank of the job with which `doctor` tries a site.
     #[strum(serialize = "__probe")]
     Probe,
+    /// Prints what the ranks of another job on its host are doing.
+    #[strum(serialize = "__inspect")]
+    Inspect,
     /// Prints the CPUs that it may use.
     #[strum(serialize = "__mask")]
     Mask,

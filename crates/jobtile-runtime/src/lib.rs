@@ -10,6 +10,7 @@ pub mod hidden_command;
 pub mod job;
 pub mod launch;
 pub mod message;
+pub mod meter;
 pub mod mpi;
 pub mod os;
 pub mod rank;

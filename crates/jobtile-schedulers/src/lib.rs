@@ -10,6 +10,7 @@
     clippy::disallowed_types
 )]
 
+pub mod account;
 pub mod answer;
 pub mod backends;
 pub mod capabilities;

@@ -49,6 +49,43 @@ impl Start {
     }
 }
 
+/// What someone who looks at a job with the scheduler's own commands wants to know.
+pub struct JobView {
+    /// jobtile's id of the job.
+    pub id: String,
+    /// The job's program. Its arguments are left out, since other users see these listings.
+    pub program: String,
+    /// The directory that the job was submitted from.
+    pub directory: String,
+    /// The file of its output, which may hold placeholders.
+    pub stdout: String,
+    /// Its logs are the files `stdout` and `stderr` of its directory in the store.
+    pub has_default_logs: bool,
+}
+
+impl JobView {
+    /// The view as one line, without what would end a value in a scheduler's list.
+    pub(crate) fn line(&self) -> String {
+        let Self {
+            id,
+            program,
+            directory,
+            stdout,
+            ..
+        } = self;
+        let line = format!("{id} runs {program} in {directory} with output in {stdout}");
+        let kept = line.chars().take(800);
+        kept.map(|c| {
+            if c.is_control() || ",|='\"".contains(c) {
+                '_'
+            } else {
+                c
+            }
+        })
+        .collect()
+    }
+}
+
 /// Everything that a back end needs to write the command that submits a job.
 pub struct Submission<'a> {
     /// The path of the batch script.
@@ -63,6 +100,8 @@ pub struct Submission<'a> {
     pub array: Option<Array>,
     /// The earliest start, if the job is deferred.
     pub start: Option<Start>,
+    /// What the scheduler's own listings should show of the job, beside the script that only starts jobtile.
+    pub view: Option<JobView>,
     /// What is asked of the scheduler.
     pub request: &'a Request,
     /// The job, its cluster and its plan.

@@ -19,6 +19,7 @@ use jobtile_core::request::RequestOption;
 use jobtile_core::units::Seconds;
 use jobtile_core::words::count;
 
+use crate::account::Account;
 use crate::answer::Answer;
 use crate::capabilities::Capabilities;
 use crate::command::{CommandLine, Reply, World};
@@ -212,6 +213,37 @@ pub trait Scheduler: Sync {
     /// Returns what the scheduler's accounting says of jobs that it no longer lists. The list is
     /// empty at a site without accounting.
     fn accounted(&self, ids: &[String], world: &dyn World) -> Result<Vec<Observation>, Diagnostic>;
+
+    /// Whether `typed` is another spelling of an id that the scheduler has given.
+    fn is_same_id(&self, _given: &str, _typed: &str) -> bool {
+        false
+    }
+
+    /// Returns all that the scheduler knows of one job, which may be anybody's. It is `None` if there is no such job.
+    fn account(&self, id: &str, world: &dyn World) -> Result<Option<Account>, Diagnostic> {
+        Ok(self.observe(id, world)?.map(Account::from))
+    }
+
+    /// Returns the state of one job, from the queue or else from the accounts. No back end changes this.
+    fn observe(&self, id: &str, world: &dyn World) -> Result<Option<Observation>, Diagnostic> {
+        let ids = [id.to_owned()];
+        let is_wanted = |observation: &Observation| observation.id == id;
+        if let Some(listed) = self.listed(&ids, world)?.into_iter().find(is_wanted) {
+            return Ok(Some(listed));
+        }
+        Ok(self.accounted(&ids, world)?.into_iter().find(is_wanted))
+    }
+
+    /// Returns the text of a job's script, if the scheduler keeps that and shows it to this user.
+    fn script_of(&self, _id: &str, _world: &dyn World) -> Option<String> {
+        None
+    }
+
+    /// Returns the words that start a command once on each host of the user's own running job, from outside it, and the
+    /// variable, as `NAME=VALUE`, that marks the job's processes there.
+    fn inspection(&self, _id: &str, _world: &dyn World) -> Option<(CommandLine, String)> {
+        None
+    }
 
     /// Returns a running job's time limit, which may have been raised since it was submitted.
     fn time_limit(&self, _id: &str, _world: &dyn World) -> Option<Seconds> {

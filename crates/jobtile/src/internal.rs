@@ -8,6 +8,7 @@ use jobtile_formats::schema;
 use jobtile_runtime::error::{Context, Result};
 use jobtile_runtime::hidden_command::HiddenCommand;
 use jobtile_runtime::launch::{self, entry, rendezvous, user_script};
+use jobtile_runtime::meter::inspect;
 use jobtile_runtime::os::{facts, machine, program};
 use jobtile_runtime::rank::shim;
 
@@ -57,6 +58,7 @@ pub fn run_hidden_command(arguments: &[OsString]) -> Option<i32> {
         HiddenCommand::Rsh => rendezvous::rsh(path, rest),
         HiddenCommand::Serve => server::serve(path),
         HiddenCommand::Probe => doctor::report_mask(),
+        HiddenCommand::Inspect => inspect::print_ranks(&path.to_string_lossy()),
         HiddenCommand::Mask => machine::inherited_cpus().and_then(print),
         HiddenCommand::Describe => describe_this_machine(),
     };

@@ -41,6 +41,7 @@ mod api;
 #[doc(hidden)]
 pub mod internal;
 mod remote;
+pub mod report;
 mod run;
 mod server;
 mod site;
@@ -58,5 +59,6 @@ pub use self::api::job::jobs::Jobs;
 pub use self::api::job::{Job, JobFormat, JobOptions};
 pub use self::api::plan::{Plan, PlanFormat, Rank};
 pub use self::api::status::{Status, Statuses};
+pub use self::report::{Report, ReportFormat};
 pub use self::store::Store;
 pub use jobtile_core::diagnostic::Cause;

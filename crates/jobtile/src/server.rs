@@ -159,12 +159,13 @@ fn answer(store: &Store, rpc: Rpc, tell: Tell<'_>) -> Result<Value> {
         }
         Rpc::Resubmit {
             old,
+            set,
             directory,
             client_files,
             ..
         } => {
             let old = store.directory.job(&old.to_string())?;
-            resubmit::resubmit(store, &old, client_files, directory, tell)?;
+            resubmit::resubmit(store, &old, &set, client_files, directory, tell)?;
             Ok(json!(Submitted::Taken))
         }
         Rpc::ListOutputs(id) => {
@@ -218,6 +219,8 @@ fn answer(store: &Store, rpc: Rpc, tell: Tell<'_>) -> Result<Value> {
                 remarks: plan.remarks
             }))
         }
+        Rpc::Report(id) => Ok(json!(store.report(&id, tell)?)),
+        Rpc::Cure(id) => Ok(json!(store.cure(&id.to_string())?)),
         Rpc::Clean(ids) => Ok(json!(clean(store, ids, tell)?)),
     }
 }

@@ -52,12 +52,9 @@ pub enum Command {
     /// Send a job to the scheduler, and print its id
     Submit(SubmitArgs),
     /// Show the state of submitted jobs
-    Status {
-        /// The jobs; all of them if none is named
-        ids: Vec<String>,
-        #[arg(long, value_enum, default_value = "text")]
-        format: ReportFormat,
-    },
+    Status(StatusArgs),
+    /// Show what a job has used and wasted, or why it waits, and what to ask for next time
+    Report(ReportArgs),
     /// Wait for jobs to end, and exit with the first code that is not 0
     Wait {
         #[arg(required = true)]
@@ -73,7 +70,12 @@ pub enum Command {
         follow: bool,
     },
     /// Submit a job that did not succeed again; of a sweep, only those members
-    Resubmit { id: String },
+    Resubmit {
+        id: String,
+        /// Change one key, with the value as in TOML; KEY= removes it
+        #[arg(long, value_name = "KEY=VALUE")]
+        set: Vec<String>,
+    },
     /// Remove jobs that have ended, with the logs that they keep in the store
     Clean {
         #[arg(required_unless_present = "older_than")]
@@ -113,6 +115,48 @@ pub enum Command {
         #[arg(long, value_name = "FOLDER")]
         out_dir: Option<PathBuf>,
     },
+}
+
+#[derive(Args)]
+pub struct StatusArgs {
+    /// The jobs; the active and the recent ones if none is named
+    pub ids: Vec<String>,
+    /// List the older jobs too, as JSON always does
+    #[arg(short, long)]
+    pub all: bool,
+    /// Only the jobs and members in these states
+    #[arg(long, value_name = "STATE,...", value_delimiter = ',', value_parser = STATES)]
+    pub state: Vec<String>,
+    /// Only the jobs whose name holds this text
+    #[arg(long, value_name = "TEXT")]
+    pub name: Option<String>,
+    #[arg(long, value_enum, default_value = "text")]
+    pub format: ReportFormat,
+}
+
+const STATES: [&str; 9] = [
+    "submitting",
+    "queued",
+    "held",
+    "running",
+    "succeeded",
+    "failed",
+    "timeout",
+    "cancelled",
+    "lost",
+];
+
+#[derive(Args)]
+pub struct ReportArgs {
+    /// jobtile's id, or the scheduler's id of any job
+    pub id: String,
+    /// Draw it again every few seconds, until the job ends
+    #[arg(long, conflicts_with = "format")]
+    pub watch: bool,
+    #[arg(long, value_enum, default_value = "text")]
+    pub format: jobtile::ReportFormat,
+    #[command(flatten)]
+    pub site: Site,
 }
 
 #[derive(Args)]

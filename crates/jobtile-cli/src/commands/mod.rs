@@ -2,6 +2,7 @@
 
 mod job;
 mod reading;
+mod report;
 mod site;
 mod skew;
 mod store;
@@ -24,10 +25,11 @@ pub fn execute(command: Command) -> ExitCode {
         Command::Check(args) => job::check(&args),
         Command::Run(args) => job::run(args),
         Command::Submit(args) => store::submit(args),
-        Command::Status { ids, format } => store::status(&ids, format),
+        Command::Status(args) => store::status(&args),
+        Command::Report(args) => report::report(&args),
         Command::Wait { ids, format } => store::wait(&ids, format),
         Command::Logs { id, follow } => store::logs(&id, follow),
-        Command::Resubmit { id } => store::resubmit(&id),
+        Command::Resubmit { id, set } => store::resubmit(&id, &set),
         Command::Clean { ids, older_than } => store::clean(&ids, older_than.as_deref()),
         Command::Cancel(args) => store::control(&args.ids, Store::cancel),
         Command::Hold(args) => store::control(&args.ids, Store::hold),

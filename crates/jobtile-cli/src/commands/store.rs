@@ -4,7 +4,7 @@ use std::io;
 
 use jobtile::{Jobs, State, Status, Statuses, Store, Tell};
 
-use crate::args::{ReportFormat, SubmitArgs};
+use crate::args::{ReportFormat, StatusArgs, SubmitArgs};
 use crate::exit::ExitCode;
 use crate::output::{note, page, print, tell};
 
@@ -48,12 +48,36 @@ fn submit_each(jobs: &Jobs, wait: bool, format: ReportFormat) -> ExitCode {
 }
 
 /// `jobtile status`.
-pub fn status(ids: &[String], format: ReportFormat) -> ExitCode {
-    let statuses = Store::open()?.status(ids, &tell)?;
-    match format {
-        ReportFormat::Json => print(&statuses.json())?,
-        ReportFormat::Text if statuses.is_empty() => note("No job has been submitted.\n"),
-        ReportFormat::Text => page(&statuses.to_string())?,
+pub fn status(args: &StatusArgs) -> ExitCode {
+    let mut statuses = Store::open()?.status(&args.ids, &tell)?;
+    let is_empty_store = statuses.is_empty();
+    statuses.retain(|job| {
+        let has_state = args.state.is_empty() || args.state.contains(&job.state.to_string());
+        has_state
+            && args
+                .name
+                .as_ref()
+                .is_none_or(|text| job.name.contains(text))
+    });
+    if args.format == ReportFormat::Json {
+        print(&statuses.json())?;
+        return Ok(0);
+    }
+    let hidden = if args.all || !args.ids.is_empty() {
+        0
+    } else {
+        statuses.retain_recent()
+    };
+    if is_empty_store {
+        note("No job has been submitted.\n");
+    } else if statuses.is_empty() {
+        note("No job matches.\n");
+    }
+    page(&statuses.to_string())?;
+    if hidden > 0 {
+        note(&format!(
+            "With --all, the older jobs are listed too: {hidden} more.\n"
+        ));
     }
     Ok(0)
 }
@@ -70,11 +94,26 @@ fn report_ended(statuses: &Statuses, format: ReportFormat) -> ExitCode {
         ReportFormat::Text => {
             for job in statuses.iter() {
                 note(&describe_end(job));
+                if let Some(command) = cure(job) {
+                    note(&format!("To send it again with more: {command}\n"));
+                }
             }
         }
     }
     let mut codes = statuses.iter().map(Status::code);
     Ok(codes.find(|code| *code != 0).unwrap_or(0))
+}
+
+/// The command for a job that has run out of time or memory. A job that has exited with a code of its own has not.
+fn cure(job: &Status) -> Option<String> {
+    let was_killed = |job: &Status| {
+        job.state == State::Timeout
+            || (job.state == State::Failed && !matches!(job.exit_code, Some(..=128)))
+    };
+    if !was_killed(job) && !job.members.iter().any(was_killed) {
+        return None;
+    }
+    Store::open().ok()?.cure(&job.id).ok()?
 }
 
 fn describe_end(job: &Status) -> String {
@@ -103,8 +142,8 @@ pub fn logs(id: &str, follow: bool) -> ExitCode {
 }
 
 /// `jobtile resubmit`.
-pub fn resubmit(id: &str) -> ExitCode {
-    let new_id = Store::open()?.resubmit(id, &tell)?;
+pub fn resubmit(id: &str, set: &[String]) -> ExitCode {
+    let new_id = Store::open()?.resubmit_with(id, set, &tell)?;
     print(&format!("{new_id}\n"))?;
     Ok(0)
 }

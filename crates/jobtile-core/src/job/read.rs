@@ -64,6 +64,8 @@ pub struct JobValues {
     pub sees_all_gpus: bool,
     /// The time limit. Without the key it is `time_for_cpu_time`.
     pub walltime: Option<Seconds>,
+    /// The time without progress after which the job is ended.
+    pub stall: Option<Seconds>,
     /// The shortest time in which the job's cores can use the CPU time that it asks for.
     pub time_for_cpu_time: Option<Seconds>,
     /// The earliest start, in seconds since 1970.
@@ -168,6 +170,7 @@ impl Job {
                 )
                 .unwrap_or(false),
             walltime: fields.get("walltime", parsed).or(time_for_cpu_time),
+            stall: fields.get("stall", parsed),
             not_before: fields.get("not_before", timestamp),
             total_virtual_memory: fields.get("total_virtual_memory", parsed),
             total_disk: fields.get("total_disk", parsed),

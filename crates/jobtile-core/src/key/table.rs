@@ -236,6 +236,9 @@ keys! {
     /// The time limit, with a unit or as HH:MM:SS.
     Walltime = "walltime", "'2h'", Time,
         Role::Other, JobOnly, Scheduler(SchedulerKey::Walltime), Kept, Outer;
+    /// End the job once no rank has made progress for so long.
+    Stall = "stall", "'10m'", Time,
+        Role::Other, JobOnly, Launch("the ranks are watched, and their MPI calls recorded"), Refused, Inherited;
     /// Passed to the scheduler.
     Account = "account", "'climate'", Text,
         Role::Other, JobOnly, Scheduler(SchedulerKey::Account), Kept, Outer;

@@ -1,13 +1,15 @@
 //! Draws a card, which shows the sockets, cores and GPUs of one node, and stands for all the nodes
 //! that are like it.
 
+use std::collections::HashMap;
+
 use jobtile_core::place::RankBinding;
 use jobtile_core::topology::{Core, Gpu, Topology};
 use svg::Node;
 use svg::node::element::{Group, Rectangle, Title};
 
 use super::drawing::{
-    Drawn, LINE, PAD, WIDTH, fill, flow, moved, rectangle, shortened, text, width_of,
+    Drawn, LINE, PAD, WIDTH, fill, flow, moved, rectangle, shade, shortened, text, width_of,
 };
 use super::run_view::{RunView, Use};
 
@@ -18,6 +20,14 @@ const GPU_HEIGHT: u32 = 20;
 const MAX_RANKS_IN_TOOLTIP: usize = 4;
 /// Rank numbers from this one up do not fit on a tile.
 pub const LONGEST_LABEL: u64 = 10_000;
+
+/// The share of its time, from 0 to 1, for which each rank and each GPU of a node was used.
+pub struct Shades {
+    /// By local rank. One that was not measured has `None`.
+    pub ranks: Vec<Option<f64>>,
+    /// By the GPU's index.
+    pub gpus: HashMap<u32, f64>,
+}
 
 /// A card holds what is needed to draw a node.
 pub struct Card<'a> {
@@ -35,6 +45,8 @@ pub struct Card<'a> {
     pub splits_cores: bool,
     /// The picture of a cluster has no run.
     pub run: Option<&'a RunView<'a>>,
+    /// If this is set, tiles are coloured by how much they were used, and not by their rank.
+    pub shades: Option<Shades>,
 }
 
 impl Card<'_> {
@@ -64,7 +76,36 @@ impl Card<'_> {
                 lines.push(format!("{name} {value}"));
             }
         }
+        if let Some(shades) = &self.shades {
+            lines.push(match shades.ranks[local] {
+                Some(share) => format!("used {:.0}%", share * 100.0),
+                None => "not measured".into(),
+            });
+        }
         lines.join("\n")
+    }
+
+    /// The colour of a CPU. `users` are the local ranks that may run on it.
+    fn cpu_fill(&self, usage: Use, users: &[usize]) -> &'static str {
+        let Some(shades) = &self.shades else {
+            return fill(usage);
+        };
+        match usage {
+            Use::Free | Use::Reserved => fill(usage),
+            Use::Idle => shade(Some(0.0)),
+            Use::Rank(_) | Use::Shared => {
+                shade(users.iter().map(|local| shades.ranks[*local]).sum())
+            }
+            Use::Floating => {
+                // Ranks that float spread their threads' work over all these CPUs.
+                let ranks = self.ranks();
+                let part = |local: &usize| {
+                    let rank = &ranks[*local];
+                    Some(shades.ranks[*local]? * f64::from(rank.threads) / rank.cpus.len() as f64)
+                };
+                shade(users.iter().map(part).sum())
+            }
+        }
     }
 
     fn tooltip(&self, users: &[usize], name: &str) -> String {
@@ -140,7 +181,7 @@ impl Card<'_> {
                 format!("CPUs {}", core.cpus)
             };
             let top = y + position * height;
-            let shape = rectangle(x, top, CORE, height, fill(usage));
+            let shape = rectangle(x, top, CORE, height, self.cpu_fill(usage, &users));
             let centre = (x + CORE / 2, top + height / 2);
             group.append(self.tile(shape, centre, &users, &name, &label));
         }
@@ -162,7 +203,11 @@ impl Card<'_> {
             _ => Use::Shared,
         };
         let name = format!("GPU {}", gpu.index);
-        let shape = rectangle(x, y, GPU_WIDTH, GPU_HEIGHT, fill(usage));
+        let colour = match &self.shades {
+            Some(shades) if usage != Use::Free => shade(shades.gpus.get(&gpu.index).copied()),
+            _ => fill(usage),
+        };
+        let shape = rectangle(x, y, GPU_WIDTH, GPU_HEIGHT, colour);
         let centre = (x + GPU_WIDTH / 2, y + GPU_HEIGHT / 2);
         self.tile(shape, centre, &users, &name, &name)
     }

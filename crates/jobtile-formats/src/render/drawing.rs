@@ -39,6 +39,18 @@ pub fn fill(usage: Use) -> &'static str {
     }
 }
 
+/// The colours for each fifth of the time in use, from the least. They go from orange to blue, which the common kinds of
+/// colour blindness leave apart.
+pub const SHADES: [&str; 5] = ["#f0955a", "#fbcf9a", "#eef0d8", "#b5d9ee", "#74b3df"];
+
+/// Returns the colour of a CPU or a GPU that was used for this share of its time, or was not measured.
+pub fn shade(share: Option<f64>) -> &'static str {
+    match share {
+        Some(share) => SHADES[((share * 5.0) as usize).min(4)],
+        None => fill(Use::Idle),
+    }
+}
+
 /// Draws a rectangle with rounded corners and a thin border.
 pub fn rectangle(x: u32, y: u32, width: u32, height: u32, fill: &str) -> Rectangle {
     Rectangle::new()

@@ -1,6 +1,7 @@
 //! Shows plans and clusters, as text and pictures for people and as JSON for programs.
 
 mod card;
+pub mod chart;
 pub mod cluster;
 pub mod diagnostics;
 mod drawing;

@@ -26,21 +26,32 @@ fn table_row(tag: &str, cells: &[String], columns: &[usize]) -> String {
     html + "</tr>\n"
 }
 
-/// Writes a table of a run's ranks, without the columns that would be empty.
-fn rank_table(view: &RunView<'_>) -> String {
-    let headings = ["Ranks", "Component", "CPUs", "NUMA", "GPUs", "Memory"].map(String::from);
-    let rows: Vec<_> = (0..view.run.binding.ranks.len())
-        .map(|local| view.facts(local).into_cells())
-        .collect();
-    let columns: Vec<usize> = (0..headings.len())
-        .filter(|column| rows.iter().any(|row| !row[*column].is_empty()))
+/// Writes a table whose first row holds the headings, without the columns that would be empty.
+pub fn table(rows: &[Vec<String>]) -> String {
+    let columns: Vec<usize> = (0..rows[0].len())
+        .filter(|column| rows[1..].iter().any(|row| !row[*column].is_empty()))
         .collect();
     let mut html = String::from("<table>\n");
-    html += &table_row("th", &headings, &columns);
-    for row in &rows {
+    html += &table_row("th", &rows[0], &columns);
+    for row in &rows[1..] {
         html += &table_row("td", row, &columns);
     }
     html + "</table>"
+}
+
+fn rank_table(view: &RunView<'_>) -> String {
+    let headings = ["Ranks", "Component", "CPUs", "NUMA", "GPUs", "Memory"].map(String::from);
+    let mut rows = vec![headings.to_vec()];
+    for local in 0..view.run.binding.ranks.len() {
+        rows.push(view.facts(local).into_cells().to_vec());
+    }
+    table(&rows)
+}
+
+/// Puts HTML into a whole page, with the style and the tooltips that the pictures need.
+pub fn whole(title: &str, body: &str) -> String {
+    PAGE.replacen("@TITLE@", &escaped(title), 1)
+        .replacen("@BODY@", body, 1)
 }
 
 /// Writes the page for the plan of the job `name`: its picture, and a table for each run of nodes.
@@ -61,7 +72,5 @@ pub fn plan(name: &str, plan: &Plan) -> String {
             rank_table(&view)
         );
     }
-    let title = escaped(&format!("{name}: {}", headline(plan)));
-    PAGE.replacen("@TITLE@", &title, 1)
-        .replacen("@BODY@", &body, 1)
+    whole(&format!("{name}: {}", headline(plan)), &body)
 }

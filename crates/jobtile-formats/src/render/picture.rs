@@ -1,16 +1,18 @@
 //! Draws plans and clusters as SVG. Equal nodes share one card, so that the picture does not grow
 //! with their number.
 
+use std::collections::HashMap;
+
 use jobtile_core::cluster::{Cluster, NodeType};
 use jobtile_core::hostlist::HostList;
-use jobtile_core::place::Plan;
+use jobtile_core::place::{NodeRun, Plan};
 use jobtile_core::words::{count, one_line};
 use svg::Document;
 use svg::node::element::{Group, Rectangle, Style};
 
-use super::card::{Card, LONGEST_LABEL};
+use super::card::{Card, LONGEST_LABEL, Shades};
 use super::drawing::{
-    Drawn, LINE, PAD, WIDTH, fill, flow, moved, rectangle, shortened, text, width_of,
+    Drawn, LINE, PAD, SHADES, WIDTH, fill, flow, moved, rectangle, shade, shortened, text, width_of,
 };
 use super::run_view::{LEGEND, RunView, Use, headline, shape};
 
@@ -18,24 +20,29 @@ const STYLE: &str = "text { font: 12px system-ui, sans-serif; fill: #1c2430 } .h
     .name { font-size: 13px; font-weight: 600 } .dim { fill: #566070 } \
     .label { font-size: 10px; text-anchor: middle; pointer-events: none } .rank:hover rect { stroke: #1c2430 }";
 
-fn legend_entry(usage: Use, meaning: &str) -> Drawn {
+fn legend_entry(colour: &str, meaning: &str) -> Drawn {
     Drawn {
         group: Group::new()
-            .add(rectangle(0, 0, 14, 14, fill(usage)))
+            .add(rectangle(0, 0, 14, 14, colour))
             .add(text(20, 11, "dim", meaning)),
         width: width_of(meaning) + 20,
         height: LINE + 4,
     }
 }
 
-/// Writes the SVG document, with a legend that explains `uses`.
-fn document(title: &str, cards: Drawn, uses: &[Use], footnote: &str) -> String {
+/// The entries of a legend that explains `uses`.
+fn legend_of(uses: &[Use]) -> Vec<Drawn> {
     let mut entries = Vec::new();
     for (usage, meaning) in LEGEND {
         if uses.contains(&usage) {
-            entries.push(legend_entry(usage, meaning));
+            entries.push(legend_entry(fill(usage), meaning));
         }
     }
+    entries
+}
+
+/// Writes the SVG document, with the entries of its legend below the cards.
+fn document(title: &str, cards: Drawn, entries: Vec<Drawn>, footnote: &str) -> String {
     let legend = flow(entries, 8, WIDTH);
     let title = shortened(title);
     let top = PAD + 2 * LINE;
@@ -67,7 +74,7 @@ fn document(title: &str, cards: Drawn, uses: &[Use], footnote: &str) -> String {
     format!("{picture}\n")
 }
 
-fn run_card(view: &RunView<'_>) -> Drawn {
+fn run_card(view: &RunView<'_>, shades: Option<Shades>) -> Drawn {
     let run = view.run;
     let card = Card {
         hosts: run.hosts.to_string(),
@@ -77,6 +84,7 @@ fn run_card(view: &RunView<'_>) -> Drawn {
         use_of: &|cpu| view.use_of(cpu),
         splits_cores: view.splits_cores(),
         run: Some(view),
+        shades,
     };
     card.draw()
 }
@@ -98,7 +106,7 @@ pub fn plan(name: &str, plan: &Plan) -> String {
                 uses.push(usage);
             }
         }
-        cards.push(run_card(&view));
+        cards.push(run_card(&view, None));
     }
     let mut footnote = String::from("Each tile is a core, numbered with its rank.");
     if plan.runs.iter().any(|run| run.hosts.len() > 1) {
@@ -109,7 +117,75 @@ pub fn plan(name: &str, plan: &Plan) -> String {
     }
     let name: String = name.chars().take(32).collect();
     let title = format!("{name}: {}", headline(plan));
-    document(&title, flow(cards, 6, WIDTH), &uses, &footnote)
+    document(&title, flow(cards, 6, WIDTH), legend_of(&uses), &footnote)
+}
+
+/// The share of its time, from 0 to 1, for which each part of a job was used. What was not measured is left out.
+#[derive(Default)]
+pub struct Shares {
+    /// By the rank's number.
+    pub ranks: HashMap<u64, f64>,
+    /// By the host's name and the GPU's index.
+    pub gpus: HashMap<String, HashMap<u32, f64>>,
+}
+
+/// Draws a plan with its tiles coloured by use. `meaning` is the word for the time that the shares count.
+pub fn usage(plan: &Plan, shares: &Shares, meaning: &str) -> String {
+    /// Each host has a card of its own, so of a larger job only the least and the most used are drawn.
+    const MAX_HOSTS: usize = 24;
+
+    let mut by_host = plan.clone();
+    by_host.runs.clear();
+    for run in &plan.runs {
+        for host in run.hosts.iter() {
+            let hosts = [host].into_iter().collect();
+            by_host.runs.push(NodeRun {
+                hosts,
+                ..run.clone()
+            });
+        }
+    }
+    let numbering = by_host.numbering();
+    let mut hosts = Vec::new();
+    for view in RunView::of_plan(&by_host, &numbering) {
+        let locals = 0..view.run.binding.ranks.len();
+        let shades = Shades {
+            ranks: locals
+                .map(|local| shares.ranks.get(&view.rank(0, local)).copied())
+                .collect(),
+            gpus: shares
+                .gpus
+                .get(&view.run.hosts.to_string())
+                .cloned()
+                .unwrap_or_default(),
+        };
+        let mean = shades.ranks.iter().flatten().sum::<f64>() / shades.ranks.len().max(1) as f64;
+        hosts.push((mean, view, shades));
+    }
+    let mut footnote =
+        String::from("Each tile is a core, numbered with its rank, and has that rank's mean.");
+    if hosts.len() > MAX_HOSTS {
+        hosts.sort_by(|a, b| a.0.total_cmp(&b.0));
+        let hidden = hosts
+            .drain(MAX_HOSTS / 2..hosts.len() - MAX_HOSTS / 2)
+            .count();
+        footnote += &format!(" These are the least and the most used hosts; {hidden} lie between.");
+    }
+
+    let mut entries = Vec::new();
+    for (fifth, colour) in SHADES.iter().enumerate() {
+        entries.push(legend_entry(
+            colour,
+            &format!("{}-{}%", fifth * 20, fifth * 20 + 20),
+        ));
+    }
+    entries.push(legend_entry(shade(None), "not measured"));
+    entries.extend(legend_of(&[Use::Free]));
+    let cards = hosts
+        .into_iter()
+        .map(|(_, view, shades)| run_card(&view, Some(shades)));
+    let title = format!("How much of each core's time was {meaning}");
+    document(&title, flow(cards, 6, WIDTH), entries, &footnote)
 }
 
 fn node_type_card(node_type: &NodeType, hosts: &HostList) -> Drawn {
@@ -135,6 +211,7 @@ fn node_type_card(node_type: &NodeType, hosts: &HostList) -> Drawn {
         },
         splits_cores: node_type.topology.threads_per_core() > 1,
         run: None,
+        shades: None,
     };
     card.draw()
 }
@@ -153,7 +230,7 @@ pub fn cluster(cluster: &Cluster) -> String {
     document(
         &title,
         flow(cards, 6, WIDTH),
-        uses,
+        legend_of(uses),
         "Each tile is a core, divided into its hwthreads.",
     )
 }

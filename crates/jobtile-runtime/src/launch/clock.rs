@@ -8,6 +8,7 @@ use jobtile_core::job::Job;
 use jobtile_core::units::MAX_SECONDS;
 use jobtile_schedulers::traits::Scheduler;
 
+use super::watchdog::Watchdog;
 use crate::os::signals;
 use crate::os::world::System;
 use crate::records::events::{Record, Stopping, is_cancelled, now};
@@ -29,6 +30,8 @@ pub enum Alarm {
     Limit,
     /// The job has been cancelled.
     Cancellation,
+    /// No rank has made progress for the job's `stall`.
+    Hang,
 }
 
 /// The signal that a job wants some time before its limit.
@@ -56,6 +59,8 @@ pub struct Clock {
     extra_time: u64,
     /// The directory of a job that watches for its cancellation, and when it looks next.
     watched: Option<(PathBuf, Instant)>,
+    /// It is set for a job with `stall`.
+    pub watchdog: Option<Watchdog>,
 }
 
 impl Default for Clock {
@@ -72,6 +77,7 @@ impl Default for Clock {
             batch_job: None,
             extra_time: 0,
             watched: None,
+            watchdog: None,
         }
     }
 }
@@ -129,13 +135,21 @@ impl Clock {
         if self.notices_cancellation() {
             return Some(Alarm::Cancellation);
         }
+        if self
+            .watchdog
+            .as_mut()
+            .is_some_and(Watchdog::has_found_a_hang)
+        {
+            self.watchdog = None;
+            return Some(Alarm::Hang);
+        }
         self.due_alarm()?;
         self.adopt_raised_limit();
         let alarm = self.due_alarm()?;
         match alarm {
             Alarm::Warning(_) => self.has_warned = true,
             Alarm::Limit => self.limit = None,
-            Alarm::Cancellation => {}
+            Alarm::Cancellation | Alarm::Hang => {}
         }
         Some(alarm)
     }
@@ -144,6 +158,9 @@ impl Clock {
     pub fn sleep<T>(&mut self, mut max_sleep: Duration, wait: impl FnOnce(Duration) -> T) -> T {
         if let Some((_, next_look)) = &self.watched {
             max_sleep = max_sleep.min(next_look.saturating_duration_since(Instant::now()));
+        }
+        if let Some(watchdog) = &self.watchdog {
+            max_sleep = max_sleep.min(watchdog.next_look.saturating_duration_since(Instant::now()));
         }
         let Some((_, due_at)) = self.next_alarm() else {
             return wait(max_sleep);

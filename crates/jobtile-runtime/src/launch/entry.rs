@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_schedulers::backends;
@@ -157,11 +157,7 @@ fn run_and_record(
 ) -> Result<i32> {
     let _transcript = transcript::keep_in(directory);
     context.is_repeat = directory.join(Started::FILE).exists();
-    let native_id = match scheduler.and_then(|scheduler| scheduler.allocation(&System)) {
-        Some(Ok(allocation)) => allocation.native_id,
-        _ => std::process::id().to_string(),
-    };
-    let result = attempt(directory, job, &context, prelude, native_id);
+    let result = attempt(directory, job, &context, prelude, scheduler);
     let exit = exit_or_report(result, &to_stderr);
     emit(&to_stderr, exit.report());
 
@@ -193,7 +189,7 @@ fn attempt(
     job: &ResolvedJob,
     context: &RunContext,
     prelude: &Prelude,
-    native_id: String,
+    scheduler: Option<&dyn Scheduler>,
 ) -> Result<ExitRecord> {
     for dependency in &prelude.dependencies {
         while context.is_local && background::is_alive(&dependency.root) {
@@ -211,14 +207,16 @@ fn attempt(
         let seconds = (earliest_start - now() as i64).max(0);
         std::thread::sleep(Duration::from_secs(seconds as u64));
     }
-    let started = Started {
-        native_id,
-        at: now(),
-    };
+    let allocation = scheduler.and_then(|scheduler| scheduler.allocation(&System)?.ok());
     // A requeued job finds the exit record of its earlier attempt, so remove it first.
     let _ = std::fs::remove_file(directory.join(ExitRecord::FILE));
-    started.save(directory)?;
-    super::start(job, context, false, &to_stderr)
+    Started::now(allocation).save(directory)?;
+    let start = Instant::now();
+    let result = super::start(job, context, false, &to_stderr);
+    Ok(ExitRecord {
+        elapsed_ms: Some(start.elapsed().as_millis() as u64),
+        ..exit_or_report(result, &to_stderr)
+    })
 }
 
 /// Whether a stored job, or every member of a sweep, has succeeded. It waits a while for an exit record to appear.

@@ -5,6 +5,7 @@ use std::process::{Command, ExitStatus};
 use std::time::{Duration, Instant};
 
 use crate::error::{Context, Result};
+use crate::meter::{Meter, Subject};
 use crate::os::files::{self, Durability};
 use crate::os::signals::{self, ORPHANED, Received, SIGKILL, SIGTERM, Signals, asks_to_end};
 use crate::os::tree::{self, Tree};
@@ -24,8 +25,11 @@ pub fn keep(
     run_directory: &RunDirectory,
     is_script: bool,
     follows_suspension: bool,
+    subject: Option<Subject>,
 ) -> Result<i32> {
     let signals = Signals::hold();
+    // The meter is dropped after the tree, when every process has been waited for.
+    let mut meter = subject.and_then(|subject| Meter::start(run_directory, subject, None));
     let tree = Tree::adopt();
     let spawned = signals::tie(command, SIGKILL).spawn();
     let mut keeper = Keeper {
@@ -36,11 +40,15 @@ pub fn keep(
         is_told_to_end: false,
         has_seen_term: false,
     };
-    let Some(status) = keeper.wait(&signals, &tree) else {
+    let Some(status) = keeper.wait(&signals, &tree, meter.as_mut()) else {
         return Ok(128 + SIGKILL);
     };
 
-    let exit = ExitRecord::of(status, if is_script { "the script" } else { "`setup`" });
+    let name = if is_script { "the script" } else { "`setup`" };
+    let mut exit = ExitRecord::of(status, name);
+    if let Some(meter) = &mut meter {
+        meter.explain_kill(&mut exit, name);
+    }
     let path = run_directory.path.join(EXIT_FILE);
     files::save(&path, &exit, Durability::Unsynced)?;
     if is_script {
@@ -70,7 +78,12 @@ struct Keeper {
 
 impl Keeper {
     /// Returns bash's status, or `None` if bash has outlived the supervisor for too long.
-    fn wait(&mut self, signals: &Signals, tree: &Tree) -> Option<ExitStatus> {
+    fn wait(
+        &mut self,
+        signals: &Signals,
+        tree: &Tree,
+        mut meter: Option<&mut Meter<'_>>,
+    ) -> Option<ExitStatus> {
         loop {
             while let Some((id, status)) = tree.reap() {
                 if id == self.bash {
@@ -83,11 +96,13 @@ impl Keeper {
             if self.follows_suspension {
                 self.follow_suspension();
             }
-            let timeout = if self.follows_suspension || self.kill_at.is_some() {
-                POLL
-            } else {
-                Duration::MAX
+            let mut timeout = match &mut meter {
+                Some(meter) => meter.tick(),
+                None => Duration::MAX,
             };
+            if self.follows_suspension || self.kill_at.is_some() {
+                timeout = timeout.min(POLL);
+            }
             if let Some(received) = signals.next(timeout) {
                 self.handle_signal(received);
             }

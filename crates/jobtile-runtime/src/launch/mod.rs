@@ -28,9 +28,11 @@ pub mod staging;
 mod supervisor;
 pub mod surroundings;
 pub mod user_script;
+pub mod watchdog;
 
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::job::{Key, Template};
@@ -41,10 +43,12 @@ use jobtile_schedulers::support;
 use self::clock::Clock;
 use self::hosts::RunHosts;
 use self::staging::Staging;
+use self::watchdog::Watchdog;
 use crate::error::{Error, Result};
 use crate::job::ResolvedJob;
 use crate::job::solve::crowding;
 use crate::message::{Tell, emit};
+use crate::meter;
 use crate::os::program::to_stderr;
 use crate::os::{files, transcript};
 use crate::records::credentials::Credentials;
@@ -236,6 +240,24 @@ impl Run<'_> {
         } else {
             self.launch(clock)
         }
+    }
+
+    fn stall(&self) -> Option<Duration> {
+        self.job
+            .model
+            .stall
+            .map(|stall| Duration::from_secs(stall.0))
+    }
+
+    /// The figures of a run outside the store are of use only to its watchdog.
+    fn is_measured(&self) -> bool {
+        self.stall().is_some() || (self.context.job_directory.is_some() && !meter::is_turned_off())
+    }
+
+    /// Returns a watchdog if the job has `stall`. `nodes` has the number of each node, and how many ranks it has.
+    fn watchdog(&self, nodes: Vec<(u64, u32)>) -> Option<Watchdog> {
+        let run = self.run_directory.path.clone();
+        Some(Watchdog::new(run, self.stall()?, nodes))
     }
 
     fn has_transfers(&self) -> bool {

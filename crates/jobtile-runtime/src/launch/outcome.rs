@@ -1,13 +1,17 @@
 //! Works out how a run has ended, from what its supervisor saw and what the shims left in the run directory.
 
 use jobtile_core::diagnostic::Diagnostic;
+use jobtile_core::units::Seconds;
 
 use super::Run;
 use super::supervisor::WaitOutcome;
+use super::watchdog::{Watchdog, group_stacks};
 use crate::message::emit;
 use crate::os::signals;
 use crate::records::exit::{Cause, ExitRecord, TIME_LIMIT};
+use crate::records::manifest;
 use crate::records::plan::host_file;
+use crate::records::run_directory::RunDirectory;
 
 impl Run<'_> {
     /// Returns how the ranks have ended. `child_name` is what messages call the supervisor's child.
@@ -82,6 +86,31 @@ impl Run<'_> {
             reason: walltime.map(|walltime| format!("the time limit of {walltime} was reached")),
             ..ExitRecord::SUCCESS
         }
+    }
+
+    /// Returns the exit record of a run that the watchdog has ended, and tells where its ranks were.
+    pub(super) fn hung(&self, watchdog: &Watchdog) -> ExitRecord {
+        for (ranks, stack) in group_stacks(watchdog.ranks().iter()) {
+            let noun = if ranks.len() == 1 { "rank" } else { "ranks" };
+            let message = format!("{noun} {ranks} hung in {}", stack.join(" < "));
+            emit(self.tell, [Diagnostic::advice(message)]);
+        }
+        let stall = Seconds(watchdog.stall.as_secs());
+        let exit = ExitRecord {
+            cause: Cause::TimeLimit,
+            code: TIME_LIMIT,
+            reason: Some(format!(
+                "it stalled: for {stall} no rank completed an MPI call, read, wrote, or computed outside MPI"
+            )),
+            has_stalled: true,
+            ..ExitRecord::SUCCESS
+        };
+        if self.context.is_nested
+            && let Some(outer) = std::env::var_os(manifest::VARIABLE)
+        {
+            RunDirectory::existing(outer.as_ref()).save_hang_of_step(&exit);
+        }
+        exit
     }
 
     /// Adds remarks on what makes a success doubtful: processes that were left behind, and a warning signal.

@@ -80,7 +80,7 @@ fn parse_location(location: &str, spec: &LaunchSpec) -> Option<(usize, u64)> {
 
 impl Run<'_> {
     /// Starts all ranks, and waits for them to end.
-    pub(super) fn launch(&self, clock: Clock) -> Result<ExitRecord> {
+    pub(super) fn launch(&self, mut clock: Clock) -> Result<ExitRecord> {
         let mut spec = self.launch_spec()?;
         let launcher = self.choose_launcher(&spec)?;
         let program = self.shim_program()?;
@@ -92,7 +92,7 @@ impl Run<'_> {
             emit(self.tell, [warning]);
         }
 
-        spec.recording = self.begin_recording(&spec)?;
+        spec.recording = self.begin_recording(&spec, launcher.is_some())?;
         if let Some(launcher) = &launcher {
             spec.has_launcher = true;
             spec.polls_for_signals = !driver(launcher.version.launcher).behaviour().forwards_usr1;
@@ -103,6 +103,11 @@ impl Run<'_> {
             .as_ref()
             .is_some_and(|launcher| self.withholds_gpu_variables(launcher.version));
         self.save_named_resources(saves_gpu_variables)?;
+
+        let nodes = self.busy_nodes().into_iter();
+        let ranks_of = |node: BusyNode| (node.number, self.plan.runs[node.run].share.processes());
+        let watchdog = self.watchdog(nodes.map(ranks_of).collect());
+        clock.watchdog = watchdog.clone();
 
         let outcome;
         let child_name;
@@ -118,11 +123,16 @@ impl Run<'_> {
         }
 
         if let Some(recording) = spec.recording {
-            let _ = recording.end(self.tell);
+            // A recording that only the watchdog has wanted is not spoken of.
+            let is_asked_for = self.recording_directory().is_some();
+            let _ = recording.end(if is_asked_for { self.tell } else { &|_| {} });
         }
         // The spec holds the job's environment, which must not stay in a stored job.
         let _ = std::fs::remove_file(&spec_path);
-        let exit = self.exit_of_ranks(&outcome, child_name);
+        let exit = match watchdog {
+            Some(watchdog) if outcome.is_hung => self.hung(&watchdog),
+            _ => self.exit_of_ranks(&outcome, child_name),
+        };
         Ok(self.with_remarks(exit, &outcome))
     }
 
@@ -190,13 +200,31 @@ impl Run<'_> {
             .or(self.context.recording.clone())
     }
 
-    fn begin_recording(&self, spec: &LaunchSpec) -> Result<Option<Recording>> {
-        let Some(directory) = self.recording_directory() else {
+    fn begin_recording(&self, spec: &LaunchSpec, has_launcher: bool) -> Result<Option<Recording>> {
+        if let Some(directory) = self.recording_directory() {
+            return self.record_in(directory, spec).map(Some);
+        }
+        if !has_launcher || self.stall().is_none() {
             return Ok(None);
-        };
+        }
+        // Only a recording tells a rank that spins in MPI from one that computes.
+        match self.record_in(self.run_directory.path.join("recording"), spec) {
+            Ok(recording) => Ok(Some(recording)),
+            Err(error) => {
+                let warning =
+                    Diagnostic::warning("`stall` will miss a hang in which ranks spin in MPI");
+                emit(self.tell, [warning.note(error.summary())]);
+                Ok(None)
+            }
+        }
+    }
+
+    fn record_in(&self, directory: PathBuf, spec: &LaunchSpec) -> Result<Recording> {
         let cache = Home::find()?.make_shared(&self.hosts.cluster)?;
         let (library, _) = recorder::library(&spec.commands, &spec.directory, &cache, self.tell)?;
-        Recording::begin(directory, library, self.tell).map(Some)
+        let recording = Recording::begin(directory, library, self.tell)?;
+        self.run_directory.note_recording(recording.directory());
+        Ok(recording)
     }
 
     /// Returns the nodes that hold a rank, in the plan's order.
@@ -248,6 +276,8 @@ impl Run<'_> {
             pin_threads: job.pin_threads,
             memory_policy: job.memory_policy,
             recording: None,
+            is_measured: self.is_measured(),
+            stall: self.stall(),
             limits: job.limits.clone(),
             constraints: self.unchecked_constraints(),
             polls_for_signals: false,

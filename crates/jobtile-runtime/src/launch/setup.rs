@@ -17,12 +17,13 @@ use super::supervisor::{ChildKind, Supervisor, WaitOutcome};
 use super::{Run, keeper};
 use crate::error::{Context, Result};
 use crate::hidden_command::HiddenCommand;
+use crate::meter::Subject;
 use crate::os::files::{self, Durability};
 use crate::os::program::{OWN_FAILURE, own_program};
 use crate::os::transcript;
 use crate::rank::limits;
 use crate::records::credentials::Credentials;
-use crate::records::exit::{Cause, ExitRecord};
+use crate::records::exit::{Cause, ExitRecord, TIME_LIMIT};
 use crate::records::manifest::{self, JobManifest, RunContext};
 use crate::records::run_directory::RunDirectory;
 
@@ -126,8 +127,7 @@ impl BashFile {
     /// Adds the job's `script`, in which `jobtile` means `program`.
     fn add_script(&mut self, script: &str, program: &Path) -> Result<()> {
         // With traps, bash lets the running step act on a signal before it acts itself.
-        self.text +=
-            "trap : USR1 USR2; trap 'exit 129' HUP; trap 'exit 130' INT; trap 'exit 143' TERM\n";
+        self.text += "trap : USR1 USR2; trap 'exit 129' HUP; trap 'exit 130' INT; trap 'exit 143' TERM ALRM\n";
         self.text += &format!(
             "jobtile() {{ {} \"$@\"; }}\nPATH=$PATH:{}\nset -e\n",
             quote_path(program)?,
@@ -165,7 +165,7 @@ impl BashFile {
 
 impl Run<'_> {
     /// Runs `setup` in bash, and after it the job's `script` or else the launch of its ranks.
-    pub(super) fn through_bash(&self, clock: Clock) -> Result<ExitRecord> {
+    pub(super) fn through_bash(&self, mut clock: Clock) -> Result<ExitRecord> {
         let job = &self.job.model;
         let directory = &self.run_directory.path;
         let program = own_program()?;
@@ -187,14 +187,27 @@ impl Run<'_> {
         files::write(&directory.join(BASH_FILE), text, Durability::Unsynced)?;
         self.save_manifest()?;
 
+        let mut subject = None;
+        if job.script.is_some() && self.is_measured() {
+            subject = Some(Subject {
+                is_script: true,
+                stall: self.stall(),
+                ..Subject::default()
+            });
+            clock.watchdog = self.watchdog(vec![(0, 1)]);
+        }
+        let watchdog = clock.watchdog.clone();
         let mut supervisor = Supervisor::new(self.run_directory, ChildKind::Keeper);
         let transcript_entry = transcript::begin_command(&command);
-        supervisor.start_bash(&mut command, job.script.is_some())?;
+        supervisor.start_bash(&mut command, job.script.is_some(), subject)?;
         let outcome = supervisor.wait(clock);
         transcript_entry.end(outcome.failure.unwrap_or_default(), &[]);
         // The credentials are still there if bash has ended before the launch took them.
         let _ = Credentials::take_from(directory);
-        let exit = self.exit_of_bash(&outcome, &bash_file);
+        let exit = match watchdog {
+            Some(watchdog) if outcome.is_hung => self.hung(&watchdog),
+            _ => self.exit_of_bash(&outcome, &bash_file),
+        };
         Ok(self.with_remarks(exit, &outcome))
     }
 
@@ -273,6 +286,9 @@ impl Run<'_> {
             };
         }
         match recorded {
+            Some(exit) if exit.code == TIME_LIMIT => {
+                self.run_directory.hang_of_step().unwrap_or(exit)
+            }
             Some(exit) => exit,
             None if is_script => ExitRecord::SUCCESS,
             None => ExitRecord {

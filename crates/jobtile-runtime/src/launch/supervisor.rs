@@ -10,6 +10,7 @@ use super::clock::{Alarm, Clock};
 use super::keeper;
 use super::remote_output::RemoteOutput;
 use crate::error::{Context, Result};
+use crate::meter::Subject;
 use crate::os::program::exit_code;
 use crate::os::signals::{
     self, ORPHANED, PASSED_TERM, Received, SIGINT, SIGKILL, SIGTERM, SIGURG, SIGUSR1, Signals,
@@ -49,6 +50,8 @@ pub struct WaitOutcome {
     pub interrupted: Option<i32>,
     /// The job's time limit was reached.
     pub is_out_of_time: bool,
+    /// The children were ended because no rank made progress.
+    pub is_hung: bool,
     /// The job's `warn` signal, once it has been sent.
     pub warned_by: Option<i32>,
     /// The children were ended because no rank had started in time.
@@ -118,11 +121,22 @@ impl<'a> Supervisor<'a> {
         Ok(())
     }
 
-    /// Forks the keeper, which starts bash with `command`.
-    pub fn start_bash(&mut self, command: &mut Command, is_script: bool) -> Result<()> {
+    /// Forks the keeper, which starts bash with `command`, and measures it if there is a `subject`.
+    pub fn start_bash(
+        &mut self,
+        command: &mut Command,
+        is_script: bool,
+        subject: Option<Subject>,
+    ) -> Result<()> {
         let leaves_group = signals::takes_notices();
         let keeper = signals::fork(ORPHANED, || {
-            let result = keeper::keep(command, self.run_directory, is_script, leaves_group);
+            let result = keeper::keep(
+                command,
+                self.run_directory,
+                is_script,
+                leaves_group,
+                subject,
+            );
             exit_code(result)
         });
         self.children.push(keeper.context(|| "start bash".into())?);
@@ -215,6 +229,12 @@ impl<'a> Supervisor<'a> {
             }
             Alarm::Limit => {
                 self.outcome.is_out_of_time = true;
+                self.pass_on(SIGTERM);
+                self.kill_within(GRACE_TO_END);
+            }
+            Alarm::Hang if self.kill_at.is_some() => {}
+            Alarm::Hang => {
+                self.outcome.is_hung = true;
                 self.pass_on(SIGTERM);
                 self.kill_within(GRACE_TO_END);
             }

@@ -23,7 +23,7 @@ use crate::os::files;
 use crate::os::program::OWN_FAILURE;
 use crate::os::signals::{self, SIGKILL, Signals, asks_to_end};
 use crate::os::world::System;
-use crate::records::events::{Record, ScriptExit, Started, now};
+use crate::records::events::{Record, ScriptExit, Started};
 use crate::records::exit::{Cause, ExitRecord, TIME_LIMIT};
 use crate::records::sweep::member_directory;
 
@@ -76,22 +76,16 @@ pub fn run(work: &Path, arguments: &[OsString]) -> Result<i32> {
     if is_called_off(work) || is_called_off(&directory) {
         return Ok(OWN_FAILURE);
     }
-    let native_id = match scheduler.allocation(&System) {
-        Some(Ok(allocation)) => allocation.native_id,
-        _ => String::new(),
-    };
+    let started = Started::now(scheduler.allocation(&System).and_then(|found| found.ok()));
 
     // The script runs even if its records cannot be written.
     let _ = files::make_directory(&directory);
     let _ = std::fs::remove_file(directory.join(ScriptExit::FILE));
-    let started = Started {
-        native_id,
-        at: now(),
-    };
     let _ = started.save(&directory);
     let start = Instant::now();
     let (status, was_signalled) = run_login_shell(shell, shell_arguments)?;
     let mut exit = ExitRecord::of(status, "the script");
+    exit.elapsed_ms = Some(start.elapsed().as_millis() as u64);
     let code = exit.code;
     if was_signalled {
         exit.cause = Cause::Interrupted;
@@ -148,6 +142,7 @@ fn at_time_limit(scheduler: &dyn Scheduler, native_id: &str, start: Instant) -> 
         cause: Cause::TimeLimit,
         code: TIME_LIMIT,
         reason: Some(format!("the time limit of {limit} was reached")),
+        elapsed_ms: Some(used.as_millis() as u64),
         ..ExitRecord::SUCCESS
     })
 }

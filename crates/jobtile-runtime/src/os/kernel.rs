@@ -9,6 +9,7 @@ use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
+use std::time::Duration;
 
 use jobtile_core::idset::{IdSet, MAX_ID};
 use jobtile_core::job::MemoryPolicy;
@@ -36,16 +37,21 @@ fn is_set(mask: &[c_ulong], id: u32) -> bool {
     mask[(id / BITS) as usize] >> (id % BITS) & 1 == 1
 }
 
-/// The CPUs that this thread may run on. `cpu_set_t` holds only 1,024 CPUs, so the buffer grows until the kernel's
-/// mask fits.
+/// The CPUs that this thread may run on.
 pub fn affinity() -> io::Result<IdSet> {
+    affinity_of(0)
+}
+
+/// The CPUs that a thread may run on. `cpu_set_t` holds only 1,024 CPUs, so the buffer grows until the kernel's mask
+/// fits.
+pub fn affinity_of(thread: i32) -> io::Result<IdSet> {
     let mut mask: Vec<c_ulong> = vec![0; 1024 / BITS as usize];
     loop {
         // SAFETY: the kernel writes at most the given size into the buffer.
         let result = unsafe {
             libc::syscall(
                 libc::SYS_sched_getaffinity,
-                0,
+                thread,
                 size_of_val(&mask[..]),
                 mask.as_mut_ptr(),
             )
@@ -149,4 +155,56 @@ pub fn limit(command: &mut Command, limits: Vec<(Resource, Rlimit)>) {
 pub fn write_to(descriptor: i32, bytes: &[u8]) {
     // SAFETY: the kernel only reads the buffer, and refuses a descriptor that is not open.
     unsafe { libc::write(descriptor, bytes.as_ptr().cast(), bytes.len()) };
+}
+
+/// Starts to write a file's changed pages out, and does not wait for them.
+pub fn start_writeback(file: &File) {
+    // SAFETY: the call touches no memory, and the descriptor is open.
+    unsafe { libc::sync_file_range(file.as_raw_fd(), 0, 0, libc::SYNC_FILE_RANGE_WRITE) };
+}
+
+/// What the kernel has counted for some processes.
+pub struct ResourceUsage {
+    /// User and system time.
+    pub cpu_time: Duration,
+    /// The peak resident memory of the largest of them.
+    pub peak_memory_bytes: u64,
+}
+
+fn resource_usage(who: libc::c_int) -> ResourceUsage {
+    let mut usage = std::mem::MaybeUninit::<libc::rusage>::zeroed();
+    // SAFETY: a zeroed `rusage` is valid, and so is one that the kernel has filled.
+    let usage = unsafe {
+        libc::getrusage(who, usage.as_mut_ptr());
+        usage.assume_init()
+    };
+    let duration = |time: libc::timeval| {
+        Duration::from_secs(time.tv_sec as u64) + Duration::from_micros(time.tv_usec as u64)
+    };
+    ResourceUsage {
+        cpu_time: duration(usage.ru_utime) + duration(usage.ru_stime),
+        peak_memory_bytes: usage.ru_maxrss as u64 * 1024,
+    }
+}
+
+/// The usage of the children that this process has waited for, with that of those which they had waited for.
+pub fn usage_of_ended_children() -> ResourceUsage {
+    resource_usage(libc::RUSAGE_CHILDREN)
+}
+
+/// The CPU time of this process alone.
+pub fn own_cpu_time() -> Duration {
+    resource_usage(libc::RUSAGE_SELF).cpu_time
+}
+
+/// Lets this process's other children trace the command, which Yama otherwise allows only to its ancestors.
+pub fn allow_tracing_by_siblings(command: &mut Command) {
+    let parent = c_ulong::from(std::process::id());
+    let allow = move || {
+        // SAFETY: the call touches no memory. It fails without Yama, and is then not needed.
+        unsafe { libc::prctl(libc::PR_SET_PTRACER, parent) };
+        Ok(())
+    };
+    // SAFETY: the closure allocates nothing and takes no lock.
+    unsafe { command.pre_exec(allow) };
 }

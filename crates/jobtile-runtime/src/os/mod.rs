@@ -6,6 +6,7 @@ pub mod facts;
 pub mod files;
 pub mod kernel;
 pub mod machine;
+pub mod processes;
 pub mod program;
 pub mod runner;
 pub mod signals;

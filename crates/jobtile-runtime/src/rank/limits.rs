@@ -10,6 +10,7 @@ use rustix::process::{Resource, Rlimit, getrlimit};
 
 use crate::message::{Tell, emit};
 use crate::os::kernel;
+use crate::os::processes::labelled;
 use crate::os::tree::descendants_of;
 
 fn resource(limit: Limit) -> Option<Resource> {
@@ -79,7 +80,7 @@ pub fn need_watching(limits: &[(Limit, u64)]) -> bool {
 
 /// Describes the first limit that the processes below this one exceed together. A page that they share counts once
 /// for each of them.
-pub fn excess(limits: &[(Limit, u64)]) -> Option<String> {
+pub fn excess(limits: &[(Limit, u64)]) -> Option<(Limit, String)> {
     let statuses: Vec<String> = descendants_of(std::process::id() as i32)
         .iter()
         .filter_map(|id| std::fs::read_to_string(format!("/proc/{id}/status")).ok())
@@ -97,9 +98,10 @@ pub fn excess(limits: &[(Limit, u64)]) -> Option<String> {
             _ => continue,
         };
         if used > max {
-            return Some(format!(
-                "was killed with {shown}, above `limits.{}`",
-                limit.key()
+            let key = limit.key();
+            return Some((
+                limit,
+                format!("was killed with {shown}, above `limits.{key}`"),
             ));
         }
     }
@@ -108,14 +110,8 @@ pub fn excess(limits: &[(Limit, u64)]) -> Option<String> {
 
 /// Adds up the numbers that follow `label` in the texts of several `/proc/PID/status` files.
 fn sum_of_field(statuses: &[String], label: &str) -> u64 {
-    let mut sum = 0;
-    for line in statuses.iter().flat_map(|status| status.lines()) {
-        if let Some(rest) = line.strip_prefix(label)
-            && let Some(word) = rest.split_whitespace().next()
-            && let Ok(number) = word.parse::<u64>()
-        {
-            sum += number;
-        }
-    }
-    sum
+    statuses
+        .iter()
+        .filter_map(|status| labelled(status, label))
+        .sum()
 }

@@ -182,7 +182,7 @@ fn build(compilers: &[PathBuf], linked: Option<&Linked>) -> Result<Vec<u8>> {
 
 /// Builds a job's recorder when the job is submitted, if its MPI is known by then. Compute nodes often have no compiler.
 pub fn build_ahead(job: &Job, base: &Path, cache: &Path, tell: Tell<'_>) -> Result<()> {
-    if job.record.is_none() || !job.setup.is_empty() {
+    if (job.record.is_none() && job.stall.is_none()) || !job.setup.is_empty() {
         return Ok(());
     }
     let written_directory = job

@@ -90,6 +90,11 @@ impl Recording {
         Ok(Self { directory, library })
     }
 
+    /// Where the ranks write their traces.
+    pub fn directory(&self) -> &Path {
+        &self.directory
+    }
+
     /// Makes the command load the recorder, after any libraries that it would preload anyway.
     pub fn attach(&self, command: &mut Command) {
         let preloaded = match command.get_envs().find(|(name, _)| *name == PRELOAD) {

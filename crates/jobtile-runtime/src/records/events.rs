@@ -4,6 +4,8 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use jobtile_core::hostlist::HostList;
+use jobtile_schedulers::submission::NativeAllocation;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -12,6 +14,7 @@ use super::exit::{Cause, ExitRecord};
 use super::sweep::Members;
 use crate::error::Result;
 use crate::os::files::{self, Durability};
+use crate::os::machine;
 use crate::os::world::seconds;
 
 /// The time in seconds since 1970.
@@ -92,6 +95,27 @@ pub struct Started {
     pub native_id: String,
     /// The time, in seconds since 1970.
     pub at: u64,
+    /// The hosts that it was given.
+    #[serde(default)]
+    pub hosts: HostList,
+}
+
+impl Started {
+    /// The record of a job that starts now, in this allocation or else in this process.
+    pub fn now(allocation: Option<NativeAllocation>) -> Self {
+        let Some(allocation) = allocation else {
+            return Self {
+                native_id: std::process::id().to_string(),
+                at: now(),
+                hosts: [machine::hostname()].into_iter().collect(),
+            };
+        };
+        Self {
+            hosts: allocation.hosts.iter().map(|slots| &slots.host).collect(),
+            native_id: allocation.native_id,
+            at: now(),
+        }
+    }
 }
 
 /// Where the job's output goes.

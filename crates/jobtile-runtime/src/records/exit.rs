@@ -46,6 +46,12 @@ pub struct ExitRecord {
     /// The ranks had been sent the job's `warn` signal, so they may have saved their work without finishing it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub was_warned: bool,
+    /// The time that ran out was the job's `stall`, and not its `walltime`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_stalled: bool,
+    /// For how long the whole job has run. Only a job's own record has it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub elapsed_ms: Option<u64>,
 }
 
 impl ExitRecord {
@@ -57,6 +63,8 @@ impl ExitRecord {
         reason: None,
         remarks: Vec::new(),
         was_warned: false,
+        has_stalled: false,
+        elapsed_ms: None,
     };
 
     /// The end of a process. `subject` names the process in the reason.

@@ -14,3 +14,4 @@ pub mod plan;
 pub mod run_directory;
 pub mod spec;
 pub mod sweep;
+pub mod usage;

@@ -25,7 +25,7 @@ pub fn host_file(node: u64) -> String {
     format!("{HOST_FILE_PREFIX}{node}.json")
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 struct StoredRun {
     hosts: HostList,
     machine: Arc<Topology>,
@@ -61,7 +61,7 @@ impl StoredRun {
 }
 
 /// A [`Plan`] in the form in which it is written to disk.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct StoredPlan {
     optimal: bool,
     distribution: Distribution,

@@ -1,7 +1,9 @@
 //! The directory through which the processes of one run communicate.
 
+use std::ffi::OsStr;
 use std::fs;
 use std::io::Write;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use jobtile_core::place::Plan;
@@ -15,6 +17,9 @@ const FAILURE_FILE: &str = "failure.json";
 const STOPPED_FILE: &str = "stopped.json";
 const RESULT_FILE: &str = "ending.json";
 const WARNING_FILE: &str = "warning";
+const STACKS_WANTED_FILE: &str = "stacks-wanted";
+const RECORDING_FILE: &str = "recorded-in";
+const HANG_FILE: &str = "hang.json";
 const LEFTOVERS_FILE: &str = "leftovers";
 /// This file holds one byte for each posted signal.
 const SIGNALS_FILE: &str = "signals";
@@ -108,6 +113,41 @@ impl RunDirectory {
     /// Whether a warning was announced. The announcement is removed, so it counts for one signal only.
     pub fn take_warning(&self) -> bool {
         fs::remove_file(self.path.join(WARNING_FILE)).is_ok()
+    }
+
+    /// Notes where the ranks' MPI calls are recorded.
+    pub fn note_recording(&self, directory: &Path) {
+        // A recording within this directory moves along with it.
+        let target = directory.strip_prefix(&self.path).unwrap_or(directory);
+        let bytes = target.as_os_str().as_bytes();
+        let _ = files::write(&self.path.join(RECORDING_FILE), bytes, Durability::Unsynced);
+    }
+
+    /// The directory that [`Self::note_recording`] has noted.
+    pub fn recording(&self) -> Option<PathBuf> {
+        let bytes = fs::read(self.path.join(RECORDING_FILE)).ok()?;
+        Some(self.path.join(OsStr::from_bytes(&bytes)))
+    }
+
+    /// Asks the shims for their ranks' stacks, since the job hangs.
+    pub fn ask_for_stacks(&self) {
+        let _ = fs::write(self.path.join(STACKS_WANTED_FILE), "");
+    }
+
+    /// Whether the stacks have been asked for. Opening the directory makes NFS ask its server.
+    pub fn are_stacks_wanted(&self) -> bool {
+        let _ = fs::File::open(&self.path);
+        self.path.join(STACKS_WANTED_FILE).exists()
+    }
+
+    /// Tells the run of a `script` that one of its steps was ended because it hung.
+    pub fn save_hang_of_step(&self, exit: &ExitRecord) {
+        let _ = files::save(&self.path.join(HANG_FILE), exit, Durability::Unsynced);
+    }
+
+    /// The end that [`Self::save_hang_of_step`] has stored.
+    pub fn hang_of_step(&self) -> Option<ExitRecord> {
+        files::load(&self.path.join(HANG_FILE)).ok().flatten()
     }
 
     /// Notes that processes were killed because the one that had started them had ended.

@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use jobtile_core::idset::IdSet;
 use jobtile_core::job::{HostConstraint, Limit, MemoryPolicy};
@@ -84,6 +85,10 @@ pub struct LaunchSpec {
     pub memory_policy: MemoryPolicy,
     /// The recording that the ranks write to, if the run is recorded.
     pub recording: Option<Recording>,
+    /// Whether the shims measure what their ranks use.
+    pub is_measured: bool,
+    /// The time without progress after which the job is ended.
+    pub stall: Option<Duration>,
     /// The limits of each rank, with their amounts.
     pub limits: Vec<(Limit, u64)>,
     /// The constraints that each host checks for itself.

@@ -379,6 +379,7 @@ fn an_array_gets_its_offset_whatever_else_is_passed() {
         let job = format!("native.lsf.options = ['{native}']");
         let command = with_request(&full_site(), &job, |context, request| {
             let submission = Submission {
+                view: None,
                 script: "s",
                 directory: "/",
                 token: "t",

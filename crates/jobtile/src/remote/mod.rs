@@ -66,11 +66,17 @@ pub enum Rpc {
         id: JobId,
         /// The job that has ended.
         old: JobId,
+        /// The changes to its keys.
+        set: Vec<String>,
         /// The copy of the directory that the job is submitted from, if there is one.
         directory: Option<PathBuf>,
         /// Where the job's staged files are, if it has any.
         client_files: Option<ClientFiles>,
     },
+    /// Reports on the job with this id, which may be the scheduler's.
+    Report(String),
+    /// Finds the command that gives a job the time or the memory that it has lacked.
+    Cure(JobId),
     /// Finds the states of jobs.
     Status {
         /// The jobs to report on.

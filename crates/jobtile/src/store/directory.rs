@@ -157,12 +157,17 @@ impl StoreDirectory {
         {
             return Ok(id);
         }
+        if let Some(job) = self.by_native_id(text)
+            && job.id.member.is_none()
+        {
+            return Ok(job.id);
+        }
         let error = Diagnostic::error(format!(
             "there is no job `{text}` in {}",
             self.home.0.display()
         ));
         let hint = format!(
-            "ids look like {}, and are not the scheduler's; `jobtile status` lists them",
+            "ids look like {}, or are the scheduler's; `jobtile status --all` lists them",
             JobId::new(12)
         );
         Err(Error::bad_input(error.hint(hint)))
@@ -183,7 +188,13 @@ impl StoreDirectory {
 
     /// What the store has under this id. It is an error if it has nothing.
     pub fn entry(&self, text: &str) -> Result<Entry> {
-        let Some((sweep, _)) = text.split_once('.') else {
+        if let Some(job) = self.by_native_id(text) {
+            return Ok(Entry::Job(Box::new(job)));
+        }
+        let Some((sweep, _)) = text
+            .split_once('.')
+            .filter(|_| text.starts_with(id::PREFIX))
+        else {
             return Ok(self.open(self.whole_id(text)?));
         };
         let whole = self.job(sweep)?;
@@ -196,6 +207,25 @@ impl StoreDirectory {
                 ))
             }
         }
+    }
+
+    /// The latest job or member that its scheduler knows by this id.
+    fn by_native_id(&self, text: &str) -> Option<StoredJob> {
+        if JobId::parse(text).is_some() {
+            return None;
+        }
+        for id in self.all_ids().into_iter().rev() {
+            let Entry::Job(job) = self.open(id) else {
+                continue;
+            };
+            if job.is_known_as(text) {
+                return Some(*job);
+            }
+            if let Some(member) = job.member_known_as(text) {
+                return Some(member);
+            }
+        }
+        None
     }
 
     /// Reads the record of a whole job.

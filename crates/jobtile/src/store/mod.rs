@@ -9,10 +9,10 @@ pub(crate) mod directory;
 mod index;
 pub(crate) mod local;
 pub(crate) mod poll;
-mod records;
+pub(crate) mod records;
 mod remote;
 mod state;
-mod stored;
+pub(crate) mod stored;
 mod wait;
 
 use std::io::Write;
@@ -39,7 +39,7 @@ use crate::api::status::{Status, Statuses};
 trait JobStore {
     fn submit(&self, job: &Job, tell: Tell<'_>) -> Result<JobId>;
 
-    fn resubmit(&self, old: &StoredJob, tell: Tell<'_>) -> Result<JobId>;
+    fn resubmit(&self, old: &StoredJob, set: &[String], tell: Tell<'_>) -> Result<JobId>;
 
     /// Finds the states of these jobs, in their order, with as few queries as it can.
     fn poll(&self, jobs: &[&StoredJob], detail: Detail, tell: Tell<'_>) -> Poll;
@@ -95,8 +95,14 @@ impl Store {
     /// Submits a job that has ended once more, as a new job. Of a sweep, only the members that did not succeed are
     /// sent, and they keep their indices.
     pub fn resubmit(&self, id: &str, tell: Tell<'_>) -> Result<String> {
+        self.resubmit_with(id, &[], tell)
+    }
+
+    /// As [`resubmit`](Self::resubmit), with changes to the job's keys as in [`JobOptions::set`](crate::JobOptions). With
+    /// a change, a job that has succeeded may be sent again too.
+    pub fn resubmit_with(&self, id: &str, set: &[String], tell: Tell<'_>) -> Result<String> {
         let old = self.directory.job(id)?;
-        let new = self.side(old.remote_host()).resubmit(&old, tell)?;
+        let new = self.side(old.remote_host()).resubmit(&old, set, tell)?;
         Ok(new.to_string())
     }
 

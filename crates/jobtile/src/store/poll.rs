@@ -81,15 +81,8 @@ impl<'a> Poller<'a> {
             (State::Lost, Some(error.summary()))
         };
         Status {
-            id: id.to_string(),
-            native_id: None,
-            name: String::new(),
-            state,
             reason,
-            stale: false,
-            exit_code: None,
-            signal: None,
-            members: Vec::new(),
+            ..Status::new(id.to_string(), String::new(), state)
         }
     }
 }

@@ -113,7 +113,7 @@ impl JobStore for RemoteStore<'_> {
     }
 
     /// What the user has mended here since goes along.
-    fn resubmit(&self, old: &StoredJob, tell: Tell<'_>) -> Result<JobId> {
+    fn resubmit(&self, old: &StoredJob, set: &[String], tell: Tell<'_>) -> Result<JobId> {
         let mut remote = old
             .record
             .remote
@@ -134,6 +134,7 @@ impl JobStore for RemoteStore<'_> {
             let rpc = Rpc::Resubmit {
                 id: new.id,
                 old: old.id,
+                set: set.to_vec(),
                 directory: files.directory(),
                 client_files: files.client_files.clone(),
             };

@@ -21,6 +21,8 @@ pub struct Evidence {
     pub may_requeue: bool,
     /// `jobtile cancel` has been called for it.
     pub is_cancelled: bool,
+    /// It was to wait for other jobs.
+    pub has_dependencies: bool,
     /// It has written that it started.
     pub has_started: bool,
     /// Its own record of its end.
@@ -216,7 +218,11 @@ fn end_from_records(observation: Option<&Observation>, evidence: &Evidence) -> F
     let Some(observation) = observation.filter(|observation| observation.phase == Phase::Failed)
     else {
         let damage = evidence.exit_damage.as_deref();
-        let reason = damage.unwrap_or("it is gone, and left no record of its end");
+        let reason = damage.unwrap_or(if evidence.has_dependencies && !evidence.has_started {
+            "it is gone without having started, perhaps deleted along with a job that it came after"
+        } else {
+            "it is gone, and left no record of its end"
+        });
         return FinalState::of(State::Lost, reason.to_owned());
     };
     if evidence.has_started {
@@ -332,6 +338,7 @@ mod tests {
             is_user_script: false,
             may_requeue: false,
             is_cancelled: false,
+            has_dependencies: false,
             has_started: true,
             exit: None,
             exit_damage: None,

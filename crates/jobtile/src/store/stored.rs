@@ -6,6 +6,7 @@ use std::rc::Rc;
 
 use jobtile_core::cluster::SchedulerName;
 use jobtile_core::diagnostic::Diagnostic;
+use jobtile_core::units::utc;
 use jobtile_runtime::error::{Error, Result};
 use jobtile_runtime::os::files;
 use jobtile_runtime::os::world::System;
@@ -289,6 +290,39 @@ impl StoredJob {
             .or_else(|| Some(self.get::<Started>()?.native_id))
     }
 
+    /// Whether this is the scheduler's id for the job, or for one of the arrays that it was sent as.
+    pub fn is_known_as(&self, text: &str) -> bool {
+        let scheduler = backends::named(self.record.scheduler);
+        let is_same = |id: String| {
+            id == text || scheduler.is_some_and(|scheduler| scheduler.is_same_id(&id, text))
+        };
+        if let Some(status) = self.cached_status() {
+            return status.native_id.is_some_and(is_same);
+        }
+        self.parts()
+            .iter()
+            .filter_map(|part| part.job.native_id())
+            .any(is_same)
+    }
+
+    /// The member that the scheduler knows by this id. Such an id begins with the number of the member's array.
+    pub fn member_known_as(&self, text: &str) -> Option<Self> {
+        let number = |id: &str| {
+            id.split(|c: char| !c.is_ascii_digit())
+                .next()
+                .map(String::from)
+        };
+        let mut arrays = self.parts().into_iter().filter(|part| part.range.is_some());
+        arrays.find(|part| {
+            part.job
+                .native_id()
+                .is_some_and(|id| number(&id) == number(text))
+        })?;
+        self.members()
+            .into_iter()
+            .find(|member| member.is_known_as(text))
+    }
+
     /// The id that the scheduler gave when it took the job.
     fn accepted_id(&self) -> Option<String> {
         if let Some(task) = &self.task {
@@ -327,16 +361,34 @@ impl StoredJob {
 
     /// The job's status with this state.
     pub fn status(&self, state: FinalState) -> Status {
+        let started = self.get::<Started>();
+        let elapsed_seconds = match &started {
+            Some(started) if state.state == State::Running => {
+                Some(now().saturating_sub(started.at))
+            }
+            Some(_) if state.state.has_ended() => self.elapsed_ms().map(|ms| (ms + 500) / 1000),
+            _ => None,
+        };
+        let hosts = started
+            .map(|started| started.hosts)
+            .filter(|hosts| !hosts.is_empty());
         Status {
-            id: self.id.to_string(),
             native_id: self.native_id(),
-            name: self.record.name.clone(),
-            state: state.state,
             reason: state.reason,
-            stale: false,
             exit_code: state.exit_code,
             signal: state.signal,
-            members: Vec::new(),
+            submitted: Some(utc(self.record.created as i64)),
+            elapsed_seconds,
+            nodes: hosts.map(|hosts| hosts.to_string()),
+            ..Status::new(self.id.to_string(), self.record.name.clone(), state.state)
+        }
+    }
+
+    /// For how long the job has run, if it has recorded its end.
+    fn elapsed_ms(&self) -> Option<u64> {
+        match self.record.user_script {
+            Some(_) => self.get::<ScriptExit>()?.0.elapsed_ms,
+            None => self.get::<ExitRecord>()?.elapsed_ms,
         }
     }
 
@@ -409,6 +461,7 @@ impl StoredJob {
             is_user_script: self.record.user_script.is_some(),
             may_requeue: self.record.requeue,
             is_cancelled: self.is_cancelled(),
+            has_dependencies: self.record.has_dependencies,
             has_started: self.has_started(),
             exit,
             exit_damage,

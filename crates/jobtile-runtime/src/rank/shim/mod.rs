@@ -14,6 +14,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use jobtile_core::diagnostic::Diagnostic;
+use jobtile_core::job::Limit;
 use jobtile_core::place::RankLocation;
 
 use self::forwarding::Forwarder;
@@ -23,11 +24,13 @@ use super::singleton::{self, Trap};
 use super::{binding, limits};
 use crate::error::{Context, Error, Result};
 use crate::message::Messages;
+use crate::meter::{GpuMeter, Meter, Subject};
 use crate::os::program::{OWN_FAILURE, to_stderr};
 use crate::os::signals::{self, SIGKILL, Signals, asks_to_end};
 use crate::os::tree::Tree;
-use crate::os::{files, machine};
+use crate::os::{files, kernel, machine};
 use crate::records::exit::ExitRecord;
+use crate::records::plan::HostRecord;
 use crate::records::run_directory::RunDirectory;
 use crate::records::spec::{self, LaunchSpec};
 
@@ -109,7 +112,11 @@ fn supervise(directory: &RunDirectory, rank: &str, signals: &Signals) -> Result<
         trap = Trap::set(&mut command).context(|| format!("open a socket for {subject}"))?;
     }
 
-    // When the tree is dropped, it kills whatever still runs below the shim.
+    if spec.stall.is_some() {
+        kernel::allow_tracing_by_siblings(&mut command);
+    }
+    // When the tree is dropped, it kills whatever still runs below the shim. The meter then takes its last figures.
+    let mut meter = start_meter(directory, &spec, &host, location);
     let tree = Tree::adopt();
     let child = match signals::tie(&mut command, SIGKILL).spawn() {
         Ok(child) => child.id() as i32,
@@ -135,8 +142,14 @@ fn supervise(directory: &RunDirectory, rank: &str, signals: &Signals) -> Result<
         if let Some(status) = tree.reap_until(child) {
             break status;
         }
-        let received = forwarder.receive(max_wait);
-        if watches_limits && let Some(excess) = limits::excess(&spec.limits) {
+        let until_sample = meter.as_mut().map_or(FOR_EVER, Meter::tick);
+        let received = forwarder.receive(max_wait.min(until_sample));
+        if watches_limits && let Some((limit, excess)) = limits::excess(&spec.limits) {
+            if limit == Limit::Memory
+                && let Some(meter) = &mut meter
+            {
+                meter.note_out_of_memory();
+            }
             let exit = ExitRecord {
                 code: 128 + SIGKILL,
                 reason: Some(format!("{subject} {excess}")),
@@ -167,10 +180,45 @@ fn supervise(directory: &RunDirectory, rank: &str, signals: &Signals) -> Result<
         // A scheduler signals every process at once, and the shim's signal may be queued behind the news of this death.
         was_told_to_stop = forwarder.next_signal_asks_to_end();
     }
+    let mut exit = ExitRecord::of(status, &subject);
+    if !forwarder.has_killed()
+        && let Some(meter) = &mut meter
+    {
+        meter.explain_kill(&mut exit, &subject);
+    }
     Ok(Outcome {
-        exit: ExitRecord::of(status, &subject),
+        exit,
         was_told_to_stop,
     })
+}
+
+/// Starts to measure the rank. The first rank of a host measures the host's GPUs too.
+fn start_meter<'a>(
+    directory: &'a RunDirectory,
+    spec: &LaunchSpec,
+    host: &HostRecord,
+    location: RankLocation,
+) -> Option<Meter<'a>> {
+    if !spec.is_measured {
+        return None;
+    }
+    let subject = Subject {
+        node: location.node,
+        local_rank: location.local_rank,
+        rank: spec.numbering.rank_of(location),
+        is_script: false,
+        has_launcher: spec.has_launcher,
+        stall: spec.stall,
+        recording: spec
+            .recording
+            .as_ref()
+            .map(|recording| recording.directory().into()),
+    };
+    let gpus = match location.local_rank {
+        0 => GpuMeter::start(host),
+        _ => None,
+    };
+    Meter::start(directory, subject, gpus)
 }
 
 /// Finds the rank in the plan. `rank` is its number as the launcher has written it.

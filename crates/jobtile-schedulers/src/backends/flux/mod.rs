@@ -19,6 +19,7 @@ use jobtile_core::job::{Launcher, SchedulerKey};
 use jobtile_core::request::RequestOption;
 use jobtile_core::units::Seconds;
 
+use crate::account::Account;
 use crate::answer::Answer;
 use crate::capabilities::{Capabilities, RequestForm};
 use crate::command::{CommandLine, Reply, World};
@@ -314,6 +315,14 @@ impl Scheduler for Flux {
     /// Flux needs no query of accounts, since its listing has ended jobs too until they are purged.
     fn accounted(&self, _: &[String], _: &dyn World) -> Result<Vec<Observation>, Diagnostic> {
         Ok(Vec::new())
+    }
+
+    fn is_same_id(&self, given: &str, typed: &str) -> bool {
+        status::decimal(typed).is_some_and(|number| number == given)
+    }
+
+    fn account(&self, id: &str, world: &dyn World) -> Result<Option<Account>, Diagnostic> {
+        status::account(id, world)
     }
 
     fn control(&self, control: Control, id: &str, world: &dyn World) -> Result<(), Diagnostic> {

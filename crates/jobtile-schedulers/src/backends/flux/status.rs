@@ -4,7 +4,9 @@
 use std::collections::HashSet;
 
 use jobtile_core::diagnostic::Diagnostic;
+use jobtile_core::units::Seconds;
 
+use crate::account::{Account, Moment};
 use crate::command::{Reply, World};
 use crate::submission::{Observation, Phase, SubmitFailure};
 
@@ -139,6 +141,54 @@ fn listing(world: &dyn World) -> Result<Vec<Listed>, Diagnostic> {
     } else {
         Ok(listed)
     }
+}
+
+/// Returns what Flux knows of one job. It counts neither CPU time nor memory.
+pub fn account(id: &str, world: &dyn World) -> Result<Option<Account>, Diagnostic> {
+    const FIELDS: &str =
+        "{username}|{t_submit}|{t_run}|{runtime}|{duration}|{ncores}|{nodelist}|{sched.t_estimate}";
+    let Some(number) = decimal(id) else {
+        return Ok(states(&[id.into()], world)?.pop().map(Account::from));
+    };
+    let format = format!("{FIELDS}|{FORMAT}");
+    let reply = world.run(&super::flux(world).args(["jobs", "-n", "-o", &format, &number]))?;
+    if reply.stderr.contains("unknown") {
+        return Ok(None);
+    }
+    let reply = reply.success()?;
+    let line = reply.stdout.lines().next().unwrap_or_default();
+    let fields: Vec<&str> = line.splitn(9, '|').collect();
+    let [
+        user,
+        submitted,
+        started,
+        runtime,
+        limit,
+        cores,
+        hosts,
+        estimate,
+        rest,
+    ] = fields[..]
+    else {
+        return Err(reply.unreadable("it holds no job"));
+    };
+    let job = parse_line(rest).ok_or_else(|| reply.unreadable("it holds no state"))?;
+    let seconds = |text: &str| match text.parse::<f64>() {
+        Ok(seconds) if seconds > 0.0 => Some(Seconds(seconds as u64)),
+        _ => None,
+    };
+    Ok(Some(Account {
+        name: Some(job.name),
+        user: non_blank(user),
+        submitted: Moment::epoch(submitted),
+        started: Moment::epoch(started),
+        expected_start: Moment::epoch(estimate),
+        elapsed: seconds(runtime),
+        time_limit: seconds(limit),
+        hosts: non_blank(hosts),
+        cpus: cores.parse().ok(),
+        ..Account::from(job.observation)
+    }))
 }
 
 /// Returns the id of the job or the array that has a name.

@@ -5,9 +5,10 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use jobtile_core::cluster::{Cluster, SchedulerName};
 use jobtile_core::diagnostic::{Diagnostic, Diagnostics};
 use jobtile_core::hostlist::HostList;
-use jobtile_core::units::MIB;
+use jobtile_core::units::{Bytes, MIB, Seconds};
 use serde_json::Value;
 
+use crate::account::{Account, Moment};
 use crate::command::{CommandLine, World};
 use crate::request::slots::{Reported, add_hosts};
 use crate::submission::{Observation, Phase};
@@ -205,6 +206,50 @@ pub fn listed(ids: &[String], world: &dyn World) -> Result<Vec<Observation>, Dia
         }
     }
     Ok(observations)
+}
+
+/// Returns what the queue or the history knows of one job.
+pub fn account(id: &str, world: &dyn World) -> Result<Option<Account>, Diagnostic> {
+    const USAGE_ATTRIBUTES: &str = "JobBatchName,Owner,QDate,JobCurrentStartDate,RemoteWallClockTime,RemoteHost,\
+                                    LastRemoteHost,RequestCpus,MinHosts,RemoteUserCpu,RemoteSysCpu,ResidentSetSize_RAW";
+    let Some((cluster, job)) = split(id) else {
+        return Ok(None);
+    };
+    let id = format!("{cluster}.{job}");
+    let attributes = format!("{JOB_ATTRIBUTES},{USAGE_ATTRIBUTES}");
+    let mut ads = query(CommandLine::new(["condor_q", &id]), &attributes, world)?;
+    if ads.is_empty() {
+        let history = CommandLine::new(["condor_history", "-match", "1", &id]);
+        ads = query(history, &attributes, world)?;
+    }
+    let Some(ad) = ads.first() else {
+        return Ok(None);
+    };
+    let mut account = Account::from(observation(&id, ad));
+    account.name = text(ad, "JobBatchName");
+    account.user = text(ad, "Owner");
+    account.submitted = ad["QDate"].as_i64().map(Moment::Epoch);
+    account.started = ad["JobCurrentStartDate"].as_i64().map(Moment::Epoch);
+    // The figures of a parallel job are those of its first node.
+    if ad["MinHosts"].as_u64().is_some_and(|hosts| hosts > 1) {
+        return Ok(Some(account));
+    }
+    let slot = text(ad, "RemoteHost").or(text(ad, "LastRemoteHost"));
+    account.hosts = slot.and_then(|slot| slot.rsplit('@').next().map(String::from));
+    account.cpus = ad["RequestCpus"].as_u64();
+    if let Some(kib @ 1..) = ad["ResidentSetSize_RAW"].as_u64() {
+        account.peak_memory = Some((Bytes(kib * 1024), "in all"));
+    }
+    if account.observation.phase.has_ended() && account.started.is_some() {
+        account.elapsed = ad["RemoteWallClockTime"]
+            .as_f64()
+            .map(|seconds| Seconds(seconds as u64));
+        let times = ad["RemoteUserCpu"]
+            .as_f64()
+            .zip(ad["RemoteSysCpu"].as_f64());
+        account.cpu_seconds = times.map(|(user, system)| user + system);
+    }
+    Ok(Some(account))
 }
 
 /// Whether a cluster of jobs has a limit on how many of them exist at once.

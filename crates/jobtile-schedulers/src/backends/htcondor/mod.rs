@@ -16,6 +16,7 @@ use jobtile_core::job::SchedulerKey;
 use jobtile_core::request::RequestOption;
 use jobtile_core::units::Seconds;
 
+use crate::account::Account;
 use crate::answer::Answer;
 use crate::capabilities::{Capabilities, RequestForm};
 use crate::command::{CommandLine, Reply, World};
@@ -261,6 +262,14 @@ impl Scheduler for HtCondor {
 
     fn accounted(&self, ids: &[String], world: &dyn World) -> Result<Vec<Observation>, Diagnostic> {
         ads::history(ids, world)
+    }
+
+    fn is_same_id(&self, given: &str, typed: &str) -> bool {
+        typed.strip_suffix(".0") == Some(given)
+    }
+
+    fn account(&self, id: &str, world: &dyn World) -> Result<Option<Account>, Diagnostic> {
+        ads::account(id, world)
     }
 
     fn control(&self, control: Control, id: &str, world: &dyn World) -> Result<(), Diagnostic> {

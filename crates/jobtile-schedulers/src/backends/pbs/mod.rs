@@ -1,5 +1,6 @@
 //! The back end for OpenPBS and PBS Pro, and for Torque, which has the same commands but another way to ask for nodes.
 
+mod account;
 mod allocation;
 mod dependencies;
 mod discover;
@@ -18,6 +19,7 @@ use jobtile_core::job::SchedulerKey;
 use jobtile_core::request::RequestOption;
 use jobtile_core::units::Seconds;
 
+use crate::account::Account;
 use crate::answer::Answer;
 use crate::capabilities::{Capabilities, RequestForm};
 use crate::command::{CommandLine, Reply, World};
@@ -359,6 +361,14 @@ impl Scheduler for Pbs {
         } else {
             status::traced(ids, world)
         }
+    }
+
+    fn is_same_id(&self, given: &str, typed: &str) -> bool {
+        records::without_server(given) == records::without_server(typed)
+    }
+
+    fn account(&self, id: &str, world: &dyn World) -> Result<Option<Account>, Diagnostic> {
+        account::read(*self, id, world)
     }
 
     fn control(&self, control: Control, id: &str, world: &dyn World) -> Result<(), Diagnostic> {

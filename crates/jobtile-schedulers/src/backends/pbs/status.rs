@@ -139,7 +139,7 @@ pub fn traced(ids: &[String], world: &dyn World) -> Result<Vec<Observation>, Dia
 }
 
 /// Returns `None` if the record says only that the job is over, and not how.
-fn observation(dialect: Pbs, id: &str, record: &Record) -> Option<Observation> {
+pub fn observation(dialect: Pbs, id: &str, record: &Record) -> Option<Observation> {
     let comment = record.get("comment").map(String::from);
     let status = record
         .get("exit_status")

@@ -1,5 +1,6 @@
 //! The back end for Grid Engine and its descendants, such as Open Cluster Scheduler.
 
+mod account;
 mod choose;
 mod discover;
 mod knapsack;
@@ -17,6 +18,7 @@ use jobtile_core::job::SchedulerKey;
 use jobtile_core::request::RequestOption;
 
 use self::resources::memory_resource;
+use crate::account::Account;
 use crate::answer::Answer;
 use crate::capabilities::{Capabilities, RequestForm};
 use crate::command::{CommandLine, Reply, World};
@@ -167,6 +169,9 @@ impl Scheduler for GridEngine {
         let mut command = CommandLine::new(["qsub", "-terse", "-j", "y"])
             .args(["-o", SCHEDULER_LOG, "-wd", submission.directory])
             .args(["-ac", &format!("jobtile={}", submission.token)]);
+        if let Some(view) = &submission.view {
+            command = command.args(["-ac", &format!("about={}", view.line())]);
+        }
         command.unset = JOB_VARIABLES.map(String::from).into();
         if !submission.after.is_empty() {
             let jobs = status::job_numbers(submission.after).join(",");
@@ -249,6 +254,10 @@ impl Scheduler for GridEngine {
             observations.extend(status::accounted(number, world)?);
         }
         Ok(observations)
+    }
+
+    fn account(&self, id: &str, world: &dyn World) -> Result<Option<Account>, Diagnostic> {
+        account::read(id, world)
     }
 
     fn control(&self, control: Control, id: &str, world: &dyn World) -> Result<(), Diagnostic> {

@@ -42,7 +42,7 @@ pub fn job_numbers(ids: &[String]) -> Vec<&str> {
 }
 
 /// Returns the records of `qstat -j`, each of which begins with its job's number.
-fn details(jobs: &str, world: &dyn World) -> Result<Vec<String>, Diagnostic> {
+pub fn details(jobs: &str, world: &dyn World) -> Result<Vec<String>, Diagnostic> {
     let reply = world.run(&CommandLine::new(["qstat", "-j", jobs]))?;
     if !reply.succeeded && reply.stderr.contains("do not exist") {
         return Ok(Vec::new());
@@ -58,7 +58,8 @@ fn record_number(record: &str) -> Option<&str> {
     record.split_whitespace().next()
 }
 
-fn field<'a>(record: &'a str, name: &str) -> Option<&'a str> {
+/// The rest of the line that begins with `name`.
+pub fn field<'a>(record: &'a str, name: &str) -> Option<&'a str> {
     record
         .lines()
         .find_map(|line| line.strip_prefix(name))
@@ -180,7 +181,7 @@ pub fn reasons(ids: &[String], world: &dyn World) -> Vec<(String, String)> {
 }
 
 /// Returns the last line of a record's scheduling info, which sums up the others.
-fn scheduling_summary(record: &str) -> Option<&str> {
+pub fn scheduling_summary(record: &str) -> Option<&str> {
     let (_, info) = record.split_once("scheduling info:")?;
     let lines = info.lines().map(str::trim);
     let last = lines
@@ -193,16 +194,19 @@ fn scheduling_summary(record: &str) -> Option<&str> {
     }
 }
 
-/// Returns how a job ended, or each task of an array, from the accounting file.
-pub fn accounted(id: &str, world: &dyn World) -> Result<Vec<Observation>, Diagnostic> {
+/// Asks `qacct` for a job. It is `None` if there are no records of it.
+pub fn accounting_reply(id: &str, world: &dyn World) -> Result<Option<Reply>, Diagnostic> {
     const NO_RECORDS: [&str; 3] = ["not found", "No such file", "Permission denied"];
     let reply = world.run(&CommandLine::new(["qacct", "-j", id]))?;
     if !reply.succeeded && NO_RECORDS.iter().any(|words| reply.stderr.contains(words)) {
-        return Ok(Vec::new());
+        return Ok(None);
     }
-    let reply = reply.success()?;
-    // A parallel job has a record for each process that it started elsewhere. The script's own comes last.
-    let mut last_records = BTreeMap::new();
+    reply.success().map(Some)
+}
+
+/// Splits the reply of `qacct` into its records, each with the id of its job or task.
+pub fn accounting_records<'a>(id: &str, reply: &'a Reply) -> Vec<(String, &'a str)> {
+    let mut records = Vec::new();
     for record in reply.stdout.split("=====\n") {
         if field(record, "jobnumber ").is_none() {
             continue;
@@ -211,8 +215,18 @@ pub fn accounted(id: &str, world: &dyn World) -> Result<Vec<Observation>, Diagno
             None | Some("undefined") => id.to_owned(),
             Some(task) => format!("{id}.{task}"),
         };
-        last_records.insert(full_id, record);
+        records.push((full_id, record));
     }
+    records
+}
+
+/// Returns how a job ended, or each task of an array, from the accounting file.
+pub fn accounted(id: &str, world: &dyn World) -> Result<Vec<Observation>, Diagnostic> {
+    let Some(reply) = accounting_reply(id, world)? else {
+        return Ok(Vec::new());
+    };
+    // A parallel job has a record for each process that it started elsewhere. The script's own comes last.
+    let last_records = BTreeMap::from_iter(accounting_records(id, &reply));
     let mut observations = Vec::new();
     for (full_id, record) in last_records {
         let Some(observation) = final_observation(&full_id, record) else {
@@ -228,7 +242,7 @@ fn number_field(record: &str, name: &str) -> Option<i32> {
 }
 
 /// Reads how a job ended from its record of `qacct`.
-fn final_observation(id: &str, record: &str) -> Option<Observation> {
+pub fn final_observation(id: &str, record: &str) -> Option<Observation> {
     /// The `failed` code of a job that was killed at a limit.
     const LIMIT_ENFORCED: i32 = 37;
     /// The `failed` code of a job that died after it had started.

@@ -1,6 +1,7 @@
 //! The Slurm back end. It submits with `sbatch`, tracks with `squeue` and `sacct`, and launches
 //! with `srun`.
 
+mod account;
 mod allocation;
 mod discover;
 mod environment;
@@ -19,6 +20,7 @@ use jobtile_core::request::RequestOption;
 use jobtile_core::units::Seconds;
 
 use self::environment::{SITE_VARIABLES, unfiltered};
+use crate::account::Account;
 use crate::answer::Answer;
 use crate::capabilities::{Capabilities, RequestForm};
 use crate::command::{CommandLine, NoReply, Reply, World};
@@ -205,13 +207,26 @@ impl Scheduler for Slurm {
             .map(|id| status::split(id).0)
             .collect();
         let log_directory = write_script::file_pattern(submission.directory);
+        let mut comment = format!("--comment=jobtile:{}", submission.token);
+        let mut directory = submission.directory;
+        let mut logs = vec![format!("--output={log_directory}/{SCHEDULER_LOG}")];
+        if let Some(view) = &submission.view {
+            comment += &format!(" {}", view.line());
+            // The nodes need not see where a job with a `directory` of its own was submitted from.
+            if submission.context.job.directory.is_none() {
+                directory = &view.directory;
+            }
+            if view.has_default_logs {
+                logs = vec![
+                    format!("--output={log_directory}/stdout"),
+                    format!("--error={log_directory}/stderr"),
+                ];
+            }
+        }
         let mut command = sbatch(submission.request, world)
             .args(["--parsable", "--open-mode=append"])
-            .args([
-                format!("--comment=jobtile:{}", submission.token),
-                format!("--chdir={}", submission.directory),
-                format!("--output={log_directory}/{SCHEDULER_LOG}"),
-            ]);
+            .args([comment, format!("--chdir={directory}")])
+            .args(logs);
         if let Some(start) = &submission.start {
             command = command.args([format!("--begin=now+{}", start.seconds_from_now)]);
         }
@@ -302,12 +317,12 @@ impl Scheduler for Slurm {
             "--format=%F|%k",
         ];
         let reply = world.run(&unfiltered(words, world))?.success()?;
-        let mark = format!("|jobtile:{token}");
+        let mark = format!("jobtile:{token}");
         // Each part of a heterogeneous job has a number of its own, and the lowest stands for them all.
-        let numbers = reply
-            .stdout
-            .lines()
-            .filter_map(|line| line.strip_suffix(&mark));
+        let numbers = reply.stdout.lines().filter_map(|line| {
+            let (number, comment) = line.split_once('|')?;
+            (comment.split(' ').next() == Some(&mark)).then_some(number)
+        });
         Ok(numbers
             .min_by_key(|number| (number.len(), *number))
             .map(String::from))
@@ -319,6 +334,22 @@ impl Scheduler for Slurm {
 
     fn accounted(&self, ids: &[String], world: &dyn World) -> Result<Vec<Observation>, Diagnostic> {
         status::accounted(ids, world)
+    }
+
+    fn is_same_id(&self, given: &str, typed: &str) -> bool {
+        status::split(given).0 == typed
+    }
+
+    fn account(&self, id: &str, world: &dyn World) -> Result<Option<Account>, Diagnostic> {
+        account::read(id, world)
+    }
+
+    fn script_of(&self, id: &str, world: &dyn World) -> Option<String> {
+        account::script(id, world)
+    }
+
+    fn inspection(&self, id: &str, world: &dyn World) -> Option<(CommandLine, String)> {
+        account::inspection(id, world)
     }
 
     fn control(&self, control: Control, id: &str, world: &dyn World) -> Result<(), Diagnostic> {

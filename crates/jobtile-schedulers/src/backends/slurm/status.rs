@@ -84,7 +84,8 @@ fn phase(state: &str, reason: &str) -> Phase {
     }
 }
 
-fn observation(id: &str, state: &str, reason: &str) -> Observation {
+/// Reads a state and a reason as Slurm names them.
+pub fn observation(id: &str, state: &str, reason: &str) -> Observation {
     let phase = phase(state, reason);
     let reason = match phase {
         Phase::Queued | Phase::Held | Phase::Stuck if state == "PENDING" => match reason {
@@ -210,7 +211,7 @@ pub fn accounted(ids: &[String], world: &dyn World) -> Result<Vec<Observation>, 
 }
 
 /// Reads the state and the `CODE:SIGNAL` that `sacct` prints for a job.
-fn accounting_record(id: &str, fields: &[&str]) -> Option<Observation> {
+pub fn accounting_record(id: &str, fields: &[&str]) -> Option<Observation> {
     let (code, signal) = fields.get(1)?.split_once(':')?;
     let code: i32 = code.parse().ok()?;
     let signal: i32 = signal.parse().ok()?;

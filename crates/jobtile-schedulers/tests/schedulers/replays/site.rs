@@ -96,6 +96,7 @@ impl<'a> Site<'a> {
         let program = CommandLine::new(["sh", "-c", code, &self.directory]);
         let script = submission_script(context, self.scheduler, &request, &program);
         let submission = Submission {
+            view: None,
             script: &self.write(&format!("{name}.sh"), &script),
             directory: &self.directory,
             token: name,

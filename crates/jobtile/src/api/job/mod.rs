@@ -144,6 +144,28 @@ impl Job {
         })
     }
 
+    /// Makes another job with these settings, each of which is `KEY=VALUE` as for `--set`. A batch script becomes a
+    /// job like any other by that.
+    pub(crate) fn changed(&self, set: &[String]) -> Result<Self> {
+        if set.is_empty() {
+            return Ok(self.clone());
+        }
+        let options = JobOptions {
+            set: set.to_vec(),
+            ..JobOptions::default()
+        };
+        let mut diagnostics = Diagnostics::default();
+        let changed = self.with(|draft| options.apply(draft, &mut diagnostics));
+        if diagnostics.has_errors() {
+            return Err(diagnostics.into());
+        }
+        let mut changed = changed?;
+        if let Some(origin) = &mut changed.origin {
+            origin.is_unchanged = false;
+        }
+        Ok(changed)
+    }
+
     /// The job's keys, as typed values.
     pub(crate) fn model(&self) -> &model::Job {
         &self.resolved.model

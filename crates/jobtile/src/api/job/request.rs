@@ -82,7 +82,7 @@ pub(super) fn prepare_submission(
 }
 
 /// Plans the job, chooses its request, and tells its warnings. Fails if the job cannot run as it is described.
-pub(super) fn prepare(
+pub(crate) fn prepare(
     job: &Job,
     scheduler: Option<&'static dyn Scheduler>,
     is_submitting: bool,

@@ -147,6 +147,8 @@ impl Offsets {
                 self.copy_rest(&logs.stderr, stderr)?;
             }
         }
+        // A scheduler may write here before the job has named its logs.
+        self.copy_rest(&job.record.work.join("stderr"), stderr)?;
         self.copy_rest(&job.record.work.join(SCHEDULER_LOG), stderr)
     }
 }
@@ -192,5 +194,5 @@ pub fn write(
     Ok(members
         .iter()
         .chain([job])
-        .any(|part| logs_of(part).is_some()))
+        .any(|part| logs_of(part).is_some() || part.has_started()))
 }

@@ -22,7 +22,7 @@ use jobtile_runtime::records::manifest::RunContext;
 use jobtile_runtime::records::plan;
 use jobtile_schedulers::submission::Control;
 
-use self::identity::LocalCluster;
+pub use self::identity::LocalCluster;
 use super::stored::StoredJob;
 use super::{JobStore, Store};
 use crate::api::id::JobId;
@@ -51,8 +51,8 @@ impl JobStore for LocalStore<'_> {
         submit::submit(self.store, job, RunContext::new(false)?, None, tell)
     }
 
-    fn resubmit(&self, old: &StoredJob, tell: Tell<'_>) -> Result<JobId> {
-        resubmit::resubmit(self.store, old, None, None, tell)
+    fn resubmit(&self, old: &StoredJob, set: &[String], tell: Tell<'_>) -> Result<JobId> {
+        resubmit::resubmit(self.store, old, set, None, None, tell)
     }
 
     fn poll(&self, jobs: &[&StoredJob], detail: Detail, _: Tell<'_>) -> Poll {

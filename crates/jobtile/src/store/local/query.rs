@@ -5,15 +5,17 @@ use std::collections::HashMap;
 use jobtile_core::cluster::SchedulerName;
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_runtime::launch::background::is_alive;
-use jobtile_runtime::os::machine;
 use jobtile_runtime::os::world::System;
+use jobtile_runtime::os::{files, machine};
 use jobtile_runtime::records::events::{FinalState, State, grace, now};
 use jobtile_runtime::records::exit::ExitRecord;
+use jobtile_runtime::records::manifest::{self, JobManifest};
 use jobtile_schedulers::backends;
 use jobtile_schedulers::submission::{Observation, Phase};
 use jobtile_schedulers::traits::Scheduler;
 
 use super::identity::{self, LocalCluster};
+use crate::api::id::JobId;
 use crate::api::poll::{Detail, Poll, PollFailure};
 use crate::api::status::Status;
 use crate::store::state::{self, Decision};
@@ -54,10 +56,43 @@ pub fn poll(jobs: &[&StoredJob], detail: Detail, cluster: &LocalCluster) -> Poll
             let members = answers.by_ref().take(members.len()).collect();
             statuses.push(sweep_status(job, members, detail));
         }
+        if detail.members
+            && detail.reasons
+            && let Some(status) = statuses.last_mut()
+        {
+            add_values(job, status);
+        }
     }
     Poll {
         statuses,
         failures: poll.failures,
+    }
+}
+
+/// Gives a member, or each member of a sweep, its values of the sweep's keys.
+fn add_values(job: &StoredJob, status: &mut Status) {
+    if job.task.is_none() && status.members.is_empty() {
+        return;
+    }
+    let Ok(manifest) = files::require::<JobManifest>(&job.root().join(manifest::FILE)) else {
+        return;
+    };
+    let Some(sweep) = manifest.job().ok().and_then(|job| job.model.sweep.clone()) else {
+        return;
+    };
+    let members = match job.task {
+        Some(_) => std::slice::from_mut(status),
+        None => &mut status.members,
+    };
+    for member in members {
+        let Some(index @ 1..) = JobId::parse(&member.id).and_then(|id| id.member) else {
+            continue;
+        };
+        for name in sweep.names() {
+            if let Some(value) = sweep.value(index, name) {
+                member.values.insert(name.into(), value.into());
+            }
+        }
     }
 }
 

@@ -21,11 +21,12 @@ use crate::api::status::Status;
 use crate::store::Store;
 use crate::store::stored::StoredJob;
 
-/// Submits `old` as a new job. For a job that came through ssh, the client's files have been sent anew, and `directory`
+/// Submits `old` as a new job, with the changes in `set`. For a job that came through ssh, the client's files have been sent anew, and `directory`
 /// takes the place of the one that the job was submitted from.
 pub fn resubmit(
     store: &Store,
     old: &StoredJob,
+    set: &[String],
     client_files: Option<ClientFiles>,
     directory: Option<PathBuf>,
     tell: Tell<'_>,
@@ -46,7 +47,8 @@ pub fn resubmit(
             warned.insert(part.id);
         }
     }
-    if status.state == State::Succeeded && warned.is_empty() {
+    let is_done = status.state == State::Succeeded && warned.is_empty();
+    if is_done && set.is_empty() {
         return Err(refusal(
             old,
             "has succeeded, so there is nothing to send again",
@@ -60,6 +62,11 @@ pub fn resubmit(
     };
     let chosen = if member_statuses.is_empty() {
         None
+    } else if is_done {
+        let ids = member_statuses
+            .iter()
+            .filter_map(|member| JobId::parse(&member.id));
+        Some(ids.filter_map(|id| id.member).collect())
     } else {
         Some(unfinished_members(member_statuses, &warned))
     };
@@ -71,7 +78,17 @@ pub fn resubmit(
     }
 
     let manifest: JobManifest = files::require(&old.root().join(manifest::FILE))?;
-    let mut job = Job::from_manifest(&manifest)?;
+    let stored = Job::from_manifest(&manifest)?;
+    let mut job = stored.changed(set)?;
+    if !has_the_same_members(&stored, &job) {
+        let error = Diagnostic::error(format!(
+            "the members of {} keep their numbers, so the sweep's values cannot change",
+            old.id.whole()
+        ));
+        return Err(Error::refused(
+            error.hint("submit the job file again with the new values"),
+        ));
+    }
     // Once it has started, the jobs that it came after have done their part, and may have been cleaned away.
     if parts.iter().any(|part| part.has_started()) {
         job = job.with(|draft| {
@@ -91,6 +108,15 @@ pub fn resubmit(
         ..RunContext::default()
     };
     submit::submit(store, &job, context, chosen, tell)
+}
+
+fn has_the_same_members(old: &Job, new: &Job) -> bool {
+    let values = |job: &Job| {
+        let mut sweep = job.model().sweep.clone()?;
+        sweep.max_running = None;
+        Some(sweep)
+    };
+    values(old) == values(new)
 }
 
 fn refusal(job: &StoredJob, why: &str) -> Error {

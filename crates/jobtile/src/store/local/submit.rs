@@ -1,6 +1,6 @@
 //! Sends a job, so that it is neither lost nor sent twice whatever fails on the way.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use jobtile_core::cluster::SchedulerName;
 use jobtile_core::diagnostic::Diagnostic;
@@ -21,7 +21,7 @@ use jobtile_runtime::records::manifest::{self, RunContext};
 use jobtile_runtime::records::sweep::{Members, member_directory};
 use jobtile_schedulers::command::{CommandLine, World};
 use jobtile_schedulers::script;
-use jobtile_schedulers::submission::{Array, Start, Submission, SubmitFailure};
+use jobtile_schedulers::submission::{Array, JobView, Start, Submission, SubmitFailure};
 
 use super::dependencies::Dependencies;
 use super::{process, send, user_script};
@@ -93,6 +93,7 @@ pub fn submit(
         job,
         prepared: &prepared,
         program: &program,
+        directory: context.directory.clone(),
     };
     if let Err(error) = sender.write_work(&stored, context, dependencies.active) {
         stored.discard();
@@ -219,6 +220,8 @@ struct Sender<'a> {
     prepared: &'a Prepared,
     /// The pinned copy of jobtile that the nodes run.
     program: &'a Path,
+    /// The directory that the job is submitted from.
+    directory: PathBuf,
 }
 
 impl Sender<'_> {
@@ -336,6 +339,30 @@ impl Sender<'_> {
         }
     }
 
+    fn view(&self, part: &StoredJob) -> JobView {
+        let model = self.job.model();
+        let mut commands = model.commands.iter().flatten();
+        let program = commands.find_map(|words| words.first());
+        let directory = match &model.directory {
+            Some(own) => self.directory.join(own.shown()),
+            None => self.directory.clone(),
+        };
+        let stdout = match &model.stdout {
+            Some(path) => directory.join(path.shown()),
+            None if model.sweep.is_some() => part.record.work.join("members/*/stdout"),
+            None => part.record.work.join("stdout"),
+        };
+        JobView {
+            id: part.id.to_string(),
+            program: program.map_or("a script".into(), |word| word.shown()),
+            directory: directory.to_string_lossy().into(),
+            stdout: stdout.to_string_lossy().into(),
+            has_default_logs: model.stdout.is_none()
+                && model.stderr.is_none()
+                && model.sweep.is_none(),
+        }
+    }
+
     fn send(
         &self,
         part: &StoredJob,
@@ -355,6 +382,7 @@ impl Sender<'_> {
             after,
             array,
             start: self.job.model().not_before.and_then(deferred_start),
+            view: Some(self.view(part)),
             request,
             context: self.job.context(&self.prepared.preview),
         };
