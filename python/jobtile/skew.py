@@ -73,6 +73,7 @@ def simulate(
     seed: int | None = None,
     trials: int | None = None,
     not_slow: str | Sequence[int | str] = (),
+    share_evenly: bool = False,
     plan: Plan | None = None,
     **network: int,
 ) -> Result:
@@ -90,20 +91,25 @@ def simulate(
         "seed": seed,
         "trials": trials,
         "not_slow": _as_texts(not_slow),
+        "share_evenly": share_evenly,
         **network,
     }
     native_plan = plan._native if plan else None
     return Result(_native.simulate(os.fspath(what), options, native_plan))
 
 
-def record(command: Sequence[PathLike], out: PathLike) -> int:
-    """Runs a whole command with its launcher, records its MPI calls in `out`, and returns its exit code."""
-    return _program.run(["skew", "record", f"--out={os.fspath(out)}", "--", *(os.fspath(word) for word in command)])
+def record(command: Sequence[PathLike], out: PathLike, *, size: str | None = None) -> int:
+    """Runs a whole command with its launcher, records its MPI calls in `out`, and returns its exit code.
+
+    `size` is the most that each rank writes, as in `"64MiB"`, or `"all"`.
+    """
+    options = [f"--out={os.fspath(out)}", *([] if size is None else [f"--size={size}"])]
+    return _program.run(["skew", "record", *options, "--", *(os.fspath(word) for word in command)])
 
 
-def report(folder: PathLike) -> Result:
-    """Which rank of a recording kept the others waiting."""
-    return Result(_native.report(os.path.abspath(folder)))
+def report(folder: PathLike, *, from_: str | None = None, to: str | None = None) -> Result:
+    """Why a recorded run lost time or hangs. `from_` and `to` choose a part of it, as `"90s"` or `"steady"`."""
+    return Result(_native.report(os.path.abspath(folder), {"from": from_, "to": to}))
 
 
 def balance(

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use jobtile::skew::{self, BalanceOptions, PatternOptions, SimulateOptions};
+use jobtile::skew::{self, BalanceOptions, PatternOptions, ReportOptions, SimulateOptions};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pythonize::{depythonize, pythonize};
@@ -85,10 +85,15 @@ pub fn simulate(
     Ok(SkewResult(Answer::Simulation(Box::new(simulation))))
 }
 
-/// Which rank of a recording kept the others waiting.
+/// Why a recorded run lost time.
 #[pyfunction]
-pub fn report(py: Python<'_>, directory: PathBuf) -> PyResult<SkewResult> {
-    let report = call(py, |tell| skew::Report::of(&directory, tell))?;
+pub fn report(
+    py: Python<'_>,
+    directory: PathBuf,
+    options: &Bound<'_, PyAny>,
+) -> PyResult<SkewResult> {
+    let options: ReportOptions = read_options(options)?;
+    let report = call(py, |tell| skew::Report::of_part(&directory, &options, tell))?;
     Ok(SkewResult(Answer::Report(Box::new(report))))
 }
 

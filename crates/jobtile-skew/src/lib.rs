@@ -10,10 +10,12 @@
 
 pub mod balance;
 pub mod bound;
+pub mod diagnose;
 pub mod graph;
 pub mod pattern;
 mod progress;
 pub mod report;
 pub mod simulate;
+mod statistics;
 pub mod trace;
 pub mod words;

@@ -5,11 +5,6 @@
 pub struct Progress(pub Vec<Vec<u64>>);
 
 impl Progress {
-    /// The number of steps that a rank had done by a time.
-    pub fn done_by(&self, rank: u32, time: u64) -> u32 {
-        self.0[rank as usize].partition_point(|done| *done <= time) as u32
-    }
-
     /// Each moment at which the number of steps between the first and the last rank changes, with the new number.
     pub fn skew_over_time(&self) -> Vec<(u64, u32)> {
         let mut moments: Vec<(u64, u32)> = Vec::new();
@@ -50,15 +45,23 @@ impl Progress {
             .max()
             .unwrap_or(0)
     }
+}
 
-    /// The most steps by which one rank was ahead of another.
-    pub fn lead(&self, rank: u32, over: u32) -> u32 {
-        let leads = self.0[rank as usize]
-            .iter()
-            .zip(1u32..)
-            .map(|(time, step)| step.saturating_sub(self.done_by(over, *time)));
-        leads.max().unwrap_or(0)
+/// Each moment at which the skew changes, with the new skew, given when the first and the last rank had done each step.
+pub fn skew_between(first: &[i64], last: &[i64]) -> Vec<(u64, u32)> {
+    let ahead = first.iter().map(|time| (*time, 1));
+    let mut moments: Vec<(i64, i64)> = ahead.chain(last.iter().map(|time| (*time, -1))).collect();
+    moments.sort_unstable();
+    let mut skew = 0;
+    let mut changes = vec![(0, 0)];
+    for simultaneous in moments.chunk_by(|a, b| a.0 == b.0) {
+        let change: i64 = simultaneous.iter().map(|(_, change)| change).sum();
+        skew += change;
+        if change != 0 {
+            changes.push((simultaneous[0].0.max(0) as u64, skew.max(0) as u32));
+        }
     }
+    changes
 }
 
 /// The greatest skew in each of `bins` equal parts of the time up to `end`.

@@ -54,6 +54,11 @@ pub fn time(nanoseconds: f64) -> String {
     format!("{amount:.decimals$} {unit}")
 }
 
+/// Whole nanoseconds as seconds, for JSON.
+pub fn seconds(nanoseconds: f64) -> f64 {
+    nanoseconds.round() / 1e9
+}
+
 /// Writes a share of 1 as a whole percentage.
 pub fn percent(share: f64) -> String {
     format!("{:.0}%", share * 100.0)
@@ -78,6 +83,25 @@ pub fn ranks(numbers: &[u32]) -> String {
         text += &format!(" and {hidden} more");
     }
     text
+}
+
+/// Begins a sentence with a capital.
+pub fn capitalised(text: &str) -> String {
+    let mut characters = text.chars();
+    let first = characters.next().into_iter().flat_map(char::to_uppercase);
+    first.chain(characters).collect()
+}
+
+/// Writes `2nd`, `11th` or `16th`.
+pub fn ordinal(number: u32) -> String {
+    let suffix = match (number % 100, number % 10) {
+        (11..=13, _) => "th",
+        (_, 1) => "st",
+        (_, 2) => "nd",
+        (_, 3) => "rd",
+        _ => "th",
+    };
+    format!("{number}{suffix}")
 }
 
 /// Makes a row of a table, with each cell on one line.

@@ -26,13 +26,23 @@ pub enum Skew {
         /// The folder for the recording, which every host must see
         #[arg(long, value_name = "FOLDER")]
         out: PathBuf,
+        /// The most that each rank writes, or `all` to keep every call [default: 16MiB]
+        #[arg(long)]
+        size: Option<String>,
         /// The whole command, with its launcher
         #[arg(last = true, required = true)]
         command: Vec<OsString>,
     },
-    /// Say which rank of a recording kept the others waiting, and what to change
+    /// Say why a recorded run lost time or hangs, where in the code, and what to change
     Report {
+        /// The folder of a recording, whose run may still go on
         folder: PathBuf,
+        /// Look at the run from this time on, as in 90s; `steady` leaves out the start-up
+        #[arg(long, value_name = "TIME")]
+        from: Option<String>,
+        /// Look at the run up to this time; `steady` keeps only the start-up
+        #[arg(long, value_name = "TIME")]
+        to: Option<String>,
         #[arg(long, value_parser = format_among(REPORT_FORMATS), default_value = "text")]
         format: Format,
     },
@@ -103,9 +113,12 @@ pub struct SimulateArgs {
     pub what: String,
     #[arg(long, value_parser = format_among(SIMULATE_FORMATS), default_value = "text")]
     pub format: Format,
-    /// For a recording: what if this rank or component were no slower than the others?
+    /// For a recording: what if these ranks, hosts or components were no slower than the others?
     #[arg(long, value_name = "WHO")]
     pub not_slow: Vec<String>,
+    /// For a recording: what if the work of each step were shared evenly?
+    #[arg(long)]
+    pub share_evenly: bool,
     /// [default: 2500]
     #[arg(short = 'L', long, value_name = "NS", help_heading = "The network")]
     pub latency: Option<u64>,

@@ -1,7 +1,9 @@
 //! The `skew` commands.
 
 use jobtile::internal::record;
-use jobtile::skew::{self, BalanceOptions, Format, PatternOptions, SimulateOptions};
+use jobtile::skew::{
+    self, BalanceOptions, Format, PatternOptions, Report, ReportOptions, SimulateOptions,
+};
 
 use super::print_refusal;
 use crate::args::skew::{BalanceArgs, BoundArgs, PatternArgs, SimulateArgs, Skew};
@@ -13,8 +15,19 @@ pub fn execute(command: Skew) -> ExitCode {
     match command {
         Skew::Bound(args) => bound(args),
         Skew::Simulate(args) => simulate(*args),
-        Skew::Record { out, command } => Ok(record(&out, &command, &tell)?),
-        Skew::Report { folder, format } => show(skew::report(&folder, format, &tell), format),
+        Skew::Record { out, size, command } => Ok(record(&out, size.as_deref(), &command, &tell)?),
+        Skew::Report {
+            folder,
+            from,
+            to,
+            format,
+        } => {
+            let mut options = ReportOptions::default();
+            options.from = from;
+            options.to = to;
+            let report = Report::of_part(&folder, &options, &tell);
+            show(report.and_then(|report| report.render(format)), format)
+        }
         Skew::Balance(args) => balance(args),
     }
 }
@@ -54,6 +67,7 @@ fn simulate(args: SimulateArgs) -> ExitCode {
     options.trials = args.trials;
     options.bytes = args.bytes;
     options.not_slow = args.not_slow;
+    options.share_evenly = args.share_evenly;
     if let Some(path) = &args.job {
         match args.reading.job(path).and_then(|job| job.plan(None)) {
             Ok(plan) => options.plan = Some(plan),

@@ -10,6 +10,7 @@ mod mounts;
 mod passwords;
 mod read;
 mod read_geometry;
+mod record_size;
 mod staging;
 mod sweep;
 mod template_reader;
@@ -32,6 +33,7 @@ pub use geometry::*;
 pub use limits::Limit;
 pub use mounts::Mount;
 pub use read::JobValues;
+pub use record_size::RecordSize;
 pub use staging::{IfExists, Transfer};
 pub use sweep::{Sweep, keep_spelling};
 

@@ -1,6 +1,7 @@
 //! Turns a draft into a job: looks in the site's catalogue, and checks every key.
 
 use super::mounts::{self, Mount};
+use super::record_size::RecordSize;
 use super::template_reader::TemplateReader;
 use super::{
     Draft, Geometry, Job, Key, Launcher, Limit, MemoryPolicy, Native, Sweep, Template, Transfer,
@@ -52,6 +53,8 @@ pub struct JobValues {
     pub stdin: Option<Template>,
     /// The directory in which the job's MPI calls are recorded.
     pub record: Option<Template>,
+    /// How much each rank may write there.
+    pub record_size: Option<RecordSize>,
     /// The file for the job's standard output.
     pub stdout: Option<Template>,
     /// The file for the job's standard error.
@@ -155,6 +158,7 @@ impl Job {
             directory: templates.path(fields, "directory"),
             stdin: templates.path(fields, "stdin"),
             record: templates.path(fields, "record"),
+            record_size: fields.get("record_size", parsed),
             stdout: templates.path(fields, "stdout"),
             stderr: templates.path(fields, "stderr"),
             pin_threads: fields.get("pin_threads", flag).unwrap_or(false),

@@ -258,6 +258,10 @@ keys! {
     Record = "record", "'recording'", Text,
         Role::Other, JobOnly,
         Launch("the ranks that jobtile starts have their MPI calls recorded"), Refused, Outer;
+    /// The most that each rank writes to the recording, or "all".
+    RecordSize = "record_size", "'64MiB'", Text,
+        Role::Other, JobOnly,
+        Launch("the ranks that jobtile starts have their MPI calls recorded"), Refused, Outer;
     /// Bash lines that run once before the launch.
     Setup = "setup", "['module load netcdf']", Words,
         Role::Other, JobOnly, AT_THE_LAUNCH, Kept, Outer;

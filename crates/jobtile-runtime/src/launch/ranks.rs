@@ -196,7 +196,8 @@ impl Run<'_> {
         };
         let cache = Home::find()?.make_shared(&self.hosts.cluster)?;
         let (library, _) = recorder::library(&spec.commands, &spec.directory, &cache, self.tell)?;
-        Recording::begin(directory, library, self.tell).map(Some)
+        let size = self.job.model.record_size.or(self.context.record_size);
+        Recording::begin(directory, library, size, self.tell).map(Some)
     }
 
     /// Returns the nodes that hold a rank, in the plan's order.

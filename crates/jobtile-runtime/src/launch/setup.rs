@@ -242,6 +242,7 @@ impl Run<'_> {
     fn save_manifest(&self) -> Result<()> {
         let context = RunContext {
             recording: self.recording_directory(),
+            record_size: self.job.model.record_size.or(self.context.record_size),
             is_verbose: transcript::is_shown(),
             ..self.context.clone()
         };

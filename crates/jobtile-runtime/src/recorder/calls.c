@@ -1,268 +1,459 @@
-/* The MPI calls. Each is defined as both MPI_X and PMPI_X, since Fortran's bindings call one or the other, depending on
- * the library and the module. Only the outermost is recorded, so none counts twice. */
+/* How each kind of MPI call is recorded. functions.c says which function is of which kind. */
 
-static __thread int is_inside __attribute__((tls_model("initial-exec")));
+enum { MAX_ARGUMENTS = 13 };
+#define WORDS word a, word b, word c, word d, word e, word f, word g, word h, word i, word j, word k, word l, word m
 
-#define WRAP(name, parameters, arguments, ...)                                                                         \
-    int PMPI_##name parameters {                                                                                       \
-        static __typeof__(PMPI_##name) *real;                                                                          \
-        if (!real) real = (__typeof__(real))dlsym(RTLD_NEXT, "PMPI_" #name);                                           \
-        if (is_inside || !IS_WANTED) return real arguments;                                                            \
-        int result;                                                                                                    \
-        is_inside = 1;                                                                                                 \
-        __VA_ARGS__;                                                                                                   \
-        is_inside = 0;                                                                                                 \
-        return result;                                                                                                 \
-    }                                                                                                                  \
-    extern __typeof__(PMPI_##name) MPI_##name __attribute__((alias("PMPI_" #name)));
-#define LIST(...) __VA_ARGS__
-#define HANDLE(request) ((uint64_t)(uintptr_t)(request))
+enum { ON_COMMUNICATOR, ON_WINDOW, ON_FILE };
 
-static void begin(void) {
-    int rank, size, level;
-    PMPI_Comm_rank(MPI_COMM_WORLD, &rank);
-    PMPI_Comm_size(MPI_COMM_WORLD, &size);
-    PMPI_Query_thread(&level);
-    open_log(rank, size, level == MPI_THREAD_MULTIPLE);
+/* An MPI function. From `count` on, the fields are positions of its arguments, counted from 1; 0 means none. */
+struct function {
+    const char *name;
+    int (*record)(const struct function *, word *arguments, unsigned site);
+    uint8_t event, mode, detail, on, makes, is_large, polls;
+    uint8_t count, type, buffer, peer, tag, handle, request, status, flag, made, partitions, source, which, done;
+    int (*real)(WORDS);
+    /* What tells a collective from the others. */
+    int32_t id;
+};
+
+#define INTEGER(position) ((int)arguments[function->position])
+#define POINTER(type, position) ((type *)arguments[function->position])
+#define RECORDS(name) static __attribute__((unused)) int name(const struct function *function, word *arguments, unsigned site)
+
+INLINE int call(const struct function *function, const word *a) {
+    return function->real(a[1], a[2], a[3], a[4], a[5], a[6], a[7], a[8], a[9], a[10], a[11], a[12], a[13]);
 }
 
-#define IS_WANTED 1
-WRAP(Init, (int *count, char ***words), (count, words), if (!(result = real(count, words))) begin())
-WRAP(Init_thread, (int *count, char ***words, int level, int *given), (count, words, level, given),
-     if (!(result = real(count, words, level, given))) begin())
-#undef IS_WANTED
-#define IS_WANTED out.is_on
-
-static inline struct record about(int event, int detail, MPI_Comm comm, int peer, int tag) {
-    return (struct record){.event = (uint8_t)event, .detail = (uint8_t)detail, .communicator = number_of(comm),
-                           .peer = peer >= 0 ? peer : peer == MPI_ANY_SOURCE ? ANY : NOBODY,
-                           .tag = tag == MPI_ANY_TAG ? ANY : tag};
+INLINE word handle_of(int on, word value) {
+    return on == ON_WINDOW ? HANDLE(MPI_Win, value) : on == ON_FILE ? value : HANDLE(MPI_Comm, value);
 }
 
-static inline struct record sized(struct record record, int count, MPI_Datatype type) {
+INLINE word handle_at(int on, word pointer) {
+    if (!pointer) return 0;
+    return on == ON_WINDOW ? (word)*(MPI_Win *)pointer : on == ON_FILE ? *(word *)pointer : (word)*(MPI_Comm *)pointer;
+}
+
+INLINE uint32_t number_of(int on, word handle) {
+    if (on == ON_COMMUNICATOR && (handle == (word)MPI_COMM_WORLD || handle == (word)MPI_COMM_NULL)) return 0;
+    lock();
+    struct known *found = *place_of(communicators, handle);
+    uint32_t number = found ? found->number : on == ON_COMMUNICATOR ? describe(handle, (MPI_Comm)handle) : UINT32_MAX;
+    unlock();
+    return number;
+}
+
+INLINE int32_t peer_number(int peer) { return peer >= 0 ? peer : peer == MPI_ANY_SOURCE ? ANY : NOBODY; }
+
+INLINE int32_t tag_number(int tag) { return tag == MPI_ANY_TAG ? ANY : tag; }
+
+INLINE int64_t count_of(const struct function *function, const word *arguments) {
+    return function->is_large ? (int64_t)arguments[function->count] : INTEGER(count);
+}
+
+/* In place, and for a rank that takes no part, the count and the type that go with the buffer mean nothing. */
+INLINE uint64_t bytes_of(const struct function *function, const word *arguments) {
     int size = 0;
-    if (count > 0 && type != MPI_DATATYPE_NULL) PMPI_Type_size(type, &size);
-    record.bytes = size > 0 ? (uint64_t)count * (uint64_t)size : 0;
+    if (!function->type || (function->peer && INTEGER(peer) < 0)) return 0;
+    if (function->buffer && POINTER(void, buffer) == MPI_IN_PLACE) return 0;
+    int64_t count = count_of(function, arguments);
+    MPI_Datatype type = (MPI_Datatype)arguments[function->type];
+    if (count > 0 && type && type != MPI_DATATYPE_NULL) REAL(Type_size)(type, &size);
+    return size > 0 ? (uint64_t)count * (uint64_t)size : 0;
+}
+
+INLINE struct record about(const struct function *function, const word *arguments, unsigned site) {
+    struct record record = {.event = function->event, .mode = function->mode, .detail = function->detail, .peer = NOBODY,
+                            .bytes = bytes_of(function, arguments), .site = site};
+    if (function->handle) record.communicator = number_of(function->on, handle_of(function->on, arguments[function->handle]));
+    if (function->peer) record.peer = peer_number(INTEGER(peer));
+    if (function->tag) record.tag = tag_number(INTEGER(tag));
+    if (record.event != COLLECTIVE) return record;
+    record.tag = function->id;
+    /* With no data, a library need not wait for anyone. */
+    if (record.detail == AMONG_ALL && function->type && !record.bytes) record.detail = AMONG_SOME;
     return record;
 }
 
 /* The header shows where a rank is, in case it never gets out. */
-static inline void enter(struct record *record) {
+INLINE void enter(struct record *record) {
     record->start = now();
     store(&out.header->current, record);
 }
 
-static inline void leave(struct record *record, int result) {
+INLINE void leave(struct record *record, int result) {
     record->end = now();
-    out.header->current.event = 0;
-    if (result != MPI_SUCCESS) return;
     lock();
-    if (record->event == PROBED || (record->event == RECEIVE && record->detail)) note_poll(0, record->start, 0);
-    append(record);
+    if (record->event == PROBED || (record->event == RECEIVE && record->detail)) note_poll(0, record->site, record->start, 0);
+    if (result == MPI_SUCCESS) append(record);
+    count_call(record);
     unlock();
-}
-
-/* A wildcard's source and tag are known only now. */
-static inline void take_envelope(struct record *record, const MPI_Status *status) {
-    record->peer = status->MPI_SOURCE >= 0 ? status->MPI_SOURCE : NOBODY;
-    record->tag = status->MPI_TAG;
-}
-
-#define NEED_STATUS MPI_Status own; if (status == MPI_STATUS_IGNORE) status = &own
-#define BLOCKS(name, parameters, arguments, what)                                                                      \
-    WRAP(name, parameters, arguments, struct record r = what; enter(&r); result = real arguments; leave(&r, result))
-#define POSTS(name, how, parameters, arguments, what)                                                                  \
-    WRAP(name, (LIST parameters, MPI_Request *request), (LIST arguments, request), struct record r = what;            \
-         r.mode = how; r.start = now(); result = real(LIST arguments, request);                                        \
-         if (!result) r.request = HANDLE(*request); leave(&r, result))
-#define TAKES(name, parameters, arguments, what)                                                                       \
-    WRAP(name, (LIST parameters, MPI_Status *status), (LIST arguments, status), NEED_STATUS; struct record r = what;   \
-         enter(&r); result = real(LIST arguments, status); take_envelope(&r, status); leave(&r, result))
-
-#define MESSAGE(buffer_type) (buffer_type *buffer, int count, MPI_Datatype type, int peer, int tag, MPI_Comm comm)
-#define ENVELOPE (buffer, count, type, peer, tag, comm)
-#define SENDING(is_synchronous) sized(about(SEND, is_synchronous, comm, peer, tag), count, type)
-#define SENDS(name, nonblocking, is_synchronous)                                                                       \
-    BLOCKS(name, MESSAGE(const void), ENVELOPE, SENDING(is_synchronous))                                               \
-    POSTS(nonblocking, NONBLOCKING, MESSAGE(const void), ENVELOPE, SENDING(is_synchronous))                            \
-    POSTS(name##_init, PERSISTENT, MESSAGE(const void), ENVELOPE, SENDING(is_synchronous))
-SENDS(Send, Isend, 0)
-SENDS(Bsend, Ibsend, 0)
-SENDS(Rsend, Irsend, 0)
-SENDS(Ssend, Issend, 1)
-TAKES(Recv, MESSAGE(void), ENVELOPE, about(RECEIVE, 0, comm, peer, tag))
-POSTS(Irecv, NONBLOCKING, MESSAGE(void), ENVELOPE, about(RECEIVE, 0, comm, peer, tag))
-POSTS(Recv_init, PERSISTENT, MESSAGE(void), ENVELOPE, about(RECEIVE, 0, comm, peer, tag))
-
-static void leave_exchange(struct record *send, struct record *receive, const MPI_Status *status, int result) {
-    take_envelope(receive, status);
-    send->start = receive->start;
-    send->end = receive->end = now();
-    receive->is_joined = 1;
     out.header->current.event = 0;
-    if (result != MPI_SUCCESS) return;
-    lock();
-    append(send);
-    append(receive);
-    unlock();
 }
 
-#define EXCHANGES(name, parameters, arguments)                                                                         \
-    WRAP(name, (LIST parameters, int from, int from_tag, MPI_Comm comm, MPI_Status *status),                           \
-         (LIST arguments, from, from_tag, comm, status), NEED_STATUS; struct record send = SENDING(0);                 \
-         struct record receive = about(RECEIVE, 0, comm, from, from_tag); enter(&receive);                             \
-         result = real(LIST arguments, from, from_tag, comm, status); leave_exchange(&send, &receive, status, result))
-EXCHANGES(Sendrecv, (const void *buffer, int count, MPI_Datatype type, int peer, int tag, void *into, int room,
-                     MPI_Datatype into_type), (buffer, count, type, peer, tag, into, room, into_type))
-EXCHANGES(Sendrecv_replace, (void *buffer, int count, MPI_Datatype type, int peer, int tag), (buffer, count, type, peer, tag))
-
-static inline void polled(int kind, int64_t start) {
+INLINE void polled(int kind, const struct record *record) {
     int64_t end = now();
     lock();
-    note_poll(kind, start, end);
+    note_poll(kind, record->site, record->start, end);
     unlock();
 }
 
-/* A matched probe takes its message, so it is the receive. */
-#define POLLS(name, parameters, arguments, what)                                                                       \
-    WRAP(name, (LIST parameters, MPI_Status *status), (LIST arguments, status), NEED_STATUS; struct record r = what;   \
-         r.start = now(); result = real(LIST arguments, status);                                                       \
-         if (!result && *found) take_envelope(&r, status), leave(&r, result); else polled(PROBES, r.start))
-#define PROBE int peer, int tag, MPI_Comm comm
-TAKES(Probe, (PROBE), (peer, tag, comm), about(PROBED, 0, comm, peer, tag))
-TAKES(Mprobe, (PROBE, MPI_Message *message), (peer, tag, comm, message), about(RECEIVE, 1, comm, peer, tag))
-POLLS(Iprobe, (PROBE, int *found), (peer, tag, comm, found), about(PROBED, 0, comm, peer, tag))
-POLLS(Improbe, (PROBE, int *found, MPI_Message *message), (peer, tag, comm, found, message), about(RECEIVE, 1, comm, peer, tag))
+/* A wildcard's source and tag are known only when the message has come. */
+INLINE void take_envelope(struct record *record, const MPI_Status *status) {
+    if (record->peer == ANY) record->peer = status->MPI_SOURCE >= 0 ? status->MPI_SOURCE : NOBODY;
+    if (record->tag == ANY) record->tag = status->MPI_TAG;
+}
 
-/* The call clears the handles, and the caller may want no statuses. */
-static __thread struct batch {
+INLINE MPI_Status *need_status(const struct function *function, word *arguments, MPI_Status *own) {
+    if (POINTER(MPI_Status, status) == MPI_STATUS_IGNORE) arguments[function->status] = (word)own;
+    return POINTER(MPI_Status, status);
+}
+
+RECORDS(blocks) {
+    struct record record = about(function, arguments, site);
+    enter(&record);
+    int result = call(function, arguments);
+    leave(&record, result);
+    return result;
+}
+
+/* A receive or a probe. A matched probe takes its message, so it is the receive. */
+RECORDS(takes) {
+    MPI_Status own, *status = need_status(function, arguments, &own);
+    struct record record = about(function, arguments, site);
+    if (function->polls) record.start = now(); else enter(&record);
+    int result = call(function, arguments);
+    if (function->polls && (result || !*POINTER(int, flag))) return polled(PROBES, &record), result;
+    if (!result) take_envelope(&record, status);
+    leave(&record, result);
+    return result;
+}
+
+INLINE struct known *remember_request(const struct record *record) {
+    struct known *known = remember(requests, record->request);
+    if (!known) return NULL;
+    known->record = (struct record){.event = record->event, .mode = NONBLOCKING, .detail = record->detail,
+                                    .communicator = record->communicator, .peer = record->peer, .tag = record->tag,
+                                    .request = record->request, .bytes = record->bytes};
+    known->is_persistent = record->mode == PERSISTENT;
+    known->is_active = !known->is_persistent;
+    return known;
+}
+
+RECORDS(posts) {
+    struct record record = about(function, arguments, site);
+    record.start = now();
+    int result = call(function, arguments);
+    if (result) return result;
+    record.request = (word)*POINTER(MPI_Request, request);
+    if (record.mode == PERSISTENT || (record.event == RECEIVE && record.peer != NOBODY)) {
+        lock();
+        struct known *known = remember_request(&record);
+        if (known && function->partitions) {
+            known->partitions = INTEGER(partitions);
+            known->record.bytes *= (uint64_t)known->partitions;
+        }
+        unlock();
+    }
+    if (record.mode == PERSISTENT) record = (struct record){.event = OTHER, .peer = NOBODY, .start = record.start, .site = site};
+    leave(&record, result);
+    return result;
+}
+
+RECORDS(exchanges) {
+    MPI_Status own, *status = function->status ? need_status(function, arguments, &own) : NULL;
+    struct record send = about(function, arguments, site), receive = send;
+    receive.event = RECEIVE;
+    receive.peer = peer_number(INTEGER(source));
+    receive.tag = tag_number((int)arguments[function->source + 1]);
+    receive.bytes = 0;
+    store(&out.header->current_send, &send);
+    enter(&receive);
+    int result = call(function, arguments);
+    send.start = receive.start;
+    send.end = receive.end = now();
+    receive.is_joined = 1;
+    lock();
+    if (!result) {
+        if (status) take_envelope(&receive, status);
+        if (function->request) send.request = receive.request = (word)*POINTER(MPI_Request, request);
+        struct known *known = function->request ? remember_request(&receive) : NULL;
+        if (known) known->also_sends = 1;
+        append(&send);
+        append(&receive);
+    }
+    count_call(&send);
+    unlock();
+    out.header->current.event = out.header->current_send.event = 0;
+    return result;
+}
+
+/* A call clears the handles of the requests that it completes, and its caller may want no statuses. */
+static THREAD_LOCAL struct batch {
     int room;
     MPI_Request *requests;
     MPI_Status *statuses;
-} batch __attribute__((tls_model("initial-exec")));
+} batch;
 static int has_cancelled;
 
-static inline int keep(int count, const MPI_Request *requests) {
+INLINE int keep(int count, const MPI_Request *given) {
+    if (count > 0 && !given) return 0;
     if (count > batch.room) {
         free(batch.requests);
         free(batch.statuses);
-        batch = (struct batch){count, malloc((size_t)count * sizeof *requests), malloc((size_t)count * sizeof(MPI_Status))};
+        batch = (struct batch){count, malloc((size_t)count * sizeof *given), malloc((size_t)count * sizeof(MPI_Status))};
         if (!batch.requests || !batch.statuses) return give_up("get memory"), 0;
     }
-    for (int i = 0; i < count; i++) batch.requests[i] = requests[i];
+    for (int i = 0; i < count; i++) batch.requests[i] = given[i];
     return 1;
 }
 
-/* `which` lists those that were completed, unless all were. */
-static inline void note_batch(struct record *record, int count, const int *which, const MPI_Status *statuses) {
-    record->end = now();
-    lock();
-    for (int i = 0, is_cancelled = 0; i < count; i++) {
-        MPI_Request request = batch.requests[which ? which[i] : i];
-        if (request == MPI_REQUEST_NULL) continue;
-        if (!record->is_joined) note_poll(0, record->start, 0);
-        if (has_cancelled && record->event == COMPLETED) PMPI_Test_cancelled(&statuses[i], &is_cancelled);
-        if (statuses) take_envelope(record, &statuses[i]);
-        record->detail = is_cancelled != 0;
-        record->request = HANDLE(request);
-        append(record);
-        record->is_joined = 1;
-    }
-    unlock();
+/* Appends one of the records of a call, which `whole` describes. */
+INLINE void append_part(struct record part, struct record *whole) {
+    part.start = whole->start;
+    part.end = whole->end;
+    part.site = whole->site;
+    part.is_joined = whole->is_joined;
+    append(&part);
+    whole->is_joined = 1;
 }
 
-/* `done` is how many were completed, and is negative or 0 for none. */
-#define COMPLETES(name, waits, parameters, arguments, count, ignored, done, which)                                     \
-    WRAP(name, (LIST parameters, MPI_Status *statuses), (LIST arguments, statuses), struct record r = {.event = COMPLETED}; \
-         if (!keep(count, requests)) return is_inside = 0, real(LIST arguments, statuses);                             \
-         if (statuses == ignored && count > 0) statuses = batch.statuses;                                              \
-         if (waits) enter(&r); else r.start = now();                                                                   \
-         result = real(LIST arguments, statuses); out.header->current.event = 0;                                       \
-         if (!result && (done) > 0) note_batch(&r, done, which, statuses); else if (!waits) polled(TESTS, r.start))
-#define MANY int count, MPI_Request *requests
-COMPLETES(Wait, 1, (MPI_Request *requests), (requests), 1, MPI_STATUS_IGNORE, 1, NULL)
-COMPLETES(Test, 0, (MPI_Request *requests, int *flag), (requests, flag), 1, MPI_STATUS_IGNORE, *flag != 0, NULL)
-COMPLETES(Waitall, 1, (MANY), (count, requests), count, MPI_STATUSES_IGNORE, count, NULL)
-COMPLETES(Testall, 0, (MANY, int *flag), (count, requests, flag), count, MPI_STATUSES_IGNORE, *flag ? count : 0, NULL)
-COMPLETES(Waitany, 1, (MANY, int *one), (count, requests, one), count, MPI_STATUS_IGNORE, *one >= 0, one)
-COMPLETES(Testany, 0, (MANY, int *one, int *flag), (count, requests, one, flag), count, MPI_STATUS_IGNORE, *flag && *one >= 0, one)
-COMPLETES(Waitsome, 1, (MANY, int *done, int *some), (count, requests, done, some), count, MPI_STATUSES_IGNORE, *done, some)
-COMPLETES(Testsome, 0, (MANY, int *done, int *some), (count, requests, done, some), count, MPI_STATUSES_IGNORE, *done, some)
+INLINE void note_completed(struct record *whole, word request, const MPI_Status *status) {
+    struct known *known = *place_of(requests, request);
+    struct record part = {.event = COMPLETED, .peer = NOBODY, .request = request};
+    int is_cancelled = 0;
+    if (known && !known->is_active) return;
+    if (!whole->is_joined) note_poll(0, whole->site, whole->start, 0);
+    if (known && known->also_sends) append_part(part, whole);
+    if (known && known->record.event == RECEIVE) {
+        part.detail = RECEIVED;
+        part.communicator = known->record.communicator;
+        part.peer = known->record.peer;
+        part.tag = known->record.tag;
+        take_envelope(&part, status);
+    }
+    if (has_cancelled) REAL(Test_cancelled)(status, &is_cancelled);
+    if (is_cancelled) part.detail = CANCELLED;
+    append_part(part, whole);
+    if (known && known->is_persistent) known->is_active = 0; else if (known) forget(requests, request);
+}
 
-#define HANDLES(name, kind, parameters, arguments, count)                                                              \
-    WRAP(name, parameters, arguments, struct record r = {.event = kind, .start = now()};                               \
-         int is_kept = keep(count, requests); result = real arguments;                                                 \
-         if (is_kept && !result) note_batch(&r, count, NULL, NULL))
-HANDLES(Start, STARTED, (MPI_Request *requests), (requests), 1)
-HANDLES(Startall, STARTED, (MANY), (count, requests), count)
-HANDLES(Request_free, FREED, (MPI_Request *requests), (requests), 1)
-WRAP(Cancel, (MPI_Request *request), (request), has_cancelled = 1; result = real(request))
+/* The waits and the tests. They complete all their requests, or those that `which` lists: one, or `done`. */
+RECORDS(completes) {
+    int count = function->count ? INTEGER(count) : 1;
+    int has_one_status = !function->count || (function->which && !function->done);
+    struct record whole = {.event = COMPLETED, .site = site};
+    if (!keep(count, POINTER(MPI_Request, request))) return call(function, arguments);
+    if (count > 0 && POINTER(MPI_Status, status) == (has_one_status ? MPI_STATUS_IGNORE : MPI_STATUSES_IGNORE)) {
+        arguments[function->status] = (word)batch.statuses;
+    }
+    if (count == 1) whole.request = (word)batch.requests[0];
+    if (function->polls) whole.start = now(); else enter(&whole);
+    int result = call(function, arguments), done = 0;
+    if (!result && (!function->flag || *POINTER(int, flag))) {
+        done = function->done ? *POINTER(int, done) : function->which ? *POINTER(int, which) >= 0 : count;
+    }
+    if (function->polls && done <= 0) return polled(TESTS, &whole), result;
+    whole.end = now();
+    lock();
+    for (int i = 0; i < done; i++) {
+        MPI_Request request = batch.requests[function->which ? POINTER(int, which)[i] : i];
+        if (request != MPI_REQUEST_NULL) note_completed(&whole, (word)request, POINTER(MPI_Status, status) + i);
+    }
+    count_call(&whole);
+    unlock();
+    out.header->current.event = 0;
+    return result;
+}
 
-#define MEETS(name, nonblocking, kind, root, count, type, parameters, arguments)                                       \
-    BLOCKS(name, (LIST parameters, MPI_Comm comm), (LIST arguments, comm), MEETING(kind, root, count, type))           \
-    POSTS(nonblocking, NONBLOCKING, (LIST parameters, MPI_Comm comm), (LIST arguments, comm), MEETING(kind, root, count, type))
-/* The tag tells the functions apart. */
-#define MEETING(kind, root, count, type) sized(about(COLLECTIVE, kind, comm, root, __COUNTER__ + 1), count, type)
-#define NO_ROOT MPI_PROC_NULL
-#define GIVES const void *from, int n, MPI_Datatype t
-#define GETS void *into, int m, MPI_Datatype u
-#define GIVES_EACH const void *from, const int ns[], const int at[], MPI_Datatype t
-#define GETS_EACH void *into, const int ms[], const int to[], MPI_Datatype u
-#define REDUCES const void *from, void *into, int n, MPI_Datatype t, MPI_Op op
-/* In place, the count and the type that go with the buffer mean nothing. */
-#define GIVEN (from == MPI_IN_PLACE || root < 0 ? 0 : n)
-#define GOT (into == MPI_IN_PLACE || root < 0 ? 0 : m)
-BLOCKS(Barrier, (MPI_Comm comm), (comm), about(COLLECTIVE, AMONG_ALL, comm, NO_ROOT, 0))
-POSTS(Ibarrier, NONBLOCKING, (MPI_Comm comm), (comm), about(COLLECTIVE, AMONG_ALL, comm, NO_ROOT, 0))
-MEETS(Bcast, Ibcast, FROM_ROOT, root, n, t, (void *from, int n, MPI_Datatype t, int root), (from, n, t, root))
-MEETS(Scatter, Iscatter, FROM_ROOT, root, GOT, u, (GIVES, GETS, int root), (from, n, t, into, m, u, root))
-MEETS(Scatterv, Iscatterv, FROM_ROOT, root, GOT, u, (GIVES_EACH, GETS, int root), (from, ns, at, t, into, m, u, root))
-MEETS(Gather, Igather, TO_ROOT, root, GIVEN, t, (GIVES, GETS, int root), (from, n, t, into, m, u, root))
-MEETS(Gatherv, Igatherv, TO_ROOT, root, GIVEN, t, (GIVES, GETS_EACH, int root), (from, n, t, into, ms, to, u, root))
-MEETS(Reduce, Ireduce, TO_ROOT, root, n, t, (REDUCES, int root), (from, into, n, t, op, root))
-MEETS(Allreduce, Iallreduce, AMONG_ALL, NO_ROOT, n, t, (REDUCES), (from, into, n, t, op))
-MEETS(Scan, Iscan, AMONG_SOME, NO_ROOT, n, t, (REDUCES), (from, into, n, t, op))
-MEETS(Exscan, Iexscan, AMONG_SOME, NO_ROOT, n, t, (REDUCES), (from, into, n, t, op))
-MEETS(Reduce_scatter_block, Ireduce_scatter_block, AMONG_ALL, NO_ROOT, n, t, (REDUCES), (from, into, n, t, op))
-MEETS(Reduce_scatter, Ireduce_scatter, AMONG_SOME, NO_ROOT, ns[0], t,
-      (const void *from, void *into, const int ns[], MPI_Datatype t, MPI_Op op), (from, into, ns, t, op))
-/* With no data, a library need not wait for anyone. */
-#define SPREADS(gather, igather, all, iall, kind, offset_type)                                                         \
-    MEETS(gather, igather, m ? kind : AMONG_SOME, NO_ROOT, m, u, (GIVES, GETS), (from, n, t, into, m, u))              \
-    MEETS(all, iall, m ? kind : AMONG_SOME, NO_ROOT, m, u, (GIVES, GETS), (from, n, t, into, m, u))                    \
-    MEETS(gather##v, igather##v, AMONG_SOME, NO_ROOT, 0, u, (GIVES, GETS_EACH), (from, n, t, into, ms, to, u))         \
-    MEETS(all##v, iall##v, AMONG_SOME, NO_ROOT, 0, u, (GIVES_EACH, GETS_EACH), (from, ns, at, t, into, ms, to, u))     \
-    MEETS(all##w, iall##w, AMONG_SOME, NO_ROOT, 0, MPI_BYTE,                                                           \
-          (const void *from, const int ns[], const offset_type at[], const MPI_Datatype ts[], void *into,              \
-           const int ms[], const offset_type to[], const MPI_Datatype us[]), (from, ns, at, ts, into, ms, to, us))
-SPREADS(Allgather, Iallgather, Alltoall, Ialltoall, AMONG_ALL, int)
-SPREADS(Neighbor_allgather, Ineighbor_allgather, Neighbor_alltoall, Ineighbor_alltoall, AMONG_SOME, MPI_Aint)
+/* A test that completes nothing itself. */
+RECORDS(peeks) {
+    struct record record = {.start = now(), .site = site};
+    int result = call(function, arguments);
+    polled(TESTS, &record);
+    return result;
+}
 
-/* Making a communicator is a collective of its parent. */
-#define MAKES(name, parameters, arguments)                                                                             \
-    WRAP(name, (MPI_Comm comm, LIST parameters MPI_Comm *made), (comm, LIST arguments made),                           \
-         struct record r = about(COLLECTIVE, AMONG_SOME, comm, NO_ROOT, 0); enter(&r);                                 \
-         result = real(comm, LIST arguments made); leave(&r, result); if (!result) note_new(*made, *made))
-MAKES(Comm_dup, (), ())
-MAKES(Comm_dup_with_info, (MPI_Info info,), (info,))
-MAKES(Comm_create, (MPI_Group group,), (group,))
-MAKES(Comm_split, (int colour, int key,), (colour, key,))
-MAKES(Comm_split_type, (int kind, int key, MPI_Info info,), (kind, key, info,))
-MAKES(Cart_create, (int n, const int sides[], const int wraps[], int reorder,), (n, sides, wraps, reorder,))
-MAKES(Cart_sub, (const int kept[],), (kept,))
-MAKES(Intercomm_create, (int leader, MPI_Comm peers, int other, int tag,), (leader, peers, other, tag,))
-MAKES(Intercomm_merge, (int high,), (high,))
-MAKES(Graph_create, (int n, const int ends[], const int edges[], int reorder,), (n, ends, edges, reorder,))
-MAKES(Dist_graph_create, (int n, const int from[], const int ns[], const int to[], const int weights[], MPI_Info info, int reorder,),
-      (n, from, ns, to, weights, info, reorder,))
-MAKES(Dist_graph_create_adjacent, (int n, const int from[], const int ws[], int m, const int to[], const int vs[], MPI_Info info, int reorder,),
-      (n, from, ws, m, to, vs, info, reorder,))
-WRAP(Comm_create_group, (MPI_Comm comm, MPI_Group group, int tag, MPI_Comm *made), (comm, group, tag, made),
-     if (!(result = real(comm, group, tag, made))) note_new(*made, *made))
-WRAP(Comm_idup, (MPI_Comm comm, MPI_Comm *made, MPI_Request *request), (comm, made, request),
-     if (!(result = real(comm, made, request))) note_new(*made, comm))
-WRAP(Comm_free, (MPI_Comm *comm), (comm), forget(*comm); result = real(comm))
-WRAP(Comm_disconnect, (MPI_Comm *comm), (comm), forget(*comm); result = real(comm))
+/* A partitioned send counts as posted only when its last partition is ready. */
+RECORDS(starts) {
+    struct record whole = {.start = now(), .site = site};
+    int result = call(function, arguments), count = function->count ? INTEGER(count) : 1;
+    whole.end = now();
+    lock();
+    for (int i = 0; i < count && !result; i++) {
+        struct known *known = *place_of(requests, (word)POINTER(MPI_Request, request)[i]);
+        if (!known) continue;
+        known->is_active = 1;
+        known->partitions_left = known->partitions;
+        whole.bytes += known->record.bytes;
+        if (!known->partitions) append_part(known->record, &whole);
+    }
+    count_call(&whole);
+    unlock();
+    return result;
+}
 
-WRAP(Finalize, (void), (), struct record r = about(FINISHED, AMONG_SOME, MPI_COMM_WORLD, NO_ROOT, 0); enter(&r);
-     result = real(); leave(&r, MPI_SUCCESS); close_log())
+/* Marks partitions as ready: one, `count` of them, or the range that begins at `partitions`. */
+RECORDS(readies) {
+    struct record whole = {.start = now(), .site = site};
+    int result = call(function, arguments), count = function->count ? INTEGER(count) : 1;
+    if (function->partitions) count = (int)arguments[function->partitions + 1] - INTEGER(partitions) + 1;
+    whole.end = now();
+    lock();
+    struct known *known = *place_of(requests, HANDLE(MPI_Request, arguments[function->request]));
+    if (!result && known && (known->partitions_left -= count) == 0) append_part(known->record, &whole);
+    count_call(&whole);
+    unlock();
+    return result;
+}
+
+RECORDS(frees_request) {
+    word request = POINTER(MPI_Request, request) ? (word)*POINTER(MPI_Request, request) : 0;
+    lock();
+    forget(requests, request);
+    append(&(struct record){.event = FREED, .request = request, .site = site});
+    unlock();
+    return call(function, arguments);
+}
+
+RECORDS(cancels) {
+    (void)site;
+    has_cancelled = 1;
+    return call(function, arguments);
+}
+
+/* Makes a communicator, a window or a file. One that is not ready yet has the members of its parent. */
+RECORDS(makes) {
+    int result = function->request ? posts(function, arguments, site) : blocks(function, arguments, site);
+    if (result) return result;
+    word made = handle_at(function->makes, arguments[function->made]);
+    int is_like_parent = function->makes != ON_COMMUNICATOR || function->request;
+    if (!is_like_parent && made == (word)MPI_COMM_NULL) return result;
+    lock();
+    describe(made, (MPI_Comm)(is_like_parent ? arguments[function->handle] : made));
+    unlock();
+    return result;
+}
+
+RECORDS(frees) {
+    word handle = handle_at(function->on, arguments[1]);
+    struct record record = about(function, arguments, site);
+    if (record.event == COLLECTIVE) record.communicator = number_of(function->on, handle);
+    lock();
+    forget(communicators, handle);
+    unlock();
+    enter(&record);
+    int result = call(function, arguments);
+    leave(&record, result);
+    return result;
+}
+
+/* MPI_Win_start and MPI_Win_post name the ranks with which the epoch will end. */
+RECORDS(opens_epoch) {
+    struct record record = about(function, arguments, site);
+    MPI_Win window = (MPI_Win)arguments[function->handle];
+    MPI_Group whole;
+    lock();
+    struct known *known = *place_of(communicators, (word)window);
+    if (known && REAL(Win_get_group)(window, &whole) == MPI_SUCCESS) {
+        struct ranks *peers = function->event == SEND ? &known->targets : &known->origins;
+        free(peers->ranks);
+        *peers = translate((MPI_Group)arguments[1], whole);
+        REAL(Group_free)(&whole);
+        if (function->event == SEND && peers->count) record.peer = peer_number(peers->ranks[0]);
+    }
+    unlock();
+    record.event = OTHER;
+    enter(&record);
+    int result = call(function, arguments);
+    leave(&record, result);
+    return result;
+}
+
+/* MPI_Win_complete acts as a send to each target, and MPI_Win_wait as a receive from each origin. */
+RECORDS(closes_epoch) {
+    struct record whole = about(function, arguments, site), part = whole;
+    whole.event = OTHER;
+    if (function->polls) whole.start = now(); else enter(&whole);
+    int result = call(function, arguments);
+    if (function->polls && (result || !*POINTER(int, flag))) return polled(PROBES, &whole), result;
+    whole.end = now();
+    lock();
+    if (function->polls) note_poll(0, site, whole.start, 0);
+    struct known *known = *place_of(communicators, handle_of(ON_WINDOW, arguments[function->handle]));
+    struct ranks *peers = !known || result ? NULL : part.event == SEND ? &known->targets : &known->origins;
+    for (int i = 0; peers && i < peers->count; i++) {
+        part.peer = peer_number(peers->ranks[i]);
+        append_part(part, &whole);
+    }
+    count_call(&whole);
+    unlock();
+    out.header->current.event = 0;
+    return result;
+}
+
+/* The ranks that a program starts or connects to are not in its recording. */
+RECORDS(connects) {
+    snprintf(out.header->unseen, sizeof out.header->unseen, "%s", function->name);
+    return makes(function, arguments, site);
+}
+
+RECORDS(aborts) {
+    (void)site;
+    note_ending(ABORTED);
+    return call(function, arguments);
+}
+
+RECORDS(finalizes) {
+    note_unseen_libraries();
+    int result = blocks(function, arguments, site);
+    close_log();
+    return result;
+}
+
+RECORDS(initializes) {
+    int result = call(function, arguments), rank, size, level;
+    (void)site;
+    if (result || out.header) return result;
+    if (!is_expected_mpi(function->real)) {
+        fputs("jobtile: this rank is not recorded: its MPI is not the one that the recorder was built for; "
+              "name that MPI's mpicc in JOBTILE_MPICC\n", stderr);
+        return result;
+    }
+    REAL(Comm_rank)(MPI_COMM_WORLD, &rank);
+    REAL(Comm_size)(MPI_COMM_WORLD, &size);
+    REAL(Query_thread)(&level);
+    open_log(rank, size, level == MPI_THREAD_MULTIPLE);
+    if (!out.is_on) return result;
+#if MPI_VERSION < 4
+    if (find_symbol("PMPI_Send_c", NULL)) strcpy(out.header->unseen, "a newer MPI than the recorder's");
+#endif
+    note_unseen_libraries();
+    watch_life();
+    return result;
+}
+
+/* A function and its large-count form are the same collective. */
+static __attribute__((noinline)) void prepare(struct function *function, void *caller) {
+    char symbol[64];
+    uint32_t id = 0;
+    size_t length = strlen(function->name) - (function->is_large ? strlen("_c") : 0);
+    for (size_t i = 0; i < length; i++) id = id * 31 + (uint32_t)function->name[i];
+    function->id = (int32_t)(id >> 1);
+    snprintf(symbol, sizeof symbol, "P%s", function->name);
+    __atomic_store_n(&function->real, (int (*)(WORDS))find_symbol(symbol, caller), __ATOMIC_RELEASE);
+}
+
+static THREAD_LOCAL int is_inside;
+
+/* Only the outermost call is recorded, so none counts twice. Arguments are passed on as whole words, which is right
+ * even for an MPI whose handles have another size. */
+static __attribute__((noinline)) int intercept(struct function *function, word *arguments, void *caller) {
+    if (!__atomic_load_n(&function->real, __ATOMIC_ACQUIRE)) prepare(function, caller);
+    if (!function->real) return MPI_ERR_OTHER;
+    if (is_inside || !(out.is_on || function->record == initializes)) return call(function, arguments);
+    is_inside = 1;
+    unsigned site = out.is_on ? site_of(caller, function->name, (void **)arguments) : 0;
+    int result = function->record(function, arguments, site);
+    is_inside = 0;
+    return result;
+}

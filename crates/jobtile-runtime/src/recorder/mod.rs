@@ -1,6 +1,7 @@
 //! The recorder is a library that is preloaded into MPI programs. MPIs have no common ABI, so it is compiled where it
 //! is first needed, and cached.
 
+mod claim;
 pub mod recording;
 
 use std::ffi::OsString;
@@ -19,10 +20,16 @@ use crate::mpi::linked::{self, Linked};
 use crate::os::{files, transcript};
 
 const SOURCE: &str = concat!(
+    include_str!("library.c"),
     include_str!("log.c"),
-    include_str!("communicators.c"),
-    include_str!("calls.c")
+    include_str!("sites.c"),
+    include_str!("handles.c"),
+    include_str!("life.c"),
+    include_str!("calls.c"),
+    include_str!("functions.c")
 );
+/// The recorder links no MPI, so this text is compiled to see which one a compiler is for.
+const PROBE: &str = "#include <mpi.h>\nint probe(void) { return MPI_Finalize(); }\n";
 const COMPILER_VARIABLE: &str = "JOBTILE_MPICC";
 
 /// The MPI compilers to try, beginning with those that came with the program's MPI library.
@@ -60,38 +67,41 @@ fn compile(
     directory: &Path,
     linked: Option<&Linked>,
 ) -> std::result::Result<PathBuf, String> {
-    if let Err(reason) = run_compiler(compiler, directory, &[]) {
+    let mut variables: &[&str] = &[];
+    if let Err(reason) = run_compiler(compiler, directory, "probe", variables) {
         // A wrapper may name a compiler that was there only when it was built.
-        let variables = ["OMPI_CC", "MPICH_CC", "I_MPI_CC"];
-        if run_compiler(compiler, directory, &variables).is_err() {
+        variables = &["OMPI_CC", "MPICH_CC", "I_MPI_CC"];
+        if run_compiler(compiler, directory, "probe", variables).is_err() {
             return Err(reason);
         }
     }
-    let compiled = directory.join("recorder.so");
     if let Some(wanted) = linked
-        && let Some(actual) = linked::linked_by(&compiled)
+        && let Some(actual) = linked::linked_by(&directory.join("probe.so"))
         && !actual.mpi.starts(wanted.mpi)
         && !wanted.mpi.starts(actual.mpi)
     {
         return Err("it is for another MPI than the program's".into());
     }
-    Ok(compiled)
+    run_compiler(compiler, directory, "recorder", variables)?;
+    Ok(directory.join("recorder.so"))
 }
 
-/// Runs an MPI's compiler wrapper with `cc_variables` set to `cc`. The error is the most telling line that it printed.
+/// Makes `NAME.so` of `NAME.c` with an MPI's compiler wrapper, with `cc_variables` set to `cc`. The error is the most
+/// telling line that it printed.
 fn run_compiler(
     compiler: &Path,
     directory: &Path,
+    name: &str,
     cc_variables: &[&str],
 ) -> std::result::Result<(), String> {
     let mut command = Command::new(compiler);
     command
         .args(["-O2", "-std=gnu11", "-fPIC", "-shared"])
-        .args(["-o", "recorder.so", "recorder.c"])
-        .args(["-ldl", "-lpthread"])
+        .args(["-o", &format!("{name}.so"), &format!("{name}.c")])
+        .args(["-ldl", "-lpthread", "-Wl,--as-needed"])
         .current_dir(directory);
-    for name in cc_variables {
-        command.env(name, "cc");
+    for variable in cc_variables {
+        command.env(variable, "cc");
     }
     let entry = transcript::begin_command(&command);
     let output = command.output().map_err(|error| cause(&error))?;
@@ -141,8 +151,9 @@ pub fn library(
             "the command names no program that links MPI, so the recorder is for that of {}",
             compiler.display()
         );
-        let hint =
-            format!("a program of another MPI would crash; {COMPILER_VARIABLE} names its compiler");
+        let hint = format!(
+            "a program of another MPI would not be recorded; {COMPILER_VARIABLE} names its compiler"
+        );
         emit(tell, [Diagnostic::warning(message).hint(hint)]);
     }
 
@@ -161,8 +172,10 @@ pub fn library(
 fn build(compilers: &[PathBuf], linked: Option<&Linked>) -> Result<Vec<u8>> {
     let scratch =
         tempfile::tempdir().context(|| "make a folder to compile the recorder in".into())?;
-    std::fs::write(scratch.path().join("recorder.c"), SOURCE)
-        .context(|| "write the recorder's source".into())?;
+    for (name, text) in [("recorder.c", SOURCE), ("probe.c", PROBE)] {
+        std::fs::write(scratch.path().join(name), text)
+            .context(|| "write the recorder's source".into())?;
+    }
     let mut error = Diagnostic::error(
         "recording needs the C compiler of the program's MPI, and none that works was found",
     );

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use jobtile_core::cluster;
 use jobtile_core::diagnostic::{Diagnostics, Source};
 use jobtile_core::job::Draft;
+use jobtile_core::job::RecordSize;
 use jobtile_core::value::Table;
 use jobtile_formats::syntax::json;
 use jobtile_schedulers::request::AllocationTerms;
@@ -45,6 +46,8 @@ pub struct RunContext {
     pub client_files: Option<ClientFiles>,
     /// Where the script around this run has its steps recorded.
     pub recording: Option<PathBuf>,
+    /// How much each of their ranks may write there.
+    pub record_size: Option<RecordSize>,
     /// It is the `resubmit` of a job, whose staged files may still be there.
     pub is_sent_again: bool,
     /// What earlier attempts of that job have left at its targets.

@@ -9,6 +9,7 @@ use jobtile_formats::syntax::csv::{CsvTable, whole_number};
 use super::curve::Point;
 use crate::trace::Trace;
 use crate::trace::steps::Steps;
+use crate::trace::waits::Waits;
 
 const MAX_COMPONENTS: usize = 32;
 /// The spellings of the columns of a table of sizes: the component, the cores and the seconds.
@@ -288,26 +289,49 @@ impl Timings {
     /// Takes in a recording. A component is busy for as long as its busiest rank. The steps that count are those of the
     /// last recording.
     pub fn add_recording(&mut self, name: &str, trace: &Trace) -> Result<(), Diagnostic> {
-        let steps = Steps::of(trace);
-        let waits = trace.waits();
+        self.add_analysed(name, trace, &Steps::of(trace), &trace.waits())
+    }
+
+    /// Keeps only each component's mean time for a step, which makes the search quick.
+    pub(crate) fn forget_steps(&mut self) {
         for component in &mut self.components {
             component.steps.clear();
         }
+    }
+
+    /// Adds a recording whose steps and waits are known.
+    pub(crate) fn add_analysed(
+        &mut self,
+        name: &str,
+        trace: &Trace,
+        steps: &Steps,
+        waits: &[Waits],
+    ) -> Result<(), Diagnostic> {
+        // In a run that stops early, only the steps that all ranks have done are whole.
+        let count = steps
+            .ranks()
+            .into_iter()
+            .map(|rank| steps.count_of(rank))
+            .min()
+            .unwrap_or(0);
+        self.forget_steps();
         for (component_name, ranks) in trace.components() {
             let busy_by_rank: Vec<Vec<f64>> = ranks
                 .iter()
                 .map(|rank| steps.busy(trace, *rank, &waits[*rank as usize]))
                 .collect();
-            if !trace.is_complete() || busy_by_rank.iter().all(Vec::is_empty) {
+            if ranks
+                .iter()
+                .any(|rank| !trace.ranks[*rank as usize].is_intact())
+                || busy_by_rank.iter().all(Vec::is_empty)
+            {
                 let error = Diagnostic::error(format!(
                     "{name} does not show whole steps of {component_name}"
                 ));
-                return Err(
-                    error.hint("record a run that takes at least three coupled steps, and ends")
-                );
+                return Err(error.hint("record a run that takes at least three coupled steps"));
             }
             let mut component_steps = Vec::new();
-            for step in 0..steps.count as usize {
+            for step in 0..count {
                 let busy = busy_by_rank
                     .iter()
                     .filter_map(|busy| busy.get(step).copied());
@@ -326,7 +350,7 @@ impl Timings {
             component.threads = threads;
             component.measured.push(Point {
                 cores: cores as f64,
-                seconds: total / f64::from(steps.count),
+                seconds: total / count as f64,
             });
         }
         self.run_seconds = Some(trace.end as f64 / 1e9);

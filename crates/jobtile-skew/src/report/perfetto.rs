@@ -72,19 +72,19 @@ impl Report<'_> {
         for gap in rank.gaps().filter(|gap| !gap.is_empty()) {
             add_event(text, &track.slice("work", gap.start, gap.end));
         }
-        let mut waits = self.waits[number].iter().peekable();
-        for call in &rank.calls {
+        for (position, call) in rank.calls().enumerate() {
+            let site = &self.trace.sites[call.site as usize];
             let mut start = call.start;
-            if let Some(wait) =
-                waits.next_if(|wait| wait.start == call.start && wait.end <= call.end)
-            {
-                let mut event = track.slice(wait.cause.name(), wait.start, wait.end);
-                event["args"] = json!({"waits for rank": wait.late});
+            if let Some(wait) = self.waits[number].at(position) {
+                start += wait.length;
+                let mut event = track.slice(wait.cause.name(), call.start, start);
+                event["args"] = json!({"waits for rank": wait.late, "call": site.describe()});
                 add_event(text, &event);
-                start = wait.end;
             }
             if start < call.end {
-                add_event(text, &track.slice("MPI", start, call.end));
+                let mut event = track.slice("MPI", start, call.end);
+                event["args"] = json!({"call": site.describe()});
+                add_event(text, &event);
             }
         }
     }

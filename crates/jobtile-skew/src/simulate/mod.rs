@@ -11,6 +11,7 @@ pub mod model;
 pub mod replay;
 mod schedule;
 pub mod show;
+mod what_if;
 
 pub use engine::{Outcome, Stuck, run};
 pub use schedule::Schedule;

@@ -1,22 +1,30 @@
 //! A recording as a schedule: its work takes the time that it took, and its messages what the model says.
 
 use jobtile_core::diagnostic::{Diagnostic, ValueError};
-use jobtile_core::words::list;
 
 use super::collective::{Collective, Flow};
 use super::schedule::{Kind, Operation, Schedule};
-use crate::trace::steps::{Steps, usual};
+use super::what_if;
+use crate::trace::steps::{Grid, Steps};
+use crate::trace::waits::Waits;
+use crate::trace::work::Work;
 use crate::trace::{self, Trace};
 
+/// What an operation of a schedule takes in memory, with its followers and while their lists grow.
+const BYTES_PER_OPERATION: u64 = 3 * size_of::<Operation>() as u64;
 /// This bit sets a collective's tag apart from that of a message, which is the index of its send.
 const COLLECTIVE_TAG: u32 = 1 << 31;
 
-/// A recording that is to be simulated, perhaps with some ranks sped up.
+/// A recording that is to be simulated, perhaps with its work changed.
 pub struct Replay<'a> {
     trace: &'a Trace,
     steps: Steps,
-    /// For each rank and step, what its work is multiplied by. The last stands for all that follows the last step.
-    factors: Vec<Vec<f64>>,
+    grid: Grid,
+    recorded: Work,
+    /// The work as it is to be.
+    wanted: Work,
+    /// Each rank's waits, if any rank is to work more.
+    waits: Vec<Waits>,
 }
 
 fn position_in(members: &[u32], rank: u32) -> Option<u32> {
@@ -27,82 +35,95 @@ fn position_in(members: &[u32], rank: u32) -> Option<u32> {
 impl<'a> Replay<'a> {
     /// A replay of the trace as it is.
     pub fn of(trace: &'a Trace) -> Self {
+        let steps = Steps::of(trace);
+        let grid = steps.grid(trace);
+        let recorded = Work::of(trace, &grid);
         Self {
             trace,
-            steps: Steps::of(trace),
-            factors: vec![Vec::new(); trace.ranks.len()],
+            steps,
+            grid,
+            wanted: recorded.clone(),
+            recorded,
+            waits: Vec::new(),
         }
     }
 
-    /// The step, counted from 0, to which a rank's work belongs if it ends at this time.
-    fn step_of(&self, rank: u32, end: i64) -> usize {
-        self.steps.progress.0[rank as usize].partition_point(|done| (*done as i64) < end)
+    /// Makes some ranks take no longer in any step than their peers usually do. Each text lists ranks, hosts or
+    /// components.
+    pub fn speed_up(&mut self, who: &[String]) -> Result<(), ValueError> {
+        what_if::speed_up(
+            self.trace,
+            &mut self.wanted,
+            &what_if::named_ranks(self.trace, who)?,
+        )
     }
 
-    /// The nanoseconds that a rank worked in each step, and after the last.
-    fn work(&self, rank: u32) -> Vec<f64> {
-        let mut work = vec![0.0; self.steps.count as usize + 1];
-        for gap in self.trace.ranks[rank as usize].gaps() {
-            work[self.step_of(rank, gap.end)] += (gap.end - gap.start) as f64;
+    /// Shares the work of each step evenly between all ranks.
+    pub fn share_evenly(&mut self) {
+        what_if::share_evenly(&mut self.wanted);
+        self.waits = self.trace.waits();
+    }
+
+    /// About how many bytes of memory the schedule takes.
+    pub fn memory(&self) -> u64 {
+        let mut operations = 0;
+        for rank in &self.trace.ranks {
+            operations += (rank.operation_count() + 2 * rank.call_count()) as u64;
         }
-        work
-    }
-
-    /// The ranks that `who` names, as a component or as a rank's number, and all ranks of their component.
-    fn find_ranks(&self, who: &str) -> Result<(Vec<u32>, Vec<u32>), ValueError> {
-        let components = self.trace.components();
-        let number = who.trim().parse::<u32>().ok();
-        for (name, ranks) in &components {
-            if *name == who {
-                return Ok((ranks.clone(), ranks.clone()));
-            }
-            if let Some(rank) = number
-                && ranks.contains(&rank)
-            {
-                return Ok((vec![rank], ranks.clone()));
-            }
+        for meeting in &self.trace.meetings {
+            operations += 2
+                * u64::from(meeting.arrived)
+                * u64::from(meeting.arrived.next_power_of_two().ilog2());
         }
-        let names = list(components.iter().map(|(name, _)| name));
-        Err(ValueError::new(
-            format!("names `{who}`, which is not in the recording"),
-            format!(
-                "it has the ranks 0-{} of {names}",
-                self.trace.ranks.len() - 1
-            ),
-        ))
+        operations * BYTES_PER_OPERATION
     }
 
-    /// Makes a rank or a component take no longer in any step than its peers usually do.
-    pub fn speed_up(&mut self, who: &str) -> Result<(), ValueError> {
-        let (slow, component) = self.find_ranks(who)?;
-        let mut peers = if slow.len() < component.len() {
-            component
-        } else {
-            self.trace.ranks_where(|rank| rank.is_recorded)
+    /// The nanoseconds that a rank is to work before each call, and after the last. Work that is taken away comes off all
+    /// of a step alike. Work that is added goes where the rank then waited longest, which is when the others did it.
+    fn stretches(&self, number: u32) -> Vec<f64> {
+        let rank = &self.trace.ranks[number as usize];
+        let mut stretches: Vec<f64> = (0..=rank.call_count())
+            .map(|position| rank.work_before(position) as f64)
+            .collect();
+        let Ok(row) = self.recorded.ranks.binary_search(&number) else {
+            return stretches;
         };
-        peers.retain(|rank| slow.binary_search(rank).is_err());
-        if peers.is_empty() {
-            return Err(ValueError::new(
-                "names all the ranks, so there are none to compare them with",
-                "name one rank",
-            ));
-        }
-        let peers_work: Vec<Vec<f64>> = peers.into_iter().map(|rank| self.work(rank)).collect();
-        let usual = usual(&peers_work, self.steps.count as usize + 1);
-        for rank in slow {
-            let mut factors = Vec::with_capacity(usual.len());
-            for (work, usual) in self.work(rank).into_iter().zip(&usual) {
-                factors.push((usual.unwrap_or(work) / work.max(1.0)).min(1.0));
+        let end = |column: usize| {
+            self.grid
+                .end(number as usize, column)
+                .min(rank.call_count())
+        };
+        let mut added = Vec::new();
+        let mut first = 0;
+        for (column, (recorded, wanted)) in self.recorded.rows[row]
+            .iter()
+            .zip(&self.wanted.rows[row])
+            .enumerate()
+        {
+            if wanted < recorded {
+                for stretch in &mut stretches[first..first.max(end(column) + 1)] {
+                    *stretch *= f64::from(wanted / recorded);
+                }
+            } else if let Some(waits) = self.waits.get(number as usize) {
+                let length = |position: &usize| waits.at(*position).map_or(0, |wait| wait.length);
+                let position = (end(column)..end(column + 1)).rev().max_by_key(length);
+                added.push((
+                    position.unwrap_or(end(column)),
+                    f64::from(wanted - recorded),
+                ));
             }
-            self.factors[rank as usize] = factors;
+            first = first.max(end(column) + 1);
         }
-        Ok(())
+        for (position, work) in added {
+            stretches[position] += work;
+        }
+        stretches
     }
 
     /// Adds a recorded operation after `calc`, and returns the last of the operations that it becomes. It is left out,
     /// with `None`, if its other ends were not recorded.
     fn post(&self, schedule: &mut Schedule, rank: u32, id: u32, calc: u32) -> Option<Vec<u32>> {
-        let recorded = &self.trace.ranks[rank as usize].operations[id as usize];
+        let recorded = &self.trace.ranks[rank as usize].operation(id);
         let link = recorded.link?;
         let message = match recorded.kind {
             trace::Kind::Send => {
@@ -117,7 +138,7 @@ impl<'a> Replay<'a> {
                 let send = self.trace.partner(recorded)?;
                 Operation::new(Kind::Receive, send.bytes.max(1), recorded.peer?, link)
             }
-            trace::Kind::Probe => return None,
+            trace::Kind::Probe | trace::Kind::Other => return None,
             _ => return self.post_collective(schedule, rank, recorded, calc),
         };
         Some(vec![schedule.add(message, &[calc])])
@@ -131,8 +152,8 @@ impl<'a> Replay<'a> {
         calc: u32,
     ) -> Option<Vec<u32>> {
         let meeting = self.trace.meeting(recorded)?;
-        let members = &meeting.members;
-        if meeting.arrivals.len() != members.len() {
+        let members = self.trace.members(meeting);
+        if meeting.arrived as usize != members.len() || meeting.is_mismatched {
             return None;
         }
         let flow = match recorded.kind {
@@ -158,26 +179,24 @@ impl<'a> Replay<'a> {
         let mut last_operations: Vec<Vec<u32>> = Vec::new();
         let mut steps_done = 0;
         schedule.add(Operation::new(Kind::Calc, rank.begin as u64, 0, 0), &[]);
-        for (position, gap) in rank.gaps().enumerate() {
-            let step = self.step_of(number, gap.end);
-            let factor = self.factors[number as usize].get(step).unwrap_or(&1.0);
-            let work = ((gap.end - gap.start) as f64 * factor) as u64;
-            let mut calc = schedule.add(Operation::new(Kind::Calc, work, 0, 0), &before);
-            let steps_now_done = self.steps.progress.done_by(number, gap.end as u64);
+        for (position, work) in self.stretches(number).into_iter().enumerate() {
+            let mut calc = schedule.add(Operation::new(Kind::Calc, work as u64, 0, 0), &before);
+            let steps_now_done = self.steps.done_near(number, position as u32, steps_done);
             for _ in steps_done..steps_now_done {
                 calc = schedule.add(Operation::new(Kind::Step, 0, 0, 0), &[calc]);
             }
             steps_done = steps_now_done;
 
-            let Some(call) = rank.calls.get(position) else {
+            if position == rank.call_count() {
                 break;
-            };
+            }
+            let call = rank.call(position);
             for id in last_operations.len() as u32..call.posted {
                 last_operations.push(self.post(schedule, number, id, calc).unwrap_or_default());
             }
             before.clear();
-            for id in rank.awaited(call) {
-                if let Some(operations) = last_operations.get(*id as usize) {
+            for id in rank.awaited(&call) {
+                if let Some(operations) = last_operations.get(id as usize) {
                     before.extend_from_slice(operations);
                 }
             }

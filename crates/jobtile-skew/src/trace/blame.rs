@@ -5,82 +5,64 @@
 
 use std::ops::Range;
 
-use foldhash::HashMap;
+use super::Trace;
+use super::rank::Rank;
+use super::waits::{Cause, Wait, Waits};
 
-use super::waits::Wait;
+/// A late rank that had waited for this share of its lateness passes all of it on. Otherwise the jitter of every rank
+/// along a long chain would keep a little.
+const NEARLY_ALL: f64 = 0.9;
+/// How many of a late rank's calls are searched for its own last wait for the waiting rank.
+const MAX_LOOK_BACK: usize = 64;
 
 /// Which ranks kept the others waiting.
 #[derive(Default)]
 pub struct Blame {
     /// The nanoseconds of others' waiting that each rank caused.
     pub caused: Vec<f64>,
-    /// Each rank that was waiting at the end, with the rank at the end of its chain of waits (`None` in a deadlock).
-    pub at_the_end: Vec<(u32, Option<u32>)>,
+    /// For each rank, the sites at which others waited for it directly, with the nanoseconds.
+    pub sites: Vec<Vec<(u32, f64)>>,
+    by_cause: [f64; 3],
 }
 
-/// A rank's waits, with the prefix sums of their lengths.
-pub struct Sums<'a> {
-    waits: &'a [Wait],
-    /// Entry `n` is the total length of the first `n` waits.
-    before: Vec<i64>,
-}
+impl Blame {
+    /// The nanoseconds that all ranks waited for one cause.
+    pub fn waited_for(&self, cause: Cause) -> f64 {
+        self.by_cause[cause as usize]
+    }
 
-impl<'a> Sums<'a> {
-    /// Sums up waits that are in the order of time.
-    pub fn of(waits: &'a [Wait]) -> Self {
-        let mut before = Vec::with_capacity(waits.len() + 1);
-        let mut sum = 0;
-        before.push(sum);
-        for wait in waits {
-            sum += wait.length();
-            before.push(sum);
+    fn add_direct(&mut self, wait: &Wait, site: u32) {
+        let length = wait.length as f64;
+        self.by_cause[wait.cause as usize] += length;
+        let sites = &mut self.sites[wait.late as usize];
+        match sites.iter_mut().find(|(known, _)| *known == site) {
+            Some((_, total)) => *total += length,
+            None => sites.push((site, length)),
         }
-        Self { waits, before }
-    }
-
-    /// The number of waits that have ended by this time.
-    fn ended(&self, time: i64) -> usize {
-        self.waits.partition_point(|wait| wait.end <= time)
-    }
-
-    /// The total length of the waits at these positions, or 0 if the range runs backwards.
-    fn total(&self, positions: &Range<usize>) -> i64 {
-        (self.before[positions.end] - self.before[positions.start]).max(0)
-    }
-
-    /// The total length of the waits that ended after `from` and no later than `to`.
-    pub fn between(&self, from: i64, to: i64) -> i64 {
-        self.total(&(self.ended(from)..self.ended(to)))
     }
 }
 
 /// The blame that has been passed to one rank's waits, as a rate per nanosecond of their length.
 ///
-/// Blame is passed to whole ranges of waits, so the rates are kept as a difference array, which is summed from the last
-/// wait to the first.
+/// Blame is passed to whole ranges of calls, so the rates are kept as a difference array, which is summed from the last
+/// call to the first.
 struct PassedBlame {
+    /// This is empty until any blame is passed.
     changes: Vec<f64>,
-    /// The waits from this position on have been handled, and can take no more blame.
+    /// The calls from this position on have been handled, and can take no more blame.
     handled_from: usize,
-    /// The rate of the wait at `handled_from`.
+    /// The rate of the call at `handled_from`.
     rate: f64,
 }
 
 impl PassedBlame {
-    fn new(waits: usize) -> Self {
-        Self {
-            changes: vec![0.0; waits + 1],
-            handled_from: waits,
-            rate: 0.0,
-        }
-    }
-
-    fn add(&mut self, positions: &Range<usize>, rate: f64) {
+    fn add(&mut self, positions: &Range<usize>, rate: f64, calls: usize) {
+        self.changes.resize(calls + 1, 0.0);
         self.changes[positions.end] += rate;
         self.changes[positions.start] -= rate;
     }
 
-    /// Marks the wait at `position` as handled, and returns its rate.
+    /// Marks the call at `position` as handled, and returns its rate.
     fn handle(&mut self, position: usize) -> f64 {
         if let Some(changes) = self.changes.get(position + 1..=self.handled_from) {
             self.rate += changes.iter().sum::<f64>();
@@ -90,64 +72,39 @@ impl PassedBlame {
     }
 }
 
-/// Names a wait. The fields' order sorts waits by when the late rank came.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct WaitId {
+/// A wait for which the late rank is not alone to blame.
+struct Relay {
     came: i64,
     rank: u32,
     position: u32,
+    /// The late rank's first call since the two were last in step.
+    since: u32,
+    /// The share that goes to the late rank's own waits.
+    upstream: f32,
+    /// The share that goes to nobody.
+    unexplained: f32,
 }
 
-fn sorted_by_arrival(waits: &[Vec<Wait>]) -> Vec<WaitId> {
-    let mut order = Vec::new();
-    for (rank, rank_waits) in (0..).zip(waits) {
-        for (position, wait) in (0..).zip(rank_waits) {
-            order.push(WaitId {
-                came: wait.came,
-                rank,
-                position,
-            });
-        }
-    }
-    order.sort_unstable();
-    order
-}
-
-/// When a pair of ranks last met, and the time before that, which the other polls of the same loop need.
-#[derive(Default)]
+/// When a rank last waited for another, and the time before that, which the other polls of the same loop need.
+#[derive(Clone, Copy, Default)]
 struct Encounters {
+    waiter: u32,
     previous: i64,
     latest: i64,
-}
-
-/// For each wait in `order`, the time at which its two ranks were last in step.
-fn times_in_step(waits: &[Vec<Wait>], order: &[WaitId]) -> Vec<i64> {
-    let mut pairs: HashMap<[u32; 2], Encounters> = HashMap::default();
-    let mut times = Vec::with_capacity(order.len());
-    for id in order {
-        let wait = &waits[id.rank as usize][id.position as usize];
-        let pair = [wait.late.min(id.rank), wait.late.max(id.rank)];
-        let encounters = pairs.entry(pair).or_default();
-        if encounters.latest < id.came {
-            encounters.previous = encounters.latest;
-            encounters.latest = id.came;
-        }
-        times.push(encounters.previous.max(wait.in_step).min(id.came));
-    }
-    times
-}
-
-/// The wait that a rank was in when the recording ended.
-fn open_wait(waits: &[Wait]) -> Option<&Wait> {
-    waits.last().filter(|wait| wait.is_open)
+    /// The position of the first call that waited for the latest.
+    first_poll: usize,
 }
 
 /// Follows each rank's chain of open waits to a rank that was not waiting. A chain that runs into a cycle gives `None`.
-fn root_causes(waits: &[Vec<Wait>]) -> Vec<Option<u32>> {
+fn root_causes(trace: &Trace, waits: &[Waits]) -> Vec<Option<u32>> {
     // A rank that was not waiting points to itself.
     let mut waited_for = Vec::with_capacity(waits.len());
-    for (rank, rank_waits) in (0..).zip(waits) {
-        waited_for.push(open_wait(rank_waits).map_or(rank, |wait| wait.late));
+    for ((number, rank), rank_waits) in (0..).zip(&trace.ranks).zip(waits) {
+        let last = rank_waits.at(rank.call_count().saturating_sub(1));
+        waited_for.push(
+            last.filter(|wait| wait.late_call.is_none())
+                .map_or(number, |wait| wait.late),
+        );
     }
     // Pointer jumping: each round doubles the length of chain that has been followed.
     let mut reached = waited_for.clone();
@@ -160,56 +117,215 @@ fn root_causes(waits: &[Vec<Wait>]) -> Vec<Option<u32>> {
         .collect()
 }
 
-/// Finds who caused each rank's `waits`. Lateness that the `blind` waits explain is blamed on nobody.
-pub fn blame(waits: &[Vec<Wait>], blind: &[Vec<Wait>]) -> Blame {
-    let order = sorted_by_arrival(waits);
-    let in_step = times_in_step(waits, &order);
-    let roots = root_causes(waits);
-    let sums: Vec<Sums<'_>> = waits.iter().map(|waits| Sums::of(waits)).collect();
-    let blind: Vec<Sums<'_>> = blind.iter().map(|waits| Sums::of(waits)).collect();
-    let mut passed: Vec<PassedBlame> = waits
-        .iter()
-        .map(|waits| PassedBlame::new(waits.len()))
-        .collect();
-    let mut caused = vec![0.0; waits.len()];
+struct Judge<'a> {
+    trace: &'a Trace,
+    waits: &'a [Waits],
+    blind: Vec<Waits>,
+    /// By the late rank, for the rank whose waits are being looked at.
+    encounters: Vec<Encounters>,
+}
 
-    // Blame flows back in time, so the latest wait is handled first.
-    for (id, since) in order.into_iter().zip(in_step).rev() {
-        let came = id.came;
-        let rank = id.rank as usize;
-        let position = id.position as usize;
-        let wait = &waits[rank][position];
-        let late = wait.late as usize;
-        let cost = wait.length() as f64 * (1.0 + passed[rank].handle(position));
-        if wait.is_open {
-            if let Some(root) = roots[rank] {
-                caused[root as usize] += cost;
+impl Judge<'_> {
+    /// When the members of a call's collective last met in one in which all waited for all.
+    #[inline(always)]
+    fn in_step(&self, rank: &Rank, position: usize) -> i64 {
+        let mut in_step = 0;
+        for id in rank.awaited(&rank.call(position)) {
+            if let Some(meeting) = self.trace.meeting(&rank.operation(id)) {
+                in_step = meeting.in_step.max(in_step);
             }
-            continue;
         }
+        in_step
+    }
 
-        let late_waits =
-            sums[late].ended(since)..sums[late].ended(came).min(passed[late].handled_from);
-        let late_waited = sums[late].total(&late_waits) as f64;
+    /// The first of a rank's calls before `end` whose wait ended after a time.
+    #[inline(always)]
+    fn first_wait_after(&self, number: u32, time: i64, end: usize) -> usize {
+        let starts = &self.trace.ranks[number as usize].columns.starts;
+        let first = starts.count_up_to_before(time, end);
+        let Some(before) = first.checked_sub(1) else {
+            return first;
+        };
+        let waits = &self.waits[number as usize];
+        let wait_end = starts.get(before) + waits.before(first) - waits.before(before);
+        if wait_end > time { before } else { first }
+    }
+
+    /// How a wait is shared between the late rank and what lies behind it, unless all is the late rank's.
+    #[inline(always)]
+    fn relay(
+        &mut self,
+        number: u32,
+        position: usize,
+        wait: &Wait,
+        late_call: usize,
+    ) -> Option<Relay> {
+        let rank = &self.trace.ranks[number as usize];
+        let late = &self.trace.ranks[wait.late as usize];
+        let late_waits = &self.waits[wait.late as usize];
+        if late_waits.total() == 0 && self.blind.is_empty() {
+            return None;
+        }
+        let came = late.start_of(late_call);
+        let encounters = &mut self.encounters[wait.late as usize];
+        if encounters.waiter != number {
+            *encounters = Encounters {
+                waiter: number,
+                ..Encounters::default()
+            };
+        }
+        if encounters.latest != came {
+            encounters.previous = encounters.latest;
+            encounters.latest = came;
+            encounters.first_poll = position;
+        }
+        let Encounters {
+            previous,
+            first_poll,
+            ..
+        } = *encounters;
+        let mut since = previous.min(came);
+        if wait.cause == Cause::Collective {
+            since = since.max(self.in_step(rank, position));
+        }
+        let mut late_first = self.first_wait_after(wait.late, since, late_call);
+        for earlier in (late_first..late_call).rev().take(MAX_LOOK_BACK) {
+            if let Some(reverse) = late_waits
+                .at(earlier)
+                .filter(|reverse| reverse.late == number)
+            {
+                since = late.start_of(earlier) + reverse.length;
+                late_first = earlier + 1;
+                break;
+            }
+        }
+        if late_waits.before(late_call) == late_waits.before(late_first) && self.blind.is_empty() {
+            return None;
+        }
+        let first = self.first_wait_after(number, since, first_poll);
         // All the polls of a loop are one wait.
-        let first_poll = waits[rank][..position].partition_point(|other| other.came < came);
-        let lateness = (came - waits[rank][first_poll].start).max(1) as f64;
-        let rank_waited = sums[rank].total(&(sums[rank].ended(since)..first_poll)) as f64;
-        let upstream = cost * ((late_waited - rank_waited) / lateness).clamp(0.0, 1.0);
+        let lateness = (came - rank.start_of(first_poll)).max(1) as f64;
+        let share_in = |all: &[Waits]| {
+            let (Some(own), Some(theirs)) = (all.get(number as usize), all.get(wait.late as usize))
+            else {
+                return 0.0;
+            };
+            let excess = (theirs.before(late_call) - theirs.before(late_first))
+                - (own.before(first_poll) - own.before(first));
+            let share = (excess as f64 / lateness).max(0.0);
+            if share >= NEARLY_ALL {
+                1.0
+            } else {
+                share as f32
+            }
+        };
+        let upstream = share_in(self.waits);
+        let unexplained = share_in(&self.blind).min(1.0 - upstream);
+        let relay = Relay {
+            came,
+            rank: number,
+            position: position as u32,
+            since: late_first as u32,
+            upstream,
+            unexplained,
+        };
+        (upstream + unexplained > 0.0).then_some(relay)
+    }
+}
 
-        let blind_excess = blind[late].between(since, came) - blind[rank].between(since, came);
-        let unexplained = cost * (blind_excess as f64 / lateness).clamp(0.0, 1.0);
-        caused[late] += (cost - upstream - unexplained).max(0.0);
-        if upstream > 0.0 {
-            passed[late].add(&late_waits, upstream / late_waited);
+/// Passes blame upstream. Each relay's late rank is relieved of the part that is not its own.
+fn pass_on(
+    trace: &Trace,
+    waits: &[Waits],
+    mut relays: Vec<Relay>,
+    caused: &mut [f64],
+) -> Vec<PassedBlame> {
+    let mut passed = Vec::with_capacity(waits.len());
+    for rank in &trace.ranks {
+        passed.push(PassedBlame {
+            changes: Vec::new(),
+            handled_from: rank.call_count(),
+            rate: 0.0,
+        });
+    }
+    // Blame flows back in time, so the latest wait is handled first.
+    relays.sort_unstable_by_key(|relay| (relay.came, relay.position));
+    for relay in relays.into_iter().rev() {
+        let position = relay.position as usize;
+        let Some(Wait {
+            length,
+            late,
+            late_call: Some(late_call),
+            ..
+        }) = waits[relay.rank as usize].at(position)
+        else {
+            continue;
+        };
+        let late = late as usize;
+        let cost = length as f64 * (1.0 + passed[relay.rank as usize].handle(position));
+        caused[late] -= cost * f64::from(relay.unexplained);
+        let calls = relay.since as usize..(late_call as usize).min(passed[late].handled_from);
+        let waited = waits[late].before(calls.end) - waits[late].before(calls.start);
+        if waited > 0 {
+            let upstream = cost * f64::from(relay.upstream);
+            caused[late] -= upstream;
+            passed[late].add(
+                &calls,
+                upstream / waited as f64,
+                trace.ranks[late].call_count(),
+            );
+        }
+    }
+    passed
+}
+
+/// Finds who caused each rank's `waits`. Lateness that lost messages may explain is blamed on nobody.
+pub fn blame(trace: &Trace, waits: &[Waits]) -> Blame {
+    let ranks = waits.len();
+    let mut blame = Blame {
+        caused: vec![0.0; ranks],
+        sites: vec![Vec::new(); ranks],
+        ..Blame::default()
+    };
+    let mut judge = Judge {
+        trace,
+        waits,
+        blind: trace.blind_waits(),
+        encounters: vec![Encounters::default(); ranks],
+    };
+    let roots = root_causes(trace, waits);
+    let culprit =
+        |number: usize, wait: &Wait| wait.late_call.map_or(roots[number], |_| Some(wait.late));
+
+    let mut relays = Vec::new();
+    for (number, rank) in trace.ranks.iter().enumerate() {
+        for (position, wait) in waits[number].iter() {
+            blame.add_direct(&wait, rank.call(position).site);
+            if let Some(culprit) = culprit(number, &wait) {
+                blame.caused[culprit as usize] += wait.length as f64;
+            }
+            if let Some(late_call) = wait.late_call {
+                relays.extend(judge.relay(number as u32, position, &wait, late_call as usize));
+            }
         }
     }
 
-    let mut at_the_end = Vec::new();
-    for (rank, rank_waits) in (0..).zip(waits) {
-        if open_wait(rank_waits).is_some() {
-            at_the_end.push((rank, roots[rank as usize]));
+    for (number, passed) in pass_on(trace, waits, relays, &mut blame.caused)
+        .into_iter()
+        .enumerate()
+    {
+        let mut rate = 0.0;
+        for (after, change) in passed.changes.iter().enumerate().skip(1).rev() {
+            rate += change;
+            if let Some(wait) = waits[number].at(after - 1)
+                && let Some(culprit) = culprit(number, &wait)
+            {
+                blame.caused[culprit as usize] += wait.length as f64 * f64::max(rate, 0.0);
+            }
         }
     }
-    Blame { caused, at_the_end }
+    for caused in &mut blame.caused {
+        *caused = caused.max(0.0);
+    }
+    blame
 }

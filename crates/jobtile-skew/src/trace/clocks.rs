@@ -5,7 +5,8 @@ use foldhash::HashMap;
 use jobtile_core::diagnostic::Diagnostic;
 
 use super::file::LONGEST_GAP;
-use super::{Kind, Rank, Trace};
+use super::rank::{Kind, Operation, Rank};
+use super::{Arrival, Trace};
 use crate::words::time;
 
 /// Clocks that differ by fewer nanoseconds than this are not reported.
@@ -52,10 +53,6 @@ impl Hosts {
         }
         Self { of_rank, offsets }
     }
-
-    fn time_of_day(&self, time: i64, rank: u32) -> i64 {
-        time + self.offsets[self.of_rank[rank as usize]]
-    }
 }
 
 /// The smallest shift of each host's clock that meets the lags, by Bellman-Ford relaxation.
@@ -91,58 +88,37 @@ fn clock_caveat(lags: &[Lag], shifts: &[i64]) -> Option<Diagnostic> {
     Some(Diagnostic::advice(message))
 }
 
-impl Rank {
-    fn shift_times(&mut self, change: i64) {
-        for call in &mut self.calls {
-            call.start += change;
-            call.end += change;
-        }
-        for operation in &mut self.operations {
-            operation.posted += change;
-            if let Some(done) = &mut operation.done {
-                *done += change;
-            }
-        }
-        self.begin += change;
-        self.end += change;
-    }
-}
-
 impl Trace {
-    /// The largest lag that the messages and collectives show for each pair of hosts.
-    fn lags(&self, hosts: &Hosts) -> Vec<Lag> {
-        let mut last_arrivals = Vec::with_capacity(self.meetings.len());
-        for meeting in &self.meetings {
-            let arrivals = meeting.arrivals.iter().copied();
-            last_arrivals.push(arrivals.max_by_key(|(time, rank)| hosts.time_of_day(*time, *rank)));
+    /// What an operation cannot have ended before.
+    #[inline(always)]
+    fn precondition(&self, operation: &Operation) -> Option<Arrival> {
+        match operation.kind {
+            Kind::Receive => self.partner_arrival(operation),
+            Kind::AmongAll => {
+                let meeting = self.meeting(operation)?;
+                (!meeting.is_mismatched).then_some(meeting.last)
+            }
+            _ => None,
         }
+    }
+
+    /// The largest lag that the messages, and perhaps the collectives, show for each pair of hosts.
+    fn lags(&self, hosts: &Hosts, with_collectives: bool) -> Vec<Lag> {
         let mut by_pair = HashMap::default();
-        for (number, rank) in (0..).zip(&self.ranks) {
-            for operation in &rank.operations {
-                let Some(done) = operation.done else {
+        for (rank, &to) in self.ranks.iter().zip(&hosts.of_rank) {
+            for operation in rank.operations() {
+                if operation.kind != Kind::Receive && !with_collectives {
+                    continue;
+                }
+                let (Some(cause), Some(done)) =
+                    (self.precondition(&operation), rank.done(&operation))
+                else {
                     continue;
                 };
-                let cause = match operation.kind {
-                    Kind::Receive => self
-                        .partner(operation)
-                        .map(|send| send.posted)
-                        .zip(operation.peer),
-                    Kind::AmongAll => operation
-                        .link
-                        .and_then(|meeting| last_arrivals[meeting as usize]),
-                    _ => None,
-                };
-                let Some((sent, source)) = cause else {
-                    continue;
-                };
-                let from = hosts.of_rank[source as usize];
-                let to = hosts.of_rank[number as usize];
+                let from = hosts.of_rank[cause.rank as usize];
                 if from != to {
-                    let lag = hosts
-                        .time_of_day(sent, source)
-                        .saturating_sub(hosts.time_of_day(done, number));
                     let max_lag = by_pair.entry((from, to)).or_insert(i64::MIN);
-                    *max_lag = lag.max(*max_lag);
+                    *max_lag = cause.time.saturating_sub(done).max(*max_lag);
                 }
             }
         }
@@ -158,57 +134,56 @@ impl Trace {
         lags
     }
 
-    /// Moves all times to one clock that starts with the first rank. `ended` is the time of day at which the program was
-    /// seen to end.
-    pub(super) fn set_clocks(&mut self, ended: Option<i64>) {
-        let hosts = Hosts::of(&self.ranks);
-        let lags = self.lags(&hosts);
-        let shifts = find_shifts(&lags, hosts.offsets.len());
-        self.caveats.extend(clock_caveat(&lags, &shifts));
-
-        let mut changes: Vec<i64> = hosts
-            .of_rank
-            .iter()
-            .map(|host| hosts.offsets[*host] + shifts[*host])
-            .collect();
-        let recorded = self
-            .ranks
-            .iter()
-            .zip(&changes)
-            .filter(|(rank, _)| rank.is_recorded);
-        let origin = recorded
-            .map(|(rank, change)| rank.begin + change)
-            .min()
-            .unwrap_or(0);
-        for (rank, change) in self.ranks.iter_mut().zip(&mut changes) {
-            *change = change.saturating_sub(origin).min(1 << 61);
+    /// Adds to the times of each host, and then moves the first start to 0. Returns where that start was.
+    fn shift_hosts(&mut self, hosts: &Hosts, shifts: &[i64]) -> i64 {
+        let mut origin = i64::MAX;
+        for (rank, host) in self.ranks.iter().zip(&hosts.of_rank) {
             if rank.is_recorded {
-                rank.shift_times(*change);
+                origin = origin.min(rank.begin + shifts[*host]);
             }
         }
-        for meeting in &mut self.meetings {
-            for (time, rank) in &mut meeting.arrivals {
-                *time += changes[*rank as usize];
+        for (rank, host) in self.ranks.iter_mut().zip(&hosts.of_rank) {
+            if rank.is_recorded {
+                let begin = (rank.begin + shifts[*host] - origin).min(1 << 60);
+                rank.shift_times(begin - rank.begin);
             }
-            meeting.arrivals.sort_unstable();
         }
-        self.set_end(ended.map(|ended| ended.saturating_sub(origin)));
+        origin
     }
 
-    /// Sets the end of the run, and lets the ranks that were killed last until then.
-    fn set_end(&mut self, seen_end: Option<i64>) {
+    /// Moves all times to one clock that starts with the first rank, and returns the time of day at its start.
+    pub(super) fn set_clocks(&mut self) -> i64 {
+        let hosts = Hosts::of(&self.ranks);
+        let mut origin = self.shift_hosts(&hosts, &hosts.offsets);
+        let has_wrong_meetings = self.time_meetings();
+        let has_wrong_messages = || {
+            self.lags(&hosts, false)
+                .iter()
+                .any(|lag| lag.nanoseconds > 0)
+        };
+        if hosts.offsets.len() > 1 && (has_wrong_meetings || has_wrong_messages()) {
+            let lags = self.lags(&hosts, true);
+            let shifts = find_shifts(&lags, hosts.offsets.len());
+            self.caveats.extend(clock_caveat(&lags, &shifts));
+            origin += self.shift_hosts(&hosts, &shifts);
+            self.time_meetings();
+        }
+        self.list_arrivals();
+        origin
+    }
+
+    /// Sets the end of the run. A killed rank that gave no signs of life lasts until then.
+    pub(super) fn set_end(&mut self, seen_end: Option<i64>) {
         self.end = self.ranks.iter().map(|rank| rank.end).fold(1, i64::max);
-        if !self.ranks.iter().any(Rank::is_killed) {
+        let is_open_ended = |rank: &Rank| rank.stop.is_some_and(|stop| !stop.is_end_known);
+        if !self.ranks.iter().any(is_open_ended) {
             return;
         }
         if let Some(end) = seen_end.filter(|end| *end < LONGEST_GAP) {
             self.end = self.end.max(end);
         }
-        for rank in self.ranks.iter_mut().filter(|rank| rank.is_killed()) {
+        for rank in self.ranks.iter_mut().filter(|rank| is_open_ended(rank)) {
             rank.end = self.end;
-            if let Some(call) = rank.calls.last_mut().filter(|call| call.is_open) {
-                call.end = self.end;
-            }
         }
     }
 }

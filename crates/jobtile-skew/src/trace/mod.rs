@@ -1,159 +1,87 @@
 //! A recording: what each rank did inside MPI, with the messages paired and all times on one clock.
 
+mod activity;
 pub mod blame;
 mod clocks;
+mod column;
 mod communicators;
+mod exchanges;
 mod file;
 mod load;
 mod pairing;
 mod rank;
+mod reader;
+mod rounds;
 pub mod steps;
+mod timeline;
+pub mod totals;
 pub mod waits;
+pub mod work;
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use jobtile_core::diagnostic::Diagnostic;
 
-pub use self::load::Loader;
+pub use self::activity::Activity;
+pub use self::file::{Ending, HEADER_BYTES, STATUS_BYTES, is_settled, reconcile};
+pub use self::load::{Loader, Window};
+pub use self::rank::{Call, Kind, Operation, Rank, Stop};
+use self::totals::Site;
 
-/// What an operation is: an end of a message, or a collective with its pattern of dependence.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Kind {
-    /// A send to one rank.
-    Send,
-    /// A receive from one rank.
-    Receive,
-    /// A probe waits for the message that the next receive with its envelope takes.
-    Probe,
-    /// A collective in which every member needs every other.
-    AmongAll,
-    /// A collective of which it is not known which members need which.
-    AmongSome,
-    /// A collective in which the members need the root, such as a broadcast.
-    FromRoot,
-    /// A collective in which the root needs the members, such as a gather.
-    ToRoot,
-}
-
-impl Kind {
-    /// Whether this is a collective, and not an end of a message.
-    pub fn is_collective(self) -> bool {
-        !matches!(self, Self::Send | Self::Receive | Self::Probe)
-    }
-}
-
-/// A send, receive, probe or collective of one rank.
-#[derive(Clone, Copy, Debug)]
-pub struct Operation {
-    /// What the operation does.
-    pub kind: Kind,
-    /// Whether it is a send that waits for its receive.
-    pub is_synchronous: bool,
-    /// The number of its communicator.
-    pub communicator: u32,
-    /// The other end or the root, as a rank of the world.
-    pub peer: Option<u32>,
-    /// The message's MPI tag.
-    pub tag: i32,
-    /// The size of the message.
-    pub bytes: u64,
-    /// When it was posted, in nanoseconds.
-    pub posted: i64,
-    /// When it was seen to be complete, if ever.
-    pub done: Option<i64>,
-    /// The index of the other end's operation, or of a collective's meeting.
-    pub link: Option<u32>,
-}
-
-/// A stretch of time inside MPI. A polling loop counts as one.
-#[derive(Clone, Debug)]
-pub struct Call {
-    /// When the call began, in nanoseconds.
-    pub start: i64,
-    /// When the call returned, in nanoseconds.
-    pub end: i64,
-    /// The number of operations posted up to here.
-    pub posted: u32,
-    /// The call's part of the rank's `awaited` list.
-    pub awaits: Range<u32>,
-    /// Whether the recording ends inside this call.
-    pub is_open: bool,
-}
-
-/// All that was recorded of one rank.
-#[derive(Clone, Debug, Default)]
-pub struct Rank {
-    /// Whether the recording has a file for this rank.
-    pub is_recorded: bool,
-    /// Whether the rank reached `MPI_Finalize`.
-    pub has_finished: bool,
-    /// The host on which it ran.
-    pub host: Arc<str>,
-    /// The name of its component.
-    pub component: Arc<str>,
-    /// The number of its threads.
-    pub threads: u32,
-    /// When its recording began, in nanoseconds.
-    pub begin: i64,
-    /// When its recording ended, in nanoseconds.
-    pub end: i64,
-    /// Its operations, in the order in which they were posted.
-    pub operations: Vec<Operation>,
-    /// Its MPI calls, in order.
-    pub calls: Vec<Call>,
-    awaited: Vec<u32>,
-    /// Whether the file is damaged or cut short, so that what the rank did later is unknown.
-    is_cut: bool,
-    /// Whether several threads were inside MPI at once.
-    has_overlaps: bool,
-    /// What turns its host's steady clock into the time of day.
-    offset: i64,
-}
-
-impl Rank {
-    /// The indices of the operations that a call waited for.
-    pub fn awaited(&self, call: &Call) -> &[u32] {
-        &self.awaited[call.awaits.start as usize..call.awaits.end as usize]
-    }
-
-    /// Whether the rank's file is intact, but stops before `MPI_Finalize`.
-    fn is_killed(&self) -> bool {
-        self.is_recorded && !self.has_finished && !self.is_cut
-    }
-
-    /// The stretch outside MPI before each call, and the one after the last.
-    pub fn gaps(&self) -> impl Iterator<Item = Range<i64>> {
-        let call_starts = self.calls.iter().map(|call| call.start);
-        let call_ends = self.calls.iter().map(|call| call.end);
-        let gap_starts = std::iter::once(self.begin).chain(call_ends);
-        let gap_ends = call_starts.chain([self.end]);
-        gap_starts
-            .zip(gap_ends)
-            .map(|(from, to)| from..to.max(from))
-    }
+/// A rank's coming to a call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Arrival {
+    /// When it came, in nanoseconds.
+    pub time: i64,
+    /// The rank.
+    pub rank: u32,
+    /// The position of the call among the rank's.
+    pub call: u32,
 }
 
 /// One call of a collective, by all of a communicator's members.
 #[derive(Clone, Debug)]
 pub struct Meeting {
-    /// The ranks of the communicator.
-    pub members: Arc<[u32]>,
-    /// The time and the rank of each arrival, the earliest first.
-    pub arrivals: Vec<(i64, u32)>,
-    /// The last meeting before this one on its communicator in which all waited for all.
-    pub earlier: Option<u32>,
+    /// The number of the communicator.
+    pub communicator: u32,
+    /// How many members came.
+    pub arrived: u32,
+    /// The last to come.
+    pub last: Arrival,
+    /// When the first member left.
+    first_done: i64,
+    /// Every arrival, the earliest first. This is empty if all came, and none left before the last had come.
+    pub arrivals: Vec<Arrival>,
+    /// When the last member came to the latest earlier meeting on this communicator in which all waited for all.
+    pub in_step: i64,
+    /// Whether the members called different functions, or named different roots.
+    pub is_mismatched: bool,
 }
 
-/// The recording of a whole run. Times are nanoseconds from the first rank's start.
-#[derive(Clone)]
+/// The recording of a run, or of a part of it. Times are nanoseconds from the first rank's start in that part.
+#[derive(Clone, Default)]
 pub struct Trace {
     /// Every rank, by its number.
     pub ranks: Vec<Rank>,
     /// The collectives that the ranks took part in.
     pub meetings: Vec<Meeting>,
-    /// The length of the run, in nanoseconds.
+    /// The members of each communicator, rising.
+    pub communicators: Vec<Arc<[u32]>>,
+    /// The places from which MPI was called.
+    pub sites: Vec<Site>,
+    /// How long the run had lasted at the time 0.
+    pub start: i64,
+    /// The length of the part whose calls are known, in nanoseconds.
     pub end: i64,
+    /// The time that was asked about, if it reaches back to calls that were dropped. Only the ranks' histories cover it.
+    pub summarised: Option<Range<i64>>,
+    /// Whether only a part of the run was asked about.
+    pub is_part: bool,
+    /// Whether the run is still going on.
+    pub is_live: bool,
+    /// What the program uses through which ranks can wait without its being recorded, as a noun.
+    pub unseen: Option<String>,
     /// What is missing or uncertain.
     pub caveats: Vec<Diagnostic>,
 }
@@ -175,35 +103,81 @@ impl Trace {
         self.ranks.iter().all(|rank| rank.has_finished)
     }
 
+    /// Whether the trace holds every rank's `MPI_Finalize`.
+    pub fn reaches_the_end(&self) -> bool {
+        self.ranks.iter().all(Rank::reaches_the_end)
+    }
+
+    /// Whether the trace has every call from `MPI_Init` to `MPI_Finalize`.
+    pub fn is_whole(&self) -> bool {
+        self.is_complete() && !self.is_part && self.summarised.is_none()
+    }
+
+    /// The length of all the time that was asked about, in nanoseconds.
+    pub fn length(&self) -> i64 {
+        match &self.summarised {
+            Some(range) => (range.end - range.start).max(1),
+            None => self.end,
+        }
+    }
+
+    /// The recorded ranks by some name, in the order of each name's first rank.
+    fn grouped_by(&self, name_of: impl Fn(&Rank) -> &str) -> Vec<(&str, Vec<u32>)> {
+        let mut positions = foldhash::HashMap::default();
+        let mut groups: Vec<(&str, Vec<u32>)> = Vec::new();
+        for (number, rank) in (0..).zip(&self.ranks).filter(|(_, rank)| rank.is_recorded) {
+            let position = *positions.entry(name_of(rank)).or_insert(groups.len());
+            if position == groups.len() {
+                groups.push((name_of(rank), Vec::new()));
+            }
+            groups[position].1.push(number);
+        }
+        groups
+    }
+
     /// Each component with its ranks, in the order of their first ranks.
     pub fn components(&self) -> Vec<(&str, Vec<u32>)> {
-        let mut components: Vec<(&str, Vec<u32>)> = Vec::new();
-        for (number, rank) in (0..).zip(&self.ranks).filter(|(_, rank)| rank.is_recorded) {
-            match components
-                .iter_mut()
-                .find(|(name, _)| *name == &*rank.component)
-            {
-                Some((_, ranks)) => ranks.push(number),
-                None => components.push((&rank.component, vec![number])),
-            }
-        }
-        components
+        self.grouped_by(|rank| &rank.component)
+    }
+
+    /// Each host with its ranks, in the order of their first ranks.
+    pub fn hosts(&self) -> Vec<(&str, Vec<u32>)> {
+        self.grouped_by(|rank| &rank.host)
     }
 
     /// The other end of a message.
-    pub fn partner(&self, operation: &Operation) -> Option<&Operation> {
+    #[inline(always)]
+    pub fn partner(&self, operation: &Operation) -> Option<Operation> {
         if operation.kind.is_collective() {
             return None;
         }
-        let peer = &self.ranks[operation.peer? as usize];
-        peer.operations.get(operation.link? as usize)
+        let peer = self.ranks.get(operation.peer? as usize)?;
+        Some(peer.operation(operation.link?))
+    }
+
+    /// When and in which call the other end of a message was posted.
+    #[inline(always)]
+    pub fn partner_arrival(&self, operation: &Operation) -> Option<Arrival> {
+        let partner = self.partner(operation)?;
+        let rank = operation.peer?;
+        Some(Arrival {
+            time: self.ranks[rank as usize].posted(&partner),
+            rank,
+            call: partner.posted_in,
+        })
     }
 
     /// The meeting that a collective operation is part of.
+    #[inline(always)]
     pub fn meeting(&self, operation: &Operation) -> Option<&Meeting> {
         if !operation.kind.is_collective() {
             return None;
         }
         self.meetings.get(operation.link? as usize)
+    }
+
+    /// The ranks that should come to a meeting.
+    pub fn members(&self, meeting: &Meeting) -> &[u32] {
+        &self.communicators[meeting.communicator as usize]
     }
 }

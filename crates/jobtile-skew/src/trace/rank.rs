@@ -1,344 +1,423 @@
-//! Turns the records of one rank into calls and operations.
+//! All that was recorded of one rank, packed so that ten million calls fit in about 100 MiB.
 
-use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
 
-use foldhash::HashMap;
+use super::column::Column;
+use super::file::Ending;
+use super::totals::{History, Totals};
 
-use super::communicators::{Communicators, Group, Made, MemberRun, View};
-use super::file::{CURRENT, Event, Header, LONGEST_GAP, Mode, RECORD_BYTES, Record};
-use super::{Call, Kind, Operation, Rank};
+/// A message above this waits for its receive in every library's default settings.
+const EAGER_LIMIT: u64 = 65_536;
 
-const ANY_TAG: i32 = -1;
-/// The bit in a poll's `detail` that says that it tested requests.
-const TESTS: u8 = 1;
-/// The bit in a poll's `detail` that says that it probed for messages.
-const PROBES: u8 = 2;
-
-/// A nonblocking operation that is not yet complete.
-struct Posted {
-    id: u32,
-    /// The rank's own number for the communicator.
-    communicator: u32,
+/// What an operation is: an end of a message, or a collective with its pattern of dependence.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Kind {
+    /// A send to one rank.
+    Send,
+    /// A receive from one rank.
+    Receive,
+    /// A probe waits for the message that the next receive with its envelope takes.
+    Probe,
+    /// A call that no other rank matches, such as a one-sided call or a rank's own access to a file.
+    Other,
+    /// A collective in which every member needs every other.
+    AmongAll,
+    /// A collective of which it is not known which members need which.
+    AmongSome,
+    /// A collective in which the members need the root, such as a broadcast.
+    FromRoot,
+    /// A collective in which the root needs the members, such as a gather.
+    ToRoot,
 }
 
-struct Reader<'a> {
-    rank: Rank,
-    size: u32,
-    communicators: &'a mut Communicators,
-    views: Vec<View>,
-    made: Made,
-    /// The groups of the communicator that is being described.
-    groups: [Group; 2],
-    /// Libraries give the same handle to several requests that were complete at once.
-    pending: HashMap<u64, VecDeque<Posted>>,
-    persistent: HashMap<u64, Record>,
-    /// The polls since the last other call. They were waiting if what they asked for is the next thing to come.
-    polls: Vec<Record>,
-    /// Where the calls begin that were made of the last record that was not joined, and of the polls before it.
-    first_call: usize,
+impl Kind {
+    const ALL: [Self; 8] = [
+        Self::Send,
+        Self::Receive,
+        Self::Probe,
+        Self::Other,
+        Self::AmongAll,
+        Self::AmongSome,
+        Self::FromRoot,
+        Self::ToRoot,
+    ];
+
+    /// Whether this is a collective.
+    pub fn is_collective(self) -> bool {
+        !matches!(self, Self::Send | Self::Receive | Self::Probe | Self::Other)
+    }
 }
 
-impl Reader<'_> {
-    /// Starts a call, or lengthens the last one if another thread was still inside it.
-    fn enter(&mut self, record: &Record) {
-        match self.rank.calls.last_mut() {
-            Some(other) if record.start < other.end => {
-                other.end = other.end.max(record.end);
-                self.rank.has_overlaps = true;
-            }
-            _ => {
-                let awaited = self.rank.awaited.len() as u32;
-                self.rank.calls.push(Call {
-                    start: record.start,
-                    end: record.end.max(record.start),
-                    posted: self.rank.operations.len() as u32,
-                    awaits: awaited..awaited,
-                    is_open: false,
-                });
-            }
+/// A send, receive, probe or collective of one rank.
+#[derive(Clone, Copy, Debug)]
+pub struct Operation {
+    /// What the operation does.
+    pub kind: Kind,
+    /// Whether it is a send that waits for its receive.
+    pub is_synchronous: bool,
+    /// Whether it is a receive from any source. Its peer is known once it is done.
+    pub is_wildcard: bool,
+    /// The number of its communicator.
+    pub communicator: u32,
+    /// The other end or the root, as a rank of the world.
+    pub peer: Option<u32>,
+    /// A message's MPI tag, or what tells a collective's function from the others.
+    pub tag: i32,
+    /// The size of the message.
+    pub bytes: u64,
+    /// The position of the call that posted it.
+    pub posted_in: u32,
+    /// The position of the call that saw it complete, if any did.
+    pub done_in: Option<u32>,
+    /// The index of the other end's operation, or of a collective's meeting.
+    pub link: Option<u32>,
+}
+
+impl Operation {
+    /// Whether this is a send that cannot end before its receive is posted.
+    pub fn is_rendezvous(&self) -> bool {
+        self.kind == Kind::Send && (self.is_synchronous || self.bytes > EAGER_LIMIT)
+    }
+}
+
+/// A stretch of time inside MPI. A polling loop counts as one.
+#[derive(Clone, Debug)]
+pub struct Call {
+    /// When the call began, in nanoseconds.
+    pub start: i64,
+    /// When the call returned, in nanoseconds.
+    pub end: i64,
+    /// The number of operations posted up to here.
+    pub posted: u32,
+    /// The call's part of the rank's list of awaited operations.
+    pub awaits: Range<u32>,
+    /// The number of its site in the trace.
+    pub site: u32,
+}
+
+/// Where a rank was when its recording stopped before `MPI_Finalize`.
+#[derive(Clone, Copy, Debug)]
+pub struct Stop {
+    /// Whether it was inside its last call, which then lasts until the rank's end.
+    pub is_inside: bool,
+    /// When it entered that call, or left it.
+    pub since: i64,
+    /// Whether the rank's end is its last sign of life. Otherwise it is only known not to have lived longer.
+    pub is_end_known: bool,
+    /// How it ended and when, if the recorder saw that.
+    pub ending: Option<(Ending, i64)>,
+}
+
+/// A rank's calls and operations.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Columns {
+    pub starts: Column,
+    pub ends: Column,
+    posted: Column,
+    awaits_from: Column,
+    awaits_count: Column,
+    sites: Column,
+    awaited: Column,
+    forms: Column,
+    communicators: Column,
+    peers: Column,
+    tags: Column,
+    bytes: Column,
+    posted_in: Column,
+    done_after: Column,
+    pub links: Column,
+}
+
+const SYNCHRONOUS: i64 = 8;
+const WILDCARD: i64 = 16;
+
+/// An optional number as a column holds it.
+pub(super) fn or_negative(number: Option<u32>) -> i64 {
+    number.map_or(-1, i64::from)
+}
+
+impl Columns {
+    pub fn of(calls: &[Call], operations: &[Operation], awaited: &[u32]) -> Self {
+        Self {
+            starts: Column::of(calls, |call| call.start),
+            ends: Column::of(calls, |call| call.end),
+            posted: Column::of(calls, |call| call.posted.into()),
+            awaits_from: Column::of(calls, |call| call.awaits.start.into()),
+            awaits_count: Column::of(calls, |call| (call.awaits.end - call.awaits.start).into()),
+            sites: Column::of(calls, |call| call.site.into()),
+            awaited: Column::of(awaited, |id| (*id).into()),
+            forms: Column::of(operations, |operation| {
+                operation.kind as i64
+                    + SYNCHRONOUS * i64::from(operation.is_synchronous)
+                    + WILDCARD * i64::from(operation.is_wildcard)
+            }),
+            communicators: Column::of(operations, |operation| operation.communicator.into()),
+            peers: Column::of(operations, |operation| or_negative(operation.peer)),
+            tags: Column::of(operations, |operation| operation.tag.into()),
+            bytes: Column::of(operations, |operation| operation.bytes as i64),
+            posted_in: Column::of(operations, |operation| operation.posted_in.into()),
+            done_after: Column::of(operations, |operation| {
+                or_negative(
+                    operation
+                        .done_in
+                        .map(|done| done.saturating_sub(operation.posted_in)),
+                )
+            }),
+            links: Column::of(operations, |_| -1),
         }
     }
 
-    /// Notes that the last call waits for an operation.
-    fn wait_for(&mut self, id: u32) {
-        self.rank.awaited.push(id);
-        if let Some(call) = self.rank.calls.last_mut() {
-            call.awaits.end += 1;
-        }
+    /// The bytes of memory that the columns take.
+    pub fn memory(&self) -> usize {
+        let all = [
+            &self.starts,
+            &self.ends,
+            &self.posted,
+            &self.awaits_from,
+            &self.awaits_count,
+            &self.sites,
+            &self.awaited,
+            &self.forms,
+            &self.communicators,
+            &self.peers,
+            &self.tags,
+            &self.bytes,
+            &self.posted_in,
+            &self.done_after,
+            &self.links,
+        ];
+        all.iter().map(|column| column.memory()).sum()
+    }
+}
+
+/// All that was recorded of one rank.
+#[derive(Clone, Debug, Default)]
+pub struct Rank {
+    /// Whether the recording has a file for this rank.
+    pub is_recorded: bool,
+    /// Whether the rank reached `MPI_Finalize`.
+    pub has_finished: bool,
+    /// The host on which it ran.
+    pub host: Arc<str>,
+    /// The socket to which it was bound, if to one.
+    pub socket: Option<u32>,
+    /// The name of its component.
+    pub component: Arc<str>,
+    /// The number of its threads.
+    pub threads: u32,
+    /// When its recording began, in nanoseconds.
+    pub begin: i64,
+    /// When its recording ended, in nanoseconds.
+    pub end: i64,
+    /// Where it was, if it was killed or still runs.
+    pub stop: Option<Stop>,
+    /// The totals of its calls.
+    pub totals: Totals,
+    /// The totals of its whole run, which also cover the calls that were dropped.
+    pub history: Option<History>,
+    /// Whether it exchanges messages with single ranks, or accesses their windows.
+    pub has_peers: bool,
+    /// The positions of the calls in which it accessed a file by itself, rising.
+    pub(super) file_accesses: Vec<u32>,
+    /// Whether its later calls lie beyond the time that was asked about.
+    pub(super) is_trimmed: bool,
+    /// Whether it is inside its last call at its end.
+    pub(super) is_open: bool,
+    pub(super) columns: Columns,
+    /// Whether the file is damaged or cut short, so that what the rank did later is unknown.
+    pub(super) is_cut: bool,
+    /// Whether it is unknown how many of its messages were dropped, so that the others cannot be paired.
+    pub(super) is_uncounted: bool,
+    /// Whether several threads were inside MPI at once.
+    pub(super) has_overlaps: bool,
+    /// The nanoseconds that it waited for requests which it was not seen to post.
+    pub(super) unseen_wait: i64,
+    /// What turns its host's steady clock into the time of day.
+    pub(super) offset: i64,
+}
+
+impl Rank {
+    /// The number of its calls.
+    pub fn call_count(&self) -> usize {
+        self.columns.starts.len()
     }
 
-    /// The world rank of a communicator's rank.
-    fn peer(&self, communicator: u32, peer: i32) -> Option<u32> {
-        let view = self.views.get(communicator as usize)?;
-        let position = usize::try_from(peer).ok()?;
-        *view.peers.get(position)?
+    /// The number of its operations.
+    pub fn operation_count(&self) -> usize {
+        self.columns.forms.len()
     }
 
-    /// Adds an operation to the last call. Returns `None` if the record is damaged.
-    fn post(&mut self, record: &Record) -> Option<()> {
-        let view = self.views.get(record.communicator as usize)?;
-        let kind = match record.event {
-            Event::Send => Kind::Send,
-            Event::Receive => Kind::Receive,
-            Event::Probed => Kind::Probe,
-            _ => collective_kind(view, record.detail)?,
-        };
-        let id = self.rank.operations.len() as u32;
-        let peer = self.peer(record.communicator, record.peer);
-        let is_blocking = record.mode == Mode::Blocking;
-        let call = self.rank.calls.last_mut()?;
-        call.posted += 1;
-        self.rank.operations.push(Operation {
-            kind,
-            is_synchronous: kind == Kind::Send && record.detail == 1,
-            communicator: view.number,
-            peer,
-            tag: record.tag,
-            bytes: record.bytes,
-            posted: record.start.clamp(call.start, call.end),
-            done: is_blocking.then_some(call.end),
-            link: None,
-        });
-        if is_blocking {
-            self.wait_for(id);
+    /// Whether the recording ends inside the call at this position.
+    #[inline]
+    pub fn is_open_at(&self, position: usize) -> bool {
+        self.is_open && position + 1 == self.call_count()
+    }
+
+    /// When the call at a position began. The position after the last call gives the rank's end.
+    #[inline(always)]
+    pub fn start_of(&self, position: usize) -> i64 {
+        if position < self.call_count() {
+            self.columns.starts.get(position)
         } else {
-            let queue = self.pending.entry(record.request).or_default();
-            queue.push_back(Posted {
-                id,
-                communicator: record.communicator,
-            });
+            self.end
         }
-        Some(())
     }
 
-    fn take_pending(&mut self, request: u64) -> Option<Posted> {
-        let queue = self.pending.get_mut(&request)?;
-        let oldest = queue.pop_front();
-        if queue.is_empty() {
-            self.pending.remove(&request);
+    /// When the call at a position returned.
+    #[inline(always)]
+    pub fn end_of(&self, position: usize) -> i64 {
+        if self.is_open_at(position) {
+            self.end
+        } else {
+            self.columns.ends.get(position)
         }
-        oldest
     }
 
-    fn complete(&mut self, record: &Record) {
-        let Some(Posted { id, communicator }) = self.take_pending(record.request) else {
-            return;
+    /// The call at a position.
+    #[inline(always)]
+    pub fn call(&self, position: usize) -> Call {
+        let columns = &self.columns;
+        let awaits_from = columns.awaits_from.get(position) as u32;
+        Call {
+            start: columns.starts.get(position),
+            end: self.end_of(position),
+            posted: columns.posted.get(position) as u32,
+            awaits: awaits_from
+                ..awaits_from.wrapping_add(columns.awaits_count.get(position) as u32),
+            site: columns.sites.get(position) as u32,
+        }
+    }
+
+    /// Its MPI calls, in order.
+    pub fn calls(&self) -> impl Iterator<Item = Call> {
+        (0..self.call_count()).map(
+            #[inline(always)]
+            |position| self.call(position),
+        )
+    }
+
+    /// The operation with an index.
+    #[inline(always)]
+    pub fn operation(&self, id: u32) -> Operation {
+        let columns = &self.columns;
+        let id = id as usize;
+        let form = columns.forms.get(id);
+        let posted_in = columns.posted_in.get(id) as u32;
+        let done_after = u32::try_from(columns.done_after.get(id)).ok();
+        Operation {
+            kind: Kind::ALL[form as usize % Kind::ALL.len()],
+            is_synchronous: form & SYNCHRONOUS != 0,
+            is_wildcard: form & WILDCARD != 0,
+            communicator: columns.communicators.get(id) as u32,
+            peer: u32::try_from(columns.peers.get(id)).ok(),
+            tag: columns.tags.get(id) as i32,
+            bytes: columns.bytes.get(id) as u64,
+            posted_in,
+            done_in: done_after.map(|after| posted_in.wrapping_add(after)),
+            link: u32::try_from(columns.links.get(id)).ok(),
+        }
+    }
+
+    /// Its operations, in the order in which they were posted.
+    pub fn operations(&self) -> impl Iterator<Item = Operation> {
+        (0..self.operation_count() as u32).map(
+            #[inline(always)]
+            |id| self.operation(id),
+        )
+    }
+
+    /// When an operation was posted.
+    #[inline(always)]
+    pub fn posted(&self, operation: &Operation) -> i64 {
+        self.columns.starts.get(operation.posted_in as usize)
+    }
+
+    /// When an operation was seen to be complete, if ever.
+    #[inline(always)]
+    pub fn done(&self, operation: &Operation) -> Option<i64> {
+        Some(self.columns.ends.get(operation.done_in? as usize))
+    }
+
+    /// The indices of the operations that a call waited for.
+    #[inline(always)]
+    pub fn awaited(&self, call: &Call) -> impl Iterator<Item = u32> + use<'_> {
+        let positions = call.awaits.clone();
+        positions.map(|position| self.columns.awaited.get(position as usize) as u32)
+    }
+
+    /// The stretch outside MPI before the call at a position, or after the last call.
+    #[inline(always)]
+    pub fn gap(&self, position: usize) -> Range<i64> {
+        let from = match position.checked_sub(1) {
+            Some(before) => self.end_of(before),
+            None => self.begin,
         };
-        let source = self.peer(communicator, record.peer);
-        let operation = &mut self.rank.operations[id as usize];
-        operation.done = Some(record.end);
-        // Only the completion tells what a receive's wildcards matched.
-        if operation.kind == Kind::Receive {
-            operation.peer = operation.peer.or(source);
-            if operation.tag == ANY_TAG {
-                operation.tag = record.tag;
-            }
-        }
-        let is_cancelled = record.detail == 1;
-        if is_cancelled {
-            operation.peer = None;
-        }
-        self.wait_for(id);
+        from..self.start_of(position).max(from)
     }
 
-    /// Makes calls of the last unbroken run of polls of this kind, and drops the other polls. These calls wait for what
-    /// the next call does.
-    fn count_polls(&mut self, kind: u8) {
-        let polls = std::mem::take(&mut self.polls);
-        let last_other = polls.iter().rposition(|poll| poll.detail & kind == 0);
-        let first = last_other.map_or(0, |position| position + 1);
-        for poll in &polls[first..] {
-            self.enter(poll);
-        }
+    /// The stretch outside MPI before each call, and the one after the last.
+    pub fn gaps(&self) -> impl Iterator<Item = Range<i64>> {
+        (0..self.call_count() + 1).map(
+            #[inline(always)]
+            |position| self.gap(position),
+        )
     }
 
-    /// Makes the calls from `first` on wait for the same operations as the last one.
-    fn share_awaited(&mut self, first: usize) {
-        if let Some([polls @ .., last]) = self.rank.calls.get_mut(first..) {
-            for poll in polls {
-                poll.awaits = last.awaits.clone();
-            }
-        }
+    /// Whether the call at a position accesses a file without the other ranks.
+    #[inline(always)]
+    pub fn is_file_access(&self, position: usize) -> bool {
+        !self.file_accesses.is_empty()
+            && self.file_accesses.binary_search(&(position as u32)).is_ok()
     }
 
-    /// Takes in the next record. Returns `None` if it is damaged.
-    fn add(&mut self, record: &Record) -> Option<()> {
-        match record.event {
-            Event::Members => {
-                let group = self.groups.get_mut(usize::from(record.detail))?;
-                group.push(MemberRun {
-                    first: record.peer,
-                    stride: record.tag,
-                    count: record.bytes,
-                });
-            }
-            Event::Communicator => {
-                let groups = std::mem::take(&mut self.groups);
-                let view = self.communicators.add(&groups, self.size, &mut self.made)?;
-                self.views.push(view);
-            }
-            Event::Freed => {
-                self.persistent.remove(&record.request);
-                self.take_pending(record.request);
-            }
-            Event::Send | Event::Receive if record.mode == Mode::Persistent => {
-                self.persistent.insert(record.request, *record);
-            }
-            _ => self.add_timed(record)?,
+    /// The nanoseconds of work before the call at a position. A rank's own input and output is work, also through MPI.
+    #[inline(always)]
+    pub fn work_before(&self, position: usize) -> i64 {
+        let gap = self.gap(position);
+        if position > 0 && self.is_file_access(position - 1) {
+            return gap.end - self.start_of(position - 1);
         }
-        Some(())
+        gap.end - gap.start
     }
 
-    /// Takes in a record that stands for time inside MPI. Returns `None` if it is damaged.
-    fn add_timed(&mut self, record: &Record) -> Option<()> {
-        if record.start < self.rank.begin
-            || record.end < record.start
-            || record.end - self.rank.end > LONGEST_GAP
+    /// Whether its last call is `MPI_Finalize`.
+    pub fn reaches_the_end(&self) -> bool {
+        self.has_finished && !self.is_trimmed
+    }
+
+    /// Whether its calls are known for all of the trace's time.
+    pub fn is_intact(&self) -> bool {
+        self.is_recorded && !self.is_cut
+    }
+
+    /// The number of calls that had returned by a time.
+    pub fn ended_by(&self, time: i64) -> usize {
+        self.columns.ends.count_up_to(time)
+    }
+
+    /// Whether the rank was recorded to the last, so that what is not in its file did not happen.
+    pub fn is_known(&self) -> bool {
+        self.is_recorded && !self.is_cut && !self.is_uncounted
+    }
+
+    pub(super) fn shift_times(&mut self, change: i64) {
+        self.columns.starts.shift(change);
+        self.columns.ends.shift(change);
+        self.begin += change;
+        self.end += change;
+        if let Some(stop) = &mut self.stop {
+            stop.since += change;
+            if let Some((_, time)) = &mut stop.ending {
+                *time += change;
+            }
+        }
+        for span in self
+            .history
+            .iter_mut()
+            .flat_map(|history| &mut history.spans)
         {
-            return None;
+            span.end += change;
         }
-        self.rank.end = self.rank.end.max(record.end);
-        if record.event == Event::Polled {
-            self.polls.push(*record);
-            return Some(());
-        }
-        if !record.is_joined {
-            self.share_awaited(self.first_call);
-            self.first_call = self.rank.calls.len();
-            self.count_polls(polls_leading_to(record));
-            self.enter(record);
-        }
-        self.rank.has_finished = record.event == Event::Finished;
-        match record.event {
-            Event::Completed => self.complete(record),
-            Event::Started => {
-                if let Some(template) = self.persistent.get(&record.request).copied() {
-                    self.post(&template)?;
-                }
-            }
-            _ => self.post(record)?,
-        }
-        Some(())
-    }
-
-    /// Ends a rank that was killed inside the `current` call, or between polls.
-    fn leave_open(&mut self, current: Option<Record>) -> Option<()> {
-        let first = self.rank.calls.len();
-        let credible_starts = self.rank.end..self.rank.end + LONGEST_GAP;
-        let current = current.filter(|current| credible_starts.contains(&current.start));
-        self.count_polls(TESTS);
-        if let Some(current) = current {
-            self.enter(&Record {
-                end: current.start,
-                ..current
-            });
-        }
-        let last = self.rank.calls.get_mut(first..)?.last_mut()?;
-        last.is_open = true;
-        self.rank.end = last.end;
-        match current {
-            Some(current) if current.event != Event::Completed => {
-                self.post(&current)?;
-                self.rank.operations.last_mut()?.done = None;
-            }
-            _ => {
-                let mut pending: Vec<u32> = self
-                    .pending
-                    .values()
-                    .flatten()
-                    .map(|posted| posted.id)
-                    .collect();
-                pending.sort_unstable();
-                for id in pending {
-                    self.wait_for(id);
-                }
-            }
-        }
-        self.share_awaited(first);
-        Some(())
-    }
-}
-
-fn collective_kind(view: &View, detail: u8) -> Option<Kind> {
-    if view.is_between_groups {
-        return Some(Kind::AmongSome);
-    }
-    match detail {
-        0 => Some(Kind::AmongAll),
-        1 => Some(Kind::AmongSome),
-        2 => Some(Kind::FromRoot),
-        3 => Some(Kind::ToRoot),
-        _ => None,
-    }
-}
-
-/// The kind of poll that can have been waiting for this record, or 0 if none can.
-fn polls_leading_to(record: &Record) -> u8 {
-    match record.event {
-        Event::Completed => TESTS,
-        Event::Probed => PROBES,
-        Event::Receive if record.detail == 1 => PROBES,
-        _ => 0,
-    }
-}
-
-/// Reads a rank's records. If the file is damaged, it also returns the byte at which the damage starts.
-pub fn read(
-    header: &Header,
-    bytes: &[u8],
-    communicators: &mut Communicators,
-) -> (Rank, Option<usize>) {
-    let rank = Rank {
-        is_recorded: true,
-        host: header.host.as_str().into(),
-        component: header.component.as_str().into(),
-        threads: header.threads,
-        offset: header.offset,
-        begin: header.begin,
-        end: header.begin,
-        ..Rank::default()
-    };
-    let mut made = Made::default();
-    let everyone = MemberRun {
-        first: 0,
-        stride: 1,
-        count: header.size.into(),
-    };
-    let world = communicators.add(&[vec![everyone], Vec::new()], header.size, &mut made);
-    let mut reader = Reader {
-        rank,
-        size: header.size,
-        communicators,
-        views: Vec::from_iter(world),
-        made,
-        groups: [Vec::new(), Vec::new()],
-        pending: HashMap::default(),
-        persistent: HashMap::default(),
-        polls: Vec::new(),
-        first_call: 0,
-    };
-    let mut at = CURRENT + RECORD_BYTES;
-    while !reader.rank.has_finished {
-        let Some(record) = Record::at(bytes, at) else {
-            break;
-        };
-        if reader.add(&record).is_none() {
-            break;
-        }
-        at += RECORD_BYTES;
-    }
-    reader.share_awaited(reader.first_call);
-    if reader.rank.has_finished {
-        return (reader.rank, None);
-    }
-    // The recorder makes room ahead of itself, and a record's first byte is written last.
-    let is_killed =
-        bytes.get(at) == Some(&0) && bytes.iter().skip(at + RECORD_BYTES).all(|byte| *byte == 0);
-    if is_killed {
-        reader.leave_open(Record::at(bytes, CURRENT));
-        (reader.rank, None)
-    } else {
-        reader.rank.is_cut = true;
-        (reader.rank, Some(at))
     }
 }

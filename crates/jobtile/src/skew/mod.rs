@@ -18,6 +18,7 @@
 
 mod balance;
 mod bound;
+mod findings;
 mod pattern;
 pub(crate) mod recording;
 mod report;
@@ -28,8 +29,9 @@ use jobtile_runtime::error::{Error, Result};
 
 pub use self::balance::{Balance, BalanceOptions, balance};
 pub use self::bound::{Bound, bound};
+pub use self::findings::{Diagnosis, Pace, RankTime, Split, SplitPart};
 pub use self::pattern::PatternOptions;
-pub use self::report::{Report, report};
+pub use self::report::{Report, ReportOptions, report};
 pub use self::simulate::{SimulateOptions, Simulation, simulate};
 
 /// A form in which a result is written. Every result has text and JSON, and says which others it has.

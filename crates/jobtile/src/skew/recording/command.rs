@@ -12,10 +12,12 @@ use jobtile_runtime::os::files;
 use jobtile_runtime::os::program::OWN_FAILURE;
 use jobtile_runtime::os::signals::{self, Signals};
 use jobtile_runtime::recorder;
-use jobtile_runtime::recorder::recording::{DIRECTORY_VARIABLE, PRELOAD, Recording};
+use jobtile_runtime::recorder::recording::{DIRECTORY_VARIABLE, PRELOAD, Recording, SIZE_VARIABLE};
 use jobtile_runtime::records::exit::ExitRecord;
 use jobtile_runtime::records::home::Home;
 use jobtile_schedulers::launchers::Mpi;
+
+use crate::skew::about;
 
 /// The variable that lists what Open MPI exports. Open MPI refuses `-x` while it is set.
 const EXPORT_LIST: &str = "OMPI_MCA_mca_base_env_list";
@@ -32,12 +34,12 @@ fn is_open_mpi_launcher(word: &OsStr) -> bool {
 /// Adds the arguments, and has the recorder's variables exported. Open MPI passes to other hosts only the variables
 /// that it is told to.
 fn add_arguments_with_exports(command: &mut Command, program: &OsStr, arguments: &[OsString]) {
-    const EXPORTS: [&str; 4] = ["-x", PRELOAD, "-x", DIRECTORY_VARIABLE];
+    const EXPORTS: [&str; 6] = ["-x", PRELOAD, "-x", DIRECTORY_VARIABLE, "-x", SIZE_VARIABLE];
     if let Ok(list) = std::env::var(EXPORT_LIST) {
         command.args(arguments);
         command.env(
             EXPORT_LIST,
-            format!("{list};{PRELOAD};{DIRECTORY_VARIABLE}"),
+            format!("{list};{PRELOAD};{DIRECTORY_VARIABLE};{SIZE_VARIABLE}"),
         );
         return;
     }
@@ -95,7 +97,13 @@ fn wait_and_relay(child: &mut Child, signals: &Signals) -> Result<ExitStatus> {
 }
 
 /// `jobtile skew record`. It takes over this process's signals, and returns the command's exit code.
-pub fn record(directory: &Path, words: &[OsString], tell: Tell<'_>) -> Result<i32> {
+pub fn record(
+    directory: &Path,
+    size: Option<&str>,
+    words: &[OsString],
+    tell: Tell<'_>,
+) -> Result<i32> {
+    let size = size.map(str::parse).transpose().map_err(about("--size"))?;
     let current_directory = files::absolute(".")?;
     let program = words.first().cloned().unwrap_or_default();
     if files::find_program(program.as_ref(), &current_directory).is_none() {
@@ -108,7 +116,7 @@ pub fn record(directory: &Path, words: &[OsString], tell: Tell<'_>) -> Result<i3
     let candidates = candidate_programs(&program, arguments, &current_directory);
     let (library, mpi) =
         recorder::library(&candidates, &current_directory, &Home::find()?.0, tell)?;
-    let recording = Recording::begin(files::absolute(directory)?, library, tell)?;
+    let recording = Recording::begin(files::absolute(directory)?, library, size, tell)?;
 
     let mut command = Command::new(&program);
     if mpi == Some(Mpi::OpenMpi) {

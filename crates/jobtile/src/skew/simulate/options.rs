@@ -58,8 +58,10 @@ pub struct SimulateOptions {
     pub trials: Option<u32>,
     /// For a pattern: the size of a message, as in `1024` or `4KiB`. The default is 8 bytes.
     pub bytes: Option<String>,
-    /// For a recording: the ranks or components that are to be no slower than the others.
+    /// For a recording: lists of the ranks, hosts or components that are to be no slower than the others.
     pub not_slow: Vec<String>,
+    /// For a recording: whether the work of each step is to be shared evenly between the ranks.
+    pub share_evenly: bool,
 }
 
 /// The error for `options` that were given, but are only for `what`.

@@ -17,6 +17,7 @@ use jobtile_skew::trace::Trace;
 
 use super::options::{SimulateOptions, only_for};
 use crate::api::job::source_name;
+use crate::skew::recording::memory::Room;
 use crate::skew::{about, pattern, recording};
 
 /// A file's format is recognised from this many bytes at its start.
@@ -41,8 +42,11 @@ pub(super) fn simulate(
     if path.is_dir() && !is_valid_pattern {
         return simulator.recording(path);
     }
-    if !options.not_slow.is_empty() {
-        return Err(only_for("a recording", "--not-slow is"));
+    if !options.not_slow.is_empty() || options.share_evenly {
+        if named.is_none() && !path.exists() {
+            return simulator.recording(path);
+        }
+        return Err(only_for("a recording", "--not-slow and --share-evenly are"));
     }
     match named {
         Some(named) => simulator.pattern(&named.map_err(Error::bad_input)?),
@@ -119,14 +123,21 @@ impl Simulator<'_> {
             .options
             .network(trace.ranks.len() as u32, recorded_hosts(&trace))?;
 
+        Room::now().check(replay.memory(), "simulate")?;
+
         let mut unchanged = None;
-        if !self.options.not_slow.is_empty() {
+        if !self.options.not_slow.is_empty() || self.options.share_evenly {
             let outcome = run(replay.schedule().map_err(Error::bad_input)?, &network);
             self.check(&outcome)?;
             unchanged = Some(outcome.end());
         }
-        for who in &self.options.not_slow {
-            replay.speed_up(who).map_err(about("--not-slow"))?;
+        if !self.options.not_slow.is_empty() {
+            replay
+                .speed_up(&self.options.not_slow)
+                .map_err(about("--not-slow"))?;
+        }
+        if self.options.share_evenly {
+            replay.share_evenly();
         }
 
         let outcome = run(replay.schedule().map_err(Error::bad_input)?, &network);

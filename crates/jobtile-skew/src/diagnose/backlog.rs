@@ -8,7 +8,7 @@ use crate::trace::{Kind, Trace};
 const MIN_LEAD: u32 = 4;
 
 /// The ranks that got well ahead of a rank that needs them and cannot hold them back.
-pub fn runaways(steps: &Steps, graph: &Graph) -> Vec<u32> {
+pub fn runaways(trace: &Trace, steps: &Steps, graph: &Graph) -> Vec<u32> {
     let ranks = steps.ranks();
     let component_of = graph.strong_components();
     let mut runaways = Vec::new();
@@ -25,7 +25,7 @@ pub fn runaways(steps: &Steps, graph: &Graph) -> Vec<u32> {
                 graph.leaving(edge.to)
             };
             let is_far_ahead = needs.iter().any(|need| {
-                steps.progress.lead(rank, ranks[need.to as usize]) >= MIN_LEAD + need.lag
+                steps.lead(trace, rank, ranks[need.to as usize]) >= MIN_LEAD + need.lag
             });
             if is_far_ahead {
                 runaways.push(rank);
@@ -49,9 +49,10 @@ struct Change {
 fn root_completions(trace: &Trace) -> Vec<Option<i64>> {
     let mut completions = vec![None; trace.meetings.len()];
     for (number, rank) in (0..).zip(&trace.ranks) {
-        for operation in &rank.operations {
+        for operation in rank.operations() {
             let is_root = operation.kind == Kind::ToRoot && operation.peer == Some(number);
-            if is_root && let (Some(meeting), Some(done)) = (operation.link, operation.done) {
+            if is_root && let (Some(meeting), Some(done)) = (operation.link, rank.done(&operation))
+            {
                 completions[meeting as usize] = Some(done);
             }
         }
@@ -64,22 +65,26 @@ fn changes(trace: &Trace, senders: &[u32]) -> Vec<Change> {
     let completions = root_completions(trace);
     let mut changes = Vec::new();
     for &sender in senders {
-        for operation in &trace.ranks[sender as usize].operations {
+        let own = &trace.ranks[sender as usize];
+        for operation in own.operations() {
+            let posted = own.posted(&operation);
             let Some(rank) = operation.peer else {
                 continue;
             };
             let received = match operation.kind {
-                Kind::Send => trace.partner(operation).and_then(|receive| receive.done),
+                Kind::Send => trace
+                    .partner(&operation)
+                    .and_then(|receive| trace.ranks[rank as usize].done(&receive)),
                 Kind::ToRoot => operation
                     .link
                     .and_then(|meeting| completions[meeting as usize]),
                 _ => continue,
             };
-            let received = received.unwrap_or(trace.end).max(operation.posted + 1);
+            let received = received.unwrap_or(trace.end).max(posted + 1);
             let bytes = operation.bytes.min(1 << 36) as i64;
             changes.push(Change {
                 rank,
-                time: operation.posted,
+                time: posted,
                 messages: 1,
                 bytes,
             });
@@ -98,15 +103,22 @@ fn changes(trace: &Trace, senders: &[u32]) -> Vec<Change> {
 /// What had been sent to a rank, and not yet received.
 #[derive(Clone, Copy)]
 pub struct Backlog {
+    /// The rank that the messages were for.
     pub rank: u32,
+    /// Their number.
     pub messages: i64,
+    /// Their size.
     pub bytes: i64,
+    /// When they were waiting, in nanoseconds.
     pub time: i64,
 }
 
 impl Backlog {
     /// The longest backlog of these senders' messages at any rank and time.
     pub fn longest(trace: &Trace, senders: &[u32]) -> Option<Self> {
+        if senders.is_empty() {
+            return None;
+        }
         // Each rank's changes add up to zero, so one running sum serves all ranks.
         let mut messages = 0;
         let mut bytes = 0i64;

@@ -1,0 +1,301 @@
+//! Finds the causes in a table of work, and keeps those whose cure would be worth something.
+//!
+//! Causes are taken out of the table one by one, from those that last a part of the run to those that last all of it.
+//! What no rank's work explains is then put down to noise, to the order of the work, or to the network.
+
+use super::finding::{Finding, MATERIAL, Shape};
+use super::spikes::Spikes;
+use super::table::{Cure, Table};
+use super::what_if::{Factors, Network, WhatIf};
+use super::{phases, steady};
+use crate::statistics::sum;
+use crate::trace::Trace;
+use crate::trace::waits::Waits;
+use crate::trace::work::Work;
+
+/// Gives the nanoseconds by which some cures together would shorten the run.
+type Model<'a> = &'a dyn Fn(&[&Cure]) -> f64;
+
+/// The search for the causes that lie in the ranks' work.
+struct Search<'a> {
+    table: Table<'a>,
+    model: Model<'a>,
+    length: f64,
+    findings: Vec<Finding>,
+    /// The cures of the causes that last only a part of the run.
+    passing: Vec<Cure>,
+}
+
+impl<'a> Search<'a> {
+    /// The gain of some cures, if it is worth naming.
+    fn gain(&self, cures: &[&Cure]) -> Option<f64> {
+        let saved: f64 = cures
+            .iter()
+            .flat_map(|cure| cure.rows())
+            .map(|(_, savings)| sum(savings))
+            .sum();
+        let least = MATERIAL * self.length;
+        if saved < least {
+            return None;
+        }
+        Some((self.model)(cures)).filter(|gain| *gain >= least)
+    }
+
+    fn add_passing(&mut self, found: impl IntoIterator<Item = (Finding, Cure)>) {
+        for (finding, cure) in found {
+            if let Some(gain) = self.gain(&[&cure]) {
+                self.findings.push(Finding { gain, ..finding });
+            }
+            self.table.apply(&cure);
+            self.passing.push(cure);
+        }
+    }
+
+    /// The gain of a lasting cause. One that a passing cause hides still counts, if nothing else explains the waiting.
+    fn lasting_gain(&self, cure: &Cure) -> Option<f64> {
+        let alone = self.gain(&[cure]);
+        if alone.is_some() || self.passing.is_empty() || !self.findings.is_empty() {
+            return alone;
+        }
+        self.gain(&Vec::from_iter(self.passing.iter().chain([cure])))
+    }
+
+    fn add_lasting(&mut self) {
+        let mut slow_gain = 0.0;
+        if let Some((mut finding, cure)) = steady::slow(&self.table)
+            && let Some(gain) = self.lasting_gain(&cure)
+        {
+            let saved_per_rank = cure.rows().map(|(_, savings)| sum(savings)).sum::<f64>()
+                / self.table.row_count() as f64;
+            if saved_per_rank > 0.1 * gain
+                && !matches!(
+                    finding.shape,
+                    Shape::Slow {
+                        is_shared: true,
+                        ..
+                    }
+                )
+            {
+                finding.shared_gain =
+                    Some((self.model)(&[&steady::sharing(&self.table)]).min(gain));
+            }
+            slow_gain = gain;
+            self.findings.push(Finding { gain, ..finding });
+            self.table.apply(&cure);
+        }
+        if let Some((finding, cure)) = steady::idle(&self.table)
+            && let Some(gain) = self.lasting_gain(&cure).filter(|gain| *gain > slow_gain)
+        {
+            self.findings.push(Finding { gain, ..finding });
+        }
+    }
+
+    /// Finds the causes that last a part of the run.
+    fn begin(work: &'a Work, model: Model<'a>, length: f64) -> Self {
+        let mut search = Self {
+            table: Table::of(work),
+            model,
+            length,
+            findings: Vec::new(),
+            passing: Vec::new(),
+        };
+        if work.columns() >= 4 {
+            search.add_passing(phases::find(&search.table));
+            let mut spikes = Spikes::of(&search.table);
+            search.add_passing(spikes.periodic(&search.table));
+            search.add_passing(spikes.one_offs(&search.table, length));
+        }
+        search
+    }
+}
+
+/// The causes in a run's history. Only totals are known there, so each span is taken to wait for its busiest rank.
+pub fn in_history(work: &Work, length: f64) -> Vec<Finding> {
+    if work.rows.len() < 2 || work.columns() == 0 {
+        return Vec::new();
+    }
+    let end = |cures: &[&Cure]| {
+        let mut table = Table::of(work);
+        for cure in cures {
+            table.apply(cure);
+        }
+        let mut busiest = vec![0.0; work.columns()];
+        for row in 0..table.row_count() {
+            for (max, work) in busiest.iter_mut().zip(table.row(row)) {
+                *max = work.max(*max);
+            }
+        }
+        sum(&busiest)
+    };
+    let unchanged = end(&[]);
+    let model = |cures: &[&Cure]| unchanged - end(cures);
+    let mut search = Search::begin(work, &model, length);
+    search.add_lasting();
+    search.findings
+}
+
+/// The calls of a trace, with the work between them.
+pub struct Calls<'a> {
+    pub trace: &'a Trace,
+    pub waits: &'a [Waits],
+    pub work: &'a Work,
+    pub what_if: &'a WhatIf<'a>,
+}
+
+impl Calls<'_> {
+    fn factors(&self, cures: &[&Cure]) -> Factors {
+        let mut factors = vec![Vec::new(); self.trace.ranks.len()];
+        for (row, savings) in cures.iter().flat_map(|cure| cure.rows()) {
+            let own = &mut factors[self.work.ranks[row] as usize];
+            own.resize(savings.len(), 1.0f32);
+            for ((factor, saved), work) in own.iter_mut().zip(savings).zip(&self.work.rows[row]) {
+                *factor = (*factor - saved / work.max(1.0)).max(0.0);
+            }
+        }
+        factors
+    }
+
+    fn end(&self, cures: &[&Cure], network: Network) -> f64 {
+        self.what_if.end(&self.factors(cures), network)
+    }
+
+    /// When the busiest rank would be done with these cures if it never waited, with its calls' own time and without.
+    fn floors(&self, cures: &[&Cure]) -> (f64, f64) {
+        let mut floors = (0.0, 0.0);
+        for (row, &number) in self.work.ranks.iter().enumerate() {
+            let rank = &self.trace.ranks[number as usize];
+            let goal = self.what_if.goal(number as usize);
+            let saved: f64 = cures.iter().map(|cure| cure.saved_in(row)).sum();
+            let busy = (rank.start_of(goal) - self.waits[number as usize].before(goal)) as f64;
+            floors.0 = f64::max(floors.0, busy - saved);
+            floors.1 = f64::max(
+                floors.1,
+                rank.begin as f64 + sum(&self.work.rows[row]) - saved,
+            );
+        }
+        floors
+    }
+
+    /// The causes of the time that even the busiest rank spends inside MPI, once the passing causes are cured.
+    fn remaining(&self, search: &Search<'_>) -> Vec<Finding> {
+        let table = &search.table;
+        let least = MATERIAL * search.length;
+        let mut cures: Vec<&Cure> = search.passing.iter().collect();
+        let (busy, working) = self.floors(&cures);
+        let recorded = self.what_if.recorded_end();
+        let end = if cures.is_empty() {
+            recorded
+        } else {
+            self.end(&cures, Network::Recorded)
+        };
+        let mut found = Vec::new();
+        if end - working < least {
+            return found;
+        }
+        let mut add = |shape: Shape, gain: f64| {
+            if gain >= least {
+                found.push(Finding {
+                    gain,
+                    ..Finding::about(self.work, &[], shape)
+                });
+            }
+        };
+        add(
+            Shape::Communication,
+            recorded - self.end(&[], Network::Ideal),
+        );
+        if end - busy < least || table.row_count() < 2 {
+            return found;
+        }
+
+        // Without noise, each rank would have its own share of every step.
+        let totals = table.totals();
+        let all_work = totals.iter().sum::<f64>().max(1.0);
+        let mut steps = vec![0.0; table.columns()];
+        for row in 0..table.row_count() {
+            for (step, work) in steps.iter_mut().zip(table.row(row)) {
+                *step += f64::from(*work);
+            }
+        }
+        let evening = table.cut(0..table.row_count(), |row, column, _| {
+            (steps[column] * totals[row] / all_work) as f32
+        });
+        cures.push(&evening);
+        let turns = end - self.end(&cures, Network::Recorded).max(busy);
+        let chain = (self.end(&cures, Network::Ideal) - working)
+            .clamp(0.0, end - busy - turns.max(0.0).min(end - busy));
+        let serialised = Shape::Serialised {
+            at_a_time: all_work / end,
+        };
+        let mean_work = all_work / table.row_count() as f64;
+        let works_alone = sum(&table.usual) < 0.15 * mean_work && working < 2.0 * mean_work;
+        if works_alone || chain > 2.0 * turns {
+            add(serialised, chain + if works_alone { turns } else { 0.0 });
+        } else {
+            add(Shape::Turns, turns);
+        }
+        found
+    }
+
+    /// The causes in these calls.
+    pub fn causes(&self) -> Vec<Finding> {
+        if self.work.rows.is_empty() {
+            return Vec::new();
+        }
+        let recorded = self.what_if.recorded_end();
+        let model = |cures: &[&Cure]| recorded - self.end(cures, Network::Recorded);
+        let mut search = Search::begin(self.work, &model, self.trace.end as f64);
+        let remaining = self.remaining(&search);
+        search.add_lasting();
+        search.findings.extend(remaining);
+        search.findings
+    }
+}
+
+/// Joins the causes in the calls that were kept to those in the whole history. The calls show what happens within a span,
+/// and stand for the steady part of the run.
+pub fn joined(trace: &Trace, history: &Work, in_calls: Vec<Finding>) -> Vec<Finding> {
+    let length = trace.length() as f64;
+    let mut findings = in_history(history, length);
+    let is_one_off = |finding: &&Finding| matches!(finding.shape, Shape::OneOff { .. });
+    let steady = length
+        - findings
+            .iter()
+            .filter(is_one_off)
+            .map(|finding| finding.gain)
+            .sum::<f64>();
+    let max_work = history.rows.iter().map(|row| sum(row)).fold(0.0, f64::max);
+    let passing: f64 = findings
+        .iter()
+        .filter(|finding| matches!(finding.shape, Shape::Phases(_)))
+        .map(|finding| finding.gain)
+        .sum();
+    for finding in in_calls {
+        match finding.shape {
+            Shape::Periodic { .. } => {
+                let is_same =
+                    |other: &&mut Finding| other.ranks == finding.ranks && !is_one_off(&&**other);
+                if let Some(same) = findings.iter_mut().find(is_same) {
+                    *same = Finding {
+                        gain: same.gain,
+                        ..finding
+                    };
+                } else {
+                    findings.push(Finding {
+                        gain: (finding.gain / trace.end as f64 * steady).min(length - max_work),
+                        ..finding
+                    });
+                }
+            }
+            Shape::Turns | Shape::Serialised { .. } | Shape::Communication => {
+                let gain = (finding.gain / trace.end as f64 * steady)
+                    .min(length - max_work)
+                    .min(steady - passing);
+                findings.push(Finding { gain, ..finding });
+            }
+            _ => {}
+        }
+    }
+    findings.retain(|finding| finding.gain >= MATERIAL * length);
+    findings
+}
