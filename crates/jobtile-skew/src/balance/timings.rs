@@ -9,7 +9,6 @@ use jobtile_formats::syntax::csv::{CsvTable, whole_number};
 use super::curve::Point;
 use crate::trace::Trace;
 use crate::trace::steps::Steps;
-use crate::trace::waits::Waits;
 
 const MAX_COMPONENTS: usize = 32;
 /// The spellings of the columns of a table of sizes: the component, the cores and the seconds.
@@ -289,24 +288,8 @@ impl Timings {
     /// Takes in a recording. A component is busy for as long as its busiest rank. The steps that count are those of the
     /// last recording.
     pub fn add_recording(&mut self, name: &str, trace: &Trace) -> Result<(), Diagnostic> {
-        self.add_analysed(name, trace, &Steps::of(trace), &trace.waits())
-    }
-
-    /// Keeps only each component's mean time for a step, which makes the search quick.
-    pub(crate) fn forget_steps(&mut self) {
-        for component in &mut self.components {
-            component.steps.clear();
-        }
-    }
-
-    /// Adds a recording whose steps and waits are known.
-    pub(crate) fn add_analysed(
-        &mut self,
-        name: &str,
-        trace: &Trace,
-        steps: &Steps,
-        waits: &[Waits],
-    ) -> Result<(), Diagnostic> {
+        let steps = Steps::of(trace);
+        let waits = trace.waits();
         // In a run that stops early, only the steps that all ranks have done are whole.
         let count = steps
             .ranks()
@@ -314,7 +297,9 @@ impl Timings {
             .map(|rank| steps.count_of(rank))
             .min()
             .unwrap_or(0);
-        self.forget_steps();
+        for component in &mut self.components {
+            component.steps.clear();
+        }
         for (component_name, ranks) in trace.components() {
             let busy_by_rank: Vec<Vec<f64>> = ranks
                 .iter()

@@ -3,15 +3,18 @@
 //! Causes are taken out of the table one by one, from those that last a part of the run to those that last all of it.
 //! What no rank's work explains is then put down to noise, to the order of the work, or to the network.
 
+use super::evidence::Evidence;
 use super::finding::{Finding, MATERIAL, Shape};
 use super::spikes::Spikes;
 use super::table::{Cure, Table};
 use super::what_if::{Factors, Network, WhatIf};
-use super::{phases, steady};
+use super::{phases, steady, transfer};
 use crate::statistics::sum;
 use crate::trace::Trace;
-use crate::trace::waits::Waits;
 use crate::trace::work::Work;
+
+/// The first steps of a run are like the rest if their pace and their savings differ by less than this share.
+const ALIKE: f64 = 0.03;
 
 /// Gives the nanoseconds by which some cures together would shorten the run.
 type Model<'a> = &'a dyn Fn(&[&Cure]) -> f64;
@@ -80,7 +83,35 @@ impl<'a> Search<'a> {
                     Some((self.model)(&[&steady::sharing(&self.table)]).min(gain));
             }
             slow_gain = gain;
-            self.findings.push(Finding { gain, ..finding });
+            if matches!(
+                finding.shape,
+                Shape::Slow {
+                    is_shared: true,
+                    ..
+                }
+            ) {
+                // The smaller ups and downs of ranks that have most of the work go when that is shared.
+                let is_part = |other: &Finding| {
+                    other.gain < gain / 2.0
+                        && other.ranks.iter().all(|rank| finding.ranks.contains(rank))
+                };
+                self.findings.retain(|other| !is_part(other));
+            }
+            // What a periodic delay leaves of itself in the steps around it is no further cause.
+            let is_uneven = matches!(
+                finding.shape,
+                Shape::Slow {
+                    late_columns: Some(_),
+                    ..
+                }
+            );
+            let is_same = |other: &&mut Finding| {
+                matches!(other.shape, Shape::Periodic { .. }) && other.ranks == finding.ranks
+            };
+            match self.findings.iter_mut().find(is_same) {
+                Some(periodic) if is_uneven && gain < periodic.gain => periodic.gain += gain,
+                _ => self.findings.push(Finding { gain, ..finding }),
+            }
             self.table.apply(&cure);
         }
         if let Some((finding, cure)) = steady::idle(&self.table)
@@ -136,15 +167,14 @@ pub fn in_history(work: &Work, length: f64) -> Vec<Finding> {
 
 /// The calls of a trace, with the work between them.
 pub struct Calls<'a> {
-    pub trace: &'a Trace,
-    pub waits: &'a [Waits],
+    pub evidence: &'a Evidence<'a>,
     pub work: &'a Work,
     pub what_if: &'a WhatIf<'a>,
 }
 
 impl Calls<'_> {
     fn factors(&self, cures: &[&Cure]) -> Factors {
-        let mut factors = vec![Vec::new(); self.trace.ranks.len()];
+        let mut factors = vec![Vec::new(); self.evidence.trace.ranks.len()];
         for (row, savings) in cures.iter().flat_map(|cure| cure.rows()) {
             let own = &mut factors[self.work.ranks[row] as usize];
             own.resize(savings.len(), 1.0f32);
@@ -163,10 +193,11 @@ impl Calls<'_> {
     fn floors(&self, cures: &[&Cure]) -> (f64, f64) {
         let mut floors = (0.0, 0.0);
         for (row, &number) in self.work.ranks.iter().enumerate() {
-            let rank = &self.trace.ranks[number as usize];
+            let rank = &self.evidence.trace.ranks[number as usize];
             let goal = self.what_if.goal(number as usize);
             let saved: f64 = cures.iter().map(|cure| cure.saved_in(row)).sum();
-            let busy = (rank.start_of(goal) - self.waits[number as usize].before(goal)) as f64;
+            let busy =
+                (rank.start_of(goal) - self.evidence.waits[number as usize].before(goal)) as f64;
             floors.0 = f64::max(floors.0, busy - saved);
             floors.1 = f64::max(
                 floors.1,
@@ -200,10 +231,14 @@ impl Calls<'_> {
                 });
             }
         };
-        add(
-            Shape::Communication,
-            recorded - self.end(&[], Network::Ideal),
-        );
+        let mut erratic = 0.0;
+        if let Some(shape) = transfer::shape(self.evidence) {
+            let gain = recorded - self.end(&[], Network::Ideal);
+            if matches!(shape, Shape::Erratic { .. }) {
+                erratic = gain;
+            }
+            add(shape, gain);
+        }
         if end - busy < least || table.row_count() < 2 {
             return found;
         }
@@ -229,12 +264,37 @@ impl Calls<'_> {
         };
         let mean_work = all_work / table.row_count() as f64;
         let works_alone = sum(&table.usual) < 0.15 * mean_work && working < 2.0 * mean_work;
-        if works_alone || chain > 2.0 * turns {
+        // A cure spreads over a step's stretches of work, which can leave them a little out of line with the others'.
+        let is_chain = chain > 2.0 * turns && chain > 0.5 * (recorded - end);
+        if works_alone || is_chain {
             add(serialised, chain + if works_alone { turns } else { 0.0 });
-        } else {
+        } else if turns > erratic {
+            // What holds ranks up inside MPI does so outside it too, and is then the one cause of both.
             add(Shape::Turns, turns);
         }
         found
+    }
+
+    /// What some cures would gain. In a long trace, the first steps stand for all if the cures save alike throughout.
+    fn gain(&self, cures: &[&Cure]) -> f64 {
+        if let Some((sample, columns)) = self.what_if.sample() {
+            let savings = || {
+                cures
+                    .iter()
+                    .flat_map(|cure| cure.rows())
+                    .map(|(_, savings)| savings)
+            };
+            let sampled: f64 = savings().map(|savings| sum(&savings[..columns])).sum();
+            let scale = savings().map(sum).sum::<f64>() / sampled;
+            let is_alike = |ratio: f64| (ratio / scale - 1.0).abs() < ALIKE;
+            let sampled_end = sample.recorded_end();
+            if is_alike(self.work.columns() as f64 / columns as f64)
+                && is_alike(self.what_if.recorded_end() / sampled_end)
+            {
+                return scale * (sampled_end - sample.end(&self.factors(cures), Network::Recorded));
+            }
+        }
+        self.what_if.recorded_end() - self.end(cures, Network::Recorded)
     }
 
     /// The causes in these calls.
@@ -242,9 +302,8 @@ impl Calls<'_> {
         if self.work.rows.is_empty() {
             return Vec::new();
         }
-        let recorded = self.what_if.recorded_end();
-        let model = |cures: &[&Cure]| recorded - self.end(cures, Network::Recorded);
-        let mut search = Search::begin(self.work, &model, self.trace.end as f64);
+        let model = |cures: &[&Cure]| self.gain(cures);
+        let mut search = Search::begin(self.work, &model, self.evidence.trace.end as f64);
         let remaining = self.remaining(&search);
         search.add_lasting();
         search.findings.extend(remaining);
@@ -287,7 +346,10 @@ pub fn joined(trace: &Trace, history: &Work, in_calls: Vec<Finding>) -> Vec<Find
                     });
                 }
             }
-            Shape::Turns | Shape::Serialised { .. } | Shape::Communication => {
+            Shape::Turns
+            | Shape::Serialised { .. }
+            | Shape::Communication { .. }
+            | Shape::Erratic { .. } => {
                 let gain = (finding.gain / trace.end as f64 * steady)
                     .min(length - max_work)
                     .min(steady - passing);

@@ -40,7 +40,10 @@ pub enum Shape {
     /// The ranks work one after another, so many at a time.
     Serialised { at_a_time: f64 },
     /// Calls take long after all that they need is there.
-    Communication,
+    Communication { site: u32 },
+    /// The same, but far longer than any network needs, and not always: at this site `usual` on average, and `quick` at
+    /// best. The recording does not show why.
+    Erratic { site: u32, usual: f64, quick: f64 },
 }
 
 /// A cause with the ranks that it is about.

@@ -14,6 +14,7 @@ mod spikes;
 mod split;
 mod steady;
 mod table;
+mod transfer;
 mod what_if;
 mod wording;
 
@@ -136,8 +137,7 @@ pub fn diagnose(evidence: &Evidence<'_>) -> Verdict {
     let work = Work::of(trace, &grid);
     let what_if = WhatIf::of(trace, waits, &grid);
     let mut findings = Calls {
-        trace,
-        waits,
+        evidence,
         work: &work,
         what_if: &what_if,
     }
@@ -146,9 +146,8 @@ pub fn diagnose(evidence: &Evidence<'_>) -> Verdict {
     if let Some(history) = &history {
         findings = causes::joined(trace, history, findings);
     }
-    findings.sort_by(|a, b| b.gain.total_cmp(&a.gain));
 
-    let split = split::find(trace, steps, waits, &grid, &what_if);
+    let split = split::find(trace, &work, &grid, &what_if);
     let writer = Writer {
         evidence,
         grid: &grid,
@@ -160,6 +159,7 @@ pub fn diagnose(evidence: &Evidence<'_>) -> Verdict {
         .iter()
         .map(|finding| writer.diagnosis(finding))
         .collect();
+    diagnoses.sort_by(|a, b| b.gain.total_cmp(&a.gain));
     add_runaways(evidence, &mut diagnoses);
     if diagnoses.is_empty() {
         let (table, length) = match &history {

@@ -101,6 +101,28 @@ impl Spikes {
         (rows.collect(), longest.into())
     }
 
+    /// Whether the latest row of one column is late in another too.
+    fn is_same_delay(&self, table: &Table<'_>, column: usize, other: usize) -> bool {
+        let row = self.latest[column];
+        table.row(row)[other] - expected(table, self.levels[row], other)
+            > NAMED * self.delays[other]
+    }
+
+    /// Some columns, and their neighbours that the same delays reach into. A step need not end where a delay does.
+    fn with_neighbours(&self, table: &Table<'_>, columns: &[usize]) -> Vec<usize> {
+        let mut all = columns.to_vec();
+        for &column in columns {
+            let neighbours = [column.wrapping_sub(1), column + 1].into_iter();
+            all.extend(neighbours.filter(|other| {
+                self.columns.binary_search(other).is_ok()
+                    && self.is_same_delay(table, column, *other)
+            }));
+        }
+        all.sort_unstable();
+        all.dedup();
+        all
+    }
+
     fn cure(&self, table: &Table<'_>, rows: &[usize], columns: &[usize]) -> Cure {
         table.cut(rows.iter().copied(), |row, column, work| {
             match columns.binary_search(&column) {
@@ -130,9 +152,9 @@ impl Spikes {
                 .copied()
                 .filter(|column| self.delays[*column] > 0.4 * size)
                 .collect();
-            if table.work.is_coarse {
-                columns.dedup_by(|next, column| *next == *column + 1);
-            }
+            columns.dedup_by(|next, column| {
+                *next == *column + 1 && self.is_same_delay(table, *column, *next)
+            });
             let mut by_row: BTreeMap<usize, Vec<usize>> = BTreeMap::new();
             for column in &columns {
                 by_row
@@ -151,8 +173,9 @@ impl Spikes {
                 .or_else(|| spaced(&of_one_row?));
         }
         let (columns, period) = found?;
+        let reached = self.with_neighbours(table, &columns);
         self.columns
-            .retain(|column| columns.binary_search(column).is_err());
+            .retain(|column| reached.binary_search(column).is_err());
         let (mut rows, _) = self.late_rows(table, &columns);
         // Another rank may be late each time.
         if columns
@@ -166,8 +189,12 @@ impl Spikes {
             rows.sort_unstable();
             rows.dedup();
         }
-        let cure = self.cure(table, &rows, &columns);
-        let delay = median(columns.iter().map(|column| self.delays[*column])).into();
+        let cure = self.cure(table, &rows, &reached);
+        let delay = reached
+            .iter()
+            .map(|column| f64::from(self.delays[*column]))
+            .sum::<f64>()
+            / columns.len() as f64;
         Some((
             Finding::about(
                 table.work,
@@ -182,11 +209,13 @@ impl Spikes {
         ))
     }
 
-    /// The runs of neighbouring columns with delays of a like size, each with their sum, the largest first.
-    fn bursts(&self) -> Vec<(&[usize], f32)> {
+    /// The runs of neighbouring columns with delays of the same rank, each with their sum, the largest first.
+    fn bursts(&self, table: &Table<'_>) -> Vec<(&[usize], f32)> {
         let is_same = |a: &usize, b: &usize| {
             let (first, second) = (self.delays[*a], self.delays[*b]);
-            a + 1 == *b && first.max(second) < 8.0 * first.min(second)
+            a + 1 == *b
+                && first.max(second) < 20.0 * first.min(second)
+                && self.is_same_delay(table, *a, *b)
         };
         let mut bursts = Vec::new();
         for columns in self.columns.chunk_by(is_same) {
@@ -204,12 +233,12 @@ impl Spikes {
 
     /// Finds the delays that happened once, in a run of this length. Those of the same ranks are one finding.
     pub fn one_offs(&self, table: &Table<'_>, length: f64) -> Vec<(Finding, Cure)> {
-        let bursts = self.bursts();
+        let bursts = self.bursts(table);
         let noise = bursts.get(MAX_ONE_OFFS).map_or(0.0, |(_, delay)| *delay);
         let mut by_rows: BTreeMap<Vec<usize>, (Vec<usize>, f64)> = BTreeMap::new();
         for (columns, delay) in bursts.into_iter().take(MAX_ONE_OFFS) {
             let (rows, longest) = self.late_rows(table, columns);
-            let is_short = columns.len() <= 2.max(table.columns() / 8);
+            let is_short = columns.len() <= 4.max(table.columns() / 8);
             if is_short && delay > 2.5 * noise && longest > 0.5 * MATERIAL * length {
                 let (all_columns, total) = by_rows.entry(rows).or_default();
                 all_columns.extend(columns);

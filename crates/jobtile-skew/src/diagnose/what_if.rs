@@ -9,9 +9,12 @@ use crate::trace::waits::{Cause, Wait, Waits};
 use crate::trace::{Call, Kind, Operation, Rank, Trace};
 
 /// A rank's calls are unpacked so many at a time, which keeps the work of many ranks within the processor's cache.
-const BATCH: usize = 16;
+const BATCH: usize = 64;
 /// A shorter wait for a rank that MPI's rules do not make a call need is taken for a coincidence.
 const MIN_TELLING_WAIT: i64 = 20_000;
+/// A sample of a long trace has about this many calls, and at least this many steps.
+const SAMPLED_CALLS: usize = 500_000;
+const MIN_SAMPLED_STEPS: usize = 128;
 const NOBODY: u32 = u32::MAX;
 
 /// For each rank, what its work in each column is multiplied by. An empty row leaves the work as it is.
@@ -52,6 +55,30 @@ struct Unpacker {
     column: usize,
 }
 
+/// Rising times in four bytes each: a distance from the first of their batch.
+#[derive(Default)]
+struct Times {
+    firsts: Vec<i64>,
+    distances: Vec<f32>,
+}
+
+impl Times {
+    #[inline(always)]
+    fn push(&mut self, time: i64) {
+        let batch = self.distances.len() / BATCH;
+        if batch == self.firsts.len() {
+            self.firsts.push(time);
+        }
+        self.distances.push((time - self.firsts[batch]) as f32);
+    }
+
+    #[inline(always)]
+    fn get(&self, position: usize) -> Option<i64> {
+        let distance = *self.distances.get(position)? as i64;
+        Some(self.firsts[position / BATCH].saturating_add(distance))
+    }
+}
+
 #[derive(Default)]
 struct Runner {
     time: i64,
@@ -64,7 +91,7 @@ struct Runner {
     next_waiter: u32,
     is_blocked: bool,
     /// When it came to each call, if any rank may ask.
-    starts: Vec<i64>,
+    starts: Times,
     /// The ranks that wait for it to come to a call.
     waiters: BinaryHeap<Reverse<(u32, u32)>>,
     unpacker: Unpacker,
@@ -79,11 +106,14 @@ struct Gathering {
 }
 
 /// A trace that is ready to be replayed.
+#[derive(Clone, Copy)]
 pub struct WhatIf<'a> {
     trace: &'a Trace,
     waits: &'a [Waits],
     grid: &'a Grid,
     needs_starts: bool,
+    /// The number of the grid's columns that are replayed.
+    columns: usize,
 }
 
 impl<'a> WhatIf<'a> {
@@ -98,18 +128,26 @@ impl<'a> WhatIf<'a> {
             waits,
             grid,
             needs_starts,
+            columns: grid.columns(),
         }
+    }
+
+    /// The replay of the first steps only, with their number, if the trace is so long that they stand for the rest.
+    pub fn sample(&self) -> Option<(Self, usize)> {
+        let calls: usize = self.trace.ranks.iter().map(Rank::call_count).sum();
+        let columns = MIN_SAMPLED_STEPS.max(self.grid.steps * SAMPLED_CALLS / calls.max(1));
+        (2 * columns < self.grid.steps).then_some((Self { columns, ..*self }, columns))
     }
 
     /// The position of the call at whose start a rank is done: `MPI_Finalize`, or the end of the last step that all did.
     pub fn goal(&self, number: usize) -> usize {
         let rank = &self.trace.ranks[number];
-        if self.grid.has_tail {
+        if self.columns > self.grid.steps {
             rank.call_count()
                 .saturating_sub(usize::from(rank.reaches_the_end()))
         } else {
             self.grid
-                .end(number, self.grid.steps - 1)
+                .end(number, self.columns - 1)
                 .min(rank.call_count())
         }
     }
@@ -258,13 +296,18 @@ impl<'a> WhatIf<'a> {
             meetings: Vec::new(),
             ready: VecDeque::new(),
             end: 1,
+            short_of_goal: self.trace.ranks_where(Rank::is_intact).len(),
         };
         for (number, rank) in self.trace.ranks.iter().enumerate() {
-            let starts = Vec::with_capacity(if self.needs_starts {
-                rank.call_count() + 1
+            let distances = Vec::with_capacity(if self.needs_starts {
+                self.goal(number) + 2
             } else {
                 0
             });
+            let starts = Times {
+                firsts: Vec::new(),
+                distances,
+            };
             let goal = if rank.is_intact() {
                 self.goal(number) as u32 + 1
             } else {
@@ -290,6 +333,9 @@ impl<'a> WhatIf<'a> {
         loop {
             while let Some(number) = replay.ready.pop_front() {
                 replay.advance(number, &factors[number as usize], network);
+                if replay.short_of_goal == 0 {
+                    return replay.end as f64;
+                }
             }
             // Only damage or wrong clocks make the needs circular. One rank then goes on without what it needs.
             let mut candidates = (suspect..replay.runners.len()).chain(0..suspect);
@@ -310,6 +356,8 @@ struct Replay<'a> {
     meetings: Vec<Gathering>,
     ready: VecDeque<u32>,
     end: i64,
+    /// The number of ranks that have yet to come to their goals.
+    short_of_goal: usize,
 }
 
 impl Replay<'_> {
@@ -367,6 +415,7 @@ impl Replay<'_> {
                 }
                 if runner.entered == runner.goal {
                     self.end = self.end.max(runner.time);
+                    self.short_of_goal -= 1;
                 }
                 Some(0)
             }
@@ -387,7 +436,7 @@ impl Replay<'_> {
             Action::AwaitCall { rank, call } => {
                 let other = &mut self.runners[rank as usize];
                 if other.entered > call {
-                    return Some(other.starts.get(call as usize).copied().unwrap_or(0));
+                    return Some(other.starts.get(call as usize).unwrap_or(0));
                 }
                 other.waiters.push(Reverse((call, number)));
                 None

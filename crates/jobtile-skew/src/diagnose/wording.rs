@@ -10,17 +10,15 @@ use super::evidence::Evidence;
 use super::finding::{Columns, Finding, Shape};
 use super::group::{Group, Trait, hosts_of};
 use super::split::Split;
+use crate::statistics::sum;
 use crate::trace::Trace;
 use crate::trace::steps::Grid;
-use crate::trace::totals::{Site, Total};
+use crate::trace::totals::Site;
 use crate::trace::work::Work;
 use crate::words::{self, capitalised, percent, time};
 
 /// A sentence names this many phases.
 const MAX_PHASES: usize = 3;
-/// No network takes longer than this many nanoseconds for a call, and this many more for each byte.
-const SLOWEST_CALL: f64 = 500_000.0;
-const SLOWEST_BYTE: f64 = 20.0;
 
 /// What is needed to speak of a run's findings.
 pub struct Writer<'a> {
@@ -35,7 +33,7 @@ fn longer(ratio: f64) -> String {
     if ratio < 3.0 {
         format!("{} longer than", percent(ratio - 1.0))
     } else {
-        format!("{ratio:.0} times as long as")
+        format!("{ratio:.1} times as long as")
     }
 }
 
@@ -242,13 +240,13 @@ impl Writer<'_> {
         };
         if is_shared {
             advice.push(
-                "`jobtile skew simulate` with `--share-evenly` tries that on another network."
+                "`jobtile skew simulate` with `--share-evenly` runs that on a network of your choice."
                     .into(),
             );
         } else if who.len() <= 40 {
             let who = jobtile_formats::syntax::shell::quote(&who);
             advice.push(format!(
-                "`jobtile skew simulate` with `--not-slow {who}` tries that on another network."
+                "`jobtile skew simulate` with `--not-slow {who}` runs the cure on a network of your choice."
             ));
         }
         advice
@@ -434,47 +432,54 @@ impl Writer<'_> {
         (Kind::Phases, text, vec!["The load moves, so balance it again during the run, or check for other work that comes and goes.".into()])
     }
 
-    fn communication(&self, finding: &Finding) -> (Kind, String, Vec<String>) {
-        let trace = self.trace();
-        let inside = trace
-            .ranks
-            .iter()
-            .flat_map(|rank| &rank.totals.sites)
-            .map(|(site, total)| (*site, total.inside));
-        let waited = self
-            .evidence
-            .blame
-            .sites
-            .iter()
-            .flatten()
-            .map(|(site, time)| (*site, -time));
-        let own_times = inside.chain(waited);
-        let mut all = Total::default();
-        let mut own_time = 0.0;
-        for (site, time) in own_times.clone() {
-            if trace.sites[site as usize].function != "MPI_Finalize" {
-                own_time += time;
-            }
-        }
-        for (_, total) in trace.ranks.iter().flat_map(|rank| &rank.totals.sites) {
-            all.add(total);
-        }
-        let site = self.top_site(own_times).map(|(_, site)| site);
-        let place = site
-            .map(|site| format!(", above all in {}", site.describe()))
-            .unwrap_or_default();
-        let mut text =
-            format!("Time goes on MPI calls after all the ranks that they need have come{place}.");
-        text += &self.gain(finding, "If that took no time");
-        let advice = if site.is_some_and(Site::is_file_access) {
-            "Write and read less often or in larger pieces, and check the file system."
-        } else if own_time > SLOWEST_CALL * all.calls as f64 + SLOWEST_BYTE * all.bytes {
-            text += " That is far more than messages of these sizes need.";
-            "Check that each rank has a core to itself: a rank that is not running cannot answer. Then check the network."
+    fn communication(&self, finding: &Finding, site: u32) -> (Kind, String, Vec<String>) {
+        let site = &self.trace().sites[site as usize];
+        let (what, advice) = if site.is_file_access() {
+            (
+                "reading and writing files together",
+                "Write and read less often or in larger pieces, and check the file system.",
+            )
         } else {
-            "Send fewer or smaller messages, keep neighbours on one host, or use fewer ranks."
+            (
+                "moving messages",
+                "Send fewer or smaller messages, keep neighbours on one host, or use fewer ranks.",
+            )
         };
+        let text = format!(
+            "Time goes on {what}, above all in {}.{}",
+            site.describe(),
+            self.gain(finding, "If that took no time")
+        );
         (Kind::Communication, text, vec![advice.into()])
+    }
+
+    /// No gain is promised for this, since its cause is not known.
+    fn erratic(&self, finding: &Finding, site: u32, usual: f64, quick: f64) -> Diagnosis {
+        let totals: Vec<f64> = self.work.rows.iter().map(|row| sum(row)).collect();
+        let balance = totals.iter().sum::<f64>()
+            / totals.len() as f64
+            / totals.iter().copied().fold(1.0, f64::max);
+        let opening = if balance >= 0.8 {
+            format!("The ranks' work is {} balanced, but", percent(balance))
+        } else {
+            "About".into()
+        };
+        let text = format!(
+            "{opening} {} of the run is lost inside MPI, for no cause that the recording shows. Once the other ranks have come, {} takes {} on average, though it can take {}. That is usual where ranks do not have their cores to themselves.",
+            percent(finding.gain / self.trace().length() as f64),
+            self.trace().sites[site as usize].describe(),
+            time(usual),
+            time(quick)
+        );
+        let advice = "Check that each rank has a core to itself, since one that is not running cannot answer. Then check the network.";
+        Diagnosis::new(
+            self.trace(),
+            Kind::Unknown,
+            Vec::new(),
+            0.0,
+            text,
+            vec![advice.into()],
+        )
     }
 
     /// The diagnosis of a finding.
@@ -509,7 +514,10 @@ impl Writer<'_> {
                 let advice = "Have each rank send before it waits, or pass the work on in smaller pieces, so that the next rank can start sooner.";
                 (Kind::Serialised, text, vec![advice.into()])
             }
-            Shape::Communication => self.communication(finding),
+            Shape::Communication { site } => self.communication(finding, *site),
+            Shape::Erratic { site, usual, quick } => {
+                return self.erratic(finding, *site, *usual, *quick);
+            }
         };
         Diagnosis::new(
             self.trace(),

@@ -28,7 +28,7 @@ impl Table {
     ) -> Self {
         let mut title = title.to_owned();
         if rows.len() > limit {
-            title += &format!(", the first {limit} of {}", rows.len());
+            title += &format!(", the top {limit} of {}", rows.len());
         }
         let heading = heading.iter().map(|name| (*name).to_owned()).collect();
         Self {
@@ -63,10 +63,12 @@ impl Table {
 }
 
 fn bytes(amount: f64) -> String {
-    if amount > 0.0 {
-        Bytes(amount as u64).rounded()
-    } else {
-        "-".into()
+    let units =
+        [("GiB", 30), ("MiB", 20), ("KiB", 10)].map(|(unit, bits)| (unit, (1u64 << bits) as f64));
+    match units.into_iter().find(|(_, scale)| amount >= *scale) {
+        Some((unit, scale)) => format!("{:.1} {unit}", amount / scale),
+        None if amount > 0.0 => format!("{amount} B"),
+        None => "-".into(),
     }
 }
 
@@ -218,6 +220,7 @@ impl Report<'_> {
         let mut sizes = self.size_times();
         if sizes.len() > limit {
             sizes.sort_by(|a, b| b.1.inside.total_cmp(&a.1.inside));
+            sizes[..limit].sort_by_key(|(least, _)| *least);
         }
         let rows = sizes.iter().map(|(least, total)| {
             row([

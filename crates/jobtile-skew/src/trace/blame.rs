@@ -3,6 +3,7 @@
 //! Since two ranks were last in step, the late one has either worked longer than the other, or waited longer. The first
 //! part is its own; the second goes to the waits that it had in that time, and from there on in the same way.
 
+use std::collections::VecDeque;
 use std::ops::Range;
 
 use super::Trace;
@@ -31,6 +32,7 @@ impl Blame {
         self.by_cause[cause as usize]
     }
 
+    #[inline(always)]
     fn add_direct(&mut self, wait: &Wait, site: u32) {
         let length = wait.length as f64;
         self.by_cause[wait.cause as usize] += length;
@@ -42,13 +44,12 @@ impl Blame {
     }
 }
 
-/// The blame that has been passed to one rank's waits, as a rate per nanosecond of their length.
-///
-/// Blame is passed to whole ranges of calls, so the rates are kept as a difference array, which is summed from the last
-/// call to the first.
+/// The blame that has been passed to one rank's waits, as a rate per nanosecond of their length. Blame is passed to whole
+/// ranges of calls, which are handled from the last to the first.
+#[derive(Default)]
 struct PassedBlame {
-    /// This is empty until any blame is passed.
-    changes: Vec<f64>,
+    /// Each position below which the rate changes, with the change, rising.
+    changes: VecDeque<(usize, f64)>,
     /// The calls from this position on have been handled, and can take no more blame.
     handled_from: usize,
     /// The rate of the call at `handled_from`.
@@ -56,18 +57,41 @@ struct PassedBlame {
 }
 
 impl PassedBlame {
-    fn add(&mut self, positions: &Range<usize>, rate: f64, calls: usize) {
-        self.changes.resize(calls + 1, 0.0);
-        self.changes[positions.end] += rate;
-        self.changes[positions.start] -= rate;
+    fn add(&mut self, positions: &Range<usize>, rate: f64) {
+        for (position, change) in [(positions.end, rate), (positions.start, -rate)] {
+            let at = self.changes.partition_point(|(other, _)| *other < position);
+            match self.changes.get_mut(at) {
+                Some((other, sum)) if *other == position => *sum += change,
+                _ => self.changes.insert(at, (position, change)),
+            }
+        }
     }
 
-    /// Marks the call at `position` as handled, and returns its rate.
-    fn handle(&mut self, position: usize) -> f64 {
-        if let Some(changes) = self.changes.get(position + 1..=self.handled_from) {
-            self.rate += changes.iter().sum::<f64>();
+    /// Handles the calls down to `position`, and returns its rate. `charge` gets each of their waits with its cost.
+    fn handle(
+        &mut self,
+        position: usize,
+        waits: &Waits,
+        mut charge: impl FnMut(&Wait, f64),
+    ) -> f64 {
+        while self.handled_from > position {
+            if let Some((_, change)) = self
+                .changes
+                .pop_back_if(|(below, _)| *below == self.handled_from)
+            {
+                self.rate += change;
+            }
+            if self.changes.is_empty() {
+                // Every range has ended, so what is left of the rate is rounding.
+                self.rate = 0.0;
+                self.handled_from = position;
+                break;
+            }
+            self.handled_from -= 1;
+            if let Some(wait) = waits.at(self.handled_from).filter(|_| self.rate > 0.0) {
+                charge(&wait, wait.length as f64 * self.rate);
+            }
         }
-        self.handled_from = position.min(self.handled_from);
         self.rate.max(0.0)
     }
 }
@@ -163,9 +187,6 @@ impl Judge<'_> {
         let rank = &self.trace.ranks[number as usize];
         let late = &self.trace.ranks[wait.late as usize];
         let late_waits = &self.waits[wait.late as usize];
-        if late_waits.total() == 0 && self.blind.is_empty() {
-            return None;
-        }
         let came = late.start_of(late_call);
         let encounters = &mut self.encounters[wait.late as usize];
         if encounters.waiter != number {
@@ -233,50 +254,65 @@ impl Judge<'_> {
     }
 }
 
+/// The rank that is charged with a wait of another, given each rank's root cause at the end of the run.
+fn culprit(roots: &[Option<u32>], waiter: usize, wait: &Wait) -> Option<usize> {
+    let rank = if wait.late_call.is_some() {
+        wait.late
+    } else {
+        roots[waiter]?
+    };
+    Some(rank as usize)
+}
+
 /// Passes blame upstream. Each relay's late rank is relieved of the part that is not its own.
 fn pass_on(
     trace: &Trace,
     waits: &[Waits],
+    roots: &[Option<u32>],
     mut relays: Vec<Relay>,
     caused: &mut [f64],
-) -> Vec<PassedBlame> {
+) {
     let mut passed = Vec::with_capacity(waits.len());
     for rank in &trace.ranks {
         passed.push(PassedBlame {
-            changes: Vec::new(),
             handled_from: rank.call_count(),
-            rate: 0.0,
+            ..PassedBlame::default()
         });
     }
+    let handle = |passed: &mut PassedBlame, number: usize, position: usize, caused: &mut [f64]| {
+        passed.handle(position, &waits[number], |wait, cost| {
+            if let Some(culprit) = culprit(roots, number, wait) {
+                caused[culprit] += cost;
+            }
+        })
+    };
     // Blame flows back in time, so the latest wait is handled first.
     relays.sort_unstable_by_key(|relay| (relay.came, relay.position));
     for relay in relays.into_iter().rev() {
-        let position = relay.position as usize;
+        let (number, position) = (relay.rank as usize, relay.position as usize);
         let Some(Wait {
             length,
             late,
             late_call: Some(late_call),
             ..
-        }) = waits[relay.rank as usize].at(position)
+        }) = waits[number].at(position)
         else {
             continue;
         };
         let late = late as usize;
-        let cost = length as f64 * (1.0 + passed[relay.rank as usize].handle(position));
+        let cost = length as f64 * (1.0 + handle(&mut passed[number], number, position, caused));
         caused[late] -= cost * f64::from(relay.unexplained);
         let calls = relay.since as usize..(late_call as usize).min(passed[late].handled_from);
         let waited = waits[late].before(calls.end) - waits[late].before(calls.start);
         if waited > 0 {
             let upstream = cost * f64::from(relay.upstream);
             caused[late] -= upstream;
-            passed[late].add(
-                &calls,
-                upstream / waited as f64,
-                trace.ranks[late].call_count(),
-            );
+            passed[late].add(&calls, upstream / waited as f64);
         }
     }
-    passed
+    for (number, passed) in passed.iter_mut().enumerate() {
+        handle(passed, number, 0, caused);
+    }
 }
 
 /// Finds who caused each rank's `waits`. Lateness that lost messages may explain is blamed on nobody.
@@ -294,36 +330,27 @@ pub fn blame(trace: &Trace, waits: &[Waits]) -> Blame {
         encounters: vec![Encounters::default(); ranks],
     };
     let roots = root_causes(trace, waits);
-    let culprit =
-        |number: usize, wait: &Wait| wait.late_call.map_or(roots[number], |_| Some(wait.late));
 
+    let may_relay: Vec<bool> = waits
+        .iter()
+        .map(|waits| waits.total() > 0 || !judge.blind.is_empty())
+        .collect();
     let mut relays = Vec::new();
     for (number, rank) in trace.ranks.iter().enumerate() {
-        for (position, wait) in waits[number].iter() {
+        for position in 0..rank.call_count() {
+            let Some(wait) = waits[number].at(position) else {
+                continue;
+            };
             blame.add_direct(&wait, rank.call(position).site);
-            if let Some(culprit) = culprit(number, &wait) {
-                blame.caused[culprit as usize] += wait.length as f64;
+            if let Some(culprit) = culprit(&roots, number, &wait) {
+                blame.caused[culprit] += wait.length as f64;
             }
-            if let Some(late_call) = wait.late_call {
+            if let Some(late_call) = wait.late_call.filter(|_| may_relay[wait.late as usize]) {
                 relays.extend(judge.relay(number as u32, position, &wait, late_call as usize));
             }
         }
     }
-
-    for (number, passed) in pass_on(trace, waits, relays, &mut blame.caused)
-        .into_iter()
-        .enumerate()
-    {
-        let mut rate = 0.0;
-        for (after, change) in passed.changes.iter().enumerate().skip(1).rev() {
-            rate += change;
-            if let Some(wait) = waits[number].at(after - 1)
-                && let Some(culprit) = culprit(number, &wait)
-            {
-                blame.caused[culprit as usize] += wait.length as f64 * f64::max(rate, 0.0);
-            }
-        }
-    }
+    pass_on(trace, waits, &roots, relays, &mut blame.caused);
     for caused in &mut blame.caused {
         *caused = caused.max(0.0);
     }

@@ -107,7 +107,15 @@ impl Trace {
         let mut by_pair = HashMap::default();
         for (rank, &to) in self.ranks.iter().zip(&hosts.of_rank) {
             for operation in rank.operations() {
-                if operation.kind != Kind::Receive && !with_collectives {
+                let is_local = operation
+                    .peer
+                    .is_some_and(|peer| hosts.of_rank[peer as usize] == to);
+                let is_telling = if operation.kind == Kind::Receive {
+                    !is_local
+                } else {
+                    with_collectives
+                };
+                if !is_telling {
                     continue;
                 }
                 let (Some(cause), Some(done)) =

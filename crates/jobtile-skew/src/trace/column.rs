@@ -27,7 +27,21 @@ pub struct Column {
 /// The line through the first and the last value, lowered until no value lies below it.
 fn fit(values: &[i64], first_word: u32) -> Block {
     let last = values.len() - 1;
-    let slope = values[last].wrapping_sub(values[0]) / last.max(1) as i64;
+    let first_step = values[last.min(1)].wrapping_sub(values[0]);
+    // Most blocks are straight lines, which this loop finds with vector instructions.
+    let mut unevenness = 0;
+    for (value, next) in values.iter().zip(&values[1..]) {
+        unevenness |= next.wrapping_sub(*value) ^ first_step;
+    }
+    if unevenness == 0 {
+        return Block {
+            base: values[0],
+            slope: first_step,
+            first_word,
+            width: 0,
+        };
+    }
+    let slope = values[last].wrapping_sub(values[0]) / last as i64;
     let mut line = values[0];
     let mut min = 0;
     let mut max = 0;
@@ -149,8 +163,18 @@ impl Column {
         low
     }
 
-    /// The same, given that it is at least `start`. It gallops on from there.
+    /// The same, given that it is near `start`. It gallops from there.
+    #[inline]
     pub fn count_up_to_from(&self, limit: i64, start: usize) -> usize {
+        let is_within = |position: usize| position < self.len && self.get(position) <= limit;
+        // The answer is usually the start, or the position after it.
+        if is_within(start) {
+            if !is_within(start + 1) {
+                return start + 1;
+            }
+        } else if start == 0 || is_within(start - 1) {
+            return start;
+        }
         let mut end = start;
         let mut stride = 1;
         while end < self.len && self.get(end) <= limit {

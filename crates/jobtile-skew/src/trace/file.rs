@@ -472,6 +472,7 @@ impl Record {
     }
 
     /// A small number that tells apart the functions that [`Self::function`] names.
+    #[inline]
     pub fn function_key(&self) -> usize {
         let variant = match self.event {
             Event::Collective if self.tag == 0 && self.detail != 0 => COLLECTIVES.len(),
@@ -479,7 +480,7 @@ impl Record {
                 (self.tag.unsigned_abs().div_ceil(2) as usize).min(COLLECTIVES.len() + 1)
             }
             Event::Send => usize::from(self.detail == 1),
-            _ => 0,
+            _ => usize::from(self.is_joined),
         };
         variant << 5 | (self.event as usize) << 1 | usize::from(self.mode != Mode::Blocking)
     }
@@ -490,6 +491,9 @@ impl Record {
         let name = match self.event {
             Event::Send if variant == 1 => "Ssend",
             Event::Send => "Send",
+            Event::Receive if variant == 1 => "Sendrecv",
+            Event::Completed if variant == 1 => "Waitall",
+            Event::Started if variant == 1 => "Startall",
             Event::Receive => "Recv",
             Event::Collective if variant < COLLECTIVES.len() => COLLECTIVES[variant],
             Event::Collective if variant == COLLECTIVES.len() => {

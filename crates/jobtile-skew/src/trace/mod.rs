@@ -9,6 +9,7 @@ mod exchanges;
 mod file;
 mod load;
 mod pairing;
+mod pending;
 mod rank;
 mod reader;
 mod rounds;

@@ -17,12 +17,36 @@ struct End {
     id: u32,
 }
 
+/// The ends on one side of a channel, packed until the other side has been read.
+#[derive(Default)]
+struct Side {
+    tags: Column,
+    ids: Column,
+}
+
+impl Side {
+    fn of(ends: &[End]) -> Self {
+        Self {
+            tags: Column::of(ends, |end| end.tag.into()),
+            ids: Column::of(ends, |end| end.id.into()),
+        }
+    }
+
+    fn ends(&self) -> Vec<End> {
+        let end = |position| End {
+            tag: self.tags.get(position) as i32,
+            id: self.ids.get(position) as u32,
+        };
+        (0..self.ids.len()).map(end).collect()
+    }
+}
+
 /// What pairing needs to know of a rank. Its keys are a communicator and a peer.
 #[derive(Default)]
 pub struct Ends {
-    sends: HashMap<(u32, u32), Vec<End>>,
+    sends: HashMap<(u32, u32), Side>,
     /// The receives and the probes.
-    receives: HashMap<(u32, u32), Vec<End>>,
+    receives: HashMap<(u32, u32), Side>,
     /// The number of collectives on each communicator.
     collectives: HashMap<u32, u64>,
     earlier: Earlier,
@@ -35,24 +59,34 @@ impl Ends {
             earlier,
             ..Self::default()
         };
+        let mut lists: HashMap<(bool, u32, u32), Vec<End>> = HashMap::default();
         for (id, operation) in (0..).zip(operations) {
-            let (lists, peer) = match (operation.kind, operation.peer) {
-                (Kind::Send, Some(peer)) => (&mut ends.sends, peer),
-                (Kind::Receive | Kind::Probe, Some(peer)) => (&mut ends.receives, peer),
-                (kind, _) if kind.is_collective() => {
-                    *ends.collectives.entry(operation.communicator).or_default() += 1;
-                    continue;
-                }
-                _ => continue,
-            };
-            let list = lists.entry((operation.communicator, peer)).or_default();
-            list.push(End {
-                tag: operation.tag,
-                id,
-            });
+            if let (Kind::Send | Kind::Receive | Kind::Probe, Some(peer)) =
+                (operation.kind, operation.peer)
+            {
+                let list = lists
+                    .entry((operation.kind == Kind::Send, operation.communicator, peer))
+                    .or_default();
+                list.push(End {
+                    tag: operation.tag,
+                    id,
+                });
+            }
         }
-        for list in ends.sends.values_mut().chain(ends.receives.values_mut()) {
-            list.shrink_to_fit();
+        for ((is_send, communicator, peer), list) in lists {
+            let sides = if is_send {
+                &mut ends.sends
+            } else {
+                &mut ends.receives
+            };
+            sides.insert((communicator, peer), Side::of(&list));
+        }
+        for alike in
+            operations.chunk_by(|a, b| (a.kind, a.communicator) == (b.kind, b.communicator))
+        {
+            if alike[0].kind.is_collective() {
+                *ends.collectives.entry(alike[0].communicator).or_default() += alike.len() as u64;
+            }
         }
         ends
     }
@@ -60,7 +94,7 @@ impl Ends {
     /// The number of ends of messages.
     pub fn messages(&self) -> usize {
         let lists = self.sends.values().chain(self.receives.values());
-        lists.map(Vec::len).sum()
+        lists.map(|side| side.ids.len()).sum()
     }
 
     /// The most collectives on one communicator.
@@ -176,7 +210,7 @@ impl Trace {
     fn pair_messages(&self, all: &mut [Ends], links: &mut [Vec<u32>]) -> u64 {
         let mut unpaired = 0;
         for destination in 0..all.len() as u32 {
-            for ((communicator, source), mut receives) in
+            for ((communicator, source), receives) in
                 std::mem::take(&mut all[destination as usize].receives)
             {
                 let sends = all[source as usize]
@@ -188,7 +222,7 @@ impl Trace {
                 {
                     continue;
                 }
-                let mut sends = sends.unwrap_or_default();
+                let (mut sends, mut receives) = (sends.unwrap_or_default().ends(), receives.ends());
                 let channel = Channel {
                     communicator,
                     source,

@@ -1,12 +1,12 @@
 //! Turns the records of one rank into calls and operations.
 
-use std::collections::VecDeque;
 use std::ops::Range;
 
 use foldhash::HashMap;
 
 use super::communicators::{Communicators, Group, Made, MemberRun, View};
 use super::file::{self, Ending, Event, Header, LONGEST_GAP, Mode, RECORD_BYTES, Record};
+use super::pending::{Pending, Posted};
 use super::rank::{Call, Columns, Kind, Operation, Rank, Stop};
 use super::timeline::{Sequence, Timeline};
 use super::totals::Site;
@@ -44,31 +44,23 @@ impl Shared {
         })
     }
 
+    #[inline]
     fn function_site(&mut self, record: &Record) -> u32 {
         let key = record.function_key();
         if let Some(Some(number)) = self.function_sites.get(key) {
             return *number;
         }
+        self.add_function_site(record, key)
+    }
+
+    #[cold]
+    fn add_function_site(&mut self, record: &Record, key: usize) -> u32 {
         let number = self.site_number(Site::of_function(&record.function()));
         self.function_sites
             .resize(self.function_sites.len().max(key + 1), None);
         self.function_sites[key] = Some(number);
         number
     }
-}
-
-/// A nonblocking operation that is not yet complete.
-#[derive(Clone, Copy)]
-struct Posted {
-    id: u32,
-    /// The rank's own number for the communicator.
-    communicator: u32,
-}
-
-/// The operations of one request handle. Libraries give the same handle to several that were complete at once.
-struct Pending {
-    oldest: Posted,
-    later: VecDeque<Posted>,
 }
 
 struct Reader<'a> {
@@ -85,7 +77,7 @@ struct Reader<'a> {
     made: Made,
     /// The groups of the communicator that is being described.
     groups: [Group; 2],
-    pending: HashMap<u64, Pending>,
+    pending: Pending,
     persistent: HashMap<u64, Record>,
     /// The polls since the last other call. They were waiting if what they asked for is the next thing to come.
     polls: Vec<Record>,
@@ -95,7 +87,7 @@ struct Reader<'a> {
 
 impl Reader<'_> {
     /// Starts a call, or lengthens the last one if another thread was still inside it.
-    #[inline]
+    #[inline(always)]
     fn enter(&mut self, record: &Record) {
         if let Some(other) = self
             .timeline
@@ -140,7 +132,7 @@ impl Reader<'_> {
     }
 
     /// Adds an operation to the last call. Returns `None` if the record is damaged.
-    #[inline]
+    #[inline(always)]
     fn post(&mut self, record: &Record) -> Option<()> {
         let view = self.views.get(record.communicator as usize);
         let kind = match (record.event, view) {
@@ -180,29 +172,9 @@ impl Reader<'_> {
                 id,
                 communicator: record.communicator,
             };
-            self.pending
-                .entry(record.request)
-                .and_modify(|pending| pending.later.push_back(posted))
-                .or_insert(Pending {
-                    oldest: posted,
-                    later: VecDeque::new(),
-                });
+            self.pending.add(record.request, posted);
         }
         Some(())
-    }
-
-    fn take_pending(&mut self, request: u64) -> Option<Posted> {
-        let Pending { oldest, mut later } = self.pending.remove(&request)?;
-        if let Some(next) = later.pop_front() {
-            self.pending.insert(
-                request,
-                Pending {
-                    oldest: next,
-                    later,
-                },
-            );
-        }
-        Some(oldest)
     }
 
     /// Counts operations that the recorder has dropped, by the rank's own numbers.
@@ -234,7 +206,7 @@ impl Reader<'_> {
     }
 
     fn complete(&mut self, record: &Record) {
-        let Some(Posted { id, communicator }) = self.take_pending(record.request) else {
+        let Some(Posted { id, communicator }) = self.pending.take(record.request) else {
             return self.complete_unknown(record);
         };
         let source = self.peer(communicator, record.peer);
@@ -289,7 +261,7 @@ impl Reader<'_> {
     }
 
     /// Takes in the next record. Returns `None` if it is damaged.
-    #[inline]
+    #[inline(always)]
     fn add(&mut self, record: &Record) -> Option<()> {
         match record.event {
             Event::Members => {
@@ -303,7 +275,7 @@ impl Reader<'_> {
             Event::Communicator => self.add_communicator(record)?,
             Event::Freed => {
                 self.persistent.remove(&record.request);
-                self.take_pending(record.request);
+                self.pending.take(record.request);
             }
             Event::Send | Event::Receive if record.mode == Mode::Persistent => {
                 self.persistent.insert(record.request, *record);
@@ -314,7 +286,7 @@ impl Reader<'_> {
     }
 
     /// Takes in a record that stands for time inside MPI. Returns `None` if it is damaged.
-    #[inline]
+    #[inline(always)]
     fn add_timed(&mut self, record: &Record) -> Option<()> {
         if record.start < self.rank.begin
             || record.end < record.start
@@ -335,6 +307,11 @@ impl Reader<'_> {
                 self.count_polls(polls_leading_to(record));
             }
             self.enter(record);
+        } else if record.site.is_none()
+            && let Some(call) = self.timeline.calls.last_mut()
+        {
+            // Only its later records show that a call of format 1 does several things.
+            call.site = self.shared.function_site(record);
         }
         self.rank.has_finished = record.event == Event::Finished;
         match record.event {
@@ -400,16 +377,7 @@ impl Reader<'_> {
 
     /// Makes the last call wait for one request, or for all that are pending if it is not known for which.
     fn wait_for_pending(&mut self, request: Option<u64>) {
-        let request = request.filter(|request| self.pending.contains_key(request));
-        let mut ids = Vec::new();
-        for (handle, pending) in &self.pending {
-            if request.is_none_or(|request| request == *handle) {
-                ids.push(pending.oldest.id);
-                ids.extend(pending.later.iter().map(|posted| posted.id));
-            }
-        }
-        ids.sort_unstable();
-        for id in ids {
+        for id in self.pending.ids(request) {
             self.wait_for(id);
         }
     }
@@ -604,7 +572,7 @@ pub fn read(
         views: Vec::from_iter(world),
         made,
         groups: [Vec::new(), Vec::new()],
-        pending: HashMap::default(),
+        pending: Pending::default(),
         persistent: HashMap::default(),
         polls: Vec::new(),
         first_call: 0,

@@ -1,5 +1,5 @@
 //! Finds the rounds of one rank: the repetitions of what it sends most often between stretches of work. A round is done at
-//! the end of its longest stretch of work.
+//! its collective, or else at the end of its longest stretch of work.
 
 use std::cmp::Reverse;
 
@@ -51,14 +51,14 @@ struct Occurrences {
 /// The end of a round.
 #[derive(Clone, Copy)]
 pub struct Round {
-    /// The position of the call that follows the round's longest stretch of work.
+    /// The position of the call at whose start the round is done.
     pub call: u32,
     /// The nanoseconds of work since the round before.
     pub work: f32,
 }
 
-/// The operation that marks a rank's rounds: the most frequent outgoing one, unless another is twice as frequent. `done`
-/// has the work up to each call.
+/// The operation that marks a rank's rounds: the most frequent outgoing one, unless another is twice as frequent. Of
+/// about equally frequent ones, a collective of all is the likeliest end of a step. `done` has the work up to each call.
 fn marker(rank: &Rank, done: &[i64], trifle: i64) -> Option<Occurrences> {
     let mut numbers: HashMap<Signature, usize> = HashMap::default();
     let mut seen: Vec<Occurrences> = Vec::new();
@@ -91,7 +91,10 @@ fn marker(rank: &Rank, done: &[i64], trifle: i64) -> Option<Occurrences> {
     seen.into_iter().max_by_key(|occurrences| {
         let is_preferred =
             occurrences.signature.is_outgoing() && 2 * occurrences.spaced > max_spaced;
+        let ends_steps = occurrences.signature.kind == Kind::AmongAll
+            && 10 * occurrences.spaced >= 9 * max_spaced;
         (
+            ends_steps,
             is_preferred,
             occurrences.spaced,
             Reverse(occurrences.calls[0]),
@@ -121,11 +124,15 @@ pub fn rounds_of(rank: &Rank) -> (Vec<Round>, bool) {
         .map(|call| *call as usize)
         .chain([rank.call_count()])
     {
-        ends.push(
-            (next..until + 1)
-                .max_by_key(|position| gaps[*position])
-                .unwrap_or(until),
-        );
+        if marker.signature.kind.is_collective() {
+            ends.push(until);
+        } else {
+            ends.push(
+                (next..until + 1)
+                    .max_by_key(|position| gaps[*position])
+                    .unwrap_or(until),
+            );
+        }
         next = until + 1;
     }
     // A rank that only takes messages may do so before the work of each step.

@@ -88,6 +88,7 @@ pub struct Total {
 
 impl Total {
     /// Adds other calls.
+    #[inline]
     pub fn add(&mut self, other: &Self) {
         self.calls = self.calls.saturating_add(other.calls);
         self.bytes += other.bytes;

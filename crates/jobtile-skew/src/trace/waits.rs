@@ -133,6 +133,8 @@ impl Waits {
     }
 }
 
+/// A small send may take this many nanoseconds without waiting for anyone.
+const MAX_EAGER_SEND: i64 = 20_000;
 /// The arrival time of a rank that never came.
 const NEVER: i64 = i64::MAX;
 
@@ -308,7 +310,15 @@ impl Trace {
         };
         let mut longest: Option<Wait> = None;
         for id in rank.awaited(call) {
-            if let Some(wait) = self.wait_for(number, &rank.operation(id), call)
+            let operation = rank.operation(id);
+            let unexplained = call.end - call.start - longest.map_or(0, |wait| wait.length);
+            let is_eager = operation.kind == Kind::Send
+                && !operation.is_rendezvous()
+                && operation.done_in.is_some();
+            if is_eager && unexplained < MAX_EAGER_SEND {
+                continue;
+            }
+            if let Some(wait) = self.wait_for(number, &operation, call)
                 && longest.is_none_or(|longest| weight(&wait) >= weight(&longest))
             {
                 longest = Some(wait);

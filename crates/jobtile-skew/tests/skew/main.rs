@@ -2,6 +2,9 @@
 
 mod balances;
 mod bounds;
+mod diagnoses;
+mod hangs;
+mod made_up;
 mod reference;
 mod simulations;
 mod traces;
