@@ -222,7 +222,8 @@ impl Run<'_> {
     fn record_in(&self, directory: PathBuf, spec: &LaunchSpec) -> Result<Recording> {
         let cache = Home::find()?.make_shared(&self.hosts.cluster)?;
         let (library, _) = recorder::library(&spec.commands, &spec.directory, &cache, self.tell)?;
-        let recording = Recording::begin(directory, library, self.tell)?;
+        let size = self.job.model.record_size.or(self.context.record_size);
+        let recording = Recording::begin(directory, library, size, self.tell)?;
         self.run_directory.note_recording(recording.directory());
         Ok(recording)
     }

@@ -23,6 +23,7 @@ use self::threads::ThreadMeter;
 use crate::os::processes::{self, Process};
 use crate::os::signals::SIGKILL;
 use crate::os::{kernel, tree};
+use crate::recorder::recording;
 use crate::records::exit::ExitRecord;
 use crate::records::run_directory::RunDirectory;
 use crate::records::usage::{RankUsage, UsageFile};
@@ -206,8 +207,20 @@ impl<'a> Meter<'a> {
 
     /// Reads the rank's time in MPI from its recording, and returns how many calls it has completed.
     fn add_mpi_time(&mut self) -> u64 {
-        // MPI_HOOK
-        0
+        let Some(directory) = &self.subject.recording else {
+            return 0;
+        };
+        match recording::activity(directory, self.subject.rank as u32) {
+            Some(activity) if !activity.is_abandoned => {
+                self.usage.mpi_seconds = Some(in_milliseconds(activity.inside.as_secs_f64()));
+                activity.calls
+            }
+            // Without the figures, all CPU time counts as progress.
+            _ => {
+                self.usage.mpi_seconds = None;
+                0
+            }
+        }
     }
 
     /// Returns whether the script is waiting for work that is done out of its sight. A step has a watchdog of its own.

@@ -43,6 +43,8 @@ pub struct Report {
     pub resubmit: Option<String>,
     /// Why its ranks waited for each other, if their MPI calls were recorded.
     pub diagnoses: Vec<ReportedDiagnosis>,
+    /// A table of the MPI call that each group of ranks is in, if they hang.
+    pub open_calls: Option<String>,
     /// Where the ranks of a job that has stalled were, the smallest group first.
     pub stacks: Vec<Stack>,
     /// What each rank has used, with all its children.
@@ -79,6 +81,7 @@ impl Report {
             findings: Vec::new(),
             resubmit: None,
             diagnoses: Vec::new(),
+            open_calls: None,
             stacks: Vec::new(),
             ranks: Vec::new(),
             hosts: Vec::new(),

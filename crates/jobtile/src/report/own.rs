@@ -1,13 +1,17 @@
 //! Puts together the report of a job in the store.
 
 use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::time::UNIX_EPOCH;
 
 use jobtile_core::units::utc;
+use jobtile_formats::syntax::shell::quote;
 use jobtile_runtime::error::Result;
 use jobtile_runtime::launch::watchdog::group_stacks;
 use jobtile_runtime::message::Tell;
 use jobtile_runtime::os::files;
 use jobtile_runtime::os::world::System;
+use jobtile_runtime::recorder::recording::activity;
 use jobtile_runtime::records::events::{Started, State, now};
 use jobtile_runtime::records::exit::ExitRecord;
 use jobtile_runtime::records::manifest::{self, JobManifest};
@@ -16,11 +20,12 @@ use jobtile_schedulers::backends;
 
 use super::advice::{self, Attempt};
 use super::figures::{resubmit_command, summary};
-use super::measured::{Host, Measured, host_report};
-use super::model::{Report, Stack};
+use super::measured::{Host, Measured, Run, host_report};
+use super::model::{Report, ReportedDiagnosis, Stack};
 use super::{foreign, sweep, waiting};
 use crate::api::job::Job;
 use crate::api::status::Status;
+use crate::skew;
 use crate::store::Store;
 use crate::store::stored::StoredJob;
 
@@ -258,13 +263,7 @@ fn add_usage(report: &mut Report, attempt: &mut Attempt) {
             report.stacks.push(Stack { ranks, functions });
         }
         if let Some(recording) = &run.recording {
-            add_diagnoses(
-                report,
-                recording,
-                &run.ranks()
-                    .map(|rank| rank.usage.started_at)
-                    .collect::<Vec<f64>>(),
-            );
+            add_diagnoses(report, run, recording);
         }
     }
     if attempt.has_stalled && report.stacks.is_empty() {
@@ -278,8 +277,59 @@ fn add_usage(report: &mut Report, attempt: &mut Attempt) {
     attempt.is_deadlocked = kinds.into_iter().any(|kind| kind == "deadlock");
 }
 
-fn add_diagnoses(_report: &mut Report, _recording: &std::path::Path, _starts: &[f64]) {
-    // DIAGNOSES_HOOK
+/// The directory that holds this run's recording. A later job that records in the same place moves it aside.
+fn find_recording(run: &Run, recorded_in: &Path) -> Option<PathBuf> {
+    let usage = &run.ranks().next()?.usage;
+    let is_of_this_run = |directory: &PathBuf| {
+        let began = activity(directory, usage.rank as u32).map(|activity| activity.began);
+        let since_1970 = began.and_then(|began| began.duration_since(UNIX_EPOCH).ok());
+        let after_the_start = since_1970.map(|time| time.as_secs_f64() - usage.started_at);
+        after_the_start.is_some_and(|seconds| (-0.01..=usage.seconds + 0.01).contains(&seconds))
+    };
+    let earlier = files::numbered(recorded_in, "earlier-").into_iter();
+    let moved = earlier.map(|number| recorded_in.join(format!("earlier-{number}")));
+    [recorded_in.to_owned()]
+        .into_iter()
+        .chain(moved)
+        .find(is_of_this_run)
+}
+
+fn add_diagnoses(report: &mut Report, run: &Run, recorded_in: &Path) {
+    let Some(directory) = find_recording(run, recorded_in) else {
+        if report.state.has_ended() {
+            report.notes.push(format!(
+                "{} holds no MPI calls of this job.",
+                recorded_in.display()
+            ));
+        }
+        return;
+    };
+    let skew = match skew::Report::of(&directory, &|_| {}) {
+        Ok(skew) => skew,
+        Err(error) => {
+            report.notes.push(format!(
+                "Its recording cannot be read: {}.",
+                error.summary()
+            ));
+            return;
+        }
+    };
+    for diagnosis in skew.diagnoses() {
+        report.diagnoses.push(ReportedDiagnosis {
+            kind: diagnosis.kind.into(),
+            ranks: diagnosis.ranks,
+            hosts: diagnosis.hosts,
+            gain_seconds: diagnosis.gain_seconds,
+            text: diagnosis.text,
+            advice: diagnosis.advice,
+        });
+    }
+    report.open_calls = skew.hang_text();
+    let folder = directory.to_string_lossy();
+    report.notes.push(format!(
+        "For more on its MPI calls: `jobtile skew report {}`",
+        quote(&folder)
+    ));
 }
 
 /// Says what was not measured, and why.

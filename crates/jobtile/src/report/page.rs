@@ -179,6 +179,9 @@ pub fn write(report: &Report) -> String {
             .join("<br>")
     });
     body += &list("Between the ranks", diagnoses.collect());
+    if let Some(table) = &report.open_calls {
+        body += &block(&table.lines().map(String::from).collect::<Vec<_>>());
+    }
     let stacks = report.stacks.iter();
     body += &list(
         "Where the ranks hung",

@@ -152,6 +152,7 @@ pub fn write(report: &Report) -> String {
     paragraphs.push(advice);
     paragraphs.push(lines("To send it again so: ", &report.resubmit));
 
+    paragraphs.extend(report.open_calls.clone());
     for stack in report.stacks.iter().take(MAX_ROWS) {
         paragraphs.push(format!(
             "The stack of {}:\n{}",
