@@ -135,6 +135,18 @@ pub struct Stack {
     pub functions: Vec<String>,
 }
 
+impl Stack {
+    /// `Rank 3` or `Ranks 0-2`.
+    pub(super) fn subject(&self) -> String {
+        let noun = if self.ranks.contains([',', '-']) {
+            "Ranks"
+        } else {
+            "Rank"
+        };
+        format!("{noun} {}", self.ranks)
+    }
+}
+
 /// What one rank has used, with all its children.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]

@@ -186,7 +186,7 @@ pub fn write(report: &Report) -> String {
     body += &list(
         "Where the ranks hung",
         stacks
-            .map(|stack| escaped(&stack.ranks) + &block(&stack.functions))
+            .map(|stack| escaped(&stack.subject()) + &block(&stack.functions))
             .collect(),
     );
 

@@ -155,8 +155,8 @@ pub fn write(report: &Report) -> String {
     paragraphs.extend(report.open_calls.clone());
     for stack in report.stacks.iter().take(MAX_ROWS) {
         paragraphs.push(format!(
-            "The stack of {}:\n{}",
-            stack.ranks,
+            "{} hung in:\n{}",
+            stack.subject(),
             lines("    ", &stack.functions)
         ));
     }

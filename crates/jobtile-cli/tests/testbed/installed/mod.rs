@@ -113,6 +113,18 @@ fn ranks_are_bound_as_planned_under_each_launcher_and_in_a_script_of_their_own()
 
 #[test]
 #[ignore = "needs the installed schedulers"]
+fn a_job_from_elsewhere_is_reported_on() {
+    on(&ALL, |cluster, sandbox| {
+        let (submit, cancel) = match cluster {
+            "flux" => ("flux submit --job-name=theirs sleep 600", "flux cancel"),
+            _ => ("echo sleep 600 | qsub -N theirs", "qdel"),
+        };
+        crate::reports::describes_a_running_job(sandbox, submit, cancel);
+    });
+}
+
+#[test]
+#[ignore = "needs the installed schedulers"]
 fn a_script_can_capture_what_other_hosts_print() {
     on(&ALL, |_, sandbox| {
         let run =

@@ -127,6 +127,25 @@ fn after_any_goes_on_when_a_waiting_job_is_deleted_without_jobtile() {
 
 #[test]
 #[ignore = "needs the installed schedulers"]
+fn a_job_in_the_middle_of_a_chain_is_cancelled_without_harm_to_the_next() {
+    on(&BOTH, |_, sandbox| {
+        let first = sandbox.submit("command = 'sleep 600'");
+        for is_held in [false, true] {
+            let second = sandbox.submit(&format!("command = 'true'\nafter = ['{first}']"));
+            // It still runs when the job before it is deleted.
+            let third = sandbox.submit(&format!("command = 'sleep 8'\nafter_any = ['{second}']"));
+            if is_held {
+                sandbox.jobtile(&["hold", &second]).exits(0);
+            }
+            sandbox.jobtile(&["cancel", &second]).exits(0);
+            sandbox.jobtile(&["wait", &third]).exits(0);
+        }
+        sandbox.jobtile(&["cancel", &first]).exits(0);
+    });
+}
+
+#[test]
+#[ignore = "needs the installed schedulers"]
 fn a_run_in_the_users_own_job_keeps_to_the_cpus_of_its_chunks() {
     on(&["pbs"], |_, sandbox| {
         let scattered = "select=1:ncpus=8:mpiprocs=1+1:ncpus=1:mpiprocs=1,place=scatter";

@@ -11,6 +11,9 @@ use super::Pbs;
 use super::records::{self, Record, array_id, without_server};
 use crate::command::{CommandLine, World};
 
+/// A start time, as `qalter -a` takes it.
+const FAR_FUTURE: &str = "209912310000";
+
 /// Returns the value of `-W` that makes a job wait for the end of these jobs.
 pub fn option(dialect: Pbs, ids: &[String]) -> String {
     let mut arrays = Vec::new();
@@ -113,11 +116,18 @@ pub fn detach_dependants(id: &str, world: &dyn World) -> Result<(), Diagnostic> 
     if dependants.is_empty() {
         return Ok(());
     }
-    // The job would take them along if it were deleted while it waits for others itself. It is freed first, since a
-    // change to its list renews its ties to them, and one that had started meanwhile would be killed for that.
+    // The job would take them along if it were deleted while it waits for others itself, or while it is held after
+    // that. So it is made to wait for a time that never comes. This is done first, since a change to its list renews
+    // its ties to them, and one that had started meanwhile would be killed for that.
     let awaited = BTreeSet::from_iter(awaited_by(&job));
-    if !awaited.is_empty() && world.ask(&["qhold", id]).is_ok() {
+    if !awaited.is_empty() && world.ask(&["qalter", "-a", FAR_FUTURE, id]).is_ok() {
         let _ = stop_waiting_for(&job, &awaited, world);
+        if job
+            .get("hold_types")
+            .is_some_and(|holds| holds.contains('u'))
+        {
+            let _ = world.ask(&["qrls", id]);
+        }
     }
     // Another user's job cannot be changed, and a site may refuse the array. Neither is a reason to keep this job.
     for dependant in &dependants {

@@ -6,6 +6,7 @@ use jobtile_core::units::Seconds;
 use super::status::{self, field};
 use crate::account::{Account, Moment, binary_size, clock_seconds};
 use crate::command::World;
+use crate::submission::Phase;
 
 /// The id is a job's number, or `NUMBER.TASK`. The first task of an array stands for it.
 pub fn read(id: &str, world: &dyn World) -> Result<Option<Account>, Diagnostic> {
@@ -13,11 +14,12 @@ pub fn read(id: &str, world: &dyn World) -> Result<Option<Account>, Diagnostic> 
     if number.parse::<u64>().is_err() {
         return Ok(None);
     }
-    let mut listed = status::listed(&[id.into()], world)?.into_iter();
+    let mut listed = status::listed(&[id.into()], &["-u", "*"], world)?.into_iter();
     let Some(observation) = listed.find(|job| task.is_empty() || job.id == id) else {
         return ended(number, id, world);
     };
     let mut account = Account::from(observation);
+    account.started = status::start_time(&account.observation.id, world);
     let Some(record) = status::details(number, world)?.pop() else {
         return Ok(Some(account));
     };
@@ -27,7 +29,7 @@ pub fn read(id: &str, world: &dyn World) -> Result<Option<Account>, Diagnostic> 
     let requests = field(&record, "hard resource_list:").unwrap_or_default();
     let limit = item(requests, "h_rt=").and_then(clock_seconds);
     account.time_limit = limit.map(|seconds| Seconds(seconds as u64));
-    if account.observation.reason.is_none() {
+    if account.observation.phase == Phase::Queued {
         account.observation.reason = status::scheduling_summary(&record).map(String::from);
     }
     // The line reads `usage   1:   cpu=00:00:02, mem=0.1 GBs, io=0.0, vmem=1.2M, maxvmem=1.2M`.

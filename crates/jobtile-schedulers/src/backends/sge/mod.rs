@@ -241,7 +241,7 @@ impl Scheduler for GridEngine {
     }
 
     fn listed(&self, ids: &[String], world: &dyn World) -> Result<Vec<Observation>, Diagnostic> {
-        status::listed(ids, world)
+        status::listed(ids, &[], world)
     }
 
     fn reasons(&self, ids: &[String], world: &dyn World) -> Vec<(String, String)> {

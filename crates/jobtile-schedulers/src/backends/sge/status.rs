@@ -6,6 +6,7 @@ use jobtile_core::diagnostic::{Diagnostic, Source};
 use jobtile_formats::syntax::xml;
 use roxmltree::Node;
 
+use crate::account::Moment;
 use crate::command::{CommandLine, Reply, World};
 use crate::directives::values::task_numbers;
 use crate::submission::{Observation, Phase, SubmitFailure};
@@ -77,9 +78,14 @@ pub fn find(name: &str, token: &str, world: &dyn World) -> Result<Option<String>
     Ok(None)
 }
 
-/// Returns the states of those jobs that `qstat` still lists, with one for each task of an array.
-pub fn listed(ids: &[String], world: &dyn World) -> Result<Vec<Observation>, Diagnostic> {
-    let reply = world.ask(&["qstat", "-xml"])?;
+/// Returns the states of those jobs that `qstat` still lists, with one for each task of an array. Without further
+/// `options` it lists only the user's own.
+pub fn listed(
+    ids: &[String],
+    options: &[&str],
+    world: &dyn World,
+) -> Result<Vec<Observation>, Diagnostic> {
+    let reply = world.ask(&[&["qstat", "-xml"], options].concat())?;
     let source = Source::new("qstat", reply.stdout.as_str());
     let document = xml::parse(&source).map_err(|error| reply.unreadable(&error.message))?;
     let wanted = job_numbers(ids);
@@ -113,6 +119,22 @@ pub fn listed(ids: &[String], world: &dyn World) -> Result<Vec<Observation>, Dia
     }
     add_error_reasons(&mut observations, world)?;
     Ok(observations)
+}
+
+/// Returns when a job or a task that `qstat` lists has started.
+pub fn start_time(id: &str, world: &dyn World) -> Option<Moment> {
+    let reply = world.ask(&["qstat", "-xml", "-s", "rs", "-u", "*"]).ok()?;
+    let source = Source::new("qstat", reply.stdout.as_str());
+    let document = xml::parse(&source).ok()?;
+    let (number, task) = match id.split_once('.') {
+        Some((number, task)) => (number, Some(task)),
+        None => (id, None),
+    };
+    let mut jobs = document.descendants();
+    let job = jobs.find(|job| {
+        child_text(*job, "JB_job_number") == Some(number) && child_text(*job, "tasks") == task
+    })?;
+    Moment::local(child_text(job, "JAT_start_time")?)
 }
 
 fn child_text<'a>(parent: Node<'a, '_>, tag: &str) -> Option<&'a str> {

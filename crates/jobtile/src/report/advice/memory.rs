@@ -315,12 +315,18 @@ pub(super) fn lacking(job: &Job, attempts: &[Attempt]) -> Option<Weighed> {
             capitalised(&ranks(&concerned))
         )
     };
-    if let Some(largest) = largest {
-        text += &format!(
-            ". The largest, rank {}, had reached {}",
-            largest.usage.rank,
-            size(peak)
-        );
+    match largest {
+        Some(largest) if largest.usage.is_out_of_memory && victims.len() == 1 => {
+            text += &format!(", at {}", size(peak))
+        }
+        Some(largest) => {
+            text += &format!(
+                ". The largest rank, {}, had reached {}",
+                largest.usage.rank,
+                size(peak)
+            )
+        }
+        None => {}
     }
 
     let mut amounts: Vec<(String, u64)> = requests(job)
@@ -331,8 +337,9 @@ pub(super) fn lacking(job: &Job, attempts: &[Attempt]) -> Option<Weighed> {
     let own_limit =
         limits.find(|(limit, amount)| *limit == Limit::Memory && peak >= amount / 10 * 9);
     if let Some((_, amount)) = own_limit {
-        amounts.retain(|(_, asked)| asked < &(2 * amount));
-        amounts.push(("limits.memory".into(), *amount));
+        let amount = peak.max(*amount);
+        amounts.retain(|(_, asked)| *asked < 2 * amount);
+        amounts.push(("limits.memory".into(), amount));
     } else if amounts.is_empty() && peak > 0 {
         amounts.push((Key::MemoryPerProcess.name().into(), peak));
     }
