@@ -5,9 +5,9 @@ use jobtile_core::place::{Allocation, Plan};
 use jobtile_core::words::count;
 use jobtile_schedulers::directives::header::{CountRange, Part, Spread, value};
 
-use crate::BatchScript;
 use crate::launch::{Amount, Block, Launch, LaunchKind};
 use crate::model::allocation::AllocatedHosts;
+use crate::{BatchScript, first_line};
 
 /// Where the script's scheduler and launcher would put the ranks of its main launch.
 pub struct AsWritten {
@@ -32,8 +32,13 @@ impl BatchScript {
             ));
         };
         let Some(ranks_per_block) = self.ranks_on(launch, &hosts) else {
-            let error = Diagnostic::error("the number of ranks is known only when the script runs")
-                .at([launch.span.clone()])
+            let error = Diagnostic::error("the number of ranks is known only when the script runs");
+            let error = Diagnostic {
+                notes: launch.hidden_because.map(String::from).into_iter().collect(),
+                ..error
+            };
+            let error = error
+                .at([first_line(&launch.span)])
                 .hint("write the number, or plan the request alone: --set processes=N");
             return Err(self.located(error));
         };
@@ -83,6 +88,12 @@ impl BatchScript {
             open.push(format!("{title} may choose other hosts{kinds}."));
         }
 
+        if self.assumes_whole_nodes.is_some() {
+            open.push(
+                "The site is taken to give whole nodes, as the launch needs more than the directives ask for.".into(),
+            );
+        }
+
         for part in &header.parts {
             if is_given || part.exact_slots_per_node().is_some() {
                 continue;
@@ -111,17 +122,24 @@ impl BatchScript {
     /// Says what is assumed or not known about the launch.
     fn left_by_launcher(&self, launch: &Launch) -> Vec<String> {
         let mut open = Vec::new();
-        if self.launches.len() > 1 {
-            // A launch in HTCondor's command is shown at the line of the file that the command came from.
-            let located = self.located(Diagnostic::advice("").at([launch.span.clone()]));
+        let launches = self.runs().count();
+        if launches > 1 {
             open.push(format!(
-                "Of the script's {} launches, this is the largest, in line {}.",
-                self.launches.len(),
-                located.spans[0].line()
+                "Of the script's {launches} launches, this is the largest, in line {}.",
+                self.located_line(&launch.span)
             ));
         }
         if !launch.command.is_certain {
             open.push("The launch is in a branch, a loop or a function.".into());
+        }
+        if launch.starts_workers {
+            open.push("The program may start workers of its own, which are not shown.".into());
+        }
+        if let Some(span) = &self.body.unread {
+            open.push(format!(
+                "The script is not fully followed from line {}, so it may have other launches.",
+                span.line()
+            ));
         }
         if launch.is_assumed {
             open.push(
@@ -182,7 +200,7 @@ fn is_unknown(amount: Amount) -> bool {
 }
 
 fn has_unknown_option(block: &Block) -> bool {
-    is_unknown(block.cpus) || is_unknown(block.ranks_per_node)
+    is_unknown(block.cpus) || is_unknown(block.ranks_per_node) || is_unknown(block.nodes)
 }
 
 fn has_unknown_threads(block: &Block) -> bool {

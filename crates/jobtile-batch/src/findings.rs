@@ -3,13 +3,15 @@
 use std::sync::Arc;
 
 use jobtile_core::cluster::SchedulerName;
-use jobtile_core::diagnostic::{Diagnostic, Severity};
+use jobtile_core::diagnostic::{Diagnostic, Severity, Span};
 use jobtile_schedulers::directives::rule::{Findings, Rule};
 
 use crate::{BatchScript, lint};
 
-/// The rules that report lines which the scheduler ignores.
-const IGNORED_LINE_RULES: [Rule; 6] = [
+/// The rules that report lines which do not take effect as they are written.
+const IGNORED_LINE_RULES: [Rule; 8] = [
+    Rule::Placeholder,
+    Rule::ShellSyntax,
     Rule::DirectiveAfterCommand,
     Rule::DisabledDirective,
     Rule::MalformedDirective,
@@ -33,7 +35,7 @@ impl BatchScript {
 
     fn unsilenced(&self, findings: &Findings) -> Vec<Diagnostic> {
         findings
-            .0
+            .list
             .iter()
             .filter(|finding| !self.silence.covers(finding))
             .map(|finding| self.located(finding.clone()))
@@ -62,7 +64,7 @@ impl BatchScript {
     pub fn weigh_doubts(&mut self, severity: Severity, verdict: &str) {
         let mut findings = std::mem::take(&mut self.findings);
         let title = self.script_reader.name().title();
-        for finding in &mut findings.0 {
+        for finding in &mut findings.list {
             if self.is_doubtful(finding) {
                 finding.severity = severity;
                 finding
@@ -96,6 +98,14 @@ impl BatchScript {
             }
         }
         warnings.into_iter()
+    }
+
+    /// Returns the line of the user's file that a place in the body stands for.
+    pub(crate) fn located_line(&self, span: &Span) -> usize {
+        match &self.header.command {
+            Some(command) if span.source == self.body.source => command.span.line(),
+            _ => span.line(),
+        }
     }
 
     /// Moves a finding in HTCondor's command to the line of the submit file that the command came

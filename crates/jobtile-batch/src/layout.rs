@@ -61,6 +61,7 @@ impl<'a> Evidence<'_, 'a> {
         let cores = shape.cpus_per_rank / cpus_per_core;
         let threads = match self.threads() {
             Some(threads) if threads <= cores || self.means_its_threads(shape.ranks) => threads,
+            None if self.launch.is_some_and(Launch::has_one_thread_workers) => 1,
             _ => cores,
         };
         Group {

@@ -13,6 +13,7 @@
 //! Each of these modules then adds methods to [`BatchScript`] that make something of the result:
 //!
 //! - `as_written` gives the plan of the script as it stands, and `logs` the paths of its output.
+//! - `cure` applies the changes that are certain to mend a finding.
 //! - `import` turns the script into the draft of a job.
 //! - `translate` writes the script for another scheduler.
 //!
@@ -30,6 +31,7 @@
 )]
 
 mod as_written;
+mod cure;
 mod detect;
 pub mod errexit;
 mod findings;
@@ -59,11 +61,13 @@ use jobtile_schedulers::traits::ScriptReader;
 
 use self::launch::Launch;
 use self::model::allocation::{AllocatedHosts, Allocator};
+use self::model::whole_nodes::Assumption;
 use self::shell::Body;
 
 pub use self::as_written::AsWritten;
 pub use self::detect::{not_a_job, script_reader_for};
 pub use self::launch::LaunchKind;
+pub use self::lint::machine::Machine;
 pub use self::translate::Translation;
 
 /// Returns the number of nodes that the launches count on, where the request allows that number but
@@ -76,7 +80,7 @@ fn nodes_assumed_by_launches(header: &Header, launches: &[Launch]) -> Option<u64
         min: 1,
         max: part.pieces(),
     });
-    let nodes = launches.iter().filter_map(Launch::nodes_needed).max()?;
+    let nodes = launch::runs(launches).filter_map(Launch::nodes_needed).max()?;
     let is_allowed = part.exact_nodes().is_none() && (min..=max).contains(&nodes);
     is_allowed.then_some(nodes)
 }
@@ -120,8 +124,10 @@ pub struct BatchScript {
     directives: Vec<DirectiveLine>,
     body: Body,
     launches: Vec<Launch>,
-    /// The position of the launch that the job is sized for: the first of the largest.
+    /// The position among [`Self::runs`] of the launch that the job is sized for: the first of the largest.
     main: Option<usize>,
+    /// The launch for whose sake the nodes are taken to be whole.
+    assumes_whole_nodes: Option<Assumption>,
     findings: Findings,
     silence: Silence,
 }
@@ -144,7 +150,12 @@ impl BatchScript {
     }
 
     fn main_launch(&self) -> Option<&Launch> {
-        self.launches.get(self.main?)
+        self.runs().nth(self.main?)
+    }
+
+    /// Iterates over the launches that may run, with a line once for each of its different runs.
+    fn runs(&self) -> impl Iterator<Item = &Launch> {
+        launch::runs(&self.launches)
     }
 
     fn allocator<'a>(&'a self, allocation: Option<&'a Allocation>) -> Allocator<'a> {
@@ -159,6 +170,11 @@ impl BatchScript {
             allocation,
             expected_nodes,
         }
+    }
+
+    /// Whether any directive says how large the job is. If none does, the command line usually will.
+    fn states_size(&self) -> bool {
+        self.header.parts.iter().any(|part| !part.spans().is_empty())
     }
 
     /// Returns the place where the job's size is stated, or else its first directive.

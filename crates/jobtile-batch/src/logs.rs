@@ -66,6 +66,12 @@ fn resolve(directory: &str, path: String) -> String {
 }
 
 impl BatchScript {
+    /// Whether a log's relative path counts from the home directory. PBS starts its jobs there too, but brings their
+    /// output back.
+    pub(crate) fn writes_logs_at_home(&self) -> bool {
+        self.header.starts_at_home && self.script_reader.first_lines().is_empty()
+    }
+
     /// Returns the paths of standard output and standard error, where they can be worked out. They
     /// may hold the placeholders `{{id}}`, `{{number}}`, `{{task}}`, `{{task_id}}` and `{{item}}`.
     pub fn logs(
@@ -85,14 +91,12 @@ impl BatchScript {
             suffix: self.script_reader.log_suffix(header),
             is_directory,
         };
-        // PBS starts its jobs at home, but brings their output back.
-        let writes_at_home = header.starts_at_home && self.script_reader.first_lines().is_empty();
         let directory = if let Some(stated) = &header.directory {
             let Some(path) = submission.spell(&stated.value) else {
                 return [None, None];
             };
             resolve(submit_directory, path)
-        } else if writes_at_home {
+        } else if self.writes_logs_at_home() {
             home.to_owned()
         } else {
             submit_directory.to_owned()

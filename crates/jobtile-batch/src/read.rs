@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use jobtile_core::cluster::SchedulerName;
+use jobtile_core::cluster::{SchedulerName, ScriptHabits};
 use jobtile_core::diagnostic::{Diagnostic, Source};
 use jobtile_core::job::Launcher;
 use jobtile_schedulers::directives::header::Header;
@@ -11,9 +11,9 @@ use jobtile_schedulers::directives::rule::{Findings, Silence};
 use jobtile_schedulers::traits::ScriptReader;
 
 use crate::interpreter::interpreter_line;
-use crate::launch::{Launch, LaunchKind};
+use crate::launch::{self, Launch, LaunchKind, Search};
 use crate::model::allocation::Allocator;
-use crate::model::{srun_cpus, synthetic_cluster};
+use crate::model::{srun_cpus, synthetic_cluster, whole_nodes};
 use crate::shell::{Body, Language};
 use crate::{BatchScript, Context, generated_table, lint, nodes_assumed_by_launches};
 
@@ -41,14 +41,27 @@ impl BatchScript {
         let silence = Silence::read(source, context.ignored, &mut findings);
         lint::encoding::find(source, bytes, script_reader, &mut findings);
         let directives = script_reader.directives(source, &mut findings);
-        let header = script_reader.header(&directives, cluster, &mut findings);
+        let mut header = script_reader.header(&directives, cluster, &mut findings);
         let body = read_body(source, script_reader, &header);
         let launches = read_launches(&body, script_reader, &header, context);
         let is_made_up = cluster.scheduler == Some(SchedulerName::Local)
             || cluster.nodes().is_empty()
             || header.is_for_another_cluster;
+        // What a site says of its own jobs does not hold for a script from another scheduler.
+        let is_own_site = cluster
+            .scheduler
+            .is_none_or(|name| name == script_reader.name() || name == SchedulerName::Local);
+        let no_habits = ScriptHabits::default();
+        let runs: Vec<&Launch> = launch::runs(&launches).collect();
+        let evidence = whole_nodes::Evidence {
+            launches: &runs,
+            form: script_reader.capabilities().request_form,
+            habits: if is_own_site { &cluster.scripts } else { &no_habits },
+            is_made_up,
+        };
+        let assumes_whole_nodes = whole_nodes::apply(&mut header, evidence);
         let cluster = if is_made_up {
-            synthetic_cluster::cluster(cluster, &header, 0)
+            synthetic_cluster::cluster(cluster, &header, whole_nodes::cpus_per_node(&header, &runs))
         } else {
             synthetic_cluster::with_assumed_gpus(cluster, &header)
         };
@@ -73,6 +86,7 @@ impl BatchScript {
             body,
             launches,
             main: None,
+            assumes_whole_nodes,
             findings: Findings::default(),
             silence,
         };
@@ -85,14 +99,24 @@ impl BatchScript {
         Ok(batch)
     }
 
-    /// Returns the position of the first of the largest launches. Housekeeping commands rank last.
+    /// Returns the position of the first of the largest launches. Housekeeping commands rank last. A launch whose size
+    /// is not known may be the largest, unless another fills the job.
     fn find_main_launch(&self) -> Option<usize> {
-        // Of equal elements `max_by_key` returns the last, so the search runs backwards.
-        (0..self.launches.len()).rev().max_by_key(|position| {
-            let launch = &self.launches[*position];
-            let ranks = self.ranks_of(launch).map(|ranks| ranks.iter().sum::<u64>());
-            (!launch.is_chore(), ranks)
-        })
+        let mut main = None;
+        let mut largest = None;
+        for (position, launch) in self.runs().enumerate() {
+            let (ranks, threads) = match self.ranks_of(launch) {
+                Some(ranks) => (ranks.iter().sum(), launch.total_threads(&ranks)),
+                None if self.header.parts[0].states_slots() => (self.header.slots(), 0),
+                None => (u64::MAX, 0),
+            };
+            let size = Some((!launch.is_chore(), ranks, threads));
+            if size > largest {
+                largest = size;
+                main = Some(position);
+            }
+        }
+        main
     }
 }
 
@@ -122,8 +146,15 @@ fn read_launches(
         .launcher
         .and_then(LaunchKind::of)
         .or(context.mpi);
-    let is_submit_file = script_reader.capabilities().takes_submit_file;
-    let mut launches = Launch::all(body, mpi, is_submit_file);
+    let in_every_slot = script_reader.capabilities().takes_submit_file;
+    let is_one_process = header.slots() == 1 || (header.counts_cores && header.exact_nodes() == Some(1));
+    let search = Search {
+        mpi,
+        habits: &context.cluster.scripts,
+        in_every_slot,
+        expects_launcher: !is_one_process && !in_every_slot,
+    };
+    let mut launches = Launch::all(body, search);
     generated_table::read(body, header.exact_nodes(), &mut launches);
     if script_reader.capabilities().own_launcher == Some(Launcher::Srun) {
         srun_cpus::inherit(&mut launches, header, context.cluster);

@@ -282,8 +282,11 @@ impl Chooser<'_> {
 }
 
 /// Native options that begin with one of these can narrow a job's hosts.
-const HOST_OPTIONS: [&str; 12] = [
+const HOST_OPTIONS: [&str; 15] = [
     "-l",
+    "-p",
+    "-x",
+    "--exclude",
     "-q",
     "-R",
     "-m ",

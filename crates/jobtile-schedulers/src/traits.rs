@@ -407,6 +407,17 @@ pub struct Unchanged<'a> {
     pub world: &'a dyn World,
 }
 
+/// What becomes of a job whose log is to go into a folder that does not exist.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MissingLogFolder {
+    /// The scheduler makes the folder.
+    IsMade,
+    /// The job fails before its script starts.
+    FailsJob,
+    /// The job runs, and its output is not delivered unless the folder is there at its end.
+    LosesOutput,
+}
+
 /// A scheduler's language of batch scripts: its directives, variables and commands.
 pub trait ScriptReader: ScriptWriter {
     // Recognising a script.
@@ -464,6 +475,11 @@ pub trait ScriptReader: ScriptWriter {
     /// Returns a warning for each directive that something in the user's environment overrides.
     fn overridden(&self, _header: &Header, _world: &dyn World) -> Vec<Diagnostic> {
         Vec::new()
+    }
+
+    /// Says what becomes of a job on `cluster` if the folder of its log does not exist.
+    fn missing_log_folder(&self, _cluster: &Cluster) -> MissingLogFolder {
+        MissingLogFolder::FailsJob
     }
 
     // Reading the body.

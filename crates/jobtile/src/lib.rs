@@ -51,7 +51,7 @@ pub use jobtile_runtime::error::{Error, ErrorKind};
 pub use jobtile_runtime::message::{Message, Messages, Severity, Tell};
 pub use jobtile_runtime::records::events::State;
 
-pub use self::api::check::{Check, CheckFormat, Requirement, Support};
+pub use self::api::check::{Check, CheckFormat, Fix, Requirement, Support};
 pub use self::api::cluster::{Cluster, ClusterFormat};
 pub use self::api::id::JobId;
 pub use self::api::job::jobs::Jobs;

@@ -1,39 +1,97 @@
 //! Finds the launches among a script's commands, and works out which launcher each one uses.
 
+use jobtile_core::cluster::ScriptHabits;
 use jobtile_schedulers::directives::header::Spanned;
 
-use super::{Amount, Block, Launch, LaunchKind, is_chore_command, options, outer_threads, span_of};
-use crate::shell::{Body, Command, THREADS, Word};
+use super::programs::{self, without_wrappers};
+use super::{Amount, Block, DefaultRanks, Launch, LaunchKind, options, outer_threads, span_of};
+use crate::shell::{Body, Command, THREADS, Word, is_assignment};
 
-/// Commands that only wrap the one that follows their own options.
-const WRAPPERS: [&str; 8] = [
-    "time", "exec", "env", "command", "nohup", "nice", "stdbuf", "timeout",
-];
+/// What is known of a script's surroundings when its launches are looked for.
+#[derive(Clone, Copy)]
+pub struct Search<'a> {
+    /// The MPI that `mpirun` belongs to, unless the script loads another.
+    pub mpi: Option<LaunchKind>,
+    /// The site's own launchers.
+    pub habits: &'a ScriptHabits,
+    /// Whether the scheduler itself runs the body once in each slot, as HTCondor does.
+    pub in_every_slot: bool,
+    /// Whether the request is for several ranks or hosts, so that something is expected to start them.
+    pub expects_launcher: bool,
+}
 
 impl Launch {
-    /// Returns every launch in order, or else the last program that the script starts with no launcher.
-    ///
-    /// `in_every_slot` says that the scheduler itself runs the body once in each slot, as HTCondor does.
-    pub fn all(body: &Body, site_mpi: Option<LaunchKind>, in_every_slot: bool) -> Vec<Self> {
+    /// Returns every launch in order. If none does real work, the program that is started with no launcher is added.
+    pub fn all(body: &Body, mut search: Search<'_>) -> Vec<Self> {
         let mut launches = Vec::new();
-        let mut mpi = site_mpi;
         for command in &body.commands {
-            if command.captured > 0 {
-                continue;
+            if !command.is_dead
+                && let Some(loaded) = mpi_loaded_by(command)
+            {
+                search.mpi = Some(loaded);
             }
-            if let Some(loaded) = mpi_loaded_by(command) {
-                mpi = Some(loaded);
-            }
-            if let Some(launch) = Self::read(command, mpi) {
-                launches.push(launch);
-            }
+            launches.extend(Self::with_runs(body, command, search));
         }
-        if launches.is_empty()
-            && let Some(launch) = Self::last_program(body, in_every_slot)
-        {
-            launches.push(launch);
+        if launches.iter().all(|launch| launch.is_chore() || launch.command.is_dead) {
+            launches.extend(Self::lone_program(body, search));
+        }
+        for launch in &mut launches {
+            let programs = launch.blocks.iter().map(|block| &block.program[..]);
+            let mut names = programs.flat_map(programs::names_in);
+            launch.starts_workers = names.any(|name| {
+                programs::is_self_launching(name)
+                    || programs::is_launcher(name)
+                    || search.habits.self_launching.iter().any(|own| own == name)
+            });
         }
         launches
+    }
+
+    /// Reads a command as it is written, and each of its runs.
+    fn with_runs(body: &Body, command: &Command, search: Search<'_>) -> Option<Self> {
+        let written = Self::read(command, search);
+        let Some(commands) = body.runs.get(&command.start) else {
+            return written;
+        };
+        let mut runs: Vec<Self> = Vec::new();
+        for run in commands {
+            if let Some(mut launch) = Self::read(run, search)
+                && !runs.iter().any(|earlier| earlier.has_counts_of(&launch))
+            {
+                launch.command.is_background |= command.is_background;
+                runs.push(launch);
+            }
+        }
+        if runs.is_empty() {
+            return written;
+        }
+        let mut launch = written.unwrap_or_else(|| Self::hidden(command, "a variable holds the launcher"));
+        if let [only] = &runs[..]
+            && launch.hidden_because.is_none()
+            && launch.blocks.len() == only.blocks.len()
+            && launch.unfollowed_option == only.unfollowed_option
+        {
+            for (block, of_run) in launch.blocks.iter_mut().zip(&only.blocks) {
+                let program = std::mem::take(&mut block.program);
+                *block = Block { program, ..of_run.clone() };
+            }
+        } else if runs.len() == 1 || runs.iter().all(|run| run.command.is_certain) {
+            // Of runs that a condition chooses among, the largest might be one that never takes place.
+            for run in &mut runs {
+                run.command.is_certain = false;
+                run.command.may_repeat = true;
+            }
+            launch.runs = runs;
+        }
+        Some(launch)
+    }
+
+    /// Makes a launch of which nothing is known but that `command` may hold it, for this reason.
+    fn hidden(command: &Command, because: &'static str) -> Self {
+        let mut launch = Self::plain(LaunchKind::Other, command, &command.words);
+        launch.block().ranks = Amount::Unknown;
+        launch.hidden_because = Some(because);
+        launch
     }
 
     /// Makes a launch of `program`, which is a part of `command`, with no options.
@@ -62,27 +120,44 @@ impl Launch {
             unfollowed_option: None,
             exports: Vec::new(),
             other_options: Vec::new(),
+            runs: Vec::new(),
+            hidden_because: None,
+            default_ranks: DefaultRanks::Unknown,
+            has_whole_nodes: false,
+            starts_workers: false,
+            gpus: None,
         }
     }
 
-    /// Returns `None` unless the command is a launcher with a program in every block.
-    fn read(command: &Command, mpi: Option<LaunchKind>) -> Option<Self> {
-        let words = without_wrappers(&command.words);
+    /// Returns `None` unless the command is a launcher with a program in every block, or may hide one.
+    fn read(command: &Command, search: Search<'_>) -> Option<Self> {
+        if command.calls_function {
+            return None;
+        }
+        let is_launcher = |word: &Word| {
+            let name = word.name();
+            programs::is_launcher(name) || search.habits.launchers.iter().any(|own| own == name)
+        };
+        let mut words = without_wrappers(&command.words);
+        if programs::is_tool(command.name())
+            && let Some(position) = words.iter().position(is_launcher)
+        {
+            words = &words[position..];
+        }
         let name = words.first()?.name();
         let mut arguments = &words[1..];
+        let mpi = search.mpi;
         let launch_kind = match name.split('.').next()? {
-            "srun" => Some(LaunchKind::Srun),
             "flux" if matches!(words.get(1)?.value.text()?, "run" | "submit") => {
                 arguments = &words[2..];
                 Some(LaunchKind::Flux)
             }
-            "mpirun" | "mpiexec" | "orterun" | "prterun" if !name.ends_with(".sh") => {
+            _ if !is_launcher(&words[0]) => return Self::read_hidden(command, words),
+            "srun" => Some(LaunchKind::Srun),
+            "mpirun" | "mpiexec" | "orterun" | "prterun" | "oshrun" => {
                 mpi_of_launcher(command, words, mpi)
             }
-            "aprun" | "jsrun" | "ibrun" | "blaunch" | "pbsdsh" | "mpiexec_mpt" | "mpirun_rsh"
-            | "mpprun" | "gerun" | "mympirun" | "ccc_mprun" | "jobtile" => Some(LaunchKind::Other),
-            "" if is_launcher_variable(&words[0]) => Some(LaunchKind::Other),
-            _ => return None,
+            _ => Some(LaunchKind::Other),
         };
         let mut launch = Self::plain(launch_kind.unwrap_or(LaunchKind::OpenMpi5), command, words);
         launch.is_assumed = launch_kind.is_none();
@@ -99,30 +174,87 @@ impl Launch {
         Some(launch)
     }
 
-    /// Takes the last command that is no chore for the job's program. In every slot, a chore will do if there is no
-    /// other.
-    fn last_program(body: &Body, in_every_slot: bool) -> Option<Self> {
-        let launch_kind = if in_every_slot {
+    /// Looks at a command that is no launcher, and whose `words` are without their wrappers.
+    fn read_hidden(command: &Command, words: &[Word]) -> Option<Self> {
+        let (first, arguments) = words.split_first()?;
+        if first.name().is_empty() && is_launcher_variable(first) {
+            let mut launch = Self::plain(LaunchKind::Other, command, words);
+            options::read(&mut launch, "", arguments);
+            if launch.blocks.iter().any(|block| block.program.is_empty()) {
+                return Some(Self::hidden(command, "a variable holds the launcher"));
+            }
+            return Some(launch);
+        }
+        let mentions_launcher = programs::names_in(arguments).any(programs::is_launcher);
+        if first.name() == "eval" {
+            // The output of a command, as in `eval "$(conda shell.bash hook)"`, only sets variables.
+            let text = arguments.first()?.span.text().trim_start_matches('"');
+            let prepares = text.starts_with("$(") || text.starts_with('`') || is_assignment(&arguments[0]);
+            let is_open = arguments[0].name().is_empty() && !prepares;
+            return (mentions_launcher || is_open)
+                .then(|| Self::hidden(command, "the text of this `eval` is not followed"));
+        }
+        let runs_arguments = matches!(first.name(), "parallel" | "xargs" | "ssh" | "")
+            || programs::is_shell_script(first.name())
+            || programs::is_tool(first.name());
+        (mentions_launcher && runs_arguments)
+            .then(|| Self::hidden(command, "another command starts the launcher"))
+    }
+
+    /// Picks the job's program among the commands that are no chores: the last of those with the most threads. In every
+    /// slot, a chore will do if there is no other.
+    fn lone_program(body: &Body, search: Search<'_>) -> Option<Self> {
+        let launch_kind = if search.in_every_slot {
             LaunchKind::Slots
         } else {
             LaunchKind::Nothing
         };
-        let mut last_chore = None;
-        for command in body.commands.iter().rev() {
-            let words = without_wrappers(&command.words);
-            if command.captured > 0 || words.is_empty() {
-                continue;
+        let mut candidates = Vec::new();
+        for (command, words) in programs_of(body) {
+            let mut launch = Self::plain(launch_kind, command, words);
+            let mut runs = body.runs_of(command).iter();
+            let may_hide = runs.any(|run| may_hide_launch(without_wrappers(&run.words)));
+            if may_hide && search.expects_launcher {
+                launch.block().ranks = Amount::Unknown;
+                launch.hidden_because = Some("this may start ranks in a way that cannot be seen");
             }
-            if !is_chore_command(words[0].name()) {
-                return Some(Self::plain(launch_kind, command, words));
-            }
-            if in_every_slot && last_chore.is_none() {
-                last_chore = Some((command, words));
-            }
+            candidates.push(launch);
         }
-        let (command, words) = last_chore?;
-        Some(Self::plain(launch_kind, command, words))
+        let best = candidates.into_iter().max_by_key(|launch| {
+            let is_shown = launch.command.captured == 0;
+            (launch.hidden_because.is_some(), launch.blocks[0].threads(), is_shown)
+        });
+        if best.is_some() {
+            return best;
+        }
+        let last = body.live_commands().filter(|command| command.captured == 0).last()?;
+        if search.in_every_slot {
+            return Some(Self::plain(launch_kind, last, &last.words));
+        }
+        let mut launch = Self::plain(launch_kind, last, &last.words);
+        launch.block().ranks = Amount::Unknown;
+        launch.hidden_because = Some("the file that this reads in is not followed");
+        matches!(last.name(), "source" | ".").then_some(launch)
     }
+}
+
+/// Iterates over the commands that may run and are no chores, each with its words after any wrappers.
+pub fn programs_of(body: &Body) -> impl Iterator<Item = (&Command, &[Word])> {
+    body.live_commands().filter_map(|command| {
+        let words = without_wrappers(&command.words);
+        let first = words.first()?;
+        // In `$(...)` only a path is taken for a program. Anything else there looks up a value.
+        let is_lookup = command.captured > 0 && !first.span.text().contains('/');
+        let is_chore = programs::is_chore(first.name()) || programs::is_launcher(first.name());
+        let is_program = !is_lookup && !is_chore && !command.calls_function;
+        is_program.then_some((command, words))
+    })
+}
+
+/// Whether a program is a script or is not known, so that it may start ranks by itself.
+fn may_hide_launch(words: &[Word]) -> bool {
+    let name = words.first().map_or("", Word::name);
+    name.is_empty() || programs::is_shell_script(name)
 }
 
 /// Returns the last MPI that a command such as `module load` names.
@@ -167,7 +299,7 @@ fn mpi_of_launcher(
 fn is_launcher_variable(word: &Word) -> bool {
     let text = word.span.text().to_ascii_lowercase();
     text.contains(['$', '`'])
-        && ["mpiexec", "mpirun", "srun", "launcher"]
+        && ["mpiexec", "mpirun", "srun", "aprun", "launch"]
             .iter()
             .any(|name| text.contains(name))
 }
@@ -191,20 +323,4 @@ fn threads_set_by_env(words: &[Word]) -> Option<Spanned<Amount>> {
         }
     }
     None
-}
-
-fn without_wrappers(mut words: &[Word]) -> &[Word] {
-    while let [first, rest @ ..] = words
-        && WRAPPERS.contains(&first.name())
-    {
-        let arguments = rest.iter().take_while(|word| is_wrapper_argument(word));
-        words = &rest[arguments.count()..];
-    }
-    words
-}
-
-/// Whether the word is an option, a number or an assignment, and so not yet the wrapped command.
-fn is_wrapper_argument(word: &Word) -> bool {
-    let text = word.value.start();
-    text.starts_with(|c: char| c == '-' || c.is_ascii_digit()) || text.contains('=')
 }

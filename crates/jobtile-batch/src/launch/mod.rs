@@ -6,24 +6,26 @@
 mod find;
 mod launch_kind;
 mod options;
+mod programs;
 
 use jobtile_core::diagnostic::Span;
 use jobtile_core::job::MAX_PROCESSES;
 use jobtile_core::topology::MAX_HWTHREADS;
 use jobtile_schedulers::directives::header::Spanned;
+use jobtile_schedulers::directives::rule::Cure;
 use jobtile_schedulers::directives::symbolic::{JobVariable, SymbolicText};
 
+pub use self::find::{Search, programs_of};
 pub use self::launch_kind::LaunchKind;
+pub use self::programs::{is_self_launching, without_wrappers};
 use crate::shell::{Command, Word};
 
-/// Commands that start other programs side by side.
-const STARTS_OTHERS: [&str; 5] = ["parallel", "xargs", "srun", "mpirun", "mpiexec"];
-/// Commands that prepare or tidy up, and are not what the job is for.
-const CHORES: &str = "cd echo printf date hostname pwd ls mkdir rm rmdir cp mv ln cat touch chmod tar rsync module ml \
-    source . set setenv unsetenv limit ulimit umask exit wait trap true false test [ conda spack sleep env printenv \
-    which sort uniq wc awk sed grep cut tee head tail";
 /// How the options begin that a launch line written by jobtile says in its own way.
-const REWRITTEN_OPTIONS: [&str; 8] = [
+const REWRITTEN_OPTIONS: [&str; 12] = [
+    "--jobid",
+    "--exact",
+    "-envall",
+    "-genvall",
     "--kill-on-bad-exit",
     "-K",
     "--mpi",
@@ -79,6 +81,25 @@ pub enum Level {
     Socket,
     /// The whole host. To bind to it is not to bind at all.
     Node,
+}
+
+/// How many ranks a launcher of the kind [`LaunchKind::Other`] starts if it is given no count.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DefaultRanks {
+    Unknown,
+    /// It starts one in each slot.
+    EverySlot,
+    /// It starts one for every `OMP_NUM_THREADS` slots.
+    SlotsByThreads,
+}
+
+/// The GPUs that a launch line gives to each set of ranks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct GpuShare {
+    /// The GPUs of a set.
+    pub gpus: u64,
+    /// The ranks of a set, which all see those GPUs.
+    pub ranks: u64,
 }
 
 /// The ranks of one program. An MPMD launch has several blocks, with `:` between them.
@@ -189,6 +210,24 @@ pub struct Launch {
     pub exports: Vec<(String, Option<Word>)>,
     /// The options that have no bearing on placement.
     pub other_options: Vec<Span>,
+    /// What a loop or the calls of a function make of it, if they give it different counts.
+    pub runs: Vec<Launch>,
+    /// Why nothing is known of its ranks, if the command only may hold a launch.
+    pub hidden_because: Option<&'static str>,
+    /// How many ranks a site's launcher starts if it is given no count.
+    pub default_ranks: DefaultRanks,
+    /// Whether its launcher is found only at sites that give whole nodes.
+    pub has_whole_nodes: bool,
+    /// Whether its program starts others side by side, as `torchrun` does.
+    pub starts_workers: bool,
+    /// The GPUs that its options give the ranks.
+    pub gpus: Option<GpuShare>,
+}
+
+/// Iterates over the launches that may run, with a line once for each of its different runs.
+pub fn runs(launches: &[Launch]) -> impl Iterator<Item = &Launch> {
+    let live = launches.iter().filter(|launch| !launch.command.is_dead);
+    live.flat_map(Launch::each_run)
 }
 
 /// Reads the first number of `OMP_NUM_THREADS`. Further numbers in its value are for nested regions.
@@ -199,8 +238,8 @@ pub fn outer_threads(value: &SymbolicText) -> Amount {
     }
 }
 
-fn is_chore_command(name: &str) -> bool {
-    CHORES.split_whitespace().any(|chore| chore == name)
+fn is_rewritten(option: &str) -> bool {
+    REWRITTEN_OPTIONS.iter().any(|start| option.starts_with(start))
 }
 
 /// Counts the words that begin at a byte offset. There are several where one variable holds them all.
@@ -216,6 +255,33 @@ impl Launch {
     pub fn block(&mut self) -> &mut Block {
         let last = self.blocks.len() - 1;
         &mut self.blocks[last]
+    }
+
+    /// Returns its runs if they differ, and else the launch itself.
+    pub fn each_run(&self) -> &[Self] {
+        if self.runs.is_empty() {
+            std::slice::from_ref(self)
+        } else {
+            &self.runs
+        }
+    }
+
+    /// Whether another run of the same line places its ranks in the same way.
+    fn has_counts_of(&self, other: &Self) -> bool {
+        let counts = |block: &Block| {
+            let threads = block.threads.as_ref().map(|threads| threads.value);
+            (block.ranks, block.cpus, block.ranks_per_node, block.nodes, threads)
+        };
+        self.blocks.iter().map(counts).eq(other.blocks.iter().map(counts))
+            && (self.launch_kind, self.map, self.bind) == (other.launch_kind, other.map, other.bind)
+            && (self.ranks_per_place, self.gpus) == (other.ranks_per_place, other.gpus)
+    }
+
+    /// Whether an option that places the ranks has a value which is known only when the script runs.
+    pub fn has_unknown_option(&self) -> bool {
+        self.blocks
+            .iter()
+            .any(|block| [block.cpus, block.ranks_per_node, block.nodes].contains(&Amount::Unknown))
     }
 
     /// Returns the ranks per node that the options state for a block, either directly or as `ppr:N:node`.
@@ -236,6 +302,14 @@ impl Launch {
         Some(ranks.div_ceil(ranks_per_node))
     }
 
+    /// Returns the change that gives the launcher one more option, if its name is written out in the line.
+    pub fn with_option(&self, option: &str) -> Option<Cure> {
+        let start = self.span.range.start;
+        let launcher = self.command.words.iter().find(|word| word.span.range.start == start)?;
+        let is_written_out = launcher.value.text() == Some(launcher.span.text());
+        is_written_out.then(|| Cure::after(&launcher.span, format!(" {option}")))
+    }
+
     /// Whether one variable holds both the launcher's words and the program's.
     pub fn hides_program(&self, block: &Block) -> bool {
         let start = block.program[0].span.range.start;
@@ -246,15 +320,7 @@ impl Launch {
     pub fn lost_options(&self) -> impl Iterator<Item = &Span> {
         self.other_options
             .iter()
-            .filter(|option| !self.is_rewritten(option.text()))
-    }
-
-    fn is_rewritten(&self, option: &str) -> bool {
-        let is_flux_gpus = self.launch_kind == LaunchKind::Flux && option.starts_with("-g");
-        is_flux_gpus
-            || REWRITTEN_OPTIONS
-                .iter()
-                .any(|start| option.starts_with(start))
+            .filter(|option| !is_rewritten(option.text()))
     }
 
     /// Returns the threads of all its ranks together.
@@ -266,21 +332,25 @@ impl Launch {
             .sum()
     }
 
-    /// Whether its program starts others side by side, as in `parallel srun ./a ::: 1 2`.
-    pub fn fans_out(&self) -> bool {
-        self.blocks
-            .iter()
-            .flat_map(|block| &block.program)
-            .flat_map(|word| word.value.start().split_whitespace())
-            .any(|word| STARTS_OTHERS.contains(&word))
+    /// Whether its program starts workers that have one thread each unless they are told otherwise.
+    pub fn has_one_thread_workers(&self) -> bool {
+        let words = &self.blocks[0].program;
+        programs::names_in(words).any(programs::has_one_thread_workers)
     }
 
-    /// Whether all that it starts is a chore, as in `srun hostname`.
+    /// Whether all that it starts is a chore, as in `srun hostname` and `srun ./solver --version`.
     pub fn is_chore(&self) -> bool {
-        self.blocks.iter().all(|block| {
-            // After a launcher, `env` wraps the real program.
-            let name = block.program[0].name();
-            name != "env" && is_chore_command(name)
+        if self.hidden_because.is_some() {
+            return false;
+        }
+        self.blocks.iter().all(|block| match without_wrappers(&block.program) {
+            [] => true,
+            [_, only] if matches!(only.value.start(), "--version" | "--help") => true,
+            [shell, flag, code] if programs::is_shell_script(shell.name()) && flag.value.start() == "-c" => {
+                let code = code.value.start().trim();
+                code.starts_with("echo ") && !code.contains([';', '&', '\n'])
+            }
+            [first, ..] => programs::is_chore(first.name()),
         })
     }
 }

@@ -7,7 +7,7 @@ use jobtile_core::idset::IdSet;
 use jobtile_core::job::Launcher;
 use jobtile_core::place::NodeRun;
 use jobtile_core::words::count;
-use jobtile_schedulers::directives::rule::Rule;
+use jobtile_schedulers::directives::rule::{Findings, Rule};
 
 use super::placement::{Case, Violation};
 use crate::launch::{Amount, LaunchKind};
@@ -188,7 +188,7 @@ impl Case<'_> {
             .filter(|launch| launch.command.is_background)
             .count();
         // A launch in a loop or a function may run beside itself.
-        let may_overlap = background_launches > 1 || !command.is_certain;
+        let may_overlap = background_launches > 1 || command.may_repeat;
         if !is_bound || !may_overlap {
             return None;
         }
@@ -202,7 +202,7 @@ impl Case<'_> {
     }
 
     /// Finds an `srun` that does not inherit the job's `--cpus-per-task`.
-    pub(super) fn dropped_cpus(&self) -> Option<Violation> {
+    pub(super) fn check_dropped_cpus(&self, findings: &mut Findings) {
         let is_affected = self.launch.launch_kind == LaunchKind::Srun
             && self.batch.script_reader.capabilities().own_launcher == Some(Launcher::Srun)
             && self.batch.srun_drops_cpus
@@ -210,7 +210,7 @@ impl Case<'_> {
             && !self.launch.is_chore()
             && self.launch.unfollowed_option.is_none();
         if !is_affected {
-            return None;
+            return;
         }
         for (position, block) in self.launch.blocks.iter().enumerate() {
             if block.cpus == Amount::Unstated
@@ -223,11 +223,14 @@ impl Case<'_> {
                 let warning = Diagnostic::warning(
                     "the srun of Slurm 22.05 and 23.02 does not inherit --cpus-per-task, so the ranks get no cores of their own",
                 )
-                .at([self.launch.span.clone(), cpus.span.clone()])
+                .at([cpus.span.clone()])
                 .hint(format!("give srun --cpus-per-task={} too", cpus.value));
-                return Some((Rule::SrunDropsCpus, warning));
+                let is_plain_job = self.batch.header.parts.len() == 1 && position == 0;
+                let option = "--cpus-per-task=$SLURM_CPUS_PER_TASK";
+                let cure = self.launch.with_option(option).filter(|_| is_plain_job);
+                findings.add_with_cure(Rule::SrunDropsCpus, &self.launch.span, warning, cure);
+                return;
             }
         }
-        None
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use jobtile_core::diagnostic::{Diagnostic, Source};
 use jobtile_formats::syntax::shell::quote;
 use jobtile_schedulers::directives::lines::lines;
-use jobtile_schedulers::directives::rule::{Findings, Rule};
+use jobtile_schedulers::directives::rule::{Cure, Findings, Rule};
 use jobtile_schedulers::traits::ScriptReader;
 
 /// Checks the script, of which `source` is the decoded text and `bytes` are the file as it is stored.
@@ -71,8 +71,16 @@ pub fn find(
             "{title} refuses a script that does not begin with #!"
         ))
         .hint("make `#!/bin/bash` the very first line");
-        findings.add(Rule::MissingInterpreter, &first_line, error);
+        let cure = interpreter_cure(source);
+        findings.add_with_cure(Rule::MissingInterpreter, &first_line, error, cure);
     }
+}
+
+/// Removes the blanks before a `#!` line. A script that has none may be in any language, so there is no cure for it.
+fn interpreter_cure(source: &Arc<Source>) -> Option<Cure> {
+    let code = source.text.trim_start();
+    let blanks = source.span(0..source.text.len() - code.len());
+    code.starts_with("#!").then(|| Cure::replacing(&blanks, ""))
 }
 
 /// Returns the offset of the first CR LF, or of the first CR in a file that has no LF at all.

@@ -1,11 +1,14 @@
 //! Finds nodes and cores that the job asks for and does not use.
 
-use jobtile_core::diagnostic::Diagnostic;
+use jobtile_core::diagnostic::{Diagnostic, Severity};
 use jobtile_schedulers::directives::header::Part;
 use jobtile_schedulers::directives::rule::Rule;
+use jobtile_schedulers::directives::symbolic::JobVariable;
 
 use super::placement::{Case, Violation};
-use crate::launch::LaunchKind;
+use super::variables::is_only_printed;
+use crate::launch::{LaunchKind, is_self_launching, programs_of};
+use crate::variables::meaning_of;
 
 const UNUSED_CORES_HINT: &str =
     "start more ranks or threads, or ask for less, unless the cores are there for their memory";
@@ -16,34 +19,65 @@ impl Case<'_> {
         if !self.shows_all_usage() {
             return None;
         }
-        let finding = self.empty_nodes().or_else(|| self.unused_cores())?;
+        let mut finding = self.empty_nodes().or_else(|| self.unused_cores())?;
+        if self.may_spawn() {
+            finding.severity = Severity::Advice;
+        }
         Some((Rule::IdleCores, finding.at([self.batch.size_span()])))
     }
 
     /// Whether this launch is the job's main one, runs alone, and uses a known number of cores.
     fn shows_all_usage(&self) -> bool {
-        let is_main = self
-            .batch
-            .main_launch()
-            .is_some_and(|main| std::ptr::eq(main, self.launch));
-        let launches = &self.batch.launches;
-        let has_background = launches.iter().any(|launch| launch.command.is_background);
+        let batch = self.batch;
+        let is_main = batch.main_launch().is_some_and(|main| std::ptr::eq(main, self.launch));
+        let has_background = batch.body.live_commands().any(|command| command.is_background);
         let has_unknown_threads = self
             .launch
             .blocks
             .iter()
             .any(|block| block.threads.is_some() && block.threads().is_none());
+        let has_other_workers = programs_of(&batch.body).any(|(_, words)| is_self_launching(words[0].name()));
         is_main
             && !has_background
             && !has_unknown_threads
+            && !has_other_workers
+            && batch.body.unread.is_none()
+            && batch.runs().all(|launch| batch.ranks_of(launch).is_some())
             && self.launch.unfollowed_option.is_none()
-            && !self.launch.fans_out()
+            && !self.launch.has_unknown_option()
+            && !self.launch.starts_workers
+            && !(self.ranks == 1 && self.hands_on_allocation())
+    }
+
+    /// Whether the script reads the job's size or its hosts, so that its one process may be told to use them.
+    fn hands_on_allocation(&self) -> bool {
+        self.batch.body.references.iter().any(|reference| {
+            let variable = meaning_of(self.batch.script_reader, reference.span.text());
+            let tells_size = variable.is_some_and(|variable| {
+                variable.lists_hosts()
+                    || matches!(
+                        variable,
+                        JobVariable::Slots | JobVariable::Nodes | JobVariable::SlotsPerNode | JobVariable::CpusPerNode
+                    )
+            });
+            tells_size && !is_only_printed(reference)
+        })
+    }
+
+    /// Whether this is one rank under an MPI's launcher, which is how a program that spawns the others is started.
+    fn may_spawn(&self) -> bool {
+        self.ranks == 1 && self.launch.launch_kind.launcher().is_some()
     }
 
     fn empty_nodes(&self) -> Option<Diagnostic> {
         let plan = &self.simulated.plan;
         let empty = plan.sum(|run| u64::from(run.share.processes() == 0));
-        if empty == 0 || self.batch.header.exact_nodes().is_none() {
+        // How many ranks fill a whole node depends on the node.
+        let fills_unknown_nodes = self.batch.hides_its_size()
+            && self.launch.launch_kind.launcher().is_some()
+            && !self.part.states_slots()
+            && self.launch.nodes_needed().is_none();
+        if empty == 0 || fills_unknown_nodes || self.batch.header.exact_nodes().is_none() {
             return None;
         }
         let cause = if self.launch.launch_kind == LaunchKind::Nothing {
@@ -61,11 +95,15 @@ impl Case<'_> {
         let used = self.used_cores();
         let requested = header.cpus() / self.simulated.allocated[0].cpus_per_core;
         if used < requested {
-            let warning = Diagnostic::warning(format!(
-                "the job asks for {requested} cores, and this uses {used}"
-            ))
-            .at([self.launch.span.clone()]);
-            return Some(warning.hint(UNUSED_CORES_HINT));
+            // CPUs beyond a rank's threads are hwthreads, or space it out, or come with a GPU. A lone program that is
+            // told no thread count may well take them all.
+            let lacks_ranks = self.ranks * self.threads < header.slots();
+            let is_untold = self.launch.launch_kind == LaunchKind::Nothing && self.threads_span().is_none();
+            let is_sure = lacks_ranks && !is_untold && header.exclusive.is_none() && self.part.gpus.is_none();
+            let severity = if is_sure { Severity::Warning } else { Severity::Advice };
+            let message = format!("the job asks for {requested} cores, and this uses {used}");
+            let finding = Diagnostic::new(severity, message).at([self.launch.span.clone()]);
+            return Some(finding.hint(UNUSED_CORES_HINT));
         }
 
         let exclusive = header.exclusive.as_ref()?;

@@ -5,18 +5,22 @@ mod binding;
 mod counts;
 pub mod encoding;
 mod idle;
+mod loop_input;
+pub mod machine;
 mod memory_trick;
 mod placement;
 pub mod refusal;
 mod request;
 pub mod sibling;
 mod spread;
+mod thread_flags;
 mod typing;
 mod variables;
 
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::job::Launcher;
 use jobtile_schedulers::backends;
+use jobtile_schedulers::directives::lines::lines;
 use jobtile_schedulers::directives::rule::{Findings, Rule};
 
 use crate::launch::LaunchKind;
@@ -28,6 +32,15 @@ const MAX_LAUNCHES: usize = 64;
 /// Runs every rule of this module. The request and the placement are not checked if an earlier error leaves in doubt
 /// what the script asks for.
 pub fn all(batch: &BatchScript, findings: &mut Findings) {
+    if batch.is_generator() {
+        let advice = Diagnostic::advice(
+            "the directives are those of a script that this one writes, so they are not checked",
+        );
+        findings.list.retain(|finding| finding.rule == Some(Rule::Crlf.name()));
+        findings.cures.clear();
+        findings.add(Rule::NotKnown, &batch.size_span(), advice.hint("check the script that it writes"));
+        return;
+    }
     let is_request_in_doubt = findings.obscuring().next().is_some();
     if let Some(unread) = &batch.body.unread {
         let advice = Diagnostic::advice(
@@ -38,25 +51,39 @@ pub fn all(batch: &BatchScript, findings: &mut Findings) {
     typing::check(batch, findings);
     variables::check(batch, findings);
     check_foreign_launchers(batch, findings);
+    loop_input::check(batch, findings);
     if is_request_in_doubt {
         return;
     }
 
     request::check(batch, findings);
-    for launch in batch.launches.iter().take(MAX_LAUNCHES) {
+    refusal::check_whole_nodes(batch, findings);
+    thread_flags::check(batch, findings);
+    for launch in batch.runs().take(MAX_LAUNCHES) {
         placement::check(batch, launch, findings);
     }
-    if let Some(first_skipped) = batch.launches.get(MAX_LAUNCHES) {
+    if let Some(first_skipped) = batch.runs().nth(MAX_LAUNCHES) {
         let advice =
             Diagnostic::advice(format!("only the first {MAX_LAUNCHES} launches are placed"));
         findings.add(Rule::NotKnown, &first_skipped.span, advice);
     }
 }
 
+impl BatchScript {
+    /// Whether all the directives stand in here-documents, so that the file writes a batch script and is none itself.
+    pub(crate) fn is_generator(&self) -> bool {
+        let prefix = self.script_reader.syntax().prefix;
+        let mut directives = lines(&self.source).filter(|line| prefix(line.text()).is_some()).peekable();
+        let documents = &self.body.here_documents;
+        directives.peek().is_some()
+            && directives.all(|line| documents.iter().any(|range| range.contains(&line.range.start)))
+    }
+}
+
 /// Warns of a launcher that belongs to another scheduler than the script's.
 fn check_foreign_launchers(batch: &BatchScript, findings: &mut Findings) {
     let scheduler = batch.script_reader.name();
-    for launch in &batch.launches {
+    for launch in batch.runs() {
         let launcher = match launch.launch_kind {
             LaunchKind::Srun => Launcher::Srun,
             LaunchKind::Flux => Launcher::Flux,
@@ -65,7 +92,8 @@ fn check_foreign_launchers(batch: &BatchScript, findings: &mut Findings) {
         let Some(owner) = backends::owner_of(launcher).map(|owner| owner.name()) else {
             continue;
         };
-        if owner == scheduler {
+        // A script may choose its launcher by the scheduler that it finds, and Flux is often started inside a job.
+        if owner == scheduler || !launch.command.is_certain || batch.source.text.contains("flux start") {
             continue;
         }
         let warning = Diagnostic::warning(format!(

@@ -3,7 +3,7 @@
 //! The launch is placed on a simulated allocation, which gives a [`Case`]. The rules are methods of that type, in the
 //! sibling modules, and this module decides which of them run and in which order.
 
-use jobtile_core::diagnostic::{Diagnostic, Span};
+use jobtile_core::diagnostic::{Diagnostic, Severity, Span};
 use jobtile_core::place::NodeRun;
 use jobtile_schedulers::capabilities::RequestForm;
 use jobtile_schedulers::directives::header::Part;
@@ -41,10 +41,11 @@ pub fn check(batch: &BatchScript, launch: &Launch, findings: &mut Findings) {
         return;
     };
     let Some(ranks_per_block) = batch.ranks_of(launch) else {
-        let advice = Diagnostic::advice(
-            "the number of ranks is known only when the script runs, so their placement is not checked",
-        );
-        findings.add(Rule::NotKnown, &launch.span, advice);
+        let cause = launch
+            .hidden_because
+            .unwrap_or("the number of ranks is known only when the script runs");
+        let advice = Diagnostic::advice(format!("{cause}, so the placement is not checked"));
+        findings.add(Rule::NotKnown, &first_line(&launch.span), advice);
         return;
     };
     let max_threads = launch.blocks.iter().filter_map(Block::threads).max();
@@ -58,8 +59,8 @@ pub fn check(batch: &BatchScript, launch: &Launch, findings: &mut Findings) {
         threads: max_threads.unwrap_or(1),
     };
 
-    report(case.first_misfit(), findings);
-    report(case.dropped_cpus(), findings);
+    report(case.first_misfit().map(|violation| case.weighed(violation)), findings);
+    case.check_dropped_cpus(findings);
     report(case.chunk_threads(), findings);
     if let Some(option) = &launch.unfollowed_option
         && launch.launch_kind != LaunchKind::Other
@@ -95,6 +96,31 @@ impl Case<'_> {
             .or_else(|| self.split_across_hosts())
             .or_else(|| self.bad_binding())
             .or_else(|| self.idle_cores())
+    }
+
+    /// Turns a warning into advice if it rests on something that the script leaves to its site or to its submission.
+    fn weighed(&self, (rule, mut finding): Violation) -> Violation {
+        let batch = self.batch;
+        let is_about_threads = !matches!(rule, Rule::RanksExceedRequest | Rule::IdleCores) && self.threads > 1;
+        // Threads that only the scheduler has set are there only if the program has any.
+        let are_threads_unmeant = self.part.threads.is_none() && !batch.sets_threads(&self.launch.blocks[0]);
+        // Open MPI alone binds by default, and only up to two ranks in the same way in all its versions.
+        let is_about_binding = matches!(rule, Rule::StackedThreads | Rule::StackedRanks);
+        let is_mpi_in_doubt = self.launch.is_assumed && self.ranks > 2;
+        // Sites that give whole nodes have their users count nodes and tasks, and neither CPUs nor memory.
+        let may_have_whole_nodes = batch.is_made_up
+            && batch.cluster.scripts.whole_nodes.is_none()
+            && batch.script_reader.capabilities().request_form == RequestForm::Tasks
+            && self.part.exact_nodes().is_some_and(|nodes| nodes > 1)
+            && self.part.cpus_per_piece.is_none()
+            && self.part.memory.is_none();
+        let is_unsure = (is_about_threads && (are_threads_unmeant || may_have_whole_nodes))
+            || (is_about_binding && (is_mpi_in_doubt || batch.hides_its_size() && self.launch.is_assumed))
+            || (!batch.states_size() && batch.is_made_up);
+        if is_unsure && finding.severity == Severity::Warning {
+            finding.severity = Severity::Advice;
+        }
+        (rule, finding)
     }
 
     /// Makes a warning at the launch line, with a note if the launcher's MPI is only assumed.

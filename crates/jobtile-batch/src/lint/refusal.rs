@@ -1,13 +1,41 @@
 //! Predicts when a launcher refuses to start, because the job has no room for the launch.
 
-use jobtile_core::diagnostic::Diagnostic;
+use jobtile_core::diagnostic::{Diagnostic, Severity};
 use jobtile_core::words::count;
 use jobtile_schedulers::capabilities::RequestForm;
 use jobtile_schedulers::directives::header::value;
+use jobtile_schedulers::directives::rule::{Findings, Rule};
 
 use crate::BatchScript;
-use crate::launch::{Launch, LaunchKind};
+use crate::launch::Launch;
 use crate::model::placement::SimulatedLaunch;
+
+/// Says that a launch can run only where nodes are given whole. That is how such sites' scripts are written, so it is
+/// a warning only if the site is another that is known, or if the directives read as a shared site's.
+pub fn check_whole_nodes(batch: &BatchScript, findings: &mut Findings) {
+    let Some(assumed) = &batch.assumes_whole_nodes else {
+        return;
+    };
+    let severity = if batch.is_made_up && !assumed.is_doubtful {
+        Severity::Advice
+    } else {
+        Severity::Warning
+    };
+    let rule = if assumed.is_for_threads {
+        Rule::ThreadsExceedCores
+    } else {
+        Rule::RanksExceedRequest
+    };
+    let message = format!(
+        "this needs {} and the job asks for {}, which is enough only where the site gives whole nodes",
+        count(assumed.needed, "CPU"),
+        assumed.requested
+    );
+    let finding = Diagnostic::new(severity, message)
+        .at([batch.size_span()])
+        .hint("ask for the ranks and their CPUs, or state `scripts.whole_nodes` in the cluster file");
+    findings.add(rule, &assumed.launch, finding);
+}
 
 impl BatchScript {
     /// Returns the launcher's refusal, if any. It is only a warning where the site may give more than is asked for.
@@ -77,36 +105,29 @@ impl BatchScript {
         let title = launch.launch_kind.title();
         let ranks = count(total, "rank");
         let room = total.saturating_sub(simulated.surplus);
-        let finding = match self.site_may_give_more(launch) {
-            None => Diagnostic::error(format!(
-                "{title} refuses to start {ranks}: the job has room for {room}"
-            )),
-            Some(unless) => Diagnostic::warning(format!(
-                "{title} refuses to start {ranks} unless {unless}: the job asks for room for {room}"
-            )),
+        let lack = if room == 0 {
+            "no host of the job has the CPUs for one".to_owned()
+        } else {
+            format!("the job has room for {room}")
+        };
+        let finding = if !self.states_size() {
+            Diagnostic::advice(format!(
+                "{title} refuses to start {ranks} unless the job's size is given on the command line"
+            ))
+        } else if let Some(unless) = self.site_may_give_more() {
+            Diagnostic::warning(format!("{title} refuses to start {ranks} unless {unless}: {lack}"))
+        } else {
+            Diagnostic::error(format!("{title} refuses to start {ranks}: {lack}"))
         };
         let finding = finding.at([launch.span.clone(), self.size_span()]);
         Some(finding.hint(self.more_slots()))
     }
 
-    /// Says how a site could give a launch more than the request states, as many large ones do.
-    fn site_may_give_more(&self, launch: &Launch) -> Option<&'static str> {
-        if self.header.exclusive.is_some() {
-            return None;
-        }
-        let part = self.header.parts.first()?;
-        match self.script_reader.capabilities().request_form {
-            RequestForm::Tasks
-                if part.nodes.is_some()
-                    && (launch.launch_kind == LaunchKind::Srun || !part.states_slots()) =>
-            {
-                Some("the site gives whole nodes")
-            }
-            RequestForm::Chunks if part.slots_per_piece() == 1 && !self.header.counts_cores => {
-                Some("the site sets `mpiprocs`")
-            }
-            _ => None,
-        }
+    /// Says how a site could give a launch more slots than the request states.
+    fn site_may_give_more(&self) -> Option<&'static str> {
+        let is_chunks = self.script_reader.capabilities().request_form == RequestForm::Chunks;
+        let leaves_ranks_open = self.header.parts.first()?.slots_per_piece() == 1 && !self.header.counts_cores;
+        (is_chunks && leaves_ranks_open && self.header.exclusive.is_none()).then_some("the site sets `mpiprocs`")
     }
 
     /// Returns the hint for a launch that has more ranks than the job has slots.

@@ -24,14 +24,14 @@ pub fn check(batch: &BatchScript, scheduler: SchedulerName, findings: &mut Findi
     let directives = sibling.directives(&batch.source, &mut faults);
     sibling.header(&directives, &cluster, &mut faults);
 
-    for fault in faults.0 {
+    for fault in faults.list {
         let is_refusal =
             fault.severity == Severity::Error || fault.rule == Some(Rule::UnknownOption.name());
         let Some(span) = fault.spans.first() else {
             continue;
         };
         let is_known = findings
-            .0
+            .list
             .iter()
             .any(|known| known.severity <= Severity::Warning && known.spans.first() == Some(span));
         if !is_refusal || is_known {

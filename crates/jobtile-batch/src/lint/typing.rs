@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_schedulers::directives::lines::lines;
-use jobtile_schedulers::directives::rule::{Findings, Rule};
+use jobtile_schedulers::directives::rule::{Cure, Findings, Rule};
 use jobtile_schedulers::directives::scanner::DASHES;
 
 use crate::BatchScript;
@@ -17,7 +17,7 @@ pub fn check(batch: &BatchScript, findings: &mut Findings) {
 }
 
 fn check_dashes(body: &Body, findings: &mut Findings) {
-    for command in &body.commands {
+    for command in body.live_commands() {
         if matches!(command.name(), "echo" | "printf") {
             continue;
         }
@@ -28,7 +28,11 @@ fn check_dashes(body: &Body, findings: &mut Findings) {
                     "`{text}` begins with a typographic dash, so it is no option"
                 ))
                 .hint("type a plain - or -- in its place");
-                findings.add(Rule::TypographicCharacter, &word.span, warning);
+                // Only the program knows whether a longer name takes one dash or two.
+                let name = text.trim_start_matches(DASHES);
+                let is_short = name.chars().count() == 1 || name == "np";
+                let cure = is_short.then(|| Cure::replacing(&word.span, format!("-{name}")));
+                findings.add_with_cure(Rule::TypographicCharacter, &word.span, warning, cure);
             }
         }
     }
@@ -63,7 +67,12 @@ fn check_continuations(body: &Body, findings: &mut Findings) {
                 Diagnostic::warning("a space follows this backslash, so the command ends here")
                     .hint("remove the space");
             let span = line.source.span(backslash..line.range.end);
-            findings.add(Rule::BrokenContinuation, &span, warning);
+            // Where the next line is a command of its own, the space is all that keeps the two apart.
+            let next = line.source.text[line.range.end..].lines().nth(1).unwrap_or_default();
+            let indent = |text: &str| text.len() - text.trim_start().len();
+            let goes_on = next.trim_start().starts_with('-') || indent(next) > indent(code);
+            let cure = goes_on.then(|| Cure::replacing(&span, "\\"));
+            findings.add_with_cure(Rule::BrokenContinuation, &span, warning, cure);
         }
     }
 }

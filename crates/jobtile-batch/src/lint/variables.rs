@@ -1,63 +1,131 @@
 //! Finds variables that do not hold what the script expects of them.
 
-use jobtile_core::diagnostic::Diagnostic;
-use jobtile_schedulers::directives::rule::{Findings, Rule};
+use std::collections::HashSet;
+
+use jobtile_core::diagnostic::{Diagnostic, Severity};
+use jobtile_schedulers::directives::rule::{Cure, Findings, Rule};
+use jobtile_schedulers::directives::symbolic::JobVariable;
 
 use crate::BatchScript;
 use crate::launch::Launch;
-use crate::shell::{Reference, THREADS};
+use crate::shell::{Language, Reference, THREADS};
 use crate::variables::{meaning_of, owner_of_variable, variable_for};
 
 /// Checks the schedulers' variables that the script reads, and the thread count of each launch.
 pub fn check(batch: &BatchScript, findings: &mut Findings) {
+    let mut reported = HashSet::new();
     for reference in &batch.body.references {
-        if !reference.is_own && !reference.is_guarded {
-            check_reference(batch, reference, findings);
+        let is_reached = batch.body.exit.is_none_or(|exit| reference.span.range.start < exit);
+        if reference.is_own || reference.is_guarded || !is_reached {
+            continue;
+        }
+        check_foreign(batch, reference, findings);
+        if let Some(finding) = unset_finding(batch, reference)
+            && reported.insert((reference.span.text(), finding.severity == Severity::Warning))
+        {
+            findings.add(Rule::UnsetVariable, &reference.span, finding);
         }
     }
-    for launch in &batch.launches {
-        check_threads_exported(launch, findings);
+    for launch in batch.runs() {
+        check_threads_exported(batch, launch, findings);
     }
 }
 
-/// Warns of another scheduler's variable, and of one that the script's scheduler does not set for this request.
-fn check_reference(batch: &BatchScript, reference: &Reference, findings: &mut Findings) {
+/// Whether a reference is on a line that only prints it into the job's log.
+pub fn is_only_printed(reference: &Reference) -> bool {
+    let span = &reference.span;
+    let line_start = span.source.text[..span.range.start].rfind('\n').map_or(0, |end| end + 1);
+    let line = span.source.text[line_start..].lines().next().unwrap_or_default().trim();
+    let is_passed_on = line.contains(" > ") || line.contains(" >> ") || line.contains(" | ");
+    (line.starts_with("echo ") || line.starts_with("printf ")) && !is_passed_on
+}
+
+/// Reports another scheduler's variable.
+fn check_foreign(batch: &BatchScript, reference: &Reference, findings: &mut Findings) {
     let script_reader = batch.script_reader;
     let title = script_reader.name().title();
     let name = reference.span.text();
     let Some(owner) = owner_of_variable(name, script_reader) else {
         return;
     };
-    let variable = meaning_of(owner, name);
-    if owner.name() != script_reader.name() {
-        let warning = Diagnostic::warning(format!(
-            "`{name}` is {}'s, so under {title} it is empty",
-            owner.name().title()
-        ));
-        let hint = match variable.and_then(|variable| variable_for(script_reader, variable)) {
-            Some(equivalent) => format!("use `{equivalent}`"),
-            None => format!("do without it; {title} has none like it"),
-        };
-        findings.add(Rule::ForeignVariable, &reference.span, warning.hint(hint));
-    } else if let Some(variable) = variable
-        && let Some(cause) = script_reader.unset(variable, &batch.header)
-    {
-        let warning = Diagnostic::warning(format!("{title} gives `{name}` no value, as {cause}"));
-        let hint = format!("add that, here or on the command line, or write ${{{name}:-1}}");
-        findings.add(Rule::UnsetVariable, &reference.span, warning.hint(hint));
+    if owner.name() == script_reader.name() {
+        return;
     }
+    let message = format!(
+        "`{name}` is {}'s, so under {title} it is empty",
+        owner.name().title()
+    );
+    // A script with directives for both is meant to run under either.
+    let serves_both = batch.source.text.contains(&format!("\n{} ", owner.directive_prefix()));
+    let severity = if is_only_printed(reference) || serves_both {
+        Severity::Advice
+    } else {
+        Severity::Warning
+    };
+    let variable = meaning_of(owner, name);
+    let equivalent = variable.and_then(|variable| variable_for(script_reader, variable));
+    let hint = match equivalent {
+        Some(equivalent) => format!("use `{equivalent}`"),
+        None => format!("do without it; {title} has none like it"),
+    };
+    // Counts and lists of hosts do not hold quite the same under each scheduler.
+    let is_alike = variable.is_some_and(|variable| {
+        !variable.is_count() && !variable.lists_hosts() && script_reader.unset(variable, &batch.header).is_none()
+    });
+    let cure = equivalent
+        .filter(|_| is_alike && !serves_both)
+        .map(|equivalent| Cure::replacing(&reference.span, equivalent));
+    let finding = Diagnostic::new(severity, message).hint(hint);
+    findings.add_with_cure(Rule::ForeignVariable, &reference.span, finding, cure);
 }
 
-fn check_threads_exported(launch: &Launch, findings: &mut Findings) {
-    if launch.blocks[0].threads.is_none()
-        && let Some(variable) = launch.command.variable(THREADS)
-        && !variable.is_exported
-        && variable.value.is_some()
-    {
-        let warning = Diagnostic::warning(format!(
-            "{THREADS} is set but not exported, so the program does not see it"
-        ))
-        .hint("put `export` before it");
-        findings.add(Rule::UnexportedThreads, &variable.span, warning);
+/// Reports a variable that the script's scheduler does not set for this request.
+fn unset_finding(batch: &BatchScript, reference: &Reference) -> Option<Diagnostic> {
+    let script_reader = batch.script_reader;
+    let name = reference.span.text();
+    let variable = meaning_of(script_reader, name)?;
+    let cause = script_reader.unset(variable, &batch.header)?;
+    // An array's indices are usually given at submission, and so is the size of a script that states none.
+    let is_left_to_submission = matches!(variable, JobVariable::ArrayIndex | JobVariable::ArrayId)
+        || !batch.states_size();
+    let severity = if is_left_to_submission || is_only_printed(reference) {
+        Severity::Advice
+    } else {
+        Severity::Warning
+    };
+    let message = format!("{} gives `{name}` no value, as {cause}", script_reader.name().title());
+    let hint = format!("add that, here or on the command line, or write ${{{name}:-1}}");
+    Some(Diagnostic::new(severity, message).hint(hint))
+}
+
+fn check_threads_exported(batch: &BatchScript, launch: &Launch, findings: &mut Findings) {
+    let Some(variable) = launch.command.variable(THREADS) else {
+        return;
+    };
+    if launch.blocks[0].threads.is_some() || variable.is_exported || variable.value.is_none() {
+        return;
     }
+    // A script that reads the variable may hand its value on by itself, and `set -a` exports every one.
+    let body = &batch.body;
+    let is_read = body.references.iter().any(|reference| {
+        reference.span.text() == THREADS && !is_only_printed(reference)
+    });
+    let is_passed_on = launch.exports.iter().any(|(name, _)| name == THREADS);
+    let exports_all = body.commands.iter().any(|command| {
+        let mut options = command.words[1..].iter().map(|word| word.value.start());
+        command.name() == "set"
+            && options.any(|option| option == "allexport" || (option.starts_with('-') && option.contains('a')))
+    });
+    if exports_all || (is_read && !is_passed_on) {
+        return;
+    }
+    let warning = Diagnostic::warning(format!(
+        "{THREADS} is set but not exported, so the program does not see it"
+    ))
+    .hint("put `export` before it");
+    let span = &variable.span;
+    let before = span.source.text[..span.range.start].trim_end_matches([' ', '\t']);
+    let is_statement = before.ends_with('\n') && !before.ends_with("\\\n") && span.text().starts_with(THREADS);
+    let cure = (is_statement && body.language == Language::Bourne).then(|| Cure::before(span, "export "));
+    findings.add_with_cure(Rule::UnexportedThreads, span, warning, cure);
 }

@@ -5,3 +5,4 @@ pub mod default_binding;
 pub mod placement;
 pub mod srun_cpus;
 pub mod synthetic_cluster;
+pub mod whole_nodes;

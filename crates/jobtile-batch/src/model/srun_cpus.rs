@@ -23,6 +23,7 @@ pub fn inherit(launches: &mut [Launch], header: &Header, cluster: &Cluster) {
         "SLURM_CPUS_PER_TASK"
     };
     for launch in launches {
+        inherit(&mut launch.runs, header, cluster);
         if launch.launch_kind != LaunchKind::Srun {
             continue;
         }

@@ -46,6 +46,7 @@ fn with_nodes(site: &Cluster, header: &Header, min_cpus_per_node: u64, sockets: 
 
     let mut cluster = Cluster::new("made-up nodes", None).with_nodes([nodes]);
     cluster.settings = site.settings.clone();
+    cluster.scripts = site.scripts.clone();
     cluster.sge = site.sge.clone();
     cluster.launcher = site.launcher;
     cluster

@@ -68,7 +68,11 @@ impl Rewrite<'_> {
             let message = format!("the launcher's option `{}` is left out", span.text());
             self.note(span, message, "look for its like, if the job needs it");
         }
-        if let Some(span) = &launch.unfollowed_option {
+        // A site's wrapper with no options only starts a rank in each slot.
+        let has_options = launch.command.words.len() > launch.blocks[0].program.len() + 1;
+        if let Some(span) = &launch.unfollowed_option
+            && (has_options || launch.launch_kind != LaunchKind::Other)
+        {
             let message =
                 "the ranks get their cores in order, in place of the placement that this line gave";
             self.note(span, message.into(), "`jobtile plan` shows the new one");
@@ -112,6 +116,9 @@ impl BatchScript {
     pub(crate) fn is_replaceable(&self, launch: &Launch) -> bool {
         launch.launch_kind != LaunchKind::Nothing
             && !launch.is_own_table
+            && !launch.command.is_evaluated
+            && !launch.has_unknown_option()
+            && launch.runs.is_empty()
             && self.ranks_of(launch).is_some()
             && launch
                 .blocks

@@ -138,6 +138,12 @@ impl Rewrite<'_> {
                 self.note(span, message, "rewrite this line");
             }
         }
+        if let Some(command) = &batch.header.command {
+            for name in &batch.header.unset_macros {
+                let message = format!("`{name}` was a macro that got its value at submission, and is now a variable that must be set");
+                self.note(&command.span, message, "set it, or loop over its values");
+            }
+        }
         let exported_index = batch.inherited_index();
         for span in batch.hidden_variables() {
             let name = span.text();

@@ -157,7 +157,7 @@ impl Walk<'_> {
     }
 
     /// Evaluates an expression from its text, because the parser does not take that of `let` or `@` for arithmetic.
-    fn evaluate_range(&mut self, range: Range<usize>) -> SymbolicText {
+    pub fn evaluate_range(&mut self, range: Range<usize>) -> SymbolicText {
         let source = Arc::clone(&self.body.source);
         let text = &source.text[range.clone()];
         let mut expression = SymbolicText::default();
@@ -169,8 +169,7 @@ impl Walk<'_> {
                 let span = source.span(range.start + start..range.start + end);
                 self.read(span).unwrap_or("0".into())
             } else if text[..start].ends_with(['$', '{']) {
-                // This is an argument of the script, such as `$1`.
-                SymbolicText::unknown()
+                self.argument(name).unwrap_or_default()
             } else {
                 name.into()
             };

@@ -6,7 +6,7 @@ use jobtile_schedulers::directives::symbolic::SymbolicText;
 use tree_sitter::Node;
 
 use super::walk::{Walk, children, named_children};
-use super::{Command, Language, THREADS, Variable, WATCHED, Word};
+use super::{Command, Language, THREADS, Variable, WATCHED, Word, eval};
 
 /// Iterates over the arguments that may name a variable, as `x` and `x=1` do.
 fn variable_names(arguments: &[Word]) -> impl Iterator<Item = &str> {
@@ -16,15 +16,25 @@ fn variable_names(arguments: &[Word]) -> impl Iterator<Item = &str> {
         .filter(|name| is_variable(name))
 }
 
+fn appends(assignment: Node<'_>) -> bool {
+    let tokens = children(assignment);
+    tokens.iter().any(|token| token.kind() == "+=")
+}
+
 impl Walk<'_> {
     /// Visits `NAME=VALUE` as a statement of its own or in a declaration.
     pub fn assign(&mut self, node: Node<'_>, exports: bool) {
-        if let Some((name, value)) = self.name_and_value(node) {
+        if let Some(array) = node.child_by_field_name("value")
+            && array.kind() == "array"
+            && let Some(name) = node.child_by_field_name("name")
+        {
+            self.assign_array(node, &self.text(name), array, appends(node));
+        } else if let Some((name, value)) = self.name_and_value(node) {
             self.set(&name, Some(value), exports, self.span(node));
         }
     }
 
-    /// Expands an assignment. After `+=`, or one to an element of an array, the variable's value is unknown.
+    /// Expands an assignment. After one to an element of an array, the variable's value is unknown.
     fn name_and_value(&mut self, assignment: Node<'_>) -> Option<(String, SymbolicText)> {
         let value = match assignment.child_by_field_name("value") {
             Some(value) => self.expand(value),
@@ -32,13 +42,18 @@ impl Walk<'_> {
         };
         let target = assignment.child_by_field_name("name")?;
         let name = self.text(target.child_by_field_name("name").unwrap_or(target));
-        let appends = children(assignment)
-            .iter()
-            .any(|child| child.kind() == "+=");
-        if appends || target.kind() != "variable_name" {
+        if target.kind() != "variable_name" {
             return Some((name, SymbolicText::unknown()));
         }
-        Some((name, value))
+        if !appends(assignment) {
+            return Some((name, value));
+        }
+        let old = self.read(self.span(target)).unwrap_or_default();
+        // After `declare -i`, the shell would add the two.
+        if old.number::<i64>().is_some() && value.number::<i64>().is_some() {
+            return Some((name, SymbolicText::unknown()));
+        }
+        Some((name, SymbolicText::from_iter([old, value])))
     }
 
     /// Visits `export`, `declare`, `local`, `unset` and their like.
@@ -54,6 +69,10 @@ impl Walk<'_> {
         let exports = keyword == "export" || has_export_flag;
         for child in named_children(node) {
             let name = self.text(child);
+            if matches!(keyword.as_str(), "local" | "declare" | "typeset") && !words.contains(&"-g".into()) {
+                let local = name.split(['=', '+']).next().unwrap_or_default();
+                self.locals.push(local.into());
+            }
             if child.kind() == "variable_assignment" {
                 self.assign(child, exports);
             } else if !is_variable(&name) {
@@ -99,8 +118,19 @@ impl Walk<'_> {
         if words.is_empty() {
             return;
         }
+        let mut evaluated = None;
+        if words[0].value.text() == Some("eval") {
+            evaluated = eval::command(&words[1..]);
+        }
+        let is_evaluated = evaluated.is_some();
+        let mut is_background = false;
         let settings = self.watched_variables(node, &assignments);
         self.apply_side_effects(&words, self.span(node));
+        if let Some(evaluated) = evaluated {
+            words = evaluated.words;
+            is_background = evaluated.is_background;
+        }
+        let calls_function = self.functions.contains_key(words[0].value.text().unwrap_or_default());
         self.body.commands.push(Command {
             words,
             statement: self.body.statements.len(),
@@ -110,7 +140,14 @@ impl Walk<'_> {
             input: None,
             is_certain: self.uncertainty == 0,
             captured: self.captured,
-            is_background: false,
+            is_background,
+            start: node.start_byte(),
+            is_dead: self.is_dead,
+            may_repeat: false,
+            calls_function,
+            is_evaluated,
+            has_own_input: false,
+            shares_input_with: None,
         });
     }
 
@@ -163,12 +200,17 @@ impl Walk<'_> {
                     self.forget(name, span.clone());
                 }
             }
-            _ => {
-                let set_by_function = self.functions.get(command).cloned().unwrap_or_default();
-                for name in set_by_function {
-                    self.forget(&name, span.clone());
+            ("shift", []) if self.uncertainty == 0 => {
+                if let Some(arguments) = &mut self.arguments
+                    && !arguments.is_empty()
+                {
+                    arguments.remove(0);
                 }
             }
+            ("shift", _) => self.arguments = None,
+            ("set", [first, ..]) if first.value.text() == Some("--") => self.arguments = None,
+            _ if self.functions.contains_key(command) => self.call(command, arguments, &span),
+            _ => {}
         }
     }
 }

@@ -3,16 +3,24 @@
 //! tree-sitter parses the body as bash, and an abstract interpreter, [`walk::Walk`], visits the tree in order. A value
 //! is a [`SymbolicText`], in which some parts may be unknown. `statement`, `command`, `word` and `arithmetic` each handle
 //! their kinds of syntax, and `output` knows what a few pipelines print. The result is a [`Body`].
+//!
+//! Each command is visited once as it is written, with whatever changes from one run of it to the next unknown. Where
+//! a loop's list or a function's arguments are known, `replay` visits it again for each run.
 
 mod arithmetic;
+mod array;
 mod command;
+mod condition;
+mod eval;
 mod output;
+mod placeholder;
+mod replay;
 mod statement;
 mod walk;
 mod word;
 
 use std::collections::BTreeMap;
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
 
 use jobtile_core::diagnostic::{Source, Span};
@@ -23,12 +31,14 @@ use jobtile_schedulers::traits::ScriptReader;
 use tree_sitter::{ParseOptions, ParseState, Parser, Tree};
 
 pub use self::arithmetic::names;
+pub use self::eval::is_assignment;
 use self::walk::Walk;
 
 /// The variable that sets OpenMP's number of threads.
 pub const THREADS: &str = "OMP_NUM_THREADS";
 /// The variables that bear on where ranks and threads land.
-const WATCHED: [&str; 10] = [
+const WATCHED: [&str; 11] = [
+    "SLURM_MPI_TYPE",
     THREADS,
     "OMP_PROC_BIND",
     "OMP_PLACES",
@@ -86,6 +96,11 @@ pub struct Word {
 }
 
 impl Word {
+    /// Whether nothing at all is known of the word, so that it may stand for any number of words.
+    pub fn is_unknown(&self) -> bool {
+        self.value.0 == [Piece::Unknown]
+    }
+
     /// Returns what follows the last slash, or an empty string if that is not known.
     pub fn name(&self) -> &str {
         match &self.value.0[..] {
@@ -101,6 +116,8 @@ impl Word {
 pub struct Variable {
     /// Its value, or `None` if it has been unset.
     pub value: Option<SymbolicText>,
+    /// Its elements, if it is an array and those are known.
+    elements: Option<Vec<SymbolicText>>,
     /// Whether commands get it in their environment.
     pub is_exported: bool,
     /// Where it was last set.
@@ -111,6 +128,7 @@ impl Variable {
     fn exported(value: SymbolicText, span: Span) -> Self {
         Self {
             value: Some(value),
+            elements: None,
             is_exported: true,
             span,
         }
@@ -138,6 +156,20 @@ pub struct Command {
     pub captured: u32,
     /// Whether it, or a statement around it, ends in `&`.
     pub is_background: bool,
+    /// The byte offset at which it is written.
+    pub start: usize,
+    /// Whether it surely never runs, as after `exit` or in a function that nothing calls.
+    pub is_dead: bool,
+    /// Whether it is in a loop or a function, and so may run several times.
+    pub may_repeat: bool,
+    /// Whether it calls one of the script's own functions.
+    pub calls_function: bool,
+    /// Whether its words come from the text that an `eval` is given.
+    pub is_evaluated: bool,
+    /// Whether a redirection or a pipe gives it its standard input.
+    has_own_input: bool,
+    /// The `read` of a loop around it, if the two have the same standard input.
+    pub shares_input_with: Option<Span>,
 }
 
 impl Command {
@@ -206,6 +238,14 @@ pub struct Body {
     pub statements: Vec<Statement>,
     /// The simple commands at every depth, in order.
     pub commands: Vec<Command>,
+    /// The runs of the commands in loops and functions, by [`Command::start`], as far as those can be told apart.
+    pub runs: BTreeMap<usize, Vec<Command>>,
+    /// The variables that the script exports, each with the position of the first outermost statement that does.
+    pub exports: BTreeMap<String, usize>,
+    /// Where the here-documents are.
+    pub here_documents: Vec<Range<usize>>,
+    /// The byte offset of the `exit` that surely ends the script, if there is one.
+    pub exit: Option<usize>,
     /// The places where variables are read.
     pub references: Vec<Reference>,
     /// The first place that could not be followed.
@@ -225,32 +265,33 @@ impl Body {
             language,
             statements: Vec::new(),
             commands: Vec::new(),
+            runs: BTreeMap::new(),
+            exports: BTreeMap::new(),
+            here_documents: Vec::new(),
+            exit: None,
             references: Vec::new(),
             unread: None,
         };
         if language != Language::Other
-            && let Some(tree) = parse(&source.text)
+            && let Some(tree) = parse(&placeholder::masked(&source.text))
         {
-            return Walk::new(body, script_reader, header).program(tree.root_node());
+            return Walk::new(body, tree.root_node(), script_reader, header).program();
         }
         body.unread = lines(source).next();
         body
     }
 
-    /// Returns the variables that the outermost statements export, each with the position of the first that does.
-    pub fn exports(&self) -> BTreeMap<&str, usize> {
-        let mut exports = BTreeMap::new();
-        for (position, statement) in self.statements.iter().enumerate() {
-            let StatementKind::Assignments(assignments) = &statement.kind else {
-                continue;
-            };
-            for (name, variable) in assignments {
-                if variable.is_exported {
-                    exports.entry(name.as_str()).or_insert(position);
-                }
-            }
+    /// Returns the runs of a command, or the command itself if those are not known.
+    pub fn runs_of<'a>(&'a self, command: &'a Command) -> &'a [Command] {
+        match self.runs.get(&command.start) {
+            Some(runs) => runs,
+            None => std::slice::from_ref(command),
         }
-        exports
+    }
+
+    /// Iterates over the commands that may run.
+    pub fn live_commands(&self) -> impl Iterator<Item = &Command> {
+        self.commands.iter().filter(|command| !command.is_dead)
     }
 }
 

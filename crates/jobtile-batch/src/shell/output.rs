@@ -25,6 +25,9 @@ pub fn printed_by<'a>(
 ) -> Option<SymbolicText> {
     let mut stream = None;
     for command in stages {
+        if command.calls_function {
+            return None;
+        }
         stream = Some(output_of(command, stream, &value_of)?);
     }
     match stream {
@@ -61,9 +64,11 @@ fn output_of(
 
     let output = match (command.name(), other_arguments.join(" ").as_str(), input) {
         ("echo", text, _) if !text.starts_with('-') && !names_file => Stream::Line(text.into()),
+        ("seq", text, _) => Stream::Line(sequence(text)?),
         ("expr", text, _) => Stream::Line(evaluate(Some(text))),
         ("bc", "", Some(Stream::Line(expression))) => Stream::Line(evaluate(expression.text())),
-        ("cat" | "sort", "", Some(input)) => input,
+        ("cat", "", Some(input)) => input,
+        ("sort", "", Some(input @ Stream::HostLines(_))) => input,
         ("uniq", "", Some(Stream::HostLines(_))) | ("sort", "-u", Some(Stream::HostLines(_))) => {
             Stream::HostLines(JobVariable::Nodes)
         }
@@ -80,6 +85,26 @@ fn output_of(
         _ => return None,
     };
     Some(output)
+}
+
+/// Returns the numbers that `seq` prints for these arguments, if they are few.
+fn sequence(arguments: &str) -> Option<SymbolicText> {
+    const MAX_LAST: usize = 4096;
+    let mut numbers = Vec::new();
+    for argument in arguments.split(' ') {
+        numbers.push(argument.parse::<usize>().ok()?);
+    }
+    let (first, step, last) = match numbers[..] {
+        [last] => (1, 1, last),
+        [first, last] => (first, 1, last),
+        [first, step, last] if step > 0 => (first, step, last),
+        _ => return None,
+    };
+    if last > MAX_LAST {
+        return None;
+    }
+    let lines: Vec<String> = (first..=last).step_by(step).map(|number| number.to_string()).collect();
+    Some(lines.join("\n").as_str().into())
 }
 
 /// Returns the contents of a file, if `path` is one of the schedulers' host files.

@@ -2,7 +2,7 @@
 
 use tree_sitter::Node;
 
-use super::walk::{Walk, children, named_children};
+use super::walk::{Mode, Walk, children, named_children};
 use super::{Body, Language, Statement, StatementKind, Variable};
 
 /// The kinds of node that hold statements one after another, so that another may be put between them.
@@ -18,17 +18,28 @@ const SEQUENCES: [&str; 7] = [
 
 impl Walk<'_> {
     /// Visits the whole script.
-    pub fn program(mut self, root: Node<'_>) -> Body {
-        for node in named_children(root) {
+    pub fn program(mut self) -> Body {
+        for node in named_children(self.root) {
             let journal_start = self.journal.len();
             let first_command = self.body.commands.len();
             self.statement(node);
             let kind = self.classify(node, journal_start, first_command);
+            if let StatementKind::Command(position) = kind
+                && self.body.commands[position].name() == "exit"
+                && self.body.language == Language::Bourne
+                && self.body.unread.is_none()
+            {
+                self.body.exit.get_or_insert(node.start_byte());
+                self.is_dead = true;
+            }
             let end = self.ampersand_after(node).unwrap_or(node.end_byte());
             self.body.statements.push(Statement {
                 span: self.body.source.span(node.start_byte()..end),
                 kind,
             });
+        }
+        if self.has_given_up() {
+            self.body.runs.clear();
         }
         self.body
     }
@@ -84,6 +95,9 @@ impl Walk<'_> {
 
     /// Visits a node of any kind.
     pub fn statement(&mut self, node: Node<'_>) {
+        if self.mode == Mode::Replay {
+            self.replayed_statements = self.replayed_statements.saturating_add(1);
+        }
         let first_command = self.body.commands.len();
         let outer_is_sequence = self.is_sequence;
         let outer_start = self.statement_start;
@@ -97,9 +111,50 @@ impl Walk<'_> {
         self.statement_start = outer_start;
 
         if self.ampersand_after(node).is_some() {
-            for command in &mut self.body.commands[first_command..] {
+            self.put_in_background(first_command);
+        }
+    }
+
+    /// Marks the commands from position `first` on, and those of the functions that they call.
+    fn put_in_background(&mut self, first: usize) {
+        let mut positions: Vec<usize> = (first..self.body.commands.len()).collect();
+        for command in &self.body.commands[first..] {
+            if let Some(function) = self.functions.get(command.name()) {
+                positions.extend(function.commands.clone());
+            }
+        }
+        for position in positions {
+            if let Some(command) = self.body.commands.get_mut(position) {
                 command.is_background = true;
             }
+        }
+    }
+
+    /// Visits a pipeline, a statement with redirections, or a command, and notes which commands are given an input.
+    fn with_input(&mut self, node: Node<'_>, inner: &[Node<'_>]) {
+        let mut first_fed = self.body.commands.len();
+        if node.kind() == "pipeline"
+            && let [first, rest @ ..] = inner
+        {
+            self.statement(*first);
+            first_fed = self.body.commands.len();
+            self.statements(rest);
+        } else {
+            if node.kind() == "command" {
+                self.command(node);
+            } else {
+                self.statements(inner);
+            }
+            let redirects_input = inner.iter().any(|child| {
+                let span = self.span(*child);
+                child.kind().ends_with("_redirect") && span.text().trim_start_matches('0').starts_with('<')
+            });
+            if !redirects_input {
+                return;
+            }
+        }
+        for command in &mut self.body.commands[first_fed..] {
+            command.has_own_input = true;
         }
     }
 
@@ -111,7 +166,7 @@ impl Walk<'_> {
     }
 
     /// Visits nodes that may or may not run.
-    fn optional_statements(&mut self, nodes: &[Node<'_>]) {
+    pub fn optional_statements(&mut self, nodes: &[Node<'_>]) {
         let changes = self.tentatively(|walk| walk.statements(nodes));
         self.forget_changed(changes);
     }
@@ -126,7 +181,11 @@ impl Walk<'_> {
         }
         let inner = named_children(node);
         match node.kind() {
-            "command" => self.command(node),
+            "command" | "pipeline" | "redirected_statement" => self.with_input(node, &inner),
+            "heredoc_body" => {
+                self.body.here_documents.push(node.byte_range());
+                self.statements(&inner);
+            }
             "variable_assignment" => self.assign(node, false),
             "declaration_command" | "unset_command" => self.declare(node),
             "if_statement" => self.if_statement(node),
@@ -137,8 +196,7 @@ impl Walk<'_> {
             "subshell" => self.subshell(&inner),
             "case_item" | "ERROR" => self.optional_statements(&inner),
             "for_statement" | "c_style_for_statement" | "while_statement" => {
-                self.forget_loop_variables(node);
-                self.optional_statements(&inner);
+                self.loop_statement(node);
             }
             "function_definition" => self.function_definition(&inner),
             "file_redirect" => self.file_redirect(node, &inner),
@@ -179,17 +237,6 @@ impl Walk<'_> {
         }
     }
 
-    fn function_definition(&mut self, inner: &[Node<'_>]) {
-        let [name, body @ ..] = inner else {
-            return;
-        };
-        let was_in_function = std::mem::replace(&mut self.in_function, true);
-        let changes = self.tentatively(|walk| walk.statements(body));
-        self.in_function = was_in_function;
-        let variables = changes.into_iter().map(|(variable, _)| variable).collect();
-        self.functions.insert(self.text(*name), variables);
-    }
-
     fn file_redirect(&mut self, node: Node<'_>, targets: &[Node<'_>]) {
         let mut paths = Vec::new();
         for target in targets {
@@ -200,85 +247,5 @@ impl Walk<'_> {
         {
             command.input = paths.into_iter().next();
         }
-    }
-
-    /// A loop may have set any of its variables in an earlier round.
-    fn forget_loop_variables(&mut self, node: Node<'_>) {
-        let mut pending = vec![node];
-        while let Some(node) = pending.pop() {
-            let target = node
-                .child_by_field_name("name")
-                .or_else(|| node.child_by_field_name("variable"));
-            if let Some(target) = target
-                && target.kind() == "variable_name"
-            {
-                self.forget(&self.text(target), self.span(node));
-            }
-            if node.kind() == "postfix_expression"
-                && let Some(counter) = node.named_child(0)
-            {
-                self.forget(&self.text(counter), self.span(node));
-            }
-            for name in self.arithmetic_targets(node) {
-                self.forget(&name, self.span(node));
-            }
-            pending.extend(named_children(node));
-        }
-    }
-
-    fn if_statement(&mut self, node: Node<'_>) {
-        let condition: Vec<Node<'_>> = node
-            .children_by_field_name("condition", &mut node.walk())
-            .filter(Node::is_named)
-            .collect();
-        let mut then_branch = Vec::new();
-        let mut clauses = Vec::new();
-        for child in named_children(node).into_iter().skip(condition.len()) {
-            if child.kind().ends_with("_clause") {
-                clauses.push(child);
-            } else {
-                then_branch.push(child);
-            }
-        }
-
-        // A branch that is known not to run is visited too, so that its commands and references are found.
-        self.guards += 1;
-        match self.condition(&condition) {
-            Some(true) => {
-                self.statements(&then_branch);
-                self.tentatively(|walk| walk.statements(&clauses));
-            }
-            Some(false) if clauses.iter().all(|clause| clause.kind() == "else_clause") => {
-                self.tentatively(|walk| walk.statements(&then_branch));
-                self.statements(&clauses);
-            }
-            _ => {
-                let mut changes = self.tentatively(|walk| walk.statements(&then_branch));
-                for clause in clauses {
-                    changes.extend(self.tentatively(|walk| walk.statement(clause)));
-                }
-                self.forget_changed(changes);
-            }
-        }
-        self.guards -= 1;
-    }
-
-    /// Visits a condition, and returns its outcome if it is `[ -n "$X" ]` or `[ -z "$X" ]` of a known value.
-    fn condition(&mut self, condition: &[Node<'_>]) -> Option<bool> {
-        if let [test] = condition
-            && test.kind() == "test_command"
-            && let Some(expression) = test.named_child(0)
-            && expression.kind() == "unary_expression"
-            && let [operator, operand] = named_children(expression)[..]
-            && operand.kind() == "string"
-        {
-            let operator = self.text(operator);
-            if operator == "-n" || operator == "-z" {
-                let is_empty = self.expand(operand).text()?.is_empty();
-                return Some(is_empty == (operator == "-z"));
-            }
-        }
-        self.statements(condition);
-        None
     }
 }

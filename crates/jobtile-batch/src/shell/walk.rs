@@ -1,6 +1,7 @@
 //! The state of the walk over a script's syntax tree, and above all what is known of the variables.
 
 use std::collections::HashMap;
+use std::ops::Range;
 
 use jobtile_core::diagnostic::Span;
 use jobtile_schedulers::directives::header::Header;
@@ -14,18 +15,53 @@ use crate::variables::{meaning_of, owner_of_variable};
 /// The walk recurses, so it does not enter nodes below this depth.
 const MAX_DEPTH: u32 = 100;
 
+/// How the current node is visited.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Mode {
+    /// As it is written.
+    Survey,
+    /// As one run of a loop or a function around it.
+    Replay,
+    /// As it is written, after all its runs have been replayed.
+    Replayed,
+}
+
+/// A function that the script has defined.
+pub struct Function {
+    /// Where its body is in the script.
+    pub body: Range<usize>,
+    /// The positions of its commands in [`Body::commands`].
+    pub commands: Range<usize>,
+    /// The names of its caller's variables that it sets.
+    pub sets: Vec<String>,
+}
+
 /// An abstract interpreter that visits statements in order and fills a [`Body`].
 pub struct Walk<'a> {
     /// What has been found so far.
     pub body: Body,
+    /// The whole script's tree.
+    pub root: Node<'a>,
     header: &'a Header,
     script_reader: &'a dyn ScriptReader,
     /// The variables that the script or its directives have set so far.
     pub variables: HashMap<String, Variable>,
     /// Each changed variable with its state before the change, so that a branch can be taken back.
     pub journal: Vec<(String, Option<Variable>)>,
-    /// The names of the variables that each function sets.
-    pub functions: HashMap<String, Vec<String>>,
+    /// The functions, by name.
+    pub functions: HashMap<String, Function>,
+    /// The arguments of the call that is being replayed.
+    pub arguments: Option<Vec<SymbolicText>>,
+    /// The variables that the current function has declared its own.
+    pub locals: Vec<String>,
+    /// How many calls are being replayed, one within another.
+    pub call_depth: u32,
+    /// How the current node is visited.
+    pub mode: Mode,
+    /// How many statements all replays together have visited.
+    pub replayed_statements: u32,
+    /// Whether the current node surely never runs.
+    pub is_dead: bool,
     depth: u32,
     /// How many constructs around the current node may not run, or run apart from the script's variables.
     pub uncertainty: u32,
@@ -53,7 +89,7 @@ pub fn named_children(node: Node<'_>) -> Vec<Node<'_>> {
 
 impl<'a> Walk<'a> {
     /// Starts with the variables that the scheduler exports on behalf of the directives.
-    pub fn new(body: Body, script_reader: &'a dyn ScriptReader, header: &'a Header) -> Self {
+    pub fn new(body: Body, root: Node<'a>, script_reader: &'a dyn ScriptReader, header: &'a Header) -> Self {
         let mut variables = HashMap::new();
         if let Some(threads) = script_reader.exported_threads(header) {
             let value = SymbolicText::of_number(Some(threads.value));
@@ -65,11 +101,18 @@ impl<'a> Walk<'a> {
         }
         Self {
             body,
+            root,
             header,
             script_reader,
             variables,
             journal: Vec::new(),
             functions: HashMap::new(),
+            arguments: None,
+            locals: Vec::new(),
+            call_depth: 0,
+            mode: Mode::Survey,
+            replayed_statements: 0,
+            is_dead: false,
             depth: 0,
             uncertainty: 0,
             captured: 0,
@@ -158,8 +201,13 @@ impl<'a> Walk<'a> {
         let is_exported = exports
             || self.variables.get(name).is_some_and(|old| old.is_exported)
             || matches!(name, "PATH" | "LD_LIBRARY_PATH");
+        if exports && !self.is_dead {
+            let statement = self.body.statements.len();
+            self.body.exports.entry(name.into()).or_insert(statement);
+        }
         let variable = Variable {
             value,
+            elements: None,
             is_exported,
             span,
         };
@@ -174,10 +222,16 @@ impl<'a> Walk<'a> {
 
     /// Visits code that may not run, and takes back what it sets. Returns those changes, the last one first.
     pub fn tentatively(&mut self, visit: impl FnOnce(&mut Self)) -> Vec<(String, Variable)> {
-        let journal_start = self.journal.len();
         self.uncertainty += 1;
-        visit(self);
+        let changes = self.taking_back(visit);
         self.uncertainty -= 1;
+        changes
+    }
+
+    /// Visits code, and takes back what it sets. Returns those changes, the last one first.
+    pub fn taking_back(&mut self, visit: impl FnOnce(&mut Self)) -> Vec<(String, Variable)> {
+        let journal_start = self.journal.len();
+        visit(self);
 
         let mut changes = Vec::new();
         for (name, old) in self.journal.split_off(journal_start).into_iter().rev() {

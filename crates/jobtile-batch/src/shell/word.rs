@@ -54,7 +54,7 @@ fn unescape_in_double_quotes(text: &str) -> SymbolicText {
     unescape(text, |next| "$`\"\\\n".contains(next))
 }
 
-/// Expands text that has no quotes and no `$`. From a glob or a brace on, it is unknown.
+/// Expands text that has no quotes and no `$`. From a glob, a brace or a placeholder on, it is unknown.
 fn expand_literal(text: &str) -> SymbolicText {
     if text == "~" || text.starts_with("~/") {
         let mut path = SymbolicText::from(JobVariable::Home);
@@ -62,7 +62,7 @@ fn expand_literal(text: &str) -> SymbolicText {
         return path;
     }
     if text != "["
-        && let Some(pattern_start) = text.find(['*', '?', '[', '{'])
+        && let Some(pattern_start) = text.find(['*', '?', '[', '{', '<'])
         && !text[..pattern_start].ends_with('\\')
     {
         return SymbolicText::from_iter([text[..pattern_start].into(), SymbolicText::unknown()]);
@@ -79,6 +79,18 @@ impl Walk<'_> {
 
     /// Expands a word as in a command, where it may become several words or none.
     pub fn expand_and_split(&mut self, node: Node<'_>) -> Vec<SymbolicText> {
+        if node.kind() == "string"
+            && let [expansion] = named_children(node)[..]
+            && expansion.byte_range().len() + 2 == node.byte_range().len()
+            && let Some(elements) = self.all_elements(expansion)
+        {
+            return elements;
+        }
+        if node.kind() == "command_name"
+            && let [only] = children(node)[..]
+        {
+            return self.expand_and_split(only);
+        }
         let mut words = Vec::new();
         let mut current: Option<SymbolicText> = None;
         for segment in self.segments(node) {
@@ -168,6 +180,9 @@ impl Walk<'_> {
 
     /// Expands `$NAME`, `${NAME}` and `${NAME:-DEFAULT}`. Of other forms only the variables that they read are noted.
     fn parameter(&mut self, node: Node<'_>) -> SymbolicText {
+        if let Some(value) = self.array_expansion(node) {
+            return value;
+        }
         let tokens = children(node);
         let inner = match &tokens[..] {
             [_open, inner @ .., close] if close.kind() == "}" => inner,
@@ -186,7 +201,7 @@ impl Walk<'_> {
         self.guards -= u32::from(allows_unset);
 
         let name = match inner.first() {
-            Some(name) if name.kind() == "variable_name" => *name,
+            Some(name) if name.kind().ends_with("variable_name") => *name,
             _ => return SymbolicText::unknown(),
         };
         // Without the colon, the default replaces only an unset variable, and not an empty one.
@@ -217,7 +232,7 @@ impl Walk<'_> {
     fn parameter_operand(&mut self, node: Node<'_>) -> Option<SymbolicText> {
         match node.kind() {
             "variable_name" if is_variable(self.span(node).text()) => self.read(self.span(node)),
-            "variable_name" | "special_variable_name" => Some(SymbolicText::unknown()),
+            "variable_name" | "special_variable_name" => self.argument(self.span(node).text()),
             _ => Some(self.expand(node)),
         }
     }
@@ -242,7 +257,8 @@ impl Walk<'_> {
         }
         let stages = self.body.commands[first_command..]
             .iter()
-            .filter(|command| command.captured == self.captured + 1);
+            .filter(|command| command.captured == self.captured + 1)
+            .filter(|command| statement.byte_range().contains(&command.start));
         printed_by(stages, |variable| self.variable(variable)).unwrap_or_else(SymbolicText::unknown)
     }
 }

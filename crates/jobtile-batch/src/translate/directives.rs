@@ -6,7 +6,7 @@ use jobtile_schedulers::directives::rule::Findings;
 use jobtile_schedulers::directives::symbolic::{JobVariable, Piece, SymbolicText};
 use jobtile_schedulers::request::legal_name;
 
-use super::Translator;
+use super::{Log, Translator};
 
 const FIND_EQUIVALENT: &str = "look for its like, if the job needs it";
 
@@ -52,6 +52,10 @@ fn renumbered(array: &Array, first: u64) -> Array {
 impl Translator<'_> {
     /// Returns what the target's own reader makes of the new directives.
     pub(super) fn new_header(&self) -> Header {
+        self.read_directives(&mut Findings::default())
+    }
+
+    fn read_directives(&self, findings: &mut Findings) -> Header {
         let prefix = if self.target.capabilities().takes_submit_file {
             ""
         } else {
@@ -63,10 +67,28 @@ impl Translator<'_> {
         }
         text += "queue\n";
         let source = Source::new("", text);
-        let mut findings = Findings::default();
-        let directives = self.target.directives(&source, &mut findings);
+        let directives = self.target.directives(&source, findings);
         self.target
-            .header(&directives, &self.asked.cluster, &mut findings)
+            .header(&directives, &self.asked.cluster, findings)
+    }
+
+    /// Gives the job its old name in place of one that every scheduler takes, if the target takes the old one too.
+    pub(super) fn keep_name(&mut self) {
+        let name = &self.asked.job.name;
+        let legal = legal_name(name);
+        if *name == legal || !is_plain(name, "-_.+") || name.starts_with('-') || name.parse::<u64>().is_ok() {
+            return;
+        }
+        let mut directives = self.directives.iter();
+        let Some(position) = directives.position(|directive| directive.value.as_ref() == Some(&legal)) else {
+            return;
+        };
+        self.directives[position].value = Some(name.clone());
+        let mut findings = Findings::default();
+        self.read_directives(&mut findings);
+        if findings.obscuring().next().is_some() {
+            self.directives[position].value = Some(legal);
+        }
     }
 
     /// Adds the target's standard directives and those for mail, and warns of the options that are
@@ -79,6 +101,7 @@ impl Translator<'_> {
         if !self.changes_scheduler() {
             return;
         }
+        let wants_mail = header.mail.at_start || header.mail.at_end || header.mail.on_failure;
         let mail = match &header.mail.address {
             Some(address) if !is_plain(address, "@.-_+,") => Vec::new(),
             _ => self.target.mail_directives(&header.mail),
@@ -86,7 +109,7 @@ impl Translator<'_> {
         for native in &header.native_options {
             let hint = match native.topic {
                 Topic::Refinement => continue,
-                Topic::Mail if !mail.is_empty() => continue,
+                Topic::Mail if !mail.is_empty() || !wants_mail => continue,
                 Topic::Dependency => "give the dependency when you submit, with the new jobs' ids",
                 Topic::Mail | Topic::Warn | Topic::Other => FIND_EQUIVALENT,
             };
@@ -103,34 +126,33 @@ impl Translator<'_> {
         self.rewrite.note(span, message, hint);
     }
 
-    /// Adds the directives that name the logs.
-    pub(super) fn add_logs(&mut self) {
+    /// Adds the directives that name the logs, and returns the logs whose names the target cannot be given.
+    pub(super) fn add_logs(&mut self) -> Vec<Log> {
         let header = &self.batch.header;
-        let stdout = self.log_name(&header.stdout);
-        let stderr = if header.joins_output {
-            None
-        } else {
-            self.log_name(&header.stderr)
-        };
-        self.add_directives(
-            self.target
-                .log_directives(stdout.as_deref(), stderr.as_deref()),
-        );
+        let stdout_redirection = if header.joins_output { "&>" } else { ">" };
+        let stderr = header.stderr.as_ref().filter(|_| !header.joins_output);
+        let mut names = Vec::new();
+        let mut unnamed = Vec::new();
+        for (stated, redirection) in [(header.stdout.as_ref(), stdout_redirection), (stderr, "2>")] {
+            let name = stated.and_then(|path| self.log_name(&path.value));
+            if let Some(path) = stated
+                && name.is_none()
+            {
+                let path = path.clone();
+                unnamed.push(Log { path, redirection });
+            }
+            names.push(name);
+        }
+        self.add_directives(self.target.log_directives(names[0].as_deref(), names[1].as_deref()));
+        unnamed
     }
 
-    /// Spells the path of a log for the target, or warns that it cannot be done.
-    fn log_name(&mut self, stated: &Option<Spanned<SymbolicText>>) -> Option<String> {
-        let Spanned { value: path, span } = stated.as_ref()?;
-        if is_plain_path(path)
-            && let Some(name) = path.spelt(str::to_owned, |variable| self.log_pattern(variable))
-        {
-            return Some(name);
+    /// Spells the path of a log for the target, if that can be done.
+    fn log_name(&self, path: &SymbolicText) -> Option<String> {
+        if !is_plain_path(path) {
+            return None;
         }
-        let title = self.target_title();
-        let message =
-            format!("{title} cannot be given this name for a log, so it uses its usual one");
-        self.rewrite.note(span, message, "name the log anew");
-        None
+        path.spelt(str::to_owned, |variable| self.log_pattern(variable))
     }
 
     /// Returns what stands for a job variable in the name of one of the target's logs.
@@ -138,7 +160,8 @@ impl Translator<'_> {
         let target = self.target;
         let is_array = self.batch.header.array.is_some();
         match variable {
-            JobVariable::JobName => Some(legal_name(&self.asked.job.name)),
+            JobVariable::JobName => Some(self.asked.job.name.clone()).filter(|name| is_plain(name, "-_.+")),
+            JobVariable::ArrayIndex if !is_array => Some("0".into()),
             JobVariable::ArrayId if !is_array => {
                 target.in_log_name(JobVariable::JobId).map(String::from)
             }

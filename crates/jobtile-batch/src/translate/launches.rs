@@ -5,7 +5,6 @@ use jobtile_core::fields::is_variable;
 use jobtile_core::job::{Distribution, Launcher};
 use jobtile_core::words::count;
 use jobtile_schedulers::choice::Chooser;
-use jobtile_schedulers::directives::header::{Per, value};
 use jobtile_schedulers::launchers;
 use jobtile_schedulers::launchers::equal_ranks::Ranks;
 use jobtile_schedulers::script::{Program, Script};
@@ -66,14 +65,16 @@ impl<'a> Translator<'a> {
         for launch in &batch.launches {
             let is_single_slot =
                 launch.launch_kind == LaunchKind::Slots && batch.header.slots() == 1;
-            if launch.launch_kind == LaunchKind::Nothing
-                || is_single_slot
-                || launch.command.name() == "jobtile"
-            {
+            if launch.launch_kind == LaunchKind::Nothing {
+                self.note_unseen_launch(launch);
+                continue;
+            }
+            if is_single_slot || launch.command.name() == "jobtile" {
                 continue;
             }
             match self.new_lines(launch) {
                 Ok(lines) => replaced.push((launch, lines)),
+                Err(_) if launch.command.is_dead => {}
                 Err(cause) => {
                     let message = format!("this launch stays as it is, since {cause}");
                     self.rewrite
@@ -91,9 +92,54 @@ impl<'a> Translator<'a> {
         replaced
     }
 
+    /// Warns of a program that may start ranks by itself, and would do so in the old scheduler's way.
+    fn note_unseen_launch(&mut self, launch: &Launch) {
+        let spans_hosts = self.batch.header.exact_nodes() != Some(1);
+        if self.changes_scheduler() && (launch.hidden_because.is_some() || (launch.starts_workers && spans_hosts)) {
+            let message = format!(
+                "`{}` is not followed, and may start its own ranks in {}'s way",
+                launch.blocks[0].program[0].span.text(),
+                self.batch.script_reader.name().title()
+            );
+            self.rewrite.note(&launch.span, message, "translate its launches too");
+        }
+    }
+
+    /// Warns that a launch in the background is no longer given cores apart from the others'. Only a scheduler's own
+    /// launcher knows which cores those hold.
+    fn note_side_by_side(&mut self, launch: &Launch) {
+        let batch = self.batch;
+        let has_company = launch.command.may_repeat || batch.runs().filter(|other| !other.is_chore()).count() > 1;
+        if !launch.command.is_background || !has_company || launch.is_chore() {
+            return;
+        }
+        let request = &self.asked.request;
+        let message = if self.target.capabilities().own_launcher.is_some() {
+            if request.nodes().is_none_or(|(nodes, _)| nodes == 1) && request.need.memory.is_none() {
+                return;
+            }
+            "the launches that run side by side may wait for each other, as each starts on the first host and takes the job's memory there"
+        } else if batch.header.exact_nodes() == Some(1) && !request.terms.alone {
+            // Unbound ranks on one host share out its cores by themselves.
+            return;
+        } else {
+            "the launches that run side by side each start on the first host, so they may get the same cores"
+        };
+        self.rewrite.note(&launch.span, message.into(), "give each its own hosts, or run them one after another");
+    }
+
     /// Returns the new lines for a launch, or the reason why there are none. They hold a [`marker`]
     /// for each program, whose variables are yet to be renamed.
     fn new_lines(&mut self, launch: &Launch) -> Result<Vec<String>, String> {
+        if let Some(cause) = launch.hidden_because {
+            return Err(cause.into());
+        }
+        if launch.command.is_evaluated {
+            return Err("it is the text of an `eval`".into());
+        }
+        if !launch.runs.is_empty() {
+            return Err("its counts change from one run to the next".into());
+        }
         if !self.batch.is_replaceable(launch) {
             return Err("its ranks are known only when the script runs".into());
         }
@@ -104,12 +150,17 @@ impl<'a> Translator<'a> {
                 .batch
                 .ranks_of(launch)
                 .is_some_and(|ranks| ranks != [1]);
-        let options = if keeps_options {
+        let mut options = if keeps_options {
             repeated_options(launch, &program)
         } else {
             String::new()
         };
+        // Without this, a step takes all the job's CPUs on its hosts, and the next one waits.
+        if launch.command.is_background && self.target.capabilities().own_launcher == Some(Launcher::Srun) {
+            options += "--exact ";
+        }
         let mut lines = self.launch_lines(launch, program, &options)?;
+        self.note_side_by_side(launch);
         self.note_oversubscription(launch);
         rename_work_directory(&mut lines);
         if self.batch.body.language != Language::Bourne {
@@ -198,8 +249,9 @@ impl<'a> Translator<'a> {
     /// to other hosts only if told.
     fn export_options(&self, launch: &Launch) -> String {
         let mut names: Vec<&str> = Vec::new();
-        for (name, statement) in &self.exports {
-            if *statement < launch.command.statement {
+        for (name, statement) in &self.batch.body.exports {
+            // A function may be called after any export.
+            if *statement <= launch.command.statement || launch.command.may_repeat {
                 names.push(name);
             }
         }
@@ -293,8 +345,11 @@ impl<'a> Translator<'a> {
         let asked = &self.asked;
         let layout = batch.layout();
         let is_whole_job = batch.is_whole_job(launch, &layout);
-        if layout.len() > 1 && is_whole_job {
-            return self.lines_for_groups(launch, program, layout.len());
+        if batch.needs_table(self.target) && is_whole_job {
+            let lines = self.lines_for_groups(launch, program, layout.len());
+            if lines.is_ok() || layout.len() > 1 {
+                return lines;
+            }
         }
         let [block] = &launch.blocks[..] else {
             return Err("its programs do not match the request".into());
@@ -316,13 +371,10 @@ impl<'a> Translator<'a> {
             let available = asked.plan.cores() / processes;
             wanted.min(available).max(1)
         };
-        let has_gpus_per_rank = self.target.capabilities().confines
-            && value(&group.part.gpus).is_some_and(|gpus| gpus.per == Per::Piece)
-            && asked.request.nodes().is_none();
-        let gpus = if has_gpus_per_rank {
-            asked.request.need.gpus
-        } else {
-            0
+        let has_own_launcher = self.target.capabilities().own_launcher.is_some();
+        let gpus = match batch.gpu_share(launch, group.part) {
+            Some(share) if share.ranks == 1 && has_own_launcher && asked.request.need.gpus > 0 => share.gpus as u32,
+            _ => 0,
         };
         let nodes = asked.plan.nodes();
         let is_cyclic = (launch.is_cyclic && nodes > 1 && processes > nodes)

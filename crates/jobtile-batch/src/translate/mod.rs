@@ -2,8 +2,10 @@
 //!
 //! Only the directives, the launch lines and the scheduler's variables change. `request` works out
 //! what to ask of the new scheduler, and `directives` adds the remaining options. `launches` and
-//! `variables` edit the body, and `language` and `output` put the new file together.
+//! `variables` edit the body, and `language` and `output` put the new file together, which
+//! `compare` reads back.
 
+mod compare;
 mod directives;
 mod language;
 mod launches;
@@ -12,10 +14,10 @@ mod request;
 mod unportable;
 mod variables;
 
-use std::collections::BTreeMap;
-
 use jobtile_core::cluster::Cluster;
 use jobtile_core::diagnostic::Diagnostic;
+use jobtile_schedulers::directives::header::Spanned;
+use jobtile_schedulers::directives::symbolic::SymbolicText;
 use jobtile_schedulers::request::Directive;
 use jobtile_schedulers::traits::ScriptReader;
 
@@ -28,8 +30,15 @@ use crate::{BatchScript, LaunchKind};
 pub struct Translation {
     /// The new script.
     pub text: String,
-    /// The warnings about what a person should check. The text lists them too.
+    /// The warnings about what a person should check. The text lists them too, but for mere advice.
     pub notes: Vec<Diagnostic>,
+}
+
+/// A log whose name the new scheduler cannot be given, so that the script must open it by itself.
+struct Log {
+    path: Spanned<SymbolicText>,
+    /// The shell's operator for the streams that go into it.
+    redirection: &'static str,
 }
 
 /// The state of one translation.
@@ -44,8 +53,6 @@ struct Translator<'a> {
     directives: Vec<Directive>,
     /// Lines of bash that come before the body.
     prelude: Vec<String>,
-    /// The variables that the body exports, each with the first statement that does.
-    exports: BTreeMap<&'a str, usize>,
 }
 
 impl BatchScript {
@@ -69,12 +76,13 @@ impl BatchScript {
             rewrite,
             directives,
             prelude: Vec::new(),
-            exports: self.body.exports(),
         };
         translator.add_options();
-        translator.add_logs();
+        translator.keep_name();
+        let unnamed_logs = translator.add_logs();
         let array = translator.add_array();
         translator.restore_environment();
+        translator.redirect_logs(&unnamed_logs, array.as_ref());
 
         // The new launch lines quote the programs, so they go in after the variables are renamed.
         let new_launches = translator.new_launches();
@@ -83,7 +91,7 @@ impl BatchScript {
         for (launch, lines) in new_launches {
             translator.relaunch(launch, lines);
         }
-        Ok(translator.finish())
+        Ok(translator.finish(&replaced))
     }
 }
 

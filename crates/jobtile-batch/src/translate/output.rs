@@ -1,10 +1,12 @@
 //! Puts the new directives, the warnings and the edited body together into the new script.
 
-use jobtile_core::diagnostic::{Diagnostic, Source};
-use jobtile_core::words::one_line;
+use jobtile_core::diagnostic::{Diagnostic, Severity, Source};
+use jobtile_core::words::{list, one_line};
 use jobtile_schedulers::directives::header::Header;
 
+use super::language::Joined;
 use super::{Translation, Translator};
+use crate::launch::Launch;
 use crate::shell::{Body, Language, StatementKind};
 
 /// Returns the offset of a body's first code, or `None` if it has only comments.
@@ -18,33 +20,72 @@ fn first_code(body: &Body) -> Option<usize> {
     body.unread.is_some().then_some(0)
 }
 
+/// Returns the warnings' messages. Those that differ only in the one thing that they quote become one sentence.
+fn merged(notes: &[Diagnostic]) -> Vec<String> {
+    struct Group<'a> {
+        first: &'a str,
+        pattern: Option<(&'a str, &'a str)>,
+        others: Vec<String>,
+    }
+    let mut groups: Vec<Group<'_>> = Vec::new();
+    for note in notes.iter().filter(|note| note.severity <= Severity::Warning) {
+        let first = note.message.as_str();
+        let mut pattern = None;
+        if let [before, quoted, after] = first.split('`').collect::<Vec<_>>()[..] {
+            pattern = Some((before, after));
+            if let Some(group) = groups.iter_mut().find(|group| group.pattern == pattern) {
+                group.others.push(format!("`{quoted}`"));
+                continue;
+            }
+        }
+        if groups.iter().all(|group| group.first != first) {
+            let others = Vec::new();
+            groups.push(Group { first, pattern, others });
+        }
+    }
+    let mut sentences = Vec::new();
+    for Group { first, others, .. } in groups {
+        if others.is_empty() {
+            sentences.push(first.to_owned());
+        } else {
+            sentences.push(format!("{first}; the same goes for {}", list(others)));
+        }
+    }
+    sentences
+}
+
 impl Translator<'_> {
     /// Returns the new script.
-    pub(super) fn finish(mut self) -> Translation {
+    pub(super) fn finish(mut self, replaced: &[&Launch]) -> Translation {
         let batch = self.batch;
         self.rewrite.remove_directives();
         self.disable_target_directives();
         let (opening, code) = self.rewrite.split_body(first_code(&batch.body));
         let opening = opening.trim_matches('\n');
         let body = self.join_prelude(code.trim_matches('\n'));
-        let notes = std::mem::take(&mut self.rewrite.notes);
+        let mut notes = std::mem::take(&mut self.rewrite.notes);
+        let unchecked = self.file(opening, &body, &[]);
+        notes.extend(self.differences(&unchecked, replaced, &notes));
         let notes: Vec<Diagnostic> = notes.into_iter().map(|note| batch.located(note)).collect();
-        let mut header = self.header_lines(&notes);
+        let text = self.file(opening, &body, &notes);
+        Translation { text, notes }
+    }
 
+    /// Writes the whole file. `opening` is the comments with which the old one began.
+    fn file(&self, opening: &str, body: &Joined, notes: &[Diagnostic]) -> String {
+        let mut header = self.header_lines(notes);
         if self.target.capabilities().takes_submit_file {
             if !opening.is_empty() {
                 header.insert(0, opening.into());
             }
-            let text = self.submit_file(header, &body.code);
-            return Translation { text, notes };
+            return self.submit_file(header, &body.code);
         }
         let mut sections = vec![header.join("\n")];
         if !opening.is_empty() {
             sections.push(opening.into());
         }
-        sections.push(body.code);
-        let text = format!("#!{}\n{}\n", body.interpreter, sections.join("\n\n"));
-        Translation { text, notes }
+        sections.push(body.code.clone());
+        format!("#!{}\n{}\n", body.interpreter, sections.join("\n\n"))
     }
 
     /// Puts a second `#` before the body's comments that the target would read as directives.
@@ -75,8 +116,8 @@ impl Translator<'_> {
         for directive in &self.directives {
             lines.extend(directive.lines(prefix));
         }
-        for note in notes {
-            lines.push(format!("# CHECK: {}.", one_line(&note.message)));
+        for sentence in merged(notes) {
+            lines.push(format!("# CHECK: {}.", one_line(&sentence)));
         }
         lines
     }

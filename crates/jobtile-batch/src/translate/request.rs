@@ -13,8 +13,10 @@ use jobtile_schedulers::request::{Request, RequestContext};
 use jobtile_schedulers::script::table_needs;
 use jobtile_schedulers::traits::ScriptReader;
 
+use crate::import::request::number;
 use crate::layout::Group;
 use crate::model::synthetic_cluster;
+use crate::shell::Language;
 use crate::{BatchScript, LaunchKind};
 
 /// The keys that a script can do without if the new site or scheduler has no place for them, in the
@@ -201,9 +203,10 @@ fn target_cluster(batch: &BatchScript, target: &dyn ScriptReader, site: &Cluster
     let layout = batch.layout();
     let exact_nodes = batch.header.exact_nodes();
     let max_cores = layout.iter().map(cores_per_node).max().unwrap_or(1);
+    let max_cores = max_cores.max(batch.header.parts[0].cpus_per_piece());
     let mut cluster = if !needs_made_up_nodes(site, target) {
         synthetic_cluster::with_assumed_gpus(site, &batch.header)
-    } else if layout.len() > 1 && exact_nodes.is_some() {
+    } else if batch.needs_table(target) && exact_nodes.is_some() {
         // A table of places must not count on more cores than the ranks take.
         synthetic_cluster::tight_cluster(site, &batch.header, max_cores)
     } else {
@@ -224,6 +227,25 @@ fn target_cluster(batch: &BatchScript, target: &dyn ScriptReader, site: &Cluster
     cluster
 }
 
+impl BatchScript {
+    /// Whether only a table of places can start the ranks under `target`: they are unequal, or each has GPUs of its own
+    /// and the target has no launcher that hands those out.
+    pub(super) fn needs_table(&self, target: &dyn ScriptReader) -> bool {
+        let layout = self.layout();
+        let [group] = &layout[..] else { return true };
+        let has_own_gpus = self.main_launch().is_some_and(|launch| {
+            let share = self.gpu_share(launch, group.part);
+            share.is_some_and(|share| share.ranks == 1) && self.is_whole_job(launch, &layout)
+        });
+        has_own_gpus
+            && group.processes > 1
+            && self.header.exact_nodes().is_some()
+            && self.body.language == Language::Bourne
+            && target.capabilities().own_launcher.is_none()
+            && target.list_hosts().is_some()
+    }
+}
+
 /// Returns a name for a job from the path of its script.
 fn default_name(path: &str) -> &str {
     let file = path.rsplit('/').next().unwrap_or_default();
@@ -235,9 +257,17 @@ fn default_name(path: &str) -> &str {
 fn request_keys(
     batch: &BatchScript,
     target: &dyn ScriptReader,
+    site: &Cluster,
     notes: &mut Vec<Diagnostic>,
 ) -> Table {
     let mut table = batch.request(false, notes);
+    // How many chunks a made-up node holds means nothing, so each gets a node.
+    if needs_made_up_nodes(site, target) && table.has(Key::TileSize.name()) {
+        table.remove(Key::TileSize.name());
+        let pieces = batch.header.parts[0].pieces();
+        table.set(Key::TotalNodes.name(), number(pieces));
+        table.set(Key::ProcessesPerNode.name(), number(batch.layout()[0].processes / pieces));
+    }
     table.remove(Key::GpuVisibility.name());
     if !table.has("name") {
         table.set("name", default_name(&batch.source.name));
@@ -288,8 +318,8 @@ impl TargetRequest {
         notes: &mut Vec<Diagnostic>,
     ) -> Result<Self, Vec<Diagnostic>> {
         let cluster = target_cluster(batch, target, site);
-        let has_groups = batch.layout().len() > 1;
-        let mut draft = Draft::from(request_keys(batch, target, notes));
+        let has_groups = batch.needs_table(target);
+        let mut draft = Draft::from(request_keys(batch, target, site, notes));
         draft.add_defaults(&cluster.defaults);
         let asked = loop {
             let obstacle = match attempt(&draft, &cluster, target, has_groups) {
@@ -349,7 +379,7 @@ impl TargetRequest {
         }
     }
 
-    /// Warns of the old site's names that are passed on without having been checked at the new one.
+    /// Points out the old site's names that are passed on without having been checked at the new one.
     fn note_old_names(
         &self,
         batch: &BatchScript,
@@ -370,10 +400,11 @@ impl TargetRequest {
                 let name = span.text();
                 let message =
                     format!("`{name}` is a name of the old site's, and {title} is given the same");
-                let warning = Diagnostic::warning(message)
+                // The new scheduler refuses a name that it does not know, so this cannot go wrong in silence.
+                let advice = Diagnostic::advice(message)
                     .at([span])
                     .hint("put in the new site's");
-                notes.push(warning);
+                notes.push(advice);
             }
         }
     }

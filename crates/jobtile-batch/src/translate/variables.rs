@@ -7,10 +7,10 @@ use jobtile_schedulers::directives::header::{Array, Header, IndexRange, Spanned}
 use jobtile_schedulers::directives::symbolic::{JobVariable, SymbolicText};
 use jobtile_schedulers::traits::Placeholder;
 
-use super::Translator;
+use super::{Log, Translator};
 use crate::launch::Launch;
 use crate::rewrite::{own_variable, set_hosts};
-use crate::shell::THREADS;
+use crate::shell::{Language, THREADS};
 use crate::variables::variable_for;
 
 /// Turns `$name` into `${name}`, so that a letter can follow it.
@@ -90,21 +90,72 @@ struct Task {
 }
 
 impl Translator<'_> {
-    /// Returns the threads that the old scheduler gave each rank, by a variable or by its cores, if
-    /// the script does not set them itself. The new scheduler might not give the same.
+    /// Returns the `OMP_NUM_THREADS` for a script that leaves it to its scheduler, if the old one sets it.
     pub(super) fn implicit_threads(&self) -> Option<u64> {
         let batch = self.batch;
+        let exported = batch.script_reader.exported_threads(&batch.header)?;
         let layout = batch.layout();
         let [group] = &layout[..] else { return None };
-        let is_given = group.threads > 1
-            || batch
-                .script_reader
-                .exported_threads(&batch.header)
-                .is_some();
-        if !is_given || group.block.is_some_and(|block| batch.sets_threads(block)) {
-            return None;
+        let is_read = batch.body.references.iter().any(|reference| reference.span.text() == THREADS);
+        if group.block.is_some_and(|block| batch.sets_threads(block)) {
+            return is_read.then_some(exported.value);
         }
         Some(group.threads)
+    }
+
+    /// Has the script itself open the logs that no directive can name, or else warns that they get other names.
+    pub(super) fn redirect_logs(&mut self, logs: &[Log], array: Option<&Array>) {
+        let batch = self.batch;
+        let title = self.target_title();
+        let mut redirections = Vec::new();
+        for Log { path, redirection } in logs {
+            // The old scheduler took a relative path from where the job starts, which is where the prelude ends.
+            let starts_elsewhere = batch.header.starts_at_home && !path.value.start().starts_with('/');
+            let can_open = batch.body.language == Language::Bourne
+                && !self.target.capabilities().takes_submit_file
+                && !starts_elsewhere;
+            let word = path.value.spelt(|text| quote(text).into(), |variable| self.in_path(variable, array));
+            match word {
+                Some(word) if can_open && !word.ends_with('/') && !word.contains(':') => {
+                    redirections.push(match *redirection {
+                        "&>" => format!(">{word} 2>&1"),
+                        other => format!("{other}{word}"),
+                    });
+                }
+                _ => {
+                    let message = format!("{title} cannot be given this name for a log, so it uses its usual one");
+                    self.rewrite.note(&path.span, message, "name the log anew");
+                }
+            }
+        }
+        if !redirections.is_empty() {
+            self.prelude.push(format!("exec {}", redirections.join(" ")));
+        }
+    }
+
+    /// Returns shell code for a job variable in a path.
+    fn in_path(&self, variable: JobVariable, array: Option<&Array>) -> Option<String> {
+        let target = self.target;
+        let job_id = target.placeholder(Placeholder::JobId);
+        let code = match variable {
+            JobVariable::JobName => return Some(quote(&self.asked.job.name).into()),
+            JobVariable::Home | JobVariable::User => format!("${}", own_variable(variable)),
+            JobVariable::ArrayIndex => self.task(array).index,
+            JobVariable::JobId if array.is_none() || target.capabilities().gives_tasks_job_ids => job_id.into(),
+            JobVariable::JobId => format!("{}.{}", self.array_id()?, self.task(array).index),
+            JobVariable::ArrayId if array.is_none() => job_id.into(),
+            JobVariable::ArrayId => self.array_id()?,
+            _ => return None,
+        };
+        Some(format!("\"{code}\""))
+    }
+
+    /// Returns shell code for the id that all tasks of the new array share.
+    fn array_id(&self) -> Option<String> {
+        match self.target.shell_for(JobVariable::ArrayId) {
+            Some(code) => Some(code.into()),
+            None => variable_for(self.target, JobVariable::ArrayId).map(|name| format!("${{{name}}}")),
+        }
     }
 
     /// Adds lines to the prelude for the directory, the input and the variables that the old
@@ -157,6 +208,7 @@ impl Translator<'_> {
         let old = &self.batch.header;
         match variable {
             JobVariable::Nodes | JobVariable::HostNames => true,
+            JobVariable::JobName => new.name.as_ref().is_some_and(|name| name.value == self.asked.job.name),
             JobVariable::ArrayIndex => array == old.array.as_ref().map(|array| &array.value),
             variable if variable.lists_hosts() => old.slots() == new.slots(),
             variable if variable.is_count() => {

@@ -159,6 +159,15 @@ pub struct CheckArgs {
     pub scheduler: Option<String>,
     #[arg(long, value_enum, default_value = "text")]
     pub format: CheckOutput,
+    /// Apply the cures that are certain to each batch script, and report what is left
+    #[arg(long)]
+    pub fix: bool,
+    /// Print those cures as a diff in place of the findings, and change nothing
+    #[arg(long, conflicts_with_all = ["fix", "format"])]
+    pub diff: bool,
+    /// Pass over the files that are no batch scripts
+    #[arg(long)]
+    pub scripts_only: bool,
     #[command(flatten)]
     pub reading: Reading,
 }
@@ -315,4 +324,6 @@ pub enum CheckOutput {
     Gnu,
     /// Annotations for GitHub Actions
     Github,
+    /// SARIF 2.1.0, for code-scanning services
+    Sarif,
 }

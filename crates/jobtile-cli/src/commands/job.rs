@@ -1,6 +1,8 @@
 //! The commands that work on a job file without submitting it.
 
-use jobtile::{Check, CheckFormat, Cluster, Job, Jobs, PlanFormat, Store, internal};
+use std::path::{Path, PathBuf};
+
+use jobtile::{Check, CheckFormat, Cluster, Error, Fix, Job, JobOptions, Jobs, PlanFormat, Store, internal};
 
 use super::print_refusal;
 use crate::args::{CheckArgs, CheckOutput, ConvertArgs, PlanArgs, RunArgs, ScriptArgs};
@@ -38,19 +40,31 @@ pub fn plan(args: PlanArgs) -> ExitCode {
 pub fn check(args: &CheckArgs) -> ExitCode {
     let cluster = args.reading.site.find()?;
     let options = args.reading.options();
+    let mut paths: Vec<&PathBuf> = args.jobs.iter().collect();
+    if args.scripts_only {
+        paths.retain(|path| !path.is_file() || Check::is_batch_script(path));
+    }
+    if args.diff {
+        return show_cures(&paths, &cluster, &options);
+    }
     let format_for_programs = match args.format {
         CheckOutput::Text => None,
         CheckOutput::Json => Some(CheckFormat::Json),
         CheckOutput::Gnu => Some(CheckFormat::Gnu),
         CheckOutput::Github => Some(CheckFormat::Github),
+        CheckOutput::Sarif => Some(CheckFormat::Sarif),
     };
     // Editors and CI get even the only file's error as a line of their own format.
     let lists_unreadable =
-        args.jobs.len() > 1 || matches!(args.format, CheckOutput::Gnu | CheckOutput::Github);
+        args.jobs.len() > 1 || matches!(args.format, CheckOutput::Gnu | CheckOutput::Github | CheckOutput::Sarif);
     let mut checks = Vec::new();
     let mut code = 0;
-    for path in &args.jobs {
-        let jobs = Jobs::read(path, &cluster, &options);
+    for path in paths {
+        let jobs = if args.fix {
+            read_cured(path, &cluster, &options)
+        } else {
+            Jobs::read(path, &cluster, &options)
+        };
         let check = match jobs.and_then(|jobs| Check::of(&jobs, args.scheduler.as_deref())) {
             Ok(check) => check,
             Err(error) if lists_unreadable => {
@@ -71,6 +85,35 @@ pub fn check(args: &CheckArgs) -> ExitCode {
     }
     if let Some(format) = format_for_programs {
         print(&Check::render(&checks, format))?;
+    }
+    Ok(code)
+}
+
+/// Applies the certain cures to a file, and reads the result.
+fn read_cured(path: &Path, cluster: &Cluster, options: &JobOptions) -> Result<Jobs, Error> {
+    let fix = Fix::of(path, cluster, options)?;
+    fix.write()?;
+    if fix.has_changes() {
+        note(&format!("{} has been changed.\n", path.display()));
+    }
+    Jobs::parse(&path.to_string_lossy(), fix.bytes(), cluster, options)
+}
+
+/// `jobtile check --diff`, which fails if there is anything to cure.
+fn show_cures(paths: &[&PathBuf], cluster: &Cluster, options: &JobOptions) -> ExitCode {
+    let mut code = 0;
+    for path in paths {
+        match Fix::of(path, cluster, options) {
+            Ok(fix) if fix.has_changes() => {
+                code = code.max(REFUSED);
+                print(&fix.diff())?;
+            }
+            Ok(_) => {}
+            Err(error) => {
+                code = code.max(code_of(&error));
+                tell(error.messages());
+            }
+        }
     }
     Ok(code)
 }

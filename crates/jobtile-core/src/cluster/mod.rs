@@ -4,6 +4,7 @@ mod facts;
 mod hardware;
 mod read;
 mod scheduler;
+mod scripts;
 mod settings;
 mod version;
 mod write;
@@ -14,6 +15,7 @@ use std::sync::Arc;
 pub use facts::{Facts, FileSystem, TransferCommands};
 pub use hardware::{Hardware, read_topology};
 pub use scheduler::{NativeKey, SchedulerName};
+pub use scripts::ScriptHabits;
 pub use settings::{Setting, Settings};
 pub use version::Version;
 pub use write::topology_table;
@@ -320,6 +322,8 @@ pub struct Cluster {
     pub sge: SgeSite,
     /// How the site has set up any other scheduler.
     pub settings: Settings,
+    /// The habits of the site that its users' scripts count on.
+    pub scripts: ScriptHabits,
     /// The login node, if the scheduler is not on this machine.
     pub ssh: Option<String>,
     /// The site's catalogue of programs.

@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use super::facts::{Facts, FileSystem, TransferCommands};
 use super::hardware::{COUNT_KEYS, Load, read_hardware};
+use super::scripts::ScriptHabits;
 use super::settings::Settings;
 use super::{
     AllocationRule, Application, Cluster, CpuMeans, MemoryScope, NodeGroup, NodeType,
@@ -35,6 +36,7 @@ impl Cluster {
             "format", "name", "ssh", "scheduler", "nodes", "defaults", "default_queue",
             "walltime_limits", "launcher", "shared_directory", "cpu_means", "parallel_environment",
             "sge", "application", "max_array_size", "filesystems", "transfer", "scheduler_version",
+            "scripts",
         ];
         fields.allow_only(&[&keys[..], &Settings::TABLES].concat(), "a cluster file");
         fields.check_format();
@@ -54,6 +56,7 @@ impl Cluster {
             parallel_environments: fields.each("parallel_environment", parallel_environment),
             sge: fields.within("sge", sge_site).unwrap_or_default(),
             settings: Settings::read(fields),
+            scripts: fields.within("scripts", ScriptHabits::read).unwrap_or_default(),
             ssh: fields.get("ssh", destination),
             applications: fields.each("application", application),
             filesystems: FileSystem::read_all(fields, true),

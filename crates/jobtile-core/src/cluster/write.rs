@@ -74,6 +74,7 @@ impl Cluster {
             .with_some("max_array_size", self.max_array_size)
             .with_some("walltime_limits", walltime_limits)
             .with_some("defaults", nonempty_table(self.defaults.clone()))
+            .with_some("scripts", nonempty_table(self.scripts.to_table()))
             .with_some("sge", nonempty_table(sge_table(&self.sge)));
         self.settings
             .add_to(site)

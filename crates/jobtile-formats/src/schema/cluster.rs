@@ -64,6 +64,15 @@ fn sge_site() -> Value {
     ])
 }
 
+fn script_habits() -> Value {
+    table([
+        key("whole_nodes", flag()).help("Whether every job gets its nodes whole."),
+        key("launchers", words()).help("The site's wrappers of mpirun."),
+        key("self_launching", words()).help("Programs that start their own workers."),
+        key("options", words()).help("Options that plugins add to the scheduler."),
+    ])
+}
+
 fn application() -> Value {
     table([
         key("name", text()),
@@ -115,6 +124,7 @@ pub fn cluster() -> Value {
             .help("What \"CPU\" means in JSDL and SAGA."),
         key("parallel_environment", list(parallel_environment())).help("Grid Engine's."),
         key("sge", sge_site()).help("The names that the site has given to its resources."),
+        key("scripts", script_habits()).help("What users' batch scripts count on here."),
         key("application", list(application())).help("The site's catalogue of programs."),
         key("filesystems", file_systems()).help("The site's file systems."),
         key("transfer", named(transfer_commands()))

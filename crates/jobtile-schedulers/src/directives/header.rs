@@ -461,6 +461,8 @@ pub struct Header {
     pub memory_resource: Option<String>,
     /// What HTCondor starts in every slot, as shell code.
     pub command: Option<Spanned<String>>,
+    /// The variables in `command` that stand for macros which get their values only at submission.
+    pub unset_macros: Vec<String>,
 }
 
 impl Header {

@@ -4,6 +4,7 @@ pub mod header;
 pub mod lines;
 pub mod options;
 pub mod parsed_option;
+mod placeholder;
 pub mod reader;
 pub mod rule;
 pub mod scanner;

@@ -12,11 +12,18 @@ use jobtile_core::words::list;
 use super::header::{Header, NativeOption, Part, Spanned, Topic};
 use super::options::{Entry, Match, Style, Table};
 use super::parsed_option::ParsedOption;
-use super::rule::{Findings, Rule};
+use super::placeholder::{bears_on_placement, is_placeholder, open_bracket};
+use super::rule::{Cure, Findings, Rule};
 use super::scanner::{DirectiveLine, Word};
 use super::symbolic::{Piece, SymbolicText};
 use super::values;
 use crate::capabilities::Capabilities;
+
+/// The options that widespread plugins add to a scheduler: Shifter, uenv, and those of HPE and AWS.
+const PLUGIN_OPTIONS: [&str; 12] = [
+    "image", "volume", "module", "uenv", "uenv-file", "view", "environment", "auto-resume", "x11",
+    "gpumps", "nvmps", "gpu-srange",
+];
 
 /// Collects a [`Header`], and the findings about it, while a scheduler reads its directives.
 pub struct Reader<'a> {
@@ -86,6 +93,15 @@ fn stray_word_hint(word: &Word, previous: Option<&ParsedOption>) -> String {
     } else {
         "quote a value that holds spaces, and begin a comment with `#`".into()
     }
+}
+
+/// Closes up `--time = 5`, in which `=` was taken for the option's value and `word` is the real one.
+fn without_spaced_equals(option: &ParsedOption, word: &Word, last: &Word) -> Option<Cure> {
+    if option.text() != "=" || !option.label.starts_with("--") || word.span != last.span {
+        return None;
+    }
+    let joined = format!("{}={}", option.label, word.span.text());
+    Some(Cure::replacing(&option.span.to(&word.span), joined))
 }
 
 /// Returns the long option whose name is most like `name`.
@@ -164,6 +180,9 @@ impl<'a> Reader<'a> {
         let mut words = directive.words.iter().peekable();
         while let Some(word) = words.next() {
             if !word.text.starts_with('-') {
+                if self.take_placeholder(word, directive, &mut options) {
+                    break;
+                }
                 self.report_stray_word(word, directive, options.last());
                 // In `--time = 5`, the `=` was taken for the value.
                 options.retain(|option| option.text() != "=");
@@ -178,8 +197,9 @@ impl<'a> Reader<'a> {
                 continue;
             };
             if let Some(error) = missing_dash(&word.text, table) {
+                let cure = Cure::before(&word.span, "-");
                 self.findings
-                    .add(Rule::MalformedDirective, &word.span, error);
+                    .add_with_cure(Rule::MalformedDirective, &word.span, error, Some(cure));
                 continue;
             }
             let label = label_of(&word.text, attached);
@@ -201,6 +221,34 @@ impl<'a> Reader<'a> {
             }
         }
         options
+    }
+
+    /// Reports a placeholder of several words, if the stray `word` goes on with one that the last of `options` opens
+    /// and that ends the line. That option is then dropped, so that the rest of the script can still be used.
+    fn take_placeholder(
+        &mut self,
+        word: &Word,
+        directive: &DirectiveLine,
+        options: &mut Vec<ParsedOption>,
+    ) -> bool {
+        let Some(option) = options.last() else {
+            return false;
+        };
+        let last = directive.words.last().unwrap_or(word);
+        let is_closed = open_bracket(option.text()).is_some_and(|close| last.text.contains(close));
+        let rest = word.span.to(&last.span);
+        if !is_closed || bears_on_placement(&option.name) || rest.text().contains(" -") {
+            return false;
+        }
+        self.report_placeholder(&option.span.to(&last.span));
+        options.pop();
+        true
+    }
+
+    fn report_placeholder(&mut self, option: &Span) {
+        let error = Diagnostic::error(format!("`{}` is still to be filled in", option.text()));
+        self.findings
+            .add(Rule::Placeholder, option, error.hint("write your own value"));
     }
 
     /// Builds an option from its values, or reports that it has too few.
@@ -250,8 +298,10 @@ impl<'a> Reader<'a> {
         };
         let finding = finding.hint(stray_word_hint(word, previous));
         let last = directive.words.last().unwrap_or(word);
+        let span = word.span.to(&last.span);
+        let cure = previous.and_then(|option| without_spaced_equals(option, word, last));
         self.findings
-            .add(Rule::MalformedDirective, &word.span.to(&last.span), finding);
+            .add_with_cure(Rule::MalformedDirective, &span, finding, cure);
     }
 
     /// Reports an option that the table lacks. Unless it looks like a mistake it is kept, with its
@@ -259,7 +309,10 @@ impl<'a> Reader<'a> {
     fn report_unknown_option(&mut self, word: &Word, span: &Span, found: Match, table: Table) {
         let title = self.scheduler.title();
         let label = word.text.split('=').next().unwrap_or_default();
-        if let Some(hint) = unknown_option_hint(label, found, table) {
+        let name = label.trim_start_matches('-');
+        let is_of_plugin = (label.starts_with("--") && PLUGIN_OPTIONS.contains(&name))
+            || self.cluster.scripts.options.iter().any(|own| own == name);
+        if !is_of_plugin && let Some(hint) = unknown_option_hint(label, found, table) {
             let error = Diagnostic::error(format!("{title} has no option `{label}`")).hint(hint);
             self.findings.add(Rule::UnknownOption, &word.span, error);
             return;
@@ -269,10 +322,13 @@ impl<'a> Reader<'a> {
             span: span.clone(),
             topic: Topic::Other,
         });
+        if is_of_plugin {
+            return;
+        }
         let warning = Diagnostic::warning(format!(
             "`{label}` is no option that {title} is known to have"
         ))
-        .hint("check its spelling, unless a plugin or a newer version adds it");
+        .hint("check its spelling; if a plugin adds it, list it in the cluster file's `scripts.options`");
         self.findings.add(Rule::UnknownOption, &word.span, warning);
     }
 
@@ -336,6 +392,10 @@ impl<'a> Reader<'a> {
     pub(crate) fn reject(&mut self, option: &ParsedOption, form: &str) {
         if has_variable(option.text()) {
             self.report_variable(option, Severity::Error);
+            return;
+        }
+        if is_placeholder(option.text()) && !bears_on_placement(&option.name) {
+            self.report_placeholder(&option.span);
             return;
         }
         let hint = match option.text().strip_prefix('=') {

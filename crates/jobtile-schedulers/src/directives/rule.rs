@@ -43,6 +43,7 @@ rules! {
     ForeignDirective "foreign-directive",
     MalformedDirective "malformed-directive",
     MalformedValue "malformed-value",
+    Placeholder "placeholder",
     UnknownOption "unknown-option",
     ConflictingOptions "conflicting-options",
     RepeatedOption "repeated-option",
@@ -50,11 +51,15 @@ rules! {
     TrailingComment "trailing-comment",
     VariableInDirective "variable-in-directive",
     MemoryWithoutUnit "memory-without-unit",
+    MissingLogFolder "missing-log-folder",
+    ShellSyntax "shell-syntax",
     ForeignVariable "foreign-variable",
     UnsetVariable "unset-variable",
     UnexportedThreads "unexported-threads",
     BrokenContinuation "broken-continuation",
     ForeignLauncher "foreign-launcher",
+    LoopInputEaten "loop-input-eaten",
+    SrunWithoutPmi "srun-without-pmi",
     ThreadsExceedCores "threads-exceed-cores",
     RanksExceedRequest "ranks-exceed-request",
     ThreadsMaySpanHosts "threads-may-span-hosts",
@@ -106,14 +111,61 @@ impl Rule {
     }
 }
 
-/// The linter's findings, in the order in which they were made.
+/// A change to a script that is certain to be what its author meant.
+#[derive(Clone, Debug)]
+pub struct Cure {
+    /// The text to replace, which is empty for an insertion.
+    pub span: Span,
+    /// What takes its place.
+    pub text: String,
+}
+
+impl Cure {
+    /// Replaces the text of `span`.
+    pub fn replacing(span: &Span, text: impl Into<String>) -> Self {
+        Self {
+            span: span.clone(),
+            text: text.into(),
+        }
+    }
+
+    /// Inserts text just before `span`.
+    pub fn before(span: &Span, text: impl Into<String>) -> Self {
+        let start = span.range.start;
+        Self::replacing(&span.source.span(start..start), text)
+    }
+
+    /// Inserts text just after `span`.
+    pub fn after(span: &Span, text: impl Into<String>) -> Self {
+        let end = span.range.end;
+        Self::replacing(&span.source.span(end..end), text)
+    }
+}
+
+/// What the linter has found in a script.
 #[derive(Clone, Debug, Default)]
-pub struct Findings(pub Vec<Diagnostic>);
+pub struct Findings {
+    /// The findings, in the order in which they were made.
+    pub list: Vec<Diagnostic>,
+    /// The findings that have a certain cure, each with it.
+    pub cures: Vec<(Diagnostic, Cure)>,
+}
 
 impl Findings {
     /// Records a finding at `span`, unless it is a duplicate or there are too many. Errors have a
     /// higher limit, so that warnings cannot crowd them out.
     pub fn add(&mut self, rule: Rule, span: &Span, finding: Diagnostic) {
+        self.add_with_cure(rule, span, finding, None);
+    }
+
+    /// Does the same as [`Self::add`], for a finding that `check --fix` may be able to cure.
+    pub fn add_with_cure(
+        &mut self,
+        rule: Rule,
+        span: &Span,
+        finding: Diagnostic,
+        cure: Option<Cure>,
+    ) {
         let spans = std::iter::once(span.clone()).chain(finding.spans).collect();
         let finding = Diagnostic {
             rule: Some(rule.name()),
@@ -125,14 +177,18 @@ impl Findings {
         } else {
             MAX_FINDINGS
         };
-        if self.0.len() < limit && !self.0.contains(&finding) {
-            self.0.push(finding);
+        if self.list.len() >= limit || self.list.contains(&finding) {
+            return;
         }
+        if let Some(cure) = cure {
+            self.cures.push((finding.clone(), cure));
+        }
+        self.list.push(finding);
     }
 
     /// Returns the errors after which the script cannot be planned or converted.
     pub fn obscuring(&self) -> impl Iterator<Item = &Diagnostic> {
-        self.0.iter().filter(|finding| {
+        self.list.iter().filter(|finding| {
             finding.severity == Severity::Error
                 && Rule::of_finding(finding).is_some_and(Rule::obscures)
         })

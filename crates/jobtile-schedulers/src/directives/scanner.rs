@@ -4,9 +4,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use jobtile_core::cluster::SchedulerName;
-use jobtile_core::diagnostic::{Diagnostic, Source, Span, nearest};
+use jobtile_core::diagnostic::{Diagnostic, Severity, Source, Span, nearest};
 
-use super::rule::{Findings, Rule};
+use super::rule::{Cure, Findings, Rule};
 
 /// What a scheduler does with a directive that follows the script's first command.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -49,6 +49,8 @@ pub struct Syntax {
     pub needs_interpreter: bool,
     /// Whether the scheduler refuses a script with Windows line endings.
     pub refuses_crlf: bool,
+    /// Whether an option whose name is a word begins with two dashes.
+    pub has_long_options: bool,
 }
 
 /// One word of a directive.
@@ -108,6 +110,23 @@ fn find_typographic(text: &str) -> Option<(char, &'static str)> {
     None
 }
 
+/// Returns a word as it was typed before a word processor changed it. `has_long_options` says that names of more than
+/// one letter take two dashes.
+fn retyped(word: &str, has_long_options: bool) -> String {
+    let mut plain = word.to_owned();
+    if word.trim_start_matches('-').starts_with(DASHES) {
+        let option = word.trim_start_matches(|c| c == '-' || DASHES.contains(&c));
+        let letters = option.chars().take_while(char::is_ascii_lowercase).count();
+        let is_long = has_long_options && letters > 2;
+        plain = format!("{}{option}", if is_long { "--" } else { "-" });
+    }
+    plain
+        .replace(['‘', '’', '‚'], "'")
+        .replace(['“', '”', '„'], "\"")
+        .replace(['\u{200b}', '\u{feff}'], "")
+        .replace(SPACES, " ")
+}
+
 fn is_space(character: char) -> bool {
     character.is_whitespace() || SPACES.contains(&character)
 }
@@ -137,8 +156,25 @@ pub fn resembles_directive(line: &str, syntax: Syntax) -> bool {
     if (syntax.prefix)(line).is_some() || tag.starts_with('#') || !is_option {
         return false;
     }
+    if is_prose(option, words) {
+        return false;
+    }
     let is_attached_to_hash = rest.len() < text.len() && rest.starts_with(tag);
     tag == syntax.tag || (is_attached_to_hash && is_misspelling(tag, syntax.tag))
+}
+
+/// Whether what follows an option is a sentence or a command line, which no directive could be.
+fn is_prose<'a>(option: &str, rest: impl Iterator<Item = &'a str>) -> bool {
+    let max_values = match option {
+        "-pe" => 2,
+        _ if option.contains('=') => 0,
+        _ => 1,
+    };
+    let values: Vec<&str> = rest
+        .take_while(|word| !word.starts_with(['-', '#']))
+        .collect();
+    let is_quoted = option.contains(['"', '\'']) || values.concat().contains(['"', '\'']);
+    option.ends_with(',') || (values.len() > max_values && !is_quoted)
 }
 
 fn is_misspelling(tag: &str, expected: &str) -> bool {
@@ -167,17 +203,14 @@ pub(crate) fn scan(
 ) -> Vec<DirectiveLine> {
     let title = name.title();
     let mut directives = Vec::new();
+    let mut disabled = Vec::new();
     let mut first_command: Option<Span> = None;
     let mut lines = super::lines::lines(source);
     while let Some(mut line) = lines.next() {
         let Some(prefix) = (syntax.prefix)(line.text()) else {
             let would_be_read = first_command.is_none() || syntax.late == Late::Read;
             if would_be_read && resembles_directive(line.text(), syntax) {
-                findings.add(
-                    Rule::DisabledDirective,
-                    &line,
-                    disabled_warning(name, written_prefix, syntax),
-                );
+                disabled.push(line.clone());
             }
             if first_command.is_none() && is_command(line.text()) {
                 first_command = Some(line);
@@ -192,10 +225,45 @@ pub(crate) fn scan(
             Some(command) if syntax.late != Late::Read => {
                 report_late(&line, command, title, syntax.late, findings);
             }
-            _ => directives.push(split(line, prefix, title, syntax.comment, findings)),
+            _ => directives.push(split(line, prefix, title, syntax, findings)),
         }
     }
+    for line in disabled {
+        let mut finding = disabled_warning(name, written_prefix, syntax);
+        if seems_off_on_purpose(line.text(), syntax, &directives) {
+            finding.severity = Severity::Advice;
+        }
+        findings.add(Rule::DisabledDirective, &line, finding);
+    }
     directives
+}
+
+/// Whether a line is a directive with a space after its `#`, as many people turn one off, and the job can do without it:
+/// another directive has its option, or it asks for neither a size nor a time.
+fn seems_off_on_purpose(line: &str, syntax: Syntax, directives: &[DirectiveLine]) -> bool {
+    const ESSENTIAL_OPTIONS: [&str; 6] = ["-n", "-c", "-t", "-W", "-pe", "-nnodes"];
+    const ESSENTIAL_TERMS: [&str; 7] = [
+        "time", "h_rt", "nodes", "ntasks", "cpus", "select", "mem",
+    ];
+    let words: Vec<&str> = line.split_whitespace().collect();
+    let ["#", tag, option, rest @ ..] = &words[..] else {
+        return false;
+    };
+    if *tag != syntax.tag || directives.is_empty() {
+        return false;
+    }
+    let setting = match rest.first() {
+        Some(resource) if *option == "-l" => resource,
+        _ => option,
+    };
+    let name = setting.split('=').next().unwrap_or_default();
+    let is_given = directives
+        .iter()
+        .flat_map(|directive| &directive.words)
+        .any(|word| word.text.split('=').next() == Some(name));
+    let is_essential = ESSENTIAL_OPTIONS.contains(&name)
+        || ESSENTIAL_TERMS.iter().any(|term| name.contains(term));
+    is_given || !is_essential
 }
 
 fn disabled_warning(name: SchedulerName, prefix: &str, syntax: Syntax) -> Diagnostic {
@@ -324,9 +392,10 @@ fn split(
     line: Span,
     prefix: usize,
     title: &str,
-    comments: Comment,
+    syntax: Syntax,
     findings: &mut Findings,
 ) -> DirectiveLine {
+    let comments = syntax.comment;
     let Tokens {
         mut words,
         comment_start,
@@ -339,7 +408,10 @@ fn split(
         let error = Diagnostic::error(format!("{title} refuses a comment after a directive"))
             .hint("move it to a line of its own");
         let span = subspan(&line, start..line.text().len());
-        findings.add(Rule::TrailingComment, &span, error);
+        let moved = format!("{}\n{}", span.text(), line.text()[..start].trim_end());
+        // A comment that begins like a directive would become one on a line of its own.
+        let cure = span.text().starts_with("# ").then(|| Cure::replacing(&line, moved));
+        findings.add_with_cure(Rule::TrailingComment, &span, error, cure);
     }
     if let Some(quote) = unclosed_quote
         && let Some(last) = words.last()
@@ -358,7 +430,13 @@ fn split(
     }
     for word in &words {
         if let Some(error) = typographic(&word.span) {
-            findings.add(Rule::TypographicCharacter, &word.span, error);
+            let mut plain = Vec::new();
+            for word in &words {
+                plain.push(retyped(word.span.text(), syntax.has_long_options));
+            }
+            let all = words[0].span.to(&words[words.len() - 1].span);
+            let cure = Cure::replacing(&all, plain.join(" "));
+            findings.add_with_cure(Rule::TypographicCharacter, &word.span, error, Some(cure));
             words.clear();
             break;
         }

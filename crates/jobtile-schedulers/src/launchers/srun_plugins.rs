@@ -67,7 +67,13 @@ impl MpiPlugins {
         }
     }
 
-    fn has(&self, name: &str) -> bool {
+    /// Whether `srun` uses no plugin at all unless it is given `--mpi`.
+    pub fn lacks_default(&self) -> bool {
+        self.listing.is_some() && !self.is_chosen_by_user && self.site_default.is_none()
+    }
+
+    /// Whether this Slurm has a plugin, or cannot be asked.
+    pub fn has(&self, name: &str) -> bool {
         self.listing
             .as_ref()
             .is_none_or(|listing| listing.split_whitespace().any(|word| word == name))

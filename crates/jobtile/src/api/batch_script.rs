@@ -3,14 +3,18 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use jobtile_batch::{BatchScript, Context, LaunchKind, script_reader_for};
+use jobtile_batch::{BatchScript, Context, LaunchKind, Machine, script_reader_for};
 use jobtile_core::cluster::{Cluster, SchedulerName};
 use jobtile_core::diagnostic::{Diagnostic, Severity, Source};
 use jobtile_runtime::error::{Error, ErrorKind, Result};
 use jobtile_runtime::message::{Tell, emit};
+use jobtile_runtime::mpi::linked;
 use jobtile_runtime::os::files;
 use jobtile_runtime::os::world::System;
+use jobtile_schedulers::command::{CommandLine, World};
 use jobtile_schedulers::directives::rule::Rule;
+use jobtile_schedulers::launchers::Mpi;
+use jobtile_schedulers::launchers::srun_plugins::MpiPlugins;
 use jobtile_schedulers::submission::Trial;
 use jobtile_schedulers::traits::Scheduler;
 
@@ -73,7 +77,34 @@ pub(crate) fn read(
             None => {}
         }
     }
+    batch.check_on(&ThisMachine, cluster);
     Ok(Some(Arc::new(batch)))
+}
+
+/// The machine that jobtile runs on, with the working directory as the one that a script would be submitted from.
+struct ThisMachine;
+
+impl Machine for ThisMachine {
+    fn parse_errors(&self, code: &str) -> Option<String> {
+        // A script can turn extended patterns on only by running, so they are allowed from the start.
+        let mut command = CommandLine::new(["bash", "--norc", "-O", "extglob", "-n"]).env("LC_ALL", "C");
+        command.unset = vec!["BASH_ENV".into(), "SHELLOPTS".into()];
+        command.input = code.into();
+        System.run(&command).ok().map(|reply| reply.stderr)
+    }
+
+    fn lacks_folder(&self, path: &str) -> bool {
+        files::with_home(path).try_exists().is_ok_and(|exists| !exists) && path != "~"
+    }
+
+    fn linked_mpi(&self, program: &str) -> Option<(Mpi, bool)> {
+        let linked = linked::linked(&[program.into()], Path::new("."))?;
+        Some((linked.mpi, linked.links_pmix))
+    }
+
+    fn srun_plugins(&self) -> MpiPlugins {
+        MpiPlugins::ask(&System)
+    }
 }
 
 fn context<'a>(cluster: &'a Cluster, ignored: &'a [Rule]) -> Context<'a> {

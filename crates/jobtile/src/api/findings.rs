@@ -31,7 +31,7 @@ impl<'a> Place<'a> {
 }
 
 /// The message and its hints, with any passwords masked.
-fn message_with_hints(finding: &Diagnostic) -> String {
+pub fn message_with_hints(finding: &Diagnostic) -> String {
     let mut text = finding.message.clone();
     for hint in &finding.hints {
         text += "; ";

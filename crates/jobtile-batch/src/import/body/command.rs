@@ -72,6 +72,9 @@ impl BatchScript {
         };
         let is_plain = matches!(statement.kind, StatementKind::Command(_))
             && launch.command.words[0].span.range.start == launch.span.range.start
+            && !launch.command.is_evaluated
+            && !launch.command.is_dead
+            && launch.command.captured == 0
             && launch.lost_options().next().is_none()
             && launch.unfollowed_option.is_none();
         let is_last = after

@@ -46,7 +46,7 @@ impl BatchScript {
             converter.replace_launch(launch);
         }
         for launch in kept {
-            if launch.launch_kind != LaunchKind::Nothing {
+            if launch.launch_kind != LaunchKind::Nothing && !launch.command.is_dead {
                 converter.rewrite.note(
                     &launch.span,
                     "this launch stays as it is, so jobtile does not bind its ranks".into(),
@@ -130,7 +130,13 @@ impl Converter<'_> {
             if self.prelude.is_empty() {
                 put(table, Key::Directory, directory, &batch.size_span());
             } else {
-                self.prelude.push(format!("cd -- {}", quote(&directory)));
+                // In quotes, the shell would not take `~` for the home directory.
+                let word = match directory.strip_prefix("~/") {
+                    Some("") => "~".into(),
+                    Some(rest) => format!("~/{}", quote(rest)),
+                    None => quote(&directory).into_owned(),
+                };
+                self.prelude.push(format!("cd -- {word}"));
             }
         } else if batch.header.starts_at_home && !batch.changes_directory_first() {
             self.prelude.push("cd".into());

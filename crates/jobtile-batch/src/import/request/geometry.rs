@@ -77,6 +77,21 @@ impl Group<'_> {
         }
     }
 
+    /// Keeps the ranks of each piece on one host, as a chunk of PBS is, where nothing else says how they are spread.
+    fn keep_pieces_whole(&self, table: &mut Table, span: &Span) {
+        let pieces = self.part.pieces();
+        let ranks = self.processes / pieces;
+        if ranks <= 1 {
+            return;
+        }
+        if pieces == 1 {
+            put(table, Key::TotalNodes, number(1), span);
+        } else if self.ranks_per_node.is_none() && ranks * pieces == self.processes {
+            let tile = Table::default().with("multiple_of", number(ranks * self.cores));
+            put(table, Key::TileSize, tile, span);
+        }
+    }
+
     /// Adds the memory. In a request of several parts it can only be given per process.
     fn add_memory(&self, table: &mut Table, is_only_part: bool) {
         let Some(memory) = &self.part.memory else {
@@ -127,11 +142,21 @@ impl Group<'_> {
         }
     }
 
-    /// Adds the GPUs. `job` takes the keys that no component can have.
-    fn add_gpus(&self, component: &mut Table, job: &mut Table, is_only_part: bool) {
+    /// Adds the GPUs. `job` takes the keys that no component can have. `own_gpus` are those that the launch
+    /// line gives each rank.
+    fn add_gpus(&self, component: &mut Table, job: &mut Table, is_only_part: bool, own_gpus: Option<u64>) {
         let Some(Spanned { value, span }) = &self.part.gpus else {
             return;
         };
+        if let Some(model) = &self.part.gpu_type {
+            put(job, Key::GpuType, model.value.as_str(), &model.span);
+        }
+        if let Some(own) = own_gpus
+            && own * self.ranks_sharing(value.per) == value.quantity
+        {
+            put(component, Key::GpusPerProcess, number(own), span);
+            return;
+        }
         let ScopedAmount {
             quantity: requested,
             per,
@@ -154,9 +179,6 @@ impl Group<'_> {
         }
         if ranks > 1 {
             put(job, Key::GpuVisibility, "node", span);
-        }
-        if let Some(model) = &self.part.gpu_type {
-            put(job, Key::GpuType, model.value.as_str(), &model.span);
         }
     }
 }
@@ -186,7 +208,9 @@ impl BatchScript {
             } else {
                 group.add_memory(&mut shared, is_only_part);
             }
-            group.add_gpus(&mut component, &mut shared, is_only_part);
+            let share = self.main_launch().and_then(|launch| launch.gpus);
+            let own_gpus = share.filter(|share| share.ranks == 1).map(|share| share.gpus);
+            group.add_gpus(&mut component, &mut shared, is_only_part, own_gpus);
             components.push(component);
         }
         if components.len() == 1 {
@@ -194,6 +218,11 @@ impl BatchScript {
         }
 
         add_nodes(header, table, &span);
+        if let [group] = &layout[..]
+            && !table.has(Key::TotalNodes.name())
+        {
+            group.keep_pieces_whole(table, &span);
+        }
         // On a single node, some of the keys say nothing.
         if layout.len() == 1 && header.exact_nodes() == Some(1) && table.has(Key::TotalNodes.name())
         {

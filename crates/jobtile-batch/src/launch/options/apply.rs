@@ -6,7 +6,7 @@ use jobtile_core::diagnostic::Span;
 use jobtile_schedulers::directives::header::Spanned;
 use jobtile_schedulers::directives::symbolic::{JobVariable, SymbolicText};
 
-use crate::launch::{Amount, Launch, Level, outer_threads};
+use crate::launch::{Amount, GpuShare, Launch, Level, outer_threads};
 use crate::shell::{THREADS, Word};
 
 /// Fields of a binding option that do not change the masks.
@@ -57,6 +57,15 @@ fn try_option(launch: &mut Launch, name: &str, values: &[Word], span: &Span) -> 
             launch.ranks_per_place = Some(amount.known()?);
             launch.map = Some(Level::Socket);
         }
+        "gpus-per-task" if let Some(gpus) = amount.known() => {
+            launch.gpus = Some(GpuShare { gpus, ranks: 1 });
+        }
+        // These settle the ranks or their CPUs by way of the GPUs.
+        "ntasks-per-gpu" if launch.block().ranks == Amount::Unstated => {
+            launch.block().ranks = Amount::Unknown;
+            return None;
+        }
+        "ntasks-per-gpu" | "cpus-per-gpu" => return None,
         "het-group" => launch.block().part = Some(value.number()?),
         "map-by" => map_by(launch, &value)?,
         "bind-to" | "cpu-bind" => bind_to(launch, &value)?,

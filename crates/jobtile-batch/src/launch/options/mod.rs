@@ -8,26 +8,48 @@ mod environment;
 mod tables;
 
 use jobtile_schedulers::directives::options::Match;
+use jobtile_schedulers::directives::symbolic::SymbolicText;
 
-use super::{Amount, Block, Launch, LaunchKind};
+use super::{Amount, Block, DefaultRanks, GpuShare, Launch, LaunchKind};
 use crate::shell::Word;
 
-/// What `jsrun` is told of its resource sets. A count that cannot be read is 0.
+/// What `jsrun` is told of its resource sets.
+#[derive(Default)]
 struct ResourceSets {
-    count: u64,
-    ranks_per_set: u64,
-    cpus_per_set: u64,
+    count: Amount,
+    sets_per_host: Amount,
+    ranks_per_set: Amount,
+    cpus_per_set: Amount,
+    gpus_per_set: Amount,
 }
 
 impl ResourceSets {
-    fn apply_to(&self, block: &mut Block) {
-        if self.count == 0 || self.ranks_per_set == 0 {
+    fn apply_to(&self, launch: &mut Launch) {
+        let ranks_per_set = match self.ranks_per_set {
+            Amount::Unstated => Some(1),
+            stated => stated.known(),
+        };
+        let ranks_in = |sets: Amount| match (sets, ranks_per_set) {
+            (Amount::Unstated, _) => Amount::Unstated,
+            (Amount::Known(sets), Some(ranks)) => {
+                Amount::of(&SymbolicText::of_number(Some(sets * ranks)))
+            }
+            _ => Amount::Unknown,
+        };
+        let block = launch.block();
+        if block.ranks == Amount::Unstated {
+            block.ranks = ranks_in(self.count);
+        } else if self.ranks_per_set == Amount::Unstated && self.count != Amount::Unstated {
+            // `-p` deals its ranks to the sets, so what a set holds is not what a rank gets.
             return;
         }
-        if block.ranks.known().is_none() {
-            block.ranks = Amount::Known(self.count * self.ranks_per_set);
-        }
-        block.cpus = Amount::Known((self.cpus_per_set / self.ranks_per_set).max(1));
+        block.ranks_per_node = ranks_in(self.sets_per_host);
+        let Some(ranks) = ranks_per_set else { return };
+        block.cpus = match self.cpus_per_set {
+            Amount::Known(cpus) => Amount::Known((cpus / ranks).max(1)),
+            other => other,
+        };
+        launch.gpus = self.gpus_per_set.known().map(|gpus| GpuShare { gpus, ranks });
     }
 }
 
@@ -67,11 +89,7 @@ pub fn read(launch: &mut Launch, name: &str, mut words: &[Word]) {
     let table = tables::table_for(launch.launch_kind, name);
     launch.block().program.clear();
     environment::apply(launch);
-    let mut resource_sets = ResourceSets {
-        count: 1,
-        ranks_per_set: 1,
-        cpus_per_set: 0,
-    };
+    let mut resource_sets = ResourceSets::default();
     while let [word, rest @ ..] = words {
         words = rest;
         if word.value.text() == Some(":") {
@@ -80,7 +98,7 @@ pub fn read(launch: &mut Launch, name: &str, mut words: &[Word]) {
         }
         let text = word.value.start();
         let is_option =
-            launch.block().program.is_empty() && (text.starts_with('-') || hides_options(word));
+            launch.block().program.is_empty() && (text.starts_with('-') || hides_options(word, words));
         if !is_option {
             launch.block().program.push(word.clone());
             continue;
@@ -113,19 +131,38 @@ pub fn read(launch: &mut Launch, name: &str, mut words: &[Word]) {
             Some(last) => word.span.to(&last.span),
             None => word.span.clone(),
         };
+        let amount = values.first().map_or(Amount::Unknown, |word| Amount::of(&word.value));
         match entry.name() {
-            "nrs" => resource_sets.count = number_or_zero(&values),
-            "tasks_per_rs" => resource_sets.ranks_per_set = number_or_zero(&values),
-            "cpu_per_rs" => resource_sets.cpus_per_set = number_or_zero(&values),
+            "nrs" => resource_sets.count = amount,
+            "rs_per_host" => resource_sets.sets_per_host = amount,
+            "tasks_per_rs" => resource_sets.ranks_per_set = amount,
+            "cpu_per_rs" => resource_sets.cpus_per_set = amount,
+            "gpu_per_rs" => resource_sets.gpus_per_set = amount,
             option => apply::option(launch, option, &values, span),
         }
     }
     if name == "jsrun" {
-        resource_sets.apply_to(launch.block());
+        resource_sets.apply_to(launch);
     }
     if launch.launch_kind == LaunchKind::Other {
-        launch.unfollowed_option = Some(launch.span.clone());
+        describe_other(launch, name);
     }
+}
+
+/// Adds what is known of a launcher whose binding is not modelled.
+fn describe_other(launch: &mut Launch, name: &str) {
+    launch.has_whole_nodes = matches!(name, "aprun" | "jsrun" | "lrun" | "ibrun");
+    if name == "aprun" && launch.block().ranks == Amount::Unstated {
+        let takes_request = launch.other_options.iter().any(|option| option.text() == "-B");
+        launch.block().ranks = if takes_request { Amount::EverySlot } else { Amount::Known(1) };
+    }
+    launch.default_ranks = match name {
+        _ if launch.unfollowed_option.is_some() => DefaultRanks::Unknown,
+        "gerun" => DefaultRanks::SlotsByThreads,
+        "" | "jsrun" | "lrun" | "horovodrun" | "mpirun_rsh" | "jobtile" => DefaultRanks::Unknown,
+        _ => DefaultRanks::EverySlot,
+    };
+    launch.unfollowed_option = Some(launch.span.clone());
 }
 
 /// Begins the block after a `:`. It has the first block's threads, and its CPUs too except under `srun`.
@@ -143,15 +180,21 @@ fn start_block(launch: &mut Launch) {
     });
 }
 
-/// Whether the word is a variable whose value is not known, and whose name says that it holds options.
-fn hides_options(word: &Word) -> bool {
+/// Whether the word is a variable whose value is not known, and which holds options to judge by its name or by the
+/// words that follow it.
+fn hides_options(word: &Word, following: &[Word]) -> bool {
     let name = word.span.text().to_ascii_uppercase();
-    word.value.text().is_none()
+    let is_named_so = word.value.text().is_none()
         && name.trim_start_matches('"').starts_with('$')
         && !name.contains('/')
         && ["OPT", "ARG", "FLAG", "BIND"]
             .iter()
-            .any(|part| name.contains(part))
+            .any(|part| name.contains(part));
+    let next = following.first().map_or("", |next| next.value.start());
+    let launch_goes_on = ["./", "-np", "--ntasks", "--nodes", "--cpu"]
+        .iter()
+        .any(|start| next.starts_with(start));
+    is_named_so || (word.is_unknown() && (launch_goes_on || next == "-n"))
 }
 
 /// Returns the value in the option's own word, as in `-n4`. `offset` is where the option table has found one.
@@ -179,9 +222,4 @@ fn note_unknown_option(launch: &mut Launch, option: &Word) {
     if block.ranks.known().is_none() {
         block.ranks = Amount::Unknown;
     }
-}
-
-fn number_or_zero(values: &[Word]) -> u64 {
-    let number = values.first().and_then(|word| word.value.number::<u32>());
-    number.unwrap_or(0).into()
 }

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use jobtile_core::idset::IdSet;
 use jobtile_core::place::{Binding, Class, NodeRun, RankBinding, Rules, Share, Unit};
-use jobtile_schedulers::directives::header::{Per, value};
 
 use crate::BatchScript;
 use crate::launch::{Block, Launch, LaunchKind};
@@ -121,23 +120,19 @@ fn allowed_cpus(
     allowed
 }
 
-/// A rank sees all of the job's GPUs on its host, unless they were asked per task of a scheduler that enforces that.
+/// A rank sees all of the job's GPUs on its host, unless it is given a share of them.
 fn visible_gpus(
     batch: &BatchScript,
     launch: &Launch,
     allocated: &AllocatedHosts,
     local_rank: u64,
 ) -> Vec<u32> {
-    let part = &batch.header.parts[allocated.part];
-    let has_gpus_per_rank = batch.script_reader.capabilities().confines
-        && value(&part.gpus).is_some_and(|gpus| gpus.per == Per::Piece)
-        && launch.launch_kind != LaunchKind::Nothing;
-    let gpus = if has_gpus_per_rank {
-        let per_rank = part.amount_per_node(&part.gpus, 1);
-        let first = local_rank * per_rank;
-        first..allocated.gpus.min(first + per_rank)
-    } else {
-        0..allocated.gpus
+    let gpus = match batch.gpu_share(launch, &batch.header.parts[allocated.part]) {
+        Some(share) => {
+            let first = local_rank / share.ranks * share.gpus;
+            first..allocated.gpus.min(first + share.gpus)
+        }
+        None => 0..allocated.gpus,
     };
     gpus.map(|gpu| gpu as u32).collect()
 }

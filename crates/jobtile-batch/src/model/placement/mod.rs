@@ -7,10 +7,11 @@ mod ranks;
 
 use jobtile_core::job::Distribution;
 use jobtile_core::place::{NodeRun, Plan};
+use jobtile_schedulers::directives::header::{Part, Per, value};
 
 use super::allocation::AllocatedHosts;
 use crate::BatchScript;
-use crate::launch::{Launch, LaunchKind, Level, names};
+use crate::launch::{GpuShare, Launch, LaunchKind, Level, names};
 
 /// The placement of a launch on an allocation.
 pub struct SimulatedLaunch {
@@ -37,6 +38,21 @@ impl SimulatedLaunch {
 }
 
 impl BatchScript {
+    /// Returns the GPUs that the ranks in a part have to themselves: those that the launch line gives them, or those
+    /// that were asked per task of a scheduler whose own launcher starts the ranks.
+    pub(crate) fn gpu_share(&self, launch: &Launch, part: &Part) -> Option<GpuShare> {
+        if launch.gpus.is_some() {
+            return launch.gpus;
+        }
+        let requested = value(&part.gpus)?;
+        let is_by_scheduler =
+            launch.launch_kind.belongs_to_scheduler() || launch.launch_kind == LaunchKind::Slots;
+        (requested.per == Per::Piece && is_by_scheduler).then_some(GpuShare {
+            gpus: requested.quantity,
+            ranks: 1,
+        })
+    }
+
     /// Returns how many ranks each block of a launch starts on the simulated allocation, if that is known.
     pub(crate) fn ranks_of(&self, launch: &Launch) -> Option<Vec<u64>> {
         self.ranks_on(launch, self.allocation.as_deref().unwrap_or_default())

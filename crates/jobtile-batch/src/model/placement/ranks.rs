@@ -3,7 +3,7 @@
 use jobtile_core::job::MAX_PROCESSES_PER_NODE;
 use jobtile_schedulers::directives::header::{Header, value};
 
-use crate::launch::{Amount, Block, Launch, LaunchKind, Level};
+use crate::launch::{Amount, Block, DefaultRanks, Launch, LaunchKind, Level};
 use crate::model::allocation::{AllocatedHosts, fill_evenly};
 use crate::model::default_binding::count_of;
 
@@ -81,9 +81,22 @@ fn default_count(
     let block = &launch.blocks[position];
     let hosts = usable_hosts(header, launch, position, allocation);
     let is_per_node = block.ranks_per_node != Amount::Unstated || launch.ranks_per_place.is_some();
+    if block.nodes == Amount::Unknown {
+        return None;
+    }
     match launch.launch_kind {
         LaunchKind::Slots => return Some(header.slots()),
-        LaunchKind::Other => return None,
+        LaunchKind::Other if !is_per_node => {
+            // Whole nodes have as many slots as the site says.
+            if !header.parts.first()?.states_slots() && header.exclusive.is_some() {
+                return None;
+            }
+            return match (launch.default_ranks, &block.threads) {
+                (DefaultRanks::Unknown, _) => None,
+                (DefaultRanks::SlotsByThreads, Some(_)) => Some(header.slots() / block.threads()?),
+                _ => Some(header.slots()),
+            };
+        }
         LaunchKind::Nothing => return Some(1),
         LaunchKind::Srun => {
             let part = header.parts.get(block.part.unwrap_or(position))?;
@@ -190,7 +203,7 @@ pub fn distribute(
 
 fn spreads_evenly(launch: &Launch, block: &Block) -> bool {
     launch.is_cyclic
-        || launch.unfollowed_option.is_some()
+        || (launch.unfollowed_option.is_some() && block.ranks_per_node.known().is_none())
         || launch.launch_kind == LaunchKind::Srun
         || (launch.launch_kind == LaunchKind::Flux && block.nodes != Amount::Unstated)
 }

@@ -188,6 +188,7 @@ impl ScriptReader for Flux {
             continues: false,
             needs_interpreter: true,
             refuses_crlf: false,
+            has_long_options: true,
         }
     }
 

@@ -15,6 +15,9 @@ pub const ITEM: &str = "_CONDOR_ITEM";
 /// One value may draw on no more than this many macros.
 const MAX_EXPANSIONS: u32 = 1000;
 
+/// This character encloses the name of a macro that has no value yet, until the text is written as shell code.
+const UNSET: char = '\u{1}';
+
 /// The macros that a submit description has defined so far.
 #[derive(Default)]
 pub struct Macros {
@@ -32,6 +35,19 @@ struct Reference<'a> {
 }
 
 impl<'a> Reference<'a> {
+    /// Returns the mark for a use whose value is not known. It holds a name that a shell variable can have.
+    fn unset(&self) -> SymbolicText {
+        let name = match self.function {
+            "" | "ENV" => self.name.to_owned(),
+            function => format!("{function}_{}", self.name),
+        };
+        let mut name = name.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+        if !name.starts_with(|c: char| c.is_ascii_alphabetic()) {
+            name.insert_str(0, "macro");
+        }
+        format!("{UNSET}{name}{UNSET}").as_str().into()
+    }
+
     /// Parses the text after a `$`, and returns the reference with the text that follows it.
     fn parse(text: &'a str) -> Option<(Self, &'a str)> {
         let (function, inside) = text.split_once('(')?;
@@ -58,6 +74,26 @@ impl Macros {
     /// Expands the macros in a value. What is known only at submission becomes an unknown piece.
     pub fn expand(&self, text: &str) -> SymbolicText {
         let mut budget = MAX_EXPANSIONS;
+        let mut expanded = SymbolicText::default();
+        for piece in self.expand_within(text, &mut budget).0 {
+            let Piece::Text(text) = piece else {
+                expanded.push(SymbolicText(vec![piece]));
+                continue;
+            };
+            for (position, part) in text.split(UNSET).enumerate() {
+                if position % 2 == 0 {
+                    expanded.push(part.into());
+                } else {
+                    expanded.push(SymbolicText::unknown());
+                }
+            }
+        }
+        expanded
+    }
+
+    /// Expands the macros in a value that [`as_shell`] is to write, which makes variables of those without a value.
+    pub fn expand_for_shell(&self, text: &str) -> SymbolicText {
+        let mut budget = MAX_EXPANSIONS;
         self.expand_within(text, &mut budget)
     }
 
@@ -79,8 +115,11 @@ impl Macros {
 
     fn resolve(&self, reference: Reference<'_>, budget: &mut u32) -> SymbolicText {
         *budget = budget.saturating_sub(1);
-        if !reference.function.is_empty() || *budget == 0 {
+        if *budget == 0 {
             return SymbolicText::unknown();
+        }
+        if !reference.function.is_empty() {
+            return reference.unset();
         }
         match reference.name.to_ascii_lowercase().as_str() {
             "dollar" => "$".into(),
@@ -89,7 +128,7 @@ impl Macros {
             name if self.item.as_deref() == Some(name) => JobVariable::Item.into(),
             name => match self.texts.get(name) {
                 Some(text) => self.expand_within(text, budget),
-                None if reference.default.is_empty() => SymbolicText::unknown(),
+                None if reference.default.is_empty() => reference.unset(),
                 None => reference.default.into(),
             },
         }
@@ -141,7 +180,44 @@ pub fn as_shell(word: &SymbolicText) -> Option<String> {
     if word.0.is_empty() {
         return Some("''".into());
     }
-    word.spelt(|text| quote(text).into(), shell_variable)
+    word.spelt(
+        |text| with_variables(text, |plain| quote(plain).into(), "\""),
+        shell_variable,
+    )
+}
+
+/// Writes text that is shell code already. Returns `None` if a part of it is not known.
+pub fn as_shell_code(code: &SymbolicText) -> Option<String> {
+    code.spelt(
+        |text| with_variables(text, str::to_owned, ""),
+        |variable| Some(shell_variable(variable)?.replace('"', "")),
+    )
+}
+
+/// Writes each macro that has no value as a variable that the shell insists on, and the rest through `spell`.
+fn with_variables(text: &str, spell: fn(&str) -> String, quote_mark: &str) -> String {
+    let mut code = String::new();
+    for (position, part) in text.split(UNSET).enumerate() {
+        if position % 2 == 1 {
+            code += &format!("{quote_mark}${{{part}:?}}{quote_mark}");
+        } else if !part.is_empty() {
+            code += &spell(part);
+        }
+    }
+    code
+}
+
+/// Returns the names of the variables that [`with_variables`] has written into code.
+pub fn unset_macros(code: &str) -> Vec<String> {
+    let mut names: Vec<String> = Vec::new();
+    for rest in code.split("${").skip(1) {
+        if let Some((name, _)) = rest.split_once(":?}")
+            && !names.iter().any(|known| known == name)
+        {
+            names.push(name.into());
+        }
+    }
+    names
 }
 
 fn shell_variable(variable: JobVariable) -> Option<String> {

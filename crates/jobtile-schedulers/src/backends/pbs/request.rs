@@ -170,11 +170,17 @@ fn add_chunks(
     } else {
         1
     };
+    let mut threads = 1;
+    for run in &context.preview.runs {
+        for class in &run.share.rules.classes {
+            threads = threads.max(class.threads);
+        }
+    }
     // Left out, `mpiprocs` is 1 and `ompthreads` all of the chunk's CPUs.
     let mut chunk = format!(
         "ncpus={}:mpiprocs={processes}:ompthreads={}",
         pieces.slots(),
-        pieces.slots() / processes
+        threads.min(pieces.slots() / processes)
     );
     if let Some(bytes) = bytes_per_piece {
         let resource = settings.get(Setting::PbsMemoryResource).unwrap_or("mem");

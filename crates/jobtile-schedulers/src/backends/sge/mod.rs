@@ -122,6 +122,9 @@ impl Scheduler for GridEngine {
                 "asked for as {resource}, which the cluster is not known to set aside"
             )),
             SchedulerKey::Gpus => match &context.cluster.sge.gpu_resource {
+                Some(resource) if is_of_gpus(resource) && context.preview.nodes() > 1 => {
+                    Answer::refused("Grid Engine tells a job its GPUs only if it has one host")
+                }
                 Some(resource) if is_of_gpus(resource) => {
                     Answer::enforced(format!("by the resource map {resource}"))
                 }

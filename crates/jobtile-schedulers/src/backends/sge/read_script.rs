@@ -390,6 +390,7 @@ impl ScriptReader for GridEngine {
             continues: false,
             needs_interpreter: false,
             refuses_crlf: false,
+            has_long_options: false,
         }
     }
 

@@ -1,7 +1,9 @@
 //! `check`: every requirement of a job with its answer, and everything that is wrong with it.
 
 mod examine;
+mod fix;
 mod requirement;
+mod sarif;
 
 use std::cell::RefCell;
 use std::collections::HashSet;
@@ -16,6 +18,7 @@ use jobtile_runtime::error::{Error, Result};
 use jobtile_runtime::message::Messages;
 use serde_json::json;
 
+pub use self::fix::Fix;
 use self::requirement::Answer;
 pub use self::requirement::{Requirement, Support};
 use super::findings;
@@ -50,6 +53,8 @@ pub enum CheckFormat {
     Gnu,
     /// Annotations for GitHub Actions.
     Github,
+    /// SARIF 2.1.0, for code-scanning services.
+    Sarif,
 }
 
 impl Check {
@@ -87,6 +92,11 @@ impl Check {
             file: jobs.name.clone(),
             ..merged.unwrap_or_default()
         })
+    }
+
+    /// Whether a file has a scheduler's directives, as against a job file or a plain shell script.
+    pub fn is_batch_script(path: &Path) -> bool {
+        fix::is_batch_script(path)
     }
 
     /// A check that has failed with this error, for a list in which other files could be read.
@@ -198,6 +208,14 @@ impl Check {
             CheckFormat::Json => format!("{:#}\n", json_document(checks)),
             CheckFormat::Gnu => lines(checks, findings::gnu),
             CheckFormat::Github => lines(checks, findings::github),
+            CheckFormat::Sarif => {
+                let mut all = Vec::new();
+                for check in checks {
+                    let findings = check.findings_with_refusals().into_iter();
+                    all.extend(findings.map(|finding| (check.file.as_str(), finding)));
+                }
+                format!("{:#}\n", sarif::log(&all))
+            }
         }
     }
 

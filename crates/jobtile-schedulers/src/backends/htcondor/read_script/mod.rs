@@ -1,18 +1,19 @@
 //! Reads the commands of a user's submit description into a job's header.
 
+mod commands;
 mod lines;
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use jobtile_core::diagnostic::{Diagnostic, Source, nearest};
+use jobtile_core::diagnostic::{Diagnostic, Source, Span};
 use jobtile_core::fields;
 use jobtile_core::job::MAX_PROCESSES;
 use jobtile_core::topology::{MAX_GPUS, MAX_HWTHREADS};
 use jobtile_core::units::{MAX_SECONDS, MIB};
 
 use super::HtCondor;
-use super::macros::{CLUSTER, ITEM, Macros, PROCESS, as_shell, split};
+use super::macros::{CLUSTER, ITEM, Macros, PROCESS, as_shell, as_shell_code, split, unset_macros};
 use crate::command::CommandLine;
 use crate::directives::header::{
     Array, DefaultLogs, Header, IndexRange, Mail, NativeOption, Per, ScopedAmount, Spanned, Topic,
@@ -25,15 +26,6 @@ use crate::directives::scanner::{Comment, DirectiveLine, Late, Syntax};
 use crate::directives::symbolic::{JobVariable, SymbolicText};
 use crate::directives::values;
 use crate::traits::{ScriptReader, Unchanged};
-
-/// The commands that jobtile knows. Any other name is a macro, so only a name that is near to
-/// one of these is suspect.
-const COMMANDS: &str = "executable arguments environment getenv input output error log universe initialdir initial_dir \
-    request_cpus request_memory request_gpus request_disk machine_count batch_name accounting_group accounting_group_user \
-    allowed_execute_duration allowed_job_duration max_materialize max_idle max_retries notification notify_user priority rank \
-    requirements require_gpus should_transfer_files when_to_transfer_output transfer_executable transfer_input_files \
-    transfer_output_files transfer_output_remaps transfer_input transfer_output transfer_error stream_output stream_error \
-    stream_input periodic_remove periodic_hold periodic_release on_exit_remove on_exit_hold hold container_image docker_image log_xml";
 
 /// These commands give the size of a slot, or the number of slots.
 const SIZE_COMMANDS: [&str; 4] = [
@@ -185,7 +177,7 @@ fn path(value: SymbolicText, option: &ParsedOption) -> Option<Spanned<SymbolicTe
 
 fn read_command(reader: &mut Reader<'_>, option: &ParsedOption, value: SymbolicText) {
     match option.name.as_str() {
-        "batch_name" => reader.header.name = reader.text(option),
+        "batch_name" | "jobbatchname" => reader.header.name = reader.text(option),
         "accounting_group" => reader.header.account = reader.word(option),
         "allowed_execute_duration" => {
             reader.header.walltime = figure(
@@ -215,7 +207,7 @@ fn read_command(reader: &mut Reader<'_>, option: &ParsedOption, value: SymbolicT
         "universe"
             if ["vanilla", "parallel"].contains(&option.text().to_ascii_lowercase().as_str()) => {}
         "getenv" => reader.header.passes_environment = values::flag(option.text()) == Some(true),
-        "executable" | "arguments" => {}
+        "executable" | "arguments" | "shell" => {}
         // A shared file system is what every other scheduler has.
         "should_transfer_files" | "transfer_executable"
             if values::flag(option.text()) == Some(false) => {}
@@ -229,33 +221,46 @@ fn read_command(reader: &mut Reader<'_>, option: &ParsedOption, value: SymbolicT
 
 /// Reads the program and its arguments as shell code.
 fn read_program(reader: &mut Reader<'_>, commands: &[ParsedOption], macros: &Macros) {
+    if let Some(shell) = commands.iter().find(|command| command.name == "shell") {
+        let code = as_shell_code(&macros.expand_for_shell(shell.text()));
+        set_command(reader, code, &shell.span);
+        return;
+    }
     let Some(executable) = commands.iter().find(|command| command.name == "executable") else {
         return;
     };
     let arguments = commands.iter().find(|command| command.name == "arguments");
-    let mut program = macros.expand(executable.text());
+    let mut program = macros.expand_for_shell(executable.text());
     if !executable.text().contains('/') {
         program = [SymbolicText::from("./"), program].into_iter().collect();
     }
     let mut words = vec![program];
     if let Some(arguments) = arguments {
-        words.extend(split(&macros.expand(arguments.text())));
+        words.extend(split(&macros.expand_for_shell(arguments.text())));
     }
     let code = match &words[..] {
         [shell, flag, code] if shell.start().ends_with("sh") && flag.text() == Some("-c") => {
-            code.text().map(|code| code.trim().to_owned())
+            as_shell_code(code)
         }
         [first, rest @ ..] if first.text() == Some("/usr/bin/env") && !rest.is_empty() => {
             shell_command(rest)
         }
         _ => shell_command(&words),
     };
-    let span = &arguments.unwrap_or(executable).span;
-    if code.is_none() {
+    set_command(reader, code, &arguments.unwrap_or(executable).span);
+}
+
+/// Notes the job's command, and the macros in it that have become variables which nothing sets.
+fn set_command(reader: &mut Reader<'_>, code: Option<String>, span: &Span) {
+    let unset = code.as_deref().map(unset_macros).unwrap_or_default();
+    if code.is_none() || !unset.is_empty() {
         let message = "the command holds a macro whose value is known only when it is submitted";
         reader.not_known(span, message.into());
     }
-    reader.header.command = code.map(|code| Spanned::new(code + "\n", span));
+    reader.header.unset_macros = unset;
+    // What cannot be written must still fail, so that a job without its command never counts as done.
+    let code = code.unwrap_or_else(|| "\"${command:?}\"".into());
+    reader.header.command = Some(Spanned::new(code.trim().to_owned() + "\n", span));
 }
 
 fn shell_command(words: &[SymbolicText]) -> Option<String> {
@@ -338,7 +343,7 @@ impl<'a> Description<'a> {
             if !is_first_queue {
                 continue;
             }
-            if !is_known(&option.name) {
+            if !commands::is_known(&option.name) {
                 if self.used_macros.contains(option.name.as_str()) {
                     continue;
                 }
@@ -349,15 +354,8 @@ impl<'a> Description<'a> {
     }
 }
 
-/// Whether a name is that of a command, or of an attribute that is added to the job's ad.
-fn is_known(name: &str) -> bool {
-    COMMANDS.split_whitespace().any(|known| known == name)
-        || name.starts_with('+')
-        || name.starts_with("my.")
-}
-
 fn warn_of_misspelling(reader: &mut Reader<'_>, option: &ParsedOption) {
-    let Some(right) = nearest(&option.name, COMMANDS.split_whitespace()) else {
+    let Some(right) = commands::similar(&option.name) else {
         return;
     };
     let warning = Diagnostic::warning(format!(
@@ -380,6 +378,7 @@ impl ScriptReader for HtCondor {
             continues: true,
             needs_interpreter: false,
             refuses_crlf: false,
+            has_long_options: false,
         }
     }
 
@@ -440,6 +439,14 @@ impl ScriptReader for HtCondor {
 
     fn unset(&self, _: JobVariable, _: &Header) -> Option<&'static str> {
         None
+    }
+
+    /// The starter sets it to the slot's CPUs.
+    fn exported_threads(&self, header: &Header) -> Option<Spanned<u64>> {
+        let [part] = &header.parts[..] else {
+            return None;
+        };
+        part.cpus_per_piece.clone()
     }
 
     fn commands(&self) -> &'static str {

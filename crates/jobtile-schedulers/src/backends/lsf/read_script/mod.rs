@@ -2,7 +2,7 @@
 
 mod resources;
 
-use jobtile_core::cluster::Setting;
+use jobtile_core::cluster::{Cluster, Setting};
 use jobtile_core::hostlist::MAX_HOSTS;
 use jobtile_core::job::MAX_PROCESSES;
 
@@ -20,7 +20,7 @@ use crate::directives::scanner::{Comment, DirectiveLine, Late, Syntax};
 use crate::directives::symbolic::{JobVariable, Piece, SymbolicText};
 use crate::directives::values;
 use crate::request::Directive;
-use crate::traits::{ScriptReader, Unchanged};
+use crate::traits::{MissingLogFolder, ScriptReader, Unchanged};
 
 /// The options of `bsub`.
 const OPTIONS: Table = Table {
@@ -170,6 +170,7 @@ impl ScriptReader for Lsf {
             continues: true,
             needs_interpreter: false,
             refuses_crlf: false,
+            has_long_options: false,
         }
     }
 
@@ -236,6 +237,10 @@ impl ScriptReader for Lsf {
     fn unset(&self, variable: JobVariable, header: &Header) -> Option<&'static str> {
         (variable == JobVariable::ArrayIndex && header.array.is_none())
             .then_some("-J names no indices")
+    }
+
+    fn missing_log_folder(&self, _: &Cluster) -> MissingLogFolder {
+        MissingLogFolder::LosesOutput
     }
 
     fn commands(&self) -> &'static str {

@@ -8,7 +8,7 @@ mod parts;
 mod resource_list;
 mod resources;
 
-use jobtile_core::cluster::SchedulerName;
+use jobtile_core::cluster::{Cluster, SchedulerName};
 
 use self::combinations::check_rerunnable;
 use self::parts::read_tasks;
@@ -24,7 +24,7 @@ use crate::directives::scanner::{Comment, DirectiveLine, Late, Syntax};
 use crate::directives::symbolic::{JobVariable, Piece, SymbolicText};
 use crate::directives::values;
 use crate::request::Directive;
-use crate::traits::{ScriptReader, Unchanged};
+use crate::traits::{MissingLogFolder, ScriptReader, Unchanged};
 
 /// The options of `qsub` in PBS.
 const PRO: Table = Table {
@@ -195,6 +195,7 @@ impl ScriptReader for Pbs {
             continues: true,
             needs_interpreter: false,
             refuses_crlf: true,
+            has_long_options: false,
         }
     }
 
@@ -295,6 +296,10 @@ impl ScriptReader for Pbs {
 
     fn shell_for(&self, variable: JobVariable) -> Option<&'static str> {
         (variable == JobVariable::ArrayId).then_some("${PBS_JOBID%%[[.]*}")
+    }
+
+    fn missing_log_folder(&self, _: &Cluster) -> MissingLogFolder {
+        MissingLogFolder::LosesOutput
     }
 
     fn commands(&self) -> &'static str {

@@ -252,16 +252,31 @@ fn reject_field(reader: &mut Reader<'_>, group: ParsedOption, field: &ParsedOpti
     reader.reject(&ParsedOption { span, ..group }, form);
 }
 
+/// Whether a word in place of a count of nodes names a host, and not a property. A word that the cluster knows as
+/// neither is taken for a host if it has a digit or a dot.
+fn is_host(reader: &Reader<'_>, word: &str) -> bool {
+    let cluster = reader.cluster;
+    if cluster.hosts().contains(word) {
+        return true;
+    }
+    let mut groups = cluster.nodes().iter();
+    let is_property = groups.any(|nodes| nodes.node_type.has_feature(word));
+    !is_property && word.contains(|c: char| c.is_ascii_digit() || c == '.')
+}
+
 fn read_node_group(pbs: Pbs, reader: &mut Reader<'_>, nodes: &ParsedOption, group: &str) {
     let mut fields = group.split(':');
     let first = fields.next().unwrap_or_default();
-    let count = if first.starts_with(|c: char| c.is_ascii_alphabetic()) {
+    let mut part = Part::default();
+    let count = if !first.starts_with(|c: char| c.is_ascii_alphabetic()) {
+        count_or_one(reader, &nodes.with_value(first), MAX_HOSTS)
+    } else if is_host(reader, first) {
         add_host(reader, nodes, first);
         1
     } else {
-        count_or_one(reader, &nodes.with_value(first), MAX_HOSTS)
+        part.features.extend(reader.word(&nodes.with_value(first)));
+        1
     };
-    let mut part = Part::default();
     let mut slots_per_node = 1;
     let mut cpus_per_slot = None;
     for field in fields {

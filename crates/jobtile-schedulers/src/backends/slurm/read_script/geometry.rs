@@ -25,6 +25,10 @@ fn node_count(text: &str) -> Option<u64> {
 
 /// Parses the value of `--nodes` into a minimum and a maximum.
 fn node_range(text: &str) -> Option<CountRange> {
+    // With no minimum, as in `-4`, one node will do.
+    if let Some(max) = text.strip_prefix('-') {
+        return node_count(max).map(|max| CountRange { min: 1, max });
+    }
     let without_step = text.split(':').next()?;
     let mut counts = Vec::new();
     for count in without_step.split(['-', ',']) {

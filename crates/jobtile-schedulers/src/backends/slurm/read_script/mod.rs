@@ -3,6 +3,7 @@
 mod geometry;
 mod gpus;
 
+use jobtile_core::cluster::{Cluster, SchedulerName};
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::fields;
 use jobtile_core::units::{MAX_SECONDS, MIB};
@@ -19,7 +20,7 @@ use crate::directives::rule::Rule;
 use crate::directives::scanner::{Comment, DirectiveLine, Late, Syntax};
 use crate::directives::symbolic::{JobVariable, Piece, SymbolicText};
 use crate::directives::values;
-use crate::traits::{ScriptReader, Unchanged};
+use crate::traits::{MissingLogFolder, ScriptReader, Unchanged};
 
 /// The options of `sbatch`. Those after `wrap` belong to NVIDIA's Pyxis, which many sites have.
 const OPTIONS: Table = Table {
@@ -250,6 +251,7 @@ impl ScriptReader for Slurm {
             continues: false,
             needs_interpreter: true,
             refuses_crlf: true,
+            has_long_options: true,
         }
     }
 
@@ -318,6 +320,13 @@ impl ScriptReader for Slurm {
                 Some("there is no --cpus-per-task")
             }
             _ => None,
+        }
+    }
+
+    fn missing_log_folder(&self, cluster: &Cluster) -> MissingLogFolder {
+        match cluster.version_of(SchedulerName::Slurm) {
+            Some(version) if !version.is_at_least(&[23, 2]) => MissingLogFolder::FailsJob,
+            _ => MissingLogFolder::IsMade,
         }
     }
 
