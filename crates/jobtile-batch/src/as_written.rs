@@ -34,7 +34,11 @@ impl BatchScript {
         let Some(ranks_per_block) = self.ranks_on(launch, &hosts) else {
             let error = Diagnostic::error("the number of ranks is known only when the script runs");
             let error = Diagnostic {
-                notes: launch.hidden_because.map(String::from).into_iter().collect(),
+                notes: launch
+                    .hidden_because
+                    .map(String::from)
+                    .into_iter()
+                    .collect(),
                 ..error
             };
             let error = error

@@ -38,7 +38,11 @@ impl BatchScript {
     /// they must stay and cannot be reproduced.
     fn encoded(&self, mut text: String) -> Option<Vec<u8>> {
         let findings = self.findings();
-        let is_found = |rule: Rule| findings.iter().any(|finding| finding.rule == Some(rule.name()));
+        let is_found = |rule: Rule| {
+            findings
+                .iter()
+                .any(|finding| finding.rule == Some(rule.name()))
+        };
         let Ok(stored) = std::str::from_utf8(&self.bytes) else {
             return is_found(Rule::ByteOrderMark).then(|| text.into_bytes());
         };

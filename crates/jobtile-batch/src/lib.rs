@@ -80,7 +80,9 @@ fn nodes_assumed_by_launches(header: &Header, launches: &[Launch]) -> Option<u64
         min: 1,
         max: part.pieces(),
     });
-    let nodes = launch::runs(launches).filter_map(Launch::nodes_needed).max()?;
+    let nodes = launch::runs(launches)
+        .filter_map(Launch::nodes_needed)
+        .max()?;
     let is_allowed = part.exact_nodes().is_none() && (min..=max).contains(&nodes);
     is_allowed.then_some(nodes)
 }
@@ -174,7 +176,10 @@ impl BatchScript {
 
     /// Whether any directive says how large the job is. If none does, the command line usually will.
     fn states_size(&self) -> bool {
-        self.header.parts.iter().any(|part| !part.spans().is_empty())
+        self.header
+            .parts
+            .iter()
+            .any(|part| !part.spans().is_empty())
     }
 
     /// Returns the place where the job's size is stated, or else its first directive.

@@ -56,7 +56,11 @@ impl BatchScript {
         let evidence = whole_nodes::Evidence {
             launches: &runs,
             form: script_reader.capabilities().request_form,
-            habits: if is_own_site { &cluster.scripts } else { &no_habits },
+            habits: if is_own_site {
+                &cluster.scripts
+            } else {
+                &no_habits
+            },
             is_made_up,
         };
         let assumes_whole_nodes = whole_nodes::apply(&mut header, evidence);
@@ -147,7 +151,8 @@ fn read_launches(
         .and_then(LaunchKind::of)
         .or(context.mpi);
     let in_every_slot = script_reader.capabilities().takes_submit_file;
-    let is_one_process = header.slots() == 1 || (header.counts_cores && header.exact_nodes() == Some(1));
+    let is_one_process =
+        header.slots() == 1 || (header.counts_cores && header.exact_nodes() == Some(1));
     let search = Search {
         mpi,
         habits: &context.cluster.scripts,

@@ -150,6 +150,8 @@ fn each_rule_has_a_page_whose_example_breaks_it() {
     );
     for (name, text) in sections {
         let example = match name {
+            // These ask the machine, and have a test of their own.
+            "missing-log-folder" | "shell-syntax" | "srun-without-pmi" => continue,
             "crlf" => "#!/bin/bash\r\n#SBATCH -n1\r\n",
             "byte-order-mark" => "\u{feff}#!/bin/bash\n#SBATCH -n1\n",
             _ => text
@@ -298,7 +300,7 @@ fn the_body_is_followed_without_being_run() {
             None,
         ),
         ("n=4\nif [ -f big ]; then n=8; fi\nmpirun -np $n ./a", None),
-        ("for n in 2 4; do mpirun -np $n ./a; done", None),
+        ("for n in 2 4; do mpirun -np $n ./a; done", Some(4)),
         ("mpirun -np $(touch never; echo 2) ./a", None),
     ] {
         assert_eq!(ranks(body), expected, "{body}");
@@ -387,8 +389,8 @@ fn common_slips_are_found() {
 #[test]
 fn too_many_ranks_are_an_error_only_where_no_site_would_start_them() {
     for (script, is_sure) in [
-        ("#SBATCH -N4\nsrun -n128 -c2 ./a", false),
-        ("#SBATCH -N2\nmodule load openmpi\nmpirun -np 64 ./a", false),
+        ("#SBATCH -N4 --mem=8G\nsrun -n128 -c2 ./a", false),
+        ("#SBATCH -N2 -n4\nsrun -n 64 ./a", false),
         (
             "#PBS -l ncpus=8\nmodule load openmpi\nmpirun -np 8 ./a",
             false,

@@ -4,7 +4,9 @@ use jobtile_core::cluster::ScriptHabits;
 use jobtile_schedulers::directives::header::Spanned;
 
 use super::programs::{self, without_wrappers};
-use super::{Amount, Block, DefaultRanks, Launch, LaunchKind, options, outer_threads, span_of};
+use super::{
+    Amount, Block, DefaultRanks, Launch, LaunchKind, options, outer_threads, own_gpus, span_of,
+};
 use crate::shell::{Body, Command, THREADS, Word, is_assignment};
 
 /// What is known of a script's surroundings when its launches are looked for.
@@ -32,7 +34,10 @@ impl Launch {
             }
             launches.extend(Self::with_runs(body, command, search));
         }
-        if launches.iter().all(|launch| launch.is_chore() || launch.command.is_dead) {
+        if launches
+            .iter()
+            .all(|launch| launch.is_chore() || launch.command.is_dead)
+        {
             launches.extend(Self::lone_program(body, search));
         }
         for launch in &mut launches {
@@ -65,7 +70,8 @@ impl Launch {
         if runs.is_empty() {
             return written;
         }
-        let mut launch = written.unwrap_or_else(|| Self::hidden(command, "a variable holds the launcher"));
+        let mut launch =
+            written.unwrap_or_else(|| Self::hidden(command, "a variable holds the launcher"));
         if let [only] = &runs[..]
             && launch.hidden_because.is_none()
             && launch.blocks.len() == only.blocks.len()
@@ -73,7 +79,10 @@ impl Launch {
         {
             for (block, of_run) in launch.blocks.iter_mut().zip(&only.blocks) {
                 let program = std::mem::take(&mut block.program);
-                *block = Block { program, ..of_run.clone() };
+                *block = Block {
+                    program,
+                    ..of_run.clone()
+                };
             }
         } else if runs.len() == 1 || runs.iter().all(|run| run.command.is_certain) {
             // Of runs that a condition chooses among, the largest might be one that never takes place.
@@ -167,6 +176,9 @@ impl Launch {
             if block.program.is_empty() {
                 return None;
             }
+            if let Some(share) = own_gpus::strip(&mut block.program) {
+                launch.gpus = Some(share);
+            }
             if let Some(threads) = threads_set_by_env(&block.program) {
                 block.threads = Some(threads);
             }
@@ -189,7 +201,8 @@ impl Launch {
         if first.name() == "eval" {
             // The output of a command, as in `eval "$(conda shell.bash hook)"`, only sets variables.
             let text = arguments.first()?.span.text().trim_start_matches('"');
-            let prepares = text.starts_with("$(") || text.starts_with('`') || is_assignment(&arguments[0]);
+            let prepares =
+                text.starts_with("$(") || text.starts_with('`') || is_assignment(&arguments[0]);
             let is_open = arguments[0].name().is_empty() && !prepares;
             return (mentions_launcher || is_open)
                 .then(|| Self::hidden(command, "the text of this `eval` is not followed"));
@@ -222,15 +235,24 @@ impl Launch {
         }
         let best = candidates.into_iter().max_by_key(|launch| {
             let is_shown = launch.command.captured == 0;
-            (launch.hidden_because.is_some(), launch.blocks[0].threads(), is_shown)
+            (
+                launch.hidden_because.is_some(),
+                launch.blocks[0].threads(),
+                is_shown,
+            )
         });
         if best.is_some() {
             return best;
         }
-        let last = body.live_commands().filter(|command| command.captured == 0).last()?;
+        let shown = body.live_commands().filter(|command| command.captured == 0);
         if search.in_every_slot {
-            return Some(Self::plain(launch_kind, last, &last.words));
+            return shown
+                .last()
+                .map(|last| Self::plain(launch_kind, last, &last.words));
         }
+        let is_closing =
+            |command: &&Command| matches!(command.name(), "wait" | "echo" | "date" | "exit");
+        let last = shown.filter(|command| !is_closing(command)).last()?;
         let mut launch = Self::plain(launch_kind, last, &last.words);
         launch.block().ranks = Amount::Unknown;
         launch.hidden_because = Some("the file that this reads in is not followed");
@@ -245,7 +267,9 @@ pub fn programs_of(body: &Body) -> impl Iterator<Item = (&Command, &[Word])> {
         let first = words.first()?;
         // In `$(...)` only a path is taken for a program. Anything else there looks up a value.
         let is_lookup = command.captured > 0 && !first.span.text().contains('/');
-        let is_chore = programs::is_chore(first.name()) || programs::is_launcher(first.name());
+        let is_chore = programs::is_chore(first.name())
+            || programs::is_launcher(first.name())
+            || first.name() == "flux";
         let is_program = !is_lookup && !is_chore && !command.calls_function;
         is_program.then_some((command, words))
     })

@@ -6,6 +6,7 @@
 mod find;
 mod launch_kind;
 mod options;
+pub mod own_gpus;
 mod programs;
 
 use jobtile_core::diagnostic::Span;
@@ -239,7 +240,9 @@ pub fn outer_threads(value: &SymbolicText) -> Amount {
 }
 
 fn is_rewritten(option: &str) -> bool {
-    REWRITTEN_OPTIONS.iter().any(|start| option.starts_with(start))
+    REWRITTEN_OPTIONS
+        .iter()
+        .any(|start| option.starts_with(start))
 }
 
 /// Counts the words that begin at a byte offset. There are several where one variable holds them all.
@@ -270,9 +273,18 @@ impl Launch {
     fn has_counts_of(&self, other: &Self) -> bool {
         let counts = |block: &Block| {
             let threads = block.threads.as_ref().map(|threads| threads.value);
-            (block.ranks, block.cpus, block.ranks_per_node, block.nodes, threads)
+            (
+                block.ranks,
+                block.cpus,
+                block.ranks_per_node,
+                block.nodes,
+                threads,
+            )
         };
-        self.blocks.iter().map(counts).eq(other.blocks.iter().map(counts))
+        self.blocks
+            .iter()
+            .map(counts)
+            .eq(other.blocks.iter().map(counts))
             && (self.launch_kind, self.map, self.bind) == (other.launch_kind, other.map, other.bind)
             && (self.ranks_per_place, self.gpus) == (other.ranks_per_place, other.gpus)
     }
@@ -305,7 +317,11 @@ impl Launch {
     /// Returns the change that gives the launcher one more option, if its name is written out in the line.
     pub fn with_option(&self, option: &str) -> Option<Cure> {
         let start = self.span.range.start;
-        let launcher = self.command.words.iter().find(|word| word.span.range.start == start)?;
+        let launcher = self
+            .command
+            .words
+            .iter()
+            .find(|word| word.span.range.start == start)?;
         let is_written_out = launcher.value.text() == Some(launcher.span.text());
         is_written_out.then(|| Cure::after(&launcher.span, format!(" {option}")))
     }
@@ -343,14 +359,18 @@ impl Launch {
         if self.hidden_because.is_some() {
             return false;
         }
-        self.blocks.iter().all(|block| match without_wrappers(&block.program) {
-            [] => true,
-            [_, only] if matches!(only.value.start(), "--version" | "--help") => true,
-            [shell, flag, code] if programs::is_shell_script(shell.name()) && flag.value.start() == "-c" => {
-                let code = code.value.start().trim();
-                code.starts_with("echo ") && !code.contains([';', '&', '\n'])
-            }
-            [first, ..] => programs::is_chore(first.name()),
-        })
+        self.blocks
+            .iter()
+            .all(|block| match without_wrappers(&block.program) {
+                [] => true,
+                [_, only] if matches!(only.value.start(), "--version" | "--help") => true,
+                [shell, flag, code]
+                    if programs::is_shell_script(shell.name()) && flag.value.start() == "-c" =>
+                {
+                    let code = code.value.start().trim();
+                    code.starts_with("echo ") && !code.contains([';', '&', '\n'])
+                }
+                [first, ..] => programs::is_chore(first.name()),
+            })
     }
 }

@@ -31,7 +31,11 @@ const SELF_LAUNCHING: &str = "parallel xargs ssh pdsh clush rsh make torchrun de
     nextflow snakemake matlab julia visit paramrun wsub pylauncher hq nccom-test";
 
 /// The programs that give each of their workers one thread, unless `OMP_NUM_THREADS` is set.
-const ONE_THREAD_WORKERS: [&str; 3] = ["torchrun", "torch.distributed.run", "torch.distributed.launch"];
+const ONE_THREAD_WORKERS: [&str; 3] = [
+    "torchrun",
+    "torch.distributed.run",
+    "torch.distributed.launch",
+];
 
 fn is_among(name: &str, names: &str) -> bool {
     names.split_whitespace().any(|known| known == name)

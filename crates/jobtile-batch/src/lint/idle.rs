@@ -29,15 +29,18 @@ impl Case<'_> {
     /// Whether this launch is the job's main one, runs alone, and uses a known number of cores.
     fn shows_all_usage(&self) -> bool {
         let batch = self.batch;
-        let is_main = batch.main_launch().is_some_and(|main| std::ptr::eq(main, self.launch));
-        let has_background = batch.body.live_commands().any(|command| command.is_background);
+        let has_background = batch
+            .body
+            .live_commands()
+            .any(|command| command.is_background);
         let has_unknown_threads = self
             .launch
             .blocks
             .iter()
             .any(|block| block.threads.is_some() && block.threads().is_none());
-        let has_other_workers = programs_of(&batch.body).any(|(_, words)| is_self_launching(words[0].name()));
-        is_main
+        let has_other_workers =
+            programs_of(&batch.body).any(|(_, words)| is_self_launching(words[0].name()));
+        self.is_main()
             && !has_background
             && !has_unknown_threads
             && !has_other_workers
@@ -57,7 +60,10 @@ impl Case<'_> {
                 variable.lists_hosts()
                     || matches!(
                         variable,
-                        JobVariable::Slots | JobVariable::Nodes | JobVariable::SlotsPerNode | JobVariable::CpusPerNode
+                        JobVariable::Slots
+                            | JobVariable::Nodes
+                            | JobVariable::SlotsPerNode
+                            | JobVariable::CpusPerNode
                     )
             });
             tells_size && !is_only_printed(reference)
@@ -98,9 +104,15 @@ impl Case<'_> {
             // CPUs beyond a rank's threads are hwthreads, or space it out, or come with a GPU. A lone program that is
             // told no thread count may well take them all.
             let lacks_ranks = self.ranks * self.threads < header.slots();
-            let is_untold = self.launch.launch_kind == LaunchKind::Nothing && self.threads_span().is_none();
-            let is_sure = lacks_ranks && !is_untold && header.exclusive.is_none() && self.part.gpus.is_none();
-            let severity = if is_sure { Severity::Warning } else { Severity::Advice };
+            let is_untold =
+                self.launch.launch_kind == LaunchKind::Nothing && self.threads_span().is_none();
+            let is_sure =
+                lacks_ranks && !is_untold && header.exclusive.is_none() && self.part.gpus.is_none();
+            let severity = if is_sure {
+                Severity::Warning
+            } else {
+                Severity::Advice
+            };
             let message = format!("the job asks for {requested} cores, and this uses {used}");
             let finding = Diagnostic::new(severity, message).at([self.launch.span.clone()]);
             return Some(finding.hint(UNUSED_CORES_HINT));

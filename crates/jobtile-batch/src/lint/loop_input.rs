@@ -16,7 +16,9 @@ pub fn check(batch: &BatchScript, findings: &mut Findings) {
             && !launch.span.text().starts_with("flux submit");
         let names_input = launch.other_options.iter().any(|option| {
             let name = option.text().trim_start_matches('-');
-            name.starts_with("input") || name.starts_with("stdin") || option.text().starts_with("-i")
+            name.starts_with("input")
+                || name.starts_with("stdin")
+                || option.text().starts_with("-i")
         });
         if forwards_input && !names_input {
             report(&launch.command, "the launcher", findings);
@@ -37,7 +39,11 @@ pub fn check(batch: &BatchScript, findings: &mut Findings) {
 }
 
 fn report(command: &Command, name: &str, findings: &mut Findings) {
-    let Some(read) = command.shares_input_with.as_ref().filter(|_| !command.is_dead) else {
+    let Some(read) = command
+        .shares_input_with
+        .as_ref()
+        .filter(|_| !command.is_dead)
+    else {
         return;
     };
     let last = &command.words[command.words.len() - 1].span;

@@ -52,7 +52,10 @@ fn check_syntax(batch: &BatchScript, machine: &dyn Machine, findings: &mut Findi
     let source = &batch.source;
     let is_named = source.text.starts_with("#!") || batch.header.shell.is_some();
     // A script that names no shell gets the user's own.
-    let seems_csh = !is_named && ["setenv ", "endif", "foreach "].iter().any(|word| source.text.contains(word));
+    let seems_csh = !is_named
+        && ["setenv ", "endif", "foreach "]
+            .iter()
+            .any(|word| source.text.contains(word));
     let is_bash = batch.body.language == Language::Bourne && batch.interpreter().contains("bash");
     if !is_bash || seems_csh || batch.body.source != *source {
         return;
@@ -63,7 +66,11 @@ fn check_syntax(batch: &BatchScript, machine: &dyn Machine, findings: &mut Findi
     let Some((number, complaint)) = errors.lines().find_map(parse_complaint) else {
         return;
     };
-    let Some(line) = lines(source).take(number).filter(|line| !line.text().trim().is_empty()).last() else {
+    let Some(line) = lines(source)
+        .take(number)
+        .filter(|line| !line.text().trim().is_empty())
+        .last()
+    else {
         return;
     };
     // bash reads a script as it runs it, and so never sees what follows `exit`.
@@ -100,7 +107,10 @@ fn check_log_folders(
 ) {
     let outcome = batch.script_reader.missing_log_folder(site);
     let mut reported = None;
-    for log in [&batch.header.stdout, &batch.header.stderr].into_iter().flatten() {
+    for log in [&batch.header.stdout, &batch.header.stderr]
+        .into_iter()
+        .flatten()
+    {
         let Some(folder) = log_folder(batch, log) else {
             continue;
         };
@@ -109,14 +119,21 @@ fn check_log_folders(
         if !is_visible || reported.as_ref() == Some(&folder) || !machine.lacks_folder(&folder) {
             continue;
         }
-        let is_made_by_script = batch.body.live_commands().any(|command| command.name() == "mkdir");
+        let is_made_by_script = batch
+            .body
+            .live_commands()
+            .any(|command| command.name() == "mkdir");
         let consequence = match outcome {
             MissingLogFolder::IsMade => return,
             MissingLogFolder::LosesOutput if is_made_by_script => return,
             MissingLogFolder::LosesOutput => "the job's output is not delivered",
             MissingLogFolder::FailsJob => "the job fails before its script starts",
         };
-        let severity = if is_on_site { Severity::Warning } else { Severity::Advice };
+        let severity = if is_on_site {
+            Severity::Warning
+        } else {
+            Severity::Advice
+        };
         let message = format!("there is no folder `{folder}` here, and without it {consequence}");
         let finding = Diagnostic::new(severity, message).hint("make it before you submit");
         findings.add(Rule::MissingLogFolder, &log.span, finding);
@@ -167,7 +184,9 @@ fn check_srun_plugins(batch: &BatchScript, machine: &dyn Machine, findings: &mut
             continue;
         }
         let program = without_wrappers(&launch.blocks[0].program).first();
-        let Some((mpi, links_pmix)) = program.and_then(|word| machine.linked_mpi(word.value.text()?)) else {
+        let Some((mpi, links_pmix)) =
+            program.and_then(|word| machine.linked_mpi(word.value.text()?))
+        else {
             continue;
         };
         let plugins: &MpiPlugins = asked.get_or_insert_with(|| machine.srun_plugins());
@@ -183,7 +202,10 @@ fn check_srun_plugins(batch: &BatchScript, machine: &dyn Machine, findings: &mut
         {
             format!("this Slurm has no MPI plugin `{name}`")
         } else if has_none {
-            format!("the program links {}, and with no PMI plugin its ranks do not find each other", mpi.title())
+            format!(
+                "the program links {}, and with no PMI plugin its ranks do not find each other",
+                mpi.title()
+            )
         } else {
             continue;
         };
@@ -195,8 +217,12 @@ fn check_srun_plugins(batch: &BatchScript, machine: &dyn Machine, findings: &mut
                 }
                 format!("give srun --mpi={name}")
             }
-            Plugin::Missing(name) => format!("this Slurm lacks {name}, so start the ranks with mpirun"),
-            Plugin::Default if chosen.is_some() => "remove --mpi, so that the site's default holds".into(),
+            Plugin::Missing(name) => {
+                format!("this Slurm lacks {name}, so start the ranks with mpirun")
+            }
+            Plugin::Default if chosen.is_some() => {
+                "remove --mpi, so that the site's default holds".into()
+            }
             Plugin::Default => continue,
         };
         let warning = Diagnostic::warning(message).hint(hint);
@@ -219,5 +245,7 @@ fn chosen_plugin(launch: &Launch) -> Option<&str> {
     }
     // A variable may hold the option.
     let mut words = launch.command.words.iter();
-    words.any(|word| word.value.start().starts_with("--mpi") || word.is_unknown()).then_some("")
+    words
+        .any(|word| word.value.start().starts_with("--mpi") || word.is_unknown())
+        .then_some("")
 }

@@ -36,9 +36,15 @@ pub fn all(batch: &BatchScript, findings: &mut Findings) {
         let advice = Diagnostic::advice(
             "the directives are those of a script that this one writes, so they are not checked",
         );
-        findings.list.retain(|finding| finding.rule == Some(Rule::Crlf.name()));
+        findings
+            .list
+            .retain(|finding| finding.rule == Some(Rule::Crlf.name()));
         findings.cures.clear();
-        findings.add(Rule::NotKnown, &batch.size_span(), advice.hint("check the script that it writes"));
+        findings.add(
+            Rule::NotKnown,
+            &batch.size_span(),
+            advice.hint("check the script that it writes"),
+        );
         return;
     }
     let is_request_in_doubt = findings.obscuring().next().is_some();
@@ -73,10 +79,16 @@ impl BatchScript {
     /// Whether all the directives stand in here-documents, so that the file writes a batch script and is none itself.
     pub(crate) fn is_generator(&self) -> bool {
         let prefix = self.script_reader.syntax().prefix;
-        let mut directives = lines(&self.source).filter(|line| prefix(line.text()).is_some()).peekable();
+        let mut directives = lines(&self.source)
+            .filter(|line| prefix(line.text()).is_some())
+            .peekable();
         let documents = &self.body.here_documents;
         directives.peek().is_some()
-            && directives.all(|line| documents.iter().any(|range| range.contains(&line.range.start)))
+            && directives.all(|line| {
+                documents
+                    .iter()
+                    .any(|range| range.contains(&line.range.start))
+            })
     }
 }
 
@@ -93,7 +105,10 @@ fn check_foreign_launchers(batch: &BatchScript, findings: &mut Findings) {
             continue;
         };
         // A script may choose its launcher by the scheduler that it finds, and Flux is often started inside a job.
-        if owner == scheduler || !launch.command.is_certain || batch.source.text.contains("flux start") {
+        if owner == scheduler
+            || !launch.command.is_certain
+            || batch.source.text.contains("flux start")
+        {
             continue;
         }
         let warning = Diagnostic::warning(format!(

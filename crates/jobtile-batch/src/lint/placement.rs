@@ -6,7 +6,7 @@
 use jobtile_core::diagnostic::{Diagnostic, Severity, Span};
 use jobtile_core::place::NodeRun;
 use jobtile_schedulers::capabilities::RequestForm;
-use jobtile_schedulers::directives::header::Part;
+use jobtile_schedulers::directives::header::{Part, Spread};
 use jobtile_schedulers::directives::rule::{Findings, Rule};
 
 use crate::launch::{Amount, Block, Launch, LaunchKind};
@@ -59,7 +59,10 @@ pub fn check(batch: &BatchScript, launch: &Launch, findings: &mut Findings) {
         threads: max_threads.unwrap_or(1),
     };
 
-    report(case.first_misfit().map(|violation| case.weighed(violation)), findings);
+    report(
+        case.first_misfit().map(|violation| case.weighed(violation)),
+        findings,
+    );
     case.check_dropped_cpus(findings);
     report(case.chunk_threads(), findings);
     if let Some(option) = &launch.unfollowed_option
@@ -101,9 +104,11 @@ impl Case<'_> {
     /// Turns a warning into advice if it rests on something that the script leaves to its site or to its submission.
     fn weighed(&self, (rule, mut finding): Violation) -> Violation {
         let batch = self.batch;
-        let is_about_threads = !matches!(rule, Rule::RanksExceedRequest | Rule::IdleCores) && self.threads > 1;
+        let is_about_threads =
+            !matches!(rule, Rule::RanksExceedRequest | Rule::IdleCores) && self.threads > 1;
         // Threads that only the scheduler has set are there only if the program has any.
-        let are_threads_unmeant = self.part.threads.is_none() && !batch.sets_threads(&self.launch.blocks[0]);
+        let are_threads_unmeant =
+            self.part.threads.is_none() && !batch.sets_threads(&self.launch.blocks[0]);
         // Open MPI alone binds by default, and only up to two ranks in the same way in all its versions.
         let is_about_binding = matches!(rule, Rule::StackedThreads | Rule::StackedRanks);
         let is_mpi_in_doubt = self.launch.is_assumed && self.ranks > 2;
@@ -114,13 +119,35 @@ impl Case<'_> {
             && self.part.exact_nodes().is_some_and(|nodes| nodes > 1)
             && self.part.cpus_per_piece.is_none()
             && self.part.memory.is_none();
+        // A parallel environment's rule is the site's own, and its name is the only sign of it.
+        let environment = batch.header.parallel_environment.as_ref();
+        let is_for_mpi = environment
+            .is_some_and(|name| name.value.contains("mpi") || name.value.contains("orte"));
+        let is_rule_in_doubt = self.part.spread == Spread::Unknown
+            && (rule == Rule::SlotsMaySplitRank
+                || (rule == Rule::ThreadsMaySpanHosts && !is_for_mpi));
+        // A script's thread count is meant for its main program, and its helpers may have no threads.
+        let is_helper = rule == Rule::StackedThreads && !self.is_main();
         let is_unsure = (is_about_threads && (are_threads_unmeant || may_have_whole_nodes))
-            || (is_about_binding && (is_mpi_in_doubt || batch.hides_its_size() && self.launch.is_assumed))
+            || (rule == Rule::ThreadsMaySpanHosts
+                && self.leaves_cpus_open()
+                && batch.header.exclusive.is_none())
+            || is_rule_in_doubt
+            || is_helper
+            || (is_about_binding
+                && (is_mpi_in_doubt || batch.hides_its_size() && self.launch.is_assumed))
             || (!batch.states_size() && batch.is_made_up);
         if is_unsure && finding.severity == Severity::Warning {
             finding.severity = Severity::Advice;
         }
         (rule, finding)
+    }
+
+    /// Whether this is the launch that the job is sized for.
+    pub fn is_main(&self) -> bool {
+        self.batch
+            .main_launch()
+            .is_some_and(|main| std::ptr::eq(main, self.launch))
     }
 
     /// Makes a warning at the launch line, with a note if the launcher's MPI is only assumed.

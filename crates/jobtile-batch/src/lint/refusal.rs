@@ -33,7 +33,9 @@ pub fn check_whole_nodes(batch: &BatchScript, findings: &mut Findings) {
     );
     let finding = Diagnostic::new(severity, message)
         .at([batch.size_span()])
-        .hint("ask for the ranks and their CPUs, or state `scripts.whole_nodes` in the cluster file");
+        .hint(
+            "ask for the ranks and their CPUs, or state `scripts.whole_nodes` in the cluster file",
+        );
     findings.add(rule, &assumed.launch, finding);
 }
 
@@ -115,7 +117,9 @@ impl BatchScript {
                 "{title} refuses to start {ranks} unless the job's size is given on the command line"
             ))
         } else if let Some(unless) = self.site_may_give_more() {
-            Diagnostic::warning(format!("{title} refuses to start {ranks} unless {unless}: {lack}"))
+            Diagnostic::warning(format!(
+                "{title} refuses to start {ranks} unless {unless}: {lack}"
+            ))
         } else {
             Diagnostic::error(format!("{title} refuses to start {ranks}: {lack}"))
         };
@@ -126,8 +130,10 @@ impl BatchScript {
     /// Says how a site could give a launch more slots than the request states.
     fn site_may_give_more(&self) -> Option<&'static str> {
         let is_chunks = self.script_reader.capabilities().request_form == RequestForm::Chunks;
-        let leaves_ranks_open = self.header.parts.first()?.slots_per_piece() == 1 && !self.header.counts_cores;
-        (is_chunks && leaves_ranks_open && self.header.exclusive.is_none()).then_some("the site sets `mpiprocs`")
+        let leaves_ranks_open =
+            self.header.parts.first()?.slots_per_piece() == 1 && !self.header.counts_cores;
+        (is_chunks && leaves_ranks_open && self.header.exclusive.is_none())
+            .then_some("the site sets `mpiprocs`")
     }
 
     /// Returns the hint for a launch that has more ranks than the job has slots.

@@ -10,7 +10,15 @@ use crate::shell::Word;
 
 /// The options that count threads in any program, without their dashes and with `-` for `_`.
 const FLAGS: [&str; 9] = [
-    "ntomp", "threads", "nthreads", "n-threads", "num-threads", "numthreads", "thread", "runThreadN", "num-cpu-threads",
+    "ntomp",
+    "threads",
+    "nthreads",
+    "n-threads",
+    "num-threads",
+    "numthreads",
+    "thread",
+    "runThreadN",
+    "num-cpu-threads",
 ];
 
 /// The programs in which a short option counts threads, each with that option.
@@ -44,7 +52,10 @@ pub fn check(batch: &BatchScript, findings: &mut Findings) {
     if !is_known || batch.hides_its_size() {
         return;
     }
-    let cpus: u64 = allocation.iter().map(|held| held.cpus * held.nodes.hosts.len()).sum();
+    let cpus: u64 = allocation
+        .iter()
+        .map(|held| held.cpus * held.nodes.hosts.len())
+        .sum();
 
     for launch in batch.runs() {
         if !matches!(launch.launch_kind, LaunchKind::Nothing | LaunchKind::Slots)
@@ -84,7 +95,10 @@ fn report(batch: &BatchScript, program: &[Word], ranks: u64, cpus: u64, findings
         count(cpus, "CPU")
     ))
     .at([batch.size_span()])
-    .hint(format!("write {} here, or ask for more CPUs", (cpus / ranks).max(1)));
+    .hint(format!(
+        "write {} here, or ask for more CPUs",
+        (cpus / ranks).max(1)
+    ));
     findings.add(Rule::ThreadsExceedCores, &span, warning);
 }
 

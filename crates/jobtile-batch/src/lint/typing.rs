@@ -68,7 +68,10 @@ fn check_continuations(body: &Body, findings: &mut Findings) {
                     .hint("remove the space");
             let span = line.source.span(backslash..line.range.end);
             // Where the next line is a command of its own, the space is all that keeps the two apart.
-            let next = line.source.text[line.range.end..].lines().nth(1).unwrap_or_default();
+            let next = line.source.text[line.range.end..]
+                .lines()
+                .nth(1)
+                .unwrap_or_default();
             let indent = |text: &str| text.len() - text.trim_start().len();
             let goes_on = next.trim_start().starts_with('-') || indent(next) > indent(code);
             let cure = goes_on.then(|| Cure::replacing(&span, "\\"));

@@ -15,7 +15,10 @@ use crate::variables::{meaning_of, owner_of_variable, variable_for};
 pub fn check(batch: &BatchScript, findings: &mut Findings) {
     let mut reported = HashSet::new();
     for reference in &batch.body.references {
-        let is_reached = batch.body.exit.is_none_or(|exit| reference.span.range.start < exit);
+        let is_reached = batch
+            .body
+            .exit
+            .is_none_or(|exit| reference.span.range.start < exit);
         if reference.is_own || reference.is_guarded || !is_reached {
             continue;
         }
@@ -34,8 +37,14 @@ pub fn check(batch: &BatchScript, findings: &mut Findings) {
 /// Whether a reference is on a line that only prints it into the job's log.
 pub fn is_only_printed(reference: &Reference) -> bool {
     let span = &reference.span;
-    let line_start = span.source.text[..span.range.start].rfind('\n').map_or(0, |end| end + 1);
-    let line = span.source.text[line_start..].lines().next().unwrap_or_default().trim();
+    let line_start = span.source.text[..span.range.start]
+        .rfind('\n')
+        .map_or(0, |end| end + 1);
+    let line = span.source.text[line_start..]
+        .lines()
+        .next()
+        .unwrap_or_default()
+        .trim();
     let is_passed_on = line.contains(" > ") || line.contains(" >> ") || line.contains(" | ");
     (line.starts_with("echo ") || line.starts_with("printf ")) && !is_passed_on
 }
@@ -56,7 +65,10 @@ fn check_foreign(batch: &BatchScript, reference: &Reference, findings: &mut Find
         owner.name().title()
     );
     // A script with directives for both is meant to run under either.
-    let serves_both = batch.source.text.contains(&format!("\n{} ", owner.directive_prefix()));
+    let serves_both = batch
+        .source
+        .text
+        .contains(&format!("\n{} ", owner.directive_prefix()));
     let severity = if is_only_printed(reference) || serves_both {
         Severity::Advice
     } else {
@@ -70,7 +82,9 @@ fn check_foreign(batch: &BatchScript, reference: &Reference, findings: &mut Find
     };
     // Counts and lists of hosts do not hold quite the same under each scheduler.
     let is_alike = variable.is_some_and(|variable| {
-        !variable.is_count() && !variable.lists_hosts() && script_reader.unset(variable, &batch.header).is_none()
+        !variable.is_count()
+            && !variable.lists_hosts()
+            && script_reader.unset(variable, &batch.header).is_none()
     });
     let cure = equivalent
         .filter(|_| is_alike && !serves_both)
@@ -86,14 +100,17 @@ fn unset_finding(batch: &BatchScript, reference: &Reference) -> Option<Diagnosti
     let variable = meaning_of(script_reader, name)?;
     let cause = script_reader.unset(variable, &batch.header)?;
     // An array's indices are usually given at submission, and so is the size of a script that states none.
-    let is_left_to_submission = matches!(variable, JobVariable::ArrayIndex | JobVariable::ArrayId)
-        || !batch.states_size();
+    let is_left_to_submission =
+        matches!(variable, JobVariable::ArrayIndex | JobVariable::ArrayId) || !batch.states_size();
     let severity = if is_left_to_submission || is_only_printed(reference) {
         Severity::Advice
     } else {
         Severity::Warning
     };
-    let message = format!("{} gives `{name}` no value, as {cause}", script_reader.name().title());
+    let message = format!(
+        "{} gives `{name}` no value, as {cause}",
+        script_reader.name().title()
+    );
     let hint = format!("add that, here or on the command line, or write ${{{name}:-1}}");
     Some(Diagnostic::new(severity, message).hint(hint))
 }
@@ -107,14 +124,17 @@ fn check_threads_exported(batch: &BatchScript, launch: &Launch, findings: &mut F
     }
     // A script that reads the variable may hand its value on by itself, and `set -a` exports every one.
     let body = &batch.body;
-    let is_read = body.references.iter().any(|reference| {
-        reference.span.text() == THREADS && !is_only_printed(reference)
-    });
+    let is_read = body
+        .references
+        .iter()
+        .any(|reference| reference.span.text() == THREADS && !is_only_printed(reference));
     let is_passed_on = launch.exports.iter().any(|(name, _)| name == THREADS);
     let exports_all = body.commands.iter().any(|command| {
         let mut options = command.words[1..].iter().map(|word| word.value.start());
         command.name() == "set"
-            && options.any(|option| option == "allexport" || (option.starts_with('-') && option.contains('a')))
+            && options.any(|option| {
+                option == "allexport" || (option.starts_with('-') && option.contains('a'))
+            })
     });
     if exports_all || (is_read && !is_passed_on) {
         return;
@@ -125,7 +145,9 @@ fn check_threads_exported(batch: &BatchScript, launch: &Launch, findings: &mut F
     .hint("put `export` before it");
     let span = &variable.span;
     let before = span.source.text[..span.range.start].trim_end_matches([' ', '\t']);
-    let is_statement = before.ends_with('\n') && !before.ends_with("\\\n") && span.text().starts_with(THREADS);
-    let cure = (is_statement && body.language == Language::Bourne).then(|| Cure::before(span, "export "));
+    let is_statement =
+        before.ends_with('\n') && !before.ends_with("\\\n") && span.text().starts_with(THREADS);
+    let cure =
+        (is_statement && body.language == Language::Bourne).then(|| Cure::before(span, "export "));
     findings.add_with_cure(Rule::UnexportedThreads, span, warning, cure);
 }

@@ -3,7 +3,9 @@
 use jobtile_core::cluster::ScriptHabits;
 use jobtile_core::diagnostic::Span;
 use jobtile_schedulers::capabilities::RequestForm;
-use jobtile_schedulers::directives::header::{CountRange, Header, Part, Per, ScopedAmount, Spanned, value};
+use jobtile_schedulers::directives::header::{
+    CountRange, Header, Part, Per, ScopedAmount, Spanned, value,
+};
 
 use crate::launch::{Launch, LaunchKind};
 
@@ -37,8 +39,20 @@ pub struct Evidence<'a> {
 /// Makes the request one for whole nodes, if the site or the launcher says so or if only that makes sense of a launch.
 /// In the last case it returns what was assumed.
 pub fn apply(header: &mut Header, evidence: Evidence<'_>) -> Option<Assumption> {
-    let by_launcher = evidence.launches.iter().any(|launch| launch.has_whole_nodes);
-    let is_certain = evidence.habits.whole_nodes.unwrap_or(by_launcher) || header.exclusive.is_some();
+    let by_launcher = evidence
+        .launches
+        .iter()
+        .any(|launch| launch.has_whole_nodes);
+    // A launch can hand out GPUs that the job has not asked for only if they come with its nodes.
+    let has_unasked_gpus = header
+        .parts
+        .iter()
+        .all(|part| part.gpus.is_none() && part.nodes.is_some())
+        && evidence.is_made_up
+        && evidence.launches.iter().any(|launch| launch.gpus.is_some());
+    let by_launcher = by_launcher || has_unasked_gpus;
+    let is_certain =
+        evidence.habits.whole_nodes.unwrap_or(by_launcher) || header.exclusive.is_some();
     let mut assumption = None;
     if evidence.habits.whole_nodes.is_none() && !is_certain {
         let mut launches = evidence.launches.iter();
@@ -102,7 +116,8 @@ fn assumed_by(launch: &Launch, header: &Header, evidence: Evidence<'_>) -> Optio
     // Only a site that shares its nodes has its users ask for memory.
     let asks_for_memory = part.memory.is_some();
     let is_for_threads = cpus <= part.cpus();
-    let threads_tell = names_only_nodes && evidence.is_made_up && !asks_for_memory && threads > part.cpus();
+    let threads_tell =
+        names_only_nodes && evidence.is_made_up && !asks_for_memory && threads > part.cpus();
     if is_for_threads && !threads_tell {
         return None;
     }
@@ -118,7 +133,9 @@ fn assumed_by(launch: &Launch, header: &Header, evidence: Evidence<'_>) -> Optio
 
 /// Whole nodes come with their GPUs, so a request that names none gets those that its launches hand out.
 fn add_gpus_of_launches(header: &mut Header, launches: &[&Launch]) {
-    let [part] = &mut header.parts[..] else { return };
+    let [part] = &mut header.parts[..] else {
+        return;
+    };
     let Some(nodes) = part.exact_nodes().filter(|_| part.gpus.is_none()) else {
         return;
     };

@@ -68,10 +68,9 @@ impl Rewrite<'_> {
             let message = format!("the launcher's option `{}` is left out", span.text());
             self.note(span, message, "look for its like, if the job needs it");
         }
-        // A site's wrapper with no options only starts a rank in each slot.
-        let has_options = launch.command.words.len() > launch.blocks[0].program.len() + 1;
+        // A site's launcher whose options are all understood gives the ranks their cores in order too.
         if let Some(span) = &launch.unfollowed_option
-            && (has_options || launch.launch_kind != LaunchKind::Other)
+            && *span != launch.span
         {
             let message =
                 "the ranks get their cores in order, in place of the placement that this line gave";

@@ -140,7 +140,9 @@ impl Rewrite<'_> {
         }
         if let Some(command) = &batch.header.command {
             for name in &batch.header.unset_macros {
-                let message = format!("`{name}` was a macro that got its value at submission, and is now a variable that must be set");
+                let message = format!(
+                    "`{name}` was a macro that got its value at submission, and is now a variable that must be set"
+                );
                 self.note(&command.span, message, "set it, or loop over its values");
             }
         }

@@ -19,7 +19,13 @@ impl Walk<'_> {
     }
 
     /// Visits `NAME=(...)` or `NAME+=(...)`, whose list is `array`.
-    pub fn assign_array(&mut self, assignment: Node<'_>, name: &str, array: Node<'_>, appends: bool) {
+    pub fn assign_array(
+        &mut self,
+        assignment: Node<'_>,
+        name: &str,
+        array: Node<'_>,
+        appends: bool,
+    ) {
         let mut elements = if appends && self.variables.contains_key(name) {
             self.elements(name)
         } else {

@@ -69,7 +69,9 @@ impl Walk<'_> {
         let exports = keyword == "export" || has_export_flag;
         for child in named_children(node) {
             let name = self.text(child);
-            if matches!(keyword.as_str(), "local" | "declare" | "typeset") && !words.contains(&"-g".into()) {
+            if matches!(keyword.as_str(), "local" | "declare" | "typeset")
+                && !words.contains(&"-g".into())
+            {
                 let local = name.split(['=', '+']).next().unwrap_or_default();
                 self.locals.push(local.into());
             }
@@ -130,7 +132,9 @@ impl Walk<'_> {
             words = evaluated.words;
             is_background = evaluated.is_background;
         }
-        let calls_function = self.functions.contains_key(words[0].value.text().unwrap_or_default());
+        let calls_function = self
+            .functions
+            .contains_key(words[0].value.text().unwrap_or_default());
         self.body.commands.push(Command {
             words,
             statement: self.body.statements.len(),

@@ -57,12 +57,15 @@ impl Walk<'_> {
         {
             match (expression.kind(), &children(expression)[..]) {
                 ("unary_expression", &[operator, operand])
-                    if operand.kind() == "string" && ["-n", "-z"].contains(&self.text(operator).as_str()) =>
+                    if operand.kind() == "string"
+                        && ["-n", "-z"].contains(&self.text(operator).as_str()) =>
                 {
                     let is_empty = self.expand(operand).text()?.is_empty();
                     return Some(is_empty == (self.text(operator) == "-z"));
                 }
-                ("binary_expression", &[left, operator, right]) if is_word(left) && is_word(right) => {
+                ("binary_expression", &[left, operator, right])
+                    if is_word(left) && is_word(right) =>
+                {
                     let (left, right) = (self.expand(left), self.expand(right));
                     return compare(left.text()?, &self.text(operator), right.text()?);
                 }

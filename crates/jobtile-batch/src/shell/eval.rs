@@ -27,7 +27,10 @@ pub fn command(arguments: &[Word]) -> Option<Evaluated> {
         }
         code.push(' ');
     }
-    if [";", "&&", "||", "`", "$(", "\n"].iter().any(|sign| code.contains(sign)) {
+    if [";", "&&", "||", "`", "$(", "\n"]
+        .iter()
+        .any(|sign| code.contains(sign))
+    {
         return None;
     }
 

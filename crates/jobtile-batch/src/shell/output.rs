@@ -103,7 +103,10 @@ fn sequence(arguments: &str) -> Option<SymbolicText> {
     if last > MAX_LAST {
         return None;
     }
-    let lines: Vec<String> = (first..=last).step_by(step).map(|number| number.to_string()).collect();
+    let lines: Vec<String> = (first..=last)
+        .step_by(step)
+        .map(|number| number.to_string())
+        .collect();
     Some(lines.join("\n").as_str().into())
 }
 

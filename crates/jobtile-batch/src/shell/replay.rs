@@ -23,7 +23,10 @@ fn mentions(code: &str, words: &[&str]) -> bool {
 
 /// Expands `{1..4}`.
 fn brace_range(word: &str) -> Option<Range<usize>> {
-    let (first, last) = word.strip_prefix('{')?.strip_suffix('}')?.split_once("..")?;
+    let (first, last) = word
+        .strip_prefix('{')?
+        .strip_suffix('}')?
+        .split_once("..")?;
     if first.len() > 1 && first.starts_with('0') {
         return None;
     }
@@ -70,7 +73,12 @@ impl Walk<'_> {
         {
             let run_rounds = |walk: &mut Self| {
                 for value in values {
-                    walk.set(&walk.text(variable), Some(value), false, walk.span(variable));
+                    walk.set(
+                        &walk.text(variable),
+                        Some(value),
+                        false,
+                        walk.span(variable),
+                    );
                     walk.statement(body);
                 }
             };
@@ -102,7 +110,9 @@ impl Walk<'_> {
         {
             return None;
         }
-        let words: Vec<Node<'_>> = node.children_by_field_name("value", &mut node.walk()).collect();
+        let words: Vec<Node<'_>> = node
+            .children_by_field_name("value", &mut node.walk())
+            .collect();
         let first_command = self.body.commands.len();
         let first_reference = self.body.references.len();
         let mut values = Vec::new();

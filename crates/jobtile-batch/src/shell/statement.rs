@@ -147,7 +147,8 @@ impl Walk<'_> {
             }
             let redirects_input = inner.iter().any(|child| {
                 let span = self.span(*child);
-                child.kind().ends_with("_redirect") && span.text().trim_start_matches('0').starts_with('<')
+                child.kind().ends_with("_redirect")
+                    && span.text().trim_start_matches('0').starts_with('<')
             });
             if !redirects_input {
                 return;

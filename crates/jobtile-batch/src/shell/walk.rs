@@ -89,7 +89,12 @@ pub fn named_children(node: Node<'_>) -> Vec<Node<'_>> {
 
 impl<'a> Walk<'a> {
     /// Starts with the variables that the scheduler exports on behalf of the directives.
-    pub fn new(body: Body, root: Node<'a>, script_reader: &'a dyn ScriptReader, header: &'a Header) -> Self {
+    pub fn new(
+        body: Body,
+        root: Node<'a>,
+        script_reader: &'a dyn ScriptReader,
+        header: &'a Header,
+    ) -> Self {
         let mut variables = HashMap::new();
         if let Some(threads) = script_reader.exported_threads(header) {
             let value = SymbolicText::of_number(Some(threads.value));

@@ -34,13 +34,6 @@ fn total(header: &Header, amount: fn(&Part) -> &Stated) -> Option<u64> {
     Some(total)
 }
 
-/// Returns the number of hosts on which a launch has ranks, if the request settles the job's hosts.
-fn hosts_used(batch: &BatchScript, launch: &Launch) -> Option<u64> {
-    batch.header.exact_nodes()?;
-    let simulated = batch.simulate(launch, &batch.ranks_of(launch)?, batch.allocation.as_ref().ok()?);
-    Some(simulated.plan.sum(|run| u64::from(run.share.processes() > 0)))
-}
-
 /// A translation beside its original.
 struct Comparison<'a> {
     old: &'a BatchScript,
@@ -53,7 +46,12 @@ struct Comparison<'a> {
 impl Translator<'_> {
     /// Returns a warning for each difference that `known` does not tell of. `replaced` are the launches that have
     /// been written anew.
-    pub(super) fn differences(&self, text: &str, replaced: &[&Launch], known: &[Diagnostic]) -> Vec<Diagnostic> {
+    pub(super) fn differences(
+        &self,
+        text: &str,
+        replaced: &[&Launch],
+        known: &[Diagnostic],
+    ) -> Vec<Diagnostic> {
         let context = Context {
             cluster: &self.asked.cluster,
             mpi: self.mpi,
@@ -62,7 +60,9 @@ impl Translator<'_> {
         let source = Source::new("the translation", text);
         let read = BatchScript::read(&source, text.as_bytes(), self.target, context);
         let Some(new) = read.ok().filter(|new| new.obscuring().is_empty()) else {
-            let warning = Diagnostic::warning("the translation cannot be read back, so it was not compared with the original");
+            let warning = Diagnostic::warning(
+                "the translation cannot be read back, so it was not compared with the original",
+            );
             return vec![warning.hint("`jobtile check` on the new script says why")];
         };
         let mut comparison = Comparison {
@@ -86,39 +86,61 @@ impl Translator<'_> {
 
 impl Comparison<'_> {
     fn differs(&mut self, span: &Span, message: String) {
-        if self.differences.iter().all(|earlier| earlier.message != message) {
+        if self
+            .differences
+            .iter()
+            .all(|earlier| earlier.message != message)
+        {
             let warning = Diagnostic::warning(message).at([first_line(span)]);
-            self.differences.push(warning.hint("change the new script, if the job depends on that"));
+            self.differences
+                .push(warning.hint("change the new script, if the job depends on that"));
         }
     }
 
     /// Whether a warning already says that a directive is left out.
     fn is_left_out(&self, span: &Span) -> bool {
-        self.known.iter().any(|note| note.spans.contains(span) && note.message.contains("is left out"))
+        self.known
+            .iter()
+            .any(|note| note.spans.contains(span) && note.message.contains("is left out"))
     }
 
     fn compare_size(&mut self) {
         let (old, new) = (&self.old.header, &self.new.header);
         let span = self.old.size_span();
         // The request for a scheduler that matches slots one by one has its own warning.
-        let can_count_hosts = self.new.script_reader.capabilities().request_form != RequestForm::MatchedSlots;
+        let can_count_hosts =
+            self.new.script_reader.capabilities().request_form != RequestForm::MatchedSlots;
         if let Some(hosts) = old.exact_nodes()
             && can_count_hosts
             && new.exact_nodes() != Some(hosts)
         {
-            let now = new.exact_nodes().map_or("any number".into(), |hosts| hosts.to_string());
-            self.differs(&span, format!("the job had {}, and now gets {now}", count(hosts, "host")));
+            let now = new
+                .exact_nodes()
+                .map_or("any number".into(), |hosts| hosts.to_string());
+            self.differs(
+                &span,
+                format!("the job had {}, and now gets {now}", count(hosts, "host")),
+            );
         }
         let cpus_per_core = self.old.layout()[0].cpus_per_core;
         let (before, now) = (old.cpus() / cpus_per_core, new.cpus());
         if now < before && new.exclusive.is_none() {
-            self.differs(&span, format!("the job had {}, and now asks for {now}", count(before, "core")));
+            self.differs(
+                &span,
+                format!(
+                    "the job had {}, and now asks for {now}",
+                    count(before, "core")
+                ),
+            );
         }
         if let Some(exclusive) = &old.exclusive
             && new.exclusive.is_none()
             && !self.is_left_out(exclusive)
         {
-            self.differs(exclusive, "the job had its nodes to itself, and may now share them".into());
+            self.differs(
+                exclusive,
+                "the job had its nodes to itself, and may now share them".into(),
+            );
         }
     }
 
@@ -127,31 +149,53 @@ impl Comparison<'_> {
         if let Some(limit) = &old.walltime
             && value(&new.walltime).is_none_or(|now| now < limit.value || now > limit.value + 60)
         {
-            let now = value(&new.walltime).map_or("the site's own".into(), |now| Seconds(now).to_string());
-            self.differs(&limit.span, format!("the time limit was {}, and is now {now}", Seconds(limit.value)));
+            let now = value(&new.walltime)
+                .map_or("the site's own".into(), |now| Seconds(now).to_string());
+            self.differs(
+                &limit.span,
+                format!(
+                    "the time limit was {}, and is now {now}",
+                    Seconds(limit.value)
+                ),
+            );
         }
         if let Some((span, before, now)) = self.changed(|part| &part.gpus) {
-            self.differs(&span, format!("the job had {} in all, and now asks for {now}", count(before, "GPU")));
+            self.differs(
+                &span,
+                format!(
+                    "the job had {} in all, and now asks for {now}",
+                    count(before, "GPU")
+                ),
+            );
         }
         // Sharing memory out among cores rounds it a little.
         if let Some((span, before, now)) = self.changed(|part| &part.memory)
             && before.abs_diff(now) > before / 20
         {
             let (before, now) = (Bytes(before).rounded(), Bytes(now).rounded());
-            self.differs(&span, format!("the job had {before} of memory in all, and now asks for {now}"));
+            self.differs(
+                &span,
+                format!("the job had {before} of memory in all, and now asks for {now}"),
+            );
         }
     }
 
     /// Returns where an amount was asked for, and its old and its new total, if those differ.
     fn changed(&self, amount: fn(&Part) -> &Stated) -> Option<(Span, u64, u64)> {
-        let stated = self.old.header.parts.iter().find_map(|part| amount(part).as_ref())?;
+        let stated = self
+            .old
+            .header
+            .parts
+            .iter()
+            .find_map(|part| amount(part).as_ref())?;
         let now = total(&self.new.header, amount)?;
         let before = match total(&self.old.header, amount) {
             Some(before) => before,
             None if now == 0 => stated.value.quantity,
             None => return None,
         };
-        (before != now && !self.is_left_out(&stated.span)).then(|| (stated.span.clone(), before, now))
+        (before != now && !self.is_left_out(&stated.span))
+            .then(|| (stated.span.clone(), before, now))
     }
 
     fn compare_name(&mut self) {
@@ -159,7 +203,13 @@ impl Comparison<'_> {
             && let Some(now) = &self.new.header.name
             && before.value != now.value
         {
-            self.differs(&before.span, format!("the job's name was `{}`, and is now `{}`", before.value, now.value));
+            self.differs(
+                &before.span,
+                format!(
+                    "the job's name was `{}`, and is now `{}`",
+                    before.value, now.value
+                ),
+            );
         }
     }
 
@@ -175,7 +225,8 @@ impl Comparison<'_> {
         words.dedup_by_key(|word| word.name());
         for word in words {
             let is_launcher = old.launches.iter().any(|launch| {
-                launch.span.range.start == word.span.range.start && launch.blocks[0].span() != launch.span
+                launch.span.range.start == word.span.range.start
+                    && launch.blocks[0].span() != launch.span
             });
             if !is_launcher && !self.new.source.text.contains(word.name()) {
                 self.differs(&word.span, format!("`{}` is no longer run", word.name()));
@@ -188,12 +239,29 @@ impl Comparison<'_> {
         let (old, new) = (self.old, self.new);
         let program = |launch: &Launch| launch.blocks[0].program[0].name().to_owned();
         let mut candidates: Vec<&Launch> = new.launches.iter().collect();
-        candidates.retain(|launch| launch.launch_kind != LaunchKind::Nothing && launch.hidden_because.is_none());
+        candidates.retain(|launch| {
+            launch.launch_kind != LaunchKind::Nothing && launch.hidden_because.is_none()
+        });
+        // A launch that stays as it is has the same words as before.
+        for kept in old
+            .launches
+            .iter()
+            .take(MAX_LAUNCHES)
+            .filter(|launch| replaced.iter().all(|other| other.span != launch.span))
+        {
+            let same = |now: &&Launch| now.span.text() == kept.span.text();
+            if let Some(position) = candidates.iter().position(same) {
+                candidates.remove(position);
+            }
+        }
         for before in replaced.iter().take(MAX_LAUNCHES) {
             let ranks: u64 = old.ranks_of(before).unwrap_or_default().iter().sum();
-            let position = candidates.iter().position(|now| program(now) == program(before));
+            let position = candidates
+                .iter()
+                .position(|now| program(now) == program(before));
             // A single rank needs no launcher, and HTCondor itself starts one in each slot.
-            let has_no_launcher = ranks == 1 && new.script_reader.capabilities().own_launcher.is_none();
+            let has_no_launcher =
+                ranks == 1 && new.script_reader.capabilities().own_launcher.is_none();
             if has_no_launcher || before.command.is_dead {
                 continue;
             }
@@ -210,22 +278,31 @@ impl Comparison<'_> {
             && now_ranks != ranks
             && !old.fills_its_nodes(before)
         {
-            self.differs(&before.span, format!("{subject} had {}, and now has {now_ranks}", count(ranks, "rank")));
+            self.differs(
+                &before.span,
+                format!(
+                    "{subject} had {}, and now has {now_ranks}",
+                    count(ranks, "rank")
+                ),
+            );
         }
-        let is_placement_known = before.unfollowed_option.is_none() || before.nodes_needed().is_some();
-        if is_placement_known
-            && !before.command.is_background
-            && let (Some(hosts), Some(now_hosts)) = (hosts_used(old, before), hosts_used(new, now))
+        if !before.command.is_background
+            && let (Some(hosts), Some(now_hosts)) = (old.hosts_used(before), new.hosts_used(now))
             && hosts != now_hosts
         {
-            self.differs(&before.span, format!("{subject} used {}, and now uses {now_hosts}", count(hosts, "host")));
+            self.differs(
+                &before.span,
+                format!(
+                    "{subject} used {}, and now uses {now_hosts}",
+                    count(hosts, "host")
+                ),
+            );
         }
         let share = old.gpu_share(before, &old.header.parts[0]);
         let has_gpus = new.header.parts[0].gpus.is_some();
         if let Some(share) = share
             && has_gpus
             && ranks > share.ranks
-            && !now.is_own_table
             && new.gpu_share(now, &new.header.parts[0]) != Some(share)
         {
             let message = format!(
@@ -244,7 +321,8 @@ impl Comparison<'_> {
             return;
         };
         let layout = old.layout();
-        let ([group], [block], [now_block]) = (&layout[..], &before.blocks[..], &now.blocks[..]) else {
+        let ([group], [block], [now_block]) = (&layout[..], &before.blocks[..], &now.blocks[..])
+        else {
             return;
         };
         let is_same_program = block.program[0].name() == now_block.program[0].name();
@@ -253,17 +331,26 @@ impl Comparison<'_> {
         }
         let title = new.script_reader.name().title();
         let was_confined = old.script_reader.capabilities().confines;
-        let is_confined = new.script_reader.capabilities().confines || new.header.exclusive.is_some();
+        let is_confined =
+            new.script_reader.capabilities().confines || new.header.exclusive.is_some();
         let message = match (block.threads(), now_block.threads()) {
-            (Some(threads), Some(now)) if threads != now => format!("{THREADS} was {threads}, and is now {now}"),
-            (Some(threads), None) if now_block.threads.is_none() => format!("{THREADS} was {threads}, and is now not set"),
+            (Some(threads), Some(now)) if threads != now => {
+                format!("{THREADS} was {threads}, and is now {now}")
+            }
+            (Some(threads), None) if now_block.threads.is_none() => {
+                format!("{THREADS} was {threads}, and is now not set")
+            }
             (None, Some(now)) if block.threads.is_none() && now != group.threads => {
                 format!("{THREADS} was not set, and {title} sets it to {now}")
             }
-            (None, None) if block.threads.is_none() && was_confined && !is_confined && group.threads > 1 => format!(
-                "{title} may not keep a rank to its {} cores, so without {THREADS} it may start a thread for every core of the host",
-                group.cores
-            ),
+            (None, None)
+                if block.threads.is_none() && was_confined && !is_confined && group.threads > 1 =>
+            {
+                format!(
+                    "{title} may not keep a rank to its {} cores, so without {THREADS} it may start a thread for every core of the host",
+                    group.cores
+                )
+            }
             _ => return,
         };
         self.differs(&before.span, message);

@@ -76,11 +76,17 @@ impl Translator<'_> {
     pub(super) fn keep_name(&mut self) {
         let name = &self.asked.job.name;
         let legal = legal_name(name);
-        if *name == legal || !is_plain(name, "-_.+") || name.starts_with('-') || name.parse::<u64>().is_ok() {
+        if *name == legal
+            || !is_plain(name, "-_.+")
+            || name.starts_with('-')
+            || name.parse::<u64>().is_ok()
+        {
             return;
         }
         let mut directives = self.directives.iter();
-        let Some(position) = directives.position(|directive| directive.value.as_ref() == Some(&legal)) else {
+        let Some(position) =
+            directives.position(|directive| directive.value.as_ref() == Some(&legal))
+        else {
             return;
         };
         self.directives[position].value = Some(name.clone());
@@ -133,7 +139,8 @@ impl Translator<'_> {
         let stderr = header.stderr.as_ref().filter(|_| !header.joins_output);
         let mut names = Vec::new();
         let mut unnamed = Vec::new();
-        for (stated, redirection) in [(header.stdout.as_ref(), stdout_redirection), (stderr, "2>")] {
+        for (stated, redirection) in [(header.stdout.as_ref(), stdout_redirection), (stderr, "2>")]
+        {
             let name = stated.and_then(|path| self.log_name(&path.value));
             if let Some(path) = stated
                 && name.is_none()
@@ -143,7 +150,10 @@ impl Translator<'_> {
             }
             names.push(name);
         }
-        self.add_directives(self.target.log_directives(names[0].as_deref(), names[1].as_deref()));
+        self.add_directives(
+            self.target
+                .log_directives(names[0].as_deref(), names[1].as_deref()),
+        );
         unnamed
     }
 
@@ -160,7 +170,9 @@ impl Translator<'_> {
         let target = self.target;
         let is_array = self.batch.header.array.is_some();
         match variable {
-            JobVariable::JobName => Some(self.asked.job.name.clone()).filter(|name| is_plain(name, "-_.+")),
+            JobVariable::JobName => {
+                Some(self.asked.job.name.clone()).filter(|name| is_plain(name, "-_.+"))
+            }
             JobVariable::ArrayIndex if !is_array => Some("0".into()),
             JobVariable::ArrayId if !is_array => {
                 target.in_log_name(JobVariable::JobId).map(String::from)

@@ -3,14 +3,16 @@
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::fields::is_variable;
 use jobtile_core::job::{Distribution, Launcher};
+use jobtile_core::request::{Memory, Shape};
 use jobtile_core::words::count;
 use jobtile_schedulers::choice::Chooser;
 use jobtile_schedulers::launchers;
 use jobtile_schedulers::launchers::equal_ranks::Ranks;
+use jobtile_schedulers::request::Request;
 use jobtile_schedulers::script::{Program, Script};
 
 use super::Translator;
-use crate::launch::Launch;
+use crate::launch::{GpuShare, Launch, own_gpus};
 use crate::rewrite::sets_variable;
 use crate::shell::{Language, THREADS};
 use crate::{LaunchKind, first_line};
@@ -95,37 +97,49 @@ impl<'a> Translator<'a> {
     /// Warns of a program that may start ranks by itself, and would do so in the old scheduler's way.
     fn note_unseen_launch(&mut self, launch: &Launch) {
         let spans_hosts = self.batch.header.exact_nodes() != Some(1);
-        if self.changes_scheduler() && (launch.hidden_because.is_some() || (launch.starts_workers && spans_hosts)) {
+        if self.changes_scheduler()
+            && (launch.hidden_because.is_some() || (launch.starts_workers && spans_hosts))
+        {
             let message = format!(
                 "`{}` is not followed, and may start its own ranks in {}'s way",
                 launch.blocks[0].program[0].span.text(),
                 self.batch.script_reader.name().title()
             );
-            self.rewrite.note(&launch.span, message, "translate its launches too");
+            self.rewrite
+                .note(&launch.span, message, "translate its launches too");
         }
     }
 
     /// Warns that a launch in the background is no longer given cores apart from the others'. Only a scheduler's own
     /// launcher knows which cores those hold.
-    fn note_side_by_side(&mut self, launch: &Launch) {
+    fn note_side_by_side(&mut self, launch: &Launch, lines: &[String]) {
         let batch = self.batch;
-        let has_company = launch.command.may_repeat || batch.runs().filter(|other| !other.is_chore()).count() > 1;
+        let has_company =
+            launch.command.may_repeat || batch.runs().filter(|other| !other.is_chore()).count() > 1;
         if !launch.command.is_background || !has_company || launch.is_chore() {
             return;
         }
         let request = &self.asked.request;
         let message = if self.target.capabilities().own_launcher.is_some() {
-            if request.nodes().is_none_or(|(nodes, _)| nodes == 1) && request.need.memory.is_none() {
+            let names_hosts = lines.iter().any(|line| line.contains("$work/ranks"));
+            if !names_hosts && !matches!(request.need.memory, Some(Memory::PerNode(_))) {
                 return;
             }
-            "the launches that run side by side may wait for each other, as each starts on the first host and takes the job's memory there"
-        } else if batch.header.exact_nodes() == Some(1) && !request.terms.alone {
+            "the launches that run side by side may wait for each other, as each takes the first host or all of a host's memory"
+        } else if batch.header.exact_nodes() == Some(1)
+            && !request.terms.alone
+            && self.gpu_share(launch).is_none()
+        {
             // Unbound ranks on one host share out its cores by themselves.
             return;
         } else {
             "the launches that run side by side each start on the first host, so they may get the same cores"
         };
-        self.rewrite.note(&launch.span, message.into(), "give each its own hosts, or run them one after another");
+        self.rewrite.note(
+            &launch.span,
+            message.into(),
+            "give each its own hosts, or run them one after another",
+        );
     }
 
     /// Returns the new lines for a launch, or the reason why there are none. They hold a [`marker`]
@@ -156,11 +170,17 @@ impl<'a> Translator<'a> {
             String::new()
         };
         // Without this, a step takes all the job's CPUs on its hosts, and the next one waits.
-        if launch.command.is_background && self.target.capabilities().own_launcher == Some(Launcher::Srun) {
+        if launch.command.is_background
+            && self.target.capabilities().own_launcher == Some(Launcher::Srun)
+        {
             options += "--exact ";
         }
         let mut lines = self.launch_lines(launch, program, &options)?;
-        self.note_side_by_side(launch);
+        self.note_side_by_side(launch, &lines);
+        let definition = own_gpus::DEFINITION.to_owned();
+        if self.share_for_wrapper(launch).is_some() && !self.prelude.contains(&definition) {
+            self.prelude.push(definition);
+        }
         self.note_oversubscription(launch);
         rename_work_directory(&mut lines);
         if self.batch.body.language != Language::Bourne {
@@ -231,18 +251,30 @@ impl<'a> Translator<'a> {
             .other_options
             .iter()
             .any(|span| span.text().starts_with("--mpi"));
-        let outcome = match self.target.capabilities().own_launcher {
-            Some(Launcher::Flux) => return,
-            Some(_) if names_plugin => return,
-            Some(_) => "srun may need --mpi",
-            None => "the launch is written for Open MPI",
-        };
-        let message = format!("nothing says which MPI the program uses, so {outcome}");
-        self.rewrite.note(
-            &launch.span,
-            message,
-            "the cluster file's `launcher` settles it",
-        );
+        let hint = "the cluster file's `launcher` settles it";
+        let unknown = "nothing says which MPI the program uses";
+        match self.target.capabilities().own_launcher {
+            Some(Launcher::Flux) => {}
+            Some(_) if names_plugin => {}
+            Some(_) => self.rewrite.note(
+                &launch.span,
+                format!("{unknown}, so srun may need --mpi"),
+                hint,
+            ),
+            // Another MPI's launcher refuses these options, so this cannot go wrong in silence.
+            None => {
+                let message = format!("{unknown}, so the launch is written for Open MPI");
+                if self
+                    .rewrite
+                    .notes
+                    .iter()
+                    .all(|note| note.message != message)
+                {
+                    let advice = Diagnostic::advice(message).at([first_line(&launch.span)]);
+                    self.rewrite.notes.push(advice.hint(hint));
+                }
+            }
+        }
     }
 
     /// Returns Open MPI's `-x` options for the variables that the script exports, which it carries
@@ -334,6 +366,44 @@ impl<'a> Translator<'a> {
             .map_err(|what| format!("{what} cannot be written"))
     }
 
+    /// Returns the GPUs that a launch gives its ranks, if the new request has any.
+    fn gpu_share(&self, launch: &Launch) -> Option<GpuShare> {
+        let share = self.batch.gpu_share(launch, &self.batch.header.parts[0])?;
+        (self.asked.request.need.gpus > 0).then_some(share)
+    }
+
+    /// Whether the target's own launcher can give the ranks this share.
+    fn launcher_gives(&self, share: GpuShare) -> bool {
+        share.ranks == 1 && self.target.capabilities().own_launcher.is_some()
+    }
+
+    /// Returns the share of GPUs that only a wrapper round the program can give.
+    fn share_for_wrapper(&self, launch: &Launch) -> Option<GpuShare> {
+        let batch = self.batch;
+        let share = self.gpu_share(launch)?;
+        let ranks: u64 = batch.ranks_of(launch)?.iter().sum();
+        let can_wrap = batch.body.language == Language::Bourne
+            && self.target.list_hosts().is_some()
+            && batch.layout().len() == 1;
+        (can_wrap && ranks > share.ranks && !self.launcher_gives(share)).then_some(share)
+    }
+
+    /// Returns the request as a launch sees it that has so many `processes`, and only some of the job's ranks: cut down
+    /// to the hosts that it used, if it had the same number of ranks on each.
+    fn request_for_part(&self, launch: &Launch, processes: u64) -> Request {
+        let mut request = self.asked.request.clone();
+        if let Some(hosts) = self.batch.hosts_used(launch)
+            && processes.is_multiple_of(hosts)
+            && let Shape::Shares { nodes, ranks, .. } | Shape::WholeNodes { nodes, ranks } =
+                &mut request.need.shape
+            && hosts <= *nodes
+        {
+            *nodes = hosts;
+            *ranks = (processes / hosts) as u32;
+        }
+        request
+    }
+
     /// Returns the target's lines for a launch. `options` go just before the program.
     fn launch_lines(
         &self,
@@ -345,11 +415,8 @@ impl<'a> Translator<'a> {
         let asked = &self.asked;
         let layout = batch.layout();
         let is_whole_job = batch.is_whole_job(launch, &layout);
-        if batch.needs_table(self.target) && is_whole_job {
-            let lines = self.lines_for_groups(launch, program, layout.len());
-            if lines.is_ok() || layout.len() > 1 {
-                return lines;
-            }
+        if layout.len() > 1 && is_whole_job {
+            return self.lines_for_groups(launch, program, layout.len());
         }
         let [block] = &launch.blocks[..] else {
             return Err("its programs do not match the request".into());
@@ -371,16 +438,24 @@ impl<'a> Translator<'a> {
             let available = asked.plan.cores() / processes;
             wanted.min(available).max(1)
         };
-        let has_own_launcher = self.target.capabilities().own_launcher.is_some();
-        let gpus = match batch.gpu_share(launch, group.part) {
-            Some(share) if share.ranks == 1 && has_own_launcher && asked.request.need.gpus > 0 => share.gpus as u32,
+        let gpus = match self.gpu_share(launch) {
+            Some(share) if self.launcher_gives(share) => share.gpus as u32,
             _ => 0,
+        };
+        let wrapper = self
+            .share_for_wrapper(launch)
+            .map(own_gpus::prefix)
+            .unwrap_or_default();
+        let request = if is_whole_job {
+            asked.request.clone()
+        } else {
+            self.request_for_part(launch, processes)
         };
         let nodes = asked.plan.nodes();
         let is_cyclic = (launch.is_cyclic && nodes > 1 && processes > nodes)
             || asked.job.geometry.distribution == Distribution::Cyclic;
         let ranks = Ranks {
-            request: &asked.request,
+            request: &request,
             processes,
             cores: cores as u32,
             gpus,
@@ -391,7 +466,7 @@ impl<'a> Translator<'a> {
             is_bourne: batch.body.language == Language::Bourne,
             version: asked.cluster.version_of(self.target.name()),
             exported: &self.export_options(launch),
-            command: &format!("{options}{}", marker(0)),
+            command: &format!("{options}{wrapper}{}", marker(0)),
             confuses_mpirun: false,
         };
         if let Some(line) = self.plain_mpirun(&ranks) {

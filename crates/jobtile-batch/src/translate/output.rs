@@ -28,7 +28,10 @@ fn merged(notes: &[Diagnostic]) -> Vec<String> {
         others: Vec<String>,
     }
     let mut groups: Vec<Group<'_>> = Vec::new();
-    for note in notes.iter().filter(|note| note.severity <= Severity::Warning) {
+    for note in notes
+        .iter()
+        .filter(|note| note.severity <= Severity::Warning)
+    {
         let first = note.message.as_str();
         let mut pattern = None;
         if let [before, quoted, after] = first.split('`').collect::<Vec<_>>()[..] {
@@ -40,7 +43,11 @@ fn merged(notes: &[Diagnostic]) -> Vec<String> {
         }
         if groups.iter().all(|group| group.first != first) {
             let others = Vec::new();
-            groups.push(Group { first, pattern, others });
+            groups.push(Group {
+                first,
+                pattern,
+                others,
+            });
         }
     }
     let mut sentences = Vec::new();

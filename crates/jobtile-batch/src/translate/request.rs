@@ -16,7 +16,6 @@ use jobtile_schedulers::traits::ScriptReader;
 use crate::import::request::number;
 use crate::layout::Group;
 use crate::model::synthetic_cluster;
-use crate::shell::Language;
 use crate::{BatchScript, LaunchKind};
 
 /// The keys that a script can do without if the new site or scheduler has no place for them, in the
@@ -206,8 +205,7 @@ fn target_cluster(batch: &BatchScript, target: &dyn ScriptReader, site: &Cluster
     let max_cores = max_cores.max(batch.header.parts[0].cpus_per_piece());
     let mut cluster = if !needs_made_up_nodes(site, target) {
         synthetic_cluster::with_assumed_gpus(site, &batch.header)
-    } else if batch.needs_table(target) && exact_nodes.is_some() {
-        // A table of places must not count on more cores than the ranks take.
+    } else if needs_tight_nodes(batch) {
         synthetic_cluster::tight_cluster(site, &batch.header, max_cores)
     } else {
         synthetic_cluster::cluster(site, &batch.header, max_cores)
@@ -227,23 +225,17 @@ fn target_cluster(batch: &BatchScript, target: &dyn ScriptReader, site: &Cluster
     cluster
 }
 
-impl BatchScript {
-    /// Whether only a table of places can start the ranks under `target`: they are unequal, or each has GPUs of its own
-    /// and the target has no launcher that hands those out.
-    pub(super) fn needs_table(&self, target: &dyn ScriptReader) -> bool {
-        let layout = self.layout();
-        let [group] = &layout[..] else { return true };
-        let has_own_gpus = self.main_launch().is_some_and(|launch| {
-            let share = self.gpu_share(launch, group.part);
-            share.is_some_and(|share| share.ranks == 1) && self.is_whole_job(launch, &layout)
-        });
-        has_own_gpus
-            && group.processes > 1
-            && self.header.exact_nodes().is_some()
-            && self.body.language == Language::Bourne
-            && target.capabilities().own_launcher.is_none()
-            && target.list_hosts().is_some()
-    }
+/// Whether made-up nodes are to have no more cores than the ranks take. A table of places must not count on more, and a
+/// request for whole nodes need not name more.
+fn needs_tight_nodes(batch: &BatchScript) -> bool {
+    let layout = batch.layout();
+    let is_sized_by_launch = batch.main_launch().is_some_and(|launch| {
+        launch.launch_kind != LaunchKind::Nothing
+            && batch.is_whole_job(launch, &layout)
+            && !batch.fills_its_nodes(launch)
+    });
+    let takes_whole_nodes = batch.header.exclusive.is_some() && is_sized_by_launch;
+    batch.header.exact_nodes().is_some() && (layout.len() > 1 || takes_whole_nodes)
 }
 
 /// Returns a name for a job from the path of its script.
@@ -266,7 +258,10 @@ fn request_keys(
         table.remove(Key::TileSize.name());
         let pieces = batch.header.parts[0].pieces();
         table.set(Key::TotalNodes.name(), number(pieces));
-        table.set(Key::ProcessesPerNode.name(), number(batch.layout()[0].processes / pieces));
+        table.set(
+            Key::ProcessesPerNode.name(),
+            number(batch.layout()[0].processes / pieces),
+        );
     }
     table.remove(Key::GpuVisibility.name());
     if !table.has("name") {
@@ -318,7 +313,7 @@ impl TargetRequest {
         notes: &mut Vec<Diagnostic>,
     ) -> Result<Self, Vec<Diagnostic>> {
         let cluster = target_cluster(batch, target, site);
-        let has_groups = batch.needs_table(target);
+        let has_groups = batch.layout().len() > 1;
         let mut draft = Draft::from(request_keys(batch, target, site, notes));
         draft.add_defaults(&cluster.defaults);
         let asked = loop {
@@ -363,7 +358,8 @@ impl TargetRequest {
             let message = "the names of the parallel environment and of the resources are made up";
             notes.push(size_warning(batch, message, name_a_cluster));
         }
-        let depends_on_node_size = !target.capabilities().confines || batch.layout().len() > 1;
+        let depends_on_node_size = batch.layout().len() > 1
+            || !(target.capabilities().confines || needs_tight_nodes(batch));
         if needs_made_up_nodes(site, target)
             && matches!(request.need.shape, Shape::WholeNodes { .. })
             && depends_on_node_size

@@ -96,7 +96,11 @@ impl Translator<'_> {
         let exported = batch.script_reader.exported_threads(&batch.header)?;
         let layout = batch.layout();
         let [group] = &layout[..] else { return None };
-        let is_read = batch.body.references.iter().any(|reference| reference.span.text() == THREADS);
+        let is_read = batch
+            .body
+            .references
+            .iter()
+            .any(|reference| reference.span.text() == THREADS);
         if group.block.is_some_and(|block| batch.sets_threads(block)) {
             return is_read.then_some(exported.value);
         }
@@ -110,11 +114,15 @@ impl Translator<'_> {
         let mut redirections = Vec::new();
         for Log { path, redirection } in logs {
             // The old scheduler took a relative path from where the job starts, which is where the prelude ends.
-            let starts_elsewhere = batch.header.starts_at_home && !path.value.start().starts_with('/');
+            let starts_elsewhere =
+                batch.header.starts_at_home && !path.value.start().starts_with('/');
             let can_open = batch.body.language == Language::Bourne
                 && !self.target.capabilities().takes_submit_file
                 && !starts_elsewhere;
-            let word = path.value.spelt(|text| quote(text).into(), |variable| self.in_path(variable, array));
+            let word = path.value.spelt(
+                |text| quote(text).into(),
+                |variable| self.in_path(variable, array),
+            );
             match word {
                 Some(word) if can_open && !word.ends_with('/') && !word.contains(':') => {
                     redirections.push(match *redirection {
@@ -123,13 +131,16 @@ impl Translator<'_> {
                     });
                 }
                 _ => {
-                    let message = format!("{title} cannot be given this name for a log, so it uses its usual one");
+                    let message = format!(
+                        "{title} cannot be given this name for a log, so it uses its usual one"
+                    );
                     self.rewrite.note(&path.span, message, "name the log anew");
                 }
             }
         }
         if !redirections.is_empty() {
-            self.prelude.push(format!("exec {}", redirections.join(" ")));
+            self.prelude
+                .push(format!("exec {}", redirections.join(" ")));
         }
     }
 
@@ -141,7 +152,9 @@ impl Translator<'_> {
             JobVariable::JobName => return Some(quote(&self.asked.job.name).into()),
             JobVariable::Home | JobVariable::User => format!("${}", own_variable(variable)),
             JobVariable::ArrayIndex => self.task(array).index,
-            JobVariable::JobId if array.is_none() || target.capabilities().gives_tasks_job_ids => job_id.into(),
+            JobVariable::JobId if array.is_none() || target.capabilities().gives_tasks_job_ids => {
+                job_id.into()
+            }
             JobVariable::JobId => format!("{}.{}", self.array_id()?, self.task(array).index),
             JobVariable::ArrayId if array.is_none() => job_id.into(),
             JobVariable::ArrayId => self.array_id()?,
@@ -154,7 +167,9 @@ impl Translator<'_> {
     fn array_id(&self) -> Option<String> {
         match self.target.shell_for(JobVariable::ArrayId) {
             Some(code) => Some(code.into()),
-            None => variable_for(self.target, JobVariable::ArrayId).map(|name| format!("${{{name}}}")),
+            None => {
+                variable_for(self.target, JobVariable::ArrayId).map(|name| format!("${{{name}}}"))
+            }
         }
     }
 
@@ -208,7 +223,10 @@ impl Translator<'_> {
         let old = &self.batch.header;
         match variable {
             JobVariable::Nodes | JobVariable::HostNames => true,
-            JobVariable::JobName => new.name.as_ref().is_some_and(|name| name.value == self.asked.job.name),
+            JobVariable::JobName => new
+                .name
+                .as_ref()
+                .is_some_and(|name| name.value == self.asked.job.name),
             JobVariable::ArrayIndex => array == old.array.as_ref().map(|array| &array.value),
             variable if variable.lists_hosts() => old.slots() == new.slots(),
             variable if variable.is_count() => {

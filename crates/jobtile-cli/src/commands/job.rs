@@ -2,7 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use jobtile::{Check, CheckFormat, Cluster, Error, Fix, Job, JobOptions, Jobs, PlanFormat, Store, internal};
+use jobtile::{
+    Check, CheckFormat, Cluster, Error, Fix, Job, JobOptions, Jobs, PlanFormat, Store, internal,
+};
 
 use super::print_refusal;
 use crate::args::{CheckArgs, CheckOutput, ConvertArgs, PlanArgs, RunArgs, ScriptArgs};
@@ -55,8 +57,11 @@ pub fn check(args: &CheckArgs) -> ExitCode {
         CheckOutput::Sarif => Some(CheckFormat::Sarif),
     };
     // Editors and CI get even the only file's error as a line of their own format.
-    let lists_unreadable =
-        args.jobs.len() > 1 || matches!(args.format, CheckOutput::Gnu | CheckOutput::Github | CheckOutput::Sarif);
+    let lists_unreadable = args.jobs.len() > 1
+        || matches!(
+            args.format,
+            CheckOutput::Gnu | CheckOutput::Github | CheckOutput::Sarif
+        );
     let mut checks = Vec::new();
     let mut code = 0;
     for path in paths {

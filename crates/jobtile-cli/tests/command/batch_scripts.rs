@@ -266,3 +266,110 @@ fn job_specs_keep_their_meaning_in_both_directions() {
         .exits(2)
         .says("did you mean `process_count`?");
 }
+
+#[test]
+fn fix_changes_only_what_diff_shows_and_keeps_the_file_as_it_was_otherwise() {
+    let sandbox = crate::with_clusters();
+    let faulty = "\u{feff}#!/bin/bash\r\n#SBATCH –c 2\r\nOMP_NUM_THREADS=2\r\n./a\r\n";
+    let cured = "#!/bin/bash\n#SBATCH -c 2\nexport OMP_NUM_THREADS=2\n./a\n";
+    sandbox.write("real.sh", faulty);
+    sandbox.write("job.toml", "command = 'a'\r\n");
+    sandbox.sh("chmod 750 real.sh; ln -s real.sh job.sh");
+
+    let shown = sandbox.jobtile(&["check", "job.sh", "--diff"]).exits(1);
+    assert_eq!(sandbox.read("real.sh"), faulty);
+    let added = shown
+        .stdout
+        .lines()
+        .skip(2)
+        .filter_map(|line| line.strip_prefix('+'));
+    assert_eq!(added.collect::<Vec<_>>(), cured.lines().collect::<Vec<_>>());
+
+    sandbox
+        .jobtile(&["check", "job.sh", "job.toml", "--fix"])
+        .exits(0)
+        .says("job.sh has been changed");
+    assert_eq!(sandbox.read("real.sh"), cured);
+    assert_eq!(sandbox.read("job.toml"), "command = 'a'\r\n");
+    assert_eq!(
+        sandbox.sh("stat -c %a real.sh; readlink job.sh").trim(),
+        "750\nreal.sh"
+    );
+    assert_eq!(
+        sandbox
+            .jobtile(&["check", "job.sh", "--diff"])
+            .exits(0)
+            .stdout,
+        ""
+    );
+}
+
+#[test]
+fn sarif_gives_each_finding_its_rule_and_its_place() {
+    let sandbox = with_script("#SBATCH -n1\ntouch ran\ndone");
+    sandbox.write("a b.sh", "#!/bin/bash\n#SBATCH -n1\ncd $PBS_O_WORKDIR\n");
+    sandbox.write("plain.sh", "#!/bin/bash\nls\n");
+    let log = sandbox
+        .jobtile(&[
+            "check",
+            "job.sh",
+            "a b.sh",
+            "plain.sh",
+            "--scripts-only",
+            "--format",
+            "sarif",
+        ])
+        .exits(1)
+        .json();
+    assert_eq!(log["version"], "2.1.0");
+    let mut results = Vec::new();
+    for result in log["runs"][0]["results"].as_array().unwrap() {
+        let place = &result["locations"][0]["physicalLocation"];
+        results.push(json!([
+            result["ruleId"],
+            result["level"],
+            place["artifactLocation"]["uri"],
+            place["region"]["startLine"]
+        ]));
+    }
+    assert_eq!(
+        results,
+        [
+            json!(["shell-syntax", "error", "job.sh", 4]),
+            json!(["foreign-variable", "warning", "a%20b.sh", 3])
+        ]
+    );
+    assert!(!sandbox.path("ran").exists());
+}
+
+#[test]
+fn grid_engine_refuses_the_gpus_of_a_job_that_needs_several_hosts() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "gpus.toml",
+        "scheduler = 'sge'\nsge.gpu_resource = 'gpu'\n[[nodes]]\nnames = 'g[1-2]'\nsockets = 1\ncores_per_socket = 4\ngpus = 2\n\
+         [[parallel_environment]]\nname = 'smp'\nallocation_rule = '$pe_slots'",
+    );
+    for (processes, status) in [(2, "enforced"), (4, "refused")] {
+        sandbox.write(
+            "job.toml",
+            &format!("command = 'a'\nprocesses = {processes}\ngpus_per_process = 1"),
+        );
+        let check = sandbox
+            .jobtile(&[
+                "check",
+                "job.toml",
+                "--cluster",
+                "gpus.toml",
+                "--format",
+                "json",
+            ])
+            .json();
+        let rows = check["requirements"].as_array().unwrap();
+        let gpus = rows
+            .iter()
+            .find(|row| row["key"] == "gpus_per_process")
+            .unwrap();
+        assert_eq!(gpus["status"], status);
+    }
+}

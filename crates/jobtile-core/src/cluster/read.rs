@@ -56,7 +56,9 @@ impl Cluster {
             parallel_environments: fields.each("parallel_environment", parallel_environment),
             sge: fields.within("sge", sge_site).unwrap_or_default(),
             settings: Settings::read(fields),
-            scripts: fields.within("scripts", ScriptHabits::read).unwrap_or_default(),
+            scripts: fields
+                .within("scripts", ScriptHabits::read)
+                .unwrap_or_default(),
             ssh: fields.get("ssh", destination),
             applications: fields.each("application", application),
             filesystems: FileSystem::read_all(fields, true),

@@ -21,8 +21,18 @@ use crate::capabilities::Capabilities;
 
 /// The options that widespread plugins add to a scheduler: Shifter, uenv, and those of HPE and AWS.
 const PLUGIN_OPTIONS: [&str; 12] = [
-    "image", "volume", "module", "uenv", "uenv-file", "view", "environment", "auto-resume", "x11",
-    "gpumps", "nvmps", "gpu-srange",
+    "image",
+    "volume",
+    "module",
+    "uenv",
+    "uenv-file",
+    "view",
+    "environment",
+    "auto-resume",
+    "x11",
+    "gpumps",
+    "nvmps",
+    "gpu-srange",
 ];
 
 /// Collects a [`Header`], and the findings about it, while a scheduler reads its directives.
@@ -198,8 +208,12 @@ impl<'a> Reader<'a> {
             };
             if let Some(error) = missing_dash(&word.text, table) {
                 let cure = Cure::before(&word.span, "-");
-                self.findings
-                    .add_with_cure(Rule::MalformedDirective, &word.span, error, Some(cure));
+                self.findings.add_with_cure(
+                    Rule::MalformedDirective,
+                    &word.span,
+                    error,
+                    Some(cure),
+                );
                 continue;
             }
             let label = label_of(&word.text, attached);
@@ -247,8 +261,11 @@ impl<'a> Reader<'a> {
 
     fn report_placeholder(&mut self, option: &Span) {
         let error = Diagnostic::error(format!("`{}` is still to be filled in", option.text()));
-        self.findings
-            .add(Rule::Placeholder, option, error.hint("write your own value"));
+        self.findings.add(
+            Rule::Placeholder,
+            option,
+            error.hint("write your own value"),
+        );
     }
 
     /// Builds an option from its values, or reports that it has too few.

@@ -242,9 +242,7 @@ pub(crate) fn scan(
 /// another directive has its option, or it asks for neither a size nor a time.
 fn seems_off_on_purpose(line: &str, syntax: Syntax, directives: &[DirectiveLine]) -> bool {
     const ESSENTIAL_OPTIONS: [&str; 6] = ["-n", "-c", "-t", "-W", "-pe", "-nnodes"];
-    const ESSENTIAL_TERMS: [&str; 7] = [
-        "time", "h_rt", "nodes", "ntasks", "cpus", "select", "mem",
-    ];
+    const ESSENTIAL_TERMS: [&str; 7] = ["time", "h_rt", "nodes", "ntasks", "cpus", "select", "mem"];
     let words: Vec<&str> = line.split_whitespace().collect();
     let ["#", tag, option, rest @ ..] = &words[..] else {
         return false;
@@ -260,9 +258,12 @@ fn seems_off_on_purpose(line: &str, syntax: Syntax, directives: &[DirectiveLine]
     let is_given = directives
         .iter()
         .flat_map(|directive| &directive.words)
-        .any(|word| word.text.split('=').next() == Some(name));
-    let is_essential = ESSENTIAL_OPTIONS.contains(&name)
-        || ESSENTIAL_TERMS.iter().any(|term| name.contains(term));
+        .any(|word| {
+            let is_short = name.len() == 2 && word.text.starts_with(name);
+            is_short || word.text.split('=').next() == Some(name)
+        });
+    let is_essential =
+        ESSENTIAL_OPTIONS.contains(&name) || ESSENTIAL_TERMS.iter().any(|term| name.contains(term));
     is_given || !is_essential
 }
 
@@ -410,7 +411,10 @@ fn split(
         let span = subspan(&line, start..line.text().len());
         let moved = format!("{}\n{}", span.text(), line.text()[..start].trim_end());
         // A comment that begins like a directive would become one on a line of its own.
-        let cure = span.text().starts_with("# ").then(|| Cure::replacing(&line, moved));
+        let cure = span
+            .text()
+            .starts_with("# ")
+            .then(|| Cure::replacing(&line, moved));
         findings.add_with_cure(Rule::TrailingComment, &span, error, cure);
     }
     if let Some(quote) = unclosed_quote

@@ -87,14 +87,18 @@ struct ThisMachine;
 impl Machine for ThisMachine {
     fn parse_errors(&self, code: &str) -> Option<String> {
         // A script can turn extended patterns on only by running, so they are allowed from the start.
-        let mut command = CommandLine::new(["bash", "--norc", "-O", "extglob", "-n"]).env("LC_ALL", "C");
+        let mut command =
+            CommandLine::new(["bash", "--norc", "-O", "extglob", "-n"]).env("LC_ALL", "C");
         command.unset = vec!["BASH_ENV".into(), "SHELLOPTS".into()];
         command.input = code.into();
         System.run(&command).ok().map(|reply| reply.stderr)
     }
 
     fn lacks_folder(&self, path: &str) -> bool {
-        files::with_home(path).try_exists().is_ok_and(|exists| !exists) && path != "~"
+        files::with_home(path)
+            .try_exists()
+            .is_ok_and(|exists| !exists)
+            && path != "~"
     }
 
     fn linked_mpi(&self, program: &str) -> Option<(Mpi, bool)> {

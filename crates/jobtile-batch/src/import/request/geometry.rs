@@ -144,7 +144,13 @@ impl Group<'_> {
 
     /// Adds the GPUs. `job` takes the keys that no component can have. `own_gpus` are those that the launch
     /// line gives each rank.
-    fn add_gpus(&self, component: &mut Table, job: &mut Table, is_only_part: bool, own_gpus: Option<u64>) {
+    fn add_gpus(
+        &self,
+        component: &mut Table,
+        job: &mut Table,
+        is_only_part: bool,
+        own_gpus: Option<u64>,
+    ) {
         let Some(Spanned { value, span }) = &self.part.gpus else {
             return;
         };
@@ -209,7 +215,9 @@ impl BatchScript {
                 group.add_memory(&mut shared, is_only_part);
             }
             let share = self.main_launch().and_then(|launch| launch.gpus);
-            let own_gpus = share.filter(|share| share.ranks == 1).map(|share| share.gpus);
+            let own_gpus = share
+                .filter(|share| share.ranks == 1)
+                .map(|share| share.gpus);
             group.add_gpus(&mut component, &mut shared, is_only_part, own_gpus);
             components.push(component);
         }

@@ -49,7 +49,10 @@ impl ResourceSets {
             Amount::Known(cpus) => Amount::Known((cpus / ranks).max(1)),
             other => other,
         };
-        launch.gpus = self.gpus_per_set.known().map(|gpus| GpuShare { gpus, ranks });
+        launch.gpus = self
+            .gpus_per_set
+            .known()
+            .map(|gpus| GpuShare { gpus, ranks });
     }
 }
 
@@ -97,8 +100,8 @@ pub fn read(launch: &mut Launch, name: &str, mut words: &[Word]) {
             continue;
         }
         let text = word.value.start();
-        let is_option =
-            launch.block().program.is_empty() && (text.starts_with('-') || hides_options(word, words));
+        let is_option = launch.block().program.is_empty()
+            && (text.starts_with('-') || hides_options(word, words));
         if !is_option {
             launch.block().program.push(word.clone());
             continue;
@@ -131,7 +134,9 @@ pub fn read(launch: &mut Launch, name: &str, mut words: &[Word]) {
             Some(last) => word.span.to(&last.span),
             None => word.span.clone(),
         };
-        let amount = values.first().map_or(Amount::Unknown, |word| Amount::of(&word.value));
+        let amount = values
+            .first()
+            .map_or(Amount::Unknown, |word| Amount::of(&word.value));
         match entry.name() {
             "nrs" => resource_sets.count = amount,
             "rs_per_host" => resource_sets.sets_per_host = amount,
@@ -153,8 +158,15 @@ pub fn read(launch: &mut Launch, name: &str, mut words: &[Word]) {
 fn describe_other(launch: &mut Launch, name: &str) {
     launch.has_whole_nodes = matches!(name, "aprun" | "jsrun" | "lrun" | "ibrun");
     if name == "aprun" && launch.block().ranks == Amount::Unstated {
-        let takes_request = launch.other_options.iter().any(|option| option.text() == "-B");
-        launch.block().ranks = if takes_request { Amount::EverySlot } else { Amount::Known(1) };
+        let takes_request = launch
+            .other_options
+            .iter()
+            .any(|option| option.text() == "-B");
+        launch.block().ranks = if takes_request {
+            Amount::EverySlot
+        } else {
+            Amount::Known(1)
+        };
     }
     launch.default_ranks = match name {
         _ if launch.unfollowed_option.is_some() => DefaultRanks::Unknown,
@@ -162,7 +174,7 @@ fn describe_other(launch: &mut Launch, name: &str) {
         "" | "jsrun" | "lrun" | "horovodrun" | "mpirun_rsh" | "jobtile" => DefaultRanks::Unknown,
         _ => DefaultRanks::EverySlot,
     };
-    launch.unfollowed_option = Some(launch.span.clone());
+    launch.unfollowed_option.get_or_insert(launch.span.clone());
 }
 
 /// Begins the block after a `:`. It has the first block's threads, and its CPUs too except under `srun`.

@@ -75,6 +75,24 @@ impl BatchScript {
         Some(ranks_per_block)
     }
 
+    /// Returns the number of hosts on which a launch has ranks, if the request and the launch line settle that.
+    pub(crate) fn hosts_used(&self, launch: &Launch) -> Option<u64> {
+        self.header.exact_nodes()?;
+        if launch.unfollowed_option.is_some() && launch.nodes_needed().is_none() {
+            return None;
+        }
+        let simulated = self.simulate(
+            launch,
+            &self.ranks_of(launch)?,
+            self.allocation.as_ref().ok()?,
+        );
+        Some(
+            simulated
+                .plan
+                .sum(|run| u64::from(run.share.processes() > 0)),
+        )
+    }
+
     /// Places the ranks of a launch on `allocation`, as its launcher would.
     pub(crate) fn simulate(
         &self,

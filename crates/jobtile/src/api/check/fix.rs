@@ -73,13 +73,21 @@ impl Fix {
             return Ok(());
         }
         if self.path == Path::new("-") || !self.path.is_file() {
-            let error = Diagnostic::error(format!("{} cannot be changed in place", source_name(&self.path)));
-            return Err(Error::bad_input(error.hint("name a file, or see the cures with --diff")));
+            let error = Diagnostic::error(format!(
+                "{} cannot be changed in place",
+                source_name(&self.path)
+            ));
+            return Err(Error::bad_input(
+                error.hint("name a file, or see the cures with --diff"),
+            ));
         }
         let action = || format!("write {}", self.path.display());
         let target = self.path.canonicalize().context(action)?;
         // A rename would replace even a file that its owner has made read-only.
-        let old = fs::OpenOptions::new().write(true).open(&target).context(action)?;
+        let old = fs::OpenOptions::new()
+            .write(true)
+            .open(&target)
+            .context(action)?;
         let permissions = old.metadata().context(action)?.permissions();
         let mut new = NamedTempFile::new_in(target.parent().unwrap_or(&target)).context(action)?;
         new.write_all(&self.after).context(action)?;

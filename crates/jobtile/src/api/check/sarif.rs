@@ -9,16 +9,26 @@ use serde_json::{Value, json};
 use crate::api::findings::message_with_hints;
 
 /// The characters of a path that cannot stand in a URI as they are.
-const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'/')
+    .remove(b'.')
+    .remove(b'-')
+    .remove(b'_');
 
 /// The rule under which a finding about a job file, or a file that cannot be read, is listed.
 const NO_RULE: &str = "job";
 
 /// Returns one log for all findings, each of which comes with the name of its file.
 pub fn log(findings: &[(&str, Diagnostic)]) -> Value {
-    let names: BTreeSet<&str> = findings.iter().map(|(_, finding)| finding.rule.unwrap_or(NO_RULE)).collect();
+    let names: BTreeSet<&str> = findings
+        .iter()
+        .map(|(_, finding)| finding.rule.unwrap_or(NO_RULE))
+        .collect();
     let rules: Vec<Value> = names.iter().map(|name| json!({"id": name})).collect();
-    let results: Vec<Value> = findings.iter().map(|(file, finding)| result(file, finding)).collect();
+    let results: Vec<Value> = findings
+        .iter()
+        .map(|(file, finding)| result(file, finding))
+        .collect();
     json!({
         "$schema": "https://json.schemastore.org/sarif-2.1.0.json",
         "version": "2.1.0",

@@ -177,7 +177,9 @@ fn path(value: SymbolicText, option: &ParsedOption) -> Option<Spanned<SymbolicTe
 
 fn read_command(reader: &mut Reader<'_>, option: &ParsedOption, value: SymbolicText) {
     match option.name.as_str() {
-        "batch_name" | "jobbatchname" => reader.header.name = reader.text(option),
+        "batch_name" | "jobbatchname" => {
+            reader.header.name = reader.text(&option.with_value(option.text().trim_matches('"')))
+        }
         "accounting_group" => reader.header.account = reader.word(option),
         "allowed_execute_duration" => {
             reader.header.walltime = figure(

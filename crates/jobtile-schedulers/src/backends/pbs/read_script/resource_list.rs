@@ -32,6 +32,14 @@ impl Pbs {
                 );
             } else if self == Self::Torque && resource.values.is_empty() {
                 reader.reject(list, "NAME=VALUE for each resource");
+            } else if resource.name == "wd" && resource.values.is_empty() {
+                // At NCI this switch starts the job in the folder that it was submitted from.
+                reader.header.starts_at_home = false;
+                let written = "-l wd".to_owned();
+                reader.keep(&ParsedOption {
+                    written,
+                    ..resource
+                });
             } else if resource.text().is_empty() {
                 let warning = Diagnostic::warning(format!(
                     "`{}` has no value, so it asks for nothing",
