@@ -24,7 +24,15 @@ impl BatchScript {
             .allocator(allocation)
             .allocation()
             .map_err(into_error)?;
-        let Some(launch) = self.main_launch() else {
+        if self.is_generator() {
+            let error =
+                Diagnostic::error("the directives are those of a script that this one writes");
+            return Err(error
+                .at([self.size_span()])
+                .hint("plan the script that it writes"));
+        }
+        let chore = Launch::long_chore(&self.body).filter(|_| self.body.unread.is_none());
+        let Some(launch) = self.main_launch().or(chore.as_ref()) else {
             let error = Diagnostic::error("no line that starts a program is found in the script")
                 .at(self.body.unread.clone());
             return Err(error.hint(

@@ -9,13 +9,12 @@ use jobtile_schedulers::directives::rule::{Findings, Rule};
 use crate::{BatchScript, lint};
 
 /// The rules that report lines which do not take effect as they are written.
-const IGNORED_LINE_RULES: [Rule; 8] = [
+const IGNORED_LINE_RULES: [Rule; 7] = [
     Rule::Placeholder,
     Rule::ShellSyntax,
     Rule::DirectiveAfterCommand,
     Rule::DisabledDirective,
     Rule::MalformedDirective,
-    Rule::MemoryWithoutUnit,
     Rule::UnknownOption,
     Rule::NotKnown,
 ];
@@ -92,7 +91,9 @@ impl BatchScript {
             let is_ignored_line = IGNORED_LINE_RULES
                 .iter()
                 .any(|rule| finding.rule == Some(rule.name()));
-            if is_ignored_line && finding.severity < Severity::Advice {
+            // Memory in a unit that is not known is sound at its own site, but cannot be carried over.
+            let is_lost_memory = finding.rule == Some(Rule::MemoryWithoutUnit.name());
+            if is_lost_memory || (is_ignored_line && finding.severity < Severity::Advice) {
                 finding.severity = Severity::Warning;
                 warnings.push(finding);
             }

@@ -6,7 +6,7 @@ use jobtile_schedulers::capabilities::RequestForm;
 use jobtile_schedulers::directives::header::{Part, value};
 
 use crate::BatchScript;
-use crate::launch::{Amount, Block, Launch, LaunchKind};
+use crate::launch::{Block, Launch, LaunchKind};
 
 /// A group of equal ranks.
 #[derive(Clone)]
@@ -315,16 +315,10 @@ impl BatchScript {
 
     /// Whether the launch starts a rank on every core of whole nodes, however many cores those have.
     pub(super) fn fills_its_nodes(&self, launch: &Launch) -> bool {
-        let [block] = &launch.blocks[..] else {
-            return false;
-        };
         let [part] = &self.header.parts[..] else {
             return false;
         };
-        let gives_no_count = block.ranks == Amount::Unstated
-            && block.ranks_per_node == Amount::Unstated
-            && launch.ranks_per_place.is_none();
-        gives_no_count
+        launch.counts_no_ranks()
             && launch.launch_kind.launcher().is_some()
             && self.header.exclusive.is_some()
             && !part.states_slots()

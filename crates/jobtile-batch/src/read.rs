@@ -43,7 +43,7 @@ impl BatchScript {
         let directives = script_reader.directives(source, &mut findings);
         let mut header = script_reader.header(&directives, cluster, &mut findings);
         let body = read_body(source, script_reader, &header);
-        let launches = read_launches(&body, script_reader, &header, context);
+        let mut launches = read_launches(&body, script_reader, &header, context);
         let is_made_up = cluster.scheduler == Some(SchedulerName::Local)
             || cluster.nodes().is_empty()
             || header.is_for_another_cluster;
@@ -63,9 +63,14 @@ impl BatchScript {
             },
             is_made_up,
         };
+        let stated_slots = header.parts[0].states_slots();
         let assumes_whole_nodes = whole_nodes::apply(&mut header, evidence);
+        let cpus_per_node = whole_nodes::cpus_per_node(&header, &runs);
+        if stated_slots && !header.parts[0].states_slots() {
+            whole_nodes::forget_default_ranks(&mut launches);
+        }
         let cluster = if is_made_up {
-            synthetic_cluster::cluster(cluster, &header, whole_nodes::cpus_per_node(&header, &runs))
+            synthetic_cluster::cluster(cluster, &header, cpus_per_node)
         } else {
             synthetic_cluster::with_assumed_gpus(cluster, &header)
         };

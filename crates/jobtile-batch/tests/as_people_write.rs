@@ -100,6 +100,12 @@ fn the_largest_launch_is_the_one_that_bash_would_start() {
         "unused() { mpirun -np 16 ./a; }\nmpirun -np 2 ./a",
         "mode=small\nif [ $mode = big ]; then mpirun -np 16 ./a; else mpirun -np 4 ./a; fi",
         "mpirun -np 3 ./a\nexit\nmpirun -np 16 ./a",
+        "mpirun -np 3 ./a\nexec true\nmpirun -np 16 ./a",
+        "if false; then mpirun -np 16 ./a; fi\nmpirun -np 3 ./a",
+        "big() { mpirun -np 16 ./a; } # big is off\nmpirun -np 3 ./bigger",
+        "n=2\nn=8 &\nwait\nmpirun -np $n ./a",
+        "n=2\nn=8 | cat\nmpirun -np $n ./a",
+        "cd . && n=5\nmpirun -np $n ./a",
     ] {
         let stand_in = "mpirun() { echo $2; }\n";
         let (printed, _) = bash(&[], &format!("{stand_in}{body}\n"));
@@ -122,6 +128,17 @@ fn whatever_may_hide_or_change_a_launch_leaves_it_unknown() {
         "$SOLVER input",
         "bash -c 'mpirun -np 4 ./a'",
         "mpirun $EXTRA ./a",
+        "n=2\nprintf -v n %d 4\nmpirun -np $n ./a",
+        "n=2\ndeclare -n r=n\nr=4\nmpirun -np $n ./a",
+        "n=2\nexport \"n=4\"\nmpirun -np $n ./a",
+        "a=(1 2 3)\nunset 'a[0]'\nmpirun -np ${#a[@]} ./a",
+        "n=2\nsource sizes.sh\nmpirun -np $n ./a",
+        "n=2\ngrep -q big input && n=8\nmpirun -np $n ./a",
+        "n=2\n./is_big && n=8\nmpirun -np $n ./a",
+        "alias go='mpirun -np 4'\ngo ./a",
+        "trap 'mpirun -np 4 ./a' EXIT\n./b",
+        "watchdog --patience 5 mpirun -np 4 ./a",
+        "python3 -c \"import os; os.system('mpirun -np 4 ./a')\"",
         "o=(-np 2)\nif [ -f big ]; then o=(-np 8); fi\nmpirun \"${o[@]}\" ./a",
         "for n in 2 64; do [ -f $n ] || break; mpirun -np $n ./a; done",
         "for n in 2 64; do if [ -f $n ]; then mpirun -np $n ./a; fi; done",
@@ -192,6 +209,40 @@ fn sites_own_ways_get_their_plan_and_no_warning() {
             1,
         ),
         ("#SBATCH -n1\n./a $SLURM_ARRAY_TASK_ID", 1, 1),
+        (
+            "#PBS -l nodes=1:ppn=8\nOMP_NUM_THREADS=1 ./a\nfor t in 2 8; do OMP_NUM_THREADS=$t ./b; done",
+            1,
+            1,
+        ),
+        ("#SBATCH -t 2-\ntar czf all.tgz results", 1, 1),
+        ("#SBATCH -n4\nSLURM_NTASKS=3 srun ./a\nsrun -n1 ./b &", 3, 1),
+        (
+            "#SBATCH -n4\nsource <<your own folder>>/bin/activate\nflock l srun ./a",
+            4,
+            1,
+        ),
+        ("#SBATCH -N2 --ntasks-per-node=2\nR --no-save <snow.r", 1, 1),
+        ("#SBATCH -N2 --ntasks-per-node=2\n$(which orca) input", 1, 1),
+        (
+            "#SBATCH -n1\necho \"#!/bin/sh\n#SBATCH -n2\" >next\n./a",
+            1,
+            1,
+        ),
+        ("#PBS -l select=1:ncpus=8\nmpirun -np 8 ./a", 8, 1),
+        ("#PBS -l nodes=1:ppn=8\nmpirun -np 2 ./a --j 4", 2, 1),
+        (
+            "#PBS -l nodes=1\nexport OMP_NUM_THREADS=4\n./a\n#PBS_TASKNUM=1",
+            1,
+            1,
+        ),
+        ("#PBS -l nodes=1:ppn=2 ;two cores\n./a", 1, 1),
+        ("#PBS -q serial\n#PBS -e $PBS_JOBID.err\n./a", 1, 1),
+        (
+            "#PBS -l nodes=1\n#PBS -e localhost:$PBS_O_WORKDIR/e\n./a",
+            1,
+            1,
+        ),
+        ("#BSUB -R \"rusage[mem=8000]\"\n./a", 1, 1),
         ("#SBATCH -c4\nt=$(OMP_NUM_THREADS=4 ./a)", 1, 1),
         (
             "executable = a\nPeriodicRelease = true\ntransfer_checkpoint_files = s\nrequest_fpgas = 1\nqueue",
@@ -253,6 +304,9 @@ fn a_placeholder_is_an_error_that_stops_only_a_plan_which_depends_on_it() {
         "-A <project id>",
         "-t <time>",
         "--time=HH:MM:SS",
+        "--time=<>",
+        "--array=1-LAST",
+        "--account= <your_account>",
     ] {
         let script = format!("#SBATCH -n4\n#SBATCH {directive}\ncd /scratch/<login>\nsrun ./a");
         let batch = read(&script);
@@ -302,6 +356,22 @@ fn the_usual_tickets_are_found_and_their_sound_twins_are_not() {
             &["threads-exceed-cores"],
         ),
         ("#SBATCH -N1\n./a --threads 64".into(), &[]),
+        (
+            "#PBS -l nodes=1:ppn=1\nexport OMP_NUM_THREADS=4\n./a".into(),
+            &["threads-exceed-cores"],
+        ),
+        (
+            "#PBS -l nodes=1:ppn=8\nmpirun -np 2 ./a --steps 3".into(),
+            &["idle-cores"],
+        ),
+        (
+            "#SBATCH -N2 --ntasks-per-node=2\npython a.py".into(),
+            &["idle-cores"],
+        ),
+        (
+            "#SBATCH --mail-type=END,REQUE\n./a".into(),
+            &["malformed-value"],
+        ),
         (
             "#SBATCH -n4\nfor n in 4 8; do srun -n $n ./a; done".into(),
             &["ranks-exceed-request"],
@@ -593,6 +663,42 @@ fn a_translation_keeps_the_meaning() {
             "-x A ./a",
             "CHECK",
         ),
+        (
+            "#SBATCH -o %j.log -e %j.log\n./a",
+            "pbs",
+            ".log 2>&1\n",
+            "CHECK",
+        ),
+        (
+            "#SBATCH -N1 -n8\n./a",
+            "pbs",
+            "\nunset OMP_NUM_THREADS\n",
+            "CHECK",
+        ),
+        (
+            "#SBATCH -n2\nsrun --mpi=pmix ./a -o x-`date`.out",
+            "pbs",
+            " ./a -o x-`date`.out",
+            "CHECK",
+        ),
+        (
+            "#SBATCH -n2\nsrun -o x-`date`.out ./a",
+            "pbs",
+            "none ./a",
+            "none `",
+        ),
+        (
+            "#SBATCH --mail-type=END --mail-user=<you>@a.org\n./a",
+            "pbs",
+            "#PBS -m e\n",
+            "--mail-type",
+        ),
+        (
+            "#SBATCH -N2 --gres=gpu:2\nsrun --gres=gpu:2 ./a",
+            "pbs",
+            "ngpus=2",
+            "CHECK",
+        ),
     ] {
         let text = translated(script, target);
         assert!(text.contains(wanted) && !text.contains(unwanted), "{text}");
@@ -620,7 +726,23 @@ fn a_translation_marks_what_it_changes() {
         (
             "#SBATCH -n4\nsrun -c $1 ./a",
             "pbs",
-            "this launch stays as it is",
+            "the launch with `srun` stays as it is",
+        ),
+        (
+            "#SBATCH -N2 --exclusive\nmpirun ./a",
+            "slurm",
+            "made-up nodes",
+        ),
+        (
+            "#SBATCH -N1 -n2 --gres=gpu:2\nsrun -n1 --gres=gpu:1 ./a",
+            "pbs",
+            "`--gres=gpu:1` is left out",
+        ),
+        ("#BSUB -R \"rusage[mem=8000]\"\n./a", "slurm", "has no unit"),
+        (
+            "cat >job.sh <<EOF\n#SBATCH -n 4\nEOF",
+            "pbs",
+            "a script that this one writes",
         ),
         (
             "#SBATCH -N2\n./steps.sh",
@@ -655,6 +777,21 @@ fn a_translation_marks_what_it_changes() {
             "{text}"
         );
     }
+}
+
+#[test]
+fn the_first_host_is_found_without_scontrol() {
+    let script = "#SBATCH -N2\necho $(scontrol show hostnames \"$SLURM_JOB_NODELIST\" | head -n 1)";
+    let text = translated(script, "pbs");
+    let job = "PBS_O_WORKDIR=.\nexec 3< <(printf 'n7\\nn7\\nn8\\n')\nPBS_NODEFILE=/dev/fd/3\n";
+    assert_eq!(bash(&[], &format!("{job}{text}")).0, "n7\n", "{text}");
+    assert!(!text.contains("CHECK"), "{text}");
+}
+
+#[test]
+fn no_count_is_guessed_for_the_node_file_of_bare_chunks() {
+    let script = "#PBS -l select=2\nexport OMP_NUM_THREADS=16\nmpirun ./a";
+    assert_eq!(planned(&read(script)), None);
 }
 
 #[test]

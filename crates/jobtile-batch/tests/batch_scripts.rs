@@ -81,7 +81,12 @@ fn the_samples_have_their_findings_and_their_values() {
         let (batch, file) = (try_read(&bytes, &Cluster::default()).unwrap(), &row["file"]);
         assert_eq!(batch.script_reader.name().key(), row["scheduler"], "{file}");
         if !row["lint"].is_empty() {
-            let found = rules(&batch, Severity::Warning);
+            let mut found = rules(&batch, Severity::Warning);
+            if row["scheduler"] == "lsf" {
+                // There, a bare number for memory is sound at its own site.
+                let advice = rules(&batch, Severity::Advice).into_iter();
+                found.extend(advice.filter(|rule| rule == "memory-without-unit"));
+            }
             assert!(
                 row["lint"]
                     .split(';')

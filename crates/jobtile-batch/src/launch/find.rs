@@ -52,6 +52,22 @@ impl Launch {
         launches
     }
 
+    /// Returns the last chore that is work in itself, such as `tar`, for a script that starts no other program.
+    pub fn long_chore(body: &Body) -> Option<Self> {
+        let commands = body.live_commands().filter(|command| command.captured == 0);
+        let mut found = None;
+        for command in commands {
+            let words = without_wrappers(&command.words);
+            if words
+                .first()
+                .is_some_and(|first| programs::is_long_chore(first.name()))
+            {
+                found = Some(Self::plain(LaunchKind::Nothing, command, words));
+            }
+        }
+        found
+    }
+
     /// Reads a command as it is written, and each of its runs.
     fn with_runs(body: &Body, command: &Command, search: Search<'_>) -> Option<Self> {
         let written = Self::read(command, search);
@@ -197,7 +213,11 @@ impl Launch {
             }
             return Some(launch);
         }
-        let mentions_launcher = programs::names_in(arguments).any(programs::is_launcher);
+        let mentions_launcher = programs::names_in(arguments).any(|name| {
+            // An alias has its launcher after a `=`.
+            let defined = name.split_once('=').filter(|_| first.name() == "alias");
+            programs::is_launcher(defined.map_or(name, |(_, value)| value))
+        });
         if first.name() == "eval" {
             // The output of a command, as in `eval "$(conda shell.bash hook)"`, only sets variables.
             let text = arguments.first()?.span.text().trim_start_matches('"');
@@ -207,9 +227,13 @@ impl Launch {
             return (mentions_launcher || is_open)
                 .then(|| Self::hidden(command, "the text of this `eval` is not followed"));
         }
-        let runs_arguments = matches!(first.name(), "parallel" | "xargs" | "ssh" | "")
-            || programs::is_shell_script(first.name())
-            || programs::is_tool(first.name());
+        // A program that is known to start its own workers may merely be told how.
+        let name = first.name();
+        let runs_arguments = matches!(
+            name,
+            "parallel" | "xargs" | "ssh" | "find" | "trap" | "alias"
+        ) || programs::is_tool(name)
+            || !(programs::is_chore(name) || programs::is_self_launching(name));
         (mentions_launcher && runs_arguments)
             .then(|| Self::hidden(command, "another command starts the launcher"))
     }

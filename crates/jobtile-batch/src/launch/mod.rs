@@ -18,7 +18,7 @@ use jobtile_schedulers::directives::symbolic::{JobVariable, SymbolicText};
 
 pub use self::find::{Search, programs_of};
 pub use self::launch_kind::LaunchKind;
-pub use self::programs::{is_self_launching, without_wrappers};
+pub use self::programs::{is_self_launching, may_spawn, without_wrappers};
 use crate::shell::{Command, Word};
 
 /// How the options begin that a launch line written by jobtile says in its own way.
@@ -294,6 +294,16 @@ impl Launch {
         self.blocks
             .iter()
             .any(|block| [block.cpus, block.ranks_per_node, block.nodes].contains(&Amount::Unknown))
+    }
+
+    /// Whether it starts one program, and leaves the number of ranks to its launcher.
+    pub fn counts_no_ranks(&self) -> bool {
+        let [block] = &self.blocks[..] else {
+            return false;
+        };
+        block.ranks == Amount::Unstated
+            && block.ranks_per_node == Amount::Unstated
+            && self.ranks_per_place.is_none()
     }
 
     /// Returns the ranks per node that the options state for a block, either directly or as `ppr:N:node`.

@@ -9,7 +9,11 @@ const CHORES: &str = "cd echo printf date hostname pwd ls mkdir rm rmdir cp mv l
     let expr bc seq tr basename dirname realpath readlink mktemp find du df free lscpu uname id whoami nproc ldd type \
     alias shopt getopts eval mamba micromamba deactivate gzip gunzip zip unzip diff chgrp chown lfs file stat git scp \
     nvidia-smi rocm-smi scontrol squeue sacct sstat sinfo seff sbcast scancel sbatch qsub qstat bsub bjobs mail \
-    if else endif end foreach @ then fi do done egrep paste getent ps top";
+    if else endif end foreach @ then fi do done egrep gawk killall paste getent ps top";
+
+/// The chores that are work enough to be all that a job does.
+const LONG_CHORES: &str = "tar gzip gunzip zip unzip rsync scp cp mv rm find du cat sort awk sed grep diff git sleep \
+    hostname printenv nvidia-smi";
 
 /// Commands that run the one that follows their own options, numbers and assignments.
 const WRAPPERS: [&str; 8] = [
@@ -18,7 +22,7 @@ const WRAPPERS: [&str; 8] = [
 
 /// Tools that take a whole launch line after their own arguments, and run it once.
 const TOOLS: &str = "perf-report map ddt spindle scan numactl taskset nsys ncu strace perf aps vtune darshan \
-    singularity apptainer shifter conda mamba uv pixi poetry time timeout env";
+    singularity apptainer shifter conda mamba uv pixi poetry time timeout env flock setsid ionice dmtcp_launch stat-cl";
 
 /// The commands that start ranks.
 const LAUNCHERS: &str = "srun mpirun mpiexec orterun prterun aprun jsrun lrun ibrun gerun mpprun mympirun ccc_mprun \
@@ -43,6 +47,17 @@ fn is_among(name: &str, names: &str) -> bool {
 
 pub fn is_chore(name: &str) -> bool {
     is_among(name, CHORES)
+}
+
+pub fn is_long_chore(name: &str) -> bool {
+    is_among(name, LONG_CHORES)
+}
+
+/// Whether a program that is started alone often starts processes on the job's other hosts, as R does with Rmpi.
+pub fn may_spawn(name: &str) -> bool {
+    is_among(name, "R Rscript ipython math wolframscript")
+        || name.starts_with("jupyter")
+        || name.starts_with("mpi-")
 }
 
 pub fn is_tool(name: &str) -> bool {
@@ -89,7 +104,10 @@ fn is_wrapper_argument(word: &Word) -> bool {
 /// Iterates over the names in some words, with those inside a quoted command.
 pub fn names_in(words: &[Word]) -> impl Iterator<Item = &str> {
     words.iter().flat_map(|word| {
-        let inner = word.value.start().split([' ', '\t', '\n', ';']);
+        let inner = word
+            .value
+            .start()
+            .split([' ', '\t', '\n', ';', '(', '"', '\'']);
         inner.chain([word.name()])
     })
 }

@@ -1,6 +1,6 @@
 //! Finds launches with more ranks or threads than the job has slots or CPUs for.
 
-use jobtile_core::diagnostic::Diagnostic;
+use jobtile_core::diagnostic::{Diagnostic, Severity};
 use jobtile_core::words::count;
 use jobtile_schedulers::capabilities::RequestForm;
 use jobtile_schedulers::directives::rule::Rule;
@@ -38,13 +38,21 @@ impl Case<'_> {
         } else {
             return None;
         };
-        let warning = Diagnostic::warning(format!(
-            "this starts {}, and the job has {available} for them",
+        // Only Open MPI keeps to the slots. On one host, any other launcher runs the ranks on the job's CPUs.
+        let has_cpus_for_all = self.ranks <= cpus && self.simulated.plan.nodes() == 1;
+        let (severity, harm) = if has_cpus_for_all {
+            (Severity::Advice, ", which Open MPI refuses")
+        } else {
+            (Severity::Warning, "")
+        };
+        let message = format!(
+            "this starts {}, and the job has {available} for them{harm}",
             count(self.ranks, "rank")
-        ))
-        .at([self.launch.span.clone(), self.batch.size_span()])
-        .hint(self.batch.more_slots());
-        Some((Rule::RanksExceedRequest, warning))
+        );
+        let finding = Diagnostic::new(severity, message)
+            .at([self.launch.span.clone(), self.batch.size_span()])
+            .hint(self.batch.more_slots());
+        Some((Rule::RanksExceedRequest, finding))
     }
 
     /// Finds more threads, over all ranks, than the job has CPUs.

@@ -7,7 +7,8 @@ use jobtile_schedulers::directives::symbolic::JobVariable;
 
 use super::placement::{Case, Violation};
 use super::variables::is_only_printed;
-use crate::launch::{LaunchKind, is_self_launching, programs_of};
+use crate::launch::{LaunchKind, is_self_launching, may_spawn, programs_of};
+use crate::shell::THREADS;
 use crate::variables::meaning_of;
 
 const UNUSED_CORES_HINT: &str =
@@ -38,11 +39,17 @@ impl Case<'_> {
             .blocks
             .iter()
             .any(|block| block.threads.is_some() && block.threads().is_none());
+        let varies_threads = programs_of(&batch.body).any(|(command, _)| {
+            command
+                .setting(THREADS)
+                .is_some_and(|threads| threads.text().is_none())
+        });
         let has_other_workers =
             programs_of(&batch.body).any(|(_, words)| is_self_launching(words[0].name()));
         self.is_main()
             && !has_background
             && !has_unknown_threads
+            && !(varies_threads && self.launch.launch_kind == LaunchKind::Nothing)
             && !has_other_workers
             && batch.body.unread.is_none()
             && batch.runs().all(|launch| batch.ranks_of(launch).is_some())
@@ -70,9 +77,22 @@ impl Case<'_> {
         })
     }
 
-    /// Whether this is one rank under an MPI's launcher, which is how a program that spawns the others is started.
+    /// Whether this is one rank that may spawn the others: under an MPI's launcher, or of a program that often does.
     fn may_spawn(&self) -> bool {
-        self.ranks == 1 && self.launch.launch_kind.launcher().is_some()
+        let mut programs = programs_of(&self.batch.body);
+        self.ranks == 1
+            && (self.launch.launch_kind.launcher().is_some()
+                || programs.any(|(_, words)| may_spawn(words[0].name())))
+    }
+
+    /// Whether the program is given just the number of threads that would fill the job, as in `-j 4`.
+    fn is_told_width(&self, cores: u64) -> bool {
+        let arguments = &self.launch.blocks[0].program[1..];
+        arguments.windows(2).any(|pair| {
+            let width = pair[1].value.number::<u16>().map(u64::from);
+            pair[0].value.start().starts_with('-')
+                && width.is_some_and(|width| width * self.ranks == cores)
+        })
     }
 
     fn empty_nodes(&self) -> Option<Diagnostic> {
@@ -106,8 +126,11 @@ impl Case<'_> {
             let lacks_ranks = self.ranks * self.threads < header.slots();
             let is_untold =
                 self.launch.launch_kind == LaunchKind::Nothing && self.threads_span().is_none();
-            let is_sure =
-                lacks_ranks && !is_untold && header.exclusive.is_none() && self.part.gpus.is_none();
+            let is_sure = lacks_ranks
+                && !is_untold
+                && !self.is_told_width(requested)
+                && header.exclusive.is_none()
+                && self.part.gpus.is_none();
             let severity = if is_sure {
                 Severity::Warning
             } else {

@@ -119,6 +119,13 @@ impl Case<'_> {
             && self.part.exact_nodes().is_some_and(|nodes| nodes > 1)
             && self.part.cpus_per_piece.is_none()
             && self.part.memory.is_none();
+        // `nodes=2` with nothing on each node's cores is how a site of whole nodes is asked.
+        let names_only_nodes = batch.is_made_up
+            && batch.cluster.scripts.whole_nodes.is_none()
+            && self.part.slots_per_piece == Some(1)
+            && !batch.size_span().text().contains("ppn")
+            && self.part.cpus_per_piece.is_none()
+            && self.part.memory.is_none();
         // A parallel environment's rule is the site's own, and its name is the only sign of it.
         let environment = batch.header.parallel_environment.as_ref();
         let is_for_mpi = environment
@@ -128,7 +135,8 @@ impl Case<'_> {
                 || (rule == Rule::ThreadsMaySpanHosts && !is_for_mpi));
         // A script's thread count is meant for its main program, and its helpers may have no threads.
         let is_helper = rule == Rule::StackedThreads && !self.is_main();
-        let is_unsure = (is_about_threads && (are_threads_unmeant || may_have_whole_nodes))
+        let is_unsure = (is_about_threads
+            && (are_threads_unmeant || may_have_whole_nodes || names_only_nodes))
             || (rule == Rule::ThreadsMaySpanHosts
                 && self.leaves_cpus_open()
                 && batch.header.exclusive.is_none())

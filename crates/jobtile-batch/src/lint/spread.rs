@@ -62,7 +62,12 @@ impl Case<'_> {
         let is_exclusive = header.exclusive.is_some();
 
         let rank_fits_one_slot = self.threads <= part.cpus_per_slot();
-        if rank_fits_one_slot || header.exact_nodes() == Some(1) || header.parts.len() > 1 {
+        let counts_whole_nodes = is_exclusive && !part.states_slots();
+        if rank_fits_one_slot
+            || counts_whole_nodes
+            || header.exact_nodes() == Some(1)
+            || header.parts.len() > 1
+        {
             return false;
         }
         if part.cpus_per_piece() >= self.threads && self.holds_whole_ranks(part.slots_per_piece()) {

@@ -7,7 +7,7 @@ use jobtile_schedulers::directives::header::{
     CountRange, Header, Part, Per, ScopedAmount, Spanned, value,
 };
 
-use crate::launch::{Launch, LaunchKind};
+use crate::launch::{Amount, Launch, LaunchKind};
 
 /// A launch that can run only if the site gives whole nodes, where nothing else says that it does.
 pub struct Assumption {
@@ -78,6 +78,17 @@ pub fn apply(header: &mut Header, evidence: Evidence<'_>) -> Option<Assumption> 
     }
     add_gpus_of_launches(header, evidence.launches);
     assumption
+}
+
+/// Makes the ranks unknown of each `mpirun` that counts none. It starts one for each line of the node file, and on bare
+/// pieces that are taken for whole nodes only the site knows how many lines those are.
+pub fn forget_default_ranks(launches: &mut [Launch]) {
+    for launch in launches {
+        forget_default_ranks(&mut launch.runs);
+        if launch.launch_kind.launcher().is_some() && launch.counts_no_ranks() {
+            launch.block().ranks = Amount::Unknown;
+        }
+    }
 }
 
 /// Whether a part is `select=4` or `nodes=4`, with nothing on what each holds.

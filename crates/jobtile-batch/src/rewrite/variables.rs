@@ -133,7 +133,13 @@ impl Rewrite<'_> {
         let batch = self.batch;
         let title = batch.script_reader.name().title();
         for (span, name) in batch.scheduler_commands() {
-            if replaced.containing(span).is_none() {
+            // A launch that stays as it is has a warning of its own.
+            let mut launches = batch.launches.iter();
+            let is_launch = launches.any(|launch| {
+                launch.span.range.start == span.range.start
+                    && launch.launch_kind.belongs_to_scheduler()
+            });
+            if replaced.containing(span).is_none() && !is_launch {
                 let message = format!("`{name}` is a command of {title}'s");
                 self.note(span, message, "rewrite this line");
             }

@@ -16,6 +16,27 @@ fn variable_names(arguments: &[Word]) -> impl Iterator<Item = &str> {
         .filter(|name| is_variable(name))
 }
 
+/// Adds a word to a command. The parser ends a word at a backquote, so one that touches the last is joined to that.
+fn push_word(words: &mut Vec<Word>, word: Word) {
+    match words.last_mut() {
+        Some(last) if last.span.range.end == word.span.range.start => {
+            last.value.push(word.value);
+            last.span = last.span.to(&word.span);
+        }
+        _ => words.push(word),
+    }
+}
+
+/// Whether a file that is read in only prepares a shell or a package for use, to judge by its path.
+fn is_environment_file(path: &str) -> bool {
+    const SIGNS: [&str; 13] = [
+        "activate", "env", "rc", "profile", "conda", "module", "setup", "vars.", "init", "spack",
+        "/etc/", "/opt/", "/usr/",
+    ];
+    let path = path.to_ascii_lowercase();
+    SIGNS.iter().any(|sign| path.contains(sign))
+}
+
 fn appends(assignment: Node<'_>) -> bool {
     let tokens = children(assignment);
     tokens.iter().any(|token| token.kind() == "+=")
@@ -67,6 +88,7 @@ impl Walk<'_> {
             .iter()
             .any(|word| word.starts_with('-') && word.contains('x'));
         let exports = keyword == "export" || has_export_flag;
+        let is_reference = keyword != "export" && words.contains(&"-n".into());
         for child in named_children(node) {
             let name = self.text(child);
             if matches!(keyword.as_str(), "local" | "declare" | "typeset")
@@ -75,10 +97,18 @@ impl Walk<'_> {
                 let local = name.split(['=', '+']).next().unwrap_or_default();
                 self.locals.push(local.into());
             }
-            if child.kind() == "variable_assignment" {
+            if child.kind() == "variable_assignment" && is_reference {
+                // From here on, another name sets the variable that this one refers to.
+                if let Some((_, target)) = self.name_and_value(child) {
+                    self.forget_named_by(&target, false, self.span(node));
+                }
+            } else if child.kind() == "variable_assignment" {
                 self.assign(child, exports);
             } else if !is_variable(&name) {
-                self.expand(child);
+                let word = self.expand(child);
+                if !name.starts_with('-') {
+                    self.forget_named_by(&word, exports, self.span(node));
+                }
             } else if keyword == "unset" {
                 self.set(&name, None, false, self.span(node));
             } else if let Some(old) = self.variables.get(&name).cloned() {
@@ -91,6 +121,35 @@ impl Walk<'_> {
                     self.span(node),
                 );
             }
+        }
+    }
+
+    /// Gives an unknown value to the variable that a word such as `"n=4"` or `a[0]` begins with.
+    fn forget_named_by(&mut self, word: &SymbolicText, exports: bool, span: Span) {
+        let name = word
+            .start()
+            .split(['=', '+', '['])
+            .next()
+            .unwrap_or_default();
+        if is_variable(name) {
+            self.set(name, Some(SymbolicText::unknown()), exports, span);
+        }
+    }
+
+    /// Gives an unknown value to every variable that holds a number, as a file of settings may change any of them.
+    fn forget_numbers(&mut self, span: &Span) {
+        let mut names = Vec::new();
+        for (name, variable) in &self.variables {
+            let number = variable
+                .value
+                .as_ref()
+                .and_then(SymbolicText::number::<u64>);
+            if number.is_some() && !variable.is_exported {
+                names.push(name.clone());
+            }
+        }
+        for name in names {
+            self.forget(&name, span.clone());
         }
     }
 
@@ -112,7 +171,7 @@ impl Walk<'_> {
                 _ => {
                     for value in self.expand_and_split(child) {
                         let span = span.clone();
-                        words.push(Word { value, span });
+                        push_word(&mut words, Word { value, span });
                     }
                 }
             }
@@ -203,6 +262,12 @@ impl Walk<'_> {
                 for name in variable_names(arguments) {
                     self.forget(name, span.clone());
                 }
+            }
+            ("printf", [flag, name, ..]) if flag.value.text() == Some("-v") => {
+                self.forget_named_by(&name.value, false, span);
+            }
+            ("source" | ".", [file, ..]) if !is_environment_file(file.span.text()) => {
+                self.forget_numbers(&span);
             }
             ("shift", []) if self.uncertainty == 0 => {
                 if let Some(arguments) = &mut self.arguments

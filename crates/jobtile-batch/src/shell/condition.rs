@@ -49,7 +49,7 @@ impl Walk<'_> {
         self.is_dead = was_dead;
     }
 
-    /// Visits a condition, and returns its outcome if it is one test of known values.
+    /// Visits a condition, and returns its outcome if it is `true`, `false` or one test of known values.
     fn condition(&mut self, condition: &[Node<'_>]) -> Option<bool> {
         if let [test] = condition
             && test.kind() == "test_command"
@@ -73,7 +73,10 @@ impl Walk<'_> {
             }
         }
         self.statements(condition);
-        None
+        match condition {
+            [only] => self.text(*only).parse().ok(),
+            _ => None,
+        }
     }
 }
 

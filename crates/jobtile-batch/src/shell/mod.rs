@@ -37,8 +37,10 @@ use self::walk::Walk;
 /// The variable that sets OpenMP's number of threads.
 pub const THREADS: &str = "OMP_NUM_THREADS";
 /// The variables that bear on where ranks and threads land.
-const WATCHED: [&str; 11] = [
+const WATCHED: [&str; 13] = [
     "SLURM_MPI_TYPE",
+    "SLURM_NTASKS",
+    "SLURM_NTASKS_PER_NODE",
     THREADS,
     "OMP_PROC_BIND",
     "OMP_PLACES",
@@ -244,7 +246,7 @@ pub struct Body {
     pub exports: BTreeMap<String, usize>,
     /// Where the here-documents are.
     pub here_documents: Vec<Range<usize>>,
-    /// The byte offset of the `exit` that surely ends the script, if there is one.
+    /// The byte offset after the `exit` or `exec` that surely ends the script, if there is one.
     pub exit: Option<usize>,
     /// The places where variables are read.
     pub references: Vec<Reference>,

@@ -64,6 +64,10 @@ fn output_of(
 
     let output = match (command.name(), other_arguments.join(" ").as_str(), input) {
         ("echo", text, _) if !text.starts_with('-') && !names_file => Stream::Line(text.into()),
+        ("which", name, _) if !name.is_empty() && !name.contains([' ', '/']) => {
+            let file = format!("/{name}").as_str().into();
+            Stream::Line(SymbolicText::from_iter([SymbolicText::unknown(), file]))
+        }
         ("seq", text, _) => Stream::Line(sequence(text)?),
         ("expr", text, _) => Stream::Line(evaluate(Some(text))),
         ("bc", "", Some(Stream::Line(expression))) => Stream::Line(evaluate(expression.text())),
@@ -77,7 +81,7 @@ fn output_of(
             Stream::CountAndFile(value_of(lines))
         }
         ("wc", "-l", Some(Stream::HostLines(lines))) => Stream::Line(value_of(lines)),
-        ("awk" | "cut", text, Some(input)) if selects_first_field(text) => match input {
+        ("awk" | "gawk" | "cut", text, Some(input)) if selects_first_field(text) => match input {
             Stream::CountAndFile(count) => Stream::Line(count),
             Stream::HostLines(lines) => Stream::HostLines(lines),
             Stream::Line(_) | Stream::HostWords => return None,
@@ -124,5 +128,8 @@ fn host_file(path: &SymbolicText) -> Option<Stream> {
 /// Whether these arguments make `awk` or `cut` print the first word of each line.
 fn selects_first_field(arguments: &str) -> bool {
     let compact = arguments.replace(' ', "");
-    matches!(compact.as_str(), "{print$1}" | "-d-f1" | "-f1-d")
+    matches!(
+        compact.as_str(),
+        "{print$1}" | "//{print$1}" | "-d-f1" | "-f1-d"
+    )
 }

@@ -190,7 +190,7 @@ impl Walk<'_> {
         self.in_function = was_in_function;
 
         let name = self.text(*name);
-        let is_never_called = self.body.source.text.matches(&name).nth(1).is_none();
+        let is_never_called = !self.is_named_twice(&name);
         for command in &mut self.body.commands[first_command..] {
             command.may_repeat = true;
             command.is_dead |= is_never_called;
@@ -203,6 +203,21 @@ impl Walk<'_> {
             sets,
         };
         self.functions.insert(name, function);
+    }
+
+    /// Whether the script has a function's name as a whole word outside comments, apart from its definition.
+    fn is_named_twice(&self, name: &str) -> bool {
+        let code = &self.body.source.text;
+        let is_letter = |c: char| c.is_alphanumeric() || c == '_';
+        let mut places = code.match_indices(name).filter(|(start, _)| {
+            let end = start + name.len();
+            if code[..*start].ends_with(is_letter) || code[end..].starts_with(is_letter) {
+                return false;
+            }
+            let node = self.root.descendant_for_byte_range(*start, end);
+            node.is_none_or(|node| node.kind() != "comment")
+        });
+        places.nth(1).is_some()
     }
 
     /// Gives an unknown value to each variable that the function of this name sets.

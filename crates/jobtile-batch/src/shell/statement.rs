@@ -3,7 +3,7 @@
 use tree_sitter::Node;
 
 use super::walk::{Mode, Walk, children, named_children};
-use super::{Body, Language, Statement, StatementKind, Variable};
+use super::{Body, Command, Language, Statement, StatementKind, Variable};
 
 /// The kinds of node that hold statements one after another, so that another may be put between them.
 const SEQUENCES: [&str; 7] = [
@@ -16,6 +16,20 @@ const SEQUENCES: [&str; 7] = [
     "case_item",
 ];
 
+/// The commands that are run for their answer, so that what follows their `&&` often does not run.
+const QUESTIONS: [&str; 11] = [
+    "test", "grep", "egrep", "false", "which", "type", "command", "hash", "ls", "cmp", "diff",
+];
+
+/// The commands that prepare for what follows their `&&`, and are counted on to succeed.
+const PREPARATIONS: [&str; 9] = [
+    "cd", "pushd", "mkdir", "module", "ml", "source", ".", "conda", "echo",
+];
+
+fn ends_script(command: &Command) -> bool {
+    command.name() == "exit" || (command.name() == "exec" && command.words.len() > 1)
+}
+
 impl Walk<'_> {
     /// Visits the whole script.
     pub fn program(mut self) -> Body {
@@ -25,11 +39,11 @@ impl Walk<'_> {
             self.statement(node);
             let kind = self.classify(node, journal_start, first_command);
             if let StatementKind::Command(position) = kind
-                && self.body.commands[position].name() == "exit"
+                && ends_script(&self.body.commands[position])
                 && self.body.language == Language::Bourne
                 && self.body.unread.is_none()
             {
-                self.body.exit.get_or_insert(node.start_byte());
+                self.body.exit.get_or_insert(node.end_byte());
                 self.is_dead = true;
             }
             let end = self.ampersand_after(node).unwrap_or(node.end_byte());
@@ -106,11 +120,19 @@ impl Walk<'_> {
         }
         self.is_sequence =
             self.body.language == Language::Bourne && SEQUENCES.contains(&node.kind());
-        self.deeper(node, |walk| walk.statement_by_kind(node));
+        let is_background = self.ampersand_after(node).is_some();
+        if is_background {
+            // It runs in a shell of its own, whose variables end with it.
+            self.taking_back(|walk| {
+                walk.deeper(node, |walk| walk.statement_by_kind(node));
+            });
+        } else {
+            self.deeper(node, |walk| walk.statement_by_kind(node));
+        }
         self.is_sequence = outer_is_sequence;
         self.statement_start = outer_start;
 
-        if self.ampersand_after(node).is_some() {
+        if is_background {
             self.put_in_background(first_command);
         }
     }
@@ -136,9 +158,11 @@ impl Walk<'_> {
         if node.kind() == "pipeline"
             && let [first, rest @ ..] = inner
         {
-            self.statement(*first);
+            self.taking_back(|walk| walk.statement(*first));
             first_fed = self.body.commands.len();
-            self.statements(rest);
+            // Only some shells keep the variables that a pipeline's last stage sets.
+            let changes = self.taking_back(|walk| walk.statements(rest));
+            self.forget_changed(changes);
         } else {
             if node.kind() == "command" {
                 self.command(node);
@@ -220,12 +244,19 @@ impl Walk<'_> {
         };
         let is_test = first.kind() == "test_command";
         self.guards += u32::from(is_test);
+        let first_command = self.body.commands.len();
         self.statement(*first);
-        if is_test || children(node).iter().any(|child| child.kind() == "||") {
+        let mut commands = self.body.commands[first_command..].iter();
+        let last = commands.rfind(|command| command.captured == self.captured);
+        let is_question = is_test || last.is_some_and(|last| QUESTIONS.contains(&last.name()));
+        if is_question || children(node).iter().any(|child| child.kind() == "||") {
             self.optional_statements(rest);
-        } else {
-            // What follows `cd x &&` is meant to run.
+        } else if last.is_none_or(|last| PREPARATIONS.contains(&last.name())) {
             self.statements(rest);
+        } else {
+            // What follows a program is meant to run, but the script goes on even if it does not.
+            let changes = self.taking_back(|walk| walk.statements(rest));
+            self.forget_changed(changes);
         }
         self.guards -= u32::from(is_test);
     }

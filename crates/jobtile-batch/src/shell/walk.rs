@@ -205,7 +205,9 @@ impl<'a> Walk<'a> {
     pub fn set(&mut self, name: &str, value: Option<SymbolicText>, exports: bool, span: Span) {
         let is_exported = exports
             || self.variables.get(name).is_some_and(|old| old.is_exported)
-            || matches!(name, "PATH" | "LD_LIBRARY_PATH");
+            || matches!(name, "PATH" | "LD_LIBRARY_PATH")
+            || meaning_of(self.script_reader, name)
+                .is_some_and(|variable| self.script_reader.unset(variable, self.header).is_none());
         if exports && !self.is_dead {
             let statement = self.body.statements.len();
             self.body.exports.entry(name.into()).or_insert(statement);

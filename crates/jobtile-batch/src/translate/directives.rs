@@ -108,13 +108,22 @@ impl Translator<'_> {
             return;
         }
         let wants_mail = header.mail.at_start || header.mail.at_end || header.mail.on_failure;
-        let mail = match &header.mail.address {
-            Some(address) if !is_plain(address, "@.-_+,") => Vec::new(),
-            _ => self.target.mail_directives(&header.mail),
-        };
+        let mut wanted = header.mail.clone();
+        let lost_address = wanted
+            .address
+            .take_if(|address| !is_plain(address, "@.-_+,"));
+        let mail = self.target.mail_directives(&wanted);
         for native in &header.native_options {
             let hint = match native.topic {
                 Topic::Refinement => continue,
+                Topic::Mail
+                    if wants_mail
+                        && lost_address
+                            .as_ref()
+                            .is_some_and(|address| native.text.contains(address)) =>
+                {
+                    "without an address, the mail goes to whoever submits the job"
+                }
                 Topic::Mail if !mail.is_empty() || !wants_mail => continue,
                 Topic::Dependency => "give the dependency when you submit, with the new jobs' ids",
                 Topic::Mail | Topic::Warn | Topic::Other => FIND_EQUIVALENT,

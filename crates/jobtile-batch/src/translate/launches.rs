@@ -6,6 +6,7 @@ use jobtile_core::job::{Distribution, Launcher};
 use jobtile_core::request::{Memory, Shape};
 use jobtile_core::words::count;
 use jobtile_schedulers::choice::Chooser;
+use jobtile_schedulers::directives::header::{Per, value};
 use jobtile_schedulers::launchers;
 use jobtile_schedulers::launchers::equal_ranks::Ranks;
 use jobtile_schedulers::request::Request;
@@ -22,6 +23,10 @@ const MARK: char = '\u{1}';
 /// Returns the text that stands for a block's program while the lines around it are edited.
 fn marker(block: usize) -> String {
     format!("{MARK}{block}{MARK}")
+}
+
+fn first_word(code: &str) -> &str {
+    code.split([' ', '\t', '\n', '\\']).next().unwrap_or(code)
 }
 
 /// Renames the scratch directory `$work` of generated lines, since the user's script may use that
@@ -78,7 +83,9 @@ impl<'a> Translator<'a> {
                 Ok(lines) => replaced.push((launch, lines)),
                 Err(_) if launch.command.is_dead => {}
                 Err(cause) => {
-                    let message = format!("this launch stays as it is, since {cause}");
+                    let launcher = first_word(launch.span.text());
+                    let message =
+                        format!("the launch with `{launcher}` stays as it is, since {cause}");
                     self.rewrite
                         .note(&launch.span, message, "make it fit the new request");
                 }
@@ -189,7 +196,32 @@ impl<'a> Translator<'a> {
         if launch.unfollowed_option.is_some() || !keeps_options {
             self.rewrite.lost_options(launch);
         }
+        self.note_lost_gpus(launch);
         Ok(lines)
+    }
+
+    /// Warns of the options that give a launch other GPUs than all those which the job has on each node.
+    fn note_lost_gpus(&mut self, launch: &Launch) {
+        let requested = value(&self.batch.header.parts[0].gpus);
+        let per_node = requested
+            .filter(|gpus| gpus.per == Per::Node)
+            .map(|gpus| gpus.quantity);
+        for span in &launch.other_options {
+            let option = span.text();
+            let stated = option
+                .rsplit([':', '=', ' '])
+                .next()
+                .and_then(|count| count.parse().ok());
+            let names_gpus = option.starts_with("--gpus-per-") || option.starts_with("--gres=gpu");
+            if names_gpus && (stated.is_none() || stated != per_node) {
+                let message = format!("the launcher's option `{option}` is left out");
+                self.rewrite.note(
+                    span,
+                    message,
+                    "choose the launch's GPUs, as with CUDA_VISIBLE_DEVICES",
+                );
+            }
+        }
     }
 
     /// Whether the new line runs the same launcher as the old one.

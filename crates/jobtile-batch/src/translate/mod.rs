@@ -66,6 +66,15 @@ impl BatchScript {
     ) -> Result<Translation, Vec<Diagnostic>> {
         let mut rewrite = Rewrite::new(self);
         rewrite.notes.extend(self.ignored_lines());
+        if self.is_generator() {
+            let message =
+                "the directives are those of a script that this one writes, and stay as they are";
+            rewrite.note(
+                &self.size_span(),
+                message.into(),
+                "translate the script that it writes",
+            );
+        }
         let asked = TargetRequest::new(self, target, site, &mut rewrite.notes)?;
         let directives = asked.request.directives.clone();
         let mut translator = Translator {
@@ -87,6 +96,7 @@ impl BatchScript {
         // The new launch lines quote the programs, so they go in after the variables are renamed.
         let new_launches = translator.new_launches();
         let replaced: Vec<&Launch> = new_launches.iter().map(|(launch, _)| *launch).collect();
+        translator.replace_host_listings();
         translator.replace_variables(&replaced, array.as_ref());
         for (launch, lines) in new_launches {
             translator.relaunch(launch, lines);

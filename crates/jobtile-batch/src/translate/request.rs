@@ -1,7 +1,7 @@
 //! Works out a script's request as the new scheduler takes it, leaving out what that cannot give.
 
 use jobtile_core::cluster::Cluster;
-use jobtile_core::diagnostic::{Diagnostic, Diagnostics};
+use jobtile_core::diagnostic::{Diagnostic, Diagnostics, Severity};
 use jobtile_core::job::{Draft, Job, Key, Support};
 use jobtile_core::place::{self, Outcome, Plan, Site};
 use jobtile_core::request::Shape;
@@ -108,7 +108,13 @@ impl Obstacle {
         } else {
             format!("`{stated}` is left out")
         };
-        let warning = Diagnostic::warning(message)
+        // A QOS sets the old site's priorities and limits, and changes nothing of what the job gets or does.
+        let severity = if dropped == [Key::Qos] {
+            Severity::Advice
+        } else {
+            Severity::Warning
+        };
+        let warning = Diagnostic::new(severity, message)
             .note(self.errors[0].message.clone())
             .at(span)
             .hint("add the new site's own, if the job needs it");
@@ -360,9 +366,13 @@ impl TargetRequest {
         }
         let depends_on_node_size = batch.layout().len() > 1
             || !(target.capabilities().confines || needs_tight_nodes(batch));
+        let counts_made_up_cores = batch
+            .launches
+            .iter()
+            .any(|launch| batch.fills_its_nodes(launch));
+        let asks_for_whole_nodes = matches!(request.need.shape, Shape::WholeNodes { .. });
         if needs_made_up_nodes(site, target)
-            && matches!(request.need.shape, Shape::WholeNodes { .. })
-            && depends_on_node_size
+            && (counts_made_up_cores || (asks_for_whole_nodes && depends_on_node_size))
         {
             let cores = count(self.plan.runs[0].topology.core_count(), "core");
             let message = format!("it is written for made-up nodes of {cores}");

@@ -7,7 +7,7 @@ use jobtile_core::diagnostic::Span;
 use jobtile_schedulers::directives::symbolic::JobVariable;
 
 use crate::BatchScript;
-use crate::shell::names;
+use crate::shell::{Command, Language, names};
 use crate::variables::{has_variable_prefix, meaning_of, variable_for};
 
 const RUNS_ITS_ARGUMENTS: [&str; 10] = [
@@ -80,7 +80,7 @@ impl BatchScript {
     pub(crate) fn scheduler_commands(&self) -> impl Iterator<Item = (&Span, &str)> {
         let mut found = Vec::new();
         for command in &self.body.commands {
-            if self.is_scheduler_command(command.name()) {
+            if self.is_scheduler_command(command.name()) && self.host_listing(command).is_none() {
                 found.push((&command.words[0].span, command.name()));
             }
             if !RUNS_ITS_ARGUMENTS.contains(&command.name()) {
@@ -94,6 +94,28 @@ impl BatchScript {
             }
         }
         found.into_iter()
+    }
+
+    /// Returns where the script asks its scheduler to unfold the list of the job's hosts.
+    pub(crate) fn host_listings(&self) -> impl Iterator<Item = Span> {
+        let commands = self.body.commands.iter();
+        commands.filter_map(|command| self.host_listing(command))
+    }
+
+    /// Returns the words before the list, if a command is `scontrol show hostnames` with the job's own list.
+    fn host_listing(&self, command: &Command) -> Option<Span> {
+        let [name, verb, object, list] = &command.words[..] else {
+            return None;
+        };
+        let variable = list.span.text().trim_matches(['"', '$', '{', '}']);
+        let is_listing = self.body.language == Language::Bourne
+            && self.interpreter().contains("bash")
+            && self.is_scheduler_command(name.span.text())
+            && verb.span.text() == "show"
+            && matches!(object.span.text(), "hostname" | "hostnames")
+            && list.value.is(JobVariable::HostNames)
+            && meaning_of(self.script_reader, variable) == Some(JobVariable::HostNames);
+        is_listing.then(|| name.span.to(&object.span))
     }
 
     fn is_scheduler_command(&self, name: &str) -> bool {

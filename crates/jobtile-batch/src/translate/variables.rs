@@ -8,7 +8,7 @@ use jobtile_schedulers::directives::symbolic::{JobVariable, SymbolicText};
 use jobtile_schedulers::traits::Placeholder;
 
 use super::{Log, Translator};
-use crate::launch::Launch;
+use crate::launch::{Launch, LaunchKind};
 use crate::rewrite::{own_variable, set_hosts};
 use crate::shell::{Language, THREADS};
 use crate::variables::variable_for;
@@ -113,6 +113,12 @@ impl Translator<'_> {
         let title = self.target_title();
         let mut redirections = Vec::new();
         for Log { path, redirection } in logs {
+            // A file that is opened twice is written from its start twice.
+            if *redirection == "2>" && !redirections.is_empty() && logs[0].path.value == path.value
+            {
+                redirections.push("2>&1".into());
+                continue;
+            }
             // The old scheduler took a relative path from where the job starts, which is where the prelude ends.
             let starts_elsewhere =
                 batch.header.starts_at_home && !path.value.start().starts_with('/');
@@ -204,6 +210,30 @@ impl Translator<'_> {
         }
         if let Some(threads) = self.implicit_threads() {
             self.prelude.push(format!("export {THREADS}={threads}"));
+        } else if self.narrows_lone_program() {
+            self.prelude.push(format!("unset {THREADS}"));
+        }
+    }
+
+    /// Whether the new scheduler would give one slot's threads to a program that had all of a host's slots to itself,
+    /// and was told no number of threads.
+    fn narrows_lone_program(&self) -> bool {
+        let batch = self.batch;
+        let is_lone = batch.main_launch().is_some_and(|launch| {
+            launch.launch_kind == LaunchKind::Nothing && launch.blocks[0].threads.is_none()
+        });
+        is_lone
+            && batch.header.parts[0].slots() > batch.header.exact_nodes().unwrap_or(1)
+            && self.target.exported_threads(&self.new_header()).is_some()
+    }
+
+    /// Replaces `scontrol show hostnames $LIST` by what splits the new list of the job's hosts, which is never folded.
+    pub(super) fn replace_host_listings(&mut self) {
+        if !self.changes_scheduler() {
+            return;
+        }
+        for span in self.batch.host_listings() {
+            self.rewrite.replace(span.range, "tr , '\\n' <<<".into());
         }
     }
 

@@ -22,6 +22,26 @@ fn declared_encoding(bytes: &[u8]) -> Option<&'static Encoding> {
     Encoding::for_label(label.as_bytes()).filter(|encoding| encoding.is_ascii_compatible())
 }
 
+/// Returns the offset of the first character that could not be decoded. A script's comments may hold any bytes, as no
+/// shell or scheduler minds those.
+fn first_fault(text: &str) -> Option<usize> {
+    let is_script = text.starts_with("#!");
+    let mut offset = 0;
+    for line in text.split_inclusive('\n') {
+        let is_comment = line.trim_start().strip_prefix('#').is_some_and(|rest| {
+            // A directive has its tag straight after the `#`, or else a colon before its option.
+            rest.starts_with([' ', '\t', '#', char::REPLACEMENT_CHARACTER]) && !rest.contains(": -")
+        });
+        if !(is_script && is_comment)
+            && let Some(at) = line.find(char::REPLACEMENT_CHARACTER)
+        {
+            return Some(offset + at);
+        }
+        offset += line.len();
+    }
+    None
+}
+
 /// Decodes the file called `name`, drops its byte order mark, and turns its line ends into line
 /// feeds. The encoding is that of the mark, or else of an XML declaration, or else UTF-8.
 pub fn decode(name: &str, bytes: &[u8]) -> Result<Arc<Source>, Diagnostic> {
@@ -51,7 +71,7 @@ pub fn decode(name: &str, bytes: &[u8]) -> Result<Arc<Source>, Diagnostic> {
         };
         return Err(Diagnostic::error(format!("{name} is not a text file")).hint(hint));
     }
-    if has_faults && let Some(at) = source.text.find(char::REPLACEMENT_CHARACTER) {
+    if has_faults && let Some(at) = first_fault(&source.text) {
         let error = Diagnostic::error(format!("{name} is not valid {}", encoding.name()));
         return Err(error.at([source.span(at..at + 1)]).hint("save it as UTF-8"));
     }
@@ -65,6 +85,19 @@ pub fn decode(name: &str, bytes: &[u8]) -> Result<Arc<Source>, Diagnostic> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_the_comments_of_a_script_may_be_in_another_encoding() {
+        assert!(decode("job", b"#!/bin/sh\n# Andr\xe9\n./a\n").is_ok());
+        for line in [
+            &b"./\xe9"[..],
+            b"#SBATCH -J \xe9",
+            b"# flux: --job-name=\xe9",
+        ] {
+            let error = decode("job", &[b"#!/bin/sh\n", line].concat()).unwrap_err();
+            assert_eq!(error.spans[0].line(), 2);
+        }
+    }
 
     #[test]
     fn marks_line_ends_and_encodings_give_the_same_text() {

@@ -26,11 +26,19 @@ pub(super) fn is_placeholder(text: &str) -> bool {
     let has_letters = text.contains(|c: char| c.is_ascii_alphabetic());
     let is_bracketed = BRACKETS
         .iter()
-        .any(|(open, close)| text.starts_with(*open) && text.ends_with(*close));
+        .any(|(open, close)| text.contains(*open) && text.contains(*close));
     let is_shouted = text
         .chars()
         .all(|c| c.is_ascii_uppercase() || "_:@%-".contains(c));
-    has_letters && (is_bracketed || (is_shouted && text.contains(['_', ':', '@', '%'])))
+    // The end of a range, as in `1-NUMBER`.
+    let ends_in_word = text.split_once('-').is_some_and(|(first, last)| {
+        first.parse::<u64>().is_ok() && last.chars().all(|c| c.is_ascii_uppercase() || c == '_')
+    });
+    let is_marked = is_bracketed
+        || ends_in_word
+        || text.contains("XX")
+        || (is_shouted && text.contains(['_', ':', '@', '%']));
+    text == "<>" || (has_letters && is_marked)
 }
 
 /// Whether the option of this name decides how many ranks there are, or where they land.

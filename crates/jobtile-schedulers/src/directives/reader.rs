@@ -19,9 +19,10 @@ use super::symbolic::{Piece, SymbolicText};
 use super::values;
 use crate::capabilities::Capabilities;
 
-/// The options that widespread plugins add to a scheduler: Shifter, uenv, and those of HPE and AWS.
-const PLUGIN_OPTIONS: [&str; 12] = [
+/// The options that widespread plugins add to a scheduler: Shifter, uenv, and those of HPE, AWS and EPCC.
+const PLUGIN_OPTIONS: [&str; 13] = [
     "image",
+    "nvram-option",
     "volume",
     "module",
     "uenv",
@@ -249,8 +250,9 @@ impl<'a> Reader<'a> {
             return false;
         };
         let last = directive.words.last().unwrap_or(word);
-        let is_closed = open_bracket(option.text()).is_some_and(|close| last.text.contains(close));
         let rest = word.span.to(&last.span);
+        let is_closed = open_bracket(option.text()).is_some_and(|close| last.text.contains(close))
+            || (option.text().is_empty() && is_placeholder(rest.text()));
         if !is_closed || bears_on_placement(&option.name) || rest.text().contains(" -") {
             return false;
         }
@@ -305,9 +307,16 @@ impl<'a> Reader<'a> {
         let title = self.scheduler.title();
         let text = &word.text;
         let finding = if self.ignores_stray_words {
-            Diagnostic::warning(format!(
-                "`{text}` is not an option, so {title} passes over it"
-            ))
+            let is_remark = previous.is_some() && text.starts_with([';', '!', '(']);
+            let severity = if is_remark {
+                Severity::Advice
+            } else {
+                Severity::Warning
+            };
+            Diagnostic::new(
+                severity,
+                format!("`{text}` is not an option, so {title} passes over it"),
+            )
         } else {
             Diagnostic::error(format!(
                 "`{text}` is not an option, so {title} refuses the script"
@@ -552,16 +561,22 @@ impl<'a> Reader<'a> {
         true
     }
 
-    /// Warns of memory with no unit. `meaning` completes "so it ...", and the hint suggests `unit`.
-    pub(crate) fn unitless_memory(&mut self, option: &ParsedOption, meaning: &str, unit: &str) {
-        let warning = Diagnostic::warning(format!(
-            "`{}` has no unit, so it {meaning}",
-            option.span.text()
-        ));
+    /// Reports memory with no unit. `meaning` completes "so it ...", and the hint suggests `unit`.
+    pub(crate) fn unitless_memory(
+        &mut self,
+        option: &ParsedOption,
+        severity: Severity,
+        meaning: &str,
+        unit: &str,
+    ) {
+        let finding = Diagnostic::new(
+            severity,
+            format!("`{}` has no unit, so it {meaning}", option.span.text()),
+        );
         self.findings.add(
             Rule::MemoryWithoutUnit,
             &option.span,
-            warning.hint(format!("add one, as in {}{unit}", option.text())),
+            finding.hint(format!("add one, as in {}{unit}", option.text())),
         );
     }
 

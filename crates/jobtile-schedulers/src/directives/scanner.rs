@@ -223,7 +223,10 @@ pub(crate) fn scan(
         }
         match &first_command {
             Some(command) if syntax.late != Late::Read => {
-                report_late(&line, command, title, syntax.late, findings);
+                // In `#PBS_NODENUM=1` the prefix only begins a line of code that is turned off.
+                if !line.text()[prefix..].starts_with('_') {
+                    report_late(&line, command, title, syntax.late, findings);
+                }
             }
             _ => directives.push(split(line, prefix, title, syntax, findings)),
         }
@@ -279,14 +282,19 @@ fn disabled_warning(name: SchedulerName, prefix: &str, syntax: Syntax) -> Diagno
     Diagnostic::warning(format!("{title} does not read this line as a directive")).hint(hint)
 }
 
+/// Whether a directive after this code may belong to a script that this one writes: a here-document has begun, or
+/// quoted text that opens with a `#!` line.
+fn may_be_written_out(code: &str) -> bool {
+    ["<<", "\"#!", "'#!"].iter().any(|sign| code.contains(sign))
+}
+
 /// Reports a directive that follows the first `command`.
 fn report_late(line: &Span, command: &Span, title: &str, late: Late, findings: &mut Findings) {
     let finding = if late == Late::Refused {
         Diagnostic::error(format!(
             "{title} refuses a directive after the first command"
         ))
-    } else if line.source.text[command.range.start..line.range.start].contains("<<") {
-        // After a here-document begins, the directive may belong to a script that this one writes.
+    } else if may_be_written_out(&line.source.text[command.range.start..line.range.start]) {
         return;
     } else {
         Diagnostic::warning(format!(

@@ -8,6 +8,13 @@ use crate::shell::Word;
 pub fn apply(launch: &mut Launch) {
     match launch.launch_kind {
         LaunchKind::Srun => {
+            // These hold the job's counts, until the script changes them.
+            apply_as_option(launch, "SLURM_NTASKS", "ntasks");
+            apply_as_option(launch, "SLURM_NTASKS_PER_NODE", "ntasks-per-node");
+            let tasks = launch.command.variable("SLURM_NTASKS");
+            if tasks.is_some_and(|variable| variable.value.is_none()) {
+                launch.block().ranks = Amount::Unknown;
+            }
             apply_as_option(launch, "SLURM_CPU_BIND", "cpu-bind");
             apply_as_option(launch, "SLURM_HOSTFILE", "hosts");
         }

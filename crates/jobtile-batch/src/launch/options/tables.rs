@@ -13,7 +13,7 @@ const SRUN: Table = Table {
         mpi= K,kill-on-bad-exit? l,label u,unbuffered v,verbose Q,quiet exact exclusive? overlap s,oversubscribe export= o,output= e,error= \
         i,input= J,job-name= D,chdir= t,time= p,partition= A,account= C,constraint= G,gpus= gpus-per-node= gpus-per-task= gpu-bind= gres= \
         mem= mem-per-cpu= mem-bind= cpu-freq= W,wait= E,preserve-env k,no-kill? container= container-image= container-mounts= pty bcast? \
-        jobid= container-workdir= container-name= container-env= container-writable container-readonly container-mount-home \
+        jobid= container-save= container-workdir= container-name= container-env= container-writable container-readonly container-mount-home \
         no-container-mount-home container-remap-root no-container-remap-root container-entrypoint no-container-entrypoint \
         network= q,qos= reservation= task-prolog= task-epilog= prolog= epilog= open-mode= comment= gpu-freq= gres-flags= tres-bind= \
         tres-per-task= mem-per-gpu= cpus-per-gpu= gpus-per-socket= ntasks-per-gpu= whole propagate? signal= slurmd-debug= profile= \

@@ -41,7 +41,12 @@ pub fn pbs_or_torque(text: &str, site_scheduler: Option<SchedulerName>) -> Sched
     if nodes_have(":ncpus=") || nodes_have(":cpp=") {
         return SchedulerName::Pbs;
     }
+    // Only Torque expands variables in the names of logs.
+    let names_log_by_variable = options
+        .iter()
+        .any(|(letter, path)| "oe".contains(*letter) && path.contains("PBS_JOB"));
     if has_resource("nodes=")
+        || (names_log_by_variable && !has_resource("ncpus="))
         || has_resource("pmem=")
         || TORQUE_VARIABLES.iter().any(|name| text.contains(name))
     {

@@ -1,7 +1,7 @@
 //! Reads the `#$` directives of users' Grid Engine scripts, and describes the variables that such scripts use.
 
 use jobtile_core::cluster::{AllocationRule, MemoryScope};
-use jobtile_core::diagnostic::{Diagnostic, Span};
+use jobtile_core::diagnostic::{Diagnostic, Severity, Span};
 use jobtile_core::hostlist::HostList;
 use jobtile_core::job::MAX_PROCESSES;
 use jobtile_core::words::list;
@@ -215,7 +215,7 @@ fn read_memory(reader: &mut Reader<'_>, option: &ParsedOption) {
         return;
     };
     if values::whole(option.text()).is_some_and(|bytes| (1..1 << 20).contains(&bytes)) {
-        reader.unitless_memory(option, "counts bytes", "G");
+        reader.unitless_memory(option, Severity::Warning, "counts bytes", "G");
     }
     let earlier_resource = reader.header.memory_resource.as_ref();
     if size.value == 0 || earlier_resource.is_some_and(|earlier| *earlier != option.name) {

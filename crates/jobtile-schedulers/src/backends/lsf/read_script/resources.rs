@@ -1,7 +1,7 @@
 //! Reads the resource requirements (`-R`) and GPU requirements (`-gpu`) of users' LSF scripts.
 
 use jobtile_core::cluster::Setting;
-use jobtile_core::diagnostic::Diagnostic;
+use jobtile_core::diagnostic::{Diagnostic, Severity};
 use jobtile_core::job::MAX_PROCESSES;
 use jobtile_core::topology::{MAX_GPUS, MAX_HWTHREADS};
 
@@ -26,7 +26,8 @@ pub fn read_size(reader: &mut Reader<'_>, option: &ParsedOption) -> Option<Spann
     )?;
     if unit.is_none() && option.text().ends_with(|c: char| c.is_ascii_digit()) {
         let meaning = "is in the site's own, which may be KB, MB or GB";
-        reader.unitless_memory(option, meaning, "MB");
+        // That is how most LSF sites have their users ask.
+        reader.unitless_memory(option, Severity::Advice, meaning, "MB");
         return None;
     }
     (size.value > 0).then_some(size)

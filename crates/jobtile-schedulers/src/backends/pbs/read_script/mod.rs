@@ -113,10 +113,17 @@ impl Pbs {
             .iter()
             .map(|(pattern, variable)| (*pattern, Piece::JobVariable(*variable)))
             .collect();
-        reader.path(
-            &option.with_value(option.text().trim_start_matches("localhost:")),
-            &patterns,
-        )
+        let mut path = option.text();
+        if let Some(local) = path.strip_prefix("localhost:") {
+            path = local;
+            // Torque puts the submitter's folder before a path that names no host, and only then expands variables.
+            if self == Self::Torque {
+                path = path
+                    .trim_start_matches("$PBS_O_WORKDIR/")
+                    .trim_start_matches("${PBS_O_WORKDIR}/");
+            }
+        }
+        reader.path(&option.with_value(path), &patterns)
     }
 
     fn read_name(self, reader: &mut Reader<'_>, option: &ParsedOption) -> Option<Spanned<String>> {

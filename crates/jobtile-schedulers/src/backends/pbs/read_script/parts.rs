@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use jobtile_core::cluster::{SchedulerName, Setting};
-use jobtile_core::diagnostic::Diagnostic;
+use jobtile_core::diagnostic::{Diagnostic, Severity};
 use jobtile_core::hostlist::{HostList, MAX_HOSTS};
 use jobtile_core::job::MAX_PROCESSES;
 use jobtile_core::topology::{MAX_GPUS, MAX_HWTHREADS};
@@ -64,7 +64,7 @@ pub fn read_memory(
     }
     let size = reader.value(option, size, "a whole number with kb, mb, gb or tb")?;
     if values::whole(option.text()).is_some_and(|bytes| (1..1 << 20).contains(&bytes)) {
-        reader.unitless_memory(option, "counts bytes", "gb");
+        reader.unitless_memory(option, Severity::Warning, "counts bytes", "gb");
     }
     if size.value == 0 {
         return None;

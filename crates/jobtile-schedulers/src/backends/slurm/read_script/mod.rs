@@ -52,6 +52,7 @@ fn time(text: &str) -> Option<u64> {
     let seconds = if let Some((days, rest)) = text.split_once('-') {
         // After the days, the first field is always the hours.
         let units = [3600, 60, 1].get(..=colons)?;
+        let rest = if rest.is_empty() { "0" } else { rest };
         values::clock(days, &[86_400])? + values::clock(rest, units)?
     } else if colons == 0 {
         values::clock(text, &[60])?
@@ -160,12 +161,13 @@ fn exports_all_or_values(list: &str) -> bool {
 /// Returns the list of `--mail-type` in upper case, if Slurm knows every event in it.
 fn parse_mail_events(text: &str) -> Option<String> {
     let events = text.to_ascii_uppercase();
-    for event in events.split(',') {
-        if !MAIL_TYPES.split(' ').any(|known| known == event) {
-            return None;
-        }
-    }
-    Some(events)
+    // Slurm passes over the events that it does not know, as long as it knows one.
+    let has_known = events.split(',').any(is_mail_event);
+    has_known.then_some(events)
+}
+
+fn is_mail_event(event: &str) -> bool {
+    MAIL_TYPES.split(' ').any(|known| known == event)
 }
 
 fn read_mail_type(reader: &mut Reader<'_>, option: &ParsedOption) {
@@ -173,6 +175,15 @@ fn read_mail_type(reader: &mut Reader<'_>, option: &ParsedOption) {
     let Some(events) = reader.value(option, parse_mail_events, form) else {
         return;
     };
+    for event in events.value.split(',') {
+        if !event.is_empty() && !is_mail_event(event) {
+            let warning = Diagnostic::warning(format!("Slurm passes over the event `{event}`"));
+            let warning = warning.hint(format!("write {form}"));
+            reader
+                .findings
+                .add(Rule::MalformedValue, &option.span, warning);
+        }
+    }
     let mail = &mut reader.header.mail;
     let mut topic = Topic::Mail;
     for event in events.value.split(',') {
