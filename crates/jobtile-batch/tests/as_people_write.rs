@@ -670,6 +670,13 @@ fn a_translation_keeps_the_meaning() {
             "CHECK",
         ),
         (
+            "#$ -cwd -N a -o logs/ -t 1-3\n./a",
+            "slurm",
+            "--output=logs/a.o%A.%a\n",
+            "CHECK",
+        ),
+        ("#$ -pe local 4\n./a", "slurm", "--nodes=1\n", "CHECK"),
+        (
             "#SBATCH -N1 -n8\n./a",
             "pbs",
             "\nunset OMP_NUM_THREADS\n",
@@ -754,6 +761,7 @@ fn a_translation_marks_what_it_changes() {
             "lsf",
             "LSF may not keep a rank to its 8 cores",
         ),
+        ("#$ -pe ours 4\n./a", "slurm", "may now fall on several"),
         (
             "#SBATCH -J 3d\n./a",
             "sge",

@@ -4,7 +4,9 @@ use jobtile_core::diagnostic::{Diagnostic, Source, Span};
 use jobtile_core::units::{Bytes, Seconds};
 use jobtile_core::words::count;
 use jobtile_schedulers::capabilities::RequestForm;
-use jobtile_schedulers::directives::header::{Header, Part, Per, ScopedAmount, Spanned, value};
+use jobtile_schedulers::directives::header::{
+    Header, Part, Per, ScopedAmount, Spanned, Spread, value,
+};
 
 use super::Translator;
 use crate::launch::{Launch, LaunchKind, programs_of};
@@ -121,6 +123,19 @@ impl Comparison<'_> {
                 &span,
                 format!("the job had {}, and now gets {now}", count(hosts, "host")),
             );
+        }
+        let is_lone = self.old.main_launch().is_some_and(|launch| {
+            launch.launch_kind == LaunchKind::Nothing
+                && !launch.starts_workers
+                && launch.hidden_because.is_none()
+        });
+        if is_lone
+            && old.parts[0].spread == Spread::Unknown
+            && old.slots() > 1
+            && new.exact_nodes() != Some(1)
+        {
+            let message = "the old site may have kept the slots on one host, and they may now fall on several";
+            self.differs(&span, message.into());
         }
         let cpus_per_core = self.old.layout()[0].cpus_per_core;
         let (before, now) = (old.cpus() / cpus_per_core, new.cpus());

@@ -148,13 +148,15 @@ impl Translator<'_> {
         let stderr = header.stderr.as_ref().filter(|_| !header.joins_output);
         let mut names = Vec::new();
         let mut unnamed = Vec::new();
-        for (stated, redirection) in [(header.stdout.as_ref(), stdout_redirection), (stderr, "2>")]
-        {
-            let name = stated.and_then(|path| self.log_name(&path.value));
+        for (stated, redirection, letter) in [
+            (header.stdout.as_ref(), stdout_redirection, 'o'),
+            (stderr, "2>", 'e'),
+        ] {
+            let stated = stated.map(|path| self.with_file_name(path, letter));
+            let name = stated.as_ref().and_then(|path| self.log_name(&path.value));
             if let Some(path) = stated
                 && name.is_none()
             {
-                let path = path.clone();
                 unnamed.push(Log { path, redirection });
             }
             names.push(name);
@@ -164,6 +166,25 @@ impl Translator<'_> {
                 .log_directives(names[0].as_deref(), names[1].as_deref()),
         );
         unnamed
+    }
+
+    /// Adds the usual name of a log, such as `job.o17`, to a path that names only its folder. Not every scheduler does.
+    fn with_file_name(&self, path: &Spanned<SymbolicText>, letter: char) -> Spanned<SymbolicText> {
+        let mut path = path.clone();
+        let is_folder =
+            matches!(path.value.0.last(), Some(Piece::Text(text)) if text.ends_with('/'));
+        if is_folder && self.changes_scheduler() {
+            path.value.push(JobVariable::JobName.into());
+            path.value.push(format!(".{letter}").as_str().into());
+            if self.batch.header.array.is_some() {
+                path.value.push(JobVariable::ArrayId.into());
+                path.value.push(".".into());
+                path.value.push(JobVariable::ArrayIndex.into());
+            } else {
+                path.value.push(JobVariable::JobId.into());
+            }
+        }
+        path
     }
 
     /// Spells the path of a log for the target, if that can be done.

@@ -176,11 +176,17 @@ fn add_chunks(
             threads = threads.max(class.threads);
         }
     }
+    // A whole node is asked for in one way, however many ranks of one thread it is to hold.
+    let width = pieces.slots() / processes;
+    let threads = if pieces.whole && threads == 1 {
+        width
+    } else {
+        threads.min(width)
+    };
     // Left out, `mpiprocs` is 1 and `ompthreads` all of the chunk's CPUs.
     let mut chunk = format!(
-        "ncpus={}:mpiprocs={processes}:ompthreads={}",
-        pieces.slots(),
-        threads.min(pieces.slots() / processes)
+        "ncpus={}:mpiprocs={processes}:ompthreads={threads}",
+        pieces.slots()
     );
     if let Some(bytes) = bytes_per_piece {
         let resource = settings.get(Setting::PbsMemoryResource).unwrap_or("mem");

@@ -43,8 +43,11 @@ const MEMORY: [&str; 8] = [
 /// The names that sites give their GPU resource.
 const GPUS: [&str; 5] = ["gpu", "gpus", "ngpus", "gpu_card", "num_gpus"];
 /// Environments that sites keep to one host, by custom.
-const ONE_HOST: [&str; 7] = [
+const ONE_HOST: [&str; 10] = [
     "smp",
+    "local",
+    "multicore",
+    "one_node",
     "openmp",
     "omp",
     "threaded",
