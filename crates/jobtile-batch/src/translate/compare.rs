@@ -1,6 +1,7 @@
 //! Reads a translation back as its own scheduler would, and warns of each way in which it differs from the original.
 
 use jobtile_core::diagnostic::{Diagnostic, Source, Span};
+use jobtile_core::request::Shape;
 use jobtile_core::units::{Bytes, Seconds};
 use jobtile_core::words::count;
 use jobtile_schedulers::capabilities::RequestForm;
@@ -42,6 +43,8 @@ struct Comparison<'a> {
     new: &'a BatchScript,
     /// The warnings that the translation has already.
     known: &'a [Diagnostic],
+    /// Whether the new request is for whole hosts. It may say so by an expression, whose value cannot be read back.
+    takes_whole_hosts: bool,
     differences: Vec<Diagnostic>,
 }
 
@@ -71,6 +74,9 @@ impl Translator<'_> {
             old: self.batch,
             new: &new,
             known,
+            takes_whole_hosts: new.header.exclusive.is_some()
+                || (self.target.capabilities().request_form == RequestForm::MatchedSlots
+                    && matches!(self.asked.request.need.shape, Shape::WholeNodes { .. })),
             differences: Vec::new(),
         };
         comparison.compare_size();
@@ -139,7 +145,7 @@ impl Comparison<'_> {
         }
         let cpus_per_core = self.old.layout()[0].cpus_per_core;
         let (before, now) = (old.cpus() / cpus_per_core, new.cpus());
-        if now < before && new.exclusive.is_none() {
+        if now < before && !self.takes_whole_hosts {
             self.differs(
                 &span,
                 format!(
@@ -149,7 +155,7 @@ impl Comparison<'_> {
             );
         }
         if let Some(exclusive) = &old.exclusive
-            && new.exclusive.is_none()
+            && !self.takes_whole_hosts
             && !self.is_left_out(exclusive)
         {
             self.differs(
