@@ -39,17 +39,19 @@ impl Case<'_> {
             .blocks
             .iter()
             .any(|block| block.threads.is_some() && block.threads().is_none());
-        let varies_threads = programs_of(&batch.body).any(|(command, _)| {
-            command
-                .setting(THREADS)
-                .is_some_and(|threads| threads.text().is_none())
-        });
+        // Of several programs with no launcher, one whose threads are not known may be the widest.
+        let varies_threads = self.launch.launch_kind == LaunchKind::Nothing
+            && programs_of(&batch.body).any(|(command, _)| {
+                command
+                    .setting(THREADS)
+                    .is_some_and(|threads| threads.text().is_none())
+            });
         let has_other_workers =
             programs_of(&batch.body).any(|(_, words)| is_self_launching(words[0].name()));
         self.is_main()
             && !has_background
             && !has_unknown_threads
-            && !(varies_threads && self.launch.launch_kind == LaunchKind::Nothing)
+            && !varies_threads
             && !has_other_workers
             && batch.body.unread.is_none()
             && batch.runs().all(|launch| batch.ranks_of(launch).is_some())
