@@ -1,6 +1,7 @@
 //! Turns a draft into a job: looks in the site's catalogue, and checks every key.
 
 use super::mounts::{self, Mount};
+use super::record_size::RecordSize;
 use super::template_reader::TemplateReader;
 use super::{
     Draft, Geometry, Job, Key, Launcher, Limit, MemoryPolicy, Native, Sweep, Template, Transfer,
@@ -52,6 +53,8 @@ pub struct JobValues {
     pub stdin: Option<Template>,
     /// The directory in which the job's MPI calls are recorded.
     pub record: Option<Template>,
+    /// How much each rank may write there.
+    pub record_size: Option<RecordSize>,
     /// The file for the job's standard output.
     pub stdout: Option<Template>,
     /// The file for the job's standard error.
@@ -64,6 +67,8 @@ pub struct JobValues {
     pub sees_all_gpus: bool,
     /// The time limit. Without the key it is `time_for_cpu_time`.
     pub walltime: Option<Seconds>,
+    /// The time without progress after which the job is ended.
+    pub stall: Option<Seconds>,
     /// The shortest time in which the job's cores can use the CPU time that it asks for.
     pub time_for_cpu_time: Option<Seconds>,
     /// The earliest start, in seconds since 1970.
@@ -155,6 +160,7 @@ impl Job {
             directory: templates.path(fields, "directory"),
             stdin: templates.path(fields, "stdin"),
             record: templates.path(fields, "record"),
+            record_size: fields.get("record_size", parsed),
             stdout: templates.path(fields, "stdout"),
             stderr: templates.path(fields, "stderr"),
             pin_threads: fields.get("pin_threads", flag).unwrap_or(false),
@@ -168,6 +174,7 @@ impl Job {
                 )
                 .unwrap_or(false),
             walltime: fields.get("walltime", parsed).or(time_for_cpu_time),
+            stall: fields.get("stall", parsed),
             not_before: fields.get("not_before", timestamp),
             total_virtual_memory: fields.get("total_virtual_memory", parsed),
             total_disk: fields.get("total_disk", parsed),

@@ -290,6 +290,13 @@ impl Timings {
     pub fn add_recording(&mut self, name: &str, trace: &Trace) -> Result<(), Diagnostic> {
         let steps = Steps::of(trace);
         let waits = trace.waits();
+        // In a run that stops early, only the steps that all ranks have done are whole.
+        let count = steps
+            .ranks()
+            .into_iter()
+            .map(|rank| steps.count_of(rank))
+            .min()
+            .unwrap_or(0);
         for component in &mut self.components {
             component.steps.clear();
         }
@@ -298,16 +305,18 @@ impl Timings {
                 .iter()
                 .map(|rank| steps.busy(trace, *rank, &waits[*rank as usize]))
                 .collect();
-            if !trace.is_complete() || busy_by_rank.iter().all(Vec::is_empty) {
+            if ranks
+                .iter()
+                .any(|rank| !trace.ranks[*rank as usize].is_intact())
+                || busy_by_rank.iter().all(Vec::is_empty)
+            {
                 let error = Diagnostic::error(format!(
                     "{name} does not show whole steps of {component_name}"
                 ));
-                return Err(
-                    error.hint("record a run that takes at least three coupled steps, and ends")
-                );
+                return Err(error.hint("record a run that takes at least three coupled steps"));
             }
             let mut component_steps = Vec::new();
-            for step in 0..steps.count as usize {
+            for step in 0..count {
                 let busy = busy_by_rank
                     .iter()
                     .filter_map(|busy| busy.get(step).copied());
@@ -326,7 +335,7 @@ impl Timings {
             component.threads = threads;
             component.measured.push(Point {
                 cores: cores as f64,
-                seconds: total / f64::from(steps.count),
+                seconds: total / count as f64,
             });
         }
         self.run_seconds = Some(trace.end as f64 / 1e9);
