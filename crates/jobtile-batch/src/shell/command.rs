@@ -6,7 +6,7 @@ use jobtile_schedulers::directives::symbolic::SymbolicText;
 use tree_sitter::Node;
 
 use super::walk::{Walk, children, named_children};
-use super::{Command, Language, THREADS, Variable, WATCHED, Word};
+use super::{Command, Language, THREADS, Variable, WATCHED, Word, eval};
 
 /// Iterates over the arguments that may name a variable, as `x` and `x=1` do.
 fn variable_names(arguments: &[Word]) -> impl Iterator<Item = &str> {
@@ -16,15 +16,46 @@ fn variable_names(arguments: &[Word]) -> impl Iterator<Item = &str> {
         .filter(|name| is_variable(name))
 }
 
+/// Adds a word to a command. The parser ends a word at a backquote, so one that touches the last is joined to that.
+fn push_word(words: &mut Vec<Word>, word: Word) {
+    match words.last_mut() {
+        Some(last) if last.span.range.end == word.span.range.start => {
+            last.value.push(word.value);
+            last.span = last.span.to(&word.span);
+        }
+        _ => words.push(word),
+    }
+}
+
+/// Whether a file that is read in only prepares a shell or a package for use, to judge by its path.
+fn is_environment_file(path: &str) -> bool {
+    const SIGNS: [&str; 13] = [
+        "activate", "env", "rc", "profile", "conda", "module", "setup", "vars.", "init", "spack",
+        "/etc/", "/opt/", "/usr/",
+    ];
+    let path = path.to_ascii_lowercase();
+    SIGNS.iter().any(|sign| path.contains(sign))
+}
+
+fn appends(assignment: Node<'_>) -> bool {
+    let tokens = children(assignment);
+    tokens.iter().any(|token| token.kind() == "+=")
+}
+
 impl Walk<'_> {
     /// Visits `NAME=VALUE` as a statement of its own or in a declaration.
     pub fn assign(&mut self, node: Node<'_>, exports: bool) {
-        if let Some((name, value)) = self.name_and_value(node) {
+        if let Some(array) = node.child_by_field_name("value")
+            && array.kind() == "array"
+            && let Some(name) = node.child_by_field_name("name")
+        {
+            self.assign_array(node, &self.text(name), array, appends(node));
+        } else if let Some((name, value)) = self.name_and_value(node) {
             self.set(&name, Some(value), exports, self.span(node));
         }
     }
 
-    /// Expands an assignment. After `+=`, or one to an element of an array, the variable's value is unknown.
+    /// Expands an assignment. After one to an element of an array, the variable's value is unknown.
     fn name_and_value(&mut self, assignment: Node<'_>) -> Option<(String, SymbolicText)> {
         let value = match assignment.child_by_field_name("value") {
             Some(value) => self.expand(value),
@@ -32,13 +63,18 @@ impl Walk<'_> {
         };
         let target = assignment.child_by_field_name("name")?;
         let name = self.text(target.child_by_field_name("name").unwrap_or(target));
-        let appends = children(assignment)
-            .iter()
-            .any(|child| child.kind() == "+=");
-        if appends || target.kind() != "variable_name" {
+        if target.kind() != "variable_name" {
             return Some((name, SymbolicText::unknown()));
         }
-        Some((name, value))
+        if !appends(assignment) {
+            return Some((name, value));
+        }
+        let old = self.read(self.span(target)).unwrap_or_default();
+        // After `declare -i`, the shell would add the two.
+        if old.number::<i64>().is_some() && value.number::<i64>().is_some() {
+            return Some((name, SymbolicText::unknown()));
+        }
+        Some((name, SymbolicText::from_iter([old, value])))
     }
 
     /// Visits `export`, `declare`, `local`, `unset` and their like.
@@ -52,12 +88,27 @@ impl Walk<'_> {
             .iter()
             .any(|word| word.starts_with('-') && word.contains('x'));
         let exports = keyword == "export" || has_export_flag;
+        let is_reference = keyword != "export" && words.contains(&"-n".into());
         for child in named_children(node) {
             let name = self.text(child);
-            if child.kind() == "variable_assignment" {
+            if matches!(keyword.as_str(), "local" | "declare" | "typeset")
+                && !words.contains(&"-g".into())
+            {
+                let local = name.split(['=', '+']).next().unwrap_or_default();
+                self.locals.push(local.into());
+            }
+            if child.kind() == "variable_assignment" && is_reference {
+                // From here on, another name sets the variable that this one refers to.
+                if let Some((_, target)) = self.name_and_value(child) {
+                    self.forget_named_by(&target, false, self.span(node));
+                }
+            } else if child.kind() == "variable_assignment" {
                 self.assign(child, exports);
             } else if !is_variable(&name) {
-                self.expand(child);
+                let word = self.expand(child);
+                if !name.starts_with('-') {
+                    self.forget_named_by(&word, exports, self.span(node));
+                }
             } else if keyword == "unset" {
                 self.set(&name, None, false, self.span(node));
             } else if let Some(old) = self.variables.get(&name).cloned() {
@@ -70,6 +121,35 @@ impl Walk<'_> {
                     self.span(node),
                 );
             }
+        }
+    }
+
+    /// Gives an unknown value to the variable that a word such as `"n=4"` or `a[0]` begins with.
+    fn forget_named_by(&mut self, word: &SymbolicText, exports: bool, span: Span) {
+        let name = word
+            .start()
+            .split(['=', '+', '['])
+            .next()
+            .unwrap_or_default();
+        if is_variable(name) {
+            self.set(name, Some(SymbolicText::unknown()), exports, span);
+        }
+    }
+
+    /// Gives an unknown value to every variable that holds a number, as a file of settings may change any of them.
+    fn forget_numbers(&mut self, span: &Span) {
+        let mut names = Vec::new();
+        for (name, variable) in &self.variables {
+            let number = variable
+                .value
+                .as_ref()
+                .and_then(SymbolicText::number::<u64>);
+            if number.is_some() && !variable.is_exported {
+                names.push(name.clone());
+            }
+        }
+        for name in names {
+            self.forget(&name, span.clone());
         }
     }
 
@@ -91,7 +171,7 @@ impl Walk<'_> {
                 _ => {
                     for value in self.expand_and_split(child) {
                         let span = span.clone();
-                        words.push(Word { value, span });
+                        push_word(&mut words, Word { value, span });
                     }
                 }
             }
@@ -99,8 +179,21 @@ impl Walk<'_> {
         if words.is_empty() {
             return;
         }
+        let mut evaluated = None;
+        if words[0].value.text() == Some("eval") {
+            evaluated = eval::command(&words[1..]);
+        }
+        let is_evaluated = evaluated.is_some();
+        let mut is_background = false;
         let settings = self.watched_variables(node, &assignments);
         self.apply_side_effects(&words, self.span(node));
+        if let Some(evaluated) = evaluated {
+            words = evaluated.words;
+            is_background = evaluated.is_background;
+        }
+        let calls_function = self
+            .functions
+            .contains_key(words[0].value.text().unwrap_or_default());
         self.body.commands.push(Command {
             words,
             statement: self.body.statements.len(),
@@ -110,7 +203,14 @@ impl Walk<'_> {
             input: None,
             is_certain: self.uncertainty == 0,
             captured: self.captured,
-            is_background: false,
+            is_background,
+            start: node.start_byte(),
+            is_dead: self.is_dead,
+            may_repeat: false,
+            calls_function,
+            is_evaluated,
+            has_own_input: false,
+            shares_input_with: None,
         });
     }
 
@@ -163,12 +263,23 @@ impl Walk<'_> {
                     self.forget(name, span.clone());
                 }
             }
-            _ => {
-                let set_by_function = self.functions.get(command).cloned().unwrap_or_default();
-                for name in set_by_function {
-                    self.forget(&name, span.clone());
+            ("printf", [flag, name, ..]) if flag.value.text() == Some("-v") => {
+                self.forget_named_by(&name.value, false, span);
+            }
+            ("source" | ".", [file, ..]) if !is_environment_file(file.span.text()) => {
+                self.forget_numbers(&span);
+            }
+            ("shift", []) if self.uncertainty == 0 => {
+                if let Some(arguments) = &mut self.arguments
+                    && !arguments.is_empty()
+                {
+                    arguments.remove(0);
                 }
             }
+            ("shift", _) => self.arguments = None,
+            ("set", [first, ..]) if first.value.text() == Some("--") => self.arguments = None,
+            _ if self.functions.contains_key(command) => self.call(command, arguments, &span),
+            _ => {}
         }
     }
 }

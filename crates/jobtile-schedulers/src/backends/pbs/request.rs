@@ -170,11 +170,23 @@ fn add_chunks(
     } else {
         1
     };
+    let mut threads = 1;
+    for run in &context.preview.runs {
+        for class in &run.share.rules.classes {
+            threads = threads.max(class.threads);
+        }
+    }
+    // A whole node is asked for in one way, however many ranks of one thread it is to hold.
+    let width = pieces.slots() / processes;
+    let threads = if pieces.whole && threads == 1 {
+        width
+    } else {
+        threads.min(width)
+    };
     // Left out, `mpiprocs` is 1 and `ompthreads` all of the chunk's CPUs.
     let mut chunk = format!(
-        "ncpus={}:mpiprocs={processes}:ompthreads={}",
-        pieces.slots(),
-        pieces.slots() / processes
+        "ncpus={}:mpiprocs={processes}:ompthreads={threads}",
+        pieces.slots()
     );
     if let Some(bytes) = bytes_per_piece {
         let resource = settings.get(Setting::PbsMemoryResource).unwrap_or("mem");
