@@ -125,6 +125,11 @@ fn the_store() {
     // A job that is sent again is read from its stored order.
     sandbox.write("scontrol", "#!/bin/sh\necho 'MaxArraySize = 1001'\n");
     sandbox.write("sbatch", "#!/bin/sh\necho 900\n");
+    let report = sandbox.jobtile(&["report", "j1"]).exits(0).stdout;
+    assert!(
+        report.starts_with("j1 succeeded") && report.contains("an older jobtile ran it"),
+        "{report}"
+    );
     assert_eq!(sandbox.jobtile(&["resubmit", "j2"]).exits(0).stdout, "j5\n");
     assert!(
         sandbox

@@ -16,6 +16,7 @@ mod outages;
 mod own_files;
 mod planning;
 mod privacy;
+mod reports;
 mod running;
 mod skew;
 mod staging;

@@ -415,7 +415,7 @@ fn lsf_and_htcondor_get_their_own_arrays_dependencies_and_holds() {
     );
     has(
         calls("lsf", "lsf.script = 'argument'", &lsf),
-        &["j1/batch.sh\nbsub"],
+        &["j1/batch.sh\nbjobs"],
     );
     let htcondor = [
         ("condor_config_val", "echo ap"),

@@ -19,6 +19,7 @@ mod mpis;
 mod other_schedulers;
 mod privacy;
 mod recordings;
+mod reports;
 mod scripts;
 mod slurm_sites;
 mod sshd;

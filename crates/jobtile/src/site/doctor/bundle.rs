@@ -1,6 +1,6 @@
 //! Saves all that a check of a site has seen in one file, which a user can send to others.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
@@ -12,43 +12,10 @@ use jobtile_runtime::error::{Error, Result, cause};
 use jobtile_runtime::os::transcript;
 use jobtile_runtime::os::world::System;
 use jobtile_schedulers::command::World;
-use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::jobs::Jobs;
+use super::jobs::JobEvidence;
 use crate::api::cluster::Cluster;
-use crate::api::status::Status;
-
-/// What one job has left in the store.
-#[derive(Debug, Default, Serialize)]
-pub struct JobEvidence {
-    status: Option<Status>,
-    /// The script that the scheduler was given.
-    script: String,
-    /// The commands that were run for the job, on its first host too.
-    log: String,
-    stdout: String,
-    stderr: String,
-}
-
-impl JobEvidence {
-    /// Gathers what can be read. Whatever cannot is left empty.
-    pub fn of(jobs: &Jobs<'_>, id: &str) -> Self {
-        let mut evidence = Self::default();
-        if let Ok(mut statuses) = jobs.store.status(&[id.into()], &|_| {}) {
-            evidence.status = statuses.0.pop();
-        }
-        if let Ok(output) = jobs.output(id) {
-            evidence.stdout = output.stdout;
-            evidence.stderr = output.stderr;
-        }
-        if let Ok(work) = jobs.store.work_directory(id) {
-            evidence.script = fs::read_to_string(work.join("batch.sh")).unwrap_or_default();
-            evidence.log = fs::read_to_string(work.join(transcript::FILE)).unwrap_or_default();
-        }
-        evidence
-    }
-}
 
 /// A file for the evidence. From its creation on, every command is collected.
 pub struct Bundle {

@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
+use std::fs;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -11,10 +12,11 @@ use jobtile_core::value::Table;
 use jobtile_runtime::error::{Error, Result};
 use jobtile_runtime::message::{Tell, emit};
 use jobtile_runtime::os::signals::{Signals, asks_to_end};
+use jobtile_runtime::os::transcript;
 use jobtile_runtime::records::events::State;
 use jobtile_runtime::records::manifest::RunContext;
+use serde::Serialize;
 
-use super::bundle::JobEvidence;
 use crate::api::cluster::Cluster;
 use crate::api::job::{Job, JobOptions};
 use crate::api::status::Status;
@@ -30,6 +32,37 @@ pub struct Output {
     pub stdout: String,
     pub stderr: String,
     pub has_started: bool,
+}
+
+/// What one job has left in the store.
+#[derive(Debug, Default, Serialize)]
+pub struct JobEvidence {
+    status: Option<Status>,
+    /// The script that the scheduler was given.
+    script: String,
+    /// The commands that were run for the job, on its first host too.
+    log: String,
+    stdout: String,
+    stderr: String,
+}
+
+impl JobEvidence {
+    /// Gathers what can be read. Whatever cannot is left empty.
+    fn of(jobs: &Jobs<'_>, id: &str) -> Self {
+        let mut evidence = Self::default();
+        if let Ok(mut statuses) = jobs.store.status(&[id.into()], &|_| {}) {
+            evidence.status = statuses.0.pop();
+        }
+        if let Ok(output) = jobs.output(id) {
+            evidence.stdout = output.stdout;
+            evidence.stderr = output.stderr;
+        }
+        if let Ok(work) = jobs.store.work_directory(id) {
+            evidence.script = fs::read_to_string(work.join("batch.sh")).unwrap_or_default();
+            evidence.log = fs::read_to_string(work.join(transcript::FILE)).unwrap_or_default();
+        }
+        evidence
+    }
 }
 
 /// The jobs that have been submitted so far.
