@@ -23,6 +23,16 @@ def test_handles_are_futures():
     assert after.to_dict()["after_any"] == [bad.id] and jobtile.attach(good.id).done()
 
 
+def test_a_report_has_the_cure_that_resubmit_takes(tmp_path):
+    late = jobtile.Job(command=["sh", "-c", 'test -e "$0" || sleep 600', tmp_path / "second"], walltime="2s").submit()
+    assert late.exception(PATIENCE).status.state == "timeout"
+    report = late.report()
+    assert [(finding.kind, finding.set) for finding in report.findings] == [("out-of-time", {"walltime": "1m"})]
+    assert repr(report).startswith(report.summary) and "srcdoc" in report._repr_html_()
+    (tmp_path / "second").touch()
+    assert late.resubmit(**report.findings[0].set).result(PATIENCE).nodes
+
+
 def test_a_running_job_can_be_cancelled():
     handle, is_running = FOR_EVER.submit(), threading.Event()
     handle.add_status_callback(lambda status: status.state == "running" and is_running.set())

@@ -9,6 +9,14 @@ fn local(script: &str, keys: &str) -> Transcript {
     transcript
         .filter(r"(?m)^(j[\d.]+ +)\d+ +", "${1}[pid]           ")
         .filter(r#""native_id": "\d+""#, r#""native_id": "[pid]""#)
+        // The widths of these columns depend on the host's name.
+        .filter(r"  nodes +", "  nodes  ")
+        .filter(r"(?m)^(j[\d.]+ .*  )\d+s +\S+ *", "${1}[time]   [host] ")
+        .filter(r"(?m)^(j[\d.]+ .*[a-z\d]) {12,}", "$1  ...  ")
+        .filter(
+            r#""(submitted|elapsed_seconds|nodes)": ("[^"]*"|\d+)"#,
+            r#""$1": "[$1]""#,
+        )
         .filter(r"(rank \d+) on \S+", "$1 on [host]")
         .file("job.toml", &job)
         .run("submit job.toml");

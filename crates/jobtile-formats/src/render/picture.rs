@@ -176,7 +176,7 @@ pub fn usage(plan: &Plan, shares: &Shares, meaning: &str) -> String {
     for (fifth, colour) in SHADES.iter().enumerate() {
         entries.push(legend_entry(
             colour,
-            &format!("{}-{}%", fifth * 20, fifth * 20 + 20),
+            &format!("{}-{}% ", fifth * 20, fifth * 20 + 20),
         ));
     }
     entries.push(legend_entry(shade(None), "not measured"));

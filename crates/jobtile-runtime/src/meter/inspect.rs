@@ -71,6 +71,7 @@ fn add_process(rank: &mut Inspected, process: &Process, uptime: f64) {
         usage.threads.push(times);
         let mask = kernel::affinity_of(thread.id).unwrap_or_default();
         if times.demand_seconds() >= BUSY_SHARE * seconds {
+            usage.max_busy_threads += 1;
             usage.masks = usage.masks.iter().chain(mask.iter()).collect();
         }
         rank.cpus = rank.cpus.iter().chain(mask.iter()).collect();

@@ -96,14 +96,16 @@ impl MemoryMeter {
                 largest_peak = largest_peak.max(process.peak_memory_bytes);
             }
         }
-        // The kernel's counters are kept for each CPU and are read inexactly, so a slightly greater peak is no news.
+        // When an ended child had its peak is not known, so that is left out of the series. The kernel's counters are kept
+        // for each CPU and are read inexactly, so a slightly greater peak is no news.
         let of_ended = kernel::usage_of_ended_children().peak_memory_bytes;
+        usage.peak_share_bytes = usage.peak_share_bytes.max(highest);
         if of_ended > largest_peak / 20 * 21 {
-            highest = highest.max(of_ended);
+            usage.peak_share_bytes = usage.peak_share_bytes.max(of_ended);
         }
         self.largest_peak = largest_peak.max(of_ended);
 
-        usage.peak_memory_bytes = usage.peak_memory_bytes.max(highest).max(self.largest_peak);
+        usage.peak_memory_bytes = usage.peak_share_bytes.max(self.largest_peak);
         if highest > 0 {
             usage.memory.add(usage.seconds, highest);
         }

@@ -66,6 +66,7 @@ fn function_names(output: &str) -> Vec<String> {
     {
         names.drain(..call);
     }
+    names.retain(|name| name != "_start" && !name.starts_with("__libc_start"));
     names.truncate(MAX_FRAMES);
     names
 }
@@ -81,10 +82,7 @@ mod tests {
         let gdb = "#0  0x7f01 in ?? () from /lib/libopen-pal.so\n#1  0x7f04 in MPI_Recv () from recorder.so\n\
                    #2  0x5501 in solve(int, double) ()\n#3  __libc_start_main () from /lib/libc.so.6\n";
         for output in [elfutils, gdb] {
-            assert_eq!(
-                function_names(output),
-                ["MPI_Recv", "solve", "__libc_start_main"]
-            );
+            assert_eq!(function_names(output), ["MPI_Recv", "solve"]);
         }
     }
 }

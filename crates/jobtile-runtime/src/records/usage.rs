@@ -112,6 +112,8 @@ pub struct RankUsage {
     pub masks: IdSet,
     /// The most resident memory. Pages that its own processes share count once.
     pub peak_memory_bytes: u64,
+    /// The same, with each page that it shares with others divided among all who share it.
+    pub peak_share_bytes: u64,
     /// The most address space, if the host limits that.
     pub peak_virtual_bytes: Option<u64>,
     /// Its memory over time, with each shared page divided among all who share it.

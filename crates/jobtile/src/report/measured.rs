@@ -117,6 +117,7 @@ impl Rank {
             busy: (usage.cpu_seconds / capacity).min(1.0),
             queued_seconds: usage.queued_seconds,
             mpi_seconds: usage.mpi_seconds,
+            busy_threads: usage.max_busy_threads,
             threads: threads.collect(),
             peak_memory_bytes: usage.peak_memory_bytes,
             memory_growth_bytes_per_hour: self.growth().map(|rate| (rate * 3600.0).round()),
@@ -163,13 +164,6 @@ fn memory_over_time(ranks: &[&Rank], start: f64) -> Vec<(f64, u64)> {
         points.pop();
     }
     points
-}
-
-impl Host {
-    /// The most memory that its ranks have had together.
-    pub fn peak_memory_bytes(&self) -> u64 {
-        host_report(&[self], f64::INFINITY).peak_memory_bytes
-    }
 }
 
 /// The report of one host, from its parts in one or more runs. Times count from `start`, or from the host's first rank if that is earlier.

@@ -171,6 +171,8 @@ pub struct RankReport {
     pub queued_seconds: Option<f64>,
     /// Its time in MPI calls, if those were recorded.
     pub mpi_seconds: Option<f64>,
+    /// The most threads that it has kept busy at one time.
+    pub busy_threads: u32,
     /// Its busiest threads.
     pub threads: Vec<ThreadReport>,
     /// The most resident memory that it has had.

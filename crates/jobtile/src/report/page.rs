@@ -169,7 +169,10 @@ pub fn write(report: &Report) -> String {
             .collect(),
     );
     if report.resubmit.is_some() {
-        body += &format!("<p>To send it again so:</p>{}\n", block(&report.resubmit));
+        body += &format!(
+            "<p>To send it again with these changes:</p>{}\n",
+            block(&report.resubmit)
+        );
     }
     let diagnoses = report.diagnoses.iter().map(|diagnosis| {
         let sentences = [&diagnosis.text].into_iter().chain(&diagnosis.advice);

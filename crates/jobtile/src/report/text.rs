@@ -24,7 +24,7 @@ pub fn rank_rows(report: &Report) -> Rows {
         "rank",
         "host",
         "CPUs",
-        "threads",
+        "busy threads",
         "busy",
         "in MPI",
         "queued",
@@ -35,10 +35,6 @@ pub fn rank_rows(report: &Report) -> Rows {
     ]);
     for rank in &report.ranks {
         let share = |seconds: f64| percent(seconds / rank.seconds.max(0.001));
-        let active = rank
-            .threads
-            .iter()
-            .filter(|thread| thread.running_seconds >= 0.05 * rank.seconds);
         let demand = rank.cpu_seconds + rank.queued_seconds.unwrap_or(0.0);
         rows.push(vec![
             rank.step.map(|step| step.to_string()).unwrap_or_default(),
@@ -48,7 +44,7 @@ pub fn rank_rows(report: &Report) -> Rows {
             if rank.threads.is_empty() {
                 String::new()
             } else {
-                active.count().to_string()
+                rank.busy_threads.to_string()
             },
             percent(rank.busy),
             rank.mpi_seconds.map(share).unwrap_or_default(),
@@ -150,7 +146,10 @@ pub fn write(report: &Report) -> String {
         advice += &lines("    ", &diagnosis.advice);
     }
     paragraphs.push(advice);
-    paragraphs.push(lines("To send it again so: ", &report.resubmit));
+    paragraphs.push(lines(
+        "To send it again with these changes: ",
+        &report.resubmit,
+    ));
 
     paragraphs.extend(report.open_calls.clone());
     for stack in report.stacks.iter().take(MAX_ROWS) {

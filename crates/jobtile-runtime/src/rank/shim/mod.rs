@@ -207,7 +207,7 @@ fn start_meter<'a>(
         local_rank: location.local_rank,
         rank: spec.numbering.rank_of(location),
         is_script: false,
-        has_launcher: spec.has_launcher,
+        has_launcher: spec.has_launcher && spec.expects_one_world,
         stall: spec.stall,
         recording: spec
             .recording

@@ -98,15 +98,21 @@ pub fn jobs(
     if ids.is_empty() {
         return Ok(Vec::new());
     }
-    let mut command = CommandLine::new(["qstat", "-f"])
-        .args(options.iter().copied())
-        .args(ids);
-    // Until its login shell has run, a job has only the daemon's search path, where `qstat` need not be.
-    if let Some(submitters_path) = world.variable("PBS_O_PATH") {
-        let path = world.variable("PATH").unwrap_or_default();
-        command = command.env("PATH", format!("{submitters_path}:{path}"));
-    }
-    let reply = success_but_for_gone_jobs(world.run(&command)?)?;
+    let command = CommandLine::new(["qstat", "-f"]).args(options.iter().copied());
+    listed_by(&command.args(ids), world)
+}
+
+/// Returns the record of the job that this process is in. Until its login shell has run, a job has only the daemon's
+/// search path, where `qstat` need not be.
+pub fn own_job(id: &str, world: &dyn World) -> Result<Option<Record>, Diagnostic> {
+    let paths = ["PBS_O_PATH", "PATH"].into_iter();
+    let paths: Vec<String> = paths.filter_map(|name| world.variable(name)).collect();
+    let command = CommandLine::new(["qstat", "-f", id]).env("PATH", paths.join(":"));
+    Ok(listed_by(&command, world)?.into_iter().next())
+}
+
+fn listed_by(command: &CommandLine, world: &dyn World) -> Result<Vec<Record>, Diagnostic> {
+    let reply = success_but_for_gone_jobs(world.run(command)?)?;
     let records = parse(&reply, "Job Id:")?;
     // A job that were passed over for a damaged record would be taken for gone.
     if let Some(record) = records.iter().find(|job| job.get("job_state").is_none()) {

@@ -234,6 +234,6 @@ fn final_observation(
 
 /// Returns a job's present time limit.
 pub fn time_limit(id: &str, world: &dyn World) -> Option<Seconds> {
-    let record = records::job(id, world).ok()??;
+    let record = records::own_job(id, world).ok()??;
     record.get("resource_list.walltime")?.parse().ok()
 }

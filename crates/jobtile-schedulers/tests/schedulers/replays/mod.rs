@@ -127,6 +127,14 @@ fn a_job_knows_its_hosts_and_reaches_them() {
         let slots: Vec<u32> = allocation.hosts.iter().map(|host| host.slots).collect();
         assert_eq!((&allocation.native_id, slots), (&id, vec![6, 6]));
         assert_eq!(site.scheduler.time_limit(&id, &inside), Some(Seconds(360)));
+        let account = site.scheduler.account(&id, &inside).unwrap().unwrap();
+        assert_eq!(
+            (account.user.as_deref(), account.time_limit),
+            (Some("tester"), Some(Seconds(360)))
+        );
+        assert!(
+            account.submitted.is_some() && account.started.is_some() && account.hosts.is_some()
+        );
 
         let second = &allocation.hosts[1].host;
         let output = format!("{}/host", site.directory);

@@ -137,7 +137,8 @@ fn need_of_run(job: &Job, path: &KeyPath, run: &Run, remaining_seconds: f64) -> 
         }
         // What the ranks of a host share, they need only once.
         if matches!(path.key, Key::MemoryPerNode | Key::TotalMemory) && !on_host.is_virtual {
-            let shared = on_host.used.saturating_sub(host.peak_memory_bytes());
+            let shares = host.ranks.iter().map(|rank| rank.usage.peak_share_bytes);
+            let shared = on_host.used.saturating_sub(shares.sum());
             on_host.used -= shared;
             on_host.safe -= shared;
         }
