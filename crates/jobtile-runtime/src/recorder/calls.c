@@ -406,6 +406,7 @@ RECORDS(aborts) {
 RECORDS(finalizes) {
     note_unseen_libraries();
     int result = blocks(function, arguments, site);
+    note_time_queued();
     close_log();
     return result;
 }

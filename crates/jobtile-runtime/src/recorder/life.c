@@ -45,6 +45,21 @@ static int note_if_unseen(struct dl_phdr_info *object, size_t size, void *unused
 /* Names a loaded library through which ranks can wait for each other without MPI. */
 static void note_unseen_libraries(void) { dl_iterate_phdr(note_if_unseen, NULL); }
 
+static char schedstat_path[64];
+static int64_t queued_at_start;
+
+/* How long the thread that called MPI_Init has been ready to run without a CPU, or 0 if the kernel does not say. */
+static int64_t time_queued(void) {
+    char text[96] = "", *rest;
+    int file = open(schedstat_path, O_RDONLY | O_CLOEXEC);
+    if (file < 0) return 0;
+    ssize_t length = read(file, text, sizeof text - 1);
+    close(file);
+    return length > 0 && (rest = strchr(text, ' ')) ? strtoll(rest, NULL, 10) : 0;
+}
+
+static void note_time_queued(void) { out.header->queued = time_queued() - queued_at_start; }
+
 static void *beat(void *unused) {
     sigset_t bus_error;
     sigemptyset(&bus_error);
@@ -52,6 +67,7 @@ static void *beat(void *unused) {
     pthread_sigmask(SIG_UNBLOCK, &bus_error, NULL);
     while (__atomic_load_n(&out.is_on, __ATOMIC_RELAXED)) {
         out.header->alive = now();
+        note_time_queued();
         nanosleep(&(struct timespec){0, HEARTBEAT_NS}, NULL);
     }
     return unused;
@@ -62,6 +78,8 @@ static void watch_life(void) {
     sigset_t all, earlier;
     pthread_attr_t attributes;
     pthread_t thread;
+    snprintf(schedstat_path, sizeof schedstat_path, "/proc/self/task/%ld/schedstat", syscall(SYS_gettid));
+    queued_at_start = time_queued();
     for (size_t i = 0; i < sizeof fatal_signals / sizeof *fatal_signals; i++) {
         sigaction(fatal_signals[i], &action, &earlier_actions[fatal_signals[i]]);
     }

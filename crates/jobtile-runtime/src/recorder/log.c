@@ -43,7 +43,8 @@ struct header {
     int64_t kept_from;
     uint32_t ring_chunks, kept_used, spans_used, sites_used, channels_used, modules_used;
     int64_t polls_since, polls_until;
-    char unseen[64];
+    char unseen[56];
+    int64_t queued;
     struct { uint64_t calls; int64_t inside; } sizes[96];
     struct module { char path[496]; int64_t bytes, modified; } modules[MODULES];
     struct site { char function[40]; uint64_t address : 48, module : 16, calls, bytes; int64_t inside, longest; } sites[SITES];
@@ -57,6 +58,8 @@ struct header {
 #define CHUNK (CHUNK_RECORDS * sizeof(struct stored))
 _Static_assert(sizeof(struct stored) == 48 && sizeof(struct header) == 5 * 65536, "the format is fixed");
 #define DEFAULT_MAX_BYTES (16 << 20)
+/* A ring of up to this many chunks stays mapped, since mapping costs a third of all that a call is slowed by. */
+#define MAX_MAPPED_CHUNKS (DEFAULT_MAX_BYTES / CHUNK)
 /* The ring stops growing while the disk has less room than this for each rank, so that the program can still write. */
 #define SPARE_BYTES_PER_RANK (4 << 20)
 /* Between two polls a rank was waiting if the gap is shorter than the first, or than the second and it used no CPU. */
@@ -64,11 +67,11 @@ _Static_assert(sizeof(struct stored) == 48 && sizeof(struct header) == 5 * 65536
 #define NAP_NS 100000000
 
 static struct {
-    int is_on, is_threaded, file;
+    int is_on, is_threaded, stays_mapped, file;
     pid_t process;
     pthread_mutex_t lock;
     struct header *header;
-    struct stored *chunk, *next;
+    struct stored *chunk, *next, *mapped[MAX_MAPPED_CHUNKS];
     uint64_t max_bytes, calls_per_span;
     /* The last record, if it is of polls. */
     struct stored *polls;
@@ -159,13 +162,15 @@ static int begin_chunk(void) {
     struct header *header = out.header;
     int saved_errno = errno, is_new = grow_ring();
     if (!is_new && header->ring_chunks < 2) return give_up("write the recording"), 0;
-    off_t at = (off_t)(sizeof *header + header->chunks_begun % header->ring_chunks * CHUNK);
-    struct stored *chunk = mmap(NULL, CHUNK, PROT_READ | PROT_WRITE, MAP_SHARED, out.file, at);
+    uint64_t number = header->chunks_begun % header->ring_chunks;
+    struct stored *chunk = out.stays_mapped ? out.mapped[number] : NULL;
+    if (!chunk) chunk = mmap(NULL, CHUNK, PROT_READ | PROT_WRITE, MAP_SHARED, out.file, (off_t)(sizeof *header + number * CHUNK));
     if (chunk == MAP_FAILED) return give_up("map the recording"), 0;
 #ifdef MADV_POPULATE_WRITE
     madvise(chunk, CHUNK, MADV_POPULATE_WRITE); /* Cheaper than a fault a page, where the kernel has it. */
 #endif
-    if (out.chunk) munmap(out.chunk, CHUNK);
+    if (out.stays_mapped) out.mapped[number] = chunk;
+    else if (out.chunk) munmap(out.chunk, CHUNK);
     out.chunk = out.next = chunk;
     if (!is_new) drop_chunk(chunk);
     header->chunks_begun++;
@@ -286,9 +291,12 @@ static void open_log(int rank, int size, int is_threaded) {
     const char *folder = getenv("JOBTILE_RECORDING"), *component = getenv("JOBTILE_COMPONENT");
     const char *threads = getenv("OMP_NUM_THREADS"), *max_bytes = getenv("JOBTILE_RECORDING_BYTES");
     struct header *header = MAP_FAILED;
+    struct rlimit limit;
     char path[4200];
     if (!folder) return;
     out.max_bytes = max_bytes ? strtoull(max_bytes, NULL, 10) : DEFAULT_MAX_BYTES;
+    /* A program whose address space is limited may need all of it. */
+    out.stays_mapped = out.max_bytes <= DEFAULT_MAX_BYTES && getrlimit(RLIMIT_AS, &limit) == 0 && limit.rlim_cur == RLIM_INFINITY;
     snprintf(path, sizeof path, "%s/rank-%d.trace", folder, rank);
     out.file = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
     if (out.file < 0) return give_up(errno == EEXIST ? "record a second MPI program there" : "make the recording");
@@ -323,7 +331,8 @@ static void close_log(void) {
     off_t used = (off_t)(sizeof *header + (header->chunks_begun - 1) * CHUNK) + ((char *)out.next - (char *)out.chunk);
     out.is_on = 0;
     header->ending = FINALIZED;
-    munmap(out.chunk, CHUNK);
+    if (!out.stays_mapped) munmap(out.chunk, CHUNK);
+    for (size_t number = 0; number < MAX_MAPPED_CHUNKS && out.mapped[number]; number++) munmap(out.mapped[number], CHUNK);
     out.chunk = NULL;
     if (!header->twice_chunks_dropped && ftruncate(out.file, used) != 0) give_up("close the recording");
     close(out.file);

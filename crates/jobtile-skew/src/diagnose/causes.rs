@@ -4,7 +4,7 @@
 //! What no rank's work explains is then put down to noise, to the order of the work, or to the network.
 
 use super::evidence::Evidence;
-use super::finding::{Finding, MATERIAL, Shape};
+use super::finding::{CROWDED, Finding, MATERIAL, Shape};
 use super::spikes::Spikes;
 use super::table::{Cure, Table};
 use super::what_if::{Factors, Network, WhatIf};
@@ -15,6 +15,9 @@ use crate::trace::work::Work;
 
 /// The first steps of a run are like the rest if their pace and their savings differ by less than this share.
 const ALIKE: f64 = 0.03;
+
+/// The waits of so many ranks stand for those of all.
+const SAMPLED_RANKS: usize = 64;
 
 /// Gives the nanoseconds by which some cures together would shorten the run.
 type Model<'a> = &'a dyn Fn(&[&Cure]) -> f64;
@@ -44,10 +47,19 @@ impl<'a> Search<'a> {
         Some((self.model)(cures)).filter(|gain| *gain >= least)
     }
 
+    /// Whether a cure would leave a rank with less work than most. It then only does its work in larger pieces.
+    fn takes_usual_work(&self, cure: &Cure) -> bool {
+        let usual = sum(&self.table.usual);
+        cure.rows()
+            .any(|(row, savings)| sum(self.table.row(row)) - sum(savings) < 0.9 * usual)
+    }
+
     fn add_passing(&mut self, found: impl IntoIterator<Item = (Finding, Cure)>) {
         for (finding, cure) in found {
-            if let Some(gain) = self.gain(&[&cure]) {
-                self.findings.push(Finding { gain, ..finding });
+            match self.gain(&[&cure]) {
+                Some(gain) => self.findings.push(Finding { gain, ..finding }),
+                None if self.takes_usual_work(&cure) => continue,
+                None => {}
             }
             self.table.apply(&cure);
             self.passing.push(cure);
@@ -63,59 +75,57 @@ impl<'a> Search<'a> {
         self.gain(&Vec::from_iter(self.passing.iter().chain([cure])))
     }
 
-    fn add_lasting(&mut self) {
-        let mut slow_gain = 0.0;
-        if let Some((mut finding, cure)) = steady::slow(&self.table)
-            && let Some(gain) = self.lasting_gain(&cure)
-        {
-            let saved_per_rank = cure.rows().map(|(_, savings)| sum(savings)).sum::<f64>()
-                / self.table.row_count() as f64;
-            if saved_per_rank > 0.1 * gain
-                && !matches!(
-                    finding.shape,
-                    Shape::Slow {
-                        is_shared: true,
-                        ..
-                    }
-                )
-            {
-                finding.shared_gain =
-                    Some((self.model)(&[&steady::sharing(&self.table)]).min(gain));
-            }
-            slow_gain = gain;
-            if matches!(
-                finding.shape,
-                Shape::Slow {
-                    is_shared: true,
-                    ..
-                }
-            ) {
-                // The smaller ups and downs of ranks that have most of the work go when that is shared.
-                let is_part = |other: &Finding| {
-                    other.gain < gain / 2.0
-                        && other.ranks.iter().all(|rank| finding.ranks.contains(rank))
-                };
-                self.findings.retain(|other| !is_part(other));
-            }
-            // What a periodic delay leaves of itself in the steps around it is no further cause.
-            let is_uneven = matches!(
-                finding.shape,
-                Shape::Slow {
-                    late_columns: Some(_),
-                    ..
-                }
-            );
-            let is_same = |other: &&mut Finding| {
-                matches!(other.shape, Shape::Periodic { .. }) && other.ranks == finding.ranks
-            };
-            match self.findings.iter_mut().find(is_same) {
-                Some(periodic) if is_uneven && gain < periodic.gain => periodic.gain += gain,
-                _ => self.findings.push(Finding { gain, ..finding }),
-            }
-            self.table.apply(&cure);
+    /// Adds ranks that have most of the work, and returns the gain. Their ups and downs go too when that is shared.
+    fn add_overloaded(&mut self, finding: Finding) -> Option<f64> {
+        let is_theirs =
+            |other: &Finding| other.ranks.iter().all(|rank| finding.ranks.contains(rank));
+        let gain = self.gain(&[&steady::sharing(&Table::of(self.table.work))])?;
+        let is_apart = |other: &Finding| {
+            matches!(other.shape, Shape::OneOff { .. }) && other.gain > gain / 2.0
+        };
+        self.findings
+            .retain(|other| !is_theirs(other) || is_apart(other));
+        self.findings.push(Finding { gain, ..finding });
+        Some(gain)
+    }
+
+    /// Adds ranks that are slow, and returns the gain.
+    fn add_slow(&mut self) -> Option<f64> {
+        let (mut finding, cure) = steady::slow(&self.table)?;
+        let Some(cure) = cure else {
+            return self.add_overloaded(finding);
+        };
+        let gain = self.lasting_gain(&cure)?;
+        let saved: f64 = cure.rows().map(|(_, savings)| sum(savings)).sum();
+        if saved / self.table.row_count() as f64 > 0.1 * gain {
+            finding.shared_gain =
+                Some((self.model)(&[&steady::sharing(&self.table)]).clamp(0.0, gain));
         }
+        // What a periodic delay leaves of itself in the steps around it is no further cause.
+        let is_uneven = matches!(
+            finding.shape,
+            Shape::Slow {
+                late_columns: Some(_),
+                ..
+            }
+        );
+        let is_same = |other: &&mut Finding| {
+            matches!(other.shape, Shape::Periodic { .. }) && other.ranks == finding.ranks
+        };
+        match self.findings.iter_mut().find(is_same) {
+            Some(periodic) if is_uneven && gain < periodic.gain => periodic.gain += gain,
+            _ => self.findings.push(Finding { gain, ..finding }),
+        }
+        self.table.apply(&cure);
+        Some(gain)
+    }
+
+    fn add_lasting(&mut self) {
+        let slow_gain = self.add_slow().unwrap_or(0.0);
         if let Some((finding, cure)) = steady::idle(&self.table)
-            && let Some(gain) = self.lasting_gain(&cure).filter(|gain| *gain > slow_gain)
+            && let Some(gain) = self
+                .lasting_gain(&cure)
+                .filter(|gain| *gain > 1.1 * slow_gain)
         {
             self.findings.push(Finding { gain, ..finding });
         }
@@ -207,6 +217,31 @@ impl Calls<'_> {
         floors
     }
 
+    /// Whether most waiting is for a rank that could start on its work only once the wait had begun. Otherwise the two
+    /// worked side by side, and one took longer.
+    fn is_relay(&self) -> bool {
+        let Evidence { trace, waits, .. } = *self.evidence;
+        let (mut relayed, mut all) = (0.0, 0.0);
+        for (rank, own) in trace
+            .ranks
+            .iter()
+            .zip(waits)
+            .step_by(trace.ranks.len().div_ceil(SAMPLED_RANKS))
+        {
+            for (position, wait) in own.iter() {
+                let late = wait.late as usize;
+                let since = trace.ranks[late].ended_by(rank.start_of(position) - wait.length / 20);
+                let waited = waits[late].before(wait.late_call.unwrap_or(0) as usize)
+                    - waits[late].before(since);
+                if waited > wait.length / 10 {
+                    relayed += wait.length as f64;
+                }
+                all += wait.length as f64;
+            }
+        }
+        relayed > 0.6 * all
+    }
+
     /// The causes of the time that even the busiest rank spends inside MPI, once the passing causes are cured.
     fn remaining(&self, search: &Search<'_>) -> Vec<Finding> {
         let table = &search.table;
@@ -234,7 +269,9 @@ impl Calls<'_> {
         let mut erratic = 0.0;
         if let Some(shape) = transfer::shape(self.evidence) {
             let gain = recorded - self.end(&[], Network::Ideal);
-            if matches!(shape, Shape::Erratic { .. }) {
+            if matches!(shape, Shape::Erratic { .. })
+                || self.evidence.trace.queued(&self.work.ranks) >= CROWDED
+            {
                 erratic = gain;
             }
             add(shape, gain);
@@ -265,12 +302,21 @@ impl Calls<'_> {
         let mean_work = all_work / table.row_count() as f64;
         let works_alone = sum(&table.usual) < 0.15 * mean_work && working < 2.0 * mean_work;
         // A cure spreads over a step's stretches of work, which can leave them a little out of line with the others'.
-        let is_chain = chain > 2.0 * turns && chain > 0.5 * (recorded - end);
-        if works_alone || is_chain {
-            add(serialised, chain + if works_alone { turns } else { 0.0 });
-        } else if turns > erratic {
+        let chain = if chain > 0.5 * (recorded - end) {
+            chain
+        } else {
+            0.0
+        };
+        if works_alone {
+            add(serialised, chain + turns);
+        } else if chain > 2.0 * turns && chain >= least && self.is_relay() {
+            add(serialised, chain);
+        } else if turns + chain > erratic {
             // What holds ranks up inside MPI does so outside it too, and is then the one cause of both.
-            add(Shape::Turns, turns);
+            add(
+                Shape::Turns,
+                turns + if chain > turns { chain } else { 0.0 },
+            );
         }
         found
     }
@@ -299,7 +345,7 @@ impl Calls<'_> {
 
     /// The causes in these calls.
     pub fn causes(&self) -> Vec<Finding> {
-        if self.work.rows.is_empty() {
+        if self.work.rows.is_empty() || !self.evidence.trace.has_calls() {
             return Vec::new();
         }
         let model = |cures: &[&Cure]| self.gain(cures);

@@ -5,6 +5,9 @@ use std::ops::Range;
 /// A cause must be worth this share of the run to be named.
 pub const MATERIAL: f64 = 0.05;
 
+/// Ranks do not have their cores to themselves if they are queued for a CPU for this share of their time.
+pub const CROWDED: f64 = 0.15;
+
 /// A part of a run, by the columns of a table of work.
 pub type Columns = Range<usize>;
 

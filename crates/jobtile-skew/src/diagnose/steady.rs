@@ -2,7 +2,7 @@
 
 use super::finding::{Finding, Shape};
 use super::table::{Cure, Table};
-use crate::statistics::median;
+use crate::statistics::{median, sum};
 
 /// A slow rank passes the median by this share at least, and an idle one falls short of it by the second.
 const SLOW: f64 = 0.03;
@@ -84,6 +84,15 @@ fn late_columns(table: &Table<'_>, row: usize, excess: f64) -> usize {
     table.excess(row).filter(|excess| *excess > least).count()
 }
 
+/// Whether a row passes the usual in the columns that hold most of the work. What is taken for steps may be their parts.
+fn is_late_when_it_counts(table: &Table<'_>, row: usize) -> bool {
+    let late = table
+        .excess(row)
+        .zip(&table.usual)
+        .filter(|(excess, usual)| *excess > SLOW as f32 * **usual);
+    late.map(|(_, usual)| f64::from(*usual)).sum::<f64>() > 0.8 * sum(&table.usual)
+}
+
 fn idle_group(table: &Table<'_>, totals: &[f64]) -> Option<Group> {
     let lacks: Vec<f64> = totals.iter().map(|total| -total).collect();
     let rows = outliers(&lacks, IDLE * median_of(totals, 0..totals.len()));
@@ -98,8 +107,8 @@ pub fn sharing(table: &Table<'_>) -> Cure {
     table.cut(busy, |row, _, work| work * (mean / totals[row]) as f32)
 }
 
-/// Finds half of the ranks or fewer that work longer than the rest.
-pub fn slow(table: &Table<'_>) -> Option<(Finding, Cure)> {
+/// Finds half of the ranks or fewer that work longer than the rest. They have no cure of their own if it is to share.
+pub fn slow(table: &Table<'_>) -> Option<(Finding, Option<Cure>)> {
     let totals = table.totals();
     let rows = outliers(&totals, SLOW * median_of(&totals, 0..totals.len()));
     let group = Group::of(table, &totals, rows)?;
@@ -108,12 +117,11 @@ pub fn slow(table: &Table<'_>) -> Option<(Finding, Cure)> {
         .iter()
         .map(|row| late_columns(table, *row, totals[*row] - group.others_total) as f32);
     let late = median(counts) as usize;
-    let is_constant = 4 * (late + 1) >= 3 * table.columns();
+    let is_constant =
+        4 * (late + 1) >= 3 * table.columns() || is_late_when_it_counts(table, group.rows[0]);
     let is_shared = group.ratio() > OVERLOADED;
     let rows = group.rows.iter().copied();
-    let cure = if is_shared {
-        sharing(table)
-    } else if is_constant {
+    let cure = if is_constant {
         table.cut(rows, |row, _, work| {
             work * (group.others_total / totals[row]) as f32
         })
@@ -124,7 +132,7 @@ pub fn slow(table: &Table<'_>) -> Option<(Finding, Cure)> {
         .filter(|idle| idle.total < 0.5 * group.others_total && !is_shared);
     let shape = Shape::Slow {
         ratio: group.ratio(),
-        late_columns: (!is_constant).then_some(late),
+        late_columns: (!is_constant && !is_shared).then_some(late),
         part: None,
         is_shared,
         idle: idle
@@ -133,7 +141,10 @@ pub fn slow(table: &Table<'_>) -> Option<(Finding, Cure)> {
             .map(|row| table.work.ranks[*row])
             .collect(),
     };
-    Some((Finding::about(table.work, &group.rows, shape), cure))
+    Some((
+        Finding::about(table.work, &group.rows, shape),
+        (!is_shared).then_some(cure),
+    ))
 }
 
 /// Finds fewer than half of the ranks that have much less work than the rest.

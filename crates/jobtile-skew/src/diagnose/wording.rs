@@ -7,7 +7,7 @@ use jobtile_core::words::{count, list};
 
 use super::diagnosis::{Diagnosis, Kind};
 use super::evidence::Evidence;
-use super::finding::{Columns, Finding, Shape};
+use super::finding::{CROWDED, Columns, Finding, Shape};
 use super::group::{Group, Trait, hosts_of};
 use super::split::Split;
 use crate::statistics::sum;
@@ -19,6 +19,8 @@ use crate::words::{self, capitalised, percent, time};
 
 /// A sentence names this many phases.
 const MAX_PHASES: usize = 3;
+const OWN_CORES: &str =
+    "Give each rank a core to itself, since one that is not running cannot answer.";
 
 /// What is needed to speak of a run's findings.
 pub struct Writer<'a> {
@@ -167,6 +169,30 @@ impl Writer<'_> {
         )
     }
 
+    /// Says that all the ranks lacked a CPU for much of their time, if they did.
+    fn crowding(&self) -> Option<String> {
+        let queued = self.trace().queued(&self.work.ranks);
+        (queued >= CROWDED).then(|| {
+            format!(
+                " The ranks were queued for a CPU for {} of their time.",
+                percent(queued)
+            )
+        })
+    }
+
+    /// The share of their time for which some ranks lacked a CPU, if that is much more than for the others.
+    fn queued_more(&self, ranks: &[u32]) -> Option<f64> {
+        let others: Vec<u32> = self
+            .work
+            .ranks
+            .iter()
+            .copied()
+            .filter(|rank| ranks.binary_search(rank).is_err())
+            .collect();
+        Some(self.trace().queued(ranks))
+            .filter(|queued| *queued >= CROWDED + 2.0 * self.trace().queued(&others))
+    }
+
     /// The calls between which a rank did its longest stretch of work in a column.
     fn longest_stretch(&self, finding: &Finding, column: usize) -> Option<String> {
         let number = *finding.ranks.first().filter(|_| !finding.is_coarse)? as usize;
@@ -221,6 +247,7 @@ impl Writer<'_> {
         }
         let (ranks, hosts) = (words::ranks(&finding.ranks), group.hosts());
         let mut advice = vec![match &group.common {
+            _ if self.queued_more(&finding.ranks).is_some() && !is_shared => format!("Give {ranks} cores of their own: look for other work on {hosts}, and for ranks or threads that share cores."),
             _ if is_shared => "Share the work evenly: use the program's load balancing, or divide its domain differently.".into(),
             Trait::Hosts => format!("Check {hosts} for other work, a low clock or ranks that share cores. If the machine is sound, give {ranks} less to do."),
             Trait::Socket(socket) => format!("Check socket {socket} of {hosts} for other work, a low clock or memory that is on another socket."),
@@ -271,7 +298,9 @@ impl Writer<'_> {
                 ", in about {} of the run",
                 percent(*late as f64 / table.columns() as f64)
             ),
-            (_, Some(late)) => format!(" in all, through {late} of the {} steps", self.grid.steps),
+            (_, Some(late)) => {
+                format!(" in all, being late in {late} of {} steps", self.grid.steps)
+            }
             _ if table.columns() >= 4 => ", step after step".into(),
             _ => String::new(),
         };
@@ -287,6 +316,17 @@ impl Writer<'_> {
                 longer(*ratio)
             )
         };
+        if let Some(queued) = self.queued_more(&finding.ranks) {
+            text += &format!(
+                " {} queued for a CPU for {} of the time.",
+                if finding.ranks.len() == 1 {
+                    "It was"
+                } else {
+                    "They were"
+                },
+                percent(queued)
+            );
+        }
         if !idle.is_empty() {
             text += &format!(
                 " {} had much less to do than most.",
@@ -434,11 +474,19 @@ impl Writer<'_> {
 
     fn communication(&self, finding: &Finding, site: u32) -> (Kind, String, Vec<String>) {
         let site = &self.trace().sites[site as usize];
-        let (what, advice) = if site.is_file_access() {
+        let crowding = self.crowding();
+        let (what, advice) = if site.is_set_up() {
+            (
+                "setting up",
+                "Make communicators, windows and files once. That time does not grow with a longer run.",
+            )
+        } else if site.is_file_access() {
             (
                 "reading and writing files together",
                 "Write and read less often or in larger pieces, and check the file system.",
             )
+        } else if crowding.is_some() {
+            ("getting messages through", OWN_CORES)
         } else {
             (
                 "moving messages",
@@ -446,9 +494,10 @@ impl Writer<'_> {
             )
         };
         let text = format!(
-            "Time goes on {what}, above all in {}.{}",
+            "Time goes on {what}, above all in {}.{}{}",
             site.describe(),
-            self.gain(finding, "If that took no time")
+            crowding.unwrap_or_default(),
+            self.gain(finding, "If those calls took no time")
         );
         (Kind::Communication, text, vec![advice.into()])
     }
@@ -465,13 +514,21 @@ impl Writer<'_> {
             "About".into()
         };
         let text = format!(
-            "{opening} {} of the run is lost inside MPI, for no cause that the recording shows. Once the other ranks have come, {} takes {} on average, though it can take {}. That is usual where ranks do not have their cores to themselves.",
+            "{opening} {} of the run is lost inside MPI, and not to the size of the messages. Once the other ranks have come, {} takes {} on average, though it can take {}.{}",
             percent(finding.gain / self.trace().length() as f64),
             self.trace().sites[site as usize].describe(),
             time(usual),
-            time(quick)
+            time(quick),
+            self.crowding().unwrap_or(
+                " That is usual where ranks do not have their cores to themselves.".into()
+            )
         );
-        let advice = "Check that each rank has a core to itself, since one that is not running cannot answer. Then check the network.";
+        let advice = match self.crowding() {
+            Some(_) => OWN_CORES,
+            None => {
+                "Check that each rank has a core to itself, since one that is not running cannot answer. Then check the network."
+            }
+        };
         Diagnosis::new(
             self.trace(),
             Kind::Unknown,
@@ -497,8 +554,9 @@ impl Writer<'_> {
             Shape::Phases(groups) => self.phases(finding, groups),
             Shape::Turns => {
                 let text = format!(
-                    "The ranks take turns at being late: which of them works longest changes from step to step.{}{}",
+                    "The ranks take turns at being late: which of them works longest keeps changing.{}{}{}",
                     self.waited(finding, "They", &[]),
+                    self.crowding().unwrap_or_default(),
                     self.gain(finding, "With each step's work even")
                 );
                 let advice = "Check that each rank has cores of its own. If so, exchange less often, so that the differences can cancel.";

@@ -361,6 +361,11 @@ impl Report<'_> {
         ];
         facts
             .into_iter()
+            .take(if self.trace.has_calls() {
+                usize::MAX
+            } else {
+                2
+            })
             .filter_map(|(name, fact)| Some((name, fact?)))
             .collect()
     }

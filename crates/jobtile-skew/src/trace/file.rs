@@ -124,6 +124,8 @@ pub struct Status {
     pub polls: Option<(i64, i64)>,
     /// The time from which all records are kept, if any were dropped.
     pub kept_from: Option<i64>,
+    /// The share of its time for which it was ready to run, and had no CPU.
+    pub queued: f64,
 }
 
 impl Status {
@@ -150,6 +152,9 @@ impl Status {
             last_end,
             polls: time(432).zip(time(440)),
             kept_from: time(400),
+            queued: (amount_at(bytes, 504) as f64
+                / (last_end.max(time(336).unwrap_or(0)) - begin).max(1) as f64)
+                .min(1.0),
         }
     }
 }
@@ -209,7 +214,7 @@ impl Header {
         if format == 2 {
             header.current_send = Record::read(&bytes[FORMAT_1_HEADER_BYTES..], true);
             header.status = Some(Status::read(bytes, header.begin));
-            header.unseen = text(&bytes[448..STATUS_BYTES]);
+            header.unseen = text(&bytes[448..504]);
         }
         Ok(Some(header))
     }

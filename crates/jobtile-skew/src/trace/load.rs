@@ -138,13 +138,13 @@ fn add_caveats(trace: &mut Trace, unpaired: u64) {
         trace.caveats.push(Diagnostic::warning(warning));
     }
     if trace.summarised.is_some() {
-        let kept = if trace.end > 1 {
+        let kept = if trace.has_calls() {
             format!("the last {}", time(trace.end as f64))
         } else {
             "none".into()
         };
         let advice = format!(
-            "the recording has totals for these {}, and single calls for {kept} of them",
+            "the recording has totals for these {}, and single calls for {kept}",
             time(trace.length() as f64)
         );
         trace.caveats.push(Diagnostic::advice(advice));

@@ -114,6 +114,20 @@ impl Trace {
         self.is_complete() && !self.is_part && self.summarised.is_none()
     }
 
+    /// Whether any calls are known one by one. A part of a long run may have only totals.
+    pub fn has_calls(&self) -> bool {
+        self.summarised.is_none() || self.ranks.iter().any(|rank| rank.call_count() > 2)
+    }
+
+    /// The mean share of their time for which some ranks were ready to run, and had no CPU.
+    pub fn queued(&self, ranks: &[u32]) -> f64 {
+        ranks
+            .iter()
+            .map(|rank| self.ranks[*rank as usize].queued)
+            .sum::<f64>()
+            / ranks.len().max(1) as f64
+    }
+
     /// The length of all the time that was asked about, in nanoseconds.
     pub fn length(&self) -> i64 {
         match &self.summarised {

@@ -202,6 +202,8 @@ pub struct Rank {
     pub host: Arc<str>,
     /// The socket to which it was bound, if to one.
     pub socket: Option<u32>,
+    /// The share of its whole run for which it was ready to run and had no CPU, or 0 if that is unknown.
+    pub queued: f64,
     /// The name of its component.
     pub component: Arc<str>,
     /// The number of its threads.

@@ -547,6 +547,7 @@ pub fn read(
                 .map(|site| shared.site_number(site)),
         );
         rank.socket = status.socket;
+        rank.queued = status.queued;
         rank.history = Some(file::history(bytes, header.begin, status, &sites));
     }
     let mut made = Made::default();

@@ -17,11 +17,13 @@ struct Signature {
     communicator: u32,
     /// A collective's tag tells its function. A message's may be the number of the step, so its peer stands here.
     detail: i64,
+    /// The site of a message. A step may send to one peer from several.
+    site: u32,
 }
 
 impl Signature {
     #[inline(always)]
-    fn of(operation: &Operation) -> Option<Self> {
+    fn of(rank: &Rank, operation: &Operation) -> Option<Self> {
         let detail = match operation.kind {
             Kind::Other => return None,
             Kind::Send | Kind::Receive | Kind::Probe => operation.peer?.into(),
@@ -31,6 +33,11 @@ impl Signature {
             kind: operation.kind,
             communicator: operation.communicator,
             detail,
+            site: if operation.kind.is_collective() {
+                0
+            } else {
+                rank.call(operation.posted_in as usize).site
+            },
         })
     }
 
@@ -64,7 +71,7 @@ fn marker(rank: &Rank, done: &[i64], trifle: i64) -> Option<Occurrences> {
     let mut seen: Vec<Occurrences> = Vec::new();
     let mut number = 0;
     for operation in rank.operations() {
-        let Some(signature) = Signature::of(&operation) else {
+        let Some(signature) = Signature::of(rank, &operation) else {
             continue;
         };
         if seen

@@ -60,11 +60,27 @@ impl Site {
         let function = &self.function;
         match (self.location(), &self.place.caller) {
             (Some(_), Some(caller)) if self.place.line.is_none() => {
-                format!("{function}, called by {caller}")
+                format!("{function} from {caller}")
             }
             (Some(location), _) => format!("{function} at {location}"),
             (None, _) => function.clone(),
         }
+    }
+
+    /// Whether the function makes or frees a communicator, a window or a file.
+    pub fn is_set_up(&self) -> bool {
+        let parts = [
+            "Comm_",
+            "Intercomm_",
+            "Cart_",
+            "_create",
+            "Win_allocate",
+            "Win_free",
+            "File_open",
+            "File_close",
+            "communicator",
+        ];
+        parts.iter().any(|part| self.function.contains(part))
     }
 
     /// Whether the function is one of MPI-IO.

@@ -133,8 +133,10 @@ impl Waits {
     }
 }
 
-/// A small send may take this many nanoseconds without waiting for anyone.
+/// A small send or a one-sided call may take this many nanoseconds without waiting for anyone.
 const MAX_EAGER_SEND: i64 = 20_000;
+/// So many of a receiver's calls are searched for the one that let a send or a one-sided call go on.
+const MAX_LOOK_AHEAD: usize = 16;
 /// The arrival time of a rank that never came.
 const NEVER: i64 = i64::MAX;
 
@@ -245,6 +247,17 @@ impl Trace {
                 .count_up_to_before(call.start, posted.call as usize),
             None => receiver.ended_by(call.start),
         };
+        // The receiver may have been busy with other calls, and then worked before it came to the one that was needed.
+        let is_in_time = |position: &usize| {
+            *position < receiver.call_count() && receiver.start_of(*position) <= done
+        };
+        let absence = |position: &usize| {
+            receiver.start_of(*position) - receiver.gap(*position).start.max(call.start)
+        };
+        let next = (next..next + MAX_LOOK_AHEAD)
+            .take_while(is_in_time)
+            .max_by_key(absence)
+            .unwrap_or(next);
         let time = receiver.start_of(next);
         (next < receiver.call_count() && time <= done).then_some(Arrival {
             time,
@@ -312,7 +325,7 @@ impl Trace {
         for id in rank.awaited(call) {
             let operation = rank.operation(id);
             let unexplained = call.end - call.start - longest.map_or(0, |wait| wait.length);
-            let is_eager = operation.kind == Kind::Send
+            let is_eager = matches!(operation.kind, Kind::Send | Kind::Other)
                 && !operation.is_rendezvous()
                 && operation.done_in.is_some();
             if is_eager && unexplained < MAX_EAGER_SEND {

@@ -420,6 +420,25 @@ fn turns_and_the_network_and_runaways_are_told_apart() {
 }
 
 #[test]
+fn turns_within_a_step_are_not_taken_for_a_sweep() {
+    // Half of the ranks have more work before a step's exchange, and the others after it.
+    let program = Program {
+        stages: vec![(1.0, Exchange::Ring), (1.0, Exchange::Allreduce)],
+        ..Program::new(8, 40, Exchange::Ring)
+    };
+    let stretches = std::cell::Cell::new(0);
+    let work = |rank: usize, _| {
+        let stage = stretches.replace(stretches.get() + 1) / 8 % 2;
+        if rank % 2 == stage { 3.0 } else { 1.0 }
+    };
+    let found = only(&program.run(work).0);
+    assert_eq!(
+        (found.kind, (found.gain / MS / 10.0).round()),
+        (Kind::TakingTurns, 8.0)
+    );
+}
+
+#[test]
 fn a_sweep_is_serialised() {
     const RANKS: i64 = 5;
     let (work, step) = (MS as i64, RANKS * MS as i64);
