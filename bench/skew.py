@@ -75,7 +75,7 @@ def recorder() -> Iterator[Result]:
 
     subprocess.run(["mpicc", "-O2", "-o", "calls", CALLS], check=True)
     added = nanoseconds("./jobtile", "skew", "record", "--out", "trace", "--", "./calls") - nanoseconds("./calls")
-    yield Result("added to a recorded call", added, 200, "ns", 1)
+    yield Result("added to a recorded call", added, 120, "ns", 1)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Done, Sandbox};
+use crate::support::{Done, Sandbox, repository};
 
 fn skew(sandbox: &Sandbox, line: &str) -> Done {
     sandbox.jobtile(&[&["skew"], &line.split(' ').collect::<Vec<_>>()[..]].concat())
@@ -198,6 +198,58 @@ fn a_split_is_a_job_that_can_be_planned() {
         .exits(2)
         .says("summed:3")
         .says("looks like a sum");
+}
+
+#[test]
+fn a_wrong_part_or_what_if_of_a_recording_is_refused() {
+    let sandbox = Sandbox::new();
+    std::os::unix::fs::symlink(
+        repository().join("samples/format-1/recording"),
+        sandbox.path("trace"),
+    )
+    .unwrap();
+    for (line, words) in [
+        ("report trace --from 5", "write it with a unit"),
+        ("report trace --from 1h", "after the end of the run"),
+        (
+            "report trace --from 1s --to 500ms",
+            "leaves nothing to look at",
+        ),
+        (
+            "simulate trace --not-slow 3,n99",
+            "names `n99`, which is not in the recording",
+        ),
+        ("simulate trace --not-slow 0-4", "names all the ranks"),
+        ("simulate tarce --not-slow 3", "cannot read tarce"),
+        (
+            "simulate ring --ranks 4 --share-evenly",
+            "only for a recording",
+        ),
+        ("record --out new --size 4KiB -- true", "too small"),
+    ] {
+        let done = skew(&sandbox, line).says(words);
+        assert_ne!(done.code, 0);
+    }
+    let end =
+        |who: &str| answer(&sandbox, &format!("simulate trace --not-slow {who}"))["max"].clone();
+    assert_eq!(end("2-3"), end("n12a,n12b"));
+    assert_eq!(
+        answer(&sandbox, "report trace --from 200ms --to 1.2s")["seconds"]
+            .as_f64()
+            .map(f64::round),
+        Some(1.0)
+    );
+}
+
+#[test]
+fn a_recording_that_is_too_large_for_the_memory_is_an_error() {
+    let sandbox = Sandbox::new();
+    std::fs::create_dir(sandbox.path("trace")).unwrap();
+    let file = std::fs::File::create(sandbox.path("trace/rank-0.trace")).unwrap();
+    file.set_len(1 << 40).unwrap();
+    skew(&sandbox, "report trace")
+        .exits(3)
+        .says("too large to read in the");
 }
 
 #[test]

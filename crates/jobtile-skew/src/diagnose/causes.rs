@@ -9,7 +9,7 @@ use super::spikes::Spikes;
 use super::table::{Cure, Table};
 use super::what_if::{Factors, Network, WhatIf};
 use super::{phases, steady, transfer};
-use crate::statistics::sum;
+use crate::statistics::{median, sum};
 use crate::trace::Trace;
 use crate::trace::work::Work;
 
@@ -49,7 +49,9 @@ impl<'a> Search<'a> {
 
     /// Whether a cure would leave a rank with less work than most. It then only does its work in larger pieces.
     fn takes_usual_work(&self, cure: &Cure) -> bool {
-        let usual = sum(&self.table.usual);
+        let usual = f64::from(median(
+            self.table.totals().into_iter().map(|total| total as f32),
+        ));
         cure.rows()
             .any(|(row, savings)| sum(self.table.row(row)) - sum(savings) < 0.9 * usual)
     }
@@ -309,7 +311,7 @@ impl Calls<'_> {
         };
         if works_alone {
             add(serialised, chain + turns);
-        } else if chain > 2.0 * turns && chain >= least && self.is_relay() {
+        } else if chain > 2.0 * turns && chain >= least.max(erratic) && self.is_relay() {
             add(serialised, chain);
         } else if turns + chain > erratic {
             // What holds ranks up inside MPI does so outside it too, and is then the one cause of both.

@@ -1,12 +1,14 @@
 //! Looks at the time that calls take once all the ranks that they need have come.
 
 use super::evidence::Evidence;
-use super::finding::Shape;
+use super::finding::{CROWDED, Shape};
 use crate::statistics::{quantile, sum};
 
 /// No network takes longer than this many nanoseconds for a call, and this many more for each byte.
 const SLOWEST_CALL: f64 = 500_000.0;
 const SLOWEST_BYTE: f64 = 20.0;
+/// Where ranks are known to have lacked a CPU, a network that is this many times quicker is assumed.
+const CROWDED_FACTOR: f64 = 5.0;
 /// Calls are erratic if a tenth of them are this many times quicker than the mean.
 const ERRATIC: f64 = 5.0;
 /// The calls of so many ranks are looked at.
@@ -20,6 +22,9 @@ pub fn shape(evidence: &Evidence<'_>) -> Option<Shape> {
     for (site, total) in trace.ranks.iter().flat_map(|rank| &rank.totals.sites) {
         times[*site as usize] += total.inside;
         plausible += SLOWEST_CALL * total.calls as f64 + SLOWEST_BYTE * total.bytes;
+    }
+    if trace.queued(&trace.ranks_where(|rank| rank.is_recorded)) >= CROWDED {
+        plausible /= CROWDED_FACTOR;
     }
     for (site, waited) in evidence.blame.sites.iter().flatten() {
         times[*site as usize] -= waited;
