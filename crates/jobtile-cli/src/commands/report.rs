@@ -30,11 +30,11 @@ pub fn report(args: &ReportArgs) -> ExitCode {
         if !redraw(&text, has_ended)? || has_ended {
             return Ok(0);
         }
-        let watched = start.elapsed();
-        let pause = if report.state == State::Running {
-            watched / 20
-        } else {
-            watched / 4
+        // A look at a job from elsewhere starts a step in it.
+        let pause = match report.state {
+            _ if report.id.is_none() => MAX_PAUSE,
+            State::Running => start.elapsed() / 20,
+            _ => start.elapsed() / 2,
         };
         std::thread::sleep(pause.clamp(MIN_PAUSE, MAX_PAUSE));
     }

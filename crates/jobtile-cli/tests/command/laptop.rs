@@ -79,6 +79,33 @@ fn a_job_whose_answer_is_lost_is_found_and_one_that_never_arrived_stays_away() {
 }
 
 #[test]
+fn a_report_and_its_cure_come_from_the_cluster() {
+    let sandbox = laptop();
+    let late = ["--set", "command=sleep 600", "--set", "walltime=2s"];
+    let ended = sandbox.jobtile(&[&["submit", "job.toml", "--wait"], &late[..]].concat());
+    ended
+        .exits(124)
+        .says("jobtile resubmit j1 --set walltime=1m");
+    let page = sandbox
+        .jobtile(&["report", "j1", "--format", "html"])
+        .exits(0)
+        .stdout;
+    assert!(
+        page.contains("ran out of time") && page.contains("socket 0"),
+        "{page}"
+    );
+    sandbox
+        .jobtile(&["resubmit", "j1", "--set", "command=echo again"])
+        .exits(0);
+    let watched = sandbox
+        .jobtile(&["report", "j2", "--watch"])
+        .exits(0)
+        .stdout;
+    assert!(watched.contains("j2 succeeded"), "{watched}");
+    assert_eq!(sandbox.jobtile(&["logs", "j2"]).stdout, "again\n");
+}
+
+#[test]
 fn another_machine_and_a_host_that_is_an_option_are_refused() {
     let sandbox = laptop();
     remote(
