@@ -157,7 +157,7 @@ fn a_job_that_waits_is_told_why_and_what_would_start_it_sooner() {
         );
         for shown in [
             "j1 runs sleep",
-            &format!("WorkDir={}", sandbox.path("").display()).trim_end_matches('/'),
+            format!("WorkDir={}", sandbox.path("").display()).trim_end_matches('/'),
             "jobs/j1/stdout",
         ] {
             assert!(view.contains(shown), "{shown} is not in {view}");
