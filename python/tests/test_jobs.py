@@ -73,6 +73,8 @@ def test_the_skew_functions_give_the_commands_results():
     split = jobtile.skew.balance(REPOSITORY / "examples/timings.csv", cores=40, multiple_of=8)
     assert split["cores"] == {"air": 32, "sea": 8} and "[[component]]" in split.render("toml")
     assert jobtile.skew.report(REPOSITORY / "samples/format-1/recording")["culprits"][0]["rank"] == 3
+    part = jobtile.skew.report(REPOSITORY / "samples/format-1/recording", from_="200ms", to="1.2s")
+    assert part["diagnoses"][0]["ranks"] == "3" and part["seconds"] == pytest.approx(1, abs=0.01)
     with pytest.raises(ValueError, match="latancy"):
         jobtile.skew.simulate("ring", ranks=2, latancy=1)
 

@@ -10,8 +10,8 @@ use super::table::{Cure, Table};
 use super::what_if::{Factors, Network, WhatIf};
 use super::{phases, steady, transfer};
 use crate::statistics::{median, sum};
-use crate::trace::Trace;
 use crate::trace::work::Work;
+use crate::trace::{Rank, Trace};
 
 /// The first steps of a run are like the rest if their pace and their savings differ by less than this share.
 const ALIKE: f64 = 0.03;
@@ -53,7 +53,7 @@ impl<'a> Search<'a> {
             self.table.totals().into_iter().map(|total| total as f32),
         ));
         cure.rows()
-            .any(|(row, savings)| sum(self.table.row(row)) - sum(savings) < 0.9 * usual)
+            .any(|(row, savings)| sum(self.table.row(row)) - sum(savings) < 0.97 * usual)
     }
 
     fn add_passing(&mut self, found: impl IntoIterator<Item = (Finding, Cure)>) {
@@ -350,9 +350,21 @@ impl Calls<'_> {
         if self.work.rows.is_empty() || !self.evidence.trace.has_calls() {
             return Vec::new();
         }
+        let trace = self.evidence.trace;
+        let length = if trace.summarised.is_some() {
+            self.what_if.recorded_end()
+        } else {
+            trace.end as f64
+        };
         let model = |cures: &[&Cure]| self.gain(cures);
-        let mut search = Search::begin(self.work, &model, self.evidence.trace.end as f64);
-        let remaining = self.remaining(&search);
+        let mut search = Search::begin(self.work, &model, length);
+        // The time that calls take says nothing if some of it is waiting for ranks that are not in the recording.
+        let is_all_known = self.evidence.trace.ranks.iter().all(Rank::is_known);
+        let remaining = if is_all_known {
+            self.remaining(&search)
+        } else {
+            Vec::new()
+        };
         search.add_lasting();
         search.findings.extend(remaining);
         search.findings
@@ -360,8 +372,8 @@ impl Calls<'_> {
 }
 
 /// Joins the causes in the calls that were kept to those in the whole history. The calls show what happens within a span,
-/// and stand for the steady part of the run.
-pub fn joined(trace: &Trace, history: &Work, in_calls: Vec<Finding>) -> Vec<Finding> {
+/// and their `kept` nanoseconds stand for the steady part of the run.
+pub fn joined(trace: &Trace, history: &Work, in_calls: Vec<Finding>, kept: f64) -> Vec<Finding> {
     let length = trace.length() as f64;
     let mut findings = in_history(history, length);
     let is_one_off = |finding: &&Finding| matches!(finding.shape, Shape::OneOff { .. });
@@ -389,7 +401,7 @@ pub fn joined(trace: &Trace, history: &Work, in_calls: Vec<Finding>) -> Vec<Find
                     };
                 } else {
                     findings.push(Finding {
-                        gain: (finding.gain / trace.end as f64 * steady).min(length - max_work),
+                        gain: (finding.gain / kept * steady).min(length - max_work),
                         ..finding
                     });
                 }
@@ -398,7 +410,7 @@ pub fn joined(trace: &Trace, history: &Work, in_calls: Vec<Finding>) -> Vec<Find
             | Shape::Serialised { .. }
             | Shape::Communication { .. }
             | Shape::Erratic { .. } => {
-                let gain = (finding.gain / trace.end as f64 * steady)
+                let gain = (finding.gain / kept * steady)
                     .min(length - max_work)
                     .min(steady - passing);
                 findings.push(Finding { gain, ..finding });

@@ -48,14 +48,16 @@ pub struct Verdict {
 /// The diagnosis of a run in which no cause was found. `inside` is the share of the ranks' time that was not work.
 fn without_a_cause(evidence: &Evidence<'_>, inside: f64) -> Diagnosis {
     let trace = evidence.trace;
-    let lost = trace.ranks_where(|rank| !rank.is_intact());
+    let lost = trace.ranks_where(|rank| !rank.is_known());
     let inside_text = format!("the ranks spend {} of their time on MPI", percent(inside));
     let (kind, text, advice) = if let Some(unseen) = &trace.unseen {
         let text = format!(
             "The program uses {unseen}, so its waiting cannot all be seen. What can be seen shows no cause of lost time."
         );
         (Kind::Unknown, text, "Use a profiler that sees those calls.")
-    } else if !lost.is_empty() {
+    } else if !lost.is_empty()
+        && (inside >= MUCH || trace.ranks.iter().any(|rank| !rank.is_intact()))
+    {
         let text = format!(
             "No cause of lost time was found, but the recording lacks some or all of {}.",
             ranks(&lost)
@@ -144,7 +146,7 @@ pub fn diagnose(evidence: &Evidence<'_>) -> Verdict {
     .causes();
     let history = Work::of_history(trace);
     if let Some(history) = &history {
-        findings = causes::joined(trace, history, findings);
+        findings = causes::joined(trace, history, findings, what_if.recorded_end());
     }
 
     let split = split::find(trace, &work, &grid, &what_if);

@@ -31,8 +31,9 @@ fn outliers(values: &[f64], least: f64) -> Vec<usize> {
     outliers
 }
 
+/// The median of some rows' totals, or the greater of the two middle ones.
 fn median_of(totals: &[f64], rows: impl Iterator<Item = usize>) -> f64 {
-    median(rows.map(|row| totals[row] as f32)).into()
+    -f64::from(median(rows.map(|row| -totals[row] as f32)))
 }
 
 /// Some rows, and how their work compares with that of the others.
@@ -110,7 +111,10 @@ pub fn sharing(table: &Table<'_>) -> Cure {
 /// Finds half of the ranks or fewer that work longer than the rest. They have no cure of their own if it is to share.
 pub fn slow(table: &Table<'_>) -> Option<(Finding, Option<Cure>)> {
     let totals = table.totals();
-    let rows = outliers(&totals, SLOW * median_of(&totals, 0..totals.len()));
+    let rows = outliers(
+        &totals,
+        SLOW * f64::from(median(totals.iter().map(|total| *total as f32))),
+    );
     let group = Group::of(table, &totals, rows)?;
     let counts = group
         .rows

@@ -95,20 +95,26 @@ impl Writer<'_> {
         }
     }
 
-    /// The site with the greatest sum. Ranks that are done wait in `MPI_Finalize`, which says less than any other place.
-    fn top_site(&self, times: impl Iterator<Item = (u32, f64)>) -> Option<(u32, &Site)> {
+    /// The site with the greatest sum. Ranks that are done wait in `MPI_Finalize`, which says less than any other place
+    /// unless the delay is at the end.
+    fn top_site(
+        &self,
+        finding: &Finding,
+        times: impl Iterator<Item = (u32, f64)>,
+    ) -> Option<&Site> {
         let sites = &self.trace().sites;
+        let is_at_the_end = matches!(&finding.shape, Shape::OneOff { columns, .. } if columns.contains(&(self.table(finding).columns() - 1)));
         let mut sums: BTreeMap<u32, f64> = BTreeMap::new();
         for (site, time) in times {
-            let weight = if sites[site as usize].function == "MPI_Finalize" {
-                0.1
+            let says_little = sites[site as usize].function == "MPI_Finalize" && !is_at_the_end;
+            *sums.entry(site).or_default() += if says_little {
+                time / self.work.ranks.len() as f64 / 20.0
             } else {
-                1.0
+                time
             };
-            *sums.entry(site).or_default() += weight * time;
         }
         let (site, _) = sums.into_iter().max_by(|a, b| a.1.total_cmp(&b.1))?;
-        Some((site, &sites[site as usize]))
+        Some(&sites[site as usize])
     }
 
     /// Where the others waited for some ranks, or for any if there are none.
@@ -134,17 +140,14 @@ impl Writer<'_> {
                     },
                 )
             });
-            return Some(self.top_site(times)?.1);
+            return self.top_site(finding, times);
         }
         let chosen = blame
             .sites
             .iter()
             .zip(0..)
             .filter(|(_, rank)| late.is_empty() || late.binary_search(rank).is_ok());
-        Some(
-            self.top_site(chosen.flat_map(|(sites, _)| sites).copied())?
-                .1,
-        )
+        self.top_site(finding, chosen.flat_map(|(sites, _)| sites).copied())
     }
 
     fn waited(&self, finding: &Finding, who: &str, late: &[u32]) -> String {
@@ -210,12 +213,12 @@ impl Writer<'_> {
             Some(before) if rank.is_file_access(before) => {
                 format!("in {}", site(before).describe())
             }
-            Some(before) => format!(
+            Some(before) if site(before) != site(position) => format!(
                 "between {} and {}",
                 site(before).describe(),
                 site(position).describe()
             ),
-            None => format!("before {}", site(position).describe()),
+            _ => format!("before {}", site(position).describe()),
         })
     }
 

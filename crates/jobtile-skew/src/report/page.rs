@@ -198,7 +198,11 @@ impl Report<'_> {
         let mut html = String::new();
         for (position, diagnosis) in self.diagnoses().iter().enumerate() {
             let kind = <&str>::from(diagnosis.kind);
-            let mut label = kind.replace('-', " ");
+            let mut label = if diagnosis.kind == Kind::OneOff {
+                kind.into()
+            } else {
+                kind.replace('-', " ")
+            };
             if diagnosis.gain > 0.0 && self.verdict.hang.is_none() {
                 let share = percent(diagnosis.gain / self.trace.length() as f64);
                 label += &format!(": {} to gain, {share}", time(diagnosis.gain));

@@ -7,9 +7,10 @@ use std::collections::BinaryHeap;
 use foldhash::HashMap;
 
 use super::agenda::{Agenda, Entry};
+use super::gathering::{Member, disseminate};
 use super::matching::{Item, List};
 use super::schedule::{Kind, Operation, Schedule};
-use super::{Link, Network, batch};
+use super::{Network, after, batch};
 use crate::progress::Progress;
 
 /// An operation that has ended has this in place of the number of operations that it waits for.
@@ -88,22 +89,13 @@ struct Engine<'a> {
     clocks: Vec<u64>,
     inboxes: Vec<Inbox>,
     lines: HashMap<Gates, Line>,
+    /// The members that have come to each large collective, by its tag.
+    gatherings: HashMap<u32, Vec<Member>>,
     /// The operations that the current event has made ready at its own rank.
     ready: Vec<u32>,
     /// Those that it has made ready at another rank, by ending a send that waited.
     ready_at_sender: Vec<u32>,
     outcome: Outcome,
-}
-
-/// The time after a fixed cost and the greater of two costs per byte.
-///
-/// LogGOPSim charges for each byte but the first in unsigned numbers, so that a size of 0 takes the cost of one off.
-fn after(time: u64, fixed: u64, size: u64, per_byte: [u64; 2]) -> u64 {
-    let start = time.saturating_add(fixed);
-    match size.checked_sub(1) {
-        Some(bytes) => start.saturating_add(bytes.saturating_mul(per_byte[0].max(per_byte[1]))),
-        None => start.wrapping_add(per_byte[0].wrapping_neg().max(per_byte[1].wrapping_neg())),
-    }
 }
 
 /// The rank at which an entry happens, which for a message is the receiver.
@@ -120,7 +112,7 @@ fn priority(kind: Kind) -> u8 {
     match kind {
         Kind::Send | Kind::SyncSend => 0,
         Kind::Receive => 1,
-        Kind::Calc | Kind::Step => 2,
+        Kind::Calc | Kind::Step | Kind::Meet => 2,
     }
 }
 
@@ -153,21 +145,6 @@ impl Engine<'_> {
     /// The time at which both clocks are free.
     fn opening(&self, gates: Gates) -> u64 {
         self.clocks[gates.cpu].max(self.clocks[gates.card])
-    }
-
-    fn is_within_a_host(&self, a: u32, b: u32) -> bool {
-        self.network
-            .hosts
-            .get(a as usize)
-            .is_some_and(|host| *host == self.network.hosts[b as usize])
-    }
-
-    fn link(&self, a: u32, b: u32) -> Link {
-        if self.is_within_a_host(a, b) {
-            self.network.intra_host
-        } else {
-            self.network.link
-        }
     }
 
     fn new_entry(&mut self, rank: u32, operation: u32, is_message: bool) -> Entry {
@@ -260,7 +237,7 @@ impl Engine<'_> {
     }
 
     fn send(&mut self, entry: Entry, send: &Operation, gates: Gates, time: u64) {
-        let link = self.link(entry.rank, send.peer);
+        let link = self.network.link_between(entry.rank, send.peer);
         self.start(entry.operation);
         self.clocks[gates.cpu] = after(
             time,
@@ -276,7 +253,7 @@ impl Engine<'_> {
         self.agenda.push(arrival, message);
 
         self.outcome.messages += 1;
-        if !self.is_within_a_host(entry.rank, send.peer) {
+        if !self.network.is_within_a_host(entry.rank, send.peer) {
             self.outcome.between_hosts += 1;
         }
         let inbox = &mut self.inboxes[send.peer as usize];
@@ -298,7 +275,7 @@ impl Engine<'_> {
 
     /// A message arrives. Returns its sender, if a receive was waiting for it.
     fn deliver(&mut self, entry: Entry, send: &Operation, gates: Gates, time: u64) -> Option<u32> {
-        let link = self.link(entry.rank, send.peer);
+        let link = self.network.link_between(entry.rank, send.peer);
         let per_byte = [link.overhead_per_byte, link.gap_per_byte];
         self.clocks[gates.cpu] = after(time, link.overhead, send.amount, per_byte);
         self.clocks[gates.card] = after(time, link.gap, send.amount, [link.gap_per_byte; 2]);
@@ -315,6 +292,30 @@ impl Engine<'_> {
         }
         self.start(entry.operation);
         self.finish(entry.operation);
+    }
+
+    /// A member comes to a large collective. When the last has, each one's operation becomes an empty calc at its end.
+    fn meet(&mut self, entry: Entry, meet: &Operation, time: u64) {
+        let members = self.gatherings.entry(meet.tag).or_default();
+        members.push(Member {
+            rank: entry.rank,
+            operation: entry.operation,
+            time,
+        });
+        if members.len() < meet.peer as usize {
+            return;
+        }
+        let mut members = self.gatherings.remove(&meet.tag).unwrap_or_default();
+        let (messages, between_hosts) = disseminate(&mut members, meet.amount, self.network);
+        self.outcome.messages += messages;
+        self.outcome.between_hosts += between_hosts;
+        for member in members {
+            let operation = &mut self.schedule.operations[member.operation as usize];
+            operation.kind = Kind::Calc;
+            operation.amount = 0;
+            let entry = self.new_entry(member.rank, member.operation, false);
+            self.agenda.push(member.time, entry);
+        }
     }
 
     /// A message looks for a posted receive, or a receive for an unexpected message, and is listed if there is none.
@@ -396,6 +397,7 @@ impl Engine<'_> {
                     self.start(entry.operation);
                     matched_sender = self.try_match(entry, &operation, gates.cpu, time);
                 }
+                Kind::Meet => self.meet(entry, &operation, time),
                 Kind::Calc | Kind::Step => self.calc(entry, &operation, gates.cpu, time),
             }
         }
@@ -472,6 +474,7 @@ pub fn run(schedule: Schedule, network: &Network) -> Outcome {
         clocks: vec![0; ranks as usize * clocks_per_rank],
         inboxes: (0..ranks).map(|_| Inbox::default()).collect(),
         lines: HashMap::default(),
+        gatherings: HashMap::default(),
         ready: Vec::new(),
         ready_at_sender: Vec::new(),
         outcome: Outcome::default(),

@@ -5,6 +5,7 @@ mod agenda;
 mod batch;
 mod collective;
 mod engine;
+mod gathering;
 pub mod goal;
 mod matching;
 pub mod model;
@@ -46,6 +47,33 @@ pub struct Network {
     pub buffer: Option<u32>,
     /// What it costs to match, for each entry of the list that is searched.
     pub match_cost: u64,
+}
+
+/// The time after a fixed cost and the greater of two costs per byte.
+///
+/// LogGOPSim charges for each byte but the first in unsigned numbers, so that a size of 0 takes the cost of one off.
+fn after(time: u64, fixed: u64, size: u64, per_byte: [u64; 2]) -> u64 {
+    let start = time.saturating_add(fixed);
+    match size.checked_sub(1) {
+        Some(bytes) => start.saturating_add(bytes.saturating_mul(per_byte[0].max(per_byte[1]))),
+        None => start.wrapping_add(per_byte[0].wrapping_neg().max(per_byte[1].wrapping_neg())),
+    }
+}
+
+impl Network {
+    fn is_within_a_host(&self, a: u32, b: u32) -> bool {
+        self.hosts
+            .get(a as usize)
+            .is_some_and(|host| *host == self.hosts[b as usize])
+    }
+
+    fn link_between(&self, a: u32, b: u32) -> Link {
+        if self.is_within_a_host(a, b) {
+            self.intra_host
+        } else {
+            self.link
+        }
+    }
 }
 
 impl Default for Network {

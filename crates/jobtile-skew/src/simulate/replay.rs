@@ -12,6 +12,8 @@ use crate::trace::{self, Trace};
 
 /// What an operation of a schedule takes in memory, with its followers and while their lists grow.
 const BYTES_PER_OPERATION: u64 = 3 * size_of::<Operation>() as u64;
+/// A collective among more members than this is simulated as a whole, and not message by message.
+const MAX_MEMBERS_BY_MESSAGES: usize = 64;
 /// This bit sets a collective's tag apart from that of a message, which is the index of its send.
 const COLLECTIVE_TAG: u32 = 1 << 31;
 
@@ -71,9 +73,12 @@ impl<'a> Replay<'a> {
             operations += (rank.operation_count() + 2 * rank.call_count()) as u64;
         }
         for meeting in &self.trace.meetings {
-            operations += 2
-                * u64::from(meeting.arrived)
-                * u64::from(meeting.arrived.next_power_of_two().ilog2());
+            let rounds = if meeting.arrived as usize > MAX_MEMBERS_BY_MESSAGES {
+                1
+            } else {
+                meeting.arrived.next_power_of_two().ilog2()
+            };
+            operations += 2 * u64::from(meeting.arrived) * u64::from(rounds);
         }
         operations * BYTES_PER_OPERATION
     }
@@ -161,12 +166,17 @@ impl<'a> Replay<'a> {
             trace::Kind::ToRoot => Flow::ToRoot(position_in(members, recorded.peer?)?),
             _ => Flow::AmongAll,
         };
+        let tag = COLLECTIVE_TAG | recorded.link?;
+        if matches!(flow, Flow::AmongAll) && members.len() > MAX_MEMBERS_BY_MESSAGES {
+            let meet = Operation::new(Kind::Meet, recorded.bytes.max(1), members.len() as u32, tag);
+            return Some(vec![schedule.add(meet, &[calc])]);
+        }
         let collective = Collective {
             flow,
             size: members.len() as u32,
             member: &|position| members[position as usize],
             bytes: recorded.bytes,
-            tag: COLLECTIVE_TAG | recorded.link?,
+            tag,
         };
         Some(collective.add(schedule, position_in(members, rank)?, vec![calc]))
     }

@@ -20,6 +20,8 @@ pub enum Kind {
     Calc,
     /// A calc whose end is the end of a step.
     Step,
+    /// A member's whole part in a collective among all. Its peer is the number of members.
+    Meet,
 }
 
 /// One send, receive or calc of a rank.

@@ -38,7 +38,7 @@ impl Stuck {
         } = self.operation;
         let tag = number_or_any(tag);
         match kind {
-            Kind::Calc | Kind::Step => format!("calc {amount}"),
+            Kind::Calc | Kind::Step | Kind::Meet => format!("calc {amount}"),
             Kind::Receive => format!("recv {amount}b from {} tag {tag}", number_or_any(peer)),
             Kind::Send | Kind::SyncSend => format!("send {amount}b to {peer} tag {tag}"),
         }

@@ -145,7 +145,12 @@ impl Status {
         let last_end = time(376).unwrap_or(begin);
         Self {
             alive: time(336),
-            ending: ending.map(|ending| (ending, time(344).unwrap_or(last_end))),
+            // Some runtimes handle faults themselves, so a signal after which calls were made was not the end.
+            ending: ending
+                .map(|ending| (ending, time(344).unwrap_or(last_end)))
+                .filter(|(ending, time)| {
+                    !matches!(ending, Ending::Signalled(_)) || *time >= last_end
+                }),
             socket: u32::try_from(u32_at(bytes, 356) as i32).ok(),
             calls: amount_at(bytes, 360) as u64,
             inside: amount_at(bytes, 368).min(last_end - begin),

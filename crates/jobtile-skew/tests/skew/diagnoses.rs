@@ -5,9 +5,10 @@ use jobtile_skew::diagnose::{Diagnosis, Kind};
 use jobtile_skew::report::Report;
 use jobtile_skew::trace::Window;
 
+use crate::bounded;
 use crate::made_up::{
     ALLREDUCE, COLLECTIVE, Exchange, FINISHED, Log, MS, Program, RECEIVE, Record, SEND, load,
-    load_part,
+    load_files, load_part,
 };
 
 fn diagnoses(logs: &[Log], killed: Option<i64>) -> Vec<Diagnosis> {
@@ -157,9 +158,13 @@ fn fault(found: &[Diagnosis], truth: &Truth, gain: Option<f64>) -> Option<String
     })
 }
 
+fn case_count() -> u64 {
+    std::env::var("DIAGNOSIS_CASES").map_or(24, |count| count.parse().unwrap())
+}
+
 fn check_each(check: impl Fn(&Program, &Truth) -> Option<String>) {
     let mut faults = Vec::new();
-    for seed in 0..std::env::var("DIAGNOSIS_CASES").map_or(24, |count| count.parse().unwrap()) {
+    for seed in 0..case_count() {
         let program = random_program(seed);
         for truth in truths(&program) {
             faults.extend(check(&program, &truth).map(|fault| format!("{program:?}: {fault}")));
@@ -220,6 +225,96 @@ fn a_healthy_run_that_is_killed_or_seen_in_part_keeps_its_diagnosis() {
         )
         .map(|fault| format!("in part: {fault}")))
     });
+}
+
+fn bounded_files(logs: &[Log], kept: usize) -> Vec<Vec<u8>> {
+    (0..logs.len())
+        .map(|rank| {
+            bounded::file(
+                &logs[rank],
+                rank,
+                logs.len(),
+                kept.min(logs[rank].records.len() / 8),
+            )
+        })
+        .collect()
+}
+
+#[test]
+fn the_diagnoses_hold_when_only_the_latest_calls_are_kept() {
+    let mut faults = Vec::new();
+    for seed in 0..case_count() / 3 {
+        let program = Program {
+            ranks: 12,
+            ranks_per_host: 3,
+            steps: 1500,
+            ..random_program(seed)
+        };
+        let cured = program.run(|_, _| 1.0).1;
+        for truth in truths(&program) {
+            let (logs, end) = program.run(&truth.work);
+            let trace = load_files(&bounded_files(&logs, 4000), None, Window::default()).unwrap();
+            let gain = (!matches!(truth.kind, Kind::Balanced | Kind::IdleRanks))
+                .then_some((end - cured) as f64);
+            faults.extend(
+                fault(Report::owning(trace).diagnoses(), &truth, gain)
+                    .map(|fault| format!("{program:?}: {fault}")),
+            );
+        }
+    }
+    assert!(
+        faults.is_empty(),
+        "{} faults:\n{}",
+        faults.len(),
+        faults.join("\n")
+    );
+}
+
+#[test]
+fn no_damage_to_a_bounded_recording_stops_a_report() {
+    let program = Program {
+        stages: vec![(0.9, Exchange::Ring), (0.1, Exchange::Allreduce)],
+        ..Program::new(3, 100, Exchange::Ring)
+    };
+    let whole = bounded_files(&program.run(|rank, _| 1.0 + rank as f64).0, 60);
+    // The status, the first site, spans and channels, and the records.
+    let ranges = [
+        16..512,
+        16..512,
+        16_384..16_464,
+        118_784..119_000,
+        143_360..143_480,
+        5 << 16..whole[0].len(),
+    ];
+    for seed in 0..60 * case_count() {
+        let mut dice = Rng::with_seed(seed);
+        let mut files = whole.clone();
+        for _ in 0..dice.usize(1..8) {
+            let range = ranges[dice.usize(..ranges.len())].clone();
+            files[dice.usize(..3)][dice.usize(range)] = if dice.bool() {
+                dice.u8(..4)
+            } else {
+                dice.u8(..)
+            };
+        }
+        if dice.bool() {
+            // The first rank was killed before its last call.
+            let end = files[0].len();
+            files[0][end - 48..].fill(0);
+        }
+        let window = Window {
+            from: dice.bool().then(|| dice.u64(..300_000_000)),
+            to: None,
+        };
+        if let Some(trace) = load_files(&files, dice.bool().then_some(1 << 33), window) {
+            let report = Report::owning(trace);
+            assert!(
+                !report.text().contains("NaN") && report.json()["diagnoses"][0].is_object(),
+                "seed {seed}"
+            );
+            assert!(seed % 20 > 0 || report.html().contains("<h1>"));
+        }
+    }
 }
 
 #[test]

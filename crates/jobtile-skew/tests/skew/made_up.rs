@@ -45,7 +45,7 @@ impl Record {
         }
     }
 
-    fn encoded(&self) -> Vec<u8> {
+    pub fn encoded(&self) -> Vec<u8> {
         let mut bytes = vec![
             self.event,
             self.is_nonblocking.into(),
@@ -76,7 +76,7 @@ pub struct Log {
 
 impl Log {
     /// The rank's file in format 1, as it was at a time.
-    fn file(&self, rank: usize, ranks: usize, time: i64) -> Vec<u8> {
+    pub fn file(&self, rank: usize, ranks: usize, time: i64) -> Vec<u8> {
         let mut bytes = b"jobtile trace\n\0\0".to_vec();
         bytes.extend(
             [1, rank as u32, ranks as u32, 1]
@@ -113,14 +113,18 @@ pub fn load_part(logs: &[Log], killed: Option<i64>, window: Window) -> Trace {
         .enumerate()
         .map(|(rank, log)| log.file(rank, logs.len(), killed.unwrap_or(i64::MAX)))
         .collect();
+    load_files(&files, killed, window).unwrap()
+}
+
+pub fn load_files(files: &[Vec<u8>], killed: Option<i64>, window: Window) -> Option<Trace> {
     let mut loader = Loader::within(files.len(), window);
-    for file in &files {
+    for file in files {
         loader.survey(&file[..STATUS_BYTES.min(file.len())]);
     }
-    for file in &files {
-        loader.add("file", file).unwrap();
+    for file in files {
+        loader.add("file", file).ok()?;
     }
-    loader.finish(killed).ok().unwrap()
+    loader.finish(killed).ok()
 }
 
 pub fn load(logs: &[Log], killed: Option<i64>) -> Trace {

@@ -1,6 +1,7 @@
 //! Each fast method against a plain one, on seeded random cases.
 
 mod balances;
+mod bounded;
 mod bounds;
 mod diagnoses;
 mod hangs;

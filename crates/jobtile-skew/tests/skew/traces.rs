@@ -7,6 +7,8 @@ use jobtile_skew::simulate::{Network, run};
 use jobtile_skew::trace::{Loader, Trace};
 use serde_json::{Value, json};
 
+use crate::made_up::{self, Exchange, Program};
+
 const MS: i64 = 1_000_000;
 const LATENCY: i64 = 1000;
 const FINISHED: u8 = 11;
@@ -115,6 +117,21 @@ fn all_the_blame_reaches_the_rank_that_stalled_even_for_less_than_a_step() {
 }
 
 #[test]
+fn blame_does_not_leak_in_a_long_run_of_many_ranks() {
+    let (logs, _) =
+        Program::new(100, 1000, Exchange::Ring).run(|rank, _| if rank == 50 { 2.0 } else { 1.0 });
+    let found = Report::owning(made_up::load(&logs, None)).json();
+    let share = found["culprits"][0]["caused_wait_seconds"]
+        .as_f64()
+        .unwrap()
+        / found["wait_seconds"].as_f64().unwrap();
+    assert!(
+        found["culprits"][0]["rank"] == 50 && share > 0.99,
+        "{share}"
+    );
+}
+
+#[test]
 fn a_slow_rank_is_told_from_a_slow_component() {
     let summary = |slow: &[usize]| {
         report(&ring(
@@ -189,6 +206,24 @@ fn a_replay_with_the_work_shared_takes_the_mean() {
     replay.share_evenly();
     let end = run(replay.schedule().unwrap(), &Network::default()).end() as i64;
     assert_eq!(end / MS, 20 * STEPS as i64);
+}
+
+#[test]
+fn a_large_collective_takes_as_long_a_round_as_one_that_is_replayed_by_messages() {
+    let replayed = |ranks: usize| {
+        let program = Program {
+            jitter: 0.0,
+            ..Program::new(ranks, 10, Exchange::Allreduce)
+        };
+        let trace = made_up::load(&program.run(|_, _| 1.0).0, None);
+        let outcome = run(Replay::of(&trace).schedule().unwrap(), &Network::default());
+        (outcome.end() as i64 - 10 * MS - 100, outcome.messages)
+    };
+    let ((six_rounds, few), (eight_rounds, many)) = (replayed(64), replayed(256));
+    assert_eq!(
+        (6 * eight_rounds, few, many),
+        (8 * six_rounds, 11 * 64 * 6, 11 * 256 * 8)
+    );
 }
 
 #[test]

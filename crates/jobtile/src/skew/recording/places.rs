@@ -17,6 +17,9 @@ fn plain_name(symbol: &str, is_fortran: bool) -> String {
     {
         return format!("{module}::{procedure}");
     }
+    if symbol.starts_with("__pyx_") && symbol.contains("mpi4py") {
+        return "mpi4py".into();
+    }
     if symbol == "MAIN__" {
         return "the main program".into();
     }
