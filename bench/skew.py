@@ -4,8 +4,10 @@
 Measures the skew commands of a release build. It needs mpicc.
 """
 
+import random
 import shutil
 import statistics
+import struct
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
@@ -65,6 +67,32 @@ def bounds() -> Iterator[Result]:
     yield times("the bound of a million-rank grid, against 16 ranks", large, small, 20)
 
 
+def write_allreduces(folder: Path, ranks: int, steps: int) -> None:
+    """Each step takes 2 ms, and every rank but one works for about half of that."""
+    record = struct.Struct("<BBBBIiiqqQQ")
+
+    def calls(work: int) -> bytes:
+        starts = (step * 2_000_000 + work - random.randrange(10_000) for step in range(steps))
+        sums = (record.pack(3, 0, 0, 0, 0, -2, 13, at, step * 2_000_000, 0, 8) for step, at in enumerate(starts, 1))
+        return b"".join(sums) + record.pack(11, 0, 1, 0, 0, -2, 0, steps * 2_000_000, steps * 2_000_000, 0, 0)
+
+    folder.mkdir()
+    slow, *usual = (calls(work) for work in [1_995_000] + [1_000_000] * 31)
+    for rank in range(ranks):
+        host = f"c{rank // 32}".encode()
+        header = struct.pack("<16s4I2q64s176s", b"jobtile trace\n", 1, rank, ranks, 1, 0, 0, host, b"main")
+        (folder / f"rank-{rank}.trace").write_bytes(header + (slow if rank == ranks // 2 else random.choice(usual)))
+
+
+def report() -> Iterator[Result]:
+    write_allreduces(Path("sums"), 1000, 10_000)
+    files = sorted(Path("sums").iterdir())
+    hashing = partial(measure, f"sha256sum {' '.join(map(str, files))}", 1)
+    ours, floor = in_turn(3, partial(measure, "./jobtile skew report sums --format json", 1), hashing)
+    yield times("a report on ten million records, against sha256sum", ours, floor, 2)
+    yield Result("  its memory", ours.mebibytes, sum(file.stat().st_size for file in files) / 2**20, "MiB", 0.5)
+
+
 def recorder() -> Iterator[Result]:
     def once(command: tuple[str, ...]) -> float:
         shutil.rmtree("trace", ignore_errors=True)
@@ -79,4 +107,4 @@ def recorder() -> Iterator[Result]:
 
 
 if __name__ == "__main__":
-    sys.exit(main(__doc__, simulation, bounds, recorder))
+    sys.exit(main(__doc__, simulation, bounds, report, recorder))

@@ -168,10 +168,17 @@ pub fn in_history(work: &Work, length: f64) -> Vec<Finding> {
                 *max = work.max(*max);
             }
         }
-        sum(&busiest)
+        (
+            sum(&busiest),
+            table.totals().into_iter().fold(0.0, f64::max),
+        )
     };
-    let unchanged = end(&[]);
-    let model = |cures: &[&Cure]| unchanged - end(cures);
+    let (unchanged, _) = end(&[]);
+    let model = |cures: &[&Cure]| {
+        // No run is shorter than the work of its busiest rank.
+        let (cured, max_work) = end(cures);
+        (unchanged - cured).min(length - max_work)
+    };
     let mut search = Search::begin(work, &model, length);
     search.add_lasting();
     search.findings

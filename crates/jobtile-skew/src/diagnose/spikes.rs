@@ -213,9 +213,9 @@ impl Spikes {
     fn bursts(&self, table: &Table<'_>) -> Vec<(&[usize], f32)> {
         let is_same = |a: &usize, b: &usize| {
             let (first, second) = (self.delays[*a], self.delays[*b]);
-            a + 1 == *b
-                && first.max(second) < 20.0 * first.min(second)
-                && self.is_same_delay(table, *a, *b)
+            // Ranks' spans do not end together, so what they did at one time may be in two.
+            let is_one_delay = table.work.is_coarse || self.is_same_delay(table, *a, *b);
+            a + 1 == *b && first.max(second) < 20.0 * first.min(second) && is_one_delay
         };
         let mut bursts = Vec::new();
         for columns in self.columns.chunk_by(is_same) {

@@ -423,7 +423,8 @@ fn groups_are_described_as_a_person_would() {
         ranks_per_host: 8,
         ..Program::new(64, 20, Exchange::Allreduce)
     };
-    let cases: [(fn(usize) -> bool, &str); 4] = [
+    type Case = (fn(usize) -> bool, &'static str);
+    let cases: [Case; 4] = [
         (
             |rank| rank % 16 == 5,
             "Every 16th rank (ranks 5, 21, … 53) works 50% longer",
