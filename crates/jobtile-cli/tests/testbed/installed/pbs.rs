@@ -166,7 +166,7 @@ fn a_run_in_the_users_own_job_keeps_to_the_cpus_of_its_chunks() {
             let done = shell(sandbox, "rm -f out; qsub -W block=true own.sh");
             until("the log has been copied", || sandbox.path("out").exists());
             let output = sandbox.read("out");
-            assert_eq!(done.code, i32::from(!fits), "{request}: {output}");
+            assert_eq!(done.code, if fits { 0 } else { 125 }, "{request}: {output}");
             if fits {
                 assert_apart(&reported(&output), ranks, threads);
             }
