@@ -37,13 +37,13 @@ impl Driver for OpenMpi {
         })
     }
 
-    /// Open MPI does not know its own host by the long name that PBS may give it.
+    /// Open MPI 4 does not know its own host by the long name that PBS may give it. Open MPI 5 knows it by no other.
     fn host_lines(&self, launch: &LaunchCommand<'_>) -> String {
         let long_name_start = format!("{}.", launch.this_host);
         let mut text = String::new();
         for host in launch.lines_for(&launch.nodes(), false).lines() {
-            let is_this_host = host.starts_with(&long_name_start);
-            text += if is_this_host { launch.this_host } else { host };
+            let is_shortened = host.starts_with(&long_name_start) && !launch.version.is_at_least(5);
+            text += if is_shortened { launch.this_host } else { host };
             text.push('\n');
         }
         text

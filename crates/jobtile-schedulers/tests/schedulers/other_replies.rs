@@ -244,3 +244,35 @@ fn recorded_jobs_have_their_states() {
     );
     assert_eq!(torque, ["555716 Running", "546437 Failed signal 15"]);
 }
+
+/// Each of the other ways to name it has failed with Open MPI 4.1.4 or 5.0.11 inside OpenPBS.
+#[test]
+fn each_open_mpi_gets_the_name_that_it_knows_its_own_host_by() {
+    use jobtile_core::job::Launcher;
+    use jobtile_schedulers::launchers::{LaunchCommand, LauncherVersion, driver};
+
+    let cluster = crate::cluster(
+        "[[nodes]]\nnames = 'n[1-2].example.test'\nsockets = 1\ncores_per_socket = 1",
+    );
+    let site = jobtile_core::place::Site::idle(&cluster);
+    let plan = crate::plan(&crate::job("processes = 2"), site).unwrap();
+    for (major, first) in [(4, "n1"), (5, "n1.example.test")] {
+        let launch = LaunchCommand {
+            version: LauncherVersion {
+                major: Some(major),
+                ..LauncherVersion::of(Launcher::Openmpi)
+            },
+            program: "mpirun",
+            plan: &plan,
+            host_file: "ranks",
+            is_local: false,
+            this_host: "n1",
+            remote_shell: None,
+            is_one_block: false,
+            extra: &[],
+            shim: &[],
+        };
+        let lines = driver(Launcher::Openmpi).host_lines(&launch);
+        assert_eq!(lines, format!("{first}\nn2.example.test\n"));
+    }
+}
