@@ -104,13 +104,10 @@ fn report_ended(statuses: &Statuses, format: ReportFormat) -> ExitCode {
     Ok(codes.find(|code| *code != 0).unwrap_or(0))
 }
 
-/// The command for a job that has run out of time or memory. A job that has exited with a code of its own has not.
+/// The command for a job that has run out of time or memory.
 fn cure(job: &Status) -> Option<String> {
-    let was_killed = |job: &Status| {
-        job.state == State::Timeout
-            || (job.state == State::Failed && !matches!(job.exit_code, Some(..=128)))
-    };
-    if !was_killed(job) && !job.members.iter().any(was_killed) {
+    let has_failed = |job: &Status| matches!(job.state, State::Timeout | State::Failed);
+    if !has_failed(job) && !job.members.iter().any(has_failed) {
         return None;
     }
     Store::open().ok()?.cure(&job.id).ok()?

@@ -127,6 +127,26 @@ fn a_kill_that_the_cgroup_has_counted_is_one_for_lack_of_memory() {
 
 #[test]
 #[ignore = "needs the testbed"]
+fn an_allocation_that_grid_engines_limit_refuses_is_a_lack_of_memory() {
+    let sandbox = inside(&["sge"]);
+    let job = "command = ['python3', '-c', 'bytearray(700 << 20)']\nmemory_per_process = '512MiB'";
+    sandbox
+        .complete(job)
+        .exits(1)
+        .says("resubmit j1 --set memory_per_process=1GiB");
+    assert_eq!(report(&sandbox, "j1")["findings"][0]["ranks"], "0");
+    sandbox
+        .jobtile(&["resubmit", "j1", "--set", "memory_per_process=1GiB"])
+        .exits(0);
+    sandbox.jobtile(&["wait", "j2"]).exits(0);
+    sandbox
+        .complete("command = 'false'\nmemory_per_process = '512MiB'")
+        .exits(1);
+    assert_eq!(report(&sandbox, "j3")["findings"], json!([]));
+}
+
+#[test]
+#[ignore = "needs the testbed"]
 fn a_job_that_waits_is_told_why_and_what_would_start_it_sooner() {
     for cluster in ["slurm", "slurm-24"] {
         let sandbox = inside(&[cluster]);

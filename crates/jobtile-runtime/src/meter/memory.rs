@@ -24,7 +24,8 @@ pub struct MemoryMeter {
     spent_seconds: f64,
     /// The greatest peak of any one process so far.
     largest_peak: u64,
-    is_address_space_limited: bool,
+    /// The limit on address space or on data that the rank inherits.
+    virtual_limit: Option<u64>,
 }
 
 fn resident_bytes(processes: &[Process]) -> u64 {
@@ -41,7 +42,7 @@ impl MemoryMeter {
             divided_bytes: 0,
             spent_seconds: 0.0,
             largest_peak: 0,
-            is_address_space_limited: limits.iter().any(|limit| limit.current.is_some()),
+            virtual_limit: limits.iter().filter_map(|limit| limit.current).min(),
         }
     }
 
@@ -109,7 +110,8 @@ impl MemoryMeter {
         if highest > 0 {
             usage.memory.add(usage.seconds, highest);
         }
-        if self.is_address_space_limited {
+        if self.virtual_limit.is_some() {
+            usage.virtual_limit_bytes = self.virtual_limit;
             let peaks = processes.iter().map(|process| process.peak_virtual_bytes);
             let virtual_bytes = peaks.sum::<u64>().max(usage.peak_memory_bytes);
             usage.peak_virtual_bytes = usage.peak_virtual_bytes.max(Some(virtual_bytes));

@@ -266,6 +266,11 @@ impl<'a> Meter<'a> {
         }
     }
 
+    /// Records that the rank has failed by itself.
+    pub fn note_failure(&mut self) {
+        self.usage.has_failed = true;
+    }
+
     /// Records that the rank was killed for lack of memory.
     pub fn note_out_of_memory(&mut self) {
         self.usage.is_out_of_memory = true;

@@ -116,6 +116,8 @@ pub struct RankUsage {
     pub peak_share_bytes: u64,
     /// The most address space, if the host limits that.
     pub peak_virtual_bytes: Option<u64>,
+    /// That limit.
+    pub virtual_limit_bytes: Option<u64>,
     /// Its memory over time, with each shared page divided among all who share it.
     pub memory: Series,
     /// The bytes that it has read from files, pipes and terminals.
@@ -126,6 +128,8 @@ pub struct RankUsage {
     pub mpi_seconds: Option<f64>,
     /// For how long it has shown no sign of progress.
     pub quiet_seconds: f64,
+    /// It has failed by itself, and was not told to stop.
+    pub has_failed: bool,
     /// It was killed for lack of memory.
     pub is_out_of_memory: bool,
     /// The functions that it was in when the job was found to hang, the innermost first. The list is empty if they

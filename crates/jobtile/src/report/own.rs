@@ -27,10 +27,24 @@ use crate::api::job::Job;
 use crate::api::status::Status;
 use crate::skew;
 use crate::store::Store;
+use crate::store::local::logs::recorded_logs;
 use crate::store::stored::StoredJob;
 
 /// The cure for a sweep is worked out from so many of its failed members.
 const MAX_MEMBERS_FOR_A_CURE: usize = 200;
+/// What the C library and the runtimes of C++, Fortran, Python, R and Rust print when an allocation fails.
+const ALLOCATION_FAILURES: [&str; 8] = [
+    "Cannot allocate memory",
+    "memory exhausted",
+    "std::bad_alloc",
+    "Allocation would exceed memory limit",
+    "insufficient virtual memory",
+    "MemoryError",
+    "cannot allocate vector",
+    "memory allocation of",
+];
+/// So much of the end of a log is searched for those, since a launcher adds its own account.
+const LAST_WORDS_BYTES: u64 = 16_384;
 
 fn stored_job(stored: &StoredJob) -> Result<Job> {
     let manifest: JobManifest = files::require(&stored.root().join(manifest::FILE))?;
@@ -41,6 +55,28 @@ fn stored_job(stored: &StoredJob) -> Result<Job> {
 fn account_of(stored: &StoredJob) -> Option<Account> {
     let scheduler = backends::named(stored.record.scheduler)?;
     scheduler.account(&stored.native_id()?, &System).ok()?
+}
+
+/// Where address space is limited nothing is killed. An allocation fails, and only the program's last words tell of it.
+fn has_failed_to_allocate(stored: &StoredJob, measured: &Measured) -> bool {
+    let mut ranks = measured.ranks();
+    if !ranks.any(|rank| rank.usage.has_failed && rank.usage.peak_virtual_bytes.is_some()) {
+        return false;
+    }
+    let Some(logs) = recorded_logs(stored) else {
+        return false;
+    };
+    let length = logs.stderr.metadata().map_or(0, |metadata| metadata.len());
+    let mut last_words = Vec::new();
+    let _ = files::copy_from(
+        &logs.stderr,
+        &mut length.saturating_sub(LAST_WORDS_BYTES),
+        &mut last_words,
+    );
+    let last_words = String::from_utf8_lossy(&last_words);
+    ALLOCATION_FAILURES
+        .iter()
+        .any(|words| last_words.contains(words))
 }
 
 /// Reads all that a job or a member has left. `asks_scheduler` allows a query for why it was killed.
@@ -75,6 +111,11 @@ fn attempt(
         let mut ranks = measured.ranks().chain(measured.script());
         ranks.any(|rank| rank.usage.is_out_of_memory)
     });
+    if status.state == State::Failed
+        && let Some(measured) = &measured
+    {
+        is_out_of_memory |= has_failed_to_allocate(stored, measured);
+    }
     let was_killed = status.state == State::Failed
         && (status.exit_code.is_none() || status.exit_code > Some(128));
     if !is_out_of_memory && was_killed && asks_scheduler {

@@ -185,6 +185,9 @@ fn supervise(directory: &RunDirectory, rank: &str, signals: &Signals) -> Result<
         && let Some(meter) = &mut meter
     {
         meter.explain_kill(&mut exit, &subject);
+        if exit.code != 0 && !was_told_to_stop {
+            meter.note_failure();
+        }
     }
     Ok(Outcome {
         exit,

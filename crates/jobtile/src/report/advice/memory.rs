@@ -293,10 +293,18 @@ pub(super) fn lacking(job: &Job, attempts: &[Attempt]) -> Option<Weighed> {
             .iter()
             .filter_map(|attempt| attempt.measured.as_ref())
     };
-    let victims: Vec<&Rank> = measured()
+    let mut victims: Vec<&Rank> = measured()
         .flat_map(Measured::ranks)
         .filter(|rank| rank.usage.is_out_of_memory)
         .collect();
+    // Without a kill, the job has been refused an allocation, or the scheduler has ended all of it.
+    let was_refused = victims.is_empty();
+    if was_refused {
+        let failed = measured().flat_map(Measured::ranks);
+        victims = failed
+            .filter(|rank| rank.usage.has_failed && rank.usage.peak_virtual_bytes.is_some())
+            .collect();
+    }
     let largest = measured()
         .flat_map(Measured::ranks)
         .max_by_key(|rank| rank.usage.peak_memory_bytes);
@@ -309,6 +317,11 @@ pub(super) fn lacking(job: &Job, attempts: &[Attempt]) -> Option<Weighed> {
         list(ids.chain(more)) + " ran out of memory"
     } else if concerned.is_empty() || victims[0].usage.is_script {
         "The job was killed for lack of memory".into()
+    } else if was_refused {
+        format!(
+            "{} could not allocate memory within the host's limit on address space",
+            capitalised(&ranks(&concerned))
+        )
     } else {
         let was = if concerned.len() == 1 { "was" } else { "were" };
         format!(
@@ -317,6 +330,7 @@ pub(super) fn lacking(job: &Job, attempts: &[Attempt]) -> Option<Weighed> {
         )
     };
     match largest {
+        Some(_) if was_refused && !victims.is_empty() => {}
         Some(largest) if largest.usage.is_out_of_memory && victims.len() == 1 => {
             text += &format!(", at {}", size(peak))
         }
@@ -342,7 +356,13 @@ pub(super) fn lacking(job: &Job, attempts: &[Attempt]) -> Option<Weighed> {
         amounts.retain(|(_, asked)| *asked < 2 * amount);
         amounts.push(("limits.memory".into(), amount));
     } else if amounts.is_empty() && peak > 0 {
-        amounts.push((Key::MemoryPerProcess.name().into(), peak));
+        let limits = victims
+            .iter()
+            .filter_map(|rank| rank.usage.virtual_limit_bytes);
+        amounts.push((
+            Key::MemoryPerProcess.name().into(),
+            limits.fold(peak, u64::max),
+        ));
     }
     let changes = [8, 6, 5].map(|quarters| {
         change(
