@@ -61,13 +61,17 @@ static int64_t time_queued(void) {
 static void note_time_queued(void) { out.header->queued = time_queued() - queued_at_start; }
 
 static void *beat(void *unused) {
+    uint64_t calls_before = 0;
     sigset_t bus_error;
     sigemptyset(&bus_error);
     sigaddset(&bus_error, SIGBUS);
     pthread_sigmask(SIG_UNBLOCK, &bus_error, NULL);
     while (__atomic_load_n(&out.is_on, __ATOMIC_RELAXED)) {
         out.header->alive = now();
-        note_time_queued();
+        /* A rank that hangs must not seem to read files. */
+        uint64_t calls = __atomic_load_n(&out.header->calls, __ATOMIC_RELAXED);
+        if (calls != calls_before) note_time_queued();
+        calls_before = calls;
         nanosleep(&(struct timespec){0, HEARTBEAT_NS}, NULL);
     }
     return unused;

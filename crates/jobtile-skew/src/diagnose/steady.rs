@@ -94,6 +94,15 @@ fn is_late_when_it_counts(table: &Table<'_>, row: usize) -> bool {
     late.map(|(_, usual)| f64::from(*usual)).sum::<f64>() > 0.8 * sum(&table.usual)
 }
 
+/// The share of a row's lateness that its surplus over the others' total is.
+fn surplus_share(table: &Table<'_>, row: usize, surplus: f64) -> f32 {
+    let lateness: f64 = table
+        .excess(row)
+        .map(|excess| f64::from(excess.max(0.0)))
+        .sum();
+    (surplus / lateness.max(1.0)).min(1.0) as f32
+}
+
 fn idle_group(table: &Table<'_>, totals: &[f64]) -> Option<Group> {
     let lacks: Vec<f64> = totals.iter().map(|total| -total).collect();
     let rows = outliers(&lacks, IDLE * median_of(totals, 0..totals.len()));
@@ -130,7 +139,16 @@ pub fn slow(table: &Table<'_>) -> Option<(Finding, Option<Cure>)> {
             work * (group.others_total / totals[row]) as f32
         })
     } else {
-        table.cut(rows, |_, column, _| table.usual[column])
+        // The others are late at times too, so only as much of the lateness goes as makes the totals equal.
+        let shares: Vec<f32> = group
+            .rows
+            .iter()
+            .map(|row| surplus_share(table, *row, totals[*row] - group.others_total))
+            .collect();
+        table.cut(rows, |row, column, work| {
+            let share = shares[group.rows.partition_point(|other| *other < row)];
+            work - share * (work - table.usual[column])
+        })
     };
     let idle = idle_group(table, &totals)
         .filter(|idle| idle.total < 0.5 * group.others_total && !is_shared);

@@ -157,9 +157,7 @@ impl Status {
             last_end,
             polls: time(432).zip(time(440)),
             kept_from: time(400),
-            queued: (amount_at(bytes, 504) as f64
-                / (last_end.max(time(336).unwrap_or(0)) - begin).max(1) as f64)
-                .min(1.0),
+            queued: (amount_at(bytes, 504) as f64 / (last_end - begin).max(1) as f64).min(1.0),
         }
     }
 }

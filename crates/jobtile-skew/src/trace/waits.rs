@@ -135,7 +135,7 @@ impl Waits {
 
 /// A small send or a one-sided call may take this many nanoseconds without waiting for anyone.
 const MAX_EAGER_SEND: i64 = 20_000;
-/// So many of a receiver's calls are searched for the one that let a send or a one-sided call go on.
+/// So many of a target's calls are searched for the one that let a one-sided call go on.
 const MAX_LOOK_AHEAD: usize = 16;
 /// The arrival time of a rank that never came.
 const NEVER: i64 = i64::MAX;
@@ -247,14 +247,19 @@ impl Trace {
                 .count_up_to_before(call.start, posted.call as usize),
             None => receiver.ended_by(call.start),
         };
-        // The receiver may have been busy with other calls, and then worked before it came to the one that was needed.
+        // The target of a one-sided call may have been busy with other calls, and then worked before it came to the one that was needed.
         let is_in_time = |position: &usize| {
             *position < receiver.call_count() && receiver.start_of(*position) <= done
         };
         let absence = |position: &usize| {
             receiver.start_of(*position) - receiver.gap(*position).start.max(call.start)
         };
-        let next = (next..next + MAX_LOOK_AHEAD)
+        let candidates = if send.kind == Kind::Other {
+            MAX_LOOK_AHEAD
+        } else {
+            1
+        };
+        let next = (next..next + candidates)
             .take_while(is_in_time)
             .max_by_key(absence)
             .unwrap_or(next);
