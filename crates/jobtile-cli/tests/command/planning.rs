@@ -34,7 +34,7 @@ fn column(plan: &Value, list: &str, key: &str) -> Value {
 }
 
 #[test]
-fn the_readme_shows_what_its_commands_print() {
+fn the_manual_shows_the_plans_of_the_examples() {
     let (sandbox, examples) = (Sandbox::new(), repository().join("examples"));
     let print = |arguments: &[&str]| {
         Done::of(sandbox.command(arguments).current_dir(&examples))
@@ -48,7 +48,7 @@ fn the_readme_shows_what_its_commands_print() {
         "--cluster",
         "mixed-cluster.toml",
     ]);
-    assert!(read("README.md").contains(&text), "{text}");
+    assert!(read("docs/placement.md").contains(&text), "{text}");
     assert_eq!(
         print(&[
             "plan",
