@@ -32,6 +32,8 @@ NOT_RUN = ("text", "bash", "c", "rust", "yaml")
 BLOCK = re.compile(r"^```(\w*)(.*?)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 COMMAND = re.compile(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
 FIGURE = re.compile(r"(?:\d+(?:[.,]\d+)*(?: ?(?:[nµm]?s|[mhd]|[KMGT]iB|B)(?![A-Za-z]))?)+")
+# Which of these notes appear depends on the moment at which jobtile looks, so no page shows them.
+PROGRESS = re.compile(r"^note: (j\d+ is (queued|running)|jobs so far:).*\n", re.MULTILINE)
 CLUSTER_COMMAND = re.compile(r"mpi|ompi|orte|hydra|s(batch|run|info|queue|control)|q(sub|conf|stat|host)")
 
 
@@ -140,9 +142,10 @@ class Trial:
                 script += f"set +e\n{{ {example.command}\n}} >{log} 2>&1\n"
             else:
                 script += f"set -e\ntrap 'cat {log} >&3' ERR\n{{ {example.command}\n}} >{log} 2>&1\ntrap - ERR\n"
-        self.run("bash", "-o", "pipefail", "-c", f"exec 3>&1\n{script}true")
+        (self.home / "examples.sh").write_text(f"exec 3>&1\n{script}true")
+        self.run("bash", "-o", "pipefail", str(self.home / "examples.sh"))
         logs = [(self.home / f"{number}.log").read_text() for number in range(len(examples))]
-        return [log.replace(str(self.home), "/home/you") for log in logs]
+        return [PROGRESS.sub("", log).replace(str(self.home), "/home/you") for log in logs]
 
     def compare(self, examples: list[Example], outputs: list[str], update: bool) -> bool:
         is_true = True
