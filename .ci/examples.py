@@ -31,7 +31,8 @@ def broken_links(page: Path) -> list[str]:
         anchors = [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
         return target.exists() and (not anchor or anchor in anchors)
 
-    return [link for link in re.findall(r"\]\(([^)\s]+)\)", page.read_text()) if not exists(link)]
+    links = re.findall(r"\]\(([^)\s]+)\)", page.read_text())
+    return [link for link in links if not link.startswith("https://") and not exists(link)]
 
 
 def try_page(page: Path, folder: Path) -> None:

@@ -35,6 +35,7 @@ EOT
     local host
     for host in "${HOSTS[@]}"; do
         load_shape "$host"
+        # shellcheck disable=SC2154 # load_shape sets cpus
         printf '[[resource.config]]\nhosts = "%s"\ncores = "0-%d"\n' "$host" $((cpus - 1))
     done >>"$DIR/config/testbed.toml"
     printf '[[resource.config]]\nhosts = "n16a,n16b"\nproperties = ["wide"]\n' >>"$DIR/config/testbed.toml"
