@@ -5,8 +5,8 @@ It must run inside the testbed, with `jobtile` on PATH. A block whose first line
 that file. Every TOML block must be read, `sh` blocks must succeed, and a page's Python is run as one program.
 
 In a `console` block, each line that begins with `$ ` is a command, and the lines below it are its output. `...` stands for any
-text, and on a line of its own for any lines. After `console`, the word `measured` lets the figures differ, `any-order` lets the
-order of the lines differ, and `fails` lets the commands end with another code than 0.
+text, and on a line of its own for any lines. After `console`, the word `measured` lets the figures and hosts differ, `any-order`
+lets the order of the lines differ, and `fails` lets the commands end with another code than 0.
 """
 
 import argparse
@@ -32,6 +32,7 @@ NOT_RUN = ("text", "bash", "c", "rust", "yaml")
 BLOCK = re.compile(r"^```(\w*)(.*?)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 COMMAND = re.compile(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
 FIGURE = re.compile(r"(?:\d+(?:[.,]\d+)*(?: ?(?:[nµm]?s|[mhd]|[KMGT]iB|B)(?![A-Za-z]))?)+")
+HOST = re.compile(r"\bn\d+[ab]\b")
 # Which of these notes appear depends on the moment at which jobtile looks, so no page shows them.
 PROGRESS = re.compile(r"^note: (j\d+ is (queued|running)|jobs so far:).*\n", re.MULTILINE)
 CLUSTER_COMMAND = re.compile(r"mpi|ompi|orte|hydra|s(batch|run|info|queue|control)|q(sub|conf|stat|host)")
@@ -49,7 +50,7 @@ class Example:
     def lines(self, output: str) -> list[str]:
         lines = [line.rstrip() for line in output.strip("\n").splitlines()]
         if "measured" in self.marks:
-            lines = [" ".join(FIGURE.sub("#", line).split()) for line in lines]
+            lines = [" ".join(FIGURE.sub("#", HOST.sub("host", line)).split()) for line in lines]
         return sorted(lines) if "any-order" in self.marks else lines
 
     def shows(self, output: str) -> bool:
@@ -174,6 +175,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as commands:
         if options.laptop:
             become_laptop(Path(commands))
+            if os.cpu_count() != 2:
+                print("The pages show a laptop of two cores, so their output is not compared on this machine.")
+                options.any_output = True
         for page in options.pages:
             print(f"== {page}", flush=True)
             if broken := broken_links(page):
