@@ -77,7 +77,8 @@ fn an_interrupted_suite_cancels_its_jobs() {
         let mut jobs = jobs.as_array().into_iter().flatten();
         jobs.any(|job| job["name"] == "jobtile-save" && job["state"] == "running")
     });
-    signal(doctor.id(), "INT");
+    // The tests may run as a shell's background job, which ignores INT.
+    signal(doctor.id(), "TERM");
     let output = doctor.wait_with_output().unwrap();
     assert!(String::from_utf8_lossy(&output.stderr).contains("interrupted"));
     assert_eq!(stored_jobs(&sandbox), json!([]));
