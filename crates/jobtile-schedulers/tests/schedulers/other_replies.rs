@@ -184,7 +184,13 @@ fn a_completed_job_of_htcondor_need_not_have_succeeded_and_a_held_one_is_stuck()
 #[test]
 #[ignore = "needs the public recordings"]
 fn recorded_nodes_fold_into_kinds() {
-    let on = |start: &str, name: &str| Replay::default().on(start, captured(name));
+    // These sites have published only their nodes, so their servers list no queues.
+    let on = |start: &str, name: &str| {
+        Replay::default()
+            .on(start, captured(name))
+            .on("qstat -B", "Server: m\n")
+            .on("qstat -Q", "")
+    };
     assert_eq!(kinds(Pbs, &on("pbsnodes", "pbs/pbsnodes-a.txt")), ["2x16"]);
     // A node that is down states no memory, and so is a kind of its own.
     let torque = kinds(Torque, &on("pbsnodes", "torque/pbsnodes-a-2012.txt"));
