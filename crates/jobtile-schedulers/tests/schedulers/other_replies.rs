@@ -190,6 +190,7 @@ fn recorded_nodes_fold_into_kinds() {
             .on(start, captured(name))
             .on("qstat -B", "Server: m\n")
             .on("qstat -Q", "")
+            .on("flux config get", "{}")
     };
     assert_eq!(kinds(Pbs, &on("pbsnodes", "pbs/pbsnodes-a.txt")), ["2x16"]);
     // A node that is down states no memory, and so is a kind of its own.
