@@ -108,9 +108,10 @@ def test_a_check_lists_its_requirements():
 
 def test_replace_takes_every_plain_value():
     job = jobtile.Job(command="true")
-    changed = job.replace(exclusive=True, environment={"A": 1.5, "B": 2**70, "C": None}).to_dict()
+    changed = job.replace(exclusive=True, environment={"A": 15, "B": 2**70, "C": None}).to_dict()
     assert changed["exclusive"] is True
-    assert changed["environment"] == {"A": "1.5", "B": str(2**70)}
+    assert changed["environment"] == {"A": "15", "B": str(2**70)}
+    assert job.replace(arguments=["{{rate}}"]).sweep(rate=[1.5]).to_dict()["sweep"] == {"rate": [1.5]}
     with pytest.raises(TypeError, match="NoneType"):
         job.replace(arguments=["a", None])
 
