@@ -57,6 +57,10 @@ pub fn apply(header: &mut Header, evidence: Evidence<'_>) -> Option<Assumption> 
     if evidence.habits.whole_nodes.is_none() && !is_certain {
         let mut launches = evidence.launches.iter();
         assumption = launches.find_map(|launch| assumed_by(launch, header, evidence));
+        // A site that is known can say that it gives whole nodes, so there a doubtful sign counts for nothing.
+        if !evidence.is_made_up {
+            assumption = assumption.filter(|assumed| !assumed.is_doubtful);
+        }
     }
     if !is_certain && assumption.is_none() {
         return None;
