@@ -31,8 +31,10 @@ pub struct Capabilities {
     pub controls_single_tasks: bool,
     /// Its remote shell hands on no environment, and sends a command's output to the job's own log.
     pub has_bare_remote_shell: bool,
-    /// How its own command cancels a running job, if that leaves the ranks no time to save their work. A job then
-    /// watches for `jobtile cancel`, and ends by itself.
+    /// It cannot be made to give a cancelled job its full time to save, so the job watches for `jobtile cancel`, and
+    /// ends by itself.
+    pub job_watches_for_cancel: bool,
+    /// How its own command cancels a running job, if that by default leaves the ranks no time to save their work.
     pub abrupt_end: Option<&'static str>,
     /// Other users can read the variables that a job is submitted with, so its submit command passes none on.
     pub shows_environment: bool,

@@ -94,7 +94,7 @@ pub fn start(
             &batch.allocation.native_id,
             context.terms.extra_time,
         );
-        if batch.scheduler.capabilities().abrupt_end.is_some()
+        if batch.scheduler.capabilities().job_watches_for_cancel
             && let Some(directory) = &context.job_directory
         {
             clock.watch_for_cancellation(directory);

@@ -144,6 +144,7 @@ const CAPABILITIES: Capabilities = Capabilities {
     gives_tasks_job_ids: false,
     controls_single_tasks: true,
     has_bare_remote_shell: false,
+    job_watches_for_cancel: true,
     abrupt_end: Some("`flux cancel` kills the job a few seconds after its TERM"),
     shows_environment: false,
     creates_tmpdir: false,

@@ -91,6 +91,7 @@ const CAPABILITIES: Capabilities = Capabilities {
     // A job's environment is in its ad, which other users can read.
     controls_single_tasks: true,
     has_bare_remote_shell: false,
+    job_watches_for_cancel: true,
     abrupt_end: None,
     shows_environment: true,
     creates_tmpdir: false,

@@ -82,6 +82,7 @@ const CAPABILITIES: Capabilities = Capabilities {
     gives_tasks_job_ids: false,
     controls_single_tasks: true,
     has_bare_remote_shell: false,
+    job_watches_for_cancel: true,
     abrupt_end: Some("`bkill` sends INT, TERM and KILL to every process, by default 10 s apart"),
     shows_environment: true,
     creates_tmpdir: false,

@@ -129,6 +129,7 @@ const PRO: Capabilities = Capabilities {
     gives_tasks_job_ids: false,
     controls_single_tasks: false,
     has_bare_remote_shell: true,
+    job_watches_for_cancel: true,
     abrupt_end: Some(
         "`qdel` sends TERM to every process on the first host, and kills the job after the queue's `kill_delay`",
     ),

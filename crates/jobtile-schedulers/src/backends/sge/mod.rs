@@ -60,6 +60,7 @@ const CAPABILITIES: Capabilities = Capabilities {
     gives_tasks_job_ids: false,
     controls_single_tasks: true,
     has_bare_remote_shell: false,
+    job_watches_for_cancel: true,
     abrupt_end: None,
     shows_environment: true,
     creates_tmpdir: true,

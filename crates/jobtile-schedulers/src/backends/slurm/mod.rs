@@ -113,6 +113,7 @@ const CAPABILITIES: Capabilities = Capabilities {
     gives_tasks_job_ids: true,
     controls_single_tasks: true,
     has_bare_remote_shell: false,
+    job_watches_for_cancel: false,
     abrupt_end: None,
     shows_environment: false,
     creates_tmpdir: false,

@@ -77,7 +77,7 @@ pub fn control(
 fn control_parts(job: &StoredJob, control: Control, manner: Manner) -> Result<()> {
     if let Some(scheduler) = backends::named(job.record.scheduler) {
         let capabilities = scheduler.capabilities();
-        if matches!(manner, Manner::WithTimeToSave { .. }) && capabilities.abrupt_end.is_some() {
+        if matches!(manner, Manner::WithTimeToSave { .. }) && capabilities.job_watches_for_cancel {
             return stopping::let_it_stop(scheduler, job).map_err(Error::system);
         }
         if control != Control::Cancel && job.task.is_some() && !capabilities.controls_single_tasks {
