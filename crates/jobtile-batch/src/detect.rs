@@ -131,6 +131,12 @@ impl Guess {
     }
 }
 
+/// Whether a script is for a scheduler that jobtile does not read, so that its request would be lost.
+pub(crate) fn has_unread_directives(text: &str) -> bool {
+    let lines: Vec<&str> = text.lines().collect();
+    guess_unsupported_scheduler(&lines).is_some()
+}
+
 fn guess_unsupported_scheduler(lines: &[&str]) -> Option<Guess> {
     for (prefix, name) in UNSUPPORTED_SCHEDULERS {
         if any_starts_with(lines, &[prefix]) {
@@ -153,8 +159,8 @@ fn guess_program(lines: &[&str]) -> Option<Guess> {
     }
     if interpreter.is_some() || any_starts_with(lines, &SHELL_COMMANDS) {
         return Some(Guess::new(
-            "a shell script with no directives",
-            "add a scheduler's, such as `#SBATCH --ntasks=4`, or name it in a job's `command`",
+            "a shell script with no directives and no `#!` line",
+            "begin it with `#!/bin/bash`",
         ));
     }
     None

@@ -39,18 +39,21 @@ impl BatchScript {
         named.into()
     }
 
-    /// Returns bash code that runs a body which is in another language. The body goes through a
-    /// file, because csh closes a descriptor that it is handed, and Python's workers open the
-    /// program again.
+    /// Returns bash code that runs a body which is in another language.
     pub(crate) fn fed_to_interpreter(&self, body: &str) -> String {
-        let mut end = "END_OF_SCRIPT".to_owned();
-        while body.contains(&end) {
-            end = end.repeat(2);
-        }
-        format!(
-            "job_body=$(mktemp) || exit\ntrap 'rm -f \"$job_body\"' EXIT\n\
-             cat >\"$job_body\" <<'{end}'\n{body}\n{end}\n{} \"$job_body\" \"$@\"",
-            self.interpreter()
-        )
+        fed_to(&self.interpreter(), body)
     }
+}
+
+/// Returns bash code that has `interpreter` run `body`. The body goes through a file, because csh closes a descriptor
+/// that it is handed, and Python's workers open the program again.
+pub(crate) fn fed_to(interpreter: &str, body: &str) -> String {
+    let mut end = "END_OF_SCRIPT".to_owned();
+    while body.contains(&end) {
+        end = end.repeat(2);
+    }
+    format!(
+        "job_body=$(mktemp) || exit\ntrap 'rm -f \"$job_body\"' EXIT\n\
+         cat >\"$job_body\" <<'{end}'\n{body}\n{end}\n{interpreter} \"$job_body\" \"$@\""
+    )
 }

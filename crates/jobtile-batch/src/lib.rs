@@ -41,6 +41,7 @@ mod layout;
 mod lint;
 mod logs;
 mod model;
+pub mod plain;
 mod read;
 mod rewrite;
 mod shell;

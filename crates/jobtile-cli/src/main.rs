@@ -29,7 +29,7 @@ fn passes_on_a_code(arguments: &[OsString]) -> bool {
         .skip(1)
         .filter(|word| !is_global_option(word));
     match words.next().and_then(|word| word.to_str()) {
-        Some("run" | "wait") => true,
+        Some("run" | "shell" | "wait") => true,
         Some("skew") => words.next().is_some_and(|word| word == "record"),
         Some("submit") => arguments.iter().any(|word| word == "--wait"),
         _ => false,

@@ -9,6 +9,9 @@ pub enum HiddenCommand {
     /// Stands in for the shell of a user's own script, and records how that ends.
     #[strum(serialize = "__shell")]
     Shell,
+    /// Becomes the user's shell in an interactive allocation.
+    #[strum(serialize = "__interactive")]
+    Interactive,
     /// Starts the ranks, in the environment that `setup` has left.
     #[strum(serialize = "__launch")]
     Launch,

@@ -165,6 +165,17 @@ pub trait Scheduler: Sync {
         world: &dyn World,
     ) -> Result<CommandLine, Diagnostic>;
 
+    /// Returns the command that waits for an allocation, and then runs `program` in it with this process's streams. It
+    /// is `None` if jobtile knows no such command of this scheduler.
+    fn interactive_command(
+        &self,
+        _request: &Request,
+        _program: &[String],
+        _has_terminal: bool,
+    ) -> Option<CommandLine> {
+        None
+    }
+
     /// Reads the new job's id from the reply to the submit command. The error says whether the job
     /// may have been submitted all the same.
     fn submitted_id(&self, reply: &Reply) -> Result<String, SubmitFailure>;

@@ -16,6 +16,7 @@ use crate::server;
 use crate::site::doctor;
 
 pub use crate::run::run;
+pub use crate::shell::shell;
 pub use crate::site::configuration::named_clusters;
 pub use crate::site::doctor::{Bundle, Doctor, DoctorOptions, SUBMITTED_VARIABLE};
 pub use crate::skew::recording::command::record;
@@ -52,6 +53,7 @@ pub fn run_hidden_command(arguments: &[OsString]) -> Option<i32> {
     let result = match command {
         HiddenCommand::Batch => entry::run(path, argument),
         HiddenCommand::Shell => user_script::run(path, rest),
+        HiddenCommand::Interactive => crate::shell::enter(path),
         HiddenCommand::Launch => launch::after_setup(path),
         HiddenCommand::Host => launch::on_host(path, argument),
         HiddenCommand::Relay => shim::relay(path, argument),

@@ -44,9 +44,11 @@ mod remote;
 pub mod report;
 mod run;
 mod server;
+mod shell;
 mod site;
 pub mod skew;
 mod store;
+pub mod tune;
 
 pub use jobtile_runtime::error::{Error, ErrorKind};
 pub use jobtile_runtime::message::{Message, Messages, Severity, Tell};

@@ -8,6 +8,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
+use jobtile::tune::Goal;
 use jobtile::{ClusterFormat, JobFormat, PlanFormat};
 
 use self::skew::Skew;
@@ -51,6 +52,10 @@ pub enum Command {
     Run(RunArgs),
     /// Send a job to the scheduler, and print its id
     Submit(SubmitArgs),
+    /// Open a shell in the job's allocation, in which `run` inherits its geometry
+    Shell(ShellArgs),
+    /// Try ranks against threads, nodes or splits between components as short jobs, and say which is best
+    Tune(TuneArgs),
     /// Show the state of submitted jobs
     Status(StatusArgs),
     /// Show what a job has used and wasted, or why it waits, and what to ask for next time
@@ -179,10 +184,12 @@ pub struct DoctorArgs {
 #[derive(Args)]
 pub struct PlanArgs {
     /// The job file (TOML, JSON, JSDL, SAGA or PSI/J) or batch script, or - for standard input
-    #[arg(required_unless_present = "stored")]
+    #[arg(required_unless_present_any = ["stored", "Inline"])]
     pub job: Option<PathBuf>,
+    #[command(flatten)]
+    pub inline: Inline,
     /// Show the plan that a submitted job really ran with
-    #[arg(long = "job", value_name = "ID", conflicts_with_all = ["job", "allocation", "cluster", "set", "cpu_means"])]
+    #[arg(long = "job", value_name = "ID", conflicts_with_all = ["job", "Inline", "allocation", "cluster", "set", "cpu_means"])]
     pub stored: Option<String>,
     /// Plan on an allocation, as in n8a:8,n16b:16
     #[arg(long, value_name = "HOST:CORES,...")]
@@ -196,8 +203,10 @@ pub struct PlanArgs {
 #[derive(Args)]
 pub struct CheckArgs {
     /// Job files or batch scripts, or - for standard input
-    #[arg(required = true, value_name = "JOB")]
+    #[arg(required_unless_present = "Inline", value_name = "JOB")]
     pub jobs: Vec<PathBuf>,
+    #[command(flatten)]
+    pub inline: Inline,
     /// The scheduler to check for, if not the cluster's own
     #[arg(long = "for", value_name = "SCHEDULER")]
     pub scheduler: Option<String>,
@@ -211,15 +220,71 @@ pub struct CheckArgs {
 pub struct RunArgs {
     /// The job file, or - for standard input
     pub job: Option<PathBuf>,
+    #[command(flatten)]
+    pub inline: Inline,
+    /// Record the MPI calls into this folder, for `jobtile skew report`
+    #[arg(long, value_name = "FOLDER")]
+    pub record: Option<String>,
+    #[command(flatten)]
+    pub reading: Reading,
+}
+
+// What describes a job in place of a file, or changes that of one.
+#[derive(Args)]
+pub struct Inline {
     /// The number of ranks
     #[arg(short = 'n', long, value_name = "N")]
     pub processes: Option<String>,
     /// The threads, and so the cores, of each rank
     #[arg(short = 't', long, value_name = "THREADS")]
     pub threads: Option<String>,
-    /// Record the MPI calls into this folder, for `jobtile skew report`
-    #[arg(long, value_name = "FOLDER")]
-    pub record: Option<String>,
+    /// The program and its arguments, in place of the job's
+    #[arg(last = true, value_name = "PROGRAM")]
+    pub command: Vec<OsString>,
+}
+
+#[derive(Args)]
+#[command(mut_arg("command", |arg| arg.help("A program to start once in the allocation, in place of your shell")))]
+pub struct ShellArgs {
+    /// The job file or batch script
+    pub job: Option<PathBuf>,
+    #[command(flatten)]
+    pub inline: Inline,
+    #[command(flatten)]
+    pub reading: Reading,
+}
+
+#[derive(Args)]
+pub struct TuneArgs {
+    /// The job file or batch script, or - for standard input
+    #[arg(required_unless_present = "command")]
+    pub job: Option<PathBuf>,
+    /// The number of ranks to begin with
+    #[arg(short = 'n', long, value_name = "N")]
+    pub processes: Option<String>,
+    /// The threads of a rank to try; by default, each number that divides the job's cores and fits a node
+    #[arg(long, value_name = "N,...", value_delimiter = ',')]
+    pub threads: Vec<u32>,
+    /// The numbers of nodes to try, each with as many cores as the job has on one now
+    #[arg(long, value_name = "N,...", value_delimiter = ',')]
+    pub nodes: Vec<u32>,
+    /// Stop each run after this time, and compare the pace of their steps
+    #[arg(long = "for", value_name = "TIME")]
+    pub duration: Option<String>,
+    /// What the best layout is best at
+    #[arg(long, value_enum, default_value = "time")]
+    pub goal: Goal,
+    /// Put the best layout into the job file, which keeps its comments
+    #[arg(long, requires = "job")]
+    pub write: bool,
+    /// Measure everything anew, and take up no earlier run
+    #[arg(long)]
+    pub fresh: bool,
+    /// Show the layouts and what they may cost, and submit nothing
+    #[arg(long, conflicts_with_all = ["write", "fresh", "format"])]
+    pub dry_run: bool,
+    #[arg(long, value_enum, default_value = "text")]
+    pub format: ReportFormat,
     #[command(flatten)]
     pub reading: Reading,
     /// The program and its arguments, in place of the job's
@@ -229,8 +294,11 @@ pub struct RunArgs {
 
 #[derive(Args)]
 pub struct SubmitArgs {
-    /// The job file, or - for standard input
-    pub job: PathBuf,
+    /// The job file or script, or - for standard input
+    #[arg(required_unless_present = "command")]
+    pub job: Option<PathBuf>,
+    #[command(flatten)]
+    pub inline: Inline,
     /// Wait for the job, and exit with its code
     #[arg(long)]
     pub wait: bool,
@@ -249,7 +317,10 @@ pub struct SubmitArgs {
 #[derive(Args)]
 pub struct ScriptArgs {
     /// The job file, or - for standard input
-    pub job: PathBuf,
+    #[arg(required_unless_present = "command")]
+    pub job: Option<PathBuf>,
+    #[command(flatten)]
+    pub inline: Inline,
     /// The scheduler to write for, if not the cluster's own: slurm, sge, pbs, torque, lsf, flux or htcondor
     #[arg(long = "for", value_name = "SCHEDULER")]
     pub scheduler: Option<String>,
@@ -342,6 +413,9 @@ pub struct Reading {
     /// Take only this one of a JSDL file's separate jobs, counted from 1
     #[arg(long, value_name = "NUMBER")]
     pub pick: Option<u32>,
+    // The program of an `Inline`.
+    #[arg(skip)]
+    pub program: Vec<OsString>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]

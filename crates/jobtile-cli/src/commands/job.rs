@@ -1,9 +1,9 @@
 //! The commands that work on a job file without submitting it.
 
-use jobtile::{Check, CheckFormat, Cluster, Job, Jobs, PlanFormat, Store, internal};
+use jobtile::{Check, CheckFormat, Cluster, Job, PlanFormat, Store, internal};
 
 use super::print_refusal;
-use crate::args::{CheckArgs, CheckOutput, ConvertArgs, PlanArgs, RunArgs, ScriptArgs};
+use crate::args::{CheckArgs, CheckOutput, ConvertArgs, PlanArgs, RunArgs, ScriptArgs, ShellArgs};
 use crate::exit::{ExitCode, REFUSED, code_of};
 use crate::output::{note, page, print, stdout_has_colour, stream, tell};
 
@@ -12,7 +12,7 @@ pub fn plan(args: PlanArgs) -> ExitCode {
     let result = match args.stored {
         Some(id) => Store::open()?.plan(&id),
         None => {
-            let job = args.reading.job(&args.job.unwrap_or_default())?;
+            let job = args.reading.with(args.inline).job(args.job.as_deref())?;
             job.plan(args.allocation.as_deref())
         }
     };
@@ -35,9 +35,9 @@ pub fn plan(args: PlanArgs) -> ExitCode {
 }
 
 /// `jobtile check`. A file that cannot be read does not keep the others from being checked.
-pub fn check(args: &CheckArgs) -> ExitCode {
-    let cluster = args.reading.site.find()?;
-    let options = args.reading.options();
+pub fn check(args: CheckArgs) -> ExitCode {
+    let reading = args.reading.with(args.inline);
+    let cluster = reading.site.find()?;
     let format_for_programs = match args.format {
         CheckOutput::Text => None,
         CheckOutput::Json => Some(CheckFormat::Json),
@@ -49,13 +49,17 @@ pub fn check(args: &CheckArgs) -> ExitCode {
         args.jobs.len() > 1 || matches!(args.format, CheckOutput::Gnu | CheckOutput::Github);
     let mut checks = Vec::new();
     let mut code = 0;
-    for path in &args.jobs {
-        let jobs = Jobs::read(path, &cluster, &options);
+    let mut paths: Vec<_> = args.jobs.iter().map(|path| Some(path.as_path())).collect();
+    if paths.is_empty() {
+        paths.push(None);
+    }
+    for path in paths {
+        let jobs = reading.jobs_on(path, &cluster);
         let check = match jobs.and_then(|jobs| Check::of(&jobs, args.scheduler.as_deref())) {
             Ok(check) => check,
             Err(error) if lists_unreadable => {
                 code = code.max(code_of(&error));
-                Check::unreadable(path, &error)
+                Check::unreadable(path.unwrap_or("the command line".as_ref()), &error)
             }
             Err(error) => return Err(error.into()),
         };
@@ -77,15 +81,8 @@ pub fn check(args: &CheckArgs) -> ExitCode {
 
 /// `jobtile run`, which exits with the job's own code.
 pub fn run(args: RunArgs) -> ExitCode {
-    let reading = args.reading.recording_in(args.record);
-    let mut options = reading.options();
-    if let Some(count) = args.processes {
-        options.set.push(format!("processes={count}"));
-    }
-    if let Some(count) = args.threads {
-        options.set.push(format!("threads_per_process={count}"));
-    }
-    options.command = args.command;
+    let reading = args.reading.with(args.inline).recording_in(args.record);
+    let options = reading.options();
     let cluster = reading.site.cluster.as_deref();
     Ok(internal::run(
         args.job.as_deref(),
@@ -95,15 +92,23 @@ pub fn run(args: RunArgs) -> ExitCode {
     )?)
 }
 
+/// `jobtile shell`, which exits with the shell's code.
+pub fn shell(mut args: ShellArgs) -> ExitCode {
+    let program = std::mem::take(&mut args.inline.command);
+    let job = args.reading.with(args.inline).job(args.job.as_deref())?;
+    Ok(internal::shell(&job, &program, &tell)?)
+}
+
 /// `jobtile script`.
-pub fn script(args: &ScriptArgs) -> ExitCode {
+pub fn script(args: ScriptArgs) -> ExitCode {
+    let reading = args.reading.with(args.inline);
     let scheduler = args.scheduler.as_deref();
     let Some(directory) = &args.out_dir else {
-        let job = args.reading.job(&args.job)?;
+        let job = reading.job(args.job.as_deref())?;
         print(&job.script(scheduler, &tell)?)?;
         return Ok(0);
     };
-    let jobs = args.reading.jobs(&args.job)?;
+    let jobs = reading.jobs(args.job.as_deref())?;
     let paths = jobs.write_scripts(scheduler, directory, &tell)?;
     if let Some(last) = paths.last() {
         note(&format!(

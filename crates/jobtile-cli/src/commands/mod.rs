@@ -6,6 +6,7 @@ mod report;
 mod site;
 mod skew;
 mod store;
+mod tune;
 
 use std::io;
 
@@ -22,9 +23,11 @@ pub fn execute(command: Command) -> ExitCode {
         Command::Init(args) => init::write(&args),
         Command::Doctor(args) => site::doctor(&args),
         Command::Plan(args) => job::plan(args),
-        Command::Check(args) => job::check(&args),
+        Command::Check(args) => job::check(args),
         Command::Run(args) => job::run(args),
         Command::Submit(args) => store::submit(args),
+        Command::Shell(args) => job::shell(args),
+        Command::Tune(args) => tune::tune(args),
         Command::Status(args) => store::status(&args),
         Command::Report(args) => report::report(&args),
         Command::Wait { ids, format } => store::wait(&ids, format),
@@ -34,7 +37,7 @@ pub fn execute(command: Command) -> ExitCode {
         Command::Cancel(args) => store::control(&args.ids, Store::cancel),
         Command::Hold(args) => store::control(&args.ids, Store::hold),
         Command::Release(args) => store::control(&args.ids, Store::release),
-        Command::Script(args) => job::script(&args),
+        Command::Script(args) => job::script(args),
         Command::Convert(args) => job::convert(&args),
         Command::Skew(command) => skew::execute(command),
         Command::Cluster(args) => site::cluster(&args),

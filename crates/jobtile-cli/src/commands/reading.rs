@@ -5,7 +5,7 @@ use std::path::Path;
 use jobtile::internal::toml_text;
 use jobtile::{Cluster, Error, Job, JobOptions, Jobs};
 
-use crate::args::{Reading, Site};
+use crate::args::{Inline, Reading, Site};
 use crate::output::tell;
 
 impl Site {
@@ -25,6 +25,7 @@ impl Reading {
         options.cpu_means = self.cpu_means.clone();
         options.strict = self.strict;
         options.pick = self.pick;
+        options.command = self.program.clone();
         options
     }
 
@@ -37,13 +38,33 @@ impl Reading {
         self
     }
 
-    /// Reads a file that may hold several jobs.
-    pub fn jobs(&self, path: &Path) -> Result<Jobs, Error> {
-        Jobs::read(path, &self.site.find()?, &self.options())
+    /// Adds what `-n`, `-t` and `-- PROGRAM` say.
+    pub fn with(mut self, inline: Inline) -> Self {
+        if let Some(count) = inline.processes {
+            self.set.push(format!("processes={count}"));
+        }
+        if let Some(count) = inline.threads {
+            self.set.push(format!("threads_per_process={count}"));
+        }
+        self.program = inline.command;
+        self
     }
 
-    /// Reads a file that must hold one job.
-    pub fn job(&self, path: &Path) -> Result<Job, Error> {
-        Job::read(path, &self.site.find()?, &self.options(), &tell)
+    /// Reads a file that may hold several jobs. Without one, the options are the whole job.
+    pub fn jobs(&self, path: Option<&Path>) -> Result<Jobs, Error> {
+        self.jobs_on(path, &self.site.find()?)
+    }
+
+    /// The same for a cluster that has been found.
+    pub fn jobs_on(&self, path: Option<&Path>, cluster: &Cluster) -> Result<Jobs, Error> {
+        match path {
+            Some(path) => Jobs::read(path, cluster, &self.options()),
+            None => Jobs::without_a_file(cluster, &self.options()),
+        }
+    }
+
+    /// Reads what must be one job.
+    pub fn job(&self, path: Option<&Path>) -> Result<Job, Error> {
+        self.jobs(path)?.only(&tell)
     }
 }

@@ -69,7 +69,7 @@ fn simulate(args: SimulateArgs) -> ExitCode {
     options.not_slow = args.not_slow;
     options.share_evenly = args.share_evenly;
     if let Some(path) = &args.job {
-        match args.reading.job(path).and_then(|job| job.plan(None)) {
+        match args.reading.job(Some(path)).and_then(|job| job.plan(None)) {
             Ok(plan) => options.plan = Some(plan),
             Err(error) => return show(Err(error), args.format),
         }

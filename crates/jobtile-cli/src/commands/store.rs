@@ -13,13 +13,13 @@ type Action = fn(&Store, &str, Tell<'_>) -> Result<(), jobtile::Error>;
 
 /// `jobtile submit`.
 pub fn submit(args: SubmitArgs) -> ExitCode {
-    let reading = args.reading.recording_in(args.record);
+    let reading = args.reading.with(args.inline).recording_in(args.record);
     if args.dry_run {
         let store = Store::open()?;
-        print(&store.dry_run(&reading.job(&args.job)?, &tell)?)?;
+        print(&store.dry_run(&reading.job(args.job.as_deref())?, &tell)?)?;
         return Ok(0);
     }
-    submit_each(&reading.jobs(&args.job)?, args.wait, args.format)
+    submit_each(&reading.jobs(args.job.as_deref())?, args.wait, args.format)
 }
 
 /// Each id is printed as soon as there is one, so that a later failure hides none.

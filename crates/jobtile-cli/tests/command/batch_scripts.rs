@@ -64,7 +64,7 @@ fn a_job_file_that_quotes_directives_is_no_script() {
             .json()["processes"],
         3
     );
-    sandbox.write("job.sh", "#!/bin/bash\nmpirun ./a\n");
+    sandbox.write("job.sh", "mpirun ./a\n");
     sandbox
         .jobtile(&["check", "job.sh"])
         .exits(2)

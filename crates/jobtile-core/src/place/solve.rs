@@ -21,6 +21,8 @@ use crate::job::{Count, Geometry, MAX_PROCESSES, MixedNodes, Range, Totals, UNBO
 const STEPS_TO_FIND: u64 = 400_000;
 /// The steps for lowering the cost of a plan.
 const STEPS_TO_IMPROVE: u64 = 1_500_000;
+/// The steps for each attempt to better a plan whose search has been cut short before.
+const STEPS_IF_HARD: u64 = 60_000;
 /// The steps for everything that goes into placing one variant of a job.
 const STEPS: u64 = 6_000_000;
 /// An explanation solves many variants of a job, and passes over those that are hard.
@@ -500,15 +502,29 @@ impl<'a> Search<'a> {
 
         let mut goal = CostGoal::within(Cost::ZERO);
         goal.require_below(best.cost);
-        if let Some(cheaper) = search(UNBOUNDED, goal, STEPS_TO_IMPROVE) {
+        let is_tight = best.is_tight;
+        let cutoffs = self.budget.cutoffs();
+        let steps = if is_tight {
+            STEPS_IF_HARD
+        } else {
+            STEPS_TO_IMPROVE
+        };
+        if let Some(cheaper) = search(UNBOUNDED, goal, steps) {
             best = cheaper;
         }
+        // The searches below are for as cheap an assignment under a further limit, which is harder still.
+        let is_hard = is_tight || (job.ranks.len() > 1 && self.budget.cutoffs() > cutoffs);
+        let steps = if is_hard {
+            STEPS_IF_HARD
+        } else {
+            STEPS_TO_FIND
+        };
 
         // The binary search tries a perfectly even distribution first.
         let mut low = (job.min_ranks() + nodes - 1) / nodes;
         let mut guess = low;
         while low < best.max_ranks_per_node() {
-            match search(guess, CostGoal::within(best.cost), STEPS_TO_FIND) {
+            match search(guess, CostGoal::within(best.cost), steps) {
                 Some(flatter) => best = flatter,
                 None => low = guess + 1,
             }

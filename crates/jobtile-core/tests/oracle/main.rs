@@ -5,6 +5,7 @@ mod dice;
 mod exhaustive;
 mod judge;
 mod rules;
+mod tight;
 
 use jobtile_core::diagnostic::Diagnostics;
 use jobtile_core::job::{Draft, Geometry};

@@ -123,6 +123,18 @@ impl Request {
         }
     }
 
+    /// The directives as the arguments of a command, without those whose option is among `left_out`.
+    pub(crate) fn arguments(&self, left_out: &[&str]) -> Vec<String> {
+        let mut words = Vec::new();
+        for directive in &self.directives {
+            if !left_out.contains(&directive.option.as_str()) {
+                let text = directive.to_string();
+                words.extend(shlex::split(&text).unwrap_or(vec![text]));
+            }
+        }
+        words
+    }
+
     /// Appends a directive.
     pub(crate) fn add(&mut self, directive: Directive) {
         self.directives.push(directive);

@@ -1,7 +1,7 @@
 //! What a job has used and wasted, why it waits or hangs, and what to ask for next time.
 
 mod advice;
-mod figures;
+pub(crate) mod figures;
 mod foreign;
 mod measured;
 mod model;

@@ -133,7 +133,7 @@ impl Store {
     }
 
     /// As [`wait`](Self::wait), and calls `meanwhile` many times between two queries.
-    fn wait_while(
+    pub(crate) fn wait_while(
         &self,
         ids: &[String],
         tell: Tell<'_>,

@@ -38,6 +38,8 @@ pub struct Assignment<'a> {
     pub loads: Vec<NodeLoad<'a>>,
     /// The cost of all the nodes together.
     pub cost: Cost,
+    /// Whether the branch and bound could not find it, and so is unlikely to find a better one.
+    pub is_tight: bool,
 }
 
 impl Assignment<'_> {
@@ -171,6 +173,7 @@ impl Distributor<'_, '_> {
             self.best = Some(Assignment {
                 loads: self.path.clone(),
                 cost: state.cost,
+                is_tight: false,
             });
             return;
         };

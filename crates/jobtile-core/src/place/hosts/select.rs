@@ -10,12 +10,17 @@ use super::bounds::{Bounds, ColumnSums};
 use super::capacity::NodeCapacity;
 use super::distribute::{Assignment, CostGoal, distribute};
 use super::lagrangian::LagrangianBound;
+use super::patterns::{Verdict, pack_tightly};
 use super::remaining::Remaining;
 use crate::place::budget::StepBudget;
 use crate::place::cost::Cost;
 
 /// The steps for a first try at an assignment that meets its lower bound.
 const STEPS_AT_THE_BOUND: u64 = 5_000;
+/// The steps after which a job of several components is taken for a tight packing.
+const STEPS_BEFORE_PATTERNS: u64 = 60_000;
+/// The steps for such a packing.
+const STEPS_FOR_PATTERNS: u64 = 200_000;
 /// The steps for distributing the ranks over any one choice of nodes.
 const STEPS_PER_CHOICE: u64 = 400_000;
 
@@ -197,7 +202,16 @@ impl<'a> Selector<'a, '_> {
             found = self.distribute(STEPS_AT_THE_BOUND, CostGoal::within(good_enough));
             self.budget.reset_cutoffs(cutoffs);
         }
-        if found.is_none() {
+        let mut is_settled = false;
+        if self.goal.ceiling == Cost::WORST && self.job.ranks.len() > 1 && found.is_none() {
+            match self.any_assignment() {
+                Verdict::Fits(assignment) => found = Some(assignment),
+                Verdict::Impossible => is_settled = true,
+                Verdict::Unknown => {}
+            }
+            self.budget.reset_cutoffs(cutoffs);
+        }
+        if found.is_none() && !is_settled {
             let goal = CostGoal {
                 good_enough,
                 ..self.goal
@@ -215,6 +229,18 @@ impl<'a> Selector<'a, '_> {
         if let Some(assignment) = found {
             self.goal.require_below(assignment.cost);
             self.best = Some(assignment);
+        }
+    }
+
+    /// Looks for any assignment of several components: by a short search, and then as for a tight packing.
+    fn any_assignment(&self) -> Verdict<'a> {
+        let cutoffs = self.budget.cutoffs();
+        match self.distribute(STEPS_BEFORE_PATTERNS, self.goal) {
+            Some(assignment) => Verdict::Fits(assignment),
+            None if self.budget.cutoffs() == cutoffs => Verdict::Impossible,
+            None => self.budget.with_limit(STEPS_FOR_PATTERNS, || {
+                pack_tightly(self.bounds, &self.counts, self.job, self.budget)
+            }),
         }
     }
 

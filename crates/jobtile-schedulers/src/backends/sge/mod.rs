@@ -190,6 +190,21 @@ impl Scheduler for GridEngine {
         Ok(command.args([submission.script, &array.offset.to_string()]))
     }
 
+    fn interactive_command(
+        &self,
+        request: &Request,
+        program: &[String],
+        has_terminal: bool,
+    ) -> Option<CommandLine> {
+        // Without `-now n`, a job that cannot start at once is refused. The notice of a kill would end a shell early.
+        let mut command = CommandLine::new(["qrsh", "-now", "n"])
+            .args(request.arguments(&["-S", "-r", "-notify"]))
+            .args(["-pty", if has_terminal { "y" } else { "n" }]);
+        command.unset = JOB_VARIABLES.map(String::from).into();
+        // The user's shell on the host splits the words again.
+        Some(command.args([CommandLine::new(program).to_string()]))
+    }
+
     fn owns_variable(&self, name: &str) -> bool {
         name.starts_with("SGE_")
             || [

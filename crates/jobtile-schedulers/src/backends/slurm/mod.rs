@@ -243,6 +243,22 @@ impl Scheduler for Slurm {
         Ok(command)
     }
 
+    fn interactive_command(
+        &self,
+        request: &Request,
+        program: &[String],
+        has_terminal: bool,
+    ) -> Option<CommandLine> {
+        // An interactive step takes none of the job's CPUs, so the steps that the shell starts can have them all.
+        let mut command = CommandLine::new(["salloc"])
+            .args(request.arguments(&["--requeue", "--no-requeue"]))
+            .args(["srun", "--interactive", "--preserve-env", "--mpi=none"]);
+        if has_terminal {
+            command = command.args(["--pty"]);
+        }
+        Some(command.args(program))
+    }
+
     fn of_any_one_kind(
         &self,
         context: RequestContext<'_>,

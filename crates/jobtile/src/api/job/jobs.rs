@@ -7,11 +7,13 @@ use std::path::{Path, PathBuf};
 
 use jobtile_core::cluster;
 use jobtile_core::diagnostic::{Diagnostic, Diagnostics};
+use jobtile_core::job::Draft;
 use jobtile_formats::job::Contents;
 use jobtile_runtime::error::{Error, ErrorKind, Result};
 use jobtile_runtime::message::{Messages, Tell, emit};
 use jobtile_runtime::os::files;
 
+use super::read::ParsedFile;
 use super::script_directory::ScriptDirectory;
 use super::{Job, JobOptions, read, request, script, source_name};
 use crate::api::batch_script::Origin;
@@ -48,6 +50,21 @@ impl Jobs {
         options: &JobOptions,
     ) -> Result<Self> {
         let file = read::parse(name, bytes, &cluster.0, options)?;
+        Self::of_file(name, file, cluster, options)
+    }
+
+    /// The one job that the options describe, with no file.
+    pub fn without_a_file(cluster: &Cluster, options: &JobOptions) -> Result<Self> {
+        let empty = ParsedFile::of(Draft::default());
+        Self::of_file("the command line", empty, cluster, options)
+    }
+
+    fn of_file(
+        name: &str,
+        file: ParsedFile,
+        cluster: &Cluster,
+        options: &JobOptions,
+    ) -> Result<Self> {
         let count = file.contents.jobs();
         if let Some(pick) = options.pick
             && !(1..=count).contains(&pick)

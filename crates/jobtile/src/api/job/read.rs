@@ -4,6 +4,7 @@ use std::mem;
 use std::path::Path;
 use std::sync::Arc;
 
+use jobtile_batch::plain;
 use jobtile_core::cluster::{Cluster, CpuMeans};
 use jobtile_core::diagnostic::{Diagnostics, Source};
 use jobtile_core::fields::choice;
@@ -30,6 +31,17 @@ pub(super) struct ParsedFile {
     pub diagnostics: Diagnostics,
 }
 
+impl ParsedFile {
+    /// A file that stands for this one job.
+    pub fn of(draft: Draft) -> Self {
+        Self {
+            contents: Contents::One(draft),
+            origin: None,
+            diagnostics: Diagnostics::default(),
+        }
+    }
+}
+
 /// What messages call the file at this path.
 pub(crate) fn source_name(path: &Path) -> String {
     if path == Path::new("-") {
@@ -52,7 +64,10 @@ pub(super) fn parse(
     };
     let source = encoding::decode(name, bytes).map_err(Error::bad_input)?;
     let Some(batch) = batch_script::read(&source, bytes, cluster, &options.ignore)? else {
-        return parse_job_file(&source, format_options);
+        return match plain::draft(&source).map_err(Error::bad_input)? {
+            Some(draft) => Ok(ParsedFile::of(draft)),
+            None => parse_job_file(&source, format_options),
+        };
     };
     let diagnostics = Diagnostics(batch.obscuring());
     let (draft, losses) = batch.draft();

@@ -23,6 +23,7 @@ use jobtile_runtime::records::plan;
 use jobtile_schedulers::submission::Control;
 
 pub use self::identity::LocalCluster;
+pub use self::send::OUTER_VARIABLES;
 use super::stored::StoredJob;
 use super::{JobStore, Store};
 use crate::api::id::JobId;

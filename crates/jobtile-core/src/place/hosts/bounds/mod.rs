@@ -180,6 +180,20 @@ impl<'a> Bounds<'a> {
             && self.totals_agree(&remaining.totals)
     }
 
+    /// As [`may_hold`](Self::may_hold), but the job's totals are left out.
+    pub fn may_hold_ranks(&self, sums: &ColumnSums, remaining: &Remaining) -> bool {
+        for (constraint, &sum) in self.constraints.iter().zip(sums) {
+            let is_about_ranks = matches!(
+                constraint,
+                Constraint::Room(_) | Constraint::EnoughRanks | Constraint::EnoughRanksOf(_)
+            );
+            if is_about_ranks && sum < constraint.required_sum(remaining) {
+                return false;
+            }
+        }
+        remaining.ranks.iter().all(|range| range.min <= range.max)
+    }
+
     /// Returns false only if the ranks need more of a total than the job may have.
     fn may_stay_within(&self, total: Total, remaining: &Remaining, nodes: i64) -> bool {
         let range = remaining.totals[total];

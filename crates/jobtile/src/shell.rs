@@ -1,0 +1,270 @@
+//! Implements `jobtile shell`, an interactive allocation in which `jobtile run` inherits the job's geometry.
+//!
+//! The job is left in a directory that the nodes see, and the scheduler starts the hidden command there. That becomes
+//! the user's shell, which finds the job as a `script` does. No supervisor stands above it, since an interactive shell
+//! must have the terminal and its signals to itself.
+
+use std::ffi::OsString;
+use std::io::IsTerminal;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Command, ExitStatus};
+use std::time::Duration;
+
+use jobtile_core::diagnostic::Diagnostic;
+use jobtile_core::hostlist::HostList;
+use jobtile_core::job::{Key, Template};
+use jobtile_core::place::Site;
+use jobtile_core::words::{count, list};
+use jobtile_runtime::error::{Context, Error, Result};
+use jobtile_runtime::hidden_command::HiddenCommand;
+use jobtile_runtime::job::solve::solve;
+use jobtile_runtime::launch::surroundings::allocation;
+use jobtile_runtime::message::{Tell, emit};
+use jobtile_runtime::os::files::{self, Durability};
+use jobtile_runtime::os::program::{own_program, pinned_program, to_stderr};
+use jobtile_runtime::os::signals::{self, Signals, asks_to_end};
+use jobtile_runtime::os::{machine, transcript};
+use jobtile_runtime::records::environment::Environment;
+use jobtile_runtime::records::exit::ExitRecord;
+use jobtile_runtime::records::home::Home;
+use jobtile_runtime::records::manifest::{self, JobManifest, RunContext};
+use jobtile_schedulers::command::CommandLine;
+use jobtile_schedulers::script::THREAD_VARIABLES;
+
+use crate::api::job::Job;
+use crate::store::local::OUTER_VARIABLES;
+
+const ENVIRONMENT_FILE: &str = "environment.json";
+/// The keys that are about a job which runs by itself, and so have no meaning for a shell.
+const UNUSED_KEYS: [Key; 11] = [
+    Key::StageIn,
+    Key::StageOut,
+    Key::Stdin,
+    Key::Stdout,
+    Key::Stderr,
+    Key::Record,
+    Key::After,
+    Key::AfterAny,
+    Key::NotBefore,
+    Key::Warn,
+    Key::Requeue,
+];
+
+/// The job with only what an interactive allocation has use for.
+fn as_interactive(job: &Job, tell: Tell<'_>) -> Result<Job> {
+    let model = job.model();
+    if let Some(host) = &job.cluster().ssh {
+        let error = Diagnostic::error(format!(
+            "a shell needs the scheduler's own terminal, and the cluster is reached through {host}"
+        ));
+        return Err(Error::refused(
+            error.hint(format!("run `jobtile shell` on {host}")),
+        ));
+    }
+    if model.sweep.is_some() {
+        let error = Diagnostic::error("a sweep has many members, and a shell has one allocation")
+            .at(model.draft.span(Key::Sweep))
+            .hint("give the size with -n and -t in place of the file");
+        return Err(Error::refused(error));
+    }
+    let mut unused = Vec::new();
+    for key in UNUSED_KEYS {
+        if model.draft.table.has(key.name()) {
+            unused.push(format!("`{}`", key.name()));
+        }
+    }
+    if !unused.is_empty() {
+        emit(
+            tell,
+            [Diagnostic::advice(format!(
+                "a shell goes without {}",
+                list(unused)
+            ))],
+        );
+    }
+    let mut interactive = job.with(|draft| {
+        for key in UNUSED_KEYS {
+            draft.table.remove(key.name());
+        }
+        if model.script.is_none() && model.commands.iter().all(Option::is_none) {
+            draft.table.set(Key::Command.name(), "shell");
+        }
+    })?;
+    interactive.origin = None;
+    Ok(interactive)
+}
+
+/// Waits for the job's allocation, starts the user's shell in it, and returns that shell's exit code. With a `program`,
+/// that is started in place of the shell.
+pub fn shell(job: &Job, program: &[OsString], tell: Tell<'_>) -> Result<i32> {
+    let job = as_interactive(job, tell)?;
+    let prepared = job.prepare_submission(true, tell)?;
+    let shared = Home::find()?.make_shared(job.cluster())?;
+    let parent = shared.join("runs");
+    files::make_private_directory(&parent)?;
+    let directory = tempfile::Builder::new()
+        .prefix("shell-")
+        .tempdir_in(&parent);
+    let directory = directory.context(|| format!("make a folder in {}", parent.display()))?;
+    let path = directory.path();
+
+    let mut context = RunContext::new(prepared.batch.is_none())?;
+    let own_words = |program: &Path| -> Result<Vec<String>> {
+        let words = [
+            files::as_text(program)?,
+            HiddenCommand::Interactive.name(),
+            files::as_text(path)?,
+        ];
+        Ok(words.map(String::from).to_vec())
+    };
+    let line = match &prepared.batch {
+        None => CommandLine::new(own_words(&own_program()?)?),
+        Some((scheduler, request)) => {
+            let words = own_words(&pinned_program(&shared)?)?;
+            let has_terminal = std::io::stdin().is_terminal() && std::io::stdout().is_terminal();
+            let Some(line) = scheduler.interactive_command(request, &words, has_terminal) else {
+                let error = Diagnostic::error(format!("jobtile cannot ask {} for an interactive job", scheduler.name().title()))
+                    .hint("start one with the scheduler's own command; `jobtile run JOB` in it uses its hosts");
+                return Err(Error::refused(error));
+            };
+            context.terms = request.terms;
+            context.terms.gets_notices = false;
+            if scheduler.capabilities().shows_environment {
+                let mut left_out = line.unset.clone();
+                left_out.extend(OUTER_VARIABLES.map(String::from));
+                let environment = Environment::of_this_process(*scheduler, request, &left_out);
+                context.submitted_variables = environment.names();
+                files::save(
+                    &path.join(ENVIRONMENT_FILE),
+                    &environment,
+                    Durability::Synced,
+                )?;
+            }
+            line
+        }
+    };
+    files::save(
+        &path.join(manifest::FILE),
+        &job.manifest(context),
+        Durability::Synced,
+    )?;
+    files::save(
+        &path.join(Program::FILE),
+        &Program {
+            words: program.to_vec(),
+        },
+        Durability::Synced,
+    )?;
+    let status = run_attached(&line)?;
+    Ok(ExitRecord::of(status, "the shell").code)
+}
+
+/// What is started in place of the user's shell, unless it is empty.
+#[derive(serde::Serialize, serde::Deserialize)]
+struct Program {
+    words: Vec<OsString>,
+}
+
+impl Program {
+    const FILE: &str = "program.json";
+}
+
+/// Runs a command on this process's streams. This process outlives a Ctrl-C, so that it can tidy up afterwards.
+fn run_attached(line: &CommandLine) -> Result<ExitStatus> {
+    let mut command = Command::new(&line.words[0]);
+    command.args(&line.words[1..]).envs(line.set.clone());
+    for name in line.unset.iter().map(String::as_str).chain(OUTER_VARIABLES) {
+        command.env_remove(name);
+    }
+    let action = || format!("run {}", line.words[0]);
+    let entry = transcript::begin(line);
+    let mut child = command.spawn().context(action)?;
+    let held = Signals::hold();
+    loop {
+        if let Some(status) = child.try_wait().context(action)? {
+            entry.end(status, &[]);
+            return Ok(status);
+        }
+        if let Some(received) = held.next(Duration::from_secs(1))
+            && asks_to_end(received.signal)
+            && !received.is_from_terminal
+        {
+            signals::send(child.id() as i32, received.signal);
+        }
+    }
+}
+
+/// Becomes the user's shell, inside the allocation. It returns only if that fails.
+pub fn enter(path: &Path) -> Result<i32> {
+    let stored: JobManifest = files::require(&path.join(manifest::FILE))?;
+    let program: Program = files::require(&path.join(Program::FILE))?;
+    let job = stored.job()?;
+    let model = &job.model;
+    let plan = solve(model, Site::idle(&job.cluster))?;
+
+    let mut job_id = "shell".to_owned();
+    let mut hosts = vec![machine::hostname()];
+    if !stored.context.is_local
+        && let Some((_, granted)) = allocation(job.cluster.scheduler)?
+    {
+        job_id = granted.native_id;
+        hosts = granted.hosts.into_iter().map(|slots| slots.host).collect();
+    }
+    let fill = |template: &Template| {
+        template.fill(|name| match name {
+            "job_id" => job_id.clone(),
+            "nodes" => hosts.len().to_string(),
+            "head_host" => hosts.first().cloned().unwrap_or_default(),
+            _ => match name.strip_prefix('$') {
+                Some(variable) => std::env::var(variable).unwrap_or_default(),
+                None => model.member_value(1, name).unwrap_or_default(),
+            },
+        })
+    };
+    let mut directory = stored.context.directory.clone();
+    if let Some(own) = &model.directory {
+        directory.push(fill(own));
+        if model.makes_directory() {
+            files::make_directory(&directory)?;
+        }
+    }
+
+    let mut command = Command::new("bash");
+    if let Some(environment) = files::load::<Environment>(&path.join(ENVIRONMENT_FILE))? {
+        command.envs(environment.missing());
+    }
+    let first_rank = plan.runs[0].binding.ranks.first();
+    let threads = first_rank.map_or(1, |rank| rank.threads);
+    for name in THREAD_VARIABLES {
+        command.env(name, threads.to_string());
+    }
+    for (name, value) in &model.environment {
+        command.env(name, fill(value));
+    }
+    let own_directory = own_program()?.parent().map(Path::to_owned);
+    // A line of `setup` that fails shows its own message, and the shell is the place to find out why.
+    let code = format!(
+        "PATH=$PATH:$1; shift\njobtile_program=(\"$@\"); set --\n{}\n\
+         [ ${{#jobtile_program[@]}} = 0 ] && exec \"${{SHELL:-bash}}\"\nexec \"${{jobtile_program[@]}}\"",
+        model.setup.join("\n")
+    );
+    command
+        .args(["-c", &code, "setup"])
+        .arg(own_directory.unwrap_or_default())
+        .args(&program.words)
+        .env(manifest::VARIABLE, path)
+        .env("JOBTILE_JOB_ID", &job_id)
+        .env("JOBTILE_NODES", hosts.len().to_string())
+        .env("JOBTILE_SIZE", plan.processes().to_string())
+        .current_dir(&directory);
+    if program.words.is_empty() {
+        let hosts: HostList = hosts.iter().collect();
+        let note = format!(
+            "in this shell, `jobtile run -- PROGRAM` starts {} on {hosts}; `exit` leaves it",
+            count(plan.processes(), "rank")
+        );
+        emit(&to_stderr, [Diagnostic::advice(note)]);
+    }
+    Err(command.exec()).context(|| format!("start bash in {}", directory.display()))
+}

@@ -1,0 +1,239 @@
+//! Turns a job into a trial of itself, which runs in a copy of its folder and leaves nothing outside that.
+
+use std::os::unix::fs::symlink;
+use std::path::{Component, Path, PathBuf};
+
+use jobtile_core::diagnostic::Diagnostic;
+use jobtile_core::job::{Draft, Key, Template};
+use jobtile_core::units::Seconds;
+use jobtile_core::value::{Table, Value};
+use jobtile_runtime::error::{Error, Result};
+use jobtile_runtime::os::files;
+use jobtile_schedulers::directives::symbolic::JobVariable;
+
+use super::folder::{Folder, Stamps, mirrored, stamp};
+use crate::api::job::Job;
+
+/// A trial starts at once, runs once, keeps its output in the store, and sends nothing anywhere.
+const DROPPED_KEYS: [Key; 9] = [
+    Key::StageOut,
+    Key::Stdout,
+    Key::Stderr,
+    Key::Record,
+    Key::After,
+    Key::AfterAny,
+    Key::NotBefore,
+    Key::Warn,
+    Key::Requeue,
+];
+/// The keys that may spell out the folder's path.
+const REBASED_KEYS: [Key; 7] = [
+    Key::Command,
+    Key::Arguments,
+    Key::Script,
+    Key::Setup,
+    Key::Environment,
+    Key::Stdin,
+    Key::Component,
+];
+
+/// Where a job runs, and what a trial must copy for that.
+pub struct Workplace {
+    pub folder: Folder,
+    /// The folder that jobtile is called in.
+    base: PathBuf,
+    /// The directory that the job's programs start in.
+    directory: PathBuf,
+    /// The programs outside the folder that the job names by a relative path.
+    outer_programs: Vec<PathBuf>,
+}
+
+/// Resolves the `..` in an absolute path, and the links in as much of it as exists.
+fn resolved(path: &Path) -> PathBuf {
+    let mut result = PathBuf::new();
+    for component in path.components() {
+        if component == Component::ParentDir {
+            result.pop();
+        } else {
+            result.push(component);
+            result = result.canonicalize().unwrap_or(result);
+        }
+    }
+    result
+}
+
+/// A path as it is here. What only a running job knows is the same in every trial.
+fn filled(path: &Template) -> PathBuf {
+    files::with_home(&path.fill(|name| match name.strip_prefix('$') {
+        Some(variable) => std::env::var(variable).unwrap_or_default(),
+        None => "trial".into(),
+    }))
+}
+
+fn programs(job: &Job) -> impl Iterator<Item = PathBuf> {
+    let commands = job.model().commands.iter().flatten();
+    commands.filter_map(|words| words.first()).map(filled)
+}
+
+impl Workplace {
+    /// Lists the folder that jobtile is called in, or the job's `directory` if that is another one. `left_out` are
+    /// jobtile's own directories.
+    pub fn of(job: &Job, left_out: &[PathBuf]) -> Result<Self> {
+        let model = job.model();
+        let base = resolved(&files::absolute(".")?);
+        let directory = match &model.directory {
+            Some(own) => resolved(&base.join(filled(own))),
+            None => base.clone(),
+        };
+        if !directory.is_dir() && !model.makes_directory() {
+            let message = format!("the folder {} does not exist", directory.display());
+            let error = Diagnostic::error(message).at(model.draft.span(Key::Directory));
+            return Err(Error::bad_input(
+                error.hint("make it, or change `directory`"),
+            ));
+        }
+        let copied = if directory.starts_with(&base) || !directory.is_dir() {
+            base.clone()
+        } else {
+            directory.clone()
+        };
+        for transfer in &model.stage_in {
+            let target = filled(&transfer.file);
+            if target.is_absolute() {
+                let error = Diagnostic::error(
+                    "a trial would stage this file in outside its copy of the folder",
+                )
+                .at(transfer.span.clone())
+                .hint("give `to` as a path from the job's `directory`");
+                return Err(Error::refused(error));
+            }
+        }
+
+        let mut outer_programs = Vec::new();
+        for program in programs(job).filter(|program| program.starts_with("..")) {
+            let path = directory.join(program);
+            if let (Some(parent), Some(name)) = (path.parent(), path.file_name())
+                && !resolved(parent).starts_with(&copied)
+            {
+                outer_programs.push(resolved(parent).join(name));
+            }
+        }
+        let left_out: Vec<PathBuf> = left_out.iter().map(|path| resolved(path)).collect();
+        Ok(Self {
+            folder: Folder::list(copied, &left_out)?,
+            base,
+            directory,
+            outer_programs,
+        })
+    }
+
+    /// The stamps of the files that the job's time depends on. The job file is not among them, since its keys count.
+    pub fn stamps(&self, job: &Job) -> Stamps {
+        let mut stamps = self.folder.stamps.clone();
+        for program in programs(job) {
+            if let Some(path) = files::find_program(&program, &self.directory)
+                && let Ok(metadata) = path.metadata()
+            {
+                stamp(&mut stamps, &path, &metadata);
+            }
+        }
+        if job.origin.is_none()
+            && let Some(span) = job.model().draft.span(Key::Command)
+        {
+            let job_file = self.base.join(&span.source.name);
+            stamps.remove(&*resolved(&job_file).to_string_lossy());
+        }
+        stamps
+    }
+
+    /// Fills a trial's directory.
+    pub fn copy_into(&self, trial: &Path) -> Result<()> {
+        self.folder.copy_into(trial)?;
+        files::make_directory(&mirrored(trial, &self.directory))?;
+        for program in &self.outer_programs {
+            let link = mirrored(trial, program);
+            files::make_directory(link.parent().unwrap_or(trial))?;
+            // Two components may have the same program.
+            let _ = symlink(program, link);
+        }
+        Ok(())
+    }
+
+    /// The job as it runs in a trial's directory, within a time limit, and perhaps with its MPI calls recorded.
+    pub fn confine(
+        &self,
+        job: &Job,
+        trial: &Path,
+        limit: Option<Seconds>,
+        recording: Option<&Path>,
+    ) -> Result<Job> {
+        let literal = |path: &Path| files::as_text(path).map(Template::escape);
+        let directory = literal(&mirrored(trial, &self.directory))?;
+        let recording = recording.map(literal).transpose()?;
+
+        // Scripts change to the directory that the scheduler says the job came from.
+        let mut variables = vec![("PWD", directory.clone())];
+        if let Some(scheduler) = job.scheduler(None)? {
+            for (name, meaning) in scheduler.script_reader().variables() {
+                if *meaning == JobVariable::SubmitDirectory {
+                    variables.push((name, literal(&mirrored(trial, &self.base))?));
+                }
+            }
+            files::make_directory(&mirrored(trial, &self.base))?;
+        }
+
+        let mut confined = job.with(|draft| {
+            for key in DROPPED_KEYS {
+                draft.table.remove(key.name());
+            }
+            for key in REBASED_KEYS {
+                if let Some(item) = draft.table.get_mut(key.name()) {
+                    self.rebase(&mut item.value, trial);
+                }
+            }
+            set_variables(draft, variables);
+            draft
+                .table
+                .set(Key::Name.name(), format!("tune-{}", job.name()));
+            draft.table.set(Key::Directory.name(), directory);
+            if let Some(limit) = limit {
+                draft.table.set(Key::Walltime.name(), limit.to_string());
+            }
+            if let Some(recording) = recording {
+                draft.table.set(Key::Record.name(), recording);
+            }
+        })?;
+        // A batch script must not be sent as it stands.
+        confined.origin = None;
+        Ok(confined)
+    }
+
+    fn rebase(&self, value: &mut Value, trial: &Path) {
+        match value {
+            Value::Text(text) => *text = self.folder.rebased(text, trial),
+            Value::List(items) => {
+                for item in items {
+                    self.rebase(&mut item.value, trial);
+                }
+            }
+            Value::Table(table) => {
+                for (_, item) in table.parts_mut() {
+                    self.rebase(&mut item.value, trial);
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+fn set_variables(draft: &mut Draft, variables: Vec<(&str, String)>) {
+    let key = Key::Environment.name();
+    let mut environment = match draft.table.get(key).map(|item| &item.value) {
+        Some(Value::Table(table)) => table.clone(),
+        _ => Table::default(),
+    };
+    for (name, value) in variables {
+        environment.set(name, value);
+    }
+    draft.table.set(key, environment);
+}
