@@ -68,7 +68,10 @@ impl Rewrite<'_> {
             let message = format!("the launcher's option `{}` is left out", span.text());
             self.note(span, message, "look for its like, if the job needs it");
         }
-        if let Some(span) = &launch.unfollowed_option {
+        // A site's launcher whose options are all understood gives the ranks their cores in order too.
+        if let Some(span) = &launch.unfollowed_option
+            && *span != launch.span
+        {
             let message =
                 "the ranks get their cores in order, in place of the placement that this line gave";
             self.note(span, message.into(), "`jobtile plan` shows the new one");
@@ -112,6 +115,9 @@ impl BatchScript {
     pub(crate) fn is_replaceable(&self, launch: &Launch) -> bool {
         launch.launch_kind != LaunchKind::Nothing
             && !launch.is_own_table
+            && !launch.command.is_evaluated
+            && !launch.has_unknown_option()
+            && launch.runs.is_empty()
             && self.ranks_of(launch).is_some()
             && launch
                 .blocks

@@ -25,6 +25,9 @@ pub fn printed_by<'a>(
 ) -> Option<SymbolicText> {
     let mut stream = None;
     for command in stages {
+        if command.calls_function {
+            return None;
+        }
         stream = Some(output_of(command, stream, &value_of)?);
     }
     match stream {
@@ -61,9 +64,15 @@ fn output_of(
 
     let output = match (command.name(), other_arguments.join(" ").as_str(), input) {
         ("echo", text, _) if !text.starts_with('-') && !names_file => Stream::Line(text.into()),
+        ("which", name, _) if !name.is_empty() && !name.contains([' ', '/']) => {
+            let file = format!("/{name}").as_str().into();
+            Stream::Line(SymbolicText::from_iter([SymbolicText::unknown(), file]))
+        }
+        ("seq", text, _) => Stream::Line(sequence(text)?),
         ("expr", text, _) => Stream::Line(evaluate(Some(text))),
         ("bc", "", Some(Stream::Line(expression))) => Stream::Line(evaluate(expression.text())),
-        ("cat" | "sort", "", Some(input)) => input,
+        ("cat", "", Some(input)) => input,
+        ("sort", "", Some(input @ Stream::HostLines(_))) => input,
         ("uniq", "", Some(Stream::HostLines(_))) | ("sort", "-u", Some(Stream::HostLines(_))) => {
             Stream::HostLines(JobVariable::Nodes)
         }
@@ -72,7 +81,7 @@ fn output_of(
             Stream::CountAndFile(value_of(lines))
         }
         ("wc", "-l", Some(Stream::HostLines(lines))) => Stream::Line(value_of(lines)),
-        ("awk" | "cut", text, Some(input)) if selects_first_field(text) => match input {
+        ("awk" | "gawk" | "cut", text, Some(input)) if selects_first_field(text) => match input {
             Stream::CountAndFile(count) => Stream::Line(count),
             Stream::HostLines(lines) => Stream::HostLines(lines),
             Stream::Line(_) | Stream::HostWords => return None,
@@ -80,6 +89,29 @@ fn output_of(
         _ => return None,
     };
     Some(output)
+}
+
+/// Returns the numbers that `seq` prints for these arguments, if they are few.
+fn sequence(arguments: &str) -> Option<SymbolicText> {
+    const MAX_LAST: usize = 4096;
+    let mut numbers = Vec::new();
+    for argument in arguments.split(' ') {
+        numbers.push(argument.parse::<usize>().ok()?);
+    }
+    let (first, step, last) = match numbers[..] {
+        [last] => (1, 1, last),
+        [first, last] => (first, 1, last),
+        [first, step, last] if step > 0 => (first, step, last),
+        _ => return None,
+    };
+    if last > MAX_LAST {
+        return None;
+    }
+    let lines: Vec<String> = (first..=last)
+        .step_by(step)
+        .map(|number| number.to_string())
+        .collect();
+    Some(lines.join("\n").as_str().into())
 }
 
 /// Returns the contents of a file, if `path` is one of the schedulers' host files.
@@ -96,5 +128,8 @@ fn host_file(path: &SymbolicText) -> Option<Stream> {
 /// Whether these arguments make `awk` or `cut` print the first word of each line.
 fn selects_first_field(arguments: &str) -> bool {
     let compact = arguments.replace(' ', "");
-    matches!(compact.as_str(), "{print$1}" | "-d-f1" | "-f1-d")
+    matches!(
+        compact.as_str(),
+        "{print$1}" | "//{print$1}" | "-d-f1" | "-f1-d"
+    )
 }

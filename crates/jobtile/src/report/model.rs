@@ -135,6 +135,18 @@ pub struct Stack {
     pub functions: Vec<String>,
 }
 
+impl Stack {
+    /// `Rank 3` or `Ranks 0-2`.
+    pub(super) fn subject(&self) -> String {
+        let noun = if self.ranks.contains([',', '-']) {
+            "Ranks"
+        } else {
+            "Rank"
+        };
+        format!("{noun} {}", self.ranks)
+    }
+}
+
 /// What one rank has used, with all its children.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -159,6 +171,8 @@ pub struct RankReport {
     pub queued_seconds: Option<f64>,
     /// Its time in MPI calls, if those were recorded.
     pub mpi_seconds: Option<f64>,
+    /// The most threads that it has kept busy at one time.
+    pub busy_threads: u32,
     /// Its busiest threads.
     pub threads: Vec<ThreadReport>,
     /// The most resident memory that it has had.
