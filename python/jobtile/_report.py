@@ -59,7 +59,9 @@ class Report:
     def _repr_html_(self) -> str:
         # The frame keeps the page's style from spreading over the notebook.
         page = html.escape(self.render("html"))
-        return f'<iframe srcdoc="{page}" sandbox="allow-scripts" style="width: 100%; height: 640px; border: 0"></iframe>'
+        return (
+            f'<iframe srcdoc="{page}" sandbox="allow-scripts" style="width: 100%; height: 640px; border: 0"></iframe>'
+        )
 
 
 def report(id: str) -> Report:

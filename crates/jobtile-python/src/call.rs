@@ -23,14 +23,20 @@ pub fn call<T: Send>(
         let result = work(&|messages| told.borrow_mut().extend(messages.iter()));
         (result, told.into_inner())
     });
-    if !told.is_empty() {
-        py.import(ERRORS)?
-            .call_method1("tell", (pythonize(py, &told)?,))?;
-    }
+    tell_python(py, &told)?;
     match result {
         Ok(value) => Ok(value),
         Err(error) => Err(PyErr::from_value(exception(py, &error)?)),
     }
+}
+
+/// Raises the warnings among these messages, and logs the others.
+pub fn tell_python(py: Python<'_>, messages: &[Message]) -> PyResult<()> {
+    if !messages.is_empty() {
+        py.import(ERRORS)?
+            .call_method1("tell", (pythonize(py, messages)?,))?;
+    }
+    Ok(())
 }
 
 /// The messages as a list of dictionaries.

@@ -20,7 +20,8 @@ pub struct Source {
 }
 
 impl Source {
-    fn read(self, cluster: &jobtile::Cluster) -> Result<Jobs, Error> {
+    /// The jobs that it describes on this cluster.
+    pub fn read(self, cluster: &jobtile::Cluster) -> Result<Jobs, Error> {
         let mut options = JobOptions::default();
         options.set = self.settings;
         options.waive = self.waived;

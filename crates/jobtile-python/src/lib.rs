@@ -7,6 +7,7 @@ mod job;
 mod plan;
 mod skew;
 mod store;
+mod tune;
 mod value;
 
 use pyo3::prelude::*;
@@ -30,6 +31,8 @@ mod native {
         JobReport, cancel, hold, job_report, logs, release, resubmit, status, status_of_each,
         stored_plan,
     };
+    #[pymodule_export]
+    use crate::tune::{Tuning, tune};
     #[pymodule_export]
     use crate::value::to_toml;
 

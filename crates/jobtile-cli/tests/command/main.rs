@@ -27,6 +27,7 @@ mod sweeps;
 mod swept_documents;
 mod tables;
 mod true_success;
+mod ways_in;
 
 use support::{Sandbox, repository};
 

@@ -27,6 +27,7 @@ mod staging;
 #[path = "../support/mod.rs"]
 #[allow(dead_code, reason = "the tests of the command use the rest")]
 mod support;
+mod tuning;
 
 use serde_json::Value;
 use support::{Done, Sandbox, repository};

@@ -1,0 +1,54 @@
+"""The executor plugin, under the real Snakemake."""
+
+import os
+import subprocess
+import sys
+
+import jobtile
+import pytest
+
+pytestmark = pytest.mark.skipif("TEST_SCHEDULER" not in os.environ, reason="it needs several cores")
+
+WORKFLOW = """
+rule all:
+    input: "ranks.txt", "fails.txt"
+
+rule threaded:
+    output: "{name}.mask"
+    threads: 3
+    resources: runtime=5, mem_mb=3000
+    shell: "echo {threads} $(python3 -c 'import os; print(len(os.sched_getaffinity(0)))') >{output:q}"
+
+rule ranks:
+    input: "a b.mask"
+    output: "ranks.txt"
+    threads: 2
+    resources: tasks=2, nodes=2, mem_mb=8000, jobtile_launcher="direct"
+    shell: "jobtile run -- sh -c 'echo $(hostname) $OMP_NUM_THREADS' >{output}"
+
+rule fails:
+    output: "fails.txt"
+    resources: mem_mb=2000
+    shell: "echo no $((6 * 7)) here >&2; exit 1"
+
+rule huge:
+    output: "huge.txt"
+    resources: tasks=100000
+    shell: "touch {output}"
+"""
+
+
+def test_rules_run_bound_and_failures_are_explained(folder):
+    (folder / "Snakefile").write_text(WORKFLOW)
+    options = "--executor jobtile --jobs 4 --keep-going --seconds-between-status-checks 1 all huge.txt"
+    done = subprocess.run(
+        [sys.executable, "-m", "snakemake", *options.split()], capture_output=True, text=True, timeout=600, check=False
+    )
+    assert done.returncode == 1, done.stderr
+    assert (folder / "ranks.txt").exists(), done.stderr
+    assert (folder / "a b.mask").read_text() == "3 3\n"
+    hosts, threads = zip(*(line.split() for line in (folder / "ranks.txt").read_text().splitlines()))
+    assert len(set(hosts)) == 2 and threads == ("2", "2")
+    assert "no 42 here" in done.stderr and "jobtile cannot submit it" in done.stderr
+    states = {status.name: status.state for status in jobtile.statuses()}
+    assert [states[name] for name in ("threaded", "ranks", "fails")] == ["succeeded", "succeeded", "failed"]
