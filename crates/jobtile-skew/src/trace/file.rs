@@ -145,16 +145,19 @@ impl Status {
         let last_end = time(376).unwrap_or(begin);
         Self {
             alive: time(336),
-            ending: ending.map(|ending| (ending, time(344).unwrap_or(last_end))),
+            // Some runtimes handle faults themselves, so a signal after which calls were made was not the end.
+            ending: ending
+                .map(|ending| (ending, time(344).unwrap_or(last_end)))
+                .filter(|(ending, time)| {
+                    !matches!(ending, Ending::Signalled(_)) || *time >= last_end
+                }),
             socket: u32::try_from(u32_at(bytes, 356) as i32).ok(),
             calls: amount_at(bytes, 360) as u64,
             inside: amount_at(bytes, 368).min(last_end - begin),
             last_end,
             polls: time(432).zip(time(440)),
             kept_from: time(400),
-            queued: (amount_at(bytes, 504) as f64
-                / (last_end.max(time(336).unwrap_or(0)) - begin).max(1) as f64)
-                .min(1.0),
+            queued: (amount_at(bytes, 504) as f64 / (last_end - begin).max(1) as f64).min(1.0),
         }
     }
 }
