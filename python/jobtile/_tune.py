@@ -71,6 +71,7 @@ def tune(
     cluster: Cluster | PathLike | None = None,
     *,
     threads: Iterable[int] = (),
+    cores: Iterable[int] = (),
     nodes: Iterable[int] = (),
     duration: str | timedelta | None = None,
     goal: Literal["time", "cost"] = "time",
@@ -82,6 +83,7 @@ def tune(
     """
     options = {
         "threads": plain(threads),
+        "cores": plain(cores),
         "nodes": plain(nodes),
         "duration": plain(duration),
         "goal": goal,

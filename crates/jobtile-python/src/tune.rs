@@ -15,6 +15,7 @@ use crate::job::Source;
 #[pyo3(from_item_all)]
 pub struct Options {
     threads: Vec<u32>,
+    cores: Vec<u32>,
     nodes: Vec<u32>,
     duration: Option<String>,
     goal: String,
@@ -45,6 +46,7 @@ impl Tuning {
 pub fn tune(py: Python<'_>, job: Source, cluster: &Cluster, given: Options) -> PyResult<Tuning> {
     let mut options = TuneOptions::default();
     options.threads = given.threads;
+    options.cores = given.cores;
     options.nodes = given.nodes;
     options.duration = given.duration;
     options.goal = parse_format(&given.goal)?;

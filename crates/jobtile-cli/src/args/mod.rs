@@ -274,6 +274,9 @@ pub struct TuneArgs {
     /// The threads of a rank to try; by default, each number that divides the job's cores and fits a node
     #[arg(long, value_name = "N,...", value_delimiter = ',')]
     pub threads: Vec<u32>,
+    /// The numbers of cores to try, in place of the job's own
+    #[arg(long, value_name = "N,...", value_delimiter = ',')]
+    pub cores: Vec<u32>,
     /// The numbers of nodes to try, each with as many cores as the job has on one now
     #[arg(long, value_name = "N,...", value_delimiter = ',')]
     pub nodes: Vec<u32>,

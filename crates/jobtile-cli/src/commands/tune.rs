@@ -21,6 +21,7 @@ pub fn tune(args: TuneArgs) -> ExitCode {
     };
     let mut options = TuneOptions::default();
     options.threads = args.threads;
+    options.cores = args.cores;
     options.nodes = args.nodes;
     options.duration = args.duration;
     options.goal = args.goal;

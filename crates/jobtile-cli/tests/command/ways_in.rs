@@ -91,7 +91,7 @@ fn tune_says_what_it_may_spend() {
 
     outline(" --for 10").exits(2).says("--for");
     outline(" --threads 0").exits(2).says("count from 1");
-    outline(" -n 1").exits(1).says("nothing to compare");
+    outline(" --threads 2").exits(1).says("nothing to compare");
     outline(" --set sweep.a=[1,2]").exits(1).says("only one job can be tuned");
     sandbox.write("job.json", r#"{"command": "a", "processes": 8}"#);
     jobtile(&sandbox, "tune job.json --cluster mixed.toml --write").exits(2).says("no job file in TOML");

@@ -1,6 +1,6 @@
 //! Turns a job into a trial of itself, which runs in a copy of its folder and leaves nothing outside that.
 
-use std::os::unix::fs::symlink;
+use std::collections::BTreeSet;
 use std::path::{Component, Path, PathBuf};
 
 use jobtile_core::diagnostic::Diagnostic;
@@ -43,9 +43,9 @@ pub struct Workplace {
     /// The folder that jobtile is called in.
     base: PathBuf,
     /// The directory that the job's programs start in.
-    directory: PathBuf,
-    /// The programs outside the folder that the job names by a relative path.
-    outer_programs: Vec<PathBuf>,
+    pub directory: PathBuf,
+    /// The files outside the folder that the job names by a relative path.
+    outer_files: BTreeSet<PathBuf>,
 }
 
 /// Resolves the `..` in an absolute path, and the links in as much of it as exists.
@@ -109,13 +109,18 @@ impl Workplace {
             }
         }
 
-        let mut outer_programs = Vec::new();
-        for program in programs(job).filter(|program| program.starts_with("..")) {
-            let path = directory.join(program);
+        let mut outer_files = BTreeSet::new();
+        let words = model.commands.iter().flatten().flatten();
+        for word in words.chain(&model.stdin).map(filled) {
+            let word = word.to_string_lossy();
+            let value = word.rsplit('=').next().unwrap_or_default();
+            let path = directory.join(value);
             if let (Some(parent), Some(name)) = (path.parent(), path.file_name())
+                && value.starts_with("..")
+                && path.is_file()
                 && !resolved(parent).starts_with(&copied)
             {
-                outer_programs.push(resolved(parent).join(name));
+                outer_files.insert(resolved(parent).join(name));
             }
         }
         let left_out: Vec<PathBuf> = left_out.iter().map(|path| resolved(path)).collect();
@@ -123,17 +128,16 @@ impl Workplace {
             folder: Folder::list(copied, &left_out)?,
             base,
             directory,
-            outer_programs,
+            outer_files,
         })
     }
 
     /// The stamps of the files that the job's time depends on. The job file is not among them, since its keys count.
     pub fn stamps(&self, job: &Job) -> Stamps {
         let mut stamps = self.folder.stamps.clone();
-        for program in programs(job) {
-            if let Some(path) = files::find_program(&program, &self.directory)
-                && let Ok(metadata) = path.metadata()
-            {
+        let programs = programs(job).filter_map(|name| files::find_program(&name, &self.directory));
+        for path in programs.chain(self.outer_files.clone()) {
+            if let Ok(metadata) = path.metadata() {
                 stamp(&mut stamps, &path, &metadata);
             }
         }
@@ -150,11 +154,8 @@ impl Workplace {
     pub fn copy_into(&self, trial: &Path) -> Result<()> {
         self.folder.copy_into(trial)?;
         files::make_directory(&mirrored(trial, &self.directory))?;
-        for program in &self.outer_programs {
-            let link = mirrored(trial, program);
-            files::make_directory(link.parent().unwrap_or(trial))?;
-            // Two components may have the same program.
-            let _ = symlink(program, link);
+        for file in &self.outer_files {
+            self.folder.copy_outer_file(file, trial)?;
         }
         Ok(())
     }

@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File, Metadata};
+use std::io::Read;
 use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::{Path, PathBuf};
 
@@ -223,6 +224,19 @@ impl Folder {
         Ok(())
     }
 
+    /// Gives a trial a file from outside the folder, where the same relative path leads to it.
+    pub fn copy_outer_file(&self, file: &Path, trial: &Path) -> Result<()> {
+        let copy = mirrored(trial, file);
+        files::make_directory(copy.parent().unwrap_or(trial))?;
+        let action = || format!("copy {} to {}", file.display(), copy.display());
+        // A compiled program may look for its libraries beside its real path.
+        let result = match entry_for(file, &file.metadata().context(action)?) {
+            Entry::File { .. } if !is_compiled_program(file) => self.copy_file(file, &copy, trial),
+            _ => symlink(file, &copy),
+        };
+        result.context(action)
+    }
+
     fn copy_file(&self, from: &Path, to: &Path, trial: &Path) -> std::io::Result<()> {
         let metadata = from.metadata()?;
         let mut text = None;
@@ -238,6 +252,12 @@ impl Folder {
         copy.set_modified(metadata.modified()?)?;
         copy.set_permissions(metadata.permissions())
     }
+}
+
+fn is_compiled_program(path: &Path) -> bool {
+    let mut magic = [0; 4];
+    let read = File::open(path).and_then(|mut file| file.read_exact(&mut magic));
+    read.is_ok() && magic == *b"\x7fELF"
 }
 
 fn entry_for(real: &Path, metadata: &Metadata) -> Entry {

@@ -3,6 +3,10 @@
 //! A layout divides the same resources in another way. So a key that counts ranks in a place, or that gives each rank
 //! memory or GPUs, changes along with the width of a rank.
 
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::path::Path;
+
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::job::{Component, Key, KeyPath};
 use jobtile_core::place::{Class, Plan, Site, Unit};
@@ -14,6 +18,7 @@ use jobtile_runtime::job::solve::solve;
 use jobtile_schedulers::script::THREAD_VARIABLES;
 
 use super::model::TuneOptions;
+use super::single::can_have_ranks;
 use crate::api::job::Job;
 use crate::report::Change;
 use crate::report::figures::settings;
@@ -87,19 +92,22 @@ impl Layout {
 #[derive(Default)]
 pub struct Candidates {
     pub layouts: Vec<Layout>,
-    /// Why each layout that was asked for by name cannot be tried.
+    /// Why each layout that the user may expect is not tried.
     pub left_out: Vec<Diagnostic>,
 }
 
-/// Finds the first layouts. A job of several components has only its own, since each run shows what to try next.
-pub fn candidates(job: &Job, options: &TuneOptions) -> Result<Candidates> {
+/// Finds the first layouts of a job that starts in `directory`. A job of several components has only its own, since
+/// each run shows what to try next.
+pub fn candidates(job: &Job, options: &TuneOptions, directory: &Path) -> Result<Candidates> {
     let plan = plan_of(job)?;
     if plan.components.len() == 1 {
-        return Written::of(job, &plan).candidates(options);
+        let keeps_one_rank =
+            plan.processes() == 1 && options.nodes.is_empty() && !can_have_ranks(job, directory);
+        return Written::of(job, &plan, keeps_one_rank).candidates(options);
     }
-    if !options.threads.is_empty() || !options.nodes.is_empty() {
+    if options.names_layouts() {
         let error = Diagnostic::error(
-            "a job of several components is tuned by the split of its cores, so --threads and --nodes do not apply",
+            "a job of several components is tuned by the split of its cores, so --threads, --cores and --nodes do not apply",
         );
         let hint =
             "to try the split with other widths, add --set component.NAME.threads_per_process=N";
@@ -113,6 +121,27 @@ pub fn candidates(job: &Job, options: &TuneOptions) -> Result<Candidates> {
         layouts: vec![written],
         left_out: Vec::new(),
     })
+}
+
+/// What is divided into ranks.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Size {
+    Cores(u64),
+    Nodes(u64),
+}
+
+impl fmt::Display for Size {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Cores(cores) => f.write_str(&count(cores, "core")),
+            Self::Nodes(nodes) => f.write_str(&count(nodes, "node")),
+        }
+    }
+}
+
+fn ascending(numbers: &[u32]) -> Vec<u64> {
+    let distinct: BTreeSet<u64> = numbers.iter().map(|number| u64::from(*number)).collect();
+    distinct.into_iter().collect()
 }
 
 /// The size of a layout of one component.
@@ -147,10 +176,12 @@ struct Written<'a> {
     class: Class,
     shape: Shape,
     threads_per_core: u64,
+    /// Whether only the number of threads may change.
+    keeps_one_rank: bool,
 }
 
 impl<'a> Written<'a> {
-    fn of(job: &'a Job, plan: &'a Plan) -> Self {
+    fn of(job: &'a Job, plan: &'a Plan, keeps_one_rank: bool) -> Self {
         let class = plan.runs[0].share.rules.classes[0];
         let cores = match class.unit {
             Unit::Floating => plan.cores(),
@@ -171,92 +202,122 @@ impl<'a> Written<'a> {
                 is_on_hwthreads: class.unit == Unit::Hwthread,
             },
             threads_per_core: threads_per_core.unwrap_or(1).into(),
+            keeps_one_rank,
         }
     }
 
     fn candidates(&self, options: &TuneOptions) -> Result<Candidates> {
         let mut found = Candidates::default();
-        let mut sizes = Vec::new();
-        for &nodes in &options.nodes {
-            sizes.push(Some(u64::from(nodes)));
+        if self.keeps_one_rank {
+            let note = Diagnostic::advice(
+                "the program shows no MPI and does not read JOBTILE_RANK, so it keeps its one rank",
+            );
+            let hint = "if its ranks share the work all the same, begin with -n 2";
+            found.left_out.push(note.hint(hint));
         }
-        if sizes.is_empty() {
-            sizes.push(None);
+        let mut all_threads = ascending(&options.threads);
+        if all_threads.is_empty() {
+            let kinds = self.job.cluster().nodes().iter();
+            let widest = kinds.map(|nodes| nodes.node_type.usable.hwthreads()).max();
+            all_threads.extend(1..=u64::from(widest.unwrap_or(1)));
         }
-        sizes.sort_unstable();
-        sizes.dedup();
-        for nodes in sizes {
-            self.add_layouts_on(nodes, &options.threads, &mut found);
+
+        // The first obstacle of each size and each number of threads, which counts if nothing is tried with that.
+        let mut thread_obstacles = BTreeMap::new();
+        let mut tried_threads = BTreeSet::new();
+        let is_size_named = !options.nodes.is_empty() || !options.cores.is_empty();
+        for size in self.sizes(options) {
+            let layouts_before = found.layouts.len();
+            let mut size_obstacle = None;
+            for &threads in &all_threads {
+                match self.layouts(size, threads) {
+                    Ok(layouts) if layouts.is_empty() => {}
+                    Ok(layouts) => {
+                        found.layouts.extend(layouts);
+                        tried_threads.insert(threads);
+                    }
+                    Err(obstacle) => {
+                        size_obstacle.get_or_insert(obstacle.clone());
+                        thread_obstacles.entry(threads).or_insert(obstacle);
+                    }
+                }
+            }
+            if is_size_named && found.layouts.len() == layouts_before {
+                let obstacle = size_obstacle.unwrap_or("one rank cannot use them".into());
+                let message = format!("nothing is tried on {size}: {obstacle}");
+                found.left_out.push(Diagnostic::warning(message));
+            }
         }
-        let is_open = options.threads.is_empty() && options.nodes.is_empty();
-        if is_open && !found.layouts.iter().any(|layout| layout.is_as_written) {
+        for (threads, obstacle) in thread_obstacles {
+            if !options.threads.is_empty() && !tried_threads.contains(&threads) {
+                let message = format!("no rank gets {}: {obstacle}", count(threads, "thread"));
+                found.left_out.push(Diagnostic::warning(message));
+            }
+        }
+
+        if !options.names_layouts() && !found.layouts.iter().any(|layout| layout.is_as_written) {
             found.layouts.push(self.unchanged()?);
         }
         found.layouts.sort_by_key(|layout| !layout.is_as_written);
         if found.layouts.len() >= 2 {
             return Ok(found);
         }
-        let message = format!(
-            "there is nothing to compare: the job's {} can be laid out in {}",
-            count(self.shape.cores, "core"),
-            count(found.layouts.len() as u64, "way")
-        );
-        let hint = "give it more cores with -n, or name other --threads or --nodes";
+        let message = match found.layouts.first() {
+            Some(only) => format!("there is nothing to compare {} with", only.name),
+            None => "there is nothing to compare: no layout is left".into(),
+        };
+        let hint = "name other --threads, --cores or --nodes";
         found.left_out.push(Diagnostic::error(message).hint(hint));
         Err(Error::new(ErrorKind::Refused, found.left_out))
     }
 
-    /// Adds the layouts on so many nodes, or else on the job's own cores.
-    fn add_layouts_on(&self, nodes: Option<u64>, named_threads: &[u32], found: &mut Candidates) {
-        // On a chosen number of nodes each has the same ranks, so the threads must divide the cores of one.
-        let divided = match nodes {
-            Some(_) => self.shape.cores.div_ceil(self.plan.nodes()),
-            None => self.shape.cores,
+    /// The sizes to try. A job keeps its cores, unless that would leave it only one layout.
+    fn sizes(&self, options: &TuneOptions) -> Vec<Size> {
+        if !options.nodes.is_empty() {
+            return ascending(&options.nodes).into_iter().map(Size::Nodes).collect();
+        }
+        let most = match self.shape.cores {
+            1 => self.plan.runs[0].topology.core_count().into(),
+            own => own,
         };
-        let mut all_threads: Vec<u64> = named_threads.iter().map(|n| u64::from(*n)).collect();
-        if all_threads.is_empty() {
-            let kinds = self.job.cluster().nodes().iter();
-            let widest = kinds.map(|nodes| nodes.node_type.usable.hwthreads()).max();
-            all_threads.extend(1..=u64::from(widest.unwrap_or(1)));
-        }
-        all_threads.sort_unstable();
-        all_threads.dedup();
+        let mut cores = if !options.cores.is_empty() {
+            ascending(&options.cores)
+        } else if !self.keeps_one_rank {
+            vec![self.shape.cores, most]
+        } else if !options.threads.is_empty() {
+            ascending(&options.threads)
+        } else {
+            let powers_of_two = (0..=most.ilog2()).map(|exponent| 1 << exponent);
+            powers_of_two.chain([most]).collect()
+        };
+        cores.dedup();
+        cores.into_iter().map(Size::Cores).collect()
+    }
 
-        let layouts_before = found.layouts.len();
-        let mut first_obstacle = None;
-        for threads in all_threads {
-            let mut obstacle = Some(format!("that does not divide {}", count(divided, "core")));
-            let mut is_tried = false;
-            for shape in self.shapes(nodes, divided, threads) {
-                match self.layout(shape) {
-                    Ok(layout) => {
-                        found.layouts.push(layout);
-                        is_tried = true;
-                    }
-                    Err(reason) => obstacle = Some(reason),
-                }
-            }
-            let Some(obstacle) = obstacle.filter(|_| !is_tried) else {
-                continue;
-            };
-            if named_threads.is_empty() {
-                first_obstacle.get_or_insert(obstacle);
-                continue;
-            }
-            let place = nodes.map_or(String::new(), |nodes| {
-                format!(" on {}", count(nodes, "node"))
-            });
-            let message = format!(
-                "no rank gets {}{place}: {obstacle}",
-                count(threads, "thread")
-            );
-            found.left_out.push(Diagnostic::warning(message));
+    /// The layouts of a size whose ranks have so many threads, or why there is none.
+    fn layouts(&self, size: Size, threads: u64) -> std::result::Result<Vec<Layout>, String> {
+        // On a chosen number of nodes each has the same ranks, so the threads must divide the cores of one.
+        let (nodes, divided) = match size {
+            Size::Nodes(nodes) => (Some(nodes), self.shape.cores.div_ceil(self.plan.nodes())),
+            Size::Cores(cores) => (None, cores),
+        };
+        let mut shapes = self.shapes(nodes, divided, threads);
+        if self.keeps_one_rank {
+            shapes.retain(|shape| shape.ranks == 1);
+        } else if shapes.is_empty() {
+            return Err(format!("that does not divide {}", count(divided, "core")));
         }
-        if let (Some(nodes), Some(obstacle)) = (nodes, first_obstacle)
-            && found.layouts.len() == layouts_before
-        {
-            let message = format!("nothing is tried on {}: {obstacle}", count(nodes, "node"));
-            found.left_out.push(Diagnostic::warning(message));
+        let mut layouts = Vec::new();
+        let mut obstacle = None;
+        for shape in shapes {
+            match self.layout(shape) {
+                Ok(layout) => layouts.push(layout),
+                Err(reason) => obstacle = Some(reason),
+            }
+        }
+        match obstacle {
+            Some(obstacle) if layouts.is_empty() => Err(obstacle),
+            _ => Ok(layouts),
         }
     }
 
@@ -372,6 +433,8 @@ impl<'a> Written<'a> {
         if let Some(nodes) = shape.nodes {
             set.insert(self.path(Key::TotalNodes), nodes.into());
             outdated.extend([Key::TotalSockets, Key::TotalCores]);
+        } else if shape.cores != self.shape.cores {
+            outdated.extend([Key::TotalNodes, Key::TotalSockets, Key::TotalCores]);
         }
         for key in outdated {
             if self.value(key).is_some() {
@@ -395,7 +458,9 @@ impl<'a> Written<'a> {
         // A new rank stands for `old / new` of those that the job has.
         let old = self.shape.ranks * shape.cores;
         let new = shape.ranks * self.shape.cores;
-        if old == new {
+        // Ranks that only gain or lose threads have the same data as before.
+        let has_same_ranks = shape.ranks == self.shape.ranks && shape.nodes.is_none();
+        if old == new || has_same_ranks {
             return Ok(());
         }
         for key in [
@@ -462,7 +527,7 @@ mod tests {
             nodes: nodes.to_vec(),
             ..TuneOptions::default()
         };
-        candidates(&job, &options).unwrap()
+        candidates(&job, &options, Path::new("/")).unwrap()
     }
 
     fn names(found: &Candidates) -> Vec<&str> {
@@ -527,11 +592,40 @@ mod tests {
             ["4 ranks × 2 threads", "8 ranks × 2 threads"]
         );
         assert_eq!((found.layouts[1].nodes, found.layouts[1].cores), (2, 16));
-        assert_eq!(found.left_out.len(), 4);
+        assert_eq!(found.left_out.len(), 2);
         assert_eq!(
-            found.left_out[0].message,
-            "no rank gets 3 threads on 1 node: that does not divide 8 cores"
+            found.left_out[1].message,
+            "no rank gets 3 threads: that does not divide 8 cores"
         );
+    }
+
+    #[test]
+    fn a_program_that_shows_no_ranks_keeps_its_one_and_its_memory() {
+        let job = "threads_per_process = 6\nmemory_per_process = '8GiB'";
+        let found = tried("", job, &[], &[]);
+        let expected = [
+            "1 rank × 6 threads",
+            "1 rank × 1 thread",
+            "1 rank × 2 threads",
+            "1 rank × 4 threads",
+        ];
+        assert_eq!(names(&found), expected);
+        let narrowest = set_of(&found, "1 rank × 1 thread");
+        assert_eq!(narrowest, "processes=1 threads_per_process=1");
+
+        let found = tried("", job, &[3, 8], &[]);
+        assert_eq!(names(&found), ["1 rank × 3 threads", "1 rank × 8 threads"]);
+    }
+
+    #[test]
+    fn a_job_of_one_core_is_compared_with_a_whole_node() {
+        let found = tried("", "arguments = ['$JOBTILE_RANK']", &[1, 4], &[]);
+        let expected = [
+            "1 rank × 1 thread",
+            "8 ranks × 1 thread",
+            "2 ranks × 4 threads",
+        ];
+        assert_eq!(names(&found), expected);
     }
 
     #[test]

@@ -21,6 +21,7 @@ mod layouts;
 mod measure;
 mod model;
 mod outline;
+mod single;
 mod standings;
 mod statistics;
 mod text;

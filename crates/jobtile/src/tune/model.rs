@@ -28,12 +28,21 @@ pub struct TuneOptions {
     pub threads: Vec<u32>,
     /// The numbers of nodes, each with as many cores as the job has on one now. Without any, the job keeps its cores.
     pub nodes: Vec<u32>,
+    /// The numbers of cores, in place of `nodes`.
+    pub cores: Vec<u32>,
     /// A time such as `30s`, after which each run is stopped. The pace of their steps is then compared.
     pub duration: Option<String>,
     /// What the best layout is best at.
     pub goal: Goal,
     /// Whether the runs of an earlier tuning of this job are forgotten, and not used again.
     pub is_fresh: bool,
+}
+
+impl TuneOptions {
+    /// Whether the layouts are chosen, and not left to the default.
+    pub(super) fn names_layouts(&self) -> bool {
+        !(self.threads.is_empty() && self.cores.is_empty() && self.nodes.is_empty())
+    }
 }
 
 /// How the runs of a layout have ended.
@@ -78,7 +87,7 @@ pub struct Trial {
     pub core_seconds: Option<f64>,
     /// The length of a step after the start-up, if the runs are compared by that.
     pub seconds_per_step: Option<f64>,
-    /// Its time or its cost, whichever is the goal, over the best's.
+    /// Its time or its cost, whichever is the goal, over the lowest of any layout.
     pub relative: Option<f64>,
     /// How far its slowest and its fastest run were apart, as a share of their mean.
     pub spread: Option<f64>,
@@ -94,7 +103,8 @@ pub struct Tuning {
     pub goal: Goal,
     /// Each layout that was tried.
     pub trials: Vec<Trial>,
-    /// The one of them with the lowest mean.
+    /// The one of them with the lowest mean. Of several that cannot be told apart, it is the one that is better by the
+    /// other goal, or else the job as it is written.
     pub best: Trial,
     /// The keys that must change for the job to have the best layout. It is empty if the job has that already.
     pub edit: Change,

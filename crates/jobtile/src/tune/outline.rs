@@ -40,9 +40,14 @@ pub struct Outline<'a> {
 
 fn require_tunable(job: &Job, options: &TuneOptions) -> Result<()> {
     job.resolved.require_runnable()?;
-    if options.threads.contains(&0) || options.nodes.contains(&0) {
-        let error = Diagnostic::error("no layout has 0 threads or 0 nodes").hint("count from 1");
-        return Err(Error::bad_input(error));
+    let lists = [&options.threads, &options.cores, &options.nodes];
+    if lists.iter().any(|list| list.contains(&0)) {
+        let error = Diagnostic::error("no layout has 0 threads, cores or nodes");
+        return Err(Error::bad_input(error.hint("count from 1")));
+    }
+    if !options.cores.is_empty() && !options.nodes.is_empty() {
+        let error = Diagnostic::error("--cores and --nodes both give the sizes to try");
+        return Err(Error::bad_input(error.hint("leave one out")));
     }
     if let Some(host) = &job.cluster().ssh {
         let error = Diagnostic::error(format!(
@@ -73,7 +78,10 @@ impl<'a> Outline<'a> {
             .transpose()
             .map_err(|error| Error::bad_input(error.about("--for")))?;
         require_tunable(job, options)?;
-        let mut found = candidates(job, options)?;
+        let home = &store.directory.home;
+        let shared = home.shared(job.cluster())?;
+        let workplace = Workplace::of(job, &[home.0.clone(), shared.clone()])?;
+        let mut found = candidates(job, options, &workplace.directory)?;
         emit(tell, job.losses());
         emit(tell, found.left_out);
 
@@ -94,9 +102,6 @@ impl<'a> Outline<'a> {
             emit(tell, [Diagnostic::warning(message)]);
         }
 
-        let home = &store.directory.home;
-        let shared = home.shared(job.cluster())?;
-        let workplace = Workplace::of(job, &[home.0.clone(), shared.clone()])?;
         let identity = json!([
             job.model().draft.table,
             job.cluster().name,

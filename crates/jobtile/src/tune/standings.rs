@@ -80,8 +80,9 @@ struct Contender<'a> {
 pub struct Standings<'a> {
     contenders: Vec<Contender<'a>>,
     yardstick: Yardstick,
+    goal: Goal,
     /// The position of the layout with the lowest mean, if any can be compared.
-    pub best: Option<usize>,
+    leader: Option<usize>,
 }
 
 impl<'a> Standings<'a> {
@@ -112,13 +113,14 @@ impl<'a> Standings<'a> {
             contender.scores = contender.times.iter().map(|time| time * weight).collect();
         }
         let score = |position: &usize| mean(&contenders[*position].scores);
-        let best = (0..contenders.len())
+        let leader = (0..contenders.len())
             .filter(|position| !contenders[*position].scores.is_empty())
             .min_by(|a, b| score(a).total_cmp(&score(b)));
         Self {
             contenders,
             yardstick,
-            best,
+            goal,
+            leader,
         }
     }
 
@@ -136,24 +138,41 @@ impl<'a> Standings<'a> {
         runs.filter_map(|run| run.starved).fold(0.0, f64::max)
     }
 
-    /// Whether a layout is another than the best, and cannot be told apart from it.
-    fn is_tied(&self, position: usize) -> bool {
-        let scores = &self.contenders[position].scores;
-        self.best.is_some_and(|best| {
-            best != position
-                && !scores.is_empty()
-                && !is_surely_worse(scores, &self.contenders[best].scores, self.noise())
+    /// The leader, and the layouts that cannot be told apart from it.
+    fn close(&self) -> Vec<usize> {
+        let Some(leader) = self.leader else {
+            return Vec::new();
+        };
+        let noise = self.noise();
+        let mut close: Vec<usize> = (0..self.contenders.len()).collect();
+        close.retain(|position| {
+            let scores = &self.contenders[*position].scores;
+            !scores.is_empty() && !is_surely_worse(scores, &self.contenders[leader].scores, noise)
+        });
+        close
+    }
+
+    /// The layout to advise. A lead that may be chance is no reason to take more cores, to wait longer, or to edit a job.
+    pub fn best(&self) -> Option<usize> {
+        let mut close = self.close();
+        let score = |position: &usize| mean(&self.contenders[*position].scores);
+        close.sort_by(|a, b| score(a).total_cmp(&score(b)));
+        close.into_iter().min_by_key(|position| {
+            let layout = self.contenders[*position].layout;
+            let by_other_goal = match self.goal {
+                Goal::Time => layout.cores,
+                Goal::Cost => u64::MAX - layout.cores,
+            };
+            (by_other_goal, !layout.is_as_written)
         })
     }
 
-    /// The layouts that should run once more: of the best and those tied with it, the ones with the fewest runs.
+    /// The layouts that should run once more: of those that are close, the ones with the fewest runs.
     pub fn to_repeat(&self) -> Vec<usize> {
-        let mut close: Vec<usize> = (0..self.contenders.len()).collect();
-        close.retain(|position| self.is_tied(*position));
-        if close.is_empty() {
-            return close;
+        let mut close = self.close();
+        if close.len() < 2 {
+            return Vec::new();
         }
-        close.extend(self.best);
         let runs = |position: &usize| self.contenders[*position].runs.len();
         let fewest = close.iter().map(runs).min();
         close.retain(|position| Some(runs(position)) == fewest && runs(position) < MAX_RUNS);
@@ -162,7 +181,7 @@ impl<'a> Standings<'a> {
 
     /// The seconds after which a whole run on so many cores is hopeless by either goal, once another has ended.
     pub fn hopeless_after(&self, cores: u64) -> Option<f64> {
-        let best = &self.contenders[self.best?];
+        let best = &self.contenders[self.leader?];
         let on_these_cores = (best.layout.cores as f64 / cores as f64).max(1.0);
         let is_whole = self.yardstick == Yardstick::Whole;
         is_whole.then(|| 4.0 * mean(&best.times) * on_these_cores + 60.0)
@@ -193,7 +212,7 @@ impl<'a> Standings<'a> {
         };
         let all_seconds: Vec<f64> = runs.iter().filter_map(|run| run.seconds).collect();
         let seconds = (!all_seconds.is_empty()).then(|| mean(&all_seconds));
-        let best_score = self.best.map(|best| mean(&self.contenders[best].scores));
+        let lowest = self.leader.map(|leader| mean(&self.contenders[leader].scores));
         let is_by_step = is_ranked && self.yardstick != Yardstick::Whole;
         Trial {
             layout: layout.name.clone(),
@@ -207,11 +226,11 @@ impl<'a> Standings<'a> {
             seconds,
             core_seconds: seconds.map(|seconds| seconds * layout.cores as f64),
             seconds_per_step: is_by_step.then(|| mean(&contender.times)),
-            relative: best_score
+            relative: lowest
                 .filter(|_| is_ranked)
-                .map(|best| mean(&contender.scores) / best),
+                .map(|lowest| mean(&contender.scores) / lowest),
             spread: (contender.times.len() > 1).then(|| spread(&contender.times)),
-            is_tied: self.is_tied(position),
+            is_tied: self.best() != Some(position) && self.close().contains(&position),
         }
     }
 

@@ -105,6 +105,18 @@ impl Tuning {
         render::table("", &rows)
     }
 
+    /// Why the best layout is preferred to those that it is tied with.
+    fn tie_breaker(&self, superlative: &str) -> String {
+        let mut tied = self.trials.iter().filter(|trial| trial.is_tied);
+        let has_own_size = tied.all(|trial| trial.cores != self.best.cores);
+        match self.goal {
+            Goal::Time if has_own_size => "it takes fewer cores".into(),
+            Goal::Cost if has_own_size => "it ends sooner".into(),
+            _ if self.best.as_written => "the job has it already".into(),
+            _ => format!("it is the {superlative} of its size on average"),
+        }
+    }
+
     fn verdict(&self) -> String {
         let (superlative, measure) = match self.goal {
             Goal::Time => ("fastest", "takes"),
@@ -122,16 +134,17 @@ impl Tuning {
             format!("The {superlative} is {best}.")
         } else {
             format!(
-                "On average the {superlative} is {best}, but after {} it cannot be told apart from {}.",
+                "After {}, {best} cannot be told apart from {}. It is chosen because {}.",
                 count(self.best.jobs.len() as u64, "run"),
-                list(tied)
+                list(tied),
+                self.tie_breaker(superlative)
             )
         };
         let written = self.trials.iter().find(|trial| trial.as_written);
         if let Some(written) = written.filter(|trial| !trial.is_tied && !self.best.as_written)
-            && let Some(relative) = written.relative
+            && let (Some(before), Some(after)) = (written.relative, self.best.relative)
         {
-            let saved = percent(1.0 - 1.0 / relative);
+            let saved = percent(1.0 - after / before);
             text += &format!(" It {measure} {saved} less than the job as written.");
         }
         text

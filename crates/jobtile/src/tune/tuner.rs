@@ -360,7 +360,7 @@ impl<'a> Tuner<'a> {
     fn conclude(self) -> Result<Tuning> {
         let standings = self.standings();
         let trials = standings.trials();
-        let Some(best) = standings.best else {
+        let Some(best) = standings.best() else {
             let mut error = Diagnostic::error("no layout could be measured");
             for trial in &trials {
                 let reason = trial.reason.as_deref().unwrap_or_default();
