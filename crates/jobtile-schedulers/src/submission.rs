@@ -6,8 +6,25 @@ use std::collections::HashMap;
 use jobtile_core::diagnostic::Diagnostic;
 use serde::{Deserialize, Serialize};
 
-use crate::command::Reply;
+use crate::command::{CommandLine, Reply};
 use crate::request::{Request, RequestContext};
+
+/// A program that is to run in an allocation of its own, while the user waits.
+pub struct Interactive<'a> {
+    /// What the scheduler is asked for.
+    pub request: &'a Request,
+    /// The program and its arguments.
+    pub program: &'a [String],
+    /// Whether the user's streams are a terminal.
+    pub has_terminal: bool,
+}
+
+impl Interactive<'_> {
+    /// The program as one word, for a scheduler that has the user's shell split it again.
+    pub(crate) fn shell_code(&self) -> String {
+        CommandLine::new(self.program).to_string()
+    }
+}
 
 /// A job array that runs part of a sweep. Its tasks count from 1.
 #[derive(Clone, Copy)]

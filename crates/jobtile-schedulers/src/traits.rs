@@ -31,8 +31,8 @@ use crate::directives::symbolic::{JobVariable, SymbolicText};
 use crate::launchers::equal_ranks::Ranks;
 use crate::request::{Directive, Request, RequestContext, TIME_TO_END};
 use crate::submission::{
-    ClusterIdentity, Control, NativeAllocation, Observation, Slot, Submission, SubmitFailure, Task,
-    TaskSize, Trial,
+    ClusterIdentity, Control, Interactive, NativeAllocation, Observation, Slot, Submission,
+    SubmitFailure, Task, TaskSize, Trial,
 };
 
 /// A scheduler, as jobtile uses it to run jobs. The methods stand in the order of a job's life.
@@ -165,15 +165,22 @@ pub trait Scheduler: Sync {
         world: &dyn World,
     ) -> Result<CommandLine, Diagnostic>;
 
-    /// Returns the command that waits for an allocation, and then runs `program` in it with this process's streams. It
-    /// is `None` if jobtile knows no such command of this scheduler.
+    /// Returns the command that waits for an allocation, and then runs a program in it with this process's streams.
     fn interactive_command(
         &self,
-        _request: &Request,
-        _program: &[String],
-        _has_terminal: bool,
-    ) -> Option<CommandLine> {
-        None
+        _interactive: &Interactive<'_>,
+        _world: &dyn World,
+    ) -> Result<CommandLine, Diagnostic> {
+        let title = self.name().title();
+        let error = Diagnostic::error(format!("jobtile cannot ask {title} for an interactive job"));
+        Err(error.hint(
+            "start one with the scheduler's own command; `jobtile run JOB` in it uses its hosts",
+        ))
+    }
+
+    /// Whether that command exits with the program's code.
+    fn passes_interactive_code(&self) -> bool {
+        true
     }
 
     /// Reads the new job's id from the reply to the submit command. The error says whether the job

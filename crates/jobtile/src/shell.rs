@@ -24,6 +24,7 @@ use jobtile_runtime::message::{Tell, emit};
 use jobtile_runtime::os::files::{self, Durability};
 use jobtile_runtime::os::program::{own_program, pinned_program, to_stderr};
 use jobtile_runtime::os::signals::{self, Signals, asks_to_end};
+use jobtile_runtime::os::world::System;
 use jobtile_runtime::os::{machine, transcript};
 use jobtile_runtime::records::environment::Environment;
 use jobtile_runtime::records::exit::ExitRecord;
@@ -31,11 +32,13 @@ use jobtile_runtime::records::home::Home;
 use jobtile_runtime::records::manifest::{self, JobManifest, RunContext};
 use jobtile_schedulers::command::CommandLine;
 use jobtile_schedulers::script::THREAD_VARIABLES;
+use jobtile_schedulers::submission::Interactive;
 
 use crate::api::job::Job;
 use crate::store::local::OUTER_VARIABLES;
 
 const ENVIRONMENT_FILE: &str = "environment.json";
+const CODE_FILE: &str = "code";
 /// The keys that are about a job which runs by itself, and so have no meaning for a shell.
 const UNUSED_KEYS: [Key; 11] = [
     Key::StageIn,
@@ -118,16 +121,19 @@ pub fn shell(job: &Job, program: &[OsString], tell: Tell<'_>) -> Result<i32> {
         ];
         Ok(words.map(String::from).to_vec())
     };
+    let mut leaves_code = false;
     let line = match &prepared.batch {
         None => CommandLine::new(own_words(&own_program()?)?),
         Some((scheduler, request)) => {
             let words = own_words(&pinned_program(&shared)?)?;
-            let has_terminal = std::io::stdin().is_terminal() && std::io::stdout().is_terminal();
-            let Some(line) = scheduler.interactive_command(request, &words, has_terminal) else {
-                let error = Diagnostic::error(format!("jobtile cannot ask {} for an interactive job", scheduler.name().title()))
-                    .hint("start one with the scheduler's own command; `jobtile run JOB` in it uses its hosts");
-                return Err(Error::refused(error));
+            let interactive = Interactive {
+                request,
+                program: &words,
+                has_terminal: std::io::stdin().is_terminal() && std::io::stdout().is_terminal(),
             };
+            let line = scheduler.interactive_command(&interactive, &System);
+            let line = line.map_err(Error::refused)?;
+            leaves_code = !scheduler.passes_interactive_code();
             context.terms = request.terms;
             context.terms.gets_notices = false;
             if scheduler.capabilities().shows_environment {
@@ -153,17 +159,34 @@ pub fn shell(job: &Job, program: &[OsString], tell: Tell<'_>) -> Result<i32> {
         &path.join(Program::FILE),
         &Program {
             words: program.to_vec(),
+            leaves_code,
         },
         Durability::Synced,
     )?;
     let status = run_attached(&line)?;
+    if leaves_code && status.success() {
+        return left_code(path);
+    }
     Ok(ExitRecord::of(status, "the shell").code)
+}
+
+/// Reads the code that the shell has left in its directory.
+fn left_code(directory: &Path) -> Result<i32> {
+    // To list a directory makes a network file system look for what another host has written.
+    let _ = directory.read_dir().map(Iterator::count);
+    let text = std::fs::read_to_string(directory.join(CODE_FILE)).unwrap_or_default();
+    text.trim().parse().map_err(|_| {
+        let error = Diagnostic::error("the interactive job has ended without an exit code");
+        Error::system(error.note("it may have been cancelled, or have reached its time limit"))
+    })
 }
 
 /// What is started in place of the user's shell, unless it is empty.
 #[derive(serde::Serialize, serde::Deserialize)]
 struct Program {
     words: Vec<OsString>,
+    /// Whether its exit code goes into a file, since the scheduler would lose it.
+    leaves_code: bool,
 }
 
 impl Program {
@@ -243,15 +266,20 @@ pub fn enter(path: &Path) -> Result<i32> {
         command.env(name, fill(value));
     }
     let own_directory = own_program()?.parent().map(Path::to_owned);
+    let start = if program.leaves_code {
+        "\"${jobtile_program[@]}\"; echo $? >\"$jobtile_code\""
+    } else {
+        "exec \"${jobtile_program[@]}\""
+    };
     // A line of `setup` that fails shows its own message, and the shell is the place to find out why.
     let code = format!(
-        "PATH=$PATH:$1; shift\njobtile_program=(\"$@\"); set --\n{}\n\
-         [ ${{#jobtile_program[@]}} = 0 ] && exec \"${{SHELL:-bash}}\"\nexec \"${{jobtile_program[@]}}\"",
+        "PATH=$PATH:$1; jobtile_code=$2; shift 2; jobtile_program=(\"${{@:-${{SHELL:-bash}}}}\"); set --\n{}\nset +e\n{start}",
         model.setup.join("\n")
     );
     command
         .args(["-c", &code, "setup"])
         .arg(own_directory.unwrap_or_default())
+        .arg(path.join(CODE_FILE))
         .args(&program.words)
         .env(manifest::VARIABLE, path)
         .env("JOBTILE_JOB_ID", &job_id)

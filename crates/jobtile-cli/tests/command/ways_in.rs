@@ -10,14 +10,27 @@ fn jobtile(sandbox: &Sandbox, line: &str) -> Done {
 #[test]
 fn plan_check_and_script_take_a_size_and_a_program_in_place_of_a_file() {
     let sandbox = with_clusters();
-    let plan = jobtile(&sandbox, "plan -n 3 -t 4 --cluster mixed.toml --format json").exits(0).json();
+    let plan = jobtile(
+        &sandbox,
+        "plan -n 3 -t 4 --cluster mixed.toml --format json",
+    )
+    .exits(0)
+    .json();
     assert_eq!(plan["ranks"].as_array().unwrap().len(), 3);
     assert_eq!(plan["ranks"][2]["threads"], 4);
 
     jobtile(&sandbox, "check -n 3 --cluster mixed.toml -- ./ocean").exits(0);
     jobtile(&sandbox, "check -n 3000 --cluster mixed.toml -- ./ocean").exits(1);
-    let script = jobtile(&sandbox, "script -n 3 -t 4 --cluster mixed.toml --for slurm -- ./ocean {{x}}").exits(0).stdout;
-    assert!(script.contains("--cpus-per-task=4") && script.contains("{{x}}"), "{script}");
+    let script = jobtile(
+        &sandbox,
+        "script -n 3 -t 4 --cluster mixed.toml --for slurm -- ./ocean {{x}}",
+    )
+    .exits(0)
+    .stdout;
+    assert!(
+        script.contains("--cpus-per-task=4") && script.contains("{{x}}"),
+        "{script}"
+    );
 
     for command in ["plan", "check", "script -n 2", "submit -n 2", "tune"] {
         jobtile(&sandbox, command).exits(2).says("JOB");
@@ -58,7 +71,10 @@ fn only_a_shell_script_that_asks_for_nothing_is_taken_as_it_stands() {
         sandbox.write("job.sh", text);
         jobtile(&sandbox, "submit job.sh").exits(2).says(words);
     }
-    assert_eq!(sandbox.run("#!/bin/sh\ncommand = 'echo a'").exits(0).stdout, "a\n");
+    assert_eq!(
+        sandbox.run("#!/bin/sh\ncommand = 'echo a'").exits(0).stdout,
+        "a\n"
+    );
 }
 
 #[test]
@@ -70,30 +86,57 @@ fn a_shell_has_the_set_up_of_its_job_and_gives_its_own_code() {
          limits.core_dump = 0\nenvironment.B = '{{nodes}}'",
     );
     sandbox.sh("mkdir in");
-    sandbox.write("typed", "echo $A $B ${PWD##*/}\njobtile run -- sh -c 'ulimit -Hc'\nexit 7\n");
+    sandbox.write(
+        "typed",
+        "echo $A $B ${PWD##*/}\njobtile run -- sh -c 'ulimit -Hc'\nexit 7\n",
+    );
     let typed = std::fs::File::open(sandbox.path("typed")).unwrap();
     let done = Done::of(sandbox.command(&["shell", "job.toml"]).stdin(typed));
-    assert_eq!(done.exits(7).says("goes without `stdout`").stdout, "1 1 in\n0\n");
+    assert_eq!(
+        done.exits(7).says("goes without `stdout`").stdout,
+        "1 1 in\n0\n"
+    );
     assert_eq!(sandbox.sh("ls home/runs"), "");
-    assert_eq!(jobtile(&sandbox, "shell -- echo $0").exits(0).stdout, "$0\n");
+    assert_eq!(
+        jobtile(&sandbox, "shell -- echo $0").exits(0).stdout,
+        "$0\n"
+    );
 }
 
 #[test]
 fn tune_says_what_it_may_spend() {
     let sandbox = with_clusters();
     sandbox.write("job.toml", "command = 'a'\nprocesses = 8\nwalltime = '30m'");
-    let outline = |more: &str| jobtile(&sandbox, &format!("tune job.toml --cluster mixed.toml --dry-run{more}"));
+    let outline = |more: &str| {
+        jobtile(
+            &sandbox,
+            &format!("tune job.toml --cluster mixed.toml --dry-run{more}"),
+        )
+    };
     let text = outline("").exits(0).stdout;
-    assert!(text.contains("4 layouts for at most 30m each: up to 16.0 core-hours, or 80.0 core-hours"), "{text}");
-    let text = outline(" --for 1m --threads 2,3,4").exits(0).says("does not divide 8 cores").stdout;
-    assert!(text.contains("2 layouts for at most 1m each: up to 16.0 core-minutes"), "{text}");
+    assert!(
+        text.contains("4 layouts for at most 30m each: up to 16.0 core-hours, or 80.0 core-hours"),
+        "{text}"
+    );
+    let text = outline(" --for 1m --threads 2,3,4")
+        .exits(0)
+        .says("does not divide 8 cores")
+        .stdout;
+    assert!(
+        text.contains("2 layouts for at most 1m each: up to 16.0 core-minutes"),
+        "{text}"
+    );
     assert!(outline(" --set walltime=").stdout.contains("has no bound"));
 
     outline(" --for 10").exits(2).says("--for");
     outline(" --threads 0").exits(2).says("count from 1");
     outline(" --threads 2").exits(1).says("nothing to compare");
-    outline(" --set sweep.a=[1,2]").exits(1).says("only one job can be tuned");
+    outline(" --set sweep.a=[1,2]")
+        .exits(1)
+        .says("only one job can be tuned");
     sandbox.write("job.json", r#"{"command": "a", "processes": 8}"#);
-    jobtile(&sandbox, "tune job.json --cluster mixed.toml --write").exits(2).says("no job file in TOML");
+    jobtile(&sandbox, "tune job.json --cluster mixed.toml --write")
+        .exits(2)
+        .says("no job file in TOML");
     assert!(!sandbox.path("home/jobs").exists());
 }

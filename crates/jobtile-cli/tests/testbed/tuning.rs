@@ -14,13 +14,17 @@ fn tune(sandbox: &Sandbox, more: &[&str]) -> Done {
 /// A node of 16 cores without a scheduler.
 fn one_machine() -> Sandbox {
     let mut sandbox = inside(&["slurm", "--host", "n16a"]);
-    sandbox.prefix.extend(["env".into(), "JOBTILE_CLUSTER=local".into()]);
+    sandbox
+        .prefix
+        .extend(["env".into(), "JOBTILE_CLUSTER=local".into()]);
     sandbox
 }
 
 fn states(tuning: &Value) -> Vec<&str> {
     let trials = tuning["trials"].as_array().unwrap().iter();
-    trials.map(|trial| trial["state"].as_str().unwrap()).collect()
+    trials
+        .map(|trial| trial["state"].as_str().unwrap())
+        .collect()
 }
 
 #[test]
@@ -47,10 +51,16 @@ fn a_trial_reaches_none_of_the_users_files_and_the_best_is_written() {
 
     let tuning = tune(&sandbox, &["--write"]).exits(0).json();
     assert_eq!(states(&tuning), ["succeeded", "succeeded", "failed"]);
-    assert_eq!(tuning["best"]["set"], json!({"processes": 2, "threads_per_process": 2}));
+    assert_eq!(
+        tuning["best"]["set"],
+        json!({"processes": 2, "threads_per_process": 2})
+    );
     let written = job.replace("4 # ranks\n", "2 # ranks\nthreads_per_process = 2\n");
     assert_eq!(sandbox.read("job.toml"), written);
-    assert_eq!(sandbox.sh(&format!("cat result {there}linked {there}staged")), "mine\nmine\nmine\n");
+    assert_eq!(
+        sandbox.sh(&format!("cat result {there}linked {there}staged")),
+        "mine\nmine\nmine\n"
+    );
     assert!(!sandbox.path("log").exists() && !sandbox.path("../escaped").exists());
     assert_eq!(sandbox.sh("find home/tune -name 'run-*'"), "");
 }
@@ -69,24 +79,42 @@ fn an_interrupted_tuning_goes_on_until_a_file_changes() {
             folder.display()
         ),
     );
-    sandbox.write("job.toml", "command = './app'\nlauncher = 'direct'\nprocesses = 2");
-    let line = format!("./jobtile tune job.toml & until [ -e {0}stop ]; do sleep 0.1; done; kill $!; wait", folder.display());
+    sandbox.write(
+        "job.toml",
+        "command = './app'\nlauncher = 'direct'\nprocesses = 2",
+    );
+    let line = format!(
+        "./jobtile tune job.toml & until [ -e {0}stop ]; do sleep 0.1; done; kill $!; wait",
+        folder.display()
+    );
     let mut first = sandbox.other("sh");
-    let mut first = first.args(["-c", &line]).stderr(Stdio::null()).spawn().unwrap();
+    let mut first = first
+        .args(["-c", &line])
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
     until("the first run is in the journal", || {
         signs.path("started").exists() && sandbox.sh("cat home/tune/*/runs.json").contains("j1")
     });
-    tune(&sandbox, &[]).exits(1).says("another `jobtile tune` is at work");
+    tune(&sandbox, &[])
+        .exits(1)
+        .says("another `jobtile tune` is at work");
     signs.write("stop", "");
     first.wait().unwrap();
 
     signs.write("go", "");
-    let tuning = tune(&sandbox, &[]).exits(0).says("taking up 1 earlier run").json();
+    let tuning = tune(&sandbox, &[])
+        .exits(0)
+        .says("taking up 1 earlier run")
+        .json();
     assert_eq!(tuning["best"]["jobs"], json!(["j1"]));
     assert_eq!(signs.read("started"), "1\n2\n");
 
     sandbox.write("app", "#!/bin/sh\nexit 4");
-    tune(&sandbox, &[]).exits(1).says("app has changed").says("fails as it is written");
+    tune(&sandbox, &[])
+        .exits(1)
+        .says("app has changed")
+        .says("fails as it is written");
 }
 
 fn build_coupled(sandbox: &Sandbox) {
@@ -133,16 +161,33 @@ fn a_run_in_a_shell_inherits_the_geometry_and_the_environment() {
     for scheduler in SCHEDULERS {
         let sandbox = inside(&[scheduler, "--user"]);
         compile(&sandbox, "openmpi");
-        sandbox.write("job.toml", "processes = 2\nthreads_per_process = 3\nprocesses_per_node = 1\nwalltime = '5m'");
-        sandbox.write("typed", "echo on-$(hostname) $MINE-$((6 * 7))\njobtile run -- ./hello\nexit 5\n");
+        sandbox.write(
+            "job.toml",
+            "processes = 2\nthreads_per_process = 3\nprocesses_per_node = 1\nwalltime = '5m'",
+        );
+        sandbox.write(
+            "typed",
+            "echo on-$(hostname) $MINE-$((6 * 7))\njobtile run -- ./hello\nexit 5\n",
+        );
         // `script` gives the shell a terminal, and the loop keeps that open.
         let line = "{ cat typed; until [ -e ended ]; do sleep 0.2; done; } | \
                     MINE=kept SHELL=/bin/bash script -qec './jobtile shell job.toml; code=$?; touch ended; exit $code' /dev/null";
-        let output = Done::of(sandbox.other("sh").args(["-c", line])).exits(5).stdout;
-        assert!(output.contains("on-n") && output.contains("kept-42"), "{output}");
-        let ranks: Vec<&str> = output.lines().filter(|line| line.contains("of 2 host")).collect();
+        let output = Done::of(sandbox.other("sh").args(["-c", line]))
+            .exits(5)
+            .stdout;
+        assert!(
+            output.contains("on-n") && output.contains("kept-42"),
+            "{output}"
+        );
+        let ranks: Vec<&str> = output
+            .lines()
+            .filter(|line| line.contains("of 2 host"))
+            .collect();
         assert_eq!(ranks.len(), 2, "{output}");
-        assert!(ranks.iter().all(|line| line.contains("threads 3")), "{output}");
+        assert!(
+            ranks.iter().all(|line| line.contains("threads 3")),
+            "{output}"
+        );
 
         let once = sandbox.jobtile(&["shell", "-n", "2", "--", "jobtile", "run", "--", "./hello"]);
         assert_eq!(once.exits(0).stdout.matches("of 2 host").count(), 2);

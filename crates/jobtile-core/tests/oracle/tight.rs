@@ -28,7 +28,8 @@ fn place_on(nodes: u32, parts: &[Part]) -> Outcome {
         .with("numa_domains", 8u32)
         .with("memory", format!("{GIBIBYTES}GiB"));
     let file = Table::default().with("nodes", vec![kind]);
-    let cluster = Cluster::read(&file, &mut |_| unreachable!(), &mut Diagnostics::default()).unwrap();
+    let cluster =
+        Cluster::read(&file, &mut |_| unreachable!(), &mut Diagnostics::default()).unwrap();
     let component = |part: &Part| {
         Table::default()
             .with("processes", part.processes)

@@ -127,8 +127,9 @@ impl Request {
     pub(crate) fn arguments(&self, left_out: &[&str]) -> Vec<String> {
         let mut words = Vec::new();
         for directive in &self.directives {
-            if !left_out.contains(&directive.option.as_str()) {
-                let text = directive.to_string();
+            let text = directive.to_string();
+            let option = text.split(['=', ' ']).next().unwrap_or_default();
+            if !left_out.contains(&option) {
                 words.extend(shlex::split(&text).unwrap_or(vec![text]));
             }
         }

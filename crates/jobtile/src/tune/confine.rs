@@ -1,6 +1,7 @@
 //! Turns a job into a trial of itself, which runs in a copy of its folder and leaves nothing outside that.
 
 use std::collections::BTreeSet;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
 use jobtile_core::diagnostic::Diagnostic;
@@ -10,6 +11,7 @@ use jobtile_core::value::{Table, Value};
 use jobtile_runtime::error::{Error, Result};
 use jobtile_runtime::os::files;
 use jobtile_schedulers::directives::symbolic::JobVariable;
+use rustix::process::getuid;
 
 use super::folder::{Folder, Stamps, mirrored, stamp};
 use crate::api::job::Job;
@@ -75,6 +77,59 @@ fn programs(job: &Job) -> impl Iterator<Item = PathBuf> {
     commands.filter_map(|words| words.first()).map(filled)
 }
 
+/// The path that a word of shell code stands for, if its variables are known here.
+fn expanded(word: &str) -> Option<PathBuf> {
+    let word = word.replace(['"', '\'', '{', '}'], "");
+    let mut parts = Vec::new();
+    for part in word.split('/') {
+        match part.strip_prefix('$') {
+            Some("PWD" | "OLDPWD" | "TMPDIR") => return None,
+            Some(name) => parts.push(std::env::var(name).ok()?),
+            None => parts.push(part.to_owned()),
+        }
+    }
+    Some(files::with_home(&parts.join("/")))
+}
+
+/// Whether a directory holds files and is the user's own, unlike `/tmp`.
+fn has_users_files(directory: &Path) -> bool {
+    let Ok(metadata) = directory.metadata() else {
+        return false;
+    };
+    let is_own = metadata.uid() == getuid().as_raw() && metadata.mode() & 0o002 == 0;
+    is_own && directory.read_dir().is_ok_and(|mut it| it.next().is_some())
+}
+
+/// Refuses a job whose script changes to another of the user's folders, where a trial would write among real results.
+fn require_no_way_out(job: &Job, directory: &Path, copied: &Path) -> Result<()> {
+    let model = job.model();
+    for code in model.setup.iter().chain(&model.script) {
+        for command in code.split(['\n', ';', '&', '(']) {
+            let ["cd" | "pushd", word, ..] = command.split_whitespace().collect::<Vec<_>>()[..]
+            else {
+                continue;
+            };
+            // A relative path stays below the trial's directory.
+            let Some(path) = expanded(word).filter(|path| path.is_absolute()) else {
+                continue;
+            };
+            let path = resolved(&directory.join(path));
+            if !path.starts_with(copied) && has_users_files(&path) {
+                let (path, copied) = (path.display(), copied.display());
+                let error = Diagnostic::error(format!(
+                    "the job changes to {path}, where a trial could overwrite your files"
+                ))
+                .note(format!("trials get a copy only of {copied}"))
+                .hint(format!(
+                    "call `jobtile tune` in {path}, or in a folder above it"
+                ));
+                return Err(Error::refused(error));
+            }
+        }
+    }
+    Ok(())
+}
+
 impl Workplace {
     /// Lists the folder that jobtile is called in, or the job's `directory` if that is another one. `left_out` are
     /// jobtile's own directories.
@@ -108,6 +163,8 @@ impl Workplace {
                 return Err(Error::refused(error));
             }
         }
+
+        require_no_way_out(job, &directory, &copied)?;
 
         let mut outer_files = BTreeSet::new();
         let words = model.commands.iter().flatten().flatten();
@@ -173,11 +230,12 @@ impl Workplace {
         let recording = recording.map(literal).transpose()?;
 
         // Scripts change to the directory that the scheduler says the job came from.
-        let mut variables = vec![("PWD", directory.clone())];
+        let mut variables = self.inherited_paths(job, trial);
+        variables.push(("PWD".into(), directory.clone()));
         if let Some(scheduler) = job.scheduler(None)? {
             for (name, meaning) in scheduler.script_reader().variables() {
                 if *meaning == JobVariable::SubmitDirectory {
-                    variables.push((name, literal(&mirrored(trial, &self.base))?));
+                    variables.push((name.to_string(), literal(&mirrored(trial, &self.base))?));
                 }
             }
             files::make_directory(&mirrored(trial, &self.base))?;
@@ -209,6 +267,27 @@ impl Workplace {
         Ok(confined)
     }
 
+    /// The variables that the job inherits and that lead into the folder, each with the value that leads into the copy.
+    fn inherited_paths(&self, job: &Job, trial: &Path) -> Vec<(String, String)> {
+        let mut variables = Vec::new();
+        for (name, value) in std::env::vars_os() {
+            let (Some(name), Some(value)) = (name.to_str(), value.to_str()) else {
+                continue;
+            };
+            let is_set_by_job = job.model().environment.iter().any(|(own, _)| own == name);
+            // Search paths are only read, and the store must stay where it is.
+            let stays = name.ends_with("PATH")
+                || name.starts_with("JOBTILE_")
+                || name.starts_with("XDG_")
+                || ["HOME", "OLDPWD", "_"].contains(&name);
+            let rebased = self.folder.rebased(value, trial);
+            if rebased != value && !stays && !is_set_by_job {
+                variables.push((name.to_owned(), Template::escape(&rebased)));
+            }
+        }
+        variables
+    }
+
     fn rebase(&self, value: &mut Value, trial: &Path) {
         match value {
             Value::Text(text) => *text = self.folder.rebased(text, trial),
@@ -227,14 +306,14 @@ impl Workplace {
     }
 }
 
-fn set_variables(draft: &mut Draft, variables: Vec<(&str, String)>) {
+fn set_variables(draft: &mut Draft, variables: Vec<(String, String)>) {
     let key = Key::Environment.name();
     let mut environment = match draft.table.get(key).map(|item| &item.value) {
         Some(Value::Table(table)) => table.clone(),
         _ => Table::default(),
     };
     for (name, value) in variables {
-        environment.set(name, value);
+        environment.set(&name, value);
     }
     draft.table.set(key, environment);
 }

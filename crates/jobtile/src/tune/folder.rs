@@ -61,27 +61,30 @@ pub fn stamp(stamps: &mut Stamps, path: &Path, metadata: &Metadata) {
     }
 }
 
-/// The folder's own path, and those that lead to it from the shell's idea of where it is and from the home directory.
+/// The folder's own path, and those that lead to it by way of a variable such as `HOME` or `SCRATCH`.
 fn spellings(path: &Path) -> Vec<String> {
     let mut spellings = vec![path.to_string_lossy().into_owned()];
-    for variable in ["PWD", "HOME"] {
-        let Some(start) = std::env::var_os(variable).map(PathBuf::from) else {
+    for (name, value) in std::env::vars_os() {
+        let (name, start) = (name.to_string_lossy(), PathBuf::from(value));
+        if start.is_relative() {
+            continue;
+        }
+        let Ok(real_start) = start.canonicalize() else {
             continue;
         };
-        let real_start = start.canonicalize().unwrap_or_default();
-        let Some(rest) = path
-            .strip_prefix(real_start)
-            .ok()
-            .filter(|rest| rest.is_relative())
-        else {
+        let Ok(rest) = path.strip_prefix(real_start) else {
             continue;
         };
         let whole: PathBuf = start.join(rest).components().collect();
         spellings.push(whole.to_string_lossy().into());
-        if variable == "HOME" && !rest.as_os_str().is_empty() {
-            for home in ["~", "$HOME", "${HOME}"] {
-                spellings.push(format!("{home}/{}", rest.display()));
-            }
+        // A variable that names the folder itself is given another value, and those of the shell change with each `cd`.
+        if rest.as_os_str().is_empty() || name.ends_with("PWD") {
+            continue;
+        }
+        spellings.push(format!("${name}/{}", rest.display()));
+        spellings.push(format!("${{{name}}}/{}", rest.display()));
+        if name == "HOME" {
+            spellings.push(format!("~/{}", rest.display()));
         }
     }
     spellings.sort_by_key(|spelling| std::cmp::Reverse(spelling.len()));

@@ -274,7 +274,10 @@ impl<'a> Written<'a> {
     /// The sizes to try. A job keeps its cores, unless that would leave it only one layout.
     fn sizes(&self, options: &TuneOptions) -> Vec<Size> {
         if !options.nodes.is_empty() {
-            return ascending(&options.nodes).into_iter().map(Size::Nodes).collect();
+            return ascending(&options.nodes)
+                .into_iter()
+                .map(Size::Nodes)
+                .collect();
         }
         let most = match self.shape.cores {
             1 => self.plan.runs[0].topology.core_count().into(),

@@ -8,13 +8,18 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
+use jobtile_runtime::mpi::hidden;
 use jobtile_runtime::mpi::linked::linked;
 use jobtile_runtime::os::files;
 
 use crate::api::job::Job;
 
 /// Code with one of these words asks for its rank, or starts ranks.
-const SIGNS_OF_RANKS: [&str; 7] = [
+const SIGNS_OF_RANKS: [&str; 11] = [
+    "MPI_Init",
+    "OMPI_COMM_WORLD_RANK",
+    "PMI_RANK",
+    "WORLD_SIZE",
     "JOBTILE_RANK",
     "JOBTILE_SIZE",
     "jobtile run",
@@ -27,7 +32,14 @@ const SIGNS_OF_RANKS: [&str; 7] = [
 const MAX_SEARCHED_BYTES: u64 = 4 << 20;
 
 fn has_sign_of_ranks(code: &str) -> bool {
-    SIGNS_OF_RANKS.iter().any(|sign| code.contains(sign))
+    for sign in SIGNS_OF_RANKS {
+        // `srun` is also a part of `isrunning`.
+        let mut starts = code.match_indices(sign).map(|(start, _)| start);
+        if starts.any(|start| !code[..start].ends_with(char::is_alphanumeric)) {
+            return true;
+        }
+    }
+    false
 }
 
 /// The beginning of the file or program that a word of a command names.
@@ -51,12 +63,18 @@ pub fn can_have_ranks(job: &Job, directory: &Path) -> bool {
     }
     let commands = model.commands.iter().flatten().flatten();
     let words: Vec<String> = commands.map(|word| word.shown()).collect();
+    let mut may_run_python = false;
     for word in &words {
         let code = named_code(word, directory).unwrap_or_default();
         if has_sign_of_ranks(word) || has_sign_of_ranks(&code) {
             return true;
         }
+        may_run_python |= word.contains("python") || code.contains("python");
     }
     let command: Vec<OsString> = words.iter().map(OsString::from).collect();
-    linked(&command, directory).is_some()
+    if linked(&command, directory).is_some() {
+        return true;
+    }
+    // A wrapper may start an MPI program. But that a Python has mpi4py installed says nothing about this job.
+    !may_run_python && hidden::find(&command, directory).is_some()
 }

@@ -212,7 +212,9 @@ impl<'a> Standings<'a> {
         };
         let all_seconds: Vec<f64> = runs.iter().filter_map(|run| run.seconds).collect();
         let seconds = (!all_seconds.is_empty()).then(|| mean(&all_seconds));
-        let lowest = self.leader.map(|leader| mean(&self.contenders[leader].scores));
+        let lowest = self
+            .leader
+            .map(|leader| mean(&self.contenders[leader].scores));
         let is_by_step = is_ranked && self.yardstick != Yardstick::Whole;
         Trial {
             layout: layout.name.clone(),

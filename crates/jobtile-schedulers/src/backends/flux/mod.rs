@@ -25,8 +25,8 @@ use crate::capabilities::{Capabilities, RequestForm};
 use crate::command::{CommandLine, Reply, World};
 use crate::request::{Request, RequestContext, legal_name};
 use crate::submission::{
-    Array, ClusterIdentity, Control, NativeAllocation, Observation, Phase, SCHEDULER_LOG,
-    Submission, SubmitFailure,
+    Array, ClusterIdentity, Control, Interactive, NativeAllocation, Observation, Phase,
+    SCHEDULER_LOG, Submission, SubmitFailure,
 };
 use crate::traits::{Scheduler, ScriptReader};
 
@@ -272,6 +272,18 @@ impl Scheduler for Flux {
             .args(["batch"])
             .args(options)
             .args([&format!("--job-name={name}"), submission.script]))
+    }
+
+    fn interactive_command(
+        &self,
+        interactive: &Interactive<'_>,
+        world: &dyn World,
+    ) -> Result<CommandLine, Diagnostic> {
+        Ok(flux(world)
+            .args(["alloc"])
+            .args(interactive.request.arguments(&[]))
+            .args(one_broker_per_host(world)?)
+            .args(interactive.program))
     }
 
     fn identity(&self, world: &dyn World) -> Result<Option<ClusterIdentity>, Diagnostic> {

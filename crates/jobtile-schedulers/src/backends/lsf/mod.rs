@@ -21,8 +21,8 @@ use crate::capabilities::{Capabilities, RequestForm};
 use crate::command::{CommandLine, Reply, World};
 use crate::request::{Request, RequestContext, legal_name};
 use crate::submission::{
-    ClusterIdentity, Control, NativeAllocation, OFFSET_VARIABLE, Observation, SCHEDULER_LOG,
-    Submission, SubmitFailure, parse_host_file,
+    ClusterIdentity, Control, Interactive, NativeAllocation, OFFSET_VARIABLE, Observation,
+    SCHEDULER_LOG, Submission, SubmitFailure, parse_host_file,
 };
 use crate::traits::{Scheduler, ScriptReader};
 
@@ -43,6 +43,17 @@ fn line_after(text: &str, prefix: &str) -> Option<String> {
     text.lines()
         .find_map(|line| line.strip_prefix(prefix))
         .map(String::from)
+}
+
+/// Returns the variables that describe a job which the submitter is in.
+fn outer_job_variables(world: &dyn World) -> Vec<String> {
+    let mut names = world.variable_names();
+    names.retain(|name| {
+        JOB_VARIABLE_PREFIXES
+            .iter()
+            .any(|prefix| name.starts_with(prefix))
+    });
+    names
 }
 
 /// Returns the value of `-env` for the command line, where it replaces any in the script. The submitter's variables
@@ -169,6 +180,23 @@ impl Scheduler for Lsf {
         status::unfinished(ids, world)
     }
 
+    fn interactive_command(
+        &self,
+        interactive: &Interactive<'_>,
+        world: &dyn World,
+    ) -> Result<CommandLine, Diagnostic> {
+        let mode = if interactive.has_terminal {
+            "-Is"
+        } else {
+            "-I"
+        };
+        let mut command = CommandLine::new(["bsub", mode])
+            .args(interactive.request.arguments(&["-r", "-rn", "-env"]))
+            .args(["-env", "none"]);
+        command.unset = outer_job_variables(world);
+        Ok(command.args([interactive.shell_code()]))
+    }
+
     fn submit_command(
         &self,
         submission: &Submission<'_>,
@@ -183,14 +211,7 @@ impl Scheduler for Lsf {
         if !script_is_argument {
             command.input = world.read(submission.script)?;
         }
-        for name in world.variable_names() {
-            if JOB_VARIABLE_PREFIXES
-                .iter()
-                .any(|prefix| name.starts_with(prefix))
-            {
-                command.unset.push(name);
-            }
-        }
+        command.unset = outer_job_variables(world);
         if let Some(start) = &submission.start {
             command = command.args(["-b", &start.local]);
         }

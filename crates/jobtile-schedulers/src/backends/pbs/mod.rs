@@ -25,8 +25,8 @@ use crate::capabilities::{Capabilities, RequestForm};
 use crate::command::{CommandLine, Reply, World};
 use crate::request::{Request, RequestContext};
 use crate::submission::{
-    ClusterIdentity, Control, NativeAllocation, OFFSET_VARIABLE, Observation, Phase, SCHEDULER_LOG,
-    Submission, SubmitFailure, scheduler_log_of_task,
+    ClusterIdentity, Control, Interactive, NativeAllocation, OFFSET_VARIABLE, Observation, Phase,
+    SCHEDULER_LOG, Submission, SubmitFailure, scheduler_log_of_task,
 };
 use crate::traits::{Scheduler, ScriptReader};
 
@@ -107,6 +107,14 @@ impl Pbs {
             None => name.into(),
         }
     }
+}
+
+/// Returns the variables that describe a job which the submitter is in.
+fn outer_job_variables(world: &dyn World) -> Vec<String> {
+    let mut names = world.variable_names();
+    names.retain(|name| name.starts_with("PBS_") && !SITE_VARIABLES.contains(&name.as_str()));
+    names.push("NCPUS".into());
+    names
 }
 
 /// Returns the value of a directive's `-v` option.
@@ -269,12 +277,7 @@ impl Scheduler for Pbs {
         let log = format!("{}/{}", submission.directory, self.log_name(submission));
         let mut command = CommandLine::new(["qsub", "-j", "oe", "-o", &log]);
         let mut variables = vec![format!("{TOKEN_VARIABLE}={}", submission.token)];
-        for name in world.variable_names() {
-            if name.starts_with("PBS_") && !SITE_VARIABLES.contains(&name.as_str()) {
-                command.unset.push(name);
-            }
-        }
-        command.unset.push("NCPUS".into());
+        command.unset = outer_job_variables(world);
         if !submission.after.is_empty() {
             command = command.args(["-W", &dependencies::option(*self, submission.after)]);
         }
@@ -299,6 +302,24 @@ impl Scheduler for Pbs {
             command = command.args(start.qsub_option());
         }
         Ok(command.args([submission.script]))
+    }
+
+    fn interactive_command(
+        &self,
+        interactive: &Interactive<'_>,
+        world: &dyn World,
+    ) -> Result<CommandLine, Diagnostic> {
+        let mut command =
+            CommandLine::new(["qsub", "-I"]).args(interactive.request.arguments(&["-r"]));
+        command.unset = outer_job_variables(world);
+        Ok(self.pick(
+            command.clone().args(["--"]).args(interactive.program),
+            command.args(["-x", &interactive.shell_code()]),
+        ))
+    }
+
+    fn passes_interactive_code(&self) -> bool {
+        false
     }
 
     fn owns_variable(&self, name: &str) -> bool {

@@ -24,8 +24,8 @@ use crate::capabilities::{Capabilities, RequestForm};
 use crate::command::{CommandLine, Reply, World};
 use crate::request::{Request, RequestContext, legal_name};
 use crate::submission::{
-    ClusterIdentity, Control, HostSlots, NativeAllocation, Observation, SCHEDULER_LOG, Submission,
-    SubmitFailure,
+    ClusterIdentity, Control, HostSlots, Interactive, NativeAllocation, Observation, SCHEDULER_LOG,
+    Submission, SubmitFailure,
 };
 use crate::traits::{Scheduler, ScriptReader};
 
@@ -195,17 +195,15 @@ impl Scheduler for GridEngine {
 
     fn interactive_command(
         &self,
-        request: &Request,
-        program: &[String],
-        has_terminal: bool,
-    ) -> Option<CommandLine> {
+        interactive: &Interactive<'_>,
+        _: &dyn World,
+    ) -> Result<CommandLine, Diagnostic> {
         // Without `-now n`, a job that cannot start at once is refused. The notice of a kill would end a shell early.
         let mut command = CommandLine::new(["qrsh", "-now", "n"])
-            .args(request.arguments(&["-S", "-r", "-notify"]))
-            .args(["-pty", if has_terminal { "y" } else { "n" }]);
+            .args(interactive.request.arguments(&["-S", "-r", "-notify"]))
+            .args(["-pty", if interactive.has_terminal { "y" } else { "n" }]);
         command.unset = JOB_VARIABLES.map(String::from).into();
-        // The user's shell on the host splits the words again.
-        Some(command.args([CommandLine::new(program).to_string()]))
+        Ok(command.args([interactive.shell_code()]))
     }
 
     fn owns_variable(&self, name: &str) -> bool {

@@ -67,6 +67,22 @@ pub fn unfiltered<S: Into<String>>(
     }
 }
 
+/// Returns the user's defaults for `sbatch` under the names that `salloc` reads, so that a shell gets what its job
+/// would. Those in `unset` give way to the request.
+pub fn defaults_for_salloc(unset: &[String], world: &dyn World) -> Vec<(String, String)> {
+    let mut defaults = Vec::new();
+    for (name, _) in DEFAULTS {
+        let own_name = name.replace("SBATCH_", "SALLOC_");
+        if let Some(value) = world.variable(name)
+            && !unset.iter().any(|it| it == name)
+            && world.variable(&own_name).is_none()
+        {
+            defaults.push((own_name, value));
+        }
+    }
+    defaults
+}
+
 /// Returns the long option of `sbatch` that an `SBATCH_*` variable sets.
 fn option_of(variable: &str) -> Option<String> {
     for (name, option) in DEFAULTS.iter().chain(&RENAMED) {

@@ -26,13 +26,24 @@ use crate::capabilities::{Capabilities, RequestForm};
 use crate::command::{CommandLine, NoReply, Reply, World};
 use crate::request::{Directive, Request, RequestContext};
 use crate::submission::{
-    ClusterIdentity, Control, NativeAllocation, Observation, SCHEDULER_LOG, Submission,
-    SubmitFailure, Task, TaskSize, Trial,
+    ClusterIdentity, Control, Interactive, NativeAllocation, Observation, SCHEDULER_LOG,
+    Submission, SubmitFailure, Task, TaskSize, Trial,
 };
 use crate::traits::{Scheduler, ScriptReader};
 
 /// The scheduler Slurm, and the reader and writer of its batch scripts.
 pub struct Slurm;
+
+/// The options of `sbatch` that `salloc` refuses.
+const BATCH_OPTIONS: [&str; 7] = [
+    "--requeue",
+    "--no-requeue",
+    "--export",
+    "--export-file",
+    "--open-mode",
+    "--propagate",
+    "--batch",
+];
 
 /// Begins the `sbatch` command for a request.
 fn sbatch(request: &Request, world: &dyn World) -> CommandLine {
@@ -245,18 +256,22 @@ impl Scheduler for Slurm {
 
     fn interactive_command(
         &self,
-        request: &Request,
-        program: &[String],
-        has_terminal: bool,
-    ) -> Option<CommandLine> {
+        interactive: &Interactive<'_>,
+        world: &dyn World,
+    ) -> Result<CommandLine, Diagnostic> {
+        let request = interactive.request;
         // An interactive step takes none of the job's CPUs, so the steps that the shell starts can have them all.
         let mut command = CommandLine::new(["salloc"])
-            .args(request.arguments(&["--requeue", "--no-requeue"]))
+            .args(request.arguments(&BATCH_OPTIONS))
             .args(["srun", "--interactive", "--preserve-env", "--mpi=none"]);
-        if has_terminal {
+        command.unset = environment::to_unset(request, world);
+        for (name, value) in environment::defaults_for_salloc(&command.unset, world) {
+            command = command.env(&name, value);
+        }
+        if interactive.has_terminal {
             command = command.args(["--pty"]);
         }
-        Some(command.args(program))
+        Ok(command.args(interactive.program))
     }
 
     fn of_any_one_kind(
