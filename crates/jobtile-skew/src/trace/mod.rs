@@ -1,6 +1,7 @@
 //! A recording: what each rank did inside MPI, with the messages paired and all times on one clock.
 
 mod activity;
+pub mod beats;
 pub mod blame;
 mod clocks;
 mod column;

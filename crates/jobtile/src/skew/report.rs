@@ -136,17 +136,9 @@ impl Report {
         })
     }
 
-    /// The collective calls that the first rank began in the steps of [`pace`](Self::pace).
-    pub(crate) fn steady_collectives(&self) -> u64 {
-        let (Some(pace), Some(rank)) = (self.0.pace(), self.0.trace().ranks.first()) else {
-            return 0;
-        };
-        let end = pace.start_up + (pace.step * f64::from(pace.steps)) as i64;
-        let collectives = rank.operations().filter(|it| it.kind.is_collective());
-        let times = collectives.map(|operation| rank.posted(&operation));
-        times
-            .filter(|time| pace.start_up < *time && *time <= end)
-            .count() as u64
+    /// The recording that the report is about.
+    pub(crate) fn trace(&self) -> &Trace {
+        self.0.trace()
     }
 
     /// A better split of the same cores, if the job has several components and there is one.

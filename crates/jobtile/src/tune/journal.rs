@@ -1,5 +1,6 @@
 //! The runs of a tuning, kept on disk so that one which was interrupted goes on where it was.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
 
@@ -43,18 +44,26 @@ pub struct Measurement {
     pub starved: Option<f64>,
     /// Whether any of its MPI calls were recorded.
     pub is_recorded: bool,
-    pub pace: Option<Pace>,
+    /// The steady steps of each place in the program that calls collectives.
+    pub beats: BTreeMap<String, Beat>,
+    /// The time of a steady step by the messages between single ranks, if it has such.
+    pub seconds_per_round: Option<f64>,
     /// The ranks of each component that would balance it, if those are others than it had.
     pub better_split: Option<Vec<u64>>,
 }
 
-/// The steps of a run after its start-up.
+/// The steps of one place in the program after the start-up, with their calls and their time together.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Pace {
+pub struct Beat {
     pub steps: u32,
-    pub seconds_per_step: f64,
-    /// The collective calls of the first rank in those steps.
-    pub collectives: u64,
+    pub calls: u64,
+    pub seconds: f64,
+}
+
+impl Beat {
+    pub fn seconds_per_call(self) -> f64 {
+        self.seconds / self.calls as f64
+    }
 }
 
 impl Measurement {

@@ -209,11 +209,9 @@ impl<'a> Written<'a> {
     fn candidates(&self, options: &TuneOptions) -> Result<Candidates> {
         let mut found = Candidates::default();
         if self.keeps_one_rank {
-            let note = Diagnostic::advice(
-                "the program shows no MPI and does not read JOBTILE_RANK, so it keeps its one rank",
-            );
-            let hint = "if its ranks share the work all the same, begin with -n 2";
-            found.left_out.push(note.hint(hint));
+            found.left_out.push(Diagnostic::advice(
+                "the program shows no sign of MPI, so only its threads are varied; to try ranks too, add -n 2",
+            ));
         }
         let mut all_threads = ascending(&options.threads);
         if all_threads.is_empty() {

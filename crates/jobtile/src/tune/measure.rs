@@ -1,15 +1,20 @@
 //! Reads what a trial's job has shown, from its records and its recording.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use jobtile_runtime::records::events::State;
 use jobtile_runtime::records::exit::ExitRecord;
+use jobtile_skew::trace::beats::beats;
 
-use super::journal::{Measurement, Pace};
+use super::journal::{Beat, Measurement};
 use crate::api::status::Status;
 use crate::report::RankReport;
 use crate::skew;
 use crate::store::Store;
+
+/// A pace is taken from at least so many rounds of messages.
+const MIN_ROUNDS: u32 = 3;
 
 /// The share of the time on the ranks' CPUs in which their threads waited for one.
 fn starvation(ranks: &[RankReport]) -> Option<f64> {
@@ -41,18 +46,26 @@ pub fn measure(
         hosts: status.nodes.clone(),
         starved: report.and_then(|report| starvation(&report.ranks)),
         is_recorded: false,
-        pace: None,
+        beats: BTreeMap::new(),
+        seconds_per_round: None,
         better_split: None,
     };
     let Ok(skew) = skew::Report::of(recording, &|_| {}) else {
         return measurement;
     };
     measurement.is_recorded = true;
-    measurement.pace = skew.pace().map(|pace| Pace {
-        steps: pace.steps,
-        seconds_per_step: pace.seconds_per_step,
-        collectives: skew.steady_collectives(),
-    });
+    for (site, beat) in beats(skew.trace()) {
+        let beat = Beat {
+            steps: beat.steps,
+            calls: beat.calls,
+            seconds: beat.length as f64 / 1e9,
+        };
+        measurement.beats.insert(site, beat);
+    }
+    if skew.trace().ranks.iter().any(|rank| rank.has_peers) {
+        let pace = skew.pace().filter(|pace| pace.steps >= MIN_ROUNDS);
+        measurement.seconds_per_round = pace.map(|pace| pace.seconds_per_step);
+    }
     if let Some(split) = skew.split() {
         let ranks = split.components.iter().map(|part| part.processes);
         measurement.better_split = Some(ranks.collect());

@@ -24,9 +24,11 @@ mod outline;
 mod single;
 mod standings;
 mod statistics;
+mod tail;
 mod text;
 mod tuner;
 mod write;
+mod yardstick;
 
 use jobtile_runtime::error::Result;
 use jobtile_runtime::message::Tell;

@@ -104,7 +104,7 @@ pub struct Tuning {
     /// Each layout that was tried.
     pub trials: Vec<Trial>,
     /// The one of them with the lowest mean. Of several that cannot be told apart, it is the one that is better by the
-    /// other goal, or else the job as it is written.
+    /// other goal if the runs are steady, or else the job as it is written.
     pub best: Trial,
     /// The keys that must change for the job to have the best layout. It is empty if the job has that already.
     pub edit: Change,

@@ -151,11 +151,16 @@ impl<'a> Outline<'a> {
         )
     }
 
+    /// Whether to copy the folder takes time and room that are worth a word.
+    pub fn has_large_folder(&self) -> bool {
+        self.workplace.folder.bytes >= NOTABLE_SIZE.0
+    }
+
     /// Where the runs take place, in one sentence.
     pub fn place(&self) -> String {
         let folder = &self.workplace.folder;
         let mut text = format!("each runs in a copy of {}", folder.path.display());
-        if folder.bytes >= NOTABLE_SIZE.0 {
+        if self.has_large_folder() {
             text += &format!(" ({})", size(folder.bytes));
         }
         text + ", and stages nothing out"

@@ -5,65 +5,15 @@ use std::sync::Arc;
 use jobtile_core::hostlist::HostList;
 use jobtile_runtime::records::events::State;
 
-use super::journal::{Journal, Measurement, Pace};
+use super::journal::{Journal, Measurement};
 use super::layouts::Layout;
 use super::model::{Goal, Trial, TrialState};
 use super::statistics::{MAX_RUNS, is_surely_worse, mean, spread};
+use super::yardstick::Yardstick;
 use crate::report::figures::percent;
 
-/// A pace is taken from at least so many steps, or collective calls.
-const MIN_STEPS: u64 = 3;
-/// Steps whose numbers of collective calls differ by a smaller factor are the same steps.
-const SAME_STEPS: f64 = 1.15;
-/// Runs that lost a greater share of their time to other processes are spoken of.
-const NOTABLE_STARVATION: f64 = 0.1;
-
-/// What runs are compared by.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Yardstick {
-    /// The time of the whole run.
-    Whole,
-    /// The time of a step.
-    Step,
-    /// The time from one collective call to the next. Steps are found in a rank's messages, so a layout with other
-    /// neighbours, or with none, can show other steps. The collective calls stay the same.
-    Collective,
-}
-
-impl Yardstick {
-    fn for_runs(runs: &[&Measurement]) -> Self {
-        if !runs.iter().any(|run| run.is_stopped) {
-            return Self::Whole;
-        }
-        let paces: Vec<Pace> = runs.iter().filter_map(|run| run.pace).collect();
-        if paces.iter().any(|pace| pace.collectives < MIN_STEPS) {
-            return Self::Step;
-        }
-        let per_step = |pace: &Pace| pace.collectives as f64 / f64::from(pace.steps);
-        let least = paces.iter().map(per_step).fold(f64::INFINITY, f64::min);
-        if paces
-            .iter()
-            .all(|pace| per_step(pace) <= least * SAME_STEPS)
-        {
-            Self::Step
-        } else {
-            Self::Collective
-        }
-    }
-
-    fn seconds_of(self, run: &Measurement) -> Option<f64> {
-        let pace = run.pace.filter(|pace| u64::from(pace.steps) >= MIN_STEPS);
-        match self {
-            // A clock that counts milliseconds can show none.
-            Self::Whole => Some(run.seconds?.max(0.001)),
-            Self::Step => Some(pace?.seconds_per_step),
-            Self::Collective => {
-                let pace = pace?;
-                Some(pace.seconds_per_step * f64::from(pace.steps) / pace.collectives as f64)
-            }
-        }
-    }
-}
+/// Runs that lost a greater share of their time to other processes, or that vary by more, are spoken of.
+const NOTABLE_NOISE: f64 = 0.15;
 
 /// One layout with its runs.
 struct Contender<'a> {
@@ -79,7 +29,7 @@ struct Contender<'a> {
 /// The layouts that have run, and which of them leads.
 pub struct Standings<'a> {
     contenders: Vec<Contender<'a>>,
-    yardstick: Yardstick,
+    yardstick: Yardstick<'a>,
     goal: Goal,
     /// The position of the layout with the lowest mean, if any can be compared.
     leader: Option<usize>,
@@ -157,9 +107,12 @@ impl<'a> Standings<'a> {
         let mut close = self.close();
         let score = |position: &usize| mean(&self.contenders[*position].scores);
         close.sort_by(|a, b| score(a).total_cmp(&score(b)));
+        // Between runs that vary much, a tie does not show that the layouts are equal.
+        let is_noisy = self.noise() > NOTABLE_NOISE;
         close.into_iter().min_by_key(|position| {
             let layout = self.contenders[*position].layout;
             let by_other_goal = match self.goal {
+                _ if is_noisy => 0,
                 Goal::Time => layout.cores,
                 Goal::Cost => u64::MAX - layout.cores,
             };
@@ -183,7 +136,7 @@ impl<'a> Standings<'a> {
     pub fn hopeless_after(&self, cores: u64) -> Option<f64> {
         let best = &self.contenders[self.leader?];
         let on_these_cores = (best.layout.cores as f64 / cores as f64).max(1.0);
-        let is_whole = self.yardstick == Yardstick::Whole;
+        let is_whole = !self.yardstick.is_by_step();
         is_whole.then(|| 4.0 * mean(&best.times) * on_these_cores + 60.0)
     }
 
@@ -207,15 +160,20 @@ impl<'a> Standings<'a> {
         let reason = match unsound {
             Some(run) => run.reason.clone(),
             None if is_ranked => None,
-            None if self.yardstick == Yardstick::Whole => Some("its time is not known".into()),
-            None => Some("too few steps were seen in its MPI calls".into()),
+            None if state != TrialState::Stopped && !self.yardstick.is_by_step() => {
+                Some("its time is not known".into())
+            }
+            None if runs.iter().any(|run| run.is_recorded) => {
+                Some("too few steps were seen in its MPI calls".into())
+            }
+            None => Some("it had not ended in time, and made no MPI calls".into()),
         };
         let all_seconds: Vec<f64> = runs.iter().filter_map(|run| run.seconds).collect();
         let seconds = (!all_seconds.is_empty()).then(|| mean(&all_seconds));
         let lowest = self
             .leader
             .map(|leader| mean(&self.contenders[leader].scores));
-        let is_by_step = is_ranked && self.yardstick != Yardstick::Whole;
+        let is_by_step = is_ranked && self.yardstick.is_by_step();
         Trial {
             layout: layout.name.clone(),
             set: layout.set.clone(),
@@ -239,13 +197,10 @@ impl<'a> Standings<'a> {
     /// What the reader must know to trust the comparison.
     pub fn caveats(&self) -> Vec<String> {
         let mut notes = Vec::new();
-        if self.yardstick == Yardstick::Collective {
-            notes.push("The layouts' messages show different steps, so a step here is the time from one collective call to the next.".into());
-        }
         let starved = self.greatest_starvation();
-        if starved > NOTABLE_STARVATION {
+        if starved > NOTABLE_NOISE {
             notes.push(format!(
-                "Threads waited for a CPU for up to {} of a run: other processes had the job's cores, or a rank starts more threads than it has cores. The order may differ on quiet nodes.",
+                "Threads waited for a CPU for up to {} of a run: other processes had the job's cores, or a rank starts more threads than it has cores. On quiet cores the order may differ; --fresh measures again.",
                 percent(starved.min(1.0))
             ));
         }

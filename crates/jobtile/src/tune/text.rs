@@ -108,12 +108,14 @@ impl Tuning {
     /// Why the best layout is preferred to those that it is tied with.
     fn tie_breaker(&self, superlative: &str) -> String {
         let mut tied = self.trials.iter().filter(|trial| trial.is_tied);
-        let has_own_size = tied.all(|trial| trial.cores != self.best.cores);
         match self.goal {
-            Goal::Time if has_own_size => "it takes fewer cores".into(),
-            Goal::Cost if has_own_size => "it ends sooner".into(),
             _ if self.best.as_written => "the job has it already".into(),
-            _ => format!("it is the {superlative} of its size on average"),
+            _ if self.best.relative == Some(1.0) => format!("it is the {superlative} on average"),
+            Goal::Time if tied.all(|it| it.cores > self.best.cores) => {
+                "it takes fewer cores".into()
+            }
+            Goal::Time => format!("it is the {superlative} of those with the fewest cores"),
+            Goal::Cost => "it ends sooner".into(),
         }
     }
 

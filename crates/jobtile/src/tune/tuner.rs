@@ -16,7 +16,9 @@ use super::measure::measure;
 use super::model::Tuning;
 use super::outline::{MAX_SPLITS, Outline};
 use super::standings::Standings;
+use super::tail::Tail;
 use super::text::precise_time;
+use super::yardstick::shortest_step;
 use crate::api::job::jobs::without_repeats;
 use crate::report::Change;
 use crate::store::Store;
@@ -125,6 +127,13 @@ impl<'a> Tuner<'a> {
         Some((run, run.measurement.as_ref()?))
     }
 
+    /// The last lines that a run has printed, of each of its two streams.
+    fn last_output(&self, id: &str) -> Vec<String> {
+        let (mut stdout, mut stderr) = (Tail::default(), Tail::default());
+        let _ = self.store.logs(id, false, &mut stdout, &mut stderr);
+        [stdout.lines(), stderr.lines()].concat()
+    }
+
     fn require_sound_start(&self) -> Result<()> {
         let Some((run, first)) = self.first_measurement(0) else {
             return Ok(());
@@ -133,9 +142,13 @@ impl<'a> Tuner<'a> {
         let has_failed = !first.is_sound() && first.state != State::Timeout;
         let error = if has_failed && self.outline.layouts[0].is_as_written {
             let reason = first.reason.as_deref().unwrap_or_default();
-            Diagnostic::error(format!("the job fails as it is written: {reason}"))
-                .note("it ran in a copy of its folder, where a relative path to a file outside that leads nowhere")
-                .hint(format!("see its output with `jobtile logs {id}`"))
+            let mut error = Diagnostic::error(format!("the job fails as it is written: {reason}"));
+            for line in self.last_output(id) {
+                error = error.note(line);
+            }
+            error.hint(format!(
+                "`jobtile logs {id}` has all its output; it ran in a copy of its folder, so give an input from outside that by its absolute path"
+            ))
         } else if first.is_stopped && !first.is_recorded {
             Diagnostic::error(format!("--for compares the pace of MPI calls, and {id} made none in that time"))
                 .hint("allow more time for the start-up; or for a program without MPI, leave out --for and give it a short input")
@@ -233,7 +246,9 @@ impl<'a> Tuner<'a> {
     fn submit(&mut self, position: usize) -> Result<()> {
         self.require_to_go_on()?;
         let layout = &self.outline.layouts[position];
-        self.show_progress(&layout.set, "copying the folder");
+        if self.outline.has_large_folder() {
+            self.show_progress(&layout.set, "copying the folder");
+        }
         let mut limit = self.outline.limit();
         if self.outline.duration.is_none()
             && let Some(seconds) = self.standings().hopeless_after(layout.cores)
@@ -305,18 +320,7 @@ impl<'a> Tuner<'a> {
                 &recording,
                 self.outline.duration.is_some(),
             );
-            let outcome = match (measurement.pace, measurement.seconds) {
-                _ if !measurement.is_sound() => measurement.reason.clone().unwrap_or_default(),
-                (Some(pace), _) if measurement.is_stopped => {
-                    format!(
-                        "{} of {}",
-                        count(pace.steps, "step"),
-                        precise_time(pace.seconds_per_step)
-                    )
-                }
-                (None, _) if measurement.is_stopped => "no steps were seen".into(),
-                (_, seconds) => seconds.map(precise_time).unwrap_or_default(),
-            };
+            let outcome = outcome(&measurement);
             emit(
                 self.tell,
                 [Diagnostic::advice(format!(
@@ -393,6 +397,20 @@ impl<'a> Tuner<'a> {
             spent_core_seconds: spent,
             notes: [self.notes.clone(), standings.caveats()].concat(),
         })
+    }
+}
+
+/// What a run has shown, in a few words.
+fn outcome(run: &Measurement) -> String {
+    if !run.is_sound() {
+        return run.reason.clone().unwrap_or_default();
+    }
+    if !run.is_stopped {
+        return run.seconds.map(precise_time).unwrap_or_default();
+    }
+    match shortest_step(&run.beats).or(run.seconds_per_round) {
+        Some(seconds) => format!("{} a step", precise_time(seconds)),
+        None => "stopped before enough steps were seen".into(),
     }
 }
 
