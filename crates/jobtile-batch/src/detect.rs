@@ -9,7 +9,6 @@ use jobtile_schedulers::backends;
 use jobtile_schedulers::directives::scanner::resembles_directive;
 use jobtile_schedulers::traits::ScriptReader;
 
-use crate::shell::Language;
 
 /// The directive prefixes of schedulers that jobtile does not read, each with the scheduler's name.
 const UNSUPPORTED_SCHEDULERS: [(&str, &str); 6] = [
@@ -32,7 +31,6 @@ const SHELL_COMMANDS: [&str; 7] = [
 ];
 
 const DESCRIBE_IN_TOML: &str = "describe the job in TOML";
-const NAME_AS_COMMAND: &str = "name it in a job's `command`";
 
 fn any_starts_with(texts: &[&str], prefixes: &[&str]) -> bool {
     texts
@@ -148,16 +146,13 @@ fn guess_unsupported_scheduler(lines: &[&str]) -> Option<Guess> {
 }
 
 fn guess_program(lines: &[&str]) -> Option<Guess> {
-    let interpreter = lines.first().filter(|first| first.starts_with("#!"));
-    if interpreter.is_some_and(|line| line.contains("python"))
-        || any_starts_with(lines, &["import ", "def ", "from "])
-    {
-        return Some(Guess::new("a Python program", NAME_AS_COMMAND));
+    if any_starts_with(lines, &["import ", "def ", "from "]) {
+        return Some(Guess::new(
+            "a Python program",
+            "begin it with `#!/usr/bin/env python3`, or name it in a job's `command`",
+        ));
     }
-    if interpreter.is_some_and(|line| Language::of(line) == Language::Other) {
-        return Some(Guess::new("a program for an interpreter", NAME_AS_COMMAND));
-    }
-    if interpreter.is_some() || any_starts_with(lines, &SHELL_COMMANDS) {
+    if any_starts_with(lines, &SHELL_COMMANDS) {
         return Some(Guess::new(
             "a shell script with no directives and no `#!` line",
             "begin it with `#!/bin/bash`",

@@ -1,9 +1,9 @@
-//! Makes a job of a shell script that has no directives. It runs once and as it stands, as a scheduler would run it.
+//! Makes a job of a script that has no directives.
 
 use std::sync::Arc;
 
-use jobtile_core::diagnostic::{Diagnostic, Diagnostics, Source};
-use jobtile_core::job::{Draft, Key};
+use jobtile_core::diagnostic::{Diagnostics, Source};
+use jobtile_core::job::{Draft, Key, Template};
 use jobtile_core::value::Item;
 use jobtile_formats::syntax::toml;
 
@@ -11,28 +11,31 @@ use crate::detect::has_unread_directives;
 use crate::interpreter::fed_to;
 use crate::shell::Language;
 
-/// Returns the job of a file in which no scheduler's directives were found, if its `#!` line names a shell.
-pub fn draft(source: &Arc<Source>) -> Result<Option<Draft>, Diagnostic> {
+/// Returns the job of a file in which no scheduler's directives were found, if it has a `#!` line.
+///
+/// A shell script runs once and as it stands, as a scheduler would run it. A program in another language is the job's
+/// command if it `is_on_disk`, since it must find the modules beside it.
+pub fn draft(source: &Arc<Source>, is_on_disk: bool) -> Option<Draft> {
     let text = &source.text;
     let (first_line, body) = text.split_once('\n').unwrap_or((text, ""));
-    let Some(interpreter) = first_line.strip_prefix("#!") else {
-        return Ok(None);
-    };
-    if Language::of(interpreter) == Language::Other
-        || has_unread_directives(text)
-        || is_job_file(source)
-    {
-        return Ok(None);
+    let interpreter = first_line.strip_prefix("#!")?;
+    if has_unread_directives(text) || is_job_file(source) {
+        return None;
     }
-    if first_line.ends_with('\r') {
-        let error =
-            Diagnostic::error("the script's lines end as on Windows, which no shell can run")
-                .at([source.span(0..first_line.len() - 1)])
-                .hint("convert it with dos2unix");
-        return Err(error);
-    }
+    let mut draft = Draft::default();
+    let name = source.name.rsplit('/').next().unwrap_or_default();
+    draft.table.set(Key::Name.name(), name);
+    let place = source.span(0..first_line.len());
 
     let words: Vec<&str> = interpreter.split_whitespace().collect();
+    if is_on_disk && Language::of(interpreter) == Language::Other {
+        let mut command: Vec<String> = words.into_iter().map(Template::escape).collect();
+        command.push(Template::escape(&source.name));
+        draft
+            .table
+            .set(Key::Command.name(), Item::at(command, place));
+        return Some(draft);
+    }
     let is_bash = match words[..] {
         [] => true,
         [path] => path.ends_with("/bash") || path.ends_with("/sh"),
@@ -45,12 +48,8 @@ pub fn draft(source: &Arc<Source>) -> Result<Option<Draft>, Diagnostic> {
     } else {
         fed_to(interpreter.trim(), text)
     };
-    let mut draft = Draft::default();
-    let name = source.name.rsplit('/').next().unwrap_or_default();
-    draft.table.set(Key::Name.name(), name);
-    let script = Item::at(script, source.span(0..first_line.len()));
-    draft.table.set(Key::Script.name(), script);
-    Ok(Some(draft))
+    draft.table.set(Key::Script.name(), Item::at(script, place));
+    Some(draft)
 }
 
 /// To TOML, a `#!` line is a comment.

@@ -183,6 +183,11 @@ pub trait Scheduler: Sync {
         true
     }
 
+    /// Whether that command loses its job if a key is pressed at its terminal while it waits.
+    fn fails_on_early_keys(&self) -> bool {
+        false
+    }
+
     /// Reads the new job's id from the reply to the submit command. The error says whether the job
     /// may have been submitted all the same.
     fn submitted_id(&self, reply: &Reply) -> Result<String, SubmitFailure>;

@@ -33,6 +33,7 @@ use jobtile_runtime::records::manifest::{self, JobManifest, RunContext};
 use jobtile_schedulers::command::CommandLine;
 use jobtile_schedulers::script::THREAD_VARIABLES;
 use jobtile_schedulers::submission::Interactive;
+use rustix::termios::{LocalModes, QueueSelector, tcflush, tcgetattr};
 
 use crate::api::job::Job;
 use crate::store::local::OUTER_VARIABLES;
@@ -122,6 +123,7 @@ pub fn shell(job: &Job, program: &[OsString], tell: Tell<'_>) -> Result<i32> {
         Ok(words.map(String::from).to_vec())
     };
     let mut leaves_code = false;
+    let mut drops_early_keys = false;
     let line = match &prepared.batch {
         None => CommandLine::new(own_words(&own_program()?)?),
         Some((scheduler, request)) => {
@@ -134,6 +136,7 @@ pub fn shell(job: &Job, program: &[OsString], tell: Tell<'_>) -> Result<i32> {
             let line = scheduler.interactive_command(&interactive, &System);
             let line = line.map_err(Error::refused)?;
             leaves_code = !scheduler.passes_interactive_code();
+            drops_early_keys = interactive.has_terminal && scheduler.fails_on_early_keys();
             context.terms = request.terms;
             context.terms.gets_notices = false;
             if scheduler.capabilities().shows_environment {
@@ -159,11 +162,12 @@ pub fn shell(job: &Job, program: &[OsString], tell: Tell<'_>) -> Result<i32> {
         &path.join(Program::FILE),
         &Program {
             words: program.to_vec(),
+            shell: std::env::var_os("SHELL").unwrap_or("bash".into()),
             leaves_code,
         },
         Durability::Synced,
     )?;
-    let status = run_attached(&line)?;
+    let status = run_attached(&line, drops_early_keys)?;
     if leaves_code && status.success() {
         return left_code(path);
     }
@@ -181,10 +185,13 @@ fn left_code(directory: &Path) -> Result<i32> {
     })
 }
 
-/// What is started in place of the user's shell, unless it is empty.
+/// What is started in the allocation.
 #[derive(serde::Serialize, serde::Deserialize)]
 struct Program {
+    /// A program in place of the user's shell, unless it is empty.
     words: Vec<OsString>,
+    /// The user's own shell. A scheduler may set `SHELL` to that of its queue.
+    shell: OsString,
     /// Whether its exit code goes into a file, since the scheduler would lose it.
     leaves_code: bool,
 }
@@ -194,7 +201,7 @@ impl Program {
 }
 
 /// Runs a command on this process's streams. This process outlives a Ctrl-C, so that it can tidy up afterwards.
-fn run_attached(line: &CommandLine) -> Result<ExitStatus> {
+fn run_attached(line: &CommandLine, mut drops_early_keys: bool) -> Result<ExitStatus> {
     let mut command = Command::new(&line.words[0]);
     command.args(&line.words[1..]).envs(line.set.clone());
     for name in line.unset.iter().map(String::as_str).chain(OUTER_VARIABLES) {
@@ -209,13 +216,23 @@ fn run_attached(line: &CommandLine) -> Result<ExitStatus> {
             entry.end(status, &[]);
             return Ok(status);
         }
-        if let Some(received) = held.next(Duration::from_secs(1))
+        drops_early_keys = drops_early_keys && drop_typed_keys();
+        let pause = Duration::from_millis(if drops_early_keys { 10 } else { 1000 });
+        if let Some(received) = held.next(pause)
             && asks_to_end(received.signal)
             && !received.is_from_terminal
         {
             signals::send(child.id() as i32, received.signal);
         }
     }
+}
+
+/// Discards what has been typed, unless the scheduler's command has made the terminal raw, which it does when the
+/// session begins. Returns whether that is still to come.
+fn drop_typed_keys() -> bool {
+    let stdin = std::io::stdin();
+    let is_waiting = tcgetattr(&stdin).is_ok_and(|it| it.local_modes.contains(LocalModes::ICANON));
+    is_waiting && tcflush(&stdin, QueueSelector::IFlush).is_ok()
 }
 
 /// Becomes the user's shell, inside the allocation. It returns only if that fails.
@@ -273,7 +290,7 @@ pub fn enter(path: &Path) -> Result<i32> {
     };
     // A line of `setup` that fails shows its own message, and the shell is the place to find out why.
     let code = format!(
-        "PATH=$PATH:$1; jobtile_code=$2; shift 2; jobtile_program=(\"${{@:-${{SHELL:-bash}}}}\"); set --\n{}\nset +e\n{start}",
+        "PATH=$PATH:$1; jobtile_code=$2; shift 2; jobtile_program=(\"${{@:-$SHELL}}\"); set --\n{}\nset +e\n{start}",
         model.setup.join("\n")
     );
     command
@@ -281,6 +298,7 @@ pub fn enter(path: &Path) -> Result<i32> {
         .arg(own_directory.unwrap_or_default())
         .arg(path.join(CODE_FILE))
         .args(&program.words)
+        .env("SHELL", &program.shell)
         .env(manifest::VARIABLE, path)
         .env("JOBTILE_JOB_ID", &job_id)
         .env("JOBTILE_NODES", hosts.len().to_string())

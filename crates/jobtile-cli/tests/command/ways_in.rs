@@ -61,12 +61,19 @@ fn a_script_without_directives_runs_once_as_it_was_when_it_was_submitted() {
 }
 
 #[test]
-fn only_a_shell_script_that_asks_for_nothing_is_taken_as_it_stands() {
+fn a_first_line_says_what_runs_a_script_unless_it_asks_for_more() {
     let sandbox = Sandbox::new();
+    sandbox.write("job.sh", "#!/bin/bash\r\necho a\r\n");
+    assert_eq!(jobtile(&sandbox, "run job.sh").exits(0).stdout, "a\n");
+    sandbox.write("beside.py", "WORD = 'b'");
+    sandbox.write(
+        "job.py",
+        "#!/usr/bin/env python3\nimport beside\nprint(beside.WORD)\n",
+    );
+    assert_eq!(jobtile(&sandbox, "run job.py").exits(0).stdout, "b\n");
     for (text, words) in [
-        ("#!/bin/bash\r\necho\r\n", "dos2unix"),
         ("#!/bin/bash\n#OAR -l nodes=2\necho a\n", "OAR"),
-        ("#!/usr/bin/env python3\nprint(1)\n", "a Python program"),
+        ("echo a\n", "begin it with `#!/bin/bash`"),
     ] {
         sandbox.write("job.sh", text);
         jobtile(&sandbox, "submit job.sh").exits(2).says(words);
@@ -138,5 +145,20 @@ fn tune_says_what_it_may_spend() {
     jobtile(&sandbox, "tune job.json --cluster mixed.toml --write")
         .exits(2)
         .says("no job file in TOML");
+    assert!(!sandbox.path("home/jobs").exists());
+}
+
+#[test]
+fn tune_refuses_a_job_that_would_leave_its_copy() {
+    let (sandbox, elsewhere) = (with_clusters(), Sandbox::new());
+    elsewhere.sh("mkdir -m 755 case; echo mine >case/result");
+    sandbox.write(
+        "job.toml",
+        "processes = 2\nscript = 'cd \"$SCRATCH/case\" && jobtile run -- ./a'",
+    );
+    let mut tune = sandbox.command(&["tune", "job.toml", "--cluster", "mixed.toml"]);
+    Done::of(tune.env("SCRATCH", elsewhere.path("")))
+        .exits(1)
+        .says("could overwrite your files");
     assert!(!sandbox.path("home/jobs").exists());
 }

@@ -30,16 +30,22 @@ fn states(tuning: &Value) -> Vec<&str> {
 #[test]
 #[ignore = "needs the testbed"]
 fn a_trial_reaches_none_of_the_users_files_and_the_best_is_written() {
-    let sandbox = inside(&["slurm"]);
+    let mut sandbox = inside(&["slurm"]);
     let elsewhere = Sandbox::new();
     let (here, there) = (sandbox.path(""), elsewhere.path(""));
+    let name = here.file_name().unwrap().display();
+    sandbox.prefix.extend([
+        "env".into(),
+        format!("OUT={}result", here.display()),
+        format!("ABOVE={}", here.parent().unwrap().display()),
+    ]);
     let (here, there) = (here.display(), there.display());
     sandbox.sh(&format!("echo mine | tee result {there}linked >{there}staged; ln -s {there}linked link; ln -s {here}result inner"));
     sandbox.write(
         "app",
         &format!(
             "#!/bin/sh\nset -e\n[ $JOBTILE_RANK = 0 ] || exit 0\ngrep -q mine link\n\
-             for file in result link inner {here}result \"$1\" $SLURM_SUBMIT_DIR/result ../escaped; do echo trial >$file; done\n\
+             for file in result link inner {here}result \"$1\" $SLURM_SUBMIT_DIR/result $OUT $ABOVE/{name}/result ../escaped; do echo trial >$file; done\n\
              case $OMP_NUM_THREADS in 1) sleep 12;; 2) ;; *) exit 9;; esac"
         ),
     );
@@ -157,6 +163,24 @@ fn runs_that_are_stopped_are_compared_by_their_steps_for_time_or_for_cost() {
 
 #[test]
 #[ignore = "needs the testbed"]
+fn a_program_without_mpi_keeps_its_one_rank_and_what_does_not_end_in_time_loses() {
+    let sandbox = one_machine();
+    sandbox.write("app", "#!/bin/sh\n[ $OMP_NUM_THREADS = 2 ] || sleep 600");
+    sandbox.write("job.toml", "command = './app'\nthreads_per_process = 2");
+    let tuning = tune(&sandbox, &["--for", "10s"])
+        .exits(0)
+        .says("only its threads are varied")
+        .json();
+    assert_eq!(states(&tuning), ["succeeded", "stopped"]);
+    assert_eq!(
+        tuning["trials"][1]["set"],
+        json!({"processes": 1, "threads_per_process": 1})
+    );
+    assert_eq!(tuning["edit"], json!({}));
+}
+
+#[test]
+#[ignore = "needs the testbed"]
 fn a_run_in_a_shell_inherits_the_geometry_and_the_environment() {
     for scheduler in SCHEDULERS {
         let sandbox = inside(&[scheduler, "--user"]);
@@ -167,11 +191,12 @@ fn a_run_in_a_shell_inherits_the_geometry_and_the_environment() {
         );
         sandbox.write(
             "typed",
-            "echo on-$(hostname) $MINE-$((6 * 7))\njobtile run -- ./hello\nexit 5\n",
+            "echo on-$(hostname) $MINE-${BASH:+42}; jobtile run -- ./hello; exit 5\n",
         );
-        // `script` gives the shell a terminal, and the loop keeps that open.
-        let line = "{ cat typed; until [ -e ended ]; do sleep 0.2; done; } | \
-                    MINE=kept SHELL=/bin/bash script -qec './jobtile shell job.toml; code=$?; touch ended; exit $code' /dev/null";
+        // `script` gives the shell a terminal. The user is impatient at first, and types once the shell has begun.
+        let line = "{ echo; until grep -qs 'in this shell' seen; do sleep 0.2; done; sleep 1; cat typed; \
+                      until [ -e ended ]; do sleep 0.2; done; } | \
+                    MINE=kept SHELL=/bin/bash script -qfec './jobtile shell job.toml; code=$?; touch ended; exit $code' seen";
         let output = Done::of(sandbox.other("sh").args(["-c", line]))
             .exits(5)
             .stdout;

@@ -206,6 +206,15 @@ impl Scheduler for GridEngine {
         Ok(command.args([interactive.shell_code()]))
     }
 
+    fn passes_interactive_code(&self) -> bool {
+        // `qrsh` exits with 0 if the job dies before the program has started.
+        false
+    }
+
+    fn fails_on_early_keys(&self) -> bool {
+        true
+    }
+
     fn owns_variable(&self, name: &str) -> bool {
         name.starts_with("SGE_")
             || [

@@ -64,7 +64,7 @@ pub(super) fn parse(
     };
     let source = encoding::decode(name, bytes).map_err(Error::bad_input)?;
     let Some(batch) = batch_script::read(&source, bytes, cluster, &options.ignore)? else {
-        return match plain::draft(&source).map_err(Error::bad_input)? {
+        return match plain::draft(&source, Path::new(name).is_file()) {
             Some(draft) => Ok(ParsedFile::of(draft)),
             None => parse_job_file(&source, format_options),
         };
