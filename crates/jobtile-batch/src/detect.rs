@@ -9,7 +9,6 @@ use jobtile_schedulers::backends;
 use jobtile_schedulers::directives::scanner::resembles_directive;
 use jobtile_schedulers::traits::ScriptReader;
 
-
 /// The directive prefixes of schedulers that jobtile does not read, each with the scheduler's name.
 const UNSUPPORTED_SCHEDULERS: [(&str, &str); 6] = [
     ("# @ ", "LoadLeveler"),

@@ -69,6 +69,7 @@ pub use self::as_written::AsWritten;
 pub use self::detect::{not_a_job, script_reader_for};
 pub use self::launch::LaunchKind;
 pub use self::lint::machine::Machine;
+pub use self::rewrite::own_variable;
 pub use self::translate::Translation;
 
 /// Returns the number of nodes that the launches count on, where the request allows that number but

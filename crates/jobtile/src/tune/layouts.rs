@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::Path;
 
+use jobtile_batch::own_variable;
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::job::{Component, Key, KeyPath};
 use jobtile_core::place::{Class, Plan, Site, Unit};
@@ -15,6 +16,7 @@ use jobtile_core::value::Value;
 use jobtile_core::words::count;
 use jobtile_runtime::error::{Error, ErrorKind, Result};
 use jobtile_runtime::job::solve::solve;
+use jobtile_schedulers::directives::symbolic::JobVariable;
 use jobtile_schedulers::script::THREAD_VARIABLES;
 
 use super::model::TuneOptions;
@@ -450,8 +452,44 @@ impl<'a> Written<'a> {
                 set.insert(format!("environment.{name}"), "".into());
             }
         }
+        self.recount(shape, &mut set);
         self.rescale(shape, &mut set)?;
         Ok(set)
+    }
+
+    /// Changes the variables by which a job that was read from a batch script knows its own size, such as the one that
+    /// stands for `SLURM_CPUS_PER_TASK`.
+    fn recount(&self, shape: Shape, set: &mut Change) {
+        let written = self.shape;
+        let old_nodes = self.plan.nodes();
+        let new_nodes = shape.nodes.unwrap_or(old_nodes);
+        for (name, value) in &self.job.model().environment {
+            let Ok(old) = value.shown().parse::<u64>() else {
+                continue;
+            };
+            // A slot is a rank to some schedulers, and a core to others.
+            let slots = |total: u64| {
+                if total == written.ranks {
+                    shape.ranks
+                } else {
+                    total * shape.cores / written.cores
+                }
+            };
+            let new = if name == own_variable(JobVariable::CpusPerSlot) {
+                old * shape.threads / written.threads
+            } else if name == own_variable(JobVariable::Slots) {
+                slots(old)
+            } else if name == own_variable(JobVariable::SlotsPerNode) {
+                slots(old * old_nodes).div_ceil(new_nodes)
+            } else if name == own_variable(JobVariable::Nodes) {
+                new_nodes
+            } else {
+                continue;
+            };
+            if new != old {
+                set.insert(format!("environment.{name}"), new.max(1).into());
+            }
+        }
     }
 
     /// Changes the keys that follow the width of a rank, so that a core keeps its share of memory and of the GPUs.
@@ -616,6 +654,21 @@ mod tests {
 
         let found = tried("", job, &[3, 8], &[]);
         assert_eq!(names(&found), ["1 rank × 3 threads", "1 rank × 8 threads"]);
+    }
+
+    #[test]
+    fn what_a_batch_script_reads_of_its_size_follows_the_layout() {
+        let script =
+            "#!/bin/bash\n#SBATCH -n 4 -c 2\nsrun ./a -nt $SLURM_CPUS_PER_TASK -np $SLURM_NTASKS\n";
+        let cluster = Cluster::parse("c.toml", NODES.as_bytes()).unwrap();
+        let options = JobOptions::default();
+        let job = Job::parse("j.sh", script.as_bytes(), &cluster, &options, &|_| {}).unwrap();
+        let found = candidates(&job, &TuneOptions::default(), Path::new("/")).unwrap();
+        let set = set_of(&found, "2 ranks × 4 threads");
+        assert!(
+            set.contains("job_cpus_a_slot=4") && set.contains("job_slots=2"),
+            "{set}"
+        );
     }
 
     #[test]
