@@ -69,6 +69,7 @@ pub use self::as_written::AsWritten;
 pub use self::detect::{not_a_job, script_reader_for};
 pub use self::launch::LaunchKind;
 pub use self::lint::machine::Machine;
+pub use self::lint::thread_flags::counts_threads;
 pub use self::rewrite::own_variable;
 pub use self::translate::Translation;
 

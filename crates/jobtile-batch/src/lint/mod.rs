@@ -13,7 +13,7 @@ pub mod refusal;
 mod request;
 pub mod sibling;
 mod spread;
-mod thread_flags;
+pub mod thread_flags;
 mod typing;
 mod variables;
 

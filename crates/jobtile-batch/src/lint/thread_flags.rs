@@ -37,6 +37,13 @@ const SHORT_FLAGS: [(&str, &str); 12] = [
     ("gmx", "-nt"),
 ];
 
+/// Whether an option of the program with this name is known to give its number of threads.
+pub fn counts_threads(program: &str, option: &str) -> bool {
+    let name = option.trim_start_matches('-').replace('_', "-");
+    let is_known = FLAGS.contains(&name.as_str()) || SHORT_FLAGS.contains(&(program, option));
+    option.starts_with('-') && is_known
+}
+
 /// Checks every launch, and every program that is started with no launcher.
 pub fn check(batch: &BatchScript, findings: &mut Findings) {
     let header = &batch.header;
@@ -111,9 +118,7 @@ fn thread_flag(words: &[Word]) -> Option<(u64, Span)> {
             Some((option, value)) => (option, Some(value)),
             None => (text, None),
         };
-        let name = option.trim_start_matches('-').replace('_', "-");
-        let is_flag = FLAGS.contains(&name.as_str()) || SHORT_FLAGS.contains(&(program, option));
-        if !option.starts_with('-') || !is_flag {
+        if !counts_threads(program, option) {
             continue;
         }
         let (threads, last) = match attached {

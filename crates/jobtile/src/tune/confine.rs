@@ -198,6 +198,12 @@ impl Workplace {
                 stamp(&mut stamps, &path, &metadata);
             }
         }
+        // The log of the tuning itself may be in the folder, as `nohup.out` is.
+        for stream in ["/proc/self/fd/1", "/proc/self/fd/2"] {
+            if let Ok(log) = std::fs::read_link(stream) {
+                stamps.remove(&*log.to_string_lossy());
+            }
+        }
         if job.origin.is_none()
             && let Some(span) = job.model().draft.span(Key::Command)
         {

@@ -19,6 +19,7 @@ use jobtile_runtime::job::solve::solve;
 use jobtile_schedulers::directives::symbolic::JobVariable;
 use jobtile_schedulers::script::THREAD_VARIABLES;
 
+use super::arguments::Arguments;
 use super::model::TuneOptions;
 use super::single::can_have_ranks;
 use crate::api::job::Job;
@@ -214,6 +215,13 @@ impl<'a> Written<'a> {
             found.left_out.push(Diagnostic::advice(
                 "the program shows no sign of MPI, so only its threads are varied; to try ranks too, add -n 2",
             ));
+        }
+        if let Some(arguments) = self.arguments()
+            && let Some(option) = arguments.doubtful_option(self.shape.threads)
+        {
+            let warning = Diagnostic::warning(format!("`{option}` stays the same in every layout"))
+                .hint("if it counts the threads of a rank, write {{threads_per_process}} for the number");
+            found.left_out.push(warning);
         }
         let mut all_threads = ascending(&options.threads);
         if all_threads.is_empty() {
@@ -416,6 +424,11 @@ impl<'a> Written<'a> {
         Some(&item.value)
     }
 
+    fn arguments(&self) -> Option<Arguments> {
+        self.value(Key::Command)?;
+        Some(Arguments::of(self.job.model().commands.first()?.as_ref()?))
+    }
+
     /// The keys that give the job a shape.
     fn change(&self, shape: Shape) -> std::result::Result<Change, String> {
         let mut set = Change::new();
@@ -451,6 +464,11 @@ impl<'a> Written<'a> {
             {
                 set.insert(format!("environment.{name}"), "".into());
             }
+        }
+        if let Some(arguments) = self.arguments()
+            && let Some(words) = arguments.with_threads(self.shape.threads, shape.threads)
+        {
+            set.insert(self.path(Key::Command), words.into());
         }
         self.recount(shape, &mut set);
         self.rescale(shape, &mut set)?;
@@ -659,7 +677,7 @@ mod tests {
     #[test]
     fn what_a_batch_script_reads_of_its_size_follows_the_layout() {
         let script =
-            "#!/bin/bash\n#SBATCH -n 4 -c 2\nsrun ./a -nt $SLURM_CPUS_PER_TASK -np $SLURM_NTASKS\n";
+            "#!/bin/bash\n#SBATCH -n 4 -c 2\nsrun ./a -nt $SLURM_CPUS_PER_TASK -np $SLURM_NTASKS\ndate\n";
         let cluster = Cluster::parse("c.toml", NODES.as_bytes()).unwrap();
         let options = JobOptions::default();
         let job = Job::parse("j.sh", script.as_bytes(), &cluster, &options, &|_| {}).unwrap();
@@ -669,6 +687,17 @@ mod tests {
             set.contains("job_cpus_a_slot=4") && set.contains("job_slots=2"),
             "{set}"
         );
+    }
+
+    #[test]
+    fn a_number_of_threads_in_the_command_follows_the_layout() {
+        let cluster = Cluster::parse("c.toml", NODES.as_bytes()).unwrap();
+        let text = b"command = 'a -ntomp 2 \"b c\"'\nprocesses = 2\nthreads_per_process = 2";
+        let job = Job::parse("j.toml", text, &cluster, &JobOptions::default(), &|_| {}).unwrap();
+        let found = candidates(&job, &TuneOptions::default(), Path::new("/")).unwrap();
+        let widest = &found.layouts[2].job.model().commands[0];
+        let words: Vec<String> = widest.iter().flatten().map(|word| word.shown()).collect();
+        assert_eq!(words, ["a", "-ntomp", "4", "b c"]);
     }
 
     #[test]

@@ -14,6 +14,7 @@
 //! # Ok::<(), jobtile::Error>(())
 //! ```
 
+mod arguments;
 mod confine;
 mod folder;
 mod journal;

@@ -127,6 +127,10 @@ fn edited(text: &str, path: &str, value: &serde_json::Value) -> Option<String> {
     let item: Option<Item> = match value {
         serde_json::Value::String(text) if text.is_empty() => None,
         serde_json::Value::String(text) => Some(text.as_str().into()),
+        serde_json::Value::Array(words) => {
+            let words: Option<Vec<&str>> = words.iter().map(|word| word.as_str()).collect();
+            Some(words?.into())
+        }
         number => Some(number.as_i64()?.into()),
     };
     let mut result = text.to_owned();
@@ -172,6 +176,12 @@ mod tests {
     #[test]
     fn only_the_key_changes() {
         let cases = [
+            (
+                "command = 'a -nt 4' # mine\n",
+                "command",
+                json!(["a", "-nt", "2"]),
+                Some("command = [\"a\", \"-nt\", \"2\"] # mine\n"),
+            ),
             (
                 "# all\nprocesses = 8  # mine\n",
                 "processes",
