@@ -7,8 +7,6 @@ import sys
 import jobtile
 import pytest
 
-pytestmark = pytest.mark.skipif("TEST_SCHEDULER" not in os.environ, reason="it needs several cores")
-
 WORKFLOW = """
 rule all:
     input: "ranks.txt", "fails.txt"
@@ -38,12 +36,22 @@ rule huge:
 """
 
 
+def snakemake(options):
+    command = [sys.executable, "-m", "snakemake", "--executor=jobtile", "--seconds-between-status-checks=1"]
+    return subprocess.run([*command, *options.split()], capture_output=True, text=True, timeout=600, check=False)
+
+
+def test_a_workflow_needs_no_scheduler(folder):
+    (folder / "Snakefile").write_text('rule here:\n    output: "id"\n    shell: "echo $JOBTILE_JOB_ID >{output}"\n')
+    done = snakemake("--jobtile-cluster local --jobs 1")
+    assert done.returncode == 0, done.stderr
+    assert jobtile.statuses((folder / "id").read_text().strip())[0].name == "here"
+
+
+@pytest.mark.skipif("TEST_SCHEDULER" not in os.environ, reason="it needs several cores")
 def test_rules_run_bound_and_failures_are_explained(folder):
     (folder / "Snakefile").write_text(WORKFLOW)
-    options = "--executor jobtile --jobs 4 --keep-going --seconds-between-status-checks 1 all huge.txt"
-    done = subprocess.run(
-        [sys.executable, "-m", "snakemake", *options.split()], capture_output=True, text=True, timeout=600, check=False
-    )
+    done = snakemake("--jobs 4 --keep-going all huge.txt")
     assert done.returncode == 1, done.stderr
     assert (folder / "ranks.txt").exists(), done.stderr
     assert (folder / "a b.mask").read_text() == "3 3\n"

@@ -80,7 +80,11 @@ mod tests {
     #[test]
     fn only_an_option_that_counts_the_jobs_threads_changes() {
         for (command, changed, doubtful) in [
-            ("gmx -ntomp 4 -nsteps 40", Some("gmx -ntomp 2 -nsteps 40"), None),
+            (
+                "gmx -ntomp 4 -nsteps 40",
+                Some("gmx -ntomp 2 -nsteps 40"),
+                None,
+            ),
             ("./a --threads=4 4", Some("./a --threads=2 4"), None),
             ("/bin/pigz -p 4", Some("/bin/pigz -p 2"), None),
             ("./a -p 4", None, Some("-p 4")),

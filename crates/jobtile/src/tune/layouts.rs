@@ -676,8 +676,7 @@ mod tests {
 
     #[test]
     fn what_a_batch_script_reads_of_its_size_follows_the_layout() {
-        let script =
-            "#!/bin/bash\n#SBATCH -n 4 -c 2\nsrun ./a -nt $SLURM_CPUS_PER_TASK -np $SLURM_NTASKS\ndate\n";
+        let script = "#!/bin/bash\n#SBATCH -n 4 -c 2\nsrun ./a -nt $SLURM_CPUS_PER_TASK -np $SLURM_NTASKS\ndate\n";
         let cluster = Cluster::parse("c.toml", NODES.as_bytes()).unwrap();
         let options = JobOptions::default();
         let job = Job::parse("j.sh", script.as_bytes(), &cluster, &options, &|_| {}).unwrap();
