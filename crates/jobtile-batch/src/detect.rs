@@ -9,8 +9,6 @@ use jobtile_schedulers::backends;
 use jobtile_schedulers::directives::scanner::resembles_directive;
 use jobtile_schedulers::traits::ScriptReader;
 
-use crate::shell::Language;
-
 /// The directive prefixes of schedulers that jobtile does not read, each with the scheduler's name.
 const UNSUPPORTED_SCHEDULERS: [(&str, &str); 6] = [
     ("# @ ", "LoadLeveler"),
@@ -32,7 +30,6 @@ const SHELL_COMMANDS: [&str; 7] = [
 ];
 
 const DESCRIBE_IN_TOML: &str = "describe the job in TOML";
-const NAME_AS_COMMAND: &str = "name it in a job's `command`";
 
 fn any_starts_with(texts: &[&str], prefixes: &[&str]) -> bool {
     texts
@@ -131,6 +128,12 @@ impl Guess {
     }
 }
 
+/// Whether a script is for a scheduler that jobtile does not read, so that its request would be lost.
+pub(crate) fn has_unread_directives(text: &str) -> bool {
+    let lines: Vec<&str> = text.lines().collect();
+    guess_unsupported_scheduler(&lines).is_some()
+}
+
 fn guess_unsupported_scheduler(lines: &[&str]) -> Option<Guess> {
     for (prefix, name) in UNSUPPORTED_SCHEDULERS {
         if any_starts_with(lines, &[prefix]) {
@@ -142,19 +145,16 @@ fn guess_unsupported_scheduler(lines: &[&str]) -> Option<Guess> {
 }
 
 fn guess_program(lines: &[&str]) -> Option<Guess> {
-    let interpreter = lines.first().filter(|first| first.starts_with("#!"));
-    if interpreter.is_some_and(|line| line.contains("python"))
-        || any_starts_with(lines, &["import ", "def ", "from "])
-    {
-        return Some(Guess::new("a Python program", NAME_AS_COMMAND));
-    }
-    if interpreter.is_some_and(|line| Language::of(line) == Language::Other) {
-        return Some(Guess::new("a program for an interpreter", NAME_AS_COMMAND));
-    }
-    if interpreter.is_some() || any_starts_with(lines, &SHELL_COMMANDS) {
+    if any_starts_with(lines, &["import ", "def ", "from "]) {
         return Some(Guess::new(
-            "a shell script with no directives",
-            "add a scheduler's, such as `#SBATCH --ntasks=4`, or name it in a job's `command`",
+            "a Python program",
+            "begin it with `#!/usr/bin/env python3`, or name it in a job's `command`",
+        ));
+    }
+    if any_starts_with(lines, &SHELL_COMMANDS) {
+        return Some(Guess::new(
+            "a shell script with no directives and no `#!` line",
+            "begin it with `#!/bin/bash`",
         ));
     }
     None

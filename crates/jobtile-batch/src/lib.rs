@@ -43,6 +43,7 @@ mod layout;
 mod lint;
 mod logs;
 mod model;
+pub mod plain;
 mod read;
 mod rewrite;
 mod shell;
@@ -68,6 +69,8 @@ pub use self::as_written::AsWritten;
 pub use self::detect::{not_a_job, script_reader_for};
 pub use self::launch::LaunchKind;
 pub use self::lint::machine::Machine;
+pub use self::lint::thread_flags::counts_threads;
+pub use self::rewrite::own_variable;
 pub use self::translate::Translation;
 
 /// Returns the number of nodes that the launches count on, where the request allows that number but

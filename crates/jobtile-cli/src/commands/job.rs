@@ -7,7 +7,7 @@ use jobtile::{
 };
 
 use super::print_refusal;
-use crate::args::{CheckArgs, CheckOutput, ConvertArgs, PlanArgs, RunArgs, ScriptArgs};
+use crate::args::{CheckArgs, CheckOutput, ConvertArgs, PlanArgs, RunArgs, ScriptArgs, ShellArgs};
 use crate::exit::{ExitCode, REFUSED, code_of};
 use crate::output::{note, page, print, stdout_has_colour, stream, tell};
 
@@ -16,7 +16,7 @@ pub fn plan(args: PlanArgs) -> ExitCode {
     let result = match args.stored {
         Some(id) => Store::open()?.plan(&id),
         None => {
-            let job = args.reading.job(&args.job.unwrap_or_default())?;
+            let job = args.reading.with(args.inline).job(args.job.as_deref())?;
             job.plan(args.allocation.as_deref())
         }
     };
@@ -39,9 +39,10 @@ pub fn plan(args: PlanArgs) -> ExitCode {
 }
 
 /// `jobtile check`. A file that cannot be read does not keep the others from being checked.
-pub fn check(args: &CheckArgs) -> ExitCode {
-    let cluster = args.reading.site.find()?;
-    let options = args.reading.options();
+pub fn check(args: CheckArgs) -> ExitCode {
+    let reading = args.reading.with(args.inline);
+    let cluster = reading.site.find()?;
+    let options = reading.options();
     let mut paths: Vec<&PathBuf> = args.jobs.iter().collect();
     if args.scripts_only {
         paths.retain(|path| !path.is_file() || Check::is_batch_script(path));
@@ -64,17 +65,20 @@ pub fn check(args: &CheckArgs) -> ExitCode {
         );
     let mut checks = Vec::new();
     let mut code = 0;
+    let mut paths: Vec<_> = paths.iter().map(|path| Some(path.as_path())).collect();
+    if args.jobs.is_empty() {
+        paths.push(None);
+    }
     for path in paths {
-        let jobs = if args.fix {
-            read_cured(path, &cluster, &options)
-        } else {
-            Jobs::read(path, &cluster, &options)
+        let jobs = match path {
+            Some(path) if args.fix => read_cured(path, &cluster, &options),
+            _ => reading.jobs_on(path, &cluster),
         };
         let check = match jobs.and_then(|jobs| Check::of(&jobs, args.scheduler.as_deref())) {
             Ok(check) => check,
             Err(error) if lists_unreadable => {
                 code = code.max(code_of(&error));
-                Check::unreadable(path, &error)
+                Check::unreadable(path.unwrap_or("the command line".as_ref()), &error)
             }
             Err(error) => return Err(error.into()),
         };
@@ -125,15 +129,8 @@ fn show_cures(paths: &[&PathBuf], cluster: &Cluster, options: &JobOptions) -> Ex
 
 /// `jobtile run`, which exits with the job's own code.
 pub fn run(args: RunArgs) -> ExitCode {
-    let reading = args.reading.recording_in(args.record);
-    let mut options = reading.options();
-    if let Some(count) = args.processes {
-        options.set.push(format!("processes={count}"));
-    }
-    if let Some(count) = args.threads {
-        options.set.push(format!("threads_per_process={count}"));
-    }
-    options.command = args.command;
+    let reading = args.reading.with(args.inline).recording_in(args.record);
+    let options = reading.options();
     let cluster = reading.site.cluster.as_deref();
     Ok(internal::run(
         args.job.as_deref(),
@@ -143,15 +140,23 @@ pub fn run(args: RunArgs) -> ExitCode {
     )?)
 }
 
+/// `jobtile shell`, which exits with the shell's code.
+pub fn shell(mut args: ShellArgs) -> ExitCode {
+    let program = std::mem::take(&mut args.inline.command);
+    let job = args.reading.with(args.inline).job(args.job.as_deref())?;
+    Ok(internal::shell(&job, &program, &tell)?)
+}
+
 /// `jobtile script`.
-pub fn script(args: &ScriptArgs) -> ExitCode {
+pub fn script(args: ScriptArgs) -> ExitCode {
+    let reading = args.reading.with(args.inline);
     let scheduler = args.scheduler.as_deref();
     let Some(directory) = &args.out_dir else {
-        let job = args.reading.job(&args.job)?;
+        let job = reading.job(args.job.as_deref())?;
         print(&job.script(scheduler, &tell)?)?;
         return Ok(0);
     };
-    let jobs = args.reading.jobs(&args.job)?;
+    let jobs = reading.jobs(args.job.as_deref())?;
     let paths = jobs.write_scripts(scheduler, directory, &tell)?;
     if let Some(last) = paths.last() {
         note(&format!(

@@ -136,6 +136,11 @@ impl Report {
         })
     }
 
+    /// The recording that the report is about.
+    pub(crate) fn trace(&self) -> &Trace {
+        self.0.trace()
+    }
+
     /// A better split of the same cores, if the job has several components and there is one.
     pub fn split(&self) -> Option<Split> {
         self.0.split().map(Split::of)

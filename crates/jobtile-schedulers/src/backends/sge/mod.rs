@@ -24,8 +24,8 @@ use crate::capabilities::{Capabilities, RequestForm};
 use crate::command::{CommandLine, Reply, World};
 use crate::request::{Request, RequestContext, legal_name};
 use crate::submission::{
-    ClusterIdentity, Control, HostSlots, NativeAllocation, Observation, SCHEDULER_LOG, Submission,
-    SubmitFailure,
+    ClusterIdentity, Control, HostSlots, Interactive, NativeAllocation, Observation, SCHEDULER_LOG,
+    Submission, SubmitFailure,
 };
 use crate::traits::{Scheduler, ScriptReader};
 
@@ -192,6 +192,28 @@ impl Scheduler for GridEngine {
             command = command.args(["-tc", &max_running.to_string()]);
         }
         Ok(command.args([submission.script, &array.offset.to_string()]))
+    }
+
+    fn interactive_command(
+        &self,
+        interactive: &Interactive<'_>,
+        _: &dyn World,
+    ) -> Result<CommandLine, Diagnostic> {
+        // Without `-now n`, a job that cannot start at once is refused. The notice of a kill would end a shell early.
+        let mut command = CommandLine::new(["qrsh", "-now", "n"])
+            .args(interactive.request.arguments(&["-S", "-r", "-notify"]))
+            .args(["-pty", if interactive.has_terminal { "y" } else { "n" }]);
+        command.unset = JOB_VARIABLES.map(String::from).into();
+        Ok(command.args([interactive.shell_code()]))
+    }
+
+    fn passes_interactive_code(&self) -> bool {
+        // `qrsh` exits with 0 if the job dies before the program has started.
+        false
+    }
+
+    fn fails_on_early_keys(&self) -> bool {
+        true
     }
 
     fn owns_variable(&self, name: &str) -> bool {
