@@ -169,7 +169,7 @@ fn ranks_die_with_a_jobtile_that_is_killed() {
 }
 
 #[test]
-fn a_run_that_finds_the_machine_taken_says_so_and_floats() {
+fn a_run_that_asks_for_no_cores_floats_on_a_machine_that_is_taken() {
     let sandbox = Sandbox::new();
     let mut first = sandbox
         .command(&[
@@ -187,15 +187,22 @@ fn a_run_that_finds_the_machine_taken_says_so_and_floats() {
     until("the first starts", || {
         !sandbox.read_or_empty("up").is_empty()
     });
-    let floats = || {
+    let floats = |setting| {
         sandbox
-            .jobtile(&["run", "--", "printenv", "JOBTILE_FLOATING"])
+            .jobtile(&[
+                "run",
+                "--set",
+                setting,
+                "--",
+                "printenv",
+                "JOBTILE_FLOATING",
+            ])
             .exits(0)
     };
-    assert_eq!(floats().says("run unbound").stdout, "1\n");
+    assert_eq!(floats("cores_per_process=0").stdout, "1\n");
     signal(first.id(), "TERM");
     assert_eq!(first.wait().unwrap().code(), Some(143));
-    assert_eq!(floats().stdout, "0\n");
+    assert_eq!(floats("cores_per_process=1").stdout, "0\n");
 }
 
 #[test]

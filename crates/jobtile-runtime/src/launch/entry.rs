@@ -210,9 +210,19 @@ fn attempt(
     let allocation = scheduler.and_then(|scheduler| scheduler.allocation(&System)?.ok());
     // A requeued job finds the exit record of its earlier attempt, so remove it first.
     let _ = std::fs::remove_file(directory.join(ExitRecord::FILE));
-    Started::now(allocation).save(directory)?;
-    let start = Instant::now();
-    let result = super::start(job, context, false, &to_stderr);
+    let mut start = Instant::now();
+    if scheduler.is_some() {
+        Started::now(allocation).save(directory)?;
+    }
+    // Without a scheduler the job is queued until it has its cores.
+    let mut note_start = || {
+        if scheduler.is_some() {
+            return Ok(());
+        }
+        start = Instant::now();
+        Started::now(None).save(directory)
+    };
+    let result = super::start_and_note(job, context, false, &mut note_start, &to_stderr);
     Ok(ExitRecord {
         elapsed_ms: Some(start.elapsed().as_millis() as u64),
         ..exit_or_report(result, &to_stderr)

@@ -4,7 +4,7 @@ use jobtile_core::cluster::{Cluster, NodeGroup, NodeType};
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::hostlist::HostList;
 use jobtile_core::job::{Key, MixedNodes};
-use jobtile_core::place::{Allocation, HostAllocation, Plan, Site};
+use jobtile_core::place::{Allocation, HostAllocation, NodeRun, Outcome, Plan, Site, Unit, place};
 use jobtile_core::topology::{Counts, MAX_HWTHREADS};
 use jobtile_core::units::Bytes;
 use jobtile_schedulers::command::CommandLine;
@@ -18,10 +18,12 @@ use crate::error::Result;
 use crate::job::ResolvedJob;
 use crate::job::solve::solve;
 use crate::message::{Tell, emit};
-use crate::os::facts;
 use crate::os::machine::{self, is_same_host, is_this_host};
 use crate::os::world::System;
+use crate::os::{claims, facts};
 use crate::records::manifest::RunContext;
+use crate::records::portion::{Portion, as_allocation};
+use crate::records::spec::{HostTerms, RunSpec};
 
 /// The batch job that a run is in.
 pub struct BatchJob {
@@ -62,7 +64,11 @@ impl RunHosts {
                 scheduler,
                 allocation,
             };
-            return Self::of_batch_job(job, batch, &context.terms, tell);
+            let mut hosts = Self::of_batch_job(job, batch, &context.terms, tell)?;
+            if !context.part.is_empty() {
+                hosts.allocation = Some(as_allocation(&context.part));
+            }
+            return Ok(hosts);
         }
         Self::of_this_machine(job)
     }
@@ -141,7 +147,7 @@ impl RunHosts {
     }
 
     /// Whether the scheduler itself keeps a job off the reserved CPUs of these equal hosts.
-    pub fn mask_excludes_reserved(&self, hosts: &HostList) -> bool {
+    fn mask_excludes_reserved(&self, hosts: &HostList) -> bool {
         if let Some(batch) = &self.batch
             && batch.scheduler.capabilities().confines
             && let Some(host) = hosts.iter().next()
@@ -152,8 +158,90 @@ impl RunHosts {
         false
     }
 
-    /// Places the job on these hosts. The hosts have been chosen by now, so the keys that chose them no longer count.
+    /// Places the job on these hosts.
     pub fn plan(&self, job: &ResolvedJob) -> Result<Plan> {
+        let job = self.adapted(job)?;
+        let site = Site {
+            cluster: &self.cluster,
+            allocation: self.allocation.as_ref(),
+        };
+        solve(&job.model, site)
+    }
+
+    /// Places a job from [`Self::adapted`] on a part of these hosts. It is `None` unless the job is as well off there
+    /// as in its plan on all of them, since the solver would crowd ranks or leave some out to make it fit.
+    pub fn plan_within(&self, job: &ResolvedJob, part: &[Portion], whole: &Plan) -> Option<Plan> {
+        let cores: u64 = part.iter().map(|portion| u64::from(portion.cores)).sum();
+        if cores < whole.cores() {
+            return None;
+        }
+        let allocation = as_allocation(part);
+        let site = Site {
+            cluster: &self.cluster,
+            allocation: Some(&allocation),
+        };
+        let geometry = &job.model.geometry;
+        let Outcome::Placed(plan) = place(geometry, &site.eligible_nodes(geometry)) else {
+            return None;
+        };
+        let is_as_good = plan.processes() == whole.processes()
+            && plan.cores() == whole.cores()
+            && plan.nodes() <= whole.nodes();
+        is_as_good.then_some(plan)
+    }
+
+    /// All that the run has of each host.
+    pub fn portions(&self) -> Vec<Portion> {
+        let mut portions = Vec::new();
+        let Some(allocation) = &self.allocation else {
+            for nodes in self.cluster.nodes() {
+                let all = HostAllocation::cores(nodes.hosts.clone(), u32::MAX);
+                portions.extend(Portion::of_allocation(&all, nodes));
+            }
+            return portions;
+        };
+        for allocated in &allocation.0 {
+            let first = allocated.hosts.iter().next().unwrap_or_default();
+            if let Some(nodes) = self.cluster.nodes_of(&first) {
+                portions.extend(Portion::of_allocation(allocated, nodes));
+            }
+        }
+        portions
+    }
+
+    /// What tells the batch job around the run from all others. It is empty on a machine without one.
+    pub fn allocation_id(&self, context: &RunContext) -> String {
+        let Some(batch) = &self.batch else {
+            return context.allocation_id.clone();
+        };
+        let task = std::env::var(batch.scheduler.task_variable()).unwrap_or_default();
+        format!("{} {task}", batch.allocation.native_id)
+    }
+
+    /// What decides which CPUs and GPUs of a host the job may have.
+    pub fn terms(&self, job: &ResolvedJob, context: &RunContext, plan: &Plan) -> HostTerms {
+        HostTerms {
+            depth: claims::depth(),
+            is_batch_job: self.batch.is_some(),
+            allocation_id: self.allocation_id(context),
+            wants_gpus: job.model.geometry.wants_gpus(),
+            may_share: may_share(job, plan),
+        }
+    }
+
+    /// What the shims are told of some equal nodes of a plan.
+    pub fn run_spec(&self, run: &NodeRun) -> RunSpec {
+        RunSpec {
+            share: run.share.clone(),
+            reserved_cpus: run.machine.cpus().difference(&run.topology.cpus()),
+            mask_excludes_reserved: self.mask_excludes_reserved(&run.hosts),
+            cores: run.machine.core_count(),
+            gpus: run.machine.gpu_count(),
+        }
+    }
+
+    /// The job without the keys that chose these hosts, and without the waived ones that they cannot meet.
+    pub fn adapted(&self, job: &ResolvedJob) -> Result<ResolvedJob> {
         let geometry = &job.model.geometry;
         let names_only_other_hosts = match &geometry.hosts {
             Some(named) => named.intersection(&self.cluster.hosts()).is_empty(),
@@ -177,7 +265,7 @@ impl RunHosts {
             cluster: &self.cluster,
             allocation: self.allocation.as_ref(),
         };
-        solve(&job.placeable(site)?.model, site)
+        job.placeable(site)
     }
 
     /// Whether every rank of the plan is on this machine.
@@ -188,6 +276,23 @@ impl RunHosts {
         let mut busy_runs = plan.runs.iter().filter(|run| run.share.processes() > 0);
         busy_runs.all(|run| run.hosts.iter().all(|host| is_this_host(&host)))
     }
+}
+
+/// Whether the job asks for no cores of its own: all its ranks float, and not within a stated number of cores.
+fn may_share(job: &ResolvedJob, plan: &Plan) -> bool {
+    const RESERVING_KEYS: [Key; 5] = [
+        Key::TotalNodes,
+        Key::TotalSockets,
+        Key::TotalCores,
+        Key::TotalHwthreads,
+        Key::TileSize,
+    ];
+    let only_floats = plan.runs.iter().all(|run| {
+        let mut classes = run.share.rules.classes.iter();
+        !run.share.alone && classes.all(|class| class.unit == Unit::Floating)
+    });
+    let table = &job.model.draft.table;
+    only_floats && !RESERVING_KEYS.iter().any(|key| table.has(key.name()))
 }
 
 /// Looks a host up in the cluster by its full name, and then by its name without the domain.

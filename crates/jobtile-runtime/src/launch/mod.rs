@@ -27,6 +27,7 @@ pub mod sizing;
 pub mod staging;
 mod supervisor;
 pub mod surroundings;
+mod turn;
 pub mod user_script;
 pub mod watchdog;
 
@@ -43,18 +44,21 @@ use jobtile_schedulers::support;
 use self::clock::Clock;
 use self::hosts::RunHosts;
 use self::staging::Staging;
+use self::turn::{Grant, Turn};
 use self::watchdog::Watchdog;
 use crate::error::{Error, Result};
 use crate::job::ResolvedJob;
 use crate::job::solve::crowding;
 use crate::message::{Tell, emit};
 use crate::meter;
+use crate::os::files::{self, Durability};
 use crate::os::program::to_stderr;
-use crate::os::{files, transcript};
+use crate::os::{machine, transcript};
 use crate::records::credentials::Credentials;
 use crate::records::exit::ExitRecord;
 use crate::records::home::Home;
 use crate::records::manifest::{self, JobManifest, RunContext};
+use crate::records::plan::{CHOICE_FILE, Choice};
 use crate::records::run_directory::RunDirectory;
 
 pub use self::ranks::on_host;
@@ -69,13 +73,24 @@ struct Run<'a> {
     tell: Tell<'a>,
 }
 
-/// Plans the job on the hosts that are available here, and runs it to its end.
+/// Plans the job on the hosts that are available here, waits until it has its part of them, and runs it to its end.
 ///
 /// `is_unchecked` says that no `submit` has checked the job's requirements.
 pub fn start(
     job: &ResolvedJob,
     context: &RunContext,
     is_unchecked: bool,
+    tell: Tell<'_>,
+) -> Result<ExitRecord> {
+    start_and_note(job, context, is_unchecked, &mut || Ok(()), tell)
+}
+
+/// Does what [`start`] does, and calls `note_start` when the waiting is over.
+fn start_and_note(
+    job: &ResolvedJob,
+    context: &RunContext,
+    is_unchecked: bool,
+    note_start: &mut dyn FnMut() -> Result<()>,
     tell: Tell<'_>,
 ) -> Result<ExitRecord> {
     let ends_early_by = if context.is_nested {
@@ -86,39 +101,90 @@ pub fn start(
     let mut clock = Clock::start(&job.model, ends_early_by);
     job.require_runnable()?;
     let hosts = RunHosts::here(job, context, tell)?;
-    // Only for a submitted job is `walltime` the limit that the scheduler was given.
     let is_submitted = !is_unchecked && context.job_id.is_some() && !context.is_nested;
-    if is_submitted && let Some(batch) = &hosts.batch {
-        clock.follow(
-            batch.scheduler,
-            &batch.allocation.native_id,
-            context.terms.extra_time,
-        );
-        if batch.scheduler.capabilities().abrupt_end.is_some()
-            && let Some(directory) = &context.job_directory
-        {
-            clock.watch_for_cancellation(directory);
-        }
+    if is_submitted {
+        follow_batch_job(&mut clock, &hosts, context);
     }
 
     let plan = hosts.plan(job)?;
     if is_unchecked {
-        let request = RequestContext {
-            job: &job.model,
-            cluster: &hosts.cluster,
-            preview: &plan,
-        };
-        let requirements = job.requirements(support::requirements(request, None, None));
-        job.require_no_errors(&requirements, tell)?;
-        emit(tell, crowding(&job.model, &plan));
+        check_requirements(job, &hosts, &plan, tell)?;
     }
+    let grant = if is_submitted && hosts.batch.is_some() {
+        Grant::unclaimed(plan)
+    } else {
+        let grant = match turn::wait(job, context, &hosts, plan, tell)? {
+            Turn::Granted(grant) => grant,
+            Turn::Interrupted(signal) => return Ok(ExitRecord::interrupted(signal)),
+        };
+        clock = Clock::start(&job.model, ends_early_by);
+        *grant
+    };
+    note_start()?;
+    run_granted(job, context, &hosts, &grant, clock, tell)
+}
 
-    let run_directory = RunDirectory::create(context, &hosts, &plan)?;
+/// Ties the clock of a submitted job to its scheduler. Only for such a job is `walltime` the scheduler's limit.
+fn follow_batch_job(clock: &mut Clock, hosts: &RunHosts, context: &RunContext) {
+    let Some(batch) = &hosts.batch else {
+        return;
+    };
+    clock.follow(
+        batch.scheduler,
+        &batch.allocation.native_id,
+        context.terms.extra_time,
+    );
+    if batch.scheduler.capabilities().abrupt_end.is_some()
+        && let Some(directory) = &context.job_directory
+    {
+        clock.watch_for_cancellation(directory);
+    }
+}
+
+/// Makes the checks of `submit` for a job that is run at once.
+fn check_requirements(
+    job: &ResolvedJob,
+    hosts: &RunHosts,
+    plan: &Plan,
+    tell: Tell<'_>,
+) -> Result<()> {
+    let request = RequestContext {
+        job: &job.model,
+        cluster: &hosts.cluster,
+        preview: plan,
+    };
+    let requirements = job.requirements(support::requirements(request, None, None));
+    job.require_no_errors(&requirements, tell)?;
+    emit(tell, crowding(&job.model, plan));
+    Ok(())
+}
+
+/// Runs a job on what it has been granted.
+fn run_granted(
+    job: &ResolvedJob,
+    context: &RunContext,
+    hosts: &RunHosts,
+    grant: &Grant,
+    clock: Clock,
+    tell: Tell<'_>,
+) -> Result<ExitRecord> {
+    let run_directory = RunDirectory::create(context, hosts, &grant.plan)?;
+    if let Some(record) = &grant.record {
+        let choice = Choice {
+            record: record.clone(),
+            gpu_variables: machine::gpu_variables(),
+        };
+        files::save(
+            &run_directory.path.join(CHOICE_FILE),
+            &choice,
+            Durability::Unsynced,
+        )?;
+    }
     let run = Run {
         job,
         context,
-        hosts: &hosts,
-        plan: &plan,
+        hosts,
+        plan: &grant.plan,
         run_directory: &run_directory,
         tell,
     };

@@ -7,7 +7,7 @@ use std::process::Stdio;
 
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::job::{Key, Launcher, Template};
-use jobtile_core::place::{NodeRun, RankLocation};
+use jobtile_core::place::RankLocation;
 use jobtile_formats::secrets::suggests_secret;
 use jobtile_schedulers::command::{CommandLine, World};
 use jobtile_schedulers::launchers::driver;
@@ -22,14 +22,14 @@ use crate::message::emit;
 use crate::os::files::{self, Durability};
 use crate::os::machine::{self, is_this_host};
 use crate::os::world::System;
-use crate::os::{claims, signals, transcript, world};
+use crate::os::{signals, transcript, world};
 use crate::recorder;
 use crate::recorder::recording::Recording;
 use crate::records::environment;
 use crate::records::exit::ExitRecord;
 use crate::records::home::Home;
 use crate::records::run_directory::RunDirectory;
-use crate::records::spec::{self, LaunchSpec, Named, RunSpec, named_file};
+use crate::records::spec::{self, LaunchSpec, Named, named_file};
 
 /// A node of the plan that holds at least one rank.
 pub(super) struct BusyNode {
@@ -245,14 +245,14 @@ impl Run<'_> {
     }
 
     /// Builds what the shims need to know. [`Self::launch`] adds what depends on the launcher and the recorder.
-    fn launch_spec(&self) -> Result<LaunchSpec> {
+    pub(super) fn launch_spec(&self) -> Result<LaunchSpec> {
         let job = &self.job.model;
         let directory = if self.context.is_set_up {
             files::absolute(".")?
         } else {
             self.working_directory()
         };
-        let runs = self.plan.runs.iter().map(|run| self.run_spec(run));
+        let runs = self.plan.runs.iter().map(|run| self.hosts.run_spec(run));
         let commands = job.commands.iter().map(|words| self.command(words));
         let mut environment = Vec::new();
         for (name, value) in &job.environment {
@@ -268,11 +268,9 @@ impl Run<'_> {
             environment,
             job_id: self.job_id(),
             head_host: self.head_host(),
-            depth: claims::depth(),
-            is_batch_job: self.hosts.batch.is_some(),
+            terms: self.hosts.terms(self.job, self.context, self.plan),
             expects_one_world: self.plan.processes() > 1
                 && self.asked_launcher() != Launcher::Direct,
-            wants_gpus: job.geometry.wants_gpus(),
             sees_all_gpus: job.sees_all_gpus,
             pin_threads: job.pin_threads,
             memory_policy: job.memory_policy,
@@ -286,16 +284,6 @@ impl Run<'_> {
             gets_notices: self.context.terms.gets_notices,
             directory,
         })
-    }
-
-    fn run_spec(&self, run: &NodeRun) -> RunSpec {
-        RunSpec {
-            share: run.share.clone(),
-            reserved_cpus: run.machine.cpus().difference(&run.topology.cpus()),
-            mask_excludes_reserved: self.hosts.mask_excludes_reserved(&run.hosts),
-            cores: run.machine.core_count(),
-            gpus: run.machine.gpu_count(),
-        }
     }
 
     /// Returns the command of one component, with its placeholders filled in.

@@ -22,9 +22,11 @@ use crate::os::files::{self, Durability};
 use crate::os::program::{OWN_FAILURE, own_program};
 use crate::os::transcript;
 use crate::rank::limits;
+use crate::rank::offer::{RESERVATION_VARIABLE, Reservation, Resources};
 use crate::records::credentials::Credentials;
 use crate::records::exit::{Cause, ExitRecord, TIME_LIMIT};
 use crate::records::manifest::{self, JobManifest, RunContext};
+use crate::records::plan::{CHOICE_FILE, Choice};
 use crate::records::run_directory::RunDirectory;
 
 // These files are in the run directory.
@@ -231,6 +233,19 @@ impl Run<'_> {
         command.env(manifest::VARIABLE, &self.run_directory.path);
         for name in THREAD_VARIABLES {
             command.env(name, threads.to_string());
+        }
+        if let Some(Choice { record, .. }) =
+            files::load(&self.run_directory.path.join(CHOICE_FILE))?
+        {
+            let reserved = Resources::of(&record);
+            command.env(RESERVATION_VARIABLE, Reservation::describe(&reserved));
+            if !reserved.gpus.is_empty() {
+                for name in record.devices.to_unset() {
+                    command.env_remove(name);
+                }
+                let gpus: Vec<u32> = reserved.gpus.iter().collect();
+                command.envs(record.devices.variables(&gpus));
+            }
         }
         limits::impose(&job.limits, command, self.tell);
         command.env("JOBTILE_SIZE", self.plan.processes().to_string());

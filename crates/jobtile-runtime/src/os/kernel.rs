@@ -6,6 +6,7 @@
 use std::ffi::c_ulong;
 use std::fs::File;
 use std::io;
+use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
@@ -107,19 +108,18 @@ pub fn set_memory_policy(policy: MemoryPolicy, domains: &IdSet) -> io::Result<()
     Ok(())
 }
 
-/// Asks about, or takes, a lock on some bytes that belongs to the open file rather than to the process.
+/// Asks about, takes or drops a lock on some bytes.
 fn byte_lock(
     file: &File,
     command: libc::c_int,
     kind: libc::c_int,
-    start: i64,
-    length: i64,
+    bytes: &Range<i64>,
 ) -> io::Result<libc::flock> {
     let mut lock = libc::flock {
         l_type: kind as _,
         l_whence: libc::SEEK_SET as _,
-        l_start: start,
-        l_len: length,
+        l_start: bytes.start,
+        l_len: bytes.end - bytes.start,
         l_pid: 0,
     };
     // SAFETY: the descriptor is open, and `lock` outlives the call.
@@ -128,15 +128,59 @@ fn byte_lock(
     Ok(lock)
 }
 
-/// Takes a shared lock on one byte, which lasts until the file is closed.
-pub fn share_byte(file: &File, position: i64) -> io::Result<()> {
-    byte_lock(file, libc::F_OFD_SETLK, libc::F_RDLCK, position, 1).map(drop)
+/// Takes a shared lock that belongs to the open file, and lasts until that is closed.
+pub fn share_bytes(file: &File, bytes: &Range<i64>) -> io::Result<()> {
+    byte_lock(file, libc::F_OFD_SETLK, libc::F_RDLCK, bytes).map(drop)
 }
 
-/// Whether another open file holds a lock on any of these bytes.
-pub fn is_locked_elsewhere(file: &File, start: i64, length: i64) -> io::Result<bool> {
-    let lock = byte_lock(file, libc::F_OFD_GETLK, libc::F_WRLCK, start, length)?;
-    Ok(i32::from(lock.l_type) != libc::F_UNLCK)
+/// Drops all locks that [`share_bytes`] has taken.
+pub fn unlock_all_bytes(file: &File) -> io::Result<()> {
+    byte_lock(file, libc::F_OFD_SETLK, libc::F_UNLCK, &(0..i64::MAX)).map(drop)
+}
+
+/// Takes a shared lock that belongs to this process, whose id others can then see.
+pub fn share_byte_as_process(file: &File, byte: i64) -> io::Result<()> {
+    byte_lock(file, libc::F_SETLK, libc::F_RDLCK, &(byte..byte + 1)).map(drop)
+}
+
+/// Drops all locks that [`share_byte_as_process`] has taken.
+pub fn unlock_bytes_of_process(file: &File) -> io::Result<()> {
+    byte_lock(file, libc::F_SETLK, libc::F_UNLCK, &(0..i64::MAX)).map(drop)
+}
+
+/// A lock on some bytes of a file.
+pub struct ByteLock {
+    /// The bytes.
+    pub bytes: Range<i64>,
+    /// The id of the process that it belongs to. It is not positive if there is none, or if that cannot be seen.
+    pub process: i32,
+}
+
+/// Finds a lock on any of these bytes that is not the open file's own, and returns the part of it that is among them.
+pub fn lock_of_another(file: &File, bytes: &Range<i64>) -> io::Result<Option<ByteLock>> {
+    let lock = byte_lock(file, libc::F_OFD_GETLK, libc::F_WRLCK, bytes)?;
+    if i32::from(lock.l_type) == libc::F_UNLCK {
+        return Ok(None);
+    }
+    let end = match lock.l_len {
+        0 => bytes.end,
+        length => bytes.end.min(lock.l_start.saturating_add(length)),
+    };
+    Ok(Some(ByteLock {
+        bytes: lock.l_start.max(bytes.start)..end,
+        process: lock.l_pid,
+    }))
+}
+
+/// The time on a clock that all processes of this host share, and that is never set back.
+pub fn milliseconds_since_boot() -> i64 {
+    let mut time = libc::timespec {
+        tv_sec: 0,
+        tv_nsec: 0,
+    };
+    // SAFETY: `time` outlives the call.
+    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &raw mut time) };
+    time.tv_sec * 1000 + time.tv_nsec / 1_000_000
 }
 
 /// The command starts with these limits, and this process keeps its own.

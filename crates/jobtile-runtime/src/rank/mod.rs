@@ -4,5 +4,6 @@ pub mod binding;
 pub mod grace;
 pub mod host_constraints;
 pub mod limits;
+pub mod offer;
 pub mod shim;
 pub mod singleton;

@@ -84,6 +84,13 @@ pub struct Stopping {
     pub at: u64,
 }
 
+/// The record that a job without a scheduler waits for its turn.
+#[derive(Serialize, Deserialize)]
+pub struct Waiting {
+    /// What it waits for.
+    pub reason: String,
+}
+
 /// How the shell of a user's own script has ended. The scheduler may still be copying its logs.
 #[derive(Serialize, Deserialize)]
 pub struct ScriptExit(pub ExitRecord);
@@ -157,6 +164,11 @@ impl Record for Cancelled {
 
 impl Record for Stopping {
     const FILE: &str = "stopping.json";
+    const IS_SHARED: bool = true;
+}
+
+impl Record for Waiting {
+    const FILE: &str = "waiting.json";
     const IS_SHARED: bool = true;
 }
 

@@ -13,6 +13,7 @@ use jobtile_schedulers::request::AllocationTerms;
 use serde::{Deserialize, Serialize};
 
 use super::client_files::ClientFiles;
+use super::portion::Portion;
 use crate::cluster::from_table;
 use crate::error::{Error, Result};
 use crate::job::ResolvedJob;
@@ -56,6 +57,12 @@ pub struct RunContext {
     pub submitted_variables: Vec<String>,
     /// The run that hands over shows its commands.
     pub is_verbose: bool,
+    /// The part of the allocation that a packed member has, if that is on other hosts too. Its steps divide it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub part: Vec<Portion>,
+    /// What tells the allocation from others, for a packed member that has only its own host of it.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub allocation_id: String,
     /// An earlier attempt of the job has written logs.
     #[serde(skip)]
     pub is_repeat: bool,

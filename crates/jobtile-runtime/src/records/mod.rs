@@ -11,6 +11,7 @@ pub mod home;
 pub mod manifest;
 pub mod named_logs;
 pub mod plan;
+pub mod portion;
 pub mod run_directory;
 pub mod spec;
 pub mod sweep;

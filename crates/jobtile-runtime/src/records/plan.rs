@@ -9,7 +9,7 @@ use jobtile_core::job::Distribution;
 use jobtile_core::place::{Binding, NodeRun, Plan, Share};
 use jobtile_core::topology::Topology;
 use jobtile_core::units::Bytes;
-use jobtile_formats::hardware::gpu::Devices;
+use jobtile_formats::hardware::gpu::{Devices, Inherited};
 use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
@@ -17,6 +17,8 @@ use crate::os::files;
 
 /// The file in a run's directory that holds its [`StoredPlan`].
 pub const PLAN_FILE: &str = "plan.json";
+/// The file in a run's directory that holds its [`Choice`].
+pub const CHOICE_FILE: &str = "choice.json";
 /// The start of the name of every [`host_file`].
 pub const HOST_FILE_PREFIX: &str = "node-";
 
@@ -103,8 +105,17 @@ pub struct HostRecord {
     pub binding: Binding,
     /// How the host's GPUs are named in a rank's environment.
     pub devices: Devices,
-    /// False if other runs held too many cores, so that the ranks float.
+    /// False if the job may share cores and found too few free, so that the ranks float over all.
     pub is_bound: bool,
+}
+
+/// The binding that the supervisor of a run on its own host has chosen and claimed, for the first shim to adopt.
+#[derive(Serialize, Deserialize)]
+pub struct Choice {
+    /// The binding.
+    pub record: HostRecord,
+    /// The variables by which the GPUs were found.
+    pub gpu_variables: Inherited,
 }
 
 /// The plan that really ran in a run's directory, and the hosts with ranks that left no record.

@@ -16,7 +16,7 @@ use crate::recorder::recording::Recording;
 pub const FILE: &str = "launch.json";
 
 /// The cores and GPUs that the scheduler has named for the job on one node.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Named {
     /// The cores, each as a socket and a core within that.
     pub cores: Vec<(u32, u32)>,
@@ -46,6 +46,21 @@ pub struct RunSpec {
     pub gpus: u32,
 }
 
+/// What decides which CPUs and GPUs of a host a run may have.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct HostTerms {
+    /// How many runs this one is nested in.
+    pub depth: u16,
+    /// Whether the run is inside a scheduler's allocation.
+    pub is_batch_job: bool,
+    /// What tells that allocation from others. Each may number its GPUs from 0, so they are claimed within it.
+    pub allocation_id: String,
+    /// Whether the job asks for GPUs.
+    pub wants_gpus: bool,
+    /// The job asks for no cores of its own, so it runs beside others where none are free.
+    pub may_share: bool,
+}
+
 /// All that a shim needs to bind and start any rank of the run.
 #[derive(Serialize, Deserialize)]
 pub struct LaunchSpec {
@@ -69,14 +84,10 @@ pub struct LaunchSpec {
     pub job_id: String,
     /// The value of `JOBTILE_HEAD_HOST`.
     pub head_host: String,
-    /// How many runs this one is nested in.
-    pub depth: u16,
-    /// Whether the run is inside a scheduler's allocation.
-    pub is_batch_job: bool,
+    /// What decides which CPUs and GPUs of a host the run may have.
+    pub terms: HostTerms,
     /// The ranks are meant to be one MPI world, so one that starts MPI by itself is an error.
     pub expects_one_world: bool,
-    /// Whether the job asks for GPUs.
-    pub wants_gpus: bool,
     /// Whether each rank may also see the GPUs of its host's other ranks.
     pub sees_all_gpus: bool,
     /// Whether OpenMP is told to pin each thread within its rank's mask.

@@ -22,7 +22,7 @@ const SLURM_NUMBERS: [&str; 2] = ["SLURM_STEP_GPUS", "SLURM_JOB_GPUS"];
 pub const VISIBILITY_VARIABLES: [&str; 5] = [CUDA, ROCR, HIP, LEVEL_ZERO, OPENCL];
 
 /// The variables of a process that affect which GPUs it sees.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Inherited(BTreeMap<String, String>);
 
 impl Inherited {

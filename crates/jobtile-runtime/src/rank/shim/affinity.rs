@@ -10,7 +10,7 @@ use crate::os::{kernel, machine};
 use crate::records::plan::HostRecord;
 
 /// Sets this process's CPU mask, reads it back, and sets its memory policy. `subject` names the rank in messages.
-pub(super) fn bind(
+pub(crate) fn bind(
     binding: &RankBinding,
     host: &HostRecord,
     policy: MemoryPolicy,

@@ -87,7 +87,7 @@ impl<'a> Forwarder<'a> {
             Some(deferred) => deferred,
             None => self.signals.next(max_wait)?,
         };
-        if self.spec.is_batch_job && is_broadcast(received) {
+        if self.spec.terms.is_batch_job && is_broadcast(received) {
             self.child_has_term = true;
         }
         Some(received)
@@ -155,7 +155,7 @@ impl<'a> Forwarder<'a> {
 
         // Many programs take a second TERM as an order to give up saving their work.
         if signal == SIGTERM {
-            if !self.child_has_term && self.spec.is_batch_job && self.deferred.is_none() {
+            if !self.child_has_term && self.spec.terms.is_batch_job && self.deferred.is_none() {
                 self.wait_for_broadcast();
             }
             if self.child_has_term {

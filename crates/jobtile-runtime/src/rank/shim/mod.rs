@@ -3,9 +3,9 @@
 //! A shim has a single thread. It blocks its signals and takes them one at a time in its main loop, and it may have
 //! been forked from another jobtile process. Nothing here may start a thread.
 
-mod affinity;
+pub(crate) mod affinity;
 mod forwarding;
-mod program;
+pub(crate) mod program;
 mod relay;
 
 use std::io::IsTerminal;
@@ -19,9 +19,10 @@ use jobtile_core::place::RankLocation;
 
 use self::forwarding::Forwarder;
 pub use self::relay::relay;
+use super::binding::{self, Settled};
 use super::grace::{GRACE_TO_END, POLL, note_leftovers};
+use super::limits;
 use super::singleton::{self, Trap};
-use super::{binding, limits};
 use crate::error::{Context, Error, Result};
 use crate::message::Messages;
 use crate::meter::{GpuMeter, Meter, Subject};
@@ -41,6 +42,16 @@ struct Outcome {
     exit: ExitRecord,
     /// Whether a signal had asked the program to end, so that its end is no failure of its own.
     was_told_to_stop: bool,
+}
+
+impl Outcome {
+    /// The end of a rank whose program was not started, because the run had been asked to end.
+    fn interrupted(signal: i32) -> Self {
+        Self {
+            exit: ExitRecord::interrupted(signal),
+            was_told_to_stop: true,
+        }
+    }
 }
 
 /// Runs one rank of the run whose directory is `path`, records how it ended, and returns the shim's exit code.
@@ -80,17 +91,17 @@ fn supervise(directory: &RunDirectory, rank: &str, signals: &Signals) -> Result<
     let spec: LaunchSpec = files::require(&directory.path.join(spec::FILE))?;
     let location = locate(&spec, rank)?;
     // The claims keep other runs off this rank's cores until the function returns.
-    let (host, _claims) = binding::settle(directory, &spec, location)?;
+    let (host, _claims) = match binding::settle(directory, &spec, location, signals)? {
+        Settled::Bound(host, claims) => (host, claims),
+        Settled::Interrupted(signal) => return Ok(Outcome::interrupted(signal)),
+    };
     let rank_binding = &host.binding.ranks[location.local_rank as usize];
     let subject = format!("rank {rank} on {}", machine::hostname());
     affinity::bind(rank_binding, &host, spec.memory_policy, &subject)?;
 
     let posted = directory.posted_signals();
     if let Some(signal) = posted.iter().copied().find(|signal| asks_to_end(*signal)) {
-        return Ok(Outcome {
-            exit: ExitRecord::interrupted(signal),
-            was_told_to_stop: true,
-        });
+        return Ok(Outcome::interrupted(signal));
     }
 
     let mut command = program::command(directory, &spec, &host, location, rank)?;

@@ -11,6 +11,7 @@ use jobtile_schedulers::script::THREAD_VARIABLES;
 
 use crate::error::{Context, Result, cause};
 use crate::os::claims::DEPTH_VARIABLE;
+use crate::rank::offer::RESERVATION_VARIABLE;
 use crate::records::exit::ExitRecord;
 use crate::records::manifest;
 use crate::records::plan::HostRecord;
@@ -18,7 +19,7 @@ use crate::records::run_directory::RunDirectory;
 use crate::records::spec::LaunchSpec;
 
 /// The command that starts the program of one rank.
-pub(super) fn command(
+pub(crate) fn command(
     directory: &RunDirectory,
     spec: &LaunchSpec,
     host: &HostRecord,
@@ -44,6 +45,7 @@ pub(super) fn command(
     command.env_remove("GOMP_CPU_AFFINITY");
     command.env_remove("KMP_AFFINITY");
     command.env_remove(manifest::VARIABLE);
+    command.env_remove(RESERVATION_VARIABLE);
     command
         .env("JOBTILE_RANK", rank)
         .env("JOBTILE_SIZE", spec.numbering.processes().to_string())
@@ -54,10 +56,13 @@ pub(super) fn command(
         .env("JOBTILE_COMPONENT", &spec.components[binding.component])
         .env("JOBTILE_FLOATING", u8::from(binding.floating).to_string())
         .env("JOBTILE_JOB_ID", &spec.job_id)
-        .env(DEPTH_VARIABLE, spec.depth.saturating_add(1).to_string())
+        .env(
+            DEPTH_VARIABLE,
+            spec.terms.depth.saturating_add(1).to_string(),
+        )
         .env("JOBTILE_HOSTFILE", directory.hostfile());
     set_thread_variables(&mut command, spec, binding, location);
-    if spec.wants_gpus {
+    if spec.terms.wants_gpus {
         set_gpu_variables(&mut command, spec, binding, host);
     }
     command.envs(spec.environment.iter().cloned());
@@ -119,7 +124,7 @@ fn set_gpu_variables(
 
 /// The end of a program that could not be started. It has a shell's codes: 127 if there is no such program, and 126
 /// if the program cannot be run.
-pub(super) fn not_started(
+pub(crate) fn not_started(
     spec: &LaunchSpec,
     binding: &RankBinding,
     subject: &str,

@@ -7,7 +7,7 @@ use jobtile_core::diagnostic::Diagnostic;
 use jobtile_runtime::launch::background::is_alive;
 use jobtile_runtime::os::world::System;
 use jobtile_runtime::os::{files, machine};
-use jobtile_runtime::records::events::{FinalState, State, grace, now};
+use jobtile_runtime::records::events::{FinalState, State, Waiting, grace, now};
 use jobtile_runtime::records::exit::ExitRecord;
 use jobtile_runtime::records::manifest::{self, JobManifest};
 use jobtile_schedulers::backends;
@@ -317,10 +317,13 @@ fn on_this_machine(job: &StoredJob) -> Status {
     {
         return judge(job, None);
     }
-    let phase = if job.has_started() {
-        Phase::Running
+    let (phase, reason) = if job.has_started() {
+        (Phase::Running, None)
     } else {
-        Phase::Queued
+        (
+            Phase::Queued,
+            job.get::<Waiting>().map(|waiting| waiting.reason),
+        )
     };
     let Some(id) = job.native_id() else {
         return unsent(job);
@@ -333,7 +336,7 @@ fn on_this_machine(job: &StoredJob) -> Status {
         Some(&Observation {
             id,
             phase,
-            reason: None,
+            reason,
             exit_code: None,
             signal: None,
         }),

@@ -5,6 +5,7 @@ use jobtile_runtime::error::{Error, ErrorKind};
 use jobtile_runtime::message::{Tell, emit};
 use jobtile_runtime::os::claims;
 use jobtile_runtime::os::world::System;
+use jobtile_runtime::rank::offer::RESERVATION_VARIABLE;
 use jobtile_runtime::records::manifest;
 use jobtile_schedulers::command::{CommandLine, NoReply, World};
 use jobtile_schedulers::submission::SubmitFailure;
@@ -14,7 +15,11 @@ use crate::store::records::Accepted;
 use crate::store::stored::StoredJob;
 
 /// These variables describe a job that the submitter is in, and must not reach the new one.
-pub const OUTER_VARIABLES: [&str; 2] = [manifest::VARIABLE, claims::DEPTH_VARIABLE];
+pub const OUTER_VARIABLES: [&str; 3] = [
+    manifest::VARIABLE,
+    claims::DEPTH_VARIABLE,
+    RESERVATION_VARIABLE,
+];
 
 /// Runs a submit command, and returns the scheduler's id for the job.
 pub fn run(

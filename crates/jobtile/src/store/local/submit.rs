@@ -371,7 +371,8 @@ impl Sender<'_> {
     ) -> std::result::Result<String, SubmitFailure> {
         let work = &part.record.work;
         let Some((scheduler, request)) = &self.prepared.batch else {
-            return process::start(self.program, work, &send::OUTER_VARIABLES)
+            // The job may use the cores of the one that submits it, which may be waiting for it.
+            return process::start(self.program, work, &[manifest::VARIABLE])
                 .map_err(SubmitFailure::Unreachable);
         };
         let folder = work.to_string_lossy();
