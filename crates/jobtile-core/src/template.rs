@@ -5,7 +5,7 @@ use std::str::FromStr;
 use crate::diagnostic::{ValueError, nearest};
 
 /// The placeholders that every job has.
-pub const PLACEHOLDERS: [&str; 4] = ["index", "job_id", "nodes", "head_host"];
+pub const PLACEHOLDERS: [&str; 6] = ["index", "job_id", "nodes", "head_host", "processes", "threads_per_process"];
 
 /// A stretch of literal text, or the name of a placeholder.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -90,7 +90,8 @@ pub(crate) fn in_braces(name: &str) -> String {
 
 fn unknown_placeholder(wrong: &str, sweep_keys: &[String]) -> ValueError {
     let mut known: Vec<&str> = PLACEHOLDERS.into();
-    known.extend(sweep_keys.iter().map(String::as_str));
+    let others = sweep_keys.iter().map(String::as_str);
+    known.extend(others.filter(|key| !PLACEHOLDERS.contains(key)));
     let hint = match nearest(wrong, known.iter().copied()) {
         Some(right) => format!("did you mean `{}`?", in_braces(right)),
         None => format!(

@@ -84,6 +84,15 @@ impl Error {
         self
     }
 
+    /// Says with which member of a sweep it has arisen.
+    #[doc(hidden)]
+    pub fn in_member(mut self, index: u32) -> Self {
+        if let Some(first) = self.messages.0.first_mut() {
+            first.notes.push(format!("in member {index} of the sweep"));
+        }
+        self
+    }
+
     /// Whether one of its messages has this cause. Programs should ask this, and never read a message's text.
     pub fn has_cause(&self, cause: Cause) -> bool {
         self.messages

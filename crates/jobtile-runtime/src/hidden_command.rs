@@ -15,6 +15,9 @@ pub enum HiddenCommand {
     /// Starts the plain copies of one host.
     #[strum(serialize = "__host")]
     Host,
+    /// Runs members of a packed sweep on one host.
+    #[strum(serialize = "__worker")]
+    Worker,
     /// Is the shim of one rank.
     #[strum(serialize = "__relay")]
     Relay,

@@ -108,6 +108,8 @@ pub struct Draft {
     pub impossible: Vec<Requirement>,
     /// What "CPU" was taken to mean, if the document counts CPUs.
     pub cpu_means: Option<CpuMeans>,
+    /// The member whose counts and sizes the job has, if its sweep sets any and that is not the first.
+    pub sized_as: Option<u32>,
 }
 
 impl From<Table> for Draft {

@@ -6,6 +6,7 @@ mod constraints;
 mod draft;
 mod geometry;
 mod limits;
+mod members;
 mod mounts;
 mod passwords;
 mod read;
@@ -31,11 +32,12 @@ pub use constraints::{HostConstraint, Match, architecture_family};
 pub use draft::{Draft, Origin, Requirement, Support};
 pub use geometry::*;
 pub use limits::Limit;
+pub use members::group_by_size;
 pub use mounts::Mount;
 pub use read::JobValues;
 pub use record_size::RecordSize;
 pub use staging::{IfExists, Transfer};
-pub use sweep::{Sweep, keep_spelling};
+pub use sweep::{PACK_KEYS, Sweep, keep_spelling};
 
 named_enum! {
     /// Where a rank's memory comes from.

@@ -118,12 +118,17 @@ impl Job {
             keep_spelling(sweep);
         }
         draft.set_credentials_aside();
+        let mut of_sweep = Diagnostics::default();
+        let sweep = read_sweep(&mut Fields::new(&draft.table, &mut of_sweep), &draft);
+        if let Some(sweep) = sweep.as_ref().filter(|_| !of_sweep.has_errors()) {
+            super::members::apply_sizes(&mut draft, sweep, &mut of_sweep);
+        }
         let geometry = Geometry::read(&draft.table, diagnostics);
         let fields = &mut Fields::new(&draft.table, diagnostics);
         fields.allow_only(Key::NAMES, "the job");
         fields.check_format();
 
-        let sweep = read_sweep(fields, &draft);
+        fields.diagnostics.0.extend(of_sweep.0);
         let mounts = read_mounts(fields, cluster);
         let templates = TemplateReader::new(sweep.as_ref(), &mounts);
 

@@ -2,6 +2,7 @@
 
 use super::{Draft, JobValues, Key, Piece, Template, mounts};
 use crate::diagnostic::{Diagnostic, Diagnostics, Span};
+use super::Sweep;
 use crate::template::{PLACEHOLDERS, in_braces};
 use crate::value::Value;
 
@@ -134,7 +135,7 @@ impl JobValues {
             return;
         };
         for name in sweep.names() {
-            if !written.has(name) || is_used(draft, name) || is_used(draft, "index") {
+            if !written.has(name) || Sweep::size_key(name).is_some() || is_used(draft, name) || is_used(draft, "index") {
                 continue;
             }
             let entry = written.iter().find(|entry| entry.key == name);

@@ -144,6 +144,18 @@ impl Plan {
         self.sum(|run| run.share.processes().into())
     }
 
+    /// Returns the value of `{{processes}}` or `{{threads_per_process}}`. The threads are those of the first rank.
+    pub fn placeholder(&self, name: &str) -> Option<String> {
+        match name {
+            "processes" => Some(self.processes().to_string()),
+            "threads_per_process" => {
+                let first = self.runs.iter().find_map(|run| run.binding.ranks.first())?;
+                Some(first.threads.to_string())
+            }
+            _ => None,
+        }
+    }
+
     /// Returns how many cores the nodes give to the job.
     pub fn cores(&self) -> u64 {
         self.sum(|run| run.share.cores.into())

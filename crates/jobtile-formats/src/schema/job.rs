@@ -80,7 +80,7 @@ fn of_type(value_type: ValueType) -> Value {
         ValueType::Outputs => list(table(transfer_keys())),
         ValueType::Sweep => json!({
             "type": "object",
-            "properties": {"rows": {}, "series": {}, "otherwise": {}, "max_running": count()},
+            "properties": {"rows": {}, "series": {}, "otherwise": {}, "max_running": count(), "pack": {}},
         }),
         ValueType::Native => native(),
     }

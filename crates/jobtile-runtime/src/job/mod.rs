@@ -60,12 +60,34 @@ impl ResolvedJob {
 
     /// The job that an edited copy of this one's draft stands for.
     pub fn with(&self, edit: impl FnOnce(&mut Draft)) -> Result<Self> {
-        Ok(Self {
-            model: self.model.with(&self.cluster, edit)?,
+        Ok(self.with_model(self.model.with(&self.cluster, edit)?))
+    }
+
+    fn with_model(&self, model: Job) -> Self {
+        Self {
+            model,
             cluster: self.cluster.clone(),
             waived: self.waived.clone(),
             exact_command: self.exact_command.clone(),
-        })
+        }
+    }
+
+    /// The member `index` of the job's sweep, as a sweep of one. Any other job is its own only member.
+    pub fn member(&self, index: u32) -> Result<Self> {
+        match &self.model.sweep {
+            Some(sweep) => self.with_values(&sweep.values(index)).map_err(|error| error.in_member(index)),
+            None => Ok(self.clone()),
+        }
+    }
+
+    /// The member of the job's sweep that has these values.
+    pub fn with_values(&self, values: &[(String, String)]) -> Result<Self> {
+        Ok(self.with_model(self.model.member(&self.cluster, values)?))
+    }
+
+    /// The allocation of a sweep that has `pack`, as a job.
+    pub fn pack(&self) -> Result<Option<Self>> {
+        Ok(self.model.pack(&self.cluster)?.map(|model| self.with_model(model)))
     }
 
     /// Reads a draft again, whose warnings have been shown already.

@@ -27,13 +27,20 @@ fn scratch_directory() -> PathBuf {
     std::env::temp_dir()
 }
 
-/// Makes a private directory that all hosts of the plan can see.
-fn make_temporary_directory(hosts: &RunHosts, plan: &Plan) -> Result<PathBuf> {
-    let parent = if hosts.is_here(plan) {
-        files::absolute(scratch_directory())?
-    } else {
-        Home::find()?.make_shared(&hosts.cluster)?.join("runs")
-    };
+/// Makes a private directory that all of `hosts` can see, or only this one if `is_here`.
+pub(super) fn make_temporary_directory(hosts: &RunHosts, is_here: bool) -> Result<PathBuf> {
+    if is_here {
+        return make_scratch_directory();
+    }
+    make_private_directory_in(Home::find()?.make_shared(&hosts.cluster)?.join("runs"))
+}
+
+/// Makes a private directory on this machine.
+pub(super) fn make_scratch_directory() -> Result<PathBuf> {
+    make_private_directory_in(files::absolute(scratch_directory())?)
+}
+
+fn make_private_directory_in(parent: PathBuf) -> Result<PathBuf> {
     files::make_directory(&parent)?;
     let directory = tempfile::Builder::new()
         .prefix("jobtile-")
@@ -48,14 +55,16 @@ impl RunDirectory {
     pub(super) fn create(context: &RunContext, hosts: &RunHosts, plan: &Plan) -> Result<Self> {
         let directory = match &context.job_directory {
             Some(job_directory) => {
-                let (_, path) = files::next_directory(&job_directory.join("runs"), "", 1)?;
+                let runs = context.runs_directory.clone();
+                let runs = runs.unwrap_or_else(|| job_directory.join("runs"));
+                let (_, path) = files::next_directory(&runs, "", 1)?;
                 Self {
                     path,
                     is_temporary: false,
                 }
             }
             None => Self {
-                path: make_temporary_directory(hosts, plan)?,
+                path: make_temporary_directory(hosts, hosts.is_here(plan))?,
                 is_temporary: true,
             },
         };

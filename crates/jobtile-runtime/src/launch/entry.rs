@@ -12,7 +12,7 @@ use jobtile_schedulers::backends;
 use jobtile_schedulers::submission::{OFFSET_VARIABLE, SLOTS_VARIABLE};
 use jobtile_schedulers::traits::Scheduler;
 
-use super::{background, exit_or_report, rendezvous};
+use super::{background, exit_or_report, pack, rendezvous};
 use crate::error::{Context, Error, Result};
 use crate::hidden_command::HiddenCommand;
 use crate::job::ResolvedJob;
@@ -23,10 +23,12 @@ use crate::os::{files, signals, transcript};
 use crate::records::credentials::Credentials;
 use crate::records::environment::Environment;
 use crate::records::events::{
-    Cancelled, FinalState, Prelude, Record, Started, grace, is_cancelled, now,
+    Cancelled, Dependency, FinalState, Prelude, Record, Started, grace, is_cancelled, now,
 };
 use crate::records::exit::{Cause, ExitRecord};
-use crate::records::manifest::{self, JobManifest, RunContext};
+use crate::records::journal::Journal;
+use crate::records::manifest::RunContext;
+use crate::records::member_table::{MemberTable, load_manifest};
 use crate::records::sweep::member_directory;
 
 /// How often a job on this machine looks whether one that it comes after is still alive.
@@ -39,7 +41,7 @@ pub fn run(root: &Path, offset: &str) -> Result<i32> {
     if is_called_off(root) {
         return Ok(OWN_FAILURE);
     }
-    let mut manifest: JobManifest = files::require(&root.join(manifest::FILE))?;
+    let (mut manifest, axis_sizes) = load_manifest(root)?;
     let prelude: Prelude = files::require(&root.join(Prelude::FILE))?;
     if manifest.context.terms.gets_notices {
         signals::take_notices();
@@ -55,7 +57,8 @@ pub fn run(root: &Path, offset: &str) -> Result<i32> {
         return restart_with(root, offset, missing);
     }
 
-    let job = Credentials::restore(Credentials::load(root)?, manifest.job()?)?;
+    let table = MemberTable::open(root, &manifest, axis_sizes)?;
+    let mut job = table.first.clone();
     let mut context = manifest.context;
     let scheduler = if context.is_local {
         None
@@ -64,11 +67,9 @@ pub fn run(root: &Path, offset: &str) -> Result<i32> {
     };
 
     let mut directory = root.to_owned();
-    if let Some(members) = &prelude.members {
-        let Some(offset) = array_offset(offset, scheduler) else {
-            return background::run_members(root, &job, members.count);
-        };
-        let position = array_task(scheduler).and_then(|task| (offset + task).checked_sub(1));
+    if let Some(members) = prelude.members.as_ref().filter(|members| !members.is_packed) {
+        let task = array_offset(offset).zip(array_task(scheduler));
+        let position = task.and_then(|(offset, task)| (offset + task).checked_sub(1));
         let Some(index) = position.and_then(|position| members.index(position)) else {
             return Err(Error::system(Diagnostic::error(
                 "the scheduler has not said which task of the array this is",
@@ -79,6 +80,10 @@ pub fn run(root: &Path, offset: &str) -> Result<i32> {
             return Ok(OWN_FAILURE);
         }
         files::make_directory(&directory)?;
+        job = table.member(index)?;
+        if let Some(group) = members.groups.get(members.group_of(position.unwrap_or(0))) {
+            context.terms = group.terms;
+        }
         context.index = Some(index);
         context.job_directory = Some(directory.clone());
     }
@@ -101,7 +106,7 @@ pub fn run(root: &Path, offset: &str) -> Result<i32> {
         return restart_with(root, offset, vec![(SLOTS_VARIABLE.into(), value.into())]);
     }
 
-    run_and_record(&directory, &job, context, &prelude, scheduler)
+    run_and_record(&directory, &job, &table, context, &prelude, scheduler)
 }
 
 /// A job that was given up for lost, or cancelled before its id was known, must not run after all.
@@ -131,9 +136,9 @@ fn restart_with(root: &Path, offset: &str, variables: Vec<(OsString, OsString)>)
     Err(error).context(|| "set the job's environment".into())
 }
 
-/// Returns the number of members before this array, or `None` if this process is to run the whole sweep.
-fn array_offset(argument: &str, scheduler: Option<&dyn Scheduler>) -> Option<u32> {
-    if argument.is_empty() && scheduler.is_some() {
+/// Returns the number of members before this array.
+fn array_offset(argument: &str) -> Option<u32> {
+    if argument.is_empty() {
         return std::env::var(OFFSET_VARIABLE).ok()?.parse().ok();
     }
     argument.parse().ok()
@@ -141,23 +146,21 @@ fn array_offset(argument: &str, scheduler: Option<&dyn Scheduler>) -> Option<u32
 
 /// Returns which task of the scheduler's array this is, counted from 1.
 fn array_task(scheduler: Option<&dyn Scheduler>) -> Option<u32> {
-    match scheduler {
-        Some(scheduler) => std::env::var(scheduler.task_variable()).ok()?.parse().ok(),
-        None => Some(1),
-    }
+    std::env::var(scheduler?.task_variable()).ok()?.parse().ok()
 }
 
 /// Runs the job or the member that `directory` belongs to, and saves how it ended there.
 fn run_and_record(
     directory: &Path,
     job: &ResolvedJob,
+    table: &MemberTable,
     mut context: RunContext,
     prelude: &Prelude,
     scheduler: Option<&dyn Scheduler>,
 ) -> Result<i32> {
     let _transcript = transcript::keep_in(directory);
     context.is_repeat = directory.join(Started::FILE).exists();
-    let result = attempt(directory, job, &context, prelude, scheduler);
+    let result = attempt(directory, job, table, &context, prelude, scheduler);
     let exit = exit_or_report(result, &to_stderr);
     emit(&to_stderr, exit.report());
 
@@ -187,6 +190,7 @@ fn run_and_record(
 fn attempt(
     directory: &Path,
     job: &ResolvedJob,
+    table: &MemberTable,
     context: &RunContext,
     prelude: &Prelude,
     scheduler: Option<&dyn Scheduler>,
@@ -195,7 +199,7 @@ fn attempt(
         while context.is_local && background::is_alive(&dependency.root) {
             std::thread::sleep(DEPENDENCY_POLL);
         }
-        if dependency.must_succeed && !has_succeeded(&dependency.work) {
+        if dependency.must_succeed && !has_dependency_succeeded(dependency) {
             let reason = format!("{}, which it comes after, did not succeed", dependency.id);
             return Ok(ExitRecord {
                 cause: Cause::Dependency,
@@ -211,7 +215,8 @@ fn attempt(
     // A requeued job finds the exit record of its earlier attempt, so remove it first.
     let _ = std::fs::remove_file(directory.join(ExitRecord::FILE));
     let mut start = Instant::now();
-    if scheduler.is_some() {
+    let packed = prelude.members.as_ref().filter(|members| members.is_packed);
+    if scheduler.is_some() || packed.is_some() {
         Started::now(allocation).save(directory)?;
     }
     // Without a scheduler the job is queued until it has its cores.
@@ -222,17 +227,40 @@ fn attempt(
         start = Instant::now();
         Started::now(None).save(directory)
     };
-    let result = super::start_and_note(job, context, false, &mut note_start, &to_stderr);
+    let result = match packed {
+        Some(members) => pack::run_stored(directory, table, members.indices(), context),
+        None => super::start_and_note(job, context, false, &mut note_start, &to_stderr),
+    };
     Ok(ExitRecord {
         elapsed_ms: Some(start.elapsed().as_millis() as u64),
         ..exit_or_report(result, &to_stderr)
     })
 }
 
+/// Whether a job, a sweep or a member that has ended has succeeded.
+fn has_dependency_succeeded(dependency: &Dependency) -> bool {
+    let Dependency { root, work, .. } = dependency;
+    let members = Prelude::load(root).ok().flatten().and_then(|prelude| prelude.members);
+    let Some(members) = members.filter(|members| members.is_packed) else {
+        return has_succeeded(work);
+    };
+    // This waits for the sweep's own exit record, which is written after all of the journal.
+    let is_whole_done = has_succeeded(root);
+    let Ok(journal) = Journal::read(root) else {
+        return false;
+    };
+    let has_member_succeeded = |index| journal.exit(index).is_some_and(ExitRecord::has_succeeded);
+    match members.indices().find(|index| member_directory(root, *index) == *work) {
+        Some(index) => has_member_succeeded(index),
+        None => is_whole_done && members.indices().all(has_member_succeeded),
+    }
+}
+
 /// Whether a stored job, or every member of a sweep, has succeeded. It waits a while for an exit record to appear.
 fn has_succeeded(directory: &Path) -> bool {
     if let Ok(Some(prelude)) = Prelude::load(directory)
         && let Some(members) = prelude.members
+        && !members.is_packed
     {
         if directory.join(Cancelled::FILE).exists() {
             return false;

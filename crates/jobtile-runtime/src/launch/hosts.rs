@@ -66,11 +66,30 @@ impl RunHosts {
             };
             let mut hosts = Self::of_batch_job(job, batch, &context.terms, tell)?;
             if !context.part.is_empty() {
-                hosts.allocation = Some(as_allocation(&context.part));
+                hosts.narrow_to(&context.part);
             }
             return Ok(hosts);
         }
         Self::of_this_machine(job)
+    }
+
+    /// The one host of a packed sweep's worker, whose members need nothing of the scheduler.
+    pub fn of_worker(cluster: &Cluster, portion: &Portion) -> Self {
+        let own = cluster.nodes_of(&portion.host).map(|nodes| NodeGroup {
+            hosts: [&portion.host].into_iter().collect(),
+            ..nodes.clone()
+        });
+        Self {
+            cluster: cluster.with_nodes(own),
+            allocation: Some(as_allocation(std::slice::from_ref(portion))),
+            batch: None,
+            is_in_narrow_step: false,
+        }
+    }
+
+    /// Leaves the run only these parts of its hosts.
+    pub fn narrow_to(&mut self, portions: &[Portion]) {
+        self.allocation = Some(as_allocation(portions));
     }
 
     fn of_this_machine(job: &ResolvedJob) -> Result<Self> {
@@ -147,7 +166,7 @@ impl RunHosts {
     }
 
     /// Whether the scheduler itself keeps a job off the reserved CPUs of these equal hosts.
-    fn mask_excludes_reserved(&self, hosts: &HostList) -> bool {
+    pub fn mask_excludes_reserved(&self, hosts: &HostList) -> bool {
         if let Some(batch) = &self.batch
             && batch.scheduler.capabilities().confines
             && let Some(host) = hosts.iter().next()

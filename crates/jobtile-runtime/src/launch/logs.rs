@@ -130,10 +130,13 @@ impl Run<'_> {
         let stdout = self.open_log(&job.stdout, "stdout", None)?;
         let stderr = self.open_log(&job.stderr, "stderr", stdout.as_ref())?;
         if let Some(directory) = self.stored_job_directory()
-            && let Some(stdout) = &stdout
-            && let Some(stderr) = &stderr
+            && (stdout.is_some() || stderr.is_some())
         {
-            note_logs(directory, stdout.path.clone(), stderr.path.clone())?;
+            let path = |log: &Option<OpenLog>, name| match log {
+                Some(log) => log.path.clone(),
+                None => directory.join(name),
+            };
+            note_logs(directory, path(&stdout, "stdout"), path(&stderr, "stderr"))?;
         }
         // Both streams are redirected even if the first fails.
         let stdout_result = match &stdout {
@@ -159,7 +162,7 @@ impl Run<'_> {
     ) -> Result<Option<OpenLog>> {
         let path = if let Some(path) = self.resolve_path(template) {
             path
-        } else if let Some(directory) = self.stored_job_directory() {
+        } else if let Some(directory) = self.stored_job_directory() && !self.context.is_packed {
             directory.join(default_name)
         } else {
             return Ok(None);

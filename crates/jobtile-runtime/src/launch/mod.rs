@@ -19,6 +19,7 @@ pub mod launcher;
 mod launcher_command;
 mod logs;
 mod outcome;
+pub mod pack;
 mod ranks;
 mod remote_output;
 pub mod rendezvous;
@@ -361,7 +362,8 @@ impl Run<'_> {
             variable if variable.starts_with('$') => path_variable(variable).unwrap_or_default(),
             _ => {
                 let member = self.context.index.unwrap_or(1);
-                let value = self.job.model.member_value(member, name);
+                let planned = self.plan.placeholder(name);
+                let value = planned.or_else(|| self.job.model.member_value(member, name));
                 value.unwrap_or_default()
             }
         }

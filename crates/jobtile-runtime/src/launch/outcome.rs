@@ -79,13 +79,7 @@ impl Run<'_> {
 
     /// Returns the exit record of a run that has reached its time limit.
     pub(super) fn out_of_time(&self) -> ExitRecord {
-        let walltime = self.job.model.walltime;
-        ExitRecord {
-            cause: Cause::TimeLimit,
-            code: TIME_LIMIT,
-            reason: walltime.map(|walltime| format!("the time limit of {walltime} was reached")),
-            ..ExitRecord::SUCCESS
-        }
+        ExitRecord::out_of_time(self.job.model.walltime)
     }
 
     /// Returns the exit record of a run that the watchdog has ended, and tells where its ranks were.

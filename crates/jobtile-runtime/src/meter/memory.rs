@@ -80,7 +80,8 @@ impl MemoryMeter {
     }
 
     /// Adds a sample. The kernel keeps each process's own peak, so one that has passed since the last sample counts.
-    pub fn add_to(&mut self, usage: &mut RankUsage, processes: &[Process]) {
+    /// `of_ended` is the greatest peak of the processes that have ended.
+    pub fn add_to(&mut self, usage: &mut RankUsage, processes: &[Process], of_ended: u64) {
         let now: u64 = processes
             .iter()
             .map(|process| self.own_bytes(process))
@@ -97,7 +98,6 @@ impl MemoryMeter {
             }
         }
         // The kernel's counters are kept for each CPU and are read inexactly, so a slightly greater peak is no news.
-        let of_ended = kernel::usage_of_ended_children().peak_memory_bytes;
         if of_ended > largest_peak / 20 * 21 {
             highest = highest.max(of_ended);
         }

@@ -4,6 +4,7 @@
 //! from `/proc` give the same figures while it runs, and add the threads and the course of its memory. Nothing here
 //! can fail a job: what cannot be read or written is left out.
 
+mod child;
 mod gpus;
 pub mod inspect;
 mod memory;
@@ -15,9 +16,10 @@ mod threads;
 use std::path::PathBuf;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
+pub use self::child::ChildMeter;
 pub use self::gpus::GpuMeter;
 use self::memory::MemoryMeter;
-use self::oom::OomCounter;
+pub(crate) use self::oom::OomCounter;
 use self::progress::{Progress, Signs};
 use self::threads::ThreadMeter;
 use crate::os::processes::{self, Process};
@@ -139,7 +141,7 @@ impl<'a> Meter<'a> {
             let cost = kernel::own_cpu_time().saturating_sub(before);
             self.memory
                 .divide_shared_pages(&processes, self.usage.seconds);
-            self.memory.add_to(&mut self.usage, &processes);
+            self.memory.add_to(&mut self.usage, &processes, peak_of_ended_children());
             self.take_stack_if_wanted(&processes);
             self.write();
             self.next_sample = Instant::now() + self.interval(cost);
@@ -149,13 +151,12 @@ impl<'a> Meter<'a> {
 
     fn interval(&self, cost: Duration) -> Duration {
         let elapsed = self.start.elapsed();
-        let interval = (cost * PAUSE_PER_COST).max(MAX_INTERVAL);
         // A short job needs its samples early, and the watchdog needs several within its time.
         let max_interval = match self.subject.stall {
             Some(stall) => (elapsed / 2).min(stall / 4),
             None => elapsed / 2,
         };
-        interval.min(max_interval).max(MIN_INTERVAL)
+        pause_after_sample(cost, max_interval)
     }
 
     /// Updates all figures but those of memory, and returns the processes that it has seen.
@@ -277,11 +278,21 @@ impl Drop for Meter<'_> {
         if self.usage.stack.is_none() {
             self.add_totals(&[]);
             self.add_mpi_time();
-            self.memory.add_to(&mut self.usage, &[]);
+            self.memory.add_to(&mut self.usage, &[], peak_of_ended_children());
         }
         self.usage.has_ended = true;
         self.write();
     }
+}
+
+/// The time until the next sample, after one that has taken `cost`.
+fn pause_after_sample(cost: Duration, max_interval: Duration) -> Duration {
+    let interval = (cost * PAUSE_PER_COST).max(MAX_INTERVAL);
+    interval.min(max_interval).max(MIN_INTERVAL)
+}
+
+fn peak_of_ended_children() -> u64 {
+    kernel::usage_of_ended_children().peak_memory_bytes
 }
 
 /// Rounds a number of seconds, which keeps it short in a file.

@@ -8,13 +8,13 @@ use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::os::fd::AsRawFd;
-use std::os::unix::process::CommandExt;
-use std::process::Command;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Command, ExitStatus};
 use std::time::Duration;
 
 use jobtile_core::idset::{IdSet, MAX_ID};
 use jobtile_core::job::MemoryPolicy;
-use rustix::process::{Resource, Rlimit, setrlimit};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 const BITS: u32 = c_ulong::BITS;
 
@@ -106,6 +106,21 @@ pub fn set_memory_policy(policy: MemoryPolicy, domains: &IdSet) -> io::Result<()
     };
     checked(result)?;
     Ok(())
+}
+
+/// Gives this process the kernel's default policy for memory again.
+pub fn reset_memory_policy() {
+    // SAFETY: with the default mode the kernel reads no mask.
+    unsafe { libc::syscall(libc::SYS_set_mempolicy, libc::MPOL_DEFAULT, std::ptr::null::<c_ulong>(), 0) };
+}
+
+/// Raises this process's limit on open files to `count`, if it is lower and the hard limit allows.
+pub fn allow_descriptors(count: u64) {
+    let limit = getrlimit(Resource::Nofile);
+    if limit.current.is_some_and(|current| current < count) {
+        let current = Some(count.min(limit.maximum.unwrap_or(count)));
+        let _ = setrlimit(Resource::Nofile, Rlimit { current, ..limit });
+    }
 }
 
 /// Asks about, takes or drops a lock on some bytes.
@@ -222,6 +237,10 @@ fn resource_usage(who: libc::c_int) -> ResourceUsage {
         libc::getrusage(who, usage.as_mut_ptr());
         usage.assume_init()
     };
+    counted(&usage)
+}
+
+fn counted(usage: &libc::rusage) -> ResourceUsage {
     let duration = |time: libc::timeval| {
         Duration::from_secs(time.tv_sec as u64) + Duration::from_micros(time.tv_usec as u64)
     };
@@ -234,6 +253,18 @@ fn resource_usage(who: libc::c_int) -> ResourceUsage {
 /// The usage of the children that this process has waited for, with that of those which they had waited for.
 pub fn usage_of_ended_children() -> ResourceUsage {
     resource_usage(libc::RUSAGE_CHILDREN)
+}
+
+/// Collects a child that has ended, if there is one, and returns its id, its status and its usage.
+pub fn reap_with_usage() -> Option<(i32, ExitStatus, ResourceUsage)> {
+    let mut status = 0;
+    let mut usage = std::mem::MaybeUninit::<libc::rusage>::zeroed();
+    // SAFETY: both pointers outlive the call. A zeroed `rusage` is valid, and so is one that the kernel has filled.
+    let (id, usage) = unsafe {
+        let id = libc::wait4(-1, &raw mut status, libc::WNOHANG, usage.as_mut_ptr());
+        (id, usage.assume_init())
+    };
+    (id > 0).then(|| (id, ExitStatus::from_raw(status), counted(&usage)))
 }
 
 /// The CPU time of this process alone.

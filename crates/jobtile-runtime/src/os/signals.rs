@@ -3,8 +3,9 @@
 //! There are no signal handlers. This module also ties children to their parent's life, and forks.
 #![allow(unsafe_code)]
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 use std::mem::MaybeUninit;
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::Command;
@@ -84,6 +85,8 @@ pub struct Signals {
     set: libc::sigset_t,
     /// Whether Flux has said that the job's time is up.
     has_had_alarm: Cell<bool>,
+    /// It is readable while one of the signals is pending. Only [`Self::wait_with`] needs it.
+    descriptor: OnceCell<OwnedFd>,
 }
 
 fn set_of(signals: impl IntoIterator<Item = i32>) -> libc::sigset_t {
@@ -136,7 +139,30 @@ impl Signals {
         Self {
             set,
             has_had_alarm: Cell::new(false),
+            descriptor: OnceCell::new(),
         }
+    }
+
+    /// Sleeps until a held signal is pending or one of `pipes` can be read, and returns the positions of those.
+    pub fn wait_with(&self, pipes: &[BorrowedFd<'_>], max_wait: Duration) -> std::io::Result<Vec<usize>> {
+        if self.descriptor.get().is_none() {
+            // SAFETY: the set is initialised.
+            let opened = unsafe { libc::signalfd(-1, &raw const self.set, libc::SFD_CLOEXEC) };
+            if opened < 0 {
+                return Err(std::io::Error::last_os_error());
+            }
+            // SAFETY: the descriptor is new, so nothing else owns it.
+            let _ = self.descriptor.set(unsafe { OwnedFd::from_raw_fd(opened) });
+        }
+        let descriptors = pipes.iter().map(AsRawFd::as_raw_fd);
+        let mut polled: Vec<libc::pollfd> = descriptors
+            .chain(self.descriptor.get().map(AsRawFd::as_raw_fd))
+            .map(|fd| libc::pollfd { fd, events: libc::POLLIN, revents: 0 })
+            .collect();
+        let milliseconds = max_wait.as_millis().min(86_400_000) as libc::c_int;
+        // SAFETY: the kernel writes only within the given number of entries. If the call fails, none is ready.
+        unsafe { libc::poll(polled.as_mut_ptr(), polled.len() as _, milliseconds) };
+        Ok((0..pipes.len()).filter(|position| polled[*position].revents != 0).collect())
     }
 
     /// Waits for one of the held signals. Returns `None` if the time ran out, a child changed state, or the signal

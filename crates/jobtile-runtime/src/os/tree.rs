@@ -199,6 +199,11 @@ impl Drop for Tree {
     }
 }
 
+/// Whether the process group has a member.
+pub fn has_group(id: i32) -> bool {
+    Pid::from_raw(id).is_some_and(|group| process::test_kill_process_group(group).is_ok())
+}
+
 fn can_signal(id: i32) -> bool {
     Pid::from_raw(id).is_some_and(|pid| process::test_kill_process(pid).is_ok())
 }

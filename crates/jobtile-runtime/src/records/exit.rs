@@ -4,6 +4,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
 use jobtile_core::diagnostic::Diagnostic;
+use jobtile_core::units::Seconds;
 use serde::{Deserialize, Serialize};
 
 use crate::message::{Tell, emit};
@@ -92,6 +93,16 @@ impl ExitRecord {
             code: 128 + signal,
             signal: Some(signal),
             reason,
+            ..Self::SUCCESS
+        }
+    }
+
+    /// The end of a run that has reached its time limit.
+    pub fn out_of_time(walltime: Option<Seconds>) -> Self {
+        Self {
+            cause: Cause::TimeLimit,
+            code: TIME_LIMIT,
+            reason: walltime.map(|walltime| format!("the time limit of {walltime} was reached")),
             ..Self::SUCCESS
         }
     }

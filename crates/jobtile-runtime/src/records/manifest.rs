@@ -63,6 +63,15 @@ pub struct RunContext {
     /// What tells the allocation from others, for a packed member that has only its own host of it.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub allocation_id: String,
+    /// The run is a member of a packed sweep, whose output goes where its supervisor's does unless it names logs.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_packed: bool,
+    /// Where the directories of a stored job's runs go, if not into its own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub runs_directory: Option<PathBuf>,
+    /// The time limit that was worked out for the allocation of a packed sweep that states none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pack_seconds: Option<u64>,
     /// An earlier attempt of the job has written logs.
     #[serde(skip)]
     pub is_repeat: bool,

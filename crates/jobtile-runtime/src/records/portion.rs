@@ -1,5 +1,7 @@
 //! Amounts of cores, GPUs and memory on a host: what an allocation has there, what a run needs, or what is left.
 
+use std::collections::HashMap;
+
 use jobtile_core::cluster::NodeGroup;
 use jobtile_core::idset::IdSet;
 use jobtile_core::job::Geometry;
@@ -61,6 +63,22 @@ impl Portion {
                 gpus: share.rules.gpus_per_node.max(gpus.len() as u32),
                 memory_bytes: (memory > 0).then_some(memory),
             }));
+        }
+        portions
+    }
+
+    /// The part of `all` that is `asked` for. Where no GPUs or no memory are asked for, those of `all` count.
+    pub fn narrowed(all: &[Self], asked: &[Self]) -> Vec<Self> {
+        let by_host: HashMap<&str, &Self> = all.iter().map(|portion| (&*portion.host, portion)).collect();
+        let mut portions = Vec::new();
+        for asked in asked {
+            if let Some(all) = by_host.get(&*asked.host) {
+                portions.push(Self {
+                    gpus: if asked.gpus > 0 { asked.gpus } else { all.gpus },
+                    memory_bytes: asked.memory_bytes.or(all.memory_bytes),
+                    ..asked.clone()
+                });
+            }
         }
         portions
     }

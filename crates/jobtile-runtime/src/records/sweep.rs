@@ -1,7 +1,8 @@
-//! A sweep in the store: one job whose members each have a directory and a state, sent as the scheduler's own arrays.
+//! A sweep in the store: one job whose members each have a state, sent as the scheduler's own arrays or packed.
 
 use std::path::{Path, PathBuf};
 
+use jobtile_schedulers::request::AllocationTerms;
 use serde::{Deserialize, Serialize};
 
 /// The members of a sweep that are sent, and how they are divided into the scheduler's arrays.
@@ -13,6 +14,21 @@ pub struct Members {
     pub chosen: Option<Vec<u32>>,
     /// The maximum number of members in one of the scheduler's arrays.
     pub array_size: u32,
+    /// Whether they run in one allocation, or on this machine, and have their records in a journal.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_packed: bool,
+    /// If they differ in size, the groups of equal ones in which they are sent. No array spans two groups.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub groups: Vec<Group>,
+}
+
+/// Members of one size, which follow one another in the order of sending.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Group {
+    /// How many there are.
+    pub count: u32,
+    /// The terms on which the allocation of each was asked for.
+    pub terms: AllocationTerms,
 }
 
 impl Members {
@@ -31,10 +47,31 @@ impl Members {
     }
 
     /// Each array as the position of its first member, and its size.
-    pub fn arrays(&self) -> impl Iterator<Item = (u32, u32)> {
-        (0..self.count)
-            .step_by(self.array_size.max(1) as usize)
-            .map(|first| (first, self.array_size.min(self.count - first)))
+    pub fn arrays(&self) -> Vec<(u32, u32)> {
+        let mut counts: Vec<u32> = self.groups.iter().map(|group| group.count).collect();
+        if counts.is_empty() {
+            counts.push(self.count);
+        }
+        let mut arrays = Vec::new();
+        let mut start = 0;
+        for count in counts {
+            let end = start + count;
+            let firsts = (start..end).step_by(self.array_size.max(1) as usize);
+            arrays.extend(firsts.map(|first| (first, self.array_size.min(end - first))));
+            start = end;
+        }
+        arrays
+    }
+
+    /// The number of the group that has the member at `position`.
+    pub fn group_of(&self, mut position: u32) -> usize {
+        for (number, group) in self.groups.iter().enumerate() {
+            if position < group.count {
+                return number;
+            }
+            position -= group.count;
+        }
+        0
     }
 }
 

@@ -150,7 +150,8 @@ pub struct GpuUsage {
 }
 
 /// The content of one host's file.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct HostUsage {
     /// The GPUs that could be measured.
     pub gpus: Vec<GpuUsage>,

@@ -169,7 +169,7 @@ impl<'a> Script<'a> {
 
     /// Writes a placeholder as its value, or as shell code that finds the value when the job runs.
     fn placeholder(&self, index: u32, name: &str) -> String {
-        if let Some(value) = self.context.job.member_value(index, name) {
+        if let Some(value) = self.known_value(index, name) {
             quote(&value).into()
         } else if name == "$TMPDIR" {
             "\"${TMPDIR:-/tmp}\"".into()
@@ -185,14 +185,19 @@ impl<'a> Script<'a> {
 
     /// Fills in a template, and leaves out the placeholders that are known only when the job runs.
     fn fill(&self, index: u32, template: &Template) -> String {
-        let job = self.context.job;
-        template.fill(|name| job.member_value(index, name).unwrap_or_default())
+        template.fill(|name| self.known_value(index, name).unwrap_or_default())
+    }
+
+    /// Returns the value of a placeholder, if it is known before the job runs.
+    fn known_value(&self, index: u32, name: &str) -> Option<String> {
+        let planned = self.context.preview.placeholder(name);
+        planned.or_else(|| self.context.job.member_value(index, name))
     }
 
     /// Returns the text of a template, if all of it is known before the job runs.
     fn known_text(&self, index: u32, template: &Template) -> Option<String> {
         for name in template.placeholders() {
-            self.context.job.member_value(index, name)?;
+            self.known_value(index, name)?;
         }
         Some(self.fill(index, template))
     }

@@ -8,11 +8,23 @@ use std::collections::BTreeSet;
 use self::series::{Column, Series, cell};
 use crate::diagnostic::{Diagnostic, ValueError};
 use crate::fields::{Fields, number};
+use crate::key::Key;
 use crate::template::{PLACEHOLDERS, Piece, Template, in_braces};
 use crate::value::{Item, Value};
 
 /// The maximum number of members that a sweep may have.
 pub const MAX_MEMBERS: u32 = 1_000_000;
+
+/// The keys that `pack` may have. They describe the allocation that the members run in.
+pub const PACK_KEYS: [&str; 12] = [
+    "total_nodes", "total_sockets", "total_cores", "total_hwthreads", "tile_size", "gpus_per_node",
+    "memory_per_core", "memory_per_node", "total_memory", "exclusive", "mixed_nodes", "walltime",
+];
+
+/// Whether the value under `pack` describes an allocation, and is not the values of a placeholder of that name.
+fn is_allocation(value: Option<&Value>) -> bool {
+    matches!(value, Some(Value::Table(table)) if !table.has("from"))
+}
 
 /// Turns into text each of a sweep's numbers that would not be printed as it was typed, such as
 /// the version 3.10.
@@ -64,6 +76,8 @@ pub struct Sweep {
     otherwise: Vec<(String, String)>,
     /// How many members may run at once.
     pub max_running: Option<u32>,
+    /// Whether `pack` asks for one allocation that all members run in.
+    pub is_packed: bool,
 }
 
 impl Sweep {
@@ -73,16 +87,22 @@ impl Sweep {
             axes: Vec::new(),
             otherwise: fields.entries("otherwise", |values, key| values.get(key, cell)),
             max_running: fields.get("max_running", number(1, MAX_MEMBERS)),
+            is_packed: is_allocation(fields.table.value("pack")),
         };
+        if sweep.is_packed {
+            fields.within("pack", |pack| pack.allow_only(&PACK_KEYS, "`pack`"));
+        }
         let keys: Vec<&str> = fields
             .table
             .iter()
             .map(|entry| entry.key.as_str())
             .collect();
         let mut taken: BTreeSet<String> = PLACEHOLDERS.map(String::from).into();
+        taken.retain(|name| Self::size_key(name).is_none());
         for &key in &keys {
             let axis = match key {
                 "max_running" | "otherwise" => continue,
+                "pack" if sweep.is_packed => continue,
                 "series" => Series::new(Vec::new(), fields.each(key, Series::read)),
                 "rows" => fields
                     .get(key, Series::from_rows)
@@ -161,6 +181,72 @@ impl Sweep {
             }
         }
         self.fallback(name).cloned()
+    }
+
+    /// All values of the member `index`, by their names.
+    pub fn values(&self, index: u32) -> Vec<(String, String)> {
+        let positions = Self::positions(&self.axis_sizes(), index).into_iter().enumerate();
+        positions.flat_map(|(axis, position)| self.values_at(axis, position)).collect()
+    }
+
+    /// How many positions each axis has. A member has one position on each.
+    pub fn axis_sizes(&self) -> Vec<u64> {
+        self.axes.iter().map(Series::members).collect()
+    }
+
+    /// The position of the member `index` on each of the axes that have these sizes.
+    pub fn positions(axis_sizes: &[u64], index: u32) -> Vec<u64> {
+        let mut rest = u64::from(index - 1);
+        let mut positions = vec![0; axis_sizes.len()];
+        for (position, size) in positions.iter_mut().zip(axis_sizes).rev() {
+            *position = rest % size.max(&1);
+            rest /= size.max(&1);
+        }
+        positions
+    }
+
+    /// The values that an axis sets at one of its positions.
+    pub fn values_at(&self, axis: usize, position: u64) -> Vec<(String, String)> {
+        let axis = &self.axes[axis];
+        let mut values: Vec<(String, String)> = Vec::new();
+        for name in axis.names() {
+            if values.iter().all(|(known, _)| known != name) {
+                let value = axis.value(position, name).or_else(|| self.fallback(name).cloned());
+                values.push((name.into(), value.unwrap_or_default()));
+            }
+        }
+        values
+    }
+
+    /// How many values are written out, as those of a range are not.
+    pub fn listed_values(&self) -> u64 {
+        let all_series = self.series_breadth_first();
+        let columns = all_series.iter().flat_map(|series| &series.columns);
+        columns.map(|(_, column)| column.listed_values()).sum()
+    }
+
+    /// The key of the job that a sweep's key of this name sets, which is any count or size.
+    pub fn size_key(name: &str) -> Option<Key> {
+        let is_size = matches!(name, "processes" | "tile_size" | "walltime")
+            || name.contains("_per_")
+            || name.starts_with("total_");
+        if is_size { Key::named(name) } else { None }
+    }
+
+    /// The keys of the job that the sweep sets for each member.
+    pub fn size_keys(&self) -> Vec<Key> {
+        let mut keys = Vec::new();
+        for key in self.names().filter_map(Self::size_key) {
+            if !keys.contains(&key) {
+                keys.push(key);
+            }
+        }
+        keys
+    }
+
+    /// Whether the members may differ in a count or a size.
+    pub fn is_sized(&self) -> bool {
+        !self.size_keys().is_empty()
     }
 
     /// Whether `text` surely differs between any two members. `false` may only mean that this

@@ -42,6 +42,13 @@ impl Column {
         }
     }
 
+    pub(super) fn listed_values(&self) -> u64 {
+        match self {
+            Self::Counting(_) => 0,
+            Self::Listed(values) => values.len() as u64,
+        }
+    }
+
     fn value(&self, position: u64) -> String {
         match self {
             Self::Counting(counting) => counting.value(position),

@@ -200,6 +200,7 @@ pub fn add(root: &mut Tag, job: &Job, table: &Table) {
     for entry in written.iter().rev() {
         let series = match entry.key.as_str() {
             "max_running" | "otherwise" => continue,
+            "pack" if sweep.is_packed => continue,
             "rows" if !rows.is_empty() => columns(&rows),
             _ => Table::from_iter([entry.clone()]),
         };

@@ -1,0 +1,543 @@
+//! The members that one process is running: their output, their signals, their time and their records.
+//!
+//! The process has a single thread, since it forks. It sleeps until a child ends, a pipe fills or a tick is due.
+
+use std::collections::HashMap;
+use std::io::PipeWriter;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Command, ExitStatus};
+use std::time::{Duration, Instant};
+
+use jobtile_core::diagnostic::Diagnostic;
+use jobtile_core::place::{Binding, Plan};
+
+use super::output::Output;
+use super::plain::{Plain, is_plain};
+use super::supervised::Supervised;
+use crate::error::{Context, Result, cause};
+use crate::launch::Run;
+use crate::launch::clock::{Alarm, Clock};
+use crate::launch::directory::make_scratch_directory;
+use crate::launch::hosts::RunHosts;
+use crate::launch::remote_output::RemoteOutput;
+use crate::launch::turn::{self, Grant};
+use crate::message::{Messages, Tell, emit};
+use crate::meter::OomCounter;
+use crate::os::files::{self, Durability};
+use crate::os::kernel::{self, ResourceUsage};
+use crate::os::signals::{self, ORPHANED, SIGINT, SIGKILL, SIGTERM, SIGURG, Signals, asks_to_end};
+use crate::os::tree::Tree;
+use crate::rank::grace::GRACE_TO_END;
+use crate::records::exit::{Cause, ExitRecord};
+use crate::records::journal::{JournalWriter, cancellation_file, cancelled_members};
+use crate::records::manifest::RunContext;
+use crate::records::member_table::MemberTable;
+use crate::records::plan::{HostRecord, StoredPlan};
+use crate::records::portion::Portion;
+use crate::records::run_directory::RunDirectory;
+use crate::records::sweep::member_directory;
+use crate::records::usage::HostUsage;
+
+/// How often the members' times and memory are looked at.
+const TICK: Duration = Duration::from_millis(100);
+/// How often the shared directory is looked at, for signals from the head and for cancellations.
+const SHARED_POLL: Duration = Duration::from_millis(500);
+/// A running member's figures go into the journal at this age, and whenever that has grown by half.
+const FIRST_PUBLICATION: Duration = Duration::from_secs(2);
+/// Each member has two pipes, two logs and its claims open.
+const DESCRIPTORS_PER_MEMBER: u64 = 5;
+
+/// Where a sweep keeps its files, and what all its members have in common.
+pub struct Setting {
+    /// The sweep's directory.
+    pub root: PathBuf,
+    /// The directory of this start of it.
+    pub directory: PathBuf,
+    /// Whether the sweep is in the store. If not, its members write to this process's own streams.
+    pub is_stored: bool,
+    /// The context from which that of each member is made.
+    pub context: RunContext,
+}
+
+/// Something that has members to start.
+pub trait Feed {
+    /// Starts a member if one fits now, and returns whether it did.
+    fn start_one(&mut self, pool: &mut Pool<'_>) -> Result<bool>;
+
+    /// Whether it has no more.
+    fn is_exhausted(&self) -> bool;
+
+    /// Whether it waits for other runs, of whose end nothing tells this process.
+    fn is_held_up(&self) -> bool {
+        false
+    }
+}
+
+enum Process {
+    Plain(Box<Plain>),
+    Supervised(Supervised),
+}
+
+struct Member {
+    index: u32,
+    process: Process,
+    grant: Grant,
+    need: Vec<Portion>,
+    output: Option<Output>,
+    start: Instant,
+    publish_at_age: Duration,
+    is_cancelled: bool,
+}
+
+impl Member {
+    fn signal(&mut self, signal: i32) {
+        match &mut self.process {
+            Process::Plain(plain) => plain.signal(signal),
+            Process::Supervised(supervised) => signals::send(supervised.process, signal),
+        }
+    }
+}
+
+/// The members that this process has started, and for the head the remote shells of the workers.
+pub struct Pool<'a> {
+    setting: &'a Setting,
+    is_head: bool,
+    tell: Tell<'a>,
+    signals: Signals,
+    _tree: Tree,
+    clock: Clock,
+    journal: JournalWriter,
+    /// The head posts signals here for the workers.
+    shared: RunDirectory,
+    signals_seen: usize,
+    /// It stands in for the run directory of every plain member, and holds those of the others.
+    scratch: RunDirectory,
+    members: Vec<Member>,
+    /// The hosts of the workers, by the process ids of their remote shells.
+    workers: HashMap<i32, String>,
+    /// The output of workers that comes through files.
+    pub remote_output: RemoteOutput,
+    /// Why no more members are started, and since when.
+    stop: Option<(ExitRecord, Instant)>,
+    next_tick: Instant,
+    next_poll: Instant,
+    /// The numbers of the layouts in the journal, by what tells them apart.
+    layouts: HashMap<String, usize>,
+    oom: OomCounter,
+    buffer: Vec<u8>,
+}
+
+impl<'a> Pool<'a> {
+    /// Takes over this process's signals and children. `number` is 0 for the head, and else that of the worker.
+    pub fn new(setting: &'a Setting, number: usize, clock: Clock, tell: Tell<'a>) -> Result<Self> {
+        let durability = if setting.is_stored { Durability::Synced } else { Durability::Unsynced };
+        Ok(Self {
+            setting,
+            is_head: number == 0,
+            tell,
+            signals: Signals::hold(),
+            _tree: Tree::adopt(),
+            clock,
+            journal: JournalWriter::create(&setting.directory, number, durability)?,
+            shared: RunDirectory::existing(&setting.directory),
+            signals_seen: 0,
+            scratch: RunDirectory { path: make_scratch_directory()?, is_temporary: true },
+            members: Vec::new(),
+            workers: HashMap::new(),
+            remote_output: RemoteOutput::default(),
+            stop: None,
+            next_tick: Instant::now(),
+            next_poll: Instant::now(),
+            layouts: HashMap::new(),
+            oom: OomCounter::new(),
+            buffer: Output::buffer(),
+        })
+    }
+
+    /// How many members run.
+    pub fn running(&self) -> usize {
+        self.members.len()
+    }
+
+    /// Whether the sweep has been told to end.
+    pub fn is_stopping(&self) -> bool {
+        self.stop.is_some()
+    }
+
+    /// What the running members leave of these portions.
+    pub fn left_of(&self, mut portions: Vec<Portion>) -> Vec<Portion> {
+        for need in self.members.iter().flat_map(|member| &member.need) {
+            if let Some(portion) = portions.iter_mut().find(|portion| portion.host == need.host) {
+                portion.subtract(need);
+            }
+        }
+        portions
+    }
+
+    /// The context of a member.
+    pub fn context_of(&self, index: u32) -> RunContext {
+        let setting = self.setting;
+        RunContext {
+            index: Some(index),
+            job_directory: setting.is_stored.then(|| member_directory(&setting.root, index)),
+            ..setting.context.clone()
+        }
+    }
+
+    /// Starts members as room comes free, until all have ended or the sweep is told to end.
+    pub fn run(&mut self, feed: &mut dyn Feed) -> Result<()> {
+        let result = self.run_until_error(feed);
+        if result.is_err() {
+            self.pass_on(SIGTERM);
+        }
+        result
+    }
+
+    fn run_until_error(&mut self, feed: &mut dyn Feed) -> Result<()> {
+        let mut timeout = Duration::ZERO;
+        loop {
+            self.wait(timeout)?;
+            let mut has_more = false;
+            // Members that end at once could keep this loop from ever looking at signals.
+            while !has_more && !self.is_stopping() && feed.start_one(self)? {
+                has_more = Instant::now() >= self.next_tick;
+            }
+            self.journal.sync_if_due()?;
+            if self.members.is_empty() && (self.is_stopping() || feed.is_exhausted()) {
+                return self.journal.sync();
+            }
+            timeout = match (has_more, feed.is_held_up()) {
+                (true, _) => Duration::ZERO,
+                (false, true) => turn::POLL,
+                (false, false) => TICK,
+            };
+        }
+    }
+
+    /// Starts the member that `context` names on what it has been granted. If it cannot start, that is its end.
+    pub fn start(
+        &mut self,
+        table: &MemberTable,
+        context: RunContext,
+        hosts: &RunHosts,
+        grant: Grant,
+        need: Vec<Portion>,
+    ) -> Result<()> {
+        let index = context.index.unwrap_or(1);
+        if self.setting.is_stored && cancellation_file(&self.setting.root, index).exists() {
+            return Ok(());
+        }
+        self.journal.started(index, grant.plan.hosts())?;
+        kernel::allow_descriptors((self.members.len() as u64 + 1) * DESCRIPTORS_PER_MEMBER + 64);
+        let start = Instant::now();
+        let (mut output, pipes) = match &context.job_directory {
+            Some(directory) => {
+                let (output, pipes) = Output::open(directory).context(|| "make a member's pipes".into())?;
+                (Some(output), Some(pipes))
+            }
+            None => (None, None),
+        };
+        let exit = match self.spawn(table, context, hosts, &grant, pipes) {
+            Ok(Ok(process)) => {
+                self.members.push(Member {
+                    index,
+                    process,
+                    grant,
+                    need,
+                    output,
+                    start,
+                    publish_at_age: FIRST_PUBLICATION,
+                    is_cancelled: false,
+                });
+                return Ok(());
+            }
+            Ok(Err(exit)) => exit,
+            Err(error) => {
+                self.say(index, output.as_mut(), error.messages().0.clone());
+                ExitRecord::own_failure(error.summary())
+            }
+        };
+        self.say(index, output.as_mut(), exit.report());
+        self.record_end(index, exit)
+    }
+
+    fn spawn(
+        &self,
+        table: &MemberTable,
+        context: RunContext,
+        hosts: &RunHosts,
+        grant: &Grant,
+        pipes: Option<[PipeWriter; 2]>,
+    ) -> Result<std::result::Result<Process, ExitRecord>> {
+        let index = context.index.unwrap_or(1);
+        let job = table.member(index)?;
+        let is_plain = context.recording.is_none() && is_plain(&job.model, &grant.plan);
+        let Some(record) = grant.record.as_ref().filter(|_| is_plain) else {
+            let scratch = self.scratch.path.join(index.to_string());
+            let supervised = Supervised::start(&job, context, hosts, grant, scratch, pipes)?;
+            return Ok(Ok(Process::Supervised(supervised)));
+        };
+        let hostfile = self.scratch.hostfile();
+        if !hostfile.exists() {
+            files::write(&hostfile, format!("{}\n", grant.plan.hosts()).as_bytes(), Durability::Unsynced)?;
+        }
+        let run = Run {
+            job: &job,
+            context: &context,
+            hosts,
+            plan: &grant.plan,
+            run_directory: &self.scratch,
+            tell: self.tell,
+        };
+        Ok(Plain::start(&run, record, pipes)?.map(|plain| Process::Plain(Box::new(plain))))
+    }
+
+    /// Puts messages about a member into its log, or else tells them with its number.
+    fn say(&self, index: u32, output: Option<&mut Output>, messages: impl IntoIterator<Item = Diagnostic>) {
+        let messages: Vec<Diagnostic> = messages.into_iter().collect();
+        match output {
+            _ if messages.is_empty() => {}
+            Some(output) => output.add_message(&Messages(messages).render(false)),
+            None => {
+                let note = format!("in member {index}");
+                emit(self.tell, messages.into_iter().map(|message| message.note(&note)));
+            }
+        }
+    }
+
+    /// Records the end of a member.
+    pub fn record_end(&mut self, index: u32, exit: ExitRecord) -> Result<()> {
+        self.journal.ended(index, exit)
+    }
+
+    /// Starts the remote shell of a worker. The others take on the members of one that fails.
+    pub fn start_worker(&mut self, command: &mut Command, host: &str) {
+        match signals::tie(command.process_group(0), SIGTERM).spawn() {
+            Ok(child) => {
+                self.workers.insert(child.id() as i32, host.into());
+            }
+            Err(error) => {
+                let message = format!("cannot start the worker on {host}: {}", cause(&error));
+                emit(self.tell, [Diagnostic::warning(message)]);
+            }
+        }
+    }
+
+    /// Returns when the workers have ended, or have long been told to.
+    pub fn wait_for_workers(&mut self) -> Result<()> {
+        while !self.workers.is_empty() {
+            if self.stop.as_ref().is_some_and(|(_, since)| since.elapsed() > 4 * GRACE_TO_END) {
+                break;
+            }
+            self.wait(TICK)?;
+        }
+        Ok(())
+    }
+
+    /// Returns why the sweep was ended from outside, if it was.
+    pub fn finish(mut self) -> Result<Option<ExitRecord>> {
+        self.remote_output.copy_rest();
+        self.journal.sync()?;
+        Ok(self.stop.take().map(|(exit, _)| exit))
+    }
+
+    /// Sleeps until something happens, and deals with all that has.
+    fn wait(&mut self, timeout: Duration) -> Result<()> {
+        let mut pipes = Vec::new();
+        let mut owners = Vec::new();
+        for (position, member) in self.members.iter().enumerate() {
+            for (stream, pipe) in member.output.iter().flat_map(Output::pipes) {
+                pipes.push(pipe);
+                owners.push((position, stream));
+            }
+        }
+        let ready = self.clock.sleep(timeout, |timeout| self.signals.wait_with(&pipes, timeout));
+        for number in ready.context(|| "wait for the members".into())? {
+            let (position, stream) = owners[number];
+            if let Some(output) = &mut self.members[position].output {
+                output.copy(stream, &mut self.buffer);
+            }
+        }
+        // A scheduler signals every process at once, and a member's death must not be taken for its own failure.
+        while let Some(received) = self.signals.next(Duration::ZERO) {
+            self.handle_signal(received.signal, received.is_from_terminal);
+        }
+        while let Some((id, status, counted)) = kernel::reap_with_usage() {
+            self.note_end(id, status, &counted);
+        }
+        let now = Instant::now();
+        if now >= self.next_tick {
+            self.next_tick = now + TICK;
+            self.tick(now);
+        }
+        self.retire_ended(now)
+    }
+
+    fn handle_signal(&mut self, signal: i32, is_from_terminal: bool) {
+        let signal = match signal {
+            SIGURG => return,
+            ORPHANED => SIGTERM,
+            signal => signal,
+        };
+        if signal == SIGINT && is_from_terminal && self.is_stopping() {
+            // A second Ctrl-C does not wait. A supervisor's ranks die with it.
+            for member in &mut self.members {
+                member.signal(SIGKILL);
+            }
+            self.workers.clear();
+        } else if asks_to_end(signal) {
+            self.stop(signal, ExitRecord::interrupted(signal));
+        } else {
+            self.pass_on(signal);
+        }
+    }
+
+    fn stop(&mut self, signal: i32, exit: ExitRecord) {
+        if self.stop.is_none() {
+            self.stop = Some((exit, Instant::now()));
+            self.pass_on(signal);
+        }
+    }
+
+    fn pass_on(&mut self, signal: i32) {
+        for member in &mut self.members {
+            member.signal(signal);
+        }
+        if !self.workers.is_empty() {
+            let _ = self.shared.post_signal(signal);
+        }
+    }
+
+    fn note_end(&mut self, id: i32, status: ExitStatus, counted: &ResourceUsage) {
+        if let Some(host) = self.workers.remove(&id)
+            && let Some(reason) = ExitRecord::of(status, &format!("the worker on {host}")).reason
+            && !self.is_stopping()
+        {
+            emit(self.tell, [Diagnostic::warning(reason)]);
+        }
+        for member in &mut self.members {
+            match &mut member.process {
+                Process::Plain(plain) if plain.process == id && !plain.has_program_ended() => {
+                    let was_killed = ExitRecord::of(status, "").code == 128 + SIGKILL;
+                    plain.note_end(status, counted, was_killed && self.oom.has_risen());
+                }
+                Process::Supervised(supervised) if supervised.process == id => supervised.note_end(status),
+                _ => {}
+            }
+        }
+    }
+
+    fn tick(&mut self, now: Instant) {
+        match self.clock.take_due_alarm() {
+            Some(Alarm::Limit) => {
+                let reason = Some("the time limit of the sweep's allocation was reached".into());
+                self.stop(SIGTERM, ExitRecord { reason, ..ExitRecord::out_of_time(None) });
+            }
+            Some(Alarm::Cancellation) => self.stop(SIGTERM, ExitRecord::interrupted(SIGTERM)),
+            Some(Alarm::Warning(_) | Alarm::Hang) | None => {}
+        }
+        for position in 0..self.members.len() {
+            let member = &mut self.members[position];
+            if let Process::Plain(plain) = &mut member.process {
+                plain.tick(now);
+            }
+            if member.start.elapsed() >= member.publish_at_age {
+                member.publish_at_age = member.start.elapsed() * 3 / 2;
+                self.publish_usage(position);
+            }
+        }
+        if now >= self.next_poll {
+            self.next_poll = now + SHARED_POLL;
+            self.oom.sample();
+            self.remote_output.copy_lines();
+            self.poll_shared_directory();
+        }
+    }
+
+    fn poll_shared_directory(&mut self) {
+        if !self.is_head {
+            // Opening the directory makes NFS ask its server whether the file is there by now.
+            let _ = std::fs::File::open(&self.shared.path);
+            for signal in self.shared.posted_signals().into_iter().skip(self.signals_seen) {
+                self.signals_seen += 1;
+                self.handle_signal(signal, false);
+            }
+        }
+        if !self.setting.is_stored || self.members.is_empty() {
+            return;
+        }
+        let cancelled = cancelled_members(&self.setting.root);
+        for member in &mut self.members {
+            if !member.is_cancelled && cancelled.contains(&member.index) {
+                member.is_cancelled = true;
+                member.signal(SIGTERM);
+            }
+        }
+    }
+
+    fn retire_ended(&mut self, now: Instant) -> Result<()> {
+        for position in (0..self.members.len()).rev() {
+            let exit = match &mut self.members[position].process {
+                Process::Plain(plain) => plain.end(now),
+                Process::Supervised(supervised) => supervised.exit.clone(),
+            };
+            let Some(mut exit) = exit else { continue };
+            self.publish_usage(position);
+            let mut member = self.members.swap_remove(position);
+            exit.elapsed_ms = Some(member.start.elapsed().as_millis() as u64);
+            if let Some(output) = &mut member.output {
+                output.copy_rest(&mut self.buffer);
+                // A program would have failed on that write itself, and must not seem to have succeeded.
+                if let Some(loss) = output.loss.take().filter(|_| exit.has_succeeded()) {
+                    exit = ExitRecord { elapsed_ms: exit.elapsed_ms, ..ExitRecord::own_failure(loss) };
+                }
+            }
+            if exit.cause != Cause::Interrupted {
+                self.say(member.index, member.output.as_mut(), exit.report());
+            }
+            self.journal.ended(member.index, exit)?;
+        }
+        Ok(())
+    }
+
+    /// Puts a member's latest figures into the journal.
+    fn publish_usage(&mut self, position: usize) {
+        if !self.setting.is_stored {
+            return;
+        }
+        let member = &self.members[position];
+        let mut runs = Vec::new();
+        match (&member.process, &member.grant.record) {
+            (Process::Plain(plain), Some(record)) => {
+                let plan = &member.grant.plan;
+                let Binding { cpus, ranks } = &record.binding;
+                let key = format!("{:?} {cpus} {ranks:?}", plan.runs[0].share);
+                let number = self.layouts.entry(key).or_insert_with(|| self.journal.layout(as_bound(plan, record)));
+                let ranks = plain.meter.iter().map(|meter| meter.usage().clone()).collect();
+                runs.push((*number, HostUsage { ranks, ..HostUsage::default() }));
+            }
+            (Process::Supervised(supervised), _) => {
+                for (plan, usage) in supervised.runs() {
+                    let key = serde_json::to_string(&plan).unwrap_or_default();
+                    let number = self.layouts.entry(key).or_insert_with(|| self.journal.layout(plan));
+                    runs.push((*number, usage));
+                }
+            }
+            (Process::Plain(_), None) => {}
+        }
+        if !runs.is_empty() {
+            self.journal.usage(member.index, runs);
+        }
+    }
+}
+
+/// A plan of one host, with the binding that the host has given it.
+fn as_bound(plan: &Plan, record: &HostRecord) -> StoredPlan {
+    let mut plan = plan.clone();
+    let run = &mut plan.runs[0];
+    run.topology = record.machine.clone();
+    run.machine = record.machine.clone();
+    run.binding = record.binding.clone();
+    (&plan).into()
+}
