@@ -3,17 +3,18 @@
 use std::sync::Arc;
 
 use jobtile_core::cluster::SchedulerName;
-use jobtile_core::diagnostic::{Diagnostic, Severity};
+use jobtile_core::diagnostic::{Diagnostic, Severity, Span};
 use jobtile_schedulers::directives::rule::{Findings, Rule};
 
 use crate::{BatchScript, lint};
 
-/// The rules that report lines which the scheduler ignores.
-const IGNORED_LINE_RULES: [Rule; 6] = [
+/// The rules that report lines which do not take effect as they are written.
+const IGNORED_LINE_RULES: [Rule; 7] = [
+    Rule::Placeholder,
+    Rule::ShellSyntax,
     Rule::DirectiveAfterCommand,
     Rule::DisabledDirective,
     Rule::MalformedDirective,
-    Rule::MemoryWithoutUnit,
     Rule::UnknownOption,
     Rule::NotKnown,
 ];
@@ -33,7 +34,7 @@ impl BatchScript {
 
     fn unsilenced(&self, findings: &Findings) -> Vec<Diagnostic> {
         findings
-            .0
+            .list
             .iter()
             .filter(|finding| !self.silence.covers(finding))
             .map(|finding| self.located(finding.clone()))
@@ -62,7 +63,7 @@ impl BatchScript {
     pub fn weigh_doubts(&mut self, severity: Severity, verdict: &str) {
         let mut findings = std::mem::take(&mut self.findings);
         let title = self.script_reader.name().title();
-        for finding in &mut findings.0 {
+        for finding in &mut findings.list {
             if self.is_doubtful(finding) {
                 finding.severity = severity;
                 finding
@@ -90,12 +91,22 @@ impl BatchScript {
             let is_ignored_line = IGNORED_LINE_RULES
                 .iter()
                 .any(|rule| finding.rule == Some(rule.name()));
-            if is_ignored_line && finding.severity < Severity::Advice {
+            // Memory in a unit that is not known is sound at its own site, but cannot be carried over.
+            let is_lost_memory = finding.rule == Some(Rule::MemoryWithoutUnit.name());
+            if is_lost_memory || (is_ignored_line && finding.severity < Severity::Advice) {
                 finding.severity = Severity::Warning;
                 warnings.push(finding);
             }
         }
         warnings.into_iter()
+    }
+
+    /// Returns the line of the user's file that a place in the body stands for.
+    pub(crate) fn located_line(&self, span: &Span) -> usize {
+        match &self.header.command {
+            Some(command) if span.source == self.body.source => command.span.line(),
+            _ => span.line(),
+        }
     }
 
     /// Moves a finding in HTCondor's command to the line of the submit file that the command came

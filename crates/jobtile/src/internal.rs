@@ -54,6 +54,7 @@ pub fn run_hidden_command(arguments: &[OsString]) -> Option<i32> {
         HiddenCommand::Shell => user_script::run(path, rest),
         HiddenCommand::Launch => launch::after_setup(path),
         HiddenCommand::Host => launch::on_host(path, argument),
+        HiddenCommand::Worker => launch::pack::work(path, rest),
         HiddenCommand::Relay => shim::relay(path, argument),
         HiddenCommand::Rsh => rendezvous::rsh(path, rest),
         HiddenCommand::Serve => server::serve(path),

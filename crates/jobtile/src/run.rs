@@ -11,7 +11,7 @@ use jobtile_core::value::{Table, Value};
 use jobtile_runtime::error::{Error, Result};
 use jobtile_runtime::job::ResolvedJob;
 use jobtile_runtime::launch::sizing::sized_like_allocation;
-use jobtile_runtime::launch::start;
+use jobtile_runtime::launch::{pack, require_that_sizes_fit, start};
 use jobtile_runtime::launch::surroundings::{self, allocation};
 use jobtile_runtime::message::{Tell, emit};
 use jobtile_runtime::os::{files, transcript};
@@ -101,6 +101,12 @@ impl Runner<'_> {
         emit(tell, job.losses());
 
         let mut context = self.context.clone();
+        if pack::is_wanted(&job.resolved, &context)? {
+            if !self.is_interrupted {
+                self.note(&pack::run(&job.resolved, &context, tell)?, None, tell);
+            }
+            return Ok(());
+        }
         if !self.is_nested
             && job.origin.is_none()
             && let Some(sized) = sized_like_allocation(&job.resolved, &mut context, tell)?
@@ -117,6 +123,7 @@ impl Runner<'_> {
         tell: Tell<'_>,
     ) -> Result<()> {
         let is_sweep = job.model.sweep.is_some();
+        require_that_sizes_fit(job, context)?;
         for index in 1..=job.model.members() {
             if self.is_interrupted {
                 break;
@@ -127,19 +134,25 @@ impl Runner<'_> {
             if is_sweep {
                 context.index = Some(index);
             }
-            let exit_record = start(job, &context, index == 1, tell)?;
-            if let Some(mut report) = exit_record.report() {
-                if is_sweep {
-                    report = report.note(format!("in member {index}"));
-                }
-                emit(tell, [report]);
-            }
-            if self.exit_code == 0 {
-                self.exit_code = exit_record.code;
-            }
-            self.is_interrupted = exit_record.cause == exit::Cause::Interrupted;
+            let member = job.member(index)?;
+            let exit_record = start(&member, &context, index == 1, tell)?;
+            self.note(&exit_record, is_sweep.then_some(index), tell);
         }
         Ok(())
+    }
+
+    /// Tells and keeps how a run has ended.
+    fn note(&mut self, exit_record: &exit::ExitRecord, member: Option<u32>, tell: Tell<'_>) {
+        if let Some(mut report) = exit_record.report() {
+            if let Some(index) = member {
+                report = report.note(format!("in member {index}"));
+            }
+            emit(tell, [report]);
+        }
+        if self.exit_code == 0 {
+            self.exit_code = exit_record.code;
+        }
+        self.is_interrupted = exit_record.cause == exit::Cause::Interrupted;
     }
 }
 

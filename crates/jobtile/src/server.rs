@@ -171,7 +171,7 @@ fn answer(store: &Store, rpc: Rpc, tell: Tell<'_>) -> Result<Value> {
         Rpc::ListOutputs(id) => {
             let job = store.directory.job(&id.to_string())?;
             let mut outputs = Vec::new();
-            for member in job.members() {
+            for member in job.members_with_files() {
                 outputs.extend(staging::list_outputs(member.id, &member.record.work)?);
             }
             outputs.extend(staging::list_outputs(job.id, &job.record.work)?);

@@ -1,7 +1,7 @@
 //! Works out a script's request as the new scheduler takes it, leaving out what that cannot give.
 
 use jobtile_core::cluster::Cluster;
-use jobtile_core::diagnostic::{Diagnostic, Diagnostics};
+use jobtile_core::diagnostic::{Diagnostic, Diagnostics, Severity};
 use jobtile_core::job::{Draft, Job, Key, Support};
 use jobtile_core::place::{self, Outcome, Plan, Site};
 use jobtile_core::request::Shape;
@@ -13,6 +13,7 @@ use jobtile_schedulers::request::{Request, RequestContext};
 use jobtile_schedulers::script::table_needs;
 use jobtile_schedulers::traits::ScriptReader;
 
+use crate::import::request::number;
 use crate::layout::Group;
 use crate::model::synthetic_cluster;
 use crate::{BatchScript, LaunchKind};
@@ -107,7 +108,13 @@ impl Obstacle {
         } else {
             format!("`{stated}` is left out")
         };
-        let warning = Diagnostic::warning(message)
+        // A QOS sets the old site's priorities and limits, and changes nothing of what the job gets or does.
+        let severity = if dropped == [Key::Qos] {
+            Severity::Advice
+        } else {
+            Severity::Warning
+        };
+        let warning = Diagnostic::new(severity, message)
             .note(self.errors[0].message.clone())
             .at(span)
             .hint("add the new site's own, if the job needs it");
@@ -201,10 +208,10 @@ fn target_cluster(batch: &BatchScript, target: &dyn ScriptReader, site: &Cluster
     let layout = batch.layout();
     let exact_nodes = batch.header.exact_nodes();
     let max_cores = layout.iter().map(cores_per_node).max().unwrap_or(1);
+    let max_cores = max_cores.max(batch.header.parts[0].cpus_per_piece());
     let mut cluster = if !needs_made_up_nodes(site, target) {
         synthetic_cluster::with_assumed_gpus(site, &batch.header)
-    } else if layout.len() > 1 && exact_nodes.is_some() {
-        // A table of places must not count on more cores than the ranks take.
+    } else if needs_tight_nodes(batch) {
         synthetic_cluster::tight_cluster(site, &batch.header, max_cores)
     } else {
         synthetic_cluster::cluster(site, &batch.header, max_cores)
@@ -224,6 +231,19 @@ fn target_cluster(batch: &BatchScript, target: &dyn ScriptReader, site: &Cluster
     cluster
 }
 
+/// Whether made-up nodes are to have no more cores than the ranks take. A table of places must not count on more, and a
+/// request for whole nodes need not name more.
+fn needs_tight_nodes(batch: &BatchScript) -> bool {
+    let layout = batch.layout();
+    let is_sized_by_launch = batch.main_launch().is_some_and(|launch| {
+        launch.launch_kind != LaunchKind::Nothing
+            && batch.is_whole_job(launch, &layout)
+            && !batch.fills_its_nodes(launch)
+    });
+    let takes_whole_nodes = batch.header.exclusive.is_some() && is_sized_by_launch;
+    batch.header.exact_nodes().is_some() && (layout.len() > 1 || takes_whole_nodes)
+}
+
 /// Returns a name for a job from the path of its script.
 fn default_name(path: &str) -> &str {
     let file = path.rsplit('/').next().unwrap_or_default();
@@ -235,9 +255,20 @@ fn default_name(path: &str) -> &str {
 fn request_keys(
     batch: &BatchScript,
     target: &dyn ScriptReader,
+    site: &Cluster,
     notes: &mut Vec<Diagnostic>,
 ) -> Table {
     let mut table = batch.request(false, notes);
+    // How many chunks a made-up node holds means nothing, so each gets a node.
+    if needs_made_up_nodes(site, target) && table.has(Key::TileSize.name()) {
+        table.remove(Key::TileSize.name());
+        let pieces = batch.header.parts[0].pieces();
+        table.set(Key::TotalNodes.name(), number(pieces));
+        table.set(
+            Key::ProcessesPerNode.name(),
+            number(batch.layout()[0].processes / pieces),
+        );
+    }
     table.remove(Key::GpuVisibility.name());
     if !table.has("name") {
         table.set("name", default_name(&batch.source.name));
@@ -289,7 +320,7 @@ impl TargetRequest {
     ) -> Result<Self, Vec<Diagnostic>> {
         let cluster = target_cluster(batch, target, site);
         let has_groups = batch.layout().len() > 1;
-        let mut draft = Draft::from(request_keys(batch, target, notes));
+        let mut draft = Draft::from(request_keys(batch, target, site, notes));
         draft.add_defaults(&cluster.defaults);
         let asked = loop {
             let obstacle = match attempt(&draft, &cluster, target, has_groups) {
@@ -333,10 +364,15 @@ impl TargetRequest {
             let message = "the names of the parallel environment and of the resources are made up";
             notes.push(size_warning(batch, message, name_a_cluster));
         }
-        let depends_on_node_size = !target.capabilities().confines || batch.layout().len() > 1;
+        let depends_on_node_size = batch.layout().len() > 1
+            || !(target.capabilities().confines || needs_tight_nodes(batch));
+        let counts_made_up_cores = batch
+            .launches
+            .iter()
+            .any(|launch| batch.fills_its_nodes(launch));
+        let asks_for_whole_nodes = matches!(request.need.shape, Shape::WholeNodes { .. });
         if needs_made_up_nodes(site, target)
-            && matches!(request.need.shape, Shape::WholeNodes { .. })
-            && depends_on_node_size
+            && (counts_made_up_cores || (asks_for_whole_nodes && depends_on_node_size))
         {
             let cores = count(self.plan.runs[0].topology.core_count(), "core");
             let message = format!("it is written for made-up nodes of {cores}");
@@ -349,7 +385,7 @@ impl TargetRequest {
         }
     }
 
-    /// Warns of the old site's names that are passed on without having been checked at the new one.
+    /// Points out the old site's names that are passed on without having been checked at the new one.
     fn note_old_names(
         &self,
         batch: &BatchScript,
@@ -370,10 +406,11 @@ impl TargetRequest {
                 let name = span.text();
                 let message =
                     format!("`{name}` is a name of the old site's, and {title} is given the same");
-                let warning = Diagnostic::warning(message)
+                // The new scheduler refuses a name that it does not know, so this cannot go wrong in silence.
+                let advice = Diagnostic::advice(message)
                     .at([span])
                     .hint("put in the new site's");
-                notes.push(warning);
+                notes.push(advice);
             }
         }
     }

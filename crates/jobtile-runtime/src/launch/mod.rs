@@ -86,6 +86,17 @@ pub fn start(
     start_and_note(job, context, is_unchecked, &mut || Ok(()), tell)
 }
 
+/// Fails if a member of a sweep of sizes cannot be placed on the hosts that are available here.
+pub fn require_that_sizes_fit(job: &ResolvedJob, context: &RunContext) -> Result<()> {
+    let groups = job.model.members_by_size(None).map_err(Error::bad_input)?;
+    for members in groups.iter().filter(|_| groups.len() > 1) {
+        let member = job.member(members[0])?;
+        let plan = RunHosts::here(&member, context, &|_| {})?.plan(&member);
+        plan.map_err(|error| error.in_member(members[0]))?;
+    }
+    Ok(())
+}
+
 /// Does what [`start`] does, and calls `note_start` when the waiting is over.
 fn start_and_note(
     job: &ResolvedJob,

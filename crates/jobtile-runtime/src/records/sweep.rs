@@ -79,3 +79,8 @@ impl Members {
 pub fn member_directory(sweep: &Path, index: u32) -> PathBuf {
     sweep.join("members").join(index.to_string())
 }
+
+/// The indices of the members that have a directory, in rising order.
+pub fn members_with_files(sweep: &Path) -> Vec<u64> {
+    crate::os::files::numbered(&sweep.join("members"), "")
+}

@@ -117,6 +117,7 @@ impl Rank {
             busy: (usage.cpu_seconds / capacity).min(1.0),
             queued_seconds: usage.queued_seconds,
             mpi_seconds: usage.mpi_seconds,
+            busy_threads: usage.max_busy_threads,
             threads: threads.collect(),
             peak_memory_bytes: usage.peak_memory_bytes,
             memory_growth_bytes_per_hour: self.growth().map(|rate| (rate * 3600.0).round()),
@@ -163,13 +164,6 @@ fn memory_over_time(ranks: &[&Rank], start: f64) -> Vec<(f64, u64)> {
         points.pop();
     }
     points
-}
-
-impl Host {
-    /// The most memory that its ranks have had together.
-    pub fn peak_memory_bytes(&self) -> u64 {
-        host_report(&[self], f64::INFINITY).peak_memory_bytes
-    }
 }
 
 /// The report of one host, from its parts in one or more runs. Times count from `start`, or from the host's first rank if that is earlier.
@@ -239,6 +233,11 @@ impl Run {
     /// It is `None` if the directory has no plan that can be read.
     fn load(directory: &Path) -> Option<Self> {
         let (plan, _) = as_run(directory).ok()?;
+        let recording = RunDirectory::existing(directory).recording();
+        Some(Self::of(plan, recording, |node| HostUsage::load(directory, node)))
+    }
+
+    fn of(plan: Plan, recording: Option<PathBuf>, mut usage_of: impl FnMut(u64) -> Option<HostUsage>) -> Self {
         let numbering = plan.numbering();
         let mut hosts = Vec::new();
         let mut silent_hosts = HostList::default();
@@ -246,7 +245,7 @@ impl Run {
         for nodes in &plan.runs {
             for name in nodes.hosts.iter() {
                 let node = hosts.len() as u64;
-                let usage = HostUsage::load(directory, node).unwrap_or_default();
+                let usage = usage_of(node).unwrap_or_default();
                 is_damaged |= usage.is_damaged;
                 let mut ranks = Vec::new();
                 for usage in usage.ranks {
@@ -277,16 +276,15 @@ impl Run {
                 });
             }
         }
-        let directory = RunDirectory::existing(directory);
         let mut ranks = hosts.iter().flat_map(|host| &host.ranks);
-        Some(Self {
+        Self {
             has_launcher: ranks.any(|rank| rank.usage.has_launcher),
-            recording: directory.recording(),
+            recording,
             plan,
             hosts,
             silent_hosts,
             is_damaged,
-        })
+        }
     }
 
     /// The ranks that were measured, host by host.
@@ -315,12 +313,25 @@ impl Measured {
     /// Reads the runs in a job's directory. It is `None` if the job has not got as far as a plan.
     pub fn load(work: &Path, has_script: bool) -> Option<Self> {
         let runs = work.join("runs");
+        let numbers = files::numbered(&runs, "").into_iter().rev();
+        let load = |number: u64| Some((number, Run::load(&runs.join(number.to_string()))?));
+        Self::of_runs(numbers.filter_map(load), has_script)
+    }
+
+    /// Takes the runs of a packed member from what the journal has of them.
+    pub fn of_journal(runs: Vec<(Plan, HostUsage)>, has_script: bool) -> Option<Self> {
+        let runs = runs.into_iter().enumerate().rev().map(|(position, (plan, usage))| {
+            let mut usage = Some(usage);
+            (position as u64 + 1, Run::of(plan, None, |_| usage.take()))
+        });
+        Self::of_runs(runs, has_script)
+    }
+
+    /// `runs` come with their numbers, the last first.
+    fn of_runs(runs: impl Iterator<Item = (u64, Run)>, has_script: bool) -> Option<Self> {
         let mut steps = Vec::new();
         // A job that was requeued has the runs of its earlier attempts too.
-        for number in files::numbered(&runs, "").into_iter().rev() {
-            let Some(run) = Run::load(&runs.join(number.to_string())) else {
-                continue;
-            };
+        for (number, run) in runs {
             let is_script = run.ranks().any(|rank| rank.usage.is_script);
             if !has_script || is_script || number == 1 {
                 steps.reverse();

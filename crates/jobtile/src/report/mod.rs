@@ -7,6 +7,7 @@ mod measured;
 mod model;
 mod own;
 mod page;
+mod scaling;
 mod sweep;
 mod text;
 mod waiting;

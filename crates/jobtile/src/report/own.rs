@@ -1,9 +1,10 @@
 //! Puts together the report of a job in the store.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
+use jobtile_core::place::Plan;
 use jobtile_core::units::utc;
 use jobtile_formats::syntax::shell::quote;
 use jobtile_runtime::error::Result;
@@ -12,8 +13,9 @@ use jobtile_runtime::message::Tell;
 use jobtile_runtime::os::files;
 use jobtile_runtime::os::world::System;
 use jobtile_runtime::recorder::recording::activity;
-use jobtile_runtime::records::events::{Started, State, now};
-use jobtile_runtime::records::exit::ExitRecord;
+use jobtile_runtime::records::events::{State, now};
+use jobtile_runtime::records::journal;
+use jobtile_runtime::records::usage::HostUsage;
 use jobtile_runtime::records::manifest::{self, JobManifest};
 use jobtile_schedulers::account::Account;
 use jobtile_schedulers::backends;
@@ -34,7 +36,21 @@ const MAX_MEMBERS_FOR_A_CURE: usize = 200;
 
 fn stored_job(stored: &StoredJob) -> Result<Job> {
     let manifest: JobManifest = files::require(&stored.root().join(manifest::FILE))?;
-    Job::from_manifest(&manifest)
+    let job = Job::from_manifest(&manifest)?;
+    match stored.id.member {
+        Some(index) if stored.record.user_script.is_none() => job.sized_as(index),
+        _ => Ok(job),
+    }
+}
+
+/// The figures that a packed sweep's journal has of the sweep's members, or of the one member that this is.
+type JournalUsage = HashMap<u32, Vec<(Plan, HostUsage)>>;
+
+fn journal_usage(stored: &StoredJob) -> JournalUsage {
+    if !stored.is_packed() {
+        return HashMap::new();
+    }
+    journal::read_usage(stored.root(), stored.packed_index())
 }
 
 /// What the job's scheduler knows of it, if that answers.
@@ -48,12 +64,16 @@ fn attempt(
     stored: &StoredJob,
     status: &Status,
     job: Option<&Job>,
+    usage: &mut JournalUsage,
     asks_scheduler: bool,
 ) -> Attempt {
     let has_script = job.is_some_and(|job| job.model().script.is_some());
-    let measured = Measured::load(&stored.record.work, has_script);
-    let exit = stored.get::<ExitRecord>();
-    let started = stored.get::<Started>().map(|started| started.at);
+    let measured = match stored.packed_index().and_then(|index| usage.remove(&index)) {
+        Some(runs) => Measured::of_journal(runs, has_script),
+        None => Measured::load(&stored.record.work, has_script),
+    };
+    let exit = stored.exit();
+    let started = stored.started().map(|started| started.at);
 
     let mut seconds = exit
         .as_ref()
@@ -77,7 +97,7 @@ fn attempt(
     });
     let was_killed = status.state == State::Failed
         && (status.exit_code.is_none() || status.exit_code > Some(128));
-    if !is_out_of_memory && was_killed && asks_scheduler {
+    if !is_out_of_memory && was_killed && asks_scheduler && !stored.is_packed() {
         is_out_of_memory = account_of(stored).is_some_and(|account| account.is_out_of_memory);
     }
     Attempt {
@@ -103,6 +123,7 @@ fn member_attempts<'a>(
         .members
         .iter()
         .position(|member| member.state == State::Failed);
+    let mut usage = journal_usage(stored);
     let members = stored
         .members()
         .into_iter()
@@ -111,7 +132,7 @@ fn member_attempts<'a>(
     members
         .filter(move |(_, (_, status))| is_wanted(status.state))
         .map(move |(position, (member, status))| {
-            attempt(&member, status, job, Some(position) == first_failure)
+            attempt(&member, status, job, &mut usage, Some(position) == first_failure)
         })
 }
 
@@ -122,8 +143,12 @@ pub fn cure(store: &Store, stored: &StoredJob) -> Result<Option<String>> {
     }
     let status = &store.status(&[stored.id.to_string()], &|_| {})?[0];
     let job = stored_job(stored)?;
+    // No one change suits members of different sizes, and the sweep would overrule it.
+    if job.is_sized_sweep() {
+        return Ok(None);
+    }
     let attempts: Vec<Attempt> = if status.members.is_empty() {
-        vec![attempt(stored, status, Some(&job), true)]
+        vec![attempt(stored, status, Some(&job), &mut journal_usage(stored), true)]
     } else {
         let has_failed = |state| matches!(state, State::Failed | State::Timeout);
         let failed = member_attempts(stored, status, Some(&job), has_failed);
@@ -143,7 +168,7 @@ pub fn report(store: &Store, stored: &StoredJob, tell: Tell<'_>) -> Result<Repor
     let created = stored.record.created;
     report.submitted = Some(utc(created as i64));
     report.queued_seconds = stored
-        .get::<Started>()
+        .started()
         .map(|started| started.at.saturating_sub(created));
     if status.stale {
         report
@@ -184,7 +209,7 @@ pub fn report(store: &Store, stored: &StoredJob, tell: Tell<'_>) -> Result<Repor
 
     let attempts: Vec<Attempt>;
     if status.members.is_empty() {
-        let mut only = attempt(stored, status, job, true);
+        let mut only = attempt(stored, status, job, &mut journal_usage(stored), true);
         add_usage(&mut report, &mut only);
         report.summary = summary(&report);
         attempts = vec![only];
@@ -192,7 +217,7 @@ pub fn report(store: &Store, stored: &StoredJob, tell: Tell<'_>) -> Result<Repor
         attempts = member_attempts(stored, status, job, |state| !is_waiting(state)).collect();
         sweep::add(&mut report, &attempts, &status.members);
     }
-    if let Some(job) = job {
+    if let Some(job) = job.filter(|job| !job.is_sized_sweep()) {
         let is_whole = status.members.len() <= attempts.len();
         report.findings = advice::findings(job, &attempts, is_whole);
         if status.state.has_ended() {

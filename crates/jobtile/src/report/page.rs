@@ -169,7 +169,10 @@ pub fn write(report: &Report) -> String {
             .collect(),
     );
     if report.resubmit.is_some() {
-        body += &format!("<p>To send it again so:</p>{}\n", block(&report.resubmit));
+        body += &format!(
+            "<p>To send it again with these changes:</p>{}\n",
+            block(&report.resubmit)
+        );
     }
     let diagnoses = report.diagnoses.iter().map(|diagnosis| {
         let sentences = [&diagnosis.text].into_iter().chain(&diagnosis.advice);
@@ -186,11 +189,13 @@ pub fn write(report: &Report) -> String {
     body += &list(
         "Where the ranks hung",
         stacks
-            .map(|stack| escaped(&stack.ranks) + &block(&stack.functions))
+            .map(|stack| escaped(&stack.subject()) + &block(&stack.functions))
             .collect(),
     );
 
     if let Some(sweep) = &report.sweep {
+        body += &table("Scaling", &super::scaling::table(&sweep.scaling, false));
+        body.extend(super::scaling::charts(&sweep.scaling));
         body += &table("The spread over the members", &spread_rows(sweep));
         body += &list(
             "Outliers",

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use jobtile_core::cluster::SchedulerName;
 use jobtile_runtime::os::digest::token;
 use jobtile_runtime::os::machine;
-use jobtile_runtime::records::events::{Record, State, now};
+use jobtile_runtime::records::events::{FinalState, Record, State, now};
 use jobtile_runtime::records::home::Home;
 use jobtile_runtime::records::sweep::Members;
 use jobtile_schedulers::submission::ClusterIdentity;
@@ -153,5 +153,14 @@ pub struct LastObservation {
 
 impl Record for LastObservation {
     const FILE: &str = "seen.json";
+    const IS_SHARED: bool = false;
+}
+
+/// How a packed sweep has ended as a whole. The other records in its directory are those of its allocation.
+#[derive(Serialize, Deserialize)]
+pub struct SweepEnd(pub FinalState);
+
+impl Record for SweepEnd {
+    const FILE: &str = "sweep-end.json";
     const IS_SHARED: bool = false;
 }

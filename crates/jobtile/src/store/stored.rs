@@ -1,6 +1,6 @@
 //! A stored job, a member of a sweep, or one of the arrays that a sweep is sent as. Each has records of its own.
 
-use std::cell::OnceCell;
+use std::cell::{OnceCell, Ref, RefCell};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
@@ -16,12 +16,13 @@ use jobtile_runtime::records::events::{
     Cancelled, FinalState, Record, ScriptExit, Started, State, grace, now,
 };
 use jobtile_runtime::records::exit::ExitRecord;
-use jobtile_runtime::records::sweep::member_directory;
+use jobtile_runtime::records::journal::Journal;
+use jobtile_runtime::records::sweep::{member_directory, members_with_files};
 use jobtile_runtime::transfer::local::is_same_file;
 use jobtile_schedulers::backends;
 use jobtile_schedulers::traits::Scheduler;
 
-use super::records::{Accepted, CachedRemoteStatus, LastObservation, SubmitRecord};
+use super::records::{Accepted, CachedRemoteStatus, LastObservation, SubmitRecord, SweepEnd};
 use super::state::{self, Decision, Evidence};
 use crate::api::id::JobId;
 use crate::api::status::Status;
@@ -35,6 +36,8 @@ pub struct ArrayTask {
     pub offset: u32,
     /// The scheduler's number for the member.
     pub number: u32,
+    /// The "array" is the one allocation of a packed sweep, so the scheduler knows nothing of the member.
+    pub is_packed: bool,
 }
 
 /// The members of a sweep that one array holds.
@@ -66,6 +69,8 @@ pub struct StoredJob {
     pub task: Option<ArrayTask>,
     /// An array's native id, so that it is looked up once and not for every member.
     settled: OnceCell<Option<String>>,
+    /// The journal of a packed sweep, once it has been read. The sweep shares it with its members.
+    journal: Rc<OnceCell<RefCell<Journal>>>,
 }
 
 impl StoredJob {
@@ -76,6 +81,7 @@ impl StoredJob {
             record,
             task: None,
             settled: OnceCell::new(),
+            journal: Rc::default(),
         }
     }
 
@@ -165,6 +171,19 @@ impl StoredJob {
 
     /// The members of a sweep that this store keeps. Any other job has none.
     pub fn members(&self) -> Vec<Self> {
+        self.members_where(|_| true)
+    }
+
+    /// The members that may have files of their own. Most of a packed sweep's have none.
+    pub fn members_with_files(&self) -> Vec<Self> {
+        if !self.is_packed() {
+            return self.members();
+        }
+        let indices = members_with_files(&self.record.work);
+        self.members_where(|index| indices.binary_search(&index.into()).is_ok())
+    }
+
+    fn members_where(&self, is_wanted: impl Fn(u32) -> bool) -> Vec<Self> {
         let Some(indices) = &self.record.members else {
             return Vec::new();
         };
@@ -173,7 +192,7 @@ impl StoredJob {
             let Some(range) = part.range else { continue };
             let array = Rc::new(part.job);
             for position in 0..range.size {
-                let Some(index) = indices.index(range.offset + position) else {
+                let Some(index) = indices.index(range.offset + position).filter(|index| is_wanted(*index)) else {
                     continue;
                 };
                 let work = member_directory(&self.record.work, index);
@@ -186,22 +205,83 @@ impl StoredJob {
                     array: Rc::clone(&array),
                     offset: range.offset,
                     number: self.task_number(position, index),
+                    is_packed: indices.is_packed,
                 });
+                member.journal = Rc::clone(&self.journal);
                 members.push(member);
             }
         }
+        // Members of different sizes are sent in groups.
+        members.sort_by_key(|member| member.id.member);
         members
     }
 
     /// The member with this id, if the sweep has one.
     pub fn member(&self, id: JobId) -> Option<Self> {
         let Some(remote) = &self.record.remote else {
-            return self.members().into_iter().find(|member| member.id == id);
+            return self.members_where(|index| Some(index) == id.member).pop();
         };
         if id.member? > remote.members? {
             return None;
         }
         Some(Self::new(id, self.directory.clone(), self.record.clone()))
+    }
+
+    /// Whether this is a packed sweep, or a member of one.
+    pub fn is_packed(&self) -> bool {
+        self.record.members.as_ref().is_some_and(|members| members.is_packed) || self.packed_index().is_some()
+    }
+
+    /// The index of a member of a packed sweep.
+    pub fn packed_index(&self) -> Option<u32> {
+        self.task.as_ref().filter(|task| task.is_packed).and(self.id.member)
+    }
+
+    /// The one job that the scheduler has of a packed sweep, or of the one that this is a member of.
+    pub fn allocation(&self) -> Rc<Self> {
+        match &self.task {
+            Some(task) => Rc::clone(&task.array),
+            None => Rc::new(self.parts().swap_remove(0).job),
+        }
+    }
+
+    /// The journal of a packed sweep, as it was last read.
+    pub fn journal(&self) -> Ref<'_, Journal> {
+        let root = self.root();
+        let read = || RefCell::new(Journal::read(root).unwrap_or_else(|_| Journal::new(root)));
+        self.journal.get_or_init(read).borrow()
+    }
+
+    /// Reads what has been added to the journal.
+    pub fn refresh_journal(&self) -> Result<()> {
+        let journal = self.journal.get_or_init(|| RefCell::new(Journal::new(self.root())));
+        journal.borrow_mut().refresh()
+    }
+
+    /// The record that the job has started.
+    pub fn started(&self) -> Option<Started> {
+        let Some(index) = self.packed_index() else {
+            return self.get();
+        };
+        let (at, hosts) = self.journal().member(index)?.started.clone()?;
+        Some(Started { native_id: String::new(), at, hosts })
+    }
+
+    /// The job's own record of its end.
+    pub fn exit(&self) -> Option<ExitRecord> {
+        match self.packed_index() {
+            Some(index) => self.journal().exit(index).cloned(),
+            None => self.get(),
+        }
+    }
+
+    /// Whether a query would find the job ended, as far as its own records tell.
+    pub fn is_over(&self) -> bool {
+        if !self.is_packed() {
+            return self.ended().is_some();
+        }
+        let has_finished = |index| self.refresh_journal().is_ok() && self.journal().is_finished(index);
+        self.packed_index().is_some_and(has_finished) || self.allocation().ended().is_some()
     }
 
     /// The scheduler's number for a member, which for a script's own array follows from its index.
@@ -270,7 +350,7 @@ impl StoredJob {
 
     /// Whether the job has written that it started.
     pub fn has_started(&self) -> bool {
-        self.get::<Started>().is_some()
+        self.started().is_some()
     }
 
     /// The directory of the whole job that the nodes see, even for a member.
@@ -285,6 +365,9 @@ impl StoredJob {
     pub fn native_id(&self) -> Option<String> {
         if self.record.members.is_some() {
             return self.parts().first()?.job.native_id();
+        }
+        if self.packed_index().is_some() {
+            return self.allocation().native_id();
         }
         self.accepted_id()
             .or_else(|| Some(self.get::<Started>()?.native_id))
@@ -307,6 +390,9 @@ impl StoredJob {
 
     /// The member that the scheduler knows by this id. Such an id begins with the number of the member's array.
     pub fn member_known_as(&self, text: &str) -> Option<Self> {
+        if self.is_packed() {
+            return None;
+        }
         let number = |id: &str| {
             id.split(|c: char| !c.is_ascii_digit())
                 .next()
@@ -361,7 +447,12 @@ impl StoredJob {
 
     /// The job's status with this state.
     pub fn status(&self, state: FinalState) -> Status {
-        let started = self.get::<Started>();
+        self.status_as(state, self.native_id())
+    }
+
+    /// The job's status with this state, for a caller that knows the scheduler's id.
+    pub fn status_as(&self, state: FinalState, native_id: Option<String>) -> Status {
+        let started = self.started();
         let elapsed_seconds = match &started {
             Some(started) if state.state == State::Running => {
                 Some(now().saturating_sub(started.at))
@@ -373,7 +464,7 @@ impl StoredJob {
             .map(|started| started.hosts)
             .filter(|hosts| !hosts.is_empty());
         Status {
-            native_id: self.native_id(),
+            native_id,
             reason: state.reason,
             exit_code: state.exit_code,
             signal: state.signal,
@@ -388,7 +479,7 @@ impl StoredJob {
     fn elapsed_ms(&self) -> Option<u64> {
         match self.record.user_script {
             Some(_) => self.get::<ScriptExit>()?.0.elapsed_ms,
-            None => self.get::<ExitRecord>()?.elapsed_ms,
+            None => self.exit()?.elapsed_ms,
         }
     }
 
@@ -406,6 +497,12 @@ impl StoredJob {
             return self
                 .cached_status()
                 .filter(|status| status.state.has_ended());
+        }
+        if self.packed_index().is_some() {
+            return None;
+        }
+        if self.is_packed() {
+            return Some(self.status(self.get::<SweepEnd>()?.0));
         }
         if let Some(exit) = self.get::<ExitRecord>() {
             // A success does not depend on it, and most jobs of a long list are spared the look.

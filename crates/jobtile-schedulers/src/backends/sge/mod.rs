@@ -124,6 +124,9 @@ impl Scheduler for GridEngine {
                 "asked for as {resource}, which the cluster is not known to set aside"
             )),
             SchedulerKey::Gpus => match &context.cluster.sge.gpu_resource {
+                Some(resource) if is_of_gpus(resource) && context.preview.nodes() > 1 => {
+                    Answer::refused("Grid Engine tells a job its GPUs only if it has one host")
+                }
                 Some(resource) if is_of_gpus(resource) => {
                     Answer::enforced(format!("by the resource map {resource}"))
                 }
@@ -241,7 +244,7 @@ impl Scheduler for GridEngine {
     }
 
     fn listed(&self, ids: &[String], world: &dyn World) -> Result<Vec<Observation>, Diagnostic> {
-        status::listed(ids, world)
+        status::listed(ids, &[], world)
     }
 
     fn reasons(&self, ids: &[String], world: &dyn World) -> Vec<(String, String)> {

@@ -79,6 +79,15 @@ pub(super) fn job(
     };
     findings.extend(findings_without_plan(job)?);
 
+    if plan.is_some() && model.sweep.is_some() {
+        let told = RefCell::new(Vec::new());
+        let collect = |messages: &Messages| told.borrow_mut().extend(messages.0.clone());
+        if let Err(error) = job.require_that_members_fit(&collect) {
+            collect(error.messages());
+        }
+        findings.extend(told.into_inner());
+    }
+
     let mut request = None;
     if let Some(plan) = &plan {
         findings.extend(place::waste(&model.draft, site, plan));

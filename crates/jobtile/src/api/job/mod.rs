@@ -5,6 +5,7 @@
 mod convert;
 pub mod jobs;
 mod options;
+pub mod parts;
 pub mod paths;
 mod placement;
 mod program;
@@ -160,6 +161,14 @@ impl Job {
             return Err(diagnostics.into());
         }
         let mut changed = changed?;
+        let swept = changed.model().sweep.iter().flat_map(|sweep| sweep.size_keys());
+        for name in swept.map(model::Key::name) {
+            if set.iter().any(|setting| setting.split('=').next().map(str::trim) == Some(name)) {
+                let error = Diagnostic::error(format!("the sweep sets `{name}` for each member"))
+                    .hint("submit the job file again with other values in [sweep]");
+                return Err(jobtile_runtime::error::Error::refused(error));
+            }
+        }
         if let Some(origin) = &mut changed.origin {
             origin.is_unchanged = false;
         }

@@ -137,7 +137,8 @@ fn need_of_run(job: &Job, path: &KeyPath, run: &Run, remaining_seconds: f64) -> 
         }
         // What the ranks of a host share, they need only once.
         if matches!(path.key, Key::MemoryPerNode | Key::TotalMemory) && !on_host.is_virtual {
-            let shared = on_host.used.saturating_sub(host.peak_memory_bytes());
+            let shares = host.ranks.iter().map(|rank| rank.usage.peak_share_bytes);
+            let shared = on_host.used.saturating_sub(shares.sum());
             on_host.used -= shared;
             on_host.safe -= shared;
         }
@@ -315,12 +316,18 @@ pub(super) fn lacking(job: &Job, attempts: &[Attempt]) -> Option<Weighed> {
             capitalised(&ranks(&concerned))
         )
     };
-    if let Some(largest) = largest {
-        text += &format!(
-            ". The largest, rank {}, had reached {}",
-            largest.usage.rank,
-            size(peak)
-        );
+    match largest {
+        Some(largest) if largest.usage.is_out_of_memory && victims.len() == 1 => {
+            text += &format!(", at {}", size(peak))
+        }
+        Some(largest) => {
+            text += &format!(
+                ". The largest rank, {}, had reached {}",
+                largest.usage.rank,
+                size(peak)
+            )
+        }
+        None => {}
     }
 
     let mut amounts: Vec<(String, u64)> = requests(job)
@@ -331,8 +338,9 @@ pub(super) fn lacking(job: &Job, attempts: &[Attempt]) -> Option<Weighed> {
     let own_limit =
         limits.find(|(limit, amount)| *limit == Limit::Memory && peak >= amount / 10 * 9);
     if let Some((_, amount)) = own_limit {
-        amounts.retain(|(_, asked)| asked < &(2 * amount));
-        amounts.push(("limits.memory".into(), *amount));
+        let amount = peak.max(*amount);
+        amounts.retain(|(_, asked)| *asked < 2 * amount);
+        amounts.push(("limits.memory".into(), amount));
     } else if amounts.is_empty() && peak > 0 {
         amounts.push((Key::MemoryPerProcess.name().into(), peak));
     }

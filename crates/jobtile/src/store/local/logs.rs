@@ -23,7 +23,10 @@ pub fn recorded_logs(job: &StoredJob) -> Option<Logs> {
     let mut logs = match job.get::<Logs>() {
         Some(logs) => logs,
         None => {
-            job.damage::<Logs>()?;
+            // A packed member has the record only if it names a log.
+            if !(job.packed_index().is_some() && work.is_dir()) {
+                job.damage::<Logs>()?;
+            }
             Logs {
                 stdout: work.join("stdout"),
                 stderr: work.join("stderr"),
@@ -134,7 +137,7 @@ impl Offsets {
         stdout: &mut dyn Write,
         stderr: &mut dyn Write,
     ) -> io::Result<()> {
-        for part in job.members().iter().chain([job]) {
+        for part in job.members_with_files().iter().chain([job]) {
             if let Some(task) = &part.task {
                 let name = scheduler_log_of_task(task.offset, task.number);
                 self.copy_rest(&part.root().join(name), stderr)?;
@@ -187,7 +190,10 @@ pub fn write(
     }
     copied?;
 
-    let members = job.members();
+    if job.is_packed() {
+        job.refresh_journal()?;
+    }
+    let members = job.members_with_files();
     if let Some(error) = members.iter().chain([job]).find_map(missing_output) {
         return Err(error);
     }

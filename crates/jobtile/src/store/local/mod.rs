@@ -4,6 +4,7 @@ mod control;
 mod dependencies;
 mod identity;
 pub mod logs;
+mod packed;
 mod process;
 mod query;
 pub mod resubmit;
@@ -19,7 +20,7 @@ use jobtile_runtime::error::{Error, Result};
 use jobtile_runtime::message::Tell;
 use jobtile_runtime::os::files;
 use jobtile_runtime::records::manifest::RunContext;
-use jobtile_runtime::records::plan;
+use jobtile_runtime::records::{journal, plan};
 use jobtile_schedulers::submission::Control;
 
 pub use self::identity::LocalCluster;
@@ -88,6 +89,17 @@ impl JobStore for LocalStore<'_> {
             return Err(Error::bad_input(
                 error.hint(format!("name one of its members, such as {}", first.id)),
             ));
+        }
+        if let Some(index) = job.packed_index()
+            && let Some(mut runs) = journal::read_usage(job.root(), Some(index)).remove(&index)
+            && let Some((model, _)) = runs.pop()
+        {
+            return Ok(Plan {
+                name: job.record.name.clone(),
+                model,
+                remarks: Vec::new(),
+                left_open: None,
+            });
         }
         let runs = job.record.work.join("runs");
         let Some(last_run) = files::numbered(&runs, "").pop() else {

@@ -18,7 +18,8 @@ use jobtile_runtime::records::events::{
     Dependency, FinalState, Prelude, Record, Started, State, has_now, now,
 };
 use jobtile_runtime::records::manifest::{self, RunContext};
-use jobtile_runtime::records::sweep::{Members, member_directory};
+use jobtile_runtime::records::member_table::MemberTable;
+use jobtile_runtime::records::sweep::{Group, Members, member_directory};
 use jobtile_schedulers::command::{CommandLine, World};
 use jobtile_schedulers::script;
 use jobtile_schedulers::submission::{Array, JobView, Start, Submission, SubmitFailure};
@@ -29,7 +30,7 @@ use crate::api::batch_script;
 use crate::api::id::JobId;
 use crate::api::job::Job;
 use crate::api::job::paths::check_paths;
-use crate::api::job::request::Prepared;
+use crate::api::job::parts::PreparedPart;
 use crate::store::Store;
 use crate::store::records::SubmitRecord;
 use crate::store::stored::StoredJob;
@@ -44,13 +45,11 @@ pub fn dry_run(store: &Store, job: &Job, tell: Tell<'_>) -> Result<String> {
     if job.cluster().ssh.is_none() {
         Dependencies::of(store, job, tell)?;
     }
-    let prepared = job.prepare_submission(false, tell)?;
-    batch_script_text(
-        job,
-        &prepared,
-        &shared.join("bin/HASH/jobtile"),
-        &shared.join("jobs/ID"),
-    )
+    let mut scripts = String::new();
+    for part in job.prepare_parts(None, false, tell)? {
+        scripts += &batch_script_text(&part, &shared.join("bin/HASH/jobtile"), &shared.join("jobs/ID"))?;
+    }
+    Ok(scripts)
 }
 
 /// Stores the job and sends it. `context` says where it is submitted from, and `chosen` which members of a sweep are
@@ -67,15 +66,15 @@ pub fn submit(
     }
     let dependencies = Dependencies::of(store, job, tell)?;
     check_paths(job, &context, chosen.as_deref())?;
-    let prepared = job.prepare_submission(true, tell)?;
+    let parts = job.prepare_parts(chosen.as_deref(), true, tell)?;
     let home = &store.directory.home;
     let shared = home.make_shared(job.cluster())?;
-    let members = members(job, &prepared, chosen)?;
+    let members = members(job, &parts, chosen)?;
     let program = pinned_program(&shared)?;
     recorder::build_ahead(job.model(), &context.directory, &shared, tell)?;
 
     let (id, directory) = store.directory.new_job(0)?;
-    let scheduler = match &prepared.batch {
+    let scheduler = match &parts[0].prepared.batch {
         Some((scheduler, _)) => scheduler.name(),
         None => SchedulerName::Local,
     };
@@ -91,7 +90,8 @@ pub fn submit(
 
     let sender = Sender {
         job,
-        prepared: &prepared,
+        parts: &parts,
+        members: stored.record.members.clone(),
         program: &program,
         directory: context.directory.clone(),
     };
@@ -114,11 +114,11 @@ pub fn submit(
 
 /// The script that the scheduler gets. It only hands over to `program`, the pinned copy of jobtile.
 fn batch_script_text(
-    job: &Job,
-    prepared: &Prepared,
+    part: &PreparedPart,
     program: &Path,
     work: &Path,
 ) -> Result<String> {
+    let PreparedPart { job, prepared, .. } = part;
     let command = CommandLine::new([
         files::as_text(program)?,
         HiddenCommand::Batch.name(),
@@ -135,8 +135,16 @@ fn batch_script_text(
     })
 }
 
-/// How a sweep is divided into arrays that the site takes.
-fn members(job: &Job, prepared: &Prepared, chosen: Option<Vec<u32>>) -> Result<Option<Members>> {
+/// The name of the script of the part with this number.
+fn script_name(part: usize) -> String {
+    match part {
+        0 => "batch.sh".into(),
+        _ => format!("batch-{part}.sh"),
+    }
+}
+
+/// How a sweep is divided into arrays that the site takes, unless it is packed.
+fn members(job: &Job, parts: &[PreparedPart], mut chosen: Option<Vec<u32>>) -> Result<Option<Members>> {
     let Some(sweep) = &job.model().sweep else {
         return Ok(None);
     };
@@ -144,8 +152,27 @@ fn members(job: &Job, prepared: &Prepared, chosen: Option<Vec<u32>>) -> Result<O
         Some(chosen) => chosen.len() as u32,
         None => sweep.members(),
     };
+    if sweep.is_packed || parts[0].prepared.batch.is_none() {
+        return Ok(Some(Members {
+            count,
+            chosen,
+            array_size: count,
+            is_packed: true,
+            groups: Vec::new(),
+        }));
+    }
+    let mut groups = Vec::new();
+    if parts.len() > 1 {
+        chosen = Some(parts.iter().flat_map(|part| &part.members).copied().collect());
+        for part in parts {
+            groups.extend(part.prepared.batch.iter().map(|(_, request)| Group {
+                count: part.members.len() as u32,
+                terms: request.terms,
+            }));
+        }
+    }
     let mut limits = Vec::new();
-    if let Some((scheduler, request)) = &prepared.batch {
+    if let Some((scheduler, request)) = &parts[0].prepared.batch {
         let stated = job.cluster().max_array_size;
         limits.extend(stated);
         match scheduler.max_array_size(request, &System) {
@@ -169,6 +196,8 @@ fn members(job: &Job, prepared: &Prepared, chosen: Option<Vec<u32>>) -> Result<O
         count,
         chosen,
         array_size: limit.unwrap_or(count),
+        is_packed: false,
+        groups,
     }))
 }
 
@@ -217,7 +246,9 @@ fn has_begun(part: &StoredJob, array: Option<Array>) -> bool {
 /// A job that has passed all checks, on its way to the scheduler.
 struct Sender<'a> {
     job: &'a Job,
-    prepared: &'a Prepared,
+    /// What the scheduler is asked for. There are several parts for a sweep of several sizes.
+    parts: &'a [PreparedPart],
+    members: Option<Members>,
     /// The pinned copy of jobtile that the nodes run.
     program: &'a Path,
     /// The directory that the job is submitted from.
@@ -244,13 +275,18 @@ impl Sender<'_> {
         context.job_id = Some(stored.id.to_string());
         context.job_directory = Some(work.clone());
         let mut has_environment = false;
-        match &self.prepared.batch {
+        let first = &self.parts[0];
+        if self.job.model().sweep.as_ref().is_some_and(|sweep| sweep.is_packed) {
+            context.pack_seconds = first.job.model().walltime.map(|limit| limit.0);
+        }
+        match &first.prepared.batch {
             Some((scheduler, request)) => {
                 context.terms = request.terms;
                 has_environment = scheduler.capabilities().shows_environment;
             }
             None => context.is_local = true,
         }
+        MemberTable::save(work, &self.job.resolved, &context)?;
         files::save(
             &work.join(manifest::FILE),
             &self.job.manifest(context),
@@ -272,8 +308,11 @@ impl Sender<'_> {
         }
         .save(work)?;
 
-        let text = batch_script_text(self.job, self.prepared, self.program, work)?;
-        files::write(&work.join("batch.sh"), text.as_bytes(), Durability::Synced)
+        for (number, part) in self.parts.iter().enumerate() {
+            let text = batch_script_text(part, self.program, work)?;
+            files::write(&work.join(script_name(number)), text.as_bytes(), Durability::Synced)?;
+        }
+        Ok(())
     }
 
     /// Sends the job, or each array of a sweep. `after` holds the scheduler's ids of the jobs that it waits for.
@@ -285,7 +324,8 @@ impl Sender<'_> {
             .as_ref()
             .and_then(|sweep| sweep.max_running);
         for (position, part) in stored.parts().into_iter().enumerate() {
-            let array = part.range.map(|range| Array {
+            let range = part.range.filter(|_| !stored.is_packed());
+            let array = range.map(|range| Array {
                 offset: range.offset,
                 tasks: range.size,
                 max_running,
@@ -311,7 +351,7 @@ impl Sender<'_> {
         after: &[String],
         array: Option<Array>,
     ) -> std::result::Result<String, SubmitFailure> {
-        let scheduler = match &self.prepared.batch {
+        let scheduler = match &self.parts[0].prepared.batch {
             Some((scheduler, _)) if !after.is_empty() => scheduler,
             _ => return self.send(part, after, array),
         };
@@ -370,14 +410,19 @@ impl Sender<'_> {
         array: Option<Array>,
     ) -> std::result::Result<String, SubmitFailure> {
         let work = &part.record.work;
-        let Some((scheduler, request)) = &self.prepared.batch else {
+        let number = match (&self.members, array) {
+            (Some(members), Some(array)) => members.group_of(array.offset),
+            _ => 0,
+        };
+        let PreparedPart { job, prepared, .. } = &self.parts[number];
+        let Some((scheduler, request)) = &prepared.batch else {
             // The job may use the cores of the one that submits it, which may be waiting for it.
             return process::start(self.program, work, &[manifest::VARIABLE])
                 .map_err(SubmitFailure::Unreachable);
         };
         let folder = work.to_string_lossy();
         let submission = Submission {
-            script: &format!("{folder}/batch.sh"),
+            script: &format!("{folder}/{}", script_name(number)),
             directory: &folder,
             token: &part.record.token,
             after,
@@ -385,7 +430,7 @@ impl Sender<'_> {
             start: self.job.model().not_before.and_then(deferred_start),
             view: Some(self.view(part)),
             request,
-            context: self.job.context(&self.prepared.preview),
+            context: job.context(&prepared.preview),
         };
         let command = scheduler
             .submit_command(&submission, &System)

@@ -114,6 +114,8 @@ fn members(script: &BatchScript) -> Option<Members> {
     let chosen: Vec<u32> = array.value.indices().map(|index| index as u32).collect();
     let count = chosen.len() as u32;
     Some(Members {
+        is_packed: false,
+        groups: Vec::new(),
         count,
         array_size: count,
         chosen: Some(chosen),

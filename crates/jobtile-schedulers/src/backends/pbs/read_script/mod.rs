@@ -8,7 +8,7 @@ mod parts;
 mod resource_list;
 mod resources;
 
-use jobtile_core::cluster::SchedulerName;
+use jobtile_core::cluster::{Cluster, SchedulerName};
 
 use self::combinations::check_rerunnable;
 use self::parts::read_tasks;
@@ -24,7 +24,7 @@ use crate::directives::scanner::{Comment, DirectiveLine, Late, Syntax};
 use crate::directives::symbolic::{JobVariable, Piece, SymbolicText};
 use crate::directives::values;
 use crate::request::Directive;
-use crate::traits::{ScriptReader, Unchanged};
+use crate::traits::{MissingLogFolder, ScriptReader, Unchanged};
 
 /// The options of `qsub` in PBS.
 const PRO: Table = Table {
@@ -113,10 +113,17 @@ impl Pbs {
             .iter()
             .map(|(pattern, variable)| (*pattern, Piece::JobVariable(*variable)))
             .collect();
-        reader.path(
-            &option.with_value(option.text().trim_start_matches("localhost:")),
-            &patterns,
-        )
+        let mut path = option.text();
+        if let Some(local) = path.strip_prefix("localhost:") {
+            path = local;
+            // Torque puts the submitter's folder before a path that names no host, and only then expands variables.
+            if self == Self::Torque {
+                path = path
+                    .trim_start_matches("$PBS_O_WORKDIR/")
+                    .trim_start_matches("${PBS_O_WORKDIR}/");
+            }
+        }
+        reader.path(&option.with_value(path), &patterns)
     }
 
     fn read_name(self, reader: &mut Reader<'_>, option: &ParsedOption) -> Option<Spanned<String>> {
@@ -195,6 +202,7 @@ impl ScriptReader for Pbs {
             continues: true,
             needs_interpreter: false,
             refuses_crlf: true,
+            has_long_options: false,
         }
     }
 
@@ -295,6 +303,10 @@ impl ScriptReader for Pbs {
 
     fn shell_for(&self, variable: JobVariable) -> Option<&'static str> {
         (variable == JobVariable::ArrayId).then_some("${PBS_JOBID%%[[.]*}")
+    }
+
+    fn missing_log_folder(&self, _: &Cluster) -> MissingLogFolder {
+        MissingLogFolder::LosesOutput
     }
 
     fn commands(&self) -> &'static str {

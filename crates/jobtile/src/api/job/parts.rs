@@ -1,0 +1,236 @@
+//! What a job asks its scheduler for: one allocation, one for each size of a sweep's members, or one that they are
+//! packed into. Every size is planned here, so that a member which can never run is refused before anything is queued.
+
+use jobtile_core::diagnostic::Diagnostic;
+use jobtile_core::job::Key;
+use jobtile_core::place::{Plan, Site};
+use jobtile_core::units::{MAX_SECONDS, Seconds};
+use jobtile_core::words::count;
+use jobtile_runtime::error::{Error, Result};
+use jobtile_runtime::job::solve::solve;
+use jobtile_runtime::message::{Tell, emit};
+use jobtile_runtime::records::portion::{Portion, as_allocation, describe};
+use jobtile_schedulers::support;
+
+use super::Job;
+use super::request::Prepared;
+
+/// Of more sizes than this, the requests are not told one by one.
+const MAX_TOLD: usize = 8;
+/// The time that a worked-out limit allows for the start of the allocation, and for that of each member.
+const START_OF_PACK: u64 = 60;
+const START_OF_MEMBER: u64 = 2;
+
+/// One request, with the job that it is made for.
+pub(crate) struct PreparedPart {
+    /// The job itself, the sweep with the sizes of these members, or the allocation of a packed sweep.
+    pub job: Job,
+    /// Its plan and its request.
+    pub prepared: Prepared,
+    /// The members that it is for.
+    pub members: Vec<u32>,
+}
+
+/// Members of one size.
+struct Size {
+    members: Vec<u32>,
+    /// The first of them.
+    job: Job,
+}
+
+impl Job {
+    /// The member `index` of the job's sweep, as a sweep of one.
+    pub(crate) fn member(&self, index: u32) -> Result<Self> {
+        Ok(Self {
+            resolved: self.resolved.member(index)?,
+            origin: None,
+        })
+    }
+
+    /// Whether the job is a sweep whose members may differ in a count or a size.
+    pub(crate) fn is_sized_sweep(&self) -> bool {
+        self.model().sweep.as_ref().is_some_and(|sweep| sweep.is_sized())
+    }
+
+    /// The whole sweep, with the counts and sizes of the member `index`.
+    pub(crate) fn sized_as(&self, index: u32) -> Result<Self> {
+        if !self.is_sized_sweep() {
+            return Ok(self.clone());
+        }
+        self.with(|draft| draft.sized_as = Some(index)).map_err(|error| error.in_member(index))
+    }
+
+    /// Prepares each request for the cluster's own scheduler. `chosen` are the members that are sent, if not all.
+    pub(crate) fn prepare_parts(
+        &self,
+        chosen: Option<&[u32]>,
+        is_submitting: bool,
+        tell: Tell<'_>,
+    ) -> Result<Vec<PreparedPart>> {
+        let groups = self.model().members_by_size(chosen).map_err(Error::bad_input)?;
+        if let Some(pack) = self.allocation_for(&groups, tell)? {
+            self.resolved.require_runnable()?;
+            self.resolved.refuse_clobbers()?;
+            return Ok(vec![PreparedPart {
+                prepared: pack.prepare_submission(is_submitting, tell)?,
+                job: pack,
+                members: groups.concat(),
+            }]);
+        }
+        let mut parts = Vec::new();
+        for members in groups {
+            let first = members.first().copied().unwrap_or(1);
+            let job = self.sized_as(first)?;
+            let tell: Tell<'_> = if parts.len() < MAX_TOLD { tell } else { &|_| {} };
+            let prepared = match job.prepare_submission(is_submitting, tell) {
+                Err(error) if self.is_sized_sweep() => return Err(error.in_member(first)),
+                result => result?,
+            };
+            parts.push(PreparedPart { job, prepared, members });
+        }
+        Ok(parts)
+    }
+
+    /// Fails if some member of a sweep can never be placed. Unlike [`Self::prepare_parts`], it asks no scheduler.
+    pub(crate) fn require_that_members_fit(&self, tell: Tell<'_>) -> Result<()> {
+        let groups = self.model().members_by_size(None).map_err(Error::bad_input)?;
+        if self.allocation_for(&groups, tell)?.is_some() {
+            return Ok(());
+        }
+        // The first member is the job as everything else sees it.
+        for members in &groups[1..] {
+            let member = self.member(members[0])?;
+            solve(member.model(), Site::idle(self.cluster())).map_err(|error| error.in_member(members[0]))?;
+        }
+        Ok(())
+    }
+
+    /// The allocation of a sweep that has `pack`, with the memory and the time that its members need unless it states
+    /// its own. It is an error if one of them does not fit.
+    fn allocation_for(&self, groups: &[Vec<u32>], tell: Tell<'_>) -> Result<Option<Self>> {
+        let Some(resolved) = self.resolved.pack()? else {
+            return Ok(None);
+        };
+        let mut pack = Self { resolved, origin: None };
+        let mut sizes = Vec::new();
+        for members in groups {
+            let job = self.member(members[0])?;
+            sizes.push(Size { members: members.clone(), job });
+        }
+
+        let table = &pack.model().draft.table;
+        let memory_keys = [Key::MemoryPerCore, Key::MemoryPerNode, Key::TotalMemory];
+        let states_memory = memory_keys.iter().any(|key| table.has(key.name()));
+        // Without a scheduler, each member claims its own memory when it starts.
+        if !states_memory && self.scheduler(None)?.is_some() {
+            let bytes = max_memory_per_core(&sizes, &portions_of(&pack)?)?;
+            if bytes > 0 {
+                let mebibytes = format!("{}MiB", bytes.div_ceil(1 << 20));
+                pack = pack.with(|draft| draft.table.set(Key::MemoryPerCore.name(), mebibytes))?;
+            }
+        }
+
+        let portions = portions_of(&pack)?;
+        let mut seconds = Some(START_OF_PACK);
+        let mut max_at_once = 1;
+        for (position, size) in sizes.iter().enumerate() {
+            let plan = plan_within(size, &portions)?;
+            let job = &size.job;
+            let mut rows = job.resolved.requirements(support::requirements(job.context(&plan), None, None));
+            // The allocation answers for its own keys.
+            rows.retain(|row| !pack.model().draft.table.has(row.key.split('.').next().unwrap_or_default()));
+            job.resolved.require_no_errors(&rows, if position == 0 { tell } else { &|_| {} })?;
+
+            let at_once = at_once(job, &plan, &portions);
+            max_at_once = max_at_once.max(at_once);
+            let waves = (size.members.len() as u64).div_ceil(at_once);
+            let time = job.model().walltime.map(|limit| waves.saturating_mul(limit.0 + START_OF_MEMBER));
+            seconds = seconds.zip(time).map(|(sum, time)| sum.saturating_add(time));
+        }
+        if let Some(seconds) = seconds
+            && pack.model().walltime.is_none()
+            && self.scheduler(None)?.is_some()
+        {
+            let limit = longest_walltime(&pack).map_or(MAX_SECONDS, |limit| limit.0);
+            let walltime = format!("{}s", seconds.min(limit));
+            pack = pack.with(|draft| draft.table.set(Key::Walltime.name(), walltime))?;
+        }
+        let members: usize = groups.iter().map(Vec::len).sum();
+        let note = format!(
+            "{} will run inside one allocation of {}, up to {} at a time",
+            count(members as u64, "member"),
+            describe(&portions, &[]),
+            max_at_once.min(members as u64)
+        );
+        emit(tell, [Diagnostic::advice(note)]);
+        Ok(Some(pack))
+    }
+}
+
+/// What the allocation will have of each host, as far as that is known on the idle cluster.
+fn portions_of(pack: &Job) -> Result<Vec<Portion>> {
+    let plan = solve(pack.model(), Site::idle(pack.cluster()))?;
+    let mut portions = Portion::of_plan(&plan, &pack.model().geometry);
+    if pack.scheduler(None)?.is_none() {
+        for portion in portions.iter_mut().filter(|portion| portion.gpus == 0) {
+            portion.gpus = plan.runs[0].topology.gpu_count();
+        }
+    }
+    Ok(portions)
+}
+
+/// The plan of a member that has the allocation to itself.
+fn plan_within(size: &Size, portions: &[Portion]) -> Result<Plan> {
+    let allocation = as_allocation(portions);
+    let site = Site {
+        cluster: size.job.cluster(),
+        allocation: Some(&allocation),
+    };
+    solve(size.job.model(), site).map_err(|error| {
+        let mut messages = error.messages().0.clone();
+        if let Some(first) = messages.first_mut() {
+            let has = describe(portions, portions);
+            let nodes = count(portions.len() as u64, "node");
+            first.notes.push(format!("`pack` gives {has} on {nodes}, and member {} must fit there", size.members[0]));
+        }
+        Error::new(error.kind(), messages)
+    })
+}
+
+/// The most memory that a member needs for each of its cores.
+fn max_memory_per_core(sizes: &[Size], portions: &[Portion]) -> Result<u64> {
+    let mut bytes = 0;
+    for size in sizes {
+        for need in Portion::of_plan(&plan_within(size, portions)?, &size.job.model().geometry) {
+            bytes = bytes.max(need.memory_bytes.unwrap_or(0).div_ceil(need.cores.max(1).into()));
+        }
+    }
+    Ok(bytes)
+}
+
+/// How many members with this plan run side by side.
+fn at_once(job: &Job, plan: &Plan, portions: &[Portion]) -> u64 {
+    let needs = Portion::of_plan(plan, &job.model().geometry);
+    let mut fitting = 0;
+    for portion in portions {
+        let mut left = portion.clone();
+        while needs.iter().all(|need| left.holds(need)) && left.cores > 0 {
+            left.subtract(&needs[0]);
+            fitting += 1;
+        }
+    }
+    if needs.len() > 1 {
+        fitting = fitting.min(portions.len() as u64) / needs.len() as u64;
+    }
+    let max_running = job.model().sweep.as_ref().and_then(|sweep| sweep.max_running);
+    fitting.min(max_running.map_or(u64::MAX, u64::from)).max(1)
+}
+
+fn longest_walltime(job: &Job) -> Option<Seconds> {
+    let cluster = job.cluster();
+    let queues = match Site::idle(cluster).queue(&job.model().geometry) {
+        Some(named) => named.split(',').collect(),
+        None => cluster.queues(),
+    };
+    cluster.walltime_limit(queues).map(|(limit, _)| limit)
+}
