@@ -5,7 +5,14 @@ use std::str::FromStr;
 use crate::diagnostic::{ValueError, nearest};
 
 /// The placeholders that every job has.
-pub const PLACEHOLDERS: [&str; 6] = ["index", "job_id", "nodes", "head_host", "processes", "threads_per_process"];
+pub const PLACEHOLDERS: [&str; 6] = [
+    "index",
+    "job_id",
+    "nodes",
+    "head_host",
+    "processes",
+    "threads_per_process",
+];
 
 /// A stretch of literal text, or the name of a placeholder.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -57,7 +57,8 @@ pub(super) fn apply_sizes(draft: &mut Draft, sweep: &Sweep, diagnostics: &mut Di
             span: written(&draft.table, name).and_then(|item| item.span.clone()),
         };
         if draft.table.get(name).is_some_and(|own| *own != item) {
-            let message = format!("the sweep sets `{name}` for each member, so this value is not used");
+            let message =
+                format!("the sweep sets `{name}` for each member, so this value is not used");
             diagnostics.push(Diagnostic::advice(message).at(draft.span(key)));
         }
         draft.table.set(name, item);
@@ -83,7 +84,11 @@ pub fn group_by_size<E>(
 
 impl Job {
     /// The member that has these values, as a sweep of one. Its cost does not depend on the size of this sweep.
-    pub fn member(&self, cluster: &Cluster, values: &[(String, String)]) -> Result<Self, Diagnostics> {
+    pub fn member(
+        &self,
+        cluster: &Cluster,
+        values: &[(String, String)],
+    ) -> Result<Self, Diagnostics> {
         let own = &self.draft;
         let mut sweep = Table::default();
         let mut row = Table::default();
@@ -93,7 +98,13 @@ impl Job {
                 continue;
             }
             let span = written(&own.table, name).and_then(|item| item.span.clone());
-            sweep.set(name, Item { span, ..vec![value.as_str()].into() });
+            sweep.set(
+                name,
+                Item {
+                    span,
+                    ..vec![value.as_str()].into()
+                },
+            );
         }
         if !row.is_empty() {
             sweep.set("rows", vec![row]);
@@ -102,9 +113,15 @@ impl Job {
             sweep.set("max_running", max_running);
         }
         let sweep = sweep.with_some("pack", self.pack_item().cloned());
-        let others = own.table.iter().filter(|entry| entry.key != Key::Sweep.name());
+        let others = own
+            .table
+            .iter()
+            .filter(|entry| entry.key != Key::Sweep.name());
         let draft = Draft {
-            table: others.cloned().collect::<Table>().with(Key::Sweep.name(), sweep),
+            table: others
+                .cloned()
+                .collect::<Table>()
+                .with(Key::Sweep.name(), sweep),
             origins: own.origins.clone(),
             credentials: own.credentials.clone(),
             sweep_with_passwords: None,
@@ -134,7 +151,9 @@ impl Job {
         if groups.len() > MAX_SIZES {
             let message = format!("the sweep's members have {} different sizes", groups.len());
             let hint = format!("round them, so that there are at most {MAX_SIZES}");
-            return Err(Diagnostic::error(message).at(self.draft.span(Key::Sweep)).hint(hint));
+            return Err(Diagnostic::error(message)
+                .at(self.draft.span(Key::Sweep))
+                .hint(hint));
         }
         Ok(groups)
     }
@@ -150,16 +169,28 @@ impl Job {
             return Ok(None);
         };
         let is_shared = |name: &str| SHARED_WITH_PACK.iter().any(|key| key.name() == name);
-        let shared = self.draft.table.iter().filter(|entry| is_shared(&entry.key));
+        let shared = self
+            .draft
+            .table
+            .iter()
+            .filter(|entry| is_shared(&entry.key));
         let mut table: Table = shared.cloned().collect();
-        for entry in pack.iter().filter(|entry| PACK_KEYS.contains(&entry.key.as_str())) {
+        for entry in pack
+            .iter()
+            .filter(|entry| PACK_KEYS.contains(&entry.key.as_str()))
+        {
             table.set(&entry.key, entry.item.clone());
         }
         table.set(Key::Name.name(), self.name.as_str());
         table.set(Key::Command.name(), "true");
         table.set(Key::Launcher.name(), "direct");
         table.set(Key::Processes.name(), "fill");
-        let counts = [Key::TotalNodes, Key::TotalSockets, Key::TotalCores, Key::TotalHwthreads];
+        let counts = [
+            Key::TotalNodes,
+            Key::TotalSockets,
+            Key::TotalCores,
+            Key::TotalHwthreads,
+        ];
         if !counts.iter().any(|key| table.has(key.name())) {
             table.set(Key::TotalNodes.name(), 1u32);
         }

@@ -1,8 +1,8 @@
 //! Warns of text that looks as if it would be filled in, but reaches the job as it was typed.
 
+use super::Sweep;
 use super::{Draft, JobValues, Key, Piece, Template, mounts};
 use crate::diagnostic::{Diagnostic, Diagnostics, Span};
-use super::Sweep;
 use crate::template::{PLACEHOLDERS, in_braces};
 use crate::value::Value;
 
@@ -135,7 +135,11 @@ impl JobValues {
             return;
         };
         for name in sweep.names() {
-            if !written.has(name) || Sweep::size_key(name).is_some() || is_used(draft, name) || is_used(draft, "index") {
+            if !written.has(name)
+                || Sweep::size_key(name).is_some()
+                || is_used(draft, name)
+                || is_used(draft, "index")
+            {
                 continue;
             }
             let entry = written.iter().find(|entry| entry.key == name);

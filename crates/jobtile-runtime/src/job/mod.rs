@@ -75,7 +75,9 @@ impl ResolvedJob {
     /// The member `index` of the job's sweep, as a sweep of one. Any other job is its own only member.
     pub fn member(&self, index: u32) -> Result<Self> {
         match &self.model.sweep {
-            Some(sweep) => self.with_values(&sweep.values(index)).map_err(|error| error.in_member(index)),
+            Some(sweep) => self
+                .with_values(&sweep.values(index))
+                .map_err(|error| error.in_member(index)),
             None => Ok(self.clone()),
         }
     }
@@ -87,7 +89,10 @@ impl ResolvedJob {
 
     /// The allocation of a sweep that has `pack`, as a job.
     pub fn pack(&self) -> Result<Option<Self>> {
-        Ok(self.model.pack(&self.cluster)?.map(|model| self.with_model(model)))
+        Ok(self
+            .model
+            .pack(&self.cluster)?
+            .map(|model| self.with_model(model)))
     }
 
     /// Reads a draft again, whose warnings have been shown already.

@@ -3,6 +3,8 @@
 use std::fs::File;
 use std::path::Path;
 
+use crate::os::tree;
+
 /// The file in a background job's directory that is locked for as long as the job runs.
 pub const LOCK_FILE: &str = "alive";
 
@@ -12,4 +14,10 @@ pub fn is_alive(directory: &Path) -> bool {
         .write(true)
         .open(directory.join(LOCK_FILE))
         .is_ok_and(|file| file.try_lock().is_err())
+}
+
+/// Whether the process has inherited the host file of a run in `directory`, by which it is known even as an orphan.
+pub fn has_hostfile_in(process: i32, directory: &Path) -> bool {
+    tree::variable_of(process, "JOBTILE_HOSTFILE")
+        .is_some_and(|path| Path::new(&path).starts_with(directory))
 }

@@ -67,7 +67,11 @@ pub fn run(root: &Path, offset: &str) -> Result<i32> {
     };
 
     let mut directory = root.to_owned();
-    if let Some(members) = prelude.members.as_ref().filter(|members| !members.is_packed) {
+    if let Some(members) = prelude
+        .members
+        .as_ref()
+        .filter(|members| !members.is_packed)
+    {
         let task = array_offset(offset).zip(array_task(scheduler));
         let position = task.and_then(|(offset, task)| (offset + task).checked_sub(1));
         let Some(index) = position.and_then(|position| members.index(position)) else {
@@ -240,7 +244,10 @@ fn attempt(
 /// Whether a job, a sweep or a member that has ended has succeeded.
 fn has_dependency_succeeded(dependency: &Dependency) -> bool {
     let Dependency { root, work, .. } = dependency;
-    let members = Prelude::load(root).ok().flatten().and_then(|prelude| prelude.members);
+    let members = Prelude::load(root)
+        .ok()
+        .flatten()
+        .and_then(|prelude| prelude.members);
     let Some(members) = members.filter(|members| members.is_packed) else {
         return has_succeeded(work);
     };
@@ -250,7 +257,10 @@ fn has_dependency_succeeded(dependency: &Dependency) -> bool {
         return false;
     };
     let has_member_succeeded = |index| journal.exit(index).is_some_and(ExitRecord::has_succeeded);
-    match members.indices().find(|index| member_directory(root, *index) == *work) {
+    match members
+        .indices()
+        .find(|index| member_directory(root, *index) == *work)
+    {
         Some(index) => has_member_succeeded(index),
         None => is_whole_done && members.indices().all(has_member_succeeded),
     }

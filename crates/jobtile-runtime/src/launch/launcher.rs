@@ -4,8 +4,9 @@ use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::job::{Job, Key, Launcher};
 use jobtile_schedulers::launchers::srun_plugins::{MpiPlugins, Plugin};
 use jobtile_schedulers::launchers::{self, LauncherVersion, Mpi};
+use jobtile_schedulers::traits::Scheduler;
 
-use super::Run;
+use super::{Run, surroundings};
 use crate::error::{Error, Result};
 use crate::message::emit;
 use crate::mpi::hidden;
@@ -135,8 +136,20 @@ impl Run<'_> {
 
     /// Returns the scheduler's own launcher, `srun` or `flux run`, if the run is in a job of such a scheduler.
     pub(super) fn native_launcher(&self) -> Option<Launcher> {
-        let batch = self.hosts.batch.as_ref()?;
-        batch.scheduler.capabilities().own_launcher
+        self.enclosing_scheduler()?.capabilities().own_launcher
+    }
+
+    /// Returns the scheduler whose job the run is in. A packed member that keeps to its host knows nothing else of that
+    /// job, but its MPI may have no other launcher than the scheduler's.
+    pub(super) fn enclosing_scheduler(&self) -> Option<&'static dyn Scheduler> {
+        if let Some(batch) = &self.hosts.batch {
+            return Some(batch.scheduler);
+        }
+        if self.context.allocation_id.is_empty() {
+            return None;
+        }
+        let (scheduler, _) = surroundings::allocation(self.job.cluster.scheduler).ok()??;
+        Some(scheduler)
     }
 
     /// Returns a refusal that points at the job's `launcher`.

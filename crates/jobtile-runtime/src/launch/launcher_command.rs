@@ -29,7 +29,10 @@ impl Run<'_> {
         is_one_block: bool,
     ) -> Result<CommandLine> {
         let driver = launchers::driver(launcher.version.launcher);
-        let scheduler = self.hosts.batch.as_ref().map(|batch| batch.scheduler);
+        let is_native = self.native_launcher() == Some(launcher.version.launcher);
+        let scheduler = self
+            .enclosing_scheduler()
+            .filter(|_| is_native || self.hosts.batch.is_some());
         let host_file = self.run_directory.path.join("ranks");
         let shim = [
             files::as_text(program)?,

@@ -162,7 +162,9 @@ impl Run<'_> {
     ) -> Result<Option<OpenLog>> {
         let path = if let Some(path) = self.resolve_path(template) {
             path
-        } else if let Some(directory) = self.stored_job_directory() && !self.context.is_packed {
+        } else if let Some(directory) = self.stored_job_directory()
+            && !self.context.is_packed
+        {
             directory.join(default_name)
         } else {
             return Ok(None);

@@ -24,7 +24,9 @@ pub struct ChildMeter {
 impl ChildMeter {
     /// Starts the clock.
     pub fn start() -> Self {
-        let since_1970 = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+        let since_1970 = SystemTime::now()
+            .duration_since(UNIX_EPOCH)
+            .unwrap_or_default();
         let start = Instant::now();
         Self {
             usage: RankUsage {
@@ -52,11 +54,14 @@ impl ChildMeter {
         let ids = [child].into_iter().chain(tree::descendants_of(child));
         let processes: Vec<Process> = ids.filter_map(Process::read).collect();
         let interval = self.start.elapsed().as_secs_f64() - self.usage.seconds;
-        let times = processes.iter().map(|process| process.cpu_seconds + process.children_cpu_seconds);
+        let times = processes
+            .iter()
+            .map(|process| process.cpu_seconds + process.children_cpu_seconds);
         self.add_times(times.sum());
         self.threads.add_to(&mut self.usage, &processes, interval);
         let cost: Duration = kernel::own_cpu_time().saturating_sub(before);
-        self.memory.divide_shared_pages(&processes, self.usage.seconds);
+        self.memory
+            .divide_shared_pages(&processes, self.usage.seconds);
         self.memory.add_to(&mut self.usage, &processes, 0);
         self.next_sample = Instant::now() + pause_after_sample(cost, self.start.elapsed() / 2);
     }
@@ -64,7 +69,8 @@ impl ChildMeter {
     /// Adds what the kernel has counted for the program, which has ended.
     pub fn finish(&mut self, counted: &ResourceUsage, is_out_of_memory: bool) {
         self.add_times(counted.cpu_time.as_secs_f64());
-        self.memory.add_to(&mut self.usage, &[], counted.peak_memory_bytes);
+        self.memory
+            .add_to(&mut self.usage, &[], counted.peak_memory_bytes);
         self.usage.is_out_of_memory = is_out_of_memory;
         self.usage.has_ended = true;
     }

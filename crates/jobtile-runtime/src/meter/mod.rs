@@ -141,7 +141,8 @@ impl<'a> Meter<'a> {
             let cost = kernel::own_cpu_time().saturating_sub(before);
             self.memory
                 .divide_shared_pages(&processes, self.usage.seconds);
-            self.memory.add_to(&mut self.usage, &processes, peak_of_ended_children());
+            self.memory
+                .add_to(&mut self.usage, &processes, peak_of_ended_children());
             self.take_stack_if_wanted(&processes);
             self.write();
             self.next_sample = Instant::now() + self.interval(cost);
@@ -283,7 +284,8 @@ impl Drop for Meter<'_> {
         if self.usage.stack.is_none() {
             self.add_totals(&[]);
             self.add_mpi_time();
-            self.memory.add_to(&mut self.usage, &[], peak_of_ended_children());
+            self.memory
+                .add_to(&mut self.usage, &[], peak_of_ended_children());
         }
         self.usage.has_ended = true;
         self.write();

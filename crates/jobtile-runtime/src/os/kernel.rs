@@ -111,7 +111,14 @@ pub fn set_memory_policy(policy: MemoryPolicy, domains: &IdSet) -> io::Result<()
 /// Gives this process the kernel's default policy for memory again.
 pub fn reset_memory_policy() {
     // SAFETY: with the default mode the kernel reads no mask.
-    unsafe { libc::syscall(libc::SYS_set_mempolicy, libc::MPOL_DEFAULT, std::ptr::null::<c_ulong>(), 0) };
+    unsafe {
+        libc::syscall(
+            libc::SYS_set_mempolicy,
+            libc::MPOL_DEFAULT,
+            std::ptr::null::<c_ulong>(),
+            0,
+        )
+    };
 }
 
 /// Raises this process's limit on open files to `count`, if it is lower and the hard limit allows.

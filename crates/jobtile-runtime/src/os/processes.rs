@@ -87,6 +87,15 @@ impl Process {
         })
     }
 
+    /// Its share of the pages that no file backs, which the kernel cannot drop when memory is short.
+    pub fn unreclaimable_bytes(&self) -> Option<u64> {
+        let rollup = read(format!("/proc/{}/smaps_rollup", self.id))?;
+        // Linux before 5.3 does not divide these among the processes that share them.
+        let anonymous =
+            labelled(&rollup, "Pss_Anon:").or_else(|| labelled(&rollup, "Anonymous:"))?;
+        Some((anonymous + labelled(&rollup, "Pss_Shmem:").unwrap_or(0)) * 1024)
+    }
+
     /// Its threads. There are none if the kernel keeps no statistics of its scheduler.
     pub fn threads(&self) -> Vec<Thread> {
         let mut threads = Vec::new();

@@ -144,7 +144,11 @@ impl Signals {
     }
 
     /// Sleeps until a held signal is pending or one of `pipes` can be read, and returns the positions of those.
-    pub fn wait_with(&self, pipes: &[BorrowedFd<'_>], max_wait: Duration) -> std::io::Result<Vec<usize>> {
+    pub fn wait_with(
+        &self,
+        pipes: &[BorrowedFd<'_>],
+        max_wait: Duration,
+    ) -> std::io::Result<Vec<usize>> {
         if self.descriptor.get().is_none() {
             // SAFETY: the set is initialised.
             let opened = unsafe { libc::signalfd(-1, &raw const self.set, libc::SFD_CLOEXEC) };
@@ -157,12 +161,18 @@ impl Signals {
         let descriptors = pipes.iter().map(AsRawFd::as_raw_fd);
         let mut polled: Vec<libc::pollfd> = descriptors
             .chain(self.descriptor.get().map(AsRawFd::as_raw_fd))
-            .map(|fd| libc::pollfd { fd, events: libc::POLLIN, revents: 0 })
+            .map(|fd| libc::pollfd {
+                fd,
+                events: libc::POLLIN,
+                revents: 0,
+            })
             .collect();
         let milliseconds = max_wait.as_millis().min(86_400_000) as libc::c_int;
         // SAFETY: the kernel writes only within the given number of entries. If the call fails, none is ready.
         unsafe { libc::poll(polled.as_mut_ptr(), polled.len() as _, milliseconds) };
-        Ok((0..pipes.len()).filter(|position| polled[*position].revents != 0).collect())
+        Ok((0..pipes.len())
+            .filter(|position| polled[*position].revents != 0)
+            .collect())
     }
 
     /// Waits for one of the held signals. Returns `None` if the time ran out, a child changed state, or the signal

@@ -1,6 +1,8 @@
 //! Finds, reaps and kills the processes below this one, orphans included, so that none is left behind.
 
+use std::ffi::{OsStr, OsString};
 use std::fs;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
@@ -28,6 +30,7 @@ struct Stat {
     name: String,
     is_stopped: bool,
     parent: Option<i32>,
+    group: Option<i32>,
 }
 
 fn stat(id: i32) -> Option<Stat> {
@@ -38,10 +41,12 @@ fn stat(id: i32) -> Option<Stat> {
     let mut fields = after_name.split_whitespace();
     let state = fields.next();
     let parent = fields.next().and_then(|field| field.parse().ok());
+    let group = fields.next().and_then(|field| field.parse().ok());
     Some(Stat {
         name: name.into(),
         is_stopped: state == Some("T"),
         parent,
+        group,
     })
 }
 
@@ -53,6 +58,35 @@ pub fn parent_of(id: i32) -> Option<i32> {
 /// The process's parent, that one's parent, and so on up to the first process.
 pub fn ancestors_of(id: i32) -> impl Iterator<Item = i32> {
     std::iter::successors(parent_of(id), |id| parent_of(*id))
+}
+
+/// The id of a process's group.
+pub fn group_of(id: i32) -> Option<i32> {
+    stat(id)?.group
+}
+
+/// The value that a variable had when the process started its program.
+pub fn variable_of(id: i32, name: &str) -> Option<OsString> {
+    let environment = fs::read(format!("/proc/{id}/environ")).ok()?;
+    let mut variables = environment.split(|byte| *byte == 0);
+    let value = variables
+        .find_map(|variable| variable.strip_prefix(name.as_bytes())?.strip_prefix(b"="))?;
+    Some(OsStr::from_bytes(value).into())
+}
+
+/// Whether the process catches, ignores or blocks the signal, and so could outlive it.
+pub fn may_survive(id: i32, signal: i32) -> bool {
+    let Ok(status) = fs::read(format!("/proc/{id}/status")) else {
+        return true;
+    };
+    for line in String::from_utf8_lossy(&status).lines() {
+        if let Some(("SigBlk" | "SigIgn" | "SigCgt", mask)) = line.split_once(':')
+            && u128::from_str_radix(mask.trim(), 16).is_ok_and(|mask| mask >> (signal - 1) & 1 == 1)
+        {
+            return true;
+        }
+    }
+    false
 }
 
 /// Whether a signal has suspended the process.
@@ -151,7 +185,7 @@ impl Tree {
     }
 
     /// The children that are this tree's to end.
-    fn children(&self) -> Vec<i32> {
+    pub fn children(&self) -> Vec<i32> {
         let mut children = children_of_this_process();
         children.retain(|id| !self.strangers.contains(id));
         children

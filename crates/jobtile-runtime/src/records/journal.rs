@@ -34,8 +34,15 @@ const SYNC_INTERVAL: Duration = Duration::from_secs(1);
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum StateLine {
-    Started { index: u32, at: u64, hosts: HostList },
-    Ended { index: u32, exit: ExitRecord },
+    Started {
+        index: u32,
+        at: u64,
+        hosts: HostList,
+    },
+    Ended {
+        index: u32,
+        exit: ExitRecord,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -44,7 +51,10 @@ enum UsageLine {
     /// A plan as it ran. The many members that ran on the same CPUs refer to it by its number.
     Layout { number: usize, plan: StoredPlan },
     /// The figures of each of a member's runs, which replace any earlier ones.
-    Usage { index: u32, runs: Vec<(usize, HostUsage)> },
+    Usage {
+        index: u32,
+        runs: Vec<(usize, HostUsage)>,
+    },
 }
 
 fn add_line(bytes: &mut Vec<u8>, line: &impl Serialize) {
@@ -87,13 +97,20 @@ impl JournalWriter {
     fn append(&mut self, line: &StateLine) -> Result<()> {
         let mut bytes = Vec::new();
         add_line(&mut bytes, line);
-        self.sync_by.get_or_insert_with(|| Instant::now() + SYNC_INTERVAL);
-        self.states.write_all(&bytes).context(|| format!("write {}", self.path.display()))
+        self.sync_by
+            .get_or_insert_with(|| Instant::now() + SYNC_INTERVAL);
+        self.states
+            .write_all(&bytes)
+            .context(|| format!("write {}", self.path.display()))
     }
 
     /// Records that a member starts now.
     pub fn started(&mut self, index: u32, hosts: HostList) -> Result<()> {
-        self.append(&StateLine::Started { index, at: now(), hosts })
+        self.append(&StateLine::Started {
+            index,
+            at: now(),
+            hosts,
+        })
     }
 
     /// Records how a member has ended.
@@ -112,14 +129,18 @@ impl JournalWriter {
     pub fn layout(&mut self, plan: StoredPlan) -> usize {
         let number = self.layouts;
         self.layouts += 1;
-        add_line(&mut self.unwritten_usage, &UsageLine::Layout { number, plan });
+        add_line(
+            &mut self.unwritten_usage,
+            &UsageLine::Layout { number, plan },
+        );
         number
     }
 
     /// Records the figures of a member's runs, each with the number of its layout.
     pub fn usage(&mut self, index: u32, runs: Vec<(usize, HostUsage)>) {
         add_line(&mut self.unwritten_usage, &UsageLine::Usage { index, runs });
-        self.sync_by.get_or_insert_with(|| Instant::now() + SYNC_INTERVAL);
+        self.sync_by
+            .get_or_insert_with(|| Instant::now() + SYNC_INTERVAL);
     }
 
     /// Measuring must never harm a job, so figures that cannot be written are dropped.
@@ -143,7 +164,9 @@ impl JournalWriter {
             return Ok(());
         }
         crate::os::kernel::start_writeback(&self.usage);
-        self.states.sync_data().context(|| format!("write {}", self.path.display()))
+        self.states
+            .sync_data()
+            .context(|| format!("write {}", self.path.display()))
     }
 }
 
@@ -160,7 +183,11 @@ fn files_of(root: &Path, prefix: &str) -> Vec<PathBuf> {
 }
 
 /// Passes on the whole lines after `position`, and moves that past them. A damaged line proves nothing, and is skipped.
-fn read_lines<T: DeserializeOwned>(path: &Path, position: &mut u64, mut take: impl FnMut(T)) -> io::Result<()> {
+fn read_lines<T: DeserializeOwned>(
+    path: &Path,
+    position: &mut u64,
+    mut take: impl FnMut(T),
+) -> io::Result<()> {
     let mut bytes = Vec::new();
     files::copy_from(path, &mut position.clone(), &mut bytes)?;
     for line in bytes.split_inclusive(|byte| *byte == b'\n') {
@@ -218,9 +245,17 @@ impl Journal {
             let read = read_lines(&path, position, |line| match line {
                 StateLine::Started { index, at, hosts } => {
                     let started = Some((at, hosts));
-                    self.members.insert(index, MemberRecord { started, exit: None });
+                    self.members.insert(
+                        index,
+                        MemberRecord {
+                            started,
+                            exit: None,
+                        },
+                    );
                 }
-                StateLine::Ended { index, exit } => self.members.entry(index).or_default().exit = Some(exit),
+                StateLine::Ended { index, exit } => {
+                    self.members.entry(index).or_default().exit = Some(exit)
+                }
             });
             read.context(|| format!("read {}", path.display()))?;
         }
@@ -240,7 +275,8 @@ impl Journal {
 
     /// Whether a member has run to an end of its own, so that it must not run again.
     pub fn is_finished(&self, index: u32) -> bool {
-        self.exit(index).is_some_and(|exit| exit.cause != Cause::Interrupted)
+        self.exit(index)
+            .is_some_and(|exit| exit.cause != Cause::Interrupted)
     }
 
     /// Whether a member has been cancelled by itself.
@@ -250,7 +286,10 @@ impl Journal {
 
     /// The members that have been taken up or cancelled, in no order.
     pub fn known_members(&self) -> impl Iterator<Item = u32> {
-        let only_cancelled = self.cancelled.iter().filter(|index| !self.members.contains_key(index));
+        let only_cancelled = self
+            .cancelled
+            .iter()
+            .filter(|index| !self.members.contains_key(index));
         self.members.keys().chain(only_cancelled).copied()
     }
 }
@@ -284,7 +323,8 @@ pub fn read_usage(root: &Path, only: Option<u32>) -> HashMap<u32, Vec<(Plan, Hos
             }
             UsageLine::Usage { index, runs } if only.is_none_or(|only| only == index) => {
                 let runs = runs.into_iter();
-                let runs = runs.filter_map(|(number, usage)| Some((layouts.get(&number)?.clone(), usage)));
+                let runs =
+                    runs.filter_map(|(number, usage)| Some((layouts.get(&number)?.clone(), usage)));
                 members.insert(index, runs.collect());
             }
             UsageLine::Usage { .. } => {}
@@ -307,11 +347,19 @@ mod tests {
         };
         let mut first = writer("1");
         first.ended(1, ExitRecord::interrupted(15)).unwrap();
-        first.states.write_all(b"damage\n{\"ended\":{\"index\":2,").unwrap();
+        first
+            .states
+            .write_all(b"damage\n{\"ended\":{\"index\":2,")
+            .unwrap();
         let mut journal = Journal::read(root.path()).unwrap();
-        assert!(journal.exit(1).is_some() && !journal.is_finished(1) && journal.member(2).is_none());
+        assert!(
+            journal.exit(1).is_some() && !journal.is_finished(1) && journal.member(2).is_none()
+        );
 
-        first.states.write_all(b"\"exit\":{\"cause\":\"program\",\"code\":0}}}\n").unwrap();
+        first
+            .states
+            .write_all(b"\"exit\":{\"cause\":\"program\",\"code\":0}}}\n")
+            .unwrap();
         writer("2").started(1, HostList::default()).unwrap();
         journal.refresh().unwrap();
         assert!(journal.exit(1).is_none() && journal.is_finished(2));

@@ -65,7 +65,9 @@ impl MemberTable {
         let Some(sweep) = &job.model.sweep else {
             return Ok(());
         };
-        if sweep.listed_values() <= MAX_VALUES_IN_MANIFEST || job.model.draft.sweep_with_passwords.is_some() {
+        if sweep.listed_values() <= MAX_VALUES_IN_MANIFEST
+            || job.model.draft.sweep_with_passwords.is_some()
+        {
             return Ok(());
         }
         let axis_sizes = sweep.axis_sizes();
@@ -86,11 +88,19 @@ impl MemberTable {
             manifest: JobManifest::new(&job.member(1)?, &job.cluster, context.clone()),
             axis_sizes,
         };
-        files::save(&directory.join(FIRST_MEMBER_FILE), &first, Durability::Synced)
+        files::save(
+            &directory.join(FIRST_MEMBER_FILE),
+            &first,
+            Durability::Synced,
+        )
     }
 
     /// Opens the table in a job's directory, given what [`load_manifest`] has found there.
-    pub fn open(directory: &Path, manifest: &JobManifest, axis_sizes: Option<Vec<u64>>) -> Result<Self> {
+    pub fn open(
+        directory: &Path,
+        manifest: &JobManifest,
+        axis_sizes: Option<Vec<u64>>,
+    ) -> Result<Self> {
         let job = Credentials::restore(Credentials::load(directory)?, manifest.job()?)?;
         let Some(axis_sizes) = axis_sizes else {
             return Self::of(&job);
@@ -124,13 +134,20 @@ impl MemberTable {
     pub fn values(&self, index: u32) -> Result<Values> {
         let (file, axis_sizes) = match &self.source {
             Source::Job(job) => {
-                return Ok(job.sweep.as_ref().map(|sweep| sweep.values(index)).unwrap_or_default());
+                return Ok(job
+                    .sweep
+                    .as_ref()
+                    .map(|sweep| sweep.values(index))
+                    .unwrap_or_default());
             }
             Source::File { file, axis_sizes } => (file, axis_sizes),
         };
         let mut values = Vec::new();
         let mut first_line = 0;
-        for (position, size) in Sweep::positions(axis_sizes, index).into_iter().zip(axis_sizes) {
+        for (position, size) in Sweep::positions(axis_sizes, index)
+            .into_iter()
+            .zip(axis_sizes)
+        {
             let line = read_line(file, first_line + position);
             values.extend(line.context(|| format!("read the values of member {index}"))?);
             first_line += size;

@@ -69,7 +69,10 @@ impl Portion {
 
     /// The part of `all` that is `asked` for. Where no GPUs or no memory are asked for, those of `all` count.
     pub fn narrowed(all: &[Self], asked: &[Self]) -> Vec<Self> {
-        let by_host: HashMap<&str, &Self> = all.iter().map(|portion| (&*portion.host, portion)).collect();
+        let by_host: HashMap<&str, &Self> = all
+            .iter()
+            .map(|portion| (&*portion.host, portion))
+            .collect();
         let mut portions = Vec::new();
         for asked in asked {
             if let Some(all) = by_host.get(&*asked.host) {

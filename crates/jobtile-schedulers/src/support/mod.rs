@@ -19,7 +19,7 @@ use crate::traits::Scheduler;
 fn without_scheduler(key: SchedulerKey) -> Answer {
     match key {
         SchedulerKey::Memory => Answer::approximated(
-            "the machine has that much, but nothing sets it aside or limits the job to it",
+            "it is set aside from jobtile's other runs, but nothing limits the job to it",
         ),
         SchedulerKey::Gpus => {
             Answer::approximated("each rank sees only its own, but other programs may use them too")

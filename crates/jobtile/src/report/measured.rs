@@ -234,10 +234,16 @@ impl Run {
     fn load(directory: &Path) -> Option<Self> {
         let (plan, _) = as_run(directory).ok()?;
         let recording = RunDirectory::existing(directory).recording();
-        Some(Self::of(plan, recording, |node| HostUsage::load(directory, node)))
+        Some(Self::of(plan, recording, |node| {
+            HostUsage::load(directory, node)
+        }))
     }
 
-    fn of(plan: Plan, recording: Option<PathBuf>, mut usage_of: impl FnMut(u64) -> Option<HostUsage>) -> Self {
+    fn of(
+        plan: Plan,
+        recording: Option<PathBuf>,
+        mut usage_of: impl FnMut(u64) -> Option<HostUsage>,
+    ) -> Self {
         let numbering = plan.numbering();
         let mut hosts = Vec::new();
         let mut silent_hosts = HostList::default();
@@ -320,10 +326,14 @@ impl Measured {
 
     /// Takes the runs of a packed member from what the journal has of them.
     pub fn of_journal(runs: Vec<(Plan, HostUsage)>, has_script: bool) -> Option<Self> {
-        let runs = runs.into_iter().enumerate().rev().map(|(position, (plan, usage))| {
-            let mut usage = Some(usage);
-            (position as u64 + 1, Run::of(plan, None, |_| usage.take()))
-        });
+        let runs = runs
+            .into_iter()
+            .enumerate()
+            .rev()
+            .map(|(position, (plan, usage))| {
+                let mut usage = Some(usage);
+                (position as u64 + 1, Run::of(plan, None, |_| usage.take()))
+            });
         Self::of_runs(runs, has_script)
     }
 

@@ -15,8 +15,8 @@ use jobtile_runtime::os::world::System;
 use jobtile_runtime::recorder::recording::activity;
 use jobtile_runtime::records::events::{State, now};
 use jobtile_runtime::records::journal;
-use jobtile_runtime::records::usage::HostUsage;
 use jobtile_runtime::records::manifest::{self, JobManifest};
+use jobtile_runtime::records::usage::HostUsage;
 use jobtile_schedulers::account::Account;
 use jobtile_schedulers::backends;
 
@@ -173,7 +173,13 @@ fn member_attempts<'a>(
     members
         .filter(move |(_, (_, status))| is_wanted(status.state))
         .map(move |(position, (member, status))| {
-            attempt(&member, status, job, &mut usage, Some(position) == first_failure)
+            attempt(
+                &member,
+                status,
+                job,
+                &mut usage,
+                Some(position) == first_failure,
+            )
         })
 }
 
@@ -189,7 +195,13 @@ pub fn cure(store: &Store, stored: &StoredJob) -> Result<Option<String>> {
         return Ok(None);
     }
     let attempts: Vec<Attempt> = if status.members.is_empty() {
-        vec![attempt(stored, status, Some(&job), &mut journal_usage(stored), true)]
+        vec![attempt(
+            stored,
+            status,
+            Some(&job),
+            &mut journal_usage(stored),
+            true,
+        )]
     } else {
         let has_failed = |state| matches!(state, State::Failed | State::Timeout);
         let failed = member_attempts(stored, status, Some(&job), has_failed);

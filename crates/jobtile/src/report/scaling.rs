@@ -19,14 +19,20 @@ fn is_size(name: &str) -> bool {
     Sweep::size_key(name).is_some()
 }
 
-fn values_where(values: &Map<String, Value>, is_wanted: impl Fn(&str) -> bool) -> Map<String, Value> {
+fn values_where(
+    values: &Map<String, Value>,
+    is_wanted: impl Fn(&str) -> bool,
+) -> Map<String, Value> {
     let mut values = values.clone();
     values.retain(|name, _| is_wanted(name));
     values
 }
 
 /// Divides items into groups that have the same name, in the order in which the names first occur.
-fn grouped<T>(items: impl Iterator<Item = T>, name_of: impl Fn(&T) -> String) -> Vec<(String, Vec<T>)> {
+fn grouped<T>(
+    items: impl Iterator<Item = T>,
+    name_of: impl Fn(&T) -> String,
+) -> Vec<(String, Vec<T>)> {
     let mut positions = std::collections::HashMap::new();
     let mut groups: Vec<(String, Vec<T>)> = Vec::new();
     for item in items {
@@ -44,7 +50,10 @@ fn grouped<T>(items: impl Iterator<Item = T>, name_of: impl Fn(&T) -> String) ->
 pub fn rows(members: &[MemberReport]) -> Vec<ScalingRow> {
     let shapes_the_run = |name: &str| is_size(name) && name != Key::Walltime.name();
     let mut measured = Vec::new();
-    for member in members.iter().filter(|member| member.state == State::Succeeded) {
+    for member in members
+        .iter()
+        .filter(|member| member.state == State::Succeeded)
+    {
         if let (Some(cores), Some(seconds)) = (member.cores, member.elapsed_seconds)
             && member.values.keys().any(|name| shapes_the_run(name))
         {
@@ -85,7 +94,15 @@ fn three_digits(number: f64) -> String {
 
 /// The table with its headings. `with_bars` adds a plot of the speed-up, for a terminal.
 pub fn table(rows: &[ScalingRow], with_bars: bool) -> Vec<Vec<String>> {
-    let headings = ["member", "values", "cores", "time", "core-hours", "efficiency", "speed-up"];
+    let headings = [
+        "member",
+        "values",
+        "cores",
+        "time",
+        "core-hours",
+        "efficiency",
+        "speed-up",
+    ];
     let mut table = vec![headings.map(String::from).to_vec()];
     let greatest = rows.iter().map(|row| row.speedup).fold(0.0, f64::max);
     let width = format!("{greatest:.2}").len();
@@ -112,17 +129,27 @@ pub fn table(rows: &[ScalingRow], with_bars: bool) -> Vec<Vec<String>> {
 pub fn charts(rows: &[ScalingRow]) -> Vec<String> {
     // A line follows the size that takes the most values, and all other keys tell the lines apart.
     let names = rows.iter().take(1).flat_map(|row| row.values.keys());
-    let value_count = |name: &&String| grouped(rows.iter(), |row| row.values[*name].to_string()).len();
+    let value_count =
+        |name: &&String| grouped(rows.iter(), |row| row.values[*name].to_string()).len();
     let sizes = names.filter(|name| is_size(name) && *name != Key::Walltime.name());
     let Some(followed) = sizes.min_by_key(|name| std::cmp::Reverse(value_count(name))) else {
         return Vec::new();
     };
     let is_other = |name: &str| name != followed && name != Key::Walltime.name();
-    let groups = grouped(rows.iter(), |row| Status::describe_values(&values_where(&row.values, is_other)));
+    let groups = grouped(rows.iter(), |row| {
+        Status::describe_values(&values_where(&row.values, is_other))
+    });
     let lines = |figure: &dyn Fn(&ScalingRow) -> f64| -> Vec<Line> {
         let line = |(name, rows): &(String, Vec<&ScalingRow>)| Line {
-            name: if name.is_empty() { "measured".into() } else { name.clone() },
-            points: rows.iter().map(|row| (row.cores as f64, figure(row))).collect(),
+            name: if name.is_empty() {
+                "measured".into()
+            } else {
+                name.clone()
+            },
+            points: rows
+                .iter()
+                .map(|row| (row.cores as f64, figure(row)))
+                .collect(),
         };
         groups.iter().take(MAX_LINES).map(line).collect()
     };
@@ -138,11 +165,21 @@ pub fn charts(rows: &[ScalingRow]) -> Vec<String> {
     let (time_axis, seconds_per_unit) = Axis::of_seconds("time", longest);
     let charts = [
         ("Speed-up", Axis::of_numbers("times as fast"), speedups),
-        ("Time", time_axis, lines(&|row| row.seconds / seconds_per_unit)),
+        (
+            "Time",
+            time_axis,
+            lines(&|row| row.seconds / seconds_per_unit),
+        ),
     ];
     let draw = |(title, y, lines): (&str, Axis, Vec<Line>)| {
         let x = Axis::of_counts("cores");
-        Chart { title: title.into(), x, y, lines }.draw()
+        Chart {
+            title: title.into(),
+            x,
+            y,
+            lines,
+        }
+        .draw()
     };
     charts.map(draw).into()
 }
@@ -156,7 +193,10 @@ mod tests {
         let member = |mesh: &str, cores: u64, seconds, state| MemberReport {
             id: format!("{mesh}{cores}"),
             state,
-            values: Map::from_iter([("mesh".into(), mesh.into()), ("processes".into(), cores.to_string().into())]),
+            values: Map::from_iter([
+                ("mesh".into(), mesh.into()),
+                ("processes".into(), cores.to_string().into()),
+            ]),
             elapsed_seconds: Some(seconds),
             cores: Some(cores),
             busy: None,
@@ -170,8 +210,19 @@ mod tests {
             member("b", 4, 900.0, State::Succeeded),
             member("c", 4, 900.0, State::Succeeded),
         ]);
-        let figures: Vec<_> = rows.iter().map(|row| (&*row.id, row.speedup, row.efficiency, row.core_hours)).collect();
-        assert_eq!(figures, [("a2", 1.0, 1.0, 1.0), ("a8", 2.0, 0.5, 2.0), ("b1", 1.0, 1.0, 1.0), ("b4", 4.0, 1.0, 1.0)]);
+        let figures: Vec<_> = rows
+            .iter()
+            .map(|row| (&*row.id, row.speedup, row.efficiency, row.core_hours))
+            .collect();
+        assert_eq!(
+            figures,
+            [
+                ("a2", 1.0, 1.0, 1.0),
+                ("a8", 2.0, 0.5, 2.0),
+                ("b1", 1.0, 1.0, 1.0),
+                ("b4", 4.0, 1.0, 1.0)
+            ]
+        );
         assert!(charts(&rows)[0].contains("mesh=b"));
     }
 }

@@ -161,7 +161,10 @@ pub fn write(report: &Report) -> String {
     }
     if let Some(sweep) = &report.sweep {
         if !sweep.scaling.is_empty() {
-            paragraphs.push(table(super::scaling::table(&sweep.scaling, true), "members"));
+            paragraphs.push(table(
+                super::scaling::table(&sweep.scaling, true),
+                "members",
+            ));
         }
         let rows = spread_rows(sweep);
         if rows.len() > 1 {

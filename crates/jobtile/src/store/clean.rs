@@ -134,7 +134,11 @@ fn end_recorded_at(job: &StoredJob) -> Option<u64> {
 
 /// When the job's end was recorded, in seconds since 1970. That is never before the end itself.
 fn ended_at(job: &StoredJob) -> u64 {
-    let last_member = job.members_with_files().iter().filter_map(end_recorded_at).max();
+    let last_member = job
+        .members_with_files()
+        .iter()
+        .filter_map(end_recorded_at)
+        .max();
     last_member
         .or_else(|| end_recorded_at(job))
         .unwrap_or_else(now)

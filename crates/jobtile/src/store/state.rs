@@ -279,32 +279,47 @@ impl Tally {
         if let Some(position) = TALLY_ORDER.iter().position(|known| *known == state.state) {
             self.counts[position] += count;
         }
-        let is_first = self.first_other.as_ref().is_none_or(|(first, _)| index < *first);
+        let is_first = self
+            .first_other
+            .as_ref()
+            .is_none_or(|(first, _)| index < *first);
         if state.state != State::Succeeded && is_first {
             self.first_other = Some((index, state.clone()));
         }
     }
 
     fn counted(&self) -> impl Iterator<Item = (State, u64)> {
-        TALLY_ORDER.into_iter().zip(self.counts).filter(|(_, count)| *count > 0)
+        TALLY_ORDER
+            .into_iter()
+            .zip(self.counts)
+            .filter(|(_, count)| *count > 0)
     }
 
     /// How many members have ended, and how many there are.
     pub fn progress(&self) -> (u64, u64) {
         let ended = self.counted().filter(|(state, _)| state.has_ended());
-        (ended.map(|(_, count)| count).sum(), self.counts.iter().sum())
+        (
+            ended.map(|(_, count)| count).sum(),
+            self.counts.iter().sum(),
+        )
     }
 
     /// The state of the whole sweep. It has ended when all its members have, and then has the end of the first that
     /// did not succeed.
     pub fn summary(&self) -> FinalState {
-        let parts: Vec<String> = self.counted().map(|(state, count)| format!("{count} {state}")).collect();
+        let parts: Vec<String> = self
+            .counted()
+            .map(|(state, count)| format!("{count} {state}"))
+            .collect();
         let reason = Some(parts.join(", "));
         if let Some((state, _)) = self.counted().find(|(state, _)| !state.has_ended()) {
             return FinalState::of(state, reason);
         }
         match &self.first_other {
-            Some((_, first)) => FinalState { reason, ..first.clone() },
+            Some((_, first)) => FinalState {
+                reason,
+                ..first.clone()
+            },
             None => FinalState {
                 exit_code: Some(0),
                 ..FinalState::of(State::Succeeded, reason)

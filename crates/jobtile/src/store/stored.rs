@@ -192,7 +192,10 @@ impl StoredJob {
             let Some(range) = part.range else { continue };
             let array = Rc::new(part.job);
             for position in 0..range.size {
-                let Some(index) = indices.index(range.offset + position).filter(|index| is_wanted(*index)) else {
+                let Some(index) = indices
+                    .index(range.offset + position)
+                    .filter(|index| is_wanted(*index))
+                else {
                     continue;
                 };
                 let work = member_directory(&self.record.work, index);
@@ -229,12 +232,19 @@ impl StoredJob {
 
     /// Whether this is a packed sweep, or a member of one.
     pub fn is_packed(&self) -> bool {
-        self.record.members.as_ref().is_some_and(|members| members.is_packed) || self.packed_index().is_some()
+        self.record
+            .members
+            .as_ref()
+            .is_some_and(|members| members.is_packed)
+            || self.packed_index().is_some()
     }
 
     /// The index of a member of a packed sweep.
     pub fn packed_index(&self) -> Option<u32> {
-        self.task.as_ref().filter(|task| task.is_packed).and(self.id.member)
+        self.task
+            .as_ref()
+            .filter(|task| task.is_packed)
+            .and(self.id.member)
     }
 
     /// The one job that the scheduler has of a packed sweep, or of the one that this is a member of.
@@ -254,7 +264,9 @@ impl StoredJob {
 
     /// Reads what has been added to the journal.
     pub fn refresh_journal(&self) -> Result<()> {
-        let journal = self.journal.get_or_init(|| RefCell::new(Journal::new(self.root())));
+        let journal = self
+            .journal
+            .get_or_init(|| RefCell::new(Journal::new(self.root())));
         journal.borrow_mut().refresh()
     }
 
@@ -264,7 +276,11 @@ impl StoredJob {
             return self.get();
         };
         let (at, hosts) = self.journal().member(index)?.started.clone()?;
-        Some(Started { native_id: String::new(), at, hosts })
+        Some(Started {
+            native_id: String::new(),
+            at,
+            hosts,
+        })
     }
 
     /// The job's own record of its end.
@@ -280,7 +296,8 @@ impl StoredJob {
         if !self.is_packed() {
             return self.ended().is_some();
         }
-        let has_finished = |index| self.refresh_journal().is_ok() && self.journal().is_finished(index);
+        let has_finished =
+            |index| self.refresh_journal().is_ok() && self.journal().is_finished(index);
         self.packed_index().is_some_and(has_finished) || self.allocation().ended().is_some()
     }
 

@@ -41,7 +41,11 @@ pub fn until_ended(
     };
     // This store counts a sweep's members without listing them, but only their list comes through ssh.
     let is_remote = |entry: &Entry| matches!(entry, Entry::Job(job) if job.record.remote.is_some());
-    let detail = if entries.iter().any(is_remote) { with_members } else { Detail::BRIEF };
+    let detail = if entries.iter().any(is_remote) {
+        with_members
+    } else {
+        Detail::BRIEF
+    };
     let is_sweep = |entry: &Entry| matches!(entry, Entry::Job(job) if job.record.members.is_some());
     loop {
         let before = own_cpu_time();
@@ -99,7 +103,10 @@ fn members_ended(status: &Status) -> Option<(u64, u64)> {
     if status.members.is_empty() {
         return status.progress;
     }
-    let ended = status.members.iter().filter(|member| member.state.has_ended());
+    let ended = status
+        .members
+        .iter()
+        .filter(|member| member.state.has_ended());
     Some((ended.count() as u64, status.members.len() as u64))
 }
 

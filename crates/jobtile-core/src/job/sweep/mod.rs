@@ -17,8 +17,18 @@ pub const MAX_MEMBERS: u32 = 1_000_000;
 
 /// The keys that `pack` may have. They describe the allocation that the members run in.
 pub const PACK_KEYS: [&str; 12] = [
-    "total_nodes", "total_sockets", "total_cores", "total_hwthreads", "tile_size", "gpus_per_node",
-    "memory_per_core", "memory_per_node", "total_memory", "exclusive", "mixed_nodes", "walltime",
+    "total_nodes",
+    "total_sockets",
+    "total_cores",
+    "total_hwthreads",
+    "tile_size",
+    "gpus_per_node",
+    "memory_per_core",
+    "memory_per_node",
+    "total_memory",
+    "exclusive",
+    "mixed_nodes",
+    "walltime",
 ];
 
 /// Whether the value under `pack` describes an allocation, and is not the values of a placeholder of that name.
@@ -185,8 +195,12 @@ impl Sweep {
 
     /// All values of the member `index`, by their names.
     pub fn values(&self, index: u32) -> Vec<(String, String)> {
-        let positions = Self::positions(&self.axis_sizes(), index).into_iter().enumerate();
-        positions.flat_map(|(axis, position)| self.values_at(axis, position)).collect()
+        let positions = Self::positions(&self.axis_sizes(), index)
+            .into_iter()
+            .enumerate();
+        positions
+            .flat_map(|(axis, position)| self.values_at(axis, position))
+            .collect()
     }
 
     /// How many positions each axis has. A member has one position on each.
@@ -211,7 +225,9 @@ impl Sweep {
         let mut values: Vec<(String, String)> = Vec::new();
         for name in axis.names() {
             if values.iter().all(|(known, _)| known != name) {
-                let value = axis.value(position, name).or_else(|| self.fallback(name).cloned());
+                let value = axis
+                    .value(position, name)
+                    .or_else(|| self.fallback(name).cloned());
                 values.push((name.into(), value.unwrap_or_default()));
             }
         }

@@ -33,7 +33,13 @@ pub struct Allotment {
 
 impl Allotment {
     /// The allotment of the list with this number, of which this worker can run `at_once` members at a time.
-    pub fn new(directory: &Path, list: usize, length: usize, workers: usize, at_once: usize) -> Self {
+    pub fn new(
+        directory: &Path,
+        list: usize,
+        length: usize,
+        workers: usize,
+        at_once: usize,
+    ) -> Self {
         let is_shared = workers > 1;
         Self {
             prefix: is_shared.then(|| directory.join(DIRECTORY).join(list.to_string())),
@@ -67,7 +73,9 @@ impl Allotment {
         if self.taken_at.is_none() {
             fs::create_dir_all(prefix)?;
         }
-        let is_quick = self.taken_at.is_some_and(|time| time.elapsed() < STRETCH_TIME);
+        let is_quick = self
+            .taken_at
+            .is_some_and(|time| time.elapsed() < STRETCH_TIME);
         self.quick_in_a_row = if is_quick { self.quick_in_a_row + 1 } else { 0 };
         // Long members that end together are replaced quickly too, but only as many as run at once.
         if self.quick_in_a_row > 2 * self.at_once {
@@ -89,7 +97,9 @@ impl Allotment {
                 }
                 Err(error) if error.kind() == ErrorKind::AlreadyExists => {
                     let next = fs::read_link(&link)?.to_string_lossy().parse().ok();
-                    start = next.filter(|next| *next > start).ok_or(ErrorKind::InvalidData)?;
+                    start = next
+                        .filter(|next| *next > start)
+                        .ok_or(ErrorKind::InvalidData)?;
                 }
                 Err(error) => return Err(error),
             }

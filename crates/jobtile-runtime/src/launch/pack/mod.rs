@@ -5,10 +5,12 @@
 //! is the worker of its own. The workers divide the other members among them through the sweep's directory.
 
 mod allotment;
+mod member;
 mod output;
 mod plain;
 mod pool;
 mod spanning;
+mod strays;
 mod supervised;
 mod worker;
 
@@ -72,7 +74,9 @@ struct Order {
 pub fn is_wanted(job: &ResolvedJob, context: &RunContext) -> Result<bool> {
     match &job.model.sweep {
         Some(sweep) if sweep.is_packed => Ok(true),
-        Some(_) if !context.is_local => Ok(surroundings::allocation(job.cluster.scheduler)?.is_some()),
+        Some(_) if !context.is_local => {
+            Ok(surroundings::allocation(job.cluster.scheduler)?.is_some())
+        }
         _ => Ok(false),
     }
 }
@@ -93,7 +97,11 @@ pub fn run(job: &ResolvedJob, context: &RunContext, tell: Tell<'_>) -> Result<Ex
     let mut _grant = None;
     if head.hosts.batch.is_some() {
         let request = InAllocation::new(&table.first, context, &head.hosts, &shapes[0].1)?;
-        match turn::wait_for(&mut request.for_exactly(head.portions.clone()), context, tell) {
+        match turn::wait_for(
+            &mut request.for_exactly(head.portions.clone()),
+            context,
+            tell,
+        ) {
             Ok(Turn::Interrupted(signal)) => return Ok(ExitRecord::interrupted(signal)),
             Ok(Turn::Granted(grant)) => _grant = Some(grant),
             // Each host meets the same fault, and warns of it.
@@ -107,7 +115,11 @@ pub fn run(job: &ResolvedJob, context: &RunContext, tell: Tell<'_>) -> Result<Ex
     };
     if !head.is_here() {
         let manifest = JobManifest::new(job, &job.cluster, context.clone());
-        files::save(&root.path.join(manifest::FILE), &manifest, Durability::Unsynced)?;
+        files::save(
+            &root.path.join(manifest::FILE),
+            &manifest,
+            Durability::Unsynced,
+        )?;
         MemberTable::save(&root.path, job, context)?;
         if let Some(credentials) = Credentials::of_job(&job.model.draft) {
             credentials.save(&root.path)?;
@@ -117,7 +129,11 @@ pub fn run(job: &ResolvedJob, context: &RunContext, tell: Tell<'_>) -> Result<Ex
     setting.context.job_directory = None;
     setting.context.runs_directory = None;
     if setting.context.job_id.is_none() {
-        let native_id = head.hosts.batch.as_ref().map(|batch| batch.allocation.native_id.clone());
+        let native_id = head
+            .hosts
+            .batch
+            .as_ref()
+            .map(|batch| batch.allocation.native_id.clone());
         setting.context.job_id = Some(native_id.unwrap_or_else(|| root.name()));
     }
     let exit = head.run(&setting, shapes, Vec::new())?;
@@ -180,19 +196,33 @@ impl<'a> Head<'a> {
             if let Some(seconds) = context.pack_seconds.filter(|_| !context.is_nested) {
                 pack = pack.with(|draft| draft.table.set("walltime", format!("{seconds}s")))?;
             }
-            let ends_early_by = if context.is_nested { 0 } else { context.terms.ends_early_by };
+            let ends_early_by = if context.is_nested {
+                0
+            } else {
+                context.terms.ends_early_by
+            };
             clock = Clock::start(&pack.model, ends_early_by);
             let asked = Portion::of_plan(&hosts.plan(&pack)?, &pack.model.geometry);
             portions = Portion::narrowed(&portions, &asked);
         }
         hosts.narrow_to(&portions);
-        Ok(Self { table, context, hosts, portions, clock, tell })
+        Ok(Self {
+            table,
+            context,
+            hosts,
+            portions,
+            clock,
+            tell,
+        })
     }
 
     /// The job of a member, and its plan when no other member runs.
     fn plan(&self, index: u32) -> Result<(ResolvedJob, Plan)> {
         let member = self.table.member(index)?;
-        let plan = self.hosts.plan(&member).map_err(|error| error.in_member(index))?;
+        let plan = self
+            .hosts
+            .plan(&member)
+            .map_err(|error| error.in_member(index))?;
         Ok((member, plan))
     }
 
@@ -201,7 +231,9 @@ impl<'a> Head<'a> {
     }
 
     fn is_here(&self) -> bool {
-        self.portions.iter().all(|portion| self.is_own_host(portion))
+        self.portions
+            .iter()
+            .all(|portion| self.is_own_host(portion))
     }
 
     fn setting(&self, root: &Path, is_stored: bool) -> Result<Setting> {
@@ -231,17 +263,24 @@ impl<'a> Head<'a> {
         let mut assignments = Vec::new();
         for (position, portion) in self.portions.iter().take(host_count).enumerate() {
             let mut named = Named::default();
-            let mut all_slots = self.hosts.batch.iter().flat_map(|batch| &batch.allocation.hosts);
+            let mut all_slots = self
+                .hosts
+                .batch
+                .iter()
+                .flat_map(|batch| &batch.allocation.hosts);
             if let Some(slots) = all_slots.find(|slots| slots.host == portion.host) {
                 named.cores = slots.cores.clone();
                 named.gpus = slots.gpus.clone();
             }
             assignments.push(Assignment {
                 portion: portion.clone(),
-                max_running: max_running / host_count + usize::from(position < max_running % host_count),
+                max_running: max_running / host_count
+                    + usize::from(position < max_running % host_count),
                 workers: host_count,
                 is_batch_job: self.hosts.batch.is_some(),
-                mask_excludes_reserved: self.hosts.mask_excludes_reserved(&[&portion.host].into_iter().collect()),
+                mask_excludes_reserved: self
+                    .hosts
+                    .mask_excludes_reserved(&[&portion.host].into_iter().collect()),
                 named,
             });
         }
@@ -250,18 +289,31 @@ impl<'a> Head<'a> {
 
     fn max_running(&self) -> usize {
         let sweep = self.table.first.model.sweep.as_ref();
-        sweep.and_then(|sweep| sweep.max_running).map_or(usize::MAX, |max| max as usize)
+        sweep
+            .and_then(|sweep| sweep.max_running)
+            .map_or(usize::MAX, |max| max as usize)
     }
 
     /// Whether a worker can run the member, which then needs nothing of the scheduler.
-    fn suits_a_worker(&self, member: &ResolvedJob, plan: &Plan, assignments: &[Assignment]) -> bool {
-        let native = self.hosts.batch.as_ref().and_then(|batch| batch.scheduler.capabilities().own_launcher);
+    fn suits_a_worker(
+        &self,
+        member: &ResolvedJob,
+        plan: &Plan,
+        assignments: &[Assignment],
+    ) -> bool {
+        let native = self
+            .hosts
+            .batch
+            .as_ref()
+            .and_then(|batch| batch.scheduler.capabilities().own_launcher);
         let launcher = match member.model.launcher {
             None if plan.processes() == 1 => Some(Launcher::Direct),
             None | Some(Launcher::Mpi) => member.cluster.launcher,
             named => named,
         };
-        if plan.nodes() > 1 || (native.is_some() && launcher == native) {
+        // No MPI's own launcher works inside a job of Flux.
+        let needs_flux = native == Some(Launcher::Flux) && launcher.is_none();
+        if plan.nodes() > 1 || needs_flux || (native.is_some() && launcher == native) {
             return false;
         }
         assignments.iter().any(|assignment| {
@@ -277,7 +329,11 @@ impl<'a> Head<'a> {
         mut planned: Vec<(Vec<u32>, Plan)>,
         refusals: Vec<(Vec<u32>, String)>,
     ) -> Result<ExitRecord> {
-        let all: Vec<u32> = planned.iter().flat_map(|(members, _)| members).copied().collect();
+        let all: Vec<u32> = planned
+            .iter()
+            .flat_map(|(members, _)| members)
+            .copied()
+            .collect();
         // The largest go first, and the small ones fill the gaps that they leave.
         planned.sort_by_key(|(_, plan)| std::cmp::Reverse(plan.cores()));
         let assignments = self.assignments();
@@ -310,7 +366,8 @@ impl<'a> Head<'a> {
         allotment::clear(&setting.directory);
 
         let journal = Journal::read(&setting.root)?;
-        let is_missing = |index: &&u32| journal.exit(**index).is_none() && !journal.is_cancelled(**index);
+        let is_missing =
+            |index: &&u32| !journal.is_finished(**index) && !journal.is_cancelled(**index);
         match all.iter().filter(is_missing).count() as u64 {
             0 => Ok(ExitRecord::SUCCESS),
             missing => {
@@ -329,9 +386,16 @@ impl<'a> Head<'a> {
         shapes: Vec<Shape>,
         assignments: Vec<Assignment>,
     ) -> Result<()> {
-        let own = assignments.iter().find(|assignment| self.is_own_host(&assignment.portion)).cloned();
+        let own = assignments
+            .iter()
+            .find(|assignment| self.is_own_host(&assignment.portion))
+            .cloned();
         let mut order = Order {
-            manifest: JobManifest::new(&self.table.first, &self.hosts.cluster, setting.context.clone()),
+            manifest: JobManifest::new(
+                &self.table.first,
+                &self.hosts.cluster,
+                setting.context.clone(),
+            ),
             root: setting.root.clone(),
             is_stored: setting.is_stored,
             variables: Vec::new(),
@@ -342,13 +406,19 @@ impl<'a> Head<'a> {
             self.start_remote_workers(pool, setting, &mut order)?;
         }
         if let Some(own) = own {
-            let mut worker = Worker::new(self.table, &self.hosts.cluster, setting, order.shapes, own)?;
+            let mut worker =
+                Worker::new(self.table, &self.hosts.cluster, setting, order.shapes, own)?;
             pool.run(&mut worker)?;
         }
         pool.wait_for_workers()
     }
 
-    fn start_remote_workers(&self, pool: &mut Pool<'_>, setting: &Setting, order: &mut Order) -> Result<()> {
+    fn start_remote_workers(
+        &self,
+        pool: &mut Pool<'_>,
+        setting: &Setting,
+        order: &mut Order,
+    ) -> Result<()> {
         let Some(batch) = &self.hosts.batch else {
             return Ok(());
         };
@@ -364,7 +434,11 @@ impl<'a> Head<'a> {
                 secrets.push(text);
             }
         }
-        files::save(&setting.directory.join(ORDER_FILE), order, Durability::Synced)?;
+        files::save(
+            &setting.directory.join(ORDER_FILE),
+            order,
+            Durability::Synced,
+        )?;
         let program = if setting.is_stored {
             own_program()?
         } else {
@@ -376,7 +450,8 @@ impl<'a> Head<'a> {
                 continue;
             }
             let Some(mut shell) = self.hosts.remote_shell(host) else {
-                let message = format!("nothing here can start a process on {host}, so it runs no member");
+                let message =
+                    format!("nothing here can start a process on {host}, so it runs no member");
                 emit(self.tell, [Diagnostic::warning(message)]);
                 continue;
             };
@@ -410,9 +485,14 @@ pub fn work(directory: &Path, arguments: &[OsString]) -> Result<i32> {
             .exec();
         return Err(error).context(|| "set the sweep's environment".into());
     }
-    let number: Option<usize> = arguments.first().and_then(|word| word.to_str()?.parse().ok());
-    let Some(number) = number.filter(|number| (1..=order.assignments.len()).contains(number)) else {
-        return Err(Error::bad_input(Diagnostic::error("the sweep has no such worker")));
+    let number: Option<usize> = arguments
+        .first()
+        .and_then(|word| word.to_str()?.parse().ok());
+    let Some(number) = number.filter(|number| (1..=order.assignments.len()).contains(number))
+    else {
+        return Err(Error::bad_input(Diagnostic::error(
+            "the sweep has no such worker",
+        )));
     };
     if order.manifest.context.terms.gets_notices {
         signals::take_notices();
@@ -429,7 +509,13 @@ pub fn work(directory: &Path, arguments: &[OsString]) -> Result<i32> {
     setting.context.is_repeat = !directory.ends_with("1");
     let assignment = order.assignments.swap_remove(number - 1);
     let mut pool = Pool::new(&setting, number, Clock::default(), &to_stderr)?;
-    pool.run(&mut Worker::new(&table, &cluster, &setting, order.shapes, assignment)?)?;
+    pool.run(&mut Worker::new(
+        &table,
+        &cluster,
+        &setting,
+        order.shapes,
+        assignment,
+    )?)?;
     pool.finish()?;
     Ok(0)
 }

@@ -47,11 +47,21 @@ impl Output {
             let (reader, writer) = io::pipe()?;
             rustix::fs::fcntl_setfl(&reader, OFlags::NONBLOCK)?;
             let path = directory.join(name);
-            Ok((Stream { pipe: Some(reader), path, file: None }, writer))
+            Ok((
+                Stream {
+                    pipe: Some(reader),
+                    path,
+                    file: None,
+                },
+                writer,
+            ))
         };
         let (stdout, stdout_writer) = stream("stdout")?;
         let (stderr, stderr_writer) = stream("stderr")?;
-        let output = Self { streams: [stdout, stderr], loss: None };
+        let output = Self {
+            streams: [stdout, stderr],
+            loss: None,
+        };
         Ok((output, [stdout_writer, stderr_writer]))
     }
 
@@ -99,7 +109,8 @@ impl Output {
         let stream = &mut self.streams[position];
         if let Err(error) = stream.write(bytes) {
             let cause = crate::error::cause(&error);
-            self.loss.get_or_insert(format!("cannot write {}: {cause}", stream.path.display()));
+            self.loss
+                .get_or_insert(format!("cannot write {}: {cause}", stream.path.display()));
         }
     }
 }

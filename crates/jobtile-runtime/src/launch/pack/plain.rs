@@ -25,7 +25,9 @@ use crate::records::plan::HostRecord;
 /// Whether a member is plain.
 pub fn is_plain(job: &Job, plan: &Plan) -> bool {
     let is_one_program = plan.processes() == 1
-        && job.launcher.is_none_or(|launcher| launcher == Launcher::Direct)
+        && job
+            .launcher
+            .is_none_or(|launcher| launcher == Launcher::Direct)
         && job.launcher_args.is_empty()
         && job.script.is_none()
         && job.setup.is_empty();
@@ -52,6 +54,10 @@ pub struct Plain {
     kill_at: Option<Instant>,
     is_out_of_time: bool,
     stopped_by: Option<i32>,
+    /// The program could have caught that signal. If not, and it has exited, its work was done by then.
+    may_have_reacted: bool,
+    /// What it has started outside its process group has had that signal too.
+    has_told_strays: bool,
     /// How the program has ended, while others of its group may still run.
     exit: Option<ExitRecord>,
 }
@@ -66,7 +72,11 @@ impl Plain {
         run.check_conditions()?;
         run.prepare_working_directory()?;
         let spec = run.launch_spec()?;
-        let location = RankLocation { run: 0, node: 0, local_rank: 0 };
+        let location = RankLocation {
+            run: 0,
+            node: 0,
+            local_rank: 0,
+        };
         let mut command = program::command(run.run_directory, &spec, record, location, "0")?;
         if spec.stdin.is_none() {
             command.stdin(Stdio::null());
@@ -82,7 +92,8 @@ impl Plain {
         let subject = format!("rank 0 on {}", record.host);
         let own_cpus = machine::inherited_cpus()?;
         let meter = (spec.is_measured && !meter::is_turned_off()).then(ChildMeter::start);
-        let spawned = affinity::bind(binding, record, spec.memory_policy, &subject).map(|()| command.spawn());
+        let spawned =
+            affinity::bind(binding, record, spec.memory_policy, &subject).map(|()| command.spawn());
         kernel::set_affinity(&own_cpus).context(|| "restore the worker's CPUs".into())?;
         if spec.memory_policy != MemoryPolicy::Inherit && record.machine.numa_domains() > 1 {
             kernel::reset_memory_policy();
@@ -101,22 +112,29 @@ impl Plain {
             kill_at: None,
             is_out_of_time: false,
             stopped_by: None,
+            may_have_reacted: false,
+            has_told_strays: false,
             exit: None,
         }))
     }
 
     /// Passes a signal on. After one that asks it to end, the member has a while to do so.
     pub fn signal(&mut self, signal: i32) {
-        signals::send(-self.process, signal);
-        if signals::asks_to_end(signal) && self.exit.is_none() {
-            self.stopped_by.get_or_insert(signal);
-            self.kill_at.get_or_insert_with(|| Instant::now() + GRACE_TO_END);
+        if signal == SIGKILL {
+            self.kill_at = Some(Instant::now());
+            return signals::send(-self.process, signal);
         }
-    }
-
-    /// Gives the member no more time to end.
-    pub fn kill(&mut self) {
-        signals::send(-self.process, SIGKILL);
+        if self.exit.is_some() {
+            return;
+        }
+        if !signals::asks_to_end(signal) {
+            return signals::send(self.process, signal);
+        }
+        self.may_have_reacted |= tree::may_survive(self.process, signal);
+        self.stopped_by.get_or_insert(signal);
+        self.kill_at
+            .get_or_insert_with(|| Instant::now() + GRACE_TO_END);
+        signals::send(-self.process, signal);
     }
 
     /// Keeps the member's time, and measures it.
@@ -129,7 +147,7 @@ impl Plain {
             self.signal(SIGTERM);
         }
         if self.kill_at.is_some_and(|time| time <= now) {
-            self.kill();
+            self.signal(SIGKILL);
         }
         if let Some(meter) = &mut self.meter {
             meter.tick(self.process);
@@ -137,7 +155,12 @@ impl Plain {
     }
 
     /// Notes how the program has ended. `is_out_of_memory` says that the kernel has just killed for lack of it.
-    pub fn note_end(&mut self, status: ExitStatus, counted: &ResourceUsage, is_out_of_memory: bool) {
+    pub fn note_end(
+        &mut self,
+        status: ExitStatus,
+        counted: &ResourceUsage,
+        is_out_of_memory: bool,
+    ) {
         let mut exit = ExitRecord::of(status, &self.subject);
         let is_out_of_memory = is_out_of_memory && self.stopped_by.is_none();
         if is_out_of_memory {
@@ -147,12 +170,17 @@ impl Plain {
             meter.finish(counted, is_out_of_memory);
         }
         self.exit = Some(match self.stopped_by {
+            Some(_) if exit.signal.is_none() && !self.may_have_reacted => exit,
             _ if self.is_out_of_time => ExitRecord::out_of_time(self.walltime),
             Some(signal) if exit.signal.is_some() => ExitRecord::interrupted(signal),
-            Some(_) => ExitRecord { cause: Cause::Interrupted, ..exit },
+            Some(_) => ExitRecord {
+                cause: Cause::Interrupted,
+                ..exit
+            },
             None => exit,
         });
-        self.kill_at.get_or_insert_with(|| Instant::now() + GRACE_FOR_LEFTOVERS);
+        self.kill_at
+            .get_or_insert_with(|| Instant::now() + GRACE_FOR_LEFTOVERS);
     }
 
     /// Whether the program has ended.
@@ -160,16 +188,31 @@ impl Plain {
         self.exit.is_some()
     }
 
-    /// The member's end, once all that the program has left running has ended too, or has been killed.
-    pub fn end(&mut self, now: Instant) -> Option<ExitRecord> {
-        self.exit.as_ref()?;
-        if !tree::has_group(self.process) {
+    /// The member's end, once all that the program has left running has ended too, or has been killed. `strays` are
+    /// its orphans, which may be in other process groups.
+    pub fn end(&mut self, now: Instant, strays: &[i32]) -> Option<ExitRecord> {
+        if strays.is_empty() && !tree::has_group(self.process) {
             return self.exit.clone();
+        }
+        if let Some(signal) = self.stopped_by.filter(|_| !self.has_told_strays) {
+            self.has_told_strays = true;
+            for stray in strays
+                .iter()
+                .filter(|id| tree::group_of(**id) != Some(self.process))
+            {
+                signals::send(*stray, signal);
+            }
         }
         if self.kill_at.is_some_and(|time| now < time) {
             return None;
         }
-        self.kill();
+        let below: Vec<i32> = strays
+            .iter()
+            .flat_map(|id| tree::descendants_of(*id))
+            .collect();
+        for target in [-self.process].iter().chain(strays).chain(&below) {
+            signals::send(*target, SIGKILL);
+        }
         let mut exit = self.exit.clone()?;
         if exit.has_succeeded() {
             exit.remarks.push(format!(

@@ -12,8 +12,10 @@ use std::time::{Duration, Instant};
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::place::{Binding, Plan};
 
+use super::member::{Kind, Member};
 use super::output::Output;
 use super::plain::{Plain, is_plain};
+use super::strays::Strays;
 use super::supervised::Supervised;
 use crate::error::{Context, Result, cause};
 use crate::launch::Run;
@@ -27,7 +29,6 @@ use crate::meter::OomCounter;
 use crate::os::files::{self, Durability};
 use crate::os::kernel::{self, ResourceUsage};
 use crate::os::signals::{self, ORPHANED, SIGINT, SIGKILL, SIGTERM, SIGURG, Signals, asks_to_end};
-use crate::os::tree::Tree;
 use crate::rank::grace::GRACE_TO_END;
 use crate::records::exit::{Cause, ExitRecord};
 use crate::records::journal::{JournalWriter, cancellation_file, cancelled_members};
@@ -43,8 +44,6 @@ use crate::records::usage::HostUsage;
 const TICK: Duration = Duration::from_millis(100);
 /// How often the shared directory is looked at, for signals from the head and for cancellations.
 const SHARED_POLL: Duration = Duration::from_millis(500);
-/// A running member's figures go into the journal at this age, and whenever that has grown by half.
-const FIRST_PUBLICATION: Duration = Duration::from_secs(2);
 /// Each member has two pipes, two logs and its claims open.
 const DESCRIPTORS_PER_MEMBER: u64 = 5;
 
@@ -74,45 +73,23 @@ pub trait Feed {
     }
 }
 
-enum Process {
-    Plain(Box<Plain>),
-    Supervised(Supervised),
-}
-
-struct Member {
-    index: u32,
-    process: Process,
-    grant: Grant,
-    need: Vec<Portion>,
-    output: Option<Output>,
-    start: Instant,
-    publish_at_age: Duration,
-    is_cancelled: bool,
-}
-
-impl Member {
-    fn signal(&mut self, signal: i32) {
-        match &mut self.process {
-            Process::Plain(plain) => plain.signal(signal),
-            Process::Supervised(supervised) => signals::send(supervised.process, signal),
-        }
-    }
-}
-
 /// The members that this process has started, and for the head the remote shells of the workers.
 pub struct Pool<'a> {
     setting: &'a Setting,
     is_head: bool,
     tell: Tell<'a>,
     signals: Signals,
-    _tree: Tree,
+    strays: Strays,
     clock: Clock,
     journal: JournalWriter,
     /// The head posts signals here for the workers.
     shared: RunDirectory,
     signals_seen: usize,
-    /// It stands in for the run directory of every plain member, and holds those of the others.
-    scratch: RunDirectory,
+    /// It stands in for the run directory of every plain member.
+    plain_directory: RunDirectory,
+    has_hostfile: bool,
+    /// It is on this host, and holds the run directories of the other members, once there are any.
+    scratch: Option<RunDirectory>,
     members: Vec<Member>,
     /// The hosts of the workers, by the process ids of their remote shells.
     workers: HashMap<i32, String>,
@@ -131,18 +108,27 @@ pub struct Pool<'a> {
 impl<'a> Pool<'a> {
     /// Takes over this process's signals and children. `number` is 0 for the head, and else that of the worker.
     pub fn new(setting: &'a Setting, number: usize, clock: Clock, tell: Tell<'a>) -> Result<Self> {
-        let durability = if setting.is_stored { Durability::Synced } else { Durability::Unsynced };
+        let durability = if setting.is_stored {
+            Durability::Synced
+        } else {
+            Durability::Unsynced
+        };
+        let plain_directory =
+            RunDirectory::existing(&setting.directory.join(format!("host-{number}")));
+        let signals = Signals::hold();
         Ok(Self {
             setting,
             is_head: number == 0,
             tell,
-            signals: Signals::hold(),
-            _tree: Tree::adopt(),
+            signals,
+            strays: Strays::adopt(&plain_directory.path)?,
             clock,
             journal: JournalWriter::create(&setting.directory, number, durability)?,
             shared: RunDirectory::existing(&setting.directory),
             signals_seen: 0,
-            scratch: RunDirectory { path: make_scratch_directory()?, is_temporary: true },
+            plain_directory,
+            has_hostfile: false,
+            scratch: None,
             members: Vec::new(),
             workers: HashMap::new(),
             remote_output: RemoteOutput::default(),
@@ -168,7 +154,10 @@ impl<'a> Pool<'a> {
     /// What the running members leave of these portions.
     pub fn left_of(&self, mut portions: Vec<Portion>) -> Vec<Portion> {
         for need in self.members.iter().flat_map(|member| &member.need) {
-            if let Some(portion) = portions.iter_mut().find(|portion| portion.host == need.host) {
+            if let Some(portion) = portions
+                .iter_mut()
+                .find(|portion| portion.host == need.host)
+            {
                 portion.subtract(need);
             }
         }
@@ -180,7 +169,9 @@ impl<'a> Pool<'a> {
         let setting = self.setting;
         RunContext {
             index: Some(index),
-            job_directory: setting.is_stored.then(|| member_directory(&setting.root, index)),
+            job_directory: setting
+                .is_stored
+                .then(|| member_directory(&setting.root, index)),
             ..setting.context.clone()
         }
     }
@@ -233,23 +224,16 @@ impl<'a> Pool<'a> {
         let start = Instant::now();
         let (mut output, pipes) = match &context.job_directory {
             Some(directory) => {
-                let (output, pipes) = Output::open(directory).context(|| "make a member's pipes".into())?;
+                let (output, pipes) =
+                    Output::open(directory).context(|| "make a member's pipes".into())?;
                 (Some(output), Some(pipes))
             }
             None => (None, None),
         };
         let exit = match self.spawn(table, context, hosts, &grant, pipes) {
-            Ok(Ok(process)) => {
-                self.members.push(Member {
-                    index,
-                    process,
-                    grant,
-                    need,
-                    output,
-                    start,
-                    publish_at_age: FIRST_PUBLICATION,
-                    is_cancelled: false,
-                });
+            Ok(Ok(kind)) => {
+                self.members
+                    .push(Member::new(index, kind, grant, need, output, start));
                 return Ok(());
             }
             Ok(Err(exit)) => exit,
@@ -263,45 +247,66 @@ impl<'a> Pool<'a> {
     }
 
     fn spawn(
-        &self,
+        &mut self,
         table: &MemberTable,
         context: RunContext,
         hosts: &RunHosts,
         grant: &Grant,
         pipes: Option<[PipeWriter; 2]>,
-    ) -> Result<std::result::Result<Process, ExitRecord>> {
+    ) -> Result<std::result::Result<Kind, ExitRecord>> {
         let index = context.index.unwrap_or(1);
         let job = table.member(index)?;
         let is_plain = context.recording.is_none() && is_plain(&job.model, &grant.plan);
         let Some(record) = grant.record.as_ref().filter(|_| is_plain) else {
-            let scratch = self.scratch.path.join(index.to_string());
+            let scratch = match &mut self.scratch {
+                Some(scratch) => scratch,
+                absent => absent.insert(RunDirectory {
+                    path: make_scratch_directory()?,
+                    is_temporary: true,
+                }),
+            };
+            let scratch = scratch.path.join(index.to_string());
             let supervised = Supervised::start(&job, context, hosts, grant, scratch, pipes)?;
-            return Ok(Ok(Process::Supervised(supervised)));
+            return Ok(Ok(Kind::Supervised(supervised)));
         };
-        let hostfile = self.scratch.hostfile();
-        if !hostfile.exists() {
-            files::write(&hostfile, format!("{}\n", grant.plan.hosts()).as_bytes(), Durability::Unsynced)?;
+        if !self.has_hostfile {
+            files::make_directory(&self.plain_directory.path)?;
+            let hostfile = self.plain_directory.hostfile();
+            files::write(
+                &hostfile,
+                format!("{}\n", grant.plan.hosts()).as_bytes(),
+                Durability::Unsynced,
+            )?;
+            self.has_hostfile = true;
         }
         let run = Run {
             job: &job,
             context: &context,
             hosts,
             plan: &grant.plan,
-            run_directory: &self.scratch,
+            run_directory: &self.plain_directory,
             tell: self.tell,
         };
-        Ok(Plain::start(&run, record, pipes)?.map(|plain| Process::Plain(Box::new(plain))))
+        Ok(Plain::start(&run, record, pipes)?.map(|plain| Kind::Plain(Box::new(plain))))
     }
 
     /// Puts messages about a member into its log, or else tells them with its number.
-    fn say(&self, index: u32, output: Option<&mut Output>, messages: impl IntoIterator<Item = Diagnostic>) {
+    fn say(
+        &self,
+        index: u32,
+        output: Option<&mut Output>,
+        messages: impl IntoIterator<Item = Diagnostic>,
+    ) {
         let messages: Vec<Diagnostic> = messages.into_iter().collect();
         match output {
             _ if messages.is_empty() => {}
             Some(output) => output.add_message(&Messages(messages).render(false)),
             None => {
                 let note = format!("in member {index}");
-                emit(self.tell, messages.into_iter().map(|message| message.note(&note)));
+                emit(
+                    self.tell,
+                    messages.into_iter().map(|message| message.note(&note)),
+                );
             }
         }
     }
@@ -327,7 +332,11 @@ impl<'a> Pool<'a> {
     /// Returns when the workers have ended, or have long been told to.
     pub fn wait_for_workers(&mut self) -> Result<()> {
         while !self.workers.is_empty() {
-            if self.stop.as_ref().is_some_and(|(_, since)| since.elapsed() > 4 * GRACE_TO_END) {
+            if self
+                .stop
+                .as_ref()
+                .is_some_and(|(_, since)| since.elapsed() > 4 * GRACE_TO_END)
+            {
                 break;
             }
             self.wait(TICK)?;
@@ -352,7 +361,9 @@ impl<'a> Pool<'a> {
                 owners.push((position, stream));
             }
         }
-        let ready = self.clock.sleep(timeout, |timeout| self.signals.wait_with(&pipes, timeout));
+        let ready = self
+            .clock
+            .sleep(timeout, |timeout| self.signals.wait_with(&pipes, timeout));
         for number in ready.context(|| "wait for the members".into())? {
             let (position, stream) = owners[number];
             if let Some(output) = &mut self.members[position].output {
@@ -416,15 +427,11 @@ impl<'a> Pool<'a> {
         {
             emit(self.tell, [Diagnostic::warning(reason)]);
         }
-        for member in &mut self.members {
-            match &mut member.process {
-                Process::Plain(plain) if plain.process == id && !plain.has_program_ended() => {
-                    let was_killed = ExitRecord::of(status, "").code == 128 + SIGKILL;
-                    plain.note_end(status, counted, was_killed && self.oom.has_risen());
-                }
-                Process::Supervised(supervised) if supervised.process == id => supervised.note_end(status),
-                _ => {}
-            }
+        let mut members = self.members.iter_mut();
+        if let Some(member) =
+            members.find(|member| member.process() == id && !member.has_process_ended())
+        {
+            member.note_end(status, counted, &self.oom);
         }
     }
 
@@ -432,18 +439,19 @@ impl<'a> Pool<'a> {
         match self.clock.take_due_alarm() {
             Some(Alarm::Limit) => {
                 let reason = Some("the time limit of the sweep's allocation was reached".into());
-                self.stop(SIGTERM, ExitRecord { reason, ..ExitRecord::out_of_time(None) });
+                self.stop(
+                    SIGTERM,
+                    ExitRecord {
+                        reason,
+                        ..ExitRecord::out_of_time(None)
+                    },
+                );
             }
             Some(Alarm::Cancellation) => self.stop(SIGTERM, ExitRecord::interrupted(SIGTERM)),
             Some(Alarm::Warning(_) | Alarm::Hang) | None => {}
         }
         for position in 0..self.members.len() {
-            let member = &mut self.members[position];
-            if let Process::Plain(plain) = &mut member.process {
-                plain.tick(now);
-            }
-            if member.start.elapsed() >= member.publish_at_age {
-                member.publish_at_age = member.start.elapsed() * 3 / 2;
+            if self.members[position].tick(now) {
                 self.publish_usage(position);
             }
         }
@@ -452,6 +460,9 @@ impl<'a> Pool<'a> {
             self.oom.sample();
             self.remote_output.copy_lines();
             self.poll_shared_directory();
+            if !self.setting.context.allocation_id.is_empty() {
+                self.members.iter_mut().for_each(Member::limit_memory);
+            }
         }
     }
 
@@ -459,7 +470,12 @@ impl<'a> Pool<'a> {
         if !self.is_head {
             // Opening the directory makes NFS ask its server whether the file is there by now.
             let _ = std::fs::File::open(&self.shared.path);
-            for signal in self.shared.posted_signals().into_iter().skip(self.signals_seen) {
+            for signal in self
+                .shared
+                .posted_signals()
+                .into_iter()
+                .skip(self.signals_seen)
+            {
                 self.signals_seen += 1;
                 self.handle_signal(signal, false);
             }
@@ -477,22 +493,23 @@ impl<'a> Pool<'a> {
     }
 
     fn retire_ended(&mut self, now: Instant) -> Result<()> {
+        if !self.members.iter().any(Member::has_process_ended) {
+            return Ok(());
+        }
+        let is_own = |id| {
+            self.workers.contains_key(&id)
+                || self.members.iter().any(|member| member.process() == id)
+        };
+        self.strays.update(is_own);
+        let is_stopping = self.is_stopping();
         for position in (0..self.members.len()).rev() {
-            let exit = match &mut self.members[position].process {
-                Process::Plain(plain) => plain.end(now),
-                Process::Supervised(supervised) => supervised.exit.clone(),
+            let Some(exit) =
+                self.members[position].end(now, &self.strays, is_stopping, &mut self.buffer)
+            else {
+                continue;
             };
-            let Some(mut exit) = exit else { continue };
             self.publish_usage(position);
             let mut member = self.members.swap_remove(position);
-            exit.elapsed_ms = Some(member.start.elapsed().as_millis() as u64);
-            if let Some(output) = &mut member.output {
-                output.copy_rest(&mut self.buffer);
-                // A program would have failed on that write itself, and must not seem to have succeeded.
-                if let Some(loss) = output.loss.take().filter(|_| exit.has_succeeded()) {
-                    exit = ExitRecord { elapsed_ms: exit.elapsed_ms, ..ExitRecord::own_failure(loss) };
-                }
-            }
             if exit.cause != Cause::Interrupted {
                 self.say(member.index, member.output.as_mut(), exit.report());
             }
@@ -508,23 +525,48 @@ impl<'a> Pool<'a> {
         }
         let member = &self.members[position];
         let mut runs = Vec::new();
-        match (&member.process, &member.grant.record) {
-            (Process::Plain(plain), Some(record)) => {
+        match (&member.kind, &member.grant.record) {
+            (Kind::Plain(plain), Some(record)) => {
                 let plan = &member.grant.plan;
                 let Binding { cpus, ranks } = &record.binding;
                 let key = format!("{:?} {cpus} {ranks:?}", plan.runs[0].share);
-                let number = self.layouts.entry(key).or_insert_with(|| self.journal.layout(as_bound(plan, record)));
-                let ranks = plain.meter.iter().map(|meter| meter.usage().clone()).collect();
-                runs.push((*number, HostUsage { ranks, ..HostUsage::default() }));
+                let number = self
+                    .layouts
+                    .entry(key)
+                    .or_insert_with(|| self.journal.layout(as_bound(plan, record)));
+                let ranks = plain
+                    .meter
+                    .iter()
+                    .map(|meter| meter.usage().clone())
+                    .collect();
+                runs.push((
+                    *number,
+                    HostUsage {
+                        ranks,
+                        ..HostUsage::default()
+                    },
+                ));
             }
-            (Process::Supervised(supervised), _) => {
+            (Kind::Supervised(supervised), _) => {
                 for (plan, usage) in supervised.runs() {
                     let key = serde_json::to_string(&plan).unwrap_or_default();
-                    let number = self.layouts.entry(key).or_insert_with(|| self.journal.layout(plan));
+                    let number = self
+                        .layouts
+                        .entry(key)
+                        .or_insert_with(|| self.journal.layout(plan));
                     runs.push((*number, usage));
                 }
             }
-            (Process::Plain(_), None) => {}
+            (Kind::Plain(_), None) => {}
+        }
+        if member.overrun.is_some()
+            && let Some((_, usage)) = runs.last_mut()
+            && let Some(rank) = usage
+                .ranks
+                .iter_mut()
+                .max_by_key(|rank| rank.peak_memory_bytes)
+        {
+            rank.is_out_of_memory = true;
         }
         if !runs.is_empty() {
             self.journal.usage(member.index, runs);

@@ -34,12 +34,22 @@ pub struct SpanningMembers<'a> {
 impl<'a> SpanningMembers<'a> {
     /// There are none yet.
     pub fn new(hosts: &'a RunHosts, table: &'a MemberTable, max_running: usize) -> Self {
-        Self { hosts, table, max_running, sizes: Vec::new() }
+        Self {
+            hosts,
+            table,
+            max_running,
+            sizes: Vec::new(),
+        }
     }
 
     /// Adds members of the size that `job` has. Those that were added earlier have the first choice of room.
     pub fn add(&mut self, members: Vec<u32>, job: ResolvedJob, plan: Plan) {
-        self.sizes.push(Waiting { members: members.into(), job, plan, too_little: Vec::new() });
+        self.sizes.push(Waiting {
+            members: members.into(),
+            job,
+            plan,
+            too_little: Vec::new(),
+        });
     }
 }
 
@@ -67,7 +77,13 @@ impl Feed for SpanningMembers<'_> {
             let need = Portion::of_plan(&plan, &size.job.model.geometry);
             let mut context = pool.context_of(index);
             context.part = Portion::narrowed(&self.hosts.portions(), &need);
-            pool.start(self.table, context, self.hosts, Grant::unclaimed(plan), need)?;
+            pool.start(
+                self.table,
+                context,
+                self.hosts,
+                Grant::unclaimed(plan),
+                need,
+            )?;
             return Ok(true);
         }
         Ok(false)

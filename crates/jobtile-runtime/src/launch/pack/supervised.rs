@@ -48,12 +48,16 @@ impl Supervised {
         pipes: Option<[PipeWriter; 2]>,
     ) -> Result<Self> {
         files::make_directory(&scratch)?;
-        let scratch = RunDirectory { path: scratch, is_temporary: true };
+        let scratch = RunDirectory {
+            path: scratch,
+            is_temporary: true,
+        };
         if context.job_directory.is_some() && !keeps_its_runs(&job.model, &context) {
             context.runs_directory = Some(scratch.path.join("runs"));
         }
         let forked = signals::fork(ORPHANED, || {
-            let result = take_streams(pipes.as_ref()).and_then(|()| supervise(job, &context, hosts, grant));
+            let result =
+                take_streams(pipes.as_ref()).and_then(|()| supervise(job, &context, hosts, grant));
             let exit = exit_or_report(result, &to_stderr);
             scratch.save_ending(&exit).map_or(OWN_FAILURE, |()| 0)
         });
@@ -80,7 +84,10 @@ impl Supervised {
         for number in files::numbered(&parent, "") {
             let directory = parent.join(number.to_string());
             if let Ok((plan, _)) = as_run(&directory) {
-                runs.push(((&plan).into(), HostUsage::load(&directory, 0).unwrap_or_default()));
+                runs.push((
+                    (&plan).into(),
+                    HostUsage::load(&directory, 0).unwrap_or_default(),
+                ));
             }
         }
         runs
@@ -91,7 +98,8 @@ impl Supervised {
 fn take_streams(pipes: Option<&[PipeWriter; 2]>) -> Result<()> {
     let action = || "redirect a member's streams".into();
     let _ = rustix::process::setpgid(None, None);
-    rustix::stdio::dup2_stdin(File::open(Path::new("/dev/null")).context(action)?).context(action)?;
+    rustix::stdio::dup2_stdin(File::open(Path::new("/dev/null")).context(action)?)
+        .context(action)?;
     if let Some([stdout, stderr]) = pipes {
         rustix::stdio::dup2_stdout(stdout).context(action)?;
         rustix::stdio::dup2_stderr(stderr).context(action)?;
@@ -99,14 +107,21 @@ fn take_streams(pipes: Option<&[PipeWriter; 2]>) -> Result<()> {
     Ok(())
 }
 
-fn supervise(job: &ResolvedJob, context: &RunContext, hosts: &RunHosts, grant: &Grant) -> Result<ExitRecord> {
+fn supervise(
+    job: &ResolvedJob,
+    context: &RunContext,
+    hosts: &RunHosts,
+    grant: &Grant,
+) -> Result<ExitRecord> {
     let model = &job.model;
     let mut _transcript = None;
     if let Some(directory) = &context.job_directory {
         if model.transfers().next().is_some() || model.stdout.is_some() || model.stderr.is_some() {
             files::make_directory(directory)?;
         }
-        _transcript = Some(transcript::keep_in(context.runs_directory.as_ref().unwrap_or(directory)));
+        _transcript = Some(transcript::keep_in(
+            context.runs_directory.as_ref().unwrap_or(directory),
+        ));
     }
     // A script among others must keep to its cores, as any member does.
     if model.script.is_some()
@@ -115,5 +130,12 @@ fn supervise(job: &ResolvedJob, context: &RunContext, hosts: &RunHosts, grant: &
         let cpus = &record.binding.cpus;
         kernel::set_affinity(cpus).context(|| format!("bind the script to CPUs {cpus}"))?;
     }
-    run_granted(job, context, hosts, grant, Clock::start(model, 0), &to_stderr)
+    run_granted(
+        job,
+        context,
+        hosts,
+        grant,
+        Clock::start(model, 0),
+        &to_stderr,
+    )
 }

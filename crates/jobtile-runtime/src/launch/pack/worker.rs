@@ -31,7 +31,10 @@ pub struct Shape {
 impl Shape {
     /// The members that all have this plan.
     pub fn new(members: Vec<u32>, plan: &Plan) -> Self {
-        Self { members, plan: plan.into() }
+        Self {
+            members,
+            plan: plan.into(),
+        }
     }
 }
 
@@ -104,12 +107,20 @@ impl<'a> Worker<'a> {
             }
             let at_once = (assignment.portion.cores / plan.runs[0].share.cores.max(1)) as usize;
             sources.push(Source {
-                allotment: Allotment::new(&setting.directory, number, shape.members.len(), assignment.workers, at_once),
+                allotment: Allotment::new(
+                    &setting.directory,
+                    number,
+                    shape.members.len(),
+                    assignment.workers,
+                    at_once,
+                ),
                 members: shape.members,
                 request: request.map_err(|error| error.summary()),
             });
         }
-        let first = sources.iter().find_map(|source| source.request.as_ref().ok());
+        let first = sources
+            .iter()
+            .find_map(|source| source.request.as_ref().ok());
         let queue = match first.map(|request| Queue::open(request.queue())) {
             Some(Err(error)) => {
                 warn_unclaimed(&error);
@@ -117,12 +128,22 @@ impl<'a> Worker<'a> {
             }
             opened => opened.and_then(std::io::Result::ok),
         };
-        Ok(Self { table, hosts, assignment, sources, queue, is_held_up: false })
+        Ok(Self {
+            table,
+            hosts,
+            assignment,
+            sources,
+            queue,
+            is_held_up: false,
+        })
     }
 }
 
 fn warn_unclaimed(error: &std::io::Error) {
-    let message = format!("cores cannot be claimed, so members run one at a time: {}", cause(error));
+    let message = format!(
+        "cores cannot be claimed, so members run one at a time: {}",
+        cause(error)
+    );
     let hint = "set JOBTILE_LOCK_DIRECTORY to a node-local folder";
     emit(&to_stderr, [Diagnostic::warning(message).hint(hint)]);
 }
@@ -143,7 +164,8 @@ fn claim(request: &mut OnThisHost, queue: &mut Option<Queue>, is_alone: bool) ->
 impl Feed for Worker<'_> {
     fn start_one(&mut self, pool: &mut Pool<'_>) -> Result<bool> {
         self.is_held_up = false;
-        self.sources.retain(|source| !source.allotment.is_exhausted());
+        self.sources
+            .retain(|source| !source.allotment.is_exhausted());
         let free = pool.left_of(vec![self.assignment.portion.clone()]);
         let has_room = pool.running() < self.assignment.max_running;
         for source in self.sources.iter_mut().filter(|_| has_room) {
@@ -151,7 +173,10 @@ impl Feed for Worker<'_> {
                 Ok(request) => request,
                 Err(reason) => {
                     while let Some(position) = source.allotment.take()? {
-                        pool.record_end(source.members[position], ExitRecord::own_failure(reason.clone()))?;
+                        pool.record_end(
+                            source.members[position],
+                            ExitRecord::own_failure(reason.clone()),
+                        )?;
                     }
                     continue;
                 }
@@ -171,7 +196,13 @@ impl Feed for Worker<'_> {
             context.is_local = true;
             context.part.clear();
             context.terms = Default::default();
-            pool.start(self.table, context, &self.hosts, grant, vec![request.portion().clone()])?;
+            pool.start(
+                self.table,
+                context,
+                &self.hosts,
+                grant,
+                vec![request.portion().clone()],
+            )?;
             return Ok(true);
         }
         if let Some(queue) = &mut self.queue {
@@ -181,7 +212,9 @@ impl Feed for Worker<'_> {
     }
 
     fn is_exhausted(&self) -> bool {
-        self.sources.iter().all(|source| source.allotment.is_exhausted())
+        self.sources
+            .iter()
+            .all(|source| source.allotment.is_exhausted())
     }
 
     fn is_held_up(&self) -> bool {

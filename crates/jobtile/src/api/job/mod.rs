@@ -161,9 +161,16 @@ impl Job {
             return Err(diagnostics.into());
         }
         let mut changed = changed?;
-        let swept = changed.model().sweep.iter().flat_map(|sweep| sweep.size_keys());
+        let swept = changed
+            .model()
+            .sweep
+            .iter()
+            .flat_map(|sweep| sweep.size_keys());
         for name in swept.map(model::Key::name) {
-            if set.iter().any(|setting| setting.split('=').next().map(str::trim) == Some(name)) {
+            if set
+                .iter()
+                .any(|setting| setting.split('=').next().map(str::trim) == Some(name))
+            {
                 let error = Diagnostic::error(format!("the sweep sets `{name}` for each member"))
                     .hint("submit the job file again with other values in [sweep]");
                 return Err(jobtile_runtime::error::Error::refused(error));

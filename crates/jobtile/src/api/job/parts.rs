@@ -49,7 +49,10 @@ impl Job {
 
     /// Whether the job is a sweep whose members may differ in a count or a size.
     pub(crate) fn is_sized_sweep(&self) -> bool {
-        self.model().sweep.as_ref().is_some_and(|sweep| sweep.is_sized())
+        self.model()
+            .sweep
+            .as_ref()
+            .is_some_and(|sweep| sweep.is_sized())
     }
 
     /// The whole sweep, with the counts and sizes of the member `index`.
@@ -57,7 +60,8 @@ impl Job {
         if !self.is_sized_sweep() {
             return Ok(self.clone());
         }
-        self.with(|draft| draft.sized_as = Some(index)).map_err(|error| error.in_member(index))
+        self.with(|draft| draft.sized_as = Some(index))
+            .map_err(|error| error.in_member(index))
     }
 
     /// Prepares each request for the cluster's own scheduler. `chosen` are the members that are sent, if not all.
@@ -67,7 +71,10 @@ impl Job {
         is_submitting: bool,
         tell: Tell<'_>,
     ) -> Result<Vec<PreparedPart>> {
-        let groups = self.model().members_by_size(chosen).map_err(Error::bad_input)?;
+        let groups = self
+            .model()
+            .members_by_size(chosen)
+            .map_err(Error::bad_input)?;
         if let Some(pack) = self.allocation_for(&groups, tell)? {
             self.resolved.require_runnable()?;
             self.resolved.refuse_clobbers()?;
@@ -81,26 +88,38 @@ impl Job {
         for members in groups {
             let first = members.first().copied().unwrap_or(1);
             let job = self.sized_as(first)?;
-            let tell: Tell<'_> = if parts.len() < MAX_TOLD { tell } else { &|_| {} };
+            let tell: Tell<'_> = if parts.len() < MAX_TOLD {
+                tell
+            } else {
+                &|_| {}
+            };
             let prepared = match job.prepare_submission(is_submitting, tell) {
                 Err(error) if self.is_sized_sweep() => return Err(error.in_member(first)),
                 result => result?,
             };
-            parts.push(PreparedPart { job, prepared, members });
+            parts.push(PreparedPart {
+                job,
+                prepared,
+                members,
+            });
         }
         Ok(parts)
     }
 
     /// Fails if some member of a sweep can never be placed. Unlike [`Self::prepare_parts`], it asks no scheduler.
     pub(crate) fn require_that_members_fit(&self, tell: Tell<'_>) -> Result<()> {
-        let groups = self.model().members_by_size(None).map_err(Error::bad_input)?;
+        let groups = self
+            .model()
+            .members_by_size(None)
+            .map_err(Error::bad_input)?;
         if self.allocation_for(&groups, tell)?.is_some() {
             return Ok(());
         }
         // The first member is the job as everything else sees it.
         for members in &groups[1..] {
             let member = self.member(members[0])?;
-            solve(member.model(), Site::idle(self.cluster())).map_err(|error| error.in_member(members[0]))?;
+            solve(member.model(), Site::idle(self.cluster()))
+                .map_err(|error| error.in_member(members[0]))?;
         }
         Ok(())
     }
@@ -111,11 +130,17 @@ impl Job {
         let Some(resolved) = self.resolved.pack()? else {
             return Ok(None);
         };
-        let mut pack = Self { resolved, origin: None };
+        let mut pack = Self {
+            resolved,
+            origin: None,
+        };
         let mut sizes = Vec::new();
         for members in groups {
             let job = self.member(members[0])?;
-            sizes.push(Size { members: members.clone(), job });
+            sizes.push(Size {
+                members: members.clone(),
+                job,
+            });
         }
 
         let table = &pack.model().draft.table;
@@ -136,16 +161,30 @@ impl Job {
         for (position, size) in sizes.iter().enumerate() {
             let plan = plan_within(size, &portions)?;
             let job = &size.job;
-            let mut rows = job.resolved.requirements(support::requirements(job.context(&plan), None, None));
+            let mut rows =
+                job.resolved
+                    .requirements(support::requirements(job.context(&plan), None, None));
             // The allocation answers for its own keys.
-            rows.retain(|row| !pack.model().draft.table.has(row.key.split('.').next().unwrap_or_default()));
-            job.resolved.require_no_errors(&rows, if position == 0 { tell } else { &|_| {} })?;
+            rows.retain(|row| {
+                !pack
+                    .model()
+                    .draft
+                    .table
+                    .has(row.key.split('.').next().unwrap_or_default())
+            });
+            job.resolved
+                .require_no_errors(&rows, if position == 0 { tell } else { &|_| {} })?;
 
             let at_once = at_once(job, &plan, &portions);
             max_at_once = max_at_once.max(at_once);
             let waves = (size.members.len() as u64).div_ceil(at_once);
-            let time = job.model().walltime.map(|limit| waves.saturating_mul(limit.0 + START_OF_MEMBER));
-            seconds = seconds.zip(time).map(|(sum, time)| sum.saturating_add(time));
+            let time = job
+                .model()
+                .walltime
+                .map(|limit| waves.saturating_mul(limit.0 + START_OF_MEMBER));
+            seconds = seconds
+                .zip(time)
+                .map(|(sum, time)| sum.saturating_add(time));
         }
         if let Some(seconds) = seconds
             && pack.model().walltime.is_none()
@@ -191,7 +230,10 @@ fn plan_within(size: &Size, portions: &[Portion]) -> Result<Plan> {
         if let Some(first) = messages.first_mut() {
             let has = describe(portions, portions);
             let nodes = count(portions.len() as u64, "node");
-            first.notes.push(format!("`pack` gives {has} on {nodes}, and member {} must fit there", size.members[0]));
+            first.notes.push(format!(
+                "`pack` gives {has} on {nodes}, and member {} must fit there",
+                size.members[0]
+            ));
         }
         Error::new(error.kind(), messages)
     })
@@ -202,7 +244,11 @@ fn max_memory_per_core(sizes: &[Size], portions: &[Portion]) -> Result<u64> {
     let mut bytes = 0;
     for size in sizes {
         for need in Portion::of_plan(&plan_within(size, portions)?, &size.job.model().geometry) {
-            bytes = bytes.max(need.memory_bytes.unwrap_or(0).div_ceil(need.cores.max(1).into()));
+            bytes = bytes.max(
+                need.memory_bytes
+                    .unwrap_or(0)
+                    .div_ceil(need.cores.max(1).into()),
+            );
         }
     }
     Ok(bytes)
@@ -222,7 +268,11 @@ fn at_once(job: &Job, plan: &Plan, portions: &[Portion]) -> u64 {
     if needs.len() > 1 {
         fitting = fitting.min(portions.len() as u64) / needs.len() as u64;
     }
-    let max_running = job.model().sweep.as_ref().and_then(|sweep| sweep.max_running);
+    let max_running = job
+        .model()
+        .sweep
+        .as_ref()
+        .and_then(|sweep| sweep.max_running);
     fitting.min(max_running.map_or(u64::MAX, u64::from)).max(1)
 }
 

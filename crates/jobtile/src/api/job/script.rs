@@ -43,7 +43,10 @@ pub(super) fn write_files(
         return directory.add(&text(job, scheduler, tell)?);
     }
     // Members of one size share all but their values.
-    let groups = job.model().members_by_size(None).map_err(Error::bad_input)?;
+    let groups = job
+        .model()
+        .members_by_size(None)
+        .map_err(Error::bad_input)?;
     let mut jobs = Vec::new();
     for members in &groups {
         let sized = job.sized_as(members[0])?;
@@ -139,7 +142,12 @@ fn tell_limits(job: &Job, script: &Script<'_>, scheduler: &dyn Scheduler, tell: 
             .at(job.model().draft.span(Key::Sweep));
         emit(tell, [warning]);
     }
-    if job.model().sweep.as_ref().is_some_and(|sweep| sweep.is_packed) {
+    if job
+        .model()
+        .sweep
+        .as_ref()
+        .is_some_and(|sweep| sweep.is_packed)
+    {
         let warning = Diagnostic::warning("`pack` has no effect on separate scripts")
             .at(job.model().draft.span(Key::Sweep));
         emit(tell, [warning.hint("`jobtile submit` packs the members")]);

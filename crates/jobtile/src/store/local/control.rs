@@ -51,8 +51,13 @@ pub fn control(
         if control == Control::Cancel {
             return journal::cancel_member(job.root(), index);
         }
-        let error = Diagnostic::error(format!("{} is packed with others, so no scheduler knows it", job.id));
-        return Err(Error::refused(error.hint(format!("name the whole sweep, {}", job.id.whole()))));
+        let error = Diagnostic::error(format!(
+            "{} is packed with others, so no scheduler knows it",
+            job.id
+        ));
+        return Err(Error::refused(
+            error.hint(format!("name the whole sweep, {}", job.id.whole())),
+        ));
     }
     cluster.require(job)?;
     let _transcript = transcript::keep_in(if job.task.is_some() {

@@ -26,15 +26,20 @@ impl Pack<'_> {
         let is_cancelled = is_cancelled_alone || self.is_cancelled;
         let exit = record.and_then(|record| record.exit.clone());
         match exit {
-            Some(exit) if is_cancelled => {
-                state::from_exit(exit, true).unwrap_or(FinalState::of(State::Cancelled, None))
+            // A scheduler's cancellation may reach a member before its worker.
+            Some(exit) if is_cancelled && state::from_exit(exit.clone(), false).is_none() => {
+                FinalState::of(State::Cancelled, None)
             }
             Some(exit) if exit.cause != Cause::Interrupted => {
                 let remarks = exit.remarks.clone();
                 FinalState::from(exit).with_remarks(remarks)
             }
-            None if record.is_none() && is_cancelled_alone => FinalState::of(State::Cancelled, None),
-            _ if is_cancelled && self.status.state.has_ended() => FinalState::of(State::Cancelled, None),
+            None if record.is_none() && is_cancelled_alone => {
+                FinalState::of(State::Cancelled, None)
+            }
+            _ if is_cancelled && self.status.state.has_ended() => {
+                FinalState::of(State::Cancelled, None)
+            }
             _ => self.state_without_an_end(record.is_some()),
         }
     }
@@ -69,7 +74,9 @@ impl Pack<'_> {
             tally.add(index, &self.state_of(index), 1);
             untouched = untouched.saturating_sub(1);
         }
-        let is_untouched = |index: &u32| self.journal.member(*index).is_none() && !self.journal.is_cancelled(*index);
+        let is_untouched = |index: &u32| {
+            self.journal.member(*index).is_none() && !self.journal.is_cancelled(*index)
+        };
         if untouched > 0
             && let Some(first) = members.indices().find(is_untouched)
         {
@@ -127,7 +134,11 @@ pub fn status(job: &StoredJob, allocation: &Status, detail: Detail) -> Status {
     status.stale = allocation.stale;
     status.progress = Some(tally.progress());
     if detail.members {
-        status.members = job.members().iter().map(|member| pack.status_of(member)).collect();
+        status.members = job
+            .members()
+            .iter()
+            .map(|member| pack.status_of(member))
+            .collect();
     }
     status
 }

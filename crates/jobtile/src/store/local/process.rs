@@ -4,7 +4,6 @@
 //! lives.
 
 use std::fs::{self, File};
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::process::{Child, Command};
 use std::time::{Duration, Instant};
@@ -13,7 +12,7 @@ use std::{io, thread};
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_runtime::error::cause;
 use jobtile_runtime::hidden_command::HiddenCommand;
-use jobtile_runtime::launch::background::LOCK_FILE;
+use jobtile_runtime::launch::background::{LOCK_FILE, has_hostfile_in};
 use jobtile_runtime::os::{signals, tree};
 use jobtile_runtime::rank::grace::GRACE_TO_END;
 use jobtile_runtime::transfer::local::is_same_file;
@@ -92,23 +91,14 @@ pub fn end_orphans(work: &Path) {
 /// The job's processes that have nothing of jobtile's above them any more. They are known by the
 /// job's host file, which each has inherited.
 fn orphans(work: &Path) -> Vec<i32> {
-    let prefix = [b"JOBTILE_HOSTFILE=", work.join("").as_os_str().as_bytes()].concat();
     let mut orphans = Vec::new();
     for pid in tree::all() {
         // A job that this one has submitted has the variable too, but has its own supervisor.
-        if has_variable(pid, &prefix) && !is_supervised(pid) {
+        if has_hostfile_in(pid, work) && !is_supervised(pid) {
             orphans.push(pid);
         }
     }
     orphans
-}
-
-/// Whether the process has a variable whose `NAME=value` begins with `prefix`.
-fn has_variable(pid: i32, prefix: &[u8]) -> bool {
-    let environment = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
-    environment
-        .split(|byte| *byte == 0)
-        .any(|variable| variable.starts_with(prefix))
 }
 
 fn is_supervised(pid: i32) -> bool {

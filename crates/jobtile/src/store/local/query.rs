@@ -73,7 +73,11 @@ pub fn poll(jobs: &[&StoredJob], detail: Detail, cluster: &LocalCluster) -> Poll
                 statuses.push(sweep_status(job, members, detail));
             }
             Subject::Allocation(_) => {
-                statuses.extend(answers.next().map(|answer| packed::status(job, &answer, detail)));
+                statuses.extend(
+                    answers
+                        .next()
+                        .map(|answer| packed::status(job, &answer, detail)),
+                );
             }
         }
         if detail.members

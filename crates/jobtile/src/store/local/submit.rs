@@ -29,8 +29,8 @@ use super::{process, send, user_script};
 use crate::api::batch_script;
 use crate::api::id::JobId;
 use crate::api::job::Job;
-use crate::api::job::paths::check_paths;
 use crate::api::job::parts::PreparedPart;
+use crate::api::job::paths::check_paths;
 use crate::store::Store;
 use crate::store::records::SubmitRecord;
 use crate::store::stored::StoredJob;
@@ -47,7 +47,11 @@ pub fn dry_run(store: &Store, job: &Job, tell: Tell<'_>) -> Result<String> {
     }
     let mut scripts = String::new();
     for part in job.prepare_parts(None, false, tell)? {
-        scripts += &batch_script_text(&part, &shared.join("bin/HASH/jobtile"), &shared.join("jobs/ID"))?;
+        scripts += &batch_script_text(
+            &part,
+            &shared.join("bin/HASH/jobtile"),
+            &shared.join("jobs/ID"),
+        )?;
     }
     Ok(scripts)
 }
@@ -113,11 +117,7 @@ pub fn submit(
 }
 
 /// The script that the scheduler gets. It only hands over to `program`, the pinned copy of jobtile.
-fn batch_script_text(
-    part: &PreparedPart,
-    program: &Path,
-    work: &Path,
-) -> Result<String> {
+fn batch_script_text(part: &PreparedPart, program: &Path, work: &Path) -> Result<String> {
     let PreparedPart { job, prepared, .. } = part;
     let command = CommandLine::new([
         files::as_text(program)?,
@@ -144,7 +144,11 @@ fn script_name(part: usize) -> String {
 }
 
 /// How a sweep is divided into arrays that the site takes, unless it is packed.
-fn members(job: &Job, parts: &[PreparedPart], mut chosen: Option<Vec<u32>>) -> Result<Option<Members>> {
+fn members(
+    job: &Job,
+    parts: &[PreparedPart],
+    mut chosen: Option<Vec<u32>>,
+) -> Result<Option<Members>> {
     let Some(sweep) = &job.model().sweep else {
         return Ok(None);
     };
@@ -163,7 +167,13 @@ fn members(job: &Job, parts: &[PreparedPart], mut chosen: Option<Vec<u32>>) -> R
     }
     let mut groups = Vec::new();
     if parts.len() > 1 {
-        chosen = Some(parts.iter().flat_map(|part| &part.members).copied().collect());
+        chosen = Some(
+            parts
+                .iter()
+                .flat_map(|part| &part.members)
+                .copied()
+                .collect(),
+        );
         for part in parts {
             groups.extend(part.prepared.batch.iter().map(|(_, request)| Group {
                 count: part.members.len() as u32,
@@ -276,7 +286,13 @@ impl Sender<'_> {
         context.job_directory = Some(work.clone());
         let mut has_environment = false;
         let first = &self.parts[0];
-        if self.job.model().sweep.as_ref().is_some_and(|sweep| sweep.is_packed) {
+        if self
+            .job
+            .model()
+            .sweep
+            .as_ref()
+            .is_some_and(|sweep| sweep.is_packed)
+        {
             context.pack_seconds = first.job.model().walltime.map(|limit| limit.0);
         }
         match &first.prepared.batch {
@@ -310,7 +326,11 @@ impl Sender<'_> {
 
         for (number, part) in self.parts.iter().enumerate() {
             let text = batch_script_text(part, self.program, work)?;
-            files::write(&work.join(script_name(number)), text.as_bytes(), Durability::Synced)?;
+            files::write(
+                &work.join(script_name(number)),
+                text.as_bytes(),
+                Durability::Synced,
+            )?;
         }
         Ok(())
     }
