@@ -199,6 +199,12 @@ pub trait Scheduler: Sync {
     /// Returns the name of the variable that tells a task of an array its number.
     fn task_variable(&self) -> &'static str;
 
+    /// Returns the id under which [`Self::listed`] has the job that this process is in. That of an array's task may
+    /// differ from its allocation's.
+    fn listed_id(&self, allocation: &NativeAllocation, _world: &dyn World) -> String {
+        allocation.native_id.clone()
+    }
+
     // Following and controlling submitted jobs.
 
     /// Returns the states of those of the jobs that the scheduler still lists, from one query.

@@ -10,9 +10,10 @@ use jobtile_core::job::{Draft, InNestedRun, Key};
 use jobtile_core::value::{Table, Value};
 use jobtile_runtime::error::{Error, Result};
 use jobtile_runtime::job::ResolvedJob;
+use jobtile_runtime::launch::pack::foreground;
 use jobtile_runtime::launch::sizing::sized_like_allocation;
 use jobtile_runtime::launch::surroundings::{self, allocation};
-use jobtile_runtime::launch::{pack, require_that_sizes_fit, start};
+use jobtile_runtime::launch::{require_that_sizes_fit, start};
 use jobtile_runtime::message::{Tell, emit};
 use jobtile_runtime::os::{files, transcript};
 use jobtile_runtime::records::exit;
@@ -23,6 +24,7 @@ use crate::api::cluster::Cluster;
 use crate::api::job::jobs::Jobs;
 use crate::api::job::{Job, JobOptions};
 use crate::site::configuration::{Choice, choose};
+use crate::store::local::step;
 
 /// Runs the jobs in `file`, or without one the job that `options` describe, and returns the exit
 /// code. It takes over this process's signals and children.
@@ -101,9 +103,15 @@ impl Runner<'_> {
         emit(tell, job.losses());
 
         let mut context = self.context.clone();
-        if pack::is_wanted(&job.resolved, &context)? {
+        if foreground::is_wanted(&job.resolved, &context)? {
             if !self.is_interrupted {
-                self.note(&pack::run(&job.resolved, &context, tell)?, None, tell);
+                let exit_record = foreground::run(
+                    &job.resolved,
+                    &context,
+                    &|enclosing| step::keep(job, &context, enclosing),
+                    tell,
+                )?;
+                self.note(&exit_record, None, tell);
             }
             return Ok(());
         }

@@ -18,6 +18,7 @@ mod planning;
 mod privacy;
 mod reports;
 mod running;
+mod sharing;
 mod skew;
 mod staging;
 mod store;

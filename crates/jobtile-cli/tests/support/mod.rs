@@ -186,6 +186,15 @@ impl Sandbox {
         !id.is_empty() && stat.map_or(true, |stat| stat.contains(") Z "))
     }
 
+    /// The state of each member of a sweep.
+    pub fn member_states(&self, id: &str) -> Vec<String> {
+        let status = self.status(id);
+        let members = status["members"].as_array().unwrap().iter();
+        members
+            .map(|member| member["state"].as_str().unwrap().into())
+            .collect()
+    }
+
     pub fn status(&self, id: &str) -> Value {
         self.jobtile(&["status", id, "--format", "json"])
             .exits(0)

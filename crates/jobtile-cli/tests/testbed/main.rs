@@ -21,6 +21,7 @@ mod privacy;
 mod recordings;
 mod reports;
 mod scripts;
+mod sharing;
 mod slurm_sites;
 mod sshd;
 mod staging;

@@ -82,7 +82,8 @@ impl RunDirectory {
 impl Run<'_> {
     /// Returns a jobtile that every host of the run can start.
     pub(super) fn shim_program(&self) -> Result<PathBuf> {
-        let is_shared_already = self.stored_job_directory().is_some();
+        let is_shared_already =
+            self.stored_job_directory().is_some() && !self.context.is_in_foreground;
         if is_shared_already || self.hosts.is_here(self.plan) {
             return own_program();
         }

@@ -28,8 +28,10 @@ const STATES_PREFIX: &str = "states-";
 const USAGE_PREFIX: &str = "usage-";
 /// A member that has been cancelled by itself has an empty file in this directory.
 const CANCELLED_DIRECTORY: &str = "cancelled";
-/// The end of a member that has run this long is on the disk at once. Shorter ones share a wait for the disk.
+/// No line waits for longer to be put on the disk.
 const SYNC_INTERVAL: Duration = Duration::from_secs(1);
+/// A member's end goes there at once, unless the last wait for the disk is less than so many times its length ago.
+const PAUSE_PER_SYNC: u32 = 50;
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -73,6 +75,8 @@ pub struct JournalWriter {
     durability: Durability,
     /// When the lines that are not on the disk yet must be.
     sync_by: Option<Instant>,
+    /// The earliest time for another wait for the disk.
+    next_sync: Instant,
 }
 
 impl JournalWriter {
@@ -91,6 +95,7 @@ impl JournalWriter {
             layouts: 0,
             durability,
             sync_by: None,
+            next_sync: Instant::now(),
         })
     }
 
@@ -119,9 +124,12 @@ impl JournalWriter {
         // Whoever sees the end may ask for the figures next.
         self.write_usage();
         self.append(&StateLine::Ended { index, exit })?;
-        if elapsed >= SYNC_INTERVAL {
-            self.sync_by = Some(Instant::now());
-        }
+        let due = if elapsed >= SYNC_INTERVAL {
+            Instant::now()
+        } else {
+            self.next_sync
+        };
+        self.sync_by = self.sync_by.min(Some(due));
         Ok(())
     }
 
@@ -163,10 +171,11 @@ impl JournalWriter {
         if self.sync_by.take().is_none() || self.durability == Durability::Unsynced {
             return Ok(());
         }
+        let start = Instant::now();
         crate::os::kernel::start_writeback(&self.usage);
-        self.states
-            .sync_data()
-            .context(|| format!("write {}", self.path.display()))
+        let synced = self.states.sync_data();
+        self.next_sync = Instant::now() + start.elapsed() * PAUSE_PER_SYNC;
+        synced.context(|| format!("write {}", self.path.display()))
     }
 }
 

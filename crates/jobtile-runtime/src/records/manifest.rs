@@ -66,6 +66,9 @@ pub struct RunContext {
     /// The run is a member of a packed sweep, whose output goes where its supervisor's does unless it names logs.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_packed: bool,
+    /// That sweep was started by `jobtile run`, which shows its members' output, and whose program other hosts may not see.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_in_foreground: bool,
     /// Where the directories of a stored job's runs go, if not into its own.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub runs_directory: Option<PathBuf>,

@@ -32,6 +32,17 @@ pub struct Group {
 }
 
 impl Members {
+    /// Members that all run in one allocation.
+    pub fn packed(count: u32, chosen: Option<Vec<u32>>) -> Self {
+        Self {
+            count,
+            chosen,
+            array_size: count,
+            is_packed: true,
+            groups: Vec::new(),
+        }
+    }
+
     /// The index of the member that is sent at `position`, which counts from 0.
     pub fn index(&self, position: u32) -> Option<u32> {
         match &self.chosen {

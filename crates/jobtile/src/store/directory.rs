@@ -209,23 +209,27 @@ impl StoreDirectory {
         }
     }
 
-    /// The latest job or member that its scheduler knows by this id.
+    /// The latest job or member that its scheduler knows by this id. A step has the id of the job around it, which
+    /// counts first.
     fn by_native_id(&self, text: &str) -> Option<StoredJob> {
         if JobId::parse(text).is_some() {
             return None;
         }
+        let mut step = None;
         for id in self.all_ids().into_iter().rev() {
             let Entry::Job(job) = self.open(id) else {
                 continue;
             };
             if job.is_known_as(text) {
-                return Some(*job);
-            }
-            if let Some(member) = job.member_known_as(text) {
+                if !job.record.is_step {
+                    return Some(*job);
+                }
+                step.get_or_insert(*job);
+            } else if let Some(member) = job.member_known_as(text) {
                 return Some(member);
             }
         }
-        None
+        step
     }
 
     /// Reads the record of a whole job.

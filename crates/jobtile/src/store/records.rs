@@ -48,6 +48,9 @@ pub struct SubmitRecord {
     /// The members, if it is a sweep.
     #[serde(default)]
     pub members: Option<Members>,
+    /// It is a sweep that `jobtile run` has started inside another's allocation, which goes on without it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_step: bool,
     /// Set for a user's script that is sent as it stands.
     #[serde(default, rename = "own_script")]
     pub user_script: Option<UserScript>,
@@ -72,6 +75,7 @@ impl SubmitRecord {
             requeue: false,
             has_dependencies: false,
             members: None,
+            is_step: false,
             user_script: None,
             remote: None,
         }

@@ -5,6 +5,7 @@
 //! is the worker of its own. The workers divide the other members among them through the sweep's directory.
 
 mod allotment;
+pub mod foreground;
 mod member;
 mod output;
 mod plain;
@@ -30,10 +31,8 @@ use self::pool::{Pool, Setting};
 use self::spanning::SpanningMembers;
 use self::worker::{Assignment, Shape, Worker};
 use super::clock::Clock;
-use super::directory::make_temporary_directory;
+use super::follow_batch_job;
 use super::hosts::RunHosts;
-use super::turn::{self, InAllocation, Turn};
-use super::{check_requirements, follow_batch_job, surroundings};
 use crate::error::{Context, Error, Result};
 use crate::hidden_command::HiddenCommand;
 use crate::job::ResolvedJob;
@@ -42,16 +41,13 @@ use crate::os::files::{self, Durability};
 use crate::os::machine::is_this_host;
 use crate::os::program::{own_program, pinned_program, to_stderr};
 use crate::os::{signals, transcript, world};
-use crate::records::credentials::Credentials;
 use crate::records::environment::belongs_to_host;
-use crate::records::events::Record;
 use crate::records::exit::ExitRecord;
 use crate::records::home::Home;
 use crate::records::journal::{self, Journal};
-use crate::records::manifest::{self, JobManifest, RunContext};
+use crate::records::manifest::{JobManifest, RunContext};
 use crate::records::member_table::{MemberTable, load_manifest};
 use crate::records::portion::Portion;
-use crate::records::run_directory::RunDirectory;
 use crate::records::spec::Named;
 
 /// What the head tells the workers on other hosts. It holds the environment, so it is removed when they have ended.
@@ -68,86 +64,6 @@ struct Order {
     variables: Vec<(OsString, OsString)>,
     shapes: Vec<Shape>,
     assignments: Vec<Assignment>,
-}
-
-/// Whether `jobtile run` packs this job: a sweep that has `pack`, or that finds itself in an allocation.
-pub fn is_wanted(job: &ResolvedJob, context: &RunContext) -> Result<bool> {
-    match &job.model.sweep {
-        Some(sweep) if sweep.is_packed => Ok(true),
-        Some(_) if !context.is_local => {
-            Ok(surroundings::allocation(job.cluster.scheduler)?.is_some())
-        }
-        _ => Ok(false),
-    }
-}
-
-/// Runs a sweep that is not stored. Its end is that of the first member which did not succeed.
-pub fn run(job: &ResolvedJob, context: &RunContext, tell: Tell<'_>) -> Result<ExitRecord> {
-    job.require_runnable()?;
-    let table = MemberTable::of(job)?;
-    let head = Head::new(&table, context, tell)?;
-    let indices = 1..=job.model.members();
-    let mut shapes = Vec::new();
-    for members in table.by_size(indices.clone())? {
-        let (member, plan) = head.plan(members[0])?;
-        check_requirements(&member, &head.hosts, &plan, tell)?;
-        shapes.push((members, plan));
-    }
-
-    let mut _grant = None;
-    if head.hosts.batch.is_some() {
-        let request = InAllocation::new(&table.first, context, &head.hosts, &shapes[0].1)?;
-        match turn::wait_for(
-            &mut request.for_exactly(head.portions.clone()),
-            context,
-            tell,
-        ) {
-            Ok(Turn::Interrupted(signal)) => return Ok(ExitRecord::interrupted(signal)),
-            Ok(Turn::Granted(grant)) => _grant = Some(grant),
-            // Each host meets the same fault, and warns of it.
-            Err(_) => {}
-        }
-    }
-
-    let root = RunDirectory {
-        path: make_temporary_directory(&head.hosts, head.is_here())?,
-        is_temporary: true,
-    };
-    if !head.is_here() {
-        let manifest = JobManifest::new(job, &job.cluster, context.clone());
-        files::save(
-            &root.path.join(manifest::FILE),
-            &manifest,
-            Durability::Unsynced,
-        )?;
-        MemberTable::save(&root.path, job, context)?;
-        if let Some(credentials) = Credentials::of_job(&job.model.draft) {
-            credentials.save(&root.path)?;
-        }
-    }
-    let mut setting = head.setting(&root.path, false)?;
-    setting.context.job_directory = None;
-    setting.context.runs_directory = None;
-    if setting.context.job_id.is_none() {
-        let native_id = head
-            .hosts
-            .batch
-            .as_ref()
-            .map(|batch| batch.allocation.native_id.clone());
-        setting.context.job_id = Some(native_id.unwrap_or_else(|| root.name()));
-    }
-    let exit = head.run(&setting, shapes, Vec::new())?;
-    if !exit.has_succeeded() {
-        return Ok(exit);
-    }
-    let journal = Journal::read(&root.path)?;
-    let mut exits = indices.filter_map(|index| journal.exit(index));
-    let failure = exits.find(|exit| !exit.has_succeeded()).cloned();
-    // Each failure has been reported as it happened.
-    Ok(ExitRecord {
-        reason: None,
-        ..failure.unwrap_or(exit)
-    })
 }
 
 /// Runs the members of the sweep that is stored in `root`, except those that an earlier start of it has finished.
@@ -439,10 +355,10 @@ impl<'a> Head<'a> {
             order,
             Durability::Synced,
         )?;
-        let program = if setting.is_stored {
-            own_program()?
-        } else {
+        let program = if setting.context.is_in_foreground {
             pinned_program(&Home::find()?.make_shared(&self.hosts.cluster)?)?
+        } else {
+            own_program()?
         };
         for (number, assignment) in (1..).zip(&order.assignments) {
             let host = &assignment.portion.host;

@@ -18,6 +18,8 @@ struct Stream {
     pipe: Option<PipeReader>,
     path: PathBuf,
     file: Option<File>,
+    /// The line that is not whole yet, if the stream is shown as well.
+    unshown: Option<Vec<u8>>,
 }
 
 /// The standard output and the standard error of one member.
@@ -38,11 +40,37 @@ impl Stream {
         };
         file.write_all(bytes)
     }
+
+    /// Adds `bytes` to what is shown, and returns the lines that are whole now. Members thus do not cut into each other's.
+    fn whole_lines(&mut self, bytes: &[u8]) -> Vec<u8> {
+        let Some(unshown) = &mut self.unshown else {
+            return Vec::new();
+        };
+        unshown.extend(bytes);
+        let length = match unshown.iter().rposition(|byte| *byte == b'\n') {
+            Some(last) => last + 1,
+            None if unshown.len() >= PIPE_BYTES => unshown.len(),
+            None => 0,
+        };
+        unshown.drain(..length).collect()
+    }
+}
+
+/// Writes to this process's own stream of that position. The logs have it all, so a reader that has gone is no fault.
+fn show(position: usize, bytes: &[u8]) {
+    let _ = match position {
+        _ if bytes.is_empty() => Ok(()),
+        0 => io::stdout()
+            .write_all(bytes)
+            .and_then(|()| io::stdout().flush()),
+        _ => io::stderr().write_all(bytes),
+    };
 }
 
 impl Output {
-    /// Makes the pipes for logs in `directory`, and returns their other ends too.
-    pub fn open(directory: &Path) -> io::Result<(Self, [PipeWriter; 2])> {
+    /// Makes the pipes for logs in `directory`, and returns their other ends too. `is_shown` copies the output to this
+    /// process's own streams as well.
+    pub fn open(directory: &Path, is_shown: bool) -> io::Result<(Self, [PipeWriter; 2])> {
         let stream = |name| -> io::Result<(Stream, PipeWriter)> {
             let (reader, writer) = io::pipe()?;
             rustix::fs::fcntl_setfl(&reader, OFlags::NONBLOCK)?;
@@ -52,6 +80,7 @@ impl Output {
                     pipe: Some(reader),
                     path,
                     file: None,
+                    unshown: is_shown.then(Vec::new),
                 },
                 writer,
             ))
@@ -82,6 +111,7 @@ impl Output {
         match stream.pipe.as_mut().map(|pipe| pipe.read(buffer)) {
             Some(Ok(0)) => stream.pipe = None,
             Some(Ok(length)) => {
+                show(position, &stream.whole_lines(&buffer[..length]));
                 self.add(position, &buffer[..length]);
                 return true;
             }
@@ -97,6 +127,10 @@ impl Output {
             while reads < MAX_LAST_READS && self.copy(position, buffer) {
                 reads += 1;
             }
+            show(
+                position,
+                &self.streams[position].unshown.take().unwrap_or_default(),
+            );
         }
     }
 

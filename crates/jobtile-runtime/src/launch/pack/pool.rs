@@ -224,8 +224,8 @@ impl<'a> Pool<'a> {
         let start = Instant::now();
         let (mut output, pipes) = match &context.job_directory {
             Some(directory) => {
-                let (output, pipes) =
-                    Output::open(directory).context(|| "make a member's pipes".into())?;
+                let (output, pipes) = Output::open(directory, context.is_in_foreground)
+                    .context(|| "make a member's pipes".into())?;
                 (Some(output), Some(pipes))
             }
             None => (None, None),
@@ -290,7 +290,7 @@ impl<'a> Pool<'a> {
         Ok(Plain::start(&run, record, pipes)?.map(|plain| Kind::Plain(Box::new(plain))))
     }
 
-    /// Puts messages about a member into its log, or else tells them with its number.
+    /// Puts messages about a member into its log, and under `jobtile run` tells them with its number.
     fn say(
         &self,
         index: u32,
@@ -298,16 +298,18 @@ impl<'a> Pool<'a> {
         messages: impl IntoIterator<Item = Diagnostic>,
     ) {
         let messages: Vec<Diagnostic> = messages.into_iter().collect();
-        match output {
-            _ if messages.is_empty() => {}
-            Some(output) => output.add_message(&Messages(messages).render(false)),
-            None => {
-                let note = format!("in member {index}");
-                emit(
-                    self.tell,
-                    messages.into_iter().map(|message| message.note(&note)),
-                );
-            }
+        if messages.is_empty() {
+            return;
+        }
+        if self.setting.context.is_in_foreground {
+            let note = format!("in member {index}");
+            emit(
+                self.tell,
+                messages.iter().map(|message| message.clone().note(&note)),
+            );
+        }
+        if let Some(output) = output {
+            output.add_message(&Messages(messages).render(false));
         }
     }
 

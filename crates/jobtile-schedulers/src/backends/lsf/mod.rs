@@ -270,6 +270,16 @@ impl Scheduler for Lsf {
         "LSB_JOBINDEX"
     }
 
+    fn listed_id(&self, allocation: &NativeAllocation, world: &dyn World) -> String {
+        match world
+            .variable(self.task_variable())
+            .and_then(|text| text.parse().ok())
+        {
+            Some(0) | None => allocation.native_id.clone(),
+            Some(task) => self.task_id(&allocation.native_id, task),
+        }
+    }
+
     fn find(&self, _: &str, token: &str, world: &dyn World) -> Result<Option<String>, Diagnostic> {
         status::find(&format!("jobtile:{token}"), world)
     }

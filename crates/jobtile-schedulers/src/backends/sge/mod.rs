@@ -234,6 +234,17 @@ impl Scheduler for GridEngine {
         "SGE_TASK_ID"
     }
 
+    fn listed_id(&self, allocation: &NativeAllocation, world: &dyn World) -> String {
+        // Outside an array the variable is `undefined`.
+        match world
+            .variable(self.task_variable())
+            .and_then(|text| text.parse().ok())
+        {
+            Some(task) => self.task_id(&allocation.native_id, task),
+            None => allocation.native_id.clone(),
+        }
+    }
+
     fn find(
         &self,
         name: &str,

@@ -307,6 +307,16 @@ impl Scheduler for Slurm {
         "SLURM_ARRAY_TASK_ID"
     }
 
+    fn listed_id(&self, allocation: &NativeAllocation, world: &dyn World) -> String {
+        let task = world
+            .variable(self.task_variable())
+            .and_then(|text| text.parse().ok());
+        match world.variable("SLURM_ARRAY_JOB_ID").zip(task) {
+            Some((array, task)) => self.task_id(&array, task),
+            None => allocation.native_id.clone(),
+        }
+    }
+
     fn find(&self, _: &str, token: &str, world: &dyn World) -> Result<Option<String>, Diagnostic> {
         let words = [
             "squeue",

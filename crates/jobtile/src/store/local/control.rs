@@ -59,6 +59,16 @@ pub fn control(
             error.hint(format!("name the whole sweep, {}", job.id.whole())),
         ));
     }
+    if job.record.is_step {
+        // The sweep looks for the record. The allocation is not its own, and goes on.
+        return match control {
+            Control::Cancel => job.put(&Cancelled { at: now() }),
+            Control::Hold | Control::Release => Err(refusal(format!(
+                "{} runs inside another job, so there is no queue to hold it in",
+                job.id
+            ))),
+        };
+    }
     cluster.require(job)?;
     let _transcript = transcript::keep_in(if job.task.is_some() {
         job.root()

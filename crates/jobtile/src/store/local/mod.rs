@@ -9,6 +9,7 @@ mod process;
 mod query;
 pub mod resubmit;
 mod send;
+pub mod step;
 mod stopping;
 pub mod submit;
 mod user_script;

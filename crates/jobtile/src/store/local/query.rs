@@ -316,6 +316,10 @@ fn judge(job: &StoredJob, observation: Option<&Observation>) -> Status {
     if let Some(status) = job.ended() {
         return status;
     }
+    // That an allocation goes on says nothing of a step which has been stopped.
+    let is_stopped_step = job.record.is_step && job.get::<ExitRecord>().is_some();
+    let observation =
+        observation.filter(|observation| !is_stopped_step || observation.phase.has_ended());
     if let Some(observation) = observation
         && let Some(decision) = state::from_queue(observation, job.record.has_dependencies)
     {

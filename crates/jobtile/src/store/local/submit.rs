@@ -157,13 +157,7 @@ fn members(
         None => sweep.members(),
     };
     if sweep.is_packed || parts[0].prepared.batch.is_none() {
-        return Ok(Some(Members {
-            count,
-            chosen,
-            array_size: count,
-            is_packed: true,
-            groups: Vec::new(),
-        }));
+        return Ok(Some(Members::packed(count, chosen)));
     }
     let mut groups = Vec::new();
     if parts.len() > 1 {
