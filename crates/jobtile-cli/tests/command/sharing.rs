@@ -215,11 +215,65 @@ fn a_member_that_can_never_fit_is_refused_before_any_runs() {
     let sandbox = crate::with_clusters();
     let job = "command = ['touch', 'ran']\n[sweep]\nthreads_per_process = [1, 5000]";
     sandbox.run(job).exits(125).says("member 2");
-    sandbox.complete(job).exits(1).says("member 2");
+    sandbox.complete(job).exits(125).says("member 2");
     sandbox.write("job.toml", "command = 'true'\n[sweep]\nthreads_per_process = [2, 8]\npack = { total_nodes = 2, tile_size = 4 }");
     sandbox
         .jobtile(&["check", "job.toml", "--cluster", "mixed.toml"])
         .exits(1)
         .says("`pack` gives 8 cores on 2 nodes, and member 2 must fit there");
     assert!(!sandbox.path("ran").exists() && !sandbox.path("home/jobs/j1").exists());
+}
+
+#[test]
+fn an_allocation_gets_the_gpus_memory_and_time_that_its_members_need() {
+    let sandbox = crate::with_clusters();
+    let script = |keys: &str, members: u32, pack: &str| {
+        let sweep = format!(
+            "[sweep]\ni = {{ from = 1, to = {members} }}\npack = {{ total_nodes = 1, tile_size = 10{pack} }}"
+        );
+        sandbox.write(
+            "job.toml",
+            &format!("command = ['echo', '{{{{i}}}}']\n{keys}\n{sweep}"),
+        );
+        sandbox.jobtile(&["submit", "--dry-run", "job.toml", "--cluster", "gpu.toml"])
+    };
+    // A node has 128 GiB and 2 GPUs.
+    for (keys, members, directive, at_once) in [
+        ("memory_per_process = '1GiB'", 50, "--mem=10240M", 10),
+        ("memory_per_process = '1GiB'", 3, "--mem=3072M", 3),
+        ("memory_per_process = '40GiB'", 50, "--mem=122880M", 3),
+        ("gpus_per_process = 1", 50, "gpu:2", 2),
+        ("walltime = '58s'", 50, "--time=00:06:00", 10),
+    ] {
+        let done = script(keys, members, "")
+            .exits(0)
+            .says(&format!("up to {at_once} at a time"));
+        assert!(done.stdout.contains(directive), "{keys}\n{}", done.stdout);
+    }
+    script(
+        "memory_per_process = '2GiB'",
+        50,
+        ", memory_per_node = '1GiB'",
+    )
+    .exits(1)
+    .says("member 1 must fit there");
+    script("walltime = '2h'", 50, ", walltime = '1h'")
+        .exits(1)
+        .says("its allocation has only 1h");
+}
+
+#[test]
+fn run_packs_a_long_table_too() {
+    let sandbox = Sandbox::new();
+    let rows: String = (1..=600).map(|row| format!("{row}\n")).collect();
+    sandbox.write("rows.csv", &format!("row\n{rows}"));
+    let job = "command = ['sh', '-c', 'echo {{row}}; [ {{row}} != 7 ]']\n[sweep]\nrows = 'rows.csv'\npack = { total_nodes = 1 }";
+    let done = sandbox.run(job).exits(1).says("in member 7");
+    let mut printed: Vec<u32> = done
+        .stdout
+        .lines()
+        .map(|line| line.parse().unwrap())
+        .collect();
+    printed.sort_unstable();
+    assert_eq!(printed, (1..=600).collect::<Vec<_>>());
 }

@@ -1,7 +1,7 @@
 //! Runs that share an allocation, sweeps that are packed into one, and sweeps of sizes.
 
-use crate::support::{Sandbox, until};
-use crate::{assert_apart, compile, finished, inside, on_both, reported, shell};
+use crate::support::{Sandbox, repository, until};
+use crate::{assert_apart, finished, inside, on_both, reported, shell};
 
 const TWO_BY_FOUR: &str = "pack = { total_nodes = 2, tile_size = 4 }";
 /// Fails if another process of the job is on one of its CPUs, and then runs its arguments.
@@ -25,7 +25,7 @@ fn assert_taken_up(sandbox: &Sandbox, id: &str, members: u32) {
     let again = sandbox
         .jobtile(&["resubmit", id])
         .exits(0)
-        .says("inside one allocation of 8 cores");
+        .says("inside one allocation");
     sandbox.jobtile(&["wait", again.stdout.trim()]).exits(0);
     assert_eq!(
         sandbox.sh("sort -n finished"),
@@ -51,26 +51,62 @@ fn runs_of_different_sizes_share_an_allocation() {
     });
 }
 
-#[test]
-#[ignore = "needs the testbed"]
-fn packed_mpi_members_of_different_sizes_are_bound_and_measured() {
-    on_both(|scheduler| {
+fn packed_mpi_members(scheduler: &str) {
+    for mpi in ["openmpi", "mpich"] {
         let sandbox = inside(&[scheduler]);
         sandbox.write("alone", ALONE);
-        compile(&sandbox, "openmpi");
+        let source = repository().join("testbed/hello.c");
+        shell(
+            &sandbox,
+            &format!("mpicc.{mpi} -fopenmp -o hello {}", source.display()),
+        )
+        .exits(0);
+        let launcher = if mpi == "mpich" { "hydra" } else { mpi };
         let job = format!(
-            "command = ['./alone', './hello']\nlauncher = 'openmpi'\n[sweep]\nseed = [1, 2]\nprocesses = [1, 2, 4, 6]\n{TWO_BY_FOUR}"
+            "command = ['./alone', './hello']\nlauncher = '{launcher}'\n[sweep]\nseed = [1, 2]\nprocesses = [1, 2, 4, 5]\n{TWO_BY_FOUR}"
         );
         sandbox.complete(&job).exits(0);
-        for (index, size) in (1..).zip([1, 2, 4, 6, 1, 2, 4, 6]) {
+        for (index, size) in (1..).zip([1, 2, 4, 5, 1, 2, 4, 5]) {
             let id = format!("j1.{index}");
             let ranks = finished(&sandbox, &id);
-            assert_eq!(ranks.len(), size, "{scheduler} {id}");
+            assert_eq!(ranks.len(), size, "{scheduler} {mpi} {id}");
             assert_apart(&ranks, size as u64, 1);
             let report = sandbox.jobtile(&["report", &id, "--format", "json"]).json();
             assert_eq!(report["ranks"].as_array().unwrap().len(), size, "{report}");
         }
-    });
+        let others = "find home/jobs/j1/members -type f ! -name stdout ! -name stderr";
+        assert_eq!(sandbox.sh(others), "");
+    }
+}
+
+#[test]
+#[ignore = "needs the testbed"]
+fn packed_mpi_members_of_different_sizes_are_bound_and_measured() {
+    on_both(packed_mpi_members);
+    packed_mpi_members("slurm-24");
+}
+
+#[test]
+#[ignore = "needs the testbed"]
+fn the_end_of_its_allocation_is_not_held_against_a_member() {
+    let sandbox = inside(&["slurm"]);
+    let job = "command = ['sleep', '600']\n[sweep]\ni = [1, 2, 3]\npack = { total_nodes = 4, tile_size = 2, walltime = '5s' }";
+    let done = sandbox
+        .complete(job)
+        .exits(124)
+        .says("3 timeout; the time limit of the sweep's allocation was reached");
+    assert!(!done.stderr.contains("--set"), "{}", done.stderr);
+    assert!(
+        sandbox
+            .jobtile(&["report", "j1"])
+            .stdout
+            .contains("3 members unfinished")
+    );
+    sandbox
+        .jobtile(&["resubmit", "j1"])
+        .exits(0)
+        .says("one allocation of 4 cores");
+    sandbox.jobtile(&["wait", "j2"]).exits(124);
 }
 
 #[test]
@@ -181,8 +217,14 @@ fn a_packed_member_is_held_to_its_memory_and_has_its_own_gpu() {
         ["succeeded", "failed", "succeeded"]
     );
     sandbox
-        .jobtile(&["report", "j1.2"])
-        .says("above the 200 MiB");
+        .jobtile(&["wait", "j1.2"])
+        .says("above the 200MiB that it asked for");
+    assert_eq!(
+        sandbox
+            .jobtile(&["report", "j1.2", "--format", "json"])
+            .json()["findings"][0]["kind"],
+        "out-of-memory"
+    );
 
     let job = "command = ['sh', '-ec', 'mkdir gpu-$CUDA_VISIBLE_DEVICES; ./probe; sleep 1; rmdir gpu-$CUDA_VISIBLE_DEVICES']\n\
                queue = 'gpu'\ngpus_per_process = 1\n[sweep]\ni = { from = 1, to = 6 }\npack = { total_nodes = 1, tile_size = 8, gpus_per_node = 2 }";
@@ -213,9 +255,15 @@ fn a_sweep_of_sizes_has_a_scaling_table() {
             .map(|row| row["cores"].as_u64().unwrap())
             .collect();
         assert_eq!((cores, &rows[0]["speedup"]), (vec![1, 2, 4], &1.0.into()));
-        sandbox.jobtile(&["report", "j1"]).says("core-hours");
-        sandbox
+        assert!(
+            sandbox
+                .jobtile(&["report", "j1"])
+                .stdout
+                .contains("core-hours")
+        );
+        let page = sandbox
             .jobtile(&["report", "j1", "--format", "html"])
-            .says("<svg");
+            .stdout;
+        assert!(page.contains("times as fast"));
     });
 }

@@ -12,7 +12,7 @@ use crate::value::{Item, Table, Value};
 const MAX_SIZES: usize = 1000;
 
 /// The keys that the allocation of a packed sweep takes over from the job. All others describe a member.
-const SHARED_WITH_PACK: [Key; 22] = [
+pub const SHARED_WITH_PACK: [Key; 22] = [
     Key::Queue,
     Key::Features,
     Key::Hosts,
@@ -56,7 +56,7 @@ pub(super) fn apply_sizes(draft: &mut Draft, sweep: &Sweep, diagnostics: &mut Di
             value: text.parse().map_or(Value::Text(text), Value::Integer),
             span: written(&draft.table, name).and_then(|item| item.span.clone()),
         };
-        if draft.table.get(name).is_some_and(|own| *own != item) {
+        if draft.sized_as.is_none() && draft.table.get(name).is_some_and(|own| *own != item) {
             let message =
                 format!("the sweep sets `{name}` for each member, so this value is not used");
             diagnostics.push(Diagnostic::advice(message).at(draft.span(key)));
@@ -113,15 +113,17 @@ impl Job {
             sweep.set("max_running", max_running);
         }
         let sweep = sweep.with_some("pack", self.pack_item().cloned());
-        let others = own
+        let is_replaced = |key: &str| {
+            key == Key::Sweep.name() || (sweep.has(key) && Sweep::size_key(key).is_some())
+        };
+        let others: Table = own
             .table
             .iter()
-            .filter(|entry| entry.key != Key::Sweep.name());
+            .filter(|entry| !is_replaced(&entry.key))
+            .cloned()
+            .collect();
         let draft = Draft {
-            table: others
-                .cloned()
-                .collect::<Table>()
-                .with(Key::Sweep.name(), sweep),
+            table: others.with(Key::Sweep.name(), sweep),
             origins: own.origins.clone(),
             credentials: own.credentials.clone(),
             sweep_with_passwords: None,

@@ -32,7 +32,7 @@ pub use constraints::{HostConstraint, Match, architecture_family};
 pub use draft::{Draft, Origin, Requirement, Support};
 pub use geometry::*;
 pub use limits::Limit;
-pub use members::group_by_size;
+pub use members::{SHARED_WITH_PACK, group_by_size};
 pub use mounts::Mount;
 pub use read::JobValues;
 pub use record_size::RecordSize;

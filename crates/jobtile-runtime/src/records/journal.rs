@@ -55,7 +55,7 @@ enum UsageLine {
     /// The figures of each of a member's runs, which replace any earlier ones.
     Usage {
         index: u32,
-        runs: Vec<(usize, HostUsage)>,
+        runs: Vec<(usize, Vec<HostUsage>)>,
     },
 }
 
@@ -145,7 +145,7 @@ impl JournalWriter {
     }
 
     /// Records the figures of a member's runs, each with the number of its layout.
-    pub fn usage(&mut self, index: u32, runs: Vec<(usize, HostUsage)>) {
+    pub fn usage(&mut self, index: u32, runs: Vec<(usize, Vec<HostUsage>)>) {
         add_line(&mut self.unwritten_usage, &UsageLine::Usage { index, runs });
         self.sync_by
             .get_or_insert_with(|| Instant::now() + SYNC_INTERVAL);
@@ -321,8 +321,11 @@ pub fn cancelled_members(root: &Path) -> HashSet<u32> {
     indices.into_iter().map(|index| index as u32).collect()
 }
 
-/// The runs of each member that was on one host, each with its plan as it ran. `only` keeps it to one member.
-pub fn read_usage(root: &Path, only: Option<u32>) -> HashMap<u32, Vec<(Plan, HostUsage)>> {
+/// One run of a member: its plan as it ran, and the figures of each of its hosts.
+pub type MemberRun = (Plan, Vec<HostUsage>);
+
+/// The runs of each member. `only` keeps it to one member.
+pub fn read_usage(root: &Path, only: Option<u32>) -> HashMap<u32, Vec<MemberRun>> {
     let mut members = HashMap::new();
     for path in files_of(root, USAGE_PREFIX) {
         let mut layouts = HashMap::new();

@@ -51,7 +51,18 @@ pub fn load_manifest(directory: &Path) -> Result<(JobManifest, Option<Vec<u64>>)
     }
 }
 
+/// Whether a job is a large sweep. One with passwords does not count, since they must not be written out.
+fn needs_files(job: &Job) -> bool {
+    let is_large = |sweep: &Sweep| sweep.listed_values() > MAX_VALUES_IN_MANIFEST;
+    job.sweep.as_ref().is_some_and(is_large) && job.draft.sweep_with_passwords.is_none()
+}
+
 impl MemberTable {
+    /// Whether this process holds a large sweep whole, which one that opens the saved table would not.
+    pub fn is_large_in_memory(&self) -> bool {
+        matches!(&self.source, Source::Job(job) if needs_files(job))
+    }
+
     /// The table of a job that has been read whole.
     pub fn of(job: &ResolvedJob) -> Result<Self> {
         Ok(Self {
@@ -60,14 +71,12 @@ impl MemberTable {
         })
     }
 
-    /// Writes the files that spare a member the reading of a large sweep. A sweep with passwords gets none.
+    /// Writes the files that spare a member the reading of a large sweep.
     pub fn save(directory: &Path, job: &ResolvedJob, context: &RunContext) -> Result<()> {
         let Some(sweep) = &job.model.sweep else {
             return Ok(());
         };
-        if sweep.listed_values() <= MAX_VALUES_IN_MANIFEST
-            || job.model.draft.sweep_with_passwords.is_some()
-        {
+        if !needs_files(&job.model) {
             return Ok(());
         }
         let axis_sizes = sweep.axis_sizes();

@@ -65,6 +65,10 @@ impl Driver for Hydra {
         if let Some(shell) = launch.remote_shell {
             line = line.args(["-launcher", "rsh", "-launcher-exec", shell]);
         }
+        if launch.is_local {
+            // Amid the variables of a Slurm job it would ask srun for a node named `localhost`, and hang.
+            line = line.env("HYDRA_LAUNCHER", "fork");
+        }
         if has_rank_map(launch.version) && needs_rank_map(launch) {
             let rank_map: Vec<String> = launch.nodes().iter().map(usize::to_string).collect();
             let hosts: Vec<String> = launch.plan.hosts().iter().collect();

@@ -60,7 +60,7 @@ pub struct LaunchCommand<'a> {
     pub plan: &'a Plan,
     /// The path at which the launcher's host file will be stored.
     pub host_file: &'a str,
-    /// All ranks are on the machine that launches them, outside any batch job.
+    /// All ranks are on the machine that launches them, and no scheduler has a part in that.
     pub is_local: bool,
     /// The name by which the machine that launches the ranks knows itself.
     pub this_host: &'a str,

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 
 use jobtile_core::cluster::SchedulerName;
 use jobtile_core::job::{
-    Carrier, Draft, Key, Launcher, Origin, Requirement, SchedulerKey, Support,
+    Carrier, Draft, Key, Launcher, Origin, Requirement, SHARED_WITH_PACK, SchedulerKey, Support,
 };
 use jobtile_core::words::count;
 
@@ -158,6 +158,46 @@ pub fn requirements(
         ));
     }
     rows
+}
+
+/// The requirements of a packed sweep. The scheduler answers for the `allocation`, and jobtile for each `member` in it.
+pub fn packed_requirements(
+    member: RequestContext<'_>,
+    allocation: RequestContext<'_>,
+    scheduler: Option<&dyn Scheduler>,
+    request: Option<&Request>,
+) -> Vec<Requirement> {
+    let mut of_allocation = requirements(allocation, scheduler, request);
+    of_allocation.retain(|row| !describes_a_member(&row.key));
+    let mut rows = requirements(member, None, None);
+    rows.retain(|row| of_allocation.iter().all(|other| other.key != row.key));
+    for row in &mut rows {
+        if row.key == Key::Sweep.name() {
+            row.note = "the members are packed into one allocation".into();
+        } else if scheduler.is_some() && is_about_memory(&row.key) {
+            row.status = Support::Enforced;
+            row.note = "set aside for each member within the allocation".into();
+        }
+    }
+    rows.extend(of_allocation);
+    rows
+}
+
+fn is_about_memory(row: &str) -> bool {
+    let keys = [
+        Key::MemoryPerProcess,
+        Key::MemoryPerCore,
+        Key::MemoryPerNode,
+        Key::TotalMemory,
+    ];
+    keys.iter()
+        .any(|key| row.rsplit('.').next() == Some(key.name()))
+}
+
+/// Whether a row is about a key that the allocation of a packed sweep does not take over from its job.
+fn describes_a_member(row: &str) -> bool {
+    let key = Key::named(row.split('.').next().unwrap_or_default());
+    key.is_some_and(|key| !SHARED_WITH_PACK.contains(&key))
 }
 
 /// Says what the ranks get at the end of a job, under a scheduler whose own way to end one is abrupt.

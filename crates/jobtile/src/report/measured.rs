@@ -6,6 +6,7 @@ use jobtile_core::hostlist::HostList;
 use jobtile_core::idset::IdSet;
 use jobtile_core::place::{NodeRun, Plan, RankBinding, Unit};
 use jobtile_runtime::os::files;
+use jobtile_runtime::records::journal::MemberRun;
 use jobtile_runtime::records::plan::as_run;
 use jobtile_runtime::records::run_directory::RunDirectory;
 use jobtile_runtime::records::usage::{GpuUsage, HostUsage, RankUsage};
@@ -325,14 +326,14 @@ impl Measured {
     }
 
     /// Takes the runs of a packed member from what the journal has of them.
-    pub fn of_journal(runs: Vec<(Plan, HostUsage)>, has_script: bool) -> Option<Self> {
+    pub fn of_journal(runs: Vec<MemberRun>, has_script: bool) -> Option<Self> {
         let runs = runs
             .into_iter()
             .enumerate()
             .rev()
             .map(|(position, (plan, usage))| {
-                let mut usage = Some(usage);
-                (position as u64 + 1, Run::of(plan, None, |_| usage.take()))
+                let mut usage = usage.into_iter();
+                (position as u64 + 1, Run::of(plan, None, |_| usage.next()))
             });
         Self::of_runs(runs, has_script)
     }

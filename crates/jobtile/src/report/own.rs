@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
-use jobtile_core::place::Plan;
 use jobtile_core::units::utc;
+use jobtile_core::words::count;
 use jobtile_formats::syntax::shell::quote;
 use jobtile_runtime::error::Result;
 use jobtile_runtime::launch::watchdog::group_stacks;
@@ -14,9 +14,8 @@ use jobtile_runtime::os::files;
 use jobtile_runtime::os::world::System;
 use jobtile_runtime::recorder::recording::activity;
 use jobtile_runtime::records::events::{State, now};
-use jobtile_runtime::records::journal;
+use jobtile_runtime::records::journal::{self, MemberRun};
 use jobtile_runtime::records::manifest::{self, JobManifest};
-use jobtile_runtime::records::usage::HostUsage;
 use jobtile_schedulers::account::Account;
 use jobtile_schedulers::backends;
 
@@ -58,7 +57,7 @@ fn stored_job(stored: &StoredJob) -> Result<Job> {
 }
 
 /// The figures that a packed sweep's journal has of the sweep's members, or of the one member that this is.
-type JournalUsage = HashMap<u32, Vec<(Plan, HostUsage)>>;
+type JournalUsage = HashMap<u32, Vec<MemberRun>>;
 
 fn journal_usage(stored: &StoredJob) -> JournalUsage {
     if !stored.is_packed() {
@@ -146,6 +145,10 @@ fn attempt(
         state: status.state,
         seconds,
         is_out_of_memory: is_out_of_memory && status.state != State::Succeeded,
+        is_cut_short: matches!(status.state, State::Timeout | State::Lost)
+            && stored
+                .packed_index()
+                .is_some_and(|index| !stored.journal().is_finished(index)),
         has_stalled: exit.as_ref().is_some_and(|exit| exit.has_stalled),
         was_warned: exit.as_ref().is_some_and(|exit| exit.was_warned),
         is_deadlocked: false,
@@ -269,6 +272,14 @@ pub fn report(store: &Store, stored: &StoredJob, tell: Tell<'_>) -> Result<Repor
     } else {
         attempts = member_attempts(stored, status, job, |state| !is_waiting(state)).collect();
         sweep::add(&mut report, &attempts, &status.members);
+    }
+    let cut_short = attempts
+        .iter()
+        .filter(|attempt| attempt.is_cut_short)
+        .count();
+    if cut_short > 0 {
+        let members = count(cut_short as u64, "member");
+        report.notes.push(format!("The allocation ended with {members} unfinished. `jobtile resubmit {}` takes up the rest.", status.id));
     }
     if let Some(job) = job.filter(|job| !job.is_sized_sweep()) {
         let is_whole = status.members.len() <= attempts.len();

@@ -130,7 +130,7 @@ fn run_unstored(head: &Head<'_>, job: &ResolvedJob, shapes: Shapes) -> Result<Ex
         path: make_temporary_directory(&head.hosts, head.is_here())?,
         is_temporary: true,
     };
-    if !head.is_here() {
+    if !head.is_here() || head.table.is_large_in_memory() {
         let manifest = JobManifest::new(job, &job.cluster, head.context.clone());
         files::save(
             &root.path.join(manifest::FILE),

@@ -304,8 +304,7 @@ impl<'a> Head<'a> {
     ) -> Result<()> {
         let own = assignments
             .iter()
-            .find(|assignment| self.is_own_host(&assignment.portion))
-            .cloned();
+            .position(|assignment| self.is_own_host(&assignment.portion));
         let mut order = Order {
             manifest: JobManifest::new(
                 &self.table.first,
@@ -318,10 +317,33 @@ impl<'a> Head<'a> {
             shapes,
             assignments,
         };
-        if order.assignments.len() > usize::from(own.is_some()) {
+        let has_others = order.assignments.len() > usize::from(own.is_some());
+        if has_others {
             self.start_remote_workers(pool, setting, &mut order)?;
         }
-        if let Some(own) = own {
+        let Some(position) = own else {
+            return pool.wait_for_workers();
+        };
+        if self.table.is_large_in_memory() {
+            // Each member is a fork, whose time and peak memory would grow with the table.
+            if !has_others {
+                files::save(
+                    &setting.directory.join(ORDER_FILE),
+                    &order,
+                    Durability::Unsynced,
+                )?;
+            }
+            let mut command = Command::new(own_program()?);
+            command
+                .arg(HiddenCommand::Worker.name())
+                .arg(&setting.directory);
+            command.args([&(position + 1).to_string(), HAS_ENVIRONMENT]);
+            pool.start_worker(
+                command.stdin(Stdio::null()),
+                &order.assignments[position].portion.host,
+            );
+        } else {
+            let own = order.assignments.swap_remove(position);
             let mut worker =
                 Worker::new(self.table, &self.hosts.cluster, setting, order.shapes, own)?;
             pool.run(&mut worker)?;
@@ -388,7 +410,7 @@ impl<'a> Head<'a> {
     }
 }
 
-/// Is the worker of one host, at the remote end of a remote shell. The first argument is its number, from 1.
+/// Is the worker of one host, as a process of its own. The first argument is its number, from 1.
 pub fn work(directory: &Path, arguments: &[OsString]) -> Result<i32> {
     let mut order: Order = files::require(&directory.join(ORDER_FILE))?;
     if arguments.last().is_none_or(|last| last != HAS_ENVIRONMENT) {

@@ -254,18 +254,10 @@ impl<'a> Pool<'a> {
         grant: &Grant,
         pipes: Option<[PipeWriter; 2]>,
     ) -> Result<std::result::Result<Kind, ExitRecord>> {
-        let index = context.index.unwrap_or(1);
-        let job = table.member(index)?;
+        let job = table.member(context.index.unwrap_or(1))?;
         let is_plain = context.recording.is_none() && is_plain(&job.model, &grant.plan);
         let Some(record) = grant.record.as_ref().filter(|_| is_plain) else {
-            let scratch = match &mut self.scratch {
-                Some(scratch) => scratch,
-                absent => absent.insert(RunDirectory {
-                    path: make_scratch_directory()?,
-                    is_temporary: true,
-                }),
-            };
-            let scratch = scratch.path.join(index.to_string());
+            let scratch = self.scratch_for(&context)?;
             let supervised = Supervised::start(&job, context, hosts, grant, scratch, pipes)?;
             return Ok(Ok(Kind::Supervised(supervised)));
         };
@@ -288,6 +280,22 @@ impl<'a> Pool<'a> {
             tell: self.tell,
         };
         Ok(Plain::start(&run, record, pipes)?.map(|plain| Kind::Plain(Box::new(plain))))
+    }
+
+    /// The place for a supervised member's files while it runs. Only a member that keeps to this host can have it there.
+    fn scratch_for(&mut self, context: &RunContext) -> Result<PathBuf> {
+        let name = format!("running-{}", context.index.unwrap_or(1));
+        if !context.is_local {
+            return Ok(self.setting.directory.join(name));
+        }
+        let scratch = match &mut self.scratch {
+            Some(scratch) => scratch,
+            absent => absent.insert(RunDirectory {
+                path: make_scratch_directory()?,
+                is_temporary: true,
+            }),
+        };
+        Ok(scratch.path.join(name))
     }
 
     /// Puts messages about a member into its log, and under `jobtile run` tells them with its number.
@@ -515,6 +523,13 @@ impl<'a> Pool<'a> {
             if exit.cause != Cause::Interrupted {
                 self.say(member.index, member.output.as_mut(), exit.report());
             }
+            if let Kind::Supervised(supervised) = &member.kind
+                && self.setting.is_stored
+                && exit.cause != Cause::Interrupted
+                && !exit.has_succeeded()
+            {
+                supervised.keep_commands(&member_directory(&self.setting.root, member.index));
+            }
             self.journal.ended(member.index, exit)?;
         }
         Ok(())
@@ -543,10 +558,10 @@ impl<'a> Pool<'a> {
                     .collect();
                 runs.push((
                     *number,
-                    HostUsage {
+                    vec![HostUsage {
                         ranks,
                         ..HostUsage::default()
-                    },
+                    }],
                 ));
             }
             (Kind::Supervised(supervised), _) => {
@@ -564,8 +579,8 @@ impl<'a> Pool<'a> {
         if member.overrun.is_some()
             && let Some((_, usage)) = runs.last_mut()
             && let Some(rank) = usage
-                .ranks
                 .iter_mut()
+                .flat_map(|host| &mut host.ranks)
                 .max_by_key(|rank| rank.peak_memory_bytes)
         {
             rank.is_out_of_memory = true;

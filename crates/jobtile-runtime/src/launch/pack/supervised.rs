@@ -22,16 +22,16 @@ use crate::records::plan::{StoredPlan, as_run};
 use crate::records::run_directory::RunDirectory;
 use crate::records::usage::HostUsage;
 
-/// Whether a stored member needs the files of its runs after its end, so that they cannot be on its host's scratch.
+/// Whether a stored member needs the files of its runs after its end, so that they cannot be in a scratch directory.
 fn keeps_its_runs(job: &Job, context: &RunContext) -> bool {
-    !context.is_local || job.stall.is_some() || job.record.is_some() || context.recording.is_some()
+    job.stall.is_some() || job.record.is_some() || context.recording.is_some()
 }
 
 /// A member whose supervisor has been started.
 pub struct Supervised {
     /// The supervisor's process id.
     pub process: i32,
-    /// A directory on this host for the member's exit record and, if it can be, for its runs.
+    /// A directory for the member's exit record and, if it can be, for its runs. It goes when the member has ended.
     scratch: RunDirectory,
     /// How it has ended.
     pub exit: Option<ExitRecord>,
@@ -77,17 +77,24 @@ impl Supervised {
         self.exit = Some(self.scratch.exit_record().unwrap_or_else(unrecorded));
     }
 
+    /// Keeps the log of the member's commands in its own directory, since that may explain a failure.
+    pub fn keep_commands(&self, directory: &Path) {
+        let log = self.scratch.path.join("runs").join(transcript::FILE);
+        if log.exists() && files::make_directory(directory).is_ok() {
+            let _ = std::fs::copy(log, directory.join(transcript::FILE));
+        }
+    }
+
     /// The plan and the figures of each run that is in the scratch directory.
-    pub fn runs(&self) -> Vec<(StoredPlan, HostUsage)> {
+    pub fn runs(&self) -> Vec<(StoredPlan, Vec<HostUsage>)> {
         let parent = self.scratch.path.join("runs");
         let mut runs = Vec::new();
         for number in files::numbered(&parent, "") {
             let directory = parent.join(number.to_string());
             if let Ok((plan, _)) = as_run(&directory) {
-                runs.push((
-                    (&plan).into(),
-                    HostUsage::load(&directory, 0).unwrap_or_default(),
-                ));
+                let usage = (0..plan.nodes())
+                    .map(|node| HostUsage::load(&directory, node).unwrap_or_default());
+                runs.push(((&plan).into(), usage.collect()));
             }
         }
         runs

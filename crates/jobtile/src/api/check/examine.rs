@@ -79,21 +79,33 @@ pub(super) fn job(
     };
     findings.extend(findings_without_plan(job)?);
 
-    if plan.is_some() && model.sweep.is_some() {
+    let mut pack = None;
+    if plan.is_some() {
         let told = RefCell::new(Vec::new());
         let collect = |messages: &Messages| told.borrow_mut().extend(messages.0.clone());
-        if let Err(error) = job.require_that_members_fit(&collect) {
-            collect(error.messages());
+        match job.require_that_members_fit(&collect) {
+            Ok(allocation) => pack = allocation,
+            Err(error) => collect(error.messages()),
         }
         findings.extend(told.into_inner());
     }
+
+    // The scheduler is asked only for the allocation of a packed sweep.
+    let pack = match pack {
+        Some(pack) => Some((solve(pack.model(), site)?, pack)),
+        None => None,
+    };
 
     let mut request = None;
     if let Some(plan) = &plan {
         findings.extend(place::waste(&model.draft, site, plan));
         findings.extend(crowding(model, plan));
         if let Some(scheduler) = scheduler {
-            match job.request(scheduler, plan, false) {
+            let made = match &pack {
+                Some((plan, pack)) => pack.request(scheduler, plan, false),
+                None => job.request(scheduler, plan, false),
+            };
+            match made {
                 Ok(made) => request = Some(made),
                 Err(error) => {
                     // What the cluster file does not state is unknown, and no ground for an error.
@@ -120,7 +132,12 @@ pub(super) fn job(
         runs: Vec::new(),
     };
     let subject = job.context(plan.as_ref().unwrap_or(&empty_plan));
-    let mut requirements = support::requirements(subject, scheduler, request.as_ref());
+    let mut requirements = match &pack {
+        Some((plan, pack)) => {
+            support::packed_requirements(subject, pack.context(plan), scheduler, request.as_ref())
+        }
+        None => support::requirements(subject, scheduler, request.as_ref()),
+    };
     if plan.is_none() && model.draft.impossible.is_empty() {
         refuse_conflicting(job, site, &mut requirements);
     }

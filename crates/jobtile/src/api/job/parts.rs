@@ -5,6 +5,7 @@ use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::job::Key;
 use jobtile_core::place::{Plan, Site};
 use jobtile_core::units::{MAX_SECONDS, Seconds};
+use jobtile_core::value::Table;
 use jobtile_core::words::count;
 use jobtile_runtime::error::{Error, Result};
 use jobtile_runtime::job::solve::solve;
@@ -75,7 +76,7 @@ impl Job {
             .model()
             .members_by_size(chosen)
             .map_err(Error::bad_input)?;
-        if let Some(pack) = self.allocation_for(&groups, tell)? {
+        if let Some(pack) = self.allocation_for(&groups, chosen.is_some(), tell)? {
             self.resolved.require_runnable()?;
             self.resolved.refuse_clobbers()?;
             return Ok(vec![PreparedPart {
@@ -106,14 +107,23 @@ impl Job {
         Ok(parts)
     }
 
-    /// Fails if some member of a sweep can never be placed. Unlike [`Self::prepare_parts`], it asks no scheduler.
-    pub(crate) fn require_that_members_fit(&self, tell: Tell<'_>) -> Result<()> {
+    /// Fails if some member of a sweep can never be placed, and returns the allocation of a sweep that has `pack`.
+    /// Unlike [`Self::prepare_parts`], it asks no scheduler.
+    pub(crate) fn require_that_members_fit(&self, tell: Tell<'_>) -> Result<Option<Self>> {
+        let is_packed = self
+            .model()
+            .sweep
+            .as_ref()
+            .is_some_and(|sweep| sweep.is_packed);
+        if !is_packed && !self.is_sized_sweep() {
+            return Ok(None);
+        }
         let groups = self
             .model()
             .members_by_size(None)
             .map_err(Error::bad_input)?;
-        if self.allocation_for(&groups, tell)?.is_some() {
-            return Ok(());
+        if is_packed {
+            return self.allocation_for(&groups, false, tell);
         }
         // The first member is the job as everything else sees it.
         for members in &groups[1..] {
@@ -121,12 +131,17 @@ impl Job {
             solve(member.model(), Site::idle(self.cluster()))
                 .map_err(|error| error.in_member(members[0]))?;
         }
-        Ok(())
+        Ok(None)
     }
 
-    /// The allocation of a sweep that has `pack`, with the memory and the time that its members need unless it states
-    /// its own. It is an error if one of them does not fit.
-    fn allocation_for(&self, groups: &[Vec<u32>], tell: Tell<'_>) -> Result<Option<Self>> {
+    /// The allocation of a sweep that has `pack`, with the GPUs, the memory and the time that its members need unless it
+    /// states its own. It is an error if one of them does not fit. `is_the_rest` says that only some members are left.
+    fn allocation_for(
+        &self,
+        groups: &[Vec<u32>],
+        is_the_rest: bool,
+        tell: Tell<'_>,
+    ) -> Result<Option<Self>> {
         let Some(resolved) = self.resolved.pack()? else {
             return Ok(None);
         };
@@ -143,16 +158,13 @@ impl Job {
             });
         }
 
-        let table = &pack.model().draft.table;
-        let memory_keys = [Key::MemoryPerCore, Key::MemoryPerNode, Key::TotalMemory];
-        let states_memory = memory_keys.iter().any(|key| table.has(key.name()));
-        // Without a scheduler, each member claims its own memory when it starts.
-        if !states_memory && self.scheduler(None)?.is_some() {
-            let bytes = max_memory_per_core(&sizes, &portions_of(&pack)?)?;
-            if bytes > 0 {
-                let mebibytes = format!("{}MiB", bytes.div_ceil(1 << 20));
-                pack = pack.with(|draft| draft.table.set(Key::MemoryPerCore.name(), mebibytes))?;
-            }
+        // Without a scheduler, each member claims its own GPUs and memory when it starts.
+        if self.scheduler(None)?.is_some() {
+            pack = with_gpus_and_memory(pack, &sizes)?;
+        }
+
+        if is_the_rest {
+            pack = without_spare_nodes(pack, &sizes)?;
         }
 
         let portions = portions_of(&pack)?;
@@ -194,11 +206,14 @@ impl Job {
             let walltime = format!("{}s", seconds.min(limit));
             pack = pack.with(|draft| draft.table.set(Key::Walltime.name(), walltime))?;
         }
+        for size in &sizes {
+            require_time_for(size, &pack)?;
+        }
         let members: usize = groups.iter().map(Vec::len).sum();
         let note = format!(
             "{} will run inside one allocation of {}, up to {} at a time",
             count(members as u64, "member"),
-            describe(&portions, &[]),
+            describe(&portions, &portions),
             max_at_once.min(members as u64)
         );
         emit(tell, [Diagnostic::advice(note)]);
@@ -239,19 +254,141 @@ fn plan_within(size: &Size, portions: &[Portion]) -> Result<Plan> {
     })
 }
 
-/// The most memory that a member needs for each of its cores.
-fn max_memory_per_core(sizes: &[Size], portions: &[Portion]) -> Result<u64> {
-    let mut bytes = 0;
+/// Leaves out the nodes that would be idle even if all these members ran at once.
+fn without_spare_nodes(pack: Job, sizes: &[Size]) -> Result<Job> {
+    let table = &pack.model().draft.table;
+    let other_totals = [
+        Key::TotalSockets,
+        Key::TotalCores,
+        Key::TotalHwthreads,
+        Key::TotalMemory,
+    ];
+    if other_totals.iter().any(|key| table.has(key.name())) {
+        return Ok(pack);
+    }
+    let portions = portions_of(&pack)?;
+    let mut nodes = 0;
     for size in sizes {
-        for need in Portion::of_plan(&plan_within(size, portions)?, &size.job.model().geometry) {
-            bytes = bytes.max(
-                need.memory_bytes
-                    .unwrap_or(0)
-                    .div_ceil(need.cores.max(1).into()),
+        let plan = plan_within(size, &portions)?;
+        let members = size.members.len() as u64;
+        nodes += match plan.nodes() {
+            1 => members.div_ceil(at_once(&size.job, &plan, &portions[..1])),
+            each => members * each,
+        };
+    }
+    if nodes >= portions.len() as u64 {
+        return Ok(pack);
+    }
+    pack.with(|draft| draft.table.set(Key::TotalNodes.name(), nodes as u32))
+}
+
+/// Fails if members have a longer limit than their allocation.
+fn require_time_for(size: &Size, pack: &Job) -> Result<()> {
+    let member = size.job.model();
+    match (member.walltime, pack.model().walltime) {
+        (Some(own), Some(limit)) if own > limit => {
+            let message = format!(
+                "member {} may take {own}, but its allocation has only {limit}",
+                size.members[0]
             );
+            let error = Diagnostic::error(message)
+                .at(member.draft.span(Key::Walltime))
+                .hint(
+                    "`walltime` is the limit of one member, and that in `pack` is the allocation's",
+                );
+            Err(Error::refused(error))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Asks for the GPUs and the memory with which the members can fill the allocation's cores. Where no node has that
+/// much it asks for less, and fewer members run at a time.
+fn with_gpus_and_memory(mut pack: Job, sizes: &[Size]) -> Result<Job> {
+    // The members are placed on the allocation's cores alone, as if those came with all else that their nodes have.
+    let mut bare = portions_of(&pack)?;
+    for portion in &mut bare {
+        portion.gpus = u32::MAX;
+    }
+    let states = |keys: &[Key]| {
+        keys.iter()
+            .any(|key| pack.model().draft.table.has(key.name()))
+    };
+    let states_gpus = states(&[Key::GpusPerNode]);
+    let states_memory = states(&[Key::MemoryPerCore, Key::MemoryPerNode, Key::TotalMemory]);
+    let mut needs = Vec::new();
+    for size in sizes {
+        let plan = match plan_within(size, &bare) {
+            Ok(plan) => plan,
+            // These very nodes may lack what it needs, while others that the allocation could have do not.
+            Err(error) => {
+                solve(size.job.model(), Site::idle(size.job.cluster())).map_err(|_| error)?
+            }
+        };
+        for need in Portion::of_plan(&plan, &size.job.model().geometry) {
+            needs.push((need, size.members.len() as u64));
         }
     }
-    Ok(bytes)
+
+    if !states_gpus {
+        pack = with_enough(
+            pack,
+            &needs,
+            |need| need.gpus.into(),
+            |table, gpus| table.set(Key::GpusPerNode.name(), gpus as u32),
+        )?;
+    }
+    if !states_memory {
+        let mebibytes = |need: &Portion| need.memory_bytes.unwrap_or(0).div_ceil(1 << 20);
+        pack = with_enough(pack, &needs, mebibytes, |table, amount| {
+            table.set(Key::MemoryPerNode.name(), format!("{amount}MiB"))
+        })?;
+    }
+    Ok(pack)
+}
+
+/// Sets how much of one thing each node must have. `needs` has what members take of a host, and how many do.
+fn with_enough(
+    pack: Job,
+    needs: &[(Portion, u64)],
+    amount_of: impl Fn(&Portion) -> u64,
+    set: impl Fn(&mut Table, u64),
+) -> Result<Job> {
+    let portions = portions_of(&pack)?;
+    let cores = |portions: &[Portion]| {
+        portions
+            .iter()
+            .map(|portion| u64::from(portion.cores))
+            .sum::<u64>()
+    };
+    let widest = portions
+        .iter()
+        .map(|portion| u64::from(portion.cores))
+        .max()
+        .unwrap_or(1);
+    let mut largest = 0;
+    let mut filling = 0;
+    let mut of_all = 0;
+    for (need, members) in needs {
+        let amount = amount_of(need);
+        largest = largest.max(amount);
+        filling = filling.max(amount * (widest / u64::from(need.cores.max(1))));
+        of_all += amount * members;
+    }
+    if largest == 0 {
+        return Ok(pack);
+    }
+    let mut amount = filling.min(of_all);
+    while amount > largest {
+        let asking = pack.with(|draft| set(&mut draft.table, amount))?;
+        if portions_of(&asking).is_ok_and(|portions_then| cores(&portions_then) >= cores(&portions))
+        {
+            return Ok(asking);
+        }
+        // One member fewer.
+        amount = (amount - 1) / largest * largest;
+    }
+    pack.with(|draft| set(&mut draft.table, largest))
 }
 
 /// How many members with this plan run side by side.

@@ -33,6 +33,8 @@ pub struct Attempt {
     /// For how long it has run.
     pub seconds: Option<f64>,
     pub is_out_of_memory: bool,
+    /// It is a packed member whose allocation has ended, which says nothing of its own limits.
+    pub is_cut_short: bool,
     /// The watchdog has ended it.
     pub has_stalled: bool,
     /// Its recording shows calls that could never have completed.

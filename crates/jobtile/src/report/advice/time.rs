@@ -64,7 +64,9 @@ fn was_hung(attempt: &Attempt) -> bool {
 
 /// The finding on a job that has reached its time limit.
 pub(super) fn lacking(job: &Job, attempts: &[Attempt]) -> Option<Weighed> {
-    let is_late = |attempt: &&Attempt| attempt.state == State::Timeout && !attempt.has_stalled;
+    let is_late = |attempt: &&Attempt| {
+        attempt.state == State::Timeout && !attempt.has_stalled && !attempt.is_cut_short
+    };
     let late: Vec<&Attempt> = attempts.iter().filter(is_late).collect();
     let first = late.first()?;
     let longest = late

@@ -121,6 +121,12 @@ pub fn status(job: &StoredJob, allocation: &Status, detail: Detail) -> Status {
     let tally = pack.tally(members);
     let mut summary = tally.summary();
     if allocation.state.has_ended() {
+        if summary.state != State::Succeeded
+            && allocation.state != State::Succeeded
+            && !pack.is_cancelled
+        {
+            summary = summary.with_remarks(allocation.reason.iter().cloned().collect());
+        }
         if job.get::<SweepEnd>().is_none() {
             let _ = job.put(&SweepEnd(summary.clone()));
         }
