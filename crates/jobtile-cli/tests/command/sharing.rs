@@ -50,8 +50,8 @@ fn the_claims_of_a_run_that_is_killed_are_free_at_once() {
     sandbox.write("first.toml", &holding("first", ALL_CORES));
     let mut first = sandbox.command(&["run", "first.toml"]).spawn().unwrap();
     until_started(&sandbox, "first\n");
-    let second = sandbox.submit("command = 'true'");
-    until_waiting(&sandbox, &second, "1 core");
+    let second = sandbox.submit("command = 'true'\nsweep.i = [1, 2]");
+    until_waiting(&sandbox, &second, "2 queued; waits for 1 core");
     signal(first.id(), "KILL");
     first.wait().unwrap();
     sandbox.jobtile(&["wait", &second]).exits(0);

@@ -75,6 +75,9 @@ pub struct RunContext {
     /// The time limit that was worked out for the allocation of a packed sweep that states none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pack_seconds: Option<u64>,
+    /// How many nodes that allocation has, which is less than `pack` says if few members were left to send again.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pack_nodes: Option<u32>,
     /// An earlier attempt of the job has written logs.
     #[serde(skip)]
     pub is_repeat: bool,

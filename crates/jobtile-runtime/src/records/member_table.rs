@@ -7,6 +7,7 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
+use jobtile_core::cluster::Cluster;
 use jobtile_core::job::{Job, Sweep, group_by_size};
 use serde::{Deserialize, Serialize};
 
@@ -72,7 +73,12 @@ impl MemberTable {
     }
 
     /// Writes the files that spare a member the reading of a large sweep.
-    pub fn save(directory: &Path, job: &ResolvedJob, context: &RunContext) -> Result<()> {
+    pub fn save(
+        directory: &Path,
+        job: &ResolvedJob,
+        cluster: &Cluster,
+        context: &RunContext,
+    ) -> Result<()> {
         let Some(sweep) = &job.model.sweep else {
             return Ok(());
         };
@@ -94,7 +100,7 @@ impl MemberTable {
         bytes.extend(lines);
         files::write(&directory.join(VALUES_FILE), &bytes, Durability::Synced)?;
         let first = FirstMember {
-            manifest: JobManifest::new(&job.member(1)?, &job.cluster, context.clone()),
+            manifest: JobManifest::new(&job.member(1)?, cluster, context.clone()),
             axis_sizes,
         };
         files::save(

@@ -4,6 +4,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
+use jobtile_core::cluster::Cluster;
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::place::Plan;
 use jobtile_schedulers::submission::NativeAllocation;
@@ -33,6 +34,8 @@ pub struct Enclosing<'a> {
     pub scheduler: &'static dyn Scheduler,
     /// What that says of it.
     pub allocation: &'a NativeAllocation,
+    /// Its hosts.
+    pub cluster: &'a Cluster,
     /// What the sweep has of each host.
     pub portions: &'a [Portion],
 }
@@ -86,6 +89,7 @@ pub fn run(
     let enclosing = Enclosing {
         scheduler: batch.scheduler,
         allocation: &batch.allocation,
+        cluster: &head.hosts.cluster,
         portions: &head.portions,
     };
     match keep(&enclosing) {
@@ -131,13 +135,13 @@ fn run_unstored(head: &Head<'_>, job: &ResolvedJob, shapes: Shapes) -> Result<Ex
         is_temporary: true,
     };
     if !head.is_here() || head.table.is_large_in_memory() {
-        let manifest = JobManifest::new(job, &job.cluster, head.context.clone());
+        let manifest = JobManifest::new(job, &head.hosts.cluster, head.context.clone());
         files::save(
             &root.path.join(manifest::FILE),
             &manifest,
             Durability::Unsynced,
         )?;
-        MemberTable::save(&root.path, job, head.context)?;
+        MemberTable::save(&root.path, job, &head.hosts.cluster, head.context)?;
         if let Some(credentials) = Credentials::of_job(&job.model.draft) {
             credentials.save(&root.path)?;
         }

@@ -112,6 +112,9 @@ impl<'a> Head<'a> {
             if let Some(seconds) = context.pack_seconds.filter(|_| !context.is_nested) {
                 pack = pack.with(|draft| draft.table.set("walltime", format!("{seconds}s")))?;
             }
+            if let Some(nodes) = context.pack_nodes.filter(|_| !context.is_nested) {
+                pack = pack.with(|draft| draft.table.set("total_nodes", nodes))?;
+            }
             let ends_early_by = if context.is_nested {
                 0
             } else {
@@ -159,6 +162,7 @@ impl<'a> Head<'a> {
             is_packed: true,
             is_nested: false,
             pack_seconds: None,
+            pack_nodes: None,
             ..self.context.clone()
         };
         context.is_repeat |= start > 1;

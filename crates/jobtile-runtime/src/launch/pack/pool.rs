@@ -30,6 +30,7 @@ use crate::os::files::{self, Durability};
 use crate::os::kernel::{self, ResourceUsage};
 use crate::os::signals::{self, ORPHANED, SIGINT, SIGKILL, SIGTERM, SIGURG, Signals, asks_to_end};
 use crate::rank::grace::GRACE_TO_END;
+use crate::records::events::{Record, Waiting};
 use crate::records::exit::{Cause, ExitRecord};
 use crate::records::journal::{JournalWriter, cancellation_file, cancelled_members};
 use crate::records::manifest::RunContext;
@@ -67,9 +68,9 @@ pub trait Feed {
     /// Whether it has no more.
     fn is_exhausted(&self) -> bool;
 
-    /// Whether it waits for other runs, of whose end nothing tells this process.
-    fn is_held_up(&self) -> bool {
-        false
+    /// What it waits for, if other runs hold that. Nothing tells this process of their end.
+    fn shortage(&self) -> Option<&str> {
+        None
     }
 }
 
@@ -97,6 +98,9 @@ pub struct Pool<'a> {
     pub remote_output: RemoteOutput,
     /// Why no more members are started, and since when.
     stop: Option<(ExitRecord, Instant)>,
+    /// Since when other runs have kept all members from starting, and whether that has been said.
+    idle_since: Option<Instant>,
+    has_said_why: bool,
     next_tick: Instant,
     next_poll: Instant,
     /// The numbers of the layouts in the journal, by what tells them apart.
@@ -133,6 +137,8 @@ impl<'a> Pool<'a> {
             workers: HashMap::new(),
             remote_output: RemoteOutput::default(),
             stop: None,
+            idle_since: None,
+            has_said_why: false,
             next_tick: Instant::now(),
             next_poll: Instant::now(),
             layouts: HashMap::new(),
@@ -198,11 +204,42 @@ impl<'a> Pool<'a> {
             if self.members.is_empty() && (self.is_stopping() || feed.is_exhausted()) {
                 return self.journal.sync();
             }
-            timeout = match (has_more, feed.is_held_up()) {
+            self.note_waiting(feed.shortage().filter(|_| self.members.is_empty()));
+            timeout = match (has_more, feed.shortage().is_some()) {
                 (true, _) => Duration::ZERO,
                 (false, true) => turn::POLL,
                 (false, false) => TICK,
             };
+        }
+    }
+
+    /// Says what the sweep waits for, once none of its members has been able to run here for a while.
+    fn note_waiting(&mut self, shortage: Option<&str>) {
+        let root = &self.setting.root;
+        let Some(shortage) = shortage else {
+            self.idle_since = None;
+            if std::mem::take(&mut self.has_said_why) && self.setting.is_stored {
+                let _ = std::fs::remove_file(root.join(Waiting::FILE));
+            }
+            return;
+        };
+        if self.has_said_why
+            || self.idle_since.get_or_insert_with(Instant::now).elapsed() < SHARED_POLL
+        {
+            return;
+        }
+        self.has_said_why = true;
+        if self.setting.is_stored {
+            let _ = Waiting {
+                reason: format!("waits for {shortage}"),
+            }
+            .save(root);
+        }
+        if self.setting.context.is_in_foreground {
+            emit(
+                self.tell,
+                [Diagnostic::advice(format!("waiting for {shortage}"))],
+            );
         }
     }
 

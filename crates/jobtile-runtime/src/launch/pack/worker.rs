@@ -9,7 +9,7 @@ use super::allotment::Allotment;
 use super::pool::{Feed, Pool, Setting};
 use crate::error::{Result, cause};
 use crate::launch::hosts::RunHosts;
-use crate::launch::turn::{self, Grant, OnThisHost, Request};
+use crate::launch::turn::{self, Attempt, OnThisHost, Request};
 use crate::message::emit;
 use crate::os::claims::Queue;
 use crate::os::program::to_stderr;
@@ -71,7 +71,8 @@ pub struct Worker<'a> {
     sources: Vec<Source>,
     /// The queue of this host's runs. It is `None` where nothing can be claimed.
     queue: Option<Queue>,
-    is_held_up: bool,
+    /// What the next member waits for, if other runs hold it.
+    shortage: Option<String>,
 }
 
 impl<'a> Worker<'a> {
@@ -134,7 +135,7 @@ impl<'a> Worker<'a> {
             assignment,
             sources,
             queue,
-            is_held_up: false,
+            shortage: None,
         })
     }
 }
@@ -149,21 +150,25 @@ fn warn_unclaimed(error: &std::io::Error) {
 }
 
 /// Asks for a member's cores once. Without claims, only a member that runs alone is sure of its own.
-fn claim(request: &mut OnThisHost, queue: &mut Option<Queue>, is_alone: bool) -> Option<Grant> {
+fn claim(request: &mut OnThisHost, queue: &mut Option<Queue>, is_alone: bool) -> Attempt {
     match queue.as_mut().map(|queue| turn::ask(request, queue)) {
-        Some(Ok(attempt)) => return attempt.ok(),
+        Some(Ok(attempt)) => return attempt,
         Some(Err(error)) => {
             warn_unclaimed(&error);
             *queue = None;
         }
         None => {}
     }
-    is_alone.then(|| request.regardless_of_others())
+    if is_alone {
+        Ok(request.regardless_of_others())
+    } else {
+        Err(request.need())
+    }
 }
 
 impl Feed for Worker<'_> {
     fn start_one(&mut self, pool: &mut Pool<'_>) -> Result<bool> {
-        self.is_held_up = false;
+        self.shortage = None;
         self.sources
             .retain(|source| !source.allotment.is_exhausted());
         let free = pool.left_of(vec![self.assignment.portion.clone()]);
@@ -185,9 +190,12 @@ impl Feed for Worker<'_> {
                 continue;
             }
             // Smaller members do not overtake one that waits for other runs, since they would starve it.
-            let Some(grant) = claim(request, &mut self.queue, pool.running() == 0) else {
-                self.is_held_up = true;
-                return Ok(false);
+            let grant = match claim(request, &mut self.queue, pool.running() == 0) {
+                Ok(grant) => grant,
+                Err(shortage) => {
+                    self.shortage = Some(shortage);
+                    return Ok(false);
+                }
             };
             let Some(position) = source.allotment.take()? else {
                 continue;
@@ -217,7 +225,7 @@ impl Feed for Worker<'_> {
             .all(|source| source.allotment.is_exhausted())
     }
 
-    fn is_held_up(&self) -> bool {
-        self.is_held_up
+    fn shortage(&self) -> Option<&str> {
+        self.shortage.as_deref()
     }
 }

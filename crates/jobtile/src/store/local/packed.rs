@@ -1,6 +1,6 @@
 //! The states of a packed sweep's members, which follow from its journal and from the state of its one allocation.
 
-use jobtile_runtime::records::events::{FinalState, State};
+use jobtile_runtime::records::events::{FinalState, State, Waiting};
 use jobtile_runtime::records::exit::Cause;
 use jobtile_runtime::records::journal::Journal;
 use jobtile_runtime::records::sweep::Members;
@@ -135,6 +135,10 @@ pub fn status(job: &StoredJob, allocation: &Status, detail: Detail) -> Status {
         summary = FinalState::of(allocation.state, summary.reason);
     } else if let Some(reason) = allocation.reason.clone() {
         summary = summary.with_remarks(vec![reason]);
+    } else if summary.state == State::Queued
+        && let Some(waiting) = job.get::<Waiting>()
+    {
+        summary = summary.with_remarks(vec![waiting.reason]);
     }
     let mut status = job.status(summary);
     status.stale = allocation.stale;

@@ -62,7 +62,10 @@ fn write_work(
     let mut job = for_resubmit(job, context, enclosing)
         .unwrap_or_else(|_| job.clone())
         .resolved;
-    // A scheduler that did not answer has left the run with a cluster that has none.
+    // A scheduler that did not answer has left the run with no cluster but the allocation.
+    if job.cluster.nodes().is_empty() {
+        job.cluster = enclosing.cluster.clone();
+    }
     job.cluster.scheduler = Some(enclosing.scheduler.name());
     let context = RunContext {
         directory: context.directory.clone(),
@@ -70,7 +73,7 @@ fn write_work(
         job_directory: Some(work.clone()),
         ..RunContext::default()
     };
-    MemberTable::save(work, &job, &context)?;
+    MemberTable::save(work, &job, &job.cluster, &context)?;
     let manifest = JobManifest::new(&job, &job.cluster, context);
     files::save(&work.join(manifest::FILE), &manifest, Durability::Synced)?;
     Prelude {

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use jobtile_core::cluster::SchedulerName;
 use jobtile_core::diagnostic::Diagnostic;
+use jobtile_core::job::Key;
 use jobtile_runtime::error::{Error, Result};
 use jobtile_runtime::hidden_command::HiddenCommand;
 use jobtile_runtime::message::{Tell, emit};
@@ -288,6 +289,9 @@ impl Sender<'_> {
             .is_some_and(|sweep| sweep.is_packed)
         {
             context.pack_seconds = first.job.model().walltime.map(|limit| limit.0);
+            if first.job.model().draft.table.has(Key::TotalNodes.name()) {
+                context.pack_nodes = Some(first.prepared.preview.nodes() as u32);
+            }
         }
         match &first.prepared.batch {
             Some((scheduler, request)) => {
@@ -296,7 +300,7 @@ impl Sender<'_> {
             }
             None => context.is_local = true,
         }
-        MemberTable::save(work, &self.job.resolved, &context)?;
+        MemberTable::save(work, &self.job.resolved, self.job.cluster(), &context)?;
         files::save(
             &work.join(manifest::FILE),
             &self.job.manifest(context),
