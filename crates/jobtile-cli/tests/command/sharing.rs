@@ -277,3 +277,14 @@ fn run_packs_a_long_table_too() {
     printed.sort_unstable();
     assert_eq!(printed, (1..=600).collect::<Vec<_>>());
 }
+
+#[test]
+fn a_member_that_is_signalled_just_before_its_sweep_has_not_failed() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "member",
+        "#!/bin/sh\n[ $1 = 2 ] || kill $$\nkill $PPID; sleep 600",
+    );
+    sandbox.complete("command = ['./member', '{{i}}']\n[sweep]\ni = [1, 2]\nmax_running = 1");
+    assert_eq!(sandbox.member_states("j1"), ["lost", "lost"]);
+}

@@ -45,6 +45,8 @@ use crate::records::usage::HostUsage;
 const TICK: Duration = Duration::from_millis(100);
 /// How often the shared directory is looked at, for signals from the head and for cancellations.
 const SHARED_POLL: Duration = Duration::from_millis(500);
+/// A scheduler that ends a job signals its processes one by one, and may reach a member this long before its worker.
+const SIGNAL_LEAD: Duration = Duration::from_secs(5);
 /// Each member has two pipes, two logs and its claims open.
 const DESCRIPTORS_PER_MEMBER: u64 = 5;
 
@@ -98,6 +100,8 @@ pub struct Pool<'a> {
     pub remote_output: RemoteOutput,
     /// Why no more members are started, and since when.
     stop: Option<(ExitRecord, Instant)>,
+    /// The members that a signal from elsewhere has ended within [`SIGNAL_LEAD`], each with the time.
+    just_killed: Vec<(u32, ExitRecord, Instant)>,
     /// Since when other runs have kept all members from starting, and whether that has been said.
     idle_since: Option<Instant>,
     has_said_why: bool,
@@ -137,6 +141,7 @@ impl<'a> Pool<'a> {
             workers: HashMap::new(),
             remote_output: RemoteOutput::default(),
             stop: None,
+            just_killed: Vec::new(),
             idle_since: None,
             has_said_why: false,
             next_tick: Instant::now(),
@@ -429,7 +434,8 @@ impl<'a> Pool<'a> {
             self.next_tick = now + TICK;
             self.tick(now);
         }
-        self.retire_ended(now)
+        self.retire_ended(now)?;
+        self.revise_killed(now)
     }
 
     fn handle_signal(&mut self, signal: i32, is_from_terminal: bool) {
@@ -567,7 +573,36 @@ impl<'a> Pool<'a> {
             {
                 supervised.keep_commands(&member_directory(&self.setting.root, member.index));
             }
+            let is_killed = [SIGTERM, SIGKILL]
+                .iter()
+                .any(|signal| exit.code == 128 + signal);
+            if is_killed
+                && exit.cause == Cause::Program
+                && member.overrun.is_none()
+                && !member.is_cancelled
+            {
+                self.just_killed.push((member.index, exit.clone(), now));
+            }
             self.journal.ended(member.index, exit)?;
+        }
+        Ok(())
+    }
+
+    /// Once the sweep is told to end, takes back the failures that were only the beginning of that. A job that is
+    /// requeued then runs those members again.
+    fn revise_killed(&mut self, now: Instant) -> Result<()> {
+        self.just_killed
+            .retain(|(_, _, time)| now - *time < SIGNAL_LEAD);
+        if self.is_stopping() {
+            for (index, exit, _) in std::mem::take(&mut self.just_killed) {
+                self.journal.ended(
+                    index,
+                    ExitRecord {
+                        cause: Cause::Interrupted,
+                        ..exit
+                    },
+                )?;
+            }
         }
         Ok(())
     }
