@@ -146,7 +146,7 @@ fn follow_batch_job(clock: &mut Clock, hosts: &RunHosts, context: &RunContext) {
         &batch.allocation.native_id,
         context.terms.extra_time,
     );
-    if batch.scheduler.capabilities().abrupt_end.is_some()
+    if batch.scheduler.capabilities().job_watches_for_cancel
         && let Some(directory) = &context.job_directory
     {
         clock.watch_for_cancellation(directory);
