@@ -10,9 +10,10 @@ use jobtile_core::job::{Draft, InNestedRun, Key};
 use jobtile_core::value::{Table, Value};
 use jobtile_runtime::error::{Error, Result};
 use jobtile_runtime::job::ResolvedJob;
+use jobtile_runtime::launch::pack::foreground;
 use jobtile_runtime::launch::sizing::sized_like_allocation;
-use jobtile_runtime::launch::start;
 use jobtile_runtime::launch::surroundings::{self, allocation};
+use jobtile_runtime::launch::{require_that_sizes_fit, start};
 use jobtile_runtime::message::{Tell, emit};
 use jobtile_runtime::os::{files, transcript};
 use jobtile_runtime::records::exit;
@@ -23,6 +24,7 @@ use crate::api::cluster::Cluster;
 use crate::api::job::jobs::Jobs;
 use crate::api::job::{Job, JobOptions};
 use crate::site::configuration::{Choice, choose};
+use crate::store::local::step;
 
 /// Runs the jobs in `file`, or without one the job that `options` describe, and returns the exit
 /// code. It takes over this process's signals and children.
@@ -101,6 +103,18 @@ impl Runner<'_> {
         emit(tell, job.losses());
 
         let mut context = self.context.clone();
+        if foreground::is_wanted(&job.resolved, &context)? {
+            if !self.is_interrupted {
+                let exit_record = foreground::run(
+                    &job.resolved,
+                    &context,
+                    &|enclosing| step::keep(job, &context, enclosing),
+                    tell,
+                )?;
+                self.note(&exit_record, None, tell);
+            }
+            return Ok(());
+        }
         if !self.is_nested
             && job.origin.is_none()
             && let Some(sized) = sized_like_allocation(&job.resolved, &mut context, tell)?
@@ -117,6 +131,7 @@ impl Runner<'_> {
         tell: Tell<'_>,
     ) -> Result<()> {
         let is_sweep = job.model.sweep.is_some();
+        require_that_sizes_fit(job, context)?;
         for index in 1..=job.model.members() {
             if self.is_interrupted {
                 break;
@@ -127,19 +142,25 @@ impl Runner<'_> {
             if is_sweep {
                 context.index = Some(index);
             }
-            let exit_record = start(job, &context, index == 1, tell)?;
-            if let Some(mut report) = exit_record.report() {
-                if is_sweep {
-                    report = report.note(format!("in member {index}"));
-                }
-                emit(tell, [report]);
-            }
-            if self.exit_code == 0 {
-                self.exit_code = exit_record.code;
-            }
-            self.is_interrupted = exit_record.cause == exit::Cause::Interrupted;
+            let member = job.member(index)?;
+            let exit_record = start(&member, &context, index == 1, tell)?;
+            self.note(&exit_record, is_sweep.then_some(index), tell);
         }
         Ok(())
+    }
+
+    /// Tells and keeps how a run has ended.
+    fn note(&mut self, exit_record: &exit::ExitRecord, member: Option<u32>, tell: Tell<'_>) {
+        if let Some(mut report) = exit_record.report() {
+            if let Some(index) = member {
+                report = report.note(format!("in member {index}"));
+            }
+            emit(tell, [report]);
+        }
+        if self.exit_code == 0 {
+            self.exit_code = exit_record.code;
+        }
+        self.is_interrupted = exit_record.cause == exit::Cause::Interrupted;
     }
 }
 

@@ -6,14 +6,15 @@
 use std::ffi::c_ulong;
 use std::fs::File;
 use std::io;
+use std::ops::Range;
 use std::os::fd::AsRawFd;
-use std::os::unix::process::CommandExt;
-use std::process::Command;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Command, ExitStatus};
 use std::time::Duration;
 
 use jobtile_core::idset::{IdSet, MAX_ID};
 use jobtile_core::job::MemoryPolicy;
-use rustix::process::{Resource, Rlimit, setrlimit};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 const BITS: u32 = c_ulong::BITS;
 
@@ -107,19 +108,40 @@ pub fn set_memory_policy(policy: MemoryPolicy, domains: &IdSet) -> io::Result<()
     Ok(())
 }
 
-/// Asks about, or takes, a lock on some bytes that belongs to the open file rather than to the process.
+/// Gives this process the kernel's default policy for memory again.
+pub fn reset_memory_policy() {
+    // SAFETY: with the default mode the kernel reads no mask.
+    unsafe {
+        libc::syscall(
+            libc::SYS_set_mempolicy,
+            libc::MPOL_DEFAULT,
+            std::ptr::null::<c_ulong>(),
+            0,
+        )
+    };
+}
+
+/// Raises this process's limit on open files to `count`, if it is lower and the hard limit allows.
+pub fn allow_descriptors(count: u64) {
+    let limit = getrlimit(Resource::Nofile);
+    if limit.current.is_some_and(|current| current < count) {
+        let current = Some(count.min(limit.maximum.unwrap_or(count)));
+        let _ = setrlimit(Resource::Nofile, Rlimit { current, ..limit });
+    }
+}
+
+/// Asks about, takes or drops a lock on some bytes.
 fn byte_lock(
     file: &File,
     command: libc::c_int,
     kind: libc::c_int,
-    start: i64,
-    length: i64,
+    bytes: &Range<i64>,
 ) -> io::Result<libc::flock> {
     let mut lock = libc::flock {
         l_type: kind as _,
         l_whence: libc::SEEK_SET as _,
-        l_start: start,
-        l_len: length,
+        l_start: bytes.start,
+        l_len: bytes.end - bytes.start,
         l_pid: 0,
     };
     // SAFETY: the descriptor is open, and `lock` outlives the call.
@@ -128,15 +150,59 @@ fn byte_lock(
     Ok(lock)
 }
 
-/// Takes a shared lock on one byte, which lasts until the file is closed.
-pub fn share_byte(file: &File, position: i64) -> io::Result<()> {
-    byte_lock(file, libc::F_OFD_SETLK, libc::F_RDLCK, position, 1).map(drop)
+/// Takes a shared lock that belongs to the open file, and lasts until that is closed.
+pub fn share_bytes(file: &File, bytes: &Range<i64>) -> io::Result<()> {
+    byte_lock(file, libc::F_OFD_SETLK, libc::F_RDLCK, bytes).map(drop)
 }
 
-/// Whether another open file holds a lock on any of these bytes.
-pub fn is_locked_elsewhere(file: &File, start: i64, length: i64) -> io::Result<bool> {
-    let lock = byte_lock(file, libc::F_OFD_GETLK, libc::F_WRLCK, start, length)?;
-    Ok(i32::from(lock.l_type) != libc::F_UNLCK)
+/// Drops all locks that [`share_bytes`] has taken.
+pub fn unlock_all_bytes(file: &File) -> io::Result<()> {
+    byte_lock(file, libc::F_OFD_SETLK, libc::F_UNLCK, &(0..i64::MAX)).map(drop)
+}
+
+/// Takes a shared lock that belongs to this process, whose id others can then see.
+pub fn share_byte_as_process(file: &File, byte: i64) -> io::Result<()> {
+    byte_lock(file, libc::F_SETLK, libc::F_RDLCK, &(byte..byte + 1)).map(drop)
+}
+
+/// Drops all locks that [`share_byte_as_process`] has taken.
+pub fn unlock_bytes_of_process(file: &File) -> io::Result<()> {
+    byte_lock(file, libc::F_SETLK, libc::F_UNLCK, &(0..i64::MAX)).map(drop)
+}
+
+/// A lock on some bytes of a file.
+pub struct ByteLock {
+    /// The bytes.
+    pub bytes: Range<i64>,
+    /// The id of the process that it belongs to. It is not positive if there is none, or if that cannot be seen.
+    pub process: i32,
+}
+
+/// Finds a lock on any of these bytes that is not the open file's own, and returns the part of it that is among them.
+pub fn lock_of_another(file: &File, bytes: &Range<i64>) -> io::Result<Option<ByteLock>> {
+    let lock = byte_lock(file, libc::F_OFD_GETLK, libc::F_WRLCK, bytes)?;
+    if i32::from(lock.l_type) == libc::F_UNLCK {
+        return Ok(None);
+    }
+    let end = match lock.l_len {
+        0 => bytes.end,
+        length => bytes.end.min(lock.l_start.saturating_add(length)),
+    };
+    Ok(Some(ByteLock {
+        bytes: lock.l_start.max(bytes.start)..end,
+        process: lock.l_pid,
+    }))
+}
+
+/// The time on a clock that all processes of this host share, and that is never set back.
+pub fn milliseconds_since_boot() -> i64 {
+    let mut time = libc::timespec {
+        tv_sec: 0,
+        tv_nsec: 0,
+    };
+    // SAFETY: `time` outlives the call.
+    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &raw mut time) };
+    time.tv_sec * 1000 + time.tv_nsec / 1_000_000
 }
 
 /// The command starts with these limits, and this process keeps its own.
@@ -178,6 +244,10 @@ fn resource_usage(who: libc::c_int) -> ResourceUsage {
         libc::getrusage(who, usage.as_mut_ptr());
         usage.assume_init()
     };
+    counted(&usage)
+}
+
+fn counted(usage: &libc::rusage) -> ResourceUsage {
     let duration = |time: libc::timeval| {
         Duration::from_secs(time.tv_sec as u64) + Duration::from_micros(time.tv_usec as u64)
     };
@@ -190,6 +260,18 @@ fn resource_usage(who: libc::c_int) -> ResourceUsage {
 /// The usage of the children that this process has waited for, with that of those which they had waited for.
 pub fn usage_of_ended_children() -> ResourceUsage {
     resource_usage(libc::RUSAGE_CHILDREN)
+}
+
+/// Collects a child that has ended, if there is one, and returns its id, its status and its usage.
+pub fn reap_with_usage() -> Option<(i32, ExitStatus, ResourceUsage)> {
+    let mut status = 0;
+    let mut usage = std::mem::MaybeUninit::<libc::rusage>::zeroed();
+    // SAFETY: both pointers outlive the call. A zeroed `rusage` is valid, and so is one that the kernel has filled.
+    let (id, usage) = unsafe {
+        let id = libc::wait4(-1, &raw mut status, libc::WNOHANG, usage.as_mut_ptr());
+        (id, usage.assume_init())
+    };
+    (id > 0).then(|| (id, ExitStatus::from_raw(status), counted(&usage)))
 }
 
 /// The CPU time of this process alone.

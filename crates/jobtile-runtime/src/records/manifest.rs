@@ -13,6 +13,7 @@ use jobtile_schedulers::request::AllocationTerms;
 use serde::{Deserialize, Serialize};
 
 use super::client_files::ClientFiles;
+use super::portion::Portion;
 use crate::cluster::from_table;
 use crate::error::{Error, Result};
 use crate::job::ResolvedJob;
@@ -56,6 +57,27 @@ pub struct RunContext {
     pub submitted_variables: Vec<String>,
     /// The run that hands over shows its commands.
     pub is_verbose: bool,
+    /// The part of the allocation that a packed member has, if that is on other hosts too. Its steps divide it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub part: Vec<Portion>,
+    /// What tells the allocation from others, for a packed member that has only its own host of it.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub allocation_id: String,
+    /// The run is a member of a packed sweep, whose output goes where its supervisor's does unless it names logs.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_packed: bool,
+    /// That sweep was started by `jobtile run`, which shows its members' output, and whose program other hosts may not see.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_in_foreground: bool,
+    /// Where the directories of a stored job's runs go, if not into its own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub runs_directory: Option<PathBuf>,
+    /// The time limit that was worked out for the allocation of a packed sweep that states none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pack_seconds: Option<u64>,
+    /// How many nodes that allocation has, which is less than `pack` says if few members were left to send again.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pack_nodes: Option<u32>,
     /// An earlier attempt of the job has written logs.
     #[serde(skip)]
     pub is_repeat: bool,

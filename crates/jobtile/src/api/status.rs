@@ -55,6 +55,9 @@ pub struct Status {
     /// The members of a sweep that was asked about by its id.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub members: Vec<Status>,
+    /// How many of a sweep's members have ended, and how many it has, if they have just been counted.
+    #[serde(skip)]
+    pub(crate) progress: Option<(u64, u64)>,
 }
 
 impl Status {
@@ -74,6 +77,7 @@ impl Status {
             nodes: None,
             values: Map::new(),
             members: Vec::new(),
+            progress: None,
         }
     }
 

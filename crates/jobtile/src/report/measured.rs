@@ -6,6 +6,7 @@ use jobtile_core::hostlist::HostList;
 use jobtile_core::idset::IdSet;
 use jobtile_core::place::{NodeRun, Plan, RankBinding, Unit};
 use jobtile_runtime::os::files;
+use jobtile_runtime::records::journal::MemberRun;
 use jobtile_runtime::records::plan::as_run;
 use jobtile_runtime::records::run_directory::RunDirectory;
 use jobtile_runtime::records::usage::{GpuUsage, HostUsage, RankUsage};
@@ -233,6 +234,17 @@ impl Run {
     /// It is `None` if the directory has no plan that can be read.
     fn load(directory: &Path) -> Option<Self> {
         let (plan, _) = as_run(directory).ok()?;
+        let recording = RunDirectory::existing(directory).recording();
+        Some(Self::of(plan, recording, |node| {
+            HostUsage::load(directory, node)
+        }))
+    }
+
+    fn of(
+        plan: Plan,
+        recording: Option<PathBuf>,
+        mut usage_of: impl FnMut(u64) -> Option<HostUsage>,
+    ) -> Self {
         let numbering = plan.numbering();
         let mut hosts = Vec::new();
         let mut silent_hosts = HostList::default();
@@ -240,7 +252,7 @@ impl Run {
         for nodes in &plan.runs {
             for name in nodes.hosts.iter() {
                 let node = hosts.len() as u64;
-                let usage = HostUsage::load(directory, node).unwrap_or_default();
+                let usage = usage_of(node).unwrap_or_default();
                 is_damaged |= usage.is_damaged;
                 let mut ranks = Vec::new();
                 for usage in usage.ranks {
@@ -271,16 +283,15 @@ impl Run {
                 });
             }
         }
-        let directory = RunDirectory::existing(directory);
         let mut ranks = hosts.iter().flat_map(|host| &host.ranks);
-        Some(Self {
+        Self {
             has_launcher: ranks.any(|rank| rank.usage.has_launcher),
-            recording: directory.recording(),
+            recording,
             plan,
             hosts,
             silent_hosts,
             is_damaged,
-        })
+        }
     }
 
     /// The ranks that were measured, host by host.
@@ -309,12 +320,29 @@ impl Measured {
     /// Reads the runs in a job's directory. It is `None` if the job has not got as far as a plan.
     pub fn load(work: &Path, has_script: bool) -> Option<Self> {
         let runs = work.join("runs");
+        let numbers = files::numbered(&runs, "").into_iter().rev();
+        let load = |number: u64| Some((number, Run::load(&runs.join(number.to_string()))?));
+        Self::of_runs(numbers.filter_map(load), has_script)
+    }
+
+    /// Takes the runs of a packed member from what the journal has of them.
+    pub fn of_journal(runs: Vec<MemberRun>, has_script: bool) -> Option<Self> {
+        let runs = runs
+            .into_iter()
+            .enumerate()
+            .rev()
+            .map(|(position, (plan, usage))| {
+                let mut usage = usage.into_iter();
+                (position as u64 + 1, Run::of(plan, None, |_| usage.next()))
+            });
+        Self::of_runs(runs, has_script)
+    }
+
+    /// `runs` come with their numbers, the last first.
+    fn of_runs(runs: impl Iterator<Item = (u64, Run)>, has_script: bool) -> Option<Self> {
         let mut steps = Vec::new();
         // A job that was requeued has the runs of its earlier attempts too.
-        for number in files::numbered(&runs, "").into_iter().rev() {
-            let Some(run) = Run::load(&runs.join(number.to_string())) else {
-                continue;
-            };
+        for (number, run) in runs {
             let is_script = run.ranks().any(|rank| rank.usage.is_script);
             if !has_script || is_script || number == 1 {
                 steps.reverse();

@@ -239,6 +239,9 @@ pub struct SweepReport {
     pub peak_memory_bytes: Option<[f64; 3]>,
     /// The members that are far from the others, the farthest first.
     pub outliers: Vec<Outlier>,
+    /// For a sweep of sizes, how the members that have succeeded compare.
+    #[serde(default)]
+    pub scaling: Vec<ScalingRow>,
 }
 
 /// One member of a sweep.
@@ -269,4 +272,24 @@ pub struct Outlier {
     pub id: String,
     /// In what it differs, and by how much.
     pub text: String,
+}
+
+/// One member of a sweep of sizes, beside the one with the fewest cores among those whose other values are the same.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ScalingRow {
+    /// The member's id.
+    pub id: String,
+    /// Its values of the sweep's keys.
+    pub values: serde_json::Map<String, serde_json::Value>,
+    /// The cores of its plan.
+    pub cores: u64,
+    /// For how long it has run.
+    pub seconds: f64,
+    /// How many times faster it was than that smallest member.
+    pub speedup: f64,
+    /// The speed-up as a share of how many times more cores it had.
+    pub efficiency: f64,
+    /// What it has cost.
+    pub core_hours: f64,
 }

@@ -194,6 +194,8 @@ pub fn write(report: &Report) -> String {
     );
 
     if let Some(sweep) = &report.sweep {
+        body += &table("Scaling", &super::scaling::table(&sweep.scaling, false));
+        body.extend(super::scaling::charts(&sweep.scaling));
         body += &table("The spread over the members", &spread_rows(sweep));
         body += &list(
             "Outliers",

@@ -48,7 +48,13 @@ pub fn add(report: &mut Report, attempts: &[Attempt], members: &[Status]) {
         describe_size,
     ));
     outliers.sort_by(|a, b| b.0.total_cmp(&a.0));
+    // Members of different sizes are meant to differ.
+    let scaling = super::scaling::rows(&ended);
+    if !scaling.is_empty() {
+        outliers.clear();
+    }
     report.sweep = Some(SweepReport {
+        scaling,
         elapsed_seconds: spread(ended.iter().filter_map(|member| member.elapsed_seconds)),
         busy: spread(ended.iter().filter_map(|member| member.busy)),
         peak_memory_bytes: spread(ended.iter().filter_map(peak)),

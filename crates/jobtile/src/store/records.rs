@@ -7,7 +7,7 @@ use std::sync::Arc;
 use jobtile_core::cluster::SchedulerName;
 use jobtile_runtime::os::digest::token;
 use jobtile_runtime::os::machine;
-use jobtile_runtime::records::events::{Record, State, now};
+use jobtile_runtime::records::events::{FinalState, Record, State, now};
 use jobtile_runtime::records::home::Home;
 use jobtile_runtime::records::sweep::Members;
 use jobtile_schedulers::submission::ClusterIdentity;
@@ -48,6 +48,9 @@ pub struct SubmitRecord {
     /// The members, if it is a sweep.
     #[serde(default)]
     pub members: Option<Members>,
+    /// It is a sweep that `jobtile run` has started inside another's allocation, which goes on without it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_step: bool,
     /// Set for a user's script that is sent as it stands.
     #[serde(default, rename = "own_script")]
     pub user_script: Option<UserScript>,
@@ -72,6 +75,7 @@ impl SubmitRecord {
             requeue: false,
             has_dependencies: false,
             members: None,
+            is_step: false,
             user_script: None,
             remote: None,
         }
@@ -153,5 +157,14 @@ pub struct LastObservation {
 
 impl Record for LastObservation {
     const FILE: &str = "seen.json";
+    const IS_SHARED: bool = false;
+}
+
+/// How a packed sweep has ended as a whole. The other records in its directory are those of its allocation.
+#[derive(Serialize, Deserialize)]
+pub struct SweepEnd(pub FinalState);
+
+impl Record for SweepEnd {
+    const FILE: &str = "sweep-end.json";
     const IS_SHARED: bool = false;
 }

@@ -10,7 +10,6 @@ use jobtile_runtime::records::exit::{Cause, ExitRecord};
 use jobtile_schedulers::submission::{Observation, Phase};
 
 use super::records::LastObservation;
-use crate::api::status::Status;
 
 /// What is known of a job apart from its scheduler's word.
 #[derive(Clone, Debug)]
@@ -266,42 +265,66 @@ const TALLY_ORDER: [State; 9] = [
     State::Submitting,
 ];
 
-/// The state of a whole sweep. It has ended when all its members have, and then has the end of the first that did not
-/// succeed.
-pub fn of_sweep(members: &[Status]) -> FinalState {
-    let mut tally = Vec::new();
-    let mut active_state = None;
-    for state in TALLY_ORDER {
-        let count = members
-            .iter()
-            .filter(|member| member.state == state)
-            .count();
-        if count == 0 {
-            continue;
+/// Counts the members of a sweep by their states.
+#[derive(Default)]
+pub struct Tally {
+    counts: [u64; TALLY_ORDER.len()],
+    /// The first member that has not succeeded, with its index.
+    first_other: Option<(u32, FinalState)>,
+}
+
+impl Tally {
+    /// Adds `count` members that are alike, the first of which has this index.
+    pub fn add(&mut self, index: u32, state: &FinalState, count: u64) {
+        if let Some(position) = TALLY_ORDER.iter().position(|known| *known == state.state) {
+            self.counts[position] += count;
         }
-        tally.push(format!("{count} {state}"));
-        if active_state.is_none() && !state.has_ended() {
-            active_state = Some(state);
+        let is_first = self
+            .first_other
+            .as_ref()
+            .is_none_or(|(first, _)| index < *first);
+        if state.state != State::Succeeded && is_first {
+            self.first_other = Some((index, state.clone()));
         }
     }
-    let reason = Some(tally.join(", "));
-    if let Some(state) = active_state {
-        return FinalState::of(state, reason);
+
+    fn counted(&self) -> impl Iterator<Item = (State, u64)> {
+        TALLY_ORDER
+            .into_iter()
+            .zip(self.counts)
+            .filter(|(_, count)| *count > 0)
     }
-    match members
-        .iter()
-        .find(|member| member.state != State::Succeeded)
-    {
-        Some(first) => FinalState {
-            state: first.state,
-            reason,
-            exit_code: first.exit_code,
-            signal: first.signal,
-        },
-        None => FinalState {
-            exit_code: Some(0),
-            ..FinalState::of(State::Succeeded, reason)
-        },
+
+    /// How many members have ended, and how many there are.
+    pub fn progress(&self) -> (u64, u64) {
+        let ended = self.counted().filter(|(state, _)| state.has_ended());
+        (
+            ended.map(|(_, count)| count).sum(),
+            self.counts.iter().sum(),
+        )
+    }
+
+    /// The state of the whole sweep. It has ended when all its members have, and then has the end of the first that
+    /// did not succeed.
+    pub fn summary(&self) -> FinalState {
+        let parts: Vec<String> = self
+            .counted()
+            .map(|(state, count)| format!("{count} {state}"))
+            .collect();
+        let reason = Some(parts.join(", "));
+        if let Some((state, _)) = self.counted().find(|(state, _)| !state.has_ended()) {
+            return FinalState::of(state, reason);
+        }
+        match &self.first_other {
+            Some((_, first)) => FinalState {
+                reason,
+                ..first.clone()
+            },
+            None => FinalState {
+                exit_code: Some(0),
+                ..FinalState::of(State::Succeeded, reason)
+            },
+        }
     }
 }
 

@@ -6,6 +6,7 @@ use jobtile_core::cluster::SchedulerName;
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_runtime::error::{Error, Result};
 use jobtile_runtime::message::{Tell, emit};
+use jobtile_runtime::os::kernel::own_cpu_time;
 use jobtile_runtime::os::world::seconds;
 use jobtile_runtime::records::events::State;
 
@@ -18,6 +19,9 @@ use crate::api::status::{Status, Statuses};
 
 const FIRST_PAUSE: Duration = Duration::from_secs(2);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+/// A pause is at least so many times the CPU time of the look before it, so that waiting on a large sweep leaves the
+/// cores to its members. Queries and the looks between them each take at most 2% of one.
+const PAUSE_PER_COST: u32 = 50;
 
 /// Returns the final states. `meanwhile` is called many times between two queries.
 pub fn until_ended(
@@ -31,15 +35,22 @@ pub fn until_ended(
     let start = Instant::now();
     let mut last_told: Vec<Option<Status>> = vec![None; ids.len()];
     let mut outage = Outage::default();
+    let with_members = Detail {
+        members: true,
+        reasons: false,
+    };
+    // This store counts a sweep's members without listing them, but only their list comes through ssh.
+    let is_remote = |entry: &Entry| matches!(entry, Entry::Job(job) if job.record.remote.is_some());
+    let detail = if entries.iter().any(is_remote) {
+        with_members
+    } else {
+        Detail::BRIEF
+    };
+    let is_sweep = |entry: &Entry| matches!(entry, Entry::Job(job) if job.record.members.is_some());
     loop {
-        let poll = poller.poll(
-            &entries,
-            Detail {
-                members: true,
-                reasons: false,
-            },
-            tell,
-        );
+        let before = own_cpu_time();
+        let poll = poller.poll(&entries, detail, tell);
+        let cost = own_cpu_time().saturating_sub(before);
         for (status, told) in poll.statuses.iter().zip(&mut last_told) {
             if status.stale || status.state.has_ended() {
                 continue;
@@ -50,6 +61,9 @@ pub fn until_ended(
             *told = Some(status.clone());
         }
         if poll.statuses.iter().all(|status| status.state.has_ended()) {
+            if !detail.members && entries.iter().any(is_sweep) {
+                return Ok(Statuses(poller.poll(&entries, with_members, tell).statuses));
+            }
             return Ok(Statuses(poll.statuses));
         }
         outage.follow(poll.failures.first(), tell)?;
@@ -62,14 +76,14 @@ pub fn until_ended(
                 active.push(job.as_ref());
             }
         }
-        pause(&active, start.elapsed(), meanwhile)?;
+        pause(&active, start.elapsed(), cost, meanwhile)?;
     }
 }
 
 /// A new reason counts only for a hold, and for a sweep, whose reason is the tally of its members.
 fn is_news(status: &Status, told: Option<&Status>) -> bool {
     let Some(told) = told else { return true };
-    let reason_counts = status.state == State::Held || !status.members.is_empty();
+    let reason_counts = status.state == State::Held || members_ended(status).is_some();
     told.state != status.state || (reason_counts && told.reason != status.reason)
 }
 
@@ -81,15 +95,19 @@ fn progress(status: &Status) -> Diagnostic {
     if status.state == State::Held {
         return Diagnostic::warning(news);
     }
+    Diagnostic::progress(news, members_ended(status))
+}
+
+/// How many of a sweep's members have ended, and how many it has.
+fn members_ended(status: &Status) -> Option<(u64, u64)> {
     if status.members.is_empty() {
-        return Diagnostic::progress(news, None);
+        return status.progress;
     }
     let ended = status
         .members
         .iter()
-        .filter(|member| member.state.has_ended())
-        .count();
-    Diagnostic::progress(news, Some((ended as u64, status.members.len() as u64)))
+        .filter(|member| member.state.has_ended());
+    Some((ended.count() as u64, status.members.len() as u64))
 }
 
 /// For how long the queries have been failing.
@@ -123,6 +141,7 @@ impl Outage {
 fn pause(
     active: &[&StoredJob],
     waited: Duration,
+    cost_of_query: Duration,
     meanwhile: &mut dyn FnMut() -> Result<()>,
 ) -> Result<()> {
     let are_local = active
@@ -133,13 +152,15 @@ fn pause(
     } else {
         (waited / 8).clamp(FIRST_PAUSE, LONGEST_PAUSE)
     };
-    let next_query = Instant::now() + pause;
+    let next_query = Instant::now() + pause.max(cost_of_query * PAUSE_PER_COST);
     while Instant::now() < next_query {
-        if !active.is_empty() && active.iter().all(|job| job.ended().is_some()) {
+        let before = own_cpu_time();
+        if !active.is_empty() && active.iter().all(|job| job.is_over()) {
             break;
         }
         meanwhile()?;
-        std::thread::sleep(pause / 20);
+        let cost = own_cpu_time().saturating_sub(before);
+        std::thread::sleep((pause / 20).max(cost * PAUSE_PER_COST).min(LONGEST_PAUSE));
     }
     Ok(())
 }

@@ -42,10 +42,28 @@ pub(super) fn write_files(
     if job.unchanged_script().is_some() {
         return directory.add(&text(job, scheduler, tell)?);
     }
-    let prepared = request::prepare(job, job.scheduler(scheduler)?, false, tell)?;
-    let script = build(job, &prepared, tell)?;
-    for member in 1..=job.model().members() {
-        directory.add(&script.text(member).map_err(Error::refused)?)?;
+    // Members of one size share all but their values.
+    let groups = job
+        .model()
+        .members_by_size(None)
+        .map_err(Error::bad_input)?;
+    let mut jobs = Vec::new();
+    for members in &groups {
+        let sized = job.sized_as(members[0])?;
+        let tell: Tell<'_> = if jobs.is_empty() { tell } else { &|_| {} };
+        let prepared = request::prepare(&sized, job.scheduler(scheduler)?, false, tell)?;
+        jobs.push((sized, prepared));
+    }
+    let mut scripts = Vec::new();
+    let mut members = Vec::new();
+    for ((sized, prepared), group) in jobs.iter().zip(&groups) {
+        let tell: Tell<'_> = if scripts.is_empty() { tell } else { &|_| {} };
+        members.extend(group.iter().map(|member| (*member, scripts.len())));
+        scripts.push(build(sized, prepared, tell)?);
+    }
+    members.sort_unstable();
+    for (member, script) in members {
+        directory.add(&scripts[script].text(member).map_err(Error::refused)?)?;
     }
     Ok(())
 }
@@ -123,6 +141,16 @@ fn tell_limits(job: &Job, script: &Script<'_>, scheduler: &dyn Scheduler, tell: 
         let warning = Diagnostic::warning("`max_running` has no effect on separate scripts")
             .at(job.model().draft.span(Key::Sweep));
         emit(tell, [warning]);
+    }
+    if job
+        .model()
+        .sweep
+        .as_ref()
+        .is_some_and(|sweep| sweep.is_packed)
+    {
+        let warning = Diagnostic::warning("`pack` has no effect on separate scripts")
+            .at(job.model().draft.span(Key::Sweep));
+        emit(tell, [warning.hint("`jobtile submit` packs the members")]);
     }
     emit(tell, unchecked_keys(job, script));
 }

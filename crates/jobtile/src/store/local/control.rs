@@ -7,6 +7,7 @@ use jobtile_runtime::message::Tell;
 use jobtile_runtime::os::world::System;
 use jobtile_runtime::os::{machine, transcript};
 use jobtile_runtime::records::events::{Cancelled, Started, State, now};
+use jobtile_runtime::records::journal;
 use jobtile_schedulers::backends;
 use jobtile_schedulers::submission::Control;
 use jobtile_schedulers::traits::Scheduler;
@@ -46,6 +47,28 @@ pub fn control(
         note_ended(status, tell);
         return Ok(());
     }
+    if let Some(index) = job.packed_index() {
+        if control == Control::Cancel {
+            return journal::cancel_member(job.root(), index);
+        }
+        let error = Diagnostic::error(format!(
+            "{} is packed with others, so no scheduler knows it",
+            job.id
+        ));
+        return Err(Error::refused(
+            error.hint(format!("name the whole sweep, {}", job.id.whole())),
+        ));
+    }
+    if job.record.is_step {
+        // The sweep looks for the record. The allocation is not its own, and goes on.
+        return match control {
+            Control::Cancel => job.put(&Cancelled { at: now() }),
+            Control::Hold | Control::Release => Err(refusal(format!(
+                "{} runs inside another job, so there is no queue to hold it in",
+                job.id
+            ))),
+        };
+    }
     cluster.require(job)?;
     let _transcript = transcript::keep_in(if job.task.is_some() {
         job.root()
@@ -57,10 +80,11 @@ pub fn control(
     }
 
     // A second `cancel` does not wait for the job to save its work.
-    let is_running = status.is_some_and(|status| status.state == State::Running);
+    let is_running = status.is_some_and(|status| status.state == State::Running)
+        || (job.is_packed() && job.has_started());
     let manner = if is_running && job.record.user_script.is_none() && !job.is_cancelled() {
         Manner::WithTimeToSave {
-            is_array: job.record.members.is_some(),
+            is_array: job.record.members.is_some() && !job.is_packed(),
         }
     } else {
         Manner::AtOnce

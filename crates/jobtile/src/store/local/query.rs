@@ -1,13 +1,14 @@
 //! Asks the schedulers here about jobs, and feeds their answers to the state machine.
 
 use std::collections::HashMap;
+use std::rc::Rc;
 
 use jobtile_core::cluster::SchedulerName;
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_runtime::launch::background::is_alive;
 use jobtile_runtime::os::world::System;
 use jobtile_runtime::os::{files, machine};
-use jobtile_runtime::records::events::{FinalState, State, grace, now};
+use jobtile_runtime::records::events::{FinalState, State, Waiting, grace, now};
 use jobtile_runtime::records::exit::ExitRecord;
 use jobtile_runtime::records::manifest::{self, JobManifest};
 use jobtile_schedulers::backends;
@@ -15,10 +16,11 @@ use jobtile_schedulers::submission::{Observation, Phase};
 use jobtile_schedulers::traits::Scheduler;
 
 use super::identity::{self, LocalCluster};
+use super::packed;
 use crate::api::id::JobId;
 use crate::api::poll::{Detail, Poll, PollFailure};
 use crate::api::status::Status;
-use crate::store::state::{self, Decision};
+use crate::store::state::{self, Decision, Tally};
 use crate::store::stored::StoredJob;
 
 /// The scheduler is asked for no more reasons than this, since each costs it a page of text.
@@ -26,35 +28,57 @@ const MAX_REASONS: usize = 200;
 
 type Answer<T> = std::result::Result<T, Diagnostic>;
 
+/// What must be asked about to know the state of a job.
+enum Subject {
+    Itself,
+    /// The members of a sweep that was sent as arrays.
+    Members(Vec<StoredJob>),
+    /// The allocation of a packed sweep, for that or for one of its members.
+    Allocation(Rc<StoredJob>),
+}
+
+impl Subject {
+    fn of(job: &StoredJob, detail: Detail) -> Self {
+        let is_sweep = job.record.members.is_some() || job.is_packed();
+        if !is_sweep || (!detail.members && job.ended().is_some()) {
+            Self::Itself
+        } else if job.is_packed() {
+            Self::Allocation(job.allocation())
+        } else {
+            Self::Members(job.members())
+        }
+    }
+}
+
 /// The states in the order given. Without its members, a sweep that has ended costs no more than any other job.
 pub fn poll(jobs: &[&StoredJob], detail: Detail, cluster: &LocalCluster) -> Poll {
-    let mut members_of_each = Vec::new();
-    for job in jobs {
-        let needs_members =
-            job.record.members.is_some() && (detail.members || job.ended().is_none());
-        members_of_each.push(if needs_members {
-            job.members()
-        } else {
-            Vec::new()
-        });
-    }
+    let subjects: Vec<Subject> = jobs.iter().map(|job| Subject::of(job, detail)).collect();
     let mut single_jobs = Vec::new();
-    for (job, members) in jobs.iter().zip(&members_of_each) {
-        if members.is_empty() {
-            single_jobs.push(*job);
+    for (job, subject) in jobs.iter().zip(&subjects) {
+        match subject {
+            Subject::Itself => single_jobs.push(*job),
+            Subject::Members(members) => single_jobs.extend(members),
+            Subject::Allocation(allocation) => single_jobs.push(allocation),
         }
-        single_jobs.extend(members);
     }
 
     let poll = poll_single_jobs(&single_jobs, detail, cluster);
     let mut answers = poll.statuses.into_iter();
     let mut statuses = Vec::new();
-    for (job, members) in jobs.iter().zip(&members_of_each) {
-        if members.is_empty() {
-            statuses.extend(answers.next());
-        } else {
-            let members = answers.by_ref().take(members.len()).collect();
-            statuses.push(sweep_status(job, members, detail));
+    for (job, subject) in jobs.iter().zip(&subjects) {
+        match subject {
+            Subject::Itself => statuses.extend(answers.next()),
+            Subject::Members(members) => {
+                let members = answers.by_ref().take(members.len()).collect();
+                statuses.push(sweep_status(job, members, detail));
+            }
+            Subject::Allocation(_) => {
+                statuses.extend(
+                    answers
+                        .next()
+                        .map(|answer| packed::status(job, &answer, detail)),
+                );
+            }
         }
         if detail.members
             && detail.reasons
@@ -97,13 +121,23 @@ fn add_values(job: &StoredJob, status: &mut Status) {
 }
 
 fn sweep_status(sweep: &StoredJob, members: Vec<Status>, detail: Detail) -> Status {
-    let summary = state::of_sweep(&members);
+    let mut tally = Tally::default();
+    for (position, member) in (0..).zip(&members) {
+        let state = FinalState {
+            exit_code: member.exit_code,
+            signal: member.signal,
+            ..FinalState::of(member.state, None)
+        };
+        tally.add(position, &state, 1);
+    }
+    let summary = tally.summary();
     let mut status = match sweep.ended() {
         Some(status) => status,
         None if summary.state.has_ended() => sweep.apply(Decision::Ended(summary)),
         None => sweep.status(summary),
     };
     status.stale = members.iter().any(|member| member.stale);
+    status.progress = Some(tally.progress());
     if detail.members {
         status.members = members;
     }
@@ -282,6 +316,10 @@ fn judge(job: &StoredJob, observation: Option<&Observation>) -> Status {
     if let Some(status) = job.ended() {
         return status;
     }
+    // That an allocation goes on says nothing of a step which has been stopped.
+    let is_stopped_step = job.record.is_step && job.get::<ExitRecord>().is_some();
+    let observation =
+        observation.filter(|observation| !is_stopped_step || observation.phase.has_ended());
     if let Some(observation) = observation
         && let Some(decision) = state::from_queue(observation, job.record.has_dependencies)
     {
@@ -317,10 +355,13 @@ fn on_this_machine(job: &StoredJob) -> Status {
     {
         return judge(job, None);
     }
-    let phase = if job.has_started() {
-        Phase::Running
+    let (phase, reason) = if job.has_started() {
+        (Phase::Running, None)
     } else {
-        Phase::Queued
+        (
+            Phase::Queued,
+            job.get::<Waiting>().map(|waiting| waiting.reason),
+        )
     };
     let Some(id) = job.native_id() else {
         return unsent(job);
@@ -333,7 +374,7 @@ fn on_this_machine(job: &StoredJob) -> Status {
         Some(&Observation {
             id,
             phase,
-            reason: None,
+            reason,
             exit_code: None,
             signal: None,
         }),

@@ -10,7 +10,6 @@ use jobtile_runtime::message::Tell;
 use jobtile_runtime::os::files;
 use jobtile_runtime::records::client_files::ClientFiles;
 use jobtile_runtime::records::events::State;
-use jobtile_runtime::records::exit::ExitRecord;
 use jobtile_runtime::records::manifest::{self, JobManifest, RunContext};
 
 use super::identity::LocalCluster;
@@ -43,7 +42,7 @@ pub fn resubmit(
     // One that has ended after its warning signal may only have saved its work.
     let mut warned = HashSet::new();
     for part in &parts {
-        if part.get::<ExitRecord>().is_some_and(|exit| exit.was_warned) {
+        if part.exit().is_some_and(|exit| exit.was_warned) {
             warned.insert(part.id);
         }
     }
@@ -97,7 +96,7 @@ pub fn resubmit(
         })?;
     }
     let mut unfinished = manifest.context.unfinished;
-    for part in &parts {
+    for part in old.members_with_files().iter().chain([old]) {
         unfinished.load_from(&part.record.work);
     }
     let context = RunContext {
@@ -114,6 +113,7 @@ fn has_the_same_members(old: &Job, new: &Job) -> bool {
     let values = |job: &Job| {
         let mut sweep = job.model().sweep.clone()?;
         sweep.max_running = None;
+        sweep.is_packed = false;
         Some(sweep)
     };
     values(old) == values(new)

@@ -21,7 +21,11 @@ const POLL: Duration = Duration::from_millis(200);
 
 /// Ends a job, a member or a whole sweep whose cancellation has been recorded.
 pub fn let_it_stop(scheduler: &dyn Scheduler, job: &StoredJob) -> Result<(), Diagnostic> {
-    let members = job.members();
+    if job.is_packed() {
+        return let_it_stop(scheduler, &job.allocation());
+    }
+    let mut members = job.members();
+    members.sort_by_key(|member| member.task.as_ref().map(|task| task.offset));
     let mut running = Vec::new();
     if members.is_empty() {
         if !job.has_started() {
