@@ -7,6 +7,7 @@ that file. Every TOML block must be read, `sh` blocks must succeed, and a page's
 In a `console` block, each line that begins with `$ ` is a command, and the lines below it are its output. `...` stands for any
 text, and on a line of its own for any lines. After `console`, the word `measured` lets the figures and hosts differ, `any-order`
 lets the order of the lines differ, and `fails` lets the commands end with another code than 0.
+`timed` marks output whose very words follow from a race between real programs: it is written once, and not compared.
 """
 
 import argparse
@@ -54,6 +55,8 @@ class Example:
         return sorted(lines) if "any-order" in self.marks else lines
 
     def shows(self, output: str) -> bool:
+        if "timed" in self.marks and self.shown:
+            return True
         pattern = ""
         for line in self.lines(self.shown or ""):
             if line == "...":
@@ -103,7 +106,9 @@ class Trial:
         shutil.copytree(REPOSITORY / "examples", self.folder / "examples")
 
     def run(self, *command: str) -> None:
-        subprocess.run(command, cwd=self.folder, env=self.environment, check=True, stdin=subprocess.DEVNULL, timeout=900)
+        subprocess.run(
+            command, cwd=self.folder, env=self.environment, check=True, stdin=subprocess.DEVNULL, timeout=900
+        )
 
     def give_programs(self) -> None:
         for name, text in GIVEN.items():
@@ -155,7 +160,9 @@ class Trial:
             if example.shown is None or example.shows(output):
                 continue
             print(f"{self.page}: $ {example.command}")
-            difference = difflib.unified_diff(example.shown.splitlines(), output.splitlines(), "shown", "real", lineterm="")
+            difference = difflib.unified_diff(
+                example.shown.splitlines(), output.splitlines(), "shown", "real", lineterm=""
+            )
             print("\n".join(difference), flush=True)
             text = text[: example.span[0]] + output + text[example.span[1] :]
             is_true = False
@@ -167,7 +174,9 @@ class Trial:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("pages", nargs="+", type=Path)
-    parser.add_argument("--laptop", action="store_true", help="hide the scheduler and the MPIs; run it under `unshare --uts`")
+    parser.add_argument(
+        "--laptop", action="store_true", help="hide the scheduler and the MPIs; run it under `unshare --uts`"
+    )
     parser.add_argument("--update", action="store_true", help="write the real output into the pages")
     parser.add_argument("--any-output", action="store_true", help="only run the commands, as on another scheduler")
     options = parser.parse_args()
