@@ -98,6 +98,25 @@ fn six_components_that_need_99_percent_of_the_memory_fit() {
 }
 
 #[test]
+fn seven_components_that_leave_4_gibibytes_on_18_nodes_fit() {
+    let sizes = [
+        (6, 16, 2),
+        (18, 8, 24),
+        (40, 8, 24),
+        (8, 1, 5),
+        (118, 8, 14),
+        (50, 6, 24),
+        (22, 2, 14),
+    ];
+    let parts = sizes.map(|(processes, threads, gibibytes)| Part {
+        processes,
+        threads,
+        gibibytes,
+    });
+    assert_fits(18, &parts);
+}
+
+#[test]
 fn jobs_that_were_cut_from_full_nodes_fit_them() {
     let cases = std::env::var("TIGHT_CASES").map_or(8, |count| count.parse().unwrap());
     for seed in 0..cases {

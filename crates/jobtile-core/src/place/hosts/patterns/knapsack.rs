@@ -8,8 +8,6 @@ use crate::place::budget::StepBudget;
 use crate::place::hosts::bounds::{Bounds, Constraint};
 use crate::place::hosts::remaining::Remaining;
 
-/// The branches for one node. The search ends with the best mix so far.
-const MAX_BRANCHES: u64 = 3_000;
 /// So many branches cost as much as one step of the other searches.
 const BRANCHES_PER_STEP: u64 = 30;
 /// A mix must be better than the best by this much. The values are scaled so that a node's is about 1.
@@ -80,8 +78,9 @@ impl<'a> Knapsack<'a> {
         })
     }
 
-    /// Finds the most valuable mix, given the value of a rank of each class.
-    pub fn best(&self, values: &[f64], budget: &StepBudget) -> Mix {
+    /// Finds the most valuable mix, given the value of a rank of each class. After `max_branches` the search ends with
+    /// the best so far.
+    pub fn best(&self, values: &[f64], max_branches: u64, budget: &StepBudget) -> Mix {
         let classes = values.len();
         let relaxed = maximize(values, &self.rows(), budget);
 
@@ -112,10 +111,11 @@ impl<'a> Knapsack<'a> {
             best_counts: vec![0; classes],
             best_value: -1.0,
             branches: 0,
+            max_branches,
         };
         search.branch(0, 0.0, bound);
         budget.spend(search.branches.div_ceil(BRANCHES_PER_STEP));
-        if search.branches < MAX_BRANCHES {
+        if search.branches < max_branches {
             bound = search.best_value;
         }
         let best_value = search.best_value;
@@ -170,6 +170,7 @@ struct Search<'a> {
     best_counts: Vec<i64>,
     best_value: f64,
     branches: u64,
+    max_branches: u64,
 }
 
 impl Search<'_> {
@@ -214,7 +215,7 @@ impl Search<'_> {
         let bound = bound - surplus.max(0.0) * self.knapsack.max_extra[class] as f64;
         for distance in 0..=counts.end() - counts.start() {
             for count in [start - distance, start + distance + 1] {
-                if self.branches >= MAX_BRANCHES {
+                if self.branches >= self.max_branches {
                     return;
                 }
                 let bound = bound + surplus * count as f64;

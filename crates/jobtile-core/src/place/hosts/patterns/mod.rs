@@ -26,6 +26,11 @@ const MAX_ROUNDS: usize = 200;
 /// After so many rounds, any solution that holds the job will do.
 const ROUNDS_FOR_SLACK: usize = 20;
 
+/// The branches in the search for a new pattern.
+const QUICK_BRANCHES: u64 = 3_000;
+/// The same once that has found none, although the patterns so far do not hold the job.
+const THOROUGH_BRANCHES: u64 = 100_000;
+
 /// What the search has found out.
 pub enum Verdict<'a> {
     /// The job fits in this way, which need not be the cheapest.
@@ -196,6 +201,7 @@ impl<'a> Diver<'a, '_> {
             }
         }
 
+        let mut max_branches = QUICK_BRANCHES;
         for round in 0..MAX_ROUNDS {
             if !self.budget.step() {
                 break;
@@ -214,7 +220,7 @@ impl<'a> Diver<'a, '_> {
             let mut max_value_held = 0.0;
             let mut better = Vec::new();
             for (group, knapsack) in &knapsacks {
-                let mix = knapsack.best(&rank_values, self.budget);
+                let mix = knapsack.best(&rank_values, max_branches, self.budget);
                 max_value_held += mix.upper_bound * state.nodes[*group] as f64;
                 let pattern = Pattern {
                     group: *group,
@@ -234,8 +240,11 @@ impl<'a> Diver<'a, '_> {
                 let uses = shares.map(|share| share * all_nodes / times_held);
                 return Relaxation::Holds(uses.collect());
             }
-            if better.is_empty() {
+            if better.is_empty() && max_branches == THOROUGH_BRANCHES {
                 break;
+            }
+            if better.is_empty() {
+                max_branches = THOROUGH_BRANCHES;
             }
             patterns.extend(better);
         }
