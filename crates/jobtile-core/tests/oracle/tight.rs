@@ -117,6 +117,17 @@ fn seven_components_that_leave_4_gibibytes_on_18_nodes_fit() {
 }
 
 #[test]
+fn three_components_whose_last_nodes_need_rare_patterns_fit() {
+    let parts =
+        [(400, 5, 5), (538, 6, 5), (298, 2, 24)].map(|(processes, threads, gibibytes)| Part {
+            processes,
+            threads,
+            gibibytes,
+        });
+    assert_fits(48, &parts);
+}
+
+#[test]
 fn jobs_that_were_cut_from_full_nodes_fit_them() {
     let cases = std::env::var("TIGHT_CASES").map_or(8, |count| count.parse().unwrap());
     for seed in 0..cases {

@@ -14,7 +14,7 @@ use std::collections::HashSet;
 use self::knapsack::Knapsack;
 use self::simplex::{Optimum, Row, maximize};
 use super::bounds::Bounds;
-use super::distribute::{Assignment, NodeLoad};
+use super::distribute::{Assignment, CostGoal, NodeLoad, distribute};
 use super::remaining::Remaining;
 use crate::place::budget::StepBudget;
 use crate::place::cost::Cost;
@@ -30,6 +30,10 @@ const ROUNDS_FOR_SLACK: usize = 20;
 const QUICK_BRANCHES: u64 = 3_000;
 /// The same once that has found none, although the patterns so far do not hold the job.
 const THOROUGH_BRANCHES: u64 = 100_000;
+
+/// So few nodes are left to branch and bound, with so many steps, where no pattern leads on.
+const LAST_NODES: i64 = 6;
+const STEPS_FOR_LAST_NODES: u64 = 5_000;
 
 /// What the search has found out.
 pub enum Verdict<'a> {
@@ -160,7 +164,27 @@ impl<'a> Diver<'a, '_> {
                 copies /= 2;
             }
         }
-        None
+        self.distribute_the_rest(state)
+    }
+
+    /// Completes the path by branch and bound, since the last nodes may need patterns that no linear program uses.
+    fn distribute_the_rest(&mut self, state: &State) -> Option<Assignment<'a>> {
+        if state.nodes_left() > LAST_NODES {
+            return None;
+        }
+        let (mut assignment, remaining) = self.loads_of_path()?;
+        let rest = self.budget.with_limit(STEPS_FOR_LAST_NODES, || {
+            distribute(
+                self.bounds,
+                &state.nodes,
+                &remaining,
+                CostGoal::ANY,
+                self.budget,
+            )
+        })?;
+        assignment.cost += rest.cost;
+        assignment.loads.extend(rest.loads);
+        Some(assignment)
     }
 
     fn has_unbindable_pattern(&self) -> bool {
@@ -280,8 +304,18 @@ impl<'a> Diver<'a, '_> {
         maximize(&objective, &rows, self.budget)
     }
 
-    /// Gives each pattern of a complete path its cheapest load. Packing a node is expensive, so it is put off until now.
+    /// The assignment of a complete path, if that meets the job's totals.
     fn assignment(&mut self) -> Option<Assignment<'a>> {
+        let (assignment, remaining) = self.loads_of_path()?;
+        let meets_totals = self
+            .bounds
+            .may_hold(&self.bounds.zero_sums(), &remaining, 0);
+        meets_totals.then_some(assignment)
+    }
+
+    /// Gives each pattern of the path its cheapest load, and says what remains. Packing a node is expensive, so it is
+    /// put off until now.
+    fn loads_of_path(&mut self) -> Option<(Assignment<'a>, Remaining)> {
         let mut assignment = Assignment {
             loads: Vec::new(),
             cost: Cost::ZERO,
@@ -303,9 +337,6 @@ impl<'a> Diver<'a, '_> {
                 load,
             });
         }
-        let meets_totals = self
-            .bounds
-            .may_hold(&self.bounds.zero_sums(), &remaining, 0);
-        meets_totals.then_some(assignment)
+        Some((assignment, remaining))
     }
 }
