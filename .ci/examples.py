@@ -10,6 +10,8 @@ lets the order of the lines differ, and `fails` lets the commands end with anoth
 `timed` marks output whose very words follow from a race between real programs: it is written once, and not compared.
 """
 
+from __future__ import annotations
+
 import argparse
 import difflib
 import os

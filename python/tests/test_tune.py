@@ -18,6 +18,8 @@ def test_a_tuning_goes_on_after_ctrl_c_and_gives_the_best_job(folder):
     path = folder / "job.toml"
     path.write_text("script = '[ $OMP_NUM_THREADS = 2 ] || sleep 8'\nprocesses = 2  # ranks\n")
     job = jobtile.Job.load(path)
+    # A shell's background jobs inherit an ignored SIGINT.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     threading.Timer(3, signal.raise_signal, [signal.SIGINT]).start()
     with pytest.raises(KeyboardInterrupt):
         jobtile.tune(job)
