@@ -34,7 +34,8 @@ GIVEN = {
 NOT_RUN = ("text", "bash", "c", "rust", "yaml")
 BLOCK = re.compile(r"^```(\w*)(.*?)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 COMMAND = re.compile(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
-FIGURE = re.compile(r"(?:\d+(?:[.,]\d+)*(?: ?(?:[nµm]?s|[mhd]|[KMGT]iB|B)(?![A-Za-z]))?)+")
+# A figure is a number with its unit, or a bar that draws one.
+FIGURE = re.compile(r"(?:\d+(?:[.,]\d+)*(?: ?(?:[nµm]?s|[mhd]|[KMGT]iB|B)(?![A-Za-z]))?)+|#+")
 HOST = re.compile(r"\bn\d+[ab]\b")
 # Which of these notes appear depends on the moment at which jobtile looks, so no page shows them.
 PROGRESS = re.compile(r"^note: (j\d+ is (queued|running)|jobs so far:).*\n", re.MULTILINE)

@@ -15,6 +15,8 @@ pub struct Interactive<'a> {
     pub request: &'a Request,
     /// The program and its arguments.
     pub program: &'a [String],
+    /// A file that starts the program, for a scheduler that takes only a script.
+    pub script: &'a str,
     /// Whether the user's streams are a terminal.
     pub has_terminal: bool,
 }

@@ -39,6 +39,7 @@ use crate::api::job::Job;
 use crate::store::local::OUTER_VARIABLES;
 
 const ENVIRONMENT_FILE: &str = "environment.json";
+const START_FILE: &str = "start";
 const CODE_FILE: &str = "code";
 /// The keys that are about a job which runs by itself, and so have no meaning for a shell.
 const UNUSED_KEYS: [Key; 11] = [
@@ -128,9 +129,13 @@ pub fn shell(job: &Job, program: &[OsString], tell: Tell<'_>) -> Result<i32> {
         None => CommandLine::new(own_words(&own_program()?)?),
         Some((scheduler, request)) => {
             let words = own_words(&pinned_program(&shared)?)?;
+            let script = path.join(START_FILE);
+            let start = format!("#!/bin/sh\nexec {}\n", CommandLine::new(&words));
+            files::write_program(&script, start.as_bytes())?;
             let interactive = Interactive {
                 request,
                 program: &words,
+                script: files::as_text(&script)?,
                 has_terminal: std::io::stdin().is_terminal() && std::io::stdout().is_terminal(),
             };
             let line = scheduler.interactive_command(&interactive, &System);

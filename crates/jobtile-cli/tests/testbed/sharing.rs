@@ -1,7 +1,7 @@
 //! Runs that share an allocation, sweeps that are packed into one, and sweeps of sizes.
 
-use crate::support::{Sandbox, repository, until};
-use crate::{assert_apart, finished, inside, on_both, reported, shell};
+use crate::support::{Sandbox, until};
+use crate::{assert_apart, compile, finished, inside, on_both, reported, shell};
 
 const TWO_BY_FOUR: &str = "pack = { total_nodes = 2, tile_size = 4 }";
 /// Fails if another process of the job is on one of its CPUs, and then runs its arguments.
@@ -51,17 +51,21 @@ fn runs_of_different_sizes_share_an_allocation() {
     });
 }
 
-fn packed_mpi_members(scheduler: &str) {
+/// Packs MPI members of several sizes, some of which need both hosts, into one allocation.
+pub fn packed_mpi_members(scheduler: &str) {
     for mpi in ["openmpi", "mpich"] {
-        let sandbox = inside(&[scheduler]);
+        let sandbox = inside(&[scheduler, "--user"]);
         sandbox.write("alone", ALONE);
-        let source = repository().join("testbed/hello.c");
-        shell(
-            &sandbox,
-            &format!("mpicc.{mpi} -fopenmp -o hello {}", source.display()),
-        )
-        .exits(0);
-        let launcher = if mpi == "mpich" { "hydra" } else { mpi };
+        if scheduler == "slurm-24" {
+            crate::mpis::Installation::of_debian(mpi).build(&sandbox);
+        } else {
+            compile(&sandbox, mpi);
+        }
+        let launcher = match (scheduler, mpi) {
+            ("flux", _) => "flux",
+            (_, "mpich") => "hydra",
+            _ => mpi,
+        };
         let job = format!(
             "command = ['./alone', './hello']\nlauncher = '{launcher}'\n[sweep]\nseed = [1, 2]\nprocesses = [1, 2, 4, 5]\n{TWO_BY_FOUR}"
         );

@@ -335,9 +335,10 @@ fn a_slurm_without_pmix_gets_mpirun_or_a_refusal_in_its_own_words() {
             "srun",
             &format!("#!/bin/sh\n{list}\ncase $* in *--mpi=pmix*) exit 1 ;; esac\nexec /usr/bin/srun \"$@\"\n"),
         );
+        // On hosts of different shapes, Open MPI 5 now and then loses a daemon, which a script cannot mend.
         sandbox.write(
             "job.toml",
-            "command = './hello'\nprocesses = 4\nthreads_per_process = 8\nstdout = 'out'",
+            "command = './hello'\nprocesses = 4\nthreads_per_process = 8\nstdout = 'out'\nhosts = 'n16a,n16b'",
         );
         sandbox
             .jobtile(&["submit", "job.toml", "--set", "launcher=srun"])

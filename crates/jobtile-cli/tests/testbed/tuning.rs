@@ -179,42 +179,51 @@ fn a_program_without_mpi_keeps_its_one_rank_and_what_does_not_end_in_time_loses(
     assert_eq!(tuning["edit"], json!({}));
 }
 
+/// Types a run into a shell of two ranks, and then has a shell run one command.
+pub fn runs_in_a_shell(scheduler: &str) {
+    let sandbox = inside(&[scheduler, "--user"]);
+    compile(&sandbox, "openmpi");
+    sandbox.write(
+        "job.toml",
+        "processes = 2\nthreads_per_process = 3\nprocesses_per_node = 1\nwalltime = '5m'",
+    );
+    sandbox.write(
+        "typed",
+        "echo on-$(hostname) $MINE-${BASH:+42}; jobtile run -- ./hello; exit 5\n",
+    );
+    // `script` gives the shell a terminal. The user is impatient at first, and types once the shell has begun.
+    let line = "{ echo; until grep -qs 'in this shell' seen; do sleep 0.2; done; sleep 1; cat typed; \
+                      until [ -e ended ]; do sleep 0.2; done; } | \
+                    MINE=kept SHELL=/bin/bash script -qfec './jobtile shell job.toml; code=$?; touch ended; exit $code' seen";
+    let output = Done::of(sandbox.other("sh").args(["-c", line]))
+        .exits(5)
+        .stdout;
+    assert!(
+        output.contains("on-n") && output.contains("kept-42"),
+        "{output}"
+    );
+    let ranks: Vec<&str> = output
+        .lines()
+        .filter(|line| line.contains("of 2 host"))
+        .collect();
+    assert_eq!(ranks.len(), 2, "{output}");
+    assert!(
+        ranks.iter().all(|line| line.contains("threads 3")),
+        "{output}"
+    );
+
+    let once = sandbox.jobtile(&["shell", "-n", "2", "--", "jobtile", "run", "--", "./hello"]);
+    if matches!(scheduler, "pbs" | "torque") {
+        once.exits(125).says("only at a terminal");
+    } else {
+        assert_eq!(once.exits(0).stdout.matches("of 2 host").count(), 2);
+    }
+}
+
 #[test]
 #[ignore = "needs the testbed"]
 fn a_run_in_a_shell_inherits_the_geometry_and_the_environment() {
     for scheduler in SCHEDULERS {
-        let sandbox = inside(&[scheduler, "--user"]);
-        compile(&sandbox, "openmpi");
-        sandbox.write(
-            "job.toml",
-            "processes = 2\nthreads_per_process = 3\nprocesses_per_node = 1\nwalltime = '5m'",
-        );
-        sandbox.write(
-            "typed",
-            "echo on-$(hostname) $MINE-${BASH:+42}; jobtile run -- ./hello; exit 5\n",
-        );
-        // `script` gives the shell a terminal. The user is impatient at first, and types once the shell has begun.
-        let line = "{ echo; until grep -qs 'in this shell' seen; do sleep 0.2; done; sleep 1; cat typed; \
-                      until [ -e ended ]; do sleep 0.2; done; } | \
-                    MINE=kept SHELL=/bin/bash script -qfec './jobtile shell job.toml; code=$?; touch ended; exit $code' seen";
-        let output = Done::of(sandbox.other("sh").args(["-c", line]))
-            .exits(5)
-            .stdout;
-        assert!(
-            output.contains("on-n") && output.contains("kept-42"),
-            "{output}"
-        );
-        let ranks: Vec<&str> = output
-            .lines()
-            .filter(|line| line.contains("of 2 host"))
-            .collect();
-        assert_eq!(ranks.len(), 2, "{output}");
-        assert!(
-            ranks.iter().all(|line| line.contains("threads 3")),
-            "{output}"
-        );
-
-        let once = sandbox.jobtile(&["shell", "-n", "2", "--", "jobtile", "run", "--", "./hello"]);
-        assert_eq!(once.exits(0).stdout.matches("of 2 host").count(), 2);
+        runs_in_a_shell(scheduler);
     }
 }

@@ -113,6 +113,20 @@ fn ranks_are_bound_as_planned_under_each_launcher_and_in_a_script_of_their_own()
 
 #[test]
 #[ignore = "needs the installed schedulers"]
+fn mpi_members_are_packed_into_one_allocation() {
+    on(&ALL, |cluster, _| {
+        crate::sharing::packed_mpi_members(cluster)
+    });
+}
+
+#[test]
+#[ignore = "needs the installed schedulers"]
+fn a_run_in_a_shell_inherits_the_geometry() {
+    on(&ALL, |cluster, _| crate::tuning::runs_in_a_shell(cluster));
+}
+
+#[test]
+#[ignore = "needs the installed schedulers"]
 fn a_job_from_elsewhere_is_reported_on() {
     on(&ALL, |cluster, sandbox| {
         let (submit, cancel) = match cluster {

@@ -287,6 +287,10 @@ impl Scheduler for Flux {
             .args(interactive.program))
     }
 
+    fn passes_interactive_code(&self) -> bool {
+        false
+    }
+
     fn identity(&self, world: &dyn World) -> Result<Option<ClusterIdentity>, Diagnostic> {
         // An instance has no name, but the first of its hosts leads it.
         let first = brokers(world)?.iter().next();

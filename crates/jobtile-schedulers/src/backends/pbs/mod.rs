@@ -313,10 +313,24 @@ impl Scheduler for Pbs {
         let mut command =
             CommandLine::new(["qsub", "-I"]).args(interactive.request.arguments(&["-r"]));
         command.unset = outer_job_variables(world);
-        Ok(self.pick(
-            command.clone().args(["--"]).args(interactive.program),
-            command.args(["-x", &interactive.shell_code()]),
-        ))
+        // Without a terminal, PBS refuses the job, and Torque's `qsub` returns before it has run.
+        if !interactive.has_terminal {
+            let title = self.name().title();
+            let error = Diagnostic::error(format!(
+                "{title} runs an interactive job only at a terminal"
+            ));
+            return Err(error.hint("use `jobtile submit --wait`, which needs none"));
+        }
+        if *self == Self::Pro {
+            return Ok(command.args(["--"]).args(interactive.program));
+        }
+        // Torque's `qsub` opens this word as a file, and its node then runs the same word as shell code.
+        if CommandLine::new([interactive.script]).to_string() != interactive.script {
+            let message = format!("Torque cannot start a shell from {}", interactive.script);
+            return Err(Diagnostic::error(message)
+                .hint("set `shared_directory` to a path without spaces or special characters"));
+        }
+        Ok(command.args(["-x", interactive.script]))
     }
 
     fn passes_interactive_code(&self) -> bool {
