@@ -351,6 +351,11 @@ pub trait Scheduler: Sync {
         None
     }
 
+    /// Returns the words that start a packed sweep's worker on one host of the job.
+    fn worker_shell(&self, host: &str, world: &dyn World) -> Option<CommandLine> {
+        self.remote_shell(host, world)
+    }
+
     /// Returns a program that stands in for ssh, where MPI launchers do not know the scheduler.
     fn rsh(&self, _world: &dyn World) -> Option<String> {
         None

@@ -51,6 +51,17 @@ fn runs_of_different_sizes_share_an_allocation() {
     });
 }
 
+/// Fills both hosts of an allocation with members, cancels the sweep, and sends the rest again.
+pub fn cancels_and_takes_up(sandbox: &Sandbox) {
+    sandbox.write("hangs", HANGS);
+    let sweep = format!("[sweep]\ni = {{ from = 1, to = 20 }}\n{TWO_BY_FOUR}");
+    let id = sandbox.submit(&format!("command = ['./hangs', '{{{{i}}}}']\n{sweep}"));
+    until_all_cores_hang(sandbox);
+    sandbox.jobtile(&["cancel", &id]).exits(0);
+    sandbox.jobtile(&["wait", &id]).exits(125);
+    assert_taken_up(sandbox, &id, 20);
+}
+
 /// Packs MPI members of several sizes, some of which need both hosts, into one allocation.
 pub fn packed_mpi_members(scheduler: &str) {
     for mpi in ["openmpi", "mpich"] {

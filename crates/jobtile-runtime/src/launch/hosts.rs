@@ -158,6 +158,13 @@ impl RunHosts {
         Some(scheduler.prepare_launch(shell, &System))
     }
 
+    /// Returns the words that start a packed sweep's worker on another host of the job.
+    pub fn worker_shell(&self, host: &str) -> Option<CommandLine> {
+        let scheduler = self.batch.as_ref()?.scheduler;
+        let shell = scheduler.worker_shell(host, &System)?;
+        Some(scheduler.prepare_launch(shell, &System))
+    }
+
     /// Whether the scheduler's remote shell carries neither the environment nor the output.
     pub fn has_bare_remote_shell(&self) -> bool {
         self.batch

@@ -113,6 +113,14 @@ fn ranks_are_bound_as_planned_under_each_launcher_and_in_a_script_of_their_own()
 
 #[test]
 #[ignore = "needs the installed schedulers"]
+fn a_packed_sweep_uses_every_host_and_is_taken_up_after_a_cancel() {
+    on(&ALL, |_, sandbox| {
+        crate::sharing::cancels_and_takes_up(sandbox)
+    });
+}
+
+#[test]
+#[ignore = "needs the installed schedulers"]
 fn mpi_members_are_packed_into_one_allocation() {
     on(&ALL, |cluster, _| {
         crate::sharing::packed_mpi_members(cluster)

@@ -391,7 +391,7 @@ impl<'a> Head<'a> {
             if self.is_own_host(&assignment.portion) {
                 continue;
             }
-            let Some(mut shell) = self.hosts.remote_shell(host) else {
+            let Some(mut shell) = self.hosts.worker_shell(host) else {
                 let message =
                     format!("nothing here can start a process on {host}, so it runs no member");
                 emit(self.tell, [Diagnostic::warning(message)]);

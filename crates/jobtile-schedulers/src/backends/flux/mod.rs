@@ -287,6 +287,15 @@ impl Scheduler for Flux {
             .args(interactive.program))
     }
 
+    /// A job is an instance of its own, whose owner may start a process beside any of its brokers.
+    fn worker_shell(&self, host: &str, world: &dyn World) -> Option<CommandLine> {
+        let reply = world.ask(&["flux", "getattr", "hostlist"]).ok()?;
+        let hosts: HostList = reply.stdout.trim().parse().ok()?;
+        let rank = hosts.iter().position(|name| name == host)?;
+        let rank = format!("--rank={rank}");
+        Some(CommandLine::new(["flux", "exec", "--noinput", &rank]))
+    }
+
     fn passes_interactive_code(&self) -> bool {
         false
     }
