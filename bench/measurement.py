@@ -45,7 +45,7 @@ def while_it_runs() -> Iterator[Result]:
 
 def two_copies(is_measured: str) -> Cost:
     os.environ["JOBTILE_MEASURE"] = is_measured
-    return measure("./jobtile run -n 2 -- true", 1)
+    return measure("./jobtile run -n 2 --set launcher=direct -- true", 1)
 
 
 def at_the_start() -> Iterator[Result]:

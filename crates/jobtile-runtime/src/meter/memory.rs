@@ -9,8 +9,8 @@ use crate::os::processes::Process;
 use crate::records::usage::RankUsage;
 
 /// Finding the shared pages is dear. It may take this many seconds of CPU time, and then this share of a core.
-const FIRST_BUDGET: f64 = 0.05;
-const BUDGET_RATE: f64 = 0.0002;
+const FIRST_BUDGET: f64 = 0.04;
+const BUDGET_RATE: f64 = 0.00015;
 /// The shared pages are found again after this many seconds, even if nothing seems to have changed.
 const MAX_AGE: f64 = 300.0;
 

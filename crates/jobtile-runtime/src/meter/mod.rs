@@ -34,8 +34,8 @@ use crate::records::usage::{RankUsage, UsageFile};
 const VARIABLE: &str = "JOBTILE_MEASURE";
 const MIN_INTERVAL: Duration = Duration::from_millis(400);
 const MAX_INTERVAL: Duration = Duration::from_secs(2);
-/// The pause after a sample is at least so many times its cost, which keeps that cost to 0.04% of a core.
-const PAUSE_PER_COST: u32 = 2500;
+/// The pause after a sample is at least so many times its cost, which keeps that cost to 0.025% of a core.
+const PAUSE_PER_COST: u32 = 4000;
 /// How often the first rank of a host sends the host's file to the file server.
 const PUBLISH_INTERVAL: Duration = Duration::from_secs(10);
 /// The programs that start work on other hosts, or through a daemon, by the beginnings of their names.
