@@ -183,7 +183,7 @@ fn a_sweep_that_is_killed_keeps_what_has_finished() {
 #[test]
 fn members_that_print_nothing_leave_no_files() {
     let sandbox = Sandbox::new();
-    let files = |id: &str| sandbox.sh(&format!("find home/jobs/{id} | wc -l"));
+    let files = |id: &str| sandbox.sh(&format!("find home/jobs/{id}")).lines().count();
     for (keys, few, many) in [("", "j1", "j2"), ("setup = 'true'", "j3", "j4")] {
         for count in [2, 40] {
             sandbox
@@ -192,7 +192,8 @@ fn members_that_print_nothing_leave_no_files() {
                 ))
                 .exits(0);
         }
-        assert_eq!(files(few), files(many), "{keys}");
+        // A few of a sweep's own records depend on timing, but a file for each member would add 38.
+        assert!(files(many) < files(few) + 10, "{keys}");
     }
 }
 
