@@ -1,7 +1,9 @@
 //! Whatever job Slurm would take and start, jobtile takes and starts as soon. Each test runs on both versions.
 
+use std::process::Command;
+
 use crate::mpis::Installation;
-use crate::support::{Sandbox, until};
+use crate::support::{Done, Sandbox, repository, until};
 use crate::{assert_apart, finished, inside, reported, shell};
 
 fn on_both_slurms(test: fn(&Sandbox)) {
@@ -21,6 +23,18 @@ struct Undo<'a>(&'a Sandbox, &'a str);
 impl Drop for Undo<'_> {
     fn drop(&mut self) {
         shell(self.0, self.1);
+    }
+}
+
+/// Starts a cluster anew when the test ends, for a change that its daemons cannot take back.
+struct Restart(String);
+
+impl Drop for Restart {
+    fn drop(&mut self) {
+        for action in ["down", "up"] {
+            let mut testbed = Command::new(repository().join("testbed/testbed"));
+            Done::of(testbed.args([action, &self.0])).exits(0);
+        }
     }
 }
 
@@ -126,14 +140,10 @@ fn features_and_native_constraints_choose_the_nodes() {
 fn reserved_cores_and_memory_are_not_planned() {
     on_both_slurms(|sandbox| {
         let reconfigure = "scontrol reconfigure; sleep 5; until sinfo >/dev/null; do sleep 1; done";
-        let restore = format!("cp slurm.conf /etc/slurm/slurm.conf; {reconfigure}");
-        let _undo = Undo(sandbox, &restore);
+        // Slurm keeps cores reserved when their line has left its configuration.
+        let _restart = Restart(shell(sandbox, "printf $TESTBED_CLUSTER").exits(0).stdout);
         let reserve = "sed -i 's/^NodeName=n12[ab] .*/& CoreSpecCount=2 MemSpecLimit=4096/' /etc/slurm/slurm.conf";
-        shell(
-            sandbox,
-            &format!("cp /etc/slurm/slurm.conf .; {reserve}; {reconfigure}"),
-        )
-        .exits(0);
+        shell(sandbox, &format!("{reserve}; {reconfigure}")).exits(0);
         let id = sandbox
             .submit("command = './probe'\nhosts = 'n12a'\nthreads_per_process = 'cores_per_node'");
         assert_apart(&finished(sandbox, &id), 1, 10);
