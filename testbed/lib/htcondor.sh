@@ -44,9 +44,13 @@ NEGOTIATOR_INTERVAL = 10
 NEGOTIATOR_CYCLE_DELAY = 6
 NEGOTIATOR_MIN_INTERVAL = 6
 SCHEDD_MIN_INTERVAL = 1
-SCHEDD_INTERVAL = 5
 UPDATE_INTERVAL = 10
 UNUSED_CLAIM_TIMEOUT = 10
+
+# The schedd of 23.9 crashes if it starts a parallel job while its list of idle ones has another that has started
+# meanwhile (HTCONDOR-3049). It starts the next 2 s after a job's end, so the list must be made anew more often than that.
+SCHEDD_INTERVAL = 1
+SCHEDD_INTERVAL_TIMESLICE = 0.5
 
 DedicatedScheduler = "DedicatedScheduler@$HEAD"
 STARTD_ATTRS = \$(STARTD_ATTRS) DedicatedScheduler

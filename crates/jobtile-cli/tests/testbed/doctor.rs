@@ -5,12 +5,6 @@ use serde_json::json;
 use crate::inside;
 use crate::support::Done;
 
-/// Whether the suite has failed, and only because the scheduler did not start a job.
-fn has_only_unstarted_jobs(done: &Done) -> bool {
-    let failures = done.stdout.matches("\"status\": \"failed\"").count();
-    failures > 0 && failures == done.stdout.matches("was still queued").count()
-}
-
 /// Runs the conformance suite as an ordinary user, and checks what it leaves behind.
 pub fn passes_the_suite(cluster: &str) {
     let mut sandbox = inside(&[cluster, "--user"]);
@@ -23,14 +17,7 @@ pub fn passes_the_suite(cluster: &str) {
         "--bundle",
         "bundle.json",
     ];
-    let run = || Done::of(sandbox.command(&arguments).env("API_TOKEN", "open-sesame"));
-    let mut done = run();
-    // HTCondor now and then leaves one of several waiting jobs of two hosts unstarted. Any other failure counts at once.
-    if cluster == "htcondor" && has_only_unstarted_jobs(&done) {
-        eprintln!("the suite runs again after this:\n{}", done.stdout);
-        sandbox.sh("rm -r bundle.json home");
-        done = run();
-    }
+    let done = Done::of(sandbox.command(&arguments).env("API_TOKEN", "open-sesame"));
     let report = done.exits(0).says("minutes").json();
     let checks = report["checks"].as_array().unwrap();
     for name in [
