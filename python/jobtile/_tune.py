@@ -76,6 +76,7 @@ def tune(
     duration: str | timedelta | None = None,
     goal: Literal["time", "cost"] = "time",
     fresh: bool = False,
+    in_place: Iterable[PathLike] = (),
 ) -> Tuning:
     """Runs the job in several layouts and waits for them, as `jobtile tune` does. `duration` is its `--for`.
 
@@ -88,5 +89,6 @@ def tune(
         "duration": plain(duration),
         "goal": goal,
         "fresh": fresh,
+        "in_place": [in_place] if isinstance(in_place, str) else list(in_place),
     }
     return Tuning(job, _native.tune(job._source, as_cluster(cluster)._native, options))

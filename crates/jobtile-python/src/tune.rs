@@ -20,6 +20,7 @@ pub struct Options {
     duration: Option<String>,
     goal: String,
     fresh: bool,
+    in_place: Vec<std::path::PathBuf>,
 }
 
 /// What a tuning has found.
@@ -51,6 +52,7 @@ pub fn tune(py: Python<'_>, job: Source, cluster: &Cluster, given: Options) -> P
     options.duration = given.duration;
     options.goal = parse_format(&given.goal)?;
     options.is_fresh = given.fresh;
+    options.in_place = given.in_place;
 
     let (result, raised) = py.detach(|| {
         // An exception of Python's, such as a `KeyboardInterrupt`, which stops the tuning.

@@ -292,6 +292,9 @@ pub struct TuneArgs {
     /// Measure everything anew, and take up no earlier run
     #[arg(long)]
     pub fresh: bool,
+    /// Let the trials use this file or folder itself, and no copy, as for a large input
+    #[arg(long, value_name = "PATH")]
+    pub in_place: Vec<PathBuf>,
     /// Show the layouts and what they may cost, and submit nothing
     #[arg(long, conflicts_with_all = ["write", "fresh", "format"])]
     pub dry_run: bool,

@@ -26,6 +26,7 @@ pub fn tune(args: TuneArgs) -> ExitCode {
     options.duration = args.duration;
     options.goal = args.goal;
     options.is_fresh = args.fresh;
+    options.in_place = args.in_place;
     let store = Store::open()?;
     if args.dry_run {
         print(&store.tune_dry_run(&job, &options, &tell)?)?;

@@ -150,15 +150,34 @@ fn tune_says_what_it_may_spend() {
 
 #[test]
 fn tune_refuses_a_job_that_would_leave_its_copy() {
-    let (sandbox, elsewhere) = (with_clusters(), Sandbox::new());
-    elsewhere.sh("mkdir -m 755 case; echo mine >case/result");
+    let (sandbox, home) = (with_clusters(), Sandbox::new());
+    home.sh("chmod 755 .; echo mine >result");
     sandbox.write(
         "job.toml",
-        "processes = 2\nscript = 'cd \"$SCRATCH/case\" && jobtile run -- ./a'",
+        "processes = 2\nscript = 'cd \"$HOME\" && jobtile run -- ./a'",
     );
     let mut tune = sandbox.command(&["tune", "job.toml", "--cluster", "mixed.toml"]);
-    Done::of(tune.env("SCRATCH", elsewhere.path("")))
+    Done::of(tune.env("HOME", home.path("")))
         .exits(1)
         .says("could overwrite your files");
     assert!(!sandbox.path("home/jobs").exists());
+}
+
+#[test]
+fn tune_copies_no_large_input_that_is_to_stay_in_place() {
+    let (sandbox, elsewhere) = (with_clusters(), Sandbox::new());
+    elsewhere.sh("mkdir -m 755 data; truncate -s 21G data/set");
+    let data = elsewhere.path("data").display().to_string();
+    sandbox.write(
+        "job.toml",
+        &format!("command = 'a --data={data}'\nprocesses = 2"),
+    );
+    let line = "tune job.toml --cluster mixed.toml --dry-run";
+    jobtile(&sandbox, line)
+        .exits(1)
+        .says(&format!("add --in-place {data}"));
+    jobtile(&sandbox, &format!("{line} --in-place {data}")).exits(0);
+    jobtile(&sandbox, &format!("{line} --in-place {data}s"))
+        .exits(2)
+        .says("does not exist");
 }

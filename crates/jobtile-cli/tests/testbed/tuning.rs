@@ -73,10 +73,44 @@ fn a_trial_reaches_none_of_the_users_files_and_the_best_is_written() {
 
 #[test]
 #[ignore = "needs the testbed"]
+fn a_trial_has_its_own_of_the_files_that_the_job_names_elsewhere() {
+    let mut sandbox = one_machine();
+    let scratch = Sandbox::new();
+    scratch.sh(
+        "chmod 755 .; mkdir results case tools; echo mine | tee results/a case/b md.log 'two words' >frame.1",
+    );
+    // A program finds its other parts beside itself.
+    scratch.write("tools/check", "#!/bin/sh\ntest -e ${0%/*}/part");
+    scratch.write("tools/part", "");
+    let before = scratch.sh("grep -r . . | sort; ls -R");
+    let there = scratch.path("").display().to_string();
+    sandbox.prefix.push(format!("SCRATCH={there}"));
+    sandbox.write("input", &format!("{there}frame.1\n"));
+    sandbox.write(
+        "app",
+        "#!/bin/sh -e\n[ $JOBTILE_RANK = 0 ] || exit 0\n$SCRATCH/tools/check\n\
+         for file in $1/a $2.log \"$3\" $(cat input); do grep -q mine \"$file\"; echo trial >\"$file\"; done\n\
+         echo trial >$2.new; mkdir -p ${SCRATCH}/new/deep; cd $SCRATCH/case; rm b\n\
+         [ $OMP_NUM_THREADS = 1 ] || exit 9",
+    );
+    sandbox.write(
+        "job.toml",
+        &format!(
+            "command = ['./app', '{there}results/', '{there}md', '{there}two words']\nlauncher = 'direct'\nprocesses = 2"
+        ),
+    );
+    let tuning = tune(&sandbox, &[]).exits(0).json();
+    assert_eq!(states(&tuning), ["succeeded", "failed"]);
+    assert_eq!(scratch.sh("grep -r . . | sort; ls -R"), before);
+}
+
+#[test]
+#[ignore = "needs the testbed"]
 fn an_interrupted_tuning_goes_on_until_a_file_changes() {
     let sandbox = one_machine();
     let signs = Sandbox::new();
     let folder = signs.path("");
+    let in_place = ["--in-place", folder.to_str().unwrap()];
     sandbox.write(
         "app",
         &format!(
@@ -90,7 +124,7 @@ fn an_interrupted_tuning_goes_on_until_a_file_changes() {
         "command = './app'\nlauncher = 'direct'\nprocesses = 2",
     );
     let line = format!(
-        "./jobtile tune job.toml & until [ -e {0}stop ]; do sleep 0.1; done; kill $!; wait",
+        "./jobtile tune job.toml --in-place {0} & until [ -e {0}stop ]; do sleep 0.1; done; kill $!; wait",
         folder.display()
     );
     let mut first = sandbox.other("sh");
@@ -102,14 +136,14 @@ fn an_interrupted_tuning_goes_on_until_a_file_changes() {
     until("the first run is in the journal", || {
         signs.path("started").exists() && sandbox.sh("cat home/tune/*/runs.json").contains("j1")
     });
-    tune(&sandbox, &[])
+    tune(&sandbox, &in_place)
         .exits(1)
         .says("another `jobtile tune` is at work");
     signs.write("stop", "");
     first.wait().unwrap();
 
     signs.write("go", "");
-    let tuning = tune(&sandbox, &[])
+    let tuning = tune(&sandbox, &in_place)
         .exits(0)
         .says("taking up 1 earlier run")
         .json();
@@ -117,7 +151,7 @@ fn an_interrupted_tuning_goes_on_until_a_file_changes() {
     assert_eq!(signs.read("started"), "1\n2\n");
 
     sandbox.write("app", "#!/bin/sh\nexit 4");
-    tune(&sandbox, &[])
+    tune(&sandbox, &in_place)
         .exits(1)
         .says("app has changed")
         .says("fails as it is written");

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::job::{Draft, Key, Template};
@@ -13,7 +13,8 @@ use jobtile_runtime::os::files;
 use jobtile_schedulers::directives::symbolic::JobVariable;
 use rustix::process::getuid;
 
-use super::folder::{Folder, Stamps, mirrored, stamp};
+use super::folder::{Exceptions, Folder, Stamps, mirrored, resolved, stamp};
+use super::outside::Outside;
 use crate::api::job::Job;
 
 /// A trial starts at once, runs once, keeps its output in the store, and sends nothing anywhere.
@@ -28,7 +29,7 @@ const DROPPED_KEYS: [Key; 9] = [
     Key::Warn,
     Key::Requeue,
 ];
-/// The keys that may spell out the folder's path.
+/// The keys that may spell out the path of a file that a trial has a copy of.
 const REBASED_KEYS: [Key; 7] = [
     Key::Command,
     Key::Arguments,
@@ -48,20 +49,6 @@ pub struct Workplace {
     pub directory: PathBuf,
     /// The files outside the folder that the job names by a relative path.
     outer_files: BTreeSet<PathBuf>,
-}
-
-/// Resolves the `..` in an absolute path, and the links in as much of it as exists.
-fn resolved(path: &Path) -> PathBuf {
-    let mut result = PathBuf::new();
-    for component in path.components() {
-        if component == Component::ParentDir {
-            result.pop();
-        } else {
-            result.push(component);
-            result = result.canonicalize().unwrap_or(result);
-        }
-    }
-    result
 }
 
 /// A path as it is here. What only a running job knows is the same in every trial.
@@ -100,8 +87,31 @@ fn has_users_files(directory: &Path) -> bool {
     is_own && directory.read_dir().is_ok_and(|mut it| it.next().is_some())
 }
 
-/// Refuses a job whose script changes to another of the user's folders, where a trial would write among real results.
-fn require_no_way_out(job: &Job, directory: &Path, copied: &Path) -> Result<()> {
+fn add_texts(value: &Value, texts: &mut Vec<String>) {
+    match value {
+        Value::Text(text) => texts.push(text.clone()),
+        Value::List(items) => {
+            for item in items {
+                add_texts(&item.value, texts);
+            }
+        }
+        Value::Table(table) => {
+            for entry in table.iter() {
+                add_texts(&entry.item.value, texts);
+            }
+        }
+        _ => {}
+    }
+}
+
+/// Refuses a job whose script changes to a folder of the user's that is not copied, such as one above the job's own.
+/// A trial would write among real results there.
+fn require_no_way_out(
+    job: &Job,
+    directory: &Path,
+    folder: &Folder,
+    in_place: &[PathBuf],
+) -> Result<()> {
     let model = job.model();
     for code in model.setup.iter().chain(&model.script) {
         for command in code.split(['\n', ';', '&', '(']) {
@@ -114,8 +124,9 @@ fn require_no_way_out(job: &Job, directory: &Path, copied: &Path) -> Result<()> 
                 continue;
             };
             let path = resolved(&directory.join(path));
-            if !path.starts_with(copied) && has_users_files(&path) {
-                let (path, copied) = (path.display(), copied.display());
+            let is_in_place = in_place.iter().any(|own| path.starts_with(own));
+            if !folder.has(&path) && !is_in_place && has_users_files(&path) {
+                let (path, copied) = (path.display(), folder.path.display());
                 let error = Diagnostic::error(format!(
                     "the job changes to {path}, where a trial could overwrite your files"
                 ))
@@ -132,8 +143,8 @@ fn require_no_way_out(job: &Job, directory: &Path, copied: &Path) -> Result<()> 
 
 impl Workplace {
     /// Lists the folder that jobtile is called in, or the job's `directory` if that is another one. `left_out` are
-    /// jobtile's own directories.
-    pub fn of(job: &Job, left_out: &[PathBuf]) -> Result<Self> {
+    /// jobtile's own directories, and `in_place` the paths that trials are to use themselves.
+    pub fn of(job: &Job, left_out: &[PathBuf], in_place: &[PathBuf]) -> Result<Self> {
         let model = job.model();
         let base = resolved(&files::absolute(".")?);
         let directory = match &model.directory {
@@ -164,7 +175,29 @@ impl Workplace {
             }
         }
 
-        require_no_way_out(job, &directory, &copied)?;
+        let left_out: Vec<PathBuf> = left_out.iter().map(|path| resolved(path)).collect();
+        let mut real_in_place = Vec::new();
+        for path in in_place {
+            let Ok(real) = path.canonicalize() else {
+                let message = format!("--in-place names {}, which does not exist", path.display());
+                return Err(Error::bad_input(Diagnostic::error(message)));
+            };
+            real_in_place.push(real);
+        }
+        let mut texts = Vec::new();
+        for key in REBASED_KEYS {
+            if let Some(item) = model.draft.table.get(key.name()) {
+                add_texts(&item.value, &mut texts);
+            }
+        }
+        let staying = [&left_out[..], &real_in_place].concat();
+        let outside = Outside::find(texts, &directory, &copied, &staying);
+        let exceptions = Exceptions {
+            left_out,
+            in_place: real_in_place.clone(),
+        };
+        let folder = Folder::list(copied, outside, exceptions)?;
+        require_no_way_out(job, &directory, &folder, &real_in_place)?;
 
         let mut outer_files = BTreeSet::new();
         let words = model.commands.iter().flatten().flatten();
@@ -175,14 +208,13 @@ impl Workplace {
             if let (Some(parent), Some(name)) = (path.parent(), path.file_name())
                 && value.starts_with("..")
                 && path.is_file()
-                && !resolved(parent).starts_with(&copied)
+                && !folder.has(&resolved(parent).join(name))
             {
                 outer_files.insert(resolved(parent).join(name));
             }
         }
-        let left_out: Vec<PathBuf> = left_out.iter().map(|path| resolved(path)).collect();
         Ok(Self {
-            folder: Folder::list(copied, &left_out)?,
+            folder,
             base,
             directory,
             outer_files,

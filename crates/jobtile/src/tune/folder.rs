@@ -1,19 +1,22 @@
 //! The user's folder, and the copies of it in which trials run.
 //!
 //! A copy stands at the folder's own absolute path below the trial's directory, so that even `../result` stays inside
-//! that. Wherever the job or a small text file spells out the folder's path, the copy has its own instead.
+//! that. So do the copies of the user's other files that the job names. Wherever the job or a small text file spells out
+//! one of those paths, the copy has its own instead.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File, Metadata};
 use std::io::Read;
 use std::os::unix::fs::{MetadataExt, symlink};
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::units::Bytes;
 use jobtile_runtime::error::{Context, Error, Result};
 use jobtile_runtime::os::files;
 use rustix::fs::{Access, access};
+
+use super::outside::Outside;
 
 const MAX_BYTES: u64 = 20 << 30;
 const MAX_ENTRIES: usize = 200_000;
@@ -26,7 +29,7 @@ enum Entry {
     File {
         bytes: u64,
     },
-    /// A link to something inside the folder, by its path there.
+    /// A link to something that is copied too.
     InnerLink(PathBuf),
     /// A link to a file that a trial cannot change, or that is no file to be copied.
     OuterLink(PathBuf),
@@ -35,13 +38,33 @@ enum Entry {
 /// The size and the time of each file, by which a later tuning tells whether the folder has changed.
 pub type Stamps = BTreeMap<String, (u64, i64, i64)>;
 
+/// A way in which a job spells a path that a trial has its own of.
+pub struct Redirection {
+    pub spelling: String,
+    pub path: PathBuf,
+}
+
+/// The paths that are not copied.
+pub struct Exceptions {
+    /// jobtile's own directories, which a trial does without.
+    pub left_out: Vec<PathBuf>,
+    /// Those that the user wants a trial to use themselves.
+    pub in_place: Vec<PathBuf>,
+}
+
 /// A folder as it was listed when the tuning began.
 pub struct Folder {
     /// Its path, without links.
     pub path: PathBuf,
-    /// The ways in which a job may spell that path, the longest first.
-    spellings: Vec<String>,
-    /// Each entry by its path inside the folder, parents first.
+    /// The files and directories outside it that are copied too.
+    pub others: Vec<PathBuf>,
+    /// The directories outside it that a trial has empty.
+    empty_directories: Vec<PathBuf>,
+    /// The longest spelling comes first.
+    redirections: Vec<Redirection>,
+    /// What is left out of a copy, and what a copy has only a link to.
+    exceptions: Exceptions,
+    /// Each entry by its absolute path, parents first.
     entries: Vec<(PathBuf, Entry)>,
     /// What a copy takes.
     pub bytes: u64,
@@ -51,6 +74,29 @@ pub struct Folder {
 /// Where an absolute path lies below a trial's directory.
 pub fn mirrored(trial: &Path, path: &Path) -> PathBuf {
     trial.join(path.strip_prefix("/").unwrap_or(path))
+}
+
+/// Resolves the `..` in an absolute path, and the links in as much of it as exists.
+pub fn resolved(path: &Path) -> PathBuf {
+    let mut result = PathBuf::new();
+    for component in path.components() {
+        if component == Component::ParentDir {
+            result.pop();
+        } else {
+            result.push(component);
+            result = result.canonicalize().unwrap_or(result);
+        }
+    }
+    result
+}
+
+/// The content of a file that is small, and text.
+pub fn small_text(path: &Path) -> std::io::Result<Option<String>> {
+    if path.metadata()?.len() > MAX_REWRITTEN_BYTES {
+        return Ok(None);
+    }
+    let text = String::from_utf8(fs::read(path)?).ok();
+    Ok(text.filter(|text| !text.contains('\0')))
 }
 
 /// Notes a file's size and time. An empty file is left out, since it may be where this command's output goes.
@@ -87,102 +133,120 @@ fn spellings(path: &Path) -> Vec<String> {
             spellings.push(format!("~/{}", rest.display()));
         }
     }
-    spellings.sort_by_key(|spelling| std::cmp::Reverse(spelling.len()));
     spellings
 }
 
-fn is_part_of_a_name(character: char) -> bool {
+/// Whether a character is one that names of files commonly have.
+pub fn is_part_of_a_name(character: char) -> bool {
     character.is_alphanumeric() || "_-.+".contains(character)
 }
 
-/// Replaces each of the `spellings` that stands in `text` as a whole path, or as the start of one.
-fn replace_paths(text: &str, spellings: &[String], new: &str) -> String {
+/// Leads each spelling that stands in `text` as a whole path, or as the start of one, into a trial's directory.
+fn replace_paths(text: &str, redirections: &[Redirection], trial: &Path) -> String {
     let mut result = String::with_capacity(text.len());
     let mut rest = text;
     while let Some(character) = rest.chars().next() {
-        let after = spellings
-            .iter()
-            .filter_map(|spelling| rest.strip_prefix(spelling.as_str()))
-            .find(|after| !after.starts_with(is_part_of_a_name));
-        match after {
-            Some(after) if !ends_inside_a_path(&text[..text.len() - rest.len()]) => {
-                result += new;
-                rest = after;
-            }
-            _ => {
-                result.push(character);
-                rest = &rest[character.len_utf8()..];
-            }
+        let may_start_a_path = ['/', '~', '$'].contains(&character)
+            && !ends_inside_a_path(&text[..text.len() - rest.len()]);
+        let is_here = |redirection: &&Redirection| {
+            let after = rest.strip_prefix(&redirection.spelling);
+            after.is_some_and(|after| !after.starts_with(is_part_of_a_name))
+        };
+        if may_start_a_path && let Some(found) = redirections.iter().find(is_here) {
+            result += &mirrored(trial, &found.path).to_string_lossy();
+            rest = &rest[found.spelling.len()..];
+        } else {
+            result.push(character);
+            rest = &rest[character.len_utf8()..];
         }
     }
     result
 }
 
 /// Whether a path that follows this text would only be the tail of a longer one. An option such as `-o` is no path.
-fn ends_inside_a_path(text: &str) -> bool {
+pub fn ends_inside_a_path(text: &str) -> bool {
     let word = &text[text.trim_end_matches(is_part_of_a_name).len()..];
     text.ends_with('}') || (!word.is_empty() && !word.starts_with('-'))
 }
 
 impl Folder {
-    /// Lists a folder, without the directories in `left_out`.
-    pub fn list(path: PathBuf, left_out: &[PathBuf]) -> Result<Self> {
+    /// Lists a folder, and what a job needs from outside it.
+    pub fn list(path: PathBuf, outside: Outside, exceptions: Exceptions) -> Result<Self> {
+        let mut redirections = outside.redirections;
+        for spelling in spellings(&path) {
+            let path = path.clone();
+            redirections.push(Redirection { spelling, path });
+        }
+        redirections.sort_by_key(|it| std::cmp::Reverse(it.spelling.len()));
         let mut folder = Self {
-            spellings: spellings(&path),
             path,
+            others: Vec::new(),
+            empty_directories: outside.directories.into_iter().collect(),
+            redirections,
+            exceptions,
             entries: Vec::new(),
             bytes: 0,
             stamps: Stamps::new(),
         };
-        let mut ancestors = vec![folder.path.clone()];
-        folder.add_children(Path::new(""), &mut ancestors, left_out)?;
+        // They are sorted, so a directory comes before what it holds.
+        for other in outside.copied {
+            if !folder.has(&other) && !folder.path.starts_with(&other) {
+                folder.others.push(other);
+            }
+        }
+        for root in [&[folder.path.clone()], &folder.others[..]].concat() {
+            folder.add(&root, &mut Vec::new())?;
+        }
         Ok(folder)
     }
 
-    /// `ancestors` has the real path of `inner` and of each directory that leads to it.
-    fn add_children(
-        &mut self,
-        inner: &Path,
-        ancestors: &mut Vec<PathBuf>,
-        left_out: &[PathBuf],
-    ) -> Result<()> {
-        let directory = self.path.join(inner);
-        let action = || format!("read {}", directory.display());
-        for child in directory.read_dir().context(action)? {
-            let child = child.context(action)?;
-            let inner = inner.join(child.file_name());
-            // A link that leads nowhere is left out, since writing to it would make a file outside the copy.
-            let (Ok(real), Ok(metadata)) = (child.path().canonicalize(), child.path().metadata())
-            else {
-                continue;
-            };
-            if child.file_name() == ".git" || left_out.contains(&real) {
-                continue;
+    /// Whether a trial has its own of this path.
+    pub fn has(&self, path: &Path) -> bool {
+        path.starts_with(&self.path) || self.others.iter().any(|other| path.starts_with(other))
+    }
+
+    /// Lists a file, or a directory with all that it holds. `ancestors` has the real path of each directory above it.
+    fn add(&mut self, path: &Path, ancestors: &mut Vec<PathBuf>) -> Result<()> {
+        // A link that leads nowhere is left out, since writing to it would make a file outside the copy.
+        let (Ok(real), Ok(metadata)) = (path.canonicalize(), path.metadata()) else {
+            return Ok(());
+        };
+        let is_left_out = path.ends_with(".git") || self.exceptions.left_out.contains(&real);
+        let entry = if real == self.path && ancestors.is_empty() {
+            Entry::Directory
+        } else if is_left_out {
+            return Ok(());
+        } else if self.exceptions.in_place.contains(&real) {
+            Entry::OuterLink(real.clone())
+        } else if real != path && self.has(&real) {
+            Entry::InnerLink(real.clone())
+        } else if ancestors.iter().any(|ancestor| ancestor.starts_with(&real)) {
+            return Ok(());
+        } else {
+            entry_for(&real, &metadata)
+        };
+        if metadata.is_file() && !self.exceptions.in_place.contains(&real) {
+            stamp(&mut self.stamps, path, &metadata);
+        }
+        let is_directory = matches!(entry, Entry::Directory);
+        if let Entry::File { bytes } = entry {
+            self.bytes += bytes;
+        }
+        self.entries.push((path.into(), entry));
+        self.require_within_limits(path)?;
+        if is_directory {
+            let action = || format!("read {}", path.display());
+            ancestors.push(real);
+            for child in path.read_dir().context(action)? {
+                self.add(&child.context(action)?.path(), ancestors)?;
             }
-            let entry = match real.strip_prefix(&self.path) {
-                Ok(target) if target != inner => Entry::InnerLink(target.into()),
-                _ if ancestors.iter().any(|ancestor| ancestor.starts_with(&real)) => continue,
-                _ => entry_for(&real, &metadata),
-            };
-            if metadata.is_file() {
-                stamp(&mut self.stamps, &child.path(), &metadata);
-            }
-            let is_directory = matches!(entry, Entry::Directory);
-            if let Entry::File { bytes } = entry {
-                self.bytes += bytes;
-            }
-            self.entries.push((inner.clone(), entry));
-            self.require_within_limits()?;
-            if is_directory {
-                ancestors.push(real);
-                self.add_children(&inner, ancestors, left_out)?;
-                ancestors.pop();
-            }
+            ancestors.pop();
         }
         Ok(())
     }
 
-    fn require_within_limits(&self) -> Result<()> {
+    /// `latest` is the entry that has just been listed.
+    fn require_within_limits(&self, latest: &Path) -> Result<()> {
         let excess = if self.bytes > MAX_BYTES {
             Bytes(MAX_BYTES).to_string()
         } else if self.entries.len() > MAX_ENTRIES {
@@ -190,34 +254,44 @@ impl Folder {
         } else {
             return Ok(());
         };
-        let message = format!(
-            "each trial runs in a copy of {}, which holds more than {excess}",
-            self.path.display()
-        );
-        let hint = "tune in a folder that has only the job's inputs, or make large inputs read-only, so that they are linked";
-        Err(Error::refused(Diagnostic::error(message).hint(hint)))
+        let error = match self.others.iter().find(|other| latest.starts_with(other)) {
+            Some(other) => Diagnostic::error(format!(
+                "the job names {}, and a trial's copy would hold more than {excess} with that",
+                other.display()
+            ))
+            .hint(format!(
+                "if the job only reads it, add --in-place {}",
+                other.display()
+            )),
+            None => Diagnostic::error(format!(
+                "each trial runs in a copy of {}, which holds more than {excess}",
+                self.path.display()
+            ))
+            .hint("tune in a folder that has only the job's inputs, or name the large ones with --in-place"),
+        };
+        Err(Error::refused(error))
     }
 
-    /// Returns the text with the path of a trial's copy wherever it had the folder's.
+    /// Returns the text with the paths of a trial's copies wherever it had the user's own.
     pub fn rebased(&self, text: &str, trial: &Path) -> String {
-        if !self.spellings.iter().any(|path| text.contains(path)) {
-            return text.into();
-        }
-        let copy = mirrored(trial, &self.path);
-        replace_paths(text, &self.spellings, &copy.to_string_lossy())
+        replace_paths(text, &self.redirections, trial)
     }
 
     /// Makes the copy for a trial.
     pub fn copy_into(&self, trial: &Path) -> Result<()> {
-        let copy = mirrored(trial, &self.path);
-        files::make_directory(&copy)?;
-        for (inner, entry) in &self.entries {
-            let (from, to) = (self.path.join(inner), copy.join(inner));
+        for root in self.others.iter().chain([&self.path]) {
+            files::make_directory(&mirrored(trial, root.parent().unwrap_or(root)))?;
+        }
+        for directory in &self.empty_directories {
+            files::make_directory(&mirrored(trial, directory))?;
+        }
+        for (from, entry) in &self.entries {
+            let to = mirrored(trial, from);
             let result = match entry {
-                Entry::Directory => fs::create_dir(&to),
-                Entry::InnerLink(target) => symlink(copy.join(target), &to),
+                Entry::Directory => fs::create_dir_all(&to),
+                Entry::InnerLink(target) => symlink(mirrored(trial, target), &to),
                 Entry::OuterLink(target) => symlink(target, &to),
-                Entry::File { .. } => self.copy_file(&from, &to, trial),
+                Entry::File { .. } => self.copy_file(from, &to, trial),
             };
             // The user may have removed a file since it was listed.
             if from.exists() {
@@ -242,11 +316,7 @@ impl Folder {
 
     fn copy_file(&self, from: &Path, to: &Path, trial: &Path) -> std::io::Result<()> {
         let metadata = from.metadata()?;
-        let mut text = None;
-        if metadata.len() <= MAX_REWRITTEN_BYTES {
-            text = String::from_utf8(fs::read(from)?).ok();
-        }
-        match text.filter(|text| !text.contains('\0')) {
+        match small_text(from)? {
             Some(text) => fs::write(to, self.rebased(&text, trial))?,
             None => drop(fs::copy(from, to)?),
         }
@@ -257,10 +327,16 @@ impl Folder {
     }
 }
 
-fn is_compiled_program(path: &Path) -> bool {
-    let mut magic = [0; 4];
-    let read = File::open(path).and_then(|mut file| file.read_exact(&mut magic));
-    read.is_ok() && magic == *b"\x7fELF"
+/// Whether a regular file begins with these bytes.
+pub fn starts_with(path: &Path, magic: &[u8]) -> bool {
+    let mut start = vec![0; magic.len()];
+    let read = |mut file: File| file.read_exact(&mut start);
+    path.is_file() && File::open(path).and_then(read).is_ok() && start == magic
+}
+
+/// Whether a file is a program or a library in machine code.
+pub fn is_compiled_program(path: &Path) -> bool {
+    starts_with(path, b"\x7fELF")
 }
 
 fn entry_for(real: &Path, metadata: &Metadata) -> Entry {
@@ -284,7 +360,10 @@ mod tests {
 
     #[test]
     fn only_whole_paths_are_replaced() {
-        let spellings = ["/data/run".to_owned(), "~/run".to_owned()];
+        let redirections = ["/data/run", "~/run"].map(|spelling| Redirection {
+            spelling: spelling.into(),
+            path: "/copy".into(),
+        });
         for (text, expected) in [
             ("cd /data/run", "cd /copy"),
             ("--out=/data/run/a:~/run/b", "--out=/copy/a:/copy/b"),
@@ -292,7 +371,7 @@ mod tests {
             ("/data/run2 /data/run.old", "/data/run2 /data/run.old"),
             ("/old/data/run ${X}/data/run", "/old/data/run ${X}/data/run"),
         ] {
-            assert_eq!(replace_paths(text, &spellings, "/copy"), expected);
+            assert_eq!(replace_paths(text, &redirections, Path::new("/")), expected);
         }
     }
 }

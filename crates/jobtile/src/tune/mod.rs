@@ -22,6 +22,7 @@ mod layouts;
 mod measure;
 mod model;
 mod outline;
+mod outside;
 mod single;
 mod standings;
 mod statistics;

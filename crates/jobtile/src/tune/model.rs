@@ -1,5 +1,7 @@
 //! What is asked of a tuning, and what it has found. The latter is its JSON too.
 
+use std::path::PathBuf;
+
 use serde::Serialize;
 
 use crate::report::Change;
@@ -36,6 +38,8 @@ pub struct TuneOptions {
     pub goal: Goal,
     /// Whether the runs of an earlier tuning of this job are forgotten, and not used again.
     pub is_fresh: bool,
+    /// The files and folders that trials use themselves, and get no copy of. It is meant for large inputs.
+    pub in_place: Vec<PathBuf>,
 }
 
 impl TuneOptions {

@@ -80,7 +80,7 @@ impl<'a> Outline<'a> {
         require_tunable(job, options)?;
         let home = &store.directory.home;
         let shared = home.shared(job.cluster())?;
-        let workplace = Workplace::of(job, &[home.0.clone(), shared.clone()])?;
+        let workplace = Workplace::of(job, &[home.0.clone(), shared.clone()], &options.in_place)?;
         let mut found = candidates(job, options, &workplace.directory)?;
         emit(tell, job.losses());
         emit(tell, found.left_out);
@@ -160,6 +160,14 @@ impl<'a> Outline<'a> {
     pub fn place(&self) -> String {
         let folder = &self.workplace.folder;
         let mut text = format!("each runs in a copy of {}", folder.path.display());
+        match &folder.others[..] {
+            [] => {}
+            [only] => text += &format!(" and {}", only.display()),
+            [first, rest @ ..] => {
+                let more = count(rest.len() as u64, "other path");
+                text += &format!(", {} and {more}", first.display());
+            }
+        }
         if self.has_large_folder() {
             text += &format!(" ({})", size(folder.bytes));
         }
