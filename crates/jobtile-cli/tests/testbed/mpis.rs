@@ -115,6 +115,14 @@ fn launches(cluster: &str, mpi: &Installation, takes_several_programs: bool) {
         4,
         4,
     );
+    node.write(
+        "half",
+        "#!/bin/sh\n\"$1\" >/dev/null; printf unfinished; sleep 0.5; echo error >&2",
+    );
+    let done = node
+        .jobtile(&["run", "-n", "2", "--", "./half", "./hello"])
+        .exits(0);
+    assert_eq!(done.stdout, "unfinishedunfinished");
     node.write("job.toml", &components(4));
     let done = node.jobtile(&["run", "job.toml"]).exits(0);
     assert_components(&done.stdout, 4);

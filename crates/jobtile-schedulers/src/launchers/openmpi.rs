@@ -72,6 +72,11 @@ impl Driver for OpenMpi {
             .args(["--map-by", "seq", "--bind-to", "none"])
             .args(["--oversubscribe", "--allow-run-as-root"])
             .args([option, &format!("{runtime}_keep_fqdn_hostnames"), "1"]);
+        // Open MPI 5 keeps an unfinished line back, and puts it before the next from any rank and stream. That would
+        // move output into the errors. Only the first `--output` counts, so the job's own must be left to stand.
+        if has_prrte && !launch.extra.iter().any(|word| word.contains("-output")) {
+            line = line.args(["--output", ":raw"]);
+        }
 
         let sizes = launch.block_sizes();
         if sizes.len() == 1 {
