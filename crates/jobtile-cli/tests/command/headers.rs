@@ -397,3 +397,9 @@ fn launchers_that_cannot_take_a_layout_say_so_before_it_is_queued() {
         .exits(1)
         .says("only under its own scheduler");
 }
+
+#[test]
+fn a_small_job_takes_no_whole_host_of_a_pool_in_which_only_some_have_hwthreads() {
+    let pool = format!("{NODES}\n{SMT}");
+    has("htcondor", &pool, "", &["request_cpus = 2\n", "!TotalCpus"]);
+}

@@ -150,6 +150,22 @@ impl Pieces {
         })
     }
 
+    /// Counts a need of one piece for hosts that differ in their hwthreads, with as many slots for a core as any of
+    /// them has. Returns `None` if that would be too large for one of the hosts.
+    pub fn for_unlike_hosts(need: &RequestOption, cluster: &Cluster) -> Option<Self> {
+        let groups = need.nodes(cluster);
+        let ratios = groups.iter().map(|(nodes, _)| slots_per_core(nodes, true));
+        let pieces = Self {
+            slots_per_core: ratios.max()?,
+            counts_hwthreads: true,
+            ..Self::in_cores(need, cluster)
+        };
+        let fits_all = groups.iter().all(|(nodes, _)| {
+            nodes.node_type.usable.core_count() * slots_per_core(nodes, true) >= pieces.slots()
+        });
+        (pieces.count == 1 && fits_all).then_some(pieces)
+    }
+
     /// Counts a need in cores. A whole node asks for as many cores as the smallest node has.
     pub fn in_cores(need: &RequestOption, cluster: &Cluster) -> Self {
         let smallest = need

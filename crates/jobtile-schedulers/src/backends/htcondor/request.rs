@@ -24,7 +24,8 @@ struct Slots<'a> {
 impl<'a> Slots<'a> {
     /// Returns `None` if the need cannot be asked for as one slot on each host.
     fn of(need: &'a RequestOption, context: RequestContext<'_>) -> Option<Self> {
-        let mut pieces = Pieces::of(need, context.cluster, true)?;
+        let mut pieces = Pieces::of(need, context.cluster, true)
+            .or_else(|| Pieces::for_unlike_hosts(need, context.cluster))?;
         let is_one_shared_slot = pieces.count == 1 && !context.job.geometry.exclusive;
         if !pieces.apart && !is_one_shared_slot {
             return None;
