@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use jobtile_core::cluster::SchedulerName;
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::job::Key;
+use jobtile_core::words::count;
 use jobtile_runtime::error::{Error, Result};
 use jobtile_runtime::hidden_command::HiddenCommand;
 use jobtile_runtime::message::{Tell, emit};
@@ -53,6 +54,17 @@ pub fn dry_run(store: &Store, job: &Job, tell: Tell<'_>) -> Result<String> {
             &shared.join("bin/HASH/jobtile"),
             &shared.join("jobs/ID"),
         )?;
+        if let Some(sweep) = &job.model().sweep
+            && !sweep.is_packed
+            && part.prepared.batch.is_some()
+        {
+            let members = count(part.members.len() as u64, "member");
+            let mut note = format!("the script would be sent as a job array, for {members}");
+            if let Some(max) = sweep.max_running {
+                note += &format!(" and at most {max} at a time");
+            }
+            emit(tell, [Diagnostic::advice(note)]);
+        }
     }
     Ok(scripts)
 }
