@@ -222,6 +222,11 @@ pub trait Scheduler: Sync {
     /// Returns the name of the variable that tells a task of an array its number.
     fn task_variable(&self) -> &'static str;
 
+    /// Returns which task of an array this process is in. Outside an array it is `None`, or on LSF 0.
+    fn own_task(&self, world: &dyn World) -> Option<u32> {
+        world.variable(self.task_variable())?.parse().ok()
+    }
+
     /// Returns the id under which [`Self::listed`] has the job that this process is in. That of an array's task may
     /// differ from its allocation's.
     fn listed_id(&self, allocation: &NativeAllocation, _world: &dyn World) -> String {

@@ -191,3 +191,24 @@ fn ctrl_c_leaves_the_ranks_of_a_launcher_their_time() {
         );
     }
 }
+
+#[test]
+#[ignore = "needs the testbed"]
+fn a_script_that_outruns_the_schedulers_signal_has_not_succeeded() {
+    let sandbox = inside(&["slurm"]);
+    sandbox.write("model", "#!/bin/sh\necho $$ >child; exec sleep 600");
+    let id = sandbox.submit("hosts = 'n4a'\nscript = './model || touch over'");
+    until("it runs", || sandbox.read_or_empty("child").ends_with('\n'));
+    // These are Slurm's signals in its order, with a pause where a busy host may have one.
+    let signals = "top=$(<child); while parent=$(awk '/^PPid/ { print $2 }' /proc/$top/status) && \
+                   [[ $(</proc/$parent/comm) != slurmstepd ]]; do top=$parent; done; \
+                   kill -CONT $top; kill $(<child); until [ -e over ]; do sleep 0.1; done; sleep 0.5; kill $top";
+    let node = inside(&["slurm", "--host", "n4a"]);
+    shell(
+        &node,
+        &format!("cd {}; {signals}", sandbox.path("").display()),
+    )
+    .exits(0);
+    sandbox.jobtile(&["wait", &id]).says("told to end");
+    assert_eq!(sandbox.status(&id)["state"], "cancelled");
+}

@@ -282,3 +282,57 @@ fn a_sweep_of_sizes_has_a_scaling_table() {
         assert!(page.contains("times as fast"));
     });
 }
+
+#[test]
+#[ignore = "needs the testbed"]
+fn a_sweep_whose_run_is_killed_has_ended_while_its_allocation_goes_on() {
+    on_both(|scheduler| {
+        let sandbox = inside(&[scheduler]);
+        sandbox.write("hangs", HANGS);
+        sandbox.write(
+            "sweep.toml",
+            "command = ['./hangs', '{{i}}']\nsweep.i = { from = 1, to = 20 }",
+        );
+        sandbox.write(
+            "batch",
+            "#!/bin/sh\n./jobtile run sweep.toml &\nuntil [ -e kill ]; do sleep 0.2; done\nkill -KILL $!\n\
+             until [ -e mended ]; do sleep 0.2; done",
+        );
+        let submit = match scheduler {
+            "sge" => "qsub -V -cwd -pe mpi 8 batch",
+            _ => "sbatch -N 2 --ntasks-per-node=4 batch",
+        };
+        shell(&sandbox, submit).exits(0);
+        until_all_cores_hang(&sandbox);
+        sandbox.write("kill", "");
+        sandbox
+            .jobtile(&["wait", "j1"])
+            .says("8 succeeded, 12 lost")
+            .says("was killed");
+        assert_taken_up(&sandbox, "j1", 20);
+    });
+}
+
+#[test]
+#[ignore = "needs the testbed"]
+fn a_packed_member_of_several_hosts_is_held_to_its_memory_on_each() {
+    on_both(|scheduler| {
+        let sandbox = inside(&[scheduler]);
+        // Only the last rank is large. In member 1 it is above its own part, but not above its host's.
+        sandbox.write(
+            "hold",
+            "#!/usr/bin/python3\nimport os, sys, time\nsize = int(sys.argv[1])\n\
+             held = b'x' * (size << 20 if os.environ['JOBTILE_RANK'] == '3' else 0)\ntime.sleep(3 if size < 200 else 600)",
+        );
+        let job = "command = ['./hold', '{{size}}']\nlauncher = 'direct'\nprocesses = 4\nprocesses_per_node = 2\n\
+                   memory_per_process = '100MiB'\n[sweep]\nsize = [130, 280]";
+        sandbox
+            .complete(&format!("{job}\n{TWO_BY_FOUR}"))
+            .exits(137)
+            .says("up to 2 at a time");
+        assert_eq!(sandbox.member_states("j1"), ["succeeded", "failed"]);
+        sandbox
+            .jobtile(&["wait", "j1.2"])
+            .says("above the 200MiB that it asked for");
+    });
+}

@@ -72,7 +72,8 @@ pub fn run(root: &Path, offset: &str) -> Result<i32> {
         .as_ref()
         .filter(|members| !members.is_packed)
     {
-        let task = array_offset(offset).zip(array_task(scheduler));
+        let task = scheduler.and_then(|scheduler| scheduler.own_task(&System));
+        let task = array_offset(offset).zip(task);
         let position = task.and_then(|(offset, task)| (offset + task).checked_sub(1));
         let Some(index) = position.and_then(|position| members.index(position)) else {
             return Err(Error::system(Diagnostic::error(
@@ -146,11 +147,6 @@ fn array_offset(argument: &str) -> Option<u32> {
         return std::env::var(OFFSET_VARIABLE).ok()?.parse().ok();
     }
     argument.parse().ok()
-}
-
-/// Returns which task of the scheduler's array this is, counted from 1.
-fn array_task(scheduler: Option<&dyn Scheduler>) -> Option<u32> {
-    std::env::var(scheduler?.task_variable()).ok()?.parse().ok()
 }
 
 /// Runs the job or the member that `directory` belongs to, and saves how it ended there.

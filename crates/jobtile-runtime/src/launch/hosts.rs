@@ -258,6 +258,7 @@ impl RunHosts {
     /// What the shims are told of some equal nodes of a plan.
     pub fn run_spec(&self, run: &NodeRun) -> RunSpec {
         RunSpec {
+            max_memory_bytes: None,
             share: run.share.clone(),
             reserved_cpus: run.machine.cpus().difference(&run.topology.cpus()),
             mask_excludes_reserved: self.mask_excludes_reserved(&run.hosts),

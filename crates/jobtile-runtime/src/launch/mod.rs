@@ -313,11 +313,12 @@ impl Run<'_> {
 
     fn execute(&self, clock: Clock) -> Result<ExitRecord> {
         self.open_logs()?;
-        if self.job.model.script.is_some() || !self.job.model.setup.is_empty() {
-            self.through_bash(clock)
+        let exit = if self.job.model.script.is_some() || !self.job.model.setup.is_empty() {
+            self.through_bash(clock)?
         } else {
-            self.launch(clock)
-        }
+            self.launch(clock)?
+        };
+        Ok(self.unless_being_ended(exit))
     }
 
     fn stall(&self) -> Option<Duration> {

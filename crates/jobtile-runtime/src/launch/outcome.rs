@@ -1,5 +1,7 @@
 //! Works out how a run has ended, from what its supervisor saw and what the shims left in the run directory.
 
+use std::time::Duration;
+
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::units::Seconds;
 
@@ -7,13 +9,42 @@ use super::Run;
 use super::supervisor::WaitOutcome;
 use super::watchdog::{Watchdog, group_stacks};
 use crate::message::emit;
-use crate::os::signals;
+use crate::os::signals::{self, Signals};
 use crate::records::exit::{Cause, ExitRecord, TIME_LIMIT};
 use crate::records::manifest;
 use crate::records::plan::host_file;
 use crate::records::run_directory::RunDirectory;
 
+/// How long a scheduler may take to get from one of a job's processes to the next with a signal.
+const SIGNAL_LAG: Duration = Duration::from_millis(200);
+/// Slurm sends CONT to every process before it sends TERM to any, so after that a longer wait is worth its time.
+const SIGNAL_LAG_AFTER_CONT: Duration = Duration::from_secs(5);
+
 impl Run<'_> {
+    /// Takes back the success of a batch job that its scheduler is just ending. That signals the processes one by one,
+    /// so a script may see its program die, go on, and exit with 0 before the signal has reached this process.
+    pub(super) fn unless_being_ended(&self, exit: ExitRecord) -> ExitRecord {
+        let is_batch_job = self.hosts.batch.is_some()
+            && self.stored_job_directory().is_some()
+            && !self.context.is_packed;
+        if !is_batch_job || !exit.has_succeeded() {
+            return exit;
+        }
+        let signals = Signals::hold();
+        let lag = if signals.has_been_continued() {
+            SIGNAL_LAG_AFTER_CONT
+        } else {
+            SIGNAL_LAG
+        };
+        if !signals.is_asked_to_end_within(lag) {
+            return exit;
+        }
+        ExitRecord {
+            cause: Cause::Interrupted,
+            ..exit
+        }
+    }
+
     /// Returns how the ranks have ended. `child_name` is what messages call the supervisor's child.
     pub(super) fn exit_of_ranks(&self, outcome: &WaitOutcome, child_name: &str) -> ExitRecord {
         let silent_host = self.first_silent_host();

@@ -28,6 +28,7 @@ use crate::recorder::recording::Recording;
 use crate::records::environment;
 use crate::records::exit::ExitRecord;
 use crate::records::home::Home;
+use crate::records::portion::memory_of;
 use crate::records::run_directory::RunDirectory;
 use crate::records::spec::{self, LaunchSpec, Named, named_file};
 
@@ -252,7 +253,15 @@ impl Run<'_> {
         } else {
             self.working_directory()
         };
-        let runs = self.plan.runs.iter().map(|run| self.hosts.run_spec(run));
+        let mut runs = Vec::new();
+        for run in &self.plan.runs {
+            let mut spec = self.hosts.run_spec(run);
+            // The worker of a packed sweep watches its own members, but one that a launcher spreads has none.
+            if self.context.is_packed && !self.context.is_local {
+                spec.max_memory_bytes = memory_of(&run.share, &job.geometry);
+            }
+            runs.push(spec);
+        }
         let commands = job.commands.iter().map(|words| self.command(words));
         let mut environment = Vec::new();
         for (name, value) in &job.environment {
@@ -260,7 +269,7 @@ impl Run<'_> {
         }
         Ok(LaunchSpec {
             numbering: self.plan.numbering(),
-            runs: runs.collect(),
+            runs,
             components: self.plan.components.clone(),
             commands: commands.collect(),
             stdin: self.resolve_path(&job.stdin),

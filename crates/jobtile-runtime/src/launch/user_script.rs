@@ -13,7 +13,7 @@ use jobtile_core::cluster::SchedulerName;
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_formats::syntax::shell::quote;
 use jobtile_schedulers::backends;
-use jobtile_schedulers::command::{CommandLine, World};
+use jobtile_schedulers::command::CommandLine;
 use jobtile_schedulers::traits::Scheduler;
 
 use super::entry::is_called_off;
@@ -68,8 +68,7 @@ pub fn run(work: &Path, arguments: &[OsString]) -> Result<i32> {
             "the script's scheduler is not known",
         )));
     };
-    let task = System.variable(scheduler.task_variable());
-    let directory: PathBuf = match task.and_then(|task| task.parse().ok()) {
+    let directory: PathBuf = match scheduler.own_task(&System) {
         Some(index) if kind == ARRAY => member_directory(work, index),
         _ => work.into(),
     };

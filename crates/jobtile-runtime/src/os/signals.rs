@@ -10,7 +10,7 @@ use std::os::unix::process::CommandExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 pub use libc::{SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGTERM, SIGURG, SIGUSR1, SIGUSR2};
 
@@ -131,16 +131,37 @@ impl Signals {
         .into_iter()
         .filter(|signal| !is_ignored(*signal));
         let set = set_of(forwarded.chain([libc::SIGCHLD, ORPHANED, PASSED_TERM, SIGURG]));
-        // SAFETY: the set is initialised. Children could not be waited for if SIGCHLD stayed ignored.
+        // CONT has its effect even while it is blocked. It is never taken, so that `has_been_continued` finds it.
+        let noted = set_of([libc::SIGCONT]);
+        // SAFETY: the sets are initialised. Children could not be waited for if SIGCHLD stayed ignored.
         unsafe {
             libc::signal(libc::SIGCHLD, libc::SIG_DFL);
             libc::sigprocmask(libc::SIG_BLOCK, &raw const set, std::ptr::null_mut());
+            libc::sigprocmask(libc::SIG_BLOCK, &raw const noted, std::ptr::null_mut());
         }
         Self {
             set,
             has_had_alarm: Cell::new(false),
             descriptor: OnceCell::new(),
         }
+    }
+
+    /// Whether this process has been sent CONT since it first held its signals.
+    pub fn has_been_continued(&self) -> bool {
+        is_pending(libc::SIGCONT)
+    }
+
+    /// Whether a request to end arrives within this time. Other signals are dropped.
+    pub fn is_asked_to_end_within(&self, time: Duration) -> bool {
+        let deadline = Instant::now() + time;
+        while let Some(rest) = deadline.checked_duration_since(Instant::now()) {
+            if let Some(received) = self.next(rest)
+                && asks_to_end(received.signal)
+            {
+                return true;
+            }
+        }
+        false
     }
 
     /// Sleeps until a held signal is pending or one of `pipes` can be read, and returns the positions of those.

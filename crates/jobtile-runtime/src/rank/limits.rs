@@ -10,8 +10,8 @@ use rustix::process::{Resource, Rlimit, getrlimit};
 
 use crate::message::{Tell, emit};
 use crate::os::kernel;
-use crate::os::processes::labelled;
-use crate::os::tree::descendants_of;
+use crate::os::processes::{Process, labelled};
+use crate::os::tree::{children_of, descendants_of, is_jobtile, parent_of};
 
 fn resource(limit: Limit) -> Option<Resource> {
     Some(match limit {
@@ -106,6 +106,42 @@ pub fn excess(limits: &[(Limit, u64)]) -> Option<(Limit, String)> {
         }
     }
     None
+}
+
+/// Says that the processes use more memory than they have asked for, if they do.
+pub fn memory_overrun(processes: &[Process], max_bytes: u64) -> Option<String> {
+    // The resident size is cheap to read, but counts files and shared pages too.
+    let resident: u64 = processes.iter().map(|process| process.memory_bytes).sum();
+    if resident <= max_bytes {
+        return None;
+    }
+    let bytes: u64 = processes
+        .iter()
+        .filter_map(Process::unreclaimable_bytes)
+        .sum();
+    if bytes <= max_bytes {
+        return None;
+    }
+    Some(format!(
+        "{} of memory, above the {} that it asked for",
+        Bytes(bytes).rounded(),
+        Bytes(max_bytes).rounded()
+    ))
+}
+
+/// Describes how a run's `ranks` on this host exceed their memory, if this shim's own has more than an even share of it.
+pub fn excess_of_host(max_bytes: u64, ranks: usize) -> Option<(Limit, String)> {
+    let below = |shim| descendants_of(shim).into_iter().filter_map(Process::read);
+    let own_shim = std::process::id() as i32;
+    let own: Vec<Process> = below(own_shim).collect();
+    memory_overrun(&own, max_bytes / ranks as u64)?;
+
+    // Every launcher has one process on a host, which is the parent of all the shims there.
+    let shims = children_of(parent_of(own_shim)?).into_iter();
+    let all: Vec<Process> = shims.filter(|id| is_jobtile(*id)).flat_map(below).collect();
+    let overrun = memory_overrun(&all, max_bytes)?;
+    let text = format!("was killed, since the member's ranks there had {overrun}");
+    Some((Limit::Memory, text))
 }
 
 /// Adds up the numbers that follow `label` in the texts of several `/proc/PID/status` files.

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use jobtile_core::cluster::NodeGroup;
 use jobtile_core::idset::IdSet;
 use jobtile_core::job::Geometry;
-use jobtile_core::place::{Allocation, HostAllocation, Plan};
+use jobtile_core::place::{Allocation, HostAllocation, Plan, Share};
 use jobtile_core::units::Bytes;
 use jobtile_core::words::{count, list};
 use serde::{Deserialize, Serialize};
@@ -21,6 +21,20 @@ pub struct Portion {
     pub gpus: u32,
     /// How much memory. It is `None` if the host's is not known, or if a run asks for none.
     pub memory_bytes: Option<u64>,
+}
+
+/// The memory that a job asks for on a host that has this share of it, if it asks for any.
+pub fn memory_of(share: &Share, geometry: &Geometry) -> Option<u64> {
+    let classes = share.rules.classes.iter().zip(&share.ranks);
+    let of_ranks: u64 = classes
+        .map(|(class, ranks)| class.memory * u64::from(*ranks))
+        .sum();
+    let per_core = geometry.memory_per_core.map_or(0, |memory| memory.0);
+    let per_node = geometry.memory_per_node.map_or(0, |memory| memory.0);
+    let memory = of_ranks
+        .max(per_core * u64::from(share.cores))
+        .max(per_node);
+    (memory > 0).then_some(memory)
 }
 
 impl Portion {
@@ -46,22 +60,13 @@ impl Portion {
         let mut portions = Vec::new();
         for run in &plan.runs {
             let share = &run.share;
-            let classes = share.rules.classes.iter().zip(&share.ranks);
-            let of_ranks: u64 = classes
-                .map(|(class, ranks)| class.memory * u64::from(*ranks))
-                .sum();
-            let per_core = geometry.memory_per_core.map_or(0, |memory| memory.0);
-            let per_node = geometry.memory_per_node.map_or(0, |memory| memory.0);
-            let memory = of_ranks
-                .max(per_core * u64::from(share.cores))
-                .max(per_node);
             let ranks = run.binding.ranks.iter();
             let gpus: IdSet = ranks.flat_map(|rank| rank.gpus.iter().copied()).collect();
             portions.extend(run.hosts.iter().map(|host| Self {
                 host,
                 cores: share.cores,
                 gpus: share.rules.gpus_per_node.max(gpus.len() as u32),
-                memory_bytes: (memory > 0).then_some(memory),
+                memory_bytes: memory_of(share, geometry),
             }));
         }
         portions

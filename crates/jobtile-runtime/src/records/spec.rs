@@ -44,6 +44,8 @@ pub struct RunSpec {
     pub cores: u32,
     /// How many GPUs the cluster says that such a node has, for nodes whose PCI devices do not show them.
     pub gpus: u32,
+    /// The memory that the ranks of such a node may use together, if it is up to the shims to see to that.
+    pub max_memory_bytes: Option<u64>,
 }
 
 /// What decides which CPUs and GPUs of a host a run may have.

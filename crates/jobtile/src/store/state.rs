@@ -209,9 +209,10 @@ fn within_grace(evidence: &Evidence, stale: bool) -> Option<Decision> {
 fn end_from_records(observation: Option<&Observation>, evidence: &Evidence) -> FinalState {
     let reason = observation.and_then(|observation| observation.reason.clone());
     if let Some(exit) = &evidence.exit {
+        let end = FinalState::from(exit.clone());
         return FinalState {
-            reason: reason.or(exit.reason.clone()),
-            ..FinalState::from(exit.clone())
+            reason: reason.or(exit.reason.clone()).or(end.reason.clone()),
+            ..end
         };
     }
     let Some(observation) = observation.filter(|observation| observation.phase == Phase::Failed)

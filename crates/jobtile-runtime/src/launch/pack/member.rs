@@ -3,8 +3,6 @@
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
-use jobtile_core::units::Bytes;
-
 use super::output::Output;
 use super::plain::Plain;
 use super::strays::Strays;
@@ -15,6 +13,7 @@ use crate::os::kernel::ResourceUsage;
 use crate::os::processes::Process;
 use crate::os::signals::{self, SIGKILL, SIGTERM};
 use crate::os::tree;
+use crate::rank::limits::memory_overrun;
 use crate::records::exit::{Cause, ExitRecord};
 use crate::records::portion::Portion;
 
@@ -121,27 +120,11 @@ impl Member {
         let mut ids = tree::descendants_of(self.process());
         ids.push(self.process());
         let processes: Vec<Process> = ids.into_iter().filter_map(Process::read).collect();
-        // The resident size is cheap to read, but counts files and shared pages too.
-        if processes
-            .iter()
-            .map(|process| process.memory_bytes)
-            .sum::<u64>()
-            <= max_bytes
-        {
-            return;
-        }
-        let bytes: u64 = processes
-            .iter()
-            .filter_map(Process::unreclaimable_bytes)
-            .sum();
         let largest = processes.iter().max_by_key(|process| process.memory_bytes);
-        if let Some(largest) = largest.filter(|_| bytes > max_bytes) {
+        if let Some((largest, overrun)) = largest.zip(memory_overrun(&processes, max_bytes)) {
             signals::send(largest.id, SIGKILL);
-            self.overrun.get_or_insert(format!(
-                "it was killed with {} of memory, above the {} that it asked for",
-                Bytes(bytes).rounded(),
-                Bytes(max_bytes).rounded()
-            ));
+            self.overrun
+                .get_or_insert(format!("it was killed with {overrun}"));
         }
     }
 

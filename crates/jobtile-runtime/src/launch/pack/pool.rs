@@ -30,6 +30,7 @@ use crate::os::files::{self, Durability};
 use crate::os::kernel::{self, ResourceUsage};
 use crate::os::signals::{self, ORPHANED, SIGINT, SIGKILL, SIGTERM, SIGURG, Signals, asks_to_end};
 use crate::rank::grace::GRACE_TO_END;
+use crate::records::credentials::Credentials;
 use crate::records::events::{Record, Waiting};
 use crate::records::exit::{Cause, ExitRecord};
 use crate::records::journal::{JournalWriter, cancellation_file, cancelled_members};
@@ -60,6 +61,25 @@ pub struct Setting {
     pub is_stored: bool,
     /// The context from which that of each member is made.
     pub context: RunContext,
+}
+
+impl Setting {
+    /// Stops the workers of a sweep whose head has been killed, and records its end. Under `jobtile run` nothing else
+    /// would, since the allocation goes on.
+    fn end_without_head(&self) {
+        let _ = RunDirectory::existing(&self.directory).post_signal(SIGTERM);
+        let _ = std::fs::remove_file(self.directory.join(super::ORDER_FILE));
+        if self.is_stored && self.context.is_in_foreground {
+            // No member may finish once the sweep has ended, or `resubmit` could run it again.
+            std::thread::sleep(4 * SHARED_POLL);
+            let _ = std::fs::remove_file(self.root.join(Credentials::FILE));
+            let exit = ExitRecord {
+                reason: Some("the `jobtile run` that ran it was killed".into()),
+                ..ExitRecord::interrupted(SIGKILL)
+            };
+            let _ = exit.save(&self.root);
+        }
+    }
 }
 
 /// Something that has members to start.
@@ -124,12 +144,17 @@ impl<'a> Pool<'a> {
         let plain_directory =
             RunDirectory::existing(&setting.directory.join(format!("host-{number}")));
         let signals = Signals::hold();
+        let strays = Strays::adopt(&plain_directory.path, || {
+            if number == 0 {
+                setting.end_without_head();
+            }
+        })?;
         Ok(Self {
             setting,
             is_head: number == 0,
             tell,
             signals,
-            strays: Strays::adopt(&plain_directory.path)?,
+            strays,
             clock,
             journal: JournalWriter::create(&setting.directory, number, durability)?,
             shared: RunDirectory::existing(&setting.directory),

@@ -20,10 +20,15 @@ pub struct Strays {
 }
 
 impl Strays {
-    /// Adopts the orphans from now on. The members' host file is in `directory`.
-    pub fn adopt(directory: &Path) -> Result<Self> {
+    /// Adopts the orphans from now on. The members' host file is in `directory`. If this process is killed, the guard
+    /// calls `after_kill` once it has killed the orphans.
+    pub fn adopt(directory: &Path, after_kill: impl FnOnce()) -> Result<Self> {
         let tree = Tree::adopt();
-        let guard = signals::fork(ORPHANED, || guard(directory));
+        let guard = signals::fork(ORPHANED, || {
+            guard(directory);
+            after_kill();
+            0
+        });
         Ok(Self {
             tree,
             guard: guard.context(|| "start the members' guard".into())?,
@@ -59,7 +64,7 @@ fn owner(process: i32) -> Option<u32> {
 }
 
 /// Sleeps until its parent has died, and then kills all that descends from the members.
-fn guard(directory: &Path) -> i32 {
+fn guard(directory: &Path) {
     let _ = rustix::process::setpgid(None, None);
     let signals = Signals::hold();
     while signals
@@ -79,5 +84,4 @@ fn guard(directory: &Path) -> i32 {
         }
         std::thread::sleep(Duration::from_millis(20));
     }
-    0
 }

@@ -142,7 +142,8 @@ fn supervise(directory: &RunDirectory, rank: &str, signals: &Signals) -> Result<
 
     let mut forwarder = Forwarder::new(&spec, directory, signals, child, leads_group, posted.len());
     let watches_limits = limits::need_watching(&spec.limits);
-    let max_wait = if watches_limits {
+    let max_memory_bytes = spec.runs[location.run].max_memory_bytes;
+    let max_wait = if watches_limits || max_memory_bytes.is_some() {
         POLL
     } else if spec.polls_for_signals {
         2 * POLL
@@ -155,7 +156,14 @@ fn supervise(directory: &RunDirectory, rank: &str, signals: &Signals) -> Result<
         }
         let until_sample = meter.as_mut().map_or(FOR_EVER, Meter::tick);
         let received = forwarder.receive(max_wait.min(until_sample));
-        if watches_limits && let Some((limit, excess)) = limits::excess(&spec.limits) {
+        let mut found = None;
+        if watches_limits {
+            found = limits::excess(&spec.limits);
+        }
+        if let (None, Some(max_bytes)) = (&found, max_memory_bytes) {
+            found = limits::excess_of_host(max_bytes, host.binding.ranks.len());
+        }
+        if let Some((limit, excess)) = found {
             if limit == Limit::Memory
                 && let Some(meter) = &mut meter
             {

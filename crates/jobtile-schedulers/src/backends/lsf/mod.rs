@@ -293,10 +293,7 @@ impl Scheduler for Lsf {
     }
 
     fn listed_id(&self, allocation: &NativeAllocation, world: &dyn World) -> String {
-        match world
-            .variable(self.task_variable())
-            .and_then(|text| text.parse().ok())
-        {
+        match self.own_task(world) {
             Some(0) | None => allocation.native_id.clone(),
             Some(task) => self.task_id(&allocation.native_id, task),
         }

@@ -258,11 +258,7 @@ impl Scheduler for GridEngine {
     }
 
     fn listed_id(&self, allocation: &NativeAllocation, world: &dyn World) -> String {
-        // Outside an array the variable is `undefined`.
-        match world
-            .variable(self.task_variable())
-            .and_then(|text| text.parse().ok())
-        {
+        match self.own_task(world) {
             Some(task) => self.task_id(&allocation.native_id, task),
             None => allocation.native_id.clone(),
         }

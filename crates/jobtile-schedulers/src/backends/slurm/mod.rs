@@ -340,9 +340,7 @@ impl Scheduler for Slurm {
     }
 
     fn listed_id(&self, allocation: &NativeAllocation, world: &dyn World) -> String {
-        let task = world
-            .variable(self.task_variable())
-            .and_then(|text| text.parse().ok());
+        let task = self.own_task(world);
         match world.variable("SLURM_ARRAY_JOB_ID").zip(task) {
             Some((array, task)) => self.task_id(&array, task),
             None => allocation.native_id.clone(),

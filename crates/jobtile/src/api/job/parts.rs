@@ -394,16 +394,26 @@ fn with_enough(
 /// How many members with this plan run side by side.
 fn at_once(job: &Job, plan: &Plan, portions: &[Portion]) -> u64 {
     let needs = Portion::of_plan(plan, &job.model().geometry);
-    let mut fitting = 0;
+    let mut fitting_by_host = Vec::new();
     for portion in portions {
         let mut left = portion.clone();
+        let mut fitting = 0;
         while needs.iter().all(|need| left.holds(need)) && left.cores > 0 {
             left.subtract(&needs[0]);
             fitting += 1;
         }
+        fitting_by_host.push(fitting);
     }
-    if needs.len() > 1 {
-        fitting = fitting.min(portions.len() as u64) / needs.len() as u64;
+    // The parts of a member are on different hosts, so no host holds more parts than there are members.
+    let parts = needs.len() as u64;
+    let mut fitting = fitting_by_host.iter().sum::<u64>() / parts;
+    while fitting_by_host
+        .iter()
+        .map(|each| fitting.min(*each))
+        .sum::<u64>()
+        < fitting * parts
+    {
+        fitting -= 1;
     }
     let max_running = job
         .model()
