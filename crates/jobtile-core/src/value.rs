@@ -263,6 +263,8 @@ impl<T: Into<Item>> From<Vec<T>> for Item {
     }
 }
 
+/// Writes a basic string of TOML. `toml_writer` would leave the controls from U+0080 on as they are, which a terminal
+/// acts on when a message quotes the value.
 fn write_quoted(f: &mut fmt::Formatter<'_>, text: &str) -> fmt::Result {
     f.write_str("\"")?;
     for c in text.chars() {

@@ -1,5 +1,7 @@
 //! What a scheduler knows of one job, whoever has submitted it.
 
+use std::path::{Path, PathBuf};
+
 use jiff::civil::DateTime;
 use jobtile_core::units::{Bytes, Seconds};
 
@@ -63,6 +65,8 @@ pub struct Account {
     pub memory: Option<Bytes>,
     /// It was ended for lack of memory.
     pub is_out_of_memory: bool,
+    /// The file that it was submitted from, which may have changed since.
+    pub script_file: Option<PathBuf>,
 }
 
 impl From<Observation> for Account {
@@ -83,8 +87,14 @@ impl From<Observation> for Account {
             peak_memory: None,
             memory: None,
             is_out_of_memory: false,
+            script_file: None,
         }
     }
+}
+
+/// The path of a file that was named like this in that directory.
+pub(crate) fn file_in(directory: Option<&str>, name: Option<&str>) -> Option<PathBuf> {
+    Some(Path::new(directory?).join(name?))
 }
 
 /// Reads `[DAYS-][HOURS:]MINUTES:SECONDS[.FRACTION]`.

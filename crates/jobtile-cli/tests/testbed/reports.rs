@@ -251,6 +251,23 @@ pub fn describes_a_running_job(sandbox: &Sandbox, submit: &str, cancel: &str) {
         .says("knows none");
 }
 
+/// Submits the file `theirs`, which has a mistake that the scheduler takes, and expects that to be found.
+pub fn lints_the_script(sandbox: &Sandbox, text: &str, submit: &str, cancel: &str) {
+    sandbox.write("theirs", text);
+    let id = shell(sandbox, submit).exits(0).stdout.trim().to_owned();
+    let unchanged = report(sandbox, &id);
+    sandbox.sh("sleep 1.1; echo >>theirs");
+    let changed = report(sandbox, &id);
+    shell(sandbox, &format!("{cancel} {id}")).exits(0);
+    assert!(
+        unchanged["lint"].to_string().contains("line 3"),
+        "{unchanged}"
+    );
+    let is_kept = submit.starts_with("flux");
+    let is_refused = changed["notes"].to_string().contains("has changed since");
+    assert_eq!(is_refused, !is_kept, "{changed}");
+}
+
 #[test]
 #[ignore = "needs the testbed"]
 fn a_job_from_elsewhere_is_reported_on_under_grid_engine_and_htcondor() {
@@ -260,7 +277,12 @@ fn a_job_from_elsewhere_is_reported_on_under_grid_engine_and_htcondor() {
         "qsub -terse -N theirs -cwd -b y sleep 600",
         "qdel",
     );
+    let script = "#!/bin/bash\n#$ -cwd -S /bin/bash\nif true; sleep 600";
+    lints_the_script(&sandbox, script, "qsub -terse -h theirs", "qdel");
     let sandbox = inside(&["htcondor"]);
+    let description = "executable = /bin/sleep\nhold = true\nreqest_cpus = 2\nqueue\n";
+    let submit = "condor_submit -terse theirs | cut -d. -f1";
+    lints_the_script(&sandbox, description, submit, "condor_rm");
     sandbox.write(
         "own.sub",
         "executable = /bin/sleep\narguments = 600\nbatch_name = theirs\nqueue\n",

@@ -7,15 +7,11 @@ use jobtile_schedulers::request::Request;
 
 use crate::requests::{RULES, request, site};
 
-struct Dice(u64);
+struct Dice(fastrand::Rng);
 
 impl Dice {
     fn below(&mut self, bound: u32) -> u32 {
-        self.0 = self
-            .0
-            .wrapping_mul(6_364_136_223_846_793_005)
-            .wrapping_add(1_442_695_040_888_963_407);
-        (self.0 >> 33) as u32 % bound
+        self.0.u32(..bound)
     }
 
     fn job(&mut self) -> String {
@@ -377,7 +373,7 @@ fn htcondor_allocation(
 type Model = fn(&Request, &Cluster, &[(String, &NodeGroup, u32)]) -> Option<Vec<u32>>;
 
 fn every_allocation_holds_the_job(scheduler: SchedulerName, model: Model) {
-    let (mut dice, mut grants) = (Dice(1), 0);
+    let (mut dice, mut grants) = (Dice(fastrand::Rng::with_seed(1)), 0);
     for _ in 0..1500 {
         let environments: Vec<&str> = RULES
             .iter()

@@ -1,6 +1,7 @@
 //! Reports on a job whose ranks jobtile has not started: from the scheduler's accounts, from its script, and from a
 //! look at its processes while it runs.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use jobtile_core::diagnostic::Diagnostic;
@@ -90,13 +91,33 @@ pub fn report(store: &Store, id: &str, choice: Option<&Path>, tell: Tell<'_>) ->
         report.summary = summary(&report);
     }
 
-    match scheduler.script_of(&observation.id, &System) {
-        Some(text) => add_lint(&mut report, &text, &cluster),
-        None => report
+    let kept = scheduler.script_of(&observation.id, &System);
+    match kept.map_or_else(|| script_as_submitted(&account), Ok) {
+        Ok(text) => add_lint(&mut report, &text, &cluster),
+        Err(reason) => report
             .notes
-            .push("The scheduler does not show its script, so that was not checked.".into()),
+            .push(format!("{reason}, so that was not checked.")),
     }
     Ok(report)
+}
+
+/// Reads the file that a job was submitted from, if it is still the same. The error is the start of a sentence.
+fn script_as_submitted(account: &Account) -> std::result::Result<String, String> {
+    let not_shown = || "The scheduler does not show its script".to_owned();
+    let path = account.script_file.as_ref().ok_or_else(not_shown)?;
+    let submitted = account.submitted.and_then(since_1970);
+    let (Ok(metadata), Some(submitted)) = (path.metadata(), submitted) else {
+        return Err(not_shown());
+    };
+    if !metadata.is_file() {
+        return Err(not_shown());
+    }
+    // The time of its last change of status also tells of another file that has been moved here.
+    if metadata.ctime() > submitted {
+        return Err(format!("Its script {} has changed since", path.display()));
+    }
+    let source = files::read_source(path).map_err(|_| not_shown())?;
+    Ok(source.text.clone())
 }
 
 /// Completes the report of a user's script that jobtile has sent as it stands.

@@ -142,6 +142,12 @@ fn a_job_from_elsewhere_is_reported_on() {
             _ => ("echo sleep 600 | qsub -N theirs", "qdel"),
         };
         crate::reports::describes_a_running_job(sandbox, submit, cancel);
+        let (directive, submit) = match cluster {
+            "flux" => ("#flux: -n1", "flux batch --urgency=hold theirs"),
+            _ => ("#PBS -N theirs", "qsub -h theirs"),
+        };
+        let script = format!("#!/bin/bash\n{directive}\nif true; sleep 600");
+        crate::reports::lints_the_script(sandbox, &script, submit, cancel);
     });
 }
 

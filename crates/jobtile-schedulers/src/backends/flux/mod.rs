@@ -351,6 +351,10 @@ impl Scheduler for Flux {
         status::account(id, world)
     }
 
+    fn script_of(&self, id: &str, world: &dyn World) -> Option<String> {
+        status::script(id, world)
+    }
+
     fn control(&self, control: Control, id: &str, world: &dyn World) -> Result<(), Diagnostic> {
         let urgency = match control {
             Control::Cancel => return self.cancel_each(&[id.into()], world),

@@ -191,6 +191,15 @@ pub fn account(id: &str, world: &dyn World) -> Result<Option<Account>, Diagnosti
     }))
 }
 
+/// Returns the script that `flux batch` has put into a job's specification.
+pub fn script(id: &str, world: &dyn World) -> Option<String> {
+    let command = super::flux(world).args(["job", "info", id, "jobspec"]);
+    let reply = world.run(&command).ok()?.success().ok()?;
+    let jobspec: serde_json::Value = serde_json::from_str(&reply.stdout).ok()?;
+    let script = jobspec.pointer("/attributes/system/files/script/data")?;
+    script.as_str().map(String::from)
+}
+
 /// Returns the id of the job or the array that has a name.
 pub fn find(name: &str, world: &dyn World) -> Result<Option<String>, Diagnostic> {
     for job in listing(world)? {

@@ -8,7 +8,7 @@ use jobtile_core::hostlist::HostList;
 use jobtile_core::units::{Bytes, MIB, Seconds};
 use serde_json::Value;
 
-use crate::account::{Account, Moment};
+use crate::account::{Account, Moment, file_in};
 use crate::command::{CommandLine, World};
 use crate::request::slots::{Reported, add_hosts};
 use crate::submission::{Observation, Phase};
@@ -211,7 +211,8 @@ pub fn listed(ids: &[String], world: &dyn World) -> Result<Vec<Observation>, Dia
 /// Returns what the queue or the history knows of one job.
 pub fn account(id: &str, world: &dyn World) -> Result<Option<Account>, Diagnostic> {
     const USAGE_ATTRIBUTES: &str = "JobBatchName,Owner,QDate,JobCurrentStartDate,RemoteWallClockTime,RemoteHost,\
-                                    LastRemoteHost,RequestCpus,MinHosts,RemoteUserCpu,RemoteSysCpu,ResidentSetSize_RAW";
+                                    LastRemoteHost,RequestCpus,MinHosts,RemoteUserCpu,RemoteSysCpu,ResidentSetSize_RAW,\
+                                    Iwd,JobSubmitFile";
     let Some((cluster, job)) = split(id) else {
         return Ok(None);
     };
@@ -230,6 +231,8 @@ pub fn account(id: &str, world: &dyn World) -> Result<Option<Account>, Diagnosti
     account.user = text(ad, "Owner");
     account.submitted = ad["QDate"].as_i64().map(Moment::Epoch);
     account.started = ad["JobCurrentStartDate"].as_i64().map(Moment::Epoch);
+    // With `initialdir`, this is not where the description was, and a relative name leads nowhere.
+    account.script_file = file_in(ad["Iwd"].as_str(), ad["JobSubmitFile"].as_str());
     // The figures of a parallel job are those of its first node.
     if ad["MinHosts"].as_u64().is_some_and(|hosts| hosts > 1) {
         return Ok(Some(account));

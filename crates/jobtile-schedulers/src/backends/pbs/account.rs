@@ -4,7 +4,7 @@ use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::units::Seconds;
 
 use super::{Pbs, records, status};
-use crate::account::{Account, Moment, binary_size, clock_seconds};
+use crate::account::{Account, Moment, binary_size, clock_seconds, file_in};
 use crate::command::World;
 
 /// A job that the server has forgotten has at most its end, from Torque's logs.
@@ -32,7 +32,12 @@ pub fn read(dialect: Pbs, id: &str, world: &dyn World) -> Result<Option<Account>
         .get("exit_status")
         .and_then(|status| status.parse().ok());
     let peak = job.get("resources_used.mem").and_then(binary_size);
+    let mut variables = job.get("variable_list").unwrap_or_default().split(',');
+    let directory = variables.find_map(|variable| variable.strip_prefix("PBS_O_WORKDIR="));
+    let arguments = job.get(dialect.pick("submit_arguments", "submit_args"));
+    let script_name = arguments.and_then(|words| words.split(' ').next_back());
     Ok(Some(Account {
+        script_file: file_in(directory, script_name),
         name: job.get("job_name").map(String::from),
         user: job
             .get("job_owner")

@@ -4,7 +4,7 @@ use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::units::Seconds;
 
 use super::status::{self, field};
-use crate::account::{Account, Moment, binary_size, clock_seconds};
+use crate::account::{Account, Moment, binary_size, clock_seconds, file_in};
 use crate::command::World;
 use crate::submission::Phase;
 
@@ -26,6 +26,10 @@ pub fn read(id: &str, world: &dyn World) -> Result<Option<Account>, Diagnostic> 
     account.name = field(&record, "job_name:").map(String::from);
     account.user = field(&record, "owner:").map(String::from);
     account.submitted = field(&record, "submission_time:").and_then(Moment::local);
+    account.script_file = file_in(
+        field(&record, "sge_o_workdir:"),
+        field(&record, "script_file:"),
+    );
     let requests = field(&record, "hard resource_list:").unwrap_or_default();
     let limit = item(requests, "h_rt=").and_then(clock_seconds);
     account.time_limit = limit.map(|seconds| Seconds(seconds as u64));
