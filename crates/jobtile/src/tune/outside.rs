@@ -158,21 +158,21 @@ impl Outside {
     pub fn find(texts: Vec<String>, directory: &Path, folder: &Path, in_place: &[PathBuf]) -> Self {
         let mut outside = Self::default();
         let mut unread = texts;
-        let mut seen = BTreeSet::new();
+        let mut words = BTreeSet::new();
         while let Some(text) = unread.pop() {
             for mention in mentions(&text) {
                 outside.add(&mention, folder, in_place);
             }
             for word in text.split(|it| it != '/' && !is_part_of_a_name(it)) {
+                // A table of numbers must not cost a parallel file system a request for each.
+                let is_new = word.parse::<f64>().is_err() && words.insert(word.to_owned());
                 let path = directory.join(word);
-                if !path.is_file() {
+                if !is_new || !path.is_file() {
                     continue;
                 }
                 let path = resolved(&path);
-                let is_copied = path.starts_with(folder) || outside.copied.contains(&path);
-                if is_copied && !seen.contains(&path) {
+                if path.starts_with(folder) || outside.copied.contains(&path) {
                     unread.extend(small_text(&path).ok().flatten());
-                    seen.insert(path);
                 }
             }
         }
