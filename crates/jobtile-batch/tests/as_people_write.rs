@@ -389,6 +389,129 @@ fn the_usual_tickets_are_found_and_their_sound_twins_are_not() {
     }
 }
 
+#[test]
+fn what_does_no_harm_draws_no_warning_and_its_harmful_twin_does() {
+    let two_nodes = "#SBATCH -N2 --ntasks-per-node=6\n";
+    let picking = |test: &str| {
+        format!(
+            "#SBATCH -n2 --array=1-5\nwhile read -r x; do\n  if [ $x = {test} ]; then\n    srun ./a\n  fi\ndone <list"
+        )
+    };
+    let pairs: [(&str, &str, &str); 16] = [
+        (
+            "idle-cores",
+            &format!("{two_nodes}module load mpich\npython3 drive.py"),
+            &format!("{two_nodes}module load mpich\n./solver"),
+        ),
+        (
+            "idle-cores",
+            &format!("{two_nodes}perl drive.pl 12"),
+            &format!("{two_nodes}perl drive.pl 5"),
+        ),
+        (
+            "idle-cores",
+            "#$ -pe smp 12\nOMP_NUM_THREADS=1 python pool.py",
+            "#$ -pe smp 12\nOMP_NUM_THREADS=1 ./solver",
+        ),
+        (
+            "idle-cores",
+            "#$ -pe mpi 72\nmpirun -np 64 ./a",
+            "#$ -pe mpi 72\nmpirun -np 32 ./a",
+        ),
+        (
+            "idle-cores",
+            &format!("{two_nodes}mpirun --npernode 2 ./a"),
+            &format!("{two_nodes}srun -n 4 ./a"),
+        ),
+        (
+            "ranks-exceed-request",
+            "#PBS -l ncpus=8,mem=4gb\nmodule load openmpi/4.1\nmpirun -np 8 ./a",
+            "#PBS -l select=1:ncpus=8:mem=4gb\nmodule load openmpi/4.1\nmpirun -np 8 ./a",
+        ),
+        (
+            "ranks-exceed-request",
+            "#PBS -l ncpus=8\nmodule load openmpi/4.1\nmpirun -np 4 ./a",
+            "#PBS -l ncpus=8\nmodule load openmpi/4.1\nmpirun -np 9 ./a",
+        ),
+        (
+            "ranks-exceed-request",
+            "#PBS -l nodes=2\nmpirun -np 24 ./a",
+            "#PBS -l nodes=2:ppn=1\nmpirun -np 24 ./a",
+        ),
+        (
+            "threads-exceed-cores",
+            "#SBATCH -c4 --gpus=1\n./kernel --threads 256",
+            "#SBATCH -c4 --gpus=1\n./caller --threads 16",
+        ),
+        (
+            "loop-input-eaten",
+            &picking("$SLURM_ARRAY_TASK_ID"),
+            &picking("wanted"),
+        ),
+        (
+            "variable-in-directive",
+            "#$ -M $USER@post\n./a",
+            "#$ -M $USER@example.org\n./a",
+        ),
+        (
+            "directive-after-command",
+            "#SBATCH -n1\nhead=\"\n#SBATCH -n2\n\"\necho \"$head\" >next",
+            "#SBATCH -n1\nhead=\"\"\n#SBATCH -t 5\n./a",
+        ),
+        (
+            "repeated-option",
+            "#SBATCH -p small\n#SBATCH -p large\n./a",
+            "#SBATCH -C fast\n#SBATCH -C large\n./a",
+        ),
+        (
+            "malformed-value",
+            "#SBATCH --mail-type=END,FINISHED\n./a",
+            "#SBATCH --mail-type=BEGIN,FINISHED\n./a",
+        ),
+        (
+            "foreign-variable",
+            "#SBATCH -n1\ncat $PBS_NODEFILE\n./a",
+            "#SBATCH -n1\ncat $PBS_NODEFILE>hosts\n./a",
+        ),
+        (
+            "malformed-value",
+            "#SBATCH -p small,large,\n./a",
+            "#SBATCH -p ,\n./a",
+        ),
+    ];
+    for (rule, harmless, harmful) in pairs {
+        assert_eq!(warnings(&read(harmless)), [""; 0], "{harmless}");
+        assert_eq!(warnings(&read(harmful)), [rule], "{harmful}");
+    }
+}
+
+#[test]
+fn an_option_that_cannot_be_read_is_not_also_said_to_be_missing() {
+    let script = "#SBATCH -c2 --ntasks=some\nmpirun -np $SLURM_NTASKS ./a";
+    assert_eq!(warnings(&read(script)), ["malformed-value"]);
+}
+
+/// The verdicts are those of `sbatch` 22.05 and 24.11.
+#[test]
+fn brackets_in_an_array_are_read_as_slurm_reads_them() {
+    let array = |indices: &str| read(&format!("#SBATCH --array={indices}\n./a"));
+    for (written, plain) in [
+        ("[1-9]%2", "1-9%2"),
+        ("[1-9%2]", "1-9%2"),
+        ("[1,3,5-9:2]%2", "1,3,5-9:2%2"),
+        ("[1-3],5", "1-3,5"),
+        ("1,[3-5]", "1,3-5"),
+        ("1-9%", "1-9"),
+    ] {
+        assert_eq!(warnings(&array(written)), [""; 0], "{written}");
+        let for_torque = |indices| translated(&format!("#SBATCH --array={indices}\n./a"), "torque");
+        assert_eq!(for_torque(written), for_torque(plain), "{written}");
+    }
+    for refused in ["[1-9]2%", "1-"] {
+        assert_eq!(warnings(&array(refused)), ["malformed-value"], "{refused}");
+    }
+}
+
 /// A login node of a Slurm cluster with one folder, `logs`, and one MPI program, `./mpi`.
 struct LoginNode {
     default_plugin: &'static str,
@@ -465,6 +588,12 @@ fn the_machine_is_asked_about_syntax_folders_and_plugins() {
             &["shell-syntax"],
         ),
         ("#SBATCH -n1\n./a\nexit\nnotes (mine)", "24.11", "none", &[]),
+        (
+            "#SBATCH -n1\nc++() {\n  clang \"$@\"\n}",
+            "24.11",
+            "none",
+            &[],
+        ),
         (
             "#SBATCH -n1\nshopt -s extglob\nrm !(keep)",
             "24.11",

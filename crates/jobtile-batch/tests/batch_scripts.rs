@@ -397,7 +397,7 @@ fn too_many_ranks_are_an_error_only_where_no_site_would_start_them() {
         ("#SBATCH -N4 --mem=8G\nsrun -n128 -c2 ./a", false),
         ("#SBATCH -N2 -n4\nsrun -n 64 ./a", false),
         (
-            "#PBS -l ncpus=8\nmodule load openmpi\nmpirun -np 8 ./a",
+            "#PBS -l select=1:ncpus=8\nmodule load openmpi\nmpirun -np 8 ./a",
             false,
         ),
         ("#SBATCH -n4\nsrun -n8 ./a", true),

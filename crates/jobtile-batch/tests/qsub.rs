@@ -116,13 +116,13 @@ fn pbs_keeps_the_first_of_a_repeated_resource_and_torque_the_later() {
             header.parts[0].memory.as_ref().unwrap().value.quantity,
             memory
         );
-        let has_warning = |option: &str, kept: &str| {
-            let messages = faults(&batch).into_iter().map(|fault| fault.message);
+        let has_finding = |option: &str, kept: &str| {
+            let messages = batch.findings().into_iter().map(|fault| fault.message);
             messages
                 .filter(|message| message.starts_with(option))
                 .any(|message| message.contains(kept))
         };
-        assert!(has_warning("`walltime`", said) && has_warning("`-v`", "later"));
+        assert!(has_finding("`walltime`", said) && has_finding("`-v`", "later"));
 
         let slurm = backends::named(SchedulerName::Slurm).unwrap();
         let text = batch

@@ -306,7 +306,7 @@ fn may_hide_launch(words: &[Word]) -> bool {
 }
 
 /// Returns the last MPI that a command such as `module load` names.
-fn mpi_loaded_by(command: &Command) -> Option<LaunchKind> {
+pub fn mpi_loaded_by(command: &Command) -> Option<LaunchKind> {
     if !matches!(command.name(), "module" | "ml" | "spack") {
         return None;
     }

@@ -60,6 +60,13 @@ pub fn may_spawn(name: &str) -> bool {
         || name.starts_with("mpi-")
 }
 
+/// Whether a program is a script in a language that people also use to start other programs, or its interpreter.
+pub fn is_driver(name: &str) -> bool {
+    name.starts_with("python")
+        || is_among(name, "perl ruby")
+        || [".py", ".pl", ".rb"].iter().any(|end| name.ends_with(end))
+}
+
 pub fn is_tool(name: &str) -> bool {
     is_among(name, TOOLS)
 }

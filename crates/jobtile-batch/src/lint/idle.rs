@@ -7,7 +7,9 @@ use jobtile_schedulers::directives::symbolic::JobVariable;
 
 use super::placement::{Case, Violation};
 use super::variables::is_only_printed;
-use crate::launch::{LaunchKind, is_self_launching, may_spawn, programs_of};
+use crate::launch::{
+    LaunchKind, is_driver, is_self_launching, may_spawn, mpi_loaded_by, programs_of,
+};
 use crate::shell::THREADS;
 use crate::variables::meaning_of;
 
@@ -21,7 +23,7 @@ impl Case<'_> {
             return None;
         }
         let mut finding = self.empty_nodes().or_else(|| self.unused_cores())?;
-        if self.may_spawn() {
+        if self.may_spawn() || self.may_drive_workers() {
             finding.severity = Severity::Advice;
         }
         Some((Rule::IdleCores, finding.at([self.batch.size_span()])))
@@ -87,6 +89,27 @@ impl Case<'_> {
                 || programs.any(|(_, words)| may_spawn(words[0].name())))
     }
 
+    /// Whether a script in Python or the like shows a sign that it starts processes of its own: the job loads an MPI
+    /// that no line uses, or tells the script the number of its slots, or keeps each process to one thread.
+    fn may_drive_workers(&self) -> bool {
+        let body = &self.batch.body;
+        let block = &self.launch.blocks[0];
+        if self.launch.launch_kind != LaunchKind::Nothing
+            || !programs_of(body).any(|(_, words)| is_driver(words[0].name()))
+        {
+            return false;
+        }
+        let loads_mpi = body
+            .live_commands()
+            .any(|command| mpi_loaded_by(command).is_some());
+        let slots = self.batch.header.slots();
+        let is_told_slots = block
+            .program
+            .iter()
+            .any(|word| word.value.number::<u16>().map(u64::from) == Some(slots));
+        loads_mpi || is_told_slots || block.threads() == Some(1)
+    }
+
     /// Whether the program is given just the number of threads that would fill the job, as in `-j 4`.
     fn is_told_width(&self, cores: u64) -> bool {
         let arguments = &self.launch.blocks[0].program[1..];
@@ -128,7 +151,13 @@ impl Case<'_> {
             let lacks_ranks = self.ranks * self.threads < header.slots();
             let is_untold =
                 self.launch.launch_kind == LaunchKind::Nothing && self.threads_span().is_none();
+            // A few spare cores round a request up to whole nodes, and a launch that counts its ranks on each node
+            // spaces them out on purpose.
+            let is_rounded_up = 8 * used > 7 * requested;
+            let is_spaced_out = self.launch.blocks[0].ranks_per_node.known().is_some();
             let is_sure = lacks_ranks
+                && !is_rounded_up
+                && !is_spaced_out
                 && !is_untold
                 && !self.is_told_width(requested)
                 && header.exclusive.is_none()

@@ -1,11 +1,13 @@
 //! Finds a launcher that reads the rest of the list which a `while read` loop is going through.
 
-use jobtile_core::diagnostic::Diagnostic;
+use jobtile_core::diagnostic::{Diagnostic, Severity, Span};
 use jobtile_schedulers::directives::rule::{Cure, Findings, Rule};
+use jobtile_schedulers::directives::symbolic::JobVariable;
 
 use crate::BatchScript;
 use crate::launch::{LaunchKind, without_wrappers};
 use crate::shell::Command;
+use crate::variables::meaning_of;
 
 /// Checks the launchers and `ssh`, all of which forward their standard input whether or not the program reads it.
 pub fn check(batch: &BatchScript, findings: &mut Findings) {
@@ -21,7 +23,7 @@ pub fn check(batch: &BatchScript, findings: &mut Findings) {
                 || option.text().starts_with("-i")
         });
         if forwards_input && !names_input {
-            report(&launch.command, "the launcher", findings);
+            report(batch, &launch.command, "the launcher", findings);
         }
     }
     for command in &batch.body.commands {
@@ -33,12 +35,27 @@ pub fn check(batch: &BatchScript, findings: &mut Findings) {
             text.starts_with('-') && !text.starts_with("-o") && text.contains(['n', 'f'])
         });
         if ssh.name() == "ssh" && !closes_input {
-            report(command, "ssh", findings);
+            report(batch, command, "ssh", findings);
         }
     }
 }
 
-fn report(command: &Command, name: &str, findings: &mut Findings) {
+/// Whether a test of the array's index stands between a loop's `read` and a command. Such a loop picks one line for each
+/// member of the array, and has no use for the others.
+fn picks_one_line(batch: &BatchScript, read: &Span, command: &Command) -> bool {
+    batch.body.references.iter().any(|reference| {
+        let span = &reference.span;
+        let before = &span.source.text[..span.range.start];
+        let line = before.rsplit('\n').next().unwrap_or_default().trim_start();
+        (read.range.end..command.start).contains(&span.range.start)
+            && meaning_of(batch.script_reader, span.text()) == Some(JobVariable::ArrayIndex)
+            && ["if ", "[", "((", "test "]
+                .iter()
+                .any(|test| line.starts_with(test))
+    })
+}
+
+fn report(batch: &BatchScript, command: &Command, name: &str, findings: &mut Findings) {
     let Some(read) = command
         .shares_input_with
         .as_ref()
@@ -47,12 +64,17 @@ fn report(command: &Command, name: &str, findings: &mut Findings) {
         return;
     };
     let last = &command.words[command.words.len() - 1].span;
-    let warning = Diagnostic::warning(format!(
-        "{name} reads the rest of the loop's input, so the loop skips those lines"
-    ))
-    .at([read.clone()])
-    .hint("give it another input: </dev/null");
+    let severity = if picks_one_line(batch, read, command) {
+        Severity::Advice
+    } else {
+        Severity::Warning
+    };
+    let message =
+        format!("{name} reads the rest of the loop's input, so the loop skips those lines");
+    let finding = Diagnostic::new(severity, message)
+        .at([read.clone()])
+        .hint("give it another input: </dev/null");
     let cure = Cure::after(last, " </dev/null");
     let span = command.words[0].span.to(last);
-    findings.add_with_cure(Rule::LoopInputEaten, &span, warning, Some(cure));
+    findings.add_with_cure(Rule::LoopInputEaten, &span, finding, Some(cure));
 }

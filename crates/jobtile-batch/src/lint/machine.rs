@@ -60,7 +60,9 @@ fn check_syntax(batch: &BatchScript, machine: &dyn Machine, findings: &mut Findi
     if !is_bash || seems_csh || batch.body.source != *source {
         return;
     }
-    let Some(errors) = machine.parse_errors(&source.text) else {
+    // bash is asked with `extglob` on, under which the head of a function such as `g++()` would be a pattern.
+    let code = source.text.replace("+()", "+ ()");
+    let Some(errors) = machine.parse_errors(&code) else {
         return;
     };
     let Some((number, complaint)) = errors.lines().find_map(parse_complaint) else {

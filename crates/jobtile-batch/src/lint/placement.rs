@@ -126,6 +126,11 @@ impl Case<'_> {
             && !batch.size_span().text().contains("ppn")
             && self.part.cpus_per_piece.is_none()
             && self.part.memory.is_none();
+        // Sites that have PBS's `ncpus` written for the whole job, with no `select`, make a slot of each CPU.
+        let may_have_slot_for_each_cpu =
+            batch.is_made_up && self.has_job_wide_cpus() && self.ranks <= batch.header.cpus();
+        let is_room_in_doubt = rule == Rule::RanksExceedRequest
+            && (may_have_slot_for_each_cpu || (names_only_nodes && self.may_fit_whole_nodes()));
         // A parallel environment's rule is the site's own, and its name is the only sign of it.
         let environment = batch.header.parallel_environment.as_ref();
         let is_for_mpi = environment
@@ -140,6 +145,7 @@ impl Case<'_> {
             || (rule == Rule::ThreadsMaySpanHosts
                 && self.leaves_cpus_open()
                 && batch.header.exclusive.is_none())
+            || is_room_in_doubt
             || is_rule_in_doubt
             || is_helper
             || (is_about_binding
@@ -149,6 +155,20 @@ impl Case<'_> {
             finding.severity = Severity::Advice;
         }
         (rule, finding)
+    }
+
+    /// Whether PBS is asked for CPUs outside any `select`, and for no ranks.
+    fn has_job_wide_cpus(&self) -> bool {
+        let is_chunks = self.batch.script_reader.capabilities().request_form == RequestForm::Chunks;
+        let cpus = self.part.cpus_per_piece.as_ref();
+        is_chunks
+            && self.part.slots_per_piece() == 1
+            && cpus.is_some_and(|cpus| !cpus.span.source.text.contains("select="))
+    }
+
+    /// Whether the ranks come out even over the nodes that the request counts, as those of whole nodes would.
+    fn may_fit_whole_nodes(&self) -> bool {
+        self.ranks.is_multiple_of(self.part.slots())
     }
 
     /// Whether this is the launch that the job is sized for.

@@ -37,6 +37,9 @@ const SHORT_FLAGS: [(&str, &str); 12] = [
     ("gmx", "-nt"),
 ];
 
+/// The usual numbers of threads in a GPU's block, without those that a node may well have cores for.
+const GPU_BLOCK_SIZES: [u64; 4] = [128, 256, 512, 1024];
+
 /// Whether an option of the program with this name is known to give its number of threads.
 pub fn counts_threads(program: &str, option: &str) -> bool {
     let name = option.trim_start_matches('-').replace('_', "-");
@@ -90,6 +93,10 @@ fn report(batch: &BatchScript, program: &[Word], ranks: u64, cpus: u64, findings
         return;
     };
     if threads == 1 || ranks * threads <= cpus {
+        return;
+    }
+    // Programs for GPUs take the size of a block under the same name.
+    if batch.header.parts[0].gpus.is_some() && GPU_BLOCK_SIZES.contains(&threads) {
         return;
     }
     let each = if ranks == 1 {

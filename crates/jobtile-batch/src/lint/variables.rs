@@ -14,6 +14,8 @@ use crate::variables::{meaning_of, owner_of_variable, variable_for};
 /// Checks the schedulers' variables that the script reads, and the thread count of each launch.
 pub fn check(batch: &BatchScript, findings: &mut Findings) {
     let mut reported = HashSet::new();
+    // The option that would set a variable may be the very one that could not be read.
+    let is_request_known = findings.obscuring().next().is_none();
     for reference in &batch.body.references {
         let is_reached = batch
             .body
@@ -23,7 +25,8 @@ pub fn check(batch: &BatchScript, findings: &mut Findings) {
             continue;
         }
         check_foreign(batch, reference, findings);
-        if let Some(finding) = unset_finding(batch, reference)
+        if is_request_known
+            && let Some(finding) = unset_finding(batch, reference)
             && reported.insert((reference.span.text(), finding.severity == Severity::Warning))
         {
             findings.add(Rule::UnsetVariable, &reference.span, finding);
@@ -46,7 +49,8 @@ pub fn is_only_printed(reference: &Reference) -> bool {
         .unwrap_or_default()
         .trim();
     let is_passed_on = line.contains(" > ") || line.contains(" >> ") || line.contains(" | ");
-    (line.starts_with("echo ") || line.starts_with("printf ")) && !is_passed_on
+    let shows_file = line.starts_with("cat ") && !line.contains(['>', '|']);
+    shows_file || ((line.starts_with("echo ") || line.starts_with("printf ")) && !is_passed_on)
 }
 
 /// Reports another scheduler's variable.

@@ -21,7 +21,7 @@ const RULES: &[(&str, &str)] = &[
     ("loop-input-eaten", "#!/bin/bash\n#SBATCH --ntasks=2\nwhile read -r case; do\n    srun ./solver \"$case\"\ndone <cases.txt\n"),
     ("unknown-option", "#!/bin/bash\n#SBATCH --ntask-per-node=4\n"),
     ("conflicting-options", "#!/bin/bash\n#SBATCH --mem=8G --mem-per-cpu=1G\n"),
-    ("repeated-option", "#!/bin/bash\n#SBATCH --time=10\n#SBATCH --time=20\n"),
+    ("repeated-option", "#!/bin/bash\n#SBATCH --exclude=n4a\n#SBATCH --exclude=n4b\n"),
     ("missing-request", "#!/bin/bash\n# flux: --time-limit=10m\n"),
     ("trailing-comment", "#!/bin/bash\n#PBS -l select=2:ncpus=4  # two hosts\n"),
     ("variable-in-directive", "#!/bin/bash\n#SBATCH --ntasks=$RANKS\n"),

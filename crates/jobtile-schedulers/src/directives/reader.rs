@@ -19,6 +19,22 @@ use super::symbolic::{Piece, SymbolicText};
 use super::values;
 use crate::capabilities::Capabilities;
 
+/// The options that take a list. Whoever repeats one expects the two lists to add up.
+const LISTS: [&str; 12] = [
+    "v",
+    "w",
+    "M",
+    "constraint",
+    "dependency",
+    "exclude",
+    "export",
+    "gres",
+    "licenses",
+    "mail-user",
+    "nodelist",
+    "requires",
+];
+
 /// The options that widespread plugins add to a scheduler: Shifter, uenv, and those of HPE, AWS and EPCC.
 const PLUGIN_OPTIONS: [&str; 13] = [
     "image",
@@ -358,7 +374,7 @@ impl<'a> Reader<'a> {
         self.findings.add(Rule::UnknownOption, &word.span, warning);
     }
 
-    /// Records an option that should be given once, and warns if it replaces another value.
+    /// Records an option that should be given once, and reports it if it replaces another value.
     pub(crate) fn once(&mut self, option: &ParsedOption) {
         let Some(earlier) = self.seen.insert(option.name.clone(), option.clone()) else {
             return;
@@ -370,11 +386,17 @@ impl<'a> Reader<'a> {
             "`{}` is given twice, and only the later value counts",
             option.label
         );
-        let warning = Diagnostic::warning(message)
+        // Whoever repeats a single value, such as a time, mostly means the later one.
+        let severity = if LISTS.contains(&option.name.as_str()) {
+            Severity::Warning
+        } else {
+            Severity::Advice
+        };
+        let finding = Diagnostic::new(severity, message)
             .at([earlier.span])
             .hint("remove one");
         self.findings
-            .add(Rule::RepeatedOption, &option.span, warning);
+            .add(Rule::RepeatedOption, &option.span, finding);
     }
 
     /// Records an option that may be repeated, so that [`Self::conflict`] finds it.
@@ -529,6 +551,10 @@ impl<'a> Reader<'a> {
     /// Keeps an option as [`Self::keep`] does, under a topic.
     pub(crate) fn keep_as(&mut self, option: &ParsedOption, topic: Topic) {
         self.report_variable(option, Severity::Warning);
+        self.keep_unchecked(option, topic);
+    }
+
+    fn keep_unchecked(&mut self, option: &ParsedOption, topic: Topic) {
         self.header.native_options.push(NativeOption {
             text: option.written.clone(),
             span: option.span.clone(),
@@ -539,7 +565,18 @@ impl<'a> Reader<'a> {
     /// Reads the address for mail, and keeps the option.
     pub(crate) fn mail_address(&mut self, option: &ParsedOption) {
         self.header.mail.address = Some(option.text().into());
-        self.keep_as(option, Topic::Mail);
+        // Some sites of Grid Engine have their users write `$USER@mail`, and look the address up themselves.
+        let may_be_looked_up = self.scheduler == SchedulerName::Sge
+            && option
+                .text()
+                .strip_prefix("$USER@")
+                .is_some_and(|host| !host.contains('.'));
+        if may_be_looked_up {
+            self.report_variable(option, Severity::Advice);
+            self.keep_unchecked(option, Topic::Mail);
+        } else {
+            self.keep_as(option, Topic::Mail);
+        }
     }
 
     /// Reports two options that exclude each other, and returns whether both are given.

@@ -283,9 +283,11 @@ fn disabled_warning(name: SchedulerName, prefix: &str, syntax: Syntax) -> Diagno
 }
 
 /// Whether a directive after this code may belong to a script that this one writes: a here-document has begun, or
-/// quoted text that opens with a `#!` line.
+/// quoted text that opens with a `#!` line, or a value whose quote is the last thing on its line.
 fn may_be_written_out(code: &str) -> bool {
-    ["<<", "\"#!", "'#!"].iter().any(|sign| code.contains(sign))
+    ["<<", "\"#!", "'#!", "=\"\n", "='\n", "=\"\\\n"]
+        .iter()
+        .any(|sign| code.contains(sign))
 }
 
 /// Reports a directive that follows the first `command`.

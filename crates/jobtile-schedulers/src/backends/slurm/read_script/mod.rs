@@ -4,7 +4,7 @@ mod geometry;
 mod gpus;
 
 use jobtile_core::cluster::{Cluster, SchedulerName};
-use jobtile_core::diagnostic::Diagnostic;
+use jobtile_core::diagnostic::{Diagnostic, Severity};
 use jobtile_core::fields;
 use jobtile_core::units::{MAX_SECONDS, MIB};
 use jobtile_core::value::Value;
@@ -143,13 +143,24 @@ fn read_option(reader: &mut Reader<'_>, option: &ParsedOption) {
     }
 }
 
-/// Parses a list of partitions with commas between them.
+/// Parses a list of partitions with commas between them. Slurm passes over a comma too many.
 fn parse_partitions(text: &str) -> Option<String> {
-    fields::queues(&Value::Text(text.into())).ok()
+    let names: Vec<&str> = text.split(',').filter(|name| !name.is_empty()).collect();
+    fields::queues(&Value::Text(names.join(","))).ok()
 }
 
+/// Parses an array's indices. Slurm allows brackets round any of its ranges, and a `%` with no limit after it.
 fn parse_array(text: &str) -> Option<Array> {
-    values::array(text.trim_matches(['[', ']']))
+    let (list, limit) = text.split_once('%').unwrap_or((text, ""));
+    let ranges: Vec<&str> = list
+        .split(',')
+        .map(|range| range.trim_matches(['[', ']']))
+        .collect();
+    let list = ranges.join(",");
+    match limit.trim_end_matches(']') {
+        "" => values::array(&list),
+        limit => values::array(&format!("{list}%{limit}")),
+    }
 }
 
 /// Whether the list of `--export` begins with `ALL` or with an assignment.
@@ -170,6 +181,23 @@ fn is_mail_event(event: &str) -> bool {
     MAIL_TYPES.split(' ').any(|known| known == event)
 }
 
+/// Whether a list with an event that Slurm does not know may lack a mail that its author expects.
+fn may_lack_mail(events: &str, unknown: &str) -> bool {
+    let begins_with = |stems: &[&str]| stems.iter().any(|stem| unknown.starts_with(stem));
+    let meant = if begins_with(&["COMPLET", "FINISH", "DONE"]) {
+        "END"
+    } else if begins_with(&["ERR", "ABORT"]) {
+        "FAIL"
+    } else if begins_with(&["START"]) {
+        "BEGIN"
+    } else {
+        return true;
+    };
+    !events
+        .split(',')
+        .any(|event| event == meant || event == "ALL")
+}
+
 fn read_mail_type(reader: &mut Reader<'_>, option: &ParsedOption) {
     let form = "some of BEGIN, END, FAIL, ALL and NONE, with commas";
     let Some(events) = reader.value(option, parse_mail_events, form) else {
@@ -177,11 +205,16 @@ fn read_mail_type(reader: &mut Reader<'_>, option: &ParsedOption) {
     };
     for event in events.value.split(',') {
         if !event.is_empty() && !is_mail_event(event) {
-            let warning = Diagnostic::warning(format!("Slurm passes over the event `{event}`"));
-            let warning = warning.hint(format!("write {form}"));
+            let severity = if may_lack_mail(&events.value, event) {
+                Severity::Warning
+            } else {
+                Severity::Advice
+            };
+            let message = format!("Slurm passes over the event `{event}`");
+            let finding = Diagnostic::new(severity, message).hint(format!("write {form}"));
             reader
                 .findings
-                .add(Rule::MalformedValue, &option.span, warning);
+                .add(Rule::MalformedValue, &option.span, finding);
         }
     }
     let mail = &mut reader.header.mail;
