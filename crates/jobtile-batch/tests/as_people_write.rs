@@ -397,7 +397,7 @@ fn what_does_no_harm_draws_no_warning_and_its_harmful_twin_does() {
             "#SBATCH -n2 --array=1-5\nwhile read -r x; do\n  if [ $x = {test} ]; then\n    srun ./a\n  fi\ndone <list"
         )
     };
-    let pairs: [(&str, &str, &str); 16] = [
+    let pairs: [(&str, &str, &str); 22] = [
         (
             "idle-cores",
             &format!("{two_nodes}module load mpich\npython3 drive.py"),
@@ -478,6 +478,36 @@ fn what_does_no_harm_draws_no_warning_and_its_harmful_twin_does() {
             "#SBATCH -p small,large,\n./a",
             "#SBATCH -p ,\n./a",
         ),
+        (
+            "ranks-exceed-request",
+            "#PBS -l select=3:ncpus=10,place=scatter\nmodule load mpt/2.25\nmpiexec -np 28 ./a",
+            "#PBS -l select=3:ncpus=10,place=scatter\nmpiexec -np 28 ./a",
+        ),
+        (
+            "threads-exceed-cores",
+            "#SBATCH -p node -n1\nbwa mem -t 8 in",
+            "#SBATCH -p core -n1\nbwa mem -t 8 in",
+        ),
+        (
+            "foreign-directive",
+            "#PBS -N old -j oe\n#SBATCH -n1\n#SBATCH -t 5\n./a",
+            "#PBS -N old\n#PBS -q long\n#SBATCH -n1\n#SBATCH -t 5\n#SBATCH -c1\n./a",
+        ),
+        (
+            "directive-after-command",
+            "echo '\n#PBS -l nodes=1\n./a' | qsub",
+            "echo 'ready '\n#PBS -l nodes=1\n./a",
+        ),
+        (
+            "loop-input-eaten",
+            "#PBS -l nodes=2\nwhile read -r n; do pbsdsh -n $n ./a; done <list",
+            "#PBS -l nodes=2\nwhile read -r n; do mpirun ./a $n; done <list",
+        ),
+        (
+            "malformed-value",
+            "#PBS -l select=1,walltime=99999:00:00\n./a",
+            "#PBS -l select=1,walltime=99999:00:xx\n./a",
+        ),
     ];
     for (rule, harmless, harmful) in pairs {
         assert_eq!(warnings(&read(harmless)), [""; 0], "{harmless}");
@@ -489,6 +519,8 @@ fn what_does_no_harm_draws_no_warning_and_its_harmful_twin_does() {
 fn an_option_that_cannot_be_read_is_not_also_said_to_be_missing() {
     let script = "#SBATCH -c2 --ntasks=some\nmpirun -np $SLURM_NTASKS ./a";
     assert_eq!(warnings(&read(script)), ["malformed-value"]);
+    let script = "#PBS –l select=2\n#PBS -l place=pack\n./a";
+    assert_eq!(warnings(&read(script)), ["typographic-character"]);
 }
 
 /// The verdicts are those of `sbatch` 22.05 and 24.11.

@@ -14,7 +14,7 @@ pub fn check(batch: &BatchScript, findings: &mut Findings) {
     for launch in &batch.launches {
         let forwards_input = !matches!(launch.launch_kind, LaunchKind::Nothing | LaunchKind::Slots)
             && launch.hidden_because.is_none()
-            && launch.command.name() != "jobtile"
+            && !matches!(launch.command.name(), "jobtile" | "pbsdsh")
             && !launch.span.text().starts_with("flux submit");
         let names_input = launch.other_options.iter().any(|option| {
             let name = option.text().trim_start_matches('-');

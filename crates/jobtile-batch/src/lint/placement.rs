@@ -126,9 +126,8 @@ impl Case<'_> {
             && !batch.size_span().text().contains("ppn")
             && self.part.cpus_per_piece.is_none()
             && self.part.memory.is_none();
-        // Sites that have PBS's `ncpus` written for the whole job, with no `select`, make a slot of each CPU.
         let may_have_slot_for_each_cpu =
-            batch.is_made_up && self.has_job_wide_cpus() && self.ranks <= batch.header.cpus();
+            batch.is_made_up && self.may_fill_cpus_of_chunks() && self.ranks <= batch.header.cpus();
         let is_room_in_doubt = rule == Rule::RanksExceedRequest
             && (may_have_slot_for_each_cpu || (names_only_nodes && self.may_fit_whole_nodes()));
         // A parallel environment's rule is the site's own, and its name is the only sign of it.
@@ -141,7 +140,10 @@ impl Case<'_> {
         // A script's thread count is meant for its main program, and its helpers may have no threads.
         let is_helper = rule == Rule::StackedThreads && !self.is_main();
         let is_unsure = (is_about_threads
-            && (are_threads_unmeant || may_have_whole_nodes || names_only_nodes))
+            && (are_threads_unmeant
+                || may_have_whole_nodes
+                || names_only_nodes
+                || batch.queue_suggests_whole_nodes()))
             || (rule == Rule::ThreadsMaySpanHosts
                 && self.leaves_cpus_open()
                 && batch.header.exclusive.is_none())
@@ -157,13 +159,28 @@ impl Case<'_> {
         (rule, finding)
     }
 
-    /// Whether PBS is asked for CPUs outside any `select`, and for no ranks.
-    fn has_job_wide_cpus(&self) -> bool {
+    /// Whether PBS is asked for CPUs and for no ranks, and each CPU may take a rank all the same. Only Open MPI keeps to
+    /// `mpiprocs`, and sites that have `ncpus` written outside any `select` make a slot of each CPU.
+    fn may_fill_cpus_of_chunks(&self) -> bool {
         let is_chunks = self.batch.script_reader.capabilities().request_form == RequestForm::Chunks;
         let cpus = self.part.cpus_per_piece.as_ref();
+        let is_other_mpi = !self.launch.launch_kind.is_open_mpi() || self.loads_mpt();
         is_chunks
             && self.part.slots_per_piece() == 1
-            && cpus.is_some_and(|cpus| !cpus.span.source.text.contains("select="))
+            && !self.batch.size_span().text().contains("mpiprocs")
+            && cpus.is_some_and(|cpus| is_other_mpi || !cpus.span.source.text.contains("select="))
+    }
+
+    /// Whether the script loads HPE's MPT, whose `mpiexec` is otherwise taken for Open MPI's.
+    fn loads_mpt(&self) -> bool {
+        let commands = self.batch.body.live_commands();
+        commands
+            .filter(|command| command.name() == "module")
+            .flat_map(|command| &command.words)
+            .any(|word| {
+                let module = word.span.text().split('/').next();
+                matches!(module, Some("mpt" | "mpi-hpe" | "mpi-sgi"))
+            })
     }
 
     /// Whether the ranks come out even over the nodes that the request counts, as those of whole nodes would.

@@ -151,6 +151,14 @@ impl BatchScript {
         }
     }
 
+    /// Whether the queue has a name that sites give to one of whole nodes, and nothing else is known of the site.
+    pub(crate) fn queue_suggests_whole_nodes(&self) -> bool {
+        let queue = self.header.queue.as_ref().map_or("", |queue| &queue.value);
+        self.is_made_up
+            && self.cluster.scripts.whole_nodes.is_none()
+            && (queue == "node" || queue.contains("exclusive") || queue.contains("whole"))
+    }
+
     /// Whether the job's CPUs depend on nodes that are not known.
     pub(crate) fn hides_its_size(&self) -> bool {
         self.is_made_up && self.header.exclusive.is_some()

@@ -59,7 +59,7 @@ pub fn check(batch: &BatchScript, findings: &mut Findings) {
     let Ok(allocation) = &batch.allocation else {
         return;
     };
-    if !is_known || batch.hides_its_size() {
+    if !is_known || batch.hides_its_size() || batch.queue_suggests_whole_nodes() {
         return;
     }
     let cpus: u64 = allocation

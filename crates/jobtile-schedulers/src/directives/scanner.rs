@@ -283,11 +283,18 @@ fn disabled_warning(name: SchedulerName, prefix: &str, syntax: Syntax) -> Diagno
 }
 
 /// Whether a directive after this code may belong to a script that this one writes: a here-document has begun, or
-/// quoted text that opens with a `#!` line, or a value whose quote is the last thing on its line.
+/// quoted text that opens with a `#!` line, or a line ends on a quote that it opens.
 fn may_be_written_out(code: &str) -> bool {
-    ["<<", "\"#!", "'#!", "=\"\n", "='\n", "=\"\\\n"]
-        .iter()
-        .any(|sign| code.contains(sign))
+    ["<<", "\"#!", "'#!"].iter().any(|sign| code.contains(sign))
+        || code.lines().any(ends_on_opening_quote)
+}
+
+fn ends_on_opening_quote(line: &str) -> bool {
+    let text = line.trim_end().trim_end_matches('\\');
+    is_command(line)
+        && ['"', '\'']
+            .into_iter()
+            .any(|quote| text.ends_with(quote) && text.matches(quote).count() == 1)
 }
 
 /// Reports a directive that follows the first `command`.

@@ -27,6 +27,10 @@ fn require(reader: &mut Reader<'_>, name: &str, needed: &str, example: &str) {
     let (Some(option), None) = (reader.earlier(name), reader.earlier(needed)) else {
         return;
     };
+    // The other option may stand on a line that could not be read.
+    if reader.findings.obscuring().next().is_some() {
+        return;
+    }
     let warning = Diagnostic::warning(format!(
         "{} refuses `{}` without `{example}`",
         reader.scheduler.title(),

@@ -3,6 +3,7 @@
 use jobtile_core::diagnostic::Diagnostic;
 use jobtile_core::job::MAX_PROCESSES;
 use jobtile_core::topology::MAX_HWTHREADS;
+use jobtile_core::units::MAX_SECONDS;
 use jobtile_core::words::list;
 
 use super::forms::is_among;
@@ -12,10 +13,22 @@ use crate::directives::header::{CountRange, Header, Per, Spanned, value};
 use crate::directives::parsed_option::ParsedOption;
 use crate::directives::reader::Reader;
 use crate::directives::rule::Rule;
+use crate::directives::values;
 
 /// The resources, other than `walltime`, that are a length of time.
 const TIMES: &str = "cput pcput min_walltime max_walltime";
 const TIME_FORM: &str = "seconds, MM:SS or HH:MM:SS";
+
+/// Whether a time is one such as `99999:00:00`: above the ten years that a job can state, and written to mean no limit.
+fn stands_for_no_limit(time: &str) -> bool {
+    let Some((hours, rest)) = time.split_once(':') else {
+        return false;
+    };
+    let is_beyond = |hours: u64| hours > MAX_SECONDS / 3600 && hours < 1_000_000;
+    rest.contains(':')
+        && values::clock(rest, &[60, 1]).is_some()
+        && values::whole(hours).is_some_and(is_beyond)
+}
 
 impl Pbs {
     /// Reads all of a script's resources at once, since they bear on each other.
@@ -32,6 +45,7 @@ impl Pbs {
     fn read_job_resource(self, reader: &mut Reader<'_>, option: &ParsedOption, has_select: bool) {
         let is_pro = self == Self::Pro;
         match option.name.as_str() {
+            "walltime" if stands_for_no_limit(option.text()) => reader.keep(option),
             "walltime" => match reader.value(option, |text| self.seconds(text), TIME_FORM) {
                 Some(limit) if limit.value == 0 => reader.keep(option),
                 limit => reader.header.walltime = limit,

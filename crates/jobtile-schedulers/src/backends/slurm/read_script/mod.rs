@@ -266,7 +266,22 @@ fn separates_parts(directive: &DirectiveLine) -> bool {
     }
 }
 
-/// Warns of the first `#PBS` or `#BSUB` line, unless the script has Slurm ignore them.
+/// Whether a `#PBS` or `#BSUB` line only names the job or asks for mail or joined logs, which changes nothing that runs.
+fn is_cosmetic(line: &str) -> bool {
+    let harmless: &[&str] = if line.starts_with("#PBS ") {
+        &["-N", "-j", "-m", "-M"]
+    } else {
+        &["-J", "-B", "-N", "-u"]
+    };
+    // LSF's name may hold the indices of an array.
+    !line.contains('[')
+        && line
+            .split_whitespace()
+            .filter(|word| word.starts_with('-'))
+            .all(|option| harmless.contains(&option))
+}
+
+/// Reports the first `#PBS` or `#BSUB` line that matters, unless the script has Slurm ignore them.
 fn warn_of_foreign_directives(directives: &[DirectiveLine], reader: &mut Reader<'_>) {
     let Some(first) = directives.first() else {
         return;
@@ -275,14 +290,20 @@ fn warn_of_foreign_directives(directives: &[DirectiveLine], reader: &mut Reader<
     if source.text.contains("--ignore-pbs") {
         return;
     }
-    let foreign = crate::directives::lines::lines(source)
-        .find(|line| line.text().starts_with("#PBS ") || line.text().starts_with("#BSUB "));
-    let Some(line) = foreign else { return };
+    let foreign: Vec<_> = crate::directives::lines::lines(source)
+        .filter(|line| line.text().starts_with("#PBS ") || line.text().starts_with("#BSUB "))
+        .collect();
+    let weighty = foreign.iter().find(|line| !is_cosmetic(line.text()));
+    let (line, severity) = match (weighty, foreign.first()) {
+        (Some(line), _) => (line, Severity::Warning),
+        (None, Some(line)) => (line, Severity::Advice),
+        (None, None) => return,
+    };
     let message = "Slurm obeys #PBS and #BSUB lines too, and they win over #SBATCH lines";
-    let warning = Diagnostic::warning(message)
+    let finding = Diagnostic::new(severity, message)
         .note("jobtile reads only the #SBATCH lines")
         .hint("add `#SBATCH --ignore-pbs`");
-    reader.findings.add(Rule::ForeignDirective, &line, warning);
+    reader.findings.add(Rule::ForeignDirective, line, finding);
 }
 
 impl ScriptReader for Slurm {
