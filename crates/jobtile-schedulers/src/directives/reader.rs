@@ -565,18 +565,14 @@ impl<'a> Reader<'a> {
     /// Reads the address for mail, and keeps the option.
     pub(crate) fn mail_address(&mut self, option: &ParsedOption) {
         self.header.mail.address = Some(option.text().into());
-        // Some sites of Grid Engine have their users write `$USER@mail`, and look the address up themselves.
-        let may_be_looked_up = self.scheduler == SchedulerName::Sge
-            && option
-                .text()
-                .strip_prefix("$USER@")
-                .is_some_and(|host| !host.contains('.'));
-        if may_be_looked_up {
-            self.report_variable(option, Severity::Advice);
-            self.keep_unchecked(option, Topic::Mail);
-        } else {
-            self.keep_as(option, Topic::Mail);
-        }
+        self.keep_as(option, Topic::Mail);
+    }
+
+    /// Reads an address with a variable that the site may replace by itself, so that the variable is only advice.
+    pub(crate) fn mail_alias(&mut self, option: &ParsedOption) {
+        self.header.mail.address = Some(option.text().into());
+        self.report_variable(option, Severity::Advice);
+        self.keep_unchecked(option, Topic::Mail);
     }
 
     /// Reports two options that exclude each other, and returns whether both are given.
