@@ -29,8 +29,11 @@ fn first_fault(text: &str) -> Option<usize> {
     let mut offset = 0;
     for line in text.split_inclusive('\n') {
         let is_comment = line.trim_start().strip_prefix('#').is_some_and(|rest| {
-            // A directive has its tag straight after the `#`, or else a colon before its option.
-            rest.starts_with([' ', '\t', '#', char::REPLACEMENT_CHARACTER]) && !rest.contains(": -")
+            // A directive has a tag in capitals straight after the `#`, or else a colon before its option.
+            let tag = rest.split([' ', '\t']).next().unwrap_or_default();
+            let is_tag = tag.starts_with('$')
+                || (!tag.is_empty() && tag.chars().all(|c| c.is_ascii_uppercase()));
+            !is_tag && !rest.starts_with('!') && !rest.contains(": -")
         });
         if !(is_script && is_comment)
             && let Some(at) = line.find(char::REPLACEMENT_CHARACTER)
@@ -88,7 +91,7 @@ mod tests {
 
     #[test]
     fn only_the_comments_of_a_script_may_be_in_another_encoding() {
-        assert!(decode("job", b"#!/bin/sh\n# Andr\xe9\n./a\n").is_ok());
+        assert!(decode("job", b"#!/bin/sh\n# Andr\xe9\n#-b \x96\n#Caf\xe9\n./a\n").is_ok());
         for line in [
             &b"./\xe9"[..],
             b"#SBATCH -J \xe9",
