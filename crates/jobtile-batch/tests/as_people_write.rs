@@ -397,7 +397,32 @@ fn what_does_no_harm_draws_no_warning_and_its_harmful_twin_does() {
             "#SBATCH -n2 --array=1-5\nwhile read -r x; do\n  if [ $x = {test} ]; then\n    srun ./a\n  fi\ndone <list"
         )
     };
-    let pairs: [(&str, &str, &str); 22] = [
+    let pairs: [(&str, &str, &str); 27] = [
+        (
+            "threads-exceed-cores",
+            "#SBATCH --nodes=1 --mem=120G\nblastp -num_threads 28",
+            "#SBATCH --nodes=1 --ntasks=1 --mem=120G\nblastp -num_threads 28",
+        ),
+        (
+            "threads-exceed-cores",
+            "#SBATCH --nodes=1 --mem=120G\nOMP_NUM_THREADS=28 ./a",
+            "#SBATCH --nodes=1 -c2 --mem=120G\nOMP_NUM_THREADS=28 ./a",
+        ),
+        (
+            "ranks-exceed-request",
+            "#SBATCH --nodes=2 --mem=120G\nmpiexec -n 56 ./a",
+            "#SBATCH --nodes=2 -n4 --mem=120G\nsrun -n 56 ./a",
+        ),
+        (
+            "idle-cores",
+            "#PBS -l nodes=1:ppn=24\nfor n in 1 4 12; do mpirun -n $n ./a; done",
+            "#PBS -l nodes=1:ppn=24\nmpirun -n 12 ./a",
+        ),
+        (
+            "directive-after-command",
+            "#SBATCH -n1\n./a\n\n#!/bin/bash\n#SBATCH -t 5\n./b",
+            "#SBATCH -n1\n./a\n#SBATCH -t 5\n./b",
+        ),
         (
             "idle-cores",
             &format!("{two_nodes}module load mpich\npython3 drive.py"),

@@ -394,7 +394,7 @@ fn common_slips_are_found() {
 #[test]
 fn too_many_ranks_are_an_error_only_where_no_site_would_start_them() {
     for (script, is_sure) in [
-        ("#SBATCH -N4 --mem=8G\nsrun -n128 -c2 ./a", false),
+        ("#SBATCH -N4 -n4 --mem=8G\nsrun -n128 -c2 ./a", false),
         ("#SBATCH -N2 -n4\nsrun -n 64 ./a", false),
         (
             "#PBS -l select=1:ncpus=8\nmodule load openmpi\nmpirun -np 8 ./a",

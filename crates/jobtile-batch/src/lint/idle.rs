@@ -1,5 +1,7 @@
 //! Finds nodes and cores that the job asks for and does not use.
 
+use std::collections::BTreeSet;
+
 use jobtile_core::diagnostic::{Diagnostic, Severity};
 use jobtile_schedulers::directives::header::Part;
 use jobtile_schedulers::directives::rule::Rule;
@@ -120,6 +122,15 @@ impl Case<'_> {
         })
     }
 
+    /// Whether the script runs in three sizes or more. Its spare cores then keep other jobs from disturbing the times.
+    fn is_scaling_study(&self) -> bool {
+        let mut sizes = BTreeSet::new();
+        for launch in self.batch.runs() {
+            sizes.insert((self.batch.ranks_of(launch), launch.blocks[0].threads()));
+        }
+        sizes.len() >= 3
+    }
+
     fn empty_nodes(&self) -> Option<Diagnostic> {
         let plan = &self.simulated.plan;
         let empty = plan.sum(|run| u64::from(run.share.processes() == 0));
@@ -159,6 +170,7 @@ impl Case<'_> {
                 && !is_rounded_up
                 && !is_spaced_out
                 && !is_untold
+                && !self.is_scaling_study()
                 && !self.is_told_width(requested)
                 && header.exclusive.is_none()
                 && self.part.gpus.is_none();

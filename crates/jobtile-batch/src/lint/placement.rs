@@ -143,6 +143,7 @@ impl Case<'_> {
             && (are_threads_unmeant
                 || may_have_whole_nodes
                 || names_only_nodes
+                || batch.counts_only_nodes()
                 || batch.queue_suggests_whole_nodes()))
             || (rule == Rule::ThreadsMaySpanHosts
                 && self.leaves_cpus_open()

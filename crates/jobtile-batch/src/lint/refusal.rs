@@ -16,7 +16,7 @@ pub fn check_whole_nodes(batch: &BatchScript, findings: &mut Findings) {
     let Some(assumed) = &batch.assumes_whole_nodes else {
         return;
     };
-    let severity = if batch.is_made_up && !assumed.is_doubtful {
+    let severity = if (batch.is_made_up && !assumed.is_doubtful) || batch.counts_only_nodes() {
         Severity::Advice
     } else {
         Severity::Warning
@@ -157,6 +157,18 @@ impl BatchScript {
         self.is_made_up
             && self.cluster.scripts.whole_nodes.is_none()
             && (queue == "node" || queue.contains("exclusive") || queue.contains("whole"))
+    }
+
+    /// Whether the directives count nodes but neither tasks nor CPUs, and nothing is known of the site. Some sites of
+    /// whole nodes have their users ask for memory too, so that tells nothing.
+    pub(crate) fn counts_only_nodes(&self) -> bool {
+        let part = &self.header.parts[0];
+        self.is_made_up
+            && self.cluster.scripts.whole_nodes.is_none()
+            && self.script_reader.capabilities().request_form == RequestForm::Tasks
+            && part.nodes.is_some()
+            && !part.states_slots()
+            && part.cpus_per_piece.is_none()
     }
 
     /// Whether the job's CPUs depend on nodes that are not known.

@@ -1,6 +1,6 @@
 //! Finds a program that its own option tells to start more threads than the job has CPUs for.
 
-use jobtile_core::diagnostic::{Diagnostic, Span};
+use jobtile_core::diagnostic::{Diagnostic, Severity, Span};
 use jobtile_core::words::count;
 use jobtile_schedulers::directives::rule::{Findings, Rule};
 
@@ -104,7 +104,7 @@ fn report(batch: &BatchScript, program: &[Word], ranks: u64, cpus: u64, findings
     } else {
         format!(" in each of {ranks} ranks")
     };
-    let warning = Diagnostic::warning(format!(
+    let mut finding = Diagnostic::warning(format!(
         "this starts {threads} threads{each}, and the job has {}",
         count(cpus, "CPU")
     ))
@@ -113,7 +113,11 @@ fn report(batch: &BatchScript, program: &[Word], ranks: u64, cpus: u64, findings
         "write {} here, or ask for more CPUs",
         (cpus / ranks).max(1)
     ));
-    findings.add(Rule::ThreadsExceedCores, &span, warning);
+    if batch.counts_only_nodes() {
+        finding.severity = Severity::Advice;
+        finding = finding.note("at a site that gives whole nodes, it has all their CPUs");
+    }
+    findings.add(Rule::ThreadsExceedCores, &span, finding);
 }
 
 /// Returns the threads that an option among a program's words asks for, and where it stands.

@@ -297,22 +297,33 @@ fn ends_on_opening_quote(line: &str) -> bool {
             .any(|quote| text.ends_with(quote) && text.matches(quote).count() == 1)
 }
 
+/// Whether a `#!` line stands among commands. Such a file is copied from, and not submitted as it is.
+fn starts_another_script(code: &str) -> bool {
+    code.lines()
+        .any(|line| line.trim_start().starts_with("#!/"))
+}
+
 /// Reports a directive that follows the first `command`.
 fn report_late(line: &Span, command: &Span, title: &str, late: Late, findings: &mut Findings) {
+    let between = &line.source.text[command.range.start..line.range.start];
+    let mut hint = "move it above that command";
     let finding = if late == Late::Refused {
         Diagnostic::error(format!(
             "{title} refuses a directive after the first command"
         ))
-    } else if may_be_written_out(&line.source.text[command.range.start..line.range.start]) {
+    } else if may_be_written_out(between) {
         return;
+    } else if starts_another_script(between) {
+        hint = "if it does, put each into a file of its own, with `#!` on its first line";
+        Diagnostic::advice(format!(
+            "{title} ignores this directive; the file seems to hold notes or several scripts"
+        ))
     } else {
         Diagnostic::warning(format!(
             "{title} ignores this directive, as it follows the first command"
         ))
     };
-    let finding = finding
-        .at([command.clone()])
-        .hint("move it above that command");
+    let finding = finding.at([command.clone()]).hint(hint);
     findings.add(Rule::DirectiveAfterCommand, line, finding);
 }
 
