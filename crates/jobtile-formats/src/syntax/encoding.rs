@@ -30,9 +30,8 @@ fn first_fault(text: &str) -> Option<usize> {
     for line in text.split_inclusive('\n') {
         let is_comment = line.trim_start().strip_prefix('#').is_some_and(|rest| {
             // A directive has a tag in capitals straight after the `#`, or else a colon before its option.
-            let tag = rest.split([' ', '\t']).next().unwrap_or_default();
-            let is_tag = tag.starts_with('$')
-                || (!tag.is_empty() && tag.chars().all(|c| c.is_ascii_uppercase()));
+            let capitals = rest.chars().take_while(char::is_ascii_uppercase).count();
+            let is_tag = rest.starts_with('$') || capitals >= 3;
             !is_tag && !rest.starts_with('!') && !rest.contains(": -")
         });
         if !(is_script && is_comment)
@@ -95,6 +94,7 @@ mod tests {
         for line in [
             &b"./\xe9"[..],
             b"#SBATCH -J \xe9",
+            b"#SBATCH\xa0-n 4",
             b"# flux: --job-name=\xe9",
         ] {
             let error = decode("job", &[b"#!/bin/sh\n", line].concat()).unwrap_err();
