@@ -13,8 +13,9 @@ use jobtile_runtime::os::files;
 use jobtile_schedulers::directives::symbolic::JobVariable;
 use rustix::process::getuid;
 
-use super::folder::{Exceptions, Folder, Stamps, mirrored, resolved, stamp};
+use super::folder::{Exceptions, Folder, Stamps, stamp};
 use super::outside::Outside;
+use super::paths::{mirrored, resolved};
 use crate::api::job::Job;
 
 /// A trial starts at once, runs once, keeps its output in the store, and sends nothing anywhere.

@@ -16,6 +16,7 @@
 
 mod arguments;
 mod confine;
+mod contents;
 mod folder;
 mod journal;
 mod layouts;
@@ -23,6 +24,7 @@ mod measure;
 mod model;
 mod outline;
 mod outside;
+mod paths;
 mod single;
 mod standings;
 mod statistics;

@@ -11,10 +11,8 @@ use std::path::{Path, PathBuf};
 use jobtile_runtime::os::files;
 use rustix::fs::{Access, access};
 
-use super::folder::{
-    Redirection, ends_inside_a_path, is_compiled_program, is_part_of_a_name, resolved, small_text,
-    starts_with,
-};
+use super::contents::{is_compiled_program, small_text, starts_with};
+use super::paths::{Redirection, ends_inside_a_path, is_part_of_a_name, resolved};
 
 /// A file with one of these extensions is a program or a library, whatever its first bytes are.
 const CODE_EXTENSIONS: [&str; 14] = [
