@@ -212,3 +212,21 @@ fn a_script_that_outruns_the_schedulers_signal_has_not_succeeded() {
     sandbox.jobtile(&["wait", &id]).says("told to end");
     assert_eq!(sandbox.status(&id)["state"], "cancelled");
 }
+
+#[test]
+#[ignore = "needs the testbed"]
+fn a_job_that_cannot_be_signalled_yet_is_cancelled_all_the_same() {
+    let sandbox = inside(&["slurm"]);
+    // Slurm answers so between a job's start and that of its script.
+    sandbox.write(
+        "scancel",
+        "#!/bin/sh\n[ $1 = --batch ] || exec /usr/bin/scancel \"$@\"\ntouch refused\n\
+         echo \"scancel: error: Kill job error on job id $3: Invalid job id specified\" >&2; exit 1",
+    );
+    let id = sandbox.submit("command = ['sh', '-c', 'touch up; sleep 600']");
+    until("it runs", || sandbox.path("up").exists());
+    sandbox.jobtile(&["cancel", &id]).exits(0);
+    sandbox.jobtile(&["wait", &id]).exits(125);
+    assert!(sandbox.path("refused").exists());
+    assert_eq!(sandbox.status(&id)["state"], "cancelled");
+}

@@ -139,10 +139,12 @@ fn through_scheduler(
             job.id
         )));
     };
+    // A job that is just starting or just ending is listed as running, but has no process to signal. It is then
+    // cancelled outright, and that fails too if the scheduler is out of reach.
     if let Manner::WithTimeToSave { is_array } = manner
-        && let Some(asked) = scheduler.ask_to_end(&native_id, is_array, &System)
+        && let Some(Ok(())) = scheduler.ask_to_end(&native_id, is_array, &System)
     {
-        return asked.map_err(Error::system);
+        return Ok(());
     }
     scheduler
         .control(control, &native_id, &System)
