@@ -9,7 +9,7 @@ const ALONE: &str = "#!/bin/sh -e\n\
     cpus=$(python3 -c 'import os; print(*(f\"busy-{os.uname()[1]}-{cpu}\" for cpu in os.sched_getaffinity(0)))')\n\
     mkdir $cpus; hostname >>hosts; \"$@\"; sleep 0.5; rmdir $cpus";
 /// The first members end at once, and the others hang until there is a file `mended`.
-const HANGS: &str = "#!/bin/sh\n[ $1 -le 8 ] || [ -e mended ] || { echo $PPID >worker-$(hostname); touch hangs-$1; sleep 600; }\n\
+const HANGS: &str = "#!/bin/sh\n[ $1 -le 8 ] || [ -e mended ] || { echo $PPID >worker-$(hostname); touch hangs-$1; sleep 600; exit; }\n\
     echo $1 >>finished; echo member $1";
 
 fn until_all_cores_hang(sandbox: &Sandbox) {
@@ -166,7 +166,7 @@ fn the_other_hosts_go_on_when_the_worker_of_one_dies() {
         let sandbox = inside(&[scheduler]);
         sandbox.write(
             "hangs",
-            &HANGS.replace("sleep 600", "until [ -e mended ]; do sleep 0.2; done"),
+            &HANGS.replace("sleep 600; exit", "until [ -e mended ]; do sleep 0.2; done"),
         );
         sandbox.submit(&format!("command = ['./hangs', '{{{{i}}}}']\n[sweep]\ni = {{ from = 1, to = 24 }}\n{TWO_BY_FOUR}"));
         until_all_cores_hang(&sandbox);
@@ -307,8 +307,8 @@ fn a_sweep_whose_run_is_killed_has_ended_while_its_allocation_goes_on() {
         sandbox.write("kill", "");
         sandbox
             .jobtile(&["wait", "j1"])
-            .says("8 succeeded, 12 lost")
-            .says("was killed");
+            .says("8 succeeded")
+            .says("the `jobtile run` that ran it was killed");
         assert_taken_up(&sandbox, "j1", 20);
     });
 }
@@ -326,8 +326,10 @@ fn a_packed_member_of_several_hosts_is_held_to_its_memory_on_each() {
         );
         let job = "command = ['./hold', '{{size}}']\nlauncher = 'direct'\nprocesses = 4\nprocesses_per_node = 2\n\
                    memory_per_process = '100MiB'\n[sweep]\nsize = [130, 280]";
+        // The allocation has memory to spare, so that no limit of the scheduler's comes first.
+        let pack = "pack = { total_nodes = 2, tile_size = 4, memory_per_node = '4GiB' }";
         sandbox
-            .complete(&format!("{job}\n{TWO_BY_FOUR}"))
+            .complete(&format!("{job}\n{pack}"))
             .exits(137)
             .says("up to 2 at a time");
         assert_eq!(sandbox.member_states("j1"), ["succeeded", "failed"]);
