@@ -113,15 +113,13 @@ impl Case<'_> {
         let is_about_binding = matches!(rule, Rule::StackedThreads | Rule::StackedRanks);
         let is_mpi_in_doubt = self.launch.is_assumed && self.ranks > 2;
         // Sites that give whole nodes have their users count nodes and tasks, and neither CPUs nor memory.
-        let may_have_whole_nodes = batch.is_made_up
-            && batch.cluster.scripts.whole_nodes.is_none()
+        let may_have_whole_nodes = batch.is_site_unknown()
             && batch.script_reader.capabilities().request_form == RequestForm::Tasks
             && self.part.exact_nodes().is_some_and(|nodes| nodes > 1)
             && self.part.cpus_per_piece.is_none()
             && self.part.memory.is_none();
         // `nodes=2` with nothing on each node's cores is how a site of whole nodes is asked.
-        let names_only_nodes = batch.is_made_up
-            && batch.cluster.scripts.whole_nodes.is_none()
+        let names_only_nodes = batch.is_site_unknown()
             && self.part.slots_per_piece == Some(1)
             && !batch.size_span().text().contains("ppn")
             && self.part.cpus_per_piece.is_none()

@@ -151,11 +151,15 @@ impl BatchScript {
         }
     }
 
+    /// Whether nothing is known of the site: neither its nodes, nor whether it gives them whole.
+    pub(crate) fn is_site_unknown(&self) -> bool {
+        self.is_made_up && self.cluster.scripts.whole_nodes.is_none()
+    }
+
     /// Whether the queue has a name that sites give to one of whole nodes, and nothing else is known of the site.
     pub(crate) fn queue_suggests_whole_nodes(&self) -> bool {
         let queue = self.header.queue.as_ref().map_or("", |queue| &queue.value);
-        self.is_made_up
-            && self.cluster.scripts.whole_nodes.is_none()
+        self.is_site_unknown()
             && (queue == "node" || queue.contains("exclusive") || queue.contains("whole"))
     }
 
@@ -163,8 +167,7 @@ impl BatchScript {
     /// whole nodes have their users ask for memory too, so that tells nothing.
     pub(crate) fn counts_only_nodes(&self) -> bool {
         let part = &self.header.parts[0];
-        self.is_made_up
-            && self.cluster.scripts.whole_nodes.is_none()
+        self.is_site_unknown()
             && self.script_reader.capabilities().request_form == RequestForm::Tasks
             && part.nodes.is_some()
             && !part.states_slots()

@@ -12,6 +12,17 @@ const ALONE: &str = "#!/bin/sh -e\n\
 const HANGS: &str = "#!/bin/sh\n[ $1 -le 8 ] || [ -e mended ] || { echo $PPID >worker-$(hostname); touch hangs-$1; sleep 600; exit; }\n\
     echo $1 >>finished; echo member $1";
 
+/// A sandbox whose `sweep.toml` has 20 members of [`HANGS`].
+fn with_hanging_sweep(scheduler: &str) -> Sandbox {
+    let sandbox = inside(&[scheduler]);
+    sandbox.write("hangs", HANGS);
+    sandbox.write(
+        "sweep.toml",
+        "command = ['./hangs', '{{i}}']\nsweep.i = { from = 1, to = 20 }",
+    );
+    sandbox
+}
+
 fn until_all_cores_hang(sandbox: &Sandbox) {
     until("eight members hang", || {
         sandbox.sh("ls | grep -c ^hangs- || true") == "8\n"
@@ -187,12 +198,7 @@ fn the_other_hosts_go_on_when_the_worker_of_one_dies() {
 #[ignore = "needs the testbed"]
 fn a_sweep_that_is_run_in_an_allocation_can_be_followed_and_taken_up() {
     on_both(|scheduler| {
-        let sandbox = inside(&[scheduler]);
-        sandbox.write("hangs", HANGS);
-        sandbox.write(
-            "sweep.toml",
-            "command = ['./hangs', '{{i}}']\nsweep.i = { from = 1, to = 20 }",
-        );
+        let sandbox = with_hanging_sweep(scheduler);
         sandbox.write("batch", "#!/bin/sh\n./jobtile run sweep.toml >shown; echo $? >code\nuntil [ -e mended ]; do sleep 0.2; done");
         // The task of an array is listed under another id than its allocation has.
         let submit = match scheduler {
@@ -287,12 +293,7 @@ fn a_sweep_of_sizes_has_a_scaling_table() {
 #[ignore = "needs the testbed"]
 fn a_sweep_whose_run_is_killed_has_ended_while_its_allocation_goes_on() {
     on_both(|scheduler| {
-        let sandbox = inside(&[scheduler]);
-        sandbox.write("hangs", HANGS);
-        sandbox.write(
-            "sweep.toml",
-            "command = ['./hangs', '{{i}}']\nsweep.i = { from = 1, to = 20 }",
-        );
+        let sandbox = with_hanging_sweep(scheduler);
         sandbox.write(
             "batch",
             "#!/bin/sh\n./jobtile run sweep.toml &\nuntil [ -e kill ]; do sleep 0.2; done\nkill -KILL $!\n\

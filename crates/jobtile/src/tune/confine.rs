@@ -107,12 +107,7 @@ fn add_texts(value: &Value, texts: &mut Vec<String>) {
 
 /// Refuses a job whose script changes to a folder of the user's that is not copied, such as one above the job's own.
 /// A trial would write among real results there.
-fn require_no_way_out(
-    job: &Job,
-    directory: &Path,
-    folder: &Folder,
-    in_place: &[PathBuf],
-) -> Result<()> {
+fn require_no_way_out(job: &Job, directory: &Path, folder: &Folder) -> Result<()> {
     let model = job.model();
     for code in model.setup.iter().chain(&model.script) {
         for command in code.split(['\n', ';', '&', '(']) {
@@ -125,8 +120,7 @@ fn require_no_way_out(
                 continue;
             };
             let path = resolved(&directory.join(path));
-            let is_in_place = in_place.iter().any(|own| path.starts_with(own));
-            if !folder.has(&path) && !is_in_place && has_users_files(&path) {
+            if !folder.has(&path) && !folder.leaves_in_place(&path) && has_users_files(&path) {
                 let (path, copied) = (path.display(), folder.path.display());
                 let error = Diagnostic::error(format!(
                     "the job changes to {path}, where a trial could overwrite your files"
@@ -195,10 +189,10 @@ impl Workplace {
         let outside = Outside::find(texts, &directory, &copied, &staying);
         let exceptions = Exceptions {
             left_out,
-            in_place: real_in_place.clone(),
+            in_place: real_in_place,
         };
         let folder = Folder::list(copied, outside, exceptions)?;
-        require_no_way_out(job, &directory, &folder, &real_in_place)?;
+        require_no_way_out(job, &directory, &folder)?;
 
         let mut outer_files = BTreeSet::new();
         let words = model.commands.iter().flatten().flatten();

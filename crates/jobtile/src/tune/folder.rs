@@ -108,6 +108,12 @@ impl Folder {
         path.starts_with(&self.path) || self.others.iter().any(|other| path.starts_with(other))
     }
 
+    /// Whether the user wants trials to use this path itself, or a directory that holds it.
+    pub fn leaves_in_place(&self, path: &Path) -> bool {
+        let in_place = &self.exceptions.in_place;
+        in_place.iter().any(|own| path.starts_with(own))
+    }
+
     /// Lists a file, or a directory with all that it holds. `ancestors` has the real path of each directory above it.
     fn add(&mut self, path: &Path, ancestors: &mut Vec<PathBuf>) -> Result<()> {
         // A link that leads nowhere is left out, since writing to it would make a file outside the copy.

@@ -12,7 +12,7 @@ use jobtile_runtime::os::files;
 use rustix::fs::{Access, access};
 
 use super::contents::{is_compiled_program, small_text, starts_with};
-use super::paths::{Redirection, ends_inside_a_path, is_part_of_a_name, resolved};
+use super::paths::{Redirection, is_part_of_a_name, may_start_a_path, resolved};
 
 /// A file with one of these extensions is a program or a library, whatever its first bytes are.
 const CODE_EXTENSIONS: [&str; 14] = [
@@ -98,8 +98,7 @@ fn mentions(text: &str) -> Vec<Mention<'_>> {
     for (position, character) in text.char_indices() {
         let before = &text[..position];
         if position < end
-            || !['/', '~', '$'].contains(&character)
-            || ends_inside_a_path(before)
+            || !may_start_a_path(before, character)
             || before.ends_with(['/', ')', '*'])
         {
             continue;

@@ -66,13 +66,14 @@ pub fn replace_paths(text: &str, redirections: &[Redirection], trial: &Path) -> 
     let mut result = String::with_capacity(text.len());
     let mut rest = text;
     while let Some(character) = rest.chars().next() {
-        let may_start_a_path = ['/', '~', '$'].contains(&character)
-            && !ends_inside_a_path(&text[..text.len() - rest.len()]);
+        let before = &text[..text.len() - rest.len()];
         let is_here = |redirection: &&Redirection| {
             let after = rest.strip_prefix(&redirection.spelling);
             after.is_some_and(|after| !after.starts_with(is_part_of_a_name))
         };
-        if may_start_a_path && let Some(found) = redirections.iter().find(is_here) {
+        if may_start_a_path(before, character)
+            && let Some(found) = redirections.iter().find(is_here)
+        {
             result += &mirrored(trial, &found.path).to_string_lossy();
             rest = &rest[found.spelling.len()..];
         } else {
@@ -83,8 +84,13 @@ pub fn replace_paths(text: &str, redirections: &[Redirection], trial: &Path) -> 
     result
 }
 
+/// Whether an absolute path may begin with this character, after that text.
+pub fn may_start_a_path(before: &str, character: char) -> bool {
+    ['/', '~', '$'].contains(&character) && !ends_inside_a_path(before)
+}
+
 /// Whether a path that follows this text would only be the tail of a longer one. An option such as `-o` is no path.
-pub fn ends_inside_a_path(text: &str) -> bool {
+fn ends_inside_a_path(text: &str) -> bool {
     let word = &text[text.trim_end_matches(is_part_of_a_name).len()..];
     text.ends_with('}') || (!word.is_empty() && !word.starts_with('-'))
 }
